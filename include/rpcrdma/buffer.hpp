@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <utility>
+
+namespace rpcrdma {
+
+namespace detail {
+class Storage;
+}
+
+/// A range of bytes together with a share in whatever keeps them alive.
+///
+/// Any thread may use or destroy a buffer, and it may outlive the client, server and loop that it
+/// came from. Shares see the same bytes, so do not change a buffer once it is part of a message.
+class Buffer {
+ public:
+  /// Ordinary memory with unspecified contents.
+  static Buffer allocate(std::size_t size);
+  static Buffer copy_of(std::span<const std::byte> bytes);
+
+  Buffer() = default;
+  Buffer(Buffer&& other) noexcept
+      : storage_(std::exchange(other.storage_, nullptr)), bytes_(std::exchange(other.bytes_, {})) {}
+  Buffer& operator=(Buffer&& other) noexcept;
+  ~Buffer();
+
+  std::byte* data() const noexcept { return bytes_.data(); }
+  std::size_t size() const noexcept { return bytes_.size(); }
+  bool empty() const noexcept { return bytes_.empty(); }
+  std::span<std::byte> bytes() const noexcept { return bytes_; }
+
+  /// Another owner of the same bytes.
+  Buffer share() const noexcept { return slice(0, size()); }
+
+  /// Another owner of some of the bytes. The range is cut down to what the buffer holds.
+  Buffer slice(std::size_t offset, std::size_t length) const noexcept;
+
+ private:
+  friend class detail::Storage;
+
+  detail::Storage* storage_ = nullptr;
+  std::span<std::byte> bytes_;
+};
+
+}  // namespace rpcrdma

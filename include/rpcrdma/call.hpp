@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "rpcrdma/function.hpp"
+#include "rpcrdma/message.hpp"
+#include "rpcrdma/result.hpp"
+#include "rpcrdma/scheduler.hpp"
+
+namespace rpcrdma {
+
+/// The largest call or reply, RPC header and bulk data included.
+inline constexpr std::size_t kMaxMessageSize = (std::size_t{4096} + 64) * 1024;
+
+/// An AUTH_SYS identity (RFC 5531 appendix A). Nothing proves it: it is what the caller claims.
+struct Credentials {
+  static constexpr std::size_t kMaxGroups = 16;
+
+  std::uint32_t uid = 0;
+  std::uint32_t gid = 0;
+  std::vector<std::uint32_t> groups;  ///< Only the first kMaxGroups are sent.
+
+  bool operator==(const Credentials&) const = default;
+};
+
+struct Call {
+  std::uint32_t program = 0;
+  std::uint32_t version = 0;
+  std::uint32_t procedure = 0;
+  std::optional<Credentials> credentials;  ///< None means AUTH_NONE.
+  Message arguments;
+
+  /// The largest size that the encoded results can have, not counting a bulk item's bytes. RDMA
+  /// needs room for a reply before the call is sent, and a larger one fails as `undeliverable`.
+  std::size_t max_results_size = 512;
+
+  /// The largest size of the results' first bulk item, or 0 if they have none.
+  std::size_t max_bulk_size = 0;
+
+  /// The call ends as `timed_out` this long after it is made, whatever the client's policy.
+  std::optional<Duration> deadline;
+
+  /// The call may go out while ClientOptions::before_replay holds the others back.
+  bool ahead_of_replay = false;
+
+  /// For calls that later ones must not overtake. With this set, a call that was sent and then
+  /// times out or is cancelled is still followed to its reply, across reconnects. The task runs
+  /// exactly once, after the reply handler: when the server can no longer start the call, or when
+  /// the client closes.
+  Task on_settled;
+};
+
+struct Reply {
+  Message results;
+
+  /// The call was sent more than once. If the server restarted in between, it may have run twice.
+  bool resent = false;
+};
+
+/// Runs exactly once, on the loop, and never inside the function that it was passed to.
+using ReplyHandler = Function<void(Result<Reply>)>;
+
+}  // namespace rpcrdma

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "rpcrdma/address.hpp"
+#include "rpcrdma/call.hpp"
+#include "rpcrdma/event_loop.hpp"
+#include "rpcrdma/log.hpp"
+#include "rpcrdma/memory.hpp"
+#include "rpcrdma/program.hpp"
+#include "rpcrdma/status.hpp"
+#include "rpcrdma/url.hpp"
+
+namespace rpcrdma {
+
+namespace detail {
+struct ClientState;
+}
+
+using CallId = std::uint64_t;
+
+/// Durations must be positive.
+struct ClientOptions {
+  std::shared_ptr<Logger> logger;  ///< None means no log.
+  AddressFamily family = AddressFamily::any;
+
+  /// Connect from a port below 1024 where the process may. It has no effect on `rdma`.
+  bool reserved_port = false;
+
+  /// The IP traffic class, which lossless RoCE sorts traffic by.
+  std::optional<std::uint8_t> traffic_class;
+
+  MemoryRegistration memory_registration = MemoryRegistration::automatic;
+
+  /// The most memory to register. On an RDMA device, RLIMIT_MEMLOCK lowers it.
+  std::size_t memory_budget = std::size_t{64} << 20;
+
+  /// A call unanswered for this long is sent again on a new connection. Each further wait is longer
+  /// by the same amount, up to ten minutes: `timeo` in nfs(5).
+  Duration reply_timeout = std::chrono::seconds(60);
+
+  /// With a value, a call ends as `timed_out` once it has waited as long as its first try and this
+  /// many more would take: `soft` and `retrans` in nfs(5). With none it waits for ever: `hard`.
+  std::optional<std::uint32_t> max_retries;
+
+  /// A path that carries nothing for this long, not even probes below RPC, is dropped and reopened.
+  /// A server that is only slow never trips it.
+  Duration silence_timeout = std::chrono::seconds(5);
+
+  /// A connection unused for this long is closed. The next call reopens it.
+  Duration idle_timeout = std::chrono::minutes(5);
+
+  /// Runs on each new connection. Until it runs the task that it is given, only calls marked
+  /// `ahead_of_replay` go out. The task of a connection that has since closed does nothing.
+  Function<void(Task resume)> before_replay;
+};
+
+/// Makes calls to one server. A call belongs to the client and not to a connection: a lost
+/// connection is reopened, and the calls that were waiting are sent again with the same XIDs.
+///
+/// Use it on the loop's thread only. Any of its callbacks may call it, or destroy it.
+class Client {
+ public:
+  /// The most calls that may be waiting. Further ones end as `overloaded`.
+  static constexpr std::size_t kMaxWaitingCalls = 65536;
+
+  /// Opens nothing yet: connect() or the first call does.
+  Client(EventLoop& loop, Url server, ClientOptions options = {});
+  Client(Client&& other) noexcept;
+  Client& operator=(Client&& other) noexcept;
+
+  /// Closes the connection. Calls that are waiting end as `cancelled`, before this returns.
+  ~Client();
+
+  /// Tries each of the server's addresses once and reports the outcome within ten seconds. Use it
+  /// to tell a wrong address from an outage; a call just keeps trying.
+  void connect(Function<void(Result<void>)> on_done);
+
+  CallId call(Call call, ReplyHandler on_reply);
+
+  /// Ends the call as `cancelled`, soon and not inside this function, unless it ends first.
+  void cancel(CallId id);
+
+  /// Changes what a waiting call will carry when it is next sent. Returns false if it has ended.
+  bool replace_arguments(CallId id, Message arguments);
+
+  /// Drops the connection and opens a fresh one. No call is lost.
+  void reconnect();
+
+  /// Answers calls that the server makes in the reverse direction (RFC 8167).
+  void serve(Program program);
+
+  ClientStatus status() const;
+
+ private:
+  std::unique_ptr<detail::ClientState> state_;
+};
+
+}  // namespace rpcrdma

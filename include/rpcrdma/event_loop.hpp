@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "rpcrdma/function.hpp"
+#include "rpcrdma/result.hpp"
+#include "rpcrdma/scheduler.hpp"
+
+namespace rpcrdma {
+
+/// What a descriptor is watched for, or was found ready for.
+struct Readiness {
+  bool readable = false;
+  bool writable = false;
+  bool broken = false;  ///< An error or hang-up. It is reported whether or not it was asked for.
+
+  bool operator==(const Readiness&) const = default;
+};
+
+/// The thread that drives clients and servers. Nothing that runs on it may block.
+///
+/// Its owner is the thread that made it, and then the one that last called run(). It must outlive
+/// every timer, watch, client, server and request that uses it.
+class EventLoop final : public Scheduler {
+ public:
+  class Watch;
+
+  static Result<std::unique_ptr<EventLoop>> create();
+  ~EventLoop() override;
+
+  /// Handles events until stop(). It may be called again afterwards, but not from inside itself.
+  void run();
+
+  /// Makes run() return, or the next run() if none is active. Any thread may call this.
+  void stop();
+
+  /// Calls `on_ready` for as long as the descriptor is ready (level-triggered) and the watch lives.
+  /// Destroy the watch before closing the descriptor; `on_ready` itself may do so.
+  Result<Watch> watch(int descriptor, Readiness interest, Function<void(Readiness)> on_ready);
+
+  TimePoint now() const override;
+  void post(Task task) override;
+  bool on_owner_thread() const override;
+
+ private:
+  struct State;
+
+  explicit EventLoop(std::unique_ptr<State> state);
+  TimerKey arm(TimePoint due, Timer& timer) override;
+  void disarm(TimerKey key) override;
+  void run_due_timers();
+
+  std::unique_ptr<State> state_;
+};
+
+class EventLoop::Watch {
+ public:
+  Watch() = default;
+  Watch(Watch&& other) noexcept;
+  Watch& operator=(Watch&& other) noexcept;
+  ~Watch();
+
+  void set_interest(Readiness interest);
+
+ private:
+  friend class EventLoop;
+
+  State* state_ = nullptr;
+  std::uint64_t id_ = 0;
+};
+
+}  // namespace rpcrdma

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "rpcrdma/buffer.hpp"
+
+namespace rpcrdma {
+
+/// The bytes of an opaque, kept beside the XDR stream so that RDMA can move them without a copy.
+/// The opaque's length word stays in the stream; its padding is in neither place.
+struct BulkItem {
+  /// The stream offset just past the length word. A result that arrived by RDMA Write has none,
+  /// since only its decoder knows where it belongs (RFC 8166 §3.4.6).
+  std::optional<std::size_t> position;
+  Buffer data;
+};
+
+/// Encoded arguments or results. XdrWriter makes one and XdrReader takes one apart.
+struct Message {
+  Buffer stream;
+  std::vector<BulkItem> bulk;  ///< In stream order.
+
+  /// Another owner of the same bytes.
+  Message share() const;
+
+  /// The size as plain XDR, with every bulk item and its padding in place.
+  std::size_t size() const noexcept;
+
+  /// Writes the plain XDR form, or as much of its start as fits, and returns the bytes written.
+  /// Bulk items with no position go at the end.
+  std::size_t copy_to(std::span<std::byte> destination) const noexcept;
+};
+
+}  // namespace rpcrdma

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <utility>
+
+#include "rpcrdma/function.hpp"
+
+namespace rpcrdma {
+
+using Duration = std::chrono::steady_clock::duration;
+using TimePoint = std::chrono::steady_clock::time_point;
+
+class Timer;
+
+/// Time and deferred work on one owner thread. Code that takes a Scheduler, and not an EventLoop,
+/// can also run on a simulated clock.
+class Scheduler {
+ public:
+  virtual ~Scheduler() = default;
+
+  virtual TimePoint now() const = 0;
+
+  /// Runs `task` later on the owner thread, in the order of posting. Any thread may call this.
+  virtual void post(Task task) = 0;
+
+  /// Any thread may call this.
+  virtual bool on_owner_thread() const = 0;
+
+ protected:
+  friend class Timer;
+
+  /// When a timer is due, and a number that orders timers due at the same time.
+  using TimerKey = std::pair<TimePoint, std::uint64_t>;
+
+  virtual TimerKey arm(TimePoint due, Timer& timer) = 0;
+  virtual void disarm(TimerKey key) = 0;
+
+  /// For implementations: runs a timer that has just been taken off their queue.
+  static void fire(Timer& timer);
+};
+
+/// Runs a task once, after a delay. Destroying the timer cancels it, and its task may do that.
+/// Owner thread only; the scheduler must outlive it.
+class Timer {
+ public:
+  explicit Timer(Scheduler& scheduler) noexcept : scheduler_(scheduler) {}
+  Timer(const Timer&) = delete;
+  Timer& operator=(const Timer&) = delete;
+  ~Timer() { cancel(); }
+
+  /// Replaces whatever the timer was waiting to do. The task never runs inside this call.
+  void start(Duration delay, Task task);
+  void cancel();
+
+  bool armed() const noexcept { return static_cast<bool>(task_); }
+
+  /// Meaningful only while armed.
+  TimePoint due() const noexcept { return key_.first; }
+
+ private:
+  friend class Scheduler;
+
+  Scheduler& scheduler_;
+  Scheduler::TimerKey key_;
+  Task task_;
+};
+
+}  // namespace rpcrdma

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "rpcrdma/call.hpp"
+#include "rpcrdma/event_loop.hpp"
+#include "rpcrdma/log.hpp"
+#include "rpcrdma/program.hpp"
+#include "rpcrdma/status.hpp"
+#include "rpcrdma/url.hpp"
+
+namespace rpcrdma {
+
+namespace detail {
+struct ServerState;
+}
+
+/// Durations must be positive.
+struct ServerOptions {
+  std::shared_ptr<Logger> logger;  ///< None means no log.
+
+  /// The IP traffic class, which lossless RoCE sorts traffic by.
+  std::optional<std::uint8_t> traffic_class;
+
+  /// The most memory to register for each of `rdma` and `softrdma`. On an RDMA device,
+  /// RLIMIT_MEMLOCK lowers it.
+  std::size_t memory_budget = std::size_t{256} << 20;
+
+  /// A client whose path carries nothing for this long, not even probes below RPC, is dropped.
+  Duration silence_timeout = std::chrono::seconds(20);
+
+  /// Further connections are refused.
+  std::size_t max_connections = 4096;
+};
+
+/// Answers calls. Every listener offers every program. Use it on the loop's thread only.
+class Server {
+ public:
+  explicit Server(EventLoop& loop, ServerOptions options = {});
+  Server(Server&& other) noexcept;
+  Server& operator=(Server&& other) noexcept;
+
+  /// Closes every connection at once. Replies to requests that are still held go nowhere.
+  ~Server();
+
+  /// Add each version of a program once, before the loop can deliver a call to it.
+  void serve(Program program);
+
+  /// The host must be a numeric address: `0.0.0.0` for all of IPv4, `::` for all of IPv6 (and no
+  /// IPv4). Port 0 picks a free one. A device or address that does not exist yet is no error: the
+  /// status says so, and the listener starts when it appears, and again whenever it comes back.
+  Result<ListenerStatus> listen(const Url& url);
+
+  /// Stops listening and taking calls, lets the running ones answer for at most `patience`, closes
+  /// every connection and then runs `on_stopped`. Clients send the rest to the next server.
+  void stop(Duration patience, Task on_stopped);
+
+  /// Calls a client in the reverse direction (RFC 8167). The call ends with its connection, as
+  /// `unreachable`, and is never sent again.
+  void call(ConnectionId connection, Call call, ReplyHandler on_reply);
+
+  ServerStatus status() const;
+
+ private:
+  std::unique_ptr<detail::ServerState> state_;
+};
+
+}  // namespace rpcrdma

@@ -1,0 +1,222 @@
+#include "rpcrdma/event_loop.hpp"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <span>
+#include <thread>
+#include <unordered_map>
+#include <vector>
+
+#include "support/errors.hpp"
+#include "support/invariant.hpp"
+#include "support/unique_fd.hpp"
+
+namespace rpcrdma {
+namespace {
+
+constexpr std::uint64_t kWakeId = 0;
+constexpr std::size_t kEventsPerTurn = 64;
+
+struct Watcher {
+  int descriptor = -1;
+  Readiness interest;
+  Function<void(Readiness)> on_ready;
+};
+
+epoll_event to_epoll(std::uint64_t id, Readiness interest) {
+  return {.events = (interest.readable ? EPOLLIN : 0U) | (interest.writable ? EPOLLOUT : 0U),
+          .data = {.u64 = id}};
+}
+
+}  // namespace
+
+struct EventLoop::State {
+  UniqueFd epoll;
+  UniqueFd wake;
+  std::atomic<std::thread::id> owner = std::this_thread::get_id();
+  std::atomic<bool> stopping = false;
+
+  // Events name their watcher by an id that is never reused, so one that was already fetched when
+  // its watch ended finds nothing.
+  std::unordered_map<std::uint64_t, std::shared_ptr<Watcher>> watchers;
+  std::map<TimerKey, Timer*> timers;
+  std::uint64_t next_id = kWakeId + 1;
+
+  std::mutex mutex;
+  std::vector<Task> posted;  ///< Guarded by the mutex.
+  bool asleep = false;       ///< Guarded by the mutex. Only a sleeping loop costs a wake-up call.
+
+  /// The caller holds the mutex.
+  void rouse() {
+    if (std::exchange(asleep, false)) {
+      ::eventfd_write(wake.get(), 1);
+    }
+  }
+
+  void run_posted() {
+    std::vector<Task> tasks;
+    {
+      const std::scoped_lock lock(mutex);
+      tasks.swap(posted);
+    }
+    for (Task& task : tasks) {
+      std::exchange(task, {})();
+    }
+  }
+
+  int milliseconds_to_sleep(TimePoint now) {
+    constexpr std::chrono::milliseconds kLongest = std::chrono::hours(1);
+    const Duration wait = timers.empty() ? kLongest : timers.begin()->first.first - now;
+    const std::scoped_lock lock(mutex);
+    asleep = posted.empty() && !stopping && wait > Duration::zero();
+    const auto rounded = std::chrono::ceil<std::chrono::milliseconds>(wait);
+    return asleep ? static_cast<int>(std::min(rounded, kLongest).count()) : 0;
+  }
+
+  void poll(TimePoint now) {
+    std::array<epoll_event, kEventsPerTurn> events{};
+    const int count =
+        ::epoll_wait(epoll.get(), events.data(), kEventsPerTurn, milliseconds_to_sleep(now));
+    invariant(count >= 0 || errno == EINTR, "epoll_wait works");
+    {
+      const std::scoped_lock lock(mutex);
+      asleep = false;
+    }
+    for (const epoll_event& event :
+         std::span(events).first(static_cast<std::size_t>(std::max(count, 0)))) {
+      deliver(event.data.u64, event.events);
+    }
+  }
+
+  void deliver(std::uint64_t id, std::uint32_t events) {
+    if (id == kWakeId) {
+      eventfd_t ignored = 0;
+      ::eventfd_read(wake.get(), &ignored);
+    } else if (const auto found = watchers.find(id); found != watchers.end()) {
+      const std::shared_ptr<Watcher> watcher = found->second;  // Its callback may end the watch.
+      const Readiness ready{.readable = (events & EPOLLIN) != 0 && watcher->interest.readable,
+                            .writable = (events & EPOLLOUT) != 0 && watcher->interest.writable,
+                            .broken = (events & (EPOLLERR | EPOLLHUP)) != 0};
+      if (ready != Readiness{}) {
+        watcher->on_ready(ready);
+      }
+    }
+  }
+};
+
+Result<std::unique_ptr<EventLoop>> EventLoop::create() {
+  auto state = std::make_unique<State>();
+  state->epoll.reset(::epoll_create1(EPOLL_CLOEXEC));
+  state->wake.reset(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  epoll_event event = to_epoll(kWakeId, {.readable = true});
+  if (!state->epoll || !state->wake ||
+      ::epoll_ctl(state->epoll.get(), EPOLL_CTL_ADD, state->wake.get(), &event) != 0) {
+    return errno_error(errno, "cannot create an event loop");
+  }
+  return std::unique_ptr<EventLoop>(new EventLoop(std::move(state)));
+}
+
+EventLoop::EventLoop(std::unique_ptr<State> state) : state_(std::move(state)) {}
+
+EventLoop::~EventLoop() {
+  // Tasks that never ran may own things that post, or hold timers and watches, as they die.
+  state_->owner = std::this_thread::get_id();
+  while (!state_->posted.empty()) {
+    const std::vector<Task> unrun = std::exchange(state_->posted, {});
+  }
+}
+
+void EventLoop::run() {
+  state_->owner = std::this_thread::get_id();
+  // Descriptors come before timers: after a stall of our own, the answer that is already here must
+  // be seen before the deadline that it met.
+  while (!state_->stopping.exchange(false)) {
+    state_->poll(now());
+    state_->run_posted();
+    run_due_timers();
+  }
+}
+
+void EventLoop::run_due_timers() {
+  // A timer started during this pass waits for the next, so none can starve the descriptors.
+  const TimerKey limit{now(), state_->next_id};
+  while (!state_->timers.empty() && state_->timers.begin()->first < limit) {
+    fire(*state_->timers.extract(state_->timers.begin()).mapped());
+  }
+}
+
+void EventLoop::stop() {
+  const std::scoped_lock lock(state_->mutex);
+  state_->stopping = true;
+  state_->rouse();
+}
+
+TimePoint EventLoop::now() const { return std::chrono::steady_clock::now(); }
+
+void EventLoop::post(Task task) {
+  const std::scoped_lock lock(state_->mutex);
+  state_->posted.push_back(std::move(task));
+  state_->rouse();
+}
+
+bool EventLoop::on_owner_thread() const { return state_->owner == std::this_thread::get_id(); }
+
+Scheduler::TimerKey EventLoop::arm(TimePoint due, Timer& timer) {
+  const TimerKey key{due, state_->next_id++};
+  state_->timers.emplace(key, &timer);
+  return key;
+}
+
+void EventLoop::disarm(TimerKey key) { state_->timers.erase(key); }
+
+Result<EventLoop::Watch> EventLoop::watch(int descriptor, Readiness interest,
+                                          Function<void(Readiness)> on_ready) {
+  const std::uint64_t id = state_->next_id++;
+  epoll_event event = to_epoll(id, interest);
+  if (::epoll_ctl(state_->epoll.get(), EPOLL_CTL_ADD, descriptor, &event) != 0) {
+    return errno_error(errno, "cannot watch a descriptor");
+  }
+  state_->watchers.emplace(
+      id, std::make_shared<Watcher>(Watcher{descriptor, interest, std::move(on_ready)}));
+  Watch watch;
+  watch.state_ = state_.get();
+  watch.id_ = id;
+  return watch;
+}
+
+EventLoop::Watch::Watch(Watch&& other) noexcept
+    : state_(std::exchange(other.state_, nullptr)), id_(other.id_) {}
+
+EventLoop::Watch& EventLoop::Watch::operator=(Watch&& other) noexcept {
+  Watch taken(std::move(other));
+  std::swap(state_, taken.state_);
+  std::swap(id_, taken.id_);
+  return *this;
+}
+
+EventLoop::Watch::~Watch() {
+  if (state_ != nullptr) {
+    const auto node = state_->watchers.extract(id_);
+    ::epoll_ctl(state_->epoll.get(), EPOLL_CTL_DEL, node.mapped()->descriptor, nullptr);
+  }
+}
+
+void EventLoop::Watch::set_interest(Readiness interest) {
+  if (state_ == nullptr) {
+    return;
+  }
+  Watcher& watcher = *state_->watchers.at(id_);
+  if (std::exchange(watcher.interest, interest) != interest) {
+    epoll_event event = to_epoll(id_, interest);
+    const int status = ::epoll_ctl(state_->epoll.get(), EPOLL_CTL_MOD, watcher.descriptor, &event);
+    invariant(status == 0, "a watched descriptor is open");
+  }
+}
+
+}  // namespace rpcrdma

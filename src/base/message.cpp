@@ -1,0 +1,64 @@
+#include "rpcrdma/message.hpp"
+
+#include <algorithm>
+
+#include "base/pieces.hpp"
+
+namespace rpcrdma {
+
+Message Message::share() const {
+  Message shared{.stream = stream.share()};
+  shared.bulk.reserve(bulk.size());
+  for (const BulkItem& item : bulk) {
+    shared.bulk.push_back({item.position, item.data.share()});
+  }
+  return shared;
+}
+
+std::size_t Message::size() const noexcept {
+  std::size_t total = stream.size();
+  for (const BulkItem& item : bulk) {
+    total += xdr_padded(item.data.size());
+  }
+  return total;
+}
+
+std::size_t Message::copy_to(std::span<std::byte> destination) const noexcept {
+  std::size_t copied = 0;
+  for_each_piece(*this, [&](std::span<const std::byte> piece) {
+    const std::size_t length = std::min(piece.size(), destination.size() - copied);
+    std::copy_n(piece.data(), length, destination.data() + copied);
+    copied += length;
+  });
+  return copied;
+}
+
+Message flatten(const Message& message) {
+  Message flat{.stream = Buffer::allocate(message.size())};
+  message.copy_to(flat.stream.bytes());
+  return flat;
+}
+
+Message prepend(std::span<const std::byte> header, const Message& body) {
+  Message whole = body.share();
+  whole.stream = Buffer::allocate(header.size() + body.stream.size());
+  std::ranges::copy(body.stream.bytes(), std::ranges::copy(header, whole.stream.data()).out);
+  for (BulkItem& item : whole.bulk) {
+    if (item.position) {
+      *item.position += header.size();
+    }
+  }
+  return whole;
+}
+
+Message drop_front(Message message, std::size_t length) {
+  message.stream = message.stream.slice(length, message.stream.size());
+  for (BulkItem& item : message.bulk) {
+    if (item.position) {
+      *item.position -= length;
+    }
+  }
+  return message;
+}
+
+}  // namespace rpcrdma

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/fault.hpp"
+#include "rpcrdma/address.hpp"
+#include "rpcrdma/function.hpp"
+#include "rpcrdma/result.hpp"
+#include "rpcrdma/scheduler.hpp"
+
+namespace rpcrdma {
+
+/// Turns host names into addresses without blocking the loop.
+class Resolver {
+ public:
+  using Outcome = Result<std::vector<Address>, Fault>;  ///< Never an empty list.
+
+  virtual ~Resolver() = default;
+
+  /// `on_done` runs later, on the loop. It may take for ever, so the caller keeps a deadline.
+  virtual void resolve(const std::string& host, std::uint16_t port, AddressFamily family,
+                       Function<void(Outcome)> on_done) = 0;
+};
+
+/// getaddrinfo on threads of its own. Once it is destroyed, no further answer is posted.
+std::unique_ptr<Resolver> make_system_resolver(Scheduler& scheduler);
+
+}  // namespace rpcrdma

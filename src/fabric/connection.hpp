@@ -1,0 +1,49 @@
+#pragma once
+
+// What RDMA endpoints and byte streams have in common.
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "base/fault.hpp"
+#include "rpcrdma/address.hpp"
+#include "rpcrdma/function.hpp"
+#include "rpcrdma/scheduler.hpp"
+
+namespace rpcrdma::fabric {
+
+struct PathOptions {
+  /// Sockets only: connect from a port below 1024 if the process may, and else from any port.
+  bool reserved_port = false;
+
+  std::optional<std::uint8_t> traffic_class;
+
+  /// Sockets only: fail with Reason::timeout within this long of the path going silent, busy or
+  /// idle. A peer whose kernel still answers never trips it, even if it has stopped reading.
+  Duration silence_timeout = std::chrono::seconds(5);
+};
+
+enum class CloseMode : std::uint8_t {
+  orderly,  ///< What the kernel has already taken is still delivered.
+  abort,    ///< Nothing more may reach the peer: a late call could land on newer data.
+};
+
+/// Accepts connections until it is destroyed. Those already handed over live on.
+class Listener {
+ public:
+  virtual ~Listener() = default;
+  virtual Address address() const = 0;
+};
+
+/// Neither callback may destroy the listener.
+template <typename Connection>
+struct ListenerEvents {
+  Function<void(std::unique_ptr<Connection>)> on_connection;
+
+  /// The listener is dead, as after its device is removed. Its owner should make a new one.
+  Function<void(Fault)> on_lost;
+};
+
+}  // namespace rpcrdma::fabric

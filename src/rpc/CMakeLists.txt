@@ -1,0 +1,2 @@
+add_library(rpcrdma_rpc INTERFACE)
+target_link_libraries(rpcrdma_rpc INTERFACE rpcrdma_base)

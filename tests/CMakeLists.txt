@@ -1,0 +1,25 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# rpcrdma_add_test(NAME SOURCES file... USES target... [GROUP label] [TIMEOUT seconds])
+# builds NAME_test, and gives CTest each of its cases under the label GROUP (by default, unit).
+function(rpcrdma_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "GROUP;TIMEOUT" "SOURCES;USES")
+  if(NOT arg_GROUP)
+    set(arg_GROUP unit)
+  endif()
+  if(NOT arg_TIMEOUT)
+    set(arg_TIMEOUT 120)
+  endif()
+  add_executable(${name}_test ${arg_SOURCES})
+  # Optimising test bodies would double the build time and prove nothing.
+  target_compile_options(${name}_test PRIVATE -O0 -g1 -Wall -Wextra -Wno-missing-field-initializers)
+  target_link_libraries(${name}_test PRIVATE rpcrdma_testing GTest::gtest_main ${arg_USES})
+  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+                       PROPERTIES LABELS ${arg_GROUP} TIMEOUT ${arg_TIMEOUT})
+endfunction()
+
+foreach(folder testing base fabric transport rpc sim nfs storage client server mount control
+               system lab)
+  add_subdirectory(${folder})
+endforeach()

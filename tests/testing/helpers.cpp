@@ -1,0 +1,82 @@
+#include "testing/helpers.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <system_error>
+
+namespace rpcrdma::test {
+
+bool run_until(EventLoop& loop, const std::function<bool()>& done, Duration patience) {
+  const TimePoint give_up = loop.now() + patience;
+  Timer turn(loop);
+  while (!done()) {
+    if (loop.now() >= give_up) {
+      return false;
+    }
+    turn.start(std::chrono::microseconds(100), [&loop] { loop.stop(); });
+    loop.run();
+  }
+  return true;
+}
+
+Buffer patterned(std::size_t size, std::uint64_t seed) {
+  Buffer buffer = Buffer::allocate(size);
+  std::uint64_t state = (seed + 1) * 0x9e3779b97f4a7c15U;
+  for (std::size_t offset = 0; offset < size; offset += sizeof state) {
+    state = (state ^ (state >> 29U)) * 0xbf58476d1ce4e5b9U + 1;
+    std::memcpy(buffer.data() + offset, &state, std::min(sizeof state, size - offset));
+  }
+  return buffer;
+}
+
+bool same_bytes(std::span<const std::byte> left, std::span<const std::byte> right) {
+  return left.size() == right.size() &&
+         (left.empty() || std::memcmp(left.data(), right.data(), left.size()) == 0);
+}
+
+void RecordingLogger::write(LogRecord record) {
+  const std::scoped_lock lock(mutex_);
+  records_.push_back(std::move(record));
+}
+
+std::vector<LogRecord> RecordingLogger::records(std::string_view event) const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<LogRecord> matching;
+  std::ranges::copy_if(records_, std::back_inserter(matching),
+                       [&](const LogRecord& record) { return record.event == event; });
+  return matching;
+}
+
+std::string RecordingLogger::transcript() const {
+  const std::scoped_lock lock(mutex_);
+  std::string text;
+  for (const LogRecord& record : records_) {
+    text += record.event + ": " + record.message + "\n";
+  }
+  return text;
+}
+
+std::string field(const LogRecord& record, std::string_view name) {
+  const auto found = std::ranges::find(record.fields, name, &LogField::name);
+  if (found == record.fields.end()) {
+    return "";
+  }
+  const auto* number = std::get_if<std::int64_t>(&found->value);
+  return number != nullptr ? std::to_string(*number) : std::get<std::string>(found->value);
+}
+
+ScratchFolder::ScratchFolder() {
+  std::string name = std::filesystem::temp_directory_path() / "rpcrdma-test-XXXXXX";
+  if (::mkdtemp(name.data()) == nullptr) {
+    throw std::system_error(errno, std::generic_category(), name);
+  }
+  path_ = name;
+}
+
+ScratchFolder::~ScratchFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+}  // namespace rpcrdma::test

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "rpcrdma/buffer.hpp"
+#include "rpcrdma/event_loop.hpp"
+#include "rpcrdma/log.hpp"
+
+namespace rpcrdma::test {
+
+/// Runs the loop until `done` holds. Returns false if `patience` runs out, which only a hang does.
+[[nodiscard]] bool run_until(EventLoop& loop, const std::function<bool()>& done,
+                             Duration patience = std::chrono::seconds(60));
+
+/// Bytes that depend on the seed and on their offset, so that any shift or swap shows.
+Buffer patterned(std::size_t size, std::uint64_t seed);
+
+bool same_bytes(std::span<const std::byte> left, std::span<const std::byte> right);
+
+/// Keeps every record.
+class RecordingLogger final : public Logger {
+ public:
+  void write(LogRecord record) override;
+  std::vector<LogRecord> records(std::string_view event) const;
+
+  /// One record a line, for failure messages.
+  std::string transcript() const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::vector<LogRecord> records_;
+};
+
+/// A field's value as text, or "" if the record has no such field.
+std::string field(const LogRecord& record, std::string_view name);
+
+/// A new folder under TMPDIR, removed with all that is in it.
+class ScratchFolder {
+ public:
+  ScratchFolder();
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace rpcrdma::test

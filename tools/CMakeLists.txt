@@ -1,0 +1,3 @@
+add_subdirectory(rpcrdmad)
+add_subdirectory(mount.rpcrdma)
+add_subdirectory(rpcrdmactl)
