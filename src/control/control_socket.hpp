@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "rpcrdma/event_loop.hpp"
+#include "rpcrdma/function.hpp"
+#include "rpcrdma/result.hpp"
+#include "rpcrdma/status.hpp"
+
+namespace rpcrdma::control {
+
+/// What rpcrdmactl may ask of the daemon. Each runs on the loop.
+struct DaemonControls {
+  Function<ServerStatus()> status;
+};
+
+/// What rpcrdmactl may ask of a mount. Each runs on the loop.
+struct MountControls {
+  Function<ClientStatus()> status;
+  Task reconnect;
+};
+
+/// Answers rpcrdmactl for as long as it lives, and removes its socket afterwards. Any local user
+/// may ask for status; only root and this process's user may change anything.
+///
+/// Make and destroy it on the loop's thread, which it never blocks once it is open.
+class ControlSocket {
+ public:
+  virtual ~ControlSocket() = default;
+};
+
+/// An empty `path` means the default: /run/rpcrdma/rpcrdmad.sock for root, and the same name in a
+/// runtime folder of their own for other users. A socket left by a killed daemon is replaced. One
+/// that a daemon still holds is not, and the error's number is then EADDRINUSE.
+Result<std::unique_ptr<ControlSocket>> open_daemon_socket(EventLoop& loop, const std::string& path,
+                                                          DaemonControls controls);
+
+/// Call it once the file system is mounted, with type `fuse.rpcrdma`. `mount_point` is the path as
+/// the mount table shows it, so resolve it before mounting. The mount itself is never touched.
+Result<std::unique_ptr<ControlSocket>> open_mount_socket(EventLoop& loop,
+                                                         const std::string& mount_point,
+                                                         MountControls controls);
+
+}  // namespace rpcrdma::control
