@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+
+#include "rpcrdma/event_loop.hpp"
+#include "support/unique_fd.hpp"
+
+namespace rpcrdma::fabric {
+
+/// Closes with a reset, which also throws away whatever has not been sent.
+void abort_socket(UniqueFd socket);
+
+/// Closes sockets so that what was written to them still arrives.
+///
+/// The kernel answers input on a closed socket with a reset, and drops the output with it. So a
+/// socket with output queued stays open here, its input discarded, until the peer closes too.
+class Closer {
+ public:
+  explicit Closer(EventLoop& loop) : loop_(loop) {}
+
+  void close(UniqueFd socket);
+
+ private:
+  static constexpr std::size_t kMaxLingering = 128;
+  static constexpr Duration kLongestLinger = std::chrono::seconds(5);
+
+  struct Lingering {
+    Lingering(UniqueFd held, EventLoop& loop) : socket(std::move(held)), deadline(loop) {}
+
+    UniqueFd socket;
+    EventLoop::Watch watch;
+    Timer deadline;
+  };
+
+  EventLoop& loop_;
+  std::map<int, Lingering> lingering_;
+};
+
+}  // namespace rpcrdma::fabric

@@ -1,0 +1,176 @@
+#include "fabric/socket/socket_stream.hpp"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+
+#include "fabric/faults.hpp"
+
+namespace rpcrdma::fabric {
+namespace {
+
+template <auto Query>
+Address query_address(int socket) {
+  sockaddr_storage storage{};
+  socklen_t length = sizeof storage;
+  auto& address = reinterpret_cast<sockaddr&>(storage);
+  return Query(socket, &address, &length) == 0 ? Address::from_sockaddr(address).value_or(Address())
+                                               : Address();
+}
+
+int take_error(int socket) {
+  int number = 0;
+  socklen_t size = sizeof number;
+  return ::getsockopt(socket, SOL_SOCKET, SO_ERROR, &number, &size) == 0 ? number : errno;
+}
+
+msghdr message_of(std::span<const iovec> pieces) {
+  return {.msg_iov = const_cast<iovec*>(pieces.data()),
+          .msg_iovlen = std::min<std::size_t>(pieces.size(), IOV_MAX)};
+}
+
+bool has_room(const msghdr& message) {
+  return std::ranges::any_of(std::span(message.msg_iov, message.msg_iovlen),
+                             [](const iovec& piece) { return piece.iov_len > 0; });
+}
+
+}  // namespace
+
+Address local_address(int socket) { return query_address<::getsockname>(socket); }
+
+Result<std::unique_ptr<Stream>, Fault> SocketStream::adopt(EventLoop& loop,
+                                                           std::shared_ptr<Closer> closer,
+                                                           UniqueFd socket, State state,
+                                                           const Address& peer,
+                                                           const PathOptions& options) {
+  std::unique_ptr<SocketStream> stream(
+      new SocketStream(loop, std::move(closer), std::move(socket), state, peer, options));
+  auto watch = loop.watch(stream->socket_.get(), {.writable = state == State::connecting},
+                          [self = stream.get()](Readiness ready) { self->on_ready(ready); });
+  if (!watch) {
+    return local_fault(watch.error().number, "watch a socket");
+  }
+  stream->watch_ = *std::move(watch);
+  return std::unique_ptr<Stream>(std::move(stream));
+}
+
+SocketStream::SocketStream(EventLoop& loop, std::shared_ptr<Closer> closer, UniqueFd socket,
+                           State state, const Address& peer, const PathOptions& options)
+    : closer_(std::move(closer)),
+      socket_(std::move(socket)),
+      state_(state),
+      local_(local_address(socket_.get())),
+      peer_(peer),
+      monitor_(loop, options.silence_timeout,
+               [this](Duration silence) { fail(silent_for(silence)); }) {
+  if (state_ == State::open) {
+    monitor_.start(socket_.get());
+  }
+}
+
+void SocketStream::want(bool readable, bool writable) {
+  wanted_ = {.readable = readable, .writable = writable};
+  if (state_ == State::open) {
+    watch_.set_interest(wanted_);
+  }
+}
+
+Result<std::size_t, Fault> SocketStream::read(std::span<const iovec> into) {
+  if (state_ != State::open) {
+    return outcome_of(state_ == State::connecting ? EAGAIN : ENOTCONN);
+  }
+  msghdr message = message_of(into);
+  const ssize_t count = ::recvmsg(socket_.get(), &message, 0);
+  if (count < 0) {
+    return outcome_of(errno);
+  }
+  if (count == 0 && has_room(message)) {
+    return remember(closed_by_peer());
+  }
+  return static_cast<std::size_t>(count);
+}
+
+Result<std::size_t, Fault> SocketStream::write(std::span<const iovec> from) {
+  if (state_ != State::open) {
+    return outcome_of(state_ == State::connecting ? EAGAIN : ENOTCONN);
+  }
+  const msghdr message = message_of(from);
+  const ssize_t count = ::sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
+  if (count < 0) {
+    return outcome_of(errno);
+  }
+  monitor_.note_write();
+  return static_cast<std::size_t>(count);
+}
+
+void SocketStream::close(CloseMode mode) {
+  const bool was_open = std::exchange(state_, State::ended) == State::open;
+  monitor_.stop();
+  watch_ = {};
+  if (was_open && mode == CloseMode::orderly) {
+    closer_->close(std::move(socket_));
+  } else if (socket_) {
+    abort_socket(std::move(socket_));
+  }
+}
+
+void SocketStream::on_ready(Readiness ready) {
+  if (state_ == State::connecting) {
+    finish_connecting();
+    return;
+  }
+  // What arrived before a break is still worth reading, and the reader then meets the cause.
+  if (ready.broken && (!ready.readable || first_fault_)) {
+    const int number = take_error(socket_.get());
+    fail(outcome_of(number != 0 ? number : EPIPE).error());
+    return;
+  }
+  if (ready.readable) {
+    observer_->on_readable();
+  }
+  if (ready.writable && state_ == State::open && wanted_.writable) {
+    observer_->on_writable();
+  }
+}
+
+void SocketStream::finish_connecting() {
+  if (const int number = take_error(socket_.get()); number != 0) {
+    fail(path_fault(number));
+    return;
+  }
+  // With nothing listening on a local port, TCP can pick that very port and connect to itself.
+  if (local_ == query_address<::getpeername>(socket_.get())) {
+    fail(path_fault(ECONNREFUSED));
+    return;
+  }
+  state_ = State::open;
+  monitor_.start(socket_.get());
+  watch_.set_interest(wanted_);
+  observer_->on_connected();
+}
+
+Result<std::size_t, Fault> SocketStream::outcome_of(int number) {
+  if (number == EAGAIN || number == EINTR) {
+    return std::size_t{0};
+  }
+  // When keepalive gives up, the kernel names the last routing error that it saw, if any.
+  const Fault fault = path_fault(number);
+  const bool gave_up = fault.reason == Reason::timeout || fault.reason == Reason::no_route;
+  return remember(gave_up ? silent_for(monitor_.keepalive_patience()) : fault);
+}
+
+const Fault& SocketStream::remember(Fault fault) {
+  if (!first_fault_) {
+    first_fault_ = std::move(fault);
+  }
+  return *first_fault_;
+}
+
+void SocketStream::fail(Fault fault) {
+  close(CloseMode::abort);
+  observer_->on_failed(remember(std::move(fault)));
+}
+
+}  // namespace rpcrdma::fabric
