@@ -1,0 +1,111 @@
+#include "control/endpoint.hpp"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <vector>
+
+#include "support/errors.hpp"
+#include "support/printable.hpp"
+
+namespace rpcrdma::control {
+namespace {
+
+constexpr std::string_view kDaemonFolder = "rpcrdma";
+constexpr std::string_view kDaemonSocket = "rpcrdmad.sock";
+/// Apart from the daemon's folder, which a service manager removes when the daemon stops.
+constexpr std::string_view kMountFolder = "rpcrdma-mounts";
+
+/// Best first.
+std::vector<std::string> folders_for(uid_t user, std::string_view name) {
+  if (user == 0) {
+    return {fmt::format("/run/{}", name)};
+  }
+  return {fmt::format("/run/user/{}/{}", user, name), fmt::format("/tmp/{}-{}", name, user)};
+}
+
+std::string socket_name(const MountEntry& mount) { return mount.device + ".sock"; }
+
+Result<void> make_folder(const std::string& folder, uid_t user) {
+  const mode_t mode = user == 0 ? 0755 : 0700;
+  if (::mkdir(folder.c_str(), mode) == 0) {
+    ::chmod(folder.c_str(), mode);  // Whatever the umask.
+  } else if (const int number = errno; number != EEXIST) {
+    return errno_error(number, fmt::format("cannot make {} for the control socket", folder));
+  }
+  struct stat found{};
+  if (::lstat(folder.c_str(), &found) != 0 || !S_ISDIR(found.st_mode) || found.st_uid != user ||
+      (found.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+    return Error{ErrorCode::system, EPERM,
+                 fmt::format("{} is not a folder that only user {} can change, so it cannot hold "
+                             "the control socket; remove it",
+                             folder, user)};
+  }
+  return {};
+}
+
+Result<std::string> prepare(uid_t user, std::string_view folder_name, std::string_view socket) {
+  Error last;
+  for (const std::string& folder : folders_for(user, folder_name)) {
+    const Result<void> made = make_folder(folder, user);
+    if (made) {
+      return fmt::format("{}/{}", folder, socket);
+    }
+    last = made.error();
+  }
+  return last;
+}
+
+std::optional<Endpoint> find(uid_t user, std::string_view folder_name, std::string_view socket) {
+  for (const std::string& folder : folders_for(user, folder_name)) {
+    std::string path = fmt::format("{}/{}", folder, socket);
+    if (::access(path.c_str(), F_OK) == 0) {
+      return Endpoint{std::move(path), user};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Result<std::string> prepare_daemon_path(uid_t user) {
+  return prepare(user, kDaemonFolder, kDaemonSocket);
+}
+
+Result<std::string> prepare_mount_path(const MountEntry& mount) {
+  return prepare(mount.owner, kMountFolder, socket_name(mount));
+}
+
+std::optional<Endpoint> find_daemon_endpoint(uid_t user) {
+  std::optional<Endpoint> own = find(user, kDaemonFolder, kDaemonSocket);
+  return own ? own : find(0, kDaemonFolder, kDaemonSocket);
+}
+
+Endpoint find_mount_endpoint(const MountEntry& mount) {
+  const std::string name = socket_name(mount);
+  return find(mount.owner, kMountFolder, name)
+      .value_or(Endpoint{folders_for(mount.owner, kMountFolder).front() + "/" + name, mount.owner});
+}
+
+Result<sockaddr_un> unix_address(const std::string& path) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  if (path.empty() || path.size() >= sizeof address.sun_path) {
+    return invalid_argument(
+        fmt::format("cannot use '{}' as a control socket: give a path of 1 to {} bytes",
+                    printable(path), sizeof address.sun_path - 1));
+  }
+  path.copy(address.sun_path, path.size());
+  return address;
+}
+
+std::optional<uid_t> peer_user(int socket) {
+  ucred credentials{};
+  socklen_t size = sizeof credentials;
+  if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0) {
+    return std::nullopt;
+  }
+  return credentials.uid;
+}
+
+}  // namespace rpcrdma::control

@@ -1,0 +1,244 @@
+#include "control/log_output.hpp"
+
+#include <fmt/core.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <csignal>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include "control/log_writer.hpp"
+#include "support/errors.hpp"
+#include "support/printable.hpp"
+
+namespace rpcrdma::control {
+namespace {
+
+constexpr std::size_t kMaxQueued = 2048;
+/// Room that only `connected` and `closed` may use: enough for every connection that a server
+/// allows by default to close and come back.
+constexpr std::size_t kReservedForOutages = 8192;
+constexpr std::size_t kMaxTextSize = 4096;
+constexpr auto kFlushPatience = std::chrono::seconds(2);
+constexpr auto kRetryDelay = std::chrono::seconds(1);
+
+void shorten(std::string& text) {
+  if (text.size() > kMaxTextSize) {
+    text = text.substr(0, kMaxTextSize) + "...";
+  }
+}
+
+/// Whoever is shown the warning that opened an outage must be shown its end too.
+LogLevel importance(const LogRecord& record) {
+  const bool ends_outage = record.event == "connected" &&
+                           std::ranges::count(record.fields, "outage_ms", &LogField::name) > 0;
+  return ends_outage ? std::max(record.level, LogLevel::warn) : record.level;
+}
+
+LogRecord dropped_record(std::int64_t count) {
+  return {LogLevel::warn,
+          "log_dropped",
+          fmt::format("{} log records were lost because the log was blocked or full", count),
+          {{"dropped", count}}};
+}
+
+/// Between the threads that log and the one that writes. The mutex is never held during output.
+class Backlog {
+ public:
+  explicit Backlog(std::unique_ptr<LogWriter> writer) : writer_(std::move(writer)) {}
+
+  void add(LogRecord record) {
+    const bool marks_outage = record.event == "connected" || record.event == "closed";
+    const std::scoped_lock lock(mutex_);
+    if (queue_.size() >= kMaxQueued + (marks_outage ? kReservedForOutages : 0)) {
+      ++dropped_;
+      return;
+    }
+    queue_.push_back({std::chrono::system_clock::now(), std::move(record)});
+    changed_.notify_all();
+  }
+
+  /// The writing thread's whole life.
+  void write_until_closed() {
+    std::unique_lock lock(mutex_);
+    const auto has_work = [this] { return closing_ || !queue_.empty(); };
+    do {
+      if (dropped_ > 0) {
+        changed_.wait_for(lock, kRetryDelay, has_work);
+      } else {
+        changed_.wait(lock, has_work);
+      }
+      write_queued(lock);
+      report_drops(lock);
+    } while (!closing_ || !queue_.empty());
+    finished_ = true;
+    changed_.notify_all();
+  }
+
+  /// Returns false if the output is still blocked when patience runs out.
+  bool close() {
+    std::unique_lock lock(mutex_);
+    closing_ = true;
+    changed_.notify_all();
+    return changed_.wait_for(lock, kFlushPatience, [this] { return finished_; });
+  }
+
+ private:
+  struct Entry {
+    WallTime time;
+    LogRecord record;
+  };
+
+  bool write_unlocked(std::unique_lock<std::mutex>& lock, const Entry& entry) {
+    lock.unlock();
+    const bool written = writer_->write(entry.time, entry.record);
+    lock.lock();
+    return written;
+  }
+
+  /// Only those that are queued now, so that a queue that never empties still reports its drops.
+  void write_queued(std::unique_lock<std::mutex>& lock) {
+    for (std::size_t left = queue_.size(); left > 0; --left) {
+      const Entry entry = std::move(queue_.front());
+      queue_.pop_front();
+      if (!write_unlocked(lock, entry)) {
+        ++dropped_;
+      }
+    }
+  }
+
+  void report_drops(std::unique_lock<std::mutex>& lock) {
+    const std::int64_t count = dropped_;
+    if (count > 0 &&
+        write_unlocked(lock, {std::chrono::system_clock::now(), dropped_record(count)})) {
+      dropped_ -= count;
+    }
+  }
+
+  std::unique_ptr<LogWriter> writer_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Entry> queue_;
+  std::int64_t dropped_ = 0;
+  bool closing_ = false;
+  bool finished_ = false;
+};
+
+/// Threads started during its life take no signal: neither one meant for the program, nor the
+/// SIGPIPE of a log whose reader has gone.
+class AllSignalsBlocked {
+ public:
+  AllSignalsBlocked() {
+    sigset_t all{};
+    ::sigfillset(&all);
+    ::pthread_sigmask(SIG_BLOCK, &all, &before_);
+  }
+  AllSignalsBlocked(const AllSignalsBlocked&) = delete;
+  AllSignalsBlocked& operator=(const AllSignalsBlocked&) = delete;
+  ~AllSignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+class QueuedLogger final : public Logger {
+ public:
+  QueuedLogger(std::unique_ptr<LogWriter> writer, LogLevel level)
+      : level_(level), backlog_(std::make_shared<Backlog>(std::move(writer))) {
+    const AllSignalsBlocked blocked;
+    thread_ = std::thread([backlog = backlog_] { backlog->write_until_closed(); });
+    ::pthread_setname_np(thread_.native_handle(), "log");
+  }
+
+  ~QueuedLogger() override {
+    if (backlog_->close()) {
+      thread_.join();
+    } else {
+      thread_.detach();
+    }
+  }
+
+  void write(LogRecord record) override {
+    if (importance(record) < level_) {
+      return;
+    }
+    shorten(record.message);
+    for (LogField& field : record.fields) {
+      if (auto* text = std::get_if<std::string>(&field.value)) {
+        shorten(*text);
+      }
+    }
+    backlog_->add(std::move(record));
+  }
+
+ private:
+  LogLevel level_;
+  std::shared_ptr<Backlog> backlog_;  ///< Shared with the thread, which outlives us if it is stuck.
+  std::thread thread_;
+};
+
+class Tee final : public Logger {
+ public:
+  Tee(std::shared_ptr<Logger> first, std::shared_ptr<Logger> second)
+      : first_(std::move(first)), second_(std::move(second)) {}
+
+  void write(LogRecord record) override {
+    first_->write(record);
+    second_->write(std::move(record));
+  }
+
+ private:
+  std::shared_ptr<Logger> first_;
+  std::shared_ptr<Logger> second_;
+};
+
+}  // namespace
+
+Result<LogFormat> parse_log_format(std::string_view word) {
+  if (word == "text") {
+    return LogFormat::text;
+  }
+  if (word == "json") {
+    return LogFormat::json;
+  }
+  if (word == "journal") {
+    return LogFormat::journal;
+  }
+  return invalid_argument(
+      fmt::format("unknown log format '{}': use text, json or journal", printable(word)));
+}
+
+Result<LogLevel> parse_log_level(std::string_view word) {
+  for (const LogLevel level : {LogLevel::debug, LogLevel::info, LogLevel::warn, LogLevel::error}) {
+    if (word == to_string(level)) {
+      return level;
+    }
+  }
+  return invalid_argument(
+      fmt::format("unknown log level '{}': use debug, info, warn or error", printable(word)));
+}
+
+Result<std::shared_ptr<Logger>> open_log(const LogSettings& settings) {
+  Result<std::unique_ptr<LogWriter>> writer = open_log_writer(settings);
+  if (!writer) {
+    return writer.error();
+  }
+  try {
+    return std::shared_ptr<Logger>(
+        std::make_shared<QueuedLogger>(std::move(*writer), settings.level));
+  } catch (const std::system_error& error) {
+    return errno_error(error.code().value(), "cannot start the log's thread");
+  }
+}
+
+std::shared_ptr<Logger> tee(std::shared_ptr<Logger> first, std::shared_ptr<Logger> second) {
+  if (!first || !second) {
+    return first ? std::move(first) : std::move(second);
+  }
+  return std::make_shared<Tee>(std::move(first), std::move(second));
+}
+
+}  // namespace rpcrdma::control

@@ -1,0 +1,201 @@
+#include "control/log_writer.hpp"
+
+// The place in this file that sends every record would tell a reader nothing.
+#define SD_JOURNAL_SUPPRESS_LOCATION
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <poll.h>
+#include <spdlog/details/log_msg.h>
+#include <spdlog/details/null_mutex.h>
+#include <spdlog/pattern_formatter.h>
+#include <spdlog/sinks/base_sink.h>
+#include <spdlog/sinks/syslog_sink.h>
+#include <systemd/sd-journal.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "support/errors.hpp"
+#include "support/printable.hpp"
+#include "support/unique_fd.hpp"
+
+namespace rpcrdma::control {
+namespace {
+
+constexpr const char* kTextPattern = "%Y-%m-%dT%H:%M:%S.%eZ %v";
+constexpr const char* kJsonPattern = R"({"ts":"%Y-%m-%dT%H:%M:%S.%fZ",%v})";
+constexpr const char* kJournalSocket = "/run/systemd/journal/socket";
+
+struct Severity {
+  spdlog::level::level_enum spdlog_level;
+  int syslog_priority;
+};
+
+Severity severity_of(LogLevel level) {
+  switch (level) {
+    case LogLevel::debug:
+      return {spdlog::level::debug, LOG_DEBUG};
+    case LogLevel::info:
+      return {spdlog::level::info, LOG_INFO};
+    case LogLevel::warn:
+      return {spdlog::level::warn, LOG_WARNING};
+    case LogLevel::error:
+      break;
+  }
+  return {spdlog::level::err, LOG_ERR};
+}
+
+void send(spdlog::sinks::sink& sink, WallTime time, LogLevel level, const std::string& payload) {
+  sink.log({time, {}, "", severity_of(level).spdlog_level, payload});
+}
+
+/// printable() leaves valid UTF-8 with no control character, so JSON needs only two more escapes.
+std::string json_string(std::string_view text) {
+  std::string quoted = "\"";
+  for (const char character : printable(text)) {
+    if (character == '"' || character == '\\') {
+      quoted += '\\';
+    }
+    quoted += character;
+  }
+  return quoted + '"';
+}
+
+std::string json_members(const LogRecord& record) {
+  std::string members = fmt::format(R"("level":"{}","event":{},"msg":{})", to_string(record.level),
+                                    json_string(record.event), json_string(record.message));
+  for (const auto& [name, value] : record.fields) {
+    const auto* number = std::get_if<std::int64_t>(&value);
+    members += fmt::format(
+        ",{}:{}", json_string(name),
+        number != nullptr ? std::to_string(*number) : json_string(std::get<std::string>(value)));
+  }
+  return members;
+}
+
+/// spdlog's own file and console sinks go through stdio, where a blocked write holds a lock and a
+/// buffer that exit() then waits for. This one makes one write(2) a line.
+class LineSink final : public spdlog::sinks::base_sink<spdlog::details::null_mutex>,
+                       public LogWriter {
+ public:
+  /// With no file it follows descriptor 2, so that a process can let go of its terminal later.
+  LineSink(LogFormat format, UniqueFd file)
+      : base_sink(std::make_unique<spdlog::pattern_formatter>(
+            format == LogFormat::json ? kJsonPattern : kTextPattern,
+            spdlog::pattern_time_type::utc)),
+        format_(format),
+        file_(std::move(file)) {}
+
+  bool write(WallTime time, const LogRecord& record) override {
+    send(*this, time, record.level,
+         format_ == LogFormat::json
+             ? json_members(record)
+             : fmt::format("{:<5} {}", to_string(record.level), printable(record.message)));
+    return line_written_;
+  }
+
+ private:
+  void sink_it_(const spdlog::details::log_msg& message) override {
+    spdlog::memory_buf_t line;
+    if (torn_) {
+      line.push_back('\n');  // What a full disk cut short must not spoil this record too.
+    }
+    formatter_->format(message, line);
+    line_written_ = write_all({line.data(), line.size()});
+  }
+
+  void flush_() override {}
+
+  bool write_all(std::string_view rest) {
+    const int descriptor = file_ ? file_.get() : STDERR_FILENO;
+    while (!rest.empty()) {
+      if (const ssize_t count = ::write(descriptor, rest.data(), rest.size()); count > 0) {
+        torn_ = rest[static_cast<std::size_t>(count) - 1] != '\n';
+        rest.remove_prefix(static_cast<std::size_t>(count));
+      } else if (count < 0 && errno == EAGAIN) {
+        pollfd wanted{.fd = descriptor, .events = POLLOUT};
+        ::poll(&wanted, 1, -1);
+      } else if (count == 0 || errno != EINTR) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  LogFormat format_;
+  UniqueFd file_;
+  bool torn_ = false;
+  bool line_written_ = false;
+};
+
+/// The prefix keeps our fields apart from the journal's own, whose ERRNO is positive.
+std::string journal_field(std::string name, std::string_view value) {
+  std::ranges::transform(name, name.begin(), [](char letter) {
+    if (letter >= 'a' && letter <= 'z') {
+      return static_cast<char>(letter - 'a' + 'A');
+    }
+    return letter >= '0' && letter <= '9' ? letter : '_';
+  });
+  return fmt::format("RPCRDMA_{}={}", name, printable(value));
+}
+
+/// spdlog's journal sink cannot carry fields, so libsystemd is called directly.
+class JournalWriter final : public LogWriter {
+ public:
+  JournalWriter() { syslog_.set_pattern("%v"); }
+
+  bool write(WallTime time, const LogRecord& record) override {
+    // libsystemd reports success when there is no journal, and one may start after we do.
+    if (::access(kJournalSocket, W_OK) != 0) {
+      send(syslog_, time, record.level, printable(record.message));
+      return true;
+    }
+    std::vector<std::string> fields{
+        "MESSAGE=" + printable(record.message),
+        fmt::format("PRIORITY={}", severity_of(record.level).syslog_priority),
+        journal_field("event", record.event)};
+    for (const auto& [name, value] : record.fields) {
+      const auto* number = std::get_if<std::int64_t>(&value);
+      fields.push_back(journal_field(
+          name, number != nullptr ? std::to_string(*number) : std::get<std::string>(value)));
+    }
+    std::vector<iovec> pieces;
+    pieces.reserve(fields.size());
+    for (std::string& field : fields) {
+      pieces.push_back({field.data(), field.size()});
+    }
+    return ::sd_journal_sendv(pieces.data(), static_cast<int>(pieces.size())) == 0;
+  }
+
+ private:
+  spdlog::sinks::syslog_sink_st syslog_{"", LOG_PID, LOG_DAEMON, true};
+};
+
+}  // namespace
+
+Result<std::unique_ptr<LogWriter>> open_log_writer(const LogSettings& settings) {
+  if (settings.format == LogFormat::journal) {
+    if (!settings.file.empty()) {
+      return invalid_argument(
+          "the journal takes no log file: use the text or json format with one");
+    }
+    return std::unique_ptr<LogWriter>(std::make_unique<JournalWriter>());
+  }
+  UniqueFd file;
+  if (!settings.file.empty()) {
+    // O_NONBLOCK makes a pipe with no reader an error, not a start that hangs.
+    file.reset(::open(settings.file.c_str(),
+                      O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0640));
+    if (!file) {
+      const int number = errno;
+      Error error = errno_error(
+          number, fmt::format("cannot open the log file '{}'", printable(settings.file)));
+      error.message += "; name a file in a folder that exists and that you may write";
+      return error;
+    }
+  }
+  return std::unique_ptr<LogWriter>(std::make_unique<LineSink>(settings.format, std::move(file)));
+}
+
+}  // namespace rpcrdma::control

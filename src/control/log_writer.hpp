@@ -1,0 +1,23 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+
+#include "control/log_output.hpp"
+
+namespace rpcrdma::control {
+
+using WallTime = std::chrono::system_clock::time_point;
+
+/// Formats records and hands them to a file, a terminal or the journal. One thread at a time.
+class LogWriter {
+ public:
+  virtual ~LogWriter() = default;
+
+  /// May block for ever. Returns false if the record was lost.
+  virtual bool write(WallTime time, const LogRecord& record) = 0;
+};
+
+Result<std::unique_ptr<LogWriter>> open_log_writer(const LogSettings& settings);
+
+}  // namespace rpcrdma::control

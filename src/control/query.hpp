@@ -1,0 +1,20 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "control/endpoint.hpp"
+#include "control/protocol.hpp"
+
+namespace rpcrdma::control {
+
+/// Sends one command to all of the endpoints at once, and returns their results in the same order.
+/// It blocks for at most `patience` in all, however many are frozen.
+///
+/// An error's code is `timed_out` if the process is there and silent, and `unreachable` if it is
+/// gone. Its message calls the process "it", for the caller to name.
+std::vector<Result<Json>> ask(std::span<const Endpoint> endpoints, std::string_view command,
+                              Duration patience);
+
+}  // namespace rpcrdma::control
