@@ -1,4 +1,9 @@
+pkg_check_modules(ISAL REQUIRED IMPORTED_TARGET GLOBAL libisal)
+
 rpcrdma_add_layer(fabric
   SOURCES faults.cpp
           socket/closer.cpp socket/network.cpp socket/path_monitor.cpp socket/socket_stream.cpp
-  USES rpcrdma_base)
+          soft/frames.cpp soft/memory.cpp soft/receiver.cpp soft/sender.cpp soft/setup.cpp
+          soft/soft_endpoint.cpp soft/soft_fabric.cpp
+  USES rpcrdma_base
+  USES_PRIVATELY PkgConfig::ISAL)

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "fabric/soft/breach.hpp"
+#include "fabric/soft/frames.hpp"
+#include "fabric/soft/memory.hpp"
+#include "fabric/soft/sender.hpp"
+#include "fabric/stream.hpp"
+
+namespace rpcrdma::fabric::soft {
+
+/// Checks incoming frames and places their payloads, however the stream cuts them up.
+///
+/// Small frames come many to a read, through a staging buffer. Once a header is known, the rest of
+/// its payload is read straight into place. With CRC, each frame is staged whole and verified
+/// first, because a damaged header could steer good bytes onto the wrong memory.
+class Receiver {
+ public:
+  /// `on_message` returns whether to go on.
+  Receiver(Stream& stream, Protection& protection, Sender& sender,
+           Function<bool(Arrival)> on_message);
+
+  void enable_crc();
+  void allow_reads(std::uint32_t depth) { read_depth_ = depth; }
+
+  void post(LocalSegment segment) { receives_.push_back(extents_of({&segment, 1})); }
+  std::size_t posted() const { return receives_.size(); }
+
+  /// Reads until the stream is empty, or others deserve a turn.
+  Result<void, Breach> receive();
+
+  bool heard_from_peer() const { return heard_; }
+
+ private:
+  /// The frame that is arriving.
+  struct Frame {
+    FrameHeader header;
+    Extents memory{};
+    Use use = Use::local_write;
+    std::uint64_t position = 0;  ///< Where in `memory` the next byte goes.
+    std::size_t payload_left = 0;
+    std::size_t trailer_left = 0;
+  };
+
+  std::span<const std::byte> staged() const { return {staging_.data() + begin_, end_ - begin_}; }
+
+  /// Returns whether the stream may hold more.
+  Result<bool, Breach> fill();
+  Result<void, Breach> digest();
+  Result<void, Breach> start_frame();
+  Result<void, Violation> aim(Frame& frame) const;
+  Result<void, Breach> place_staged(Frame& frame);
+  Result<void, Breach> finish_frame(const FrameHeader& header);
+  Result<void, Breach> finish_send(const FrameHeader& header);
+  Result<void, Breach> finish_read_request(const FrameHeader& header);
+
+  Stream& stream_;
+  Protection& protection_;
+  Sender& sender_;
+  Function<bool(Arrival)> on_message_;
+  bool crc_ = false;
+  bool heard_ = false;
+  bool stopped_ = false;
+  std::uint32_t read_depth_ = 0;
+
+  std::vector<std::byte> staging_;
+  std::size_t begin_ = 0;
+  std::size_t end_ = 0;
+  std::optional<Frame> frame_;
+
+  std::deque<Extents> receives_;
+  std::uint32_t next_send_ = 1;
+  std::uint32_t next_read_ = 1;
+  std::uint32_t send_progress_ = 0;
+  std::uint32_t response_progress_ = 0;
+};
+
+}  // namespace rpcrdma::fabric::soft

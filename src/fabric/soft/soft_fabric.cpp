@@ -1,0 +1,149 @@
+// Opens iWARP connections on streams: outgoing ones, and listeners that wait for the MPA request.
+
+#include <list>
+
+#include "fabric/providers.hpp"
+#include "fabric/soft/setup_reader.hpp"
+#include "fabric/soft/soft_endpoint.hpp"
+
+namespace rpcrdma::fabric {
+namespace soft {
+namespace {
+
+constexpr std::size_t kMaxCallers = 256;
+
+/// An accepted stream whose request is still to come.
+class Caller final : private StreamObserver {
+ public:
+  /// `on_settled` runs outside any callback of the stream, and may destroy the caller.
+  Caller(Scheduler& scheduler, std::unique_ptr<Stream> stream, Function<void(Caller&)> on_settled)
+      : stream_(std::move(stream)), on_settled_(std::move(on_settled)), timer_(scheduler) {
+    stream_->observe(*this);
+    stream_->want(true, false);
+    settle_after(kSetupPatience);
+  }
+
+  /// Null unless a good request came.
+  std::unique_ptr<Endpoint> take_endpoint(Scheduler& scheduler) {
+    if (!request_) {
+      return nullptr;
+    }
+    const bool needs_markers = request_->markers;
+    auto endpoint =
+        std::make_unique<SoftEndpoint>(scheduler, std::move(stream_), std::move(request_));
+    if (needs_markers) {
+      return nullptr;  // Which rejects it.
+    }
+    return endpoint;
+  }
+
+ private:
+  void on_connected() override {}
+  void on_writable() override {}
+
+  void on_readable() override {
+    auto request = reader_.read(*stream_);
+    if (request) {
+      request_ = *std::move(request);
+    }
+    if (!request || request_) {
+      stream_->want(false, false);
+      settle_after(Duration::zero());
+    }
+  }
+
+  void on_failed(Fault /*fault*/) override {
+    request_.reset();
+    settle_after(Duration::zero());
+  }
+
+  void settle_after(Duration delay) {
+    timer_.start(delay, [this] { std::exchange(on_settled_, {})(*this); });
+  }
+
+  std::unique_ptr<Stream> stream_;
+  Function<void(Caller&)> on_settled_;
+  SetupReader reader_{SetupKind::request};
+  std::optional<SetupFrame> request_;
+  Timer timer_;
+};
+
+class SoftListener final : public Listener {
+ public:
+  SoftListener(Scheduler& scheduler, ListenerEvents<Endpoint> events)
+      : scheduler_(scheduler), events_(std::move(events)) {}
+
+  Result<void, Fault> start(Network& network, const Address& local, const PathOptions& options) {
+    auto listener = network.listen(
+        local, options,
+        {.on_connection = [this](std::unique_ptr<Stream> stream) { admit(std::move(stream)); },
+         .on_lost = [this](Fault fault) { events_.on_lost(std::move(fault)); }});
+    if (!listener) {
+      return listener.error();
+    }
+    listener_ = *std::move(listener);
+    return {};
+  }
+
+  Address address() const override { return listener_->address(); }
+
+ private:
+  void admit(std::unique_ptr<Stream> stream) {
+    // The oldest makes way, so that silent callers cannot keep out one that speaks at once.
+    if (callers_.size() >= kMaxCallers) {
+      callers_.pop_front();
+    }
+    callers_.emplace_back(scheduler_, std::move(stream),
+                          [this](Caller& caller) { settle(caller); });
+  }
+
+  void settle(Caller& caller) {
+    std::unique_ptr<Endpoint> endpoint = caller.take_endpoint(scheduler_);
+    callers_.remove_if([&caller](const Caller& other) { return &other == &caller; });
+    if (endpoint) {
+      events_.on_connection(std::move(endpoint));
+    }
+  }
+
+  Scheduler& scheduler_;
+  ListenerEvents<Endpoint> events_;
+  std::list<Caller> callers_;
+  std::unique_ptr<Listener> listener_;
+};
+
+class SoftFabric final : public Fabric {
+ public:
+  SoftFabric(Scheduler& scheduler, Network& network) : scheduler_(scheduler), network_(network) {}
+
+  Result<std::unique_ptr<Endpoint>, Fault> connect(const Address& peer,
+                                                   const PathOptions& options) override {
+    auto stream = network_.connect(peer, options);
+    if (!stream) {
+      return stream.error();
+    }
+    return std::unique_ptr<Endpoint>(
+        std::make_unique<SoftEndpoint>(scheduler_, *std::move(stream), std::nullopt));
+  }
+
+  Result<std::unique_ptr<Listener>, Fault> listen(const Address& local, const PathOptions& options,
+                                                  ListenerEvents<Endpoint> events) override {
+    auto listener = std::make_unique<SoftListener>(scheduler_, std::move(events));
+    if (auto started = listener->start(network_, local, options); !started) {
+      return started.error();
+    }
+    return std::unique_ptr<Listener>(std::move(listener));
+  }
+
+ private:
+  Scheduler& scheduler_;
+  Network& network_;
+};
+
+}  // namespace
+}  // namespace soft
+
+std::unique_ptr<Fabric> make_soft_fabric(Scheduler& scheduler, Network& network) {
+  return std::make_unique<soft::SoftFabric>(scheduler, network);
+}
+
+}  // namespace rpcrdma::fabric
