@@ -1,0 +1,31 @@
+# shellcheck shell=bash
+# How the scripts build the project. Source this file.
+#
+# Every build folder lies at the top of the source tree and gets the same flags, so that ccache
+# compiles a file once for tools/quickstart, tests/run and each step of .ci/run together.
+
+source_dir=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
+export CCACHE_BASEDIR=$source_dir CCACHE_NOHASHDIR=1
+
+# Line tables give good stack traces at a fraction of the cost of full debugging information.
+build_flags=(-DCMAKE_CXX_FLAGS_RELWITHDEBINFO='-O2 -g1 -DNDEBUG')
+[[ ${CI-} != true ]] || build_flags+=(-DRPCRDMA_WERROR=ON)
+
+# configure FOLDER [CMAKE_OPTION...]: a folder that is configured already keeps its generator and
+# its flags, since they may be the user's own.
+configure() {
+  local folder=$source_dir/$1 first_time=()
+  [[ -f $folder/CMakeCache.txt ]] || first_time=(-G Ninja "${build_flags[@]}")
+  cmake -S "$source_dir" -B "$folder" "${first_time[@]}" "${@:2}" >/dev/null
+}
+
+# compile FOLDER: shows progress on a terminal, and elsewhere only what the compiler has to say.
+compile() {
+  local command=(cmake --build "$source_dir/$1" --parallel "$(nproc)")
+  if [[ -t 1 ]]; then
+    "${command[@]}"
+  else
+    "${command[@]}" | sed -E '/^\[[0-9]+\/[0-9]+\] |^ninja: no work/d'
+    return "${PIPESTATUS[0]}"
+  fi
+}

@@ -1,0 +1,58 @@
+# shellcheck shell=bash
+# The Debian 12 packages that the project uses, and how the scripts get them. Source this file.
+#
+# No package named here starts a service. Those that would, such as the kernel's NFS server and
+# rpcbind, are unpacked for the lab's guests by tests/lab/prepare and never installed.
+
+# shellcheck disable=SC2034  # The lists are for the scripts that source this file.
+{
+  product_packages=(
+    g++ cmake ninja-build ccache pkgconf fuse3
+    libcli11-dev libfmt-dev libfuse3-dev libibverbs-dev libisal-dev librdmacm-dev libsodium-dev
+    libspdlog-dev libsystemd-dev libtirpc-dev nlohmann-json3-dev
+  )
+  test_packages=(
+    libgtest-dev libgmock-dev libnfs-dev libnfs-utils rpcsvc-proto iproute2 jq nftables procps
+  )
+  lab_packages=(
+    qemu-system-x86 tshark ibverbs-providers kmod make netbase xz-utils libelf1 libwrap0
+  )
+  lint_packages=(clang-format-19 clang-tidy-19 shellcheck)
+}
+
+# Whether as_root can work. It may ask for the user's password.
+can_be_root() {
+  ((EUID == 0)) || { command -v sudo >/dev/null && sudo true; }
+}
+
+# as_root COMMAND...
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+refresh_package_lists() {
+  as_root apt-get -qq update
+}
+
+# install_missing PACKAGE...: leaves apt alone, and needs no root, if all are there already.
+install_missing() {
+  local package missing=()
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian, so check that you have the equivalents of: $*" >&2
+    return 0
+  fi
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status} ' "$package" 2>/dev/null) =~ (^| )installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  if ! can_be_root; then
+    echo "Packages are missing. As root, run: apt-get install ${missing[*]}" >&2
+    return 1
+  fi
+  echo "Installing ${missing[*]}"
+  refresh_package_lists &&
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 install \
+      --no-install-recommends --no-remove "${missing[@]}" </dev/null >/dev/null
+}
