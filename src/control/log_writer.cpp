@@ -143,8 +143,6 @@ std::string journal_field(std::string name, std::string_view value) {
 /// spdlog's journal sink cannot carry fields, so libsystemd is called directly.
 class JournalWriter final : public LogWriter {
  public:
-  JournalWriter() { syslog_.set_pattern("%v"); }
-
   bool write(WallTime time, const LogRecord& record) override {
     // libsystemd reports success when there is no journal, and one may start after we do.
     if (::access(kJournalSocket, W_OK) != 0) {
@@ -169,7 +167,7 @@ class JournalWriter final : public LogWriter {
   }
 
  private:
-  spdlog::sinks::syslog_sink_st syslog_{"", LOG_PID, LOG_DAEMON, true};
+  spdlog::sinks::syslog_sink_st syslog_{"", LOG_PID, LOG_DAEMON, /*enable_formatting=*/false};
 };
 
 }  // namespace
