@@ -1,0 +1,122 @@
+// Reading, writing and committing what a file holds.
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <climits>
+#include <limits>
+
+#include "storage/identity.hpp"
+#include "storage/store_state.hpp"
+
+namespace rpcrdma::storage {
+namespace {
+
+constexpr std::uint64_t kMaxOffset = std::numeric_limits<off_t>::max();
+
+/// Repeats pread or pwrite until all is moved or it stops. A failure after some progress shows as a
+/// short count, and again as itself when the client asks for the rest.
+template <typename Byte, typename SystemCall>
+Outcome<std::size_t> transfer(SystemCall call, int file, std::span<Byte> bytes,
+                              std::uint64_t offset) {
+  std::size_t done = 0;
+  while (done < bytes.size()) {
+    const ssize_t moved =
+        call(file, bytes.data() + done, bytes.size() - done, static_cast<off_t>(offset + done));
+    if (moved > 0) {
+      done += static_cast<std::size_t>(moved);
+    } else if (moved == 0 || done > 0) {
+      break;
+    } else if (errno != EINTR) {
+      return last_errno();
+    }
+  }
+  return done;
+}
+
+}  // namespace
+
+Outcome<LinkText> FileStore::read_link(const Caller& caller, HandleView file) {
+  const auto target = state_->reach(caller, file, Intent::look);
+  if (!target) {
+    return target.error();
+  }
+  if (target->node.attributes.type != FileType::symlink) {
+    return Errno{EINVAL};
+  }
+  std::string text(PATH_MAX, '\0');
+  const ssize_t size = ::readlinkat(target->node.fd(), "", text.data(), text.size());
+  if (size < 0) {
+    return last_errno();
+  }
+  text.resize(static_cast<std::size_t>(size));
+  return LinkText{target->volume.seen(target->node), std::move(text)};
+}
+
+Outcome<BytesRead> FileStore::read(const Caller& caller, HandleView file, std::uint64_t offset,
+                                   std::span<std::byte> destination) {
+  auto target = state_->reach(caller, file, Intent::look);
+  if (!target) {
+    return target.error();
+  }
+  const auto opened = target->volume.open_for(target->who, target->node, O_RDONLY);
+  if (!opened) {
+    return opened.error();
+  }
+  offset = std::min(offset, kMaxOffset);
+  destination = destination.first(std::min<std::uint64_t>(destination.size(), kMaxOffset - offset));
+  const auto size = transfer(::pread, opened->get(), destination, offset);
+  if (!size) {
+    return size.error();
+  }
+  const Attributes after = target->volume.current(target->node);
+  // Nothing read means the end, even if the file has grown since: the client must make progress.
+  const bool at_end = offset + *size >= after.size || (*size == 0 && !destination.empty());
+  return BytesRead{after, *size, at_end};
+}
+
+Outcome<BytesWritten> FileStore::write(const Caller& caller, HandleView file, std::uint64_t offset,
+                                       std::span<const std::byte> data, Durability durability) {
+  auto target = state_->reach(caller, file, Intent::change);
+  if (!target) {
+    return target.error();
+  }
+  if (offset > kMaxOffset - data.size()) {
+    return Errno{EFBIG};
+  }
+  const auto opened = target->volume.open_for(target->who, target->node, O_WRONLY);
+  if (!opened) {
+    return opened.error();
+  }
+  // Read first: a flush that fails while this write runs may have lost it.
+  const WriteEpoch epoch = state_->epoch;
+  const auto size =
+      act_as(target->who, [&] { return transfer(::pwrite, opened->get(), data, offset); });
+  if (!size) {
+    return size.error();
+  }
+  if (durability != Durability::none && target->options.sync) {
+    if (const auto flushed = target->volume.flush(target->node, opened->get(), durability);
+        !flushed) {
+      return flushed.error();
+    }
+  }
+  return BytesWritten{target->volume.current(target->node), *size, epoch};
+}
+
+Outcome<Committed> FileStore::commit(const Caller& caller, HandleView file) {
+  // No right to write is asked for: it may have been taken away since the writes were accepted.
+  auto target = state_->reach(caller, file, Intent::look);
+  if (!target) {
+    return target.error();
+  }
+  if (target->node.attributes.type != FileType::regular) {
+    return Errno{target->node.is_folder() ? EISDIR : EINVAL};
+  }
+  if (const auto settled = target->settle(target->node); !settled) {
+    return settled.error();
+  }
+  return Committed{target->volume.current(target->node), state_->epoch};
+}
+
+}  // namespace rpcrdma::storage

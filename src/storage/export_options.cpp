@@ -1,0 +1,259 @@
+// The two halves of a `client(options)` word.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cctype>
+#include <numeric>
+
+#include "storage/exports_syntax.hpp"
+#include "support/errors.hpp"
+
+namespace rpcrdma::storage {
+namespace {
+
+constexpr auto kNowhere = std::string_view::npos;
+
+struct Switch {
+  std::string_view word;
+  bool ExportOptions::* setting;
+  bool value;
+};
+
+constexpr std::array<Switch, 10> kSwitches{{
+    {"ro", &ExportOptions::writable, false},
+    {"rw", &ExportOptions::writable, true},
+    {"sync", &ExportOptions::sync, true},
+    {"async", &ExportOptions::sync, false},
+    {"secure", &ExportOptions::secure, true},
+    {"insecure", &ExportOptions::secure, false},
+    {"root_squash", &ExportOptions::root_squash, true},
+    {"no_root_squash", &ExportOptions::root_squash, false},
+    {"all_squash", &ExportOptions::all_squash, true},
+    {"no_all_squash", &ExportOptions::all_squash, false},
+}};
+
+// Each asks for what the server does anyway, or tunes something that it does not have.
+constexpr auto kHarmless = std::to_array<std::string_view>(
+    {"no_subtree_check", "wdelay", "no_wdelay", "hide", "nocrossmnt", "secure_locks",
+     "insecure_locks", "auth_nlm", "no_auth_nlm", "no_pnfs", "sec=sys"});
+
+struct Unsupported {
+  std::string_view name;
+  std::string_view remedy;
+};
+
+constexpr std::string_view kExportEach = "remove it, and export each file system on its own line";
+constexpr std::string_view kCheckMount = "remove it, and start the server after the mount";
+constexpr auto kUnsupported = std::to_array<Unsupported>({
+    {"sec", "only sec=sys is available"},
+    {"xprtsec", "there is no TLS, so remove it only if the network is trusted"},
+    {"subtree_check", "use no_subtree_check"},
+    {"crossmnt", kExportEach},
+    {"nohide", kExportEach},
+    {"mountpoint", kCheckMount},
+    {"mp", kCheckMount},
+    {"no_acl", "remove it; the file system always enforces its ACLs"},
+    {"nordirplus", "remove it, and give clients the mount option instead"},
+    {"pnfs", "remove it"},
+    {"refer", "remove it"},
+    {"replicas", "remove it"},
+    {"security_label", "remove it"},
+});
+
+std::size_t edit_distance(std::string_view left, std::string_view right) {
+  std::vector<std::size_t> row(right.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : left) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t at = 1; at < row.size(); ++at) {
+      const std::size_t replaced = diagonal + (letter == right[at - 1] ? 0 : 1);
+      diagonal = std::exchange(row[at], std::min({replaced, row[at] + 1, row[at - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+std::string unknown_option(std::string_view word) {
+  std::vector<std::string_view> known(kHarmless.begin(), kHarmless.end());
+  for (const Switch& option : kSwitches) {
+    known.push_back(option.word);
+  }
+  const std::string_view nearest = std::ranges::min(
+      known, {}, [&](std::string_view other) { return edit_distance(word, other); });
+  if (edit_distance(word, nearest) <= std::min<std::size_t>(2, word.size() / 2)) {
+    return fmt::format("unknown option '{}'; did you mean '{}'?", word, nearest);
+  }
+  return fmt::format("unknown option '{}'; remove it (exports(5) lists the options)", word);
+}
+
+std::optional<std::uint32_t> parse_id(std::string_view text) {
+  // Old files spell "nobody" as -2.
+  const auto number = parse_decimal<std::int64_t>(text);
+  if (!number || *number < -2 || *number == -1 || *number >= 0xffffffff) {
+    return std::nullopt;
+  }
+  return static_cast<std::uint32_t>(*number);
+}
+
+std::optional<std::string> parse_fsid(std::string_view text) {
+  if (text == "root") {
+    return "0";
+  }
+  std::string digits;
+  for (const char letter : text) {
+    const auto byte = static_cast<unsigned char>(letter);
+    if (std::isxdigit(byte) != 0) {
+      digits += static_cast<char>(std::tolower(byte));
+    } else if (std::ispunct(byte) == 0) {
+      return std::nullopt;
+    }
+  }
+  if (digits.size() == 32) {
+    return digits;
+  }
+  const auto number = parse_decimal<std::uint32_t>(text);
+  return number ? std::optional(std::to_string(*number)) : std::nullopt;
+}
+
+/// Returns what is wrong with the word, or "".
+std::string apply_option(std::string_view word, OptionList& list) {
+  if (const auto* option = std::ranges::find(kSwitches, word, &Switch::word);
+      option != kSwitches.end()) {
+    list.options.*option->setting = option->value;
+    return {};
+  }
+  if (word.empty() || std::ranges::find(kHarmless, word) != kHarmless.end()) {
+    return {};
+  }
+  const std::string_view name = word.substr(0, word.find('='));
+  const std::string_view value = word.substr(std::min(word.size(), name.size() + 1));
+  if (name == "anonuid" || name == "anongid") {
+    const auto id = parse_id(value);
+    if (!id) {
+      return fmt::format("'{}' needs a numeric id, as in {}=1000", word, name);
+    }
+    (name == "anonuid" ? list.options.anonymous_uid : list.options.anonymous_gid) = *id;
+    return {};
+  }
+  if (name == "fsid") {
+    list.fsid = parse_fsid(value);
+    return list.fsid ? "" : fmt::format("'{}' needs a number, 'root' or a UUID", word);
+  }
+  if (const auto* option = std::ranges::find(kUnsupported, name, &Unsupported::name);
+      option != kUnsupported.end()) {
+    return fmt::format("option '{}' is not supported; {}", word, option->remedy);
+  }
+  return unknown_option(word);
+}
+
+std::optional<unsigned> parse_prefix_length(std::string_view text, const Address& network) {
+  if (const auto length = parse_decimal<unsigned>(text)) {
+    return *length <= network.octets().size() * 8 ? length : std::nullopt;
+  }
+  const auto mask = Address::parse(text, 0);
+  if (!mask || mask->family() != AddressFamily::ipv4 || network.family() != AddressFamily::ipv4) {
+    return std::nullopt;
+  }
+  std::uint32_t bits = 0;
+  for (const std::uint8_t octet : mask->octets()) {
+    bits = bits << 8 | octet;
+  }
+  const int ones = std::countl_one(bits);
+  return ones == std::popcount(bits) ? std::optional(static_cast<unsigned>(ones)) : std::nullopt;
+}
+
+Result<ClientRule> parse_network(const std::string& text) {
+  const std::size_t slash = text.find('/');
+  const auto address = Address::parse(text.substr(0, slash), 0);
+  if (!address) {
+    return invalid_argument(fmt::format(
+        "'{}' is not a network; write one as 192.0.2.0/24, and one path on each line", text));
+  }
+  const auto length = parse_prefix_length(text.substr(slash + 1), *address);
+  if (!length) {
+    return invalid_argument(fmt::format("'{}' has a bad mask; give a prefix length from 0 to {}",
+                                        text, address->octets().size() * 8));
+  }
+  return ClientRule{ClientRule::Kind::network, text, {{*address, *length}}};
+}
+
+/// Returns why `text` cannot be a host or a network, or "".
+std::string unsupported_client(std::string_view text) {
+  if (text.find(',') != kNowhere) {
+    return "has a comma; separate clients with spaces, each with its own options";
+  }
+  if (text.starts_with('@')) {
+    return "is a netgroup, and those are not supported; list its hosts or their network";
+  }
+  if (text.starts_with("gss/")) {
+    return "needs Kerberos, which is not supported; name hosts or networks";
+  }
+  if (text.starts_with('[') && text.find(':') != kNowhere) {
+    std::string bare(text);
+    std::erase_if(bare, [](char letter) { return letter == '[' || letter == ']'; });
+    return "has brackets; write " + bare;
+  }
+  if (text.find('%') != kNowhere) {
+    return "names an interface, which cannot be enforced; give the address alone";
+  }
+  if (text.find_first_of("*?[") == kNowhere) {
+    return {};
+  }
+  if (text.ends_with(".*") && std::ranges::count(text, '.') == 3 &&
+      text.find_first_not_of("0123456789.") == text.size() - 1) {
+    return fmt::format("is a name pattern, not a network; write {}0/24",
+                       text.substr(0, text.size() - 1));
+  }
+  return "is a name pattern, and those are not supported; list the hosts or their network";
+}
+
+}  // namespace
+
+std::vector<std::string> OptionList::apply(std::string_view words) {
+  std::vector<std::string> problems;
+  while (!words.empty()) {
+    const std::string_view word = words.substr(0, words.find(','));
+    words.remove_prefix(std::min(words.size(), word.size() + 1));
+    if (std::string problem = apply_option(word, *this); !problem.empty()) {
+      problems.push_back(std::move(problem));
+    }
+  }
+  return problems;
+}
+
+Result<ClientRule> parse_client(const std::string& text, const HostResolver& resolve) {
+  if (text == "*") {
+    return ClientRule{ClientRule::Kind::everyone, text};
+  }
+  if (const std::string problem = unsupported_client(text); !problem.empty()) {
+    return invalid_argument(fmt::format("client '{}' {}", text, problem));
+  }
+  if (text.find('/') != kNowhere) {
+    return parse_network(text);
+  }
+  ClientRule rule{ClientRule::Kind::host, text};
+  // The resolver would read 192.0.2 as 192.0.0.2, and 010 as 8.
+  const bool numeric = text.find_first_not_of("0123456789.") == kNowhere;
+  const auto address = Address::parse(text, 0);
+  if (address && (!numeric || address->host() == text)) {
+    rule.networks.push_back(Network::of_host(*address));
+    return rule;
+  }
+  if (numeric || text.find(':') != kNowhere) {
+    return invalid_argument(fmt::format(
+        "client '{}' is not an address; write one as 192.0.2.11 or 2001:db8::11", text));
+  }
+  for (const Address& found : resolve(text)) {
+    rule.networks.push_back(Network::of_host(found));
+  }
+  if (rule.networks.empty()) {
+    return invalid_argument(
+        fmt::format("cannot resolve host '{}'; correct the name, or give its address", text));
+  }
+  return rule;
+}
+
+}  // namespace rpcrdma::storage

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <charconv>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "storage/exports.hpp"
+
+// The parts of the exports parser.
+namespace rpcrdma::storage {
+
+struct Word {
+  std::string text;  ///< Without its quotes, and with octal escapes decoded.
+  unsigned line = 0;
+  std::string problem;  ///< Why it could not be read, if so.
+};
+
+/// One list of words for each export line, with its continuation lines joined to it.
+std::vector<std::vector<Word>> split_words(std::string_view text);
+
+struct OptionList {
+  ExportOptions options;
+  std::optional<std::string> fsid;
+
+  /// Applies comma-separated words on top of what is here. Returns a message for each bad one.
+  std::vector<std::string> apply(std::string_view words);
+};
+
+/// A rule with no options or origin yet.
+Result<ClientRule> parse_client(const std::string& text, const HostResolver& resolve);
+
+template <typename Number>
+std::optional<Number> parse_decimal(std::string_view text) {
+  Number value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(value)
+                                                                  : std::nullopt;
+}
+
+}  // namespace rpcrdma::storage

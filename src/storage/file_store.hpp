@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "rpcrdma/function.hpp"
+#include "rpcrdma/log.hpp"
+#include "storage/exports.hpp"
+#include "storage/files.hpp"
+#include "storage/outcome.hpp"
+
+namespace rpcrdma::storage {
+
+struct StoreOptions {
+  std::filesystem::path state_folder;
+  std::shared_ptr<Logger> logger;  ///< None means no log.
+
+  /// Use the index even where the kernel could open files by handle.
+  bool always_index = false;
+};
+
+/// The exported files. Any number of threads may call it at once, and every call may block.
+///
+/// On a `sync` export, whatever a call changes is on disk when it returns, apart from a write that
+/// asks for less.
+class FileStore {
+ public:
+  struct State;
+
+  /// Sets the process's umask to 0: a client has applied its own to the modes that it sends.
+  static Result<std::unique_ptr<FileStore>> open(ExportTable exports, const StoreOptions& options);
+  ~FileStore();
+
+  const ExportTable& exports() const noexcept;
+
+  /// The handle of an export, or of a folder below one. Symlinks below the export are not followed.
+  Outcome<Handle> mount(const Caller& caller, std::string_view path);
+
+  Outcome<Attributes> attributes(const Caller& caller, HandleView file);
+  Outcome<Permissions> permissions(const Caller& caller, HandleView file);
+  Outcome<FileSystemFacts> file_system(const Caller& caller, HandleView file);
+
+  /// With a guard, it fails as kGuardMismatch unless that is the file's change time.
+  Outcome<Transition> change_attributes(const Caller& caller, HandleView file,
+                                        const AttributeChanges& changes,
+                                        std::optional<Timestamp> guard = {});
+
+  Outcome<LinkText> read_link(const Caller& caller, HandleView file);
+  Outcome<BytesRead> read(const Caller& caller, HandleView file, std::uint64_t offset,
+                          std::span<std::byte> destination);
+  Outcome<BytesWritten> write(const Caller& caller, HandleView file, std::uint64_t offset,
+                              std::span<const std::byte> data, Durability durability);
+  Outcome<Committed> commit(const Caller& caller, HandleView file);
+
+  Outcome<Lookup> lookup(const Caller& caller, HandleView folder, std::string_view name);
+
+  /// Lists from `cookie` (0 is the start) until `take` declines a name.
+  Outcome<Listing> list(const Caller& caller, HandleView folder, std::uint64_t cookie,
+                        ListDetail detail, const Function<bool(std::string_view name)>& take);
+
+  Outcome<Created> create(const Caller& caller, HandleView folder, std::string_view name,
+                          const NewFile& wanted);
+  Outcome<Linked> link(const Caller& caller, HandleView file, HandleView folder,
+                       std::string_view name);
+  Outcome<Transition> remove_file(const Caller& caller, HandleView folder, std::string_view name);
+  Outcome<Transition> remove_folder(const Caller& caller, HandleView folder, std::string_view name);
+  Outcome<Renamed> rename(const Caller& caller, HandleView from_folder, std::string_view from_name,
+                          HandleView to_folder, std::string_view to_name);
+
+ private:
+  explicit FileStore(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace rpcrdma::storage

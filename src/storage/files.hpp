@@ -1,0 +1,190 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "rpcrdma/address.hpp"
+#include "rpcrdma/call.hpp"
+
+// What the file interface takes and gives. Nothing here belongs to one version of NFS.
+namespace rpcrdma::storage {
+
+inline constexpr std::size_t kMaxHandleSize = 64;
+inline constexpr std::size_t kMaxNameSize = 255;
+
+using Handle = std::vector<std::byte>;
+
+/// A handle as a client sent it: any bytes at all.
+using HandleView = std::span<const std::byte>;
+
+/// Names an open file in a protocol that has them. It grants nothing by itself.
+enum class OpenToken : std::uint64_t { none = 0 };
+
+/// Who asks. Every operation judges this afresh against the exports.
+struct Caller {
+  Address peer;
+  std::optional<Credentials> claimed;  ///< None acts as the export's anonymous user.
+  bool any_port = false;               ///< The transport is exempt from `secure`.
+  OpenToken open = OpenToken::none;
+};
+
+enum class FileType : std::uint8_t { regular, folder, block, character, symlink, socket, fifo };
+
+struct Timestamp {
+  std::int64_t seconds = 0;
+  std::uint32_t nanoseconds = 0;
+
+  bool operator==(const Timestamp&) const = default;
+};
+
+struct DeviceNumber {
+  std::uint32_t major = 0;
+  std::uint32_t minor = 0;
+
+  bool operator==(const DeviceNumber&) const = default;
+};
+
+struct Attributes {
+  FileType type = FileType::regular;
+  std::uint32_t mode = 0;  ///< Permission bits only.
+  std::uint32_t links = 0;
+  std::uint32_t uid = 0;
+  std::uint32_t gid = 0;
+  std::uint64_t size = 0;
+  std::uint64_t used = 0;
+  DeviceNumber device;
+  std::uint64_t file_system = 0;  ///< The same after a restart, unlike a device number.
+  std::uint64_t inode = 0;
+  Timestamp accessed;
+  Timestamp modified;
+  Timestamp changed;
+};
+
+struct TimeChange {
+  enum class To : std::uint8_t { keep, now, given };
+
+  To to = To::keep;
+  Timestamp given;
+};
+
+struct AttributeChanges {
+  std::optional<std::uint32_t> mode;
+  std::optional<std::uint32_t> uid;
+  std::optional<std::uint32_t> gid;
+  std::optional<std::uint64_t> size;
+  TimeChange accessed;
+  TimeChange modified;
+};
+
+/// A file on each side of one change, with no other change by this server in between.
+struct Transition {
+  Attributes before;
+  Attributes after;
+};
+
+struct File {
+  Handle handle;
+  Attributes attributes;
+};
+
+struct Lookup {
+  Attributes folder;
+  std::optional<File> file;  ///< None if the folder has no such name.
+};
+
+struct Permissions {
+  Attributes attributes;
+  bool read = false;
+  bool write = false;
+  bool execute = false;
+};
+
+struct LinkText {
+  Attributes attributes;
+  std::string text;
+};
+
+struct BytesRead {
+  Attributes attributes;
+  std::size_t size = 0;
+  bool at_end = false;
+};
+
+enum class Durability : std::uint8_t { none, data, data_and_metadata };
+
+/// Writes that are not yet durable are safe only if a later commit reports the same epoch.
+using WriteEpoch = std::uint64_t;
+
+struct BytesWritten {
+  Attributes attributes;
+  std::size_t size = 0;  ///< May be short. Writing the rest then gives the reason.
+  WriteEpoch epoch = 0;
+};
+
+struct Committed {
+  Attributes attributes;
+  WriteEpoch epoch = 0;
+};
+
+struct NewFile {
+  /// What to do about a regular file that has the name already.
+  enum class IfExists : std::uint8_t {
+    fail,
+    reuse,          ///< Only a change of size is applied to it.
+    match_verifier  ///< Succeed if a create with this verifier made it. It is kept in the times.
+  };
+
+  FileType type = FileType::regular;
+  AttributeChanges attributes;
+  IfExists if_exists = IfExists::fail;
+  std::uint64_t verifier = 0;
+  std::string link_text;
+  DeviceNumber device;
+};
+
+struct Created {
+  File file;
+  Transition folder;
+};
+
+struct Renamed {
+  Transition from;
+  Transition to;
+};
+
+struct Linked {
+  Attributes file;
+  Transition folder;
+};
+
+struct ListedName {
+  std::string name;
+  std::uint64_t inode = 0;
+  std::uint64_t cookie = 0;  ///< Where the listing goes on after this name.
+  std::optional<File> file;  ///< If asked for, and the caller may look the name up.
+};
+
+enum class ListDetail : std::uint8_t { names, files };
+
+struct Listing {
+  Attributes folder;
+  std::vector<ListedName> names;
+  bool at_end = false;
+};
+
+struct FileSystemFacts {
+  Attributes attributes;
+  std::uint64_t total_bytes = 0;
+  std::uint64_t free_bytes = 0;
+  std::uint64_t available_bytes = 0;
+  std::uint64_t total_files = 0;
+  std::uint64_t free_files = 0;
+  std::uint32_t max_name_size = 0;
+  std::uint32_t max_links = 0;
+};
+
+}  // namespace rpcrdma::storage

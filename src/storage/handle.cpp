@@ -1,0 +1,67 @@
+#include "storage/handle.hpp"
+
+#include <sodium.h>
+
+#include "storage/bytes.hpp"
+#include "support/invariant.hpp"
+
+namespace rpcrdma::storage {
+namespace {
+
+constexpr char kVersion = 1;
+constexpr std::size_t kHeaderSize = 12;
+constexpr std::size_t kMacSize = crypto_shorthash_siphashx24_BYTES;
+static_assert(kHeaderSize + FileId::kMaxSize + kMacSize == kMaxHandleSize);
+
+}  // namespace
+
+std::uint64_t digest(std::string_view bytes) noexcept {
+  std::array<unsigned char, crypto_generichash_blake2b_BYTES_MIN> hash{};
+  crypto_generichash_blake2b(hash.data(), hash.size(), octets(bytes), bytes.size(), nullptr, 0);
+  return read_u64(as_text(std::as_bytes(std::span(hash))));
+}
+
+std::uint64_t random_u64() noexcept {
+  std::uint64_t value = 0;
+  randombytes_buf(&value, sizeof value);
+  return value;
+}
+
+HandleCodec::HandleCodec(const SecretKey& key) noexcept {
+  crypto_kdf_blake2b_derive_from_key(mac_key_.data(), mac_key_.size(), 1, "handles1", key.data());
+}
+
+HandleCodec::Mac HandleCodec::sign(std::string_view bytes) const noexcept {
+  Mac mac{};
+  crypto_shorthash_siphashx24(mac.data(), octets(bytes), bytes.size(), mac_key_.data());
+  return mac;
+}
+
+Handle HandleCodec::encode(ExportId export_id, const FileId& file) const {
+  invariant(file.bytes.size() <= FileId::kMaxSize, "a file id fits in a handle");
+  std::string bytes{kVersion, static_cast<char>(file.kind), static_cast<char>(file.type), 0};
+  append_u64(bytes, export_id);
+  bytes += file.bytes;
+  const Mac mac = sign(bytes);
+  bytes.append(mac.begin(), mac.end());
+  const auto view = std::as_bytes(std::span(bytes));
+  return {view.begin(), view.end()};
+}
+
+Outcome<HandleContents> HandleCodec::decode(HandleView handle) const {
+  if (handle.size() <= kHeaderSize + kMacSize || handle.size() > kMaxHandleSize) {
+    return kMalformedHandle;
+  }
+  const std::string_view body = as_text(handle.first(handle.size() - kMacSize));
+  if (sodium_memcmp(sign(body).data(), handle.last(kMacSize).data(), kMacSize) != 0) {
+    return Errno{ESTALE};
+  }
+  if (body[0] != kVersion || body[3] != 0) {
+    return Errno{ESTALE};  // From a later release with the same key.
+  }
+  return HandleContents{.export_id = read_u64(body.substr(4)),
+                        .file = {static_cast<HandleKind>(body[1]), octets(body)[2],
+                                 std::string(body.substr(kHeaderSize))}};
+}
+
+}  // namespace rpcrdma::storage

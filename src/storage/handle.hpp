@@ -1,0 +1,57 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "storage/files.hpp"
+#include "storage/outcome.hpp"
+
+namespace rpcrdma::storage {
+
+using SecretKey = std::array<unsigned char, 32>;
+using ExportId = std::uint64_t;
+
+/// Stored in handles: never renumber.
+enum class HandleKind : std::uint8_t { kernel = 1, indexed = 2 };
+
+/// Names a file within one export.
+struct FileId {
+  static constexpr std::size_t kMaxSize = 36;
+
+  HandleKind kind = HandleKind::kernel;
+  std::uint8_t type = 0;  ///< The file system's handle type; 0 if indexed.
+  std::string bytes;
+};
+
+struct HandleContents {
+  ExportId export_id = 0;
+  FileId file;
+};
+
+/// Makes and checks handles. Clients keep them for ever, so this layout never changes:
+///
+///     version (1) = 1 | kind (1) | type (1) | flags (1) | export id (8) | file id (to 36) | MAC
+///     (16)
+///
+/// No flag is set. Bit 0 is kept for files on a file system below the export, whose file id will
+/// begin with eight bytes that name it.
+class HandleCodec {
+ public:
+  explicit HandleCodec(const SecretKey& key) noexcept;
+
+  Handle encode(ExportId export_id, const FileId& file) const;
+
+  /// Gives kMalformedHandle for what cannot be a handle, and ESTALE for one not signed by this key.
+  Outcome<HandleContents> decode(HandleView handle) const;
+
+ private:
+  using Mac = std::array<unsigned char, 16>;
+
+  Mac sign(std::string_view bytes) const noexcept;
+
+  std::array<unsigned char, 16> mac_key_{};
+};
+
+}  // namespace rpcrdma::storage

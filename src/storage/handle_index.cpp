@@ -1,0 +1,162 @@
+#include "storage/handle_index.hpp"
+
+#include <fmt/core.h>
+#include <lmdb.h>
+#include <sys/stat.h>
+
+#include "storage/bytes.hpp"
+
+namespace rpcrdma::storage {
+namespace {
+
+constexpr std::string_view kFormat = "rpcrdma-index 1";
+
+// Address space, not disk: room for some hundred million files.
+constexpr std::size_t kMaxSize = std::size_t{1} << (sizeof(void*) == 8 ? 34 : 29);
+
+MDB_val value_of(std::string_view bytes) { return {bytes.size(), const_cast<char*>(bytes.data())}; }
+
+std::string encode(IndexKey key) {
+  std::string bytes;
+  append_u64(bytes, key.export_id);
+  append_u64(bytes, key.inode);
+  return bytes;
+}
+
+std::string encode(const IndexRecord& record) {
+  std::string bytes;
+  append_u64(bytes, record.stamp);
+  append_u64(bytes, record.born);
+  for (const Place& place : record.places) {
+    append_u64(bytes, place.folder);
+    bytes += static_cast<char>(place.name.size());
+    bytes += place.name;
+  }
+  return bytes;
+}
+
+std::optional<IndexRecord> decode(std::string_view bytes) {
+  if (bytes.size() < 16) {
+    return std::nullopt;
+  }
+  IndexRecord record{read_u64(bytes), read_u64(bytes.substr(8))};
+  for (bytes.remove_prefix(16); !bytes.empty();) {
+    if (bytes.size() < 9 || bytes.size() - 9 < octets(bytes)[8]) {
+      return std::nullopt;
+    }
+    record.places.push_back({read_u64(bytes), std::string(bytes.substr(9, octets(bytes)[8]))});
+    bytes.remove_prefix(9 + record.places.back().name.size());
+  }
+  return record;
+}
+
+Errno errno_of(int status) { return {status == MDB_MAP_FULL || status == ENOSPC ? ENOSPC : EIO}; }
+
+/// LMDB maps the file, so reading a page that was cut off would kill the process.
+bool is_truncated(MDB_env* environment, const std::filesystem::path& file) {
+  MDB_envinfo info{};
+  MDB_stat pages{};
+  struct stat seen{};
+  return mdb_env_info(environment, &info) != 0 || mdb_env_stat(environment, &pages) != 0 ||
+         ::stat(file.c_str(), &seen) != 0 ||
+         static_cast<std::size_t>(seen.st_size) < (info.me_last_pgno + 1) * pages.ms_psize / 2;
+}
+
+}  // namespace
+
+std::optional<std::string_view> HandleIndex::Transaction::get_bytes(std::string_view key) {
+  MDB_val wanted = value_of(key);
+  MDB_val found{};
+  const int status = status_ != 0 ? status_ : mdb_get(handle_, table_, &wanted, &found);
+  if (status != 0) {
+    status_ = status == MDB_NOTFOUND ? 0 : status;
+    return std::nullopt;
+  }
+  return std::string_view(static_cast<const char*>(found.mv_data), found.mv_size);
+}
+
+void HandleIndex::Transaction::put_bytes(std::string_view key, std::string_view value) {
+  MDB_val stored_key = value_of(key);
+  MDB_val stored_value = value_of(value);
+  if (status_ == 0) {
+    status_ = mdb_put(handle_, table_, &stored_key, &stored_value, 0);
+  }
+}
+
+HandleIndex::Entry HandleIndex::Transaction::get(IndexKey key) {
+  const auto bytes = get_bytes(encode(key));
+  Entry entry = bytes ? decode(*bytes) : std::nullopt;
+  if (bytes && !entry) {
+    status_ = MDB_CORRUPTED;
+  }
+  return entry;
+}
+
+void HandleIndex::Transaction::put(IndexKey key, const Entry& entry) {
+  const std::string bytes = encode(key);
+  if (entry) {
+    put_bytes(bytes, encode(*entry));
+  } else if (get_bytes(bytes)) {
+    MDB_val stored_key = value_of(bytes);
+    status_ = mdb_del(handle_, table_, &stored_key, nullptr);
+  }
+}
+
+Result<std::unique_ptr<HandleIndex>> HandleIndex::open(const std::filesystem::path& file) {
+  std::unique_ptr<HandleIndex> index(new HandleIndex);
+  int status = mdb_env_create(&index->environment_);
+  if (status == 0) {
+    status = mdb_env_set_mapsize(index->environment_, kMaxSize);
+  }
+  if (status == 0) {
+    status = mdb_env_open(index->environment_, file.c_str(), MDB_NOSUBDIR | MDB_NOTLS, 0600);
+  }
+  if (status == 0 && is_truncated(index->environment_, file)) {
+    status = MDB_CORRUPTED;
+  }
+  if (status == 0) {
+    status = index->transact(0, [](Transaction& transaction) {
+      const auto format = transaction.get_bytes("format");
+      if (!format) {
+        transaction.put_bytes("format", kFormat);
+      } else if (*format != kFormat) {
+        transaction.status_ = MDB_VERSION_MISMATCH;
+      }
+    });
+  }
+  if (status != 0) {
+    return Error{ErrorCode::system, status > 0 ? status : EIO,
+                 fmt::format("cannot open the handle index {}: {}; restore it from a copy, or "
+                             "remove it and have every client mount again",
+                             file.string(), mdb_strerror(status))};
+  }
+  return index;
+}
+
+HandleIndex::~HandleIndex() { mdb_env_close(environment_); }
+
+int HandleIndex::transact(unsigned flags, const Function<void(Transaction&)>& work) {
+  Transaction transaction;
+  if (const int status = mdb_txn_begin(environment_, nullptr, flags, &transaction.handle_)) {
+    return status;
+  }
+  std::unique_ptr<MDB_txn, decltype(&mdb_txn_abort)> owner(transaction.handle_, mdb_txn_abort);
+  transaction.status_ = mdb_dbi_open(transaction.handle_, nullptr, 0, &transaction.table_);
+  work(transaction);
+  return transaction.status_ != 0 ? transaction.status_ : mdb_txn_commit(owner.release());
+}
+
+Outcome<HandleIndex::Entry> HandleIndex::get(IndexKey key) {
+  Entry entry;
+  if (const int status = transact(MDB_RDONLY, [&](Transaction& in) { entry = in.get(key); })) {
+    return errno_of(status);
+  }
+  return entry;
+}
+
+Outcome<void> HandleIndex::update(const Function<void(Transaction&)>& change) {
+  const int status = transact(0, change);
+  return status == 0 ? Outcome<void>() : errno_of(status);
+}
+
+}  // namespace rpcrdma::storage

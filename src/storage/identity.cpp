@@ -1,0 +1,98 @@
+#include "storage/identity.hpp"
+
+#include <linux/capability.h>
+#include <sys/fsuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <thread>
+
+#include "support/invariant.hpp"
+
+namespace rpcrdma::storage {
+namespace {
+
+using Capabilities = std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3>;
+
+#ifdef SYS_setgroups32
+constexpr long kSetGroups = SYS_setgroups32;
+#else
+constexpr long kSetGroups = SYS_setgroups;
+#endif
+
+constexpr std::uint32_t kNoId = 0xffffffff;
+
+bool set_capabilities(const Capabilities& capabilities) {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  return ::syscall(SYS_capset, &header, capabilities.data()) == 0;
+}
+
+bool set_ids(const Credentials& who) {
+  // glibc's setgroups would change every thread. The other two never report failure, so ask again.
+  if (::syscall(kSetGroups, who.groups.size(), who.groups.data()) != 0) {
+    return false;
+  }
+  ::setfsgid(who.gid);
+  ::setfsuid(who.uid);
+  return static_cast<gid_t>(::setfsgid(kNoId)) == who.gid &&
+         static_cast<uid_t>(::setfsuid(kNoId)) == who.uid;
+}
+
+struct Daemon {
+  Credentials ids{.uid = ::geteuid(), .gid = ::getegid()};
+  Capabilities capabilities{};
+  Capabilities none_effective{};
+  bool can_switch = false;
+
+  Daemon() {
+    ids.groups.resize(static_cast<std::size_t>(std::max(0, ::getgroups(0, nullptr))));
+    invariant(::getgroups(static_cast<int>(ids.groups.size()), ids.groups.data()) >= 0,
+              "a process can read its groups");
+    __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+    invariant(::syscall(SYS_capget, &header, capabilities.data()) == 0,
+              "a process can read its capabilities");
+    none_effective = capabilities;
+    for (auto& word : none_effective) {
+      word.effective = 0;
+    }
+    // Capabilities alone do not tell: a user namespace may map one id, or forbid setgroups.
+    const std::uint32_t other = ids.uid == 1 ? 2 : 1;
+    std::thread([&] { can_switch = set_ids({other, other}) && set_ids(ids); }).join();
+  }
+
+  bool has_capabilities() const {
+    return std::ranges::any_of(capabilities, [](auto& word) { return word.effective != 0; });
+  }
+};
+
+const Daemon& daemon_identity() {
+  static const Daemon identity;
+  return identity;
+}
+
+}  // namespace
+
+bool can_act_as_others() { return daemon_identity().can_switch; }
+
+std::uint32_t acting_uid(const Credentials& who) {
+  return can_act_as_others() ? who.uid : daemon_identity().ids.uid;
+}
+
+ActingAs::ActingAs(const Credentials& who) {
+  const Daemon& self = daemon_identity();
+  succeeded_ = !self.can_switch || set_ids(who);
+  if (succeeded_ && who.uid != 0 && self.has_capabilities()) {
+    succeeded_ = set_capabilities(self.none_effective);
+  }
+}
+
+ActingAs::~ActingAs() {
+  const Daemon& self = daemon_identity();
+  invariant((!self.has_capabilities() || set_capabilities(self.capabilities)) &&
+                (!self.can_switch || set_ids(self.ids)),
+            "a thread can return to its own identity");
+}
+
+}  // namespace rpcrdma::storage

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+
+#include "rpcrdma/call.hpp"
+#include "storage/outcome.hpp"
+
+namespace rpcrdma::storage {
+
+/// Whether this process may take on other users' identities. If not, every caller acts as the
+/// process's own user.
+bool can_act_as_others();
+
+/// The user that the file system sees while the thread acts as `who`.
+std::uint32_t acting_uid(const Credentials& who);
+
+/// While it lives, the file system judges this thread, and no other, as `who`. Unless that is root,
+/// the thread has no effective capability, so quotas and reserved blocks bind it too. Do not nest.
+class ActingAs {
+ public:
+  explicit ActingAs(const Credentials& who);
+  ActingAs(const ActingAs&) = delete;
+  ActingAs& operator=(const ActingAs&) = delete;
+  ~ActingAs();
+
+  /// False if the kernel refused an id, such as one that a user namespace does not map.
+  bool succeeded() const noexcept { return succeeded_; }
+
+ private:
+  bool succeeded_ = true;
+};
+
+/// Runs `work`, which returns an Outcome, as `who`.
+template <typename Work>
+auto act_as(const Credentials& who, Work work) -> decltype(work()) {
+  const ActingAs acting(who);
+  if (!acting.succeeded()) {
+    return Errno{EACCES};
+  }
+  return work();
+}
+
+}  // namespace rpcrdma::storage

@@ -1,0 +1,150 @@
+// File ids that are the file system's own handles: nothing is stored, and any rename is harmless.
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/sysmacros.h>
+
+#include <array>
+#include <cstring>
+
+#include "storage/locator.hpp"
+
+namespace rpcrdma::storage {
+namespace {
+
+class KernelHandle {
+ public:
+  KernelHandle() { get()->handle_bytes = MAX_HANDLE_SZ; }
+
+  file_handle* get() noexcept { return reinterpret_cast<file_handle*>(storage_.data()); }
+  char* bytes() noexcept { return storage_.data() + sizeof(file_handle); }
+
+ private:
+  alignas(file_handle) std::array<char, sizeof(file_handle) + MAX_HANDLE_SZ> storage_{};
+};
+
+class KernelLocator final : public Locator {
+ public:
+  KernelLocator(const Node& root, UniqueFd mount) : root_(root), mount_(std::move(mount)) {}
+
+  HandleKind kind() const noexcept override { return HandleKind::kernel; }
+
+  Outcome<Node> find(const FileId& id) override {
+    KernelHandle handle;
+    handle.get()->handle_type = id.type;
+    handle.get()->handle_bytes =
+        static_cast<unsigned>(id.bytes.copy(handle.bytes(), MAX_HANDLE_SZ));
+    auto node = Node::adopt(::open_by_handle_at(mount_.get(), handle.get(), O_PATH | O_CLOEXEC));
+    if (!node) {
+      const int number = node.error().number;
+      return Errno{number == ENOENT || number == EINVAL ? ESTALE : number};
+    }
+    // The kernel still finds a deleted file that something holds open.
+    if (node->attributes.links == 0) {
+      return Errno{ESTALE};
+    }
+    if (node->is_folder() && !node->same_file(root_)) {
+      if (const auto inside = check_beneath_root(*node); !inside) {
+        return inside.error();
+      }
+    }
+    return node;
+  }
+
+  Sighting observe(std::string name, const Node& file) const override {
+    return {.name = std::move(name), .id = kernel_file_id(file)};
+  }
+
+  Outcome<void> identify(const Node& /*folder*/, std::span<Sighting> files) override {
+    for (const Sighting& file : files) {
+      if (!file.id || file.id->bytes.size() > FileId::kMaxSize) {
+        return Errno{EOVERFLOW};
+      }
+    }
+    return {};
+  }
+
+  Outcome<void> move(Link /*from*/, std::optional<Link> /*to*/,
+                     const Function<Outcome<void>()>& change) override {
+    return change();
+  }
+
+ private:
+  /// Climbs by ever longer `../..` paths, which takes one system call a level.
+  Outcome<void> check_beneath_root(const Node& folder) const {
+    constexpr std::size_t kLongestClimb = 192;
+    const dev_t home = makedev(root_.home.major, root_.home.minor);
+    UniqueFd base;
+    std::string path;
+    for (std::uint64_t below = folder.attributes.inode;;) {
+      const int from = base ? base.get() : folder.fd();
+      path += "../";
+      struct stat above{};
+      if (::fstatat(from, path.c_str(), &above, 0) != 0) {
+        return errno == ENOENT ? Errno{ESTALE} : last_errno();
+      }
+      if (above.st_dev != home || above.st_ino == below) {
+        return Errno{ESTALE};
+      }
+      if (above.st_ino == root_.attributes.inode) {
+        return {};
+      }
+      below = above.st_ino;
+      if (path.size() >= kLongestClimb) {
+        const int higher = ::openat(from, path.c_str(), O_PATH | O_CLOEXEC);
+        if (higher < 0) {
+          return last_errno();
+        }
+        base.reset(higher);
+        path.clear();
+      }
+    }
+  }
+
+  const Node& root_;
+  UniqueFd mount_;  ///< open_by_handle_at takes no O_PATH descriptor.
+};
+
+/// Root in a user namespace may be allowed to open folders by handle, and nothing else. Without
+/// O_DIRECTORY the kernel demands the full privilege, so finding the root proves it.
+bool can_find_root(Locator& locator, const Node& root) {
+  const auto id = kernel_file_id(root);
+  if (!id || id->bytes.size() > FileId::kMaxSize) {
+    return false;
+  }
+  const auto found = locator.find(*id);
+  return found && found->same_file(root);
+}
+
+}  // namespace
+
+std::optional<FileId> kernel_file_id(const Node& file, int flags) {
+  KernelHandle handle;
+  int mount_id = 0;
+  if (::name_to_handle_at(file.fd(), "", handle.get(), &mount_id, AT_EMPTY_PATH | flags) != 0 ||
+      handle.get()->handle_type > 0xff) {
+    return std::nullopt;
+  }
+  return FileId{HandleKind::kernel, static_cast<std::uint8_t>(handle.get()->handle_type),
+                std::string(handle.bytes(), handle.get()->handle_bytes)};
+}
+
+std::uint32_t file_system_type(const Node& file) {
+  struct statfs facts{};
+  return ::fstatfs(file.fd(), &facts) == 0 ? static_cast<std::uint32_t>(facts.f_type) : 0;
+}
+
+std::unique_ptr<Locator> make_kernel_locator(const Node& root) {
+  // A FUSE handle lasts only while the kernel caches the file, and an overlay's vary in size.
+  const std::uint32_t type = file_system_type(root);
+  auto mount = root.reopen(O_RDONLY | O_DIRECTORY);
+  if (!mount || type == FUSE_SUPER_MAGIC || type == OVERLAYFS_SUPER_MAGIC) {
+    return nullptr;
+  }
+  auto locator = std::make_unique<KernelLocator>(root, std::move(*mount));
+  return can_find_root(*locator, root) ? std::move(locator) : nullptr;
+}
+
+}  // namespace rpcrdma::storage

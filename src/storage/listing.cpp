@@ -1,0 +1,91 @@
+// Finding names in folders.
+
+#include "storage/identity.hpp"
+#include "storage/store_state.hpp"
+
+namespace rpcrdma::storage {
+namespace {
+
+/// The root of an export is its own parent.
+bool leaves_export(const Target& folder, std::string_view name) {
+  return name == ".." && folder.node.same_file(folder.volume.root());
+}
+
+Outcome<Node> open_name(const Target& folder, const std::string& name) {
+  return folder.node.child(leaves_export(folder, name) ? "." : name);
+}
+
+}  // namespace
+
+Outcome<Lookup> FileStore::lookup(const Caller& caller, HandleView folder, std::string_view name) {
+  const auto target = state_->reach_folder(caller, folder, Intent::look);
+  if (!target) {
+    return target.error();
+  }
+  const auto leaf = checked_name(name);
+  if (!leaf) {
+    return leaf.error();
+  }
+  Lookup result{.folder = target->volume.seen(target->node)};
+  const auto node = act_as(target->who, [&] { return open_name(*target, *leaf); });
+  if (!node && node.error().number == ENOENT) {
+    return result;
+  }
+  if (!node) {
+    return state_->explain_crossing(caller, target->volume, name, node.error());
+  }
+  auto file = state_->publish(target->volume, target->node, *leaf, *node);
+  if (!file) {
+    return file.error();
+  }
+  result.file = std::move(*file);
+  return result;
+}
+
+Outcome<Listing> FileStore::list(const Caller& caller, HandleView folder, std::uint64_t cookie,
+                                 ListDetail detail, const Function<bool(std::string_view)>& take) {
+  const auto target = state_->reach_folder(caller, folder, Intent::look);
+  if (!target) {
+    return target.error();
+  }
+  Volume& volume = target->volume;
+  Listing listing{.folder = volume.seen(target->node)};
+  std::vector<Sighting> sightings;
+  const auto add = [&](ListedName entry) {
+    if (!take(entry.name)) {
+      return false;
+    }
+    if (leaves_export(*target, entry.name)) {
+      entry.inode = listing.folder.inode;
+    }
+    if (detail == ListDetail::files) {
+      if (const auto node = open_name(*target, entry.name)) {
+        entry.inode = node->attributes.inode;
+        entry.file = File{.attributes = volume.seen(*node)};
+        sightings.push_back(
+            volume.locator().observe(is_dot_or_dot_dot(entry.name) ? "" : entry.name, *node));
+      }
+    }
+    listing.names.push_back(std::move(entry));
+    return true;
+  };
+  const auto at_end = act_as(target->who, [&] { return read_names(target->node, cookie, add); });
+  if (!at_end) {
+    return at_end.error();
+  }
+  listing.at_end = *at_end;
+
+  // The names are worth having even if handles cannot be made, as when the index's disk is full.
+  const bool identified = static_cast<bool>(volume.locator().identify(target->node, sightings));
+  auto sighting = sightings.begin();
+  for (ListedName& entry : listing.names) {
+    if (entry.file && identified) {
+      entry.file->handle = state_->codec.encode(volume.id(), *sighting++->id);
+    } else {
+      entry.file.reset();
+    }
+  }
+  return listing;
+}
+
+}  // namespace rpcrdma::storage

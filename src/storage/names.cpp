@@ -1,0 +1,282 @@
+// Making, linking, renaming and removing names.
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include <cstdio>
+
+#include "storage/identity.hpp"
+#include "storage/store_state.hpp"
+
+namespace rpcrdma::storage {
+namespace {
+
+using IfExists = NewFile::IfExists;
+
+/// A name in a folder that the caller's export lets it change.
+struct Slot {
+  Target folder;
+  std::string name;
+
+  int fd() const noexcept { return folder.node.fd(); }
+  Link link() const noexcept { return {folder.node, name}; }
+};
+
+Outcome<Slot> reach_slot(FileStore::State& state, const Caller& caller, HandleView folder,
+                         std::string_view name, Errno if_dots) {
+  auto target = state.reach_folder(caller, folder, Intent::change);
+  if (!target) {
+    return target.error();
+  }
+  auto leaf = is_dot_or_dot_dot(name) ? if_dots : checked_name(name);
+  if (!leaf) {
+    return leaf.error();
+  }
+  return Slot{std::move(*target), std::move(*leaf)};
+}
+
+/// Runs `change` between two looks at the folder. It does not flush.
+template <typename Change>
+Outcome<Transition> change_folder(Target& folder, Change change) {
+  const std::lock_guard changing(folder.volume.change_mutex(folder.node));
+  const Attributes before = folder.volume.current(folder.node);
+  if (const Outcome<void> changed = change(); !changed) {
+    return changed.error();
+  }
+  return Transition{before, folder.volume.current(folder.node)};
+}
+
+/// Keeps a verifier in the two times, as values that every file system can store.
+AttributeChanges verifier_times(std::uint64_t verifier) {
+  const auto time = [](std::uint64_t half) {
+    return TimeChange{TimeChange::To::given, {static_cast<std::int64_t>(half & 0x7fffffff), 0}};
+  };
+  return {.accessed = time(verifier), .modified = time(verifier >> 32)};
+}
+
+bool has_verifier(const Attributes& file, std::uint64_t verifier) {
+  const AttributeChanges times = verifier_times(verifier);
+  return file.size == 0 && file.accessed == times.accessed.given &&
+         file.modified == times.modified.given;
+}
+
+Outcome<void> make_name(const Slot& slot, const NewFile& wanted) {
+  const char* name = slot.name.c_str();
+  const mode_t mode =
+      wanted.attributes.mode.value_or(wanted.type == FileType::folder ? 0700 : 0600) & 07777;
+  const dev_t device = makedev(wanted.device.major, wanted.device.minor);
+  switch (wanted.type) {
+    case FileType::regular: {
+      const UniqueFd file(::openat(slot.fd(), name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode));
+      return checked(file.get());
+    }
+    case FileType::folder:
+      return checked(::mkdirat(slot.fd(), name, mode));
+    case FileType::symlink:
+      if (wanted.link_text.find('\0') != std::string::npos) {
+        return Errno{EINVAL};
+      }
+      return checked(::symlinkat(wanted.link_text.c_str(), slot.fd(), name));
+    case FileType::block:
+      return checked(::mknodat(slot.fd(), name, S_IFBLK | mode, device));
+    case FileType::character:
+      return checked(::mknodat(slot.fd(), name, S_IFCHR | mode, device));
+    case FileType::socket:
+      return checked(::mknodat(slot.fd(), name, S_IFSOCK | mode, 0));
+    case FileType::fifo:
+      return checked(::mknodat(slot.fd(), name, S_IFIFO | mode, 0));
+  }
+  return Errno{EINVAL};
+}
+
+/// What is left to set once a file has been made.
+AttributeChanges finishing_touches(const Credentials& who, const NewFile& wanted) {
+  if (wanted.if_exists == IfExists::match_verifier) {
+    return verifier_times(wanted.verifier);
+  }
+  AttributeChanges changes = wanted.attributes;
+  // Some clients name an owner as a matter of course, which only root could honour.
+  if (acting_uid(who) != 0 || who.uid != 0) {
+    changes.uid = changes.gid = std::nullopt;
+  }
+  // The file has its mode, less what a default ACL took away, unless a new owner clears set-id
+  // bits.
+  if ((!changes.uid && !changes.gid) || (changes.mode.value_or(0) & (S_ISUID | S_ISGID)) == 0) {
+    changes.mode.reset();
+  }
+  if (wanted.type != FileType::regular || changes.size == 0U) {
+    changes.size.reset();
+  }
+  return changes;
+}
+
+struct Made {
+  Node node;
+  bool is_new = false;
+};
+
+Outcome<void> make_or_reuse(const Slot& slot, const NewFile& wanted, Made& made) {
+  auto node = act_as(slot.folder.who, [&]() -> Outcome<Node> {
+    const auto named = make_name(slot, wanted);
+    made.is_new = static_cast<bool>(named);
+    if (!named && (named.error().number != EEXIST || wanted.if_exists == IfExists::fail)) {
+      return named.error();
+    }
+    return slot.folder.node.child(slot.name);
+  });
+  if (!node) {
+    return node.error().number == EXDEV ? Errno{EEXIST} : node.error();
+  }
+  made.node = std::move(*node);
+  if (made.node.attributes.type != wanted.type) {
+    return Errno{EEXIST};
+  }
+  if (made.is_new) {
+    return apply_changes(slot.folder, made.node, finishing_touches(slot.folder.who, wanted));
+  }
+  if (wanted.if_exists == IfExists::match_verifier) {
+    return has_verifier(made.node.attributes, wanted.verifier) ? Outcome<void>() : Errno{EEXIST};
+  }
+  // This is an open with O_TRUNC, so here the mode binds the owner too.
+  const auto allowed = act_as(slot.folder.who, [&] {
+    return !wanted.attributes.size || made.node.permits(W_OK) ? Outcome<void>() : Errno{EACCES};
+  });
+  return allowed ? apply_changes(slot.folder, made.node, {.size = wanted.attributes.size})
+                 : allowed;
+}
+
+Outcome<Transition> remove_name(FileStore::State& state, const Caller& caller, HandleView folder,
+                                std::string_view name, int flags) {
+  auto slot = reach_slot(state, caller, folder, name, {EINVAL});
+  if (!slot) {
+    return slot.error();
+  }
+  Target& target = slot->folder;
+  const auto unlink = [&] {
+    return act_as(target.who,
+                  [&] { return checked(::unlinkat(slot->fd(), slot->name.c_str(), flags)); });
+  };
+  const auto transition = change_folder(
+      target, [&] { return target.volume.locator().move(slot->link(), std::nullopt, unlink); });
+  if (!transition) {
+    return transition;
+  }
+  const auto settled = target.settle(target.node);
+  return settled ? transition : settled.error();
+}
+
+Outcome<Renamed> rename_locked(Slot& from, Slot& to) {
+  Volume& volume = from.folder.volume;
+  std::unique_lock first(volume.change_mutex(from.folder.node), std::defer_lock);
+  std::unique_lock second(volume.change_mutex(to.folder.node), std::defer_lock);
+  if (first.mutex() == second.mutex()) {
+    first.lock();
+  } else {
+    std::lock(first, second);
+  }
+  Renamed renamed{.from = {volume.current(from.folder.node)},
+                  .to = {volume.current(to.folder.node)}};
+  const auto moved = volume.locator().move(from.link(), to.link(), [&] {
+    return act_as(from.folder.who, [&] {
+      return checked(::renameat(from.fd(), from.name.c_str(), to.fd(), to.name.c_str()));
+    });
+  });
+  if (!moved) {
+    return moved.error();
+  }
+  renamed.from.after = volume.current(from.folder.node);
+  renamed.to.after = volume.current(to.folder.node);
+  return renamed;
+}
+
+}  // namespace
+
+Outcome<Created> FileStore::create(const Caller& caller, HandleView folder, std::string_view name,
+                                   const NewFile& wanted) {
+  auto slot = reach_slot(*state_, caller, folder, name, {EEXIST});
+  if (!slot) {
+    return slot.error();
+  }
+  Target& target = slot->folder;
+  Made made;
+  const auto transition = change_folder(target, [&] { return make_or_reuse(*slot, wanted, made); });
+  if (!transition) {
+    return transition.error();
+  }
+  for (const Node* changed : {&made.node, &target.node}) {
+    if (const auto settled = target.settle(*changed); !settled) {
+      return settled.error();
+    }
+  }
+  target.volume.current(made.node);
+  auto file = state_->publish(target.volume, target.node, slot->name, made.node, made.is_new);
+  if (!file) {
+    return file.error();
+  }
+  return Created{std::move(*file), *transition};
+}
+
+Outcome<Linked> FileStore::link(const Caller& caller, HandleView file, HandleView folder,
+                                std::string_view name) {
+  auto source = state_->reach(caller, file, Intent::change);
+  auto slot = source ? reach_slot(*state_, caller, folder, name, {EEXIST}) : source.error();
+  if (!slot) {
+    return slot.error();
+  }
+  Target& target = slot->folder;
+  if (&source->volume != &target.volume) {
+    return Errno{EXDEV};
+  }
+  const auto transition = change_folder(target, [&] {
+    return act_as(target.who, [&] {
+      return checked(::linkat(AT_FDCWD, source->node.magic_path().c_str(), slot->fd(),
+                              slot->name.c_str(), AT_SYMLINK_FOLLOW));
+    });
+  });
+  if (!transition) {
+    return transition.error();
+  }
+  for (const Node* changed : {&source->node, &target.node}) {
+    if (const auto settled = target.settle(*changed); !settled) {
+      return settled.error();
+    }
+  }
+  // The new name may outlive the old one. If it cannot be recorded, a search finds it.
+  (void)state_->publish(target.volume, target.node, slot->name, source->node);
+  return Linked{target.volume.current(source->node), *transition};
+}
+
+Outcome<Transition> FileStore::remove_file(const Caller& caller, HandleView folder,
+                                           std::string_view name) {
+  return remove_name(*state_, caller, folder, name, 0);
+}
+
+Outcome<Transition> FileStore::remove_folder(const Caller& caller, HandleView folder,
+                                             std::string_view name) {
+  return remove_name(*state_, caller, folder, name, AT_REMOVEDIR);
+}
+
+Outcome<Renamed> FileStore::rename(const Caller& caller, HandleView from_folder,
+                                   std::string_view from_name, HandleView to_folder,
+                                   std::string_view to_name) {
+  auto from = reach_slot(*state_, caller, from_folder, from_name, {EINVAL});
+  auto to = from ? reach_slot(*state_, caller, to_folder, to_name, {EINVAL}) : from.error();
+  if (!to) {
+    return to.error();
+  }
+  if (&from->folder.volume != &to->folder.volume) {
+    return Errno{EXDEV};
+  }
+  const auto renamed = rename_locked(*from, *to);
+  if (!renamed) {
+    return renamed;
+  }
+  auto settled = to->folder.settle(to->folder.node);
+  if (settled && !from->folder.node.same_file(to->folder.node)) {
+    settled = from->folder.settle(from->folder.node);
+  }
+  return settled ? renamed : settled.error();
+}
+
+}  // namespace rpcrdma::storage

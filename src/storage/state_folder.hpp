@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+
+#include "rpcrdma/result.hpp"
+#include "storage/handle.hpp"
+#include "support/unique_fd.hpp"
+
+namespace rpcrdma::storage {
+
+/// What a server keeps between runs. One server at a time holds it. Nothing in it that cannot be
+/// read is ever replaced, since that would turn every client's handles stale.
+struct StateFolder {
+  std::filesystem::path path;
+  UniqueFd lock;
+  SecretKey key{};
+
+  /// Makes the folder and its key on first use.
+  static Result<StateFolder> open(const std::filesystem::path& path);
+};
+
+}  // namespace rpcrdma::storage

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <shared_mutex>
+
+#include "rpcrdma/log.hpp"
+#include "storage/exports.hpp"
+#include "storage/locator.hpp"
+
+namespace rpcrdma::storage {
+
+/// Names an export in handles. It comes from `fsid=`, or else from the identity of the file system
+/// and of the folder: never from a device number, a mount or the order of lines.
+ExportId export_id_of(const Export& entry, const Node& root);
+
+/// An export that is being served. Thread-safe; call it as the daemon.
+class Volume {
+ public:
+  Volume(const Export& entry, Node root, std::atomic<WriteEpoch>& epoch, Logger* logger);
+
+  /// Call it once, before the volume is used.
+  void use(std::unique_ptr<Locator> locator) { locator_ = std::move(locator); }
+
+  const Export& entry() const noexcept { return entry_; }
+  const Node& root() const noexcept { return root_; }
+  ExportId id() const noexcept { return id_; }
+  Locator& locator() const noexcept { return *locator_; }
+
+  /// The attributes that the node holds, as a client must see them.
+  Attributes seen(const Node& node) const noexcept;
+
+  /// The same, read afresh. If that fails they are the old ones, since it follows changes that
+  /// must be reported as done.
+  Attributes current(Node& node);
+
+  /// Held around a change to a file or folder, so that its attributes before and after are exact.
+  std::mutex& change_mutex(const Node& node) { return change_mutexes_[stripe(node)]; }
+
+  /// Opens a regular file for `who` with O_RDONLY or O_WRONLY. The client judged access when its
+  /// program opened the file, and the mode may have changed since, so an owner is never refused.
+  /// Nor is reading a file that one may execute: the client cannot run it otherwise.
+  Outcome<UniqueFd> open_for(const Credentials& who, const Node& file, int flags);
+
+  /// Held to change a mode, so that open_for does not put the old one back.
+  std::shared_mutex& mode_mutex() noexcept { return mode_mutex_; }
+
+  /// Makes a regular file or a folder durable. Other types cannot be opened to do so.
+  Outcome<void> flush(const Node& node);
+
+  /// A failure starts a new write epoch, which makes every client send its uncommitted writes
+  /// again.
+  Outcome<void> flush(const Node& node, int descriptor, Durability durability);
+
+ private:
+  static constexpr std::size_t kStripes = 64;
+
+  static std::size_t stripe(const Node& node) noexcept { return node.attributes.inode % kStripes; }
+
+  Outcome<UniqueFd> open_despite_mode(const Node& node, int flags);
+
+  const Export& entry_;
+  Node root_;
+  ExportId id_;
+  std::atomic<WriteEpoch>& epoch_;
+  Logger* logger_;
+  std::unique_ptr<Locator> locator_;
+  std::array<std::mutex, kStripes> change_mutexes_;
+  std::array<std::mutex, kStripes> flush_mutexes_;
+  std::shared_mutex mode_mutex_;
+};
+
+}  // namespace rpcrdma::storage

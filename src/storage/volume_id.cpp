@@ -1,0 +1,80 @@
+// Export ids are in every handle, so what goes into one can never change. That is why the source is
+// chosen by the type of file system, and not by what the running kernel happens to offer.
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/ioctl.h>
+#include <sys/statfs.h>
+
+#include <array>
+
+#include "storage/bytes.hpp"
+#include "storage/volume.hpp"
+
+namespace rpcrdma::storage {
+namespace {
+
+constexpr std::uint32_t kZfsMagic = 0x2fc12fc1;
+
+/// The answer to XFS_IOC_FSGEOMETRY_V1.
+struct XfsGeometry {
+  std::array<std::uint64_t, 8> sizes;
+  std::array<char, 16> uuid;
+  std::array<std::uint32_t, 7> features;
+};
+
+/// XFS puts its device number in f_fsid, so ask for the UUID.
+std::string xfs_identity(const Node& root) {
+  const auto folder = root.reopen(O_RDONLY | O_DIRECTORY);
+  XfsGeometry geometry{};
+  if (!folder || ::ioctl(folder->get(), _IOR('X', 100, XfsGeometry), &geometry) != 0) {
+    return {};
+  }
+  return {geometry.uuid.begin(), geometry.uuid.end()};
+}
+
+std::string statfs_identity(const Node& root) {
+  struct statfs facts{};
+  std::string identity;
+  if (::fstatfs(root.fd(), &facts) == 0 && (facts.f_fsid.__val[0] | facts.f_fsid.__val[1]) != 0) {
+    for (const int half : facts.f_fsid.__val) {
+      append_u64(identity, static_cast<std::uint32_t>(half));
+    }
+  }
+  return identity;
+}
+
+/// Empty if the file system has no identity that is known to last.
+std::string file_system_identity(const Node& root) {
+  switch (file_system_type(root)) {
+    case XFS_SUPER_MAGIC:
+      return xfs_identity(root);
+    case EXT4_SUPER_MAGIC:
+    case BTRFS_SUPER_MAGIC:
+    case TMPFS_MAGIC:
+    case kZfsMagic:
+      return statfs_identity(root);
+    default:
+      return {};
+  }
+}
+
+}  // namespace
+
+ExportId export_id_of(const Export& entry, const Node& root) {
+  if (entry.fsid) {
+    return digest("fsid " + *entry.fsid);
+  }
+  std::string identity = file_system_identity(root);
+  if (identity.empty()) {
+    return digest("path " + entry.path);
+  }
+  // With the generation number, a new folder that reuses the inode is another export.
+  append_u64(identity, root.attributes.inode);
+  if (const auto id = kernel_file_id(root)) {
+    identity += id->bytes;
+  }
+  return digest("folder " + identity);
+}
+
+}  // namespace rpcrdma::storage
