@@ -1,0 +1,15 @@
+# rpcrdma_add_lab_test(NAME): runs NAME_test.sh, which boots the two guests once for its scenarios.
+function(rpcrdma_add_lab_test name)
+  add_test(NAME lab.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.sh ${PROJECT_BINARY_DIR})
+  set_tests_properties(lab.${name} PROPERTIES LABELS lab RUN_SERIAL ON SKIP_RETURN_CODE 77 TIMEOUT 1800)
+endfunction()
+
+rpcrdma_add_lab_test(interop)
+
+foreach(name demonstration_beside_another_server serves_a_folder_until_ctrl_c
+             cleans_up_when_its_server_dies explains_wrong_arguments)
+  add_test(NAME system.quickstart.${name}
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/quickstart_test.sh ${PROJECT_BINARY_DIR} ${name})
+  set_tests_properties(system.quickstart.${name} PROPERTIES LABELS system SKIP_RETURN_CODE 77
+                                                            TIMEOUT 180)
+endforeach()

@@ -8,14 +8,15 @@
 {
   product_packages=(
     g++ cmake ninja-build ccache pkgconf fuse3
-    libcli11-dev libfmt-dev libfuse3-dev libibverbs-dev libisal-dev librdmacm-dev libsodium-dev
-    libspdlog-dev libsystemd-dev libtirpc-dev nlohmann-json3-dev
+    libcli11-dev libfmt-dev libfuse3-dev libibverbs-dev libisal-dev liblmdb-dev librdmacm-dev
+    libsodium-dev libspdlog-dev libsystemd-dev libtirpc-dev nlohmann-json3-dev
   )
   test_packages=(
-    libgtest-dev libgmock-dev libnfs-dev libnfs-utils rpcsvc-proto iproute2 jq nftables procps
+    libgtest-dev libgmock-dev libnfs-dev libnfs-utils rpcsvc-proto
+    iproute2 jq nftables procps tshark
   )
   lab_packages=(
-    qemu-system-x86 tshark ibverbs-providers kmod make netbase xz-utils libelf1 libwrap0
+    qemu-system-x86 ibverbs-providers kmod make netbase xz-utils libelf1 libwrap0
   )
   lint_packages=(clang-format-19 clang-tidy-19 shellcheck)
 }

@@ -1,0 +1,86 @@
+# shellcheck shell=bash
+# What a test can run with `on GUEST`, besides programs and the functions of tests/system/lib.sh.
+
+# use_device rxe|siw|none: makes that the guest's only RDMA device, named rxe0 or siw0.
+use_device() {
+  local device
+  for device in /sys/class/infiniband/*; do
+    [[ ! -e $device || $device == */${1}0 ]] || rdma link delete "${device##*/}"
+  done
+  [[ $1 != none && ! -e /sys/class/infiniband/${1}0 ]] || return 0
+  modprobe "${1/rxe/rdma_rxe}"
+  rdma link add "${1}0" type "$1" netdev eth0
+}
+
+# start_daemon NAME COMMAND...: runs COMMAND in the background, its output in logs/NAME.out.
+# When it ends, its exit status appears in daemons/NAME.status, where the host can see it too.
+start_daemon() {
+  local name=$1 state=/run/daemons/$1 status=${guest_dir:?}/daemons/$1.status
+  shift
+  # The lock is held for as long as the daemon lives, which gives await_daemon something to wait on.
+  exec {lock}>"$state.lock"
+  flock --nonblock "$lock" || fail "$name is running already"
+  rm -f "$status"
+  mkfifo "$state.started"
+  (
+    set +e
+    "$@" {lock}>&- &
+    echo $! >"$state.started"
+    wait $!
+    echo $? >"$status"
+  ) >>"$guest_dir/logs/$name.out" 2>&1 &
+  exec {lock}>&-
+  echo "$(<"$state.started")" >"$state.pid"
+  rm "$state.started"
+}
+
+# signal_daemon NAME SIGNAL
+signal_daemon() {
+  kill -s "$2" "$(<"/run/daemons/$1.pid")"
+}
+
+# await_daemon NAME: waits for it to end, and prints its exit status.
+await_daemon() {
+  flock "/run/daemons/$1.lock" cat "$guest_dir/daemons/$1.status"
+}
+
+# stop_daemon NAME [SIGNAL]: prints its exit status.
+stop_daemon() {
+  signal_daemon "$1" "${2:-TERM}"
+  await_daemon "$1"
+}
+
+start_rpcbind() {
+  mkdir -p /run/rpcbind
+  start_daemon rpcbind rpcbind -f
+  wait_until 'rpcbind to answer' rpc_answers portmapper 4
+}
+
+stop_rpcbind() {
+  stop_daemon rpcbind >/dev/null
+}
+
+# rpc_answers PROGRAM VERSION
+rpc_answers() {
+  rpcinfo -T tcp 127.0.0.1 "$1" "$2" >/dev/null 2>&1
+}
+
+# start_linux_server: exports what /etc/exports lists over NFSv3, on TCP 2049 and RDMA 20049.
+start_linux_server() {
+  modprobe --all nfsd rpcrdma
+  mountpoint -q /proc/fs/nfsd || mount -t nfsd nfsd /proc/fs/nfsd
+  mkdir -p /var/lib/nfs
+  touch /var/lib/nfs/{etab,rmtab}
+  exportfs -r
+  start_rpcbind
+  start_daemon mountd rpc.mountd --foreground --no-nfs-version 4
+  rpc.nfsd --no-nfs-version 4 --rdma=20049 8
+  wait_until 'mountd to answer' rpc_answers mountd 3
+}
+
+stop_linux_server() {
+  rpc.nfsd 0
+  stop_daemon mountd >/dev/null
+  exportfs -ua
+  stop_rpcbind
+}

@@ -1,0 +1,161 @@
+#!/usr/bin/env bash
+# Real files cross real verbs, between every pairing of our programs with the Linux kernel's.
+# shellcheck source=tests/lab/lab.sh
+source "$(dirname "$0")/lab.sh"
+# shellcheck source=tests/lab/nfs.sh
+source "$(dirname "$0")/nfs.sh"
+
+ours_to_ours_on_rxe() {
+  use_devices rxe rxe
+  on server make_export
+  start_our_server rdma://192.0.2.2
+  mount_ours 192.0.2.2 proto=rdma
+  copy_both_ways full
+  expect_connection "$mount_log" rdma '.device == "rxe0"' '.peer == "192.0.2.2:20049"'
+  expect_connection "$server_log" rdma '.device == "rxe0"'
+  unmount
+  stop_our_server
+}
+
+ours_to_ours_on_rxe_with_ipv6() {
+  use_devices rxe rxe
+  on server make_export
+  start_our_server 'rdma://[2001:db8::2]'
+  mount_ours '[2001:db8::2]' proto=rdma
+  copy_both_ways brief
+  expect_connection "$mount_log" rdma '.device == "rxe0"' '.peer == "[2001:db8::2]:20049"'
+  unmount
+  stop_our_server
+}
+
+# The client is told no port, so it finds MOUNT only if the daemon has registered with rpcbind.
+linux_to_ours_on_rxe() {
+  use_devices rxe rxe
+  on server make_export
+  on server start_rpcbind
+  start_our_server rdma://192.0.2.2 tcp://192.0.2.2
+  mount_linux 192.0.2.2 proto=rdma
+  copy_both_ways full
+  expect_connection "$server_log" rdma '.device == "rxe0"'
+  unmount
+  stop_our_server
+  on server stop_rpcbind
+}
+
+ours_to_linux_on_rxe() {
+  use_devices rxe rxe
+  on server make_export
+  on server start_linux_server
+  mount_ours 192.0.2.2 proto=rdma
+  copy_both_ways full
+  expect_connection "$mount_log" rdma '.device == "rxe0"' '.peer == "192.0.2.2:20049"'
+  unmount
+  on server stop_linux_server
+}
+
+# The Linux client binds no reserved port on RDMA, hence `insecure`.
+linux_on_siw_to_ours_on_softrdma() {
+  use_devices siw none
+  on server make_export insecure
+  start_our_server softrdma://192.0.2.2 tcp://192.0.2.2
+  mount_linux 192.0.2.2 proto=rdma,mountproto=tcp,mountport=2049
+  copy_both_ways full
+  expect_connection "$server_log" softrdma
+  unmount
+  stop_our_server
+}
+
+ours_on_softrdma_to_linux_on_siw() {
+  use_devices none siw
+  on server make_export
+  on server start_linux_server
+  mount_ours 192.0.2.2 proto=softrdma
+  copy_both_ways full
+  expect_connection "$mount_log" softrdma '.peer == "192.0.2.2:20049"'
+  unmount
+  on server stop_linux_server
+}
+
+# siw has no memory windows, so the client has to choose another way to register memory.
+ours_to_ours_on_siw() {
+  use_devices siw siw
+  on server make_export
+  start_our_server rdma://192.0.2.2
+  mount_ours 192.0.2.2 proto=rdma
+  copy_both_ways full
+  expect_connection "$mount_log" rdma '.device == "siw0"' '.memreg != "windows"'
+  unmount
+  stop_our_server
+}
+
+# write_until_mended NAME COMMAND...: starts a write while the server is out of reach, and ends the
+# outage with COMMAND once the client has logged the loss of its connection.
+write_until_mended() {
+  local sample=/srv/samples/brief/large connections writer
+  connections=$(count_records "$mount_log" connected)
+  on client cp "$sample" "$mount_dir/$1" &
+  writer=$!
+  await_record "$mount_log" closed "$connections" >/dev/null
+  "${@:2}"
+  wait "$writer"
+  on server cmp "$sample" "$export_dir/$1"
+}
+
+ours_reconnects_on_rxe() {
+  use_devices rxe rxe
+  load_samples
+  on server make_export
+  start_our_server rdma://192.0.2.2
+  mount_ours 192.0.2.2 proto=rdma
+  cut_cable
+  write_until_mended after_cut mend_cable
+  on server stop_daemon rpcrdmad KILL >/dev/null
+  write_until_mended after_crash start_our_server rdma://192.0.2.2
+  unmount
+  stop_our_server
+}
+
+# total CAPTURE FILTER FIELD: the sum of FIELD over the packets that match.
+total() {
+  tshark -n -r "$1" -Y "$2" -T fields -E occurrence=f -e "$3" 2>/dev/null |
+    awk '{ sum += $1 } END { print sum + 0 }'
+}
+
+# at_least MINIMUM NUMBER WHAT
+at_least() {
+  (($2 >= $1)) || fail "tshark found $2 bytes $3, and there should be at least $1"
+}
+
+tshark_sees_nfs_and_bulk_data_by_rdma() {
+  local capture=$lab_dir/roce.pcap bulk=$((1 << 20)) sent
+  use_devices rxe rxe
+  on server make_export
+  start_our_server rdma://192.0.2.2
+  start_capture "$capture"
+  mount_ours 192.0.2.2 proto=rdma
+  copy_both_ways brief
+  unmount
+  stop_capture
+  stop_our_server
+
+  # NFSv3's READ is procedure 6, and its WRITE is 7.
+  at_least "$bulk" "$(total "$capture" 'rpc.msgtyp == 0 && nfs.procedure_v3 == 6' nfs.count3)" 'in READ calls'
+  at_least "$bulk" "$(total "$capture" 'rpc.msgtyp == 1 && nfs.procedure_v3 == 7' nfs.count3)" 'in WRITE replies'
+  # InfiniBand's opcodes: 12 asks for a Read, 6 and 10 begin a Write, 0 to 5, 22 and 23 are Sends.
+  local from_server='ip.src == 192.0.2.2 && infiniband.bth.opcode'
+  at_least "$bulk" "$(total "$capture" "$from_server == 12" infiniband.reth.dmalen)" 'moved by RDMA Read'
+  at_least "$bulk" "$(total "$capture" "$from_server in {6, 10}" infiniband.reth.dmalen)" 'moved by RDMA Write'
+  sent=$(total "$capture" 'infiniband.bth.opcode in {0..5, 22, 23}' frame.len)
+  ((sent > 0 && sent < bulk / 4)) || fail "Sends carried $sent bytes, and should carry no bulk data"
+}
+
+run_scenarios \
+  ours_to_ours_on_rxe \
+  ours_to_ours_on_rxe_with_ipv6 \
+  tshark_sees_nfs_and_bulk_data_by_rdma \
+  ours_reconnects_on_rxe \
+  linux_to_ours_on_rxe \
+  ours_to_linux_on_rxe \
+  linux_on_siw_to_ours_on_softrdma \
+  ours_on_softrdma_to_linux_on_siw \
+  ours_to_ours_on_siw

@@ -1,0 +1,152 @@
+# shellcheck shell=bash
+# The lab: two emulated Linux machines, `client` and `server`, joined by one cable and to nothing
+# else. A test runs on the host and drives both with `on`. See docs/testing.md.
+#
+# A test sources this file, defines its scenarios as functions, and ends with `run_scenarios`.
+# Its command line is: TEST BUILD_FOLDER [SCENARIO...]
+set -euo pipefail
+shopt -s inherit_errexit
+
+lab_source=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
+lab_build=$(realpath -e "${1:?usage: $0 BUILD_FOLDER [SCENARIO...]}")
+lab_chosen=("${@:2}")
+# Seconds that one command or wait may take. It only catches hangs: a loaded host is many times slower.
+RPCRDMA_TEST_PATIENCE=${RPCRDMA_TEST_PATIENCE:-180}
+
+# shellcheck source=tests/system/lib.sh
+source "$lab_source/tests/system/lib.sh"
+# shellcheck source=tests/lab/machine.sh
+source "$lab_source/tests/lab/machine.sh"
+
+# on GUEST COMMAND...: runs it there as root, and gives back its output and exit status. COMMAND is
+# a program, or a function of guest/commands.sh, of tests/system/lib.sh or of the test itself.
+# Several may run at once: put `on` in the background and `wait` for it.
+on() {
+  local guest=$1 job answer status=0
+  shift
+  job=$(mktemp -d "$lab_dir/$guest/jobs/XXXXXXXX")
+  {
+    declare -f -- "$1" || true
+    printf '%q ' "$@"
+  } >"$job/script"
+  mkfifo "$job/answer"
+  exec {answer}<>"$job/answer"
+  echo "${job##*/}" 1<>"$lab_dir/$guest/agent.in"
+  (await_answer "$guest" "$answer" "\`$*\`") || status=$?
+  exec {answer}>&-
+  [[ ! -s $job/stdout ]] || cat "$job/stdout"
+  [[ ! -s $job/stderr ]] || cat "$job/stderr" >&2
+  return "$status"
+}
+
+# on_both COMMAND...: on both guests at the same time.
+on_both() {
+  on server "$@" &
+  on client "$@"
+  wait $!
+}
+
+# use_devices CLIENT_DEVICE SERVER_DEVICE: each is rxe, siw or none.
+use_devices() {
+  on server use_device "$2" &
+  on client use_device "$1"
+  wait $!
+}
+
+# Both ends drop every packet and keep their carrier, as when a switch between them fails.
+cut_cable() { on_both tc qdisc add dev eth0 root netem loss 100%; }
+mend_cable() { on_both tc qdisc delete dev eth0 root; }
+
+# start_capture FILE: records what crosses the cable, in both directions, in a file on the host.
+start_capture() {
+  monitor server "$(jq -cn --arg file "$1" '{execute: "object-add",
+    arguments: {"qom-type": "filter-dump", id: "capture", netdev: "cable", $file}}')"
+}
+
+stop_capture() {
+  monitor server '{"execute": "object-del", "arguments": {"id": "capture"}}'
+}
+
+# The logs are in a shared folder, so they outlast a guest that has crashed.
+show_logs() {
+  local guest log
+  for guest in client server; do
+    [[ -d $lab_dir/$guest ]] || continue
+    RPCRDMA_TEST_PATIENCE=20 on "$guest" dmesg >"$lab_dir/$guest/logs/dmesg" 2>&1 || true
+    for log in "$lab_dir/$guest"/logs/*; do
+      [[ -s $log ]] || continue
+      echo "---- $guest: ${log##*/}"
+      tail -n 40 "$log"
+    done
+  done
+}
+
+# A kernel may survive its own fault, and the scenario would then pass.
+expect_calm_kernels() {
+  if grep -E 'BUG:|Oops|general protection' "$lab_dir"/{client,server}/logs/console; then
+    fail 'a kernel crashed'
+  fi
+}
+
+# run_scenario NAME: in a process of its own, so that its first failing command ends it alone.
+run_scenario() {
+  local started=$SECONDS verdict=ok
+  rm -f "$lab_dir"/{client,server}/logs/*.{json,out}
+  (
+    set -E
+    trap 'echo "${BASH_SOURCE[0]##*/}:$LINENO: ${FUNCNAME[0]} failed with status $?" >&2' ERR
+    "$1"
+    expect_calm_kernels
+  ) &
+  lab_scenario_pid=$!
+  wait "$lab_scenario_pid" || verdict=FAILED
+  lab_scenario_pid=
+  echo "$verdict: $1 ($((SECONDS - started)) s)"
+  if [[ $verdict == FAILED ]]; then
+    lab_failures=$((lab_failures + 1))
+    show_logs
+    end_guests
+  fi
+}
+
+check_host() {
+  local program
+  [[ $(uname -m) == x86_64 ]] || skip "the guests run this machine's programs, and are x86-64"
+  [[ $(realpath /bin) == /usr/bin ]] || skip 'the guests need a host with a merged /usr'
+  for program in qemu-system-x86_64 tshark jq modprobe rdma setpriv; do
+    PATH=$PATH:/usr/sbin command -v "$program" >/dev/null ||
+      skip "$program is not installed; tests/run installs it"
+  done
+  lab_cache=$("$lab_source/tests/lab/prepare") || skip "the guests' kernel could not be fetched"
+}
+
+close_lab() {
+  local status=$?
+  [[ -z $lab_scenario_pid ]] || kill "$lab_scenario_pid" 2>/dev/null || true
+  if ((status != 0 && ${#qemu_pids[@]} > 0)); then show_logs; fi
+  end_guests
+  rm -rf "$lab_dir"
+}
+
+# run_scenarios NAME...: runs them in order, or those named on the command line. They share one
+# boot, so each must leave nothing mounted or serving. After a failure the next gets new guests.
+run_scenarios() {
+  local scenario
+  for scenario in "${lab_chosen[@]}"; do
+    [[ " $* " == *" $scenario "* ]] || fail "no scenario is named $scenario; there are: $*"
+  done
+  ((${#lab_chosen[@]} == 0)) || set -- "${lab_chosen[@]}"
+  check_host
+
+  make_initramfs
+  for scenario in "$@"; do
+    ((${#qemu_pids[@]} > 0)) || start_guests
+    run_scenario "$scenario"
+  done
+  ((lab_failures == 0))
+}
+
+lab_scenario_pid='' lab_failures=0
+lab_dir=$(mktemp -d -t rpcrdma-lab.XXXXXX)
+trap close_lab EXIT
+trap 'end_guests; exit 130' INT TERM HUP
