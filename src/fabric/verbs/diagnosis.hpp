@@ -1,0 +1,43 @@
+#pragma once
+
+// Turns what the RDMA libraries report into faults that name a cause.
+
+#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
+
+#include <cstddef>
+#include <optional>
+#include <string_view>
+
+#include "base/fault.hpp"
+#include "fabric/fabric.hpp"
+
+namespace rpcrdma::fabric::verbs {
+
+/// The bytes that this process may lock.
+std::size_t lockable_bytes();
+
+/// librdmacm would not start.
+Fault explain_no_rdma(int number);
+
+/// `action`, such as "create a queue pair", failed on a device.
+Fault explain_verb(int number, std::string_view action, std::string_view device);
+
+Fault explain_registration(int number, std::size_t size, std::string_view device);
+
+/// A step of connecting failed with an errno value.
+Fault explain_connect(int number);
+
+/// A connection manager's event that ends a connection or an attempt.
+Fault explain_event(rdma_cm_event_type type, int status, std::string_view device);
+
+/// A completion that failed, and was no mere flush. A receive has no opcode.
+Fault explain_completion(ibv_wc_status status, std::optional<Opcode> opcode,
+                         std::string_view device);
+
+/// An asynchronous event that has stopped a queue pair.
+Fault explain_async(ibv_event_type type, std::string_view device);
+
+Fault device_removed(std::string_view device);
+
+}  // namespace rpcrdma::fabric::verbs

@@ -1,0 +1,200 @@
+#include "fabric/verbs/dispatcher.hpp"
+
+#include <atomic>
+#include <cerrno>
+#include <vector>
+
+#include "fabric/faults.hpp"
+#include "fabric/verbs/diagnosis.hpp"
+#include "support/unique_fd.hpp"
+
+namespace rpcrdma::fabric::verbs {
+namespace {
+
+constexpr int kEventsPerTurn = 16;
+constexpr Duration kPresenceInterval = std::chrono::seconds(1);
+
+Handshake handshake_of(const rdma_conn_param& param) {
+  const auto* data = static_cast<const std::byte*>(param.private_data);
+  return {.private_data = {data, data + (data != nullptr ? param.private_data_len : 0)},
+          .inbound_reads = param.responder_resources,
+          .outbound_reads = param.initiator_depth};
+}
+
+}  // namespace
+
+/// Brings one device's events to one loop.
+class Dispatcher::DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
+ public:
+  DeviceWatch(Dispatcher& dispatcher, std::shared_ptr<Device> device)
+      : dispatcher_(dispatcher),
+        device_(std::move(device)),
+        lease_(device_),
+        presence_(dispatcher.loop_) {}
+  ~DeviceWatch() { device_->unsubscribe(this); }
+
+  Device& device() const { return *device_; }
+
+  Result<void, Fault> start() {
+    // A loop can watch a descriptor only once, and may serve several fabrics.
+    events_.reset(::fcntl(device_->context()->async_fd, F_DUPFD_CLOEXEC, 0));
+    if (!events_) {
+      return local_fault(errno, "watch an RDMA device");
+    }
+    EventLoop& loop = dispatcher_.loop_;
+    auto watch = loop.watch(events_.get(), {.readable = true}, [this](Readiness ready) {
+      device_->read_events();
+      if (ready.broken) {
+        device_->mark_removed();
+      }
+      dispatcher_.check_presence(*device_);
+    });
+    if (!watch) {
+      return local_fault(watch.error().number, "watch an RDMA device");
+    }
+    watch_ = *std::move(watch);
+    device_->subscribe(this, [&loop, weak = weak_from_this()](DeviceEvent event) {
+      loop.post([weak, event] {
+        if (const auto self = weak.lock()) {
+          self->dispatcher_.dispatch(*self->device_, event);
+        }
+      });
+    });
+    schedule_check();
+    return {};
+  }
+
+ private:
+  void schedule_check() {
+    presence_.start(kPresenceInterval, [this] {
+      schedule_check();
+      dispatcher_.check_presence(*device_);
+    });
+  }
+
+  Dispatcher& dispatcher_;
+  std::shared_ptr<Device> device_;
+  Device::Lease lease_;
+  UniqueFd events_;
+  EventLoop::Watch watch_;
+  Timer presence_;
+};
+
+Dispatcher::Dispatcher(EventLoop& loop) : loop_(loop) {}
+Dispatcher::~Dispatcher() = default;
+
+Result<void, Fault> Dispatcher::open_channel() {
+  OwnedEventChannel channel(::rdma_create_event_channel());
+  if (!channel || !make_nonblocking(channel->fd)) {
+    return explain_no_rdma(errno);
+  }
+  auto watch =
+      loop_.watch(channel->fd, {.readable = true}, [this](Readiness) { read_manager_events(); });
+  if (!watch) {
+    return local_fault(watch.error().number, "watch the RDMA connection manager");
+  }
+  channel_ = std::move(channel);
+  watch_ = *std::move(watch);
+  return {};
+}
+
+Result<ManagedId, Fault> Dispatcher::create_id(const PathOptions& options) {
+  if (!channel_) {
+    if (const auto opened = open_channel(); !opened) {
+      return opened.error();
+    }
+  }
+  rdma_cm_id* created = nullptr;
+  if (::rdma_create_id(channel_.get(), &created, nullptr, RDMA_PS_TCP) != 0) {
+    return explain_no_rdma(errno);
+  }
+  ManagedId id{channel_, OwnedId(created)};
+  if (auto traffic_class = options.traffic_class;
+      traffic_class && ::rdma_set_option(created, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS,
+                                         &*traffic_class, sizeof *traffic_class) != 0) {
+    return local_fault(errno, "set the traffic class");
+  }
+  return id;
+}
+
+Token Dispatcher::join(rdma_cm_id& id, Recipient& recipient) {
+  static std::atomic<Token> next_token = 1;
+  const Token token = next_token++;
+  id.context = reinterpret_cast<void*>(token);
+  members_.emplace(token, Member{&recipient});
+  return token;
+}
+
+Result<std::shared_ptr<Device>, Fault> Dispatcher::attach(Token token, rdma_cm_id& id) {
+  auto device = Device::of(id);
+  if (!device) {
+    return device;
+  }
+  if (!devices_.contains(device->get())) {
+    auto watch = std::make_shared<DeviceWatch>(*this, *device);
+    if (const auto started = watch->start(); !started) {
+      return started.error();
+    }
+    devices_.emplace(device->get(), std::move(watch));
+  }
+  members_.at(token).device = device->get();
+  return device;
+}
+
+void Dispatcher::read_manager_events() {
+  rdma_cm_event* raw = nullptr;
+  for (int turn = 0; turn < kEventsPerTurn && ::rdma_get_cm_event(channel_.get(), &raw) == 0;
+       ++turn) {
+    ManagerEvent event{raw->event, raw->status, handshake_of(raw->param.conn)};
+    const bool is_request = event.type == RDMA_CM_EVENT_CONNECT_REQUEST;
+    const auto token = reinterpret_cast<Token>((is_request ? raw->listen_id : raw->id)->context);
+    if (is_request) {
+      event.caller = {channel_, OwnedId(raw->id)};
+    }
+    ::rdma_ack_cm_event(raw);
+
+    const auto member = members_.find(token);
+    if (member == members_.end()) {
+      continue;
+    }
+    const auto watch = devices_.find(member->second.device);
+    if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL && watch != devices_.end()) {
+      watch->second->device().mark_removed();
+      check_presence(watch->second->device());
+    } else {
+      member->second.recipient->on_manager_event(std::move(event));
+    }
+  }
+}
+
+void Dispatcher::dispatch(Device& device, DeviceEvent event) {
+  if (event.type == IBV_EVENT_DEVICE_FATAL) {
+    report_loss(device, device.is_removed() ? device_removed(device.name())
+                                            : explain_async(event.type, device.name()));
+  } else if (const auto member = members_.find(event.target); member != members_.end()) {
+    member->second.recipient->on_device_event(event.type);
+  }
+}
+
+void Dispatcher::check_presence(Device& device) {
+  if (device.is_removed()) {
+    const auto last_watch = devices_.extract(&device);
+    report_loss(device, device_removed(device.name()));
+  }
+}
+
+void Dispatcher::report_loss(const Device& device, const Fault& fault) {
+  std::vector<Token> affected;  // Each recipient may make others join or leave.
+  for (const auto& [token, member] : members_) {
+    if (member.device == &device) {
+      affected.push_back(token);
+    }
+  }
+  for (const Token token : affected) {
+    if (const auto member = members_.find(token); member != members_.end()) {
+      member->second.recipient->on_device_lost(fault);
+    }
+  }
+}
+
+}  // namespace rpcrdma::fabric::verbs

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "fabric/fabric.hpp"
+#include "fabric/verbs/device.hpp"
+#include "fabric/verbs/handles.hpp"
+
+namespace rpcrdma::fabric::verbs {
+
+/// A queue pair, with its completion queue and its windows. Every request is signalled.
+class QueuePair {
+ public:
+  /// The id must outlive the result. Its context becomes that of the queues.
+  static Result<std::unique_ptr<QueuePair>, Fault> create(rdma_cm_id& id,
+                                                          std::shared_ptr<Device> device,
+                                                          std::shared_ptr<VerbsDomain> domain,
+                                                          QueueDepths depths,
+                                                          std::uint32_t max_segments);
+
+  Result<Window, Fault> create_window();
+  int post_receive(LocalSegment segment);
+  PostOutcome post(std::span<const Work> chain);
+
+  /// Readable when there may be completions.
+  int descriptor() const { return channel_->fd; }
+
+  /// Asks to be told of the next completion. Poll afterwards, for those that came before.
+  [[nodiscard]] bool rearm();
+
+  /// The part of `room` that was filled, or nothing if the queue is broken.
+  std::optional<std::span<const ibv_wc>> poll(std::span<ibv_wc> room);
+
+  /// Stops all work, inbound too.
+  void halt();
+
+  /// The work that a completion belongs to, even a failed one. A receive has no opcode.
+  static std::optional<Opcode> opcode_of(const ibv_wc& completion);
+  static Arrival arrival_of(const ibv_wc& completion);
+
+ private:
+  class Batch;
+
+  QueuePair(std::shared_ptr<Device> device, std::shared_ptr<VerbsDomain> domain, QueueDepths depths)
+      : lease_(std::move(device)), domain_(std::move(domain)), room_(depths) {}
+
+  int refusal_of(const Work& work) const;
+
+  // They die from the bottom up. On rxe a bound window keeps its queue pair from being destroyed.
+  Device::Lease lease_;
+  std::shared_ptr<VerbsDomain> domain_;
+  OwnedCompletionChannel channel_;
+  OwnedCompletionQueue completions_;
+  OwnedQueuePair pair_;
+  std::vector<OwnedWindow> windows_;
+
+  /// Providers round depths up, and the surplus could overrun the completion queue.
+  QueueDepths room_;
+};
+
+}  // namespace rpcrdma::fabric::verbs

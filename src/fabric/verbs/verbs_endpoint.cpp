@@ -1,0 +1,395 @@
+#include "fabric/verbs/verbs_endpoint.hpp"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <system_error>
+#include <thread>
+
+#include "fabric/faults.hpp"
+#include "fabric/verbs/diagnosis.hpp"
+
+namespace rpcrdma::fabric::verbs {
+namespace {
+
+constexpr int kResolveMilliseconds = 5000;
+constexpr std::size_t kMaxPrivateData = 56;
+
+/// As Linux's NFS client has it. Credits make sure of a receive, so a Send needs no RNR retry.
+constexpr std::uint8_t kRetryCount = 6;
+
+constexpr std::size_t kCompletionsPerPoll = 32;
+constexpr int kPollsPerTurn = 8;
+
+/// How long a flush waits for the completion or event that explains it.
+constexpr Duration kCausePatience = std::chrono::milliseconds(20);
+
+constexpr Duration kDialPollInterval = std::chrono::milliseconds(5);
+constexpr int kMaxAbandonedDials = 256;
+std::atomic<int> abandoned_dials = 0;
+
+Fault misuse(const char* detail) { return {Reason::local_error, EINVAL, detail}; }
+
+Address address_of(const sockaddr* address) {
+  return Address::from_sockaddr(*address).value_or(Address());
+}
+
+/// Calls rdma_connect or rdma_accept, and returns 0 or an errno value.
+template <auto Call>
+int shake_hands(rdma_cm_id* id, const Handshake& offer) {
+  rdma_conn_param param{.private_data = offer.private_data.data(),
+                        .private_data_len = static_cast<std::uint8_t>(offer.private_data.size()),
+                        .responder_resources = static_cast<std::uint8_t>(offer.inbound_reads),
+                        .initiator_depth = static_cast<std::uint8_t>(offer.outbound_reads),
+                        .retry_count = kRetryCount};
+  return Call(id, &param) == 0 ? 0 : errno;
+}
+
+void limit_depths(Handshake& handshake, std::uint32_t inbound, std::uint32_t outbound) {
+  handshake.inbound_reads = std::min(handshake.inbound_reads, inbound);
+  handshake.outbound_reads = std::min(handshake.outbound_reads, outbound);
+}
+
+/// An iWARP connect that nobody wants any more. The kernel makes its destruction wait for its end.
+struct AbandonedDial {
+  AbandonedDial(ManagedId its_id, std::unique_ptr<QueuePair> its_queues,
+                std::shared_future<int> its_dial)
+      : id(std::move(its_id)), queues(std::move(its_queues)), dial(std::move(its_dial)) {
+    ++abandoned_dials;
+  }
+  ~AbandonedDial() {
+    dial.wait();
+    queues.reset();
+    id.handle.reset();
+    --abandoned_dials;
+  }
+
+  ManagedId id;
+  std::unique_ptr<QueuePair> queues;
+  std::shared_future<int> dial;
+};
+
+void destroy_aside(std::unique_ptr<AbandonedDial> abandoned) {
+  try {
+    std::thread([held = std::move(abandoned)]() mutable { held.reset(); }).detach();
+  } catch (const std::system_error&) {
+    return;  // With no thread to be had, it has been destroyed here.
+  }
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Endpoint>, Fault> VerbsEndpoint::connect(Dispatcher& dispatcher,
+                                                                const Address& peer,
+                                                                const PathOptions& options) {
+  auto id = dispatcher.create_id(options);
+  if (!id) {
+    return id.error();
+  }
+  std::unique_ptr<VerbsEndpoint> self(
+      new VerbsEndpoint(dispatcher, *std::move(id), Role::outgoing));
+  self->peer_ = peer;
+  sockaddr_storage target{};
+  peer.to_sockaddr(target);
+  if (::rdma_resolve_addr(self->id_.handle.get(), nullptr, reinterpret_cast<sockaddr*>(&target),
+                          kResolveMilliseconds) != 0) {
+    return explain_connect(errno);
+  }
+  return std::unique_ptr<Endpoint>(std::move(self));
+}
+
+std::unique_ptr<Endpoint> VerbsEndpoint::answer(Dispatcher& dispatcher, ManagerEvent request) {
+  std::unique_ptr<VerbsEndpoint> self(
+      new VerbsEndpoint(dispatcher, std::move(request.caller), Role::incoming));
+  self->state_ = State::routed;
+  self->peer_ = address_of(::rdma_get_peer_addr(self->id_.handle.get()));
+  if (!self->find_device()) {
+    return nullptr;
+  }
+  self->negotiated_ = std::move(request.handshake);
+  limit_depths(self->negotiated_, self->info_.max_inbound_reads, self->info_.max_outbound_reads);
+  return self;
+}
+
+VerbsEndpoint::VerbsEndpoint(Dispatcher& dispatcher, ManagedId id, Role role)
+    : dispatcher_(dispatcher),
+      role_(role),
+      id_(std::move(id)),
+      token_(dispatcher.join(*id_.handle, *this)),
+      poll_timer_(dispatcher.loop()),
+      cause_timer_(dispatcher.loop()) {}
+
+VerbsEndpoint::~VerbsEndpoint() {
+  close(CloseMode::abort);
+  if (dial_.valid()) {  // Its queue pair is halted, so it can touch no memory.
+    destroy_aside(
+        std::make_unique<AbandonedDial>(std::move(id_), std::move(queues_), std::move(dial_)));
+  }
+}
+
+Result<void, Fault> VerbsEndpoint::find_device() {
+  rdma_cm_id& id = *id_.handle;
+  local_ = address_of(::rdma_get_local_addr(&id));
+  if (id.verbs == nullptr) {
+    return explain_connect(ENODEV);
+  }
+  auto device = dispatcher_.attach(token_, id);
+  if (!device) {
+    return device.error();
+  }
+  device_ = *std::move(device);
+  auto info = device_->describe(id.port_num);
+  if (!info) {
+    return info.error();
+  }
+  info_ = *std::move(info);
+  return {};
+}
+
+Result<std::shared_ptr<Domain>, Fault> VerbsEndpoint::create_domain() {
+  OwnedDomain domain(::ibv_alloc_pd(device_->context()));
+  if (!domain) {
+    return explain_verb(errno, "create a protection domain", info_.name);
+  }
+  return std::shared_ptr<Domain>(std::make_shared<VerbsDomain>(device_, std::move(domain)));
+}
+
+bool VerbsEndpoint::can_use(const Domain& domain) const {
+  const auto* ours = dynamic_cast<const VerbsDomain*>(&domain);
+  return ours != nullptr && &ours->device() == device_.get();
+}
+
+Result<void, Fault> VerbsEndpoint::open_queues(std::shared_ptr<Domain> domain, QueueDepths depths) {
+  if (state_ != State::routed || queues_ || !domain || !can_use(*domain) ||
+      std::max(depths.send, depths.receive) > info_.max_queue_depth) {
+    return misuse("cannot open queues of that depth in that domain");
+  }
+  auto queues = QueuePair::create(*id_.handle, device_,
+                                  std::static_pointer_cast<VerbsDomain>(std::move(domain)), depths,
+                                  info_.max_write_segments);
+  if (!queues) {
+    return queues.error();
+  }
+  queues_ = *std::move(queues);
+  return {};
+}
+
+Result<void, Fault> VerbsEndpoint::establish(const Handshake& offer) {
+  if (state_ != State::routed || !queues_ || offer.private_data.size() > kMaxPrivateData) {
+    return misuse("cannot establish a connection in that state, or with that much private data");
+  }
+  Handshake ours = offer;
+  limit_depths(ours, info_.max_inbound_reads, info_.max_outbound_reads);
+  if (role_ == Role::incoming) {
+    limit_depths(ours, negotiated_.inbound_reads, negotiated_.outbound_reads);
+    if (const int number = shake_hands<::rdma_accept>(id_.handle.get(), ours); number != 0) {
+      return explain_verb(number, "accept a connection", info_.name);
+    }
+  } else if (device_->is_iwarp()) {
+    if (auto dialled = dial_aside(ours); !dialled) {
+      return dialled;
+    }
+  } else if (const int number = shake_hands<::rdma_connect>(id_.handle.get(), ours); number != 0) {
+    return explain_verb(number, "start a connection", info_.name);
+  }
+  negotiated_.inbound_reads = ours.inbound_reads;
+  negotiated_.outbound_reads = ours.outbound_reads;
+  state_ = State::handshaking;
+  return {};
+}
+
+// siw opens its TCP connection inside rdma_connect, which takes minutes on a silent path.
+Result<void, Fault> VerbsEndpoint::dial_aside(const Handshake& offer) {
+  if (abandoned_dials >= kMaxAbandonedDials) {
+    return Fault{Reason::timeout, ETIMEDOUT, "too many earlier attempts are still unanswered"};
+  }
+  try {
+    dial_ = std::async(std::launch::async, shake_hands<::rdma_connect>, id_.handle.get(), offer);
+  } catch (const std::system_error& error) {
+    return local_fault(error.code().value(), "start a thread");
+  }
+  watch_dial();
+  return {};
+}
+
+void VerbsEndpoint::watch_dial() {
+  poll_timer_.start(kDialPollInterval, [this] {
+    if (dial_.wait_for(Duration::zero()) != std::future_status::ready) {
+      watch_dial();
+    } else if (dial_.get() != 0) {
+      fail(explain_connect(dial_.get()));
+    }
+  });
+}
+
+Result<Window, Fault> VerbsEndpoint::create_window() {
+  if (!queues_) {
+    return misuse("cannot create a window before the queues");
+  }
+  return queues_->create_window();
+}
+
+int VerbsEndpoint::post_receive(LocalSegment segment) {
+  if (!queues_ || state_ == State::closed) {
+    return ENOTCONN;
+  }
+  return state_ == State::flushed ? 0 : queues_->post_receive(segment);
+}
+
+PostOutcome VerbsEndpoint::post(std::span<const Work> chain) {
+  if (state_ == State::flushed) {
+    return {.posted = chain.size()};  // It would be flushed too, and on_failed() is coming.
+  }
+  return state_ == State::established ? queues_->post(chain) : PostOutcome{.error = ENOTCONN};
+}
+
+void VerbsEndpoint::close(CloseMode mode) {
+  const State before = std::exchange(state_, State::closed);
+  if (before == State::closed) {
+    return;
+  }
+  dispatcher_.leave(token_);
+  watch_ = {};
+  poll_timer_.cancel();
+  cause_timer_.cancel();
+  if (before == State::routed && role_ == Role::incoming) {
+    ::rdma_reject(id_.handle.get(), nullptr, 0);
+  }
+  const bool connected = before >= State::handshaking && !dial_.valid();
+  if (connected && mode == CloseMode::orderly) {
+    ::rdma_disconnect(id_.handle.get());
+  }
+  if (queues_) {
+    queues_->halt();
+  }
+  if (connected && mode == CloseMode::abort) {
+    ::rdma_disconnect(id_.handle.get());
+  }
+}
+
+void VerbsEndpoint::on_manager_event(ManagerEvent event) {
+  switch (event.type) {
+    case RDMA_CM_EVENT_ADDR_RESOLVED:
+      if (const auto found = find_device(); !found) {
+        fail(found.error());
+      } else if (::rdma_resolve_route(id_.handle.get(), kResolveMilliseconds) != 0) {
+        fail(explain_connect(errno));
+      }
+      break;
+    case RDMA_CM_EVENT_ROUTE_RESOLVED:
+      state_ = State::routed;
+      observer_->on_routed();
+      break;
+    case RDMA_CM_EVENT_ESTABLISHED:
+      if (state_ == State::handshaking) {
+        finish_handshake(std::move(event.handshake));
+      }
+      break;
+    case RDMA_CM_EVENT_TIMEWAIT_EXIT:
+      break;
+    default:
+      fail_after_draining(explain_event(event.type, event.status, info_.name));
+  }
+}
+
+void VerbsEndpoint::on_device_event(ibv_event_type type) {
+  if (type != IBV_EVENT_COMM_EST) {
+    fail_after_draining(explain_async(type, info_.name));
+  } else if (state_ == State::handshaking && role_ == Role::incoming) {
+    // Data overtook the last message of the handshake, or that one was lost.
+    ::rdma_notify(id_.handle.get(), type);
+  }
+}
+
+void VerbsEndpoint::finish_handshake(Handshake answer) {
+  poll_timer_.cancel();
+  dial_ = {};
+  if (role_ == Role::outgoing) {
+    // iWARP drivers disagree on whose point of view this event takes.
+    if (device_->is_iwarp() && (answer.inbound_reads > negotiated_.inbound_reads ||
+                                answer.outbound_reads > negotiated_.outbound_reads)) {
+      std::swap(answer.inbound_reads, answer.outbound_reads);
+    }
+    limit_depths(answer, negotiated_.inbound_reads, negotiated_.outbound_reads);
+    negotiated_ = std::move(answer);
+    local_ = address_of(::rdma_get_local_addr(id_.handle.get()));
+  }
+  // Completions are watched only from here on, so none can be reported before on_established().
+  auto watch = dispatcher_.loop().watch(queues_->descriptor(), {.readable = true},
+                                        [this](Readiness) { on_completions(); });
+  if (!watch) {
+    fail(local_fault(watch.error().number, "watch a completion queue"));
+    return;
+  }
+  watch_ = *std::move(watch);
+  state_ = State::established;
+  observer_->on_established();
+}
+
+void VerbsEndpoint::on_completions() {
+  if (queues_->rearm()) {
+    poll_for_a_turn();
+  } else {
+    fail(explain_verb(EIO, "wait for completions", info_.name));
+  }
+}
+
+void VerbsEndpoint::poll_for_a_turn() {
+  for (int turn = 0; turn < kPollsPerTurn; ++turn) {
+    if (!poll_once()) {
+      return;
+    }
+  }
+  poll_timer_.start(Duration::zero(), [this] { poll_for_a_turn(); });
+}
+
+/// Returns whether there may be more.
+bool VerbsEndpoint::poll_once() {
+  std::array<ibv_wc, kCompletionsPerPoll> room;
+  const auto polled = queues_->poll(room);
+  if (!polled) {
+    fail(explain_verb(EIO, "poll for completions", info_.name));
+    return false;
+  }
+  const auto is_good_work = [](const ibv_wc& completion) {
+    return completion.status == IBV_WC_SUCCESS && QueuePair::opcode_of(completion);
+  };
+  for (auto next = polled->begin(); next != polled->end() && is_polling();) {
+    if (next->status != IBV_WC_SUCCESS) {
+      on_bad_completion(*next++);
+    } else if (state_ == State::flushed) {
+      ++next;  // It is no longer the oldest of its queue, for all we know.
+    } else if (is_good_work(*next)) {
+      const auto first = std::exchange(next, std::find_if_not(next, polled->end(), is_good_work));
+      observer_->on_completed(static_cast<std::size_t>(next - first));
+    } else {
+      observer_->on_received(QueuePair::arrival_of(*next++));
+    }
+  }
+  return is_polling() && polled->size() == room.size();
+}
+
+void VerbsEndpoint::on_bad_completion(const ibv_wc& completion) {
+  if (completion.status != IBV_WC_WR_FLUSH_ERR) {
+    fail(explain_completion(completion.status, QueuePair::opcode_of(completion), info_.name));
+  } else if (std::exchange(state_, State::flushed) != State::flushed) {
+    cause_timer_.start(kCausePatience, [this] { fail_after_draining(closed_by_peer()); });
+  }
+}
+
+/// What completed before the end still counts, and a failed completion is the better cause.
+void VerbsEndpoint::fail_after_draining(Fault fault) {
+  while (is_polling() && poll_once()) {
+  }
+  fail(std::move(fault));
+}
+
+void VerbsEndpoint::fail(Fault fault) {
+  if (state_ != State::closed) {
+    close(CloseMode::abort);
+    observer_->on_failed(std::move(fault));
+  }
+}
+
+}  // namespace rpcrdma::fabric::verbs

@@ -1,0 +1,126 @@
+// Opens connections on RDMA devices: outgoing ones, and listeners.
+
+#include <fmt/core.h>
+
+#include <cerrno>
+
+#include "fabric/faults.hpp"
+#include "fabric/providers.hpp"
+#include "fabric/verbs/diagnosis.hpp"
+#include "fabric/verbs/dispatcher.hpp"
+#include "fabric/verbs/verbs_endpoint.hpp"
+
+namespace rpcrdma::fabric {
+namespace verbs {
+namespace {
+
+constexpr int kBacklog = 1024;
+
+constexpr std::string_view kPortSuspects =
+    "the kernel's NFS server (nfsd), another rpcrdmad or, on a siw device, any TCP listener";
+
+Fault explain_listen(int number, const Address& local) {
+  if (number == ENODEV || number == ENOENT) {
+    return {Reason::no_device, ENODEV,
+            fmt::format("no RDMA device has the address {} (see `rdma link`)", local.host())};
+  }
+  return listen_fault(number, local, kPortSuspects);
+}
+
+/// On a wildcard address it belongs to no device, and the kernel extends it to each new one.
+class VerbsListener final : public Listener, private Recipient {
+ public:
+  VerbsListener(Dispatcher& dispatcher, ManagedId id, ListenerEvents<Endpoint> events)
+      : dispatcher_(dispatcher),
+        id_(std::move(id)),
+        token_(dispatcher.join(*id_.handle, *this)),
+        events_(std::move(events)) {}
+  ~VerbsListener() override { dispatcher_.leave(token_); }
+
+  Result<void, Fault> start(const Address& local) {
+    rdma_cm_id* id = id_.handle.get();
+    int on = 1;
+    ::rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &on, sizeof on);
+    if (::rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &on, sizeof on) != 0) {
+      return local_fault(errno, "keep a listener to one address family");
+    }
+    sockaddr_storage storage{};
+    local.to_sockaddr(storage);
+    if (::rdma_bind_addr(id, reinterpret_cast<sockaddr*>(&storage)) != 0) {
+      return explain_listen(errno, local);
+    }
+    if (id->verbs != nullptr) {
+      const auto device = dispatcher_.attach(token_, *id);
+      if (!device) {
+        return device.error();
+      }
+      device_name_ = (*device)->name();
+    }
+    if (::rdma_listen(id, kBacklog) != 0) {
+      return explain_listen(errno, local);
+    }
+    address_ = local.with_port(ntohs(::rdma_get_src_port(id)));
+    return {};
+  }
+
+  Address address() const override { return address_; }
+
+ private:
+  void on_manager_event(ManagerEvent event) override {
+    if (event.type != RDMA_CM_EVENT_CONNECT_REQUEST) {
+      on_device_lost(explain_event(event.type, event.status, device_name_));
+    } else if (auto endpoint = VerbsEndpoint::answer(dispatcher_, std::move(event))) {
+      events_.on_connection(std::move(endpoint));
+    }
+  }
+
+  void on_device_event(ibv_event_type /*type*/) override {}  // Those are about queues.
+
+  void on_device_lost(const Fault& fault) override {
+    dispatcher_.leave(token_);
+    id_.handle.reset();  // Frees the port for our successor.
+    events_.on_lost(fault);
+  }
+
+  Dispatcher& dispatcher_;
+  ManagedId id_;
+  Token token_;
+  ListenerEvents<Endpoint> events_;
+  Address address_;
+  std::string device_name_ = "its RDMA device";
+};
+
+class VerbsFabric final : public Fabric {
+ public:
+  explicit VerbsFabric(EventLoop& loop) : dispatcher_(loop) {}
+
+  Result<std::unique_ptr<Endpoint>, Fault> connect(const Address& peer,
+                                                   const PathOptions& options) override {
+    return VerbsEndpoint::connect(dispatcher_, peer, options);
+  }
+
+  Result<std::unique_ptr<Listener>, Fault> listen(const Address& local, const PathOptions& options,
+                                                  ListenerEvents<Endpoint> events) override {
+    auto id = dispatcher_.create_id(options);
+    if (!id) {
+      return id.error();
+    }
+    auto listener = std::make_unique<VerbsListener>(dispatcher_, *std::move(id), std::move(events));
+    if (auto started = listener->start(local); !started) {
+      return started.error();
+    }
+    return std::unique_ptr<Listener>(std::move(listener));
+  }
+
+ private:
+  Dispatcher dispatcher_;
+};
+
+}  // namespace
+}  // namespace verbs
+
+std::unique_ptr<Fabric> make_verbs_fabric(EventLoop& loop) {
+  return std::make_unique<verbs::VerbsFabric>(loop);
+}
+
+}  // namespace rpcrdma::fabric
