@@ -13,9 +13,9 @@ namespace rpcrdma {
 /// Decimal digits and nothing else: no sign, no space.
 inline std::optional<std::uint64_t> parse_count(std::string_view text) {
   std::uint64_t value = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
-  return error == std::errc() && stop == end ? std::optional(value) : std::nullopt;
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const bool whole = error == std::errc() && stop == text.data() + text.size();
+  return whole ? std::optional(value) : std::nullopt;
 }
 
 /// Bytes, as `4096` or `64M`. K, M, G and T, in either case, are powers of 1024.
