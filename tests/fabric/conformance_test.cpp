@@ -1,0 +1,368 @@
+// What every fabric must do. The cases run on the soft fabric, and on each RDMA device whose
+// address is in RPCRDMA_TEST_RDMA_ADDRESS.
+
+#include <algorithm>
+
+#include "rig.hpp"
+
+namespace rpcrdma::fabric {
+namespace {
+
+struct Provider {
+  bool verbs = false;
+  Address address;
+};
+
+void PrintTo(const Provider& provider, std::ostream* out) { *out << provider.address.host(); }
+
+std::string name_of(const testing::TestParamInfo<Provider>& info) {
+  return (info.param.verbs ? "verbs" : "soft") + std::to_string(info.index);
+}
+
+/// siw, the one iWARP device at hand, has no windows.
+bool has_windows(const Provider& provider) {
+  return !provider.verbs || !std::filesystem::exists("/sys/module/siw");
+}
+
+std::vector<Provider> providers(bool need_windows) {
+  std::vector<Provider> all{{false, *Address::parse("127.0.0.1", 0)}};
+  for (const Address& address : rdma_addresses()) {
+    all.push_back({true, address});
+  }
+  std::erase_if(all, [&](const Provider& one) { return need_windows && !has_windows(one); });
+  return all;
+}
+
+class Connecting : public FabricTest, public testing::WithParamInterface<Provider> {
+ protected:
+  void SetUp() override {
+    if (GetParam().verbs) {
+      fabric = make_verbs_fabric(*loop);
+    }
+    listen(GetParam().address);
+  }
+};
+
+class Connected : public Connecting {
+ protected:
+  void SetUp() override {
+    ASSERT_NO_FATAL_FAILURE(Connecting::SetUp());
+    connect(client, server);
+  }
+
+  /// A Send arrives after the Writes before it, so this waits for those to land.
+  void ping(Side& from, Side& to) {
+    const std::size_t before = to.arrivals.size();
+    ASSERT_EQ(to.endpoint->post_receive(to.memory(Bytes(4)).local()), 0);
+    from.post({work(Opcode::send, {from.memory(Bytes(4)).local()})});
+    ASSERT_TRUE(until([&] { return to.arrivals.size() > before || to.fault; }));
+    ASSERT_FALSE(to.fault) << to.fault->detail;
+  }
+
+  /// The access must end the connection, and move no byte either way.
+  void expect_refused(Side& from, Opcode opcode, RemoteSegment target, const Memory& guarded) {
+    const Bytes before = guarded.data;
+    const Bytes ours = pattern(target.length, 99);
+    Memory& local = from.memory(ours);
+    from.post({work(opcode, {local.local()}, target)});
+    ASSERT_TRUE(until([&] { return from.fault.has_value(); }));
+    if (!GetParam().verbs || from.endpoint->device().write_proves_path) {
+      EXPECT_EQ(from.fault->reason, Reason::protocol_error) << from.fault->detail;
+    }
+    EXPECT_TRUE(guarded.data == before);
+    EXPECT_TRUE(local.data == ours);
+  }
+};
+
+class Windows : public Connected {
+ protected:
+  static constexpr Access kBindable{.local_write = true, .bind_windows = true};
+};
+
+TEST_P(Connecting, ExchangesPrivateDataDepthsAndAddresses) {
+  const Handshake request{pattern(56, 1), 16, 0};
+  const Handshake reply{pattern(8, 2), 0, 4};
+  dial(client, listener->address(), request);
+  ASSERT_NO_FATAL_FAILURE(take_call(server));
+  const Handshake asked = server.endpoint->negotiated();
+  EXPECT_TRUE(asked.private_data == request.private_data);
+  EXPECT_EQ(asked.outbound_reads, 16U);
+  EXPECT_EQ(asked.inbound_reads, 0U);
+
+  ASSERT_TRUE(server.endpoint->establish(reply));
+  ASSERT_TRUE(until([&] { return client.established && server.established; }));
+  Handshake agreed = client.endpoint->negotiated();
+  agreed.private_data.resize(reply.private_data.size());
+  EXPECT_TRUE(agreed.private_data == reply.private_data);
+  EXPECT_GE(agreed.inbound_reads, 4U);
+  EXPECT_LE(agreed.inbound_reads, 16U);
+  EXPECT_EQ(agreed.outbound_reads, 0U);
+  EXPECT_EQ(server.endpoint->negotiated().outbound_reads, 4U);
+  EXPECT_EQ(client.endpoint->peer().to_string(), listener->address().to_string());
+  EXPECT_EQ(client.endpoint->local().to_string(), server.endpoint->peer().to_string());
+  EXPECT_EQ(server.endpoint->local().to_string(), listener->address().to_string());
+}
+
+TEST_P(Connecting, DestroyingACallerRejectsIt) {
+  dial(client, listener->address(), {});
+  ASSERT_TRUE(until([&] { return caller != nullptr; }));
+  caller.reset();
+  ASSERT_TRUE(until([&] { return client.fault.has_value(); }));
+  EXPECT_EQ(client.fault->reason, Reason::rejected) << client.fault->detail;
+  EXPECT_FALSE(client.established);
+}
+
+TEST_P(Connecting, IsRefusedWhereNothingListens) {
+  const Address vacated = listener->address();
+  listener.reset();
+  dial(client, vacated, {});
+  ASSERT_TRUE(until([&] { return client.fault.has_value(); }));
+  EXPECT_EQ(client.fault->reason, Reason::refused) << client.fault->detail;
+  EXPECT_EQ(client.fault->number, ECONNREFUSED);
+}
+
+TEST_P(Connecting, NamesWhoMayHoldATakenPort) {
+  const auto second = fabric->listen(listener->address(), {}, {});
+  ASSERT_FALSE(second);
+  EXPECT_EQ(second.error().reason, Reason::port_in_use) << second.error().detail;
+  EXPECT_NE(second.error().detail.find("nfsd"), std::string::npos);
+}
+
+TEST_P(Connecting, CannotListenOnAnAddressThatIsNotHere) {
+  const auto absent = fabric->listen(*Address::parse("203.0.113.77", 0), {}, {});
+  ASSERT_FALSE(absent);
+  EXPECT_EQ(absent.error().reason, Reason::no_address) << absent.error().detail;
+}
+
+TEST_P(Connecting, SurvivesAttemptsThatAreGivenUp) {
+  ASSERT_TRUE(fabric->connect(listener->address(), {}));
+  {
+    Side impatient;
+    dial(impatient, listener->address(), {});
+    ASSERT_TRUE(until([&] { return caller != nullptr; }));
+  }
+  caller.reset();
+  connect(client, server);
+}
+
+TEST_P(Connected, SendsFillReceivesInOrder) {
+  const std::vector<std::size_t> sizes{1, 0, 2, 3, 4, 1023, 4096, 70001, 200000};
+  std::vector<Memory*> inboxes;
+  for (const std::size_t size : sizes) {
+    inboxes.push_back(&server.memory(Bytes(size + 8)));
+    ASSERT_EQ(server.endpoint->post_receive(inboxes.back()->local()), 0);
+  }
+  for (const std::size_t size : sizes) {
+    Memory& message = client.memory(pattern(size + 1, size));
+    client.post({work(Opcode::send,
+                      {message.local(0, size / 3), message.local(size / 3, size - size / 3)})});
+  }
+  ASSERT_TRUE(completes(client));
+  ASSERT_TRUE(until([&] { return server.arrivals.size() == sizes.size(); }));
+  for (std::size_t index = 0; index < sizes.size(); ++index) {
+    Bytes expected = pattern(sizes[index], sizes[index]);
+    expected.resize(sizes[index] + 8);
+    EXPECT_EQ(server.arrivals[index].length, sizes[index]);
+    EXPECT_FALSE(server.arrivals[index].invalidated);
+    EXPECT_TRUE(inboxes[index]->data == expected) << sizes[index];
+  }
+}
+
+TEST_P(Connected, WritesAndReadsMoveExactlyTheirBytes) {
+  ping(client, server);
+  for (const std::size_t size : {1U, 4099U, 64512U, 64513U, 1048577U}) {
+    Memory& source = server.memory(pattern(size, size));
+    Memory& target = client.memory(Bytes(size + 6));
+    Memory& sink = server.memory(Bytes(size + 6));
+    const std::size_t half = size / 2;
+    server.post({work(Opcode::write, {source.local(0, half), source.local(half, size - half)},
+                      target.remote(3, size)),
+                 server.endpoint->device().max_read_segments > 1
+                     ? work(Opcode::read, {sink.local(3, half), sink.local(3 + half, size - half)},
+                            target.remote(3, size))
+                     : work(Opcode::read, {sink.local(3, size)}, target.remote(3, size))});
+    ASSERT_TRUE(completes(server));
+    Bytes expected(size + 6);
+    std::ranges::copy(source.data, expected.begin() + 3);
+    EXPECT_TRUE(target.data == expected) << size;
+    EXPECT_TRUE(sink.data == expected) << size;
+  }
+}
+
+TEST_P(Connected, CarriesFullQueuesBothWaysAtOnce) {
+  constexpr std::size_t kPiece = 150001;
+  constexpr std::size_t kPieces = 60;
+  const Bytes expected = pattern(kPiece * kPieces, 5);
+  std::vector<Memory*> targets;
+  for (auto [from, to] : {std::pair(&client, &server), std::pair(&server, &client)}) {
+    Memory& source = from->memory(expected);
+    Memory& target = *targets.emplace_back(&to->memory(Bytes(expected.size())));
+    for (std::size_t offset = 0; offset < expected.size(); offset += kPiece) {
+      from->post(
+          {work(Opcode::write, {source.local(offset, kPiece)}, target.remote(offset, kPiece))});
+    }
+  }
+  ping(client, server);
+  ping(server, client);
+  EXPECT_TRUE(targets[0]->data == expected);
+  EXPECT_TRUE(targets[1]->data == expected);
+}
+
+TEST_P(Connected, WorkBehindAReadCompletesAfterIt) {
+  Memory& source = server.memory(pattern(1 << 20, 3));
+  Memory& sink = client.memory(Bytes(1 << 20));
+  client.post({work(Opcode::read, {sink.local()}, source.remote()), work(Opcode::write, {})});
+  ASSERT_TRUE(until([&] { return client.completed > 0; }));
+  EXPECT_TRUE(sink.data == source.data);
+  EXPECT_TRUE(completes(client));
+}
+
+TEST_P(Connected, AFullQueueRefusesWorkAndIsUnharmed) {
+  const std::vector<Work> probes(Side::kDepths.send + 3, work(Opcode::write, {}));
+  const PostOutcome outcome = client.endpoint->post(probes);
+  EXPECT_EQ(outcome.posted, Side::kDepths.send);
+  EXPECT_EQ(outcome.error, ENOMEM);
+  client.posted = outcome.posted;
+  ASSERT_TRUE(completes(client));
+  ping(client, server);
+}
+
+TEST_P(Connected, RefusesARevokedKey) {
+  Memory& target = server.memory(Bytes(64));
+  const RemoteSegment stale = target.remote();
+  target.region.reset();
+  expect_refused(client, Opcode::write, stale, target);
+}
+
+TEST_P(Connected, RefusesAWritePastTheEnd) {
+  Memory& target = server.memory(Bytes(64));
+  expect_refused(client, Opcode::write, target.remote(1, 64), target);
+}
+
+TEST_P(Connected, RefusesAReadPastTheEnd) {
+  Memory& target = server.memory(Bytes(64));
+  expect_refused(client, Opcode::read, target.remote(0, 65), target);
+}
+
+TEST_P(Connected, RefusesAWriteToReadOnlyMemory) {
+  Memory& target = server.memory(Bytes(64), {.local_write = true, .remote_read = true});
+  expect_refused(client, Opcode::write, target.remote(), target);
+}
+
+TEST_P(Connected, RefusesAReadOfWriteOnlyMemory) {
+  Memory& target = server.memory(Bytes(64), {.local_write = true, .remote_write = true});
+  expect_refused(client, Opcode::read, target.remote(), target);
+}
+
+TEST_P(Connected, RefusesAKeyOfAnotherDomain) {
+  Memory& target = client.memory(Bytes(64));
+  expect_refused(client, Opcode::write, target.remote(), target);
+}
+
+TEST_P(Connected, ASendTooLongForItsReceiveEndsTheConnection) {
+  Memory& inbox = server.memory(Bytes(64));
+  ASSERT_EQ(server.endpoint->post_receive(inbox.local(0, 32)), 0);
+  client.post({work(Opcode::send, {client.memory(pattern(33, 1)).local()})});
+  ASSERT_TRUE(until([&] { return client.fault && server.fault; }));
+  EXPECT_TRUE(server.arrivals.empty());
+  EXPECT_EQ(inbox.data[32], std::byte{0});
+}
+
+TEST_P(Connected, ACloseReachesThePeerAndSilencesUs) {
+  ping(client, server);
+  ASSERT_EQ(client.endpoint->post_receive(client.memory(Bytes(4)).local()), 0);
+  client.endpoint->close(CloseMode::orderly);
+  client.endpoint->close(CloseMode::abort);
+  ASSERT_TRUE(until([&] { return server.fault.has_value(); }));
+  EXPECT_EQ(server.fault->reason, Reason::peer_closed) << server.fault->detail;
+  EXPECT_EQ(server.fault->number, ECONNABORTED);
+  EXPECT_FALSE(client.fault);
+  EXPECT_EQ(client.endpoint->peer(), listener->address());
+  EXPECT_NE(client.endpoint->post({{work(Opcode::write, {})}}).error, 0);
+}
+
+TEST_P(Connected, ADomainOutlivesItsEndpointAndServesTheNext) {
+  Memory& target = server.memory(Bytes(64));
+  server.endpoint.reset();
+  ASSERT_TRUE(until([&] { return client.fault.has_value(); }));
+  Side next_client;
+  Side next_server;
+  next_server.domain = server.domain;
+  ASSERT_NO_FATAL_FAILURE(connect(next_client, next_server));
+  EXPECT_TRUE(next_server.endpoint->can_use(*server.domain));
+  Memory& source = next_client.memory(pattern(64, 1));
+  next_client.post({work(Opcode::write, {source.local()}, target.remote())});
+  ping(next_client, next_server);
+  EXPECT_TRUE(target.data == source.data);
+}
+
+TEST_P(Windows, AreBoundUsedAndRevokedByThePeerAgainAndAgain) {
+  ping(client, server);
+  Memory& pool = client.memory(Bytes(8192), kBindable);
+  Window window = *client.endpoint->create_window();
+  RemoteSegment exposed;
+  for (std::size_t round = 0; round < 3; ++round) {
+    exposed = client.bind(window, pool, pool.local(round + 1, 5000), {.remote_write = true});
+    ASSERT_TRUE(completes(client));
+    ASSERT_EQ(client.endpoint->post_receive(client.memory(Bytes(4)).local()), 0);
+    Memory& source = server.memory(pattern(5000, round));
+    server.post({work(Opcode::write, {source.local()}, exposed),
+                 work(Opcode::send_with_invalidate, {source.local(0, 4)}, exposed)});
+    ASSERT_TRUE(until([&] { return client.arrivals.size() > round; }));
+    EXPECT_TRUE(client.arrivals[round].invalidated);
+    EXPECT_EQ(client.arrivals[round].invalidated_key, window.key);
+    EXPECT_TRUE(test::same_bytes(std::span(pool.data).subspan(round + 1, 5000), source.data));
+  }
+  expect_refused(server, Opcode::write, exposed, pool);
+}
+
+TEST_P(Windows, AreRevokedLocallyAndTheirOldKeysStayDead) {
+  Memory& pool = server.memory(pattern(4096, 1), kBindable);
+  Window window = *server.endpoint->create_window();
+  const RemoteSegment old = server.bind(window, pool, pool.local(), {.remote_read = true});
+  server.post({{.opcode = Opcode::invalidate, .window = window}});
+  const RemoteSegment fresh = server.bind(window, pool, pool.local(), {.remote_read = true});
+  ASSERT_TRUE(completes(server));
+  Memory& sink = client.memory(Bytes(4096));
+  client.post({work(Opcode::read, {sink.local()}, fresh)});
+  ASSERT_TRUE(completes(client));
+  EXPECT_TRUE(sink.data == pool.data);
+  expect_refused(client, Opcode::read, old, pool);
+}
+
+TEST_P(Windows, HideTheRestOfTheirRegion) {
+  Memory& pool = server.memory(Bytes(4096), kBindable);
+  Window window = *server.endpoint->create_window();
+  RemoteSegment exposed = server.bind(window, pool, pool.local(100, 100), {.remote_write = true});
+  ASSERT_TRUE(completes(server));
+  --exposed.offset;
+  expect_refused(client, Opcode::write, exposed, pool);
+}
+
+TEST_P(Windows, WorkOnlyOnTheirOwnEndpoint) {
+  Memory& pool = server.memory(Bytes(64), kBindable);
+  Window window = *server.endpoint->create_window();
+  const RemoteSegment exposed = server.bind(window, pool, pool.local(), {.remote_write = true});
+  ASSERT_TRUE(completes(server));
+  Side other_client;
+  Side other_server;
+  other_server.domain = server.domain;
+  ASSERT_NO_FATAL_FAILURE(connect(other_client, other_server));
+  expect_refused(other_client, Opcode::write, exposed, pool);
+}
+
+TEST_P(Windows, AFailedBindIsARegistrationFault) {
+  Memory& unbindable = client.memory(Bytes(64));
+  Window window = *client.endpoint->create_window();
+  client.bind(window, unbindable, unbindable.local(), {.remote_write = true});
+  ASSERT_TRUE(until([&] { return client.fault && server.fault; }));
+  EXPECT_EQ(client.fault->reason, Reason::registration) << client.fault->detail;
+  EXPECT_EQ(client.completed, 0U);
+}
+
+INSTANTIATE_TEST_SUITE_P(Fabric, Connecting, testing::ValuesIn(providers(false)), name_of);
+INSTANTIATE_TEST_SUITE_P(Fabric, Connected, testing::ValuesIn(providers(false)), name_of);
+INSTANTIATE_TEST_SUITE_P(Fabric, Windows, testing::ValuesIn(providers(true)), name_of);
+
+}  // namespace
+}  // namespace rpcrdma::fabric

@@ -1,0 +1,137 @@
+// What only real devices do. Most cases need RPCRDMA_TEST_RDMA_ADDRESS. The one that deletes the
+// device is for a throwaway guest, and also needs RPCRDMA_TEST_RDMA_DISPOSABLE=rxe (or siw), which
+// says that rxe0 (or siw0) is on eth0.
+
+#include <linux/capability.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include <array>
+#include <cstdlib>
+#include <future>
+
+#include "rig.hpp"
+
+namespace rpcrdma::fabric {
+namespace {
+
+class VerbsAnywhere : public FabricTest {};
+
+TEST_F(VerbsAnywhere, LoopbackHasNoDevice) {
+  fabric = make_verbs_fabric(*loop);
+  testing::internal::CaptureStderr();
+  dial(client, loopback.with_port(9), {});
+  EXPECT_TRUE(until([&] { return client.fault.has_value(); }));
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+  EXPECT_EQ(client.fault.value().reason, Reason::no_device) << client.fault->detail;
+}
+
+class Verbs : public FabricTest, public testing::WithParamInterface<Address> {
+ protected:
+  void SetUp() override {
+    fabric = make_verbs_fabric(*loop);
+    listen(GetParam());
+  }
+};
+
+/// Holds this thread to a locked-memory limit, even as root.
+class LockLimit {
+ public:
+  explicit LockLimit(rlim_t size) {
+    ::getrlimit(RLIMIT_MEMLOCK, &limit_);
+    const rlimit lowered{size, limit_.rlim_max};
+    EXPECT_EQ(::setrlimit(RLIMIT_MEMLOCK, &lowered), 0);
+    ::syscall(SYS_capget, &header_, capabilities_.data());
+    auto reduced = capabilities_;
+    reduced[0].effective &= ~(1U << CAP_IPC_LOCK);
+    EXPECT_EQ(::syscall(SYS_capset, &header_, reduced.data()), 0);
+  }
+  ~LockLimit() {
+    ::syscall(SYS_capset, &header_, capabilities_.data());
+    ::setrlimit(RLIMIT_MEMLOCK, &limit_);
+  }
+
+ private:
+  rlimit limit_{};
+  __user_cap_header_struct header_{.version = _LINUX_CAPABILITY_VERSION_3};
+  std::array<__user_cap_data_struct, 2> capabilities_{};
+};
+
+TEST_P(Verbs, NamesTheLockedMemoryLimit) {
+  const LockLimit limit(1 << 20);
+  ASSERT_NO_FATAL_FAILURE(connect(client, server));
+  EXPECT_EQ(client.endpoint->device().lockable_bytes, 1U << 20U);
+  Bytes memory(2 << 20);
+  const auto region = client.domain->register_memory(memory, kEveryRight);
+  ASSERT_FALSE(region);
+  EXPECT_EQ(region.error().number, ENOMEM);
+  EXPECT_NE(region.error().detail.find("limit is 1024 KiB; raise it"), std::string::npos)
+      << region.error().detail;
+}
+
+TEST_P(Verbs, AWildcardListenerHearsOtherFabricsOnTheSameLoop) {
+  const bool ipv6 = GetParam().family() == AddressFamily::ipv6;
+  ASSERT_NO_FATAL_FAILURE(listen(*Address::parse(ipv6 ? "::" : "0.0.0.0", 0)));
+  const auto other_fabric = make_verbs_fabric(*loop);
+  Side from;
+  from.adopt(*other_fabric->connect(GetParam().with_port(listener->address().port()),
+                                    {.traffic_class = 0x68}));
+  ASSERT_TRUE(until([&] { return from.routed; }));
+  from.open_queues();
+  ASSERT_TRUE(from.endpoint->establish({}));
+  ASSERT_NO_FATAL_FAILURE(take_call(server));
+  ASSERT_TRUE(server.endpoint->establish({}));
+  ASSERT_TRUE(until([&] { return from.established && server.established; }));
+
+  // The victim of a bad key posted nothing, so it learns the cause from a device event alone.
+  from.post({work(Opcode::write, {from.memory(Bytes(8)).local()}, {.key = 0x7777, .length = 8})});
+  ASSERT_TRUE(until([&] { return from.fault && server.fault; }));
+  EXPECT_EQ(server.fault->reason, Reason::protocol_error) << server.fault->detail;
+}
+
+std::string disposable_driver() {
+  const char* driver = std::getenv("RPCRDMA_TEST_RDMA_DISPOSABLE");
+  return driver != nullptr ? driver : "";
+}
+
+class DisposableDevice : public Verbs {};
+
+TEST_P(DisposableDevice, CanBeDeletedAndIsFoundAgain) {
+  const std::string device = disposable_driver() + "0";
+  for (int round = 0; round < 2; ++round) {
+    Side from;
+    Side to;
+    ASSERT_NO_FATAL_FAILURE(connect(from, to));
+    EXPECT_FALSE(server.domain && to.endpoint->can_use(*server.domain));
+    server.domain = to.domain;  // Memory that outlives the device must not hold it.
+    server.memory(Bytes(4096));
+
+    auto deleting = std::async(std::launch::async,
+                               [&] { return std::system(("rdma link delete " + device).c_str()); });
+    EXPECT_TRUE(until([&] { return from.fault && to.fault && listener_fault; }));
+    from.endpoint.reset();
+    to.endpoint.reset();
+    EXPECT_EQ(std::exchange(listener_fault, {}).value().reason, Reason::device_removed);
+    ASSERT_TRUE(until([&] { return deleting.wait_for(Duration()) == std::future_status::ready; }));
+    ASSERT_EQ(deleting.get(), 0);
+
+    Side early;
+    dial(early, GetParam().with_port(9), {});
+    EXPECT_EQ(early.fault.value().reason, Reason::no_device) << early.fault->detail;
+
+    const std::string add = "rdma link add " + device + " type " + disposable_driver();
+    ASSERT_EQ(std::system((add + " netdev eth0").c_str()), 0);
+    ASSERT_TRUE(until([&] { return static_cast<bool>(fabric->listen(GetParam(), {}, {})); }));
+    ASSERT_NO_FATAL_FAILURE(listen(GetParam()));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Fabric, Verbs, testing::ValuesIn(rdma_addresses()));
+INSTANTIATE_TEST_SUITE_P(Fabric, DisposableDevice,
+                         testing::ValuesIn(disposable_driver().empty() ? std::vector<Address>()
+                                                                       : rdma_addresses()));
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Verbs);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(DisposableDevice);
+
+}  // namespace
+}  // namespace rpcrdma::fabric
