@@ -19,18 +19,17 @@ std::string name_of(const testing::TestParamInfo<Provider>& info) {
   return (info.param.verbs ? "verbs" : "soft") + std::to_string(info.index);
 }
 
-/// siw, the one iWARP device at hand, has no windows.
-bool has_windows(const Provider& provider) {
-  return !provider.verbs || !std::filesystem::exists("/sys/module/siw");
-}
-
-std::vector<Provider> providers(bool need_windows) {
+/// Verbs are left out where one of the drivers `lacking` the feature is loaded.
+auto providers(std::initializer_list<std::string> lacking = {}) {
   std::vector<Provider> all{{false, *Address::parse("127.0.0.1", 0)}};
-  for (const Address& address : rdma_addresses()) {
-    all.push_back({true, address});
+  if (std::ranges::none_of(lacking, [](const std::string& driver) {
+        return std::filesystem::exists("/sys/module/" + driver);
+      })) {
+    for (const Address& address : rdma_addresses()) {
+      all.push_back({true, address});
+    }
   }
-  std::erase_if(all, [&](const Provider& one) { return need_windows && !has_windows(one); });
-  return all;
+  return testing::ValuesIn(all);
 }
 
 class Connecting : public FabricTest, public testing::WithParamInterface<Provider> {
@@ -78,6 +77,8 @@ class Windows : public Connected {
  protected:
   static constexpr Access kBindable{.local_write = true, .bind_windows = true};
 };
+
+class WindowBounds : public Windows {};
 
 TEST_P(Connecting, ExchangesPrivateDataDepthsAndAddresses) {
   const Handshake request{pattern(56, 1), 16, 0};
@@ -330,7 +331,7 @@ TEST_P(Windows, AreRevokedLocallyAndTheirOldKeysStayDead) {
   expect_refused(client, Opcode::read, old, pool);
 }
 
-TEST_P(Windows, HideTheRestOfTheirRegion) {
+TEST_P(WindowBounds, HideTheRestOfTheRegion) {
   Memory& pool = server.memory(Bytes(4096), kBindable);
   Window window = *server.endpoint->create_window();
   RemoteSegment exposed = server.bind(window, pool, pool.local(100, 100), {.remote_write = true});
@@ -360,9 +361,12 @@ TEST_P(Windows, AFailedBindIsARegistrationFault) {
   EXPECT_EQ(client.completed, 0U);
 }
 
-INSTANTIATE_TEST_SUITE_P(Fabric, Connecting, testing::ValuesIn(providers(false)), name_of);
-INSTANTIATE_TEST_SUITE_P(Fabric, Connected, testing::ValuesIn(providers(false)), name_of);
-INSTANTIATE_TEST_SUITE_P(Fabric, Windows, testing::ValuesIn(providers(true)), name_of);
+INSTANTIATE_TEST_SUITE_P(Fabric, Connecting, providers(), name_of);
+INSTANTIATE_TEST_SUITE_P(Fabric, Connected, providers(), name_of);
+INSTANTIATE_TEST_SUITE_P(Fabric, Windows, providers({"siw"}), name_of);
+
+// Linux 6.12's rxe checks an access against the region's bounds, and not against the window's.
+INSTANTIATE_TEST_SUITE_P(Fabric, WindowBounds, providers({"siw", "rdma_rxe"}), name_of);
 
 }  // namespace
 }  // namespace rpcrdma::fabric

@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 
 #include <array>
+#include <cstdio>
 #include <cstdlib>
 #include <future>
 
@@ -34,39 +35,35 @@ class Verbs : public FabricTest, public testing::WithParamInterface<Address> {
   }
 };
 
-/// Holds this thread to a locked-memory limit, even as root.
-class LockLimit {
- public:
-  explicit LockLimit(rlim_t size) {
-    ::getrlimit(RLIMIT_MEMLOCK, &limit_);
-    const rlimit lowered{size, limit_.rlim_max};
-    EXPECT_EQ(::setrlimit(RLIMIT_MEMLOCK, &lowered), 0);
-    ::syscall(SYS_capget, &header_, capabilities_.data());
-    auto reduced = capabilities_;
-    reduced[0].effective &= ~(1U << CAP_IPC_LOCK);
-    EXPECT_EQ(::syscall(SYS_capset, &header_, reduced.data()), 0);
-  }
-  ~LockLimit() {
-    ::syscall(SYS_capset, &header_, capabilities_.data());
-    ::setrlimit(RLIMIT_MEMLOCK, &limit_);
+class VerbsUnderALockLimit : public FabricTest, public testing::WithParamInterface<Address> {
+ protected:
+  /// Holds this process to the limit for good, even as root.
+  static void limit_locked_memory(rlim_t size) {
+    const rlimit limit{size, size};
+    ::setrlimit(RLIMIT_MEMLOCK, &limit);
+    __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
+    std::array<__user_cap_data_struct, 2> sets{};
+    ::syscall(SYS_capget, &header, sets.data());
+    sets[0].effective &= ~(1U << CAP_IPC_LOCK);
+    ::syscall(SYS_capset, &header, sets.data());
   }
 
- private:
-  rlimit limit_{};
-  __user_cap_header_struct header_{.version = _LINUX_CAPABILITY_VERSION_3};
-  std::array<__user_cap_data_struct, 2> capabilities_{};
+  [[noreturn]] void register_too_much() {
+    limit_locked_memory(1 << 20);
+    fabric = make_verbs_fabric(*loop);
+    listen(GetParam());
+    connect(client, server);
+    Bytes memory(2 << 20);
+    const Fault fault = client.domain->register_memory(memory, kEveryRight).error();
+    std::fputs(fault.detail.c_str(), stderr);
+    std::_Exit(client.endpoint->device().lockable_bytes == 1 << 20 ? fault.number : 0);
+  }
 };
 
-TEST_P(Verbs, NamesTheLockedMemoryLimit) {
-  const LockLimit limit(1 << 20);
-  ASSERT_NO_FATAL_FAILURE(connect(client, server));
-  EXPECT_EQ(client.endpoint->device().lockable_bytes, 1U << 20U);
-  Bytes memory(2 << 20);
-  const auto region = client.domain->register_memory(memory, kEveryRight);
-  ASSERT_FALSE(region);
-  EXPECT_EQ(region.error().number, ENOMEM);
-  EXPECT_NE(region.error().detail.find("limit is 1024 KiB; raise it"), std::string::npos)
-      << region.error().detail;
+// In a process of its own: the kernel refuses RDMA descriptors once their opener's rights change.
+TEST_P(VerbsUnderALockLimit, NameItAndTheRemedy) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(register_too_much(), testing::ExitedWithCode(ENOMEM), "limit is 1024 KiB; raise it");
 }
 
 TEST_P(Verbs, AWildcardListenerHearsOtherFabricsOnTheSameLoop) {
@@ -83,10 +80,13 @@ TEST_P(Verbs, AWildcardListenerHearsOtherFabricsOnTheSameLoop) {
   ASSERT_TRUE(server.endpoint->establish({}));
   ASSERT_TRUE(until([&] { return from.established && server.established; }));
 
-  // The victim of a bad key posted nothing, so it learns the cause from a device event alone.
-  from.post({work(Opcode::write, {from.memory(Bytes(8)).local()}, {.key = 0x7777, .length = 8})});
+  // The victim posted nothing, so only a device event can tell it the cause. rxe raises none.
+  from.post(
+      {work(Opcode::write, {from.memory(Bytes(8)).local()}, server.memory(Bytes(4)).remote(0, 8))});
   ASSERT_TRUE(until([&] { return from.fault && server.fault; }));
-  EXPECT_EQ(server.fault->reason, Reason::protocol_error) << server.fault->detail;
+  const bool on_rxe = std::filesystem::exists("/sys/module/rdma_rxe");
+  EXPECT_EQ(server.fault->reason, on_rxe ? Reason::peer_closed : Reason::protocol_error)
+      << server.fault->detail;
 }
 
 std::string disposable_driver() {
@@ -127,10 +127,12 @@ TEST_P(DisposableDevice, CanBeDeletedAndIsFoundAgain) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Fabric, Verbs, testing::ValuesIn(rdma_addresses()));
+INSTANTIATE_TEST_SUITE_P(Fabric, VerbsUnderALockLimit, testing::ValuesIn(rdma_addresses()));
 INSTANTIATE_TEST_SUITE_P(Fabric, DisposableDevice,
                          testing::ValuesIn(disposable_driver().empty() ? std::vector<Address>()
                                                                        : rdma_addresses()));
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Verbs);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(VerbsUnderALockLimit);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(DisposableDevice);
 
 }  // namespace

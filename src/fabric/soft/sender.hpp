@@ -9,8 +9,8 @@
 #include "fabric/soft/breach.hpp"
 #include "fabric/soft/frames.hpp"
 #include "fabric/soft/memory.hpp"
-#include "fabric/soft/work_ledger.hpp"
 #include "fabric/stream.hpp"
+#include "fabric/work_ledger.hpp"
 
 namespace rpcrdma::fabric::soft {
 

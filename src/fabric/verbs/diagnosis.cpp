@@ -98,7 +98,7 @@ Fault explain_no_rdma(int number) {
         "/dev/infiniband");
   }
   if (number == EACCES || number == EPERM) {
-    return no_device("this user may not open the files in /dev/infiniband");
+    return no_device("this user may not use the files in /dev/infiniband");
   }
   return no_device(
       "libibverbs can use none of this machine's RDMA devices: install ibverbs-providers, and run "
@@ -144,8 +144,6 @@ Fault explain_event(rdma_cm_event_type type, int status, std::string_view device
       return explain_connect(status < 0 ? -status : EHOSTUNREACH);
     case RDMA_CM_EVENT_REJECTED:
       return explain_rejection(status);
-    case RDMA_CM_EVENT_DISCONNECTED:
-      return closed_by_peer();
     case RDMA_CM_EVENT_DEVICE_REMOVAL:
       return device_removed(device);
     case RDMA_CM_EVENT_ADDR_CHANGE:
@@ -185,6 +183,10 @@ Fault explain_async(ibv_event_type type, std::string_view device) {
   const bool by_peer = type == IBV_EVENT_QP_ACCESS_ERR || type == IBV_EVENT_QP_REQ_ERR;
   return {by_peer ? Reason::protocol_error : Reason::device_error, by_peer ? EPROTO : EIO,
           fmt::format("{} reports: {}", device, ::ibv_event_type_str(type))};
+}
+
+Fault loopback_fault() {
+  return no_device("no RDMA device serves loopback: use the address of an RDMA interface");
 }
 
 Fault device_removed(std::string_view device) {

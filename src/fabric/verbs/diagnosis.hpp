@@ -38,6 +38,9 @@ Fault explain_completion(ibv_wc_status status, std::optional<Opcode> opcode,
 /// An asynchronous event that has stopped a queue pair.
 Fault explain_async(ibv_event_type type, std::string_view device);
 
+/// For a loopback address the kernel picks any device, which mostly cannot then reach itself.
+Fault loopback_fault();
+
 Fault device_removed(std::string_view device);
 
 }  // namespace rpcrdma::fabric::verbs

@@ -9,8 +9,10 @@
 namespace rpcrdma::fabric::verbs {
 namespace {
 
-/// Each queue completes in order, so a request's id need only say what kind it is.
-constexpr std::uint64_t kReceiveId = 0x100;
+/// A request's id is its ticket, and then a byte for its opcode. Receives need no ticket.
+constexpr unsigned kTicketShift = 8;
+constexpr std::uint64_t kOpcodeMask = 0xff;
+constexpr std::uint64_t kReceiveId = kOpcodeMask;
 
 /// rxe sets the kernel's value of IBV_WC_WITH_INV. In user space that bit is about checksums, which
 /// a connected queue pair never reports.
@@ -39,9 +41,9 @@ class QueuePair::Batch {
                                  std::ranges::none_of(std::span(requests_).first(size_), rebinds));
   }
 
-  void add(const Work& work, ibv_mw* window) {
+  void add(const Work& work, ibv_mw* window, WorkLedger::Ticket ticket) {
     ibv_send_wr& request = requests_[size_];
-    request = {.wr_id = static_cast<std::uint64_t>(work.opcode),
+    request = {.wr_id = ticket << kTicketShift | static_cast<std::uint64_t>(work.opcode),
                .sg_list = entries_[size_].data(),
                .send_flags = IBV_SEND_SIGNALED};
     if (work.opcode == Opcode::bind) {
@@ -152,14 +154,14 @@ Result<Window, Fault> QueuePair::create_window() {
 }
 
 int QueuePair::post_receive(LocalSegment segment) {
-  if (room_.receive == 0) {
+  if (receives_ == depths_.receive) {
     return ENOMEM;
   }
   ibv_sge entry = to_entry(segment);
   ibv_recv_wr request{.wr_id = kReceiveId, .sg_list = &entry, .num_sge = entry.length > 0 ? 1 : 0};
   ibv_recv_wr* refused = nullptr;
   const int status = ::ibv_post_recv(pair_->qp, &request, &refused);
-  room_.receive -= status == 0 ? 1 : 0;
+  receives_ += status == 0 ? 1 : 0;
   return errno_of(status);
 }
 
@@ -178,16 +180,21 @@ PostOutcome QueuePair::post(std::span<const Work> chain) {
     Batch batch;
     int refusal = 0;
     for (const Work& work : chain.subspan(total.posted)) {
-      refusal = batch.size() < room_.send ? refusal_of(work) : ENOMEM;
+      refusal = ledger_.outstanding() + batch.size() < depths_.send ? refusal_of(work) : ENOMEM;
       ibv_mw* window =
           refusal == 0 && work.opcode == Opcode::bind ? windows_[work.window.index].get() : nullptr;
       if (refusal != 0 || !batch.has_room_for(work, window)) {
         break;
       }
-      batch.add(work, window);
+      batch.add(work, window, ledger_.next_ticket() + batch.size());
     }
     const PostOutcome outcome = batch.post(pair_->qp);
-    room_.send -= static_cast<std::uint32_t>(outcome.posted);
+    for (std::size_t count = 0; count < outcome.posted; ++count) {
+      ledger_.open();
+    }
+    if (outcome.error != 0 && outcome.posted == batch.size()) {
+      doorbell_error_ = outcome.error;
+    }
     total = {total.posted + outcome.posted, outcome.error != 0 ? outcome.error : refusal};
   }
   return total;
@@ -211,9 +218,16 @@ std::optional<std::span<const ibv_wc>> QueuePair::poll(std::span<ibv_wc> room) {
   }
   const std::span<const ibv_wc> filled = room.first(static_cast<std::size_t>(count));
   for (const ibv_wc& completion : filled) {
-    ++(completion.wr_id == kReceiveId ? room_.receive : room_.send);
+    receives_ -= completion.wr_id == kReceiveId ? 1 : 0;
   }
   return filled;
+}
+
+std::size_t QueuePair::retire(std::span<const ibv_wc> completions) {
+  for (const ibv_wc& completion : completions) {
+    ledger_.finish(completion.wr_id >> kTicketShift);
+  }
+  return ledger_.collect();
 }
 
 void QueuePair::halt() {
@@ -222,10 +236,10 @@ void QueuePair::halt() {
 }
 
 std::optional<Opcode> QueuePair::opcode_of(const ibv_wc& completion) {
-  if (completion.wr_id > static_cast<std::uint64_t>(Opcode::invalidate)) {
+  if (completion.wr_id == kReceiveId) {
     return std::nullopt;
   }
-  return static_cast<Opcode>(completion.wr_id);
+  return static_cast<Opcode>(completion.wr_id & kOpcodeMask);
 }
 
 Arrival QueuePair::arrival_of(const ibv_wc& completion) {

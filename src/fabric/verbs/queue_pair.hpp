@@ -8,6 +8,7 @@
 #include "fabric/fabric.hpp"
 #include "fabric/verbs/device.hpp"
 #include "fabric/verbs/handles.hpp"
+#include "fabric/work_ledger.hpp"
 
 namespace rpcrdma::fabric::verbs {
 
@@ -34,6 +35,12 @@ class QueuePair {
   /// The part of `room` that was filled, or nothing if the queue is broken.
   std::optional<std::span<const ibv_wc>> poll(std::span<ibv_wc> room);
 
+  /// Takes note of work that succeeded, and returns how many of the oldest that completes.
+  std::size_t retire(std::span<const ibv_wc> completions);
+
+  /// Not 0 once work was queued that the device could not be told about.
+  int doorbell_error() const { return doorbell_error_; }
+
   /// Stops all work, inbound too.
   void halt();
 
@@ -45,7 +52,7 @@ class QueuePair {
   class Batch;
 
   QueuePair(std::shared_ptr<Device> device, std::shared_ptr<VerbsDomain> domain, QueueDepths depths)
-      : lease_(std::move(device)), domain_(std::move(domain)), room_(depths) {}
+      : lease_(std::move(device)), domain_(std::move(domain)), depths_(depths) {}
 
   int refusal_of(const Work& work) const;
 
@@ -58,7 +65,10 @@ class QueuePair {
   std::vector<OwnedWindow> windows_;
 
   /// Providers round depths up, and the surplus could overrun the completion queue.
-  QueueDepths room_;
+  QueueDepths depths_;
+  std::uint32_t receives_ = 0;
+  WorkLedger ledger_;
+  int doorbell_error_ = 0;
 };
 
 }  // namespace rpcrdma::fabric::verbs

@@ -87,6 +87,9 @@ Result<std::unique_ptr<Endpoint>, Fault> VerbsEndpoint::connect(Dispatcher& disp
   if (!id) {
     return id.error();
   }
+  if (peer.is_loopback()) {
+    return loopback_fault();
+  }
   std::unique_ptr<VerbsEndpoint> self(
       new VerbsEndpoint(dispatcher, *std::move(id), Role::outgoing));
   self->peer_ = peer;
@@ -241,7 +244,15 @@ PostOutcome VerbsEndpoint::post(std::span<const Work> chain) {
   if (state_ == State::flushed) {
     return {.posted = chain.size()};  // It would be flushed too, and on_failed() is coming.
   }
-  return state_ == State::established ? queues_->post(chain) : PostOutcome{.error = ENOTCONN};
+  if (state_ != State::established) {
+    return {.error = ENOTCONN};
+  }
+  const PostOutcome outcome = queues_->post(chain);
+  if (const int number = queues_->doorbell_error(); number != 0) {
+    fail_unless_explained(explain_verb(number, "post work", info_.name), Duration::zero());
+    return {.posted = chain.size()};
+  }
+  return outcome;
 }
 
 void VerbsEndpoint::close(CloseMode mode) {
@@ -285,6 +296,9 @@ void VerbsEndpoint::on_manager_event(ManagerEvent event) {
       if (state_ == State::handshaking) {
         finish_handshake(std::move(event.handshake));
       }
+      break;
+    case RDMA_CM_EVENT_DISCONNECTED:
+      on_disconnected();
       break;
     case RDMA_CM_EVENT_TIMEWAIT_EXIT:
       break;
@@ -362,7 +376,9 @@ bool VerbsEndpoint::poll_once() {
       ++next;  // It is no longer the oldest of its queue, for all we know.
     } else if (is_good_work(*next)) {
       const auto first = std::exchange(next, std::find_if_not(next, polled->end(), is_good_work));
-      observer_->on_completed(static_cast<std::size_t>(next - first));
+      if (const std::size_t count = queues_->retire({first, next}); count > 0) {
+        observer_->on_completed(count);
+      }
     } else {
       observer_->on_received(QueuePair::arrival_of(*next++));
     }
@@ -371,17 +387,41 @@ bool VerbsEndpoint::poll_once() {
 }
 
 void VerbsEndpoint::on_bad_completion(const ibv_wc& completion) {
+  const std::optional<Opcode> opcode = QueuePair::opcode_of(completion);
   if (completion.status != IBV_WC_WR_FLUSH_ERR) {
-    fail(explain_completion(completion.status, QueuePair::opcode_of(completion), info_.name));
-  } else if (std::exchange(state_, State::flushed) != State::flushed) {
-    cause_timer_.start(kCausePatience, [this] { fail_after_draining(closed_by_peer()); });
+    fail(explain_completion(completion.status, opcode, info_.name));
+  } else if (!device_->is_iwarp() && (opcode == Opcode::bind || opcode == Opcode::invalidate)) {
+    // rxe reports one of these that failed as merely flushed, and gives no other cause.
+    fail_unless_explained(explain_completion(IBV_WC_MW_BIND_ERR, opcode, info_.name),
+                          kCausePatience);
+  } else if (state_ != State::flushed) {
+    fail_unless_explained(closed_by_peer(), kCausePatience);
+  }
+}
+
+void VerbsEndpoint::on_disconnected() {
+  drain();
+  if (is_polling()) {
+    device_->read_events();  // The peer may have left over an error that our device has seen.
+    fail_unless_explained(closed_by_peer(), Duration::zero());
+  } else {
+    fail(closed_by_peer());
+  }
+}
+
+void VerbsEndpoint::fail_unless_explained(Fault fault, Duration patience) {
+  state_ = State::flushed;
+  cause_timer_.start(patience, [this, fault = std::move(fault)] { fail_after_draining(fault); });
+}
+
+void VerbsEndpoint::drain() {
+  while (is_polling() && poll_once()) {
   }
 }
 
 /// What completed before the end still counts, and a failed completion is the better cause.
 void VerbsEndpoint::fail_after_draining(Fault fault) {
-  while (is_polling() && poll_once()) {
-  }
+  drain();
   fail(std::move(fault));
 }
 

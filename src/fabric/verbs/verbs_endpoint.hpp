@@ -60,6 +60,9 @@ class VerbsEndpoint final : public Endpoint, private Recipient {
   void poll_for_a_turn();
   bool poll_once();
   void on_bad_completion(const ibv_wc& completion);
+  void on_disconnected();
+  void fail_unless_explained(Fault fault, Duration patience);
+  void drain();
   void fail_after_draining(Fault fault);
   void fail(Fault fault);
 

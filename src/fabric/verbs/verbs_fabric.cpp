@@ -38,6 +38,9 @@ class VerbsListener final : public Listener, private Recipient {
   ~VerbsListener() override { dispatcher_.leave(token_); }
 
   Result<void, Fault> start(const Address& local) {
+    if (local.is_loopback()) {
+      return loopback_fault();
+    }
     rdma_cm_id* id = id_.handle.get();
     int on = 1;
     ::rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &on, sizeof on);

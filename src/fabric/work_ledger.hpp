@@ -4,19 +4,21 @@
 #include <cstdint>
 #include <deque>
 
-namespace rpcrdma::fabric::soft {
+namespace rpcrdma::fabric {
 
-/// Work finishes in any order, since a Read waits for its answer while later Sends go out. The
-/// ledger releases completions in the order of posting.
+/// Work finishes in any order, since a Read waits for its answer while later Sends go out, and siw
+/// reports it so. The ledger releases completions in the order of posting.
 class WorkLedger {
  public:
   using Ticket = std::uint64_t;
 
   std::size_t outstanding() const { return finished_.size(); }
 
+  Ticket next_ticket() const { return oldest_ + finished_.size(); }
+
   Ticket open() {
     finished_.push_back(false);
-    return oldest_ + finished_.size() - 1;
+    return next_ticket() - 1;
   }
 
   void finish(Ticket ticket) { finished_[ticket - oldest_] = true; }
@@ -36,4 +38,4 @@ class WorkLedger {
   Ticket oldest_ = 0;
 };
 
-}  // namespace rpcrdma::fabric::soft
+}  // namespace rpcrdma::fabric
