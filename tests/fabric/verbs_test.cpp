@@ -89,6 +89,49 @@ TEST_P(Verbs, AWildcardListenerHearsOtherFabricsOnTheSameLoop) {
       << server.fault->detail;
 }
 
+/// The soft fabric against the kernel's own iWARP.
+class SoftAndSiw : public FabricTest, public testing::WithParamInterface<Address> {
+ protected:
+  void exchange_everything() {
+    ASSERT_NO_FATAL_FAILURE(connect(client, server));
+    for (auto [from, to] : {std::pair(&client, &server), std::pair(&server, &client)}) {
+      Memory& source = from->memory(pattern(1048579, 1));
+      Memory& target = to->memory(Bytes(source.data.size()));
+      Memory& sink = from->memory(Bytes(source.data.size()));
+      Memory& inbox = to->memory(Bytes(70001));
+      ASSERT_EQ(to->endpoint->post_receive(inbox.local()), 0);
+      from->post({work(Opcode::write, {source.local()}, target.remote()),
+                  work(Opcode::read, {sink.local()}, target.remote()),
+                  work(Opcode::send, {source.local(0, inbox.data.size())})});
+      ASSERT_TRUE(completes(*from));
+      ASSERT_TRUE(until([side = to] { return !side->arrivals.empty(); }));
+      EXPECT_TRUE(sink.data == source.data);
+      EXPECT_TRUE(inbox.data == pattern(inbox.data.size(), 1));
+    }
+  }
+
+  void TearDown() override {
+    client.endpoint.reset();
+    server.endpoint.reset();
+    listener.reset();
+  }
+
+  std::unique_ptr<Fabric> other = make_verbs_fabric(*loop);
+};
+
+TEST_P(SoftAndSiw, SiwCalls) {
+  listen(GetParam());
+  std::swap(fabric, other);
+  exchange_everything();
+}
+
+TEST_P(SoftAndSiw, SiwAnswers) {
+  std::swap(fabric, other);
+  listen(GetParam());
+  std::swap(fabric, other);
+  exchange_everything();
+}
+
 std::string disposable_driver() {
   const char* driver = std::getenv("RPCRDMA_TEST_RDMA_DISPOSABLE");
   return driver != nullptr ? driver : "";
@@ -131,6 +174,11 @@ INSTANTIATE_TEST_SUITE_P(Fabric, VerbsUnderALockLimit, testing::ValuesIn(rdma_ad
 INSTANTIATE_TEST_SUITE_P(Fabric, DisposableDevice,
                          testing::ValuesIn(disposable_driver().empty() ? std::vector<Address>()
                                                                        : rdma_addresses()));
+INSTANTIATE_TEST_SUITE_P(Fabric, SoftAndSiw,
+                         testing::ValuesIn(std::filesystem::exists("/sys/module/siw")
+                                               ? rdma_addresses()
+                                               : std::vector<Address>()));
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(SoftAndSiw);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Verbs);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(VerbsUnderALockLimit);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(DisposableDevice);

@@ -44,7 +44,7 @@ class Caller final : private StreamObserver {
   void on_readable() override {
     auto request = reader_.read(*stream_);
     if (request) {
-      request_ = *std::move(request);
+      request_ = std::move(*request);
     }
     if (!request || request_) {
       stream_->want(false, false);
