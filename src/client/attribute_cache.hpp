@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "client/context.hpp"
+
+namespace rpcrdma::client {
+
+/// What the server last said about one file: its attributes, and what a few users may do with it.
+///
+/// Replies come in any order, so each is judged by the ticket that was taken before its call. An
+/// old one must never undo a change of ours: a size that went back would hide written data.
+class AttributeCache {
+ public:
+  static constexpr std::size_t kMaxUsers = 8;
+
+  AttributeCache(Context& context, const Attributes& attributes);
+
+  const Attributes& get() const noexcept { return attributes_; }
+
+  /// Zero once they must be fetched again.
+  Duration valid_for() const;
+  bool fresh() const { return valid_for() > Duration::zero(); }
+
+  /// Whether we have changed the file, other than by writing, since the ticket was taken.
+  bool changed_since(Ticket ticket) const noexcept { return ticket < changed_; }
+
+  /// Takes in the reply to a call that changed nothing. Returns whether it was news.
+  bool observe(const MaybeAttributes& attributes, Ticket asked);
+
+  /// Takes in the reply to a write that ended at offset `end`, or to a commit.
+  void wrote(const MaybeAttributes& attributes, Ticket asked, std::uint64_t end);
+
+  /// We changed the file in some other way, or may have.
+  void changed(const MaybeAttributes& attributes = std::nullopt);
+
+  std::optional<Rights> rights(const Credentials& user) const;
+  void grant(const Credentials& user, Rights rights, Ticket asked);
+
+ private:
+  struct Grant {
+    Credentials user;
+    Rights rights = 0;
+    TimePoint expires;
+  };
+
+  void store(const Attributes& attributes);
+
+  Context& context_;
+  Attributes attributes_;
+  std::vector<Grant> grants_;  ///< The oldest first.
+  Duration lifetime_{};
+  TimePoint expires_;
+  Ticket stored_ = 0;
+  Ticket written_ = 0;
+  Ticket changed_ = 0;
+};
+
+}  // namespace rpcrdma::client

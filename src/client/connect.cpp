@@ -1,0 +1,84 @@
+#include "client/connect.hpp"
+
+#include <fmt/core.h>
+
+#include <vector>
+
+#include "client/v3_mount.hpp"
+#include "support/printable.hpp"
+
+namespace rpcrdma::client {
+namespace {
+
+/// Connects by the named transport, or by the best that works, and says why if that is not RDMA.
+Async<Result<Attachment>> open_channel(EventLoop& loop, const ConnectSettings& settings) {
+  std::vector<Transport> candidates(1, settings.transport.value_or(Transport::rdma));
+  if (!settings.transport) {
+    candidates.push_back(Transport::softrdma);
+    candidates.push_back(Transport::tcp);
+  }
+  std::vector<Error> errors;
+  for (const Transport transport : candidates) {
+    const Url url{transport, settings.host, settings.port.value_or(default_port(transport))};
+    Attachment attachment;
+    attachment.channel = make_channel(loop, url, settings);
+    const Result<void> connected = co_await attachment.channel->connect();
+    if (connected) {
+      if (!errors.empty()) {
+        attachment.fallback_notice =
+            fmt::format("using {}, not rdma: {}", to_string(transport), errors.front().message);
+      }
+      co_return attachment;
+    }
+    errors.push_back(connected.error());
+  }
+  Error error = errors.back();
+  if (!settings.transport) {
+    error.message = fmt::format("none of rdma, softrdma and tcp reaches {}: {}",
+                                printable(settings.host), error.message);
+  }
+  co_return error;
+}
+
+void log_fallback(const Attachment& attachment, Logger& logger) {
+  logger.write(
+      {.level = LogLevel::warn,
+       .event = "fallback",
+       .message = attachment.fallback_notice,
+       .fields = {{"transport", std::string(to_string(attachment.channel->server().transport))}}});
+}
+
+}  // namespace
+
+std::unique_ptr<Channel> make_channel(EventLoop& loop, Url server,
+                                      const ConnectSettings& settings) {
+  const ClientOptions& model = settings.rpc;
+  return std::make_unique<Channel>(loop, std::move(server),
+                                   ClientOptions{.logger = model.logger,
+                                                 .family = model.family,
+                                                 .reserved_port = model.reserved_port,
+                                                 .traffic_class = model.traffic_class,
+                                                 .memory_registration = model.memory_registration,
+                                                 .memory_budget = model.memory_budget,
+                                                 .reply_timeout = model.reply_timeout,
+                                                 .max_retries = model.max_retries,
+                                                 .silence_timeout = model.silence_timeout,
+                                                 .idle_timeout = model.idle_timeout});
+}
+
+Async<Result<Attachment>> attach(EventLoop& loop, const ConnectSettings& settings) {
+  Result<Attachment> attachment = co_await open_channel(loop, settings);
+  if (!attachment) {
+    co_return attachment;
+  }
+  const Result<void> mounted = co_await v3::mount(loop, settings, *attachment);
+  if (!mounted) {
+    co_return mounted.error();
+  }
+  if (!attachment->fallback_notice.empty() && settings.rpc.logger) {
+    log_fallback(*attachment, *settings.rpc.logger);
+  }
+  co_return attachment;
+}
+
+}  // namespace rpcrdma::client

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "client/channel.hpp"
+#include "client/protocol.hpp"
+
+namespace rpcrdma::client {
+
+inline constexpr std::size_t kMaxTransferSize = std::size_t{1} << 20;
+
+struct ConnectSettings {
+  std::string host;
+  std::string path;
+  std::optional<Transport> transport;       ///< None means the first that works.
+  std::optional<std::uint16_t> port;        ///< None means each transport's own.
+  std::optional<std::uint16_t> mount_port;  ///< None means asking rpcbind, if it comes to that.
+  std::size_t read_size = kMaxTransferSize;
+  std::size_t write_size = kMaxTransferSize;
+  int timeout_error = EIO;  ///< What a call that times out fails with.
+  Credentials mounter;
+  ClientOptions rpc;
+};
+
+/// An export that is ready for a FileSystem.
+struct Attachment {
+  std::unique_ptr<Channel> channel;
+  std::unique_ptr<Protocol> protocol;
+  Found root;
+
+  /// One line for the user if RDMA was preferred and not to be had. The log has it already.
+  std::string fallback_notice;
+};
+
+/// Tries each step once, under a deadline. The error is one line with cause and remedy.
+Async<Result<Attachment>> attach(EventLoop& loop, const ConnectSettings& settings);
+
+/// A channel to `server` with the options in `settings`, not yet connected.
+std::unique_ptr<Channel> make_channel(EventLoop& loop, Url server, const ConnectSettings& settings);
+
+}  // namespace rpcrdma::client

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "client/protocol.hpp"
+#include "rpcrdma/log.hpp"
+
+namespace rpcrdma::client {
+
+/// Attributes are trusted for `least` at first, and for longer while they stay the same.
+struct CacheTimes {
+  Duration least;
+  Duration most;
+};
+
+/// The defaults are those of nfs(5).
+struct CacheSettings {
+  CacheTimes files{std::chrono::seconds(3), std::chrono::seconds(60)};
+  CacheTimes directories{std::chrono::seconds(30), std::chrono::seconds(60)};
+  bool close_to_open = true;
+
+  /// The most data, over all files, that may be accepted and not yet committed.
+  std::size_t write_behind_size = std::size_t{128} << 20;
+
+  /// On a soft mount, how long work waits behind a call that was given up before it fails too.
+  std::optional<Duration> fence_patience;
+};
+
+/// Orders events on one mount. One taken before a call shows what its reply may be older than.
+using Ticket = std::uint64_t;
+
+/// What all the parts of one mount share.
+struct Context {
+  Ticket ticket() noexcept { return ++last_ticket; }
+
+  void log(LogRecord record) const {
+    if (logger) {
+      logger->write(std::move(record));
+    }
+  }
+
+  Scheduler& scheduler;
+  Protocol& protocol;
+  CacheSettings settings;
+  std::shared_ptr<Logger> logger;
+  TaskGroup background{scheduler};
+  Ticket last_ticket = 0;
+};
+
+}  // namespace rpcrdma::client

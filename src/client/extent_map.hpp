@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "client/types.hpp"
+
+namespace rpcrdma::client {
+
+/// Bytes of a file from `begin` up to `end`; by default, all of them.
+struct Range {
+  std::uint64_t begin = 0;
+  std::uint64_t end = std::numeric_limits<std::uint64_t>::max();
+
+  bool overlaps(Range other) const noexcept { return begin < other.end && other.begin < end; }
+};
+
+/// Written data, and whose it is.
+struct Extent {
+  Range range() const noexcept { return {offset, offset + data.size()}; }
+
+  /// Another owner of the bytes that lie within `wanted`, which must overlap the extent.
+  Extent share(Range wanted = {}) const;
+
+  std::uint64_t offset = 0;
+  Buffer data;
+  std::shared_ptr<const Caller> writer;
+  std::size_t allocated = data.size();  ///< The memory that `data` keeps alive.
+};
+
+/// Extents that do not overlap. None keeps alive more than twice its own size.
+class ExtentMap {
+ public:
+  bool empty() const noexcept { return extents_.empty(); }
+  std::size_t count() const noexcept { return extents_.size(); }
+  std::size_t bytes() const noexcept { return bytes_; }
+  std::uint64_t end() const noexcept { return empty() ? 0 : extents_.rbegin()->second.range().end; }
+  const Extent& front() const { return extents_.begin()->second; }
+
+  /// Adds an extent that is newer than any here.
+  void overwrite(Extent extent);
+
+  /// Adds an extent that is older than any here, so only where there are gaps.
+  void underlay(const Extent& extent);
+  void underlay(const ExtentMap& older);
+
+  void erase(Range range);
+
+  /// Appends shares of what lies within `range`.
+  void collect(Range range, std::vector<Extent>& found) const;
+
+  /// Removes the first run of one writer's adjacent extents that are not `blocked`, and returns at
+  /// most `max_size` bytes of it as one extent.
+  std::optional<Extent> take_run(std::size_t max_size, const std::function<bool(Range)>& blocked);
+
+ private:
+  using Map = std::map<std::uint64_t, Extent>;
+
+  Map::const_iterator first_ending_after(std::uint64_t offset) const;
+  void insert(Extent extent);
+
+  Map extents_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace rpcrdma::client

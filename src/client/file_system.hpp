@@ -1,0 +1,144 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "client/listing.hpp"
+#include "client/node.hpp"
+
+namespace rpcrdma::client {
+
+/// One open(2) of a regular file. It ends with FileSystem::release.
+struct OpenFile {
+  NodePtr node;
+
+  /// Reads and writes go out as the opener, whoever makes them.
+  std::shared_ptr<const Caller> opener;
+  bool writable = false;
+
+  /// The file has not changed since it was last opened, so data cached then is still good.
+  bool unchanged = false;
+
+  // A late error is told once to a write, and once to a sync.
+  std::uint64_t errors_told_to_write = 0;
+  std::uint64_t errors_told_to_sync = 0;
+};
+using OpenFilePtr = std::shared_ptr<OpenFile>;
+
+/// A mounted export with the semantics of nfs(5), over any Protocol.
+///
+/// Use it on the scheduler's thread. Arguments must outlive the operation. Before destroying it,
+/// release every file, await shut_down(), and drop every node and listing.
+class FileSystem {
+ public:
+  /// The longest that a name is trusted under close-to-open, or in a cache that all users share.
+  static constexpr Duration kNameLifetime = std::chrono::seconds(1);
+
+  FileSystem(Scheduler& scheduler, Protocol& protocol, const Found& root,
+             const CacheSettings& settings, std::shared_ptr<Logger> logger);
+
+  const NodePtr& root() const noexcept { return root_; }
+  Limits limits() const { return context_.protocol.limits(); }
+  TimePoint last_heard() const { return context_.protocol.last_heard(); }
+
+  /// Brings node.attributes() up to date, with the times that earlier writes will have left.
+  Pending<void> refresh(const Caller& caller, Node& node);
+
+  /// How long node.attributes() may be used without asking again.
+  static Duration attributes_valid_for(const Node& node);
+
+  Pending<void> set_attributes(const Caller& caller, Node& node, const AttributeChanges& changes);
+
+  /// EACCES unless the server grants the caller all of `wanted`.
+  Pending<void> check_access(const Caller& caller, Node& node, Rights wanted);
+
+  Pending<std::string> read_link(const Caller& caller, Node& link);
+  Pending<Space> space(const Caller& caller, Node& node);
+
+  Pending<NodePtr> lookup(const Caller& caller, Node& directory, std::string_view name);
+
+  /// How long a name in this directory may be kept in a cache that checks nobody's rights: zero
+  /// unless everyone may search it. A change that takes that right away outwaits the time given.
+  Duration share_name(Node& directory);
+
+  Pending<NodePtr> make(const Caller& caller, Node& directory, std::string_view name,
+                        const NewFile& file);
+  Pending<void> link(const Caller& caller, Node& file, Node& directory, std::string_view name);
+  Pending<void> unlink(const Caller& caller, Node& directory, std::string_view name);
+  Pending<void> remove_directory(const Caller& caller, Node& directory, std::string_view name);
+  Pending<void> rename(const Caller& caller, Node& from_directory, std::string_view from_name,
+                       Node& to_directory, std::string_view to_name);
+
+  Pending<std::unique_ptr<Listing>> open_directory(const Caller& caller, Node& directory);
+
+  /// The node for an entry that the listing has just given, or null if it needs a lookup.
+  NodePtr node_of(const Listing& listing, const DirectoryEntry& entry);
+
+  /// Both check access. `flags` are those of open(2), O_EXCL and O_TRUNC included.
+  Pending<OpenFilePtr> open(const Caller& caller, Node& node, Rights wanted);
+  Pending<OpenFilePtr> create(const Caller& caller, Node& directory, std::string_view name,
+                              mode_t permissions, int flags);
+
+  /// Short only at the end of the file.
+  Pending<Buffer> read(Interruption* interruption, OpenFile& file, std::uint64_t offset,
+                       std::size_t size);
+
+  /// With `unstable`, returns once the data is queued.
+  Pending<void> write(Interruption* interruption, OpenFile& file, std::uint64_t offset, Buffer data,
+                      Stability stability);
+
+  /// Reports a write that failed after it was queued. Call it before each write whose maker can
+  /// hear an error, which a page written back from a mapping cannot.
+  static Outcome<void> check_earlier_writes(OpenFile& file);
+
+  /// Puts all of the file's data on stable storage, and reports writes that failed.
+  Pending<void> sync(Interruption* interruption, OpenFile& file);
+
+  /// What remains to be done for the file goes on in the background.
+  void release(OpenFilePtr file);
+
+  /// Finishes the background work, unless the server stays silent for `patience`, and then shuts
+  /// the protocol down. Returns the bytes that were given up, and logs them as `unwritten_data`.
+  Async<std::size_t> shut_down(Duration patience);
+
+ private:
+  WriteBehind& writes_of(Node& node);
+  Failure noted(Node& node, Failure failure);
+  Pending<void> fetch_attributes(const Caller& caller, Node& node);
+  Pending<void> ask_access(const Caller& caller, Node& node, Rights wanted);
+
+  Duration name_lifetime() const;
+  Pending<NodePtr> ask_lookup(const Caller& caller, Node& directory, std::string_view name);
+  Pending<NodePtr> resolve(const Caller& caller, Node& directory, std::string_view name);
+  Pending<void> remove_name(const Caller& caller, Node& directory, std::string_view name,
+                            bool is_directory);
+  Pending<void> move_name(const Caller& caller, Node& file, Node& from_directory,
+                          std::string_view from_name, Node& to_directory, std::string_view to_name);
+  Pending<void> replace_open_file(const Caller& caller, Node& source, Node& from_directory,
+                                  std::string_view from_name, Node& target, Node& to_directory,
+                                  std::string_view to_name);
+  std::string new_hidden_name(const Node& file);
+  Pending<void> await_departures(const Caller& caller, Node& directory);
+
+  Pending<OpenFilePtr> open_unchecked(const Caller& caller, Node& node, Rights wanted);
+  Pending<OpenFilePtr> open_existing(const Caller& caller, Node& directory, std::string_view name,
+                                     int flags);
+  void drop_open(Node& node);
+  Async<void> finish_close(OpenFilePtr file);
+  Async<void> remove_hidden(NodePtr node, std::unique_ptr<HiddenName> hidden);
+
+  Context context_;
+  WriteBudget budget_;
+  NodeTable nodes_;
+  NodePtr root_;
+  Condition name_departed_;
+  std::uint32_t next_hidden_name_;
+};
+
+/// What open(2) with these flags needs.
+Rights rights_to_open(int flags) noexcept;
+
+}  // namespace rpcrdma::client

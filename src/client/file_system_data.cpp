@@ -1,0 +1,197 @@
+// Opening, reading, writing and closing regular files.
+
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "client/file_system.hpp"
+
+namespace rpcrdma::client {
+namespace {
+
+/// Fails if a write has failed since `told` was last brought up to date.
+Outcome<void> tell_late_error(const Node& node, std::uint64_t& told) {
+  const LateErrors errors = node.writes ? node.writes->errors() : LateErrors{};
+  if (std::exchange(told, errors.count) != errors.count) {
+    return Failure{errors.latest};
+  }
+  return {};
+}
+
+/// Lays the extents, in order, over zeroes.
+Buffer assemble(Range range, const std::vector<Extent>& extents) {
+  if (extents.size() == 1 && extents.front().data.size() == range.end - range.begin) {
+    return extents.front().data.share();
+  }
+  Buffer whole = Buffer::allocate(range.end - range.begin);
+  std::ranges::fill(whole.bytes(), std::byte{0});
+  for (const Extent& extent : extents) {
+    std::ranges::copy(extent.data.bytes(), whole.data() + (extent.offset - range.begin));
+  }
+  return whole;
+}
+
+}  // namespace
+
+Rights rights_to_open(int flags) noexcept {
+  const bool reads = (flags & O_ACCMODE) != O_WRONLY;
+  const bool writes = (flags & O_ACCMODE) != O_RDONLY || (flags & O_TRUNC) != 0;
+  return static_cast<Rights>((reads ? kMayRead : 0) | (writes ? kMayWrite : 0));
+}
+
+Pending<OpenFilePtr> FileSystem::open(const Caller& caller, Node& node, Rights wanted) {
+  Outcome<void> allowed;
+  if (context_.settings.close_to_open || !node.cache.fresh()) {
+    allowed = co_await ask_access(caller, node, wanted);
+  } else {
+    allowed = co_await check_access(caller, node, wanted);
+  }
+  if (!allowed) {
+    co_return allowed.error();
+  }
+  co_return co_await open_unchecked(caller, node, wanted);
+}
+
+Pending<OpenFilePtr> FileSystem::open_unchecked(const Caller& caller, Node& node, Rights wanted) {
+  const auto state = co_await context_.protocol.open(caller, node.handle, wanted);
+  if (!state) {
+    co_return noted(node, state.error());
+  }
+  ++node.opens;
+  const std::pair stamp(node.cache.get().version, node.cache.get().size);
+  const std::uint64_t earlier_errors = node.writes ? node.writes->errors().count : 0;
+  auto file = std::make_shared<OpenFile>();
+  file->node = node.shared_from_this();
+  file->opener = std::make_shared<const Caller>(Caller{caller.credentials, *state});
+  file->writable = (wanted & kMayWrite) != 0;
+  file->unchanged = std::exchange(node.cached_pages, stamp) == stamp;
+  file->errors_told_to_write = earlier_errors;
+  file->errors_told_to_sync = earlier_errors;
+  co_return file;
+}
+
+Pending<OpenFilePtr> FileSystem::create(const Caller& caller, Node& directory,
+                                        std::string_view name, mode_t permissions, int flags) {
+  const NewFile file{.mode = S_IFREG | permissions, .exclusive = (flags & O_EXCL) != 0};
+  const auto made = co_await make(caller, directory, name, file);
+  if (made) {
+    // Whoever makes a file may use it, whatever its permissions.
+    co_return co_await open_unchecked(caller, **made, rights_to_open(flags));
+  }
+  if (made.error().number != EEXIST || file.exclusive) {
+    co_return made.error();
+  }
+  co_return co_await open_existing(caller, directory, name, flags);
+}
+
+/// Another client made the name first. ESTALE has the kernel walk the path again.
+Pending<OpenFilePtr> FileSystem::open_existing(const Caller& caller, Node& directory,
+                                               std::string_view name, int flags) {
+  const auto found = co_await ask_lookup(caller, directory, name);
+  if (!found) {
+    co_return found.error().number == ENOENT ? Failure{ESTALE} : found.error();
+  }
+  Node& node = **found;
+  if (!S_ISREG(node.cache.get().mode)) {
+    co_return Failure{ESTALE};
+  }
+  auto file = co_await open(caller, node, rights_to_open(flags));
+  if (file && (flags & O_TRUNC) != 0) {
+    const AttributeChanges empty{.size = 0};
+    const Outcome<void> truncated = co_await set_attributes(caller, node, empty);
+    if (!truncated) {
+      release(std::move(*file));
+      co_return truncated.error();
+    }
+  }
+  co_return file;
+}
+
+Pending<Buffer> FileSystem::read(Interruption* interruption, OpenFile& file, std::uint64_t offset,
+                                 std::size_t size) {
+  Node& node = *file.node;
+  Caller caller = *file.opener;
+  caller.interruption = interruption;
+
+  // What is not yet committed may be missing at the server, even if it was written there. Take it
+  // first: by the time of the reply it may have been committed and dropped.
+  const Range wanted{offset, offset + size};
+  std::vector<Extent> held;
+  std::uint64_t held_end = 0;
+  if (node.writes && size > 0) {
+    held = node.writes->held(wanted);
+    held_end = std::min(node.writes->end(), wanted.end);
+  }
+
+  std::vector<Extent> pieces;
+  std::uint64_t end = offset;
+  for (bool more = true; more && end < wanted.end;) {
+    const std::size_t piece_size = std::min(wanted.end - end, limits().read_size);
+    const Ticket asked = context_.ticket();
+    auto piece = co_await context_.protocol.read(caller, node.handle, end, piece_size);
+    if (!piece) {
+      co_return noted(node, piece.error());
+    }
+    node.cache.observe(piece->attributes, asked);
+    more = !piece->end_of_file;
+    const std::uint64_t start = std::exchange(end, end + piece->data.size());
+    // A reply's memory is scarce, and the next call may have to wait for it.
+    const bool last = !more || end == wanted.end;
+    Extent& extent = pieces.emplace_back();
+    extent.offset = start;
+    extent.data = last ? std::move(piece->data) : Buffer::copy_of(piece->data.bytes());
+  }
+  std::ranges::move(held, std::back_inserter(pieces));
+  co_return assemble({offset, std::max(end, held_end)}, pieces);
+}
+
+Pending<void> FileSystem::write(Interruption* interruption, OpenFile& file, std::uint64_t offset,
+                                Buffer data, Stability stability) {
+  const std::uint64_t max_size = limits().file_size;
+  if (offset > max_size || data.size() > max_size - offset) {
+    co_return Failure{EFBIG};
+  }
+  if (data.empty()) {
+    co_return {};
+  }
+  WriteBehind& writes = writes_of(*file.node);
+  Extent extent{offset, std::move(data), file.opener};
+  if (stability == Stability::unstable) {
+    co_return co_await writes.write(interruption, std::move(extent));
+  }
+  Caller caller = *file.opener;
+  caller.interruption = interruption;
+  co_return co_await writes.write_through(caller, extent);
+}
+
+Outcome<void> FileSystem::check_earlier_writes(OpenFile& file) {
+  return tell_late_error(*file.node, file.errors_told_to_write);
+}
+
+Pending<void> FileSystem::sync(Interruption* interruption, OpenFile& file) {
+  if (!file.node->writes) {
+    co_return {};
+  }
+  const Outcome<void> flushed = co_await file.node->writes->flush(interruption, Stability::stable);
+  if (!flushed) {
+    co_return flushed;
+  }
+  file.errors_told_to_write = file.node->writes->errors().count;
+  co_return tell_late_error(*file.node, file.errors_told_to_sync);
+}
+
+void FileSystem::release(OpenFilePtr file) {
+  const NodePtr node = file->node;
+  context_.background.spawn(finish_close(std::move(file)));
+  drop_open(*node);
+}
+
+/// Data can be left after close(2): from a mapping, or because the close was interrupted.
+Async<void> FileSystem::finish_close(OpenFilePtr file) {
+  if (file->writable) {
+    (void)co_await sync(nullptr, *file);
+  }
+  co_await context_.protocol.close(*file->opener, file->node->handle);
+}
+
+}  // namespace rpcrdma::client

@@ -1,0 +1,294 @@
+// Looking up, making, moving and removing names.
+//
+// A server frees a file with its last name, open or not. So a file that is open here gets a hidden
+// name in place of the one that it loses, and the last close removes that.
+
+#include <fmt/core.h>
+
+#include "client/file_system.hpp"
+#include "client/in_doubt.hpp"
+
+namespace rpcrdma::client {
+namespace {
+
+bool is_hidden_as(const Node& file, const Node& directory, std::string_view name) {
+  return file.hidden && file.hidden->directory.get() == &directory && file.hidden->name == name;
+}
+
+bool needs_hiding(const Node& file) { return file.opens > 0 && !file.hidden; }
+
+void hide(Node& file, Node& directory, std::string name, const Caller& caller) {
+  file.hidden = std::make_unique<HiddenName>(
+      HiddenName{directory.shared_from_this(), std::move(name), caller.credentials});
+}
+
+/// Data that is still on its way would find the file gone.
+Pending<void> commit_before_removal(const Caller& caller, Node& file) {
+  if (!file.writes) {
+    co_return {};
+  }
+  co_return co_await file.writes->flush(caller.interruption, Stability::stable);
+}
+
+}  // namespace
+
+Pending<NodePtr> FileSystem::ask_lookup(const Caller& caller, Node& directory,
+                                        std::string_view name) {
+  const Ticket asked = context_.ticket();
+  const auto found = co_await context_.protocol.lookup(caller, directory.handle, name);
+  if (!found) {
+    if (found.error().number == ENOENT) {
+      directory.forget_child(name);
+    }
+    co_return noted(directory, found.error());
+  }
+  directory.cache.observe(found->directory, asked);
+  NodePtr node = nodes_.intern(found->handle, found->attributes, asked);
+  if (!directory.cache.changed_since(asked)) {
+    directory.remember_child(name, *node, context_.scheduler.now() + name_lifetime());
+  }
+  co_return node;
+}
+
+/// For a name that is about to be changed, which the server will check the caller's right to do.
+Pending<NodePtr> FileSystem::resolve(const Caller& caller, Node& directory, std::string_view name) {
+  if (NodePtr node = directory.child(name, context_.scheduler.now())) {
+    co_return node;
+  }
+  co_return co_await ask_lookup(caller, directory, name);
+}
+
+Pending<NodePtr> FileSystem::make(const Caller& caller, Node& directory, std::string_view name,
+                                  const NewFile& file) {
+  const Ticket asked = context_.ticket();
+  const auto made = co_await settled::make(context_, caller, directory.handle, name, file);
+  if (!made) {
+    directory.cache.changed();
+    co_return noted(directory, made.error());
+  }
+  directory.cache.changed(made->directory);
+  NodePtr node = nodes_.intern(made->handle, made->attributes, asked);
+  directory.remember_child(name, *node, context_.scheduler.now() + name_lifetime());
+  co_return node;
+}
+
+Pending<void> FileSystem::link(const Caller& caller, Node& file, Node& directory,
+                               std::string_view name) {
+  const Ticket asked = context_.ticket();
+  const auto linked = co_await settled::link(context_, caller, file.handle, directory.handle, name);
+  if (!linked) {
+    file.cache.changed();
+    directory.cache.changed();
+    co_return noted(file, linked.error());
+  }
+  directory.cache.changed(linked->second);
+  file.cache.observe(linked->first, asked);
+  file.cache.changed();
+  co_return {};
+}
+
+Pending<void> FileSystem::remove_name(const Caller& caller, Node& directory, std::string_view name,
+                                      bool is_directory) {
+  const auto removed =
+      co_await settled::remove(context_, caller, directory.handle, name, is_directory);
+  directory.forget_child(name);
+  if (!removed) {
+    directory.cache.changed();
+    co_return noted(directory, removed.error());
+  }
+  directory.cache.changed(*removed);
+  co_return {};
+}
+
+Pending<void> FileSystem::move_name(const Caller& caller, Node& file, Node& from_directory,
+                                    std::string_view from_name, Node& to_directory,
+                                    std::string_view to_name) {
+  const auto moved =
+      co_await settled::rename(context_, caller, file.cache.get().file_id, from_directory.handle,
+                               from_name, to_directory.handle, to_name);
+  const BothChanged after = moved ? *moved : BothChanged{};
+  from_directory.forget_child(from_name);
+  to_directory.forget_child(to_name);
+  from_directory.cache.changed(after.first);
+  to_directory.cache.changed(after.second);
+  file.cache.changed();
+  if (!moved) {
+    co_return noted(from_directory, moved.error());
+  }
+  co_return {};
+}
+
+/// The form that the kernel's client uses, which backup and clean-up scripts know.
+std::string FileSystem::new_hidden_name(const Node& file) {
+  return fmt::format(".nfs{:016x}{:08x}", file.cache.get().file_id, next_hidden_name_++);
+}
+
+Pending<void> FileSystem::unlink(const Caller& caller, Node& directory, std::string_view name) {
+  const auto found = co_await resolve(caller, directory, name);
+  if (!found) {
+    co_return found.error();
+  }
+  Node& file = **found;
+  if (is_hidden_as(file, directory, name)) {
+    co_return Failure{EBUSY};
+  }
+  if (!needs_hiding(file)) {
+    Outcome<void> outcome = co_await commit_before_removal(caller, file);
+    if (outcome) {
+      outcome = co_await remove_name(caller, directory, name, false);
+      file.cache.changed();
+    }
+    co_return outcome;
+  }
+
+  ++file.opens;  // The last close may come while the file is being hidden.
+  std::string hidden_name = new_hidden_name(file);
+  const Outcome<void> moved =
+      co_await move_name(caller, file, directory, name, directory, hidden_name);
+  if (moved || moved.error().number == EINTR) {
+    hide(file, directory, std::move(hidden_name), caller);
+  }
+  drop_open(file);
+  co_return moved;
+}
+
+Pending<void> FileSystem::remove_directory(const Caller& caller, Node& directory,
+                                           std::string_view name) {
+  const auto found = co_await resolve(caller, directory, name);
+  if (!found) {
+    co_return found.error();
+  }
+  Outcome<void> outcome = co_await await_departures(caller, **found);
+  if (outcome) {
+    outcome = co_await remove_name(caller, directory, name, true);
+    (*found)->cache.changed();
+  }
+  co_return outcome;
+}
+
+Pending<void> FileSystem::rename(const Caller& caller, Node& from_directory,
+                                 std::string_view from_name, Node& to_directory,
+                                 std::string_view to_name) {
+  const auto source = co_await resolve(caller, from_directory, from_name);
+  if (!source) {
+    co_return source.error();
+  }
+  const auto found = co_await resolve(caller, to_directory, to_name);
+  if (!found && found.error().number != ENOENT) {
+    co_return found.error();
+  }
+  const NodePtr target = found && *found != *source ? *found : nullptr;
+  if (is_hidden_as(**source, from_directory, from_name) ||
+      (target && is_hidden_as(*target, to_directory, to_name))) {
+    co_return Failure{EBUSY};
+  }
+
+  Outcome<void> outcome;
+  if (target && needs_hiding(*target)) {
+    ++target->opens;  // The last close may come while the file is being hidden.
+    outcome = co_await replace_open_file(caller, **source, from_directory, from_name, *target,
+                                         to_directory, to_name);
+    drop_open(*target);
+    co_return outcome;
+  }
+  if (target && target->is_directory()) {
+    outcome = co_await await_departures(caller, *target);
+  } else if (target) {
+    outcome = co_await commit_before_removal(caller, *target);
+  }
+  if (outcome) {
+    outcome =
+        co_await move_name(caller, **source, from_directory, from_name, to_directory, to_name);
+  }
+  if (target) {
+    target->cache.changed();
+  }
+  co_return outcome;
+}
+
+/// The hidden name is a second link where the server allows that, so that other clients never find
+/// the target's name missing.
+Pending<void> FileSystem::replace_open_file(const Caller& caller, Node& source,
+                                            Node& from_directory, std::string_view from_name,
+                                            Node& target, Node& to_directory,
+                                            std::string_view to_name) {
+  const std::string hidden_name = new_hidden_name(target);
+  const Outcome<void> linked = co_await link(caller, target, to_directory, hidden_name);
+  Outcome<void> outcome = linked;
+  if (!linked && !interrupted(caller.interruption)) {
+    outcome = co_await move_name(caller, target, to_directory, to_name, to_directory, hidden_name);
+  }
+  if (!outcome) {
+    if (outcome.error().number == EINTR) {
+      hide(target, to_directory, hidden_name, caller);
+    }
+    co_return outcome;
+  }
+  outcome = co_await move_name(caller, source, from_directory, from_name, to_directory, to_name);
+  target.cache.changed();
+  if (outcome || (linked && outcome.error().number == EINTR)) {
+    hide(target, to_directory, hidden_name, caller);
+  } else if (linked) {
+    (void)co_await remove_name(caller, to_directory, hidden_name, false);
+  } else {
+    // If this fails too, the hidden name may be the file's only one, so it stays.
+    (void)co_await move_name(caller, target, to_directory, hidden_name, to_directory, to_name);
+  }
+  co_return outcome;
+}
+
+void FileSystem::drop_open(Node& node) {
+  if (--node.opens == 0 && node.hidden) {
+    context_.background.spawn(remove_hidden(node.shared_from_this(), std::move(node.hidden)));
+  }
+}
+
+Async<void> FileSystem::remove_hidden(NodePtr node, std::unique_ptr<HiddenName> hidden) {
+  Node& directory = *hidden->directory;
+  const Caller caller{hidden->remover};
+  ++directory.departing_names;
+  (void)co_await commit_before_removal(caller, *node);
+  (void)co_await remove_name(caller, directory, hidden->name, false);
+  node->cache.changed();
+  --directory.departing_names;
+  name_departed_.notify_all();
+}
+
+/// close(2) returns before the hidden name is gone, and what follows it must not see that name.
+Pending<void> FileSystem::await_departures(const Caller& caller, Node& directory) {
+  while (directory.departing_names > 0) {
+    if (interrupted(caller.interruption)) {
+      co_return Failure{EINTR};
+    }
+    co_await name_departed_.wait(caller.interruption);
+  }
+  co_return {};
+}
+
+Pending<std::unique_ptr<Listing>> FileSystem::open_directory(const Caller& caller,
+                                                             Node& directory) {
+  Outcome<void> ready = co_await await_departures(caller, directory);
+  if (ready && context_.settings.close_to_open) {
+    ready = co_await ask_access(caller, directory, kMayRead);
+  } else if (ready) {
+    ready = co_await check_access(caller, directory, kMayRead);
+  }
+  if (!ready) {
+    co_return ready.error();
+  }
+  co_return std::make_unique<Listing>(context_, directory.shared_from_this(), caller.credentials);
+}
+
+NodePtr FileSystem::node_of(const Listing& listing, const DirectoryEntry& entry) {
+  const TimePoint expires = listing.received() + name_lifetime();
+  if (entry.handle.empty() || !entry.attributes || entry.name == "." || entry.name == ".." ||
+      listing.directory().cache.changed_since(listing.asked()) ||
+      expires <= context_.scheduler.now()) {
+    return nullptr;
+  }
+  NodePtr node = nodes_.intern(entry.handle, *entry.attributes, listing.asked());
+  listing.directory().remember_child(entry.name, *node, expires);
+  return node;
+}
+
+}  // namespace rpcrdma::client

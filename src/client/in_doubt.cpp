@@ -1,0 +1,120 @@
+#include "client/in_doubt.hpp"
+
+#include <fmt/core.h>
+
+#include "support/printable.hpp"
+
+namespace rpcrdma::client::settled {
+namespace {
+
+template <typename Value>
+bool in_doubt(const Outcome<Value>& outcome, int error_of_a_second_run) {
+  return !outcome && outcome.error().resent && outcome.error().number == error_of_a_second_run;
+}
+
+void report(const Context& context, std::string_view operation, std::string_view name) {
+  context.log({.level = LogLevel::warn,
+               .event = "in_doubt",
+               .message = fmt::format(
+                   "{} of '{}' failed when it was sent again, but may have worked the first time",
+                   operation, printable(name)),
+               .fields = {{"operation", std::string(operation)}, {"name", std::string(name)}}});
+}
+
+std::string_view operation_that_makes(const NewFile& file) {
+  switch (file.mode & S_IFMT) {
+    case S_IFREG:
+      return "create";
+    case S_IFDIR:
+      return "mkdir";
+    case S_IFLNK:
+      return "symlink";
+    default:
+      return "mknod";
+  }
+}
+
+/// Whether `found` is what making `file` would have left.
+Pending<bool> is_result_of(Context& context, const Caller& caller, const Found& found,
+                           const NewFile& file) {
+  const Attributes& attributes = found.attributes;
+  if ((attributes.mode & S_IFMT) != (file.mode & S_IFMT)) {
+    co_return false;
+  }
+  if (S_ISLNK(file.mode)) {
+    const auto target = co_await context.protocol.read_link(caller, found.handle);
+    if (!target) {
+      co_return target.error();
+    }
+    co_return *target == file.link_target;
+  }
+  if (S_ISBLK(file.mode) || S_ISCHR(file.mode)) {
+    co_return attributes.device == file.device;
+  }
+  co_return !S_ISREG(file.mode) || attributes.size == 0;
+}
+
+}  // namespace
+
+Pending<Found> make(Context& context, const Caller& caller, const Handle& directory,
+                    std::string_view name, const NewFile& file) {
+  auto made = co_await context.protocol.make(caller, directory, name, file);
+  // An exclusive create leaves its verifier in the file, so the server has settled it already.
+  if (!in_doubt(made, EEXIST) || file.exclusive) {
+    co_return made;
+  }
+  auto found = co_await context.protocol.lookup(caller, directory, name);
+  if (found) {
+    const auto ours = co_await is_result_of(context, caller, *found, file);
+    if (ours) {
+      co_return std::move(*ours ? found : made);
+    }
+  }
+  report(context, operation_that_makes(file), name);
+  co_return made;
+}
+
+Pending<BothChanged> link(Context& context, const Caller& caller, const Handle& file,
+                          const Handle& directory, std::string_view name) {
+  const auto linked = co_await context.protocol.link(caller, file, directory, name);
+  if (!in_doubt(linked, EEXIST)) {
+    co_return linked;
+  }
+  // A server may give one file a handle for each of its names, so compare file ids.
+  const auto original = co_await context.protocol.get_attributes(caller, file);
+  const auto found = co_await context.protocol.lookup(caller, directory, name);
+  if (!original || !found) {
+    report(context, "link", name);
+  } else if (found->attributes.file_id == original->file_id) {
+    co_return BothChanged{found->attributes, found->directory};
+  }
+  co_return linked;
+}
+
+Pending<MaybeAttributes> remove(Context& context, const Caller& caller, const Handle& directory,
+                                std::string_view name, bool is_directory) {
+  const auto removed = co_await context.protocol.remove(caller, directory, name, is_directory);
+  // Here the error is itself the result: the name was there, and is gone.
+  if (in_doubt(removed, ENOENT)) {
+    co_return MaybeAttributes();
+  }
+  co_return removed;
+}
+
+Pending<BothChanged> rename(Context& context, const Caller& caller, std::uint64_t file_id,
+                            const Handle& from_directory, std::string_view from_name,
+                            const Handle& to_directory, std::string_view to_name) {
+  const auto renamed =
+      co_await context.protocol.rename(caller, from_directory, from_name, to_directory, to_name);
+  if (!in_doubt(renamed, ENOENT)) {
+    co_return renamed;
+  }
+  const auto found = co_await context.protocol.lookup(caller, to_directory, to_name);
+  if (found && found->attributes.file_id == file_id) {
+    co_return BothChanged{};
+  }
+  report(context, "rename", from_name);
+  co_return renamed;
+}
+
+}  // namespace rpcrdma::client::settled

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+#include "client/attribute_cache.hpp"
+#include "client/write_behind.hpp"
+
+namespace rpcrdma::client {
+
+class NodeTable;
+using NodePtr = std::shared_ptr<Node>;
+
+/// Never used twice on one mount. The root's is 1.
+using NodeId = std::uint64_t;
+
+/// The name that keeps an open file alive after its own was removed.
+struct HiddenName {
+  NodePtr directory;
+  std::string name;
+  Credentials remover;
+};
+
+/// One of the server's files, for as long as anything here refers to it.
+struct Node : std::enable_shared_from_this<Node> {
+  Node(NodeTable& owner, Context& context, NodeId number, Handle file,
+       const Attributes& attributes);
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+  ~Node();
+
+  bool is_directory() const noexcept { return S_ISDIR(cache.get().mode); }
+
+  /// The attributes, with a size that counts data that the server may lack.
+  Attributes attributes() const;
+
+  // A directory's cached names. Each node has at most one, so there are no more names than nodes.
+  NodePtr child(std::string_view name, TimePoint now) const;
+  void remember_child(std::string_view name, Node& child, TimePoint expires);
+  void forget_child(std::string_view name);
+  void forget_own_name();
+
+  const NodeId id;
+  const Handle handle;
+  AttributeCache cache;
+  std::unique_ptr<WriteBehind> writes;  ///< Made by the first change.
+
+  std::size_t opens = 0;
+  std::unique_ptr<HiddenName> hidden;
+  std::size_t departing_names = 0;  ///< Hidden names in this directory that are about to go.
+
+  /// The version and size that the file had when it was last opened.
+  std::optional<std::pair<std::uint64_t, std::uint64_t>> cached_pages;
+
+  /// Until then, names in this directory may be in a cache that checks nobody's rights.
+  TimePoint names_shared_until;
+
+ private:
+  using Children = std::map<std::string, Node*, std::less<>>;
+
+  NodeTable& table_;
+  Children children_;
+  Node* parent_ = nullptr;
+  Children::iterator name_;  ///< In the parent, if there is one.
+  TimePoint name_expires_;
+};
+
+/// Makes sure that one handle has one node. It must outlive them.
+class NodeTable {
+ public:
+  explicit NodeTable(Context& context) noexcept : context_(context) {}
+
+  NodePtr intern(const Handle& handle, const Attributes& attributes, Ticket asked);
+
+ private:
+  friend struct Node;
+
+  Context& context_;
+  std::unordered_map<std::string_view, Node*> nodes_;  ///< Each key is its node's handle.
+  NodeId last_id_ = 0;
+};
+
+}  // namespace rpcrdma::client

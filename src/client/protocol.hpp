@@ -1,0 +1,133 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "client/types.hpp"
+#include "rpcrdma/buffer.hpp"
+
+namespace rpcrdma::client {
+
+/// A server need not say what a file looks like after a call.
+using MaybeAttributes = std::optional<Attributes>;
+
+/// Goes with a call that later ones must not overtake. The protocol keeps a share of it for as long
+/// as the server could still run the call, which may be long after the call was given up.
+using Fence = std::shared_ptr<void>;
+
+/// Changes whenever the server may have lost data that was not committed.
+using WriteVerifier = std::uint64_t;
+
+enum class Stability : std::uint8_t { unstable, stable };
+
+struct Found {
+  Handle handle;
+  Attributes attributes;
+  MaybeAttributes directory;
+};
+
+struct Granted {
+  Rights rights = 0;
+  MaybeAttributes attributes;
+};
+
+struct DataRead {
+  Buffer data;  ///< No more than was asked for, and empty only at the end of the file.
+  bool end_of_file = false;
+  MaybeAttributes attributes;
+};
+
+struct DataWritten {
+  std::size_t size = 0;  ///< At least one byte, and no more than was sent.
+  Stability stability = Stability::unstable;
+  WriteVerifier verifier = 0;
+  MaybeAttributes attributes;
+};
+
+struct Committed {
+  WriteVerifier verifier = 0;
+  MaybeAttributes attributes;
+};
+
+/// The two files that a call changed, in the order of its arguments.
+struct BothChanged {
+  MaybeAttributes first;
+  MaybeAttributes second;
+};
+
+struct DirectoryEntry {
+  std::string name;
+  std::uint64_t file_id = 0;
+  std::uint64_t cookie = 0;  ///< Where the listing goes on after this entry.
+  Handle handle;             ///< Empty if the server did not say.
+  MaybeAttributes attributes;
+};
+
+struct DirectoryPage {
+  std::vector<DirectoryEntry> entries;
+  std::uint64_t verifier = 0;  ///< To be passed back with any of the cookies.
+  bool last = false;
+  MaybeAttributes directory;
+};
+
+struct Limits {
+  std::size_t read_size = 0;
+  std::size_t write_size = 0;
+  std::uint64_t file_size = 0;
+};
+
+/// One NFS version, as the caches and write-behind see it. It caches nothing, waits out a server
+/// that asks for patience, and turns a reply that contradicts itself into EIO.
+class Protocol {
+ public:
+  virtual ~Protocol() = default;
+
+  virtual Limits limits() const = 0;
+
+  /// When the server last answered anything.
+  virtual TimePoint last_heard() const = 0;
+
+  /// Fails every call, now and from now on, and lets go of every fence.
+  virtual void shut_down() = 0;
+
+  virtual Pending<Attributes> get_attributes(const Caller& caller, const Handle& file) = 0;
+  virtual Pending<MaybeAttributes> set_attributes(const Caller& caller, const Handle& file,
+                                                  const AttributeChanges& changes, Fence fence) = 0;
+  virtual Pending<Granted> access(const Caller& caller, const Handle& file, bool is_directory) = 0;
+  virtual Pending<std::string> read_link(const Caller& caller, const Handle& link) = 0;
+  virtual Pending<Space> space(const Caller& caller, const Handle& file) = 0;
+
+  virtual Pending<Found> lookup(const Caller& caller, const Handle& directory,
+                                std::string_view name) = 0;
+  virtual Pending<DirectoryPage> list(const Caller& caller, const Handle& directory,
+                                      std::uint64_t cookie, std::uint64_t verifier) = 0;
+
+  /// EEXIST if the name is taken.
+  virtual Pending<Found> make(const Caller& caller, const Handle& directory, std::string_view name,
+                              const NewFile& file) = 0;
+  virtual Pending<BothChanged> link(const Caller& caller, const Handle& file,
+                                    const Handle& directory, std::string_view name) = 0;
+  virtual Pending<MaybeAttributes> remove(const Caller& caller, const Handle& directory,
+                                          std::string_view name, bool is_directory) = 0;
+  virtual Pending<BothChanged> rename(const Caller& caller, const Handle& from_directory,
+                                      std::string_view from_name, const Handle& to_directory,
+                                      std::string_view to_name) = 0;
+
+  /// The state goes into the Caller of each read, write and commit, and at last of close().
+  virtual Pending<OpenState> open(const Caller& caller, const Handle& file, Rights rights) = 0;
+  virtual Async<void> close(const Caller& caller, const Handle& file) = 0;
+
+  /// Either may do less than it was asked. Sizes must be within limits(), and not zero.
+  virtual Pending<DataRead> read(const Caller& caller, const Handle& file, std::uint64_t offset,
+                                 std::size_t size) = 0;
+  virtual Pending<DataWritten> write(const Caller& caller, const Handle& file, std::uint64_t offset,
+                                     const Buffer& data, Stability stability, Fence fence) = 0;
+  virtual Pending<Committed> commit(const Caller& caller, const Handle& file) = 0;
+};
+
+}  // namespace rpcrdma::client

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <cstdint>
+#include <ctime>
+#include <optional>
+#include <string>
+
+#include "client/waiting.hpp"
+#include "rpcrdma/call.hpp"
+#include "rpcrdma/result.hpp"
+
+/// The client's vocabulary, which belongs to no NFS version.
+namespace rpcrdma::client {
+
+struct Failure {
+  int number = EIO;  ///< An errno value.
+
+  /// The server gave this answer to a call that it may already have run once.
+  bool resent = false;
+};
+
+template <typename Value>
+using Outcome = Result<Value, Failure>;
+
+/// The end of most operations.
+template <typename Value>
+using Pending = Async<Outcome<Value>>;
+
+/// The server's name for a file: opaque bytes.
+using Handle = std::string;
+
+/// Stands for whatever a protocol keeps about an open file. Zero means that none is open.
+using OpenState = std::uint64_t;
+
+/// On whose behalf an operation runs.
+struct Caller {
+  Credentials credentials;
+  OpenState open_state = 0;
+  Interruption* interruption = nullptr;  ///< Once requested, the operation ends with EINTR.
+};
+
+struct Attributes {
+  mode_t mode = 0;  ///< Type and permissions.
+  std::uint32_t links = 0;
+  uid_t uid = 0;
+  gid_t gid = 0;
+  std::uint64_t size = 0;
+  std::uint64_t used = 0;
+  dev_t device = 0;
+  std::uint64_t file_id = 0;
+  timespec accessed{};
+  timespec modified{};
+  timespec changed{};
+  std::uint64_t version = 0;  ///< Grows when the file changes.
+};
+
+/// What is absent stays as it is. A time of UTIME_NOW means the server's.
+struct AttributeChanges {
+  std::optional<mode_t> permissions;
+  std::optional<uid_t> uid;
+  std::optional<gid_t> gid;
+  std::optional<std::uint64_t> size;
+  std::optional<timespec> accessed;
+  std::optional<timespec> modified;
+};
+
+/// A file of any type, about to be made.
+struct NewFile {
+  mode_t mode = 0;  ///< Type and permissions.
+  dev_t device = 0;
+  std::string link_target;
+
+  /// A regular file whose maker must know for certain that it was the one: O_EXCL.
+  bool exclusive = false;
+};
+
+/// A set of the rights below.
+using Rights = std::uint8_t;
+inline constexpr Rights kMayRead = 4;
+inline constexpr Rights kMayWrite = 2;
+inline constexpr Rights kMayExecute = 1;  ///< For a directory, to search it.
+
+struct Space {
+  std::uint64_t total_bytes = 0;
+  std::uint64_t free_bytes = 0;
+  std::uint64_t available_bytes = 0;
+  std::uint64_t total_files = 0;
+  std::uint64_t free_files = 0;
+};
+
+}  // namespace rpcrdma::client

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "client/protocol.hpp"
+#include "nfs/v3.hpp"
+
+/// Between the client's types and those of NFS version 3.
+namespace rpcrdma::client::v3 {
+
+namespace wire = nfs::v3;
+
+wire::FileHandle to_wire(const Handle& handle);
+wire::Place to_wire(const Handle& directory, std::string_view name);
+wire::NewAttributes to_wire(const AttributeChanges& changes);
+wire::FileType type_to_wire(mode_t mode);
+
+Handle from_wire(const wire::FileHandle& handle);
+Attributes from_wire(const wire::Attributes& attributes);
+MaybeAttributes from_wire(const std::optional<wire::Attributes>& attributes);
+DirectoryPage from_wire(wire::ReaddirResults&& results);
+DirectoryPage from_wire(wire::ReaddirplusResults&& results);
+
+/// The ACCESS bits that mean something for this kind of file, and the rights that they amount to.
+std::uint32_t access_to_ask(bool is_directory);
+Rights rights_from_access(std::uint32_t access, bool is_directory);
+
+}  // namespace rpcrdma::client::v3

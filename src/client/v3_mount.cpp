@@ -1,0 +1,223 @@
+#include "client/v3_mount.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "client/v3_conversions.hpp"
+#include "client/v3_protocol.hpp"
+#include "nfs/mount3.hpp"
+#include "support/errors.hpp"
+#include "support/printable.hpp"
+
+namespace rpcrdma::client::v3 {
+namespace {
+
+namespace mount3 = nfs::mount3;
+
+constexpr Duration kStepDeadline = std::chrono::seconds(10);
+constexpr std::uint16_t kRpcbindPort = 111;
+
+/// PMAPPROC_GETPORT (RFC 1833 §3), which every rpcbind still answers.
+struct PortQuery {
+  std::uint32_t program = mount3::kProgram;
+  std::uint32_t version = mount3::kVersion;
+  std::uint32_t protocol = 6;  ///< TCP
+  std::uint32_t port = 0;
+
+  static void fields(auto& self, auto& wire) {
+    wire(self.program, self.version, self.protocol, self.port);
+  }
+};
+using GetPort = nfs::Procedure<100000, 2, 3, PortQuery, std::uint32_t, 4>;
+
+Error refusal(int number, std::string message) {
+  return {ErrorCode::denied, number, std::move(message)};
+}
+
+Error explained(Error error, std::string_view before, std::string_view after = "") {
+  error.message = fmt::format("{}: {}{}", before, error.message, after);
+  return error;
+}
+
+template <typename Procedure>
+Async<Result<typename Procedure::Results>> ask(Channel& channel, const ConnectSettings& settings,
+                                               const typename Procedure::Arguments& arguments) {
+  Call call = nfs::make_call<Procedure>(arguments);
+  call.credentials = settings.mounter;
+  call.deadline = kStepDeadline;
+  const Result<Reply> reply = co_await channel.call(std::move(call));
+  if (!reply) {
+    co_return reply.error();
+  }
+  auto results = nfs::decode<typename Procedure::Results>(reply->results);
+  if (!results) {
+    Error garbled{ErrorCode::bad_reply, EPROTO, "its answer makes no sense"};
+    co_return garbled;
+  }
+  co_return std::move(*results);
+}
+
+/// One call on a TCP connection of its own, to the address that NFS is using.
+template <typename Procedure>
+Async<Result<typename Procedure::Results>> ask_aside(
+    EventLoop& loop, const ConnectSettings& settings, const Channel& nfs, std::uint16_t port,
+    const typename Procedure::Arguments& arguments) {
+  const ClientStatus status = nfs.status();
+  const bool has_peer =
+      !status.connections.empty() && status.connections.front().peer.family() != AddressFamily::any;
+  Url url{Transport::tcp, settings.host, port};
+  if (has_peer) {
+    url.host = status.connections.front().peer.host();
+  }
+  const std::unique_ptr<Channel> channel = make_channel(loop, url, settings);
+  const Result<void> connected = co_await channel->connect();
+  if (!connected) {
+    co_return connected.error();
+  }
+  co_return co_await ask<Procedure>(*channel, settings, arguments);
+}
+
+Async<Result<std::uint16_t>> find_mount_port(EventLoop& loop, const ConnectSettings& settings,
+                                             const Channel& nfs) {
+  if (settings.mount_port) {
+    co_return *settings.mount_port;
+  }
+  const PortQuery query;
+  const auto port = co_await ask_aside<GetPort>(loop, settings, nfs, kRpcbindPort, query);
+  if (!port) {
+    co_return refusal(port.error().number,
+                      fmt::format("{} does not answer MOUNT, and its rpcbind cannot be asked ({}); "
+                                  "check port=, or give mountport=",
+                                  nfs.server().to_string(), describe_errno(port.error().number)));
+  }
+  if (*port == 0 || *port > std::numeric_limits<std::uint16_t>::max()) {
+    co_return refusal(
+        EPROTONOSUPPORT,
+        fmt::format(
+            "{} offers no MOUNT version 3 over TCP; enable NFSv3 on the server, or give mountport=",
+            printable(settings.host)));
+  }
+  co_return static_cast<std::uint16_t>(*port);
+}
+
+/// Our server answers MOUNT wherever it answers NFS. The kernel's has a separate daemon for it.
+Async<Result<mount3::MountResults>> ask_mount(EventLoop& loop, const ConnectSettings& settings,
+                                              Channel& nfs) {
+  const mount3::Path path{settings.path};
+  auto results = co_await ask<mount3::Mount>(nfs, settings, path);
+  if (results) {
+    co_return results;
+  }
+  if (results.error().code != ErrorCode::program_unavailable &&
+      results.error().code != ErrorCode::version_unavailable) {
+    co_return explained(results.error(),
+                        fmt::format("MOUNT failed at {}", nfs.server().to_string()),
+                        "; check proto= and port=");
+  }
+  const auto port = co_await find_mount_port(loop, settings, nfs);
+  if (!port) {
+    co_return port.error();
+  }
+  results = co_await ask_aside<mount3::Mount>(loop, settings, nfs, *port, path);
+  if (!results) {
+    co_return explained(results.error(),
+                        fmt::format("MOUNT failed on port {} (see mountport=)", *port));
+  }
+  co_return results;
+}
+
+Error export_error(const ConnectSettings& settings, nfs::Status status) {
+  const int number = nfs::errno_from_status(status);
+  const std::string host = printable(settings.host);
+  const std::string path = printable(settings.path);
+  if (number == ENOENT || number == ENOTDIR) {
+    return refusal(
+        number,
+        fmt::format("{} has no exported folder {}; check the path against the server's exports",
+                    host, path));
+  }
+  if (number == EACCES || number == EPERM) {
+    return refusal(
+        number,
+        fmt::format("{} denies access to {}; check that it exports that path to this machine{}",
+                    host, path,
+                    settings.rpc.reserved_port
+                        ? ""
+                        : ", with 'insecure' since this mount uses no reserved port"));
+  }
+  return refusal(number, fmt::format("{} cannot serve {}: {}; see the server's log", host, path,
+                                     describe_errno(number)));
+}
+
+bool accepts_auth_sys(const std::vector<std::uint32_t>& flavors) {
+  return flavors.empty() || std::ranges::any_of(flavors, [](std::uint32_t flavor) {
+           return flavor == mount3::kAuthSys || flavor == mount3::kAuthNone;
+         });
+}
+
+Limits agree_limits(const ConnectSettings& settings, const wire::FsinfoResults& server) {
+  constexpr std::uint64_t kLargestFile = std::numeric_limits<off_t>::max();
+  const auto at_most = [](std::uint64_t ours, std::uint64_t theirs) {
+    return theirs == 0 ? ours : std::min(ours, theirs);
+  };
+  return {at_most(settings.read_size, server.read_max),
+          at_most(settings.write_size, server.write_max),
+          at_most(kLargestFile, server.max_file_size)};
+}
+
+/// Whether the call worked, as RPC and as NFS.
+template <typename Results>
+Result<void> check(const ConnectSettings& settings, const Channel& nfs,
+                   const Result<Results>& results) {
+  if (!results) {
+    return explained(results.error(),
+                     fmt::format("NFS version 3 failed at {}", nfs.server().to_string()));
+  }
+  if (results->status != nfs::Status::ok) {
+    return export_error(settings, results->status);
+  }
+  return {};
+}
+
+}  // namespace
+
+Async<Result<void>> mount(EventLoop& loop, const ConnectSettings& settings,
+                          Attachment& attachment) {
+  if (settings.path.size() > mount3::kMaxPath) {
+    co_return invalid_argument(
+        fmt::format("the export's path is longer than NFS allows ({} bytes)", mount3::kMaxPath));
+  }
+  Channel& nfs = *attachment.channel;
+  const auto mounted = co_await ask_mount(loop, settings, nfs);
+  if (!mounted) {
+    co_return mounted.error();
+  }
+  if (mounted->status != nfs::Status::ok) {
+    co_return export_error(settings, mounted->status);
+  }
+  if (!accepts_auth_sys(mounted->flavors)) {
+    co_return refusal(
+        EACCES, fmt::format("{} needs Kerberos, which this client lacks; export it with sec=sys",
+                            printable(settings.path)));
+  }
+
+  const auto info = co_await ask<wire::Fsinfo>(nfs, settings, mounted->root);
+  if (Result<void> checked = check(settings, nfs, info); !checked) {
+    co_return checked;
+  }
+  const auto root = co_await ask<wire::Getattr>(nfs, settings, mounted->root);
+  if (Result<void> checked = check(settings, nfs, root); !checked) {
+    co_return checked;
+  }
+  if (root->attributes.type != wire::FileType::directory) {
+    co_return export_error(settings, nfs::Status::notdir);
+  }
+  attachment.root.handle = from_wire(mounted->root);
+  attachment.root.attributes = from_wire(root->attributes);
+  attachment.protocol = make_protocol(nfs, agree_limits(settings, *info), settings.timeout_error);
+  co_return {};
+}
+
+}  // namespace rpcrdma::client::v3

@@ -1,0 +1,342 @@
+#include "client/v3_protocol.hpp"
+
+#include <sys/sysmacros.h>
+
+#include <algorithm>
+#include <random>
+
+#include "client/v3_conversions.hpp"
+
+namespace rpcrdma::client::v3 {
+namespace {
+
+constexpr Duration kFirstRetryDelay = std::chrono::milliseconds(10);
+constexpr Duration kLongestRetryDelay = std::chrono::seconds(5);
+
+/// Several hundred entries: few calls for a large directory, and little memory for each open one.
+constexpr std::size_t kSmallestPage = 4096;
+constexpr std::size_t kLargestPage = 65536;
+
+/// Every procedure's results begin with their status.
+nfs::Status status_of(const Reply& reply) {
+  return static_cast<nfs::Status>(XdrReader(reply.results).get_u32());
+}
+
+class V3Protocol final : public Protocol {
+ public:
+  V3Protocol(Channel& channel, Limits limits, int timeout_error)
+      : channel_(channel), limits_(limits), timeout_error_(timeout_error) {}
+
+  Limits limits() const override { return limits_; }
+  TimePoint last_heard() const override { return channel_.last_heard(); }
+  void shut_down() override { channel_.close(); }
+
+  Pending<Attributes> get_attributes(const Caller& caller, const Handle& file) override {
+    return ask<wire::Getattr, Attributes>(
+        caller, to_wire(file), [](auto& results) { return from_wire(results.attributes); });
+  }
+
+  Pending<MaybeAttributes> set_attributes(const Caller& caller, const Handle& file,
+                                          const AttributeChanges& changes, Fence fence) override {
+    return ask<wire::Setattr, MaybeAttributes>(caller, {to_wire(file), to_wire(changes)},
+                                               after_change, std::move(fence));
+  }
+
+  Pending<Granted> access(const Caller& caller, const Handle& file, bool is_directory) override {
+    return ask<wire::Access, Granted>(
+        caller, {to_wire(file), access_to_ask(is_directory)}, [is_directory](auto& results) {
+          return Granted{rights_from_access(results.access, is_directory),
+                         from_wire(results.attributes)};
+        });
+  }
+
+  Pending<std::string> read_link(const Caller& caller, const Handle& link) override {
+    return ask<wire::Readlink, std::string>(caller, to_wire(link), [](auto& results) {
+      return std::string(reinterpret_cast<const char*>(results.target.data()),
+                         results.target.size());
+    });
+  }
+
+  Pending<Space> space(const Caller& caller, const Handle& file) override {
+    return ask<wire::Fsstat, Space>(caller, to_wire(file), [](auto& results) {
+      return Space{results.total_bytes, results.free_bytes, results.available_bytes,
+                   results.total_files, results.free_files};
+    });
+  }
+
+  Pending<Found> lookup(const Caller& caller, const Handle& directory,
+                        std::string_view name) override {
+    const auto results = co_await send_lookup(caller, directory, name);
+    if (!results) {
+      co_return results.error();
+    }
+    co_return co_await describe(caller, *results);
+  }
+
+  Pending<DirectoryPage> list(const Caller& caller, const Handle& directory, std::uint64_t cookie,
+                              std::uint64_t verifier) override {
+    if (has_readdirplus_) {
+      auto page = co_await send_readdirplus(caller, directory, cookie, verifier);
+      if (page || page.error().number != EOPNOTSUPP) {
+        co_return page;
+      }
+      has_readdirplus_ = false;
+    }
+    co_return co_await send_readdir(caller, directory, cookie, verifier);
+  }
+
+  Pending<Found> make(const Caller& caller, const Handle& directory, std::string_view name,
+                      const NewFile& file) override {
+    auto made = co_await send_make(caller, directory, name, file);
+    if (made && made->handle.empty()) {
+      made = co_await send_lookup(caller, directory, name);
+    }
+    if (!made) {
+      co_return made.error();
+    }
+    if (file.exclusive) {
+      // The verifier took the place of the attributes, and sits in the times (RFC 1813 §3.3.8).
+      constexpr timespec kNow{0, UTIME_NOW};
+      const AttributeChanges changes{
+          .permissions = file.mode & ALLPERMS, .accessed = kNow, .modified = kNow};
+      const auto attributes = co_await set_attributes(caller, made->handle, changes, nullptr);
+      if (!attributes) {
+        co_return attributes.error();
+      }
+      made->attributes = *attributes;
+    }
+    co_return co_await describe(caller, *made);
+  }
+
+  Pending<BothChanged> link(const Caller& caller, const Handle& file, const Handle& directory,
+                            std::string_view name) override {
+    return ask<wire::Link, BothChanged>(
+        caller, {to_wire(file), to_wire(directory, name)}, [](auto& results) {
+          return BothChanged{from_wire(results.attributes),
+                             from_wire(results.directory_change.after)};
+        });
+  }
+
+  Pending<MaybeAttributes> remove(const Caller& caller, const Handle& directory,
+                                  std::string_view name, bool is_directory) override {
+    if (is_directory) {
+      return ask<wire::Rmdir, MaybeAttributes>(caller, to_wire(directory, name), after_change);
+    }
+    return ask<wire::Remove, MaybeAttributes>(caller, to_wire(directory, name), after_change);
+  }
+
+  Pending<BothChanged> rename(const Caller& caller, const Handle& from_directory,
+                              std::string_view from_name, const Handle& to_directory,
+                              std::string_view to_name) override {
+    return ask<wire::Rename, BothChanged>(
+        caller, {to_wire(from_directory, from_name), to_wire(to_directory, to_name)},
+        [](auto& results) {
+          return BothChanged{from_wire(results.from_change.after),
+                             from_wire(results.to_change.after)};
+        });
+  }
+
+  // A version 3 server keeps nothing about open files.
+  Pending<OpenState> open(const Caller& /*caller*/, const Handle& /*file*/,
+                          Rights /*rights*/) override {
+    co_return OpenState{};
+  }
+  Async<void> close(const Caller& /*caller*/, const Handle& /*file*/) override { co_return; }
+
+  Pending<DataRead> read(const Caller& caller, const Handle& file, std::uint64_t offset,
+                         std::size_t size) override {
+    return ask<wire::Read, DataRead>(
+        caller, {to_wire(file), offset, static_cast<std::uint32_t>(size)},
+        [size](auto& results) -> Outcome<DataRead> {
+          if (results.count != results.data.size() || results.count > size ||
+              (results.count == 0 && !results.eof)) {
+            return Failure{EIO};
+          }
+          return DataRead{std::move(results.data), results.eof, from_wire(results.attributes)};
+        });
+  }
+
+  Pending<DataWritten> write(const Caller& caller, const Handle& file, std::uint64_t offset,
+                             const Buffer& data, Stability stability, Fence fence) override {
+    const auto size = static_cast<std::uint32_t>(data.size());
+    const auto how =
+        stability == Stability::stable ? wire::Stability::file_sync : wire::Stability::unstable;
+    const auto convert = [size](auto& results) -> Outcome<DataWritten> {
+      if (results.count == 0 || results.count > size) {
+        return Failure{EIO};
+      }
+      const bool stable = results.stability == wire::Stability::file_sync;
+      return DataWritten{results.count, stable ? Stability::stable : Stability::unstable,
+                         results.verifier, from_wire(results.change.after)};
+    };
+    return ask<wire::Write, DataWritten>(caller, {to_wire(file), offset, size, how, data.share()},
+                                         convert, std::move(fence));
+  }
+
+  Pending<Committed> commit(const Caller& caller, const Handle& file) override {
+    return ask<wire::Commit, Committed>(caller, {to_wire(file)}, [](auto& results) {
+      return Committed{results.verifier, from_wire(results.change.after)};
+    });
+  }
+
+ private:
+  /// A Found, less whatever the server chose to leave out.
+  struct Sighting {
+    Handle handle;
+    MaybeAttributes attributes;
+    MaybeAttributes directory;
+  };
+
+  static MaybeAttributes after_change(wire::ChangeResults& results) {
+    return from_wire(results.change.after);
+  }
+
+  static Sighting after_make(wire::CreateResults& results) {
+    return {results.file ? from_wire(*results.file) : Handle(), from_wire(results.attributes),
+            from_wire(results.directory_change.after)};
+  }
+
+  template <typename Results>
+  static DirectoryPage to_page(Results& results) {
+    return from_wire(std::move(results));
+  }
+
+  /// Makes one call, and gives its results to `convert` if they say that it worked.
+  template <typename Procedure, typename Value, typename Convert>
+  Pending<Value> ask(const Caller& caller, typename Procedure::Arguments arguments, Convert convert,
+                     Fence fence = nullptr) {
+    const Call call = nfs::make_call<Procedure>(arguments);
+    const Outcome<Message> reply = co_await exchange(caller, call, fence);
+    if (!reply) {
+      co_return reply.error();
+    }
+    auto results = nfs::decode<typename Procedure::Results>(*reply);
+    if (!results) {
+      co_return Failure{EIO};
+    }
+    co_return convert(*results);
+  }
+
+  Pending<Message> exchange(const Caller& caller, const Call& model, const Fence& fence) {
+    bool resent = false;
+    for (Duration delay = kFirstRetryDelay;; delay = std::min(2 * delay, kLongestRetryDelay)) {
+      auto reply = co_await channel_.call(signed_copy(model, caller), caller.interruption, fence);
+      if (reply) {
+        resent = resent || reply->resent;
+        const nfs::Status status = status_of(*reply);
+        if (status == nfs::Status::ok) {
+          co_return std::move(reply->results);
+        }
+        if (status != nfs::Status::jukebox) {
+          co_return Failure{nfs::errno_from_status(status), resent};
+        }
+      } else if (reply.error().code != ErrorCode::overloaded) {
+        co_return Failure{errno_of(reply.error())};
+      }
+      reply = Reply();  // Its memory is not ours to keep while we wait.
+      co_await channel_.pause(caller.interruption, delay);
+    }
+  }
+
+  static Call signed_copy(const Call& model, const Caller& caller) {
+    return {model.program,           model.version,          model.procedure,    caller.credentials,
+            model.arguments.share(), model.max_results_size, model.max_bulk_size};
+  }
+
+  int errno_of(const Error& error) const {
+    switch (error.code) {
+      case ErrorCode::cancelled:
+        return channel_.closed() ? ESHUTDOWN : EINTR;
+      case ErrorCode::timed_out:
+        return timeout_error_;
+      case ErrorCode::denied:
+        return EACCES;
+      case ErrorCode::procedure_unavailable:
+        return EOPNOTSUPP;
+      default:
+        return EIO;
+    }
+  }
+
+  Pending<Found> describe(const Caller& caller, const Sighting& sighting) {
+    Outcome<Attributes> attributes = sighting.attributes.value_or(Attributes());
+    if (!sighting.attributes) {
+      attributes = co_await get_attributes(caller, sighting.handle);
+    }
+    if (!attributes) {
+      co_return attributes.error();
+    }
+    Found found{sighting.handle, *attributes, sighting.directory};
+    co_return found;
+  }
+
+  Pending<Sighting> send_lookup(const Caller& caller, const Handle& directory,
+                                std::string_view name) {
+    return ask<wire::Lookup, Sighting>(caller, to_wire(directory, name), [](auto& results) {
+      return Sighting{from_wire(results.file), from_wire(results.attributes),
+                      from_wire(results.directory_attributes)};
+    });
+  }
+
+  std::uint32_t page_size() const {
+    return static_cast<std::uint32_t>(std::clamp(limits_.read_size, kSmallestPage, kLargestPage));
+  }
+
+  Pending<DirectoryPage> send_readdirplus(const Caller& caller, const Handle& directory,
+                                          std::uint64_t cookie, std::uint64_t verifier) {
+    return ask<wire::Readdirplus, DirectoryPage>(
+        caller, {to_wire(directory), cookie, verifier, page_size(), page_size()},
+        to_page<wire::ReaddirplusResults>);
+  }
+
+  Pending<DirectoryPage> send_readdir(const Caller& caller, const Handle& directory,
+                                      std::uint64_t cookie, std::uint64_t verifier) {
+    return ask<wire::Readdir, DirectoryPage>(
+        caller, {to_wire(directory), cookie, verifier, page_size()}, to_page<wire::ReaddirResults>);
+  }
+
+  Pending<Sighting> send_make(const Caller& caller, const Handle& directory, std::string_view name,
+                              const NewFile& file) {
+    const wire::Place place = to_wire(directory, name);
+    const wire::NewAttributes attributes{.mode = file.mode & ALLPERMS};
+    switch (file.mode & S_IFMT) {
+      case S_IFREG: {
+        const auto mode = file.exclusive ? wire::CreateMode::exclusive : wire::CreateMode::guarded;
+        return ask<wire::Create, Sighting>(caller, {place, mode, attributes, verifiers_()},
+                                           after_make);
+      }
+      case S_IFDIR:
+        return ask<wire::Mkdir, Sighting>(caller, {place, attributes}, after_make);
+      case S_IFLNK:
+        return ask<wire::Symlink, Sighting>(
+            caller,
+            {place, attributes, Buffer::copy_of(std::as_bytes(std::span(file.link_target)))},
+            after_make);
+      default:
+        return ask<wire::Mknod, Sighting>(
+            caller,
+            {place, type_to_wire(file.mode), attributes, {major(file.device), minor(file.device)}},
+            after_make);
+    }
+  }
+
+  static std::mt19937_64 seeded_at_random() {
+    std::random_device device;
+    std::seed_seq seed{device(), device(), device(), device()};
+    return std::mt19937_64(seed);
+  }
+
+  Channel& channel_;
+  Limits limits_;
+  int timeout_error_;
+  bool has_readdirplus_ = true;
+  std::mt19937_64 verifiers_ = seeded_at_random();
+};
+
+}  // namespace
+
+std::unique_ptr<Protocol> make_protocol(Channel& channel, Limits limits, int timeout_error) {
+  return std::make_unique<V3Protocol>(channel, limits, timeout_error);
+}
+
+}  // namespace rpcrdma::client::v3

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "client/channel.hpp"
+#include "client/protocol.hpp"
+
+namespace rpcrdma::client::v3 {
+
+/// NFS version 3 on a channel, which must outlive it. A call that times out fails with
+/// `timeout_error`.
+std::unique_ptr<Protocol> make_protocol(Channel& channel, Limits limits, int timeout_error);
+
+}  // namespace rpcrdma::client::v3

@@ -1,0 +1,340 @@
+#include "client/write_behind.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "client/node.hpp"
+#include "support/errors.hpp"
+
+namespace rpcrdma::client {
+namespace {
+
+/// What an extent costs beyond its bytes, so that tiny writes are bounded too.
+constexpr std::size_t kExtentOverhead = 192;
+
+/// A file commits once it holds this fraction of the budget, so that writing goes on meanwhile.
+constexpr std::size_t kCommitsPerBudget = 4;
+
+}  // namespace
+
+WriteBehind::WriteBehind(Context& context, WriteBudget& budget, Node& node)
+    : context_(context),
+      budget_(budget),
+      node_(node),
+      progress_(context.scheduler),
+      timer_(context.scheduler) {}
+
+Pending<void> WriteBehind::write(Interruption* interruption, Extent extent) {
+  while (flushers_ > 0 || budget_.used >= context_.settings.write_behind_size) {
+    if (interrupted(interruption)) {
+      co_return Failure{EINTR};
+    }
+    if (flushers_ > 0) {
+      co_await progress_.wait(interruption);
+      continue;
+    }
+    if (budget_.starved++ == 0) {
+      for (WriteBehind* holder : budget_.holders) {
+        context_.scheduler.post(
+            [node = holder->node_.shared_from_this()] { node->writes->advance(); });
+      }
+    }
+    co_await budget_.freed.wait(interruption);
+    --budget_.starved;
+  }
+  queued_.overwrite(std::move(extent));
+  written_lately_ = true;
+  idle_ = false;
+  advance();
+  co_return {};
+}
+
+Pending<void> WriteBehind::write_through(const Caller& caller, const Extent& extent) {
+  Range rest = extent.range();
+  const Outcome<void> clear = co_await wait_until_clear(caller.interruption, rest);
+  if (!clear) {
+    co_return clear;
+  }
+  const auto [flight, fence] = take_off(rest);
+  Outcome<void> outcome;
+  while (outcome && rest.begin < rest.end) {
+    const Buffer data =
+        extent.data.slice(rest.begin - extent.offset, context_.protocol.limits().write_size);
+    const Ticket asked = context_.ticket();
+    const auto written = co_await context_.protocol.write(caller, node_.handle, rest.begin, data,
+                                                          Stability::stable, fence);
+    if (!written) {
+      outcome = written.error();
+    } else if (written->stability != Stability::stable) {
+      outcome = Failure{EIO};
+    } else {
+      rest.begin += written->size;
+      node_.cache.wrote(written->attributes, asked, rest.begin);
+    }
+  }
+  flight->ended = context_.scheduler.now();
+  if (!outcome) {
+    node_.cache.changed();
+  }
+  co_return outcome;
+}
+
+Pending<void> WriteBehind::flush(Interruption* interruption, Stability goal) {
+  if (reached(goal)) {
+    co_return {};
+  }
+  const std::size_t committer = goal == Stability::stable ? 1 : 0;
+  ++flushers_;
+  committers_ += committer;
+  advance();
+  while (!reached(goal) && !interrupted(interruption)) {
+    co_await progress_.wait(interruption);
+  }
+  --flushers_;
+  committers_ -= committer;
+  progress_.notify_all();
+  if (!reached(goal)) {
+    co_return Failure{EINTR};
+  }
+  co_return {};
+}
+
+Pending<void> WriteBehind::set_attributes(const Caller& caller, const AttributeChanges& changes) {
+  const Range everything;
+  const Outcome<void> clear = co_await wait_until_clear(caller.interruption, everything);
+  if (!clear) {
+    co_return clear;
+  }
+  const auto [flight, fence] = take_off(everything);
+  const auto after =
+      co_await context_.protocol.set_attributes(caller, node_.handle, changes, fence);
+  flight->ended = context_.scheduler.now();
+  if (!after) {
+    node_.cache.changed();
+    co_return after.error();
+  }
+  node_.cache.changed(*after);
+  co_return {};
+}
+
+std::vector<Extent> WriteBehind::held(Range range) const {
+  std::vector<Extent> found;
+  if (committing_) {
+    committing_->extents.collect(range, found);
+  }
+  unstable_.extents.collect(range, found);
+  for (const Flight& flight : flights_) {
+    if (!flight.carried.data.empty() && flight.range.overlaps(range)) {
+      found.push_back(flight.carried.share(range));
+    }
+  }
+  queued_.collect(range, found);
+  return found;
+}
+
+std::uint64_t WriteBehind::end() const {
+  std::uint64_t end = std::max(
+      {queued_.end(), unstable_.extents.end(), committing_ ? committing_->extents.end() : 0});
+  for (const Flight& flight : flights_) {
+    end = std::max(end, flight.carried.range().end);
+  }
+  return end;
+}
+
+std::size_t WriteBehind::bytes() const {
+  return queued_.bytes() + bytes_in_flight_ + unstable_.extents.bytes() +
+         (committing_ ? committing_->extents.bytes() : 0);
+}
+
+bool WriteBehind::reached(Stability goal) const {
+  return goal == Stability::stable ? bytes() == 0 : queued_.empty() && bytes_in_flight_ == 0;
+}
+
+std::pair<WriteBehind::FlightRef, Fence> WriteBehind::take_off(Range range) {
+  const auto flight = flights_.insert(flights_.end(), Flight{.range = range});
+  return {flight, Fence(nullptr, [this, flight, keep_alive = node_.shared_from_this()](void*) {
+            flights_.erase(flight);
+            advance();
+          })};
+}
+
+bool WriteBehind::fenced(Range range) const {
+  return std::ranges::any_of(flights_,
+                             [&](const Flight& flight) { return flight.range.overlaps(range); });
+}
+
+bool WriteBehind::hopeless(const Flight& flight) const {
+  const std::optional<Duration>& patience = context_.settings.fence_patience;
+  return patience && flight.ended && context_.scheduler.now() - *flight.ended > *patience;
+}
+
+/// Clear means that nothing in the range is held, and that no earlier call can still reach it.
+Pending<void> WriteBehind::wait_until_clear(Interruption* interruption, Range range) {
+  const auto hopelessly_blocks = [&](const Flight& flight) {
+    return flight.range.overlaps(range) && hopeless(flight);
+  };
+  while (!interrupted(interruption)) {
+    if (!held(range).empty()) {
+      (void)co_await flush(interruption, Stability::stable);
+    } else if (!fenced(range)) {
+      co_return {};
+    } else if (std::ranges::any_of(flights_, hopelessly_blocks)) {
+      co_return Failure{EIO};
+    } else {
+      co_await progress_.wait(interruption, kDelay);
+    }
+  }
+  co_return Failure{EINTR};
+}
+
+/// The one place where work starts. A call that ends at once comes back here, hence the loop.
+void WriteBehind::advance() {
+  advance_again_ = true;
+  if (std::exchange(advancing_, true)) {
+    return;
+  }
+  while (std::exchange(advance_again_, false)) {
+    send_queued();
+    if (should_commit()) {
+      context_.background.spawn(commit(node_.shared_from_this()));
+    }
+  }
+  advancing_ = false;
+  update_budget_and_timer();
+  progress_.notify_all();
+}
+
+void WriteBehind::send_queued() {
+  const std::size_t write_size = context_.protocol.limits().write_size;
+  const bool hurry = flushers_ > 0 || overdue_ || budget_.starved > 0;
+  while (flights_.size() < kMaxFlights && (hurry || queued_.bytes() >= write_size)) {
+    std::optional<Extent> run =
+        queued_.take_run(write_size, [this](Range range) { return fenced(range); });
+    if (!run) {
+      break;
+    }
+    // When one WRITE is all there is, asking for stable storage saves the COMMIT.
+    const bool alone = committers_ > 0 && bytes() == 0;
+    context_.background.spawn(
+        send(std::move(*run), alone ? Stability::stable : Stability::unstable));
+  }
+  overdue_ = overdue_ && !queued_.empty();
+}
+
+bool WriteBehind::should_commit() const {
+  if (committing_ || unstable_.extents.empty()) {
+    return false;
+  }
+  return budget_.starved > 0 || ((committers_ > 0 || idle_) && reached(Stability::unstable)) ||
+         unstable_.extents.bytes() >= context_.settings.write_behind_size / kCommitsPerBudget;
+}
+
+void WriteBehind::update_budget_and_timer() {
+  const std::size_t extents = queued_.count() + unstable_.extents.count() +
+                              (committing_ ? committing_->extents.count() : 0);
+  const std::size_t cost = bytes() + extents * kExtentOverhead;
+  budget_.used = budget_.used - std::exchange(charged_, cost) + cost;
+  if (budget_.used < context_.settings.write_behind_size) {
+    budget_.freed.notify_all();
+  }
+  if (cost == 0) {
+    budget_.holders.erase(this);
+    timer_.cancel();
+  } else if (!timer_.armed()) {
+    budget_.holders.insert(this);
+    timer_.start(kDelay, [node = node_.shared_from_this()] { node->writes->on_timer(); });
+  }
+}
+
+void WriteBehind::on_timer() {
+  overdue_ = true;
+  idle_ = !std::exchange(written_lately_, false);
+  const std::size_t before = queued_.bytes();
+  for (const Flight& flight : flights_) {
+    if (hopeless(flight)) {
+      queued_.erase(flights_.size() < kMaxFlights ? flight.range : Range{});
+    }
+  }
+  if (queued_.bytes() < before) {
+    lose(before - queued_.bytes(), EIO);
+  }
+  advance();
+}
+
+Async<void> WriteBehind::send(Extent extent, Stability stability) {
+  const Range range = extent.range();
+  unstable_.extents.erase(range);
+  if (committing_) {
+    committing_->extents.erase(range);
+  }
+  const auto [flight, fence] = take_off(range);
+  flight->carried = extent.share();
+  bytes_in_flight_ += extent.data.size();
+
+  const Ticket asked = context_.ticket();
+  const auto written = co_await context_.protocol.write(*extent.writer, node_.handle, range.begin,
+                                                        extent.data, stability, fence);
+
+  bytes_in_flight_ -= extent.data.size();
+  flight->carried = {};
+  flight->ended = context_.scheduler.now();
+  if (written) {
+    const std::uint64_t end = range.begin + written->size;
+    failing_ = false;
+    node_.cache.wrote(written->attributes, asked, end);
+    note_verifier(written->verifier);
+    if (written->stability == Stability::unstable) {
+      unstable_.extents.overwrite(extent.share({.end = end}));
+    }
+    if (end < range.end) {
+      queued_.underlay(extent.share({.begin = end}));
+    }
+  } else {
+    lose(extent.data.size(), written.error().number);
+  }
+  advance();
+}
+
+Async<void> WriteBehind::commit([[maybe_unused]] std::shared_ptr<Node> keep_alive) {
+  committing_ = Batch{std::exchange(unstable_.extents, {}), unstable_.verifier};
+  const std::shared_ptr<const Caller> writer = committing_->extents.front().writer;
+
+  const Ticket asked = context_.ticket();
+  const auto committed = co_await context_.protocol.commit(*writer, node_.handle);
+
+  const Batch batch = *std::exchange(committing_, std::nullopt);
+  if (committed) {
+    node_.cache.observe(committed->attributes, asked);
+    note_verifier(committed->verifier);
+    if (committed->verifier != batch.verifier) {
+      queued_.underlay(batch.extents);
+    }
+  } else {
+    lose(batch.extents.bytes(), committed.error().number);
+  }
+  advance();
+}
+
+/// Verifiers have no order, so any difference sends the data again (RFC 1813 §3.3.7).
+void WriteBehind::note_verifier(WriteVerifier verifier) {
+  if (std::exchange(unstable_.verifier, verifier) != verifier) {
+    queued_.underlay(std::exchange(unstable_.extents, {}));
+  }
+}
+
+void WriteBehind::lose(std::size_t size, int number) {
+  errors_ = {errors_.count + 1, number};
+  node_.cache.changed();
+  node_.cached_pages.reset();
+  if (!std::exchange(failing_, true) && number != ESHUTDOWN) {
+    const std::uint64_t file_id = node_.cache.get().file_id;
+    context_.log({.level = LogLevel::error,
+                  .event = "write_failed",
+                  .message = fmt::format("could not write {} bytes to inode {}: {}", size, file_id,
+                                         describe_errno(number)),
+                  .fields = {{"errno", -number}, {"inode", std::to_string(file_id)}}});
+  }
+}
+
+}  // namespace rpcrdma::client

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <optional>
+#include <unordered_set>
+#include <vector>
+
+#include "client/context.hpp"
+#include "client/extent_map.hpp"
+
+namespace rpcrdma::client {
+
+struct Node;
+class WriteBehind;
+
+/// The memory that all of a mount's files share for data that is not yet committed.
+struct WriteBudget {
+  explicit WriteBudget(Scheduler& scheduler) : freed(scheduler) {}
+
+  std::size_t used = 0;
+  std::size_t starved = 0;  ///< Writers waiting for room. While there are any, every file hurries.
+  Condition freed;
+  std::unordered_set<WriteBehind*> holders;
+};
+
+/// The writes of one file that failed after they had been accepted.
+struct LateErrors {
+  std::uint64_t count = 0;
+  int latest = 0;
+};
+
+/// Carries one file's writes to stable storage, and keeps its other changes in order with them.
+///
+/// Data is queued, then in flight, then unstable, then committing; a new verifier sends it back to
+/// the queue. Only the queue overlaps the later stages, and is then the newer. Nothing is sent over
+/// a range in which the server could still run an earlier call, so old data never lands on new.
+///
+/// While it holds data or a fence, it keeps its node alive.
+class WriteBehind {
+ public:
+  static constexpr std::size_t kMaxFlights = 32;
+
+  /// Data that fills no WRITE is sent after this long, and committed after a pause as long.
+  static constexpr Duration kDelay = std::chrono::seconds(1);
+
+  WriteBehind(Context& context, WriteBudget& budget, Node& node);
+
+  /// Returns once the data is queued. After a failure it is not.
+  Pending<void> write(Interruption* interruption, Extent extent);
+
+  /// Returns once the data is on stable storage.
+  Pending<void> write_through(const Caller& caller, const Extent& extent);
+
+  /// Waits until the server has all the data, or has it on stable storage. New writes wait
+  /// meanwhile. It fails only if interrupted, which loses nothing; see errors() for the rest.
+  Pending<void> flush(Interruption* interruption, Stability goal);
+
+  /// Commits first, since data that was sent again afterwards would undo a new size or time.
+  Pending<void> set_attributes(const Caller& caller, const AttributeChanges& changes);
+
+  /// What the server may lack within `range`. A later extent is newer than an earlier one.
+  std::vector<Extent> held(Range range) const;
+
+  /// The end of the last byte held, or zero.
+  std::uint64_t end() const;
+  std::size_t bytes() const;
+  bool reached(Stability goal) const;
+  LateErrors errors() const noexcept { return errors_; }
+
+ private:
+  /// A call that the server could still run.
+  struct Flight {
+    Range range;
+    Extent carried;  ///< Buffered data, until the call ends.
+    std::optional<TimePoint> ended;
+  };
+  using FlightRef = std::list<Flight>::iterator;
+
+  /// Data that the server holds only in memory, unless the verifier has changed.
+  struct Batch {
+    ExtentMap extents;
+    WriteVerifier verifier = 0;
+  };
+
+  std::pair<FlightRef, Fence> take_off(Range range);
+  bool fenced(Range range) const;
+  bool hopeless(const Flight& flight) const;
+  Pending<void> wait_until_clear(Interruption* interruption, Range range);
+
+  void advance();
+  void send_queued();
+  bool should_commit() const;
+  void update_budget_and_timer();
+  void on_timer();
+
+  Async<void> send(Extent extent, Stability stability);
+  Async<void> commit(std::shared_ptr<Node> keep_alive);
+  void note_verifier(WriteVerifier verifier);
+  void lose(std::size_t size, int number);
+
+  Context& context_;
+  WriteBudget& budget_;
+  Node& node_;
+
+  ExtentMap queued_;
+  std::list<Flight> flights_;
+  std::size_t bytes_in_flight_ = 0;
+  Batch unstable_;
+  std::optional<Batch> committing_;
+
+  std::size_t flushers_ = 0;
+  std::size_t committers_ = 0;  ///< Those of the flushers that want stable storage.
+  std::size_t charged_ = 0;
+  LateErrors errors_;
+  bool failing_ = false;  ///< The last write failed, and the log has heard of it.
+  bool overdue_ = false;  ///< The timer has fired since the queue was last empty.
+  bool written_lately_ = false;
+  bool idle_ = false;  ///< A whole period of the timer has passed without a write.
+  bool advancing_ = false;
+  bool advance_again_ = false;
+  Condition progress_;
+  Timer timer_;
+};
+
+}  // namespace rpcrdma::client
