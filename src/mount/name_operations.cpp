@@ -1,0 +1,167 @@
+// Operations on a directory: its names, and listing them.
+
+#include <climits>
+#include <string>
+#include <vector>
+
+#include "mount/operations.hpp"
+#include "mount/request.hpp"
+
+namespace rpcrdma::mount {
+namespace {
+
+using client::Caller;
+using client::NewFile;
+
+Async<void> lookup(Request request, std::string name) {
+  if (name.size() > NAME_MAX) {
+    co_return request.reply_error(ENAMETOOLONG);
+  }
+  const Caller caller = request.caller();
+  const auto found = co_await request.files().lookup(caller, *request.node, name);
+  request.reply_entry(*request.node, found);
+}
+
+Async<void> make(Request request, std::string name, NewFile file) {
+  const Caller caller = request.caller();
+  const auto made = co_await request.files().make(caller, *request.node, name, file);
+  request.reply_entry(*request.node, made);
+}
+
+Async<void> add_link(Request request, fuse_ino_t file_id, std::string name) {
+  const NodePtr file = request.shared.ledger.node(file_id);
+  if (!file) {
+    co_return request.reply_error(ESTALE);
+  }
+  const Caller caller = request.caller();
+  const auto linked = co_await request.files().link(caller, *file, *request.node, name);
+  if (!linked) {
+    co_return request.reply_status(linked);
+  }
+  request.reply_entry(*request.node, file);
+}
+
+Async<void> remove_file(Request request, std::string name) {
+  const Caller caller = request.caller();
+  const auto removed = co_await request.files().unlink(caller, *request.node, name);
+  request.reply_status(removed);
+}
+
+Async<void> remove_directory(Request request, std::string name) {
+  const Caller caller = request.caller();
+  const auto removed = co_await request.files().remove_directory(caller, *request.node, name);
+  request.reply_status(removed);
+}
+
+Async<void> move(Request request, std::string name, fuse_ino_t to_id, std::string to_name,
+                 unsigned flags) {
+  const NodePtr to_directory = request.shared.ledger.node(to_id);
+  // NFS can neither exchange two names nor refuse to replace one.
+  if (!to_directory || flags != 0) {
+    co_return request.reply_error(to_directory ? EINVAL : ESTALE);
+  }
+  const Caller caller = request.caller();
+  const auto moved =
+      co_await request.files().rename(caller, *request.node, name, *to_directory, to_name);
+  request.reply_status(moved);
+}
+
+Async<void> open_directory(Request request, fuse_file_info info) {
+  const Caller caller = request.caller();
+  auto listing = co_await request.files().open_directory(caller, *request.node);
+  if (!listing) {
+    co_return request.reply_status(listing);
+  }
+  Ledger& ledger = request.shared.ledger;
+  info.fh = ++ledger.last_handle;
+  if (fuse_reply_open(request.finish(), &info) == 0) {
+    ledger.listings.emplace(info.fh, std::move(*listing));
+  }
+}
+
+/// Replies with as many of the entries as fit. One without a node only names its file.
+void reply_entries(Request& request, const client::Listing& listing,
+                   std::span<const client::DirectoryEntry> entries, std::size_t capacity) {
+  std::vector<char> reply(capacity);
+  std::size_t used = 0;
+  std::vector<NodePtr> nodes;
+  for (const client::DirectoryEntry& entry : entries) {
+    fuse_entry_param described{};
+    const NodePtr node = request.files().node_of(listing, entry);
+    if (node) {
+      described = request.entry(listing.directory(), *node);
+    } else {
+      described.attr.st_ino = entry.file_id;
+      described.attr.st_mode = entry.attributes ? entry.attributes->mode : 0;
+    }
+    const std::size_t size =
+        fuse_add_direntry_plus(nullptr, reply.data() + used, capacity - used, entry.name.c_str(),
+                               &described, static_cast<off_t>(entry.cookie));
+    if (size > capacity - used) {
+      break;
+    }
+    used += size;
+    if (node) {
+      nodes.push_back(node);
+    }
+  }
+  if (fuse_reply_buf(request.finish(), reply.data(), used) == 0) {
+    for (const NodePtr& node : nodes) {
+      request.shared.ledger.lend(node);
+    }
+  }
+}
+
+Async<void> read_directory(Request request, std::uint64_t handle, off_t cookie,
+                           std::size_t capacity) {
+  const std::shared_ptr<client::Listing> listing = request.shared.ledger.listings.at(handle);
+  const auto entries =
+      co_await listing->read(request.interruption(), static_cast<std::uint64_t>(cookie));
+  if (!entries) {
+    co_return request.reply_status(entries);
+  }
+  reply_entries(request, *listing, *entries, capacity);
+}
+
+}  // namespace
+
+void add_name_operations(fuse_lowlevel_ops& operations) {
+  operations.lookup = [](fuse_req_t raw, fuse_ino_t id, const char* name) {
+    start(raw, id, lookup, name);
+  };
+  operations.mknod = [](fuse_req_t raw, fuse_ino_t id, const char* name, mode_t mode,
+                        dev_t device) {
+    start(raw, id, make, name, NewFile{.mode = mode, .device = device, .exclusive = S_ISREG(mode)});
+  };
+  operations.mkdir = [](fuse_req_t raw, fuse_ino_t id, const char* name, mode_t mode) {
+    start(raw, id, make, name, NewFile{.mode = S_IFDIR | (mode & ALLPERMS)});
+  };
+  operations.symlink = [](fuse_req_t raw, const char* target, fuse_ino_t id, const char* name) {
+    start(raw, id, make, name, NewFile{.mode = S_IFLNK | ACCESSPERMS, .link_target = target});
+  };
+  operations.link = [](fuse_req_t raw, fuse_ino_t file, fuse_ino_t id, const char* name) {
+    start(raw, id, add_link, file, name);
+  };
+  operations.unlink = [](fuse_req_t raw, fuse_ino_t id, const char* name) {
+    start(raw, id, remove_file, name);
+  };
+  operations.rmdir = [](fuse_req_t raw, fuse_ino_t id, const char* name) {
+    start(raw, id, remove_directory, name);
+  };
+  operations.rename = [](fuse_req_t raw, fuse_ino_t id, const char* name, fuse_ino_t to_id,
+                         const char* to_name,
+                         unsigned flags) { start(raw, id, move, name, to_id, to_name, flags); };
+  operations.opendir = [](fuse_req_t raw, fuse_ino_t id, fuse_file_info* info) {
+    start(raw, id, open_directory, *info);
+  };
+  operations.readdirplus = [](fuse_req_t raw, fuse_ino_t id, std::size_t size, off_t cookie,
+                              fuse_file_info* info) {
+    start(raw, id, read_directory, info->fh, cookie, size);
+  };
+  operations.releasedir = [](fuse_req_t raw, fuse_ino_t /*id*/, fuse_file_info* info) {
+    Shared::of(raw).ledger.listings.erase(info->fh);
+    fuse_reply_err(raw, 0);
+  };
+}
+
+}  // namespace rpcrdma::mount

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <fuse_lowlevel.h>
+
+#include <cstddef>
+
+#include "client/protocol.hpp"
+
+namespace rpcrdma::mount {
+
+/// The largest read that the kernel may ask for: one READ, and at least a page.
+std::size_t max_read(const client::Limits& limits) noexcept;
+
+/// Every handler. The session's user data must be a Shared.
+fuse_lowlevel_ops all_operations();
+
+// The families that it is made of.
+void add_name_operations(fuse_lowlevel_ops& operations);
+void add_file_operations(fuse_lowlevel_ops& operations);
+
+}  // namespace rpcrdma::mount

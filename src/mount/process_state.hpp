@@ -1,0 +1,38 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <string_view>
+
+#include "rpcrdma/scheduler.hpp"
+
+namespace rpcrdma::mount {
+
+/// What has happened to a thread that waits for one of our replies.
+enum class ProcessState : std::uint8_t {
+  unknown,        ///< It is out of our sight, as in another PID namespace.
+  waiting,        ///< It has no signal, or one such as SIGCHLD that is not meant to stop it.
+  asked_to_stop,  ///< It has a signal such as SIGINT, and will handle it once we reply.
+  exiting,        ///< It is closing its files on the way out, and no signal can reach it.
+  killed,         ///< It will die once we reply.
+};
+
+/// From the texts of /proc/TID/status and /proc/TID/stat.
+ProcessState parse_process_state(std::string_view status, std::string_view stat);
+ProcessState read_process_state(pid_t thread);
+
+struct Waiter {
+  ProcessState state = ProcessState::unknown;
+  bool signalled = false;  ///< A signal could have disturbed this very wait.
+  Duration waited{};
+  Duration server_silent{};
+};
+
+/// Whether to end the wait with EINTR.
+///
+/// Programs do not expect EINTR from a file, and an interrupted call may or may not have run. So a
+/// signal that the program will survive counts only if it asks it to stop, and the wait is long.
+bool should_release(const Waiter& waiter) noexcept;
+
+}  // namespace rpcrdma::mount

@@ -1,0 +1,115 @@
+#include "mount/request.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "support/invariant.hpp"
+
+namespace rpcrdma::mount {
+namespace {
+
+double in_seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
+
+struct stat to_stat(const client::FileSystem& files, const Node& node) {
+  const client::Attributes attributes = node.attributes();
+  struct stat status{};
+  status.st_ino = attributes.file_id;
+  status.st_mode = attributes.mode;
+  status.st_nlink = attributes.links;
+  status.st_uid = attributes.uid;
+  status.st_gid = attributes.gid;
+  status.st_rdev = attributes.device;
+  status.st_size = static_cast<off_t>(attributes.size);
+  status.st_blocks = static_cast<blkcnt_t>((attributes.used + S_BLKSIZE - 1) / S_BLKSIZE);
+  status.st_atim = attributes.accessed;
+  status.st_mtim = attributes.modified;
+  status.st_ctim = attributes.changed;
+  if (S_ISREG(attributes.mode)) {
+    status.st_blksize = static_cast<blksize_t>(files.limits().write_size);
+  }
+  return status;
+}
+
+}  // namespace
+
+NodePtr Ledger::node(fuse_ino_t id) const {
+  const auto found = nodes.find(id);
+  return found != nodes.end() ? found->second.node : nullptr;
+}
+
+void Ledger::lend(const NodePtr& node) {
+  Lent& lent = nodes[node->id];
+  lent.node = node;
+  ++lent.lookups;
+}
+
+void Ledger::take_back(fuse_ino_t id, std::uint64_t lookups) {
+  const auto found = nodes.find(id);
+  if (found == nodes.end() || id == FUSE_ROOT_ID) {
+    return;
+  }
+  found->second.lookups -= std::min(lookups, found->second.lookups);
+  if (found->second.lookups == 0) {
+    nodes.erase(found);
+  }
+}
+
+Request::Request(fuse_req_t raw, NodePtr about)
+    : shared(Shared::of(raw)),
+      node(std::move(about)),
+      raw_(raw),
+      entry_(shared.watchdog.add(raw)) {}
+
+Request::Request(Request&& other) noexcept
+    : shared(other.shared),
+      node(std::move(other.node)),
+      raw_(std::exchange(other.raw_, nullptr)),
+      entry_(other.entry_) {}
+
+Request::~Request() { invariant(raw_ == nullptr, "every request gets a reply"); }
+
+fuse_req_t Request::finish() {
+  shared.watchdog.remove(entry_);
+  return std::exchange(raw_, nullptr);
+}
+
+client::Caller Request::caller(const client::OpenFilePtr& file) const {
+  if (file) {
+    return {file->opener->credentials, file->opener->open_state, interruption()};
+  }
+  const fuse_ctx& context = *fuse_req_ctx(raw_);
+  std::array<gid_t, Credentials::kMaxGroups> groups{};
+  const int capacity = static_cast<int>(groups.size());
+  const int count = std::clamp(fuse_req_getgroups(raw_, capacity, groups.data()), 0, capacity);
+  return {.credentials = {context.uid, context.gid, {groups.begin(), groups.begin() + count}},
+          .interruption = interruption()};
+}
+
+void Request::reply_attributes(const client::Outcome<void>& outcome) {
+  if (!outcome) {
+    reply_status(outcome);
+    return;
+  }
+  const struct stat status = to_stat(files(), *node);
+  fuse_reply_attr(finish(), &status, in_seconds(client::FileSystem::attributes_valid_for(*node)));
+}
+
+fuse_entry_param Request::entry(Node& directory, const Node& named) const {
+  return {.ino = named.id,
+          .attr = to_stat(files(), named),
+          .attr_timeout = in_seconds(client::FileSystem::attributes_valid_for(named)),
+          .entry_timeout = in_seconds(files().share_name(directory))};
+}
+
+void Request::reply_entry(Node& directory, const client::Outcome<NodePtr>& found) {
+  if (!found) {
+    reply_status(found);
+    return;
+  }
+  const fuse_entry_param described = entry(directory, **found);
+  if (fuse_reply_entry(finish(), &described) == 0) {
+    shared.ledger.lend(*found);
+  }
+}
+
+}  // namespace rpcrdma::mount

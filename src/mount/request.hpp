@@ -1,0 +1,105 @@
+#pragma once
+
+#include <fuse_lowlevel.h>
+
+#include <cstdint>
+#include <memory>
+#include <unordered_map>
+
+#include "client/file_system.hpp"
+#include "mount/watchdog.hpp"
+
+namespace rpcrdma::mount {
+
+using client::Async;
+using client::Node;
+using client::NodePtr;
+
+/// What the kernel holds of ours, by the numbers that it knows them by.
+struct Ledger {
+  struct Lent {
+    NodePtr node;
+    std::uint64_t lookups = 0;
+  };
+
+  NodePtr node(fuse_ino_t id) const;
+  void lend(const NodePtr& node);
+  void take_back(fuse_ino_t id, std::uint64_t lookups);
+
+  std::unordered_map<fuse_ino_t, Lent> nodes;
+  std::unordered_map<std::uint64_t, client::OpenFilePtr> files;
+  std::unordered_map<std::uint64_t, std::shared_ptr<client::Listing>> listings;
+  std::uint64_t last_handle = 0;
+};
+
+/// What every operation reaches through libfuse's user data.
+struct Shared {
+  static Shared& of(fuse_req_t request) {
+    return *static_cast<Shared*>(fuse_req_userdata(request));
+  }
+
+  Scheduler& scheduler;
+  client::FileSystem& files;
+  bool synchronous = false;
+  fuse_session* session = nullptr;
+  bool initialized = false;
+  Ledger ledger;
+  Watchdog watchdog{scheduler, files};
+  client::TaskGroup operations{scheduler};
+};
+
+/// One request from the kernel about one node. It gets exactly one reply.
+class Request {
+ public:
+  Request(fuse_req_t raw, NodePtr about);
+  Request(Request&& other) noexcept;
+  Request& operator=(Request&&) = delete;
+  ~Request();
+
+  client::FileSystem& files() const noexcept { return shared.files; }
+  client::Interruption* interruption() const noexcept { return &entry_->interruption; }
+  void set_wait(Wait wait) noexcept { entry_->wait = wait; }
+
+  /// The process that asked, with its groups; or, given an open file, its opener.
+  client::Caller caller(const client::OpenFilePtr& file = nullptr) const;
+
+  /// For one of libfuse's reply functions.
+  [[nodiscard]] fuse_req_t finish();
+
+  void reply_error(int number) { fuse_reply_err(finish(), number); }
+
+  template <typename Value>
+  void reply_status(const client::Outcome<Value>& outcome) {
+    reply_error(outcome ? 0 : outcome.error().number);
+  }
+
+  void reply_attributes(const client::Outcome<void>& outcome);
+
+  /// Replies with a name in `directory`, and lends its node to the kernel.
+  void reply_entry(Node& directory, const client::Outcome<NodePtr>& found);
+
+  /// Describes a name in `directory`.
+  fuse_entry_param entry(Node& directory, const Node& named) const;
+
+  Shared& shared;
+  NodePtr node;
+
+ private:
+  fuse_req_t raw_;
+  Watchdog::Entry entry_;
+};
+
+/// Runs `operation` on the node. libfuse's arguments are gone by its first wait, so pass copies.
+template <typename... Parameters, typename... Arguments>
+void start(fuse_req_t raw, fuse_ino_t id, Async<void> (*operation)(Request, Parameters...),
+           Arguments&&... arguments) {
+  Shared& shared = Shared::of(raw);
+  if (NodePtr node = shared.ledger.node(id)) {
+    shared.operations.spawn(
+        operation(Request(raw, std::move(node)), std::forward<Arguments>(arguments)...));
+  } else {
+    fuse_reply_err(raw, ESTALE);
+  }
+}
+
+}  // namespace rpcrdma::mount

@@ -1,0 +1,237 @@
+#include "mount/session.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdarg>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+
+#include "mount/operations.hpp"
+#include "mount/request.hpp"
+#include "support/errors.hpp"
+#include "support/printable.hpp"
+#include "support/unique_fd.hpp"
+
+namespace rpcrdma::mount {
+namespace {
+
+/// Replies from the server get their turn after this many requests.
+constexpr int kRequestsPerTurn = 16;
+
+constexpr std::size_t kReadAheadRequests = 8;
+
+/// How long data that is left at the end waits for a silent server. The kernel does not tell us
+/// whether an unmount was forced; but only a forced one can leave requests unanswered.
+constexpr Duration kPatience = std::chrono::seconds(15);
+constexpr Duration kPatienceWhenForced = std::chrono::seconds(1);
+
+/// libfuse has one log for the process, and no user data in it.
+std::string& libfuse_complaint() {
+  static std::string text;
+  return text;
+}
+
+[[gnu::format(printf, 2, 0)]] void keep_complaint(fuse_log_level /*level*/, const char* format,
+                                                  va_list arguments) {
+  std::array<char, 512> text{};
+  (void)std::vsnprintf(text.data(), text.size(), format, arguments);
+  const std::string_view line = text.data();
+  libfuse_complaint() = printable(line.substr(0, line.find('\n')));
+}
+
+std::string fuse_options(const std::string& source, const GenericFlags& flags,
+                         const client::Limits& limits) {
+  std::string options = fmt::format("subtype=rpcrdma,max_read={},fsname=", max_read(limits));
+  for (const char character : source) {
+    options += character == ',' || character == '\\' ? std::string{'\\', character}
+                                                     : std::string{character};
+  }
+  // With no default_permissions, it is the server that judges each user.
+  const bool root = ::geteuid() == 0;
+  options += root ? ",allow_other" : "";
+  options += root && flags.suid ? ",suid" : ",nosuid";
+  options += root && flags.devices ? ",dev" : ",nodev";
+  options += flags.read_only ? ",ro" : "";
+  options += flags.exec ? "" : ",noexec";
+  options += flags.synchronous ? ",sync" : "";
+  options += flags.access_times ? "" : ",noatime";
+  return options;
+}
+
+/// The handshake can only lower read-ahead from 128 KiB. Raising it takes root, and is optional.
+void raise_read_ahead(const std::string& mount_point, const client::Limits& limits) {
+  struct statx status{};
+  // With these flags the kernel asks us nothing, which it would wait for in vain.
+  if (::statx(AT_FDCWD, mount_point.c_str(), AT_STATX_DONT_SYNC, 0, &status) != 0) {
+    return;
+  }
+  const std::string path =
+      fmt::format("/sys/class/bdi/{}:{}/read_ahead_kb", status.stx_dev_major, status.stx_dev_minor);
+  const std::string kibibytes =
+      std::to_string(std::max<std::size_t>(kReadAheadRequests * max_read(limits) / 1024, 128));
+  if (const UniqueFd file(::open(path.c_str(), O_WRONLY | O_CLOEXEC)); file) {
+    [[maybe_unused]] const ssize_t written =
+        ::write(file.get(), kibibytes.data(), kibibytes.size());
+  }
+}
+
+Error cannot_mount(const std::string& mount_point, int number, std::string_view cause) {
+  return {ErrorCode::system, number,
+          fmt::format("cannot mount on {}: {}", printable(mount_point), cause)};
+}
+
+}  // namespace
+
+Result<std::string> resolve_mount_point(const std::string& path) {
+  std::error_code error;
+  const std::filesystem::path resolved = std::filesystem::canonical(path, error);
+  if (!error && !std::filesystem::is_directory(resolved, error) && !error) {
+    error = std::make_error_code(std::errc::not_a_directory);
+  }
+  switch (error.value()) {
+    case 0:
+      return resolved.string();
+    case ENOENT:
+      return cannot_mount(path, ENOENT, "there is no such folder; make it first");
+    case ENOTCONN:
+      return cannot_mount(path, ENOTCONN, "a dead mount is in the way; unmount it first");
+    default:
+      return cannot_mount(path, error.value(), error.message());
+  }
+}
+
+struct Session::State {
+  State(EventLoop& event_loop, client::FileSystem& files)
+      : loop(event_loop), shared{event_loop, files}, changed(event_loop) {}
+
+  ~State() {
+    if (shared.session != nullptr) {
+      fuse_session_destroy(shared.session);
+    }
+    std::free(buffer.mem);
+  }
+
+  Result<void> attach(const std::string& mount_point, std::string options) {
+    if (const UniqueFd device(::open("/dev/fuse", O_RDWR | O_CLOEXEC)); !device) {
+      const int number = errno;
+      return cannot_mount(
+          mount_point, number,
+          fmt::format(
+              "/dev/fuse: {}; load the fuse module, and give this user or container that device",
+              describe_errno(number)));
+    }
+    std::string program = "mount.rpcrdma";
+    std::string flag = "-o";
+    std::array arguments{program.data(), flag.data(), options.data()};
+    fuse_args parsed{static_cast<int>(arguments.size()), arguments.data(), 0};
+    const fuse_lowlevel_ops operations = all_operations();
+    fuse_set_log_func(keep_complaint);
+    shared.session = fuse_session_new(&parsed, &operations, sizeof operations, &shared);
+    fuse_opt_free_args(&parsed);
+    if (shared.session == nullptr || fuse_session_mount(shared.session, mount_point.c_str()) != 0) {
+      return cannot_mount(mount_point, EPERM,
+                          libfuse_complaint().empty()
+                              ? "fusermount3 refused; mount as root, or on a folder of your own"
+                              : libfuse_complaint());
+    }
+    mounted = true;
+
+    const int descriptor = fuse_session_fd(shared.session);
+    ::fcntl(descriptor, F_SETFL, ::fcntl(descriptor, F_GETFL) | O_NONBLOCK);
+    auto watched = loop.watch(descriptor, {.readable = true}, [this](Readiness) { receive(); });
+    if (!watched) {
+      return watched.error();
+    }
+    watch = std::move(*watched);
+    serving = true;
+    return {};
+  }
+
+  void receive() {
+    for (int turn = 0; turn < kRequestsPerTurn; ++turn) {
+      const int size = fuse_session_receive_buf(shared.session, &buffer);
+      if (size == -EAGAIN || size == -EINTR) {
+        return;
+      }
+      if (size <= 0) {
+        forced = !shared.operations.empty();
+        stop();
+        return;
+      }
+      const bool was_initialized = shared.initialized;
+      fuse_session_process_buf(shared.session, &buffer);
+      if (!was_initialized) {
+        changed.notify_all();
+      }
+    }
+  }
+
+  void stop() {
+    serving = false;
+    watch = {};
+    changed.notify_all();
+  }
+
+  EventLoop& loop;
+  Shared shared;
+  fuse_buf buffer{};
+  EventLoop::Watch watch;
+  client::Condition changed;
+  bool mounted = false;
+  bool serving = false;
+  bool forced = false;
+};
+
+Session::Session(EventLoop& loop, client::FileSystem& files)
+    : state_(std::make_unique<State>(loop, files)) {
+  state_->shared.ledger.lend(files.root());
+}
+
+Session::~Session() = default;
+
+Async<Result<void>> Session::mount(const std::string& source, const std::string& mount_point,
+                                   const GenericFlags& flags) {
+  Shared& shared = state_->shared;
+  shared.synchronous = flags.synchronous;
+  const Result<void> attached =
+      state_->attach(mount_point, fuse_options(source, flags, shared.files.limits()));
+  if (!attached) {
+    co_return attached;
+  }
+  while (state_->serving && !shared.initialized) {
+    co_await state_->changed.wait(nullptr);
+  }
+  if (!state_->serving || fuse_session_exited(shared.session) != 0) {
+    state_->stop();
+    co_return cannot_mount(mount_point, ECONNABORTED, "it was ended while it was being set up");
+  }
+  raise_read_ahead(mount_point, shared.files.limits());
+  co_return {};
+}
+
+Async<bool> Session::serve() {
+  Shared& shared = state_->shared;
+  while (state_->serving) {
+    co_await state_->changed.wait(nullptr);
+  }
+  shared.watchdog.interrupt_all();
+  co_await shared.operations.join();
+  if (state_->mounted) {
+    fuse_session_unmount(shared.session);
+  }
+  for (auto& [handle, file] : shared.ledger.files) {
+    shared.files.release(std::move(file));
+  }
+  shared.ledger = {};
+  const Duration patience = state_->forced ? kPatienceWhenForced : kPatience;
+  const std::size_t unwritten = co_await shared.files.shut_down(patience);
+  co_return unwritten == 0;
+}
+
+void Session::stop() { state_->stop(); }
+
+}  // namespace rpcrdma::mount

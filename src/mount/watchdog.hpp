@@ -1,0 +1,52 @@
+#pragma once
+
+#include <fuse_lowlevel.h>
+
+#include <cstdint>
+#include <list>
+
+#include "client/file_system.hpp"
+
+namespace rpcrdma::mount {
+
+/// How the process behind a request waits for it.
+enum class Wait : std::uint8_t {
+  ordinary,  ///< The kernel tells us of its first signal.
+  direct,    ///< O_DIRECT: the kernel tells us nothing.
+  nobody,    ///< A page that is written back. Failing it would lose its data.
+};
+
+/// Interrupts the requests of processes that have been killed, or told to stop.
+///
+/// Once we hold a request, its process cannot even die until we reply. FUSE's interrupts are not
+/// enough to go by: only the first signal sends one, it does not say which signal, and direct I/O
+/// and an exiting process send none. So the watchdog looks at the process behind each slow request.
+class Watchdog {
+ public:
+  struct Watched {
+    fuse_req_t request = nullptr;
+    TimePoint since;
+    Wait wait = Wait::ordinary;
+    client::Interruption interruption;
+  };
+  using Entry = std::list<Watched>::iterator;
+
+  Watchdog(Scheduler& scheduler, const client::FileSystem& files)
+      : scheduler_(scheduler), files_(files), timer_(scheduler) {}
+
+  /// Remove the entry before replying to its request.
+  Entry add(fuse_req_t request);
+  void remove(Entry entry) { watched_.erase(entry); }
+
+  void interrupt_all();
+
+ private:
+  void inspect();
+
+  Scheduler& scheduler_;
+  const client::FileSystem& files_;
+  std::list<Watched> watched_;  ///< The oldest first.
+  Timer timer_;
+};
+
+}  // namespace rpcrdma::mount

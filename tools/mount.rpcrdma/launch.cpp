@@ -1,0 +1,72 @@
+#include "launch.hpp"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+#include <cstdio>
+
+#include "support/errors.hpp"
+
+namespace rpcrdma::mount {
+
+Result<Launch> Launch::fork() {
+  // A mount outlives its caller, so it must not hold the caller's pipes, locks or files open.
+  ::closefrom(STDERR_FILENO + 1);
+  // Nor may a descriptor of ours take a standard one's number, which detach() replaces.
+  for (int standard = STDIN_FILENO; standard <= STDERR_FILENO; ++standard) {
+    if (::fcntl(standard, F_GETFD) < 0 && ::open("/dev/null", O_RDWR) < 0) {
+      return errno_error(errno, "cannot open /dev/null");
+    }
+  }
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) {
+    return errno_error(errno, "cannot make a pipe");
+  }
+  UniqueFd reader(ends[0]);
+  UniqueFd writer(ends[1]);
+  Launch launch;
+  launch.child_ = ::fork();
+  if (launch.child_ < 0) {
+    return errno_error(errno, "cannot start the client process");
+  }
+  launch.pipe_ = std::move(launch.is_parent() ? reader : writer);
+  if (!launch.is_parent()) {
+    // A command that is given up, as by a timeout, must not mount later.
+    ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+  }
+  return launch;
+}
+
+int Launch::wait_for_child() {
+  char ready = 0;
+  if (TEMP_FAILURE_RETRY(::read(pipe_.get(), &ready, 1)) == 1) {
+    return kExitSuccess;
+  }
+  int status = 0;
+  if (TEMP_FAILURE_RETRY(::waitpid(child_, &status, 0)) == child_ && WIFEXITED(status)) {
+    return WEXITSTATUS(status);
+  }
+  (void)std::fputs("mount.rpcrdma: the client process died before it had mounted\n", stderr);
+  return kExitSystemError;
+}
+
+void Launch::detach() {
+  if (!pipe_) {
+    return;
+  }
+  ::prctl(PR_SET_PDEATHSIG, 0);
+  ::setsid();
+  (void)std::fflush(nullptr);
+  [[maybe_unused]] const int moved = ::chdir("/");
+  const UniqueFd null(::open("/dev/null", O_RDWR | O_CLOEXEC));
+  for (int standard = STDIN_FILENO; standard <= STDERR_FILENO; ++standard) {
+    ::dup2(null.get(), standard);
+  }
+  [[maybe_unused]] const ssize_t told = ::write(pipe_.get(), "", 1);
+  pipe_.reset();
+}
+
+}  // namespace rpcrdma::mount
