@@ -44,7 +44,7 @@ Async<Result<Reply>> Channel::call(Call call, Interruption* interruption, Fence 
   if (closed() || interrupted(interruption)) {
     co_return cancelled();
   }
-  if (fence.use_count() > 0) {
+  if (fence) {
     call.on_settled = [held = std::move(fence)]() mutable { held.reset(); };
   }
   Completion<Result<Reply>> replied;

@@ -153,7 +153,7 @@ bool WriteBehind::reached(Stability goal) const {
 
 std::pair<WriteBehind::FlightRef, Fence> WriteBehind::take_off(Range range) {
   const auto flight = flights_.insert(flights_.end(), Flight{.range = range});
-  return {flight, Fence(nullptr, [this, flight, keep_alive = node_.shared_from_this()](void*) {
+  return {flight, Fence(&*flight, [this, flight, keep_alive = node_.shared_from_this()](void*) {
             flights_.erase(flight);
             advance();
           })};
@@ -289,6 +289,7 @@ Async<void> WriteBehind::send(Extent extent, Stability stability) {
     }
     if (end < range.end) {
       queued_.underlay(extent.share({.begin = end}));
+      overdue_ = true;
     }
   } else {
     lose(extent.data.size(), written.error().number);
@@ -309,6 +310,7 @@ Async<void> WriteBehind::commit([[maybe_unused]] std::shared_ptr<Node> keep_aliv
     note_verifier(committed->verifier);
     if (committed->verifier != batch.verifier) {
       queued_.underlay(batch.extents);
+      overdue_ = true;
     }
   } else {
     lose(batch.extents.bytes(), committed.error().number);
@@ -318,8 +320,9 @@ Async<void> WriteBehind::commit([[maybe_unused]] std::shared_ptr<Node> keep_aliv
 
 /// Verifiers have no order, so any difference sends the data again (RFC 1813 §3.3.7).
 void WriteBehind::note_verifier(WriteVerifier verifier) {
-  if (std::exchange(unstable_.verifier, verifier) != verifier) {
+  if (std::exchange(unstable_.verifier, verifier) != verifier && !unstable_.extents.empty()) {
     queued_.underlay(std::exchange(unstable_.extents, {}));
+    overdue_ = true;
   }
 }
 

@@ -116,7 +116,7 @@ class WriteBehind {
   std::size_t charged_ = 0;
   LateErrors errors_;
   bool failing_ = false;  ///< The last write failed, and the log has heard of it.
-  bool overdue_ = false;  ///< The timer has fired since the queue was last empty.
+  bool overdue_ = false;  ///< Something in the queue has waited long enough.
   bool written_lately_ = false;
   bool idle_ = false;  ///< A whole period of the timer has passed without a write.
   bool advancing_ = false;

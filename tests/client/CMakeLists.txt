@@ -1,0 +1,1 @@
+rpcrdma_add_test(client SOURCES fake_server.cpp file_system_test.cpp USES rpcrdma_client)

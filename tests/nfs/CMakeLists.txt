@@ -1,0 +1,2 @@
+pkg_check_modules(TIRPC REQUIRED IMPORTED_TARGET libtirpc)
+rpcrdma_add_test(nfs SOURCES codec_test.cpp USES rpcrdma_nfs PkgConfig::TIRPC)

@@ -1,0 +1,312 @@
+#include "fake_server.hpp"
+
+#include <gtest/gtest.h>
+
+namespace rpcrdma::client {
+
+using namespace std::chrono_literals;
+
+bool FakeClock::run_until(const std::function<bool()>& done, Duration limit) {
+  const TimePoint end = now_ + limit;
+  while (!done()) {
+    if (!posted_.empty()) {
+      const Task task = std::move(posted_.front());
+      posted_.pop_front();
+      task();
+    } else if (!timers_.empty() && timers_.begin()->first.first <= end) {
+      now_ = timers_.begin()->first.first;
+      fire(*timers_.extract(timers_.begin()).mapped());
+    } else {
+      now_ = end;
+      return false;
+    }
+  }
+  return true;
+}
+
+template <typename Value>
+struct FakeServer::Exchange {
+  std::string name;
+  Handle file;
+  Work<Value> work;
+  Fence fence;
+  Condition answered;
+  std::optional<Outcome<Value>> answer;
+};
+
+FakeServer::FakeServer(FakeClock& clock, std::uint64_t seed)
+    : clock_(clock), random_(seed), network_(clock) {
+  files["1"].attributes = {.mode = S_IFDIR | 0755, .links = 1, .file_id = 1};
+}
+
+Handle FakeServer::add(File& directory, std::string_view name, const NewFile& file) {
+  Handle handle = std::to_string(++last_id_);
+  files[handle] = {{.mode = file.mode, .links = 1, .device = file.device, .file_id = last_id_},
+                   file.link_target};
+  directory.names.emplace(name, handle);
+  touch(directory);
+  return handle;
+}
+
+void FakeServer::restart() {
+  ++verifier_;
+  for (auto& [handle, file] : files) {
+    file.data = file.stable;
+  }
+}
+
+Duration FakeServer::delay() {
+  return std::chrono::microseconds(random_() % (random_() % 8 == 0 ? 20000 : 500));
+}
+
+Attributes FakeServer::attributes_of(File& file) {
+  file.attributes.size = file.data.size();
+  return file.attributes;
+}
+
+/// Like a real clock, the version is too coarse to tell every change from the last.
+MaybeAttributes FakeServer::touch(File& file) {
+  file.attributes.version = clock_.now().time_since_epoch() / 4ms;
+  return omits_attributes ? MaybeAttributes() : attributes_of(file);
+}
+
+void FakeServer::drop_name(File& directory, std::string_view name) {
+  const Handle handle = directory.names.extract(directory.names.find(name)).mapped();
+  if (--files.at(handle).attributes.links == 0) {
+    files.erase(handle);
+  }
+}
+
+Fence FakeServer::claim(const Handle& file, Range range, Fence fence) {
+  for (const auto& [other_file, other] : claims_) {
+    EXPECT_FALSE(other_file == file && other.overlaps(range))
+        << "two calls race at " << range.begin;
+  }
+  const auto mine = claims_.emplace(claims_.end(), file, range);
+  most_in_flight = std::max(most_in_flight, claims_.size());
+  return {nullptr, [this, mine, fence = std::move(fence)](void*) mutable {
+            claims_.erase(mine);
+            fence.reset();
+          }};
+}
+
+template <typename Value>
+Pending<Value> FakeServer::call(std::string name, const Caller& caller, Handle file,
+                                Work<Value> work, Fence fence) {
+  ++calls[name];
+  const std::shared_ptr<Exchange<Value>> exchange(
+      new Exchange<Value>{name, file, std::move(work), std::move(fence), Condition(clock_)});
+  network_.spawn(deliver(exchange));
+  co_await exchange->answered.wait(caller.interruption, timeout);
+  if (!exchange->answer) {
+    co_return Failure{interrupted(caller.interruption) ? EINTR : ETIMEDOUT};
+  }
+  co_return std::move(*exchange->answer);
+}
+
+template <typename Value>
+Async<void> FakeServer::deliver(std::shared_ptr<Exchange<Value>> exchange) {
+  Condition never(clock_);
+  co_await never.wait(nullptr, delay());
+  while (!closed_ && (stalled == "all" || stalled == exchange->name)) {
+    co_await never.wait(nullptr, 50ms + delay());
+  }
+  Outcome<Value> answer = Failure{closed_ ? ESHUTDOWN : ESTALE};
+  if (errors.contains(exchange->name)) {
+    answer = Failure{errors[exchange->name]};
+  } else if (!closed_ && files.contains(exchange->file)) {
+    answer = exchange->work(files.at(exchange->file));
+  }
+  co_await never.wait(nullptr, delay());
+  last_heard_ = clock_.now();
+  exchange->answer.emplace(std::move(answer));
+  exchange->answered.notify_all();
+  exchange->fence.reset();
+}
+
+template <typename Value>
+FakeServer::Work<Value> FakeServer::perhaps_twice(Work<Value> work) {
+  return [this, work = std::move(work)](File& file) -> Outcome<Value> {
+    Outcome<Value> outcome = work(file);
+    if (const auto between = std::exchange(between_two_runs, nullptr)) {
+      between();
+      outcome = work(file);
+      if (!outcome) {
+        return Failure{outcome.error().number, true};
+      }
+    }
+    return outcome;
+  };
+}
+
+Pending<Attributes> FakeServer::get_attributes(const Caller& caller, const Handle& file) {
+  return call<Attributes>("getattr", caller, file,
+                          [this](File& found) { return attributes_of(found); });
+}
+
+Pending<MaybeAttributes> FakeServer::set_attributes(const Caller& caller, const Handle& file,
+                                                    const AttributeChanges& changes, Fence fence) {
+  const auto work = [this, changes](File& found) {
+    found.data.resize(changes.size.value_or(found.data.size()));
+    found.stable.resize(changes.size.value_or(found.stable.size()));
+    found.attributes.modified = changes.modified.value_or(found.attributes.modified);
+    found.attributes.mode =
+        (found.attributes.mode & S_IFMT) | changes.permissions.value_or(found.attributes.mode);
+    return touch(found);
+  };
+  return call<MaybeAttributes>("setattr", caller, file, work, claim(file, {}, std::move(fence)));
+}
+
+Pending<Granted> FakeServer::access(const Caller& caller, const Handle& file,
+                                    bool /*is_directory*/) {
+  return call<Granted>("access", caller, file, [this, uid = caller.credentials.uid](File& found) {
+    return Granted{
+        static_cast<Rights>(found.attributes.mode >> (uid == found.attributes.uid ? 6 : 0) & 7),
+        attributes_of(found)};
+  });
+}
+
+Pending<std::string> FakeServer::read_link(const Caller& caller, const Handle& link) {
+  return call<std::string>("readlink", caller, link, [](File& found) { return found.data; });
+}
+
+Pending<Space> FakeServer::space(const Caller& caller, const Handle& file) {
+  return call<Space>("space", caller, file, [](File&) { return Space(); });
+}
+
+Pending<Found> FakeServer::lookup(const Caller& caller, const Handle& directory,
+                                  std::string_view name) {
+  return call<Found>(
+      "lookup", caller, directory, [this, name = std::string(name)](File& in) -> Outcome<Found> {
+        if (!in.names.contains(name)) {
+          return Failure{ENOENT};
+        }
+        return Found{in.names[name], attributes_of(files.at(in.names[name])), attributes_of(in)};
+      });
+}
+
+Pending<DirectoryPage> FakeServer::list(const Caller& caller, const Handle& directory,
+                                        std::uint64_t cookie, std::uint64_t /*verifier*/) {
+  return call<DirectoryPage>("list", caller, directory, [this, cookie](File& in) {
+    constexpr std::size_t kPageSize = 3;
+    DirectoryPage page{.last = cookie + kPageSize >= in.names.size()};
+    std::uint64_t position = 0;
+    for (const auto& [name, handle] : in.names) {
+      if (++position > cookie && page.entries.size() < kPageSize) {
+        page.entries.push_back({name, position, position, handle, attributes_of(files.at(handle))});
+      }
+    }
+    return page;
+  });
+}
+
+Pending<Found> FakeServer::make(const Caller& caller, const Handle& directory,
+                                std::string_view name, const NewFile& file) {
+  return call(
+      "make", caller, directory,
+      perhaps_twice<Found>([this, name = std::string(name), file](File& in) -> Outcome<Found> {
+        if (in.names.contains(name)) {
+          return Failure{EEXIST};
+        }
+        const Handle handle = add(in, name, file);
+        return Found{handle, attributes_of(files.at(handle)), touch(in)};
+      }));
+}
+
+Pending<BothChanged> FakeServer::link(const Caller& caller, const Handle& file,
+                                      const Handle& directory, std::string_view name) {
+  return call("link", caller, directory,
+              perhaps_twice<BothChanged>(
+                  [this, name = std::string(name), file](File& in) -> Outcome<BothChanged> {
+                    if (!in.names.emplace(name, file).second) {
+                      return Failure{EEXIST};
+                    }
+                    ++files.at(file).attributes.links;
+                    return BothChanged{touch(files.at(file)), touch(in)};
+                  }));
+}
+
+Pending<MaybeAttributes> FakeServer::remove(const Caller& caller, const Handle& directory,
+                                            std::string_view name, bool /*is_directory*/) {
+  return call("remove", caller, directory,
+              perhaps_twice<MaybeAttributes>(
+                  [this, name = std::string(name)](File& in) -> Outcome<MaybeAttributes> {
+                    if (!in.names.contains(name)) {
+                      return Failure{ENOENT};
+                    }
+                    if (!files.at(in.names[name]).names.empty()) {
+                      return Failure{ENOTEMPTY};
+                    }
+                    drop_name(in, name);
+                    return touch(in);
+                  }));
+}
+
+Pending<BothChanged> FakeServer::rename(const Caller& caller, const Handle& from_directory,
+                                        std::string_view from_name, const Handle& to_directory,
+                                        std::string_view to_name) {
+  const auto work = [this, from = std::string(from_name), to = std::string(to_name),
+                     to_directory](File& source) -> Outcome<BothChanged> {
+    File& target = files.at(to_directory);
+    if (!source.names.contains(from)) {
+      return Failure{ENOENT};
+    }
+    if (target.names.contains(to)) {
+      drop_name(target, to);
+    }
+    target.names[to] = source.names.extract(from).mapped();
+    return BothChanged{touch(source), touch(target)};
+  };
+  return call("rename", caller, from_directory, perhaps_twice<BothChanged>(work));
+}
+
+Pending<OpenState> FakeServer::open(const Caller& /*caller*/, const Handle& /*file*/,
+                                    Rights /*rights*/) {
+  co_return ++calls["open"];
+}
+
+Async<void> FakeServer::close(const Caller& caller, const Handle& /*file*/) {
+  EXPECT_NE(caller.open_state, 0U);
+  ++calls["close"];
+  co_return;
+}
+
+Pending<DataRead> FakeServer::read(const Caller& caller, const Handle& file, std::uint64_t offset,
+                                   std::size_t size) {
+  EXPECT_LE(size, kTransferSize);
+  return call<DataRead>("read", caller, file, [this, offset, size](File& found) {
+    const std::string part = found.data.substr(std::min(offset, found.data.size()),
+                                               short_transfers ? 1 + random_() % size : size);
+    return DataRead{Buffer::copy_of(std::as_bytes(std::span(part))),
+                    offset + part.size() >= found.data.size(), attributes_of(found)};
+  });
+}
+
+Pending<DataWritten> FakeServer::write(const Caller& caller, const Handle& file,
+                                       std::uint64_t offset, const Buffer& data,
+                                       Stability stability, Fence fence) {
+  EXPECT_LE(data.size(), kTransferSize);
+  const auto work =
+      [this, offset, stability,
+       text = std::string(reinterpret_cast<const char*>(data.data()), data.size())](File& found) {
+        const std::size_t size = short_transfers ? 1 + random_() % text.size() : text.size();
+        for (std::string* copy :
+             {&found.data, stability == Stability::stable ? &found.stable : &found.data}) {
+          copy->resize(std::max(copy->size(), offset + size));
+          copy->replace(offset, size, text, 0, size);
+        }
+        found.attributes.modified = {};
+        return DataWritten{size, stability, verifier_, touch(found)};
+      };
+  return call<DataWritten>("write", caller, file, work,
+                           claim(file, {offset, offset + data.size()}, std::move(fence)));
+}
+
+Pending<Committed> FakeServer::commit(const Caller& caller, const Handle& file) {
+  return call<Committed>("commit", caller, file, [this](File& found) {
+    found.stable = found.data;
+    return Committed{verifier_, attributes_of(found)};
+  });
+}
+
+}  // namespace rpcrdma::client

@@ -1,0 +1,136 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <map>
+#include <random>
+#include <string>
+
+#include "client/extent_map.hpp"
+#include "client/protocol.hpp"
+
+namespace rpcrdma::client {
+
+/// A clock that jumps to whatever is due next.
+class FakeClock final : public Scheduler {
+ public:
+  TimePoint now() const override { return now_; }
+  void post(Task task) override { posted_.push_back(std::move(task)); }
+  bool on_owner_thread() const override { return true; }
+
+  /// Returns whether `done` came to hold within `limit`.
+  bool run_until(const std::function<bool()>& done, Duration limit = std::chrono::hours(1));
+  void run_for(Duration time) {
+    run_until([] { return false; }, time);
+  }
+
+ private:
+  TimerKey arm(TimePoint due, Timer& timer) override {
+    return timers_.emplace(TimerKey{due, ++armed_}, &timer).first->first;
+  }
+  void disarm(TimerKey key) override { timers_.erase(key); }
+
+  TimePoint now_{std::chrono::hours(1)};
+  std::uint64_t armed_ = 0;
+  std::list<Task> posted_;
+  std::map<TimerKey, Timer*> timers_;
+};
+
+/// A server in memory. Calls and replies are each delayed at random, so they overtake one another,
+/// and a call that is given up still runs. It fails the test if two that conflict are in flight.
+class FakeServer final : public Protocol {
+ public:
+  struct File {
+    Attributes attributes;
+    std::string data;    ///< Or a link's target.
+    std::string stable;  ///< What a restart leaves.
+    std::map<std::string, Handle, std::less<>> names;
+  };
+
+  static constexpr std::size_t kTransferSize = 4096;
+
+  FakeServer(FakeClock& clock, std::uint64_t seed);
+
+  Found root() const { return {"1", files.at("1").attributes}; }
+  File& top() { return files.at("1"); }
+  File& file(std::string_view name) { return files.at(top().names.find(name)->second); }
+  Handle add(File& directory, std::string_view name, const NewFile& file);
+  void restart();
+
+  std::map<Handle, File> files;
+  std::map<std::string, int> calls;  ///< How many of each have been made.
+  std::size_t most_in_flight = 0;
+
+  // The script.
+  std::map<std::string, int> errors;  ///< The calls that fail, and how.
+  std::string stalled;                ///< The call that does not get through, or "all".
+  std::optional<Duration> timeout;
+  bool short_transfers = false;
+  bool omits_attributes = false;
+
+  /// Makes the next call that changes a name run twice, and this in between.
+  std::function<void()> between_two_runs;
+
+  Limits limits() const override { return {kTransferSize, kTransferSize, std::uint64_t{1} << 40}; }
+  TimePoint last_heard() const override { return last_heard_; }
+  void shut_down() override { closed_ = true; }
+  bool quiet() const { return network_.empty(); }
+
+  Pending<Attributes> get_attributes(const Caller& caller, const Handle& file) override;
+  Pending<MaybeAttributes> set_attributes(const Caller& caller, const Handle& file,
+                                          const AttributeChanges& changes, Fence fence) override;
+  Pending<Granted> access(const Caller& caller, const Handle& file, bool is_directory) override;
+  Pending<std::string> read_link(const Caller& caller, const Handle& link) override;
+  Pending<Space> space(const Caller& caller, const Handle& file) override;
+  Pending<Found> lookup(const Caller& caller, const Handle& directory,
+                        std::string_view name) override;
+  Pending<DirectoryPage> list(const Caller& caller, const Handle& directory, std::uint64_t cookie,
+                              std::uint64_t verifier) override;
+  Pending<Found> make(const Caller& caller, const Handle& directory, std::string_view name,
+                      const NewFile& file) override;
+  Pending<BothChanged> link(const Caller& caller, const Handle& file, const Handle& directory,
+                            std::string_view name) override;
+  Pending<MaybeAttributes> remove(const Caller& caller, const Handle& directory,
+                                  std::string_view name, bool is_directory) override;
+  Pending<BothChanged> rename(const Caller& caller, const Handle& from_directory,
+                              std::string_view from_name, const Handle& to_directory,
+                              std::string_view to_name) override;
+  Pending<OpenState> open(const Caller& caller, const Handle& file, Rights rights) override;
+  Async<void> close(const Caller& caller, const Handle& file) override;
+  Pending<DataRead> read(const Caller& caller, const Handle& file, std::uint64_t offset,
+                         std::size_t size) override;
+  Pending<DataWritten> write(const Caller& caller, const Handle& file, std::uint64_t offset,
+                             const Buffer& data, Stability stability, Fence fence) override;
+  Pending<Committed> commit(const Caller& caller, const Handle& file) override;
+
+ private:
+  template <typename Value>
+  using Work = std::function<Outcome<Value>(File&)>;
+  template <typename Value>
+  struct Exchange;
+
+  template <typename Value>
+  Pending<Value> call(std::string name, const Caller& caller, Handle file, Work<Value> work,
+                      Fence fence = nullptr);
+  template <typename Value>
+  Async<void> deliver(std::shared_ptr<Exchange<Value>> exchange);
+  template <typename Value>
+  Work<Value> perhaps_twice(Work<Value> work);
+
+  Fence claim(const Handle& file, Range range, Fence fence);
+  Duration delay();
+  Attributes attributes_of(File& file);
+  MaybeAttributes touch(File& file);
+  void drop_name(File& directory, std::string_view name);
+
+  FakeClock& clock_;
+  std::mt19937_64 random_;
+  TaskGroup network_;
+  std::list<std::pair<Handle, Range>> claims_;
+  TimePoint last_heard_;
+  WriteVerifier verifier_ = 1;
+  std::uint64_t last_id_ = 1;
+  bool closed_ = false;
+};
+
+}  // namespace rpcrdma::client

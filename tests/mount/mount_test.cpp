@@ -1,0 +1,139 @@
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "mount/command_line.hpp"
+#include "mount/process_state.hpp"
+
+namespace rpcrdma::mount {
+namespace {
+
+using namespace std::chrono_literals;
+
+Options parsed(std::string_view words) { return *parse_options("nas:/data", words, false); }
+
+template <typename Value>
+testing::AssertionResult refused(const Result<Value>& result, std::string_view with) {
+  if (result) {
+    return testing::AssertionFailure() << "accepted";
+  }
+  const std::string& message = result.error().message;
+  const bool good =
+      message.find(with) != std::string::npos && message.find('\n') == std::string::npos;
+  return testing::AssertionResult(good) << message;
+}
+
+Result<CommandLine> command(const std::vector<std::string_view>& arguments) {
+  return parse_command_line(arguments);
+}
+
+TEST(MountOptions, DefaultsAreThoseOfNfs) {
+  const Options options =
+      parsed("defaults,rw,_netdev,nofail,x-systemd.automount,nolock,intr,vers=3,sec=sys");
+  EXPECT_FALSE(options.connect.transport);
+  EXPECT_FALSE(options.connect.rpc.max_retries);
+  EXPECT_TRUE(options.connect.rpc.reserved_port);
+  EXPECT_EQ(options.connect.rpc.reply_timeout, 60s);
+  EXPECT_EQ(options.connect.write_size, 1U << 20);
+}
+
+TEST(MountOptions, TheLaterWordWins) {
+  EXPECT_EQ(parsed("tcp,proto=rdma").connect.transport, Transport::rdma);
+  EXPECT_FALSE(parsed("rdma,proto=auto").connect.transport);
+  EXPECT_EQ(parsed("proto=rdma6").connect.rpc.family, AddressFamily::ipv6);
+  EXPECT_FALSE(parsed("soft,retrans=3,hard").connect.rpc.max_retries);
+  EXPECT_FALSE(parsed("user").flags.exec);
+  EXPECT_TRUE(parsed("user,exec").flags.exec);
+}
+
+TEST(MountOptions, ValuesHaveTheirUnits) {
+  const Options soft = parsed("retrans=3,softerr,timeo=30");
+  EXPECT_EQ(soft.connect.rpc.reply_timeout, 3s);
+  EXPECT_EQ(soft.connect.rpc.max_retries, 3U);
+  EXPECT_EQ(soft.connect.timeout_error, ETIMEDOUT);
+  EXPECT_EQ(parsed("rsize=100000").connect.read_size, 99328U);
+  EXPECT_EQ(parsed("rsize=512").connect.read_size, 4096U);
+  EXPECT_EQ(parsed("wsize=4194304").connect.write_size, 1U << 20);
+  EXPECT_EQ(parsed("silence=0.5").connect.rpc.silence_timeout, 500ms);
+  EXPECT_EQ(parsed("membudget=8M").connect.rpc.memory_budget, 8U << 20);
+  EXPECT_EQ(parsed("actimeo=600").cache.directories.least, 600s);
+  EXPECT_TRUE(parsed("noac").flags.synchronous);
+  EXPECT_FALSE(parsed("actimeo=0").flags.synchronous);
+  EXPECT_EQ(parsed("logfile=\"/a,b\",ro").log_file, "/a,b");
+}
+
+TEST(MountOptions, ABadWordIsRefusedByName) {
+  for (const char* word : {"prot=20049", "port=65536", "port=-1", "port", "hard=1", "proto=udp",
+                           "udp", "vers=4.2", "sec=krb5", "timeo=0", "tos=256", "memreg=frwr",
+                           "membudget=1K", "silence=0", "logfile=", "lock", "remount", "bg"}) {
+    EXPECT_TRUE(refused(parse_options("nas:/data", fmt::format("ro,{}", word), false),
+                        fmt::format("'{}'", word)))
+        << word;
+  }
+  EXPECT_TRUE(refused(parse_options("nas:/data", "a\nb", false), "a\\x0"));
+}
+
+TEST(MountOptions, SloppySkipsOnlyWhatIsUnknown) {
+  EXPECT_TRUE(parse_options("nas:/data", "prot=1", true));
+  EXPECT_TRUE(parse_options("nas:/data", "prot=1,sloppy", false));
+  EXPECT_FALSE(parse_options("nas:/data", "sec=krb5", true));
+  EXPECT_FALSE(parse_options("nas:/data", "xprtsec=tls", true));
+}
+
+TEST(MountOptions, SourcesAreHostAndPath) {
+  const Options options = *parse_options("[fe80::10%ib0]:/My Data:/x", "", false);
+  EXPECT_EQ(options.connect.host, "fe80::10%ib0");
+  EXPECT_EQ(options.connect.path, "/My Data:/x");
+  EXPECT_TRUE(refused(parse_options("2001:db8::1:/data", "", false), "brackets"));
+  EXPECT_TRUE(refused(parse_options("nas:2049:/data", "", false), "port="));
+  EXPECT_TRUE(refused(parse_options("rdma://nas/data", "", false), "proto="));
+  EXPECT_TRUE(refused(parse_options("/data", "", false), "HOST:/EXPORT"));
+}
+
+TEST(MountCommandLine, TakesWhatMountPasses) {
+  const CommandLine line =
+      *command({"nas:/data", "/mnt", "-sfn", "-o", "ro,odd", "-votcp", "-t", "rpcrdma"});
+  EXPECT_EQ(line.mount_point, "/mnt");
+  EXPECT_TRUE(line.fake && line.verbose && line.options.flags.read_only);
+  EXPECT_EQ(line.options.connect.transport, Transport::tcp);
+  EXPECT_EQ(command({"--help"})->action, CommandLine::Action::help);
+  EXPECT_TRUE(refused(command({"nas:/data"}), "folder"));
+  EXPECT_TRUE(refused(command({"nas:/data", "/mnt", "-o"}), "needs a value"));
+  EXPECT_TRUE(refused(command({"nas:/data", "/mnt", "-x"}), "'-x'"));
+}
+
+ProcessState state_with(int pending, int blocked, unsigned flags) {
+  const auto mask = [](int signal) { return signal == 0 ? 0 : 1ULL << (signal - 1); };
+  return parse_process_state(
+      fmt::format("Name:\tcp\nSigPnd:\t{:016x}\nShdPnd:\t{:016x}\nSigBlk:\t{:016x}\n", 0,
+                  mask(pending), mask(blocked)),
+      fmt::format("7 (a) 4 4 4 4) S 1 7 7 0 -1 {} 4 4", flags));
+}
+
+TEST(ProcessState, TellsHarmlessSignalsFromOthers) {
+  EXPECT_EQ(state_with(SIGCHLD, 0, 0), ProcessState::waiting);
+  EXPECT_EQ(state_with(SIGURG, 0, 0), ProcessState::waiting);
+  EXPECT_EQ(state_with(SIGINT, SIGINT, 0), ProcessState::waiting);
+  EXPECT_EQ(state_with(SIGINT, 0, 0), ProcessState::asked_to_stop);
+  EXPECT_EQ(state_with(SIGKILL, 0, 0), ProcessState::killed);
+  EXPECT_EQ(state_with(SIGTERM, 0, 0x404), ProcessState::killed);
+  EXPECT_EQ(state_with(0, 0, 0x4), ProcessState::exiting);
+  EXPECT_EQ(read_process_state(::gettid()), ProcessState::waiting);
+  EXPECT_EQ(read_process_state(0), ProcessState::unknown);
+}
+
+TEST(ProcessState, OnlyDeathEndsAShortWait) {
+  EXPECT_TRUE(should_release({ProcessState::killed, false, 0s, 0s}));
+  EXPECT_FALSE(should_release({ProcessState::asked_to_stop, true, 300ms, 300ms}));
+  EXPECT_TRUE(should_release({ProcessState::asked_to_stop, true, 2s, 2s}));
+  EXPECT_FALSE(should_release({ProcessState::waiting, true, 1h, 1h}));
+  EXPECT_FALSE(should_release({ProcessState::exiting, false, 1h, 1s}));
+  EXPECT_TRUE(should_release({ProcessState::exiting, false, 1h, 1h}));
+  EXPECT_FALSE(should_release({ProcessState::unknown, false, 1h, 1h}));
+  EXPECT_TRUE(should_release({ProcessState::unknown, true, 2s, 2s}));
+}
+
+}  // namespace
+}  // namespace rpcrdma::mount

@@ -1,0 +1,254 @@
+#include <gtest/gtest.h>
+#include <rpc/xdr.h>
+
+#include <random>
+
+#include "nfs/mount3.hpp"
+#include "nfs/v3.hpp"
+#include "testing/helpers.hpp"
+
+namespace rpcrdma::nfs {
+namespace {
+
+using Bytes = std::vector<std::byte>;
+
+Bytes flat(const Message& message) {
+  Bytes bytes(message.size());
+  message.copy_to(bytes);
+  return bytes;
+}
+
+template <typename Value>
+std::optional<Value> decode_bytes(std::span<const std::byte> bytes) {
+  const Message message{.stream = Buffer::copy_of(bytes)};
+  return decode<Value>(message);
+}
+
+/// XDR as libtirpc writes it.
+class Oracle {
+ public:
+  Oracle() {
+    xdrmem_create(&stream_, reinterpret_cast<char*>(bytes_.data()), bytes_.size(), XDR_ENCODE);
+  }
+
+  Oracle& words(std::initializer_list<std::uint32_t> values) {
+    for (std::uint32_t value : values) {
+      EXPECT_TRUE(xdr_uint32_t(&stream_, &value));
+    }
+    return *this;
+  }
+  Oracle& hyper(std::uint64_t value) {
+    EXPECT_TRUE(xdr_uint64_t(&stream_, &value));
+    return *this;
+  }
+  Oracle& opaque(std::string value) {
+    char* data = value.data();
+    u_int size = value.size();
+    EXPECT_TRUE(xdr_bytes(&stream_, &data, &size, size));
+    return *this;
+  }
+
+  Bytes bytes() { return {bytes_.begin(), bytes_.begin() + xdr_getpos(&stream_)}; }
+
+ private:
+  Bytes bytes_ = Bytes(16384);
+  XDR stream_{};
+};
+
+/// A third walker of the field lists: it makes up each value, and tells the oracle.
+class Inventor {
+ public:
+  explicit Inventor(std::uint64_t seed) : random_(seed) {}
+
+  void operator()(auto&... values) { (invent(values), ...); }
+
+  void text(std::string& value, std::size_t bound) { value = some_bytes(bound); }
+  void bulk(Buffer& value, std::size_t bound) {
+    const std::string bytes = some_bytes(bound);
+    value = Buffer::copy_of(std::as_bytes(std::span(bytes)));
+  }
+  void array(auto& items, std::size_t /*bound*/) {
+    items.resize(random_() % 4);
+    oracle.words({static_cast<std::uint32_t>(items.size())});
+    for (auto& item : items) {
+      invent(item);
+    }
+  }
+  void list(auto& items, std::size_t /*bound*/) {
+    while (flag()) {
+      invent(items.emplace_back());
+    }
+  }
+
+  Oracle oracle;
+
+ private:
+  bool flag() {
+    const bool value = random_() % 3 != 0;
+    oracle.words({value});
+    return value;
+  }
+  std::string some_bytes(std::size_t bound) {
+    std::string bytes(std::min<std::size_t>(random_() % 80, bound), '\0');
+    std::ranges::generate(bytes, [this] { return static_cast<char>(random_()); });
+    oracle.opaque(bytes);
+    return bytes;
+  }
+
+  void invent(bool& value) { value = flag(); }
+  void invent(std::uint32_t& value) { oracle.words({value = random_()}); }
+  void invent(std::uint64_t& value) { oracle.hyper(value = random_()); }
+  void invent(Status& value) {
+    value = random_() % 4 == 0 ? Status::stale : Status::ok;
+    oracle.words({static_cast<std::uint32_t>(value)});
+  }
+  void invent(v3::FileHandle& value) {
+    const std::string bytes = some_bytes(v3::FileHandle::kCapacity);
+    value = v3::FileHandle(std::as_bytes(std::span(bytes)));
+  }
+  template <typename Value>
+  void invent(std::optional<Value>& value) {
+    if (flag()) {
+      invent(value.emplace());
+    }
+  }
+  template <typename Value>
+  void invent(Value& value) {
+    if constexpr (std::is_enum_v<Value>) {
+      do {
+        value = static_cast<Value>(random_() % 8);
+      } while (!known(value));
+      oracle.words({static_cast<std::uint32_t>(value)});
+    } else {
+      Value::fields(value, *this);
+    }
+  }
+
+  std::mt19937_64 random_;
+};
+
+/// Returns the size of the largest stream seen.
+template <typename Value>
+std::size_t check_codec(std::size_t bulk_items) {
+  std::size_t largest = 0;
+  std::size_t most_bulk_items = 0;
+  for (std::uint64_t seed = 0; seed < 60 && !testing::Test::HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Inventor inventor(seed);
+    Value value{};
+    inventor(value);
+    const Message message = encode(value);
+    const Bytes bytes = inventor.oracle.bytes();
+    EXPECT_EQ(flat(message), bytes);
+    EXPECT_EQ(flat(encode(decode<Value>(message).value())), bytes);
+    EXPECT_EQ(flat(encode(decode_bytes<Value>(bytes).value())), bytes);
+    for (std::size_t size = 0; seed < 6 && size < bytes.size(); ++size) {
+      EXPECT_FALSE(decode_bytes<Value>(std::span(bytes).first(size))) << "cut at " << size;
+    }
+    largest = std::max(largest, message.stream.size());
+    most_bulk_items = std::max(most_bulk_items, message.bulk.size());
+  }
+  EXPECT_EQ(most_bulk_items, bulk_items);
+  return largest;
+}
+
+template <typename Procedure>
+void check_procedure(std::uint32_t number) {
+  const std::string_view name = Procedure::kName;
+  SCOPED_TRACE(name);
+  EXPECT_EQ(Procedure::kNumber, number);
+  check_codec<typename Procedure::Arguments>(name == "WRITE" || name == "SYMLINK");
+  const std::size_t largest =
+      check_codec<typename Procedure::Results>(name == "READ" || name == "READLINK");
+  if (!name.starts_with("READDIR")) {
+    EXPECT_LE(largest, Procedure::max_results_size({}));
+  }
+}
+
+template <typename... Procedures>
+void check_procedures(std::tuple<Procedures...> /*procedures*/) {
+  std::uint32_t number = 0;
+  (check_procedure<Procedures>(number++), ...);
+}
+
+v3::FileHandle handle(std::string_view text) {
+  return v3::FileHandle(std::as_bytes(std::span(text)));
+}
+
+TEST(NfsCodec, EveryVersion3MessageRoundTripsAndRefusesTruncation) {
+  static_assert(std::tuple_size_v<v3::Procedures> == 22);
+  check_procedures(v3::Procedures{});
+}
+
+TEST(NfsCodec, EveryMountMessageRoundTripsAndRefusesTruncation) {
+  check_procedures(mount3::Procedures{});
+}
+
+TEST(NfsCodec, FieldsAreInTheOrderOfTheSpecification) {
+  const v3::Attributes attributes{
+      v3::FileType::symlink, 0644, 2, 3, 4, 5, 6, {7, 8}, 9, 10, {11, 12}, {13, 14}, {15, 16}};
+  EXPECT_EQ(flat(encode(attributes)), Oracle()
+                                          .words({5, 0644, 2, 3, 4})
+                                          .hyper(5)
+                                          .hyper(6)
+                                          .words({7, 8})
+                                          .hyper(9)
+                                          .hyper(10)
+                                          .words({11, 12, 13, 14, 15, 16})
+                                          .bytes());
+
+  const v3::WriteArguments write{handle("file"), 9, 5, v3::Stability::file_sync,
+                                 Buffer::copy_of(std::as_bytes(std::span("hello", 5)))};
+  EXPECT_EQ(flat(encode(write)),
+            Oracle().opaque("file").hyper(9).words({5, 2}).opaque("hello").bytes());
+
+  const v3::CreateArguments create{
+      {handle("dir"), "name"}, v3::CreateMode::exclusive, {.mode = 1}, 77};
+  EXPECT_EQ(flat(encode(create)),
+            Oracle().opaque("dir").opaque("name").words({2}).hyper(77).bytes());
+
+  const v3::SetattrArguments set{
+      handle("f"), {.gid = 7, .mtime = {v3::TimeSource::client, {8, 9}}}, v3::Time{1, 2}};
+  EXPECT_EQ(flat(encode(set)),
+            Oracle().opaque("f").words({0, 0, 1, 7, 0, 0, 2, 8, 9, 1, 1, 2}).bytes());
+}
+
+TEST(NfsCodec, RefusesWhatIsOverABoundOrMeaningless) {
+  EXPECT_TRUE(decode_bytes<v3::FileHandle>(Oracle().opaque(std::string(64, 'h')).bytes()));
+  EXPECT_FALSE(decode_bytes<v3::FileHandle>(Oracle().opaque(std::string(65, 'h')).bytes()));
+  EXPECT_FALSE(decode_bytes<v3::Place>(
+      Oracle().opaque("d").opaque(std::string(v3::kMaxName + 1, 'n')).bytes()));
+  EXPECT_FALSE(decode_bytes<v3::NewTime>(Oracle().words({3}).bytes()));
+  EXPECT_FALSE(decode_bytes<mount3::MountResults>(
+      Oracle().words({0}).opaque("h").words({0xffffffff, 1}).bytes()));
+
+  v3::ReaddirResults listing{.entries = std::vector<v3::Entry>(v3::kMaxEntries)};
+  EXPECT_TRUE(decode<v3::ReaddirResults>(encode(listing)));
+  listing.entries.emplace_back();
+  EXPECT_FALSE(decode<v3::ReaddirResults>(encode(listing)));
+}
+
+TEST(NfsCodec, AListingsSizeIsKnownBeforeItIsEncoded) {
+  v3::ReaddirplusResults listing{.directory_attributes = v3::Attributes()};
+  std::size_t size = v3::kStatusSize + v3::kEmptyListingSize;
+  for (std::uint64_t seed = 0; seed < 50; ++seed) {
+    ASSERT_EQ(encode(listing).size(), size);
+    Inventor{seed}(listing.entries.emplace_back());
+    size += v3::encoded_size(listing.entries.back());
+  }
+}
+
+TEST(NfsStatus, MapsBothWays) {
+  for (const int number :
+       {0, EPERM, ENOENT, EACCES, EEXIST, ENOSPC, EDQUOT, ESTALE, ENOTEMPTY, ENAMETOOLONG}) {
+    EXPECT_EQ(errno_from_status(status_from_errno(number)), number);
+  }
+  EXPECT_EQ(static_cast<int>(status_from_errno(ENOTEMPTY)), 66);
+  EXPECT_EQ(status_from_errno(EMFILE), Status::jukebox);
+  EXPECT_EQ(status_from_errno(EBADMSG), Status::io);
+  EXPECT_EQ(errno_from_status(Status::badhandle), ESTALE);
+  EXPECT_EQ(errno_from_status(static_cast<Status>(4242)), EIO);
+}
+
+}  // namespace
+}  // namespace rpcrdma::nfs
