@@ -59,13 +59,13 @@ struct EventLoop::State {
     }
   }
 
+  std::vector<Task> take_posted() {
+    const std::scoped_lock lock(mutex);
+    return std::exchange(posted, {});
+  }
+
   void run_posted() {
-    std::vector<Task> tasks;
-    {
-      const std::scoped_lock lock(mutex);
-      tasks.swap(posted);
-    }
-    for (Task& task : tasks) {
+    for (Task& task : take_posted()) {
       std::exchange(task, {})();
     }
   }
@@ -127,8 +127,7 @@ EventLoop::EventLoop(std::unique_ptr<State> state) : state_(std::move(state)) {}
 EventLoop::~EventLoop() {
   // Tasks that never ran may own things that post, or hold timers and watches, as they die.
   state_->owner = std::this_thread::get_id();
-  while (!state_->posted.empty()) {
-    const std::vector<Task> unrun = std::exchange(state_->posted, {});
+  while (!state_->take_posted().empty()) {
   }
 }
 

@@ -15,9 +15,6 @@ class Storage {
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
 
-  /// Null for an empty buffer.
-  static const Storage* of(const Buffer& buffer) noexcept { return buffer.storage_; }
-
   /// A new owner of `bytes`, which this storage keeps alive.
   Buffer lend(std::span<std::byte> bytes) noexcept {
     owners_.fetch_add(1, std::memory_order_relaxed);

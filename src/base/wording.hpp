@@ -1,0 +1,18 @@
+#pragma once
+
+// Quantities as messages spell them.
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "rpcrdma/scheduler.hpp"
+
+namespace rpcrdma {
+
+std::string spell_duration(Duration duration);                        ///< "12 ms", "4.0 s"
+std::string spell_bytes(std::size_t size);                            ///< "64 KiB", "8 MiB"
+std::string spell_count(std::uint64_t count, std::string_view noun);  ///< "1 call", "12 calls"
+
+}  // namespace rpcrdma

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+
+#include "fabric/fabric.hpp"
+#include "fabric/stream.hpp"
+#include "transport/channel.hpp"
+#include "transport/settings.hpp"
+
+namespace rpcrdma::transport {
+
+/// Record marking (RFC 5531 §11).
+std::unique_ptr<Carrier> make_tcp_carrier(Scheduler& scheduler, fabric::Network& network,
+                                          Settings settings);
+
+/// RPC-over-RDMA version 1 (RFC 8166, 8167, 8797).
+std::unique_ptr<Carrier> make_rdma_carrier(Scheduler& scheduler, fabric::Fabric& fabric,
+                                           Settings settings);
+
+}  // namespace rpcrdma::transport

@@ -1,0 +1,106 @@
+#pragma once
+
+// One connection that carries whole RPC messages in both directions, whatever the transport.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "base/fault.hpp"
+#include "fabric/connection.hpp"
+#include "rpcrdma/message.hpp"
+#include "rpcrdma/result.hpp"
+#include "rpcrdma/status.hpp"
+
+namespace rpcrdma::transport {
+
+using Xid = std::uint32_t;
+
+/// Pairs a reply with the incoming call that it answers. A peer may repeat an XID; this is unique.
+using Ticket = std::uint64_t;
+
+/// The end that connected makes forward calls, and the end that accepted makes reverse ones.
+enum class Role : std::uint8_t { client, server };
+
+struct OutgoingCall {
+  Xid xid = 0;
+  Message message;
+  std::size_t max_reply_size = 0;  ///< RPC header included, bulk bytes not.
+  std::size_t max_bulk_size = 0;
+
+  /// Move call and reply whole, for a peer or device that chokes on data chunks.
+  bool plainest = false;
+};
+
+struct IncomingCall {
+  Ticket ticket = 0;
+  Message message;   ///< At least its XID.
+  Buffer bulk_room;  ///< Memory from which a bulk result can leave without a copy. May be empty.
+};
+
+/// Called from the loop, never from inside a Channel method. A callback may call any method of the
+/// channel, but must not destroy it.
+class ChannelObserver {
+ public:
+  virtual ~ChannelObserver() = default;
+
+  virtual void on_open() = 0;
+
+  /// Each must get exactly one send_reply, or the peer loses a credit for good.
+  virtual void on_call(IncomingCall call) = 0;
+
+  /// The peer can no longer reach the call's memory. An error is final, and the channel lives on.
+  virtual void on_reply(Xid xid, Result<Message> reply) = 0;
+
+  /// An incoming call, or its reply, could not be moved, and the peer has been told so.
+  virtual void on_undeliverable(Xid xid, const std::string& cause) = 0;
+
+  /// The last call. A channel fails once, and is never reopened.
+  virtual void on_closed(Fault fault) = 0;
+};
+
+class Channel {
+ public:
+  Channel() = default;
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+  virtual ~Channel() = default;
+
+  /// Must be called before control returns to the loop. It may be called again, to change hands.
+  virtual void observe(ChannelObserver& observer) = 0;
+
+  /// Whether the channel is open and has a credit for another call.
+  virtual bool can_call() const = 0;
+
+  /// Only while can_call(), and never with an XID that is already in flight here.
+  virtual void send_call(OutgoingCall call) = 0;
+  virtual void send_reply(Ticket ticket, Message reply) = 0;
+
+  /// Whether some reply has yet to leave this process.
+  virtual bool replying() const = 0;
+
+  /// No callback follows. The peer may reach exposed memory until the channel is destroyed.
+  virtual void close(fabric::CloseMode mode) = 0;
+
+  /// Addresses, what was negotiated, and what is waiting.
+  virtual ConnectionStatus status() const = 0;
+
+  /// The most forward calls that this end will ever allow in flight.
+  virtual std::uint32_t max_slots() const = 0;
+};
+
+/// Makes the channels of one transport for one client or server. It must outlive them.
+class Carrier {
+ public:
+  virtual ~Carrier() = default;
+
+  /// The caller keeps the deadline, and destroys a channel that takes too long to open.
+  virtual Result<std::unique_ptr<Channel>, Fault> connect(const Address& peer) = 0;
+  virtual Result<std::unique_ptr<fabric::Listener>, Fault> listen(
+      const Address& local, fabric::ListenerEvents<Channel> events) = 0;
+
+  virtual MemoryStatus memory() = 0;
+};
+
+}  // namespace rpcrdma::transport

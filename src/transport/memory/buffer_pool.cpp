@@ -1,0 +1,344 @@
+#include "transport/memory/buffer_pool.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <functional>
+#include <mutex>
+
+#include "base/storage.hpp"
+#include "base/wording.hpp"
+#include "support/invariant.hpp"
+
+namespace rpcrdma::transport {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A slab that served nothing for one such period is given back to the system.
+constexpr Duration kShrinkPeriod = 5s;
+
+/// How long the application may sit on memory that others are queued for. A worker thread that is
+/// about to drop its buffer should not cost a registration.
+constexpr Duration kReclaimDelay = 20ms;
+
+/// One slab for a full transfer, and as much again for inline messages.
+constexpr std::size_t kMinimumSlabs = 2;
+
+}  // namespace
+
+/// The one part of the pool that other threads touch, and that outlives it.
+struct BufferPool::Returns {
+  struct Run {
+    std::shared_ptr<Slab> slab;
+    std::span<std::byte> bytes;
+  };
+
+  std::mutex mutex;
+  Scheduler* scheduler = nullptr;
+  BufferPool* pool = nullptr;  ///< Null once the pool is gone.
+  std::vector<Run> runs;
+  bool awaited = false;
+};
+
+/// Keeps a run of pages for the Buffers that share it.
+class BufferPool::Lease final : public detail::Storage {
+ public:
+  Lease(std::shared_ptr<Returns> returns, Returns::Run run)
+      : returns_(std::move(returns)), run_(std::move(run)) {}
+
+ private:
+  ~Lease() override = default;
+
+  void release() noexcept override {
+    if (const std::scoped_lock lock(returns_->mutex); returns_->pool != nullptr) {
+      returns_->runs.push_back(std::move(run_));
+      if (std::exchange(returns_->awaited, false)) {
+        returns_->scheduler->post([returns = returns_] {
+          if (returns->pool != nullptr) {
+            returns->pool->serve_queue();
+          }
+        });
+      }
+    }
+    delete this;
+  }
+
+  std::shared_ptr<Returns> returns_;
+  Returns::Run run_;
+};
+
+BufferPool::BufferPool(Scheduler& scheduler, std::size_t budget, std::size_t slab_size)
+    : budget_(budget),
+      slab_size_(slab_size),
+      returns_(std::make_shared<Returns>()),
+      next_turn_(scheduler),
+      reclaim_(scheduler),
+      shrink_(scheduler) {
+  returns_->scheduler = &scheduler;
+  returns_->pool = this;
+}
+
+BufferPool::~BufferPool() {
+  invariant(entries_.empty() && reserved_ == 0, "connections end before their pool");
+  const std::scoped_lock lock(returns_->mutex);
+  returns_->pool = nullptr;
+  returns_->runs.clear();
+}
+
+Result<void, Fault> BufferPool::fit_within(std::size_t lockable_bytes) {
+  const std::size_t minimum = kMinimumSlabs * slab_size_;
+  if (budget_ < minimum) {
+    return Fault{
+        Reason::local_error, ENOMEM,
+        fmt::format("the memory budget is {} and RDMA needs {}; raise it (membudget= for a "
+                    "mount, --memory-budget for rpcrdmad)",
+                    spell_bytes(budget_), spell_bytes(minimum))};
+  }
+  // Devices lock their queues too, and those count against the same limit.
+  const std::size_t usable = lockable_bytes - lockable_bytes / 8;
+  if (usable < minimum) {
+    return Fault{
+        Reason::local_error, ENOMEM,
+        fmt::format("the locked-memory limit is {} and RDMA needs {}; raise it (ulimit -l, "
+                    "or LimitMEMLOCK= in a systemd unit)",
+                    spell_bytes(lockable_bytes), spell_bytes(minimum + slab_size_ / 2))};
+  }
+  budget_ = std::min(budget_, usable);
+  return {};
+}
+
+std::size_t BufferPool::capacity() const { return budget_ - std::max(reserved_, budget_ / 4); }
+
+Result<BufferPool::Reservation, Fault> BufferPool::reserve(std::size_t size, Need need) {
+  // A quarter of the budget is kept for messages. A new connection may take more, if that leaves a
+  // slab: a server that cannot be reached is worse than a slow one.
+  const std::size_t limit =
+      need == Need::essential ? budget_ - std::min(budget_, slab_size_) : budget_ / 8;
+  collect_returns();
+  if (reserved_ + size > limit || !make_room(size, budget_ - reserved_)) {
+    return Fault{
+        Reason::local_error, ENOMEM,
+        fmt::format("the memory budget of {} has no room for another connection; raise it, "
+                    "and the locked-memory limit",
+                    spell_bytes(budget_))};
+  }
+  return Reservation(*this, size);
+}
+
+MemoryStatus BufferPool::status() {
+  collect_returns();
+  MemoryStatus memory{.registered = in_slabs_ + reserved_};
+  for (const Entry& entry : entries_) {
+    memory.in_use += entry.slab->taken();
+  }
+  return memory;
+}
+
+BufferPool::Answer BufferPool::lend(const Zone& zone, fabric::Access access, std::size_t size) {
+  collect_returns();
+  for (auto entry = entries_.begin(); zone.access_ && entry != entries_.end(); ++entry) {
+    if (entry->zone == &zone) {
+      if (const auto run = entry->slab->take(size)) {
+        return lend_from(entry, *run);
+      }
+    }
+  }
+  const std::size_t needed = round_to_pages(size);
+  if (needed > capacity()) {
+    return Fault{Reason::local_error, ENOMEM,
+                 fmt::format("a transfer of {} does not fit the memory budget of {}; raise it, and "
+                             "the locked-memory limit",
+                             spell_bytes(size), spell_bytes(budget_))};
+  }
+  const std::size_t preferred = zone.access_ ? std::max(needed, slab_size_) : needed;
+  auto entry = add_slab(zone, zone.access_.value_or(access), preferred);
+  if (!entry && loans_ == 0) {
+    // No completion is coming to help. Give up every slab, and ask for no more than is needed.
+    retire_unlent([](const Entry&) { return true; });
+    entry = add_slab(zone, zone.access_.value_or(access), needed);
+    if (!entry) {
+      return entry.error();
+    }
+  }
+  if (!entry) {
+    return Queued{};
+  }
+  return lend_from(*entry, *(*entry)->slab->take(size));
+}
+
+BufferPool::Loan BufferPool::lend_from(Entries::iterator entry, std::span<std::byte> run) {
+  ++entry->loans;
+  ++loans_;
+  entry->used_lately = true;
+  Loan loan;
+  loan.pool_ = this;
+  loan.entry_ = entry;
+  loan.buffer_ = (new Lease(returns_, {entry->slab, run}))->lend(run);
+  return loan;
+}
+
+Result<BufferPool::Entries::iterator, Fault> BufferPool::add_slab(const Zone& zone,
+                                                                  fabric::Access access,
+                                                                  std::size_t size) {
+  if (!make_room(size, capacity())) {
+    return Fault{Reason::local_error, ENOMEM, "the memory budget is spent"};
+  }
+  auto memory = RegisteredPages::create(*zone.domain_, size, access);
+  if (!memory) {
+    return memory.error();
+  }
+  in_slabs_ += size;
+  if (!shrink_.armed()) {
+    shrink_.start(kShrinkPeriod, [this] { shrink(); });
+  }
+  return entries_.insert(entries_.end(), {std::make_shared<Slab>(std::move(*memory)), &zone});
+}
+
+/// Retires empty slabs until `size` more bytes fit under `limit`.
+bool BufferPool::make_room(std::size_t size, std::size_t limit) {
+  const auto is_over = [&] { return in_slabs_ + size > limit; };
+  retire_unlent([&](const Entry& entry) { return is_over() && entry.slab->taken() == 0; });
+  return !is_over();
+}
+
+void BufferPool::end_loan(Entries::iterator entry) {
+  --entry->loans;
+  --loans_;
+  if (!entry->zone->access_) {
+    retire(entry);
+  }
+  serve_queue_soon();
+}
+
+void BufferPool::retire(Entries::iterator entry) {
+  invariant(entry->loans == 0, "no slab is deregistered while the device uses it");
+  entry->slab->revoke();
+  in_slabs_ -= entry->slab->size();
+  entries_.erase(entry);
+}
+
+template <typename Predicate>
+void BufferPool::retire_unlent(Predicate is_wanted) {
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    if (const auto entry = next++; entry->loans == 0 && is_wanted(*entry)) {
+      retire(entry);
+    }
+  }
+}
+
+void BufferPool::collect_returns() {
+  const std::scoped_lock lock(returns_->mutex);
+  for (const Returns::Run& run : returns_->runs) {
+    run.slab->give_back(run.bytes);
+  }
+  returns_->runs.clear();
+}
+
+void BufferPool::serve_queue_soon() {
+  if (!queue_.empty() && !next_turn_.armed()) {
+    next_turn_.start({}, [this] { serve_queue(); });
+  }
+}
+
+void BufferPool::serve_queue() {
+  for (std::size_t turns = queue_.size(); turns > 0 && !queue_.empty(); --turns) {
+    Borrower& first = *queue_.front();
+    first.refused_ = false;
+    first.on_turn_();
+    if (!queue_.empty() && queue_.front() == &first) {
+      if (first.refused_) {
+        return;
+      }
+      first.leave_queue();
+    }
+  }
+  serve_queue_soon();
+}
+
+void BufferPool::shrink() {
+  collect_returns();
+  retire_unlent([](const Entry& entry) { return !entry.used_lately; });
+  for (Entry& entry : entries_) {
+    entry.used_lately = false;
+  }
+  serve_queue_soon();
+  if (!entries_.empty()) {
+    shrink_.start(kShrinkPeriod, [this] { shrink(); });
+  }
+}
+
+BufferPool::Zone::~Zone() {
+  pool_.retire_unlent([this](const Entry& entry) { return entry.zone == this; });
+  pool_.serve_queue_soon();
+}
+
+BufferPool::Loan& BufferPool::Loan::operator=(Loan&& other) noexcept {
+  if (BufferPool* pool = std::exchange(pool_, std::exchange(other.pool_, nullptr))) {
+    pool->end_loan(entry_);
+  }
+  entry_ = other.entry_;
+  buffer_ = std::move(other.buffer_);
+  return *this;
+}
+
+BufferPool::Loan::~Loan() {
+  if (pool_ != nullptr) {
+    pool_->end_loan(entry_);
+  }
+}
+
+bool BufferPool::Loan::contains(std::span<const std::byte> bytes) const {
+  const std::less_equal<const std::byte*> ordered;
+  return ordered(buffer_.data(), bytes.data()) &&
+         ordered(bytes.data() + bytes.size(), buffer_.data() + buffer_.size());
+}
+
+BufferPool::Answer BufferPool::Borrower::borrow(const Zone& zone, std::size_t size,
+                                                fabric::Access access) {
+  const bool is_first = pool_.queue_.empty() || pool_.queue_.front() == this;
+  Answer answer = is_first ? pool_.lend(zone, access, size) : Answer(Queued{});
+  if (!std::holds_alternative<Queued>(answer)) {
+    leave_queue();
+    return answer;
+  }
+  if (!std::exchange(queued_, true)) {
+    pool_.queue_.push_back(this);
+  }
+  if (is_first) {
+    refused_ = true;
+    pool_.await_returns();
+  }
+  return answer;
+}
+
+void BufferPool::await_returns() {
+  {
+    const std::scoped_lock lock(returns_->mutex);
+    returns_->awaited = true;
+    if (!returns_->runs.empty()) {
+      serve_queue_soon();
+    }
+  }
+  const bool any_kept = std::ranges::any_of(
+      entries_, [](const Entry& entry) { return entry.loans == 0 && entry.slab->taken() > 0; });
+  if (!any_kept) {
+    reclaim_.cancel();
+  } else if (!reclaim_.armed()) {
+    reclaim_.start(kReclaimDelay, [this] {
+      collect_returns();
+      retire_unlent([this](const Entry& entry) { return has_queue() && entry.slab->taken() > 0; });
+      serve_queue();
+    });
+  }
+}
+
+void BufferPool::Borrower::leave_queue() {
+  if (std::exchange(queued_, false)) {
+    std::erase(pool_.queue_, this);
+    pool_.serve_queue_soon();
+  }
+}
+
+}  // namespace rpcrdma::transport

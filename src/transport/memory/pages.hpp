@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+namespace rpcrdma::transport {
+
+/// The unit in which memory is pinned, counted and lent.
+inline constexpr std::size_t kPageSize = 4096;
+
+constexpr std::size_t pages_for(std::size_t size) { return (size + kPageSize - 1) / kPageSize; }
+constexpr std::size_t round_to_pages(std::size_t size) { return pages_for(size) * kPageSize; }
+
+/// Whole, zeroed pages that share nothing with other data, since a peer may come to see them.
+class Pages {
+ public:
+  /// Empty if the system has no memory to give.
+  explicit Pages(std::size_t size);
+
+  std::span<std::byte> bytes() const { return {data_.get(), data_ ? data_.get_deleter().size : 0}; }
+
+ private:
+  struct Release {
+    std::size_t size;
+    void operator()(std::byte* data) const noexcept;
+  };
+
+  std::unique_ptr<std::byte, Release> data_;
+};
+
+}  // namespace rpcrdma::transport

@@ -1,0 +1,47 @@
+#include "transport/memory/slab.hpp"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "base/wording.hpp"
+
+namespace rpcrdma::transport {
+
+Result<RegisteredPages, Fault> RegisteredPages::create(fabric::Domain& domain, std::size_t size,
+                                                       fabric::Access access) {
+  Pages pages(size);
+  if (pages.bytes().empty()) {
+    return Fault{Reason::local_error, ENOMEM, "no memory for a buffer of " + spell_bytes(size)};
+  }
+  auto region = domain.register_memory(pages.bytes(), access);
+  if (!region) {
+    return region.error();
+  }
+  return RegisteredPages{std::move(pages), std::move(*region)};
+}
+
+Slab::Slab(RegisteredPages memory) : memory_(std::move(memory)), is_taken_(pages_for(size()), 0) {}
+
+std::optional<std::span<std::byte>> Slab::take(std::size_t size) {
+  const std::size_t count = pages_for(size);
+  if (count > is_taken_.size() - taken_pages_) {
+    return std::nullopt;
+  }
+  const auto run = std::search_n(is_taken_.begin(), is_taken_.end(), count, 0);
+  if (run == is_taken_.end()) {
+    return std::nullopt;
+  }
+  std::fill_n(run, count, 1);
+  taken_pages_ += count;
+  const auto first = static_cast<std::size_t>(run - is_taken_.begin());
+  return memory_.pages.bytes().subspan(first * kPageSize, size);
+}
+
+void Slab::give_back(std::span<std::byte> run) {
+  const std::ptrdiff_t offset = run.data() - memory_.pages.bytes().data();
+  const std::size_t count = pages_for(run.size());
+  std::fill_n(is_taken_.begin() + offset / static_cast<std::ptrdiff_t>(kPageSize), count, 0);
+  taken_pages_ -= count;
+}
+
+}  // namespace rpcrdma::transport

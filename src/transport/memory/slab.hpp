@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "fabric/fabric.hpp"
+#include "rpcrdma/result.hpp"
+#include "transport/memory/pages.hpp"
+
+namespace rpcrdma::transport {
+
+/// Pages and their registration. The pages stay usable as ordinary memory once `region` is reset.
+struct RegisteredPages {
+  static Result<RegisteredPages, Fault> create(fabric::Domain& domain, std::size_t size,
+                                               fabric::Access access);
+
+  Pages pages;
+  std::unique_ptr<fabric::Region> region;
+};
+
+/// One registration, lent out in runs of pages.
+class Slab {
+ public:
+  explicit Slab(RegisteredPages memory);
+
+  /// The lowest free run that holds `size` bytes, now taken.
+  std::optional<std::span<std::byte>> take(std::size_t size);
+  void give_back(std::span<std::byte> run);
+
+  std::size_t size() const { return memory_.pages.bytes().size(); }
+  std::size_t taken() const { return taken_pages_ * kPageSize; }
+
+  /// Null once revoked.
+  const fabric::Region* region() const { return memory_.region.get(); }
+  void revoke() { memory_.region.reset(); }
+
+ private:
+  RegisteredPages memory_;
+  std::vector<char> is_taken_;  ///< One for each page. Bytes search much faster than bits.
+  std::size_t taken_pages_ = 0;
+};
+
+}  // namespace rpcrdma::transport

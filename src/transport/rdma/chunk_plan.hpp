@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "transport/channel.hpp"
+#include "transport/rdma/header.hpp"
+
+namespace rpcrdma::transport {
+
+/// How a call and its reply will travel (RFC 8166 §3.5). All of a call's chunks are parts of one
+/// buffer under one key: Write room, then Reply room, then what the responder reads.
+struct ChunkPlan {
+  enum class Form : std::uint8_t {
+    all_inline,
+    bulk_by_read,   ///< Each bulk item is a Read chunk, and the stream goes inline.
+    whole_by_read,  ///< The whole call is a position-zero Read chunk.
+  };
+
+  Form form = Form::all_inline;
+  std::size_t write_room = 0;
+  std::size_t reply_room = 0;
+  std::size_t read_size = 0;
+
+  std::size_t size() const { return write_room + reply_room + read_size; }
+};
+
+ChunkPlan plan_chunks(const OutgoingCall& call, std::size_t call_threshold,
+                      std::size_t reply_threshold);
+
+/// Copies into `memory`, which the peer reaches under `key`, whatever the plan has it read, and
+/// returns the message to send.
+Buffer marshal_call(const OutgoingCall& call, const ChunkPlan& plan, std::uint32_t credits,
+                    std::span<std::byte> memory, std::uint32_t key);
+
+/// Puts a reply together from its inline `body` and the chunks that `header` says were filled.
+Result<Message> unmarshal_reply(const Header& header, Buffer body, const ChunkPlan& plan,
+                                const Buffer& memory);
+
+}  // namespace rpcrdma::transport

@@ -1,0 +1,49 @@
+#include "transport/rdma/path_monitor.hpp"
+
+#include <cerrno>
+
+#include "base/wording.hpp"
+
+namespace rpcrdma::transport {
+namespace {
+
+/// Silence can begin just after a tick, so the verdict comes up to one period later than this.
+constexpr int kSilentTicks = 4;
+
+/// A little under the timeout in all, to leave time for noticing.
+Duration period_for(Duration timeout) { return (timeout - timeout / 20) / (kSilentTicks + 1); }
+
+}  // namespace
+
+PathMonitor::PathMonitor(Scheduler& scheduler, SendQueue& queue, Mode mode, Duration timeout,
+                         Function<void(Fault)> on_silent)
+    : queue_(queue),
+      mode_(mode),
+      period_(period_for(timeout)),
+      on_silent_(std::move(on_silent)),
+      timer_(scheduler) {
+  timer_.start(period_, [this] { tick(); });
+}
+
+void PathMonitor::tick() {
+  const bool progressed = completed_ != queue_.transfers_completed();
+  completed_ = queue_.transfers_completed();
+  const bool heard = std::exchange(heard_, false);
+  const bool alive = progressed || (mode_ == Mode::probe ? heard : queue_.idle());
+  silent_ticks_ = alive ? 0 : silent_ticks_ + 1;
+  if (silent_ticks_ == kSilentTicks) {
+    const std::string span = spell_duration(period_ * kSilentTicks);
+    on_silent_(mode_ == Mode::probe
+                   ? Fault{Reason::timeout, ETIMEDOUT, "no answer for " + span}
+                   : Fault{Reason::stalled, ETIMEDOUT, "the client moved no data for " + span});
+    return;
+  }
+  timer_.start(period_, [this] { tick(); });
+  if (mode_ == Mode::probe && !alive && queue_.idle()) {
+    // A device that will not post the probe says nothing about the path.
+    queue_.submit({.works = {{.opcode = fabric::Opcode::write}},
+                   .on_done = [this](const Result<void, RefusedPost>&) { heard_ = true; }});
+  }
+}
+
+}  // namespace rpcrdma::transport

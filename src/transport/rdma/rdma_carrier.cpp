@@ -1,0 +1,49 @@
+#include "transport/carriers.hpp"
+#include "transport/rdma/rdma_channel.hpp"
+#include "transport/rdma/resources.hpp"
+
+namespace rpcrdma::transport {
+namespace {
+
+class RdmaCarrier final : public Carrier {
+ public:
+  RdmaCarrier(Scheduler& scheduler, fabric::Fabric& fabric, Settings settings)
+      : fabric_(fabric), resources_(scheduler, std::move(settings)) {}
+
+  Result<std::unique_ptr<Channel>, Fault> connect(const Address& peer) override {
+    auto endpoint = fabric_.connect(peer, resources_.settings().path);
+    if (!endpoint) {
+      return endpoint.error();
+    }
+    return wrap(std::move(*endpoint), Role::client);
+  }
+
+  Result<std::unique_ptr<fabric::Listener>, Fault> listen(
+      const Address& local, fabric::ListenerEvents<Channel> events) override {
+    auto accept = [this, hand_over = std::move(events.on_connection)](
+                      std::unique_ptr<fabric::Endpoint> endpoint) {
+      hand_over(wrap(std::move(endpoint), Role::server));
+    };
+    return fabric_.listen(local, resources_.settings().path,
+                          {std::move(accept), std::move(events.on_lost)});
+  }
+
+  MemoryStatus memory() override { return resources_.pool().status(); }
+
+ private:
+  std::unique_ptr<Channel> wrap(std::unique_ptr<fabric::Endpoint> endpoint, Role role) {
+    return std::make_unique<RdmaChannel>(resources_, std::move(endpoint), role);
+  }
+
+  fabric::Fabric& fabric_;
+  Resources resources_;
+};
+
+}  // namespace
+
+std::unique_ptr<Carrier> make_rdma_carrier(Scheduler& scheduler, fabric::Fabric& fabric,
+                                           Settings settings) {
+  return std::make_unique<RdmaCarrier>(scheduler, fabric, std::move(settings));
+}
+
+}  // namespace rpcrdma::transport

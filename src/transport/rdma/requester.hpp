@@ -1,0 +1,89 @@
+#pragma once
+
+// The calling half of an RDMA connection. A call passes through these stages:
+//
+//   queued     for registered memory and a window; one that needs no chunk skips this
+//   sent       its memory is open to the peer
+//   revoking   the reply is here, and the window is being closed
+//
+// Only then is the reply handed up (RFC 8166 §4.4.1). A call that is resent on a new connection
+// starts afresh, with other memory and other keys.
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "transport/rdma/chunk_plan.hpp"
+#include "transport/rdma/link.hpp"
+
+namespace rpcrdma::transport {
+
+/// How a requester opens memory to its peer.
+struct Exposure {
+  MemoryRegistration method = MemoryRegistration::pool;
+
+  /// If this method fails for good, the next connection can try another, and no call need fail.
+  bool has_fallback = false;
+};
+
+/// How a zone must be registered for the method, or nothing if each loan is registered alone.
+std::optional<fabric::Access> zone_access(MemoryRegistration method);
+
+class Requester {
+ public:
+  /// With no exposure, as in the reverse direction, every call must fit inline.
+  Requester(Scheduler& scheduler, Link& link, Slots& slots, std::optional<Exposure> exposure);
+
+  bool can_call() const { return holding_credit_ < credits(); }
+  void send(OutgoingCall call);
+  void on_reply(const Header& header, Buffer body, const fabric::Arrival& arrival);
+  void stop();
+
+  std::uint32_t credits() const { return std::min(granted_, slots_.available()); }
+  std::size_t in_flight() const { return calls_.size(); }
+
+ private:
+  enum class Stage : std::uint8_t { queued, sent, revoking };
+
+  struct Pending {
+    OutgoingCall call;
+    ChunkPlan plan;
+    Stage stage = Stage::queued;
+    BufferPool::Loan loan;
+    std::optional<fabric::Window> window;
+  };
+
+  void send_queued();
+  std::optional<Shortage> try_to_send(Pending& pending);
+  Result<bool, Fault> have_window();
+  void transmit(Pending& pending);
+  void on_refused(Xid xid, const RefusedPost& refusal);
+  void give_up(Xid xid, const Fault& fault);
+  void fail_soon(Xid xid, Error error);
+  void conclude(Xid xid, Result<Message> outcome, bool window_is_open);
+  void finish(Xid xid, Result<Message> outcome);
+
+  Link& link_;
+  Slots& slots_;
+  std::optional<Exposure> exposure_;
+
+  /// A new connection has one credit until the first reply says more (RFC 8166 §3.3.3).
+  std::uint32_t granted_ = 1;
+  std::uint32_t holding_credit_ = 0;
+
+  std::unordered_map<Xid, Pending> calls_;
+  std::deque<Xid> queued_;
+  BufferPool::Borrower borrower_;
+  Waits::Queue account_;
+
+  std::deque<fabric::Window> free_windows_;
+  std::size_t windows_in_use_ = 0;
+
+  std::deque<std::pair<Xid, Error>> failed_;  ///< Reported from the loop, never inside send().
+  Timer report_failed_;
+  bool stopped_ = false;
+};
+
+}  // namespace rpcrdma::transport

@@ -1,0 +1,46 @@
+#include "transport/rdma/resources.hpp"
+
+namespace rpcrdma::transport {
+
+Resources::Resources(Scheduler& scheduler, Settings settings)
+    : scheduler_(scheduler),
+      settings_(std::move(settings)),
+      pool_(scheduler, settings_.memory_budget, settings_.tuning.slab_size),
+      methods_(scheduler, settings_) {}
+
+Result<std::shared_ptr<BufferPool::Zone>, Fault> Resources::zone_for_client(
+    fabric::Endpoint& endpoint, MemoryRegistration method) {
+  return new_zone(endpoint, zone_access(method));
+}
+
+Result<std::shared_ptr<BufferPool::Zone>, Fault> Resources::zone_for_server(
+    fabric::Endpoint& endpoint) {
+  if (endpoint.device().read_sink_needs_remote_write) {
+    return new_zone(endpoint, fabric::Access{.local_write = true, .remote_write = true});
+  }
+  std::erase_if(shared_zones_, [](const auto& zone) { return zone.expired(); });
+  for (const auto& candidate : shared_zones_) {
+    if (auto zone = candidate.lock(); endpoint.can_use(*zone->domain())) {
+      return zone;
+    }
+  }
+  auto zone = new_zone(endpoint, fabric::Access{.local_write = true});
+  if (zone) {
+    shared_zones_.push_back(*zone);
+  }
+  return zone;
+}
+
+Result<std::shared_ptr<BufferPool::Zone>, Fault> Resources::new_zone(
+    fabric::Endpoint& endpoint, std::optional<fabric::Access> access) {
+  if (const auto fits = pool_.fit_within(endpoint.device().lockable_bytes); !fits) {
+    return fits.error();
+  }
+  auto domain = endpoint.create_domain();
+  if (!domain) {
+    return domain.error();
+  }
+  return std::make_shared<BufferPool::Zone>(pool_, std::move(*domain), access);
+}
+
+}  // namespace rpcrdma::transport

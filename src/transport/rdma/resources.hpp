@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "fabric/fabric.hpp"
+#include "transport/memory/buffer_pool.hpp"
+#include "transport/rdma/method_chooser.hpp"
+#include "transport/settings.hpp"
+
+namespace rpcrdma::transport {
+
+/// What all the RDMA connections of one client or server share.
+class Resources {
+ public:
+  Resources(Scheduler& scheduler, Settings settings);
+
+  /// A client's memory is reachable from one connection only, so each gets a domain of its own.
+  Result<std::shared_ptr<BufferPool::Zone>, Fault> zone_for_client(fabric::Endpoint& endpoint,
+                                                                   MemoryRegistration method);
+
+  /// A server advertises no keys, so connections on one device share a domain and its slabs. The
+  /// exception is a device whose Read sinks any peer in the domain could write.
+  Result<std::shared_ptr<BufferPool::Zone>, Fault> zone_for_server(fabric::Endpoint& endpoint);
+
+  Scheduler& scheduler() { return scheduler_; }
+  const Settings& settings() const { return settings_; }
+  BufferPool& pool() { return pool_; }
+  MethodChooser& methods() { return methods_; }
+
+ private:
+  Result<std::shared_ptr<BufferPool::Zone>, Fault> new_zone(fabric::Endpoint& endpoint,
+                                                            std::optional<fabric::Access> access);
+
+  Scheduler& scheduler_;
+  Settings settings_;
+  BufferPool pool_;
+  MethodChooser methods_;
+
+  /// A zone ends with its last connection, so that nothing of a removed device is kept.
+  std::vector<std::weak_ptr<BufferPool::Zone>> shared_zones_;
+};
+
+}  // namespace rpcrdma::transport

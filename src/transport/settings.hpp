@@ -1,0 +1,43 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "fabric/connection.hpp"
+#include "rpcrdma/log.hpp"
+#include "rpcrdma/memory.hpp"
+
+namespace rpcrdma::transport {
+
+/// Limits that users do not set. Tests shrink them, to reach every shortage with little data.
+struct Tuning {
+  /// The size of receive buffers. Linux's server sends up to 4096 whatever we announce.
+  std::uint32_t inline_size = 4096;
+
+  std::uint32_t rdma_slots = 64;
+  std::uint32_t tcp_slots = 128;
+  std::uint32_t reverse_slots = 4;
+
+  /// Receive buffers for forward calls at first. They double with demand, so idle clients are
+  /// cheap.
+  std::uint32_t first_slots = 8;
+
+  std::uint32_t send_queue_depth = 256;
+  std::uint32_t read_depth = 16;
+  std::size_t slab_size = std::size_t{1} << 20;
+
+  /// A client that moves none of its data for this long is dropped, and its buffers are freed.
+  Duration stall_timeout = std::chrono::seconds(30);
+};
+
+struct Settings {
+  fabric::PathOptions path;
+  MemoryRegistration memory_registration = MemoryRegistration::automatic;
+  std::size_t memory_budget = 0;
+  std::shared_ptr<Logger> logger;
+  Tuning tuning;
+};
+
+}  // namespace rpcrdma::transport
