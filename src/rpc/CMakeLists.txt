@@ -1,2 +1,7 @@
-add_library(rpcrdma_rpc INTERFACE)
-target_link_libraries(rpcrdma_rpc INTERFACE rpcrdma_base)
+rpcrdma_add_layer(rpc
+  SOURCES connection_log.cpp environment.cpp rpc_message.cpp
+          client/client.cpp client/client_core.cpp client/connection.cpp client/dialer.cpp
+          client/quarantine.cpp
+          server/dispatcher.cpp server/listener_keeper.cpp server/reply_cache.cpp server/request.cpp
+          server/server.cpp server/server_connection.cpp server/server_core.cpp
+  USES rpcrdma_transport)

@@ -1,0 +1,233 @@
+#include "rpc/client/connection.hpp"
+
+#include <cerrno>
+
+#include "base/wording.hpp"
+
+namespace rpcrdma::rpc {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kConnectTimeout = 8s;
+
+/// A connection that lasts this long did not die at once, even if it carried nothing.
+constexpr Duration kRespectableLife = 2s;
+
+/// A gap longer than this was an outage, even if no attempt had failed by its end.
+constexpr Duration kBriefGap = 2s;
+
+/// An outage's failures are logged when their reason changes, and otherwise as reminders.
+constexpr Duration kReminderPeriod = 30s;
+constexpr Duration kNewReasonPeriod = 2s;
+
+}  // namespace
+
+Connection::Connection(Context context, Dialer::Target target, std::uint32_t seed)
+    : context_(context),
+      server_(target.url),
+      idle_(context.scheduler),
+      connect_deadline_(context.scheduler),
+      dialer_(context.scheduler, context.resolver, context.carrier, std::move(target), seed, *this),
+      graveyard_(context.scheduler) {}
+
+void Connection::need() {
+  if (state_ == ConnectionState::idle) {
+    start_dialing(false);
+  } else if (state_ == ConnectionState::connecting) {
+    dialer_.hurry();
+  }
+}
+
+void Connection::connect(Function<void(Result<void>)> on_done) {
+  connects_.push_back(std::move(on_done));
+  if (state_ == ConnectionState::connected) {
+    connect_deadline_.start({}, [this] { answer_connects({}); });
+    return;
+  }
+  if (!connect_deadline_.armed()) {
+    failures_seen_by_connects_ = 0;
+    connect_deadline_.start(kConnectTimeout, [this] {
+      const Fault fault{Reason::timeout, ETIMEDOUT,
+                        "no answer for " + spell_duration(kConnectTimeout)};
+      log_failure(fault);
+      give_up_connecting(fault);
+    });
+  }
+  need();
+}
+
+void Connection::start_dialing(bool follows_loss) {
+  state_ = ConnectionState::connecting;
+  id_ = context_.owner.next_connection_id();
+  gap_ = {.began = context_.scheduler.now(), .follows_loss = follows_loss};
+  if (!follows_loss) {
+    dialer_.forgive();
+  }
+  dialer_.start();
+}
+
+Dialer::Pace Connection::pace() const {
+  if (context_.owner.calls_waiting() == 0 && connects_.empty()) {
+    return Dialer::Pace::relaxed;
+  }
+  const bool is_first = !gap_.follows_loss && gap_.failures == 0 && dialer_.attempts() == 0;
+  return is_first ? Dialer::Pace::first : Dialer::Pace::urgent;
+}
+
+void Connection::on_dialed(std::unique_ptr<transport::Channel> channel) {
+  channel_ = std::move(channel);
+  channel_->observe(*this);
+  context_.dispatcher.attach(id_, *channel_);
+  state_ = ConnectionState::connected;
+  opened_at_ = used_at_ = context_.scheduler.now();
+  reconnects_ += gap_.follows_loss ? 1 : 0;
+  close_when_idle();
+
+  ConnectionStatus opened = status();
+  peer_ = opened.peer;
+  opened.slots = channel_->max_slots();
+  const Recovery recovery{opened_at_ - gap_.began, dialer_.attempts(),
+                          context_.owner.calls_to_replay()};
+  const bool was_logged_as_down = gap_.follows_loss || (gap_.logged_reason && connects_.empty());
+  context_.log.connected(opened, was_logged_as_down ? std::optional(recovery) : std::nullopt);
+
+  context_.owner.on_connected(*this, gap_.failures > 0 || recovery.outage > kBriefGap);
+  answer_connects({});
+}
+
+void Connection::on_attempt_failed(const Address& peer, const Fault& fault) {
+  ++gap_.failures;
+  peer_ = peer;
+  log_failure(fault);
+  if (connects_.empty() || ++failures_seen_by_connects_ >= dialer_.address_count()) {
+    give_up_connecting(fault);
+  }
+}
+
+void Connection::log_failure(const Fault& fault) {
+  last_error_ = fault.detail;
+  const TimePoint now = context_.scheduler.now();
+  const Duration quiet = gap_.logged_reason == fault.reason ? kReminderPeriod : kNewReasonPeriod;
+  if (gap_.logged_reason && now - gap_.logged_at < quiet) {
+    return;
+  }
+  gap_.logged_reason = fault.reason;
+  gap_.logged_at = now;
+  ConnectionStatus failed = status();
+  failed.in_flight = context_.owner.calls_waiting();
+  const bool goes_on = gap_.follows_loss || failed.in_flight > 0;
+  const Recovery so_far{now - gap_.began, dialer_.attempts()};
+  context_.log.connect_failed(failed, server_, fault,
+                              goes_on ? std::optional(so_far) : std::nullopt);
+}
+
+/// Tells those who asked to connect. Dialing goes on if a call waits or a connection was lost.
+void Connection::give_up_connecting(const Fault& fault) {
+  if (!gap_.follows_loss && context_.owner.calls_waiting() == 0) {
+    dialer_.stop();
+    state_ = ConnectionState::idle;
+  }
+  answer_connects(connect_error(server_, fault));
+}
+
+void Connection::answer_connects(const Result<void>& outcome) {
+  connect_deadline_.cancel();
+  for (const auto& on_done : std::exchange(connects_, {})) {
+    on_done(outcome);
+  }
+}
+
+void Connection::on_call(transport::IncomingCall call) {
+  used_at_ = context_.scheduler.now();
+  context_.dispatcher.dispatch({id_, server_.transport, peer_}, std::move(call));
+}
+
+void Connection::on_reply(Xid xid, Result<Message> reply) {
+  context_.owner.on_reply(*this, xid, std::move(reply));
+}
+
+void Connection::on_undeliverable(Xid xid, const std::string& cause) {
+  context_.log.call_failed(status(), xid, "a call from the server", cause);
+}
+
+void Connection::note_progress() {
+  used_at_ = context_.scheduler.now();
+  dialer_.forgive();
+}
+
+void Connection::close_when_idle() {
+  const TimePoint now = context_.scheduler.now();
+  if (context_.owner.calls_waiting() > 0) {
+    used_at_ = now;
+  }
+  if (const Duration unused = now - used_at_; unused < context_.idle_timeout) {
+    idle_.start(context_.idle_timeout - unused, [this] { close_when_idle(); });
+  } else {
+    close({Reason::idle, 0,
+           "unused for " + spell_duration(context_.idle_timeout) + "; it reopens when needed"},
+          ConnectionState::idle);
+  }
+}
+
+void Connection::replace(const Fault& fault) {
+  if (fault.reason == Reason::requested) {
+    dialer_.forgive();
+  }
+  if (state_ == ConnectionState::connected) {
+    close(fault, ConnectionState::connecting);
+  } else if (state_ == ConnectionState::idle) {
+    start_dialing(false);
+  } else {
+    dialer_.try_now();
+  }
+}
+
+void Connection::shut_down() {
+  if (state_ == ConnectionState::connected) {
+    close({Reason::shutdown, 0, "the client is stopping"}, ConnectionState::idle);
+  }
+  dialer_.stop();
+  state_ = ConnectionState::idle;
+  answer_connects(Error{ErrorCode::cancelled, ECANCELED, "the client was closed"});
+}
+
+void Connection::close(const Fault& fault, ConnectionState next) {
+  const bool reconnecting = next == ConnectionState::connecting;
+  ConnectionStatus closing = status();
+  // A call that is still on its way must never arrive after a later one.
+  channel_->close(closing.in_flight > 0 ? fabric::CloseMode::abort : fabric::CloseMode::orderly);
+  closing.in_flight = context_.owner.calls_waiting();
+  context_.log.closed(closing, fault, reconnecting);
+  context_.dispatcher.detach(id_);
+  idle_.cancel();
+
+  // The graveyard's turn comes before the dialer's. So the old channel is gone, and with it every
+  // key that it gave out, before anything is sent again.
+  graveyard_.bury(std::move(channel_));
+  state_ = next;
+  if (reconnecting) {
+    last_error_ = fault.detail;
+    if (context_.scheduler.now() - opened_at_ >= kRespectableLife) {
+      dialer_.forgive();
+    }
+    start_dialing(true);
+  }
+  context_.owner.on_lost(*this, fault);
+}
+
+ConnectionStatus Connection::status() const {
+  ConnectionStatus status = channel_ ? channel_->status() : ConnectionStatus{.peer = peer_};
+  status.id = id_;
+  status.state = state_;
+  status.transport = server_.transport;
+  status.reconnects = reconnects_;
+  status.last_error = last_error_;
+  if (state_ == ConnectionState::connecting) {
+    status.outage = context_.scheduler.now() - gap_.began;
+    status.next_attempt = dialer_.time_to_next_attempt();
+  }
+  return status;
+}
+
+}  // namespace rpcrdma::rpc

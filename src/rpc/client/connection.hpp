@@ -1,0 +1,124 @@
+#pragma once
+
+// A client's place for one connection, and the story of its losses and returns.
+//
+//            need()                 a channel opens
+//     idle ----------> connecting -------------------> connected
+//       ^                |    ^                          |    |
+//       |  never opened, |    +------- any fault --------+    | unused for idle_timeout
+//       |  and unwanted  |                                    |
+//       +----------------+------------------------------------+
+//
+// While it is `connecting`, the dialer's timer is armed.
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "rpc/client/dialer.hpp"
+#include "rpc/connection_log.hpp"
+#include "rpc/server/dispatcher.hpp"
+
+namespace rpcrdma::rpc {
+
+class Connection final : private transport::ChannelObserver, private Dialer::Owner {
+ public:
+  /// Any of these may call back into the connection.
+  class Owner {
+   public:
+    virtual ~Owner() = default;
+    virtual std::size_t calls_waiting() const = 0;
+    virtual std::size_t calls_to_replay() const = 0;
+    virtual ConnectionId next_connection_id() = 0;
+
+    /// `after_outage` is false if the server was there to be reached at once.
+    virtual void on_connected(Connection& connection, bool after_outage) = 0;
+    virtual void on_reply(Connection& connection, Xid xid, Result<Message> reply) = 0;
+
+    /// No reply will come to any call that was in flight on it.
+    virtual void on_lost(Connection& connection, const Fault& fault) = 0;
+  };
+
+  struct Context {
+    Scheduler& scheduler;
+    Resolver& resolver;
+    transport::Carrier& carrier;
+    Dispatcher& dispatcher;
+    ConnectionLog& log;
+    Owner& owner;
+    Duration idle_timeout;
+  };
+
+  Connection(Context context, Dialer::Target target, std::uint32_t seed);
+
+  /// A call is waiting.
+  void need();
+
+  /// As Client::connect.
+  void connect(Function<void(Result<void>)> on_done);
+
+  bool can_call() const { return state_ == ConnectionState::connected && channel_->can_call(); }
+  void send(transport::OutgoingCall call) { channel_->send_call(std::move(call)); }
+
+  /// A caller's call was answered, so this connection was worth having.
+  void note_progress();
+
+  /// Closes the connection if it is open, and opens another.
+  void replace(const Fault& fault);
+
+  /// Closes it for good.
+  void shut_down();
+
+  ConnectionId id() const { return id_; }
+  ConnectionStatus status() const;
+
+ private:
+  /// The time from wanting a connection to having one.
+  struct Gap {
+    TimePoint began;
+    bool follows_loss = false;
+    std::uint64_t failures = 0;
+    std::optional<Reason> logged_reason;
+    TimePoint logged_at;
+  };
+
+  Dialer::Pace pace() const override;
+  void on_dialed(std::unique_ptr<transport::Channel> channel) override;
+  void on_attempt_failed(const Address& peer, const Fault& fault) override;
+
+  void on_open() override {}
+  void on_call(transport::IncomingCall call) override;
+  void on_reply(Xid xid, Result<Message> reply) override;
+  void on_undeliverable(Xid xid, const std::string& cause) override;
+  void on_closed(Fault fault) override { close(fault, ConnectionState::connecting); }
+
+  void start_dialing(bool follows_loss);
+  void close(const Fault& fault, ConnectionState next);
+  void close_when_idle();
+  void log_failure(const Fault& fault);
+  void give_up_connecting(const Fault& fault);
+  void answer_connects(const Result<void>& outcome);
+
+  Context context_;
+  Url server_;
+  ConnectionState state_ = ConnectionState::idle;
+  ConnectionId id_ = 0;
+  Address peer_;
+  Gap gap_;
+  TimePoint opened_at_;
+  TimePoint used_at_;
+  std::uint64_t reconnects_ = 0;
+  std::string last_error_;
+  Timer idle_;
+
+  std::vector<Function<void(Result<void>)>> connects_;
+  std::size_t failures_seen_by_connects_ = 0;
+  Timer connect_deadline_;
+
+  Dialer dialer_;
+  Graveyard graveyard_;
+  std::unique_ptr<transport::Channel> channel_;
+};
+
+}  // namespace rpcrdma::rpc

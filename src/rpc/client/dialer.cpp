@@ -1,0 +1,187 @@
+#include "rpc/client/dialer.hpp"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "base/wording.hpp"
+
+namespace rpcrdma::rpc {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// For all the steps of one attempt: name, route and handshake.
+constexpr Duration kAttemptTimeout = 10s;
+constexpr std::size_t kMaxUnderWay = 6;
+
+constexpr Duration kFirstBackoff = 10ms;
+constexpr std::uint32_t kMaxDoublings = 10;
+
+/// Attempts on a silent path cost the server nothing, and one must be there when the path returns.
+constexpr Duration kSilentPause = 250ms;
+constexpr Duration kRefusedPause = 1s;
+constexpr Duration kFirstPause = 2s;
+constexpr Duration kRelaxedPause = 2s;
+
+}  // namespace
+
+class Dialer::Attempt final : public transport::ChannelObserver {
+ public:
+  Attempt(Dialer& owner, std::uint64_t index)
+      : number(index), deadline(owner.scheduler_), dialer_(owner) {}
+
+  void on_open() override { dialer_.on_opened(*this); }
+  void on_closed(Fault fault) override { dialer_.on_failed(*this, fault); }
+
+  // The channel changes hands as it opens, before any of these can happen.
+  void on_call(transport::IncomingCall /*call*/) override {}
+  void on_reply(transport::Xid /*xid*/, Result<Message> /*reply*/) override {}
+  void on_undeliverable(transport::Xid /*xid*/, const std::string& /*cause*/) override {}
+
+  std::uint64_t number;
+  Timer deadline;  ///< Armed for as long as the attempt is under way.
+  Address peer;
+  std::unique_ptr<transport::Channel> channel;
+
+ private:
+  Dialer& dialer_;
+};
+
+Dialer::Dialer(Scheduler& scheduler, Resolver& resolver, transport::Carrier& carrier, Target target,
+               std::uint32_t seed, Owner& owner)
+    : scheduler_(scheduler),
+      resolver_(resolver),
+      carrier_(carrier),
+      target_(std::move(target)),
+      owner_(owner),
+      random_(seed),
+      next_(scheduler),
+      graveyard_(scheduler) {}
+
+Dialer::~Dialer() = default;
+
+void Dialer::start() {
+  attempts_ = 0;
+  last_failure_ = Reason::peer_closed;
+  pause_began_ = scheduler_.now();
+  schedule();
+}
+
+void Dialer::stop() {
+  next_.cancel();
+  while (!under_way_.empty()) {
+    abandon(*under_way_.front());
+  }
+}
+
+void Dialer::hurry() {
+  if (next_.armed() && scheduled_pace_ == Pace::relaxed) {
+    schedule();
+  }
+}
+
+std::optional<Duration> Dialer::time_to_next_attempt() const {
+  if (!next_.armed()) {
+    return std::nullopt;
+  }
+  return std::max(next_.due() - scheduler_.now(), Duration::zero());
+}
+
+Duration Dialer::pause() const {
+  const bool is_silent =
+      !last_failure_ || *last_failure_ == Reason::timeout || *last_failure_ == Reason::no_route;
+  Duration longest = is_silent ? kSilentPause : kRefusedPause;
+  if (scheduled_pace_ == Pace::relaxed) {
+    longest = kRelaxedPause;
+  }
+  if (!last_failure_) {
+    return scheduled_pace_ == Pace::first ? kFirstPause : longest;
+  }
+  if (setbacks_ == 0) {
+    return Duration::zero();
+  }
+  return std::min(kFirstBackoff * (1U << std::min(setbacks_ - 1, kMaxDoublings)), longest);
+}
+
+void Dialer::schedule() {
+  scheduled_pace_ = owner_.pace();
+  // Jitter spreads out the clients that one outage has lined up.
+  const Duration full = pause();
+  const Duration jittered = full - full * static_cast<int>(random_() % 400) / 1000;
+  const Duration elapsed = scheduler_.now() - pause_began_;
+  next_.start(std::max(jittered - elapsed, Duration::zero()), [this] { launch(); });
+}
+
+void Dialer::launch() {
+  ++setbacks_;
+  last_failure_.reset();
+  pause_began_ = scheduler_.now();
+  schedule();
+  // The eldest keeps its place to its deadline, so that even a very slow path can connect.
+  if (under_way_.size() == kMaxUnderWay) {
+    abandon(**std::next(under_way_.begin()));
+  }
+  const std::shared_ptr<Attempt> attempt =
+      under_way_.emplace_back(std::make_shared<Attempt>(*this, attempts_++));
+  attempt->deadline.start(kAttemptTimeout, [this, late = attempt.get()] {
+    const std::string waited = "no answer for " + spell_duration(kAttemptTimeout);
+    on_failed(*late, late->channel ? Fault{Reason::timeout, ETIMEDOUT, waited}
+                                   : Fault{Reason::name_lookup, ETIMEDOUT,
+                                           "the name service gave " + waited});
+  });
+  resolver_.resolve(target_.url.host, target_.url.port, target_.family,
+                    [this, weak = std::weak_ptr(attempt)](const Resolver::Outcome& addresses) {
+                      if (const auto live = weak.lock(); live && live->deadline.armed()) {
+                        on_resolved(*live, addresses);
+                      }
+                    });
+}
+
+void Dialer::on_resolved(Attempt& attempt, const Resolver::Outcome& addresses) {
+  if (!addresses) {
+    address_count_ = 1;
+    on_failed(attempt, addresses.error());
+    return;
+  }
+  // Attempts go round the addresses, starting with the one that worked last.
+  address_count_ = addresses->size();
+  const auto first =
+      static_cast<std::size_t>(std::ranges::find(*addresses, last_good_) - addresses->begin());
+  attempt.peer = (*addresses)[(first + attempt.number) % address_count_];
+  auto channel = carrier_.connect(attempt.peer);
+  if (!channel) {
+    on_failed(attempt, channel.error());
+    return;
+  }
+  attempt.channel = std::move(*channel);
+  attempt.channel->observe(attempt);
+}
+
+void Dialer::on_opened(Attempt& attempt) {
+  std::unique_ptr<transport::Channel> channel = std::move(attempt.channel);
+  last_good_ = attempt.peer;
+  stop();
+  owner_.on_dialed(std::move(channel));
+}
+
+void Dialer::on_failed(Attempt& attempt, const Fault& fault) {
+  abandon(attempt);
+  if (attempt.number + 1 == attempts_) {
+    last_failure_ = fault.reason;
+    schedule();
+  }
+  owner_.on_attempt_failed(attempt.peer, fault);
+}
+
+void Dialer::abandon(Attempt& attempt) {
+  attempt.deadline.cancel();
+  if (attempt.channel) {
+    // It has carried no call, so the server need not see an abort.
+    attempt.channel->close(fabric::CloseMode::orderly);
+  }
+  const auto found = std::ranges::find(under_way_, &attempt, &std::shared_ptr<Attempt>::get);
+  graveyard_.bury(std::move(*found));
+  under_way_.erase(found);
+}
+
+}  // namespace rpcrdma::rpc

@@ -1,0 +1,102 @@
+#pragma once
+
+// Makes attempts to connect until one succeeds.
+//
+// From start() to success, the timer for the next attempt is always armed, whatever the attempts
+// under way are doing. So no lost event can end the retrying, and an attempt that is stuck in a
+// black hole delays nothing. Attempts overlap, and the first to open wins.
+
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <random>
+
+#include "base/resolver.hpp"
+#include "rpc/graveyard.hpp"
+#include "transport/channel.hpp"
+
+namespace rpcrdma::rpc {
+
+class Dialer {
+ public:
+  /// How soon attempts follow one another.
+  enum class Pace : std::uint8_t {
+    urgent,   ///< Calls are waiting on a connection that was lost.
+    first,    ///< There is no sign of trouble yet, so a slow attempt is left to finish alone.
+    relaxed,  ///< Nothing is waiting.
+  };
+
+  class Owner {
+   public:
+    virtual ~Owner() = default;
+    virtual Pace pace() const = 0;
+
+    /// The dialer has stopped. The channel needs a new observer.
+    virtual void on_dialed(std::unique_ptr<transport::Channel> channel) = 0;
+
+    /// The address is empty if the name did not resolve.
+    virtual void on_attempt_failed(const Address& peer, const Fault& fault) = 0;
+  };
+
+  struct Target {
+    Url url;
+    AddressFamily family = AddressFamily::any;
+  };
+
+  Dialer(Scheduler& scheduler, Resolver& resolver, transport::Carrier& carrier, Target target,
+         std::uint32_t seed, Owner& owner);
+  ~Dialer();
+
+  /// The first attempt is immediate, unless the last connection died before it was any use.
+  void start();
+  void stop();
+
+  /// The pace has quickened.
+  void hurry();
+
+  /// Skips what is left of the pause.
+  void try_now() {
+    next_.start({}, [this] { launch(); });
+  }
+
+  /// The last connection was of use, so its loss is no reason to back off.
+  void forgive() { setbacks_ = 0; }
+
+  std::uint64_t attempts() const { return attempts_; }  ///< Since start().
+  std::size_t address_count() const { return address_count_; }
+  std::optional<Duration> time_to_next_attempt() const;
+
+ private:
+  class Attempt;
+
+  void launch();
+  void on_resolved(Attempt& attempt, const Resolver::Outcome& addresses);
+  void on_opened(Attempt& attempt);
+  void on_failed(Attempt& attempt, const Fault& fault);
+  void abandon(Attempt& attempt);
+  void schedule();
+  Duration pause() const;
+
+  Scheduler& scheduler_;
+  Resolver& resolver_;
+  transport::Carrier& carrier_;
+  Target target_;
+  Owner& owner_;
+  std::minstd_rand random_;
+
+  Timer next_;
+  TimePoint pause_began_;
+  Pace scheduled_pace_ = Pace::urgent;
+  std::uint32_t setbacks_ = 0;
+  std::optional<Reason> last_failure_;  ///< Of the newest attempt; none while that is under way.
+  std::uint64_t attempts_ = 0;
+
+  std::size_t address_count_ = 1;
+  Address last_good_;
+
+  Graveyard graveyard_;
+  std::list<std::shared_ptr<Attempt>> under_way_;  ///< Oldest first.
+};
+
+}  // namespace rpcrdma::rpc

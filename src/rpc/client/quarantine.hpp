@@ -1,0 +1,89 @@
+#pragma once
+
+// Finds the call that breaks every connection that it is sent on, so that it can fail alone.
+//
+// A call that is in flight at several closes becomes a suspect, and is no longer replayed with the
+// rest. Once a new connection has proved itself on another call, a suspect is put on trial: it is
+// sent with nothing else in flight. A reply, or the connection's survival, clears it.
+//
+// A close during a trial is a conviction, but one is no proof. So each further trial waits until
+// the connection has lived, without the suspect, several times as long as it lasted with it, and
+// then expects the close just as soon again. Any outage, and any close with no suspect on trial,
+// shows that something else is wrong and wipes out all convictions.
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+
+#include "rpcrdma/client.hpp"
+#include "rpcrdma/scheduler.hpp"
+
+namespace rpcrdma::rpc {
+
+class Quarantine {
+ public:
+  static constexpr int kClosesToSuspect = 3;
+  static constexpr int kConvictionsToFail = 5;
+
+  struct Ruling {
+    enum class Action : std::uint8_t {
+      carry_on,       ///< Send other calls as usual.
+      hold,           ///< Send nothing for now.
+      send,           ///< Send this suspect.
+      send_plainest,  ///< Send it in its simplest form.
+      fail,           ///< It is guilty.
+    };
+
+    Action action = Action::carry_on;
+    CallId call = 0;
+  };
+
+  /// `slowest_break` is how long a call can take to break a connection: the time to notice a silent
+  /// path. `on_change` says that next() has something new to say.
+  Quarantine(Scheduler& scheduler, Duration slowest_break, Task on_change);
+
+  /// `suspicious` is false for a close that no call can have caused.
+  void on_lost(std::span<const CallId> in_flight, bool suspicious);
+  void on_outage();
+  void on_reply();
+  void forget(CallId call);
+
+  /// Whether the call goes out only when next() says so.
+  bool holds(CallId call) const;
+  bool holds_any() const { return held_count_ > 0; }
+
+  /// Ask only when a call could be sent, and do as it says.
+  Ruling next(std::size_t in_flight);
+
+ private:
+  struct Record {
+    int closes = 0;
+    int convictions = 0;
+    Duration time_to_break{};  ///< With a margin. Known from the first conviction.
+    bool held = false;
+  };
+
+  struct Trial {
+    CallId call = 0;
+    TimePoint began;
+  };
+
+  Ruling release(CallId call, Record& record);
+  void wake_at(TimePoint when);
+
+  Scheduler& scheduler_;
+  Duration slowest_break_;
+  Task on_change_;
+  std::map<CallId, Record> records_;
+  std::size_t held_count_ = 0;
+
+  // About the current connection.
+  std::optional<TimePoint> proven_at_;
+  std::optional<TimePoint> drain_deadline_;
+  std::optional<Trial> trial_;
+  Timer timer_;
+};
+
+}  // namespace rpcrdma::rpc

@@ -1,0 +1,65 @@
+#pragma once
+
+// Every record that clients and servers write about their connections. docs/logs.md lists them, and
+// users rely on each event and field name.
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/fault.hpp"
+#include "rpcrdma/log.hpp"
+#include "rpcrdma/status.hpp"
+#include "transport/channel.hpp"
+
+namespace rpcrdma::rpc {
+
+struct Recovery {
+  Duration outage{};
+  std::uint64_t attempts = 0;
+  std::size_t replayed = 0;
+};
+
+class ConnectionLog {
+ public:
+  ConnectionLog(Scheduler& scheduler, std::shared_ptr<Logger> logger, transport::Role role)
+      : scheduler_(scheduler), logger_(std::move(logger)), role_(role) {}
+
+  void connected(const ConnectionStatus& connection, const std::optional<Recovery>& recovery);
+  void closed(const ConnectionStatus& connection, const Fault& fault, bool reconnecting);
+
+  /// `outage` is absent if the failure is final, and goes to someone who asked to connect.
+  void connect_failed(const ConnectionStatus& connection, const Url& server, const Fault& fault,
+                      const std::optional<Recovery>& outage);
+
+  /// A server could not take a connection. A peer can cause these at will, so they are rationed.
+  void accept_failed(const ConnectionStatus& connection, const Fault& fault);
+
+  /// One call failed and its connection lives on. Rationed.
+  void call_failed(const ConnectionStatus& connection, transport::Xid xid, const std::string& call,
+                   const std::string& cause);
+
+  void listening(const Url& url);
+  void listen_failed(const Url& url, const Fault& fault, LogLevel level);
+
+ private:
+  void write(LogRecord record);
+  void write_rationed(LogRecord record);
+  std::string subject(const ConnectionStatus& connection) const;
+
+  Scheduler& scheduler_;
+  std::shared_ptr<Logger> logger_;
+  transport::Role role_;
+
+  TimePoint ration_renewed_;
+  int ration_used_ = 0;
+  std::int64_t suppressed_ = 0;
+};
+
+/// The fault as users of the library get it, with a remedy where the fault does not bring its own.
+Error connect_error(const Url& server, const Fault& fault);
+
+}  // namespace rpcrdma::rpc

@@ -1,0 +1,37 @@
+#include "rpc/environment.hpp"
+
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <random>
+
+#include "fabric/providers.hpp"
+#include "transport/carriers.hpp"
+
+namespace rpcrdma::rpc {
+
+Environment Environment::real(EventLoop& loop) {
+  std::array<char, HOST_NAME_MAX + 1> host_name{};
+  ::gethostname(host_name.data(), HOST_NAME_MAX);
+  Environment environment{.scheduler = loop,
+                          .resolver = make_system_resolver(loop),
+                          .network = fabric::make_socket_network(loop),
+                          .verbs_fabric = fabric::make_verbs_fabric(loop),
+                          .seed = std::random_device()(),
+                          .host_name = host_name.data()};
+  environment.soft_fabric = fabric::make_soft_fabric(loop, *environment.network);
+  return environment;
+}
+
+std::unique_ptr<transport::Carrier> Environment::make_carrier(Transport kind,
+                                                              transport::Settings settings) const {
+  settings.tuning = tuning;
+  if (kind == Transport::tcp) {
+    return transport::make_tcp_carrier(scheduler, *network, std::move(settings));
+  }
+  fabric::Fabric& fabric = kind == Transport::rdma ? *verbs_fabric : *soft_fabric;
+  return transport::make_rdma_carrier(scheduler, fabric, std::move(settings));
+}
+
+}  // namespace rpcrdma::rpc

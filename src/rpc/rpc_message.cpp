@@ -1,0 +1,220 @@
+#include "rpc/rpc_message.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <initializer_list>
+
+#include "base/pieces.hpp"
+#include "base/wording.hpp"
+#include "rpcrdma/xdr.hpp"
+
+namespace rpcrdma::rpc {
+namespace {
+
+constexpr std::uint32_t kRpcVersion = 2;
+constexpr std::size_t kMaxAuthSize = 400;
+constexpr std::size_t kMaxHostNameSize = 255;
+
+/// With an empty verifier, which is what servers send for our two flavors, and room for a mismatch.
+constexpr std::size_t kReplyHeaderSize = 32;
+
+// These go on the wire as they are, so they are plain words and not scoped enums.
+enum MessageType : std::uint32_t { kCall = 0, kReply = 1 };
+enum Flavor : std::uint32_t { kAuthNone = 0, kAuthSys = 1 };
+enum ReplyStatus : std::uint32_t { kAccepted = 0, kDenied = 1 };
+enum DenialStatus : std::uint32_t { kRpcMismatch = 0, kAuthError = 1 };
+enum AuthStatus : std::uint32_t { kBadCredentials = 1, kBadVerifier = 3, kTooWeak = 5 };
+enum AcceptStatus : std::uint32_t {
+  kSuccess = 0,
+  kNoProgram = 1,
+  kNoVersion = 2,
+  kNoProcedure = 3,
+  kGarbageArguments = 4,
+  kSystemError = 5,
+};
+
+void put_words(XdrWriter& writer, std::initializer_list<std::uint32_t> words) {
+  for (const std::uint32_t word : words) {
+    writer.put_u32(word);
+  }
+}
+
+Buffer accepted(Xid xid, std::initializer_list<std::uint32_t> outcome) {
+  XdrWriter writer;
+  put_words(writer, {xid, kReply, kAccepted, kAuthNone, 0});
+  put_words(writer, outcome);
+  return writer.finish().stream;
+}
+
+Buffer denied(Xid xid, std::initializer_list<std::uint32_t> outcome) {
+  XdrWriter writer;
+  put_words(writer, {xid, kReply, kDenied});
+  put_words(writer, outcome);
+  return writer.finish().stream;
+}
+
+void put_auth_sys(XdrWriter& writer, const Credentials& credentials, std::string_view host_name) {
+  const std::string_view name = host_name.substr(0, kMaxHostNameSize);
+  const std::size_t groups = std::min(credentials.groups.size(), Credentials::kMaxGroups);
+  constexpr std::size_t kFixedWords = 5;
+  const std::size_t size = (kFixedWords + groups) * 4 + xdr_padded(name.size());
+  put_words(writer, {kAuthSys, static_cast<std::uint32_t>(size), /*stamp*/ 0});
+  writer.put_string(name);
+  put_words(writer, {credentials.uid, credentials.gid, static_cast<std::uint32_t>(groups)});
+  for (const std::uint32_t group : std::span(credentials.groups).first(groups)) {
+    writer.put_u32(group);
+  }
+}
+
+std::optional<Credentials> get_auth_sys(std::span<const std::byte> body) {
+  XdrReader reader(body);
+  reader.get_u32();                     // The stamp and
+  reader.get_string(kMaxHostNameSize);  // the host's name prove nothing.
+  Credentials credentials{.uid = reader.get_u32(), .gid = reader.get_u32()};
+  const std::size_t groups = reader.get_u32();
+  if (groups > Credentials::kMaxGroups) {
+    return std::nullopt;
+  }
+  credentials.groups.resize(groups);
+  std::ranges::generate(credentials.groups, [&] { return reader.get_u32(); });
+  return reader.ok() ? std::optional(std::move(credentials)) : std::nullopt;
+}
+
+Error unreadable_reply() {
+  return {ErrorCode::bad_reply, EPROTO, "the server's reply is not valid RPC"};
+}
+
+Error read_denial(XdrReader& reader) {
+  if (reader.get_u32() == kRpcMismatch) {
+    return {ErrorCode::version_unavailable, EPROTONOSUPPORT,
+            "the server does not speak RPC version 2"};
+  }
+  const std::uint32_t status = reader.get_u32();
+  return {ErrorCode::denied, EACCES,
+          status == kTooWeak
+              ? "the server wants stronger credentials, or a source port below 1024"
+              : fmt::format("the server refused the credentials (auth_stat {})", status)};
+}
+
+Error read_failure(std::uint32_t status, XdrReader& reader) {
+  switch (status) {
+    case kNoProgram:
+      return {ErrorCode::program_unavailable, EPROTONOSUPPORT,
+              "the server does not offer that RPC program on this port"};
+    case kNoVersion: {
+      const std::uint32_t lowest = reader.get_u32();
+      const std::uint32_t highest = reader.get_u32();
+      return {ErrorCode::version_unavailable, EPROTONOSUPPORT,
+              fmt::format("the server offers only versions {} to {} of that RPC program", lowest,
+                          highest)};
+    }
+    case kNoProcedure:
+      return {ErrorCode::procedure_unavailable, EOPNOTSUPP,
+              "the server does not offer that procedure"};
+    case kGarbageArguments:
+      return {ErrorCode::bad_arguments, EIO, "the server could not decode the call's arguments"};
+    case kSystemError:
+      return {ErrorCode::server_fault, EIO, "the server failed while it ran the call"};
+    default:
+      return unreadable_reply();
+  }
+}
+
+}  // namespace
+
+Result<transport::OutgoingCall> encode_call(Xid xid, const Call& call, std::string_view host_name) {
+  XdrWriter writer;
+  put_words(writer, {xid, kCall, kRpcVersion, call.program, call.version, call.procedure});
+  if (call.credentials) {
+    put_auth_sys(writer, *call.credentials, host_name);
+  } else {
+    put_words(writer, {kAuthNone, 0});
+  }
+  put_words(writer, {kAuthNone, 0});
+
+  if (const std::size_t size = writer.size() + call.arguments.size(); size > kMaxMessageSize) {
+    return Error{ErrorCode::too_large, EMSGSIZE,
+                 fmt::format("the call is {} and the limit is {}; send its data in parts",
+                             spell_bytes(size), spell_bytes(kMaxMessageSize))};
+  }
+  // No reply is larger than the limit, so room beyond it would be wasted.
+  const std::size_t max_results =
+      std::min(call.max_results_size, kMaxMessageSize - kReplyHeaderSize);
+  return transport::OutgoingCall{.xid = xid,
+                                 .message = prepend(writer.finish().stream.bytes(), call.arguments),
+                                 .max_reply_size = kReplyHeaderSize + max_results,
+                                 .max_bulk_size = std::min(call.max_bulk_size, kMaxMessageSize)};
+}
+
+Result<Message> decode_reply(Message reply) {
+  XdrReader reader(reply);
+  reader.get_u64();  // The envelope.
+  if (reader.get_bool()) {
+    const Error denial = read_denial(reader);
+    return reader.ok() ? denial : unreadable_reply();
+  }
+  reader.get_u32();  // Neither of our flavors has a verifier to check.
+  reader.get_opaque(kMaxAuthSize);
+  if (const std::uint32_t status = reader.get_u32(); status != kSuccess) {
+    return read_failure(status, reader);
+  }
+  if (!reader.ok()) {
+    return unreadable_reply();
+  }
+  const std::size_t header_size = reader.offset();
+  return drop_front(std::move(reply), header_size);
+}
+
+Result<DecodedCall, Buffer> decode_call(Message call) {
+  XdrReader reader(call);
+  DecodedCall decoded{.xid = reader.get_u32()};
+  const bool is_call = reader.get_u32() == kCall;
+  if (reader.get_u32() != kRpcVersion && is_call && reader.ok()) {
+    return denied(decoded.xid, {kRpcMismatch, kRpcVersion, kRpcVersion});
+  }
+  decoded.program = reader.get_u32();
+  decoded.version = reader.get_u32();
+  decoded.procedure = reader.get_u32();
+  if (!is_call || !reader.ok()) {
+    return accepted(decoded.xid, {kGarbageArguments});
+  }
+  const std::uint32_t flavor = reader.get_u32();
+  const std::span<const std::byte> body = reader.get_opaque(kMaxAuthSize);
+  if (flavor == kAuthSys) {
+    decoded.credentials = get_auth_sys(body);
+  }
+  if (!reader.ok() || (flavor != kAuthNone && !decoded.credentials)) {
+    return denied(decoded.xid, {kAuthError, kBadCredentials});
+  }
+  reader.get_u32();
+  reader.get_opaque(kMaxAuthSize);
+  if (!reader.ok()) {
+    return denied(decoded.xid, {kAuthError, kBadVerifier});
+  }
+  const std::size_t header_size = reader.offset();
+  decoded.arguments = drop_front(std::move(call), header_size);
+  return decoded;
+}
+
+Message encode_success(Xid xid, const Message& results) {
+  return prepend(accepted(xid, {kSuccess}).bytes(), results);
+}
+
+Buffer encode_refusal(Xid xid, Refusal refusal) {
+  if (refusal == Refusal::weak_credentials) {
+    return denied(xid, {kAuthError, kTooWeak});
+  }
+  return accepted(xid, {refusal == Refusal::bad_arguments ? kGarbageArguments : kSystemError});
+}
+
+Buffer encode_no_program(Xid xid) { return accepted(xid, {kNoProgram}); }
+
+Buffer encode_no_version(Xid xid, std::uint32_t lowest, std::uint32_t highest) {
+  return accepted(xid, {kNoVersion, lowest, highest});
+}
+
+Buffer encode_no_procedure(Xid xid) { return accepted(xid, {kNoProcedure}); }
+
+}  // namespace rpcrdma::rpc

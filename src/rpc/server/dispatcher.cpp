@@ -1,0 +1,95 @@
+#include "rpc/server/dispatcher.hpp"
+
+#include "support/invariant.hpp"
+
+namespace rpcrdma::rpc {
+
+void Dispatcher::add(Program program) {
+  program.procedures.try_emplace(0, Procedure{[](Request request) { request.reply({}); }});
+  auto& versions = programs_[program.number];
+  const std::uint32_t version = program.version;
+  const bool is_new = versions.try_emplace(version, std::move(program)).second;
+  invariant(is_new, "each version of a program is served once");
+}
+
+void Dispatcher::dispatch(const Origin& origin, transport::IncomingCall incoming) {
+  ++calls_;
+  const Route route{origin.connection, incoming.ticket};
+  Result<DecodedCall, Buffer> call = decode_call(std::move(incoming.message));
+  if (!call) {
+    send(route, {.stream = call.error().share()});
+    return;
+  }
+  const Result<const Procedure*, Buffer> procedure = find_procedure(*call);
+  if (!procedure) {
+    send(route, {.stream = procedure.error().share()});
+    return;
+  }
+  std::optional<CallKey> key;
+  if ((*procedure)->run_once) {
+    key = CallKey::of(origin.peer, *call);
+    if (absorb_duplicate(*key, route)) {
+      ++duplicates_;
+      return;
+    }
+    in_progress_.try_emplace(*key);
+  }
+  ++running_;
+  (*procedure)
+      ->handler(Request(std::make_unique<detail::RequestState>(
+          detail::RequestState{scheduler_, weak_from_this(), origin, incoming.ticket,
+                               std::move(*call), key, std::move(incoming.bulk_room)})));
+}
+
+Result<const Procedure*, Buffer> Dispatcher::find_procedure(const DecodedCall& call) const {
+  const auto program = programs_.find(call.program);
+  if (program == programs_.end()) {
+    return encode_no_program(call.xid);
+  }
+  const auto& versions = program->second;
+  const auto version = versions.find(call.version);
+  if (version == versions.end()) {
+    return encode_no_version(call.xid, versions.begin()->first, versions.rbegin()->first);
+  }
+  const auto procedure = version->second.procedures.find(call.procedure);
+  if (procedure == version->second.procedures.end() || !procedure->second.handler) {
+    return encode_no_procedure(call.xid);
+  }
+  return &procedure->second;
+}
+
+bool Dispatcher::absorb_duplicate(const CallKey& key, Route route) {
+  if (const auto found = in_progress_.find(key); found != in_progress_.end()) {
+    // Each copy that stays holds a credit of a live connection, which bounds the list.
+    std::erase_if(found->second, [&](Route copy) { return !channels_.contains(copy.connection); });
+    found->second.push_back(route);
+    return true;
+  }
+  std::optional<Message> reply = cache_.recall(key, route.connection, scheduler_.now());
+  if (reply) {
+    send(route, std::move(*reply));
+  }
+  return reply.has_value();
+}
+
+void Dispatcher::complete(const detail::RequestState& request, Message reply) {
+  --running_;
+  if (request.key) {
+    const std::vector<Route> copies = std::move(in_progress_.extract(*request.key).mapped());
+    const ConnectionId latest =
+        copies.empty() ? request.origin.connection : copies.back().connection;
+    cache_.remember(*request.key, reply, latest, scheduler_.now());
+    for (const Route copy : copies) {
+      send(copy, reply.share());
+    }
+  }
+  send({request.origin.connection, request.ticket}, std::move(reply));
+}
+
+void Dispatcher::send(Route route, Message reply) {
+  if (const auto found = channels_.find(route.connection); found != channels_.end()) {
+    found->second->send_reply(route.ticket, std::move(reply));
+  }
+}
+
+}  // namespace rpcrdma::rpc

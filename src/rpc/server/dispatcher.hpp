@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "rpc/rpc_message.hpp"
+#include "rpc/server/reply_cache.hpp"
+#include "rpcrdma/program.hpp"
+#include "transport/channel.hpp"
+
+namespace rpcrdma::rpc {
+
+/// Where a call came from.
+struct Origin {
+  ConnectionId connection = 0;
+  Transport transport = Transport::rdma;
+  Address peer;
+};
+
+/// Runs incoming calls, on either end of a connection, and gives each exactly one answer.
+/// Requests hold it weakly, so make it with std::make_shared.
+class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
+ public:
+  explicit Dispatcher(Scheduler& scheduler) : scheduler_(scheduler) {}
+
+  void add(Program program);
+
+  /// Replies go only to connections that are attached. The rest are kept, if run-once, or dropped.
+  void attach(ConnectionId id, transport::Channel& channel) { channels_[id] = &channel; }
+  void detach(ConnectionId id) { channels_.erase(id); }
+
+  void dispatch(const Origin& origin, transport::IncomingCall incoming);
+  void complete(const detail::RequestState& request, Message reply);
+
+  std::size_t running() const { return running_; }
+  std::uint64_t calls() const { return calls_; }
+  std::uint64_t duplicates() const { return duplicates_; }
+
+ private:
+  struct Route {
+    ConnectionId connection = 0;
+    transport::Ticket ticket = 0;
+  };
+
+  Result<const Procedure*, Buffer> find_procedure(const DecodedCall& call) const;
+  bool absorb_duplicate(const CallKey& key, Route route);
+  void send(Route route, Message reply);
+
+  Scheduler& scheduler_;
+  std::map<std::uint32_t, std::map<std::uint32_t, Program>> programs_;  ///< By number and version.
+  std::unordered_map<ConnectionId, transport::Channel*> channels_;
+
+  /// Run-once calls that are running, with the copies that wait for their reply.
+  std::map<CallKey, std::vector<Route>> in_progress_;
+  ReplyCache cache_{{}};
+
+  std::size_t running_ = 0;
+  std::uint64_t calls_ = 0;
+  std::uint64_t duplicates_ = 0;
+};
+
+}  // namespace rpcrdma::rpc
+
+namespace rpcrdma::detail {
+
+struct RequestState {
+  Scheduler& scheduler;
+  std::weak_ptr<rpc::Dispatcher> dispatcher;  ///< Locked on the loop's thread only.
+  rpc::Origin origin;
+  transport::Ticket ticket = 0;
+  rpc::DecodedCall call;
+  std::optional<rpc::CallKey> key;  ///< Run-once calls only.
+  Buffer bulk_room;
+};
+
+}  // namespace rpcrdma::detail

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+
+#include "rpc/connection_log.hpp"
+#include "transport/channel.hpp"
+
+namespace rpcrdma::rpc {
+
+/// Keeps one address listened on, through the coming and going of its device and of the address.
+class ListenerKeeper {
+ public:
+  using OnChannel = Function<void(std::unique_ptr<transport::Channel>)>;
+
+  ListenerKeeper(Scheduler& scheduler, transport::Carrier& carrier, ConnectionLog& log, Url url,
+                 Address address, OnChannel on_channel);
+
+  /// Fails only for what time will not mend, such as a port that is taken.
+  Result<void> start();
+
+  const ListenerStatus& status() const { return status_; }
+
+ private:
+  Result<void, Fault> try_to_listen();
+  void retry_after(const Fault& fault, LogLevel level);
+
+  transport::Carrier& carrier_;
+  ConnectionLog& log_;
+  Address address_;
+  OnChannel on_channel_;
+  ListenerStatus status_;
+  Timer retry_;
+  std::unique_ptr<fabric::Listener> listener_;
+};
+
+}  // namespace rpcrdma::rpc

@@ -1,0 +1,83 @@
+#include "rpc/server/dispatcher.hpp"
+#include "rpcrdma/program.hpp"
+#include "support/invariant.hpp"
+
+namespace rpcrdma {
+namespace {
+
+using State = std::unique_ptr<detail::RequestState>;
+
+void answer(State state, Message reply) {
+  // The call's memory is given back now, and not when the loop gets round to the reply.
+  state->call.arguments = {};
+  state->bulk_room = {};
+  Scheduler& scheduler = state->scheduler;
+  auto deliver = [request = std::move(state), message = std::move(reply)]() mutable {
+    if (const auto dispatcher = request->dispatcher.lock()) {
+      dispatcher->complete(*request, std::move(message));
+    }
+  };
+  if (scheduler.on_owner_thread()) {
+    deliver();
+  } else {
+    scheduler.post(std::move(deliver));
+  }
+}
+
+}  // namespace
+
+Request::Request(State state) noexcept : state_(std::move(state)) {}
+
+Request::Request(Request&& other) noexcept = default;
+
+Request& Request::operator=(Request&& other) noexcept {
+  Request taken(std::move(other));
+  std::swap(state_, taken.state_);
+  return *this;
+}
+
+Request::~Request() {
+  if (state_) {
+    refuse(Refusal::server_fault);
+  }
+}
+
+std::uint32_t Request::procedure() const noexcept { return state_->call.procedure; }
+
+const std::optional<Credentials>& Request::credentials() const noexcept {
+  return state_->call.credentials;
+}
+
+const Message& Request::arguments() const noexcept { return state_->call.arguments; }
+
+ConnectionId Request::connection() const noexcept { return state_->origin.connection; }
+
+Transport Request::transport() const noexcept { return state_->origin.transport; }
+
+const Address& Request::peer() const noexcept { return state_->origin.peer; }
+
+Buffer Request::bulk_buffer(std::size_t size) {
+  if (size > state_->bulk_room.size()) {
+    return Buffer::allocate(size);
+  }
+  return std::exchange(state_->bulk_room, {}).slice(0, size);
+}
+
+void Request::reply(Message results) {
+  invariant(state_ != nullptr, "a request is answered once");
+  Message whole = rpc::encode_success(state_->call.xid, results);
+  if (whole.size() > kMaxMessageSize) {
+    refuse(Refusal::server_fault);
+    return;
+  }
+  results = {};
+  answer(std::move(state_), std::move(whole));
+}
+
+void Request::refuse(Refusal refusal) {
+  invariant(state_ != nullptr, "a request is answered once");
+  Message whole{.stream = rpc::encode_refusal(state_->call.xid, refusal)};
+  answer(std::move(state_), std::move(whole));
+}
+
+}  // namespace rpcrdma

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "rpc/connection_log.hpp"
+#include "rpc/server/dispatcher.hpp"
+#include "transport/channel.hpp"
+
+namespace rpcrdma::rpc {
+
+/// One accepted connection: its calls go to the dispatcher, and it carries the reverse ones.
+class ServerConnection final : private transport::ChannelObserver {
+ public:
+  struct Context {
+    Scheduler& scheduler;
+    Dispatcher& dispatcher;
+    ConnectionLog& log;
+    Function<void(ConnectionId)> on_closed;  ///< Must not destroy the connection there and then.
+
+    /// While the server stops, new calls stay unanswered: their clients will send them again.
+    bool taking_calls = true;
+  };
+
+  ServerConnection(Context& context, ConnectionId id, Transport kind,
+                   std::unique_ptr<transport::Channel> channel);
+
+  void call(transport::OutgoingCall call, std::optional<Duration> deadline, ReplyHandler on_reply);
+  void close(const Fault& fault);
+
+  bool is_open() const { return state_ == State::open; }
+  bool replying() const { return is_open() && channel_->replying(); }
+  ConnectionStatus status() const;
+
+ private:
+  enum class State : std::uint8_t { opening, open, closed };
+
+  struct ReverseCall {
+    explicit ReverseCall(Scheduler& scheduler) : deadline(scheduler) {}
+
+    ReplyHandler on_reply;
+    Timer deadline;
+  };
+
+  void on_open() override;
+  void on_call(transport::IncomingCall call) override;
+  void on_reply(Xid xid, Result<Message> reply) override;
+  void on_undeliverable(Xid xid, const std::string& cause) override;
+  void on_closed(Fault fault) override { close(fault); }
+
+  void watch_for_idleness();
+  void send_reverse_calls();
+  void end_reverse_call(Xid xid, Result<Reply> outcome);
+
+  Context& context_;
+  Origin origin_;
+  State state_ = State::opening;
+  bool used_lately_ = false;
+  Timer timer_;  ///< The deadline for opening, and then the idle check.
+  std::map<Xid, ReverseCall> reverse_calls_;
+  std::deque<transport::OutgoingCall> unsent_;
+  std::unique_ptr<transport::Channel> channel_;
+};
+
+}  // namespace rpcrdma::rpc

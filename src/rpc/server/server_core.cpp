@@ -1,0 +1,140 @@
+#include "rpc/server/server_core.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "support/errors.hpp"
+
+namespace rpcrdma::rpc {
+namespace {
+
+constexpr Duration kStopPollPeriod = std::chrono::milliseconds(2);
+
+}  // namespace
+
+ServerCore::ServerCore(Environment environment, ServerOptions options)
+    : environment_(std::move(environment)),
+      options_(std::move(options)),
+      log_(environment_.scheduler, options_.logger, transport::Role::server),
+      dispatcher_(std::make_shared<Dispatcher>(environment_.scheduler)),
+      context_{environment_.scheduler, *dispatcher_, log_,
+               [this](ConnectionId id) {
+                 graveyard_.bury(std::move(connections_.extract(id).mapped()));
+               }},
+      next_xid_(environment_.seed),
+      stopping_(environment_.scheduler),
+      graveyard_(environment_.scheduler) {}
+
+void ServerCore::dispose(std::unique_ptr<ServerCore> core) {
+  core->stopping_.cancel();
+  core->listeners_.clear();
+  core->close_connections();
+  Scheduler& scheduler = core->environment_.scheduler;
+  scheduler.post([remains = std::move(core)] {});
+}
+
+transport::Carrier& ServerCore::carrier_for(Transport kind) {
+  std::unique_ptr<transport::Carrier>& carrier = carriers_[kind];
+  if (!carrier) {
+    carrier =
+        environment_.make_carrier(kind, {.path = {.traffic_class = options_.traffic_class,
+                                                  .silence_timeout = options_.silence_timeout},
+                                         .memory_budget = options_.memory_budget,
+                                         .logger = options_.logger});
+  }
+  return *carrier;
+}
+
+Result<ListenerStatus> ServerCore::listen(const Url& url) {
+  const std::optional<Address> address = Address::parse(url.host, url.port);
+  if (!address) {
+    return invalid_argument(
+        fmt::format("cannot listen on {}: give a numeric address, such as 0.0.0.0 or [::] for all",
+                    url.to_string()));
+  }
+  auto listener = std::make_unique<ListenerKeeper>(
+      environment_.scheduler, carrier_for(url.transport), log_, url, *address,
+      [this, kind = url.transport](std::unique_ptr<transport::Channel> channel) {
+        accept(kind, std::move(channel));
+      });
+  if (const Result<void> started = listener->start(); !started) {
+    return started.error();
+  }
+  return listeners_.emplace_back(std::move(listener))->status();
+}
+
+void ServerCore::accept(Transport kind, std::unique_ptr<transport::Channel> channel) {
+  const ConnectionId id = ++last_connection_;
+  ServerConnection& connection = *(connections_[id] = std::make_unique<ServerConnection>(
+                                       context_, id, kind, std::move(channel)));
+  if (connections_.size() > options_.max_connections) {
+    connection.close(
+        {Reason::local_error, EMFILE,
+         fmt::format("the server is at its limit of {} connections", options_.max_connections)});
+  }
+}
+
+void ServerCore::stop(Duration patience, Task on_stopped) {
+  listeners_.clear();
+  context_.taking_calls = false;
+  on_stopped_.push_back(std::move(on_stopped));
+  stopping_.start(
+      {}, [this, give_up = environment_.scheduler.now() + patience] { finish_stopping(give_up); });
+}
+
+void ServerCore::finish_stopping(TimePoint give_up) {
+  const bool is_busy =
+      dispatcher_->running() > 0 ||
+      std::ranges::any_of(connections_, [](const auto& entry) { return entry.second->replying(); });
+  if (is_busy && environment_.scheduler.now() < give_up) {
+    stopping_.start(kStopPollPeriod, [this, give_up] { finish_stopping(give_up); });
+    return;
+  }
+  close_connections();
+  for (const Task& task : std::exchange(on_stopped_, {})) {
+    if (task) {
+      task();
+    }
+  }
+}
+
+void ServerCore::close_connections() {
+  while (!connections_.empty()) {
+    connections_.begin()->second->close({Reason::shutdown, 0, "the server is stopping"});
+  }
+}
+
+void ServerCore::call(ConnectionId connection, const Call& call, ReplyHandler on_reply) {
+  const auto found = connections_.find(connection);
+  Result<transport::OutgoingCall> encoded =
+      found == connections_.end() || !found->second->is_open()
+          ? Error{ErrorCode::unreachable, ENOTCONN, "that connection is closed"}
+          : encode_call(next_xid_++, call, environment_.host_name);
+  if (encoded) {
+    found->second->call(std::move(*encoded), call.deadline, std::move(on_reply));
+  } else {
+    environment_.scheduler.post(
+        [handler = std::move(on_reply), error = encoded.error()] { handler(error); });
+  }
+}
+
+ServerStatus ServerCore::status() const {
+  ServerStatus status{.calls = dispatcher_->calls(), .duplicates = dispatcher_->duplicates()};
+  for (const auto& listener : listeners_) {
+    status.listeners.push_back(listener->status());
+  }
+  for (const auto& [id, connection] : connections_) {
+    if (connection->is_open()) {
+      status.connections.push_back(connection->status());
+    }
+  }
+  for (const auto& [kind, carrier] : carriers_) {
+    const MemoryStatus memory = carrier->memory();
+    status.memory.registered += memory.registered;
+    status.memory.in_use += memory.in_use;
+  }
+  return status;
+}
+
+}  // namespace rpcrdma::rpc

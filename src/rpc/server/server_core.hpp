@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "rpc/environment.hpp"
+#include "rpc/graveyard.hpp"
+#include "rpc/server/listener_keeper.hpp"
+#include "rpc/server/server_connection.hpp"
+#include "rpcrdma/server.hpp"
+
+namespace rpcrdma::rpc {
+
+/// rpcrdma::Server, in any environment. Its methods mean the same.
+class ServerCore {
+ public:
+  ServerCore(Environment environment, ServerOptions options);
+
+  /// Closes everything now, and frees it on the next turn: one of its callbacks may be running.
+  static void dispose(std::unique_ptr<ServerCore> core);
+
+  void serve(Program program) { dispatcher_->add(std::move(program)); }
+  Result<ListenerStatus> listen(const Url& url);
+  void stop(Duration patience, Task on_stopped);
+  void call(ConnectionId connection, const Call& call, ReplyHandler on_reply);
+  ServerStatus status() const;
+
+ private:
+  transport::Carrier& carrier_for(Transport kind);
+  void accept(Transport kind, std::unique_ptr<transport::Channel> channel);
+  void finish_stopping(TimePoint give_up);
+  void close_connections();
+
+  Environment environment_;
+  ServerOptions options_;
+  ConnectionLog log_;
+  std::shared_ptr<Dispatcher> dispatcher_;
+  ServerConnection::Context context_;
+  ConnectionId last_connection_ = 0;
+  Xid next_xid_;
+  std::vector<Task> on_stopped_;
+  Timer stopping_;
+
+  // Each of these uses those before it.
+  std::map<Transport, std::unique_ptr<transport::Carrier>> carriers_;
+  Graveyard graveyard_;
+  std::map<ConnectionId, std::unique_ptr<ServerConnection>> connections_;
+  std::vector<std::unique_ptr<ListenerKeeper>> listeners_;
+};
+
+}  // namespace rpcrdma::rpc
