@@ -1,0 +1,53 @@
+#include "server/file_service.hpp"
+
+#include "nfs/mount3.hpp"
+#include "server/dispatch.hpp"
+
+namespace rpcrdma::server {
+
+nfs::Status to_status(storage::Errno failure) noexcept {
+  if (failure == storage::kMalformedHandle) {
+    return nfs::Status::badhandle;
+  }
+  if (failure == storage::kGuardMismatch) {
+    return nfs::Status::not_sync;
+  }
+  if (failure == storage::kBadCookie) {
+    return nfs::Status::bad_cookie;
+  }
+  return nfs::status_from_errno(failure.number);
+}
+
+FileService::FileService(std::unique_ptr<storage::FileStore> store, const ServiceOptions& options)
+    : backend_(std::make_unique<Backend>()) {
+  backend_->store = std::move(store);
+  backend_->rdma_secure = options.rdma_secure;
+  if (options.own_user_only) {
+    backend_->local_peers = std::make_unique<LocalPeers>(options.logger);
+  }
+}
+
+FileService::~FileService() = default;
+
+void FileService::serve_on(Server& server) {
+  Program files{.number = nfs::v3::kProgram, .version = nfs::v3::kVersion};
+  add_v3_attributes(files, *backend_);
+  add_v3_contents(files, *backend_);
+  add_v3_listing(files, *backend_);
+  add_v3_names(files, *backend_);
+  server.serve(std::move(files));
+
+  Program mounts{.number = nfs::mount3::kProgram, .version = nfs::mount3::kVersion};
+  add_mount3(mounts, *backend_);
+  server.serve(std::move(mounts));
+}
+
+void FileService::add_listener(const Url& url) {
+  if (backend_->local_peers) {
+    backend_->local_peers->add_listener(url);
+  }
+}
+
+bool FileService::drain(Duration patience) { return backend_->workers.drain(patience); }
+
+}  // namespace rpcrdma::server

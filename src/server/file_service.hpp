@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+
+#include "rpcrdma/log.hpp"
+#include "rpcrdma/server.hpp"
+#include "storage/file_store.hpp"
+
+namespace rpcrdma::server {
+
+struct Backend;
+
+struct ServiceOptions {
+  std::shared_ptr<Logger> logger;  ///< None means no log.
+
+  /// Enforce `secure` on `rdma` too. The Linux client binds no reserved port there.
+  bool rdma_secure = false;
+
+  /// Serve a local connection only if root or this process's user made it.
+  bool own_user_only = false;
+};
+
+/// NFS and MOUNT on a file store. Use it on the loop's thread; the file work runs elsewhere.
+///
+/// It must outlive the server that it serves on, and the loop must outlive both.
+class FileService {
+ public:
+  FileService(std::unique_ptr<storage::FileStore> store, const ServiceOptions& options);
+  ~FileService();
+
+  void serve_on(Server& server);
+
+  /// Tell it of each listener, with the real port.
+  void add_listener(const Url& url);
+
+  /// Once the server has stopped, drops the calls that have not begun and waits for the rest.
+  /// If this returns false a file system is stuck, and so would the destructor be.
+  bool drain(Duration patience);
+
+ private:
+  std::unique_ptr<Backend> backend_;
+};
+
+}  // namespace rpcrdma::server

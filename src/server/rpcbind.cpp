@@ -1,0 +1,241 @@
+#include "server/rpcbind.hpp"
+
+#include <fmt/core.h>
+#include <netinet/in.h>
+#include <rpc/rpc.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <algorithm>
+#include <chrono>
+#include <optional>
+
+#include "nfs/mount3.hpp"
+#include "rpcrdma/address.hpp"
+#include "support/quantities.hpp"
+#include "support/unique_fd.hpp"
+
+namespace rpcrdma::server {
+namespace {
+
+using Entries = std::vector<RpcbindEntry>;
+
+constexpr std::uint32_t kNfs = nfs::v3::kProgram;
+constexpr std::uint32_t kMount = nfs::mount3::kProgram;
+constexpr std::uint32_t kVersion = 3;
+
+template <typename Codec>
+xdrproc_t as_codec(Codec* codec) {
+  return reinterpret_cast<xdrproc_t>(reinterpret_cast<void (*)()>(codec));
+}
+
+/// One connection to rpcbind, with one deadline for all of its calls. libtirpc's rpcb_set would
+/// wait a minute, and knows no `rdma` netid.
+class Session {
+ public:
+  explicit Session(const std::string& path)
+      : socket_(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)) {
+    sockaddr_un address{.sun_family = AF_UNIX};
+    path.copy(address.sun_path, sizeof address.sun_path - 1);
+    if (::connect(socket_.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) == 0) {
+      const netbuf remote{sizeof address, sizeof address, &address};
+      client_ = ::clnt_vc_create(socket_.get(), &remote, RPCBPROG, RPCBVERS, 0, 0);
+    }
+  }
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session() {
+    if (client_ != nullptr) {
+      CLNT_DESTROY(client_);
+    }
+  }
+
+  bool connected() const noexcept { return client_ != nullptr; }
+
+  /// The entries for version 3 of NFS and MOUNT.
+  std::optional<Entries> dump() {
+    rpcblist_ptr list = nullptr;
+    const bool answered =
+        call(RPCBPROC_DUMP, as_codec(xdr_void), nullptr, as_codec(xdr_rpcblist_ptr), &list);
+    Entries entries;
+    for (const rpcblist* item = list; answered && item != nullptr; item = item->rpcb_next) {
+      const rpcb& map = item->rpcb_map;
+      if ((map.r_prog == kNfs || map.r_prog == kMount) && map.r_vers == kVersion) {
+        entries.push_back({map.r_prog, map.r_netid, map.r_addr});
+      }
+    }
+    ::xdr_free(as_codec(xdr_rpcblist_ptr), &list);
+    return answered ? std::optional(entries) : std::nullopt;
+  }
+
+  bool set(const RpcbindEntry& entry) { return change(RPCBPROC_SET, entry); }
+  bool unset(const RpcbindEntry& entry) { return change(RPCBPROC_UNSET, entry); }
+
+ private:
+  bool change(rpcproc_t procedure, RpcbindEntry entry) {
+    std::string owner = std::to_string(::geteuid());
+    rpcb map{entry.program, kVersion, entry.netid.data(), entry.address.data(), owner.data()};
+    bool_t done = 0;
+    return call(procedure, as_codec(xdr_rpcb), &map, as_codec(xdr_bool), &done) && done != 0;
+  }
+
+  bool call(rpcproc_t procedure, xdrproc_t encode, void* arguments, xdrproc_t decode,
+            void* results) {
+    using namespace std::chrono;
+    const auto left = duration_cast<microseconds>(deadline_ - steady_clock::now()).count();
+    const timeval timeout{left / 1000000, left % 1000000};
+    return connected() && left > 0 &&
+           CLNT_CALL(client_, procedure, encode, arguments, decode, results, timeout) ==
+               RPC_SUCCESS;
+  }
+
+  UniqueFd socket_;
+  CLIENT* client_ = nullptr;
+  std::chrono::steady_clock::time_point deadline_ =
+      std::chrono::steady_clock::now() + std::chrono::seconds(2);
+};
+
+std::optional<Address> parse_universal(std::string_view text) {
+  std::uint64_t port = 0;
+  for (const int shift : {0, 8}) {
+    const std::size_t dot = text.rfind('.');
+    const auto byte =
+        dot == std::string_view::npos ? std::nullopt : parse_count(text.substr(dot + 1));
+    if (!byte) {
+      return std::nullopt;
+    }
+    port |= *byte << shift;
+    text = text.substr(0, dot);
+  }
+  return Address::parse(text, static_cast<std::uint16_t>(port));
+}
+
+/// rpcbind holds one address for each netid, so the first listener of each kind is the one shown.
+Entries entries_for(std::span<const Url> listeners) {
+  Entries entries;
+  const auto add = [&](std::uint32_t program, std::string netid, const Address& address) {
+    netid += address.family() == AddressFamily::ipv6 ? "6" : "";
+    if (std::ranges::none_of(entries,
+                             [&](auto& e) { return e.program == program && e.netid == netid; })) {
+      const std::string host = address.host();
+      entries.push_back({program, netid,
+                         fmt::format("{}.{}.{}", host.substr(0, host.find('%')),
+                                     address.port() >> 8, address.port() & 0xff)});
+    }
+  };
+  for (const Transport transport : {Transport::tcp, Transport::rdma, Transport::softrdma}) {
+    for (const Url& url : listeners) {
+      const auto address = Address::parse(url.host, url.port);
+      if (address && url.transport == Transport::tcp && transport == Transport::tcp) {
+        add(kNfs, "tcp", *address);
+        add(kMount, "tcp", *address);
+      } else if (address && url.transport == transport && !entries.empty()) {
+        // Only beside TCP entries, which are what shows whether their server is alive.
+        add(kNfs, "rdma", *address);
+      }
+    }
+  }
+  return entries;
+}
+
+bool is_wildcard(const Address& address) {
+  return std::ranges::all_of(address.octets(), [](std::uint8_t octet) { return octet == 0; });
+}
+
+/// Whether some other process listens where the entry points. Binding there finds out, and sends
+/// nothing to it. When in doubt, one does.
+bool is_another_live_server(const RpcbindEntry& entry, std::span<const Url> listeners) {
+  if (!entry.netid.starts_with("tcp")) {
+    return false;
+  }
+  const auto address = parse_universal(entry.address);
+  if (!address) {
+    return true;
+  }
+  const bool ours = std::ranges::any_of(listeners, [&](const Url& url) {
+    const Address own = Address::parse(url.host, url.port).value_or(Address());
+    return url.transport != Transport::rdma && own.family() == address->family() &&
+           own.port() == address->port() &&
+           (own == *address || is_wildcard(own) || is_wildcard(*address));
+  });
+  if (ours) {
+    return false;
+  }
+  sockaddr_storage storage{};
+  const socklen_t length = address->to_sockaddr(storage);
+  const UniqueFd probe(::socket(storage.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const int on = 1;
+  ::setsockopt(probe.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  ::setsockopt(probe.get(), IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof on);
+  return ::bind(probe.get(), reinterpret_cast<sockaddr*>(&storage), length) != 0 &&
+         errno != EADDRNOTAVAIL;
+}
+
+/// Returns why not, or "". Whatever it has set is in `registered`.
+std::string register_all(Session& session, std::span<const Url> listeners, Entries& registered) {
+  const Entries wanted = entries_for(listeners);
+  const auto existing = session.dump();
+  if (!existing) {
+    return "it does not answer";
+  }
+  for (const RpcbindEntry& entry : *existing) {
+    if (is_another_live_server(entry, listeners)) {
+      return fmt::format("another NFS server is registered there, on port {}",
+                         parse_universal(entry.address).value_or(Address()).port());
+    }
+  }
+  for (const RpcbindEntry& entry : *existing) {
+    const bool our_kind = entry.netid.starts_with("tcp") || entry.netid.starts_with("rdma");
+    if (our_kind && !session.unset(entry)) {
+      return "it holds another user's outdated entries, which `rpcinfo -d` removes";
+    }
+  }
+  for (const RpcbindEntry& entry : wanted) {
+    if (!session.set(entry)) {
+      for (const RpcbindEntry& partial : std::exchange(registered, {})) {
+        session.unset(partial);
+      }
+      return "it refused an entry";
+    }
+    registered.push_back(entry);
+  }
+  return {};
+}
+
+}  // namespace
+
+RpcbindRegistration::RpcbindRegistration(std::span<const Url> listeners, Logger& logger,
+                                         std::string socket_path)
+    : socket_path_(std::move(socket_path)) {
+  const Entries wanted = entries_for(listeners);
+  if (wanted.empty()) {
+    return;
+  }
+  Session session(socket_path_);
+  const std::string problem =
+      session.connected() ? register_all(session, listeners, registered_) : "it is not running";
+  if (problem.empty()) {
+    logger.write({LogLevel::info, "rpcbind", "registered NFS and MOUNT with rpcbind"});
+    return;
+  }
+  logger.write(
+      {session.connected() ? LogLevel::warn : LogLevel::info, "rpcbind",
+       fmt::format("not registered with rpcbind, since {}; the Linux client needs "
+                   "mountproto=tcp,mountport={}",
+                   problem, parse_universal(wanted.front().address).value_or(Address()).port())});
+}
+
+RpcbindRegistration::~RpcbindRegistration() {
+  if (registered_.empty()) {
+    return;
+  }
+  // Another server may have taken the entries over since.
+  Session session(socket_path_);
+  for (const RpcbindEntry& entry : session.dump().value_or(Entries())) {
+    if (std::ranges::find(registered_, entry) != registered_.end()) {
+      session.unset(entry);
+    }
+  }
+}
+
+}  // namespace rpcrdma::server

@@ -1,0 +1,104 @@
+// GETATTR, SETATTR, ACCESS, FSSTAT, FSINFO and PATHCONF (RFC 1813 §3.3).
+
+#include <limits>
+
+#include "server/dispatch.hpp"
+#include "server/v3_convert.hpp"
+
+namespace rpcrdma::server {
+namespace {
+
+constexpr std::uint32_t kPageSize = 4096;
+constexpr std::uint32_t kPreferredListingSize = 128 * 1024;
+
+v3::GetattrResults get_attributes(const Context& call, const v3::FileHandle& file) {
+  const auto attributes = call.store.attributes(call.caller, file.bytes());
+  if (!attributes) {
+    return failed<v3::GetattrResults>(attributes.error());
+  }
+  return {.attributes = to_wire(*attributes)};
+}
+
+v3::ChangeResults set_attributes(const Context& call, const v3::SetattrArguments& arguments) {
+  const auto guard = arguments.guard ? std::optional(from_wire(*arguments.guard)) : std::nullopt;
+  const auto changed = call.store.change_attributes(call.caller, arguments.file.bytes(),
+                                                    from_wire(arguments.attributes), guard);
+  if (!changed) {
+    return failed<v3::ChangeResults>(changed.error());
+  }
+  return {.change = to_wire(*changed)};
+}
+
+std::uint32_t rights_of(const storage::Permissions& may) {
+  constexpr std::uint32_t kWriting = v3::kAccessModify | v3::kAccessExtend;
+  const std::uint32_t reading = may.read ? v3::kAccessRead : 0;
+  if (may.attributes.type == storage::FileType::folder) {
+    return reading | (may.execute ? v3::kAccessLookup : 0) |
+           (may.write && may.execute ? kWriting | v3::kAccessDelete : 0);
+  }
+  return reading | (may.execute ? v3::kAccessExecute : 0) | (may.write ? kWriting : 0);
+}
+
+v3::AccessResults check_access(const Context& call, const v3::AccessArguments& arguments) {
+  const auto may = call.store.permissions(call.caller, arguments.file.bytes());
+  if (!may) {
+    return failed<v3::AccessResults>(may.error());
+  }
+  return {.attributes = to_wire(may->attributes), .access = arguments.access & rights_of(*may)};
+}
+
+v3::FsstatResults report_space(const Context& call, const v3::FileHandle& file) {
+  const auto facts = call.store.file_system(call.caller, file.bytes());
+  if (!facts) {
+    return failed<v3::FsstatResults>(facts.error());
+  }
+  return {.attributes = to_wire(facts->attributes),
+          .total_bytes = facts->total_bytes,
+          .free_bytes = facts->free_bytes,
+          .available_bytes = facts->available_bytes,
+          .total_files = facts->total_files,
+          .free_files = facts->free_files,
+          .available_files = facts->free_files};
+}
+
+v3::FsinfoResults report_sizes(const Context& call, const v3::FileHandle& file) {
+  const auto attributes = call.store.attributes(call.caller, file.bytes());
+  if (!attributes) {
+    return failed<v3::FsinfoResults>(attributes.error());
+  }
+  return {
+      .attributes = to_wire(*attributes),
+      .read_max = kMaxTransfer,
+      .read_preferred = kMaxTransfer,
+      .read_multiple = kPageSize,
+      .write_max = kMaxTransfer,
+      .write_preferred = kMaxTransfer,
+      .write_multiple = kPageSize,
+      .readdir_preferred = kPreferredListingSize,
+      .max_file_size = std::numeric_limits<std::int64_t>::max(),
+      .time_resolution = {0, 1},
+      .properties = v3::kFsHardLinks | v3::kFsSymlinks | v3::kFsHomogeneous | v3::kFsCanSetTime};
+}
+
+v3::PathconfResults report_limits(const Context& call, const v3::FileHandle& file) {
+  const auto facts = call.store.file_system(call.caller, file.bytes());
+  if (!facts) {
+    return failed<v3::PathconfResults>(facts.error());
+  }
+  return {.attributes = to_wire(facts->attributes),
+          .max_links = facts->max_links,
+          .max_name = facts->max_name_size};
+}
+
+}  // namespace
+
+void add_v3_attributes(Program& program, Backend& backend) {
+  add<v3::Getattr>(program, backend, Runs::again, get_attributes);
+  add<v3::Setattr>(program, backend, Runs::once, set_attributes);
+  add<v3::Access>(program, backend, Runs::again, check_access);
+  add<v3::Fsstat>(program, backend, Runs::again, report_space);
+  add<v3::Fsinfo>(program, backend, Runs::again, report_sizes);
+  add<v3::Pathconf>(program, backend, Runs::again, report_limits);
+}
+
+}  // namespace rpcrdma::server

@@ -1,0 +1,68 @@
+#include "server/v3_convert.hpp"
+
+#include <algorithm>
+
+namespace rpcrdma::server {
+namespace {
+
+// Both list the types in the same order, the wire from 1.
+static_assert(static_cast<unsigned>(storage::FileType::fifo) + 1 ==
+              static_cast<unsigned>(v3::FileType::fifo));
+static_assert(storage::kMaxHandleSize <= v3::FileHandle::kCapacity);
+
+/// Version 3 can say only the years 1970 to 2106.
+v3::Time wire_time(storage::Timestamp time) {
+  return {static_cast<std::uint32_t>(std::clamp<std::int64_t>(time.seconds, 0, 0xffffffff)),
+          time.nanoseconds};
+}
+
+storage::TimeChange time_change(const v3::NewTime& time) {
+  using To = storage::TimeChange::To;
+  if (time.source == v3::TimeSource::client) {
+    return {To::given, from_wire(time.time)};
+  }
+  return {time.source == v3::TimeSource::server ? To::now : To::keep};
+}
+
+}  // namespace
+
+v3::Attributes to_wire(const storage::Attributes& attributes) {
+  return {.type = static_cast<v3::FileType>(static_cast<unsigned>(attributes.type) + 1),
+          .mode = attributes.mode,
+          .nlink = attributes.links,
+          .uid = attributes.uid,
+          .gid = attributes.gid,
+          .size = attributes.size,
+          .used = attributes.used,
+          .rdev = {attributes.device.major, attributes.device.minor},
+          .fsid = attributes.file_system,
+          .fileid = attributes.inode,
+          .atime = wire_time(attributes.accessed),
+          .mtime = wire_time(attributes.modified),
+          .ctime = wire_time(attributes.changed)};
+}
+
+v3::Change to_wire(const storage::Transition& transition) {
+  const storage::Attributes& before = transition.before;
+  return {v3::PriorAttributes{before.size, wire_time(before.modified), wire_time(before.changed)},
+          to_wire(transition.after)};
+}
+
+v3::FileHandle to_wire(const storage::Handle& handle) { return v3::FileHandle(handle); }
+
+storage::Timestamp from_wire(v3::Time time) { return {time.seconds, time.nanoseconds}; }
+
+storage::FileType from_wire(v3::FileType type) {
+  return static_cast<storage::FileType>(static_cast<unsigned>(type) - 1);
+}
+
+storage::AttributeChanges from_wire(const v3::NewAttributes& attributes) {
+  return {.mode = attributes.mode,
+          .uid = attributes.uid,
+          .gid = attributes.gid,
+          .size = attributes.size,
+          .accessed = time_change(attributes.atime),
+          .modified = time_change(attributes.mtime)};
+}
+
+}  // namespace rpcrdma::server

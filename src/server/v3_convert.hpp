@@ -1,0 +1,19 @@
+#pragma once
+
+#include "nfs/v3.hpp"
+#include "storage/files.hpp"
+
+// Between the file store's types and those of NFS version 3.
+namespace rpcrdma::server {
+
+namespace v3 = nfs::v3;
+
+v3::Attributes to_wire(const storage::Attributes& attributes);
+v3::Change to_wire(const storage::Transition& transition);
+v3::FileHandle to_wire(const storage::Handle& handle);
+
+storage::Timestamp from_wire(v3::Time time);
+storage::FileType from_wire(v3::FileType type);
+storage::AttributeChanges from_wire(const v3::NewAttributes& attributes);
+
+}  // namespace rpcrdma::server

@@ -1,0 +1,102 @@
+// CREATE, MKDIR, SYMLINK, MKNOD, REMOVE, RMDIR, RENAME and LINK (RFC 1813 §3.3).
+
+#include "server/dispatch.hpp"
+#include "server/v3_convert.hpp"
+#include "storage/bytes.hpp"
+
+namespace rpcrdma::server {
+namespace {
+
+using storage::FileType;
+using storage::NewFile;
+
+v3::CreateResults make(const Context& call, const v3::Place& place, const NewFile& wanted) {
+  const auto created = call.store.create(call.caller, place.directory.bytes(), place.name, wanted);
+  if (!created) {
+    return failed<v3::CreateResults>(created.error());
+  }
+  return {.file = to_wire(created->file.handle),
+          .attributes = to_wire(created->file.attributes),
+          .directory_change = to_wire(created->folder)};
+}
+
+v3::CreateResults make_file(const Context& call, const v3::CreateArguments& arguments) {
+  NewFile wanted{.attributes = from_wire(arguments.attributes), .verifier = arguments.verifier};
+  if (arguments.mode == v3::CreateMode::unchecked) {
+    wanted.if_exists = NewFile::IfExists::reuse;
+  } else if (arguments.mode == v3::CreateMode::exclusive) {
+    wanted.if_exists = NewFile::IfExists::match_verifier;
+  }
+  return make(call, arguments.place, wanted);
+}
+
+v3::CreateResults make_folder(const Context& call, const v3::MkdirArguments& arguments) {
+  return make(call, arguments.place,
+              {.type = FileType::folder, .attributes = from_wire(arguments.attributes)});
+}
+
+v3::CreateResults make_symlink(const Context& call, const v3::SymlinkArguments& arguments) {
+  return make(call, arguments.place,
+              {.type = FileType::symlink,
+               .attributes = from_wire(arguments.attributes),
+               .link_text = std::string(storage::as_text(arguments.target.bytes()))});
+}
+
+v3::CreateResults make_special(const Context& call, const v3::MknodArguments& arguments) {
+  const FileType type = from_wire(arguments.type);
+  if (type == FileType::regular || type == FileType::folder || type == FileType::symlink) {
+    return {.status = nfs::Status::badtype};
+  }
+  return make(call, arguments.place,
+              {.type = type,
+               .attributes = from_wire(arguments.attributes),
+               .device = {arguments.device.major_number, arguments.device.minor_number}});
+}
+
+v3::ChangeResults removed(const storage::Outcome<storage::Transition>& folder) {
+  return folder ? v3::ChangeResults{.change = to_wire(*folder)}
+                : failed<v3::ChangeResults>(folder.error());
+}
+
+v3::ChangeResults remove_file(const Context& call, const v3::Place& place) {
+  return removed(call.store.remove_file(call.caller, place.directory.bytes(), place.name));
+}
+
+v3::ChangeResults remove_folder(const Context& call, const v3::Place& place) {
+  return removed(call.store.remove_folder(call.caller, place.directory.bytes(), place.name));
+}
+
+v3::RenameResults rename_file(const Context& call, const v3::RenameArguments& arguments) {
+  const auto& [from, to] = arguments;
+  const auto renamed = call.store.rename(call.caller, from.directory.bytes(), from.name,
+                                         to.directory.bytes(), to.name);
+  if (!renamed) {
+    return failed<v3::RenameResults>(renamed.error());
+  }
+  return {.from_change = to_wire(renamed->from), .to_change = to_wire(renamed->to)};
+}
+
+v3::LinkResults link_file(const Context& call, const v3::LinkArguments& arguments) {
+  const auto& [file, place] = arguments;
+  const auto linked =
+      call.store.link(call.caller, file.bytes(), place.directory.bytes(), place.name);
+  if (!linked) {
+    return failed<v3::LinkResults>(linked.error());
+  }
+  return {.attributes = to_wire(linked->file), .directory_change = to_wire(linked->folder)};
+}
+
+}  // namespace
+
+void add_v3_names(Program& program, Backend& backend) {
+  add<v3::Create>(program, backend, Runs::once, make_file);
+  add<v3::Mkdir>(program, backend, Runs::once, make_folder);
+  add<v3::Symlink>(program, backend, Runs::once, make_symlink);
+  add<v3::Mknod>(program, backend, Runs::once, make_special);
+  add<v3::Remove>(program, backend, Runs::once, remove_file);
+  add<v3::Rmdir>(program, backend, Runs::once, remove_folder);
+  add<v3::Rename>(program, backend, Runs::once, rename_file);
+  add<v3::Link>(program, backend, Runs::once, link_file);
+}
+
+}  // namespace rpcrdma::server

@@ -1,0 +1,221 @@
+#include "daemon.hpp"
+
+#include <fmt/format.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+
+#include "control/control_socket.hpp"
+#include "control/signals.hpp"
+#include "server/file_service.hpp"
+#include "server/rpcbind.hpp"
+#include "storage/identity.hpp"
+#include "support/errors.hpp"
+
+namespace rpcrdma::rpcrdmad {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kPatienceForCalls = 5s;
+constexpr Duration kPatienceForWorkers = 2s;
+
+/// `rdma` comes first: on siw it needs the TCP port that `softrdma` would take.
+std::vector<Url> default_listeners(bool loopback_only) {
+  std::vector<Url> urls;
+  for (const Transport transport : {Transport::rdma, Transport::softrdma, Transport::tcp}) {
+    if (!loopback_only || transport != Transport::rdma) {
+      urls.push_back({transport, loopback_only ? "127.0.0.1" : "0.0.0.0"});
+      urls.push_back({transport, loopback_only ? "::1" : "::"});
+    }
+  }
+  return urls;
+}
+
+/// Returns the listeners, with their real ports, and with those that wait for a device.
+Result<std::vector<ListenerStatus>> listen(Server& server, const Settings& settings, Logger& log) {
+  const bool chosen = !settings.listeners.empty();
+  std::vector<ListenerStatus> listeners;
+  std::vector<std::pair<Url, Error>> failures;
+  for (const Url& url :
+       chosen ? settings.listeners : default_listeners(settings.shared_folder.has_value())) {
+    auto status = server.listen(url);
+    if (status) {
+      listeners.push_back(std::move(*status));
+    } else if (chosen) {
+      return status.error();
+    } else {
+      failures.emplace_back(url, status.error());
+    }
+  }
+  if (!failures.empty() && std::ranges::none_of(listeners, &ListenerStatus::listening)) {
+    return failures.front().second;
+  }
+  for (const auto& [url, error] : failures) {
+    log.write({LogLevel::warn,
+               "listener_skipped",
+               fmt::format("serving without {} port {}: {}", to_string(url.transport), url.port,
+                           error.message),
+               {{"url", url.to_string()}, {"errno", -error.number}}});
+  }
+  return listeners;
+}
+
+LogRecord ready_record(const std::vector<ListenerStatus>& listeners) {
+  std::vector<std::string> urls;
+  for (const ListenerStatus& listener : listeners) {
+    if (listener.listening) {
+      urls.push_back(listener.url.to_string());
+    }
+  }
+  return {LogLevel::info, "ready",
+          urls.empty() ? "ready, and waiting for a device or address to listen on"
+                       : fmt::format("ready on {}", fmt::join(urls, " "))};
+}
+
+Result<void> run_server(EventLoop& loop, const Settings& settings, server::FileService& service,
+                        const std::shared_ptr<Logger>& log) {
+  ServerOptions options = settings.server;
+  options.logger = log;
+  Server server(loop, std::move(options));
+  service.serve_on(server);
+
+  std::optional<server::RpcbindRegistration> registration;
+  bool stopping = false;
+  const auto signals = control::SignalWatch::create(loop, {SIGTERM, SIGINT}, [&](int /*signal*/) {
+    if (!std::exchange(stopping, true)) {
+      log->write({LogLevel::info, "stopping", "stopping; running calls may finish"});
+      server.stop(kPatienceForCalls, [&] { loop.stop(); });
+    }
+  });
+  if (!signals) {
+    return signals.error();
+  }
+  const auto control_socket = control::open_daemon_socket(
+      loop, settings.control_socket, {.status = [&] { return server.status(); }});
+  if (!control_socket && !settings.control_socket.empty()) {
+    return control_socket.error();
+  }
+  const auto listeners = listen(server, settings, *log);
+  if (!listeners) {
+    return listeners.error();
+  }
+  if (!control_socket) {
+    log->write({LogLevel::warn, "control_unavailable",
+                "rpcrdmactl cannot reach this server: " + control_socket.error().message});
+  }
+  std::vector<Url> urls;
+  for (const ListenerStatus& listener : *listeners) {
+    service.add_listener(listener.url);
+    urls.push_back(listener.url);
+  }
+  registration.emplace(urls, *log);
+  log->write(ready_record(*listeners));
+  loop.run();
+  return {};
+}
+
+void prepare_process() {
+  // Both must come back as errors from a write, and not end the server.
+  (void)std::signal(SIGPIPE, SIG_IGN);
+  (void)std::signal(SIGXFSZ, SIG_IGN);
+  if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    ::setrlimit(RLIMIT_NOFILE, &files);
+  }
+}
+
+/// A thread that is stuck in a file system cannot be joined, so then the process just ends. Nothing
+/// is lost: no client was told that its call had finished.
+void drain_or_exit(server::FileService& service, Logger& log) {
+  if (service.drain(kPatienceForWorkers)) {
+    return;
+  }
+  log.write({LogLevel::warn, "stop_forced",
+             "a file operation is stuck; leaving without it, and its client will send it again"});
+  if (!service.drain(kPatienceForWorkers)) {
+    std::_Exit(EXIT_SUCCESS);
+  }
+}
+
+}  // namespace
+
+std::vector<LogRecord> access_notices(const Settings& settings,
+                                      const storage::ExportTable& exports) {
+  const bool switches = storage::can_act_as_others();
+  if (settings.shared_folder) {
+    const std::string who =
+        ::geteuid() == 0 ? "root" : fmt::format("root and user {}", ::geteuid());
+    return {{LogLevel::info, "access",
+             fmt::format("sharing {} read-write with this machine only: just {} may connect, and "
+                         "other local users get {}",
+                         exports.front().path, who,
+                         switches ? "only their own rights to it, through a mount that root makes"
+                                  : "nothing")}};
+  }
+  std::vector<LogRecord> notices;
+  if (exports.empty()) {
+    notices.push_back({LogLevel::warn, "access",
+                       fmt::format("{} exports nothing; add a line such as /srv/data "
+                                   "192.0.2.0/24(rw)",
+                                   settings.exports_file.string())});
+  } else if (!switches) {
+    notices.push_back({LogLevel::warn, "access",
+                       fmt::format("every allowed client acts as user {}, whatever its uid and the "
+                                   "squash options; run as root to have each act as itself",
+                                   ::geteuid())});
+  }
+  const bool on_rdma = settings.listeners.empty() ||
+                       std::ranges::count(settings.listeners, Transport::rdma, &Url::transport) > 0;
+  const bool any_secure = std::ranges::any_of(exports, [](const storage::Export& entry) {
+    return std::ranges::any_of(entry.rules, [](auto& rule) { return rule.options.secure; });
+  });
+  if (on_rdma && any_secure && !settings.rdma_secure) {
+    notices.push_back(
+        {LogLevel::info, "access",
+         "'secure' is not enforced on rdma, as in the kernel's server, so any user of "
+         "an allowed host can claim any uid there; --rdma-secure enforces it, and "
+         "locks out the Linux client"});
+  }
+  return notices;
+}
+
+Result<void> serve(const Settings& settings, storage::ParsedExports exports) {
+  if (settings.state_folder.empty()) {
+    return invalid_argument("HOME is not set, so there is no state folder; give --state-dir");
+  }
+  prepare_process();
+  const auto log = control::open_log(settings.log);
+  if (!log) {
+    return log.error();
+  }
+  const auto loop = EventLoop::create();
+  if (!loop) {
+    return loop.error();
+  }
+  auto store = storage::FileStore::open(exports.table, {settings.state_folder, *log});
+  if (!store) {
+    return store.error();
+  }
+  for (std::string& warning : exports.warnings) {
+    (*log)->write({LogLevel::warn, "exports_warning", std::move(warning)});
+  }
+  for (LogRecord& notice : access_notices(settings, exports.table)) {
+    (*log)->write(std::move(notice));
+  }
+  server::FileService service(std::move(*store),
+                              {.logger = *log,
+                               .rdma_secure = settings.rdma_secure,
+                               .own_user_only = settings.shared_folder.has_value()});
+  if (auto ran = run_server(**loop, settings, service, *log); !ran) {
+    return ran;
+  }
+  drain_or_exit(service, **log);
+  (*log)->write({LogLevel::info, "stopped", "stopped"});
+  return {};
+}
+
+}  // namespace rpcrdma::rpcrdmad

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "settings.hpp"
+#include "storage/exports.hpp"
+
+namespace rpcrdma::rpcrdmad {
+
+/// What the settings give away that the exports do not show. An admin should hear it at each start.
+std::vector<LogRecord> access_notices(const Settings& settings,
+                                      const storage::ExportTable& exports);
+
+/// Serves until SIGTERM or SIGINT. An error means that it never began to.
+Result<void> serve(const Settings& settings, storage::ParsedExports exports);
+
+}  // namespace rpcrdma::rpcrdmad
