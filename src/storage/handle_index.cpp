@@ -1,10 +1,14 @@
 #include "storage/handle_index.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <lmdb.h>
 #include <sys/stat.h>
 
+#include <cstdio>
+
 #include "storage/bytes.hpp"
+#include "support/unique_fd.hpp"
 
 namespace rpcrdma::storage {
 namespace {
@@ -52,14 +56,42 @@ std::optional<IndexRecord> decode(std::string_view bytes) {
 
 Errno errno_of(int status) { return {status == MDB_MAP_FULL || status == ENOSPC ? ENOSPC : EIO}; }
 
-/// LMDB maps the file, so reading a page that was cut off would kill the process.
+/// LMDB maps the file, so reading a page that was cut off would kill the process. A sound file may
+/// lack a few free pages at its end, so only the loss of a quarter or more is certain damage.
 bool is_truncated(MDB_env* environment, const std::filesystem::path& file) {
   MDB_envinfo info{};
   MDB_stat pages{};
-  struct stat seen{};
+  std::error_code error;
   return mdb_env_info(environment, &info) != 0 || mdb_env_stat(environment, &pages) != 0 ||
-         ::stat(file.c_str(), &seen) != 0 ||
-         static_cast<std::size_t>(seen.st_size) < (info.me_last_pgno + 1) * pages.ms_psize / 2;
+         std::filesystem::file_size(file, error) / pages.ms_psize * 4 <=
+             (info.me_last_pgno + 1) * 3;
+}
+
+/// Returns an LMDB status. The file gets its name only once it is whole, so an empty one is damage.
+int make_if_missing(const std::filesystem::path& file) {
+  if (struct stat seen{}; ::stat(file.c_str(), &seen) == 0) {
+    return seen.st_size == 0 ? MDB_CORRUPTED : 0;
+  }
+  if (errno != ENOENT) {
+    return errno;
+  }
+  const std::string draft = file.string() + ".new";
+  ::unlink(draft.c_str());
+  MDB_env* environment = nullptr;
+  int status = mdb_env_create(&environment);
+  if (status == 0) {
+    status = mdb_env_open(environment, draft.c_str(), MDB_NOSUBDIR | MDB_NOLOCK, 0600);
+  }
+  if (status == 0) {
+    status = mdb_env_sync(environment, 1);
+  }
+  mdb_env_close(environment);
+  if (status != 0) {
+    return status;
+  }
+  const UniqueFd folder(::open(file.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  return folder && ::rename(draft.c_str(), file.c_str()) == 0 && ::fsync(folder.get()) == 0 ? 0
+                                                                                            : errno;
 }
 
 }  // namespace
@@ -104,7 +136,10 @@ void HandleIndex::Transaction::put(IndexKey key, const Entry& entry) {
 
 Result<std::unique_ptr<HandleIndex>> HandleIndex::open(const std::filesystem::path& file) {
   std::unique_ptr<HandleIndex> index(new HandleIndex);
-  int status = mdb_env_create(&index->environment_);
+  int status = make_if_missing(file);
+  if (status == 0) {
+    status = mdb_env_create(&index->environment_);
+  }
   if (status == 0) {
     status = mdb_env_set_mapsize(index->environment_, kMaxSize);
   }

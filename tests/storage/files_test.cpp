@@ -1,0 +1,233 @@
+// What callers may do, and what happens on disk when they do it.
+
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include <set>
+#include <thread>
+
+#include "fixture.hpp"
+
+namespace rpcrdma::storage {
+namespace {
+
+class Files : public StoreTest {};
+INSTANTIATE_TEST_SUITE_P(, Files, testing::Bool(), handle_kind_name);
+
+/// Runs `work` on a thread whose disk refuses every flush.
+void with_failing_flushes(const std::function<void()>& work) {
+  std::thread([&] {
+    sock_filter filter[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                            BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_fsync, 2, 0),
+                            BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_fdatasync, 1, 0),
+                            BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+                            BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EIO)};
+    const sock_fprog program{std::size(filter), filter};
+    ASSERT_EQ(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+    ASSERT_EQ(::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
+    work();
+  }).join();
+}
+
+TEST_P(Files, NoNameLeadsOutOfTheExport) {
+  std::ofstream(scratch_.path() / "secret") << "secret";
+  fs::create_symlink(scratch_.path(), top_ / "out");
+  fs::create_symlink(scratch_.path() / "secret", top_ / "link");
+  const auto mode = fs::status(scratch_.path() / "secret").permissions();
+
+  EXPECT_EQ(find(root_, ".."), root_);
+  EXPECT_EQ(find(make(root_, "folder", FileType::folder), ".."), root_);
+  EXPECT_EQ(errno_of(store_->lookup(me_, root_, "../secret")), EACCES);
+  EXPECT_EQ(errno_of(store_->lookup(me_, root_, std::string_view("..\0x", 4))), EACCES);
+  EXPECT_EQ(errno_of(store_->lookup(me_, root_, std::string(256, 'x'))), ENAMETOOLONG);
+  EXPECT_EQ(errno_of(store_->lookup(me_, find(root_, "out"), "secret")), ENOTDIR);
+  EXPECT_EQ(errno_of(store_->rename(me_, root_, "link", root_, "../moved")), EACCES);
+  EXPECT_EQ(errno_of(store_->remove_folder(me_, root_, "..")), EINVAL);
+  EXPECT_EQ(
+      errno_of(store_->create(me_, root_, "link",
+                              {.attributes = {.size = 0}, .if_exists = NewFile::IfExists::reuse})),
+      EEXIST);
+
+  const Handle link = find(root_, "link");
+  EXPECT_EQ(read(me_, link), "EINVAL");
+  const auto changed = store_->change_attributes(
+      me_, link, {.mode = 0, .modified = {TimeChange::To::given, {5, 0}}});
+  EXPECT_EQ(changed->after.modified.seconds, 5);
+  EXPECT_EQ(store_->link(me_, link, root_, "hard")->file.type, FileType::symlink);
+  EXPECT_EQ(fs::status(scratch_.path() / "secret").permissions(), mode);
+  EXPECT_EQ(fs::file_size(scratch_.path() / "secret"), 6U);
+}
+
+TEST_P(Files, OnlyFoldersInsideAnExportCanBeMounted) {
+  const Handle folder = make(root_, "folder", FileType::folder);
+  fs::create_symlink(scratch_.path(), top_ / "out");
+  fs::create_directory(top_.string() + "2");
+  const std::string top = top_;
+  EXPECT_EQ(*store_->mount(me_, top + "//folder/./"), folder);
+  EXPECT_EQ(errno_of(store_->mount(me_, top + "/..")), EACCES);
+  EXPECT_EQ(errno_of(store_->mount(me_, top + "2")), EACCES);
+  EXPECT_EQ(errno_of(store_->mount(me_, top + "/out")), ENOTDIR);
+  EXPECT_EQ(errno_of(store_->mount(me_, top + "/missing")), ENOENT);
+  EXPECT_EQ(log_->records("refused").size(), 4U) << log_->transcript();
+
+  ASSERT_TRUE(open(top + " *(ro)\n" + top + "/folder *(rw,no_root_squash)"));
+  EXPECT_TRUE(store_->create(me_, *store_->mount(me_, top + "/folder"), "new", {}));
+}
+
+TEST_P(Files, EveryCallIsCheckedAgainstTheExports) {
+  const Handle file = make(root_, "file");
+  start("192.0.2.1(ro)");
+  Caller caller = me_;
+  EXPECT_EQ(write(caller, file, "x"), EROFS);
+  EXPECT_FALSE(store_->permissions(caller, file)->write);
+  caller.peer = caller.peer.with_port(1024);
+  EXPECT_EQ(read(caller, file), "EACCES");
+  caller.any_port = true;
+  EXPECT_EQ(read(caller, file), "");
+  caller.peer = *Address::parse("192.0.2.2", 700);
+  EXPECT_EQ(read(caller, file), "EACCES");
+
+  std::vector<std::string> reasons;
+  for (const LogRecord& record : log_->records("refused")) {
+    reasons.push_back(test::field(record, "reason"));
+  }
+  EXPECT_EQ(reasons, (std::vector<std::string>{"read_only", "insecure_port", "not_listed"}));
+}
+
+TEST_P(Files, TheFileSystemJudgesTheCaller) {
+  if (!can_act_as_others()) {
+    GTEST_SKIP() << "acting as other users needs root";
+  }
+  const auto made = store_->create(user(1000), root_, "file", {.attributes = {.mode = 0640}});
+  const Handle file = made->file.handle;
+  EXPECT_EQ(made->file.attributes.uid, 1000U);
+  EXPECT_EQ(write(user(1000), file, "mine"), 0);
+  EXPECT_EQ(read(user(1001), file), "EACCES");
+  EXPECT_EQ(read(user(1001, {1000}), file), "mine");
+  EXPECT_EQ(write(user(1001, {1000}), file, "x"), EACCES);
+  EXPECT_TRUE(store_->permissions(user(1001, {1000}), file)->read);
+  EXPECT_FALSE(store_->permissions(user(1001), file)->read);
+  EXPECT_EQ(read(user(~0U), file), "EACCES");
+  EXPECT_EQ(errno_of(store_->change_attributes(user(1001), file, {.mode = 0777})), EPERM);
+  EXPECT_EQ(errno_of(store_->change_attributes(user(1000), file, {.uid = 1001})), EPERM);
+  EXPECT_EQ(errno_of(store_->create(user(1000), root_, "null",
+                                    {.type = FileType::character, .device = {1, 3}})),
+            EPERM);
+  EXPECT_EQ(errno_of(store_->lookup(user(1000), make(root_, "d", FileType::folder, 0700), "x")),
+            EACCES);
+  EXPECT_EQ(read(user(0), file), "mine");
+
+  ASSERT_TRUE(store_->change_attributes(user(1000), file, {.mode = 04777}));
+  EXPECT_EQ(write(user(1001), file, "x"), 0);
+  EXPECT_EQ(store_->attributes(me_, file)->mode, 0777U) << "a write clears set-uid";
+
+  const Handle secret = make(root_, "secret", FileType::regular, 0660);
+  start("*(rw)");
+  EXPECT_EQ(read(user(0), secret), "EACCES");
+}
+
+TEST_P(Files, AnOwnerCanWriteItsReadOnlyFile) {
+  me_ = user(can_act_as_others() ? 1000 : ::geteuid());
+  const Handle file = make(root_, "object", FileType::regular, 0444);
+  EXPECT_EQ(write(me_, file, "packed"), 0);
+  EXPECT_TRUE(store_->change_attributes(me_, file, {.size = 4}));
+  EXPECT_EQ(read(me_, file), "pack");
+  EXPECT_EQ(store_->attributes(me_, file)->mode, 0444U);
+  EXPECT_FALSE(store_->permissions(me_, file)->write);
+}
+
+TEST_P(Files, AFifoIsNeverOpened) {
+  const Handle fifo = make(root_, "fifo", FileType::fifo);
+  EXPECT_EQ(read(me_, fifo), "EINVAL");
+  EXPECT_EQ(write(me_, fifo, "x"), EINVAL);
+  EXPECT_EQ(errno_of(store_->commit(me_, fifo)), EINVAL);
+  EXPECT_EQ(errno_of(store_->change_attributes(me_, fifo, {.size = 0})), EINVAL);
+  EXPECT_EQ(store_->change_attributes(me_, fifo, {.mode = 0600})->after.mode, 0600U);
+}
+
+TEST_P(Files, CreateKeepsItsModeAndRepeatsSafely) {
+  ::umask(077);
+  start();
+  EXPECT_EQ(store_->attributes(me_, make(root_, "open", FileType::regular, 0666))->mode, 0666U);
+  EXPECT_EQ(errno_of(store_->create(me_, root_, "open", {})), EEXIST);
+
+  NewFile exclusive{.if_exists = NewFile::IfExists::match_verifier, .verifier = ~0ULL};
+  const Handle first = store_->create(me_, root_, "once", exclusive)->file.handle;
+  start();
+  EXPECT_EQ(store_->create(me_, root_, "once", exclusive)->file.handle, first);
+  exclusive.verifier = 1;
+  EXPECT_EQ(errno_of(store_->create(me_, root_, "once", exclusive)), EEXIST);
+
+  ASSERT_EQ(write(me_, first, "old"), 0);
+  NewFile reuse{.attributes = {.mode = 0777}, .if_exists = NewFile::IfExists::reuse};
+  EXPECT_EQ(store_->create(me_, root_, "once", reuse)->file.attributes.size, 3U);
+  reuse.attributes.size = 0;
+  const Attributes reused = store_->create(me_, root_, "once", reuse)->file.attributes;
+  EXPECT_EQ(reused.size, 0U);
+  EXPECT_EQ(reused.mode, 0600U);
+}
+
+TEST_P(Files, AListingGoesOnAcrossChangesAndRestarts) {
+  std::multiset<std::string> expected{".", ".."};
+  for (int number = 0; number < 300; ++number) {
+    std::ofstream(top_ / *expected.insert("file" + std::to_string(number)));
+  }
+  std::multiset<std::string> seen;
+  std::uint64_t cookie = 0;
+  for (bool at_end = false; !at_end; start()) {
+    int room = 40;
+    const auto page =
+        store_->list(me_, root_, cookie, ListDetail::files, [&](auto) { return room-- > 0; });
+    for (const ListedName& entry : page->names) {
+      EXPECT_EQ(store_->attributes(me_, entry.file.value().handle)->inode, entry.inode);
+      if (*seen.insert(entry.name) > "..") {
+        fs::remove(top_ / entry.name);
+      }
+      cookie = entry.cookie;
+    }
+    at_end = page->at_end;
+  }
+  EXPECT_EQ(seen, expected);
+}
+
+TEST_P(Files, AFailedFlushFailsTheCallAndStartsANewEpoch) {
+  const Handle file = make(root_, "file");
+  const Handle folder = make(root_, "folder", FileType::folder);
+  const WriteEpoch epoch = store_->commit(me_, file)->epoch;
+  with_failing_flushes([&] {
+    EXPECT_EQ(store_->write(me_, file, 0, {}, Durability::none)->epoch, epoch);
+    EXPECT_EQ(errno_of(store_->commit(me_, file)), EIO);
+    EXPECT_NE(store_->write(me_, file, 0, {}, Durability::none)->epoch, epoch);
+    EXPECT_EQ(write(me_, file, "x"), EIO);
+    EXPECT_EQ(errno_of(store_->change_attributes(me_, file, {.size = 0})), EIO);
+    EXPECT_EQ(errno_of(store_->create(me_, root_, "new", {})), EIO);
+    EXPECT_EQ(errno_of(store_->link(me_, file, root_, "link")), EIO);
+    EXPECT_EQ(errno_of(store_->rename(me_, root_, "link", folder, "moved")), EIO);
+    EXPECT_EQ(errno_of(store_->remove_file(me_, folder, "moved")), EIO);
+  });
+  EXPECT_FALSE(log_->records("flush_failed").empty());
+  start("*(rw,async,no_root_squash)");
+  with_failing_flushes([&] { EXPECT_EQ(write(me_, file, "x"), 0); });
+}
+
+TEST_P(Files, AFullDiskGivesAShortWriteAndThenAnError) {
+  const Handle outer = root_;
+  if (!mount("tmpfs", top_ / "small", "size=128k")) {
+    GTEST_SKIP() << "mounting a small file system needs root";
+  }
+  start();
+  EXPECT_EQ(errno_of(store_->lookup(me_, outer, "small")), EACCES) << "another file system";
+  top_ /= "small";
+  start();
+  const Handle file = make(root_, "file");
+  const Buffer data = test::patterned(1 << 20, 1);
+  const std::size_t taken = store_->write(me_, file, 0, data.bytes(), Durability::none)->size;
+  EXPECT_EQ(taken, 128U << 10);
+  EXPECT_EQ(errno_of(store_->write(me_, file, taken, data.bytes(), Durability::none)), ENOSPC);
+  EXPECT_EQ(errno_of(store_->write(me_, file, ~0ULL, data.bytes(), Durability::none)), EFBIG);
+}
+
+}  // namespace
+}  // namespace rpcrdma::storage

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <gtest/gtest.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+
+#include <fstream>
+
+#include "storage/file_store.hpp"
+#include "storage/identity.hpp"
+#include "testing/helpers.hpp"
+
+namespace rpcrdma::storage {
+
+namespace fs = std::filesystem;
+
+template <typename Value>
+int errno_of(const Outcome<Value>& outcome) {
+  return outcome ? 0 : outcome.error().number;
+}
+
+inline Caller user(std::uint32_t uid, std::vector<std::uint32_t> groups = {}) {
+  return {*Address::parse("192.0.2.1", 700), Credentials{uid, uid, std::move(groups)}};
+}
+
+/// A store on one export. The parameter forces indexed handles.
+class StoreTest : public testing::TestWithParam<bool> {
+ protected:
+  void SetUp() override {
+    fs::create_directory(top_);
+    fs::permissions(top_, fs::perms::all);
+    start();
+  }
+
+  void TearDown() override {
+    store_.reset();
+    for (const fs::path& path : mounts_) {
+      ::umount2(path.c_str(), MNT_DETACH);
+    }
+  }
+
+  Result<void> open(const std::string& exports) {
+    store_.reset();
+    ParsedExports parsed = parse_exports(exports, "exports");
+    EXPECT_TRUE(parsed.errors.empty()) << parsed.errors.front();
+    auto opened = FileStore::open(std::move(parsed.table), {state_, log_, GetParam()});
+    if (!opened) {
+      return opened.error();
+    }
+    store_ = std::move(*opened);
+    return {};
+  }
+
+  void start(const std::string& clients = "192.0.2.1(rw,no_root_squash)") {
+    const auto opened = open(top_.string() + " " + clients);
+    ASSERT_TRUE(opened) << opened.error().message;
+    root_ = *store_->mount(me_, top_.string());
+  }
+
+  /// Mounts in a namespace of this process's own. Returns false without the right to.
+  bool mount(const char* type, const fs::path& path, const std::string& options) {
+    fs::create_directories(path);
+    if (::unshare(CLONE_NEWNS) != 0 || ::mount("", "/", "", MS_REC | MS_PRIVATE, "") != 0 ||
+        ::mount(type, path.c_str(), type, 0, options.c_str()) != 0) {
+      return false;
+    }
+    mounts_.push_back(path);
+    return true;
+  }
+
+  Handle make(const Handle& folder, std::string_view name, FileType type = FileType::regular,
+              std::uint32_t mode = 0755) {
+    return store_->create(me_, folder, name, {type, {.mode = mode}})->file.handle;
+  }
+
+  Handle find(const Handle& folder, std::string_view name) {
+    return store_->lookup(me_, folder, name)->file.value().handle;
+  }
+
+  int write(const Caller& caller, const Handle& file, std::string_view text) {
+    return errno_of(
+        store_->write(caller, file, 0, std::as_bytes(std::span(text)), Durability::data));
+  }
+
+  /// The file's first bytes, or the name of the error.
+  std::string read(const Caller& caller, const Handle& file) {
+    std::string text(100, '\0');
+    const auto got = store_->read(caller, file, 0, std::as_writable_bytes(std::span(text)));
+    return got ? text.substr(0, got->size) : ::strerrorname_np(got.error().number);
+  }
+
+  int probe(const Handle& file) { return errno_of(store_->attributes(me_, file)); }
+
+  test::ScratchFolder scratch_;
+  fs::path top_ = scratch_.path() / "top";
+  fs::path state_ = scratch_.path() / "state";
+  std::shared_ptr<test::RecordingLogger> log_ = std::make_shared<test::RecordingLogger>();
+  std::unique_ptr<FileStore> store_;
+  std::vector<fs::path> mounts_;
+  Caller me_ = user(::geteuid());
+  Handle root_;
+};
+
+inline std::string handle_kind_name(const testing::TestParamInfo<bool>& info) {
+  return info.param ? "Indexed" : "Best";
+}
+
+}  // namespace rpcrdma::storage
