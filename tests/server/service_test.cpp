@@ -1,0 +1,302 @@
+// NFS and MOUNT as a client sees them, over real connections on loopback.
+
+#include <gtest/gtest.h>
+
+#include <fstream>
+#include <future>
+#include <set>
+
+#include "nfs/mount3.hpp"
+#include "nfs/v3.hpp"
+#include "rpcrdma/client.hpp"
+#include "server/file_service.hpp"
+#include "server/worker_pool.hpp"
+#include "storage/identity.hpp"
+#include "testing/helpers.hpp"
+
+namespace rpcrdma::server {
+namespace {
+
+namespace fs = std::filesystem;
+namespace v3 = nfs::v3;
+namespace mount3 = nfs::mount3;
+using nfs::Status;
+
+Buffer buffer_of(std::string_view text) { return Buffer::copy_of(std::as_bytes(std::span(text))); }
+
+class Service : public testing::TestWithParam<Transport> {
+ protected:
+  void SetUp() override {
+    fs::create_directory(top_);
+    fs::permissions(top_, fs::perms::all);
+    start("rw,insecure,no_root_squash");
+    connect();
+    root_ = ok<mount3::Mount>({top_}).root;
+  }
+
+  /// Starts a new server on the same state.
+  void start(const std::string& options, bool own_user_only = false) {
+    client_.reset();
+    server_.reset();
+    service_.reset();
+    auto exports = storage::parse_exports(top_.string() + " 127.0.0.1(" + options + ")", "exports");
+    auto store = storage::FileStore::open(exports.table, {scratch_.path() / "state", log_});
+    service_.emplace(*std::move(store),
+                     ServiceOptions{.logger = log_, .own_user_only = own_user_only});
+    server_.emplace(*loop_);
+    service_->serve_on(*server_);
+    url_ = server_->listen({GetParam(), "127.0.0.1", 0})->url;
+    service_->add_listener(url_);
+  }
+
+  void connect(bool reserved_port = false) {
+    client_.emplace(*loop_, url_, ClientOptions{.reserved_port = reserved_port});
+    std::optional<bool> connected;
+    client_->connect([&](const Result<void>& result) { connected = static_cast<bool>(result); });
+    ASSERT_TRUE(test::run_until(*loop_, [&] { return connected.has_value(); }) && *connected);
+  }
+
+  Result<Reply> send(Call call) {
+    call.credentials = me_;
+    std::optional<Result<Reply>> reply;
+    client_->call(std::move(call), [&](Result<Reply> result) { reply = std::move(result); });
+    EXPECT_TRUE(test::run_until(*loop_, [&] { return reply.has_value(); }));
+    return std::move(reply.value());
+  }
+
+  template <typename Wire>
+  typename Wire::Results call(const typename Wire::Arguments& arguments) {
+    const auto reply = send(nfs::make_call<Wire>(arguments));
+    EXPECT_TRUE(reply) << Wire::kName << ": " << reply.error().message;
+    return nfs::decode<typename Wire::Results>(reply->results).value();
+  }
+
+  template <typename Wire>
+  typename Wire::Results ok(const typename Wire::Arguments& arguments) {
+    auto results = call<Wire>(arguments);
+    EXPECT_EQ(results.status, Status::ok) << Wire::kName << "\n" << log_->transcript();
+    return results;
+  }
+
+  v3::FileHandle create(const std::string& name) {
+    return ok<v3::Create>({{root_, name}, v3::CreateMode::guarded, {.mode = 0644}}).file.value();
+  }
+
+  test::ScratchFolder scratch_;
+  fs::path top_ = scratch_.path() / "top";
+  std::shared_ptr<test::RecordingLogger> log_ = std::make_shared<test::RecordingLogger>();
+  std::unique_ptr<EventLoop> loop_ = *EventLoop::create();
+  std::optional<FileService> service_;
+  std::optional<Server> server_;
+  std::optional<Client> client_;
+  Url url_;
+  std::optional<Credentials> me_ = Credentials{::geteuid(), ::getegid()};
+  v3::FileHandle root_;
+};
+
+INSTANTIATE_TEST_SUITE_P(, Service, testing::Values(Transport::tcp, Transport::softrdma),
+                         [](const auto& test) { return std::string(to_string(test.param)); });
+
+TEST_P(Service, ListsExportsAndMounts) {
+  call<mount3::Null>({});
+  const auto exports = call<mount3::Export>({}).exports;
+  ASSERT_EQ(exports.size(), 1U);
+  EXPECT_EQ(exports[0].path, top_);
+  EXPECT_EQ(exports[0].groups.at(0).name, "127.0.0.1");
+  EXPECT_EQ(call<mount3::Mount>({"/not/exported"}).status, Status::acces);
+  EXPECT_EQ(call<mount3::Mount>({top_ / "below"}).status, Status::noent);
+
+  fs::create_directory(top_ / "below");
+  EXPECT_EQ(ok<mount3::Mount>({top_ / "below"}).flavors, std::vector{mount3::kAuthSys});
+  call<mount3::Unmount>({top_});
+  const auto mounts = call<mount3::Dump>({}).mounts;
+  ASSERT_EQ(mounts.size(), 1U);
+  EXPECT_EQ(mounts[0].path, top_ / "below");
+  call<mount3::UnmountAll>({});
+  EXPECT_TRUE(call<mount3::Dump>({}).mounts.empty());
+}
+
+TEST_P(Service, DescribesTheFileSystem) {
+  call<v3::Null>({});
+  EXPECT_EQ(ok<v3::Getattr>(root_).attributes.type, v3::FileType::directory);
+  EXPECT_EQ(ok<v3::Fsinfo>(root_).write_max, 1U << 20);
+  EXPECT_EQ(ok<v3::Fsstat>(root_).total_bytes, fs::space(top_).capacity);
+  EXPECT_EQ(ok<v3::Pathconf>(root_).max_name, 255U);
+  EXPECT_EQ(ok<v3::Access>({root_, 0x3f}).access, 0x3f & ~v3::kAccessExecute);
+  EXPECT_EQ(ok<v3::Access>({create("file"), 0x3f}).access,
+            v3::kAccessRead | v3::kAccessModify | v3::kAccessExtend);
+}
+
+TEST_P(Service, MovesDataOfAwkwardSizes) {
+  for (const std::uint32_t size : {0U, 1U, 3U, 1021U, 4097U, 65537U, (1U << 20) - 1, 1U << 20}) {
+    const v3::FileHandle file = create(std::to_string(size));
+    const Buffer data = test::patterned(size, size);
+    const auto stability = static_cast<v3::Stability>(size % 3);
+    const auto written = ok<v3::Write>({file, 0, size, stability, data.share()});
+    EXPECT_EQ(written.count, size);
+    EXPECT_EQ(written.stability, stability);
+    EXPECT_EQ(ok<v3::Commit>({file}).verifier, written.verifier);
+    EXPECT_EQ(fs::file_size(top_ / std::to_string(size)), size);
+
+    const auto read = ok<v3::Read>({file, 0, 1 << 20});
+    EXPECT_TRUE(read.eof && read.count == size &&
+                test::same_bytes(read.data.bytes(), data.bytes()));
+    EXPECT_EQ(ok<v3::Read>({file, 0, size / 2}).eof, size == 0);
+    EXPECT_TRUE(ok<v3::Read>({file, ~0ULL, 10}).eof);
+  }
+}
+
+TEST_P(Service, ShortensTransfersOverTheLimit) {
+  const v3::FileHandle file = create("file");
+  EXPECT_EQ(ok<v3::Write>({file, 5, 2 << 20, {}, test::patterned(2 << 20, 1)}).count, 1U << 20);
+  const auto read = ok<v3::Read>({file, 0, 2 << 20});
+  EXPECT_TRUE(read.count == 1 << 20 && !read.eof);
+  EXPECT_EQ(call<v3::Write>({file, 0, 9, {}, buffer_of("short")}).status, Status::inval);
+}
+
+TEST_P(Service, ChangesAttributesUnderAGuard) {
+  const v3::FileHandle file = create("file");
+  const v3::NewAttributes wanted{
+      .mode = 0600, .size = 9, .mtime = {v3::TimeSource::client, {7, 8}}};
+  EXPECT_EQ(call<v3::Setattr>({file, wanted, v3::Time{1, 1}}).status, Status::not_sync);
+  const auto change =
+      ok<v3::Setattr>({file, wanted, ok<v3::Getattr>(file).attributes.ctime}).change;
+  EXPECT_EQ(change.before.value().size, 0U);
+  EXPECT_EQ(change.after.value().size, 9U);
+  EXPECT_EQ(change.after->mode, 0600U);
+  EXPECT_EQ(change.after->mtime, (v3::Time{7, 8}));
+}
+
+TEST_P(Service, MakesMovesAndRemovesNames) {
+  const v3::FileHandle file = create("file");
+  const v3::FileHandle folder = ok<v3::Mkdir>({{root_, "folder"}, {.mode = 0755}}).file.value();
+  EXPECT_EQ(call<v3::Create>({{root_, "file"}, v3::CreateMode::guarded}).status, Status::exist);
+  EXPECT_EQ(ok<v3::Create>({{root_, "file"}, v3::CreateMode::unchecked}).file, file);
+  const v3::CreateArguments once{{root_, "once"}, v3::CreateMode::exclusive, {}, 42};
+  EXPECT_EQ(ok<v3::Create>(once).file, ok<v3::Create>(once).file);
+
+  const std::string text(4001, 'x');
+  const auto link = ok<v3::Symlink>({{root_, "link"}, {}, buffer_of(text)}).file.value();
+  EXPECT_EQ(fs::read_symlink(top_ / "link"), text);
+  EXPECT_TRUE(test::same_bytes(ok<v3::Readlink>(link).target.bytes(), buffer_of(text).bytes()));
+  EXPECT_EQ(call<v3::Readlink>(file).status, Status::inval);
+  ok<v3::Mknod>({{root_, "fifo"}, v3::FileType::fifo});
+  EXPECT_TRUE(fs::is_fifo(top_ / "fifo"));
+  EXPECT_EQ(call<v3::Mknod>({{root_, "x"}, v3::FileType::regular}).status, Status::badtype);
+
+  EXPECT_EQ(ok<v3::Link>({file, {root_, "hard"}}).attributes.value().nlink, 2U);
+  EXPECT_EQ(ok<v3::Rename>({{root_, "hard"}, {folder, "moved"}}).to_change.after.value().fileid,
+            ok<v3::Getattr>(folder).attributes.fileid);
+  EXPECT_EQ(ok<v3::Lookup>({folder, "moved"}).file, file);
+  EXPECT_EQ(call<v3::Lookup>({root_, "hard"}).status, Status::noent);
+  EXPECT_EQ(call<v3::Lookup>({root_, std::string(256, 'x')}).status, Status::nametoolong);
+  EXPECT_EQ(call<v3::Rmdir>({root_, "folder"}).status, Status::notempty);
+  ok<v3::Remove>({folder, "moved"});
+  ok<v3::Rmdir>({root_, "folder"});
+  EXPECT_EQ(call<v3::Getattr>(folder).status, Status::stale);
+}
+
+TEST_P(Service, ListsInPagesThatFit) {
+  std::multiset<std::string> expected{".", ".."};
+  for (int number = 0; number < 200; ++number) {
+    std::ofstream(top_ / *expected.insert(std::string(number + 1, 'n')));
+  }
+  std::multiset<std::string> plain;
+  for (v3::ReaddirResults page; !page.eof && page.status == Status::ok;) {
+    page = ok<v3::Readdir>({root_, plain.empty() ? 0 : page.entries.back().cookie, 0, 1000});
+    EXPECT_LE(nfs::encode(page).size(), 1004U);
+    for (const v3::Entry& entry : page.entries) {
+      plain.insert(entry.name);
+    }
+  }
+  std::multiset<std::string> plus;
+  for (v3::ReaddirplusResults page; !page.eof && page.status == Status::ok;) {
+    const std::uint64_t cookie = plus.empty() ? 0 : page.entries.back().entry.cookie;
+    page = ok<v3::Readdirplus>({root_, cookie, 0, 8192, 8192});
+    EXPECT_LE(nfs::encode(page).size(), 8196U);
+    for (const v3::EntryPlus& item : page.entries) {
+      plus.insert(item.entry.name);
+      EXPECT_EQ(item.file, ok<v3::Lookup>({root_, item.entry.name}).file);
+    }
+  }
+  EXPECT_EQ(plain, expected);
+  EXPECT_EQ(plus, expected);
+  EXPECT_EQ(call<v3::Readdir>({root_, 0, 0, 110}).status, Status::toosmall);
+  EXPECT_EQ(call<v3::Readdir>({root_, ~0ULL, 0, 1000}).status, Status::bad_cookie);
+}
+
+TEST_P(Service, RefusesBadArgumentsAndForgedHandles) {
+  for (std::uint32_t procedure = 1; procedure < 22; ++procedure) {
+    const auto reply = send({v3::kProgram, v3::kVersion, procedure, {}, nfs::encode(~0U)});
+    EXPECT_TRUE(!reply && reply.error().code == ErrorCode::bad_arguments) << procedure;
+  }
+  std::vector forged(root_.bytes().begin(), root_.bytes().end());
+  forged[13] ^= std::byte{1};
+  EXPECT_EQ(call<v3::Getattr>(v3::FileHandle(forged)).status, Status::stale);
+  EXPECT_EQ(call<v3::Getattr>({}).status, Status::badhandle);
+}
+
+TEST_P(Service, KeepsHandlesAndChangesTheVerifierAcrossARestart) {
+  const v3::FileHandle file = create("file");
+  const v3::Verifier before = ok<v3::Write>({file, 0, 4, {}, buffer_of("data")}).verifier;
+  start("ro,insecure");
+  connect();
+  EXPECT_NE(ok<v3::Commit>({file}).verifier, before);
+  EXPECT_EQ(ok<v3::Read>({file, 0, 100}).count, 4U);
+  EXPECT_EQ(call<v3::Remove>({root_, "file"}).status, Status::rofs);
+}
+
+TEST_P(Service, WantsAReservedPortAndSquashesRoot) {
+  start("rw,anonuid=77");
+  connect();
+  EXPECT_EQ(call<mount3::Mount>({top_}).status, Status::acces);
+  EXPECT_EQ(call<v3::Getattr>(root_).status, Status::acces);
+  EXPECT_EQ(test::field(log_->records("refused").at(0), "reason"), "insecure_port");
+  if (!storage::can_act_as_others()) {
+    GTEST_SKIP() << "a reserved port and other users' identities need root";
+  }
+  connect(true);
+  EXPECT_EQ(ok<v3::Getattr>(create("root")).attributes.uid, 77U);
+  me_ = Credentials{1000, 1000};
+  EXPECT_EQ(ok<v3::Getattr>(create("user")).attributes.uid, 1000U);
+  me_.reset();
+  EXPECT_EQ(ok<v3::Getattr>(create("nobody")).attributes.uid, 77U);
+}
+
+TEST_P(Service, ALocalShareKeepsOtherUsersOut) {
+  start("rw,insecure,no_root_squash", true);
+  connect();
+  EXPECT_EQ(ok<v3::Getattr>(create("mine")).attributes.uid, ::geteuid());
+  if (!storage::can_act_as_others()) {
+    GTEST_SKIP() << "connecting as another user needs root";
+  }
+  {
+    const storage::ActingAs other({1000, 1000});
+    connect();
+  }
+  EXPECT_EQ(call<v3::Getattr>(root_).status, Status::acces) << "though it claims to be root";
+  EXPECT_EQ(test::field(log_->records("refused").at(0), "reason"), "other_user");
+}
+
+TEST(Workers, AreBoundedAndAStuckOneDoesNotHoldUpADrain) {
+  std::promise<void> started;
+  std::promise<void> release;
+  bool queued_task_ran = false;
+  WorkerPool pool(1, 1);
+  ASSERT_TRUE(pool.make_room());
+  pool.submit([&] {
+    started.set_value();
+    release.get_future().wait();
+  });
+  started.get_future().wait();
+  EXPECT_TRUE(pool.make_room());
+  pool.submit([&] { queued_task_ran = true; });
+  EXPECT_FALSE(pool.make_room());
+  EXPECT_FALSE(pool.drain(Duration::zero()));
+  release.set_value();
+  EXPECT_TRUE(pool.drain(std::chrono::seconds(60)));
+  EXPECT_FALSE(queued_task_ran);
+}
+
+}  // namespace
+}  // namespace rpcrdma::server
