@@ -62,9 +62,9 @@ void turn_away(Request& request, storage::Errno why) {
 
 /// Adds the procedure `Wire`. Its handler takes a Context and the arguments, and gives the results.
 template <typename Wire, typename Handler>
-void add(Program& program, Backend& backend, Runs runs, Handler handler) {
+void add(Program& program, Backend& backend, Runs runs, const Handler& handler) {
   using Results = typename Wire::Results;
-  const auto run = [&backend, handler](Request& request) {
+  const auto run = [&backend, handle = handler](Request& request) {
     const auto arguments = nfs::decode<typename Wire::Arguments>(request.arguments());
     if (!arguments) {
       return request.refuse(Refusal::bad_arguments);
@@ -77,7 +77,7 @@ void add(Program& program, Backend& backend, Runs runs, Handler handler) {
     const bool any_port = request.transport() == Transport::rdma && !backend.rdma_secure;
     const Context context{
         *backend.store, {request.peer(), request.credentials(), any_port}, request};
-    const Results results = handler(context, *arguments);
+    const Results results = handle(context, *arguments);
     request.reply(nfs::encode(results));
   };
   const auto hand_over = [&backend, run](Request request) {

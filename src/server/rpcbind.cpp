@@ -55,8 +55,8 @@ class Session {
   /// The entries for version 3 of NFS and MOUNT.
   std::optional<Entries> dump() {
     rpcblist_ptr list = nullptr;
-    const bool answered =
-        call(RPCBPROC_DUMP, as_codec(xdr_void), nullptr, as_codec(xdr_rpcblist_ptr), &list);
+    const bool answered = call(RPCBPROC_DUMP, as_codec(xdr_void), nullptr,
+                               as_codec(xdr_rpcblist_ptr), static_cast<void*>(&list));
     Entries entries;
     for (const rpcblist* item = list; answered && item != nullptr; item = item->rpcb_next) {
       const rpcb& map = item->rpcb_map;
@@ -64,7 +64,7 @@ class Session {
         entries.push_back({map.r_prog, map.r_netid, map.r_addr});
       }
     }
-    ::xdr_free(as_codec(xdr_rpcblist_ptr), &list);
+    ::xdr_free(as_codec(xdr_rpcblist_ptr), static_cast<void*>(&list));
     return answered ? std::optional(entries) : std::nullopt;
   }
 

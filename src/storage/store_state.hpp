@@ -38,8 +38,8 @@ struct FileStore::State {
   Outcome<Target> reach_folder(const Caller& caller, HandleView handle, Intent intent);
   Outcome<ExportOptions> admit(const Caller& caller, const Export& entry, Intent intent);
 
-  /// Gives a handle to `file`, which is `name` in `folder`.
-  Outcome<File> publish(Volume& volume, const Node& folder, const std::string& name,
+  /// Gives a handle to `file`, which is `name` in `parent`.
+  Outcome<File> publish(Volume& volume, const Node& parent, const std::string& name,
                         const Node& file, bool just_created = false) const;
 
   /// Logs and hides a failure to enter another file system. Passes other failures on.
