@@ -1,0 +1,27 @@
+pkg_check_modules(LIBNFS REQUIRED IMPORTED_TARGET libnfs)
+add_executable(libnfs_copy_tree libnfs_copy_tree.cpp)
+set_target_properties(libnfs_copy_tree PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+target_compile_options(libnfs_copy_tree PRIVATE -O0 -g1 -Wall -Wextra)
+target_link_libraries(libnfs_copy_tree PRIVATE PkgConfig::LIBNFS)
+
+set(subjects connection errors files rpcrdmactl transfer)
+
+# Installing rpcbind starts a service, so nobody is asked to. The lab's guests always have one.
+find_program(RPCBIND_PROGRAM rpcbind PATHS /usr/sbin /sbin)
+if(RPCBIND_PROGRAM)
+  list(APPEND subjects rpcbind)
+endif()
+
+# Each function test_NAME in SUBJECT_test.sh is the test system.SUBJECT.NAME.
+foreach(subject ${subjects})
+  set(script ${CMAKE_CURRENT_SOURCE_DIR}/${subject}_test.sh)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${script})
+  file(READ ${script} text)
+  string(REGEX MATCHALL "\ntest_[a-z0-9_]+" functions "${text}")
+  foreach(function ${functions})
+    string(REPLACE "\ntest_" "" name ${function})
+    add_test(NAME system.${subject}.${name} COMMAND ${script} ${PROJECT_BINARY_DIR} ${name})
+    set_tests_properties(system.${subject}.${name} PROPERTIES LABELS system SKIP_RETURN_CODE 77
+                                                              TIMEOUT 180)
+  endforeach()
+endforeach()

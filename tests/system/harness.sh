@@ -1,0 +1,205 @@
+# shellcheck shell=bash
+# End-to-end tests of the real programs on this machine. A test file sources this, defines functions
+# named test_NAME, and ends with `run_tests "$@"`. Its command line is: FILE BUILD_FOLDER [NAME...]
+#
+# Each test has network, mount and process namespaces of its own. So it can use the standard ports
+# and paths, it can reach nothing but its own loopback, and whatever it leaves behind ends with it.
+set -Eeuo pipefail
+shopt -s inherit_errexit nullglob
+export LC_ALL=C PATH=$PATH:/usr/sbin:/sbin
+
+# shellcheck source=tests/system/lib.sh
+source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
+
+work=/run/test
+export_dir=$work/export
+mount_dir=$work/mnt
+server_log=$work/logs/server.json
+mount_log=$work/logs/mount.json
+server_pid=''
+server_starts=0
+
+need() {
+  local program
+  for program in "$@"; do
+    command -v "$program" >/dev/null || skip "$program is not installed"
+  done
+}
+
+need_fuse() {
+  { : <>/dev/fuse; } 2>/dev/null || skip '/dev/fuse cannot be opened'
+}
+
+is_gone() {
+  [[ ! -e /proc/$1 ]]
+}
+
+# as_user UID[:GROUP,...] COMMAND...: with the same number as its primary group.
+as_user() {
+  local groups=--clear-groups
+  [[ $1 != *:* ]] || groups=--groups=${1#*:}
+  setpriv --reuid="${1%:*}" --regid="${1%:*}" "$groups" "${@:2}"
+}
+
+# export_with OPTIONS: the exports(5) options that the next server gives to loopback.
+export_with() {
+  echo "$export_dir 127.0.0.1($1) ::1($1)" >"$work/exports"
+}
+
+# launch_server ARGUMENT...: returns once it serves.
+launch_server() {
+  rpcrdmad --state-dir "$work/state" --log-format json --log-file "$server_log" "$@" \
+    2>>"$work/logs/server.stderr" &
+  server_pid=$!
+  server_starts=$((server_starts + 1))
+  wait_until 'rpcrdmad to be ready' server_is_ready
+}
+
+server_is_ready() {
+  ! is_gone "$server_pid" || fail 'rpcrdmad ended before it was ready'
+  log_has "$server_log" ready "$server_starts"
+}
+
+# Serves the export on softrdma and tcp, over IPv4 and IPv6.
+start_server() {
+  launch_server --exports "$work/exports" --listen={softrdma,tcp}://{127.0.0.1,'[::1]'}
+}
+
+# stop_server [SIGNAL]
+stop_server() {
+  kill "-${1:-TERM}" "$server_pid"
+  wait_until 'rpcrdmad to stop' is_gone "$server_pid"
+  wait "$server_pid" || fail "rpcrdmad answered SIG${1:-TERM} with exit status $?"
+  server_pid=''
+}
+
+crash_server() {
+  kill -KILL "$server_pid"
+  wait "$server_pid" 2>/dev/null || true
+  server_pid=''
+}
+
+# mount_export OPTIONS [HOST [MOUNT_POINT]]
+mount_export() {
+  need_fuse
+  mount.rpcrdma "${2:-127.0.0.1}:$export_dir" "${3:-$mount_dir}" -o "$1,logfile=$mount_log"
+}
+
+# mount_status [MOUNT_POINT]: as JSON, whether it is up or down.
+mount_status() {
+  { rpcrdmactl status "${1:-$mount_dir}" --json || true; } | jq -c '.mounts[0]'
+}
+
+# mount_is CONDITION [MOUNT_POINT]
+mount_is() {
+  [[ $(mount_status "${2:-$mount_dir}" | jq "$1") == true ]]
+}
+
+# mount_pid [MOUNT_POINT]: it asks again if a busy machine made the answer late.
+mount_pid() {
+  wait_until 'the mount to answer' mount_answers "$@"
+}
+
+mount_answers() {
+  mount_status "$@" | jq -e '.pid // empty'
+}
+
+# unmount_export [MOUNT_POINT]: also waits for its process, which is when leaks are reported.
+unmount_export() {
+  local pid
+  pid=$(mount_pid "${1:-$mount_dir}")
+  umount "${1:-$mount_dir}"
+  wait_until 'the process of the mount to end' is_gone "$pid"
+}
+
+# expect_error REGEX COMMAND...: it must fail, and say so in one line that matches, in any case.
+expect_error() {
+  local pattern=$1 status=0 said
+  shift
+  said=$("$@" 2>&1 >/dev/null) || status=$?
+  ((status > 0 && status < 124)) || fail "\`$*\` ended with status $status: $said"
+  [[ $said != *$'\n'* ]] || fail "\`$*\` said more than one line: $said"
+  expect_match "what \`$*\` said" "${said,,}" "${pattern,,}"
+  echo "$said"
+}
+
+# block_port PORT VERDICT...: puts our own server behind an nftables rule.
+block_port() {
+  need nft
+  nft -f - <<<"table inet test { chain in { type filter hook input priority 0; tcp dport $1 ${*:2}; }; }"
+}
+
+unblock_ports() {
+  nft delete table inet test
+}
+
+furnish_namespaces() {
+  local bin
+  exec {bin}<"$1/bin" # It may be under /run, or somewhere that other users cannot go.
+  mount -t tmpfs -o mode=755 tmpfs /run
+  mkdir -p "$work"/{bin,logs} "$export_dir" "$mount_dir"
+  mkdir -m 1777 "$work/reports"
+  mount --no-canonicalize --bind "/proc/self/fd/$bin" "$work/bin"
+  exec {bin}<&-
+  PATH=$work/bin:$PATH
+  cd "$work"
+
+  ip link set lo up
+  printf '%s\n' 'passwd: files' 'group: files' 'hosts: files' >nsswitch.conf
+  printf '%s\n' '127.0.0.1 localhost' '::1 localhost' >hosts
+  mount --bind nsswitch.conf /etc/nsswitch.conf
+  mount --bind hosts /etc/hosts
+  # The tests see no RDMA device, even on a machine that has one.
+  [[ ! -d /dev/infiniband ]] || mount -t tmpfs tmpfs /dev/infiniband
+
+  # A daemon's standard error goes nowhere, so reports go to files. GCC's UBSan ignores log_path
+  # when ASan is linked too; it is made to abort, which ASan then reports.
+  export ASAN_OPTIONS=log_path=$work/reports/asan:handle_abort=1
+  export UBSAN_OPTIONS=log_path=$work/reports/ubsan:print_stacktrace=1:abort_on_error=1
+  export TSAN_OPTIONS=log_path=$work/reports/tsan
+}
+
+show_evidence() {
+  local file
+  for file in "$work"/logs/* "$work"/reports/*; do
+    [[ -s $file ]] || continue
+    echo "---- ${file#"$work"/}"
+    if [[ $file == */logs/* ]]; then tail -n 25 "$file"; else cat "$file"; fi
+  done >&2
+}
+
+# run_isolated BUILD_FOLDER NAME: as process 1 of the namespaces. Every test ends by proving that
+# what it left running stops cleanly.
+run_isolated() {
+  local reports
+  furnish_namespaces "$1"
+  trap 'echo "FAILED: ${BASH_SOURCE[0]##*/}:$LINENO: $BASH_COMMAND (status $?)" >&2' ERR
+  trap '(($? == 0 || $? == 77)) || show_evidence' EXIT
+  trap 'fail "the test was stopped"' INT TERM
+  umask 022
+  export_with rw,no_root_squash
+  "test_$2"
+  ! grep -q " $mount_dir " /proc/self/mounts || unmount_export "$mount_dir"
+  [[ -z $server_pid ]] || stop_server TERM
+  reports=("$work"/reports/*)
+  ((${#reports[@]} == 0)) || fail 'a sanitizer found a fault'
+}
+
+run_tests() {
+  local build name isolate=(unshare --net --mount --pid --fork --kill-child --mount-proc)
+  if [[ ${1-} == --isolated ]]; then
+    run_isolated "$2" "$3"
+    return
+  fi
+  build=$(realpath -e "${1:?usage: $0 BUILD_FOLDER [NAME...]}")
+  shift
+  # shellcheck disable=SC2046  # Names of functions are single words.
+  (($# > 0)) || set -- $(compgen -A function test_ | cut -d_ -f2-)
+  ((EUID == 0)) || skip 'mounts and namespaces need root'
+  need ip jq setpriv unshare
+  "${isolate[@]}" true 2>/dev/null || skip 'this machine does not allow new namespaces'
+  for name in "$@"; do
+    "${isolate[@]}" bash "$0" --isolated "$build" "$name" </dev/null || exit
+    echo "ok: $name"
+  done
+}
