@@ -35,7 +35,7 @@ void Quarantine::on_lost(std::span<const CallId> in_flight, bool suspicious) {
   for (const CallId call : in_flight) {
     if (suspicious || records_.contains(call)) {
       Record& record = records_[call];
-      record.closes += suspicious && record.closes < kClosesToSuspect ? 1U : 0U;
+      record.closes += suspicious && record.closes < kClosesToSuspect ? 1 : 0;
       record.held = record.closes == kClosesToSuspect;
       held_count_ += record.held ? 1U : 0U;
     }
