@@ -27,6 +27,7 @@ Environment Environment::real(EventLoop& loop) {
 std::unique_ptr<transport::Carrier> Environment::make_carrier(Transport kind,
                                                               transport::Settings settings) const {
   settings.tuning = tuning;
+  settings.test_device = kind == Transport::rdma;
   if (kind == Transport::tcp) {
     return transport::make_tcp_carrier(scheduler, *network, std::move(settings));
   }

@@ -35,6 +35,7 @@ struct Tuning {
 struct Settings {
   fabric::PathOptions path;
   MemoryRegistration memory_registration = MemoryRegistration::automatic;
+  bool test_device = false;  ///< Try the method before trusting it. Our own iWARP needs no test.
   std::size_t memory_budget = 0;
   std::shared_ptr<Logger> logger;
   Tuning tuning;

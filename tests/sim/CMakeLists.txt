@@ -1,0 +1,10 @@
+add_subdirectory(world)
+
+add_executable(simulate mischief.cpp simulate.cpp site.cpp workload.cpp)
+target_compile_options(simulate PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
+target_link_libraries(simulate PRIVATE rpcrdma_world)
+
+foreach(first 0 1000)
+  add_test(NAME sim.1000_seeds_from_${first} COMMAND simulate ${first} 1000)
+  set_tests_properties(sim.1000_seeds_from_${first} PROPERTIES LABELS sim TIMEOUT 600)
+endforeach()

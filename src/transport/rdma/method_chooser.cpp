@@ -2,17 +2,12 @@
 
 #include <fmt/core.h>
 
-#include <array>
 #include <cerrno>
 
 namespace rpcrdma::transport {
 namespace {
 
-using enum MemoryRegistration;
-
-constexpr std::array kByPreference{windows, pool, per_call};
-
-/// One failure may be an accident.
+/// In use, one failure may be an accident.
 constexpr int kFailuresToSetAside = 2;
 
 /// After this long without a failure, a method gets another chance.
@@ -20,7 +15,30 @@ constexpr Duration kMemory = std::chrono::minutes(10);
 
 }  // namespace
 
-Result<Exposure, Fault> MethodChooser::choose(const fabric::DeviceInfo& device) {
+std::optional<MethodChooser::Choice> MethodChooser::choose(const fabric::Endpoint& endpoint,
+                                                           std::weak_ptr<Task> ask_again) {
+  const Choice candidate = refusal_ ? *refusal_ : best_candidate(endpoint.device());
+  if (!candidate || !settings_.test_device) {
+    return candidate;
+  }
+  // The last resort goes untested, since there is nothing to put in its place.
+  const bool is_last_resort =
+      settings_.memory_registration == MemoryRegistration::automatic && !candidate->has_fallback;
+  Subject subject{endpoint.device().name, candidate->method};
+  if (is_last_resort || records_[subject].tested) {
+    return candidate;
+  }
+  waiting_.push_back(std::move(ask_again));
+  if (!test_) {
+    test_ = std::make_unique<SelfTest>(
+        scheduler_, fabric_, endpoint.local(), candidate->method,
+        [this, subject](const std::optional<Fault>& fault) { on_tested(subject, fault); });
+  }
+  return std::nullopt;
+}
+
+MethodChooser::Choice MethodChooser::best_candidate(const fabric::DeviceInfo& device) {
+  using enum MemoryRegistration;
   const MemoryRegistration wanted = settings_.memory_registration;
   if (wanted == windows && !device.has_windows) {
     return Fault{Reason::registration, EOPNOTSUPP,
@@ -30,26 +48,56 @@ Result<Exposure, Fault> MethodChooser::choose(const fabric::DeviceInfo& device) 
     return Exposure{.method = wanted};
   }
   for (const MemoryRegistration method : {windows, pool}) {
-    if ((method != windows || device.has_windows) && !is_set_aside(device.name, method)) {
+    if ((method != windows || device.has_windows) && !is_set_aside({device.name, method})) {
       return Exposure{.method = method, .has_fallback = true};
     }
   }
-  return Exposure{.method = kByPreference.back()};
+  return Exposure{.method = per_call};
 }
 
-bool MethodChooser::is_set_aside(const std::string& device, MemoryRegistration method) {
-  std::erase_if(records_, [&](const auto& entry) {
-    return scheduler_.now() - entry.second.last_failure >= kMemory;
-  });
-  const auto found = records_.find({device, method});
-  return found != records_.end() && found->second.failures >= kFailuresToSetAside;
+void MethodChooser::on_tested(const Subject& subject, const std::optional<Fault>& fault) {
+  test_.reset();
+  if (!fault) {
+    records_[subject].tested = true;
+  } else if (settings_.memory_registration == MemoryRegistration::automatic) {
+    set_aside(subject, *fault);
+  } else {
+    refusal_ = {Reason::registration, fault->number,
+                fmt::format("memreg={} fails its test on {} ({}); use memreg=auto",
+                            to_string(subject.second), subject.first, fault->detail)};
+  }
+  for (const std::weak_ptr<Task>& waiter : std::exchange(waiting_, {})) {
+    if (const std::shared_ptr<Task> ask_again = waiter.lock()) {
+      (*ask_again)();
+    }
+  }
+  refusal_.reset();
+}
+
+bool MethodChooser::is_set_aside(const Subject& subject) {
+  Record& record = records_[subject];
+  if (record.failures > 0 && scheduler_.now() - record.last_failure >= kMemory) {
+    record.failures = 0;
+  }
+  return record.failures >= kFailuresToSetAside;
 }
 
 void MethodChooser::note_failure(const std::string& device, MemoryRegistration method,
                                  const Fault& fault) {
-  Record& record = records_[{device, method}];
-  record.last_failure = scheduler_.now();
-  if (++record.failures == kFailuresToSetAside && settings_.logger) {
+  const Subject subject{device, method};
+  if (!is_set_aside(subject)) {
+    Record& record = records_[subject];
+    record.last_failure = scheduler_.now();
+    if (++record.failures == kFailuresToSetAside) {
+      set_aside(subject, fault);
+    }
+  }
+}
+
+void MethodChooser::set_aside(const Subject& subject, const Fault& fault) {
+  records_[subject] = {.failures = kFailuresToSetAside, .last_failure = scheduler_.now()};
+  if (settings_.logger) {
+    const auto& [device, method] = subject;
     settings_.logger->write({LogLevel::warn,
                              "memreg_fallback",
                              fmt::format("memreg {} does not work on {}: {}; using the next method",

@@ -8,7 +8,7 @@ namespace {
 class RdmaCarrier final : public Carrier {
  public:
   RdmaCarrier(Scheduler& scheduler, fabric::Fabric& fabric, Settings settings)
-      : fabric_(fabric), resources_(scheduler, std::move(settings)) {}
+      : fabric_(fabric), resources_(scheduler, fabric, std::move(settings)) {}
 
   Result<std::unique_ptr<Channel>, Fault> connect(const Address& peer) override {
     auto endpoint = fabric_.connect(peer, resources_.settings().path);

@@ -44,12 +44,16 @@ RdmaChannel::RdmaChannel(Resources& resources, std::unique_ptr<fabric::Endpoint>
 RdmaChannel::~RdmaChannel() { endpoint_.reset(); }
 
 void RdmaChannel::on_routed() {
-  const Result<Exposure, Fault> exposure = resources_.methods().choose(endpoint_->device());
-  if (!exposure) {
-    fail(exposure.error());
+  on_device_tested_ = std::make_shared<Task>([this] { on_routed(); });
+  const auto choice = resources_.methods().choose(*endpoint_, on_device_tested_);
+  if (!choice) {
     return;
   }
-  exposure_ = *exposure;
+  if (!*choice) {
+    fail(choice->error());
+    return;
+  }
+  exposure_ = **choice;
   set_up(resources_.zone_for_client(*endpoint_, exposure_->method));
 }
 
@@ -178,6 +182,7 @@ void RdmaChannel::fail(Fault fault) {
 
 void RdmaChannel::close(fabric::CloseMode mode) {
   next_turn_.cancel();
+  on_device_tested_.reset();
   relay_.muted = true;
   if (std::exchange(state_, State::closed) == State::open) {
     queue_->stop();

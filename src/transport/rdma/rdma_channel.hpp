@@ -82,6 +82,7 @@ class RdmaChannel final : public Channel, private fabric::EndpointObserver {
   State state_ = State::opening;
   Relay relay_;
   Timer next_turn_;
+  std::shared_ptr<Task> on_device_tested_;
   std::optional<Exposure> exposure_;
   std::uint32_t send_queue_depth_ = 0;
   ForwardSlots forward_slots_{*this};

@@ -16,20 +16,7 @@ fabric::Access access_for(const ChunkPlan& plan) {
   return {.local_write = is_written, .remote_read = plan.read_size > 0, .remote_write = is_written};
 }
 
-/// Steps the eight bits of a window's key that are ours, so that the last call's key stays dead.
-std::uint32_t next_key(std::uint32_t key) { return (key & ~0xffU) | ((key + 1) & 0xffU); }
-
 }  // namespace
-
-std::optional<fabric::Access> zone_access(MemoryRegistration method) {
-  if (method == MemoryRegistration::windows) {
-    return fabric::Access{.local_write = true, .bind_windows = true};
-  }
-  if (method == MemoryRegistration::pool) {
-    return fabric::Access{.local_write = true, .remote_read = true, .remote_write = true};
-  }
-  return std::nullopt;
-}
 
 Requester::Requester(Scheduler& scheduler, Link& link, Slots& slots,
                      std::optional<Exposure> exposure)
@@ -118,8 +105,8 @@ void Requester::transmit(Pending& pending) {
   Job job;
   std::uint32_t key = 0;
   if (!memory.empty() && exposure_->method == MemoryRegistration::windows) {
-    key = next_key(free_windows_.front().key);
-    pending.window = {free_windows_.front().index, key};
+    pending.window = with_next_key(free_windows_.front());
+    key = pending.window->key;
     free_windows_.pop_front();
     ++windows_in_use_;
     fabric::Access access = access_for(pending.plan);

@@ -16,20 +16,10 @@
 #include <vector>
 
 #include "transport/rdma/chunk_plan.hpp"
+#include "transport/rdma/exposure.hpp"
 #include "transport/rdma/link.hpp"
 
 namespace rpcrdma::transport {
-
-/// How a requester opens memory to its peer.
-struct Exposure {
-  MemoryRegistration method = MemoryRegistration::pool;
-
-  /// If this method fails for good, the next connection can try another, and no call need fail.
-  bool has_fallback = false;
-};
-
-/// How a zone must be registered for the method, or nothing if each loan is registered alone.
-std::optional<fabric::Access> zone_access(MemoryRegistration method);
 
 class Requester {
  public:

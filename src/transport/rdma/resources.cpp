@@ -2,11 +2,11 @@
 
 namespace rpcrdma::transport {
 
-Resources::Resources(Scheduler& scheduler, Settings settings)
+Resources::Resources(Scheduler& scheduler, fabric::Fabric& fabric, Settings settings)
     : scheduler_(scheduler),
       settings_(std::move(settings)),
       pool_(scheduler, settings_.memory_budget, settings_.tuning.slab_size),
-      methods_(scheduler, settings_) {}
+      methods_(scheduler, fabric, settings_) {}
 
 Result<std::shared_ptr<BufferPool::Zone>, Fault> Resources::zone_for_client(
     fabric::Endpoint& endpoint, MemoryRegistration method) {

@@ -13,7 +13,7 @@ namespace rpcrdma::transport {
 /// What all the RDMA connections of one client or server share.
 class Resources {
  public:
-  Resources(Scheduler& scheduler, Settings settings);
+  Resources(Scheduler& scheduler, fabric::Fabric& fabric, Settings settings);
 
   /// A client's memory is reachable from one connection only, so each gets a domain of its own.
   Result<std::shared_ptr<BufferPool::Zone>, Fault> zone_for_client(fabric::Endpoint& endpoint,

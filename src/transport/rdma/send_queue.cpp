@@ -125,6 +125,7 @@ void SendQueue::pump() {
   // The lanes take turns at going first, or a shallow queue would serve only one.
   reads_first_ = refused_ != nullptr ? refused_ == &reads_ : !reads_first_;
   refused_ = nullptr;
+  retry_.cancel();
   drain(reads_first_ ? reads_ : others_);
   if (refused_ == nullptr) {
     drain(reads_first_ ? others_ : reads_);

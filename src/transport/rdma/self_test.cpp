@@ -1,0 +1,186 @@
+#include "transport/rdma/self_test.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+
+#include "support/errors.hpp"
+#include "transport/rdma/exposure.hpp"
+
+namespace rpcrdma::transport {
+namespace {
+
+constexpr Duration kSelfTestTimeout = std::chrono::seconds(2);
+
+/// The mover's page holds what it writes, and then what it reads back.
+constexpr std::uint32_t kSampleSize = kPageSize / 2;
+
+constexpr fabric::Access kOpenToPeer{.local_write = true, .remote_read = true, .remote_write = true};
+
+fabric::LocalSegment sample_at(const RegisteredPages& memory, std::size_t offset) {
+  return {memory.pages.bytes().data() + offset, kSampleSize, memory.region->local_key()};
+}
+
+}  // namespace
+
+SelfTest::SelfTest(Scheduler& scheduler, fabric::Fabric& fabric, const Address& local,
+                   MemoryRegistration method, Function<void(std::optional<Fault>)> on_done)
+    : method_(method), on_done_(std::move(on_done)), timer_(scheduler) {
+  timer_.start(kSelfTestTimeout, [this] { conclude(); });
+  auto listener = fabric.listen(
+      local.with_port(0), {},
+      {.on_connection = [this](std::unique_ptr<fabric::Endpoint> made) { accept(std::move(made)); },
+       .on_lost = [this](const Fault& /*fault*/) { conclude(); }});
+  if (!listener) {
+    conclude();
+    return;
+  }
+  listener_ = std::move(*listener);
+  auto endpoint = fabric.connect(listener_->address(), {});
+  if (!endpoint) {
+    conclude();
+    return;
+  }
+  mover_.endpoint = std::move(*endpoint);
+  mover_.endpoint->observe(mover_);
+}
+
+void SelfTest::accept(std::unique_ptr<fabric::Endpoint> endpoint) {
+  const bool is_from_here = endpoint->peer().host() == listener_->address().host();
+  if (is_from_here && step_ == Step::connecting && !exposer_.endpoint) {
+    exposer_.endpoint = std::move(endpoint);
+    exposer_.endpoint->observe(exposer_);
+    establish(exposer_, {.inbound_reads = 1});
+  }
+}
+
+void SelfTest::establish(End& end, const fabric::Handshake& offer) {
+  if (auto domain = end.endpoint->create_domain()) {
+    end.domain = std::move(*domain);
+  }
+  if (!end.domain || !end.endpoint->open_queues(end.domain, {.send = 2, .receive = 1}) ||
+      !end.endpoint->establish(offer)) {
+    conclude();
+  }
+}
+
+void SelfTest::End::on_established() {
+  established = true;
+  if (test.exposer_.established && test.mover_.established) {
+    test.expose();
+  }
+}
+
+void SelfTest::End::on_completed(std::size_t count) {
+  outstanding -= count;
+  if (outstanding == 0) {
+    test.on_drained();
+  }
+}
+
+void SelfTest::expose() {
+  auto memory = RegisteredPages::create(*exposer_.domain, kPageSize,
+                                        zone_access(method_).value_or(kOpenToPeer));
+  if (!memory) {
+    // A lack of memory is not the method's fault, and the connection will report it better.
+    conclude(memory.error().number == ENOMEM ? std::nullopt : std::optional(memory.error()));
+    return;
+  }
+  const RegisteredPages& page = exposer_.memory.emplace(std::move(*memory));
+  if (method_ != MemoryRegistration::windows) {
+    move_data(page.region->remote_key());
+    return;
+  }
+  const Result<fabric::Window, Fault> window = exposer_.endpoint->create_window();
+  if (!window) {
+    conclude(window.error());
+    return;
+  }
+  window_ = with_next_key(*window);
+  post_to_exposer(Step::binding, {.opcode = fabric::Opcode::bind,
+                                  .local_count = 1,
+                                  .local = {sample_at(page, 0)},
+                                  .window = window_,
+                                  .region = page.region.get(),
+                                  .access = {.remote_read = true, .remote_write = true}});
+}
+
+void SelfTest::move_data(std::uint32_t key) {
+  const bool sink_is_remote = mover_.endpoint->device().read_sink_needs_remote_write;
+  auto memory = RegisteredPages::create(*mover_.domain, kPageSize,
+                                        {.local_write = true, .remote_write = sink_is_remote});
+  if (!memory) {
+    conclude();
+    return;
+  }
+  const RegisteredPages& page = mover_.memory.emplace(std::move(*memory));
+  std::ranges::generate(page.pages.bytes().first(kSampleSize),
+                        [next = 0U]() mutable { return static_cast<std::byte>(++next % 251); });
+  const fabric::RemoteSegment target{
+      key, kSampleSize, reinterpret_cast<std::uintptr_t>(exposer_.memory->pages.bytes().data())};
+  const std::array<fabric::Work, 2> chain{
+      {{fabric::Opcode::write, 1, {sample_at(page, 0)}, target},
+       {fabric::Opcode::read, 1, {sample_at(page, kSampleSize)}, target}}};
+  step_ = Step::moving;
+  mover_.outstanding = chain.size();
+  // A client never posts these itself, so their refusal here says nothing against it.
+  if (mover_.endpoint->post(chain).posted < chain.size()) {
+    conclude();
+  }
+}
+
+void SelfTest::check_data() {
+  const std::span<const std::byte> sent = mover_.memory->pages.bytes().first(kSampleSize);
+  if (!std::ranges::equal(sent, exposer_.memory->pages.bytes().first(kSampleSize)) ||
+      !std::ranges::equal(sent, mover_.memory->pages.bytes().last(kSampleSize))) {
+    conclude(Fault{Reason::registration, EIO, "a Write and a Read moved the wrong bytes"});
+  } else if (method_ == MemoryRegistration::windows) {
+    post_to_exposer(Step::invalidating, {.opcode = fabric::Opcode::invalidate, .window = window_});
+  } else {
+    conclude();
+  }
+}
+
+void SelfTest::post_to_exposer(Step step, const fabric::Work& work) {
+  step_ = step;
+  exposer_.outstanding = 1;
+  if (const fabric::PostOutcome outcome = exposer_.endpoint->post({&work, 1}); outcome.posted == 0) {
+    const std::string verb = step == Step::binding ? "bind" : "invalidate";
+    conclude(Fault{Reason::registration, outcome.error,
+                   "it refuses to " + verb + " a window: " + describe_errno(outcome.error)});
+  }
+}
+
+void SelfTest::on_drained() {
+  if (step_ == Step::binding) {
+    move_data(window_.key);
+  } else if (step_ == Step::moving) {
+    check_data();
+  } else {
+    conclude();
+  }
+}
+
+void SelfTest::on_failed(const Fault& fault) {
+  const bool is_under_way = step_ != Step::connecting;
+  if (is_under_way && (fault.reason == Reason::peer_closed || fault.reason == Reason::peer_reset)) {
+    return;  // The other end knows why.
+  }
+  const bool is_about_keys =
+      fault.reason == Reason::registration || fault.reason == Reason::protocol_error;
+  conclude(is_under_way && is_about_keys ? std::optional(fault) : std::nullopt);
+}
+
+void SelfTest::conclude(std::optional<Fault> fault) {
+  step_ = Step::done;
+  for (const End* end : {&exposer_, &mover_}) {
+    if (end->endpoint) {
+      end->endpoint->close(fabric::CloseMode::orderly);
+    }
+  }
+  if (on_done_) {
+    timer_.start({}, [report = std::move(on_done_), cause = std::move(fault)] { report(cause); });
+  }
+}
+
+}  // namespace rpcrdma::transport

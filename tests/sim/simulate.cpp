@@ -1,0 +1,113 @@
+// Runs the production transport and RPC code through seeded faults. See docs/testing.md.
+//
+//   simulate FIRST COUNT   COUNT seeds, each a different site, workload and set of faults
+//   simulate SEED          one seed, with every fault, call and log record shown
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstdlib>
+
+#include "mischief.hpp"
+#include "workload.hpp"
+
+namespace rpcrdma::sim {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Every so many seeds run twice, to prove that a seed replays exactly.
+constexpr std::uint64_t kReplayPeriod = 50;
+constexpr int kFailuresShown = 10;
+
+bool is_at_rest(const std::vector<ConnectionStatus>& connections, const MemoryStatus& memory) {
+  return memory.in_use == 0 && std::ranges::all_of(connections, [](const auto& connection) {
+           return connection.in_flight == 0 &&
+                  std::ranges::all_of(connection.waits,
+                                      [](const WaitStatus& wait) { return wait.waiting == 0; });
+         });
+}
+
+bool is_at_rest(const Site& site) {
+  const ServerStatus server = site.server->status();
+  return is_at_rest(server.connections, server.memory) && server.listeners.front().listening &&
+         std::ranges::all_of(site.callers, [](const Site::Caller& caller) {
+           const ClientStatus client = caller.core->status();
+           return client.waiting == 0 && is_at_rest(client.connections, client.memory);
+         });
+}
+
+struct Verdict {
+  std::vector<std::string> violations;
+  std::uint64_t history = 0;
+};
+
+Verdict run(std::uint64_t seed, bool verbose) {
+  Site site(seed, verbose);
+  World& world = site.world();
+  const Duration span =
+      site.random().pick(std::array<Duration, 3>{30 * site.cluster.latency, 300ms, 10s});
+  Workload workload(site, span);
+  Mischief mischief(site, span);
+  if (!world.run_until([&] { return mischief.is_over(); }, 1h)) {
+    world.violation("the server never finished stopping");
+  }
+
+  // Finding a poisoned call takes many connections, and iWARP leaves a silent path to timeouts.
+  const Duration patience =
+      workload.has_poison() || site.server_host.machine.is_iwarp ? 15min : 2min;
+  (void)world.run_until([&] { return workload.is_finished(); }, patience);
+  workload.settle_accounts();
+  for (const TimePoint limit = world.now() + patience;
+       world.violations().empty() && !is_at_rest(site); world.run_for(500ms)) {
+    if (world.now() > limit) {
+      world.violation("a queue, a call or some memory is still held when all work is done");
+    }
+  }
+  site.tear_down();
+  return {world.violations(), world.history()};
+}
+
+std::uint64_t current_seed = 0;
+
+void name_the_seed(int signal) {
+  fmt::print(stderr, "seed {} crashed\n", current_seed);
+  (void)std::signal(signal, SIG_DFL);
+  (void)std::raise(signal);
+}
+
+int run_seeds(std::uint64_t first, std::uint64_t count, bool verbose) {
+  int failures = 0;
+  for (current_seed = first; current_seed < first + count; ++current_seed) {
+    Verdict verdict = run(current_seed, verbose);
+    if (current_seed % kReplayPeriod == 0 && run(current_seed, false).history != verdict.history) {
+      verdict.violations.emplace_back("it went differently the second time");
+    }
+    if (!verdict.violations.empty() && ++failures <= kFailuresShown) {
+      verdict.violations.resize(verbose ? verdict.violations.size() : 1);
+      for (const std::string& violation : verdict.violations) {
+        fmt::print("seed {}: {}\n", current_seed, violation);
+      }
+    }
+  }
+  fmt::print("{} of {} seeds failed\n", failures, count);
+  return failures == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+}  // namespace
+}  // namespace rpcrdma::sim
+
+int main(int argc, char** argv) {
+  if (argc != 2 && argc != 3) {
+    fmt::print(stderr, "usage: simulate FIRST COUNT | simulate SEED\n");
+    return 2;
+  }
+  (void)std::setvbuf(stdout, nullptr, _IOLBF, 0);
+  for (const int signal : {SIGABRT, SIGSEGV}) {
+    (void)std::signal(signal, rpcrdma::sim::name_the_seed);
+  }
+  return rpcrdma::sim::run_seeds(std::stoull(argv[1]), argc == 3 ? std::stoull(argv[2]) : 1,
+                                 argc == 2);
+}

@@ -1,0 +1,155 @@
+#include "site.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+
+#include "testing/helpers.hpp"
+
+namespace rpcrdma::sim {
+namespace {
+
+using namespace std::chrono_literals;
+
+void print(World& world, const std::string& who, const std::string& what) {
+  const std::chrono::duration<double> now = world.now().time_since_epoch();
+  fmt::print("{:.6f} {:8} {}\n", now.count(), who, what);
+}
+
+}  // namespace
+
+void Witness::write(LogRecord record) {
+  if (verbose_) {
+    print(world_, name_, record.message);
+  }
+  if (test::field(record, "reason") == to_string(Reason::protocol_error)) {
+    world_.violation(name_ + ": " + record.message);
+  }
+}
+
+Site::Site(std::uint64_t seed, bool verbose)
+    : cluster(seed), server_host(cluster, "server"), verbose_(verbose) {
+  choose_conditions();
+  start_server();
+  add_caller("alpha");
+  if (random().chance(30)) {
+    add_caller("beta");
+  }
+}
+
+void Site::note(const std::string& event) {
+  if (verbose_) {
+    print(world(), "", event);
+  }
+}
+
+void Site::choose_conditions() {
+  using enum Transport;
+  url.transport = random().pick(std::array{rdma, rdma, rdma, rdma, softrdma, tcp});
+  url.host = server_host.machine.name;
+  url.port = default_port(url.transport);
+
+  cluster.latency = random().pick(std::array<Duration, 4>{10us, 100us, 2ms, 30ms});
+  cluster.completion_delay = random().pick(std::array<Duration, 3>{0ms, 5ms, 300ms});
+  cluster.socket_buffer = random().pick(std::array{1500U, 8192U, 65536U});
+  cluster.audit_credits = true;
+
+  tuning = {.inline_size = random().pick(std::array{1024U, 1024U, 4096U}),
+            .rdma_slots = random().between(1, 8),
+            .tcp_slots = random().between(1, 8),
+            .reverse_slots = 1,
+            .first_slots = random().between(1, 2),
+            .send_queue_depth = random().pick(std::array{2U, 5U, 64U}),
+            .read_depth = random().between(1, 4),
+            .slab_size = kSlabSize};
+  server_budget_ = kSlabSize * random().pick(std::array{4U, 6U, 32U});
+  server_host.machine.is_iwarp = url.transport == rdma && random().chance(20);
+  server_host.card.profile = random().pick(profiles());
+  calls_may_fail_alone = server_host.card.profile.refuses_reads && url.transport != tcp;
+  note(fmt::format("{}{}, server's card {}, {} slots, inline {}, send queue {}, budget {}",
+                   url.to_string(), server_host.machine.is_iwarp ? " on iWARP" : "",
+                   server_host.card.profile.name, tuning.rdma_slots, tuning.inline_size,
+                   tuning.send_queue_depth, server_budget_));
+}
+
+void Site::add_caller(const std::string& name) {
+  using enum MemoryRegistration;
+  Caller& caller = callers.emplace_back(Caller{.host = {cluster, name}});
+  caller.host.machine.is_iwarp = server_host.machine.is_iwarp;
+  const Profile& card = caller.host.card.profile = random().pick(profiles());
+  const bool has_windows = card.windows > 0 && !card.fails_binds && !card.refuses_binds;
+
+  // Only on iWARP may the reply timeout be what notices a fault. Elsewhere it is either out of the
+  // way, so that it rescues nothing, or so short that it interferes.
+  const Duration patient = caller.host.machine.is_iwarp ? 20s : 1h;
+  ClientOptions options{
+      .logger = std::make_shared<Witness>(world(), name, verbose_),
+      .memory_registration =
+          random().pick(std::array{automatic, has_windows ? windows : automatic, pool, per_call}),
+      .memory_budget = kSlabSize * random().pick(std::array{3U, 4U, 32U}),
+      .reply_timeout = random().chance(85) ? patient : 2s,
+      .idle_timeout = random().chance(80) ? 5min : 1s};
+  note(fmt::format("{}: card {}, memreg {}, budget {}", name, card.name,
+                   to_string(options.memory_registration), options.memory_budget));
+  caller.core =
+      std::make_unique<rpc::ClientCore>(caller.host.environment(tuning), url, std::move(options));
+}
+
+void Site::start_server() {
+  service_ = std::make_unique<ErrandService>(server_host.process);
+  service_->on_start = [this](const Errand& errand) { on_errand_start(errand); };
+  server = std::make_unique<rpc::ServerCore>(
+      server_host.environment(tuning),
+      ServerOptions{.logger = std::make_shared<Witness>(world(), "server", verbose_),
+                    .memory_budget = server_budget_});
+  server->serve(service_->program());
+  if (const auto listener = server->listen({url.transport, "0.0.0.0", url.port}); !listener) {
+    world().violation(listener.error().message);
+  }
+}
+
+void Site::kill_server() {
+  server_host.process.thaw();
+  rpc::ServerCore::dispose(std::move(server));
+  for (std::string& complaint : service_->complaints) {
+    world().violation(std::move(complaint));
+  }
+  service_.reset();
+}
+
+void Site::tear_down() {
+  for (Caller& caller : callers) {
+    caller.host.process.thaw();
+    rpc::ClientCore::dispose(std::move(caller.core));
+  }
+  // On iWARP only the idle timer finds a client that has vanished.
+  for (const TimePoint limit = world().now() + (server_host.machine.is_iwarp ? 13min : 1min);
+       server && !server->status().connections.empty(); world().run_for(1s)) {
+    if (world().now() > limit) {
+      world().violation("the server keeps the connection of a client that has gone");
+      break;
+    }
+  }
+  if (server) {
+    kill_server();
+  }
+  world().run_for(1min);
+  audit(server_host);
+  for (const Caller& caller : callers) {
+    audit(caller.host);
+  }
+  if (cluster.objects_alive != 0) {
+    world().violation(fmt::format("{} objects of the fabric leaked", cluster.objects_alive));
+  }
+}
+
+void Site::audit(const Host& host) {
+  for (const std::string& breach : host.card.breaches) {
+    world().violation(host.machine.name + " " + breach);
+  }
+  if (host.process.armed_timers() > 0 || host.card.regions_alive > 0) {
+    world().violation(host.machine.name + " leaked a timer or a region");
+  }
+}
+
+}  // namespace rpcrdma::sim

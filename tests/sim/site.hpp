@@ -1,0 +1,71 @@
+#pragma once
+
+// What one seed builds: a server, its clients, and the settings and cards that they have.
+
+#include <deque>
+#include <memory>
+
+#include "rpc/client/client_core.hpp"
+#include "rpc/server/server_core.hpp"
+#include "world/errands.hpp"
+#include "world/host.hpp"
+
+namespace rpcrdma::sim {
+
+/// Small, so that a few calls of a few pages reach every shortage.
+inline constexpr std::size_t kSlabSize = 32 * 1024;
+
+/// Reports what no honest peer can cause, and prints every record if asked to.
+class Witness final : public Logger {
+ public:
+  Witness(World& world, std::string name, bool verbose)
+      : world_(world), name_(std::move(name)), verbose_(verbose) {}
+  void write(LogRecord record) override;
+
+ private:
+  World& world_;
+  std::string name_;
+  bool verbose_;
+};
+
+class Site {
+ public:
+  struct Caller {
+    Host host;
+    std::unique_ptr<rpc::ClientCore> core;
+  };
+
+  Site(std::uint64_t seed, bool verbose);
+
+  World& world() { return cluster.world; }
+  Random& random() { return cluster.world.random(); }
+  void note(const std::string& event);
+
+  void start_server();
+  void kill_server();
+
+  /// Ends everything, and reports what was left behind or overstepped.
+  void tear_down();
+
+  Cluster cluster;
+  Url url;
+  transport::Tuning tuning;
+  Host server_host;
+  std::deque<Caller> callers;
+  std::unique_ptr<rpc::ServerCore> server;
+  std::function<void(const Errand&)> on_errand_start;
+
+  /// A card has refused something for longer than a call can be asked to wait.
+  bool calls_may_fail_alone = false;
+
+ private:
+  void choose_conditions();
+  void add_caller(const std::string& name);
+  void audit(const Host& host);
+
+  bool verbose_;
+  std::size_t server_budget_ = 0;
+  std::unique_ptr<ErrandService> service_;
+};
+
+}  // namespace rpcrdma::sim

@@ -1,0 +1,70 @@
+#pragma once
+
+// Makes any fabric, simulated or real, behave like a given card: it claims that card's limits,
+// notes every request that oversteps them, and fails in the ways that a test asks for.
+
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "fabric/fabric.hpp"
+
+namespace rpcrdma::sim {
+
+/// Each limit applies only where it is tighter than the device's own.
+struct Profile {
+  static constexpr std::uint32_t kUnlimited = std::numeric_limits<std::uint32_t>::max();
+
+  std::string_view name = "plain";
+  std::uint32_t queue_depth = kUnlimited;
+  std::uint32_t write_segments = kUnlimited;
+  std::uint32_t read_segments = kUnlimited;
+  std::uint32_t transfer_size = kUnlimited;
+  std::uint32_t read_depth = kUnlimited;
+  std::uint32_t regions = kUnlimited;
+  std::uint32_t windows = kUnlimited;  ///< On one connection. With 0, it claims none.
+  bool send_with_invalidate = true;
+  bool read_sink_needs_remote_write = false;
+
+  bool fails_binds = false;    ///< Each completes in error, though it claims windows.
+  bool refuses_binds = false;  ///< With EINVAL, though it claims windows.
+  bool refuses_reads = false;  ///< With ENOMEM, for ever.
+};
+
+std::span<const Profile> profiles();
+const Profile& profile(std::string_view name);
+
+struct Card {
+  Profile profile;
+  std::size_t lockable_bytes = std::numeric_limits<std::size_t>::max();
+
+  /// These return an errno value, or 0 to let the verb through. `outstanding` is the work that is
+  /// posted on that connection and has not completed.
+  std::function<int(const fabric::Work& work, std::size_t outstanding)> refuse_post;
+  std::function<int(std::size_t size)> refuse_registration;
+
+  /// The work is taken, and completes in error.
+  std::function<bool(const fabric::Work& work)> fail_completion;
+
+  /// The attempt is taken, and no event ever comes of it.
+  std::function<bool()> swallow_connect;
+
+  std::vector<std::string> breaches;
+  std::map<fabric::Opcode, std::size_t> posted;
+  std::size_t refusals = 0;
+  std::size_t registrations = 0;
+  std::size_t regions_alive = 0;
+  std::size_t bytes_locked = 0;
+};
+
+/// The card must outlive the fabric and all that comes from it.
+std::unique_ptr<fabric::Fabric> fit_card(Card& card, Scheduler& scheduler,
+                                         std::unique_ptr<fabric::Fabric> real);
+
+}  // namespace rpcrdma::sim

@@ -1,0 +1,149 @@
+#pragma once
+
+// Simulated machines, the cables between them, and what can go wrong with either.
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "base/fault.hpp"
+#include "base/resolver.hpp"
+#include "fabric/fabric.hpp"
+#include "fabric/stream.hpp"
+#include "world/world.hpp"
+
+namespace rpcrdma::sim {
+
+class Machine;
+
+/// One end of a connection, of either kind, as its machine's kernel or card sees it.
+///
+/// What it sends arrives in order and late. While the path is broken it is held and tried again.
+class End : public std::enable_shared_from_this<End> {
+ public:
+  End(Machine& here, Process& owner) : machine(here), process(owner) {}
+  End(const End&) = delete;
+  End& operator=(const End&) = delete;
+  virtual ~End() = default;
+
+  /// Tells its owner, from the owner's loop.
+  virtual void fail(Fault fault) = 0;
+  virtual bool is_on_device() const = 0;
+
+  void transmit(Task on_arrival);
+
+  /// Nothing is tried again. What has already left may still arrive.
+  void give_up() { given_up_ = true; }
+  bool path_is_whole() const;
+
+  Machine& machine;
+  Process& process;
+  Machine* far_machine = nullptr;  ///< Null if the address is nobody's.
+  Address local;
+  Address peer;
+  bool severed = false;    ///< This connection's packets are dropped, for ever.
+  bool forgotten = false;  ///< Its machine no longer knows it.
+
+ private:
+  void deliver();
+
+  std::deque<Task> packets_;
+  bool given_up_ = false;
+};
+
+/// A listening port. The kernel answers for it even while its process is frozen.
+template <typename Connection>
+struct Port {
+  Process& process;
+  fabric::PathOptions options;
+  fabric::ListenerEvents<Connection> events;
+  bool open = true;
+};
+
+template <typename Connection>
+using Ports = std::map<std::uint16_t, std::shared_ptr<Port<Connection>>>;
+
+class Cluster;
+
+class Machine {
+ public:
+  enum class NameService : std::uint8_t { answers, fails, hangs };
+
+  Machine(Cluster& owner, std::string host_name, Address host_address)
+      : cluster(owner), name(std::move(host_name)), address(host_address) {}
+
+  /// Both ends of each connection are told at once.
+  void reset_connections();
+
+  /// Existing connections go silent, and new ones work, as when a router loses its state.
+  void sever_connections();
+
+  /// As a power cut: the other ends are half open, and find out only by sending.
+  void forget_connections();
+
+  /// `reason` is device_removed, after which `has_device` is false, or address_changed.
+  void disturb_device(Reason reason);
+
+  std::vector<std::shared_ptr<End>> ends();
+  void adopt(const std::shared_ptr<End>& end);
+  std::uint16_t free_port() { return next_port_++; }
+
+  Cluster& cluster;
+  const std::string name;
+  Address address;
+  bool unplugged = false;
+  NameService name_service = NameService::answers;
+
+  bool has_device = true;
+  bool is_iwarp = false;  ///< Sends and Writes then complete without the peer's word.
+  std::uint32_t device_generation = 0;
+
+  Ports<fabric::Stream> stream_ports;
+  Ports<fabric::Endpoint> device_ports;
+
+ private:
+  std::vector<std::weak_ptr<End>> ends_;
+  std::uint16_t next_port_ = 32768;
+};
+
+class Cluster {
+ public:
+  explicit Cluster(std::uint64_t seed) : world(seed) {}
+
+  Machine& add_machine(const std::string& name);
+  Machine* find(const Address& address);
+  Machine* find(const std::string& name);
+
+  Duration latency = std::chrono::microseconds(50);  ///< The most that one packet takes.
+  Duration completion_delay{};                       ///< The latest that a completion comes.
+  std::size_t socket_buffer = 64 * 1024;
+
+  /// Checks calls against the credits granted. It takes every Send of a client for a call.
+  bool audit_credits = false;
+
+  /// Streams, endpoints, listeners, domains and regions that their owners have not destroyed.
+  std::int64_t objects_alive = 0;
+
+  std::deque<Machine> machines;
+  World world;
+};
+
+/// Counts its owner among Cluster::objects_alive.
+class Alive {
+ public:
+  explicit Alive(Cluster& cluster) : cluster_(cluster) { ++cluster_.objects_alive; }
+  Alive(const Alive&) = delete;
+  Alive& operator=(const Alive&) = delete;
+  ~Alive() { --cluster_.objects_alive; }
+
+ private:
+  Cluster& cluster_;
+};
+
+std::unique_ptr<Resolver> make_resolver(Machine& machine, Process& process);
+std::unique_ptr<fabric::Network> make_network(Machine& machine, Process& process);
+std::unique_ptr<fabric::Fabric> make_fabric(Machine& machine, Process& process);
+
+}  // namespace rpcrdma::sim

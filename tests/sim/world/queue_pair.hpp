@@ -1,0 +1,69 @@
+#pragma once
+
+// A simulated queue pair, as unkind as the fabric's contract allows: it touches memory as late as
+// it may, completes late, and answers the peer until it is destroyed. Whatever a card would punish
+// is recorded as a violation.
+
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "fabric/work_ledger.hpp"
+#include "world/keys.hpp"
+
+namespace rpcrdma::sim {
+
+class QueuePair final : public End {
+ public:
+  using End::End;
+
+  /// Makes the endpoint for each connection that a listener takes.
+  using Wrap = std::unique_ptr<fabric::Endpoint> (*)(std::shared_ptr<QueuePair>);
+
+  void route();
+  void establish(const fabric::Handshake& offer, Wrap wrap);
+  void post_receive(fabric::LocalSegment segment);
+  void post(const fabric::Work& work);
+  void close();
+  void destroy();
+  void fail(Fault fault) override;
+  bool is_on_device() const override { return true; }
+
+  fabric::EndpointObserver* observer = nullptr;
+  std::shared_ptr<Keys> keys;
+  fabric::Handshake negotiated;
+
+ private:
+  using Bytes = std::vector<std::byte>;
+  using Ticket = fabric::WorkLedger::Ticket;
+
+  std::shared_ptr<QueuePair> self();
+  void send(Function<void(QueuePair&)> on_arrival);
+  void tell(Function<void(fabric::EndpointObserver&)> event);
+  void breach(const char* what);
+  void answer_request(const fabric::Handshake& offer, Wrap wrap);
+  void open();
+
+  Bytes gather(const fabric::Work& work);
+  void take(const fabric::Work& work, const Bytes& payload, Ticket ticket);
+  bool take_send(const fabric::Work& work, const Bytes& payload);
+  void acknowledged(const fabric::Work& work, const Bytes& payload, Ticket ticket);
+  void complete(Ticket ticket);
+  void report_completions();
+  void audit_call();
+  void audit_reply(const Bytes& message);
+
+  std::weak_ptr<QueuePair> other_;
+  std::deque<fabric::LocalSegment> receives_;
+  fabric::WorkLedger ledger_;
+  std::uint32_t calls_in_flight_ = 0;
+  std::uint32_t most_granted_ = 1;
+  bool is_incoming_ = false;
+  bool established_ = false;
+  bool ending_ = false;  ///< Failed or closed.
+  bool closed_ = false;
+  bool destroyed_ = false;
+  bool report_due_ = false;
+};
+
+}  // namespace rpcrdma::sim
