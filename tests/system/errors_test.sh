@@ -17,12 +17,13 @@ refused_server() {
 
 test_mount_mistakes() {
   local source=127.0.0.1:$export_dir
+  mount -t tmpfs tmpfs /sys/class
   start_server
   refused_mount 'no-such-host.*;' "no-such-host:$export_dir" proto=softrdma
   refused_mount '20050.*(refused|listen).*;' "$source" proto=softrdma,port=20050
   refused_mount '2050.*(refused|listen).*;' "$source" proto=tcp,port=2050
   refused_mount '/not/exported.*;' 127.0.0.1:/not/exported proto=softrdma
-  refused_mount 'RDMA device.*;' "$source" proto=rdma
+  refused_mount 'no RDMA device.*; .*softrdma' "$source" proto=rdma
   refused_mount 'colour' "$source" colour=blue
   refused_mount 'pigeon.*softrdma' "$source" proto=pigeon
   refused_mount 'port.*65535' "$source" port=70000
@@ -36,7 +37,7 @@ test_mount_mistakes() {
 test_a_client_that_is_not_listed_is_told_so() {
   echo "$export_dir ::1(rw)" >exports
   start_server
-  refused_mount '(denied|refuse|allow).*;' "127.0.0.1:$export_dir" proto=softrdma
+  refused_mount 'denies access.*; .*to this machine' "127.0.0.1:$export_dir" proto=softrdma
 }
 
 # Each of these takes a connect deadline, so they run side by side.
@@ -57,13 +58,15 @@ test_silence_ends_in_an_error() {
 test_server_mistakes() {
   refused_server absent "$work/absent"
   refused_server absent --exports "$work/absent"
-  refused_server 'softrdma://' "$export_dir" --listen udp://127.0.0.1
+  refused_server '^rpcrdmad: --listen: bad URL.*softrdma://' "$export_dir" --listen udp://127.0.0.1
   refused_server 'xml.*json' "$export_dir" --log-format xml
   refused_server colour "$export_dir" --colour
   echo "$export_dir 127.0.0.1(rw,colour)" >bad-exports
   refused_server 'bad-exports.*1.*colour' --exports bad-exports
   start_server
-  refused_server '2049.*(in use|taken)' "$export_dir" --listen tcp://127.0.0.1 --control second.sock
+  refused_server 'another server.*; .*--state-dir' "$export_dir" --control second.sock
+  expect_error '2049.*(in use|taken)' timeout 30 rpcrdmad "$export_dir" --listen tcp://127.0.0.1 \
+    --state-dir second --control second.sock --log-level error
 }
 
 test_every_program_has_help_and_a_version() {

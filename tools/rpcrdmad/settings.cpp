@@ -36,14 +36,13 @@ std::filesystem::path default_state_folder() {
   return {};
 }
 
-[[noreturn]] void reject(std::string_view flag, std::string_view why) {
-  throw CLI::ValidationError(std::string(flag), std::string(why));
-}
+/// CLI11 puts the flag's name in front.
+[[noreturn]] void reject(const std::string& why) { throw CLI::ValidationError(why); }
 
 template <typename Value>
-Value accepted(std::string_view flag, Result<Value> parsed) {
+Value accepted(Result<Value> parsed) {
   if (!parsed) {
-    reject(flag, parsed.error().message);
+    reject(parsed.error().message);
   }
   return *std::move(parsed);
 }
@@ -51,9 +50,9 @@ Value accepted(std::string_view flag, Result<Value> parsed) {
 /// `take` gets the value, which is never empty, and may reject it.
 CLI::Option* add(CLI::App& app, const std::string& flag, const char* value_name, const char* help,
                  const std::function<void(const std::string&)>& take) {
-  const auto checked = [flag, take](const std::string& value) {
+  const auto checked = [take](const std::string& value) {
     if (value.empty()) {
-      reject(flag, "the value is empty");
+      reject("the value is empty");
     }
     take(value);
   };
@@ -61,14 +60,15 @@ CLI::Option* add(CLI::App& app, const std::string& flag, const char* value_name,
 }
 
 Url parse_listener(const std::string& text) {
-  Url url = accepted("--listen", Url::parse(text));
+  Url url = accepted(Url::parse(text));
   if (!Address::parse(url.host, url.port)) {
-    reject("--listen", fmt::format("'{}' is not a numeric address; give one, or 0.0.0.0 or [::] "
-                                   "for all",
-                                   url.host));
+    reject(
+        fmt::format("'{}' is not a numeric address; give one, or 0.0.0.0 or [::] "
+                    "for all",
+                    url.host));
   }
   if (url.path.size() > 1) {
-    reject("--listen", fmt::format("every listener serves every export; remove '{}'", url.path));
+    reject(fmt::format("every listener serves every export; remove '{}'", url.path));
   }
   return url;
 }
@@ -93,13 +93,12 @@ void add_serving_flags(CLI::App& app, Settings& settings) {
 }
 
 void add_log_flags(CLI::App& app, control::LogSettings& log) {
-  add(app, "--log-format", "FORMAT", "text, json or journal [text]", [&](auto& value) {
-    log.format = accepted("--log-format", control::parse_log_format(value));
-  });
+  add(app, "--log-format", "FORMAT", "text, json or journal [text]",
+      [&](auto& value) { log.format = accepted(control::parse_log_format(value)); });
   add(app, "--log-file", "FILE", "Append the log here [standard error]",
       [&](auto& value) { log.file = value; });
   add(app, "--log-level", "LEVEL", "debug, info, warn or error [info]",
-      [&](auto& value) { log.level = accepted("--log-level", control::parse_log_level(value)); });
+      [&](auto& value) { log.level = accepted(control::parse_log_level(value)); });
 }
 
 void add_tuning_flags(CLI::App& app, ServerOptions& server) {
@@ -107,7 +106,7 @@ void add_tuning_flags(CLI::App& app, ServerOptions& server) {
       [&](auto& value) {
         const auto number = parse_count(value);
         if (!number || *number > 255) {
-          reject("--tos", fmt::format("'{}' is not a number from 0 to 255", value));
+          reject(fmt::format("'{}' is not a number from 0 to 255", value));
         }
         server.traffic_class = static_cast<std::uint8_t>(*number);
       });
@@ -115,8 +114,7 @@ void add_tuning_flags(CLI::App& app, ServerOptions& server) {
       [&](auto& value) {
         const auto time = parse_seconds(value);
         if (!time || time->count() == 0) {
-          reject("--silence-timeout",
-                 fmt::format("'{}' is not a positive number of seconds", value));
+          reject(fmt::format("'{}' is not a positive number of seconds", value));
         }
         server.silence_timeout = *time;
       });
@@ -124,7 +122,7 @@ void add_tuning_flags(CLI::App& app, ServerOptions& server) {
       [&](auto& value) {
         const auto size = parse_size(value);
         if (!size || *size < kMinMemoryBudget) {
-          reject("--memory-budget", fmt::format("'{}' is not a size of 8M or more", value));
+          reject(fmt::format("'{}' is not a size of 8M or more", value));
         }
         server.memory_budget = *size;
       });

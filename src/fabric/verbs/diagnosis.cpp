@@ -90,18 +90,21 @@ Fault explain_no_rdma(int number) {
     return local_fault(number, "open the RDMA connection manager");
   }
   if (!kernel_has_devices()) {
-    return no_device("this machine has no RDMA device (`rdma link` lists none)");
+    return no_device(
+        "this machine has no RDMA device (`rdma link` lists none); load its driver, or use "
+        "softrdma, which needs none");
   }
   if (::access("/dev/infiniband/rdma_cm", F_OK) != 0) {
     return no_device(
-        "/dev/infiniband/rdma_cm is missing: run `modprobe rdma_ucm`, or give the container "
+        "/dev/infiniband/rdma_cm is missing; run `modprobe rdma_ucm`, or give the container "
         "/dev/infiniband");
   }
   if (number == EACCES || number == EPERM) {
-    return no_device("this user may not use the files in /dev/infiniband");
+    return no_device(
+        "this user may not use the files in /dev/infiniband; check their owner and mode");
   }
   return no_device(
-      "libibverbs can use none of this machine's RDMA devices: install ibverbs-providers, and run "
+      "libibverbs can use none of this machine's RDMA devices; install ibverbs-providers, and run "
       "`modprobe ib_uverbs`");
 }
 
@@ -131,8 +134,8 @@ Fault explain_connect(int number) {
   }
   return kernel_has_devices()
              ? no_device(
-                   "the route leads through an interface with no RDMA device (compare `ip route "
-                   "get` with `rdma link`)")
+                   "the route leads through an interface with no RDMA device; compare `ip route "
+                   "get` with `rdma link`")
              : explain_no_rdma(number);
 }
 
@@ -186,7 +189,7 @@ Fault explain_async(ibv_event_type type, std::string_view device) {
 }
 
 Fault loopback_fault() {
-  return no_device("no RDMA device serves loopback: use the address of an RDMA interface");
+  return no_device("no RDMA device serves loopback; use the address of an RDMA interface");
 }
 
 Fault device_removed(std::string_view device) {
