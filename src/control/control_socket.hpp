@@ -13,6 +13,8 @@ namespace rpcrdma::control {
 /// What rpcrdmactl may ask of the daemon. Each runs on the loop.
 struct DaemonControls {
   Function<ServerStatus()> status;
+  /// Whether nobody misses a listener that is waiting. Without it, every one is missed.
+  Function<bool(const Url&)> is_optional;
 };
 
 /// What rpcrdmactl may ask of a mount. Each runs on the loop.

@@ -81,12 +81,16 @@ Json describe_process(std::uint64_t calls, const MemoryStatus& memory) {
           {"calls", calls}};
 }
 
-Json describe(const ServerStatus& status) {
+Json describe(const DaemonControls& controls) {
+  const ServerStatus status = controls.status();
   Json json = describe_process(status.calls, status.memory);
   json["duplicates"] = status.duplicates;
   json["listeners"] = Json::array();
   for (const ListenerStatus& listener : status.listeners) {
-    json["listeners"].push_back(describe(listener));
+    Json& described = json["listeners"].emplace_back(describe(listener));
+    if (!listener.listening && controls.is_optional && controls.is_optional(listener.url)) {
+      described["optional"] = true;
+    }
   }
   json["connections"] = Json::array();
   for (const ConnectionStatus& connection : status.connections) {
@@ -149,7 +153,7 @@ std::string answer(const DaemonControls& controls, std::string_view request, Rig
     return refusal(command.error().message);
   }
   if (*command == "status") {
-    return envelope("result", describe(controls.status()));
+    return envelope("result", describe(controls));
   }
   return unknown_command("rpcrdmad", *command);
 }

@@ -40,7 +40,7 @@ test_status_shows_the_daemon_and_every_mount() {
 }
 
 test_status_answers_when_processes_are_frozen_or_dead() {
-  local pid
+  local pid waiter
   start_server
   mount_export proto=softrdma
   pid=$(mount_pid "$mount_dir")
@@ -51,11 +51,12 @@ test_status_answers_when_processes_are_frozen_or_dead() {
 
   crash_server
   stat "$mount_dir/absent" &>/dev/null &
+  waiter=$!
   wait_until 'the mount to be down' mount_is '.state == "down" and .waiting > 0'
   wait_until 'a refusal' mount_is '.connections[0] | has("last_error") and has("outage_ms")'
   expect_match 'the text' "$(status_exiting 1)" 'rpcrdmad is down.* is down.*outage.*last error'
   start_server
-  wait $! || true
+  wait "$waiter" || true
   expect_json "$(status_exiting 0 --json)" '.mounts[0].connections[0].reconnects == 1'
 
   kill -KILL "$pid"
@@ -72,6 +73,20 @@ test_status_names_a_listener_that_waits() {
   expect_json "$(status_exiting 1 --control other.sock --json)" '.daemon.state == "degraded"' \
     '.daemon.listeners[0] | (.listening | not) and (.problem | test("device"))'
   expect_match 'the text' "$(status_exiting 1 --control absent.sock)" 'is down.*absent.sock'
+}
+
+test_status_misses_default_rdma_only_once_there_is_a_device() {
+  local waiting='[.daemon.listeners[] | select(.listening | not)]'
+  mount -t tmpfs tmpfs /sys/class
+  launch_server --exports exports
+  expect_json "$(status_exiting 0 --json)" '.daemon.state == "up"' \
+    "$waiting | length == 2 and all(.optional and (.url | startswith(\"rdma:\")))"
+  expect_match 'the text' "$(status_exiting 0)" 'is up.*standing by +rdma://0.0.0.0:20049: .*no RDMA device'
+
+  mkdir -p /sys/class/infiniband/unusable0
+  expect_json "$(status_exiting 1 --json)" '.daemon.state == "degraded"' "$waiting | any(.optional) | not"
+  rmdir /sys/class/infiniband/unusable0
+  expect_json "$(status_exiting 1 --json)" '.daemon.state == "degraded"'
 }
 
 test_only_the_owner_may_reconnect() {

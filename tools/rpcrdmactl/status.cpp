@@ -68,13 +68,23 @@ void add_new_keys(Json& report, const Json& answer) {
   }
 }
 
+Json needed_listeners(const Json& answer) {
+  Json needed = Json::array();
+  for (const Json& listener : answer.value("listeners", Json())) {
+    if (!listener.contains("optional")) {
+      needed.push_back(listener);
+    }
+  }
+  return needed;
+}
+
 Json daemon_report(const Endpoint& endpoint, const Result<Json>& answer) {
   Json report{{"control", printable(endpoint.path)}};
   if (!answer) {
     report.update(verdict(answer.error(), "start rpcrdmad, or name its socket with --control"));
     return report;
   }
-  report.update(verdict(answer->value("listeners", Json()), "listening", false,
+  report.update(verdict(needed_listeners(*answer), "listening", false,
                         "a listener is waiting for its device, address or port"));
   add_new_keys(report, *answer);
   return report;

@@ -117,7 +117,8 @@ std::string daemon_text(const Json& daemon) {
                                        show(daemon, "duplicates"))});
   for (const Json& listener : part(daemon, "listeners")) {
     if (listener.contains("problem")) {
-      rows.push_back({"not listening", show(listener, "url") + ": " + show(listener, "problem")});
+      rows.push_back({listener.contains("optional") ? "standing by" : "not listening",
+                      show(listener, "url") + ": " + show(listener, "problem")});
     } else {
       rows.push_back({"listening", show(listener, "url")});
     }

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 
 #include "control/control_socket.hpp"
 #include "control/signals.hpp"
@@ -34,6 +35,27 @@ std::vector<Url> default_listeners(bool loopback_only) {
   }
   return urls;
 }
+
+/// Nobody misses the default `rdma` listeners of a machine that has no RDMA device. They listen on
+/// every address, and such a listener outlives its devices, so one that waits was never lost.
+class OptionalListeners {
+ public:
+  explicit OptionalListeners(const Settings& settings)
+      : expect_rdma_(!settings.listeners.empty() || machine_has_device()) {}
+
+  bool operator()(const Url& url) {
+    expect_rdma_ = expect_rdma_ || machine_has_device();
+    return url.transport == Transport::rdma && !expect_rdma_;
+  }
+
+ private:
+  static bool machine_has_device() {
+    std::error_code error;
+    return !std::filesystem::is_empty("/sys/class/infiniband", error) && !error;
+  }
+
+  bool expect_rdma_;
+};
 
 /// Returns the listeners, with their real ports, and with those that wait for a device.
 Result<std::vector<ListenerStatus>> listen(Server& server, const Settings& settings, Logger& log) {
@@ -95,7 +117,8 @@ Result<void> run_server(EventLoop& loop, const Settings& settings, server::FileS
     return signals.error();
   }
   const auto control_socket = control::open_daemon_socket(
-      loop, settings.control_socket, {.status = [&] { return server.status(); }});
+      loop, settings.control_socket,
+      {.status = [&] { return server.status(); }, .is_optional = OptionalListeners(settings)});
   if (!control_socket && !settings.control_socket.empty()) {
     return control_socket.error();
   }
