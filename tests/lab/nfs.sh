@@ -79,7 +79,7 @@ make_samples() {
 
 load_samples() {
   make_samples
-  on_both sh -c '[ -d /srv/samples ] || tar -b 1000 -xf /lab/run/samples.tar -C /srv --no-same-owner'
+  on_both sh -c '[ -d /srv/samples ] || tar -b 1000 -xf /lab/run/samples.tar -C /srv --no-same-owner --touch'
 }
 
 # copy_both_ways full|brief: no cache can stand in for the wire. What the client writes is compared

@@ -1,6 +1,6 @@
 rpcrdma_add_test(server SOURCES service_test.cpp USES rpcrdma_server rpcrdma_nfs)
 
-foreach(case command_line default_listeners rpcbind)
+foreach(case command_line default_listeners)
   add_test(NAME rpcrdmad.${case}
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/daemon_test $<TARGET_FILE:rpcrdmad> ${case})
   set_tests_properties(rpcrdmad.${case} PROPERTIES LABELS system TIMEOUT 120 SKIP_RETURN_CODE 77)

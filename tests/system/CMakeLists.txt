@@ -4,13 +4,7 @@ set_target_properties(libnfs_copy_tree PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PRO
 target_compile_options(libnfs_copy_tree PRIVATE -O0 -g1 -Wall -Wextra)
 target_link_libraries(libnfs_copy_tree PRIVATE PkgConfig::LIBNFS)
 
-set(subjects connection errors files rpcrdmactl transfer)
-
-# Installing rpcbind starts a service, so nobody is asked to. The lab's guests always have one.
-find_program(RPCBIND_PROGRAM rpcbind PATHS /usr/sbin /sbin)
-if(RPCBIND_PROGRAM)
-  list(APPEND subjects rpcbind)
-endif()
+set(subjects connection errors files rpcbind rpcrdmactl transfer)
 
 # Each function test_NAME in SUBJECT_test.sh is the test system.SUBJECT.NAME.
 foreach(subject ${subjects})

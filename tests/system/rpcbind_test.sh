@@ -3,49 +3,81 @@
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/harness.sh"
 
+# Installing rpcbind would start a service, so it is only unpacked: here, where there is a network.
+programs=$("$(dirname "$0")/../lab/prepare" rpcbind) || skip 'rpcbind could not be fetched'
+PATH=$programs:$PATH
+
 rpcbind_answers() {
   rpcinfo -p 127.0.0.1 &>/dev/null
 }
 
 start_rpcbind() {
-  need rpcbind rpcinfo
+  { grep -v '^_rpc:' /etc/passwd && echo '_rpc:x:111:65534::/run/rpcbind:/bin/false'; } >passwd
+  mount --bind passwd /etc/passwd
   mkdir /run/rpcbind
   rpcbind -f 2>logs/rpcbind &
+  rpcbind_pid=$!
   wait_until 'rpcbind to answer' rpcbind_answers
 }
 
-# registered_port PROGRAM: of its version 3 on TCP.
-registered_port() {
-  rpcinfo -p 127.0.0.1 | awk -v program="$1" '$1 == program && $2 == 3 && $3 == "tcp" { print $4 }'
+# expect_registered DESCRIPTION [PROGRAM NETID PORT]...: all that rpcbind knows of NFS and MOUNT.
+expect_registered() {
+  local table
+  table=$(rpcinfo | awk '$1 == 100003 || $1 == 100005 {
+    parts = split($4, address, ".")
+    print ($1 == 100003 ? "nfs" : "mount"), $3, address[parts - 1] * 256 + address[parts]
+  }' | sort | xargs)
+  expect_equal "rpcbind's table $1" "$table" "${*:2}"
 }
 
-is_registered() {
-  [[ -n $(registered_port 100003) && -n $(registered_port 100005) ]]
+last_notice() {
+  log_records "$server_log" rpcbind | tail -n 1
 }
 
 test_clients_find_the_server_through_it() {
   need nfs-cat
   start_rpcbind
   echo hello >"$export_dir/file"
-  launch_server --exports exports --listen tcp://127.0.0.1:12049
-  wait_until 'NFS and MOUNT to be registered' is_registered
-  expect_equal "NFS's port" "$(registered_port 100003)" 12049
-  expect_equal "MOUNT's port" "$(registered_port 100005)" 12049
+  launch_server --exports exports --listen tcp://127.0.0.1:12049 --listen softrdma://127.0.0.1
+  expect_registered 'while it serves' mount tcp 12049 nfs rdma 20049 nfs tcp 12049
   expect_equal 'the file' "$(nfs-cat "nfs://127.0.0.1$export_dir/file")" hello
   stop_server TERM
-  expect_equal 'what is left registered' "$(registered_port 100003)$(registered_port 100005)" ''
+  expect_registered 'after a stop'
 }
 
-test_another_servers_entries_are_left_alone() {
+test_a_live_servers_entries_are_left_alone() {
   local first
   start_rpcbind
   launch_server --exports exports --listen tcp://127.0.0.1:12049
   first=$server_pid
-  wait_until 'NFS and MOUNT to be registered' is_registered
-  launch_server --exports exports --listen tcp://127.0.0.1:12050 --control "$work/second.sock"
+  rpcrdmad --exports exports --listen tcp://127.0.0.1:12050 --state-dir second \
+    --control second.sock --log-format json --log-file logs/second.json &
+  server_pid=$!
+  await_record logs/second.json ready
+  expect_json "$(await_record logs/second.json rpcbind)" '.msg | test("another NFS server")'
   stop_server TERM
   server_pid=$first
-  expect_equal "NFS's port" "$(registered_port 100003)" 12049
+  expect_registered 'after a second server' mount tcp 12049 nfs tcp 12049
+}
+
+test_a_dead_servers_entries_are_replaced() {
+  local port
+  start_rpcbind
+  launch_server --exports exports --listen={softrdma,tcp}://127.0.0.1
+  for port in 2049 2051; do
+    crash_server
+    launch_server --exports exports --listen "tcp://127.0.0.1:$port"
+    expect_registered 'after a crash' mount tcp "$port" nfs tcp "$port"
+  done
+}
+
+test_a_frozen_one_holds_up_neither_stop_nor_start() {
+  start_rpcbind
+  launch_server --exports exports --listen tcp://127.0.0.1
+  kill -STOP "$rpcbind_pid"
+  stop_server TERM
+  launch_server --exports exports --listen tcp://127.0.0.1
+  expect_json "$(last_notice)" '.msg | test("does not answer")'
 }
 
 run_tests "$@"

@@ -2,7 +2,7 @@
 # The Debian 12 packages that the project uses, and how the scripts get them. Source this file.
 #
 # No package named here starts a service. Those that would, such as the kernel's NFS server and
-# rpcbind, are unpacked for the lab's guests by tests/lab/prepare and never installed.
+# rpcbind, are unpacked for the tests by tests/lab/prepare and never installed.
 
 # shellcheck disable=SC2034  # The lists are for the scripts that source this file.
 {
@@ -13,10 +13,10 @@
   )
   test_packages=(
     libgtest-dev libgmock-dev libnfs-dev libnfs-utils rpcsvc-proto
-    iproute2 jq nftables procps tshark
+    iproute2 jq libwrap0 netbase nftables procps tshark
   )
   lab_packages=(
-    qemu-system-x86 ibverbs-providers kmod make netbase xz-utils libelf1 libwrap0
+    qemu-system-x86 ibverbs-providers kmod make xz-utils libelf1
   )
   lint_packages=(clang-format-19 clang-tidy-19 shellcheck)
 }
