@@ -57,7 +57,7 @@ Verdict run(std::uint64_t seed, bool verbose) {
 
   // Finding a poisoned call takes many connections, and iWARP leaves a silent path to timeouts.
   const Duration patience =
-      workload.has_poison() || site.server_host.machine.is_iwarp ? 15min : 2min;
+      workload.has_poison() || site.server_host.machine.is_iwarp ? 30min : 2min;
   (void)world.run_until([&] { return workload.is_finished(); }, patience);
   workload.settle_accounts();
   for (const TimePoint limit = world.now() + patience;

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <cerrno>
+
 namespace rpcrdma::sim {
 namespace {
 
@@ -34,7 +36,7 @@ Workload::Workload(Site& site, Duration span) : site_(site) {
     if (has_poison_ && id == 0) {
       entry.poison = true;
       entry.errand.run_once = false;
-      entry.errand.takes = 1ms;
+      entry.errand.takes = 1s + (random.chance(30) ? random.up_to(10s) : Duration());
     }
     // Calls come in bursts, which is what fills queues.
     start = random.chance(70) ? start : random.up_to(span);
@@ -99,7 +101,11 @@ void Workload::on_start(const Errand& errand) {
     complain(entry, "started after its caller was told that it no longer could");
   }
   if (entry.poison) {
-    entry.caller->host.machine.reset_connections();
+    site_.world().after(errand.takes - 1s, [ends = entry.caller->host.machine.ends()] {
+      for (const auto& end : ends) {
+        end->fail({Reason::peer_reset, ECONNRESET, "poisoned"});
+      }
+    });
   }
 }
 

@@ -20,7 +20,7 @@ class Workload {
   struct Entry {
     Errand errand;
     Site::Caller* caller = nullptr;
-    bool poison = false;  ///< It breaks every connection that it arrives on.
+    bool poison = false;  ///< It breaks each connection that it arrives on, at once or later.
     bool may_time_out = false;
     bool cancelled = false;
     bool ended = false;

@@ -11,7 +11,7 @@ using Action = Quarantine::Ruling::Action;
 constexpr int kProbationFactor = 4;
 
 /// How long other calls are held back so that those in flight can end. If some are slower than
-/// that, suspects go out untried: a slow server must not stall everything.
+/// that, suspects with no conviction go out together: a slow server must not stall everything.
 constexpr Duration kDrainPatience = 1s;
 
 Duration with_margin(Duration measured) { return measured + measured / 4 + 50ms; }
@@ -25,25 +25,44 @@ Quarantine::Quarantine(Scheduler& scheduler, Duration slowest_break, Task on_cha
       timer_(scheduler) {}
 
 void Quarantine::on_lost(std::span<const CallId> in_flight, bool suspicious) {
-  if (suspicious && trial_) {
-    if (Record& record = records_.at(trial_->call); record.convictions++ == 0) {
-      record.time_to_break = with_margin(scheduler_.now() - trial_->began);
-    }
-  } else if (suspicious) {
-    on_outage();
+  if (suspicious) {
+    judge_close();
   }
   for (const CallId call : in_flight) {
     if (suspicious || records_.contains(call)) {
       Record& record = records_[call];
       record.closes += suspicious && record.closes < kClosesToSuspect ? 1 : 0;
+      record.released_at.reset();
       record.held = record.closes == kClosesToSuspect;
       held_count_ += record.held ? 1U : 0U;
     }
   }
   proven_at_.reset();
   drain_deadline_.reset();
-  trial_.reset();
+  on_trial_.reset();
   timer_.cancel();
+}
+
+void Quarantine::judge_close() {
+  bool is_explained = false;
+  for (auto& [call, record] : records_) {
+    if (!record.released_at) {
+      continue;
+    }
+    is_explained = true;
+    const Duration lasted = scheduler_.now() - *record.released_at;
+    if (on_trial_.value_or(call) != call) {
+      record.convictions = 0;
+    } else if (record.convictions > 0 && lasted <= record.time_to_break) {
+      ++record.convictions;
+    } else {
+      record.convictions = 1;
+      record.time_to_break = with_margin(lasted);
+    }
+  }
+  if (!is_explained) {
+    on_outage();
+  }
 }
 
 void Quarantine::on_outage() {
@@ -62,8 +81,8 @@ void Quarantine::forget(CallId call) {
   if (const auto node = records_.extract(call)) {
     held_count_ -= node.mapped().held ? 1U : 0U;
   }
-  if (trial_ && trial_->call == call) {
-    trial_.reset();
+  if (on_trial_ == call) {
+    on_trial_.reset();
     timer_.cancel();
   }
 }
@@ -74,44 +93,50 @@ bool Quarantine::holds(CallId call) const {
 }
 
 Quarantine::Ruling Quarantine::next(std::size_t in_flight) {
-  if (trial_) {
+  if (on_trial_) {
     return {Action::hold};
   }
   if (!holds_any() || !proven_at_) {
     return {Action::carry_on};
   }
-  // The guilty go first, and then the least convicted, who are the likeliest to be innocent.
+  // The guilty go first, and then whoever has the least probation to serve.
   auto& [call, record] = *std::ranges::min_element(records_, {}, [](const auto& entry) {
-    return std::pair(!entry.second.held, (entry.second.convictions + 1) % (kConvictionsToFail + 1));
+    const Record& suspect = entry.second;
+    return std::tuple(!suspect.held, suspect.convictions != kConvictionsToFail, suspect.probation());
   });
   if (record.convictions == kConvictionsToFail) {
     return {Action::fail, call};
   }
   const TimePoint now = scheduler_.now();
-  const Duration probation = record.convictions > 0 ? kProbationFactor * record.time_to_break : 0s;
-  if (now < *proven_at_ + probation) {
-    wake_at(*proven_at_ + probation);
+  if (const TimePoint due = *proven_at_ + record.probation(); now < due) {
+    wake_at(due);
     return {Action::carry_on};
   }
-  if (in_flight > 0) {
-    drain_deadline_ = drain_deadline_.value_or(now + kDrainPatience);
-    if (now >= *drain_deadline_) {
-      return release(call, record);
-    }
+  if (in_flight == 0) {
+    drain_deadline_.reset();
+  } else if (drain_deadline_ = drain_deadline_.value_or(now + kDrainPatience);
+             now < *drain_deadline_) {
     wake_at(*drain_deadline_);
     return {Action::hold};
+  } else if (record.convictions == 0) {
+    return release(call, record);
   }
-  drain_deadline_.reset();
-  trial_ = {call, now};
-  timer_.start(record.convictions > 0 ? record.time_to_break : with_margin(slowest_break_), [this] {
-    forget(trial_->call);
+  on_trial_ = call;
+  const Duration longest = with_margin(slowest_break_);
+  timer_.start(record.convictions > 0 ? std::min(record.time_to_break, longest) : longest, [this] {
+    on_trial_.reset();
     on_change_();
   });
   return release(call, record);
 }
 
+Duration Quarantine::Record::probation() const {
+  return convictions > 0 ? kProbationFactor * time_to_break : Duration();
+}
+
 Quarantine::Ruling Quarantine::release(CallId call, Record& record) {
   record.held = false;
+  record.released_at = scheduler_.now();
   --held_count_;
   return {record.convictions > 0 ? Action::send_plainest : Action::send, call};
 }

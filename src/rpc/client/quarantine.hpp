@@ -4,12 +4,14 @@
 //
 // A call that is in flight at several closes becomes a suspect, and is no longer replayed with the
 // rest. Once a new connection has proved itself on another call, a suspect is put on trial: it is
-// sent with nothing else in flight. A reply, or the connection's survival, clears it.
+// sent, and nothing else is for a while. A reply clears it.
 //
-// A close during a trial is a conviction, but one is no proof. So each further trial waits until
-// the connection has lived, without the suspect, several times as long as it lasted with it, and
-// then expects the close just as soon again. Any outage, and any close with no suspect on trial,
-// shows that something else is wrong and wipes out all convictions.
+// A close convicts the suspect on trial. If there is none, it convicts those whose trials ran out
+// unanswered, since a call may break its connection only when its reply is ready. One conviction is
+// no proof. So each further trial waits until the connection has lived, without the suspect,
+// several times as long as it lasted with it, and then expects the close just as soon again. Any
+// outage, and any close with no suspect in flight, shows that something else is wrong and wipes out
+// all convictions.
 
 #include <cstddef>
 #include <cstdint>
@@ -59,17 +61,16 @@ class Quarantine {
 
  private:
   struct Record {
+    Duration probation() const;
+
     int closes = 0;
     int convictions = 0;
     Duration time_to_break{};  ///< With a margin. Known from the first conviction.
     bool held = false;
+    std::optional<TimePoint> released_at;  ///< Onto the current connection.
   };
 
-  struct Trial {
-    CallId call = 0;
-    TimePoint began;
-  };
-
+  void judge_close();
   Ruling release(CallId call, Record& record);
   void wake_at(TimePoint when);
 
@@ -82,7 +83,7 @@ class Quarantine {
   // About the current connection.
   std::optional<TimePoint> proven_at_;
   std::optional<TimePoint> drain_deadline_;
-  std::optional<Trial> trial_;
+  std::optional<CallId> on_trial_;
   Timer timer_;
 };
 
