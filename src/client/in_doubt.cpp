@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <ctime>
+
 #include "support/printable.hpp"
 
 namespace rpcrdma::client::settled {
@@ -34,44 +36,64 @@ std::string_view operation_that_makes(const NewFile& file) {
   }
 }
 
-/// Whether `found` is what making `file` would have left.
-Pending<bool> is_result_of(Context& context, const Caller& caller, const Found& found,
-                           const NewFile& file) {
+enum class Maker : std::uint8_t { ourselves, another, unknown };
+
+/// Who made `found`. Programs take locks with mkdir and O_EXCL, so those two need proof; for the
+/// rest it is enough that the file is what our call would have left.
+Async<Maker> maker_of(Context& context, const Caller& caller, const Found& found,
+                      const NewFile& file) {
   const Attributes& attributes = found.attributes;
   if ((attributes.mode & S_IFMT) != (file.mode & S_IFMT)) {
-    co_return false;
+    co_return Maker::another;
   }
+  if (S_ISDIR(file.mode)) {
+    const bool has_our_mark = attributes.accessed.tv_sec == file.accessed->tv_sec &&
+                              attributes.accessed.tv_nsec == file.accessed->tv_nsec;
+    co_return has_our_mark ? Maker::ourselves : Maker::unknown;
+  }
+  bool is_alike = !S_ISREG(file.mode) || attributes.size == 0;
   if (S_ISLNK(file.mode)) {
     const auto target = co_await context.protocol.read_link(caller, found.handle);
     if (!target) {
-      co_return target.error();
+      co_return Maker::unknown;
     }
-    co_return *target == file.link_target;
+    is_alike = *target == file.link_target;
+  } else if (S_ISBLK(file.mode) || S_ISCHR(file.mode)) {
+    is_alike = attributes.device == file.device;
   }
-  if (S_ISBLK(file.mode) || S_ISCHR(file.mode)) {
-    co_return attributes.device == file.device;
+  if (!is_alike) {
+    co_return Maker::another;
   }
-  co_return !S_ISREG(file.mode) || attributes.size == 0;
+  // The server found no verifier of ours, but it may have died before it could store that.
+  co_return file.exclusive ? Maker::unknown : Maker::ourselves;
+}
+
+/// MKDIR has no verifier, so our own clock's nanoseconds in the access time serve as one.
+NewFile marked(NewFile file) {
+  if (S_ISDIR(file.mode)) {
+    (void)std::timespec_get(&file.accessed.emplace(), TIME_UTC);
+  }
+  return file;
 }
 
 }  // namespace
 
 Pending<Found> make(Context& context, const Caller& caller, const Handle& directory,
                     std::string_view name, const NewFile& file) {
-  auto made = co_await context.protocol.make(caller, directory, name, file);
-  // An exclusive create leaves its verifier in the file, so the server has settled it already.
-  if (!in_doubt(made, EEXIST) || file.exclusive) {
+  const NewFile sent = marked(file);
+  auto made = co_await context.protocol.make(caller, directory, name, sent);
+  if (!in_doubt(made, EEXIST)) {
     co_return made;
   }
   auto found = co_await context.protocol.lookup(caller, directory, name);
+  Maker maker = Maker::unknown;
   if (found) {
-    const auto ours = co_await is_result_of(context, caller, *found, file);
-    if (ours) {
-      co_return std::move(*ours ? found : made);
-    }
+    maker = co_await maker_of(context, caller, *found, sent);
   }
-  report(context, operation_that_makes(file), name);
-  co_return made;
+  if (maker == Maker::unknown) {
+    report(context, operation_that_makes(file), name);
+  }
+  co_return std::move(maker == Maker::ourselves ? found : made);
 }
 
 Pending<BothChanged> link(Context& context, const Caller& caller, const Handle& file,

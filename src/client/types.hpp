@@ -75,6 +75,9 @@ struct NewFile {
 
   /// A regular file whose maker must know for certain that it was the one: O_EXCL.
   bool exclusive = false;
+
+  /// The access time that it starts with, if not the server's own.
+  std::optional<timespec> accessed;
 };
 
 /// A set of the rights below.

@@ -298,7 +298,8 @@ class V3Protocol final : public Protocol {
   Pending<Sighting> send_make(const Caller& caller, const Handle& directory, std::string_view name,
                               const NewFile& file) {
     const wire::Place place = to_wire(directory, name);
-    const wire::NewAttributes attributes{.mode = file.mode & ALLPERMS};
+    const wire::NewAttributes attributes =
+        to_wire(AttributeChanges{.permissions = file.mode & ALLPERMS, .accessed = file.accessed});
     switch (file.mode & S_IFMT) {
       case S_IFREG: {
         const auto mode = file.exclusive ? wire::CreateMode::exclusive : wire::CreateMode::guarded;

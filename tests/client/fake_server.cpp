@@ -43,6 +43,7 @@ Handle FakeServer::add(File& directory, std::string_view name, const NewFile& fi
   Handle handle = std::to_string(++last_id_);
   files[handle] = {{.mode = file.mode, .links = 1, .device = file.device, .file_id = last_id_},
                    file.link_target};
+  files[handle].attributes.accessed = file.accessed.value_or(timespec{});
   directory.names.emplace(name, handle);
   touch(directory);
   return handle;

@@ -306,9 +306,22 @@ TEST_F(NamesTest, AResentCallStillFailsOnWhatAnotherMade) {
   EXPECT_EQ(make("taken", {S_IFDIR}), EEXIST);
   run_next_twice();
   EXPECT_EQ(error_of(run(files.link(me, *file->node, top, "taken"))), EEXIST);
+  write(*file, 0, "in use");
+  ASSERT_EQ(sync(*file), 0);
   run_next_twice();
   EXPECT_EQ(make("mine", {.mode = S_IFREG, .exclusive = true}), EEXIST);
   EXPECT_EQ(log->transcript(), "");
+}
+
+TEST_F(NamesTest, AResentCallNeverTakesALockThatAnotherMayHold) {
+  server.add(server.top(), "folder", {S_IFDIR | 0755});
+  server.add(server.top(), "file", {S_IFREG | 0644});
+  run_next_twice();
+  EXPECT_EQ(make("folder", {S_IFDIR | 0755}), EEXIST);
+  run_next_twice();
+  EXPECT_EQ(make("file", {.mode = S_IFREG | 0644, .exclusive = true}), EEXIST);
+  EXPECT_EQ(test::field(log->records("in_doubt").at(0), "operation"), "mkdir");
+  EXPECT_EQ(test::field(log->records("in_doubt").at(1), "operation"), "create");
 }
 
 TEST_F(NamesTest, WhatCannotBeSettledIsLogged) {
