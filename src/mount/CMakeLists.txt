@@ -1,5 +1,5 @@
 # The kernel's side of a mount: options, the FUSE session and its requests.
-pkg_check_modules(FUSE3 REQUIRED IMPORTED_TARGET fuse3)
+pkg_check_modules(FUSE3 REQUIRED IMPORTED_TARGET fuse3>=3.14)
 rpcrdma_add_layer(mount
   SOURCES command_line.cpp file_operations.cpp name_operations.cpp operations.cpp options.cpp
           process_state.cpp request.cpp session.cpp watchdog.cpp

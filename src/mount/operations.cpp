@@ -2,7 +2,9 @@
 
 #include "mount/operations.hpp"
 
+#include <linux/fuse.h>
 #include <sys/statvfs.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -30,7 +32,20 @@ void initialize(void* user_data, fuse_conn_info* connection) {
   // O_TRUNC then comes as a setattr, which is kept in order with writes. Every listing brings
   // attributes anyway, so the kernel may as well have them.
   connection->want &= ~static_cast<unsigned>(FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_READDIRPLUS_AUTO);
+  // Without this, a lookup that waits for the server makes all others in its folder unkillable.
+  if ((connection->capable & FUSE_CAP_PARALLEL_DIROPS) != 0) {
+    shared.flags_for_handshake = FUSE_PARALLEL_DIROPS;
+  }
   shared.initialized = true;
+}
+
+ssize_t write_to_kernel(int device, iovec* parts, int count, void* user_data) {
+  const std::uint32_t flags =
+      std::exchange(static_cast<Shared*>(user_data)->flags_for_handshake, 0);
+  if (flags != 0 && count == 2 && parts[1].iov_len >= FUSE_COMPAT_22_INIT_OUT_SIZE) {
+    static_cast<fuse_init_out*>(parts[1].iov_base)->flags |= flags;
+  }
+  return ::writev(device, parts, count);
 }
 
 client::OpenFilePtr file_of(fuse_req_t raw, const fuse_file_info* info) {
@@ -117,6 +132,13 @@ void forget(fuse_req_t raw, std::size_t count, fuse_forget_data* items) {
 
 std::size_t max_read(const client::Limits& limits) noexcept {
   return std::max(limits.read_size, static_cast<std::size_t>(::getpagesize()));
+}
+
+fuse_custom_io device_io() {
+  return {.writev = write_to_kernel,
+          .read = [](int device, void* bytes, std::size_t size, void* /*user_data*/) {
+            return ::read(device, bytes, size);
+          }};
 }
 
 fuse_lowlevel_ops all_operations() {

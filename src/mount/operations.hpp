@@ -14,6 +14,10 @@ std::size_t max_read(const client::Limits& limits) noexcept;
 /// Every handler. The session's user data must be a Shared.
 fuse_lowlevel_ops all_operations();
 
+/// Plain reads and writes of /dev/fuse, which also complete the handshake: libfuse 3.14 never
+/// passes FUSE_CAP_PARALLEL_DIROPS on to the kernel.
+fuse_custom_io device_io();
+
 // The families that it is made of.
 void add_name_operations(fuse_lowlevel_ops& operations);
 void add_file_operations(fuse_lowlevel_ops& operations);

@@ -37,9 +37,13 @@ std::uint64_t number_at(std::string_view text, std::size_t start, int base) {
   return number;
 }
 
-std::uint64_t signal_set(std::string_view status, std::string_view label) {
+std::uint64_t number_after(std::string_view status, std::string_view label, int base) {
   const std::size_t start = status.find(label);
-  return start == std::string_view::npos ? 0 : number_at(status, start + label.size(), 16);
+  return start == std::string_view::npos ? 0 : number_at(status, start + label.size(), base);
+}
+
+std::uint64_t signal_set(std::string_view status, std::string_view label) {
+  return number_after(status, label, 16);
 }
 
 std::uint64_t task_flags(std::string_view stat) {
@@ -86,6 +90,10 @@ ProcessState parse_process_state(std::string_view status, std::string_view stat)
 
 ProcessState read_process_state(pid_t thread) {
   return parse_process_state(read_proc(thread, "status"), read_proc(thread, "stat"));
+}
+
+pid_t read_process_id(pid_t thread) {
+  return static_cast<pid_t>(number_after(read_proc(thread, "status"), "\nTgid:\t", 10));
 }
 
 bool should_release(const Waiter& waiter) noexcept {

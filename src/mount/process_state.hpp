@@ -22,6 +22,9 @@ enum class ProcessState : std::uint8_t {
 ProcessState parse_process_state(std::string_view status, std::string_view stat);
 ProcessState read_process_state(pid_t thread);
 
+/// The process that a thread belongs to, or 0 if that is unknown.
+pid_t read_process_id(pid_t thread);
+
 struct Waiter {
   ProcessState state = ProcessState::unknown;
   bool signalled = false;  ///< A signal could have disturbed this very wait.

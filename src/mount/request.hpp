@@ -43,6 +43,7 @@ struct Shared {
   bool synchronous = false;
   fuse_session* session = nullptr;
   bool initialized = false;
+  std::uint32_t flags_for_handshake = 0;  ///< To add to libfuse's reply, until that is sent.
   Ledger ledger;
   Watchdog watchdog{scheduler, files};
   client::TaskGroup operations{scheduler};
@@ -58,7 +59,7 @@ class Request {
 
   client::FileSystem& files() const noexcept { return shared.files; }
   client::Interruption* interruption() const noexcept { return &entry_->interruption; }
-  void set_wait(Wait wait) noexcept { entry_->wait = wait; }
+  void set_wait(Wait wait) { shared.watchdog.set_wait(entry_, wait); }
 
   /// The process that asked, with its groups; or, given an open file, its opener.
   client::Caller caller(const client::OpenFilePtr& file = nullptr) const;

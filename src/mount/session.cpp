@@ -141,6 +141,10 @@ struct Session::State {
     mounted = true;
 
     const int descriptor = fuse_session_fd(shared.session);
+    const fuse_custom_io io = device_io();
+    if (const int status = fuse_session_custom_io(shared.session, &io, descriptor); status != 0) {
+      return cannot_mount(mount_point, -status, describe_errno(-status));
+    }
     ::fcntl(descriptor, F_SETFL, ::fcntl(descriptor, F_GETFL) | O_NONBLOCK);
     auto watched = loop.watch(descriptor, {.readable = true}, [this](Readiness) { receive(); });
     if (!watched) {

@@ -1,7 +1,5 @@
 #include "mount/watchdog.hpp"
 
-#include <unordered_map>
-
 #include "mount/process_state.hpp"
 
 namespace rpcrdma::mount {
@@ -18,6 +16,17 @@ Watchdog::Entry Watchdog::add(fuse_req_t request) {
   return watched_.insert(watched_.end(), {.request = request, .since = scheduler_.now()});
 }
 
+void Watchdog::set_wait(Entry entry, Wait wait) {
+  entry->wait = wait;
+  if (wait == Wait::direct) {
+    const auto [known, is_new] = processes_.try_emplace(fuse_req_ctx(entry->request)->pid);
+    if (is_new) {
+      known->second = read_process_id(known->first);
+    }
+    entry->process = known->second;
+  }
+}
+
 void Watchdog::interrupt_all() {
   for (Watched& watched : watched_) {
     watched.interruption.request();
@@ -26,7 +35,15 @@ void Watchdog::interrupt_all() {
 
 void Watchdog::inspect() {
   const TimePoint now = scheduler_.now();
+  processes_.clear();
   std::unordered_map<pid_t, ProcessState> states;
+  const auto state_of = [&states](pid_t thread) {
+    const auto [known, is_new] = states.try_emplace(thread);
+    if (is_new) {
+      known->second = read_process_state(thread);
+    }
+    return known->second;
+  };
   for (Watched& watched : watched_) {
     if (now - watched.since < kPeriod) {
       break;
@@ -34,12 +51,12 @@ void Watchdog::inspect() {
     if (watched.wait == Wait::nobody) {
       continue;
     }
-    const auto [known, is_new] = states.try_emplace(fuse_req_ctx(watched.request)->pid);
-    if (is_new) {
-      known->second = read_process_state(known->first);
+    ProcessState state = state_of(fuse_req_ctx(watched.request)->pid);
+    if (state == ProcessState::unknown && watched.process != 0) {
+      state = state_of(watched.process);
     }
-    const bool unannounced = watched.wait == Wait::direct && known->second != ProcessState::unknown;
-    if (should_release({.state = known->second,
+    const bool unannounced = watched.wait == Wait::direct && state != ProcessState::unknown;
+    if (should_release({.state = state,
                         .signalled = unannounced || fuse_req_interrupted(watched.request) != 0,
                         .waited = now - watched.since,
                         .server_silent = now - files_.last_heard()})) {

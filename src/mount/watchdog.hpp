@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <list>
+#include <unordered_map>
 
 #include "client/file_system.hpp"
 
@@ -27,6 +28,7 @@ class Watchdog {
     fuse_req_t request = nullptr;
     TimePoint since;
     Wait wait = Wait::ordinary;
+    pid_t process = 0;  ///< For direct I/O, which can outlive the thread that submitted it.
     client::Interruption interruption;
   };
   using Entry = std::list<Watched>::iterator;
@@ -36,6 +38,7 @@ class Watchdog {
 
   /// Remove the entry before replying to its request.
   Entry add(fuse_req_t request);
+  void set_wait(Entry entry, Wait wait);
   void remove(Entry entry) { watched_.erase(entry); }
 
   void interrupt_all();
@@ -45,7 +48,8 @@ class Watchdog {
 
   Scheduler& scheduler_;
   const client::FileSystem& files_;
-  std::list<Watched> watched_;  ///< The oldest first.
+  std::list<Watched> watched_;                  ///< The oldest first.
+  std::unordered_map<pid_t, pid_t> processes_;  ///< By thread, since the last inspection.
   Timer timer_;
 };
 
