@@ -53,9 +53,15 @@ use_devices() {
   wait $!
 }
 
-# Both ends drop every packet and keep their carrier, as when a switch between them fails.
-cut_cable() { on_both tc qdisc add dev eth0 root netem loss 100%; }
-mend_cable() { on_both tc qdisc delete dev eth0 root; }
+# Every packet is lost and both ends keep their carrier, as when a switch between them fails.
+cut_cable() {
+  monitor server '{"execute": "object-add", "arguments":
+    {"qom-type": "filter-redirector", "id": "cut", "netdev": "cable", "outdev": "void"}}'
+}
+
+mend_cable() {
+  monitor server '{"execute": "object-del", "arguments": {"id": "cut"}}'
+}
 
 # start_capture FILE: records what crosses the cable, in both directions, in a file on the host.
 start_capture() {

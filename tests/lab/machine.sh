@@ -31,7 +31,7 @@ start_qemu() {
     -device virtio-serial-pci -chardev "pipe,id=agent,path=$dir/agent" \
     -device virtserialport,chardev=agent,nr=1 \
     -netdev "stream,id=cable,server=$listens,addr.type=unix,addr.path=$lab_dir/cable" \
-    -device "virtio-net-pci,netdev=cable,romfile=,mac=$mac" \
+    -device "virtio-net-pci,netdev=cable,romfile=,mac=$mac" -chardev null,id=void \
     -virtfs "local,mount_tag=run,path=$lab_dir,security_model=none" "${shares[@]}" \
     </dev/null >"$dir/logs/qemu" 2>&1 &
   qemu_pids[$guest]=$!

@@ -17,17 +17,12 @@ make_export() {
   echo "/srv/export 192.0.2.1($options) 2001:db8::1($options)" >/etc/exports
 }
 
-# count_records FILE EVENT
-count_records() {
-  log_records "$@" | wc -l
-}
-
-# start_our_server URL...: returns once it serves.
+# start_our_server URL|--FLAG=VALUE...: returns once it serves.
 start_our_server() {
-  local starts
+  local starts flags=("${@/#/--listen=}")
   starts=$(count_records "$server_log" ready)
   on server start_daemon rpcrdmad rpcrdmad --exports /etc/exports --state-dir /var/lib/rpcrdma \
-    --log-format json --log-file "/lab/run${server_log#"$lab_dir"}" "${@/#/--listen=}"
+    --log-format json --log-file "/lab/run${server_log#"$lab_dir"}" "${flags[@]/#--listen=--/--}"
   wait_until 'rpcrdmad to be ready' our_server_is_ready $((starts + 1))
 }
 

@@ -88,7 +88,9 @@ crash_under_a_copy() {
   wait_until 'calls to be in flight' mount_is '.connections[0].in_flight > 0'
   crash_server
   expect_json "$(await_record "$mount_log" closed)" '.level == "warn"' '.errno < 0' '.in_flight > 0'
-  expect_json "$(await_record "$mount_log" connect_failed)" '.errno == -111' '.reason == "refused"'
+  # The first attempt may still reach the dying listener, which then hangs up on it.
+  expect_json "$(await_record "$mount_log" connect_failed)" '.errno < 0' '.in_flight > 0'
+  wait_until 'a refusal' mount_is '.connections[0].last_error | test("refused")'
 
   start_server
   wait "$copy"

@@ -34,6 +34,10 @@ is_gone() {
   [[ ! -e /proc/$1 ]]
 }
 
+is_stopped() {
+  [[ $(<"/proc/$1/stat") == *') T '* ]]
+}
+
 # as_user UID[:GROUP,...] COMMAND...: with the same number as its primary group.
 as_user() {
   local groups=--clear-groups
@@ -92,7 +96,7 @@ mount_status() {
 
 # mount_is CONDITION [MOUNT_POINT]
 mount_is() {
-  [[ $(mount_status "${2:-$mount_dir}" | jq "$1") == true ]]
+  [[ $(rpcrdmactl status "${2:-$mount_dir}" --json | jq ".mounts[0] | $1") == true ]]
 }
 
 # mount_pid [MOUNT_POINT]: it asks again if a busy machine made the answer late.
@@ -159,6 +163,9 @@ furnish_namespaces() {
   export TSAN_OPTIONS=log_path=$work/reports/tsan
 }
 
+# A test redefines this if it does something that would outlast its namespaces.
+clean_up() { :; }
+
 show_evidence() {
   local file
   for file in "$work"/logs/* "$work"/reports/*; do
@@ -174,7 +181,7 @@ run_isolated() {
   local reports
   furnish_namespaces "$1"
   trap 'echo "FAILED: ${BASH_SOURCE[0]##*/}:$LINENO: $BASH_COMMAND (status $?)" >&2' ERR
-  trap '(($? == 0 || $? == 77)) || show_evidence' EXIT
+  trap '(($? == 0 || $? == 77)) || show_evidence; clean_up' EXIT
   trap 'fail "the test was stopped"' INT TERM
   umask 022
   export_with rw,no_root_squash

@@ -47,9 +47,14 @@ log_records() {
   [[ ! -e $1 ]] || jq -cR --arg event "$2" 'fromjson? | select(.event == $event)' "$1"
 }
 
+# count_records FILE EVENT: without jq, which is too slow to start for polling.
+count_records() {
+  if [[ -e $1 ]]; then grep -c "\"event\":\"$2\".*}\$" "$1" || true; else echo 0; fi
+}
+
 # log_has FILE EVENT [COUNT]
 log_has() {
-  (($(log_records "$1" "$2" | wc -l) >= ${3:-1}))
+  (($(count_records "$1" "$2") >= ${3:-1}))
 }
 
 # await_record FILE EVENT [N]: waits for the Nth record of that event, and prints it.
