@@ -12,6 +12,7 @@
 
 #include "mischief.hpp"
 #include "workload.hpp"
+#include "world/stage.hpp"
 
 namespace rpcrdma::sim {
 namespace {
@@ -22,15 +23,7 @@ using namespace std::chrono_literals;
 constexpr std::uint64_t kReplayPeriod = 50;
 constexpr int kFailuresShown = 10;
 
-bool is_at_rest(const std::vector<ConnectionStatus>& connections, const MemoryStatus& memory) {
-  return memory.in_use == 0 && std::ranges::all_of(connections, [](const auto& connection) {
-           return connection.in_flight == 0 &&
-                  std::ranges::all_of(connection.waits,
-                                      [](const WaitStatus& wait) { return wait.waiting == 0; });
-         });
-}
-
-bool is_at_rest(const Site& site) {
+bool has_come_to_rest(const Site& site) {
   const ServerStatus server = site.server->status();
   return is_at_rest(server.connections, server.memory) && server.listeners.front().listening &&
          std::ranges::all_of(site.callers, [](const Site::Caller& caller) {
@@ -61,7 +54,7 @@ Verdict run(std::uint64_t seed, bool verbose) {
   (void)world.run_until([&] { return workload.is_finished(); }, patience);
   workload.settle_accounts();
   for (const TimePoint limit = world.now() + patience;
-       world.violations().empty() && !is_at_rest(site); world.run_for(500ms)) {
+       world.violations().empty() && !has_come_to_rest(site); world.run_for(500ms)) {
     if (world.now() > limit) {
       world.violation("a queue, a call or some memory is still held when all work is done");
     }

@@ -82,13 +82,12 @@ void Site::add_caller(const std::string& name) {
   // Only on iWARP may the reply timeout be what notices a fault. Elsewhere it is either out of the
   // way, so that it rescues nothing, or so short that it interferes.
   const Duration patient = caller.host.machine.is_iwarp ? 20s : 1h;
-  ClientOptions options{
-      .logger = std::make_shared<Witness>(world(), name, verbose_),
-      .memory_registration =
-          random().pick(std::array{automatic, has_windows ? windows : automatic, pool, per_call}),
-      .memory_budget = kSlabSize * random().pick(std::array{3U, 4U, 32U}),
-      .reply_timeout = random().chance(85) ? patient : 2s,
-      .idle_timeout = random().chance(80) ? 5min : 1s};
+  ClientOptions options{.logger = std::make_shared<Witness>(world(), name, verbose_),
+                        .memory_registration = random().pick(std::array{
+                            automatic, has_windows ? windows : automatic, pool, per_call}),
+                        .memory_budget = kSlabSize * random().pick(std::array{3U, 4U, 32U}),
+                        .reply_timeout = random().chance(85) ? patient : 2s,
+                        .idle_timeout = random().chance(80) ? 5min : 1s};
   note(fmt::format("{}: card {}, memreg {}, budget {}", name, card.name,
                    to_string(options.memory_registration), options.memory_budget));
   caller.core =

@@ -102,7 +102,8 @@ Quarantine::Ruling Quarantine::next(std::size_t in_flight) {
   // The guilty go first, and then whoever has the least probation to serve.
   auto& [call, record] = *std::ranges::min_element(records_, {}, [](const auto& entry) {
     const Record& suspect = entry.second;
-    return std::tuple(!suspect.held, suspect.convictions != kConvictionsToFail, suspect.probation());
+    return std::tuple(!suspect.held, suspect.convictions != kConvictionsToFail,
+                      suspect.probation());
   });
   if (record.convictions == kConvictionsToFail) {
     return {Action::fail, call};

@@ -15,7 +15,8 @@ constexpr Duration kSelfTestTimeout = std::chrono::seconds(2);
 /// The mover's page holds what it writes, and then what it reads back.
 constexpr std::uint32_t kSampleSize = kPageSize / 2;
 
-constexpr fabric::Access kOpenToPeer{.local_write = true, .remote_read = true, .remote_write = true};
+constexpr fabric::Access kOpenToPeer{
+    .local_write = true, .remote_read = true, .remote_write = true};
 
 fabric::LocalSegment sample_at(const RegisteredPages& memory, std::size_t offset) {
   return {memory.pages.bytes().data() + offset, kSampleSize, memory.region->local_key()};
@@ -144,7 +145,8 @@ void SelfTest::check_data() {
 void SelfTest::post_to_exposer(Step step, const fabric::Work& work) {
   step_ = step;
   exposer_.outstanding = 1;
-  if (const fabric::PostOutcome outcome = exposer_.endpoint->post({&work, 1}); outcome.posted == 0) {
+  if (const fabric::PostOutcome outcome = exposer_.endpoint->post({&work, 1});
+      outcome.posted == 0) {
     const std::string verb = step == Step::binding ? "bind" : "invalidate";
     conclude(Fault{Reason::registration, outcome.error,
                    "it refuses to " + verb + " a window: " + describe_errno(outcome.error)});

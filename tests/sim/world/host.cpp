@@ -5,14 +5,13 @@
 namespace rpcrdma::sim {
 
 rpc::Environment Host::environment(const transport::Tuning& tuning) {
-  rpc::Environment made{
-      .scheduler = process,
-      .resolver = make_resolver(machine, process),
-      .network = make_network(machine, process),
-      .verbs_fabric = fit_card(card, process, make_fabric(machine, process)),
-      .seed = static_cast<std::uint32_t>(machine.cluster.world.random().next()),
-      .host_name = machine.name,
-      .tuning = tuning};
+  rpc::Environment made{.scheduler = process,
+                        .resolver = make_resolver(machine, process),
+                        .network = make_network(machine, process),
+                        .verbs_fabric = fit_card(card, process, make_fabric(machine, process)),
+                        .seed = static_cast<std::uint32_t>(machine.cluster.world.random().next()),
+                        .host_name = machine.name,
+                        .tuning = tuning};
   made.soft_fabric = fit_card(card, process, fabric::make_soft_fabric(process, *made.network));
   return made;
 }

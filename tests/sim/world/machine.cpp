@@ -26,12 +26,12 @@ class NameService final : public Resolver {
     } else if (named != nullptr && machine_.name_service == Machine::NameService::answers) {
       outcome = std::vector{named->address.with_port(port)};
     }
-    process_.post([alive = std::weak_ptr(alive_), answer = std::move(outcome),
-                   handler = std::move(on_done)] {
-      if (!alive.expired()) {
-        handler(answer);
-      }
-    });
+    process_.post(
+        [alive = std::weak_ptr(alive_), answer = std::move(outcome), handler = std::move(on_done)] {
+          if (!alive.expired()) {
+            handler(answer);
+          }
+        });
   }
 
  private:

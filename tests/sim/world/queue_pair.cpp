@@ -58,7 +58,7 @@ void QueuePair::fail(Fault fault) {
 
 void QueuePair::breach(const char* what) {
   machine.cluster.world.violation(machine.name + ": " + what);
-  const Fault fault{Reason::protocol_error, EACCES, what};
+  const Fault fault{Reason::protocol_error, EREMOTEIO, what};
   send([fault](QueuePair& other) { other.fail(fault); });
   fail(fault);
 }

@@ -1,0 +1,167 @@
+// The public Client and Server, on real sockets and threads.
+
+#include <gtest/gtest.h>
+
+#include <deque>
+#include <thread>
+
+#include "rpcrdma/client.hpp"
+#include "rpcrdma/server.hpp"
+#include "rpcrdma/xdr.hpp"
+#include "testing/helpers.hpp"
+#include "world/errands.hpp"
+
+namespace rpcrdma {
+namespace {
+
+constexpr std::uint32_t kHolding = 0x20000001;
+
+class Api : public testing::TestWithParam<Transport> {
+ protected:
+  void SetUp() override {
+    server.emplace(*loop);
+    server->serve(holding(2));
+    server->serve(holding(4));
+    client.emplace(*loop, server->listen({GetParam(), "127.0.0.1", 0})->url);
+  }
+
+  /// Procedure 1 leaves its requests for the test to answer.
+  Program holding(std::uint32_t version) {
+    Program program{kHolding, version};
+    program.procedures[1] = {[this](Request request) { held.push_back(std::move(request)); }};
+    return program;
+  }
+
+  ReplyHandler keep_reply() {
+    return [this](Result<Reply> reply) { replies.push_back(std::move(reply)); };
+  }
+
+  bool has_replies(std::size_t count) {
+    return test::run_until(*loop, [&] { return replies.size() >= count; });
+  }
+
+  Request next_request() {
+    EXPECT_TRUE(test::run_until(*loop, [&] { return !held.empty(); }));
+    Request request = std::move(held.at(0));
+    held.pop_front();
+    return request;
+  }
+
+  Error error_of(Call call, const std::function<void()>& answer = {}) {
+    replies.clear();
+    client->call(std::move(call), keep_reply());
+    if (answer) {
+      answer();
+    }
+    EXPECT_TRUE(has_replies(1));
+    return replies.at(0).error();
+  }
+
+  std::unique_ptr<EventLoop> loop = *EventLoop::create();
+  std::deque<Request> held;
+  std::deque<Result<Reply>> replies;
+  std::optional<Server> server;
+  std::optional<Client> client;
+};
+
+TEST_P(Api, EveryCallThatCannotRunGetsItsOwnError) {
+  EXPECT_EQ(error_of({kHolding + 1, 2, 0}).code, ErrorCode::program_unavailable);
+  EXPECT_NE(error_of({kHolding, 3, 0}).message.find("versions 2 to 4"), std::string::npos);
+  EXPECT_EQ(error_of({kHolding, 2, 9}).code, ErrorCode::procedure_unavailable);
+  EXPECT_EQ(error_of({kHolding, 2, 1}, [&] { next_request().refuse(Refusal::bad_arguments); }).code,
+            ErrorCode::bad_arguments);
+  EXPECT_EQ(error_of({kHolding, 2, 1}, [&] { next_request(); }).code, ErrorCode::server_fault);
+  EXPECT_EQ(error_of({kHolding, 2, 1, {}, {.stream = Buffer::allocate(kMaxMessageSize)}}).code,
+            ErrorCode::too_large);
+  EXPECT_EQ(client->status().connections[0].reconnects, 0U);
+}
+
+TEST_P(Api, CredentialsArriveWithSixteenGroupsAtMost) {
+  Credentials sent{1000, 100, std::vector<std::uint32_t>(20, 7)};
+  client->call({kHolding, 2, 1, sent}, keep_reply());
+  sent.groups.resize(16);
+  EXPECT_EQ(next_request().credentials(), sent);
+  client->call({kHolding, 2, 1}, keep_reply());
+  EXPECT_EQ(next_request().credentials(), std::nullopt);
+}
+
+TEST_P(Api, RequestsAreAnsweredFromOtherThreadsWhileConnectionsComeAndGo) {
+  constexpr std::size_t kCalls = 200;
+  constexpr std::size_t kSize = 20'001;
+  std::vector<std::jthread> workers;
+  Program echo{kHolding, 9};
+  echo.procedures[1].handler = [&](Request request) {
+    workers.emplace_back([taken = std::move(request)]() mutable {
+      const Buffer data = XdrReader(taken.arguments()).get_bulk(kSize);
+      Buffer copy = taken.bulk_buffer(data.size());
+      std::ranges::copy(data.bytes(), copy.data());
+      XdrWriter writer;
+      writer.put_bulk(std::move(copy));
+      taken.reply(writer.finish());
+    });
+  };
+  server->serve(std::move(echo));
+
+  std::size_t answered = 0;
+  for (std::size_t index = 0; index < kCalls; ++index) {
+    XdrWriter writer;
+    writer.put_bulk(test::patterned(kSize, index));
+    client->call({kHolding, 9, 1, {}, writer.finish(), 4, kSize}, [&, index](Result<Reply> reply) {
+      workers.emplace_back([index, results = std::move(reply->results)] {
+        EXPECT_TRUE(test::same_bytes(XdrReader(results).get_bulk(kSize).bytes(),
+                                     test::patterned(kSize, index).bytes()));
+      });
+      if (++answered % 40 == 0) {
+        client->reconnect();
+      }
+    });
+  }
+  ASSERT_TRUE(test::run_until(*loop, [&] { return answered == kCalls; }));
+  EXPECT_GT(client->status().replayed, 0U);
+}
+
+TEST_P(Api, AHandlerMayDestroyItsClient) {
+  client->call({kHolding, 2, 0}, [&](const Result<Reply>&) { client.reset(); });
+  client->call({kHolding, 2, 1}, keep_reply());
+  ASSERT_TRUE(has_replies(1));
+  EXPECT_EQ(replies[0].error().code, ErrorCode::cancelled);
+}
+
+TEST_P(Api, AStoppingServerLetsRunningCallsAnswer) {
+  client->call({kHolding, 2, 1}, keep_reply());
+  Request running = next_request();
+  bool stopped = false;
+  server->stop(std::chrono::minutes(1), [&] { stopped = true; });
+  loop->post([&] { running.reply({}); });
+  ASSERT_TRUE(test::run_until(*loop, [&] { return stopped && !replies.empty(); }));
+  EXPECT_TRUE(replies[0]);
+  EXPECT_TRUE(server->status().connections.empty());
+}
+
+TEST_P(Api, TheServerCallsBackOnTheSameConnection) {
+  sim::ErrandService service(*loop);
+  client->serve(service.program());
+  client->call({kHolding, 2, 1}, [](const Result<Reply>&) {});
+  const Request request = next_request();
+  const sim::Errand errand{.stream_out = 100, .stream_back = 200};
+  for (int count = 0; count < 10; ++count) {
+    server->call(request.connection(), errand.to_call(), keep_reply());
+  }
+  ASSERT_TRUE(has_replies(10));
+  for (const Result<Reply>& reply : replies) {
+    EXPECT_TRUE(errand.is_answered_by(reply->results));
+  }
+}
+
+TEST_P(Api, APortThatIsTakenIsAnErrorThatNamesIt) {
+  const Url taken = server->status().listeners[0].url;
+  const Result<ListenerStatus> second = Server(*loop).listen(taken);
+  EXPECT_EQ(second.error().number, EADDRINUSE);
+  EXPECT_NE(second.error().message.find(std::to_string(taken.port)), std::string::npos);
+}
+
+INSTANTIATE_TEST_SUITE_P(, Api, testing::Values(Transport::softrdma, Transport::tcp),
+                         [](const auto& test) { return std::string(to_string(test.param)); });
+
+}  // namespace
+}  // namespace rpcrdma

@@ -1,0 +1,58 @@
+#include "rpc/server/reply_cache.hpp"
+
+#include <gtest/gtest.h>
+
+#include "base/pieces.hpp"
+#include "rpcrdma/xdr.hpp"
+#include "testing/helpers.hpp"
+
+namespace rpcrdma::rpc {
+namespace {
+
+CallKey key_for(Xid xid) { return {.xid = xid}; }
+
+Message reply_of(std::size_t size) { return {.stream = test::patterned(size, size)}; }
+
+TEST(CallKey, IgnoresPortAndChunkLayoutButTellsAReusedXidFromARetry) {
+  const Address host = *Address::parse("192.0.2.1", 700);
+  const auto write_of = [](std::uint64_t seed) {
+    XdrWriter writer;
+    writer.put_bulk(test::patterned(5001, seed));
+    return DecodedCall{.xid = 9, .procedure = 7, .arguments = writer.finish()};
+  };
+  const CallKey original = CallKey::of(host, write_of(1));
+  DecodedCall retry = write_of(1);
+  retry.arguments = flatten(retry.arguments);
+  EXPECT_EQ(CallKey::of(host.with_port(701), retry), original);
+
+  EXPECT_NE(CallKey::of(host, write_of(2)), original);
+  EXPECT_NE(CallKey::of(*Address::parse("192.0.2.2", 700), retry), original);
+  retry.credentials = Credentials{.uid = 1};
+  EXPECT_NE(CallKey::of(host, retry), original);
+}
+
+TEST(ReplyCache, BusyConnectionsCannotPushOutTheRepliesOfOneThatIsCutOff) {
+  ReplyCache cache({.entries = 100, .most_per_connection = 80, .safe_per_connection = 10});
+  cache.remember(key_for(0), reply_of(8), 1, {});
+  for (Xid xid = 1; xid <= 5000; ++xid) {
+    cache.remember(key_for(xid), reply_of(4), 2 + xid % 3, {});
+    ASSERT_LE(cache.size(), 100U);
+  }
+  EXPECT_TRUE(test::same_bytes(cache.recall(key_for(0), 9, {}).value().stream.bytes(),
+                               reply_of(8).stream.bytes()));
+  EXPECT_TRUE(cache.recall(key_for(5000), 9, {}));
+  EXPECT_FALSE(cache.recall(key_for(1), 9, {}));
+}
+
+TEST(ReplyCache, IsBoundedInBytesAndInTime) {
+  ReplyCache cache({.bytes = 1000, .lifetime = std::chrono::hours(1)});
+  for (Xid xid = 0; xid < 10; ++xid) {
+    cache.remember(key_for(xid), reply_of(300), xid, {});
+  }
+  EXPECT_EQ(cache.size(), 3U);
+  EXPECT_TRUE(cache.recall(key_for(9), 1, TimePoint(std::chrono::minutes(59))));
+  EXPECT_FALSE(cache.recall(key_for(8), 1, TimePoint(std::chrono::minutes(61))));
+}
+
+}  // namespace
+}  // namespace rpcrdma::rpc

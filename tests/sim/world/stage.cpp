@@ -1,0 +1,156 @@
+#include "world/stage.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace rpcrdma::sim {
+
+std::ostream& operator<<(std::ostream& out, const Place& place) {
+  return out << (place.address.empty() ? "simulated_" : "real_") << to_string(place.transport);
+}
+
+std::vector<Place> rdma_places() {
+  std::vector<Place> places{{Transport::rdma}, {Transport::softrdma, "127.0.0.1"}};
+  if (const char* address = std::getenv("RPCRDMA_TEST_RDMA_ADDRESS")) {
+    places.push_back({Transport::rdma, address});
+  }
+  return places;
+}
+
+std::vector<Place> simulated_places() {
+  return {{Transport::rdma}, {Transport::softrdma}, {Transport::tcp}};
+}
+
+Stage::Stage(Place where, std::uint64_t seed)
+    : place(std::move(where)),
+      cluster(seed),
+      loop(place.address.empty() ? nullptr : *EventLoop::create()),
+      url{place.transport, loop ? place.address : server_host.machine.name, 0} {}
+
+Stage::~Stage() {
+  dismiss_clients();
+  if (server) {
+    kill_server();
+  }
+  if (loop) {
+    loop.reset();
+  } else {
+    client_host.process.thaw();
+    cluster.world.run_for(std::chrono::minutes(1));
+  }
+}
+
+Scheduler& Stage::scheduler(Host& host) {
+  return loop ? static_cast<Scheduler&>(*loop) : host.process;
+}
+
+rpc::Environment Stage::environment(Host& host) {
+  if (!loop) {
+    return host.environment(tuning);
+  }
+  rpc::Environment real = rpc::Environment::real(*loop);
+  real.soft_fabric = fit_card(host.card, *loop, std::move(real.soft_fabric));
+  real.verbs_fabric = fit_card(host.card, *loop, std::move(real.verbs_fabric));
+  real.tuning = tuning;
+  return real;
+}
+
+bool Stage::run_until(const std::function<bool()>& done, Duration patience) {
+  return loop ? test::run_until(*loop, done, patience) : cluster.world.run_until(done, patience);
+}
+
+void Stage::start_server(ServerOptions options) {
+  options.logger = server_log;
+  service = std::make_unique<ErrandService>(scheduler(server_host));
+  server = std::make_unique<rpc::ServerCore>(environment(server_host), std::move(options));
+  server->serve(service->program());
+  url.port = server->listen({url.transport, loop ? url.host : "0.0.0.0", url.port})->url.port;
+}
+
+void Stage::kill_server() {
+  server_host.process.thaw();
+  rpc::ServerCore::dispose(std::move(server));
+  std::ranges::move(service->complaints, std::back_inserter(complaints_));
+  service.reset();
+}
+
+rpc::ClientCore& Stage::add_client(ClientOptions options) {
+  options.logger = client_log;
+  return *clients_.emplace_back(
+      std::make_unique<rpc::ClientCore>(environment(client_host), url, std::move(options)));
+}
+
+void Stage::dismiss_clients() {
+  for (auto& client : std::exchange(clients_, {})) {
+    rpc::ClientCore::dispose(std::move(client));
+  }
+}
+
+Stage::Outcome& Stage::send(rpc::ClientCore& client, Errand errand,
+                            const std::function<void(Call&)>& adjust) {
+  errand.id = static_cast<std::uint32_t>(outcomes.size());
+  Outcome& outcome = outcomes.emplace_back(Outcome{errand});
+  Call call = errand.to_call();
+  if (adjust) {
+    adjust(call);
+  }
+  ++unended_;
+  outcome.id = client.call(std::move(call), [this, &outcome](const Result<Reply>& reply) {
+    --unended_;
+    outcome.ended = true;
+    outcome.resent = reply && reply->resent;
+    if (!reply) {
+      outcome.error = reply.error();
+    } else if (!outcome.errand.is_answered_by(reply->results)) {
+      complaints_.push_back("wrong bytes for errand " + std::to_string(outcome.errand.id));
+    }
+  });
+  return outcome;
+}
+
+std::string Stage::finish(bool errors_expected) {
+  const Duration patience = loop ? std::chrono::minutes(3) : std::chrono::minutes(30);
+  std::string problems = run_until([this] { return unended_ == 0; }, patience) ? "" : "it hangs\n";
+  const auto add = [&](const std::vector<std::string>& list) {
+    for (const std::string& problem : list) {
+      problems += problem + "\n";
+    }
+  };
+  add(complaints_);
+  add(service ? service->complaints : std::vector<std::string>());
+  add(cluster.world.violations());
+  add(server_host.card.breaches);
+  add(client_host.card.breaches);
+  for (const Outcome& outcome : outcomes) {
+    if (outcome.error && !errors_expected) {
+      problems += outcome.error->message + "\n";
+    }
+  }
+  return problems.empty() ? "" : problems + client_log->transcript() + server_log->transcript();
+}
+
+bool Stage::comes_to_rest() {
+  return run_until([this] {
+    const ServerStatus served = server->status();
+    return is_at_rest(served.connections, served.memory) &&
+           std::ranges::all_of(clients_, [](const auto& client) {
+             const ClientStatus status = client->status();
+             return is_at_rest(status.connections, status.memory);
+           });
+  });
+}
+
+bool is_at_rest(const std::vector<ConnectionStatus>& connections, const MemoryStatus& memory) {
+  return memory.in_use == 0 && std::ranges::all_of(connections, [](const auto& connection) {
+           return connection.in_flight == 0 &&
+                  std::ranges::all_of(connection.waits,
+                                      [](const WaitStatus& wait) { return wait.waiting == 0; });
+         });
+}
+
+std::uint64_t waits_for(const ConnectionStatus& connection, std::string_view shortage) {
+  const auto found = std::ranges::find(connection.waits, shortage, &WaitStatus::name);
+  return found == connection.waits.end() ? 0 : found->total;
+}
+
+}  // namespace rpcrdma::sim

@@ -1,0 +1,93 @@
+#pragma once
+
+// A server, its clients and a card for each side, for tests that run alike in the simulator, on
+// this machine's sockets and on real verbs.
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <ostream>
+
+#include "rpc/client/client_core.hpp"
+#include "rpc/server/server_core.hpp"
+#include "testing/helpers.hpp"
+#include "world/errands.hpp"
+#include "world/host.hpp"
+
+namespace rpcrdma::sim {
+
+struct Place {
+  Transport transport = Transport::rdma;
+  std::string address;  ///< Of this machine. Empty in the simulator.
+};
+
+std::ostream& operator<<(std::ostream& out, const Place& place);
+
+/// The simulator, `softrdma` on loopback, and the device of RPCRDMA_TEST_RDMA_ADDRESS if it is set.
+std::vector<Place> rdma_places();
+
+std::vector<Place> simulated_places();
+
+class Stage {
+ public:
+  struct Outcome {
+    Errand errand;
+    CallId id = 0;
+    bool ended = false;
+    bool resent = false;
+    std::optional<Error> error;
+  };
+
+  explicit Stage(Place where, std::uint64_t seed = 1);
+  Stage(const Stage&) = delete;
+  Stage& operator=(const Stage&) = delete;
+  ~Stage();
+
+  rpc::Environment environment(Host& host);
+  Scheduler& scheduler(Host& host);
+  [[nodiscard]] bool run_until(const std::function<bool()>& done,
+                               Duration patience = std::chrono::minutes(3));
+
+  /// The first start picks the port, which `url` then has.
+  void start_server(ServerOptions options = {});
+  void kill_server();
+  rpc::ClientCore& add_client(ClientOptions options = {});
+  void dismiss_clients();
+
+  /// Numbers the errand, and makes the call. `adjust` may change it first.
+  Outcome& send(rpc::ClientCore& client, Errand errand,
+                const std::function<void(Call&)>& adjust = {});
+
+  /// Runs until every call has ended. Returns what went wrong, or "": a hang, a wrong byte, a
+  /// broken rule or, unless `errors_expected`, a call that failed.
+  std::string finish(bool errors_expected = false);
+
+  /// Waits until neither side has a call, a queue or memory in use.
+  [[nodiscard]] bool comes_to_rest();
+
+  Place place;
+  Cluster cluster;
+  Host server_host{cluster, "server"};
+  Host client_host{cluster, "client"};
+  std::unique_ptr<EventLoop> loop;  ///< Null in the simulator.
+  transport::Tuning tuning;
+  Url url;
+  std::shared_ptr<test::RecordingLogger> server_log = std::make_shared<test::RecordingLogger>();
+  std::shared_ptr<test::RecordingLogger> client_log = std::make_shared<test::RecordingLogger>();
+  std::unique_ptr<ErrandService> service;
+  std::unique_ptr<rpc::ServerCore> server;
+  std::deque<Outcome> outcomes;
+
+ private:
+  std::vector<std::unique_ptr<rpc::ClientCore>> clients_;
+  std::size_t unended_ = 0;
+  std::vector<std::string> complaints_;
+};
+
+/// No call is in flight, nothing is queued, and no memory is lent.
+bool is_at_rest(const std::vector<ConnectionStatus>& connections, const MemoryStatus& memory);
+
+/// How often work has had to wait for that shortage.
+std::uint64_t waits_for(const ConnectionStatus& connection, std::string_view shortage);
+
+}  // namespace rpcrdma::sim

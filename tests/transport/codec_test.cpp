@@ -1,0 +1,243 @@
+// The parts that only compute: headers, record marks, and the plans for chunks and transfers.
+
+#include <gtest/gtest.h>
+
+#include <cstring>
+
+#include "base/pieces.hpp"
+#include "testing/helpers.hpp"
+#include "transport/rdma/call_layout.hpp"
+#include "transport/rdma/chunk_plan.hpp"
+#include "transport/rdma/transfer_plan.hpp"
+#include "transport/tcp/record_reader.hpp"
+#include "world/random.hpp"
+
+namespace rpcrdma::transport {
+namespace {
+
+using sim::Random;
+using Verdict = DecodedMessage::Verdict;
+
+Buffer words(std::initializer_list<std::uint32_t> values) {
+  XdrWriter writer;
+  for (const std::uint32_t value : values) {
+    writer.put_u32(value);
+  }
+  return writer.finish().stream;
+}
+
+Chunk random_chunk(Random& random) {
+  Chunk chunk(random.between(0, 5));
+  for (fabric::RemoteSegment& segment : chunk) {
+    segment = {random.between(0, ~0U), random.between(0, ~0U), random.next()};
+  }
+  return chunk;
+}
+
+Header random_header(Random& random) {
+  Header header{.xid = random.between(0, ~0U), .credits = random.between(0, 999)};
+  header.kind = random.chance(50) ? MessageKind::with_body : MessageKind::without_body;
+  for (const fabric::RemoteSegment& segment : random_chunk(random)) {
+    header.reads.push_back({random.between(0, 9) * 4, segment});
+  }
+  for (std::uint32_t count = random.between(0, 3); count > 0; --count) {
+    header.writes.push_back(random_chunk(random));
+  }
+  header.reply = random.chance(50) ? std::optional(random_chunk(random)) : std::nullopt;
+  return header;
+}
+
+TEST(RdmaHeader, HasTheWordsThatTheStandardGives) {
+  const Header header{.xid = 7,
+                      .credits = 32,
+                      .reads = {{144, {0xa1, 5000, 0x100000002}}},
+                      .writes = {{{0xb2, 4096, 8}}},
+                      .reply = Chunk{{0xc3, 100, 16}}};
+  const Buffer expected = words({7, 1,   32,   0,              // RDMA_MSG
+                                 1, 144, 0xa1, 5000, 1, 2, 0,  // the Read list
+                                 1, 1,   0xb2, 4096, 0, 8, 0,  // the Write list
+                                 1, 1,   0xc3, 100,  0, 16});  // the Reply chunk
+  EXPECT_TRUE(test::same_bytes(encode_message(header).bytes(), expected.bytes()));
+}
+
+TEST(RdmaHeader, SurvivesARoundTripAndNoTruncationOfIt) {
+  for (std::uint64_t seed = 0; seed < 300; ++seed) {
+    Random random(seed);
+    const Header header = random_header(random);
+    const Buffer body = test::patterned(random.between(0, 10) * 4, seed);
+    const Buffer bytes = encode_message(header, {.stream = body.share()});
+    ASSERT_EQ(bytes.size(), header.size() + body.size()) << seed;
+    const DecodedMessage decoded = decode_message(bytes.bytes());
+    ASSERT_TRUE(decoded.verdict == Verdict::sound && decoded.header == header) << seed;
+    ASSERT_TRUE(test::same_bytes(decoded.body, body.bytes())) << seed;
+    for (std::size_t size = 0; size < header.size(); ++size) {
+      ASSERT_NE(decode_message(bytes.bytes().first(size)).verdict, Verdict::sound) << seed;
+    }
+  }
+}
+
+TEST(RdmaHeader, ACountIsNotBelieved) {
+  const Buffer bytes = words({1, 1, 1, 0, 0, 1, 0xffffffff, 0, 0, 0, 0});
+  const DecodedMessage decoded = decode_message(bytes.bytes());
+  EXPECT_EQ(decoded.verdict, Verdict::malformed);
+  EXPECT_LE(decoded.header.size(), 2 * bytes.size());
+}
+
+TEST(PrivateData, IsFoundAtAnyOffsetAndDefaultsToOneKibibyte) {
+  const Announcement ours{4096, 262144, true};
+  std::vector<std::byte> bytes = encode_announcement(ours);
+  EXPECT_TRUE(test::same_bytes(bytes, words({0xf6ab0e18, 0x010103ff}).bytes()));
+  bytes.insert(bytes.begin(), 5, std::byte{0xf6});
+  bytes.resize(56);
+  EXPECT_EQ(decode_announcement(bytes), ours);
+  EXPECT_EQ(decode_announcement(std::span(bytes).first(12)), (Announcement{1024, 1024, false}));
+}
+
+TEST(RecordMarking, JoinsFragmentsHoweverTheStreamIsCut) {
+  for (std::uint64_t seed = 0; seed < 200; ++seed) {
+    Random random(seed);
+    std::vector<Buffer> sent;
+    std::vector<std::byte> wire;
+    for (int count = 0; count < 4; ++count) {
+      std::span<const std::byte> rest =
+          sent.emplace_back(test::patterned(random.between(1, 3000), random.next())).bytes();
+      while (!rest.empty()) {
+        const std::uint32_t size = random.chance(40) ? rest.size() : random.between(0, rest.size());
+        const Buffer mark = words({size | (size == rest.size() ? 1U << 31 : 0)});
+        wire.insert(wire.end(), mark.data(), mark.data() + 4);
+        wire.insert(wire.end(), rest.begin(), rest.begin() + size);
+        rest = rest.subspan(size);
+      }
+    }
+    RecordReader reader(3000);
+    std::vector<Buffer> got;
+    for (std::span<const std::byte> rest = wire; !rest.empty();) {
+      const std::size_t size = random.between(1, std::min<std::size_t>(rest.size(), 700));
+      const std::size_t in_place = std::min(size, reader.room().size());
+      std::ranges::copy(rest.first(in_place), reader.room().begin());
+      ASSERT_TRUE(reader.consume(in_place, rest.subspan(in_place, size - in_place), got)) << seed;
+      rest = rest.subspan(size);
+    }
+    ASSERT_TRUE(std::ranges::equal(sent, got, test::same_bytes, &Buffer::bytes, &Buffer::bytes));
+  }
+}
+
+TEST(RecordMarking, FragmentsCannotAddUpToMoreThanTheLimit) {
+  RecordReader reader(11);
+  std::vector<Buffer> got;
+  EXPECT_FALSE(reader.consume(0, words({8, 0, 0, 0x80000004, 0}).bytes(), got));
+  EXPECT_TRUE(got.empty());
+}
+
+/// Lengths that add up to `total`, some of them zero.
+std::vector<std::uint32_t> cut_up(Random& random, std::uint32_t total) {
+  std::vector<std::uint32_t> lengths;
+  for (const std::uint32_t largest = random.between(1, 2000); total > 0; total -= lengths.back()) {
+    lengths.push_back(std::min(random.between(0, largest), total));
+  }
+  return lengths;
+}
+
+TEST(TransferPlan, MovesAnyFragmentsOntoAnySegmentsWithinTheLimits) {
+  for (std::uint64_t seed = 0; seed < 1000; ++seed) {
+    Random random(seed);
+    const std::uint32_t total = random.between(0, 6000);
+    const Buffer source = test::patterned(total, seed);
+    std::vector<fabric::LocalSegment> local;
+    std::byte* next = source.data();
+    for (const std::uint32_t length : cut_up(random, total)) {
+      local.push_back({std::exchange(next, next + length), length, 1});
+    }
+    // Each remote segment has a key and memory of its own, so that straying from one shows.
+    std::vector<fabric::RemoteSegment> remote;
+    std::vector<std::vector<std::byte>> targets;
+    for (const std::uint32_t length : cut_up(random, total)) {
+      remote.push_back({static_cast<std::uint32_t>(targets.size()), length, random.next() >> 1});
+      targets.emplace_back(length);
+    }
+    const WorkShape shape{random.between(1, 32), random.between(16, 4000)};
+    std::vector<fabric::Work> works;
+    plan_transfer(fabric::Opcode::write, local, remote, shape, works);
+
+    ASSERT_LE(works.size(), local.size() + remote.size() + total / shape.max_length) << seed;
+    for (const fabric::Work& work : works) {
+      ASSERT_TRUE(work.local_count <= shape.max_segments && work.remote.length <= shape.max_length);
+      const std::size_t start = work.remote.offset - remote.at(work.remote.key).offset;
+      std::size_t at = start;
+      for (const fabric::LocalSegment& piece : work.segments()) {
+        ASSERT_TRUE(piece.length > 0 && at + piece.length <= targets[work.remote.key].size());
+        std::memcpy(&targets[work.remote.key][at], piece.data, piece.length);
+        at += piece.length;
+      }
+      ASSERT_EQ(at - start, work.remote.length) << seed;
+    }
+    std::vector<std::byte> joined;
+    for (const std::vector<std::byte>& target : targets) {
+      joined.insert(joined.end(), target.begin(), target.end());
+    }
+    ASSERT_TRUE(test::same_bytes(joined, source.bytes())) << seed;
+  }
+}
+
+Message random_call(Random& random) {
+  XdrWriter writer;
+  writer.put_u64(0);
+  for (std::uint32_t items = random.between(0, 3); items > 0; --items) {
+    writer.put_opaque(test::patterned(random.between(0, 500), random.next()).bytes());
+    writer.put_bulk(test::patterned(random.between(0, 700), random.next()));
+  }
+  writer.put_u32(42);
+  return writer.finish();
+}
+
+TEST(ChunkPlan, WhatARequesterMarshalsAResponderPutsBackTogether) {
+  constexpr std::size_t kThreshold = 1024;
+  std::map<ChunkPlan::Form, int> forms;
+  for (std::uint64_t seed = 0; seed < 1000; ++seed) {
+    Random random(seed);
+    const OutgoingCall call{0, random_call(random), random.between(8, 2000),
+                            random.between(0, 2000), random.chance(20)};
+    const ChunkPlan plan = plan_chunks(call, kThreshold, kThreshold);
+    ++forms[plan.form];
+    const Buffer exposed = Buffer::allocate(plan.size());
+    const Buffer sent = marshal_call(call, plan, 1, exposed.bytes(), 9);
+    ASSERT_LE(sent.size(), kThreshold) << seed;
+
+    const DecodedMessage decoded = decode_message(sent.bytes());
+    const Result<CallLayout, ChunkProblem> layout =
+        lay_out_call(decoded.header, decoded.body.size());
+    ASSERT_TRUE(layout) << seed << ": " << layout.error();
+    const Buffer sink = Buffer::allocate(layout->read_size);
+    for (const CallLayout::ReadChunk& chunk : layout->chunks) {
+      std::memcpy(sink.data() + chunk.offset, reinterpret_cast<void*>(chunk.source[0].offset),
+                  chunk.size);
+    }
+    const Message got = assemble_call(*layout, Buffer::copy_of(decoded.body), sink);
+    ASSERT_TRUE(test::same_bytes(flatten(got).stream.bytes(), flatten(call.message).stream.bytes()))
+        << seed;
+  }
+  EXPECT_EQ(forms.size(), 3U);
+}
+
+TEST(ChunkPlan, AReplyCannotClaimMoreThanWasOffered) {
+  const ChunkPlan plan{.write_room = 100, .reply_room = 100};
+  const Buffer memory = Buffer::allocate(plan.size());
+  const auto is_accepted = [&](const Header& header) {
+    return static_cast<bool>(unmarshal_reply(header, words({5, 1, 0}), plan, memory));
+  };
+  EXPECT_TRUE(is_accepted({.xid = 5, .writes = {{{1, 100, 0}}}}));
+  EXPECT_FALSE(is_accepted({.xid = 5, .writes = {{{1, 101, 0}}}}));
+  EXPECT_FALSE(is_accepted({.xid = 5, .writes = {{{1, 0xffffffff, 0}, {1, 2, 0}}}}));
+  EXPECT_FALSE(is_accepted({.xid = 5, .kind = MessageKind::without_body}));
+  EXPECT_FALSE(is_accepted({.xid = 5, .reads = {{4, {1, 4, 0}}}}));
+  EXPECT_FALSE(is_accepted({.xid = 6}));
+}
+
+TEST(CallLayout, OnlyAKeyThatServesTheWholeCallIsInvalidated) {
+  EXPECT_EQ(sole_key({.reads = {{4, {7, 1, 0}}}, .writes = {{{7, 1, 0}}}}), 7U);
+  EXPECT_EQ(sole_key({.writes = {{{7, 1, 0}, {8, 4, 0}}}}), std::nullopt);
+  EXPECT_EQ(sole_key({}), std::nullopt);
+}
+
+}  // namespace
+}  // namespace rpcrdma::transport

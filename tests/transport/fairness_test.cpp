@@ -1,0 +1,108 @@
+// One client, or one application, that takes all that it can.
+
+#include "world/stage_test.hpp"
+
+namespace rpcrdma::transport {
+namespace {
+
+using namespace std::chrono_literals;
+
+class Fairness : public sim::StageTest {
+ protected:
+  static constexpr std::uint32_t kLarge = 1 << 20;
+
+  void SetUp() override {
+    start_server({.memory_budget = 8 << 20});
+    greedy = &add_client();
+    send(*greedy, {});
+    ASSERT_EQ(finish(), "");
+  }
+
+  /// A client on a machine of its own.
+  std::unique_ptr<rpc::ClientCore> make_neighbour() {
+    return std::make_unique<rpc::ClientCore>(neighbour_host.environment(), url, ClientOptions());
+  }
+
+  void TearDown() override { world.run_for(1min); }
+
+  sim::Host neighbour_host{cluster, "neighbour"};
+  rpc::ClientCore* greedy = nullptr;
+};
+
+TEST_P(Fairness, AGreedyClientLeavesMemoryForOthers) {
+  for (int count = 0; count < 40; ++count) {
+    send(*greedy, {.bulk_back = kLarge, .takes = 10s});
+  }
+  world.run_for(1s);
+  const Outcome& modest = send(add_client(), {.bulk_out = kLarge, .bulk_back = kLarge});
+  EXPECT_TRUE(run_until([&] { return modest.ended; }, 5s));
+  EXPECT_EQ(finish(), "");
+}
+
+TEST_P(Fairness, AStalledClientStarvesNobodyAndLosesItsBuffers) {
+  for (int count = 0; count < 8; ++count) {
+    send(*greedy, {.bulk_back = kLarge, .takes = 1s});
+  }
+  world.run_for(500ms);
+  client_host.machine.unplugged = true;
+  world.run_for(1s);
+  EXPECT_GT(server->status().memory.in_use, 0U);
+
+  std::unique_ptr<rpc::ClientCore> neighbour = make_neighbour();
+  const Outcome& modest = send(*neighbour, {.bulk_back = kLarge});
+  EXPECT_TRUE(run_until([&] { return modest.ended; }, 1s));
+  EXPECT_TRUE(run_until([&] { return server->status().memory.in_use == 0; }, 31s));
+  client_host.machine.unplugged = false;
+  EXPECT_EQ(finish(), "");
+  rpc::ClientCore::dispose(std::move(neighbour));
+}
+
+TEST_P(Fairness, TheGrantShrinksUnderPressureAndRecovers) {
+  rpc::ClientCore* const crowd[] = {greedy, &add_client(), &add_client(), &add_client()};
+  for (rpc::ClientCore* client : crowd) {
+    send(*client, {});
+  }
+  ASSERT_EQ(finish(), "");
+  const Outcome& first = send(*greedy, {.bulk_back = kLarge, .takes = 50ms});
+  for (int count = 0; count < 40; ++count) {
+    send(*crowd[count % 4], {.bulk_back = kLarge, .takes = 100ms});
+  }
+  const auto grant = [&] { return greedy->status().connections[0].slots; };
+  ASSERT_TRUE(run_until([&] { return first.ended; }));
+  const std::uint32_t pressed = grant();
+  ASSERT_EQ(finish(), "");
+  send(*greedy, {});
+  ASSERT_EQ(finish(), "");
+  EXPECT_LE(2 * pressed, grant());
+}
+
+TEST_P(Fairness, RepliesThatAreKeptForEverDoNotDrainThePool) {
+  rpc::ClientCore& hoarder = add_client({.memory_budget = 4 << 20});
+  const sim::Errand errand{.bulk_back = kLarge};
+  std::vector<Message> kept;
+  for (int count = 0; count < 12; ++count) {
+    hoarder.call(errand.to_call(),
+                 [&](Result<Reply> reply) { kept.push_back(std::move(reply->results)); });
+  }
+  ASSERT_TRUE(run_until([&] { return kept.size() == 12; }));
+  EXPECT_LE(hoarder.status().memory.registered, 4U << 20);
+  for (const Message& results : kept) {
+    EXPECT_TRUE(errand.is_answered_by(results));
+  }
+}
+
+TEST_P(Fairness, SlabsGoBackToTheSystemWhenIdle) {
+  send(*greedy, {.bulk_out = kLarge, .bulk_back = kLarge});
+  ASSERT_EQ(finish(), "");
+  EXPECT_GT(server_host.card.bytes_locked, kLarge);
+  world.run_for(11s);
+  EXPECT_LT(server_host.card.bytes_locked + client_host.card.bytes_locked, kLarge / 4);
+}
+
+INSTANTIATE_TEST_SUITE_P(, Fairness,
+                         testing::Values(sim::Place{Transport::rdma},
+                                         sim::Place{Transport::softrdma}),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace rpcrdma::transport
