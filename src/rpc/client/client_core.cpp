@@ -301,6 +301,10 @@ void ClientCore::on_lost(Connection& connection, const Fault& fault) {
     }
   }
   quarantine_.on_lost(to_replay, is_suspicious(fault.reason));
+  if (quarantine_.has_convictions()) {
+    // A server that was briefly down would pass for the suspect's victim, unless we look now.
+    connection.skip_backoff();
+  }
   for (const CallId id : to_replay) {
     if (!quarantine_.holds(id)) {
       queue_.insert(id);

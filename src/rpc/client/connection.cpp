@@ -183,6 +183,12 @@ void Connection::replace(const Fault& fault) {
   }
 }
 
+void Connection::skip_backoff() {
+  if (state_ == ConnectionState::connecting) {
+    dialer_.try_now();
+  }
+}
+
 void Connection::shut_down() {
   if (state_ == ConnectionState::connected) {
     close({Reason::shutdown, 0, "the client is stopping"}, ConnectionState::idle);

@@ -67,6 +67,9 @@ class Connection final : private transport::ChannelObserver, private Dialer::Own
   /// Closes the connection if it is open, and opens another.
   void replace(const Fault& fault);
 
+  /// If it is connecting, the next attempt starts now.
+  void skip_backoff();
+
   /// Closes it for good.
   void shut_down();
 

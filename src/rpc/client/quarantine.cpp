@@ -87,6 +87,11 @@ void Quarantine::forget(CallId call) {
   }
 }
 
+bool Quarantine::has_convictions() const {
+  return std::ranges::any_of(records_,
+                             [](const auto& entry) { return entry.second.convictions > 0; });
+}
+
 bool Quarantine::holds(CallId call) const {
   const auto found = records_.find(call);
   return found != records_.end() && found->second.held;
