@@ -15,7 +15,7 @@ function(rpcrdma_add_test name)
   # Optimising test bodies would double the build time and prove nothing.
   target_compile_options(${name}_test PRIVATE -O0 -g1 -Wall -Wextra -Wno-missing-field-initializers)
   target_link_libraries(${name}_test PRIVATE rpcrdma_testing GTest::gtest_main ${arg_USES})
-  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
                        PROPERTIES LABELS ${arg_GROUP} TIMEOUT ${arg_TIMEOUT})
 endfunction()
 

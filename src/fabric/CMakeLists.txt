@@ -10,3 +10,6 @@ rpcrdma_add_layer(fabric
           verbs/verbs_endpoint.cpp verbs/verbs_fabric.cpp
   USES rpcrdma_base
   USES_PRIVATELY PkgConfig::ISAL PkgConfig::RDMA_CORE)
+
+# It needs the kernel's tcp.h, which cannot share a unit with the C library's.
+set_source_files_properties(socket/path_monitor.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

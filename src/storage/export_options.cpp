@@ -14,8 +14,6 @@
 namespace rpcrdma::storage {
 namespace {
 
-constexpr auto kNowhere = std::string_view::npos;
-
 struct Switch {
   std::string_view word;
   bool ExportOptions::* setting;

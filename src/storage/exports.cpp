@@ -6,13 +6,11 @@
 #include <algorithm>
 #include <memory>
 
+#include "storage/identity.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::storage {
 namespace {
-
-// To the kernel this id means "leave it as it is", which would leave the caller as root.
-constexpr std::uint32_t kNoId = 0xffffffff;
 
 std::string with_octal_escapes(std::string_view path) {
   std::string escaped;

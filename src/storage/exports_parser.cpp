@@ -13,8 +13,7 @@
 namespace rpcrdma::storage {
 namespace {
 
-constexpr std::size_t kMaxFileSize = std::size_t{16} << 20;
-constexpr auto kNowhere = std::string::npos;
+constexpr std::size_t kMaxExportsSize = std::size_t{16} << 20;
 
 bool is_bare_client(const Word& word) {
   return !word.text.starts_with('-') && word.text.find('(') == kNowhere;
@@ -187,7 +186,7 @@ ParsedExports parse_exports(std::string_view text, std::string_view file_name,
 }
 
 ParsedExports load_exports(const std::filesystem::path& file) {
-  const auto text = read_whole_file(AT_FDCWD, file.c_str(), kMaxFileSize);
+  const auto text = read_whole_file(AT_FDCWD, file.c_str(), kMaxExportsSize);
   if (!text) {
     return {
         .errors = {printable(fmt::format(

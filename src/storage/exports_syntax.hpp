@@ -12,6 +12,8 @@
 // The parts of the exports parser.
 namespace rpcrdma::storage {
 
+inline constexpr auto kNowhere = std::string_view::npos;
+
 struct Word {
   std::string text;  ///< Without its quotes, and with octal escapes decoded.
   unsigned line = 0;

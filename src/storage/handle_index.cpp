@@ -13,7 +13,7 @@
 namespace rpcrdma::storage {
 namespace {
 
-constexpr std::string_view kFormat = "rpcrdma-index 1";
+constexpr std::string_view kIndexFormat = "rpcrdma-index 1";
 
 // Address space, not disk: room for some hundred million files.
 constexpr std::size_t kMaxSize = std::size_t{1} << (sizeof(void*) == 8 ? 34 : 29);
@@ -153,8 +153,8 @@ Result<std::unique_ptr<HandleIndex>> HandleIndex::open(const std::filesystem::pa
     status = index->transact(0, [](Transaction& transaction) {
       const auto format = transaction.get_bytes("format");
       if (!format) {
-        transaction.put_bytes("format", kFormat);
-      } else if (*format != kFormat) {
+        transaction.put_bytes("format", kIndexFormat);
+      } else if (*format != kIndexFormat) {
         transaction.status_ = MDB_VERSION_MISMATCH;
       }
     });

@@ -22,8 +22,6 @@ constexpr long kSetGroups = SYS_setgroups32;
 constexpr long kSetGroups = SYS_setgroups;
 #endif
 
-constexpr std::uint32_t kNoId = 0xffffffff;
-
 bool set_capabilities(const Capabilities& capabilities) {
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
   return ::syscall(SYS_capset, &header, capabilities.data()) == 0;

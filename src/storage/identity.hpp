@@ -7,6 +7,9 @@
 
 namespace rpcrdma::storage {
 
+/// To the kernel this id means "leave it as it is", which would leave a caller as root.
+inline constexpr std::uint32_t kNoId = 0xffffffff;
+
 /// Whether this process may take on other users' identities. If not, every caller acts as the
 /// process's own user.
 bool can_act_as_others();

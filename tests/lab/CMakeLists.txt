@@ -4,6 +4,7 @@ function(rpcrdma_add_lab_test name)
   set_tests_properties(lab.${name} PROPERTIES LABELS lab RUN_SERIAL ON SKIP_RETURN_CODE 77 TIMEOUT 1800)
 endfunction()
 
+rpcrdma_add_lab_test(cards)
 rpcrdma_add_lab_test(fabric)
 rpcrdma_add_lab_test(interop)
 

@@ -30,6 +30,11 @@ if(RPCRDMA_WERROR)
   list(APPEND RPCRDMA_WARNINGS -Werror)
 endif()
 
+# In a unity build GCC takes every source file for a header, and warns of its private types.
+if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  add_compile_options(-Wno-subobject-linkage)
+endif()
+
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)

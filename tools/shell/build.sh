@@ -2,13 +2,15 @@
 # How the scripts build the project. Source this file.
 #
 # Every build folder lies at the top of the source tree and gets the same flags, so that ccache
-# compiles a file once for tools/quickstart, tests/run and each step of .ci/run together.
+# compiles the product once for tools/quickstart and tests/run together.
 
 source_dir=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 export CCACHE_BASEDIR=$source_dir CCACHE_NOHASHDIR=1
 
-# Line tables give good stack traces at a fraction of the cost of full debugging information.
-build_flags=(-DCMAKE_CXX_FLAGS_RELWITHDEBINFO='-O2 -g1 -DNDEBUG')
+# Line tables give good stack traces at a fraction of the cost of full debugging information. With
+# each target as one unit, the standard headers are parsed once a layer and not once a file.
+build_flags=(-DCMAKE_CXX_FLAGS_RELWITHDEBINFO='-O2 -g1 -DNDEBUG' -DCMAKE_UNITY_BUILD=ON
+  -DCMAKE_UNITY_BUILD_BATCH_SIZE=0)
 [[ ${CI-} != true ]] || build_flags+=(-DRPCRDMA_WERROR=ON)
 
 # configure FOLDER [CMAKE_OPTION...]: a folder that is configured already keeps its generator and
@@ -19,9 +21,10 @@ configure() {
   cmake -S "$source_dir" -B "$folder" "${first_time[@]}" "${@:2}" >/dev/null
 }
 
-# compile FOLDER: shows progress on a terminal, and elsewhere only what the compiler has to say.
+# compile FOLDER [TARGET...]: shows progress on a terminal, and elsewhere only what the compiler has to say.
 compile() {
-  local command=(cmake --build "$source_dir/$1" --parallel "$(nproc)")
+  local command=(cmake --build "$source_dir/$1" --parallel "$(nproc)" --target "${@:2}")
+  (($# > 1)) || command+=(all)
   if [[ -t 1 ]]; then
     "${command[@]}"
   else
