@@ -20,7 +20,7 @@ struct Switch {
   bool value;
 };
 
-constexpr std::array<Switch, 10> kSwitches{{
+constexpr std::array<Switch, 12> kSwitches{{
     {"ro", &ExportOptions::writable, false},
     {"rw", &ExportOptions::writable, true},
     {"sync", &ExportOptions::sync, true},
@@ -31,26 +31,26 @@ constexpr std::array<Switch, 10> kSwitches{{
     {"no_root_squash", &ExportOptions::root_squash, false},
     {"all_squash", &ExportOptions::all_squash, true},
     {"no_all_squash", &ExportOptions::all_squash, false},
+    {"crossmnt", &ExportOptions::crossmnt, true},
+    {"nocrossmnt", &ExportOptions::crossmnt, false},
 }};
 
 // Each asks for what the server does anyway, or tunes something that it does not have.
 constexpr auto kHarmless = std::to_array<std::string_view>(
-    {"no_subtree_check", "wdelay", "no_wdelay", "hide", "nocrossmnt", "secure_locks",
-     "insecure_locks", "auth_nlm", "no_auth_nlm", "no_pnfs", "sec=sys"});
+    {"no_subtree_check", "wdelay", "no_wdelay", "hide", "secure_locks", "insecure_locks",
+     "auth_nlm", "no_auth_nlm", "no_pnfs", "sec=sys"});
 
 struct Unsupported {
   std::string_view name;
   std::string_view remedy;
 };
 
-constexpr std::string_view kExportEach = "remove it, and export each file system on its own line";
 constexpr std::string_view kCheckMount = "remove it, and start the server after the mount";
 constexpr auto kUnsupported = std::to_array<Unsupported>({
     {"sec", "only sec=sys is available"},
     {"xprtsec", "there is no TLS, so remove it only if the network is trusted"},
     {"subtree_check", "use no_subtree_check"},
-    {"crossmnt", kExportEach},
-    {"nohide", kExportEach},
+    {"nohide", "remove it, and give the export above this one 'crossmnt'"},
     {"mountpoint", kCheckMount},
     {"mp", kCheckMount},
     {"no_acl", "remove it; the file system always enforces its ACLs"},

@@ -43,10 +43,10 @@ Credentials ExportOptions::squash(const std::optional<Credentials>& claimed) con
 }
 
 std::string ExportOptions::to_string() const {
-  return fmt::format("{},{}sync,{}secure,{}root_squash,{}all_squash,anonuid={},anongid={}",
+  return fmt::format("{},{}sync,{}secure,{}root_squash,{}all_squash,anonuid={},anongid={}{}",
                      writable ? "rw" : "ro", sync ? "" : "a", secure ? "" : "in",
                      root_squash ? "" : "no_", all_squash ? "" : "no_", anonymous_uid,
-                     anonymous_gid);
+                     anonymous_gid, crossmnt ? ",crossmnt" : "");
 }
 
 Network Network::of_host(const Address& host) noexcept {

@@ -21,6 +21,7 @@ struct ExportOptions {
   bool secure = true;
   bool root_squash = true;
   bool all_squash = false;
+  bool crossmnt = false;  ///< File systems below the export are served too.
   std::uint32_t anonymous_uid = 65534;
   std::uint32_t anonymous_gid = 65534;
 

@@ -100,7 +100,7 @@ TEST_F(Exports, RefuseMistakesWithLineAndCorrection) {
       {"~/a @gpu(rw)", "netgroup"},
       {"~/a node2(rw)", "cannot resolve host 'node2'"},
       {"~/a *(sec=krb5p)", "'sec=krb5p' is not supported"},
-      {"~/a *(crossmnt)", "'crossmnt' is not supported"},
+      {"~/a *(nohide)", "'nohide' is not supported"},
       {"~/a *(subtree_check)", "'subtree_check' is not supported"},
       {"~/a *(no_root_sqash)", "did you mean 'no_root_squash'"},
       {"~/a *(anonuid=nobody)", "numeric id"},
