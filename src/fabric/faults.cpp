@@ -55,7 +55,8 @@ Fault listen_fault(int number, const Address& local, std::string_view suspects) 
   switch (number) {
     case EADDRINUSE:
       return {Reason::port_in_use, number,
-              fmt::format("port {} is taken, perhaps by {}", local.port(), suspects)};
+              fmt::format("port {} is taken, perhaps by {}; stop that, or choose another port",
+                          local.port(), suspects)};
     case EADDRNOTAVAIL:
       return {Reason::no_address, number,
               fmt::format("{} is not an address of this machine", local.host())};

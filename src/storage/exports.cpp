@@ -100,7 +100,9 @@ Result<Export> export_to_loopback(const std::filesystem::path& folder) {
   std::error_code error;
   Export shared{.path = std::filesystem::canonical(folder, error)};
   if (error || !std::filesystem::is_directory(shared.path, error)) {
-    return errno_error(error ? error.value() : ENOTDIR, "cannot share " + folder.string());
+    Error failure = errno_error(error ? error.value() : ENOTDIR, "cannot share " + folder.string());
+    failure.message += "; name a folder that exists and that you may enter";
+    return failure;
   }
   shared.aliases.push_back(normal_path(std::filesystem::absolute(folder, error).string()));
   const auto allow = [&](const char* client, const char* address, unsigned prefix_length) {

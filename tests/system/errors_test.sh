@@ -56,7 +56,7 @@ test_silence_ends_in_an_error() {
 }
 
 test_server_mistakes() {
-  refused_server absent "$work/absent"
+  refused_server 'absent.*; name a folder' "$work/absent"
   refused_server absent --exports "$work/absent"
   refused_server '^rpcrdmad: --listen: bad URL.*softrdma://' "$export_dir" --listen udp://127.0.0.1
   refused_server 'xml.*json' "$export_dir" --log-format xml
@@ -65,7 +65,7 @@ test_server_mistakes() {
   refused_server 'bad-exports.*1.*colour' --exports bad-exports
   start_server
   refused_server 'another server.*; .*--state-dir' "$export_dir" --control second.sock
-  expect_error '2049.*(in use|taken)' timeout 30 rpcrdmad "$export_dir" --listen tcp://127.0.0.1 \
+  expect_error '2049 is taken.*; .*another port' timeout 30 rpcrdmad "$export_dir" --listen tcp://127.0.0.1 \
     --state-dir second --control second.sock --log-level error
 }
 
