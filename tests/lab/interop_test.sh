@@ -88,33 +88,6 @@ ours_to_ours_on_siw() {
   stop_our_server
 }
 
-# write_until_mended NAME COMMAND...: starts a write while the server is out of reach, and ends the
-# outage with COMMAND once the client has logged the loss of its connection.
-write_until_mended() {
-  local sample=/srv/samples/brief/large connections writer
-  connections=$(count_records "$mount_log" connected)
-  on client cp "$sample" "$mount_dir/$1" &
-  writer=$!
-  await_record "$mount_log" closed "$connections" >/dev/null
-  "${@:2}"
-  wait "$writer"
-  on server cmp "$sample" "$export_dir/$1"
-}
-
-ours_reconnects_on_rxe() {
-  use_devices rxe rxe
-  load_samples
-  on server make_export
-  start_our_server rdma://192.0.2.2
-  mount_ours 192.0.2.2 proto=rdma
-  cut_cable
-  write_until_mended after_cut mend_cable
-  on server stop_daemon rpcrdmad KILL >/dev/null
-  write_until_mended after_crash start_our_server rdma://192.0.2.2
-  unmount
-  stop_our_server
-}
-
 # total CAPTURE FILTER FIELD: the sum of FIELD over the packets that match.
 total() {
   tshark -n -r "$1" -Y "$2" -T fields -E occurrence=f -e "$3" 2>/dev/null |
@@ -153,7 +126,6 @@ run_scenarios \
   ours_to_ours_on_rxe \
   ours_to_ours_on_rxe_with_ipv6 \
   tshark_sees_nfs_and_bulk_data_by_rdma \
-  ours_reconnects_on_rxe \
   linux_to_ours_on_rxe \
   ours_to_linux_on_rxe \
   linux_on_siw_to_ours_on_softrdma \

@@ -15,7 +15,7 @@ prepare() {
 expect_nothing_left() {
   expect_equal 'what is left in the temporary folder' "$(ls -A "$TMPDIR")" ''
   expect_equal 'the mounts left' "$(findmnt -n -t fuse.rpcrdma)" ''
-  expect_equal 'the programs left' "$(pgrep -l 'rpcrdmad|mount.rpcrdma')" ''
+  expect_equal 'the programs left' "$(ps -e -o comm= | awk '/rpcrdma/')" ''
 }
 
 # follow DIR MOUNTPOINT: as a terminal would start it, in a process group that can be sent Ctrl-C.
