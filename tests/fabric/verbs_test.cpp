@@ -84,7 +84,7 @@ TEST_P(Verbs, AWildcardListenerHearsOtherFabricsOnTheSameLoop) {
   from.post(
       {work(Opcode::write, {from.memory(Bytes(8)).local()}, server.memory(Bytes(4)).remote(0, 8))});
   ASSERT_TRUE(until([&] { return from.fault && server.fault; }));
-  const bool on_rxe = std::filesystem::exists("/sys/module/rdma_rxe");
+  const bool on_rxe = server.endpoint->device().name.starts_with("rxe");
   EXPECT_EQ(server.fault->reason, on_rxe ? Reason::peer_closed : Reason::protocol_error)
       << server.fault->detail;
 }
@@ -130,6 +130,17 @@ TEST_P(SoftAndSiw, SiwAnswers) {
   listen(GetParam());
   std::swap(fabric, other);
   exchange_everything();
+}
+
+// An iWARP responder may send nothing until it has had a frame (RFC 5044 §7.1.2).
+TEST_P(SoftAndSiw, SiwNudgesAPeerThatStaysSilent) {
+  listen(GetParam());
+  std::swap(fabric, other);
+  ASSERT_NO_FATAL_FAILURE(connect(client, server));
+  ASSERT_EQ(client.endpoint->post_receive(client.memory(Bytes(8)).local()), 0);
+  server.post({work(Opcode::send, {server.memory(Bytes(8)).local()})});
+  ASSERT_TRUE(until([&] { return !client.arrivals.empty(); }));
+  EXPECT_EQ(client.completed, 0U);
 }
 
 std::string disposable_driver() {

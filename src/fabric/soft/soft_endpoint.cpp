@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "fabric/nudge.hpp"
+
 namespace rpcrdma::fabric::soft {
 namespace {
 
 constexpr std::size_t kMaxPrivateData = 56;
-constexpr Duration kFirstNudge = std::chrono::milliseconds(50);
-constexpr Duration kLastNudge = std::chrono::seconds(2);
 
 Fault misuse(const char* detail) { return {Reason::local_error, EINVAL, detail}; }
 
@@ -229,8 +229,6 @@ void SoftEndpoint::start_exchange(bool crc) {
   observer_->on_established();
 }
 
-// siw replies before it starts to watch its socket, so our first frame can lie unread there until
-// another follows. A nudge also frees a responder that wants to speak first.
 void SoftEndpoint::nudge_after(Duration delay) {
   setup_timer_.start(delay, [this, delay] {
     if (queues_->receiver.heard_from_peer()) {

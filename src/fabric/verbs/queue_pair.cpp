@@ -13,6 +13,7 @@ namespace {
 constexpr unsigned kTicketShift = 8;
 constexpr std::uint64_t kOpcodeMask = 0xff;
 constexpr std::uint64_t kReceiveId = kOpcodeMask;
+constexpr std::uint64_t kNudgeId = ~kOpcodeMask | static_cast<std::uint64_t>(Opcode::write);
 
 /// rxe sets the kernel's value of IBV_WC_WITH_INV. In user space that bit is about checksums, which
 /// a connected queue pair never reports.
@@ -119,7 +120,8 @@ Result<std::unique_ptr<QueuePair>, Fault> QueuePair::create(rdma_cm_id& id,
   }
   const auto token = reinterpret_cast<Token>(id.context);
   const auto vector = token % static_cast<Token>(std::max(id.verbs->num_comp_vectors, 1));
-  self->completions_.reset(::ibv_create_cq(id.verbs, static_cast<int>(depths.send + depths.receive),
+  const std::uint32_t sends = depths.send + kOwnSlots;
+  self->completions_.reset(::ibv_create_cq(id.verbs, static_cast<int>(sends + depths.receive),
                                            id.context, self->channel_.get(),
                                            static_cast<int>(vector)));
   if (!self->completions_ || !self->rearm()) {
@@ -128,7 +130,7 @@ Result<std::unique_ptr<QueuePair>, Fault> QueuePair::create(rdma_cm_id& id,
   ibv_qp_init_attr wanted{.qp_context = id.context,
                           .send_cq = self->completions_.get(),
                           .recv_cq = self->completions_.get(),
-                          .cap = {.max_send_wr = depths.send,
+                          .cap = {.max_send_wr = sends,
                                   .max_recv_wr = depths.receive,
                                   .max_send_sge = max_segments,
                                   .max_recv_sge = 1},
@@ -200,6 +202,13 @@ PostOutcome QueuePair::post(std::span<const Work> chain) {
   return total;
 }
 
+void QueuePair::nudge() {
+  ibv_send_wr request{
+      .wr_id = kNudgeId, .opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED};
+  ibv_send_wr* refused = nullptr;
+  nudging_ = nudging_ || ::ibv_post_send(pair_->qp, &request, &refused) == 0;
+}
+
 bool QueuePair::rearm() {
   ibv_cq* queue = nullptr;
   void* context = nullptr;
@@ -225,7 +234,11 @@ std::optional<std::span<const ibv_wc>> QueuePair::poll(std::span<ibv_wc> room) {
 
 std::size_t QueuePair::retire(std::span<const ibv_wc> completions) {
   for (const ibv_wc& completion : completions) {
-    ledger_.finish(completion.wr_id >> kTicketShift);
+    if (completion.wr_id == kNudgeId) {
+      nudging_ = false;
+    } else {
+      ledger_.finish(completion.wr_id >> kTicketShift);
+    }
   }
   return ledger_.collect();
 }

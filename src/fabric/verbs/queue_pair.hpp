@@ -15,6 +15,9 @@ namespace rpcrdma::fabric::verbs {
 /// A queue pair, with its completion queue and its windows. Every request is signalled.
 class QueuePair {
  public:
+  /// The send queue is this much deeper than asked, for a nudge.
+  static constexpr int kOwnSlots = 1;
+
   /// The id must outlive the result. Its context becomes that of the queues.
   static Result<std::unique_ptr<QueuePair>, Fault> create(rdma_cm_id& id,
                                                           std::shared_ptr<Device> device,
@@ -25,6 +28,9 @@ class QueuePair {
   Result<Window, Fault> create_window();
   int post_receive(LocalSegment segment);
   PostOutcome post(std::span<const Work> chain);
+
+  /// Sends an empty RDMA Write, unless the last is still on its way. retire() does not count it.
+  void nudge();
 
   /// Readable when there may be completions.
   int descriptor() const { return channel_->fd; }
@@ -69,6 +75,7 @@ class QueuePair {
   std::uint32_t receives_ = 0;
   WorkLedger ledger_;
   int doorbell_error_ = 0;
+  bool nudging_ = false;
 };
 
 }  // namespace rpcrdma::fabric::verbs

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "fabric/faults.hpp"
+#include "fabric/nudge.hpp"
 #include "fabric/verbs/diagnosis.hpp"
 
 namespace rpcrdma::fabric::verbs {
@@ -121,7 +122,8 @@ VerbsEndpoint::VerbsEndpoint(Dispatcher& dispatcher, ManagedId id, Role role)
       id_(std::move(id)),
       token_(dispatcher.join(*id_.handle, *this)),
       poll_timer_(dispatcher.loop()),
-      cause_timer_(dispatcher.loop()) {}
+      cause_timer_(dispatcher.loop()),
+      nudge_timer_(dispatcher.loop()) {}
 
 VerbsEndpoint::~VerbsEndpoint() {
   close(CloseMode::abort);
@@ -264,6 +266,7 @@ void VerbsEndpoint::close(CloseMode mode) {
   watch_ = {};
   poll_timer_.cancel();
   cause_timer_.cancel();
+  nudge_timer_.cancel();
   if (before == State::routed && role_ == Role::incoming) {
     ::rdma_reject(id_.handle.get(), nullptr, 0);
   }
@@ -338,7 +341,19 @@ void VerbsEndpoint::finish_handshake(Handshake answer) {
   }
   watch_ = *std::move(watch);
   state_ = State::established;
+  if (role_ == Role::outgoing && device_->is_iwarp()) {
+    nudge_after(kFirstNudge);
+  }
   observer_->on_established();
+}
+
+void VerbsEndpoint::nudge_after(Duration delay) {
+  nudge_timer_.start(delay, [this, delay] {
+    queues_->nudge();
+    if (delay * 2 <= kLastNudge) {
+      nudge_after(delay * 2);
+    }
+  });
 }
 
 void VerbsEndpoint::on_completions() {
@@ -380,6 +395,7 @@ bool VerbsEndpoint::poll_once() {
         observer_->on_completed(count);
       }
     } else {
+      nudge_timer_.cancel();
       observer_->on_received(QueuePair::arrival_of(*next++));
     }
   }

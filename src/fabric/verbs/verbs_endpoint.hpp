@@ -55,6 +55,7 @@ class VerbsEndpoint final : public Endpoint, private Recipient {
   Result<void, Fault> dial_aside(const Handshake& offer);
   void watch_dial();
   void finish_handshake(Handshake answer);
+  void nudge_after(Duration delay);
   bool is_polling() const { return state_ == State::established || state_ == State::flushed; }
   void on_completions();
   void poll_for_a_turn();
@@ -83,6 +84,7 @@ class VerbsEndpoint final : public Endpoint, private Recipient {
   EventLoop::Watch watch_;
   Timer poll_timer_;  ///< Polls the dial, and later a completion queue with a backlog.
   Timer cause_timer_;
+  Timer nudge_timer_;
 };
 
 }  // namespace rpcrdma::fabric::verbs
