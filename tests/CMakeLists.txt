@@ -20,6 +20,6 @@ function(rpcrdma_add_test name)
 endfunction()
 
 foreach(folder testing base fabric transport rpc sim nfs storage client server mount control
-               system lab)
+               system lab bench)
   add_subdirectory(${folder})
 endforeach()

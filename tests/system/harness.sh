@@ -137,6 +137,31 @@ unblock_ports() {
   nft delete table inet test
 }
 
+# cut_link [DIRECTION...]: drops what goes to the standard ports (dport) or comes from them (sport).
+cut_link() {
+  local direction rules=''
+  need nft
+  (($# > 0)) || set -- dport sport
+  for direction in "$@"; do
+    rules+="tcp $direction { 2049, 20049 } drop; "
+  done
+  nft -f - <<<"table inet cut { chain in { type filter hook input priority 0; $rules }; }"
+}
+
+mend_link() {
+  nft delete table inet cut
+}
+
+# reconnect_and_write TIMES: each write is large enough to need registered memory.
+reconnect_and_write() {
+  local left data
+  printf -v data '%20000s' ''
+  for ((left = $1; left > 0; left--)); do
+    ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 rpcrdmactl reconnect "$mount_dir" >/dev/null
+    echo "$data" 1<>"$mount_dir/file"
+  done
+}
+
 furnish_namespaces() {
   local bin
   exec {bin}<"$1/bin" # It may be under /run, or somewhere that other users cannot go.

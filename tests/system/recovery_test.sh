@@ -24,21 +24,6 @@ finish_workload() {
   expect_doubts_were_logged
 }
 
-# cut_link [DIRECTION...]: drops what goes to the standard ports (dport) or comes from them (sport).
-cut_link() {
-  local direction rules=''
-  need nft
-  (($# > 0)) || set -- dport sport
-  for direction in "$@"; do
-    rules+="tcp $direction { 2049, 20049 } drop; "
-  done
-  nft -f - <<<"table inet cut { chain in { type filter hook input priority 0; $rules }; }"
-}
-
-mend_link() {
-  nft delete table inet cut
-}
-
 # await_close COMMAND...: runs it, and waits until the mount has lost its connection.
 await_close() {
   local closes
@@ -256,16 +241,6 @@ holdings() {
 holdings_are() {
   holdings "$1" >logs/holdings
   [[ $(<logs/holdings) == "$2" ]]
-}
-
-# reconnect_and_write TIMES: each write is large enough to need registered memory.
-reconnect_and_write() {
-  local left data
-  printf -v data '%20000s' ''
-  for ((left = $1; left > 0; left--)); do
-    ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 rpcrdmactl reconnect "$mount_dir" >/dev/null
-    echo "$data" 1<>"$mount_dir/file"
-  done
 }
 
 test_a_thousand_reconnects_leave_nothing_behind() {

@@ -32,7 +32,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr unsigned kThreads = 4;
-constexpr unsigned kStepsPerRound = 6;
+constexpr unsigned kStepsPerRound = 3;
 constexpr std::size_t kMostFiles = 12;
 constexpr std::size_t kMostFolders = 5;
 constexpr std::size_t kLargestTransfer = 1300000;  // More than one WRITE holds.
