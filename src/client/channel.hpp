@@ -14,6 +14,7 @@ class Channel {
   Channel(EventLoop& loop, Url server, ClientOptions options);
 
   const Url& server() const noexcept { return server_; }
+  TimePoint now() const { return loop_.now(); }
   TimePoint last_heard() const noexcept { return last_heard_; }
   bool closed() const noexcept { return !client_; }
 

@@ -20,6 +20,9 @@ struct Failure {
 
   /// The server gave this answer to a call that it may already have run once.
   bool resent = false;
+
+  /// The transport could not carry this call, though it may carry a smaller one.
+  bool undeliverable = false;
 };
 
 template <typename Value>

@@ -216,7 +216,8 @@ Async<Result<void>> mount(EventLoop& loop, const ConnectSettings& settings,
   }
   attachment.root.handle = from_wire(mounted->root);
   attachment.root.attributes = from_wire(root->attributes);
-  attachment.protocol = make_protocol(nfs, agree_limits(settings, *info), settings.timeout_error);
+  attachment.protocol = make_protocol(nfs, agree_limits(settings, *info), settings.timeout_error,
+                                      settings.rpc.logger);
   co_return {};
 }
 

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "client/v3_conversions.hpp"
+#include "client/write_size.hpp"
 
 namespace rpcrdma::client::v3 {
 namespace {
@@ -24,10 +25,17 @@ nfs::Status status_of(const Reply& reply) {
 
 class V3Protocol final : public Protocol {
  public:
-  V3Protocol(Channel& channel, Limits limits, int timeout_error)
-      : channel_(channel), limits_(limits), timeout_error_(timeout_error) {}
+  V3Protocol(Channel& channel, Limits limits, int timeout_error, std::shared_ptr<Logger> logger)
+      : channel_(channel),
+        limits_(limits),
+        timeout_error_(timeout_error),
+        write_size_(channel, limits.write_size, std::move(logger)) {}
 
-  Limits limits() const override { return limits_; }
+  Limits limits() const override {
+    Limits present = limits_;
+    present.write_size = write_size_.get();
+    return present;
+  }
   TimePoint last_heard() const override { return channel_.last_heard(); }
   void shut_down() override { channel_.close(); }
 
@@ -158,19 +166,14 @@ class V3Protocol final : public Protocol {
 
   Pending<DataWritten> write(const Caller& caller, const Handle& file, std::uint64_t offset,
                              const Buffer& data, Stability stability, Fence fence) override {
-    const auto size = static_cast<std::uint32_t>(data.size());
-    const auto how =
-        stability == Stability::stable ? wire::Stability::file_sync : wire::Stability::unstable;
-    const auto convert = [size](auto& results) -> Outcome<DataWritten> {
-      if (results.count == 0 || results.count > size) {
-        return Failure{EIO};
-      }
-      const bool stable = results.stability == wire::Stability::file_sync;
-      return DataWritten{results.count, stable ? Stability::stable : Stability::unstable,
-                         results.verifier, from_wire(results.change.after)};
-    };
-    return ask<wire::Write, DataWritten>(caller, {to_wire(file), offset, size, how, data.share()},
-                                         convert, std::move(fence));
+    Outcome<DataWritten> written =
+        co_await send_write(caller, file, offset, data, stability, fence);
+    if (!written && written.error().undeliverable && write_size_.fall_back_from(data.size())) {
+      // The first may have run, but it had the same bytes, and it holds the fence until it settles.
+      const Buffer start = data.slice(0, write_size_.get());
+      written = co_await send_write(caller, file, offset, start, stability, fence);
+    }
+    co_return written;
   }
 
   Pending<Committed> commit(const Caller& caller, const Handle& file) override {
@@ -231,7 +234,8 @@ class V3Protocol final : public Protocol {
           co_return Failure{nfs::errno_from_status(status), resent};
         }
       } else if (reply.error().code != ErrorCode::overloaded) {
-        co_return Failure{errno_of(reply.error())};
+        co_return Failure{.number = errno_of(reply.error()),
+                          .undeliverable = reply.error().code == ErrorCode::undeliverable};
       }
       reply = Reply();  // Its memory is not ours to keep while we wait.
       co_await channel_.pause(caller.interruption, delay);
@@ -276,6 +280,23 @@ class V3Protocol final : public Protocol {
       return Sighting{from_wire(results.file), from_wire(results.attributes),
                       from_wire(results.directory_attributes)};
     });
+  }
+
+  Pending<DataWritten> send_write(const Caller& caller, const Handle& file, std::uint64_t offset,
+                                  const Buffer& data, Stability stability, Fence fence) {
+    const auto size = static_cast<std::uint32_t>(data.size());
+    const auto how =
+        stability == Stability::stable ? wire::Stability::file_sync : wire::Stability::unstable;
+    const auto convert = [size](auto& results) -> Outcome<DataWritten> {
+      if (results.count == 0 || results.count > size) {
+        return Failure{EIO};
+      }
+      const bool stable = results.stability == wire::Stability::file_sync;
+      return DataWritten{results.count, stable ? Stability::stable : Stability::unstable,
+                         results.verifier, from_wire(results.change.after)};
+    };
+    return ask<wire::Write, DataWritten>(caller, {to_wire(file), offset, size, how, data.share()},
+                                         convert, std::move(fence));
   }
 
   std::uint32_t page_size() const {
@@ -330,14 +351,16 @@ class V3Protocol final : public Protocol {
   Channel& channel_;
   Limits limits_;
   int timeout_error_;
+  WriteSize write_size_;
   bool has_readdirplus_ = true;
   std::mt19937_64 verifiers_ = seeded_at_random();
 };
 
 }  // namespace
 
-std::unique_ptr<Protocol> make_protocol(Channel& channel, Limits limits, int timeout_error) {
-  return std::make_unique<V3Protocol>(channel, limits, timeout_error);
+std::unique_ptr<Protocol> make_protocol(Channel& channel, Limits limits, int timeout_error,
+                                        std::shared_ptr<Logger> logger) {
+  return std::make_unique<V3Protocol>(channel, limits, timeout_error, std::move(logger));
 }
 
 }  // namespace rpcrdma::client::v3

@@ -146,6 +146,32 @@ TEST_F(Version3Test, CountsThatDisagreeAreErrors) {
   EXPECT_EQ(run(protocol.lookup(me, "d", "name")).error().number, EIO);
 }
 
+TEST_F(Version3Test, AnUndeliverableWriteGoesInlineOrFails) {
+  const auto log = std::make_shared<test::RecordingLogger>();
+  settings.rpc.logger = log;
+  settings.transport = Transport::softrdma;
+  settings.port = listen(server, Transport::softrdma);
+  Protocol& protocol = mounted();
+  std::size_t deliverable = 4096;
+  script[wire::Write::kNumber] = [&](const Message& call) {
+    const std::uint32_t count = nfs::decode<wire::WriteArguments>(call).value().count;
+    // A reply with no room to go to ends in ERR_CHUNK, as a refused RDMA Read does.
+    return count <= deliverable ? nfs::encode(wire::WriteResults{.count = count})
+                                : Message{.stream = test::patterned(8192, 0)};
+  };
+  const auto write = [&](std::size_t size) {
+    return run(protocol.write(me, "f", 0, test::patterned(size, 0), Stability::unstable, nullptr));
+  };
+  EXPECT_EQ(write(65536)->size, 3584U);
+  EXPECT_EQ(protocol.limits().write_size, 3584U);
+  EXPECT_EQ(write(65536)->size, 3584U);
+  EXPECT_EQ(log->records("inline_writes").size(), 1U);
+
+  deliverable = 0;
+  EXPECT_EQ(write(65536).error().number, EIO);
+  EXPECT_EQ(write(1).error().number, EIO);
+}
+
 TEST_F(Version3Test, AnExclusiveCreateHasAVerifierAndThenGetsItsAttributes) {
   Protocol& protocol = mounted();
   std::vector<wire::Verifier> verifiers;
