@@ -130,6 +130,10 @@ Result<std::shared_ptr<Device>, Fault> Dispatcher::attach(Token token, rdma_cm_i
   if (!device) {
     return device;
   }
+  // The connection manager offers a device until its removal ends, which a new user would hold up.
+  if ((*device)->is_removed()) {
+    return device_removed((*device)->name());
+  }
   if (!devices_.contains(device->get())) {
     auto watch = std::make_shared<DeviceWatch>(*this, *device);
     if (const auto started = watch->start(); !started) {
