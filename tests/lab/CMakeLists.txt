@@ -7,6 +7,7 @@ endfunction()
 rpcrdma_add_lab_test(cards)
 rpcrdma_add_lab_test(fabric)
 rpcrdma_add_lab_test(interop)
+rpcrdma_add_lab_test(recovery)
 
 foreach(name demonstration_beside_another_server serves_a_folder_until_ctrl_c
              cleans_up_when_its_server_dies explains_wrong_arguments)
