@@ -19,12 +19,13 @@ time_cuts() {
   unmount
 }
 
+# ours [LABEL]
 ours() {
   use_devices rxe rxe
   on server make_export
   start_our_server rdma://192.0.2.2
   mount_ours 192.0.2.2 proto=rdma
-  time_cuts ours
+  time_cuts "${1:-ours}"
   stop_our_server
 }
 
@@ -37,4 +38,11 @@ linux() {
   on server stop_linux_server
 }
 
-run_scenarios ours linux
+# Once the server's neighbour entry has lapsed, nothing is sent until the kernel next asks for it.
+ours_with_quick_arp() {
+  local outages=(45 60 60)
+  on client sysctl -q net.ipv4.neigh.eth0.retrans_time_ms=250
+  ours 'ours, with ARP every 250 ms'
+}
+
+run_scenarios ours linux ours_with_quick_arp

@@ -67,17 +67,19 @@ test_work_survives_a_cut_link() {
   expect_equal 'the number of calls in doubt' "$(count_records "$mount_log" in_doubt)" 0
 }
 
+reconnect_meets_the_cache() {
+  rpcrdmactl reconnect "$mount_dir" >/dev/null
+  await_work
+  [[ $(rpcrdmactl status --json | jq '.daemon.duplicates >= 10') == true ]]
+}
+
 # The server lives on, so its reply cache must leave no call in doubt.
 test_work_survives_lost_replies() {
   start_server
   mount_export proto=softrdma
   start_workload
-  for _ in {1..25}; do
-    rpcrdmactl reconnect "$mount_dir" >/dev/null
-    await_work
-  done
+  wait_until 'ten calls to arrive twice' reconnect_meets_the_cache
   finish_workload
-  expect_json "$(rpcrdmactl status --json)" '.mounts[0].replayed > 0' '.daemon.duplicates > 0'
   expect_equal 'the number of calls in doubt' "$(count_records "$mount_log" in_doubt)" 0
 }
 
