@@ -1,5 +1,6 @@
 #include "server/file_service.hpp"
 
+#include "nfs/acl3.hpp"
 #include "nfs/mount3.hpp"
 #include "server/dispatch.hpp"
 
@@ -36,6 +37,10 @@ void FileService::serve_on(Server& server) {
   add_v3_listing(files, *backend_);
   add_v3_names(files, *backend_);
   server.serve(std::move(files));
+
+  Program acls{.number = nfs::acl3::kProgram, .version = nfs::acl3::kVersion};
+  add_v3_acls(acls, *backend_);
+  server.serve(std::move(acls));
 
   Program mounts{.number = nfs::mount3::kProgram, .version = nfs::mount3::kVersion};
   add_mount3(mounts, *backend_);

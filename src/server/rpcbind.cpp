@@ -10,6 +10,7 @@
 #include <chrono>
 #include <optional>
 
+#include "nfs/acl3.hpp"
 #include "nfs/mount3.hpp"
 #include "rpcrdma/address.hpp"
 #include "support/quantities.hpp"
@@ -21,6 +22,7 @@ namespace {
 using Entries = std::vector<RpcbindEntry>;
 
 constexpr std::uint32_t kNfs = nfs::v3::kProgram;
+constexpr std::uint32_t kNfsAcl = nfs::acl3::kProgram;
 constexpr std::uint32_t kMount = nfs::mount3::kProgram;
 constexpr std::uint32_t kVersion = 3;
 
@@ -52,7 +54,7 @@ class Session {
 
   bool connected() const noexcept { return client_ != nullptr; }
 
-  /// The entries for version 3 of NFS and MOUNT.
+  /// The entries for version 3 of NFS, NFSACL and MOUNT.
   std::optional<Entries> dump() {
     rpcblist_ptr list = nullptr;
     const bool answered = call(RPCBPROC_DUMP, as_codec(xdr_void), nullptr,
@@ -60,7 +62,8 @@ class Session {
     Entries entries;
     for (const rpcblist* item = list; answered && item != nullptr; item = item->rpcb_next) {
       const rpcb& map = item->rpcb_map;
-      if ((map.r_prog == kNfs || map.r_prog == kMount) && map.r_vers == kVersion) {
+      if ((map.r_prog == kNfs || map.r_prog == kNfsAcl || map.r_prog == kMount) &&
+          map.r_vers == kVersion) {
         entries.push_back({map.r_prog, map.r_netid, map.r_addr});
       }
     }
@@ -128,10 +131,12 @@ Entries entries_for(std::span<const Url> listeners) {
       const auto address = Address::parse(url.host, url.port);
       if (address && url.transport == Transport::tcp && transport == Transport::tcp) {
         add(kNfs, "tcp", *address);
+        add(kNfsAcl, "tcp", *address);
         add(kMount, "tcp", *address);
       } else if (address && url.transport == transport && !entries.empty()) {
         // Only beside TCP entries, which are what shows whether their server is alive.
         add(kNfs, "rdma", *address);
+        add(kNfsAcl, "rdma", *address);
       }
     }
   }

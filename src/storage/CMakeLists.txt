@@ -2,7 +2,9 @@ pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
 pkg_check_modules(LMDB REQUIRED IMPORTED_TARGET lmdb)
 
 rpcrdma_add_layer(storage
-  SOURCES attributes.cpp contents.cpp export_options.cpp exports.cpp exports_parser.cpp
+  SOURCES acls.cpp attributes.cpp chore.cpp contents.cpp
+          open_files.cpp search_queue.cpp
+          export_options.cpp exports.cpp exports_parser.cpp
           exports_words.cpp file_store.cpp handle.cpp handle_index.cpp identity.cpp
           indexed_locator.cpp kernel_locator.cpp listing.cpp names.cpp node.cpp refusal_log.cpp
           state_folder.cpp volume.cpp volume_id.cpp

@@ -59,13 +59,13 @@ Outcome<BytesRead> FileStore::read(const Caller& caller, HandleView file, std::u
   if (!target) {
     return target.error();
   }
-  const auto opened = target->volume.open_for(target->who, target->node, O_RDONLY);
+  const auto opened = target->volume.share_for(target->who, target->node, O_RDONLY);
   if (!opened) {
     return opened.error();
   }
   offset = std::min(offset, kMaxOffset);
   destination = destination.first(std::min<std::uint64_t>(destination.size(), kMaxOffset - offset));
-  const auto size = transfer(::pread, opened->get(), destination, offset);
+  const auto size = transfer(::pread, (*opened)->descriptor.get(), destination, offset);
   if (!size) {
     return size.error();
   }
@@ -84,21 +84,29 @@ Outcome<BytesWritten> FileStore::write(const Caller& caller, HandleView file, st
   if (offset > kMaxOffset - data.size()) {
     return Errno{EFBIG};
   }
-  const auto opened = target->volume.open_for(target->who, target->node, O_WRONLY);
+  const auto opened = target->volume.share_for(target->who, target->node, O_WRONLY);
   if (!opened) {
     return opened.error();
   }
   // Read first: a flush that fails while this write runs may have lost it.
   const WriteEpoch epoch = state_->epoch;
-  const auto size =
-      act_as(target->who, [&] { return transfer(::pwrite, opened->get(), data, offset); });
+  OpenFile& open_file = **opened;
+  const auto size = act_as(target->who, [&] {
+    const std::lock_guard changing(target->volume.change_mutex(target->node));
+    return transfer(::pwrite, open_file.descriptor.get(), data, offset);
+  });
   if (!size) {
     return size.error();
   }
-  if (durability != Durability::none && target->options.sync) {
-    if (const auto flushed = target->volume.flush(target->node, opened->get(), durability);
-        !flushed) {
+  if (target->options.sync && durability == Durability::none) {
+    open_file.unflushed = true;
+  } else if (target->options.sync) {
+    if (const auto flushed = target->volume.flush(open_file, durability); !flushed) {
       return flushed.error();
+    }
+    // The descriptor is shared, so another call's flush may have been told of this write's loss.
+    if (state_->epoch != epoch) {
+      return Errno{EAGAIN};
     }
   }
   return BytesWritten{target->volume.current(target->node), *size, epoch};

@@ -49,6 +49,9 @@ class FileStore {
                                         const AttributeChanges& changes,
                                         std::optional<Timestamp> guard = {});
 
+  Outcome<FileAcls> acls(const Caller& caller, HandleView file);
+  Outcome<Attributes> change_acls(const Caller& caller, HandleView file, const AclChanges& changes);
+
   Outcome<LinkText> read_link(const Caller& caller, HandleView file);
   Outcome<BytesRead> read(const Caller& caller, HandleView file, std::uint64_t offset,
                           std::span<std::byte> destination);

@@ -103,6 +103,39 @@ struct Permissions {
   bool execute = false;
 };
 
+/// One line of a POSIX ACL.
+struct AclEntry {
+  /// In the order of an ACL. Linux and the protocols all use these numbers.
+  enum class Whom : std::uint8_t {
+    owner = 0x01,
+    user = 0x02,
+    owning_group = 0x04,
+    group = 0x08,
+    mask = 0x10,
+    others = 0x20
+  };
+
+  Whom whom = Whom::others;
+  std::uint32_t id = 0;      ///< For `user` and `group`.
+  std::uint32_t rights = 0;  ///< As in a mode: read 4, write 2, execute 1.
+
+  bool operator==(const AclEntry&) const = default;
+};
+
+using Acl = std::vector<AclEntry>;
+
+struct FileAcls {
+  Attributes attributes;
+  Acl access;    ///< Made from the mode if the file has none.
+  Acl defaults;  ///< What new files in a folder inherit. May be empty.
+};
+
+/// An empty ACL removes the one that is there.
+struct AclChanges {
+  std::optional<Acl> access;
+  std::optional<Acl> defaults;
+};
+
 struct LinkText {
   Attributes attributes;
   std::string text;

@@ -14,6 +14,7 @@
 #include "storage/bytes.hpp"
 #include "storage/handle_index.hpp"
 #include "storage/locator.hpp"
+#include "storage/search_queue.hpp"
 
 namespace rpcrdma::storage {
 namespace {
@@ -21,11 +22,20 @@ namespace {
 constexpr std::size_t kMaxPlaces = 8;
 constexpr int kMaxSteps = 2048;
 constexpr std::size_t kMaxNamesSearched = 100000;
+constexpr int kMaxSearchPasses = 3;
+
+/// How long a call waits for a search before its client is told to retry.
+constexpr std::chrono::milliseconds kSearchPatience{250};
 
 // AT_HANDLE_FID, since Linux 6.6: a handle that names a file but cannot open it.
 constexpr int kHandleForComparing = 0x200;
 
 constexpr Errno kStale{ESTALE};
+
+/// The index knows the file, but it is not where the index says.
+constexpr Errno kLost{EIDRM};
+
+bool is_lost(const Outcome<Node>& found) { return !found && found.error() == kLost; }
 
 /// Whether a failure to walk somewhere means that the way has changed, and not that walking failed.
 bool is_dead_end(Errno why) {
@@ -69,11 +79,16 @@ class IndexedLocator final : public Locator {
     }
     const std::uint64_t inode = read_u64(id.bytes);
     const std::uint64_t stamp = read_u64(std::string_view(id.bytes).substr(8));
-    if (auto node = find_again(inode, stamp, false); node || node.error() != kStale) {
-      return node;
+    auto found = follow_record(inode, stamp);
+    if (is_lost(found)) {
+      const std::lock_guard no_moves(move_mutex_);
+      found = follow_record(inode, stamp);
     }
-    const std::lock_guard no_moves(move_mutex_);
-    return find_again(inode, stamp, true);
+    if (is_lost(found)) {
+      const auto searched = searches_.await(inode, kSearchPatience);
+      found = searched ? follow_record(inode, stamp) : searched.error();
+    }
+    return is_lost(found) ? Errno{EAGAIN} : std::move(found);
   }
 
   Sighting observe(std::string name, const Node& file) const override {
@@ -124,6 +139,7 @@ class IndexedLocator final : public Locator {
     if (const auto changed = change(); !changed) {
       return changed;
     }
+    moves_ += to ? 1 : 0;
     if (moved && replaced && moved->same_file(*replaced)) {
       return {};  // Renaming one link of a file onto another does nothing.
     }
@@ -163,7 +179,7 @@ class IndexedLocator final : public Locator {
     transaction.put(key(file.attributes.inode), entry);
   }
 
-  Outcome<Node> find_again(std::uint64_t inode, std::uint64_t stamp, bool may_search) {
+  Outcome<Node> follow_record(std::uint64_t inode, std::uint64_t stamp) {
     const auto entry = index_.get(key(inode));
     if (!entry) {
       return entry.error();
@@ -173,8 +189,8 @@ class IndexedLocator final : public Locator {
     }
     int steps = kMaxSteps;
     auto node = walk_to(inode, **entry, steps);
-    if (!node && node.error() == kStale && may_search) {
-      node = search(inode, **entry);
+    if (!node && node.error() == kStale) {
+      return kLost;
     }
     if (node && (node->attributes.links == 0 || !describes(**entry, observe({}, *node)))) {
       return kStale;
@@ -211,38 +227,104 @@ class IndexedLocator final : public Locator {
     return failure;
   }
 
-  /// Looks for a file that was moved behind the server's back, nearest the root first.
-  Outcome<Node> search(std::uint64_t inode, const IndexRecord& record) {
-    std::deque<std::filesystem::path> folders(1);
-    std::optional<std::filesystem::path> found;
+  using Records = std::map<std::uint64_t, IndexRecord>;
+
+  /// Looks for files that were moved behind the server's back, and records where they are. Those
+  /// that it does not find are stale until a lookup brings their record back.
+  Outcome<void> search(const SearchQueue::Inodes& inodes) {
+    Records lost;
+    for (const std::uint64_t inode : inodes) {
+      const auto record = index_.get(key(inode));
+      if (!record) {
+        return record.error();
+      }
+      if (*record) {
+        lost[inode] = **record;
+      }
+    }
+    // A client's rename can carry a file past the search, which is then repeated.
+    std::uint64_t moves = 0;
+    for (int pass = 0; pass < kMaxSearchPasses && !lost.empty() && (pass == 0 || moves != moves_);
+         ++pass) {
+      moves = moves_;
+      if (const auto scanned = scan(lost); !scanned) {
+        return scanned;
+      }
+    }
+    const std::lock_guard no_moves(move_mutex_);
+    Records gone;
+    for (const std::uint64_t inode : inodes) {
+      // One that is too deep to walk to goes too, or its client would retry for ever.
+      const auto record = index_.get(key(inode));
+      int steps = kMaxSteps;
+      if (record && *record && !walk_to(inode, **record, steps) &&
+          (lost.contains(inode) || steps < 0)) {
+        gone[inode] = **record;
+      }
+    }
+    return index_.update([&](HandleIndex::Transaction& transaction) {
+      for (const auto& [inode, record] : gone) {
+        if (transaction.get(key(inode)) == record) {
+          transaction.put(key(inode), std::nullopt);
+        }
+      }
+    });
+  }
+
+  /// The folders above each file's last known place, deepest first. Most renames stay near.
+  std::deque<std::filesystem::path> starting_points(const Records& lost) {
+    std::set<std::filesystem::path, std::greater<>> folders{std::filesystem::path()};
+    for (const auto& [inode, record] : lost) {
+      std::vector<std::string> names;
+      for (IndexRecord step = record; !step.places.empty() && names.size() < kMaxSteps;) {
+        names.push_back(step.places.front().name);
+        const auto above = index_.get(key(step.places.front().folder));
+        step = above && *above ? **above : IndexRecord{};
+      }
+      for (std::filesystem::path path; names.size() > 1; names.pop_back()) {
+        folders.insert(path /= names.back());
+      }
+    }
+    return {folders.begin(), folders.end()};
+  }
+
+  /// Takes each file that it finds out of `lost`.
+  Outcome<void> scan(Records& lost) {
+    auto folders = starting_points(lost);
+    std::set<std::uint64_t> visited;
     std::size_t names = 0;
-    for (; !folders.empty() && !found && names < kMaxNamesSearched; folders.pop_front()) {
+    const auto goes_on = [&] {
+      return !lost.empty() && names < kMaxNamesSearched && !searches_.stopping();
+    };
+    for (; !folders.empty() && goes_on(); folders.pop_front()) {
       const auto folder = descend(folders.front(), false);
+      if (folder && !visited.insert(folder->attributes.inode).second) {
+        continue;
+      }
+      std::vector<std::filesystem::path> found;
       const auto consider = [&](const ListedName& entry) {
         const auto child = is_dot_or_dot_dot(entry.name) ? kStale : folder->child(entry.name);
-        if (child && child->attributes.inode == inode) {
-          found = folders.front() / entry.name;
-        } else if (child && child->is_folder()) {
+        if (child && lost.erase(child->attributes.inode) != 0) {
+          found.push_back(folders.front() / entry.name);
+        }
+        if (child && child->is_folder()) {
           folders.push_back(folders.front() / entry.name);
         }
-        return !found && ++names < kMaxNamesSearched;
+        ++names;
+        return goes_on();
       };
       const auto read = folder ? read_names(*folder, 0, consider) : folder.error();
       if (!read && !is_dead_end(read.error()) && read.error().number != EACCES) {
         return read.error();
       }
-    }
-    if (found) {
-      auto node = descend(*found, true);
-      return node && node->attributes.inode == inode ? std::move(node) : kStale;
-    }
-    // Spares the next call the search. A lookup of the file brings its record back.
-    (void)index_.update([&](HandleIndex::Transaction& transaction) {
-      if (transaction.get(key(inode)) == record) {
-        transaction.put(key(inode), std::nullopt);
+      for (const std::filesystem::path& path : found) {
+        if (const auto recorded = descend(path, true);
+            !recorded && !is_dead_end(recorded.error())) {
+          return recorded.error();
+        }
       }
-    });
-    return kStale;
+    }
+    return searches_.stopping() ? Errno{EAGAIN} : Outcome<void>();
   }
 
   Outcome<Node> descend(const std::filesystem::path& path, bool record_the_way) {
@@ -251,7 +333,9 @@ class IndexedLocator final : public Locator {
       auto child = node->child(*name);
       if (child && record_the_way) {
         Sighting seen = observe(*name, *child);
-        (void)identify(*node, {&seen, 1});
+        if (const auto recorded = identify(*node, {&seen, 1}); !recorded) {
+          return recorded.error();
+        }
       }
       node = std::move(child);
     }
@@ -265,6 +349,8 @@ class IndexedLocator final : public Locator {
 
   /// Held from a change of name until the index agrees with it.
   std::mutex move_mutex_;
+  std::atomic<std::uint64_t> moves_ = 0;
+  SearchQueue searches_{[this](const SearchQueue::Inodes& inodes) { return search(inodes); }};
 };
 
 }  // namespace

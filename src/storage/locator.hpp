@@ -37,7 +37,8 @@ class Locator {
 
   virtual HandleKind kind() const noexcept = 0;
 
-  /// Gives ESTALE for a file that is gone, and for a folder that has left the export.
+  /// Gives ESTALE for a file that is gone, and for a folder that has left the export. Gives
+  /// EAGAIN while it is still searching.
   virtual Outcome<Node> find(const FileId& id) = 0;
 
   virtual Sighting observe(std::string name, const Node& file) const = 0;

@@ -142,9 +142,31 @@ Outcome<void> make_or_reuse(const Slot& slot, const NewFile& wanted, Made& made)
   const auto allowed = act_as(slot.folder.who, [&] {
     return !wanted.attributes.size || made.node.permits(W_OK) ? Outcome<void>() : Errno{EACCES};
   });
-  return allowed ? apply_changes(slot.folder, made.node, {.size = wanted.attributes.size})
-                 : allowed;
+  if (!allowed) {
+    return allowed;
+  }
+  const std::lock_guard changing(slot.folder.volume.change_mutex(made.node));
+  return apply_changes(slot.folder, made.node, {.size = wanted.attributes.size});
 }
+
+/// Watches the file that has a name. If that was its last name by the end, the volume closes it.
+class RemovalWatch {
+ public:
+  explicit RemovalWatch(const Slot& slot)
+      : open_files_(slot.folder.volume.open_files()),
+        file_(open_files_.empty() ? Errno{ENOENT} : slot.folder.node.child(slot.name)) {}
+  RemovalWatch(const RemovalWatch&) = delete;
+  RemovalWatch& operator=(const RemovalWatch&) = delete;
+  ~RemovalWatch() {
+    if (file_ && file_->refresh() && file_->attributes.links == 0) {
+      open_files_.forget(*file_);
+    }
+  }
+
+ private:
+  OpenFiles& open_files_;
+  Outcome<Node> file_;
+};
 
 Outcome<Transition> remove_name(FileStore::State& state, const Caller& caller, HandleView folder,
                                 std::string_view name, int flags) {
@@ -153,6 +175,7 @@ Outcome<Transition> remove_name(FileStore::State& state, const Caller& caller, H
     return slot.error();
   }
   Target& target = slot->folder;
+  const RemovalWatch watch(*slot);
   const auto unlink = [&] {
     return act_as(target.who,
                   [&] { return checked(::unlinkat(slot->fd(), slot->name.c_str(), flags)); });
@@ -168,6 +191,7 @@ Outcome<Transition> remove_name(FileStore::State& state, const Caller& caller, H
 
 Outcome<Renamed> rename_locked(Slot& from, Slot& to) {
   Volume& volume = from.folder.volume;
+  const RemovalWatch watch(to);
   std::unique_lock first(volume.change_mutex(from.folder.node), std::defer_lock);
   std::unique_lock second(volume.change_mutex(to.folder.node), std::defer_lock);
   if (first.mutex() == second.mutex()) {

@@ -48,7 +48,8 @@ Outcome<Node> Node::adopt(int opened) {
 
 Outcome<void> Node::refresh() {
   struct statx seen{};
-  if (::statx(fd(), "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &seen) != 0) {
+  if (::statx(fd(), "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID, &seen) !=
+      0) {
     return last_errno();
   }
   attributes = {.type = type_of(seen.stx_mode),
@@ -64,6 +65,8 @@ Outcome<void> Node::refresh() {
                 .modified = time_of(seen.stx_mtime),
                 .changed = time_of(seen.stx_ctime)};
   home = {seen.stx_dev_major, seen.stx_dev_minor};
+  mount = seen.stx_mnt_id;
+  append_only = (seen.stx_attributes & STATX_ATTR_APPEND) != 0;
   born = (seen.stx_mask & STATX_BTIME) != 0 ? time_of(seen.stx_btime) : Timestamp{};
   return {};
 }

@@ -16,9 +16,11 @@ namespace rpcrdma::storage {
 /// FIFO or a device. All work starts from one, so that no path can be swapped under a call.
 struct Node {
   UniqueFd descriptor;
-  Attributes attributes;  ///< As last seen. `file_system` is the volume's to fill in.
-  DeviceNumber home;      ///< The device that it is on.
-  Timestamp born;         ///< Zero where the file system does not say.
+  Attributes attributes;    ///< As last seen. `file_system` is the volume's to fill in.
+  DeviceNumber home;        ///< The device that it is on.
+  Timestamp born;           ///< Zero where the file system does not say.
+  std::uint64_t mount = 0;  ///< The mount that it was reached through.
+  bool append_only = false;
 
   /// Takes what an open call has just returned, a failure included.
   static Outcome<Node> adopt(int opened);

@@ -16,6 +16,13 @@ Volume::Volume(const Export& entry, Node root, std::atomic<WriteEpoch>& epoch, L
       epoch_(epoch),
       logger_(logger) {}
 
+Volume::~Volume() {
+  // Nobody could vouch for those writes any more, and flushing them here might never end.
+  if (open_files_.any_unflushed()) {
+    ++epoch_;
+  }
+}
+
 Attributes Volume::seen(const Node& node) const noexcept {
   Attributes attributes = node.attributes;
   attributes.file_system = id_;
@@ -43,6 +50,20 @@ Outcome<UniqueFd> Volume::open_for(const Credentials& who, const Node& file, int
   return entitled ? open_despite_mode(file, flags) : std::move(opened);
 }
 
+Outcome<OpenFiles::Held> Volume::share_for(const Credentials& who, const Node& file, int flags) {
+  if (auto kept = file.append_only ? nullptr : open_files_.find(file, flags)) {
+    const ActingAs acting(who);
+    if (acting.succeeded() && file.permits(flags == O_WRONLY ? W_OK : R_OK)) {
+      return kept;
+    }
+  }
+  auto opened = open_for(who, file, flags);
+  if (!opened) {
+    return opened.error();
+  }
+  return open_files_.keep(file, flags, std::move(*opened));
+}
+
 Outcome<UniqueFd> Volume::open_despite_mode(const Node& node, int flags) {
   auto opened = node.reopen(flags);
   if (opened || opened.error().number != EACCES) {
@@ -67,37 +88,47 @@ Outcome<void> Volume::flush(const Node& node) {
   if (node.attributes.type != FileType::regular && !node.is_folder()) {
     return {};
   }
+  if (const auto written = open_files_.find(node, O_WRONLY)) {
+    return flush(*written, Durability::data_and_metadata);
+  }
   auto opened = open_despite_mode(node, O_RDONLY);
   if (!opened && !node.is_folder()) {
     opened = node.reopen(O_WRONLY);
   }
+  if (opened && node.is_folder()) {
+    return flush_folder(node, opened->get());
+  }
   if (opened) {
-    return flush(node, opened->get(), Durability::data_and_metadata);
+    OpenFile file{std::move(*opened), node.attributes.inode};
+    return flush(file, Durability::data_and_metadata);
   }
   // Such as another user's drop box, which can be changed but not opened.
   const auto file_system = root_.reopen(O_RDONLY | O_DIRECTORY);
   if (!file_system) {
     return file_system.error();
   }
-  const auto flushed = checked(::syncfs(file_system->get()));
-  if (!flushed) {
-    ++epoch_;
-  }
-  return flushed;
+  return ::syncfs(file_system->get()) == 0 ? Outcome<void>()
+                                           : flush_failed(node.attributes.inode, last_errno());
 }
 
-Outcome<void> Volume::flush(const Node& node, int descriptor, Durability durability) {
+Outcome<void> Volume::flush_folder(const Node& folder, int descriptor) {
+  // Some file systems have nothing to flush for a folder, and say EINVAL.
+  return ::fsync(descriptor) == 0 || errno == EINVAL
+             ? Outcome<void>()
+             : flush_failed(folder.attributes.inode, last_errno());
+}
+
+Outcome<void> Volume::flush(OpenFile& file, Durability durability) {
   // The kernel may report a lost write to just one flush. Any other flush of that file must not
   // return, and read the epoch, until this one has changed it.
-  std::unique_lock one_at_a_time(flush_mutexes_[stripe(node)], std::defer_lock);
-  if (!node.is_folder()) {
-    one_at_a_time.lock();
-  }
-  const auto flushed =
-      checked(durability == Durability::data ? ::fdatasync(descriptor) : ::fsync(descriptor));
-  if (flushed || (node.is_folder() && flushed.error().number == EINVAL)) {
-    return {};  // Some file systems have nothing to flush for a folder, and say EINVAL.
-  }
+  const std::lock_guard one_at_a_time(flush_mutexes_[file.inode % kStripes]);
+  file.unflushed = false;
+  const int descriptor = file.descriptor.get();
+  const int status = durability == Durability::data ? ::fdatasync(descriptor) : ::fsync(descriptor);
+  return status == 0 ? Outcome<void>() : flush_failed(file.inode, last_errno());
+}
+
+Errno Volume::flush_failed(std::uint64_t inode, Errno why) {
   ++epoch_;
   if (logger_ != nullptr) {
     logger_->write(
@@ -105,10 +136,10 @@ Outcome<void> Volume::flush(const Node& node, int descriptor, Durability durabil
          "flush_failed",
          fmt::format("cannot flush inode {} of {}: {}; clients will send their uncommitted writes "
                      "again; check the disk and its free space",
-                     node.attributes.inode, entry_.path, describe_errno(flushed.error().number)),
-         {{"export", entry_.path}, {"errno", -flushed.error().number}}});
+                     inode, entry_.path, describe_errno(why.number)),
+         {{"export", entry_.path}, {"errno", -why.number}}});
   }
-  return flushed;
+  return why;
 }
 
 }  // namespace rpcrdma::storage

@@ -9,6 +9,7 @@
 #include "rpcrdma/log.hpp"
 #include "storage/exports.hpp"
 #include "storage/locator.hpp"
+#include "storage/open_files.hpp"
 
 namespace rpcrdma::storage {
 
@@ -20,6 +21,7 @@ ExportId export_id_of(const Export& entry, const Node& root);
 class Volume {
  public:
   Volume(const Export& entry, Node root, std::atomic<WriteEpoch>& epoch, Logger* logger);
+  ~Volume();
 
   /// Call it once, before the volume is used.
   void use(std::unique_ptr<Locator> locator) { locator_ = std::move(locator); }
@@ -37,12 +39,20 @@ class Volume {
   Attributes current(Node& node);
 
   /// Held around a change to a file or folder, so that its attributes before and after are exact.
-  std::mutex& change_mutex(const Node& node) { return change_mutexes_[stripe(node)]; }
+  /// A folder's may be held while a file's is taken, and never the other way round.
+  std::mutex& change_mutex(const Node& node) {
+    return (node.is_folder() ? folder_mutexes_ : file_mutexes_)[node.attributes.inode % kStripes];
+  }
 
   /// Opens a regular file for `who` with O_RDONLY or O_WRONLY. The client judged access when its
   /// program opened the file, and the mode may have changed since, so an owner is never refused.
   /// Nor is reading a file that one may execute: the client cannot run it otherwise.
   Outcome<UniqueFd> open_for(const Credentials& who, const Node& file, int flags);
+
+  /// The same judgement, on a descriptor that is kept for the next call.
+  Outcome<OpenFiles::Held> share_for(const Credentials& who, const Node& file, int flags);
+
+  OpenFiles& open_files() noexcept { return open_files_; }
 
   /// Held to change a mode, so that open_for does not put the old one back.
   std::shared_mutex& mode_mutex() noexcept { return mode_mutex_; }
@@ -52,14 +62,16 @@ class Volume {
 
   /// A failure starts a new write epoch, which makes every client send its uncommitted writes
   /// again.
-  Outcome<void> flush(const Node& node, int descriptor, Durability durability);
+  Outcome<void> flush(OpenFile& file, Durability durability);
 
  private:
   static constexpr std::size_t kStripes = 64;
 
-  static std::size_t stripe(const Node& node) noexcept { return node.attributes.inode % kStripes; }
-
   Outcome<UniqueFd> open_despite_mode(const Node& node, int flags);
+  Outcome<void> flush_folder(const Node& folder, int descriptor);
+
+  /// Starts a new write epoch, logs why, and gives `why` back.
+  Errno flush_failed(std::uint64_t inode, Errno why);
 
   const Export& entry_;
   Node root_;
@@ -67,9 +79,11 @@ class Volume {
   std::atomic<WriteEpoch>& epoch_;
   Logger* logger_;
   std::unique_ptr<Locator> locator_;
-  std::array<std::mutex, kStripes> change_mutexes_;
+  std::array<std::mutex, kStripes> folder_mutexes_;
+  std::array<std::mutex, kStripes> file_mutexes_;
   std::array<std::mutex, kStripes> flush_mutexes_;
   std::shared_mutex mode_mutex_;
+  OpenFiles open_files_{[this](OpenFile& file) { (void)flush(file, Durability::data); }};
 };
 
 }  // namespace rpcrdma::storage

@@ -6,6 +6,7 @@
 #include <future>
 #include <set>
 
+#include "nfs/acl3.hpp"
 #include "nfs/mount3.hpp"
 #include "nfs/v3.hpp"
 #include "rpcrdma/client.hpp"
@@ -165,6 +166,27 @@ TEST_P(Service, ChangesAttributesUnderAGuard) {
   EXPECT_EQ(change.after.value().size, 9U);
   EXPECT_EQ(change.after->mode, 0600U);
   EXPECT_EQ(change.after->mtime, (v3::Time{7, 8}));
+}
+
+TEST_P(Service, CarriesAclsInTheFormOfTheWire) {
+  namespace acl3 = nfs::acl3;
+  using Entries = std::vector<acl3::Entry>;
+  const v3::FileHandle file = create("file");
+  const Entries plain{{1, me_->uid, 6}, {4, me_->gid, 4}, {0x10, 0, 4}, {0x20, 0, 4}};
+  EXPECT_EQ(ok<acl3::Getacl>({file, acl3::kAllParts}).lists.access.entries, plain);
+  const acl3::List counted = ok<acl3::Getacl>({file, acl3::kAccessCount}).lists.access;
+  EXPECT_EQ(counted.count, 4U);
+  EXPECT_TRUE(counted.entries.empty());
+
+  const auto set = [&](std::uint32_t count, const Entries& entries) {
+    return call<acl3::Setacl>({file, {acl3::kAccessEntries, {count, entries}}}).status;
+  };
+  EXPECT_EQ(set(4, plain), Status::ok);
+  EXPECT_EQ(set(5, plain), Status::inval);
+  EXPECT_EQ(set(3, {{1, 0, 6}, {4, 0, 4}, {0x10020, 0, 4}}), Status::inval);
+  EXPECT_EQ(set(3, {{1, 0, 6}, {4, 0, 4}, {0x20, 0, 0x10004}}), Status::inval);
+  EXPECT_EQ(set(1, {{2, 7, 6}}), Status::inval);
+  EXPECT_EQ(call<acl3::Getacl>({file, 0x10}).status, Status::inval);
 }
 
 TEST_P(Service, MakesMovesAndRemovesNames) {

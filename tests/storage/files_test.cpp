@@ -4,11 +4,14 @@
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 
+#include <algorithm>
 #include <set>
 #include <thread>
 
 #include "fixture.hpp"
+#include "storage/open_files.hpp"
 
 namespace rpcrdma::storage {
 namespace {
@@ -136,6 +139,113 @@ TEST_P(Files, AnOwnerCanWriteItsReadOnlyFile) {
   EXPECT_EQ(read(me_, file), "pack");
   EXPECT_EQ(store_->attributes(me_, file)->mode, 0444U);
   EXPECT_FALSE(store_->permissions(me_, file)->write);
+}
+
+TEST_P(Files, TheFileSystemJudgesByAclsAndHandsThemDown) {
+  if (!can_act_as_others()) {
+    GTEST_SKIP() << "acting as other users needs root";
+  }
+  using enum AclEntry::Whom;
+  using Whom = AclEntry::Whom;
+  const Acl shared{{owner, 0, 6}, {Whom::user, 7, 4}, {owning_group}, {mask, 0, 4}, {others}};
+  const Handle folder = make(root_, "folder", FileType::folder, 0751);
+  EXPECT_EQ(store_->acls(me_, folder)->access,
+            (Acl{{owner, 0, 7}, {owning_group, 0, 5}, {others, 0, 1}}));
+  EXPECT_EQ(errno_of(store_->change_acls(storage::user(7), folder, {shared})), EPERM);
+  ASSERT_TRUE(store_->change_acls(me_, folder, {.defaults = Acl(shared.rbegin(), shared.rend())}));
+  EXPECT_EQ(errno_of(store_->change_acls(me_, folder, {Acl{{mask}}, Acl{}})), EINVAL);
+  EXPECT_EQ(store_->acls(me_, folder)->defaults, shared) << "a refused change changes nothing";
+
+  const Handle file = make(folder, "file", FileType::regular, 0666);
+  ASSERT_EQ(write(me_, file, "text"), 0);
+  EXPECT_EQ(store_->acls(me_, file)->access, shared);
+  EXPECT_EQ(read(storage::user(7), file), "text");
+  EXPECT_EQ(read(storage::user(8), file), "EACCES") << "though it is open by now";
+  EXPECT_EQ(write(storage::user(7), file, "x"), EACCES) << "though it is open by now";
+  EXPECT_EQ(errno_of(store_->change_acls(me_, file, {.defaults = shared})), EACCES);
+  EXPECT_EQ(store_->change_acls(me_, file, {Acl{}})->mode, 0640U);
+  EXPECT_EQ(read(storage::user(7), file), "EACCES");
+  start("*(ro,no_root_squash)");
+  EXPECT_EQ(errno_of(store_->change_acls(me_, file, {shared})), EROFS);
+}
+
+/// How many descriptors this process has on what is below a folder.
+std::size_t count_open_below(const fs::path& folder) {
+  return std::ranges::count_if(fs::directory_iterator("/proc/self/fd"), [&](const auto& entry) {
+    std::error_code closed;
+    return fs::read_symlink(entry, closed).string().starts_with(folder.string() + "/");
+  });
+}
+
+TEST_P(Files, OpenFilesAreBoundedAndLetGoWhenRemovedOrIdle) {
+  start("*(rw,async,no_root_squash)");
+  for (const char* name : {"removed", "replaced"}) {
+    const Handle file = make(root_, name);
+    ASSERT_EQ(write(me_, file, "x"), 0);
+    ASSERT_EQ(read(me_, file), "x");
+  }
+  make(root_, "other");
+  ASSERT_TRUE(store_->remove_file(me_, root_, "removed"));
+  ASSERT_TRUE(store_->rename(me_, root_, "other", root_, "replaced"));
+  EXPECT_EQ(count_open_below(top_), 0U);
+
+  for (std::size_t number = 0; number < OpenFiles::kCapacity + 20; ++number) {
+    std::ofstream(top_ / std::to_string(number)) << "x";
+  }
+  const auto all = store_->list(me_, root_, 0, ListDetail::files, [](auto) { return true; });
+  for (const ListedName& entry : all->names) {
+    read(me_, entry.file->handle);
+  }
+  EXPECT_GT(count_open_below(top_), 0U);
+  EXPECT_LE(count_open_below(top_), OpenFiles::kCapacity);
+  EXPECT_TRUE(eventually([&] { return count_open_below(top_) == 0; }));
+}
+
+TEST_P(Files, AFlushThatFailsOnClosingAFileIsNotForgotten) {
+  std::ofstream(top_ / "file") << "x";
+  const Handle file = find(root_, "file");
+  WriteEpoch epoch = 0;
+  // The thread that closes idle files starts here, and so has the failing disk too.
+  with_failing_flushes([&] { epoch = store_->write(me_, file, 0, {}, Durability::none)->epoch; });
+  ASSERT_TRUE(eventually([&] { return count_open_below(top_) == 0; }));
+  EXPECT_NE(store_->commit(me_, file)->epoch, epoch);
+}
+
+TEST_P(Files, NoChangeHidesBetweenBeforeAndAfter) {
+  start("*(rw,async,no_root_squash)");
+  const Handle file = make(root_, "file");
+  std::atomic<bool> done = false;
+  std::thread writer([&] {
+    for (std::uint64_t offset = 0; offset < 3000; ++offset) {
+      EXPECT_TRUE(
+          store_->write(me_, file, offset, std::as_bytes(std::span("x")), Durability::none));
+    }
+    done = true;
+  });
+  int hidden = 0;
+  while (!done) {
+    const auto change = store_->change_attributes(me_, file, {.mode = 0644});
+    hidden += change->before.size != change->after.size;
+  }
+  writer.join();
+  EXPECT_EQ(hidden, 0);
+
+  const Attributes before = *store_->attributes(me_, root_);
+  const Transition made = store_->create(me_, root_, "new", {FileType::folder})->folder;
+  EXPECT_EQ(made.before.changed, before.changed);
+  EXPECT_EQ(made.after.changed, store_->attributes(me_, root_)->changed);
+  EXPECT_EQ(store_->remove_folder(me_, root_, "new")->before.changed, made.after.changed);
+}
+
+TEST_P(Files, ADeviceIsNeverOpened) {
+  if (::mknod((top_ / "zero").c_str(), S_IFCHR | 0666, makedev(1, 5)) != 0) {
+    GTEST_SKIP() << "making a device needs root";
+  }
+  const Handle device = find(root_, "zero");
+  EXPECT_EQ(read(me_, device), "EINVAL");
+  EXPECT_EQ(write(me_, device, "x"), EINVAL);
+  EXPECT_EQ(errno_of(store_->create(me_, root_, "zero", {.if_exists = NewFile::IfExists::reuse})),
+            EEXIST);
 }
 
 TEST_P(Files, AFifoIsNeverOpened) {

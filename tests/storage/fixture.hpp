@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 
 #include <fstream>
+#include <functional>
+#include <thread>
 
 #include "storage/file_store.hpp"
 #include "storage/identity.hpp"
@@ -22,6 +24,18 @@ int errno_of(const Outcome<Value>& outcome) {
 
 inline Caller user(std::uint32_t uid, std::vector<std::uint32_t> groups = {}) {
   return {*Address::parse("192.0.2.1", 700), Credentials{uid, uid, std::move(groups)}};
+}
+
+/// Polls for the work of a background thread. The deadline only catches hangs.
+inline bool eventually(const std::function<bool()>& holds) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  while (!holds()) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      return false;
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+  return true;
 }
 
 /// A store on one export. The parameter forces indexed handles.
@@ -90,7 +104,14 @@ class StoreTest : public testing::TestWithParam<bool> {
     return got ? text.substr(0, got->size) : ::strerrorname_np(got.error().number);
   }
 
-  int probe(const Handle& file) { return errno_of(store_->attributes(me_, file)); }
+  /// Asks again while a search is on, as a client does.
+  int probe(const Handle& file) {
+    int number = EAGAIN;
+    while (number == EAGAIN) {
+      number = errno_of(store_->attributes(me_, file));
+    }
+    return number;
+  }
 
   test::ScratchFolder scratch_;
   fs::path top_ = scratch_.path() / "top";

@@ -3,11 +3,13 @@
 #include <fcntl.h>
 
 #include <atomic>
+#include <future>
 #include <thread>
 
 #include "fixture.hpp"
 #include "storage/bytes.hpp"
 #include "storage/handle.hpp"
+#include "storage/search_queue.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::storage {
@@ -58,6 +60,31 @@ TEST_P(Handles, SurviveRenamesBehindTheServersBack) {
   fs::create_directories(top_ / "x/y");
   fs::rename(top_ / "folder", top_ / "x/y/z");
   EXPECT_EQ(probe(file), 0);
+}
+
+TEST(Searches, TellCallersToRetryAndAreShared) {
+  using namespace std::chrono_literals;
+  std::promise<void> begun;
+  std::promise<void> may_end;
+  std::vector<SearchQueue::Inodes> searches;
+  SearchQueue queue([&](const SearchQueue::Inodes& inodes) -> Outcome<void> {
+    searches.push_back(inodes);
+    if (searches.size() > 1) {
+      return Errno{EIO};
+    }
+    begun.set_value();
+    may_end.get_future().wait();
+    return {};
+  });
+  EXPECT_EQ(errno_of(queue.await(1, 0ms)), EAGAIN);
+  begun.get_future().wait();
+  for (const std::uint64_t inode : {1, 2, 3}) {
+    EXPECT_EQ(errno_of(queue.await(inode, 1ms)), EAGAIN);
+  }
+  may_end.set_value();
+  EXPECT_EQ(errno_of(queue.await(2, 1min)), EIO);
+  EXPECT_EQ(errno_of(queue.await(3, 0ms)), EIO) << "a failure waits for its caller";
+  EXPECT_EQ(searches, (std::vector<SearchQueue::Inodes>{{1}, {2, 3}}));
 }
 
 TEST_P(Handles, StayValidWhileTheirFolderIsBeingRenamed) {
@@ -113,6 +140,7 @@ TEST_P(Handles, GoStaleWhenTheirFolderLeavesTheExport) {
   }
   EXPECT_EQ(probe(deep), 0);
   fs::rename(top_ / "folder", scratch_.path() / "outside");
+  EXPECT_EQ(probe(deep), ESTALE);
   EXPECT_EQ(errno_of(store_->lookup(me_, deep, "..")), ESTALE);
 }
 

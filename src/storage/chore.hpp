@@ -1,0 +1,43 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "rpcrdma/function.hpp"
+
+namespace rpcrdma::storage {
+
+/// Background work on a thread that exists only while there is some. Each volume has its own, so a
+/// stuck file system holds up no other. Declare it after everything that its step uses.
+class Chore {
+ public:
+  /// `step` runs after each pause, until it returns false for "nothing is left".
+  Chore(std::chrono::milliseconds pause, Function<bool()> step)
+      : pause_(pause), step_(std::move(step)) {}
+  Chore(const Chore&) = delete;
+  Chore& operator=(const Chore&) = delete;
+  ~Chore();
+
+  /// Has the step run at least once more. Call it as the daemon: a thread inherits its identity.
+  void request();
+
+  /// A long step should give up when this is true.
+  bool stopping() const noexcept { return stopping_; }
+
+ private:
+  void run();
+
+  std::chrono::milliseconds pause_;
+  Function<bool()> step_;
+  std::mutex mutex_;
+  std::condition_variable stop_;
+  std::atomic<bool> stopping_ = false;
+  bool requested_ = false;
+  bool running_ = false;
+  std::thread thread_;
+};
+
+}  // namespace rpcrdma::storage

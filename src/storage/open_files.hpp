@@ -1,0 +1,79 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "storage/chore.hpp"
+#include "storage/node.hpp"
+
+namespace rpcrdma::storage {
+
+/// How long something may go unused before the server lets go of it, give or take a sweep.
+inline constexpr std::chrono::milliseconds kIdleTime{2000};
+inline constexpr std::chrono::milliseconds kSweepPause{500};
+
+struct OpenFile {
+  UniqueFd descriptor;
+  std::uint64_t inode = 0;
+
+  /// Holds writes that a commit will have to vouch for. Set it after writing, and clear it before
+  /// flushing.
+  std::atomic<bool> unflushed = false;
+};
+
+/// The regular files of one volume that are kept open between calls. Thread-safe. It judges no
+/// access: whoever takes a file from it must.
+///
+/// For reading, this keeps the kernel's read-ahead going. For writing, it is what makes a commit
+/// honest: the kernel is sure to report a lost write only to a descriptor that was open at the
+/// time. So a file stays here, where a commit finds it, until its writes have been flushed.
+class OpenFiles {
+ public:
+  using Held = std::shared_ptr<OpenFile>;
+
+  /// Calls in progress may each hold one more.
+  static constexpr std::size_t kCapacity = 256;
+
+  explicit OpenFiles(Function<void(OpenFile&)> flush) : flush_(std::move(flush)) {}
+
+  /// `flags` is O_RDONLY or O_WRONLY. Null if the file is not open that way.
+  Held find(const Node& file, int flags);
+
+  /// Gives the one that is kept, which is an earlier one if there is any. It may have to flush.
+  Held keep(const Node& file, int flags, UniqueFd descriptor);
+
+  /// Call it when a file has lost its last name, so that its space is freed at once.
+  void forget(const Node& file);
+
+  bool empty();
+  bool any_unflushed();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  /// An open file's inode number cannot be reused, except on FUSE; hence the birth time.
+  using Key =
+      std::tuple<std::uint32_t, std::uint32_t, std::uint64_t, std::int64_t, std::uint32_t, int>;
+
+  struct Kept {
+    Held file;
+    Clock::time_point used;
+  };
+
+  static Key key(const Node& file, int flags);
+
+  /// Flushes and closes the file that has gone unused longest, if that is since before `limit` and
+  /// more than `spared` are open. Returns whether there was one.
+  bool retire_oldest(Clock::time_point limit, std::size_t spared);
+  bool sweep();
+
+  Function<void(OpenFile&)> flush_;
+  std::mutex mutex_;  ///< Never held while a file is flushed or closed.
+  std::map<Key, Kept> files_;
+  Chore sweeper_{kSweepPause, [this] { return sweep(); }};
+};
+
+}  // namespace rpcrdma::storage
