@@ -7,7 +7,17 @@ endfunction()
 rpcrdma_add_lab_test(cards)
 rpcrdma_add_lab_test(fabric)
 rpcrdma_add_lab_test(interop)
+rpcrdma_add_lab_test(memreg)
 rpcrdma_add_lab_test(recovery)
+
+add_executable(pin_memory pin_memory.cpp)
+set_target_properties(pin_memory PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+target_link_libraries(pin_memory PRIVATE PkgConfig::RDMA_CORE)
+
+# It is preloaded into a program that has the libraries already.
+add_library(refuse_reads MODULE refuse_reads.cpp)
+set_target_properties(refuse_reads PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+target_include_directories(refuse_reads PRIVATE ${RDMA_CORE_INCLUDE_DIRS})
 
 foreach(name demonstration_beside_another_server serves_a_folder_until_ctrl_c
              cleans_up_when_its_server_dies explains_wrong_arguments)

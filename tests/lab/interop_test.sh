@@ -5,13 +5,21 @@ source "$(dirname "$0")/lab.sh"
 # shellcheck source=tests/lab/nfs.sh
 source "$(dirname "$0")/nfs.sh"
 
+# expect_only_connection FILE TRANSPORT [CONDITION...]: a reconnect would hide a fault from the copy.
+expect_only_connection() {
+  expect_connection "$@"
+  expect_equal "the count of $2 connections" \
+    "$(log_records "$1" connected | grep -c "\"transport\":\"$2\"")" 1
+}
+
 ours_to_ours_on_rxe() {
   use_devices rxe rxe
   on server make_export
   start_our_server rdma://192.0.2.2
   mount_ours 192.0.2.2 proto=rdma
   copy_both_ways full
-  expect_connection "$mount_log" rdma '.device == "rxe0"' '.peer == "192.0.2.2:20049"'
+  expect_only_connection "$mount_log" rdma '.device == "rxe0"' '.peer == "192.0.2.2:20049"' \
+    '.memreg == "windows"'
   expect_connection "$server_log" rdma '.device == "rxe0"'
   unmount
   stop_our_server
@@ -23,7 +31,7 @@ ours_to_ours_on_rxe_with_ipv6() {
   start_our_server 'rdma://[2001:db8::2]'
   mount_ours '[2001:db8::2]' proto=rdma
   copy_both_ways brief
-  expect_connection "$mount_log" rdma '.device == "rxe0"' '.peer == "[2001:db8::2]:20049"'
+  expect_only_connection "$mount_log" rdma '.device == "rxe0"' '.peer == "[2001:db8::2]:20049"'
   unmount
   stop_our_server
 }
@@ -36,7 +44,7 @@ linux_to_ours_on_rxe() {
   start_our_server rdma://192.0.2.2 tcp://192.0.2.2
   mount_linux 192.0.2.2 proto=rdma
   copy_both_ways full
-  expect_connection "$server_log" rdma '.device == "rxe0"'
+  expect_only_connection "$server_log" rdma '.device == "rxe0"'
   unmount
   stop_our_server
   on server stop_rpcbind
@@ -48,7 +56,7 @@ ours_to_linux_on_rxe() {
   on server start_linux_server
   mount_ours 192.0.2.2 proto=rdma
   copy_both_ways full
-  expect_connection "$mount_log" rdma '.device == "rxe0"' '.peer == "192.0.2.2:20049"'
+  expect_only_connection "$mount_log" rdma '.device == "rxe0"' '.peer == "192.0.2.2:20049"'
   unmount
   on server stop_linux_server
 }
@@ -60,7 +68,7 @@ linux_on_siw_to_ours_on_softrdma() {
   start_our_server softrdma://192.0.2.2 tcp://192.0.2.2
   mount_linux 192.0.2.2 proto=rdma,mountproto=tcp,mountport=2049
   copy_both_ways full
-  expect_connection "$server_log" softrdma
+  expect_only_connection "$server_log" softrdma
   unmount
   stop_our_server
 }
@@ -71,7 +79,7 @@ ours_on_softrdma_to_linux_on_siw() {
   on server start_linux_server
   mount_ours 192.0.2.2 proto=softrdma
   copy_both_ways full
-  expect_connection "$mount_log" softrdma '.peer == "192.0.2.2:20049"'
+  expect_only_connection "$mount_log" softrdma '.peer == "192.0.2.2:20049"'
   unmount
   on server stop_linux_server
 }
@@ -83,7 +91,7 @@ ours_to_ours_on_siw() {
   start_our_server rdma://192.0.2.2
   mount_ours 192.0.2.2 proto=rdma
   copy_both_ways full
-  expect_connection "$mount_log" rdma '.device == "siw0"' '.memreg != "windows"'
+  expect_only_connection "$mount_log" rdma '.device == "siw0"' '.memreg != "windows"'
   unmount
   stop_our_server
 }
