@@ -1,4 +1,9 @@
-# Benchmarks are run by hand. See docs/recovery.md.
+# Benchmarks are run by hand. See docs/recovery.md and docs/memory.md.
 add_executable(recovery_probe recovery_probe.cpp)
 set_target_properties(recovery_probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 target_compile_options(recovery_probe PRIVATE -Wall -Wextra)
+
+add_executable(memreg_bench memreg.cpp)
+set_target_properties(memreg_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+target_compile_options(memreg_bench PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
+target_link_libraries(memreg_bench PRIVATE rpcrdma fmt::fmt)
