@@ -227,6 +227,30 @@ TEST_P(Reconnecting, EachAttemptLooksTheNameUpAfresh) {
   EXPECT_EQ(client.status().connections[0].peer.host(), "192.0.2.99");
 }
 
+TEST_P(Reconnecting, ItKeepsToTheAddressThatWorkedUnlessAskedToLookFurther) {
+  ClientCore& client = connected_client();
+  server_host.machine.aliases = {*Address::parse("2001:db8::1", 0),
+                                 *Address::parse("192.0.2.99", 0)};
+  const auto peers_after_restarts = [&](bool asked) {
+    std::set<std::string> peers;
+    for (int round = 0; round < 20; ++round) {
+      kill_server();
+      world.run_for(1s);
+      send(client, {});
+      if (asked) {
+        client.reconnect();
+      }
+      world.run_for(world.random().up_to(1min));
+      start_server();
+      EXPECT_EQ(finish(), "");
+      peers.insert(client.status().connections[0].peer.host());
+    }
+    return peers;
+  };
+  EXPECT_EQ(peers_after_restarts(false), std::set<std::string>{"192.0.2.1"});
+  EXPECT_EQ(peers_after_restarts(true), (std::set<std::string>{"192.0.2.1", "192.0.2.99"}));
+}
+
 TEST_P(Reconnecting, OutagesNeverCountAgainstACall) {
   ClientCore& client = connected_client();
   send(client, {.takes = 3s});

@@ -203,6 +203,20 @@ TEST_P(Cards, AWindowIsRevokedByTheServerWhereItCanAndElseByTheClient) {
   }
 }
 
+TEST_P(Cards, ACardThatRefusesSendWithInvalidateIsNotAskedAgain) {
+  server_host.card.refuse_post = [](const fabric::Work& work, std::size_t) {
+    return work.opcode == Opcode::send_with_invalidate ? EINVAL : 0;
+  };
+  start_server();
+  rpc::ClientCore& client = add_client();
+  send(client, {.bulk_out = 9000});
+  expect_no_trouble();
+  EXPECT_GT(std::exchange(server_host.card.refusals, 0), 0U);
+  send(client, {.bulk_out = 9000});
+  expect_no_trouble();
+  EXPECT_EQ(server_host.card.refusals, 0U);
+}
+
 TEST_P(Cards, AMethodThatStartsToFailIsReplacedWithOneWarningAndNoFailedCall) {
   start_server();
   rpc::ClientCore& client = add_client();

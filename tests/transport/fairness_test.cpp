@@ -76,6 +76,21 @@ TEST_P(Fairness, TheGrantShrinksUnderPressureAndRecovers) {
   EXPECT_LE(2 * pressed, grant());
 }
 
+TEST_P(Fairness, ABusyServerAdmitsEveryConnectionThatFitsItsBudget) {
+  rpc::ClientCore* const busy[] = {greedy, &add_client(), &add_client()};
+  for (int count = 0; count < 60; ++count) {
+    send(*busy[count % 3], {.bulk_back = kLarge, .takes = 100ms});
+  }
+  world.run_for(250ms);
+  int admitted = 0;
+  for (int count = 0; count < 60; ++count) {
+    add_client().connect([&](const Result<void>& outcome) { admitted += outcome ? 1 : 0; });
+  }
+  EXPECT_EQ(finish(), "");
+  EXPECT_EQ(admitted, 60);
+  EXPECT_LE(server->status().memory.registered, 8U << 20);
+}
+
 TEST_P(Fairness, RepliesThatAreKeptForEverDoNotDrainThePool) {
   rpc::ClientCore& hoarder = add_client({.memory_budget = 4 << 20});
   const sim::Errand errand{.bulk_back = kLarge};

@@ -38,6 +38,7 @@ TEST_P(SelfTesting, BindsWritesReadsAndInvalidatesOnceForADevice) {
     EXPECT_EQ(client_host.card.posted[verb], 1U) << static_cast<int>(verb);
   }
   EXPECT_EQ(client_host.card.regions_alive, 1U);
+  EXPECT_TRUE(client_log->records("memreg_untested").empty());
 }
 
 TEST_P(SelfTesting, CatchesACardThatClaimsWindowsAndFailsEveryBind) {
@@ -53,6 +54,13 @@ TEST_P(SelfTesting, CatchesACardThatRefusesEveryBind) {
 TEST_P(SelfTesting, CatchesACardThatCannotInvalidate) {
   client_host.card.fail_completion = [](const fabric::Work& work) {
     return work.opcode == Opcode::invalidate;
+  };
+  expect_fallback_to_pool();
+}
+
+TEST_P(SelfTesting, CatchesACardThatLosesEveryBind) {
+  client_host.card.swallow_work = [](const fabric::Work& work) {
+    return work.opcode == Opcode::bind;
   };
   expect_fallback_to_pool();
 }
@@ -73,6 +81,7 @@ TEST_P(SelfTesting, ADeviceThatCannotConnectToItselfIsTakenAtItsWord) {
   ASSERT_TRUE(connect(add_client()));
   EXPECT_EQ(last(*client_log, "connected", "memreg"), "windows");
   EXPECT_EQ(client_host.card.posted[Opcode::bind], 0U);
+  EXPECT_EQ(last(*client_log, "memreg_untested", "memreg"), "windows");
 }
 
 std::vector<sim::Place> places_with_devices() {

@@ -58,8 +58,7 @@ TEST_P(Fragments, TooManyFragments_27Against27MisalignedWithALimitOf32) {
   const Chunk remote = expose(fabric::Bytes(size), kCount);
   ASSERT_EQ(pages_of(source).size(), kCount);
 
-  BufferPool pool(scheduler(client_host), 0, kPageSize);
-  MessageBuffers buffers(*mover->endpoint, *mover->domain, pool, 1024);
+  MessageBuffers buffers(*mover->endpoint, *mover->domain, 1024);
   Waits waits;
   SendQueue queue(scheduler(client_host), *mover->endpoint, buffers, waits, {kDepth, 4});
   for (const Opcode opcode : {Opcode::write, Opcode::read}) {

@@ -179,6 +179,7 @@ void Connection::replace(const Fault& fault) {
   } else if (state_ == ConnectionState::idle) {
     start_dialing(false);
   } else {
+    dialer_.roam();
     dialer_.try_now();
   }
 }

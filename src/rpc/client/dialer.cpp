@@ -137,17 +137,28 @@ void Dialer::launch() {
                     });
 }
 
+// A server knows its clients by their source address, in its exports and in its reply cache. On the
+// way to another of its addresses we could be a stranger: refused, or with calls that run twice.
+std::vector<Address> Dialer::candidates(std::vector<Address> addresses) const {
+  if (!roaming_ && std::ranges::count(addresses, last_good_) > 0) {
+    return {last_good_};
+  }
+  if (std::ranges::count(addresses, last_good_.family(), &Address::family) > 0) {
+    std::erase_if(addresses,
+                  [this](const Address& other) { return other.family() != last_good_.family(); });
+  }
+  return addresses;
+}
+
 void Dialer::on_resolved(Attempt& attempt, const Resolver::Outcome& addresses) {
   if (!addresses) {
     address_count_ = 1;
     on_failed(attempt, addresses.error());
     return;
   }
-  // Attempts go round the addresses, starting with the one that worked last.
-  address_count_ = addresses->size();
-  const auto first =
-      static_cast<std::size_t>(std::ranges::find(*addresses, last_good_) - addresses->begin());
-  attempt.peer = (*addresses)[(first + attempt.number) % address_count_];
+  const std::vector<Address> choices = candidates(*addresses);
+  address_count_ = choices.size();
+  attempt.peer = choices[attempt.number % address_count_];
   auto channel = carrier_.connect(attempt.peer);
   if (!channel) {
     on_failed(attempt, channel.error());
@@ -160,6 +171,7 @@ void Dialer::on_resolved(Attempt& attempt, const Resolver::Outcome& addresses) {
 void Dialer::on_opened(Attempt& attempt) {
   std::unique_ptr<transport::Channel> channel = std::move(attempt.channel);
   last_good_ = attempt.peer;
+  roaming_ = false;
   stop();
   owner_.on_dialed(std::move(channel));
 }

@@ -11,6 +11,7 @@
 #include <list>
 #include <memory>
 #include <random>
+#include <vector>
 
 #include "base/resolver.hpp"
 #include "rpc/graveyard.hpp"
@@ -60,6 +61,9 @@ class Dialer {
     next_.start({}, [this] { launch(); });
   }
 
+  /// Until one opens, attempts go round the name's addresses and not just to the one that worked.
+  void roam() { roaming_ = true; }
+
   /// The last connection was of use, so its loss is no reason to back off.
   void forgive() { setbacks_ = 0; }
 
@@ -71,6 +75,7 @@ class Dialer {
   class Attempt;
 
   void launch();
+  std::vector<Address> candidates(std::vector<Address> addresses) const;
   void on_resolved(Attempt& attempt, const Resolver::Outcome& addresses);
   void on_opened(Attempt& attempt);
   void on_failed(Attempt& attempt, const Fault& fault);
@@ -94,6 +99,7 @@ class Dialer {
 
   std::size_t address_count_ = 1;
   Address last_good_;
+  bool roaming_ = false;
 
   Graveyard graveyard_;
   std::list<std::shared_ptr<Attempt>> under_way_;  ///< Oldest first.

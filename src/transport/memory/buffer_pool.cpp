@@ -111,18 +111,14 @@ Result<void, Fault> BufferPool::fit_within(std::size_t lockable_bytes) {
 
 std::size_t BufferPool::capacity() const { return budget_ - std::max(reserved_, budget_ / 4); }
 
-Result<BufferPool::Reservation, Fault> BufferPool::reserve(std::size_t size, Need need) {
-  // A quarter of the budget is kept for messages. A new connection may take more, if that leaves a
-  // slab: a server that cannot be reached is worse than a slow one.
-  const std::size_t limit =
-      need == Need::essential ? budget_ - std::min(budget_, slab_size_) : budget_ / 8;
+bool BufferPool::can_reserve(std::size_t size) {
   collect_returns();
-  if (reserved_ + size > limit || !make_room(size, budget_ - reserved_)) {
-    return Fault{
-        Reason::local_error, ENOMEM,
-        fmt::format("the memory budget of {} has no room for another connection; raise it, "
-                    "and the locked-memory limit",
-                    spell_bytes(budget_))};
+  return make_room(size, budget_ - std::min(budget_, reserved_));
+}
+
+std::optional<BufferPool::Reservation> BufferPool::reserve_spare(std::size_t size) {
+  if (reserved_ + size > budget_ / 8 || !can_reserve(size)) {
+    return std::nullopt;
   }
   return Reservation(*this, size);
 }
@@ -297,20 +293,41 @@ bool BufferPool::Loan::contains(std::span<const std::byte> bytes) const {
 
 BufferPool::Answer BufferPool::Borrower::borrow(const Zone& zone, std::size_t size,
                                                 fabric::Access access) {
-  const bool is_first = pool_.queue_.empty() || pool_.queue_.front() == this;
-  Answer answer = is_first ? pool_.lend(zone, access, size) : Answer(Queued{});
-  if (!std::holds_alternative<Queued>(answer)) {
+  Answer answer = is_first() ? pool_.lend(zone, access, size) : Answer(Queued{});
+  if (std::holds_alternative<Queued>(answer)) {
+    join_queue();
+  } else {
     leave_queue();
-    return answer;
   }
+  return answer;
+}
+
+BufferPool::Admission BufferPool::Borrower::reserve(std::size_t size) {
+  // A quarter of the budget is kept for messages. A new connection may take more, if that leaves a
+  // slab: a server that cannot be reached is worse than a slow one.
+  if (pool_.reserved_ + size + pool_.slab_size_ > pool_.budget_) {
+    leave_queue();
+    return Fault{Reason::local_error, ENOMEM,
+                 fmt::format("the memory budget of {} has no room for another connection; raise "
+                             "it, and the locked-memory limit",
+                             spell_bytes(pool_.budget_))};
+  }
+  if (!pool_.can_reserve(size)) {
+    join_queue();
+    return Queued{};
+  }
+  leave_queue();
+  return Reservation(pool_, size);
+}
+
+void BufferPool::Borrower::join_queue() {
   if (!std::exchange(queued_, true)) {
     pool_.queue_.push_back(this);
   }
-  if (is_first) {
+  if (is_first()) {
     refused_ = true;
     pool_.await_returns();
   }
-  return answer;
 }
 
 void BufferPool::await_returns() {

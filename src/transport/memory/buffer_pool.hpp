@@ -11,6 +11,7 @@
 #include <deque>
 #include <list>
 #include <memory>
+#include <optional>
 #include <span>
 #include <variant>
 
@@ -35,7 +36,7 @@ class BufferPool {
   /// A fault means that nothing outstanding could help: asking again is futile for now.
   using Answer = std::variant<Loan, Queued, Fault>;
 
-  enum class Need : std::uint8_t { essential, optional };
+  using Admission = std::variant<Reservation, Queued, Fault>;
 
   BufferPool(Scheduler& scheduler, std::size_t budget, std::size_t slab_size);
   BufferPool(const BufferPool&) = delete;
@@ -45,8 +46,9 @@ class BufferPool {
   /// Lowers the budget to what the process may lock. Fails if that cannot carry one full transfer.
   Result<void, Fault> fit_within(std::size_t lockable_bytes);
 
-  /// Counts memory that is registered elsewhere, for inline messages, against the budget.
-  Result<Reservation, Fault> reserve(std::size_t size, Need need);
+  /// Counts memory that is registered elsewhere, for inline messages, against the budget, if the
+  /// budget can easily spare it.
+  std::optional<Reservation> reserve_spare(std::size_t size);
 
   /// The most that can be on loan at once.
   std::size_t capacity() const;
@@ -65,6 +67,7 @@ class BufferPool {
   };
   using Entries = std::list<Entry>;
 
+  bool can_reserve(std::size_t size);
   Answer lend(const Zone& zone, fabric::Access access, std::size_t size);
   Loan lend_from(Entries::iterator entry, std::span<std::byte> run);
   Result<Entries::iterator, Fault> add_slab(const Zone& zone, fabric::Access access,
@@ -151,10 +154,16 @@ class BufferPool::Borrower {
 
   /// `access` matters only in a zone that registers each loan afresh.
   Answer borrow(const Zone& zone, std::size_t size, fabric::Access access = {});
+
+  /// Reserves what a new connection cannot do without. It queues only if loans must end first.
+  Admission reserve(std::size_t size);
   void leave_queue();
 
  private:
   friend class BufferPool;
+
+  bool is_first() const { return pool_.queue_.empty() || pool_.queue_.front() == this; }
+  void join_queue();
 
   BufferPool& pool_;
   Task on_turn_;

@@ -13,20 +13,24 @@ namespace {
 /// A send buffer is free again within a round trip, while a credit lasts as long as its call.
 constexpr std::uint32_t kReceivesPerSend = 3;
 
+std::uint32_t sends_for(std::uint32_t receives) {
+  return (receives + kReceivesPerSend - 1) / kReceivesPerSend;
+}
+
 }  // namespace
 
-Result<void, Fault> MessageBuffers::grow(std::uint32_t receives, BufferPool::Need need) {
-  const std::uint32_t sends = (receives + kReceivesPerSend - 1) / kReceivesPerSend;
-  const std::size_t size = round_to_pages(std::size_t{receives + sends} * buffer_size_);
-  auto reservation = pool_.reserve(size, need);
-  if (!reservation) {
-    return reservation.error();
-  }
-  auto memory = RegisteredPages::create(domain_, size, {.local_write = true});
+std::size_t MessageBuffers::size_for(std::uint32_t receives) const {
+  return round_to_pages(std::size_t{receives + sends_for(receives)} * buffer_size_);
+}
+
+Result<void, Fault> MessageBuffers::grow(std::uint32_t receives,
+                                         BufferPool::Reservation reservation) {
+  const std::uint32_t sends = sends_for(receives);
+  auto memory = RegisteredPages::create(domain_, size_for(receives), {.local_write = true});
   if (!memory) {
     return memory.error();
   }
-  blocks_.push_back({std::move(*reservation), std::move(*memory)});
+  blocks_.push_back({std::move(reservation), std::move(*memory)});
 
   const RegisteredPages& block = blocks_.back().memory;
   for (std::size_t index = 0; index < sends + receives; ++index) {

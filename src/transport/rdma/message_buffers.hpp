@@ -15,12 +15,14 @@ namespace rpcrdma::transport {
 /// times, except while it is being read, so the count of them is the count of credits to give.
 class MessageBuffers {
  public:
-  MessageBuffers(fabric::Endpoint& endpoint, fabric::Domain& domain, BufferPool& pool,
-                 std::uint32_t buffer_size)
-      : endpoint_(endpoint), domain_(domain), pool_(pool), buffer_size_(buffer_size) {}
+  MessageBuffers(fabric::Endpoint& endpoint, fabric::Domain& domain, std::uint32_t buffer_size)
+      : endpoint_(endpoint), domain_(domain), buffer_size_(buffer_size) {}
+
+  /// The memory that grow() takes for so many receives.
+  std::size_t size_for(std::uint32_t receives) const;
 
   /// Posts up to `receives` more receive buffers, and adds send buffers in proportion.
-  Result<void, Fault> grow(std::uint32_t receives, BufferPool::Need need);
+  Result<void, Fault> grow(std::uint32_t receives, BufferPool::Reservation reservation);
 
   std::uint32_t receives() const { return static_cast<std::uint32_t>(posted_.size()); }
 
@@ -40,7 +42,6 @@ class MessageBuffers {
 
   fabric::Endpoint& endpoint_;
   fabric::Domain& domain_;
-  BufferPool& pool_;
   std::uint32_t buffer_size_;
   std::vector<Block> blocks_;
   std::deque<fabric::LocalSegment> posted_;

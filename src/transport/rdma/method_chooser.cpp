@@ -32,7 +32,7 @@ std::optional<MethodChooser::Choice> MethodChooser::choose(const fabric::Endpoin
   if (!test_) {
     test_ = std::make_unique<SelfTest>(
         scheduler_, fabric_, endpoint.local(), candidate->method,
-        [this, subject](const std::optional<Fault>& fault) { on_tested(subject, fault); });
+        [this, subject](const SelfTest::Verdict& verdict) { on_tested(subject, verdict); });
   }
   return std::nullopt;
 }
@@ -55,10 +55,17 @@ MethodChooser::Choice MethodChooser::best_candidate(const fabric::DeviceInfo& de
   return Exposure{.method = per_call};
 }
 
-void MethodChooser::on_tested(const Subject& subject, const std::optional<Fault>& fault) {
+void MethodChooser::on_tested(const Subject& subject, const SelfTest::Verdict& verdict) {
   test_.reset();
+  const std::optional<Fault>& fault = verdict.fault;
   if (!fault) {
+    // Even a test that could not run is not repeated: its deadline would delay every recovery.
     records_[subject].tested = true;
+    if (!verdict.proven) {
+      log(LogLevel::info, "memreg_untested", subject,
+          fmt::format("memreg {} is used untested on {}, which could not move data to itself",
+                      to_string(subject.second), subject.first));
+    }
   } else if (settings_.memory_registration == MemoryRegistration::automatic) {
     set_aside(subject, *fault);
   } else {
@@ -96,15 +103,23 @@ void MethodChooser::note_failure(const std::string& device, MemoryRegistration m
 
 void MethodChooser::set_aside(const Subject& subject, const Fault& fault) {
   records_[subject] = {.failures = kFailuresToSetAside, .last_failure = scheduler_.now()};
+  log(LogLevel::warn, "memreg_fallback", subject,
+      fmt::format("memreg {} does not work on {}: {}; using the next method",
+                  to_string(subject.second), subject.first, fault.detail),
+      fault.number);
+}
+
+void MethodChooser::log(LogLevel level, const char* event, const Subject& subject,
+                        std::string message, std::optional<int> error) const {
+  LogRecord record{level,
+                   event,
+                   std::move(message),
+                   {{"device", subject.first}, {"memreg", std::string(to_string(subject.second))}}};
+  if (error) {
+    record.fields.push_back({"errno", -*error});
+  }
   if (settings_.logger) {
-    const auto& [device, method] = subject;
-    settings_.logger->write({LogLevel::warn,
-                             "memreg_fallback",
-                             fmt::format("memreg {} does not work on {}: {}; using the next method",
-                                         to_string(method), device, fault.detail),
-                             {{"device", device},
-                              {"memreg", std::string(to_string(method))},
-                              {"errno", -fault.number}}});
+    settings_.logger->write(std::move(record));
   }
 }
 

@@ -40,7 +40,9 @@ class MethodChooser {
   Choice best_candidate(const fabric::DeviceInfo& device);
   bool is_set_aside(const Subject& subject);
   void set_aside(const Subject& subject, const Fault& fault);
-  void on_tested(const Subject& subject, const std::optional<Fault>& fault);
+  void on_tested(const Subject& subject, const SelfTest::Verdict& verdict);
+  void log(LogLevel level, const char* event, const Subject& subject, std::string message,
+           std::optional<int> error = std::nullopt) const;
 
   Scheduler& scheduler_;
   fabric::Fabric& fabric_;

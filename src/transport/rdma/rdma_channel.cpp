@@ -32,6 +32,7 @@ RdmaChannel::RdmaChannel(Resources& resources, std::unique_ptr<fabric::Endpoint>
       tuning_(resources.settings().tuning),
       role_(role),
       next_turn_(resources.scheduler()),
+      applicant_(resources.pool(), [this] { establish_when_admitted(); }),
       endpoint_(std::move(endpoint)) {
   endpoint_->observe(*this);
   if (role_ == Role::server) {
@@ -63,28 +64,38 @@ void RdmaChannel::set_up(Result<std::shared_ptr<BufferPool::Zone>, Fault> zone) 
     return;
   }
   zone_ = std::move(*zone);
-  Result<void, Fault> outcome = open_queues();
-  if (outcome) {
-    outcome = endpoint_->establish(offer());
-  }
-  if (!outcome) {
-    fail(outcome.error());
-  }
-}
-
-Result<void, Fault> RdmaChannel::open_queues() {
+  buffers_.emplace(*endpoint_, *zone_->domain(), tuning_.inline_size);
   const std::uint32_t deepest = std::max(endpoint_->device().max_queue_depth, 2U);
   send_queue_depth_ = std::min(tuning_.send_queue_depth, deepest);
   reverse_slots_.count = std::min(tuning_.reverse_slots, deepest / 2);
   forward_slots_.limit = std::min(tuning_.rdma_slots, deepest - reverse_slots_.count);
+  establish_when_admitted();
+}
+
+void RdmaChannel::establish_when_admitted() {
+  const std::uint32_t receives =
+      std::min(tuning_.first_slots, forward_slots_.limit) + reverse_slots_.count;
+  BufferPool::Admission admission = applicant_.reserve(buffers_->size_for(receives));
+  if (const auto* fault = std::get_if<Fault>(&admission)) {
+    fail(*fault);
+  } else if (auto* reservation = std::get_if<BufferPool::Reservation>(&admission)) {
+    if (const auto outcome = establish(receives, std::move(*reservation)); !outcome) {
+      fail(outcome.error());
+    }
+  }
+}
+
+Result<void, Fault> RdmaChannel::establish(std::uint32_t receives,
+                                           BufferPool::Reservation reservation) {
   const fabric::QueueDepths depths{.send = send_queue_depth_,
                                    .receive = forward_slots_.limit + reverse_slots_.count};
   if (auto opened = endpoint_->open_queues(zone_->domain(), depths); !opened) {
     return opened;
   }
-  buffers_.emplace(*endpoint_, *zone_->domain(), resources_.pool(), tuning_.inline_size);
-  return buffers_->grow(std::min(tuning_.first_slots, forward_slots_.limit) + reverse_slots_.count,
-                        BufferPool::Need::essential);
+  if (auto posted = buffers_->grow(receives, std::move(reservation)); !posted) {
+    return posted;
+  }
+  return endpoint_->establish(offer());
 }
 
 fabric::Handshake RdmaChannel::offer() const {
@@ -183,6 +194,7 @@ void RdmaChannel::fail(Fault fault) {
 void RdmaChannel::close(fabric::CloseMode mode) {
   next_turn_.cancel();
   on_device_tested_.reset();
+  applicant_.leave_queue();
   relay_.muted = true;
   if (std::exchange(state_, State::closed) == State::open) {
     queue_->stop();
@@ -223,7 +235,11 @@ void RdmaChannel::ForwardSlots::want_more() {
   if (now < next_try) {
     return;
   }
-  if (const auto grown = channel.buffers_->grow(more, BufferPool::Need::optional); !grown) {
+  MessageBuffers& buffers = *channel.buffers_;
+  auto reservation = channel.resources_.pool().reserve_spare(buffers.size_for(more));
+  if (!reservation) {
+    next_try = now + kGrowthPause;
+  } else if (const auto grown = buffers.grow(more, std::move(*reservation)); !grown) {
     // A device that refused a Receive would be handed a new block of memory at every try.
     const bool is_lasting = grown.error().reason == Reason::device_error;
     next_try = is_lasting ? TimePoint::max() : now + kGrowthPause;

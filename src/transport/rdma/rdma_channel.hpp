@@ -70,7 +70,8 @@ class RdmaChannel final : public Channel, private fabric::EndpointObserver {
   void on_failed(Fault fault) override { fail(std::move(fault)); }
 
   void set_up(Result<std::shared_ptr<BufferPool::Zone>, Fault> zone);
-  Result<void, Fault> open_queues();
+  void establish_when_admitted();
+  Result<void, Fault> establish(std::uint32_t receives, BufferPool::Reservation reservation);
   fabric::Handshake offer() const;
   Terms agreed_terms() const;
   void start_monitor();
@@ -82,6 +83,7 @@ class RdmaChannel final : public Channel, private fabric::EndpointObserver {
   State state_ = State::opening;
   Relay relay_;
   Timer next_turn_;
+  BufferPool::Borrower applicant_;
   std::shared_ptr<Task> on_device_tested_;
   std::optional<Exposure> exposure_;
   std::uint32_t send_queue_depth_ = 0;

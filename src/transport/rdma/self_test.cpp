@@ -25,21 +25,21 @@ fabric::LocalSegment sample_at(const RegisteredPages& memory, std::size_t offset
 }  // namespace
 
 SelfTest::SelfTest(Scheduler& scheduler, fabric::Fabric& fabric, const Address& local,
-                   MemoryRegistration method, Function<void(std::optional<Fault>)> on_done)
+                   MemoryRegistration method, Function<void(const Verdict&)> on_done)
     : method_(method), on_done_(std::move(on_done)), timer_(scheduler) {
-  timer_.start(kSelfTestTimeout, [this] { conclude(); });
+  timer_.start(kSelfTestTimeout, [this] { on_deadline(); });
   auto listener = fabric.listen(
       local.with_port(0), {},
       {.on_connection = [this](std::unique_ptr<fabric::Endpoint> made) { accept(std::move(made)); },
-       .on_lost = [this](const Fault& /*fault*/) { conclude(); }});
+       .on_lost = [this](const Fault& /*fault*/) { conclude({}); }});
   if (!listener) {
-    conclude();
+    conclude({});
     return;
   }
   listener_ = std::move(*listener);
   auto endpoint = fabric.connect(listener_->address(), {});
   if (!endpoint) {
-    conclude();
+    conclude({});
     return;
   }
   mover_.endpoint = std::move(*endpoint);
@@ -61,7 +61,7 @@ void SelfTest::establish(End& end, const fabric::Handshake& offer) {
   }
   if (!end.domain || !end.endpoint->open_queues(end.domain, {.send = 2, .receive = 1}) ||
       !end.endpoint->establish(offer)) {
-    conclude();
+    conclude({});
   }
 }
 
@@ -84,7 +84,7 @@ void SelfTest::expose() {
                                         zone_access(method_).value_or(kOpenToPeer));
   if (!memory) {
     // A lack of memory is not the method's fault, and the connection will report it better.
-    conclude(memory.error().number == ENOMEM ? std::nullopt : std::optional(memory.error()));
+    conclude({memory.error().number == ENOMEM ? std::nullopt : std::optional(memory.error())});
     return;
   }
   const RegisteredPages& page = exposer_.memory.emplace(std::move(*memory));
@@ -94,7 +94,7 @@ void SelfTest::expose() {
   }
   const Result<fabric::Window, Fault> window = exposer_.endpoint->create_window();
   if (!window) {
-    conclude(window.error());
+    conclude({window.error()});
     return;
   }
   window_ = with_next_key(*window);
@@ -111,7 +111,7 @@ void SelfTest::move_data(std::uint32_t key) {
   auto memory = RegisteredPages::create(*mover_.domain, kPageSize,
                                         {.local_write = true, .remote_write = sink_is_remote});
   if (!memory) {
-    conclude();
+    conclude({});
     return;
   }
   const RegisteredPages& page = mover_.memory.emplace(std::move(*memory));
@@ -126,7 +126,7 @@ void SelfTest::move_data(std::uint32_t key) {
   mover_.outstanding = chain.size();
   // A client never posts these itself, so their refusal here says nothing against it.
   if (mover_.endpoint->post(chain).posted < chain.size()) {
-    conclude();
+    conclude({});
   }
 }
 
@@ -134,11 +134,11 @@ void SelfTest::check_data() {
   const std::span<const std::byte> sent = mover_.memory->pages.bytes().first(kSampleSize);
   if (!std::ranges::equal(sent, exposer_.memory->pages.bytes().first(kSampleSize)) ||
       !std::ranges::equal(sent, mover_.memory->pages.bytes().last(kSampleSize))) {
-    conclude(Fault{Reason::registration, EIO, "a Write and a Read moved the wrong bytes"});
+    conclude({Fault{Reason::registration, EIO, "a Write and a Read moved the wrong bytes"}});
   } else if (method_ == MemoryRegistration::windows) {
     post_to_exposer(Step::invalidating, {.opcode = fabric::Opcode::invalidate, .window = window_});
   } else {
-    conclude();
+    conclude({.proven = true});
   }
 }
 
@@ -148,8 +148,8 @@ void SelfTest::post_to_exposer(Step step, const fabric::Work& work) {
   if (const fabric::PostOutcome outcome = exposer_.endpoint->post({&work, 1});
       outcome.posted == 0) {
     const std::string verb = step == Step::binding ? "bind" : "invalidate";
-    conclude(Fault{Reason::registration, outcome.error,
-                   "it refuses to " + verb + " a window: " + describe_errno(outcome.error)});
+    conclude({Fault{Reason::registration, outcome.error,
+                    "it refuses to " + verb + " a window: " + describe_errno(outcome.error)}});
   }
 }
 
@@ -159,7 +159,7 @@ void SelfTest::on_drained() {
   } else if (step_ == Step::moving) {
     check_data();
   } else {
-    conclude();
+    conclude({.proven = true});
   }
 }
 
@@ -170,10 +170,19 @@ void SelfTest::on_failed(const Fault& fault) {
   }
   const bool is_about_keys =
       fault.reason == Reason::registration || fault.reason == Reason::protocol_error;
-  conclude(is_under_way && is_about_keys ? std::optional(fault) : std::nullopt);
+  conclude({is_under_way && is_about_keys ? std::optional(fault) : std::nullopt});
 }
 
-void SelfTest::conclude(std::optional<Fault> fault) {
+void SelfTest::on_deadline() {
+  // These two need nothing of the other end, so only the device can have lost them.
+  if (step_ == Step::binding || step_ == Step::invalidating) {
+    conclude({Fault{Reason::registration, ETIMEDOUT, "work on a window never completed"}});
+  } else {
+    conclude({});
+  }
+}
+
+void SelfTest::conclude(Verdict verdict) {
   step_ = Step::done;
   for (const End* end : {&exposer_, &mover_}) {
     if (end->endpoint) {
@@ -181,7 +190,7 @@ void SelfTest::conclude(std::optional<Fault> fault) {
     }
   }
   if (on_done_) {
-    timer_.start({}, [report = std::move(on_done_), cause = std::move(fault)] { report(cause); });
+    timer_.start({}, [report = std::move(on_done_), found = std::move(verdict)] { report(found); });
   }
 }
 

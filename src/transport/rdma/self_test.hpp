@@ -17,11 +17,18 @@ namespace rpcrdma::transport {
 
 class SelfTest {
  public:
-  /// `on_done` gets a fault only if the method is to blame. Trouble with the test itself, such as a
-  /// device that cannot connect to itself, is no evidence. It runs from the loop, once, and may
-  /// destroy the test.
+  struct Verdict {
+    /// The method is to blame.
+    std::optional<Fault> fault;
+
+    /// If not, and with no fault, the test itself could not run: some devices cannot connect to
+    /// themselves.
+    bool proven = false;
+  };
+
+  /// `on_done` runs from the loop, once, and may destroy the test.
   SelfTest(Scheduler& scheduler, fabric::Fabric& fabric, const Address& local,
-           MemoryRegistration method, Function<void(std::optional<Fault>)> on_done);
+           MemoryRegistration method, Function<void(const Verdict&)> on_done);
 
  private:
   enum class Step : std::uint8_t { connecting, binding, moving, invalidating, done };
@@ -51,10 +58,11 @@ class SelfTest {
   void post_to_exposer(Step step, const fabric::Work& work);
   void on_drained();
   void on_failed(const Fault& fault);
-  void conclude(std::optional<Fault> fault = std::nullopt);
+  void on_deadline();
+  void conclude(Verdict verdict);
 
   MemoryRegistration method_;
-  Function<void(std::optional<Fault>)> on_done_;
+  Function<void(const Verdict&)> on_done_;
   Step step_ = Step::connecting;
   Timer timer_;  ///< The deadline, and then the report.
   fabric::Window window_;

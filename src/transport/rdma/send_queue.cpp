@@ -78,9 +78,10 @@ void SendQueue::plan(Job& job, Opcode opcode, std::span<const fabric::LocalSegme
 
 void SendQueue::submit(Job job) {
   if (!job.message.empty()) {
-    job.works.push_back(
-        {.opcode = job.key_to_invalidate ? Opcode::send_with_invalidate : Opcode::send,
-         .remote = {.key = job.key_to_invalidate.value_or(0)}});
+    job.works.push_back({.opcode = job.key_to_invalidate && !plain_sends_only_
+                                       ? Opcode::send_with_invalidate
+                                       : Opcode::send,
+                         .remote = {.key = job.key_to_invalidate.value_or(0)}});
   }
   invariant(!job.works.empty(), "a job has something to post");
   Lane& lane = job.works.front().opcode == Opcode::read ? reads_ : others_;
@@ -205,6 +206,7 @@ void SendQueue::retry_refused() {
   const std::shared_ptr<Active> active = refused_->jobs.front();
   Job& job = active->job;
   if (active->refusals_when_idle < kRetries.size()) {
+    plain_sends_only_ |= job.works[active->posted].opcode == Opcode::send_with_invalidate;
     simplify(job.works, active->posted, kRetries[active->refusals_when_idle++].max_length);
     pump();
     return;

@@ -105,6 +105,9 @@ class SendQueue {
   int refusal_error_ = 0;
   Timer retry_;
   bool stopped_ = false;
+
+  /// Some providers claim Send With Invalidate and refuse it. The peer then invalidates for itself.
+  bool plain_sends_only_ = false;
 };
 
 }  // namespace rpcrdma::transport

@@ -159,6 +159,7 @@ class CardEndpoint final : public fabric::Endpoint, private fabric::EndpointObse
 
   Card& card_;
   bool mute_;
+  bool stuck_ = false;
   fabric::EndpointObserver* observer_ = nullptr;
   mutable std::optional<fabric::DeviceInfo> device_;
   std::shared_ptr<CardDomain> domain_;
@@ -227,7 +228,7 @@ void CardEndpoint::complete_in_error(Opcode opcode) {
 }
 
 fabric::PostOutcome CardEndpoint::post(std::span<const fabric::Work> chain) {
-  for (std::size_t index = 0; index < chain.size() && !failure_.armed(); ++index) {
+  for (std::size_t index = 0; index < chain.size() && !failure_.armed() && !stuck_; ++index) {
     fabric::Work work = chain[index];
     check_limits(work);
     if (const int error = refusal(work); error != 0) {
@@ -237,6 +238,10 @@ fabric::PostOutcome CardEndpoint::post(std::span<const fabric::Work> chain) {
     if ((work.opcode == Opcode::bind && card_.profile.fails_binds) ||
         (card_.fail_completion && card_.fail_completion(work))) {
       complete_in_error(work.opcode);
+      break;
+    }
+    if (card_.swallow_work && card_.swallow_work(work)) {
+      stuck_ = true;
       break;
     }
     if (work.region != nullptr) {

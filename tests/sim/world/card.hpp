@@ -52,6 +52,9 @@ struct Card {
   /// The work is taken, and completes in error.
   std::function<bool(const fabric::Work& work)> fail_completion;
 
+  /// The work is taken, and neither it nor any after it ever completes.
+  std::function<bool(const fabric::Work& work)> swallow_work;
+
   /// The attempt is taken, and no event ever comes of it.
   std::function<bool()> swallow_connect;
 

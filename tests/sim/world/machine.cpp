@@ -24,7 +24,12 @@ class NameService final : public Resolver {
     } else if (machine_.name_service == Machine::NameService::hangs) {
       return;
     } else if (named != nullptr && machine_.name_service == Machine::NameService::answers) {
-      outcome = std::vector{named->address.with_port(port)};
+      std::vector<Address> addresses = named->aliases;
+      addresses.push_back(named->address);
+      for (Address& address : addresses) {
+        address = address.with_port(port);
+      }
+      outcome = std::move(addresses);
     }
     process_.post(
         [alive = std::weak_ptr(alive_), answer = std::move(outcome), handler = std::move(on_done)] {
@@ -144,7 +149,10 @@ Machine& Cluster::add_machine(const std::string& name) {
 }
 
 Machine* Cluster::find(const Address& address) {
-  const auto found = std::ranges::find(machines, address.with_port(0), &Machine::address);
+  const auto found =
+      std::ranges::find_if(machines, [host = address.with_port(0)](const Machine& machine) {
+        return machine.address == host || std::ranges::count(machine.aliases, host) > 0;
+      });
   return found == machines.end() ? nullptr : &*found;
 }
 

@@ -93,6 +93,7 @@ class Machine {
   Cluster& cluster;
   const std::string name;
   Address address;
+  std::vector<Address> aliases;  ///< Its name has these too, and gives them first.
   bool unplugged = false;
   NameService name_service = NameService::answers;
 
