@@ -91,7 +91,8 @@ mount3::MountResults mount(MountList& mounts, const Context& call, const std::st
 mount3::ExportResults list_exports(const Context& call, const Void& /*none*/) {
   mount3::ExportResults results;
   std::size_t size = 4;
-  for (const storage::Export& entry : call.store.exports()) {
+  for (const storage::ExportStatus& status : call.store.exports()) {
+    const storage::Export& entry = status.entry;
     mount3::Exported exported{.path = entry.path};
     size += listed_size(entry.path) + 4;
     for (const storage::ClientRule& rule : entry.rules) {

@@ -38,21 +38,18 @@ constexpr std::array<Switch, 12> kSwitches{{
 // Each asks for what the server does anyway, or tunes something that it does not have.
 constexpr auto kHarmless = std::to_array<std::string_view>(
     {"no_subtree_check", "wdelay", "no_wdelay", "hide", "secure_locks", "insecure_locks",
-     "auth_nlm", "no_auth_nlm", "no_pnfs", "sec=sys"});
+     "auth_nlm", "no_auth_nlm", "no_pnfs", "acl", "sec=sys", "xprtsec=none"});
 
 struct Unsupported {
   std::string_view name;
   std::string_view remedy;
 };
 
-constexpr std::string_view kCheckMount = "remove it, and start the server after the mount";
 constexpr auto kUnsupported = std::to_array<Unsupported>({
     {"sec", "only sec=sys is available"},
     {"xprtsec", "there is no TLS, so remove it only if the network is trusted"},
     {"subtree_check", "use no_subtree_check"},
     {"nohide", "remove it, and give the export above this one 'crossmnt'"},
-    {"mountpoint", kCheckMount},
-    {"mp", kCheckMount},
     {"no_acl", "remove it; the file system always enforces its ACLs"},
     {"nordirplus", "remove it, and give clients the mount option instead"},
     {"pnfs", "remove it"},
@@ -74,8 +71,24 @@ std::size_t edit_distance(std::string_view left, std::string_view right) {
   return row.back();
 }
 
+constexpr auto kMountOptions = std::to_array<std::string_view>(
+    {"rdma", "tcp", "port", "proto", "vers", "nfsvers", "hard", "soft", "nolock", "defaults"});
+constexpr auto kBsdOptions =
+    std::to_array<std::string_view>({"maproot", "mapall", "network", "mask", "alldirs"});
+
 std::string unknown_option(std::string_view word) {
+  const std::string_view name = word.substr(0, word.find('='));
+  if (std::ranges::count(kMountOptions, name) > 0) {
+    return fmt::format("unknown option '{}'; it is one for the client's mount, so remove it", word);
+  }
+  if (std::ranges::count(kBsdOptions, name) > 0) {
+    return fmt::format(
+        "unknown option '{}'; that is BSD's syntax, so write clients as in "
+        "192.0.2.0/24(rw,no_root_squash)",
+        word);
+  }
   std::vector<std::string_view> known(kHarmless.begin(), kHarmless.end());
+  known.emplace_back("mountpoint");
   for (const Switch& option : kSwitches) {
     known.push_back(option.word);
   }
@@ -136,6 +149,12 @@ std::string apply_option(std::string_view word, OptionList& list) {
     (name == "anonuid" ? list.options.anonymous_uid : list.options.anonymous_gid) = *id;
     return {};
   }
+  if (name == "mountpoint" || name == "mp") {
+    list.mountpoint = value;
+    return value.empty() || value.starts_with('/')
+               ? ""
+               : fmt::format("'{}' needs an absolute path, or none for the export itself", word);
+  }
   if (name == "fsid") {
     list.fsid = parse_fsid(value);
     return list.fsid ? "" : fmt::format("'{}' needs a number, 'root' or a UUID", word);
@@ -175,16 +194,20 @@ Result<ClientRule> parse_network(const std::string& text) {
     return invalid_argument(fmt::format("'{}' has a bad mask; give a prefix length from 0 to {}",
                                         text, address->octets().size() * 8));
   }
-  return ClientRule{ClientRule::Kind::network, text, {{*address, *length}}};
+  const Network network{*address, *length};
+  return ClientRule{ClientRule::Kind::network, network.to_string(), {network}};
 }
 
-/// Returns why `text` cannot be a host or a network, or "".
+/// Returns why `text` cannot be a client, or "".
 std::string unsupported_client(std::string_view text) {
   if (text.find(',') != kNowhere) {
     return "has a comma; separate clients with spaces, each with its own options";
   }
-  if (text.starts_with('@')) {
-    return "is a netgroup, and those are not supported; list its hosts or their network";
+  if (text == "@") {
+    return "names no netgroup; put its name straight after the @";
+  }
+  if (std::ranges::any_of(text, [](char letter) { return letter <= ' ' || letter > '~'; })) {
+    return "has a character that no host name has, perhaps a pasted space or dash; type it again";
   }
   if (text.starts_with("gss/")) {
     return "needs Kerberos, which is not supported; name hosts or networks";
@@ -197,15 +220,20 @@ std::string unsupported_client(std::string_view text) {
   if (text.find('%') != kNowhere) {
     return "names an interface, which cannot be enforced; give the address alone";
   }
-  if (text.find_first_of("*?[") == kNowhere) {
-    return {};
+  const bool is_pattern = text.find_first_of("*?[") != kNowhere;
+  if (is_pattern && text.find_first_of(":/") != kNowhere) {
+    return "is a name pattern, not a network; write one as 192.0.2.0/24 or 2001:db8::/64";
   }
-  if (text.ends_with(".*") && std::ranges::count(text, '.') == 3 &&
-      text.find_first_not_of("0123456789.") == text.size() - 1) {
+  if (is_pattern && text.find_first_not_of("0123456789.*?[]-") == kNowhere) {
+    const bool last_octet = std::ranges::count(text, '.') == 3 && text.ends_with(".*") &&
+                            text.find_first_of("*?[") == text.size() - 1;
     return fmt::format("is a name pattern, not a network; write {}0/24",
-                       text.substr(0, text.size() - 1));
+                       last_octet ? text.substr(0, text.size() - 1) : "one as 192.0.2.");
   }
-  return "is a name pattern, and those are not supported; list the hosts or their network";
+  if (std::ranges::count(text, '[') != std::ranges::count(text, ']')) {
+    return "has an unmatched bracket; write a class as in node[0-9]";
+  }
+  return {};
 }
 
 }  // namespace
@@ -222,12 +250,18 @@ std::vector<std::string> OptionList::apply(std::string_view words) {
   return problems;
 }
 
-Result<ClientRule> parse_client(const std::string& text, const HostResolver& resolve) {
+Result<ClientRule> parse_client(const std::string& text) {
   if (text == "*") {
     return ClientRule{ClientRule::Kind::everyone, text};
   }
   if (const std::string problem = unsupported_client(text); !problem.empty()) {
     return invalid_argument(fmt::format("client '{}' {}", text, problem));
+  }
+  if (text.starts_with('@')) {
+    return ClientRule{ClientRule::Kind::netgroup, text};
+  }
+  if (text.find_first_of("*?[") != kNowhere) {
+    return ClientRule{ClientRule::Kind::pattern, text};
   }
   if (text.find('/') != kNowhere) {
     return parse_network(text);
@@ -243,13 +277,6 @@ Result<ClientRule> parse_client(const std::string& text, const HostResolver& res
   if (numeric || text.find(':') != kNowhere) {
     return invalid_argument(fmt::format(
         "client '{}' is not an address; write one as 192.0.2.11 or 2001:db8::11", text));
-  }
-  for (const Address& found : resolve(text)) {
-    rule.networks.push_back(Network::of_host(found));
-  }
-  if (rule.networks.empty()) {
-    return invalid_argument(
-        fmt::format("cannot resolve host '{}'; correct the name, or give its address", text));
   }
   return rule;
 }

@@ -1,10 +1,11 @@
 #include "storage/exports.hpp"
 
+#include <arpa/inet.h>
 #include <fmt/core.h>
-#include <netdb.h>
+#include <fnmatch.h>
 
 #include <algorithm>
-#include <memory>
+#include <array>
 
 #include "storage/identity.hpp"
 #include "support/errors.hpp"
@@ -66,34 +67,56 @@ bool Network::contains(const Address& candidate) const noexcept {
   return true;
 }
 
-const ClientRule* Export::rule_for(const Address& client) const noexcept {
-  const ClientRule* best = nullptr;
-  for (const ClientRule& rule : rules) {
-    const bool matches = rule.kind == ClientRule::Kind::everyone ||
-                         std::ranges::any_of(rule.networks, [&](const Network& network) {
-                           return network.contains(client);
-                         });
-    if (matches && (best == nullptr || rule.kind < best->kind)) {
-      best = &rule;
-    }
+std::string Network::to_string() const {
+  std::array<std::uint8_t, 16> octets{};
+  for (unsigned bit = 0; bit < prefix_length; ++bit) {
+    octets[bit / 8] |= static_cast<std::uint8_t>(address.octets()[bit / 8] & (0x80 >> bit % 8));
   }
-  return best;
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  ::inet_ntop(address.family() == AddressFamily::ipv4 ? AF_INET : AF_INET6, octets.data(),
+              text.data(), text.size());
+  return fmt::format("{}/{}", text.data(), prefix_length);
 }
 
-std::vector<Address> resolve_host(const std::string& name) {
-  const addrinfo hints{.ai_socktype = SOCK_STREAM};
-  addrinfo* first = nullptr;
-  if (::getaddrinfo(name.c_str(), nullptr, &hints, &first) != 0) {
-    return {};
+std::optional<bool> ClientRule::matches(const Address& address, Inquiry& inquiry) const {
+  if (!networks.empty()) {
+    return std::ranges::any_of(networks, [&](auto& network) { return network.contains(address); });
   }
-  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner(first, ::freeaddrinfo);
-  std::vector<Address> addresses;
-  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
-    if (const auto address = Address::from_sockaddr(*entry->ai_addr)) {
-      addresses.push_back(*address);
+  const Address host = address.with_port(0);
+  switch (kind) {
+    case Kind::host:
+      return inquiry.ask<bool>({Question::Kind::client_is_host, host, client});
+    case Kind::netgroup:
+      return inquiry.ask<bool>({Question::Kind::client_in_netgroup, host, client.substr(1)});
+    case Kind::pattern:
+      if (const auto name = inquiry.ask<std::string>({Question::Kind::name_of_client, host})) {
+        return !name->empty() && ::fnmatch(client.c_str(), name->c_str(), FNM_CASEFOLD) == 0;
+      }
+      return std::nullopt;
+    default:
+      return kind == Kind::everyone;
+  }
+}
+
+const ClientRule* Export::rule_for(const Address& client, Inquiry& inquiry) const {
+  for (const ClientRule& rule : rules) {
+    // A later rule may give more, so one that cannot be decided is never passed over.
+    if (const auto matched = rule.matches(client, inquiry); matched != false) {
+      return matched ? &rule : nullptr;
     }
   }
-  return addresses;
+  return nullptr;
+}
+
+std::string Export::options_text(const ClientRule& rule) const {
+  std::string text = rule.options.to_string();
+  if (fsid) {
+    text += ",fsid=" + *fsid;
+  }
+  if (mountpoint) {
+    text += *mountpoint == path ? ",mountpoint" : ",mountpoint=" + with_octal_escapes(*mountpoint);
+  }
+  return text;
 }
 
 Result<Export> export_to_loopback(const std::filesystem::path& folder) {
@@ -135,11 +158,30 @@ std::string to_string(const ExportTable& table) {
   std::string text;
   for (const Export& entry : table) {
     for (const ClientRule& rule : entry.rules) {
-      text += fmt::format("{} {}({}{})\n", with_octal_escapes(entry.path), rule.client,
-                          rule.options.to_string(), entry.fsid ? ",fsid=" + *entry.fsid : "");
+      text += fmt::format("{} {}({})\n", with_octal_escapes(entry.path), rule.client,
+                          entry.options_text(rule));
     }
   }
   return text;
+}
+
+std::vector<std::string> risks_of(const ExportTable& table) {
+  std::vector<std::string> risks;
+  for (const Export& entry : table) {
+    for (const ClientRule& rule : entry.rules) {
+      const ExportOptions& options = rule.options;
+      if (rule.kind == ClientRule::Kind::everyone && options.writable) {
+        risks.push_back(fmt::format("{}: every host that can reach this server may change {}{}",
+                                    rule.origin, entry.path,
+                                    options.root_squash || options.all_squash ? "" : ", as root"));
+      }
+      if (options.writable && !options.sync) {
+        risks.push_back(fmt::format("{}: with 'async', a crash can lose confirmed writes to {}",
+                                    rule.origin, entry.path));
+      }
+    }
+  }
+  return risks;
 }
 
 }  // namespace rpcrdma::storage

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -9,8 +10,8 @@
 
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/call.hpp"
-#include "rpcrdma/function.hpp"
 #include "rpcrdma/result.hpp"
+#include "storage/name_cache.hpp"
 
 namespace rpcrdma::storage {
 
@@ -37,28 +38,38 @@ struct Network {
 
   static Network of_host(const Address& host) noexcept;
   bool contains(const Address& candidate) const noexcept;
+
+  /// With the bits of the host cleared.
+  std::string to_string() const;
 };
 
 /// One `client(options)` word.
 struct ClientRule {
   /// In order of precedence.
-  enum class Kind : std::uint8_t { host, network, everyone };
+  enum class Kind : std::uint8_t { host, network, pattern, netgroup, everyone };
 
   Kind kind = Kind::everyone;
-  std::string client;  ///< As written.
-  std::vector<Network> networks;
+  std::string client;             ///< As written, except that a network is in its plain form.
+  std::vector<Network> networks;  ///< A host has none if DNS was down when the file was read.
   ExportOptions options;
   std::string origin;  ///< `FILE:LINE`
+
+  /// Nothing if the inquiry cannot tell.
+  std::optional<bool> matches(const Address& address, Inquiry& inquiry) const;
 };
 
 struct Export {
-  std::string path;                  ///< With symlinks resolved.
-  std::vector<std::string> aliases;  ///< Other spellings that clients may mount it by.
-  std::optional<std::string> fsid;   ///< A decimal number, or 32 lower-case hex digits.
-  std::vector<ClientRule> rules;
+  std::string path;                       ///< With symlinks resolved.
+  std::vector<std::string> aliases;       ///< Other spellings that clients may mount it by.
+  std::optional<std::string> fsid;        ///< A decimal number, or 32 lower-case hex digits.
+  std::optional<std::string> mountpoint;  ///< Served only while something is mounted there.
+  std::vector<ClientRule> rules;          ///< In order of precedence.
 
-  /// Of the rules that match, the earliest of the most specific kind.
-  const ClientRule* rule_for(const Address& client) const noexcept;
+  /// The first rule that matches. Null if none does, or if the inquiry is left unanswered.
+  const ClientRule* rule_for(const Address& client, Inquiry& inquiry) const;
+
+  /// The rule's options and the export's own, with every default spelled out.
+  std::string options_text(const ClientRule& rule) const;
 };
 
 using ExportTable = std::vector<Export>;
@@ -70,15 +81,14 @@ struct ParsedExports {
   std::vector<std::string> warnings;
 };
 
-/// Gives a host's addresses, or none.
-using HostResolver = Function<std::vector<Address>(const std::string& name)>;
-
-std::vector<Address> resolve_host(const std::string& name);
-
-/// Reads exports(5) syntax. It blocks, to look at the folders and to resolve host names.
+/// Reads exports(5) syntax. It blocks, to look at the folders and to resolve host names, but gives
+/// up on those that do not answer.
 ParsedExports parse_exports(std::string_view text, std::string_view file_name,
-                            const HostResolver& resolve = resolve_host);
-ParsedExports load_exports(const std::filesystem::path& file);
+                            std::shared_ptr<NameService> names = system_name_service());
+
+/// Reads `file`, and then the files in the folder `file`.d whose names end in `.exports`.
+ParsedExports load_exports(const std::filesystem::path& file,
+                           std::shared_ptr<NameService> names = system_name_service());
 
 /// Exports a folder to the loopback addresses: `rw,insecure,no_root_squash`.
 Result<Export> export_to_loopback(const std::filesystem::path& folder);
@@ -88,5 +98,8 @@ std::string normal_path(std::string_view path);
 
 /// The table in exports(5) syntax, one rule a line, with every option spelled out.
 std::string to_string(const ExportTable& table);
+
+/// A line for each rule that gives more than it may seem to.
+std::vector<std::string> risks_of(const ExportTable& table);
 
 }  // namespace rpcrdma::storage

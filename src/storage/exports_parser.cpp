@@ -2,9 +2,12 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <fnmatch.h>
 
 #include <algorithm>
+#include <set>
 
+#include "storage/export_patience.hpp"
 #include "storage/exports_syntax.hpp"
 #include "storage/node.hpp"
 #include "support/errors.hpp"
@@ -19,20 +22,106 @@ bool is_bare_client(const Word& word) {
   return !word.text.starts_with('-') && word.text.find('(') == kNowhere;
 }
 
-/// Whether `earlier` takes every client that `later` names.
+/// Whether a word is in a run of bare clients that ends in one with options.
+bool seems_to_share_options(const std::vector<Word>& words, std::size_t at) {
+  const auto rest = std::span(words).subspan(at);
+  const auto end = std::ranges::find_if_not(rest, is_bare_client);
+  return end != rest.begin() && end != rest.end() && end->text.find_first_of("-(") != 0;
+}
+
+/// Whether `earlier` surely takes every client that `later` names.
 bool shadows(const ClientRule& earlier, const ClientRule& later) {
-  return earlier.kind == later.kind && std::ranges::all_of(later.networks, [&](const Network& in) {
-           return std::ranges::any_of(earlier.networks, [&](const Network& out) {
-             return out.prefix_length <= in.prefix_length && out.contains(in.address);
-           });
-         });
+  if (earlier.kind != later.kind) {
+    return false;
+  }
+  if (later.networks.empty()) {
+    return earlier.client == later.client ||
+           (later.kind == ClientRule::Kind::pattern &&
+            earlier.client.find_first_of("?[") == kNowhere &&
+            ::fnmatch(earlier.client.c_str(), later.client.c_str(), FNM_CASEFOLD) == 0);
+  }
+  return std::ranges::all_of(later.networks, [&](const Network& in) {
+    return std::ranges::any_of(earlier.networks, [&](const Network& out) {
+      return out.prefix_length <= in.prefix_length && out.contains(in.address);
+    });
+  });
+}
+
+/// Whether a pattern has something like a scheduler's `[01-16]`.
+bool has_number_range(std::string_view pattern) {
+  const std::size_t open = pattern.find('[');
+  if (open == kNowhere) {
+    return false;
+  }
+  const std::string_view inside = pattern.substr(open + 1, pattern.find(']', open) - open - 1);
+  return inside.size() > 3 && std::ranges::count(inside, '-') == 1 &&
+         inside.find_first_not_of("0123456789-") == kNowhere;
+}
+
+struct FolderFacts {
+  std::string path;  ///< With symlinks resolved, if they could be.
+  int error = 0;
+  bool longer_name_exists = false;  ///< With a space and the next word.
+};
+
+FolderFacts look_at_folder(const std::string& written, const std::string& next_word) {
+  std::error_code error;
+  FolderFacts facts{.longer_name_exists =
+                        !next_word.empty() &&
+                        std::filesystem::is_directory(written + " " + next_word, error)};
+  facts.path = std::filesystem::canonical(written, error);
+  if (error || !std::filesystem::is_directory(facts.path, error)) {
+    facts.path = normal_path(written);
+    facts.error = error ? error.value() : ENOTDIR;
+  }
+  return facts;
 }
 
 class Parser {
  public:
-  Parser(std::string_view file_name, const HostResolver& resolve)
-      : file_name_(file_name), resolve_(resolve) {}
+  explicit Parser(std::shared_ptr<NameService> names) : names_(std::move(names)) {}
 
+  void add_text(std::string_view text, std::string_view file_name) {
+    file_name_ = file_name;
+    for (const std::vector<Word>& words : split_words(text)) {
+      add_line(words);
+    }
+  }
+
+  void add_file(const std::filesystem::path& file, std::string_view remedy) {
+    if (const auto text = read_whole_file(AT_FDCWD, file.c_str(), kMaxExportsSize)) {
+      add_text(*text, file.string());
+    } else {
+      fail_to_read(file, text.error().number, remedy);
+    }
+  }
+
+  void add_folder(const std::filesystem::path& folder) {
+    std::error_code error;
+    std::set<std::filesystem::path> files;
+    for (std::filesystem::directory_iterator at(folder, error), end; !error && at != end;
+         at.increment(error)) {
+      const std::string name = at->path().filename();
+      if (name.ends_with(".exports") && !name.starts_with('.')) {
+        files.insert(at->path());
+      }
+    }
+    if (error && error.value() != ENOENT && error.value() != ENOTDIR) {
+      fail_to_read(folder, error.value(), "make it readable, or remove it");
+    }
+    for (const std::filesystem::path& file : files) {
+      add_file(file, "make it readable, or remove it");
+    }
+  }
+
+  ParsedExports finish() {
+    for (Export& entry : parsed_.table) {
+      std::ranges::stable_sort(entry.rules, {}, &ClientRule::kind);
+    }
+    return std::move(parsed_);
+  }
+
+ private:
   void add_line(const std::vector<Word>& words) {
     if (const auto bad = std::ranges::find_if(words, [](auto& w) { return !w.problem.empty(); });
         bad != words.end()) {
@@ -43,14 +132,21 @@ class Parser {
                                         "folder, or end the line before it with a backslash",
                                         words[0].text));
     }
-    Export unusable;  // Lets the rest of a line with a bad folder be checked too.
-    Export* const found = export_of(words);
-    add_clients(words, found != nullptr ? *found : unusable);
+    const FolderFacts folder = find_folder(words);
+    Export& entry = export_of(folder.path, words[0].text);
+    add_clients(words, entry);
+    // A folder that waits for a mount may come with it.
+    if (folder.error != 0 && !(folder.error == ENOENT && entry.mountpoint)) {
+      fail(words[0], fmt::format("cannot export {}: {}; create the folder, or correct the path",
+                                 words[0].text, describe_errno(folder.error)));
+    }
   }
 
-  ParsedExports finish() { return std::move(parsed_); }
+  void fail_to_read(const std::filesystem::path& path, int number, std::string_view remedy) {
+    parsed_.errors.push_back(printable(fmt::format("cannot read the exports file {}: {}; {}",
+                                                   path.string(), describe_errno(number), remedy)));
+  }
 
- private:
   std::string origin(const Word& word) const { return fmt::format("{}:{}", file_name_, word.line); }
 
   void fail(const Word& word, std::string_view message) {
@@ -61,20 +157,22 @@ class Parser {
     parsed_.warnings.push_back(printable(fmt::format("{}: {}", origin(word), message)));
   }
 
-  Export* export_of(const std::vector<Word>& words) {
+  FolderFacts find_folder(const std::vector<Word>& words) {
     const std::string& written = words[0].text;
-    std::error_code error;
-    if (words.size() > 1 && is_bare_client(words[1]) &&
-        std::filesystem::is_directory(written + " " + words[1].text, error)) {
+    const std::string next = words.size() > 1 && is_bare_client(words[1]) ? words[1].text : "";
+    auto facts = unless_stuck(normal_path(written), [=] { return look_at_folder(written, next); });
+    if (!facts) {
+      warn(words[0], fmt::format("the file system of {} does not answer; check it", written));
+      return {.path = normal_path(written)};
+    }
+    if (facts->longer_name_exists) {
       warn(words[0], fmt::format("'{1}' is read as a client; to export \"{0} {1}\", quote it",
-                                 written, words[1].text));
+                                 written, next));
     }
-    const std::string path = std::filesystem::canonical(written, error);
-    if (error || !std::filesystem::is_directory(path, error)) {
-      fail(words[0], fmt::format("cannot export {}: {}; create the folder, or correct the path",
-                                 written, describe_errno(error ? error.value() : ENOTDIR)));
-      return nullptr;
-    }
+    return std::move(*facts);
+  }
+
+  Export& export_of(const std::string& path, const std::string& written) {
     auto entry = std::ranges::find(parsed_.table, path, &Export::path);
     if (entry == parsed_.table.end()) {
       entry = parsed_.table.insert(entry, Export{.path = path});
@@ -82,7 +180,7 @@ class Parser {
     if (std::string alias = normal_path(written); alias != path) {
       entry->aliases.push_back(std::move(alias));
     }
-    return &*entry;
+    return *entry;
   }
 
   void add_clients(const std::vector<Word>& words, Export& entry) {
@@ -110,8 +208,7 @@ class Parser {
       } else {
         add_client(word, defaults, entry);
       }
-      if (is_bare_client(word) && !has_defaults && at + 1 < words.size() &&
-          words[at + 1].text.find('(') != kNowhere && !words[at + 1].text.starts_with('(')) {
+      if (!has_defaults && seems_to_share_options(words, at)) {
         warn(word, fmt::format("'{}' gets the default options (read-only), since options belong "
                                "only to the client that they touch",
                                word.text));
@@ -141,9 +238,22 @@ class Parser {
     if (list.fsid) {
       set_fsid(word, *list.fsid, entry);
     }
-    auto rule = parse_client(word.text.substr(0, open), resolve_);
+    if (list.mountpoint) {
+      set_mountpoint(word, list.mountpoint->empty() ? entry.path : normal_path(*list.mountpoint),
+                     entry);
+    }
+    auto rule = parse_client(word.text.substr(0, open));
     if (!rule) {
       return fail(word, rule.error().message);
+    }
+    if (rule->kind == ClientRule::Kind::host && rule->networks.empty()) {
+      resolve_host(word, *rule);
+    } else if (rule->kind == ClientRule::Kind::netgroup) {
+      check_netgroup(word, rule->client.substr(1));
+    } else if (rule->kind == ClientRule::Kind::pattern && has_number_range(rule->client)) {
+      warn(word, fmt::format("the brackets in '{}' match one character, not a range of numbers; "
+                             "write one pair for each digit, as in node[0-1][0-9]",
+                             rule->client));
     }
     rule->options = list.options;
     rule->origin = origin(word);
@@ -154,6 +264,42 @@ class Parser {
                              rule->client, earlier->client, earlier->origin));
     }
     entry.rules.push_back(std::move(*rule));
+  }
+
+  void resolve_host(const Word& word, ClientRule& rule) {
+    const auto answer = unless_stuck(
+        "hosts", [names = names_, host = rule.client] { return names->addresses_of(host); });
+    if (!answer || !*answer) {
+      return warn(word, fmt::format("cannot look up '{}' just now, and clients that it might be "
+                                    "must wait for that; check DNS, or give its address",
+                                    rule.client));
+    }
+    std::ranges::transform(**answer, std::back_inserter(rule.networks), Network::of_host);
+    if (rule.networks.empty()) {
+      fail(word, fmt::format("cannot resolve host '{}'; correct the name, or give its address",
+                             rule.client));
+    }
+  }
+
+  void check_netgroup(const Word& word, const std::string& netgroup) {
+    const auto answer = unless_stuck("netgroups", [names = names_, netgroup] {
+      return names->in_netgroup(netgroup, "localhost");
+    });
+    if (!answer || !*answer) {
+      warn(word,
+           fmt::format("cannot find netgroup '{0}', and clients that might be in it must wait "
+                       "for that; check it with `getent netgroup {0}`",
+                       netgroup));
+    }
+  }
+
+  void set_mountpoint(const Word& word, std::string path, Export& entry) {
+    if (entry.mountpoint && *entry.mountpoint != path) {
+      return fail(word,
+                  fmt::format("this folder already has mountpoint={}; use one for all its clients",
+                              *entry.mountpoint));
+    }
+    entry.mountpoint = std::move(path);
   }
 
   void set_fsid(const Word& word, const std::string& fsid, Export& entry) {
@@ -169,31 +315,25 @@ class Parser {
     }
   }
 
-  std::string_view file_name_;
-  const HostResolver& resolve_;
+  std::shared_ptr<NameService> names_;
+  std::string file_name_;
   ParsedExports parsed_;
 };
 
 }  // namespace
 
 ParsedExports parse_exports(std::string_view text, std::string_view file_name,
-                            const HostResolver& resolve) {
-  Parser parser(file_name, resolve);
-  for (const std::vector<Word>& words : split_words(text)) {
-    parser.add_line(words);
-  }
+                            std::shared_ptr<NameService> names) {
+  Parser parser(std::move(names));
+  parser.add_text(text, file_name);
   return parser.finish();
 }
 
-ParsedExports load_exports(const std::filesystem::path& file) {
-  const auto text = read_whole_file(AT_FDCWD, file.c_str(), kMaxExportsSize);
-  if (!text) {
-    return {
-        .errors = {printable(fmt::format(
-            "cannot read the exports file {}: {}; give one with --exports, or a folder to share",
-            file.string(), describe_errno(text.error().number)))}};
-  }
-  return parse_exports(*text, file.string());
+ParsedExports load_exports(const std::filesystem::path& file, std::shared_ptr<NameService> names) {
+  Parser parser(std::move(names));
+  parser.add_file(file, "give one with --exports, or a folder to share");
+  parser.add_folder(file.string() + ".d");
+  return parser.finish();
 }
 
 }  // namespace rpcrdma::storage

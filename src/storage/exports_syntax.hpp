@@ -26,13 +26,14 @@ std::vector<std::vector<Word>> split_words(std::string_view text);
 struct OptionList {
   ExportOptions options;
   std::optional<std::string> fsid;
+  std::optional<std::string> mountpoint;  ///< Empty means the export itself.
 
   /// Applies comma-separated words on top of what is here. Returns a message for each bad one.
   std::vector<std::string> apply(std::string_view words);
 };
 
-/// A rule with no options or origin yet.
-Result<ClientRule> parse_client(const std::string& text, const HostResolver& resolve);
+/// A rule with no options or origin yet. A host name is not resolved.
+Result<ClientRule> parse_client(const std::string& text);
 
 template <typename Number>
 std::optional<Number> parse_decimal(std::string_view text) {

@@ -1,4 +1,4 @@
-// Opening the store, and deciding who may reach what.
+// Opening the store and its exports, and the way from a handle or a path to a file.
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -10,46 +10,6 @@
 
 namespace rpcrdma::storage {
 namespace {
-
-constexpr std::uint16_t kFirstUnreservedPort = 1024;
-
-/// What is left of `path` below the export, or nothing if it is not in there.
-std::optional<std::string_view> below(const Export& entry, std::string_view path) {
-  const auto rest = [&](std::string_view top) -> std::optional<std::string_view> {
-    if (path == top) {
-      return "";
-    }
-    const std::size_t size = top == "/" ? 0 : top.size();
-    const bool inside = path.starts_with(top) && path[size] == '/';
-    return inside ? std::optional(path.substr(size + 1)) : std::nullopt;
-  };
-  auto found = rest(entry.path);
-  for (auto alias = entry.aliases.begin(); !found && alias != entry.aliases.end(); ++alias) {
-    found = rest(*alias);
-  }
-  return found;
-}
-
-struct MountChoice {
-  Volume* volume = nullptr;
-  std::string_view rest;
-};
-
-/// The innermost export that holds `path` and lists the client; failing that, one that holds it.
-MountChoice choose_export(const FileStore::State& state, const Address& client,
-                          std::string_view path) {
-  const auto rank = [&](const MountChoice& choice) {
-    return std::pair(choice.volume->entry().rule_for(client) == nullptr, choice.rest.size());
-  };
-  MountChoice best;
-  for (const auto& [id, volume] : state.volumes) {
-    const auto rest = below(volume->entry(), path);
-    if (rest && (best.volume == nullptr || rank({volume.get(), *rest}) < rank(best))) {
-      best = {volume.get(), *rest};
-    }
-  }
-  return best;
-}
 
 Result<Node> open_root(const Export& entry) {
   auto root = Node::adopt(::open(entry.path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
@@ -67,71 +27,39 @@ Result<Node> open_root(const Export& entry) {
   return std::move(*root);
 }
 
+ServedExports::Opener opener_of(std::shared_ptr<FileStore::State> state) {
+  return [held = std::move(state)](const Export& entry) { return held->open_volume(entry); };
+}
+
 }  // namespace
 
-FileStore::State::State(ExportTable table, StateFolder opened, std::shared_ptr<Logger> log)
-    : exports(std::move(table)),
-      folder(std::move(opened)),
-      logger(std::move(log)),
+FileStore::State::State(StateFolder opened, const StoreOptions& options)
+    : folder(std::move(opened)),
+      logger(options.logger),
       codec(folder.key),
       refusals(logger),
-      epoch(random_u64()) {}
+      epoch(random_u64()),
+      always_index(options.always_index),
+      names(options.names),
+      exports(names, options.manage_gids, refusals, logger.get()) {}
 
-Result<void> FileStore::State::add_volume(const Export& entry, bool always_index) {
+Result<std::shared_ptr<Volume>> FileStore::State::open_volume(const Export& entry) {
   auto root = open_root(entry);
   if (!root) {
     return root.error();
   }
-  auto volume = std::make_unique<Volume>(entry, std::move(*root), epoch, logger.get());
-  if (const auto twin = volumes.find(volume->id()); twin != volumes.end()) {
-    return invalid_argument(fmt::format("handles cannot tell {} from {}; give each its own fsid=",
-                                        entry.path, twin->second->entry().path));
-  }
+  auto volume = std::make_shared<Volume>(entry, std::move(*root), epoch, logger.get());
   auto locator = always_index ? nullptr : make_kernel_locator(volume->root());
-  if (!locator && !index) {
+  if (const std::lock_guard lock(index_mutex); !locator && !index) {
     auto opened = HandleIndex::open(folder.path / "index");
     if (!opened) {
       return opened.error();
     }
     index = std::move(*opened);
   }
-  const std::string handles = locator ? "kernel" : "indexed";
   volume->use(locator ? std::move(locator)
                       : make_indexed_locator(volume->root(), volume->id(), *index));
-  volumes[volume->id()] = std::move(volume);
-  if (logger) {
-    logger->write({LogLevel::info,
-                   "exported",
-                   fmt::format("exporting {} with {} handles", entry.path, handles),
-                   {{"export", entry.path}, {"handles", handles}}});
-  }
-  return {};
-}
-
-Outcome<ExportOptions> FileStore::State::admit(const Caller& caller, const Export& entry,
-                                               Intent intent) {
-  const ClientRule* rule = entry.rule_for(caller.peer);
-  if (rule == nullptr) {
-    refusals.write(caller.peer, "not_listed",
-                   fmt::format("{} is not exported to it; add {} to the clients of that export",
-                               entry.path, caller.peer.host()));
-    return Errno{EACCES};
-  }
-  if (rule->options.secure && !caller.any_port && caller.peer.port() >= kFirstUnreservedPort) {
-    refusals.write(
-        caller.peer, "insecure_port",
-        fmt::format("{} needs a source port below 1024; mount as root, or add 'insecure' "
-                    "at {} (the Linux client needs that on RDMA, siw included)",
-                    entry.path, rule->origin));
-    return Errno{EACCES};
-  }
-  if (intent == Intent::change && !rule->options.writable) {
-    refusals.write(caller.peer, "read_only",
-                   fmt::format("{} is read-only for it; to allow changes, add 'rw' at {}",
-                               entry.path, rule->origin));
-    return Errno{EROFS};
-  }
-  return rule->options;
+  return volume;
 }
 
 Outcome<Target> FileStore::State::reach(const Caller& caller, HandleView handle, Intent intent) {
@@ -142,23 +70,23 @@ Outcome<Target> FileStore::State::reach(const Caller& caller, HandleView handle,
                    "server with the state folder that it had before");
     return contents.error();
   }
-  const auto found = volumes.find(contents->export_id);
-  if (found == volumes.end() || found->second->locator().kind() != contents->file.kind) {
-    refusals.write(caller.peer, "unknown_export",
-                   "its file handle is for a folder that is no longer exported, or was exported "
-                   "with another fsid or other privileges; restore the export, or mount again");
-    return Errno{ESTALE};
+  auto grant = exports.admit(caller, contents->export_id, intent);
+  if (!grant) {
+    return grant.error();
   }
-  Volume& volume = *found->second;
-  const auto options = admit(caller, volume.entry(), intent);
-  if (!options) {
-    return options.error();
+  Volume& volume = *grant->volume;
+  if (volume.locator().kind() != contents->file.kind) {
+    refusals.write(caller.peer, "unknown_export",
+                   "its file handle was made by a server with other privileges; start this one "
+                   "as that one was, or mount again");
+    return Errno{ESTALE};
   }
   auto node = volume.locator().find(contents->file);
   if (!node) {
     return node.error();
   }
-  return Target{volume, *options, options->squash(caller.claimed), std::move(*node)};
+  return Target{volume, grant->options, std::move(grant->who), std::move(*node),
+                std::move(grant->volume)};
 }
 
 Outcome<Target> FileStore::State::reach_folder(const Caller& caller, HandleView handle,
@@ -191,7 +119,7 @@ Errno FileStore::State::explain_crossing(const Caller& caller, const Volume& vol
   return {EACCES};
 }
 
-FileStore::FileStore(std::unique_ptr<State> state) : state_(std::move(state)) {}
+FileStore::FileStore(std::shared_ptr<State> state) : state_(std::move(state)) {}
 FileStore::~FileStore() = default;
 
 Result<std::unique_ptr<FileStore>> FileStore::open(ExportTable exports,
@@ -200,34 +128,56 @@ Result<std::unique_ptr<FileStore>> FileStore::open(ExportTable exports,
   if (!folder) {
     return folder.error();
   }
-  auto state = std::make_unique<State>(std::move(exports), std::move(*folder), options.logger);
-  for (const Export& entry : state->exports) {
-    if (const auto added = state->add_volume(entry, options.always_index); !added) {
-      return added.error();
-    }
+  auto state = std::make_shared<State>(std::move(*folder), options);
+  if (const auto served = state->exports.replace(std::move(exports), opener_of(state)); !served) {
+    return served.error();
   }
   ::umask(0);
   return std::unique_ptr<FileStore>(new FileStore(std::move(state)));
 }
 
-const ExportTable& FileStore::exports() const noexcept { return state_->exports; }
+Result<void> FileStore::reload(ExportTable exports) {
+  auto replaced = state_->exports.replace(std::move(exports), opener_of(state_));
+  if (replaced) {
+    state_->names.expire_all();
+  }
+  return replaced;
+}
+
+void FileStore::recheck_exports() { state_->exports.recheck(opener_of(state_)); }
+
+bool FileStore::needs_rechecks() const { return state_->exports.needs_rechecks(); }
+
+std::vector<ExportStatus> FileStore::exports() const { return state_->exports.list(); }
+
+Route FileStore::route(const Caller& caller, HandleView file) const {
+  const auto contents = state_->codec.decode(file);
+  return contents ? state_->exports.route(caller, contents->export_id) : Route();
+}
+
+Route FileStore::route_mount(const Caller& caller, std::string_view path) const {
+  return state_->exports.route(caller, path);
+}
+
+void FileStore::learn(const Question& question) { state_->names.learn(question); }
+
+Explanation FileStore::explain(const Address& client, std::string_view path) {
+  while (const auto question = route_mount({.peer = client, .any_port = true}, path).question) {
+    learn(*question);
+  }
+  return state_->exports.explain(client, path);
+}
 
 Outcome<Handle> FileStore::mount(const Caller& caller, std::string_view path) {
-  // The path is matched as text, so a client cannot make the server look outside its exports.
+  const auto grant = state_->exports.admit(caller, path);
+  if (!grant) {
+    return grant.error();
+  }
   const std::string wanted = normal_path(path);
-  const auto [volume, rest] = choose_export(*state_, caller.peer, wanted);
-  if (volume == nullptr) {
-    state_->refusals.write(
-        caller.peer, "not_exported",
-        fmt::format("{} is not in any export; correct the path, or export it", wanted));
-    return Errno{EACCES};
-  }
-  if (const auto admitted = state_->admit(caller, volume->entry(), Intent::look); !admitted) {
-    return admitted.error();
-  }
+  Volume* const volume = grant->volume.get();
   auto folder = volume->root().child(".");
   auto file = folder ? state_->publish(*volume, *folder, ".", *folder) : folder.error();
-  for (const std::filesystem::path& step : std::filesystem::path(rest)) {
+  for (const std::filesystem::path& step : std::filesystem::path(grant->rest)) {
     if (!file) {
       break;
     }

@@ -9,7 +9,7 @@
 
 #include "rpcrdma/function.hpp"
 #include "rpcrdma/log.hpp"
-#include "storage/exports.hpp"
+#include "storage/export_reports.hpp"
 #include "storage/files.hpp"
 #include "storage/outcome.hpp"
 
@@ -21,6 +21,11 @@ struct StoreOptions {
 
   /// Use the index even where the kernel could open files by handle.
   bool always_index = false;
+
+  /// Look each caller's groups up here, and ignore those that it sends.
+  bool manage_gids = false;
+
+  std::shared_ptr<NameService> names = system_name_service();
 };
 
 /// The exported files. Any number of threads may call it at once, and every call may block.
@@ -35,7 +40,23 @@ class FileStore {
   static Result<std::unique_ptr<FileStore>> open(ExportTable exports, const StoreOptions& options);
   ~FileStore();
 
-  const ExportTable& exports() const noexcept;
+  /// Puts another table in force, or changes nothing. It binds every call that begins afterwards.
+  Result<void> reload(ExportTable exports);
+
+  /// Call it now and then while needs_rechecks(), to follow file systems that come and go.
+  void recheck_exports();
+
+  // These never block.
+  bool needs_rechecks() const;
+  std::vector<ExportStatus> exports() const;
+  Route route(const Caller& caller, HandleView file) const;
+  Route route_mount(const Caller& caller, std::string_view path) const;
+
+  /// Answers a route's question. No other call waits for a name service, apart from explain().
+  void learn(const Question& question);
+
+  /// Whether the exports let the client mount the path, from a port that they accept.
+  Explanation explain(const Address& client, std::string_view path);
 
   /// The handle of an export, or of a folder below one. Symlinks below the export are not followed.
   Outcome<Handle> mount(const Caller& caller, std::string_view path);
@@ -75,9 +96,9 @@ class FileStore {
                           HandleView to_folder, std::string_view to_name);
 
  private:
-  explicit FileStore(std::unique_ptr<State> state);
+  explicit FileStore(std::shared_ptr<State> state);
 
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;  ///< Shared with threads that are stuck opening an export.
 };
 
 }  // namespace rpcrdma::storage

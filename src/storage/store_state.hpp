@@ -1,19 +1,18 @@
 #pragma once
 
 #include <atomic>
-#include <map>
 #include <memory>
+#include <mutex>
 
 #include "storage/file_store.hpp"
 #include "storage/handle_index.hpp"
 #include "storage/refusal_log.hpp"
+#include "storage/served_exports.hpp"
 #include "storage/state_folder.hpp"
 #include "storage/volume.hpp"
 
 // What the files that implement FileStore share.
 namespace rpcrdma::storage {
-
-enum class Intent : std::uint8_t { look, change };
 
 /// A file that the exports let a caller reach. What it may do there is the file system's to say.
 struct Target {
@@ -21,6 +20,7 @@ struct Target {
   ExportOptions options;
   Credentials who;  ///< After squashing.
   Node node;
+  std::shared_ptr<Volume> pin;  ///< Keeps the export open, though a reload removes it.
 
   /// Flushes a change, if the export promises to.
   Outcome<void> settle(const Node& changed) const {
@@ -29,14 +29,14 @@ struct Target {
 };
 
 struct FileStore::State {
-  State(ExportTable table, StateFolder opened, std::shared_ptr<Logger> log);
+  State(StateFolder opened, const StoreOptions& options);
 
-  Result<void> add_volume(const Export& entry, bool always_index);
+  /// It may hang, and the volume may be thrown away unused.
+  Result<std::shared_ptr<Volume>> open_volume(const Export& entry);
 
   /// The one way from a handle to a file, and so the one place that enforces the exports.
   Outcome<Target> reach(const Caller& caller, HandleView handle, Intent intent);
   Outcome<Target> reach_folder(const Caller& caller, HandleView handle, Intent intent);
-  Outcome<ExportOptions> admit(const Caller& caller, const Export& entry, Intent intent);
 
   /// Gives a handle to `file`, which is `name` in `parent`.
   Outcome<File> publish(Volume& volume, const Node& parent, const std::string& name,
@@ -46,14 +46,16 @@ struct FileStore::State {
   Errno explain_crossing(const Caller& caller, const Volume& volume, std::string_view name,
                          Errno failure);
 
-  ExportTable exports;
   StateFolder folder;
   std::shared_ptr<Logger> logger;
   HandleCodec codec;
   RefusalLog refusals;
   std::atomic<WriteEpoch> epoch;
+  bool always_index;
+  std::mutex index_mutex;              ///< Held to open it.
   std::unique_ptr<HandleIndex> index;  ///< Only if a volume needs it.
-  std::map<ExportId, std::unique_ptr<Volume>> volumes;
+  NameCache names;
+  ServedExports exports;  ///< Last, since its volumes use the rest.
 };
 
 /// Applies changes to a file as the target's caller.

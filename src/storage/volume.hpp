@@ -73,7 +73,7 @@ class Volume {
   /// Starts a new write epoch, logs why, and gives `why` back.
   Errno flush_failed(std::uint64_t inode, Errno why);
 
-  const Export& entry_;
+  const Export entry_;  ///< Its rules may be outdated.
   Node root_;
   ExportId id_;
   std::atomic<WriteEpoch>& epoch_;

@@ -1,0 +1,111 @@
+#include "storage/name_cache.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace rpcrdma::storage {
+
+std::string Question::to_string() const {
+  switch (kind) {
+    case Kind::name_of_client:
+      return "the name of " + client.host();
+    case Kind::client_is_host:
+      return "the addresses of " + name;
+    case Kind::client_in_netgroup:
+      return fmt::format("whether {} is in @{}", client.host(), name);
+    case Kind::groups_of_user:
+      break;
+  }
+  return fmt::format("the groups of user {}", uid);
+}
+
+NameCache::Memory NameCache::recall(const Question& question) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(question);
+  if (found == entries_.end()) {
+    return {};
+  }
+  return {found->second.answer, std::chrono::steady_clock::now() < found->second.expires};
+}
+
+void NameCache::learn(const Question& question) {
+  if (recall(question).fresh) {
+    return;
+  }
+  Entry entry{ask(question), std::chrono::steady_clock::now()};
+  entry.expires += entry.answer ? kAnswerLifetime : kFailureLifetime;
+
+  const std::lock_guard lock(mutex_);
+  if (const auto [place, is_new] = entries_.insert_or_assign(question, std::move(entry)); is_new) {
+    oldest_first_.push_back(place);
+  }
+  if (entries_.size() > kMaxAnswers) {
+    entries_.erase(oldest_first_.front());
+    oldest_first_.pop_front();
+  }
+}
+
+void NameCache::expire_all() {
+  const std::lock_guard lock(mutex_);
+  for (auto& [question, entry] : entries_) {
+    entry.expires = {};
+  }
+}
+
+std::optional<Answer> NameCache::ask(const Question& question) {
+  switch (question.kind) {
+    case Question::Kind::name_of_client:
+      return confirmed_name(question.client);
+    case Question::Kind::client_is_host:
+      return has_address(question.name, question.client);
+    case Question::Kind::client_in_netgroup:
+      return in_netgroup(question.name, question.client);
+    case Question::Kind::groups_of_user:
+      break;
+  }
+  return service_->groups_of(question.uid);
+}
+
+std::optional<bool> NameCache::has_address(const std::string& host, const Address& client) {
+  const auto addresses = service_->addresses_of(host);
+  if (!addresses) {
+    return std::nullopt;
+  }
+  return std::ranges::any_of(*addresses, [&](const Address& address) {
+    return std::ranges::equal(address.octets(), client.octets());
+  });
+}
+
+std::optional<std::string> NameCache::confirmed_name(const Address& client) {
+  auto name = service_->claimed_name_of(client);
+  if (!name || name->empty()) {
+    return name;
+  }
+  const auto confirmed = has_address(*name, client);
+  if (!confirmed) {
+    return std::nullopt;
+  }
+  return *confirmed ? *name : "";
+}
+
+/// A netgroup may list a host by its address, its full name or its short name.
+std::optional<bool> NameCache::in_netgroup(const std::string& netgroup, const Address& client) {
+  if (const auto listed = service_->in_netgroup(netgroup, client.host()); listed != false) {
+    return listed;
+  }
+  const auto name = confirmed_name(client);
+  if (!name || name->empty()) {
+    return name ? std::optional(false) : std::nullopt;
+  }
+  const std::string short_name = name->substr(0, name->find('.'));
+  if (const auto listed = service_->in_netgroup(netgroup, *name);
+      listed != false || short_name == *name) {
+    return listed;
+  }
+  // Anyone can have a host of that name in a domain of their own, so it must lead here too.
+  const auto listed = service_->in_netgroup(netgroup, short_name);
+  return listed == true ? has_address(short_name, client) : listed;
+}
+
+}  // namespace rpcrdma::storage

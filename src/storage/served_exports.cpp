@@ -1,0 +1,203 @@
+// Putting a table of exports in force.
+
+#include "storage/served_exports.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "storage/export_patience.hpp"
+#include "support/errors.hpp"
+
+namespace rpcrdma::storage {
+namespace {
+
+bool is_mount_root(int folder, const char* path) {
+  struct statx facts{};
+  return ::statx(folder, path, AT_EMPTY_PATH | AT_NO_AUTOMOUNT, 0, &facts) == 0 &&
+         (facts.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+}
+
+/// Null if the export's mount is missing.
+Result<std::shared_ptr<Volume>> open_if_mounted(const Export& entry,
+                                                const ServedExports::Opener& open) {
+  if (!entry.mountpoint) {
+    return open(entry);
+  }
+  if (!is_mount_root(AT_FDCWD, entry.mountpoint->c_str())) {
+    return std::shared_ptr<Volume>();
+  }
+  // It may have been unmounted meanwhile, so ask again of the folder that was really opened.
+  auto volume = open(entry);
+  const bool is_own = entry.mountpoint == entry.path;
+  if (volume && !(is_own ? is_mount_root((*volume)->root().fd(), "")
+                         : is_mount_root(AT_FDCWD, entry.mountpoint->c_str()))) {
+    return std::shared_ptr<Volume>();
+  }
+  return volume;
+}
+
+std::string twins_problem(const Export& one, const Export& other) {
+  return fmt::format("{}: handles cannot tell {} from {}; give each its own fsid=",
+                     one.rules.front().origin, one.path, other.path);
+}
+
+}  // namespace
+
+std::string_view to_string(ExportState state) noexcept {
+  switch (state) {
+    case ExportState::served:
+      return "served";
+    case ExportState::not_mounted:
+      return "not_mounted";
+    case ExportState::not_answering:
+      return "not_answering";
+    case ExportState::failed:
+      break;
+  }
+  return "failed";
+}
+
+ServedExports::Served ServedExports::prepare(Export entry, const Served* before,
+                                             const Opener& open) {
+  Served next{{.entry = std::move(entry)}};
+  const std::string& path = next.entry.path;
+  if (before != nullptr && before->entry.fsid == next.entry.fsid) {
+    next.volume = before->volume;
+    next.id = before->id;
+  }
+  const auto wait = [&](ExportState state, std::string problem) {
+    next.state = state;
+    next.problem = std::move(problem);
+    next.volume = nullptr;
+  };
+  const auto opened =
+      unless_stuck(path, [wanted = next.entry, open] { return open_if_mounted(wanted, open); });
+  if (!opened) {
+    // One that hangs while it is served stays as it is, under the new rules.
+    if (!next.volume) {
+      wait(ExportState::not_answering,
+           fmt::format("the file system of {} does not answer; it is served once it does", path));
+    }
+  } else if (!*opened) {
+    wait(ExportState::failed, opened->error().message);
+  } else if (const std::shared_ptr<Volume>& volume = **opened; !volume) {
+    wait(ExportState::not_mounted,
+         fmt::format("nothing is mounted on {}; {} is served once something is",
+                     next.entry.mountpoint.value_or(path), path));
+  } else if (!next.volume || next.id != volume->id() ||
+             !next.volume->root().same_file(volume->root())) {
+    next.volume = volume;
+    next.id = volume->id();
+  }
+  return next;
+}
+
+const ServedExports::Served* ServedExports::find(const std::string& path) const {
+  // While a file system hangs, the symlinks that lead into it are not resolved.
+  const auto found = std::ranges::find_if(exports_, [&](const Served& served) {
+    return served.entry.path == path || std::ranges::count(served.entry.aliases, path) > 0;
+  });
+  return found == exports_.end() ? nullptr : &*found;
+}
+
+Result<void> ServedExports::replace(ExportTable table, const Opener& open) {
+  const std::lock_guard changing(change_mutex_);
+  std::vector<Served> next;
+  std::map<ExportId, std::size_t> taken;
+  for (Export& entry : table) {
+    const Served* before = find(entry.path);
+    const Served& added = next.emplace_back(prepare(std::move(entry), before, open));
+    if (added.state == ExportState::failed) {
+      return invalid_argument(added.problem);
+    }
+    if (added.volume) {
+      if (const auto [twin, is_new] = taken.emplace(added.volume->id(), next.size() - 1); !is_new) {
+        return invalid_argument(twins_problem(added.entry, next[twin->second].entry));
+      }
+    }
+  }
+  install(std::move(next));
+  return {};
+}
+
+void ServedExports::recheck(const Opener& open) {
+  const std::lock_guard changing(change_mutex_);
+  std::vector<Served> next = exports_;
+  for (Served& served : next) {
+    if (served.volume && !served.entry.mountpoint) {
+      continue;
+    }
+    served = prepare(served.entry, &served, open);
+    const auto twin = std::ranges::find_if(next, [&](const Served& other) {
+      return &other != &served && other.volume && other.id == served.id;
+    });
+    if (served.volume && twin != next.end()) {
+      served = {{served.entry, ExportState::failed, twins_problem(served.entry, twin->entry)}};
+    }
+  }
+  install(std::move(next));
+}
+
+void ServedExports::install(std::vector<Served> next) {
+  std::map<ExportId, const Served*> by_id;
+  for (const Served& served : next) {
+    announce(served, find(served.entry.path));
+    if (served.id && (served.volume || !by_id.contains(*served.id))) {
+      by_id[*served.id] = &served;
+    }
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [id, served] : by_id_) {
+      if (!by_id.contains(id) && retired_.size() < kMaxRetired) {
+        retired_.insert(id);
+      }
+    }
+    exports_.swap(next);
+    by_id_.swap(by_id);
+  }
+  // Closing a volume's files can hang too.
+  for (Served& old : next) {
+    if (old.volume.use_count() == 1) {
+      run_unless_stuck(fmt::format("{}", static_cast<const void*>(old.volume.get())),
+                       [volume = std::move(old.volume)]() mutable { volume.reset(); });
+    }
+  }
+}
+
+void ServedExports::announce(const Served& now, const Served* before) const {
+  if (logger_ == nullptr ||
+      (before != nullptr && before->volume == now.volume && before->state == now.state)) {
+    return;
+  }
+  const std::string& path = now.entry.path;
+  if (!now.volume) {
+    logger_->write({LogLevel::warn,
+                    "export_waiting",
+                    now.problem,
+                    {{"export", path}, {"reason", std::string(to_string(now.state))}}});
+    return;
+  }
+  const std::string handles =
+      now.volume->locator().kind() == HandleKind::kernel ? "kernel" : "indexed";
+  logger_->write({LogLevel::info,
+                  "exported",
+                  fmt::format("exporting {} with {} handles", path, handles),
+                  {{"export", path}, {"handles", handles}}});
+}
+
+std::vector<ExportStatus> ServedExports::list() const {
+  const std::shared_lock lock(mutex_);
+  return {exports_.begin(), exports_.end()};
+}
+
+bool ServedExports::needs_rechecks() const {
+  const std::shared_lock lock(mutex_);
+  return std::ranges::any_of(
+      exports_, [](const Served& served) { return !served.volume || served.entry.mountpoint; });
+}
+
+}  // namespace rpcrdma::storage

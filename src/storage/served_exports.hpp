@@ -1,0 +1,89 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <shared_mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "storage/export_reports.hpp"
+#include "storage/refusal_log.hpp"
+#include "storage/volume.hpp"
+
+namespace rpcrdma::storage {
+
+enum class Intent : std::uint8_t { look, change };
+
+/// What the exports give a caller.
+struct Grant {
+  std::shared_ptr<Volume> volume;
+  ExportOptions options;
+  Credentials who;   ///< After squashing.
+  std::string rest;  ///< Of a path, the part below the export.
+};
+
+/// The exports that are in force, and the volume behind each. Thread-safe. Only replace() and
+/// recheck() block, and nothing else waits for them.
+class ServedExports {
+ public:
+  /// It may never return, so it must own what it uses.
+  using Opener = std::function<Result<std::shared_ptr<Volume>>(const Export&)>;
+
+  ServedExports(const NameCache& names, bool manage_gids, RefusalLog& refusals, Logger* logger)
+      : names_(names), manage_gids_(manage_gids), refusals_(refusals), logger_(logger) {}
+
+  /// All or nothing. An export whose folder is unchanged keeps its volume.
+  Result<void> replace(ExportTable table, const Opener& open);
+
+  /// Looks again at the exports that wait, and at those that depend on a mount.
+  void recheck(const Opener& open);
+
+  std::vector<ExportStatus> list() const;
+  bool needs_rechecks() const;
+
+  /// These log each refusal.
+  Outcome<Grant> admit(const Caller& caller, ExportId id, Intent intent) const;
+  Outcome<Grant> admit(const Caller& caller, std::string_view path) const;
+
+  Route route(const Caller& caller, ExportId id) const;
+  Route route(const Caller& caller, std::string_view path) const;
+  Explanation explain(const Address& client, std::string_view path) const;
+
+ private:
+  struct Served : ExportStatus {
+    std::shared_ptr<Volume> volume;  ///< Only while it is `served`.
+    std::optional<ExportId> id;      ///< Of the volume that it has, or last had.
+  };
+  struct Verdict;
+
+  static constexpr std::size_t kMaxRetired = 4096;
+
+  static Served prepare(Export entry, const Served* before, const Opener& open);
+  const Served* find(const std::string& path) const;
+  void install(std::vector<Served> next);
+  void announce(const Served& now, const Served* before) const;
+
+  // These need the lock.
+  Verdict judge(const Caller& caller, ExportId id, Intent intent, Inquiry& inquiry) const;
+  Verdict judge(const Caller& caller, std::string_view path, Inquiry& inquiry) const;
+  Verdict judge(const Caller& caller, const Served& served, Intent intent, Inquiry& inquiry) const;
+  Outcome<Grant> carry_out(const Caller& caller, Verdict verdict) const;
+
+  const NameCache& names_;
+  const bool manage_gids_;
+  RefusalLog& refusals_;
+  Logger* logger_;
+
+  std::mutex change_mutex_;          ///< Whoever holds it may read what follows with no other lock.
+  mutable std::shared_mutex mutex_;  ///< Never held across a call to a file system.
+  std::vector<Served> exports_;
+  std::map<ExportId, const Served*> by_id_;
+  std::set<ExportId> retired_;  ///< Taken away by a reload, and so not worth waiting for.
+};
+
+}  // namespace rpcrdma::storage
