@@ -4,6 +4,8 @@
 #include <fmt/core.h>
 #include <sys/stat.h>
 
+#include <algorithm>
+
 #include "storage/bytes.hpp"
 #include "storage/store_state.hpp"
 #include "support/errors.hpp"
@@ -50,7 +52,10 @@ Result<std::shared_ptr<Volume>> FileStore::State::open_volume(const Export& entr
   }
   auto volume = std::make_shared<Volume>(entry, std::move(*root), epoch, logger.get());
   auto locator = always_index ? nullptr : make_kernel_locator(volume->root());
-  if (const std::lock_guard lock(index_mutex); !locator && !index) {
+  const bool needs_index = !locator || std::ranges::any_of(entry.rules, [](const ClientRule& rule) {
+    return rule.options.crossmnt;
+  });
+  if (const std::lock_guard lock(index_mutex); needs_index && !index) {
     auto opened = HandleIndex::open(folder.path / "index");
     if (!opened) {
       return opened.error();
@@ -74,7 +79,12 @@ Outcome<Target> FileStore::State::reach(const Caller& caller, HandleView handle,
   if (!grant) {
     return grant.error();
   }
-  Volume& volume = *grant->volume;
+  auto branch = contents->branch ? reach_branch(caller, *grant, *contents->branch)
+                                 : std::shared_ptr<Volume>();
+  if (!branch) {
+    return branch.error();
+  }
+  Volume& volume = *branch ? **branch : *grant->volume;
   if (volume.locator().kind() != contents->file.kind) {
     refusals.write(caller.peer, "unknown_export",
                    "its file handle was made by a server with other privileges; start this one "
@@ -85,8 +95,8 @@ Outcome<Target> FileStore::State::reach(const Caller& caller, HandleView handle,
   if (!node) {
     return node.error();
   }
-  return Target{volume, grant->options, std::move(grant->who), std::move(*node),
-                std::move(grant->volume)};
+  return Target{volume,           grant->options,           std::move(grant->who),
+                std::move(*node), std::move(grant->volume), std::move(*branch)};
 }
 
 Outcome<Target> FileStore::State::reach_folder(const Caller& caller, HandleView handle,
@@ -105,18 +115,7 @@ Outcome<File> FileStore::State::publish(Volume& volume, const Node& parent, cons
   if (const auto identified = volume.locator().identify(parent, {&seen, 1}); !identified) {
     return identified.error();
   }
-  return File{codec.encode(volume.id(), *seen.id), volume.seen(file)};
-}
-
-Errno FileStore::State::explain_crossing(const Caller& caller, const Volume& volume,
-                                         std::string_view name, Errno failure) {
-  if (failure.number != EXDEV) {
-    return failure;
-  }
-  refusals.write(caller.peer, "other_file_system",
-                 fmt::format("'{}' below {} is another file system; export and mount it separately",
-                             name, volume.entry().path));
-  return {EACCES};
+  return File{codec.encode(volume.export_id(), *seen.id, volume.branch()), volume.seen(file)};
 }
 
 FileStore::FileStore(std::shared_ptr<State> state) : state_(std::move(state)) {}
@@ -173,27 +172,29 @@ Outcome<Handle> FileStore::mount(const Caller& caller, std::string_view path) {
   if (!grant) {
     return grant.error();
   }
-  const std::string wanted = normal_path(path);
-  Volume* const volume = grant->volume.get();
-  auto folder = volume->root().child(".");
-  auto file = folder ? state_->publish(*volume, *folder, ".", *folder) : folder.error();
+  Volume& top = *grant->volume;
+  const auto root = top.root().child(".");
+  auto file = root ? state_->publish(top, *root, ".", *root) : root.error();
+  // The walk is the daemon's own, so it acts as nobody.
+  const Caller host{.peer = caller.peer, .any_port = caller.any_port};
   for (const std::filesystem::path& step : std::filesystem::path(grant->rest)) {
-    if (!file) {
-      break;
+    const auto folder = file ? state_->reach(host, file->handle, Intent::look) : file.error();
+    if (!folder) {
+      return folder.error();
     }
     const auto name = checked_name(step.native());
-    auto next = name ? folder->child(*name) : name.error();
-    if (!next || !next->is_folder()) {
+    const auto next = name ? folder->node.child(*name) : name.error();
+    if (next && next->is_folder()) {
+      file = state_->publish(folder->volume, folder->node, *name, *next);
+    } else if (!next && next.error().number == EXDEV) {
+      file = state_->cross_down(host, *folder, *name);
+    } else {
       const Errno why = next ? Errno{ENOTDIR} : next.error();
-      if (why.number != EXDEV) {
-        state_->refusals.write(caller.peer, "no_folder",
-                               fmt::format("cannot mount {}: {}; name a folder, through no symlink",
-                                           wanted, describe_errno(why.number)));
-      }
-      return state_->explain_crossing(caller, *volume, step.native(), why);
+      state_->refusals.write(caller.peer, "no_folder",
+                             fmt::format("cannot mount {}: {}; name a folder, through no symlink",
+                                         normal_path(path), describe_errno(why.number)));
+      return why;
     }
-    file = state_->publish(*volume, *folder, *name, *next);
-    folder = std::move(next);
   }
   if (!file) {
     return file.error();

@@ -9,6 +9,7 @@ namespace rpcrdma::storage {
 namespace {
 
 constexpr char kVersion = 1;
+constexpr char kInBranch = 1;
 constexpr std::size_t kHeaderSize = 12;
 constexpr std::size_t kMacSize = crypto_shorthash_siphashx24_BYTES;
 static_assert(kHeaderSize + FileId::kMaxSize + kMacSize == kMaxHandleSize);
@@ -37,10 +38,16 @@ HandleCodec::Mac HandleCodec::sign(std::string_view bytes) const noexcept {
   return mac;
 }
 
-Handle HandleCodec::encode(ExportId export_id, const FileId& file) const {
-  invariant(file.bytes.size() <= FileId::kMaxSize, "a file id fits in a handle");
-  std::string bytes{kVersion, static_cast<char>(file.kind), static_cast<char>(file.type), 0};
+Handle HandleCodec::encode(ExportId export_id, const FileId& file,
+                           std::optional<BranchId> branch) const {
+  invariant(file.bytes.size() <= (branch ? FileId::kMaxSizeInBranch : FileId::kMaxSize),
+            "a file id fits in a handle");
+  std::string bytes{kVersion, static_cast<char>(file.kind), static_cast<char>(file.type),
+                    branch ? kInBranch : char{0}};
   append_u64(bytes, export_id);
+  if (branch) {
+    append_u64(bytes, *branch);
+  }
   bytes += file.bytes;
   const Mac mac = sign(bytes);
   bytes.append(mac.begin(), mac.end());
@@ -56,12 +63,17 @@ Outcome<HandleContents> HandleCodec::decode(HandleView handle) const {
   if (sodium_memcmp(sign(body).data(), handle.last(kMacSize).data(), kMacSize) != 0) {
     return Errno{ESTALE};
   }
-  if (body[0] != kVersion || body[3] != 0) {
+  if (body[0] != kVersion || (body[3] & ~kInBranch) != 0) {
     return Errno{ESTALE};  // From a later release with the same key.
   }
-  return HandleContents{.export_id = read_u64(body.substr(4)),
-                        .file = {static_cast<HandleKind>(body[1]), octets(body)[2],
-                                 std::string(body.substr(kHeaderSize))}};
+  HandleContents contents{.export_id = read_u64(body.substr(4)),
+                          .file = {static_cast<HandleKind>(body[1]), octets(body)[2],
+                                   std::string(body.substr(kHeaderSize))}};
+  if (body[3] == kInBranch) {
+    contents.branch = read_u64(contents.file.bytes);
+    contents.file.bytes.erase(0, sizeof(BranchId));
+  }
+  return contents;
 }
 
 }  // namespace rpcrdma::storage

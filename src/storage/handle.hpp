@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "storage/files.hpp"
@@ -13,12 +14,16 @@ namespace rpcrdma::storage {
 using SecretKey = std::array<unsigned char, 32>;
 using ExportId = std::uint64_t;
 
+/// Names a file system below an export.
+using BranchId = std::uint64_t;
+
 /// Stored in handles: never renumber.
 enum class HandleKind : std::uint8_t { kernel = 1, indexed = 2 };
 
 /// Names a file within one export.
 struct FileId {
   static constexpr std::size_t kMaxSize = 36;
+  static constexpr std::size_t kMaxSizeInBranch = kMaxSize - sizeof(BranchId);
 
   HandleKind kind = HandleKind::kernel;
   std::uint8_t type = 0;  ///< The file system's handle type; 0 if indexed.
@@ -28,6 +33,7 @@ struct FileId {
 struct HandleContents {
   ExportId export_id = 0;
   FileId file;
+  std::optional<BranchId> branch;
 };
 
 /// Makes and checks handles. Clients keep them for ever, so this layout never changes:
@@ -35,13 +41,12 @@ struct HandleContents {
 ///     version (1) = 1 | kind (1) | type (1) | flags (1) | export id (8) | file id (to 36) | MAC
 ///     (16)
 ///
-/// No flag is set. Bit 0 is kept for files on a file system below the export, whose file id will
-/// begin with eight bytes that name it.
+/// Flag bit 0 marks a file on a file system below the export. Its file id begins with a BranchId.
 class HandleCodec {
  public:
   explicit HandleCodec(const SecretKey& key) noexcept;
 
-  Handle encode(ExportId export_id, const FileId& file) const;
+  Handle encode(ExportId export_id, const FileId& file, std::optional<BranchId> branch = {}) const;
 
   /// Gives kMalformedHandle for what cannot be a handle, and ESTALE for one not signed by this key.
   Outcome<HandleContents> decode(HandleView handle) const;

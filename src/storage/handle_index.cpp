@@ -54,6 +54,31 @@ std::optional<IndexRecord> decode(std::string_view bytes) {
   return record;
 }
 
+std::string junction_key(ExportId export_id, BranchId branch) {
+  return encode(IndexKey{export_id, branch}) + 'j';
+}
+
+std::string encode(const Junction& junction) {
+  std::string bytes(1, static_cast<char>(junction.above.has_value()));
+  append_u64(bytes, junction.above.value_or(0));
+  const FileId& folder = junction.folder;
+  bytes += {static_cast<char>(folder.kind), static_cast<char>(folder.type),
+            static_cast<char>(folder.bytes.size())};
+  return bytes + folder.bytes + junction.name;
+}
+
+std::optional<Junction> decode_junction(std::string_view bytes) {
+  constexpr std::size_t kFixedSize = 12;
+  const unsigned char* const fixed = octets(bytes);
+  if (bytes.size() < kFixedSize || bytes.size() - kFixedSize <= fixed[11]) {
+    return std::nullopt;
+  }
+  return Junction{fixed[0] != 0 ? std::optional(read_u64(bytes.substr(1))) : std::nullopt,
+                  {static_cast<HandleKind>(fixed[9]), fixed[10],
+                   std::string(bytes.substr(kFixedSize, fixed[11]))},
+                  std::string(bytes.substr(kFixedSize + fixed[11]))};
+}
+
 Errno errno_of(int status) { return {status == MDB_MAP_FULL || status == ENOSPC ? ENOSPC : EIO}; }
 
 /// LMDB maps the file, so reading a page that was cut off would kill the process. A sound file may
@@ -187,6 +212,26 @@ Outcome<HandleIndex::Entry> HandleIndex::get(IndexKey key) {
     return errno_of(status);
   }
   return entry;
+}
+
+Outcome<std::optional<Junction>> HandleIndex::junction(ExportId export_id, BranchId branch) {
+  std::optional<Junction> junction;
+  const int status = transact(MDB_RDONLY, [&](Transaction& in) {
+    if (const auto bytes = in.get_bytes(junction_key(export_id, branch))) {
+      junction = decode_junction(*bytes);
+      in.status_ = junction ? 0 : MDB_CORRUPTED;
+    }
+  });
+  if (status != 0) {
+    return errno_of(status);
+  }
+  return junction;
+}
+
+Outcome<void> HandleIndex::set_junction(ExportId export_id, BranchId branch,
+                                        const Junction& junction) {
+  return update(
+      [&](Transaction& in) { in.put_bytes(junction_key(export_id, branch), encode(junction)); });
 }
 
 Outcome<void> HandleIndex::update(const Function<void(Transaction&)>& change) {

@@ -35,10 +35,23 @@ struct IndexKey {
   std::uint64_t inode = 0;
 };
 
+/// Where a file system below an export joins the one above it.
+struct Junction {
+  std::optional<BranchId> above;  ///< None for the export's own file system.
+  FileId folder;
+  std::string name;
+};
+
 /// Where each file with an indexed handle is: an LMDB file in the state folder. Thread-safe.
 ///
 ///     key:   export id (8) | inode (8)
 ///     value: stamp (8) | born (8) | { folder (8) | name size (1) | name }...
+///
+/// A junction's key is one byte longer:
+///
+///     key:   export id (8) | branch id (8) | 'j'
+///     value: in a branch (1) | that branch, or 0 (8) | kind (1) | type (1) | size (1) | folder |
+///     name
 ///
 /// The key `format` holds `rpcrdma-index 1`.
 class HandleIndex {
@@ -71,6 +84,9 @@ class HandleIndex {
 
   /// All of the changes are on disk when it returns, or none.
   Outcome<void> update(const Function<void(Transaction&)>& change);
+
+  Outcome<std::optional<Junction>> junction(ExportId export_id, BranchId branch);
+  Outcome<void> set_junction(ExportId export_id, BranchId branch, const Junction& junction);
 
  private:
   HandleIndex() = default;

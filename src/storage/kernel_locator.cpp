@@ -27,7 +27,8 @@ class KernelHandle {
 
 class KernelLocator final : public Locator {
  public:
-  KernelLocator(const Node& root, UniqueFd mount) : root_(root), mount_(std::move(mount)) {}
+  KernelLocator(const Node& root, UniqueFd mount, std::size_t max_id_size)
+      : root_(root), mount_(std::move(mount)), max_id_size_(max_id_size) {}
 
   HandleKind kind() const noexcept override { return HandleKind::kernel; }
 
@@ -59,7 +60,7 @@ class KernelLocator final : public Locator {
 
   Outcome<void> identify(const Node& /*folder*/, std::span<Sighting> files) override {
     for (const Sighting& file : files) {
-      if (!file.id || file.id->bytes.size() > FileId::kMaxSize) {
+      if (!file.id || file.id->bytes.size() > max_id_size_) {
         return Errno{EOVERFLOW};
       }
     }
@@ -105,16 +106,17 @@ class KernelLocator final : public Locator {
 
   const Node& root_;
   UniqueFd mount_;  ///< open_by_handle_at takes no O_PATH descriptor.
+  std::size_t max_id_size_;
 };
 
 /// Root in a user namespace may be allowed to open folders by handle, and nothing else. Without
 /// O_DIRECTORY the kernel demands the full privilege, so finding the root proves it.
 bool can_find_root(Locator& locator, const Node& root) {
-  const auto id = kernel_file_id(root);
-  if (!id || id->bytes.size() > FileId::kMaxSize) {
+  Sighting seen = locator.observe({}, root);
+  if (!locator.identify(root, {&seen, 1})) {
     return false;
   }
-  const auto found = locator.find(*id);
+  const auto found = locator.find(*seen.id);
   return found && found->same_file(root);
 }
 
@@ -136,14 +138,14 @@ std::uint32_t file_system_type(const Node& file) {
   return ::fstatfs(file.fd(), &facts) == 0 ? static_cast<std::uint32_t>(facts.f_type) : 0;
 }
 
-std::unique_ptr<Locator> make_kernel_locator(const Node& root) {
+std::unique_ptr<Locator> make_kernel_locator(const Node& root, std::size_t max_id_size) {
   // A FUSE handle lasts only while the kernel caches the file, and an overlay's vary in size.
   const std::uint32_t type = file_system_type(root);
   auto mount = root.reopen(O_RDONLY | O_DIRECTORY);
   if (!mount || type == FUSE_SUPER_MAGIC || type == OVERLAYFS_SUPER_MAGIC) {
     return nullptr;
   }
-  auto locator = std::make_unique<KernelLocator>(root, std::move(*mount));
+  auto locator = std::make_unique<KernelLocator>(root, std::move(*mount), max_id_size);
   return can_find_root(*locator, root) ? std::move(locator) : nullptr;
 }
 

@@ -6,13 +6,26 @@
 namespace rpcrdma::storage {
 namespace {
 
-/// The root of an export is its own parent.
-bool leaves_export(const Target& folder, std::string_view name) {
+/// The root of an export is its own parent. That of a branch is in another volume.
+bool leaves_volume(const Target& folder, std::string_view name) {
   return name == ".." && folder.node.same_file(folder.volume.root());
 }
 
 Outcome<Node> open_name(const Target& folder, const std::string& name) {
-  return folder.node.child(leaves_export(folder, name) ? "." : name);
+  return folder.node.child(leaves_volume(folder, name) ? "." : name);
+}
+
+/// `node` is what opening the name as the caller gave.
+Outcome<File> identify_name(FileStore::State& state, const Caller& caller, const Target& folder,
+                            const std::string& name, const Outcome<Node>& node) {
+  if (!node) {
+    return node.error().number == EXDEV && name != ".." ? state.cross_down(caller, folder, name)
+                                                        : node.error();
+  }
+  if (folder.branch && leaves_volume(folder, name)) {
+    return state.cross_up(caller, folder);
+  }
+  return state.publish(folder.volume, folder.node, name, *node);
 }
 
 }  // namespace
@@ -31,10 +44,13 @@ Outcome<Lookup> FileStore::lookup(const Caller& caller, HandleView folder, std::
   if (!node && node.error().number == ENOENT) {
     return result;
   }
-  if (!node) {
-    return state_->explain_crossing(caller, target->volume, name, node.error());
+  // The folder may have left the export since it was reached, and have its parent out there.
+  if (name == "..") {
+    if (const auto again = state_->reach(caller, folder, Intent::look); !again) {
+      return again.error();
+    }
   }
-  auto file = state_->publish(target->volume, target->node, *leaf, *node);
+  auto file = identify_name(*state_, caller, *target, *leaf, node);
   if (!file) {
     return file.error();
   }
@@ -55,15 +71,15 @@ Outcome<Listing> FileStore::list(const Caller& caller, HandleView folder, std::u
     if (!take(entry.name)) {
       return false;
     }
-    if (leaves_export(*target, entry.name)) {
+    if (leaves_volume(*target, entry.name)) {
       entry.inode = listing.folder.inode;
     }
-    if (detail == ListDetail::files) {
+    // For `..`, a client that cares must ask by lookup, which checks where it leads.
+    if (detail == ListDetail::files && entry.name != "..") {
       if (const auto node = open_name(*target, entry.name)) {
         entry.inode = node->attributes.inode;
         entry.file = File{.attributes = volume.seen(*node)};
-        sightings.push_back(
-            volume.locator().observe(is_dot_or_dot_dot(entry.name) ? "" : entry.name, *node));
+        sightings.push_back(volume.locator().observe(entry.name == "." ? "" : entry.name, *node));
       }
     }
     listing.names.push_back(std::move(entry));
@@ -80,7 +96,8 @@ Outcome<Listing> FileStore::list(const Caller& caller, HandleView folder, std::u
   auto sighting = sightings.begin();
   for (ListedName& entry : listing.names) {
     if (entry.file && identified) {
-      entry.file->handle = state_->codec.encode(volume.id(), *sighting++->id);
+      entry.file->handle =
+          state_->codec.encode(volume.export_id(), *sighting++->id, volume.branch());
     } else {
       entry.file.reset();
     }

@@ -58,8 +58,10 @@ std::optional<FileId> kernel_file_id(const Node& file, int flags = 0);
 /// The magic number from statfs(2), or 0.
 std::uint32_t file_system_type(const Node& file);
 
-/// Null if this process cannot open this file system's files by handle.
-std::unique_ptr<Locator> make_kernel_locator(const Node& root);
+/// Null if this process cannot open this file system's files by handle, or its handles are longer
+/// than `max_id_size`.
+std::unique_ptr<Locator> make_kernel_locator(const Node& root,
+                                             std::size_t max_id_size = FileId::kMaxSize);
 
 std::unique_ptr<Locator> make_indexed_locator(const Node& root, ExportId export_id,
                                               HandleIndex& index);

@@ -168,6 +168,13 @@ class RemovalWatch {
   Outcome<Node> file_;
 };
 
+/// Asked before the second handle is reached, since its export may be hung.
+bool in_different_exports(const FileStore::State& state, HandleView one, HandleView other) {
+  const auto first = state.codec.decode(one);
+  const auto second = state.codec.decode(other);
+  return first && second && first->export_id != second->export_id;
+}
+
 Outcome<Transition> remove_name(FileStore::State& state, const Caller& caller, HandleView folder,
                                 std::string_view name, int flags) {
   auto slot = reach_slot(state, caller, folder, name, {EINVAL});
@@ -244,6 +251,9 @@ Outcome<Created> FileStore::create(const Caller& caller, HandleView folder, std:
 Outcome<Linked> FileStore::link(const Caller& caller, HandleView file, HandleView folder,
                                 std::string_view name) {
   auto source = state_->reach(caller, file, Intent::change);
+  if (source && in_different_exports(*state_, file, folder)) {
+    return Errno{EXDEV};
+  }
   auto slot = source ? reach_slot(*state_, caller, folder, name, {EEXIST}) : source.error();
   if (!slot) {
     return slot.error();
@@ -285,6 +295,9 @@ Outcome<Renamed> FileStore::rename(const Caller& caller, HandleView from_folder,
                                    std::string_view from_name, HandleView to_folder,
                                    std::string_view to_name) {
   auto from = reach_slot(*state_, caller, from_folder, from_name, {EINVAL});
+  if (from && in_different_exports(*state_, from_folder, to_folder)) {
+    return Errno{EXDEV};
+  }
   auto to = from ? reach_slot(*state_, caller, to_folder, to_name, {EINVAL}) : from.error();
   if (!to) {
     return to.error();
@@ -295,6 +308,10 @@ Outcome<Renamed> FileStore::rename(const Caller& caller, HandleView from_folder,
   const auto renamed = rename_locked(*from, *to);
   if (!renamed) {
     return renamed;
+  }
+  if (const auto moved = to->folder.options.crossmnt ? to->folder.node.child(to->name) : Errno{};
+      !moved && moved.error().number == EXDEV) {
+    (void)state_->cross_down(caller, to->folder, to->name);  // Records a subvolume's new place.
   }
   auto settled = to->folder.settle(to->folder.node);
   if (settled && !from->folder.node.same_file(to->folder.node)) {

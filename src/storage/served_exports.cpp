@@ -194,6 +194,19 @@ std::vector<ExportStatus> ServedExports::list() const {
   return {exports_.begin(), exports_.end()};
 }
 
+Outcome<std::shared_ptr<Volume>> ServedExports::exported_at(const Volume& branch) const {
+  const std::shared_lock lock(mutex_);
+  for (const Served& served : exports_) {
+    if (served.volume && served.volume->root().same_file(branch.root())) {
+      return served.volume;
+    }
+  }
+  if (const Served* served = find(branch.entry().path); served != nullptr && !served->volume) {
+    return Errno{EAGAIN};
+  }
+  return std::shared_ptr<Volume>();
+}
+
 bool ServedExports::needs_rechecks() const {
   const std::shared_lock lock(mutex_);
   return std::ranges::any_of(

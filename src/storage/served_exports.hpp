@@ -46,6 +46,9 @@ class ServedExports {
   std::vector<ExportStatus> list() const;
   bool needs_rechecks() const;
 
+  /// The export whose folder is the root of this branch, or null. EAGAIN if it is not served yet.
+  Outcome<std::shared_ptr<Volume>> exported_at(const Volume& branch) const;
+
   /// These log each refusal.
   Outcome<Grant> admit(const Caller& caller, ExportId id, Intent intent) const;
   Outcome<Grant> admit(const Caller& caller, std::string_view path) const;

@@ -20,7 +20,8 @@ struct Target {
   ExportOptions options;
   Credentials who;  ///< After squashing.
   Node node;
-  std::shared_ptr<Volume> pin;  ///< Keeps the export open, though a reload removes it.
+  std::shared_ptr<Volume> pin;     ///< Keeps the export open, though a reload removes it.
+  std::shared_ptr<Volume> branch;  ///< The same for `volume`, if that is below the export.
 
   /// Flushes a change, if the export promises to.
   Outcome<void> settle(const Node& changed) const {
@@ -42,9 +43,15 @@ struct FileStore::State {
   Outcome<File> publish(Volume& volume, const Node& parent, const std::string& name,
                         const Node& file, bool just_created = false) const;
 
-  /// Logs and hides a failure to enter another file system. Passes other failures on.
-  Errno explain_crossing(const Caller& caller, const Volume& volume, std::string_view name,
-                         Errno failure);
+  /// The volume of a handle's branch, if the export's options let it be reached.
+  Outcome<std::shared_ptr<Volume>> reach_branch(const Caller& caller, const Grant& grant,
+                                                BranchId id);
+
+  /// Gives a handle to the root of the other file system that is `name` in `parent`.
+  Outcome<File> cross_down(const Caller& caller, const Target& parent, const std::string& name);
+
+  /// Gives a handle to the folder that holds the root of a branch.
+  Outcome<File> cross_up(const Caller& caller, const Target& root);
 
   StateFolder folder;
   std::shared_ptr<Logger> logger;

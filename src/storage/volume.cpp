@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <sys/stat.h>
 
+#include "storage/branches.hpp"
 #include "storage/identity.hpp"
 #include "support/errors.hpp"
 
@@ -14,13 +15,22 @@ Volume::Volume(const Export& entry, Node root, std::atomic<WriteEpoch>& epoch, L
       root_(std::move(root)),
       id_(export_id_of(entry, root_)),
       epoch_(epoch),
-      logger_(logger) {}
+      logger_(logger),
+      branches_(std::make_unique<Branches>(*this)) {}
 
 Volume::~Volume() {
   // Nobody could vouch for those writes any more, and flushing them here might never end.
   if (open_files_.any_unflushed()) {
     ++epoch_;
   }
+}
+
+std::shared_ptr<Volume> Volume::make_branch(Node root) const {
+  std::error_code unknown;
+  const Export entry{.path = std::filesystem::read_symlink(root.magic_path(), unknown)};
+  auto branch = std::make_shared<Volume>(entry, std::move(root), epoch_, logger_);
+  branch->trunk_id_ = id_;
+  return branch;
 }
 
 Attributes Volume::seen(const Node& node) const noexcept {

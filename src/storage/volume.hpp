@@ -13,11 +13,17 @@
 
 namespace rpcrdma::storage {
 
+class Branches;
+
+/// None unless the folder's file system has an identity that survives a reboot.
+std::optional<std::uint64_t> lasting_id_of(const Node& root);
+
 /// Names an export in handles. It comes from `fsid=`, or else from the identity of the file system
 /// and of the folder: never from a device number, a mount or the order of lines.
 ExportId export_id_of(const Export& entry, const Node& root);
 
-/// An export that is being served. Thread-safe; call it as the daemon.
+/// An export that is being served, or a branch of one: a file system below it.
+/// Thread-safe; call it as the daemon.
 class Volume {
  public:
   Volume(const Export& entry, Node root, std::atomic<WriteEpoch>& epoch, Logger* logger);
@@ -30,6 +36,16 @@ class Volume {
   const Node& root() const noexcept { return root_; }
   ExportId id() const noexcept { return id_; }
   Locator& locator() const noexcept { return *locator_; }
+
+  /// A branch's id() is its own. These two are what its handles hold.
+  ExportId export_id() const noexcept { return trunk_id_.value_or(id_); }
+  std::optional<BranchId> branch() const noexcept {
+    return trunk_id_ ? std::optional(id_) : std::nullopt;
+  }
+
+  /// Only for an export.
+  Branches& branches() noexcept { return *branches_; }
+  std::shared_ptr<Volume> make_branch(Node root) const;
 
   /// The attributes that the node holds, as a client must see them.
   Attributes seen(const Node& node) const noexcept;
@@ -76,6 +92,7 @@ class Volume {
   const Export entry_;  ///< Its rules may be outdated.
   Node root_;
   ExportId id_;
+  std::optional<ExportId> trunk_id_;
   std::atomic<WriteEpoch>& epoch_;
   Logger* logger_;
   std::unique_ptr<Locator> locator_;
@@ -84,6 +101,7 @@ class Volume {
   std::array<std::mutex, kStripes> flush_mutexes_;
   std::shared_mutex mode_mutex_;
   OpenFiles open_files_{[this](OpenFile& file) { (void)flush(file, Durability::data); }};
+  std::unique_ptr<Branches> branches_;
 };
 
 }  // namespace rpcrdma::storage

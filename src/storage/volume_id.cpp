@@ -61,13 +61,10 @@ std::string file_system_identity(const Node& root) {
 
 }  // namespace
 
-ExportId export_id_of(const Export& entry, const Node& root) {
-  if (entry.fsid) {
-    return digest("fsid " + *entry.fsid);
-  }
+std::optional<std::uint64_t> lasting_id_of(const Node& root) {
   std::string identity = file_system_identity(root);
   if (identity.empty()) {
-    return digest("path " + entry.path);
+    return std::nullopt;
   }
   // With the generation number, a new folder that reuses the inode is another export.
   append_u64(identity, root.attributes.inode);
@@ -75,6 +72,13 @@ ExportId export_id_of(const Export& entry, const Node& root) {
     identity += id->bytes;
   }
   return digest("folder " + identity);
+}
+
+ExportId export_id_of(const Export& entry, const Node& root) {
+  if (entry.fsid) {
+    return digest("fsid " + *entry.fsid);
+  }
+  return lasting_id_of(root).value_or(digest("path " + entry.path));
 }
 
 }  // namespace rpcrdma::storage

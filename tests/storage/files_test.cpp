@@ -194,7 +194,7 @@ TEST_P(Files, OpenFilesAreBoundedAndLetGoWhenRemovedOrIdle) {
   }
   const auto all = store_->list(me_, root_, 0, ListDetail::files, [](auto) { return true; });
   for (const ListedName& entry : all->names) {
-    read(me_, entry.file->handle);
+    read(me_, entry.file ? entry.file->handle : root_);
   }
   EXPECT_GT(count_open_below(top_), 0U);
   EXPECT_LE(count_open_below(top_), OpenFiles::kCapacity);
@@ -291,7 +291,8 @@ TEST_P(Files, AListingGoesOnAcrossChangesAndRestarts) {
     const auto page =
         store_->list(me_, root_, cookie, ListDetail::files, [&](auto) { return room-- > 0; });
     for (const ListedName& entry : page->names) {
-      EXPECT_EQ(store_->attributes(me_, entry.file.value().handle)->inode, entry.inode);
+      const Handle file = entry.name == ".." ? root_ : entry.file.value().handle;
+      EXPECT_EQ(store_->attributes(me_, file)->inode, entry.inode);
       if (*seen.insert(entry.name) > "..") {
         fs::remove(top_ / entry.name);
       }

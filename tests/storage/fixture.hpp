@@ -75,8 +75,10 @@ class StoreTest : public testing::TestWithParam<bool> {
   /// Mounts in a namespace of this process's own. Returns false without the right to.
   bool mount(const char* type, const fs::path& path, const std::string& options) {
     fs::create_directories(path);
-    if (::unshare(CLONE_NEWNS) != 0 || ::mount("", "/", "", MS_REC | MS_PRIVATE, "") != 0 ||
-        ::mount(type, path.c_str(), type, 0, options.c_str()) != 0) {
+    // Only once: an open store would stay in the old namespace.
+    const bool is_own = !mounts_.empty() || (::unshare(CLONE_NEWNS) == 0 &&
+                                             ::mount("", "/", "", MS_REC | MS_PRIVATE, "") == 0);
+    if (!is_own || ::mount(type, path.c_str(), type, 0, options.c_str()) != 0) {
       return false;
     }
     mounts_.push_back(path);

@@ -1,0 +1,73 @@
+// Passing between an export and the file systems below it (`crossmnt`).
+//
+// One that is an export itself is served only as that export, so `crossmnt` above it can never give
+// more than its own line does.
+
+#include <fmt/core.h>
+
+#include "storage/branches.hpp"
+#include "storage/store_state.hpp"
+
+namespace rpcrdma::storage {
+
+Outcome<std::shared_ptr<Volume>> FileStore::State::reach_branch(const Caller& caller,
+                                                                const Grant& grant, BranchId id) {
+  if (!grant.options.crossmnt) {
+    refusals.write(caller.peer, "other_file_system",
+                   fmt::format("its file handle is for a file system below {}; add 'crossmnt' to "
+                               "that export, or mount again",
+                               grant.volume->entry().path));
+    return Errno{ESTALE};
+  }
+  const auto trail = grant.volume->branches().find(*index, id);
+  if (!trail) {
+    return trail.error();
+  }
+  for (const auto& branch : *trail) {
+    if (const auto own = exports.exported_at(*branch); !own || *own) {
+      return own ? Errno{ESTALE} : own.error();
+    }
+  }
+  return trail->back();
+}
+
+Outcome<File> FileStore::State::cross_down(const Caller& caller, const Target& parent,
+                                           const std::string& name) {
+  const auto refuse = [&](std::string_view remedy) {
+    refusals.write(caller.peer, "other_file_system",
+                   fmt::format("'{}' below {} is another file system; {}", name,
+                               parent.volume.entry().path, remedy));
+    return Errno{EACCES};
+  };
+  if (!parent.options.crossmnt) {
+    return refuse("add 'crossmnt' to the export, or export and mount it separately");
+  }
+  const auto branch = parent.pin->branches().enter(*index, parent.volume, parent.node, name);
+  if (!branch && branch.error().number == EXDEV) {
+    return refuse(
+        "'crossmnt' enters only ext4, xfs, btrfs, zfs and tmpfs, each at one place, so export and "
+        "mount it separately");
+  }
+  const auto own = branch ? exports.exported_at(**branch) : branch.error();
+  if (!own) {
+    return own.error();
+  }
+  Volume& volume = *own ? **own : **branch;
+  const auto root = volume.root().child(".");
+  return root ? publish(volume, *root, ".", *root) : root.error();
+}
+
+Outcome<File> FileStore::State::cross_up(const Caller& caller, const Target& root) {
+  const auto junction = index->junction(root.volume.export_id(), root.volume.id());
+  if (!junction || !*junction) {
+    return junction ? Errno{ESTALE} : junction.error();
+  }
+  Handle handle = codec.encode(root.volume.export_id(), (*junction)->folder, (*junction)->above);
+  const auto above = reach(caller, handle, Intent::look);
+  if (!above) {
+    return above.error();
+  }
+  return File{std::move(handle), above->volume.seen(above->node)};
+}
+
+}  // namespace rpcrdma::storage
