@@ -13,8 +13,8 @@ summarize() {
 }
 
 # time_outage SECONDS CUT MEND: prints the length of the outage, when the mount logged its loss (or
-# `-`), and how long after the start of MEND the first write ended. Up to a second is added at
-# random, so that outages do not end in step with anyone's timers.
+# `-`), how long after the start of MEND the first write ended, and the same for the mount's new
+# connection. Up to a second is added at random, so that outages do not end in step with any timer.
 time_outage() {
   local closes resumptions cut_at mend_at noticed_at=''
   sleep 2
@@ -33,16 +33,17 @@ time_outage() {
   "$3"
   wait_until 'work to resume' log_has "$probe_log" resumed $((resumptions + 1))
   awk -v cut="$cut_at" -v mend="$mend_at" -v noticed="$noticed_at" \
-    -v resumed="$(stat -c %.6Y "$probe_log")" 'BEGIN {
-    printf "%8.1f %9s %9.2f\n", (mend - cut) / 1e6,
-      noticed ? sprintf("%.2f", (noticed - cut) / 1e6) : "-", resumed - mend / 1e6 }'
+    -v resumed="$(stat -c %.6Y "$probe_log")" -v logged="${noticed_at:+$(stat -c %.6Y "$mount_log")}" 'BEGIN {
+    printf "%8.1f %9s %9.2f %9s\n", (mend - cut) / 1e6,
+      noticed ? sprintf("%.2f", (noticed - cut) / 1e6) : "-", resumed - mend / 1e6,
+      noticed ? sprintf("%.2f", logged - mend / 1e6) : "-" }'
 }
 
 # time_outages LABEL CUT MEND
 time_outages() {
   local seconds table
   table=$(for seconds in "${outages[@]}"; do time_outage "$seconds" "$2" "$3"; done)
-  printf '%s\n%8s %9s %9s\n%s\n' "$1" outage noticed resumed "$table"
+  printf '%s\n%8s %9s %9s %9s\n%s\n' "$1" outage noticed resumed connected "$table"
   awk '$2 != "-" { print $2 }' <<<"$table" | summarize "$1, to notice" s
   awk '$1 < 5 { print $3 }' <<<"$table" | summarize "$1, to resume after under 5 s" s
   awk '$1 >= 5 { print $3 }' <<<"$table" | summarize "$1, to resume after 5 s or more" s

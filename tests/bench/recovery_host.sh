@@ -38,14 +38,21 @@ test_close_on_tcp() { with_probe tcp time_closes tcp; }
 test_cut_on_softrdma() { with_probe softrdma time_outages softrdma cut_link mend_link; }
 test_cut_on_tcp() { with_probe tcp time_outages tcp cut_link mend_link; }
 
-# throughput DD_OPERAND...: the median of nine transfers of 256 MiB, in MiB/s.
-throughput() {
-  local began
-  for _ in {1..9}; do
-    began=${EPOCHREALTIME/./}
-    dd "$@" bs=1M count=256 status=none
-    echo $((256000000 / (${EPOCHREALTIME/./} - began)))
-  done | sort -n | sed -n 5p
+# speed write|read FOLDER: of one transfer of 64 MiB, in MiB/s.
+speed() {
+  local began=${EPOCHREALTIME/./} operands=(if="$2/large" of=/dev/null iflag=direct)
+  [[ $1 == read ]] || operands=(if=/dev/zero of="$2/large" oflag=direct conv=notrunc)
+  dd "${operands[@]}" bs=1M count=64 status=none
+  echo $((64000000 / (${EPOCHREALTIME/./} - began)))
+}
+
+# compare_speed write|read: in turns with a mount and server that never reconnect, so that the
+# machine's other work cancels out.
+compare_speed() {
+  local pairs
+  pairs=$(for _ in {1..21}; do echo "$(speed "$1" "$mount_dir") $(speed "$1" "$second_dir")"; done)
+  printf '%s %s MiB/s (%.2f of the control)' "$1" "$(sort -n <<<"$pairs" | awk 'NR == 11 { print $1 }')" \
+    "$(awk '{ print $1 / $2 }' <<<"$pairs" | sort -g | sed -n 11p)"
 }
 
 # footprint PID
@@ -56,8 +63,7 @@ footprint() {
 
 # measure LABEL
 measure() {
-  echo "$1: write $(throughput if=/dev/zero of="$mount_dir/large" oflag=direct conv=notrunc) MiB/s," \
-    "read $(throughput if="$mount_dir/large" of=/dev/null iflag=direct) MiB/s"
+  echo "$1: $(compare_speed write), $(compare_speed read)"
   sleep 12 # Pools shrink to what the last two periods of 5 s needed.
   echo "$1: rpcrdmad $(footprint "$server_pid"), mount.rpcrdma $(footprint "$(mount_pid)")"
 }
@@ -71,15 +77,14 @@ fill_reply_cache() {
 }
 
 test_a_thousand_reconnects() {
-  local round
   start_server
   mount_export proto=softrdma
+  start_second_pair proto=softrdma
   fill_reply_cache
-  measure 'at first'
-  for round in 1 2 3; do
-    reconnect_and_write 1000
-    measure "after ${round},000"
-  done
+  measure before
+  reconnect_and_write 1000
+  measure after
+  stop_second_pair
 }
 
 run_tests "$@"

@@ -40,7 +40,7 @@ linux() {
 
 # Once the server's neighbour entry has lapsed, nothing is sent until the kernel next asks for it.
 ours_with_quick_arp() {
-  local outages=(45 60 60)
+  local outages=(45 60)
   on client sysctl -q net.ipv4.neigh.eth0.retrans_time_ms=250
   ours 'ours, with ARP every 250 ms'
 }

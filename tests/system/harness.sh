@@ -14,6 +14,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
 work=/run/test
 export_dir=$work/export
 mount_dir=$work/mnt
+second_dir=$work/second
 server_log=$work/logs/server.json
 mount_log=$work/logs/mount.json
 server_pid=''
@@ -114,6 +115,24 @@ unmount_export() {
   pid=$(mount_pid "${1:-$mount_dir}")
   umount "${1:-$mount_dir}"
   wait_until 'the process of the mount to end' is_gone "$pid"
+}
+
+# start_second_pair OPTIONS: another server, of second.export on softrdma port 2050, and its mount
+# on $second_dir, which logs to logs/second.json.
+start_second_pair() {
+  mkdir "$second_dir" second.export
+  echo "$work/second.export 127.0.0.1(rw,no_root_squash)" >second.exports
+  rpcrdmad --exports second.exports --listen softrdma://127.0.0.1:2050 --state-dir second.state \
+    --control second.sock --log-format json --log-file logs/second-server.json &
+  second_pid=$!
+  wait_until 'the second server to be ready' log_has logs/second-server.json ready
+  mount.rpcrdma "127.0.0.1:$work/second.export" "$second_dir" -o "$1,port=2050,logfile=$work/logs/second.json"
+}
+
+stop_second_pair() {
+  unmount_export "$second_dir"
+  kill -TERM "$second_pid"
+  wait "$second_pid"
 }
 
 # expect_error REGEX COMMAND...: it must fail, and say so in one line that matches, in any case.

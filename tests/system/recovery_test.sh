@@ -6,7 +6,6 @@ source "$(dirname "$0")/harness.sh"
 source "$(dirname "$0")/workload.sh"
 
 workload_log=$work/logs/workload.json
-second_dir=$work/second
 
 start_workload() {
   mkdir "$export_dir/work"
@@ -186,23 +185,17 @@ test_a_stalled_disk_causes_no_reconnect() {
 }
 
 test_never_reopened() {
-  local waiter healthy
+  local waiter
   start_server
-  mkdir "$second_dir" other
-  echo "$work/other 127.0.0.1(rw,no_root_squash)" >other.exports
-  rpcrdmad --exports other.exports --listen softrdma://127.0.0.1:2050 --state-dir other.state \
-    --control other.sock --log-format json --log-file logs/other-server.json &
-  healthy=$!
-  await_record logs/other-server.json ready >/dev/null
   mount_export proto=softrdma,idle=1,silence=1
-  mount.rpcrdma "127.0.0.1:$work/other" "$second_dir" -o "proto=softrdma,port=2050,idle=1,logfile=$work/logs/other.json"
+  start_second_pair proto=softrdma,idle=1
 
   # Both close when idle, harmlessly, and reopen on use.
   expect_json "$(await_record "$mount_log" closed)" '.reason == "idle"' '.level == "info"' '.errno == 0'
-  expect_json "$(await_record logs/other.json closed)" '.reason == "idle"'
+  expect_json "$(await_record logs/second.json closed)" '.reason == "idle"'
   mount_is '.state == "up" and .connections[0].state == "idle"'
   echo first | tee "$mount_dir/file" >"$second_dir/file"
-  expect_equal 'the files' "$(cat "$export_dir/file" other/file)" $'first\nfirst'
+  expect_equal 'the files' "$(cat "$export_dir/file" second.export/file)" $'first\nfirst'
 
   # One of them cannot reopen. The admin sees that, and that another attempt is coming.
   wait_until 'another idle close' mount_is '.connections[0].state == "idle"'
@@ -212,7 +205,7 @@ test_never_reopened() {
   wait_until 'the outage to show' mount_is '.state == "down" and .waiting > 0 and
     (.connections[0] | .state == "connecting" and has("outage_ms") and has("next_attempt_ms"))'
   cp -r /usr/include/linux/netfilter "$second_dir/"
-  expect_same_tree /usr/include/linux/netfilter other/netfilter
+  expect_same_tree /usr/include/linux/netfilter second.export/netfilter
   mount_is '.state == "up"' "$second_dir"
   kill -KILL "$waiter"
   wait_until 'the waiter to die' is_gone "$waiter"
@@ -224,10 +217,8 @@ test_never_reopened() {
   mend_link
   wait "$waiter"
   expect_equal 'the file' "$(<"$export_dir/file")" second
-  expect_json "$(log_records logs/other.json closed | jq -s .)" 'all(.reason == "idle")'
-  unmount_export "$second_dir"
-  kill -TERM "$healthy"
-  wait "$healthy"
+  expect_json "$(log_records logs/second.json closed | jq -s .)" 'all(.reason == "idle")'
+  stop_second_pair
 }
 
 # holdings MOUNT_PID: the descriptors, threads, connections and registered memory of both programs.
