@@ -107,8 +107,11 @@ void Mischief::strike_card(Host& host) {
     case 2:
       // Windows are spared: their failure would rightly be the end of a method chosen by name.
       card.fail_completion = [countdown = random.between(1, 10)](const fabric::Work& work) mutable {
-        return work.opcode != Opcode::bind && work.opcode != Opcode::invalidate && countdown > 0 &&
-               --countdown == 0;
+        const bool is_window = work.opcode == Opcode::bind || work.opcode == Opcode::invalidate;
+        if (is_window || countdown == 0) {
+          return false;
+        }
+        return --countdown == 0;
       };
       lasting(host, "a failed completion", [&card] { card.fail_completion = nullptr; });
       break;

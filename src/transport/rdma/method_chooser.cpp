@@ -17,7 +17,7 @@ constexpr Duration kMemory = std::chrono::minutes(10);
 
 std::optional<MethodChooser::Choice> MethodChooser::choose(const fabric::Endpoint& endpoint,
                                                            std::weak_ptr<Task> ask_again) {
-  const Choice candidate = refusal_ ? *refusal_ : best_candidate(endpoint.device());
+  Choice candidate = refusal_ ? *refusal_ : best_candidate(endpoint.device());
   if (!candidate || !settings_.test_device) {
     return candidate;
   }
