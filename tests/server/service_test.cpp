@@ -238,7 +238,8 @@ TEST_P(Service, ListsInPagesThatFit) {
     EXPECT_LE(nfs::encode(page).size(), 8196U);
     for (const v3::EntryPlus& item : page.entries) {
       plus.insert(item.entry.name);
-      EXPECT_EQ(item.file, ok<v3::Lookup>({root_, item.entry.name}).file);
+      const std::optional looked_up = ok<v3::Lookup>({root_, item.entry.name}).file;
+      EXPECT_EQ(item.file, item.entry.name == ".." ? std::nullopt : looked_up);
     }
   }
   EXPECT_EQ(plain, expected);
