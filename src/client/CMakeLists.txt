@@ -1,7 +1,8 @@
 # The NFS client: caches and write-behind above, one Protocol for each NFS version below.
 rpcrdma_add_layer(client
-  SOURCES attribute_cache.cpp channel.cpp connect.cpp extent_map.cpp file_system.cpp
-          file_system_data.cpp file_system_names.cpp in_doubt.cpp listing.cpp node.cpp
-          v3_conversions.cpp v3_mount.cpp v3_protocol.cpp waiting.cpp write_behind.cpp write_size.cpp
+  SOURCES append_order.cpp attribute_cache.cpp channel.cpp connect.cpp extent_map.cpp
+          file_system.cpp file_system_data.cpp file_system_names.cpp in_doubt.cpp listing.cpp
+          node.cpp transfer_size.cpp v3_conversions.cpp v3_mount.cpp v3_protocol.cpp waiting.cpp
+          write_behind.cpp
   USES rpcrdma
   USES_PRIVATELY rpcrdma_nfs rpcrdma_support)

@@ -24,6 +24,9 @@ class AttributeCache {
   Duration valid_for() const;
   bool fresh() const { return valid_for() > Duration::zero(); }
 
+  /// They are not merely old: something that we did has probably made them wrong.
+  bool invalidated() const noexcept { return expires_ == TimePoint(); }
+
   /// Whether we have changed the file, other than by writing, since the ticket was taken.
   bool changed_since(Ticket ticket) const noexcept { return ticket < changed_; }
 

@@ -30,7 +30,6 @@ Error cancelled() { return {ErrorCode::cancelled, ECANCELED, "the call was cance
 Channel::Channel(EventLoop& loop, Url server, ClientOptions options)
     : loop_(loop),
       server_(std::move(server)),
-      last_heard_(loop.now()),
       closing_(loop),
       client_(std::make_unique<Client>(loop, server_, std::move(options))) {}
 
@@ -55,9 +54,6 @@ Async<Result<Reply>> Channel::call(Call call, Interruption* interruption, Fence 
   Result<Reply> reply = co_await replied;
   if (interruption != nullptr) {
     interruption->on_request({});
-  }
-  if (reply) {
-    last_heard_ = loop_.now();
   }
   co_return reply;
 }

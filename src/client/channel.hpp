@@ -14,8 +14,7 @@ class Channel {
   Channel(EventLoop& loop, Url server, ClientOptions options);
 
   const Url& server() const noexcept { return server_; }
-  TimePoint now() const { return loop_.now(); }
-  TimePoint last_heard() const noexcept { return last_heard_; }
+  const Scheduler& clock() const noexcept { return loop_; }
   bool closed() const noexcept { return !client_; }
 
   Async<Result<void>> connect();
@@ -35,7 +34,6 @@ class Channel {
  private:
   EventLoop& loop_;
   Url server_;
-  TimePoint last_heard_;
   Condition closing_;
   std::unique_ptr<Client> client_;
 };

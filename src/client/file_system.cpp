@@ -3,6 +3,7 @@
 #include "client/file_system.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <random>
@@ -11,6 +12,11 @@ namespace rpcrdma::client {
 namespace {
 
 constexpr Duration kShutdownPoll = std::chrono::milliseconds(10);
+constexpr Duration kFirstDrainingNotice = std::chrono::seconds(1);
+constexpr Duration kDrainingNoticePeriod = std::chrono::minutes(1);
+
+/// For work that risks no data, such as removing a hidden name.
+constexpr Duration kTidyingPatience = std::chrono::seconds(15);
 
 /// The kernel rounds a name's lifetime up to its own ticks.
 constexpr Duration kTickAllowance = std::chrono::milliseconds(20);
@@ -28,7 +34,7 @@ FileSystem::FileSystem(Scheduler& scheduler, Protocol& protocol, const Found& ro
       budget_(scheduler),
       nodes_(context_),
       root_(nodes_.intern(root.handle, root.attributes, context_.ticket())),
-      name_departed_(scheduler),
+      names_settled_(scheduler),
       next_hidden_name_(std::random_device()()) {}
 
 WriteBehind& FileSystem::writes_of(Node& node) {
@@ -110,6 +116,10 @@ Duration FileSystem::name_lifetime() const {
 }
 
 Pending<NodePtr> FileSystem::lookup(const Caller& caller, Node& directory, std::string_view name) {
+  const Outcome<void> settled = co_await await_replacements(caller, directory);
+  if (!settled) {
+    co_return settled.error();
+  }
   // Where the kernel may keep a name, it asks only when it wants the server's word, as for O_EXCL.
   const bool wants_server = everyone_may_search(directory) && context_.settings.close_to_open;
   if (!wants_server && directory.child(name, context_.scheduler.now())) {
@@ -166,27 +176,59 @@ Pending<Space> FileSystem::space(const Caller& caller, Node& node) {
   return context_.protocol.space(caller, node.handle);
 }
 
-Async<std::size_t> FileSystem::shut_down(Duration patience) {
-  Condition never(context_.scheduler);
-  const TimePoint start = context_.scheduler.now();
-  while ((!context_.background.empty() || !budget_.holders.empty()) &&
-         context_.scheduler.now() - std::max(start, last_heard()) < patience) {
-    co_await never.wait(nullptr, kShutdownPoll);
-  }
-
+std::size_t FileSystem::unwritten_bytes() const {
   std::size_t unwritten = 0;
   for (const WriteBehind* holder : budget_.holders) {
     unwritten += holder->bytes();
   }
+  return unwritten;
+}
+
+void FileSystem::log_unwritten(LogLevel level, const char* event, std::string_view fate) const {
+  const std::size_t bytes = unwritten_bytes();
+  const std::size_t files = budget_.holders.size();
+  context_.log({.level = level,
+                .event = event,
+                .message = fmt::format("the mount ended with {} bytes in {} file(s) that the "
+                                       "server {}",
+                                       bytes, files, fate),
+                .fields = {{"bytes", static_cast<std::int64_t>(bytes)},
+                           {"files", static_cast<std::int64_t>(files)}}});
+}
+
+void FileSystem::limit_patience(Duration patience) {
+  if (!patience_ || patience < patience_->length) {
+    patience_ = Patience{patience, context_.scheduler.now()};
+  }
+}
+
+bool FileSystem::has_run_out(const Patience& patience) const {
+  return context_.scheduler.now() - std::max(patience.since, last_heard()) >= patience.length;
+}
+
+Async<std::size_t> FileSystem::shut_down() {
+  Condition never(context_.scheduler);
+  const Patience for_tidying{kTidyingPatience, context_.scheduler.now()};
+  const auto worth_waiting = [&] {
+    return !(patience_ && has_run_out(*patience_)) &&
+           (!budget_.holders.empty() ||
+            (!context_.background.empty() && !has_run_out(for_tidying)));
+  };
+  TimePoint next_notice = context_.scheduler.now() + kFirstDrainingNotice;
+  while (worth_waiting()) {
+    if (!budget_.holders.empty() && context_.scheduler.now() >= next_notice) {
+      next_notice = context_.scheduler.now() + kDrainingNoticePeriod;
+      log_unwritten(LogLevel::warn, "draining",
+                    fmt::format("has yet to confirm; process {} is still sending them, so do not "
+                                "reboot",
+                                ::getpid()));
+    }
+    co_await never.wait(nullptr, kShutdownPoll);
+  }
+
+  const std::size_t unwritten = unwritten_bytes();
   if (unwritten > 0) {
-    const std::size_t files = budget_.holders.size();
-    context_.log({.level = LogLevel::error,
-                  .event = "unwritten_data",
-                  .message = fmt::format("the mount ended with {} bytes in {} file(s) that the "
-                                         "server never confirmed; write them again",
-                                         unwritten, files),
-                  .fields = {{"bytes", static_cast<std::int64_t>(unwritten)},
-                             {"files", static_cast<std::int64_t>(files)}}});
+    log_unwritten(LogLevel::error, "unwritten_data", "never confirmed; write them again");
   }
 
   context_.protocol.shut_down();

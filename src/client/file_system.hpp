@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -22,9 +23,11 @@ struct OpenFile {
   /// The file has not changed since it was last opened, so data cached then is still good.
   bool unchanged = false;
 
-  // A late error is told once to a write, and once to a sync.
+  // A late error is told once to a write, and once to a sync. Until that sync, every close
+  // repeats it, since any of them may be of a mere copy of the descriptor.
   std::uint64_t errors_told_to_write = 0;
   std::uint64_t errors_told_to_sync = 0;
+  std::uint64_t errors_past_for_close = 0;
 };
 using OpenFilePtr = std::shared_ptr<OpenFile>;
 
@@ -90,6 +93,10 @@ class FileSystem {
   Pending<void> write(Interruption* interruption, OpenFile& file, std::uint64_t offset, Buffer data,
                       Stability stability);
 
+  /// Writes at the end of the file, as far as the attribute cache's rules let that be known.
+  Pending<void> append(Interruption* interruption, OpenFile& file, Buffer data,
+                       Stability stability);
+
   /// Reports a write that failed after it was queued. Call it before each write whose maker can
   /// hear an error, which a page written back from a mapping cannot.
   static Outcome<void> check_earlier_writes(OpenFile& file);
@@ -97,14 +104,35 @@ class FileSystem {
   /// Puts all of the file's data on stable storage, and reports writes that failed.
   Pending<void> sync(Interruption* interruption, OpenFile& file);
 
+  /// The same for close(2), except that an error stays for whoever else has the descriptor.
+  static Pending<void> flush(Interruption* interruption, OpenFile& file);
+
   /// What remains to be done for the file goes on in the background.
   void release(OpenFilePtr file);
 
-  /// Finishes the background work, unless the server stays silent for `patience`, and then shuts
-  /// the protocol down. Returns the bytes that were given up, and logs them as `unwritten_data`.
-  Async<std::size_t> shut_down(Duration patience);
+  /// Data that was accepted and is not yet on stable storage.
+  std::size_t unwritten_bytes() const;
+
+  /// Finishes the background work, and then shuts the protocol down. Data waits for the server
+  /// without end, unless limit_patience() is called. Returns the bytes that were given up, and logs
+  /// them as `unwritten_data`.
+  Async<std::size_t> shut_down();
+
+  /// Has shut_down(), under way or not, give up once the server stays silent for this long from now
+  /// on. The shortest limit holds.
+  void limit_patience(Duration patience);
 
  private:
+  struct Replacement;
+
+  struct Patience {
+    Duration length;
+    TimePoint since;
+  };
+
+  bool has_run_out(const Patience& patience) const;
+  void log_unwritten(LogLevel level, const char* event, std::string_view fate) const;
+
   WriteBehind& writes_of(Node& node);
   Failure noted(Node& node, Failure failure);
   Pending<void> fetch_attributes(const Caller& caller, Node& node);
@@ -117,15 +145,18 @@ class FileSystem {
                             bool is_directory);
   Pending<void> move_name(const Caller& caller, Node& file, Node& from_directory,
                           std::string_view from_name, Node& to_directory, std::string_view to_name);
-  Pending<void> replace_open_file(const Caller& caller, Node& source, Node& from_directory,
-                                  std::string_view from_name, Node& target, Node& to_directory,
-                                  std::string_view to_name);
+  Pending<void> replace_open_file(Interruption* interruption, std::shared_ptr<Replacement> job);
+  Async<void> carry_out(std::shared_ptr<Replacement> job);
+  Pending<void> hide_and_replace(const Replacement& job);
+  Async<void> restore_target(const Replacement& job, const std::string& hidden_name, Failure cause);
+  Pending<void> await_replacements(const Caller& caller, Node& directory);
   std::string new_hidden_name(const Node& file);
   Pending<void> await_departures(const Caller& caller, Node& directory);
 
   Pending<OpenFilePtr> open_unchecked(const Caller& caller, Node& node, Rights wanted);
   Pending<OpenFilePtr> open_existing(const Caller& caller, Node& directory, std::string_view name,
                                      int flags);
+  Pending<void> find_end(Interruption* interruption, OpenFile& file);
   void drop_open(Node& node);
   Async<void> finish_close(OpenFilePtr file);
   Async<void> remove_hidden(NodePtr node, std::unique_ptr<HiddenName> hidden);
@@ -134,7 +165,8 @@ class FileSystem {
   WriteBudget budget_;
   NodeTable nodes_;
   NodePtr root_;
-  Condition name_departed_;
+  Condition names_settled_;
+  std::optional<Patience> patience_;
   std::uint32_t next_hidden_name_;
 };
 

@@ -9,13 +9,25 @@
 namespace rpcrdma::client {
 namespace {
 
+LateErrors late_errors(const Node& node) {
+  return node.writes ? node.writes->errors() : LateErrors{};
+}
+
 /// Fails if a write has failed since `told` was last brought up to date.
-Outcome<void> tell_late_error(const Node& node, std::uint64_t& told) {
-  const LateErrors errors = node.writes ? node.writes->errors() : LateErrors{};
-  if (std::exchange(told, errors.count) != errors.count) {
-    return Failure{errors.latest};
+Outcome<void> tell_late_error(Node& node, std::uint64_t& told) {
+  const LateErrors errors = late_errors(node);
+  if (std::exchange(told, errors.count) == errors.count) {
+    return {};
   }
-  return {};
+  node.writes->mark_errors_seen();
+  return Failure{errors.latest};
+}
+
+Pending<void> make_stable(Interruption* interruption, Node& node) {
+  if (!node.writes) {
+    co_return {};
+  }
+  co_return co_await node.writes->flush(interruption, Stability::stable);
 }
 
 /// Lays the extents, in order, over zeroes.
@@ -59,14 +71,16 @@ Pending<OpenFilePtr> FileSystem::open_unchecked(const Caller& caller, Node& node
   }
   ++node.opens;
   const std::pair stamp(node.cache.get().version, node.cache.get().size);
-  const std::uint64_t earlier_errors = node.writes ? node.writes->errors().count : 0;
+  const LateErrors earlier = late_errors(node);
   auto file = std::make_shared<OpenFile>();
   file->node = node.shared_from_this();
   file->opener = std::make_shared<const Caller>(Caller{caller.credentials, *state});
   file->writable = (wanted & kMayWrite) != 0;
   file->unchanged = std::exchange(node.cached_pages, stamp) == stamp;
-  file->errors_told_to_write = earlier_errors;
-  file->errors_told_to_sync = earlier_errors;
+  file->errors_told_to_write = earlier.count;
+  file->errors_past_for_close = earlier.count;
+  // As on Linux, an error that nobody has seen goes to whoever syncs next.
+  file->errors_told_to_sync = earlier.seen;
   co_return file;
 }
 
@@ -164,20 +178,54 @@ Pending<void> FileSystem::write(Interruption* interruption, OpenFile& file, std:
   co_return co_await writes.write_through(caller, extent);
 }
 
+Pending<void> FileSystem::append(Interruption* interruption, OpenFile& file, Buffer data,
+                                 Stability stability) {
+  AppendOrder& order = writes_of(*file.node).appends();
+  const auto place = order.join();
+  Outcome<void> outcome = co_await order.await_turn(interruption, place);
+  if (outcome) {
+    outcome = co_await find_end(interruption, file);
+  }
+  if (outcome) {
+    const std::uint64_t end = file.node->attributes().size;
+    outcome = co_await write(interruption, file, end, std::move(data), stability);
+  }
+  order.leave(place, outcome);
+  co_return outcome;
+}
+
+/// While data is held, the end is ours to say, and age alone is no reason to wait for the server.
+Pending<void> FileSystem::find_end(Interruption* interruption, OpenFile& file) {
+  Node& node = *file.node;
+  Outcome<void> outcome = co_await node.writes->await_known_size(interruption);
+  bool ask = node.cache.invalidated() || (!node.cache.fresh() && node.writes->bytes() == 0);
+  for (; outcome && ask; ask = node.cache.invalidated()) {
+    const Caller caller{file.opener->credentials, file.opener->open_state, interruption};
+    outcome = co_await fetch_attributes(caller, node);
+  }
+  co_return outcome;
+}
+
 Outcome<void> FileSystem::check_earlier_writes(OpenFile& file) {
   return tell_late_error(*file.node, file.errors_told_to_write);
 }
 
 Pending<void> FileSystem::sync(Interruption* interruption, OpenFile& file) {
-  if (!file.node->writes) {
-    co_return {};
+  const Outcome<void> stable = co_await make_stable(interruption, *file.node);
+  if (!stable) {
+    co_return stable;
   }
-  const Outcome<void> flushed = co_await file.node->writes->flush(interruption, Stability::stable);
-  if (!flushed) {
-    co_return flushed;
-  }
-  file.errors_told_to_write = file.node->writes->errors().count;
+  file.errors_told_to_write = file.errors_past_for_close = late_errors(*file.node).count;
   co_return tell_late_error(*file.node, file.errors_told_to_sync);
+}
+
+Pending<void> FileSystem::flush(Interruption* interruption, OpenFile& file) {
+  const Outcome<void> stable = co_await make_stable(interruption, *file.node);
+  const LateErrors errors = late_errors(*file.node);
+  if (stable && errors.count != file.errors_past_for_close) {
+    co_return Failure{errors.latest};
+  }
+  co_return stable;
 }
 
 void FileSystem::release(OpenFilePtr file) {
@@ -189,7 +237,7 @@ void FileSystem::release(OpenFilePtr file) {
 /// Data can be left after close(2): from a mapping, or because the close was interrupted.
 Async<void> FileSystem::finish_close(OpenFilePtr file) {
   if (file->writable) {
-    (void)co_await sync(nullptr, *file);
+    (void)co_await make_stable(nullptr, *file->node);
   }
   co_await context_.protocol.close(*file->opener, file->node->handle);
 }

@@ -7,6 +7,7 @@
 
 #include "client/file_system.hpp"
 #include "client/in_doubt.hpp"
+#include "support/printable.hpp"
 
 namespace rpcrdma::client {
 namespace {
@@ -30,7 +31,24 @@ Pending<void> commit_before_removal(const Caller& caller, Node& file) {
   co_return co_await file.writes->flush(caller.interruption, Stability::stable);
 }
 
+/// Only a soft mount fails a call that got no answer.
+bool may_yet_run(const CacheSettings& settings, Failure failure) {
+  return settings.fence_patience && (failure.number == EIO || failure.number == ETIMEDOUT);
+}
+
 }  // namespace
+
+/// A rename over a file that is open here.
+struct FileSystem::Replacement {
+  Caller caller;  ///< With no interruption.
+  NodePtr source;
+  NodePtr from_directory;
+  std::string from_name;
+  NodePtr target;
+  NodePtr to_directory;
+  std::string to_name;
+  std::optional<Outcome<void>> outcome;
+};
 
 Pending<NodePtr> FileSystem::ask_lookup(const Caller& caller, Node& directory,
                                         std::string_view name) {
@@ -183,14 +201,13 @@ Pending<void> FileSystem::rename(const Caller& caller, Node& from_directory,
     co_return Failure{EBUSY};
   }
 
-  Outcome<void> outcome;
   if (target && needs_hiding(*target)) {
-    ++target->opens;  // The last close may come while the file is being hidden.
-    outcome = co_await replace_open_file(caller, **source, from_directory, from_name, *target,
-                                         to_directory, to_name);
-    drop_open(*target);
-    co_return outcome;
+    const auto job = std::make_shared<Replacement>(Replacement{
+        Caller{caller.credentials}, *source, from_directory.shared_from_this(),
+        std::string(from_name), target, to_directory.shared_from_this(), std::string(to_name)});
+    co_return co_await replace_open_file(caller.interruption, job);
   }
+  Outcome<void> outcome;
   if (target && target->is_directory()) {
     outcome = co_await await_departures(caller, *target);
   } else if (target) {
@@ -206,35 +223,94 @@ Pending<void> FileSystem::rename(const Caller& caller, Node& from_directory,
   co_return outcome;
 }
 
+/// It takes several calls, and to stop between them could cost the target its only name. So they
+/// run in the background, and an interruption ends only the wait for them.
+Pending<void> FileSystem::replace_open_file(Interruption* interruption,
+                                            std::shared_ptr<Replacement> job) {
+  context_.background.spawn(carry_out(job));
+  while (!job->outcome) {
+    if (interrupted(interruption)) {
+      co_return Failure{EINTR};
+    }
+    co_await names_settled_.wait(interruption);
+  }
+  co_return *job->outcome;
+}
+
+Async<void> FileSystem::carry_out(std::shared_ptr<Replacement> job) {
+  ++job->target->opens;  // The last close may come while the file is being hidden.
+  ++job->from_directory->replacements;
+  ++job->to_directory->replacements;
+  const Outcome<void> outcome = co_await hide_and_replace(*job);
+  job->outcome.emplace(outcome);
+  --job->from_directory->replacements;
+  --job->to_directory->replacements;
+  drop_open(*job->target);
+  names_settled_.notify_all();
+}
+
 /// The hidden name is a second link where the server allows that, so that other clients never find
 /// the target's name missing.
-Pending<void> FileSystem::replace_open_file(const Caller& caller, Node& source,
-                                            Node& from_directory, std::string_view from_name,
-                                            Node& target, Node& to_directory,
-                                            std::string_view to_name) {
+Pending<void> FileSystem::hide_and_replace(const Replacement& job) {
+  Node& target = *job.target;
+  Node& directory = *job.to_directory;
   const std::string hidden_name = new_hidden_name(target);
-  const Outcome<void> linked = co_await link(caller, target, to_directory, hidden_name);
-  Outcome<void> outcome = linked;
-  if (!linked && !interrupted(caller.interruption)) {
-    outcome = co_await move_name(caller, target, to_directory, to_name, to_directory, hidden_name);
-  }
-  if (!outcome) {
-    if (outcome.error().number == EINTR) {
-      hide(target, to_directory, hidden_name, caller);
+  const Outcome<void> linked = co_await link(job.caller, target, directory, hidden_name);
+  if (!linked) {
+    if (may_yet_run(context_.settings, linked.error())) {
+      co_return linked;
     }
-    co_return outcome;
+    const Outcome<void> moved =
+        co_await move_name(job.caller, target, directory, job.to_name, directory, hidden_name);
+    if (!moved) {
+      co_return moved;
+    }
   }
-  outcome = co_await move_name(caller, source, from_directory, from_name, to_directory, to_name);
+  const Outcome<void> replaced = co_await move_name(job.caller, *job.source, *job.from_directory,
+                                                    job.from_name, directory, job.to_name);
   target.cache.changed();
-  if (outcome || (linked && outcome.error().number == EINTR)) {
-    hide(target, to_directory, hidden_name, caller);
+  if (replaced || (linked && may_yet_run(context_.settings, replaced.error()))) {
+    hide(target, directory, hidden_name, job.caller);
   } else if (linked) {
-    (void)co_await remove_name(caller, to_directory, hidden_name, false);
+    (void)co_await remove_name(job.caller, directory, hidden_name, false);
   } else {
-    // If this fails too, the hidden name may be the file's only one, so it stays.
-    (void)co_await move_name(caller, target, to_directory, hidden_name, to_directory, to_name);
+    co_await restore_target(job, hidden_name, replaced.error());
   }
-  co_return outcome;
+  co_return replaced;
+}
+
+/// Never over the source, should that have arrived after all. Failing that, the hidden name stays,
+/// since it may be the file's only one.
+Async<void> FileSystem::restore_target(const Replacement& job, const std::string& hidden_name,
+                                       Failure cause) {
+  Node& directory = *job.to_directory;
+  Outcome<void> restored = cause;
+  if (!may_yet_run(context_.settings, cause)) {
+    const auto occupant = co_await ask_lookup(job.caller, directory, job.to_name);
+    if (!occupant && occupant.error().number == ENOENT) {
+      restored = co_await move_name(job.caller, *job.target, directory, hidden_name, directory,
+                                    job.to_name);
+    }
+  }
+  if (!restored) {
+    context_.log({.level = LogLevel::warn,
+                  .event = "in_doubt",
+                  .message = fmt::format("a rename over '{}' failed halfway; the file that had "
+                                         "that name is now '{}'",
+                                         printable(job.to_name), hidden_name),
+                  .fields = {{"operation", "rename"}, {"name", job.to_name}}});
+  }
+}
+
+/// Whoever follows an interrupted rename must not find a name missing, and take it.
+Pending<void> FileSystem::await_replacements(const Caller& caller, Node& directory) {
+  while (directory.replacements > 0) {
+    if (interrupted(caller.interruption)) {
+      co_return Failure{EINTR};
+    }
+    co_await names_settled_.wait(caller.interruption);
+  }
+  co_return {};
 }
 
 void FileSystem::drop_open(Node& node) {
@@ -251,7 +327,7 @@ Async<void> FileSystem::remove_hidden(NodePtr node, std::unique_ptr<HiddenName> 
   (void)co_await remove_name(caller, directory, hidden->name, false);
   node->cache.changed();
   --directory.departing_names;
-  name_departed_.notify_all();
+  names_settled_.notify_all();
 }
 
 /// close(2) returns before the hidden name is gone, and what follows it must not see that name.
@@ -260,7 +336,7 @@ Pending<void> FileSystem::await_departures(const Caller& caller, Node& directory
     if (interrupted(caller.interruption)) {
       co_return Failure{EINTR};
     }
-    co_await name_departed_.wait(caller.interruption);
+    co_await names_settled_.wait(caller.interruption);
   }
   co_return {};
 }

@@ -55,6 +55,7 @@ struct Node : std::enable_shared_from_this<Node> {
   std::size_t opens = 0;
   std::unique_ptr<HiddenName> hidden;
   std::size_t departing_names = 0;  ///< Hidden names in this directory that are about to go.
+  std::size_t replacements = 0;     ///< Renames over an open file that involve this directory.
 
   /// The version and size that the file had when it was last opened.
   std::optional<std::pair<std::uint64_t, std::uint64_t>> cached_pages;

@@ -89,7 +89,7 @@ class Protocol {
 
   virtual Limits limits() const = 0;
 
-  /// When the server last answered anything.
+  /// When the server last answered anything, other than by asking for patience.
   virtual TimePoint last_heard() const = 0;
 
   /// Fails every call, now and from now on, and lets go of every fence.

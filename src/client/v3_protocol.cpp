@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <random>
 
+#include "client/transfer_size.hpp"
 #include "client/v3_conversions.hpp"
-#include "client/write_size.hpp"
 
 namespace rpcrdma::client::v3 {
 namespace {
@@ -29,14 +29,18 @@ class V3Protocol final : public Protocol {
       : channel_(channel),
         limits_(limits),
         timeout_error_(timeout_error),
-        write_size_(channel, limits.write_size, std::move(logger)) {}
+        read_size_(channel.clock(), TransferSize::Direction::read, limits.read_size, logger),
+        write_size_(channel.clock(), TransferSize::Direction::write, limits.write_size,
+                    std::move(logger)),
+        last_heard_(channel.clock().now()) {}
 
   Limits limits() const override {
     Limits present = limits_;
+    present.read_size = read_size_.get();
     present.write_size = write_size_.get();
     return present;
   }
-  TimePoint last_heard() const override { return channel_.last_heard(); }
+  TimePoint last_heard() const override { return last_heard_; }
   void shut_down() override { channel_.close(); }
 
   Pending<Attributes> get_attributes(const Caller& caller, const Handle& file) override {
@@ -83,14 +87,12 @@ class V3Protocol final : public Protocol {
 
   Pending<DirectoryPage> list(const Caller& caller, const Handle& directory, std::uint64_t cookie,
                               std::uint64_t verifier) override {
-    if (has_readdirplus_) {
-      auto page = co_await send_readdirplus(caller, directory, cookie, verifier);
-      if (page || page.error().number != EOPNOTSUPP) {
-        co_return page;
-      }
-      has_readdirplus_ = false;
+    const std::size_t size = page_size();
+    auto page = co_await send_list(caller, directory, cookie, verifier);
+    if (!page && falls_back(read_size_, size, page.error())) {
+      page = co_await send_list(caller, directory, cookie, verifier);
     }
-    co_return co_await send_readdir(caller, directory, cookie, verifier);
+    co_return page;
   }
 
   Pending<Found> make(const Caller& caller, const Handle& directory, std::string_view name,
@@ -153,22 +155,18 @@ class V3Protocol final : public Protocol {
 
   Pending<DataRead> read(const Caller& caller, const Handle& file, std::uint64_t offset,
                          std::size_t size) override {
-    return ask<wire::Read, DataRead>(
-        caller, {to_wire(file), offset, static_cast<std::uint32_t>(size)},
-        [size](auto& results) -> Outcome<DataRead> {
-          if (results.count != results.data.size() || results.count > size ||
-              (results.count == 0 && !results.eof)) {
-            return Failure{EIO};
-          }
-          return DataRead{std::move(results.data), results.eof, from_wire(results.attributes)};
-        });
+    Outcome<DataRead> piece = co_await send_read(caller, file, offset, size);
+    if (!piece && falls_back(read_size_, size, piece.error())) {
+      piece = co_await send_read(caller, file, offset, read_size_.get());
+    }
+    co_return piece;
   }
 
   Pending<DataWritten> write(const Caller& caller, const Handle& file, std::uint64_t offset,
                              const Buffer& data, Stability stability, Fence fence) override {
     Outcome<DataWritten> written =
         co_await send_write(caller, file, offset, data, stability, fence);
-    if (!written && written.error().undeliverable && write_size_.fall_back_from(data.size())) {
+    if (!written && falls_back(write_size_, data.size(), written.error())) {
       // The first may have run, but it had the same bytes, and it holds the fence until it settles.
       const Buffer start = data.slice(0, write_size_.get());
       written = co_await send_write(caller, file, offset, start, stability, fence);
@@ -227,10 +225,11 @@ class V3Protocol final : public Protocol {
       if (reply) {
         resent = resent || reply->resent;
         const nfs::Status status = status_of(*reply);
-        if (status == nfs::Status::ok) {
-          co_return std::move(reply->results);
-        }
         if (status != nfs::Status::jukebox) {
+          last_heard_ = channel_.clock().now();
+          if (status == nfs::Status::ok) {
+            co_return std::move(reply->results);
+          }
           co_return Failure{nfs::errno_from_status(status), resent};
         }
       } else if (reply.error().code != ErrorCode::overloaded) {
@@ -282,6 +281,29 @@ class V3Protocol final : public Protocol {
     });
   }
 
+  /// Whether the call is worth making again with the size that `limit` now gives.
+  bool falls_back(TransferSize& limit, std::size_t failed_size, Failure failure) const {
+    if (!failure.undeliverable || channel_.server().transport == Transport::tcp) {
+      return false;
+    }
+    const ClientStatus status = channel_.status();
+    return limit.fall_back_from(
+        failed_size, status.connections.empty() ? 0 : status.connections.front().inline_size);
+  }
+
+  Pending<DataRead> send_read(const Caller& caller, const Handle& file, std::uint64_t offset,
+                              std::size_t size) {
+    return ask<wire::Read, DataRead>(
+        caller, {to_wire(file), offset, static_cast<std::uint32_t>(size)},
+        [size](auto& results) -> Outcome<DataRead> {
+          if (results.count != results.data.size() || results.count > size ||
+              (results.count == 0 && !results.eof)) {
+            return Failure{EIO};
+          }
+          return DataRead{std::move(results.data), results.eof, from_wire(results.attributes)};
+        });
+  }
+
   Pending<DataWritten> send_write(const Caller& caller, const Handle& file, std::uint64_t offset,
                                   const Buffer& data, Stability stability, Fence fence) {
     const auto size = static_cast<std::uint32_t>(data.size());
@@ -300,7 +322,20 @@ class V3Protocol final : public Protocol {
   }
 
   std::uint32_t page_size() const {
-    return static_cast<std::uint32_t>(std::clamp(limits_.read_size, kSmallestPage, kLargestPage));
+    const std::size_t usual = std::clamp(limits_.read_size, kSmallestPage, kLargestPage);
+    return static_cast<std::uint32_t>(read_size_.is_lowered() ? read_size_.get() : usual);
+  }
+
+  Pending<DirectoryPage> send_list(const Caller& caller, const Handle& directory,
+                                   std::uint64_t cookie, std::uint64_t verifier) {
+    if (has_readdirplus_) {
+      auto page = co_await send_readdirplus(caller, directory, cookie, verifier);
+      if (page || page.error().number != EOPNOTSUPP) {
+        co_return page;
+      }
+      has_readdirplus_ = false;
+    }
+    co_return co_await send_readdir(caller, directory, cookie, verifier);
   }
 
   Pending<DirectoryPage> send_readdirplus(const Caller& caller, const Handle& directory,
@@ -351,7 +386,9 @@ class V3Protocol final : public Protocol {
   Channel& channel_;
   Limits limits_;
   int timeout_error_;
-  WriteSize write_size_;
+  TransferSize read_size_;
+  TransferSize write_size_;
+  TimePoint last_heard_;
   bool has_readdirplus_ = true;
   std::mt19937_64 verifiers_ = seeded_at_random();
 };

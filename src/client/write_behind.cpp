@@ -22,6 +22,7 @@ WriteBehind::WriteBehind(Context& context, WriteBudget& budget, Node& node)
     : context_(context),
       budget_(budget),
       node_(node),
+      appends_(context.scheduler),
       progress_(context.scheduler),
       timer_(context.scheduler) {}
 
@@ -32,6 +33,13 @@ Pending<void> WriteBehind::write(Interruption* interruption, Extent extent) {
     }
     if (flushers_ > 0) {
       co_await progress_.wait(interruption);
+      continue;
+    }
+    if (budget_.abandoned >= context_.settings.write_behind_size) {
+      const Outcome<void> room = co_await outwait_abandoned(interruption);
+      if (!room) {
+        co_return room;
+      }
       continue;
     }
     if (budget_.starved++ == 0) {
@@ -52,12 +60,14 @@ Pending<void> WriteBehind::write(Interruption* interruption, Extent extent) {
 
 Pending<void> WriteBehind::write_through(const Caller& caller, const Extent& extent) {
   Range rest = extent.range();
-  const Outcome<void> clear = co_await wait_until_clear(caller.interruption, rest);
-  if (!clear) {
-    co_return clear;
+  Outcome<void> outcome = co_await outwait_abandoned(caller.interruption);
+  if (outcome) {
+    outcome = co_await wait_until_clear(caller.interruption, rest);
+  }
+  if (!outcome) {
+    co_return outcome;
   }
   const auto [flight, fence] = take_off(rest);
-  Outcome<void> outcome;
   while (outcome && rest.begin < rest.end) {
     const Buffer data =
         extent.data.slice(rest.begin - extent.offset, context_.protocol.limits().write_size);
@@ -74,7 +84,10 @@ Pending<void> WriteBehind::write_through(const Caller& caller, const Extent& ext
     }
   }
   flight->ended = context_.scheduler.now();
-  if (!outcome) {
+  if (outcome) {
+    flight->accounted_for = true;
+  } else {
+    abandon(*flight, extent.data.size());
     node_.cache.changed();
   }
   co_return outcome;
@@ -114,7 +127,24 @@ Pending<void> WriteBehind::set_attributes(const Caller& caller, const AttributeC
     node_.cache.changed();
     co_return after.error();
   }
+  flight->accounted_for = true;
   node_.cache.changed(*after);
+  co_return {};
+}
+
+Pending<void> WriteBehind::await_known_size(Interruption* interruption) {
+  const auto hopelessly_blocks = [this](const Flight& flight) {
+    return !flight.accounted_for && hopeless(flight);
+  };
+  while (!std::ranges::all_of(flights_, &Flight::accounted_for)) {
+    if (interrupted(interruption)) {
+      co_return Failure{EINTR};
+    }
+    if (std::ranges::any_of(flights_, hopelessly_blocks)) {
+      co_return Failure{EIO};
+    }
+    co_await progress_.wait(interruption, kDelay);
+  }
   co_return {};
 }
 
@@ -154,9 +184,43 @@ bool WriteBehind::reached(Stability goal) const {
 std::pair<WriteBehind::FlightRef, Fence> WriteBehind::take_off(Range range) {
   const auto flight = flights_.insert(flights_.end(), Flight{.range = range});
   return {flight, Fence(&*flight, [this, flight, keep_alive = node_.shared_from_this()](void*) {
-            flights_.erase(flight);
-            advance();
+            settle(flight);
           })};
+}
+
+void WriteBehind::abandon(Flight& flight, std::size_t size) {
+  flight.accounted_for = false;
+  flight.abandoned = size + kExtentOverhead;
+  budget_.used += flight.abandoned;
+  budget_.abandoned += flight.abandoned;
+  budget_.freed.notify_all();  // Those who wait for room may now be waiting in vain.
+}
+
+/// The server has run the call, or never will.
+void WriteBehind::settle(FlightRef flight) {
+  if (!flight->accounted_for) {
+    node_.cache.changed();  // It may have run after the attributes were last fetched.
+  }
+  budget_.used -= flight->abandoned;
+  budget_.abandoned -= flight->abandoned;
+  flights_.erase(flight);
+  advance();
+}
+
+/// No timeout frees the memory of an abandoned call, so a soft mount must not wait for it for ever.
+Pending<void> WriteBehind::outwait_abandoned(Interruption* interruption) {
+  const std::optional<Duration>& patience = context_.settings.fence_patience;
+  const TimePoint start = context_.scheduler.now();
+  while (budget_.abandoned >= context_.settings.write_behind_size) {
+    if (interrupted(interruption)) {
+      co_return Failure{EINTR};
+    }
+    if (patience && context_.scheduler.now() - start > *patience) {
+      co_return Failure{EIO};
+    }
+    co_await budget_.freed.wait(interruption, kDelay);
+  }
+  co_return {};
 }
 
 bool WriteBehind::fenced(Range range) const {
@@ -270,6 +334,7 @@ Async<void> WriteBehind::send(Extent extent, Stability stability) {
   }
   const auto [flight, fence] = take_off(range);
   flight->carried = extent.share();
+  flight->accounted_for = true;
   bytes_in_flight_ += extent.data.size();
 
   const Ticket asked = context_.ticket();
@@ -292,6 +357,7 @@ Async<void> WriteBehind::send(Extent extent, Stability stability) {
       overdue_ = true;
     }
   } else {
+    abandon(*flight, extent.data.size());
     lose(extent.data.size(), written.error().number);
   }
   advance();
@@ -327,7 +393,8 @@ void WriteBehind::note_verifier(WriteVerifier verifier) {
 }
 
 void WriteBehind::lose(std::size_t size, int number) {
-  errors_ = {errors_.count + 1, number};
+  ++errors_.count;
+  errors_.latest = number;
   node_.cache.changed();
   node_.cached_pages.reset();
   if (!std::exchange(failing_, true) && number != ESHUTDOWN) {

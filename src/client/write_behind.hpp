@@ -8,6 +8,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "client/append_order.hpp"
 #include "client/context.hpp"
 #include "client/extent_map.hpp"
 
@@ -21,6 +22,7 @@ struct WriteBudget {
   explicit WriteBudget(Scheduler& scheduler) : freed(scheduler) {}
 
   std::size_t used = 0;
+  std::size_t abandoned = 0;  ///< The part of `used` that calls keep after they were given up.
   std::size_t starved = 0;  ///< Writers waiting for room. While there are any, every file hurries.
   Condition freed;
   std::unordered_set<WriteBehind*> holders;
@@ -29,6 +31,7 @@ struct WriteBudget {
 /// The writes of one file that failed after they had been accepted.
 struct LateErrors {
   std::uint64_t count = 0;
+  std::uint64_t seen = 0;  ///< The count when a write or a sync last reported one.
   int latest = 0;
 };
 
@@ -61,6 +64,10 @@ class WriteBehind {
   /// Commits first, since data that was sent again afterwards would undo a new size or time.
   Pending<void> set_attributes(const Caller& caller, const AttributeChanges& changes);
 
+  /// Waits until the server can no longer run a call whose effect on the size is unknown here.
+  Pending<void> await_known_size(Interruption* interruption);
+  AppendOrder& appends() noexcept { return appends_; }
+
   /// What the server may lack within `range`. A later extent is newer than an earlier one.
   std::vector<Extent> held(Range range) const;
 
@@ -69,6 +76,7 @@ class WriteBehind {
   std::size_t bytes() const;
   bool reached(Stability goal) const;
   LateErrors errors() const noexcept { return errors_; }
+  void mark_errors_seen() noexcept { errors_.seen = errors_.count; }
 
  private:
   /// A call that the server could still run.
@@ -76,6 +84,8 @@ class WriteBehind {
     Range range;
     Extent carried;  ///< Buffered data, until the call ends.
     std::optional<TimePoint> ended;
+    bool accounted_for = false;  ///< The node's size includes what the call does.
+    std::size_t abandoned = 0;   ///< Data that the RPC layer keeps although the call has failed.
   };
   using FlightRef = std::list<Flight>::iterator;
 
@@ -86,6 +96,9 @@ class WriteBehind {
   };
 
   std::pair<FlightRef, Fence> take_off(Range range);
+  void abandon(Flight& flight, std::size_t size);
+  void settle(FlightRef flight);
+  Pending<void> outwait_abandoned(Interruption* interruption);
   bool fenced(Range range) const;
   bool hopeless(const Flight& flight) const;
   Pending<void> wait_until_clear(Interruption* interruption, Range range);
@@ -121,6 +134,7 @@ class WriteBehind {
   bool idle_ = false;  ///< A whole period of the timer has passed without a write.
   bool advancing_ = false;
   bool advance_again_ = false;
+  AppendOrder appends_;
   Condition progress_;
   Timer timer_;
 };

@@ -21,6 +21,7 @@ struct DaemonControls {
 struct MountControls {
   Function<ClientStatus()> status;
   Task reconnect;
+  Function<std::size_t()> unwritten_bytes;
 };
 
 /// Answers rpcrdmactl for as long as it lives, and removes its socket afterwards. Any local user

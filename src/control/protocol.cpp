@@ -164,7 +164,9 @@ std::string answer(const MountControls& controls, std::string_view request, Righ
     return refusal(command.error().message);
   }
   if (*command == "status") {
-    return envelope("result", describe(controls.status()));
+    Json status = describe(controls.status());
+    status["unwritten_bytes"] = controls.unwritten_bytes();
+    return envelope("result", std::move(status));
   }
   if (*command != "reconnect") {
     return unknown_command("mount.rpcrdma", *command);

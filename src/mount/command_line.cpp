@@ -26,7 +26,7 @@ As in nfs(5):
   rsize=BYTES   wsize=BYTES   hard | soft | softerr   timeo=TENTHS   retrans=N
   resvport | noresvport   nolock   cto | nocto   noac   actimeo=SECONDS
   acregmin=   acregmax=   acdirmin=   acdirmax=
-  ro | rw   nosuid   nodev   noexec   sync   noatime   _netdev   nofail
+  ro | rw   nosuid   dev   noexec   sync   noatime   _netdev   nofail
 
 Of its own:
   memreg=auto|windows|pool|register   how the server reaches this client's memory

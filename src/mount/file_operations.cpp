@@ -69,9 +69,7 @@ Async<void> create_file(Request request, std::string name, mode_t mode, fuse_fil
 Async<void> read_file(Request request, std::uint64_t offset, std::size_t size,
                       fuse_file_info info) {
   const OpenFilePtr file = file_of(request, info);
-  if ((info.flags & O_DIRECT) != 0) {
-    request.set_wait(Wait::direct);
-  }
+  request.set_wait((info.flags & O_DIRECT) != 0 ? Wait::direct : Wait::page);
   const auto data = co_await request.files().read(request.interruption(), *file, offset, size);
   if (!data) {
     co_return request.reply_status(data);
@@ -90,17 +88,18 @@ Async<void> write_file(Request request, std::uint64_t offset, Buffer data, fuse_
   } else if ((info.flags & O_DIRECT) != 0) {
     request.set_wait(Wait::direct);
     stability = client::Stability::stable;
-  } else {
-    if ((info.flags & O_APPEND) != 0) {
-      // The kernel appends at the size that it last saw, which may be from before the open.
-      offset = file->node->attributes().size;
-    }
-    if ((info.flags & O_DSYNC) != 0 || request.shared.synchronous) {
-      stability = client::Stability::stable;
-    }
+  } else if ((info.flags & O_DSYNC) != 0 || request.shared.synchronous) {
+    stability = client::Stability::stable;
   }
-  const auto written = co_await request.files().write(request.interruption(), *file, offset,
-                                                      std::move(data), stability);
+  client::FileSystem& files = request.files();
+  client::Outcome<void> written;
+  if (info.writepage == 0 && (info.flags & O_APPEND) != 0) {
+    // The kernel's offset is the size that it last saw, which may be from before the open.
+    written = co_await files.append(request.interruption(), *file, std::move(data), stability);
+  } else {
+    written =
+        co_await files.write(request.interruption(), *file, offset, std::move(data), stability);
+  }
   if (!written) {
     co_return request.reply_status(written);
   }
@@ -113,10 +112,16 @@ Async<void> sync_file(Request request, fuse_file_info info) {
   request.reply_status(synced);
 }
 
-/// Comes with every close(2), and is the last chance to report an error.
+Async<void> flush_file(Request request, fuse_file_info info) {
+  const OpenFilePtr file = file_of(request, info);
+  const auto flushed = co_await client::FileSystem::flush(request.interruption(), *file);
+  request.reply_status(flushed);
+}
+
+/// Comes with every close(2), even of a copy that a child inherited.
 void flush(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info) {
   if (Shared::of(raw).ledger.files.at(info->fh)->writable) {
-    start(raw, id, sync_file, *info);
+    start(raw, id, flush_file, *info);
   } else {
     fuse_reply_err(raw, 0);
   }

@@ -81,7 +81,14 @@ Async<void> get_attributes(Request request, client::OpenFilePtr file) {
 Async<void> set_attributes(Request request, client::AttributeChanges changes,
                            client::OpenFilePtr file) {
   const client::Caller caller = request.caller(file);
-  const auto outcome = co_await request.files().set_attributes(caller, *request.node, changes);
+  client::Outcome<void> outcome;
+  // A server lets the owner resize a file whatever its mode, since it may be open for writing.
+  if (changes.size && !(file && file->writable)) {
+    outcome = co_await request.files().check_access(caller, *request.node, client::kMayWrite);
+  }
+  if (outcome) {
+    outcome = co_await request.files().set_attributes(caller, *request.node, changes);
+  }
   request.reply_attributes(outcome);
 }
 

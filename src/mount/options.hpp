@@ -9,11 +9,11 @@
 
 namespace rpcrdma::mount {
 
-/// The flags that any file system has, with mount(8)'s defaults.
+/// The flags that any file system has, with mount(8)'s defaults except for `nodev`.
 struct GenericFlags {
   bool read_only = false;
   bool suid = true;
-  bool devices = true;
+  bool devices = false;
   bool exec = true;
   bool synchronous = false;
   bool access_times = true;

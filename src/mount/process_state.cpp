@@ -20,11 +20,6 @@ constexpr Duration kSignalGrace = std::chrono::seconds(1);
 /// on another machine who comes next. That is worth a server's restart, but not a hang.
 constexpr Duration kExitGrace = std::chrono::seconds(10);
 
-/// The kernel's PF_EXITING and PF_SIGNALED, in the ninth field of stat (proc(5)).
-constexpr std::uint64_t kExiting = 0x4;
-constexpr std::uint64_t kKilledBySignal = 0x400;
-constexpr int kFlagsField = 9;
-
 constexpr std::uint64_t bit(int signal) { return std::uint64_t{1} << (signal - 1); }
 constexpr std::uint64_t kStopRequests =
     bit(SIGHUP) | bit(SIGINT) | bit(SIGQUIT) | bit(SIGABRT) | bit(SIGTERM);
@@ -46,18 +41,18 @@ std::uint64_t signal_set(std::string_view status, std::string_view label) {
   return number_after(status, label, 16);
 }
 
-std::uint64_t task_flags(std::string_view stat) {
-  // The second field is a name in parentheses, and may hold any character.
-  std::size_t start = stat.rfind(')');
-  for (int field = 2; field < kFlagsField && start < stat.size(); ++field) {
-    start = std::min(stat.find(' ', start), stat.size()) + 1;
-  }
-  return number_at(stat, start, 10);
+/// Exiting begins with giving up the address space. A kernel thread has none either, but is alone
+/// in ignoring SIGKILL.
+bool is_exiting(std::string_view status) {
+  return status.find("\nVmSize:") == std::string_view::npos &&
+         (signal_set(status, "\nSigIgn:\t") & bit(SIGKILL)) == 0;
 }
 
-std::string read_proc(pid_t thread, std::string_view name) {
+/// Read no other file of a thread that waits for us. On some kernels `stat` takes a lock that
+/// execve(2) holds while it closes files, and so while it waits for our reply.
+std::string read_status(pid_t thread) {
   const UniqueFd file(
-      ::open(fmt::format("/proc/{0}/task/{0}/{1}", thread, name).c_str(), O_RDONLY | O_CLOEXEC));
+      ::open(fmt::format("/proc/{0}/task/{0}/status", thread).c_str(), O_RDONLY | O_CLOEXEC));
   std::string text;
   std::array<char, 4096> block{};
   ssize_t size = 0;
@@ -69,31 +64,28 @@ std::string read_proc(pid_t thread, std::string_view name) {
 
 }  // namespace
 
-ProcessState parse_process_state(std::string_view status, std::string_view stat) {
-  if (status.empty() || stat.empty()) {
+ProcessState parse_process_state(std::string_view status) {
+  if (status.empty()) {
     return ProcessState::unknown;
   }
-  // The kernel turns any signal that will end the process into a pending SIGKILL.
+  // The kernel turns any signal that will end the process into a pending SIGKILL. Once the process
+  // is exiting, only the original is left pending.
   const std::uint64_t pending =
       signal_set(status, "\nSigPnd:\t") | signal_set(status, "\nShdPnd:\t");
-  const std::uint64_t flags = task_flags(stat);
-  if ((pending & bit(SIGKILL)) != 0 ||
-      ((flags & kKilledBySignal) != 0 && (pending & kStopRequests) != 0)) {
+  const bool asked = (pending & ~signal_set(status, "\nSigBlk:\t") & kStopRequests) != 0;
+  if ((pending & bit(SIGKILL)) != 0) {
     return ProcessState::killed;
   }
-  if ((flags & kExiting) != 0) {
-    return ProcessState::exiting;
+  if (is_exiting(status)) {
+    return asked ? ProcessState::killed : ProcessState::exiting;
   }
-  const bool asked = (pending & ~signal_set(status, "\nSigBlk:\t") & kStopRequests) != 0;
   return asked ? ProcessState::asked_to_stop : ProcessState::waiting;
 }
 
-ProcessState read_process_state(pid_t thread) {
-  return parse_process_state(read_proc(thread, "status"), read_proc(thread, "stat"));
-}
+ProcessState read_process_state(pid_t thread) { return parse_process_state(read_status(thread)); }
 
 pid_t read_process_id(pid_t thread) {
-  return static_cast<pid_t>(number_after(read_proc(thread, "status"), "\nTgid:\t", 10));
+  return static_cast<pid_t>(number_after(read_status(thread), "\nTgid:\t", 10));
 }
 
 bool should_release(const Waiter& waiter) noexcept {

@@ -18,8 +18,8 @@ enum class ProcessState : std::uint8_t {
   killed,         ///< It will die once we reply.
 };
 
-/// From the texts of /proc/TID/status and /proc/TID/stat.
-ProcessState parse_process_state(std::string_view status, std::string_view stat);
+/// From the text of /proc/TID/status.
+ProcessState parse_process_state(std::string_view status);
 ProcessState read_process_state(pid_t thread);
 
 /// The process that a thread belongs to, or 0 if that is unknown.

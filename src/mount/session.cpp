@@ -24,9 +24,9 @@ constexpr int kRequestsPerTurn = 16;
 
 constexpr std::size_t kReadAheadRequests = 8;
 
-/// How long data that is left at the end waits for a silent server. The kernel does not tell us
-/// whether an unmount was forced; but only a forced one can leave requests unanswered.
-constexpr Duration kPatience = std::chrono::seconds(15);
+/// How long data that is left at the end waits for a silent server, if we were told to stop or the
+/// unmount was forced. The kernel does not say which unmount is; but only that cuts off a user.
+constexpr Duration kPatienceWhenStopped = std::chrono::seconds(15);
 constexpr Duration kPatienceWhenForced = std::chrono::seconds(1);
 
 /// libfuse has one log for the process, and no user data in it.
@@ -50,11 +50,12 @@ std::string fuse_options(const std::string& source, const GenericFlags& flags,
     options += character == ',' || character == '\\' ? std::string{'\\', character}
                                                      : std::string{character};
   }
-  // With no default_permissions, it is the server that judges each user.
   const bool root = ::geteuid() == 0;
   options += root ? ",allow_other" : "";
   options += root && flags.suid ? ",suid" : ",nosuid";
-  options += root && flags.devices ? ",dev" : ",nodev";
+  // The server judges each user. But the kernel opens a device without asking us, so with `dev` it
+  // must check permissions itself.
+  options += root && flags.devices ? ",dev,default_permissions" : ",nodev";
   options += flags.read_only ? ",ro" : "";
   options += flags.exec ? "" : ",noexec";
   options += flags.synchronous ? ",sync" : "";
@@ -162,7 +163,9 @@ struct Session::State {
         return;
       }
       if (size <= 0) {
-        forced = !shared.operations.empty();
+        if (shared.watchdog.sees_a_user()) {
+          shared.files.limit_patience(kPatienceWhenForced);
+        }
         stop();
         return;
       }
@@ -187,7 +190,6 @@ struct Session::State {
   client::Condition changed;
   bool mounted = false;
   bool serving = false;
-  bool forced = false;
 };
 
 Session::Session(EventLoop& loop, client::FileSystem& files)
@@ -231,11 +233,13 @@ Async<bool> Session::serve() {
     shared.files.release(std::move(file));
   }
   shared.ledger = {};
-  const Duration patience = state_->forced ? kPatienceWhenForced : kPatience;
-  const std::size_t unwritten = co_await shared.files.shut_down(patience);
+  const std::size_t unwritten = co_await shared.files.shut_down();
   co_return unwritten == 0;
 }
 
-void Session::stop() { state_->stop(); }
+void Session::stop() {
+  state_->shared.files.limit_patience(kPatienceWhenStopped);
+  state_->stop();
+}
 
 }  // namespace rpcrdma::mount

@@ -27,7 +27,7 @@ class Session {
   /// Returns whether all data reached the server.
   client::Async<bool> serve();
 
-  /// Ends the mount, even if it is in use.
+  /// Ends the mount, even if it is in use, and limits how long what is left waits for the server.
   void stop();
 
  private:

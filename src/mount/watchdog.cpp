@@ -1,5 +1,7 @@
 #include "mount/watchdog.hpp"
 
+#include <algorithm>
+
 #include "mount/process_state.hpp"
 
 namespace rpcrdma::mount {
@@ -25,6 +27,11 @@ void Watchdog::set_wait(Entry entry, Wait wait) {
     }
     entry->process = known->second;
   }
+}
+
+bool Watchdog::sees_a_user() const {
+  return std::ranges::any_of(watched_,
+                             [](const Watched& watched) { return watched.wait != Wait::page; });
 }
 
 void Watchdog::interrupt_all() {

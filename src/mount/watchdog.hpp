@@ -13,6 +13,7 @@ namespace rpcrdma::mount {
 /// How the process behind a request waits for it.
 enum class Wait : std::uint8_t {
   ordinary,  ///< The kernel tells us of its first signal.
+  page,      ///< The same; but it may be read-ahead, which can outlast the file and its reader.
   direct,    ///< O_DIRECT: the kernel tells us nothing.
   nobody,    ///< A page that is written back. Failing it would lose its data.
 };
@@ -40,6 +41,9 @@ class Watchdog {
   Entry add(fuse_req_t request);
   void set_wait(Entry entry, Wait wait);
   void remove(Entry entry) { watched_.erase(entry); }
+
+  /// Whether some request shows that a process is still using the mount.
+  bool sees_a_user() const;
 
   void interrupt_all();
 

@@ -1,96 +1,7 @@
-#include "client/file_system.hpp"
-
-#include <fcntl.h>
-#include <gtest/gtest.h>
-
-#include "fake_server.hpp"
-#include "testing/helpers.hpp"
+#include "fake_mount.hpp"
 
 namespace rpcrdma::client {
 namespace {
-
-using namespace std::chrono_literals;
-
-constexpr std::size_t kBlock = FakeServer::kTransferSize;
-constexpr std::size_t kBudget = 16 * kBlock;
-
-std::string text_of(const Buffer& data) {
-  return {reinterpret_cast<const char*>(data.data()), data.size()};
-}
-std::string pattern(std::size_t size, std::uint64_t seed = 0) {
-  return text_of(test::patterned(size, seed));
-}
-
-template <typename Value>
-int error_of(const Outcome<Value>& outcome) {
-  return outcome ? 0 : outcome.error().number;
-}
-
-template <typename Value>
-Async<void> store(Async<Value> operation, std::shared_ptr<std::optional<Value>> result) {
-  Value value = co_await operation;
-  result->emplace(std::move(value));
-}
-
-/// A file system on the fake server, driven one operation at a time.
-struct Mount {
-  explicit Mount(std::uint64_t seed = 1, std::optional<Duration> fence_patience = std::nullopt)
-      : server(clock, seed),
-        files(clock, server, server.root(),
-              {.write_behind_size = kBudget, .fence_patience = fence_patience}, log) {}
-
-  ~Mount() {
-    run(files.shut_down(1s));
-    EXPECT_TRUE(clock.run_until([this] { return server.quiet() && tasks.empty(); }));
-  }
-
-  template <typename Value>
-  std::shared_ptr<std::optional<Value>> begin(Async<Value> operation) {
-    auto result = std::make_shared<std::optional<Value>>();
-    tasks.spawn(store(std::move(operation), result));
-    return result;
-  }
-
-  template <typename Value>
-  Value finish(const std::shared_ptr<std::optional<Value>>& result) {
-    EXPECT_TRUE(clock.run_until([&] { return result->has_value(); })) << "it hangs";
-    return std::move(result->value());
-  }
-
-  template <typename Value>
-  Value run(Async<Value> operation) {
-    return finish(begin(std::move(operation)));
-  }
-
-  OpenFilePtr create(std::string_view name) {
-    return *run(files.create(me, top, name, 0644, O_RDWR));
-  }
-  Pending<void> writing(OpenFile& file, std::uint64_t offset, std::string_view text,
-                        Interruption* interruption = nullptr,
-                        Stability stability = Stability::unstable) {
-    return files.write(interruption, file, offset, Buffer::copy_of(std::as_bytes(std::span(text))),
-                       stability);
-  }
-  void write(OpenFile& file, std::uint64_t offset, std::string_view text) {
-    EXPECT_TRUE(run(writing(file, offset, text)));
-  }
-  std::string read(OpenFile& file, std::uint64_t offset, std::size_t size) {
-    return text_of(*run(files.read(nullptr, file, offset, size)));
-  }
-  int sync(OpenFile& file) { return error_of(run(files.sync(nullptr, file))); }
-  void close(OpenFilePtr file) {
-    files.release(std::move(file));
-    clock.run_for(1s);
-  }
-
-  FakeClock clock;
-  FakeServer server;
-  std::shared_ptr<test::RecordingLogger> log = std::make_shared<test::RecordingLogger>();
-  FileSystem files;
-  Node& top = *files.root();
-  TaskGroup tasks{clock};
-  Caller me;
-};
 
 struct WriteBehindTest : testing::Test, Mount {
   OpenFilePtr file = create("f");
@@ -192,14 +103,16 @@ TEST_F(WriteBehindTest, TheEndOfAMountReportsWhatWasNotWritten) {
   server.stalled = "all";
   write(*file, 0, pattern(5000));
   files.release(std::move(file));
-  EXPECT_EQ(run(files.shut_down(10s)), 5000U);
+  files.limit_patience(10s);
+  EXPECT_EQ(run(files.shut_down()), 5000U);
   EXPECT_EQ(test::field(log->records("unwritten_data").at(0), "bytes"), "5000");
 }
 
 TEST_F(WriteBehindTest, TheEndOfAMountWaitsForAServerThatAnswers) {
   write(*file, 0, "last words");
   files.release(std::move(file));
-  EXPECT_EQ(run(files.shut_down(10s)), 0U);
+  files.limit_patience(10s);
+  EXPECT_EQ(run(files.shut_down()), 0U);
   EXPECT_EQ(stored.stable, "last words");
   EXPECT_EQ(server.calls["close"], server.calls["open"]);
 }

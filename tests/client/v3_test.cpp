@@ -119,7 +119,9 @@ TEST_F(Version3Test, EachRefusalHasItsOwnWords) {
 TEST_F(Version3Test, ABusyServerIsAskedAgain) {
   Protocol& protocol = mounted();
   int calls = 0;
+  const TimePoint heard = protocol.last_heard();
   on<wire::Commit>([&](auto&) {
+    EXPECT_EQ(protocol.last_heard(), heard) << "asking for patience must not prolong a shutdown";
     return wire::CommitResults{.status = ++calls < 3 ? Status::jukebox : Status::ok, .verifier = 5};
   });
   EXPECT_EQ(run(protocol.commit(me, "f"))->verifier, 5U);
@@ -170,6 +172,42 @@ TEST_F(Version3Test, AnUndeliverableWriteGoesInlineOrFails) {
   deliverable = 0;
   EXPECT_EQ(write(65536).error().number, EIO);
   EXPECT_EQ(write(1).error().number, EIO);
+}
+
+TEST_F(Version3Test, AnUndeliverableReadGoesInlineOrFails) {
+  const auto log = std::make_shared<test::RecordingLogger>();
+  settings.rpc.logger = log;
+  settings.transport = Transport::softrdma;
+  settings.port = listen(server, Transport::softrdma);
+  Protocol& protocol = mounted();
+  std::size_t deliverable = 4096;
+  script[wire::Read::kNumber] = [&](const Message& call) {
+    const std::uint32_t count = nfs::decode<wire::Read::Arguments>(call).value().count;
+    return count <= deliverable
+               ? nfs::encode(wire::ReadResults{.count = count, .data = test::patterned(count, 0)})
+               : Message{.stream = test::patterned(65536, 0)};
+  };
+  const auto piece = run(protocol.read(me, "f", 0, 8192));
+  ASSERT_TRUE(piece);
+  EXPECT_EQ(piece->data.size(), 3584U);
+  EXPECT_EQ(protocol.limits().read_size, 3584U);
+  EXPECT_EQ(protocol.limits().write_size, kMaxTransferSize);
+  EXPECT_EQ(log->records("inline_reads").size(), 1U);
+
+  deliverable = 0;
+  EXPECT_EQ(run(protocol.read(me, "f", 0, 3584)).error().number, EIO);
+}
+
+TEST_F(Version3Test, AnUndeliverableListingGoesInline) {
+  settings.transport = Transport::softrdma;
+  settings.port = listen(server, Transport::softrdma);
+  Protocol& protocol = mounted();
+  script[wire::Readdirplus::kNumber] = [](const Message& call) {
+    return nfs::decode<wire::Readdirplus::Arguments>(call).value().max_size <= 4096
+               ? nfs::encode(wire::ReaddirplusResults{.eof = true})
+               : Message{.stream = test::patterned(65536, 0)};
+  };
+  EXPECT_TRUE(run(protocol.list(me, "d", 0, 0)));
 }
 
 TEST_F(Version3Test, AnExclusiveCreateHasAVerifierAndThenGetsItsAttributes) {

@@ -193,7 +193,8 @@ TEST(Protocol, AnyoneMayLookAtAMountAndOnlyItsOwnerMayReconnect) {
                               .outage = 1500ms,
                               .next_attempt = 250ms};
   const MountControls controls{.status = [&] { return ClientStatus{.connections = {lost}}; },
-                               .reconnect = [&] { ++reconnects; }};
+                               .reconnect = [&] { ++reconnects; },
+                               .unwritten_bytes = [] { return std::size_t{0}; }};
   const auto request = [&](std::string_view command, Rights rights) {
     return decode_reply(answer(controls, encode_request(command), rights));
   };

@@ -104,22 +104,22 @@ TEST(MountCommandLine, TakesWhatMountPasses) {
   EXPECT_TRUE(refused(command({"nas:/data", "/mnt", "-x"}), "'-x'"));
 }
 
-ProcessState state_with(int pending, int blocked, unsigned flags) {
+ProcessState state_with(int pending, int blocked, bool has_memory = true, int ignored = 0) {
   const auto mask = [](int signal) { return signal == 0 ? 0 : 1ULL << (signal - 1); };
-  return parse_process_state(
-      fmt::format("Name:\tcp\nSigPnd:\t{:016x}\nShdPnd:\t{:016x}\nSigBlk:\t{:016x}\n", 0,
-                  mask(pending), mask(blocked)),
-      fmt::format("7 (a) 4 4 4 4) S 1 7 7 0 -1 {} 4 4", flags));
+  return parse_process_state(fmt::format(
+      "Name:\tcp\n{}SigPnd:\t{:016x}\nShdPnd:\t{:016x}\nSigBlk:\t{:016x}\nSigIgn:\t{:016x}\n",
+      has_memory ? "VmSize:\t4 kB\n" : "", 0, mask(pending), mask(blocked), mask(ignored)));
 }
 
 TEST(ProcessState, TellsHarmlessSignalsFromOthers) {
-  EXPECT_EQ(state_with(SIGCHLD, 0, 0), ProcessState::waiting);
-  EXPECT_EQ(state_with(SIGURG, 0, 0), ProcessState::waiting);
-  EXPECT_EQ(state_with(SIGINT, SIGINT, 0), ProcessState::waiting);
-  EXPECT_EQ(state_with(SIGINT, 0, 0), ProcessState::asked_to_stop);
-  EXPECT_EQ(state_with(SIGKILL, 0, 0), ProcessState::killed);
-  EXPECT_EQ(state_with(SIGTERM, 0, 0x404), ProcessState::killed);
-  EXPECT_EQ(state_with(0, 0, 0x4), ProcessState::exiting);
+  EXPECT_EQ(state_with(SIGCHLD, 0), ProcessState::waiting);
+  EXPECT_EQ(state_with(SIGURG, 0), ProcessState::waiting);
+  EXPECT_EQ(state_with(SIGINT, SIGINT), ProcessState::waiting);
+  EXPECT_EQ(state_with(SIGINT, 0), ProcessState::asked_to_stop);
+  EXPECT_EQ(state_with(SIGKILL, 0), ProcessState::killed);
+  EXPECT_EQ(state_with(SIGTERM, 0, false), ProcessState::killed);
+  EXPECT_EQ(state_with(0, 0, false), ProcessState::exiting);
+  EXPECT_EQ(state_with(0, 0, false, SIGKILL), ProcessState::waiting) << "a kernel thread";
   EXPECT_EQ(read_process_state(::gettid()), ProcessState::waiting);
   EXPECT_EQ(read_process_state(0), ProcessState::unknown);
 }

@@ -47,6 +47,11 @@ Result<std::shared_ptr<Logger>> open_logs(const Options& options) {
   return terminal ? control::tee(*file, *terminal) : terminal;
 }
 
+bool is_ignored(int signal) {
+  struct sigaction action{};
+  return ::sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
 /// The process that serves one mount.
 class Daemon {
  public:
@@ -54,8 +59,8 @@ class Daemon {
       : loop_(loop), command_(command), launch_(launch) {}
 
   int run() {
-    const auto signals =
-        control::SignalWatch::create(loop_, {SIGTERM, SIGINT, SIGHUP}, [this](int) { stop(); });
+    const auto signals = control::SignalWatch::create(loop_, {SIGTERM, SIGINT, SIGHUP},
+                                                      [this](int signal) { on_signal(signal); });
     if (!signals) {
       return fail(signals.error(), kExitSystemError);
     }
@@ -66,7 +71,10 @@ class Daemon {
   }
 
  private:
-  void stop() {
+  void on_signal(int signal) {
+    if (signal == SIGHUP && outlives_terminal_) {
+      return;
+    }
     if (session_ != nullptr) {
       session_->stop();
     } else {
@@ -101,8 +109,9 @@ class Daemon {
         co_await session.mount(command_.source, command_.mount_point, options.flags);
     std::unique_ptr<control::ControlSocket> control_socket;
     if (mounted) {
-      control_socket = open_control(*attachment->channel);
+      control_socket = open_control(*attachment->channel, files);
       describe(*attachment, "mounted");
+      outlives_terminal_ = outlives_terminal_ || !options.foreground;
       launch_.detach();
     }
     const bool all_written = co_await session.serve();
@@ -114,10 +123,13 @@ class Daemon {
   }
 
   /// A mount works without it.
-  std::unique_ptr<control::ControlSocket> open_control(client::Channel& channel) {
-    auto socket = control::open_mount_socket(loop_, command_.mount_point,
-                                             {.status = [&channel] { return channel.status(); },
-                                              .reconnect = [&channel] { channel.reconnect(); }});
+  std::unique_ptr<control::ControlSocket> open_control(client::Channel& channel,
+                                                       const client::FileSystem& files) {
+    auto socket = control::open_mount_socket(
+        loop_, command_.mount_point,
+        {.status = [&channel] { return channel.status(); },
+         .reconnect = [&channel] { channel.reconnect(); },
+         .unwritten_bytes = [&files] { return files.unwritten_bytes(); }});
     if (!socket) {
       tell(fmt::format("rpcrdmactl will not reach this mount: {}", socket.error().message));
       return nullptr;
@@ -139,6 +151,7 @@ class Daemon {
   const CommandLine& command_;
   Launch& launch_;
   Session* session_ = nullptr;
+  bool outlives_terminal_ = is_ignored(SIGHUP);  ///< It is detached, or under nohup(1).
   int exit_code_ = kExitSystemError;
 };
 

@@ -135,6 +135,7 @@ std::string mount_text(const Json& mount) {
   std::vector<Row> rows = process_rows(mount);
   rows.push_back({"calls", fmt::format("{}, {} waiting, {} replayed", show(mount, "calls"),
                                        show(mount, "waiting"), show(mount, "replayed"))});
+  rows.push_back({"unwritten", fmt::format("{} bytes", show(mount, "unwritten_bytes"))});
   for (const Json& connection : part(mount, "connections")) {
     add_history(rows, connection);
   }
