@@ -154,7 +154,11 @@ class RemovalWatch {
  public:
   explicit RemovalWatch(const Slot& slot)
       : open_files_(slot.folder.volume.open_files()),
-        file_(open_files_.empty() ? Errno{ENOENT} : slot.folder.node.child(slot.name)) {}
+        file_(open_files_.empty() ? Errno{ENOENT} : slot.folder.node.child(slot.name)) {
+    if (file_) {
+      open_files_.close_if_flushed(*file_);
+    }
+  }
   RemovalWatch(const RemovalWatch&) = delete;
   RemovalWatch& operator=(const RemovalWatch&) = delete;
   ~RemovalWatch() {

@@ -33,6 +33,18 @@ OpenFiles::Held OpenFiles::keep(const Node& file, int flags, UniqueFd descriptor
   return files_.try_emplace(key(file, flags), opened, Clock::now()).first->second.file;
 }
 
+void OpenFiles::close_if_flushed(const Node& file) {
+  for (const int flags : {O_RDONLY, O_WRONLY}) {
+    Held closing;
+    const std::lock_guard lock(mutex_);
+    const auto found = files_.find(key(file, flags));
+    if (found != files_.end() && found->second.file.use_count() == 1 &&
+        !found->second.file->unflushed) {
+      closing = std::move(files_.extract(found).mapped().file);
+    }
+  }
+}
+
 void OpenFiles::forget(const Node& file) {
   for (const int flags : {O_RDONLY, O_WRONLY}) {
     std::unique_lock lock(mutex_);

@@ -45,6 +45,9 @@ class OpenFiles {
   /// Gives the one that is kept, which is an earlier one if there is any. It may have to flush.
   Held keep(const Node& file, int flags, UniqueFd descriptor);
 
+  /// Call it before taking a name away: NFS and FUSE would leave a hidden one for an open file.
+  void close_if_flushed(const Node& file);
+
   /// Call it when a file has lost its last name, so that its space is freed at once.
   void forget(const Node& file);
 

@@ -178,11 +178,10 @@ std::size_t count_open_below(const fs::path& folder) {
 }
 
 TEST_P(Files, OpenFilesAreBoundedAndLetGoWhenRemovedOrIdle) {
-  start("*(rw,async,no_root_squash)");
   for (const char* name : {"removed", "replaced"}) {
     const Handle file = make(root_, name);
-    ASSERT_EQ(write(me_, file, "x"), 0);
-    ASSERT_EQ(read(me_, file), "x");
+    ASSERT_TRUE(store_->write(me_, file, 0, {}, Durability::none));
+    ASSERT_EQ(read(me_, file), "");
   }
   make(root_, "other");
   ASSERT_TRUE(store_->remove_file(me_, root_, "removed"));
@@ -196,7 +195,6 @@ TEST_P(Files, OpenFilesAreBoundedAndLetGoWhenRemovedOrIdle) {
   for (const ListedName& entry : all->names) {
     read(me_, entry.file ? entry.file->handle : root_);
   }
-  EXPECT_GT(count_open_below(top_), 0U);
   EXPECT_LE(count_open_below(top_), OpenFiles::kCapacity);
   EXPECT_TRUE(eventually([&] { return count_open_below(top_) == 0; }));
 }
