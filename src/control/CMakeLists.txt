@@ -5,7 +5,7 @@ pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
 rpcrdma_add_layer(control
   SOURCES control_socket.cpp endpoint.cpp log_output.cpp log_writer.cpp mount_table.cpp protocol.cpp
           query.cpp signals.cpp
-  USES rpcrdma rpcrdma_support
-  USES_PRIVATELY nlohmann_json::nlohmann_json spdlog::spdlog PkgConfig::SYSTEMD Threads::Threads)
+  USES rpcrdma rpcrdma_support nlohmann_json::nlohmann_json
+  USES_PRIVATELY spdlog::spdlog PkgConfig::SYSTEMD Threads::Threads)
 set_source_files_properties(protocol.cpp PROPERTIES
                             COMPILE_DEFINITIONS RPCRDMA_VERSION="${PROJECT_VERSION}")

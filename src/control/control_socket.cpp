@@ -23,7 +23,7 @@ constexpr int kBacklog = 64;
 constexpr auto kVisitDeadline = std::chrono::seconds(2);
 constexpr auto kAcceptRetryDelay = std::chrono::milliseconds(100);
 
-using Responder = Function<std::string(std::string_view request, Rights rights)>;
+using Responder = Function<void(std::string_view request, Rights rights, OnReply reply)>;
 
 UniqueFd unix_socket() {
   return UniqueFd(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
@@ -108,7 +108,8 @@ class Listener final : public ControlSocket {
     EventLoop::Watch watch;
     Timer deadline;
     std::string request;
-    std::string reply;  ///< Empty until the request is whole.
+    std::shared_ptr<Visitor*> asked;  ///< Set once the request is whole. A late reply watches it.
+    std::string reply;
     std::size_t sent = 0;
   };
 
@@ -139,9 +140,24 @@ class Listener final : public ControlSocket {
     }
   }
 
+  void pass_on(Visitor& visitor, std::string_view request) {
+    visitor.asked = std::make_shared<Visitor*>(&visitor);
+    visitor.watch.set_interest({});
+    respond_(request, visitor.rights, [asker = std::weak_ptr(visitor.asked)](std::string reply) {
+      if (const auto present = asker.lock()) {
+        (*present)->reply = std::move(reply);
+        (*present)->watch.set_interest({.writable = true});
+      }
+    });
+    if (visitor.reply.empty()) {
+      visitor.deadline.start(kExportsPatience + kVisitDeadline,
+                             [this, key = visitor.socket.get()] { visitors_.erase(key); });
+    }
+  }
+
   /// Returns false when the visit is over.
   bool attend(Visitor& visitor) {
-    if (visitor.reply.empty()) {
+    if (!visitor.asked) {
       std::array<char, kMaxRequestSize> bytes{};
       const ssize_t count =
           ::recv(visitor.socket.get(), bytes.data(), kMaxRequestSize - visitor.request.size(), 0);
@@ -153,8 +169,11 @@ class Listener final : public ControlSocket {
       if (end == std::string::npos && visitor.request.size() < kMaxRequestSize) {
         return true;
       }
-      visitor.reply = respond_(std::string_view(visitor.request).substr(0, end), visitor.rights);
-      visitor.watch.set_interest({.writable = true});
+      pass_on(visitor, std::string_view(visitor.request).substr(0, end));
+      return true;
+    }
+    if (visitor.reply.empty()) {
+      return false;  // It hung up while it waited.
     }
     const std::string_view rest = std::string_view(visitor.reply).substr(visitor.sent);
     const ssize_t count = ::send(visitor.socket.get(), rest.data(), rest.size(), MSG_NOSIGNAL);
@@ -176,13 +195,9 @@ class Listener final : public ControlSocket {
   std::map<int, Visitor> visitors_;  ///< By descriptor.
 };
 
-template <typename Controls>
 Result<std::unique_ptr<ControlSocket>> open_at(EventLoop& loop, const std::string& path,
-                                               Controls controls) {
-  auto listener = std::make_unique<Listener>(
-      loop, [controls = std::move(controls)](std::string_view request, Rights rights) {
-        return answer(controls, request, rights);
-      });
+                                               Responder respond) {
+  auto listener = std::make_unique<Listener>(loop, std::move(respond));
   if (const Result<void> listening = listener->listen(path); !listening) {
     return listening.error();
   }
@@ -200,7 +215,11 @@ Result<std::unique_ptr<ControlSocket>> open_daemon_socket(EventLoop& loop, const
   if (const Result<void> cleared = clear_if_stale(*chosen); !cleared) {
     return cleared.error();
   }
-  return open_at(loop, *chosen, std::move(controls));
+  return open_at(
+      loop, *chosen,
+      [held = std::move(controls)](std::string_view request, Rights rights, OnReply reply) {
+        answer(held, request, rights, std::move(reply));
+      });
 }
 
 Result<std::unique_ptr<ControlSocket>> open_mount_socket(EventLoop& loop,
@@ -220,7 +239,11 @@ Result<std::unique_ptr<ControlSocket>> open_mount_socket(EventLoop& loop,
   }
   // The device number is ours now, even if the process of an earlier mount is still on its way out.
   ::unlink(path->c_str());
-  return open_at(loop, *path, std::move(controls));
+  return open_at(
+      loop, *path,
+      [held = std::move(controls)](std::string_view request, Rights rights, const OnReply& reply) {
+        reply(answer(held, request, rights));
+      });
 }
 
 }  // namespace rpcrdma::control

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <nlohmann/json_fwd.hpp>
 #include <string>
 
 #include "rpcrdma/event_loop.hpp"
@@ -10,11 +12,24 @@
 
 namespace rpcrdma::control {
 
+using Json = nlohmann::ordered_json;
+using OnResult = Function<void(const Result<Json>&)>;
+
+struct ExportsQuery {
+  enum class Action : std::uint8_t { list, reload, explain };
+
+  Action action = Action::list;
+  std::string client;  ///< To explain.
+  std::string path;
+};
+
 /// What rpcrdmactl may ask of the daemon. Each runs on the loop.
 struct DaemonControls {
   Function<ServerStatus()> status;
   /// Whether nobody misses a listener that is waiting. Without it, every one is missed.
   Function<bool(const Url&)> is_optional;
+  /// It may answer later, on the loop, even after the socket is gone.
+  Function<void(const ExportsQuery&, OnResult)> exports;
 };
 
 /// What rpcrdmactl may ask of a mount. Each runs on the loop.
@@ -25,7 +40,7 @@ struct MountControls {
 };
 
 /// Answers rpcrdmactl for as long as it lives, and removes its socket afterwards. Any local user
-/// may ask for status; only root and this process's user may change anything.
+/// may ask for status; only root and this process's user may ask for anything else.
 ///
 /// Make and destroy it on the loop's thread, which it never blocks once it is open.
 class ControlSocket {

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "support/errors.hpp"
@@ -13,6 +15,9 @@ namespace {
 
 /// Copying and printing JSON recurse, so nothing deeper is accepted from a peer.
 constexpr int kMaxDepth = 16;
+
+/// In the order of ExportsQuery::Action.
+constexpr std::array<std::string_view, 3> kExportsCommands{"exports", "reload", "explain"};
 
 /// Null unless `text` is a JSON object. Strings and keys are made printable as they are read.
 Json parse_object(std::string_view text) {
@@ -147,15 +152,31 @@ Json describe_link(const ConnectionStatus& connection) {
   return json;
 }
 
-std::string answer(const DaemonControls& controls, std::string_view request, Rights /*rights*/) {
+void answer(const DaemonControls& controls, std::string_view request, Rights rights,
+            OnReply reply) {
   const Result<std::string> command = decode_request(request);
   if (!command) {
-    return refusal(command.error().message);
+    return reply(refusal(command.error().message));
   }
   if (*command == "status") {
-    return envelope("result", describe(controls));
+    return reply(envelope("result", describe(controls)));
   }
-  return unknown_command("rpcrdmad", *command);
+  const auto* const action = std::ranges::find(kExportsCommands, *command);
+  if (action == kExportsCommands.end() || !controls.exports) {
+    return reply(unknown_command("rpcrdmad", *command));
+  }
+  if (rights != Rights::change) {
+    return reply(refusal("only root and the user who runs it may do that; use sudo"));
+  }
+  Json fields = parse_object(request);
+  const auto text = [&](const char* key) {
+    return fields[key].is_string() ? fields[key].get<std::string>() : "";
+  };
+  controls.exports({static_cast<ExportsQuery::Action>(action - kExportsCommands.begin()),
+                    text("client"), text("path")},
+                   [send = std::move(reply)](const Result<Json>& result) {
+                     send(result ? envelope("result", *result) : refusal(result.error().message));
+                   });
 }
 
 std::string answer(const MountControls& controls, std::string_view request, Rights rights) {
@@ -179,6 +200,14 @@ std::string answer(const MountControls& controls, std::string_view request, Righ
 }
 
 std::string encode_request(std::string_view command) { return envelope("command", command); }
+
+std::string encode_request(const ExportsQuery& query) {
+  const Json request{{"protocol", kProtocolVersion},
+                     {"command", kExportsCommands.at(static_cast<std::size_t>(query.action))},
+                     {"client", printable(query.client)},
+                     {"path", printable(query.path)}};
+  return request.dump() + '\n';
+}
 
 Result<Json> decode_reply(std::string_view reply) {
   Json message = parse_object(reply);

@@ -10,7 +10,6 @@
 // does. A mount may outlive many upgrades of rpcrdmactl.
 
 #include <cstddef>
-#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
 
@@ -18,19 +17,23 @@
 
 namespace rpcrdma::control {
 
-using Json = nlohmann::ordered_json;
-
 inline constexpr int kProtocolVersion = 1;
 inline constexpr std::size_t kMaxRequestSize = 4096;
 inline constexpr std::size_t kMaxReplySize = std::size_t{16} << 20;
 
+/// How long both ends wait for an answer about the exports, which may take lookups.
+inline constexpr std::chrono::seconds kExportsPatience{60};
+
 enum class Rights : std::uint8_t { look, change };
 
-/// The reply to any bytes at all.
-std::string answer(const DaemonControls& controls, std::string_view request, Rights rights);
+using OnReply = Function<void(std::string reply)>;
+
+/// The reply to any bytes at all. The daemon may give it later.
+void answer(const DaemonControls& controls, std::string_view request, Rights rights, OnReply reply);
 std::string answer(const MountControls& controls, std::string_view request, Rights rights);
 
 std::string encode_request(std::string_view command);
+std::string encode_request(const ExportsQuery& query);
 
 /// The reply's result, which is an object, or its error. Every string in either is printable.
 Result<Json> decode_reply(std::string_view reply);

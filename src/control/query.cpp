@@ -97,12 +97,9 @@ void receive_all(std::vector<Exchange>& exchanges, TimePoint deadline) {
   }
 }
 
-}  // namespace
-
-std::vector<Result<Json>> ask(std::span<const Endpoint> endpoints, std::string_view command,
-                              Duration patience) {
+std::vector<Result<Json>> exchange_all(std::span<const Endpoint> endpoints,
+                                       const std::string& request, Duration patience) {
   const TimePoint deadline = std::chrono::steady_clock::now() + patience;
-  const std::string request = encode_request(command);
   std::vector<Exchange> exchanges;
   for (const Endpoint& endpoint : endpoints) {
     Exchange& exchange = exchanges.emplace_back();
@@ -119,6 +116,17 @@ std::vector<Result<Json>> ask(std::span<const Endpoint> endpoints, std::string_v
     outcomes.push_back(std::move(exchange.outcome));
   }
   return outcomes;
+}
+
+}  // namespace
+
+std::vector<Result<Json>> ask(std::span<const Endpoint> endpoints, std::string_view command,
+                              Duration patience) {
+  return exchange_all(endpoints, encode_request(command), patience);
+}
+
+Result<Json> ask(const Endpoint& daemon, const ExportsQuery& query) {
+  return exchange_all({&daemon, 1}, encode_request(query), kExportsPatience).front();
 }
 
 }  // namespace rpcrdma::control

@@ -17,4 +17,7 @@ namespace rpcrdma::control {
 std::vector<Result<Json>> ask(std::span<const Endpoint> endpoints, std::string_view command,
                               Duration patience);
 
+/// The same, for a daemon's exports. It blocks for at most kExportsPatience.
+Result<Json> ask(const Endpoint& daemon, const ExportsQuery& query);
+
 }  // namespace rpcrdma::control

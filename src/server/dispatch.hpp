@@ -2,11 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <optional>
 #include <utility>
 
 #include "nfs/codec.hpp"
+#include "nfs/mount3.hpp"
 #include "nfs/status.hpp"
 #include "rpcrdma/program.hpp"
 #include "server/local_peers.hpp"
@@ -19,23 +21,43 @@ namespace rpcrdma::server {
 /// The most that one READ, WRITE or listing moves.
 inline constexpr std::uint32_t kMaxTransfer = 1U << 20;
 
-inline constexpr std::size_t kMaxWorkers = 32;
-inline constexpr std::size_t kMaxQueuedCalls = 65536;
+/// A lane for each export.
+inline constexpr WorkerPool::Limits kFileWorkers{
+    .running_per_lane = 32, .running = 256, .threads = 1024, .queued_per_lane = 65536};
 
-struct Backend {
-  std::unique_ptr<storage::FileStore> store;
-  bool rdma_secure = false;
-  std::unique_ptr<LocalPeers> local_peers;  ///< Only with `own_user_only`.
-
-  /// Last, so that no worker outlives what it uses.
-  WorkerPool workers{kMaxWorkers, kMaxQueuedCalls};
-};
+/// A lane for each question to the name service.
+inline constexpr WorkerPool::Limits kLookupWorkers{
+    .running_per_lane = 1, .running = 256, .threads = 256, .queued_per_lane = 1024};
 
 /// What a handler works with. It runs on a worker, and may block.
 struct Context {
   storage::FileStore& store;
   storage::Caller caller;
   Request& request;
+};
+
+/// What a procedure's arguments begin with, which tells the export that it will use.
+enum class Subject : std::uint8_t { handle, path, none };
+
+/// What differs from one procedure to the next.
+struct Steps {
+  Subject subject = Subject::handle;
+  Function<void(const Context&)> run;
+  void (*turn_away)(Request&, storage::Errno) = nullptr;
+};
+
+struct Backend {
+  explicit Backend(std::shared_ptr<Logger> logger) : refusals(std::move(logger)) {}
+
+  std::unique_ptr<storage::FileStore> store;
+  bool rdma_secure = false;
+  std::unique_ptr<LocalPeers> local_peers;  ///< Only with `own_user_only`.
+  storage::RefusalLog refusals;
+  std::deque<Steps> procedures;
+
+  /// Last, so that no worker outlives what it uses. A lookup hands its job on to `workers`.
+  WorkerPool workers{kFileWorkers};
+  WorkerPool lookups{kLookupWorkers};
 };
 
 enum class Runs : std::uint8_t {
@@ -45,6 +67,9 @@ enum class Runs : std::uint8_t {
 
 nfs::Status to_status(storage::Errno failure) noexcept;
 
+/// MOUNT has only some of the statuses of NFS.
+nfs::Status to_mount_status(storage::Errno failure) noexcept;
+
 template <typename Results>
 Results failed(storage::Errno failure) {
   return {.status = to_status(failure)};
@@ -53,38 +78,43 @@ Results failed(storage::Errno failure) {
 /// Answers a call that is not going to run.
 template <typename Results>
 void turn_away(Request& request, storage::Errno why) {
-  if constexpr (requires(Results results) { results.status; }) {
+  if constexpr (std::is_same_v<Results, nfs::mount3::MountResults>) {
+    request.reply(nfs::encode(Results{.status = to_mount_status(why)}));
+  } else if constexpr (requires(Results results) { results.status; }) {
     request.reply(nfs::encode(failed<Results>(why)));
   } else {
     request.refuse(why.number == EACCES ? Refusal::weak_credentials : Refusal::server_fault);
   }
 }
 
+/// A call on its way to a worker.
+struct Job {
+  const Steps& steps;
+  Request request;
+  storage::Caller caller;
+};
+
+/// Queues the job for its export, after any lookup that it must wait for. It never blocks.
+void dispatch(Backend& backend, Job job);
+
 /// Adds the procedure `Wire`. Its handler takes a Context and the arguments, and gives the results.
 template <typename Wire, typename Handler>
-void add(Program& program, Backend& backend, Runs runs, const Handler& handler) {
-  using Results = typename Wire::Results;
-  const auto run = [&backend, handle = handler](Request& request) {
-    const auto arguments = nfs::decode<typename Wire::Arguments>(request.arguments());
+void add(Program& program, Backend& backend, Runs runs, const Handler& handler,
+         Subject subject = Subject::handle) {
+  const auto run = [handle = handler](const Context& call) {
+    const auto arguments = nfs::decode<typename Wire::Arguments>(call.request.arguments());
     if (!arguments) {
-      return request.refuse(Refusal::bad_arguments);
+      return call.request.refuse(Refusal::bad_arguments);
     }
-    if (backend.local_peers) {
-      if (const auto verdict = backend.local_peers->check(request); !verdict) {
-        return turn_away<Results>(request, verdict.error());
-      }
-    }
-    const bool any_port = request.transport() == Transport::rdma && !backend.rdma_secure;
-    const Context context{
-        *backend.store, {request.peer(), request.credentials(), any_port}, request};
-    const Results results = handle(context, *arguments);
-    request.reply(nfs::encode(results));
+    const typename Wire::Results results = handle(call, *arguments);
+    call.request.reply(nfs::encode(results));
   };
-  const auto hand_over = [&backend, run](Request request) {
-    if (!backend.workers.make_room()) {
-      return turn_away<Results>(request, {EAGAIN});
-    }
-    backend.workers.submit([run, held = std::move(request)]() mutable { run(held); });
+  const Steps& steps =
+      backend.procedures.emplace_back(Steps{subject, run, turn_away<typename Wire::Results>});
+  const auto hand_over = [&backend, &steps](Request request) {
+    const bool any_port = request.transport() == Transport::rdma && !backend.rdma_secure;
+    storage::Caller caller{request.peer(), request.credentials(), any_port};
+    dispatch(backend, {steps, std::move(request), std::move(caller)});
   };
   program.procedures[Wire::kNumber] = {.handler = hand_over, .run_once = runs == Runs::once};
 }

@@ -20,7 +20,7 @@ nfs::Status to_status(storage::Errno failure) noexcept {
 }
 
 FileService::FileService(std::unique_ptr<storage::FileStore> store, const ServiceOptions& options)
-    : backend_(std::make_unique<Backend>()) {
+    : backend_(std::make_unique<Backend>(options.logger)) {
   backend_->store = std::move(store);
   backend_->rdma_secure = options.rdma_secure;
   if (options.own_user_only) {
@@ -29,6 +29,8 @@ FileService::FileService(std::unique_ptr<storage::FileStore> store, const Servic
 }
 
 FileService::~FileService() = default;
+
+storage::FileStore& FileService::store() noexcept { return *backend_->store; }
 
 void FileService::serve_on(Server& server) {
   Program files{.number = nfs::v3::kProgram, .version = nfs::v3::kVersion};
@@ -53,6 +55,13 @@ void FileService::add_listener(const Url& url) {
   }
 }
 
-bool FileService::drain(Duration patience) { return backend_->workers.drain(patience); }
+bool FileService::drain(Duration patience) {
+  const TimePoint deadline = std::chrono::steady_clock::now() + patience;
+  bool drained = true;
+  for (WorkerPool* pool : {&backend_->workers, &backend_->lookups}) {
+    drained = pool->drain(deadline - std::chrono::steady_clock::now()) && drained;
+  }
+  return drained;
+}
 
 }  // namespace rpcrdma::server

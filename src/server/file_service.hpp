@@ -28,6 +28,8 @@ class FileService {
   FileService(std::unique_ptr<storage::FileStore> store, const ServiceOptions& options);
   ~FileService();
 
+  storage::FileStore& store() noexcept;
+
   void serve_on(Server& server);
 
   /// Tell it of each listener, with the real port.

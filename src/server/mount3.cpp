@@ -63,25 +63,10 @@ class MountList {
   std::size_t size_ = 0;
 };
 
-/// MOUNT has only some of the statuses of NFS.
-Status mount_status(storage::Errno failure) {
-  switch (const Status status = to_status(failure)) {
-    case Status::perm:
-    case Status::noent:
-    case Status::acces:
-    case Status::notdir:
-    case Status::inval:
-    case Status::nametoolong:
-      return status;
-    default:
-      return Status::io;
-  }
-}
-
 mount3::MountResults mount(MountList& mounts, const Context& call, const std::string& path) {
   const auto root = call.store.mount(call.caller, path);
   if (!root) {
-    return {.status = mount_status(root.error())};
+    return {.status = to_mount_status(root.error())};
   }
   mounts.add(call.caller.peer, path);
   return {.root = to_wire(*root), .flavors = {mount3::kAuthSys}};
@@ -108,25 +93,46 @@ mount3::ExportResults list_exports(const Context& call, const Void& /*none*/) {
 
 }  // namespace
 
+Status to_mount_status(storage::Errno failure) noexcept {
+  switch (const Status status = to_status(failure)) {
+    case Status::perm:
+    case Status::noent:
+    case Status::acces:
+    case Status::notdir:
+    case Status::inval:
+    case Status::nametoolong:
+      return status;
+    default:
+      return Status::io;
+  }
+}
+
 void add_mount3(Program& program, Backend& backend) {
   const auto mounts = std::make_shared<MountList>();
-  add<mount3::Mount>(program, backend, Runs::again,
-                     [mounts](const Context& call, const mount3::Path& wanted) {
-                       return mount(*mounts, call, wanted.path);
-                     });
-  add<mount3::Dump>(program, backend, Runs::again,
-                    [mounts](const Context&, const Void&) { return mounts->dump(); });
-  add<mount3::Unmount>(program, backend, Runs::again,
-                       [mounts](const Context& call, const mount3::Path& mounted) {
-                         mounts->remove(call.caller.peer, mounted.path);
-                         return Void{};
-                       });
-  add<mount3::UnmountAll>(program, backend, Runs::again,
-                          [mounts](const Context& call, const Void&) {
-                            mounts->remove(call.caller.peer, std::nullopt);
-                            return Void{};
-                          });
-  add<mount3::Export>(program, backend, Runs::again, list_exports);
+  add<mount3::Mount>(
+      program, backend, Runs::again,
+      [mounts](const Context& call, const mount3::Path& wanted) {
+        return mount(*mounts, call, wanted.path);
+      },
+      Subject::path);
+  add<mount3::Dump>(
+      program, backend, Runs::again,
+      [mounts](const Context&, const Void&) { return mounts->dump(); }, Subject::none);
+  add<mount3::Unmount>(
+      program, backend, Runs::again,
+      [mounts](const Context& call, const mount3::Path& mounted) {
+        mounts->remove(call.caller.peer, mounted.path);
+        return Void{};
+      },
+      Subject::none);
+  add<mount3::UnmountAll>(
+      program, backend, Runs::again,
+      [mounts](const Context& call, const Void&) {
+        mounts->remove(call.caller.peer, std::nullopt);
+        return Void{};
+      },
+      Subject::none);
+  add<mount3::Export>(program, backend, Runs::again, list_exports, Subject::none);
 }
 
 }  // namespace rpcrdma::server

@@ -3,71 +3,167 @@
 #include <pthread.h>
 
 #include <system_error>
+#include <utility>
 
 namespace rpcrdma::server {
-
-WorkerPool::WorkerPool(std::size_t max_threads, std::size_t max_queued)
-    : max_threads_(max_threads), max_queued_(max_queued) {}
 
 WorkerPool::~WorkerPool() {
   drain(Duration::zero());
   for (std::thread& thread : threads_) {
     thread.join();
   }
+  if (watcher_.joinable()) {
+    watcher_.join();
+  }
 }
 
-bool WorkerPool::make_room() {
-  std::unique_lock lock(mutex_);
-  if (closed_ || queue_.size() >= max_queued_) {
-    return false;
-  }
-  const bool all_busy = running_ + queue_.size() >= threads_.size();
-  lock.unlock();
-  if (all_busy && threads_.size() < max_threads_) {
-    try {
-      threads_.emplace_back([this] { work(); });
-    } catch (const std::system_error&) {
-      return !threads_.empty();  // At a limit on threads, those that exist will have to do.
+bool WorkerPool::has_room(const Lane& lane) const {
+  return lane.running < limits_.running_per_lane &&
+         running_ < (lane.running == 0 ? limits_.threads : limits_.running);
+}
+
+/// Makes sure of a thread for one more job, and returns whether there is any.
+bool WorkerPool::start_threads() {
+  try {
+    if (!watcher_.joinable()) {
+      watcher_ = std::thread([this] { watch_for_stalls(); });
     }
+    if (running_ >= threads_.size() && threads_.size() < limits_.threads) {
+      threads_.emplace_back([this] { work(); });
+    }
+  } catch (const std::system_error&) {
+    return !threads_.empty();  // At a limit on threads, those that exist will have to do.
   }
   return true;
 }
 
-void WorkerPool::submit(Task task) {
-  {
-    const std::lock_guard lock(mutex_);
-    queue_.push_back(std::move(task));
+void WorkerPool::submit(std::uint64_t number, Patience patience, Job job) {
+  std::unique_lock lock(mutex_);
+  const auto known = lanes_.find(number);
+  const bool is_blocked =
+      known != lanes_.end() && (known->second.queue.size() >= limits_.queued_per_lane ||
+                                (known->second.stalled && patience == Patience::until_stalled));
+  if (closed_ || is_blocked || !start_threads()) {
+    lock.unlock();
+    return job(Turn::give_up);
   }
-  work_arrived_.notify_one();
+  const auto place = lanes_.try_emplace(known, number);
+  Lane& lane = place->second;
+  lane.queue.push_back({std::move(job), patience});
+  ++queued_;
+  if (has_room(lane)) {
+    advance(place);
+    lock.unlock();
+    work_arrived_.notify_one();
+    return;
+  }
+  if (lane.queue.size() == 1) {
+    lane.moved = std::chrono::steady_clock::now();
+  }
+  if (!watching_) {
+    watch_needed_.notify_one();
+  }
+}
+
+void WorkerPool::advance(Lanes::iterator lane) {
+  ready_.push_back({lane, std::move(lane->second.queue.front().job)});
+  lane->second.queue.pop_front();
+  lane->second.moved = std::chrono::steady_clock::now();
+  lane->second.stalled = false;
+  ++lane->second.running;
+  ++running_;
+  --queued_;
+}
+
+/// Gives the thread that has come free to the waiting lanes in turn.
+void WorkerPool::finish(Lanes::iterator lane) {
+  --running_;
+  lane->second.stalled = false;
+  if (--lane->second.running == 0 && lane->second.queue.empty()) {
+    lanes_.erase(lane);
+  }
+  auto next = lanes_.upper_bound(last_served_);
+  for (std::size_t left = queued_ > 0 ? lanes_.size() : 0; left > 0; --left, ++next) {
+    next = next == lanes_.end() ? lanes_.begin() : next;
+    if (!next->second.queue.empty() && has_room(next->second)) {
+      last_served_ = next->first;
+      return advance(next);
+    }
+  }
 }
 
 bool WorkerPool::drain(Duration patience) {
-  std::deque<Task> dropped;  // Destroyed after the lock is released.
+  // Destroyed after the lock is released.
+  std::vector<std::deque<Waiting>> dropped;
+  std::deque<Ready> unbegun;
   std::unique_lock lock(mutex_);
   closed_ = true;
-  dropped.swap(queue_);
+  for (auto& [number, lane] : lanes_) {
+    dropped.emplace_back().swap(lane.queue);
+  }
+  unbegun.swap(ready_);
+  running_ -= unbegun.size();
+  queued_ = 0;
   work_arrived_.notify_all();
+  watch_needed_.notify_all();
   return work_ended_.wait_for(lock, patience, [this] { return running_ == 0; });
 }
 
 void WorkerPool::work() {
-  ::pthread_setname_np(::pthread_self(), "file-worker");
+  ::pthread_setname_np(::pthread_self(), "worker");
   std::unique_lock lock(mutex_);
   while (true) {
-    work_arrived_.wait(lock, [this] { return closed_ || !queue_.empty(); });
+    work_arrived_.wait(lock, [this] { return closed_ || !ready_.empty(); });
     if (closed_) {
       return;
     }
-    Task task = std::move(queue_.front());
-    queue_.pop_front();
-    ++running_;
+    Ready next = std::move(ready_.front());
+    ready_.pop_front();
     lock.unlock();
-    task();
-    task = {};
+    next.job(Turn::run);
+    next.job = {};
     lock.lock();
-    if (--running_ == 0 && closed_) {
+    finish(next.lane);
+    if (running_ == 0 && closed_) {
       work_ended_.notify_all();
     }
+  }
+}
+
+/// It cannot be left to submit(): the waiting jobs may be what keeps new ones from arriving.
+void WorkerPool::watch_for_stalls() {
+  ::pthread_setname_np(::pthread_self(), "stall-watch");
+  std::unique_lock lock(mutex_);
+  while (!closed_) {
+    watching_ = false;
+    watch_needed_.wait(lock, [this] { return closed_ || queued_ > 0; });
+    watching_ = true;
+    watch_needed_.wait_for(lock, limits_.stall / 4, [this] { return closed_; });
+
+    std::vector<Job> given_up;
+    const TimePoint long_ago = std::chrono::steady_clock::now() - limits_.stall;
+    for (auto& [number, lane] : lanes_) {
+      if (lane.queue.empty() || lane.moved > long_ago) {
+        continue;
+      }
+      lane.stalled = true;
+      for (Waiting& waiting : std::exchange(lane.queue, {})) {
+        if (waiting.patience == Patience::endless) {
+          lane.queue.push_back(std::move(waiting));
+        } else {
+          given_up.push_back(std::move(waiting.job));
+        }
+      }
+    }
+    queued_ -= given_up.size();
+    std::erase_if(lanes_,
+                  [](auto& lane) { return lane.second.running == 0 && lane.second.queue.empty(); });
+    lock.unlock();
+    for (const Job& job : given_up) {
+      job(Turn::give_up);
+    }
+    given_up.clear();
+    lock.lock();
   }
 }
 

@@ -2,7 +2,9 @@
 
 #include <condition_variable>
 #include <cstddef>
+#include <cstdint>
 #include <deque>
+#include <map>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -12,36 +14,84 @@
 
 namespace rpcrdma::server {
 
-/// Threads for work that blocks. They start as they are needed, and take tasks in order.
-/// One thread owns the pool.
+/// Threads for work that blocks, shared among lanes so that one that hangs holds up no other.
+/// Threads start as they are needed, and each lane's jobs begin in order. Thread-safe.
 class WorkerPool {
  public:
-  WorkerPool(std::size_t max_threads, std::size_t max_queued);
+  struct Limits {
+    std::size_t running_per_lane = 1;
+    std::size_t running = 1;  ///< Beyond this, a job begins only if its lane has none running.
+    std::size_t threads = 1;
+    std::size_t queued_per_lane = 1;
+
+    /// A lane is stalled once its jobs have waited this long with none of them beginning.
+    Duration stall = std::chrono::seconds(3);
+  };
+
+  enum class Turn : std::uint8_t {
+    run,
+    give_up  ///< It will never run. This comes on any thread, and the job must not block then.
+  };
+
+  /// Whether a job waits in a stalled lane. One that holds what other lanes need must not.
+  enum class Patience : std::uint8_t { until_stalled, endless };
+
+  using Job = Function<void(Turn)>;
+
+  explicit WorkerPool(const Limits& limits) : limits_(limits) {}
   WorkerPool(const WorkerPool&) = delete;
   WorkerPool& operator=(const WorkerPool&) = delete;
 
-  /// Drops the queued tasks, and waits for the running ones however long they take.
+  /// Drops the queued jobs, and waits for the running ones however long they take.
   ~WorkerPool();
 
-  /// Whether submit() may be called: the queue is not full, and there is a thread to serve it.
-  bool make_room();
-  void submit(Task task);
+  /// Adds a job to the lane with that number. New threads inherit this thread's identity and signal
+  /// mask.
+  void submit(std::uint64_t number, Patience patience, Job job);
 
-  /// Drops the queued tasks and takes no more. Returns false if some still run after `patience`.
+  /// Drops the queued jobs and takes no more. Returns false if some still run after `patience`.
   bool drain(Duration patience);
 
  private:
+  struct Waiting {
+    Job job;
+    Patience patience;
+  };
+
+  struct Lane {
+    std::deque<Waiting> queue;
+    std::size_t running = 0;  ///< With those that are ready.
+    TimePoint moved;          ///< When a job last began, or began an empty queue.
+    bool stalled = false;
+  };
+
+  using Lanes = std::map<std::uint64_t, Lane>;
+
+  struct Ready {
+    Lanes::iterator lane;
+    Job job;
+  };
+
+  bool has_room(const Lane& lane) const;
+  bool start_threads();
+  void advance(Lanes::iterator lane);
+  void finish(Lanes::iterator lane);
   void work();
+  void watch_for_stalls();
 
-  const std::size_t max_threads_;
-  const std::size_t max_queued_;
-  std::vector<std::thread> threads_;
-
+  const Limits limits_;
   std::mutex mutex_;
   std::condition_variable work_arrived_;
   std::condition_variable work_ended_;
-  std::deque<Task> queue_;
-  std::size_t running_ = 0;
+  std::condition_variable watch_needed_;
+  std::vector<std::thread> threads_;
+  std::thread watcher_;
+  Lanes lanes_;              ///< Only those with jobs.
+  std::deque<Ready> ready_;  ///< For the next free thread.
+  std::size_t running_ = 0;  ///< With those that are ready.
+  std::size_t queued_ = 0;
+  std::uint64_t last_served_ = 0;
+  bool watching_ = false;
   bool closed_ = false;
 };
 

@@ -188,6 +188,7 @@ Explanation ServedExports::explain(const Address& client, std::string_view path)
   Explanation explanation{.export_path = verdict.served ? verdict.served->entry.path : ""};
   if (verdict.rule != nullptr) {
     explanation.rule = *verdict.rule;
+    explanation.options = verdict.served->entry.options_text(*verdict.rule);
   }
   if (verdict.denial) {
     explanation.reason = verdict.denial->reason;

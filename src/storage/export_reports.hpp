@@ -34,6 +34,7 @@ struct Route {
 struct Explanation {
   std::string export_path;         ///< Empty if no export holds the path.
   std::optional<ClientRule> rule;  ///< The one that decides, if any lists the client.
+  std::string options;             ///< All that the rule gives.
   std::string reason;              ///< As in the log's refusals. Empty if the client may mount.
   std::string why;
 };

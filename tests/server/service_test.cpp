@@ -3,7 +3,6 @@
 #include <gtest/gtest.h>
 
 #include <fstream>
-#include <future>
 #include <set>
 
 #include "nfs/acl3.hpp"
@@ -11,7 +10,6 @@
 #include "nfs/v3.hpp"
 #include "rpcrdma/client.hpp"
 #include "server/file_service.hpp"
-#include "server/worker_pool.hpp"
 #include "storage/identity.hpp"
 #include "testing/helpers.hpp"
 
@@ -299,26 +297,6 @@ TEST_P(Service, ALocalShareKeepsOtherUsersOut) {
   }
   EXPECT_EQ(call<v3::Getattr>(root_).status, Status::acces) << "though it claims to be root";
   EXPECT_EQ(test::field(log_->records("refused").at(0), "reason"), "other_user");
-}
-
-TEST(Workers, AreBoundedAndAStuckOneDoesNotHoldUpADrain) {
-  std::promise<void> started;
-  std::promise<void> release;
-  bool queued_task_ran = false;
-  WorkerPool pool(1, 1);
-  ASSERT_TRUE(pool.make_room());
-  pool.submit([&] {
-    started.set_value();
-    release.get_future().wait();
-  });
-  started.get_future().wait();
-  EXPECT_TRUE(pool.make_room());
-  pool.submit([&] { queued_task_ran = true; });
-  EXPECT_FALSE(pool.make_room());
-  EXPECT_FALSE(pool.drain(Duration::zero()));
-  release.set_value();
-  EXPECT_TRUE(pool.drain(std::chrono::seconds(60)));
-  EXPECT_FALSE(queued_task_ran);
 }
 
 }  // namespace

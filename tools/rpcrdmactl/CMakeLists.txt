@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 rpcrdma_add_program(rpcrdmactl
-  SOURCES main.cpp ping.cpp status.cpp status_text.cpp
+  SOURCES exports.cpp main.cpp ping.cpp status.cpp status_text.cpp
   USES rpcrdma rpcrdma_control CLI11::CLI11 nlohmann_json::nlohmann_json
   DESTINATION ${CMAKE_INSTALL_BINDIR})
 # Parsing a command line is not worth the time that optimising CLI11 takes.

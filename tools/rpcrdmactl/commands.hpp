@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "rpcrdma/scheduler.hpp"
 #include "rpcrdma/url.hpp"
@@ -21,6 +22,13 @@ struct StatusOptions {
   bool json = false;
 };
 
+struct ExportsOptions {
+  bool reload = false;
+  std::vector<std::string> explain;  ///< A client and a path, or nothing.
+  std::optional<std::string> control;
+  bool json = false;
+};
+
 struct PingOptions {
   Url url;
   std::uint64_t count = 4;
@@ -30,6 +38,7 @@ struct PingOptions {
 
 Exit status(const StatusOptions& options);
 Exit reconnect(const std::string& mount_point);
+Exit exports(const ExportsOptions& options);
 Exit ping(const PingOptions& options);
 
 /// Says what went wrong, in one line on standard error.

@@ -12,6 +12,7 @@ constexpr const char* kExamples = R"(Examples:
   rpcrdmactl status /mnt/data --json  one mount, for a script
   rpcrdmactl reconnect /mnt/data      give a mount a fresh connection
   rpcrdmactl ping rdma://server       does the server answer over RDMA?
+  rpcrdmactl exports --reload         put a changed exports file in force
 
 Exit status: 0 if all is well, 1 if something is down or failed, 2 for a wrong command line.)";
 
@@ -37,6 +38,22 @@ Exit run_ping(const PingWords& words) {
     return fail("bad interval '" + words.interval + "': give seconds, such as 0.2", Exit::usage);
   }
   return ping({.url = *url, .count = *count, .interval = *interval, .json = words.json});
+}
+
+CLI::App* add_exports_command(CLI::App& app, ExportsOptions& options) {
+  CLI::App* command = app.add_subcommand("exports", "List, reload or explain the daemon's exports");
+  auto* reload =
+      command->add_flag("--reload", options.reload, "Read the exports again: all or nothing");
+  command
+      ->add_option("--explain", options.explain,
+                   "Say whether CLIENT may mount PATH, and by which line")
+      ->expected(2)
+      ->option_text("CLIENT PATH")
+      ->excludes(reload);
+  command->add_option("--control", options.control, "The daemon's control socket")
+      ->type_name("SOCKET");
+  command->add_flag("--json", options.json, "Print one JSON object");
+  return command;
 }
 
 Exit run(int argc, char** argv) {
@@ -66,6 +83,9 @@ Exit run(int argc, char** argv) {
       ->type_name("SECONDS");
   probe->add_flag("--json", words.json, "Print only a summary, as one JSON object");
 
+  ExportsOptions asked;
+  const CLI::App* table = add_exports_command(app, asked);
+
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
@@ -80,10 +100,14 @@ Exit run(int argc, char** argv) {
   if (renew->parsed()) {
     return reconnect(mount_point);
   }
+  if (table->parsed()) {
+    return exports(asked);
+  }
   if (probe->parsed()) {
     return run_ping(words);
   }
-  return fail("give a command: status, reconnect or ping; see rpcrdmactl --help", Exit::usage);
+  return fail("give a command: exports, status, reconnect or ping; see rpcrdmactl --help",
+              Exit::usage);
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 
 #include "control/control_socket.hpp"
 #include "control/signals.hpp"
+#include "exports_keeper.hpp"
 #include "server/file_service.hpp"
 #include "server/rpcbind.hpp"
 #include "storage/identity.hpp"
@@ -98,8 +99,14 @@ LogRecord ready_record(const std::vector<ListenerStatus>& listeners) {
                        : fmt::format("ready on {}", fmt::join(urls, " "))};
 }
 
+/// As under nohup. A watched signal arrives even so.
+bool ignores_hang_ups() {
+  struct sigaction action{};
+  return ::sigaction(SIGHUP, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
 Result<void> run_server(EventLoop& loop, const Settings& settings, server::FileService& service,
-                        const std::shared_ptr<Logger>& log) {
+                        ExportsKeeper& keeper, const std::shared_ptr<Logger>& log) {
   ServerOptions options = settings.server;
   options.logger = log;
   Server server(loop, std::move(options));
@@ -107,18 +114,27 @@ Result<void> run_server(EventLoop& loop, const Settings& settings, server::FileS
 
   std::optional<server::RpcbindRegistration> registration;
   bool stopping = false;
-  const auto signals = control::SignalWatch::create(loop, {SIGTERM, SIGINT}, [&](int /*signal*/) {
-    if (!std::exchange(stopping, true)) {
-      log->write({LogLevel::info, "stopping", "stopping; running calls may finish"});
-      server.stop(kPatienceForCalls, [&] { loop.stop(); });
-    }
-  });
+  const auto signals =
+      control::SignalWatch::create(loop, {SIGTERM, SIGINT, SIGHUP}, [&](int signal) {
+        // A shared folder has no file to read again, and must not outlive its terminal.
+        if (signal == SIGHUP && !settings.shared_folder) {
+          keeper.reload();
+        } else if (signal == SIGHUP && ignores_hang_ups()) {
+          return;
+        } else if (!std::exchange(stopping, true)) {
+          log->write({LogLevel::info, "stopping", "stopping; running calls may finish"});
+          server.stop(kPatienceForCalls, [&] { loop.stop(); });
+        }
+      });
   if (!signals) {
     return signals.error();
   }
   const auto control_socket = control::open_daemon_socket(
       loop, settings.control_socket,
-      {.status = [&] { return server.status(); }, .is_optional = OptionalListeners(settings)});
+      {.status = [&] { return server.status(); },
+       .is_optional = OptionalListeners(settings),
+       .exports = [&](const control::ExportsQuery& query,
+                      control::OnResult on_done) { keeper.answer(query, std::move(on_done)); }});
   if (!control_socket && !settings.control_socket.empty()) {
     return control_socket.error();
   }
@@ -153,13 +169,19 @@ void prepare_process() {
 
 /// A thread that is stuck in a file system cannot be joined, so then the process just ends. Nothing
 /// is lost: no client was told that its call had finished.
-void drain_or_exit(server::FileService& service, Logger& log) {
-  if (service.drain(kPatienceForWorkers)) {
+void drain_or_exit(server::FileService& service, ExportsKeeper& keeper, Logger& log) {
+  const auto drain = [&] {
+    const TimePoint deadline = std::chrono::steady_clock::now() + kPatienceForWorkers;
+    const bool calls_ended = service.drain(kPatienceForWorkers);
+    return keeper.drain(deadline - std::chrono::steady_clock::now()) && calls_ended;
+  };
+  if (drain()) {
     return;
   }
   log.write({LogLevel::warn, "stop_forced",
-             "a file operation is stuck; leaving without it, and its client will send it again"});
-  if (!service.drain(kPatienceForWorkers)) {
+             "a file operation or lookup is stuck; leaving without it, and its client will send it "
+             "again"});
+  if (!drain()) {
     std::_Exit(EXIT_SUCCESS);
   }
 }
@@ -206,7 +228,16 @@ std::vector<LogRecord> access_notices(const Settings& settings,
   return notices;
 }
 
-Result<void> serve(const Settings& settings, storage::ParsedExports exports) {
+void log_notices(const Settings& settings, const storage::ParsedExports& exports, Logger& log) {
+  for (const std::string& warning : exports.warnings) {
+    log.write({LogLevel::warn, "exports_warning", warning});
+  }
+  for (LogRecord& notice : access_notices(settings, exports.table)) {
+    log.write(std::move(notice));
+  }
+}
+
+Result<void> serve(const Settings& settings, const storage::ParsedExports& exports) {
   if (settings.state_folder.empty()) {
     return invalid_argument("HOME is not set, so there is no state folder; give --state-dir");
   }
@@ -219,24 +250,22 @@ Result<void> serve(const Settings& settings, storage::ParsedExports exports) {
   if (!loop) {
     return loop.error();
   }
-  auto store = storage::FileStore::open(exports.table, {settings.state_folder, *log});
+  auto store = storage::FileStore::open(
+      exports.table,
+      {.state_folder = settings.state_folder, .logger = *log, .manage_gids = settings.manage_gids});
   if (!store) {
     return store.error();
   }
-  for (std::string& warning : exports.warnings) {
-    (*log)->write({LogLevel::warn, "exports_warning", std::move(warning)});
-  }
-  for (LogRecord& notice : access_notices(settings, exports.table)) {
-    (*log)->write(std::move(notice));
-  }
+  log_notices(settings, exports, **log);
   server::FileService service(std::move(*store),
                               {.logger = *log,
                                .rdma_secure = settings.rdma_secure,
                                .own_user_only = settings.shared_folder.has_value()});
-  if (auto ran = run_server(**loop, settings, service, *log); !ran) {
+  ExportsKeeper keeper(**loop, settings, service.store(), **log);
+  if (auto ran = run_server(**loop, settings, service, keeper, *log); !ran) {
     return ran;
   }
-  drain_or_exit(service, **log);
+  drain_or_exit(service, keeper, **log);
   (*log)->write({LogLevel::info, "stopped", "stopped"});
   return {};
 }

@@ -12,7 +12,10 @@ namespace rpcrdma::rpcrdmad {
 std::vector<LogRecord> access_notices(const Settings& settings,
                                       const storage::ExportTable& exports);
 
+/// Logs those, and the warnings.
+void log_notices(const Settings& settings, const storage::ParsedExports& exports, Logger& log);
+
 /// Serves until SIGTERM or SIGINT. An error means that it never began to.
-Result<void> serve(const Settings& settings, storage::ParsedExports exports);
+Result<void> serve(const Settings& settings, const storage::ParsedExports& exports);
 
 }  // namespace rpcrdma::rpcrdmad

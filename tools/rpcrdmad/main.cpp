@@ -1,7 +1,9 @@
+#include <csignal>
 #include <cstdlib>
 #include <iostream>
 
 #include "daemon.hpp"
+#include "exports_keeper.hpp"
 #include "settings.hpp"
 #include "support/printable.hpp"
 
@@ -11,17 +13,6 @@ namespace {
 constexpr int kExitUsage = 2;
 
 void complain(std::string_view message) { std::cerr << "rpcrdmad: " + printable(message) + "\n"; }
-
-storage::ParsedExports read_exports(const Settings& settings) {
-  if (!settings.shared_folder) {
-    return storage::load_exports(settings.exports_file);
-  }
-  auto shared = storage::export_to_loopback(*settings.shared_folder);
-  if (!shared) {
-    return {.errors = {shared.error().message}};
-  }
-  return {.table = {std::move(*shared)}};
-}
 
 int print(std::string_view text) {
   if (!(std::cout << text << std::flush)) {
@@ -39,6 +30,9 @@ int check(const Settings& settings, const storage::ParsedExports& exports) {
   for (const LogRecord& notice : access_notices(settings, exports.table)) {
     report += "# " + printable(notice.message) + "\n";
   }
+  for (const std::string& risk : storage::risks_of(exports.table)) {
+    report += "# " + printable(risk) + "\n";
+  }
   return print(report);
 }
 
@@ -51,7 +45,14 @@ int run(int argc, const char* const* argv) {
   if (settings->print_only) {
     return print(*settings->print_only);
   }
-  storage::ParsedExports exports = read_exports(*settings);
+  if (!settings->shared_folder && !settings->check_only) {
+    // A reload that is asked for during the start must wait, and not end the server.
+    sigset_t hang_up;
+    ::sigemptyset(&hang_up);
+    ::sigaddset(&hang_up, SIGHUP);
+    ::pthread_sigmask(SIG_BLOCK, &hang_up, nullptr);
+  }
+  const storage::ParsedExports exports = read_exports(*settings);
   for (const std::string& error : exports.errors) {
     complain(error);
   }
@@ -61,7 +62,7 @@ int run(int argc, const char* const* argv) {
   if (settings->check_only) {
     return check(*settings, exports);
   }
-  if (const auto served = serve(*settings, std::move(exports)); !served) {
+  if (const auto served = serve(*settings, exports); !served) {
     complain(served.error().message);
     return EXIT_FAILURE;
   }

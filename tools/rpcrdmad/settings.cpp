@@ -90,6 +90,8 @@ void add_serving_flags(CLI::App& app, Settings& settings) {
   app.add_flag("--check", settings.check_only, "Check the exports, print them, and exit");
   app.add_flag("--rdma-secure", settings.rdma_secure,
                "Enforce 'secure' on rdma too, which locks out the Linux client");
+  app.add_flag("--manage-gids", settings.manage_gids,
+               "Look each user's groups up here, so that more than 16 count");
 }
 
 void add_log_flags(CLI::App& app, control::LogSettings& log) {

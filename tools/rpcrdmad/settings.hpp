@@ -22,6 +22,7 @@ struct Settings {
   std::filesystem::path state_folder;  ///< Empty if the environment names no default.
   std::string control_socket;          ///< Empty means the default.
   bool rdma_secure = false;
+  bool manage_gids = false;
   control::LogSettings log;
   ServerOptions server;
 };

@@ -1,0 +1,155 @@
+#include "exports_keeper.hpp"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "daemon.hpp"
+#include "support/errors.hpp"
+#include "support/printable.hpp"
+
+namespace rpcrdma::rpcrdmad {
+namespace {
+
+using control::ExportsQuery;
+using control::Json;
+using server::WorkerPool;
+
+constexpr auto kRecheckPeriod = std::chrono::seconds(1);
+
+/// A lane for each kind of query, and one for rechecks. Reloads take turns, so the last one to be
+/// asked for reads the file last.
+constexpr WorkerPool::Limits kKeeperLimits{
+    .running_per_lane = 1, .running = 4, .threads = 4, .queued_per_lane = 16};
+constexpr std::uint64_t kRecheckLane = 3;
+
+Json describe_rule(const storage::ClientRule& rule, const std::string& options) {
+  return {{"client", printable(rule.client)},
+          {"options", printable(options)},
+          {"origin", printable(rule.origin)}};
+}
+
+Json describe_exports(const std::vector<storage::ExportStatus>& exports) {
+  Json list = Json::array();
+  for (const auto& [entry, state, problem] : exports) {
+    Json described{{"path", printable(entry.path)}, {"state", to_string(state)}};
+    if (!problem.empty()) {
+      described["problem"] = printable(problem);
+    }
+    for (const storage::ClientRule& rule : entry.rules) {
+      described["rules"].push_back(describe_rule(rule, entry.options_text(rule)));
+    }
+    list.push_back(std::move(described));
+  }
+  return {{"exports", std::move(list)}};
+}
+
+Json describe_answer(const Address& client, const storage::Explanation& explanation) {
+  Json answer{{"address", printable(client.host())}, {"allowed", explanation.reason.empty()}};
+  if (!explanation.export_path.empty()) {
+    answer["export"] = printable(explanation.export_path);
+  }
+  if (explanation.rule) {
+    answer["rule"] = describe_rule(*explanation.rule, explanation.options);
+  }
+  if (!explanation.reason.empty()) {
+    answer["reason"] = explanation.reason;
+    answer["problem"] = printable(explanation.why);
+  }
+  return answer;
+}
+
+}  // namespace
+
+storage::ParsedExports read_exports(const Settings& settings) {
+  if (!settings.shared_folder) {
+    return storage::load_exports(settings.exports_file);
+  }
+  auto shared = storage::export_to_loopback(*settings.shared_folder);
+  if (!shared) {
+    return {.errors = {printable(shared.error().message)}};
+  }
+  return {.table = {std::move(*shared)}};
+}
+
+ExportsKeeper::ExportsKeeper(EventLoop& loop, const Settings& settings, storage::FileStore& store,
+                             Logger& log)
+    : loop_(loop),
+      settings_(settings),
+      store_(store),
+      log_(log),
+      recheck_(loop),
+      workers_(kKeeperLimits) {
+  recheck_later();
+}
+
+void ExportsKeeper::recheck_later() {
+  recheck_.start(kRecheckPeriod, [this] {
+    if (store_.needs_rechecks()) {
+      workers_.submit(kRecheckLane, WorkerPool::Patience::until_stalled,
+                      [this](WorkerPool::Turn turn) {
+                        if (turn == WorkerPool::Turn::run) {
+                          store_.recheck_exports();
+                        }
+                      });
+    }
+    recheck_later();
+  });
+}
+
+void ExportsKeeper::reload() {
+  answer({.action = ExportsQuery::Action::reload}, [](const Result<Json>&) {});
+}
+
+void ExportsKeeper::answer(const ExportsQuery& query, control::OnResult on_done) {
+  auto job = [this, query, done = std::move(on_done)](WorkerPool::Turn turn) mutable {
+    Result<Json> result = Error{ErrorCode::overloaded, EAGAIN, "it is busy or stopping; try again"};
+    if (turn == WorkerPool::Turn::run) {
+      result = query.action == ExportsQuery::Action::explain  ? explain(query)
+               : query.action == ExportsQuery::Action::reload ? reload_now()
+                                                              : describe_exports(store_.exports());
+    }
+    loop_.post([deliver = std::move(done), outcome = std::move(result)] { deliver(outcome); });
+  };
+  workers_.submit(static_cast<std::uint64_t>(query.action), WorkerPool::Patience::endless,
+                  std::move(job));
+}
+
+Json ExportsKeeper::reload_now() {
+  storage::ParsedExports parsed = read_exports(settings_);
+  if (parsed.errors.empty()) {
+    if (const auto reloaded = store_.reload(parsed.table); !reloaded) {
+      parsed.errors.push_back(printable(reloaded.error().message));
+    }
+  }
+  for (const std::string& error : parsed.errors) {
+    log_.write({LogLevel::error, "exports_error", error});
+  }
+  if (parsed.errors.empty()) {
+    log_notices(settings_, parsed, log_);
+    log_.write({LogLevel::info, "reloaded", "reloaded the exports"});
+  } else {
+    log_.write({LogLevel::error, "reload_failed",
+                "the old exports stay in force; correct the errors, and reload again"});
+  }
+  return {{"reloaded", parsed.errors.empty()},
+          {"errors", parsed.errors},
+          {"warnings", parsed.warnings}};
+}
+
+Result<Json> ExportsKeeper::explain(const ExportsQuery& query) {
+  const auto address = Address::parse(query.client, 0);
+  const auto addresses =
+      address ? std::vector{*address} : storage::system_name_service()->addresses_of(query.client);
+  if (!addresses || addresses->empty()) {
+    return invalid_argument(
+        fmt::format("cannot resolve host '{}'; give its address", query.client));
+  }
+  Json answers = Json::array();
+  for (const Address& client : *addresses) {
+    answers.push_back(describe_answer(client, store_.explain(client, query.path)));
+  }
+  return Json{{"answers", std::move(answers)}};
+}
+
+}  // namespace rpcrdma::rpcrdmad

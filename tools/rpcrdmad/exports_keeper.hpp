@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+
+#include "control/protocol.hpp"
+#include "rpcrdma/log.hpp"
+#include "server/worker_pool.hpp"
+#include "settings.hpp"
+#include "storage/file_store.hpp"
+
+namespace rpcrdma::rpcrdmad {
+
+/// The exports that the settings name. It blocks.
+storage::ParsedExports read_exports(const Settings& settings);
+
+/// Reloads the exports, follows file systems that come and go, and answers `rpcrdmactl exports`.
+/// Use it on the loop's thread; the work runs elsewhere. What it is given must outlive it.
+class ExportsKeeper {
+ public:
+  ExportsKeeper(EventLoop& loop, const Settings& settings, storage::FileStore& store, Logger& log);
+
+  /// The outcome goes to the log.
+  void reload();
+
+  /// `on_done` runs later, on the loop.
+  void answer(const control::ExportsQuery& query, control::OnResult on_done);
+
+  /// Takes no more work. Returns false if some is still stuck after `patience`.
+  bool drain(Duration patience) { return workers_.drain(patience); }
+
+ private:
+  void recheck_later();
+
+  // These block.
+  control::Json reload_now();
+  Result<control::Json> explain(const control::ExportsQuery& query);
+
+  EventLoop& loop_;
+  const Settings& settings_;
+  storage::FileStore& store_;
+  Logger& log_;
+  Timer recheck_;
+  server::WorkerPool workers_;  ///< Last, so that no worker outlives what it uses.
+};
+
+}  // namespace rpcrdma::rpcrdmad
