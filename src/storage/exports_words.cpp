@@ -7,7 +7,7 @@
 namespace rpcrdma::storage {
 namespace {
 
-constexpr std::string_view kBlanks = " \t\r\v\f";
+constexpr std::string_view kBlanks = " \t\v\f";
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
 bool is_blank(char letter) { return kBlanks.find(letter) != std::string_view::npos; }
@@ -55,9 +55,6 @@ Word take_word(std::string_view& rest, unsigned line) {
 
 /// Returns whether the export goes on in the next line.
 bool split_line(std::string_view rest, unsigned line, std::vector<Word>& words) {
-  if (rest.ends_with('\r')) {
-    rest.remove_suffix(1);
-  }
   const bool continued = rest.ends_with('\\');
   rest.remove_suffix(continued ? 1 : 0);
   while (true) {
@@ -81,8 +78,9 @@ std::vector<std::vector<Word>> split_words(std::string_view text) {
   std::vector<std::vector<Word>> exports;
   std::vector<Word> words;
   for (unsigned line = 1; !text.empty(); ++line) {
-    const std::string_view physical = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(text.size(), physical.size() + 1));
+    const std::string_view physical = text.substr(0, text.find_first_of("\r\n"));
+    text.remove_prefix(physical.size());
+    text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<std::size_t>(text.size(), 1));
     const bool continued = split_line(physical, line, words) && !text.empty();
     if (!continued && !words.empty()) {
       exports.push_back(std::exchange(words, {}));

@@ -300,6 +300,8 @@ TEST_F(Exports, CrlfAByteOrderMarkAndAMissingLastNewlineChangeNothing) {
   expect_messages(windows.errors, {});
   EXPECT_EQ(windows.table.at(1).rules.size(), 2U);
   EXPECT_EQ(to_string(windows.table), to_string(plain.table));
+  const auto bare_cr = parse("# note\r~/a 192.0.2.0/24(rw)\r~/b 192.0.2.0/24(rw) \\\r  ::1(rw)\r");
+  EXPECT_EQ(to_string(bare_cr.table), to_string(plain.table));
 }
 
 TEST_F(Exports, LinesForOneFolderAreJoinedAndARepeatedClientIsReported) {

@@ -14,7 +14,7 @@ foreach(program direct_io verified_workload waiter)
   target_link_libraries(${program} PRIVATE fmt::fmt)
 endforeach()
 
-set(subjects connection errors files integrity memreg recovery rpcbind rpcrdmactl transfer waiting)
+set(subjects connection errors exports files integrity memreg recovery rpcbind rpcrdmactl transfer waiting)
 
 # Each function test_NAME in SUBJECT_test.sh is the test system.SUBJECT.NAME.
 foreach(subject ${subjects})
