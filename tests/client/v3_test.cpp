@@ -40,7 +40,7 @@ struct Version3Test : testing::Test {
 
   template <typename Procedure>
   void on(std::function<typename Procedure::Results(const typename Procedure::Arguments&)> answer) {
-    script[Procedure::kNumber] = [answer](const Message& arguments) {
+    script[Procedure::kNumber] = [answer = std::move(answer)](const Message& arguments) {
       return nfs::encode(answer(nfs::decode<typename Procedure::Arguments>(arguments).value()));
     };
   }

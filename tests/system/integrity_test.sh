@@ -75,6 +75,9 @@ test_its_owner_cannot_empty_a_read_only_file() {
   # shellcheck disable=SC2016  # These are Perl's variables.
   expect_error 'permission denied' as_user 1234 perl -e 'truncate $ARGV[0], 0 or die "$!\n"' \
     "$mount_dir/file"
+  # shellcheck disable=SC2016
+  expect_error 'permission denied' as_user 1234 perl -MFcntl \
+    -e 'sysopen F, $ARGV[0], O_RDONLY | O_TRUNC or die "$!\n"' "$mount_dir/file"
   expect_equal 'the file' "$(<"$export_dir/file")" kept
 }
 
