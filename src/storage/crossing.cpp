@@ -19,6 +19,10 @@ Outcome<std::shared_ptr<Volume>> FileStore::State::reach_branch(const Caller& ca
                                grant.volume->entry().path));
     return Errno{ESTALE};
   }
+  // A reload can add `crossmnt` to an export that is too hung to be opened again.
+  if (!open_index()) {
+    return Errno{EIO};
+  }
   const auto trail = grant.volume->branches().find(*index, id);
   if (!trail) {
     return trail.error();
@@ -41,6 +45,9 @@ Outcome<File> FileStore::State::cross_down(const Caller& caller, const Target& p
   };
   if (!parent.options.crossmnt) {
     return refuse("add 'crossmnt' to the export, or export and mount it separately");
+  }
+  if (!open_index()) {
+    return Errno{EIO};
   }
   const auto branch = parent.pin->branches().enter(*index, parent.volume, parent.node, name);
   if (!branch && branch.error().number == EXDEV) {

@@ -45,6 +45,17 @@ FileStore::State::State(StateFolder opened, const StoreOptions& options)
       names(options.names),
       exports(names, options.manage_gids, refusals, logger.get()) {}
 
+Result<void> FileStore::State::open_index() {
+  if (const std::lock_guard lock(index_mutex); !index) {
+    auto opened = HandleIndex::open(folder.path / "index");
+    if (!opened) {
+      return opened.error();
+    }
+    index = std::move(*opened);
+  }
+  return {};
+}
+
 Result<std::shared_ptr<Volume>> FileStore::State::open_volume(const Export& entry) {
   auto root = open_root(entry);
   if (!root) {
@@ -55,12 +66,8 @@ Result<std::shared_ptr<Volume>> FileStore::State::open_volume(const Export& entr
   const bool needs_index = !locator || std::ranges::any_of(entry.rules, [](const ClientRule& rule) {
     return rule.options.crossmnt;
   });
-  if (const std::lock_guard lock(index_mutex); needs_index && !index) {
-    auto opened = HandleIndex::open(folder.path / "index");
-    if (!opened) {
-      return opened.error();
-    }
-    index = std::move(*opened);
+  if (const auto opened = needs_index ? open_index() : Result<void>(); !opened) {
+    return opened.error();
   }
   volume->use(locator ? std::move(locator)
                       : make_indexed_locator(volume->root(), volume->id(), *index));

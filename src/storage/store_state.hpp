@@ -32,6 +32,9 @@ struct Target {
 struct FileStore::State {
   State(StateFolder opened, const StoreOptions& options);
 
+  /// Does nothing if it is open already.
+  Result<void> open_index();
+
   /// It may hang, and the volume may be thrown away unused.
   Result<std::shared_ptr<Volume>> open_volume(const Export& entry);
 
