@@ -8,6 +8,7 @@ rpcrdma_add_lab_test(cards)
 rpcrdma_add_lab_test(fabric)
 rpcrdma_add_lab_test(interop)
 rpcrdma_add_lab_test(memreg)
+rpcrdma_add_lab_test(storage)
 rpcrdma_add_lab_test(recovery)
 
 add_executable(pin_memory pin_memory.cpp)

@@ -63,6 +63,25 @@ mend_cable() {
   monitor server '{"execute": "object-del", "arguments": {"id": "cut"}}'
 }
 
+# attach_disk GUEST FILE: a raw image on the host becomes /dev/vda, once virtio_blk is loaded.
+attach_disk() {
+  monitor "$1" "$(jq -cn --arg filename "$2" '{execute: "blockdev-add",
+    arguments: {driver: "file", "node-name": "disk", $filename}}')"
+  monitor "$1" '{"execute": "device_add", "arguments": {"driver": "virtio-blk-pci", "drive": "disk"}}'
+}
+
+# cut_power GUEST: it loses its memory with no warning, and boots again. Only its disk is kept.
+cut_power() {
+  local booted
+  exec {booted}<>"$lab_dir/$1/jobs/boot/answer"
+  monitor "$1" '{"execute": "set-action", "arguments": {"reboot": "reset"}}'
+  monitor "$1" '{"execute": "system_reset"}'
+  # This boot is slow: QEMU has to drop its translations of the old kernel one by one.
+  RPCRDMA_TEST_PATIENCE=$((RPCRDMA_TEST_PATIENCE * 3)) await_answer "$1" "$booted" 'its boot'
+  exec {booted}>&-
+  monitor "$1" '{"execute": "set-action", "arguments": {"reboot": "shutdown"}}'
+}
+
 # start_capture FILE: records what crosses the cable, in both directions, in a file on the host.
 start_capture() {
   monitor server "$(jq -cn --arg file "$1" '{execute: "object-add",

@@ -17,6 +17,7 @@
   )
   lab_packages=(
     qemu-system-x86 ibverbs-providers kmod make xz-utils libelf1
+    acl btrfs-progs e2fsprogs xfsprogs
   )
   lint_packages=(clang-format-19 clang-tidy-19 shellcheck)
 }
