@@ -3,6 +3,7 @@
 #include "nfs/acl3.hpp"
 #include "nfs/mount3.hpp"
 #include "server/dispatch.hpp"
+#include "server/no_locks.hpp"
 
 namespace rpcrdma::server {
 
@@ -47,6 +48,8 @@ void FileService::serve_on(Server& server) {
   Program mounts{.number = nfs::mount3::kProgram, .version = nfs::mount3::kVersion};
   add_mount3(mounts, *backend_);
   server.serve(std::move(mounts));
+
+  server.serve(make_lock_refuser());
 }
 
 void FileService::add_listener(const Url& url) {

@@ -13,6 +13,7 @@
 #include "nfs/acl3.hpp"
 #include "nfs/mount3.hpp"
 #include "rpcrdma/address.hpp"
+#include "server/no_locks.hpp"
 #include "support/quantities.hpp"
 #include "support/unique_fd.hpp"
 
@@ -24,7 +25,14 @@ using Entries = std::vector<RpcbindEntry>;
 constexpr std::uint32_t kNfs = nfs::v3::kProgram;
 constexpr std::uint32_t kNfsAcl = nfs::acl3::kProgram;
 constexpr std::uint32_t kMount = nfs::mount3::kProgram;
-constexpr std::uint32_t kVersion = 3;
+
+/// None for a program that we do not serve.
+std::optional<std::uint32_t> served_version(std::uint32_t program) {
+  if (program == kNfs || program == kNfsAcl || program == kMount) {
+    return nfs::v3::kVersion;
+  }
+  return program == kLockProgram ? std::optional(kLockVersion) : std::nullopt;
+}
 
 template <typename Codec>
 xdrproc_t as_codec(Codec* codec) {
@@ -54,7 +62,7 @@ class Session {
 
   bool connected() const noexcept { return client_ != nullptr; }
 
-  /// The entries for version 3 of NFS, NFSACL and MOUNT.
+  /// The entries for the programs and versions that we serve.
   std::optional<Entries> dump() {
     rpcblist_ptr list = nullptr;
     const bool answered = call(RPCBPROC_DUMP, as_codec(xdr_void), nullptr,
@@ -62,8 +70,7 @@ class Session {
     Entries entries;
     for (const rpcblist* item = list; answered && item != nullptr; item = item->rpcb_next) {
       const rpcb& map = item->rpcb_map;
-      if ((map.r_prog == kNfs || map.r_prog == kNfsAcl || map.r_prog == kMount) &&
-          map.r_vers == kVersion) {
+      if (served_version(map.r_prog) == map.r_vers) {
         entries.push_back({map.r_prog, map.r_netid, map.r_addr});
       }
     }
@@ -77,7 +84,8 @@ class Session {
  private:
   bool change(rpcproc_t procedure, RpcbindEntry entry) {
     std::string owner = std::to_string(::geteuid());
-    rpcb map{entry.program, kVersion, entry.netid.data(), entry.address.data(), owner.data()};
+    rpcb map{entry.program, served_version(entry.program).value(), entry.netid.data(),
+             entry.address.data(), owner.data()};
     bool_t done = 0;
     return call(procedure, as_codec(xdr_rpcb), &map, as_codec(xdr_bool), &done) && done != 0;
   }
@@ -133,6 +141,7 @@ Entries entries_for(std::span<const Url> listeners) {
         add(kNfs, "tcp", *address);
         add(kNfsAcl, "tcp", *address);
         add(kMount, "tcp", *address);
+        add(kLockProgram, "tcp", *address);
       } else if (address && url.transport == transport && !entries.empty()) {
         // Only beside TCP entries, which are what shows whether their server is alive.
         add(kNfs, "rdma", *address);
@@ -176,12 +185,27 @@ bool is_another_live_server(const RpcbindEntry& entry, std::span<const Url> list
          errno != EADDRNOTAVAIL;
 }
 
+/// The kernel runs one on any machine that has NFS mounts, and it refuses locks just as ours does.
+/// Ours is known by sharing its port with NFS.
+bool has_kernel_lock_manager(const Entries& entries) {
+  return std::ranges::any_of(entries, [&](const RpcbindEntry& entry) {
+    return entry.program == kLockProgram &&
+           std::ranges::count(entries, RpcbindEntry{kNfs, entry.netid, entry.address}) == 0;
+  });
+}
+
 /// Returns why not, or "". Whatever it has set is in `registered`.
 std::string register_all(Session& session, std::span<const Url> listeners, Entries& registered) {
-  const Entries wanted = entries_for(listeners);
-  const auto existing = session.dump();
+  Entries wanted = entries_for(listeners);
+  auto existing = session.dump();
   if (!existing) {
     return "it does not answer";
+  }
+  if (has_kernel_lock_manager(*existing)) {
+    for (Entries* entries : {&wanted, &*existing}) {
+      std::erase_if(*entries,
+                    [](const RpcbindEntry& entry) { return entry.program == kLockProgram; });
+    }
   }
   for (const RpcbindEntry& entry : *existing) {
     if (is_another_live_server(entry, listeners)) {

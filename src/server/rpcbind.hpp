@@ -10,7 +10,7 @@
 
 namespace rpcrdma::server {
 
-/// One line of rpcbind's table, for version 3 of a program.
+/// One line of rpcbind's table, for the version of a program that we serve.
 struct RpcbindEntry {
   std::uint32_t program = 0;
   std::string netid;

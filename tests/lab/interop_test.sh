@@ -50,6 +50,28 @@ linux_to_ours_on_rxe() {
   on server stop_rpcbind
 }
 
+# Without its own statd the client would refuse the lock by itself, and ask the server nothing.
+start_statd() {
+  mkdir -p /var/lib/nfs/sm{,.bak}
+  start_rpcbind
+  start_daemon statd rpc.statd --foreground --no-notify
+  wait_until 'statd to answer' rpc_answers status 1
+}
+
+a_lock_by_linux_is_refused() {
+  use_devices rxe rxe
+  on server make_export
+  on server start_rpcbind
+  start_our_server rdma://192.0.2.2 tcp://192.0.2.2
+  on client start_statd
+  mount_linux 192.0.2.2 proto=rdma,lock
+  expect_match 'what flock said' "$(on client flock "$mount_dir/file" true 2>&1)" 'No locks available'
+  unmount
+  on client stop_daemon statd >/dev/null
+  on_both stop_rpcbind
+  stop_our_server
+}
+
 ours_to_linux_on_rxe() {
   use_devices rxe rxe
   on server make_export
@@ -135,6 +157,7 @@ run_scenarios \
   ours_to_ours_on_rxe_with_ipv6 \
   tshark_sees_nfs_and_bulk_data_by_rdma \
   linux_to_ours_on_rxe \
+  a_lock_by_linux_is_refused \
   ours_to_linux_on_rxe \
   linux_on_siw_to_ours_on_softrdma \
   ours_on_softrdma_to_linux_on_siw \
