@@ -89,6 +89,9 @@ class Client {
   bool replace_arguments(CallId id, Message arguments);
 
   /// Drops the connection and opens a fresh one. No call is lost.
+  ///
+  /// A client keeps to the address that first worked for as long as the server's name has it. Asked
+  /// to reconnect during an outage, it also tries the name's other addresses of the same family.
   void reconnect();
 
   /// Answers calls that the server makes in the reverse direction (RFC 8167).

@@ -8,7 +8,7 @@ namespace rpcrdma {
 
 /// How a client lets the server reach the memory of a call.
 enum class MemoryRegistration : std::uint8_t {
-  automatic,  ///< `auto`: the first of the following that works on the device.
+  automatic,  ///< `auto`: one of the following that works on the device.
   windows,    ///< `windows`: a type 2 window for each call, revoked before its data is used.
   pool,       ///< `pool`: memory that stays open to that one connection.
   per_call,   ///< `register`: one registration for each call.

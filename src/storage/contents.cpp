@@ -89,7 +89,7 @@ Outcome<BytesWritten> FileStore::write(const Caller& caller, HandleView file, st
     return opened.error();
   }
   // Read first: a flush that fails while this write runs may have lost it.
-  const WriteEpoch epoch = state_->epoch;
+  const WriteEpoch epoch = target->volume.epoch();
   OpenFile& open_file = **opened;
   const auto size = act_as(target->who, [&] {
     const std::lock_guard changing(target->volume.change_mutex(target->node));
@@ -105,7 +105,7 @@ Outcome<BytesWritten> FileStore::write(const Caller& caller, HandleView file, st
       return flushed.error();
     }
     // The descriptor is shared, so another call's flush may have been told of this write's loss.
-    if (state_->epoch != epoch) {
+    if (target->volume.epoch() != epoch) {
       return Errno{EAGAIN};
     }
   }
@@ -124,7 +124,7 @@ Outcome<Committed> FileStore::commit(const Caller& caller, HandleView file) {
   if (const auto settled = target->settle(target->node); !settled) {
     return settled.error();
   }
-  return Committed{target->volume.current(target->node), state_->epoch};
+  return Committed{target->volume.current(target->node), target->volume.epoch()};
 }
 
 }  // namespace rpcrdma::storage

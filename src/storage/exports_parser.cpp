@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <set>
 
+#include "storage/export_path.hpp"
 #include "storage/export_patience.hpp"
 #include "storage/exports_syntax.hpp"
 #include "storage/node.hpp"
@@ -58,23 +59,14 @@ bool has_number_range(std::string_view pattern) {
          inside.find_first_not_of("0123456789-") == kNowhere;
 }
 
-struct FolderFacts {
-  std::string path;  ///< With symlinks resolved, if they could be.
-  int error = 0;
+struct FolderFacts : ResolvedPath {
   bool longer_name_exists = false;  ///< With a space and the next word.
 };
 
 FolderFacts look_at_folder(const std::string& written, const std::string& next_word) {
   std::error_code error;
-  FolderFacts facts{.longer_name_exists =
-                        !next_word.empty() &&
-                        std::filesystem::is_directory(written + " " + next_word, error)};
-  facts.path = std::filesystem::canonical(written, error);
-  if (error || !std::filesystem::is_directory(facts.path, error)) {
-    facts.path = normal_path(written);
-    facts.error = error ? error.value() : ENOTDIR;
-  }
-  return facts;
+  return {resolve_export_path(written),
+          !next_word.empty() && std::filesystem::is_directory(written + " " + next_word, error)};
 }
 
 class Parser {
@@ -135,10 +127,22 @@ class Parser {
     const FolderFacts folder = find_folder(words);
     Export& entry = export_of(folder.path, words[0].text);
     add_clients(words, entry);
+    check_folder(words[0], folder, entry);
+  }
+
+  void check_folder(const Word& word, const FolderFacts& folder, const Export& entry) {
     // A folder that waits for a mount may come with it.
-    if (folder.error != 0 && !(folder.error == ENOENT && entry.mountpoint)) {
-      fail(words[0], fmt::format("cannot export {}: {}; create the folder, or correct the path",
-                                 words[0].text, describe_errno(folder.error)));
+    const bool is_awaited = folder.error == ENOENT && entry.mountpoint;
+    if (folder.ends_at_foreign_link) {
+      fail(word, fmt::format("cannot export {}: {} is another user's symlink, who could point it "
+                             "anywhere; export the folder by its real path",
+                             word.text, folder.path));
+    } else if (is_file_system_fault(folder.error)) {
+      warn(word, fmt::format("the file system of {} fails: {}; check it", word.text,
+                             describe_errno(folder.error)));
+    } else if (folder.error != 0 && !is_awaited) {
+      fail(word, fmt::format("cannot export {}: {}; create the folder, or correct the path",
+                             word.text, describe_errno(folder.error)));
     }
   }
 
@@ -163,7 +167,7 @@ class Parser {
     auto facts = unless_stuck(normal_path(written), [=] { return look_at_folder(written, next); });
     if (!facts) {
       warn(words[0], fmt::format("the file system of {} does not answer; check it", written));
-      return {.path = normal_path(written)};
+      return {{.path = normal_path(written)}};
     }
     if (facts->longer_name_exists) {
       warn(words[0], fmt::format("'{1}' is read as a client; to export \"{0} {1}\", quote it",

@@ -7,24 +7,37 @@
 #include <algorithm>
 
 #include "storage/bytes.hpp"
+#include "storage/export_path.hpp"
 #include "storage/store_state.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::storage {
 namespace {
 
-Result<Node> open_root(const Export& entry) {
-  auto root = Node::adopt(::open(entry.path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
-  if (!root) {
-    return errno_error(root.error().number, "cannot export " + entry.path);
+Error cannot_export(const Export& entry, int number) {
+  Error error = errno_error(number, "cannot export " + entry.path);
+  if (is_file_system_fault(number)) {
+    error.code = ErrorCode::unreachable;
+    error.message += "; it is served once its file system works";
+  } else if (number == ELOOP) {
+    error.message = fmt::format(
+        "cannot export {}: a symlink has appeared in its path; remove it, or reload", entry.path);
+  } else if (number == EACCES || number == ENOSYS) {
+    error.message += "; it takes the right to search the folder, and Linux 5.8 or later";
   }
-  if (::access(root->magic_path().c_str(), F_OK) != 0) {
+  return error;
+}
+
+Result<Node> open_root(const Export& entry) {
+  auto root = open_resolved(entry.path);
+  if (!root) {
+    return cannot_export(entry, root.error().number);
+  }
+  if (::access("/proc/self/fd", F_OK) != 0) {
     return Error{ErrorCode::system, ENOENT, "the server needs /proc; mount it"};
   }
   if (const auto self = root->child("."); !self || !root->permits(F_OK)) {
-    Error error = errno_error(self ? ENOSYS : self.error().number, "cannot export " + entry.path);
-    error.message += "; it takes the right to search the folder, and Linux 5.8 or later";
-    return error;
+    return cannot_export(entry, self ? errno : self.error().number);
   }
   return std::move(*root);
 }
@@ -40,7 +53,6 @@ FileStore::State::State(StateFolder opened, const StoreOptions& options)
       logger(options.logger),
       codec(folder.key),
       refusals(logger),
-      epoch(random_u64()),
       always_index(options.always_index),
       names(options.names),
       exports(names, options.manage_gids, refusals, logger.get()) {}
@@ -56,11 +68,17 @@ Result<void> FileStore::State::open_index() {
   return {};
 }
 
+std::atomic<WriteEpoch>& FileStore::State::epoch_of(ExportId id) {
+  const std::lock_guard lock(epochs_mutex);
+  return epochs.try_emplace(id, random_u64()).first->second;
+}
+
 Result<std::shared_ptr<Volume>> FileStore::State::open_volume(const Export& entry) {
   auto root = open_root(entry);
   if (!root) {
     return root.error();
   }
+  std::atomic<WriteEpoch>& epoch = epoch_of(export_id_of(entry, *root));
   auto volume = std::make_shared<Volume>(entry, std::move(*root), epoch, logger.get());
   auto locator = always_index ? nullptr : make_kernel_locator(volume->root());
   const bool needs_index = !locator || std::ranges::any_of(entry.rules, [](const ClientRule& rule) {
@@ -93,7 +111,7 @@ Outcome<Target> FileStore::State::reach(const Caller& caller, HandleView handle,
   }
   Volume& volume = *branch ? **branch : *grant->volume;
   if (volume.locator().kind() != contents->file.kind) {
-    refusals.write(caller.peer, "unknown_export",
+    refusals.write(caller.peer, "other_handle_kind",
                    "its file handle was made by a server with other privileges; start this one "
                    "as that one was, or mount again");
     return Errno{ESTALE};
@@ -111,6 +129,11 @@ Outcome<Target> FileStore::State::reach_folder(const Caller& caller, HandleView 
   auto target = reach(caller, handle, intent);
   if (target && !target->node.is_folder()) {
     return Errno{ENOTDIR};
+  }
+  if (target && target->node.same_file(folder.node)) {
+    refusals.write(caller.peer, "state_folder",
+                   "the state folder holds the key to every handle, so no client may enter it");
+    return Errno{EACCES};
   }
   return target;
 }
@@ -182,10 +205,11 @@ Outcome<Handle> FileStore::mount(const Caller& caller, std::string_view path) {
   Volume& top = *grant->volume;
   const auto root = top.root().child(".");
   auto file = root ? state_->publish(top, *root, ".", *root) : root.error();
-  // The walk is the daemon's own, so it acts as nobody.
+  // As with the kernel's server, the walk is the daemon's own: a mount is no user's act.
   const Caller host{.peer = caller.peer, .any_port = caller.any_port};
   for (const std::filesystem::path& step : std::filesystem::path(grant->rest)) {
-    const auto folder = file ? state_->reach(host, file->handle, Intent::look) : file.error();
+    const auto folder =
+        file ? state_->reach_folder(host, file->handle, Intent::look) : file.error();
     if (!folder) {
       return folder.error();
     }

@@ -18,6 +18,21 @@ constexpr std::string_view kIndexFormat = "rpcrdma-index 1";
 // Address space, not disk: room for some hundred million files.
 constexpr std::size_t kMaxSize = std::size_t{1} << (sizeof(void*) == 8 ? 34 : 29);
 
+/// More than there can be workers.
+constexpr unsigned kMaxReaders = 2048;
+
+/// Disk space held past the file's end. Without it a full disk would keep names from being looked
+/// up, and so from being removed.
+constexpr off_t kReserve = off_t{2} << 20;
+
+void reserve_room(MDB_env* environment) {
+  int descriptor = -1;
+  if (struct stat seen{};
+      mdb_env_get_fd(environment, &descriptor) == 0 && ::fstat(descriptor, &seen) == 0) {
+    ::fallocate(descriptor, FALLOC_FL_KEEP_SIZE, seen.st_size, kReserve);
+  }
+}
+
 MDB_val value_of(std::string_view bytes) { return {bytes.size(), const_cast<char*>(bytes.data())}; }
 
 std::string encode(IndexKey key) {
@@ -169,6 +184,9 @@ Result<std::unique_ptr<HandleIndex>> HandleIndex::open(const std::filesystem::pa
     status = mdb_env_set_mapsize(index->environment_, kMaxSize);
   }
   if (status == 0) {
+    status = mdb_env_set_maxreaders(index->environment_, kMaxReaders);
+  }
+  if (status == 0) {
     status = mdb_env_open(index->environment_, file.c_str(), MDB_NOSUBDIR | MDB_NOTLS, 0600);
   }
   if (status == 0 && is_truncated(index->environment_, file)) {
@@ -190,6 +208,7 @@ Result<std::unique_ptr<HandleIndex>> HandleIndex::open(const std::filesystem::pa
                              "remove it and have every client mount again",
                              file.string(), mdb_strerror(status))};
   }
+  reserve_room(index->environment_);
   return index;
 }
 
@@ -236,6 +255,7 @@ Outcome<void> HandleIndex::set_junction(ExportId export_id, BranchId branch,
 
 Outcome<void> HandleIndex::update(const Function<void(Transaction&)>& change) {
   const int status = transact(0, change);
+  reserve_room(environment_);
   return status == 0 ? Outcome<void>() : errno_of(status);
 }
 

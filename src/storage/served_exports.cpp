@@ -83,6 +83,7 @@ ServedExports::Served ServedExports::prepare(Export entry, const Served* before,
     }
   } else if (!*opened) {
     wait(ExportState::failed, opened->error().message);
+    next.is_mistake = opened->error().code != ErrorCode::unreachable;
   } else if (const std::shared_ptr<Volume>& volume = **opened; !volume) {
     wait(ExportState::not_mounted,
          fmt::format("nothing is mounted on {}; {} is served once something is",
@@ -110,8 +111,8 @@ Result<void> ServedExports::replace(ExportTable table, const Opener& open) {
   for (Export& entry : table) {
     const Served* before = find(entry.path);
     const Served& added = next.emplace_back(prepare(std::move(entry), before, open));
-    if (added.state == ExportState::failed) {
-      return invalid_argument(added.problem);
+    if (added.is_mistake) {
+      return invalid_argument(added.entry.rules.front().origin + ": " + added.problem);
     }
     if (added.volume) {
       if (const auto [twin, is_new] = taken.emplace(added.volume->id(), next.size() - 1); !is_new) {

@@ -61,6 +61,7 @@ class ServedExports {
   struct Served : ExportStatus {
     std::shared_ptr<Volume> volume;  ///< Only while it is `served`.
     std::optional<ExportId> id;      ///< Of the volume that it has, or last had.
+    bool is_mistake = false;         ///< It failed for a cause that the admin must mend.
   };
   struct Verdict;
 

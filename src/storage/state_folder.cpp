@@ -161,6 +161,11 @@ Result<StateFolder> StateFolder::open(const std::filesystem::path& path) {
   if (const auto loaded = load(folder.get(), state); !loaded) {
     return loaded.error();
   }
+  auto node = Node::adopt(::openat(folder.get(), ".", O_PATH | O_CLOEXEC));
+  if (!node) {
+    return unusable(path, node.error());
+  }
+  state.node = std::move(*node);
   return state;
 }
 

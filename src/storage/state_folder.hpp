@@ -4,6 +4,7 @@
 
 #include "rpcrdma/result.hpp"
 #include "storage/handle.hpp"
+#include "storage/node.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::storage {
@@ -12,6 +13,7 @@ namespace rpcrdma::storage {
 /// read is ever replaced, since that would turn every client's handles stale.
 struct StateFolder {
   std::filesystem::path path;
+  Node node;
   UniqueFd lock;
   SecretKey key{};
 

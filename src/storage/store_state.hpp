@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <mutex>
 
@@ -35,6 +36,9 @@ struct FileStore::State {
   /// Does nothing if it is open already.
   Result<void> open_index();
 
+  /// Each export has its own, so that a failing disk costs the others nothing. It outlives volumes.
+  std::atomic<WriteEpoch>& epoch_of(ExportId id);
+
   /// It may hang, and the volume may be thrown away unused.
   Result<std::shared_ptr<Volume>> open_volume(const Export& entry);
 
@@ -60,7 +64,8 @@ struct FileStore::State {
   std::shared_ptr<Logger> logger;
   HandleCodec codec;
   RefusalLog refusals;
-  std::atomic<WriteEpoch> epoch;
+  std::mutex epochs_mutex;
+  std::map<ExportId, std::atomic<WriteEpoch>> epochs;
   bool always_index;
   std::mutex index_mutex;              ///< Held to open it.
   std::unique_ptr<HandleIndex> index;  ///< Only if a volume needs it.

@@ -36,6 +36,7 @@ class Volume {
   const Node& root() const noexcept { return root_; }
   ExportId id() const noexcept { return id_; }
   Locator& locator() const noexcept { return *locator_; }
+  WriteEpoch epoch() const noexcept { return epoch_; }
 
   /// A branch's id() is its own. These two are what its handles hold.
   ExportId export_id() const noexcept { return trunk_id_.value_or(id_); }

@@ -110,4 +110,24 @@ test_one_that_hangs_at_the_start_is_served_once_it_answers() {
   expect_answer 0 '.exports[1].state == "served"'
 }
 
+test_one_whose_file_system_has_died_stops_neither_a_start_nor_a_reload() {
+  local pid
+  mkdir dead inner
+  rpcrdmad inner --listen tcp://127.0.0.1:12049 --state-dir inner.state --control inner.sock \
+    --log-format json --log-file logs/inner.json &
+  await_record logs/inner.json ready
+  need_fuse
+  mount.rpcrdma "127.0.0.1:$work/inner" dead -o proto=tcp,port=12049,mountport=12049,noac
+  pid=$(mount_pid "$work/dead")
+  kill -KILL "$pid"
+  wait_until 'the file system to die' is_gone "$pid"
+
+  echo "$work/dead 127.0.0.1(rw)" >>exports
+  start_server
+  expect_answer 0 .reloaded --reload
+  expect_answer 1 '.exports | map(.state) == ["served", "failed"]'
+  umount --lazy dead
+  await_record "$server_log" exported 2
+}
+
 run_tests "$@"

@@ -1,0 +1,28 @@
+#pragma once
+
+// The way from an export's written path to its folder. Whoever can put a symlink on that way could
+// have any folder of the server exported, and that may be a client of an export above it.
+
+#include <string>
+
+#include "storage/node.hpp"
+
+namespace rpcrdma::storage {
+
+struct ResolvedPath {
+  std::string path;  ///< Absolute, and with no symlink as far as it exists.
+  int error = 0;     ///< Why it is no folder.
+
+  /// The path ends at a symlink that belongs to neither root nor this process's user.
+  bool ends_at_foreign_link = false;
+};
+
+ResolvedPath resolve_export_path(const std::string& written);
+
+/// Follows no symlink, so one that was put there since the path was resolved gives ELOOP.
+Outcome<Node> open_resolved(const std::string& path);
+
+/// Whether an error is the file system's own trouble, which no change to the exports would mend.
+bool is_file_system_fault(int number);
+
+}  // namespace rpcrdma::storage
