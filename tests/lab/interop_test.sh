@@ -65,7 +65,7 @@ a_lock_by_linux_is_refused() {
   start_our_server rdma://192.0.2.2 tcp://192.0.2.2
   on client start_statd
   mount_linux 192.0.2.2 proto=rdma,lock
-  expect_match 'what flock said' "$(on client flock "$mount_dir/file" true 2>&1)" 'No locks available'
+  expect_match 'what flock said' "$(on client flock "$mount_dir/file" true 2>&1 || true)" 'No locks available'
   unmount
   on client stop_daemon statd >/dev/null
   on_both stop_rpcbind

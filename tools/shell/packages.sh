@@ -13,11 +13,11 @@
   )
   test_packages=(
     libgtest-dev libgmock-dev libnfs-dev libnfs-utils rpcsvc-proto
-    iproute2 jq libwrap0 netbase nftables procps tshark
+    e2fsprogs iproute2 jq libwrap0 netbase nftables procps tshark
   )
   lab_packages=(
     qemu-system-x86 ibverbs-providers kmod make xz-utils libelf1
-    acl btrfs-progs e2fsprogs xfsprogs
+    acl btrfs-progs xfsprogs
   )
   lint_packages=(clang-format-19 clang-tidy-19 shellcheck)
 }
