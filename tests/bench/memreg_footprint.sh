@@ -4,8 +4,11 @@
 # footprint: in KiB, the daemon's resident memory, what it has registered, and the memory that the
 # whole machine's kernel cannot reclaim. It runs where the daemon does.
 footprint() {
-  local pid registered
-  read -r pid registered < <(rpcrdmactl status --json | jq -r '.daemon | "\(.pid) \(.memory.registered_bytes)"')
+  local status pid registered
+  # An emulated server with many connections can take longer to answer than rpcrdmactl waits.
+  # shellcheck disable=SC2016  # For the inner shell.
+  status=$(wait_until 'the daemon to answer' sh -c 'said=$(rpcrdmactl status --json) && echo "$said"')
+  read -r pid registered < <(jq -r '.daemon | "\(.pid) \(.memory.registered_bytes)"' <<<"$status")
   awk -v registered="$registered" '
     /^(RssAnon|RssShmem):/ { resident += $2 }
     /^(SUnreclaim|VmallocUsed):/ { kernel += $2 }

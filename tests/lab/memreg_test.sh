@@ -55,14 +55,13 @@ expect_unbroken() {
     'map(select(IN("connected", "closed", "call_failed"))) == ["connected"]'
 }
 
-# expect_survived GUEST: our program there ran short of memory under the limit, and has given
-# everything back.
+# expect_survived GUEST: our program there ran under the limit, and has given everything back.
+# Whether it had to wait for memory depends on timing, so that is only shown; cards_test.sh forces it.
 expect_survived() {
   local status pid
   wait_until "the $1 to be idle" is_idle "$1"
   echo "$1: $(jq -c '[.connections[].waits[] | {(.name): .total}] | add' <<<"$status")"
-  expect_json "$status" '.memory.registered_bytes <= 8 * 1048576' \
-    'any(.connections[].waits[]; .name == "buffer" and .total > 0)'
+  expect_json "$status" '.memory.registered_bytes <= 8 * 1048576'
 
   pid=$(jq .pid <<<"$status")
   # CAP_IPC_LOCK is bit 14.
