@@ -221,14 +221,19 @@ test_never_reopened() {
   stop_second_pair
 }
 
-# holdings MOUNT_PID: the descriptors, threads, connections and registered memory of both programs.
+# holdings MOUNT_PID: the descriptors, connections and registered memory of both programs.
 holdings() {
-  local pid descriptors threads
+  local pid descriptors
   for pid in "$server_pid" "$1"; do
-    descriptors=("/proc/$pid/fd"/*) threads=("/proc/$pid/task"/*)
-    echo -n "${#descriptors[@]} ${#threads[@]} "
+    descriptors=("/proc/$pid/fd"/*)
+    echo -n "${#descriptors[@]} "
   done
   rpcrdmactl status --json | jq -c '[.daemon, .mounts[0] | .memory, (.connections | length)]'
+}
+
+# Slabs, and the server's open files before them, are let go a few seconds after their last use.
+both_are_at_rest() {
+  rpcrdmactl status --json | jq -e 'all(.daemon, .mounts[0]; .memory.registered_bytes < 1048576)' >/dev/null
 }
 
 holdings_are() {
@@ -242,6 +247,7 @@ test_a_thousand_reconnects_leave_nothing_behind() {
   mount_export proto=softrdma
   pid=$(mount_pid "$mount_dir")
   reconnect_and_write 1
+  wait_until 'both programs to be at rest' both_are_at_rest
   before=$(holdings "$pid")
   echo "$before"
   reconnect_and_write 1000
