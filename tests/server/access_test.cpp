@@ -64,7 +64,7 @@ class Access : public testing::Test {
 
   template <typename Wire>
   void send(const typename Wire::Arguments& arguments,
-            std::function<void(typename Wire::Results)> take) {
+            const std::function<void(typename Wire::Results)>& take) {
     Call call = nfs::make_call<Wire>(arguments);
     call.credentials = me_;
     client_->call(std::move(call), [take](Result<Reply> reply) {
@@ -78,7 +78,8 @@ class Access : public testing::Test {
   Statuses send_many(const typename Wire::Arguments& arguments, int count) {
     const auto statuses = std::make_shared<std::vector<Status>>();
     while (count-- > 0) {
-      send<Wire>(arguments, [statuses](auto results) { statuses->push_back(results.status); });
+      send<Wire>(arguments,
+                 [statuses](const auto& results) { statuses->push_back(results.status); });
     }
     return statuses;
   }
