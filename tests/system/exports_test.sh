@@ -87,14 +87,19 @@ test_a_mountpoint_export_waits_for_its_file_system_and_so_do_its_clients() {
   await_record "$server_log" exported 3
 }
 
-test_one_that_hangs_at_the_start_is_served_once_it_answers() {
-  local stopped
-  mkdir hung inner
+# mount_inner_server FOLDER: a file system whose process a test can stop or kill.
+mount_inner_server() {
+  need_fuse
+  mkdir "$1" inner
   rpcrdmad inner --listen tcp://127.0.0.1:12049 --state-dir inner.state --control inner.sock \
     --log-format json --log-file logs/inner.json &
   await_record logs/inner.json ready
-  need_fuse
-  mount.rpcrdma "127.0.0.1:$work/inner" hung -o proto=tcp,port=12049,mountport=12049,noac
+  mount.rpcrdma "127.0.0.1:$work/inner" "$1" -o proto=tcp,port=12049,mountport=12049,noac
+}
+
+test_one_that_hangs_at_the_start_is_served_once_it_answers() {
+  local stopped
+  mount_inner_server hung
   stopped=$(mount_pid "$work/hung")
   kill -STOP "$stopped"
   wait_until 'the file system to stop' is_stopped "$stopped"
@@ -112,12 +117,7 @@ test_one_that_hangs_at_the_start_is_served_once_it_answers() {
 
 test_one_whose_file_system_has_died_stops_neither_a_start_nor_a_reload() {
   local pid
-  mkdir dead inner
-  rpcrdmad inner --listen tcp://127.0.0.1:12049 --state-dir inner.state --control inner.sock \
-    --log-format json --log-file logs/inner.json &
-  await_record logs/inner.json ready
-  need_fuse
-  mount.rpcrdma "127.0.0.1:$work/inner" dead -o proto=tcp,port=12049,mountport=12049,noac
+  mount_inner_server dead
   pid=$(mount_pid "$work/dead")
   kill -KILL "$pid"
   wait_until 'the file system to die' is_gone "$pid"
