@@ -17,11 +17,17 @@ struct CacheTimes {
   Duration most;
 };
 
+/// Which answers to a lookup are remembered.
+enum class LookupCache : std::uint8_t { none, positive, all };
+
 /// The defaults are those of nfs(5).
 struct CacheSettings {
   CacheTimes files{std::chrono::seconds(3), std::chrono::seconds(60)};
   CacheTimes directories{std::chrono::seconds(30), std::chrono::seconds(60)};
   bool close_to_open = true;
+  LookupCache lookups = LookupCache::all;
+  bool list_with_attributes = true;  ///< Off with `nordirplus`.
+  bool acls = true;                  ///< Off with `noacl`.
 
   /// The most data, over all files, that may be accepted and not yet committed.
   std::size_t write_behind_size = std::size_t{128} << 20;

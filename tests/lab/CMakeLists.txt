@@ -1,15 +1,11 @@
-# rpcrdma_add_lab_test(NAME): runs NAME_test.sh, which boots the two guests once for its scenarios.
-function(rpcrdma_add_lab_test name)
-  add_test(NAME lab.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.sh ${PROJECT_BINARY_DIR})
-  set_tests_properties(lab.${name} PROPERTIES LABELS lab RUN_SERIAL ON SKIP_RETURN_CODE 77 TIMEOUT 1800)
-endfunction()
-
-rpcrdma_add_lab_test(cards)
-rpcrdma_add_lab_test(fabric)
-rpcrdma_add_lab_test(interop)
-rpcrdma_add_lab_test(memreg)
-rpcrdma_add_lab_test(storage)
-rpcrdma_add_lab_test(recovery)
+# Each NAME_test.sh is the test lab.NAME, which boots the two guests once for its scenarios.
+file(GLOB scripts CONFIGURE_DEPENDS *_test.sh)
+list(FILTER scripts EXCLUDE REGEX "/quickstart_test.sh$")
+foreach(script ${scripts})
+  string(REGEX REPLACE ".*/(.*)_test.sh" "lab.\\1" name ${script})
+  add_test(NAME ${name} COMMAND ${script} ${PROJECT_BINARY_DIR})
+  set_tests_properties(${name} PROPERTIES LABELS lab RUN_SERIAL ON SKIP_RETURN_CODE 77 TIMEOUT 1800)
+endforeach()
 
 add_executable(pin_memory pin_memory.cpp)
 set_target_properties(pin_memory PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -14,11 +14,10 @@ foreach(program direct_io verified_workload waiter)
   target_link_libraries(${program} PRIVATE fmt::fmt)
 endforeach()
 
-set(subjects connection errors exports files integrity memreg recovery rpcbind rpcrdmactl transfer waiting)
-
 # Each function test_NAME in SUBJECT_test.sh is the test system.SUBJECT.NAME.
-foreach(subject ${subjects})
-  set(script ${CMAKE_CURRENT_SOURCE_DIR}/${subject}_test.sh)
+file(GLOB scripts CONFIGURE_DEPENDS *_test.sh)
+foreach(script ${scripts})
+  string(REGEX REPLACE ".*/(.*)_test.sh" "\\1" subject ${script})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${script})
   file(READ ${script} text)
   string(REGEX MATCHALL "\ntest_[a-z0-9_]+" functions "${text}")
