@@ -1,13 +1,15 @@
+#include "ping.hpp"
+
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "commands.hpp"
 #include "control/protocol.hpp"
 #include "control/signals.hpp"
 #include "rpcrdma/client.hpp"
+#include "support/quantities.hpp"
 
 namespace rpcrdma::ctl {
 namespace {
@@ -17,6 +19,13 @@ using control::Json;
 constexpr std::uint32_t kNfsProgram = 100003;
 constexpr std::uint32_t kNfsVersion = 3;
 constexpr auto kReplyPatience = std::chrono::seconds(3);
+
+struct PingOptions {
+  Url url;
+  std::uint64_t count = 0;
+  Duration interval{};
+  bool json = false;
+};
 
 /// To the microsecond.
 double milliseconds(Duration duration) {
@@ -185,8 +194,6 @@ class Pinger {
   Client client_;  ///< Last, because destroying it runs the handler of a call that still waits.
 };
 
-}  // namespace
-
 Exit ping(const PingOptions& options) {
   const Result<std::unique_ptr<EventLoop>> created = EventLoop::create();
   if (!created) {
@@ -200,5 +207,43 @@ Exit ping(const PingOptions& options) {
   }
   return Pinger(loop, options).run();
 }
+
+class PingCommand final : public Command {
+ public:
+  void declare(Syntax& syntax) override {
+    syntax.required_argument("URL", url_, "rdma://, softrdma:// or tcp://, then HOST[:PORT]");
+    syntax.option("-c,--count", "COUNT", count_, "Calls to make (4)");
+    syntax.option("-i,--interval", "SECONDS", interval_, "Time from one call to the next (1)");
+    syntax.flag("--json", json_, "Print only a summary, as one JSON object");
+  }
+
+  Exit run() override {
+    const Result<Url> url = Url::parse(url_);
+    if (!url) {
+      return fail(url.error().message, Exit::usage);
+    }
+    const std::string count_word = count_.value_or("4");
+    const std::optional<std::uint64_t> count = parse_count(count_word);
+    if (!count || *count == 0) {
+      return fail("bad count '" + count_word + "': give a whole number above 0", Exit::usage);
+    }
+    const std::string interval_word = interval_.value_or("1");
+    const std::optional<Duration> interval = parse_seconds(interval_word);
+    if (!interval) {
+      return fail("bad interval '" + interval_word + "': give seconds, such as 0.2", Exit::usage);
+    }
+    return ping({.url = *url, .count = *count, .interval = *interval, .json = json_});
+  }
+
+ private:
+  std::string url_;
+  Syntax::Word count_;
+  Syntax::Word interval_;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> ping_command() { return std::make_unique<PingCommand>(); }
 
 }  // namespace rpcrdma::ctl

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "commands.hpp"
 #include "control/query.hpp"
+#include "inspect/commands.hpp"
 #include "status_text.hpp"
 
 namespace rpcrdma::ctl {
@@ -20,6 +20,12 @@ using control::MountEntry;
 /// Leaves time to start and to print within the second that `status` promises.
 constexpr auto kStatusPatience = std::chrono::milliseconds(750);
 constexpr auto kReconnectPatience = std::chrono::seconds(2);
+
+struct StatusOptions {
+  std::optional<std::string> mount_point;
+  std::optional<std::string> control;
+  bool json = false;
+};
 
 /// The mount at the path, or with none every mount.
 Result<std::vector<MountEntry>> choose_mounts(const std::optional<std::string>& path) {
@@ -125,8 +131,6 @@ std::string report_text(const Json& report) {
   return text;
 }
 
-}  // namespace
-
 Exit status(const StatusOptions& options) {
   const Result<std::vector<MountEntry>> mounts = choose_mounts(options.mount_point);
   if (!mounts) {
@@ -160,5 +164,36 @@ Exit reconnect(const std::string& mount_point) {
   fmt::print("{} is reconnecting\n", printable(mount.mount_point));
   return Exit::ok;
 }
+
+class StatusCommand final : public Command {
+ public:
+  void declare(Syntax& syntax) override {
+    syntax.argument("MOUNTPOINT", options_.mount_point, "Show only this mount");
+    syntax.option("--control", "SOCKET", options_.control, "The daemon's control socket");
+    syntax.flag("--json", options_.json, "Print one JSON object");
+  }
+
+  Exit run() override { return status(options_); }
+
+ private:
+  StatusOptions options_;
+};
+
+class ReconnectCommand final : public Command {
+ public:
+  void declare(Syntax& syntax) override {
+    syntax.required_argument("MOUNTPOINT", mount_point_, "The mount");
+  }
+
+  Exit run() override { return reconnect(mount_point_); }
+
+ private:
+  std::string mount_point_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> status_command() { return std::make_unique<StatusCommand>(); }
+std::unique_ptr<Command> reconnect_command() { return std::make_unique<ReconnectCommand>(); }
 
 }  // namespace rpcrdma::ctl

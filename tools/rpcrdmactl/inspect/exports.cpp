@@ -5,8 +5,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "commands.hpp"
 #include "control/query.hpp"
+#include "inspect/commands.hpp"
 
 namespace rpcrdma::ctl {
 namespace {
@@ -66,7 +66,12 @@ bool tell_answers(const Json& result, std::string& text) {
   return all_allowed;
 }
 
-}  // namespace
+struct ExportsOptions {
+  bool reload = false;
+  std::vector<std::string> explain;  ///< A client and a path, or nothing.
+  std::optional<std::string> control;
+  bool json = false;
+};
 
 Exit exports(const ExportsOptions& options) {
   const auto daemon = options.control ? control::Endpoint{.path = *options.control}
@@ -95,5 +100,32 @@ Exit exports(const ExportsOptions& options) {
   fmt::print("{}", options.json ? result->dump() + '\n' : text);
   return is_well ? Exit::ok : Exit::trouble;
 }
+
+class ExportsCommand final : public Command {
+ public:
+  void declare(Syntax& syntax) override {
+    syntax.flag("--reload", options_.reload, "Read the exports again: all or nothing");
+    syntax.option("--explain", "CLIENT PATH", options_.explain,
+                  "Say whether CLIENT may mount PATH, and by which line");
+    syntax.option("--control", "SOCKET", options_.control, "The daemon's control socket");
+    syntax.flag("--json", options_.json, "Print one JSON object");
+    syntax.examples(R"(  rpcrdmactl exports --reload
+  rpcrdmactl exports --explain node7 /srv/data)");
+  }
+
+  Exit run() override {
+    if (options_.reload && !options_.explain.empty()) {
+      return fail("--reload excludes --explain; see rpcrdmactl --help", Exit::usage);
+    }
+    return exports(options_);
+  }
+
+ private:
+  ExportsOptions options_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> exports_command() { return std::make_unique<ExportsCommand>(); }
 
 }  // namespace rpcrdma::ctl

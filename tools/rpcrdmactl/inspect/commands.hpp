@@ -1,0 +1,26 @@
+#pragma once
+
+// The commands that talk to the control socket of a daemon or a mount.
+
+#include <memory>
+#include <vector>
+
+#include "command.hpp"
+
+namespace rpcrdma::ctl {
+
+std::unique_ptr<Command> status_command();
+std::unique_ptr<Command> reconnect_command();
+std::unique_ptr<Command> exports_command();
+
+inline std::vector<NamedCommand> inspect_commands() {
+  std::vector<NamedCommand> commands;
+  commands.push_back({"status", "Show the daemon and every mount, or one mount", status_command()});
+  commands.push_back(
+      {"reconnect", "Replace a mount's connection; no call is lost", reconnect_command()});
+  commands.push_back(
+      {"exports", "List, reload or explain the daemon's exports", exports_command()});
+  return commands;
+}
+
+}  // namespace rpcrdma::ctl

@@ -1,0 +1,82 @@
+#include "terminal.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "support/printable.hpp"
+
+namespace rpcrdma::ctl {
+namespace {
+
+std::string_view environment_value(const char* name) {
+  const char* value = ::secure_getenv(name);
+  return value != nullptr ? value : "";
+}
+
+/// The parameter of ECMA-48's Select Graphic Rendition.
+int rendition(Tone tone) {
+  switch (tone) {
+    case Tone::good:
+      return 32;
+    case Tone::warning:
+      return 33;
+    case Tone::bad:
+      return 31;
+    case Tone::strong:
+      return 1;
+    case Tone::faint:
+      return 2;
+    case Tone::plain:
+      break;
+  }
+  return 0;
+}
+
+/// Counts characters, not the bytes that continue one.
+std::size_t shown_width(const Cell& cell) {
+  return static_cast<std::size_t>(std::ranges::count_if(printable(cell.text), [](char byte) {
+    return (static_cast<unsigned char>(byte) & 0xc0U) != 0x80;
+  }));
+}
+
+}  // namespace
+
+bool is_capable_terminal() {
+  return ::isatty(STDOUT_FILENO) == 1 && environment_value("TERM") != "dumb";
+}
+
+std::string paint(std::string_view text, Tone tone) {
+  static const bool kColoured = is_capable_terminal() && environment_value("NO_COLOR").empty();
+  if (!kColoured || tone == Tone::plain) {
+    return printable(text);
+  }
+  return fmt::format("\x1b[{}m{}\x1b[0m", rendition(tone), printable(text));
+}
+
+std::string table(const std::vector<Row>& rows) {
+  std::vector<std::size_t> widths;
+  for (const Row& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      widths[column] = std::max(widths[column], shown_width(row[column]));
+    }
+  }
+  std::string text;
+  for (const Row& row : rows) {
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      const Cell& cell = row[column];
+      const std::size_t padding = widths[column] - shown_width(cell);
+      const bool pads_after = cell.align == Align::left && column + 1 < row.size();
+      text.append(2 + (cell.align == Align::right ? padding : 0), ' ');
+      text += paint(cell.text, cell.tone);
+      text.append(pads_after ? padding : 0, ' ');
+    }
+    text += '\n';
+  }
+  return text;
+}
+
+}  // namespace rpcrdma::ctl
