@@ -53,6 +53,18 @@ use_devices() {
   wait $!
 }
 
+# start_systemd GUEST: systemd becomes its process 1, and stays so for the scenarios that follow.
+# `on` works as before. The journal is copied to logs/journal.out for this scenario.
+start_systemd() {
+  if on "$1" test -d /run/systemd/system; then
+    on "$1" stop_daemon journal >/dev/null
+  else
+    on "$1" trim_systemd
+    echo systemd 1<>"$lab_dir/$1/agent.in"
+  fi
+  on "$1" await_systemd
+}
+
 # Every packet is lost and both ends keep their carrier, as when a switch between them fails.
 cut_cable() {
   monitor server '{"execute": "object-add", "arguments":
@@ -138,7 +150,7 @@ check_host() {
   local program
   [[ $(uname -m) == x86_64 ]] || skip "the guests run this machine's programs, and are x86-64"
   [[ $(realpath /bin) == /usr/bin ]] || skip 'the guests need a host with a merged /usr'
-  for program in qemu-system-x86_64 tshark jq modprobe rdma setpriv; do
+  for program in qemu-system-x86_64 tshark jq modprobe rdma setpriv systemctl; do
     PATH=$PATH:/usr/sbin command -v "$program" >/dev/null ||
       skip "$program is not installed; tests/run installs it"
   done

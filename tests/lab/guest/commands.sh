@@ -50,6 +50,25 @@ stop_daemon() {
   await_daemon "$1"
 }
 
+# Leaves systemd nothing to start but its journal: the host's own units have no business here.
+trim_systemd() {
+  local units=/usr/lib/systemd/system
+  rm -rf /etc/{systemd,hostname,machine-id} "$units"/{sysinit,basic,sockets,timers,local-fs,multi-user}.target.wants
+  # With no id this would be a first boot, which enables every unit.
+  tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
+  find /usr/lib/systemd/system-generators -mindepth 1 ! -name systemd-fstab-generator -delete
+  mkdir -p /etc/systemd/system/sysinit.target.wants
+  ln -s "$units/systemd-journald.service" /etc/systemd/system/sysinit.target.wants/
+  ln -s /dev/null /etc/systemd/system/tmp.mount
+  modprobe autofs4
+}
+
+await_systemd() {
+  wait_until 'systemd to listen' test -S /run/systemd/private
+  systemctl start multi-user.target
+  start_daemon journal journalctl --follow --lines=all --output=short-monotonic
+}
+
 start_rpcbind() {
   mkdir -p /run/rpcbind
   start_daemon rpcbind rpcbind -f
