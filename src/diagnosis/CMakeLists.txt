@@ -1,0 +1,1 @@
+# Finds out why a server cannot be used, and measures one that can.

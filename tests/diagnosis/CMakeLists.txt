@@ -1,0 +1,1 @@
+# The tests of src/probe and src/diagnosis.
