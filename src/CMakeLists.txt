@@ -10,8 +10,15 @@ add_subdirectory(transport)
 add_subdirectory(rpc)
 
 # What programs link: all of the library's code, and only its public headers.
-add_library(rpcrdma INTERFACE)
-target_link_libraries(rpcrdma INTERFACE rpcrdma_headers $<LINK_ONLY:rpcrdma_rpc>)
+rpcrdma_add_library(rpcrdma
+  LAYERS base fabric transport rpc
+  DESCRIPTION "ONC RPC over RDMA, for C++20")
+target_compile_features(rpcrdma INTERFACE cxx_std_20)
+target_link_libraries(rpcrdma PUBLIC Threads::Threads)
+
+if(NOT RPCRDMA_PROGRAMS)
+  return()
+endif()
 
 # NFS and the programs' own layers, from the bottom up.
 add_subdirectory(nfs)

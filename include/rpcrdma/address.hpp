@@ -10,12 +10,14 @@
 #include <string>
 #include <string_view>
 
+#include "rpcrdma/export.hpp"
+
 namespace rpcrdma {
 
 enum class AddressFamily : std::uint8_t { any, ipv4, ipv6 };
 
 /// An IP address and port. An IPv4-mapped IPv6 address becomes the IPv4 address that it stands for.
-class Address {
+class RPCRDMA_EXPORT Address {
  public:
   /// Accepts only numeric forms, such as `192.0.2.1` or `fe80::1%ib0`; it never looks up a name.
   static std::optional<Address> parse(std::string_view host, std::uint16_t port);

@@ -4,6 +4,9 @@
 #include <span>
 #include <utility>
 
+#include "rpcrdma/export.hpp"
+#include "rpcrdma/function.hpp"
+
 namespace rpcrdma {
 
 namespace detail {
@@ -14,11 +17,15 @@ class Storage;
 ///
 /// Any thread may use or destroy a buffer, and it may outlive the client, server and loop that it
 /// came from. Shares see the same bytes, so do not change a buffer once it is part of a message.
-class Buffer {
+class RPCRDMA_EXPORT Buffer {
  public:
   /// Ordinary memory with unspecified contents.
   static Buffer allocate(std::size_t size);
   static Buffer copy_of(std::span<const std::byte> bytes);
+
+  /// The caller's own memory, not copied. It must stay valid until `on_released` runs, which is
+  /// when the last share is gone, on whichever thread let go of that.
+  static Buffer wrap(std::span<std::byte> bytes, Task on_released);
 
   Buffer() = default;
   Buffer(Buffer&& other) noexcept

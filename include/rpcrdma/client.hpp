@@ -9,6 +9,7 @@
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/call.hpp"
 #include "rpcrdma/event_loop.hpp"
+#include "rpcrdma/export.hpp"
 #include "rpcrdma/log.hpp"
 #include "rpcrdma/memory.hpp"
 #include "rpcrdma/program.hpp"
@@ -63,7 +64,7 @@ struct ClientOptions {
 /// connection is reopened, and the calls that were waiting are sent again with the same XIDs.
 ///
 /// Use it on the loop's thread only. Any of its callbacks may call it, or destroy it.
-class Client {
+class RPCRDMA_EXPORT Client {
  public:
   /// The most calls that may be waiting. Further ones end as `overloaded`.
   static constexpr std::size_t kMaxWaitingCalls = 65536;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "rpcrdma/export.hpp"
 #include "rpcrdma/function.hpp"
 #include "rpcrdma/result.hpp"
 #include "rpcrdma/scheduler.hpp"
@@ -22,7 +23,7 @@ struct Readiness {
 ///
 /// Its owner is the thread that made it, and then the one that last called run(). It must outlive
 /// every timer, watch, client, server and request that uses it.
-class EventLoop final : public Scheduler {
+class RPCRDMA_EXPORT EventLoop final : public Scheduler {
  public:
   class Watch;
 
@@ -44,7 +45,7 @@ class EventLoop final : public Scheduler {
   bool on_owner_thread() const override;
 
  private:
-  struct State;
+  struct RPCRDMA_HIDDEN State;
 
   explicit EventLoop(std::unique_ptr<State> state);
   TimerKey arm(TimePoint due, Timer& timer) override;
@@ -54,7 +55,7 @@ class EventLoop final : public Scheduler {
   std::unique_ptr<State> state_;
 };
 
-class EventLoop::Watch {
+class RPCRDMA_EXPORT EventLoop::Watch {
  public:
   Watch() = default;
   Watch(Watch&& other) noexcept;

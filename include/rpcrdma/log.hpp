@@ -6,6 +6,8 @@
 #include <variant>
 #include <vector>
 
+#include "rpcrdma/export.hpp"
+
 namespace rpcrdma {
 
 enum class LogLevel : std::uint8_t { debug, info, warn, error };
@@ -25,12 +27,12 @@ struct LogRecord {
 
 /// Where records go. It adds the time. Any thread may call it, an event loop's too, so it must be
 /// thread-safe and should not block.
-class Logger {
+class RPCRDMA_EXPORT Logger {
  public:
   virtual ~Logger() = default;
   virtual void write(LogRecord record) = 0;
 };
 
-std::string_view to_string(LogLevel level) noexcept;
+RPCRDMA_EXPORT std::string_view to_string(LogLevel level) noexcept;
 
 }  // namespace rpcrdma

@@ -4,6 +4,8 @@
 #include <optional>
 #include <string_view>
 
+#include "rpcrdma/export.hpp"
+
 namespace rpcrdma {
 
 /// How a client lets the server reach the memory of a call.
@@ -14,7 +16,8 @@ enum class MemoryRegistration : std::uint8_t {
   per_call,   ///< `register`: one registration for each call.
 };
 
-std::string_view to_string(MemoryRegistration method) noexcept;
-std::optional<MemoryRegistration> parse_memory_registration(std::string_view name) noexcept;
+RPCRDMA_EXPORT std::string_view to_string(MemoryRegistration method) noexcept;
+RPCRDMA_EXPORT std::optional<MemoryRegistration> parse_memory_registration(
+    std::string_view name) noexcept;
 
 }  // namespace rpcrdma

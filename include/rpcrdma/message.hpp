@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "rpcrdma/buffer.hpp"
+#include "rpcrdma/export.hpp"
 
 namespace rpcrdma {
 
@@ -19,7 +20,7 @@ struct BulkItem {
 };
 
 /// Encoded arguments or results. XdrWriter makes one and XdrReader takes one apart.
-struct Message {
+struct RPCRDMA_EXPORT Message {
   Buffer stream;
   std::vector<BulkItem> bulk;  ///< In stream order.
 

@@ -9,6 +9,7 @@
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/buffer.hpp"
 #include "rpcrdma/call.hpp"
+#include "rpcrdma/export.hpp"
 #include "rpcrdma/function.hpp"
 #include "rpcrdma/message.hpp"
 #include "rpcrdma/status.hpp"
@@ -32,7 +33,7 @@ enum class Refusal : std::uint8_t {
 /// reply() and refuse() end it: nothing else may be called afterwards. One that is destroyed
 /// unanswered is refused as `server_fault`, so no caller is left waiting. It may outlive its
 /// connection and its server, but not their loop.
-class Request {
+class RPCRDMA_EXPORT Request {
  public:
   explicit Request(std::unique_ptr<detail::RequestState> state) noexcept;
   Request(Request&& other) noexcept;

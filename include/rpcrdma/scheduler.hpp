@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "rpcrdma/export.hpp"
 #include "rpcrdma/function.hpp"
 
 namespace rpcrdma {
@@ -15,7 +16,7 @@ class Timer;
 
 /// Time and deferred work on one owner thread. Code that takes a Scheduler, and not an EventLoop,
 /// can also run on a simulated clock.
-class Scheduler {
+class RPCRDMA_EXPORT Scheduler {
  public:
   virtual ~Scheduler() = default;
 
@@ -42,7 +43,7 @@ class Scheduler {
 
 /// Runs a task once, after a delay. Destroying the timer cancels it, and its task may do that.
 /// Owner thread only; the scheduler must outlive it.
-class Timer {
+class RPCRDMA_EXPORT Timer {
  public:
   explicit Timer(Scheduler& scheduler) noexcept : scheduler_(scheduler) {}
   Timer(const Timer&) = delete;

@@ -8,6 +8,7 @@
 
 #include "rpcrdma/call.hpp"
 #include "rpcrdma/event_loop.hpp"
+#include "rpcrdma/export.hpp"
 #include "rpcrdma/log.hpp"
 #include "rpcrdma/program.hpp"
 #include "rpcrdma/status.hpp"
@@ -38,7 +39,7 @@ struct ServerOptions {
 };
 
 /// Answers calls. Every listener offers every program. Use it on the loop's thread only.
-class Server {
+class RPCRDMA_EXPORT Server {
  public:
   explicit Server(EventLoop& loop, ServerOptions options = {});
   Server(Server&& other) noexcept;

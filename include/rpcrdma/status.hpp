@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -8,6 +10,7 @@
 #include <vector>
 
 #include "rpcrdma/address.hpp"
+#include "rpcrdma/export.hpp"
 #include "rpcrdma/scheduler.hpp"
 #include "rpcrdma/url.hpp"
 
@@ -22,7 +25,7 @@ enum class ConnectionState : std::uint8_t {
   connected,
 };
 
-std::string_view to_string(ConnectionState state) noexcept;
+RPCRDMA_EXPORT std::string_view to_string(ConnectionState state) noexcept;
 
 /// One of the shortages that make work queue, such as `credit` or `buffer`.
 struct WaitStatus {
@@ -61,12 +64,44 @@ struct MemoryStatus {
   std::size_t in_use = 0;  ///< The part of it that calls hold.
 };
 
+/// How long calls took, on a fixed scale whose bounds double from 8 µs to 67 s.
+struct LatencyHistogram {
+  static constexpr std::size_t kBounds = 24;
+
+  /// For a bucket below kBounds. The last bucket, number kBounds, has no bound.
+  static constexpr Duration upper_bound(std::size_t bucket) noexcept {
+    return std::chrono::microseconds(std::int64_t{8} << bucket);
+  }
+
+  /// Each counts the calls that took longer than the bound before it, and no longer than its own.
+  std::array<std::uint64_t, kBounds + 1> counts{};
+  std::chrono::duration<double> sum{};
+};
+
+/// The calls of one procedure that have ended. A client times a call from when it is made until
+/// its caller is told, outages included. A server times it from its handler's start to its answer,
+/// and leaves out duplicates and calls of what it does not serve.
+struct ProcedureStatus {
+  /// Procedures that are first called after this many others are not listed.
+  static constexpr std::size_t kMaxListed = 256;
+
+  std::uint32_t program = 0;
+  std::uint32_t version = 0;
+  std::uint32_t procedure = 0;
+  std::uint64_t calls = 0;
+  std::uint64_t errors = 0;          ///< Those of the calls that ended with no results.
+  std::uint64_t argument_bytes = 0;  ///< As plain XDR: with bulk data, and without RPC headers.
+  std::uint64_t result_bytes = 0;
+  LatencyHistogram latency;
+};
+
 struct ClientStatus {
   std::vector<ConnectionStatus> connections;
   std::size_t waiting = 0;  ///< Calls that have not ended, sent or not.
   std::uint64_t calls = 0;
   std::uint64_t replayed = 0;
   MemoryStatus memory;
+  std::vector<ProcedureStatus> procedures;  ///< By program, version and procedure.
 };
 
 struct ListenerStatus {
@@ -81,6 +116,7 @@ struct ServerStatus {
   std::uint64_t calls = 0;
   std::uint64_t duplicates = 0;  ///< Calls that the reply cache kept from running again.
   MemoryStatus memory;
+  std::vector<ProcedureStatus> procedures;  ///< By program, version and procedure.
 };
 
 }  // namespace rpcrdma

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "rpcrdma/export.hpp"
 #include "rpcrdma/result.hpp"
 
 namespace rpcrdma {
@@ -15,15 +16,15 @@ enum class Transport : std::uint8_t {
   tcp,       ///< RPC record marking (RFC 5531 §11).
 };
 
-std::string_view to_string(Transport transport) noexcept;
-std::optional<Transport> parse_transport(std::string_view name) noexcept;
+RPCRDMA_EXPORT std::string_view to_string(Transport transport) noexcept;
+RPCRDMA_EXPORT std::optional<Transport> parse_transport(std::string_view name) noexcept;
 
 constexpr std::uint16_t default_port(Transport transport) noexcept {
   return transport == Transport::tcp ? 2049 : 20049;
 }
 
 /// `SCHEME://HOST[:PORT][/PATH]`, with an IPv6 address in brackets.
-struct Url {
+struct RPCRDMA_EXPORT Url {
   static Result<Url> parse(std::string_view text);
 
   Transport transport = Transport::rdma;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "rpcrdma/buffer.hpp"
+#include "rpcrdma/export.hpp"
 #include "rpcrdma/message.hpp"
 
 namespace rpcrdma {
@@ -15,7 +16,7 @@ namespace rpcrdma {
 constexpr std::size_t xdr_padded(std::size_t size) noexcept { return (size + 3) & ~std::size_t{3}; }
 
 /// Builds a message. Each variable-length item must be smaller than 4 GiB.
-class XdrWriter {
+class RPCRDMA_EXPORT XdrWriter {
  public:
   void put_u32(std::uint32_t value);
   void put_u64(std::uint64_t value);
@@ -47,7 +48,7 @@ class XdrWriter {
 /// Failure is sticky: after the first short or oversized item, every getter returns zero or empty,
 /// so decode a whole structure and test ok() once. The message must outlive the reader and every
 /// view that it returns.
-class XdrReader {
+class RPCRDMA_EXPORT XdrReader {
  public:
   explicit XdrReader(const Message& message) noexcept;
   explicit XdrReader(Message&&) = delete;

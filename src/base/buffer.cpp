@@ -26,7 +26,28 @@ class HeapStorage final : public detail::Storage {
   }
 };
 
+class WrappedStorage final : public detail::Storage {
+ public:
+  explicit WrappedStorage(Task on_released) : on_released_(std::move(on_released)) {}
+
+ private:
+  ~WrappedStorage() override = default;
+
+  void release() noexcept override {
+    if (on_released_) {
+      on_released_();
+    }
+    delete this;
+  }
+
+  Task on_released_;
+};
+
 }  // namespace
+
+Buffer Buffer::wrap(std::span<std::byte> bytes, Task on_released) {
+  return (new WrappedStorage(std::move(on_released)))->lend(bytes);
+}
 
 Buffer Buffer::allocate(std::size_t size) {
   return size == 0 ? Buffer() : HeapStorage::allocate(size);

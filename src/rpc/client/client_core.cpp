@@ -104,9 +104,13 @@ CallId ClientCore::call(Call call, ReplyHandler on_reply) {
   }
   ++calls_made_;
   const std::optional<Duration> allowed = time_allowed(options_, call);
+  const Tally tally = statistics_.begin(call.program, call.version, call.procedure,
+                                        call.arguments.size(), environment_.scheduler.now());
   const CallId id = admit(std::move(call), std::move(on_reply));
+  PendingCall& pending = calls_.rbegin()->second;
+  pending.tally = tally;
   if (allowed) {
-    calls_.at(id).expiry.start(*allowed, [this, id, waited = *allowed] {
+    pending.expiry.start(*allowed, [this, id, waited = *allowed] {
       give_up(id, {ErrorCode::timed_out, ETIMEDOUT,
                    "the server gave no reply in " + spell_duration(waited)});
     });
@@ -353,7 +357,8 @@ ClientStatus ClientCore::status() const {
   ClientStatus status{.waiting = calls_waiting(),
                       .calls = calls_made_,
                       .replayed = replayed_,
-                      .memory = carrier_->memory()};
+                      .memory = carrier_->memory(),
+                      .procedures = statistics_.rows()};
   for (const auto& connection : connections_) {
     ConnectionStatus& added = status.connections.emplace_back(connection->status());
     if (added.state == ConnectionState::connected) {

@@ -75,6 +75,7 @@ class ClientCore final : private Connection::Owner {
   /// Set while ClientOptions::before_replay holds calls back. Its resume task holds it weakly.
   std::shared_ptr<ClientCore*> replay_gate_;
 
+  CallStatistics statistics_;
   std::uint64_t calls_made_ = 0;
   std::uint64_t replayed_ = 0;
   std::uint64_t credit_waits_ = 0;

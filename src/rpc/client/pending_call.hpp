@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "rpc/call_statistics.hpp"
 #include "rpcrdma/call.hpp"
 #include "rpcrdma/scheduler.hpp"
 
@@ -13,7 +14,8 @@ class Connection;
 /// A call from when it is made until nothing more can come of it.
 struct PendingCall {
   PendingCall(Scheduler& scheduler, Call made, ReplyHandler handler)
-      : call(std::move(made)),
+      : clock(scheduler),
+        call(std::move(made)),
         on_reply(std::move(handler)),
         expiry(scheduler),
         patience(scheduler) {}
@@ -22,6 +24,7 @@ struct PendingCall {
   bool must_go_on() const { return sends > 0 && call.on_settled; }
 
   void tell_caller(Result<Reply> outcome) {
+    tally.end(outcome ? std::optional(outcome->results.size()) : std::nullopt, clock.now());
     if (const ReplyHandler handler = std::move(on_reply)) {
       handler(std::move(outcome));
     }
@@ -34,7 +37,9 @@ struct PendingCall {
     }
   }
 
+  const Scheduler& clock;
   Call call;
+  Tally tally;
   ReplyHandler on_reply;          ///< Empty once the caller has been told.
   Connection* carrier = nullptr;  ///< Set while it is in flight.
   std::uint32_t sends = 0;

@@ -35,10 +35,12 @@ void Dispatcher::dispatch(const Origin& origin, transport::IncomingCall incoming
     in_progress_.try_emplace(*key);
   }
   ++running_;
+  const Tally tally = statistics_.begin(call->program, call->version, call->procedure,
+                                        call->arguments.size(), scheduler_.now());
   (*procedure)
       ->handler(Request(std::make_unique<detail::RequestState>(
           detail::RequestState{scheduler_, weak_from_this(), origin, incoming.ticket,
-                               std::move(*call), key, std::move(incoming.bulk_room)})));
+                               std::move(*call), key, std::move(incoming.bulk_room), tally})));
 }
 
 Result<const Procedure*, Buffer> Dispatcher::find_procedure(const DecodedCall& call) const {
@@ -72,8 +74,10 @@ bool Dispatcher::absorb_duplicate(const CallKey& key, Route route) {
   return reply.has_value();
 }
 
-void Dispatcher::complete(const detail::RequestState& request, Message reply) {
+void Dispatcher::complete(detail::RequestState& request, Message reply,
+                          std::optional<std::size_t> result_bytes) {
   --running_;
+  request.tally.end(result_bytes, scheduler_.now());
   if (request.key) {
     const std::vector<Route> copies = std::move(in_progress_.extract(*request.key).mapped());
     const ConnectionId latest =

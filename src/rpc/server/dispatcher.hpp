@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "rpc/call_statistics.hpp"
 #include "rpc/rpc_message.hpp"
 #include "rpc/server/reply_cache.hpp"
 #include "rpcrdma/program.hpp"
@@ -33,11 +34,15 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   void detach(ConnectionId id) { channels_.erase(id); }
 
   void dispatch(const Origin& origin, transport::IncomingCall incoming);
-  void complete(const detail::RequestState& request, Message reply);
+
+  /// A refusal has no `result_bytes`.
+  void complete(detail::RequestState& request, Message reply,
+                std::optional<std::size_t> result_bytes);
 
   std::size_t running() const { return running_; }
   std::uint64_t calls() const { return calls_; }
   std::uint64_t duplicates() const { return duplicates_; }
+  const CallStatistics& statistics() const { return statistics_; }
 
  private:
   struct Route {
@@ -57,6 +62,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   std::map<CallKey, std::vector<Route>> in_progress_;
   ReplyCache cache_{{}};
 
+  CallStatistics statistics_;
   std::size_t running_ = 0;
   std::uint64_t calls_ = 0;
   std::uint64_t duplicates_ = 0;
@@ -74,6 +80,7 @@ struct RequestState {
   rpc::DecodedCall call;
   std::optional<rpc::CallKey> key;  ///< Run-once calls only.
   Buffer bulk_room;
+  rpc::Tally tally;
 };
 
 }  // namespace rpcrdma::detail

@@ -7,14 +7,14 @@ namespace {
 
 using State = std::unique_ptr<detail::RequestState>;
 
-void answer(State state, Message reply) {
+void answer(State state, Message reply, std::optional<std::size_t> result_bytes) {
   // The call's memory is given back now, and not when the loop gets round to the reply.
   state->call.arguments = {};
   state->bulk_room = {};
   Scheduler& scheduler = state->scheduler;
-  auto deliver = [request = std::move(state), message = std::move(reply)]() mutable {
+  auto deliver = [request = std::move(state), message = std::move(reply), result_bytes]() mutable {
     if (const auto dispatcher = request->dispatcher.lock()) {
-      dispatcher->complete(*request, std::move(message));
+      dispatcher->complete(*request, std::move(message), result_bytes);
     }
   };
   if (scheduler.on_owner_thread()) {
@@ -70,14 +70,14 @@ void Request::reply(Message results) {
     refuse(Refusal::server_fault);
     return;
   }
-  results = {};
-  answer(std::move(state_), std::move(whole));
+  const std::size_t result_bytes = std::exchange(results, {}).size();
+  answer(std::move(state_), std::move(whole), result_bytes);
 }
 
 void Request::refuse(Refusal refusal) {
   invariant(state_ != nullptr, "a request is answered once");
   Message whole{.stream = rpc::encode_refusal(state_->call.xid, refusal)};
-  answer(std::move(state_), std::move(whole));
+  answer(std::move(state_), std::move(whole), std::nullopt);
 }
 
 }  // namespace rpcrdma

@@ -120,7 +120,9 @@ void ServerCore::call(ConnectionId connection, const Call& call, ReplyHandler on
 }
 
 ServerStatus ServerCore::status() const {
-  ServerStatus status{.calls = dispatcher_->calls(), .duplicates = dispatcher_->duplicates()};
+  ServerStatus status{.calls = dispatcher_->calls(),
+                      .duplicates = dispatcher_->duplicates(),
+                      .procedures = dispatcher_->statistics().rows()};
   for (const auto& listener : listeners_) {
     status.listeners.push_back(listener->status());
   }

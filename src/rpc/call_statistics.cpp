@@ -1,0 +1,52 @@
+#include "rpc/call_statistics.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+namespace rpcrdma::rpc {
+namespace {
+
+std::size_t bucket_of(Duration latency) {
+  // The bounds double, so the bucket is the logarithm, rounded up, of a multiple of the first.
+  const Duration just_under = std::max(latency - Duration(1), Duration::zero());
+  const auto multiple = static_cast<std::uint64_t>(just_under / LatencyHistogram::upper_bound(0));
+  return std::min(static_cast<std::size_t>(std::bit_width(multiple)), LatencyHistogram::kBounds);
+}
+
+}  // namespace
+
+void Tally::end(std::optional<std::size_t> result_bytes, TimePoint now) noexcept {
+  if (ProcedureStatus* row = std::exchange(row_, nullptr)) {
+    ++row->calls;
+    row->errors += result_bytes ? 0U : 1U;
+    row->argument_bytes += argument_bytes_;
+    row->result_bytes += result_bytes.value_or(0);
+    ++row->latency.counts[bucket_of(now - began_)];
+    row->latency.sum += now - began_;
+  }
+}
+
+Tally CallStatistics::begin(std::uint32_t program, std::uint32_t version, std::uint32_t procedure,
+                            std::size_t argument_bytes, TimePoint now) {
+  const std::tuple key{program, version, procedure};
+  auto row = rows_.find(key);
+  if (row == rows_.end()) {
+    if (rows_.size() >= ProcedureStatus::kMaxListed) {
+      return {};
+    }
+    row = rows_.emplace(key, ProcedureStatus{program, version, procedure}).first;
+  }
+  return {row->second, argument_bytes, now};
+}
+
+std::vector<ProcedureStatus> CallStatistics::rows() const {
+  std::vector<ProcedureStatus> rows;
+  rows.reserve(rows_.size());
+  for (const auto& [key, row] : rows_) {
+    rows.push_back(row);
+  }
+  return rows;
+}
+
+}  // namespace rpcrdma::rpc
