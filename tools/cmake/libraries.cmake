@@ -16,6 +16,10 @@ function(rpcrdma_find_libraries_from target folder)
     cmake_path(ABSOLUTE_PATH folder BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX})
     file(RELATIVE_PATH path ${folder} ${CMAKE_INSTALL_FULL_LIBDIR})
     set_target_properties(${target} PROPERTIES INSTALL_RPATH "$ORIGIN/${path}")
+    # Where that suits the build tree too, spare it CMake's padding, which means "the current folder".
+    if(path MATCHES "^(\\.\\./lib)?$" AND NOT CMAKE_SKIP_INSTALL_RPATH)
+      set_target_properties(${target} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
+    endif()
   endif()
 endfunction()
 
