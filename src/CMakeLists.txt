@@ -22,6 +22,8 @@ endif()
 
 # NFS and the programs' own layers, from the bottom up.
 add_subdirectory(nfs)
+add_subdirectory(probe)
+add_subdirectory(diagnosis)
 add_subdirectory(storage)
 add_subdirectory(client)
 add_subdirectory(server)
