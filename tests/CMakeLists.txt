@@ -19,7 +19,10 @@ function(rpcrdma_add_test name)
                        PROPERTIES LABELS ${arg_GROUP} TIMEOUT ${arg_TIMEOUT})
 endfunction()
 
-foreach(folder testing base fabric transport rpc sim nfs storage client server mount control
-               system lab bench)
+add_subdirectory(testing)
+file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
+list(FILTER lists EXCLUDE REGEX "/testing/CMakeLists.txt$")
+foreach(list ${lists})
+  get_filename_component(folder ${list} DIRECTORY)
   add_subdirectory(${folder})
 endforeach()

@@ -29,6 +29,9 @@ struct CacheSettings {
   bool list_with_attributes = true;  ///< Off with `nordirplus`.
   bool acls = true;                  ///< Off with `noacl`.
 
+  /// The most files and directories to remember, beyond those that are in use.
+  std::size_t max_nodes = 131072;
+
   /// The most data, over all files, that may be accepted and not yet committed.
   std::size_t write_behind_size = std::size_t{128} << 20;
 
