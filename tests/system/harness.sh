@@ -182,13 +182,14 @@ reconnect_and_write() {
 }
 
 furnish_namespaces() {
-  local bin
-  exec {bin}<"$1/bin" # It may be under /run, or somewhere that other users cannot go.
+  local bin lib
+  exec {bin}<"$1/bin" {lib}<"$1/lib" # They may be under /run, or where other users cannot go.
   mount -t tmpfs -o mode=755 tmpfs /run
-  mkdir -p "$work"/{bin,logs} "$export_dir" "$mount_dir"
+  mkdir -p "$work"/{bin,lib,logs} "$export_dir" "$mount_dir"
   mkdir -m 1777 "$work/reports"
   mount --no-canonicalize --bind "/proc/self/fd/$bin" "$work/bin"
-  exec {bin}<&-
+  mount --no-canonicalize --bind "/proc/self/fd/$lib" "$work/lib"
+  exec {bin}<&- {lib}<&-
   PATH=$work/bin:$PATH
   cd "$work"
 
