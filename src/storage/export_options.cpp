@@ -6,10 +6,10 @@
 #include <array>
 #include <bit>
 #include <cctype>
-#include <numeric>
 
 #include "storage/exports_syntax.hpp"
 #include "support/errors.hpp"
+#include "support/spelling.hpp"
 
 namespace rpcrdma::storage {
 namespace {
@@ -58,19 +58,6 @@ constexpr auto kUnsupported = std::to_array<Unsupported>({
     {"security_label", "remove it"},
 });
 
-std::size_t edit_distance(std::string_view left, std::string_view right) {
-  std::vector<std::size_t> row(right.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : left) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t at = 1; at < row.size(); ++at) {
-      const std::size_t replaced = diagonal + (letter == right[at - 1] ? 0 : 1);
-      diagonal = std::exchange(row[at], std::min({replaced, row[at] + 1, row[at - 1] + 1}));
-    }
-  }
-  return row.back();
-}
-
 constexpr auto kMountOptions = std::to_array<std::string_view>(
     {"rdma", "tcp", "port", "proto", "vers", "nfsvers", "hard", "soft", "nolock", "defaults"});
 constexpr auto kBsdOptions =
@@ -92,10 +79,8 @@ std::string unknown_option(std::string_view word) {
   for (const Switch& option : kSwitches) {
     known.push_back(option.word);
   }
-  const std::string_view nearest = std::ranges::min(
-      known, {}, [&](std::string_view other) { return edit_distance(word, other); });
-  if (edit_distance(word, nearest) <= std::min<std::size_t>(2, word.size() / 2)) {
-    return fmt::format("unknown option '{}'; did you mean '{}'?", word, nearest);
+  if (const auto meant = likely_meant(word, known)) {
+    return fmt::format("unknown option '{}'; did you mean '{}'?", word, *meant);
   }
   return fmt::format("unknown option '{}'; remove it (exports(5) lists the options)", word);
 }
@@ -122,11 +107,11 @@ std::optional<std::string> parse_fsid(std::string_view text) {
       return std::nullopt;
     }
   }
-  if (digits.size() == 32) {
-    return digits;
-  }
   const auto number = parse_decimal<std::uint32_t>(text);
-  return number ? std::optional(std::to_string(*number)) : std::nullopt;
+  if (const bool is_uuid = digits.size() == 32; is_uuid || number) {
+    return is_uuid ? digits : std::to_string(*number);
+  }
+  return std::nullopt;
 }
 
 /// Returns what is wrong with the word, or "".
