@@ -13,11 +13,12 @@
   )
   test_packages=(
     libgtest-dev libgmock-dev libnfs-dev libnfs-utils rpcsvc-proto
-    e2fsprogs iproute2 jq libwrap0 netbase nftables procps tshark
+    acl dpkg-dev e2fsprogs file git iproute2 jq libwrap0 mandoc netbase nftables perl procps rpm rsync
+    tshark
   )
   lab_packages=(
     qemu-system-x86 ibverbs-providers kmod make xz-utils libelf1
-    acl btrfs-progs xfsprogs
+    btrfs-progs systemd xfsprogs
   )
   lint_packages=(clang-format-19 clang-tidy-19 shellcheck)
 }
