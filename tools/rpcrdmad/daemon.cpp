@@ -12,9 +12,12 @@
 #include "control/control_socket.hpp"
 #include "control/signals.hpp"
 #include "exports_keeper.hpp"
+#include "probe/program.hpp"
 #include "server/file_service.hpp"
 #include "server/rpcbind.hpp"
+#include "status_line.hpp"
 #include "storage/identity.hpp"
+#include "supervisor.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::rpcrdmad {
@@ -99,6 +102,13 @@ LogRecord ready_record(const std::vector<ListenerStatus>& listeners) {
                        : fmt::format("ready on {}", fmt::join(urls, " "))};
 }
 
+/// The probe is for hosts that may mount something. They can draw as many bytes with READ.
+bool has_export_for(const storage::FileStore& store, const Address& peer) {
+  return std::ranges::any_of(store.exports(), [&](const storage::ExportStatus& status) {
+    return store.route_mount({.peer = peer, .any_port = true}, status.entry.path).lane != 0;
+  });
+}
+
 /// As under nohup. A watched signal arrives even so.
 bool ignores_hang_ups() {
   struct sigaction action{};
@@ -111,8 +121,11 @@ Result<void> run_server(EventLoop& loop, const Settings& settings, server::FileS
   options.logger = log;
   Server server(loop, std::move(options));
   service.serve_on(server);
+  server.serve(probe::make_program(
+      [&service](const Address& peer) { return has_export_for(service.store(), peer); }));
 
   std::optional<server::RpcbindRegistration> registration;
+  std::optional<Supervisor> supervisor;
   bool stopping = false;
   const auto signals =
       control::SignalWatch::create(loop, {SIGTERM, SIGINT, SIGHUP}, [&](int signal) {
@@ -123,6 +136,7 @@ Result<void> run_server(EventLoop& loop, const Settings& settings, server::FileS
           return;
         } else if (!std::exchange(stopping, true)) {
           log->write({LogLevel::info, "stopping", "stopping; running calls may finish"});
+          supervisor->stopping();
           server.stop(kPatienceForCalls, [&] { loop.stop(); });
         }
       });
@@ -153,6 +167,7 @@ Result<void> run_server(EventLoop& loop, const Settings& settings, server::FileS
   }
   registration.emplace(urls, *log);
   log->write(ready_record(*listeners));
+  supervisor.emplace(loop, [&] { return status_line(server.status(), service.store().exports()); });
   loop.run();
   return {};
 }

@@ -59,6 +59,20 @@ Json describe_answer(const Address& client, const storage::Explanation& explanat
   return answer;
 }
 
+/// Whoever edits the config file and reloads must hear that this was not enough. It blocks.
+std::vector<std::string> config_warnings(const Settings& running) {
+  const auto [settings, errors] = load_settings(running.command_line);
+  std::vector<std::string> warnings;
+  warnings.reserve(errors.size());
+  for (const std::string& error : errors) {
+    warnings.push_back(printable("a restart would fail: " + error));
+  }
+  if (errors.empty() && settings.from_config != running.from_config) {
+    warnings.emplace_back("the config file has changed; restart the server to put it in force");
+  }
+  return warnings;
+}
+
 }  // namespace
 
 storage::ParsedExports read_exports(const Settings& settings) {
@@ -131,6 +145,10 @@ Json ExportsKeeper::reload_now() {
   } else {
     log_.write({LogLevel::error, "reload_failed",
                 "the old exports stay in force; correct the errors, and reload again"});
+  }
+  for (std::string& warning : config_warnings(settings_)) {
+    log_.write({LogLevel::warn, "config_changed", warning});
+    parsed.warnings.push_back(std::move(warning));
   }
   return {{"reloaded", parsed.errors.empty()},
           {"errors", parsed.errors},

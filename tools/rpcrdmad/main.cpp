@@ -1,7 +1,9 @@
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
 
+#include "check.hpp"
 #include "daemon.hpp"
 #include "exports_keeper.hpp"
 #include "settings.hpp"
@@ -22,47 +24,51 @@ int print(std::string_view text) {
   return EXIT_SUCCESS;
 }
 
-int check(const Settings& settings, const storage::ParsedExports& exports) {
+bool complain_of_any(const std::vector<std::string>& errors) {
+  std::ranges::for_each(errors, complain);
+  return !errors.empty();
+}
+
+int print_check(const Settings& settings, const storage::ParsedExports& exports) {
   for (const std::string& warning : exports.warnings) {
     complain("warning: " + warning);
   }
-  std::string report = storage::to_string(exports.table);
-  for (const LogRecord& notice : access_notices(settings, exports.table)) {
-    report += "# " + printable(notice.message) + "\n";
+  const auto report = check(settings, exports.table);
+  if (!report) {
+    complain(report.error().message);
+    return EXIT_FAILURE;
   }
-  for (const std::string& risk : storage::risks_of(exports.table)) {
-    report += "# " + printable(risk) + "\n";
-  }
-  return print(report);
+  return print(*report);
 }
 
 int run(int argc, const char* const* argv) {
-  const auto settings = parse_settings(argc, argv);
-  if (!settings) {
-    complain(settings.error().message);
+  const auto line = parse_command_line(argc, argv);
+  if (!line) {
+    complain(line.error().message);
     return kExitUsage;
   }
-  if (settings->print_only) {
-    return print(*settings->print_only);
+  if (line->print_only) {
+    return print(*line->print_only);
   }
-  if (!settings->shared_folder && !settings->check_only) {
+  if (!line->shared_folder && !line->check_only) {
     // A reload that is asked for during the start must wait, and not end the server.
     sigset_t hang_up;
     ::sigemptyset(&hang_up);
     ::sigaddset(&hang_up, SIGHUP);
     ::pthread_sigmask(SIG_BLOCK, &hang_up, nullptr);
   }
-  const storage::ParsedExports exports = read_exports(*settings);
-  for (const std::string& error : exports.errors) {
-    complain(error);
+  const auto [settings, errors] = load_settings(*line);
+  if (complain_of_any(errors)) {
+    return kExitUsage;
   }
-  if (!exports.errors.empty()) {
+  const storage::ParsedExports exports = read_exports(settings);
+  if (complain_of_any(exports.errors)) {
     return EXIT_FAILURE;
   }
-  if (settings->check_only) {
-    return check(*settings, exports);
+  if (line->check_only) {
+    return print_check(settings, exports);
   }
-  if (const auto served = serve(*settings, exports); !served) {
+  if (const auto served = serve(settings, exports); !served) {
     complain(served.error().message);
     return EXIT_FAILURE;
   }

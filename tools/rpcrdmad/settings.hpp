@@ -5,16 +5,17 @@
 #include <string>
 #include <vector>
 
+#include "command_line.hpp"
 #include "control/log_output.hpp"
-#include "rpcrdma/result.hpp"
 #include "rpcrdma/server.hpp"
 #include "rpcrdma/url.hpp"
 
 namespace rpcrdma::rpcrdmad {
 
 struct Settings {
-  std::optional<std::string> print_only;  ///< The text of --help or --version.
-  bool check_only = false;
+  CommandLine command_line;
+  std::optional<std::filesystem::path> config_file;  ///< If one was read.
+  std::vector<Choice> from_config;                   ///< Those that no flag overrides.
 
   std::optional<std::filesystem::path> shared_folder;  ///< In place of the exports file.
   std::filesystem::path exports_file = "/etc/rpcrdma/exports";
@@ -27,6 +28,12 @@ struct Settings {
   ServerOptions server;
 };
 
-Result<Settings> parse_settings(int argc, const char* const* argv);
+struct LoadedSettings {
+  Settings settings;
+  std::vector<std::string> errors;  ///< Every mistake, each with its flag, or its file and line.
+};
+
+/// The defaults, then the config file, then the flags. It blocks.
+LoadedSettings load_settings(const CommandLine& line);
 
 }  // namespace rpcrdma::rpcrdmad

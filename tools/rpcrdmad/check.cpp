@@ -1,0 +1,64 @@
+#include "check.hpp"
+
+#include <fmt/core.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <vector>
+
+#include "daemon.hpp"
+#include "keys.hpp"
+#include "storage/file_store.hpp"
+#include "support/errors.hpp"
+#include "support/printable.hpp"
+
+namespace rpcrdma::rpcrdmad {
+namespace {
+
+Result<std::vector<storage::ExportStatus>> open_exports(const storage::ExportTable& exports,
+                                                        const std::string& state_folder) {
+  const auto store = storage::FileStore::open(exports, {.state_folder = state_folder});
+  if (!store) {
+    return store.error();
+  }
+  return (*store)->exports();
+}
+
+Result<std::vector<storage::ExportStatus>> rehearse(const storage::ExportTable& exports) {
+  std::error_code ignored;
+  std::string scratch = std::filesystem::temp_directory_path(ignored) / "rpcrdmad-check.XXXXXX";
+  if (!scratch.starts_with('/') || ::mkdtemp(scratch.data()) == nullptr) {
+    return errno_error(errno, "--check needs a temporary folder; point TMPDIR at one");
+  }
+  auto statuses = open_exports(exports, scratch);
+  std::filesystem::remove_all(scratch, ignored);
+  return statuses;
+}
+
+}  // namespace
+
+Result<std::string> check(const Settings& settings, const storage::ExportTable& exports) {
+  const auto statuses = rehearse(exports);
+  if (!statuses) {
+    return statuses.error();
+  }
+  std::string report = storage::to_string(exports);
+  const auto comment = [&](std::string_view text) { report += "# " + printable(text) + "\n"; };
+  for (const storage::ExportStatus& status : *statuses) {
+    if (!status.problem.empty()) {
+      comment(status.problem);
+    }
+  }
+  for (const LogRecord& notice : access_notices(settings, exports)) {
+    comment(notice.message);
+  }
+  for (const std::string& risk : storage::risks_of(exports)) {
+    comment(risk);
+  }
+  for (const auto& [key, value] : settings.from_config) {
+    comment(fmt::format("from the config file: {} = {}", key->name, value));
+  }
+  return report;
+}
+
+}  // namespace rpcrdma::rpcrdmad
