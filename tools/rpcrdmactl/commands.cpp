@@ -1,5 +1,7 @@
 #include "inspect/commands.hpp"
+#include "bench/bench.hpp"
 #include "command.hpp"
+#include "doctor/doctor.hpp"
 #include "ping.hpp"
 
 namespace rpcrdma::ctl {
@@ -7,6 +9,8 @@ namespace rpcrdma::ctl {
 std::vector<NamedCommand> all_commands() {
   std::vector<NamedCommand> commands = inspect_commands();
   commands.push_back({"ping", "Time NFSv3 NULL calls to a server", ping_command()});
+  commands.push_back({"doctor", "Find what keeps this machine from a server", doctor_command()});
+  commands.push_back({"bench", "Measure latency and throughput, with no mount", bench_command()});
   return commands;
 }
 

@@ -3,12 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "client_command.hpp"
 #include "control/protocol.hpp"
-#include "control/signals.hpp"
-#include "rpcrdma/client.hpp"
+#include "diagnosis/reach.hpp"
 #include "support/quantities.hpp"
 
 namespace rpcrdma::ctl {
@@ -24,6 +25,8 @@ struct PingOptions {
   Url url;
   std::uint64_t count = 0;
   Duration interval{};
+  Duration reply_patience{};
+  diagnosis::SessionOptions session;
   bool json = false;
 };
 
@@ -51,95 +54,74 @@ struct RoundTrips {
   double deviation() const { return std::sqrt(squared_deviations / static_cast<double>(count)); }
 };
 
-/// Connects, then makes one call at a time until the count is reached or the loop is stopped.
+/// Connects, then makes one call at a time until the count is reached or it is interrupted.
 class Pinger {
  public:
-  Pinger(EventLoop& loop, const PingOptions& options)
-      : loop_(loop), options_(options), pause_(loop), client_(loop, options.url) {}
+  Pinger(diagnosis::Driver& driver, const PingOptions& options)
+      : options_(options), session_(driver, options.url, options.session) {}
 
   Exit run() {
-    client_.connect([this](const Result<void>& outcome) { on_connected(outcome); });
-    loop_.run();
-    over_ = true;
+    if (const diagnosis::Finding found = diagnosis::check_connect(session_); found.failed()) {
+      note_failure(found);
+    } else {
+      make_calls();
+    }
     if (!failure_ && times_.count == 0) {
-      failure_ = Error{ErrorCode::cancelled, EINTR, "interrupted before any reply"};
+      failure_ = diagnosis::failure("interrupted", "interrupted before any reply", "", EINTR);
     }
     if (options_.json) {
       fmt::print("{}\n", summary_json().dump());
     } else if (ended_ > 0) {
       print_summary();
     }
-    return failure_ ? fail(failure_->message) : Exit::ok;
+    return failure_ ? fail(failure_->sentence()) : Exit::ok;
   }
 
  private:
-  void on_connected(const Result<void>& outcome) {
-    if (over_) {
-      return;
-    }
-    if (!outcome) {
-      failure_ = outcome.error();
-      loop_.stop();
-      return;
-    }
-    link_ = connection();
+  static TimePoint now() { return std::chrono::steady_clock::now(); }
+
+  void make_calls() {
+    link_ = session_.link();
     say(link_->transport == Transport::tcp
             ? fmt::format("PING {} ({}): NFSv3 NULL", options_.url.to_string(), peer())
             : fmt::format("PING {} ({}) on {}, memreg {}: NFSv3 NULL", options_.url.to_string(),
                           peer(), link_->device, link_->memreg));
-    started_ = loop_.now();
-    send();
-  }
-
-  void send() {
-    const TimePoint sent = loop_.now();
-    client_.call({.program = kNfsProgram, .version = kNfsVersion, .deadline = kReplyPatience},
-                 [this, sent](const Result<Reply>& reply) { on_reply(sent, reply); });
-  }
-
-  void on_reply(TimePoint sent, const Result<Reply>& reply) {
-    if (over_) {
-      return;
+    started_ = now();
+    TimePoint sent = started_;
+    while (make_call() && ended_ < options_.count &&
+           session_.driver().sleep(std::max(sent + options_.interval - now(), Duration::zero()))) {
+      sent = now();
     }
-    const Duration took = loop_.now() - sent;
+  }
+
+  /// Returns whether another is worth making.
+  bool make_call() {
+    const TimePoint sent = now();
+    const Result<Reply> reply = session_.call(
+        {.program = kNfsProgram, .version = kNfsVersion, .deadline = options_.reply_patience});
+    const double took = milliseconds(now() - sent);
+    if (!reply && session_.driver().interrupted()) {
+      return false;
+    }
     ++ended_;
     if (reply) {
-      times_.add(milliseconds(took));
-      say(fmt::format("reply from {}: seq={} time={:.3f} ms{}", peer(), ended_, milliseconds(took),
+      times_.add(took);
+      say(fmt::format("reply from {}: seq={} time={:.3f} ms{}", peer(), ended_, took,
                       reply->resent ? " (sent again after a reconnect)" : ""));
-    } else {
-      failure_ = explain(reply.error());
-      say(fmt::format("no result from {}: seq={}", peer(), ended_));
+      return true;
     }
+    say(fmt::format("no result from {}: seq={}", peer(), ended_));
+    note_failure(diagnosis::explain_call(session_, reply.error()));
     // Silence may pass. Any other failure is the server's answer, and would only be repeated.
-    if (ended_ == options_.count || (!reply && reply.error().code != ErrorCode::timed_out)) {
-      loop_.stop();
-    } else {
-      pause_.start(std::max(options_.interval - took, Duration::zero()), [this] { send(); });
-    }
+    return reply.error().code == ErrorCode::timed_out && failure_ &&
+           failure_->cause != "wrong_transport";
   }
 
-  Error explain(Error error) const {
-    if (error.code == ErrorCode::program_unavailable) {
-      error.message = fmt::format("{} speaks RPC but does not serve NFS; check the port", peer());
-    } else if (error.code == ErrorCode::version_unavailable) {
-      error.message = fmt::format("{} serves NFS but not version 3; enable that there", peer());
-    } else if (error.code == ErrorCode::timed_out) {
-      const ConnectionStatus now = connection();
-      error.message =
-          now.state == ConnectionState::connected
-              ? fmt::format(
-                    "{} is connected but gave no reply in {} s; its server is frozen or "
-                    "overloaded, so look at that machine",
-                    peer(), kReplyPatience.count())
-              : fmt::format("lost the connection to {}: {}", peer(), now.last_error);
+  /// An explanation that was cut short may be wrong, so it is kept only for want of another.
+  void note_failure(const diagnosis::Finding& found) {
+    if (!session_.driver().interrupted() || (ended_ > 0 && !failure_)) {
+      failure_ = found;
     }
-    return error;
-  }
-
-  ConnectionStatus connection() const {
-    ClientStatus status = client_.status();
-    return status.connections.empty() ? ConnectionStatus() : std::move(status.connections.front());
   }
 
   std::string peer() const { return link_->peer.to_string(); }
@@ -155,7 +137,7 @@ class Pinger {
     const double lost = static_cast<double>(ended_ - times_.count) / static_cast<double>(ended_);
     fmt::print("\n--- {} ping statistics ---\n", printable(options_.url.to_string()));
     fmt::print("{} sent, {} received, {:.3g}% loss, time {:.0f} ms\n", ended_, times_.count,
-               100 * lost, milliseconds(loop_.now() - started_));
+               100 * lost, milliseconds(now() - started_));
     if (times_.count > 0) {
       fmt::print("rtt min/avg/max/mdev = {:.3f}/{:.3f}/{:.3f}/{:.3f} ms\n", times_.least,
                  times_.mean, times_.most, times_.deviation());
@@ -177,36 +159,20 @@ class Pinger {
     }
     if (failure_) {
       json["errno"] = -failure_->number;
-      json["problem"] = printable(failure_->message);
+      json["cause"] = failure_->cause;
+      json["problem"] = printable(failure_->sentence());
     }
     return json;
   }
 
-  EventLoop& loop_;
   const PingOptions& options_;
+  diagnosis::Session session_;
   std::optional<ConnectionStatus> link_;  ///< As it was when it first connected.
   TimePoint started_;
   std::uint64_t ended_ = 0;  ///< Calls with an outcome. One that Ctrl-C cuts short is not a loss.
   RoundTrips times_;
-  std::optional<Error> failure_;  ///< The latest.
-  bool over_ = false;
-  Timer pause_;
-  Client client_;  ///< Last, because destroying it runs the handler of a call that still waits.
+  std::optional<diagnosis::Finding> failure_;  ///< The latest.
 };
-
-Exit ping(const PingOptions& options) {
-  const Result<std::unique_ptr<EventLoop>> created = EventLoop::create();
-  if (!created) {
-    return fail(created.error().message);
-  }
-  EventLoop& loop = **created;
-  const auto signals =
-      control::SignalWatch::create(loop, {SIGINT, SIGTERM}, [&loop](int) { loop.stop(); });
-  if (!signals) {
-    return fail(signals.error().message);
-  }
-  return Pinger(loop, options).run();
-}
 
 class PingCommand final : public Command {
  public:
@@ -214,7 +180,12 @@ class PingCommand final : public Command {
     syntax.required_argument("URL", url_, "rdma://, softrdma:// or tcp://, then HOST[:PORT]");
     syntax.option("-c,--count", "COUNT", count_, "Calls to make (4)");
     syntax.option("-i,--interval", "SECONDS", interval_, "Time from one call to the next (1)");
+    syntax.option("-W,--timeout", "SECONDS", timeout_,
+                  "Wait for each reply (3), and to connect (10)");
     syntax.flag("--json", json_, "Print only a summary, as one JSON object");
+    syntax.examples(
+        "  rpcrdmactl ping rdma://server                does the server answer over RDMA?\n"
+        "  rpcrdmactl ping tcp://server -c 100 -i 0.1   a hundred round trips over TCP");
   }
 
   Exit run() override {
@@ -232,13 +203,20 @@ class PingCommand final : public Command {
     if (!interval) {
       return fail("bad interval '" + interval_word + "': give seconds, such as 0.2", Exit::usage);
     }
-    return ping({.url = *url, .count = *count, .interval = *interval, .json = json_});
+    const Result<Duration> patience = seconds_option("timeout", timeout_, kReplyPatience);
+    if (!patience) {
+      return fail(patience.error().message, Exit::usage);
+    }
+    PingOptions options{*url, *count, *interval, *patience, {}, json_};
+    options.session.patience = timeout_ ? *patience : options.session.patience;
+    return drive([&](diagnosis::Driver& driver) { return Pinger(driver, options).run(); });
   }
 
  private:
   std::string url_;
   Syntax::Word count_;
   Syntax::Word interval_;
+  Syntax::Word timeout_;
   bool json_ = false;
 };
 

@@ -1,10 +1,6 @@
 #include "fabric/verbs/diagnosis.hpp"
 
 #include <fmt/core.h>
-#include <linux/capability.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -13,6 +9,7 @@
 
 #include "fabric/faults.hpp"
 #include "support/errors.hpp"
+#include "support/lock_limit.hpp"
 
 namespace rpcrdma::fabric::verbs {
 namespace {
@@ -23,19 +20,6 @@ constexpr std::size_t kUnlimited = std::numeric_limits<std::size_t>::max();
 constexpr int kRejectTimeout = 4;
 constexpr int kRejectNoListener = 8;
 constexpr int kRejectByConsumer = 28;
-
-/// The capability counts only in the first user namespace, which has a fixed inode number.
-bool may_lock_any_amount() {
-  constexpr ino_t kFirstUserNamespace = 0xeffffffd;
-  struct stat status{};
-  if (::stat("/proc/self/ns/user", &status) == 0 && status.st_ino != kFirstUserNamespace) {
-    return false;
-  }
-  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
-  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
-  return ::syscall(SYS_capget, &header, sets.data()) == 0 &&
-         (sets[0].effective & (1U << CAP_IPC_LOCK)) != 0;
-}
 
 std::string locked_memory_advice() {
   return fmt::format(
@@ -76,14 +60,7 @@ const char* name_of(std::optional<Opcode> opcode) {
 
 }  // namespace
 
-std::size_t lockable_bytes() {
-  rlimit limit{};
-  if (::getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY ||
-      may_lock_any_amount()) {
-    return kUnlimited;
-  }
-  return limit.rlim_cur;
-}
+std::size_t lockable_bytes() { return lock_limit().value_or(kUnlimited); }
 
 Fault explain_no_rdma(int number) {
   if (number == EMFILE || number == ENFILE || number == ENOMEM) {

@@ -1,0 +1,218 @@
+#include "diagnosis/export_access.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+#include <optional>
+
+#include "diagnosis/reach.hpp"
+#include "nfs/mount3.hpp"
+#include "nfs/v3.hpp"
+#include "support/errors.hpp"
+
+namespace rpcrdma::diagnosis {
+namespace {
+
+namespace mount3 = nfs::mount3;
+
+constexpr std::uint16_t kRpcbindPort = 111;
+constexpr std::uint16_t kFirstUnreservedPort = 1024;
+
+/// The names of a server's exports or clients that one message shows.
+constexpr std::size_t kMaxNamesShown = 8;
+
+/// For PMAPPROC_GETPORT (RFC 1833 §3).
+struct MountOverTcp {
+  static void fields(auto& /*self*/, auto& wire) {
+    constexpr std::uint32_t kTcp = 6;
+    wire(mount3::kProgram, mount3::kVersion, kTcp, std::uint32_t{0});
+  }
+};
+using FindMountPort = nfs::Procedure<100000, 2, 3, MountOverTcp, std::uint32_t, 4>;
+
+Finding no_mount_service(const Session& session, const std::string& why, int number) {
+  return failure("no_mount_service",
+                 fmt::format("{} does not answer MOUNT, and {}", session.name(), why),
+                 "start rpcbind and rpc.mountd on the server, and open their TCP ports", number);
+}
+
+/// Our server answers MOUNT wherever it answers NFS. The kernel's has a separate daemon for it.
+Result<Session, Finding> find_mount_daemon(const Session& session) {
+  Session rpcbind = session.beside(Transport::tcp, kRpcbindPort);
+  const Result<void> connected = rpcbind.connect();
+  const auto port = connected ? rpcbind.ask<FindMountPort>({}) : connected.error();
+  if (!port) {
+    const int number = port.error().number;
+    return no_mount_service(session, "rpcbind cannot be asked: " + describe_errno(number), number);
+  }
+  if (*port == 0 || *port > std::numeric_limits<std::uint16_t>::max()) {
+    return no_mount_service(session, "rpcbind knows no version 3 of it", EPROTONOSUPPORT);
+  }
+  Session daemon = session.beside(Transport::tcp, static_cast<std::uint16_t>(*port));
+  if (const Result<void> reached = daemon.connect(); !reached) {
+    const int number = reached.error().number;
+    return no_mount_service(session, fmt::format("at port {}: {}", *port, describe_errno(number)),
+                            number);
+  }
+  return daemon;
+}
+
+template <typename Item>
+std::string some_names(const std::vector<Item>& items, std::string Item::* name) {
+  std::vector<std::string_view> names;
+  for (const Item& item : items) {
+    if (names.size() == kMaxNamesShown) {
+      names.emplace_back("...");
+      break;
+    }
+    names.emplace_back(item.*name);
+  }
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
+bool holds_path(std::string_view top, std::string_view path) {
+  return path.starts_with(top) &&
+         (top.ends_with('/') || path.size() == top.size() || path[top.size()] == '/');
+}
+
+/// `session` is the one that was refused, and `rule` is the export, if the server lists it.
+Finding refused_client(const Session& session, const mount3::Exported* rule) {
+  const Address local = session.link().local;
+  std::string detail = fmt::format("the server refuses {} access to the export", local.host());
+  bool is_named = false;
+  if (rule != nullptr && !rule->groups.empty()) {
+    detail += ", which is for " + some_names(rule->groups, &mount3::Group::name);
+    is_named = std::ranges::any_of(rule->groups, [&](const mount3::Group& group) {
+      return group.name == "*" || group.name == local.host();
+    });
+  }
+  const bool port_matters = local.port() >= kFirstUnreservedPort;
+  if (is_named && port_matters) {
+    return failure(
+        "insecure_port",
+        fmt::format("{}; it called from port {}, which is not below 1024", detail, local.port()),
+        "run this as root, or add 'insecure' to the export's options", EACCES);
+  }
+  return failure(
+      "client_refused", std::move(detail),
+      fmt::format("add {0} to the export's clients{1}; on the server, `rpcrdmactl exports "
+                  "--explain {0} PATH` or the log gives the rule",
+                  local.host(), port_matters ? ", with 'insecure' unless root mounts" : ""),
+      EACCES);
+}
+
+/// Servers give one status for a wrong path and for a wrong client. Their list tells which it is.
+Finding explain_refusal(Session& mounter, const std::string& path) {
+  const auto list = mounter.ask<mount3::Export>({});
+  if (!list) {
+    return refused_client(mounter, nullptr);
+  }
+  const mount3::Exported* innermost = nullptr;
+  for (const mount3::Exported& entry : list->exports) {
+    if (holds_path(entry.path, path) &&
+        (innermost == nullptr || entry.path.size() > innermost->path.size())) {
+      innermost = &entry;
+    }
+  }
+  if (innermost != nullptr) {
+    return refused_client(mounter, innermost);
+  }
+  const std::string others = some_names(list->exports, &mount3::Exported::path);
+  return failure("not_exported",
+                 fmt::format("{} is not exported; the server offers {}", path,
+                             others.empty() ? "nothing" : others),
+                 "correct the path, or export it", EACCES);
+}
+
+Finding stalled_export(const std::string& path, int number) {
+  return failure("export_stalled", fmt::format("the server answers, but not about {}", path),
+                 "look at that file system on the server, and at its name service", number);
+}
+
+Finding explain_status(const std::string& path, nfs::Status status) {
+  const int number = nfs::errno_from_status(status);
+  if (status == nfs::Status::jukebox) {
+    return stalled_export(path, number);
+  }
+  if (status == nfs::Status::noent || status == nfs::Status::notdir) {
+    return failure("not_exported", "the server has no folder " + path,
+                   "correct the path, or mount its file system on the server", number);
+  }
+  return failure("export_error",
+                 fmt::format("the server cannot serve {}: {}", path, describe_errno(number)),
+                 "see the server's log", number);
+}
+
+/// NULL needs no file system, so it tells a stuck export from a stuck server.
+Finding explain_no_results(Session& session, const std::string& path, const Error& error) {
+  if (error.code == ErrorCode::timed_out && session.ask<nfs::v3::Null>({})) {
+    return stalled_export(path, error.number);
+  }
+  return explain_call(session, error);
+}
+
+bool is_refusal(nfs::Status status) {
+  return status == nfs::Status::acces || status == nfs::Status::perm;
+}
+
+Result<OpenExport, Finding> use_root(Session& session, const nfs::v3::FileHandle& root) {
+  const std::string& path = session.url().path;
+  const auto info = session.ask<nfs::v3::Fsinfo>(root);
+  // A server may let anyone ask FSINFO of an export's root (RFC 2623 §2.3.2).
+  const auto found = info ? session.ask<nfs::v3::Getattr>(root) : info.error();
+  if (!found) {
+    return explain_no_results(session, path, found.error());
+  }
+  for (const nfs::Status status : {info->status, found->status}) {
+    if (status != nfs::Status::ok) {
+      return is_refusal(status) ? refused_client(session, nullptr) : explain_status(path, status);
+    }
+  }
+  return OpenExport{root, info->read_max, info->write_max};
+}
+
+Result<OpenExport, Finding> open_through(Session& mounter, Session& session) {
+  const std::string& path = session.url().path;
+  const auto mounted = mounter.ask<mount3::Mount>({path});
+  if (!mounted) {
+    return mounted.error().code == ErrorCode::denied
+               ? refused_client(mounter, nullptr)
+               : explain_no_results(session, path, mounted.error());
+  }
+  if (mounted->status != nfs::Status::ok) {
+    return is_refusal(mounted->status) ? explain_refusal(mounter, path)
+                                       : explain_status(path, mounted->status);
+  }
+  const auto& flavors = mounted->flavors;
+  if (!flavors.empty() && std::ranges::count(flavors, mount3::kAuthSys) == 0 &&
+      std::ranges::count(flavors, mount3::kAuthNone) == 0) {
+    return failure("needs_kerberos", path + " is exported only with Kerberos",
+                   "add sec=sys to the export's options", EACCES);
+  }
+  return use_root(session, mounted->root);
+}
+
+}  // namespace
+
+Result<OpenExport, Finding> open_export(Session& session) {
+  if (session.url().path.size() > mount3::kMaxPath) {
+    return failure("not_exported", fmt::format("the path is over {} bytes", mount3::kMaxPath),
+                   "NFS allows no more; export a shorter one", ENAMETOOLONG);
+  }
+  const auto offered = session.ask<mount3::Null>({});
+  if (offered) {
+    return open_through(session, session);
+  }
+  if (offered.error().code != ErrorCode::program_unavailable &&
+      offered.error().code != ErrorCode::version_unavailable) {
+    return explain_call(session, offered.error());
+  }
+  auto daemon = find_mount_daemon(session);
+  if (!daemon) {
+    return daemon.error();
+  }
+  return open_through(*daemon, session);
+}
+
+}  // namespace rpcrdma::diagnosis

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstddef>
+
+#include "diagnosis/finding.hpp"
+#include "diagnosis/session.hpp"
+#include "nfs/v3_types.hpp"
+
+namespace rpcrdma::diagnosis {
+
+struct OpenExport {
+  nfs::v3::FileHandle root;
+  std::size_t max_read = 0;
+  std::size_t max_write = 0;
+};
+
+/// Gets the handle of the URL's export and uses it, as a mount would. It changes no file.
+Result<OpenExport, Finding> open_export(Session& session);
+
+}  // namespace rpcrdma::diagnosis

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace rpcrdma::diagnosis {
+
+enum class Verdict : std::uint8_t { ok, warn, fail, skip };
+
+/// The outcome of one check. Its text may hold any bytes that a peer chose.
+struct Finding {
+  Verdict verdict = Verdict::ok;
+  std::string detail;  ///< What was seen.
+
+  // Of a warning or a failure.
+  std::string_view cause;  ///< A literal from docs/doctor.md. Scripts rely on it: never rename one.
+  std::string remedy;
+  int number = 0;  ///< The errno value, if a call failed with one.
+
+  bool failed() const { return verdict == Verdict::fail; }
+
+  /// For a command that has only one line to say it in.
+  std::string sentence() const { return remedy.empty() ? detail : detail + "; " + remedy; }
+};
+
+inline Finding passed(std::string detail) { return {Verdict::ok, std::move(detail)}; }
+
+inline Finding skipped(std::string detail) { return {Verdict::skip, std::move(detail)}; }
+
+inline Finding warning(std::string_view cause, std::string detail, std::string remedy) {
+  return {Verdict::warn, std::move(detail), cause, std::move(remedy)};
+}
+
+inline Finding failure(std::string_view cause, std::string detail, std::string remedy,
+                       int number = 0) {
+  return {Verdict::fail, std::move(detail), cause, std::move(remedy), number};
+}
+
+}  // namespace rpcrdma::diagnosis

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "diagnosis/finding.hpp"
+#include "diagnosis/session.hpp"
+
+// Whether a server can be reached, and if not, which of the faults that look alike it is.
+namespace rpcrdma::diagnosis {
+
+Finding check_connect(Session& session);
+
+/// Makes one NFSv3 NULL call.
+Finding check_rpc(Session& session);
+
+/// Why an NFSv3 call got no results from a server that had accepted the connection.
+Finding explain_call(Session& session, const Error& error);
+
+}  // namespace rpcrdma::diagnosis

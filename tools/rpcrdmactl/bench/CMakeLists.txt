@@ -1,0 +1,1 @@
+target_sources(rpcrdmactl PRIVATE bench.cpp bench_report.cpp)

@@ -1,0 +1,222 @@
+#include "bench/bench.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <vector>
+
+#include "bench/bench_report.hpp"
+#include "client_command.hpp"
+#include "diagnosis/reach.hpp"
+#include "diagnosis/workload.hpp"
+#include "support/errors.hpp"
+#include "support/quantities.hpp"
+
+namespace rpcrdma::ctl {
+namespace {
+
+using diagnosis::Direction;
+using diagnosis::kMaxTransferSize;
+using diagnosis::Workload;
+
+constexpr std::size_t kMaxBenchDepth = 1024;
+
+constexpr std::array<Workload, 6> kUsualWorkloads{{{std::nullopt, 0, 1},
+                                                   {std::nullopt, 0, 64},
+                                                   {Direction::write, 4096, 32},
+                                                   {Direction::read, 4096, 32},
+                                                   {Direction::write, kMaxTransferSize, 8},
+                                                   {Direction::read, kMaxTransferSize, 8}}};
+
+struct BenchPlan {
+  std::vector<Workload> workloads;
+  Duration duration{};
+  bool may_skip = true;  ///< The user did not ask for any transfer by name or size.
+};
+
+class Bench {
+ public:
+  Bench(diagnosis::Session& session, const BenchPlan& plan, BenchReport& report)
+      : session_(session), plan_(plan), report_(report) {}
+
+  Result<void> run() {
+    Result<void> outcome = set_up();
+    for (auto next = plan_.workloads.begin(); outcome && next != plan_.workloads.end(); ++next) {
+      outcome = run_workload(*next);
+    }
+    const Result<void> removed = partner_ ? partner_->clean_up() : Result<void>();
+    if (!outcome && !removed) {
+      Error both = outcome.error();
+      both.message += "; " + removed.error().message;
+      return both;
+    }
+    return outcome ? removed : outcome;
+  }
+
+ private:
+  static Error error_from(const diagnosis::Finding& finding) {
+    return {ErrorCode::unreachable, finding.number, finding.sentence()};
+  }
+
+  Result<void> set_up() {
+    for (const auto check : {diagnosis::check_connect, diagnosis::check_rpc}) {
+      if (const diagnosis::Finding finding = check(session_); finding.failed()) {
+        return error_from(finding);
+      }
+    }
+    std::optional<diagnosis::OpenExport> exported;
+    if (!session_.url().path.empty()) {
+      const auto opened = diagnosis::open_export(session_);
+      if (!opened) {
+        return error_from(opened.error());
+      }
+      exported = *opened;
+    }
+    if (std::ranges::any_of(plan_.workloads, [](const Workload& each) { return each.size > 0; })) {
+      auto chosen = diagnosis::choose_partner(session_, exported);
+      if (chosen) {
+        partner_ = std::move(*chosen);
+      } else if (chosen.error().code == ErrorCode::program_unavailable) {
+        why_no_partner_ = chosen.error().message;
+      } else {
+        return chosen.error();
+      }
+    }
+    report_.begin(session_.link(), partner_.get());
+    return {};
+  }
+
+  std::optional<std::string> obstacle_to(const Workload& workload) const {
+    if (!workload.direction) {
+      return std::nullopt;
+    }
+    if (!partner_) {
+      return why_no_partner_;
+    }
+    // The rate of writes that are all refused would pass for that of real ones.
+    if (workload.direction == Direction::write && !partner_->verifies()) {
+      return partner_->description();
+    }
+    if (const std::size_t limit = partner_->max_size(*workload.direction); workload.size > limit) {
+      return fmt::format("at most {} can be moved with {}", diagnosis::in_bytes(limit),
+                         partner_->description());
+    }
+    return std::nullopt;
+  }
+
+  Result<void> run_workload(const Workload& workload) {
+    if (const auto obstacle = obstacle_to(workload)) {
+      if (!plan_.may_skip) {
+        return Error{ErrorCode::invalid_argument, EOPNOTSUPP,
+                     fmt::format("cannot {}: {}", operation_name(workload), *obstacle)};
+      }
+      report_.skip(workload, *obstacle);
+      return {};
+    }
+    const auto measured = diagnosis::measure(session_, partner_.get(), workload, plan_.duration,
+                                             [&](const diagnosis::Measurement& so_far) {
+                                               report_.progress(workload, so_far, plan_.duration);
+                                             });
+    if (measured) {
+      report_.add(workload, *measured);
+      return {};
+    }
+    Error error = measured.error();
+    if (error.code != ErrorCode::cancelled) {
+      error.message = fmt::format("{} failed: {}; `rpcrdmactl doctor` looks for the cause",
+                                  operation_name(workload), error.message);
+    }
+    return error;
+  }
+
+  diagnosis::Session& session_;
+  const BenchPlan& plan_;
+  BenchReport& report_;
+  std::unique_ptr<diagnosis::Partner> partner_;
+  std::string why_no_partner_;
+};
+
+class BenchCommand final : public Command {
+ public:
+  void declare(Syntax& syntax) override {
+    syntax.required_argument("URL", url_, "SCHEME://HOST[:PORT][/EXPORT]");
+    syntax.option("--op", "NAME", operation_, "Only null, read or write (all three)");
+    syntax.option("-s,--size", "BYTES", size_, "Of each read or write, up to 1M (4K, and 1M)");
+    syntax.option("-d,--depth", "COUNT", depth_, "Calls kept waiting, up to 1024 (from 1 to 64)");
+    syntax.option("-t,--duration", "SECONDS", duration_, "Of each measurement (2)");
+    flags_.declare(syntax);
+    syntax.flag("--json", json_, "Print one JSON object");
+    syntax.examples(
+        "  rpcrdmactl bench rdma://server                        empty, small and large calls\n"
+        "  rpcrdmactl bench rdma://server --op null -d 1         the time of a round trip\n"
+        "  rpcrdmactl bench rdma://server/srv/data -s 1M -t 10   any NFS server, given an export");
+  }
+
+  Exit run() override {
+    const Result<Url> url = Url::parse(url_);
+    const auto options = url ? flags_.options() : url.error();
+    const auto plan = options ? make_plan() : options.error();
+    if (!plan) {
+      return fail(plan.error().message, Exit::usage);
+    }
+    return drive([&](diagnosis::Driver& driver) {
+      diagnosis::Session session(driver, *url, *options);
+      BenchReport report(*url, json_);
+      return report.finish(Bench(session, *plan, report).run());
+    });
+  }
+
+ private:
+  /// The usual workloads, with what the command line says in place of their own figures.
+  Result<BenchPlan> make_plan() const {
+    const auto duration = seconds_option("duration", duration_, std::chrono::seconds(2));
+    if (!duration) {
+      return duration.error();
+    }
+    const std::uint64_t size = size_ ? parse_size(*size_).value_or(0) : 0;
+    if (size_ && (size == 0 || size > kMaxTransferSize)) {
+      return invalid_argument("bad size '" + *size_ + "': give from 1 byte to 1M, such as 64K");
+    }
+    const std::uint64_t depth = depth_ ? parse_count(*depth_).value_or(0) : 0;
+    if (depth_ && (depth == 0 || depth > kMaxBenchDepth)) {
+      return invalid_argument(
+          fmt::format("bad depth '{}': give from 1 to {}", *depth_, kMaxBenchDepth));
+    }
+    if (size_ && operation_ == "null") {
+      return invalid_argument("a null call has no size; leave out --size, or use --op read");
+    }
+    BenchPlan plan{.duration = *duration, .may_skip = !operation_ && !size_};
+    for (Workload workload : kUsualWorkloads) {
+      const bool is_wanted = operation_ ? operation_ == operation_name(workload)
+                                        : !size_ || workload.direction.has_value();
+      if (size_) {
+        workload.size = size;
+        workload.depth = size < (std::size_t{64} << 10) ? 32 : 8;
+      }
+      workload.depth = depth_ ? depth : workload.depth;
+      if (is_wanted && std::ranges::count(plan.workloads, workload) == 0) {
+        plan.workloads.push_back(workload);
+      }
+    }
+    if (plan.workloads.empty()) {
+      return invalid_argument("bad op '" + *operation_ + "': give null, read or write");
+    }
+    return plan;
+  }
+
+  std::string url_;
+  Syntax::Word operation_;
+  Syntax::Word size_;
+  Syntax::Word depth_;
+  Syntax::Word duration_;
+  SessionFlags flags_;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> bench_command() { return std::make_unique<BenchCommand>(); }
+
+}  // namespace rpcrdma::ctl

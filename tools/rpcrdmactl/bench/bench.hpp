@@ -1,0 +1,11 @@
+#pragma once
+
+#include <memory>
+
+#include "command.hpp"
+
+namespace rpcrdma::ctl {
+
+std::unique_ptr<Command> bench_command();
+
+}  // namespace rpcrdma::ctl

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string_view>
+
+#include "command.hpp"
+#include "diagnosis/session.hpp"
+
+// What ping, doctor and bench share.
+namespace rpcrdma::ctl {
+
+/// Runs `work` with a driver that SIGINT and SIGTERM interrupt.
+Exit drive(const Function<Exit(diagnosis::Driver&)>& work);
+
+/// The value of an option in seconds, which must be above zero, or else `usual`.
+Result<Duration> seconds_option(std::string_view name, const Syntax::Word& word, Duration usual);
+
+/// The options --timeout and --memreg.
+class SessionFlags {
+ public:
+  void declare(Syntax& syntax);
+  Result<diagnosis::SessionOptions> options() const;
+
+ private:
+  Syntax::Word timeout_;
+  Syntax::Word memreg_;
+};
+
+}  // namespace rpcrdma::ctl

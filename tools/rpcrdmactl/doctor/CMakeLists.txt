@@ -1,0 +1,1 @@
+target_sources(rpcrdmactl PRIVATE doctor.cpp)
