@@ -4,12 +4,9 @@
 #include <fmt/core.h>
 #include <sys/stat.h>
 
-#include <algorithm>
-#include <array>
-#include <map>
-
 #include "control/endpoint.hpp"
 #include "control/protocol.hpp"
+#include "control/reception.hpp"
 #include "support/errors.hpp"
 #include "support/printable.hpp"
 #include "support/unique_fd.hpp"
@@ -17,13 +14,9 @@
 namespace rpcrdma::control {
 namespace {
 
-/// For each kind of rights, so that other users cannot crowd out root.
-constexpr std::ptrdiff_t kMaxVisitors = 16;
-constexpr int kBacklog = 64;
 constexpr auto kVisitDeadline = std::chrono::seconds(2);
-constexpr auto kAcceptRetryDelay = std::chrono::milliseconds(100);
 
-using Responder = Function<void(std::string_view request, Rights rights, OnReply reply)>;
+using Responder = decltype(Reception::Rules::respond);
 
 UniqueFd unix_socket() {
   return UniqueFd(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
@@ -64,9 +57,6 @@ Result<void> clear_if_stale(const std::string& path) {
 
 class Listener final : public ControlSocket {
  public:
-  Listener(EventLoop& loop, Responder respond)
-      : loop_(loop), respond_(std::move(respond)), accept_retry_(loop) {}
-
   ~Listener() override {
     // A successor may have taken the name. The open socket pins our inode, so none can share it.
     struct stat found{};
@@ -76,132 +66,66 @@ class Listener final : public ControlSocket {
     }
   }
 
-  Result<void> listen(const std::string& path) {
+  Result<void> listen(EventLoop& loop, const std::string& path, Responder respond) {
     const Result<sockaddr_un> address = unix_address(path);
     if (!address) {
       return address.error();
     }
-    socket_ = unix_socket();
-    if (!socket_ ||
-        ::bind(socket_.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) != 0 ||
-        ::listen(socket_.get(), kBacklog) != 0 || ::lstat(path.c_str(), &file_) != 0) {
+    UniqueFd socket = unix_socket();
+    if (!socket ||
+        ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) != 0 ||
+        ::listen(socket.get(), Reception::kBacklog) != 0 || ::lstat(path.c_str(), &file_) != 0) {
       return socket_error(errno, path);
     }
     path_ = path;
     // Rights come from the caller's credentials. If this fails, fewer users can look: no harm.
     ::fchmodat(AT_FDCWD, path.c_str(), 0666, AT_SYMLINK_NOFOLLOW);
-    auto watch = loop_.watch(socket_.get(), {.readable = true}, [this](Readiness) { admit(); });
-    if (!watch) {
-      return watch.error();
+    const auto rights_of = [owner = ::geteuid()](int visitor) {
+      const std::optional<uid_t> user = peer_user(visitor);
+      return user == 0U || user == owner ? Rights::change : Rights::look;
+    };
+    auto reception = Reception::open(loop, std::move(socket),
+                                     {.request_end = "\n",
+                                      .max_request_size = kMaxRequestSize,
+                                      .patience = kVisitDeadline,
+                                      .answer_patience = kExportsPatience,
+                                      .rights_of = rights_of,
+                                      .respond = std::move(respond)});
+    if (!reception) {
+      return reception.error();
     }
-    watch_ = std::move(*watch);
+    reception_ = std::move(*reception);
     return {};
   }
 
  private:
-  struct Visitor {
-    Visitor(EventLoop& loop, UniqueFd accepted, Rights granted)
-        : socket(std::move(accepted)), rights(granted), deadline(loop) {}
-
-    UniqueFd socket;
-    Rights rights;
-    EventLoop::Watch watch;
-    Timer deadline;
-    std::string request;
-    std::shared_ptr<Visitor*> asked;  ///< Set once the request is whole. A late reply watches it.
-    std::string reply;
-    std::size_t sent = 0;
-  };
-
-  void admit() {
-    UniqueFd socket(::accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-    if (!socket) {
-      // With no descriptor to spare the listener stays readable, and would spin the loop.
-      watch_.set_interest({});
-      accept_retry_.start(kAcceptRetryDelay, [this] { watch_.set_interest({.readable = true}); });
-      return;
-    }
-    const std::optional<uid_t> user = peer_user(socket.get());
-    const Rights rights = user == 0U || user == owner_ ? Rights::change : Rights::look;
-    const auto same_rights = [rights](const auto& entry) { return entry.second.rights == rights; };
-    if (std::ranges::count_if(visitors_, same_rights) >= kMaxVisitors) {
-      return;
-    }
-    const int key = socket.get();
-    auto watch = loop_.watch(key, {.readable = true}, [this, key](Readiness) {
-      if (!attend(visitors_.at(key))) {
-        visitors_.erase(key);
-      }
-    });
-    if (watch) {
-      Visitor& visitor = visitors_.try_emplace(key, loop_, std::move(socket), rights).first->second;
-      visitor.watch = std::move(*watch);
-      visitor.deadline.start(kVisitDeadline, [this, key] { visitors_.erase(key); });
-    }
-  }
-
-  void pass_on(Visitor& visitor, std::string_view request) {
-    visitor.asked = std::make_shared<Visitor*>(&visitor);
-    visitor.watch.set_interest({});
-    respond_(request, visitor.rights, [asker = std::weak_ptr(visitor.asked)](std::string reply) {
-      if (const auto present = asker.lock()) {
-        (*present)->reply = std::move(reply);
-        (*present)->watch.set_interest({.writable = true});
-      }
-    });
-    if (visitor.reply.empty()) {
-      visitor.deadline.start(kExportsPatience + kVisitDeadline,
-                             [this, key = visitor.socket.get()] { visitors_.erase(key); });
-    }
-  }
-
-  /// Returns false when the visit is over.
-  bool attend(Visitor& visitor) {
-    if (!visitor.asked) {
-      std::array<char, kMaxRequestSize> bytes{};
-      const ssize_t count =
-          ::recv(visitor.socket.get(), bytes.data(), kMaxRequestSize - visitor.request.size(), 0);
-      if (count <= 0) {
-        return count < 0 && errno == EAGAIN;
-      }
-      visitor.request.append(bytes.data(), static_cast<std::size_t>(count));
-      const std::size_t end = visitor.request.find('\n');
-      if (end == std::string::npos && visitor.request.size() < kMaxRequestSize) {
-        return true;
-      }
-      pass_on(visitor, std::string_view(visitor.request).substr(0, end));
-      return true;
-    }
-    if (visitor.reply.empty()) {
-      return false;  // It hung up while it waited.
-    }
-    const std::string_view rest = std::string_view(visitor.reply).substr(visitor.sent);
-    const ssize_t count = ::send(visitor.socket.get(), rest.data(), rest.size(), MSG_NOSIGNAL);
-    if (count < 0) {
-      return errno == EAGAIN;
-    }
-    visitor.sent += static_cast<std::size_t>(count);
-    return visitor.sent < visitor.reply.size();
-  }
-
-  EventLoop& loop_;
-  Responder respond_;
-  uid_t owner_ = ::geteuid();
   std::string path_;  ///< Empty until the file is ours.
   struct stat file_{};
-  UniqueFd socket_;
-  EventLoop::Watch watch_;
-  Timer accept_retry_;
-  std::map<int, Visitor> visitors_;  ///< By descriptor.
+  std::unique_ptr<Reception> reception_;
 };
 
 Result<std::unique_ptr<ControlSocket>> open_at(EventLoop& loop, const std::string& path,
                                                Responder respond) {
-  auto listener = std::make_unique<Listener>(loop, std::move(respond));
-  if (const Result<void> listening = listener->listen(path); !listening) {
+  auto listener = std::make_unique<Listener>();
+  if (const Result<void> listening = listener->listen(loop, path, std::move(respond)); !listening) {
     return listening.error();
   }
   return std::unique_ptr<ControlSocket>(std::move(listener));
+}
+
+Result<std::unique_ptr<ControlSocket>> open_for_mount(EventLoop& loop, const MountEntry& mount,
+                                                      const Result<std::string>& path,
+                                                      MountControls controls) {
+  if (!path) {
+    return path.error();
+  }
+  // The number in its name is ours now, even if an earlier holder is still on its way out.
+  ::unlink(path->c_str());
+  return open_at(loop, *path,
+                 [mount, held = std::move(controls)](std::string_view request, Rights rights,
+                                                     const OnReply& reply) {
+                   reply(answer(mount, held, request, rights));
+                 });
 }
 
 }  // namespace
@@ -233,17 +157,12 @@ Result<std::unique_ptr<ControlSocket>> open_mount_socket(EventLoop& loop,
   if (!mount) {
     return mount.error();
   }
-  const Result<std::string> path = prepare_mount_path(*mount);
-  if (!path) {
-    return path.error();
-  }
-  // The device number is ours now, even if the process of an earlier mount is still on its way out.
-  ::unlink(path->c_str());
-  return open_at(
-      loop, *path,
-      [held = std::move(controls)](std::string_view request, Rights rights, const OnReply& reply) {
-        reply(answer(held, request, rights));
-      });
+  return open_for_mount(loop, *mount, prepare_mount_path(*mount), std::move(controls));
+}
+
+Result<std::unique_ptr<ControlSocket>> open_draining_socket(EventLoop& loop, const MountEntry& was,
+                                                            MountControls controls) {
+  return open_for_mount(loop, was, prepare_draining_path(was.owner), std::move(controls));
 }
 
 }  // namespace rpcrdma::control

@@ -5,12 +5,15 @@
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 
+#include "control/mount_table.hpp"
 #include "rpcrdma/event_loop.hpp"
 #include "rpcrdma/function.hpp"
 #include "rpcrdma/result.hpp"
 #include "rpcrdma/status.hpp"
 
 namespace rpcrdma::control {
+
+class LogHistory;
 
 using Json = nlohmann::ordered_json;
 using OnResult = Function<void(const Result<Json>&)>;
@@ -30,6 +33,8 @@ struct DaemonControls {
   Function<bool(const Url&)> is_optional;
   /// It may answer later, on the loop, even after the socket is gone.
   Function<void(const ExportsQuery&, OnResult)> exports;
+  std::shared_ptr<LogHistory> history;
+  std::string settings;  ///< Those in force, as lines for a bug report. They must hold no secret.
 };
 
 /// What rpcrdmactl may ask of a mount. Each runs on the loop.
@@ -37,10 +42,14 @@ struct MountControls {
   Function<ClientStatus()> status;
   Task reconnect;
   Function<std::size_t()> unwritten_bytes;
+  std::string options;         ///< The mount's settings, spelled as mount options.
+  Function<bool()> unmounted;  ///< It has left the mount table, and only writes out what is left.
+  std::shared_ptr<LogHistory> history;
 };
 
 /// Answers rpcrdmactl for as long as it lives, and removes its socket afterwards. Any local user
-/// may ask for status; only root and this process's user may ask for anything else.
+/// may ask for status. Only root and this process's user may ask for anything else, since even the
+/// log names other users' files.
 ///
 /// Make and destroy it on the loop's thread, which it never blocks once it is open.
 class ControlSocket {
@@ -59,5 +68,10 @@ Result<std::unique_ptr<ControlSocket>> open_daemon_socket(EventLoop& loop, const
 Result<std::unique_ptr<ControlSocket>> open_mount_socket(EventLoop& loop,
                                                          const std::string& mount_point,
                                                          MountControls controls);
+
+/// A second socket, by which `rpcrdmactl status` finds a process that still writes out the data of
+/// a mount that is gone. It uses `was`'s mount point, source and owner.
+Result<std::unique_ptr<ControlSocket>> open_draining_socket(EventLoop& loop, const MountEntry& was,
+                                                            MountControls controls);
 
 }  // namespace rpcrdma::control

@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <filesystem>
+#include <set>
 #include <vector>
 
 #include "support/errors.hpp"
@@ -16,6 +18,7 @@ constexpr std::string_view kDaemonFolder = "rpcrdma";
 constexpr std::string_view kDaemonSocket = "rpcrdmad.sock";
 /// Apart from the daemon's folder, which a service manager removes when the daemon stops.
 constexpr std::string_view kMountFolder = "rpcrdma-mounts";
+constexpr std::string_view kDrainingPrefix = "draining-";
 
 /// Best first.
 std::vector<std::string> folders_for(uid_t user, std::string_view name) {
@@ -77,6 +80,10 @@ Result<std::string> prepare_mount_path(const MountEntry& mount) {
   return prepare(mount.owner, kMountFolder, socket_name(mount));
 }
 
+Result<std::string> prepare_draining_path(uid_t user) {
+  return prepare(user, kMountFolder, fmt::format("{}{}.sock", kDrainingPrefix, ::getpid()));
+}
+
 std::optional<Endpoint> find_daemon_endpoint(uid_t user) {
   std::optional<Endpoint> own = find(user, kDaemonFolder, kDaemonSocket);
   return own ? own : find(0, kDaemonFolder, kDaemonSocket);
@@ -86,6 +93,21 @@ Endpoint find_mount_endpoint(const MountEntry& mount) {
   const std::string name = socket_name(mount);
   return find(mount.owner, kMountFolder, name)
       .value_or(Endpoint{folders_for(mount.owner, kMountFolder).front() + "/" + name, mount.owner});
+}
+
+std::vector<Endpoint> find_draining_endpoints(uid_t user) {
+  std::vector<Endpoint> endpoints;
+  for (const uid_t owner : std::set<uid_t>{0, user}) {
+    for (const std::string& folder : folders_for(owner, kMountFolder)) {
+      std::error_code absent;
+      for (const auto& entry : std::filesystem::directory_iterator(folder, absent)) {
+        if (entry.path().filename().string().starts_with(kDrainingPrefix)) {
+          endpoints.push_back({entry.path(), owner});
+        }
+      }
+    }
+  }
+  return endpoints;
 }
 
 Result<sockaddr_un> unix_address(const std::string& path) {

@@ -6,6 +6,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "control/mount_table.hpp"
 #include "rpcrdma/result.hpp"
@@ -24,10 +25,13 @@ struct Endpoint {
 /// Where to listen. The folder is made if need be, and refused if another user could change it.
 Result<std::string> prepare_daemon_path(uid_t user);
 Result<std::string> prepare_mount_path(const MountEntry& mount);
+Result<std::string> prepare_draining_path(uid_t user);
 
 /// The daemon at this user's default socket or else at root's, if either socket exists.
 std::optional<Endpoint> find_daemon_endpoint(uid_t user);
 Endpoint find_mount_endpoint(const MountEntry& mount);
+/// Those of root and of this user. A killed process leaves one that nobody listens on.
+std::vector<Endpoint> find_draining_endpoints(uid_t user);
 
 Result<sockaddr_un> unix_address(const std::string& path);
 

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "control/log_writer.hpp"
+#include "control/repeat_limiter.hpp"
 #include "support/errors.hpp"
 #include "support/printable.hpp"
 
@@ -18,24 +19,15 @@ namespace rpcrdma::control {
 namespace {
 
 constexpr std::size_t kMaxQueued = 2048;
-/// Room that only `connected` and `closed` may use: enough for every connection that a server
+/// Room that only the records of outages may use: enough for every connection that a server
 /// allows by default to close and come back.
 constexpr std::size_t kReservedForOutages = 8192;
-constexpr std::size_t kMaxTextSize = 4096;
 constexpr auto kFlushPatience = std::chrono::seconds(2);
 constexpr auto kRetryDelay = std::chrono::seconds(1);
 
-void shorten(std::string& text) {
-  if (text.size() > kMaxTextSize) {
-    text = text.substr(0, kMaxTextSize) + "...";
-  }
-}
-
 /// Whoever is shown the warning that opened an outage must be shown its end too.
 LogLevel importance(const LogRecord& record) {
-  const bool ends_outage = record.event == "connected" &&
-                           std::ranges::count(record.fields, "outage_ms", &LogField::name) > 0;
-  return ends_outage ? std::max(record.level, LogLevel::warn) : record.level;
+  return ends_outage(record) ? std::max(record.level, LogLevel::warn) : record.level;
 }
 
 LogRecord dropped_record(std::int64_t count) {
@@ -48,32 +40,31 @@ LogRecord dropped_record(std::int64_t count) {
 /// Between the threads that log and the one that writes. The mutex is never held during output.
 class Backlog {
  public:
-  explicit Backlog(std::unique_ptr<LogWriter> writer) : writer_(std::move(writer)) {}
+  Backlog(std::unique_ptr<LogWriter> writer, std::vector<LogField> common_fields)
+      : writer_(std::move(writer)), common_fields_(std::move(common_fields)) {}
 
   void add(LogRecord record) {
-    const bool marks_outage = record.event == "connected" || record.event == "closed";
     const std::scoped_lock lock(mutex_);
-    if (queue_.size() >= kMaxQueued + (marks_outage ? kReservedForOutages : 0)) {
-      ++dropped_;
-      return;
+    const TimePoint now = std::chrono::steady_clock::now();
+    enqueue_repeat_reports(now);
+    const bool had_report_due = limiter_.next_report().has_value();
+    if (limiter_.admit(record, now)) {
+      enqueue(std::move(record));
+    } else if (!had_report_due) {
+      changed_.notify_all();
     }
-    queue_.push_back({std::chrono::system_clock::now(), std::move(record)});
-    changed_.notify_all();
   }
 
   /// The writing thread's whole life.
   void write_until_closed() {
     std::unique_lock lock(mutex_);
-    const auto has_work = [this] { return closing_ || !queue_.empty(); };
-    do {
-      if (dropped_ > 0) {
-        changed_.wait_for(lock, kRetryDelay, has_work);
-      } else {
-        changed_.wait(lock, has_work);
-      }
+    for (bool is_last = false; !is_last;) {
+      await_work(lock);
+      is_last = closing_;
+      enqueue_repeat_reports(is_last ? TimePoint::max() : std::chrono::steady_clock::now());
       write_queued(lock);
       report_drops(lock);
-    } while (!closing_ || !queue_.empty());
+    }
     finished_ = true;
     changed_.notify_all();
   }
@@ -92,8 +83,39 @@ class Backlog {
     LogRecord record;
   };
 
-  bool write_unlocked(std::unique_lock<std::mutex>& lock, const Entry& entry) {
+  void enqueue(LogRecord record) {
+    if (queue_.size() >= kMaxQueued + (belongs_to_outage(record) ? kReservedForOutages : 0)) {
+      ++dropped_;
+      return;
+    }
+    queue_.push_back({std::chrono::system_clock::now(), std::move(record)});
+    changed_.notify_all();
+  }
+
+  void enqueue_repeat_reports(TimePoint now) {
+    for (LogRecord& report : limiter_.end_period_if_over(now)) {
+      enqueue(std::move(report));
+    }
+  }
+
+  /// It may return with nothing to do.
+  void await_work(std::unique_lock<std::mutex>& lock) {
+    if (closing_ || !queue_.empty()) {
+      return;
+    }
+    if (dropped_ > 0) {
+      changed_.wait_for(lock, kRetryDelay);
+    } else if (const std::optional<TimePoint> due = limiter_.next_report()) {
+      changed_.wait_until(lock, *due);
+    } else {
+      changed_.wait(lock);
+    }
+  }
+
+  bool write_unlocked(std::unique_lock<std::mutex>& lock, Entry entry) {
     lock.unlock();
+    std::vector<LogField>& fields = entry.record.fields;
+    fields.insert(fields.end(), common_fields_.begin(), common_fields_.end());
     const bool written = writer_->write(entry.time, entry.record);
     lock.lock();
     return written;
@@ -102,9 +124,9 @@ class Backlog {
   /// Only those that are queued now, so that a queue that never empties still reports its drops.
   void write_queued(std::unique_lock<std::mutex>& lock) {
     for (std::size_t left = queue_.size(); left > 0; --left) {
-      const Entry entry = std::move(queue_.front());
+      Entry entry = std::move(queue_.front());
       queue_.pop_front();
-      if (!write_unlocked(lock, entry)) {
+      if (!write_unlocked(lock, std::move(entry))) {
         ++dropped_;
       }
     }
@@ -119,7 +141,9 @@ class Backlog {
   }
 
   std::unique_ptr<LogWriter> writer_;
+  const std::vector<LogField> common_fields_;
   std::mutex mutex_;
+  RepeatLimiter limiter_;
   std::condition_variable changed_;
   std::deque<Entry> queue_;
   std::int64_t dropped_ = 0;
@@ -146,8 +170,9 @@ class AllSignalsBlocked {
 
 class QueuedLogger final : public Logger {
  public:
-  QueuedLogger(std::unique_ptr<LogWriter> writer, LogLevel level)
-      : level_(level), backlog_(std::make_shared<Backlog>(std::move(writer))) {
+  QueuedLogger(std::unique_ptr<LogWriter> writer, const LogSettings& settings)
+      : level_(settings.level),
+        backlog_(std::make_shared<Backlog>(std::move(writer), settings.fields)) {
     const AllSignalsBlocked blocked;
     thread_ = std::thread([backlog = backlog_] { backlog->write_until_closed(); });
     ::pthread_setname_np(thread_.native_handle(), "log");
@@ -165,12 +190,7 @@ class QueuedLogger final : public Logger {
     if (importance(record) < level_) {
       return;
     }
-    shorten(record.message);
-    for (LogField& field : record.fields) {
-      if (auto* text = std::get_if<std::string>(&field.value)) {
-        shorten(*text);
-      }
-    }
+    shorten(record);
     backlog_->add(std::move(record));
   }
 
@@ -227,8 +247,7 @@ Result<std::shared_ptr<Logger>> open_log(const LogSettings& settings) {
     return writer.error();
   }
   try {
-    return std::shared_ptr<Logger>(
-        std::make_shared<QueuedLogger>(std::move(*writer), settings.level));
+    return std::shared_ptr<Logger>(std::make_shared<QueuedLogger>(std::move(*writer), settings));
   } catch (const std::system_error& error) {
     return errno_error(error.code().value(), "cannot start the log's thread");
   }

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "rpcrdma/log.hpp"
 #include "rpcrdma/result.hpp"
@@ -24,11 +25,13 @@ struct LogSettings {
   LogFormat format = LogFormat::text;
   std::string file;  ///< Appended to. Empty means standard error. `journal` takes no file.
   LogLevel level = LogLevel::info;  ///< Records below it are left out.
+  std::vector<LogField> fields;     ///< Added to every record.
 };
 
 /// A logger whose write() never waits for the output. A thread of its own writes each record at
 /// once, so open it after any fork. When the output cannot keep up, records are dropped, those
-/// that open or end an outage last, and a `log_dropped` record says how many.
+/// that open or end an outage last, and a `log_dropped` record says how many. Repeats are
+/// limited. A file that is renamed or removed is opened again by its name, with no signal.
 ///
 /// Releasing the last reference writes what is queued, and waits at most two seconds for that.
 Result<std::shared_ptr<Logger>> open_log(const LogSettings& settings);

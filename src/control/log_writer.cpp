@@ -11,9 +11,11 @@
 #include <spdlog/pattern_formatter.h>
 #include <spdlog/sinks/base_sink.h>
 #include <spdlog/sinks/syslog_sink.h>
+#include <sys/stat.h>
 #include <systemd/sd-journal.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <vector>
 
 #include "support/errors.hpp"
@@ -74,13 +76,62 @@ std::string json_members(const LogRecord& record) {
   return members;
 }
 
+/// Where lines go. With no file it follows descriptor 2, so that a process can let go of its
+/// terminal later.
+class LogFile {
+ public:
+  static Result<LogFile> open(const std::string& path) {
+    LogFile file;
+    if (path.empty()) {
+      return file;
+    }
+    file.file_.reset(::open(path.c_str(), kFlags, kMode));
+    if (!file.file_) {
+      const int number = errno;
+      Error error =
+          errno_error(number, fmt::format("cannot open the log file '{}'", printable(path)));
+      error.message += "; name a file in a folder that exists and that you may write";
+      return error;
+    }
+    if (std::error_code error; std::filesystem::is_regular_file(path, error)) {
+      file.rotating_path_ = std::filesystem::canonical(path, error);
+    }
+    return file;
+  }
+
+  /// If rotation has taken the file's name and no new one can be made, the old one goes on.
+  int descriptor() {
+    if (!rotating_path_.empty() && !has_its_name()) {
+      // A link that appears later is somebody else's doing.
+      if (UniqueFd fresh(::open(rotating_path_.c_str(), kFlags | O_NOFOLLOW, kMode)); fresh) {
+        file_ = std::move(fresh);
+      }
+    }
+    return file_ ? file_.get() : STDERR_FILENO;
+  }
+
+ private:
+  /// O_NONBLOCK makes a pipe with no reader an error, not a start that hangs.
+  static constexpr int kFlags = O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
+  static constexpr mode_t kMode = 0640;
+
+  bool has_its_name() const {
+    struct stat named{};
+    struct stat held{};
+    return ::lstat(rotating_path_.c_str(), &named) == 0 && ::fstat(file_.get(), &held) == 0 &&
+           named.st_dev == held.st_dev && named.st_ino == held.st_ino;
+  }
+
+  UniqueFd file_;
+  std::string rotating_path_;  ///< Absolute. Empty for a pipe or a device.
+};
+
 /// spdlog's own file and console sinks go through stdio, where a blocked write holds a lock and a
 /// buffer that exit() then waits for. This one makes one write(2) a line.
 class LineSink final : public spdlog::sinks::base_sink<spdlog::details::null_mutex>,
                        public LogWriter {
  public:
-  /// With no file it follows descriptor 2, so that a process can let go of its terminal later.
-  LineSink(LogFormat format, UniqueFd file)
+  LineSink(LogFormat format, LogFile file)
       : base_sink(std::make_unique<spdlog::pattern_formatter>(
             format == LogFormat::json ? kJsonPattern : kTextPattern,
             spdlog::pattern_time_type::utc)),
@@ -108,7 +159,7 @@ class LineSink final : public spdlog::sinks::base_sink<spdlog::details::null_mut
   void flush_() override {}
 
   bool write_all(std::string_view rest) {
-    const int descriptor = file_ ? file_.get() : STDERR_FILENO;
+    const int descriptor = file_.descriptor();
     while (!rest.empty()) {
       if (const ssize_t count = ::write(descriptor, rest.data(), rest.size()); count > 0) {
         torn_ = rest[static_cast<std::size_t>(count) - 1] != '\n';
@@ -124,7 +175,7 @@ class LineSink final : public spdlog::sinks::base_sink<spdlog::details::null_mut
   }
 
   LogFormat format_;
-  UniqueFd file_;
+  LogFile file_;
   bool torn_ = false;
   bool line_written_ = false;
 };
@@ -158,6 +209,10 @@ class JournalWriter final : public LogWriter {
       fields.push_back(journal_field(
           name, number != nullptr ? std::to_string(*number) : std::get<std::string>(value)));
     }
+    // journalctl matches whole values, and nobody knows a client's port.
+    if (const std::string_view peer = text_field(record, "peer"); !peer.empty()) {
+      fields.push_back(journal_field("peer_host", host_of(peer)));
+    }
     std::vector<iovec> pieces;
     pieces.reserve(fields.size());
     for (std::string& field : fields) {
@@ -180,20 +235,11 @@ Result<std::unique_ptr<LogWriter>> open_log_writer(const LogSettings& settings) 
     }
     return std::unique_ptr<LogWriter>(std::make_unique<JournalWriter>());
   }
-  UniqueFd file;
-  if (!settings.file.empty()) {
-    // O_NONBLOCK makes a pipe with no reader an error, not a start that hangs.
-    file.reset(::open(settings.file.c_str(),
-                      O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0640));
-    if (!file) {
-      const int number = errno;
-      Error error = errno_error(
-          number, fmt::format("cannot open the log file '{}'", printable(settings.file)));
-      error.message += "; name a file in a folder that exists and that you may write";
-      return error;
-    }
+  Result<LogFile> file = LogFile::open(settings.file);
+  if (!file) {
+    return file.error();
   }
-  return std::unique_ptr<LogWriter>(std::make_unique<LineSink>(settings.format, std::move(file)));
+  return std::unique_ptr<LogWriter>(std::make_unique<LineSink>(settings.format, std::move(*file)));
 }
 
 }  // namespace rpcrdma::control

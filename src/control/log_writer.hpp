@@ -1,13 +1,11 @@
 #pragma once
 
-#include <chrono>
 #include <memory>
 
 #include "control/log_output.hpp"
+#include "control/log_record.hpp"
 
 namespace rpcrdma::control {
-
-using WallTime = std::chrono::system_clock::time_point;
 
 /// Formats records and hands them to a file, a terminal or the journal. One thread at a time.
 class LogWriter {

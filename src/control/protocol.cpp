@@ -5,8 +5,13 @@
 
 #include <algorithm>
 #include <array>
+#include <fstream>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
+#include "control/json_access.hpp"
+#include "control/log_history.hpp"
+#include "control/operations.hpp"
 #include "support/errors.hpp"
 #include "support/printable.hpp"
 
@@ -18,6 +23,8 @@ constexpr int kMaxDepth = 16;
 
 /// In the order of ExportsQuery::Action.
 constexpr std::array<std::string_view, 3> kExportsCommands{"exports", "reload", "explain"};
+
+const TimePoint kStarted = std::chrono::steady_clock::now();
 
 /// Null unless `text` is a JSON object. Strings and keys are made printable as they are read.
 Json parse_object(std::string_view text) {
@@ -79,40 +86,66 @@ Json describe(const ListenerStatus& listener) {
   return json;
 }
 
-Json describe_process(std::uint64_t calls, const MemoryStatus& memory) {
+/// For a ServerStatus or a ClientStatus.
+Json describe_process(const auto& status, const LogHistory* history) {
+  const MemoryStatus& memory = status.memory;
   return {{"pid", ::getpid()},
           {"version", RPCRDMA_VERSION},
+          {"uptime_ms", milliseconds(std::chrono::steady_clock::now() - kStarted)},
           {"memory", {{"registered_bytes", memory.registered}, {"in_use_bytes", memory.in_use}}},
-          {"calls", calls}};
+          {"calls", status.calls},
+          {"operations", describe_operations(status.procedures)},
+          {"log_records", history != nullptr ? history->counts() : Json::array()}};
 }
 
-Json describe(const DaemonControls& controls) {
-  const ServerStatus status = controls.status();
-  Json json = describe_process(status.calls, status.memory);
-  json["duplicates"] = status.duplicates;
-  json["listeners"] = Json::array();
-  for (const ListenerStatus& listener : status.listeners) {
-    Json& described = json["listeners"].emplace_back(describe(listener));
-    if (!listener.listening && controls.is_optional && controls.is_optional(listener.url)) {
-      described["optional"] = true;
-    }
-  }
-  json["connections"] = Json::array();
-  for (const ConnectionStatus& connection : status.connections) {
-    json["connections"].push_back(describe(connection));
-  }
-  return json;
-}
-
-Json describe(const ClientStatus& status) {
-  Json json = describe_process(status.calls, status.memory);
+Json describe_mount(const MountEntry& mount, const MountControls& controls) {
+  const ClientStatus status = controls.status();
+  Json json = describe_process(status, controls.history.get());
+  json["mountpoint"] = printable(mount.mount_point);
+  json["source"] = printable(mount.source);
+  json["options"] = printable(controls.options);
+  json["locks"] = "local";
+  json["unmounted"] = controls.unmounted && controls.unmounted();
   json["replayed"] = status.replayed;
   json["waiting"] = status.waiting;
+  json["unwritten_bytes"] = controls.unwritten_bytes();
   json["connections"] = Json::array();
   for (const ConnectionStatus& connection : status.connections) {
     json["connections"].push_back(describe_with_history(connection));
   }
   return json;
+}
+
+Json split_to_json(std::istream&& text, char separator) {
+  Json pieces = Json::array();
+  for (std::string piece; std::getline(text, piece, separator);) {
+    pieces.push_back(printable(piece));
+  }
+  return pieces;
+}
+
+/// The commands that the daemon and mounts share. They change nothing, but tell what is private.
+bool is_inquiry(std::string_view command) {
+  return command == "logs" || command == "outages" || command == "settings";
+}
+
+std::string answer_inquiry(std::string_view command, std::string_view request, LogHistory* history,
+                           const std::string& settings) {
+  if (command == "settings") {
+    return envelope("result",
+                    {{"command_line", split_to_json(std::ifstream("/proc/self/cmdline"), '\0')},
+                     {"settings", split_to_json(std::istringstream(settings), '\n')},
+                     {"limits", split_to_json(std::ifstream("/proc/self/limits"), '\n')}});
+  }
+  if (history == nullptr) {
+    return refusal("it keeps no history of its log");
+  }
+  if (command == "outages") {
+    return envelope("result", {{"outages", history->outages()}});
+  }
+  const Json from = parse_object(request)["from"];
+  return envelope("result",
+                  history->page(from.is_number_unsigned() ? from.get<std::uint64_t>() : 0));
 }
 
 Result<std::string> decode_request(std::string_view text) {
@@ -152,6 +185,24 @@ Json describe_link(const ConnectionStatus& connection) {
   return json;
 }
 
+Json describe_daemon(const DaemonControls& controls) {
+  const ServerStatus status = controls.status();
+  Json json = describe_process(status, controls.history.get());
+  json["duplicates"] = status.duplicates;
+  json["listeners"] = Json::array();
+  for (const ListenerStatus& listener : status.listeners) {
+    Json& described = json["listeners"].emplace_back(describe(listener));
+    if (!listener.listening && controls.is_optional && controls.is_optional(listener.url)) {
+      described["optional"] = true;
+    }
+  }
+  json["connections"] = Json::array();
+  for (const ConnectionStatus& connection : status.connections) {
+    json["connections"].push_back(describe(connection));
+  }
+  return json;
+}
+
 void answer(const DaemonControls& controls, std::string_view request, Rights rights,
             OnReply reply) {
   const Result<std::string> command = decode_request(request);
@@ -159,41 +210,43 @@ void answer(const DaemonControls& controls, std::string_view request, Rights rig
     return reply(refusal(command.error().message));
   }
   if (*command == "status") {
-    return reply(envelope("result", describe(controls)));
+    return reply(envelope("result", describe_daemon(controls)));
   }
   const auto* const action = std::ranges::find(kExportsCommands, *command);
-  if (action == kExportsCommands.end() || !controls.exports) {
+  if (!is_inquiry(*command) && (action == kExportsCommands.end() || !controls.exports)) {
     return reply(unknown_command("rpcrdmad", *command));
   }
   if (rights != Rights::change) {
     return reply(refusal("only root and the user who runs it may do that; use sudo"));
   }
-  Json fields = parse_object(request);
-  const auto text = [&](const char* key) {
-    return fields[key].is_string() ? fields[key].get<std::string>() : "";
-  };
+  if (is_inquiry(*command)) {
+    return reply(answer_inquiry(*command, request, controls.history.get(), controls.settings));
+  }
+  const Json fields = parse_object(request);
   controls.exports({static_cast<ExportsQuery::Action>(action - kExportsCommands.begin()),
-                    text("client"), text("path")},
+                    text_at(fields, "client"), text_at(fields, "path")},
                    [send = std::move(reply)](const Result<Json>& result) {
                      send(result ? envelope("result", *result) : refusal(result.error().message));
                    });
 }
 
-std::string answer(const MountControls& controls, std::string_view request, Rights rights) {
+std::string answer(const MountEntry& mount, const MountControls& controls, std::string_view request,
+                   Rights rights) {
   const Result<std::string> command = decode_request(request);
   if (!command) {
     return refusal(command.error().message);
   }
   if (*command == "status") {
-    Json status = describe(controls.status());
-    status["unwritten_bytes"] = controls.unwritten_bytes();
-    return envelope("result", std::move(status));
+    return envelope("result", describe_mount(mount, controls));
   }
-  if (*command != "reconnect") {
+  if (!is_inquiry(*command) && *command != "reconnect") {
     return unknown_command("mount.rpcrdma", *command);
   }
   if (rights != Rights::change) {
     return refusal("only root and the user who mounted it may do that; use sudo");
+  }
+  if (is_inquiry(*command)) {
+    return answer_inquiry(*command, request, controls.history.get(), controls.options);
   }
   controls.reconnect();
   return envelope("result", Json::object());
@@ -206,6 +259,11 @@ std::string encode_request(const ExportsQuery& query) {
                      {"command", kExportsCommands.at(static_cast<std::size_t>(query.action))},
                      {"client", printable(query.client)},
                      {"path", printable(query.path)}};
+  return request.dump() + '\n';
+}
+
+std::string encode_request(LogsQuery query) {
+  const Json request{{"protocol", kProtocolVersion}, {"command", "logs"}, {"from", query.from}};
   return request.dump() + '\n';
 }
 

@@ -14,6 +14,7 @@
 #include <string_view>
 
 #include "control/control_socket.hpp"
+#include "control/reception.hpp"
 
 namespace rpcrdma::control {
 
@@ -24,19 +25,25 @@ inline constexpr std::size_t kMaxReplySize = std::size_t{16} << 20;
 /// How long both ends wait for an answer about the exports, which may take lookups.
 inline constexpr std::chrono::seconds kExportsPatience{60};
 
-enum class Rights : std::uint8_t { look, change };
-
-using OnReply = Function<void(std::string reply)>;
+/// Asks for LogHistory::page().
+struct LogsQuery {
+  std::uint64_t from = 0;
+};
 
 /// The reply to any bytes at all. The daemon may give it later.
 void answer(const DaemonControls& controls, std::string_view request, Rights rights, OnReply reply);
-std::string answer(const MountControls& controls, std::string_view request, Rights rights);
+std::string answer(const MountEntry& mount, const MountControls& controls, std::string_view request,
+                   Rights rights);
 
 std::string encode_request(std::string_view command);
 std::string encode_request(const ExportsQuery& query);
+std::string encode_request(LogsQuery query);
 
 /// The reply's result, which is an object, or its error. Every string in either is printable.
 Result<Json> decode_reply(std::string_view reply);
+
+/// The result of `status`.
+Json describe_daemon(const DaemonControls& controls);
 
 /// Who is connected to whom, and what they negotiated, under the connection log's names.
 Json describe_link(const ConnectionStatus& connection);

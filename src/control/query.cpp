@@ -129,4 +129,8 @@ Result<Json> ask(const Endpoint& daemon, const ExportsQuery& query) {
   return exchange_all({&daemon, 1}, encode_request(query), kExportsPatience).front();
 }
 
+Result<Json> ask(const Endpoint& endpoint, LogsQuery query, Duration patience) {
+  return exchange_all({&endpoint, 1}, encode_request(query), patience).front();
+}
+
 }  // namespace rpcrdma::control

@@ -20,4 +20,7 @@ std::vector<Result<Json>> ask(std::span<const Endpoint> endpoints, std::string_v
 /// The same, for a daemon's exports. It blocks for at most kExportsPatience.
 Result<Json> ask(const Endpoint& daemon, const ExportsQuery& query);
 
+/// The same, for a page of a log.
+Result<Json> ask(const Endpoint& endpoint, LogsQuery query, Duration patience);
+
 }  // namespace rpcrdma::control

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "base/wording.hpp"
 
 namespace rpcrdma::rpc {
@@ -9,6 +11,16 @@ namespace {
 
 constexpr int kRation = 20;
 constexpr Duration kRationPeriod = std::chrono::seconds(10);
+
+/// Reminders come each time that an outage has doubled in length, within these bounds.
+constexpr Duration kFirstReminder = std::chrono::minutes(1);
+constexpr Duration kRarestReminder = std::chrono::hours(24);
+constexpr std::size_t kMaxOutages = 4096;
+
+constexpr const char* kLostServer = "server";
+
+std::string lost_client(const Address& peer) { return "client " + peer.host(); }
+std::string lost_listener(const Url& url) { return "listener " + url.to_string(); }
 
 LogField number(const char* name, std::uint64_t value) {
   return {name, static_cast<std::int64_t>(value)};
@@ -30,9 +42,9 @@ void add_fault(LogRecord& record, const Fault& fault) {
   record.fields.push_back({"reason", std::string(to_string(fault.reason))});
 }
 
-void add_outage(LogRecord& record, const Recovery& recovery) {
-  record.fields.push_back({"outage_ms", recovery.outage / std::chrono::milliseconds(1)});
-  record.fields.push_back(number("attempts", recovery.attempts));
+void add_outage(LogRecord& record, const std::string& lost, Duration length) {
+  record.fields.push_back({"outage", lost});
+  record.fields.push_back({"outage_ms", length / std::chrono::milliseconds(1)});
 }
 
 /// Whether nothing went wrong, and nobody was left waiting.
@@ -103,9 +115,16 @@ void ConnectionLog::connected(const ConnectionStatus& connection,
                                              number("slots", connection.slots),
                                              number("ird", connection.read_depth),
                                              number("inline", connection.inline_size)});
-  if (recovery) {
-    add_outage(record, *recovery);
+  if (role_ == transport::Role::server) {
+    ++open_by_host_[connection.peer.host()];
+    note_return(record, lost_client(connection.peer));
+  } else if (recovery) {
+    outages_.erase(kLostServer);
+    add_outage(record, kLostServer, recovery->outage);
+    record.fields.push_back(number("attempts", recovery->attempts));
     record.fields.push_back(number("replayed", recovery->replayed));
+  } else {
+    note_return(record, kLostServer);  // Dialing paused, once no call wanted the server any more.
   }
   write(std::move(record));
 }
@@ -124,7 +143,30 @@ void ConnectionLog::closed(const ConnectionStatus& connection, const Fault& faul
   LogRecord record = about(connection, level, "closed", std::move(message));
   add_fault(record, fault);
   record.fields.push_back(number("in_flight", connection.in_flight));
+  if (role_ == transport::Role::server) {
+    note_departure(record, connection);
+  } else if (reconnecting) {
+    note_loss(record, kLostServer, std::nullopt);  // Its failed attempts are the reminders.
+  }
   write(std::move(record));
+}
+
+/// A server knows its clients by address alone, so one is lost when its last connection breaks.
+void ConnectionLog::note_departure(LogRecord& closed, const ConnectionStatus& connection) {
+  const std::string host = connection.peer.host();
+  const auto open = open_by_host_.find(host);
+  if (open == open_by_host_.end() || --open->second > 0) {
+    return;
+  }
+  open_by_host_.erase(open);
+  if (closed.level >= LogLevel::warn) {
+    // It may be switched off on purpose, so its absence is no news to be woken for.
+    note_loss(closed, lost_client(connection.peer),
+              LogRecord{LogLevel::info,
+                        "still_down",
+                        fmt::format("client {} has not come back", host),
+                        {{"peer", connection.peer.to_string()}}});
+  }
 }
 
 void ConnectionLog::connect_failed(const ConnectionStatus& connection, const Url& server,
@@ -141,7 +183,10 @@ void ConnectionLog::connect_failed(const ConnectionStatus& connection, const Url
   add_fault(record, fault);
   record.fields.push_back(number("in_flight", connection.in_flight));
   if (outage) {
-    add_outage(record, *outage);
+    outages_.try_emplace(kLostServer, scheduler_).first->second.began =
+        scheduler_.now() - outage->outage;
+    add_outage(record, kLostServer, outage->outage);
+    record.fields.push_back(number("attempts", outage->attempts));
   }
   write(std::move(record));
 }
@@ -168,10 +213,13 @@ void ConnectionLog::call_failed(const ConnectionStatus& connection, transport::X
 }
 
 void ConnectionLog::listening(const Url& url) {
-  write({LogLevel::info,
-         "listening",
-         "listening on " + url.to_string(),
-         {{"url", url.to_string()}, {"transport", std::string(to_string(url.transport))}}});
+  LogRecord record{
+      LogLevel::info,
+      "listening",
+      "listening on " + url.to_string(),
+      {{"url", url.to_string()}, {"transport", std::string(to_string(url.transport))}}};
+  note_return(record, lost_listener(url));
+  write(std::move(record));
 }
 
 void ConnectionLog::listen_failed(const Url& url, const Fault& fault, LogLevel level) {
@@ -181,7 +229,44 @@ void ConnectionLog::listen_failed(const Url& url, const Fault& fault, LogLevel l
       fmt::format("not listening on {} until this changes: {}", url.to_string(), fault.detail),
       {{"url", url.to_string()}, {"transport", std::string(to_string(url.transport))}}};
   add_fault(record, fault);
+  if (level >= LogLevel::warn) {
+    note_loss(record, lost_listener(url),
+              LogRecord{LogLevel::warn, "still_down", record.message, {{"url", url.to_string()}}});
+  }
   write(std::move(record));
+}
+
+void ConnectionLog::note_loss(LogRecord& record, const std::string& lost,
+                              std::optional<LogRecord> reminder) {
+  if (outages_.size() == kMaxOutages && !outages_.contains(lost)) {
+    return;
+  }
+  const Outage& outage = outages_.try_emplace(lost, scheduler_).first->second;
+  add_outage(record, lost, scheduler_.now() - outage.began);
+  if (reminder) {
+    remind_later(lost, std::move(*reminder));
+  }
+}
+
+void ConnectionLog::remind_later(const std::string& lost, LogRecord reminder) {
+  Outage& outage = outages_.at(lost);
+  const Duration delay =
+      std::clamp(scheduler_.now() - outage.began, kFirstReminder, kRarestReminder);
+  outage.reminder.start(delay, [this, lost, began = outage.began, held = std::move(reminder)] {
+    LogRecord record = held;
+    record.message += "; down for " + spell_duration(scheduler_.now() - began);
+    add_outage(record, lost, scheduler_.now() - began);
+    write(std::move(record));
+    remind_later(lost, held);
+  });
+}
+
+void ConnectionLog::note_return(LogRecord& record, const std::string& lost) {
+  if (const auto outage = outages_.extract(lost)) {
+    const Duration length = scheduler_.now() - outage.mapped().began;
+    record.message += "; back after " + spell_duration(length);
+    add_outage(record, lost, length);
+  }
 }
 
 void ConnectionLog::write(LogRecord record) {
@@ -191,20 +276,21 @@ void ConnectionLog::write(LogRecord record) {
 }
 
 void ConnectionLog::write_rationed(LogRecord record) {
-  if (const TimePoint now = scheduler_.now(); now - ration_renewed_ >= kRationPeriod) {
-    ration_renewed_ = now;
-    ration_used_ = 0;
+  Ration& ration = rations_.try_emplace(record.event, scheduler_).first->second;
+  ration.highest = ration.used == 0 ? record.level : std::max(ration.highest, record.level);
+  if (++ration.used == 1) {
+    ration.period.start(kRationPeriod, [this, &ration, event = record.event] {
+      if (const std::int64_t held = std::exchange(ration.used, 0) - kRation; held > 0) {
+        write({.level = ration.highest,
+               .event = "suppressed",
+               .message = fmt::format("{} more '{}' records went unlogged", held, event),
+               .fields = {{"repeated", event}, {"suppressed", held}}});
+      }
+    });
   }
-  if (ration_used_ == kRation) {
-    ++suppressed_;
-    return;
+  if (ration.used <= kRation) {
+    write(std::move(record));
   }
-  ++ration_used_;
-  if (suppressed_ > 0) {
-    record.message += fmt::format(" ({} like it went unlogged)", suppressed_);
-    record.fields.push_back({"suppressed", std::exchange(suppressed_, 0)});
-  }
-  write(std::move(record));
 }
 
 }  // namespace rpcrdma::rpc

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -46,6 +47,30 @@ class ConnectionLog {
   void listen_failed(const Url& url, const Fault& fault, LogLevel level);
 
  private:
+  /// Something that was logged as lost. Every record about it has its `outage` and `outage_ms`.
+  struct Outage {
+    explicit Outage(Scheduler& scheduler) : began(scheduler.now()), reminder(scheduler) {}
+
+    TimePoint began;
+    Timer reminder;
+  };
+
+  /// How much of one event has been logged in the current period.
+  struct Ration {
+    explicit Ration(Scheduler& scheduler) : period(scheduler) {}
+
+    std::int64_t used = 0;
+    LogLevel highest = LogLevel::debug;
+    Timer period;
+  };
+
+  /// Makes the record part of the outage, which begins now unless it has already. The reminder, if
+  /// there is one, is logged from time to time until it ends.
+  void note_loss(LogRecord& record, const std::string& lost, std::optional<LogRecord> reminder);
+  void note_return(LogRecord& record, const std::string& lost);
+  void remind_later(const std::string& lost, LogRecord reminder);
+  void note_departure(LogRecord& closed, const ConnectionStatus& connection);
+
   void write(LogRecord record);
   void write_rationed(LogRecord record);
   std::string subject(const ConnectionStatus& connection) const;
@@ -54,9 +79,9 @@ class ConnectionLog {
   std::shared_ptr<Logger> logger_;
   transport::Role role_;
 
-  TimePoint ration_renewed_;
-  int ration_used_ = 0;
-  std::int64_t suppressed_ = 0;
+  std::map<std::string, Outage> outages_;            ///< By what is lost.
+  std::map<std::string, std::size_t> open_by_host_;  ///< A server's connections.
+  std::map<std::string, Ration> rations_;            ///< By event.
 };
 
 /// The fault as users of the library get it, with a remedy where the fault does not bring its own.

@@ -196,7 +196,7 @@ TEST(Protocol, AnyoneMayLookAtAMountAndOnlyItsOwnerMayReconnect) {
                                .reconnect = [&] { ++reconnects; },
                                .unwritten_bytes = [] { return std::size_t{0}; }};
   const auto request = [&](std::string_view command, Rights rights) {
-    return decode_reply(answer(controls, encode_request(command), rights));
+    return decode_reply(answer({}, controls, encode_request(command), rights));
   };
   EXPECT_EQ((*request("status", Rights::look))["connections"].dump(),
             R"([{"conn":0,"state":"connecting","transport":"rdma","in_flight":0,"waits":[],)"

@@ -102,7 +102,7 @@ TEST_F(Log, AppendsAtOnceAndLeavesOutLowLevelsButNotARecovery) {
   std::ofstream(path) << "earlier\n";
   const auto log = open(LogFormat::text, LogLevel::warn);
   log->write({LogLevel::info, "connected", "first"});
-  log->write({LogLevel::info, "connected", "back", {{"outage_ms", 5}}});
+  log->write({LogLevel::info, "connected", "back", {{"outage", "server"}, {"outage_ms", 5}}});
   ASSERT_TRUE(await([&] { return lines_of(path).size() >= 2; }));
   EXPECT_EQ(lines_of(path).at(0), "earlier");
   EXPECT_TRUE(lines_of(path).at(1).ends_with("back"));
@@ -113,9 +113,9 @@ TEST_F(Log, WhenBlockedItCountsDropsAndKeepsOutages) {
   const UniqueFd pipe = unread_pipe();
   auto log = open(LogFormat::json);
   for (int count = 0; count < kChatter; ++count) {
-    log->write({LogLevel::info, "chatter", "chatter"});
+    log->write({LogLevel::info, "chatter", std::to_string(count)});
   }
-  log->write(kClosed);
+  log->write({LogLevel::warn, "closed", "lost", {{"outage", "server"}}});
 
   std::map<std::string, int> counts;
   std::ifstream reader(path);
@@ -134,7 +134,7 @@ TEST_F(Log, ClosingGivesUpOnABlockedOutput) {
   const UniqueFd pipe = unread_pipe();
   auto log = open(LogFormat::text);
   for (int count = 0; count < 1000; ++count) {
-    log->write({LogLevel::info, "chatter", std::string(1000, 'x')});
+    log->write({LogLevel::info, "chatter", std::to_string(count) + std::string(1000, 'x')});
   }
   log.reset();
   EXPECT_EQ(lines_of(path).size(), 1000U) << "its thread carries on once the pipe is read";
@@ -212,7 +212,7 @@ TEST(Journal, GetsNativeFieldsAndSyslogStandsInForIt) {
     EXPECT_TRUE(
         entry.starts_with("MESSAGE=connection closed\\x0a\\x1b[2J\nPRIORITY=4\n"
                           "RPCRDMA_EVENT=closed\nRPCRDMA_PEER=192.0.2.2:20049\n"
-                          "RPCRDMA_ERRNO=-110\n"))
+                          "RPCRDMA_ERRNO=-110\nRPCRDMA_PEER_HOST=192.0.2.2\n"))
         << entry;
   }).join();
 }

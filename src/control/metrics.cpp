@@ -1,0 +1,212 @@
+#include "control/metrics.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <vector>
+
+#include "control/json_access.hpp"
+#include "support/printable.hpp"
+
+namespace rpcrdma::control {
+namespace {
+
+/// A label, and the comma that may always follow one.
+std::string label(std::string_view name, std::string_view value) {
+  std::string text = fmt::format("{}=\"", name);
+  for (const char character : printable(value)) {
+    if (character == '"' || character == '\\') {
+      text += '\\';
+    }
+    text += character;
+  }
+  return text + "\",";
+}
+
+/// The format wants each family's samples together, whichever process they are of.
+class Families {
+ public:
+  /// Where to append the family's samples.
+  std::string& text_of(const std::string& name, std::string_view type, std::string_view help) {
+    const auto [family, is_new] = families_.try_emplace(name);
+    if (is_new) {
+      family->second = fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name, help, type);
+    }
+    return family->second;
+  }
+
+  std::string text() const {
+    std::string all;
+    for (const auto& [name, text] : families_) {
+      all += text;
+    }
+    return all;
+  }
+
+ private:
+  std::map<std::string, std::string> families_;
+};
+
+/// Writes one process's samples, under its prefix and with its labels.
+class Sampler {
+ public:
+  Sampler(Families& families, std::string prefix, std::string labels)
+      : families_(families), prefix_(std::move(prefix)), labels_(std::move(labels)) {}
+
+  Sampler with(std::string_view name, std::string_view value) const {
+    return {families_, prefix_, labels_ + label(name, value)};
+  }
+
+  void gauge(const char* name, std::string_view help, double value) const {
+    families_.text_of(prefix_ + name, "gauge", help) += line(prefix_ + name, value);
+  }
+
+  void counter(const char* name, std::string_view help, double value) const {
+    families_.text_of(prefix_ + name, "counter", help) += line(prefix_ + name, value);
+  }
+
+  void histogram(const char* name, std::string_view help, const Json& buckets, double sum) const {
+    const std::string family = prefix_ + name;
+    std::string& text = families_.text_of(family, "histogram", help);
+    double so_far = 0;
+    for (std::size_t bucket = 0; buckets.is_array() && bucket < buckets.size(); ++bucket) {
+      so_far += buckets[bucket].is_number() ? buckets[bucket].get<double>() : 0;
+      if (bucket < LatencyHistogram::kBounds) {
+        const std::chrono::duration<double> bound = LatencyHistogram::upper_bound(bucket);
+        text += with("le", fmt::format("{}", bound.count())).line(family + "_bucket", so_far);
+      }
+    }
+    text += with("le", "+Inf").line(family + "_bucket", so_far);
+    text += line(family + "_sum", sum) + line(family + "_count", so_far);
+  }
+
+ private:
+  std::string line(const std::string& name, double value) const {
+    if (labels_.empty()) {
+      return fmt::format("{} {}\n", name, value);
+    }
+    return fmt::format("{}{{{}}} {}\n", name, labels_.substr(0, labels_.size() - 1), value);
+  }
+
+  Families& families_;
+  std::string prefix_;
+  std::string labels_;
+};
+
+void sample_operations(const Sampler& out, const Json& process) {
+  for (const auto& [name, operation] : part(process, "operations").items()) {
+    const Sampler of = out.with("operation", name);
+    of.histogram("operation_duration_seconds", "How long calls took.", part(operation, "histogram"),
+                 number_at(operation, "seconds"));
+    of.counter("operation_errors_total", "Calls that ended with no results.",
+               number_at(operation, "errors"));
+    of.counter("operation_argument_bytes_total", "Arguments, with the data of writes.",
+               number_at(operation, "argument_bytes"));
+    of.counter("operation_result_bytes_total", "Results, with the data of reads.",
+               number_at(operation, "result_bytes"));
+  }
+}
+
+/// Summed, since a series for each connection would grow without bound.
+void sample_connections(const Sampler& out, const Json& process) {
+  std::map<std::string, double> connected{{"rdma", 0}, {"softrdma", 0}, {"tcp", 0}};
+  std::map<std::string, double> waiting;
+  double in_flight = 0;
+  for (const Json& connection : part(process, "connections")) {
+    connected[text_at(connection, "transport")] += part(connection, "state") == "connected" ? 1 : 0;
+    in_flight += number_at(connection, "in_flight");
+    for (const Json& wait : part(connection, "waits")) {
+      waiting[text_at(wait, "name")] += number_at(wait, "waiting");
+    }
+  }
+  for (const auto& [transport, count] : connected) {
+    out.with("transport", transport).gauge("connections", "Connections that are open.", count);
+  }
+  for (const auto& [shortage, count] : waiting) {
+    out.with("shortage", shortage).gauge("queued", "Work that waits out a shortage.", count);
+  }
+  out.gauge("calls_in_flight", "Calls that were sent and are not answered.", in_flight);
+}
+
+/// Returns false if the process did not answer.
+bool sample_process(const Sampler& out, const Json& process) {
+  const bool answered = process.contains("pid");
+  out.gauge("responding", "Whether the process answered.", answered ? 1 : 0);
+  if (!answered) {
+    return false;
+  }
+  out.with("version", text_at(process, "version")).gauge("build_info", "The version.", 1);
+  out.gauge("uptime_seconds", "Time since it started.", number_at(process, "uptime_ms") / 1000);
+  out.counter("calls_total", "Calls.", number_at(process, "calls"));
+  const Json& memory = part(process, "memory");
+  out.gauge("registered_bytes", "Registered memory.", number_at(memory, "registered_bytes"));
+  out.gauge("registered_in_use_bytes", "Registered memory that calls hold.",
+            number_at(memory, "in_use_bytes"));
+  for (const Json& kind : part(process, "log_records")) {
+    out.with("event", text_at(kind, "event"))
+        .with("level", text_at(kind, "level"))
+        .counter("log_records_total", "Log records, repeats included.", number_at(kind, "count"));
+  }
+  sample_connections(out, process);
+  sample_operations(out, process);
+  return true;
+}
+
+void sample_daemon(const Sampler& out, const Json& daemon) {
+  if (!sample_process(out, daemon)) {
+    return;
+  }
+  out.counter("duplicate_calls_total", "Resent calls that were kept from running twice.",
+              number_at(daemon, "duplicates"));
+  for (const Json& listener : part(daemon, "listeners")) {
+    if (!listener.contains("optional")) {
+      out.with("url", text_at(listener, "url"))
+          .gauge("listener_up", "Whether it listens.", part(listener, "listening") == true ? 1 : 0);
+    }
+  }
+}
+
+void sample_mount(const Sampler& out, const Json& mount) {
+  out.gauge("up", "Whether it is connected or idle.", part(mount, "state") == "up" ? 1 : 0);
+  if (!sample_process(out, mount)) {
+    return;
+  }
+  double reconnects = 0;
+  double outage_ms = 0;
+  for (const Json& connection : part(mount, "connections")) {
+    reconnects += number_at(connection, "reconnects");
+    outage_ms = std::max(outage_ms, number_at(connection, "outage_ms"));
+  }
+  out.counter("reconnects_total", "Connections opened after a loss.", reconnects);
+  out.gauge("outage_seconds", "How long the server has been lost, or 0.", outage_ms / 1000);
+  out.counter("replayed_calls_total", "Calls that were sent again.", number_at(mount, "replayed"));
+  out.gauge("calls_waiting", "Calls that have not ended.", number_at(mount, "waiting"));
+  out.gauge("unwritten_bytes", "Data that is not yet on the server's stable storage.",
+            number_at(mount, "unwritten_bytes"));
+}
+
+}  // namespace
+
+std::string render_metrics(const Json& daemon, const Json& mounts) {
+  Families families;
+  if (!daemon.is_null()) {
+    sample_daemon({families, "rpcrdma_server_", ""}, daemon);
+  }
+  // Mounts can be stacked on one folder, and one series twice would spoil the whole scrape.
+  std::set<std::string> sampled;
+  for (auto mount = mounts.rbegin(); mount != mounts.rend(); ++mount) {
+    std::string labels = label("mountpoint", text_at(*mount, "mountpoint")) +
+                         label("source", text_at(*mount, "source"));
+    if (part(*mount, "state") == "draining") {
+      labels += label("draining", part(*mount, "pid").dump());
+    }
+    if (sampled.insert(labels).second) {
+      sample_mount({families, "rpcrdma_mount_", labels}, *mount);
+    }
+  }
+  return families.text();
+}
+
+}  // namespace rpcrdma::control

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "control/control_socket.hpp"
+
+namespace rpcrdma::control {
+
+/// Prometheus's text format, from the `daemon` (or null) and the `mounts` of `status --json`.
+/// docs/metrics.md lists the names, which users rely on.
+std::string render_metrics(const Json& daemon, const Json& mounts);
+
+}  // namespace rpcrdma::control
