@@ -106,7 +106,9 @@ Json LogHistory::outages() const {
     Json& json = list.emplace_back(record_json(outage.cause.time, outage.cause.record));
     json["outage_ms"] = outage.length_ms.value_or(
         (std::chrono::steady_clock::now() - outage.began) / std::chrono::milliseconds(1));
-    json["over"] = outage.length_ms.has_value();
+    if (outage.length_ms) {
+      json["ended"] = format_time(outage.cause.time + std::chrono::milliseconds(*outage.length_ms));
+    }
   }
   return list;
 }

@@ -36,7 +36,7 @@ class LogHistory final : public Logger {
   /// `run` tells this process's numbers from those of one before it.
   Json page(std::uint64_t from);
 
-  /// An array, oldest first.
+  /// The first record of each, with its whole `outage_ms` and, once it is over, when it `ended`.
   Json outages() const;
 
   /// An array of `event`, `level` and `count`, repeats included.

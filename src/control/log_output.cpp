@@ -25,11 +25,6 @@ constexpr std::size_t kReservedForOutages = 8192;
 constexpr auto kFlushPatience = std::chrono::seconds(2);
 constexpr auto kRetryDelay = std::chrono::seconds(1);
 
-/// Whoever is shown the warning that opened an outage must be shown its end too.
-LogLevel importance(const LogRecord& record) {
-  return ends_outage(record) ? std::max(record.level, LogLevel::warn) : record.level;
-}
-
 LogRecord dropped_record(std::int64_t count) {
   return {LogLevel::warn,
           "log_dropped",

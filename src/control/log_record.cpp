@@ -61,6 +61,10 @@ bool ends_outage(const LogRecord& record) {
   return belongs_to_outage(record) && std::ranges::count(kEndings, record.event) > 0;
 }
 
+LogLevel importance(const LogRecord& record) {
+  return ends_outage(record) ? std::max(record.level, LogLevel::warn) : record.level;
+}
+
 void shorten(LogRecord& record) {
   shorten_text(record.message);
   for (LogField& field : record.fields) {

@@ -28,6 +28,10 @@ std::string_view host_of(std::string_view peer);
 bool belongs_to_outage(const LogRecord& record);
 bool ends_outage(const LogRecord& record);
 
+/// The level to filter it by. Whoever is shown the warning that opened an outage must be shown its
+/// end too.
+LogLevel importance(const LogRecord& record);
+
 /// Cuts each text to a size that a queue of records can afford.
 void shorten(LogRecord& record);
 

@@ -10,6 +10,8 @@ namespace {
 constexpr const char* kExamples = R"(Examples:
   rpcrdmactl status                   the daemon and every mount
   rpcrdmactl status /mnt/data --json  one mount, for a script
+  rpcrdmactl logs -f /mnt/data        follow a mount's log
+  rpcrdmactl logs --outages           what the daemon has lost, why, and for how long
   rpcrdmactl reconnect /mnt/data      give a mount a fresh connection
   rpcrdmactl ping rdma://server       does the server answer over RDMA?
   rpcrdmactl exports --reload         put a changed exports file in force

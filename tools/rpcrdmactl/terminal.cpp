@@ -35,6 +35,11 @@ int rendition(Tone tone) {
   return 0;
 }
 
+bool& uses_colour() {
+  static bool colour = is_capable_terminal() && environment_value("NO_COLOR").empty();
+  return colour;
+}
+
 /// Counts characters, not the bytes that continue one.
 std::size_t shown_width(const Cell& cell) {
   return static_cast<std::size_t>(std::ranges::count_if(printable(cell.text), [](char byte) {
@@ -49,12 +54,13 @@ bool is_capable_terminal() {
 }
 
 std::string paint(std::string_view text, Tone tone) {
-  static const bool kColoured = is_capable_terminal() && environment_value("NO_COLOR").empty();
-  if (!kColoured || tone == Tone::plain) {
+  if (!uses_colour() || tone == Tone::plain) {
     return printable(text);
   }
   return fmt::format("\x1b[{}m{}\x1b[0m", rendition(tone), printable(text));
 }
+
+void forgo_colour() { uses_colour() = false; }
 
 std::string table(const std::vector<Row>& rows) {
   std::vector<std::size_t> widths;

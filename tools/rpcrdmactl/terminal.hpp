@@ -16,6 +16,9 @@ bool is_capable_terminal();
 /// unset or empty.
 std::string paint(std::string_view text, Tone tone);
 
+/// For a command whose text goes to a file. Call it before painting anything.
+void forgo_colour();
+
 enum class Align : std::uint8_t { left, right };
 
 struct Cell {

@@ -3,14 +3,18 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <vector>
+
+#include "control/json_access.hpp"
+#include "inspect/times.hpp"
+#include "terminal.hpp"
 
 namespace rpcrdma::ctl {
 namespace {
 
 using control::Json;
-using Row = std::vector<std::string>;
+using control::number_at;
+using control::part;
 
 /// A value for people, or a dash: a process of another version may leave any key out.
 std::string show(const Json& object, const char* key) {
@@ -21,55 +25,71 @@ std::string show(const Json& object, const char* key) {
   return found->is_string() ? found->get<std::string>() : found->dump();
 }
 
-double number(const Json& object, const char* key) {
-  const auto found = object.find(key);
-  return found != object.end() && found->is_number() ? found->get<double>() : 0;
-}
-
-const Json& part(const Json& object, const char* key) {
-  static const Json kNothing;
-  const auto found = object.find(key);
-  return found != object.end() ? *found : kNothing;
-}
-
-std::string table(const std::vector<Row>& rows) {
-  std::vector<std::size_t> widths;
-  for (const Row& row : rows) {
-    widths.resize(std::max(widths.size(), row.size()));
-    for (std::size_t column = 0; column < row.size(); ++column) {
-      widths[column] = std::max(widths[column], row[column].size());
-    }
+Tone tone_of_state(const std::string& state) {
+  if (state == "up" || state == "connected") {
+    return Tone::good;
   }
-  std::string text;
-  for (const Row& row : rows) {
-    for (std::size_t column = 0; column < row.size(); ++column) {
-      text += fmt::format("  {:<{}}", row[column], column + 1 < row.size() ? widths[column] : 1);
-    }
-    text += '\n';
+  if (state == "idle") {
+    return Tone::plain;
   }
-  return text;
+  return state == "degraded" || state == "draining" ? Tone::warning : Tone::bad;
 }
 
 std::string heading(const std::string& name, const Json& process) {
+  const std::string state = show(process, "state");
   const std::string problem = process.contains("problem") ? ": " + show(process, "problem") : "";
-  return fmt::format("{} is {}{}\n", name, show(process, "state"), problem);
+  return fmt::format("{} is {}{}\n", paint(name, Tone::strong), paint(state, tone_of_state(state)),
+                     problem);
+}
+
+Row titles(std::initializer_list<const char*> names) {
+  Row row;
+  for (const char* name : names) {
+    row.emplace_back(name, Tone::faint);
+  }
+  return row;
+}
+
+std::string operation_table(const Json& process) {
+  constexpr double kMebibyte = 1024 * 1024;
+  std::vector<Row> rows{
+      titles({"OPERATION", "CALLS", "ERRORS", "CALLS/S", "MiB/S", "P50", "P90", "P99"})};
+  for (const auto& [name, operation] : part(process, "operations").items()) {
+    Row row{
+        name,
+        show(operation, "calls"),
+        {show(operation, "errors"), number_at(operation, "errors") > 0 ? Tone::bad : Tone::plain},
+        fmt::format("{:.1f}", number_at(operation, "calls_per_s")),
+        fmt::format("{:.1f}", number_at(operation, "bytes_per_s") / kMebibyte)};
+    for (const char* key : {"p50_ms", "p90_ms", "p99_ms"}) {
+      row.emplace_back(operation.contains(key) ? spell_span(number_at(operation, key)) : "-");
+    }
+    rows.push_back(std::move(row));
+  }
+  for (Row& row : rows) {
+    std::for_each(row.begin() + 1, row.end(), [](Cell& cell) { cell.align = Align::right; });
+  }
+  const std::string note = fmt::format("rates and times are over the last {}",
+                                       spell_span(number_at(process, "interval_ms")));
+  return rows.size() > 1 ? table(rows) + table({{{note, Tone::faint}}}) : "";
 }
 
 std::vector<Row> process_rows(const Json& process) {
   constexpr double kMebibyte = 1024 * 1024;
   const Json& memory = part(process, "memory");
-  return {
-      {"process", fmt::format("{}, version {}", show(process, "pid"), show(process, "version"))},
-      {"memory", fmt::format("{:.1f} MiB registered, {:.1f} MiB in use",
-                             number(memory, "registered_bytes") / kMebibyte,
-                             number(memory, "in_use_bytes") / kMebibyte)}};
+  return {{"process",
+           fmt::format("{}, version {}, running for {}", show(process, "pid"),
+                       show(process, "version"), spell_span(number_at(process, "uptime_ms")))},
+          {"memory", fmt::format("{:.1f} MiB registered, {:.1f} MiB in use",
+                                 number_at(memory, "registered_bytes") / kMebibyte,
+                                 number_at(memory, "in_use_bytes") / kMebibyte)}};
 }
 
 /// Such as "credit 12, buffer 3".
 std::string current_waits(const Json& connection) {
   std::string text;
   for (const Json& wait : part(connection, "waits")) {
-    if (number(wait, "waiting") > 0) {
+    if (number_at(wait, "waiting") > 0) {
       text += fmt::format("{}{} {}", text.empty() ? "" : ", ", show(wait, "name"),
                           show(wait, "waiting"));
     }
@@ -78,15 +98,16 @@ std::string current_waits(const Json& connection) {
 }
 
 std::string connection_table(const Json& process) {
-  std::vector<Row> rows{{"CONN", "STATE", "TRANSPORT", "PEER", "DEVICE", "MEMREG", "SLOTS",
-                         "IN FLIGHT", "WAITING FOR"}};
+  std::vector<Row> rows{titles({"CONN", "STATE", "TRANSPORT", "PEER", "DEVICE", "MEMREG", "SLOTS",
+                                "IN FLIGHT", "WAITING FOR"})};
   for (const Json& connection : part(process, "connections")) {
     Row& row = rows.emplace_back();
     for (const char* key :
          {"conn", "state", "transport", "peer", "device", "memreg", "slots", "in_flight"}) {
-      row.push_back(show(connection, key));
+      row.emplace_back(show(connection, key));
     }
-    row.push_back(current_waits(connection));
+    row[1].tone = tone_of_state(row[1].text);
+    row.emplace_back(current_waits(connection));
   }
   return rows.size() > 1 ? table(rows) : "";
 }
@@ -94,7 +115,7 @@ std::string connection_table(const Json& process) {
 void add_history(std::vector<Row>& rows, const Json& connection) {
   rows.push_back({"reconnects", show(connection, "reconnects")});
   if (connection.contains("outage_ms")) {
-    std::string outage = fmt::format("{:.1f} s", number(connection, "outage_ms") / 1000);
+    std::string outage = spell_span(number_at(connection, "outage_ms"));
     if (connection.contains("next_attempt_ms")) {
       outage += fmt::format(", next attempt in {} ms", show(connection, "next_attempt_ms"));
     }
@@ -104,8 +125,6 @@ void add_history(std::vector<Row>& rows, const Json& connection) {
     rows.push_back({"last error", show(connection, "last_error")});
   }
 }
-
-}  // namespace
 
 std::string daemon_text(const Json& daemon) {
   std::string text = heading("rpcrdmad", daemon);
@@ -123,7 +142,7 @@ std::string daemon_text(const Json& daemon) {
       rows.push_back({"listening", show(listener, "url")});
     }
   }
-  return text + table(rows) + connection_table(daemon);
+  return text + table(rows) + connection_table(daemon) + operation_table(daemon);
 }
 
 std::string mount_text(const Json& mount) {
@@ -133,13 +152,27 @@ std::string mount_text(const Json& mount) {
     return text;
   }
   std::vector<Row> rows = process_rows(mount);
+  rows.push_back({"options", show(mount, "options")});
+  if (part(mount, "locks") == "local") {
+    rows.push_back({"locks", "local: they exclude only the users of this mount"});
+  }
   rows.push_back({"calls", fmt::format("{}, {} waiting, {} replayed", show(mount, "calls"),
                                        show(mount, "waiting"), show(mount, "replayed"))});
   rows.push_back({"unwritten", fmt::format("{} bytes", show(mount, "unwritten_bytes"))});
   for (const Json& connection : part(mount, "connections")) {
     add_history(rows, connection);
   }
-  return text + table(rows) + connection_table(mount);
+  return text + table(rows) + connection_table(mount) + operation_table(mount);
+}
+
+}  // namespace
+
+std::string status_text(const Json& status) {
+  std::string text = status["daemon"].is_null() ? "" : daemon_text(status["daemon"]);
+  for (const Json& mount : status["mounts"]) {
+    text += (text.empty() ? "" : "\n") + mount_text(mount);
+  }
+  return text;
 }
 
 }  // namespace rpcrdma::ctl

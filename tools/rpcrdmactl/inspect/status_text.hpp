@@ -6,8 +6,7 @@
 
 namespace rpcrdma::ctl {
 
-// Each takes one part of `status --json`, and gives the same facts as lines for a terminal.
-std::string daemon_text(const control::Json& daemon);
-std::string mount_text(const control::Json& mount);
+/// The facts of `status --json`, as lines for a terminal.
+std::string status_text(const control::Json& status);
 
 }  // namespace rpcrdma::ctl

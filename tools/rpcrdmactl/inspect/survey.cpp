@@ -1,0 +1,167 @@
+#include "inspect/survey.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+namespace rpcrdma::ctl {
+namespace {
+
+using control::Endpoint;
+using control::Json;
+using control::MountEntry;
+
+/// Leaves time to start and to print within the second that `status` promises.
+constexpr auto kStatusPatience = std::chrono::milliseconds(750);
+
+/// The mount at the path, or with none every mount.
+Result<std::vector<MountEntry>> choose_mounts(const std::optional<std::string>& path) {
+  Result<std::vector<MountEntry>> mounts = control::read_mount_table();
+  if (!mounts || !path) {
+    return mounts;
+  }
+  const Result<MountEntry> mount = control::find_mount(*mounts, *path);
+  if (!mount) {
+    return mount.error();
+  }
+  return std::vector{*mount};
+}
+
+std::optional<Endpoint> choose_daemon(const Selection& options) {
+  if (options.control) {
+    return Endpoint{.path = *options.control};
+  }
+  return options.mount_point ? std::nullopt : control::find_daemon_endpoint(::geteuid());
+}
+
+/// Judges a process by its listeners or connections: those whose `key` is `broken` do not work.
+Json verdict(const Json& parts, const char* key, const Json& broken, std::string_view problem) {
+  const auto count =
+      static_cast<std::size_t>(std::count_if(parts.begin(), parts.end(), [&](const Json& part) {
+        return part.contains(key) && part[key] == broken;
+      }));
+  if (count == 0) {
+    return {{"state", "up"}};
+  }
+  return {{"state", count == parts.size() ? "down" : "degraded"}, {"problem", problem}};
+}
+
+Json verdict(const Error& error, std::string_view remedy_if_gone) {
+  if (error.code == ErrorCode::unreachable) {
+    return {{"state", "down"}, {"problem", fmt::format("{}; {}", error.message, remedy_if_gone)}};
+  }
+  return {{"state", error.code == ErrorCode::timed_out ? "unresponsive" : "unknown"},
+          {"problem", error.message}};
+}
+
+/// Adds what a process says of itself. It cannot overrule what we know.
+void add_new_keys(Json& report, const Json& answer) {
+  for (const auto& [key, value] : answer.items()) {
+    report.emplace(key, Json(value));
+  }
+}
+
+Json needed_listeners(const Json& answer) {
+  Json needed = Json::array();
+  for (const Json& listener : answer.value("listeners", Json())) {
+    if (!listener.contains("optional")) {
+      needed.push_back(listener);
+    }
+  }
+  return needed;
+}
+
+Json daemon_report(const Endpoint& endpoint, const Result<Json>& answer) {
+  Json report{{"control", printable(endpoint.path)}};
+  if (!answer) {
+    report.update(verdict(answer.error(), "start rpcrdmad, or name its socket with --control"));
+    return report;
+  }
+  report.update(verdict(needed_listeners(*answer), "listening", false,
+                        "a listener is waiting for its device, address or port"));
+  add_new_keys(report, *answer);
+  return report;
+}
+
+Json mount_report(const MountEntry& mount, const Endpoint& endpoint, const Result<Json>& answer) {
+  Json report{{"mountpoint", printable(mount.mount_point)}, {"source", printable(mount.source)}};
+  report["control"] = printable(endpoint.path);
+  if (!answer) {
+    report.update(verdict(answer.error(), "unmount it and mount it again"));
+    return report;
+  }
+  report.update(verdict(answer->value("connections", Json()), "state", "connecting",
+                        "it has lost its server, and keeps trying"));
+  add_new_keys(report, *answer);
+  return report;
+}
+
+/// A process whose mount is gone, which only it can name.
+Json draining_report(const Endpoint& endpoint, const Result<Json>& answer) {
+  Json report{{"mountpoint", "an unmounted file system"},
+              {"source", "unknown"},
+              {"control", printable(endpoint.path)}};
+  if (!answer) {
+    report.update(verdict(answer.error(), ""));
+    return report;
+  }
+  report.update(*answer);
+  report.update({{"state", "draining"},
+                 {"problem", "it is unmounted and still writes out its data; do not reboot"}});
+  return report;
+}
+
+}  // namespace
+
+void Selection::declare(Syntax& syntax, const char* mount_point_help) {
+  syntax.argument("MOUNTPOINT", mount_point, mount_point_help);
+  syntax.option("--control", "SOCKET", control, "The daemon's control socket");
+}
+
+Result<Process> choose_process(const Selection& selection) {
+  if (selection.mount_point) {
+    const Result<std::vector<MountEntry>> mounts = choose_mounts(selection.mount_point);
+    if (!mounts) {
+      return mounts.error();
+    }
+    return Process{mounts->front().mount_point, control::find_mount_endpoint(mounts->front())};
+  }
+  if (std::optional<Endpoint> daemon = choose_daemon(selection)) {
+    return Process{"rpcrdmad", std::move(*daemon)};
+  }
+  return Error{ErrorCode::unreachable, ENOENT,
+               "found no daemon; name a mount point, or the daemon's socket with --control"};
+}
+
+Result<Json> survey(const Selection& selection) {
+  const Result<std::vector<MountEntry>> mounts = choose_mounts(selection.mount_point);
+  if (!mounts) {
+    return mounts.error();
+  }
+  std::vector<Endpoint> endpoints;
+  std::ranges::transform(*mounts, std::back_inserter(endpoints), control::find_mount_endpoint);
+  if (!selection.mount_point) {
+    std::ranges::move(control::find_draining_endpoints(::geteuid()), std::back_inserter(endpoints));
+  }
+  const std::size_t mount_processes = endpoints.size();
+  const std::optional<Endpoint> daemon = choose_daemon(selection);
+  if (daemon) {
+    endpoints.push_back(*daemon);
+  }
+  const std::vector<Result<Json>> answers = control::ask(endpoints, "status", kStatusPatience);
+  Json report{{"daemon", daemon ? daemon_report(*daemon, answers.back()) : Json()},
+              {"mounts", Json::array()}};
+  for (std::size_t index = 0; index < mount_processes; ++index) {
+    const Result<Json>& answer = answers[index];
+    if (index < mounts->size()) {
+      report["mounts"].push_back(mount_report((*mounts)[index], endpoints[index], answer));
+    } else if (answer || answer.error().code != ErrorCode::unreachable) {
+      report["mounts"].push_back(draining_report(endpoints[index], answer));
+    }
+  }
+  return report;
+}
+
+}  // namespace rpcrdma::ctl
