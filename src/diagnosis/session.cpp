@@ -87,6 +87,11 @@ class Session::Witness final : public Logger {
     }
   }
 
+  void note_recovery() {
+    const std::lock_guard lock(mutex_);
+    evidence_.reason.clear();
+  }
+
   Evidence evidence() const {
     const std::lock_guard lock(mutex_);
     return evidence_;
@@ -133,7 +138,11 @@ Result<Reply> Session::call(Call call) {
   Awaited<Reply> reply(driver_);
   call.deadline = call.deadline.value_or(options_.patience);
   client_->call(std::move(call), reply.handler());
-  return reply.wait();
+  Result<Reply> outcome = reply.wait();
+  if (outcome) {
+    witness_->note_recovery();
+  }
+  return outcome;
 }
 
 ConnectionStatus Session::link() const {

@@ -43,8 +43,8 @@ struct SessionOptions {
 /// What the connection log has said since the session was last renewed.
 struct Evidence {
   std::size_t closes = 0;
-  std::string reason;    ///< Of the latest close or failed attempt: a word from docs/logs.md.
-  std::string message;   ///< Of the same record.
+  std::string reason;    ///< The log's word for the latest failure, unless a call has worked since.
+  std::string message;   ///< Of the latest close or failed attempt.
   std::string fallback;  ///< The message of the latest `memreg_fallback`.
 };
 

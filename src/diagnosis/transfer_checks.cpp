@@ -35,9 +35,10 @@ struct Mishap {
 
   bool is_write() const { return transfer.direction == Direction::write; }
 
+  /// Without the remedy that the library's message may end in.
   std::string detail() const {
     return fmt::format("a {} of {} failed: {}", is_write() ? "write" : "read",
-                       in_bytes(transfer.size), error.message);
+                       in_bytes(transfer.size), error.message.substr(0, error.message.find("; ")));
   }
 };
 

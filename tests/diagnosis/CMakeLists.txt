@@ -1,1 +1,3 @@
-# The tests of src/probe and src/diagnosis.
+rpcrdma_add_test(diagnosis
+  SOURCES host_checks_test.cpp measuring_test.cpp transfers_test.cpp
+  USES rpcrdma_diagnosis rpcrdma_probe rpcrdma_server)

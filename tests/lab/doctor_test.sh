@@ -20,11 +20,11 @@ expect_healthy() {
   expect_json "$json" .ok "${@:2}"
 }
 
-# expect_cause CHECK CAUSE COMMAND...
+# expect_cause CHECK_REGEX CAUSE COMMAND...
 expect_cause() {
   local json status=0
   json=$(on client "${@:3}" --json) || status=$?
-  expect_json "$json" ".cause == \"$2\"" ".checks[-1] | .check == \"$1\" and .remedy != null"
+  expect_json "$json" ".cause == \"$2\"" ".checks[-1] | (.check | test(\"^$1$\")) and .remedy != null"
   expect_equal 'the exit status' "$status" 1
   show_checks "$json" '.checks[-1]'
 }
@@ -84,9 +84,10 @@ faults_of_the_client_are_named() {
 
 a_mismatched_mtu_is_named() {
   serve_ours
-  on client ip link set eth0 mtu 9000
-  expect_cause small_write mtu_mismatch rpcrdmactl doctor "$url" --timeout 5
-  on client ip link set eth0 mtu 1500
+  on server ip link set eth0 mtu 1500
+  # Which direction fails first depends on whether the card takes in frames over its MTU.
+  expect_cause 'small_(write|read)' mtu_mismatch rpcrdmactl doctor "$url" --timeout 5
+  on server ip link set eth0 mtu 9000
   stop_our_server
 }
 
@@ -97,6 +98,14 @@ a_server_whose_rdma_reads_fail_is_named() {
     --exports /etc/exports --listen rdma://192.0.2.2 --log-format json --log-file "/lab/run${server_log#"$lab_dir"}"
   wait_until 'rpcrdmad to be ready' our_server_is_ready 1
   expect_cause large_write rdma_read_fails rpcrdmactl doctor "$url"
+  stop_our_server
+}
+
+iwarp_passes() {
+  use_devices siw none
+  on server make_export insecure
+  start_our_server softrdma://192.0.2.2
+  expect_healthy "$url" '.checks | all(.status == "ok")' "$all_verified"
   stop_our_server
 }
 
@@ -119,4 +128,4 @@ the_kernels_server_passes_by_standard_calls() {
 
 run_scenarios our_server_passes_until_it_is_frozen_or_refuses a_mismatched_mtu_is_named \
   a_server_whose_rdma_reads_fail_is_named the_kernels_server_passes_by_standard_calls \
-  faults_of_the_client_are_named
+  iwarp_passes faults_of_the_client_are_named

@@ -64,13 +64,12 @@ test_a_server_that_cannot_be_reached() {
   expect_both route name_lookup tcp://no-such-host
   expect_both connect nothing_listening softrdma://127.0.0.1:20050
   expect_both connect wrong_transport softrdma://127.0.0.1:2049
-  expect_both rpc wrong_transport tcp://127.0.0.1:20049 --timeout 2
+  expect_both rpc wrong_transport tcp://127.0.0.1:20049 --timeout 1
   block_port 20049 drop
   expect_both connect silent_path softrdma://127.0.0.1 --timeout 0.2
   unblock_ports
-  ip link set lo down
-  expect_both route no_route 'tcp://[::1]'
-  ip link set lo up
+  ip route add table local unreachable 127.0.0.2
+  expect_both route no_route tcp://127.0.0.2
 }
 
 test_a_frozen_server() {
