@@ -32,6 +32,7 @@ Result<void> move_once(Session& session, Partner& partner, Direction direction, 
 struct Mishap {
   Transfer transfer;
   Error error;
+  bool broke_connection = false;
 
   bool is_write() const { return transfer.direction == Direction::write; }
 
@@ -48,8 +49,9 @@ Finding blame_rdma(const Mishap& mishap) {
       mishap.is_write() ? "rdma_read_fails" : "rdma_write_fails",
       fmt::format("the server's RDMA {}s fail: inline data passes, but {}", verb, mishap.detail()),
       fmt::format("see the server's log and dmesg, and update its card's driver and "
-                  "firmware; `ib_{}_bw` tests the same verb",
-                  mishap.is_write() ? "read" : "write"),
+                  "firmware; `ib_{}_bw` tests the same verb{}",
+                  mishap.is_write() ? "read" : "write",
+                  mishap.broke_connection ? ", and if it passes, compare the two ends' MTU" : ""),
       mishap.error.number);
 }
 
@@ -76,7 +78,8 @@ Finding explain_mishap(Session& session, Partner& partner, const Mishap& mishap)
     return failure("transfer_refused", mishap.detail(), "see the server's log", error.number);
   }
   const bool uses_rdma = session.url().transport != Transport::tcp && size >= kLeastLargeSize;
-  if (uses_rdma && error.code == ErrorCode::undeliverable) {
+  // The client also gives up as `undeliverable` on a call that breaks every connection.
+  if (uses_rdma && error.code == ErrorCode::undeliverable && !mishap.broke_connection) {
     return blame_rdma(mishap);
   }
   session.renew();
@@ -124,7 +127,8 @@ Finding check_transfers(Session& session, Partner& partner, Bulk bulk, Direction
   const std::size_t closes = session.evidence().closes;
   for (const std::size_t size : sizes) {
     if (const auto moved = move_once(session, partner, direction, size); !moved) {
-      return explain_mishap(session, partner, {{direction, size}, moved.error()});
+      return explain_mishap(session, partner,
+                            {{direction, size}, moved.error(), session.evidence().closes > closes});
     }
   }
   std::string detail = fmt::format(
