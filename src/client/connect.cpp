@@ -31,6 +31,9 @@ Async<Result<Attachment>> open_channel(EventLoop& loop, const ConnectSettings& s
       co_return attachment;
     }
     errors.push_back(connected.error());
+    if (errors.back().number == EHOSTUNREACH && !peer_of(*attachment.channel)) {
+      errors.back().number = kUnresolvedName;
+    }
   }
   Error error = errors.back();
   if (!settings.transport) {
@@ -49,6 +52,15 @@ void log_fallback(const Attachment& attachment, Logger& logger) {
 }
 
 }  // namespace
+
+std::optional<Address> peer_of(const Channel& channel) {
+  const ClientStatus status = channel.status();
+  if (status.connections.empty() ||
+      status.connections.front().peer.family() == AddressFamily::any) {
+    return std::nullopt;
+  }
+  return status.connections.front().peer;
+}
 
 std::unique_ptr<Channel> make_channel(EventLoop& loop, Url server,
                                       const ConnectSettings& settings) {

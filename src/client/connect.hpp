@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -12,6 +13,9 @@
 namespace rpcrdma::client {
 
 inline constexpr std::size_t kMaxTransferSize = std::size_t{1} << 20;
+
+/// The number of an `unreachable` error from attach() when the server's name gave no address.
+inline constexpr int kUnresolvedName = ENXIO;
 
 struct ConnectSettings {
   std::string host;
@@ -38,6 +42,9 @@ struct Attachment {
 
 /// Tries each step once, under a deadline. The error is one line with cause and remedy.
 Async<Result<Attachment>> attach(EventLoop& loop, const ConnectSettings& settings);
+
+/// The address that the channel uses or last tried.
+std::optional<Address> peer_of(const Channel& channel);
 
 /// A channel to `server` with the options in `settings`, not yet connected.
 std::unique_ptr<Channel> make_channel(EventLoop& loop, Url server, const ConnectSettings& settings);

@@ -32,8 +32,12 @@ struct PortQuery {
 };
 using GetPort = nfs::Procedure<100000, 2, 3, PortQuery, std::uint32_t, 4>;
 
-Error refusal(int number, std::string message) {
-  return {ErrorCode::denied, number, std::move(message)};
+Error failure(ErrorCode code, int number, std::string_view message) {
+  return {code, number, std::string(message)};
+}
+
+Error refusal(int number, std::string_view message) {
+  return failure(ErrorCode::denied, number, message);
 }
 
 Error explained(Error error, std::string_view before, std::string_view after = "") {
@@ -53,8 +57,7 @@ Async<Result<typename Procedure::Results>> ask(Channel& channel, const ConnectSe
   }
   auto results = nfs::decode<typename Procedure::Results>(reply->results);
   if (!results) {
-    Error garbled{ErrorCode::bad_reply, EPROTO, "its answer makes no sense"};
-    co_return garbled;
+    co_return failure(ErrorCode::bad_reply, EPROTO, "its answer makes no sense");
   }
   co_return std::move(*results);
 }
@@ -64,13 +67,8 @@ template <typename Procedure>
 Async<Result<typename Procedure::Results>> ask_aside(
     EventLoop& loop, const ConnectSettings& settings, const Channel& nfs, std::uint16_t port,
     const typename Procedure::Arguments& arguments) {
-  const ClientStatus status = nfs.status();
-  const bool has_peer =
-      !status.connections.empty() && status.connections.front().peer.family() != AddressFamily::any;
-  Url url{Transport::tcp, settings.host, port};
-  if (has_peer) {
-    url.host = status.connections.front().peer.host();
-  }
+  const std::optional<Address> peer = peer_of(nfs);
+  const Url url{Transport::tcp, peer ? peer->host() : settings.host, port};
   const std::unique_ptr<Channel> channel = make_channel(loop, url, settings);
   const Result<void> connected = co_await channel->connect();
   if (!connected) {
@@ -87,14 +85,14 @@ Async<Result<std::uint16_t>> find_mount_port(EventLoop& loop, const ConnectSetti
   const PortQuery query;
   const auto port = co_await ask_aside<GetPort>(loop, settings, nfs, kRpcbindPort, query);
   if (!port) {
-    co_return refusal(port.error().number,
+    co_return failure(port.error().code, port.error().number,
                       fmt::format("{} does not answer MOUNT, and its rpcbind cannot be asked ({}); "
                                   "check port=, or give mountport=",
                                   nfs.server().to_string(), describe_errno(port.error().number)));
   }
   if (*port == 0 || *port > std::numeric_limits<std::uint16_t>::max()) {
-    co_return refusal(
-        EPROTONOSUPPORT,
+    co_return failure(
+        ErrorCode::program_unavailable, EPROTONOSUPPORT,
         fmt::format(
             "{} offers no MOUNT version 3 over TCP; enable NFSv3 on the server, or give mountport=",
             printable(settings.host)));

@@ -10,53 +10,81 @@
 namespace rpcrdma::mount {
 namespace {
 
-constexpr std::string_view kUsage = R"(Usage: mount.rpcrdma HOST:/EXPORT DIR [-sfnv] [-o OPTION,...]
+constexpr std::string_view kUsage =
+    R"(Usage: mount.rpcrdma HOST:/EXPORT DIR [-sfnv] [-N NAMESPACE] [-o OPTION,...]
+       umount.fuse.rpcrdma DIR [-flnrv] [-N NAMESPACE]
 
-Mounts an NFS export through FUSE, over RDMA where there is a device.
+Mounts an NFS export through FUSE, over RDMA where there is a device. The second form,
+which umount(8) runs, unmounts it and waits until queued data has reached the server.
 
-  -o OPTIONS  comma-separated, from the lists below
-  -s          skip unknown options
-  -f          reach the server and check the export, but do not mount
-  -n          ignored
-  -v          say what was mounted, and how
-  -h, --help  -V, --version
+  -o OPTIONS    comma-separated, from the lists below
+  -s            skip unknown options
+  -f            reach the server and check the export, but do not mount
+  -n            do not record the mount in /run/mount/utab
+  -v            say what was mounted, and how
+  -N NAMESPACE  work in the mount namespace of this process id or file
+  -h, --help    -V, --version
 
 As in nfs(5):
   proto=auto|rdma|softrdma|tcp (auto)   port=N   mountport=N   vers=3   sec=sys
   rsize=BYTES   wsize=BYTES   hard | soft | softerr   timeo=TENTHS   retrans=N
-  resvport | noresvport   nolock   cto | nocto   noac   actimeo=SECONDS
+  fg | bg   retry=MINUTES   resvport | noresvport   nolock   noacl   nordirplus
+  cto | nocto   noac   actimeo=SECONDS   lookupcache=all|positive|none
   acregmin=   acregmax=   acdirmin=   acdirmax=
-  ro | rw   nosuid   dev   noexec   sync   noatime   _netdev   nofail
+  ro | rw   nosuid   dev   noexec   sync   noatime   remount   _netdev   nofail
 
 Of its own:
   memreg=auto|windows|pool|register   how the server reaches this client's memory
   membudget=SIZE    the most memory to register (64M)
+  inodes=N          the most files and folders to remember (131072)
   silence=SECONDS   reconnect when the path carries nothing for this long (5)
   idle=SECONDS      close a connection that is unused for this long (300)
   tos=N             the IP traffic class, for lossless RoCE
   logfile=PATH      log as JSON lines, in place of the journal
   foreground        stay attached, and log as text on standard error
 
-Example: mount.rpcrdma nas:/srv/data /mnt/data -o proto=rdma
+Examples:
+  mount -t rpcrdma -o proto=rdma nas:/srv/data /mnt/data
+  nas:/srv/data /mnt/data rpcrdma proto=rdma,_netdev 0 0      (in /etc/fstab)
 )";
 
 Error misuse(std::string_view problem) {
   return invalid_argument(fmt::format("{}; see 'mount.rpcrdma --help'", problem));
 }
 
-struct Scan {
-  CommandLine command;
-  std::vector<std::string_view> operands;
-  std::string words;
-  bool sloppy = false;
+/// The flags that a program has.
+struct Syntax {
+  std::string_view switches;
+  std::string_view with_values;
 };
 
+struct Scan {
+  bool has(char flag) const { return switches.find(flag) != std::string::npos; }
+
+  CommandLine command;
+  std::vector<std::string_view> operands;
+  std::string switches;
+  std::string_view type;
+};
+
+void take_value(char flag, std::string_view value, Scan& scan) {
+  if (flag == 'o') {
+    scan.command.words += fmt::format(",{}", value);
+  } else if (flag == 't') {
+    scan.type = value;
+  } else {
+    const bool is_process = value.find_first_not_of("0123456789") == std::string_view::npos;
+    scan.command.mount_namespace =
+        is_process ? fmt::format("/proc/{}/ns/mnt", value) : std::string(value);
+  }
+}
+
 /// Takes a cluster such as `-sv` or `-oro`, and from `rest` the value that it may need.
-Result<void> scan_flags(std::string_view cluster, std::span<const std::string_view>& rest,
-                        Scan& scan) {
+Result<void> scan_flags(const Syntax& syntax, std::string_view cluster,
+                        std::span<const std::string_view>& rest, Scan& scan) {
   for (std::size_t at = 1; at < cluster.size(); ++at) {
     const char flag = cluster[at];
-    if (flag == 'o' || flag == 't') {
+    if (syntax.with_values.find(flag) != std::string_view::npos) {
       std::string_view value = cluster.substr(at + 1);
       if (value.empty() && rest.empty()) {
         return misuse(fmt::format("-{} needs a value", flag));
@@ -65,49 +93,84 @@ Result<void> scan_flags(std::string_view cluster, std::span<const std::string_vi
         value = rest.front();
         rest = rest.subspan(1);
       }
-      scan.words += flag == 'o' ? fmt::format(",{}", value) : "";
+      take_value(flag, value, scan);
       return {};
     }
-    if (std::string_view("sfnv").find(flag) == std::string_view::npos) {
+    if (syntax.switches.find(flag) == std::string_view::npos) {
       return misuse(fmt::format("unknown flag '{}'", printable(cluster)));
     }
-    scan.sloppy = scan.sloppy || flag == 's';
-    scan.command.fake = scan.command.fake || flag == 'f';
-    scan.command.verbose = scan.command.verbose || flag == 'v';
+    scan.switches += flag;
   }
   return {};
+}
+
+Result<Scan> scan_arguments(CommandLine::Action action, const Syntax& syntax,
+                            std::span<const std::string_view> arguments) {
+  Scan scan{.command = {.action = action}};
+  while (!arguments.empty()) {
+    const std::string_view argument = arguments.front();
+    arguments = arguments.subspan(1);
+    if (argument == "-h" || argument == "--help") {
+      return Scan{.command = {.action = CommandLine::Action::help}};
+    }
+    if (argument == "-V" || argument == "--version") {
+      return Scan{.command = {.action = CommandLine::Action::version}};
+    }
+    if (!argument.starts_with('-')) {
+      scan.operands.push_back(argument);
+    } else if (const auto scanned = scan_flags(syntax, argument, arguments, scan); !scanned) {
+      return scanned.error();
+    }
+  }
+  scan.command.verbose = scan.has('v');
+  return scan;
 }
 
 }  // namespace
 
 Result<CommandLine> parse_command_line(std::span<const std::string_view> arguments) {
-  Scan scan;
-  while (!arguments.empty()) {
-    const std::string_view argument = arguments.front();
-    arguments = arguments.subspan(1);
-    if (argument == "-h" || argument == "--help") {
-      return CommandLine{.action = CommandLine::Action::help};
-    }
-    if (argument == "-V" || argument == "--version") {
-      return CommandLine{.action = CommandLine::Action::version};
-    }
-    if (!argument.starts_with('-')) {
-      scan.operands.push_back(argument);
-    } else if (const Result<void> scanned = scan_flags(argument, arguments, scan); !scanned) {
-      return scanned.error();
-    }
+  Result<Scan> scan = scan_arguments(CommandLine::Action::mount, {"sfnv", "otN"}, arguments);
+  if (!scan) {
+    return scan.error();
   }
-  if (scan.operands.size() != 2) {
+  CommandLine& command = scan->command;
+  if (command.action != CommandLine::Action::mount) {
+    return std::move(command);
+  }
+  if (scan->operands.size() != 2) {
     return misuse("give one HOST:/EXPORT and one folder to mount it on");
   }
-  Result<Options> options = parse_options(scan.operands[0], scan.words, scan.sloppy);
+  if (scan->type.ends_with("nfs4")) {
+    return invalid_argument("type 'nfs4': this client speaks only NFS version 3; use -t rpcrdma");
+  }
+  command.words += scan->has('s') ? ",sloppy" : "";
+  Result<Options> options = parse_options(scan->operands[0], command.words, false);
   if (!options) {
     return options.error();
   }
-  scan.command.source = scan.operands[0];
-  scan.command.mount_point = scan.operands[1];
-  scan.command.options = std::move(*options);
-  return std::move(scan.command);
+  command.source = scan->operands[0];
+  command.mount_point = scan->operands[1];
+  command.options = std::move(*options);
+  command.fake = scan->has('f');
+  command.record = !scan->has('n');
+  return std::move(command);
+}
+
+Result<CommandLine> parse_unmount_command_line(std::span<const std::string_view> arguments) {
+  Result<Scan> scan = scan_arguments(CommandLine::Action::unmount, {"flnrv", "tN"}, arguments);
+  if (!scan) {
+    return scan.error();
+  }
+  CommandLine& command = scan->command;
+  if (command.action != CommandLine::Action::unmount) {
+    return std::move(command);
+  }
+  if (scan->operands.size() != 1) {
+    return misuse("give one folder to unmount");
+  }
+  command.mount_point = scan->operands[0];
+  command.unmount_flags = scan->switches;
+  return std::move(command);
 }
 
 std::string_view usage() noexcept { return kUsage; }

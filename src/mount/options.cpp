@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <vector>
 
 #include "support/errors.hpp"
 #include "support/printable.hpp"
 #include "support/quantities.hpp"
+#include "support/spelling.hpp"
 
 namespace rpcrdma::mount {
 namespace {
@@ -19,6 +21,11 @@ using Text = std::string_view;
 struct Draft : Options {
   bool soft = false;
   std::uint32_t retries = 2;
+  bool attribute_cache = true;
+  bool mount_over_udp = false;
+  std::uint32_t connections = 1;
+  std::optional<bool> lock;
+  Text local_lock = "all";
 };
 
 struct Rule {
@@ -100,9 +107,41 @@ bool set_cache_times(Draft& draft, Text text) {
   return good;
 }
 
-bool set_no_attribute_cache(Draft& draft, Text /*value*/) {
-  draft.flags.synchronous = true;
-  return set_cache_times(draft, "0");
+bool is_one_of(Text value, std::initializer_list<Text> choices) {
+  return std::ranges::count(choices, value) > 0;
+}
+
+bool set_lookup_cache(Draft& draft, Text name) {
+  using client::LookupCache;
+  draft.cache.lookups = name == "all"    ? LookupCache::all
+                        : name == "none" ? LookupCache::none
+                                         : LookupCache::positive;
+  return is_one_of(name, {"all", "none", "pos", "positive"});
+}
+
+bool set_local_lock(Draft& draft, Text kinds) {
+  draft.local_lock = kinds;
+  return is_one_of(kinds, {"all", "flock", "posix", "none"});
+}
+
+bool set_mount_protocol(Draft& draft, Text name) {
+  draft.mount_over_udp = name.starts_with("udp");
+  return is_one_of(name, {"tcp", "tcp6", "udp", "udp6"});
+}
+
+bool set_retry_limit(Draft& draft, Text text) {
+  std::int64_t minutes = 0;
+  const bool good = set_number(minutes, text, 0, 1'000'000);
+  draft.retry.limit = std::chrono::minutes(minutes);
+  return good;
+}
+
+/// The label goes to the kernel in quotes, so it must not be able to close them.
+bool add_label(Draft& draft, Text name, Text label) {
+  std::erase_if(draft.flags.labels,
+                [name](Text earlier) { return earlier.substr(0, earlier.find('=')) == name; });
+  draft.flags.labels.push_back(fmt::format("{}=\"{}\"", name, label));
+  return !label.empty() && label.find('"') == Text::npos;
 }
 
 bool set_registration(Draft& draft, Text name) {
@@ -132,6 +171,16 @@ bool set_user_mount(Draft& draft, Text /*value*/) {
   return true;
 }
 
+bool set_owner_mount(Draft& draft, Text /*value*/) {
+  draft.flags.suid = draft.flags.devices = false;
+  return true;
+}
+
+/// Of a list of flavors, the client may use any.
+bool allows_auth_sys(Draft& /*draft*/, Text flavors) {
+  return fmt::format(":{}:", flavors).find(":sys:") != std::string::npos;
+}
+
 bool is_three(Draft& /*draft*/, Text value) { return value == "3"; }
 bool ignore(Draft& /*draft*/, Text /*value*/) { return true; }
 
@@ -139,6 +188,7 @@ constexpr Text kPort = "a number from 0 to 65535";
 constexpr Text kBytes = "a size in bytes, such as 1048576";
 constexpr Text kSeconds = "a number of seconds";
 constexpr Text kPositiveSeconds = "a number of seconds above 0";
+constexpr Text kLabel = "an SELinux label";
 constexpr Text kThree = "3, the only version that this client speaks";
 
 constexpr auto kRules = std::to_array<Rule>({
@@ -149,11 +199,14 @@ constexpr auto kRules = std::to_array<Rule>({
     {"tcp6", "", [](Draft& d, Text) { return set_protocol(d, "tcp6"); }},
     {"port", kPort, [](Draft& d, Text v) { return set_port(d.connect.port, v); }},
     {"mountport", kPort, [](Draft& d, Text v) { return set_port(d.connect.mount_port, v); }},
-    {"mountproto", "tcp", [](Draft&, Text v) { return v == "tcp" || v == "tcp6"; }},
+    {"mountproto", "tcp", set_mount_protocol},
+    {"nconnect", "a number from 1 to 256",
+     [](Draft& d, Text v) { return set_number(d.connections, v, 1, 256); }},
     {"vers", kThree, is_three},
     {"nfsvers", kThree, is_three},
     {"mountvers", kThree, is_three},
-    {"sec", "sys, the only flavor that this client has", [](Draft&, Text v) { return v == "sys"; }},
+    {"sec", "sys, the only flavor that this client has", allows_auth_sys},
+    {"xprtsec", "none, since this client has no TLS", [](Draft&, Text v) { return v == "none"; }},
     {"rsize", kBytes, [](Draft& d, Text v) { return set_transfer_size(d.connect.read_size, v); }},
     {"wsize", kBytes, [](Draft& d, Text v) { return set_transfer_size(d.connect.write_size, v); }},
     {"hard", "", [](Draft& d, Text) { return set_softness(d, false, EIO); }},
@@ -164,6 +217,13 @@ constexpr auto kRules = std::to_array<Rule>({
      [](Draft& d, Text v) { return set_number(d.retries, v, 0, 1000); }},
     {"resvport", "", [](Draft& d, Text) { return set(d.connect.rpc.reserved_port, true); }},
     {"noresvport", "", [](Draft& d, Text) { return set(d.connect.rpc.reserved_port, false); }},
+    {"bg", "", [](Draft& d, Text) { return set(d.retry.background, true); }},
+    {"fg", "", [](Draft& d, Text) { return set(d.retry.background, false); }},
+    {"retry", "a number of minutes", set_retry_limit},
+    {"_netdev", "", [](Draft& d, Text) { return set(d.retry.at_boot, true); }},
+    {"lock", "", [](Draft& d, Text) { return set(d.lock.emplace(), true); }},
+    {"nolock", "", [](Draft& d, Text) { return set(d.lock.emplace(), false); }},
+    {"local_lock", "all, flock, posix or none", set_local_lock},
 
     {"acregmin", kSeconds, [](Draft& d, Text v) { return set_seconds(d.cache.files.least, v); }},
     {"acregmax", kSeconds, [](Draft& d, Text v) { return set_seconds(d.cache.files.most, v); }},
@@ -172,12 +232,20 @@ constexpr auto kRules = std::to_array<Rule>({
     {"acdirmax", kSeconds,
      [](Draft& d, Text v) { return set_seconds(d.cache.directories.most, v); }},
     {"actimeo", kSeconds, set_cache_times},
-    {"noac", "", set_no_attribute_cache},
+    {"ac", "", [](Draft& d, Text) { return set(d.attribute_cache, true); }},
+    {"noac", "", [](Draft& d, Text) { return set(d.attribute_cache, false); }},
+    {"lookupcache", "all, positive or none", set_lookup_cache},
+    {"rdirplus", "", [](Draft& d, Text) { return set(d.cache.list_with_attributes, true); }},
+    {"nordirplus", "", [](Draft& d, Text) { return set(d.cache.list_with_attributes, false); }},
+    {"acl", "", [](Draft& d, Text) { return set(d.cache.acls, true); }},
+    {"noacl", "", [](Draft& d, Text) { return set(d.cache.acls, false); }},
     {"cto", "", [](Draft& d, Text) { return set(d.cache.close_to_open, true); }},
     {"nocto", "", [](Draft& d, Text) { return set(d.cache.close_to_open, false); }},
 
     {"memreg", "auto, windows, pool or register", set_registration},
     {"membudget", "a size of 2M or more, such as 64M", set_memory_budget},
+    {"inodes", "a number from 1024 to 1000000000",
+     [](Draft& d, Text v) { return set_number(d.cache.max_nodes, v, 1024, 1'000'000'000); }},
     {"silence", kPositiveSeconds,
      [](Draft& d, Text v) { return set_positive_seconds(d.connect.rpc.silence_timeout, v); }},
     {"idle", kPositiveSeconds,
@@ -201,44 +269,62 @@ constexpr auto kRules = std::to_array<Rule>({
     {"noatime", "", set_flag<&GenericFlags::access_times, false>},
     {"user", "", set_user_mount},
     {"users", "", set_user_mount},
+    {"owner", "", set_owner_mount},
+    {"group", "", set_owner_mount},
     {"user", "a name", ignore},
-    {"comment", "any text", ignore},
+    {"remount", "", [](Draft& d, Text) { return set(d.remount, true); }},
+    {"allow_other", "", set_flag<&GenericFlags::allow_other, true>},
+    {"default_permissions", "", set_flag<&GenericFlags::default_permissions, true>},
+    {"context", kLabel, [](Draft& d, Text v) { return add_label(d, "context", v); }},
+    {"fscontext", kLabel, [](Draft& d, Text v) { return add_label(d, "fscontext", v); }},
+    {"defcontext", kLabel, [](Draft& d, Text v) { return add_label(d, "defcontext", v); }},
+    {"rootcontext", kLabel, [](Draft& d, Text v) { return add_label(d, "rootcontext", v); }},
 });
 
-/// Words that are meant for mount(8) or systemd, or that ask for what happens anyway.
+/// Words that are meant for mount(8) or systemd, that only tune, or that ask for what happens
+/// anyway.
 constexpr auto kHarmless = std::to_array<Text>(
-    {"defaults", "auto",       "noauto",   "nouser",     "_netdev",     "nofail",
-     "sloppy",   "fg",         "nolock",   "intr",       "nointr",      "dirsync",
-     "diratime", "nodiratime", "relatime", "norelatime", "strictatime", "nostrictatime",
-     "lazytime", "nolazytime"});
+    {"defaults",   "auto",         "noauto",      "nouser",        "nofail",     "sloppy",
+     "v3",         "intr",         "nointr",      "dirsync",       "diratime",   "nodiratime",
+     "relatime",   "norelatime",   "strictatime", "nostrictatime", "lazytime",   "nolazytime",
+     "iversion",   "noiversion",   "nomand",      "silent",        "loud",       "seclabel",
+     "sharecache", "nosharecache", "fsc",         "nofsc",         "nosoftreval"});
 
-/// Known to nfs(5) and not honoured, so that even `sloppy` must not skip them.
+/// Keys that a mount table shows about a running mount, and that are worked out afresh for a new
+/// one.
+constexpr auto kInformational =
+    std::to_array<Text>({"addr", "clientaddr", "mountaddr", "namlen", "user_id", "group_id",
+                         "max_read", "helper", "uhelper", "comment"});
+
+constexpr Text kOnlyVersionThree = "this client speaks only NFS version 3; use vers=3";
+constexpr Text kOnlyOnePath = "a mount has one path to its server; leave it out";
+
+/// Known and not honoured, so that even `sloppy` must not skip them.
 constexpr auto kRefusals = std::to_array<Refusal>({
     {"udp", "UDP is not supported; use proto=rdma or proto=tcp"},
-    {"lock", "locks exclude only the users of this mount; use nolock, or leave it out"},
-    {"remount", "a mount cannot be changed in place; unmount it and mount it again"},
-    {"xprtsec", "TLS is not supported; leave it out if the network is trusted"},
+    {"v2", kOnlyVersionThree},
+    {"v4", kOnlyVersionThree},
+    {"v4.0", kOnlyVersionThree},
+    {"v4.1", kOnlyVersionThree},
+    {"v4.2", kOnlyVersionThree},
+    {"minorversion", kOnlyVersionThree},
+    {"remoteports", kOnlyOnePath},
+    {"fallback", kOnlyOnePath},
+    {"mounthost", "MOUNT is asked of the NFS server itself; leave it out"},
+    {"nosymfollow", "it cannot be set here; use `mount -o remount,bind,nosymfollow` afterwards"},
 });
-
-/// A comma inside double quotes belongs to the value.
-std::vector<Text> split(Text words) {
-  std::vector<Text> found;
-  std::size_t start = 0;
-  bool quoted = false;
-  for (std::size_t at = 0; at <= words.size(); ++at) {
-    if (at == words.size() || (words[at] == ',' && !quoted)) {
-      found.push_back(words.substr(start, at - start));
-      start = at + 1;
-    } else if (words[at] == '"') {
-      quoted = !quoted;
-    }
-  }
-  return found;
-}
 
 Text unquoted(Text value) {
   const bool quoted = value.size() >= 2 && value.front() == '"' && value.back() == '"';
   return quoted ? value.substr(1, value.size() - 2) : value;
+}
+
+std::string advice_on_unknown(Text name) {
+  std::vector<Text> known(kHarmless.begin(), kHarmless.end());
+  std::ranges::transform(kRules, std::inserter(known, known.begin()), &Rule::name);
+  const std::optional<Text> meant = likely_meant(name, known);
+  return meant ? fmt::format("did you mean '{}'?", *meant)
+               : "see 'mount.rpcrdma --help' for the list";
 }
 
 Result<void> apply_word(Draft& draft, Text word, bool sloppy) {
@@ -247,8 +333,12 @@ Result<void> apply_word(Draft& draft, Text word, bool sloppy) {
   };
   const Text name = word.substr(0, word.find('='));
   const bool has_value = name.size() < word.size();
+  if (std::ranges::count(word, '"') % 2 != 0) {
+    return bad("its quote is never closed");
+  }
   if (word.empty() || word.starts_with("x-") || word.starts_with("X-") ||
-      std::ranges::count(kHarmless, word) > 0) {
+      std::ranges::count(kHarmless, word) > 0 ||
+      (has_value && std::ranges::count(kInformational, name) > 0)) {
     return {};
   }
   if (const auto* refusal = std::ranges::find(kRefusals, name, &Refusal::name);
@@ -270,7 +360,12 @@ Result<void> apply_word(Draft& draft, Text word, bool sloppy) {
   if (sloppy) {
     return {};
   }
-  return bad("unknown or not supported; see 'mount.rpcrdma --help' for the list");
+  return bad(fmt::format("unknown or not supported; {}", advice_on_unknown(name)));
+}
+
+bool is_link_local(const Address& address) {
+  const auto octets = address.octets();
+  return address.family() == AddressFamily::ipv6 && octets[0] == 0xfe && (octets[1] & 0xc0) == 0x80;
 }
 
 Result<void> parse_source(Text source, client::ConnectSettings& connect) {
@@ -292,12 +387,68 @@ Result<void> parse_source(Text source, client::ConnectSettings& connect) {
   } else if (host.find_first_of(":[]") != Text::npos) {
     return bad("put an IPv6 address in brackets, as in [2001:db8::1]:/export");
   }
+  if (const auto address = Address::parse(host, 0);
+      address && is_link_local(*address) && host.find('%') == Text::npos) {
+    return bad("a link-local address needs its interface, as in [fe80::1%ib0]:/export");
+  }
   connect.host = host;
   connect.path = source.substr(separator + 1);
   return {};
 }
 
+/// Applies what could not be known before the last word.
+Result<void> settle(Draft& draft) {
+  client::ConnectSettings& connect = draft.connect;
+  if (draft.lock.value_or(false)) {
+    return invalid_argument(
+        "option 'lock': locks exclude only the users of this mount; use nolock, or leave it out");
+  }
+  if (const auto address = Address::parse(connect.host, 0);
+      address && address->family() == AddressFamily::ipv4 &&
+      connect.rpc.family == AddressFamily::ipv6) {
+    return invalid_argument(
+        fmt::format("proto={0}6 means IPv6, but {1} is an IPv4 address; use proto={0}",
+                    to_string(*connect.transport), address->host()));
+  }
+  if (draft.soft) {
+    connect.rpc.max_retries = draft.retries;
+    draft.cache.fence_patience = connect.rpc.reply_timeout;
+  }
+  if (!draft.attribute_cache) {
+    draft.flags.synchronous = true;
+    draft.cache.files = draft.cache.directories = {};
+  }
+  if (draft.mount_over_udp) {
+    connect.mount_port.reset();  // It is a UDP port, and we ask over TCP.
+  }
+  // Mount tables show local_lock=none on every ordinary mount, so it cannot be refused.
+  if (!draft.lock && draft.local_lock != "all") {
+    draft.notices.push_back(fmt::format(
+        "local_lock={}: all locks exclude only the users of this mount", draft.local_lock));
+  }
+  if (draft.connections > 1) {
+    draft.notices.push_back(fmt::format(
+        "nconnect={}: using 1 connection, the most that this client opens", draft.connections));
+  }
+  return {};
+}
+
 }  // namespace
+
+std::vector<std::string_view> split_options(std::string_view words) {
+  std::vector<Text> found;
+  std::size_t start = 0;
+  bool quoted = false;
+  for (std::size_t at = 0; at <= words.size(); ++at) {
+    if (at == words.size() || (words[at] == ',' && !quoted)) {
+      found.push_back(words.substr(start, at - start));
+      start = at + 1;
+    } else if (words[at] == '"') {
+      quoted = !quoted;
+    }
+  }
+  return found;
+}
 
 Result<Options> parse_options(std::string_view source, std::string_view words, bool sloppy) {
   Draft draft;
@@ -305,16 +456,15 @@ Result<Options> parse_options(std::string_view source, std::string_view words, b
   if (const Result<void> parsed = parse_source(source, draft.connect); !parsed) {
     return parsed.error();
   }
-  const std::vector<Text> list = split(words);
+  const std::vector<Text> list = split_options(words);
   sloppy = sloppy || std::ranges::count(list, "sloppy") > 0;
   for (const Text word : list) {
     if (const Result<void> applied = apply_word(draft, word, sloppy); !applied) {
       return applied.error();
     }
   }
-  if (draft.soft) {
-    draft.connect.rpc.max_retries = draft.retries;
-    draft.cache.fence_patience = draft.connect.rpc.reply_timeout;
+  if (const Result<void> settled = settle(draft); !settled) {
+    return settled.error();
   }
   return Options(std::move(draft));
 }

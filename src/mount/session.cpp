@@ -2,14 +2,16 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <array>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
-#include <filesystem>
+#include <optional>
 
+#include "mount/mount_point.hpp"
 #include "mount/operations.hpp"
 #include "mount/request.hpp"
 #include "support/errors.hpp"
@@ -43,15 +45,23 @@ std::string& libfuse_complaint() {
   libfuse_complaint() = printable(line.substr(0, line.find('\n')));
 }
 
+/// libfuse splits its options at every comma that has no backslash.
+std::string escaped_for_libfuse(std::string_view text) {
+  std::string escaped;
+  for (const char character : text) {
+    escaped += character == ',' || character == '\\' ? "\\" : "";
+    escaped += character;
+  }
+  return escaped;
+}
+
 std::string fuse_options(const std::string& source, const GenericFlags& flags,
                          const client::Limits& limits) {
-  std::string options = fmt::format("subtype=rpcrdma,max_read={},fsname=", max_read(limits));
-  for (const char character : source) {
-    options += character == ',' || character == '\\' ? std::string{'\\', character}
-                                                     : std::string{character};
-  }
+  std::string options = fmt::format("subtype=rpcrdma,max_read={},fsname={}", max_read(limits),
+                                    escaped_for_libfuse(source));
   const bool root = ::geteuid() == 0;
-  options += root ? ",allow_other" : "";
+  options += root || flags.allow_other ? ",allow_other" : "";
+  options += flags.default_permissions ? ",default_permissions" : "";
   options += root && flags.suid ? ",suid" : ",nosuid";
   // The server judges each user. But the kernel opens a device without asking us, so with `dev` it
   // must check permissions itself.
@@ -60,18 +70,18 @@ std::string fuse_options(const std::string& source, const GenericFlags& flags,
   options += flags.exec ? "" : ",noexec";
   options += flags.synchronous ? ",sync" : "";
   options += flags.access_times ? "" : ",noatime";
+  // A kernel without SELinux refuses labels, so mount(8) drops them there too.
+  if (::access("/sys/fs/selinux/enforce", F_OK) == 0) {
+    for (const std::string& label : flags.labels) {
+      options += ',' + escaped_for_libfuse(label);
+    }
+  }
   return options;
 }
 
 /// The handshake can only lower read-ahead from 128 KiB. Raising it takes root, and is optional.
-void raise_read_ahead(const std::string& mount_point, const client::Limits& limits) {
-  struct statx status{};
-  // With these flags the kernel asks us nothing, which it would wait for in vain.
-  if (::statx(AT_FDCWD, mount_point.c_str(), AT_STATX_DONT_SYNC, 0, &status) != 0) {
-    return;
-  }
-  const std::string path =
-      fmt::format("/sys/class/bdi/{}:{}/read_ahead_kb", status.stx_dev_major, status.stx_dev_minor);
+void raise_read_ahead(const std::string& device, const client::Limits& limits) {
+  const std::string path = fmt::format("/sys/class/bdi/{}/read_ahead_kb", device);
   const std::string kibibytes =
       std::to_string(std::max<std::size_t>(kReadAheadRequests * max_read(limits) / 1024, 128));
   if (const UniqueFd file(::open(path.c_str(), O_WRONLY | O_CLOEXEC)); file) {
@@ -80,32 +90,14 @@ void raise_read_ahead(const std::string& mount_point, const client::Limits& limi
   }
 }
 
-Error cannot_mount(const std::string& mount_point, int number, std::string_view cause) {
-  return {ErrorCode::system, number,
-          fmt::format("cannot mount on {}: {}", printable(mount_point), cause)};
-}
-
 }  // namespace
 
-Result<std::string> resolve_mount_point(const std::string& path) {
-  std::error_code error;
-  const std::filesystem::path resolved = std::filesystem::canonical(path, error);
-  if (!error && !std::filesystem::is_directory(resolved, error) && !error) {
-    error = std::make_error_code(std::errc::not_a_directory);
-  }
-  switch (error.value()) {
-    case 0:
-      return resolved.string();
-    case ENOENT:
-      return cannot_mount(path, ENOENT, "there is no such folder; make it first");
-    case ENOTCONN:
-      return cannot_mount(path, ENOTCONN, "a dead mount is in the way; unmount it first");
-    default:
-      return cannot_mount(path, error.value(), error.message());
-  }
-}
-
 struct Session::State {
+  struct Place {
+    std::string mount_point;
+    std::string device;
+  };
+
   State(EventLoop& event_loop, client::FileSystem& files)
       : loop(event_loop), shared{event_loop, files}, changed(event_loop) {}
 
@@ -139,7 +131,7 @@ struct Session::State {
                               ? "fusermount3 refused; mount as root, or on a folder of your own"
                               : libfuse_complaint());
     }
-    mounted = true;
+    place = Place{mount_point, device_at(mount_point)};
 
     const int descriptor = fuse_session_fd(shared.session);
     const fuse_custom_io io = device_io();
@@ -183,12 +175,24 @@ struct Session::State {
     changed.notify_all();
   }
 
+  /// libfuse unmounts by name, but after a lazy unmount the name may be another mount's.
+  void detach() {
+    if (device_at(place->mount_point) != place->device) {
+      // This ends our connection, and libfuse takes a device that has none for already unmounted.
+      const UniqueFd unconnected(::open("/dev/fuse", O_RDWR | O_CLOEXEC));
+      if (::dup3(unconnected.get(), fuse_session_fd(shared.session), O_CLOEXEC) < 0) {
+        return;
+      }
+    }
+    fuse_session_unmount(shared.session);
+  }
+
   EventLoop& loop;
   Shared shared;
   fuse_buf buffer{};
   EventLoop::Watch watch;
   client::Condition changed;
-  bool mounted = false;
+  std::optional<Place> place;
   bool serving = false;
 };
 
@@ -215,26 +219,33 @@ Async<Result<void>> Session::mount(const std::string& source, const std::string&
     state_->stop();
     co_return cannot_mount(mount_point, ECONNABORTED, "it was ended while it was being set up");
   }
-  raise_read_ahead(mount_point, shared.files.limits());
+  raise_read_ahead(state_->place->device, shared.files.limits());
   co_return {};
 }
 
-Async<bool> Session::serve() {
+Async<void> Session::serve() {
   Shared& shared = state_->shared;
   while (state_->serving) {
     co_await state_->changed.wait(nullptr);
   }
   shared.watchdog.interrupt_all();
   co_await shared.operations.join();
-  if (state_->mounted) {
-    fuse_session_unmount(shared.session);
+  if (state_->place) {
+    state_->detach();
   }
   for (auto& [handle, file] : shared.ledger.files) {
     shared.files.release(std::move(file));
   }
   shared.ledger = {};
-  const std::size_t unwritten = co_await shared.files.shut_down();
-  co_return unwritten == 0;
+}
+
+bool Session::has_ended() const {
+  if (!state_->serving) {
+    return true;
+  }
+  // The loop may not have heard yet.
+  pollfd device{.fd = fuse_session_fd(state_->shared.session)};
+  return ::poll(&device, 1, 0) == 1 && (device.revents & POLLERR) != 0;
 }
 
 void Session::stop() {

@@ -10,9 +10,6 @@
 
 namespace rpcrdma::mount {
 
-/// Makes a path absolute and free of links, and checks that it is a folder to mount on.
-Result<std::string> resolve_mount_point(const std::string& path);
-
 /// A file system, mounted in the kernel and served on the loop.
 class Session {
  public:
@@ -23,9 +20,12 @@ class Session {
   client::Async<Result<void>> mount(const std::string& source, const std::string& mount_point,
                                     const GenericFlags& flags);
 
-  /// Serves until the mount ends, then writes out what is left and shuts the file system down.
-  /// Returns whether all data reached the server.
-  client::Async<bool> serve();
+  /// Serves until the mount ends, and releases what the kernel held. Shut the file system down
+  /// next.
+  client::Async<void> serve();
+
+  /// Whether the kernel will send no more requests.
+  bool has_ended() const;
 
   /// Ends the mount, even if it is in use, and limits how long what is left waits for the server.
   void stop();

@@ -2,10 +2,14 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
+#include <random>
 
 #include "mount/command_line.hpp"
 #include "mount/process_state.hpp"
+#include "mount/retry.hpp"
+#include "mount/settings.hpp"
 
 namespace rpcrdma::mount {
 namespace {
@@ -65,9 +69,30 @@ TEST(MountOptions, ValuesHaveTheirUnits) {
 }
 
 TEST(MountOptions, ABadWordIsRefusedByName) {
-  for (const char* word : {"prot=20049", "port=65536", "port=-1", "port", "hard=1", "proto=udp",
-                           "udp", "vers=4.2", "sec=krb5", "timeo=0", "tos=256", "memreg=frwr",
-                           "membudget=1K", "silence=0", "logfile=", "lock", "remount", "bg"}) {
+  for (const char* word : {"prot=20049",
+                           "port=65536",
+                           "port=-1",
+                           "port",
+                           "hard=1",
+                           "proto=udp",
+                           "udp",
+                           "vers=4.2",
+                           "sec=krb5",
+                           "timeo=0",
+                           "tos=256",
+                           "memreg=frwr",
+                           "membudget=1K",
+                           "silence=0",
+                           "logfile=",
+                           "lock",
+                           "retry=-1",
+                           "nconnect=0",
+                           "lookupcache=some",
+                           "local_lock=both",
+                           "inodes=1",
+                           "context=",
+                           "xprtsec=tls",
+                           "context=\"a"}) {
     EXPECT_TRUE(refused(parse_options("nas:/data", fmt::format("ro,{}", word), false),
                         fmt::format("'{}'", word)))
         << word;
@@ -102,6 +127,123 @@ TEST(MountCommandLine, TakesWhatMountPasses) {
   EXPECT_TRUE(refused(command({"nas:/data"}), "folder"));
   EXPECT_TRUE(refused(command({"nas:/data", "/mnt", "-o"}), "needs a value"));
   EXPECT_TRUE(refused(command({"nas:/data", "/mnt", "-x"}), "'-x'"));
+}
+
+TEST(MountCommandLine, ANamespaceIsAProcessOrAFile) {
+  EXPECT_EQ(command({"nas:/data", "/mnt", "-N", "42"})->mount_namespace, "/proc/42/ns/mnt");
+  EXPECT_EQ(command({"nas:/data", "/mnt", "-N/proc/1/fd/4"})->mount_namespace, "/proc/1/fd/4");
+  EXPECT_TRUE(refused(command({"nas:/data", "/mnt", "-t", "nfs4"}), "version 3"));
+}
+
+TEST(MountCommandLine, TakesWhatUmountPasses) {
+  const std::vector<std::string_view> arguments{"/mnt", "-n", "-l", "-t", "fuse.rpcrdma"};
+  const CommandLine line = *parse_unmount_command_line(arguments);
+  EXPECT_EQ(line.mount_point, "/mnt");
+  EXPECT_EQ(line.unmount_flags, "nl");
+  EXPECT_TRUE(refused(parse_unmount_command_line({}), "folder"));
+}
+
+TEST(MountOptions, CacheWordsReachTheCache) {
+  const client::CacheSettings cache = parsed("lookupcache=pos,nordirplus,noacl,inodes=2000").cache;
+  EXPECT_EQ(cache.lookups, client::LookupCache::positive);
+  EXPECT_FALSE(cache.list_with_attributes || cache.acls);
+  EXPECT_EQ(cache.max_nodes, 2000U);
+  EXPECT_EQ(spell_settings(parsed("noac,ac,noacl,acl,nordirplus,rdirplus,lock,nolock")),
+            spell_settings(parsed("")));
+}
+
+TEST(MountOptions, ALabelKeepsItsCommas) {
+  EXPECT_EQ(parsed("context=old,context=\"u:r:t:s0:c1,c2\",ro").flags.labels,
+            std::vector<std::string>{"context=\"u:r:t:s0:c1,c2\""});
+  EXPECT_TRUE(refused(parse_options("nas:/data", "context=a\",suid,\"b", false), "label"));
+}
+
+TEST(MountOptions, AMountPortForUdpIsNotUsedForTcp) {
+  EXPECT_EQ(parsed("mountport=20048,mountproto=tcp").connect.mount_port, 20048);
+  EXPECT_FALSE(parsed("mountport=20048,mountproto=udp").connect.mount_port);
+}
+
+TEST(MountSettings, ReadBackAsTheyWereSpelled) {
+  constexpr std::array kWords{"rdma6",
+                              "tcp",
+                              "proto=softrdma",
+                              "port=2050",
+                              "mountport=9",
+                              "rsize=5000",
+                              "wsize=64K",
+                              "soft",
+                              "softerr",
+                              "hard",
+                              "timeo=7",
+                              "retrans=0",
+                              "noresvport",
+                              "memreg=pool",
+                              "membudget=3M",
+                              "silence=0.25",
+                              "idle=100",
+                              "tos=0",
+                              "actimeo=10",
+                              "acdirmax=0.001",
+                              "noac",
+                              "nocto",
+                              "lookupcache=none",
+                              "nordirplus",
+                              "noacl",
+                              "inodes=5000",
+                              "sync",
+                              "dev",
+                              "default_permissions",
+                              "context=\"a,b\"",
+                              "logfile=\"/a,b\""};
+  for (const std::string_view word : kWords) {
+    const bool changes = word != "hard" && word != "retrans=0";
+    EXPECT_EQ(spell_settings(parsed(word)) != spell_settings(parsed("")), changes) << word;
+  }
+  std::mt19937 random(1);
+  for (int round = 0; round < 500; ++round) {
+    std::string words;
+    for (int count = 0; count < 8; ++count) {
+      words += fmt::format(",{}", kWords[random() % kWords.size()]);
+    }
+    const std::string settings = spell_settings(parsed(words));
+    ASSERT_EQ(spell_settings(parsed(settings)), settings) << words;
+    ASSERT_TRUE(check_settings_kept("nas:/data", settings, words + ",remount,ro")) << words;
+  }
+}
+
+TEST(MountSettings, ARemountNamesTheWordThatItCannotChange) {
+  const std::string settings = spell_settings(parsed("rdma,soft"));
+  EXPECT_TRUE(check_settings_kept("nas:/data", settings, "ro,noexec,tcp,rdma,port=20049"));
+  EXPECT_TRUE(refused(check_settings_kept("nas:/data", settings, "rdma,hard,ro"), "'hard'"));
+  EXPECT_TRUE(refused(check_settings_kept("nas:/data", settings, "rdma,tcp"), "'tcp'"));
+}
+
+TEST(MountRetry, OnlyWhatCanPassIsTriedAgain) {
+  const auto retried = [](std::string_view words, ErrorCode code, int number) {
+    return retry_pause(parsed(words).retry, {code, number}, 0s).has_value();
+  };
+  EXPECT_TRUE(retried("", ErrorCode::unreachable, ECONNREFUSED));
+  EXPECT_TRUE(retried("", ErrorCode::timed_out, ETIMEDOUT));
+  EXPECT_FALSE(retried("bg", ErrorCode::denied, EACCES));
+  EXPECT_FALSE(retried("bg", ErrorCode::unreachable, ENOMEM));
+  for (const std::string_view words : {"", "bg", "_netdev", "retry=1"}) {
+    EXPECT_EQ(retried(words, ErrorCode::no_device, ENODEV), !words.empty()) << words;
+    EXPECT_EQ(retried(words, ErrorCode::unreachable, client::kUnresolvedName), !words.empty());
+  }
+}
+
+TEST(MountRetry, TheLimitIsInMinutes) {
+  const auto pause = [](std::string_view words, Duration elapsed) {
+    return retry_pause(parsed(words).retry, {ErrorCode::unreachable, ETIMEDOUT}, elapsed);
+  };
+  EXPECT_EQ(pause("", 0s), 1s);
+  EXPECT_EQ(pause("", 118s), 2s);
+  EXPECT_FALSE(pause("", 2min));
+  EXPECT_FALSE(pause("fg,retry=0", 0s));
+  EXPECT_TRUE(pause("bg,retry=5", 299s));
+  EXPECT_FALSE(pause("bg,retry=5", 5min));
+  EXPECT_EQ(pause("bg", 9000min), 1min);
+  EXPECT_FALSE(pause("bg", 10000min));
 }
 
 ProcessState state_with(int pending, int blocked, bool has_memory = true, int ignored = 0) {

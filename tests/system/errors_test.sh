@@ -20,8 +20,8 @@ test_mount_mistakes() {
   mount -t tmpfs tmpfs /sys/class
   start_server
   refused_mount 'no-such-host.*;' "no-such-host:$export_dir" proto=softrdma
-  refused_mount '20050.*(refused|listen).*;' "$source" proto=softrdma,port=20050
-  refused_mount '2050.*(refused|listen).*;' "$source" proto=tcp,port=2050
+  refused_mount '20050.*(refused|listen).*;' "$source" proto=softrdma,port=20050,retry=0
+  refused_mount '2050.*(refused|listen).*;' "$source" proto=tcp,port=2050,retry=0
   refused_mount '/not/exported.*;' 127.0.0.1:/not/exported proto=softrdma
   refused_mount 'no RDMA device.*; .*softrdma' "$source" proto=rdma
   refused_mount 'colour' "$source" colour=blue
@@ -31,7 +31,7 @@ test_mount_mistakes() {
   refused_mount 'log file' "$source" "proto=tcp,logfile=$work/absent/log"
   expect_error absent mount.rpcrdma "$source" "$work/absent" -o proto=tcp
   block_port 20049 reject with icmpx type host-unreachable
-  refused_mount '127.0.0.1.*(route|reach).*;' "$source" proto=softrdma
+  refused_mount '127.0.0.1.*(route|reach).*;' "$source" proto=softrdma,retry=0
 }
 
 test_a_client_that_is_not_listed_is_told_so() {
@@ -46,11 +46,12 @@ test_silence_ends_in_an_error() {
   need_fuse
   start_server
   block_port 20049 drop
-  refused_mount '(answer|timed out).*;' "127.0.0.1:$export_dir" proto=softrdma &
+  refused_mount '(answer|timed out).*;' "127.0.0.1:$export_dir" proto=softrdma,retry=0 &
   pids+=($!)
   expect_error '(answer|timed out).*;' timeout 30 rpcrdmactl ping softrdma://127.0.0.1 &
   pids+=($!)
-  refused_mount '2049.*;' "127.0.0.1:$export_dir" proto=softrdma,port=2049 &
+  mkdir "$second_dir"
+  mount_dir=$second_dir refused_mount '2049.*;' "127.0.0.1:$export_dir" proto=softrdma,port=2049,retry=0 &
   pids+=($!)
   for pid in "${pids[@]}"; do wait "$pid"; done
 }

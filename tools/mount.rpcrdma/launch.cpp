@@ -8,6 +8,7 @@
 #include <csignal>
 #include <cstdio>
 
+#include "outcome.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::mount {
@@ -49,7 +50,7 @@ int Launch::wait_for_child() {
   if (TEMP_FAILURE_RETRY(::waitpid(child_, &status, 0)) == child_ && WIFEXITED(status)) {
     return WEXITSTATUS(status);
   }
-  (void)std::fputs("mount.rpcrdma: the client process died before it had mounted\n", stderr);
+  tell("the client process died before it had mounted");
   return kExitSystemError;
 }
 

@@ -5,13 +5,6 @@
 
 namespace rpcrdma::mount {
 
-/// mount(8)'s exit codes.
-inline constexpr int kExitSuccess = 0;
-inline constexpr int kExitMisuse = 1;
-inline constexpr int kExitSystemError = 2;
-inline constexpr int kExitInterrupted = 8;
-inline constexpr int kExitMountFailed = 32;
-
 /// Splits the command that the user waits for from the process that serves the mount.
 class Launch {
  public:
@@ -26,7 +19,7 @@ class Launch {
   /// In the parent: returns success once the child calls detach(), or else the child's exit code.
   int wait_for_child();
 
-  /// In the child, once the mount is usable: lets go of the terminal, and of the parent.
+  /// In the child, once nobody need wait any longer: lets go of the terminal, and of the parent.
   void detach();
 
  private:

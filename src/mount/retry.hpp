@@ -1,0 +1,18 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+
+#include "mount/options.hpp"
+
+namespace rpcrdma::mount {
+
+/// `retry=`, or its default in nfs(5).
+std::chrono::minutes retry_limit(const RetrySettings& settings);
+
+/// How long to wait before trying again, when client::attach() has failed with `error` and the
+/// first try began `elapsed` ago. None if time is up, or if waiting cannot mend the cause.
+std::optional<Duration> retry_pause(const RetrySettings& settings, const Error& error,
+                                    Duration elapsed);
+
+}  // namespace rpcrdma::mount

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "launch.hpp"
+#include "mount/command_line.hpp"
+
+namespace rpcrdma::mount {
+
+/// Lives the life of the process that serves one mount, from first contact to last write. The mount
+/// point must be resolved. Returns the exit code.
+int serve_mount(CommandLine& command, Launch& launch);
+
+}  // namespace rpcrdma::mount

@@ -1,0 +1,73 @@
+#include "occupant.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <nlohmann/json.hpp>
+
+#include "control/query.hpp"
+#include "mount/mount_point.hpp"
+#include "support/unique_fd.hpp"
+
+namespace rpcrdma::mount {
+namespace {
+
+constexpr Duration kStatusPatience = std::chrono::seconds(5);
+
+}  // namespace
+
+std::optional<Occupant> Occupant::at(const std::string& mount_point) {
+  if (const auto mounts = control::read_mount_table()) {
+    const std::string device = device_at(mount_point);
+    for (const control::MountEntry& mount : *mounts) {
+      if (mount.mount_point == mount_point && mount.device == device) {
+        return Occupant(mount);
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+Result<Occupant::Report> Occupant::ask() const {
+  Result<control::Json> reply = control::ask({&endpoint_, 1}, "status", kStatusPatience).front();
+  if (!reply) {
+    return reply.error();
+  }
+  Report report;
+  if (const control::Json& settings = (*reply)["options"]; settings.is_string()) {
+    report.settings = settings.get<std::string>();
+  }
+  if (const control::Json& bytes = (*reply)["unwritten_bytes"]; bytes.is_number_unsigned()) {
+    report.unwritten_bytes = bytes.get<std::uint64_t>();
+  }
+  report.unmounted = (*reply)["unmounted"] == true;
+  return report;
+}
+
+pid_t Occupant::process() const {
+  const Result<sockaddr_un> address = control::unix_address(endpoint_.path);
+  const UniqueFd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  if (!address ||
+      ::connect(socket.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) != 0 ||
+      ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 ||
+      peer.uid != entry_.owner) {
+    return 0;
+  }
+  return peer.pid;
+}
+
+bool Occupant::is_dead() const {
+  // Only the kernel can prove it. But asking that of a live mount waits for the server.
+  const Result<Report> report = ask();
+  if (report ? !report->unmounted : report.error().code == ErrorCode::timed_out) {
+    return false;
+  }
+  struct statx status{};
+  return ::statx(AT_FDCWD, entry_.mount_point.c_str(), AT_STATX_FORCE_SYNC, STATX_MODE, &status) !=
+             0 &&
+         (errno == ENOTCONN || errno == ECONNABORTED);
+}
+
+}  // namespace rpcrdma::mount

@@ -1,0 +1,104 @@
+#include "service_manager.hpp"
+
+#include <fmt/core.h>
+#include <systemd/sd-bus.h>
+#include <systemd/sd-daemon.h>
+#include <systemd/sd-login.h>
+#include <unistd.h>
+
+#include <cctype>
+#include <chrono>
+#include <cstdlib>
+#include <filesystem>
+#include <memory>
+#include <thread>
+
+#include "support/errors.hpp"
+#include "support/printable.hpp"
+
+namespace rpcrdma::mount {
+namespace {
+
+constexpr std::chrono::microseconds kSystemdPatience = std::chrono::seconds(10);
+constexpr std::size_t kMaxUnitName = 255;
+
+std::string own_unit() {
+  char* name = nullptr;
+  if (sd_pid_get_unit(0, &name) < 0) {
+    return "";
+  }
+  return std::unique_ptr<char, void (*)(void*)>(name, std::free).get();
+}
+
+/// systemd.unit(5), "String escaping for inclusion in unit names".
+std::string mount_unit_of(std::string_view mount_point) {
+  std::string name;
+  for (const char character : mount_point.substr(1)) {
+    const auto byte = static_cast<unsigned char>(character);
+    if (byte == '/') {
+      name += '-';
+    } else if (std::isalnum(byte) != 0 || byte == ':' || byte == '_' ||
+               (byte == '.' && !name.empty())) {
+      name += character;
+    } else {
+      name += fmt::format("\\x{:02x}", byte);
+    }
+  }
+  return (name.empty() ? "-" : name) + ".mount";
+}
+
+/// Returns a negative errno value on failure. The socket is root's direct line, which needs no
+/// D-Bus.
+int start_scope(const std::string& scope, const std::string& description, const char* before) {
+  sd_bus* opened = nullptr;
+  int status = sd_bus_new(&opened);
+  const std::unique_ptr<sd_bus, sd_bus* (*)(sd_bus*)> bus(opened, sd_bus_close_unref);
+  status = status < 0 ? status : sd_bus_set_address(opened, "unix:path=/run/systemd/private");
+  status = status < 0 ? status : sd_bus_set_method_call_timeout(opened, kSystemdPatience.count());
+  status = status < 0 ? status : sd_bus_start(opened);
+  if (status < 0) {
+    return status;
+  }
+  // clang-format off
+  return sd_bus_call_method(opened, "org.freedesktop.systemd1", "/org/freedesktop/systemd1",
+      "org.freedesktop.systemd1.Manager", "StartTransientUnit", nullptr, nullptr,
+      "ssa(sv)a(sa(sv))", scope.c_str(), "fail", 5,
+      "Description", "s", description.c_str(),
+      "PIDs", "au", 1, 0,  // The caller.
+      "After", "as", 1, "network.target",
+      "Before", "as", 2, "remote-fs.target", before,
+      "CollectMode", "s", "inactive-or-failed",
+      0);
+  // clang-format on
+}
+
+}  // namespace
+
+bool systemd_sees_our_mounts() {
+  std::error_code error;
+  return sd_booted() > 0 &&
+         std::filesystem::read_symlink("/proc/self/ns/mnt", error) ==
+             std::filesystem::read_symlink("/proc/1/ns/mnt", error) &&
+         !error;
+}
+
+bool runs_in_mount_unit() { return own_unit().ends_with(".mount"); }
+
+Result<void> enter_own_scope(const std::string& mount_point, bool outlasts_mount_unit) {
+  const std::string scope = fmt::format("rpcrdma-mount-{}.scope", ::getpid());
+  const std::string unit = mount_unit_of(mount_point);
+  const bool ordered = outlasts_mount_unit && unit.size() <= kMaxUnitName;
+  const int status = start_scope(scope, "NFS client for " + printable(mount_point),
+                                 ordered ? unit.c_str() : "shutdown.target");
+  if (status < 0) {
+    return errno_error(-status, "systemd gives it no scope of its own");
+  }
+  // The move follows the answer. If the caller ended before it, we would end too.
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+  while (own_unit() != scope && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  return {};
+}
+
+}  // namespace rpcrdma::mount
