@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "rpcrdma/function.hpp"
@@ -26,6 +27,7 @@ struct Credentials {
   bool operator==(const Credentials&) const = default;
 };
 
+/// It is moved into the client, which keeps its buffers until the server is done with them.
 struct Call {
   std::uint32_t program = 0;
   std::uint32_t version = 0;
@@ -51,6 +53,16 @@ struct Call {
   /// exactly once, after the reply handler: when the server can no longer start the call, or when
   /// the client closes.
   Task on_settled;
+
+  /// A registered() buffer of at least `max_bulk_size`, for the server to write the bulk result
+  /// into. Take the result with XdrReader::get_bulk_into. After a timeout or cancellation the
+  /// server may still write, until `on_settled` runs.
+  Buffer bulk_destination;
+
+  /// For bridges from other RPC libraries: AUTH_SYS's machine name, if not this machine's, and the
+  /// XID. A call whose XID is still in use ends as `invalid_argument`.
+  std::string machine_name;
+  std::optional<std::uint32_t> xid;
 };
 
 struct Reply {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <stop_token>
 
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/call.hpp"
@@ -63,7 +64,9 @@ struct ClientOptions {
 /// Makes calls to one server. A call belongs to the client and not to a connection: a lost
 /// connection is reopened, and the calls that were waiting are sent again with the same XIDs.
 ///
-/// Use it on the loop's thread only. Any of its callbacks may call it, or destroy it.
+/// Any thread may call it or destroy it, and so may its callbacks, which run on the loop. Other
+/// threads wait for the loop's turn, as in EventLoop::run_and_wait. As with any object, nothing may
+/// enter it while it is destroyed, except its own callbacks. Calls that are blocked in it then end.
 class RPCRDMA_EXPORT Client {
  public:
   /// The most calls that may be waiting. Further ones end as `overloaded`.
@@ -83,6 +86,11 @@ class RPCRDMA_EXPORT Client {
 
   CallId call(Call call, ReplyHandler on_reply);
 
+  /// These block, and drive the loop if no other thread is running it. From one of the loop's own
+  /// callbacks they fail as `invalid_argument`. A request to `stop` cancels the call.
+  Result<void> connect_and_wait();
+  Result<Reply> call_and_wait(Call call, const std::stop_token& stop = {});
+
   /// Ends the call as `cancelled`, soon and not inside this function, unless it ends first.
   void cancel(CallId id);
 
@@ -97,6 +105,9 @@ class RPCRDMA_EXPORT Client {
 
   /// Answers calls that the server makes in the reverse direction (RFC 8167).
   void serve(Program program);
+
+  /// Replaces any earlier watcher.
+  void watch(ConnectionWatcher watcher);
 
   ClientStatus status() const;
 

@@ -10,6 +10,10 @@
 
 namespace rpcrdma {
 
+namespace detail {
+struct LoopAccess;
+}
+
 /// What a descriptor is watched for, or was found ready for.
 struct Readiness {
   bool readable = false;
@@ -19,10 +23,11 @@ struct Readiness {
   bool operator==(const Readiness&) const = default;
 };
 
-/// The thread that drives clients and servers. Nothing that runs on it may block.
+/// Drives clients and servers. Nothing that runs on it may block.
 ///
-/// Its owner is the thread that made it, and then the one that last called run(). It must outlive
-/// every timer, watch, client, server and request that uses it.
+/// One thread at a time owns it: the one inside run(), or failing that one that is waiting for it,
+/// as in Client::call_and_wait. Use timers and watches from its callbacks, or while no other thread
+/// can own it. It must outlive every timer, watch, client, server and request that uses it.
 class RPCRDMA_EXPORT EventLoop final : public Scheduler {
  public:
   class Watch;
@@ -36,6 +41,10 @@ class RPCRDMA_EXPORT EventLoop final : public Scheduler {
   /// Makes run() return, or the next run() if none is active. Any thread may call this.
   void stop();
 
+  /// Runs `task` as the loop's owner, and returns when it has. Any thread may call this, whether or
+  /// not the loop is running, but not with a lock held that one of the loop's callbacks may want.
+  void run_and_wait(Task task);
+
   /// Calls `on_ready` for as long as the descriptor is ready (level-triggered) and the watch lives.
   /// Destroy the watch before closing the descriptor; `on_ready` itself may do so.
   Result<Watch> watch(int descriptor, Readiness interest, Function<void(Readiness)> on_ready);
@@ -45,11 +54,13 @@ class RPCRDMA_EXPORT EventLoop final : public Scheduler {
   bool on_owner_thread() const override;
 
  private:
+  friend struct detail::LoopAccess;
   struct RPCRDMA_HIDDEN State;
 
   explicit EventLoop(std::unique_ptr<State> state);
   TimerKey arm(TimePoint due, Timer& timer) override;
   void disarm(TimerKey key) override;
+  void turn();
   void run_due_timers();
 
   std::unique_ptr<State> state_;

@@ -4,9 +4,19 @@
 #include <optional>
 #include <string_view>
 
+#include "rpcrdma/buffer.hpp"
 #include "rpcrdma/export.hpp"
 
 namespace rpcrdma {
+
+/// The same bytes, marked so that RDMA moves them where they lie. Pass Buffer::allocate for the
+/// library's memory, or Buffer::wrap for your own. Any thread may call this.
+///
+/// It applies to the buffer and its slices as a message's only bulk item, and as a call's
+/// `bulk_destination`, on any client or server. Each registers it at first use, within its memory
+/// budget, and again after a reconnect. A peer can reach only the bytes of one call, until its
+/// reply. Memory that the budget or the device cannot take is copied: see MemoryStatus::in_place.
+RPCRDMA_EXPORT Buffer registered(Buffer memory);
 
 /// How a client lets the server reach the memory of a call.
 enum class MemoryRegistration : std::uint8_t {

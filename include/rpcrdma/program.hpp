@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <string_view>
 
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/buffer.hpp"
@@ -40,8 +41,11 @@ class RPCRDMA_EXPORT Request {
   Request& operator=(Request&& other) noexcept;
   ~Request();
 
+  std::uint32_t program() const noexcept;
+  std::uint32_t version() const noexcept;
   std::uint32_t procedure() const noexcept;
   const std::optional<Credentials>& credentials() const noexcept;  ///< None means AUTH_NONE.
+  std::string_view machine_name() const noexcept;  ///< What AUTH_SYS claims; any bytes.
   const Message& arguments() const noexcept;
 
   ConnectionId connection() const noexcept;
@@ -52,8 +56,13 @@ class RPCRDMA_EXPORT Request {
   /// that goes to the wire without a copy. Fill it, then pass the filled part to put_bulk.
   Buffer bulk_buffer(std::size_t size);
 
+  /// Results over kMaxMessageSize are logged, and the call is refused as `server_fault`.
   void reply(Message results);
   void refuse(Refusal refusal);
+
+  /// Gives the caller this error, if RPC has an answer for its code, and otherwise `server_fault`.
+  /// Its message does not travel.
+  void refuse(const Error& error);
 
  private:
   std::unique_ptr<detail::RequestState> state_;

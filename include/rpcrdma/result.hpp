@@ -28,10 +28,18 @@ enum class ErrorCode : std::uint8_t {
   server_fault,           ///< The server failed while it ran the call.
 };
 
+struct VersionRange {
+  std::uint32_t lowest = 0;
+  std::uint32_t highest = 0;
+};
+
 struct Error {
   ErrorCode code = ErrorCode::system;
   int number = 0;       ///< The nearest errno value, positive.
   std::string message;  ///< One line for people: the cause and, where there is one, the remedy.
+
+  VersionRange versions{};        ///< With `version_unavailable`: those that the server offers.
+  std::uint32_t auth_status = 0;  ///< With `denied`: the server's auth_stat (RFC 5531 §9).
 };
 
 /// A value or the error that took its place. Reading the side that is absent is a bug, and throws.

@@ -38,18 +38,25 @@ struct ServerOptions {
   std::size_t max_connections = 4096;
 };
 
-/// Answers calls. Every listener offers every program. Use it on the loop's thread only.
+/// Answers calls. Every listener offers every program.
+///
+/// Any thread may call it or destroy it, and so may its callbacks, which run on the loop. Other
+/// threads wait for the loop's turn, as in EventLoop::run_and_wait.
 class RPCRDMA_EXPORT Server {
  public:
   explicit Server(EventLoop& loop, ServerOptions options = {});
   Server(Server&& other) noexcept;
   Server& operator=(Server&& other) noexcept;
 
-  /// Closes every connection at once. Replies to requests that are still held go nowhere.
+  /// Closes every connection at once, and no handler gets a call afterwards. Replies to requests
+  /// that are still held go nowhere.
   ~Server();
 
   /// Add each version of a program once, before the loop can deliver a call to it.
   void serve(Program program);
+
+  /// Takes every call for a program that serve() was not given, as a proxy does.
+  void serve_others(Procedure procedure);
 
   /// The host must be a numeric address: `0.0.0.0` for all of IPv4, `::` for all of IPv6 (and no
   /// IPv4). Port 0 picks a free one. A device or address that does not exist yet is no error: the
@@ -63,6 +70,9 @@ class RPCRDMA_EXPORT Server {
   /// Calls a client in the reverse direction (RFC 8167). The call ends with its connection, as
   /// `unreachable`, and is never sent again.
   void call(ConnectionId connection, Call call, ReplyHandler on_reply);
+
+  /// Replaces any earlier watcher. It hears of a connection before any handler gets a call from it.
+  void watch(ConnectionWatcher watcher);
 
   ServerStatus status() const;
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// Snapshots: plain values that their holder owns, and may take to any thread.
+
 #include <array>
 #include <chrono>
 #include <cstddef>
@@ -11,6 +13,7 @@
 
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/export.hpp"
+#include "rpcrdma/function.hpp"
 #include "rpcrdma/scheduler.hpp"
 #include "rpcrdma/url.hpp"
 
@@ -58,10 +61,34 @@ struct ConnectionStatus {
   std::optional<Duration> next_attempt;  ///< Time until the next attempt starts.
 };
 
+/// What the log's events of the same names tell, for programs.
+struct ConnectionEvent {
+  enum class Kind : std::uint8_t {
+    connected,
+    closed,
+    connect_failed,  ///< One attempt of a client.
+  };
+
+  Kind kind = Kind::connected;
+  ConnectionStatus connection;
+
+  // Unless it is `connected`:
+  std::string_view reason;  ///< The log's stable word, such as `idle`. It never dangles.
+  int number = 0;           ///< An errno value, positive, or 0 if nothing went wrong.
+  std::string message;      ///< For people.
+};
+
+/// Runs on the loop, for each event in order. It hears nothing once its client or server is
+/// destroyed, and may do that itself.
+using ConnectionWatcher = Function<void(const ConnectionEvent&)>;
+
 /// Memory registered with RDMA devices, or standing in for that on `softrdma`.
 struct MemoryStatus {
   std::size_t registered = 0;
   std::size_t in_use = 0;  ///< The part of it that calls hold.
+
+  /// How many bulk items in registered() buffers were given to the device with no copy.
+  std::uint64_t in_place = 0;
 };
 
 /// How long calls took, on a fixed scale whose bounds double from 8 µs to 67 s.

@@ -15,7 +15,7 @@ namespace rpcrdma {
 /// `size` rounded up to XDR's four-byte unit (RFC 4506 §3).
 constexpr std::size_t xdr_padded(std::size_t size) noexcept { return (size + 3) & ~std::size_t{3}; }
 
-/// Builds a message. Each variable-length item must be smaller than 4 GiB.
+/// Builds a message. Each variable-length item must be smaller than 4 GiB. One thread at a time.
 class RPCRDMA_EXPORT XdrWriter {
  public:
   void put_u32(std::uint32_t value);
@@ -64,6 +64,10 @@ class RPCRDMA_EXPORT XdrReader {
   /// An opaque written with put_bulk, whichever way it travelled. It shares the message's memory.
   /// Only a reader of a Message can return one.
   Buffer get_bulk(std::size_t max_size) noexcept;
+
+  /// As get_bulk, but the bytes are always at the start of `destination`, whose size is the limit.
+  /// They are copied unless they arrived there: see Call::bulk_destination.
+  Buffer get_bulk_into(const Buffer& destination) noexcept;
 
   /// Marks the message as bad, for a fault that only the caller can see.
   void fail() noexcept { ok_ = false; }

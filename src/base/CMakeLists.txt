@@ -1,4 +1,4 @@
 rpcrdma_add_layer(base
-  SOURCES address.cpp buffer.cpp event_loop.cpp message.cpp names.cpp resolver.cpp timer.cpp url.cpp
-          wording.cpp xdr.cpp
+  SOURCES address.cpp buffer.cpp event_loop.cpp message.cpp names.cpp registered.cpp resolver.cpp
+          seat.cpp timer.cpp url.cpp wording.cpp xdr.cpp
   USES rpcrdma_headers rpcrdma_support Threads::Threads)

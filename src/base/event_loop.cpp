@@ -9,10 +9,10 @@
 #include <map>
 #include <mutex>
 #include <span>
-#include <thread>
 #include <unordered_map>
 #include <vector>
 
+#include "base/seat.hpp"
 #include "support/errors.hpp"
 #include "support/invariant.hpp"
 #include "support/unique_fd.hpp"
@@ -39,8 +39,9 @@ epoll_event to_epoll(std::uint64_t id, Readiness interest) {
 struct EventLoop::State {
   UniqueFd epoll;
   UniqueFd wake;
-  std::atomic<std::thread::id> owner = std::this_thread::get_id();
+  detail::Seat seat;
   std::atomic<bool> stopping = false;
+  bool in_run = false;  ///< Any other owner leaves `stopping` for the next run().
 
   // Events name their watcher by an id that is never reused, so one that was already fetched when
   // its watch ended finds nothing.
@@ -74,7 +75,7 @@ struct EventLoop::State {
     constexpr std::chrono::milliseconds kLongest = std::chrono::hours(1);
     const Duration wait = timers.empty() ? kLongest : timers.begin()->first.first - now;
     const std::scoped_lock lock(mutex);
-    asleep = posted.empty() && !stopping && wait > Duration::zero();
+    asleep = posted.empty() && !(stopping && in_run) && wait > Duration::zero();
     const auto rounded = std::chrono::ceil<std::chrono::milliseconds>(wait);
     return asleep ? static_cast<int>(std::min(rounded, kLongest).count()) : 0;
   }
@@ -126,19 +127,65 @@ EventLoop::EventLoop(std::unique_ptr<State> state) : state_(std::move(state)) {}
 
 EventLoop::~EventLoop() {
   // Tasks that never ran may own things that post, or hold timers and watches, as they die.
-  state_->owner = std::this_thread::get_id();
+  const detail::Seat::Held held = state_->seat.take_if_free();
   while (!state_->take_posted().empty()) {
   }
 }
 
 void EventLoop::run() {
-  state_->owner = std::this_thread::get_id();
+  invariant(!on_owner_thread(), "a loop is not run from its own callback");
+  const detail::Seat::Held held = state_->seat.take();
+  state_->in_run = true;
+  while (!state_->stopping.exchange(false)) {
+    turn();
+  }
+}
+
+void EventLoop::turn() {
   // Descriptors come before timers: after a stall of our own, the answer that is already here must
   // be seen before the deadline that it met.
-  while (!state_->stopping.exchange(false)) {
-    state_->poll(now());
-    state_->run_posted();
-    run_due_timers();
+  state_->poll(now());
+  state_->run_posted();
+  run_due_timers();
+}
+
+void EventLoop::run_and_wait(Task task) {
+  detail::Seat& seat = state_->seat;
+  if (seat.is_held_here()) {
+    task();
+    return;
+  }
+  if (const detail::Seat::Held held = seat.take_if_free()) {
+    task();
+    return;
+  }
+  // Whoever has the seat first runs it: the present owner, or this thread once that one has left.
+  struct Errand {
+    Task task;
+    detail::Seat::Goal done;
+  };
+  const auto errand = std::make_shared<Errand>();
+  errand->task = std::move(task);
+  const auto attend = [&seat, errand] {
+    if (errand->task) {
+      std::exchange(errand->task, {})();
+      seat.reach(errand->done);
+    }
+  };
+  post(attend);
+  if (const detail::Seat::Held held = seat.take_unless(errand->done)) {
+    attend();
+  }
+}
+
+detail::Seat& detail::LoopAccess::seat(EventLoop& loop) { return loop.state_->seat; }
+
+void detail::LoopAccess::await(EventLoop& loop, Seat::Goal& goal) {
+  if (const Seat::Held held = seat(loop).take_unless(goal)) {
+    loop.state_->in_run = false;
+    while (!goal.reached()) {
+      loop.turn();
+    }
   }
 }
 
@@ -164,7 +211,7 @@ void EventLoop::post(Task task) {
   state_->rouse();
 }
 
-bool EventLoop::on_owner_thread() const { return state_->owner == std::this_thread::get_id(); }
+bool EventLoop::on_owner_thread() const { return state_->seat.is_held_here(); }
 
 Scheduler::TimerKey EventLoop::arm(TimePoint due, Timer& timer) {
   const TimerKey key{due, state_->next_id++};

@@ -3,11 +3,16 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 
 #include "rpcrdma/buffer.hpp"
 
 namespace rpcrdma::detail {
+
+/// All that one call of registered() covered. It expires when that memory is released, so a cached
+/// registration is never taken for one of other memory that comes to lie at the same address.
+using RegisteredRange = std::shared_ptr<const std::span<std::byte>>;
 
 /// What keeps a Buffer's bytes alive: the heap, or a pool of registered memory.
 class Storage {
@@ -24,6 +29,11 @@ class Storage {
     return buffer;
   }
 
+  /// Null unless the buffer is, or is a slice of, one that registered() returned.
+  static RegisteredRange registered_range_of(const Buffer& buffer) noexcept {
+    return buffer.storage_ != nullptr ? buffer.storage_->registered_range() : nullptr;
+  }
+
   void drop_owner() noexcept {
     if (owners_.fetch_sub(1, std::memory_order_acq_rel) == 1) {
       release();
@@ -36,6 +46,8 @@ class Storage {
 
   /// Frees the bytes and this object, on whichever thread let go last.
   virtual void release() noexcept = 0;
+
+  virtual RegisteredRange registered_range() const noexcept { return nullptr; }
 
  private:
   std::atomic<std::uint32_t> owners_ = 0;

@@ -126,4 +126,12 @@ Buffer XdrReader::get_bulk(std::size_t max_size) noexcept {
   return ok_ ? message_->stream.slice(start, size) : Buffer();
 }
 
+Buffer XdrReader::get_bulk_into(const Buffer& destination) noexcept {
+  const Buffer data = get_bulk(destination.size());
+  if (data.data() != destination.data()) {
+    std::ranges::copy(data.bytes(), destination.data());
+  }
+  return destination.slice(0, data.size());
+}
+
 }  // namespace rpcrdma

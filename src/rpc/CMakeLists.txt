@@ -1,5 +1,5 @@
 rpcrdma_add_layer(rpc
-  SOURCES call_statistics.cpp connection_log.cpp environment.cpp rpc_message.cpp
+  SOURCES call_statistics.cpp connection_log.cpp connection_watch.cpp environment.cpp rpc_message.cpp
           client/client.cpp client/client_core.cpp client/connection.cpp client/dialer.cpp
           client/quarantine.cpp
           server/dispatcher.cpp server/listener_keeper.cpp server/reply_cache.cpp server/request.cpp

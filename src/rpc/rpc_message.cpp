@@ -68,10 +68,11 @@ void put_auth_sys(XdrWriter& writer, const Credentials& credentials, std::string
   }
 }
 
-std::optional<Credentials> get_auth_sys(std::span<const std::byte> body) {
+std::optional<Credentials> get_auth_sys(std::span<const std::byte> body,
+                                        std::string_view& machine_name) {
   XdrReader reader(body);
-  reader.get_u32();                     // The stamp and
-  reader.get_string(kMaxHostNameSize);  // the host's name prove nothing.
+  reader.get_u32();  // The stamp means nothing to us.
+  machine_name = reader.get_string(kMaxHostNameSize);
   Credentials credentials{.uid = reader.get_u32(), .gid = reader.get_u32()};
   const std::size_t groups = reader.get_u32();
   if (groups > Credentials::kMaxGroups) {
@@ -92,10 +93,13 @@ Error read_denial(XdrReader& reader) {
             "the server does not speak RPC version 2"};
   }
   const std::uint32_t status = reader.get_u32();
-  return {ErrorCode::denied, EACCES,
+  return {ErrorCode::denied,
+          EACCES,
           status == kTooWeak
               ? "the server wants stronger credentials, or a source port below 1024"
-              : fmt::format("the server refused the credentials (auth_stat {})", status)};
+              : fmt::format("the server refused the credentials (auth_stat {})", status),
+          {},
+          status};
 }
 
 Error read_failure(std::uint32_t status, XdrReader& reader) {
@@ -106,9 +110,11 @@ Error read_failure(std::uint32_t status, XdrReader& reader) {
     case kNoVersion: {
       const std::uint32_t lowest = reader.get_u32();
       const std::uint32_t highest = reader.get_u32();
-      return {ErrorCode::version_unavailable, EPROTONOSUPPORT,
+      return {ErrorCode::version_unavailable,
+              EPROTONOSUPPORT,
               fmt::format("the server offers only versions {} to {} of that RPC program", lowest,
-                          highest)};
+                          highest),
+              {lowest, highest}};
     }
     case kNoProcedure:
       return {ErrorCode::procedure_unavailable, EOPNOTSUPP,
@@ -128,7 +134,8 @@ Result<transport::OutgoingCall> encode_call(Xid xid, const Call& call, std::stri
   XdrWriter writer;
   put_words(writer, {xid, kCall, kRpcVersion, call.program, call.version, call.procedure});
   if (call.credentials) {
-    put_auth_sys(writer, *call.credentials, host_name);
+    put_auth_sys(writer, *call.credentials,
+                 call.machine_name.empty() ? host_name : call.machine_name);
   } else {
     put_words(writer, {kAuthNone, 0});
   }
@@ -145,7 +152,8 @@ Result<transport::OutgoingCall> encode_call(Xid xid, const Call& call, std::stri
   return transport::OutgoingCall{.xid = xid,
                                  .message = prepend(writer.finish().stream.bytes(), call.arguments),
                                  .max_reply_size = kReplyHeaderSize + max_results,
-                                 .max_bulk_size = std::min(call.max_bulk_size, kMaxMessageSize)};
+                                 .max_bulk_size = std::min(call.max_bulk_size, kMaxMessageSize),
+                                 .bulk_destination = call.bulk_destination.share()};
 }
 
 Result<Message> decode_reply(Message reply) {
@@ -183,7 +191,7 @@ Result<DecodedCall, Buffer> decode_call(Message call) {
   const std::uint32_t flavor = reader.get_u32();
   const std::span<const std::byte> body = reader.get_opaque(kMaxAuthSize);
   if (flavor == kAuthSys) {
-    decoded.credentials = get_auth_sys(body);
+    decoded.credentials = get_auth_sys(body, decoded.machine_name);
   }
   if (!reader.ok() || (flavor != kAuthNone && !decoded.credentials)) {
     return denied(decoded.xid, {kAuthError, kBadCredentials});
@@ -194,6 +202,7 @@ Result<DecodedCall, Buffer> decode_call(Message call) {
     return denied(decoded.xid, {kAuthError, kBadVerifier});
   }
   const std::size_t header_size = reader.offset();
+  decoded.header = call.stream.slice(0, header_size);
   decoded.arguments = drop_front(std::move(call), header_size);
   return decoded;
 }
@@ -207,6 +216,23 @@ Buffer encode_refusal(Xid xid, Refusal refusal) {
     return denied(xid, {kAuthError, kTooWeak});
   }
   return accepted(xid, {refusal == Refusal::bad_arguments ? kGarbageArguments : kSystemError});
+}
+
+Buffer encode_refusal(Xid xid, const Error& error) {
+  switch (error.code) {
+    case ErrorCode::denied:
+      return denied(xid, {kAuthError, std::max<std::uint32_t>(error.auth_status, kBadCredentials)});
+    case ErrorCode::program_unavailable:
+      return encode_no_program(xid);
+    case ErrorCode::version_unavailable:
+      return encode_no_version(xid, error.versions.lowest, error.versions.highest);
+    case ErrorCode::procedure_unavailable:
+      return encode_no_procedure(xid);
+    case ErrorCode::bad_arguments:
+      return encode_refusal(xid, Refusal::bad_arguments);
+    default:
+      return encode_refusal(xid, Refusal::server_fault);
+  }
 }
 
 Buffer encode_no_program(Xid xid) { return accepted(xid, {kNoProgram}); }

@@ -28,6 +28,8 @@ struct DecodedCall {
   std::uint32_t procedure = 0;
   std::optional<Credentials> credentials;
   Message arguments;
+  std::string_view machine_name;  ///< It lies in the storage of `header`.
+  Buffer header;
 };
 
 /// The call, or the reply that turns it down.
@@ -35,6 +37,7 @@ Result<DecodedCall, Buffer> decode_call(Message call);
 
 Message encode_success(Xid xid, const Message& results);
 Buffer encode_refusal(Xid xid, Refusal refusal);
+Buffer encode_refusal(Xid xid, const Error& error);
 Buffer encode_no_program(Xid xid);
 Buffer encode_no_version(Xid xid, std::uint32_t lowest, std::uint32_t highest);
 Buffer encode_no_procedure(Xid xid);

@@ -31,6 +31,8 @@ struct OutgoingCall {
 
   /// Move call and reply whole, for a peer or device that chokes on data chunks.
   bool plainest = false;
+
+  Buffer bulk_destination;  ///< As in Call. May be empty.
 };
 
 struct IncomingCall {

@@ -1,4 +1,5 @@
 pkg_check_modules(TIRPC REQUIRED IMPORTED_TARGET libtirpc)
 rpcrdma_add_test(rpc
-  SOURCES api_test.cpp message_test.cpp reconnect_test.cpp reply_cache_test.cpp
+  SOURCES api_test.cpp in_place_test.cpp message_test.cpp oversize_test.cpp reconnect_test.cpp
+          reply_cache_test.cpp statistics_test.cpp threads_test.cpp
   USES rpcrdma_world PkgConfig::TIRPC)

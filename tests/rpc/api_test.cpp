@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <deque>
+#include <numeric>
 #include <thread>
 
 #include "rpcrdma/client.hpp"
@@ -19,7 +20,7 @@ constexpr std::uint32_t kHolding = 0x20000001;
 class Api : public testing::TestWithParam<Transport> {
  protected:
   void SetUp() override {
-    server.emplace(*loop);
+    server.emplace(*loop, ServerOptions{.logger = log});
     server->serve(holding(2));
     server->serve(holding(4));
     client.emplace(*loop, server->listen({GetParam(), "127.0.0.1", 0})->url);
@@ -58,6 +59,7 @@ class Api : public testing::TestWithParam<Transport> {
   }
 
   std::unique_ptr<EventLoop> loop = *EventLoop::create();
+  std::shared_ptr<test::RecordingLogger> log = std::make_shared<test::RecordingLogger>();
   std::deque<Request> held;
   std::deque<Result<Reply>> replies;
   std::optional<Server> server;
@@ -151,6 +153,77 @@ TEST_P(Api, TheServerCallsBackOnTheSameConnection) {
   for (const Result<Reply>& reply : replies) {
     EXPECT_TRUE(errand.is_answered_by(reply->results));
   }
+}
+
+TEST_P(Api, AReplyOverTheLimitIsLoggedAndTheConnectionLivesOn) {
+  const Error error = error_of({kHolding, 2, 1},
+                               [&] { next_request().reply({Buffer::allocate(kMaxMessageSize)}); });
+  EXPECT_EQ(error.code, ErrorCode::server_fault);
+  EXPECT_NE(log->transcript().find("the limit is"), std::string::npos) << log->transcript();
+  EXPECT_TRUE(client->call_and_wait({kHolding, 2, 0}));
+  EXPECT_EQ(log->records("connected").size(), 1U);
+}
+
+TEST_P(Api, BothEndsCountEachProcedure) {
+  client->call({kHolding, 2, 1, {}, {test::patterned(12, 1)}}, keep_reply());
+  next_request().reply({test::patterned(40, 2)});
+  ASSERT_TRUE(has_replies(1));
+  error_of({kHolding, 2, 1}, [&] { next_request(); });
+  error_of({kHolding, 2, 9});
+
+  const std::vector<ProcedureStatus> called = client->status().procedures;
+  const std::vector<ProcedureStatus> served = server->status().procedures;
+  ASSERT_EQ(called.size(), 2U);
+  ASSERT_EQ(served.size(), 1U);
+  for (const ProcedureStatus& row : {called[0], served[0]}) {
+    EXPECT_EQ(std::tuple(row.program, row.version, row.procedure), std::tuple(kHolding, 2U, 1U));
+    EXPECT_EQ(std::tuple(row.calls, row.errors, row.argument_bytes, row.result_bytes),
+              std::tuple(2U, 1U, 12U, 40U));
+    EXPECT_EQ(std::reduce(row.latency.counts.begin(), row.latency.counts.end()), 2U);
+  }
+  EXPECT_GT(called[0].latency.sum, served[0].latency.sum);
+}
+
+TEST_P(Api, WatchersHearOfEachConnectionInOrder) {
+  using enum ConnectionEvent::Kind;
+  std::vector<ConnectionEvent> at_client;
+  std::vector<ConnectionEvent> at_server;
+  client->watch([&](const ConnectionEvent& event) { at_client.push_back(event); });
+  server->watch([&](const ConnectionEvent& event) { at_server.push_back(event); });
+  client->call({kHolding, 2, 1}, keep_reply());
+  const Request first = next_request();
+  EXPECT_EQ(at_server.at(0).connection.id, first.connection());
+
+  client->reconnect();
+  const Request second = next_request();
+  ASSERT_TRUE(test::run_until(*loop, [&] { return at_server.size() == 3; }));
+  EXPECT_EQ(std::ranges::count(at_server, closed, &ConnectionEvent::kind), 1);
+  server.reset();
+  ASSERT_TRUE(test::run_until(*loop, [&] { return at_client.back().kind == connect_failed; }));
+  at_client.resize(4);
+  EXPECT_TRUE(std::ranges::equal(at_client, std::array{connected, closed, connected, closed}, {},
+                                 &ConnectionEvent::kind));
+  EXPECT_EQ(at_client[1].reason, "requested");
+  EXPECT_EQ(at_server.size(), 3U);
+}
+
+TEST_P(Api, AProxyGetsOtherProgramsAndCanPassOnAnyRefusal) {
+  server->serve_others({[&](Request request) { held.push_back(std::move(request)); }});
+  const Error passed = error_of(
+      {.program = 7, .version = 8, .credentials = Credentials{}, .machine_name = "elsewhere"}, [&] {
+        Request request = next_request();
+        EXPECT_EQ(std::tuple(request.program(), request.version(), request.machine_name()),
+                  std::tuple(7U, 8U, "elsewhere"));
+        request.refuse(Error{.code = ErrorCode::version_unavailable, .versions = {3, 5}});
+      });
+  EXPECT_EQ(std::tuple(passed.versions.lowest, passed.versions.highest), std::tuple(3U, 5U));
+  EXPECT_TRUE(server->status().procedures.empty());
+}
+
+TEST_P(Api, AChosenXidMustBeFree) {
+  client->call({.program = kHolding, .version = 2, .procedure = 1, .xid = 5}, {});
+  EXPECT_EQ(error_of({.program = kHolding, .version = 2, .xid = 5}).number, EBUSY);
+  EXPECT_TRUE(client->call_and_wait({.program = kHolding, .version = 2, .xid = 6}));
 }
 
 TEST_P(Api, APortThatIsTakenIsAnErrorThatNamesIt) {

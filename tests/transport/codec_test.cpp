@@ -109,24 +109,31 @@ TEST(RecordMarking, JoinsFragmentsHoweverTheStreamIsCut) {
         rest = rest.subspan(size);
       }
     }
-    RecordReader reader(3000);
-    std::vector<Buffer> got;
+    const std::size_t limit = random.chance(50) ? 3000 : random.between(Record::kHeadSize, 3000);
+    RecordReader reader(limit);
+    std::vector<Record> got;
     for (std::span<const std::byte> rest = wire; !rest.empty();) {
       const std::size_t size = random.between(1, std::min<std::size_t>(rest.size(), 700));
       const std::size_t in_place = std::min(size, reader.room().size());
       std::ranges::copy(rest.first(in_place), reader.room().begin());
-      ASSERT_TRUE(reader.consume(in_place, rest.subspan(in_place, size - in_place), got)) << seed;
+      reader.consume(in_place, rest.subspan(in_place, size - in_place), got);
       rest = rest.subspan(size);
     }
-    ASSERT_TRUE(std::ranges::equal(sent, got, test::same_bytes, &Buffer::bytes, &Buffer::bytes));
+    ASSERT_TRUE(std::ranges::equal(sent, got, [&](const Buffer& whole, const Record& record) {
+      const std::size_t kept = record.is_oversized ? Record::kHeadSize : whole.size();
+      return record.is_oversized == (whole.size() > limit) &&
+             test::same_bytes(whole.bytes().first(kept), record.bytes.bytes());
+    })) << seed;
   }
 }
 
 TEST(RecordMarking, FragmentsCannotAddUpToMoreThanTheLimit) {
   RecordReader reader(11);
-  std::vector<Buffer> got;
-  EXPECT_FALSE(reader.consume(0, words({8, 0, 0, 0x80000004, 0}).bytes(), got));
-  EXPECT_TRUE(got.empty());
+  std::vector<Record> got;
+  reader.consume(0, words({8, 1, 2, 0x80000004, 3}).bytes(), got);
+  ASSERT_EQ(got.size(), 1U);
+  EXPECT_TRUE(got[0].is_oversized);
+  EXPECT_TRUE(test::same_bytes(got[0].bytes.bytes(), words({1, 2}).bytes()));
 }
 
 /// Lengths that add up to `total`, some of them zero.

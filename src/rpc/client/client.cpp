@@ -1,25 +1,72 @@
 #include "rpcrdma/client.hpp"
 
+#include <cerrno>
+
+#include "base/seat.hpp"
 #include "rpc/client/client_core.hpp"
 
 namespace rpcrdma {
 
 struct detail::ClientState {
-  ClientState(EventLoop& loop, Url server, ClientOptions options)
-      : owned(std::make_unique<rpc::ClientCore>(rpc::Environment::real(loop), std::move(server),
-                                                std::move(options))),
+  ClientState(EventLoop& event_loop, Url server, ClientOptions options)
+      : loop(event_loop),
+        owned(on_loop(loop,
+                      [&] {
+                        return std::make_unique<rpc::ClientCore>(
+                            rpc::Environment::real(loop), std::move(server), std::move(options));
+                      })),
         core(*owned) {}
   ~ClientState() { close(); }
 
   void close() {
     if (owned) {
-      rpc::ClientCore::dispose(std::move(owned));
+      on_loop(loop, [this] { rpc::ClientCore::dispose(std::move(owned)); });
     }
   }
 
+  EventLoop& loop;
   std::unique_ptr<rpc::ClientCore> owned;
   rpc::ClientCore& core;  ///< Still good in the handlers that run while it is disposed of.
 };
+
+namespace {
+
+using detail::LoopAccess;
+using detail::on_loop;
+
+/// What a blocked thread waits for. It must not touch the client, which may be destroyed meanwhile.
+template <typename Value>
+class Awaited : public std::enable_shared_from_this<Awaited<Value>> {
+ public:
+  explicit Awaited(EventLoop& loop) : loop_(loop) {}
+
+  Function<void(Result<Value>)> handler() {
+    return [self = this->shared_from_this()](Result<Value> outcome) {
+      self->outcome_.emplace(std::move(outcome));
+      LoopAccess::seat(self->loop_).reach(self->goal_);
+    };
+  }
+
+  /// On the loop only.
+  bool has_come() const { return goal_.reached(); }
+
+  Result<Value> wait() {
+    LoopAccess::await(loop_, goal_);
+    return std::move(*outcome_);
+  }
+
+ private:
+  EventLoop& loop_;
+  detail::Seat::Goal goal_;
+  std::optional<Result<Value>> outcome_;
+};
+
+Error would_block_loop() {
+  return {ErrorCode::invalid_argument, EDEADLK,
+          "a callback of the loop cannot wait for the loop; use the form that takes a handler"};
+}
+
+}  // namespace
 
 Client::Client(EventLoop& loop, Url server, ClientOptions options)
     : state_(std::make_unique<detail::ClientState>(loop, std::move(server), std::move(options))) {}
@@ -35,23 +82,65 @@ Client::~Client() {
 }
 
 void Client::connect(Function<void(Result<void>)> on_done) {
-  state_->core.connect(std::move(on_done));
+  on_loop(state_->loop, [&] { state_->core.connect(std::move(on_done)); });
+}
+
+Result<void> Client::connect_and_wait() {
+  if (state_->loop.on_owner_thread()) {
+    return would_block_loop();
+  }
+  const auto awaited = std::make_shared<Awaited<void>>(state_->loop);
+  connect(awaited->handler());
+  return awaited->wait();
 }
 
 CallId Client::call(Call call, ReplyHandler on_reply) {
-  return state_->core.call(std::move(call), std::move(on_reply));
+  return on_loop(state_->loop,
+                 [&] { return state_->core.call(std::move(call), std::move(on_reply)); });
 }
 
-void Client::cancel(CallId id) { state_->core.cancel(id); }
+Result<Reply> Client::call_and_wait(Call call, const std::stop_token& stop) {
+  EventLoop& loop = state_->loop;
+  rpc::ClientCore& core = state_->core;
+  if (loop.on_owner_thread()) {
+    return would_block_loop();
+  }
+  const auto awaited = std::make_shared<Awaited<Reply>>(loop);
+  const CallId id = this->call(std::move(call), awaited->handler());
+  const std::stop_callback on_stop(stop, [&] {
+    loop.post([&core, awaited, id] {
+      // Closing the client ends its calls, so while this one has not ended the core is there.
+      if (!awaited->has_come()) {
+        core.cancel(id);
+      }
+    });
+  });
+  return awaited->wait();
+}
+
+void Client::cancel(CallId id) {
+  on_loop(state_->loop, [&] { state_->core.cancel(id); });
+}
 
 bool Client::replace_arguments(CallId id, Message arguments) {
-  return state_->core.replace_arguments(id, std::move(arguments));
+  return on_loop(state_->loop,
+                 [&] { return state_->core.replace_arguments(id, std::move(arguments)); });
 }
 
-void Client::reconnect() { state_->core.reconnect(); }
+void Client::reconnect() {
+  on_loop(state_->loop, [&] { state_->core.reconnect(); });
+}
 
-void Client::serve(Program program) { state_->core.serve(std::move(program)); }
+void Client::serve(Program program) {
+  on_loop(state_->loop, [&] { state_->core.serve(std::move(program)); });
+}
 
-ClientStatus Client::status() const { return state_->core.status(); }
+void Client::watch(ConnectionWatcher watcher) {
+  on_loop(state_->loop, [&] { state_->core.watch(std::move(watcher)); });
+}
+
+ClientStatus Client::status() const {
+  return on_loop(state_->loop, [&] { return state_->core.status(); });
+}
 
 }  // namespace rpcrdma

@@ -47,7 +47,8 @@ ClientCore::ClientCore(Environment environment, Url server, ClientOptions option
     : environment_(std::move(environment)),
       options_(std::move(options)),
       log_(environment_.scheduler, options_.logger, transport::Role::client),
-      dispatcher_(std::make_shared<Dispatcher>(environment_.scheduler)),
+      watch_(environment_.scheduler),
+      dispatcher_(std::make_shared<Dispatcher>(environment_.scheduler, log_)),
       carrier_(environment_.make_carrier(server.transport,
                                          {.path = {.reserved_port = options_.reserved_port,
                                                    .traffic_class = options_.traffic_class,
@@ -57,7 +58,7 @@ ClientCore::ClientCore(Environment environment, Url server, ClientOptions option
                                           .logger = options_.logger})),
       quarantine_(environment_.scheduler, options_.silence_timeout, [this] { send_waiting(); }) {
   const Connection::Context context{
-      environment_.scheduler, *environment_.resolver, *carrier_, *dispatcher_, log_, *this,
+      environment_.scheduler, *environment_.resolver, *carrier_, *dispatcher_, log_, watch_, *this,
       options_.idle_timeout};
   connections_.push_back(std::make_unique<Connection>(
       context, Dialer::Target{std::move(server), options_.family}, environment_.seed));
@@ -65,6 +66,7 @@ ClientCore::ClientCore(Environment environment, Url server, ClientOptions option
 
 void ClientCore::dispose(std::unique_ptr<ClientCore> core) {
   core->disposed_ = true;
+  core->watch_.set({});
   for (const auto& connection : core->connections_) {
     connection->shut_down();
   }
@@ -92,14 +94,29 @@ void ClientCore::reconnect() {
   }
 }
 
+std::optional<Error> ClientCore::reason_to_refuse(const Call& call) const {
+  if (disposed_) {
+    return cancelled("the client was closed");
+  }
+  if (calls_.size() >= Client::kMaxWaitingCalls) {
+    return Error{ErrorCode::overloaded, EAGAIN, "too many calls are waiting; let some end first"};
+  }
+  if (call.xid && by_xid_.contains(*call.xid)) {
+    return Error{ErrorCode::invalid_argument, EBUSY,
+                 "an earlier call with that XID has not been answered yet"};
+  }
+  if (!call.bulk_destination.empty() && call.bulk_destination.size() < call.max_bulk_size) {
+    return Error{ErrorCode::invalid_argument, EINVAL,
+                 "the call's bulk_destination is smaller than its max_bulk_size"};
+  }
+  return std::nullopt;
+}
+
 CallId ClientCore::call(Call call, ReplyHandler on_reply) {
-  if (disposed_ || calls_.size() >= Client::kMaxWaitingCalls) {
-    Error error = disposed_ ? cancelled("the client was closed")
-                            : Error{ErrorCode::overloaded, EAGAIN,
-                                    "too many calls are waiting; let some end first"};
+  if (std::optional<Error> error = reason_to_refuse(call)) {
     environment_.scheduler.post([pending = std::make_unique<PendingCall>(
                                      environment_.scheduler, std::move(call), std::move(on_reply)),
-                                 cause = std::move(error)] { pending->end(cause); });
+                                 cause = std::move(*error)] { pending->end(cause); });
     return ++last_call_;
   }
   ++calls_made_;
@@ -125,11 +142,14 @@ CallId ClientCore::call(Call call, ReplyHandler on_reply) {
 
 CallId ClientCore::admit(Call call, ReplyHandler on_reply) {
   // XIDs wrap, and one call may wait while four billion others come and go.
+  Xid xid = 0;
   do {
     ++last_call_;
-  } while (!by_xid_.try_emplace(xid_of(last_call_), last_call_).second);
+    xid = call.xid.value_or(environment_.seed + static_cast<Xid>(last_call_));
+  } while (!by_xid_.try_emplace(xid, last_call_).second);
   const auto entry = calls_.try_emplace(calls_.end(), last_call_, environment_.scheduler,
                                         std::move(call), std::move(on_reply));
+  entry->second.xid = xid;
   enqueue(entry->first, entry->second);
   return entry->first;
 }
@@ -246,7 +266,7 @@ bool ClientCore::send_next(Connection& connection) {
 void ClientCore::transmit(Connection& connection, CallId id, bool plainest) {
   PendingCall& pending = calls_.at(id);
   Result<transport::OutgoingCall> outgoing =
-      encode_call(xid_of(id), pending.call, environment_.host_name);
+      encode_call(pending.xid, pending.call, environment_.host_name);
   if (!outgoing) {
     fail_soon(id, outgoing.error());
     return;
@@ -325,7 +345,7 @@ void ClientCore::on_lost(Connection& connection, const Fault& fault) {
 void ClientCore::log_failure(const Connection& connection, CallId id, const Error& error) {
   const Call& call = calls_.at(id).call;
   log_.call_failed(
-      connection.status(), xid_of(id),
+      connection.status(), calls_.at(id).xid,
       fmt::format("procedure {} of program {} version {}, with {} of arguments", call.procedure,
                   call.program, call.version, spell_bytes(call.arguments.size())),
       error.message);
@@ -341,8 +361,8 @@ void ClientCore::fail_soon(CallId id, Error error) {
 
 void ClientCore::finish(CallId id, Result<Reply> outcome) {
   withdraw(id);
-  by_xid_.erase(xid_of(id));
   const auto node = calls_.extract(id);
+  by_xid_.erase(node.mapped().xid);
   greetings_ -= node.mapped().is_greeting ? 1U : 0U;
   node.mapped().end(std::move(outcome));
 }

@@ -31,6 +31,7 @@ class ClientCore final : private Connection::Owner {
   bool replace_arguments(CallId id, Message arguments);
   void reconnect();
   void serve(Program program) { dispatcher_->add(std::move(program)); }
+  void watch(ConnectionWatcher watcher) { watch_.set(std::move(watcher)); }
   ClientStatus status() const;
 
  private:
@@ -41,6 +42,7 @@ class ClientCore final : private Connection::Owner {
   void on_reply(Connection& connection, Xid xid, Result<Message> reply) override;
   void on_lost(Connection& connection, const Fault& fault) override;
 
+  std::optional<Error> reason_to_refuse(const Call& call) const;
   CallId admit(Call call, ReplyHandler on_reply);
   void enqueue(CallId id, const PendingCall& pending);
   void greet();
@@ -52,11 +54,11 @@ class ClientCore final : private Connection::Owner {
   void log_failure(const Connection& connection, CallId id, const Error& error);
   void finish(CallId id, Result<Reply> outcome);
   void withdraw(CallId id);
-  Xid xid_of(CallId id) const { return environment_.seed + static_cast<Xid>(id); }
 
   Environment environment_;
   ClientOptions options_;
   ConnectionLog log_;
+  ConnectionWatch watch_;
   std::shared_ptr<Dispatcher> dispatcher_;
   std::unique_ptr<transport::Carrier> carrier_;
   std::vector<std::unique_ptr<Connection>> connections_;

@@ -91,6 +91,7 @@ void Connection::on_dialed(std::unique_ptr<transport::Channel> channel) {
                           context_.owner.calls_to_replay()};
   const bool was_logged_as_down = gap_.follows_loss || (gap_.logged_reason && connects_.empty());
   context_.log.connected(opened, was_logged_as_down ? std::optional(recovery) : std::nullopt);
+  context_.watch.connected(opened);
 
   context_.owner.on_connected(*this, gap_.failures > 0 || recovery.outage > kBriefGap);
   answer_connects({});
@@ -100,6 +101,7 @@ void Connection::on_attempt_failed(const Address& peer, const Fault& fault) {
   ++gap_.failures;
   peer_ = peer;
   log_failure(fault);
+  context_.watch.failed(ConnectionEvent::Kind::connect_failed, status(), fault);
   if (connects_.empty() || ++failures_seen_by_connects_ >= dialer_.address_count()) {
     give_up_connecting(fault);
   }
@@ -206,6 +208,7 @@ void Connection::close(const Fault& fault, ConnectionState next) {
   channel_->close(closing.in_flight > 0 ? fabric::CloseMode::abort : fabric::CloseMode::orderly);
   closing.in_flight = context_.owner.calls_waiting();
   context_.log.closed(closing, fault, reconnecting);
+  context_.watch.failed(ConnectionEvent::Kind::closed, closing, fault);
   context_.dispatcher.detach(id_);
   idle_.cancel();
 

@@ -18,6 +18,7 @@
 
 #include "rpc/client/dialer.hpp"
 #include "rpc/connection_log.hpp"
+#include "rpc/connection_watch.hpp"
 #include "rpc/server/dispatcher.hpp"
 
 namespace rpcrdma::rpc {
@@ -46,6 +47,7 @@ class Connection final : private transport::ChannelObserver, private Dialer::Own
     transport::Carrier& carrier;
     Dispatcher& dispatcher;
     ConnectionLog& log;
+    ConnectionWatch& watch;
     Owner& owner;
     Duration idle_timeout;
   };

@@ -39,6 +39,7 @@ struct PendingCall {
 
   const Scheduler& clock;
   Call call;
+  std::uint32_t xid = 0;
   Tally tally;
   ReplyHandler on_reply;          ///< Empty once the caller has been told.
   Connection* carrier = nullptr;  ///< Set while it is in flight.

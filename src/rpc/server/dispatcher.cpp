@@ -12,6 +12,11 @@ void Dispatcher::add(Program program) {
   invariant(is_new, "each version of a program is served once");
 }
 
+void Dispatcher::add_for_others(Procedure procedure) {
+  invariant(!for_others_.handler, "other programs are given one handler");
+  for_others_ = std::move(procedure);
+}
+
 void Dispatcher::dispatch(const Origin& origin, transport::IncomingCall incoming) {
   ++calls_;
   const Route route{origin.connection, incoming.ticket};
@@ -35,8 +40,11 @@ void Dispatcher::dispatch(const Origin& origin, transport::IncomingCall incoming
     in_progress_.try_emplace(*key);
   }
   ++running_;
-  const Tally tally = statistics_.begin(call->program, call->version, call->procedure,
-                                        call->arguments.size(), scheduler_.now());
+  // A peer chooses the numbers of other programs, and must not fill the table with them.
+  const Tally tally = *procedure == &for_others_
+                          ? Tally()
+                          : statistics_.begin(call->program, call->version, call->procedure,
+                                              call->arguments.size(), scheduler_.now());
   (*procedure)
       ->handler(Request(std::make_unique<detail::RequestState>(
           detail::RequestState{scheduler_, weak_from_this(), origin, incoming.ticket,
@@ -45,6 +53,9 @@ void Dispatcher::dispatch(const Origin& origin, transport::IncomingCall incoming
 
 Result<const Procedure*, Buffer> Dispatcher::find_procedure(const DecodedCall& call) const {
   const auto program = programs_.find(call.program);
+  if (program == programs_.end() && for_others_.handler) {
+    return &for_others_;
+  }
   if (program == programs_.end()) {
     return encode_no_program(call.xid);
   }
@@ -78,6 +89,11 @@ void Dispatcher::complete(detail::RequestState& request, Message reply,
                           std::optional<std::size_t> result_bytes) {
   --running_;
   request.tally.end(result_bytes, scheduler_.now());
+  if (!request.problem.empty()) {
+    const Origin& origin = request.origin;
+    log_.call_failed({.id = origin.connection, .transport = origin.transport, .peer = origin.peer},
+                     request.call.xid, "a call", request.problem);
+  }
   if (request.key) {
     const std::vector<Route> copies = std::move(in_progress_.extract(*request.key).mapped());
     const ConnectionId latest =

@@ -3,10 +3,13 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
+#include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "rpc/call_statistics.hpp"
+#include "rpc/connection_log.hpp"
 #include "rpc/rpc_message.hpp"
 #include "rpc/server/reply_cache.hpp"
 #include "rpcrdma/program.hpp"
@@ -25,9 +28,10 @@ struct Origin {
 /// Requests hold it weakly, so make it with std::make_shared.
 class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
  public:
-  explicit Dispatcher(Scheduler& scheduler) : scheduler_(scheduler) {}
+  Dispatcher(Scheduler& scheduler, ConnectionLog& log) : scheduler_(scheduler), log_(log) {}
 
   void add(Program program);
+  void add_for_others(Procedure procedure);
 
   /// Replies go only to connections that are attached. The rest are kept, if run-once, or dropped.
   void attach(ConnectionId id, transport::Channel& channel) { channels_[id] = &channel; }
@@ -55,6 +59,8 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   void send(Route route, Message reply);
 
   Scheduler& scheduler_;
+  ConnectionLog& log_;
+  Procedure for_others_;
   std::map<std::uint32_t, std::map<std::uint32_t, Program>> programs_;  ///< By number and version.
   std::unordered_map<ConnectionId, transport::Channel*> channels_;
 
@@ -81,6 +87,7 @@ struct RequestState {
   std::optional<rpc::CallKey> key;  ///< Run-once calls only.
   Buffer bulk_room;
   rpc::Tally tally;
+  std::string problem;  ///< Why the library refused it after all, for the log.
 };
 
 }  // namespace rpcrdma::detail

@@ -1,3 +1,6 @@
+#include <fmt/core.h>
+
+#include "base/wording.hpp"
 #include "rpc/server/dispatcher.hpp"
 #include "rpcrdma/program.hpp"
 #include "support/invariant.hpp"
@@ -10,6 +13,7 @@ using State = std::unique_ptr<detail::RequestState>;
 void answer(State state, Message reply, std::optional<std::size_t> result_bytes) {
   // The call's memory is given back now, and not when the loop gets round to the reply.
   state->call.arguments = {};
+  state->call.header = {};
   state->bulk_room = {};
   Scheduler& scheduler = state->scheduler;
   auto deliver = [request = std::move(state), message = std::move(reply), result_bytes]() mutable {
@@ -42,11 +46,17 @@ Request::~Request() {
   }
 }
 
+std::uint32_t Request::program() const noexcept { return state_->call.program; }
+
+std::uint32_t Request::version() const noexcept { return state_->call.version; }
+
 std::uint32_t Request::procedure() const noexcept { return state_->call.procedure; }
 
 const std::optional<Credentials>& Request::credentials() const noexcept {
   return state_->call.credentials;
 }
+
+std::string_view Request::machine_name() const noexcept { return state_->call.machine_name; }
 
 const Message& Request::arguments() const noexcept { return state_->call.arguments; }
 
@@ -67,6 +77,8 @@ void Request::reply(Message results) {
   invariant(state_ != nullptr, "a request is answered once");
   Message whole = rpc::encode_success(state_->call.xid, results);
   if (whole.size() > kMaxMessageSize) {
+    state_->problem = fmt::format("its reply is {} and the limit is {}", spell_bytes(whole.size()),
+                                  spell_bytes(kMaxMessageSize));
     refuse(Refusal::server_fault);
     return;
   }
@@ -77,6 +89,12 @@ void Request::reply(Message results) {
 void Request::refuse(Refusal refusal) {
   invariant(state_ != nullptr, "a request is answered once");
   Message whole{.stream = rpc::encode_refusal(state_->call.xid, refusal)};
+  answer(std::move(state_), std::move(whole), std::nullopt);
+}
+
+void Request::refuse(const Error& error) {
+  invariant(state_ != nullptr, "a request is answered once");
+  Message whole{.stream = rpc::encode_refusal(state_->call.xid, error)};
   answer(std::move(state_), std::move(whole), std::nullopt);
 }
 

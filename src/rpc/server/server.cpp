@@ -1,15 +1,32 @@
 #include "rpcrdma/server.hpp"
 
+#include "base/seat.hpp"
 #include "rpc/server/server_core.hpp"
 
 namespace rpcrdma {
 
-struct detail::ServerState {
-  ServerState(EventLoop& loop, ServerOptions options)
-      : core(std::make_unique<rpc::ServerCore>(rpc::Environment::real(loop), std::move(options))) {}
-  ~ServerState() { rpc::ServerCore::dispose(std::move(core)); }
+using detail::on_loop;
 
-  std::unique_ptr<rpc::ServerCore> core;
+struct detail::ServerState {
+  ServerState(EventLoop& event_loop, ServerOptions options)
+      : loop(event_loop),
+        owned(on_loop(loop,
+                      [&] {
+                        return std::make_unique<rpc::ServerCore>(rpc::Environment::real(loop),
+                                                                 std::move(options));
+                      })),
+        core(*owned) {}
+  ~ServerState() { close(); }
+
+  void close() {
+    if (owned) {
+      on_loop(loop, [this] { rpc::ServerCore::dispose(std::move(owned)); });
+    }
+  }
+
+  EventLoop& loop;
+  std::unique_ptr<rpc::ServerCore> owned;
+  rpc::ServerCore& core;  ///< Still good in the handlers that run while it is disposed of.
 };
 
 Server::Server(EventLoop& loop, ServerOptions options)
@@ -17,22 +34,42 @@ Server::Server(EventLoop& loop, ServerOptions options)
 
 Server::Server(Server&& other) noexcept = default;
 Server& Server::operator=(Server&& other) noexcept = default;
-Server::~Server() = default;
 
-void Server::serve(Program program) { state_->core->serve(std::move(program)); }
+Server::~Server() {
+  // Before the members go, because the handlers of reverse calls may call the server.
+  if (state_) {
+    state_->close();
+  }
+}
 
-Result<ListenerStatus> Server::listen(const Url& url) { return state_->core->listen(url); }
+void Server::serve(Program program) {
+  on_loop(state_->loop, [&] { state_->core.serve(std::move(program)); });
+}
+
+void Server::serve_others(Procedure procedure) {
+  on_loop(state_->loop, [&] { state_->core.serve_others(std::move(procedure)); });
+}
+
+Result<ListenerStatus> Server::listen(const Url& url) {
+  return on_loop(state_->loop, [&] { return state_->core.listen(url); });
+}
 
 void Server::stop(Duration patience, Task on_stopped) {
-  state_->core->stop(patience, std::move(on_stopped));
+  on_loop(state_->loop, [&] { state_->core.stop(patience, std::move(on_stopped)); });
 }
 
 // The call is taken by value, as Client::call takes it, so that it may be kept one day.
 // NOLINTNEXTLINE(performance-unnecessary-value-param)
 void Server::call(ConnectionId connection, Call call, ReplyHandler on_reply) {
-  state_->core->call(connection, call, std::move(on_reply));
+  on_loop(state_->loop, [&] { state_->core.call(connection, call, std::move(on_reply)); });
 }
 
-ServerStatus Server::status() const { return state_->core->status(); }
+void Server::watch(ConnectionWatcher watcher) {
+  on_loop(state_->loop, [&] { state_->core.watch(std::move(watcher)); });
+}
+
+ServerStatus Server::status() const {
+  return on_loop(state_->loop, [&] { return state_->core.status(); });
+}
 
 }  // namespace rpcrdma

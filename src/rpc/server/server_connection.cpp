@@ -43,6 +43,8 @@ void ServerConnection::on_open() {
   opened.slots = channel_->max_slots();
   context_.log.connected(opened, std::nullopt);
   watch_for_idleness();
+  context_.watch.connected(opened);
+  context_.watch.flush();
 }
 
 void ServerConnection::watch_for_idleness() {
@@ -73,6 +75,7 @@ void ServerConnection::close(const Fault& fault) {
   }
   if (is_open()) {
     context_.log.closed(status(), fault, false);
+    context_.watch.failed(ConnectionEvent::Kind::closed, status(), fault);
   } else if (fault.reason != Reason::shutdown) {
     context_.log.accept_failed(status(), fault);
   }

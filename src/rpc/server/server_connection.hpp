@@ -6,6 +6,7 @@
 #include <string>
 
 #include "rpc/connection_log.hpp"
+#include "rpc/connection_watch.hpp"
 #include "rpc/server/dispatcher.hpp"
 #include "transport/channel.hpp"
 
@@ -18,6 +19,7 @@ class ServerConnection final : private transport::ChannelObserver {
     Scheduler& scheduler;
     Dispatcher& dispatcher;
     ConnectionLog& log;
+    ConnectionWatch& watch;
     Function<void(ConnectionId)> on_closed;  ///< Must not destroy the connection there and then.
 
     /// While the server stops, new calls stay unanswered: their clients will send them again.

@@ -17,8 +17,9 @@ ServerCore::ServerCore(Environment environment, ServerOptions options)
     : environment_(std::move(environment)),
       options_(std::move(options)),
       log_(environment_.scheduler, options_.logger, transport::Role::server),
-      dispatcher_(std::make_shared<Dispatcher>(environment_.scheduler)),
-      context_{environment_.scheduler, *dispatcher_, log_,
+      watch_(environment_.scheduler),
+      dispatcher_(std::make_shared<Dispatcher>(environment_.scheduler, log_)),
+      context_{environment_.scheduler, *dispatcher_, log_, watch_,
                [this](ConnectionId id) {
                  graveyard_.bury(std::move(connections_.extract(id).mapped()));
                }},
@@ -27,9 +28,11 @@ ServerCore::ServerCore(Environment environment, ServerOptions options)
       graveyard_(environment_.scheduler) {}
 
 void ServerCore::dispose(std::unique_ptr<ServerCore> core) {
-  core->stopping_.cancel();
+  core->watch_.set({});
   core->listeners_.clear();
   core->close_connections();
+  core->stopping_.cancel();
+  core->on_stopped_.clear();
   Scheduler& scheduler = core->environment_.scheduler;
   scheduler.post([remains = std::move(core)] {});
 }
@@ -135,6 +138,7 @@ ServerStatus ServerCore::status() const {
     const MemoryStatus memory = carrier->memory();
     status.memory.registered += memory.registered;
     status.memory.in_use += memory.in_use;
+    status.memory.in_place += memory.in_place;
   }
   return status;
 }

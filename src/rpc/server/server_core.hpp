@@ -21,6 +21,8 @@ class ServerCore {
   static void dispose(std::unique_ptr<ServerCore> core);
 
   void serve(Program program) { dispatcher_->add(std::move(program)); }
+  void serve_others(Procedure procedure) { dispatcher_->add_for_others(std::move(procedure)); }
+  void watch(ConnectionWatcher watcher) { watch_.set(std::move(watcher)); }
   Result<ListenerStatus> listen(const Url& url);
   void stop(Duration patience, Task on_stopped);
   void call(ConnectionId connection, const Call& call, ReplyHandler on_reply);
@@ -35,6 +37,7 @@ class ServerCore {
   Environment environment_;
   ServerOptions options_;
   ConnectionLog log_;
+  ConnectionWatch watch_;
   std::shared_ptr<Dispatcher> dispatcher_;
   ServerConnection::Context context_;
   ConnectionId last_connection_ = 0;

@@ -7,7 +7,6 @@
 #include <functional>
 #include <mutex>
 
-#include "base/storage.hpp"
 #include "base/wording.hpp"
 #include "support/invariant.hpp"
 
@@ -25,6 +24,9 @@ constexpr Duration kReclaimDelay = 20ms;
 
 /// One slab for a full transfer, and as much again for inline messages.
 constexpr std::size_t kMinimumSlabs = 2;
+
+/// Entries are searched in order, and a device has only so many registrations.
+constexpr std::size_t kMaxGuests = 256;
 
 }  // namespace
 
@@ -125,9 +127,9 @@ std::optional<BufferPool::Reservation> BufferPool::reserve_spare(std::size_t siz
 
 MemoryStatus BufferPool::status() {
   collect_returns();
-  MemoryStatus memory{.registered = in_slabs_ + reserved_};
+  MemoryStatus memory{.registered = in_slabs_ + reserved_, .in_place = in_place_};
   for (const Entry& entry : entries_) {
-    memory.in_use += entry.slab->taken();
+    memory.in_use += entry.is_guest && entry.loans > 0 ? entry.slab->size() : entry.slab->taken();
   }
   return memory;
 }
@@ -165,14 +167,73 @@ BufferPool::Answer BufferPool::lend(const Zone& zone, fabric::Access access, std
 }
 
 BufferPool::Loan BufferPool::lend_from(Entries::iterator entry, std::span<std::byte> run) {
+  return open_loan(entry, (new Lease(returns_, {entry->slab, run}))->lend(run));
+}
+
+BufferPool::Loan BufferPool::open_loan(Entries::iterator entry, Buffer bytes) {
   ++entry->loans;
   ++loans_;
   entry->used_lately = true;
   Loan loan;
   loan.pool_ = this;
   loan.entry_ = entry;
-  loan.buffer_ = (new Lease(returns_, {entry->slab, run}))->lend(run);
+  loan.buffer_ = std::move(bytes);
   return loan;
+}
+
+std::optional<BufferPool::Loan> BufferPool::lend_in_place(const Zone& zone, const Buffer& bytes,
+                                                          fabric::Access access) {
+  const detail::RegisteredRange range = detail::Storage::registered_range_of(bytes);
+  if (!range) {
+    return std::nullopt;
+  }
+  if (!access.remote_read && !access.remote_write) {
+    const auto known = std::ranges::find_if(entries_, [&](const Entry& entry) {
+      return entry.zone == &zone && !entry.range.owner_before(range) &&
+             !range.owner_before(entry.range);
+    });
+    if (known != entries_.end()) {
+      return open_loan(known, bytes.share());
+    }
+    if (const auto whole = add_guest(zone, *range, access)) {
+      (*whole)->range = range;
+      return open_loan(*whole, bytes.share());
+    }
+  }
+  const auto part = add_guest(zone, bytes.bytes(), access);
+  if (!part) {
+    return std::nullopt;
+  }
+  (*part)->is_for_one_loan = true;
+  return open_loan(*part, bytes.share());
+}
+
+/// Guests get half of the pool at most, and none of it while others are queued.
+std::optional<BufferPool::Entries::iterator> BufferPool::add_guest(const Zone& zone,
+                                                                   std::span<std::byte> bytes,
+                                                                   fabric::Access access) {
+  const std::size_t size =
+      round_to_pages(reinterpret_cast<std::uintptr_t>(bytes.data()) % kPageSize + bytes.size());
+  if (has_queue() || size > capacity() / 2) {
+    return std::nullopt;
+  }
+  const auto is_crowded = [&] {
+    return guests_ >= kMaxGuests || in_guests_ + size > capacity() / 2;
+  };
+  retire_unlent([](const Entry& entry) { return entry.is_guest && entry.range.expired(); });
+  retire_unlent([&](const Entry& entry) { return entry.is_guest && is_crowded(); });
+  collect_returns();
+  if (is_crowded() || !make_room(size, capacity())) {
+    return std::nullopt;
+  }
+  auto region = zone.domain_->register_memory(bytes, access);
+  if (!region) {
+    return std::nullopt;
+  }
+  ++guests_;
+  in_guests_ += size;
+  return add_entry(
+      {.slab = std::make_shared<Slab>(std::move(*region), size), .zone = &zone, .is_guest = true});
 }
 
 Result<BufferPool::Entries::iterator, Fault> BufferPool::add_slab(const Zone& zone,
@@ -185,11 +246,17 @@ Result<BufferPool::Entries::iterator, Fault> BufferPool::add_slab(const Zone& zo
   if (!memory) {
     return memory.error();
   }
-  in_slabs_ += size;
+  return add_entry({.slab = std::make_shared<Slab>(std::move(*memory)),
+                    .zone = &zone,
+                    .is_for_one_loan = !zone.access_});
+}
+
+BufferPool::Entries::iterator BufferPool::add_entry(Entry entry) {
+  in_slabs_ += entry.slab->size();
   if (!shrink_.armed()) {
     shrink_.start(kShrinkPeriod, [this] { shrink(); });
   }
-  return entries_.insert(entries_.end(), {std::make_shared<Slab>(std::move(*memory)), &zone});
+  return entries_.insert(entries_.end(), std::move(entry));
 }
 
 /// Retires empty slabs until `size` more bytes fit under `limit`.
@@ -202,7 +269,7 @@ bool BufferPool::make_room(std::size_t size, std::size_t limit) {
 void BufferPool::end_loan(Entries::iterator entry) {
   --entry->loans;
   --loans_;
-  if (!entry->zone->access_) {
+  if (entry->is_for_one_loan) {
     retire(entry);
   }
   serve_queue_soon();
@@ -212,6 +279,10 @@ void BufferPool::retire(Entries::iterator entry) {
   invariant(entry->loans == 0, "no slab is deregistered while the device uses it");
   entry->slab->revoke();
   in_slabs_ -= entry->slab->size();
+  if (entry->is_guest) {
+    --guests_;
+    in_guests_ -= entry->slab->size();
+  }
   entries_.erase(entry);
 }
 

@@ -6,6 +6,9 @@
 // more. The loan ends when the device is done with it; the bytes then live on as an ordinary Buffer
 // for as long as the application likes. If it keeps them while others wait, their slab is
 // deregistered and a fresh one takes its place, so that no application can starve the pool.
+//
+// The application's own registered() memory is a guest here: it counts against the same budget,
+// never waits, and its registration is dropped whenever it is idle and the room is wanted.
 
 #include <cstddef>
 #include <deque>
@@ -15,6 +18,7 @@
 #include <span>
 #include <variant>
 
+#include "base/storage.hpp"
 #include "fabric/fabric.hpp"
 #include "rpcrdma/buffer.hpp"
 #include "rpcrdma/scheduler.hpp"
@@ -50,6 +54,12 @@ class BufferPool {
   /// budget can easily spare it.
   std::optional<Reservation> reserve_spare(std::size_t size);
 
+  /// A loan of `bytes` themselves, if they are registered() memory and there is room; otherwise
+  /// they must be copied. Unless `access` opens them to the peer, the registration is kept for
+  /// the next time, so each zone must always be asked for the same.
+  std::optional<Loan> lend_in_place(const Zone& zone, const Buffer& bytes, fabric::Access access);
+  void count_in_place() { ++in_place_; }
+
   /// The most that can be on loan at once.
   std::size_t capacity() const;
   bool has_queue() const { return !queue_.empty(); }
@@ -64,12 +74,19 @@ class BufferPool {
     const Zone* zone = nullptr;
     std::size_t loans = 0;
     bool used_lately = true;
+    bool is_for_one_loan = false;
+    bool is_guest = false;
+    std::weak_ptr<const std::span<std::byte>> range;  ///< Of a guest that is kept.
   };
   using Entries = std::list<Entry>;
 
   bool can_reserve(std::size_t size);
   Answer lend(const Zone& zone, fabric::Access access, std::size_t size);
   Loan lend_from(Entries::iterator entry, std::span<std::byte> run);
+  Loan open_loan(Entries::iterator entry, Buffer bytes);
+  std::optional<Entries::iterator> add_guest(const Zone& zone, std::span<std::byte> bytes,
+                                             fabric::Access access);
+  Entries::iterator add_entry(Entry entry);
   Result<Entries::iterator, Fault> add_slab(const Zone& zone, fabric::Access access,
                                             std::size_t size);
   bool make_room(std::size_t size, std::size_t limit);
@@ -89,6 +106,9 @@ class BufferPool {
   std::size_t in_slabs_ = 0;
   std::size_t reserved_ = 0;
   std::size_t loans_ = 0;
+  std::size_t guests_ = 0;
+  std::size_t in_guests_ = 0;  ///< A part of `in_slabs_`.
+  std::uint64_t in_place_ = 0;
   std::deque<Borrower*> queue_;
   std::shared_ptr<Returns> returns_;
   Timer next_turn_;

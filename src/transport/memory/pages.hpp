@@ -15,6 +15,8 @@ constexpr std::size_t round_to_pages(std::size_t size) { return pages_for(size) 
 /// Whole, zeroed pages that share nothing with other data, since a peer may come to see them.
 class Pages {
  public:
+  Pages() = default;
+
   /// Empty if the system has no memory to give.
   explicit Pages(std::size_t size);
 

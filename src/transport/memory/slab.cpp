@@ -20,7 +20,13 @@ Result<RegisteredPages, Fault> RegisteredPages::create(fabric::Domain& domain, s
   return RegisteredPages{std::move(pages), std::move(*region)};
 }
 
-Slab::Slab(RegisteredPages memory) : memory_(std::move(memory)), is_taken_(pages_for(size()), 0) {}
+Slab::Slab(RegisteredPages memory)
+    : memory_(std::move(memory)),
+      size_(memory_.pages.bytes().size()),
+      is_taken_(pages_for(size_), 0) {}
+
+Slab::Slab(std::unique_ptr<fabric::Region> region, std::size_t size)
+    : memory_{Pages(), std::move(region)}, size_(size) {}
 
 std::optional<std::span<std::byte>> Slab::take(std::size_t size) {
   const std::size_t count = pages_for(size);

@@ -26,11 +26,14 @@ class Slab {
  public:
   explicit Slab(RegisteredPages memory);
 
+  /// The registration of memory that is somebody else's. It has no pages to lend.
+  Slab(std::unique_ptr<fabric::Region> region, std::size_t size);
+
   /// The lowest free run that holds `size` bytes, now taken.
   std::optional<std::span<std::byte>> take(std::size_t size);
   void give_back(std::span<std::byte> run);
 
-  std::size_t size() const { return memory_.pages.bytes().size(); }
+  std::size_t size() const { return size_; }
   std::size_t taken() const { return taken_pages_ * kPageSize; }
 
   /// Null once revoked.
@@ -39,6 +42,7 @@ class Slab {
 
  private:
   RegisteredPages memory_;
+  std::size_t size_;
   std::vector<char> is_taken_;  ///< One for each page. Bytes search much faster than bits.
   std::size_t taken_pages_ = 0;
 };

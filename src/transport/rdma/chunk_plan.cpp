@@ -14,11 +14,11 @@ Error bad_reply(const char* problem) {
 }
 
 Error refusal(HeaderError error) {
-  return {
-      ErrorCode::undeliverable, EIO,
-      error == HeaderError::version
-          ? "the server does not speak RPC-over-RDMA version 1 (ERR_VERS)"
-          : "the server could not move the call or its reply (ERR_CHUNK); see the server's log"};
+  return {ErrorCode::undeliverable, EIO,
+          error == HeaderError::version
+              ? "the server does not speak RPC-over-RDMA version 1 (ERR_VERS)"
+              : "the server could not move the call or its reply (ERR_CHUNK): the reply may be "
+                "larger than the call left room for; see the server's log"};
 }
 
 }  // namespace
@@ -66,7 +66,9 @@ Buffer marshal_call(const OutgoingCall& call, const ChunkPlan& plan, std::uint32
     return segment;
   };
   Header header{.xid = call.xid, .credits = credits};
-  if (plan.write_room > 0) {
+  if (plan.result_in_place) {
+    header.writes.push_back({*plan.result_in_place});
+  } else if (plan.write_room > 0) {
     header.writes.push_back({advertise_next(plan.write_room)});
   }
   if (plan.reply_room > 0) {
@@ -83,7 +85,9 @@ Buffer marshal_call(const OutgoingCall& call, const ChunkPlan& plan, std::uint32
   // A position counts the chunks before it as if they were in place, padding and all (§3.4.5).
   std::size_t moved = 0;
   for (const BulkItem& item : call.message.bulk) {
-    if (!item.data.empty()) {
+    if (plan.argument_in_place) {
+      header.reads.push_back({static_cast<std::uint32_t>(*item.position), *plan.argument_in_place});
+    } else if (!item.data.empty()) {
       std::ranges::copy(item.data.bytes(), memory.data());
       header.reads.push_back(
           {static_cast<std::uint32_t>(*item.position + moved), advertise_next(item.data.size())});
@@ -94,13 +98,15 @@ Buffer marshal_call(const OutgoingCall& call, const ChunkPlan& plan, std::uint32
 }
 
 Result<Message> unmarshal_reply(const Header& header, Buffer body, const ChunkPlan& plan,
-                                const Buffer& memory) {
+                                const Buffer& memory, const Buffer& destination) {
   if (header.kind == MessageKind::error) {
     return refusal(header.error);
   }
   const std::uint64_t written = header.writes.empty() ? 0 : chunk_size(header.writes.front());
   const std::uint64_t replied = header.reply ? chunk_size(*header.reply) : 0;
-  if (!header.reads.empty() || header.writes.size() > 1 || written > plan.write_room ||
+  const std::size_t write_room =
+      plan.result_in_place ? plan.result_in_place->length : plan.write_room;
+  if (!header.reads.empty() || header.writes.size() > 1 || written > write_room ||
       replied > plan.reply_room) {
     return bad_reply("names chunks that the call did not offer");
   }
@@ -114,7 +120,8 @@ Result<Message> unmarshal_reply(const Header& header, Buffer body, const ChunkPl
     return bad_reply("does not hold the answer that its header announces");
   }
   if (written > 0) {
-    reply.bulk.push_back({std::nullopt, memory.slice(0, written)});
+    reply.bulk.push_back(
+        {std::nullopt, (plan.result_in_place ? destination : memory).slice(0, written)});
   }
   return reply;
 }

@@ -11,6 +11,9 @@ namespace {
 
 using fabric::Opcode;
 
+constexpr fabric::Access kReadable{.remote_read = true};
+constexpr fabric::Access kWritable{.local_write = true, .remote_write = true};
+
 fabric::Access access_for(const ChunkPlan& plan) {
   const bool is_written = plan.write_room + plan.reply_room > 0;
   return {.local_write = is_written, .remote_read = plan.read_size > 0, .remote_write = is_written};
@@ -65,8 +68,12 @@ void Requester::send_queued() {
 
 /// Sends the call or fails it, unless it has to wait. While it waits it holds nothing.
 std::optional<Shortage> Requester::try_to_send(Pending& pending) {
+  // Only once: each try ends loans, which would wake the very queue that the call waits in.
+  if (!std::exchange(pending.was_tried, true) && try_in_place(pending)) {
+    return std::nullopt;
+  }
   if (exposure_->method == MemoryRegistration::windows) {
-    const Result<bool, Fault> ready = have_window();
+    const Result<bool, Fault> ready = have_windows(1);
     if (!ready) {
       give_up(pending.call.xid, ready.error());
       return std::nullopt;
@@ -78,7 +85,7 @@ std::optional<Shortage> Requester::try_to_send(Pending& pending) {
   BufferPool::Answer answer =
       borrower_.borrow(link_.zone, pending.plan.size(), access_for(pending.plan));
   if (auto* loan = std::get_if<BufferPool::Loan>(&answer)) {
-    pending.loan = std::move(*loan);
+    pending.openings[kPooled].loan = std::move(*loan);
     transmit(pending);
   } else if (const auto* fault = std::get_if<Fault>(&answer)) {
     give_up(pending.call.xid, *fault);
@@ -88,9 +95,52 @@ std::optional<Shortage> Requester::try_to_send(Pending& pending) {
   return std::nullopt;
 }
 
-/// True if a window is free, and false if one will be.
-Result<bool, Fault> Requester::have_window() {
-  if (free_windows_.empty()) {
+/// Sends the call with its registered() buffers where they lie, if all that it needs is at hand.
+bool Requester::try_in_place(Pending& pending) {
+  const bool uses_windows = exposure_->method == MemoryRegistration::windows;
+  const OutgoingCall& call = pending.call;
+  ChunkPlan plan = pending.plan;
+  const auto lend = [&](const Buffer& bytes, fabric::Access access, std::size_t& pooled_size) {
+    std::optional<BufferPool::Loan> loan = link_.pool.lend_in_place(
+        link_.zone, bytes, uses_windows ? *zone_access(exposure_->method) : access);
+    pooled_size = loan ? 0 : pooled_size;
+    return loan;
+  };
+  std::array<std::optional<BufferPool::Loan>, kParts> loans;
+  if (plan.form == ChunkPlan::Form::bulk_by_read && call.message.bulk.size() == 1) {
+    loans[kArgument] = lend(call.message.bulk.front().data, kReadable, plan.read_size);
+  }
+  if (plan.write_room > 0) {
+    loans[kResult] =
+        lend(call.bulk_destination.slice(0, plan.write_room), kWritable, plan.write_room);
+  }
+  const std::size_t in_place = (loans[kArgument] ? 1U : 0U) + (loans[kResult] ? 1U : 0U);
+  if (in_place == 0) {
+    return false;
+  }
+  if (uses_windows) {
+    if (const auto ready = have_windows(in_place + (plan.size() > 0 ? 1 : 0)); !ready || !*ready) {
+      return false;
+    }
+  }
+  if (plan.size() > 0) {
+    BufferPool::Answer answer = borrower_.borrow(link_.zone, plan.size(), access_for(plan));
+    if (!std::holds_alternative<BufferPool::Loan>(answer)) {
+      return false;
+    }
+    loans[kPooled] = std::get<BufferPool::Loan>(std::move(answer));
+  }
+  for (const Part part : {kPooled, kArgument, kResult}) {
+    pending.openings[part].loan = std::move(loans[part]).value_or(BufferPool::Loan());
+  }
+  pending.plan = plan;
+  transmit(pending);
+  return true;
+}
+
+/// True if that many windows are free, and false if some will be.
+Result<bool, Fault> Requester::have_windows(std::size_t count) {
+  while (free_windows_.size() < count) {
     const Result<fabric::Window, Fault> window = link_.endpoint.create_window();
     if (!window) {
       return windows_in_use_ > 0 ? Result<bool, Fault>(false) : window.error();
@@ -100,27 +150,40 @@ Result<bool, Fault> Requester::have_window() {
   return true;
 }
 
-void Requester::transmit(Pending& pending) {
-  const std::span<std::byte> memory = pending.loan.buffer().bytes();
-  Job job;
-  std::uint32_t key = 0;
-  if (!memory.empty() && exposure_->method == MemoryRegistration::windows) {
-    pending.window = with_next_key(free_windows_.front());
-    key = pending.window->key;
-    free_windows_.pop_front();
-    ++windows_in_use_;
-    fabric::Access access = access_for(pending.plan);
-    access.local_write = false;
-    job.works.push_back({.opcode = Opcode::bind,
-                         .local_count = 1,
-                         .local = {pending.loan.segment(memory)},
-                         .window = *pending.window,
-                         .region = &pending.loan.region(),
-                         .access = access});
-  } else if (!memory.empty()) {
-    key = pending.loan.region().remote_key();
+/// How the peer will reach the memory, once the job has run.
+fabric::RemoteSegment Requester::open(Opening& opening, fabric::Access access, Job& job) {
+  const fabric::LocalSegment memory = opening.loan.segment(opening.loan.buffer().bytes());
+  const auto address = reinterpret_cast<std::uintptr_t>(memory.data);
+  if (exposure_->method != MemoryRegistration::windows) {
+    return {opening.loan.region().remote_key(), memory.length, address};
   }
-  job.message = marshal_call(pending.call, pending.plan, slots_.most(), memory, key);
+  opening.window = with_next_key(free_windows_.front());
+  free_windows_.pop_front();
+  ++windows_in_use_;
+  access.local_write = false;
+  job.works.push_back({.opcode = Opcode::bind,
+                       .local_count = 1,
+                       .local = {memory},
+                       .window = *opening.window,
+                       .region = &opening.loan.region(),
+                       .access = access});
+  return {opening.window->key, memory.length, address};
+}
+
+void Requester::transmit(Pending& pending) {
+  auto& [pooled, argument, result] = pending.openings;
+  Job job;
+  const std::uint32_t key = pooled.is_used() ? open(pooled, access_for(pending.plan), job).key : 0;
+  if (argument.is_used()) {
+    pending.plan.argument_in_place = open(argument, kReadable, job);
+    link_.pool.count_in_place();
+  }
+  if (result.is_used()) {
+    pending.plan.result_in_place = open(result, kWritable, job);
+    link_.pool.count_in_place();
+  }
+  job.message =
+      marshal_call(pending.call, pending.plan, slots_.most(), pooled.loan.buffer().bytes(), key);
   job.on_done = [this, xid = pending.call.xid](const Result<void, RefusedPost>& posted) {
     if (!posted) {
       on_refused(xid, posted.error());
@@ -132,13 +195,21 @@ void Requester::transmit(Pending& pending) {
 }
 
 void Requester::on_refused(Xid xid, const RefusedPost& refusal) {
+  const auto found = calls_.find(xid);
   const bool was_bind = refusal.opcode == Opcode::bind;
-  if (was_bind && exposure_->has_fallback) {
+  // Of several windows, some may be open. Only the end of the connection is sure to close them.
+  const bool had_several =
+      found != calls_.end() && std::ranges::count_if(found->second.openings, &Opening::is_used) > 1;
+  if (was_bind && (exposure_->has_fallback || had_several)) {
     link_.fail({Reason::registration, refusal.error, refusal.detail});
-  } else if (const auto found = calls_.find(xid);
-             found != calls_.end() && found->second.stage == Stage::sent) {
+  } else if (found != calls_.end() && found->second.stage == Stage::sent) {
     --holding_credit_;
-    conclude(xid, Error{ErrorCode::undeliverable, refusal.error, refusal.detail}, !was_bind);
+    Error error{ErrorCode::undeliverable, refusal.error, refusal.detail};
+    if (was_bind) {
+      finish(xid, std::move(error));
+    } else {
+      conclude(xid, std::move(error), std::nullopt);
+    }
   }
 }
 
@@ -172,22 +243,30 @@ void Requester::on_reply(const Header& header, Buffer body, const fabric::Arriva
     slots_.want_more();
   }
   --holding_credit_;
-  const bool closed_by_peer =
-      pending.window && arrival.invalidated && arrival.invalidated_key == pending.window->key;
   conclude(header.xid,
-           unmarshal_reply(header, std::move(body), pending.plan, pending.loan.buffer()),
-           !closed_by_peer);
+           unmarshal_reply(header, std::move(body), pending.plan,
+                           pending.openings[kPooled].loan.buffer(),
+                           pending.openings[kResult].loan.buffer()),
+           arrival.invalidated ? std::optional(arrival.invalidated_key) : std::nullopt);
 }
 
-void Requester::conclude(Xid xid, Result<Message> outcome, bool window_is_open) {
+/// Closes the call's windows, but for one that the peer has closed, and then finishes it.
+void Requester::conclude(Xid xid, Result<Message> outcome,
+                         std::optional<std::uint32_t> closed_key) {
   Pending& pending = calls_.at(xid);
-  if (!pending.window || !window_is_open) {
+  Job job;
+  for (const Opening& opening : pending.openings) {
+    if (opening.window && opening.window->key != closed_key) {
+      job.works.push_back({.opcode = Opcode::invalidate, .window = *opening.window});
+    }
+  }
+  if (job.works.empty()) {
     finish(xid, std::move(outcome));
     return;
   }
   pending.stage = Stage::revoking;
-  auto on_revoked = [this, xid,
-                     held = std::move(outcome)](const Result<void, RefusedPost>& posted) mutable {
+  job.on_done = [this, xid,
+                 held = std::move(outcome)](const Result<void, RefusedPost>& posted) mutable {
     if (posted) {
       finish(xid, std::move(held));
     } else {
@@ -195,14 +274,15 @@ void Requester::conclude(Xid xid, Result<Message> outcome, bool window_is_open) 
       link_.fail({Reason::registration, posted.error().error, posted.error().detail});
     }
   };
-  link_.queue.submit({.works = {{.opcode = Opcode::invalidate, .window = *pending.window}},
-                      .on_done = std::move(on_revoked)});
+  link_.queue.submit(std::move(job));
 }
 
 void Requester::finish(Xid xid, Result<Message> outcome) {
-  if (const std::optional<fabric::Window> window = calls_.at(xid).window) {
-    free_windows_.push_back(*window);
-    --windows_in_use_;
+  for (const Opening& opening : calls_.at(xid).openings) {
+    if (opening.window) {
+      free_windows_.push_back(*opening.window);
+      --windows_in_use_;
+    }
   }
   calls_.erase(xid);
   link_.observer.on_reply(xid, std::move(outcome));

@@ -9,6 +9,7 @@
 // Only then is the reply handed up (RFC 8166 §4.4.1). A call that is resent on a new connection
 // starts afresh, with other memory and other keys.
 
+#include <array>
 #include <cstdint>
 #include <deque>
 #include <optional>
@@ -37,22 +38,35 @@ class Requester {
  private:
   enum class Stage : std::uint8_t { queued, sent, revoking };
 
-  struct Pending {
-    OutgoingCall call;
-    ChunkPlan plan;
-    Stage stage = Stage::queued;
+  /// Memory that is open to the peer under one key.
+  struct Opening {
+    bool is_used() const { return !loan.buffer().empty(); }
+
     BufferPool::Loan loan;
     std::optional<fabric::Window> window;
   };
 
+  /// Most calls have only the first. The others are the caller's own registered() buffers.
+  enum Part : std::uint8_t { kPooled, kArgument, kResult, kParts };
+
+  struct Pending {
+    OutgoingCall call;
+    ChunkPlan plan;
+    Stage stage = Stage::queued;
+    bool was_tried = false;
+    std::array<Opening, kParts> openings;
+  };
+
   void send_queued();
   std::optional<Shortage> try_to_send(Pending& pending);
-  Result<bool, Fault> have_window();
+  Result<bool, Fault> have_windows(std::size_t count);
+  bool try_in_place(Pending& pending);
+  fabric::RemoteSegment open(Opening& opening, fabric::Access access, Job& job);
   void transmit(Pending& pending);
   void on_refused(Xid xid, const RefusedPost& refusal);
   void give_up(Xid xid, const Fault& fault);
   void fail_soon(Xid xid, Error error);
-  void conclude(Xid xid, Result<Message> outcome, bool window_is_open);
+  void conclude(Xid xid, Result<Message> outcome, std::optional<std::uint32_t> closed_key);
   void finish(Xid xid, Result<Message> outcome);
 
   Link& link_;

@@ -196,8 +196,7 @@ void Responder::reply(Ticket ticket, Message reply) {
   }
   call.reply = std::move(*layout);
   ++replying_;
-  if (std::ranges::all_of(call.reply->transfers,
-                          [&](const auto& transfer) { return is_in_place(transfer, call.loan); })) {
+  if (can_reply_in_place(call)) {
     send_reply(ticket, call);
     return;
   }
@@ -205,6 +204,25 @@ void Responder::reply(Ticket ticket, Message reply) {
   queued_replies_.push_back(ticket);
   // Serving the queues may dispatch a call, which must not happen inside our caller.
   next_turn_.start({}, [this] { serve_queues(); });
+}
+
+bool Responder::can_reply_in_place(Incoming& call) {
+  const std::vector<ReplyLayout::Transfer>& transfers = call.reply->transfers;
+  const auto is_outside = [&](const auto& transfer) { return !is_in_place(transfer, call.loan); };
+  const auto outside = std::ranges::find_if(transfers, is_outside);
+  if (outside == transfers.end()) {
+    return true;
+  }
+  if (!outside->source.bulk.empty() || std::any_of(outside + 1, transfers.end(), is_outside)) {
+    return false;
+  }
+  std::optional<BufferPool::Loan> loan =
+      link_.pool.lend_in_place(link_.zone, outside->source.stream, {});
+  if (loan) {
+    call.in_place = std::move(*loan);
+    link_.pool.count_in_place();
+  }
+  return loan.has_value();
 }
 
 void Responder::stage_reply(Incoming& call) {
@@ -220,7 +238,8 @@ void Responder::send_reply(Ticket ticket, Incoming& call) {
   ReplyLayout& reply = *call.reply;
   Job job;
   for (const ReplyLayout::Transfer& transfer : reply.transfers) {
-    const fabric::LocalSegment source = call.loan.segment(transfer.source.stream.bytes());
+    const BufferPool::Loan& loan = is_in_place(transfer, call.loan) ? call.loan : call.in_place;
+    const fabric::LocalSegment source = loan.segment(transfer.source.stream.bytes());
     link_.queue.plan(job, Opcode::write, {&source, 1}, transfer.target);
   }
   reply.header.credits = grant();

@@ -5,7 +5,8 @@
 //   queued     for one loan that holds its Read chunks and has room for its bulk result
 //   reading    its Read chunks
 //   running    in the layer above, which may take any time
-//   staging    only if the reply has data outside the loan: the old loan ends, a new one is awaited
+//   staging    only if the reply has data that is neither in the loan nor registered(): the old
+//              loan ends, and a new one is awaited
 //   replying   its Writes, and then its Send
 //
 // A call that cannot be moved gets ERR_CHUNK, so that each gets exactly one answer and the
@@ -40,6 +41,7 @@ class Responder {
     Buffer body;
     CallLayout layout;
     BufferPool::Loan loan;
+    BufferPool::Loan in_place;  ///< Of a bulk result in the application's own memory.
     std::optional<ReplyLayout> reply;
     bool answered = false;  ///< Its answer is with the send queue, so its credit is the peer's.
   };
@@ -50,6 +52,7 @@ class Responder {
   bool serve_first(std::deque<Ticket>& queue);
   void read_chunks(Ticket ticket, Incoming& call);
   void dispatch(Ticket ticket);
+  bool can_reply_in_place(Incoming& call);
   void stage_reply(Incoming& call);
   void send_reply(Ticket ticket, Incoming& call);
   void refuse(Ticket ticket, HeaderError error, ChunkProblem problem);

@@ -16,54 +16,73 @@ RecordMark mark_whole_record(std::size_t size) {
   return std::bit_cast<RecordMark>(htobe32(kLastFragment | static_cast<std::uint32_t>(size)));
 }
 
-bool RecordReader::consume(std::size_t in_place, std::span<const std::byte> bytes,
-                           std::vector<Buffer>& records) {
+std::span<std::byte> RecordReader::room() const {
+  const std::span<std::byte> unfilled = record_.bytes().subspan(filled_);
+  return unfilled.first(std::min(unfilled.size(), fragment_left_));
+}
+
+void RecordReader::consume(std::size_t in_place, std::span<const std::byte> bytes,
+                           std::vector<Record>& records) {
   const auto take_into = [&bytes](std::span<std::byte> destination) {
     const std::size_t length = std::min(bytes.size(), destination.size());
     std::copy_n(bytes.data(), length, destination.data());
     bytes = bytes.subspan(length);
     return length;
   };
-  while (!oversized_) {
+  do {
     if (mark_filled_ < mark_.size()) {
       mark_filled_ += take_into(std::span(mark_).subspan(mark_filled_));
       if (mark_filled_ < mark_.size()) {
         break;
       }
       begin_fragment();
-      continue;
     }
-    const std::size_t length = in_place > 0 ? std::exchange(in_place, 0) : take_into(room());
-    filled_ += length;
-    fragment_left_ -= length;
+    if (mode_ == Mode::skipping) {
+      const std::size_t length = std::min(bytes.size(), fragment_left_);
+      bytes = bytes.subspan(length);
+      fragment_left_ -= length;
+    } else {
+      const std::size_t length = in_place > 0 ? std::exchange(in_place, 0) : take_into(room());
+      filled_ += length;
+      fragment_left_ -= length;
+    }
+    if (mode_ == Mode::head_only && filled_ == Record::kHeadSize) {
+      records.push_back({take_record(), true});
+      mode_ = Mode::skipping;
+    }
     if (fragment_left_ == 0) {
       mark_filled_ = 0;
-      if (last_fragment_) {
-        records.push_back(std::exchange(record_, {}).slice(0, std::exchange(filled_, 0)));
+      if (last_fragment_ && std::exchange(mode_, Mode::whole) == Mode::whole) {
+        records.push_back({take_record()});
       }
-    } else if (bytes.empty()) {
-      break;
     }
-  }
-  return !oversized_;
+  } while (!bytes.empty());
 }
 
 void RecordReader::begin_fragment() {
   const std::uint32_t word = be32toh(std::bit_cast<std::uint32_t>(mark_));
-  const std::size_t length = word & ~kLastFragment;
-  if (length > max_record_size_ - filled_) {
-    oversized_ = true;
+  last_fragment_ = (word & kLastFragment) != 0;
+  fragment_left_ = word & ~kLastFragment;
+  if (mode_ != Mode::whole) {
     return;
   }
-  last_fragment_ = (word & kLastFragment) != 0;
-  fragment_left_ = length;
-  if (const std::size_t needed = filled_ + length; needed > record_.size()) {
+  const auto resize = [this](std::size_t size) {
+    Buffer resized = Buffer::allocate(size);
+    filled_ = std::min(filled_, size);
+    std::copy_n(record_.data(), filled_, resized.data());
+    record_ = std::move(resized);
+  };
+  if (fragment_left_ > max_record_size_ - filled_) {
+    mode_ = Mode::head_only;
+    resize(Record::kHeadSize);
+  } else if (const std::size_t needed = filled_ + fragment_left_; needed > record_.size()) {
     // Doubling keeps a record of many small fragments from being copied once for each.
-    Buffer larger =
-        Buffer::allocate(last_fragment_ ? needed : std::min(2 * needed, max_record_size_));
-    std::copy_n(record_.data(), filled_, larger.data());
-    record_ = std::move(larger);
+    resize(last_fragment_ ? needed : std::min(2 * needed, max_record_size_));
   }
+}
+
+Buffer RecordReader::take_record() {
+  return std::exchange(record_, {}).slice(0, std::exchange(filled_, 0));
 }
 
 }  // namespace rpcrdma::transport

@@ -15,21 +15,33 @@ using RecordMark = std::array<std::byte, 4>;
 
 RecordMark mark_whole_record(std::size_t size);
 
+struct Record {
+  /// Enough to tell whose call or reply it is.
+  static constexpr std::size_t kHeadSize = 8;
+
+  Buffer bytes;
+  bool is_oversized = false;  ///< Then `bytes` is only its head, and the rest is skipped.
+};
+
 /// Joins a byte stream's fragments into records, however the bytes are cut up.
 class RecordReader {
  public:
+  /// The limit must be at least Record::kHeadSize.
   explicit RecordReader(std::size_t max_record_size) : max_record_size_(max_record_size) {}
 
   /// Where the rest of the current fragment belongs, so that a large one can be read into place.
-  std::span<std::byte> room() const { return record_.bytes().subspan(filled_, fragment_left_); }
+  std::span<std::byte> room() const;
 
   /// Takes `in_place` bytes that were put in room(), and then `bytes`, and adds the records that
-  /// they complete to `records`. Returns false, for good, once a record is over the limit.
-  [[nodiscard]] bool consume(std::size_t in_place, std::span<const std::byte> bytes,
-                             std::vector<Buffer>& records);
+  /// they complete to `records`. An oversized one is added as soon as its head is known.
+  void consume(std::size_t in_place, std::span<const std::byte> bytes,
+               std::vector<Record>& records);
 
  private:
+  enum class Mode : std::uint8_t { whole, head_only, skipping };
+
   void begin_fragment();
+  Buffer take_record();
 
   std::size_t max_record_size_;
   RecordMark mark_{};
@@ -38,7 +50,7 @@ class RecordReader {
   std::size_t filled_ = 0;
   std::size_t fragment_left_ = 0;
   bool last_fragment_ = false;
-  bool oversized_ = false;
+  Mode mode_ = Mode::whole;
 };
 
 }  // namespace rpcrdma::transport

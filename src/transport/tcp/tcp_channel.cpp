@@ -21,6 +21,10 @@ namespace {
 /// Small records arrive many to a read through a buffer of this size; large ones mostly bypass it.
 constexpr std::size_t kStagingSize = 32 * 1024;
 
+std::string over_the_limit(const char* what) {
+  return fmt::format("{} is over the limit of {}", what, spell_bytes(kMaxMessageSize));
+}
+
 class TcpChannel final : public Channel, private fabric::StreamObserver {
  public:
   TcpChannel(Scheduler& scheduler, std::unique_ptr<fabric::Stream> stream, Role role,
@@ -92,17 +96,11 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
       return;
     }
     const std::size_t in_place = std::min(*size, room.size());
-    std::vector<Buffer> records;
-    const bool sound =
-        reader_.consume(in_place, std::span(staging).first(*size - in_place), records);
+    std::vector<Record> records;
+    reader_.consume(in_place, std::span(staging).first(*size - in_place), records);
     for (auto record = records.begin(); record != records.end() && state_ == State::open;
          ++record) {
       accept_record(std::move(*record));
-    }
-    if (!sound) {
-      on_failed({Reason::protocol_error, EMSGSIZE,
-                 fmt::format("the peer sent a record over {}, or does not speak RPC over TCP",
-                             spell_bytes(kMaxMessageSize))});
     }
     serve_backlog();
   }
@@ -116,14 +114,22 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
     }
   }
 
-  void accept_record(Buffer record) {
-    const std::optional<Envelope> envelope = read_envelope(record.bytes());
+  void accept_record(Record record) {
+    const std::optional<Envelope> envelope = read_envelope(record.bytes.bytes());
     if (!envelope) {
-      on_failed({Reason::protocol_error, EPROTO, "the peer sent a record that is not RPC"});
+      on_failed({Reason::protocol_error, EPROTO, "the peer does not speak RPC over TCP"});
     } else if (envelope->direction == Direction::call) {
-      backlog_.push_back(std::move(record));
+      // The head of an oversized call is answered like any call that is cut short: GARBAGE_ARGS.
+      backlog_.push_back(std::move(record.bytes));
+      if (record.is_oversized) {
+        observer_->on_undeliverable(envelope->xid, over_the_limit("the call"));
+      }
     } else if (awaited_.erase(envelope->xid) > 0) {
-      observer_->on_reply(envelope->xid, Message{.stream = std::move(record)});
+      observer_->on_reply(
+          envelope->xid,
+          record.is_oversized
+              ? Error{ErrorCode::undeliverable, EMSGSIZE, over_the_limit("the reply")}
+              : Result<Message>(Message{.stream = std::move(record.bytes)}));
     }
   }
 
