@@ -17,6 +17,7 @@ namespace rpcrdma {
 enum class AddressFamily : std::uint8_t { any, ipv4, ipv6 };
 
 /// An IP address and port. An IPv4-mapped IPv6 address becomes the IPv4 address that it stands for.
+/// It is a plain value, which any thread may hold.
 class RPCRDMA_EXPORT Address {
  public:
   /// Accepts only numeric forms, such as `192.0.2.1` or `fe80::1%ib0`; it never looks up a name.

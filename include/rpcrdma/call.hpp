@@ -28,6 +28,7 @@ struct Credentials {
 };
 
 /// It is moved into the client, which keeps its buffers until the server is done with them.
+/// Any thread may build one.
 struct Call {
   std::uint32_t program = 0;
   std::uint32_t version = 0;

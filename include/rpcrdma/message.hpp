@@ -20,6 +20,7 @@ struct BulkItem {
 };
 
 /// Encoded arguments or results. XdrWriter makes one and XdrReader takes one apart.
+/// It owns shares of its buffers. Any thread may hold it, and several may read it at once.
 struct RPCRDMA_EXPORT Message {
   Buffer stream;
   std::vector<BulkItem> bulk;  ///< In stream order.

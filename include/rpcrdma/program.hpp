@@ -78,6 +78,7 @@ struct Procedure {
 };
 
 /// One version of an RPC program. Procedure 0 answers with nothing, unless it is listed.
+/// Its server owns it, and frees its handlers on the loop, one turn after it is itself destroyed.
 struct Program {
   std::uint32_t number = 0;
   std::uint32_t version = 0;

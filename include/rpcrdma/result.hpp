@@ -43,6 +43,7 @@ struct Error {
 };
 
 /// A value or the error that took its place. Reading the side that is absent is a bug, and throws.
+/// It owns what it holds, and may go to any thread that its value may.
 template <typename Value, typename Failure = Error>
 class [[nodiscard]] Result {
  public:

@@ -25,7 +25,7 @@ class RPCRDMA_EXPORT Scheduler {
   /// Runs `task` later on the owner thread, in the order of posting. Any thread may call this.
   virtual void post(Task task) = 0;
 
-  /// Any thread may call this.
+  /// Whether this thread is the owner just now, as it is inside any callback. Any thread may ask.
   virtual bool on_owner_thread() const = 0;
 
  protected:

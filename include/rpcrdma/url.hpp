@@ -24,6 +24,7 @@ constexpr std::uint16_t default_port(Transport transport) noexcept {
 }
 
 /// `SCHEME://HOST[:PORT][/PATH]`, with an IPv6 address in brackets.
+/// It is a plain value, which any thread may hold.
 struct RPCRDMA_EXPORT Url {
   static Result<Url> parse(std::string_view text);
 

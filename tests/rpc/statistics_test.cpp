@@ -9,7 +9,7 @@ std::size_t bucket_for(Duration latency) {
   CallStatistics statistics;
   statistics.begin(1, 1, 1, 0, {}).end(0, TimePoint(latency));
   const LatencyHistogram histogram = statistics.rows().at(0).latency;
-  EXPECT_EQ(histogram.sum, latency);
+  EXPECT_DOUBLE_EQ(histogram.sum.count(), std::chrono::duration<double>(latency).count());
   return std::ranges::find(histogram.counts, 1U) - histogram.counts.begin();
 }
 
