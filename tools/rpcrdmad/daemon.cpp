@@ -10,6 +10,8 @@
 #include <filesystem>
 
 #include "control/control_socket.hpp"
+#include "control/log_history.hpp"
+#include "control/metrics_endpoint.hpp"
 #include "control/signals.hpp"
 #include "exports_keeper.hpp"
 #include "probe/program.hpp"
@@ -115,10 +117,44 @@ bool ignores_hang_ups() {
   return ::sigaction(SIGHUP, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
 }
 
-Result<void> run_server(EventLoop& loop, const Settings& settings, server::FileService& service,
-                        ExportsKeeper& keeper, const std::shared_ptr<Logger>& log) {
+/// What outlives the server.
+struct Surroundings {
+  EventLoop& loop;
+  const Settings& settings;
+  server::FileService& service;
+  ExportsKeeper& keeper;
+  std::shared_ptr<Logger> log;
+  std::shared_ptr<control::LogHistory> history;
+};
+
+control::DaemonControls controls_of(const Server& server, const Surroundings& around) {
+  return {.status = [&] { return server.status(); },
+          .is_optional = OptionalListeners(around.settings),
+          .exports =
+              [&](const control::ExportsQuery& query, control::OnResult on_done) {
+                around.keeper.answer(query, std::move(on_done));
+              },
+          .history = around.history,
+          .settings = to_config_text(around.settings)};
+}
+
+/// Null if they are off.
+Result<std::unique_ptr<control::MetricsEndpoint>> serve_metrics(const Server& server,
+                                                                const Surroundings& around) {
+  if (!around.settings.metrics) {
+    return std::unique_ptr<control::MetricsEndpoint>();
+  }
+  return control::open_daemon_metrics(around.loop, *around.settings.metrics,
+                                      controls_of(server, around));
+}
+
+Result<void> run_server(const Surroundings& around) {
+  const Settings& settings = around.settings;
+  server::FileService& service = around.service;
+  EventLoop& loop = around.loop;
+  Logger& log = *around.log;
   ServerOptions options = settings.server;
-  options.logger = log;
+  options.logger = around.log;
   Server server(loop, std::move(options));
   service.serve_on(server);
   server.serve(probe::make_program(
@@ -131,11 +167,11 @@ Result<void> run_server(EventLoop& loop, const Settings& settings, server::FileS
       control::SignalWatch::create(loop, {SIGTERM, SIGINT, SIGHUP}, [&](int signal) {
         // A shared folder has no file to read again, and must not outlive its terminal.
         if (signal == SIGHUP && !settings.shared_folder) {
-          keeper.reload();
+          around.keeper.reload();
         } else if (signal == SIGHUP && ignores_hang_ups()) {
           return;
         } else if (!std::exchange(stopping, true)) {
-          log->write({LogLevel::info, "stopping", "stopping; running calls may finish"});
+          log.write({LogLevel::info, "stopping", "stopping; running calls may finish"});
           supervisor->stopping();
           server.stop(kPatienceForCalls, [&] { loop.stop(); });
         }
@@ -143,30 +179,30 @@ Result<void> run_server(EventLoop& loop, const Settings& settings, server::FileS
   if (!signals) {
     return signals.error();
   }
-  const auto control_socket = control::open_daemon_socket(
-      loop, settings.control_socket,
-      {.status = [&] { return server.status(); },
-       .is_optional = OptionalListeners(settings),
-       .exports = [&](const control::ExportsQuery& query,
-                      control::OnResult on_done) { keeper.answer(query, std::move(on_done)); }});
+  const auto control_socket =
+      control::open_daemon_socket(loop, settings.control_socket, controls_of(server, around));
   if (!control_socket && !settings.control_socket.empty()) {
     return control_socket.error();
   }
-  const auto listeners = listen(server, settings, *log);
+  const auto metrics = serve_metrics(server, around);
+  if (!metrics) {
+    return metrics.error();
+  }
+  const auto listeners = listen(server, settings, log);
   if (!listeners) {
     return listeners.error();
   }
   if (!control_socket) {
-    log->write({LogLevel::warn, "control_unavailable",
-                "rpcrdmactl cannot reach this server: " + control_socket.error().message});
+    log.write({LogLevel::warn, "control_unavailable",
+               "rpcrdmactl cannot reach this server: " + control_socket.error().message});
   }
   std::vector<Url> urls;
   for (const ListenerStatus& listener : *listeners) {
     service.add_listener(listener.url);
     urls.push_back(listener.url);
   }
-  registration.emplace(urls, *log);
-  log->write(ready_record(*listeners));
+  registration.emplace(urls, log);
+  log.write(ready_record(*listeners));
   supervisor.emplace(loop, [&] { return status_line(server.status(), service.store().exports()); });
   loop.run();
   return {};
@@ -257,31 +293,33 @@ Result<void> serve(const Settings& settings, const storage::ParsedExports& expor
     return invalid_argument("HOME is not set, so there is no state folder; give --state-dir");
   }
   prepare_process();
-  const auto log = control::open_log(settings.log);
-  if (!log) {
-    return log.error();
+  const auto output = control::open_log(settings.log);
+  if (!output) {
+    return output.error();
   }
+  const auto history = std::make_shared<control::LogHistory>();
+  const std::shared_ptr<Logger> log = control::tee(*output, history);
   const auto loop = EventLoop::create();
   if (!loop) {
     return loop.error();
   }
   auto store = storage::FileStore::open(
       exports.table,
-      {.state_folder = settings.state_folder, .logger = *log, .manage_gids = settings.manage_gids});
+      {.state_folder = settings.state_folder, .logger = log, .manage_gids = settings.manage_gids});
   if (!store) {
     return store.error();
   }
-  log_notices(settings, exports, **log);
+  log_notices(settings, exports, *log);
   server::FileService service(std::move(*store),
-                              {.logger = *log,
+                              {.logger = log,
                                .rdma_secure = settings.rdma_secure,
                                .own_user_only = settings.shared_folder.has_value()});
-  ExportsKeeper keeper(**loop, settings, service.store(), **log);
-  if (auto ran = run_server(**loop, settings, service, keeper, *log); !ran) {
+  ExportsKeeper keeper(**loop, settings, service.store(), *log);
+  if (auto ran = run_server({**loop, settings, service, keeper, log, history}); !ran) {
     return ran;
   }
-  drain_or_exit(service, keeper, **log);
-  (*log)->write({LogLevel::info, "stopped", "stopped"});
+  drain_or_exit(service, keeper, *log);
+  log->write({LogLevel::info, "stopped", "stopped"});
   return {};
 }
 

@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include "control/metrics_endpoint.hpp"
 #include "support/errors.hpp"
 #include "support/quantities.hpp"
 
@@ -103,6 +104,10 @@ constexpr auto kKeys = std::to_array<Key>({
     {"manage-gids", Key::Kind::toggle, "",
      "Look each user's groups up here, so that more than 16 count",
      [](Settings& to, Text text) { return store_in(to.manage_gids, parse_toggle(text)); }},
+    {"metrics", Key::Kind::single, "ADDR:PORT", "Serve Prometheus metrics here, to anyone [off]",
+     [](Settings& to, Text text) {
+       return store_in(to.metrics, control::parse_metrics_address(text));
+     }},
     {"log-format", Key::Kind::single, "FORMAT",
      "text, json or journal [journal under systemd, otherwise text]",
      [](Settings& to, Text text) {

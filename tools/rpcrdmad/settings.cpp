@@ -6,12 +6,14 @@
 #include <algorithm>
 #include <cctype>
 #include <cstdlib>
+#include <iterator>
 #include <map>
 
 #include "config_file.hpp"
 #include "keys.hpp"
 #include "supervisor.hpp"
 #include "support/errors.hpp"
+#include "support/printable.hpp"
 #include "support/spelling.hpp"
 
 namespace rpcrdma::rpcrdmad {
@@ -107,6 +109,12 @@ std::vector<Choice> read_choices(const std::filesystem::path& file,
   return choices;
 }
 
+std::vector<Choice> in_force(const Settings& settings) {
+  std::vector<Choice> choices = settings.from_config;
+  std::ranges::copy(settings.command_line.choices, std::back_inserter(choices));
+  return choices;
+}
+
 }  // namespace
 
 LoadedSettings load_settings(const CommandLine& line) {
@@ -120,8 +128,7 @@ LoadedSettings load_settings(const CommandLine& line) {
     std::erase_if(settings.from_config,
                   [&](const Choice& choice) { return chooses(line.choices, choice.key->name); });
   }
-  std::vector<Choice> choices = settings.from_config;
-  choices.insert(choices.end(), line.choices.begin(), line.choices.end());
+  const std::vector<Choice> choices = in_force(settings);
   for (const auto& [key, value] : choices) {
     if (const auto set = key->set(settings, value); !set) {
       loaded.errors.push_back(
@@ -135,6 +142,17 @@ LoadedSettings load_settings(const CommandLine& line) {
     loaded.errors.emplace_back("log-format journal takes no log-file; remove one of them");
   }
   return loaded;
+}
+
+std::string to_config_text(const Settings& settings) {
+  std::string text;
+  if (settings.shared_folder) {
+    text = fmt::format("# sharing {}\n", printable(settings.shared_folder->string()));
+  }
+  for (const auto& [key, value] : in_force(settings)) {
+    text += fmt::format("{} = {}\n", key->name, printable(value));
+  }
+  return text;
 }
 
 }  // namespace rpcrdma::rpcrdmad

@@ -22,6 +22,7 @@ struct Settings {
   std::vector<Url> listeners;          ///< Empty means the defaults.
   std::filesystem::path state_folder;  ///< Empty if the environment names no default.
   std::string control_socket;          ///< Empty means the default.
+  std::optional<Address> metrics;
   bool rdma_secure = false;
   bool manage_gids = false;
   control::LogSettings log;
@@ -35,5 +36,8 @@ struct LoadedSettings {
 
 /// The defaults, then the config file, then the flags. It blocks.
 LoadedSettings load_settings(const CommandLine& line);
+
+/// Those that are not at their defaults, as a config file.
+std::string to_config_text(const Settings& settings);
 
 }  // namespace rpcrdma::rpcrdmad
