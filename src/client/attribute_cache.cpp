@@ -1,8 +1,19 @@
 #include "client/attribute_cache.hpp"
 
 #include <algorithm>
+#include <chrono>
 
 namespace rpcrdma::client {
+namespace {
+
+/// The longest tick that Linux can be built with.
+constexpr Duration kServerTick = std::chrono::milliseconds(10);
+
+const CacheTimes& times_for(const CacheSettings& settings, const Attributes& file) {
+  return S_ISDIR(file.mode) ? settings.directories : settings.files;
+}
+
+}  // namespace
 
 AttributeCache::AttributeCache(Context& context, const Attributes& attributes) : context_(context) {
   store(attributes);
@@ -13,21 +24,40 @@ Duration AttributeCache::valid_for() const {
 }
 
 void AttributeCache::store(const Attributes& attributes) {
-  const CacheTimes& times =
-      S_ISDIR(attributes.mode) ? context_.settings.directories : context_.settings.files;
+  const CacheTimes& times = times_for(context_.settings, attributes);
   if (stored_ == 0 || attributes.version != attributes_.version) {
     lifetime_ = times.least;
   } else if (!fresh()) {
     lifetime_ *= 2;
   }
   lifetime_ = std::min(lifetime_, times.most);
-  if (attributes.mode != attributes_.mode || attributes.uid != attributes_.uid ||
-      attributes.gid != attributes_.gid) {
+  if (attributes.version != attributes_.version &&
+      attributes.version_before != attributes_.version) {
+    begin_generation();
+  } else if (attributes.mode != attributes_.mode || attributes.uid != attributes_.uid ||
+             attributes.gid != attributes_.gid) {
     grants_.clear();
+    // The mode is part of an access ACL, if there is one.
+    if (acls_ && acls_->has_access_acl) {
+      acls_.reset();
+    }
   }
   attributes_ = attributes;
   expires_ = context_.scheduler.now() + lifetime_;
   stored_ = context_.ticket();
+}
+
+void AttributeCache::begin_generation() {
+  ++generation_;
+  grants_.clear();
+  acls_.reset();
+}
+
+/// If the two clocks disagree this is always true, and we are no worse off than without it.
+bool AttributeCache::has_settled() const {
+  const auto changed = std::chrono::seconds(attributes_.changed.tv_sec) +
+                       std::chrono::nanoseconds(attributes_.changed.tv_nsec);
+  return abs(context_.wall_clock().time_since_epoch() - changed) > kServerTick;
 }
 
 bool AttributeCache::observe(const MaybeAttributes& attributes, Ticket asked) {
@@ -58,14 +88,14 @@ void AttributeCache::changed(const MaybeAttributes& attributes) {
     store(*attributes);
   } else {
     expires_ = {};
-    grants_.clear();
+    begin_generation();
   }
   changed_ = context_.ticket();
 }
 
 std::optional<Rights> AttributeCache::rights(const Credentials& user) const {
   const auto grant = std::ranges::find(grants_, user, &Grant::user);
-  if (grant == grants_.end() || grant->expires <= context_.scheduler.now()) {
+  if (!fresh() || grant == grants_.end() || grant->expires <= context_.scheduler.now()) {
     return std::nullopt;
   }
   return grant->rights;
@@ -79,7 +109,8 @@ void AttributeCache::grant(const Credentials& user, Rights rights, Ticket asked)
   if (grants_.size() == kMaxUsers) {
     grants_.erase(grants_.begin());
   }
-  grants_.push_back({user, rights, context_.scheduler.now() + lifetime_});
+  grants_.push_back(
+      {user, rights, context_.scheduler.now() + times_for(context_.settings, attributes_).most});
 }
 
 }  // namespace rpcrdma::client

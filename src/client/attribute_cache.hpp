@@ -1,14 +1,20 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "client/context.hpp"
+#include "client/known_acls.hpp"
 
 namespace rpcrdma::client {
 
-/// What the server last said about one file: its attributes, and what a few users may do with it.
+/// Counts the changes to a file that were not ours, or whose effect we do not know.
+using Generation = std::uint32_t;
+
+/// What the server last said about one file: its attributes, its ACLs, and what a few users may do
+/// with it.
 ///
 /// Replies come in any order, so each is judged by the ticket that was taken before its call. An
 /// old one must never undo a change of ours: a size that went back would hide written data.
@@ -23,6 +29,16 @@ class AttributeCache {
   /// Zero once they must be fetched again.
   Duration valid_for() const;
   bool fresh() const { return valid_for() > Duration::zero(); }
+
+  /// When the server last gave them.
+  TimePoint confirmed() const noexcept { return expires_ - lifetime_; }
+
+  /// Whatever else was learnt about the file holds for as long as this stays the same.
+  Generation generation() const noexcept { return generation_; }
+
+  /// Whether the next change is sure to get a new version. A server's clock moves in ticks, so one
+  /// that follows the last too closely may not.
+  bool has_settled() const;
 
   /// They are not merely old: something that we did has probably made them wrong.
   bool invalidated() const noexcept { return expires_ == TimePoint(); }
@@ -42,6 +58,11 @@ class AttributeCache {
   std::optional<Rights> rights(const Credentials& user) const;
   void grant(const Credentials& user, Rights rights, Ticket asked);
 
+  /// Null unless they are known, as of the attributes.
+  const KnownAcls* acls() const noexcept { return acls_.get(); }
+  std::shared_ptr<const KnownAcls> share_acls() const { return acls_; }
+  void know(std::shared_ptr<const KnownAcls> acls) { acls_ = std::move(acls); }
+
  private:
   struct Grant {
     Credentials user;
@@ -50,10 +71,13 @@ class AttributeCache {
   };
 
   void store(const Attributes& attributes);
+  void begin_generation();
 
   Context& context_;
   Attributes attributes_;
   std::vector<Grant> grants_;  ///< The oldest first.
+  std::shared_ptr<const KnownAcls> acls_;
+  Generation generation_ = 0;
   Duration lifetime_{};
   TimePoint expires_;
   Ticket stored_ = 0;

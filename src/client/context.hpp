@@ -42,6 +42,9 @@ struct CacheSettings {
 /// Orders events on one mount. One taken before a call shows what its reply may be older than.
 using Ticket = std::uint64_t;
 
+using WallTime = std::chrono::system_clock::time_point;
+using WallClock = Function<WallTime()>;
+
 /// What all the parts of one mount share.
 struct Context {
   Ticket ticket() noexcept { return ++last_ticket; }
@@ -56,6 +59,7 @@ struct Context {
   Protocol& protocol;
   CacheSettings settings;
   std::shared_ptr<Logger> logger;
+  WallClock wall_clock;
   TaskGroup background{scheduler};
   Ticket last_ticket = 0;
 };

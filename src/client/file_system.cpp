@@ -18,24 +18,24 @@ constexpr Duration kDrainingNoticePeriod = std::chrono::minutes(1);
 /// For work that risks no data, such as removing a hidden name.
 constexpr Duration kTidyingPatience = std::chrono::seconds(15);
 
-/// The kernel rounds a name's lifetime up to its own ticks.
-constexpr Duration kTickAllowance = std::chrono::milliseconds(20);
-
-bool everyone_may_search(const Node& directory) {
-  constexpr mode_t kSearch = S_IXUSR | S_IXGRP | S_IXOTH;
-  return (directory.cache.get().mode & kSearch) == kSearch;
-}
-
 }  // namespace
 
 FileSystem::FileSystem(Scheduler& scheduler, Protocol& protocol, const Found& root,
-                       const CacheSettings& settings, std::shared_ptr<Logger> logger)
-    : context_{scheduler, protocol, settings, std::move(logger)},
+                       const CacheSettings& settings, std::shared_ptr<Logger> logger,
+                       WallClock wall_clock)
+    : context_{scheduler, protocol, settings, std::move(logger), std::move(wall_clock)},
       budget_(scheduler),
       nodes_(context_),
       root_(nodes_.intern(root.handle, root.attributes, context_.ticket())),
       names_settled_(scheduler),
       next_hidden_name_(std::random_device()()) {}
+
+/// One mount has one device number, so the ids of each further file system are moved apart. An odd
+/// multiplier loses none of the difference, and spreads it to the bits that ids seldom use.
+std::uint64_t FileSystem::inode_number(std::uint64_t file_id, std::uint64_t file_system) const {
+  constexpr std::uint64_t kSpread = 0x9e37'79b9'7f4a'7c15;
+  return file_id ^ ((file_system ^ root_->cache.get().file_system) * kSpread);
+}
 
 WriteBehind& FileSystem::writes_of(Node& node) {
   if (!node.writes) {
@@ -44,11 +44,13 @@ WriteBehind& FileSystem::writes_of(Node& node) {
   return *node.writes;
 }
 
-/// The kernel answers ESTALE by looking the name up again, which must then reach the server.
+/// The kernel answers ESTALE by walking the whole path again, once. Any name on it may be the one
+/// that has changed, so each must then reach the server.
 Failure FileSystem::noted(Node& node, Failure failure) {
   if (failure.number == ESTALE) {
     node.cache.changed();
     node.forget_own_name();
+    last_stale_ = context_.scheduler.now();
   }
   return failure;
 }
@@ -91,48 +93,8 @@ Pending<void> FileSystem::set_attributes(const Caller& caller, Node& node,
   if (!node.cache.fresh()) {
     outcome = co_await fetch_attributes(caller, node);
   }
-  // Telling the kernel to drop names can deadlock, so let them lapse before this counts as done.
-  const Duration shared_for = node.names_shared_until - context_.scheduler.now();
-  if (shared_for > Duration::zero() && !everyone_may_search(node)) {
-    Condition never(context_.scheduler);
-    co_await never.wait(caller.interruption, shared_for);
-  }
+  co_await outwait_shared_names(caller, node);
   co_return outcome;
-}
-
-Duration FileSystem::share_name(Node& directory) {
-  if (!everyone_may_search(directory)) {
-    return Duration::zero();
-  }
-  const Duration lifetime = std::min({kNameLifetime, name_lifetime(), directory.cache.valid_for()});
-  directory.names_shared_until =
-      std::max(directory.names_shared_until, context_.scheduler.now() + lifetime + kTickAllowance);
-  return lifetime;
-}
-
-Duration FileSystem::name_lifetime() const {
-  const Duration lifetime = context_.settings.directories.least;
-  return context_.settings.close_to_open ? std::min(lifetime, kNameLifetime) : lifetime;
-}
-
-Pending<NodePtr> FileSystem::lookup(const Caller& caller, Node& directory, std::string_view name) {
-  const Outcome<void> settled = co_await await_replacements(caller, directory);
-  if (!settled) {
-    co_return settled.error();
-  }
-  // Where the kernel may keep a name, it asks only when it wants the server's word, as for O_EXCL.
-  const bool wants_server = everyone_may_search(directory) && context_.settings.close_to_open;
-  if (!wants_server && directory.child(name, context_.scheduler.now())) {
-    const Outcome<void> allowed = co_await check_access(caller, directory, kMayExecute);
-    if (!allowed) {
-      co_return allowed.error();
-    }
-    if (NodePtr node = directory.child(name, context_.scheduler.now());
-        node && node->cache.fresh()) {
-      co_return node;
-    }
-  }
-  co_return co_await ask_lookup(caller, directory, name);
 }
 
 /// Also brings the attributes up to date.

@@ -37,15 +37,25 @@ using OpenFilePtr = std::shared_ptr<OpenFile>;
 /// release every file, await shut_down(), and drop every node and listing.
 class FileSystem {
  public:
-  /// The longest that a name is trusted under close-to-open, or in a cache that all users share.
+  /// The longest that a name is trusted without the server's word under close-to-open, and in a
+  /// cache that all users share.
   static constexpr Duration kNameLifetime = std::chrono::seconds(1);
 
   FileSystem(Scheduler& scheduler, Protocol& protocol, const Found& root,
-             const CacheSettings& settings, std::shared_ptr<Logger> logger);
+             const CacheSettings& settings, std::shared_ptr<Logger> logger,
+             WallClock wall_clock = std::chrono::system_clock::now);
 
   const NodePtr& root() const noexcept { return root_; }
   Limits limits() const { return context_.protocol.limits(); }
   TimePoint last_heard() const { return context_.protocol.last_heard(); }
+
+  std::size_t max_nodes() const noexcept { return context_.settings.max_nodes; }
+
+  /// The file id, unless the file is on another of the server's file systems than the root.
+  std::uint64_t inode_number(std::uint64_t file_id, std::uint64_t file_system) const;
+  std::uint64_t inode_number(const Attributes& file) const {
+    return inode_number(file.file_id, file.file_system);
+  }
 
   /// Brings node.attributes() up to date, with the times that earlier writes will have left.
   Pending<void> refresh(const Caller& caller, Node& node);
@@ -58,17 +68,23 @@ class FileSystem {
   /// EACCES unless the server grants the caller all of `wanted`.
   Pending<void> check_access(const Caller& caller, Node& node, Rights wanted);
 
+  /// EOPNOTSUPP where there are no ACLs to be had. Setting an empty one removes it.
+  Pending<Acls> get_acls(const Caller& caller, Node& node);
+  std::optional<Acls> cached_acls(const Node& node) const;
+  Pending<void> set_acl(const Caller& caller, Node& node, AclKind kind, const Acl& acl);
+
   Pending<std::string> read_link(const Caller& caller, Node& link);
   Pending<Space> space(const Caller& caller, Node& node);
 
   Pending<NodePtr> lookup(const Caller& caller, Node& directory, std::string_view name);
 
-  /// How long a name in this directory may be kept in a cache that checks nobody's rights: zero
-  /// unless everyone may search it. A change that takes that right away outwaits the time given.
-  Duration share_name(Node& directory);
+  /// How long the name, or its absence, may be kept in a cache that checks nobody's rights: zero
+  /// unless everyone may search the directory. A change that takes that right away outwaits the
+  /// time given.
+  Duration share_name(Node& directory, std::string_view name);
 
   Pending<NodePtr> make(const Caller& caller, Node& directory, std::string_view name,
-                        const NewFile& file);
+                        const NewFile& wanted);
   Pending<void> link(const Caller& caller, Node& file, Node& directory, std::string_view name);
   Pending<void> unlink(const Caller& caller, Node& directory, std::string_view name);
   Pending<void> remove_directory(const Caller& caller, Node& directory, std::string_view name);
@@ -137,10 +153,22 @@ class FileSystem {
   Failure noted(Node& node, Failure failure);
   Pending<void> fetch_attributes(const Caller& caller, Node& node);
   Pending<void> ask_access(const Caller& caller, Node& node, Rights wanted);
+  static Pending<void> make_stable(Interruption* interruption, Node& node);
 
-  Duration name_lifetime() const;
+  Pending<Acls> fetch_acls(const Caller& caller, Node& node);
+  Pending<std::shared_ptr<const KnownAcls>> learn_acls(const Caller& caller, Node& node);
+  Pending<void> find_plain_neighbours(const Caller& caller, Node& node);
+  Pending<mode_t> mode_for_new_file(const Caller& caller, Node& directory, mode_t mode);
+
+  Duration trust_left(const Node& directory, const NameCache::Name& name) const;
+  NameCache::Name* trusted_name(Node& directory, std::string_view name) const;
+  NameCache::Name* cached_answer(Node& directory, std::string_view name) const;
+  void remember(Node& directory, std::string_view name, Node* node) const;
+  Pending<void> prepare_to_share_names(const Caller& caller, Node& directory);
+  Async<void> outwait_shared_names(const Caller& caller, Node& directory);
   Pending<NodePtr> ask_lookup(const Caller& caller, Node& directory, std::string_view name);
   Pending<NodePtr> resolve(const Caller& caller, Node& directory, std::string_view name);
+
   Pending<void> remove_name(const Caller& caller, Node& directory, std::string_view name,
                             bool is_directory);
   Pending<void> move_name(const Caller& caller, Node& file, Node& from_directory,
@@ -166,6 +194,7 @@ class FileSystem {
   NodeTable nodes_;
   NodePtr root_;
   Condition names_settled_;
+  TimePoint last_stale_;  ///< No name that was confirmed before this is trusted.
   std::optional<Patience> patience_;
   std::uint32_t next_hidden_name_;
 };

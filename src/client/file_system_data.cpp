@@ -23,13 +23,6 @@ Outcome<void> tell_late_error(Node& node, std::uint64_t& told) {
   return Failure{errors.latest};
 }
 
-Pending<void> make_stable(Interruption* interruption, Node& node) {
-  if (!node.writes) {
-    co_return {};
-  }
-  co_return co_await node.writes->flush(interruption, Stability::stable);
-}
-
 /// Lays the extents, in order, over zeroes.
 Buffer assemble(Range range, const std::vector<Extent>& extents) {
   if (extents.size() == 1 && extents.front().data.size() == range.end - range.begin) {
@@ -49,6 +42,13 @@ Rights rights_to_open(int flags) noexcept {
   const bool reads = (flags & O_ACCMODE) != O_WRONLY;
   const bool writes = (flags & O_ACCMODE) != O_RDONLY || (flags & O_TRUNC) != 0;
   return static_cast<Rights>((reads ? kMayRead : 0) | (writes ? kMayWrite : 0));
+}
+
+Pending<void> FileSystem::make_stable(Interruption* interruption, Node& node) {
+  if (!node.writes) {
+    co_return {};
+  }
+  co_return co_await node.writes->flush(interruption, Stability::stable);
 }
 
 Pending<OpenFilePtr> FileSystem::open(const Caller& caller, Node& node, Rights wanted) {
@@ -76,7 +76,8 @@ Pending<OpenFilePtr> FileSystem::open_unchecked(const Caller& caller, Node& node
   file->node = node.shared_from_this();
   file->opener = std::make_shared<const Caller>(Caller{caller.credentials, *state});
   file->writable = (wanted & kMayWrite) != 0;
-  file->unchanged = std::exchange(node.cached_pages, stamp) == stamp;
+  file->unchanged = node.cached_pages == stamp;
+  node.cached_pages = node.cache.has_settled() ? std::optional(stamp) : std::nullopt;
   file->errors_told_to_write = earlier.count;
   file->errors_past_for_close = earlier.count;
   // As on Linux, an error that nobody has seen goes to whoever syncs next.

@@ -1,4 +1,4 @@
-// Looking up, making, moving and removing names.
+// Making, moving and removing names.
 //
 // A server frees a file with its last name, open or not. So a file that is open here gets a hidden
 // name in place of the one that it loses, and the last close removes that.
@@ -23,14 +23,6 @@ void hide(Node& file, Node& directory, std::string name, const Caller& caller) {
       HiddenName{directory.shared_from_this(), std::move(name), caller.credentials});
 }
 
-/// Data that is still on its way would find the file gone.
-Pending<void> commit_before_removal(const Caller& caller, Node& file) {
-  if (!file.writes) {
-    co_return {};
-  }
-  co_return co_await file.writes->flush(caller.interruption, Stability::stable);
-}
-
 /// Only a soft mount fails a call that got no answer.
 bool may_yet_run(const CacheSettings& settings, Failure failure) {
   return settings.fence_patience && (failure.number == EIO || failure.number == ETIMEDOUT);
@@ -50,43 +42,27 @@ struct FileSystem::Replacement {
   std::optional<Outcome<void>> outcome;
 };
 
-Pending<NodePtr> FileSystem::ask_lookup(const Caller& caller, Node& directory,
-                                        std::string_view name) {
-  const Ticket asked = context_.ticket();
-  const auto found = co_await context_.protocol.lookup(caller, directory.handle, name);
-  if (!found) {
-    if (found.error().number == ENOENT) {
-      directory.forget_child(name);
-    }
-    co_return noted(directory, found.error());
-  }
-  directory.cache.observe(found->directory, asked);
-  NodePtr node = nodes_.intern(found->handle, found->attributes, asked);
-  if (!directory.cache.changed_since(asked)) {
-    directory.remember_child(name, *node, context_.scheduler.now() + name_lifetime());
-  }
-  co_return node;
-}
-
-/// For a name that is about to be changed, which the server will check the caller's right to do.
-Pending<NodePtr> FileSystem::resolve(const Caller& caller, Node& directory, std::string_view name) {
-  if (NodePtr node = directory.child(name, context_.scheduler.now())) {
-    co_return node;
-  }
-  co_return co_await ask_lookup(caller, directory, name);
-}
-
 Pending<NodePtr> FileSystem::make(const Caller& caller, Node& directory, std::string_view name,
-                                  const NewFile& file) {
+                                  const NewFile& wanted) {
+  const Outcome<mode_t> mode = co_await mode_for_new_file(caller, directory, wanted.mode);
+  if (!mode) {
+    co_return mode.error();
+  }
+  NewFile file = wanted;
+  file.mode = *mode;
   const Ticket asked = context_.ticket();
-  const auto made = co_await settled::make(context_, caller, directory.handle, name, file);
+  const auto made = co_await settled::make(context_, caller, directory, name, file);
   if (!made) {
     directory.cache.changed();
     co_return noted(directory, made.error());
   }
   directory.cache.changed(made->directory);
   NodePtr node = nodes_.intern(made->handle, made->attributes, asked);
-  directory.remember_child(name, *node, context_.scheduler.now() + name_lifetime());
+  if (const KnownAcls* acls = directory.cache.acls();
+      acls != nullptr && acls->passes_on_nothing()) {
+    node->cache.know(KnownAcls::none());
+  }
+  remember(directory, name, node.get());
   co_return node;
 }
 
@@ -102,6 +78,7 @@ Pending<void> FileSystem::link(const Caller& caller, Node& file, Node& directory
   directory.cache.changed(linked->second);
   file.cache.observe(linked->first, asked);
   file.cache.changed();
+  remember(directory, name, &file);
   co_return {};
 }
 
@@ -109,7 +86,7 @@ Pending<void> FileSystem::remove_name(const Caller& caller, Node& directory, std
                                       bool is_directory) {
   const auto removed =
       co_await settled::remove(context_, caller, directory.handle, name, is_directory);
-  directory.forget_child(name);
+  directory.names().forget(name);
   if (!removed) {
     directory.cache.changed();
     co_return noted(directory, removed.error());
@@ -121,17 +98,22 @@ Pending<void> FileSystem::remove_name(const Caller& caller, Node& directory, std
 Pending<void> FileSystem::move_name(const Caller& caller, Node& file, Node& from_directory,
                                     std::string_view from_name, Node& to_directory,
                                     std::string_view to_name) {
+  const Generation generation = from_directory.cache.generation();
   const auto moved =
       co_await settled::rename(context_, caller, file.cache.get().file_id, from_directory.handle,
                                from_name, to_directory.handle, to_name);
   const BothChanged after = moved ? *moved : BothChanged{};
-  from_directory.forget_child(from_name);
-  to_directory.forget_child(to_name);
+  from_directory.names().forget(from_name);
+  to_directory.names().forget(to_name);
   from_directory.cache.changed(after.first);
   to_directory.cache.changed(after.second);
   file.cache.changed();
   if (!moved) {
     co_return noted(from_directory, moved.error());
+  }
+  // Otherwise another client may have given the name to another file first.
+  if (from_directory.cache.generation() == generation) {
+    remember(to_directory, to_name, &file);
   }
   co_return {};
 }
@@ -151,7 +133,8 @@ Pending<void> FileSystem::unlink(const Caller& caller, Node& directory, std::str
     co_return Failure{EBUSY};
   }
   if (!needs_hiding(file)) {
-    Outcome<void> outcome = co_await commit_before_removal(caller, file);
+    // Data that is still on its way would find the file gone.
+    Outcome<void> outcome = co_await make_stable(caller.interruption, file);
     if (outcome) {
       outcome = co_await remove_name(caller, directory, name, false);
       file.cache.changed();
@@ -211,7 +194,7 @@ Pending<void> FileSystem::rename(const Caller& caller, Node& from_directory,
   if (target && target->is_directory()) {
     outcome = co_await await_departures(caller, *target);
   } else if (target) {
-    outcome = co_await commit_before_removal(caller, *target);
+    outcome = co_await make_stable(caller.interruption, *target);
   }
   if (outcome) {
     outcome =
@@ -323,7 +306,7 @@ Async<void> FileSystem::remove_hidden(NodePtr node, std::unique_ptr<HiddenName> 
   Node& directory = *hidden->directory;
   const Caller caller{hidden->remover};
   ++directory.departing_names;
-  (void)co_await commit_before_removal(caller, *node);
+  (void)co_await make_stable(caller.interruption, *node);
   (void)co_await remove_name(caller, directory, hidden->name, false);
   node->cache.changed();
   --directory.departing_names;
@@ -339,32 +322,6 @@ Pending<void> FileSystem::await_departures(const Caller& caller, Node& directory
     co_await names_settled_.wait(caller.interruption);
   }
   co_return {};
-}
-
-Pending<std::unique_ptr<Listing>> FileSystem::open_directory(const Caller& caller,
-                                                             Node& directory) {
-  Outcome<void> ready = co_await await_departures(caller, directory);
-  if (ready && context_.settings.close_to_open) {
-    ready = co_await ask_access(caller, directory, kMayRead);
-  } else if (ready) {
-    ready = co_await check_access(caller, directory, kMayRead);
-  }
-  if (!ready) {
-    co_return ready.error();
-  }
-  co_return std::make_unique<Listing>(context_, directory.shared_from_this(), caller.credentials);
-}
-
-NodePtr FileSystem::node_of(const Listing& listing, const DirectoryEntry& entry) {
-  const TimePoint expires = listing.received() + name_lifetime();
-  if (entry.handle.empty() || !entry.attributes || entry.name == "." || entry.name == ".." ||
-      listing.directory().cache.changed_since(listing.asked()) ||
-      expires <= context_.scheduler.now()) {
-    return nullptr;
-  }
-  NodePtr node = nodes_.intern(entry.handle, *entry.attributes, listing.asked());
-  listing.directory().remember_child(entry.name, *node, expires);
-  return node;
 }
 
 }  // namespace rpcrdma::client

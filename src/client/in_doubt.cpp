@@ -46,10 +46,12 @@ Async<Maker> maker_of(Context& context, const Caller& caller, const Found& found
   if ((attributes.mode & S_IFMT) != (file.mode & S_IFMT)) {
     co_return Maker::another;
   }
-  if (S_ISDIR(file.mode)) {
+  if (file.accessed) {
     const bool has_our_mark = attributes.accessed.tv_sec == file.accessed->tv_sec &&
                               attributes.accessed.tv_nsec == file.accessed->tv_nsec;
-    co_return has_our_mark ? Maker::ourselves : Maker::unknown;
+    if (has_our_mark || S_ISDIR(file.mode)) {
+      co_return has_our_mark ? Maker::ourselves : Maker::unknown;
+    }
   }
   bool is_alike = !S_ISREG(file.mode) || attributes.size == 0;
   if (S_ISLNK(file.mode)) {
@@ -64,13 +66,15 @@ Async<Maker> maker_of(Context& context, const Caller& caller, const Found& found
   if (!is_alike) {
     co_return Maker::another;
   }
-  // The server found no verifier of ours, but it may have died before it could store that.
+  // The server found no verifier or mark of ours, but it may have died before it could store that.
   co_return file.exclusive ? Maker::unknown : Maker::ourselves;
 }
 
-/// MKDIR has no verifier, so our own clock's nanoseconds in the access time serve as one.
-NewFile marked(NewFile file) {
-  if (S_ISDIR(file.mode)) {
+/// Our own clock's nanoseconds in the access time serve as a verifier. MKDIR has no other, and an
+/// exclusive CREATE would need a second call to set the mode.
+NewFile marked(NewFile file, const Attributes& directory) {
+  const bool keeps_nanoseconds = directory.changed.tv_nsec % 1000 != 0;
+  if (S_ISDIR(file.mode) || (file.exclusive && keeps_nanoseconds)) {
     (void)std::timespec_get(&file.accessed.emplace(), TIME_UTC);
   }
   return file;
@@ -78,9 +82,10 @@ NewFile marked(NewFile file) {
 
 }  // namespace
 
-Pending<Found> make(Context& context, const Caller& caller, const Handle& directory,
+Pending<Found> make(Context& context, const Caller& caller, const Node& parent,
                     std::string_view name, const NewFile& file) {
-  const NewFile sent = marked(file);
+  const Handle& directory = parent.handle;
+  const NewFile sent = marked(file, parent.cache.get());
   auto made = co_await context.protocol.make(caller, directory, name, sent);
   if (!in_doubt(made, EEXIST)) {
     co_return made;

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "client/context.hpp"
+#include "client/node.hpp"
 
 /// The protocol's calls that change names, made safe to send twice.
 ///
@@ -11,7 +11,7 @@
 /// copy would have. Where the result proves nothing, the error stands and `in_doubt` is logged.
 namespace rpcrdma::client::settled {
 
-Pending<Found> make(Context& context, const Caller& caller, const Handle& directory,
+Pending<Found> make(Context& context, const Caller& caller, const Node& parent,
                     std::string_view name, const NewFile& file);
 Pending<BothChanged> link(Context& context, const Caller& caller, const Handle& file,
                           const Handle& directory, std::string_view name);

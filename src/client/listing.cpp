@@ -22,38 +22,120 @@ bool makes_sense(const DirectoryPage& page, std::uint64_t start) {
          });
 }
 
+/// About as many entries as one call fetches with their attributes.
+constexpr std::size_t kEntriesWorthACall = 256;
+
 }  // namespace
 
+Listing::Listing(Context& context, NodePtr directory, Credentials opener)
+    : context_(context), directory_(std::move(directory)), opener_(std::move(opener)) {}
+
+bool Listing::is_current() const {
+  return generation_ == directory_->cache.generation() && !directory_->cache.changed_since(asked_);
+}
+
 std::optional<std::span<const DirectoryEntry>> Listing::in_page(std::uint64_t cookie) const {
-  // From the back, so that a cookie that is repeated cannot make a loop.
-  const auto before = std::ranges::find(page_.entries.rbegin(), page_.entries.rend(), cookie,
-                                        &DirectoryEntry::cookie);
-  if (before == page_.entries.rend() || (before == page_.entries.rbegin() && !page_.last)) {
+  if (!page_) {
     return std::nullopt;
   }
-  return std::span(before.base(), page_.entries.end());
+  // From the back, so that a cookie that is repeated cannot make a loop.
+  const std::vector<DirectoryEntry>& entries = page_->entries;
+  const auto before =
+      std::ranges::find(entries.rbegin(), entries.rend(), cookie, &DirectoryEntry::cookie);
+  if (before == entries.rend() || (before == entries.rbegin() && !page_->last)) {
+    return std::nullopt;
+  }
+  return std::span(before.base(), entries.end());
+}
+
+/// Not if the files' attributes have aged: `ls -l` would then pay a call for each.
+std::shared_ptr<const DirectoryPage> Listing::from_cache() const {
+  const NameCache& names = directory_->names();
+  if (!names.listing.page || !directory_->cache.fresh() ||
+      names.listing.expires <= context_.scheduler.now()) {
+    return nullptr;
+  }
+  const auto aged = std::ranges::count_if(names.all(), [](const auto& name) {
+    return name.second.node != nullptr && !name.second.node->cache.fresh();
+  });
+  const bool saves_calls =
+      static_cast<std::size_t>(aged) * kEntriesWorthACall <= names.listing.page->entries.size();
+  return saves_calls ? names.listing.page : nullptr;
+}
+
+/// Adds the present page, which follows `cookie`.
+void Listing::gather(std::uint64_t cookie) {
+  if (cookie == 0 && directory_->cache.has_settled()) {
+    gathered_.emplace();
+  } else if (cookie == 0 || (gathered_ && gathered_->entries.back().cookie != cookie)) {
+    gathered_.reset();
+  }
+  if (!gathered_ || gathered_->entries.size() + page_->entries.size() > kMaxCachedEntries ||
+      (gathered_->entries.empty() && page_->entries.empty())) {
+    gathered_.reset();
+    return;
+  }
+  for (const DirectoryEntry& entry : page_->entries) {
+    gathered_->entries.push_back({entry.name, entry.file_id, entry.cookie, {}, entry.attributes});
+  }
+  gathered_->verifier = page_->verifier;
+  gathered_->last = page_->last;
+}
+
+/// By now the reader has made a node of each entry, which is what bounds the cache.
+void Listing::cache_what_was_gathered() {
+  std::optional<DirectoryPage> whole = std::exchange(gathered_, std::nullopt);
+  NameCache& names = directory_->names();
+  const TimePoint now = context_.scheduler.now();
+  const auto has_a_node = [&](const DirectoryEntry& entry) {
+    const NameCache::Name* const name = names.find(entry.name, now);
+    return is_dot_or_dot_dot(entry.name) || (name != nullptr && name->node != nullptr);
+  };
+  if (whole && whole->last && is_current() && std::ranges::all_of(whole->entries, has_a_node)) {
+    whole->entries.shrink_to_fit();
+    names.listing = {std::make_shared<const DirectoryPage>(std::move(*whole)),
+                     now + context_.settings.directories.most};
+  }
 }
 
 Pending<std::span<const DirectoryEntry>> Listing::read(Interruption* interruption,
                                                        std::uint64_t cookie) {
+  // Only the first read, since nothing else has checked the directory as its open did.
+  if (!page_ && cookie == 0 && (page_ = from_cache())) {
+    co_return std::span(page_->entries);
+  }
   if (const auto rest = in_page(cookie)) {
+    if (rest->empty()) {
+      cache_what_was_gathered();
+    }
     co_return *rest;
   }
+
   const Caller caller{.credentials = opener_, .interruption = interruption};
-  const std::uint64_t verifier = cookie == 0 ? 0 : page_.verifier;
+  const std::uint64_t verifier = cookie == 0 || !page_ ? 0 : page_->verifier;
+  const ListDetail detail =
+      context_.settings.list_with_attributes ? ListDetail::attributes : ListDetail::names;
   const Ticket asked = context_.ticket();
-  auto page = co_await context_.protocol.list(caller, directory_->handle, cookie, verifier);
+  auto page = co_await context_.protocol.list(caller, directory_->handle, cookie, verifier, detail);
   if (!page) {
     co_return page.error();
   }
   if (!makes_sense(*page, cookie)) {
     co_return Failure{EIO};
   }
-  page_ = std::move(*page);
+  const bool is_news = directory_->cache.observe(page->directory, asked) || !page->directory;
+  if (!is_current()) {
+    gathered_.reset();
+  }
+  page_ = std::make_shared<const DirectoryPage>(std::move(*page));
   asked_ = asked;
   received_ = context_.scheduler.now();
-  directory_->cache.observe(page_.directory, asked);
-  co_return std::span<const DirectoryEntry>(page_.entries);
+  generation_ = is_news ? std::optional(directory_->cache.generation()) : std::nullopt;
+  gather(cookie);
+  if (page_->entries.empty()) {
+    cache_what_was_gathered();
+  }
+  co_return std::span(page_->entries);
 }
 
 }  // namespace rpcrdma::client

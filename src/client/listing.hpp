@@ -1,19 +1,27 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
+#include <string_view>
 
 #include "client/node.hpp"
 
 namespace rpcrdma::client {
 
+inline bool is_dot_or_dot_dot(std::string_view name) { return name == "." || name == ".."; }
+
 /// An open directory: the one page of its entries that is being read. Positions are the server's
 /// cookies, so they hold while the directory changes. One read at a time.
+///
+/// A small directory that is read to its end stays in its name cache, for the next opener.
 class Listing {
  public:
-  Listing(Context& context, NodePtr directory, Credentials opener)
-      : context_(context), directory_(std::move(directory)), opener_(std::move(opener)) {}
+  static constexpr std::size_t kMaxCachedEntries = 4096;
+
+  Listing(Context& context, NodePtr directory, Credentials opener);
 
   /// Some of the entries after `cookie`, and none only at the end. Zero starts afresh. They last
   /// until the next read.
@@ -25,15 +33,23 @@ class Listing {
   Ticket asked() const noexcept { return asked_; }
   TimePoint received() const noexcept { return received_; }
 
+  /// Nothing is known to have changed the directory since.
+  bool is_current() const;
+
  private:
   std::optional<std::span<const DirectoryEntry>> in_page(std::uint64_t cookie) const;
+  std::shared_ptr<const DirectoryPage> from_cache() const;
+  void gather(std::uint64_t cookie);
+  void cache_what_was_gathered();
 
   Context& context_;
   NodePtr directory_;
   Credentials opener_;
-  DirectoryPage page_;
+  std::shared_ptr<const DirectoryPage> page_;
   Ticket asked_ = 0;
   TimePoint received_;
+  std::optional<Generation> generation_;   ///< The directory's, if the page was news.
+  std::optional<DirectoryPage> gathered_;  ///< Every entry so far, while that may be cached.
 };
 
 }  // namespace rpcrdma::client

@@ -12,9 +12,6 @@ Node::Node(NodeTable& owner, Context& context, NodeId number, Handle file,
 
 Node::~Node() {
   forget_own_name();
-  for (const auto& [name, node] : children_) {
-    node->parent_ = nullptr;
-  }
   table_.nodes_.erase(handle);
 }
 
@@ -26,29 +23,19 @@ Attributes Node::attributes() const {
   return attributes;
 }
 
-NodePtr Node::child(std::string_view name, TimePoint now) const {
-  const auto found = children_.find(name);
-  const bool known = found != children_.end() && now < found->second->name_expires_;
-  return known ? found->second->shared_from_this() : nullptr;
-}
-
-void Node::remember_child(std::string_view name, Node& child, TimePoint expires) {
-  forget_child(name);
-  child.forget_own_name();
-  child.parent_ = this;
-  child.name_ = children_.emplace(name, &child).first;
-  child.name_expires_ = expires;
-}
-
-void Node::forget_child(std::string_view name) {
-  if (const auto found = children_.find(name); found != children_.end()) {
-    found->second->forget_own_name();
+NameCache& Node::names() {
+  if (!names_) {
+    names_ = std::make_unique<NameCache>(*this, table_.missing_names_);
   }
+  if (std::exchange(names_generation_, cache.generation()) != cache.generation()) {
+    names_->clear();
+  }
+  return *names_;
 }
 
-void Node::forget_own_name() {
-  if (parent_ != nullptr) {
-    std::exchange(parent_, nullptr)->children_.erase(name_);
+void Node::forget_own_name() const {
+  if (own_name.cache != nullptr) {
+    own_name.cache->forget(own_name.name->first);
   }
 }
 

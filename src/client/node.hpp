@@ -2,8 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -11,6 +9,7 @@
 #include <unordered_map>
 
 #include "client/attribute_cache.hpp"
+#include "client/name_cache.hpp"
 #include "client/write_behind.hpp"
 
 namespace rpcrdma::client {
@@ -41,21 +40,23 @@ struct Node : std::enable_shared_from_this<Node> {
   /// The attributes, with a size that counts data that the server may lack.
   Attributes attributes() const;
 
-  // A directory's cached names. Each node has at most one, so there are no more names than nodes.
-  NodePtr child(std::string_view name, TimePoint now) const;
-  void remember_child(std::string_view name, Node& child, TimePoint expires);
-  void forget_child(std::string_view name);
-  void forget_own_name();
+  /// Of a directory. Any names that another client's change has put in doubt are gone.
+  NameCache& names();
+  void forget_own_name() const;
 
   const NodeId id;
   const Handle handle;
   AttributeCache cache;
+  NameCache::Link own_name;
   std::unique_ptr<WriteBehind> writes;  ///< Made by the first change.
 
   std::size_t opens = 0;
   std::unique_ptr<HiddenName> hidden;
   std::size_t departing_names = 0;  ///< Hidden names in this directory that are about to go.
   std::size_t replacements = 0;     ///< Renames over an open file that involve this directory.
+
+  std::size_t acl_fetches = 0;       ///< In flight.
+  std::optional<Generation> hinted;  ///< When the server was last asked whether it has any ACL.
 
   /// The version and size that the file had when it was last opened.
   std::optional<std::pair<std::uint64_t, std::uint64_t>> cached_pages;
@@ -64,13 +65,9 @@ struct Node : std::enable_shared_from_this<Node> {
   TimePoint names_shared_until;
 
  private:
-  using Children = std::map<std::string, Node*, std::less<>>;
-
   NodeTable& table_;
-  Children children_;
-  Node* parent_ = nullptr;
-  Children::iterator name_;  ///< In the parent, if there is one.
-  TimePoint name_expires_;
+  std::unique_ptr<NameCache> names_;
+  Generation names_generation_ = 0;
 };
 
 /// Makes sure that one handle has one node. It must outlive them.
@@ -85,6 +82,7 @@ class NodeTable {
 
   Context& context_;
   std::unordered_map<std::string_view, Node*> nodes_;  ///< Each key is its node's handle.
+  MissingNames missing_names_;
   NodeId last_id_ = 0;
 };
 

@@ -4,10 +4,12 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "client/acl.hpp"
 #include "client/types.hpp"
 #include "rpcrdma/buffer.hpp"
 
@@ -75,6 +77,21 @@ struct DirectoryPage {
   MaybeAttributes directory;
 };
 
+enum class ListDetail : std::uint8_t { names, attributes };
+
+struct AclsRead {
+  Acls acls;
+  MaybeAttributes attributes;
+};
+
+/// A file that has no ACL of either kind.
+struct PlainFile {
+  std::size_t index = 0;  ///< Among the names that were asked about.
+  Attributes attributes;
+};
+
+inline constexpr std::size_t kMaxPlainFiles = 128;
+
 struct Limits {
   std::size_t read_size = 0;
   std::size_t write_size = 0;
@@ -102,10 +119,18 @@ class Protocol {
   virtual Pending<std::string> read_link(const Caller& caller, const Handle& link) = 0;
   virtual Pending<Space> space(const Caller& caller, const Handle& file) = 0;
 
+  /// All three fail with EOPNOTSUPP if the server or its file system cannot do that.
+  virtual Pending<AclsRead> get_acls(const Caller& caller, const Handle& file) = 0;
+  virtual Pending<MaybeAttributes> set_acls(const Caller& caller, const Handle& file,
+                                            const Attributes& attributes, const Acls& acls) = 0;
+  virtual Pending<std::vector<PlainFile>> find_plain(const Caller& caller, const Handle& directory,
+                                                     std::span<const std::string> names) = 0;
+
   virtual Pending<Found> lookup(const Caller& caller, const Handle& directory,
                                 std::string_view name) = 0;
   virtual Pending<DirectoryPage> list(const Caller& caller, const Handle& directory,
-                                      std::uint64_t cookie, std::uint64_t verifier) = 0;
+                                      std::uint64_t cookie, std::uint64_t verifier,
+                                      ListDetail detail) = 0;
 
   /// EEXIST if the name is taken.
   virtual Pending<Found> make(const Caller& caller, const Handle& directory, std::string_view name,

@@ -43,6 +43,7 @@ struct Caller {
   Credentials credentials;
   OpenState open_state = 0;
   Interruption* interruption = nullptr;  ///< Once requested, the operation ends with EINTR.
+  mode_t umask = 0;
 };
 
 struct Attributes {
@@ -54,10 +55,14 @@ struct Attributes {
   std::uint64_t used = 0;
   dev_t device = 0;
   std::uint64_t file_id = 0;
+  std::uint64_t file_system = 0;  ///< File ids are unique only within one.
   timespec accessed{};
   timespec modified{};
   timespec changed{};
   std::uint64_t version = 0;  ///< Grows when the file changes.
+
+  /// In the reply to a change, if the server says: the version that the change was made to.
+  std::optional<std::uint64_t> version_before;
 };
 
 /// What is absent stays as it is. A time of UTIME_NOW means the server's.
@@ -79,7 +84,8 @@ struct NewFile {
   /// A regular file whose maker must know for certain that it was the one: O_EXCL.
   bool exclusive = false;
 
-  /// The access time that it starts with, if not the server's own.
+  /// The access time that it starts with, if not the server's own. It is the mark by which its
+  /// maker knows it, so with this the protocol needs no verifier.
   std::optional<timespec> accessed;
 };
 

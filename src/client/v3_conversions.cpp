@@ -19,6 +19,10 @@ timespec time_from_wire(wire::Time time) {
   return {time.seconds, std::min(time.nanoseconds, kNanosecondsPerSecond - 1)};
 }
 
+std::uint64_t version_at(wire::Time changed) {
+  return std::uint64_t{changed.seconds} << 32 | changed.nanoseconds;
+}
+
 /// Version 3 has only the years from 1970 to 2106.
 wire::NewTime time_to_wire(const std::optional<timespec>& time) {
   if (!time) {
@@ -54,6 +58,39 @@ DirectoryPage page_from_wire(wire::Listing<Item>& results) {
     page.entries.push_back(entry_from_wire(std::move(item)));
   }
   return page;
+}
+
+/// On the wire every ACL has a mask, and the entries of the owner and the group carry their ids.
+nfs::acl3::List acl_to_wire(Acl acl, const Attributes& file, std::uint32_t added_tag) {
+  using Whom = AclEntry::Whom;
+  if (acl.size() == 3) {
+    acl.insert(acl.begin() + 2, {Whom::mask, acl[1].rights});
+  }
+  nfs::acl3::List list{.count = static_cast<std::uint32_t>(acl.size())};
+  for (const AclEntry& entry : acl) {
+    const std::uint32_t owner = entry.whom == Whom::owner ? file.uid : file.gid;
+    const bool is_owner = entry.whom == Whom::owner || entry.whom == Whom::owning_group;
+    list.entries.push_back({static_cast<std::uint32_t>(entry.whom) | added_tag,
+                            is_owner ? owner : entry.id, entry.rights});
+  }
+  return list;
+}
+
+std::optional<Acl> acl_from_wire(const nfs::acl3::List& list) {
+  using Whom = AclEntry::Whom;
+  Acl acl;
+  for (const nfs::acl3::Entry& sent : list.entries) {
+    const auto entry = make_acl_entry(sent.tag & ~nfs::acl3::kDefaultTag, sent.rights, sent.id);
+    if (!entry) {
+      return std::nullopt;
+    }
+    acl.push_back(*entry);
+  }
+  std::ranges::sort(acl, {}, [](const AclEntry& entry) { return std::pair(entry.whom, entry.id); });
+  if (acl.size() == 4 && acl[2].whom == Whom::mask && acl[2].rights == acl[1].rights) {
+    acl.erase(acl.begin() + 2);
+  }
+  return acl;
 }
 
 }  // namespace
@@ -94,14 +131,38 @@ Attributes from_wire(const wire::Attributes& attributes) {
           .used = std::min(attributes.used, kMaxSize),
           .device = makedev(attributes.rdev.major_number, attributes.rdev.minor_number),
           .file_id = attributes.fileid,
+          .file_system = attributes.fsid,
           .accessed = time_from_wire(attributes.atime),
           .modified = time_from_wire(attributes.mtime),
           .changed = time_from_wire(attributes.ctime),
-          .version = std::uint64_t{attributes.ctime.seconds} << 32 | attributes.ctime.nanoseconds};
+          .version = version_at(attributes.ctime)};
 }
 
 MaybeAttributes from_wire(const std::optional<wire::Attributes>& attributes) {
   return attributes ? MaybeAttributes(from_wire(*attributes)) : std::nullopt;
+}
+
+MaybeAttributes from_wire(const wire::Change& change) {
+  MaybeAttributes after = from_wire(change.after);
+  if (after && change.before) {
+    after->version_before = version_at(change.before->ctime);
+  }
+  return after;
+}
+
+nfs::acl3::Lists to_wire(const Acls& acls, const Attributes& file) {
+  const Acl access = acls.access.empty() ? acl_of_mode(file.mode) : acls.access;
+  return {nfs::acl3::kAccessEntries | (S_ISDIR(file.mode) ? nfs::acl3::kDefaultEntries : 0),
+          acl_to_wire(access, file, 0), acl_to_wire(acls.defaults, file, nfs::acl3::kDefaultTag)};
+}
+
+std::optional<Acls> from_wire(const nfs::acl3::Lists& lists) {
+  std::optional<Acl> access = acl_from_wire(lists.access);
+  std::optional<Acl> defaults = acl_from_wire(lists.defaults);
+  if (!access || !defaults) {
+    return std::nullopt;
+  }
+  return Acls{is_only_a_mode(*access) ? Acl() : std::move(*access), std::move(*defaults)};
 }
 
 DirectoryPage from_wire(wire::ReaddirResults&& results) { return page_from_wire(results); }

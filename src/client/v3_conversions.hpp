@@ -1,6 +1,7 @@
 #pragma once
 
 #include "client/protocol.hpp"
+#include "nfs/acl3.hpp"
 #include "nfs/v3.hpp"
 
 /// Between the client's types and those of NFS version 3.
@@ -16,8 +17,13 @@ wire::FileType type_to_wire(mode_t mode);
 Handle from_wire(const wire::FileHandle& handle);
 Attributes from_wire(const wire::Attributes& attributes);
 MaybeAttributes from_wire(const std::optional<wire::Attributes>& attributes);
+MaybeAttributes from_wire(const wire::Change& change);
 DirectoryPage from_wire(wire::ReaddirResults&& results);
 DirectoryPage from_wire(wire::ReaddirplusResults&& results);
+
+/// A Linux server replaces both lists whichever it is sent, so they always travel together.
+nfs::acl3::Lists to_wire(const Acls& acls, const Attributes& file);
+std::optional<Acls> from_wire(const nfs::acl3::Lists& lists);
 
 /// The ACCESS bits that mean something for this kind of file, and the rights that they amount to.
 std::uint32_t access_to_ask(bool is_directory);

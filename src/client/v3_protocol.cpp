@@ -7,6 +7,7 @@
 
 #include "client/transfer_size.hpp"
 #include "client/v3_conversions.hpp"
+#include "nfs/acl_hints.hpp"
 
 namespace rpcrdma::client::v3 {
 namespace {
@@ -22,6 +23,13 @@ constexpr std::size_t kLargestPage = 65536;
 nfs::Status status_of(const Reply& reply) {
   return static_cast<nfs::Status>(XdrReader(reply.results).get_u32());
 }
+
+bool lacks_program(const Error& error) {
+  return error.code == ErrorCode::program_unavailable ||
+         error.code == ErrorCode::version_unavailable;
+}
+
+bool needs_verifier(const NewFile& file) { return file.exclusive && !file.accessed; }
 
 class V3Protocol final : public Protocol {
  public:
@@ -76,6 +84,45 @@ class V3Protocol final : public Protocol {
     });
   }
 
+  Pending<AclsRead> get_acls(const Caller& caller, const Handle& file) override {
+    return ask<nfs::acl3::Getacl, AclsRead>(
+        caller, {to_wire(file), nfs::acl3::kAllParts}, [](auto& results) -> Outcome<AclsRead> {
+          std::optional<Acls> acls = from_wire(results.lists);
+          if (!acls) {
+            return Failure{EIO};
+          }
+          return AclsRead{std::move(*acls), from_wire(results.attributes)};
+        });
+  }
+
+  Pending<MaybeAttributes> set_acls(const Caller& caller, const Handle& file,
+                                    const Attributes& attributes, const Acls& acls) override {
+    return ask<nfs::acl3::Setacl, MaybeAttributes>(
+        caller, {to_wire(file), to_wire(acls, attributes)},
+        [](auto& results) { return from_wire(results.attributes); });
+  }
+
+  Pending<std::vector<PlainFile>> find_plain(const Caller& caller, const Handle& directory,
+                                             std::span<const std::string> names) override {
+    static_assert(kMaxPlainFiles == nfs::acl_hints::kMaxNames);
+    nfs::acl_hints::FindPlainArguments arguments{.directory = to_wire(directory)};
+    for (const std::string& name : names) {
+      arguments.names.push_back({name});
+    }
+    return ask<nfs::acl_hints::FindPlain, std::vector<PlainFile>>(
+        caller, std::move(arguments),
+        [count = names.size()](auto& results) -> Outcome<std::vector<PlainFile>> {
+          std::vector<PlainFile> files;
+          for (const nfs::acl_hints::PlainFile& file : results.files) {
+            if (file.index >= count) {
+              return Failure{EIO};
+            }
+            files.push_back({file.index, from_wire(file.attributes)});
+          }
+          return files;
+        });
+  }
+
   Pending<Found> lookup(const Caller& caller, const Handle& directory,
                         std::string_view name) override {
     const auto results = co_await send_lookup(caller, directory, name);
@@ -86,11 +133,11 @@ class V3Protocol final : public Protocol {
   }
 
   Pending<DirectoryPage> list(const Caller& caller, const Handle& directory, std::uint64_t cookie,
-                              std::uint64_t verifier) override {
+                              std::uint64_t verifier, ListDetail detail) override {
     const std::size_t size = page_size();
-    auto page = co_await send_list(caller, directory, cookie, verifier);
+    auto page = co_await send_list(caller, directory, cookie, verifier, detail);
     if (!page && falls_back(read_size_, size, page.error())) {
-      page = co_await send_list(caller, directory, cookie, verifier);
+      page = co_await send_list(caller, directory, cookie, verifier, detail);
     }
     co_return page;
   }
@@ -104,7 +151,7 @@ class V3Protocol final : public Protocol {
     if (!made) {
       co_return made.error();
     }
-    if (file.exclusive) {
+    if (needs_verifier(file)) {
       // The verifier took the place of the attributes, and sits in the times (RFC 1813 §3.3.8).
       constexpr timespec kNow{0, UTIME_NOW};
       const AttributeChanges changes{
@@ -122,8 +169,7 @@ class V3Protocol final : public Protocol {
                             std::string_view name) override {
     return ask<wire::Link, BothChanged>(
         caller, {to_wire(file), to_wire(directory, name)}, [](auto& results) {
-          return BothChanged{from_wire(results.attributes),
-                             from_wire(results.directory_change.after)};
+          return BothChanged{from_wire(results.attributes), from_wire(results.directory_change)};
         });
   }
 
@@ -141,8 +187,7 @@ class V3Protocol final : public Protocol {
     return ask<wire::Rename, BothChanged>(
         caller, {to_wire(from_directory, from_name), to_wire(to_directory, to_name)},
         [](auto& results) {
-          return BothChanged{from_wire(results.from_change.after),
-                             from_wire(results.to_change.after)};
+          return BothChanged{from_wire(results.from_change), from_wire(results.to_change)};
         });
   }
 
@@ -176,7 +221,7 @@ class V3Protocol final : public Protocol {
 
   Pending<Committed> commit(const Caller& caller, const Handle& file) override {
     return ask<wire::Commit, Committed>(caller, {to_wire(file)}, [](auto& results) {
-      return Committed{results.verifier, from_wire(results.change.after)};
+      return Committed{results.verifier, from_wire(results.change)};
     });
   }
 
@@ -189,12 +234,12 @@ class V3Protocol final : public Protocol {
   };
 
   static MaybeAttributes after_change(wire::ChangeResults& results) {
-    return from_wire(results.change.after);
+    return from_wire(results.change);
   }
 
   static Sighting after_make(wire::CreateResults& results) {
     return {results.file ? from_wire(*results.file) : Handle(), from_wire(results.attributes),
-            from_wire(results.directory_change.after)};
+            from_wire(results.directory_change)};
   }
 
   template <typename Results>
@@ -206,6 +251,9 @@ class V3Protocol final : public Protocol {
   template <typename Procedure, typename Value, typename Convert>
   Pending<Value> ask(const Caller& caller, typename Procedure::Arguments arguments, Convert convert,
                      Fence fence = nullptr) {
+    if (std::ranges::find(absent_programs_, Procedure::kProgram) != absent_programs_.end()) {
+      co_return Failure{EOPNOTSUPP};
+    }
     const Call call = nfs::make_call<Procedure>(arguments);
     const Outcome<Message> reply = co_await exchange(caller, call, fence);
     if (!reply) {
@@ -232,6 +280,10 @@ class V3Protocol final : public Protocol {
           }
           co_return Failure{nfs::errno_from_status(status), resent};
         }
+      } else if (model.program != wire::kProgram && lacks_program(reply.error())) {
+        std::erase(absent_programs_, model.program);
+        absent_programs_.push_back(model.program);
+        co_return Failure{EOPNOTSUPP};
       } else if (reply.error().code != ErrorCode::overloaded) {
         co_return Failure{.number = errno_of(reply.error()),
                           .undeliverable = reply.error().code == ErrorCode::undeliverable};
@@ -315,7 +367,7 @@ class V3Protocol final : public Protocol {
       }
       const bool stable = results.stability == wire::Stability::file_sync;
       return DataWritten{results.count, stable ? Stability::stable : Stability::unstable,
-                         results.verifier, from_wire(results.change.after)};
+                         results.verifier, from_wire(results.change)};
     };
     return ask<wire::Write, DataWritten>(caller, {to_wire(file), offset, size, how, data.share()},
                                          convert, std::move(fence));
@@ -327,8 +379,9 @@ class V3Protocol final : public Protocol {
   }
 
   Pending<DirectoryPage> send_list(const Caller& caller, const Handle& directory,
-                                   std::uint64_t cookie, std::uint64_t verifier) {
-    if (has_readdirplus_) {
+                                   std::uint64_t cookie, std::uint64_t verifier,
+                                   ListDetail detail) {
+    if (has_readdirplus_ && detail == ListDetail::attributes) {
       auto page = co_await send_readdirplus(caller, directory, cookie, verifier);
       if (page || page.error().number != EOPNOTSUPP) {
         co_return page;
@@ -358,7 +411,8 @@ class V3Protocol final : public Protocol {
         to_wire(AttributeChanges{.permissions = file.mode & ALLPERMS, .accessed = file.accessed});
     switch (file.mode & S_IFMT) {
       case S_IFREG: {
-        const auto mode = file.exclusive ? wire::CreateMode::exclusive : wire::CreateMode::guarded;
+        const auto mode =
+            needs_verifier(file) ? wire::CreateMode::exclusive : wire::CreateMode::guarded;
         return ask<wire::Create, Sighting>(caller, {place, mode, attributes, verifiers_()},
                                            after_make);
       }
@@ -390,6 +444,7 @@ class V3Protocol final : public Protocol {
   TransferSize write_size_;
   TimePoint last_heard_;
   bool has_readdirplus_ = true;
+  std::vector<std::uint32_t> absent_programs_;  ///< Of those that a server may leave out.
   std::mt19937_64 verifiers_ = seeded_at_random();
 };
 

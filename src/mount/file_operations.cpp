@@ -43,9 +43,9 @@ Async<void> open_file(Request request, fuse_file_info info) {
   if ((*file)->unchanged) {
     info.keep_cache = 1;
   } else {
-    // The kernel's size may be old too. A negative offset drops only attributes, and never blocks.
-    fuse_lowlevel_notify_inval_inode(request.shared.session, request.node->id, -1, 0);
+    request.expire_attributes();  // The kernel's size may be old too.
   }
+  info.noflush = (*file)->writable ? 0 : 1;
   info.fh = ++request.shared.ledger.last_handle;
   lend_file(request.shared, fuse_reply_open(request.finish(), &info), info.fh, *file);
 }
@@ -58,7 +58,7 @@ Async<void> create_file(Request request, std::string name, mode_t mode, fuse_fil
     co_return request.reply_status(file);
   }
   info.fh = ++request.shared.ledger.last_handle;
-  const fuse_entry_param entry = request.entry(*request.node, *(*file)->node);
+  const fuse_entry_param entry = request.entry(name, *(*file)->node);
   const int status = fuse_reply_create(request.finish(), &entry, &info);
   if (status == 0) {
     request.shared.ledger.lend((*file)->node);

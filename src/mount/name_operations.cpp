@@ -19,17 +19,20 @@ Async<void> lookup(Request request, std::string name) {
   }
   const Caller caller = request.caller();
   const auto found = co_await request.files().lookup(caller, *request.node, name);
-  request.reply_entry(*request.node, found);
+  if (!found && found.error().number == ENOENT) {
+    co_return request.reply_missing(name);
+  }
+  request.reply_entry(name, found);
 }
 
 Async<void> make(Request request, std::string name, NewFile file) {
   const Caller caller = request.caller();
   const auto made = co_await request.files().make(caller, *request.node, name, file);
-  request.reply_entry(*request.node, made);
+  request.reply_entry(name, made);
 }
 
 Async<void> add_link(Request request, fuse_ino_t file_id, std::string name) {
-  const NodePtr file = request.shared.ledger.node(file_id);
+  const NodePtr file = request.shared.ledger.use(file_id);
   if (!file) {
     co_return request.reply_error(ESTALE);
   }
@@ -38,7 +41,7 @@ Async<void> add_link(Request request, fuse_ino_t file_id, std::string name) {
   if (!linked) {
     co_return request.reply_status(linked);
   }
-  request.reply_entry(*request.node, file);
+  request.reply_entry(name, file);
 }
 
 Async<void> remove_file(Request request, std::string name) {
@@ -55,7 +58,7 @@ Async<void> remove_directory(Request request, std::string name) {
 
 Async<void> move(Request request, std::string name, fuse_ino_t to_id, std::string to_name,
                  unsigned flags) {
-  const NodePtr to_directory = request.shared.ledger.node(to_id);
+  const NodePtr to_directory = request.shared.ledger.use(to_id);
   // NFS can neither exchange two names nor refuse to replace one.
   if (!to_directory || flags != 0) {
     co_return request.reply_error(to_directory ? EINVAL : ESTALE);
@@ -89,9 +92,10 @@ void reply_entries(Request& request, const client::Listing& listing,
     fuse_entry_param described{};
     const NodePtr node = request.files().node_of(listing, entry);
     if (node) {
-      described = request.entry(listing.directory(), *node);
+      described = request.entry(entry.name, *node);
     } else {
-      described.attr.st_ino = entry.file_id;
+      const client::Attributes& neighbour = entry.attributes.value_or(request.node->cache.get());
+      described.attr.st_ino = request.files().inode_number(entry.file_id, neighbour.file_system);
       described.attr.st_mode = entry.attributes ? entry.attributes->mode : 0;
     }
     const std::size_t size =

@@ -32,10 +32,13 @@ void initialize(void* user_data, fuse_conn_info* connection) {
   // O_TRUNC then comes as a setattr, which is kept in order with writes. Every listing brings
   // attributes anyway, so the kernel may as well have them.
   connection->want &= ~static_cast<unsigned>(FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_READDIRPLUS_AUTO);
-  // Without this, a lookup that waits for the server makes all others in its folder unkillable.
-  if ((connection->capable & FUSE_CAP_PARALLEL_DIROPS) != 0) {
-    shared.flags_for_handshake = FUSE_PARALLEL_DIROPS;
-  }
+  // A default ACL overrides the umask, and a symlink's target never changes.
+  connection->want |= connection->capable & (FUSE_CAP_DONT_MASK | FUSE_CAP_CACHE_SYMLINKS);
+  // Without the first, a lookup that waits for the server makes all others in its folder
+  // unkillable. With the others it is the server that clears set-id bits on a write, which the
+  // writer may have no right to do. A kernel ignores a flag that it does not know.
+  shared.flags_for_handshake =
+      FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV | FUSE_HANDLE_KILLPRIV_V2;
   shared.initialized = true;
 }
 
@@ -168,6 +171,7 @@ fuse_lowlevel_ops all_operations() {
   };
   operations.readlink = [](fuse_req_t raw, fuse_ino_t id) { start(raw, id, read_link); };
   operations.statfs = [](fuse_req_t raw, fuse_ino_t id) { start(raw, id, measure_space); };
+  add_acl_operations(operations);
   add_name_operations(operations);
   add_file_operations(operations);
   return operations;

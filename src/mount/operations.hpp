@@ -15,10 +15,11 @@ std::size_t max_read(const client::Limits& limits) noexcept;
 fuse_lowlevel_ops all_operations();
 
 /// Plain reads and writes of /dev/fuse, which also complete the handshake: libfuse 3.14 never
-/// passes FUSE_CAP_PARALLEL_DIROPS on to the kernel.
+/// passes FUSE_CAP_PARALLEL_DIROPS or FUSE_CAP_HANDLE_KILLPRIV on to the kernel.
 fuse_custom_io device_io();
 
 // The families that it is made of.
+void add_acl_operations(fuse_lowlevel_ops& operations);
 void add_name_operations(fuse_lowlevel_ops& operations);
 void add_file_operations(fuse_lowlevel_ops& operations);
 

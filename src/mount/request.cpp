@@ -13,7 +13,7 @@ double in_seconds(Duration duration) { return std::chrono::duration<double>(dura
 struct stat to_stat(const client::FileSystem& files, const Node& node) {
   const client::Attributes attributes = node.attributes();
   struct stat status{};
-  status.st_ino = attributes.file_id;
+  status.st_ino = files.inode_number(attributes);
   status.st_mode = attributes.mode;
   status.st_nlink = attributes.links;
   status.st_uid = attributes.uid;
@@ -31,28 +31,6 @@ struct stat to_stat(const client::FileSystem& files, const Node& node) {
 }
 
 }  // namespace
-
-NodePtr Ledger::node(fuse_ino_t id) const {
-  const auto found = nodes.find(id);
-  return found != nodes.end() ? found->second.node : nullptr;
-}
-
-void Ledger::lend(const NodePtr& node) {
-  Lent& lent = nodes[node->id];
-  lent.node = node;
-  ++lent.lookups;
-}
-
-void Ledger::take_back(fuse_ino_t id, std::uint64_t lookups) {
-  const auto found = nodes.find(id);
-  if (found == nodes.end() || id == FUSE_ROOT_ID) {
-    return;
-  }
-  found->second.lookups -= std::min(lookups, found->second.lookups);
-  if (found->second.lookups == 0) {
-    nodes.erase(found);
-  }
-}
 
 Request::Request(fuse_req_t raw, NodePtr about)
     : shared(Shared::of(raw)),
@@ -82,7 +60,8 @@ client::Caller Request::caller(const client::OpenFilePtr& file) const {
   const int capacity = static_cast<int>(groups.size());
   const int count = std::clamp(fuse_req_getgroups(raw_, capacity, groups.data()), 0, capacity);
   return {.credentials = {context.uid, context.gid, {groups.begin(), groups.begin() + count}},
-          .interruption = interruption()};
+          .interruption = interruption(),
+          .umask = context.umask};
 }
 
 void Request::reply_attributes(const client::Outcome<void>& outcome) {
@@ -94,19 +73,29 @@ void Request::reply_attributes(const client::Outcome<void>& outcome) {
   fuse_reply_attr(finish(), &status, in_seconds(client::FileSystem::attributes_valid_for(*node)));
 }
 
-fuse_entry_param Request::entry(Node& directory, const Node& named) const {
+void Request::expire_attributes() const {
+  constexpr off_t kNoPages = -1;
+  fuse_lowlevel_notify_inval_inode(shared.session, node->id, kNoPages, 0);
+}
+
+fuse_entry_param Request::entry(std::string_view name, const Node& named) const {
   return {.ino = named.id,
           .attr = to_stat(files(), named),
           .attr_timeout = in_seconds(client::FileSystem::attributes_valid_for(named)),
-          .entry_timeout = in_seconds(files().share_name(directory))};
+          .entry_timeout = in_seconds(files().share_name(*node, name))};
 }
 
-void Request::reply_entry(Node& directory, const client::Outcome<NodePtr>& found) {
+void Request::reply_missing(std::string_view name) {
+  const fuse_entry_param nothing{.entry_timeout = in_seconds(files().share_name(*node, name))};
+  fuse_reply_entry(finish(), &nothing);
+}
+
+void Request::reply_entry(std::string_view name, const client::Outcome<NodePtr>& found) {
   if (!found) {
     reply_status(found);
     return;
   }
-  const fuse_entry_param described = entry(directory, **found);
+  const fuse_entry_param described = entry(name, **found);
   if (fuse_reply_entry(finish(), &described) == 0) {
     shared.ledger.lend(*found);
   }

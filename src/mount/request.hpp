@@ -4,9 +4,11 @@
 
 #include <cstdint>
 #include <memory>
-#include <unordered_map>
+#include <string_view>
 
 #include "client/file_system.hpp"
+#include "mount/ledger.hpp"
+#include "mount/trimmer.hpp"
 #include "mount/watchdog.hpp"
 
 namespace rpcrdma::mount {
@@ -14,23 +16,7 @@ namespace rpcrdma::mount {
 using client::Async;
 using client::Node;
 using client::NodePtr;
-
-/// What the kernel holds of ours, by the numbers that it knows them by.
-struct Ledger {
-  struct Lent {
-    NodePtr node;
-    std::uint64_t lookups = 0;
-  };
-
-  NodePtr node(fuse_ino_t id) const;
-  void lend(const NodePtr& node);
-  void take_back(fuse_ino_t id, std::uint64_t lookups);
-
-  std::unordered_map<fuse_ino_t, Lent> nodes;
-  std::unordered_map<std::uint64_t, client::OpenFilePtr> files;
-  std::unordered_map<std::uint64_t, std::shared_ptr<client::Listing>> listings;
-  std::uint64_t last_handle = 0;
-};
+using client::Pending;
 
 /// What every operation reaches through libfuse's user data.
 struct Shared {
@@ -45,6 +31,7 @@ struct Shared {
   bool initialized = false;
   std::uint32_t flags_for_handshake = 0;  ///< To add to libfuse's reply, until that is sent.
   Ledger ledger;
+  Trimmer trimmer{ledger, files.max_nodes()};
   Watchdog watchdog{scheduler, files};
   client::TaskGroup operations{scheduler};
 };
@@ -76,11 +63,17 @@ class Request {
 
   void reply_attributes(const client::Outcome<void>& outcome);
 
-  /// Replies with a name in `directory`, and lends its node to the kernel.
-  void reply_entry(Node& directory, const client::Outcome<NodePtr>& found);
+  /// Makes the kernel ask for the node's attributes before it next uses them. It never blocks.
+  void expire_attributes() const;
 
-  /// Describes a name in `directory`.
-  fuse_entry_param entry(Node& directory, const Node& named) const;
+  /// Replies with a name in this directory, and lends its node to the kernel.
+  void reply_entry(std::string_view name, const client::Outcome<NodePtr>& found);
+
+  /// Describes a name in this directory.
+  fuse_entry_param entry(std::string_view name, const Node& named) const;
+
+  /// Has the kernel remember that a name is missing from this directory, as long as is safe.
+  void reply_missing(std::string_view name);
 
   Shared& shared;
   NodePtr node;
@@ -95,7 +88,8 @@ template <typename... Parameters, typename... Arguments>
 void start(fuse_req_t raw, fuse_ino_t id, Async<void> (*operation)(Request, Parameters...),
            Arguments&&... arguments) {
   Shared& shared = Shared::of(raw);
-  if (NodePtr node = shared.ledger.node(id)) {
+  shared.trimmer.keep_to_limit();
+  if (NodePtr node = shared.ledger.use(id)) {
     shared.operations.spawn(
         operation(Request(raw, std::move(node)), std::forward<Arguments>(arguments)...));
   } else {

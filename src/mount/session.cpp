@@ -219,6 +219,7 @@ Async<Result<void>> Session::mount(const std::string& source, const std::string&
     state_->stop();
     co_return cannot_mount(mount_point, ECONNABORTED, "it was ended while it was being set up");
   }
+  shared.trimmer.start(fuse_session_fd(shared.session), mount_point);
   raise_read_ahead(state_->place->device, shared.files.limits());
   co_return {};
 }

@@ -120,6 +120,7 @@ void add(Program& program, Backend& backend, Runs runs, const Handler& handler,
 }
 
 // One family of procedures each.
+void add_acl_hints(Program& program, Backend& backend);
 void add_v3_acls(Program& program, Backend& backend);
 void add_v3_attributes(Program& program, Backend& backend);
 void add_v3_contents(Program& program, Backend& backend);

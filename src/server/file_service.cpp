@@ -1,6 +1,7 @@
 #include "server/file_service.hpp"
 
 #include "nfs/acl3.hpp"
+#include "nfs/acl_hints.hpp"
 #include "nfs/mount3.hpp"
 #include "server/dispatch.hpp"
 #include "server/no_locks.hpp"
@@ -44,6 +45,10 @@ void FileService::serve_on(Server& server) {
   Program acls{.number = nfs::acl3::kProgram, .version = nfs::acl3::kVersion};
   add_v3_acls(acls, *backend_);
   server.serve(std::move(acls));
+
+  Program hints{.number = nfs::acl_hints::kProgram, .version = nfs::acl_hints::kVersion};
+  add_acl_hints(hints, *backend_);
+  server.serve(std::move(hints));
 
   Program mounts{.number = nfs::mount3::kProgram, .version = nfs::mount3::kVersion};
   add_mount3(mounts, *backend_);

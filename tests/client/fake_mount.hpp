@@ -35,9 +35,10 @@ Async<void> keep_result(Async<Value> operation, std::shared_ptr<std::optional<Va
 /// A file system on the fake server, driven one operation at a time.
 struct Mount {
   explicit Mount(std::uint64_t seed = 1, std::optional<Duration> fence_patience = std::nullopt)
+      : Mount({.write_behind_size = kBudget, .fence_patience = fence_patience}, seed) {}
+  explicit Mount(const CacheSettings& settings, std::uint64_t seed = 1)
       : server(clock, seed),
-        files(clock, server, server.root(),
-              {.write_behind_size = kBudget, .fence_patience = fence_patience}, log) {}
+        files(clock, server, server.root(), settings, log, [this] { return time_of_day; }) {}
 
   ~Mount() {
     files.limit_patience(1s);
@@ -85,6 +86,7 @@ struct Mount {
   }
 
   FakeClock clock;
+  WallTime time_of_day{24h};  ///< The fake server dates every change to the epoch.
   FakeServer server;
   std::shared_ptr<test::RecordingLogger> log = std::make_shared<test::RecordingLogger>();
   FileSystem files;

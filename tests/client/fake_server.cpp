@@ -67,8 +67,11 @@ Attributes FakeServer::attributes_of(File& file) {
 
 /// Like a real clock, the version is too coarse to tell every change from the last.
 MaybeAttributes FakeServer::touch(File& file) {
-  file.attributes.version = clock_.now().time_since_epoch() / 4ms;
-  return omits_attributes ? MaybeAttributes() : attributes_of(file);
+  const std::uint64_t before =
+      std::exchange(file.attributes.version, clock_.now().time_since_epoch() / 4ms);
+  Attributes after = attributes_of(file);
+  after.version_before = before;
+  return omits_attributes ? MaybeAttributes() : after;
 }
 
 void FakeServer::drop_name(File& directory, std::string_view name) {
@@ -161,9 +164,12 @@ Pending<MaybeAttributes> FakeServer::set_attributes(const Caller& caller, const 
 Pending<Granted> FakeServer::access(const Caller& caller, const Handle& file,
                                     bool /*is_directory*/) {
   return call<Granted>("access", caller, file, [this, uid = caller.credentials.uid](File& found) {
-    return Granted{
-        static_cast<Rights>(found.attributes.mode >> (uid == found.attributes.uid ? 6 : 0) & 7),
-        attributes_of(found)};
+    auto rights =
+        static_cast<Rights>(found.attributes.mode >> (uid == found.attributes.uid ? 6 : 0) & 7);
+    for (const AclEntry& entry : found.acls.access) {
+      rights = entry.whom == AclEntry::Whom::user && entry.id == uid ? entry.rights : rights;
+    }
+    return Granted{rights, attributes_of(found)};
   });
 }
 
@@ -187,18 +193,52 @@ Pending<Found> FakeServer::lookup(const Caller& caller, const Handle& directory,
 }
 
 Pending<DirectoryPage> FakeServer::list(const Caller& caller, const Handle& directory,
-                                        std::uint64_t cookie, std::uint64_t /*verifier*/) {
-  return call<DirectoryPage>("list", caller, directory, [this, cookie](File& in) {
+                                        std::uint64_t cookie, std::uint64_t /*verifier*/,
+                                        ListDetail detail) {
+  return call<DirectoryPage>("list", caller, directory, [this, cookie, detail](File& in) {
     constexpr std::size_t kPageSize = 3;
-    DirectoryPage page{.last = cookie + kPageSize >= in.names.size()};
+    DirectoryPage page{.last = cookie + kPageSize >= in.names.size(),
+                       .directory = attributes_of(in)};
     std::uint64_t position = 0;
     for (const auto& [name, handle] : in.names) {
       if (++position > cookie && page.entries.size() < kPageSize) {
-        page.entries.push_back({name, position, position, handle, attributes_of(files.at(handle))});
+        const Attributes file = attributes_of(files.at(handle));
+        page.entries.push_back(detail == ListDetail::names
+                                   ? DirectoryEntry{name, file.file_id, position}
+                                   : DirectoryEntry{name, file.file_id, position, handle, file});
       }
     }
     return page;
   });
+}
+
+Pending<AclsRead> FakeServer::get_acls(const Caller& caller, const Handle& file) {
+  return call<AclsRead>("getacl", caller, file,
+                        [this](File& found) { return AclsRead{found.acls, attributes_of(found)}; });
+}
+
+Pending<MaybeAttributes> FakeServer::set_acls(const Caller& caller, const Handle& file,
+                                              const Attributes& /*attributes*/, const Acls& acls) {
+  return call<MaybeAttributes>("setacl", caller, file, [this, acls](File& found) {
+    found.acls = acls;
+    return touch(found);
+  });
+}
+
+Pending<std::vector<PlainFile>> FakeServer::find_plain(const Caller& caller,
+                                                       const Handle& directory,
+                                                       std::span<const std::string> names) {
+  const auto work = [this, names = std::vector(names.begin(), names.end())](File& in) {
+    std::vector<PlainFile> plain;
+    for (std::size_t index = 0; index < names.size(); ++index) {
+      File& file = files.at(in.names.at(names[index]));
+      if (file.acls.access.empty() && file.acls.defaults.empty()) {
+        plain.push_back({index, attributes_of(file)});
+      }
+    }
+    return plain;
+  };
+  return call<std::vector<PlainFile>>("find_plain", caller, directory, work);
 }
 
 Pending<Found> FakeServer::make(const Caller& caller, const Handle& directory,
@@ -209,8 +249,9 @@ Pending<Found> FakeServer::make(const Caller& caller, const Handle& directory,
         if (in.names.contains(name)) {
           return Failure{EEXIST};
         }
+        const MaybeAttributes after = touch(in);
         const Handle handle = add(in, name, file);
-        return Found{handle, attributes_of(files.at(handle)), touch(in)};
+        return Found{handle, attributes_of(files.at(handle)), after};
       }));
 }
 

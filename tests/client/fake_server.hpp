@@ -45,6 +45,7 @@ class FakeServer final : public Protocol {
     std::string data;    ///< Or a link's target.
     std::string stable;  ///< What a restart leaves.
     std::map<std::string, Handle, std::less<>> names;
+    Acls acls;
   };
 
   static constexpr std::size_t kTransferSize = 4096;
@@ -55,6 +56,8 @@ class FakeServer final : public Protocol {
   File& top() { return files.at("1"); }
   File& file(std::string_view name) { return files.at(top().names.find(name)->second); }
   Handle add(File& directory, std::string_view name, const NewFile& file);
+  void drop_name(File& directory, std::string_view name);
+  MaybeAttributes touch(File& file);
   void restart();
 
   std::map<Handle, File> files;
@@ -85,7 +88,12 @@ class FakeServer final : public Protocol {
   Pending<Found> lookup(const Caller& caller, const Handle& directory,
                         std::string_view name) override;
   Pending<DirectoryPage> list(const Caller& caller, const Handle& directory, std::uint64_t cookie,
-                              std::uint64_t verifier) override;
+                              std::uint64_t verifier, ListDetail detail) override;
+  Pending<AclsRead> get_acls(const Caller& caller, const Handle& file) override;
+  Pending<MaybeAttributes> set_acls(const Caller& caller, const Handle& file,
+                                    const Attributes& attributes, const Acls& acls) override;
+  Pending<std::vector<PlainFile>> find_plain(const Caller& caller, const Handle& directory,
+                                             std::span<const std::string> names) override;
   Pending<Found> make(const Caller& caller, const Handle& directory, std::string_view name,
                       const NewFile& file) override;
   Pending<BothChanged> link(const Caller& caller, const Handle& file, const Handle& directory,
@@ -120,8 +128,6 @@ class FakeServer final : public Protocol {
   Fence claim(const Handle& file, Range range, Fence fence);
   Duration delay();
   Attributes attributes_of(File& file);
-  MaybeAttributes touch(File& file);
-  void drop_name(File& directory, std::string_view name);
 
   FakeClock& clock_;
   std::mt19937_64 random_;

@@ -207,7 +207,7 @@ TEST_F(Version3Test, AnUndeliverableListingGoesInline) {
                ? nfs::encode(wire::ReaddirplusResults{.eof = true})
                : Message{.stream = test::patterned(65536, 0)};
   };
-  EXPECT_TRUE(run(protocol.list(me, "d", 0, 0)));
+  EXPECT_TRUE(run(protocol.list(me, "d", 0, 0, ListDetail::attributes)));
 }
 
 TEST_F(Version3Test, AnExclusiveCreateHasAVerifierAndThenGetsItsAttributes) {
@@ -239,7 +239,7 @@ TEST_F(Version3Test, AServerWithoutReaddirplusCanBeListed) {
   on<wire::Readdirplus>([](auto&) { return wire::ReaddirplusResults{.status = Status::notsupp}; });
   on<wire::Readdir>(
       [](auto&) { return wire::ReaddirResults{.entries = {{2, "only", 1}}, .eof = true}; });
-  EXPECT_EQ(run(protocol.list(me, "d", 0, 0))->entries.at(0).name, "only");
+  EXPECT_EQ(run(protocol.list(me, "d", 0, 0, ListDetail::attributes))->entries.at(0).name, "only");
 }
 
 }  // namespace

@@ -6,7 +6,7 @@ target_link_libraries(libnfs_copy_tree PRIVATE PkgConfig::LIBNFS)
 
 # These stand for a user's programs, so they are built without the sanitizers, which would slow them
 # and add threads and signal handlers of their own.
-foreach(program direct_io verified_workload waiter)
+foreach(program direct_io model_workload verified_workload waiter)
   add_executable(${program} ${program}.cpp)
   set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
   target_compile_options(${program} PRIVATE -O1 -g1 -Wall -Wextra -fno-sanitize=all)

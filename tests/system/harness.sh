@@ -100,13 +100,28 @@ mount_is() {
   [[ $(rpcrdmactl status "${2:-$mount_dir}" --json | jq ".mounts[0] | $1") == true ]]
 }
 
-# mount_pid [MOUNT_POINT]: it asks again if a busy machine made the answer late.
-mount_pid() {
+# calls_for COMMAND...: runs it, and prints the calls that the mount made meanwhile, as a JSON
+# object with a count for each operation, and `all`.
+calls_for() {
+  local before
+  before=$(mount_answers_with '.operations | map_values(.calls)')
+  "$@" >/dev/null
+  mount_answers_with ".operations | with_entries(.value = .value.calls - (${before}[.key] // 0)) |
+    map_values(select(. > 0)) | .all = (add // 0)"
+}
+
+# mount_answers_with FILTER [MOUNT_POINT]: it asks again if a busy machine made the answer late.
+mount_answers_with() {
   wait_until 'the mount to answer' mount_answers "$@"
 }
 
+# mount_pid [MOUNT_POINT]
+mount_pid() {
+  mount_answers_with .pid "$@"
+}
+
 mount_answers() {
-  mount_status "$@" | jq -e '.pid // empty'
+  mount_status "${@:2}" | jq -ce "select(.pid) | $1"
 }
 
 # unmount_export [MOUNT_POINT]: also waits for its process, which is when leaks are reported.

@@ -1,0 +1,58 @@
+#include "mount/ledger.hpp"
+
+#include <linux/fuse.h>
+
+#include <algorithm>
+#include <functional>
+
+namespace rpcrdma::mount {
+
+client::NodePtr Ledger::use(client::NodeId id) {
+  const auto found = nodes_.find(id);
+  if (found == nodes_.end()) {
+    return nullptr;
+  }
+  found->second.last_use = ++uses_;
+  return found->second.node;
+}
+
+void Ledger::lend(const client::NodePtr& node) {
+  Lent& lent = nodes_[node->id];
+  lent.node = node;
+  lent.last_use = ++uses_;
+  ++lent.lookups;
+}
+
+void Ledger::take_back(client::NodeId id, std::uint64_t lookups) {
+  const auto found = nodes_.find(id);
+  if (found == nodes_.end() || id == FUSE_ROOT_ID) {
+    return;
+  }
+  found->second.lookups -= std::min(lookups, found->second.lookups);
+  if (found->second.lookups == 0) {
+    nodes_.erase(found);
+  }
+}
+
+std::vector<client::NodeId> Ledger::pick_idle(std::size_t count) {
+  std::vector<Lent*> all;
+  all.reserve(nodes_.size());
+  for (auto& [id, lent] : nodes_) {
+    all.push_back(&lent);
+  }
+  const auto end = all.begin() + static_cast<std::ptrdiff_t>(std::min(count, all.size()));
+  std::ranges::nth_element(all, end, {}, &Lent::last_use);
+  all.erase(end, all.end());
+
+  std::vector<client::NodeId> picked;
+  picked.reserve(all.size());
+  for (Lent* lent : all) {
+    lent->last_use = ++uses_;
+    picked.push_back(lent->node->id);
+  }
+  // A file is found through its directory, and so has the later id.
+  std::ranges::sort(picked, std::greater());
+  return picked;
+}
+
+}  // namespace rpcrdma::mount

@@ -1,0 +1,102 @@
+#include "mount/trimmer.hpp"
+
+#include <fcntl.h>
+#include <linux/fuse.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <array>
+#include <system_error>
+#include <thread>
+
+#include "support/unique_fd.hpp"
+
+namespace rpcrdma::mount {
+namespace {
+
+/// FUSE_NOTIFY_PRUNE and its header, which Debian 12's kernel headers lack.
+constexpr std::int32_t kNotifyPrune = 9;
+struct PruneHeader {
+  std::uint32_t count = 0;
+  std::uint32_t padding = 0;
+  std::uint64_t spare = 0;
+};
+
+/// Each round asks for this fraction of the limit.
+constexpr std::size_t kRoundsPerLimit = 16;
+
+/// Zero if it cannot be told. With these flags the kernel asks the mount nothing.
+dev_t file_system_of(int folder, const char* path) {
+  struct statx status{};
+  return ::statx(folder, path, AT_STATX_DONT_SYNC | AT_EMPTY_PATH, 0, &status) == 0
+             ? makedev(status.stx_dev_major, status.stx_dev_minor)
+             : 0;
+}
+
+/// While the mount point is open the mount is busy, so that is kept short.
+UniqueFd pick_for_reconfiguring(const std::string& mount_point, dev_t expected) {
+  const UniqueFd root(::open(mount_point.c_str(), O_PATH | O_CLOEXEC));
+  if (!root || file_system_of(root.get(), "") != expected) {
+    return {};
+  }
+  return UniqueFd(::fspick(root.get(), "", FSPICK_CLOEXEC | FSPICK_EMPTY_PATH));
+}
+
+}  // namespace
+
+void Trimmer::start(int device, std::string mount_point) {
+  device_ = device;
+  file_system_ = file_system_of(AT_FDCWD, mount_point.c_str());
+  mount_point_ = std::move(mount_point);
+}
+
+void Trimmer::keep_to_limit() {
+  const std::size_t count = ledger_.node_count();
+  const std::size_t round = max_nodes_ / kRoundsPerLimit;
+  // The kernel answers later, and may keep what is in use. Ask again only after further growth.
+  threshold_ = std::max(max_nodes_, std::min(threshold_, count + round));
+  if (count <= threshold_ || device_ < 0) {
+    return;
+  }
+  threshold_ = count + round;
+  can_prune_ = can_prune_ && prune(ledger_.pick_idle(count - max_nodes_ + round));
+  // Pruning spares a directory in which the kernel has noted a missing name.
+  if (!can_prune_ || count > max_nodes_ + max_nodes_ / 2) {
+    sweep();
+  }
+}
+
+bool Trimmer::prune(std::span<const client::NodeId> nodes) const {
+  PruneHeader header{.count = static_cast<std::uint32_t>(nodes.size())};
+  fuse_out_header notice{
+      .len = static_cast<std::uint32_t>(sizeof notice + sizeof header + nodes.size_bytes()),
+      .error = kNotifyPrune};
+  const std::array<iovec, 3> parts{
+      {{&notice, sizeof notice},
+       {&header, sizeof header},
+       {const_cast<client::NodeId*>(nodes.data()), nodes.size_bytes()}}};
+  return ::writev(device_, parts.data(), parts.size()) >= 0 || errno != EINVAL;
+}
+
+/// The kernel writes changed pages back first, and the loop must be free to take them. Hence a
+/// thread, which owns all that it uses and so is never waited for.
+void Trimmer::sweep() {
+  if (sweeping_->exchange(true)) {
+    return;
+  }
+  try {
+    std::thread([path = mount_point_, expected = file_system_, sweeping = sweeping_] {
+      if (const UniqueFd context = pick_for_reconfiguring(path, expected)) {
+        (void)::fsconfig(context.get(), FSCONFIG_CMD_RECONFIGURE, nullptr, nullptr, 0);
+      }
+      sweeping->store(false);
+    }).detach();
+  } catch (const std::system_error&) {
+    sweeping_->store(false);  // The next round tries again.
+  }
+}
+
+}  // namespace rpcrdma::mount

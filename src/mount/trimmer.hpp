@@ -1,0 +1,46 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "mount/ledger.hpp"
+
+namespace rpcrdma::mount {
+
+/// Has the kernel forget unused files once there are too many. We must keep a node for as long as
+/// the kernel has its inode, and left alone it keeps those until the machine runs out of memory.
+///
+/// Linux 6.18 can be asked to drop chosen inodes. Before that, root can have every unused one
+/// dropped, by reconfiguring the mount with no change. Invalidating names would work anywhere, but
+/// it also hits those in use: it unmounts what is mounted on them, and breaks getcwd(3).
+class Trimmer {
+ public:
+  Trimmer(Ledger& ledger, std::size_t max_nodes) noexcept
+      : ledger_(ledger), max_nodes_(max_nodes), threshold_(max_nodes) {}
+
+  /// Call it as soon as the mount stands. `device` is the open /dev/fuse.
+  void start(int device, std::string mount_point);
+
+  /// Call it with each request. It is cheap while there is nothing to do.
+  void keep_to_limit();
+
+ private:
+  bool prune(std::span<const client::NodeId> nodes) const;
+  void sweep();
+
+  Ledger& ledger_;
+  std::size_t max_nodes_;
+  std::size_t threshold_;
+  int device_ = -1;
+  std::string mount_point_;
+  dev_t file_system_ = 0;
+  bool can_prune_ = true;
+  std::shared_ptr<std::atomic_bool> sweeping_ = std::make_shared<std::atomic_bool>(false);
+};
+
+}  // namespace rpcrdma::mount

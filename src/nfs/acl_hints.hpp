@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "nfs/procedure.hpp"
+#include "nfs/v3_types.hpp"
+
+/// A private program that says which files of a directory have no ACL. `ls -l` asks that of every
+/// file, and NFSACL answers for only one at a time. Neither end needs the other to have it.
+namespace rpcrdma::nfs::acl_hints {
+
+/// From the range that RFC 5531 §8.3 leaves to sites.
+inline constexpr std::uint32_t kProgram = 0x2072'6461;
+inline constexpr std::uint32_t kVersion = 1;
+inline constexpr std::size_t kMaxNames = 128;
+
+struct Name {
+  std::string text;
+
+  static void fields(auto& self, auto& wire) { wire.text(self.text, v3::kMaxName); }
+};
+
+struct FindPlainArguments {
+  v3::FileHandle directory;
+  std::vector<Name> names;
+
+  static void fields(auto& self, auto& wire) {
+    wire(self.directory);
+    wire.array(self.names, kMaxNames);
+  }
+};
+
+/// A file whose mode says all there is to say, as it was when that was seen.
+struct PlainFile {
+  std::uint32_t index = 0;  ///< Among the names.
+  v3::Attributes attributes;
+
+  static void fields(auto& self, auto& wire) { wire(self.index, self.attributes); }
+};
+
+struct FindPlainResults {
+  Status status = Status::ok;
+  std::vector<PlainFile> files;
+
+  static void fields(auto& self, auto& wire) {
+    wire(self.status);
+    if (self.status == Status::ok) {
+      wire.array(self.files, kMaxNames);
+    }
+  }
+};
+
+struct FindPlain : Procedure<kProgram, kVersion, 1, FindPlainArguments, FindPlainResults,
+                             v3::kStatusSize + 4 + kMaxNames * (4 + v3::kAttributesSize)> {
+  static constexpr std::string_view kName = "FIND_PLAIN";
+};
+
+}  // namespace rpcrdma::nfs::acl_hints

@@ -1,0 +1,43 @@
+// The private program that finds the files of a folder that have no ACL.
+
+#include "nfs/acl_hints.hpp"
+
+#include "server/dispatch.hpp"
+#include "server/v3_convert.hpp"
+
+namespace rpcrdma::server {
+namespace {
+
+namespace hints = nfs::acl_hints;
+
+/// The owner, the group and the others.
+constexpr std::size_t kEntriesOfAMode = 3;
+
+/// It tells the caller nothing that a LOOKUP and a GETACL of each name would not.
+hints::FindPlainResults find_plain(const Context& call,
+                                   const hints::FindPlainArguments& arguments) {
+  hints::FindPlainResults results;
+  for (std::uint32_t index = 0; index < arguments.names.size(); ++index) {
+    const auto found =
+        call.store.lookup(call.caller, arguments.directory.bytes(), arguments.names[index].text);
+    if (!found) {
+      return results.files.empty() ? failed<hints::FindPlainResults>(found.error()) : results;
+    }
+    if (!found->file) {
+      continue;
+    }
+    const auto acls = call.store.acls(call.caller, found->file->handle);
+    if (acls && acls->access.size() == kEntriesOfAMode && acls->defaults.empty()) {
+      results.files.push_back({index, to_wire(acls->attributes)});
+    }
+  }
+  return results;
+}
+
+}  // namespace
+
+void add_acl_hints(Program& program, Backend& backend) {
+  add<hints::FindPlain>(program, backend, Runs::again, find_plain);
+}
+
+}  // namespace rpcrdma::server

@@ -1,0 +1,222 @@
+// Which names and listings are remembered, for how long, and at what cost in calls.
+
+#include <numeric>
+
+#include "fake_mount.hpp"
+
+namespace rpcrdma::client {
+namespace {
+
+struct CachingMount : Mount {
+  explicit CachingMount(const CacheSettings& settings = {}) : Mount(settings) {}
+
+  /// As another client would, a tick after the last change.
+  void add_elsewhere(std::string_view name) {
+    clock.run_for(5ms);
+    server.add(server.top(), name, {S_IFREG | 0644});
+  }
+
+  /// Keeps the node, as the kernel would.
+  int look_up(std::string_view name) {
+    const auto found = run(files.lookup(me, top, name));
+    if (found) {
+      held.push_back(*found);
+    }
+    return error_of(found);
+  }
+
+  std::string list() {
+    const std::unique_ptr<Listing> listing = *run(files.open_directory(me, top));
+    std::string seen;
+    for (auto entries = *run(listing->read(nullptr, 0)); !entries.empty();
+         entries = *run(listing->read(nullptr, entries.back().cookie))) {
+      for (const DirectoryEntry& entry : entries) {
+        seen += entry.name;
+        held.push_back(files.node_of(*listing, entry));
+      }
+    }
+    return seen;
+  }
+
+  int calls_since_last_asked() {
+    return std::accumulate(server.calls.begin(), server.calls.end(), 0,
+                           [](int sum, auto& kind) { return sum + std::exchange(kind.second, 0); });
+  }
+
+  std::vector<NodePtr> held;
+};
+
+TEST(NameCache, OneCallRenewsEveryNameOfAnUnchangedDirectory) {
+  CachingMount mount;
+  mount.add_elsewhere("a");
+  mount.add_elsewhere("b");
+  const auto look_at_all = [&] {
+    for (const char* name : {"x", "y", "a", "b"}) {
+      EXPECT_EQ(mount.look_up(name), name[0] < 'x' ? 0 : ENOENT);
+    }
+    return mount.calls_since_last_asked();
+  };
+  look_at_all();
+  EXPECT_EQ(look_at_all(), 0);
+  mount.clock.run_for(1500ms);
+  EXPECT_EQ(look_at_all(), 1);
+}
+
+TEST(NameCache, AnotherClientsChangeIsSeenWithinASecond) {
+  CachingMount mount;
+  mount.add_elsewhere("old");
+  EXPECT_EQ(mount.look_up("old"), 0);
+  EXPECT_EQ(mount.look_up("new"), ENOENT);
+  mount.server.drop_name(mount.server.top(), "old");
+  mount.add_elsewhere("new");
+  mount.clock.run_for(1s);
+  EXPECT_EQ(mount.look_up("new"), 0);
+  EXPECT_EQ(mount.look_up("old"), ENOENT);
+}
+
+TEST(NameCache, ANameThatWasNeverLookedForIsSeenAtOnce) {
+  CachingMount mount;
+  mount.add_elsewhere("a");
+  EXPECT_EQ(mount.list(), "a");
+  mount.add_elsewhere("b");
+  EXPECT_EQ(mount.look_up("b"), 0);
+}
+
+TEST(NameCache, OurOwnChangesKeepTheOtherNamesButNotOneThatFollowedAnothers) {
+  CachingMount mount;
+  const OpenFilePtr first = mount.create("first");
+  EXPECT_EQ(mount.look_up("theirs"), ENOENT);
+  mount.clock.run_for(5ms);
+  const OpenFilePtr second = mount.create("second");
+  EXPECT_TRUE(mount.run(mount.files.rename(mount.me, mount.top, "second", mount.top, "moved")));
+  mount.calls_since_last_asked();
+  EXPECT_EQ(mount.look_up("first"), 0);
+  EXPECT_EQ(mount.look_up("theirs"), ENOENT);
+  EXPECT_EQ(mount.calls_since_last_asked(), 0);
+
+  mount.add_elsewhere("theirs");
+  mount.clock.run_for(5ms);
+  const OpenFilePtr third = mount.create("third");
+  EXPECT_EQ(mount.look_up("theirs"), 0);
+}
+
+TEST(NameCache, LookupcacheChoosesWhatIsRemembered) {
+  for (const auto& [choice, expected] :
+       {std::pair(LookupCache::all, 0), {LookupCache::positive, 1}, {LookupCache::none, 2}}) {
+    CachingMount mount({.lookups = choice});
+    mount.add_elsewhere("there");
+    for (int round = 0; round < 2; ++round) {
+      mount.calls_since_last_asked();
+      mount.look_up("there");
+      mount.look_up("missing");
+    }
+    EXPECT_EQ(mount.calls_since_last_asked(), expected);
+  }
+}
+
+TEST(NameCache, WithoutCloseToOpenANameLastsAsLongAsItsDirectorysAttributes) {
+  CachingMount mount({.files{600s, 600s}, .directories{600s, 600s}, .close_to_open = false});
+  mount.add_elsewhere("a");
+  mount.look_up("a");
+  mount.calls_since_last_asked();
+  mount.clock.run_for(590s);
+  mount.look_up("a");
+  EXPECT_EQ(mount.calls_since_last_asked(), 0);
+  mount.clock.run_for(20s);
+  mount.look_up("a");
+  EXPECT_EQ(mount.calls_since_last_asked(), 1);
+}
+
+TEST(NameCache, TheKernelAskingForANameThatItHasGetsTheServersWord) {
+  CachingMount mount;
+  mount.add_elsewhere("lock");
+  mount.look_up("lock");
+  EXPECT_GT(mount.files.share_name(mount.top, "lock"), 0s);
+  mount.server.drop_name(mount.server.top(), "lock");
+  EXPECT_EQ(mount.look_up("lock"), ENOENT);
+}
+
+TEST(NameCache, AfterAStaleHandleEveryNameIsAskedForAgain) {
+  CachingMount mount;
+  mount.add_elsewhere("a");
+  mount.add_elsewhere("b");
+  mount.look_up("a");
+  mount.look_up("b");
+  mount.server.drop_name(mount.server.top(), "a");
+  mount.server.drop_name(mount.server.top(), "b");
+  EXPECT_EQ(error_of(mount.run(mount.files.open(mount.me, *mount.held[0], kMayRead))), ESTALE);
+  EXPECT_EQ(mount.look_up("b"), ENOENT);
+}
+
+TEST(NameCache, MissingNamesAreBounded) {
+  CachingMount mount;
+  const TimePoint now = mount.clock.now();
+  for (std::size_t name = 0; name < NameCache::kMaxMissing + 10; ++name) {
+    mount.top.names().remember(std::to_string(name), nullptr, now, now + 1s);
+  }
+  EXPECT_EQ(mount.top.names().all().size(), NameCache::kMaxMissing);
+  EXPECT_EQ(mount.top.names().find("9", now), nullptr);
+  EXPECT_NE(mount.top.names().find("10", now), nullptr);
+}
+
+struct ListingCache : testing::Test, CachingMount {
+  ListingCache() {
+    for (const char* name : {"a", "b", "c", "d"}) {
+      add_elsewhere(name);
+    }
+    list();
+    calls_since_last_asked();
+  }
+};
+
+TEST_F(ListingCache, AnUnchangedDirectoryCostsOnlyItsOpen) {
+  EXPECT_EQ(list(), "abcd");
+  EXPECT_EQ(look_up("c"), 0);
+  EXPECT_EQ(calls_since_last_asked(), 1);
+}
+
+TEST_F(ListingCache, AnyChangeIsSeenAtTheNextOpen) {
+  add_elsewhere("e");
+  EXPECT_EQ(list(), "abcde");
+  const OpenFilePtr ours = create("f");
+  EXPECT_EQ(list(), "abcdef");
+  EXPECT_TRUE(run(files.unlink(me, top, "a")));
+  EXPECT_EQ(list(), "bcdef");
+}
+
+TEST_F(ListingCache, AgedAttributesAreFetchedByThePageAndNotByTheFile) {
+  clock.run_for(10s);
+  list();
+  for (const char* name : {"a", "b", "c", "d"}) {
+    look_up(name);
+  }
+  EXPECT_EQ(server.calls["list"], 2);
+  EXPECT_EQ(server.calls["lookup"], 0);
+}
+
+TEST_F(ListingCache, ItGoesWithTheFirstOfItsNodes) {
+  held.pop_back();
+  EXPECT_EQ(top.names().listing.page, nullptr);
+}
+
+TEST(PageCache, IsNotKeptIfTheNextChangeCouldShareItsVersion) {
+  CachingMount mount;
+  const NodePtr node = mount.create("f")->node;
+  const auto reopens_unchanged = [&] {
+    (void)mount.run(mount.files.open(mount.me, *node, kMayRead));
+    return (*mount.run(mount.files.open(mount.me, *node, kMayRead)))->unchanged;
+  };
+  EXPECT_TRUE(reopens_unchanged());
+  mount.time_of_day = {};
+  EXPECT_FALSE(reopens_unchanged());
+}
+
+TEST(InodeNumbers, AreTheServersExceptOnItsOtherFileSystems) {
+  const CachingMount mount;
+  EXPECT_EQ(mount.files.inode_number(42, 0), 42U);
+  EXPECT_NE(mount.files.inode_number(42, 1), 42U);
+  EXPECT_NE(mount.files.inode_number(42, 1), mount.files.inode_number(42, 2));
+}
+
+}  // namespace
+}  // namespace rpcrdma::client

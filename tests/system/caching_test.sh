@@ -1,0 +1,125 @@
+#!/usr/bin/env bash
+# What a mount remembers, what it sees of other clients, and what that costs in calls. The exact
+# lifetimes are held by the client's unit tests, on a clock of their own.
+# shellcheck source=tests/system/harness.sh
+source "$(dirname "$0")/harness.sh"
+
+# mount_twice [OPTION]: $mount_dir has the option, and $second_dir stands for another machine.
+mount_twice() {
+  start_server
+  mkdir "$second_dir"
+  mount_export "proto=softrdma${1:+,$1}"
+  mount_export proto=tcp 127.0.0.1 "$second_dir"
+}
+
+test_what_one_mount_closes_the_other_sees_at_its_next_open() {
+  local round
+  mount_twice actimeo=600
+  for round in {100..140}; do
+    echo "same size $round" >"$second_dir/file"
+    expect_equal 'a rewritten file' "$(<"$mount_dir/file")" "same size $round"
+    echo "replaced $round" >"$second_dir/new"
+    mv "$second_dir/new" "$second_dir/file"
+    expect_equal 'a replaced file' "$(<"$mount_dir/file")" "replaced $round"
+    ls "$mount_dir" >/dev/null
+    echo "$round" >"$second_dir/$round"
+    expect_equal 'a new file' "$(<"$mount_dir/$round")" "$round"
+    expect_match 'the listing' "$(ls "$mount_dir")" "$round"
+  done
+  unmount_export "$second_dir"
+}
+
+test_a_replaced_folder_is_looked_up_again() {
+  local mode round
+  mount_twice actimeo=600
+  for mode in 755 700; do
+    mkdir -m "$mode" "$second_dir/$mode"
+    for round in 1 2 3; do
+      rm -rf "${second_dir:?}/$mode/a"
+      mkdir -p "$second_dir/$mode/a/b"
+      echo "$round" >"$second_dir/$mode/a/b/file"
+      expect_equal 'the file in the new folder' "$(<"$mount_dir/$mode/a/b/file")" "$round"
+    done
+  done
+  unmount_export "$second_dir"
+}
+
+test_a_lock_file_is_the_servers_to_give() {
+  mount_twice
+  [[ ! -e $mount_dir/lock ]]
+  (set -o noclobber && : >"$second_dir/lock")
+  expect_error 'file exists' dd of="$mount_dir/lock" conv=excl count=0 status=none
+  rm "$second_dir/lock"
+  dd of="$mount_dir/lock" conv=excl count=0 status=none
+  unmount_export "$second_dir"
+}
+
+test_lookupcache_positive_sees_a_new_name_at_once() {
+  mount_twice lookupcache=positive,nocto,actimeo=600
+  [[ ! -e $mount_dir/awaited ]]
+  : >"$second_dir/awaited"
+  [[ -e $mount_dir/awaited ]]
+  unmount_export "$second_dir"
+}
+
+test_noac_sees_a_change_without_an_open() {
+  mount_twice noac
+  : >"$second_dir/file"
+  expect_equal 'the size' "$(stat -c %s "$mount_dir/file")" 0
+  echo grown >"$second_dir/file"
+  expect_equal 'the size' "$(stat -c %s "$mount_dir/file")" 6
+  unmount_export "$second_dir"
+}
+
+test_a_dataset_is_read_again_with_no_call() {
+  mkdir -p "$export_dir/a/b"
+  make_awkward_files "$export_dir/a/b"
+  ln -s b/1 "$export_dir/a/link"
+  start_server
+  mount_export proto=softrdma,ro,nocto,actimeo=600
+  use_dataset() { ls -lR "$mount_dir" && cat "$mount_dir"/a/b/* && [[ ! -e $mount_dir/a/missing ]]; }
+  expect_json "$(calls_for use_dataset)" '.READ > 0'
+  expect_json "$(calls_for use_dataset)" '.all == 0'
+}
+
+test_pages_are_kept_across_opens_while_a_file_is_unchanged() {
+  head -c 3000000 /dev/urandom >"$export_dir/file"
+  start_server
+  mount_export proto=softrdma
+  expect_json "$(calls_for cmp {"$export_dir","$mount_dir"}/file)" '.READ >= 3'
+  expect_json "$(calls_for cmp {"$export_dir","$mount_dir"}/file)" '.READ == null'
+  dd if=/dev/urandom of="$export_dir/file" count=1 conv=notrunc status=none
+  expect_json "$(calls_for cmp {"$export_dir","$mount_dir"}/file)" '.READ >= 3'
+}
+
+test_a_long_listing_costs_no_call_for_each_file() {
+  mkdir "$export_dir/many"
+  touch "$export_dir"/many/{1..1000}
+  setfacl -m u:1000:r "$export_dir/many/500"
+  start_server
+  mount_export proto=softrdma,actimeo=600
+  expect_json "$(calls_for ls -l "$mount_dir/many")" '.all < 100'
+  diff <(ls -l "$export_dir/many") <(ls -l "$mount_dir/many")
+}
+
+test_forgotten_files_keep_their_inode_numbers_and_those_in_use_stay() {
+  local held folder
+  for folder in "$export_dir"/{1..8}; do
+    mkdir "$folder"
+    touch "$folder"/{1..500}
+  done
+  echo kept >"$export_dir/held"
+  start_server
+  mount_export proto=softrdma,inodes=1024,actimeo=600,nocto
+  exec {held}<"$mount_dir/held"
+  (
+    cd "$mount_dir/1"
+    diff <(cd "$export_dir" && find . -printf '%i %p\n' | sort) <(cd .. && find . -printf '%i %p\n' | sort)
+    expect_equal 'the working folder' "$(pwd -P)" "$mount_dir/1"
+  )
+  expect_json "$(calls_for stat "$mount_dir"/*/1)" '.LOOKUP >= 4'
+  expect_equal 'the open file' "$(cat <&"$held")" kept
+  exec {held}<&-
+}
+
+run_tests "$@"
