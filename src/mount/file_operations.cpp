@@ -103,6 +103,9 @@ Async<void> write_file(Request request, std::uint64_t offset, Buffer data, fuse_
   if (!written) {
     co_return request.reply_status(written);
   }
+  if ((request.node->cache.get().mode & (S_ISUID | S_ISGID)) != 0) {
+    request.expire_attributes();  // The server will clear those bits.
+  }
   fuse_reply_write(request.finish(), size);
 }
 

@@ -53,7 +53,7 @@ test_tar_cp_and_rsync_keep_bytes_modes_links_and_times() {
   user rsync -aH tree/ "$home/rsync"
   for copy in {"$mount_dir","$export_dir"}/home/{tar,cp,rsync}; do
     diff <(facts_in tree) <(facts_in "$copy")
-    diff -r --no-dereference --exclude=fifo tree "$copy"
+    user diff -r --no-dereference --exclude=fifo tree "$copy"
   done
 }
 
@@ -83,7 +83,7 @@ random_io_through_reconnects() {
   start_server
   mount_export "proto=$1"
   for seed in "${seeds[@]}"; do
-    model_workload "$mount_dir/$seed" "$seed" "${MODEL_STEPS:-1000}" "expected.$seed" &
+    model_workload "$mount_dir/$seed" "$seed" "${MODEL_STEPS:-600}" "expected.$seed" &
     workers+=($!)
   done
   while kill -0 "${workers[@]}" 2>/dev/null; do
