@@ -24,12 +24,15 @@ bool has_output(int socket) {
 
 }  // namespace
 
-void abort_socket(UniqueFd socket) {
-  set_option(socket.get(), SOL_SOCKET, SO_LINGER, linger{.l_onoff = 1, .l_linger = 0});
+void reset_on_close(int socket) {
+  set_option(socket, SOL_SOCKET, SO_LINGER, linger{.l_onoff = 1, .l_linger = 0});
 }
+
+void abort_socket(UniqueFd socket) { reset_on_close(socket.get()); }
 
 void Closer::close(UniqueFd socket) {
   const int descriptor = socket.get();
+  set_option(descriptor, SOL_SOCKET, SO_LINGER, linger{});
   const bool undelivered = has_output(descriptor);
   ::shutdown(descriptor, SHUT_WR);
   if (!discard_input(descriptor) || !undelivered || lingering_.size() >= kMaxLingering) {

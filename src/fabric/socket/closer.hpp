@@ -8,6 +8,10 @@
 
 namespace rpcrdma::fabric {
 
+/// Until a Closer takes the socket, even the death of the process closes it with a reset. That is
+/// how the peer's log tells a crash from a clean stop.
+void reset_on_close(int socket);
+
 /// Closes with a reset, which also throws away whatever has not been sent.
 void abort_socket(UniqueFd socket);
 

@@ -65,6 +65,7 @@ SocketStream::SocketStream(EventLoop& loop, std::shared_ptr<Closer> closer, Uniq
       peer_(peer),
       monitor_(loop, options.silence_timeout,
                [this](Duration silence) { fail(silent_for(silence)); }) {
+  reset_on_close(socket_.get());
   if (state_ == State::open) {
     monitor_.start(socket_.get());
   }
