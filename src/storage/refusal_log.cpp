@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 namespace rpcrdma::storage {
 
 void RefusalLog::write(const Address& peer, std::string_view reason, std::string_view why) {
@@ -9,6 +11,7 @@ void RefusalLog::write(const Address& peer, std::string_view reason, std::string
     return;
   }
   std::string message = fmt::format("refused {}: {}", peer.host(), why);
+  std::vector<LogField> fields{{"peer", peer.to_string()}, {"reason", std::string(reason)}};
   {
     const std::lock_guard lock(mutex_);
     if (const auto now = std::chrono::steady_clock::now(); now >= minute_ends_) {
@@ -16,16 +19,18 @@ void RefusalLog::write(const Address& peer, std::string_view reason, std::string
       said_.clear();
     }
     if (said_.size() == kMaxPerMinute || !said_.insert(message).second) {
+      ++suppressed_;
       return;
     }
     if (said_.size() == kMaxPerMinute) {
       message += " (further refusals are not logged for up to a minute)";
     }
+    if (suppressed_ > 0) {
+      message += fmt::format(" ({} other refusals went unlogged)", suppressed_);
+      fields.push_back({"suppressed", std::exchange(suppressed_, 0)});
+    }
   }
-  logger_->write({LogLevel::warn,
-                  "refused",
-                  std::move(message),
-                  {{"peer", peer.to_string()}, {"reason", std::string(reason)}}});
+  logger_->write({LogLevel::warn, "refused", std::move(message), std::move(fields)});
 }
 
 }  // namespace rpcrdma::storage

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <set>
@@ -14,7 +15,8 @@
 namespace rpcrdma::storage {
 
 /// Tells the admin why clients are turned away, without letting them flood the log: each distinct
-/// refusal once a minute, and at most kMaxPerMinute of them. Thread-safe.
+/// refusal once a minute, and at most kMaxPerMinute of them. The next record counts the rest.
+/// Thread-safe.
 class RefusalLog {
  public:
   static constexpr std::size_t kMaxPerMinute = 100;
@@ -29,6 +31,7 @@ class RefusalLog {
   std::mutex mutex_;
   std::chrono::steady_clock::time_point minute_ends_;
   std::set<std::string> said_;
+  std::int64_t suppressed_ = 0;
 };
 
 }  // namespace rpcrdma::storage

@@ -144,7 +144,13 @@ void ServedExports::recheck(const Opener& open) {
 
 void ServedExports::install(std::vector<Served> next) {
   std::map<ExportId, const Served*> by_id;
-  for (const Served& served : next) {
+  for (const Served& old : exports_) {
+    const auto keeps_it = [&](const Served& served) { return find(served.entry.path) == &old; };
+    if (old.outage && std::ranges::none_of(next, keeps_it)) {
+      log_about({LogLevel::info, "unexported", old.entry.path + " is no longer exported"}, old);
+    }
+  }
+  for (Served& served : next) {
     announce(served, find(served.entry.path));
     if (served.id && (served.volume || !by_id.contains(*served.id))) {
       by_id[*served.id] = &served;
@@ -169,25 +175,44 @@ void ServedExports::install(std::vector<Served> next) {
   }
 }
 
-void ServedExports::announce(const Served& now, const Served* before) const {
-  if (logger_ == nullptr ||
-      (before != nullptr && before->volume == now.volume && before->state == now.state)) {
+void ServedExports::announce(Served& now, const Served* before) const {
+  using namespace std::chrono_literals;
+  const auto time = std::chrono::steady_clock::now();
+  now.outage = before != nullptr ? before->outage : std::nullopt;
+  const bool is_news =
+      before == nullptr || before->volume != now.volume || before->state != now.state;
+  if (logger_ == nullptr || !(is_news || (now.outage && time >= now.outage->reminder_due))) {
     return;
   }
-  const std::string& path = now.entry.path;
   if (!now.volume) {
-    logger_->write({LogLevel::warn,
-                    "export_waiting",
-                    now.problem,
-                    {{"export", path}, {"reason", std::string(to_string(now.state))}}});
+    // As for connections: a reminder each time that the wait has doubled.
+    const auto began = now.outage ? now.outage->began : time;
+    now.outage = {began, time + std::clamp<std::chrono::nanoseconds>(time - began, 1min, 24h)};
+    log_about({LogLevel::warn,
+               "export_waiting",
+               now.problem,
+               {{"reason", std::string(to_string(now.state))}}},
+              now);
     return;
   }
   const std::string handles =
       now.volume->locator().kind() == HandleKind::kernel ? "kernel" : "indexed";
-  logger_->write({LogLevel::info,
-                  "exported",
-                  fmt::format("exporting {} with {} handles", path, handles),
-                  {{"export", path}, {"handles", handles}}});
+  log_about({LogLevel::info,
+             "exported",
+             fmt::format("exporting {} with {} handles", now.entry.path, handles),
+             {{"handles", handles}}},
+            now);
+  now.outage.reset();
+}
+
+void ServedExports::log_about(LogRecord record, const Served& served) const {
+  record.fields.push_back({"export", served.entry.path});
+  if (served.outage) {
+    const auto length = std::chrono::steady_clock::now() - served.outage->began;
+    record.fields.push_back({"outage", "export " + served.entry.path});
+    record.fields.push_back({"outage_ms", length / std::chrono::milliseconds(1)});
+  }
+  logger_->write(std::move(record));
 }
 
 std::vector<ExportStatus> ServedExports::list() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <map>
 #include <memory>
@@ -58,10 +59,15 @@ class ServedExports {
   Explanation explain(const Address& client, std::string_view path) const;
 
  private:
+  struct Outage {
+    std::chrono::steady_clock::time_point began;
+    std::chrono::steady_clock::time_point reminder_due;
+  };
   struct Served : ExportStatus {
     std::shared_ptr<Volume> volume;  ///< Only while it is `served`.
     std::optional<ExportId> id;      ///< Of the volume that it has, or last had.
     bool is_mistake = false;         ///< It failed for a cause that the admin must mend.
+    std::optional<Outage> outage;    ///< While it is logged as waiting.
   };
   struct Verdict;
 
@@ -70,7 +76,8 @@ class ServedExports {
   static Served prepare(Export entry, const Served* before, const Opener& open);
   const Served* find(const std::string& path) const;
   void install(std::vector<Served> next);
-  void announce(const Served& now, const Served* before) const;
+  void announce(Served& now, const Served* before) const;
+  void log_about(LogRecord record, const Served& served) const;
 
   // These need the lock.
   Verdict judge(const Caller& caller, ExportId id, Intent intent, Inquiry& inquiry) const;
