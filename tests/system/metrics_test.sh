@@ -1,0 +1,136 @@
+#!/usr/bin/env bash
+# The figures of real daemons and mounts: in status, and for Prometheus, whose promtool judges them.
+# shellcheck source=tests/system/harness.sh
+source "$(dirname "$0")/harness.sh"
+
+root=$(realpath "$(dirname "$0")/../..")
+rules=$root/systemd/rpcrdma.rules.yml
+# Installing Prometheus would start a service, so it is only unpacked: here, where there is a network.
+programs=$("$root/tests/lab/prepare" promtool) || skip 'promtool could not be fetched'
+PATH=$programs:$PATH
+
+# scrape PORT: the body.
+scrape() {
+  local socket
+  exec {socket}<>"/dev/tcp/127.0.0.1/$1"
+  printf 'GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n' >&"$socket"
+  sed '1,/^\r$/d' <&"$socket"
+  exec {socket}<&-
+}
+
+# expect_samples FILE LINE...
+expect_samples() {
+  local line
+  for line in "${@:2}"; do
+    grep -qxF "$line" "$1" || fail "no '$line' among: $(grep -v '^#\|_bucket' "$1")"
+  done
+}
+
+test_promtool_accepts_the_metrics_of_a_daemon_and_its_mounts() {
+  local odd=$work/$'a "b"\\\n\e[2J\xff' exporter name
+  local labels="mountpoint=\"$mount_dir\",source=\"127.0.0.1:$export_dir\""
+  launch_server --exports exports --listen={softrdma,tcp}://127.0.0.1 --metrics 127.0.0.1:9520
+  mkdir "$odd"
+  mount_export proto=softrdma
+  mount_export proto=tcp 127.0.0.1 "$odd"
+  mkdir "$mount_dir"/{1,2,3}
+  scrape 9520 >daemon.prom
+  promtool check metrics <daemon.prom
+  expect_samples daemon.prom 'rpcrdma_server_operation_duration_seconds_count{operation="MKDIR"} 3' \
+    'rpcrdma_server_connections{transport="softrdma"} 1' \
+    'rpcrdma_server_listener_up{url="tcp://127.0.0.1:2049"} 1'
+
+  rpcrdmactl metrics --listen 127.0.0.1:9521 >exporter.out &
+  exporter=$!
+  wait_until 'the exporter' grep -q serving exporter.out
+  scrape 9521 >all.prom
+  promtool check metrics <all.prom
+  expect_samples all.prom "rpcrdma_mount_up{$labels} 1" \
+    "rpcrdma_mount_operation_duration_seconds_bucket{$labels,operation=\"MKDIR\",le=\"+Inf\"} 3"
+  expect_equal 'the number of mounts' "$(grep -c '^rpcrdma_mount_up' all.prom)" 2
+  expect_error 'in use.*another' rpcrdmactl metrics --listen 127.0.0.1:9521
+  expect_error 'bad metrics address' rpcrdmactl metrics --listen 9521
+  kill -TERM "$exporter"
+  wait "$exporter"
+
+  while read -r name; do
+    grep -qP "\`(rpcrdma_\w+_)?${name#rpcrdma_*_}\`" "$root/docs/metrics.md" || fail "add $name to docs/metrics.md"
+  done < <(grep -oP '^# TYPE \K\w+' all.prom)
+  while read -r name; do
+    grep -q "^${name}[ {]" all.prom || fail "the rules use $name, which nothing exports"
+  done < <(grep -oP 'rpcrdma_\w+' "$rules")
+
+  unmount_export "$odd"
+  crash_server
+  wait_until 'the mount to be down' mount_is '.state == "down"'
+  as_user 1001 rpcrdmactl metrics >down.prom
+  promtool check metrics <down.prom
+  expect_samples down.prom 'rpcrdma_server_responding 0' "rpcrdma_mount_up{$labels} 0"
+  start_server
+  expect_equal 'what listens for scrapes by default' "$(ss -Hltn 'sport = :9520')" ''
+}
+
+test_promtool_accepts_the_rules_and_they_fire() {
+  promtool check rules --lint-fatal "$rules"
+  cat >cases.yml <<END
+rule_files: [$rules]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'rpcrdma_mount_up{mountpoint="/lost"}', values: 1x10 0x20}
+      - {series: 'rpcrdma_mount_up{mountpoint="/blip"}', values: 1x14 0 1x15}
+      - {series: 'rpcrdma_mount_log_records_total{event="write_failed"}', values: _x12 1x18}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="RpcrdmaMountDown"}', value: 1}
+          - {labels: '{alertname="RpcrdmaMountWriteFailed"}', value: 1}
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 29m
+        exp_samples: [{labels: '{alertname="RpcrdmaMountDown"}', value: 1}]
+END
+  TMPDIR=$work promtool test rules cases.yml
+}
+
+test_status_counts_and_times_each_operation() {
+  local watcher
+  start_server
+  mount_export proto=softrdma
+  mkdir "$mount_dir"/{1,2,3}
+  head -c 3000000 /dev/zero >"$mount_dir/file"
+  expect_json "$(rpcrdmactl status --json | jq -c '[.daemon, .mounts[0]] | map(.operations)')" \
+    'all(.MKDIR.calls == 3 and .MOUNT_MNT.calls == 1 and .WRITE.argument_bytes > 3000000)' \
+    'all(.MKDIR | .calls_per_s > 0 and 0 < .p50_ms and .p50_ms <= .p90_ms and .p90_ms <= .p99_ms)'
+  rpcrdmactl status "$mount_dir" | tee text
+  expect_equal 'the number of widths in the table' \
+    "$(sed -n '/OPERATION/,/WRITE/p' text | awk '{ print length }' | sort -u | wc -l)" 1
+
+  rpcrdmactl status "$mount_dir" --json --interval 0.1 >watched &
+  watcher=$!
+  wait_until 'a showing' grep -q MKDIR watched
+  rmdir "$mount_dir/1"
+  wait_until 'a showing of that' grep -q RMDIR watched
+  kill -TERM "$watcher"
+  expect_json "$(grep -m 1 RMDIR watched | jq -c '.mounts[0]')" '.operations.RMDIR.p50_ms > 0' \
+    '(.operations.RMDIR.calls_per_s * .interval_ms | round) as $one | $one > 990 and $one < 1010' \
+    '.operations.MKDIR | .calls == 3 and .calls_per_s == 0 and .p50_ms == null'
+  expect_error 'bad interval' rpcrdmactl status --interval 0
+}
+
+test_colour_is_only_for_a_terminal_that_wants_it() {
+  need script
+  start_server
+  export TERM=xterm NO_COLOR=''
+  expect_match 'the text on a terminal' "$(script -qec 'rpcrdmactl status' /dev/null)" $'\e\\[32mup'
+  {
+    rpcrdmactl status
+    rpcrdmactl logs
+    NO_COLOR=1 script -qec 'rpcrdmactl status' /dev/null
+    TERM=dumb script -qec 'rpcrdmactl logs' /dev/null
+    script -qec 'rpcrdmactl status --json; rpcrdmactl report -o -' /dev/null
+  } >plain
+  ! grep $'\e' plain || fail 'there is an escape sequence where none belongs'
+}
+
+run_tests "$@"
