@@ -54,6 +54,7 @@ stop_daemon() {
 trim_systemd() {
   local units=/usr/lib/systemd/system
   rm -rf /etc/{systemd,hostname,machine-id} "$units"/{sysinit,basic,sockets,timers,local-fs,multi-user}.target.wants
+  rm -f /usr/sbin/policy-rc.d # A container's, which forbids packages to touch services.
   # With no id this would be a first boot, which enables every unit.
   tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
   find /usr/lib/systemd/system-generators -mindepth 1 ! -name systemd-fstab-generator -delete

@@ -1,0 +1,125 @@
+#!/usr/bin/env bash
+# rpcrdmad's config file, --check, and what it tells a service manager.
+# shellcheck source=tests/system/harness.sh
+source "$(dirname "$0")/harness.sh"
+
+sample=$(realpath "$(dirname "$0")/../../systemd/rpcrdmad.conf")
+
+# settings_in FILE [FLAG...]: as rpcrdmad understood them.
+settings_in() {
+  rpcrdmad --check --config "$@" | sed -n 's/^# from the config file: //p'
+}
+
+# refused TEXT REGEX: a config file with that text as its second line.
+refused() {
+  printf '# A comment\n%b\n' "$1" >bad.conf
+  expect_error "^rpcrdmad: bad.conf:$2" rpcrdmad --config bad.conf --exports exports --check
+}
+
+test_keys_take_effect_and_flags_override_them() {
+  mkdir conf
+  printf '%s\n' 'exports = ../exports' 'listen = tcp://127.0.0.1:3001' 'listen = tcp://127.0.0.1:3002' \
+    'log-level = debug' >conf/server.conf
+  launch_server --config conf/server.conf
+  expect_match 'the listeners' "$(await_record "$server_log" ready)" 'on tcp://127.0.0.1:3001 tcp://127.0.0.1:3002"'
+  stop_server
+  launch_server --config conf/server.conf --listen tcp://127.0.0.1:3003
+  expect_match 'the listeners' "$(await_record "$server_log" ready 2)" 'on tcp://127.0.0.1:3003"'
+
+  expect_equal 'a reload' "$(rpcrdmactl exports --reload | grep -c 'config file' || true)" 0
+  echo 'tos = 106' >>conf/server.conf
+  expect_match 'a reload' "$(rpcrdmactl exports --reload)" 'config file has changed; restart'
+  echo 'tos = 107' >>conf/server.conf
+  expect_match 'a reload' "$(rpcrdmactl exports --reload)" 'a restart would fail: conf/server.conf:6'
+}
+
+test_the_sample_has_every_flag_as_a_key() {
+  local flags
+  flags=$(rpcrdmad --help | grep -oP '^  --\K[a-z-]+' | grep -vxE 'version|config|check' | sort)
+  sed -E "s/^#([a-z])/\1/; s|/etc/rpcrdma/exports|$work/exports|" "$sample" >all.conf
+  expect_equal 'the keys' "$(settings_in all.conf | cut -d' ' -f1 | sort -u)" "$flags"
+  expect_equal 'what the sample sets' "$(settings_in "$sample" --exports exports)" ''
+}
+
+test_it_reads_what_editors_write() {
+  printf '\xef\xbb\xbftos=106\r\n\r\n\tmanage-gids\t=\tYes  # why\r\nlog-file = "/a #b" # c\rcontrol = /d#e' >odd.conf
+  expect_equal 'the settings' "$(settings_in odd.conf --exports exports | paste -sd,)" \
+    'tos = 106,manage-gids = Yes,log-file = /a #b,control = /d#e'
+}
+
+test_each_mistake_is_explained() {
+  local status=0
+  refused 'log-levle = debug' "2: unknown key 'log-levle'; did you mean 'log-level'"
+  refused 'MEMORY_BUDGET = 1G' "2: .*did you mean 'memory-budget'"
+  refused '--listen=tcp://[::]' "2: .*did you mean 'listen'"
+  refused 'threads = 8' "2: unknown key 'threads'; the keys are exports, listen"
+  refused 'tos = 256' "2: tos: '256' is not a number from 0 to 255"
+  refused 'tos = 1\ntos = 2' '3: tos is set on line 2 too'
+  refused 'tos =' '2: tos has no value'
+  refused 'manage-gids' '2: write .* as KEY = VALUE'
+  refused 'manage-gids = maybe' '2: .*not yes or no'
+  refused 'listen = tcp://[::] rdma://[::]' "2: .*repeat 'listen'"
+  refused 'log-file = "/a' '2: the quote is never closed'
+  refused 'log-file =\xc2\xa0/a' '2: replace the no-break space'
+  refused '[nfsd]' '2: .*no sections'
+  refused '/srv 192.0.2.1(rw,fsid=1)' '2: .*move it to the exports file'
+  refused '\x1b[2J = 1' '2: unknown key ..x1b'
+  expect_error 'not plain text' rpcrdmad --config /dev/zero
+  expect_error 'cannot read the config file missing: No such file' rpcrdmad --config missing
+  expect_error 'cannot read the config file .*Is a directory' rpcrdmad --config "$work"
+
+  printf 'tos = x\nbad = 1\n' >bad.conf
+  rpcrdmad --config bad.conf 2>said || status=$?
+  expect_equal 'the status, which the unit does not retry, and the mistakes' "$status $(wc -l <said)" '2 2'
+}
+
+test_only_the_systems_server_reads_the_systems_file() {
+  mkdir -p etc/rpcrdma
+  echo 'tos = 106' >etc/rpcrdma/rpcrdmad.conf
+  cp exports etc/rpcrdma/
+  mount -t overlay -o "lowerdir=$work/etc:/etc" overlay /etc
+  expect_match 'the check' "$(rpcrdmad --check)" 'tos = 106'
+  [[ $(rpcrdmad --check "$export_dir" && rpcrdmad --check --exports exports) != *tos* ]] ||
+    fail "a private server read the system's file"
+}
+
+test_check_finds_what_a_start_would() {
+  mkdir -m 700 closed
+  mkdir -m 1777 temporary
+  export TMPDIR=$work/temporary
+  echo "$work/closed 127.0.0.1(ro)" >closed.exports
+  expect_error 'closed.exports:1: cannot export .*Permission denied' as_user 1000 rpcrdmad --check --exports closed.exports
+
+  mkdir twin
+  mount --bind closed twin
+  echo "$work/twin 127.0.0.1(ro)" >>closed.exports
+  expect_error 'give each its own fsid' rpcrdmad --check --exports closed.exports
+
+  start_server
+  export_with rw,mountpoint
+  expect_match 'a check beside a server' "$(rpcrdmad --check --exports exports --state-dir state)" '# nothing is mounted on'
+  expect_equal 'what the checks left' "$(ls -A temporary)" ''
+}
+
+heard() {
+  (($(grep -c -- "$1" logs/notices || true) >= ${2:-1}))
+}
+
+test_it_reports_to_a_service_manager() {
+  need perl
+  # shellcheck disable=SC2016  # It is Perl.
+  perl -MSocket -e '$| = 1; socket(S, AF_UNIX, SOCK_DGRAM, 0) && bind(S, pack_sockaddr_un("notify")) or die;
+    print while defined recv(S, $_, 4096, 0)' >logs/notices &
+  wait_until "the manager's socket" test -S notify
+  NOTIFY_SOCKET=$work/notify WATCHDOG_USEC=200000 start_server
+  wait_until 'readiness' heard '^READY=1'
+  wait_until 'the first status' heard '^STATUS=Serving 1 export on softrdma, tcp; 0 connections$'
+  exec 3<>/dev/tcp/127.0.0.1/2049
+  wait_until 'the next status' heard '; 1 connection$'
+  wait_until 'the watchdog to be fed' heard '^WATCHDOG=1' 5
+  exec 3>&-
+  stop_server
+  wait_until 'the stop' heard '^STOPPING=1'
+}
+
+run_tests "$@"
