@@ -16,6 +16,10 @@ rpcrdma_add_library(rpcrdma
 target_compile_features(rpcrdma INTERFACE cxx_std_20)
 target_link_libraries(rpcrdma PUBLIC Threads::Threads)
 
+if(RPCRDMA_TIRPC)
+  add_subdirectory(tirpc)
+endif()
+
 if(NOT RPCRDMA_PROGRAMS)
   return()
 endif()

@@ -221,6 +221,7 @@ TEST_P(Api, AProxyGetsOtherProgramsAndCanPassOnAnyRefusal) {
 }
 
 TEST_P(Api, AChosenXidMustBeFree) {
+  ASSERT_TRUE(client->call_and_wait({kHolding, 2, 0}));  // For more credits than the first.
   client->call({.program = kHolding, .version = 2, .procedure = 1, .xid = 5}, {});
   EXPECT_EQ(error_of({.program = kHolding, .version = 2, .xid = 5}).number, EBUSY);
   EXPECT_TRUE(client->call_and_wait({.program = kHolding, .version = 2, .xid = 6}));
