@@ -1,5 +1,6 @@
 #include "rpcrdma/event_loop.hpp"
 
+#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
@@ -8,10 +9,12 @@
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <unordered_map>
 #include <vector>
 
+#include "base/polling.hpp"
 #include "base/seat.hpp"
 #include "support/errors.hpp"
 #include "support/invariant.hpp"
@@ -49,6 +52,9 @@ struct EventLoop::State {
   std::map<TimerKey, Timer*> timers;
   std::uint64_t next_id = kWakeId + 1;
 
+  PollingPolicy polling;
+  bool was_busy = false;  ///< With more than timers, since it last slept.
+
   std::mutex mutex;
   std::vector<Task> posted;  ///< Guarded by the mutex.
   bool asleep = false;       ///< Guarded by the mutex. Only a sleeping loop costs a wake-up call.
@@ -67,6 +73,7 @@ struct EventLoop::State {
 
   void run_posted() {
     for (Task& task : take_posted()) {
+      was_busy = true;
       std::exchange(task, {})();
     }
   }
@@ -80,17 +87,50 @@ struct EventLoop::State {
     return asleep ? static_cast<int>(std::min(rounded, kLongest).count()) : 0;
   }
 
-  void poll(TimePoint now) {
-    std::array<epoll_event, kEventsPerTurn> events{};
+  using Events = std::span<epoll_event>;
+
+  Events fetch(Events room, int milliseconds) const {
     const int count =
-        ::epoll_wait(epoll.get(), events.data(), kEventsPerTurn, milliseconds_to_sleep(now));
+        ::epoll_wait(epoll.get(), room.data(), static_cast<int>(room.size()), milliseconds);
     invariant(count >= 0 || errno == EINTR, "epoll_wait works");
-    {
-      const std::scoped_lock lock(mutex);
-      asleep = false;
+    return room.first(static_cast<std::size_t>(std::max(count, 0)));
+  }
+
+  bool has_posted() {
+    const std::scoped_lock lock(mutex);
+    return !posted.empty();
+  }
+
+  /// Stays awake for a moment. Gives nothing if no work came, and else the events, if any.
+  std::optional<Events> look_for_work(Events room, TimePoint began) {
+    const TimePoint next_timer = timers.empty() ? TimePoint::max() : timers.begin()->first.first;
+    for (TimePoint now = began;; now = std::chrono::steady_clock::now()) {
+      const Events events = fetch(room, 0);
+      const bool found = !events.empty() || now >= next_timer || has_posted();
+      if (found || now - began >= PollingPolicy::kWindow) {
+        if (now != began) {
+          polling.record(began, now, found);
+        }
+        return found ? std::optional(events) : std::nullopt;
+      }
+      ::sched_yield();  // The thread that has our answer may be waiting for this very processor.
     }
-    for (const epoll_event& event :
-         std::span(events).first(static_cast<std::size_t>(std::max(count, 0)))) {
+  }
+
+  Events sleep(Events room) {
+    const int milliseconds = milliseconds_to_sleep(std::chrono::steady_clock::now());
+    was_busy = was_busy && milliseconds == 0;
+    const Events events = fetch(room, milliseconds);
+    const std::scoped_lock lock(mutex);
+    asleep = false;
+    return events;
+  }
+
+  void poll(TimePoint now) {
+    std::array<epoll_event, kEventsPerTurn> room;
+    const auto found = was_busy && polling.allows(now) ? look_for_work(room, now) : std::nullopt;
+    for (const epoll_event& event : found ? *found : sleep(room)) {
+      was_busy = true;
       deliver(event.data.u64, event.events);
     }
   }
