@@ -19,6 +19,10 @@ constexpr std::uint64_t kNudgeId = ~kOpcodeMask | static_cast<std::uint64_t>(Opc
 /// a connected queue pair never reports.
 constexpr unsigned kWithInvalidateOnRxe = 0x4;
 
+/// A Send that is copied into its request saves the card a fetch from memory. The first size holds
+/// most NFS calls and replies. No verb tells a device's limit, so they are tried in turn.
+constexpr std::array<std::uint32_t, 3> kInlineSizes{220, 64, 0};
+
 ibv_sge to_entry(const LocalSegment& segment) {
   return {reinterpret_cast<std::uintptr_t>(segment.data), segment.length, segment.key};
 }
@@ -31,6 +35,8 @@ int errno_of(int status) { return status == -1 && errno != 0 ? errno : std::abs(
 /// Requests that go to the device with one ring of its doorbell.
 class QueuePair::Batch {
  public:
+  explicit Batch(std::uint32_t inline_size) : inline_size_(inline_size) {}
+
   std::size_t size() const { return size_; }
 
   /// A bind reads its window's present key as it is posted, so each needs the last one done.
@@ -85,8 +91,10 @@ class QueuePair::Batch {
  private:
   static constexpr std::size_t kCapacity = 32;
 
-  static void describe_transfer(const Work& work, ibv_send_wr& request) {
+  void describe_transfer(const Work& work, ibv_send_wr& request) const {
+    std::uint64_t length = 0;
     for (const LocalSegment& segment : work.segments()) {
+      length += segment.length;
       if (segment.length > 0) {  // To some cards, 0 means 2 GiB.
         request.sg_list[request.num_sge++] = to_entry(segment);
       }
@@ -99,9 +107,14 @@ class QueuePair::Batch {
     } else {
       request.opcode = work.opcode == Opcode::write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
       request.wr.rdma = {work.remote.offset, work.remote.key};
+      return;
+    }
+    if (length > 0 && length <= inline_size_) {
+      request.send_flags |= IBV_SEND_INLINE;
     }
   }
 
+  std::uint32_t inline_size_;
   std::array<ibv_send_wr, kCapacity> requests_;
   std::array<std::array<ibv_sge, Work::kMaxSegments>, kCapacity> entries_;
   std::size_t size_ = 0;
@@ -127,20 +140,32 @@ Result<std::unique_ptr<QueuePair>, Fault> QueuePair::create(rdma_cm_id& id,
   if (!self->completions_ || !self->rearm()) {
     return explain_verb(errno, "create a completion queue", name);
   }
-  ibv_qp_init_attr wanted{.qp_context = id.context,
-                          .send_cq = self->completions_.get(),
-                          .recv_cq = self->completions_.get(),
-                          .cap = {.max_send_wr = sends,
-                                  .max_recv_wr = depths.receive,
-                                  .max_send_sge = max_segments,
-                                  .max_recv_sge = 1},
-                          .qp_type = IBV_QPT_RC,
-                          .sq_sig_all = 1};
-  if (::rdma_create_qp(&id, self->domain_->handle(), &wanted) != 0) {
-    return explain_verb(errno, "create a queue pair", name);
+  if (const auto created = self->create_pair(id, max_segments); !created) {
+    return created.error();
   }
-  self->pair_.reset(&id);
   return self;
+}
+
+Result<void, Fault> QueuePair::create_pair(rdma_cm_id& id, std::uint32_t max_segments) {
+  for (const std::uint32_t inline_size : kInlineSizes) {
+    ibv_qp_init_attr wanted{.qp_context = id.context,
+                            .send_cq = completions_.get(),
+                            .recv_cq = completions_.get(),
+                            .cap = {.max_send_wr = depths_.send + kOwnSlots,
+                                    .max_recv_wr = depths_.receive,
+                                    .max_send_sge = max_segments,
+                                    .max_recv_sge = 1,
+                                    .max_inline_data = inline_size},
+                            .qp_type = IBV_QPT_RC,
+                            .sq_sig_all = 1};
+    if (::rdma_create_qp(&id, domain_->handle(), &wanted) == 0) {
+      pair_.reset(&id);
+      inline_size_ = inline_size;
+      return {};
+    }
+  }
+  const int number = errno;
+  return explain_verb(number, "create a queue pair", domain_->device().name());
 }
 
 Result<Window, Fault> QueuePair::create_window() {
@@ -179,7 +204,7 @@ int QueuePair::refusal_of(const Work& work) const {
 PostOutcome QueuePair::post(std::span<const Work> chain) {
   PostOutcome total;
   while (total.posted < chain.size() && total.error == 0) {
-    Batch batch;
+    Batch batch(inline_size_);
     int refusal = 0;
     for (const Work& work : chain.subspan(total.posted)) {
       refusal = ledger_.outstanding() + batch.size() < depths_.send ? refusal_of(work) : ENOMEM;
@@ -209,16 +234,17 @@ void QueuePair::nudge() {
   nudging_ = nudging_ || ::ibv_post_send(pair_->qp, &request, &refused) == 0;
 }
 
-bool QueuePair::rearm() {
+bool QueuePair::take_notice() {
   ibv_cq* queue = nullptr;
   void* context = nullptr;
-  if (::ibv_get_cq_event(channel_.get(), &queue, &context) == 0) {
-    ::ibv_ack_cq_events(queue, 1);
-  } else if (errno != EAGAIN && errno != EINTR) {
-    return false;
+  if (::ibv_get_cq_event(channel_.get(), &queue, &context) != 0) {
+    return errno == EAGAIN || errno == EINTR;
   }
-  return ::ibv_req_notify_cq(completions_.get(), 0) == 0;
+  ::ibv_ack_cq_events(queue, 1);
+  return true;
 }
+
+bool QueuePair::rearm() { return ::ibv_req_notify_cq(completions_.get(), 0) == 0; }
 
 std::optional<std::span<const ibv_wc>> QueuePair::poll(std::span<ibv_wc> room) {
   const int count = ::ibv_poll_cq(completions_.get(), static_cast<int>(room.size()), room.data());

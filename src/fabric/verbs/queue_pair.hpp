@@ -35,6 +35,9 @@ class QueuePair {
   /// Readable when there may be completions.
   int descriptor() const { return channel_->fd; }
 
+  /// Takes the notice that made the descriptor readable. No other comes until rearm().
+  [[nodiscard]] bool take_notice();
+
   /// Asks to be told of the next completion. Poll afterwards, for those that came before.
   [[nodiscard]] bool rearm();
 
@@ -60,6 +63,7 @@ class QueuePair {
   QueuePair(std::shared_ptr<Device> device, std::shared_ptr<VerbsDomain> domain, QueueDepths depths)
       : lease_(std::move(device)), domain_(std::move(domain)), depths_(depths) {}
 
+  Result<void, Fault> create_pair(rdma_cm_id& id, std::uint32_t max_segments);
   int refusal_of(const Work& work) const;
 
   // They die from the bottom up. On rxe a bound window keeps its queue pair from being destroyed.
@@ -72,6 +76,7 @@ class QueuePair {
 
   /// Providers round depths up, and the surplus could overrun the completion queue.
   QueueDepths depths_;
+  std::uint32_t inline_size_ = 0;  ///< A Send this short travels in its request.
   std::uint32_t receives_ = 0;
   WorkLedger ledger_;
   int doorbell_error_ = 0;

@@ -21,7 +21,7 @@ constexpr std::size_t kMaxPrivateData = 56;
 constexpr std::uint8_t kRetryCount = 6;
 
 constexpr std::size_t kCompletionsPerPoll = 32;
-constexpr int kPollsPerTurn = 8;
+constexpr std::size_t kPollsPerTurn = 8;
 
 /// How long a flush waits for the completion or event that explains it.
 constexpr Duration kCausePatience = std::chrono::milliseconds(20);
@@ -357,29 +357,55 @@ void VerbsEndpoint::nudge_after(Duration delay) {
 }
 
 void VerbsEndpoint::on_completions() {
-  if (queues_->rearm()) {
+  if (queues_->take_notice()) {
     poll_for_a_turn();
   } else {
     fail(explain_verb(EIO, "wait for completions", info_.name));
   }
 }
 
+// A notice costs an interrupt and two system calls. So a busy queue asks for none, and is polled on
+// each turn of the loop until it has run dry.
 void VerbsEndpoint::poll_for_a_turn() {
-  for (int turn = 0; turn < kPollsPerTurn; ++turn) {
-    if (!poll_once()) {
+  std::size_t found = 0;
+  for (std::size_t polls = 0; polls < kPollsPerTurn && found == polls * kCompletionsPerPoll;
+       ++polls) {
+    found += poll_once();
+  }
+  if (is_polling() && !keeps_polling(found > 0)) {
+    if (!queues_->rearm()) {
+      fail(explain_verb(EIO, "wait for completions", info_.name));
+    } else if (poll_once() == 0) {
       return;
     }
   }
-  poll_timer_.start(Duration::zero(), [this] { poll_for_a_turn(); });
+  if (is_polling()) {
+    poll_timer_.start(Duration::zero(), [this] { poll_for_a_turn(); });
+  }
 }
 
-/// Returns whether there may be more.
-bool VerbsEndpoint::poll_once() {
+bool VerbsEndpoint::keeps_polling(bool found_any) {
+  const TimePoint now = dispatcher_.loop().now();
+  if (!found_any && !polling_.allows(now)) {
+    return false;
+  }
+  if (!found_any && now - dry_since_.value_or(now) < PollingPolicy::kWindow) {
+    dry_since_ = dry_since_.value_or(now);
+    return true;
+  }
+  if (const auto since = std::exchange(dry_since_, std::nullopt)) {
+    polling_.record(*since, now, found_any);
+  }
+  return found_any;
+}
+
+/// Returns how many completions there were, or 0 if the endpoint has closed.
+std::size_t VerbsEndpoint::poll_once() {
   std::array<ibv_wc, kCompletionsPerPoll> room;
   const auto polled = queues_->poll(room);
   if (!polled) {
     fail(explain_verb(EIO, "poll for completions", info_.name));
-    return false;
+    return 0;
   }
   const auto is_good_work = [](const ibv_wc& completion) {
     return completion.status == IBV_WC_SUCCESS && QueuePair::opcode_of(completion);
@@ -399,7 +425,7 @@ bool VerbsEndpoint::poll_once() {
       observer_->on_received(QueuePair::arrival_of(*next++));
     }
   }
-  return is_polling() && polled->size() == room.size();
+  return is_polling() ? polled->size() : 0;
 }
 
 void VerbsEndpoint::on_bad_completion(const ibv_wc& completion) {
@@ -431,7 +457,7 @@ void VerbsEndpoint::fail_unless_explained(Fault fault, Duration patience) {
 }
 
 void VerbsEndpoint::drain() {
-  while (is_polling() && poll_once()) {
+  while (is_polling() && poll_once() == kCompletionsPerPoll) {
   }
 }
 

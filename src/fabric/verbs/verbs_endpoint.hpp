@@ -2,7 +2,9 @@
 
 #include <future>
 #include <memory>
+#include <optional>
 
+#include "base/polling.hpp"
 #include "fabric/fabric.hpp"
 #include "fabric/verbs/dispatcher.hpp"
 #include "fabric/verbs/queue_pair.hpp"
@@ -59,7 +61,8 @@ class VerbsEndpoint final : public Endpoint, private Recipient {
   bool is_polling() const { return state_ == State::established || state_ == State::flushed; }
   void on_completions();
   void poll_for_a_turn();
-  bool poll_once();
+  bool keeps_polling(bool found_any);
+  std::size_t poll_once();
   void on_bad_completion(const ibv_wc& completion);
   void on_disconnected();
   void fail_unless_explained(Fault fault, Duration patience);
@@ -82,6 +85,8 @@ class VerbsEndpoint final : public Endpoint, private Recipient {
   std::unique_ptr<QueuePair> queues_;
   std::shared_future<int> dial_;  ///< Valid from an iWARP connect until it is established.
   EventLoop::Watch watch_;
+  PollingPolicy polling_;
+  std::optional<TimePoint> dry_since_;  ///< While it polls a queue that was empty.
   Timer poll_timer_;  ///< Polls the dial, and later a completion queue with a backlog.
   Timer cause_timer_;
   Timer nudge_timer_;
