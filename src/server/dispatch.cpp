@@ -33,7 +33,7 @@ void run_job(Backend& backend, Job& job) {
       return job.steps.turn_away(job.request, verdict.error());
     }
   }
-  job.steps.run({*backend.store, std::move(job.caller), job.request});
+  job.steps.run({*backend.store, job.caller, job.request, job.room});
 }
 
 void tell_to_retry(Backend& backend, Job& job, std::string_view reason, std::string_view why) {
@@ -41,9 +41,13 @@ void tell_to_retry(Backend& backend, Job& job, std::string_view reason, std::str
   job.steps.turn_away(job.request, {EAGAIN});
 }
 
-}  // namespace
+bool run_at_once(Backend& backend, Job& job) {
+  return job.steps.run_at_once &&
+         (!backend.local_peers || backend.local_peers->has_admitted(job.request)) &&
+         job.steps.run_at_once({*backend.store, job.caller, job.request, job.room});
+}
 
-void dispatch(Backend& backend, Job job) {
+void enqueue(Backend& backend, Job job) {
   using Turn = WorkerPool::Turn;
   // A waiting call holds a credit and memory, which calls to other exports need. A mount holds
   // next to nothing, and its protocol has no way to say "later".
@@ -67,13 +71,24 @@ void dispatch(Backend& backend, Job job) {
       [&backend, question = wanted, held = std::move(job)](Turn turn) mutable {
         if (turn == Turn::run) {
           backend.store->learn(question);
-          return dispatch(backend, std::move(held));
+          return enqueue(backend, std::move(held));
         }
         tell_to_retry(
             backend, held, "lookup_failed",
             fmt::format("looking up {} is slow, so it must try again; check that with getent",
                         question.to_string()));
       });
+}
+
+}  // namespace
+
+void dispatch(Backend& backend, const Steps& steps, Request request) {
+  const bool any_port = request.transport() == Transport::rdma && !backend.rdma_secure;
+  storage::Caller caller{request.peer(), request.credentials(), any_port};
+  Job job{steps, std::move(request), std::move(caller)};
+  if (!run_at_once(backend, job)) {
+    enqueue(backend, std::move(job));
+  }
 }
 
 }  // namespace rpcrdma::server

@@ -29,11 +29,12 @@ inline constexpr WorkerPool::Limits kFileWorkers{
 inline constexpr WorkerPool::Limits kLookupWorkers{
     .running_per_lane = 1, .running = 256, .threads = 256, .queued_per_lane = 1024};
 
-/// What a handler works with. It runs on a worker, and may block.
+/// What a handler works with. Unless it is a shortcut it runs on a worker, and may block.
 struct Context {
   storage::FileStore& store;
-  storage::Caller caller;
+  const storage::Caller& caller;
   Request& request;
+  Buffer& room;  ///< For a bulk result, if an attempt to answer at once has taken it already.
 };
 
 /// What a procedure's arguments begin with, which tells the export that it will use.
@@ -44,6 +45,9 @@ struct Steps {
   Subject subject = Subject::handle;
   Function<void(const Context&)> run;
   void (*turn_away)(Request&, storage::Errno) = nullptr;
+
+  /// Tried first, on the loop, so it must not block. It returns whether it has answered.
+  Function<bool(const Context&)> run_at_once;
 };
 
 struct Backend {
@@ -92,15 +96,17 @@ struct Job {
   const Steps& steps;
   Request request;
   storage::Caller caller;
+  Buffer room;
 };
 
-/// Queues the job for its export, after any lookup that it must wait for. It never blocks.
-void dispatch(Backend& backend, Job job);
+/// Answers the call if that takes no waiting. Otherwise it queues it for its export, after any
+/// lookup that it must wait for. It never blocks.
+void dispatch(Backend& backend, const Steps& steps, Request request);
 
 /// Adds the procedure `Wire`. Its handler takes a Context and the arguments, and gives the results.
 template <typename Wire, typename Handler>
-void add(Program& program, Backend& backend, Runs runs, const Handler& handler,
-         Subject subject = Subject::handle) {
+Steps& add(Program& program, Backend& backend, Runs runs, const Handler& handler,
+           Subject subject = Subject::handle) {
   const auto run = [handle = handler](const Context& call) {
     const auto arguments = nfs::decode<typename Wire::Arguments>(call.request.arguments());
     if (!arguments) {
@@ -109,14 +115,28 @@ void add(Program& program, Backend& backend, Runs runs, const Handler& handler,
     const typename Wire::Results results = handle(call, *arguments);
     call.request.reply(nfs::encode(results));
   };
-  const Steps& steps =
+  Steps& steps =
       backend.procedures.emplace_back(Steps{subject, run, turn_away<typename Wire::Results>});
   const auto hand_over = [&backend, &steps](Request request) {
-    const bool any_port = request.transport() == Transport::rdma && !backend.rdma_secure;
-    storage::Caller caller{request.peer(), request.credentials(), any_port};
-    dispatch(backend, {steps, std::move(request), std::move(caller)});
+    dispatch(backend, steps, std::move(request));
   };
   program.procedures[Wire::kNumber] = {.handler = hand_over, .run_once = runs == Runs::once};
+  return steps;
+}
+
+/// The same, with a second handler that is tried on the loop, and may give no results.
+template <typename Wire, typename Handler, typename QuickHandler>
+void add_with_shortcut(Program& program, Backend& backend, const Handler& handler,
+                       QuickHandler quick_handler) {
+  add<Wire>(program, backend, Runs::again, handler).run_at_once =
+      [handle = std::move(quick_handler)](const Context& call) mutable {
+        const auto arguments = nfs::decode<typename Wire::Arguments>(call.request.arguments());
+        const auto results = arguments ? handle(call, *arguments) : std::nullopt;
+        if (results) {
+          call.request.reply(nfs::encode(*results));
+        }
+        return results.has_value();
+      };
 }
 
 // One family of procedures each.

@@ -47,6 +47,10 @@ Address parse_endpoint(std::string_view text) {
 
 bool is_trusted(std::uint32_t user) { return user == 0 || user == ::geteuid(); }
 
+bool can_act_as(const std::optional<Credentials>& claimed) {
+  return !claimed || is_trusted(claimed->uid) || storage::can_act_as_others();
+}
+
 }  // namespace
 
 void LocalPeers::add_listener(const Url& url) {
@@ -106,28 +110,30 @@ storage::Outcome<void> LocalPeers::check_connection(const Request& request) {
   return {};
 }
 
+bool LocalPeers::has_admitted(const Request& request) {
+  const std::lock_guard lock(mutex_);
+  return admitted_.contains(request.connection()) && can_act_as(request.credentials());
+}
+
 storage::Outcome<void> LocalPeers::check(const Request& request) {
   if (!request.peer().is_loopback()) {
     return {};  // The exports refuse it, and say so.
   }
   // Root's mount passes on other users' calls, and they must not act as the server's user.
-  const auto& claimed = request.credentials();
-  if (claimed && !is_trusted(claimed->uid) && !storage::can_act_as_others()) {
+  if (const auto& claimed = request.credentials(); !can_act_as(claimed)) {
     refusals_.write(request.peer(), "other_user",
                     fmt::format("the server cannot act as user {}; run it as root to share with "
                                 "other users",
                                 claimed->uid));
     return Errno{EACCES};
   }
-  std::unique_lock lock(mutex_);
-  if (admitted_.contains(request.connection())) {
+  if (has_admitted(request)) {
     return {};
   }
-  lock.unlock();
   if (const auto verdict = check_connection(request); !verdict) {
     return verdict;
   }
-  lock.lock();
+  const std::lock_guard lock(mutex_);
   if (admitted_.size() == kMaxRemembered) {
     admitted_.clear();
   }

@@ -28,6 +28,9 @@ class LocalPeers {
   /// closed, so that a client which sends the call again is not told no. It may block.
   storage::Outcome<void> check(const Request& request);
 
+  /// Whether check() is known to pass. It never blocks.
+  bool has_admitted(const Request& request);
+
  private:
   storage::Outcome<void> check_connection(const Request& request);
   std::optional<std::uint32_t> find_owner(const Address& peer, Transport transport);

@@ -19,6 +19,13 @@ v3::GetattrResults get_attributes(const Context& call, const v3::FileHandle& fil
   return {.attributes = to_wire(*attributes)};
 }
 
+std::optional<v3::GetattrResults> get_attributes_at_once(const Context& call,
+                                                         const v3::FileHandle& file) {
+  const auto attributes = call.store.attributes_at_once(call.caller, file.bytes());
+  return attributes ? std::optional(v3::GetattrResults{.attributes = to_wire(*attributes)})
+                    : std::nullopt;
+}
+
 v3::ChangeResults set_attributes(const Context& call, const v3::SetattrArguments& arguments) {
   const auto guard = arguments.guard ? std::optional(from_wire(*arguments.guard)) : std::nullopt;
   const auto changed = call.store.change_attributes(call.caller, arguments.file.bytes(),
@@ -93,7 +100,7 @@ v3::PathconfResults report_limits(const Context& call, const v3::FileHandle& fil
 }  // namespace
 
 void add_v3_attributes(Program& program, Backend& backend) {
-  add<v3::Getattr>(program, backend, Runs::again, get_attributes);
+  add_with_shortcut<v3::Getattr>(program, backend, get_attributes, get_attributes_at_once);
   add<v3::Setattr>(program, backend, Runs::once, set_attributes);
   add<v3::Access>(program, backend, Runs::again, check_access);
   add<v3::Fsstat>(program, backend, Runs::again, report_space);

@@ -84,7 +84,21 @@ Outcome<Attributes> FileStore::attributes(const Caller& caller, HandleView file)
   if (!target) {
     return target.error();
   }
-  return target->volume.current(target->node);
+  const Attributes attributes = target->volume.current(target->node);
+  if (!target->branch) {
+    target->volume.hot_files().keep(target->id, std::move(target->node));
+  }
+  return attributes;
+}
+
+std::optional<Attributes> FileStore::attributes_at_once(const Caller& caller, HandleView file) {
+  return state_->glance(caller, file, [](Volume& volume, const Credentials&, const FileId& id) {
+    std::optional<Attributes> attributes = volume.hot_files().attributes(id);
+    if (attributes) {
+      attributes->file_system = volume.id();
+    }
+    return attributes;
+  });
 }
 
 Outcome<Permissions> FileStore::permissions(const Caller& caller, HandleView file) {

@@ -65,6 +65,10 @@ Outcome<BytesRead> FileStore::read(const Caller& caller, HandleView file, std::u
   }
   offset = std::min(offset, kMaxOffset);
   destination = destination.first(std::min<std::uint64_t>(destination.size(), kMaxOffset - offset));
+  // A file that one call reads whole is unlikely to be asked for again.
+  if (!target->branch && target->node.attributes.size > destination.size()) {
+    target->volume.hot_files().keep_for(target->who, target->id, target->node);
+  }
   const auto size = transfer(::pread, (*opened)->descriptor.get(), destination, offset);
   if (!size) {
     return size.error();
@@ -73,6 +77,19 @@ Outcome<BytesRead> FileStore::read(const Caller& caller, HandleView file, std::u
   // Nothing read means the end, even if the file has grown since: the client must make progress.
   const bool at_end = offset + *size >= after.size || (*size == 0 && !destination.empty());
   return BytesRead{after, *size, at_end};
+}
+
+std::optional<BytesRead> FileStore::read_at_once(const Caller& caller, HandleView file,
+                                                 std::uint64_t offset,
+                                                 std::span<std::byte> destination) {
+  return state_->glance(
+      caller, file, [&](Volume& volume, const Credentials& who, const FileId& id) {
+        std::optional<BytesRead> read = volume.hot_files().read(who, id, offset, destination);
+        if (read) {
+          read->attributes.file_system = volume.id();
+        }
+        return read;
+      });
 }
 
 Outcome<BytesWritten> FileStore::write(const Caller& caller, HandleView file, std::uint64_t offset,

@@ -169,6 +169,15 @@ Outcome<Grant> ServedExports::admit(const Caller& caller, std::string_view path)
   return carry_out(caller, judge(caller, path, inquiry));
 }
 
+std::optional<Grant> ServedExports::admit_at_once(const Caller& caller, ExportId id) const {
+  Inquiry inquiry(names_);
+  Verdict verdict = judge(caller, id, Intent::look, inquiry);
+  if (verdict.denial || inquiry.to_learn()) {
+    return std::nullopt;
+  }
+  return *carry_out(caller, std::move(verdict));
+}
+
 Route ServedExports::route(const Caller& caller, ExportId id) const {
   Inquiry inquiry(names_);
   const std::shared_lock lock(mutex_);

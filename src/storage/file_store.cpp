@@ -93,7 +93,7 @@ Result<std::shared_ptr<Volume>> FileStore::State::open_volume(const Export& entr
 }
 
 Outcome<Target> FileStore::State::reach(const Caller& caller, HandleView handle, Intent intent) {
-  const auto contents = codec.decode(handle);
+  auto contents = codec.decode(handle);
   if (!contents) {
     refusals.write(caller.peer, "bad_handle",
                    "its file handle was not made with this server's key; mount again, or start the "
@@ -120,8 +120,9 @@ Outcome<Target> FileStore::State::reach(const Caller& caller, HandleView handle,
   if (!node) {
     return node.error();
   }
-  return Target{volume,           grant->options,           std::move(grant->who),
-                std::move(*node), std::move(grant->volume), std::move(*branch)};
+  return Target{
+      volume,           grant->options,           std::move(grant->who), std::move(contents->file),
+      std::move(*node), std::move(grant->volume), std::move(*branch)};
 }
 
 Outcome<Target> FileStore::State::reach_folder(const Caller& caller, HandleView handle,

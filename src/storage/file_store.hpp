@@ -52,6 +52,12 @@ class FileStore {
   Route route(const Caller& caller, HandleView file) const;
   Route route_mount(const Caller& caller, std::string_view path) const;
 
+  // Nor do these. They answer only for a file that is in use and whose data is in memory, and never
+  // with a failure. With no answer, ask attributes() or read().
+  std::optional<Attributes> attributes_at_once(const Caller& caller, HandleView file);
+  std::optional<BytesRead> read_at_once(const Caller& caller, HandleView file, std::uint64_t offset,
+                                        std::span<std::byte> destination);
+
   /// Answers a route's question. No other call waits for a name service, apart from explain().
   void learn(const Question& question);
 

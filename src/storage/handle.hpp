@@ -28,6 +28,8 @@ struct FileId {
   HandleKind kind = HandleKind::kernel;
   std::uint8_t type = 0;  ///< The file system's handle type; 0 if indexed.
   std::string bytes;
+
+  auto operator<=>(const FileId&) const = default;
 };
 
 struct HandleContents {

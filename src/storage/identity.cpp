@@ -27,16 +27,23 @@ bool set_capabilities(const Capabilities& capabilities) {
   return ::syscall(SYS_capset, &header, capabilities.data()) == 0;
 }
 
-bool set_ids(const Credentials& who) {
-  // glibc's setgroups would change every thread. The other two never report failure, so ask again.
-  if (::syscall(kSetGroups, who.groups.size(), who.groups.data()) != 0) {
-    return false;
-  }
-  ::setfsgid(who.gid);
-  ::setfsuid(who.uid);
-  return static_cast<gid_t>(::setfsgid(kNoId)) == who.gid &&
-         static_cast<uid_t>(::setfsuid(kNoId)) == who.uid;
+/// glibc's setgroups would change every thread.
+bool set_groups(const Credentials& who) {
+  return ::syscall(kSetGroups, who.groups.size(), who.groups.data()) == 0;
 }
+
+// These two system calls never report failure, so ask again.
+bool set_gid(const Credentials& who) {
+  ::setfsgid(who.gid);
+  return static_cast<gid_t>(::setfsgid(kNoId)) == who.gid;
+}
+
+bool set_uid(const Credentials& who) {
+  ::setfsuid(who.uid);
+  return static_cast<uid_t>(::setfsuid(kNoId)) == who.uid;
+}
+
+bool set_ids(const Credentials& who) { return set_groups(who) && set_gid(who) && set_uid(who); }
 
 struct Daemon {
   Credentials ids{.uid = ::geteuid(), .gid = ::getegid()};
@@ -80,16 +87,20 @@ std::uint32_t acting_uid(const Credentials& who) {
 
 ActingAs::ActingAs(const Credentials& who) {
   const Daemon& self = daemon_identity();
-  succeeded_ = !self.can_switch || set_ids(who);
-  if (succeeded_ && who.uid != 0 && self.has_capabilities()) {
-    succeeded_ = set_capabilities(self.none_effective);
-  }
+  changed_ = {.groups = self.can_switch && who.groups != self.ids.groups,
+              .gid = self.can_switch && who.gid != self.ids.gid,
+              .uid = self.can_switch && who.uid != self.ids.uid,
+              .capabilities = who.uid != 0 && self.has_capabilities()};
+  succeeded_ = (!changed_.groups || set_groups(who)) && (!changed_.gid || set_gid(who)) &&
+               (!changed_.uid || set_uid(who)) &&
+               (!changed_.capabilities || set_capabilities(self.none_effective));
 }
 
 ActingAs::~ActingAs() {
   const Daemon& self = daemon_identity();
-  invariant((!self.has_capabilities() || set_capabilities(self.capabilities)) &&
-                (!self.can_switch || set_ids(self.ids)),
+  invariant((!changed_.capabilities || set_capabilities(self.capabilities)) &&
+                (!changed_.groups || set_groups(self.ids)) &&
+                (!changed_.gid || set_gid(self.ids)) && (!changed_.uid || set_uid(self.ids)),
             "a thread can return to its own identity");
 }
 

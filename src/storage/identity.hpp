@@ -30,6 +30,15 @@ class ActingAs {
   bool succeeded() const noexcept { return succeeded_; }
 
  private:
+  /// Which of the thread's ids are not the daemon's. Each costs a system call or two, both ways.
+  struct Changed {
+    bool groups = false;
+    bool gid = false;
+    bool uid = false;
+    bool capabilities = false;
+  };
+
+  Changed changed_;
   bool succeeded_ = true;
 };
 

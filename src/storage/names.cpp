@@ -154,7 +154,9 @@ class RemovalWatch {
  public:
   explicit RemovalWatch(const Slot& slot)
       : open_files_(slot.folder.volume.open_files()),
-        file_(open_files_.empty() ? Errno{ENOENT} : slot.folder.node.child(slot.name)) {
+        hot_files_(slot.folder.volume.hot_files()),
+        file_(open_files_.empty() && hot_files_.empty() ? Errno{ENOENT}
+                                                        : slot.folder.node.child(slot.name)) {
     if (file_) {
       open_files_.close_if_flushed(*file_);
     }
@@ -164,11 +166,13 @@ class RemovalWatch {
   ~RemovalWatch() {
     if (file_ && file_->refresh() && file_->attributes.links == 0) {
       open_files_.forget(*file_);
+      hot_files_.forget(*file_);
     }
   }
 
  private:
   OpenFiles& open_files_;
+  HotFiles& hot_files_;
   Outcome<Node> file_;
 };
 

@@ -54,6 +54,16 @@ class ServedExports {
   Outcome<Grant> admit(const Caller& caller, ExportId id, Intent intent) const;
   Outcome<Grant> admit(const Caller& caller, std::string_view path) const;
 
+  /// Calls `use` with the volume and the caller's squashed identity, if the caller may look at the
+  /// export and no lookup is due. `use` must not block. The table's lock is held throughout, so
+  /// this thread is never the one that closes a volume, which can.
+  template <typename Use>
+  auto glance(const Caller& caller, ExportId id, Use use) const {
+    const std::shared_lock lock(mutex_);
+    const std::optional<Grant> grant = admit_at_once(caller, id);
+    return grant ? use(*grant->volume, grant->who) : std::nullopt;
+  }
+
   Route route(const Caller& caller, ExportId id) const;
   Route route(const Caller& caller, std::string_view path) const;
   Explanation explain(const Address& client, std::string_view path) const;
@@ -84,6 +94,7 @@ class ServedExports {
   Verdict judge(const Caller& caller, std::string_view path, Inquiry& inquiry) const;
   Verdict judge(const Caller& caller, const Served& served, Intent intent, Inquiry& inquiry) const;
   Outcome<Grant> carry_out(const Caller& caller, Verdict verdict) const;
+  std::optional<Grant> admit_at_once(const Caller& caller, ExportId id) const;
 
   const NameCache& names_;
   const bool manage_gids_;
@@ -91,7 +102,7 @@ class ServedExports {
   Logger* logger_;
 
   std::mutex change_mutex_;          ///< Whoever holds it may read what follows with no other lock.
-  mutable std::shared_mutex mutex_;  ///< Never held across a call to a file system.
+  mutable std::shared_mutex mutex_;  ///< Never held across anything that can block.
   std::vector<Served> exports_;
   std::map<ExportId, const Served*> by_id_;
   std::set<ExportId> retired_;  ///< Taken away by a reload, and so not worth waiting for.

@@ -20,6 +20,7 @@ struct Target {
   Volume& volume;
   ExportOptions options;
   Credentials who;  ///< After squashing.
+  FileId id;
   Node node;
   std::shared_ptr<Volume> pin;     ///< Keeps the export open, though a reload removes it.
   std::shared_ptr<Volume> branch;  ///< The same for `volume`, if that is below the export.
@@ -42,9 +43,21 @@ struct FileStore::State {
   /// It may hang, and the volume may be thrown away unused.
   Result<std::shared_ptr<Volume>> open_volume(const Export& entry);
 
-  /// The one way from a handle to a file, and so the one place that enforces the exports.
+  /// The one way from a handle to a file that is not held already. It enforces the exports.
   Outcome<Target> reach(const Caller& caller, HandleView handle, Intent intent);
   Outcome<Target> reach_folder(const Caller& caller, HandleView handle, Intent intent);
+
+  /// The way that never blocks: `use` gets the export's volume, the squashed caller and the file's
+  /// id, and returns an optional.
+  template <typename Use>
+  auto glance(const Caller& caller, HandleView handle, Use use) const {
+    const auto contents = codec.decode(handle);
+    const auto use_file = [&](Volume& volume, const Credentials& who) {
+      return use(volume, who, contents->file);
+    };
+    return contents && !contents->branch ? exports.glance(caller, contents->export_id, use_file)
+                                         : std::nullopt;
+  }
 
   /// Gives a handle to `file`, which is `name` in `parent`.
   Outcome<File> publish(Volume& volume, const Node& parent, const std::string& name,

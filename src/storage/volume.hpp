@@ -8,6 +8,7 @@
 
 #include "rpcrdma/log.hpp"
 #include "storage/exports.hpp"
+#include "storage/hot_files.hpp"
 #include "storage/locator.hpp"
 #include "storage/open_files.hpp"
 
@@ -70,6 +71,7 @@ class Volume {
   Outcome<OpenFiles::Held> share_for(const Credentials& who, const Node& file, int flags);
 
   OpenFiles& open_files() noexcept { return open_files_; }
+  HotFiles& hot_files() noexcept { return hot_files_; }
 
   /// Held to change a mode, so that open_for does not put the old one back.
   std::shared_mutex& mode_mutex() noexcept { return mode_mutex_; }
@@ -102,6 +104,7 @@ class Volume {
   std::array<std::mutex, kStripes> flush_mutexes_;
   std::shared_mutex mode_mutex_;
   OpenFiles open_files_{[this](OpenFile& file) { (void)flush(file, Durability::data); }};
+  HotFiles hot_files_{root_};
   std::unique_ptr<Branches> branches_;
 };
 

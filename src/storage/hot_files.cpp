@@ -1,0 +1,161 @@
+#include "storage/hot_files.hpp"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <ctime>
+
+#include "storage/locator.hpp"
+
+namespace rpcrdma::storage {
+namespace {
+
+/// Two changes within one tick of a file system's clock, which can be a second, leave the same
+/// change time. Only an older one is sure to move at the next change.
+constexpr std::int64_t kSecondsToSettle = 2;
+
+/// Whom no mode or ACL keeps from reading: see Volume::open_for.
+bool is_above_modes(const Credentials& who, const Attributes& file) {
+  return who.uid == 0 || who.uid == file.uid;
+}
+
+}  // namespace
+
+HotFiles::HotFiles(const Node& root) : root_(root), medium_(medium_of(root)) {}
+
+/// Each of these gives a held inode's attributes with no lock and no I/O. ZFS and the network file
+/// systems do not.
+HotFiles::Medium HotFiles::medium_of(const Node& root) {
+  switch (file_system_type(root)) {
+    case TMPFS_MAGIC:
+      return Medium::memory;
+    case EXT4_SUPER_MAGIC:
+    case XFS_SUPER_MAGIC:
+    case BTRFS_SUPER_MAGIC:
+      return Medium::local_disk;
+    default:
+      return Medium::unknown;
+  }
+}
+
+void HotFiles::keep(const FileId& id, Node file) {
+  // Every use of an indexed file, or of a folder below the root, must check where it now is.
+  if (medium_ == Medium::unknown || id.kind != HandleKind::kernel ||
+      (file.is_folder() && !file.same_file(root_))) {
+    return;
+  }
+  if (const std::lock_guard lock(mutex_); files_.size() < kCapacity && !files_.contains(id)) {
+    files_.emplace(id, Entry{std::move(file)});
+  }
+  sweeper_.request();
+}
+
+void HotFiles::keep_for(const Credentials& reader, const FileId& id, const Node& file) {
+  const Attributes& judged = file.attributes;
+  const bool is_settled = judged.changed.seconds + kSecondsToSettle < std::time(nullptr);
+  if (medium_ == Medium::unknown || id.kind != HandleKind::kernel ||
+      !(is_settled || is_above_modes(reader, judged))) {
+    return;
+  }
+  if (const std::lock_guard lock(mutex_);
+      add_reader(id, {reader, judged.changed}) || files_.size() >= kCapacity) {
+    return;
+  }
+  // Setting the access time can wait for the journal. The ordinary path, which each file takes
+  // again within a second, sets it.
+  auto opened = file.reopen(O_RDONLY | O_NOATIME);
+  if (!opened) {
+    return;
+  }
+  Entry entry;
+  entry.file.descriptor = std::move(*opened);
+  entry.readers.push_back({reader, judged.changed});
+  if (!entry.file.refresh()) {
+    return;
+  }
+  if (const std::lock_guard lock(mutex_); files_.size() < kCapacity) {
+    std::swap(files_[id], entry);
+  }
+  sweeper_.request();
+}
+
+bool HotFiles::add_reader(const FileId& id, const Reader& reader) {
+  const auto found = files_.find(id);
+  if (found == files_.end() || found->second.readers.empty()) {
+    return false;
+  }
+  std::vector<Reader>& readers = found->second.readers;
+  std::erase_if(readers, [&](const Reader& known) { return known.who == reader.who; });
+  if (readers.size() < kReadersPerFile) {
+    readers.push_back(reader);
+  }
+  return true;
+}
+
+void HotFiles::forget(const Node& file) {
+  decltype(files_)::node_type closing;  // Declared first, so that it closes after the unlock.
+  const std::lock_guard lock(mutex_);
+  const auto found = std::ranges::find_if(
+      files_, [&](const auto& kept) { return kept.second.file.same_file(file); });
+  if (found != files_.end()) {
+    closing = files_.extract(found);
+  }
+}
+
+bool HotFiles::sweep() {
+  decltype(files_) closing;
+  const std::lock_guard lock(mutex_);
+  closing.swap(files_);
+  return false;
+}
+
+bool HotFiles::empty() {
+  const std::lock_guard lock(mutex_);
+  return files_.empty();
+}
+
+HotFiles::Entry* HotFiles::look_at(const FileId& id) {
+  const auto found = files_.find(id);
+  if (found == files_.end()) {
+    return nullptr;
+  }
+  Node& file = found->second.file;
+  return file.refresh() && file.attributes.links > 0 ? &found->second : nullptr;
+}
+
+std::optional<Attributes> HotFiles::attributes(const FileId& id) {
+  const std::lock_guard lock(mutex_);
+  const Entry* entry = look_at(id);
+  return entry != nullptr ? std::optional(entry->file.attributes) : std::nullopt;
+}
+
+bool HotFiles::may_read(const Credentials& who, const Entry& entry) {
+  const Attributes& now = entry.file.attributes;
+  return std::ranges::any_of(entry.readers, [&](const Reader& reader) {
+    return reader.who == who && (reader.changed == now.changed || is_above_modes(who, now));
+  });
+}
+
+std::optional<BytesRead> HotFiles::read(const Credentials& who, const FileId& id,
+                                        std::uint64_t offset, std::span<std::byte> destination) {
+  const std::lock_guard lock(mutex_);
+  const Entry* entry = look_at(id);
+  if (entry == nullptr || !may_read(who, *entry) || offset >= entry->file.attributes.size) {
+    return std::nullopt;
+  }
+  const Attributes& attributes = entry->file.attributes;
+  const std::size_t expected =
+      std::min<std::uint64_t>(destination.size(), attributes.size - offset);
+  const iovec into{destination.data(), expected};
+  // tmpfs does not know the flag. It waits only for swap, as this process's own memory does.
+  const int flags = medium_ == Medium::memory ? 0 : RWF_NOWAIT;
+  if (::preadv2(entry->file.fd(), &into, 1, static_cast<off_t>(offset), flags) !=
+      static_cast<ssize_t>(expected)) {
+    return std::nullopt;
+  }
+  return BytesRead{attributes, expected, offset + expected == attributes.size};
+}
+
+}  // namespace rpcrdma::storage

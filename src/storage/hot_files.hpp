@@ -1,0 +1,81 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "storage/chore.hpp"
+#include "storage/handle.hpp"
+#include "storage/node.hpp"
+
+namespace rpcrdma::storage {
+
+/// The files of one volume that were used within the last second, held so that the next call to
+/// them can be answered by a thread that must not block. Thread-safe.
+///
+/// No attributes or data are cached: each answer comes from the kernel, through a descriptor that
+/// keeps the inode in memory. What is remembered is who was allowed to read, and that lapses as
+/// soon as the file changes. Whenever there is doubt there is no answer, and the call takes the
+/// ordinary path.
+class HotFiles {
+ public:
+  static constexpr std::size_t kCapacity = 256;
+  static constexpr std::size_t kReadersPerFile = 16;
+  static constexpr std::chrono::milliseconds kLifetime{1000};
+
+  /// It stays empty unless the root's file system is one that is known not to wait.
+  explicit HotFiles(const Node& root);
+
+  // These may block. Call them as the daemon.
+
+  /// Of a file that has just been found.
+  void keep(const FileId& id, Node file);
+
+  /// The same, if `reader` has just been allowed to read the file, which was seen before that.
+  void keep_for(const Credentials& reader, const FileId& id, const Node& file);
+
+  /// Call it when a file has lost its last name, so that its space is freed at once.
+  void forget(const Node& file);
+
+  // These never block. `file_system` in the attributes is the volume's to fill in.
+  bool empty();
+  std::optional<Attributes> attributes(const FileId& id);
+  std::optional<BytesRead> read(const Credentials& who, const FileId& id, std::uint64_t offset,
+                                std::span<std::byte> destination);
+
+ private:
+  enum class Medium : std::uint8_t { unknown, memory, local_disk };
+
+  struct Reader {
+    Credentials who;
+    Timestamp changed;  ///< The file's change time when it was judged.
+  };
+
+  struct Entry {
+    Node file;  ///< Open for reading if there are readers.
+    std::vector<Reader> readers;
+  };
+
+  static Medium medium_of(const Node& root);
+  static bool may_read(const Credentials& who, const Entry& entry);
+
+  /// Null unless the file is held and still has a name. Its attributes are fresh. Needs the lock.
+  Entry* look_at(const FileId& id);
+
+  /// Returns false if the file must be opened for reading first. Needs the lock.
+  bool add_reader(const FileId& id, const Reader& reader);
+  bool sweep();
+
+  const Node& root_;
+  const Medium medium_;
+  std::mutex mutex_;  ///< Never held across anything that can block, closing a file included.
+  std::map<FileId, Entry> files_;
+  Chore sweeper_{kLifetime, [this] { return sweep(); }};
+};
+
+}  // namespace rpcrdma::storage

@@ -1,0 +1,119 @@
+// The answers that a store gives without blocking must be those that it would give anyway.
+
+#include "storage/hot_files.hpp"
+
+#include <fcntl.h>
+
+#include "fixture.hpp"
+
+namespace rpcrdma::storage {
+namespace {
+
+class AtOnce : public StoreTest {
+ protected:
+  void SetUp() override {
+    StoreTest::SetUp();
+    store_.reset();
+    if (!can_act_as_others() || !mount("tmpfs", top_, "mode=777")) {
+      GTEST_SKIP() << "kernel handles and a mount need root";
+    }
+    start();
+    file_ = make(root_, "file", FileType::regular, 0644);
+    ASSERT_EQ(write(me_, file_, std::string(200, 'a')), 0);
+  }
+
+  /// The first bytes, or "later".
+  std::string read_at_once(const Caller& caller, std::uint64_t offset = 0) {
+    std::string text(4, '\0');
+    const auto got =
+        store_->read_at_once(caller, file_, offset, std::as_writable_bytes(std::span(text)));
+    return got ? text.substr(0, got->size) + (got->at_end ? "$" : "") : "later";
+  }
+
+  /// Reads in the ordinary way until the quick one works. A sweep may undo that at any time, so
+  /// what must be answered at once is asked here, and what must not is asked afterwards.
+  bool warms_to(const Caller& caller, std::string_view expected, std::uint64_t offset = 0) {
+    return eventually([&] {
+      read(caller, file_);
+      return read_at_once(caller, offset) == expected;
+    });
+  }
+
+  Handle file_;
+};
+
+INSTANTIATE_TEST_SUITE_P(, AtOnce, testing::Values(false), handle_kind_name);
+
+TEST_P(AtOnce, ReadsSeeEveryChangeAndTheEnd) {
+  EXPECT_EQ(read_at_once(me_), "later");
+  ASSERT_TRUE(warms_to(me_, "aaaa"));
+  std::fstream(top_ / "file") << "bb";
+  EXPECT_NE(read_at_once(me_), "aaaa");
+  EXPECT_TRUE(warms_to(me_, "bbaa"));
+  EXPECT_TRUE(warms_to(me_, "aa$", 198));
+  EXPECT_EQ(read_at_once(me_, 200), "later");
+  EXPECT_EQ(read_at_once(me_, ~std::uint64_t{0}), "later");
+}
+
+TEST_P(AtOnce, AttributesAreFreshAndEndWithTheLastName) {
+  std::optional<Attributes> quick;
+  ASSERT_TRUE(eventually([&] {
+    const std::uint64_t size = store_->attributes(me_, file_)->size + 1;
+    fs::resize_file(top_ / "file", size);
+    quick = store_->attributes_at_once(me_, file_);
+    EXPECT_TRUE(!quick || quick->size == size);
+    return quick.has_value();
+  }));
+  EXPECT_EQ(quick->file_system, store_->attributes(me_, file_)->file_system);
+  fs::remove(top_ / "file");
+  EXPECT_FALSE(store_->attributes_at_once(me_, file_));
+}
+
+TEST_P(AtOnce, OneUsersRightToReadIsNobodyElsesAndEndsWithAChange) {
+  ASSERT_EQ(::chown((top_ / "file").c_str(), 1000, 50), 0);
+  fs::permissions(top_ / "file", fs::perms::owner_all | fs::perms::group_read);
+  const Caller member = user(1001, {50});
+  ASSERT_TRUE(warms_to(member, "aaaa"));
+  EXPECT_EQ(read_at_once(user(1001)), "later");
+  EXPECT_EQ(read_at_once(user(1002)), "later");
+  fs::permissions(top_ / "file", fs::perms::owner_all);
+  EXPECT_EQ(read_at_once(member), "later");
+
+  ASSERT_TRUE(warms_to(user(1000), "aaaa"));
+  ASSERT_EQ(::chown((top_ / "file").c_str(), 1003, 50), 0);
+  EXPECT_EQ(read_at_once(user(1000)), "later");
+}
+
+TEST_P(AtOnce, TheExportsBindItToo) {
+  const auto reload = [&](const std::string& clients) {
+    return store_->reload(parse_exports(top_.string() + " " + clients, "exports").table);
+  };
+  fs::permissions(top_ / "file", fs::perms::owner_all);
+  ASSERT_TRUE(warms_to(me_, "aaaa"));
+  ASSERT_TRUE(reload("192.0.2.1(rw,root_squash)"));
+  EXPECT_EQ(read_at_once(me_), "later");
+  ASSERT_TRUE(reload("192.0.2.9(rw)"));
+  EXPECT_FALSE(store_->attributes_at_once(me_, file_));
+}
+
+TEST_P(AtOnce, RemovingAFileFreesItsSpace) {
+  ASSERT_TRUE(warms_to(me_, "aaaa"));
+  const std::uintmax_t before = fs::space(top_).free;
+  ASSERT_TRUE(store_->remove_file(me_, root_, "file"));
+  EXPECT_GT(fs::space(top_).free, before);
+}
+
+TEST_P(AtOnce, FoldersBelowTheRootAndOtherFileSystemsAreLeftAlone) {
+  const Handle folder = make(root_, "folder", FileType::folder);
+  ASSERT_TRUE(store_->attributes(me_, folder));
+  EXPECT_FALSE(store_->attributes_at_once(me_, folder));
+
+  const auto open_root = [] { return *Node::adopt(::open("/proc", O_PATH | O_CLOEXEC)); };
+  const Node root = open_root();
+  HotFiles files(root);
+  files.keep({}, open_root());
+  EXPECT_TRUE(files.empty());
+}
+
+}  // namespace
+}  // namespace rpcrdma::storage
