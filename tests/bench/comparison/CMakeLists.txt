@@ -1,0 +1,22 @@
+# What tests/bench/compare runs. See docs/performance.md.
+pkg_check_modules(LIBNFS REQUIRED IMPORTED_TARGET libnfs)
+pkg_check_modules(TIRPC REQUIRED IMPORTED_TARGET libtirpc)
+
+add_executable(compare_load bare_tcp.cpp file_load.cpp hollow_server.cpp library_load.cpp main.cpp
+                            sockets.cpp tirpc_load.cpp)
+set_target_properties(compare_load PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+target_compile_options(compare_load PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
+target_link_libraries(compare_load PRIVATE rpcrdma fmt::fmt PkgConfig::TIRPC Threads::Threads)
+
+# Apart, because libnfs and libtirpc declare the same names.
+add_executable(compare_nfs nfs_load.cpp)
+set_target_properties(compare_nfs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+target_compile_options(compare_nfs PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
+target_link_libraries(compare_nfs PRIVATE fmt::fmt PkgConfig::LIBNFS)
+
+# It replaces malloc and memcpy, which neither the compiler nor a sanitizer may do again.
+add_library(verb_counter MODULE verb_counter.cpp)
+set_target_properties(verb_counter PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+target_compile_options(verb_counter PRIVATE -Wall -Wextra -fno-builtin -fno-sanitize=all)
+target_link_options(verb_counter PRIVATE -fno-sanitize=all)
+target_link_libraries(verb_counter PRIVATE ${CMAKE_DL_LIBS})

@@ -1,0 +1,74 @@
+"""Draws each row's ratio to its peer as a bar, on a logarithmic scale, with a mark at its target."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from html import escape
+
+from .results import Result
+
+WIDTH, LEFT, RIGHT, TOP, LINE = 860, 400, 800, 56, 22
+LEAST, MOST = 0.25, 32
+COLOURS = {"met": "#2a7ab0", "met (client-bound)": "#8fbfdc", "MISSED": "#d9730d"}
+GROUPS = {
+    "server": "Server, through libnfs on TCP",
+    "mount": "Mount on softrdma, through fio",
+    "library": "Library on softrdma",
+    "lab": "Emulated Soft-RoCE",
+}
+
+
+def position(ratio: float) -> float:
+    share = math.log(min(max(ratio, LEAST), MOST) / LEAST) / math.log(MOST / LEAST)
+    return round(LEFT + share * (RIGHT - LEFT), 1)
+
+
+def text(x: float, y: float, words: str, style: str = "") -> str:
+    return f'<text x="{x}" y="{y}" {style}>{escape(words)}</text>'
+
+
+def box(left: float, right: float, y: float, height: float, colour: str) -> str:
+    return f'<rect x="{left}" y="{y}" width="{right - left:.1f}" height="{height}" fill="{colour}"/>'
+
+
+def bar(result: Result, y: int) -> Iterator[str]:
+    ratio, target = result.ratio(result.against), result.target
+    left, right = sorted((position(1), position(ratio)))
+    yield text(24, y + 12, f"{result.title}, against {result.against}")
+    yield box(left, max(right, left + 1), y + 1, 14, COLOURS[result.verdict()])
+    yield box(position(target) - 1, position(target) + 1, y - 1, 18, "#111")
+    yield text(max(right, position(target)) + 6, y + 12, f"{ratio:.2f}×")
+
+
+def legend() -> Iterator[str]:
+    for x, (verdict, colour) in zip((LEFT, LEFT + 70, LEFT + 230), COLOURS.items()):
+        yield box(x, x + 12, 10, 12, colour)
+        yield text(x + 17, 21, verdict.lower())
+    yield box(LEFT + 325, LEFT + 327, 7, 18, "#111")
+    yield text(LEFT + 334, 21, "target")
+
+
+def draw(results: list[Result]) -> str:
+    bars: list[str] = []
+    y = TOP
+    for group, heading in GROUPS.items():
+        members = [result for result in results if result.name.startswith(f"{group}.")]
+        if members:
+            bars.append(text(12, y + 14, heading, 'font-weight="bold"'))
+            y += LINE
+        for result in members:
+            bars.extend(bar(result, y))
+            y += LINE
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {y + 10}" '
+        'font-family="sans-serif" font-size="13">',
+        box(0, WIDTH, 0, y + 10, "#fff"),
+        text(12, 21, "How many times better than the peer", 'font-weight="bold" font-size="15"'),
+        *legend(),
+    ]
+    for ratio in (0.25, 0.5, 1, 2, 4, 8, 16, 32):
+        x = position(ratio)
+        parts.append(box(x - 0.5, x + 0.5, TOP, y - TOP, "#555" if ratio == 1 else "#ddd"))
+        parts.append(text(x, TOP - 6, f"{ratio}×", 'text-anchor="middle"'))
+    return "\n".join([*parts, *bars, "</svg>\n"])

@@ -1,0 +1,146 @@
+"""The command line of tests/bench/compare, and the order in which things are measured."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from . import chart, host_rows, lab_rows, results
+from .results import Result
+from .services import Site, processor_seconds, run
+
+HERE = Path(__file__).resolve().parent
+ISOLATE = ("unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc")
+WARM_UP_SECONDS = 0.2
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="tests/bench/compare",
+        description="Runs rpcrdma and each peer in turn, and prints medians, spread and ratios.",
+        epilog="rows: " + " ".join(all_names()),
+    )
+    parser.add_argument("build", type=Path, help="a build folder, with compare_load and compare_nfs")
+    parser.add_argument(
+        "rows", nargs="*", help="names, or their starts, such as `lab`; by default all but the lab's"
+    )
+    parser.add_argument("--rounds", type=int, help="by default 5, and 3 in the lab")
+    parser.add_argument("--seconds", type=float, help="for each run: by default 1, and 3 in the lab")
+    parser.add_argument("--folder", type=Path, help="keep the files below this, and not in memory")
+    parser.add_argument("--save", type=Path, metavar="JSON", help="add the samples to this file")
+    parser.add_argument("--chart", type=Path, metavar="SVG", help="draw all that --save holds")
+    parser.add_argument("--isolated", type=Path, help=argparse.SUPPRESS)
+    options = parser.parse_intermixed_args()
+    for wanted in options.rows:
+        if not any(name.startswith(wanted) for name in all_names()):
+            parser.error(f"no row's name starts with '{wanted}'; --help lists them")
+    if not (options.build / "bin/compare_load").exists():
+        parser.error(f"{options.build} has no bin/compare_load; build it with the tests")
+    if any(given is not None and given <= 0 for given in (options.rounds, options.seconds)):
+        parser.error("--rounds and --seconds must be positive")
+    if options.chart and not options.save:
+        parser.error("--chart needs --save")
+    return options
+
+
+def host_names() -> list[str]:
+    return ["idle", *(row.result.name for row in host_rows.rows())]
+
+
+def all_names() -> list[str]:
+    return [*host_names(), *(result.name for result in lab_rows.rows()), "counts"]
+
+
+def is_chosen(name: str, options: argparse.Namespace) -> bool:
+    return name.startswith(tuple(options.rows)) if options.rows else name in host_names()
+
+
+def machine_seconds() -> tuple[float, float]:
+    """The processor time that has passed on this machine, and how much of it was used."""
+    ticks = [int(word) for word in Path("/proc/stat").read_text().split()[1:9]]
+    tick = 1 / os.sysconf("SC_CLK_TCK")
+    return sum(ticks) * tick, (sum(ticks) - ticks[3] - ticks[4]) * tick
+
+
+def own_seconds() -> float:
+    """What was used by the children that have ended and, if we are process 1, by all that live."""
+    times = os.times()
+    living = [path.name for path in Path("/proc").glob("[0-9]*")] if os.getpid() == 1 else []
+    return times.children_user + times.children_system + sum(map(processor_seconds, map(int, living)))
+
+
+@contextmanager
+def reporting(measured: list[Result], options: argparse.Namespace) -> Iterator[None]:
+    """Around the measuring of some rows. It notes how quiet the machine was, and shows them."""
+    passed_before, used_before = machine_seconds()
+    own_before = own_seconds()
+    yield
+    passed, used = machine_seconds()
+    others = max(used - used_before - (own_seconds() - own_before), 0)
+    for result in measured:
+        result.disturbance = round(others / (passed - passed_before), 2)
+        result.load_average = round(os.getloadavg()[0], 1)
+        print(results.describe(result), flush=True)
+    if options.save:
+        results.save(options.save, measured)
+
+
+def measure_row(site: Site, row: host_rows.Row, options: argparse.Namespace) -> None:
+    turns = list(row.contenders.items())
+    for name, contender in turns:
+        contender(site, WARM_UP_SECONDS)
+        row.result.samples[name] = []
+    with reporting([row.result], options):
+        for _ in range(options.rounds or 5):
+            for name, contender in turns:
+                row.result.samples[name].append(round(contender(site, options.seconds or 1), 3))
+            turns.append(turns.pop(0))  # Nobody always follows the same rival.
+
+
+def measure_host(options: argparse.Namespace) -> None:
+    site = Site(options.build.resolve() / "bin", options.isolated, options.folder)
+    if is_chosen("idle", options):
+        print(host_rows.report_idleness(site), flush=True)
+    for row in host_rows.rows():
+        if is_chosen(row.result.name, options):
+            measure_row(site, row, options)
+
+
+def isolate_host(options: argparse.Namespace) -> int:
+    if os.geteuid() != 0:
+        raise SystemExit("the host's rows need root, for namespaces and mounts")
+    command = [*ISOLATE, sys.executable, *sys.argv, "--isolated", run(HERE / "prepare").strip()]
+    if not options.folder:
+        return subprocess.call(command)
+    with tempfile.TemporaryDirectory(prefix="compare.", dir=options.folder.resolve()) as folder:
+        return subprocess.call([*command, "--folder", folder])
+
+
+def measure_lab(options: argparse.Namespace) -> None:
+    chosen = [result for result in lab_rows.rows() if is_chosen(result.name, options)]
+    for scenario in dict.fromkeys(result.name.split(".")[1] for result in chosen):
+        measured = [result for result in chosen if result.name.split(".")[1] == scenario]
+        with reporting(measured, options):
+            rounds, seconds = options.rounds or 3, options.seconds or 3
+            lab_rows.collect(lab_rows.run_scenario(options.build, scenario, rounds, seconds), measured)
+    if is_chosen("counts", options):
+        print(lab_rows.run_scenario(options.build, "counts", 1, 1), end="")
+
+
+def main() -> int:
+    options = parse_arguments()
+    if options.isolated:
+        measure_host(options)
+        return 0
+    if any(is_chosen(name, options) for name in host_names()) and isolate_host(options) != 0:
+        return 1
+    measure_lab(options)
+    if options.chart:
+        options.chart.write_text(chart.draw(results.load(options.save)))
+    return 0

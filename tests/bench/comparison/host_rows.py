@@ -1,0 +1,210 @@
+"""What is measured on this machine, and against what."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from .results import CEILING, OURS, Result
+from .services import MEBIBYTE, Mount, Service, Site, processor_seconds, run
+
+# Gives one figure, from a run of about that many seconds.
+Contender = Callable[[Site, float], float]
+FindService = Callable[[Site], Service]
+
+FILE_SIZE = 128 * MEBIBYTE
+GANESHA = "NFS-Ganesha"
+TIRPC_THREADS = (1, 4, 16, 64)
+
+NFS_SERVERS: dict[str, FindService] = {
+    OURS: lambda site: site.rpcrdmad,
+    GANESHA: lambda site: site.ganesha,
+    CEILING: lambda site: site.small_server("serve-hollow", "{port}"),
+}
+MOUNTS: dict[str, Callable[[Site], Mount]] = {
+    OURS: lambda site: site.our_mount,
+    "sshfs": lambda site: site.sshfs_mount,
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    result: Result
+    contenders: dict[str, Contender]
+
+
+def rate(output: str) -> float:
+    operations, seconds = output.split()
+    return int(operations) / float(seconds)
+
+
+@dataclass(frozen=True)
+class NfsWork:
+    kind: str
+    size: int = 0
+    depth: int = 1
+    clients: int = 1
+    file_size: int = FILE_SIZE
+
+    def apply(self, site: Site, server: Service, seconds: float) -> str:
+        name = site.file(self.file_size, "write" if self.kind == "write" else "read")
+        return run(
+            *(site.programs / "compare_nfs", server.mount_port, server.port, site.export, name),
+            *(self.file_size, self.kind, self.size, self.depth, self.clients, seconds),
+        )
+
+    def speed(self, find: FindService) -> Contender:
+        return lambda site, seconds: rate(self.apply(site, find(site), seconds))
+
+    def cost(self, find: FindService) -> Contender:
+        """The server's processor time for each operation, in microseconds. Polling counts."""
+
+        def measure(site: Site, seconds: float) -> float:
+            server = find(site)
+            before = processor_seconds(server.pid)
+            operations = int(self.apply(site, server, seconds).split()[0])
+            return (processor_seconds(server.pid) - before) * 1e6 / operations
+
+        return measure
+
+
+def server_row(name: str, title: str, work: NfsWork, target: float) -> Row:
+    unit = "MiB/s" if work.size == MEBIBYTE else "/s"
+    contenders = {server: work.speed(find) for server, find in NFS_SERVERS.items()}
+    return Row(Result(f"server.{name}", title, unit, GANESHA, target), contenders)
+
+
+def flatness_row(name: str, title: str, base: NfsWork, grown: NfsWork) -> Row:
+    return Row(
+        Result(f"flat.{name}", title, "µs", "before", 0.8, lower_is_better=True),
+        {OURS: grown.cost(NFS_SERVERS[OURS]), "before": base.cost(NFS_SERVERS[OURS])},
+    )
+
+
+def fio(find: Callable[[Site], Mount], *options: str, figure: str = "bw_bytes") -> Contender:
+    """fio drops the mount's cached pages before each pass over the file."""
+
+    def measure(site: Site, seconds: float) -> float:
+        direction = "write" if "--rw=write" in options else "read"
+        path = find(site).folder / site.file(FILE_SIZE, direction)
+        report = run(
+            *("fio", "--name=compare", f"--filename={path}", f"--size={FILE_SIZE}", "--thread"),
+            *("--time_based", f"--runtime={seconds * 1000:.0f}ms", "--invalidate=1"),
+            *("--fadvise_hint=0", "--group_reporting", "--output-format=json", *options),
+        )
+        value: float = json.loads(report)["jobs"][0][direction][figure]
+        return value / MEBIBYTE if figure == "bw_bytes" else value
+
+    return measure
+
+
+def mount_row(name: str, title: str, target: float, *options: str) -> Row:
+    figure, unit = ("iops", "/s") if "--bs=4k" in options else ("bw_bytes", "MiB/s")
+    contenders = {mount: fio(find, *options, figure=figure) for mount, find in MOUNTS.items()}
+    return Row(Result(f"mount.{name}", title, unit, "sshfs", target), contenders)
+
+
+def library(work: str, size: int, depth: int) -> Contender:
+    def measure(site: Site, seconds: float) -> float:
+        port = site.small_server("serve-library", "softrdma://127.0.0.1:{port}").port
+        url = f"softrdma://127.0.0.1:{port}"
+        return rate(run(site.programs / "compare_load", "library", url, work, size, depth, seconds))
+
+    return measure
+
+
+def bare_tcp(work: str, waiting: str = "sleep") -> Contender:
+    def measure(site: Site, seconds: float) -> float:
+        port = site.small_server("serve-tcp", "{port}", waiting).port
+        return rate(run(site.programs / "compare_load", "tcp", port, waiting, work, seconds))
+
+    return measure
+
+
+def tirpc_at_its_best(site: Site, seconds: float) -> float:
+    port = site.small_server("serve-tirpc", "{port}").port
+    return max(
+        rate(run(site.programs / "compare_load", "tirpc", port, threads, seconds / 2))
+        for threads in TIRPC_THREADS
+    )
+
+
+def round_trip(contender: Contender) -> Contender:
+    return lambda site, seconds: 1e6 / contender(site, seconds)
+
+
+def bulk_row(work: str, title: str) -> Row:
+    return Row(
+        Result(f"library.{work}", title, "MiB/s", "bare TCP", 0.85),
+        {OURS: library(work, MEBIBYTE, 4), "bare TCP": bare_tcp(work)},
+    )
+
+
+def rows() -> list[Row]:
+    small_reads = NfsWork("read", 4096, depth=32)
+    return [
+        server_row("getattr", "GETATTR, depth 1", NfsWork("getattr"), 1.5),
+        server_row("read4k", "4 KiB reads, depth 32", small_reads, 3),
+        server_row("read1m", "1 MiB reads, depth 8", NfsWork("read", MEBIBYTE, depth=8), 1.5),
+        server_row("write1m", "1 MiB writes, depth 8", NfsWork("write", MEBIBYTE, depth=8), 1.1),
+        server_row("create", "create and remove, depth 1", NfsWork("create"), 1.5),
+        Row(
+            Result("server.cpu", "CPU for a 4 KiB read", "µs", GANESHA, 4, lower_is_better=True),
+            {server: small_reads.cost(NFS_SERVERS[server]) for server in (OURS, GANESHA)},
+        ),
+        mount_row("direct", "direct 1 MiB reads", 2, "--rw=read", "--bs=1m", "--direct=1"),
+        mount_row("buffered", "buffered reads", 3, "--rw=read", "--bs=1m"),
+        mount_row("write", "writes, fsync each 32 MiB", 3, "--rw=write", "--bs=1m", "--fsync=32"),
+        mount_row(
+            *("threads", "32 threads of 4 KiB reads", 1.5),
+            *("--rw=randread", "--bs=4k", "--direct=1", "--numjobs=32"),
+        ),
+        Row(
+            Result("mount.mmap", "cold mmap scan", "MiB/s", "our plain read", 0.5),
+            {
+                OURS: fio(MOUNTS[OURS], "--rw=read", "--bs=1m", "--ioengine=mmap"),
+                "our plain read": fio(MOUNTS[OURS], "--rw=read", "--bs=1m"),
+            },
+        ),
+        Row(
+            Result("library.latency", "empty call", "µs", "bare TCP", 1 / 1.2, lower_is_better=True),
+            {
+                OURS: round_trip(library("empty", 0, 1)),
+                "bare TCP": round_trip(bare_tcp("empty")),
+                "bare TCP, polling": round_trip(bare_tcp("empty", "poll")),
+            },
+        ),
+        bulk_row("fetch", "1 MiB results, depth 4"),
+        bulk_row("store", "1 MiB arguments, depth 4"),
+        Row(
+            Result("library.calls", "empty calls, depth 64", "/s", "libtirpc", 5),
+            {OURS: library("empty", 0, 64), "libtirpc": tirpc_at_its_best},
+        ),
+        flatness_row(
+            *("clients", "CPU for a 4 KiB read, from 1 client to 100"),
+            *(small_reads, NfsWork("read", 4096, depth=32, clients=100)),
+        ),
+        flatness_row(
+            *("size", "CPU for a 4 KiB read, from a 128 MiB file to ten times that"),
+            *(small_reads, NfsWork("read", 4096, depth=32, file_size=10 * FILE_SIZE)),
+        ),
+    ]
+
+
+def report_idleness(site: Site) -> str:
+    """Of a server and a mount that have just been used, and are still connected."""
+    settling, watching = 5, 10
+    fio(MOUNTS[OURS], "--rw=read", "--bs=1m")(site, 1)
+    time.sleep(settling)
+    pids = {"rpcrdmad": site.rpcrdmad.pid, "mount.rpcrdma": site.our_mount.pid}
+    before = {name: processor_seconds(pid) for name, pid in pids.items()}
+    time.sleep(watching)
+    lines = [f"idle: over {watching} s, from {settling} s after the last call"]
+    for name, pid in pids.items():
+        used = processor_seconds(pid) - before[name]
+        resident = Path(f"/proc/{pid}/status").read_text().split("VmRSS:")[1].split()[0]
+        lines.append(f"  {name:<22}{used * 1e3:8.2f} ms of CPU{int(resident) / 1024:8.1f} MiB")
+    return "\n".join(lines)

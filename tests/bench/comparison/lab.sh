@@ -1,0 +1,139 @@
+#!/usr/bin/env bash
+# The lab's part of tests/bench/compare, on Soft-RoCE. It prints a line for each sample:
+#   sample ROW CONTENDER OPERATIONS SECONDS
+# Its command line is: BUILD_FOLDER nfs|bulk|counts, with ROUNDS and TRIAL_SECONDS in the environment.
+# shellcheck source=tests/lab/lab.sh
+source "$(dirname "$0")/../../lab/lab.sh"
+# shellcheck source=tests/lab/nfs.sh
+source "$(dirname "$0")/../../lab/nfs.sh"
+# shellcheck source=tools/shell/packages.sh
+source "$(dirname "$0")/../../../tools/shell/packages.sh"
+
+library_url=rdma://192.0.2.2:20051
+
+# Runs on the client. Both servers export one folder, and ours is on the ports after Linux's.
+mount_three_ways() {
+  local linux=vers=3,nolock,retry=0,nosharecache,proto=rdma,mountproto=tcp
+  modprobe --all nfsv3 rpcrdma
+  mkdir -p /mnt/{linux,server,mount}
+  mount -t nfs -o "$linux,port=20049" 192.0.2.2:/srv/export /mnt/linux
+  mount -t nfs -o "$linux,port=20050,mountport=2050" 192.0.2.2:/srv/export /mnt/server
+  mount -t rpcrdma -o proto=rdma,port=20050 192.0.2.2:/srv/export /mnt/mount
+}
+
+# time_files SECONDS ROW_SUFFIX read|write BYTES THREADS PAIRING...: runs on the client.
+time_files() {
+  local pairing figures
+  for pairing in "${@:6}"; do
+    figures=$(compare_load file "/mnt/$pairing/$3" "$3" "$4" "$5" "$1")
+    if [[ $pairing == linux ]]; then
+      printf "sample lab.nfs.%s-$2 Linux $figures\n" server mount
+    else
+      echo "sample lab.nfs.$pairing-$2 rpcrdma $figures"
+    fi
+  done
+}
+
+# nfs_round SECONDS PAIRING...
+nfs_round() {
+  on client time_files "$1" read read 1048576 1 "${@:2}"
+  on client time_files "$1" write write 1048576 1 "${@:2}"
+  on client time_files "$1" read4k read 4096 8 "${@:2}"
+}
+
+nfs() {
+  local round pairings=(server linux mount)
+  use_devices rxe rxe
+  on server make_export sync
+  on server sh -c "head -c 32M /dev/zero | tee $export_dir/read >$export_dir/write"
+  on server start_linux_server
+  start_our_server rdma://192.0.2.2:20050 tcp://192.0.2.2:2050
+  on client mount_three_ways
+  nfs_round 1 "${pairings[@]}" >/dev/null # QEMU translates code when it first runs.
+  for ((round = 0; round < ROUNDS; round++)); do
+    nfs_round "$TRIAL_SECONDS" "${pairings[@]}"
+    pairings=("${pairings[@]:1}" "${pairings[0]}")
+  done
+  on client umount /mnt/{linux,server,mount}
+  stop_our_server
+  on server stop_linux_server
+}
+
+# start_library [WRAPPER...]
+start_library() {
+  rm -f "$lab_dir/server/logs/library.out"
+  on server start_daemon library "$@" compare_load serve-library "$library_url"
+  wait_until 'the server to be ready' grep -qs ready "$lab_dir/server/logs/library.out"
+}
+
+perftest_listens() {
+  [[ -n $(on server rdma resource show cm_id state LISTEN src-port 18515) ]]
+}
+
+# time_perftest PROGRAM [FLAG]: prints MiB a second. Like us it has four transfers in flight.
+time_perftest() {
+  local command=("$@" --rdma_cm --CPU-freq --size=1048576 --tx-depth=4 --cq-mod=1 --iters=64)
+  on server start_daemon perftest "${command[@]}"
+  wait_until "$1 to listen" perftest_listens
+  on client "${command[@]}" 192.0.2.2 | awk '$1 == 1048576 { print $4 }'
+  on server await_daemon perftest >/dev/null
+}
+
+bulk() {
+  local round work
+  local -A rivals=([fetch]=ib_write_bw [store]=ib_read_bw)
+  install_missing perftest >&2
+  use_devices rxe rxe
+  start_library
+  for ((round = 0; round < ROUNDS; round++)); do
+    for work in fetch store; do
+      echo "sample lab.bulk.$work rpcrdma" \
+        "$(on client compare_load library "$library_url" "$work" 1048576 4 "$TRIAL_SECONDS")"
+      echo "sample lab.bulk.$work ${rivals[$work]} $(time_perftest "${rivals[$work]}") 1"
+      echo "sample lab.bulk.$work ${rivals[$work]}--events $(time_perftest "${rivals[$work]}" --events) 1"
+    done
+  done
+  on server stop_daemon library >/dev/null
+}
+
+# Each is the kind of call, its bytes, and how many are in flight.
+counted_works=('empty 0 1' 'empty 0 32' 'fetch 1048576 4' 'store 1048576 4')
+
+# count_calls WRAPPER...: runs each work with both ends under the wrapper and verb_counter.cpp.
+count_calls() {
+  local work counted=(env LD_PRELOAD=/lab/build/lib/libverb_counter.so "$@")
+  start_library "${counted[@]}"
+  for work in "${counted_works[@]}"; do
+    # shellcheck disable=SC2086  # A work is three words.
+    on client "${counted[@]}" compare_load library "$library_url" $work 240x 2>&1 |
+      sed -n "s/^counted/$work, client:/p"
+    sed -n "s/^counted/$work, server:/p" "$lab_dir/server/logs/library.out" | tail -n 1
+  done
+  on server stop_daemon library >/dev/null
+}
+
+# callgrind writes a file at each mark. Every second one covers the calls between two marks.
+show_instructions() {
+  local index guest
+  for index in "${!counted_works[@]}"; do
+    for guest in client server; do
+      awk -v name="${counted_works[index]}, $guest" \
+        '$1 == "totals:" { printf "%s: instructions %.0f\n", name, $2 / 64 }' \
+        "$(find "$lab_dir/$guest" -name 'callgrind.*.*[02468]' | sort -V | sed -n "$((index + 1))p")"
+    done
+  done
+}
+
+counts() {
+  install_missing valgrind >&2
+  use_devices rxe rxe
+  echo 'counts: for each call on Soft-RoCE, by kind, bytes and depth'
+  count_calls
+  on client ln -sfn /lab/run/client /run/own
+  on server ln -sfn /lab/run/server /run/own
+  count_calls valgrind --tool=callgrind --dump-before=verb_counter_mark \
+    --callgrind-out-file=/run/own/callgrind.%p >/dev/null
+  show_instructions
+}
+
+run_scenarios nfs bulk counts

@@ -1,0 +1,196 @@
+"""The servers and mounts that the host's rows measure. Each starts when a row first needs it.
+
+All of this runs as process 1 of private network, mount and process namespaces, so it reaches only
+its own loopback, and nothing outlives it.
+"""
+
+from __future__ import annotations
+
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+MEBIBYTE = 1 << 20
+WORK = Path("/run/compare")
+LOG = WORK / "log"
+PATIENCE_SECONDS = 60
+
+GANESHA_CONFIG = """
+NFS_CORE_PARAM {{
+    Bind_addr = ::ffff:127.0.0.1; NFS_Port = 2049; MNT_Port = 20048; Protocols = 3;
+    Enable_UDP = false; Enable_NLM = false; Enable_RQUOTA = false;
+    Plugins_Dir = "{libraries}/ganesha";
+}}
+NFSv4 {{ Graceless = true; RecoveryRoot = {work}/recovery; }}
+NFS_KRB5 {{ Active_krb5 = false; }}
+EXPORT {{
+    Export_Id = 1; Path = "{export}"; Protocols = 3; Transports = TCP; SecType = sys;
+    Access_Type = RW; Squash = No_Root_Squash; FSAL {{ Name = VFS; }}
+}}
+"""
+
+
+def run(*command: str | Path | float) -> str:
+    words = [str(word) for word in command]
+    done = subprocess.run(words, stdout=subprocess.PIPE, text=True, check=False)
+    if done.returncode != 0:
+        raise SystemExit(f"`{' '.join(words)}` ended with status {done.returncode}")
+    return done.stdout
+
+
+def processor_seconds(pid: int) -> float:
+    """What all threads of a process have used. This is clock_getcpuclockid(3)."""
+    return time.clock_gettime((~pid << 3) | 2)
+
+
+def is_listening(port: int) -> bool:
+    return bool(run("ss", "-Hltn", f"sport = {port}"))
+
+
+def spawn(*command: str | Path) -> subprocess.Popen[bytes]:
+    with LOG.open("a") as output:
+        return subprocess.Popen(command, stdout=output, stderr=output)
+
+
+def await_start(process: subprocess.Popen[bytes], ready: Callable[[], bool]) -> int:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not ready():
+        if process.poll() is not None or time.monotonic() > deadline:
+            raise SystemExit(f"{process.args!r} did not start:\n{LOG.read_text()[-2000:]}")
+        time.sleep(0.05)
+    return process.pid
+
+
+def start(ready: Callable[[], bool], *command: str | Path) -> int:
+    return await_start(spawn(*command), ready)
+
+
+@dataclass(frozen=True)
+class Service:
+    pid: int
+    port: int
+    mount_port: int = 0
+
+
+@dataclass(frozen=True)
+class Mount:
+    folder: Path
+    pid: int
+
+
+class Site:
+    def __init__(self, programs: Path, peers: Path, folder: Path | None) -> None:
+        self.programs = programs
+        self.peers = peers
+        self.export = folder or WORK / "export"
+        self._services: dict[tuple[str, ...], Service] = {}
+
+        run("ip", "link", "set", "lo", "up")
+        run("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/run")
+        self.export.mkdir(parents=True, exist_ok=True)
+        WORK.mkdir(exist_ok=True)
+
+    def file(self, size: int, purpose: str = "read") -> str:
+        """The name of a file in the export. Those that are read are never written."""
+        path = self.export / f"{purpose}-{size // MEBIBYTE}"
+        if not path.exists():
+            block = os.urandom(MEBIBYTE)
+            with path.open("wb") as file:
+                for _ in range(size // MEBIBYTE):
+                    file.write(block)
+                os.fsync(file.fileno())
+        return path.name
+
+    def small_server(self, command: str, *arguments: str) -> Service:
+        """One of compare_load's. `{port}` in an argument stands for the port that it is given."""
+        key = (command, *arguments)
+        if key not in self._services:
+            port = 4000 + len(self._services)
+            words = [argument.format(port=port) for argument in arguments]
+            pid = start(
+                lambda: is_listening(port), self.programs / "compare_load", command, *words
+            )
+            self._services[key] = Service(pid, port, port)
+        return self._services[key]
+
+    @cached_property
+    def rpcrdmad(self) -> Service:
+        exports = WORK / "exports"
+        exports.write_text(f'"{self.export}" 127.0.0.1(rw,sync,no_root_squash,insecure)\n')
+        pid = start(
+            lambda: is_listening(3049) and is_listening(20049),
+            self.programs / "rpcrdmad",
+            *("--exports", exports, "--state-dir", WORK / "state", "--control", WORK / "control"),
+            *("--listen", "tcp://127.0.0.1:3049", "--listen", "softrdma://127.0.0.1:20049"),
+        )
+        return Service(pid, 3049, 3049)
+
+    def _start_rpcbind(self) -> None:
+        """Left to itself it would bind every address, so it is handed its sockets."""
+        users = [line for line in Path("/etc/passwd").open() if not line.startswith("_rpc:")]
+        (WORK / "passwd").write_text("".join(users) + "_rpc:x:111:65534::/run/rpcbind:/bin/false\n")
+        run("mount", "--bind", WORK / "passwd", "/etc/passwd")
+        kinds = [line for line in Path("/etc/netconfig").open() if line.startswith(("tcp ", "local"))]
+        (WORK / "netconfig").write_text("".join(kinds))
+        Path("/run/rpcbind").mkdir()
+        local = socket.create_server("/run/rpcbind.sock", family=socket.AF_UNIX)
+        with local, socket.create_server(("127.0.0.1", 111)) as tcp:
+            script = (
+                f"mount --bind {WORK}/netconfig /etc/netconfig; "
+                'LISTEN_FDS=2 LISTEN_PID=$$ exec "$0" -f 3<&0 4<&1 </dev/null >/dev/null'
+            )
+            subprocess.Popen(
+                ["unshare", "--mount", "sh", "-c", script, self.peers / "sbin/rpcbind"],
+                stdin=local.fileno(),
+                stdout=tcp.fileno(),
+            )
+
+    @cached_property
+    def ganesha(self) -> Service:
+        self._start_rpcbind()
+        # It resolves its address with AI_ADDRCONFIG, which fails while lo has only the usual two.
+        run("ip", "address", "add", "127.0.0.2/8", "dev", "lo")
+        run("ip", "address", "add", "fe80::1/128", "dev", "lo", "nodad")
+        libraries = next((self.peers / "usr/lib").glob("*-linux-*"))
+        config = GANESHA_CONFIG.format(work=WORK, export=self.export, libraries=libraries)
+        (WORK / "ganesha.conf").write_text(config)
+        (WORK / "recovery").mkdir()
+        pid = start(
+            lambda: "SERVER INITIALIZED" in LOG.read_text(),
+            *("env", f"LD_LIBRARY_PATH={libraries}:{self.peers}/usr/lib/ganesha"),
+            *(self.peers / "usr/bin/ganesha.nfsd", "-F", "-f", WORK / "ganesha.conf"),
+            *("-L", "STDERR", "-p", WORK / "ganesha.pid"),
+        )
+        return Service(pid, 2049, 20048)
+
+    @cached_property
+    def our_mount(self) -> Mount:
+        _ = self.rpcrdmad
+        folder = WORK / "ours"
+        folder.mkdir()
+        pid = start(
+            folder.is_mount,
+            *(self.programs / "mount.rpcrdma", f"127.0.0.1:{self.export}", folder),
+            *("-o", "proto=softrdma,foreground"),
+        )
+        return Mount(folder, pid)
+
+    @cached_property
+    def sshfs_mount(self) -> Mount:
+        """It talks to sftp-server over plain TCP, with no ssh and so no encryption."""
+        folder = WORK / "sshfs"
+        folder.mkdir()
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            listener.settimeout(PATIENCE_SECONDS)
+            options = f"directport={listener.getsockname()[1]}"
+            sshfs = spawn("sshfs", "-f", "-o", options, f"127.0.0.1:{self.export}", folder)
+            with listener.accept()[0] as connection:
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                descriptor = connection.fileno()
+                subprocess.Popen("/usr/lib/openssh/sftp-server", stdin=descriptor, stdout=descriptor)
+        return Mount(folder, await_start(sshfs, folder.is_mount))
