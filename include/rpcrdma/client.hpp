@@ -103,7 +103,7 @@ class RPCRDMA_EXPORT Client {
   /// to reconnect during an outage, it also tries the name's other addresses of the same family.
   void reconnect();
 
-  /// Answers calls that the server makes in the reverse direction (RFC 8167).
+  /// Answers calls in the reverse direction (RFC 8167). Add each version of a program once.
   void serve(Program program);
 
   /// Replaces any earlier watcher.

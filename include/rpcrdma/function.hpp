@@ -11,7 +11,7 @@ namespace rpcrdma {
 template <typename Signature>
 class Function;
 
-/// A callback that is moved and never copied, so it may own buffers, requests and other callbacks.
+/// A callback that owns what it captures, and is moved, never copied. One thread at a time.
 template <typename Return, typename... Args>
 class Function<Return(Args...)> {
  public:

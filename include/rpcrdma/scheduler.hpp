@@ -14,8 +14,8 @@ using TimePoint = std::chrono::steady_clock::time_point;
 
 class Timer;
 
-/// Time and deferred work on one owner thread. Code that takes a Scheduler, and not an EventLoop,
-/// can also run on a simulated clock.
+/// Time and deferred work on one owner thread: the part of an EventLoop that needs no descriptor.
+/// Only this project implements it, for its simulated clock, and it may gain virtual functions.
 class RPCRDMA_EXPORT Scheduler {
  public:
   virtual ~Scheduler() = default;

@@ -41,7 +41,7 @@ struct ServerOptions {
 /// Answers calls. Every listener offers every program.
 ///
 /// Any thread may call it or destroy it, and so may its callbacks, which run on the loop. Other
-/// threads wait for the loop's turn, as in EventLoop::run_and_wait.
+/// threads wait for the loop's turn, as in EventLoop::run_and_wait. The loop must outlive it.
 class RPCRDMA_EXPORT Server {
  public:
   explicit Server(EventLoop& loop, ServerOptions options = {});
@@ -55,7 +55,7 @@ class RPCRDMA_EXPORT Server {
   /// Add each version of a program once, before the loop can deliver a call to it.
   void serve(Program program);
 
-  /// Takes every call for a program that serve() was not given, as a proxy does.
+  /// Takes every call for a program that serve() was not given, as a proxy does. Call it once.
   void serve_others(Procedure procedure);
 
   /// The host must be a numeric address: `0.0.0.0` for all of IPv4, `::` for all of IPv6 (and no

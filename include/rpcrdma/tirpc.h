@@ -1,6 +1,7 @@
 /* libtirpc handles that run over this library, for programs written with rpcgen. Link with
  * librpcrdma-tirpc. A URL is rdma://, softrdma:// or tcp://, then HOST[:PORT]; rpcbind is not
- * asked. A handle belongs to the process that made it, so make it after fork(). */
+ * asked. A handle belongs to the process that made it, so make it after fork().
+ * Programs built with this header run unchanged with later releases. */
 #ifndef RPCRDMA_TIRPC_H
 #define RPCRDMA_TIRPC_H
 

@@ -47,7 +47,7 @@ class RPCRDMA_EXPORT XdrWriter {
 ///
 /// Failure is sticky: after the first short or oversized item, every getter returns zero or empty,
 /// so decode a whole structure and test ok() once. The message must outlive the reader and every
-/// view that it returns.
+/// view that it returns. One thread at a time.
 class RPCRDMA_EXPORT XdrReader {
  public:
   explicit XdrReader(const Message& message) noexcept;

@@ -5,7 +5,9 @@ rpcrdma_add_layer(tirpc
   SOURCES client_handle.cpp common.cpp server_handle.cpp
   USES rpcrdma rpcrdma_support PkgConfig::RPCRDMA_LIBTIRPC)
 
+# It exposes no layout of ours, so its soname stays when the C++ library's moves.
 rpcrdma_add_library(rpcrdma-tirpc
+  SOVERSION 0
   LAYERS tirpc
   DESCRIPTION "libtirpc handles that run over RDMA"
   REQUIRES libtirpc)

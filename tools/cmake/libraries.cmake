@@ -4,9 +4,6 @@
 
 include(CMakePackageConfigHelpers)
 
-# Raise it with any release that programs must be compiled again for.
-set(RPCRDMA_SOVERSION 0)
-
 set(RPCRDMA_CMAKE_DIR ${CMAKE_INSTALL_LIBDIR}/cmake/rpcrdma)
 
 # rpcrdma_find_libraries_from(TARGET FOLDER): once installed in FOLDER, TARGET finds our libraries
@@ -40,11 +37,11 @@ function(rpcrdma_install_pkg_config name description requires)
           COMPONENT development)
 endfunction()
 
-# rpcrdma_add_library(NAME LAYERS layer... DESCRIPTION text [REQUIRES pkg-config-name])
+# rpcrdma_add_library(NAME SOVERSION number LAYERS layer... DESCRIPTION text [REQUIRES pkg-config-name])
 # links lib/libNAME.so from the layers' own objects, so that nothing is compiled twice. Users know
 # it as rpcrdma::NAME, less any "rpcrdma-".
 function(rpcrdma_add_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "DESCRIPTION;REQUIRES" "LAYERS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "SOVERSION;DESCRIPTION;REQUIRES" "LAYERS")
   string(REPLACE rpcrdma- "" short_name ${name})
   add_library(${name} SHARED)
   add_library(rpcrdma::${short_name} ALIAS ${name})
@@ -57,7 +54,7 @@ function(rpcrdma_add_library name)
   set(symbols ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/${name}.map)
   target_link_options(${name} PRIVATE LINKER:--version-script=${symbols})
   set_target_properties(${name} PROPERTIES
-    VERSION ${PROJECT_VERSION} SOVERSION ${RPCRDMA_SOVERSION} EXPORT_NAME ${short_name}
+    VERSION ${PROJECT_VERSION} SOVERSION ${arg_SOVERSION} EXPORT_NAME ${short_name}
     LINKER_LANGUAGE CXX LINK_DEPENDS ${symbols} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
   rpcrdma_find_libraries_from(${name} ${CMAKE_INSTALL_LIBDIR})
 
@@ -69,8 +66,9 @@ function(rpcrdma_add_library name)
   rpcrdma_install_pkg_config(${name} "${arg_DESCRIPTION}" "${arg_REQUIRES}")
 endfunction()
 
+# A project that asks for one release builds with every later one.
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/rpcrdma-config-version.cmake
-                                 COMPATIBILITY SameMinorVersion)
+                                 COMPATIBILITY AnyNewerVersion)
 install(FILES ${CMAKE_CURRENT_LIST_DIR}/rpcrdma-config.cmake
               ${PROJECT_BINARY_DIR}/rpcrdma-config-version.cmake
         DESTINATION ${RPCRDMA_CMAKE_DIR} COMPONENT development)
