@@ -5,6 +5,15 @@
 
 declare -A qemu_pids=() relay_pids=()
 
+# What is taken away is slow to emulate. Fast string instructions, for one, go a byte at a time.
+guest_processor=max,-la57,-avx,-avx2,-erms,-smap,-smep,-pku,-pks
+guest_kernel_options=(
+  console=ttyS0 quiet panic=-1 tsc=reliable no_timer_check
+  mitigations=off nokaslr cryptomgr.notests init_on_alloc=0 rodata=off noreplace-smp
+  norandmaps # QEMU would translate each library again at each new address.
+  acpi=noirq # Interpreting ACPI's table of interrupts would take a third of the boot.
+)
+
 make_initramfs() {
   local tree=$lab_dir/initramfs
   mkdir -p "$tree/bin"
@@ -24,9 +33,9 @@ start_qemu() {
   # One processor, because QEMU 7.2's emulation of two races with the kernel's patching of its code.
   # The death signal covers the one exit that no trap sees, SIGKILL.
   setpriv --pdeathsig KILL qemu-system-x86_64 -name "$guest" \
-    -accel tcg -cpu max,-la57,-avx,-avx2,-erms,-smap,-smep,-pku,-pks -smp 1 -m 1536M -nodefaults -display none -no-reboot \
+    -accel tcg -cpu "$guest_processor" -smp 1 -m 1536M -nodefaults -display none -no-reboot \
     -kernel "$lab_cache/vmlinuz" -initrd "$lab_dir/initramfs.cpio" \
-    -append "console=ttyS0 quiet panic=-1 mitigations=off nokaslr cryptomgr.notests tsc=reliable no_timer_check init_on_alloc=0 norandmaps lab_guest=$guest" \
+    -append "${guest_kernel_options[*]} lab_guest=$guest" \
     -serial "file:$dir/logs/console" -qmp "pipe:$dir/monitor" \
     -device virtio-serial-pci -chardev "pipe,id=agent,path=$dir/agent" \
     -device virtserialport,chardev=agent,nr=1 \
