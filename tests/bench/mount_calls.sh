@@ -1,0 +1,94 @@
+#!/usr/bin/env bash
+# The calls that everyday commands cost: our client beside the kernel's, on Soft-RoCE, against each
+# server. See docs/mount.md. MOUNT_OPTIONS gives both clients more options.
+# shellcheck source=tests/lab/lab.sh
+source "$(dirname "$0")/../lab/lab.sh"
+# shellcheck source=tests/lab/nfs.sh
+source "$lab_source/tests/lab/nfs.sh"
+
+options=proto=rdma${MOUNT_OPTIONS:+,$MOUNT_OPTIONS}
+declare -A calls=()
+
+# Each prints a JSON object with the mount's calls so far, by operation.
+calls_of_ours() {
+  on client rpcrdmactl status "$mount_dir" --json | jq -ce '.mounts[0].operations | map_values(.calls)'
+}
+
+# The kernel lists no ACL calls, but its transport counts them among its sends.
+calls_of_linux() {
+  on client cat /proc/self/mountstats |
+    awk '$1 == "xprt:" { rest = $8 }
+      $1 ~ /^[A-Z]+:$/ && $1 != "NULL:" { printf "{\"%s\": %d}\n", substr($1, 1, length($1) - 1), $2; rest -= $2 }
+      END { printf "{\"ACL\": %d}\n", rest }' | jq -cs add
+}
+
+# count CLIENT LABEL COMMAND...
+count() {
+  local before
+  before=$("calls_of_$1")
+  on client "${@:3}" >/dev/null
+  calls[$1 $2]=$("calls_of_$1" | jq -c --argjson before "$before" \
+    'with_entries(.value -= ($before[.key] // 0) | select(.value > 0))')
+}
+
+# run_commands ours|linux: each begins on a new mount, with nothing cached.
+run_commands() {
+  on server mkdir "$export_dir/$1"
+  "mount_$1" 192.0.2.2 "$options"
+  count "$1" untar tar -xf /tmp/tree.tar -C "$mount_dir/$1"
+  unmount
+  on server diff -r -x .git "$export_dir"/{repository,"$1"}
+  "mount_$1" 192.0.2.2 "$options"
+  count "$1" 'ls -lR' ls -lR "$mount_dir/$1"
+  count "$1" 'ls -lR again' ls -lR "$mount_dir/$1"
+  unmount
+  "mount_$1" 192.0.2.2 "$options"
+  count "$1" 'git status' git -C "$mount_dir/repository" status
+  count "$1" 'git status again' git -C "$mount_dir/repository" status
+  unmount
+}
+
+# Runs on the server. The files are older than the index, so `git status` need not read them.
+make_repository() {
+  mkdir "$1" && cd "$1"
+  tar -xf /lab/run/tree.tar
+  git init -q -b main
+  git add .
+  git -c user.name=bench -c user.email=bench@example.org commit -qm tree
+}
+
+# compare_clients SERVER
+compare_clients() {
+  local label
+  on client cp /lab/run/tree.tar /tmp/
+  on server make_repository "$export_dir/repository"
+  run_commands ours
+  run_commands linux
+  for label in untar {'ls -lR','git status'}{,' again'}; do
+    jq -nr --arg what "$1, $label" --argjson ours "${calls[ours $label]}" --argjson linux "${calls[linux $label]}" \
+      '[$ours, $linux | add] as [$a, $b] |
+       "\($what): ours \($a), Linux \($b), ratio \($a / $b * 100 | round / 100)\n  ours  \($ours)\n  Linux \($linux)"'
+  done
+}
+
+our_server() {
+  use_devices rxe rxe
+  on server make_export
+  on server start_rpcbind
+  start_our_server rdma://192.0.2.2 tcp://192.0.2.2
+  compare_clients 'our server'
+  stop_our_server
+  on server stop_rpcbind
+}
+
+linux_server() {
+  use_devices rxe rxe
+  on server make_export
+  on server start_linux_server
+  compare_clients "Linux's server"
+  on server stop_linux_server
+}
+
+tar -cf "$lab_dir/tree.tar" --owner=0 --group=0 --mtime=2020-01-01 -C "$lab_source" src tools
+tar -tf "$lab_dir/tree.tar" | awk '{ count[/\/$/]++ } END { print count[0], "files in", count[1], "folders" }'
+run_scenarios our_server linux_server

@@ -1,0 +1,75 @@
+#!/usr/bin/env bash
+# The memory of a mount's process through a long write and a long walk. See docs/mount.md.
+# As root: mount_memory.sh BUILD_FOLDER [NAME...]
+# shellcheck source=tests/system/harness.sh
+source "$(dirname "$0")/../system/harness.sh"
+
+gibibytes=20
+files=1000000
+
+serve_and_mount() {
+  start_server
+  mount_export proto=softrdma
+  client_pid=$(mount_pid)
+}
+
+# report LABEL
+report() {
+  awk -v label="$1" '{ size[$1] = $2 / 1024 }
+    END { printf "%s: %.0f MiB resident, %.0f MiB at its peak\n", label, size["VmRSS:"], size["VmHWM:"] }' \
+    "/proc/$client_pid/status"
+}
+
+has_grown_to() {
+  (($(stat -c %s "$export_dir/file") >= $1 << 30))
+}
+
+# One file, opened once. What has arrived is discarded behind the server, so no disk is needed.
+test_write() {
+  local written writer
+  mount -t tmpfs tmpfs "$export_dir"
+  touch "$export_dir/file"
+  serve_and_mount
+  report 'just mounted'
+  dd if=/dev/zero of="$mount_dir/file" bs=1M count=$((gibibytes << 10)) status=none &
+  writer=$!
+  for ((written = 1; written <= gibibytes; written++)); do
+    wait_until "$written GiB to arrive" has_grown_to "$written"
+    report "$written GiB written"
+    fallocate --punch-hole --length "${written}GiB" "$export_dir/file"
+  done
+  wait "$writer"
+}
+
+# make_files FOLDERS: not hard links, which the mount would know for one file.
+make_files() {
+  perl -e 'my ($root, $files, $folders) = @ARGV;
+    mkdir "$root/$_" or die $! for 0 .. $folders - 1;
+    for my $number (1 .. $files) {
+      open my $file, ">", sprintf "%s/%d/file-%07d", $root, $number % $folders, $number or die $!;
+    }' "$export_dir" "$files" "$1"
+}
+
+count_kernel_inodes() {
+  awk '$1 == "fuse_inode" { print $2 }' /proc/slabinfo
+}
+
+# walk FOLDERS: asking for the size makes find stat each file.
+walk() {
+  local seen=0
+  mount -t tmpfs -o nr_inodes=0 tmpfs "$export_dir"
+  make_files "$1"
+  serve_and_mount
+  while read -r seen; do
+    report "$seen files walked, $(count_kernel_inodes) FUSE inodes in the kernel"
+    ((seen < files)) || break
+  done < <(find "$mount_dir" -type f -printf '%s %p\n' | perl -ne '$| = 1; print "$.\n" unless $. % 100000')
+  wait $!
+  expect_equal 'the number of files' "$seen" "$files"
+}
+
+test_walk_many_folders() { walk 1000; }
+
+test_walk_one_folder() { walk 1; }
+
+run_tests "$@"
