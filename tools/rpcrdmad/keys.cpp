@@ -34,8 +34,10 @@ Error is_not(const std::string& text, std::string_view wanted) {
 }
 
 Result<bool> parse_toggle(const std::string& text) {
-  for (const auto& [yes, no] : {std::pair("yes", "no"), std::pair("true", "false"),
-                                std::pair("on", "off"), std::pair("1", "0")}) {
+  // y and n are what the kernel server's nfs.conf has.
+  for (const auto& [yes, no] :
+       {std::pair("yes", "no"), std::pair("y", "n"), std::pair("true", "false"),
+        std::pair("on", "off"), std::pair("1", "0")}) {
     if (::strcasecmp(text.c_str(), yes) == 0 || ::strcasecmp(text.c_str(), no) == 0) {
       return ::strcasecmp(text.c_str(), yes) == 0;
     }
