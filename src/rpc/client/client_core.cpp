@@ -78,6 +78,9 @@ void ClientCore::dispose(std::unique_ptr<ClientCore> core) {
 }
 
 void ClientCore::connect(Function<void(Result<void>)> on_done) {
+  if (!on_done) {
+    on_done = [](const Result<void>&) {};
+  }
   if (disposed_) {
     environment_.scheduler.post(
         [handler = std::move(on_done)] { handler(cancelled("the client was closed")); });

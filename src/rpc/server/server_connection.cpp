@@ -96,7 +96,9 @@ void ServerConnection::call(transport::OutgoingCall call, std::optional<Duration
                             ReplyHandler on_reply) {
   if (std::max(reverse_calls_.size(), unsent_.size()) >= kMaxReverseCalls) {
     context_.scheduler.post([handler = std::move(on_reply)] {
-      handler(Error{ErrorCode::overloaded, EAGAIN, "too many calls are waiting for that client"});
+      if (handler) {
+        handler(Error{ErrorCode::overloaded, EAGAIN, "too many calls are waiting for that client"});
+      }
     });
     return;
   }

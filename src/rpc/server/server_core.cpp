@@ -82,8 +82,9 @@ void ServerCore::stop(Duration patience, Task on_stopped) {
   listeners_.clear();
   context_.taking_calls = false;
   on_stopped_.push_back(std::move(on_stopped));
-  stopping_.start(
-      {}, [this, give_up = environment_.scheduler.now() + patience] { finish_stopping(give_up); });
+  const TimePoint now = environment_.scheduler.now();
+  const TimePoint give_up = now + std::min(patience, TimePoint::max() - now);
+  stopping_.start({}, [this, give_up] { finish_stopping(give_up); });
 }
 
 void ServerCore::finish_stopping(TimePoint give_up) {
@@ -116,7 +117,7 @@ void ServerCore::call(ConnectionId connection, const Call& call, ReplyHandler on
           : encode_call(next_xid_++, call, environment_.host_name);
   if (encoded) {
     found->second->call(std::move(*encoded), call.deadline, std::move(on_reply));
-  } else {
+  } else if (on_reply) {
     environment_.scheduler.post(
         [handler = std::move(on_reply), error = encoded.error()] { handler(error); });
   }
