@@ -56,6 +56,8 @@ class RPCRDMA_EXPORT Server {
   void serve(Program program);
 
   /// Takes every call for a program that serve() was not given, as a proxy does. Call it once.
+  /// Here `run_once` looks for resent calls only on a connection that began with procedure 0, as
+  /// that of a Client with calls to resend does.
   void serve_others(Procedure procedure);
 
   /// The host must be a numeric address: `0.0.0.0` for all of IPv4, `::` for all of IPv6 (and no

@@ -56,6 +56,10 @@ class Handles : public testing::TestWithParam<Pairing> {
  protected:
   void SetUp() override {
     ASSERT_NO_FATAL_FAILURE(start_server("fragile"));
+    connect();
+  }
+
+  void connect() {
     if (GetParam().stock_client) {
       sockaddr_storage address{};
       const netbuf server{sizeof address, Address::parse(url.host, url.port)->to_sockaddr(address),
@@ -216,7 +220,9 @@ TEST_P(Handles, AnswerClntControl) {
   EXPECT_EQ(get<netbuf>(CLGET_SVC_ADDR).len, sizeof(sockaddr_in));
   set(CLSET_XID, 77U);
   ASSERT_EQ(call_plainly(0), RPC_SUCCESS);
-  EXPECT_EQ(get<u_int>(CLGET_XID), 77U);
+  if (!GetParam().stock_client) {  // Which counts down, in the wrong byte order.
+    EXPECT_EQ(get<u_int>(CLGET_XID), 77U);
+  }
   timeval negative{-5, 0};
   EXPECT_FALSE(clnt_control(client, CLSET_TIMEOUT, &negative));
 }
@@ -263,13 +269,31 @@ TEST_P(OurHandles, TimeOutAndThenWorkAgain) {
   ::kill(server_pid, SIGCONT);
 }
 
-TEST_P(OurHandles, RunACallOnceHoweverOftenItIsSent) {
-  for (const u_int xid : {500, 500, 501}) {
-    set(CLSET_XID, xid);
+TEST_P(Handles, RunEqualCallsOfDifferentHandles) {
+  for (u_int expected = 1; expected <= 3; ++expected) {
+    clnt_destroy(client);
+    ASSERT_NO_FATAL_FAILURE(connect());
+    set(CLSET_XID, 500U);
     const u_int* count = trial_count_3(nullptr, client);
     ASSERT_NE(count, nullptr) << said();
-    EXPECT_EQ(*count, xid - 499);
+    EXPECT_EQ(*count, expected);
   }
+}
+
+TEST_P(OurHandles, RunAResentCallOnce) {
+  const auto count_of = [](const Result<Reply>& reply) {
+    return XdrReader(reply->results).get_u32();
+  };
+  const auto count_call = [] {
+    return Call{
+        .program = TRIAL_PROGRAM, .version = TRIAL_VERSION, .procedure = TRIAL_COUNT, .xid = 500};
+  };
+  const auto loop = *EventLoop::create();
+  EXPECT_EQ(count_of(Client(*loop, url).call_and_wait(count_call())), 1U);
+  Client resending(*loop, url);
+  ASSERT_TRUE(resending.call_and_wait({TRIAL_PROGRAM, TRIAL_VERSION, 0}));
+  EXPECT_EQ(count_of(resending.call_and_wait(count_call())), 1U);
+  EXPECT_EQ(*trial_count_3(nullptr, client), 2U);
 }
 
 TEST_P(OurHandles, DeliverCallsThatWantNoAnswer) {

@@ -25,6 +25,7 @@ void Dispatcher::dispatch(const Origin& origin, transport::IncomingCall incoming
     send(route, {.stream = call.error().share()});
     return;
   }
+  const bool was_greeted = began_with_greeting(origin.connection, *call);
   const Result<const Procedure*, Buffer> procedure = find_procedure(*call);
   if (!procedure) {
     send(route, {.stream = procedure.error().share()});
@@ -33,11 +34,16 @@ void Dispatcher::dispatch(const Origin& origin, transport::IncomingCall incoming
   std::optional<CallKey> key;
   if ((*procedure)->run_once) {
     key = CallKey::of(origin.peer, *call);
-    if (absorb_duplicate(*key, route)) {
+    // Nothing says that equal calls of an unknown program are rare, and libtirpc draws the XIDs of
+    // one process's handles from about 20 bits. So there an equal call alone proves no resend.
+    const bool may_be_resent = *procedure != &for_others_ || was_greeted;
+    if (may_be_resent && absorb_duplicate(*key, route)) {
       ++duplicates_;
       return;
     }
-    in_progress_.try_emplace(*key);
+    if (!in_progress_.try_emplace(*key).second) {
+      key.reset();
+    }
   }
   ++running_;
   // A peer chooses the numbers of other programs, and must not fill the table with them.
@@ -49,6 +55,16 @@ void Dispatcher::dispatch(const Origin& origin, transport::IncomingCall incoming
       ->handler(Request(std::make_unique<detail::RequestState>(
           detail::RequestState{scheduler_, weak_from_this(), origin, incoming.ticket,
                                std::move(*call), key, std::move(incoming.bulk_room), tally})));
+}
+
+bool Dispatcher::began_with_greeting(ConnectionId connection, const DecodedCall& call) {
+  const auto found = channels_.find(connection);
+  if (found == channels_.end()) {
+    return false;
+  }
+  std::optional<std::uint32_t>& first = found->second.first_procedure;
+  first = first.value_or(call.procedure);
+  return first == 0U;
 }
 
 Result<const Procedure*, Buffer> Dispatcher::find_procedure(const DecodedCall& call) const {
@@ -108,7 +124,7 @@ void Dispatcher::complete(detail::RequestState& request, Message reply,
 
 void Dispatcher::send(Route route, Message reply) {
   if (const auto found = channels_.find(route.connection); found != channels_.end()) {
-    found->second->send_reply(route.ticket, std::move(reply));
+    found->second.channel->send_reply(route.ticket, std::move(reply));
   }
 }
 

@@ -34,7 +34,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   void add_for_others(Procedure procedure);
 
   /// Replies go only to connections that are attached. The rest are kept, if run-once, or dropped.
-  void attach(ConnectionId id, transport::Channel& channel) { channels_[id] = &channel; }
+  void attach(ConnectionId id, transport::Channel& channel) { channels_[id] = {&channel}; }
   void detach(ConnectionId id) { channels_.erase(id); }
 
   void dispatch(const Origin& origin, transport::IncomingCall incoming);
@@ -54,6 +54,14 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
     transport::Ticket ticket = 0;
   };
 
+  struct Attachment {
+    transport::Channel* channel = nullptr;
+    std::optional<std::uint32_t> first_procedure;
+  };
+
+  /// Notes the call, and tells whether its connection began as that of a client that resends.
+  bool began_with_greeting(ConnectionId connection, const DecodedCall& call);
+
   Result<const Procedure*, Buffer> find_procedure(const DecodedCall& call) const;
   bool absorb_duplicate(const CallKey& key, Route route);
   void send(Route route, Message reply);
@@ -62,7 +70,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   ConnectionLog& log_;
   Procedure for_others_;
   std::map<std::uint32_t, std::map<std::uint32_t, Program>> programs_;  ///< By number and version.
-  std::unordered_map<ConnectionId, transport::Channel*> channels_;
+  std::unordered_map<ConnectionId, Attachment> channels_;
 
   /// Run-once calls that are running, with the copies that wait for their reply.
   std::map<CallKey, std::vector<Route>> in_progress_;
