@@ -39,10 +39,14 @@ rpcgen_stubs_run_on_rxe() {
   passes_on rxe tirpc/tirpc_test '*Handles.*/device'
 }
 
+reverse_calls_limits_and_destruction_on_rxe() {
+  passes_on rxe rpc/api_test 'Api.*/rdma:Threads.*Destroy*/rdma-*ComeAndGo*'
+}
+
 callers_memory_moves_in_place_on_rxe_and_siw() {
   passes_on rxe rpc/rpc_test 'InPlace.*/real_rdma'
   passes_on siw rpc/rpc_test 'InPlace.*/real_rdma'
 }
 
 run_scenarios the_installed_examples_run_on_rxe rpcgen_stubs_run_on_rxe \
-  callers_memory_moves_in_place_on_rxe_and_siw
+  reverse_calls_limits_and_destruction_on_rxe callers_memory_moves_in_place_on_rxe_and_siw

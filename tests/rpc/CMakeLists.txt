@@ -1,5 +1,8 @@
 pkg_check_modules(TIRPC REQUIRED IMPORTED_TARGET libtirpc)
 rpcrdma_add_test(rpc
-  SOURCES api_test.cpp in_place_test.cpp message_test.cpp oversize_test.cpp reconnect_test.cpp
-          reply_cache_test.cpp statistics_test.cpp threads_test.cpp
+  SOURCES in_place_test.cpp message_test.cpp reconnect_test.cpp reply_cache_test.cpp
+          statistics_test.cpp
   USES rpcrdma_world PkgConfig::TIRPC)
+
+# These see what a user sees: the public headers and the shared library.
+rpcrdma_add_test(api SOURCES api_test.cpp oversize_test.cpp threads_test.cpp USES rpcrdma)

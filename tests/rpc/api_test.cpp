@@ -10,20 +10,20 @@
 #include "rpcrdma/server.hpp"
 #include "rpcrdma/xdr.hpp"
 #include "testing/helpers.hpp"
-#include "world/errands.hpp"
+#include "transports.hpp"
 
 namespace rpcrdma {
 namespace {
 
 constexpr std::uint32_t kHolding = 0x20000001;
 
-class Api : public testing::TestWithParam<Transport> {
+class Api : public testing::TestWithParam<Url> {
  protected:
   void SetUp() override {
     server.emplace(*loop, ServerOptions{.logger = log});
     server->serve(holding(2));
     server->serve(holding(4));
-    client.emplace(*loop, server->listen({GetParam(), "127.0.0.1", 0})->url);
+    client.emplace(*loop, server->listen(GetParam())->url);
   }
 
   /// Procedure 1 leaves its requests for the test to answer.
@@ -133,26 +133,66 @@ TEST_P(Api, AStoppingServerLetsRunningCallsAnswer) {
   client->call({kHolding, 2, 1}, keep_reply());
   Request running = next_request();
   bool stopped = false;
-  server->stop(std::chrono::minutes(1), [&] { stopped = true; });
-  loop->post([&] { running.reply({}); });
+  server->stop(Duration::max(), [&] { stopped = true; });
+  Timer later(*loop);
+  later.start(std::chrono::milliseconds(5), [&] { running.reply({}); });
   ASSERT_TRUE(test::run_until(*loop, [&] { return stopped && !replies.empty(); }));
   EXPECT_TRUE(replies[0]);
   EXPECT_TRUE(server->status().connections.empty());
 }
 
 TEST_P(Api, TheServerCallsBackOnTheSameConnection) {
-  sim::ErrandService service(*loop);
-  client->serve(service.program());
-  client->call({kHolding, 2, 1}, [](const Result<Reply>&) {});
+  Program echo{kHolding, 7};
+  echo.procedures[1] = {[](Request request) { request.reply(request.arguments().share()); }};
+  client->serve(std::move(echo));
+  client->call({kHolding, 2, 1}, {});
   const Request request = next_request();
-  const sim::Errand errand{.stream_out = 100, .stream_back = 200};
-  for (int count = 0; count < 10; ++count) {
-    server->call(request.connection(), errand.to_call(), keep_reply());
+  for (std::size_t index = 0; index < 10; ++index) {
+    server->call(request.connection(), {kHolding, 7, 1, {}, {test::patterned(200, index)}},
+                 keep_reply());
   }
   ASSERT_TRUE(has_replies(10));
-  for (const Result<Reply>& reply : replies) {
-    EXPECT_TRUE(errand.is_answered_by(reply->results));
+  for (std::size_t index = 0; index < 10; ++index) {
+    EXPECT_TRUE(test::same_bytes(replies[index]->results.stream.bytes(),
+                                 test::patterned(200, index).bytes()));
   }
+  EXPECT_EQ(log->records("connected").size(), 1U);
+}
+
+TEST_P(Api, AReverseCallFailsAloneOrEndsWithItsConnection) {
+  client->serve(holding(7));
+  client->call({kHolding, 2, 1}, {});
+  const Request forward = next_request();
+  const auto call_back = [&](Call call) {
+    server->call(forward.connection(), std::move(call), keep_reply());
+  };
+  const std::size_t too_much = GetParam().transport == Transport::tcp ? kMaxMessageSize : 10'000;
+  call_back({kHolding, 7, 1, {}, {Buffer::allocate(too_much)}});
+  ASSERT_TRUE(has_replies(1));
+  EXPECT_EQ(replies[0].error().code, ErrorCode::too_large);
+
+  call_back({kHolding, 7, 1});
+  next_request().reply({Buffer::allocate(too_much)});
+  ASSERT_TRUE(has_replies(2));
+  EXPECT_FALSE(replies[1]);
+
+  call_back({kHolding, 7, 1});
+  const Request unanswered = next_request();
+  EXPECT_TRUE(log->records("closed").empty()) << log->transcript();
+  client.reset();
+  ASSERT_TRUE(has_replies(3));
+  EXPECT_EQ(replies[2].error().code, ErrorCode::unreachable);
+}
+
+TEST_P(Api, ACallbackThatOnlyReportsMayBeEmpty) {
+  client->connect({});
+  client->watch({});
+  client->call({kHolding, 2, 0}, {});
+  server->watch({});
+  server->call(99, {kHolding, 7, 1}, {});
+  EXPECT_TRUE(client->call_and_wait({kHolding, 2, 0}));
+  server->stop({}, {});
+  EXPECT_TRUE(test::run_until(*loop, [&] { return server->status().connections.empty(); }));
 }
 
 TEST_P(Api, AReplyOverTheLimitIsLoggedAndTheConnectionLivesOn) {
@@ -220,6 +260,31 @@ TEST_P(Api, AProxyGetsOtherProgramsAndCanPassOnAnyRefusal) {
   EXPECT_TRUE(server->status().procedures.empty());
 }
 
+TEST_P(Api, AProxyRunsAResentCallOnceAndAnotherClientsEqualCallToo) {
+  server->serve_others({.handler =
+                            [&](Request request) {
+                              if (request.procedure() == 0) {
+                                request.reply({});
+                              } else {
+                                held.push_back(std::move(request));
+                              }
+                            },
+                        .run_once = true});
+  client->call({.program = 7, .procedure = 1, .xid = 5}, keep_reply());
+  Request first = next_request();
+  Client other(*loop, server->status().listeners[0].url);
+  other.call({.program = 7, .procedure = 1, .xid = 5}, keep_reply());
+  next_request().reply({test::patterned(4, 1)});
+  ASSERT_TRUE(has_replies(1));
+
+  client->reconnect();
+  ASSERT_TRUE(test::run_until(*loop, [&] { return server->status().duplicates == 1; }));
+  first.reply({test::patterned(8, 2)});
+  ASSERT_TRUE(has_replies(2));
+  EXPECT_EQ(std::tuple(replies[0]->results.size(), replies[1]->results.size()), std::tuple(4U, 8U));
+  EXPECT_TRUE(held.empty());
+}
+
 TEST_P(Api, AChosenXidMustBeFree) {
   ASSERT_TRUE(client->call_and_wait({kHolding, 2, 0}));  // For more credits than the first.
   client->call({.program = kHolding, .version = 2, .procedure = 1, .xid = 5}, {});
@@ -234,8 +299,8 @@ TEST_P(Api, APortThatIsTakenIsAnErrorThatNamesIt) {
   EXPECT_NE(second.error().message.find(std::to_string(taken.port)), std::string::npos);
 }
 
-INSTANTIATE_TEST_SUITE_P(, Api, testing::Values(Transport::softrdma, Transport::tcp),
-                         [](const auto& test) { return std::string(to_string(test.param)); });
+INSTANTIATE_TEST_SUITE_P(, Api, testing::ValuesIn(test::every_transport()),
+                         test::name_of_transport);
 
 }  // namespace
 }  // namespace rpcrdma

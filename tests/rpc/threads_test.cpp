@@ -10,6 +10,7 @@
 
 #include "rpcrdma/rpcrdma.hpp"
 #include "testing/helpers.hpp"
+#include "transports.hpp"
 
 namespace rpcrdma {
 namespace {
@@ -25,7 +26,7 @@ struct RunningLoop {
   std::jthread thread{[this] { loop->run(); }};
 };
 
-class Threads : public testing::TestWithParam<Transport> {
+class Threads : public testing::TestWithParam<Url> {
  protected:
   static constexpr std::size_t kSize = 100'001;
   static constexpr int kCalls = 20;
@@ -50,7 +51,7 @@ class Threads : public testing::TestWithParam<Transport> {
       arrived.release();
     };
     server->serve(std::move(program));
-    url = server->listen({GetParam(), "127.0.0.1", 0})->url;
+    url = server->listen(GetParam())->url;
   }
 
   static Call call_of(ThreadedProcedure procedure, std::uint64_t seed = 0) {
@@ -258,8 +259,8 @@ TEST_P(Threads, EveryKindOfCallbackMayDestroyItsClient) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, Threads, testing::Values(Transport::softrdma, Transport::tcp),
-                         [](const auto& test) { return std::string(to_string(test.param)); });
+INSTANTIATE_TEST_SUITE_P(, Threads, testing::ValuesIn(test::every_transport()),
+                         test::name_of_transport);
 
 }  // namespace
 }  // namespace rpcrdma

@@ -32,6 +32,7 @@ try_examples() {
     expect_equal "how $size bytes were got" "$(<"$folder/said")" 'in place'
     "$1/shout_client" "$2:3003" <"$folder/sent" | cmp - <(LC_ALL=C tr '[:lower:]' '[:upper:]' <"$folder/sent")
   done
-  expect_equal 'the answer for an unknown name' "$("$1/blob_store" get "$2:3002" other 2>&1)" 'no blob has that name'
+  expect_equal 'the answer for an unknown name' "$("$1/blob_store" get "$2:3002" other 2>&1 || echo "status $?")" \
+    $'no blob has that name\nstatus 1'
   rm -r "$folder"
 }

@@ -40,6 +40,19 @@ test_examples_build_by_pkg_config_and_run() {
   LD_LIBRARY_PATH=$(pkg-config --variable=libdir rpcrdma) run_examples examples
 }
 
+test_each_header_compiles_alone() {
+  local header headers=$prefix/include/rpcrdma strict=(-fsyntax-only -Wall -Wextra -Wpedantic -Werror "-I$prefix/include")
+  need c++ cc pkg-config
+  install_library "$build_dir" "$prefix"
+  for header in "$headers"/*.hpp; do
+    c++ -std=c++20 "${strict[@]}" -xc++ - <<<"#include <rpcrdma/${header##*/}>"
+  done
+  cc -std=c89 -D_DEFAULT_SOURCE "${strict[@]}" -isystem "$(pkg-config --variable=includedir libtirpc)/tirpc" \
+    "$headers/tirpc.h"
+  expect_equal 'what the headers include, beyond each other and the standard library' \
+    "$(sed -n 's/^#include <\(.*\..*\)>/\1/p' "$headers"/* | sort -u | xargs)" 'rpc/rpc.h sys/socket.h'
+}
+
 # exported LIBRARY: the names of its functions and data.
 exported() {
   nm --dynamic --defined-only --demangle "$1" | awk '$2 != "A"' | cut -d' ' -f3- | sed 's/[(@].*//'
@@ -49,6 +62,7 @@ test_only_the_public_interface_is_exported() {
   local core=$work/lib/librpcrdma.so face=$work/lib/librpcrdma-tirpc.so name names
   need nm readelf
   expect_match 'the soname' "$(readelf -d "$core")" 'soname: \[librpcrdma\.so\.0\]'
+  expect_match 'the soname' "$(readelf -d "$face")" 'soname: \[librpcrdma-tirpc\.so\.0\]'
   [[ $(readelf -d "$core") != *@(tirpc|fuse|systemd|spdlog)* ]] || fail "it needs too much: $(readelf -d "$core")"
   expect_equal 'what the C library exports' "$(exported "$face" | xargs)" \
     'rpcrdma_clnt_create rpcrdma_last_error rpcrdma_set_log rpcrdma_svc_create'
