@@ -66,7 +66,7 @@ test_the_rpm_keeps_settings_and_owns_no_system_folder() {
 
 # Prints the flags that the text on standard input defines, in a list that is indented.
 defined_flags() {
-  grep -E '^ +-' | grep -oP '(^ +|, ?|   )\K--?[a-zA-Z][a-z-]*' | sort -u
+  perl -nle 'next unless /^ +-/; print for /(?:^ +|, ?|   )(--?[a-zA-Z][a-z-]*)/g' | sort -u
 }
 
 # page NAME: as plain text with no line broken.
@@ -104,7 +104,7 @@ test_the_manual_has_the_real_flags() {
   common=$(page rpcrdmactl.1 | section OPTIONS | defined_flags)
   for command in $(commands); do
     expect_equal "the flags of rpcrdmactl $command" "$(page rpcrdmactl.1 | section "$command" | defined_flags)" \
-      "$(rpcrdmactl "$command" --help | defined_flags | grep -vxF -- "$common")"
+      "$(rpcrdmactl "$command" --help | defined_flags | comm -23 - <(echo "$common"))"
   done
 }
 
