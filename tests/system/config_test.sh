@@ -16,15 +16,20 @@ refused() {
   expect_error "^rpcrdmad: bad.conf:$2" rpcrdmad --config bad.conf --exports exports --check
 }
 
+listening_ports() {
+  ss --no-header --listening --tcp --numeric | grep -oP ':\K\d+' | sort | xargs
+}
+
 test_keys_take_effect_and_flags_override_them() {
   mkdir conf
   printf '%s\n' 'exports = ../exports' 'listen = tcp://127.0.0.1:3001' 'listen = tcp://127.0.0.1:3002' \
-    'log-level = debug' >conf/server.conf
+    'metrics = 127.0.0.1:3004' >conf/server.conf
+  [[ $(settings_in conf/server.conf "$export_dir") != *exports* ]] || fail 'a shared folder left the exports in force'
   launch_server --config conf/server.conf
-  expect_match 'the listeners' "$(await_record "$server_log" ready)" 'on tcp://127.0.0.1:3001 tcp://127.0.0.1:3002"'
+  expect_equal 'the ports' "$(listening_ports)" '3001 3002 3004'
   stop_server
-  launch_server --config conf/server.conf --listen tcp://127.0.0.1:3003
-  expect_match 'the listeners' "$(await_record "$server_log" ready 2)" 'on tcp://127.0.0.1:3003"'
+  launch_server --config conf/server.conf --listen tcp://127.0.0.1:3003 --metrics off
+  expect_equal 'the ports' "$(listening_ports)" 3003
 
   expect_equal 'a reload' "$(rpcrdmactl exports --reload | grep -c 'config file' || true)" 0
   echo 'tos = 106' >>conf/server.conf
@@ -42,9 +47,9 @@ test_the_sample_has_every_flag_as_a_key() {
 }
 
 test_it_reads_what_editors_write() {
-  printf '\xef\xbb\xbftos=106\r\n\r\n\tmanage-gids\t=\tYes  # why\r\nlog-file = "/a #b" # c\rcontrol = /d#e' >odd.conf
+  printf '\xef\xbb\xbftos=106\r\n\r\n\tmanage-gids\t=\tYes  # why\r\nlog-file = "/a #b" # c\rcontrol = /d#e\nrdma-secure=n' >odd.conf
   expect_equal 'the settings' "$(settings_in odd.conf --exports exports | paste -sd,)" \
-    'tos = 106,manage-gids = Yes,log-file = /a #b,control = /d#e'
+    'tos = 106,manage-gids = Yes,log-file = /a #b,control = /d#e,rdma-secure = n'
 }
 
 test_each_mistake_is_explained() {
@@ -53,6 +58,8 @@ test_each_mistake_is_explained() {
   refused 'MEMORY_BUDGET = 1G' "2: .*did you mean 'memory-budget'"
   refused '--listen=tcp://[::]' "2: .*did you mean 'listen'"
   refused 'threads = 8' "2: unknown key 'threads'; the keys are exports, listen"
+  refused 'rdma-port=20049' "2: unknown key 'rdma-port'; .*'listen = rdma://"
+  refused 'state-dir = ~/state' '2: state-dir: ~ is not expanded'
   refused 'tos = 256' "2: tos: '256' is not a number from 0 to 255"
   refused 'tos = 1\ntos = 2' '3: tos is set on line 2 too'
   refused 'tos =' '2: tos has no value'

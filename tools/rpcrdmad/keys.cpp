@@ -64,6 +64,14 @@ Result<void> add_listener(Settings& settings, const std::string& text) {
   return {};
 }
 
+Result<void> set_metrics(Settings& settings, const std::string& text) {
+  if (text == "off") {
+    settings.metrics.reset();
+    return {};
+  }
+  return store_in(settings.metrics, control::parse_metrics_address(text));
+}
+
 Result<std::uint8_t> parse_traffic_class(const std::string& text) {
   const auto number = parse_count(text);
   if (!number || *number > 255) {
@@ -107,9 +115,7 @@ constexpr auto kKeys = std::to_array<Key>({
      "Look each user's groups up here, so that more than 16 count",
      [](Settings& to, Text text) { return store_in(to.manage_gids, parse_toggle(text)); }},
     {"metrics", Key::Kind::single, "ADDR:PORT", "Serve Prometheus metrics here, to anyone [off]",
-     [](Settings& to, Text text) {
-       return store_in(to.metrics, control::parse_metrics_address(text));
-     }},
+     set_metrics},
     {"log-format", Key::Kind::single, "FORMAT",
      "text, json or journal [journal under systemd, otherwise text]",
      [](Settings& to, Text text) {

@@ -57,6 +57,12 @@ std::string unknown_key(const std::string& word) {
   std::ranges::transform(plain, plain.begin(), [](unsigned char letter) {
     return letter == '_' ? '-' : static_cast<char>(std::tolower(letter));
   });
+  // The kernel's server takes these in nfs.conf.
+  if (plain == "rdma" || plain == "rdma-port" || plain == "tcp" || plain == "port" ||
+      plain == "host") {
+    return fmt::format("unknown key '{}'; give each listener as in 'listen = rdma://0.0.0.0:20049'",
+                       word);
+  }
   if (const auto meant = likely_meant(plain, names)) {
     return fmt::format("unknown key '{}'; did you mean '{}'?", word, *meant);
   }
@@ -75,6 +81,9 @@ Result<Choice> to_choice(const ConfigLine& line, const std::filesystem::path& fi
     return invalid_argument(line.key + " has no value; remove the line to get the default");
   }
   const bool is_path = key->kind == Key::Kind::path;
+  if (is_path && line.value.starts_with('~')) {
+    return invalid_argument(line.key + ": ~ is not expanded here; write the whole path");
+  }
   Choice choice{&*key, is_path ? (file.parent_path() / line.value).string() : line.value};
   // A line that a flag overrides today is checked too.
   Settings scratch;
@@ -125,8 +134,10 @@ LoadedSettings load_settings(const CommandLine& line) {
   Settings& settings = loaded.settings;
   if (settings.config_file) {
     settings.from_config = read_choices(*settings.config_file, loaded.errors);
-    std::erase_if(settings.from_config,
-                  [&](const Choice& choice) { return chooses(line.choices, choice.key->name); });
+    std::erase_if(settings.from_config, [&](const Choice& choice) {
+      return chooses(line.choices, choice.key->name) ||
+             (line.shared_folder && choice.key->name == "exports");
+    });
   }
   const std::vector<Choice> choices = in_force(settings);
   for (const auto& [key, value] : choices) {
