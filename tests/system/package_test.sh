@@ -40,14 +40,19 @@ test_the_deb_is_laid_out_as_debian_expects() {
   dpkg-deb --raw-extract packages/rpcrdma_*.deb root
   for path in bin/rpcrdmactl sbin/{rpcrdmad,mount.rpcrdma} lib/systemd/system/rpcrdmad.service \
     share/man/{man1/rpcrdmactl.1,man5/rpcrdmad.conf.5,man8/{rpcrdmad,mount.rpcrdma}.8}.gz \
-    share/bash-completion/completions/rpcrdma{d,ctl}; do
+    share/bash-completion/completions/rpcrdma{d,ctl} share/doc/rpcrdma/examples/rpcrdma.rules.yml; do
     [[ -s root/usr/$path ]] || fail "the package lacks /usr/$path"
   done
   expect_equal 'the files that an upgrade keeps' "$(<root/DEBIAN/conffiles)" "$(cd root && find etc -type f -printf '/%p\n' | sort)"
   expect_match 'the dependencies' "$(grep ^Depends: root/DEBIAN/control)" ' fuse3.* libibverbs1 '
   ! dpkg-deb --contents packages/rpcrdma_*.deb | grep -vE '^(l.{9}|[-d]rw.r-.r-.) root/root' ||
     fail 'those have the wrong owner or mode'
-  expect_match 'the development package' "$(dpkg-deb --contents packages/rpcrdma-dev_*.deb)" /usr/include/rpcrdma/client.hpp
+  expect_equal 'the libraries' "$(find root/usr/lib -name '*.so.0' -xtype f -printf '%f\n' | sort | xargs)" \
+    'librpcrdma-tirpc.so.0 librpcrdma.so.0'
+  dpkg-deb --extract packages/rpcrdma-dev_*.deb development
+  for path in rpcrdma.hpp tirpc.h rpcrdma-config.cmake librpcrdma{,-tirpc}.so rpcrdma{,-tirpc}.pc; do
+    [[ -n $(find development -name "$path") ]] || fail "the development package lacks $path"
+  done
   expect_match 'the exports' "$(rpcrdmad --check --exports root/etc/rpcrdma/exports)" '^# .* exports nothing'
 }
 
@@ -61,7 +66,8 @@ test_the_rpm_keeps_settings_and_owns_no_system_folder() {
     "$(<"$packaging/debian/conffiles")"
   expect_equal "others' folders" "$("${query[@]}" --list | grep -vE 'rpcrdma|build-id' || true)" ''
   expect_match 'the scripts' "$("${query[@]}" --scripts)" 'try-restart.*disable --now'
-  expect_match 'the description' "$("${query[@]}" --info)" untested
+  expect_equal 'the packages that say that they are untested' \
+    "$("${query[@]}" packages/rpcrdma-devel-*.rpm --info | grep -c untested)" 2
 }
 
 # Prints the flags that the text on standard input defines, in a list that is indented.
@@ -89,6 +95,7 @@ test_the_manual_has_the_real_flags() {
   mandoc -T lint -W warning "$packaging"/man/{rpcrdma*,mount.rpcrdma.8}
   for program in rpcrdmad rpcrdmactl mount.rpcrdma; do
     expect_match "the help of $program" "$("$program" --help)" Examples:
+    expect_match "the version of $program" "$("$program" --version)" "^$program [0-9]+\.[0-9]+\.[0-9]+\$"
   done
 
   expect_equal 'the flags of rpcrdmad' \
@@ -103,6 +110,7 @@ test_the_manual_has_the_real_flags() {
   expect_equal 'the commands' "$(page rpcrdmactl.1 | grep -oP '^   \K[a-z]+' | sort)" "$(commands)"
   common=$(page rpcrdmactl.1 | section OPTIONS | defined_flags)
   for command in $(commands); do
+    expect_match "the help of rpcrdmactl $command" "$(rpcrdmactl "$command" --help)" Examples:
     expect_equal "the flags of rpcrdmactl $command" "$(page rpcrdmactl.1 | section "$command" | defined_flags)" \
       "$(rpcrdmactl "$command" --help | defined_flags | comm -23 - <(echo "$common"))"
   done
