@@ -103,14 +103,28 @@ finish_load() {
   on client umount /mnt/srv/data
 }
 
-installing_serves_nothing() {
+# follow_guide GUEST STEP: runs the commands of that step of docs/setup.md, with the installed programs.
+follow_guide() {
+  local commands
+  commands=$(sed -n "/^## $2\. /,/^\`\`\`\$/p" "$lab_source/docs/setup.md" | sed '1,/^```sh$/d; $d')
+  [[ -n $commands ]] || fail "step $2 of the guide has no commands"
+  on "$1" env PATH=/usr/sbin:/usr/bin sh -ec "$commands"
+}
+
+the_guide_leads_to_a_mount() {
+  local process said
   set_up_machines
   expect_equal 'the state of the service' "$(property ActiveState) $(property UnitFileState)" 'inactive disabled'
   expect_equal 'what systemd-analyze said' "$(on server systemd-analyze verify --man=no rpcrdmad.service 2>&1)" ''
-  on server systemctl enable --quiet --now rpcrdmad
-  expect_match 'the status line' "$(property StatusText)" '^Serving 0 exports on rdma, softrdma, tcp; 0 connections$'
+  follow_guide server 4 >/dev/null
+  expect_match 'the status line' "$(property StatusText)" '^Serving 1 export on rdma, softrdma, tcp; 0 connections$'
+  said=$(follow_guide client 5) || fail "the client said: $said"
+  expect_match 'what the client said' "$said" '/mnt/data.*rxe0'
+  on client setpriv --reuid 1000 --regid 1000 --clear-groups cp /etc/hosts /mnt/data/
+  on client umount /mnt/data
+  on server cmp /etc/hosts /srv/data/hosts
+
   expect_equal 'the watchdog' "$(property WatchdogUSec)" 30s
-  local process
   process=$(on server cat /proc/"$(property MainPID)"/{maps,limits})
   expect_match "the daemon's process" "$process" '/usr/lib/[^ ]*librpcrdma\.so.*Max locked memory +unlimited'
   [[ $process != */lab/* ]] || fail 'the daemon uses the build folder'
@@ -233,6 +247,6 @@ purging_leaves_nothing() {
   on server test ! -e /etc/rpcrdma
 }
 
-run_scenarios installing_serves_nothing the_sandbox_changes_no_result \
+run_scenarios the_guide_leads_to_a_mount the_sandbox_changes_no_result \
   reload_restart_and_a_new_device_under_load the_watchdog_replaces_a_frozen_daemon \
   an_upgrade_disturbs_no_mount purging_leaves_nothing
