@@ -117,7 +117,7 @@ test_forgotten_files_keep_their_inode_numbers_and_those_in_use_stay() {
     diff <(cd "$export_dir" && find . -printf '%i %p\n' | sort) <(cd .. && find . -printf '%i %p\n' | sort)
     expect_equal 'the working folder' "$(pwd -P)" "$mount_dir/1"
   )
-  expect_json "$(calls_for stat "$mount_dir"/*/1)" '.LOOKUP >= 4'
+  expect_json "$(calls_for stat "$mount_dir"/{1..8}/1)" '.LOOKUP >= 4'
   expect_equal 'the open file' "$(cat <&"$held")" kept
   exec {held}<&-
 }
