@@ -95,7 +95,9 @@ crash_under_a_copy() {
   start_server
   wait "$copy"
   cmp sample "$export_dir/copy"
-  expect_json "$(await_record "$mount_log" connected 2)" '.outage_ms > 0' '.attempts > 1' \
+  # On tcp, which has no handshake, that first attempt even counts as a connection.
+  unmount_export "$mount_dir"
+  expect_json "$(log_records "$mount_log" connected | tail -n 1)" '.outage_ms > 0' '.attempts > 1' \
     '.replayed > 0'
 }
 
