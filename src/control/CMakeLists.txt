@@ -7,6 +7,6 @@ rpcrdma_add_layer(control
           log_writer.cpp metrics.cpp metrics_endpoint.cpp mount_table.cpp operations.cpp
           protocol.cpp query.cpp reception.cpp repeat_limiter.cpp signals.cpp
   USES rpcrdma rpcrdma_support nlohmann_json::nlohmann_json
-  USES_PRIVATELY rpcrdma_nfs spdlog::spdlog PkgConfig::SYSTEMD Threads::Threads)
+  USES_PRIVATELY rpcrdma_nfs rpcrdma_probe spdlog::spdlog PkgConfig::SYSTEMD Threads::Threads)
 set_source_files_properties(protocol.cpp PROPERTIES
                             COMPILE_DEFINITIONS RPCRDMA_VERSION="${PROJECT_VERSION}")

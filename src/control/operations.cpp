@@ -3,16 +3,44 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include <tuple>
 
 #include "nfs/acl3.hpp"
+#include "nfs/acl_hints.hpp"
 #include "nfs/mount3.hpp"
 #include "nfs/v3.hpp"
+#include "probe/protocol.hpp"
 
 namespace rpcrdma::control {
 namespace {
+
+struct NamedProcedure {
+  std::uint32_t program;
+  std::uint32_t version;
+  std::uint32_t procedure;
+  std::string_view name;
+};
+
+/// The lock manager, RFC 1813 appendix II.
+constexpr std::uint32_t kNlmProgram = 100021;
+constexpr std::uint32_t kNlmVersion = 4;
+
+/// Those whose types do not bring a name.
+constexpr std::array<NamedProcedure, 10> kOtherProcedures{{
+    {nfs::acl3::kProgram, nfs::acl3::kVersion, 0, "ACL_NULL"},
+    {nfs::acl_hints::kProgram, nfs::acl_hints::kVersion, 0, "HINTS_NULL"},
+    {kNlmProgram, kNlmVersion, 0, "NLM_NULL"},
+    {kNlmProgram, kNlmVersion, 1, "NLM_TEST"},
+    {kNlmProgram, kNlmVersion, 2, "NLM_LOCK"},
+    {kNlmProgram, kNlmVersion, 3, "NLM_CANCEL"},
+    {kNlmProgram, kNlmVersion, 4, "NLM_UNLOCK"},
+    {probe::kProgram, probe::kVersion, 0, "PROBE_NULL"},
+    {probe::kProgram, probe::kVersion, probe::Source::kNumber, "PROBE_SOURCE"},
+    {probe::kProgram, probe::kVersion, probe::Sink::kNumber, "PROBE_SINK"},
+}};
 
 template <typename... Procedures>
 std::string_view name_among(const std::tuple<Procedures...>&, const ProcedureStatus& wanted) {
@@ -29,12 +57,19 @@ std::string_view name_among(const std::tuple<Procedures...>&, const ProcedureSta
 
 std::string operation_name(const ProcedureStatus& procedure) {
   const auto of_files =
-      std::tuple_cat(nfs::v3::Procedures(), std::tuple<nfs::acl3::Getacl, nfs::acl3::Setacl>());
+      std::tuple_cat(nfs::v3::Procedures(),
+                     std::tuple<nfs::acl3::Getacl, nfs::acl3::Setacl, nfs::acl_hints::FindPlain>());
   if (const std::string_view name = name_among(of_files, procedure); !name.empty()) {
     return std::string(name);
   }
   if (const auto name = name_among(nfs::mount3::Procedures(), procedure); !name.empty()) {
     return fmt::format("MOUNT_{}", name);
+  }
+  for (const NamedProcedure& other : kOtherProcedures) {
+    if (std::tie(other.program, other.version, other.procedure) ==
+        std::tie(procedure.program, procedure.version, procedure.procedure)) {
+      return std::string(other.name);
+    }
   }
   return fmt::format("{}.{}.{}", procedure.program, procedure.version, procedure.procedure);
 }

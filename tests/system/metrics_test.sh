@@ -47,7 +47,7 @@ test_promtool_accepts_the_metrics_of_a_daemon_and_its_mounts() {
   promtool check metrics <all.prom
   expect_samples all.prom "rpcrdma_mount_up{$labels} 1" \
     "rpcrdma_mount_operation_duration_seconds_bucket{$labels,operation=\"MKDIR\",le=\"+Inf\"} 3"
-  expect_equal 'the number of mounts' "$(grep -c '^rpcrdma_mount_up' all.prom)" 2
+  expect_equal 'the number of mounts' "$(grep -c '^rpcrdma_mount_up{' all.prom)" 2
   expect_error 'in use.*another' rpcrdmactl metrics --listen 127.0.0.1:9521
   expect_error 'bad metrics address' rpcrdmactl metrics --listen 9521
   kill -TERM "$exporter"
@@ -101,7 +101,7 @@ test_status_counts_and_times_each_operation() {
   head -c 3000000 /dev/zero >"$mount_dir/file"
   expect_json "$(rpcrdmactl status --json | jq -c '[.daemon, .mounts[0]] | map(.operations)')" \
     'all(.MKDIR.calls == 3 and .MOUNT_MNT.calls == 1 and .WRITE.argument_bytes > 3000000)' \
-    'all(.MKDIR | .calls_per_s > 0 and 0 < .p50_ms and .p50_ms <= .p90_ms and .p90_ms <= .p99_ms)'
+    'all(.MKDIR | .calls_per_second > 0 and 0 < .p50_ms and .p50_ms <= .p90_ms and .p90_ms <= .p99_ms)'
   rpcrdmactl status "$mount_dir" | tee text
   expect_equal 'the number of widths in the table' \
     "$(sed -n '/OPERATION/,/WRITE/p' text | awk '{ print length }' | sort -u | wc -l)" 1
@@ -113,9 +113,20 @@ test_status_counts_and_times_each_operation() {
   wait_until 'a showing of that' grep -q RMDIR watched
   kill -TERM "$watcher"
   expect_json "$(grep -m 1 RMDIR watched | jq -c '.mounts[0]')" '.operations.RMDIR.p50_ms > 0' \
-    '(.operations.RMDIR.calls_per_s * .interval_ms | round) as $one | $one > 990 and $one < 1010' \
-    '.operations.MKDIR | .calls == 3 and .calls_per_s == 0 and .p50_ms == null'
+    '(.operations.RMDIR.calls_per_second * .interval_ms | round) as $one | $one > 990 and $one < 1010' \
+    '.operations.MKDIR | .calls == 3 and .calls_per_second == 0 and .p50_ms == null'
   expect_error 'bad interval' rpcrdmactl status --interval 0
+}
+
+test_private_operations_have_names() {
+  start_server
+  touch "$export_dir"/{1..20}
+  mount_export proto=softrdma
+  ls -l "$mount_dir" >/dev/null
+  rpcrdmactl doctor softrdma://127.0.0.1 >/dev/null
+  expect_json "$(rpcrdmactl status --json | jq -c '[.daemon, .mounts[0]] | map(.operations)')" \
+    'all(.FIND_PLAIN.calls > 0 and (keys | all(test("^[A-Z_]+$"))))' '.[0] | .PROBE_SOURCE and .PROBE_SINK'
+  expect_match 'the metrics' "$(rpcrdmactl metrics)" 'operation="FIND_PLAIN"'
 }
 
 test_colour_is_only_for_a_terminal_that_wants_it() {

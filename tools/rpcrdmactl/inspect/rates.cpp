@@ -31,8 +31,8 @@ void add_operation_rates(Json& operation, const Json& earlier, double seconds) {
   };
   const double calls = growth("calls");
   const double bytes = growth("argument_bytes") + growth("result_bytes");
-  operation["calls_per_s"] = to_thousandths(calls / seconds);
-  operation["bytes_per_s"] = to_thousandths(bytes / seconds);
+  operation["calls_per_second"] = to_thousandths(calls / seconds);
+  operation["bytes_per_second"] = to_thousandths(bytes / seconds);
   if (calls <= 0) {
     return;
   }

@@ -59,8 +59,8 @@ std::string operation_table(const Json& process) {
         name,
         show(operation, "calls"),
         {show(operation, "errors"), number_at(operation, "errors") > 0 ? Tone::bad : Tone::plain},
-        fmt::format("{:.1f}", number_at(operation, "calls_per_s")),
-        fmt::format("{:.1f}", number_at(operation, "bytes_per_s") / kMebibyte)};
+        fmt::format("{:.1f}", number_at(operation, "calls_per_second")),
+        fmt::format("{:.1f}", number_at(operation, "bytes_per_second") / kMebibyte)};
     for (const char* key : {"p50_ms", "p90_ms", "p99_ms"}) {
       row.emplace_back(operation.contains(key) ? spell_span(number_at(operation, key)) : "-");
     }
