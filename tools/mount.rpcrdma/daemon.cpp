@@ -42,7 +42,9 @@ Result<std::shared_ptr<Logger>> open_logs(const CommandLine& command) {
     return control::open_log({.format = options.foreground ? LogFormat::text : LogFormat::journal,
                               .fields = {{"mountpoint", command.mount_point}}});
   }
-  auto file = control::open_log({.format = LogFormat::json, .file = options.log_file});
+  auto file = control::open_log({.format = LogFormat::json,
+                                 .file = options.log_file,
+                                 .fields = {{"mountpoint", command.mount_point}}});
   if (!file || !options.foreground) {
     return file;
   }
