@@ -21,6 +21,15 @@ groups:
           summary: "{{ $labels.instance }} is not listening on {{ $labels.url }}"
           description: "`rpcrdmactl status` says what it is waiting for."
 
+      - alert: RpcrdmaExportWaiting
+        expr: rpcrdma_server_exports_waiting > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} is not serving all of its exports"
+          description: "`rpcrdmactl exports` says which, and why."
+
       - alert: RpcrdmaServerSlow
         expr: |
           histogram_quantile(0.99, sum by (instance, operation, le) (

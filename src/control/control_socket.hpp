@@ -31,6 +31,8 @@ struct DaemonControls {
   Function<ServerStatus()> status;
   /// Whether nobody misses a listener that is waiting. Without it, every one is missed.
   Function<bool(const Url&)> is_optional;
+  /// How many exports are not being served.
+  Function<std::size_t()> exports_waiting;
   /// It may answer later, on the loop, even after the socket is gone.
   Function<void(const ExportsQuery&, OnResult)> exports;
   std::shared_ptr<LogHistory> history;

@@ -160,6 +160,8 @@ void sample_daemon(const Sampler& out, const Json& daemon) {
   }
   out.counter("duplicate_calls_total", "Resent calls that were kept from running twice.",
               number_at(daemon, "duplicates"));
+  out.gauge("exports_waiting", "Exports that are not being served.",
+            number_at(daemon, "exports_waiting"));
   for (const Json& listener : part(daemon, "listeners")) {
     if (!listener.contains("optional")) {
       out.with("url", text_at(listener, "url"))

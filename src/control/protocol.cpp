@@ -189,6 +189,7 @@ Json describe_daemon(const DaemonControls& controls) {
   const ServerStatus status = controls.status();
   Json json = describe_process(status, controls.history.get());
   json["duplicates"] = status.duplicates;
+  json["exports_waiting"] = controls.exports_waiting ? controls.exports_waiting() : 0;
   json["listeners"] = Json::array();
   for (const ListenerStatus& listener : status.listeners) {
     Json& described = json["listeners"].emplace_back(describe(listener));

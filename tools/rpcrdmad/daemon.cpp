@@ -130,6 +130,13 @@ struct Surroundings {
 control::DaemonControls controls_of(const Server& server, const Surroundings& around) {
   return {.status = [&] { return server.status(); },
           .is_optional = OptionalListeners(around.settings),
+          .exports_waiting =
+              [&] {
+                return static_cast<std::size_t>(std::ranges::count_if(
+                    around.service.store().exports(), [](const storage::ExportStatus& status) {
+                      return status.state != storage::ExportState::served;
+                    }));
+              },
           .exports =
               [&](const control::ExportsQuery& query, control::OnResult on_done) {
                 around.keeper.answer(query, std::move(on_done));

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "control/json_access.hpp"
+
 namespace rpcrdma::ctl {
 namespace {
 
@@ -81,6 +83,10 @@ Json daemon_report(const Endpoint& endpoint, const Result<Json>& answer) {
   }
   report.update(verdict(needed_listeners(*answer), "listening", false,
                         "a listener is waiting for its device, address or port"));
+  if (report["state"] == "up" && control::number_at(*answer, "exports_waiting") > 0) {
+    report.update({{"state", "degraded"},
+                   {"problem", "an export is not being served; see rpcrdmactl exports"}});
+  }
   add_new_keys(report, *answer);
   return report;
 }
