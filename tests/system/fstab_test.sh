@@ -14,7 +14,14 @@ try_line() {
   mount_line "${@:2}"
   expect_match "what \`$2\` gave" "$said" "$1"
   ls "$mount_dir" >/dev/null
-  umount "$mount_dir"
+  unmount_in_silence
+}
+
+# umount may speak of a process that does not answer, but only after it has waited five seconds.
+unmount_in_silence() {
+  local started=$SECONDS complaint
+  complaint=$(umount "$mount_dir" 2>&1) || fail "umount failed: $complaint"
+  ((SECONDS - started >= 5)) || expect_equal 'what umount said' "$complaint" ''
 }
 
 test_transports_and_versions() {

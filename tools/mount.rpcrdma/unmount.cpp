@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <utility>
 
 #include "mount/mount_point.hpp"
 #include "occupant.hpp"
@@ -48,8 +49,10 @@ bool ends_within(const UniqueFd& process, int milliseconds) {
 
 void await_end(const Occupant& mount, pid_t id, const UniqueFd& process) {
   Result<Occupant::Report> report = mount.ask();
-  for (bool told = false; !report && report.error().code == ErrorCode::timed_out; told = true) {
-    if (!told) {
+  bool told = false;
+  while (!report && report.error().code == ErrorCode::timed_out) {
+    // One that hangs up is not silent: that is how an ending process often answers.
+    if (report.error().number == ETIMEDOUT && !std::exchange(told, true)) {
       tell(fmt::format("{} is unmounted; waiting for process {}, which does not answer",
                        mount.entry().mount_point, id));
     }
