@@ -17,6 +17,12 @@ if(PROJECT_IS_TOP_LEVEL)
   endif()
 endif()
 
+# With each target as one unit, the standard headers are parsed once a layer and not once a file.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
 # The build tree works wherever it is mounted, as in the lab's guests.
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
@@ -24,6 +30,10 @@ if(RPCRDMA_SANITIZE)
   add_compile_options(-fsanitize=${RPCRDMA_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${RPCRDMA_SANITIZE})
+  # The same checks as calls: written out inline, they take a quarter of the compiler's time.
+  if(RPCRDMA_SANITIZE MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    add_compile_options(--param=asan-instrumentation-with-call-threshold=0)
+  endif()
 endif()
 
 # Designated initializers leave members at their defaults on purpose, hence the last flag.

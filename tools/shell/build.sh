@@ -2,15 +2,13 @@
 # How the scripts build the project. Source this file.
 #
 # Every build folder lies at the top of the source tree and gets the same flags, so that ccache
-# compiles the product once for tools/quickstart and tests/run together.
+# compiles the product once for all the scripts together.
 
 source_dir=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 export CCACHE_BASEDIR=$source_dir CCACHE_NOHASHDIR=1
 
-# Line tables give good stack traces at a fraction of the cost of full debugging information. With
-# each target as one unit, the standard headers are parsed once a layer and not once a file.
-build_flags=(-DCMAKE_CXX_FLAGS_RELWITHDEBINFO='-O2 -g1 -DNDEBUG' -DCMAKE_UNITY_BUILD=ON
-  -DCMAKE_UNITY_BUILD_BATCH_SIZE=0)
+# Line tables give good stack traces at a fraction of the cost of full debugging information.
+build_flags=(-DCMAKE_CXX_FLAGS_RELWITHDEBINFO='-O2 -g1 -DNDEBUG')
 [[ ${CI-} != true ]] || build_flags+=(-DRPCRDMA_WERROR=ON)
 
 # configure FOLDER [CMAKE_OPTION...]: a folder that is configured already keeps its generator and

@@ -20,7 +20,7 @@
     qemu-system-x86 ibverbs-providers kmod make xz-utils libelf1
     btrfs-progs systemd xfsprogs
   )
-  lint_packages=(clang-format-19 clang-tidy-19 shellcheck)
+  lint_packages=(clang-format-19 clang-tidy-19 mypy shellcheck)
 }
 
 # Whether as_root can work. It may ask for the user's password.
