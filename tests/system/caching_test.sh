@@ -71,13 +71,16 @@ test_noac_sees_a_change_without_an_open() {
   unmount_export "$second_dir"
 }
 
+use_dataset() {
+  ls -lR "$mount_dir" && cat "$mount_dir"/a/b/* && [[ ! -e $mount_dir/a/missing ]]
+}
+
 test_a_dataset_is_read_again_with_no_call() {
   mkdir -p "$export_dir/a/b"
   make_awkward_files "$export_dir/a/b"
   ln -s b/1 "$export_dir/a/link"
   start_server
   mount_export proto=softrdma,ro,nocto,actimeo=600
-  use_dataset() { ls -lR "$mount_dir" && cat "$mount_dir"/a/b/* && [[ ! -e $mount_dir/a/missing ]]; }
   expect_json "$(calls_for use_dataset)" '.READ > 0'
   expect_json "$(calls_for use_dataset)" '.all == 0'
 }

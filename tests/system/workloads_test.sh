@@ -25,6 +25,10 @@ facts_in() {
   (cd "$1" && find . -printf '%p %y %m %U %n %T@ %l\n' | sort)
 }
 
+home_holds() {
+  [[ $(ls -A "$export_dir/home") == "$1" ]]
+}
+
 test_git_clones_commits_collects_and_checks() {
   need git
   mount_a_home
@@ -72,8 +76,7 @@ test_a_program_is_compiled_run_and_replaced_while_it_runs() {
   exec 3>&-
   wait "$running"
   expect_equal 'the status of the replaced program' "$(<status)" 3
-  holds_only_its_own() { [[ $(ls -A "$export_dir/home") == $'main.cpp\nprogram' ]]; }
-  wait_until 'the old program to go' holds_only_its_own
+  wait_until 'the old program to go' home_holds $'main.cpp\nprogram'
 }
 
 # random_io_through_reconnects TRANSPORT: MODEL_SEEDS and MODEL_STEPS make a longer run by hand.

@@ -21,6 +21,3 @@ target_link_libraries(trial_server PRIVATE trial_stubs)
 
 rpcrdma_add_test(tirpc SOURCES handles_test.cpp USES trial_stubs rpcrdma GTest::gmock)
 add_dependencies(tirpc_test trial_server)
-
-# These need a header that only a build makes, so the lint, which builds nothing, cannot read them.
-set_target_properties(trial_server tirpc_test PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
