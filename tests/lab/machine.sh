@@ -10,6 +10,9 @@ guest_processor=max,-la57,-avx,-avx2,-erms,-smap,-smep,-pku,-pks
 guest_kernel_options=(
   console=ttyS0 quiet panic=-1 tsc=reliable no_timer_check
   mitigations=off nokaslr cryptomgr.notests init_on_alloc=0 rodata=off noreplace-smp
+  # A guest counts the host's cycles. Left to time them itself on a busy host, it can get a clock
+  # that is many times too fast. BogoMIPS are twice their rate in MHz.
+  "tsc_early_khz=$(awk '$1 == "bogomips" { printf "%d", $3 * 500; exit }' /proc/cpuinfo)"
   norandmaps # QEMU would translate each library again at each new address.
   acpi=noirq # Interpreting ACPI's table of interrupts would take a third of the boot.
 )
