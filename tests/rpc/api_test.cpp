@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <array>
 #include <deque>
 #include <numeric>
 #include <thread>
@@ -290,6 +292,14 @@ TEST_P(Api, AChosenXidMustBeFree) {
   client->call({.program = kHolding, .version = 2, .procedure = 1, .xid = 5}, {});
   EXPECT_EQ(error_of({.program = kHolding, .version = 2, .xid = 5}).number, EBUSY);
   EXPECT_TRUE(client->call_and_wait({.program = kHolding, .version = 2, .xid = 6}));
+}
+
+TEST_P(Api, ACallThatTimesOutUnconnectedSaysWhy) {
+  server.reset();
+  ASSERT_FALSE(client->connect_and_wait());
+  const Error error = error_of({.program = kHolding, .deadline = std::chrono::milliseconds(1)});
+  EXPECT_EQ(error.code, ErrorCode::timed_out);
+  EXPECT_NE(error.message.find("not connected: "), std::string::npos) << error.message;
 }
 
 TEST_P(Api, APortThatIsTakenIsAnErrorThatNamesIt) {

@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
+
 #include "rpcrdma/xdr.hpp"
 #include "world/stage_test.hpp"
 

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 #include <netinet/in.h>
 
+#include <algorithm>
 #include <thread>
 
 #include "rpcrdma/rpcrdma.hpp"

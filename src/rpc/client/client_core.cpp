@@ -41,6 +41,14 @@ bool is_suspicious(Reason reason) {
 
 Error cancelled(const char* why) { return {ErrorCode::cancelled, ECANCELED, why}; }
 
+Error timed_out(Duration waited, const ConnectionStatus& connection) {
+  std::string message = "the server gave no reply in " + spell_duration(waited);
+  if (connection.state == ConnectionState::connecting && !connection.last_error.empty()) {
+    message += ", and is not connected: " + connection.last_error;
+  }
+  return {ErrorCode::timed_out, ETIMEDOUT, std::move(message)};
+}
+
 }  // namespace
 
 ClientCore::ClientCore(Environment environment, Url server, ClientOptions options)
@@ -131,8 +139,7 @@ CallId ClientCore::call(Call call, ReplyHandler on_reply) {
   pending.tally = tally;
   if (allowed) {
     pending.expiry.start(*allowed, [this, id, waited = *allowed] {
-      give_up(id, {ErrorCode::timed_out, ETIMEDOUT,
-                   "the server gave no reply in " + spell_duration(waited)});
+      give_up(id, timed_out(waited, connections_.front()->status()));
     });
   }
   for (const auto& connection : connections_) {
