@@ -2,10 +2,13 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <sys/mman.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <ctime>
+#include <limits>
 
 #include "storage/locator.hpp"
 
@@ -19,6 +22,29 @@ constexpr std::int64_t kSecondsToSettle = 2;
 /// Whom no mode or ACL keeps from reading: see Volume::open_for.
 bool is_above_modes(const Credentials& who, const Attributes& file) {
   return who.uid == 0 || who.uid == file.uid;
+}
+
+/// Looking at the pages of this many bytes costs about as much as one ordinary read.
+constexpr std::size_t kBytesPerLook = std::size_t{4} << 20;
+
+bool is_wholly_cached(const Node& file) {
+  const auto page = static_cast<std::size_t>(::getpagesize());
+  std::vector<unsigned char> pages;
+  for (std::uint64_t offset = 0; offset < file.attributes.size; offset += kBytesPerLook) {
+    const std::size_t size = std::min<std::uint64_t>(kBytesPerLook, file.attributes.size - offset);
+    void* view =
+        ::mmap(nullptr, size, PROT_NONE, MAP_SHARED, file.fd(), static_cast<off_t>(offset));
+    if (view == MAP_FAILED) {
+      return false;
+    }
+    pages.resize((size + page - 1) / page);
+    const bool is_known = ::mincore(view, size, pages.data()) == 0;
+    ::munmap(view, size);
+    if (!is_known || !std::ranges::all_of(pages, [](unsigned state) { return state % 2 == 1; })) {
+      return false;
+    }
+  }
+  return true;
 }
 
 }  // namespace
@@ -59,8 +85,9 @@ void HotFiles::keep_for(const Credentials& reader, const FileId& id, const Node&
       !(is_settled || is_above_modes(reader, judged))) {
     return;
   }
-  if (const std::lock_guard lock(mutex_);
-      add_reader(id, {reader, judged.changed}) || files_.size() >= kCapacity) {
+  if (const std::lock_guard lock(mutex_); add_reader(id, {reader, judged.changed}) ||
+                                          files_.size() >= kCapacity ||
+                                          !is_worth_a_look(id, judged.size)) {
     return;
   }
   // Setting the access time can wait for the journal. The ordinary path, which each file takes
@@ -72,9 +99,11 @@ void HotFiles::keep_for(const Credentials& reader, const FileId& id, const Node&
   Entry entry;
   entry.file.descriptor = std::move(*opened);
   entry.readers.push_back({reader, judged.changed});
-  if (!entry.file.refresh()) {
+  if (!entry.file.refresh() || (medium_ == Medium::local_disk && !is_wholly_cached(entry.file))) {
     return;
   }
+  entry.size_in_memory = medium_ == Medium::local_disk ? entry.file.attributes.size
+                                                       : std::numeric_limits<std::uint64_t>::max();
   if (const std::lock_guard lock(mutex_); files_.size() < kCapacity) {
     std::swap(files_[id], entry);
   }
@@ -94,6 +123,17 @@ bool HotFiles::add_reader(const FileId& id, const Reader& reader) {
   return true;
 }
 
+bool HotFiles::is_worth_a_look(const FileId& id, std::uint64_t size) {
+  if (medium_ == Medium::memory) {
+    return true;
+  }
+  if (slow_reads_.empty()) {
+    sweeper_.request();
+  }
+  return (slow_reads_.size() < kCapacity || slow_reads_.contains(id)) &&
+         slow_reads_[id]++ == size / kBytesPerLook;
+}
+
 void HotFiles::forget(const Node& file) {
   decltype(files_)::node_type closing;  // Declared first, so that it closes after the unlock.
   const std::lock_guard lock(mutex_);
@@ -108,6 +148,7 @@ bool HotFiles::sweep() {
   decltype(files_) closing;
   const std::lock_guard lock(mutex_);
   closing.swap(files_);
+  slow_reads_.clear();
   return false;
 }
 
@@ -146,6 +187,9 @@ std::optional<BytesRead> HotFiles::read(const Credentials& who, const FileId& id
     return std::nullopt;
   }
   const Attributes& attributes = entry->file.attributes;
+  if (attributes.size > entry->size_in_memory) {
+    return std::nullopt;
+  }
   const std::size_t expected =
       std::min<std::uint64_t>(destination.size(), attributes.size - offset);
   const iovec into{destination.data(), expected};

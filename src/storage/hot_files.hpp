@@ -22,6 +22,9 @@ namespace rpcrdma::storage {
 /// keeps the inode in memory. What is remembered is who was allowed to read, and that lapses as
 /// soon as the file changes. Whenever there is doubt there is no answer, and the call takes the
 /// ordinary path.
+///
+/// RWF_NOWAIT still starts read-ahead, which waits for the disk's metadata and for room in its
+/// queue. So a file on a disk is read here only if all of it has just been seen in the page cache.
 class HotFiles {
  public:
   static constexpr std::size_t kCapacity = 256;
@@ -59,6 +62,7 @@ class HotFiles {
   struct Entry {
     Node file;  ///< Open for reading if there are readers.
     std::vector<Reader> readers;
+    std::uint64_t size_in_memory = 0;  ///< It is not read once it has grown past this.
   };
 
   static Medium medium_of(const Node& root);
@@ -69,12 +73,17 @@ class HotFiles {
 
   /// Returns false if the file must be opened for reading first. Needs the lock.
   bool add_reader(const FileId& id, const Reader& reader);
+
+  /// Counts a read that went the ordinary way. True once in a lifetime, when those have cost as
+  /// much as a look at each of the file's pages will. Needs the lock.
+  bool is_worth_a_look(const FileId& id, std::uint64_t size);
   bool sweep();
 
   const Node& root_;
   const Medium medium_;
   std::mutex mutex_;  ///< Never held across anything that can block, closing a file included.
   std::map<FileId, Entry> files_;
+  std::map<FileId, std::uint64_t> slow_reads_;  ///< Of at most kCapacity files.
   Chore sweeper_{kLifetime, [this] { return sweep(); }};
 };
 

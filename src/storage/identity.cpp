@@ -98,9 +98,12 @@ ActingAs::ActingAs(const Credentials& who) {
 
 ActingAs::~ActingAs() {
   const Daemon& self = daemon_identity();
+  // Going back from root to another user clears the capabilities that concern files.
+  const bool may_lose_capabilities = changed_.uid && self.ids.uid != 0;
   invariant((!changed_.capabilities || set_capabilities(self.capabilities)) &&
                 (!changed_.groups || set_groups(self.ids)) &&
-                (!changed_.gid || set_gid(self.ids)) && (!changed_.uid || set_uid(self.ids)),
+                (!changed_.gid || set_gid(self.ids)) && (!changed_.uid || set_uid(self.ids)) &&
+                (!may_lose_capabilities || set_capabilities(self.capabilities)),
             "a thread can return to its own identity");
 }
 

@@ -4,6 +4,8 @@
 
 #include <fcntl.h>
 
+#include <cstdlib>
+
 #include "fixture.hpp"
 
 namespace rpcrdma::storage {
@@ -101,6 +103,28 @@ TEST_P(AtOnce, RemovingAFileFreesItsSpace) {
   const std::uintmax_t before = fs::space(top_).free;
   ASSERT_TRUE(store_->remove_file(me_, root_, "file"));
   EXPECT_GT(fs::space(top_).free, before);
+}
+
+TEST_P(AtOnce, AFileOnADiskIsReadOnlyWhileAllOfItIsInMemory) {
+  store_.reset();
+  const std::string command = "cd '" + scratch_.path().string() +
+                              "' && mkfs.ext4 -q disk 4M >/dev/null && mount -o loop disk top";
+  if (std::system(command.c_str()) != 0) {  // NOLINT(cert-env33-c,concurrency-mt-unsafe)
+    GTEST_SKIP() << "this needs mkfs.ext4 and a loop device";
+  }
+  mounts_.push_back(top_);
+  start();
+  file_ = make(root_, "file", FileType::regular, 0644);
+  ASSERT_EQ(write(me_, file_, std::string(200, 'a')), 0);
+  ASSERT_TRUE(warms_to(me_, "aaaa"));
+
+  fs::resize_file(top_ / "file", std::uintmax_t{1} << 30);  // Only its start has pages.
+  EXPECT_EQ(read_at_once(me_), "later");
+  start();
+  for (int count = 0; count < 300; ++count) {
+    ASSERT_EQ(read(me_, file_), std::string(100, 'a'));
+    ASSERT_EQ(read_at_once(me_), "later");
+  }
 }
 
 TEST_P(AtOnce, FoldersBelowTheRootAndOtherFileSystemsAreLeftAlone) {

@@ -160,9 +160,10 @@ class Site:
         config = GANESHA_CONFIG.format(work=WORK, export=self.export, libraries=libraries)
         (WORK / "ganesha.conf").write_text(config)
         (WORK / "recovery").mkdir()
+        search = f"{libraries}:{libraries}/libnfsidmap:{self.peers}/usr/lib/ganesha"
         pid = start(
             lambda: "SERVER INITIALIZED" in LOG.read_text(),
-            *("env", f"LD_LIBRARY_PATH={libraries}:{self.peers}/usr/lib/ganesha"),
+            *("env", f"LD_LIBRARY_PATH={search}"),
             *(self.peers / "usr/bin/ganesha.nfsd", "-F", "-f", WORK / "ganesha.conf"),
             *("-L", "STDERR", "-p", WORK / "ganesha.pid"),
         )
