@@ -1,6 +1,8 @@
 #include "rpcrdma/buffer.hpp"
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <new>
 
 #include "base/storage.hpp"
@@ -8,22 +10,70 @@
 namespace rpcrdma {
 namespace {
 
+/// Freed blocks for messages of about 1 MiB, the usual size of bulk data. malloc would give their
+/// pages back to the system, and then each use would cost 256 faults.
+class SpareBlocks {
+ public:
+  static constexpr std::size_t kSize = (1024 + 8) * std::size_t{1024};
+
+  static bool suit(std::size_t size) { return kKept > 0 && size > kSize / 2 && size <= kSize; }
+
+  void* take() {
+    for (std::atomic<void*>& slot : slots_) {
+      if (void* block = slot.exchange(nullptr)) {
+        return block;
+      }
+    }
+    return ::operator new(kSize);
+  }
+
+  void give(void* block) noexcept {
+    for (std::atomic<void*>& slot : slots_) {
+      if (void* none = nullptr; slot.compare_exchange_strong(none, block)) {
+        return;
+      }
+    }
+    ::operator delete(block);
+  }
+
+ private:
+#ifdef __SANITIZE_ADDRESS__
+  static constexpr std::size_t kKept = 0;  // Reuse would hide a stray access.
+#else
+  static constexpr std::size_t kKept = 12;
+#endif
+
+  std::array<std::atomic<void*>, kKept> slots_{};
+};
+
+constinit SpareBlocks spare_blocks;
+
 /// Sits in front of its bytes, so that a buffer costs one allocation.
 class HeapStorage final : public detail::Storage {
  public:
   static Buffer allocate(std::size_t size) {
-    auto* block = static_cast<std::byte*>(::operator new(sizeof(HeapStorage) + size));
-    return (new (block) HeapStorage)->lend({block + sizeof(HeapStorage), size});
+    const std::size_t total = sizeof(HeapStorage) + size;
+    const bool is_spare = SpareBlocks::suit(total);
+    auto* block = static_cast<std::byte*>(is_spare ? spare_blocks.take() : ::operator new(total));
+    return (new (block) HeapStorage(is_spare))->lend({block + sizeof(HeapStorage), size});
   }
 
  private:
+  explicit HeapStorage(bool is_spare) : is_spare_(is_spare) {}
   ~HeapStorage() override = default;
 
   void release() noexcept override {
     void* block = this;
+    const bool is_spare = is_spare_;
     this->~HeapStorage();
-    ::operator delete(block);
+    if (is_spare) {
+      spare_blocks.give(block);
+    } else {
+      ::operator delete(block);
+    }
   }
+
+  bool is_spare_;
 };
 
 class WrappedStorage final : public detail::Storage {
@@ -55,7 +105,8 @@ Buffer Buffer::allocate(std::size_t size) {
 
 Buffer Buffer::copy_of(std::span<const std::byte> bytes) {
   Buffer copy = allocate(bytes.size());
-  std::ranges::copy(bytes, copy.data());
+  // Not std::ranges::copy, which in GCC 12 moves constant bytes one at a time.
+  std::copy_n(bytes.data(), bytes.size(), copy.data());
   return copy;
 }
 

@@ -42,7 +42,8 @@ Message flatten(const Message& message) {
 Message prepend(std::span<const std::byte> header, const Message& body) {
   Message whole = body.share();
   whole.stream = Buffer::allocate(header.size() + body.stream.size());
-  std::ranges::copy(body.stream.bytes(), std::ranges::copy(header, whole.stream.data()).out);
+  std::ranges::copy(body.stream.bytes(),
+                    std::copy_n(header.data(), header.size(), whole.stream.data()));
   for (BulkItem& item : whole.bulk) {
     if (item.position) {
       *item.position += header.size();

@@ -34,7 +34,7 @@ void XdrWriter::put_u64(std::uint64_t value) {
 
 void XdrWriter::put_fixed(std::span<const std::byte> bytes) {
   const std::size_t padded = xdr_padded(bytes.size());
-  std::byte* padding = std::ranges::copy(bytes, extend(padded)).out;
+  std::byte* padding = std::copy_n(bytes.data(), bytes.size(), extend(padded));
   std::fill_n(padding, padded - bytes.size(), std::byte{0});
 }
 
