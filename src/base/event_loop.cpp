@@ -14,10 +14,10 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/polling.hpp"
 #include "base/seat.hpp"
 #include "support/errors.hpp"
 #include "support/invariant.hpp"
+#include "support/polling.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma {

@@ -53,8 +53,11 @@ void WorkerPool::submit(std::uint64_t number, Patience patience, Job job) {
   ++queued_;
   if (has_room(lane)) {
     advance(place);
+    const bool is_seen = looker_is_free_.exchange(false);
     lock.unlock();
-    work_arrived_.notify_one();
+    if (!is_seen) {
+      work_arrived_.notify_one();
+    }
     return;
   }
   if (lane.queue.size() == 1) {
@@ -127,7 +130,29 @@ void WorkerPool::work() {
     if (running_ == 0 && closed_) {
       work_ended_.notify_all();
     }
+    if (ready_.empty() && !looking_ && !closed_) {
+      look_for_work(lock);
+    }
   }
+}
+
+/// A client that makes one call after another then pays for no wake-up, and finds a warm cache.
+void WorkerPool::look_for_work(std::unique_lock<std::mutex>& lock) {
+  const TimePoint began = std::chrono::steady_clock::now();
+  if (!polling_.allows(began)) {
+    return;
+  }
+  looking_ = true;
+  looker_is_free_ = true;
+  lock.unlock();
+  TimePoint now = began;
+  while (looker_is_free_ && now - began < PollingPolicy::kWindow) {
+    std::this_thread::yield();
+    now = std::chrono::steady_clock::now();
+  }
+  lock.lock();
+  looking_ = false;
+  polling_.record(began, now, !looker_is_free_.exchange(false));
 }
 
 /// It cannot be left to submit(): the waiting jobs may be what keeps new ones from arriving.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
@@ -11,6 +12,7 @@
 
 #include "rpcrdma/function.hpp"
 #include "rpcrdma/scheduler.hpp"
+#include "support/polling.hpp"
 
 namespace rpcrdma::server {
 
@@ -77,6 +79,7 @@ class WorkerPool {
   void advance(Lanes::iterator lane);
   void finish(Lanes::iterator lane);
   void work();
+  void look_for_work(std::unique_lock<std::mutex>& lock);
   void watch_for_stalls();
 
   const Limits limits_;
@@ -91,6 +94,9 @@ class WorkerPool {
   std::size_t running_ = 0;  ///< With those that are ready.
   std::size_t queued_ = 0;
   std::uint64_t last_served_ = 0;
+  PollingPolicy polling_;
+  bool looking_ = false;  ///< One idle thread at most stays awake, for a moment.
+  std::atomic<bool> looker_is_free_ = false;
   bool watching_ = false;
   bool closed_ = false;
 };

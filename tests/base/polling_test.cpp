@@ -1,4 +1,4 @@
-#include "base/polling.hpp"
+#include "support/polling.hpp"
 
 #include <gtest/gtest.h>
 

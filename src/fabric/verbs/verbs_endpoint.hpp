@@ -4,10 +4,10 @@
 #include <memory>
 #include <optional>
 
-#include "base/polling.hpp"
 #include "fabric/fabric.hpp"
 #include "fabric/verbs/dispatcher.hpp"
 #include "fabric/verbs/queue_pair.hpp"
+#include "support/polling.hpp"
 
 namespace rpcrdma::fabric::verbs {
 
