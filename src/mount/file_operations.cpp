@@ -9,6 +9,7 @@
 
 #include "mount/operations.hpp"
 #include "mount/request.hpp"
+#include "support/invariant.hpp"
 
 namespace rpcrdma::mount {
 namespace {
@@ -75,6 +76,16 @@ Async<void> read_file(Request request, std::uint64_t offset, std::size_t size,
     co_return request.reply_status(data);
   }
   fuse_reply_buf(request.finish(), reinterpret_cast<const char*>(data->data()), data->size());
+}
+
+/// `data` lies in `received`. If it nearly fills that, it is not copied.
+Buffer keep(Buffer& received, std::span<const std::byte> data) {
+  if (data.size() < received.size() - received.size() / 8) {
+    return Buffer::copy_of(data);
+  }
+  const auto offset = static_cast<std::size_t>(data.data() - received.data());
+  invariant(offset <= received.size() - data.size(), "libfuse passes a write's data in place");
+  return std::exchange(received, {}).slice(offset, data.size());
 }
 
 Async<void> write_file(Request request, std::uint64_t offset, Buffer data, fuse_file_info info) {
@@ -153,7 +164,7 @@ void add_file_operations(fuse_lowlevel_ops& operations) {
   operations.write = [](fuse_req_t raw, fuse_ino_t id, const char* data, std::size_t size,
                         off_t offset, fuse_file_info* info) {
     start(raw, id, write_file, static_cast<std::uint64_t>(offset),
-          Buffer::copy_of(std::as_bytes(std::span(data, size))), *info);
+          keep(Shared::of(raw).received, std::as_bytes(std::span(data, size))), *info);
   };
   operations.fsync = [](fuse_req_t raw, fuse_ino_t id, int /*data_only*/, fuse_file_info* info) {
     start(raw, id, sync_file, *info);

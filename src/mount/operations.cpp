@@ -147,7 +147,7 @@ std::size_t max_read(const client::Limits& limits) noexcept {
 fuse_custom_io device_io() {
   return {.writev = write_to_kernel,
           .read = [](int device, void* bytes, std::size_t size, void* /*user_data*/) {
-            return ::read(device, bytes, size);
+            return ::read(device, bytes, std::min(size, kMaxRequestSize));
           }};
 }
 

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string_view>
 
+#include "client/connect.hpp"
 #include "client/file_system.hpp"
 #include "mount/ledger.hpp"
 #include "mount/trimmer.hpp"
@@ -17,6 +18,9 @@ using client::Async;
 using client::Node;
 using client::NodePtr;
 using client::Pending;
+
+/// The largest write, and a page for its headers.
+inline constexpr std::size_t kMaxRequestSize = client::kMaxTransferSize + 4096;
 
 /// What every operation reaches through libfuse's user data.
 struct Shared {
@@ -30,6 +34,7 @@ struct Shared {
   fuse_session* session = nullptr;
   bool initialized = false;
   std::uint32_t flags_for_handshake = 0;  ///< To add to libfuse's reply, until that is sent.
+  Buffer received;  ///< Holds the request that is being begun. A large write takes it away.
   Ledger ledger;
   Trimmer trimmer{ledger, files.max_nodes()};
   Watchdog watchdog{scheduler, files};

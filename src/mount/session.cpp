@@ -8,7 +8,6 @@
 #include <array>
 #include <cstdarg>
 #include <cstdio>
-#include <cstdlib>
 #include <optional>
 
 #include "mount/mount_point.hpp"
@@ -105,7 +104,6 @@ struct Session::State {
     if (shared.session != nullptr) {
       fuse_session_destroy(shared.session);
     }
-    std::free(buffer.mem);
   }
 
   Result<void> attach(const std::string& mount_point, std::string options) {
@@ -150,6 +148,11 @@ struct Session::State {
 
   void receive() {
     for (int turn = 0; turn < kRequestsPerTurn; ++turn) {
+      if (shared.received.empty()) {
+        shared.received = Buffer::allocate(kMaxRequestSize);
+      }
+      const Buffer held = shared.received.share();
+      fuse_buf buffer{.mem = held.data()};
       const int size = fuse_session_receive_buf(shared.session, &buffer);
       if (size == -EAGAIN || size == -EINTR) {
         return;
@@ -189,7 +192,6 @@ struct Session::State {
 
   EventLoop& loop;
   Shared shared;
-  fuse_buf buffer{};
   EventLoop::Watch watch;
   client::Condition changed;
   std::optional<Place> place;
