@@ -107,8 +107,9 @@ TEST_P(AtOnce, RemovingAFileFreesItsSpace) {
 
 TEST_P(AtOnce, AFileOnADiskIsReadOnlyWhileAllOfItIsInMemory) {
   store_.reset();
-  const std::string command = "cd '" + scratch_.path().string() +
-                              "' && mkfs.ext4 -q disk 4M >/dev/null && mount -o loop disk top";
+  const std::string command =
+      "cd '" + scratch_.path().string() +
+      "' && mkfs.ext4 -qb 4096 disk 16M >/dev/null && mount -o loop disk top";
   if (std::system(command.c_str()) != 0) {  // NOLINT(cert-env33-c,concurrency-mt-unsafe)
     GTEST_SKIP() << "this needs mkfs.ext4 and a loop device";
   }
