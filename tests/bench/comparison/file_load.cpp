@@ -1,11 +1,11 @@
-// Direct reads or writes of a file, for the lab, where fio takes longer to start than to run.
-// Threads take the file's blocks in turn, and start again at its end. Writes end with an fsync.
+// Load on a file, where fio will not do.
 
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <cstring>
 #include <thread>
 #include <vector>
 
@@ -13,6 +13,8 @@
 
 namespace rpcrdma::comparison {
 
+/// Direct reads or writes for the lab, where fio takes longer to start than to run. Threads take
+/// the file's blocks in turn, and start again at its end. Writes end with an fsync.
 void load_file(Arguments arguments) {
   const bool writes = arguments[1] == "write";
   const std::size_t size = std::stoul(arguments[2]);
@@ -44,6 +46,40 @@ void load_file(Arguments arguments) {
     die("fsync failed");
   }
   trial.report(next);
+}
+
+/// Copies each MiB out of a file whose cached pages are dropped before every pass. fio drops those
+/// of a mapping only once.
+void scan_file(Arguments arguments) {
+  const int file = ::open(arguments[0].c_str(), O_RDONLY);
+  const off_t end = ::lseek(file, 0, SEEK_END);
+  if (end < static_cast<off_t>(kMebibyte)) {
+    die("cannot open " + arguments[0] + ", or it is too short");
+  }
+  const std::size_t size = static_cast<std::size_t>(end) / kMebibyte * kMebibyte;
+  const bool maps = arguments[1] == "mmap";
+  std::vector<char> block(kMebibyte);
+  std::uint64_t done = 0;
+  const Trial trial(arguments[2]);
+  for (; !trial.is_over(); done += size / kMebibyte) {
+    void* view = maps ? ::mmap(nullptr, size, PROT_READ, MAP_SHARED, file, 0) : nullptr;
+    if (view == MAP_FAILED || ::posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED) != 0) {
+      die("cannot map the file, or drop its pages");
+    }
+    for (std::size_t offset = 0; offset < size; offset += kMebibyte) {
+      if (maps) {
+        std::memcpy(block.data(), static_cast<const char*>(view) + offset, kMebibyte);
+        asm volatile("" : : "r"(block.data()) : "memory");  // Or the copy may be left out.
+      } else if (::pread(file, block.data(), kMebibyte, static_cast<off_t>(offset)) !=
+                 static_cast<ssize_t>(kMebibyte)) {
+        die("a read failed or was short");
+      }
+    }
+    if (maps) {
+      ::munmap(view, size);
+    }
+  }
+  trial.report(done);
 }
 
 }  // namespace rpcrdma::comparison

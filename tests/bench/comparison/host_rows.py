@@ -9,13 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .results import CEILING, OURS, Result
-from .services import MEBIBYTE, Mount, Service, Site, processor_seconds, run
+from .services import FILE_SIZE, MEBIBYTE, Mount, Service, Site, processor_seconds, run
 
 # Gives one figure, from a run of about that many seconds.
 Contender = Callable[[Site, float], float]
 FindService = Callable[[Site], Service]
 
-FILE_SIZE = 128 * MEBIBYTE
 GANESHA = "NFS-Ganesha"
 TIRPC_THREADS = (1, 4, 16, 64)
 
@@ -27,6 +26,7 @@ NFS_SERVERS: dict[str, FindService] = {
 MOUNTS: dict[str, Callable[[Site], Mount]] = {
     OURS: lambda site: site.our_mount,
     "sshfs": lambda site: site.sshfs_mount,
+    CEILING: lambda site: site.hollow_mount,
 }
 
 
@@ -93,6 +93,7 @@ def fio(find: Callable[[Site], Mount], *options: str, figure: str = "bw_bytes") 
         report = run(
             *("fio", "--name=compare", f"--filename={path}", f"--size={FILE_SIZE}", "--thread"),
             *("--time_based", f"--runtime={seconds * 1000:.0f}ms", "--invalidate=1"),
+            "--clocksource=clock_gettime",
             *("--fadvise_hint=0", "--group_reporting", "--output-format=json", *options),
         )
         value: float = json.loads(report)["jobs"][0][direction][figure]
@@ -105,6 +106,14 @@ def mount_row(name: str, title: str, target: float, *options: str) -> Row:
     figure, unit = ("iops", "/s") if "--bs=4k" in options else ("bw_bytes", "MiB/s")
     contenders = {mount: fio(find, *options, figure=figure) for mount, find in MOUNTS.items()}
     return Row(Result(f"mount.{name}", title, unit, "sshfs", target), contenders)
+
+
+def scan(method: str) -> Contender:
+    def measure(site: Site, seconds: float) -> float:
+        path = site.our_mount.folder / site.file(FILE_SIZE)
+        return rate(run(site.programs / "compare_load", "scan", path, method, seconds))
+
+    return measure
 
 
 def library(work: str, size: int, depth: int) -> Contender:
@@ -136,10 +145,10 @@ def round_trip(contender: Contender) -> Contender:
     return lambda site, seconds: 1e6 / contender(site, seconds)
 
 
-def bulk_row(work: str, title: str) -> Row:
+def bulk_row(work: str, title: str, others: dict[str, Contender]) -> Row:
     return Row(
         Result(f"library.{work}", title, "MiB/s", "bare TCP", 0.85),
-        {OURS: library(work, MEBIBYTE, 4), "bare TCP": bare_tcp(work)},
+        {OURS: library(work, MEBIBYTE, 4), "bare TCP": bare_tcp(work), **others},
     )
 
 
@@ -164,10 +173,7 @@ def rows() -> list[Row]:
         ),
         Row(
             Result("mount.mmap", "cold mmap scan", "MiB/s", "our plain read", 0.5),
-            {
-                OURS: fio(MOUNTS[OURS], "--rw=read", "--bs=1m", "--ioengine=mmap"),
-                "our plain read": fio(MOUNTS[OURS], "--rw=read", "--bs=1m"),
-            },
+            {OURS: scan("mmap"), "our plain read": scan("read")},
         ),
         Row(
             Result("library.latency", "empty call", "µs", "bare TCP", 1 / 1.2, lower_is_better=True),
@@ -177,8 +183,8 @@ def rows() -> list[Row]:
                 "bare TCP, polling": round_trip(bare_tcp("empty", "poll")),
             },
         ),
-        bulk_row("fetch", "1 MiB results, depth 4"),
-        bulk_row("store", "1 MiB arguments, depth 4"),
+        bulk_row("fetch", "1 MiB results, depth 4", {}),
+        bulk_row("store", "1 MiB arguments, depth 4", {"ours, copying": library("copy", MEBIBYTE, 4)}),
         Row(
             Result("library.calls", "empty calls, depth 64", "/s", "libtirpc", 5),
             {OURS: library("empty", 0, 64), "libtirpc": tirpc_at_its_best},

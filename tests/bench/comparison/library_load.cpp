@@ -1,10 +1,12 @@
-// Calls through our library, to a server that has nothing to do but answer.
+// Calls through our library, to a server that has nothing to do but answer. Like the peers,
+// each end sends one buffer over and over. It is registered(), except in the work `copy`, which is
+// otherwise `store`.
 
-#include <algorithm>
 #include <vector>
 
 #include "load.hpp"
 #include "rpcrdma/client.hpp"
+#include "rpcrdma/memory.hpp"
 #include "rpcrdma/server.hpp"
 #include "rpcrdma/xdr.hpp"
 
@@ -22,13 +24,15 @@ Value must(Result<Value> result) {
   return *std::move(result);
 }
 
+Buffer filled(std::size_t size) { return Buffer::copy_of(std::vector(size, std::byte{1})); }
+
 /// Keeps a number of calls in flight.
 class Caller {
  public:
   Caller(const Url& url, const std::string& work, std::size_t size)
       : client_(*loop_, url),
-        procedure_(work == "fetch" ? kFetch : (work == "store" ? kStore : kEmpty)),
-        data_(Buffer::copy_of(std::vector<std::byte>(size))) {}
+        procedure_(work == "fetch" ? kFetch : (work == "empty" ? kEmpty : kStore)),
+        data_(work == "copy" ? filled(size) : registered(filled(size))) {}
 
   /// Returns how many calls were made. `is_over` is given the number so far.
   std::uint64_t run(std::size_t depth, Function<bool(std::uint64_t)> is_over) {
@@ -83,10 +87,10 @@ class Caller {
 
 void serve_library(Arguments arguments) {
   Program program{kLibraryProgram, 1};
-  program.procedures[kFetch].handler = [](Request request) {
+  program.procedures[kFetch].handler = [data = registered(filled(kMebibyte))](Request request) {
     const std::size_t size = XdrReader(request.arguments()).get_u32();
     XdrWriter results;
-    results.put_bulk(request.bulk_buffer(std::min(size, kMebibyte)));
+    results.put_bulk(data.slice(0, size));
     request.reply(results.finish());
   };
   program.procedures[kStore].handler = [](Request request) { request.reply({}); };

@@ -51,10 +51,12 @@ class Trial {
 void serve_bare_tcp(Arguments arguments);
 void load_bare_tcp(Arguments arguments);
 void serve_hollow_nfs(Arguments arguments);
+void serve_hollow_mount(Arguments arguments);
 void serve_library(Arguments arguments);
 void load_library(Arguments arguments);
 void serve_tirpc(Arguments arguments);
 void load_tirpc(Arguments arguments);
 void load_file(Arguments arguments);
+void scan_file(Arguments arguments);
 
 }  // namespace rpcrdma::comparison

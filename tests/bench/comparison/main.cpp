@@ -20,11 +20,13 @@ constexpr std::array kCommands{
     Command{"serve-tcp", 2, "PORT sleep|poll", serve_bare_tcp},
     Command{"tcp", 4, "PORT sleep|poll empty|fetch|store SECONDS", load_bare_tcp},
     Command{"serve-hollow", 1, "PORT", serve_hollow_nfs},
+    Command{"serve-hollow-mount", 2, "FOLDER FILE_BYTES", serve_hollow_mount},
     Command{"serve-library", 1, "URL", serve_library},
-    Command{"library", 5, "URL empty|fetch|store BYTES DEPTH SECONDS|COUNTx", load_library},
+    Command{"library", 5, "URL empty|fetch|store|copy BYTES DEPTH SECONDS|COUNTx", load_library},
     Command{"serve-tirpc", 1, "PORT", serve_tirpc},
     Command{"tirpc", 3, "PORT THREADS SECONDS", load_tirpc},
     Command{"file", 5, "PATH read|write BYTES THREADS SECONDS", load_file},
+    Command{"scan", 3, "PATH read|mmap SECONDS", scan_file},
 };
 
 void run_command(Arguments words) {

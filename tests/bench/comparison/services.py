@@ -16,6 +16,7 @@ from functools import cached_property
 from pathlib import Path
 
 MEBIBYTE = 1 << 20
+FILE_SIZE = 128 * MEBIBYTE
 WORK = Path("/run/compare")
 LOG = WORK / "log"
 PATIENCE_SECONDS = 60
@@ -50,6 +51,11 @@ def processor_seconds(pid: int) -> float:
 
 def is_listening(port: int) -> bool:
     return bool(run("ss", "-Hltn", f"sport = {port}"))
+
+
+def read_ahead_setting(mount_point: Path) -> Path:
+    device = mount_point.stat().st_dev
+    return Path(f"/sys/class/bdi/{os.major(device)}:{os.minor(device)}/read_ahead_kb")
 
 
 def spawn(*command: str | Path) -> subprocess.Popen[bytes]:
@@ -179,6 +185,15 @@ class Site:
             *(self.programs / "mount.rpcrdma", f"127.0.0.1:{self.export}", folder),
             *("-o", "proto=softrdma,foreground"),
         )
+        return Mount(folder, pid)
+
+    @cached_property
+    def hollow_mount(self) -> Mount:
+        folder = WORK / "hollow"
+        folder.mkdir()
+        program = self.programs / "compare_load"
+        pid = start(folder.is_mount, program, "serve-hollow-mount", folder, str(FILE_SIZE))
+        read_ahead_setting(folder).write_text(read_ahead_setting(self.our_mount.folder).read_text())
         return Mount(folder, pid)
 
     @cached_property
