@@ -11,9 +11,29 @@
 namespace rpcrdma::control {
 
 bool RepeatLimiter::admit(const LogRecord& record, TimePoint now) {
-  if (belongs_to_outage(record)) {
+  const std::string outage(text_field(record, "outage"));
+  const bool ends_unlogged = unlogged_outages_.erase(outage) > 0 && ends_outage(record);
+  // A peer can begin outages at will, by resetting its connections.
+  const bool begins_one = record.event == "closed" && number_field(record, "outage_ms") == 0 &&
+                          unlogged_outages_.size() < kMaxKinds;
+  Tally* tally = outage.empty() || begins_one || ends_unlogged ? tally_of(record, now) : nullptr;
+  if (tally == nullptr) {
     return true;
   }
+  if (!ends_unlogged && tally->passed < kRation) {
+    ++tally->passed;
+    return true;
+  }
+  if (begins_one) {
+    unlogged_outages_.insert(outage);
+  }
+  ++tally->held;
+  tally->highest_held = std::max(tally->highest_held, record.level);
+  holds_any_ = true;
+  return false;
+}
+
+RepeatLimiter::Tally* RepeatLimiter::tally_of(const LogRecord& record, TimePoint now) {
   if (tallies_.empty()) {
     period_ends_ = now + kPeriod;
   }
@@ -22,17 +42,11 @@ bool RepeatLimiter::admit(const LogRecord& record, TimePoint now) {
             host.empty() ? std::hash<std::string>()(record.message) : 0};
   if (tallies_.size() >= kMaxKinds && !tallies_.contains(kind)) {
     if (host.empty()) {
-      return true;
+      return nullptr;
     }
     kind.host.clear();
   }
-  Tally& tally = tallies_[kind];
-  if (++tally.count <= kRation) {
-    return true;
-  }
-  tally.highest_held = std::max(tally.highest_held, record.level);
-  holds_any_ = true;
-  return false;
+  return &tallies_[kind];
 }
 
 std::vector<LogRecord> RepeatLimiter::end_period_if_over(TimePoint now) {
@@ -42,7 +56,7 @@ std::vector<LogRecord> RepeatLimiter::end_period_if_over(TimePoint now) {
   }
   holds_any_ = false;
   for (const auto& [kind, tally] : std::exchange(tallies_, {})) {
-    if (const std::int64_t held = tally.count - kRation; held > 0) {
+    if (const std::int64_t held = tally.held; held > 0) {
       LogRecord report{
           .level = tally.highest_held,
           .event = "suppressed",

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -15,7 +16,8 @@ namespace rpcrdma::control {
 
 /// Keeps one peer, or one fault, from flooding a log, and counts what it holds back. Records repeat
 /// each other if they have the same event and the same peer host or, with no peer, the same
-/// message. Those of an outage always pass. Not thread-safe.
+/// message. An outage's reminders always pass, and so does its end unless nothing of it has passed.
+/// Not thread-safe.
 class RepeatLimiter {
  public:
   static constexpr std::int64_t kRation = 100;
@@ -41,11 +43,16 @@ class RepeatLimiter {
     auto operator<=>(const Kind&) const = default;
   };
   struct Tally {
-    std::int64_t count = 0;
+    std::int64_t passed = 0;
+    std::int64_t held = 0;
     LogLevel highest_held = LogLevel::debug;
   };
 
+  /// Null if there is no room to count the record's kind.
+  Tally* tally_of(const LogRecord& record, TimePoint now);
+
   std::map<Kind, Tally> tallies_;
+  std::set<std::string> unlogged_outages_;  ///< At most kMaxKinds.
   TimePoint period_ends_;
   bool holds_any_ = false;
 };
