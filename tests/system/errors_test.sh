@@ -70,6 +70,13 @@ test_server_mistakes() {
     --state-dir second --control second.sock --log-level error
 }
 
+test_rpcrdmactl_mistakes() {
+  expect_error 'stats.*did you mean status' rpcrdmactl stats
+  expect_error 'colour.*see rpcrdmactl logs --help' rpcrdmactl logs --colour
+  expect_error 'give a command: status' rpcrdmactl
+  expect_error 'absent.sock; see the journal' rpcrdmactl logs --control absent.sock
+}
+
 test_every_program_has_help_and_a_version() {
   local program
   for program in rpcrdmad mount.rpcrdma rpcrdmactl; do

@@ -17,7 +17,7 @@ event_rows() {
 }
 
 quoted_words() {
-  grep -oP '(?<=`)[a-z_0-9]+(?=`)' | sort -u
+  grep -oP "(?<=\`)[a-z_0-9]+(?=\`)" | sort -u
 }
 
 # Prints "EVENT FILE". An event is a literal that follows its level, or is given to `.event =`.

@@ -147,8 +147,8 @@ test_a_flood_of_connections_is_limited_and_counted() {
   wait_until 'the server to see them all' eval \
     'rpcrdmactl status --json | jq -e ".daemon.log_records | any(.event == \"closed\" and .count == 300)" >/dev/null'
   stop_server
-  expect_json "$(jq -cs . "$server_log")" '(map(select(.event == "closed")) | length) as $shown |
-    $shown < 300 and $shown + (map(select(.repeated == "closed").suppressed) | add) == 300'
+  expect_json "$(jq -cs . "$server_log")" 'map(select(.event == "closed")) | length < 300' \
+    'map(select(.event == "closed" or .repeated == "closed") | .suppressed // 1) | add == 300'
 }
 
 test_logs_of_a_running_daemon_and_mount_follow_rotation() {

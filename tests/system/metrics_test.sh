@@ -9,13 +9,18 @@ rules=$root/systemd/rpcrdma.rules.yml
 programs=$("$root/tests/lab/prepare" promtool) || skip 'promtool could not be fetched'
 PATH=$programs:$PATH
 
-# scrape PORT: the body.
-scrape() {
+# http_reply PORT REQUEST_LINE
+http_reply() {
   local socket
   exec {socket}<>"/dev/tcp/127.0.0.1/$1"
-  printf 'GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n' >&"$socket"
-  sed '1,/^\r$/d' <&"$socket"
+  cat <<<"$2"$'\r\n\r' >&"$socket"
+  cat <&"$socket"
   exec {socket}<&-
+}
+
+# scrape PORT: the body.
+scrape() {
+  http_reply "$1" $'GET /metrics HTTP/1.1\r\nHost: localhost' | sed '1,/^\r$/d'
 }
 
 # expect_samples FILE LINE...
@@ -70,6 +75,18 @@ test_promtool_accepts_the_metrics_of_a_daemon_and_its_mounts() {
   expect_equal 'what listens for scrapes by default' "$(ss -Hltn 'sport = :9520')" ''
 }
 
+test_only_a_scrape_gets_metrics() {
+  local silent
+  launch_server --exports exports --listen tcp://127.0.0.1 --metrics 127.0.0.1:9520
+  exec {silent}<>/dev/tcp/127.0.0.1/9520
+  expect_match 'the reply' "$(http_reply 9520 'GET / HTTP/1.1')" '^HTTP/1.1 404 .*GET /metrics$'
+  expect_match 'the reply' "$(http_reply 9520 'POST /metrics HTTP/1.1')" '^HTTP/1.1 405 '
+  expect_match 'the reply' "$(http_reply 9520 $'\xff\e')" '^HTTP/1.1 400 '
+  expect_match 'the reply' "$(http_reply 9520 'HEAD /metrics HTTP/1.1')" $'^HTTP/1.1 200 .*close\r\n\r$'
+  expect_match 'the reply' "$(http_reply 9520 'GET /metrics?x=1 HTTP/1.0')" 'rpcrdma_server_responding 1'
+  exec {silent}<&-
+}
+
 test_promtool_accepts_the_rules_and_they_fire() {
   promtool check rules --lint-fatal "$rules"
   cat >cases.yml <<END
@@ -113,7 +130,7 @@ test_status_counts_and_times_each_operation() {
   wait_until 'a showing of that' grep -q RMDIR watched
   kill -TERM "$watcher"
   expect_json "$(grep -m 1 RMDIR watched | jq -c '.mounts[0]')" '.operations.RMDIR.p50_ms > 0' \
-    '(.operations.RMDIR.calls_per_second * .interval_ms | round) as $one | $one > 990 and $one < 1010' \
+    '.operations.RMDIR.calls_per_second * .interval_ms | . > 990 and . < 1010' \
     '.operations.MKDIR | .calls == 3 and .calls_per_second == 0 and .p50_ms == null'
   expect_error 'bad interval' rpcrdmactl status --interval 0
 }

@@ -3,6 +3,7 @@
 #include <exception>
 
 #include "command.hpp"
+#include "support/spelling.hpp"
 
 namespace rpcrdma::ctl {
 namespace {
@@ -14,6 +15,7 @@ constexpr const char* kExamples = R"(Examples:
   rpcrdmactl logs --outages           what the daemon has lost, why, and for how long
   rpcrdmactl reconnect /mnt/data      give a mount a fresh connection
   rpcrdmactl ping rdma://server       does the server answer over RDMA?
+  rpcrdmactl doctor rdma://server     which layer fails, and the remedy
   rpcrdmactl exports --reload         put a changed exports file in force
 
 Exit status: 0 if all is well, 1 if something is down or failed, 2 for a wrong command line.)";
@@ -52,6 +54,20 @@ class SubcommandSyntax final : public Syntax {
   CLI::App& app_;
 };
 
+std::string advice_for(std::string_view first_word, const std::vector<NamedCommand>& commands) {
+  std::vector<std::string_view> names;
+  names.reserve(commands.size());
+  for (const NamedCommand& command : commands) {
+    names.emplace_back(command.name);
+  }
+  const std::optional<std::string_view> meant = likely_meant(first_word, names);
+  if (!meant) {
+    return "see rpcrdmactl --help";
+  }
+  return *meant == first_word ? "see rpcrdmactl " + std::string(*meant) + " --help"
+                              : "did you mean " + std::string(*meant) + '?';
+}
+
 Exit run(int argc, char** argv) {
   CLI::App app("Shows and repairs rpcrdma's daemon and mounts.", "rpcrdmactl");
   app.set_version_flag("--version", "rpcrdmactl " RPCRDMA_VERSION);
@@ -69,7 +85,8 @@ Exit run(int argc, char** argv) {
     app.exit(request);
     return Exit::ok;
   } catch (const CLI::ParseError& error) {
-    return fail(std::string(error.what()) + "; see rpcrdmactl --help", Exit::usage);
+    return fail(std::string(error.what()) + "; " + advice_for(argc > 1 ? argv[1] : "", commands),
+                Exit::usage);
   }
   std::string names;
   for (const auto& [name, summary, command] : commands) {

@@ -75,7 +75,9 @@ class LogsCommand final : public Command {
     }
     LogReader reader(process->endpoint);
     if (const Result<void> shown = show_news(reader); !shown) {
-      return fail(complaint(*process, shown.error()));
+      const bool is_denied = shown.error().code == ErrorCode::denied;
+      return fail(complaint(*process, shown.error()) +
+                  (is_denied ? "" : "; see the journal or its log file"));
     }
     return follow_ ? follow(*process, reader) : Exit::ok;
   }
