@@ -1,12 +1,11 @@
 #!/usr/bin/env bash
 # The calls that everyday commands cost: our client beside the kernel's, on Soft-RoCE, against each
-# server. See docs/mount.md. MOUNT_OPTIONS gives both clients more options.
+# server. See docs/mount.md.
 # shellcheck source=tests/lab/lab.sh
 source "$(dirname "$0")/../lab/lab.sh"
 # shellcheck source=tests/lab/nfs.sh
 source "$lab_source/tests/lab/nfs.sh"
 
-options=proto=rdma${MOUNT_OPTIONS:+,$MOUNT_OPTIONS}
 declare -A calls=()
 
 # Each prints a JSON object with the mount's calls so far, by operation.
@@ -31,21 +30,33 @@ count() {
     'with_entries(.value -= ($before[.key] // 0) | select(.value > 0))')
 }
 
-# run_commands ours|linux: each begins on a new mount, with nothing cached.
+# look_around CLIENT SUFFIX
+look_around() {
+  count "$1" "ls -lR$2" ls -lR "$mount_dir/$1"
+  count "$1" "git status$2" git -C "$mount_dir/repository" status
+}
+
+# look_twice CLIENT SUFFIX OPTIONS: the options decide what has aged, so the guests' speed does not.
+look_twice() {
+  "mount_$1" 192.0.2.2 "proto=rdma,$3"
+  on client sh -c "ls -lR $mount_dir/$1 && git -C $mount_dir/repository status" >/dev/null
+  sleep 4
+  look_around "$1" "$2"
+  unmount
+}
+
+# run_commands ours|linux
 run_commands() {
   on server mkdir "$export_dir/$1"
-  "mount_$1" 192.0.2.2 "$options"
+  "mount_$1" 192.0.2.2 proto=rdma
   count "$1" untar tar -xf /tmp/tree.tar -C "$mount_dir/$1"
   unmount
   on server diff -r -x .git "$export_dir"/{repository,"$1"}
-  "mount_$1" 192.0.2.2 "$options"
-  count "$1" 'ls -lR' ls -lR "$mount_dir/$1"
-  count "$1" 'ls -lR again' ls -lR "$mount_dir/$1"
+  "mount_$1" 192.0.2.2 proto=rdma
+  look_around "$1" ''
   unmount
-  "mount_$1" 192.0.2.2 "$options"
-  count "$1" 'git status' git -C "$mount_dir/repository" status
-  count "$1" 'git status again' git -C "$mount_dir/repository" status
-  unmount
+  look_twice "$1" ' again, files aged' acregmax=3,acdirmin=600,acdirmax=600
+  look_twice "$1" ' again, nothing aged' actimeo=600
 }
 
 # Runs on the server. The files are older than the index, so `git status` need not read them.
@@ -64,7 +75,7 @@ compare_clients() {
   on server make_repository "$export_dir/repository"
   run_commands ours
   run_commands linux
-  for label in untar {'ls -lR','git status'}{,' again'}; do
+  for label in untar {'ls -lR','git status'}{,' again, '{files,nothing}' aged'}; do
     jq -nr --arg what "$1, $label" --argjson ours "${calls[ours $label]}" --argjson linux "${calls[linux $label]}" \
       '[$ours, $linux | add] as [$a, $b] |
        "\($what): ours \($a), Linux \($b), ratio \($a / $b * 100 | round / 100)\n  ours  \($ours)\n  Linux \($linux)"'
