@@ -140,10 +140,23 @@ test_caching() {
   [[ $(findmnt -no OPTIONS "$mount_dir") != *sync* ]] || fail 'actimeo=0 made writes synchronous'
   umount "$mount_dir"
   # M15
-  mount_line lookupcache=pos,actimeo=600
-  [[ ! -e $mount_dir/late ]] || fail 'a file was seen before it was made'
-  touch "$export_dir/late"
-  [[ -e $mount_dir/late ]] || fail 'a missing name was cached'
+  expect_names pos 'gone new'
+  expect_names none new
+}
+
+# expect_names LOOKUPCACHE NAMES: which of two are there, after changes behind the mount's back.
+expect_names() {
+  local name seen=()
+  touch "$export_dir/gone"
+  rm -f "$export_dir/new"
+  mount_line "lookupcache=$1,nocto,actimeo=600"
+  [[ -e $mount_dir/gone && ! -e $mount_dir/new ]] || fail 'the names are wrong before any change'
+  mv "$export_dir"/{gone,new}
+  for name in gone new; do
+    [[ ! -e $mount_dir/$name ]] || seen+=("$name")
+  done
+  expect_equal "what lookupcache=$1 sees" "${seen[*]}" "$2"
+  umount "$mount_dir"
 }
 
 expect_fresh_attributes() {
