@@ -3,10 +3,12 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <ctime>
 #include <limits>
 
@@ -47,7 +49,23 @@ bool is_wholly_cached(const Node& file) {
   return true;
 }
 
+std::atomic<rlim_t> permits_out;
+
 }  // namespace
+
+HotFiles::Permit::Permit() {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  granted_ = ++permits_out <= limit.rlim_cur / 16;
+  permits_out -= granted_ ? 0 : 1;
+}
+
+HotFiles::Permit& HotFiles::Permit::operator=(Permit&& other) noexcept {
+  std::swap(granted_, other.granted_);
+  return *this;
+}
+
+HotFiles::Permit::~Permit() { permits_out -= granted_ ? 1 : 0; }
 
 HotFiles::HotFiles(const Node& root) : root_(root), medium_(medium_of(root)) {}
 
@@ -72,8 +90,9 @@ void HotFiles::keep(const FileId& id, Node file) {
       (file.is_folder() && !file.same_file(root_))) {
     return;
   }
-  if (const std::lock_guard lock(mutex_); files_.size() < kCapacity && !files_.contains(id)) {
-    files_.emplace(id, Entry{std::move(file)});
+  Entry entry{std::move(file)};
+  if (const std::lock_guard lock(mutex_); entry.permit && files_.size() < kCapacity) {
+    files_.try_emplace(id, std::move(entry));
   }
   sweeper_.request();
 }
@@ -85,6 +104,7 @@ void HotFiles::keep_for(const Credentials& reader, const FileId& id, const Node&
       !(is_settled || is_above_modes(reader, judged))) {
     return;
   }
+  sweeper_.request();
   if (const std::lock_guard lock(mutex_); add_reader(id, {reader, judged.changed}) ||
                                           files_.size() >= kCapacity ||
                                           !is_worth_a_look(id, judged.size)) {
@@ -92,11 +112,11 @@ void HotFiles::keep_for(const Credentials& reader, const FileId& id, const Node&
   }
   // Setting the access time can wait for the journal. The ordinary path, which each file takes
   // again within a second, sets it.
-  auto opened = file.reopen(O_RDONLY | O_NOATIME);
+  Entry entry;
+  auto opened = entry.permit ? file.reopen(O_RDONLY | O_NOATIME) : Errno{EMFILE};
   if (!opened) {
     return;
   }
-  Entry entry;
   entry.file.descriptor = std::move(*opened);
   entry.readers.push_back({reader, judged.changed});
   if (!entry.file.refresh() || (medium_ == Medium::local_disk && !is_wholly_cached(entry.file))) {
@@ -127,9 +147,6 @@ bool HotFiles::is_worth_a_look(const FileId& id, std::uint64_t size) {
   if (medium_ == Medium::memory) {
     return true;
   }
-  if (slow_reads_.empty()) {
-    sweeper_.request();
-  }
   return (slow_reads_.size() < kCapacity || slow_reads_.contains(id)) &&
          slow_reads_[id]++ == size / kBytesPerLook;
 }
@@ -159,7 +176,9 @@ bool HotFiles::empty() {
 
 HotFiles::Entry* HotFiles::look_at(const FileId& id) {
   const auto found = files_.find(id);
-  if (found == files_.end()) {
+  // The sweeper can be late, since closing a file may wait for its disk.
+  if (found == files_.end() ||
+      std::chrono::steady_clock::now() - found->second.made > 2 * kLifetime) {
     return nullptr;
   }
   Node& file = found->second.file;

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "storage/chore.hpp"
@@ -25,6 +26,7 @@ namespace rpcrdma::storage {
 ///
 /// RWF_NOWAIT still starts read-ahead, which waits for the disk's metadata and for room in its
 /// queue. So a file on a disk is read here only if all of it has just been seen in the page cache.
+/// What is left is a page that is evicted within the entry's lifetime, on a disk that then hangs.
 class HotFiles {
  public:
   static constexpr std::size_t kCapacity = 256;
@@ -59,8 +61,24 @@ class HotFiles {
     Timestamp changed;  ///< The file's change time when it was judged.
   };
 
+  /// The right to hold one descriptor. All volumes together get a sixteenth of the process's limit.
+  class Permit {
+   public:
+    Permit();
+    Permit(Permit&& other) noexcept : granted_(std::exchange(other.granted_, false)) {}
+    Permit& operator=(Permit&& other) noexcept;
+    ~Permit();
+
+    explicit operator bool() const noexcept { return granted_; }
+
+   private:
+    bool granted_;
+  };
+
   struct Entry {
     Node file;  ///< Open for reading if there are readers.
+    Permit permit;
+    std::chrono::steady_clock::time_point made = std::chrono::steady_clock::now();
     std::vector<Reader> readers;
     std::uint64_t size_in_memory = 0;  ///< It is not read once it has grown past this.
   };
@@ -68,7 +86,8 @@ class HotFiles {
   static Medium medium_of(const Node& root);
   static bool may_read(const Credentials& who, const Entry& entry);
 
-  /// Null unless the file is held and still has a name. Its attributes are fresh. Needs the lock.
+  /// Null unless the file was seen lately and still has a name. Its attributes are fresh. Needs the
+  /// lock.
   Entry* look_at(const FileId& id);
 
   /// Returns false if the file must be opened for reading first. Needs the lock.

@@ -3,8 +3,11 @@
 #include "storage/hot_files.hpp"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 
+#include <algorithm>
 #include <cstdlib>
+#include <list>
 
 #include "fixture.hpp"
 
@@ -126,6 +129,22 @@ TEST_P(AtOnce, AFileOnADiskIsReadOnlyWhileAllOfItIsInMemory) {
     ASSERT_EQ(read(me_, file_), std::string(100, 'a'));
     ASSERT_EQ(read_at_once(me_), "later");
   }
+}
+
+TEST_P(AtOnce, AllVolumesTogetherHoldFewDescriptors) {
+  store_.reset();
+  const auto open_top = [&] { return *Node::adopt(::open(top_.c_str(), O_PATH | O_CLOEXEC)); };
+  const Node root = open_top();
+  rlimit usual{};
+  ASSERT_EQ(::getrlimit(RLIMIT_NOFILE, &usual), 0);
+  const rlimit low{160, usual.rlim_max};
+  ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &low), 0);
+  std::list<HotFiles> volumes;
+  for (int count = 0; count < 30; ++count) {
+    volumes.emplace_back(root).keep({HandleKind::kernel}, open_top());
+  }
+  ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &usual), 0);
+  EXPECT_GE(std::ranges::count_if(volumes, &HotFiles::empty), 20);
 }
 
 TEST_P(AtOnce, FoldersBelowTheRootAndOtherFileSystemsAreLeftAlone) {
