@@ -7,6 +7,7 @@
 #include "fabric/verbs/device.hpp"
 #include "fabric/verbs/handles.hpp"
 #include "rpcrdma/event_loop.hpp"
+#include "support/polling.hpp"
 
 namespace rpcrdma::fabric::verbs {
 
@@ -43,6 +44,9 @@ class Dispatcher {
 
   EventLoop& loop() const { return loop_; }
 
+  /// One for all connections, so that many quiet ones waste no more time than one.
+  PollingPolicy& polling() { return polling_; }
+
   Result<ManagedId, Fault> create_id(const PathOptions& options);
 
   /// The recipient gets the id's events until it leaves.
@@ -67,6 +71,7 @@ class Dispatcher {
   void report_loss(const Device& device, const Fault& fault);
 
   EventLoop& loop_;
+  PollingPolicy polling_;
   std::shared_ptr<rdma_event_channel> channel_;
   EventLoop::Watch watch_;
   std::unordered_map<Token, Member> members_;

@@ -386,7 +386,7 @@ void VerbsEndpoint::poll_for_a_turn() {
 
 bool VerbsEndpoint::keeps_polling(bool found_any) {
   const TimePoint now = dispatcher_.loop().now();
-  if (!found_any && !polling_.allows(now)) {
+  if (!found_any && !dispatcher_.polling().allows(now)) {
     return false;
   }
   if (!found_any && now - dry_since_.value_or(now) < PollingPolicy::kWindow) {
@@ -394,7 +394,7 @@ bool VerbsEndpoint::keeps_polling(bool found_any) {
     return true;
   }
   if (const auto since = std::exchange(dry_since_, std::nullopt)) {
-    polling_.record(*since, now, found_any);
+    dispatcher_.polling().record(*since, now, found_any);
   }
   return found_any;
 }

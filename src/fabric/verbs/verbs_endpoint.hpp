@@ -7,7 +7,6 @@
 #include "fabric/fabric.hpp"
 #include "fabric/verbs/dispatcher.hpp"
 #include "fabric/verbs/queue_pair.hpp"
-#include "support/polling.hpp"
 
 namespace rpcrdma::fabric::verbs {
 
@@ -85,7 +84,6 @@ class VerbsEndpoint final : public Endpoint, private Recipient {
   std::unique_ptr<QueuePair> queues_;
   std::shared_future<int> dial_;  ///< Valid from an iWARP connect until it is established.
   EventLoop::Watch watch_;
-  PollingPolicy polling_;
   std::optional<TimePoint> dry_since_;  ///< While it polls a queue that was empty.
   Timer poll_timer_;  ///< Polls the dial, and later a completion queue with a backlog.
   Timer cause_timer_;
