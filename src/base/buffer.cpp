@@ -40,7 +40,7 @@ class SpareBlocks {
 #ifdef __SANITIZE_ADDRESS__
   static constexpr std::size_t kKept = 0;  // Reuse would hide a stray access.
 #else
-  static constexpr std::size_t kKept = 12;
+  static constexpr std::size_t kKept = 8;
 #endif
 
   std::array<std::atomic<void*>, kKept> slots_{};
