@@ -33,7 +33,7 @@ def box(left: float, right: float, y: float, height: float, colour: str) -> str:
 
 
 def bar(result: Result, y: int) -> Iterator[str]:
-    ratio, target = result.ratio(result.against), result.target
+    ratio, target = result.ratio(result.rival()), result.target
     left, right = sorted((position(1), position(ratio)))
     yield text(24, y + 12, f"{result.title}, against {result.against}")
     yield box(left, max(right, left + 1), y + 1, 14, COLOURS[result.verdict()])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -27,9 +28,7 @@ def parse_arguments() -> argparse.Namespace:
         epilog="rows: " + " ".join(all_names()),
     )
     parser.add_argument("build", type=Path, help="a build folder, with compare_load and compare_nfs")
-    parser.add_argument(
-        "rows", nargs="*", help="names, or their starts, such as `lab`; by default all but the lab's"
-    )
+    parser.add_argument("rows", nargs="*", help="names, or their starts; by default all")
     parser.add_argument("--rounds", type=int, help="by default 5, and 3 in the lab")
     parser.add_argument("--seconds", type=float, help="for each run: by default 1, and 3 in the lab")
     parser.add_argument("--folder", type=Path, help="keep the files below this, and not in memory")
@@ -50,7 +49,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def host_names() -> list[str]:
-    return ["idle", *(row.result.name for row in host_rows.rows())]
+    return [*(row.result.name for row in host_rows.rows()), "idle"]
 
 
 def all_names() -> list[str]:
@@ -58,7 +57,7 @@ def all_names() -> list[str]:
 
 
 def is_chosen(name: str, options: argparse.Namespace) -> bool:
-    return name.startswith(tuple(options.rows)) if options.rows else name in host_names()
+    return name.startswith(tuple(options.rows)) if options.rows else True
 
 
 def machine_seconds() -> tuple[float, float]:
@@ -105,11 +104,11 @@ def measure_row(site: Site, row: host_rows.Row, options: argparse.Namespace) -> 
 
 def measure_host(options: argparse.Namespace) -> None:
     site = Site(options.build.resolve() / "bin", options.isolated, options.folder)
-    if is_chosen("idle", options):
-        print(host_rows.report_idleness(site), flush=True)
     for row in host_rows.rows():
         if is_chosen(row.result.name, options):
             measure_row(site, row, options)
+    if is_chosen("idle", options):
+        print(host_rows.report_idleness(site), flush=True)
 
 
 def isolate_host(options: argparse.Namespace) -> int:
@@ -133,11 +132,22 @@ def measure_lab(options: argparse.Namespace) -> None:
         print(lab_rows.run_scenario(options.build, "counts", 1, 1), end="")
 
 
+def describe_machine() -> str:
+    system = os.uname()
+    models = re.findall(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    congestion = Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
+    return (
+        f"{os.cpu_count()} x {models[0] if models else system.machine}, "
+        f"Linux {system.release}, TCP with {congestion}"
+    )
+
+
 def main() -> int:
     options = parse_arguments()
     if options.isolated:
         measure_host(options)
         return 0
+    print(describe_machine(), flush=True)
     if any(is_chosen(name, options) for name in host_names()) and isolate_host(options) != 0:
         return 1
     measure_lab(options)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .results import CEILING, OURS, Result
@@ -26,7 +26,7 @@ NFS_SERVERS: dict[str, FindService] = {
 MOUNTS: dict[str, Callable[[Site], Mount]] = {
     OURS: lambda site: site.our_mount,
     "sshfs": lambda site: site.sshfs_mount,
-    CEILING: lambda site: site.hollow_mount,
+    "FUSE alone": lambda site: site.hollow_mount,
 }
 
 
@@ -105,6 +105,8 @@ def fio(find: Callable[[Site], Mount], *options: str, figure: str = "bw_bytes") 
 def mount_row(name: str, title: str, target: float, *options: str) -> Row:
     figure, unit = ("iops", "/s") if "--bs=4k" in options else ("bw_bytes", "MiB/s")
     contenders = {mount: fio(find, *options, figure=figure) for mount, find in MOUNTS.items()}
+    if name == "buffered":
+        contenders["sshfs, our read-ahead"] = fio(lambda site: site.eager_sshfs_mount, *options)
     return Row(Result(f"mount.{name}", title, unit, "sshfs", target), contenders)
 
 
@@ -157,6 +159,8 @@ def rows() -> list[Row]:
     return [
         server_row("getattr", "GETATTR, depth 1", NfsWork("getattr"), 1.5),
         server_row("read4k", "4 KiB reads, depth 32", small_reads, 3),
+        # A file that one call reads whole is never served on the loop.
+        server_row("worker", "4 KiB reads by a worker", replace(small_reads, file_size=4096), 3),
         server_row("read1m", "1 MiB reads, depth 8", NfsWork("read", MEBIBYTE, depth=8), 1.5),
         server_row("write1m", "1 MiB writes, depth 8", NfsWork("write", MEBIBYTE, depth=8), 1.1),
         server_row("create", "create and remove, depth 1", NfsWork("create"), 1.5),
@@ -212,5 +216,5 @@ def report_idleness(site: Site) -> str:
     for name, pid in pids.items():
         used = processor_seconds(pid) - before[name]
         resident = Path(f"/proc/{pid}/status").read_text().split("VmRSS:")[1].split()[0]
-        lines.append(f"  {name:<22}{used * 1e3:8.2f} ms of CPU{int(resident) / 1024:8.1f} MiB")
+        lines.append(f"  {name:<26}{used * 1e3:8.2f} ms of CPU{int(resident) / 1024:8.1f} MiB")
     return "\n".join(lines)

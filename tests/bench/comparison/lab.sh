@@ -79,18 +79,30 @@ time_perftest() {
   on server await_daemon perftest >/dev/null
 }
 
-bulk() {
-  local round work
+# time_bulk fetch|store ours|polling|events
+time_bulk() {
   local -A rivals=([fetch]=ib_write_bw [store]=ib_read_bw)
+  local rival=${rivals[$1]} figures
+  case $2 in
+    ours) figures="rpcrdma $(on client compare_load library "$library_url" "$1" 1048576 4 "$TRIAL_SECONDS")" ;;
+    polling) figures="$rival $(time_perftest "$rival") 1" ;;
+    events) figures="$rival--events $(time_perftest "$rival" --events) 1" ;;
+  esac
+  echo "sample lab.bulk.$1 $figures"
+}
+
+bulk() {
+  local round work way ways=(ours polling events)
   install_missing perftest >&2
   use_devices rxe rxe
   start_library
-  for ((round = 0; round < ROUNDS; round++)); do
-    for work in fetch store; do
-      echo "sample lab.bulk.$work rpcrdma" \
-        "$(on client compare_load library "$library_url" "$work" 1048576 4 "$TRIAL_SECONDS")"
-      echo "sample lab.bulk.$work ${rivals[$work]} $(time_perftest "${rivals[$work]}") 1"
-      echo "sample lab.bulk.$work ${rivals[$work]}--events $(time_perftest "${rivals[$work]}" --events) 1"
+  for work in fetch store; do
+    TRIAL_SECONDS=1 time_bulk "$work" ours >/dev/null # QEMU translates code when it first runs.
+    for ((round = 0; round < ROUNDS; round++)); do
+      for way in "${ways[@]}"; do
+        time_bulk "$work" "$way"
+      done
+      ways=("${ways[@]:1}" "${ways[0]}")
     done
   done
   on server stop_daemon library >/dev/null
@@ -105,7 +117,7 @@ count_calls() {
   start_library "${counted[@]}"
   for work in "${counted_works[@]}"; do
     # shellcheck disable=SC2086  # A work is three words.
-    on client "${counted[@]}" compare_load library "$library_url" $work 240x 2>&1 |
+    on client "${counted[@]}" compare_load library "$library_url" $work $((97 + ${work##* }))x 2>&1 |
       sed -n "s/^counted/$work, client:/p"
     sed -n "s/^counted/$work, server:/p" "$lab_dir/server/logs/library.out" | tail -n 1
   done
@@ -118,7 +130,7 @@ show_instructions() {
   for index in "${!counted_works[@]}"; do
     for guest in client server; do
       awk -v name="${counted_works[index]}, $guest" \
-        '$1 == "totals:" { printf "%s: instructions %.0f\n", name, $2 / 64 }' \
+        '$1 == "totals:" { printf "%s: instructions %.0f\n", name, $2 / 32 }' \
         "$(find "$lab_dir/$guest" -name 'callgrind.*.*[02468]' | sort -V | sed -n "$((index + 1))p")"
     done
   done
@@ -126,6 +138,7 @@ show_instructions() {
 
 counts() {
   install_missing valgrind >&2
+  RPCRDMA_TEST_PATIENCE=$((RPCRDMA_TEST_PATIENCE * 4))
   use_devices rxe rxe
   echo 'counts: for each call on Soft-RoCE, by kind, bytes and depth'
   count_calls

@@ -11,13 +11,13 @@ from .services import run
 def rows() -> list[Result]:
     """The part of a name between its dots is the scenario of lab.sh that measures it."""
     return [
-        Result("lab.nfs.server-read", "Linux client, 1 MiB reads", "MiB/s", "Linux", 1.0),
-        Result("lab.nfs.server-write", "Linux client, 1 MiB writes", "MiB/s", "Linux", 1.0),
-        Result("lab.nfs.server-read4k", "Linux client, 4 KiB reads", "/s", "Linux", 0.8),
-        Result("lab.nfs.mount-read", "our mount, 1 MiB reads", "MiB/s", "Linux", 0.9),
-        Result("lab.nfs.mount-write", "our mount, 1 MiB writes", "MiB/s", "Linux", 0.9),
-        Result("lab.bulk.fetch", "1 MiB results", "MiB/s", "ib_write_bw", 0.9),
-        Result("lab.bulk.store", "1 MiB arguments", "MiB/s", "ib_read_bw", 0.9),
+        Result("lab.nfs.server-read", "Linux client, 1 MiB reads, depth 1", "MiB/s", "Linux", 1.0),
+        Result("lab.nfs.server-write", "Linux client, 1 MiB writes, depth 1", "MiB/s", "Linux", 1.0),
+        Result("lab.nfs.server-read4k", "Linux client, 4 KiB reads, depth 8", "/s", "Linux", 0.8),
+        Result("lab.nfs.mount-read", "our mount, 1 MiB reads, depth 1", "MiB/s", "Linux", 0.9),
+        Result("lab.nfs.mount-write", "our mount, 1 MiB writes, depth 1", "MiB/s", "Linux", 0.9),
+        Result("lab.bulk.fetch", "1 MiB results, depth 4", "MiB/s", "ib_write_bw", 0.9),
+        Result("lab.bulk.store", "1 MiB arguments, depth 4", "MiB/s", "ib_read_bw", 0.9),
     ]
 
 

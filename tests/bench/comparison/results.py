@@ -46,8 +46,12 @@ class Result:
         quotient = self.median(OURS) / self.median(contender)
         return 1 / quotient if self.lower_is_better else quotient
 
+    def rival(self) -> str:
+        """The best of the contenders whose names begin with `against`."""
+        return min((name for name in self.samples if name.startswith(self.against)), key=self.ratio)
+
     def verdict(self) -> str:
-        if self.ratio(self.against) >= self.target:
+        if self.ratio(self.rival()) >= self.target:
             return "met"
         if CEILING in self.samples and self.ratio(CEILING) >= SHARE_OF_CEILING:
             return "met (client-bound)"
@@ -65,12 +69,12 @@ def describe(result: Result) -> str:
     ]
     for contender in result.samples:
         line = (
-            f"  {contender:<22}{spell(result.median(contender)):>11} {result.unit:<8}"
+            f"  {contender:<26}{spell(result.median(contender)):>11} {result.unit:<8}"
             f"±{result.spread(contender):<5.0%}"
         )
         if contender != OURS:
             line += f"{result.ratio(contender):6.2f}x"
-        if contender == result.against:
+        if contender == result.rival():
             line += f"  target {result.target:.2f}x: {result.verdict()}"
         lines.append(line.rstrip())
     return "\n".join(lines)

@@ -103,11 +103,11 @@ class Site:
 
     def file(self, size: int, purpose: str = "read") -> str:
         """The name of a file in the export. Those that are read are never written."""
-        path = self.export / f"{purpose}-{size // MEBIBYTE}"
+        path = self.export / f"{purpose}-{size}"
         if not path.exists():
-            block = os.urandom(MEBIBYTE)
+            block = os.urandom(min(size, MEBIBYTE))
             with path.open("wb") as file:
-                for _ in range(size // MEBIBYTE):
+                for _ in range(size // len(block)):
                     file.write(block)
                 os.fsync(file.fileno())
         return path.name
@@ -193,13 +193,23 @@ class Site:
         folder.mkdir()
         program = self.programs / "compare_load"
         pid = start(folder.is_mount, program, "serve-hollow-mount", folder, str(FILE_SIZE))
-        read_ahead_setting(folder).write_text(read_ahead_setting(self.our_mount.folder).read_text())
-        return Mount(folder, pid)
+        return self._with_our_read_ahead(Mount(folder, pid))
+
+    def _with_our_read_ahead(self, mount: Mount) -> Mount:
+        ours = read_ahead_setting(self.our_mount.folder).read_text()
+        read_ahead_setting(mount.folder).write_text(ours)
+        return mount
 
     @cached_property
     def sshfs_mount(self) -> Mount:
+        return self._mount_sshfs(WORK / "sshfs")
+
+    @cached_property
+    def eager_sshfs_mount(self) -> Mount:
+        return self._with_our_read_ahead(self._mount_sshfs(WORK / "eager-sshfs"))
+
+    def _mount_sshfs(self, folder: Path) -> Mount:
         """It talks to sftp-server over plain TCP, with no ssh and so no encryption."""
-        folder = WORK / "sshfs"
         folder.mkdir()
         with socket.create_server(("127.0.0.1", 0)) as listener:
             listener.settimeout(PATIENCE_SECONDS)
