@@ -52,6 +52,7 @@ std::optional<std::span<const DirectoryEntry>> Listing::in_page(std::uint64_t co
 std::shared_ptr<const DirectoryPage> Listing::from_cache() const {
   const NameCache& names = directory_->names();
   if (!names.listing.page || !directory_->cache.fresh() ||
+      directory_->cache.changed_since(names.listing.asked) ||
       names.listing.expires <= context_.scheduler.now()) {
     return nullptr;
   }
@@ -94,7 +95,7 @@ void Listing::cache_what_was_gathered() {
   if (whole && whole->last && is_current() && std::ranges::all_of(whole->entries, has_a_node)) {
     whole->entries.shrink_to_fit();
     names.listing = {std::make_shared<const DirectoryPage>(std::move(*whole)),
-                     now + context_.settings.directories.most};
+                     now + context_.settings.directories.most, asked_};
   }
 }
 

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "client/context.hpp"
 #include "client/protocol.hpp"
 
 namespace rpcrdma::client {
@@ -48,6 +49,7 @@ class NameCache {
   struct WholeListing {
     std::shared_ptr<const DirectoryPage> page;
     TimePoint expires;
+    Ticket asked = 0;  ///< Any later change of ours to the directory outdates it.
   };
 
   NameCache(Node& directory, MissingNames& missing) noexcept
