@@ -23,6 +23,12 @@ void hide(Node& file, Node& directory, std::string name, const Caller& caller) {
       HiddenName{directory.shared_from_this(), std::move(name), caller.credentials});
 }
 
+/// In a sticky directory, a user could make a second link to another's file and never remove it.
+bool could_remove_a_link(const Credentials& user, const Node& directory, const Node& file) {
+  const Attributes& parent = directory.cache.get();
+  return (parent.mode & S_ISVTX) == 0 || user.uid == parent.uid || user.uid == file.cache.get().uid;
+}
+
 /// Only a soft mount fails a call that got no answer.
 bool may_yet_run(const CacheSettings& settings, Failure failure) {
   return settings.fence_patience && (failure.number == EIO || failure.number == ETIMEDOUT);
@@ -238,7 +244,10 @@ Pending<void> FileSystem::hide_and_replace(const Replacement& job) {
   Node& target = *job.target;
   Node& directory = *job.to_directory;
   const std::string hidden_name = new_hidden_name(target);
-  const Outcome<void> linked = co_await link(job.caller, target, directory, hidden_name);
+  Outcome<void> linked = Failure{EPERM};
+  if (could_remove_a_link(job.caller.credentials, directory, target)) {
+    linked = co_await link(job.caller, target, directory, hidden_name);
+  }
   if (!linked) {
     if (may_yet_run(context_.settings, linked.error())) {
       co_return linked;

@@ -93,6 +93,19 @@ test_noacl_hides_acls_and_the_server_still_enforces_them() {
   expect_json "$(mount_status)" '.operations.GETACL == null'
 }
 
+test_a_rename_that_a_sticky_folder_refuses_leaves_nothing_behind() {
+  local held
+  chmod 1777 "$export_dir"
+  install -o 1000 -m 666 /dev/null "$export_dir/theirs"
+  install -o 1001 -m 666 /dev/null "$export_dir/mine"
+  start_server
+  mount_export proto=softrdma
+  exec {held}<"$mount_dir/theirs"
+  expect_error 'not permitted' as_user 1001 mv "$mount_dir"/{mine,theirs}
+  exec {held}<&-
+  expect_equal 'the folder' "$(ls -A "$export_dir")" $'mine\ntheirs'
+}
+
 test_a_write_by_another_user_clears_the_set_id_bits() {
   install -m 6777 /dev/null "$export_dir/program"
   serve_and_mount
