@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <array>
@@ -120,7 +121,8 @@ long write_asynchronously(const char* path) {
   std::thread([&] {
     iocb* requests = &request;
     must(::syscall(SYS_io_submit, context, 1, &requests));
-    ::close(marker);  // Returns once the mount has seen it, and so the write before it.
+    // The mount answers this by itself, and so only after it has seen the write.
+    (void)::fgetxattr(marker, "user.absent", nullptr, 0);
   }).join();
 
   io_event event{};
