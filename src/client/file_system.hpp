@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "client/listing.hpp"
 #include "client/node.hpp"
@@ -22,6 +23,15 @@ struct OpenFile {
 
   /// The file has not changed since it was last opened, so data cached then is still good.
   bool unchanged = false;
+
+  /// Otherwise the kernel drops its pages, but only after our reply, and it does not say when.
+  /// Until this is called every other opener must drop them too, or could get to them first.
+  void note_open_complete() {
+    if (stamp_at_open) {
+      node->cached_pages = std::exchange(stamp_at_open, std::nullopt);
+    }
+  }
+  std::optional<ContentStamp> stamp_at_open;
 
   // A late error is told once to a write, and once to a sync. Until that sync, every close
   // repeats it, since any of them may be of a mere copy of the descriptor.

@@ -70,14 +70,16 @@ Pending<OpenFilePtr> FileSystem::open_unchecked(const Caller& caller, Node& node
     co_return noted(node, state.error());
   }
   ++node.opens;
-  const std::pair stamp(node.cache.get().version, node.cache.get().size);
+  const ContentStamp stamp{node.cache.get().version, node.cache.get().size};
   const LateErrors earlier = late_errors(node);
   auto file = std::make_shared<OpenFile>();
   file->node = node.shared_from_this();
   file->opener = std::make_shared<const Caller>(Caller{caller.credentials, *state});
   file->writable = (wanted & kMayWrite) != 0;
-  file->unchanged = node.cached_pages == stamp;
-  node.cached_pages = node.cache.has_settled() ? std::optional(stamp) : std::nullopt;
+  if (node.cache.has_settled()) {
+    file->unchanged = node.cached_pages == stamp;
+    file->stamp_at_open = stamp;
+  }
   file->errors_told_to_write = earlier.count;
   file->errors_past_for_close = earlier.count;
   // As on Linux, an error that nobody has seen goes to whoever syncs next.

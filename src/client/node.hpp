@@ -27,6 +27,14 @@ struct HiddenName {
   Credentials remover;
 };
 
+/// Tells the contents of a file at one time from those at another.
+struct ContentStamp {
+  std::uint64_t version = 0;
+  std::uint64_t size = 0;
+
+  bool operator==(const ContentStamp&) const = default;
+};
+
 /// One of the server's files, for as long as anything here refers to it.
 struct Node : std::enable_shared_from_this<Node> {
   Node(NodeTable& owner, Context& context, NodeId number, Handle file,
@@ -58,8 +66,7 @@ struct Node : std::enable_shared_from_this<Node> {
   std::size_t acl_fetches = 0;       ///< In flight.
   std::optional<Generation> hinted;  ///< When the server was last asked whether it has any ACL.
 
-  /// The version and size that the file had when it was last opened.
-  std::optional<std::pair<std::uint64_t, std::uint64_t>> cached_pages;
+  std::optional<ContentStamp> cached_pages;  ///< The kernel has no page that is older.
 
   /// Until then, names in this directory may be in a cache that checks nobody's rights.
   TimePoint names_shared_until;

@@ -21,7 +21,9 @@ using client::OpenFilePtr;
 constexpr int kOpenToExecute = 040;
 
 OpenFilePtr file_of(const Request& request, const fuse_file_info& info) {
-  return request.shared.ledger.files.at(info.fh);
+  const OpenFilePtr& file = request.shared.ledger.files.at(info.fh);
+  file->note_open_complete();
+  return file;
 }
 
 /// Keeps the file if the kernel took the reply, and otherwise no release will come for it.
@@ -37,14 +39,21 @@ Async<void> open_file(Request request, fuse_file_info info) {
   const Caller caller = request.caller();
   const client::Rights wanted =
       (info.flags & kOpenToExecute) != 0 ? client::kMayExecute : client::rights_to_open(info.flags);
-  const auto file = co_await request.files().open(caller, *request.node, wanted);
+  const bool is_last_try = request.take_stale_mark();
+  auto file = co_await request.files().open(caller, *request.node, wanted);
   if (!file) {
     co_return request.reply_status(file);
+  }
+  // Faults, write-back, splices and appends go by the kernel's size and never ask for a newer one.
+  // The reply to an open cannot carry it, but ESTALE has the kernel look the file up and try again.
+  if (!is_last_try && !request.shared.ledger.knows_size(*request.node)) {
+    request.files().release(std::move(*file));
+    co_return request.reply_error(ESTALE);
   }
   if ((*file)->unchanged) {
     info.keep_cache = 1;
   } else {
-    request.expire_attributes();  // The kernel's size may be old too.
+    request.expire_attributes();
   }
   info.noflush = (*file)->writable ? 0 : 1;
   info.fh = ++request.shared.ledger.last_handle;
@@ -117,6 +126,7 @@ Async<void> write_file(Request request, std::uint64_t offset, Buffer data, fuse_
   if ((request.node->cache.get().mode & (S_ISUID | S_ISGID)) != 0) {
     request.expire_attributes();  // The server will clear those bits.
   }
+  request.shared.ledger.note_write(*request.node, offset + size);
   fuse_reply_write(request.finish(), size);
 }
 
@@ -144,6 +154,7 @@ void flush(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info) {
 void release(fuse_req_t raw, fuse_ino_t /*id*/, fuse_file_info* info) {
   Shared& shared = Shared::of(raw);
   if (auto lent = shared.ledger.files.extract(info->fh)) {
+    lent.mapped()->note_open_complete();
     shared.files.release(std::move(lent.mapped()));
   }
   fuse_reply_err(raw, 0);

@@ -20,6 +20,7 @@ void Ledger::lend(const client::NodePtr& node) {
   Lent& lent = nodes_[node->id];
   lent.node = node;
   lent.last_use = ++uses_;
+  lent.size = node->attributes().size;
   ++lent.lookups;
 }
 
@@ -32,6 +33,23 @@ void Ledger::take_back(client::NodeId id, std::uint64_t lookups) {
   if (found->second.lookups == 0) {
     nodes_.erase(found);
   }
+}
+
+void Ledger::note_attributes(const client::Node& node) {
+  if (const auto found = nodes_.find(node.id); found != nodes_.end()) {
+    found->second.size = node.attributes().size;
+  }
+}
+
+void Ledger::note_write(const client::Node& node, std::uint64_t end) {
+  if (const auto found = nodes_.find(node.id); found != nodes_.end()) {
+    found->second.size = std::max(found->second.size, end);
+  }
+}
+
+bool Ledger::knows_size(const client::Node& node) const {
+  const auto found = nodes_.find(node.id);
+  return found == nodes_.end() || found->second.size == node.attributes().size;
 }
 
 std::vector<client::NodeId> Ledger::pick_idle(std::size_t count) {

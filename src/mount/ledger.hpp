@@ -16,8 +16,14 @@ class Ledger {
   /// Null if the kernel has no such node. It counts as a use.
   client::NodePtr use(client::NodeId id);
 
+  /// The kernel has just been given the node, with its attributes.
   void lend(const client::NodePtr& node);
   void take_back(client::NodeId id, std::uint64_t lookups);
+
+  // These follow the size that the kernel has for a file.
+  void note_attributes(const client::Node& node);
+  void note_write(const client::Node& node, std::uint64_t end);
+  bool knows_size(const client::Node& node) const;
 
   std::size_t node_count() const noexcept { return nodes_.size(); }
 
@@ -34,6 +40,7 @@ class Ledger {
     client::NodePtr node;
     std::uint64_t lookups = 0;
     std::uint64_t last_use = 0;
+    std::uint64_t size = 0;
   };
 
   std::unordered_map<client::NodeId, Lent> nodes_;

@@ -8,6 +8,8 @@
 namespace rpcrdma::mount {
 namespace {
 
+constexpr std::size_t kMaxToldStale = 1024;
+
 double in_seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
 
 struct stat to_stat(const client::FileSystem& files, const Node& node) {
@@ -51,6 +53,23 @@ fuse_req_t Request::finish() {
   return std::exchange(raw_, nullptr);
 }
 
+void Request::reply_error(int number) {
+  if (number == ESTALE) {
+    take_stale_mark();
+    if (shared.told_stale.size() == kMaxToldStale) {
+      shared.told_stale.pop_front();
+    }
+    shared.told_stale.push_back(fuse_req_ctx(raw_)->pid);
+  }
+  fuse_reply_err(finish(), number);
+}
+
+/// Threads outside our process namespace all have the id 0, so any of them may be the one.
+bool Request::take_stale_mark() {
+  const pid_t thread = fuse_req_ctx(raw_)->pid;
+  return std::erase(shared.told_stale, thread) > 0 || thread == 0;
+}
+
 client::Caller Request::caller(const client::OpenFilePtr& file) const {
   if (file) {
     return {file->opener->credentials, file->opener->open_state, interruption()};
@@ -70,6 +89,7 @@ void Request::reply_attributes(const client::Outcome<void>& outcome) {
     return;
   }
   const struct stat status = to_stat(files(), *node);
+  shared.ledger.note_attributes(*node);
   fuse_reply_attr(finish(), &status, in_seconds(client::FileSystem::attributes_valid_for(*node)));
 }
 

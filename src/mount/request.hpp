@@ -3,6 +3,7 @@
 #include <fuse_lowlevel.h>
 
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <string_view>
 
@@ -35,6 +36,7 @@ struct Shared {
   bool initialized = false;
   std::uint32_t flags_for_handshake = 0;  ///< To add to libfuse's reply, until that is sent.
   Buffer received;  ///< Holds the request that is being begun. A large write takes it away.
+  std::deque<pid_t> told_stale;  ///< The threads that were last given ESTALE, up to 1024.
   Ledger ledger;
   Trimmer trimmer{ledger, files.max_nodes()};
   Watchdog watchdog{scheduler, files};
@@ -59,7 +61,11 @@ class Request {
   /// For one of libfuse's reply functions.
   [[nodiscard]] fuse_req_t finish();
 
-  void reply_error(int number) { fuse_reply_err(finish(), number); }
+  void reply_error(int number);
+
+  /// Whether this thread has been given ESTALE since it was last asked. The kernel tries a system
+  /// call only once more, so a second ESTALE may reach the caller.
+  bool take_stale_mark();
 
   template <typename Value>
   void reply_status(const client::Outcome<Value>& outcome) {

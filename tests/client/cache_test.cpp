@@ -25,8 +25,8 @@ struct CachingMount : Mount {
     return error_of(found);
   }
 
-  std::string list() {
-    const std::unique_ptr<Listing> listing = *run(files.open_directory(me, top));
+  std::string list(Node* directory = nullptr) {
+    const auto listing = *run(files.open_directory(me, directory != nullptr ? *directory : top));
     std::string seen;
     for (auto entries = *run(listing->read(nullptr, 0)); !entries.empty();
          entries = *run(listing->read(nullptr, entries.back().cookie))) {
@@ -184,6 +184,16 @@ TEST_F(ListingCache, AnyChangeIsSeenAtTheNextOpen) {
   EXPECT_EQ(list(), "bcdef");
 }
 
+TEST_F(ListingCache, OurOwnRenameIsListedEvenIfItsNameIsNotRemembered) {
+  const NodePtr spool = *run(files.make(me, top, "spool", {.mode = S_IFDIR | 0755}));
+  EXPECT_TRUE(run(files.rename(me, top, "b", *spool, "b")));
+  clock.run_for(20ms);
+  EXPECT_EQ(list(spool.get()), "b");
+  add_elsewhere("e");
+  EXPECT_TRUE(run(files.rename(me, top, "a", *spool, "a")));
+  EXPECT_EQ(list(spool.get()), "ab");
+}
+
 TEST_F(ListingCache, AgedAttributesAreFetchedByThePageAndNotByTheFile) {
   clock.run_for(10s);
   list();
@@ -203,12 +213,22 @@ TEST(PageCache, IsNotKeptIfTheNextChangeCouldShareItsVersion) {
   CachingMount mount;
   const NodePtr node = mount.create("f")->node;
   const auto reopens_unchanged = [&] {
-    (void)mount.run(mount.files.open(mount.me, *node, kMayRead));
+    (*mount.run(mount.files.open(mount.me, *node, kMayRead)))->note_open_complete();
     return (*mount.run(mount.files.open(mount.me, *node, kMayRead)))->unchanged;
   };
   EXPECT_TRUE(reopens_unchanged());
   mount.time_of_day = {};
   EXPECT_FALSE(reopens_unchanged());
+}
+
+TEST(PageCache, IsDroppedByEachOpenUntilOneIsKnownToBeComplete) {
+  CachingMount mount;
+  const NodePtr node = mount.create("f")->node;
+  const auto open = [&] { return *mount.run(mount.files.open(mount.me, *node, kMayRead)); };
+  const OpenFilePtr first = open();
+  EXPECT_FALSE(open()->unchanged);
+  first->note_open_complete();
+  EXPECT_TRUE(open()->unchanged);
 }
 
 TEST(InodeNumbers, AreTheServersExceptOnItsOtherFileSystems) {

@@ -277,7 +277,9 @@ TEST_F(NamesTest, AnOpenFileOutlivesBeingReplacedWithOrWithoutHardLinks) {
 }
 
 TEST_F(NamesTest, OpenSeesWhatAnotherClientClosed) {
-  const NodePtr node = create("f")->node;
+  const OpenFilePtr first = create("f");
+  const NodePtr node = first->node;
+  first->note_open_complete();
   EXPECT_TRUE((*run(files.open(me, *node, kMayRead)))->unchanged);
   server.file("f").data = "theirs";
   EXPECT_FALSE((*run(files.open(me, *node, kMayRead)))->unchanged);

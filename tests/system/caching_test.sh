@@ -29,6 +29,23 @@ test_what_one_mount_closes_the_other_sees_at_its_next_open() {
   unmount_export "$second_dir"
 }
 
+# A mapping, sendfile(2) and an append use the kernel's size, which only a stat would renew.
+test_a_file_that_has_grown_is_whole_from_its_open() {
+  mount_twice
+  head -c 100 /dev/zero >"$second_dir/file"
+  stat "$mount_dir/file" >/dev/null
+  head -c 20000 /dev/zero >"$second_dir/file"
+  expect_equal 'the offset after an append' \
+    "$({ echo >&3 && grep -oP 'pos:\s*\K.*' /proc/self/fdinfo/3; } 3>>"$mount_dir/file")" 20001
+
+  # This path has no name for the kernel to look up again.
+  exec 3<"$mount_dir/file"
+  echo short >"$second_dir/file"
+  expect_equal 'the file, reopened' "$(cat /proc/self/fd/3)" short
+  exec 3<&-
+  unmount_export "$second_dir"
+}
+
 test_a_replaced_folder_is_looked_up_again() {
   local mode round
   mount_twice actimeo=600
