@@ -17,7 +17,7 @@ class Examination {
   Examination(Driver& driver, const OnFinding& on_finding)
       : driver_(driver), on_finding_(on_finding) {}
 
-  void check_machine(const std::optional<Url>& server) {
+  void check_machine(const std::optional<Url>& server, Duration patience) {
     const Transport transport = server ? server->transport : Transport::rdma;
     if (transport != Transport::rdma) {
       excuse_ = fmt::format("{} uses no RDMA device", to_string(transport));
@@ -30,7 +30,8 @@ class Examination {
       return;
     }
     // The route comes first, though it is judged last: it says which port matters.
-    const Result<Route, NoRoute> found = server ? find_route(*server) : NoRoute();
+    const Result<Route, NoRoute> found =
+        server ? find_route_within(driver_, *server, patience) : NoRoute();
     const std::optional<Route> route = found ? std::optional(*found) : std::nullopt;
     const std::vector<Port> ports = ports_in_question(facts, route);
     step("port", [&] { return check_port(ports); });
@@ -119,7 +120,7 @@ class Examination {
 void examine(Driver& driver, const std::optional<Url>& server, const SessionOptions& options,
              const OnFinding& on_finding) {
   Examination examination(driver, on_finding);
-  examination.check_machine(server);
+  examination.check_machine(server, options.patience);
   examination.check_server(server, options);
 }
 

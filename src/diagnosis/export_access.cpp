@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 #include <optional>
 
@@ -10,6 +11,7 @@
 #include "nfs/mount3.hpp"
 #include "nfs/v3.hpp"
 #include "support/errors.hpp"
+#include "support/quantities.hpp"
 
 namespace rpcrdma::diagnosis {
 namespace {
@@ -76,6 +78,32 @@ bool holds_path(std::string_view top, std::string_view path) {
          (top.ends_with('/') || path.size() == top.size() || path[top.size()] == '/');
 }
 
+/// Whether a client of an export, as exports(5) spells it, surely includes the address.
+bool lists_address(std::string_view client, const Address& address) {
+  const std::size_t slash = std::min(client.find('/'), client.size());
+  const std::optional<Address> network = Address::parse(client.substr(0, slash), 0);
+  if (!network || network->family() != address.family()) {
+    return client == "*";
+  }
+  const std::span<const std::uint8_t> octets = address.octets();
+  std::uint64_t bits = 8 * octets.size();
+  if (slash < client.size()) {
+    const std::string_view width = client.substr(slash + 1);
+    const std::optional<Address> mask = Address::parse(width, 0);
+    bits = mask ? 0 : parse_count(width).value_or(bits);
+    for (const std::uint8_t octet : mask ? mask->octets() : std::span<const std::uint8_t>()) {
+      bits += static_cast<std::uint64_t>(std::popcount(octet));
+    }
+  }
+  for (std::size_t bit = 0; bit < std::min<std::uint64_t>(bits, 8 * octets.size()); ++bit) {
+    const unsigned difference = octets[bit / 8] ^ network->octets()[bit / 8];
+    if ((difference & (0x80U >> (bit % 8))) != 0) {
+      return false;
+    }
+  }
+  return true;
+}
+
 /// `session` is the one that was refused, and `rule` is the export, if the server lists it.
 Finding refused_client(const Session& session, const mount3::Exported* rule) {
   const Address local = session.link().local;
@@ -83,9 +111,8 @@ Finding refused_client(const Session& session, const mount3::Exported* rule) {
   bool is_named = false;
   if (rule != nullptr && !rule->groups.empty()) {
     detail += ", which is for " + some_names(rule->groups, &mount3::Group::name);
-    is_named = std::ranges::any_of(rule->groups, [&](const mount3::Group& group) {
-      return group.name == "*" || group.name == local.host();
-    });
+    is_named = std::ranges::any_of(
+        rule->groups, [&](const mount3::Group& group) { return lists_address(group.name, local); });
   }
   const bool port_matters = local.port() >= kFirstUnreservedPort;
   if (is_named && port_matters) {

@@ -3,7 +3,10 @@
 #include <fmt/core.h>
 
 #include <chrono>
+#include <future>
+#include <thread>
 
+#include "diagnosis/host_checks.hpp"
 #include "nfs/v3.hpp"
 
 namespace rpcrdma::diagnosis {
@@ -52,26 +55,58 @@ bool kernel_answers(const Session& session) {
     const Result<void> outcome = session.beside(Transport::rdma, kUnusedPort).connect();
     return outcome || outcome.error().number == ECONNREFUSED;
   }
-  return url.transport == Transport::softrdma && session.beside(Transport::tcp, url.port).connect();
+  return bool(session.beside(Transport::tcp, url.port).connect());
 }
 
+Finding blame_path(const Session& session, std::string detail) {
+  const Url& url = session.url();
+  return failure(
+      "silent_path", std::move(detail),
+      url.transport == Transport::rdma
+          ? "check that the server is up and has an RDMA device of the same kind on "
+            "that address, and that no firewall drops RoCE's UDP port 4791"
+          : fmt::format("check that the server is up, and that no firewall drops TCP port {}",
+                        url.port),
+      ETIMEDOUT);
+}
+
+Finding blame_absence(const Session& session) {
+  return failure(
+      "nothing_listening", fmt::format("nothing listens at {}: connection refused", session.name()),
+      "start the server, or correct the port and transport; `rpcrdmactl status` there lists its "
+      "listeners, and /proc/fs/nfsd/portlist those of the kernel's server",
+      ECONNREFUSED);
+}
+
+/// Of a connection that was never made.
 Finding explain_silence(const Session& session, const Error& error) {
-  Finding finding = in_library_words("silent_path", error);
-  if (kernel_answers(session)) {
+  const auto route = find_route_within(session.driver(), session.url(), session.patience());
+  if (!route && route.error().problem == RouteProblem::name_lookup) {
+    Finding finding = check_route(route, session.url().transport, {});
+    finding.number = error.number;
+    return finding;
+  }
+  if (session.url().transport != Transport::tcp && kernel_answers(session)) {
     return failure("frozen_server",
                    fmt::format("the machine at {} answers, but its server does not finish the "
                                "handshake: it is frozen or overloaded",
                                session.name()),
                    kThawAdvice, error.number);
   }
-  finding.remedy = session.url().transport == Transport::rdma
-                       ? "check that the server is up and has an RDMA device of the same kind on "
-                         "that address, and that no firewall drops RoCE's UDP port 4791"
-                       : fmt::format(
-                             "check that the server is up, and that no firewall drops TCP "
-                             "port {}",
-                             session.url().port);
-  return finding;
+  return blame_path(session, error.message.substr(0, error.message.find("; ")));
+}
+
+/// Of a call whose connection seemed to hold. A cut path takes some seconds to show, so it may show
+/// only while we look.
+Finding explain_no_reply(const Session& session, const Error& error) {
+  if (!kernel_answers(session) || session.evidence().reason == "timeout") {
+    return blame_path(session, fmt::format("{} has fallen silent, and so has its machine: {}",
+                                           session.name(), error.message));
+  }
+  return failure("frozen_server",
+                 fmt::format("{} is connected but {}: it is frozen or overloaded", session.name(),
+                             error.message),
+                 kThawAdvice, error.number);
 }
 
 Finding explain_connect(const Session& session, const Error& error) {
@@ -88,12 +123,7 @@ Finding explain_connect(const Session& session, const Error& error) {
     }
   }
   if (reason == "refused") {
-    return failure(
-        "nothing_listening",
-        fmt::format("nothing listens at {}: connection refused", session.name()),
-        "start the server, or correct the port and transport; `rpcrdmactl status` there lists its "
-        "listeners, and /proc/fs/nfsd/portlist those of the kernel's server",
-        error.number);
+    return blame_absence(session);
   }
   if (error.number == ETIMEDOUT) {
     return explain_silence(session, error);
@@ -111,6 +141,24 @@ Finding explain_connect(const Session& session, const Error& error) {
 }
 
 }  // namespace
+
+Result<Route, NoRoute> find_route_within(Driver& driver, const Url& url, Duration patience) {
+  constexpr auto kLookPeriod = std::chrono::milliseconds(20);
+  // Nothing can cancel getaddrinfo(), so its thread may be left behind.
+  std::packaged_task<Result<Route, NoRoute>()> search([url] { return find_route(url); });
+  auto found = search.get_future();
+  std::thread(std::move(search)).detach();
+  const bool needs_lookup = !Address::parse(url.host, 0);
+  const TimePoint deadline = std::chrono::steady_clock::now() + patience;
+  while (needs_lookup && found.wait_for(kLookPeriod) != std::future_status::ready) {
+    if (!driver.sleep({}) || std::chrono::steady_clock::now() >= deadline) {
+      return NoRoute{RouteProblem::name_lookup,
+                     fmt::format("cannot resolve {}: no answer from the name service for {}",
+                                 url.host, in_seconds(patience))};
+    }
+  }
+  return found.get();
+}
 
 Finding check_connect(Session& session) {
   if (const Result<void> connected = session.connect(); !connected) {
@@ -158,10 +206,14 @@ Finding explain_call(Session& session, const Error& error) {
   }
   const Evidence evidence = session.evidence();
   if (evidence.reason.empty() && error.code == ErrorCode::timed_out) {
-    return failure(
-        "frozen_server",
-        fmt::format("{} is connected but {}: it is frozen or overloaded", server, error.message),
-        kThawAdvice, error.number);
+    return explain_no_reply(session, error);
+  }
+  if (evidence.reason == "refused") {
+    return blame_absence(session);
+  }
+  if (evidence.reason == "timeout" && !kernel_answers(session)) {
+    return blame_path(
+        session, "lost the connection: " + evidence.message.substr(0, evidence.message.find("; ")));
   }
   if (evidence.reason.empty()) {
     return failure("rpc_failed", fmt::format("{}: {}", server, error.message),

@@ -1,10 +1,14 @@
 #pragma once
 
 #include "diagnosis/finding.hpp"
+#include "diagnosis/host_facts.hpp"
 #include "diagnosis/session.hpp"
 
 // Whether a server can be reached, and if not, which of the faults that look alike it is.
 namespace rpcrdma::diagnosis {
+
+/// find_route(), whose name lookup is given up after `patience` or at an interruption.
+Result<Route, NoRoute> find_route_within(Driver& driver, const Url& url, Duration patience);
 
 Finding check_connect(Session& session);
 

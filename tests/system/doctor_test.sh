@@ -100,6 +100,45 @@ test_a_refused_client() {
   expect_healthy '.checks[-4:] | all(.status == "skip")' softrdma://127.0.0.1
 }
 
+test_a_listed_subnet_is_not_blamed_for_a_port() {
+  local row
+  start_server
+  for row in 127.0.0.0/31:insecure_port 127.0.0.0/255.0.0.0:insecure_port 127.0.0.2/31:client_refused; do
+    echo "$export_dir ${row%:*}(rw)" >exports
+    rpcrdmactl exports --reload
+    expect_cause export "${row#*:}" as_user 1001 rpcrdmactl doctor "tcp://127.0.0.1$export_dir"
+  done
+}
+
+test_a_name_service_that_never_answers() {
+  need nft
+  nft -f - <<<'table inet test { chain in { type filter hook input priority 0; udp dport 53 drop; }; }'
+  echo 'hosts: dns' >nsswitch.conf
+  printf '%s\n' 'nameserver 127.0.0.1' 'options timeout:30 attempts:5' >resolv.conf
+  mount --bind resolv.conf /etc/resolv.conf
+  expect_both route name_lookup tcp://nas.test --timeout 0.2
+}
+
+# ping_through REGEX COMMAND...: the command runs once calls are being answered.
+ping_through() {
+  rpcrdmactl ping tcp://127.0.0.1 -c 100000 -i 0.05 -W 1 >replies 2>complaint &
+  local pinger=$!
+  wait_until 'a reply' grep -q seq=1 replies
+  "${@:2}"
+  wait_until 'a second loss, which follows the verdict on the first' awk '/^no result/ { ++n } END { exit n < 2 }' replies
+  kill -INT "$pinger"
+  ! wait "$pinger" || fail 'ping passed'
+  expect_match 'the complaint' "$(<complaint)" "$1"
+  rm replies
+}
+
+test_ping_does_not_blame_the_server_for_a_cut_path() {
+  start_server
+  ping_through 'firewall' cut_link
+  mend_link
+  ping_through 'nothing listens' stop_server
+}
+
 # As when both ends use jumbo frames and a switch does not. This machine must not hear of the drops,
 # so they happen on the way in.
 test_a_path_that_drops_large_packets() {
