@@ -17,6 +17,9 @@ constexpr Duration kFirstReminder = std::chrono::minutes(1);
 constexpr Duration kRarestReminder = std::chrono::hours(24);
 constexpr std::size_t kMaxOutages = 4096;
 
+/// A server that nobody waits for may be away this long, as for a restart, before that is trouble.
+constexpr Duration kHarmlessAbsence = std::chrono::seconds(10);
+
 constexpr const char* kLostServer = "server";
 
 std::string lost_client(const Address& peer) { return "client " + peer.host(); }
@@ -104,10 +107,14 @@ void ConnectionLog::connected(const ConnectionStatus& connection,
     message += fmt::format(" on {}, memreg {} slots {} ird {}", connection.device,
                            connection.memreg, connection.slots, connection.read_depth);
   }
-  if (recovery) {
-    message += fmt::format(
-        "; back after {} and {}, {} sent again", spell_duration(recovery->outage),
-        spell_count(recovery->attempts, "attempt"), spell_count(recovery->replayed, "call"));
+  const Duration lost_for = recovery ? server_lost_for(recovery->outage) : Duration();
+  if (recovery && recovery->needs_answer) {
+    message += fmt::format("; {} sent again, and still no answer",
+                           spell_count(recovery->replayed, "call"));
+  } else if (recovery) {
+    message += fmt::format("; back after {} and {}, {} sent again", spell_duration(lost_for),
+                           spell_count(recovery->attempts, "attempt"),
+                           spell_count(recovery->replayed, "call"));
   }
   LogRecord record = about(connection, LogLevel::info, "connected", std::move(message));
   record.fields.insert(record.fields.end(), {{"device", connection.device},
@@ -119,8 +126,10 @@ void ConnectionLog::connected(const ConnectionStatus& connection,
     ++open_by_host_[connection.peer.host()];
     note_return(record, lost_client(connection.peer));
   } else if (recovery) {
-    outages_.erase(kLostServer);
-    add_outage(record, kLostServer, recovery->outage);
+    if (!recovery->needs_answer) {
+      outages_.erase(kLostServer);
+      add_outage(record, kLostServer, lost_for);
+    }
     record.fields.push_back(number("attempts", recovery->attempts));
     record.fields.push_back(number("replayed", recovery->replayed));
   } else {
@@ -129,8 +138,15 @@ void ConnectionLog::connected(const ConnectionStatus& connection,
   write(std::move(record));
 }
 
-void ConnectionLog::closed(const ConnectionStatus& connection, const Fault& fault,
-                           bool reconnecting) {
+void ConnectionLog::answered(const ConnectionStatus& connection) {
+  LogRecord record = about(connection, LogLevel::info, "answered",
+                           connection.peer.to_string() + " answers calls again");
+  note_return(record, kLostServer);
+  write(std::move(record));
+}
+
+void ConnectionLog::closed(const ConnectionStatus& connection, const Fault& fault, bool is_missed) {
+  const bool reconnecting = is_missed && role_ == transport::Role::client;
   std::string message = subject(connection) + " closed";
   message += fault.number == 0 ? "" : fmt::format(" ({})", -fault.number);
   message += ": " + fault.detail;
@@ -144,7 +160,7 @@ void ConnectionLog::closed(const ConnectionStatus& connection, const Fault& faul
   add_fault(record, fault);
   record.fields.push_back(number("in_flight", connection.in_flight));
   if (role_ == transport::Role::server) {
-    note_departure(record, connection);
+    note_departure(record, connection, is_missed);
   } else if (reconnecting) {
     note_loss(record, kLostServer, std::nullopt);  // Its failed attempts are the reminders.
   }
@@ -152,14 +168,15 @@ void ConnectionLog::closed(const ConnectionStatus& connection, const Fault& faul
 }
 
 /// A server knows its clients by address alone, so one is lost when its last connection breaks.
-void ConnectionLog::note_departure(LogRecord& closed, const ConnectionStatus& connection) {
+void ConnectionLog::note_departure(LogRecord& closed, const ConnectionStatus& connection,
+                                   bool is_missed) {
   const std::string host = connection.peer.host();
   const auto open = open_by_host_.find(host);
   if (open == open_by_host_.end() || --open->second > 0) {
     return;
   }
   open_by_host_.erase(open);
-  if (closed.level >= LogLevel::warn) {
+  if (is_missed && closed.level >= LogLevel::warn) {
     // It may be switched off on purpose, so its absence is no news to be woken for.
     note_loss(closed, lost_client(connection.peer),
               LogRecord{LogLevel::info,
@@ -173,19 +190,18 @@ void ConnectionLog::connect_failed(const ConnectionStatus& connection, const Url
                                    const Fault& fault, const std::optional<Recovery>& outage) {
   std::string message = fmt::format("cannot connect to {} ({}): {}",
                                     without_path(server).to_string(), -fault.number, fault.detail);
+  const Duration lost_for = outage ? server_lost_for(outage->outage) : Duration();
   if (outage) {
-    message +=
-        fmt::format("; down for {}, {} waiting, still trying", spell_duration(outage->outage),
-                    spell_count(connection.in_flight, "call"));
+    message += fmt::format("; down for {}, {} waiting, still trying", spell_duration(lost_for),
+                           spell_count(connection.in_flight, "call"));
   }
-  LogRecord record = about(connection, outage ? LogLevel::warn : LogLevel::info, "connect_failed",
-                           std::move(message));
+  const bool is_trouble = outage && (connection.in_flight > 0 || lost_for >= kHarmlessAbsence);
+  LogRecord record = about(connection, is_trouble ? LogLevel::warn : LogLevel::info,
+                           "connect_failed", std::move(message));
   add_fault(record, fault);
   record.fields.push_back(number("in_flight", connection.in_flight));
   if (outage) {
-    outages_.try_emplace(kLostServer, scheduler_).first->second.began =
-        scheduler_.now() - outage->outage;
-    add_outage(record, kLostServer, outage->outage);
+    add_outage(record, kLostServer, lost_for);
     record.fields.push_back(number("attempts", outage->attempts));
   }
   write(std::move(record));
@@ -234,6 +250,13 @@ void ConnectionLog::listen_failed(const Url& url, const Fault& fault, LogLevel l
               LogRecord{LogLevel::warn, "still_down", record.message, {{"url", url.to_string()}}});
   }
   write(std::move(record));
+}
+
+Duration ConnectionLog::server_lost_for(Duration gap) {
+  TimePoint& began = outages_.try_emplace(kLostServer, scheduler_).first->second.began;
+  const TimePoint now = scheduler_.now();
+  began = std::min(began, now - gap);
+  return now - began;
 }
 
 void ConnectionLog::note_loss(LogRecord& record, const std::string& lost,

@@ -22,6 +22,7 @@ struct Recovery {
   Duration outage{};
   std::uint64_t attempts = 0;
   std::size_t replayed = 0;
+  bool needs_answer = false;  ///< The outage goes on until answered().
 };
 
 class ConnectionLog {
@@ -30,7 +31,10 @@ class ConnectionLog {
       : scheduler_(scheduler), logger_(std::move(logger)), role_(role) {}
 
   void connected(const ConnectionStatus& connection, const std::optional<Recovery>& recovery);
-  void closed(const ConnectionStatus& connection, const Fault& fault, bool reconnecting);
+  void answered(const ConnectionStatus& connection);
+
+  /// `is_missed`: a client reconnects; a server had a call on it, so its peer was no mere probe.
+  void closed(const ConnectionStatus& connection, const Fault& fault, bool is_missed);
 
   /// `outage` is absent if the failure is final, and goes to someone who asked to connect.
   void connect_failed(const ConnectionStatus& connection, const Url& server, const Fault& fault,
@@ -69,7 +73,10 @@ class ConnectionLog {
   void note_loss(LogRecord& record, const std::string& lost, std::optional<LogRecord> reminder);
   void note_return(LogRecord& record, const std::string& lost);
   void remind_later(const std::string& lost, LogRecord reminder);
-  void note_departure(LogRecord& closed, const ConnectionStatus& connection);
+  void note_departure(LogRecord& closed, const ConnectionStatus& connection, bool is_missed);
+
+  /// How long the server has been lost, which is at least as long as the latest `gap`.
+  Duration server_lost_for(Duration gap);
 
   void write(LogRecord record);
   void write_rationed(LogRecord record);

@@ -34,8 +34,8 @@ class ServerLog : public testing::Test {
 TEST_F(ServerLog, RemindsOfALostClientUntilItReturns) {
   log.connected(connection, {});
   log.connected(connection, {});
-  log.closed(connection, reset, false);
-  log.closed(connection, reset, false);
+  log.closed(connection, reset, true);
+  log.closed(connection, reset, true);
   EXPECT_EQ(fields_of("closed", "outage"), (Texts{"", "client 192.0.2.1"}));
   world.run_for(5min);
   log.connected(connection, {});

@@ -29,6 +29,7 @@ test_a_clean_stop_a_crash_and_a_black_hole_each_have_their_reason() {
   stop_server
   expect_json "$(await_record "$server_log" closed)" '.reason == "shutdown" and .level == "info"'
   expect_json "$(await_record "$mount_log" closed)" '.reason == "peer_closed" and .level == "info"'
+  expect_json "$(await_record "$mount_log" connect_failed)" '.level == "info"'
   start_server
   await_connection
   crash_server
@@ -71,6 +72,29 @@ test_the_server_pairs_a_crashed_client_with_its_return() {
   expect_json "$(history --outages)" 'map([.outage, .ended]) == [["client 127.0.0.1", null]]'
   mount_export proto=tcp
   expect_json "$(history --outages)" 'length == 1' '.[0] | .ended > .ts'
+}
+
+test_a_peer_that_made_no_call_is_no_lost_client() {
+  start_server
+  echo 'GET / HTTP/1.0' >/dev/tcp/127.0.0.1/2049
+  expect_json "$(await_record "$server_log" closed)" '.reason == "protocol_error"' 'has("outage") | not'
+}
+
+test_a_frozen_server_is_one_outage_though_its_kernel_accepts_connections() {
+  local writer
+  start_server
+  mount_export proto=tcp,timeo=5
+  kill -STOP "$server_pid"
+  mkdir "$mount_dir/folder" &
+  writer=$!
+  await_record "$mount_log" closed 2 >/dev/null
+  wait_until 'status to show it' mount_is '.state == "degraded" and .connections[0].outage_ms >= 1500'
+  expect_json "$(history "$mount_dir" --outages)" 'last | .reason == "reply_timeout" and .ended == null'
+  kill -CONT "$server_pid"
+  wait "$writer"
+  expect_json "$(history "$mount_dir" --outages)" 'all(.ended)' 'any(.outage_ms >= 1000)'
+  expect_json "$(await_record "$mount_log" answered)" '.outage == "server"'
+  wait_until 'status to show it' mount_is '.state == "up"'
 }
 
 test_an_export_that_waits_is_an_outage_until_it_is_served_or_withdrawn() {

@@ -17,6 +17,9 @@ constexpr Duration kRespectableLife = 2s;
 /// A gap longer than this was an outage, even if no attempt had failed by its end.
 constexpr Duration kBriefGap = 2s;
 
+/// Status tells of calls that have waited this long with none answered.
+constexpr Duration kLongSilence = 10s;
+
 /// An outage's failures are logged when their reason changes, and otherwise as reminders.
 constexpr Duration kReminderPeriod = 30s;
 constexpr Duration kNewReasonPeriod = 2s;
@@ -32,6 +35,9 @@ Connection::Connection(Context context, Dialer::Target target, std::uint32_t see
       graveyard_(context.scheduler) {}
 
 void Connection::need() {
+  if (context_.owner.calls_waiting() == 1) {
+    unanswered_since_ = context_.scheduler.now();
+  }
   if (state_ == ConnectionState::idle) {
     start_dialing(false);
   } else if (state_ == ConnectionState::connecting) {
@@ -83,12 +89,18 @@ void Connection::on_dialed(std::unique_ptr<transport::Channel> channel) {
   opened_at_ = used_at_ = context_.scheduler.now();
   reconnects_ += gap_.follows_loss ? 1 : 0;
   close_when_idle();
+  // If the server was there all along, or its kernel was, a new connection shows nothing.
+  needs_answer_ = needs_answer_ && gap_.failures == 0 && opened_at_ - gap_.began <= kBriefGap &&
+                  context_.owner.calls_waiting() > 0;
+  if (!needs_answer_) {
+    unanswered_since_ = opened_at_;
+  }
 
   ConnectionStatus opened = status();
   peer_ = opened.peer;
   opened.slots = channel_->max_slots();
   const Recovery recovery{opened_at_ - gap_.began, dialer_.attempts(),
-                          context_.owner.calls_to_replay()};
+                          context_.owner.calls_to_replay(), needs_answer_};
   const bool was_logged_as_down = gap_.follows_loss || (gap_.logged_reason && connects_.empty());
   context_.log.connected(opened, was_logged_as_down ? std::optional(recovery) : std::nullopt);
   context_.watch.connected(opened);
@@ -154,8 +166,11 @@ void Connection::on_undeliverable(Xid xid, const std::string& cause) {
 }
 
 void Connection::note_progress() {
-  used_at_ = context_.scheduler.now();
+  unanswered_since_ = used_at_ = context_.scheduler.now();
   dialer_.forgive();
+  if (std::exchange(needs_answer_, false)) {
+    context_.log.answered(status());
+  }
 }
 
 void Connection::close_when_idle() {
@@ -216,6 +231,7 @@ void Connection::close(const Fault& fault, ConnectionState next) {
   // key that it gave out, before anything is sent again.
   graveyard_.bury(std::move(channel_));
   state_ = next;
+  needs_answer_ = reconnecting && (needs_answer_ || fault.reason == Reason::reply_timeout);
   if (reconnecting) {
     last_error_ = fault.detail;
     if (context_.scheduler.now() - opened_at_ >= kRespectableLife) {
@@ -236,6 +252,11 @@ ConnectionStatus Connection::status() const {
   if (state_ == ConnectionState::connecting) {
     status.outage = context_.scheduler.now() - gap_.began;
     status.next_attempt = dialer_.time_to_next_attempt();
+  } else if (state_ == ConnectionState::connected && context_.owner.calls_waiting() > 0) {
+    const Duration silence = context_.scheduler.now() - unanswered_since_;
+    if (needs_answer_ || silence >= kLongSilence) {
+      status.outage = silence;
+    }
   }
   return status;
 }

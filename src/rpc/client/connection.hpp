@@ -113,6 +113,8 @@ class Connection final : private transport::ChannelObserver, private Dialer::Own
   Gap gap_;
   TimePoint opened_at_;
   TimePoint used_at_;
+  TimePoint unanswered_since_;  ///< Meaningful while a call waits.
+  bool needs_answer_ = false;   ///< It was lost for want of a reply, and none has come since.
   std::uint64_t reconnects_ = 0;
   std::string last_error_;
   Timer idle_;

@@ -59,7 +59,7 @@ void ServerConnection::watch_for_idleness() {
 }
 
 void ServerConnection::on_call(transport::IncomingCall call) {
-  used_lately_ = true;
+  used_lately_ = used_ever_ = true;
   if (context_.taking_calls) {
     context_.dispatcher.dispatch(origin_, std::move(call));
   }
@@ -74,7 +74,7 @@ void ServerConnection::close(const Fault& fault) {
     return;
   }
   if (is_open()) {
-    context_.log.closed(status(), fault, false);
+    context_.log.closed(status(), fault, used_ever_);
     context_.watch.failed(ConnectionEvent::Kind::closed, status(), fault);
   } else if (fault.reason != Reason::shutdown) {
     context_.log.accept_failed(status(), fault);

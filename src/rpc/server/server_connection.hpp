@@ -60,6 +60,7 @@ class ServerConnection final : private transport::ChannelObserver {
   Origin origin_;
   State state_ = State::opening;
   bool used_lately_ = false;
+  bool used_ever_ = false;
   Timer timer_;  ///< The deadline for opening, and then the idle check.
   std::map<Xid, ReverseCall> reverse_calls_;
   std::deque<transport::OutgoingCall> unsent_;
