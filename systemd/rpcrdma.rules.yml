@@ -62,7 +62,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.mountpoint }} on {{ $labels.instance }} is down"
-          description: Run `rpcrdmactl status` there, and then `rpcrdmactl doctor`.
+          description: Run `rpcrdmactl status` there, and then `rpcrdmactl doctor` with the server's URL.
 
       - alert: RpcrdmaMountFlapping
         expr: increase(rpcrdma_mount_reconnects_total[15m]) > 5

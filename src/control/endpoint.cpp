@@ -95,13 +95,13 @@ Endpoint find_mount_endpoint(const MountEntry& mount) {
       .value_or(Endpoint{folders_for(mount.owner, kMountFolder).front() + "/" + name, mount.owner});
 }
 
-std::vector<Endpoint> find_draining_endpoints(uid_t user) {
+std::vector<Endpoint> find_mount_sockets(uid_t user) {
   std::vector<Endpoint> endpoints;
   for (const uid_t owner : std::set<uid_t>{0, user}) {
     for (const std::string& folder : folders_for(owner, kMountFolder)) {
       std::error_code absent;
       for (const auto& entry : std::filesystem::directory_iterator(folder, absent)) {
-        if (entry.path().filename().string().starts_with(kDrainingPrefix)) {
+        if (entry.path().extension() == ".sock") {
           endpoints.push_back({entry.path(), owner});
         }
       }

@@ -30,8 +30,9 @@ Result<std::string> prepare_draining_path(uid_t user);
 /// The daemon at this user's default socket or else at root's, if either socket exists.
 std::optional<Endpoint> find_daemon_endpoint(uid_t user);
 Endpoint find_mount_endpoint(const MountEntry& mount);
-/// Those of root and of this user. A killed process leaves one that nobody listens on.
-std::vector<Endpoint> find_draining_endpoints(uid_t user);
+/// Those of root and of this user, whether or not their mounts are still in the mount table. A
+/// killed process leaves one that nobody listens on.
+std::vector<Endpoint> find_mount_sockets(uid_t user);
 
 Result<sockaddr_un> unix_address(const std::string& path);
 

@@ -171,7 +171,7 @@ void sample_daemon(const Sampler& out, const Json& daemon) {
 }
 
 void sample_mount(const Sampler& out, const Json& mount) {
-  out.gauge("up", "Whether it is connected or idle.", part(mount, "state") == "up" ? 1 : 0);
+  out.gauge("up", "Whether its state is up.", part(mount, "state") == "up" ? 1 : 0);
   if (!sample_process(out, mount)) {
     return;
   }

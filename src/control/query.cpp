@@ -126,7 +126,12 @@ std::vector<Result<Json>> ask(std::span<const Endpoint> endpoints, std::string_v
 }
 
 Result<Json> ask(const Endpoint& daemon, const ExportsQuery& query) {
-  return exchange_all({&daemon, 1}, encode_request(query), kExportsPatience).front();
+  // A listing needs no lookup, so only a frozen daemon is slow with it.
+  constexpr std::chrono::seconds kListPatience{10};
+  const bool only_lists = query.action == ExportsQuery::Action::list;
+  return exchange_all({&daemon, 1}, encode_request(query),
+                      only_lists ? kListPatience : kExportsPatience)
+      .front();
 }
 
 Result<Json> ask(const Endpoint& endpoint, LogsQuery query, Duration patience) {

@@ -55,6 +55,9 @@ test_promtool_accepts_the_metrics_of_a_daemon_and_its_mounts() {
   expect_equal 'the number of mounts' "$(grep -c '^rpcrdma_mount_up{' all.prom)" 2
   expect_error 'in use.*another' rpcrdmactl metrics --listen 127.0.0.1:9521
   expect_error 'bad metrics address' rpcrdmactl metrics --listen 9521
+  stop_server
+  wait_until 'the stopped daemon to show' eval 'scrape 9521 | grep -x "rpcrdma_server_responding 0"'
+  start_server
   kill -TERM "$exporter"
   wait "$exporter"
 

@@ -69,6 +69,26 @@ test_status_answers_when_processes_are_frozen_or_dead() {
   mount_is '.state == "up"'
 }
 
+test_status_finds_the_data_of_a_lazily_unmounted_mount() {
+  local pid writer
+  touch "$export_dir/file"
+  start_server
+  mount_export proto=tcp
+  pid=$(mount_pid "$mount_dir")
+  waiter close "$mount_dir/file" &
+  writer=$!
+  wait_until 'the writer to be ready' is_stopped "$writer"
+  stop_server
+  kill -CONT "$writer"
+  wait_until 'the data to be queued' mount_is '.unwritten_bytes == 4096'
+  umount --lazy --no-canonicalize --internal-only "$mount_dir"
+  expect_json "$(status_exiting 1 --json)" \
+    "[.mounts[] | [.state, .mountpoint, .unwritten_bytes]] == [[\"draining\", \"$mount_dir\", 4096]]"
+  start_server
+  wait "$writer"
+  wait_until 'the process of the mount to end' is_gone "$pid"
+}
+
 test_status_names_a_listener_that_waits() {
   launch_server --exports exports --listen={rdma,tcp}://127.0.0.1 --control "$work/other.sock"
   expect_json "$(status_exiting 1 --control other.sock --json)" '.daemon.state == "degraded"' \

@@ -37,16 +37,22 @@ class MetricsCommand final : public Command {
   }
 
  private:
-  Result<std::string> measure() const {
-    const Result<control::Json> status = survey(selection_);
+  Result<std::string> measure() {
+    Result<control::Json> status = survey(selection_);
     if (!status) {
       return status.error();
     }
-    return control::render_metrics(status->at("daemon"), status->at("mounts"));
+    // A daemon that stops takes its socket with it, and must not just vanish from the metrics.
+    control::Json& daemon = status->at("daemon");
+    has_seen_daemon_ = has_seen_daemon_ || !daemon.is_null();
+    if (has_seen_daemon_ && daemon.is_null()) {
+      daemon = control::Json::object();
+    }
+    return control::render_metrics(daemon, status->at("mounts"));
   }
 
   /// A survey blocks this loop, which has nothing else to do, for under a second.
-  Exit serve(const Address& address) const {
+  Exit serve(const Address& address) {
     const auto loop = EventLoop::create();
     if (!loop) {
       return fail(loop.error().message);
@@ -68,6 +74,7 @@ class MetricsCommand final : public Command {
 
   Selection selection_;
   Syntax::Word listen_;
+  bool has_seen_daemon_ = false;
 };
 
 }  // namespace

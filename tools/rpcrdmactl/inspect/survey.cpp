@@ -100,6 +100,15 @@ Json mount_report(const MountEntry& mount, const Endpoint& endpoint, const Resul
   }
   report.update(verdict(answer->value("connections", Json()), "state", "connecting",
                         "it has lost its server, and keeps trying"));
+  const Json& connections = control::part(*answer, "connections");
+  if (report["state"] == "up" &&
+      std::any_of(connections.begin(), connections.end(),
+                  [](const Json& connection) { return connection.contains("outage_ms"); })) {
+    report.update({{"state", "degraded"},
+                   {"problem",
+                    "it is connected, but its server answers no call; see the "
+                    "server's process and disks"}});
+  }
   add_new_keys(report, *answer);
   return report;
 }
@@ -117,6 +126,17 @@ Json draining_report(const Endpoint& endpoint, const Result<Json>& answer) {
   report.update({{"state", "draining"},
                  {"problem", "it is unmounted and still writes out its data; do not reboot"}});
   return report;
+}
+
+/// After `umount -l` a process goes on with its mount's socket, and later has a second one.
+bool is_draining(const Result<Json>& answer, const Json& listed) {
+  if (!answer) {
+    return answer.error().code != ErrorCode::unreachable;
+  }
+  return control::number_at(*answer, "unwritten_bytes") > 0 &&
+         std::none_of(listed.begin(), listed.end(), [&](const Json& other) {
+           return control::part(other, "pid") == control::part(*answer, "pid");
+         });
 }
 
 }  // namespace
@@ -149,7 +169,11 @@ Result<Json> survey(const Selection& selection) {
   std::vector<Endpoint> endpoints;
   std::ranges::transform(*mounts, std::back_inserter(endpoints), control::find_mount_endpoint);
   if (!selection.mount_point) {
-    std::ranges::move(control::find_draining_endpoints(::geteuid()), std::back_inserter(endpoints));
+    for (Endpoint& other : control::find_mount_sockets(::geteuid())) {
+      if (std::ranges::count(endpoints, other.path, &Endpoint::path) == 0) {
+        endpoints.push_back(std::move(other));
+      }
+    }
   }
   const std::size_t mount_processes = endpoints.size();
   const std::optional<Endpoint> daemon = choose_daemon(selection);
@@ -163,7 +187,7 @@ Result<Json> survey(const Selection& selection) {
     const Result<Json>& answer = answers[index];
     if (index < mounts->size()) {
       report["mounts"].push_back(mount_report((*mounts)[index], endpoints[index], answer));
-    } else if (answer || answer.error().code != ErrorCode::unreachable) {
+    } else if (is_draining(answer, report["mounts"])) {
       report["mounts"].push_back(draining_report(endpoints[index], answer));
     }
   }
