@@ -119,6 +119,11 @@ bool set_lookup_cache(Draft& draft, Text name) {
   return is_one_of(name, {"all", "none", "pos", "positive"});
 }
 
+bool set_listing(Draft& draft, Text name) {
+  draft.cache.list_with_attributes = name == "force";
+  return is_one_of(name, {"force", "none"});
+}
+
 bool set_local_lock(Draft& draft, Text kinds) {
   draft.local_lock = kinds;
   return is_one_of(kinds, {"all", "flock", "posix", "none"});
@@ -236,9 +241,13 @@ constexpr auto kRules = std::to_array<Rule>({
     {"noac", "", [](Draft& d, Text) { return set(d.attribute_cache, false); }},
     {"lookupcache", "all, positive or none", set_lookup_cache},
     {"rdirplus", "", [](Draft& d, Text) { return set(d.cache.list_with_attributes, true); }},
+    {"rdirplus", "force or none", set_listing},
     {"nordirplus", "", [](Draft& d, Text) { return set(d.cache.list_with_attributes, false); }},
     {"acl", "", [](Draft& d, Text) { return set(d.cache.acls, true); }},
     {"noacl", "", [](Draft& d, Text) { return set(d.cache.acls, false); }},
+    {"fsc", "a tag", ignore},
+    {"write", "lazy or eager, or the option sync to wait for each write",
+     [](Draft&, Text v) { return is_one_of(v, {"lazy", "eager"}); }},
     {"cto", "", [](Draft& d, Text) { return set(d.cache.close_to_open, true); }},
     {"nocto", "", [](Draft& d, Text) { return set(d.cache.close_to_open, false); }},
 
@@ -284,11 +293,11 @@ constexpr auto kRules = std::to_array<Rule>({
 /// Words that are meant for mount(8) or systemd, that only tune, or that ask for what happens
 /// anyway.
 constexpr auto kHarmless = std::to_array<Text>(
-    {"defaults",   "auto",         "noauto",      "nouser",        "nofail",     "sloppy",
-     "v3",         "intr",         "nointr",      "dirsync",       "diratime",   "nodiratime",
-     "relatime",   "norelatime",   "strictatime", "nostrictatime", "lazytime",   "nolazytime",
-     "iversion",   "noiversion",   "nomand",      "silent",        "loud",       "seclabel",
-     "sharecache", "nosharecache", "fsc",         "nofsc",         "nosoftreval"});
+    {"defaults",   "auto",         "noauto",      "nouser",        "nofail",    "sloppy",
+     "v3",         "intr",         "nointr",      "dirsync",       "diratime",  "nodiratime",
+     "relatime",   "norelatime",   "strictatime", "nostrictatime", "lazytime",  "nolazytime",
+     "iversion",   "noiversion",   "nomand",      "silent",        "loud",      "seclabel",
+     "sharecache", "nosharecache", "fsc",         "nofsc",         "softreval", "nosoftreval"});
 
 /// Keys that a mount table shows about a running mount, and that are worked out afresh for a new
 /// one.
@@ -434,6 +443,16 @@ Result<void> settle(Draft& draft) {
 }
 
 }  // namespace
+
+std::string plain_source(std::string_view source) {
+  std::string plain;
+  std::ranges::unique_copy(source, std::back_inserter(plain),
+                           [](char left, char right) { return left == '/' && right == '/'; });
+  if (plain.ends_with('/') && !plain.ends_with(":/")) {
+    plain.pop_back();
+  }
+  return plain;
+}
 
 std::vector<std::string_view> split_options(std::string_view words) {
   std::vector<Text> found;

@@ -48,6 +48,9 @@ struct Options {
 /// with that word, unknown ones are skipped.
 Result<Options> parse_options(std::string_view source, std::string_view words, bool sloppy);
 
+/// `HOST:/EXPORT` without needless slashes, for telling whether two are the same.
+std::string plain_source(std::string_view source);
+
 /// The words of `-o`. A comma inside double quotes belongs to the value.
 std::vector<std::string_view> split_options(std::string_view words);
 

@@ -88,6 +88,8 @@ TEST(MountOptions, ABadWordIsRefusedByName) {
                            "retry=-1",
                            "nconnect=0",
                            "lookupcache=some",
+                           "write=wait",
+                           "rdirplus=often",
                            "local_lock=both",
                            "inodes=1",
                            "context=",
@@ -115,6 +117,8 @@ TEST(MountOptions, SourcesAreHostAndPath) {
   EXPECT_TRUE(refused(parse_options("nas:2049:/data", "", false), "port="));
   EXPECT_TRUE(refused(parse_options("rdma://nas/data", "", false), "proto="));
   EXPECT_TRUE(refused(parse_options("/data", "", false), "HOST:/EXPORT"));
+  EXPECT_EQ(plain_source("nas://srv//data/"), "nas:/srv/data");
+  EXPECT_EQ(plain_source("nas://"), "nas:/");
 }
 
 TEST(MountCommandLine, TakesWhatMountPasses) {
@@ -148,6 +152,9 @@ TEST(MountOptions, CacheWordsReachTheCache) {
   EXPECT_EQ(cache.lookups, client::LookupCache::positive);
   EXPECT_FALSE(cache.list_with_attributes || cache.acls);
   EXPECT_EQ(cache.max_nodes, 2000U);
+  EXPECT_FALSE(parsed("rdirplus=none").cache.list_with_attributes);
+  EXPECT_EQ(spell_settings(parsed("nordirplus,rdirplus=force,softreval,fsc=tag,write=eager")),
+            spell_settings(parsed("")));
   EXPECT_EQ(spell_settings(parsed("noac,ac,noacl,acl,nordirplus,rdirplus,lock,nolock")),
             spell_settings(parsed("")));
 }

@@ -69,6 +69,7 @@ test_defaults_and_mount_a_twice() { # M03, M10
   expect_exit 0 'using softrdma, not rdma' mount -a
   expect_exit 0 '^$' mount -a
   expect_exit 32 'already mounted' mount "$mount_dir"
+  expect_exit 32 'already mounted' mount -t rpcrdma "$share/" "$mount_dir"
   expect_mounts 1
   expect_equal "findmnt's answer" "$(findmnt -nro SOURCE,FSTYPE "$mount_dir")" "$share fuse.rpcrdma"
   expect_match "df's answer" "$(df --output=source,size "$mount_dir")" "$share +[1-9]"

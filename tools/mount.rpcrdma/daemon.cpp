@@ -331,14 +331,14 @@ int serve_mount(CommandLine& command, Launch& launch) {
   if (command.fake) {
     return run_daemon(command, launch, {});
   }
-  std::optional<Claim> claim = Claim::take(command.source, command.mount_point);
+  std::optional<Claim> claim = Claim::take(plain_source(command.source), command.mount_point);
   if (!claim) {
     tell(fmt::format("another process is already trying to mount {} on {}", command.source,
                      command.mount_point));
     return command.options.retry.background ? kExitSuccess : kExitMountFailed;
   }
   if (const auto there = Occupant::at(command.mount_point);
-      there && there->entry().source == command.source && !there->is_dead()) {
+      there && there->is_of(command.source) && !there->is_dead()) {
     return fail(cannot_mount(command.mount_point, EBUSY,
                              command.source + " is already mounted there; unmount it first"),
                 kExitMountFailed);

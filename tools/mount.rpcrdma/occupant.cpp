@@ -7,6 +7,7 @@
 
 #include "control/query.hpp"
 #include "mount/mount_point.hpp"
+#include "mount/options.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::mount {
@@ -26,6 +27,10 @@ std::optional<Occupant> Occupant::at(const std::string& mount_point) {
     }
   }
   return std::nullopt;
+}
+
+bool Occupant::is_of(const std::string& source) const {
+  return plain_source(entry_.source) == plain_source(source);
 }
 
 Result<Occupant::Report> Occupant::ask() const {

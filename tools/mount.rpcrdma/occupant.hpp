@@ -23,6 +23,8 @@ class Occupant {
 
   const control::MountEntry& entry() const noexcept { return entry_; }
 
+  bool is_of(const std::string& source) const;
+
   /// What the process says. The error is `timed_out` if it is there and silent.
   Result<Report> ask() const;
 

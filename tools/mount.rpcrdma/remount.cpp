@@ -27,7 +27,7 @@ int refuse_remount(const CommandLine& command, std::string_view cause, int exit_
 
 int remount(const CommandLine& command) {
   const std::optional<Occupant> mount = Occupant::at(command.mount_point);
-  if (!mount || mount->entry().source != command.source) {
+  if (!mount || !mount->is_of(command.source)) {
     return refuse_remount(command, command.source + " is not mounted there", kExitMountFailed);
   }
   const Result<Occupant::Report> report = mount->ask();
