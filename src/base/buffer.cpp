@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cstdint>
 #include <new>
 
 #include "base/storage.hpp"
@@ -100,6 +101,9 @@ Buffer Buffer::wrap(std::span<std::byte> bytes, Task on_released) {
 }
 
 Buffer Buffer::allocate(std::size_t size) {
+  if (size > PTRDIFF_MAX) {
+    throw std::bad_alloc();  // Adding the block's header could wrap around.
+  }
   return size == 0 ? Buffer() : HeapStorage::allocate(size);
 }
 

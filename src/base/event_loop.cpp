@@ -59,6 +59,9 @@ struct EventLoop::State {
   std::vector<Task> posted;  ///< Guarded by the mutex.
   bool asleep = false;       ///< Guarded by the mutex. Only a sleeping loop costs a wake-up call.
 
+  /// Guarded by the mutex. What stop() brings about for a run() that does not have the seat yet.
+  detail::Seat::Goal* waiting_run = nullptr;
+
   /// The caller holds the mutex.
   void rouse() {
     if (std::exchange(asleep, false)) {
@@ -174,7 +177,24 @@ EventLoop::~EventLoop() {
 
 void EventLoop::run() {
   invariant(!on_owner_thread(), "a loop is not run from its own callback");
-  const detail::Seat::Held held = state_->seat.take();
+  // A thread that is blocked in a call may keep the seat for as long as an outage lasts.
+  detail::Seat::Goal stopped;
+  {
+    const std::scoped_lock lock(state_->mutex);
+    if (state_->stopping.exchange(false)) {
+      return;
+    }
+    state_->waiting_run = &stopped;
+  }
+  const detail::Seat::Held held = state_->seat.take_unless(stopped);
+  {
+    const std::scoped_lock lock(state_->mutex);
+    state_->waiting_run = nullptr;
+  }
+  if (!held) {
+    state_->stopping = false;
+    return;
+  }
   state_->in_run = true;
   while (!state_->stopping.exchange(false)) {
     turn();
@@ -240,6 +260,9 @@ void EventLoop::run_due_timers() {
 void EventLoop::stop() {
   const std::scoped_lock lock(state_->mutex);
   state_->stopping = true;
+  if (state_->waiting_run != nullptr) {
+    state_->seat.reach(*state_->waiting_run);
+  }
   state_->rouse();
 }
 

@@ -12,11 +12,6 @@ Seat::Held::~Held() {
   }
 }
 
-Seat::Held Seat::take() {
-  Goal never;
-  return take_unless(never);
-}
-
 Seat::Held Seat::take_if_free() {
   const std::scoped_lock lock(mutex_);
   if (!is_free()) {

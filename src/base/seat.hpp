@@ -49,7 +49,6 @@ class Seat {
     return holder_.load(std::memory_order_relaxed) == std::this_thread::get_id();
   }
 
-  Held take();
   Held take_if_free();
 
   /// Waits for the seat, or returns without it once the goal is reached.
