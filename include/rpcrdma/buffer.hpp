@@ -23,8 +23,8 @@ class RPCRDMA_EXPORT Buffer {
   static Buffer allocate(std::size_t size);
   static Buffer copy_of(std::span<const std::byte> bytes);
 
-  /// The caller's own memory, not copied. It must stay valid until `on_released` runs, which is
-  /// when the last share is gone, on whichever thread let go of that.
+  /// The caller's own memory, not copied. It must stay valid until `on_released` runs, on the
+  /// thread that drops the last share. A loop may keep one until its next turn, or its destruction.
   static Buffer wrap(std::span<std::byte> bytes, Task on_released);
 
   Buffer() = default;

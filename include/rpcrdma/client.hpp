@@ -64,9 +64,9 @@ struct ClientOptions {
 /// Makes calls to one server. A call belongs to the client and not to a connection: a lost
 /// connection is reopened, and the calls that were waiting are sent again with the same XIDs.
 ///
-/// Any thread may call it or destroy it, and so may its callbacks, which run on the loop. Other
-/// threads wait for the loop's turn, as in EventLoop::run_and_wait. As with any object, nothing may
-/// enter it while it is destroyed, except its own callbacks. Calls that are blocked in it then end.
+/// Any thread may call it or destroy it, and so may its loop's callbacks. Other threads wait for
+/// the loop's turn, so another loop's callbacks must use EventLoop::post instead. Nothing may enter
+/// it while it is destroyed, except its own callbacks. Calls that are blocked in it then end.
 class RPCRDMA_EXPORT Client {
  public:
   /// The most calls that may be waiting. Further ones end as `overloaded`.

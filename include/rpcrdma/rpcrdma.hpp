@@ -5,6 +5,8 @@
 // Everywhere:
 // - A failure is a Result or an Error. A broken "must" or "once" is a bug, and may abort.
 // - A callback must not throw. One that only reports an outcome or an event may be empty.
+// - Using a client or server waits for its loop. So a callback must reach those of another loop
+//   through EventLoop::post: two loops that wait for each other never go on.
 // - After a move, an object may only be destroyed or assigned to.
 // - Nothing that the library made may be used in the child of a fork().
 //

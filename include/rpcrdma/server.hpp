@@ -40,8 +40,8 @@ struct ServerOptions {
 
 /// Answers calls. Every listener offers every program.
 ///
-/// Any thread may call it or destroy it, and so may its callbacks, which run on the loop. Other
-/// threads wait for the loop's turn, as in EventLoop::run_and_wait. The loop must outlive it.
+/// Any thread may call it or destroy it, and so may its loop's callbacks. Other threads wait for
+/// the loop's turn, so another loop's callbacks must use EventLoop::post instead.
 class RPCRDMA_EXPORT Server {
  public:
   explicit Server(EventLoop& loop, ServerOptions options = {});
@@ -65,8 +65,8 @@ class RPCRDMA_EXPORT Server {
   /// status says so, and the listener starts when it appears, and again whenever it comes back.
   Result<ListenerStatus> listen(const Url& url);
 
-  /// Stops listening and taking calls, lets the running ones answer for at most `patience`, closes
-  /// every connection and then runs `on_stopped`. Clients send the rest to the next server.
+  /// Stops listening and taking calls for good, lets running ones answer for at most `patience`,
+  /// closes every connection and runs `on_stopped`, unless the server is destroyed first.
   void stop(Duration patience, Task on_stopped);
 
   /// Calls a client in the reverse direction (RFC 8167). The call ends with its connection, as

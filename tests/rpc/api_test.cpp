@@ -141,6 +141,40 @@ TEST_P(Api, AStoppingServerLetsRunningCallsAnswer) {
   ASSERT_TRUE(test::run_until(*loop, [&] { return stopped && !replies.empty(); }));
   EXPECT_TRUE(replies[0]);
   EXPECT_TRUE(server->status().connections.empty());
+  EXPECT_EQ(server->listen(GetParam()).error().code, ErrorCode::invalid_argument);
+}
+
+TEST_P(Api, NoHandlerOutlastsItsClientOrServer) {
+  int ended = 0;
+  const auto count = [&](const Result<Reply>&) { ++ended; };
+  client->call({.max_bulk_size = 2, .bulk_destination = Buffer::allocate(1)}, count);
+  client->call({kHolding, 2, 1}, [&, &dying = *client](const Result<Reply>&) {
+    dying.call({kHolding, 2, 1}, count);
+  });
+  server->call(99, {.on_settled = [&] { ++ended; }}, count);
+  EXPECT_EQ(ended, 0);
+  client.reset();
+  EXPECT_EQ(ended, 2);
+  server.reset();
+  EXPECT_EQ(ended, 4);
+}
+
+TEST_P(Api, ACallThatIsOverAlreadyIsNotSent) {
+  ASSERT_TRUE(client->call_and_wait({kHolding, 2, 0}));
+  std::stop_source stop;
+  stop.request_stop();
+  EXPECT_EQ(client->call_and_wait({kHolding, 2, 1}, stop.get_token()).error().code,
+            ErrorCode::cancelled);
+  EXPECT_EQ(error_of({.program = kHolding, .deadline = std::chrono::seconds(-1)}).code,
+            ErrorCode::timed_out);
+  ASSERT_TRUE(client->call_and_wait({kHolding, 2, 0}));
+  EXPECT_EQ(server->status().calls, 2U);
+}
+
+TEST_P(Api, AClientWithNoIdleTimeStillCalls) {
+  Client hasty(*loop, server->status().listeners[0].url, {.idle_timeout = {}});
+  EXPECT_TRUE(hasty.connect_and_wait());
+  EXPECT_TRUE(hasty.call_and_wait({kHolding, 2, 0}));
 }
 
 TEST_P(Api, TheServerCallsBackOnTheSameConnection) {
@@ -307,6 +341,10 @@ TEST_P(Api, APortThatIsTakenIsAnErrorThatNamesIt) {
   const Result<ListenerStatus> second = Server(*loop).listen(taken);
   EXPECT_EQ(second.error().number, EADDRINUSE);
   EXPECT_NE(second.error().message.find(std::to_string(taken.port)), std::string::npos);
+}
+
+TEST(Buffers, ASizeThatCannotExistIsRefused) {
+  EXPECT_THROW(Buffer::allocate(SIZE_MAX - 3), std::bad_alloc);
 }
 
 INSTANTIATE_TEST_SUITE_P(, Api, testing::ValuesIn(test::every_transport()),

@@ -143,6 +143,20 @@ TEST_P(Threads, ABlockedCallOutlastsItsLoopsThreadAndKeepsAStopForTheNextRun) {
   calling.loop->run();
 }
 
+TEST_P(Threads, ARunThatWaitsBehindABlockedCallCanBeStopped) {
+  const auto loop = *EventLoop::create();
+  Client client(*loop, url);
+  const std::jthread caller([&](const std::stop_token& stop) {
+    EXPECT_FALSE(client.call_and_wait(call_of(kHold), stop));
+  });
+  arrived.acquire();
+  for (int round = 0; round < 20; ++round) {
+    const std::jthread runner([&] { loop->run(); });
+    client.status();
+    loop->stop();
+  }
+}
+
 TEST_P(Threads, ACallbackThatWouldBlockItsLoopIsRefused) {
   Client client(*calling.loop, url);
   calling.loop->run_and_wait([&] {
@@ -234,8 +248,8 @@ TEST_P(Threads, EveryKindOfCallbackMayDestroyItsClient) {
         destroyed.count_down();
       }
     };
-    server->watch([this](const ConnectionEvent& event) {
-      server->call(event.connection.id, {kThreaded, 3, 1}, [](const Result<Reply>&) {});
+    server->watch([&watched = *server](const ConnectionEvent& event) {
+      watched.call(event.connection.id, {kThreaded, 3, 1}, [](const Result<Reply>&) {});
     });
     calling.loop->run_and_wait([&] {
       client = std::make_unique<Client>(*calling.loop, url,

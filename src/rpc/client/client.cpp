@@ -106,6 +106,12 @@ Result<Reply> Client::call_and_wait(Call call, const std::stop_token& stop) {
     return would_block_loop();
   }
   const auto awaited = std::make_shared<Awaited<Reply>>(loop);
+  if (stop.stop_requested()) {
+    if (call.on_settled) {
+      loop.run_and_wait(std::move(call.on_settled));
+    }
+    return Error{ErrorCode::cancelled, ECANCELED, "the call was cancelled before it was sent"};
+  }
   const CallId id = this->call(std::move(call), awaited->handler());
   const std::stop_callback on_stop(stop, [&] {
     loop.post([&core, awaited, id] {

@@ -65,6 +65,8 @@ ClientCore::ClientCore(Environment environment, Url server, ClientOptions option
                                           .memory_budget = options_.memory_budget,
                                           .logger = options_.logger})),
       quarantine_(environment_.scheduler, options_.silence_timeout, [this] { send_waiting(); }) {
+  // With none at all, a connection would close before anybody had heard that it opened.
+  options_.idle_timeout = std::max<Duration>(options_.idle_timeout, std::chrono::milliseconds(1));
   const Connection::Context context{
       environment_.scheduler, *environment_.resolver, *carrier_, *dispatcher_, log_, watch_, *this,
       options_.idle_timeout};
@@ -81,6 +83,7 @@ void ClientCore::dispose(std::unique_ptr<ClientCore> core) {
   while (!core->calls_.empty()) {
     core->finish(core->calls_.begin()->first, cancelled("the client was closed"));
   }
+  core->refusals_.tell_all();
   Scheduler& scheduler = core->environment_.scheduler;
   scheduler.post([remains = std::move(core)] {});
 }
@@ -90,8 +93,7 @@ void ClientCore::connect(Function<void(Result<void>)> on_done) {
     on_done = [](const Result<void>&) {};
   }
   if (disposed_) {
-    environment_.scheduler.post(
-        [handler = std::move(on_done)] { handler(cancelled("the client was closed")); });
+    refusals_.add([handler = std::move(on_done)] { handler(cancelled("the client was closed")); });
   } else {
     connections_.front()->connect(std::move(on_done));
   }
@@ -112,6 +114,9 @@ std::optional<Error> ClientCore::reason_to_refuse(const Call& call) const {
   if (calls_.size() >= Client::kMaxWaitingCalls) {
     return Error{ErrorCode::overloaded, EAGAIN, "too many calls are waiting; let some end first"};
   }
+  if (call.deadline && *call.deadline < Duration::zero()) {
+    return Error{ErrorCode::timed_out, ETIMEDOUT, "its deadline had passed, so it was not sent"};
+  }
   if (call.xid && by_xid_.contains(*call.xid)) {
     return Error{ErrorCode::invalid_argument, EBUSY,
                  "an earlier call with that XID has not been answered yet"};
@@ -125,9 +130,9 @@ std::optional<Error> ClientCore::reason_to_refuse(const Call& call) const {
 
 CallId ClientCore::call(Call call, ReplyHandler on_reply) {
   if (std::optional<Error> error = reason_to_refuse(call)) {
-    environment_.scheduler.post([pending = std::make_unique<PendingCall>(
-                                     environment_.scheduler, std::move(call), std::move(on_reply)),
-                                 cause = std::move(*error)] { pending->end(cause); });
+    refusals_.add([pending = std::make_unique<PendingCall>(environment_.scheduler, std::move(call),
+                                                           std::move(on_reply)),
+                   cause = std::move(*error)] { pending->end(cause); });
     return ++last_call_;
   }
   ++calls_made_;

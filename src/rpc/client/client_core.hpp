@@ -11,6 +11,7 @@
 #include "rpc/client/pending_call.hpp"
 #include "rpc/client/quarantine.hpp"
 #include "rpc/environment.hpp"
+#include "rpc/refusals.hpp"
 #include "rpcrdma/client.hpp"
 
 namespace rpcrdma::rpc {
@@ -81,6 +82,7 @@ class ClientCore final : private Connection::Owner {
   std::uint64_t calls_made_ = 0;
   std::uint64_t replayed_ = 0;
   std::uint64_t credit_waits_ = 0;
+  Refusals refusals_{environment_.scheduler};
   bool disposed_ = false;
 };
 

@@ -58,9 +58,16 @@ void Server::stop(Duration patience, Task on_stopped) {
   on_loop(state_->loop, [&] { state_->core.stop(patience, std::move(on_stopped)); });
 }
 
-// The call is taken by value, as Client::call takes it, so that it may be kept one day.
-// NOLINTNEXTLINE(performance-unnecessary-value-param)
 void Server::call(ConnectionId connection, Call call, ReplyHandler on_reply) {
+  if (call.on_settled) {
+    on_reply = [first = std::move(on_reply),
+                then = std::move(call.on_settled)](Result<Reply> reply) {
+      if (first) {
+        first(std::move(reply));
+      }
+      then();
+    };
+  }
   on_loop(state_->loop, [&] { state_->core.call(connection, call, std::move(on_reply)); });
 }
 

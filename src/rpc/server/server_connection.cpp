@@ -95,7 +95,7 @@ void ServerConnection::close(const Fault& fault) {
 void ServerConnection::call(transport::OutgoingCall call, std::optional<Duration> deadline,
                             ReplyHandler on_reply) {
   if (std::max(reverse_calls_.size(), unsent_.size()) >= kMaxReverseCalls) {
-    context_.scheduler.post([handler = std::move(on_reply)] {
+    context_.refusals.add([handler = std::move(on_reply)] {
       if (handler) {
         handler(Error{ErrorCode::overloaded, EAGAIN, "too many calls are waiting for that client"});
       }

@@ -7,6 +7,7 @@
 
 #include "rpc/connection_log.hpp"
 #include "rpc/connection_watch.hpp"
+#include "rpc/refusals.hpp"
 #include "rpc/server/dispatcher.hpp"
 #include "transport/channel.hpp"
 
@@ -24,6 +25,8 @@ class ServerConnection final : private transport::ChannelObserver {
 
     /// While the server stops, new calls stay unanswered: their clients will send them again.
     bool taking_calls = true;
+
+    Refusals refusals{scheduler};
   };
 
   ServerConnection(Context& context, ConnectionId id, Transport kind,

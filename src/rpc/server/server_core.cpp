@@ -31,6 +31,7 @@ void ServerCore::dispose(std::unique_ptr<ServerCore> core) {
   core->watch_.set({});
   core->listeners_.clear();
   core->close_connections();
+  core->context_.refusals.tell_all();
   core->stopping_.cancel();
   core->on_stopped_.clear();
   Scheduler& scheduler = core->environment_.scheduler;
@@ -50,6 +51,10 @@ transport::Carrier& ServerCore::carrier_for(Transport kind) {
 }
 
 Result<ListenerStatus> ServerCore::listen(const Url& url) {
+  if (!context_.taking_calls) {
+    return invalid_argument(fmt::format(
+        "cannot listen on {}: the server was stopped; make a new one", url.to_string()));
+  }
   const std::optional<Address> address = Address::parse(url.host, url.port);
   if (!address) {
     return invalid_argument(
@@ -118,7 +123,7 @@ void ServerCore::call(ConnectionId connection, const Call& call, ReplyHandler on
   if (encoded) {
     found->second->call(std::move(*encoded), call.deadline, std::move(on_reply));
   } else if (on_reply) {
-    environment_.scheduler.post(
+    context_.refusals.add(
         [handler = std::move(on_reply), error = encoded.error()] { handler(error); });
   }
 }
