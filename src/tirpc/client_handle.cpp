@@ -107,6 +107,8 @@ class ClientHandle {
     return error.re_status;
   }
 
+  void make_room();
+
   CLIENT face_{};
   std::string netid_;
   std::unique_ptr<EventLoop> loop_;
@@ -118,6 +120,7 @@ class ClientHandle {
   std::uint32_t last_xid_ = std::random_device()();
   timeval timeout_ = kUsualTimeout;
   bool timeout_is_set_ = false;  ///< By clnt_control, and then it overrides each call's own.
+  bool has_timed_out_ = false;   ///< In its latest call.
   u_int max_reply_ = kMaxResultsSize;
   NetAddress server_address_;
   rpc_err error_{};
@@ -163,21 +166,26 @@ clnt_stat ClientHandle::call(rpcproc_t procedure, xdrproc_t put, void* arguments
   if (!timeout_is_set_ && is_valid(timeout) && timerisset(&timeout)) {
     timeout_ = timeout;
   }
+  const bool wants_answer = timerisset(&timeout) && timerisset(&timeout_);
   Call call{.program = program_,
             .version = version_,
             .procedure = procedure,
             .arguments = std::move(*encoded),
             .max_results_size = max_reply_,
-            .deadline = to_duration(timeout_),
+            .deadline = to_duration(timerisset(&timeout_) ? timeout_ : kUsualTimeout),
             .xid = ++last_xid_};
   if (!set_credentials(call, face_.cl_auth)) {
     return fail({RPC_AUTHERROR, {.RE_why = AUTH_FAILED}},
                 "only AUTH_NONE and AUTH_SYS can be sent");
   }
+  if (has_timed_out_) {
+    make_room();
+  }
   const Result<Reply> reply = client_.call_and_wait(std::move(call));
+  has_timed_out_ = !reply && reply.error().code == ErrorCode::timed_out;
   // No timeout means that no answer is wanted. It is awaited all the same, since nothing would move
   // the call once we had returned.
-  if (!timerisset(&timeout) && (reply || reply.error().code == ErrorCode::server_fault)) {
+  if (!wants_answer && (reply || reply.error().code == ErrorCode::server_fault)) {
     error_ = {get == nullptr ? RPC_SUCCESS : RPC_TIMEDOUT};
     return error_.re_status;
   }
@@ -195,6 +203,17 @@ clnt_stat ClientHandle::call(rpcproc_t procedure, xdrproc_t put, void* arguments
   }
   error_ = {RPC_SUCCESS};
   return RPC_SUCCESS;
+}
+
+/// A call that timed out keeps its credit and memory until a reply that may never come. Once such
+/// calls leave none for another, only a new connection gives them back.
+void ClientHandle::make_room() {
+  const ConnectionStatus connection = client_.status().connections.front();
+  const bool is_short = std::ranges::any_of(
+      connection.waits, [](const WaitStatus& wait) { return wait.waiting > 0; });
+  if (connection.in_flight > 0 && (connection.in_flight >= connection.slots || is_short)) {
+    client_.reconnect();
+  }
 }
 
 bool ClientHandle::control(u_int request, void* value) {

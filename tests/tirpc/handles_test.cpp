@@ -164,6 +164,8 @@ class Handles : public testing::TestWithParam<Pairing> {
 /// For what only our handles do, at both ends.
 class OurHandles : public Handles {};
 
+class OnAStockServer : public Handles {};
+
 TEST_P(Handles, CarryEverySizeUpToFourMebibytes) {
   for (const std::size_t size : {0, 1, 2, 3, 4, 1023, 65'537, 1 << 20, (4 << 20) - 1, 4 << 20}) {
     ASSERT_TRUE(echoes(size)) << size << said() << rpcrdma_last_error();
@@ -266,8 +268,8 @@ TEST_P(OurHandles, TimeOutAndThenWorkAgain) {
   set(CLSET_TIMEOUT, timeval{0, 50'000});
   EXPECT_EQ(call_plainly(TRIAL_FREEZE), RPC_TIMEDOUT);
   set(CLSET_TIMEOUT, timeval{100, 0});
-  std::jthread caller([&] { EXPECT_TRUE(echoes(100'000)) << said(); });
   ASSERT_TRUE(WIFSTOPPED(await_server(WUNTRACED)));
+  const std::jthread caller([&] { EXPECT_TRUE(echoes(100'000)) << said(); });
   ::kill(server_pid, SIGCONT);
 }
 
@@ -304,7 +306,21 @@ TEST_P(OurHandles, DeliverCallsThatWantNoAnswer) {
   EXPECT_EQ(
       clnt_call(client, TRIAL_COUNT, as_routine(xdr_void), nullptr, nullptr, nullptr, timeval{}),
       RPC_SUCCESS);
-  EXPECT_EQ(*trial_count_3(nullptr, client), 2U);
+  set(CLSET_TIMEOUT, timeval{});
+  for (int count = 0; count < 20; ++count) {
+    EXPECT_EQ(call_plainly(TRIAL_COUNT), RPC_TIMEDOUT);
+  }
+  set(CLSET_TIMEOUT, timeval{100, 0});
+  EXPECT_EQ(*trial_count_3(nullptr, client), 22U);
+}
+
+TEST_P(OnAStockServer, GoOnSendingAfterManyCallsWereLeftUnanswered) {
+  set(CLSET_TIMEOUT, timeval{0, 1});
+  for (int count = 0; count < 200; ++count) {
+    ASSERT_EQ(call_plainly(TRIAL_IGNORE), RPC_TIMEDOUT);
+  }
+  set(CLSET_TIMEOUT, timeval{100, 0});
+  EXPECT_TRUE(echoes(100)) << said();
 }
 
 TEST_P(OurHandles, TakeBulkArgumentsFromTheCppInterface) {
@@ -337,6 +353,9 @@ TEST(HandleCreation, FailsWithItsCause) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Handles, testing::ValuesIn(all_pairings()),
+                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, OnAStockServer,
+                         testing::Values(Pairing{.name = "tcp", .stock_server = true}),
                          testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(, OurHandles, testing::ValuesIn(our_pairings()),
                          testing::PrintToStringParamName());
