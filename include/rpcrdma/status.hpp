@@ -57,7 +57,7 @@ struct ConnectionStatus {
   // A client's connections only.
   std::uint64_t reconnects = 0;
   std::string last_error;
-  std::optional<Duration> outage;        ///< How long it has been wanted and not open.
+  std::optional<Duration> outage;        ///< How long it has been wanted and not open or answering.
   std::optional<Duration> next_attempt;  ///< Time until the next attempt starts.
 };
 

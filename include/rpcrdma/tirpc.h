@@ -28,8 +28,8 @@ RPCRDMA_EXPORT CLIENT* rpcrdma_clnt_create(const char* url, rpcprog_t program, r
  * failure it returns NULL and sets errno. Add programs with svc_reg, and a null netconfig.
  * A thread of the handle's own moves the data, and procedures run in svc_run as ever. svc_destroy
  * frees the handle, once replies that are on their way have left.
- * This one handle is the rq_xprt of every client, and a reply on it answers the call that is
- * running. So a procedure must not keep it to answer later, nor destroy it to drop one client. */
+ * A procedure's rq_xprt is its connection's own, and ends with that. A call that its procedure
+ * leaves unanswered gets SYSTEM_ERR, so it cannot be answered later. */
 RPCRDMA_EXPORT SVCXPRT* rpcrdma_svc_create(const char* url);
 
 /* The cause of this thread's last failure in any of these handles, in more words than clnt_perror

@@ -2,7 +2,7 @@
 pkg_check_modules(RPCRDMA_LIBTIRPC REQUIRED IMPORTED_TARGET GLOBAL libtirpc)
 
 rpcrdma_add_layer(tirpc
-  SOURCES client_handle.cpp common.cpp server_handle.cpp
+  SOURCES client_handle.cpp common.cpp connection_handle.cpp server_handle.cpp
   USES rpcrdma rpcrdma_support PkgConfig::RPCRDMA_LIBTIRPC)
 
 # It exposes no layout of ours, so its soname stays when the C++ library's moves.

@@ -1,25 +1,24 @@
-// One SVCXPRT stands for a listener and all its connections. A thread of its own drives them and
-// queues their calls; an eventfd, which svc_run polls, counts the queue.
+// The listener's SVCXPRT. A thread of its own drives its connections and queues their calls; an
+// eventfd, which svc_run polls, counts the queue.
 
 #include <fmt/core.h>
 #include <sys/eventfd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <csignal>
-#include <cstring>
 #include <deque>
+#include <map>
 #include <mutex>
+#include <set>
 #include <thread>
+#include <utility>
+#include <vector>
 
 #include "rpcrdma/server.hpp"
-#include "rpcrdma/xdr.hpp"
 #include "support/errors.hpp"
 #include "support/unique_fd.hpp"
 #include "tirpc/common.hpp"
-
-// It needs libtirpc's other headers first.
-#include <rpc/svc_mt.h>
+#include "tirpc/connection_handle.hpp"
 
 namespace rpcrdma::tirpc {
 namespace {
@@ -29,45 +28,6 @@ constexpr std::size_t kMaxQueuedCalls = 65536;
 
 /// How long svc_destroy lets replies take to leave.
 constexpr Duration kLingerTime = std::chrono::seconds(2);
-
-/// Puts the credentials back as they came, for libtirpc to decode. `into` has MAX_AUTH_BYTES.
-void restore_credentials(const Request& request, opaque_auth& into) {
-  const std::optional<Credentials>& credentials = request.credentials();
-  XdrWriter body;
-  if (credentials) {
-    body.put_u32(0);  // The stamp.
-    body.put_string(request.machine_name());
-    body.put_u32(credentials->uid);
-    body.put_u32(credentials->gid);
-    body.put_u32(static_cast<std::uint32_t>(credentials->groups.size()));
-    for (const std::uint32_t group : credentials->groups) {
-      body.put_u32(group);
-    }
-  }
-  into.oa_flavor = credentials ? AUTH_SYS : AUTH_NONE;
-  into.oa_length = static_cast<u_int>(
-      body.finish().copy_to(std::as_writable_bytes(std::span(into.oa_base, MAX_AUTH_BYTES))));
-}
-
-/// What one of the svcerr functions asks for.
-Error to_refusal(const reply_body& reply) {
-  if (reply.rp_stat == MSG_DENIED) {
-    return {.code = ErrorCode::denied, .auth_status = reply.rp_rjct.rj_why};
-  }
-  switch (const accepted_reply& accepted = reply.rp_acpt; accepted.ar_stat) {
-    case PROG_UNAVAIL:
-      return {ErrorCode::program_unavailable};
-    case PROG_MISMATCH:
-      return {.code = ErrorCode::version_unavailable,
-              .versions = {accepted.ar_vers.low, accepted.ar_vers.high}};
-    case PROC_UNAVAIL:
-      return {ErrorCode::procedure_unavailable};
-    case GARBAGE_ARGS:
-      return {ErrorCode::bad_arguments};
-    default:
-      return {ErrorCode::server_fault};
-  }
-}
 
 /// The program's signals are for its own threads.
 Result<std::jthread> run_without_signals(EventLoop& loop) {
@@ -96,31 +56,42 @@ class ServerHandle {
   static ServerHandle& of(SVCXPRT* face) { return *static_cast<ServerHandle*>(face->xp_p1); }
 
   Result<SVCXPRT*> start(const Url& url);
-  bool receive(rpc_msg& header);
-  bool reply(const reply_body& reply);
 
-  bool get_arguments(xdrproc_t routine, void* arguments) const {
-    return current_ && decode(current_->arguments(), routine, arguments);
-  }
+  /// Attends to the first thing in the queue.
+  void attend();
 
-  /// RDMA needs an answer to every call, so one that its procedure left unanswered gets SYSTEM_ERR.
-  void end_call() { current_.reset(); }
+  /// From inside a procedure, it takes effect when that has returned.
+  void destroy();
 
  private:
-  void enqueue(Request request);
+  /// A call, or with none, the end of its connection.
+  struct Arrival {
+    ConnectionId connection = 0;
+    std::optional<Request> request;
+  };
+
+  void enqueue(Arrival arrival);
+  void run(Request request);
+  void dismiss(ConnectionId connection);
 
   std::unique_ptr<EventLoop> loop_;
   UniqueFd queued_count_;
   std::mutex mutex_;
-  std::deque<Request> queue_;  ///< Guarded by the mutex.
+  std::deque<Arrival> queue_;  ///< Guarded by the mutex.
+
+  /// The loop's. Open connections that have queued a call: only their ends are queued, which bounds
+  /// those.
+  std::set<ConnectionId> callers_;
 
   // These belong to the thread in svc_run.
-  std::optional<Request> current_;
+  std::map<ConnectionId, ConnectionHandle> connections_;
+  std::vector<ConnectionId> dismissed_;  ///< While a procedure ran, which may be using them.
+  bool is_in_procedure_ = false;
+  bool is_doomed_ = false;
   SVCXPRT face_{};
   SVCXPRT_EXT extension_{};
   std::string netid_;
   NetAddress local_;
-  NetAddress caller_;
 
   /// It ends before the queue, so that calls which never ran go unanswered, and are sent again.
   Server server_;
@@ -128,27 +99,17 @@ class ServerHandle {
 };
 
 constexpr struct SVCXPRT::xp_ops kServerOperations{
-    .xp_recv = [](SVCXPRT* face, rpc_msg* header) noexcept -> bool_t {
-      return ServerHandle::of(face).receive(*header) ? TRUE : FALSE;
+    .xp_recv = [](SVCXPRT* face, rpc_msg*) noexcept -> bool_t {
+      ServerHandle::of(face).attend();
+      return FALSE;
     },
-    .xp_stat =
-        [](SVCXPRT* face) noexcept {
-          ServerHandle::of(face).end_call();
-          return XPRT_IDLE;  // Even with more in the queue, so that other handles get their turns.
-        },
-    .xp_getargs = [](SVCXPRT* face, xdrproc_t routine, void* arguments) noexcept -> bool_t {
-      return ServerHandle::of(face).get_arguments(routine, arguments) ? TRUE : FALSE;
-    },
-    .xp_reply = [](SVCXPRT* face, rpc_msg* message) noexcept -> bool_t {
-      return ServerHandle::of(face).reply(message->rm_reply) ? TRUE : FALSE;
-    },
+    // Even with more in the queue, so that other handles get their turns.
+    .xp_stat = [](SVCXPRT*) noexcept { return XPRT_IDLE; },
+    .xp_getargs = [](SVCXPRT*, xdrproc_t, void*) noexcept -> bool_t { return FALSE; },
+    .xp_reply = [](SVCXPRT*, rpc_msg*) noexcept -> bool_t { return FALSE; },
     .xp_freeargs = [](SVCXPRT*, xdrproc_t routine,
                       void* arguments) noexcept { return release(routine, arguments); },
-    .xp_destroy =
-        [](SVCXPRT* face) noexcept {
-          xprt_unregister(face);
-          delete &ServerHandle::of(face);
-        }};
+    .xp_destroy = [](SVCXPRT* face) noexcept { ServerHandle::of(face).destroy(); }};
 
 constexpr struct SVCXPRT::xp_ops2 kServerControls{
     .xp_control = [](SVCXPRT*, u_int, void*) noexcept -> bool_t { return FALSE; }};
@@ -160,7 +121,13 @@ Result<SVCXPRT*> ServerHandle::start(const Url& url) {
   }
   // Procedures written for TCP never expect a call twice, and our clients do send them again.
   server_.serve_others(
-      {.handler = [this](Request request) { enqueue(std::move(request)); }, .run_once = true});
+      {.handler = [this](Request request) { enqueue({request.connection(), std::move(request)}); },
+       .run_once = true});
+  server_.watch([this](const ConnectionEvent& event) {
+    if (event.kind == ConnectionEvent::Kind::closed) {
+      enqueue({event.connection.id});
+    }
+  });
   const Result<ListenerStatus> listener = server_.listen(url);
   if (!listener) {
     return listener.error();
@@ -190,72 +157,74 @@ Result<SVCXPRT*> ServerHandle::start(const Url& url) {
 }
 
 ServerHandle::~ServerHandle() {
-  end_call();
+  connections_.clear();
   if (thread_.joinable()) {
     server_.stop(kLingerTime, [this] { loop_->stop(); });
   }
 }
 
-void ServerHandle::enqueue(Request request) {
+void ServerHandle::destroy() {
+  is_doomed_ = true;
+  if (!is_in_procedure_) {
+    xprt_unregister(&face_);
+    delete this;
+  }
+}
+
+void ServerHandle::enqueue(Arrival arrival) {
   const std::scoped_lock lock(mutex_);
-  if (queue_.size() < kMaxQueuedCalls) {
-    queue_.push_back(std::move(request));
+  if (arrival.request ? queue_.size() < kMaxQueuedCalls : callers_.erase(arrival.connection) > 0) {
+    if (arrival.request) {
+      callers_.insert(arrival.connection);
+    }
+    queue_.push_back(std::move(arrival));
     ::eventfd_write(queued_count_.get(), 1);
   }
 }
 
-bool ServerHandle::receive(rpc_msg& header) {
+void ServerHandle::attend() {
   if (eventfd_t one = 0; ::eventfd_read(queued_count_.get(), &one) != 0) {
-    return false;
+    return;
   }
-  {
-    const std::scoped_lock lock(mutex_);
-    current_.emplace(std::move(queue_.front()));
-    queue_.pop_front();
+  std::unique_lock lock(mutex_);
+  Arrival arrival = std::move(queue_.front());
+  queue_.pop_front();
+  lock.unlock();
+  if (!arrival.request) {
+    dismiss(arrival.connection);
+    return;
   }
-  header.rm_xid = 0;
-  header.rm_direction = CALL;
-  call_body& call = header.rm_call;
-  call.cb_rpcvers = RPC_MSG_VERSION;
-  call.cb_prog = current_->program();
-  call.cb_vers = current_->version();
-  call.cb_proc = current_->procedure();
-  restore_credentials(*current_, call.cb_cred);
-  call.cb_verf.oa_flavor = AUTH_NONE;
-  call.cb_verf.oa_length = 0;
-
-  // For svc_getrpccaller, and for the older svc_getcaller.
-  face_.xp_rtaddr = caller_.assign(current_->peer());
-  face_.xp_addrlen = static_cast<int>(face_.xp_rtaddr.len);
-  std::memcpy(&face_.xp_raddr, face_.xp_rtaddr.buf, sizeof face_.xp_raddr);
-  return true;
+  const bool was_in_procedure = std::exchange(is_in_procedure_, true);
+  run(std::move(*arrival.request));
+  is_in_procedure_ = was_in_procedure;
+  for (const ConnectionId connection : std::exchange(dismissed_, {})) {
+    dismiss(connection);
+  }
+  if (is_doomed_) {
+    destroy();
+  }
 }
 
-/// After a failure the call still awaits its answer: rpcgen's code goes on to svcerr_systemerr.
-bool ServerHandle::reply(const reply_body& reply) {
-  if (!current_) {
-    remember_error("no call awaits a reply");
-    return false;
+void ServerHandle::dismiss(ConnectionId connection) {
+  if (is_in_procedure_) {
+    dismissed_.push_back(connection);
+  } else {
+    connections_.erase(connection);
   }
-  if (reply.rp_stat != MSG_ACCEPTED || reply.rp_acpt.ar_stat != SUCCESS) {
-    current_->refuse(to_refusal(reply));
-    end_call();
-    return true;
+}
+
+void ServerHandle::run(Request request) {
+  const ConnectionId id = request.connection();
+  if (!connections_.contains(id)) {
+    UniqueFd name(::eventfd(0, EFD_CLOEXEC));
+    if (!name) {
+      remember_error(errno_error(errno, "cannot create an eventfd").message);
+      return;
+    }
+    connections_.try_emplace(id, face_, std::move(name), request.peer(),
+                             [this, id] { dismiss(id); });
   }
-  std::optional<Message> results =
-      encode(reply.rp_acpt.ar_results.proc, reply.rp_acpt.ar_results.where);
-  if (!results) {
-    remember_error("the results break a limit of their XDR type");
-    return false;
-  }
-  if (results->size() > kMaxResultsSize) {
-    remember_error(fmt::format("the results are {} bytes and the limit is {}", results->size(),
-                               kMaxResultsSize));
-    return false;
-  }
-  current_->reply(std::move(*results));
-  end_call();
-  return true;
+  connections_.at(id).run(std::move(request));
 }
 
 Result<SVCXPRT*> create_server(const char* text) {

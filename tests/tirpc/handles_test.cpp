@@ -314,6 +314,33 @@ TEST_P(OurHandles, DeliverCallsThatWantNoAnswer) {
   EXPECT_EQ(*trial_count_3(nullptr, client), 22U);
 }
 
+TEST_P(OurHandles, KeepOneClientsHandleApartFromAnothers) {
+  CLIENT* other = rpcrdma_clnt_create(url.to_string().c_str(), TRIAL_PROGRAM, TRIAL_VERSION);
+  ASSERT_NE(other, nullptr);
+  EXPECT_EQ(trial_ignore_3(nullptr, other), nullptr);
+  const bool_t* was_taken = trial_answer_ignored_3(nullptr, client);
+  ASSERT_NE(was_taken, nullptr) << said();
+  EXPECT_FALSE(*was_taken);
+  EXPECT_NE(trial_dismiss_3(nullptr, client), nullptr) << said();
+  EXPECT_NE(trial_count_3(nullptr, other), nullptr);
+  clnt_destroy(other);
+}
+
+TEST_P(OurHandles, LeaveNothingOfAClientThatHasGone) {
+  const auto descriptors = [&] {
+    const std::string folder = "/proc/" + std::to_string(server_pid) + "/fd";
+    return std::distance(std::filesystem::directory_iterator(folder), {});
+  };
+  ASSERT_EQ(call_plainly(0), RPC_SUCCESS);
+  const auto before = descriptors();
+  for (int count = 0; count < 3; ++count) {
+    clnt_destroy(client);
+    ASSERT_NO_FATAL_FAILURE(connect());
+    ASSERT_EQ(call_plainly(0), RPC_SUCCESS);
+  }
+  EXPECT_TRUE(test::run_until(**EventLoop::create(), [&] { return descriptors() <= before; }));
+}
+
 TEST_P(OnAStockServer, GoOnSendingAfterManyCallsWereLeftUnanswered) {
   set(CLSET_TIMEOUT, timeval{0, 1});
   for (int count = 0; count < 200; ++count) {

@@ -21,5 +21,7 @@ program TRIAL_PROGRAM {
     void TRIAL_IGNORE(void) = 6;        /* Sends no reply. */
     void TRIAL_FREEZE(void) = 7;        /* A server that was started as `fragile` stops in it. */
     void TRIAL_QUIT(void) = 8;
+    bool TRIAL_ANSWER_IGNORED(void) = 9;  /* Whether a reply to the last TRIAL_IGNORE was taken. */
+    void TRIAL_DISMISS(void) = 10;        /* Destroys its own handle, and TRIAL_IGNORE's. */
   } = 3;
 } = 0x20000005;

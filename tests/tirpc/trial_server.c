@@ -11,10 +11,12 @@
 #include "rpcrdma/tirpc.h"
 #include "trial.h"
 
-void trial_program_3(struct svc_req* request, SVCXPRT* transport);
+void trial_program_3(struct svc_req* request, SVCXPRT* handle);
 
 static int is_fragile;
 static char nothing;
+static SVCXPRT* ignored;
+static SVCXPRT* transport;
 
 trial_bytes* trial_echo_3_svc(trial_bytes* bytes, struct svc_req* request) { return bytes; }
 
@@ -53,7 +55,23 @@ void* trial_refuse_3_svc(void* none, struct svc_req* request) {
   return NULL;
 }
 
-void* trial_ignore_3_svc(void* none, struct svc_req* request) { return NULL; }
+void* trial_ignore_3_svc(void* none, struct svc_req* request) {
+  ignored = request->rq_xprt;
+  return NULL;
+}
+
+bool_t* trial_answer_ignored_3_svc(void* none, struct svc_req* request) {
+  static bool_t was_taken;
+  bool_t for_the_other_caller = TRUE;
+  was_taken = svc_sendreply(ignored, (xdrproc_t)xdr_bool, &for_the_other_caller);
+  return &was_taken;
+}
+
+void* trial_dismiss_3_svc(void* none, struct svc_req* request) {
+  svc_destroy(ignored);
+  svc_destroy(request->rq_xprt);
+  return &nothing;
+}
 
 void* trial_freeze_3_svc(void* none, struct svc_req* request) {
   if (is_fragile) {
@@ -63,6 +81,10 @@ void* trial_freeze_3_svc(void* none, struct svc_req* request) {
 }
 
 void* trial_quit_3_svc(void* none, struct svc_req* request) {
+  if (!is_fragile) { /* The other order in which a program may end. */
+    svc_destroy(transport);
+    transport = NULL;
+  }
   svc_exit();
   return &nothing;
 }
@@ -80,7 +102,7 @@ static SVCXPRT* create_stock_transport(void) {
 int main(int argc, char** argv) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   is_fragile = argc > 2 && strcmp(argv[2], "fragile") == 0;
-  SVCXPRT* transport =
+  transport =
       strcmp(argv[1], "stock") == 0 ? create_stock_transport() : rpcrdma_svc_create(argv[1]);
   if (transport == NULL ||
       !svc_reg(transport, TRIAL_PROGRAM, TRIAL_VERSION, trial_program_3, NULL)) {
@@ -90,6 +112,8 @@ int main(int argc, char** argv) {
   printf("%d\n", ntohs(((const struct sockaddr_in*)transport->xp_ltaddr.buf)->sin_port));
   fflush(stdout);
   svc_run();
-  svc_destroy(transport);
+  if (transport != NULL) {
+    svc_destroy(transport);
+  }
   return 0;
 }

@@ -1,0 +1,142 @@
+#include "tirpc/connection_handle.hpp"
+
+#include <fmt/core.h>
+
+#include <cstring>
+#include <span>
+#include <utility>
+
+#include "rpcrdma/xdr.hpp"
+
+namespace rpcrdma::tirpc {
+namespace {
+
+/// Puts the credentials back as they came, for libtirpc to decode. `into` has MAX_AUTH_BYTES.
+void restore_credentials(const Request& request, opaque_auth& into) {
+  const std::optional<Credentials>& credentials = request.credentials();
+  XdrWriter body;
+  if (credentials) {
+    body.put_u32(0);  // The stamp.
+    body.put_string(request.machine_name());
+    body.put_u32(credentials->uid);
+    body.put_u32(credentials->gid);
+    body.put_u32(static_cast<std::uint32_t>(credentials->groups.size()));
+    for (const std::uint32_t group : credentials->groups) {
+      body.put_u32(group);
+    }
+  }
+  into.oa_flavor = credentials ? AUTH_SYS : AUTH_NONE;
+  into.oa_length = static_cast<u_int>(
+      body.finish().copy_to(std::as_writable_bytes(std::span(into.oa_base, MAX_AUTH_BYTES))));
+}
+
+/// What one of the svcerr functions asks for.
+Error to_refusal(const reply_body& reply) {
+  if (reply.rp_stat == MSG_DENIED) {
+    return {.code = ErrorCode::denied, .auth_status = reply.rp_rjct.rj_why};
+  }
+  switch (const accepted_reply& accepted = reply.rp_acpt; accepted.ar_stat) {
+    case PROG_UNAVAIL:
+      return {ErrorCode::program_unavailable};
+    case PROG_MISMATCH:
+      return {.code = ErrorCode::version_unavailable,
+              .versions = {accepted.ar_vers.low, accepted.ar_vers.high}};
+    case PROC_UNAVAIL:
+      return {ErrorCode::procedure_unavailable};
+    case GARBAGE_ARGS:
+      return {ErrorCode::bad_arguments};
+    default:
+      return {ErrorCode::server_fault};
+  }
+}
+
+}  // namespace
+
+const struct SVCXPRT::xp_ops ConnectionHandle::kOperations{
+    .xp_recv = [](SVCXPRT* face, rpc_msg* header) noexcept -> bool_t {
+      return of(face).receive(*header) ? TRUE : FALSE;
+    },
+    .xp_stat =
+        [](SVCXPRT* face) noexcept {
+          of(face).end_call();
+          return XPRT_IDLE;
+        },
+    .xp_getargs = [](SVCXPRT* face, xdrproc_t routine, void* arguments) noexcept -> bool_t {
+      const std::optional<Request>& call = of(face).current_;
+      return call && decode(call->arguments(), routine, arguments) ? TRUE : FALSE;
+    },
+    .xp_reply = [](SVCXPRT* face, rpc_msg* message) noexcept -> bool_t {
+      return of(face).reply(message->rm_reply) ? TRUE : FALSE;
+    },
+    .xp_freeargs = [](SVCXPRT*, xdrproc_t routine,
+                      void* arguments) noexcept { return release(routine, arguments); },
+    .xp_destroy = [](SVCXPRT* face) noexcept { std::exchange(of(face).on_destroy_, {})(); }};
+
+ConnectionHandle::ConnectionHandle(const SVCXPRT& listener, UniqueFd name, const Address& peer,
+                                   Task on_destroy)
+    : name_(std::move(name)), on_destroy_(std::move(on_destroy)), face_(listener) {
+  face_.xp_fd = name_.get();
+  face_.xp_port = 0;
+  face_.xp_ops = &kOperations;
+  face_.xp_p1 = this;
+  face_.xp_p3 = &extension_;
+
+  // For svc_getrpccaller, and for the older svc_getcaller.
+  face_.xp_rtaddr = caller_.assign(peer);
+  face_.xp_addrlen = static_cast<int>(face_.xp_rtaddr.len);
+  std::memcpy(&face_.xp_raddr, face_.xp_rtaddr.buf, sizeof face_.xp_raddr);
+  xprt_register(&face_);
+}
+
+ConnectionHandle::~ConnectionHandle() { xprt_unregister(&face_); }
+
+void ConnectionHandle::run(Request request) {
+  current_.emplace(std::move(request));
+  svc_getreq_common(face_.xp_fd);
+}
+
+bool ConnectionHandle::receive(rpc_msg& header) const {
+  if (!current_) {
+    return false;
+  }
+  header.rm_xid = 0;
+  header.rm_direction = CALL;
+  call_body& call = header.rm_call;
+  call.cb_rpcvers = RPC_MSG_VERSION;
+  call.cb_prog = current_->program();
+  call.cb_vers = current_->version();
+  call.cb_proc = current_->procedure();
+  restore_credentials(*current_, call.cb_cred);
+  call.cb_verf.oa_flavor = AUTH_NONE;
+  call.cb_verf.oa_length = 0;
+  return true;
+}
+
+/// After a failure the call still awaits its answer: rpcgen's code goes on to svcerr_systemerr.
+bool ConnectionHandle::reply(const reply_body& reply) {
+  if (!current_) {
+    remember_error("no call awaits a reply");
+    return false;
+  }
+  if (reply.rp_stat != MSG_ACCEPTED || reply.rp_acpt.ar_stat != SUCCESS) {
+    current_->refuse(to_refusal(reply));
+    end_call();
+    return true;
+  }
+  std::optional<Message> results =
+      encode(reply.rp_acpt.ar_results.proc, reply.rp_acpt.ar_results.where);
+  if (!results) {
+    remember_error("the results break a limit of their XDR type");
+    return false;
+  }
+  if (results->size() > kMaxResultsSize) {
+    remember_error(fmt::format("the results are {} bytes and the limit is {}", results->size(),
+                               kMaxResultsSize));
+    return false;
+  }
+  current_->reply(std::move(*results));
+  end_call();
+  return true;
+}
+
+}  // namespace rpcrdma::tirpc
