@@ -1,11 +1,11 @@
-// A server's reminders and rations, on a simulated clock.
+// Reminders, rations and silences, on a simulated clock.
 
 #include "rpc/connection_log.hpp"
 
 #include <gtest/gtest.h>
 
 #include "testing/helpers.hpp"
-#include "world/world.hpp"
+#include "world/stage_test.hpp"
 
 namespace rpcrdma::rpc {
 namespace {
@@ -65,6 +65,29 @@ TEST_F(ServerLog, CountsTheFailedHandshakesThatItLeavesOut) {
   EXPECT_EQ(logger->records("connect_failed").size(), 21U);
   EXPECT_EQ(fields_of("suppressed", "suppressed"), Texts{"30"});
 }
+
+using Silence = sim::StageTest;
+
+TEST_P(Silence, ShowsInStatusAfterTenSecondsOfWaitingAndNotOfRest) {
+  start_server();
+  ClientCore& client = add_client({});
+  const auto outage = [&] { return client.status().connections.at(0).outage; };
+  send(client, {});
+  ASSERT_EQ(finish(), "");
+  world.run_for(30s);
+  server_host.process.freeze();
+  send(client, {});
+  world.run_for(9s);
+  EXPECT_EQ(outage(), std::nullopt);
+  world.run_for(2s);
+  EXPECT_EQ(outage(), 11s);
+  server_host.process.thaw();
+  EXPECT_EQ(finish(), "");
+  EXPECT_EQ(outage(), std::nullopt);
+}
+
+INSTANTIATE_TEST_SUITE_P(, Silence, testing::ValuesIn(sim::simulated_places()),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace rpcrdma::rpc
