@@ -53,9 +53,9 @@ void WorkerPool::submit(std::uint64_t number, Patience patience, Job job) {
   ++queued_;
   if (has_room(lane)) {
     advance(place);
-    const bool is_seen = looker_is_free_.exchange(false);
+    const bool wakes = should_wake_a_thread();
     lock.unlock();
-    if (!is_seen) {
+    if (wakes) {
       work_arrived_.notify_one();
     }
     return;
@@ -112,17 +112,41 @@ bool WorkerPool::drain(Duration patience) {
   return work_ended_.wait_for(lock, patience, [this] { return running_ == 0; });
 }
 
+/// One thread is sent for at a time, and it sends for the next before it begins a job. So no job
+/// waits behind one that blocks, and a burst of short ones does not wake a thread for each.
+bool WorkerPool::should_wake_a_thread() {
+  constexpr Duration kOverdue = std::chrono::milliseconds(1);
+  if (ready_.empty() || looker_is_free_.exchange(false) || sleepers_ == 0) {
+    return false;
+  }
+  const TimePoint now = std::chrono::steady_clock::now();
+  if (now < summoned_ + kOverdue) {
+    return false;
+  }
+  summoned_ = now;
+  return true;
+}
+
 void WorkerPool::work() {
   ::pthread_setname_np(::pthread_self(), "worker");
   std::unique_lock lock(mutex_);
   while (true) {
-    work_arrived_.wait(lock, [this] { return closed_ || !ready_.empty(); });
+    while (!closed_ && ready_.empty()) {
+      ++sleepers_;
+      work_arrived_.wait(lock);
+      --sleepers_;
+      summoned_ = TimePoint::min();
+    }
     if (closed_) {
       return;
     }
     Ready next = std::move(ready_.front());
     ready_.pop_front();
+    const bool wakes = should_wake_a_thread();
     lock.unlock();
+    if (wakes) {
+      work_arrived_.notify_one();
+    }
     next.job(Turn::run);
     next.job = {};
     lock.lock();

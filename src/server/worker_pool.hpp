@@ -78,6 +78,7 @@ class WorkerPool {
   bool start_threads();
   void advance(Lanes::iterator lane);
   void finish(Lanes::iterator lane);
+  [[nodiscard]] bool should_wake_a_thread();
   void work();
   void look_for_work(std::unique_lock<std::mutex>& lock);
   void watch_for_stalls();
@@ -94,6 +95,8 @@ class WorkerPool {
   std::size_t running_ = 0;  ///< With those that are ready.
   std::size_t queued_ = 0;
   std::uint64_t last_served_ = 0;
+  std::size_t sleepers_ = 0;
+  TimePoint summoned_ = TimePoint::min();  ///< When a sleeper was told to wake, until one has.
   PollingPolicy polling_;
   bool looking_ = false;  ///< One idle thread at most stays awake, for a moment.
   std::atomic<bool> looker_is_free_ = false;

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <future>
+#include <latch>
 
 #include "../storage/fake_names.hpp"
 #include "nfs/mount3.hpp"
@@ -235,6 +236,21 @@ TEST_F(Access, AHungExportHoldsUpNoCallMountOrReloadOfAnother) {
   hanging.reset();
   await(reads, 400);
   await(mounts, 2);
+}
+
+TEST(Workers, NoJobOfABurstWaitsBehindOneThatBlocks) {
+  constexpr std::size_t kJobs = 8;
+  WorkerPool pool(
+      {.running_per_lane = kJobs, .running = kJobs, .threads = kJobs, .queued_per_lane = kJobs});
+  for (int round = 0; round < 50; ++round) {  // The later ones find the threads asleep.
+    const auto all_begun = std::make_shared<std::latch>(kJobs + 1);
+    for (std::size_t job = 0; job < kJobs; ++job) {
+      pool.submit(1, WorkerPool::Patience::endless,
+                  [all_begun](auto) { all_begun->arrive_and_wait(); });
+    }
+    all_begun->arrive_and_wait();
+  }
+  EXPECT_TRUE(pool.drain(std::chrono::seconds(60)));
 }
 
 TEST(Workers, AreBoundedAndAStuckLaneHoldsUpNeitherAnotherNorADrain) {
