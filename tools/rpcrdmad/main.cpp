@@ -1,4 +1,5 @@
-#include <algorithm>
+#include <systemd/sd-daemon.h>
+
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
@@ -7,6 +8,7 @@
 #include "daemon.hpp"
 #include "exports_keeper.hpp"
 #include "settings.hpp"
+#include "supervisor.hpp"
 #include "support/printable.hpp"
 
 namespace rpcrdma::rpcrdmad {
@@ -14,7 +16,10 @@ namespace {
 
 constexpr int kExitUsage = 2;
 
-void complain(std::string_view message) { std::cerr << "rpcrdmad: " + printable(message) + "\n"; }
+/// The journal names the program itself, and takes the priority from a prefix: see sd-daemon(3).
+void complain(std::string_view message, const char* priority = SD_ERR) {
+  std::cerr << (errors_go_to_journal() ? priority : "rpcrdmad: ") + printable(message) + "\n";
+}
 
 int print(std::string_view text) {
   if (!(std::cout << text << std::flush)) {
@@ -25,13 +30,15 @@ int print(std::string_view text) {
 }
 
 bool complain_of_any(const std::vector<std::string>& errors) {
-  std::ranges::for_each(errors, complain);
+  for (const std::string& error : errors) {
+    complain(error);
+  }
   return !errors.empty();
 }
 
 int print_check(const Settings& settings, const storage::ParsedExports& exports) {
   for (const std::string& warning : exports.warnings) {
-    complain("warning: " + warning);
+    complain("warning: " + warning, SD_WARNING);
   }
   const auto report = check(settings, exports.table);
   if (!report) {
