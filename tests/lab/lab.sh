@@ -59,6 +59,8 @@ start_systemd() {
   if on "$1" test -d /run/systemd/system; then
     on "$1" stop_daemon journal >/dev/null
   else
+    tar -cf "$lab_dir/$1/units.tar" -C /usr/lib/systemd/system --exclude='rpcrdma*' \
+      --exclude={sysinit,basic,sockets,timers,local-fs,multi-user}.target.wants .
     on "$1" trim_systemd
     echo systemd 1<>"$lab_dir/$1/agent.in"
   fi

@@ -65,7 +65,8 @@ records() {
   on "$1" sh -c 'journalctl --sync && journalctl --output=json "$@"' - "${@:2}" | jq -cs .
 }
 
-# Runs on the client: appends numbered lines to one open file, and syncs each, until it is told to stop.
+# append_lines FILE PAUSE: runs on the client. It writes numbered lines to one open file, and syncs
+# each, until it is told to stop.
 append_lines() {
   rm -f /run/enough
   perl -MIO::Handle -e '
@@ -75,13 +76,16 @@ append_lines() {
       $file->flush && $file->sync or die "write: $!";
       open my $progress, ">>", "/lab/run/client/progress" or die;
       print $progress "$line\n";
+      close $progress;
+      select undef, undef, undef, $ARGV[1];
     }
-    close $file or die "close: $!"' "$1"
+    close $file or die "close: $!"' "$@"
 }
 
+# start_load [PAUSE]: with none it keeps both processors busy, and all else takes twice as long.
 start_load() {
   : >"$progress"
-  on client append_lines /mnt/srv/data/lines &
+  on client append_lines /mnt/srv/data/lines "${1:-0}" &
   load=$!
   await_progress
 }
@@ -205,7 +209,7 @@ the_watchdog_replaces_a_frozen_daemon() {
   wait_until 'the watchdog' grep -q 'rpcrdmad.service: Watchdog timeout' "$journal"
   finish_load
   expect_equal 'the restarts' "$(property NRestarts) $(property ActiveState)" '1 active'
-  on server sh -c 'rm -r "$0" && systemctl daemon-reload' "$settings"
+  on server rm -r "$settings" # The upgrade that follows reloads the unit.
 }
 
 mount_process() {
@@ -218,30 +222,32 @@ an_upgrade_disturbs_no_mount() {
   serve /srv/data
   mount_folder /srv/data
   daemon=$(property MainPID) mount=$(mount_process)
-  start_load
+  start_load 0.5
   on_both install_package
   [[ $(property MainPID) != "$daemon" ]] || fail 'the upgrade did not restart the daemon'
   await_progress
   expect_equal "the mount's process" "$(mount_process)" "$mount"
   expect_equal "the mount's program" "$(on client readlink "/proc/$mount/exe" | sed 's/.dpkg-[a-z]*//')" \
     '/usr/sbin/mount.rpcrdma (deleted)'
+  finish_load
 
   daemon=$(property MainPID)
   on server sh -c 'echo "log-levle = debug" >>/etc/rpcrdma/rpcrdmad.conf'
-  on server install_package
+  expect_match 'what the upgrade said' "$(on server /var/lib/dpkg/info/rpcrdma.postinst configure 0.0.1 2>&1)" \
+    'keeps running'
   expect_equal 'the daemon after an upgrade with a bad config file' "$(property MainPID)" "$daemon"
-  finish_load
 
   ! on server systemctl restart rpcrdmad 2>/dev/null || fail 'it started with a bad config file'
   expect_equal 'the state of the service' "$(property ActiveState)" failed
   wait_until 'the suggestion' grep -q "did you mean 'log-level'" "$journal"
+  expect_json "$(records server -t rpcrdmad -p err)" 'any(.MESSAGE | test("^/etc/rpcrdma/rpcrdmad.conf:.*did you mean"))'
 }
 
 purging_leaves_nothing() {
   set_up_machines
   on server sed -i /levle/d /etc/rpcrdma/rpcrdmad.conf
   serve /srv/data
-  on server dpkg --purge rpcrdma >/dev/null
+  on server dpkg --purge rpcrdma &>"$lab_dir/server/logs/purge.out"
   expect_equal 'the service' "$(property MainPID) $(property LoadState)" '0 not-found'
   expect_equal 'what is left' "$(on server find /etc/{systemd,logrotate.d} /run /var -name 'rpcrdma*')" ''
   on server test ! -e /etc/rpcrdma

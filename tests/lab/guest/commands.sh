@@ -53,7 +53,10 @@ stop_daemon() {
 # Leaves systemd nothing to start but its journal: the host's own units have no business here.
 trim_systemd() {
   local units=/usr/lib/systemd/system
-  rm -rf /etc/{systemd,hostname,machine-id} "$units"/{sysinit,basic,sockets,timers,local-fs,multi-user}.target.wants
+  # systemd reads this folder at every reload, which is slow from the host.
+  mount -t tmpfs -o mode=755 units "$units"
+  tar -b 1000 -xf "$guest_dir/units.tar" -C "$units" --no-same-owner --touch
+  rm -rf /etc/{systemd,hostname,machine-id}
   rm -f /usr/sbin/policy-rc.d # A container's, which forbids packages to touch services.
   # With no id this would be a first boot, which enables every unit.
   tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
