@@ -1,6 +1,7 @@
 #include "check.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <filesystem>
@@ -35,9 +36,36 @@ Result<std::vector<storage::ExportStatus>> rehearse(const storage::ExportTable& 
   return statuses;
 }
 
+/// Whether the server could make or open that file. An empty path is a default, which needs no
+/// check.
+Result<void> check_place(std::string_view key, const std::filesystem::path& file) {
+  const std::filesystem::path folder = file.parent_path() / ".";
+  // The unit makes these two when it starts.
+  if (file.empty() || file.parent_path() == "/var/log/rpcrdma" ||
+      file.parent_path() == "/run/rpcrdma") {
+    return {};
+  }
+  std::error_code ignored;
+  if (std::filesystem::is_directory(file, ignored)) {
+    return invalid_argument(
+        fmt::format("{}: {} is a folder; name a file in it", key, file.string()));
+  }
+  if (::access(file.c_str(), W_OK) != 0 && ::access(folder.c_str(), W_OK) != 0) {
+    const int number = errno;
+    return errno_error(number, fmt::format("{}: cannot make {}", key, file.string()));
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<std::string> check(const Settings& settings, const storage::ExportTable& exports) {
+  for (const Result<void>& place : {check_place("log-file", settings.log.file),
+                                    check_place("control", settings.control_socket)}) {
+    if (!place) {
+      return place.error();
+    }
+  }
   const auto statuses = rehearse(exports);
   if (!statuses) {
     return statuses.error();

@@ -42,6 +42,19 @@ std::vector<Url> default_listeners(bool loopback_only) {
   return urls;
 }
 
+bool machine_has_device() {
+  std::error_code error;
+  return !std::filesystem::is_empty("/sys/class/infiniband", error) && !error;
+}
+
+/// A taken port most likely means another NFS server, and to serve on the rest would split the
+/// clients between the two. But on siw, our own `rdma` listener has the port of `softrdma`.
+bool can_do_without(const Url& url, const Error& error, const Settings& settings) {
+  return settings.listeners.empty() &&
+         (error.number != EADDRINUSE || settings.shared_folder ||
+          (url.transport == Transport::softrdma && machine_has_device()));
+}
+
 /// Nobody misses the default `rdma` listeners of a machine that has no RDMA device. They listen on
 /// every address, and such a listener outlives its devices, so one that waits was never lost.
 class OptionalListeners {
@@ -55,11 +68,6 @@ class OptionalListeners {
   }
 
  private:
-  static bool machine_has_device() {
-    std::error_code error;
-    return !std::filesystem::is_empty("/sys/class/infiniband", error) && !error;
-  }
-
   bool expect_rdma_;
 };
 
@@ -73,7 +81,7 @@ Result<std::vector<ListenerStatus>> listen(Server& server, const Settings& setti
     auto status = server.listen(url);
     if (status) {
       listeners.push_back(std::move(*status));
-    } else if (chosen) {
+    } else if (!can_do_without(url, status.error(), settings)) {
       return status.error();
     } else {
       failures.emplace_back(url, status.error());

@@ -124,6 +124,43 @@ std::vector<Choice> in_force(const Settings& settings) {
   return choices;
 }
 
+struct PortClaim {
+  std::string setting;
+  Address address;
+  bool on_device = false;  ///< RDMA has ports of its own.
+
+  bool takes_every_address() const {
+    return std::ranges::all_of(address.octets(), [](std::uint8_t octet) { return octet == 0; });
+  }
+
+  bool overlaps(const PortClaim& other) const {
+    return on_device == other.on_device && address.port() != 0 &&
+           address.port() == other.address.port() && address.family() == other.address.family() &&
+           (address == other.address || takes_every_address() || other.takes_every_address());
+  }
+};
+
+void find_shared_ports(const Settings& settings, std::vector<std::string>& errors) {
+  std::vector<PortClaim> claims;
+  claims.reserve(settings.listeners.size() + 1);
+  for (const Url& url : settings.listeners) {
+    claims.push_back({"listen " + url.to_string(),
+                      Address::parse(url.host, url.port).value_or(Address()),
+                      url.transport == Transport::rdma});
+  }
+  if (settings.metrics) {
+    claims.push_back({"metrics " + settings.metrics->to_string(), *settings.metrics});
+  }
+  for (auto claim = claims.begin(); claim != claims.end(); ++claim) {
+    const auto earlier = std::find_if(
+        claims.begin(), claim, [&](const PortClaim& other) { return claim->overlaps(other); });
+    if (earlier != claim) {
+      errors.push_back(fmt::format("{} needs the port of {}; remove one, or give it another port",
+                                   claim->setting, earlier->setting));
+    }
+  }
+}
+
 }  // namespace
 
 LoadedSettings load_settings(const CommandLine& line) {
@@ -152,6 +189,7 @@ LoadedSettings load_settings(const CommandLine& line) {
   if (settings.log.format == control::LogFormat::journal && !settings.log.file.empty()) {
     loaded.errors.emplace_back("log-format journal takes no log-file; remove one of them");
   }
+  find_shared_ports(settings, loaded.errors);
   return loaded;
 }
 
