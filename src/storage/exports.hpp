@@ -64,6 +64,7 @@ struct Export {
   std::optional<std::string> fsid;        ///< A decimal number, or 32 lower-case hex digits.
   std::optional<std::string> mountpoint;  ///< Served only while something is mounted there.
   std::vector<ClientRule> rules;          ///< In order of precedence.
+  bool is_missing = false;                ///< Its folder was not there, and is waited for.
 
   /// The first rule that matches. Null if none does, or if the inquiry is left unanswered.
   const ClientRule* rule_for(const Address& client, Inquiry& inquiry) const;
@@ -86,9 +87,20 @@ struct ParsedExports {
 ParsedExports parse_exports(std::string_view text, std::string_view file_name,
                             std::shared_ptr<NameService> names = system_name_service());
 
+/// What decides, besides the file, whether an export waits.
+struct Circumstances {
+  /// Where /etc/fstab puts file systems that are not mounted. An export there waits as if it had
+  /// `mountpoint`: serving the folder underneath would make its clients' handles stale.
+  std::vector<std::string> absent_mounts;
+
+  /// Nobody is there to mend the file, so a host or folder that has gone must not stop the rest.
+  bool unattended = false;
+};
+
 /// Reads `file`, and then the files in the folder `file`.d whose names end in `.exports`.
 ParsedExports load_exports(const std::filesystem::path& file,
-                           std::shared_ptr<NameService> names = system_name_service());
+                           std::shared_ptr<NameService> names = system_name_service(),
+                           Circumstances circumstances = {});
 
 /// Exports a folder to the loopback addresses: `rw,insecure,no_root_squash`.
 Result<Export> export_to_loopback(const std::filesystem::path& folder);

@@ -71,7 +71,8 @@ FolderFacts look_at_folder(const std::string& written, const std::string& next_w
 
 class Parser {
  public:
-  explicit Parser(std::shared_ptr<NameService> names) : names_(std::move(names)) {}
+  explicit Parser(std::shared_ptr<NameService> names, Circumstances circumstances = {})
+      : names_(std::move(names)), circumstances_(std::move(circumstances)) {}
 
   void add_text(std::string_view text, std::string_view file_name) {
     file_name_ = file_name;
@@ -109,6 +110,9 @@ class Parser {
   ParsedExports finish() {
     for (Export& entry : parsed_.table) {
       std::ranges::stable_sort(entry.rules, {}, &ClientRule::kind);
+      if (!entry.mountpoint) {
+        entry.mountpoint = absent_mount_of(entry.path);
+      }
     }
     return std::move(parsed_);
   }
@@ -130,9 +134,15 @@ class Parser {
     check_folder(words[0], folder, entry);
   }
 
-  void check_folder(const Word& word, const FolderFacts& folder, const Export& entry) {
+  void check_folder(const Word& word, const FolderFacts& folder, Export& entry) {
+    const auto absent = entry.mountpoint ? std::nullopt : absent_mount_of(entry.path);
+    if (absent) {
+      warn(word, fmt::format(
+                     "{} waits for {}, which is in /etc/fstab; mount that, or take it out of there",
+                     word.text, *absent));
+    }
     // A folder that waits for a mount may come with it.
-    const bool is_awaited = folder.error == ENOENT && entry.mountpoint;
+    const bool is_awaited = folder.error == ENOENT && (entry.mountpoint || absent);
     if (folder.ends_at_foreign_link) {
       fail(word, fmt::format("cannot export {}: {} is another user's symlink, who could point it "
                              "anywhere; export the folder by its real path",
@@ -141,8 +151,29 @@ class Parser {
       warn(word, fmt::format("the file system of {} fails: {}; check it", word.text,
                              describe_errno(folder.error)));
     } else if (folder.error != 0 && !is_awaited) {
-      fail(word, fmt::format("cannot export {}: {}; create the folder, or correct the path",
-                             word.text, describe_errno(folder.error)));
+      entry.is_missing = circumstances_.unattended;
+      note_gone(word, fmt::format("cannot export {}: {}; create the folder, or correct the path",
+                                  word.text, describe_errno(folder.error)));
+    }
+  }
+
+  /// The innermost, since it can be mounted only after those above it.
+  std::optional<std::string> absent_mount_of(const std::string& path) const {
+    std::optional<std::string> found;
+    for (const std::string& mount : circumstances_.absent_mounts) {
+      if ((path + "/").starts_with(mount + "/") && (!found || mount.size() > found->size())) {
+        found = mount;
+      }
+    }
+    return found;
+  }
+
+  /// Of something that may have been there when the line was written.
+  void note_gone(const Word& word, std::string_view message) {
+    if (circumstances_.unattended) {
+      warn(word, message);
+    } else {
+      fail(word, message);
     }
   }
 
@@ -280,8 +311,8 @@ class Parser {
     }
     std::ranges::transform(**answer, std::back_inserter(rule.networks), Network::of_host);
     if (rule.networks.empty()) {
-      fail(word, fmt::format("cannot resolve host '{}'; correct the name, or give its address",
-                             rule.client));
+      note_gone(word, fmt::format("cannot resolve host '{}'; correct the name, or give its address",
+                                  rule.client));
     }
   }
 
@@ -320,6 +351,7 @@ class Parser {
   }
 
   std::shared_ptr<NameService> names_;
+  Circumstances circumstances_;
   std::string file_name_;
   ParsedExports parsed_;
 };
@@ -333,8 +365,9 @@ ParsedExports parse_exports(std::string_view text, std::string_view file_name,
   return parser.finish();
 }
 
-ParsedExports load_exports(const std::filesystem::path& file, std::shared_ptr<NameService> names) {
-  Parser parser(std::move(names));
+ParsedExports load_exports(const std::filesystem::path& file, std::shared_ptr<NameService> names,
+                           Circumstances circumstances) {
+  Parser parser(std::move(names), std::move(circumstances));
   parser.add_file(file, "give one with --exports, or a folder to share");
   parser.add_folder(file.string() + ".d");
   return parser.finish();

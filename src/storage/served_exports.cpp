@@ -83,7 +83,7 @@ ServedExports::Served ServedExports::prepare(Export entry, const Served* before,
     }
   } else if (!*opened) {
     wait(ExportState::failed, opened->error().message);
-    next.is_mistake = opened->error().code != ErrorCode::unreachable;
+    next.is_mistake = opened->error().code != ErrorCode::unreachable && !next.entry.is_missing;
   } else if (const std::shared_ptr<Volume>& volume = **opened; !volume) {
     wait(ExportState::not_mounted,
          fmt::format("nothing is mounted on {}; {} is served once something is",

@@ -47,9 +47,9 @@ test_the_sample_has_every_flag_as_a_key() {
 }
 
 test_it_reads_what_editors_write() {
-  printf '\xef\xbb\xbftos=106\r\n\r\n\tmanage-gids\t=\tYes  # why\r\nlog-file = "/a #b" # c\rcontrol = /d#e\nrdma-secure=n' >odd.conf
+  printf '\xef\xbb\xbftos=106\r\n\r\n\tmanage-gids\t=\tYes  # why\r\nlog-file = "/run/a #b" # c\rcontrol = /run/d#e\nrdma-secure=n' >odd.conf
   expect_equal 'the settings' "$(settings_in odd.conf --exports exports | paste -sd,)" \
-    'tos = 106,manage-gids = Yes,log-file = /a #b,control = /d#e,rdma-secure = n'
+    'tos = 106,manage-gids = Yes,log-file = /run/a #b,control = /run/d#e,rdma-secure = n'
 }
 
 test_each_mistake_is_explained() {
@@ -102,10 +102,60 @@ test_check_finds_what_a_start_would() {
   echo "$work/twin 127.0.0.1(ro)" >>closed.exports
   expect_error 'give each its own fsid' rpcrdmad --check --exports closed.exports
 
+  expect_error 'log-file: cannot make /missing/log: No such' rpcrdmad --check --exports exports --log-file /missing/log
+  expect_error 'control: /run is a folder' rpcrdmad --check --exports exports --control /run
+  expect_error 'listen softrdma://127.0.0.1:3001 needs the port of listen tcp://0.0.0.0:3001' \
+    rpcrdmad --check --exports exports --listen={tcp://0.0.0.0,softrdma://127.0.0.1}:3001
+  expect_error 'metrics .* needs the port' rpcrdmad --check --exports exports --listen tcp://127.0.0.1 --metrics 127.0.0.1:2049
+  rpcrdmad --check --exports exports --listen={rdma,softrdma}://{0.0.0.0,'[::]'} >/dev/null
+
   start_server
   export_with rw,mountpoint
   expect_match 'a check beside a server' "$(rpcrdmad --check --exports exports --state-dir state)" '# nothing is mounted on'
   expect_equal 'what the checks left' "$(ls -A temporary)" ''
+}
+
+test_an_export_waits_for_a_disk_that_fstab_lists() {
+  local writer
+  mkdir etc disk
+  echo "tmpfs $export_dir/ tmpfs nofail" >etc/fstab
+  mount -t overlay -o "lowerdir=$work/etc:/etc" overlay /etc
+  mount -t tmpfs disk disk
+  mount --bind disk "$export_dir"
+  mkdir disk/below
+  echo "$export_dir/below 127.0.0.1(ro)" >>exports
+  start_server
+  mount_export proto=tcp
+  mkfifo words
+  dd of="$mount_dir/file" conv=fsync status=none <words &
+  writer=$!
+  exec 3>words
+  wait_until 'the file to be open' test "/proc/$writer/fd/1" -ef "$mount_dir/file"
+
+  stop_server
+  umount "$export_dir"
+  expect_match 'the check' "$(rpcrdmad --check --exports exports 2>&1)" "waits for $export_dir, which is in /etc/fstab"
+  start_server 3>&-
+  echo kept >&3
+  exec 3>&-
+  expect_json "$(await_record "$server_log" refused)" '.reason == "not_mounted"'
+  mount --bind disk "$export_dir"
+  wait "$writer"
+  expect_equal 'the file' "$(<disk/file)" kept
+}
+
+test_a_host_or_folder_that_has_gone_stops_no_unattended_start() {
+  printf '%s\n' "$export_dir retired(ro) 127.0.0.1(rw,no_root_squash)" "$work/gone 127.0.0.1(rw)" >exports
+  export NOTIFY_SOCKET=$work/notify
+  expect_equal 'the errors of a check' "$(rpcrdmad --check --exports exports 2>&1 | grep -c '^rpcrdmad: exports:' || true)" 2
+  start_server
+  unset NOTIFY_SOCKET
+  expect_equal 'the warnings' "$(count_records "$server_log" exports_warning)" 2
+  mount_export proto=tcp
+  touch "$mount_dir/file"
+  expect_json "$(rpcrdmactl exports --reload --json || true)" '.errors | length == 2'
+  mkdir gone
+  expect_json "$(await_record "$server_log" exported 2)" ".export == \"$work/gone\""
 }
 
 heard() {

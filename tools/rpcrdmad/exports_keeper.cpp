@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "absent_mounts.hpp"
 #include "daemon.hpp"
 #include "support/errors.hpp"
 #include "support/printable.hpp"
@@ -75,9 +76,10 @@ std::vector<std::string> config_warnings(const Settings& running) {
 
 }  // namespace
 
-storage::ParsedExports read_exports(const Settings& settings) {
+storage::ParsedExports read_exports(const Settings& settings, Attendance attendance) {
   if (!settings.shared_folder) {
-    return storage::load_exports(settings.exports_file);
+    return storage::load_exports(settings.exports_file, storage::system_name_service(),
+                                 {absent_mounts(), attendance == Attendance::unattended});
   }
   auto shared = storage::export_to_loopback(*settings.shared_folder);
   if (!shared) {
@@ -130,7 +132,7 @@ void ExportsKeeper::answer(const ExportsQuery& query, control::OnResult on_done)
 }
 
 Json ExportsKeeper::reload_now() {
-  storage::ParsedExports parsed = read_exports(settings_);
+  storage::ParsedExports parsed = read_exports(settings_, Attendance::attended);
   if (parsed.errors.empty()) {
     if (const auto reloaded = store_.reload(parsed.table); !reloaded) {
       parsed.errors.push_back(printable(reloaded.error().message));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 
 #include "control/protocol.hpp"
@@ -10,8 +11,11 @@
 
 namespace rpcrdma::rpcrdmad {
 
+/// Whether someone asked for the reading, and so will see an error.
+enum class Attendance : std::uint8_t { attended, unattended };
+
 /// The exports that the settings name. It blocks.
-storage::ParsedExports read_exports(const Settings& settings);
+storage::ParsedExports read_exports(const Settings& settings, Attendance attendance);
 
 /// Reloads the exports, follows file systems that come and go, and answers `rpcrdmactl exports`.
 /// Use it on the loop's thread; the work runs elsewhere. What it is given must outlive it.

@@ -68,7 +68,9 @@ int run(int argc, const char* const* argv) {
   if (complain_of_any(errors)) {
     return kExitUsage;
   }
-  const storage::ParsedExports exports = read_exports(settings);
+  const storage::ParsedExports exports =
+      read_exports(settings, is_supervised() && !line->check_only ? Attendance::unattended
+                                                                  : Attendance::attended);
   if (complain_of_any(exports.errors)) {
     return EXIT_FAILURE;
   }

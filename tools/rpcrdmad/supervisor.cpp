@@ -20,6 +20,8 @@ constexpr int kFeedsPerTimeout = 4;
 
 }  // namespace
 
+bool is_supervised() { return std::getenv("NOTIFY_SOCKET") != nullptr; }
+
 bool errors_go_to_journal() {
   // Children inherit the variable even when their output goes elsewhere.
   const char* stream = std::getenv("JOURNAL_STREAM");
@@ -30,7 +32,7 @@ bool errors_go_to_journal() {
 
 Supervisor::Supervisor(EventLoop& loop, Function<std::string()> describe)
     : describe_(std::move(describe)), period_(kStatusPeriod), timer_(loop) {
-  if (std::getenv("NOTIFY_SOCKET") == nullptr) {
+  if (!is_supervised()) {
     return;
   }
   if (std::uint64_t timeout_us = 0; ::sd_watchdog_enabled(0, &timeout_us) > 0) {

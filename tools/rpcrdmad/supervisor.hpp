@@ -7,6 +7,9 @@
 
 namespace rpcrdma::rpcrdmad {
 
+/// Whether a service manager started this process, and waits to hear from it.
+bool is_supervised();
+
 /// Whether standard error is connected to systemd's journal.
 bool errors_go_to_journal();
 
