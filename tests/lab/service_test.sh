@@ -209,7 +209,7 @@ the_watchdog_replaces_a_frozen_daemon() {
   wait_until 'the watchdog' grep -q 'rpcrdmad.service: Watchdog timeout' "$journal"
   finish_load
   expect_equal 'the restarts' "$(property NRestarts) $(property ActiveState)" '1 active'
-  on server rm -r "$settings" # The upgrade that follows reloads the unit.
+  on server sh -c 'rm -r "$0" && systemctl daemon-reload' "$settings"
 }
 
 mount_process() {
