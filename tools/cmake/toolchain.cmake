@@ -53,7 +53,7 @@ endif()
 
 # In a unity build GCC takes every source file for a header, and warns of its private types.
 if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  add_compile_options(-Wno-subobject-linkage)
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage>)
 endif()
 
 find_package(PkgConfig REQUIRED)

@@ -13,11 +13,11 @@
   )
   test_packages=(
     libgtest-dev libgmock-dev libnfs-dev libnfs-utils rpcsvc-proto
-    acl dpkg-dev e2fsprogs file git iproute2 jq libwrap0 mandoc netbase nftables perl procps rpm rsync
-    tshark
+    acl dpkg-dev e2fsprogs file git iproute2 jq libwrap0 make mandoc netbase nftables perl procps rpm
+    rsync tshark
   )
   lab_packages=(
-    qemu-system-x86 ibverbs-providers kmod make xz-utils libelf1
+    qemu-system-x86 ibverbs-providers kmod xz-utils libelf1
     btrfs-progs systemd xfsprogs
   )
   lint_packages=(clang-format-19 clang-tidy-19 mypy shellcheck)
