@@ -70,29 +70,31 @@ perftest_listens() {
   [[ -n $(on server rdma resource show cm_id state LISTEN src-port 18515) ]]
 }
 
-# time_perftest PROGRAM [FLAG]: prints MiB a second. Like us it has four transfers in flight.
+# time_perftest COMMAND...: prints MiB a second. Like us it has four transfers in flight.
 time_perftest() {
   local command=("$@" --rdma_cm --CPU-freq --size=1048576 --tx-depth=4 --cq-mod=1 --iters=64)
   on server start_daemon perftest "${command[@]}"
-  wait_until "$1 to listen" perftest_listens
+  wait_until 'perftest to listen' perftest_listens
   on client "${command[@]}" 192.0.2.2 | awk '$1 == 1048576 { print $4 }'
   on server await_daemon perftest >/dev/null
 }
 
-# time_bulk fetch|store ours|polling|events
+# time_bulk fetch|store ours|polling|polite: perftest's polling can starve rxe on a guest's one
+# processor, so it also runs in a way that does not. ib_write_bw cannot sleep on events.
 time_bulk() {
-  local -A rivals=([fetch]=ib_write_bw [store]=ib_read_bw)
-  local rival=${rivals[$1]} figures
-  case $2 in
-    ours) figures="rpcrdma $(on client compare_load library "$library_url" "$1" 1048576 4 "$TRIAL_SECONDS")" ;;
-    polling) figures="$rival $(time_perftest "$rival") 1" ;;
-    events) figures="$rival--events $(time_perftest "$rival" --events) 1" ;;
+  local figures
+  case $1,$2 in
+    *,ours) figures="rpcrdma $(on client compare_load library "$library_url" "$1" 1048576 4 "$TRIAL_SECONDS")" ;;
+    fetch,polling) figures="ib_write_bw $(time_perftest ib_write_bw) 1" ;;
+    fetch,polite) figures="ib_write_bw,idle-priority $(time_perftest chrt --idle 0 ib_write_bw) 1" ;;
+    store,polling) figures="ib_read_bw $(time_perftest ib_read_bw) 1" ;;
+    store,polite) figures="ib_read_bw,events $(time_perftest ib_read_bw --events) 1" ;;
   esac
   echo "sample lab.bulk.$1 $figures"
 }
 
 bulk() {
-  local round work way ways=(ours polling events)
+  local round work way ways=(ours polling polite)
   install_missing perftest >&2
   use_devices rxe rxe
   start_library
@@ -109,7 +111,7 @@ bulk() {
 }
 
 # Each is the kind of call, its bytes, and how many are in flight.
-counted_works=('empty 0 1' 'empty 0 32' 'fetch 1048576 4' 'store 1048576 4')
+counted_works=('empty 0 1' 'empty 0 32' 'fetch 65536 4' 'store 65536 4' 'copy 65536 4')
 
 # count_calls WRAPPER...: runs each work with both ends under the wrapper and verb_counter.cpp.
 count_calls() {
@@ -117,7 +119,7 @@ count_calls() {
   start_library "${counted[@]}"
   for work in "${counted_works[@]}"; do
     # shellcheck disable=SC2086  # A work is three words.
-    on client "${counted[@]}" compare_load library "$library_url" $work $((97 + ${work##* }))x 2>&1 |
+    on client "${counted[@]}" compare_load library "$library_url" $work 700x 2>&1 |
       sed -n "s/^counted/$work, client:/p"
     sed -n "s/^counted/$work, server:/p" "$lab_dir/server/logs/library.out" | tail -n 1
   done
@@ -130,7 +132,7 @@ show_instructions() {
   for index in "${!counted_works[@]}"; do
     for guest in client server; do
       awk -v name="${counted_works[index]}, $guest" \
-        '$1 == "totals:" { printf "%s: instructions %.0f\n", name, $2 / 32 }' \
+        '$1 == "totals:" { printf "%s: instructions %.0f\n", name, $2 / 512 }' \
         "$(find "$lab_dir/$guest" -name 'callgrind.*.*[02468]' | sort -V | sed -n "$((index + 1))p")"
     done
   done

@@ -1,5 +1,5 @@
 // Preloaded into a program, it counts what each call costs on the verbs path. Every call is one
-// received message at each end, so it counts from a connection's 64th to its 96th, and prints the
+// received message at each end, so it counts from a connection's 128th to its 640th, and prints the
 // averages. The program must use one connection at a time, from one thread.
 
 #include <dlfcn.h>
@@ -18,8 +18,8 @@ extern "C" [[gnu::noinline]] void verb_counter_mark() { asm volatile(""); }
 
 namespace {
 
-constexpr int kWarmUp = 64;
-constexpr int kCounted = 32;
+constexpr int kWarmUp = 128;
+constexpr int kCounted = 512;
 
 struct Counts {
   double requests, doorbells, receives, completions, notices, allocations, bytes_copied;
