@@ -4,6 +4,7 @@
 
 #include <future>
 #include <latch>
+#include <thread>
 
 #include "../storage/fake_names.hpp"
 #include "nfs/mount3.hpp"
@@ -242,7 +243,9 @@ TEST(Workers, NoJobOfABurstWaitsBehindOneThatBlocks) {
   constexpr std::size_t kJobs = 8;
   WorkerPool pool(
       {.running_per_lane = kJobs, .running = kJobs, .threads = kJobs, .queued_per_lane = kJobs});
-  for (int round = 0; round < 50; ++round) {  // The later ones find the threads asleep.
+  for (int round = 0; round < 50; ++round) {
+    // It passes with no pause too, but then the threads are seldom asleep when the burst comes.
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
     const auto all_begun = std::make_shared<std::latch>(kJobs + 1);
     for (std::size_t job = 0; job < kJobs; ++job) {
       pool.submit(1, WorkerPool::Patience::endless,
