@@ -83,6 +83,77 @@ ours_to_linux_on_rxe() {
   on server stop_linux_server
 }
 
+# arrange_acls FOLDER: runs on either guest.
+arrange_acls() {
+  mkdir -p "$1"/{team,cleared,long}
+  cd "$1"
+  touch shared masked cleared/file
+  setfacl -m u:1000:rw,u:1001:-,g:2000:r shared masked cleared/file
+  setfacl -d -m g:2000:rwx,o::r team cleared
+  # Together these are too long to travel inline.
+  setfacl -m "$(printf 'u:%s:rx,' {3000..3200})$(printf 'd:u:%s:r,' {3000..3200})o::-" long
+  chmod g-w masked
+  setfacl -R -b cleared
+  umask 077
+  mkdir team/inner
+  touch team/file private
+  dd of=team/exclusive conv=excl count=0 status=none
+}
+
+# acls_in FOLDER: runs on either guest.
+acls_in() {
+  cd "$1"
+  find . -print0 | sort -z | xargs -0 getfacl --numeric
+}
+
+acls_to_linux() {
+  local expected=$lab_dir/acls tree
+  use_devices rxe rxe
+  on server make_export
+  on server start_linux_server
+  mount_ours 192.0.2.2 proto=rdma
+  on client arrange_acls /srv/acls
+  on client arrange_acls "$mount_dir/made"
+  on client cp -a /srv/acls "$mount_dir/copied"
+  on server arrange_acls "$export_dir/found"
+  on client acls_in /srv/acls >"$expected"
+  grep -q 'user:3200:r-x' "$expected"
+  for tree in made copied; do
+    diff "$expected" <(on server acls_in "$export_dir/$tree")
+  done
+  for tree in made found; do
+    diff "$expected" <(on client acls_in "$mount_dir/$tree")
+  done
+  on client setpriv --reuid=1000 tee "$mount_dir/found/shared"
+  expect_match 'what a barred user is told' \
+    "$(on client setpriv --reuid=1001 cat "$mount_dir/found/shared" 2>&1 || true)" 'Permission denied'
+  unmount
+  on server stop_linux_server
+}
+
+# inodes_kept_by_walk FOLDER FILES: runs on the client, and prints how many more the kernel then has.
+inodes_kept_by_walk() {
+  local before after
+  read -r before _ </proc/sys/fs/inode-nr
+  expect_equal 'the number of files' "$(find "$1" -type f -size 0 | wc -l)" "$2"
+  read -r after _ </proc/sys/fs/inode-nr
+  echo $((after - before))
+}
+
+# The guests' kernel is too old to drop chosen inodes, so this is the mount's other way.
+inodes_are_bounded_on_an_old_kernel() {
+  local kept
+  use_devices rxe rxe
+  on server make_export
+  on server bash -c "cd $export_dir && mkdir {1..5} && touch {1..5}/{1..500}"
+  start_our_server rdma://192.0.2.2
+  mount_ours 192.0.2.2 "proto=rdma,inodes=1024"
+  kept=$(on client inodes_kept_by_walk "$mount_dir" 2500)
+  ((kept < 2048)) || fail "the kernel kept $kept inodes"
+  unmount
+  stop_our_server
+}
+
 # The Linux client binds no reserved port on RDMA, hence `insecure`.
 linux_on_siw_to_ours_on_softrdma() {
   use_devices siw none
@@ -159,6 +230,8 @@ run_scenarios \
   linux_to_ours_on_rxe \
   a_lock_by_linux_is_refused \
   ours_to_linux_on_rxe \
+  acls_to_linux \
+  inodes_are_bounded_on_an_old_kernel \
   linux_on_siw_to_ours_on_softrdma \
   ours_on_softrdma_to_linux_on_siw \
   ours_to_ours_on_siw
