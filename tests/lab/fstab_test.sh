@@ -48,8 +48,7 @@ prepare_shutdown() {
     After=network.service >"$units/down.target"
   printf '%s\n' '[Unit]' {Wants,Before}=network.target '[Service]' Type=oneshot RemainAfterExit=yes \
     'ExecStop=ip link set eth0 down' >"$units/network.service"
-  mkdir -p /srv/{listed,typed,lost} "$units/srv-lost.mount.d"
-  printf '%s\n' '[Mount]' TimeoutSec=2 >"$units/srv-lost.mount.d/hurry.conf"
+  mkdir -p /srv/{listed,typed,lost}
 }
 
 # ready_writer MOUNT_POINT: it has a new file open, and will write 4096 bytes when it is continued.
@@ -112,7 +111,7 @@ automount() { # M02, M10
   stop_our_server
 }
 
-# One mount is from fstab, and two are typed in a service that then ends. All hold data for a server
+# One mount is started by systemd, and two are typed in a service that then ends. All hold data for a server
 # that is away when the shutdown begins. It comes back for two. This scenario must be the last.
 shutdown_with_data_queued() {
   local name halting
@@ -120,10 +119,11 @@ shutdown_with_data_queued() {
   set_up
   start_our_server rdma://192.0.2.2 rdma://192.0.2.2:2050
   on client prepare_shutdown
-  on client load_fstab "$share /srv/listed rpcrdma rdma,_netdev,x-systemd.mount-timeout=0,$log_option 0 0"
+  on client load_fstab "$share /srv/listed rpcrdma rdma,_netdev,x-systemd.mount-timeout=0,$log_option 0 0" \
+    "$share /srv/lost rpcrdma rdma,port=2050,noauto,_netdev,x-systemd.mount-timeout=2,$log_option 0 0"
   on client systemctl start network.service srv-listed.mount
   on client systemd-run --quiet --service-type=oneshot sh -c \
-    "mount -t rpcrdma -o rdma,$log_option $share /srv/typed && mount -t rpcrdma -o rdma,port=2050,$log_option $share /srv/lost"
+    "mount -t rpcrdma -o rdma,$log_option $share /srv/typed && mount /srv/lost"
   on client expect_served /srv/typed 'rpcrdma-mount-[0-9]+\.scope'
 
   for name in listed typed lost; do on client ready_writer "/srv/$name"; done
