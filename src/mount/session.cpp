@@ -178,9 +178,16 @@ struct Session::State {
     changed.notify_all();
   }
 
+  bool is_disconnected() const {
+    pollfd device{.fd = fuse_session_fd(shared.session)};
+    return ::poll(&device, 1, 0) == 1 && (device.revents & POLLERR) != 0;
+  }
+
   /// libfuse unmounts by name, but after a lazy unmount the name may be another mount's.
   void detach() {
-    if (device_at(place->mount_point) != place->device) {
+    // Once unmounted, leave the name alone: autofs holds up its users until an expiry's umount has
+    // ended, and that waits for us.
+    if (!is_disconnected() && device_at(place->mount_point) != place->device) {
       // This ends our connection, and libfuse takes a device that has none for already unmounted.
       const UniqueFd unconnected(::open("/dev/fuse", O_RDWR | O_CLOEXEC));
       if (::dup3(unconnected.get(), fuse_session_fd(shared.session), O_CLOEXEC) < 0) {
@@ -243,12 +250,8 @@ Async<void> Session::serve() {
 }
 
 bool Session::has_ended() const {
-  if (!state_->serving) {
-    return true;
-  }
   // The loop may not have heard yet.
-  pollfd device{.fd = fuse_session_fd(state_->shared.session)};
-  return ::poll(&device, 1, 0) == 1 && (device.revents & POLLERR) != 0;
+  return !state_->serving || state_->is_disconnected();
 }
 
 void Session::stop() {

@@ -106,6 +106,8 @@ automount() { # M02, M10
   on client cp "$mount_dir/file" "$mount_dir/copy"
   expect_connection "$mount_log" rdma '.peer == "192.0.2.2:20049"'
   on client await_mounts 0
+  on client wait_until 'the idle mount to stop' sh -c '! systemctl show -P ActiveState mnt.mount | grep -q deactivating'
+  expect_equal 'how its unit ended' "$(on client systemctl show -P Result mnt.mount)" success
   expect_equal 'the copy, on a new mount' "$(on client cat "$mount_dir/copy")" hello
   on client systemctl stop mnt.automount mnt.mount
   stop_our_server
