@@ -102,8 +102,11 @@ void Listing::cache_what_was_gathered() {
 Pending<std::span<const DirectoryEntry>> Listing::read(Interruption* interruption,
                                                        std::uint64_t cookie) {
   // Only the first read, since nothing else has checked the directory as its open did.
-  if (!page_ && cookie == 0 && (page_ = from_cache())) {
-    co_return std::span(page_->entries);
+  if (!page_ && cookie == 0) {
+    page_ = from_cache();
+    if (page_) {
+      co_return std::span(page_->entries);
+    }
   }
   if (const auto rest = in_page(cookie)) {
     if (rest->empty()) {
