@@ -18,6 +18,7 @@ static char nothing;
 static SVCXPRT* ignored;
 static SVCXPRT* transport;
 
+/* NOLINTBEGIN(misc-unused-parameters): rpcgen fixes the signatures, and C names each parameter. */
 trial_bytes* trial_echo_3_svc(trial_bytes* bytes, struct svc_req* request) { return bytes; }
 
 trial_bytes* trial_zeros_3_svc(u_int* size, struct svc_req* request) {
@@ -88,6 +89,7 @@ void* trial_quit_3_svc(void* none, struct svc_req* request) {
   svc_exit();
   return &nothing;
 }
+/* NOLINTEND(misc-unused-parameters) */
 
 static SVCXPRT* create_stock_transport(void) {
   const struct sockaddr_in loopback = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
