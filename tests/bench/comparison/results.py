@@ -65,7 +65,7 @@ def spell(figure: float) -> str:
 def describe(result: Result) -> str:
     lines = [
         f"{result.name}: {result.title} "
-        f"[others took {result.disturbance:.0%} of the processors; load {result.load_average:.1f}]"
+        f"[others and the hypervisor took {result.disturbance:.0%}; load {result.load_average:.1f}]"
     ]
     for contender in result.samples:
         line = (
