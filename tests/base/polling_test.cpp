@@ -17,7 +17,7 @@ double share_spent_looking(PollingPolicy& policy, TimePoint& now, Duration gap) 
       spent += look;
     }
   }
-  return spent / 1.0s;
+  return std::chrono::duration<double>(spent).count();
 }
 
 TEST(Polling, FollowsTheLoadDownAndUpAgain) {

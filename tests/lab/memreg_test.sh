@@ -26,7 +26,7 @@ start_server_under() {
 # mount_under METHOD WRAPPER...
 mount_under() {
   on client "${@:2}" mount.rpcrdma "192.0.2.2:$export_dir" "$mount_dir" \
-    -o "proto=rdma,memreg=$1,logfile=/lab/run${mount_log#"$lab_dir"}"
+    -o "proto=rdma,retry=0,memreg=$1,logfile=/lab/run${mount_log#"$lab_dir"}"
 }
 
 # carry NAME THREADS LENGTHS: what is written is checked in the server's folder, and what is read was
