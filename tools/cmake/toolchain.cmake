@@ -45,12 +45,6 @@ if(RPCRDMA_WERROR)
   list(APPEND RPCRDMA_WARNINGS -Werror)
 endif()
 
-# At -O1, GCC 12 finds bounds broken in the move of a short std::string, where none are.
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13
-   AND "${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_RELWITHDEBINFO}" MATCHES "-O1")
-  list(APPEND RPCRDMA_WARNINGS -Wno-array-bounds -Wno-stringop-overflow -Wno-stringop-overread)
-endif()
-
 # In a unity build GCC takes every source file for a header, and warns of its private types.
 if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage>)
