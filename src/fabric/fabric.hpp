@@ -55,6 +55,10 @@ struct DeviceInfo {
   bool has_send_with_invalidate = false;
   bool read_sink_needs_remote_write = false;  ///< iWARP cards.
 
+  /// When it retransmits, the device runs the binds and invalidations behind the lost packet again,
+  /// and the second run fails: Soft-RoCE.
+  bool repeats_window_work = false;
+
   /// A Write completes only once the peer's device has acknowledged it: InfiniBand and RoCE.
   bool write_proves_path = false;
 
@@ -93,6 +97,11 @@ enum class Opcode : std::uint8_t {
   bind,                  ///< Opens `local[0]` of `region` as `window`, under `window.key`.
   invalidate,            ///< Revokes our own `window`.
 };
+
+/// Work that the device does for itself, and that puts nothing on the wire.
+constexpr bool is_window_work(Opcode opcode) {
+  return opcode == Opcode::bind || opcode == Opcode::invalidate;
+}
 
 /// One work request for the send queue.
 struct Work {

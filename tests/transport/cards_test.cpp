@@ -68,6 +68,16 @@ TEST_P(Cards, EveryProfileCarriesEveryShapeOfCall) {
   }
 }
 
+TEST_P(Cards, SoftRoceNeverHasWindowWorkBehindAnUnacknowledgedSend) {
+  client_host.card.profile = sim::profile("soft_roce");
+  server_host.card.profile = sim::profile("no_remote_invalidation");
+  start_server();
+  send_mixture(add_client({.memory_registration = windows}), 200, 200'000);
+  expect_no_trouble();
+  EXPECT_GT(client_host.card.posted[Opcode::bind], 100U);
+  EXPECT_GT(client_host.card.posted[Opcode::invalidate], 100U);
+}
+
 TEST_P(Cards, RegistrationFailsUnderLoad_WorkSlowsAndNoConnectionCloses) {
   // Each card runs out long before the budget says that it should.
   for (sim::Card* card : {&client_host.card, &server_host.card}) {

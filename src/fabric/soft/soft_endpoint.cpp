@@ -151,7 +151,7 @@ void SoftEndpoint::execute(const Work& work) {
   if (failed_work_) {
     return;  // A Send must not advertise a key that failed to bind.
   }
-  if (work.opcode != Opcode::bind && work.opcode != Opcode::invalidate) {
+  if (!is_window_work(work.opcode)) {
     queues_->sender.submit(work, ticket);
     return;
   }

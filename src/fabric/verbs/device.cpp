@@ -14,6 +14,7 @@ namespace rpcrdma::fabric::verbs {
 namespace {
 
 constexpr std::uint32_t kMaxTransferSize = 1U << 30U;
+constexpr std::uint32_t kSoftRoceVendor = 0xFFFFFF;
 constexpr int kMaxReadDepth = 254;  // The field is a byte, and librdmacm reads 255 as "any".
 
 std::uint32_t limited(int claim, int lowest, int highest) {
@@ -39,6 +40,7 @@ DeviceInfo summarize(ibv_device& device, const ibv_device_attr& claims) {
       .has_windows = has_windows,
       .has_send_with_invalidate = has_windows || (flags & IBV_DEVICE_MEM_MGT_EXTENSIONS) != 0,
       .read_sink_needs_remote_write = iwarp,
+      .repeats_window_work = claims.vendor_id == kSoftRoceVendor,
       .write_proves_path = !iwarp};
 }
 

@@ -432,7 +432,7 @@ void VerbsEndpoint::on_bad_completion(const ibv_wc& completion) {
   const std::optional<Opcode> opcode = QueuePair::opcode_of(completion);
   if (completion.status != IBV_WC_WR_FLUSH_ERR) {
     fail(explain_completion(completion.status, opcode, info_.name));
-  } else if (!device_->is_iwarp() && (opcode == Opcode::bind || opcode == Opcode::invalidate)) {
+  } else if (!device_->is_iwarp() && opcode && is_window_work(*opcode)) {
     // rxe reports one of these that failed as merely flushed, and gives no other cause.
     fail_unless_explained(explain_completion(IBV_WC_MW_BIND_ERR, opcode, info_.name),
                           kCausePatience);

@@ -98,8 +98,7 @@ void SendQueue::on_completed(std::size_t count) {
     outstanding_.pop_front();
     const fabric::Work& work = active->job.works[active->completed++];
     reads_outstanding_ -= work.opcode == Opcode::read ? 1 : 0;
-    transfers_completed_ +=
-        work.opcode == Opcode::bind || work.opcode == Opcode::invalidate ? 0 : 1;
+    transfers_completed_ += is_window_work(work.opcode) ? 0U : 1U;
     if (is_send(work.opcode)) {
       buffers_.give_back(work.local[0]);
     }
@@ -153,7 +152,7 @@ std::optional<Shortage> SendQueue::post_more(Lane& lane) {
   const std::shared_ptr<Active> active = lane.jobs.front();
   std::vector<fabric::Work>& works = active->job.works;
   std::size_t count = std::min(works.size() - active->posted, limits_.depth - outstanding_.size());
-  if (count == 0) {
+  if (count == 0 || could_run_twice(works[active->posted])) {
     return Shortage::send_queue;
   }
   if (&lane == &reads_) {
@@ -182,6 +181,12 @@ std::optional<Shortage> SendQueue::post_more(Lane& lane) {
     lane.jobs.pop_front();
   }
   return std::nullopt;
+}
+
+/// Window work leads its job, so on an empty queue no retransmission can reach back to it.
+bool SendQueue::could_run_twice(const fabric::Work& work) const {
+  return is_window_work(work.opcode) && !outstanding_.empty() &&
+         endpoint_.device().repeats_window_work;
 }
 
 /// Moves the job's message, if it still has one, into a send buffer. False if none is free.

@@ -30,7 +30,8 @@ struct RefusedPost {
   std::string detail;  ///< Names the device and the verb.
 };
 
-/// Work requests that are posted in order. Either all are Reads, or none is.
+/// Work requests that are posted in order. Either all are Reads, or none is. Binds and
+/// invalidations come first.
 struct Job {
   std::vector<fabric::Work> works;
 
@@ -87,6 +88,7 @@ class SendQueue {
   void pump();
   void drain(Lane& lane);
   std::optional<Shortage> post_more(Lane& lane);
+  bool could_run_twice(const fabric::Work& work) const;
   bool load_message(Active& active);
   void retry_refused();
 

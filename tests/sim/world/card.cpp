@@ -7,6 +7,7 @@
 namespace rpcrdma::sim {
 namespace {
 
+using fabric::is_window_work;
 using fabric::Opcode;
 
 struct CardDomain final : fabric::Domain, std::enable_shared_from_this<CardDomain> {
@@ -184,6 +185,7 @@ const fabric::DeviceInfo& CardEndpoint::device() const {
     info.has_windows &= limits.windows > 0;
     info.has_send_with_invalidate &= limits.send_with_invalidate;
     info.read_sink_needs_remote_write |= limits.read_sink_needs_remote_write;
+    info.repeats_window_work |= limits.repeats_window_work;
     info.lockable_bytes = std::min(info.lockable_bytes, card_.lockable_bytes);
   }
   return *device_;
@@ -206,6 +208,9 @@ void CardEndpoint::check_limits(const fabric::Work& work) {
   require(work.remote.length <= info.max_transfer_size, "transfer size");
   require(work.opcode != Opcode::send_with_invalidate || info.has_send_with_invalidate,
           "lack of Send With Invalidate");
+  require(!info.repeats_window_work || !is_window_work(work.opcode) ||
+              std::ranges::all_of(outstanding_, is_window_work),
+          "rule that no window work stands behind a transfer");
 }
 
 int CardEndpoint::refusal(const fabric::Work& work) const {
@@ -219,7 +224,7 @@ int CardEndpoint::refusal(const fabric::Work& work) const {
 }
 
 void CardEndpoint::complete_in_error(Opcode opcode) {
-  const bool is_window = opcode == Opcode::bind || opcode == Opcode::invalidate;
+  const bool is_window = is_window_work(opcode);
   real_->close(fabric::CloseMode::abort);
   failure_.start({}, [this, is_window] {
     observer_->on_failed({is_window ? Reason::registration : Reason::device_error, EIO,

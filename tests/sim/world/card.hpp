@@ -31,6 +31,7 @@ struct Profile {
   std::uint32_t windows = kUnlimited;  ///< On one connection. With 0, it claims none.
   bool send_with_invalidate = true;
   bool read_sink_needs_remote_write = false;
+  bool repeats_window_work = false;
 
   bool fails_binds = false;    ///< Each completes in error, though it claims windows.
   bool refuses_binds = false;  ///< With EINVAL, though it claims windows.

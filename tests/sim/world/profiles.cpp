@@ -18,6 +18,7 @@ constexpr std::array kProfiles{
             .read_segments = 1,
             .read_depth = 8,
             .read_sink_needs_remote_write = true},
+    Profile{.name = "soft_roce", .repeats_window_work = true},
     Profile{.name = "three_segments", .write_segments = 3, .read_segments = 3},
     Profile{.name = "no_remote_invalidation", .send_with_invalidate = false},
     Profile{.name = "queue_of_16", .queue_depth = 16},
