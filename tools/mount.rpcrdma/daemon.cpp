@@ -12,6 +12,7 @@
 
 #include "claim.hpp"
 #include "control/control_socket.hpp"
+#include "control/heap_sweeper.hpp"
 #include "control/log_history.hpp"
 #include "control/log_output.hpp"
 #include "control/signals.hpp"
@@ -322,6 +323,7 @@ int run_daemon(CommandLine& command, Launch& launch, Preparations prepared) {
   connect.mounter = own_credentials();
   connect.rpc.reserved_port = connect.rpc.reserved_port && ::geteuid() == 0;
   connect.rpc.logger = control::tee(std::move(*logger), prepared.history);
+  const control::HeapSweeper sweeper(**loop);
   return Daemon(**loop, command, launch, std::move(prepared)).run();
 }
 

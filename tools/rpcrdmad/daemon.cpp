@@ -10,6 +10,7 @@
 #include <filesystem>
 
 #include "control/control_socket.hpp"
+#include "control/heap_sweeper.hpp"
 #include "control/log_history.hpp"
 #include "control/metrics_endpoint.hpp"
 #include "control/signals.hpp"
@@ -219,6 +220,7 @@ Result<void> run_server(const Surroundings& around) {
   registration.emplace(urls, log);
   log.write(ready_record(*listeners));
   supervisor.emplace(loop, [&] { return status_line(server.status(), service.store().exports()); });
+  const control::HeapSweeper sweeper(loop);
   loop.run();
   return {};
 }
