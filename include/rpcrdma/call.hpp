@@ -52,7 +52,8 @@ struct Call {
   /// For calls that later ones must not overtake. With this set, a call that was sent and then
   /// times out or is cancelled is still followed to its reply, across reconnects. The task runs
   /// exactly once, after the reply handler: when the server can no longer start the call, or when
-  /// the client closes.
+  /// the client closes. If it proves `undeliverable`, it is settled no sooner than 5 s after the
+  /// loss of the last connection that carried it.
   Task on_settled;
 
   /// A registered() buffer of at least `max_bulk_size`, for the server to write the bulk result

@@ -263,6 +263,22 @@ TEST_P(Reconnecting, OutagesNeverCountAgainstACall) {
   EXPECT_EQ(finish(), "");
 }
 
+TEST_P(Reconnecting, AnHourAsleepDoesNotCountAgainstACall) {
+  ClientCore& client = connected_client();
+  const Outcome& suspect = send(client, {.takes = 10s});
+  for (int close = 0; close < Quarantine::kClosesToSuspect; ++close) {
+    world.run_for(1s);
+    client_host.machine.reset_connections();
+  }
+  world.run_for(1s);
+  client_host.process.freeze();
+  client_host.machine.sever_connections();
+  world.run_for(1h);
+  client_host.process.thaw();
+  EXPECT_TRUE(ends_within(suspect, 1min));
+  EXPECT_EQ(finish(), "");
+}
+
 TEST_P(Reconnecting, TheServerReapsAClientThatVanishes) {
   connected_client();
   client_host.machine.unplugged = true;
@@ -287,6 +303,25 @@ TEST_P(Reconnecting, TheLayerAboveGoesFirstAndMayRewriteWhatWaits) {
 
 INSTANTIATE_TEST_SUITE_P(, Reconnecting, testing::ValuesIn(sim::simulated_places()),
                          testing::PrintToStringParamName());
+
+TEST(Devices, AReplayThatCannotBePostedIsSettledOnlyOnceItsFirstCopyMustBeGone) {
+  sim::Stage stage({Transport::rdma});
+  stage.start_server();
+  ClientCore& client = stage.add_client();
+  bool settled = false;
+  const sim::Stage::Outcome& write =
+      stage.send(client, {.takes = 1min, .run_once = true},
+                 [&](Call& call) { call.on_settled = [&] { settled = true; }; });
+  stage.cluster.world.run_for(1s);
+  stage.client_host.card.refuse_post = [](const fabric::Work&, std::size_t) { return ENOMEM; };
+  client.reconnect();
+  ASSERT_TRUE(stage.run_until([&] { return write.ended; }, 500ms));
+  EXPECT_EQ(write.error.value().code, ErrorCode::undeliverable);
+  stage.client_host.card.refuse_post = {};
+  EXPECT_FALSE(stage.run_until([&] { return settled; }, 4s));
+  EXPECT_TRUE(stage.run_until([&] { return settled; }, 1s));
+  EXPECT_EQ(stage.finish(true), "");
+}
 
 TEST(Devices, MayComeAfterTheServerAndComeBackOnEitherSide) {
   sim::Stage stage({Transport::rdma});

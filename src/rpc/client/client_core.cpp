@@ -10,6 +10,10 @@
 namespace rpcrdma::rpc {
 namespace {
 
+/// How long the network may still deliver what was sent on a connection that has since been
+/// aborted.
+constexpr Duration kStrayLifetime = std::chrono::seconds(5);
+
 /// The wait for a reply after `timeouts` earlier ones: linear backoff, as nfs(5) has it for TCP.
 Duration reply_wait(const ClientOptions& options, std::uint32_t timeouts) {
   constexpr Duration kLongest = std::chrono::minutes(10);
@@ -313,10 +317,12 @@ void ClientCore::on_reply(Connection& connection, Xid xid, Result<Message> reply
   }
   if (!reply) {
     log_failure(connection, id, reply.error());
+    fail(id, reply.error());
+  } else if (Result<Message> results = decode_reply(std::move(*reply))) {
+    finish(id, Reply{std::move(*results), pending.sends > 1});
+  } else {
+    finish(id, results.error());
   }
-  Result<Message> results = reply ? decode_reply(std::move(*reply)) : std::move(reply);
-  finish(id,
-         results ? Result<Reply>(Reply{std::move(*results), pending.sends > 1}) : results.error());
   send_waiting();
 }
 
@@ -329,6 +335,7 @@ void ClientCore::on_lost(Connection& connection, const Fault& fault) {
     if (was_in_flight) {
       pending.carrier = nullptr;
       pending.patience.cancel();
+      pending.strays_gone_at = environment_.scheduler.now() + kStrayLifetime;
       --in_flight_;
     }
     if (pending.is_greeting || (was_in_flight && pending.is_abandoned && !pending.must_go_on())) {
@@ -371,7 +378,23 @@ void ClientCore::fail_soon(CallId id, Error error) {
   withdraw(id);
   PendingCall& pending = calls_.at(id);
   pending.is_abandoned = true;
-  pending.expiry.start({}, [this, id, cause = std::move(error)] { finish(id, cause); });
+  pending.expiry.start({}, [this, id, cause = std::move(error)] { fail(id, cause); });
+}
+
+/// Ends a call that the server has not answered. Its reply cache therefore cannot stop a stray
+/// copy, so the calls that must not overtake this one wait until there can be none.
+void ClientCore::fail(CallId id, Error error) {
+  PendingCall& pending = calls_.at(id);
+  const TimePoint now = environment_.scheduler.now();
+  if (!pending.must_go_on() || now >= pending.strays_gone_at) {
+    finish(id, std::move(error));
+    return;
+  }
+  withdraw(id);
+  pending.is_abandoned = true;
+  pending.patience.cancel();
+  pending.expiry.start(pending.strays_gone_at - now, [this, id, error] { finish(id, error); });
+  pending.tell_caller(std::move(error));
 }
 
 void ClientCore::finish(CallId id, Result<Reply> outcome) {

@@ -18,7 +18,8 @@ namespace rpcrdma::rpc {
 
 /// rpcrdma::Client, in any environment. Its methods mean the same.
 ///
-/// It owns the calls. Each is in exactly one place: a queue, the quarantine, or a connection.
+/// It owns the calls. Until it fails, each is in exactly one place: a queue, the quarantine, or a
+/// connection.
 class ClientCore final : private Connection::Owner {
  public:
   ClientCore(Environment environment, Url server, ClientOptions options);
@@ -52,6 +53,7 @@ class ClientCore final : private Connection::Owner {
   void transmit(Connection& connection, CallId id, bool plainest);
   void give_up(CallId id, Error error);
   void fail_soon(CallId id, Error error);
+  void fail(CallId id, Error error);
   void log_failure(const Connection& connection, CallId id, const Error& error);
   void finish(CallId id, Result<Reply> outcome);
   void withdraw(CallId id);

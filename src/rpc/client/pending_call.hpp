@@ -45,6 +45,7 @@ struct PendingCall {
   Connection* carrier = nullptr;  ///< Set while it is in flight.
   std::uint32_t sends = 0;
   std::uint32_t timeouts = 0;
+  TimePoint strays_gone_at;   ///< Until then, a copy sent on a lost connection may still arrive.
   bool is_greeting = false;   ///< The client made it for itself.
   bool is_abandoned = false;  ///< Its caller has been told of an error, or is about to be.
   Timer expiry;               ///< Ends the caller's wait.

@@ -10,6 +10,10 @@ using Action = Quarantine::Ruling::Action;
 
 constexpr int kProbationFactor = 4;
 
+/// A trial may have lasted this long only because the process was stopped. Its probation would keep
+/// the call waiting several times as long again, so the first such close convicts nobody.
+constexpr Duration kLateClose = 10s;
+
 /// How long other calls are held back so that those in flight can end. If some are slower than
 /// that, suspects with no conviction go out together: a slow server must not stall everything.
 constexpr Duration kDrainPatience = 1s;
@@ -55,6 +59,9 @@ void Quarantine::judge_close() {
       record.convictions = 0;
     } else if (record.convictions > 0 && lasted <= record.time_to_break) {
       ++record.convictions;
+    } else if (lasted > kLateClose && !record.has_closed_late) {
+      record.has_closed_late = true;
+      record.convictions = 0;
     } else {
       record.convictions = 1;
       record.time_to_break = with_margin(lasted);

@@ -67,6 +67,7 @@ class Quarantine {
     int closes = 0;
     int convictions = 0;
     Duration time_to_break{};  ///< With a margin. Known from the first conviction.
+    bool has_closed_late = false;
     bool held = false;
     std::optional<TimePoint> released_at;  ///< Onto the current connection.
   };
