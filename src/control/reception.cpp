@@ -46,7 +46,7 @@ void Reception::admit() {
   if (watch) {
     Visitor& visitor = visitors_.try_emplace(key, loop_, std::move(socket), rights).first->second;
     visitor.watch = std::move(*watch);
-    visitor.deadline.start(rules_.patience, [this, key] { visitors_.erase(key); });
+    allow(visitor, rules_.patience);
   }
 }
 
@@ -76,10 +76,20 @@ void Reception::pass_on(Visitor& visitor, std::string_view request) {
                    }
                  });
   if (visitor.reply.empty()) {
-    visitor.deadline.start(rules_.answer_patience + rules_.patience, [this, &visitor] {
-      std::erase_if(visitors_, [&](const auto& entry) { return &entry.second == &visitor; });
-    });
+    allow(visitor, rules_.answer_patience + rules_.patience);
   }
+}
+
+/// The time may have gone on our own work, such as a large reply to someone else. So at its end the
+/// visitor is attended to once more, and is shown out only if the visit has not moved at all.
+void Reception::allow(Visitor& visitor, Duration time) {
+  visitor.deadline.start(time, [this, &visitor, before = visitor.progress()] {
+    if (!attend(visitor) || visitor.progress() == before) {
+      std::erase_if(visitors_, [&](const auto& entry) { return &entry.second == &visitor; });
+    } else if (!visitor.deadline.armed()) {
+      allow(visitor, rules_.patience);
+    }
+  });
 }
 
 bool Reception::attend(Visitor& visitor) {

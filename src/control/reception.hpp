@@ -29,7 +29,7 @@ class Reception {
   struct Rules {
     std::string_view request_end;  ///< A constant.
     std::size_t max_request_size = 0;
-    Duration patience{};         ///< For a whole visit,
+    Duration patience{};         ///< For the request, and then for each part of the reply,
     Duration answer_patience{};  ///< and this much more if the answer comes later.
     Function<Rights(int socket)> rights_of;
     /// Gets the request without its end, or as much as is allowed of one that has none.
@@ -42,6 +42,9 @@ class Reception {
   struct Visitor {
     Visitor(EventLoop& loop, UniqueFd accepted, Rights granted)
         : socket(std::move(accepted)), rights(granted), deadline(loop) {}
+
+    /// A part of a request counts for nothing, or a trickle could hold a place for hours.
+    std::size_t progress() const { return asked ? 1 + sent : 0; }
 
     UniqueFd socket;
     Rights rights;
@@ -62,6 +65,7 @@ class Reception {
   void admit();
   bool make_room(Rights rights);
   void pass_on(Visitor& visitor, std::string_view request);
+  void allow(Visitor& visitor, Duration time);
   /// Returns false when the visit is over.
   bool attend(Visitor& visitor);
 

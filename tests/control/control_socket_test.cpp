@@ -11,6 +11,7 @@
 #include <nlohmann/json.hpp>
 
 #include "control/query.hpp"
+#include "control/reception.hpp"
 #include "control/signals.hpp"
 #include "testing/helpers.hpp"
 
@@ -99,6 +100,21 @@ TEST_F(Control, AVisitorThatNeverReadsHoldsUpNobody) {
   const std::string request = encode_request("status");
   ASSERT_GT(::write(deaf.get(), request.data(), request.size()), 0);
   EXPECT_EQ((*query("status"))["connections"].size(), 1500U);
+}
+
+TEST_F(Control, AVisitorIsNotBlamedForOurOwnDelay) {
+  UniqueFd listener = raw_socket(::bind);
+  ASSERT_EQ(::listen(listener.get(), 1), 0);
+  // With no patience, every deadline has passed by the time that the loop comes round.
+  const auto reception = Reception::open(
+      *loop, std::move(listener),
+      {.request_end = "\n",
+       .max_request_size = 100,
+       .rights_of = [](int) { return Rights::look; },
+       .respond = [](std::string_view, Rights, const OnReply& reply) { reply("pong"); }});
+  const UniqueFd visitor = raw_socket(::connect);
+  ASSERT_EQ(::write(visitor.get(), "ping\n", 5), 5);
+  EXPECT_EQ(read_to_end(visitor), "pong");
 }
 
 TEST_F(Control, SilentVisitorsAreShownOut) {
