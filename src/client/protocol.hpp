@@ -31,11 +31,29 @@ struct Found {
   Handle handle;
   Attributes attributes;
   MaybeAttributes directory;
+  OpenState opened = 0;  ///< From make(), if it followed NewFile::open_for. It must be closed.
 };
 
 struct Granted {
   Rights rights = 0;
   MaybeAttributes attributes;
+};
+
+struct Opened {
+  OpenState state = 0;
+  Granted granted;  ///< What access() would have said.
+};
+
+/// One end of a copy.
+struct CopyEnd {
+  Caller caller;
+  Handle file;
+  std::uint64_t offset = 0;
+};
+
+struct Copied {
+  std::uint64_t size = 0;      ///< No more than was asked, and zero only at the source's end.
+  MaybeAttributes attributes;  ///< Of the target.
 };
 
 struct DataRead {
@@ -98,6 +116,21 @@ struct Limits {
   std::uint64_t file_size = 0;
 };
 
+/// What a protocol offers beyond the calls that all have. It is fixed once the export is attached.
+/// A call may still fail with EOPNOTSUPP, since one server can hold several file systems.
+struct Features {
+  bool checked_open = false;
+  bool umask = false;  ///< See NewFile::umask.
+  bool locks = false;
+  bool seek = false;
+  bool space_changes = false;
+  bool copy = false;
+  bool xattrs = false;
+};
+
+/// Takes the file, and the cause as a few words for the log. It must not call the protocol.
+using LostLocksHandler = Function<void(const Handle&, std::string_view)>;
+
 /// One NFS version, as the caches and write-behind see it. It caches nothing, waits out a server
 /// that asks for patience, and turns a reply that contradicts itself into EIO.
 class Protocol {
@@ -153,6 +186,66 @@ class Protocol {
   virtual Pending<DataWritten> write(const Caller& caller, const Handle& file, std::uint64_t offset,
                                      const Buffer& data, Stability stability, Fence fence) = 0;
   virtual Pending<Committed> commit(const Caller& caller, const Handle& file) = 0;
+
+  // The rest is optional. Each call fails with EOPNOTSUPP unless a protocol overrides it.
+
+  virtual Features features() const { return {}; }
+
+  /// open() and access() in one round trip. The caller judges the rights, and closes if need be.
+  virtual Pending<Opened> open_checked(const Caller& caller, const Handle& file, Rights rights);
+
+  // Locks. The Caller holds an open state of the file, and stays open until release_locks() has
+  // ended for every owner that locked through it. One owner may use several opens of a file. For
+  // one owner and file, lock(), unlock() and release_locks() come one at a time and are never
+  // interrupted. The protocol remembers what is held, and reclaims it after a server's restart.
+
+  /// One try: EAGAIN if another owner, here or elsewhere, is in the way. It waits out a grace
+  /// period. After any other failure the owner may or may not have the lock.
+  virtual Pending<void> lock(const Caller& caller, const Handle& file, LockOwner owner, Lock lock);
+
+  /// For a lock() that was refused: ends when the server says that it is worth another try, even
+  /// if it said so between the refusal and this call; or after `limit`; or on an interruption.
+  virtual Async<void> await_lock_notice(const Caller& caller, const Handle& file, LockOwner owner,
+                                        Duration limit);
+
+  /// The range may cover any part of what the owner holds, or nothing.
+  virtual Pending<void> unlock(const Caller& caller, const Handle& file, LockOwner owner,
+                               LockRange range);
+
+  /// Unlocks all that the owner holds in the file, if anything, and forgets the owner.
+  virtual Async<void> release_locks(const Caller& caller, const Handle& file, LockOwner owner);
+
+  /// A lock of another owner that is in the way, if there is one.
+  virtual Pending<std::optional<Lock>> test_lock(const Caller& caller, const Handle& file,
+                                                 LockOwner owner, Lock lock);
+
+  /// The handler hears of a file in which a lock was held and could not be kept or reclaimed. The
+  /// protocol never takes such a lock again. From then on it fails with EIO each lock() and each
+  /// change (write, new size, change_space, copy), waiting ones too, that comes with any open state
+  /// that the file had at that moment. Reading, unlocking and closing go on working.
+  virtual void on_lost_locks(LostLocksHandler handler);
+
+  /// ENXIO at or past the end of the file, or if no data follows. The end counts as a hole.
+  virtual Pending<std::uint64_t> seek(const Caller& caller, const Handle& file,
+                                      std::uint64_t offset, SeekTarget target);
+
+  /// The effect of either is on stable storage when it ends. Sizes are not zero.
+  virtual Pending<MaybeAttributes> change_space(const Caller& caller, const Handle& file,
+                                                SpaceChange change, std::uint64_t offset,
+                                                std::uint64_t size, Fence fence);
+  virtual Pending<Copied> copy(const CopyEnd& source, const CopyEnd& target, std::uint64_t size,
+                               Fence fence);
+
+  // Extended attributes of the `user.` namespace, named without that prefix. ENODATA if missing.
+
+  virtual Pending<std::string> get_xattr(const Caller& caller, const Handle& file,
+                                         std::string_view name);
+  virtual Pending<std::vector<std::string>> list_xattrs(const Caller& caller, const Handle& file);
+  virtual Pending<MaybeAttributes> set_xattr(const Caller& caller, const Handle& file,
+                                             std::string_view name, std::string_view value,
+                                             XattrMode mode);
+  virtual Pending<MaybeAttributes> remove_xattr(const Caller& caller, const Handle& file,
+                                                std::string_view name);
 };
 
 }  // namespace rpcrdma::client

@@ -75,6 +75,12 @@ struct AttributeChanges {
   std::optional<timespec> modified;
 };
 
+/// A set of the rights below.
+using Rights = std::uint8_t;
+inline constexpr Rights kMayRead = 4;
+inline constexpr Rights kMayWrite = 2;
+inline constexpr Rights kMayExecute = 1;  ///< For a directory, to search it.
+
 /// A file of any type, about to be made.
 struct NewFile {
   mode_t mode = 0;  ///< Type and permissions.
@@ -87,13 +93,49 @@ struct NewFile {
   /// The access time that it starts with, if not the server's own. It is the mark by which its
   /// maker knows it, so with this the protocol needs no verifier.
   std::optional<timespec> accessed;
+
+  /// If not zero, a protocol may open the regular file with these rights in the same call.
+  Rights open_for = 0;
+
+  /// Only with Features::umask: `mode` is not yet masked, and the server is to do that.
+  std::optional<mode_t> umask;
 };
 
-/// A set of the rights below.
-using Rights = std::uint8_t;
-inline constexpr Rights kMayRead = 4;
-inline constexpr Rights kMayWrite = 2;
-inline constexpr Rights kMayExecute = 1;  ///< For a directory, to search it.
+/// Whose a lock is. The locks of one owner never conflict: a new one replaces what it overlaps.
+using LockOwner = std::uint64_t;
+
+enum class LockKind : std::uint8_t { shared, exclusive };
+
+/// The bytes from `begin` up to `end`. Never empty.
+struct LockRange {
+  /// As an end: however far the file may grow.
+  static constexpr std::uint64_t kNoEnd = UINT64_MAX;
+
+  std::uint64_t begin = 0;
+  std::uint64_t end = kNoEnd;
+
+  bool overlaps(const LockRange& other) const noexcept {
+    return begin < other.end && other.begin < end;
+  }
+  bool operator==(const LockRange&) const = default;
+};
+
+struct Lock {
+  LockRange range;
+  LockKind kind = LockKind::exclusive;
+
+  bool operator==(const Lock&) const = default;
+};
+
+enum class SeekTarget : std::uint8_t { data, hole };
+
+enum class SpaceChange : std::uint8_t {
+  allocate,    ///< Extends the file if need be.
+  deallocate,  ///< Leaves zeroes, and the size as it was.
+};
+
+/// The flags of setxattr(2).
+enum class XattrMode : std::uint8_t { either, create, replace };
 
 struct Space {
   std::uint64_t total_bytes = 0;
