@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <type_traits>
 #include <vector>
 
@@ -55,9 +56,31 @@ struct Void {
 template <typename Enum>
 concept ClosedEnum = requires(Enum value) { known(value); };
 
-class Encoder {
+/// A string where a structure is needed, as in an array.
+template <std::size_t Bound>
+struct Text {
+  std::string text;
+
+  static void fields(auto& self, auto& wire) { wire.text(self.text, Bound); }
+};
+
+/// Stands in for an XdrWriter, and only adds up what it is given, bulk items included.
+struct ByteCounter {
+  void put_bool(bool /*value*/) noexcept { size += 4; }
+  void put_u32(std::uint32_t /*value*/) noexcept { size += 4; }
+  void put_u64(std::uint64_t /*value*/) noexcept { size += 8; }
+  void put_opaque(std::span<const std::byte> bytes) noexcept { put_counted(bytes.size()); }
+  void put_string(std::string_view text) noexcept { put_counted(text.size()); }
+  void put_bulk(const Buffer& data) noexcept { put_counted(data.size()); }
+  void put_counted(std::size_t length) noexcept { size += 4 + xdr_padded(length); }
+
+  std::size_t size = 0;
+};
+
+template <typename Writer>
+class BasicEncoder {
  public:
-  explicit Encoder(XdrWriter& writer) noexcept : writer_(writer) {}
+  explicit BasicEncoder(Writer& writer) noexcept : writer_(writer) {}
 
   void operator()(const auto&... values) { (put(values), ...); }
 
@@ -86,6 +109,7 @@ class Encoder {
   void put(bool value) { writer_.put_bool(value); }
   void put(std::uint32_t value) { writer_.put_u32(value); }
   void put(std::uint64_t value) { writer_.put_u64(value); }
+  void put(std::int64_t value) { writer_.put_u64(static_cast<std::uint64_t>(value)); }
 
   template <std::size_t Capacity>
   void put(const SmallOpaque<Capacity>& value) {
@@ -109,8 +133,11 @@ class Encoder {
     }
   }
 
-  XdrWriter& writer_;
+  Writer& writer_;
 };
+
+using Encoder = BasicEncoder<XdrWriter>;
+using Sizer = BasicEncoder<ByteCounter>;
 
 /// Allocates only for items whose bytes it has already seen.
 class Decoder {
@@ -118,6 +145,9 @@ class Decoder {
   explicit Decoder(XdrReader& reader) noexcept : reader_(reader) {}
 
   void operator()(auto&... values) { (get(values), ...); }
+
+  /// For a structure that a list of fields cannot describe.
+  XdrReader& reader() noexcept { return reader_; }
 
   void text(std::string& value, std::size_t bound) { value = reader_.get_string(bound); }
   void bulk(Buffer& value, std::size_t bound) { value = reader_.get_bulk(bound); }
@@ -150,6 +180,7 @@ class Decoder {
   void get(bool& value) { value = reader_.get_bool(); }
   void get(std::uint32_t& value) { value = reader_.get_u32(); }
   void get(std::uint64_t& value) { value = reader_.get_u64(); }
+  void get(std::int64_t& value) { value = static_cast<std::int64_t>(reader_.get_u64()); }
 
   template <std::size_t Capacity>
   void get(SmallOpaque<Capacity>& value) {
@@ -185,6 +216,14 @@ Message encode(const Value& value) {
   XdrWriter writer;
   Encoder{writer}(value);
   return writer.finish();
+}
+
+/// As plain XDR, with any bulk item in place.
+template <typename Value>
+std::size_t encoded_size(const Value& value) {
+  ByteCounter counter;
+  Sizer{counter}(value);
+  return counter.size;
 }
 
 /// None if the bytes are short, over a bound or meaningless. Bytes left over are ignored.

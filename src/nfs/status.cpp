@@ -59,6 +59,31 @@ constexpr auto kMeanings = std::to_array<Meaning>({
     {Status::acces, ETXTBSY},
 });
 
+/// Version 3 has none of these, so status_from_errno() never gives them.
+constexpr auto kVersion4Meanings = std::to_array<Meaning>({
+    {Status::denied, EAGAIN},
+    {Status::locked, EACCES},
+    {Status::share_denied, EACCES},
+    {Status::wrongsec, EPERM},
+    {Status::fhexpired, ESTALE},
+    {Status::moved, EREMOTE},
+    {Status::symlink, ELOOP},
+    {Status::attrnotsupp, EOPNOTSUPP},
+    {Status::union_notsupp, EOPNOTSUPP},
+    {Status::op_illegal, EOPNOTSUPP},
+    {Status::lock_notsupp, EOPNOTSUPP},
+    {Status::openmode, EACCES},
+    {Status::badowner, EINVAL},
+    {Status::badchar, EINVAL},
+    {Status::badname, EINVAL},
+    {Status::bad_range, EINVAL},
+    {Status::wrong_type, EINVAL},
+    {Status::deadlock, EDEADLK},
+    {Status::file_open, EBUSY},
+    {Status::noxattr, ENODATA},
+    {Status::xattr2big, E2BIG},
+});
+
 }  // namespace
 
 Status status_from_errno(int number) noexcept {
@@ -68,7 +93,11 @@ Status status_from_errno(int number) noexcept {
 
 int errno_from_status(Status status) noexcept {
   const auto* found = std::ranges::find(kMeanings, status, &Meaning::status);
-  return found != kMeanings.end() ? found->number : EIO;
+  if (found != kMeanings.end()) {
+    return found->number;
+  }
+  found = std::ranges::find(kVersion4Meanings, status, &Meaning::status);
+  return found != kVersion4Meanings.end() ? found->number : EIO;
 }
 
 }  // namespace rpcrdma::nfs
