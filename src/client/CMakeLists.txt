@@ -6,5 +6,6 @@ rpcrdma_add_layer(client
           lock_set.cpp protocol.cpp
           transfer_size.cpp v3_conversions.cpp v3_mount.cpp v3_protocol.cpp waiting.cpp
           write_behind.cpp
+          negotiation.cpp
   USES rpcrdma
   USES_PRIVATELY rpcrdma_nfs rpcrdma_support)

@@ -28,10 +28,16 @@ Error cancelled() { return {ErrorCode::cancelled, ECANCELED, "the call was cance
 }  // namespace
 
 Channel::Channel(EventLoop& loop, Url server, ClientOptions options)
-    : loop_(loop),
-      server_(std::move(server)),
-      closing_(loop),
-      client_(std::make_unique<Client>(loop, server_, std::move(options))) {}
+    : loop_(loop), server_(std::move(server)), closing_(loop) {
+  options.before_replay = [this](Task resume) {
+    if (greeter_) {
+      greeter_(std::move(resume));
+    } else {
+      resume();
+    }
+  };
+  client_ = std::make_unique<Client>(loop, server_, std::move(options));
+}
 
 Async<Result<void>> Channel::connect() {
   Completion<Result<void>> connected;

@@ -28,6 +28,12 @@ class Channel {
   /// Ends every call as `cancelled`, now and from now on.
   void close();
 
+  /// Answers the server's calls.
+  void serve(Program program) { client_->serve(std::move(program)); }
+
+  /// From now on `greeter` is the client's ClientOptions::before_replay.
+  void greet_connections(Function<void(Task resume)> greeter) { greeter_ = std::move(greeter); }
+
   ClientStatus status() const { return client_ ? client_->status() : ClientStatus{}; }
   void reconnect();
 
@@ -35,6 +41,7 @@ class Channel {
   EventLoop& loop_;
   Url server_;
   Condition closing_;
+  Function<void(Task resume)> greeter_;
   std::unique_ptr<Client> client_;
 };
 

@@ -2,9 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
 #include <vector>
 
-#include "client/v3_mount.hpp"
+#include "client/negotiation.hpp"
 #include "support/printable.hpp"
 
 namespace rpcrdma::client {
@@ -53,6 +55,22 @@ void log_fallback(const Attachment& attachment, Logger& logger) {
 
 }  // namespace
 
+std::string_view to_string(NfsVersion version) noexcept {
+  constexpr std::array<std::string_view, 3> kNames{"3", "4.1", "4.2"};
+  return kNames[static_cast<std::size_t>(version)];
+}
+
+std::optional<Duration> patience_of(const ClientOptions& rpc) {
+  if (!rpc.max_retries) {
+    return std::nullopt;
+  }
+  Duration total{};
+  for (std::uint32_t attempt = 1; attempt <= *rpc.max_retries + 1; ++attempt) {
+    total += std::min<Duration>(rpc.reply_timeout * attempt, std::chrono::minutes(10));
+  }
+  return total;
+}
+
 std::optional<Address> peer_of(const Channel& channel) {
   const ClientStatus status = channel.status();
   if (status.connections.empty() ||
@@ -83,7 +101,7 @@ Async<Result<Attachment>> attach(EventLoop& loop, const ConnectSettings& setting
   if (!attachment) {
     co_return attachment;
   }
-  const Result<void> mounted = co_await v3::mount(loop, settings, *attachment);
+  const Result<void> mounted = co_await negotiate(loop, settings, *attachment);
   if (!mounted) {
     co_return mounted.error();
   }

@@ -6,6 +6,8 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "client/channel.hpp"
 #include "client/protocol.hpp"
@@ -16,6 +18,11 @@ inline constexpr std::size_t kMaxTransferSize = std::size_t{1} << 20;
 
 /// The number of an `unreachable` error from attach() when the server's name gave no address.
 inline constexpr int kUnresolvedName = ENXIO;
+
+enum class NfsVersion : std::uint8_t { v3, v4_1, v4_2 };
+
+/// As `vers=` spells it: "3", "4.1" or "4.2".
+std::string_view to_string(NfsVersion version) noexcept;
 
 struct ConnectSettings {
   std::string host;
@@ -28,6 +35,9 @@ struct ConnectSettings {
   int timeout_error = EIO;  ///< What a call that times out fails with.
   Credentials mounter;
   ClientOptions rpc;
+
+  /// Those to try, newest first. Never empty.
+  std::vector<NfsVersion> versions{NfsVersion::v4_2, NfsVersion::v4_1, NfsVersion::v3};
 };
 
 /// An export that is ready for a FileSystem.
@@ -38,10 +48,15 @@ struct Attachment {
 
   /// One line for the user if RDMA was preferred and not to be had. The log has it already.
   std::string fallback_notice;
+
+  NfsVersion version = NfsVersion::v3;
 };
 
 /// Tries each step once, under a deadline. The error is one line with cause and remedy.
 Async<Result<Attachment>> attach(EventLoop& loop, const ConnectSettings& settings);
+
+/// How long a call waits for its answer in all: on a hard mount, for ever.
+std::optional<Duration> patience_of(const ClientOptions& rpc);
 
 /// The address that the channel uses or last tried.
 std::optional<Address> peer_of(const Channel& channel);
