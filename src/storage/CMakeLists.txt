@@ -5,7 +5,7 @@ rpcrdma_add_layer(storage
   SOURCES acls.cpp attributes.cpp branches.cpp chore.cpp contents.cpp crossing.cpp export_access.cpp
           export_options.cpp export_path.cpp export_patience.cpp
           exports.cpp exports_parser.cpp exports_words.cpp
-          file_store.cpp handle.cpp handle_index.cpp hot_files.cpp identity.cpp
+          file_store.cpp handle.cpp handle_index.cpp held_files.cpp hot_files.cpp identity.cpp
           indexed_locator.cpp kernel_locator.cpp listing.cpp name_cache.cpp name_service.cpp
           names.cpp node.cpp open_files.cpp refusal_log.cpp search_queue.cpp
           served_exports.cpp state_folder.cpp volume.cpp volume_id.cpp

@@ -31,7 +31,7 @@ Outcome<void> change_size(const Target& target, const Node& file, std::uint64_t 
   if (size > std::numeric_limits<off_t>::max()) {
     return Errno{EFBIG};
   }
-  const auto opened = target.volume.open_for(target.who, file, O_WRONLY);
+  const auto opened = target.volume.open_for(target.who, file, O_WRONLY, target.opened);
   if (!opened) {
     return opened.error();
   }

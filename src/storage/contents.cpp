@@ -59,7 +59,7 @@ Outcome<BytesRead> FileStore::read(const Caller& caller, HandleView file, std::u
   if (!target) {
     return target.error();
   }
-  const auto opened = target->volume.share_for(target->who, target->node, O_RDONLY);
+  const auto opened = target->share(O_RDONLY);
   if (!opened) {
     return opened.error();
   }
@@ -101,7 +101,7 @@ Outcome<BytesWritten> FileStore::write(const Caller& caller, HandleView file, st
   if (offset > kMaxOffset - data.size()) {
     return Errno{EFBIG};
   }
-  const auto opened = target->volume.share_for(target->who, target->node, O_WRONLY);
+  const auto opened = target->share(O_WRONLY);
   if (!opened) {
     return opened.error();
   }

@@ -118,11 +118,15 @@ Outcome<Target> FileStore::State::reach(const Caller& caller, HandleView handle,
   }
   auto node = volume.locator().find(contents->file);
   if (!node) {
-    return node.error();
+    auto kept = held->find(handle);
+    if (!kept) {
+      return node.error();
+    }
+    node = std::move(kept);
   }
   return Target{
       volume,           grant->options,           std::move(grant->who), std::move(contents->file),
-      std::move(*node), std::move(grant->volume), std::move(*branch)};
+      std::move(*node), std::move(grant->volume), std::move(*branch),    caller.open};
 }
 
 Outcome<Target> FileStore::State::reach_folder(const Caller& caller, HandleView handle,
@@ -177,6 +181,10 @@ Result<void> FileStore::reload(ExportTable exports) {
 void FileStore::recheck_exports() { state_->exports.recheck(opener_of(state_)); }
 
 bool FileStore::needs_rechecks() const { return state_->exports.needs_rechecks(); }
+
+const std::filesystem::path& FileStore::state_folder() const noexcept {
+  return state_->folder.path;
+}
 
 std::vector<ExportStatus> FileStore::exports() const { return state_->exports.list(); }
 

@@ -11,6 +11,7 @@
 #include "rpcrdma/log.hpp"
 #include "storage/export_reports.hpp"
 #include "storage/files.hpp"
+#include "storage/held_files.hpp"
 #include "storage/outcome.hpp"
 
 namespace rpcrdma::storage {
@@ -26,6 +27,11 @@ struct StoreOptions {
   bool manage_gids = false;
 
   std::shared_ptr<NameService> names = system_name_service();
+};
+
+struct OpenedFile {
+  Attributes attributes;
+  std::shared_ptr<const HeldFile> hold;  ///< Null if the server holds too many.
 };
 
 /// The exported files. Any number of threads may call it at once, and every call may block.
@@ -49,6 +55,7 @@ class FileStore {
   // These never block.
   bool needs_rechecks() const;
   std::vector<ExportStatus> exports() const;
+  const std::filesystem::path& state_folder() const noexcept;
   Route route(const Caller& caller, HandleView file) const;
   Route route_mount(const Caller& caller, std::string_view path) const;
 
@@ -78,6 +85,13 @@ class FileStore {
 
   Outcome<FileAcls> acls(const Caller& caller, HandleView file);
   Outcome<Attributes> change_acls(const Caller& caller, HandleView file, const AclChanges& changes);
+
+  /// Judges an open of a regular file. Anything else gives EISDIR, ELOOP (a symlink) or EINVAL.
+  Outcome<OpenedFile> open_file(const Caller& caller, HandleView file, Access access,
+                                Scrutiny scrutiny);
+
+  /// For locks that need this access. Only the exports are judged, and other types are as above.
+  Outcome<LockableFile> open_for_locks(const Caller& caller, HandleView file, Access access);
 
   Outcome<LinkText> read_link(const Caller& caller, HandleView file);
   Outcome<BytesRead> read(const Caller& caller, HandleView file, std::uint64_t offset,

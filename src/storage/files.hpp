@@ -21,15 +21,24 @@ using Handle = std::vector<std::byte>;
 /// A handle as a client sent it: any bytes at all.
 using HandleView = std::span<const std::byte>;
 
-/// Names an open file in a protocol that has them. It grants nothing by itself.
-enum class OpenToken : std::uint64_t { none = 0 };
+enum class Access : std::uint8_t { none = 0, read = 1, write = 2, both = 3 };
+
+constexpr bool includes(Access all, Access some) noexcept {
+  return (static_cast<unsigned>(some) & ~static_cast<unsigned>(all)) == 0;
+}
+
+/// How far a file's mode and ACL bind one who opens it.
+enum class Scrutiny : std::uint8_t { full, owner_passes, none };
 
 /// Who asks. Every operation judges this afresh against the exports.
 struct Caller {
   Address peer;
   std::optional<Credentials> claimed;  ///< None acts as the export's anonymous user.
   bool any_port = false;               ///< The transport is exempt from `secure`.
-  OpenToken open = OpenToken::none;
+
+  /// What this user has the file open for, in a protocol that has opens. As with a descriptor, the
+  /// file's mode no longer bars that. The exports still do.
+  Access open = Access::none;
 };
 
 enum class FileType : std::uint8_t { regular, folder, block, character, symlink, socket, fifo };
@@ -182,6 +191,7 @@ struct NewFile {
 struct Created {
   File file;
   Transition folder;
+  bool is_new = false;
 };
 
 struct Renamed {

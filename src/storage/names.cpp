@@ -253,7 +253,7 @@ Outcome<Created> FileStore::create(const Caller& caller, HandleView folder, std:
   if (!file) {
     return file.error();
   }
-  return Created{std::move(*file), *transition};
+  return Created{std::move(*file), *transition, made.is_new};
 }
 
 Outcome<Linked> FileStore::link(const Caller& caller, HandleView file, HandleView folder,

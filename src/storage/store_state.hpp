@@ -24,6 +24,12 @@ struct Target {
   Node node;
   std::shared_ptr<Volume> pin;     ///< Keeps the export open, though a reload removes it.
   std::shared_ptr<Volume> branch;  ///< The same for `volume`, if that is below the export.
+  Access opened = Access::none;    ///< See Caller::open.
+
+  /// The file itself, with O_RDONLY or O_WRONLY, on a descriptor that is kept for the next call.
+  Outcome<OpenFiles::Held> share(int flags) const {
+    return volume.share_for(who, node, flags, opened);
+  }
 
   /// Flushes a change, if the export promises to.
   Outcome<void> settle(const Node& changed) const {
@@ -82,6 +88,7 @@ struct FileStore::State {
   bool always_index;
   std::mutex index_mutex;              ///< Held to open it.
   std::unique_ptr<HandleIndex> index;  ///< Only if a volume needs it.
+  std::shared_ptr<HeldFiles> held = std::make_shared<HeldFiles>();
   NameCache names;
   ServedExports exports;  ///< Last, since its volumes use the rest.
 };

@@ -9,6 +9,13 @@
 #include "support/errors.hpp"
 
 namespace rpcrdma::storage {
+namespace {
+
+bool covers(Access open, int flags) {
+  return includes(open, flags == O_WRONLY ? Access::write : Access::read);
+}
+
+}  // namespace
 
 Volume::Volume(const Export& entry, Node root, std::atomic<WriteEpoch>& epoch, Logger* logger)
     : entry_(entry),
@@ -45,29 +52,34 @@ Attributes Volume::current(Node& node) {
   return seen(node);
 }
 
-Outcome<UniqueFd> Volume::open_for(const Credentials& who, const Node& file, int flags) {
+Outcome<UniqueFd> Volume::open_for(const Credentials& who, const Node& file, int flags,
+                                   Access open) {
   if (file.attributes.type != FileType::regular) {
     return Errno{file.is_folder() ? EISDIR : EINVAL};
   }
   bool entitled = false;
   auto opened = act_as(who, [&] {
     auto attempt = file.reopen(flags);
-    entitled =
-        !attempt && attempt.error().number == EACCES &&
-        (file.attributes.uid == acting_uid(who) || (flags == O_RDONLY && file.permits(X_OK)));
+    entitled = !attempt && attempt.error().number == EACCES &&
+               (covers(open, flags) || file.attributes.uid == acting_uid(who) ||
+                (flags == O_RDONLY && file.permits(X_OK)));
     return attempt;
   });
   return entitled ? open_despite_mode(file, flags) : std::move(opened);
 }
 
-Outcome<OpenFiles::Held> Volume::share_for(const Credentials& who, const Node& file, int flags) {
+Outcome<OpenFiles::Held> Volume::share_for(const Credentials& who, const Node& file, int flags,
+                                           Access open) {
   if (auto kept = file.append_only ? nullptr : open_files_.find(file, flags)) {
+    if (covers(open, flags)) {
+      return kept;
+    }
     const ActingAs acting(who);
     if (acting.succeeded() && file.permits(flags == O_WRONLY ? W_OK : R_OK)) {
       return kept;
     }
   }
-  auto opened = open_for(who, file, flags);
+  auto opened = open_for(who, file, flags, open);
   if (!opened) {
     return opened.error();
   }
@@ -84,7 +96,8 @@ Outcome<UniqueFd> Volume::open_despite_mode(const Node& node, int flags) {
   const std::string path = node.magic_path();
   struct stat now{};
   if (::fstat(node.fd(), &now) != 0 ||
-      ::chmod(path.c_str(), now.st_mode | (flags == O_WRONLY ? S_IWUSR : S_IRUSR)) != 0) {
+      ::chmod(path.c_str(), now.st_mode | (flags != O_RDONLY ? S_IWUSR : 0) |
+                                (flags != O_WRONLY ? S_IRUSR : 0)) != 0) {
     return opened;
   }
   opened = node.reopen(flags);

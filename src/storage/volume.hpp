@@ -64,11 +64,16 @@ class Volume {
 
   /// Opens a regular file for `who` with O_RDONLY or O_WRONLY. The client judged access when its
   /// program opened the file, and the mode may have changed since, so an owner is never refused.
-  /// Nor is reading a file that one may execute: the client cannot run it otherwise.
-  Outcome<UniqueFd> open_for(const Credentials& who, const Node& file, int flags);
+  /// Nor is reading a file that one may execute: the client cannot run it otherwise. Nor is
+  /// what `who` has the file `open` for.
+  Outcome<UniqueFd> open_for(const Credentials& who, const Node& file, int flags, Access open);
 
   /// The same judgement, on a descriptor that is kept for the next call.
-  Outcome<OpenFiles::Held> share_for(const Credentials& who, const Node& file, int flags);
+  Outcome<OpenFiles::Held> share_for(const Credentials& who, const Node& file, int flags,
+                                     Access open);
+
+  /// As the daemon, with no judgement at all.
+  Outcome<UniqueFd> open_despite_mode(const Node& node, int flags);
 
   OpenFiles& open_files() noexcept { return open_files_; }
   HotFiles& hot_files() noexcept { return hot_files_; }
@@ -86,7 +91,6 @@ class Volume {
  private:
   static constexpr std::size_t kStripes = 64;
 
-  Outcome<UniqueFd> open_despite_mode(const Node& node, int flags);
   Outcome<void> flush_folder(const Node& folder, int descriptor);
 
   /// Starts a new write epoch, logs why, and gives `why` back.

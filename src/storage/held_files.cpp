@@ -1,0 +1,182 @@
+#include "storage/held_files.hpp"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+
+#include "storage/identity.hpp"
+#include "storage/store_state.hpp"
+
+namespace rpcrdma::storage {
+namespace {
+
+constexpr std::uint64_t kLastLockable = std::numeric_limits<off_t>::max();
+
+std::size_t most_held_files() {
+  rlimit files{};
+  return ::getrlimit(RLIMIT_NOFILE, &files) == 0 ? files.rlim_cur / 4 : 0;
+}
+
+struct flock to_flock(const ByteRange& range, int type) {
+  struct flock lock{};
+  lock.l_type = static_cast<short>(type);
+  lock.l_whence = SEEK_SET;
+  lock.l_start = static_cast<off_t>(range.first);
+  lock.l_len = range.last >= kLastLockable ? 0 : static_cast<off_t>(range.last - range.first + 1);
+  return lock;
+}
+
+struct flock to_flock(const RangeLock& wanted) {
+  return to_flock(wanted.range, wanted.exclusive ? F_WRLCK : F_RDLCK);
+}
+
+Outcome<void> judge_open(const Target& target, Access access, Scrutiny scrutiny) {
+  const Node& file = target.node;
+  if (scrutiny == Scrutiny::none ||
+      (scrutiny == Scrutiny::owner_passes && file.attributes.uid == acting_uid(target.who))) {
+    return {};
+  }
+  return act_as(target.who, [&]() -> Outcome<void> {
+    // A client cannot run a program without reading it.
+    if (includes(access, Access::read) && !file.permits(R_OK) && !file.permits(X_OK)) {
+      return last_errno();
+    }
+    if (includes(access, Access::write) && !file.permits(W_OK)) {
+      return last_errno();
+    }
+    return {};
+  });
+}
+
+Outcome<Target> reach_regular(FileStore::State& state, const Caller& caller, HandleView file,
+                              Intent intent) {
+  auto target = state.reach(caller, file, intent);
+  if (target && target->node.attributes.type != FileType::regular) {
+    const bool is_link = target->node.attributes.type == FileType::symlink;
+    return Errno{target->node.is_folder() ? EISDIR : (is_link ? ELOOP : EINVAL)};
+  }
+  return target;
+}
+
+}  // namespace
+
+class HeldFile {
+ public:
+  HeldFile(std::shared_ptr<HeldFiles> all, Handle handle, Node file)
+      : all_(std::move(all)), handle_(std::move(handle)), file_(std::move(file)) {}
+  HeldFile(const HeldFile&) = delete;
+  HeldFile& operator=(const HeldFile&) = delete;
+
+  ~HeldFile() {
+    const std::lock_guard lock(all_->mutex_);
+    const auto found = all_->files_.find(handle_);
+    if (found != all_->files_.end() && found->second.expired()) {
+      all_->files_.erase(found);
+    }
+  }
+
+  int fd() const noexcept { return file_.fd(); }
+
+ private:
+  std::shared_ptr<HeldFiles> all_;
+  Handle handle_;
+  Node file_;
+};
+
+std::shared_ptr<const HeldFile> HeldFiles::hold(HandleView handle, Node file) {
+  static const std::size_t most = most_held_files();
+  Handle key(handle.begin(), handle.end());
+  const std::lock_guard lock(mutex_);
+  if (files_.size() >= most && !files_.contains(key)) {
+    return nullptr;
+  }
+  std::weak_ptr<const HeldFile>& known = files_[key];
+  std::shared_ptr<const HeldFile> held = known.lock();
+  if (!held) {
+    known = held = std::make_shared<HeldFile>(shared_from_this(), std::move(key), std::move(file));
+  }
+  return held;
+}
+
+Outcome<Node> HeldFiles::find(HandleView handle) {
+  std::shared_ptr<const HeldFile> held;
+  {
+    const std::lock_guard lock(mutex_);
+    if (const auto found = files_.find({handle.begin(), handle.end()}); found != files_.end()) {
+      held = found->second.lock();
+    }
+  }
+  auto node = held ? Node::adopt(::fcntl(held->fd(), F_DUPFD_CLOEXEC, 0)) : Errno{ESTALE};
+  if (!node && node.error().number == ENOENT) {
+    return Errno{ESTALE};
+  }
+  return node;
+}
+
+bool LockableFile::can_take(bool exclusive) const noexcept {
+  return (::fcntl(fd(), F_GETFL) & O_ACCMODE) != (exclusive ? O_RDONLY : O_WRONLY);
+}
+
+Outcome<std::optional<RangeLock>> LockableFile::test(const RangeLock& wanted) const {
+  if (wanted.range.first > kLastLockable) {
+    return std::optional<RangeLock>();
+  }
+  struct flock lock = to_flock(wanted);
+  if (::fcntl(fd(), F_OFD_GETLK, &lock) != 0) {
+    return last_errno();
+  }
+  if (lock.l_type == F_UNLCK) {
+    return std::optional<RangeLock>();
+  }
+  const auto first = static_cast<std::uint64_t>(lock.l_start);
+  const auto length = static_cast<std::uint64_t>(lock.l_len);
+  return std::optional(RangeLock{{first, length == 0 ? ByteRange::kEnd : first + length - 1},
+                                 lock.l_type == F_WRLCK});
+}
+
+Outcome<std::optional<RangeLock>> LockableFile::take(const RangeLock& wanted) {
+  struct flock lock = to_flock(wanted);
+  if (wanted.range.first > kLastLockable || ::fcntl(fd(), F_OFD_SETLK, &lock) == 0) {
+    return std::optional<RangeLock>();
+  }
+  if (errno != EAGAIN && errno != EACCES) {
+    return last_errno();
+  }
+  // The other lock may have gone since, and the answer is still no.
+  const auto other = test(wanted);
+  return other && *other ? *other : std::optional(RangeLock{wanted.range, true});
+}
+
+Outcome<void> LockableFile::release(const ByteRange& range) {
+  struct flock lock = to_flock(range, F_UNLCK);
+  return range.first > kLastLockable ? Outcome<void>() : checked(::fcntl(fd(), F_OFD_SETLK, &lock));
+}
+
+Outcome<OpenedFile> FileStore::open_file(const Caller& caller, HandleView file, Access access,
+                                         Scrutiny scrutiny) {
+  auto target = reach_regular(*state_, caller, file,
+                              includes(access, Access::write) ? Intent::change : Intent::look);
+  if (!target) {
+    return target.error();
+  }
+  if (const auto allowed = judge_open(*target, access, scrutiny); !allowed) {
+    return allowed.error();
+  }
+  return OpenedFile{target->volume.seen(target->node),
+                    state_->held->hold(file, std::move(target->node))};
+}
+
+Outcome<LockableFile> FileStore::open_for_locks(const Caller& caller, HandleView file,
+                                                Access access) {
+  const auto target = reach_regular(*state_, caller, file, Intent::look);
+  if (!target) {
+    return target.error();
+  }
+  auto opened = target->volume.open_despite_mode(
+      target->node, includes(access, Access::write) ? O_RDWR : O_RDONLY);
+  if (!opened) {
+    return opened.error();
+  }
+  return LockableFile(std::move(*opened));
+}
+
+}  // namespace rpcrdma::storage

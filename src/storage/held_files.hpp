@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "storage/node.hpp"
+
+// What the server holds on behalf of clients that open and lock files.
+namespace rpcrdma::storage {
+
+/// While it lives, the handle that it was opened by leads to the file, even once that has no name.
+/// Letting go of it may block.
+class HeldFile;
+
+/// The files that are held, by handle. Thread-safe.
+class HeldFiles : public std::enable_shared_from_this<HeldFiles> {
+ public:
+  /// Null once a quarter of the process's descriptors hold files.
+  std::shared_ptr<const HeldFile> hold(HandleView handle, Node file);
+
+  /// ESTALE unless it is held.
+  Outcome<Node> find(HandleView handle);
+
+ private:
+  friend class HeldFile;
+
+  std::mutex mutex_;  ///< Never held while a file is closed.
+  std::map<Handle, std::weak_ptr<const HeldFile>> files_;
+};
+
+/// Bytes `first` to `last`, both included.
+struct ByteRange {
+  static constexpr std::uint64_t kEnd = std::numeric_limits<std::uint64_t>::max();
+
+  std::uint64_t first = 0;
+  std::uint64_t last = kEnd;
+
+  bool overlaps(const ByteRange& other) const noexcept {
+    return first <= other.last && other.first <= last;
+  }
+  bool operator==(const ByteRange&) const = default;
+};
+
+struct RangeLock {
+  ByteRange range;
+  bool exclusive = false;
+
+  bool operator==(const RangeLock&) const = default;
+};
+
+/// An open file description whose locks exclude those of every other: fcntl(2) locks of local
+/// processes, and on a cluster file system those of other servers. Closing it frees them all.
+/// The kernel knows no byte past 2^63 - 1, so those are locked against nobody. Every call may
+/// block.
+class LockableFile {
+ public:
+  explicit LockableFile(UniqueFd descriptor) noexcept : descriptor_(std::move(descriptor)) {}
+
+  /// Whether it is open in the way that such a lock needs.
+  bool can_take(bool exclusive) const noexcept;
+
+  /// Each gives the lock that is in the way, if any. Neither waits for it.
+  Outcome<std::optional<RangeLock>> test(const RangeLock& wanted) const;
+  Outcome<std::optional<RangeLock>> take(const RangeLock& wanted);
+
+  Outcome<void> release(const ByteRange& range);
+
+  int fd() const noexcept { return descriptor_.get(); }
+
+ private:
+  UniqueFd descriptor_;
+};
+
+}  // namespace rpcrdma::storage
