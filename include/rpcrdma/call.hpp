@@ -10,6 +10,7 @@
 #include "rpcrdma/message.hpp"
 #include "rpcrdma/result.hpp"
 #include "rpcrdma/scheduler.hpp"
+#include "rpcrdma/status.hpp"
 
 namespace rpcrdma {
 
@@ -65,6 +66,18 @@ struct Call {
   /// XID. A call whose XID is still in use ends as `invalid_argument`.
   std::string machine_name;
   std::optional<std::uint32_t> xid;
+
+  /// If its connection is lost, it may be sent again on any path: running it twice does no harm, or
+  /// the program guards against that itself. Any other call that was sent moves only to a path on
+  /// which the server's reply cache will know it, and else waits for its own.
+  bool may_move = false;
+
+  /// It goes out on this connection alone, even while that is being vetted or holds other calls
+  /// back. It ends as `unreachable` if the connection is not open, or closes.
+  std::optional<ConnectionId> connection;
+
+  /// The procedure that Client::status counts it under, if not its own.
+  std::optional<std::uint32_t> counted_as;
 };
 
 struct Reply {

@@ -6,6 +6,8 @@
 #include <memory>
 #include <optional>
 #include <stop_token>
+#include <string>
+#include <vector>
 
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/call.hpp"
@@ -59,6 +61,23 @@ struct ClientOptions {
   /// Runs on each new connection. Until it runs the task that it is given, only calls marked
   /// `ahead_of_replay` go out. The task of a connection that has since closed does nothing.
   Function<void(Task resume)> before_replay;
+
+  /// How many connections to keep, up to Client::kMaxConnections: `nconnect` in nfs(5). They are
+  /// spread over `hosts`, and over the addresses that a name has. Calls on several connections
+  /// reach the server in no particular order.
+  std::uint32_t connections = 1;
+
+  /// Names or addresses of the one server, in place of the URL's. Each gets at least one
+  /// connection, and those past Client::kMaxConnections are ignored.
+  std::vector<std::string> hosts;
+
+  /// With a value, calls go by `tcp` to this port of the same hosts while RDMA does not work.
+  std::optional<std::uint16_t> fallback_port;
+
+  /// Runs on each new connection, before `before_replay`. Until the verdict, only calls that name
+  /// it in Call::connection go out on it. An error closes it, and its path is tried again later.
+  /// Give the verdict on the loop. That of a connection that has since closed does nothing.
+  Function<void(const ConnectionStatus&, Function<void(Result<void>)> verdict)> vet_connection;
 };
 
 /// Makes calls to one server. A call belongs to the client and not to a connection: a lost
@@ -71,6 +90,7 @@ class RPCRDMA_EXPORT Client {
  public:
   /// The most calls that may be waiting. Further ones end as `overloaded`.
   static constexpr std::size_t kMaxWaitingCalls = 65536;
+  static constexpr std::uint32_t kMaxConnections = 16;
 
   /// Opens nothing yet: connect() or the first call does.
   Client(EventLoop& loop, Url server, ClientOptions options = {});
@@ -81,7 +101,7 @@ class RPCRDMA_EXPORT Client {
   ~Client();
 
   /// Tries each of the server's addresses once and reports the outcome within ten seconds. Use it
-  /// to tell a wrong address from an outage; a call just keeps trying.
+  /// to tell a wrong address from an outage; a call just keeps trying. One open path is success.
   void connect(Function<void(Result<void>)> on_done);
 
   CallId call(Call call, ReplyHandler on_reply);
@@ -97,7 +117,7 @@ class RPCRDMA_EXPORT Client {
   /// Changes what a waiting call will carry when it is next sent. Returns false if it has ended.
   bool replace_arguments(CallId id, Message arguments);
 
-  /// Drops the connection and opens a fresh one. No call is lost.
+  /// Drops each connection and opens a fresh one, which serves no probation. No call is lost.
   ///
   /// A client keeps to the address that first worked for as long as the server's name has it. Asked
   /// to reconnect during an outage, it also tries the name's other addresses of the same family.

@@ -30,6 +30,15 @@ enum class ConnectionState : std::uint8_t {
 
 RPCRDMA_EXPORT std::string_view to_string(ConnectionState state) noexcept;
 
+/// What a client with several paths uses one of them for.
+enum class PathUse : std::uint8_t {
+  active,     ///< It takes its share of calls whenever it is open.
+  probation,  ///< It has failed, and is passed over until it has stayed healthy for a while.
+  standby,    ///< The fallback, while RDMA works.
+};
+
+RPCRDMA_EXPORT std::string_view to_string(PathUse use) noexcept;
+
 /// One of the shortages that make work queue, such as `credit` or `buffer`.
 struct WaitStatus {
   std::string name;
@@ -59,6 +68,8 @@ struct ConnectionStatus {
   std::string last_error;
   std::optional<Duration> outage;        ///< How long it has been wanted and not open or answering.
   std::optional<Duration> next_attempt;  ///< Time until the next attempt starts.
+  PathUse use = PathUse::active;
+  std::uint64_t answered = 0;  ///< Calls, on this connection and those that it replaces.
 };
 
 /// What the log's events of the same names tell, for programs.
@@ -129,6 +140,8 @@ struct ClientStatus {
   std::uint64_t replayed = 0;
   MemoryStatus memory;
   std::vector<ProcedureStatus> procedures;  ///< By program, version and procedure.
+  bool on_fallback = false;                 ///< Calls go by `tcp` because RDMA does not work.
+  std::uint64_t fallbacks = 0;              ///< How often that has begun.
 };
 
 struct ListenerStatus {

@@ -62,6 +62,15 @@ std::string_view to_string(ConnectionState state) noexcept {
   return "unknown";
 }
 
+std::string_view to_string(PathUse use) noexcept {
+  switch (use) {
+    case PathUse::active: return "active";
+    case PathUse::probation: return "probation";
+    case PathUse::standby: return "standby";
+  }
+  return "unknown";
+}
+
 std::string_view to_string(Reason reason) noexcept {
   switch (reason) {
     case Reason::idle: return "idle";

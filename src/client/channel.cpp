@@ -36,7 +36,44 @@ Channel::Channel(EventLoop& loop, Url server, ClientOptions options)
       resume();
     }
   };
+  options.vet_connection = [this](const ConnectionStatus& connection, Verdict verdict) {
+    vet(connection, std::move(verdict));
+  };
   client_ = std::make_unique<Client>(loop, server_, std::move(options));
+}
+
+void Channel::vet(const ConnectionStatus& connection, Verdict verdict) {
+  if (vetter_) {
+    vetter_(connection, std::move(verdict));
+  } else if (!first_connection()) {
+    first_connection_ = connection.id;
+    verdict({});
+  } else {
+    std::erase_if(unvetted_, [this](const Unvetted& old) { return !find_open(old.connection.id); });
+    unvetted_.push_back({connection, std::move(verdict)});
+  }
+}
+
+void Channel::vet_connections(Vetter vetter) {
+  vetter_ = std::move(vetter);
+  for (Unvetted& waiting : std::exchange(unvetted_, {})) {
+    if (find_open(waiting.connection.id)) {
+      vet(waiting.connection, std::move(waiting.verdict));
+    }
+  }
+}
+
+std::optional<ConnectionStatus> Channel::first_connection() const {
+  return find_open(first_connection_);
+}
+
+std::optional<ConnectionStatus> Channel::find_open(ConnectionId id) const {
+  for (ConnectionStatus& connection : status().connections) {
+    if (connection.id == id && connection.state == ConnectionState::connected) {
+      return std::move(connection);
+    }
+  }
+  return std::nullopt;
 }
 
 Async<Result<void>> Channel::connect() {

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "client/protocol.hpp"
 #include "rpcrdma/client.hpp"
@@ -34,14 +35,35 @@ class Channel {
   /// From now on `greeter` is the client's ClientOptions::before_replay.
   void greet_connections(Function<void(Task resume)> greeter) { greeter_ = std::move(greeter); }
 
+  using Verdict = Function<void(Result<void>)>;
+  using Vetter = Function<void(const ConnectionStatus&, Verdict)>;
+
+  /// From now on `vetter` is the client's ClientOptions::vet_connection. Until then calls use one
+  /// connection, which is not vetted, and any others wait: `vetter` is given those at once.
+  void vet_connections(Vetter vetter);
+
+  /// The connection that calls use until vet_connections(), if it is open.
+  std::optional<ConnectionStatus> first_connection() const;
+
   ClientStatus status() const { return client_ ? client_->status() : ClientStatus{}; }
   void reconnect();
 
  private:
+  struct Unvetted {
+    ConnectionStatus connection;
+    Verdict verdict;
+  };
+
+  void vet(const ConnectionStatus& connection, Verdict verdict);
+  std::optional<ConnectionStatus> find_open(ConnectionId id) const;
+
   EventLoop& loop_;
   Url server_;
   Condition closing_;
   Function<void(Task resume)> greeter_;
+  Vetter vetter_;
+  ConnectionId first_connection_ = 0;
+  std::vector<Unvetted> unvetted_;  ///< At most one for each path.
   std::unique_ptr<Client> client_;
 };
 

@@ -53,8 +53,10 @@ function(rpcrdma_add_library name)
 
   set(symbols ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/${name}.map)
   target_link_options(${name} PRIVATE LINKER:--version-script=${symbols})
+  # The file's name begins as the soname does, so that it never replaces that of another soname.
+  set(file_version ${arg_SOVERSION}.${PROJECT_VERSION_MINOR}.${PROJECT_VERSION_PATCH})
   set_target_properties(${name} PROPERTIES
-    VERSION ${PROJECT_VERSION} SOVERSION ${arg_SOVERSION} EXPORT_NAME ${short_name}
+    VERSION ${file_version} SOVERSION ${arg_SOVERSION} EXPORT_NAME ${short_name}
     LINKER_LANGUAGE CXX LINK_DEPENDS ${symbols} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
   rpcrdma_find_libraries_from(${name} ${CMAKE_INSTALL_LIBDIR})
 

@@ -141,8 +141,9 @@ CallId ClientCore::call(Call call, ReplyHandler on_reply) {
   }
   ++calls_made_;
   const std::optional<Duration> allowed = time_allowed(options_, call);
-  const Tally tally = statistics_.begin(call.program, call.version, call.procedure,
-                                        call.arguments.size(), environment_.scheduler.now());
+  const Tally tally =
+      statistics_.begin(call.program, call.version, call.counted_as.value_or(call.procedure),
+                        call.arguments.size(), environment_.scheduler.now());
   const CallId id = admit(std::move(call), std::move(on_reply));
   PendingCall& pending = calls_.rbegin()->second;
   pending.tally = tally;
