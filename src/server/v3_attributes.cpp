@@ -36,16 +36,6 @@ v3::ChangeResults set_attributes(const Context& call, const v3::SetattrArguments
   return {.change = to_wire(*changed)};
 }
 
-std::uint32_t rights_of(const storage::Permissions& may) {
-  constexpr std::uint32_t kWriting = v3::kAccessModify | v3::kAccessExtend;
-  const std::uint32_t reading = may.read ? v3::kAccessRead : 0;
-  if (may.attributes.type == storage::FileType::folder) {
-    return reading | (may.execute ? v3::kAccessLookup : 0) |
-           (may.write && may.execute ? kWriting | v3::kAccessDelete : 0);
-  }
-  return reading | (may.execute ? v3::kAccessExecute : 0) | (may.write ? kWriting : 0);
-}
-
 v3::AccessResults check_access(const Context& call, const v3::AccessArguments& arguments) {
   const auto may = call.store.permissions(call.caller, arguments.file.bytes());
   if (!may) {

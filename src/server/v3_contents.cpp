@@ -1,77 +1,41 @@
 // READ, WRITE, COMMIT and READLINK (RFC 1813 §3.3). File data is never copied on its way through.
 
 #include <algorithm>
-#include <chrono>
 #include <optional>
 #include <utility>
 
 #include "server/dispatch.hpp"
+#include "server/reading.hpp"
 #include "server/v3_convert.hpp"
 
 namespace rpcrdma::server {
 namespace {
 
-/// A request gives its registered memory only once, so that is kept for a second attempt.
-std::span<std::byte> room_for(const Context& call, const v3::RangeArguments& arguments) {
-  if (call.room.empty()) {
-    call.room = call.request.bulk_buffer(std::min(arguments.count, kMaxTransfer));
-  }
-  return call.room.bytes();
+Reading reading_of(const Context& call, const v3::RangeArguments& arguments) {
+  return {call, arguments.file.bytes(), arguments.offset, arguments.count};
 }
 
-v3::ReadResults results_of(const Context& call, const storage::BytesRead& read) {
+v3::ReadResults results_of(DataRead read) {
   return {.attributes = to_wire(read.attributes),
-          .count = static_cast<std::uint32_t>(read.size),
+          .count = static_cast<std::uint32_t>(read.data.size()),
           .eof = read.at_end,
-          .data = std::exchange(call.room, {}).slice(0, read.size)};
+          .data = std::move(read.data)};
 }
 
 v3::ReadResults read_file(const Context& call, const v3::RangeArguments& arguments) {
-  const auto read = call.store.read(call.caller, arguments.file.bytes(), arguments.offset,
-                                    room_for(call, arguments));
-  return read ? results_of(call, *read) : failed<v3::ReadResults>(read.error());
+  auto read = read_data(reading_of(call, arguments));
+  return read ? results_of(std::move(*read)) : failed<v3::ReadResults>(read.error());
 }
 
-/// Reads on the loop. A small read costs less than handing it to a worker would. A large one saves
-/// a lone reader two wake-ups, but many are better copied side by side, so they get at most half of
-/// the loop's time and the workers take the rest.
-class ReadShortcut {
- public:
+struct ReadFromMemory {
   std::optional<v3::ReadResults> operator()(const Context& call,
                                             const v3::RangeArguments& arguments) {
-    if (arguments.count <= kSmallRead) {
-      return read(call, arguments);
-    }
-    const TimePoint began = std::chrono::steady_clock::now();
-    if (began < next_large_read_) {
-      return std::nullopt;
-    }
-    auto results = read(call, arguments);
-    const TimePoint ended = std::chrono::steady_clock::now();
-    next_large_read_ = ended + (ended - began);
-    return results;
+    auto read = shortcut.read(reading_of(call, arguments));
+    return read ? std::optional(results_of(std::move(*read))) : std::nullopt;
   }
 
- private:
-  static constexpr std::uint32_t kSmallRead = 64 * 1024;
-
-  static std::optional<v3::ReadResults> read(const Context& call,
-                                             const v3::RangeArguments& arguments) {
-    const auto got = call.store.read_at_once(call.caller, arguments.file.bytes(), arguments.offset,
-                                             room_for(call, arguments));
-    return got ? std::optional(results_of(call, *got)) : std::nullopt;
-  }
-
-  TimePoint next_large_read_;
+  ReadShortcut shortcut;
 };
-
-storage::Durability durability_of(v3::Stability stability) {
-  if (stability == v3::Stability::unstable) {
-    return storage::Durability::none;
-  }
-  return stability == v3::Stability::data_sync ? storage::Durability::data
-                                               : storage::Durability::data_and_metadata;
-}
 
 v3::WriteResults write_file(const Context& call, const v3::WriteArguments& arguments) {
   if (arguments.count != arguments.data.size()) {
@@ -110,7 +74,7 @@ v3::ReadlinkResults read_link(const Context& call, const v3::FileHandle& file) {
 }  // namespace
 
 void add_v3_contents(Program& program, Backend& backend) {
-  add_with_shortcut<v3::Read>(program, backend, read_file, ReadShortcut());
+  add_with_shortcut<v3::Read>(program, backend, read_file, ReadFromMemory());
   add<v3::Write>(program, backend, Runs::once, write_file);
   add<v3::Commit>(program, backend, Runs::again, commit_file);
   add<v3::Readlink>(program, backend, Runs::again, read_link);

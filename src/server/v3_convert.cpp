@@ -65,4 +65,22 @@ storage::AttributeChanges from_wire(const v3::NewAttributes& attributes) {
           .modified = time_change(attributes.mtime)};
 }
 
+std::uint32_t rights_of(const storage::Permissions& may) {
+  constexpr std::uint32_t kWriting = v3::kAccessModify | v3::kAccessExtend;
+  const std::uint32_t reading = may.read ? v3::kAccessRead : 0;
+  if (may.attributes.type == storage::FileType::folder) {
+    return reading | (may.execute ? v3::kAccessLookup : 0) |
+           (may.write && may.execute ? kWriting | v3::kAccessDelete : 0);
+  }
+  return reading | (may.execute ? v3::kAccessExecute : 0) | (may.write ? kWriting : 0);
+}
+
+storage::Durability durability_of(v3::Stability stability) {
+  if (stability == v3::Stability::unstable) {
+    return storage::Durability::none;
+  }
+  return stability == v3::Stability::data_sync ? storage::Durability::data
+                                               : storage::Durability::data_and_metadata;
+}
+
 }  // namespace rpcrdma::server

@@ -16,4 +16,8 @@ storage::Timestamp from_wire(v3::Time time);
 storage::FileType from_wire(v3::FileType type);
 storage::AttributeChanges from_wire(const v3::NewAttributes& attributes);
 
+// These hold for version 4 too.
+std::uint32_t rights_of(const storage::Permissions& may);
+storage::Durability durability_of(v3::Stability stability);
+
 }  // namespace rpcrdma::server

@@ -4,7 +4,8 @@ pkg_check_modules(LMDB REQUIRED IMPORTED_TARGET lmdb)
 rpcrdma_add_layer(storage
   SOURCES acls.cpp attributes.cpp branches.cpp chore.cpp contents.cpp crossing.cpp export_access.cpp
           export_options.cpp export_path.cpp export_patience.cpp
-          exports.cpp exports_parser.cpp exports_words.cpp
+          exports.cpp exports_parser.cpp exports_words.cpp extents.cpp
+          name_space.cpp pseudo_tree.cpp xattrs.cpp
           file_store.cpp handle.cpp handle_index.cpp held_files.cpp hot_files.cpp identity.cpp
           indexed_locator.cpp kernel_locator.cpp listing.cpp name_cache.cpp name_service.cpp
           names.cpp node.cpp open_files.cpp refusal_log.cpp search_queue.cpp

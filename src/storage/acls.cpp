@@ -2,7 +2,6 @@
 // them.
 
 #include <endian.h>
-#include <linux/limits.h>
 #include <linux/posix_acl_xattr.h>
 #include <sys/xattr.h>
 
@@ -17,9 +16,6 @@ namespace {
 
 using Whom = AclEntry::Whom;
 
-constexpr const char* kAccessAclName = "system.posix_acl_access";
-constexpr const char* kDefaultAclName = "system.posix_acl_default";
-
 Acl acl_of_mode(std::uint32_t mode) {
   return {{Whom::owner, 0, mode >> 6 & 7},
           {Whom::owning_group, 0, mode >> 3 & 7},
@@ -28,24 +24,16 @@ Acl acl_of_mode(std::uint32_t mode) {
 
 /// Empty if there is none, or the file system has no ACLs.
 Outcome<Acl> read_acl(const Node& file, const char* name) {
-  // The kernel clears as much memory as it is offered, and nearly every ACL is small.
-  std::string bytes;
-  ssize_t size = -1;
-  for (const std::size_t room : {512U, unsigned{XATTR_SIZE_MAX}}) {
-    bytes.resize(room);
-    size = ::getxattr(file.magic_path().c_str(), name, bytes.data(), bytes.size());
-    if (size >= 0 || errno != ERANGE) {
-      break;
-    }
-  }
-  if (size < 0) {
-    return errno == ENODATA || errno == EOPNOTSUPP ? Outcome<Acl>(Acl{}) : last_errno();
+  const auto bytes = file.xattr(name);
+  if (!bytes) {
+    const int number = bytes.error().number;
+    return number == ENODATA || number == EOPNOTSUPP ? Outcome<Acl>(Acl{}) : bytes.error();
   }
   Acl acl;
   posix_acl_xattr_entry stored{};
-  for (std::size_t at = sizeof(posix_acl_xattr_header);
-       at + sizeof stored <= static_cast<std::size_t>(size); at += sizeof stored) {
-    std::memcpy(&stored, &bytes[at], sizeof stored);
+  for (std::size_t at = sizeof(posix_acl_xattr_header); at + sizeof stored <= bytes->size();
+       at += sizeof stored) {
+    std::memcpy(&stored, &(*bytes)[at], sizeof stored);
     const auto whom = static_cast<Whom>(le16toh(stored.e_tag));
     const bool named = whom == Whom::user || whom == Whom::group;
     acl.push_back({whom, named ? le32toh(stored.e_id) : 0, le16toh(stored.e_perm)});

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
 
 #include "storage/identity.hpp"
 #include "storage/store_state.hpp"
@@ -28,7 +27,7 @@ bool is_valid(const TimeChange& change) {
 }
 
 Outcome<void> change_size(const Target& target, const Node& file, std::uint64_t size) {
-  if (size > std::numeric_limits<off_t>::max()) {
+  if (size > kMaxOffset) {
     return Errno{EFBIG};
   }
   const auto opened = target.volume.open_for(target.who, file, O_WRONLY, target.opened);
@@ -125,6 +124,7 @@ Outcome<FileSystemFacts> FileStore::file_system(const Caller& caller, HandleView
     return last_errno();
   }
   const long max_links = ::fpathconf(target->node.fd(), _PC_LINK_MAX);
+  const auto probe = target->volume.root().xattr("user.rpcrdma");
   return FileSystemFacts{
       .attributes = target->volume.seen(target->node),
       .total_bytes = std::uint64_t{facts.f_blocks} * facts.f_frsize,
@@ -133,7 +133,9 @@ Outcome<FileSystemFacts> FileStore::file_system(const Caller& caller, HandleView
       .total_files = facts.f_files,
       .free_files = facts.f_ffree,
       .max_name_size = static_cast<std::uint32_t>(std::min(facts.f_namemax, kMaxNameSize)),
-      .max_links = static_cast<std::uint32_t>(std::clamp(max_links, 1L, 0x7fffffffL))};
+      .max_links = static_cast<std::uint32_t>(std::clamp(max_links, 1L, 0x7fffffffL)),
+      .block_size = static_cast<std::uint32_t>(facts.f_frsize),
+      .has_xattrs = probe || probe.error().number != EOPNOTSUPP};
 }
 
 Outcome<Transition> FileStore::change_attributes(const Caller& caller, HandleView file,

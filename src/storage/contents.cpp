@@ -4,15 +4,12 @@
 
 #include <algorithm>
 #include <climits>
-#include <limits>
 
 #include "storage/identity.hpp"
 #include "storage/store_state.hpp"
 
 namespace rpcrdma::storage {
 namespace {
-
-constexpr std::uint64_t kMaxOffset = std::numeric_limits<off_t>::max();
 
 /// Repeats pread or pwrite until all is moved or it stops. A failure after some progress shows as a
 /// short count, and again as itself when the client asks for the rest.
@@ -105,28 +102,34 @@ Outcome<BytesWritten> FileStore::write(const Caller& caller, HandleView file, st
   if (!opened) {
     return opened.error();
   }
+  return target->write(**opened, durability, [&] {
+    return transfer(::pwrite, (*opened)->descriptor.get(), data, offset);
+  });
+}
+
+Outcome<BytesWritten> Target::write(OpenFile& file, Durability durability,
+                                    const Function<Outcome<std::size_t>()>& work) {
   // Read first: a flush that fails while this write runs may have lost it.
-  const WriteEpoch epoch = target->volume.epoch();
-  OpenFile& open_file = **opened;
-  const auto size = act_as(target->who, [&] {
-    const std::lock_guard changing(target->volume.change_mutex(target->node));
-    return transfer(::pwrite, open_file.descriptor.get(), data, offset);
+  const WriteEpoch epoch = volume.epoch();
+  const auto size = act_as(who, [&] {
+    const std::lock_guard changing(volume.change_mutex(node));
+    return work();
   });
   if (!size) {
     return size.error();
   }
-  if (target->options.sync && durability == Durability::none) {
-    open_file.unflushed = true;
-  } else if (target->options.sync) {
-    if (const auto flushed = target->volume.flush(open_file, durability); !flushed) {
+  if (options.sync && durability == Durability::none) {
+    file.unflushed = true;
+  } else if (options.sync) {
+    if (const auto flushed = volume.flush(file, durability); !flushed) {
       return flushed.error();
     }
     // The descriptor is shared, so another call's flush may have been told of this write's loss.
-    if (target->volume.epoch() != epoch) {
+    if (volume.epoch() != epoch) {
       return Errno{EAGAIN};
     }
   }
-  return BytesWritten{target->volume.current(target->node), *size, epoch};
+  return BytesWritten{volume.current(node), *size, epoch};
 }
 
 Outcome<Committed> FileStore::commit(const Caller& caller, HandleView file) {

@@ -100,6 +100,9 @@ Outcome<Target> FileStore::State::reach(const Caller& caller, HandleView handle,
                    "server with the state folder that it had before");
     return contents.error();
   }
+  if (contents->file.kind == HandleKind::pseudo) {
+    return Errno{intent == Intent::change ? EROFS : EISDIR};
+  }
   auto grant = exports.admit(caller, contents->export_id, intent);
   if (!grant) {
     return grant.error();
@@ -143,6 +146,24 @@ Outcome<Target> FileStore::State::reach_folder(const Caller& caller, HandleView 
   return target;
 }
 
+bool FileStore::State::in_different_exports(HandleView one, HandleView other) const {
+  const auto first = codec.decode(one);
+  const auto second = codec.decode(other);
+  return first && second && first->export_id != second->export_id;
+}
+
+Result<void> FileStore::State::serve(ExportTable table, const ServedExports::Opener& open) {
+  timespec now{};
+  ::clock_gettime(CLOCK_REALTIME, &now);
+  auto next = std::make_shared<const PseudoTree>(
+      table, Timestamp{now.tv_sec, static_cast<std::uint32_t>(now.tv_nsec)});
+  auto replaced = exports.replace(std::move(table), open);
+  if (const std::lock_guard lock(tree_mutex); replaced) {
+    tree = std::move(next);
+  }
+  return replaced;
+}
+
 Outcome<File> FileStore::State::publish(Volume& volume, const Node& parent, const std::string& name,
                                         const Node& file, bool just_created) const {
   Sighting seen = volume.locator().observe(is_dot_or_dot_dot(name) ? "" : name, file);
@@ -163,7 +184,7 @@ Result<std::unique_ptr<FileStore>> FileStore::open(ExportTable exports,
     return folder.error();
   }
   auto state = std::make_shared<State>(std::move(*folder), options);
-  if (const auto served = state->exports.replace(std::move(exports), opener_of(state)); !served) {
+  if (const auto served = state->serve(std::move(exports), opener_of(state)); !served) {
     return served.error();
   }
   ::umask(0);
@@ -171,7 +192,7 @@ Result<std::unique_ptr<FileStore>> FileStore::open(ExportTable exports,
 }
 
 Result<void> FileStore::reload(ExportTable exports) {
-  auto replaced = state_->exports.replace(std::move(exports), opener_of(state_));
+  auto replaced = state_->serve(std::move(exports), opener_of(state_));
   if (replaced) {
     state_->names.expire_all();
   }
@@ -189,6 +210,9 @@ const std::filesystem::path& FileStore::state_folder() const noexcept {
 std::vector<ExportStatus> FileStore::exports() const { return state_->exports.list(); }
 
 Route FileStore::route(const Caller& caller, HandleView file) const {
+  if (is_pseudo(file)) {
+    return {.lane = kPseudoLane};
+  }
   const auto contents = state_->codec.decode(file);
   return contents ? state_->exports.route(caller, contents->export_id) : Route();
 }

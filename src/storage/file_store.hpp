@@ -100,6 +100,25 @@ class FileStore {
                               std::span<const std::byte> data, Durability durability);
   Outcome<Committed> commit(const Caller& caller, HandleView file);
 
+  /// The next extent of that kind. ENXIO if there is none before the end of the file.
+  Outcome<Sought> seek(const Caller& caller, HandleView file, std::uint64_t offset, Extent wanted);
+
+  /// Reserves space for data, growing the file if need be, or punches a hole.
+  Outcome<Attributes> make_extent(const Caller& caller, HandleView file, std::uint64_t offset,
+                                  std::uint64_t length, Extent wanted);
+
+  /// Both stay within one export, or fail with EXDEV. A copy is like a write that asks for no
+  /// durability, and may be as short. A clone shares the blocks, where the file system can.
+  Outcome<BytesWritten> copy(const CopyRange& range);
+  Outcome<Attributes> clone(const CopyRange& range);
+
+  // Extended attributes, named without their `user.` prefix. ENODATA if there is no such name.
+  Outcome<std::string> xattr(const Caller& caller, HandleView file, std::string_view name);
+  Outcome<std::vector<std::string>> xattr_names(const Caller& caller, HandleView file);
+  Outcome<Transition> set_xattr(const Caller& caller, HandleView file, std::string_view name,
+                                std::string_view value, XattrMode mode);
+  Outcome<Transition> remove_xattr(const Caller& caller, HandleView file, std::string_view name);
+
   Outcome<Lookup> lookup(const Caller& caller, HandleView folder, std::string_view name);
 
   /// Lists from `cookie` (0 is the start) until `take` declines a name.
@@ -116,6 +135,8 @@ class FileStore {
                           HandleView to_folder, std::string_view to_name);
 
  private:
+  friend class NameSpace;
+
   explicit FileStore(std::shared_ptr<State> state);
 
   std::shared_ptr<State> state_;  ///< Shared with threads that are stuck opening an export.

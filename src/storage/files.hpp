@@ -9,6 +9,7 @@
 
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/call.hpp"
+#include "storage/outcome.hpp"
 
 // What the file interface takes and gives. Nothing here belongs to one version of NFS.
 namespace rpcrdma::storage {
@@ -20,6 +21,9 @@ using Handle = std::vector<std::byte>;
 
 /// A handle as a client sent it: any bytes at all.
 using HandleView = std::span<const std::byte>;
+
+/// By its size alone.
+bool could_be_handle(HandleView handle) noexcept;
 
 enum class Access : std::uint8_t { none = 0, read = 1, write = 2, both = 3 };
 
@@ -172,6 +176,27 @@ struct Committed {
   WriteEpoch epoch = 0;
 };
 
+enum class Extent : std::uint8_t { data, hole };
+
+struct Sought {
+  std::uint64_t offset = 0;
+  bool at_end = false;
+};
+
+struct CopyRange {
+  struct End {
+    Caller caller;
+    HandleView file;
+    std::uint64_t offset = 0;
+  };
+
+  End from;
+  End to;
+  std::uint64_t length = 0;  ///< 0 means the rest of the source.
+};
+
+enum class XattrMode : std::uint8_t { either, create, replace };
+
 struct NewFile {
   /// What to do about a regular file that has the name already.
   enum class IfExists : std::uint8_t {
@@ -182,6 +207,7 @@ struct NewFile {
 
   FileType type = FileType::regular;
   AttributeChanges attributes;
+  std::uint32_t umask = 0;  ///< Taken from the mode, unless the folder has a default ACL.
   IfExists if_exists = IfExists::fail;
   std::uint64_t verifier = 0;
   std::string link_text;
@@ -209,6 +235,7 @@ struct ListedName {
   std::uint64_t inode = 0;
   std::uint64_t cookie = 0;  ///< Where the listing goes on after this name.
   std::optional<File> file;  ///< If asked for, and the caller may look the name up.
+  Errno failure;             ///< From a NameSpace: why there is no `file`, if one was asked for.
 };
 
 enum class ListDetail : std::uint8_t { names, files };
@@ -228,6 +255,8 @@ struct FileSystemFacts {
   std::uint64_t free_files = 0;
   std::uint32_t max_name_size = 0;
   std::uint32_t max_links = 0;
+  std::uint32_t block_size = 0;
+  bool has_xattrs = false;
 };
 
 }  // namespace rpcrdma::storage

@@ -28,6 +28,14 @@ std::uint64_t random_u64() noexcept {
   return value;
 }
 
+bool could_be_handle(HandleView handle) noexcept {
+  return handle.size() > kHeaderSize + kMacSize && handle.size() <= kMaxHandleSize;
+}
+
+bool is_pseudo(HandleView handle) noexcept {
+  return could_be_handle(handle) && static_cast<HandleKind>(handle[1]) == HandleKind::pseudo;
+}
+
 HandleCodec::HandleCodec(const SecretKey& key) noexcept {
   crypto_kdf_blake2b_derive_from_key(mac_key_.data(), mac_key_.size(), 1, "handles1", key.data());
 }
@@ -56,7 +64,7 @@ Handle HandleCodec::encode(ExportId export_id, const FileId& file,
 }
 
 Outcome<HandleContents> HandleCodec::decode(HandleView handle) const {
-  if (handle.size() <= kHeaderSize + kMacSize || handle.size() > kMaxHandleSize) {
+  if (!could_be_handle(handle)) {
     return kMalformedHandle;
   }
   const std::string_view body = as_text(handle.first(handle.size() - kMacSize));

@@ -18,7 +18,7 @@ using ExportId = std::uint64_t;
 using BranchId = std::uint64_t;
 
 /// Stored in handles: never renumber.
-enum class HandleKind : std::uint8_t { kernel = 1, indexed = 2 };
+enum class HandleKind : std::uint8_t { kernel = 1, indexed = 2, pseudo = 3 };
 
 /// Names a file within one export.
 struct FileId {
@@ -37,6 +37,9 @@ struct HandleContents {
   FileId file;
   std::optional<BranchId> branch;
 };
+
+/// Whether it claims to be of a pseudo folder (see NameSpace). Nothing else is checked.
+bool is_pseudo(HandleView handle) noexcept;
 
 /// Makes and checks handles. Clients keep them for ever, so this layout never changes:
 ///

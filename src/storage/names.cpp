@@ -61,10 +61,15 @@ bool has_verifier(const Attributes& file, std::uint64_t verifier) {
          file.modified == times.modified.given;
 }
 
-Outcome<void> make_name(const Slot& slot, const NewFile& wanted) {
-  const char* name = slot.name.c_str();
+mode_t first_mode(const Node& folder, const NewFile& wanted) {
   const mode_t mode =
       wanted.attributes.mode.value_or(wanted.type == FileType::folder ? 0700 : 0600) & 07777;
+  const mode_t masked = mode & ~(wanted.umask & 0777);
+  return masked == mode || folder.xattr(kDefaultAclName) ? mode : masked;
+}
+
+Outcome<void> make_name(const Slot& slot, const NewFile& wanted, mode_t mode) {
+  const char* name = slot.name.c_str();
   const dev_t device = makedev(wanted.device.major, wanted.device.minor);
   switch (wanted.type) {
     case FileType::regular: {
@@ -91,7 +96,7 @@ Outcome<void> make_name(const Slot& slot, const NewFile& wanted) {
 }
 
 /// What is left to set once a file has been made.
-AttributeChanges finishing_touches(const Credentials& who, const NewFile& wanted) {
+AttributeChanges finishing_touches(const Credentials& who, const NewFile& wanted, mode_t mode) {
   if (wanted.if_exists == IfExists::match_verifier) {
     return verifier_times(wanted.verifier);
   }
@@ -102,8 +107,10 @@ AttributeChanges finishing_touches(const Credentials& who, const NewFile& wanted
   }
   // The file has its mode, less what a default ACL took away, unless a new owner clears set-id
   // bits.
-  if ((!changes.uid && !changes.gid) || (changes.mode.value_or(0) & (S_ISUID | S_ISGID)) == 0) {
+  if ((!changes.uid && !changes.gid) || (mode & (S_ISUID | S_ISGID)) == 0) {
     changes.mode.reset();
+  } else {
+    changes.mode = mode;
   }
   if (wanted.type != FileType::regular || changes.size == 0U) {
     changes.size.reset();
@@ -117,8 +124,9 @@ struct Made {
 };
 
 Outcome<void> make_or_reuse(const Slot& slot, const NewFile& wanted, Made& made) {
+  const mode_t mode = first_mode(slot.folder.node, wanted);
   auto node = act_as(slot.folder.who, [&]() -> Outcome<Node> {
-    const auto named = make_name(slot, wanted);
+    const auto named = make_name(slot, wanted, mode);
     made.is_new = static_cast<bool>(named);
     if (!named && (named.error().number != EEXIST || wanted.if_exists == IfExists::fail)) {
       return named.error();
@@ -133,7 +141,7 @@ Outcome<void> make_or_reuse(const Slot& slot, const NewFile& wanted, Made& made)
     return Errno{EEXIST};
   }
   if (made.is_new) {
-    return apply_changes(slot.folder, made.node, finishing_touches(slot.folder.who, wanted));
+    return apply_changes(slot.folder, made.node, finishing_touches(slot.folder.who, wanted, mode));
   }
   if (wanted.if_exists == IfExists::match_verifier) {
     return has_verifier(made.node.attributes, wanted.verifier) ? Outcome<void>() : Errno{EEXIST};
@@ -175,13 +183,6 @@ class RemovalWatch {
   HotFiles& hot_files_;
   Outcome<Node> file_;
 };
-
-/// Asked before the second handle is reached, since its export may be hung.
-bool in_different_exports(const FileStore::State& state, HandleView one, HandleView other) {
-  const auto first = state.codec.decode(one);
-  const auto second = state.codec.decode(other);
-  return first && second && first->export_id != second->export_id;
-}
 
 Outcome<Transition> remove_name(FileStore::State& state, const Caller& caller, HandleView folder,
                                 std::string_view name, int flags) {
@@ -259,7 +260,7 @@ Outcome<Created> FileStore::create(const Caller& caller, HandleView folder, std:
 Outcome<Linked> FileStore::link(const Caller& caller, HandleView file, HandleView folder,
                                 std::string_view name) {
   auto source = state_->reach(caller, file, Intent::change);
-  if (source && in_different_exports(*state_, file, folder)) {
+  if (source && state_->in_different_exports(file, folder)) {
     return Errno{EXDEV};
   }
   auto slot = source ? reach_slot(*state_, caller, folder, name, {EEXIST}) : source.error();
@@ -303,7 +304,7 @@ Outcome<Renamed> FileStore::rename(const Caller& caller, HandleView from_folder,
                                    std::string_view from_name, HandleView to_folder,
                                    std::string_view to_name) {
   auto from = reach_slot(*state_, caller, from_folder, from_name, {EINVAL});
-  if (from && in_different_exports(*state_, from_folder, to_folder)) {
+  if (from && state_->in_different_exports(from_folder, to_folder)) {
     return Errno{EXDEV};
   }
   auto to = from ? reach_slot(*state_, caller, to_folder, to_name, {EINVAL}) : from.error();

@@ -2,9 +2,11 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/limits.h>
 #include <linux/openat2.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/xattr.h>
 
 #include <array>
 #include <limits>
@@ -32,6 +34,23 @@ FileType type_of(unsigned mode) {
 }
 
 Timestamp time_of(const statx_timestamp& time) { return {time.tv_sec, time.tv_nsec}; }
+
+/// The kernel clears as much memory as it is offered, and nearly every answer is small.
+template <typename SystemCall>
+Outcome<std::string> fetch_xattr_bytes(SystemCall call) {
+  static_assert(XATTR_LIST_MAX <= XATTR_SIZE_MAX);
+  std::string bytes(512, '\0');
+  ssize_t size = call(bytes);
+  if (size < 0 && errno == ERANGE) {
+    bytes.resize(XATTR_SIZE_MAX);
+    size = call(bytes);
+  }
+  if (size < 0) {
+    return last_errno();
+  }
+  bytes.resize(static_cast<std::size_t>(size));
+  return bytes;
+}
 
 }  // namespace
 
@@ -90,6 +109,18 @@ Outcome<UniqueFd> Node::reopen(int flags) const {
     return last_errno();
   }
   return opened;
+}
+
+Outcome<std::string> Node::xattr(const char* name) const {
+  return fetch_xattr_bytes([&](std::string& room) {
+    return ::getxattr(magic_path().c_str(), name, room.data(), room.size());
+  });
+}
+
+Outcome<std::string> Node::xattr_names() const {
+  return fetch_xattr_bytes([&](std::string& room) {
+    return ::listxattr(magic_path().c_str(), room.data(), room.size());
+  });
 }
 
 bool Node::permits(int access) const noexcept {

@@ -42,9 +42,19 @@ struct Node {
   /// Really opens it, if the thread's identity may. Only for regular files and folders.
   Outcome<UniqueFd> reopen(int flags) const;
 
+  /// ENODATA if it has no such extended attribute.
+  Outcome<std::string> xattr(const char* name) const;
+
+  /// Each name ends in a NUL.
+  Outcome<std::string> xattr_names() const;
+
   /// Asks the file system whether the thread's identity has R_OK, W_OK or X_OK.
   bool permits(int access) const noexcept;
 };
+
+// Linux offers POSIX ACLs as two extended attributes.
+inline constexpr const char* kAccessAclName = "system.posix_acl_access";
+inline constexpr const char* kDefaultAclName = "system.posix_acl_default";
 
 /// Passes a name from a client only if it is one component of a path.
 Outcome<std::string> checked_name(std::string_view name);

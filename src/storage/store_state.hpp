@@ -1,12 +1,15 @@
 #pragma once
 
 #include <atomic>
+#include <limits>
 #include <map>
 #include <memory>
 #include <mutex>
 
 #include "storage/file_store.hpp"
 #include "storage/handle_index.hpp"
+#include "storage/identity.hpp"
+#include "storage/pseudo_tree.hpp"
 #include "storage/refusal_log.hpp"
 #include "storage/served_exports.hpp"
 #include "storage/state_folder.hpp"
@@ -14,6 +17,11 @@
 
 // What the files that implement FileStore share.
 namespace rpcrdma::storage {
+
+inline constexpr std::uint64_t kMaxOffset = std::numeric_limits<off_t>::max();
+
+/// Calls on pseudo folders may wait for the name service, and so share a lane with no export.
+inline constexpr std::uint64_t kPseudoLane = 1;
 
 /// A file that the exports let a caller reach. What it may do there is the file system's to say.
 struct Target {
@@ -35,6 +43,23 @@ struct Target {
   Outcome<void> settle(const Node& changed) const {
     return options.sync ? volume.flush(changed) : Outcome<void>();
   }
+
+  /// Runs `work` as the caller between two looks at the file, and settles it.
+  template <typename Work>
+  Outcome<Transition> change(Work work) {
+    std::unique_lock changing(volume.change_mutex(node));
+    const Attributes before = volume.current(node);
+    const Outcome<void> done = act_as(who, work);
+    const Transition transition{before, volume.current(node)};
+    changing.unlock();
+    const auto settled = done ? settle(node) : done;
+    return settled ? Outcome<Transition>(transition) : settled.error();
+  }
+
+  /// Runs `work` as the caller, which writes to `file` and gives the size, and makes that as
+  /// durable as was asked.
+  Outcome<BytesWritten> write(OpenFile& file, Durability durability,
+                              const Function<Outcome<std::size_t>()>& work);
 };
 
 struct FileStore::State {
@@ -52,6 +77,12 @@ struct FileStore::State {
   /// The one way from a handle to a file that is not held already. It enforces the exports.
   Outcome<Target> reach(const Caller& caller, HandleView handle, Intent intent);
   Outcome<Target> reach_folder(const Caller& caller, HandleView handle, Intent intent);
+
+  /// Asked before a second handle is reached, since its export may be hung.
+  bool in_different_exports(HandleView one, HandleView other) const;
+
+  /// Puts a table in force, or changes nothing.
+  Result<void> serve(ExportTable table, const ServedExports::Opener& open);
 
   /// The way that never blocks: `use` gets the export's volume, the squashed caller and the file's
   /// id, and returns an optional.
@@ -89,6 +120,8 @@ struct FileStore::State {
   std::mutex index_mutex;              ///< Held to open it.
   std::unique_ptr<HandleIndex> index;  ///< Only if a volume needs it.
   std::shared_ptr<HeldFiles> held = std::make_shared<HeldFiles>();
+  std::mutex tree_mutex;
+  std::shared_ptr<const PseudoTree> tree;
   NameCache names;
   ServedExports exports;  ///< Last, since its volumes use the rest.
 };

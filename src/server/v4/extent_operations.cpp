@@ -1,0 +1,101 @@
+// SEEK, ALLOCATE, DEALLOCATE, COPY and CLONE (RFC 7862 §15).
+
+#include "nfs/v4/contents.hpp"
+#include "server/v4/attributes.hpp"
+#include "server/v4/families.hpp"
+
+namespace rpcrdma::server::v4 {
+namespace {
+
+using storage::Extent;
+
+wire::Seek::Results seek_extent(Compound& call, const wire::Seek::Arguments& arguments) {
+  const Status status =
+      arguments.wanted > wire::Content::hole
+          ? Status::union_notsupp
+          : check_stateid(call, call.current, arguments.state, storage::Access::read);
+  if (status != Status::ok) {
+    return {.status = status};
+  }
+  const auto found =
+      call.store.seek(call.caller, call.current.bytes(), arguments.offset,
+                      arguments.wanted == wire::Content::data ? Extent::data : Extent::hole);
+  if (!found) {
+    return {.status = file_failure(call, call.current, found.error())};
+  }
+  return {.eof = found->at_end, .offset = found->offset};
+}
+
+template <Extent Wanted>
+wire::StatusOnly make_extent(Compound& call, const wire::ExtentArguments& arguments) {
+  const Status status = check_stateid(call, call.current, arguments.state, storage::Access::write);
+  if (status != Status::ok) {
+    return {status};
+  }
+  const auto after = call.store.make_extent(call.caller, call.current.bytes(), arguments.offset,
+                                            arguments.length, Wanted);
+  if (!after) {
+    return {file_failure(call, call.current, after.error())};
+  }
+  call.current.attributes = *after;
+  return {};
+}
+
+Result<storage::CopyRange, Status> check_copy(Compound& call, const wire::CopiedRange& wanted) {
+  storage::CopyRange range{.length = wanted.length};
+  Status status = check_stateid(call, call.saved, wanted.from_state, storage::Access::read);
+  if (status == Status::ok) {
+    range.from = {call.caller, call.saved.bytes(), wanted.from_offset};
+    status = check_stateid(call, call.current, wanted.to_state, storage::Access::write);
+    range.to = {call.caller, call.current.bytes(), wanted.to_offset};
+  }
+  if (status != Status::ok) {
+    return status;
+  }
+  return range;
+}
+
+Status copy_failure(const Compound& call, storage::Errno why) {
+  const Status of_source = file_failure(call, call.saved, why);
+  return of_source == Status::inval ? file_failure(call, call.current, why) : of_source;
+}
+
+/// Always within this server and this call. It may copy less than was asked, as WRITE may.
+wire::Copy::Results copy_range(Compound& call, const wire::Copy::Arguments& arguments) {
+  const auto range =
+      arguments.source_servers.empty() ? check_copy(call, arguments.range) : Status::notsupp;
+  if (!range) {
+    return {.status = range.error()};
+  }
+  const auto copied = call.store.copy(*range);
+  if (!copied) {
+    return {.status = copy_failure(call, copied.error())};
+  }
+  call.current.attributes = copied->attributes;
+  return {.count = copied->size, .verifier = copied->epoch};
+}
+
+wire::StatusOnly clone_range(Compound& call, const wire::CopiedRange& arguments) {
+  const auto range = check_copy(call, arguments);
+  if (!range) {
+    return {range.error()};
+  }
+  const auto after = call.store.clone(*range);
+  if (!after) {
+    return {copy_failure(call, after.error())};
+  }
+  call.current.attributes = *after;
+  return {};
+}
+
+}  // namespace
+
+void add_extent_operations(Operations& operations) {
+  operations.add<wire::Seek>(Needs::current, Effect::looks, seek_extent);
+  operations.add<wire::Allocate>(Needs::current, Effect::changes, make_extent<Extent::data>);
+  operations.add<wire::Deallocate>(Needs::current, Effect::changes, make_extent<Extent::hole>);
+  operations.add<wire::Copy>(Needs::both, Effect::changes, copy_range);
+  operations.add<wire::Clone>(Needs::both, Effect::changes, clone_range);
+}
+
+}  // namespace rpcrdma::server::v4

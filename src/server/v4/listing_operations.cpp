@@ -1,0 +1,96 @@
+// READDIR (RFC 8881 §18.23). As in version 3, cookies are the file system's own, and the cookie
+// verifier is always 0.
+
+#include <algorithm>
+
+#include "nfs/v4/names.hpp"
+#include "server/dispatch.hpp"
+#include "server/v4/attributes.hpp"
+#include "server/v4/families.hpp"
+#include "storage/name_space.hpp"
+
+namespace rpcrdma::server::v4 {
+namespace {
+
+/// The protocol keeps the cookies 1 and 2 from us. No file system's has the top bit.
+constexpr std::uint64_t kLastReservedCookie = 2;
+constexpr std::uint64_t kMovedCookie = std::uint64_t{1} << 63;
+
+/// What a folder tells of a name, with no look at the file.
+constexpr wire::Bitmap kKnownFromFolder{wire::Attribute::listing_error, wire::Attribute::file_id,
+                                        wire::Attribute::mounted_on_file_id};
+
+Result<wire::Attributes, Status> describe_entry(const Compound& call,
+                                                const storage::ListedName& entry,
+                                                const wire::Bitmap& wanted) {
+  auto described = entry.file ? describe(call, entry.file->handle, entry.file->attributes, wanted)
+                              : to_status(entry.failure);
+  if (described) {
+    // The root of another file system hides a folder of this one.
+    described->mounted_on_file_id =
+        wanted.has(wire::Attribute::mounted_on_file_id) ? std::optional(entry.inode) : std::nullopt;
+    return described;
+  }
+  if (described.error() != Status::ok && !wanted.has(wire::Attribute::listing_error)) {
+    return described;
+  }
+  wire::Attributes few{.listing_error = described.error(),
+                       .file_id = entry.inode,
+                       .mounted_on_file_id = entry.inode};
+  few.keep_only(wanted);
+  return few;
+}
+
+wire::Readdir::Results list_folder(Compound& call, const wire::Readdir::Arguments& arguments) {
+  const wire::Bitmap& wanted = arguments.wanted;
+  if (!(wanted & kWriteOnlyAttributes).empty()) {
+    return {.status = Status::inval};
+  }
+  if (arguments.cookie > 0 && arguments.cookie <= kLastReservedCookie) {
+    return {.status = Status::bad_cookie};
+  }
+  const std::size_t room =
+      std::min({std::size_t{arguments.max_size} + 4, std::size_t{kMaxTransfer}, call.room});
+  const std::size_t entry_size = 16 + largest_description(call, wanted | kKnownFromFolder);
+  std::size_t size = nfs::encoded_size(wire::Readdir::Results{});
+  const bool holds_empty_listing = size <= room;
+  const auto take = [&](std::string_view name) {
+    size += entry_size + xdr_padded(name.size());
+    return size <= room;
+  };
+  const auto detail = wanted.without(kKnownFromFolder).empty() ? storage::ListDetail::names
+                                                               : storage::ListDetail::files;
+  auto listing = storage::NameSpace(call.store, call.caller)
+                     .list(call.current.bytes(), arguments.cookie & ~kMovedCookie, detail, take);
+  if (!listing) {
+    return {.status = to_status(listing.error())};
+  }
+  if (!holds_empty_listing || (listing->names.empty() && !listing->at_end)) {
+    return {.status = Status::toosmall};
+  }
+  call.current.attributes = listing->folder;
+  wire::Readdir::Results results{.eof = listing->at_end};
+  results.entries.reserve(listing->names.size());
+  for (storage::ListedName& entry : listing->names) {
+    // It was removed meanwhile. The last one stays, since the listing goes on from its cookie.
+    if (entry.failure.number == ENOENT && &entry != &listing->names.back()) {
+      continue;
+    }
+    auto attributes = describe_entry(call, entry, wanted);
+    if (!attributes) {
+      return {.status = attributes.error() == Status::noent ? Status::delay : attributes.error()};
+    }
+    results.entries.push_back(
+        {entry.cookie <= kLastReservedCookie ? entry.cookie | kMovedCookie : entry.cookie,
+         std::move(entry.name), std::move(*attributes)});
+  }
+  return results;
+}
+
+}  // namespace
+
+void add_listing_operations(Operations& operations) {
+  operations.add<wire::Readdir>(Needs::current, Effect::looks, list_folder);
+}
+
+}  // namespace rpcrdma::server::v4

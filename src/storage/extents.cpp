@@ -1,0 +1,150 @@
+// Finding, making and copying ranges of a file, with no data passing through the caller.
+
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <sys/ioctl.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "storage/identity.hpp"
+#include "storage/store_state.hpp"
+
+namespace rpcrdma::storage {
+namespace {
+
+/// One call holds a worker and the file for no longer than this much takes.
+constexpr std::uint64_t kMaxCopy = std::uint64_t{32} << 20;
+constexpr std::size_t kCopyPiece = std::size_t{256} << 10;
+
+bool fits_in_a_file(std::uint64_t offset, std::uint64_t length) {
+  return offset <= kMaxOffset && length <= kMaxOffset - offset;
+}
+
+/// Both files of a copy, each open as its own export allows.
+struct CopyEnds {
+  Target from;
+  Target to;
+  OpenFiles::Held source;
+  OpenFiles::Held sink;
+  std::uint64_t length = 0;
+};
+
+Outcome<CopyEnds> reach_ends(FileStore::State& state, const CopyRange& range) {
+  auto to = state.reach(range.to.caller, range.to.file, Intent::change);
+  // The source's export has workers of its own, and may be hung.
+  if (to && state.in_different_exports(range.from.file, range.to.file)) {
+    return Errno{EXDEV};
+  }
+  auto from = to ? state.reach(range.from.caller, range.from.file, Intent::look) : to.error();
+  auto source = from ? from->share(O_RDONLY) : from.error();
+  auto sink = source ? to->share(O_WRONLY) : source.error();
+  if (!sink) {
+    return sink.error();
+  }
+  const std::uint64_t size = from->node.attributes.size;
+  if (range.from.offset > size) {
+    return Errno{EINVAL};
+  }
+  const std::uint64_t length = range.length == 0 ? size - range.from.offset : range.length;
+  if (!fits_in_a_file(range.from.offset, length)) {
+    return Errno{EINVAL};
+  }
+  if (!fits_in_a_file(range.to.offset, length)) {
+    return Errno{EFBIG};
+  }
+  const bool overlap =
+      range.from.offset < range.to.offset + length && range.to.offset < range.from.offset + length;
+  if (overlap && from->node.same_file(to->node)) {
+    return Errno{EINVAL};
+  }
+  return CopyEnds{std::move(*from), std::move(*to), std::move(*source), std::move(*sink), length};
+}
+
+/// Gives 0 at the end of the source.
+ssize_t copy_piece(int source, off_t from, int sink, off_t to, std::size_t length) {
+  const ssize_t copied = ::copy_file_range(source, &from, sink, &to, length, 0);
+  if (copied >= 0 || (errno != EXDEV && errno != EOPNOTSUPP)) {
+    return copied;
+  }
+  std::vector<std::byte> piece(std::min(length, kCopyPiece));
+  const ssize_t got = ::pread(source, piece.data(), piece.size(), from);
+  return got <= 0 ? got : ::pwrite(sink, piece.data(), static_cast<std::size_t>(got), to);
+}
+
+}  // namespace
+
+Outcome<Sought> FileStore::seek(const Caller& caller, HandleView file, std::uint64_t offset,
+                                Extent wanted) {
+  auto target = state_->reach(caller, file, Intent::look);
+  const auto opened = target ? target->share(O_RDONLY) : target.error();
+  if (!opened) {
+    return opened.error();
+  }
+  // The descriptor is shared, but nothing else uses its position.
+  const off_t found =
+      ::lseek((*opened)->descriptor.get(), static_cast<off_t>(std::min(offset, kMaxOffset)),
+              wanted == Extent::data ? SEEK_DATA : SEEK_HOLE);
+  if (found < 0) {
+    return last_errno();
+  }
+  const auto at = static_cast<std::uint64_t>(found);
+  return Sought{at, at >= target->node.attributes.size};
+}
+
+Outcome<Attributes> FileStore::make_extent(const Caller& caller, HandleView file,
+                                           std::uint64_t offset, std::uint64_t length,
+                                           Extent wanted) {
+  auto target = state_->reach(caller, file, Intent::change);
+  const auto opened = target ? target->share(O_WRONLY) : target.error();
+  if (!opened) {
+    return opened.error();
+  }
+  if (!fits_in_a_file(offset, length)) {
+    return Errno{EFBIG};
+  }
+  const int mode = wanted == Extent::data ? 0 : FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
+  const auto made = target->change([&] {
+    return checked(::fallocate((*opened)->descriptor.get(), mode, static_cast<off_t>(offset),
+                               static_cast<off_t>(length)));
+  });
+  return made ? Outcome<Attributes>(made->after) : made.error();
+}
+
+Outcome<BytesWritten> FileStore::copy(const CopyRange& range) {
+  auto ends = reach_ends(*state_, range);
+  if (!ends) {
+    return ends.error();
+  }
+  const auto copy_all = [&]() -> Outcome<std::size_t> {
+    const std::size_t length = std::min(ends->length, kMaxCopy);
+    std::size_t done = 0;
+    while (done < length) {
+      const ssize_t copied = copy_piece(
+          ends->source->descriptor.get(), static_cast<off_t>(range.from.offset + done),
+          ends->sink->descriptor.get(), static_cast<off_t>(range.to.offset + done), length - done);
+      if (copied <= 0) {
+        return copied == 0 || done > 0 ? Outcome<std::size_t>(done) : last_errno();
+      }
+      done += static_cast<std::size_t>(copied);
+    }
+    return done;
+  };
+  return ends->to.write(*ends->sink, Durability::none, copy_all);
+}
+
+Outcome<Attributes> FileStore::clone(const CopyRange& range) {
+  auto ends = reach_ends(*state_, range);
+  if (!ends) {
+    return ends.error();
+  }
+  file_clone_range wanted{.src_fd = ends->source->descriptor.get(),
+                          .src_offset = range.from.offset,
+                          .src_length = range.length,
+                          .dest_offset = range.to.offset};
+  const auto cloned = ends->to.change(
+      [&] { return checked(::ioctl(ends->sink->descriptor.get(), FICLONERANGE, &wanted)); });
+  return cloned ? Outcome<Attributes>(cloned->after) : cloned.error();
+}
+
+}  // namespace rpcrdma::storage

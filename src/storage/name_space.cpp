@@ -1,0 +1,341 @@
+#include "storage/name_space.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "storage/bytes.hpp"
+#include "storage/identity.hpp"
+#include "storage/store_state.hpp"
+
+namespace rpcrdma::storage {
+namespace {
+
+std::string path_in(const std::filesystem::path& folder, std::string_view name) {
+  return folder / name;
+}
+
+/// Never 0, which is the start, and the same whatever a reload adds or removes.
+std::uint64_t cookie_of(const PseudoTree::Folder& folder) { return folder.id >> 2 | 1ULL << 62; }
+
+}  // namespace
+
+NameSpace::NameSpace(FileStore& store, const Caller& caller)
+    : store_(store), state_(*store.state_), caller_(caller) {}
+
+const PseudoTree& NameSpace::tree() const {
+  if (!tree_) {
+    const std::lock_guard lock(state_.tree_mutex);
+    tree_ = state_.tree;
+  }
+  return *tree_;
+}
+
+/// Which export a step will meet is known only here, too late for a Route's question.
+Outcome<bool> NameSpace::lists_caller(const Export* entry) {
+  if (entry == nullptr) {
+    return false;
+  }
+  // Each round settles one rule.
+  for (std::size_t round = 0;; ++round) {
+    Inquiry inquiry(state_.names);
+    const bool listed = entry->rule_for(caller_.peer, inquiry) != nullptr;
+    if (!inquiry.to_learn() || round == entry->rules.size()) {
+      return inquiry.unanswered() ? Outcome<bool>(Errno{EAGAIN}) : listed;
+    }
+    state_.names.learn(*inquiry.to_learn());
+  }
+}
+
+Outcome<bool> NameSpace::leads_to_export(const Folder& folder) {
+  // A caller that some export is known to list need not wait for the names that others ask about.
+  const auto known_to_list = [&](const Export* entry) {
+    Inquiry inquiry(state_.names);
+    return entry->rule_for(caller_.peer, inquiry) != nullptr && !inquiry.to_learn();
+  };
+  if (std::ranges::any_of(folder.beneath, known_to_list)) {
+    return true;
+  }
+  Outcome<bool> verdict = false;
+  for (const Export* entry : folder.beneath) {
+    const Outcome<bool> listed = lists_caller(entry);
+    if (listed && *listed) {
+      return true;
+    }
+    verdict = listed ? verdict : listed;
+  }
+  return verdict;
+}
+
+Outcome<const NameSpace::Folder*> NameSpace::find_pseudo(HandleView handle) const {
+  const auto contents = state_.codec.decode(handle);
+  if (!contents) {
+    return contents.error();
+  }
+  const Folder* folder = tree().find(read_u64(contents->file.bytes));
+  return folder != nullptr ? Outcome<const Folder*>(folder) : Errno{ESTALE};
+}
+
+Outcome<const NameSpace::Folder*> NameSpace::reach_pseudo(HandleView handle) {
+  const auto folder = find_pseudo(handle);
+  const auto allowed = folder ? leads_to_export(**folder) : folder.error();
+  if (!allowed) {
+    return allowed.error();
+  }
+  return *allowed ? folder : Errno{EACCES};
+}
+
+File NameSpace::pseudo_file(const Folder& folder) const {
+  FileId id{.kind = HandleKind::pseudo};
+  append_u64(id.bytes, folder.id);
+  return {state_.codec.encode(0, id), tree().attributes_of(folder)};
+}
+
+Outcome<File> NameSpace::mount(std::string_view path) {
+  auto handle = store_.mount(caller_, path);
+  const Caller host{.peer = caller_.peer, .any_port = caller_.any_port};
+  const auto target = handle ? state_.reach(host, *handle, Intent::look) : handle.error();
+  if (!target) {
+    return target.error();
+  }
+  return File{std::move(*handle), target->volume.seen(target->node)};
+}
+
+/// None if the caller has no business there.
+Outcome<std::optional<File>> NameSpace::arrive_at(const Folder& folder) {
+  const auto exported = lists_caller(folder.exported);
+  const auto allowed = exported && !*exported ? leads_to_export(folder) : exported;
+  if (!allowed) {
+    return allowed.error();
+  }
+  if (!*allowed) {
+    return std::optional<File>();
+  }
+  auto file = *exported ? mount(folder.path) : pseudo_file(folder);
+  return file ? Outcome<std::optional<File>>(std::move(*file)) : file.error();
+}
+
+/// Logs why the caller cannot go to `path`, in the words that a MOUNT would get.
+Outcome<File> NameSpace::refuse(std::string_view path) {
+  const Folder* folder = tree().find(path);
+  if (folder == nullptr) {
+    state_.refusals.write(
+        caller_.peer, "not_exported",
+        fmt::format("{} is not in any export; correct the path, or export it", path));
+    return Errno{ENOENT};
+  }
+  state_.refusals.write(caller_.peer, "not_listed",
+                        fmt::format("nothing at or below {} is exported to it; add {} to the "
+                                    "clients of an export",
+                                    path, caller_.peer.host()));
+  return Errno{EACCES};
+}
+
+Outcome<File> NameSpace::root() {
+  const Export* entry = tree().root_export();
+  const auto is_root = lists_caller(entry);
+  if (is_root && *is_root) {
+    return mount(entry->path);
+  }
+  auto top = is_root ? arrive_at(tree().top()) : is_root.error();
+  if (!top) {
+    return top.error();
+  }
+  return *top ? std::move(**top) : refuse("/");
+}
+
+/// A caller that the export refuses may still be led past it, to one further down.
+Route NameSpace::route_into(std::string_view path) const {
+  const Route route = store_.route_mount(caller_, path);
+  return {route.lane != 0 ? route.lane : kPseudoLane, route.question};
+}
+
+Route NameSpace::route_to_root() const {
+  const Export* entry =
+      tree().root_export() != nullptr ? tree().root_export() : tree().top().exported;
+  return entry != nullptr ? route_into(entry->path) : Route{.lane = kPseudoLane};
+}
+
+Route NameSpace::route_down(HandleView folder, std::string_view name) const {
+  if (const auto pseudo = is_pseudo(folder) ? find_pseudo(folder) : Errno{}) {
+    const auto child = (*pseudo)->children.find(name);
+    if (child != (*pseudo)->children.end() && child->second->exported != nullptr) {
+      return route_into(child->second->path);
+    }
+  }
+  return store_.route(caller_, folder);
+}
+
+/// Where a name in a real folder leads, if that is into another export, or towards one across a
+/// file system that the caller may not enter.
+Outcome<std::optional<File>> NameSpace::leave_export(HandleView folder, std::string_view name) {
+  const auto target =
+      tree().has_name(name) ? state_.reach_folder(caller_, folder, Intent::look) : Errno{};
+  std::error_code unknown;
+  const Folder* next =
+      target ? tree().find(
+                   path_in(std::filesystem::read_symlink(target->node.magic_path(), unknown), name))
+             : nullptr;
+  if (next == nullptr) {
+    return std::optional<File>();
+  }
+  const auto node = act_as(target->who, [&] { return target->node.child(std::string(name)); });
+  if (!node && node.error().number == EXDEV && !target->options.crossmnt) {
+    return arrive_at(*next);
+  }
+  const bool is_folder = node ? node->is_folder() : node.error().number == EXDEV;
+  const auto exported = is_folder ? lists_caller(next->exported) : false;
+  if (!exported) {
+    return exported.error();
+  }
+  return *exported ? arrive_at(*next) : std::optional<File>();
+}
+
+Outcome<File> NameSpace::step_down(HandleView folder, std::string_view name) {
+  const auto pseudo = is_pseudo(folder) ? reach_pseudo(folder) : nullptr;
+  if (!pseudo) {
+    return pseudo.error();
+  }
+  if (const Folder* from = *pseudo) {
+    const auto child = from->children.find(name);
+    auto next = child != from->children.end() ? arrive_at(*child->second) : std::optional<File>();
+    if (!next) {
+      return next.error();
+    }
+    return *next ? std::move(**next) : refuse(path_in(from->path, name));
+  }
+  if (auto outside = leave_export(folder, name); !outside || *outside) {
+    return outside ? Outcome<File>(std::move(**outside)) : outside.error();
+  }
+  auto found = store_.lookup(caller_, folder, name);
+  if (!found || !found->file) {
+    return found ? Errno{ENOENT} : found.error();
+  }
+  return std::move(*found->file);
+}
+
+/// A real folder if an export further up gives it to the caller.
+Outcome<File> NameSpace::parent_of(const Folder& folder) {
+  const bool has_fsid_0 = folder.exported != nullptr && folder.exported == tree().root_export();
+  if (folder.parent == nullptr || has_fsid_0) {
+    return Errno{ENOENT};
+  }
+  for (const Folder* above = folder.parent; above != nullptr; above = above->parent) {
+    const auto listed = lists_caller(above->exported);
+    if (!listed) {
+      return listed.error();
+    }
+    if (*listed) {
+      if (auto real = mount(folder.parent->path); real || real.error().number != EACCES) {
+        return real;
+      }
+      break;
+    }
+  }
+  return pseudo_file(*folder.parent);
+}
+
+Outcome<File> NameSpace::step_up(HandleView folder) {
+  if (is_pseudo(folder)) {
+    const auto pseudo = reach_pseudo(folder);
+    return pseudo ? parent_of(**pseudo) : pseudo.error();
+  }
+  const auto target = state_.reach_folder(caller_, folder, Intent::look);
+  if (!target) {
+    return target.error();
+  }
+  if (!target->branch && target->node.same_file(target->volume.root())) {
+    const Folder* place = tree().find(target->volume.entry().path);
+    return place != nullptr ? parent_of(*place) : Errno{ENOENT};
+  }
+  auto found = store_.lookup(caller_, folder, "..");
+  if (!found || !found->file) {
+    return found ? Errno{ESTALE} : found.error();
+  }
+  return std::move(*found->file);
+}
+
+Outcome<Listing> NameSpace::list_pseudo(const Folder& folder, std::uint64_t cookie,
+                                        const Function<bool(std::string_view)>& take) {
+  std::map<std::uint64_t, ListedName> in_order;
+  for (const auto& [name, child] : folder.children) {
+    in_order[cookie_of(*child)] = {name, child->id, cookie_of(*child)};
+  }
+  Listing listing{.folder = tree().attributes_of(folder)};
+  for (auto next = in_order.upper_bound(cookie); next != in_order.end(); ++next) {
+    const Folder& child = *tree().find(next->second.inode);
+    const auto exported = lists_caller(child.exported);
+    const auto shown = exported && !*exported ? leads_to_export(child) : exported;
+    if (!shown) {
+      return shown.error();
+    }
+    if (*shown && !take(next->second.name)) {
+      return listing;
+    }
+    if (*shown) {
+      listing.names.push_back(std::move(next->second));
+    }
+  }
+  listing.at_end = true;
+  return listing;
+}
+
+Outcome<Listing> NameSpace::list(HandleView folder, std::uint64_t cookie, ListDetail detail,
+                                 const Function<bool(std::string_view)>& take) {
+  const auto pseudo = is_pseudo(folder) ? reach_pseudo(folder) : nullptr;
+  if (!pseudo) {
+    return pseudo.error();
+  }
+  const auto take_all_but_dots = [&](std::string_view name) {
+    return is_dot_or_dot_dot(name) || take(name);
+  };
+  auto listing = *pseudo != nullptr
+                     ? list_pseudo(**pseudo, cookie, take)
+                     : store_.list(caller_, folder, cookie, detail, take_all_but_dots);
+  if (!listing) {
+    return listing;
+  }
+  std::erase_if(listing->names, [](const ListedName& it) { return is_dot_or_dot_dot(it.name); });
+  for (ListedName& entry : listing->names) {
+    if (detail == ListDetail::files && (!entry.file || tree().has_name(entry.name))) {
+      auto file = step_down(folder, entry.name);
+      entry.failure = file ? Errno{} : file.error();
+      entry.file = file ? std::optional(std::move(*file)) : std::nullopt;
+    }
+  }
+  return listing;
+}
+
+Outcome<Attributes> NameSpace::attributes(HandleView file) {
+  if (!is_pseudo(file)) {
+    return store_.attributes(caller_, file);
+  }
+  const auto folder = reach_pseudo(file);
+  return folder ? Outcome<Attributes>(tree().attributes_of(**folder)) : folder.error();
+}
+
+Outcome<Permissions> NameSpace::permissions(HandleView file) {
+  if (!is_pseudo(file)) {
+    return store_.permissions(caller_, file);
+  }
+  const auto found = attributes(file);
+  if (!found) {
+    return found.error();
+  }
+  return Permissions{.attributes = *found, .read = true, .execute = true};
+}
+
+Outcome<FileSystemFacts> NameSpace::file_system(HandleView file) {
+  if (!is_pseudo(file)) {
+    return store_.file_system(caller_, file);
+  }
+  const auto found = attributes(file);
+  if (!found) {
+    return found.error();
+  }
+  return FileSystemFacts{.attributes = *found, .max_name_size = kMaxNameSize, .max_links = 1};
+}
+
+}  // namespace rpcrdma::storage
