@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "rpcrdma/call.hpp"
 #include "rpcrdma/event_loop.hpp"
@@ -36,6 +37,15 @@ struct ServerOptions {
 
   /// Further connections are refused.
   std::size_t max_connections = 4096;
+};
+
+/// Stores a record in place of the last one of its slot. See Server::record_replies.
+using ReplyRecorder = Function<void(std::size_t slot, std::span<const std::byte> record)>;
+
+struct RestoredReplies {
+  std::size_t restored = 0;
+  std::size_t expired = 0;
+  std::size_t unreadable = 0;  ///< Damaged, or from a later release.
 };
 
 /// Answers calls. Every listener offers every program.
@@ -77,6 +87,16 @@ class RPCRDMA_EXPORT Server {
   void watch(ConnectionWatcher watcher);
 
   ServerStatus status() const;
+
+  /// Lets the replies to `run_once` calls outlive this server. Call it once, before the loop can
+  /// deliver a call. `earlier` has what the last server recorded, by slot; a record may be empty,
+  /// or have bytes after its end. Give none after the machine has restarted.
+  ///
+  /// `recorder` runs inside Request::reply, before the reply is sent: so on several threads at
+  /// once, and after the server is gone if a request outlives it. Slots count from 0 and are
+  /// reused, so there are no more than the replies that are kept (65,536) and the calls that run.
+  RestoredReplies record_replies(std::span<const std::span<const std::byte>> earlier,
+                                 ReplyRecorder recorder);
 
  private:
   std::unique_ptr<detail::ServerState> state_;

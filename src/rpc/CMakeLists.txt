@@ -2,6 +2,8 @@ rpcrdma_add_layer(rpc
   SOURCES call_statistics.cpp connection_log.cpp connection_watch.cpp environment.cpp rpc_message.cpp
           client/client.cpp client/client_core.cpp client/connection.cpp client/dialer.cpp
           client/quarantine.cpp
-          server/dispatcher.cpp server/listener_keeper.cpp server/reply_cache.cpp server/request.cpp
+          server/dispatcher.cpp server/listener_keeper.cpp server/reply_cache.cpp
+          server/reply_journal.cpp server/reply_record.cpp server/request.cpp
           server/server.cpp server/server_connection.cpp server/server_core.cpp
-  USES rpcrdma_transport)
+  USES rpcrdma_transport
+  USES_PRIVATELY PkgConfig::ISAL)

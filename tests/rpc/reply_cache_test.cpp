@@ -33,11 +33,12 @@ TEST(CallKey, IgnoresPortAndChunkLayoutButTellsAReusedXidFromARetry) {
 
 TEST(ReplyCache, BusyConnectionsCannotPushOutTheRepliesOfOneThatIsCutOff) {
   ReplyCache cache({.entries = 100, .most_per_connection = 80, .safe_per_connection = 10});
-  cache.remember(key_for(0), reply_of(8), 1, {});
+  cache.remember(key_for(0), reply_of(8), 1, {}, cache.take_slot());
   for (Xid xid = 1; xid <= 5000; ++xid) {
-    cache.remember(key_for(xid), reply_of(4), 2 + xid % 3, {});
+    cache.remember(key_for(xid), reply_of(4), 2 + xid % 3, {}, cache.take_slot());
     ASSERT_LE(cache.size(), 100U);
   }
+  EXPECT_LE(cache.take_slot(), 100U) << "slots are reused";
   EXPECT_TRUE(test::same_bytes(cache.recall(key_for(0), 9, {}).value().stream.bytes(),
                                reply_of(8).stream.bytes()));
   EXPECT_TRUE(cache.recall(key_for(5000), 9, {}));
@@ -47,7 +48,7 @@ TEST(ReplyCache, BusyConnectionsCannotPushOutTheRepliesOfOneThatIsCutOff) {
 TEST(ReplyCache, IsBoundedInBytesAndInTime) {
   ReplyCache cache({.bytes = 1000, .lifetime = std::chrono::hours(1)});
   for (Xid xid = 0; xid < 10; ++xid) {
-    cache.remember(key_for(xid), reply_of(300), xid, {});
+    cache.remember(key_for(xid), reply_of(300), xid, {}, cache.take_slot());
   }
   EXPECT_EQ(cache.size(), 3U);
   EXPECT_TRUE(cache.recall(key_for(9), 1, TimePoint(std::chrono::minutes(59))));

@@ -62,6 +62,7 @@ test_each_mistake_is_explained() {
   refused 'state-dir = ~/state' '2: state-dir: ~ is not expanded'
   refused 'tos = 256' "2: tos: '256' is not a number from 0 to 255"
   refused 'tos = 1\ntos = 2' '3: tos is set on line 2 too'
+  refused 'lease-time = 0' "2: lease-time: '0' is not .* from 1 to 3600"
   refused 'tos =' '2: tos has no value'
   refused 'manage-gids' '2: write .* as KEY = VALUE'
   refused 'manage-gids = maybe' '2: .*not yes or no'

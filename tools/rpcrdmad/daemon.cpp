@@ -20,6 +20,7 @@
 #include "server/rpcbind.hpp"
 #include "status_line.hpp"
 #include "storage/identity.hpp"
+#include "succession.hpp"
 #include "supervisor.hpp"
 #include "support/errors.hpp"
 
@@ -212,6 +213,8 @@ Result<void> run_server(const Surroundings& around) {
     log.write({LogLevel::warn, "control_unavailable",
                "rpcrdmactl cannot reach this server: " + control_socket.error().message});
   }
+  // After the listeners, so that clients wait in their backlogs and do not back off.
+  carry_replies(server, loop, settings.state_folder, around.log);
   std::vector<Url> urls;
   for (const ListenerStatus& listener : *listeners) {
     service.add_listener(listener.url);

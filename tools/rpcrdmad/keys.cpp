@@ -88,6 +88,14 @@ Result<Duration> parse_timeout(const std::string& text) {
   return Duration(*time);
 }
 
+Result<std::chrono::seconds> parse_lease(const std::string& text) {
+  const auto seconds = parse_count(text);
+  if (!seconds || *seconds < 1 || *seconds > 3600) {
+    return is_not(text, "a whole number of seconds from 1 to 3600");
+  }
+  return std::chrono::seconds(*seconds);
+}
+
 Result<std::uint64_t> parse_budget(const std::string& text) {
   const auto size = parse_size(text);
   if (!size || *size < kMinMemoryBudget) {
@@ -139,6 +147,9 @@ constexpr auto kKeys = std::to_array<Key>({
     {"memory-budget", Key::Kind::single, "SIZE",
      "The most memory to register for each RDMA transport [256M]",
      [](Settings& to, Text text) { return store_in(to.server.memory_budget, parse_budget(text)); }},
+    {"lease-time", Key::Kind::single, "SECONDS",
+     "How long a silent NFSv4 client keeps its locks [90]",
+     [](Settings& to, Text text) { return store_in(to.lease_time, parse_lease(text)); }},
 });
 
 }  // namespace

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -25,6 +26,7 @@ struct Settings {
   std::optional<Address> metrics;
   bool rdma_secure = false;
   bool manage_gids = false;
+  std::chrono::seconds lease_time{90};
   control::LogSettings log;
   ServerOptions server;
 };

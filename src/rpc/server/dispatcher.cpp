@@ -17,6 +17,13 @@ void Dispatcher::add_for_others(Procedure procedure) {
   for_others_ = std::move(procedure);
 }
 
+RestoredReplies Dispatcher::record_replies(std::span<const std::span<const std::byte>> earlier,
+                                           ReplyRecorder recorder) {
+  invariant(recorder && !journal_ && calls_ == 0, "replies get one recorder, before any call");
+  journal_ = std::make_shared<ReplyJournal>(std::move(recorder));
+  return journal_->restore(earlier, cache_, scheduler_.now());
+}
+
 void Dispatcher::dispatch(const Origin& origin, transport::IncomingCall incoming) {
   ++calls_;
   const Route route{origin.connection, incoming.ticket};
@@ -31,18 +38,18 @@ void Dispatcher::dispatch(const Origin& origin, transport::IncomingCall incoming
     send(route, {.stream = procedure.error().share()});
     return;
   }
-  std::optional<CallKey> key;
+  std::optional<Keeping> keeping;
   if ((*procedure)->run_once) {
-    key = CallKey::of(origin.peer, *call);
+    const CallKey key = CallKey::of(origin.peer, *call);
     // Nothing says that equal calls of an unknown program are rare, and libtirpc draws the XIDs of
     // one process's handles from about 20 bits. So there an equal call alone proves no resend.
     const bool may_be_resent = *procedure != &for_others_ || was_greeted;
-    if (may_be_resent && absorb_duplicate(*key, route)) {
+    if (may_be_resent && absorb_duplicate(key, route)) {
       ++duplicates_;
       return;
     }
-    if (!in_progress_.try_emplace(*key).second) {
-      key.reset();
+    if (in_progress_.try_emplace(key).second) {
+      keeping = Keeping{key, cache_.take_slot(), scheduler_.now(), journal_};
     }
   }
   ++running_;
@@ -52,9 +59,9 @@ void Dispatcher::dispatch(const Origin& origin, transport::IncomingCall incoming
                           : statistics_.begin(call->program, call->version, call->procedure,
                                               call->arguments.size(), scheduler_.now());
   (*procedure)
-      ->handler(Request(std::make_unique<detail::RequestState>(
-          detail::RequestState{scheduler_, weak_from_this(), origin, incoming.ticket,
-                               std::move(*call), key, std::move(incoming.bulk_room), tally})));
+      ->handler(Request(std::make_unique<detail::RequestState>(detail::RequestState{
+          scheduler_, weak_from_this(), origin, incoming.ticket, std::move(*call),
+          std::move(keeping), std::move(incoming.bulk_room), tally})));
 }
 
 bool Dispatcher::began_with_greeting(ConnectionId connection, const DecodedCall& call) {
@@ -110,11 +117,11 @@ void Dispatcher::complete(detail::RequestState& request, Message reply,
     log_.call_failed({.id = origin.connection, .transport = origin.transport, .peer = origin.peer},
                      request.call.xid, "a call", request.problem);
   }
-  if (request.key) {
-    const std::vector<Route> copies = std::move(in_progress_.extract(*request.key).mapped());
+  if (const std::optional<Keeping>& keeping = request.keeping) {
+    const std::vector<Route> copies = std::move(in_progress_.extract(keeping->key).mapped());
     const ConnectionId latest =
         copies.empty() ? request.origin.connection : copies.back().connection;
-    cache_.remember(*request.key, reply, latest, scheduler_.now());
+    cache_.remember(keeping->key, reply, latest, scheduler_.now(), keeping->slot);
     for (const Route copy : copies) {
       send(copy, reply.share());
     }

@@ -12,6 +12,7 @@
 #include "rpc/connection_log.hpp"
 #include "rpc/rpc_message.hpp"
 #include "rpc/server/reply_cache.hpp"
+#include "rpc/server/reply_journal.hpp"
 #include "rpcrdma/program.hpp"
 #include "transport/channel.hpp"
 
@@ -24,6 +25,14 @@ struct Origin {
   Address peer;
 };
 
+/// What a run-once call needs to have its reply kept.
+struct Keeping {
+  CallKey key;
+  ReplyCache::Slot slot = 0;
+  TimePoint began;
+  std::shared_ptr<ReplyJournal> journal;  ///< May be null.
+};
+
 /// Runs incoming calls, on either end of a connection, and gives each exactly one answer.
 /// Requests hold it weakly, so make it with std::make_shared.
 class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
@@ -32,6 +41,8 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
 
   void add(Program program);
   void add_for_others(Procedure procedure);
+  RestoredReplies record_replies(std::span<const std::span<const std::byte>> earlier,
+                                 ReplyRecorder recorder);
 
   /// Replies go only to connections that are attached. The rest are kept, if run-once, or dropped.
   void attach(ConnectionId id, transport::Channel& channel) { channels_[id] = {&channel}; }
@@ -75,6 +86,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   /// Run-once calls that are running, with the copies that wait for their reply.
   std::map<CallKey, std::vector<Route>> in_progress_;
   ReplyCache cache_{{}};
+  std::shared_ptr<ReplyJournal> journal_;  ///< Only if replies are recorded.
 
   CallStatistics statistics_;
   std::size_t running_ = 0;
@@ -92,7 +104,7 @@ struct RequestState {
   rpc::Origin origin;
   transport::Ticket ticket = 0;
   rpc::DecodedCall call;
-  std::optional<rpc::CallKey> key;  ///< Run-once calls only.
+  std::optional<rpc::Keeping> keeping;  ///< Run-once calls only.
   Buffer bulk_room;
   rpc::Tally tally;
   std::string problem;  ///< Why the library refused it after all, for the log.

@@ -1,9 +1,10 @@
 #include "rpc/server/reply_cache.hpp"
 
+#include <arpa/inet.h>
+#include <isa-l/crc64.h>
+
 #include <array>
 #include <cstring>
-#include <functional>
-#include <string_view>
 
 namespace rpcrdma::rpc {
 namespace {
@@ -21,9 +22,13 @@ Message copy_of(const Message& message) {
 
 }  // namespace
 
+std::uint64_t crc64_of(std::span<const std::byte> bytes) {
+  return ::crc64_ecma_refl(0, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+}
+
 CallKey CallKey::of(const Address& peer, const DecodedCall& call) {
-  const std::array<std::uint32_t, 2> ids{call.credentials ? call.credentials->uid : ~0U,
-                                         call.credentials ? call.credentials->gid : ~0U};
+  const std::array<std::uint32_t, 2> ids{call.credentials ? htonl(call.credentials->uid) : ~0U,
+                                         call.credentials ? htonl(call.credentials->gid) : ~0U};
   std::array<std::byte, sizeof ids + kDigestedSize> sample;
   std::memcpy(sample.data(), ids.data(), sizeof ids);
   const std::size_t length =
@@ -33,16 +38,22 @@ CallKey CallKey::of(const Address& peer, const DecodedCall& call) {
           .version = call.version,
           .procedure = call.procedure,
           .size = call.arguments.size(),
-          .digest = std::hash<std::string_view>()({reinterpret_cast<char*>(sample.data()), length}),
+          .digest = crc64_of(std::span(sample).first(length)),
           .host = peer.with_port(0)};
 }
 
-void ReplyCache::remember(const CallKey& key, const Message& reply, ConnectionId connection,
-                          TimePoint now) {
-  if (entries_.contains(key)) {
-    erase(key);
+ReplyCache::Slot ReplyCache::take_slot() {
+  if (free_slots_.empty()) {
+    return slots_++;
   }
-  insert(key, copy_of(reply), connection, now);
+  const Slot slot = free_slots_.back();
+  free_slots_.pop_back();
+  return slot;
+}
+
+void ReplyCache::remember(const CallKey& key, const Message& reply, ConnectionId connection,
+                          TimePoint now, Slot slot) {
+  adopt(key, copy_of(reply), connection, now, slot);
 }
 
 std::optional<Message> ReplyCache::recall(const CallKey& key, ConnectionId connection,
@@ -51,14 +62,20 @@ std::optional<Message> ReplyCache::recall(const CallKey& key, ConnectionId conne
   if (found == entries_.end() || now - found->second.made >= limits_.lifetime) {
     return std::nullopt;
   }
-  Message reply = erase(key);
-  insert(key, reply.share(), connection, now);
-  return reply;
+  Entry entry = extract(found);
+  adopt(key, entry.reply.share(), connection, now, entry.slot);
+  return std::move(entry.reply);
 }
 
-void ReplyCache::insert(const CallKey& key, Message reply, ConnectionId connection, TimePoint now) {
+void ReplyCache::adopt(const CallKey& key, Message reply, ConnectionId connection, TimePoint made,
+                       Slot slot) {
+  auto place = entries_.lower_bound(key);
+  if (place != entries_.end() && place->first == key) {
+    give_back(extract(place++).slot);
+  }
   bytes_ += reply.size();
-  const auto entry = entries_.emplace(key, Entry{std::move(reply), now, connection}).first;
+  const auto entry =
+      entries_.emplace_hint(place, key, Entry{std::move(reply), made, connection, slot});
   Order& own = by_connection_[connection];
   entry->second.overall = overall_.insert(overall_.end(), &entry->first);
   entry->second.in_connection = own.insert(own.end(), &entry->first);
@@ -66,17 +83,17 @@ void ReplyCache::insert(const CallKey& key, Message reply, ConnectionId connecti
     over_safe_share_.insert(connection);
   }
   if (own.size() > limits_.most_per_connection) {
-    erase(*own.front());
+    evict(*own.front());
   }
   while (entries_.size() > limits_.entries || bytes_ > limits_.bytes) {
     const Order& victims =
         over_safe_share_.empty() ? overall_ : by_connection_.at(*over_safe_share_.begin());
-    erase(*victims.front());
+    evict(*victims.front());
   }
 }
 
-Message ReplyCache::erase(const CallKey& key) {
-  auto node = entries_.extract(key);
+ReplyCache::Entry ReplyCache::extract(Entries::iterator found) {
+  auto node = entries_.extract(found);
   Entry& entry = node.mapped();
   Order& own = by_connection_.at(entry.connection);
   own.erase(entry.in_connection);
@@ -88,7 +105,7 @@ Message ReplyCache::erase(const CallKey& key) {
     by_connection_.erase(entry.connection);
   }
   bytes_ -= entry.reply.size();
-  return std::move(entry.reply);
+  return std::move(entry);
 }
 
 }  // namespace rpcrdma::rpc

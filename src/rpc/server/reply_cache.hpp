@@ -12,11 +12,16 @@
 #include <list>
 #include <map>
 #include <set>
+#include <span>
+#include <vector>
 
 #include "rpc/rpc_message.hpp"
 #include "rpcrdma/address.hpp"
 
 namespace rpcrdma::rpc {
+
+/// CRC-64/XZ. What it gives is stored, so it must never change.
+std::uint64_t crc64_of(std::span<const std::byte> bytes);
 
 /// What a call has in common with its own retries, and with no other call. A retry may come from
 /// another port, on another transport and in other chunks, so none of those is in it.
@@ -28,7 +33,7 @@ struct CallKey {
   std::uint32_t version = 0;
   std::uint32_t procedure = 0;
   std::size_t size = 0;
-  std::size_t digest = 0;  ///< Of the caller's ids and the start of the arguments.
+  std::uint64_t digest = 0;  ///< Of the caller's ids and the start of the arguments.
   Address host;
 
   auto operator<=>(const CallKey&) const = default;
@@ -48,15 +53,27 @@ class ReplyCache {
     Duration lifetime = std::chrono::hours(24);
   };
 
+  /// A small number that no other kept reply has, nor any call that is running.
+  using Slot = std::size_t;
+
   explicit ReplyCache(Limits limits) : limits_(limits) {}
 
+  /// The slot is the caller's until it passes it to one of the next three.
+  Slot take_slot();
+  void give_back(Slot slot) { free_slots_.push_back(slot); }
+
   /// Keeps a copy, in ordinary memory.
-  void remember(const CallKey& key, const Message& reply, ConnectionId connection, TimePoint now);
+  void remember(const CallKey& key, const Message& reply, ConnectionId connection, TimePoint now,
+                Slot slot);
+
+  /// Keeps the reply itself.
+  void adopt(const CallKey& key, Message reply, ConnectionId connection, TimePoint made, Slot slot);
 
   /// The reply, which from now on counts as the newest of `connection`.
   std::optional<Message> recall(const CallKey& key, ConnectionId connection, TimePoint now);
 
   std::size_t size() const { return entries_.size(); }
+  const Limits& limits() const { return limits_; }
 
  private:
   struct Entry;
@@ -67,12 +84,14 @@ class ReplyCache {
     Message reply;
     TimePoint made;
     ConnectionId connection = 0;
+    Slot slot = 0;
     Order::iterator overall;
     Order::iterator in_connection;
   };
 
-  void insert(const CallKey& key, Message reply, ConnectionId connection, TimePoint now);
-  Message erase(const CallKey& key);
+  /// The entry's slot is then the caller's.
+  Entry extract(Entries::iterator found);
+  void evict(const CallKey& key) { give_back(extract(entries_.find(key)).slot); }
 
   Limits limits_;
   Entries entries_;
@@ -80,6 +99,8 @@ class ReplyCache {
   Order overall_;
   std::map<ConnectionId, Order> by_connection_;
   std::set<ConnectionId> over_safe_share_;
+  Slot slots_ = 0;
+  std::vector<Slot> free_slots_;
 };
 
 }  // namespace rpcrdma::rpc

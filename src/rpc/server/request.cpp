@@ -82,6 +82,11 @@ void Request::reply(Message results) {
     refuse(Refusal::server_fault);
     return;
   }
+  // Here and not on the loop, so that little time parts a call's effect from its record. A refusal
+  // is not recorded: it is also what a server that is stopping gives to the calls that it drops.
+  if (const auto& keeping = state_->keeping; keeping && keeping->journal) {
+    keeping->journal->record(keeping->slot, keeping->key, whole, connection(), keeping->began);
+  }
   const std::size_t result_bytes = std::exchange(results, {}).size();
   answer(std::move(state_), std::move(whole), result_bytes);
 }

@@ -75,6 +75,12 @@ void Server::watch(ConnectionWatcher watcher) {
   on_loop(state_->loop, [&] { state_->core.watch(std::move(watcher)); });
 }
 
+RestoredReplies Server::record_replies(std::span<const std::span<const std::byte>> earlier,
+                                       ReplyRecorder recorder) {
+  return on_loop(state_->loop,
+                 [&] { return state_->core.record_replies(earlier, std::move(recorder)); });
+}
+
 ServerStatus Server::status() const {
   return on_loop(state_->loop, [&] { return state_->core.status(); });
 }

@@ -27,6 +27,10 @@ class ServerCore {
   void stop(Duration patience, Task on_stopped);
   void call(ConnectionId connection, const Call& call, ReplyHandler on_reply);
   ServerStatus status() const;
+  RestoredReplies record_replies(std::span<const std::span<const std::byte>> earlier,
+                                 ReplyRecorder recorder) {
+    return dispatcher_->record_replies(earlier, std::move(recorder));
+  }
 
  private:
   transport::Carrier& carrier_for(Transport kind);

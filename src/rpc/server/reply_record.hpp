@@ -1,0 +1,33 @@
+#pragma once
+
+// A kept reply as bytes, for a later server. Version 1 is this XDR, and whatever follows is
+// ignored:
+//
+//   u32 version, u64 sequence, u64 time in nanoseconds, u64 connection
+//   u32 XID, program, version, procedure and size of the arguments, u64 digest of the call
+//   opaque address of the host, u32 its scope
+//   opaque stream of the reply, u32 count of bulk items, and for each a u32 position and an opaque
+//   u64 CRC-64/XZ of all that
+
+#include <cstdint>
+#include <span>
+
+#include "rpc/server/reply_cache.hpp"
+#include "rpcrdma/result.hpp"
+
+namespace rpcrdma::rpc {
+
+struct ReplyRecord {
+  std::uint64_t sequence = 0;  ///< Orders the replies of all the servers that shared these records.
+  TimePoint made;
+  std::uint64_t connection = 0;  ///< Unique among those servers too.
+  CallKey key;
+  Message reply;
+};
+
+Buffer encode_record(const ReplyRecord& record);
+
+/// None if it is damaged, or of another version.
+std::optional<ReplyRecord> decode_record(std::span<const std::byte> bytes);
+
+}  // namespace rpcrdma::rpc

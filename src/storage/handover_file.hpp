@@ -1,0 +1,56 @@
+#pragma once
+
+// The file `handover` of the state folder, version 1: the line `rpcrdma-handover 1 BOOT`, then the
+// seconds since that boot, the serial number and the count of descriptors in 8 bytes each, the
+// state, and a digest of all that.
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "rpcrdma/result.hpp"
+#include "storage/boot_stamp.hpp"
+
+namespace rpcrdma::storage {
+
+/// What a server that has stopped tells the next one.
+struct Handover {
+  std::uint64_t serial = 0;  ///< Tells its descriptors from those of another hand-over.
+  std::uint64_t descriptors = 0;
+  std::vector<std::byte> state;
+
+  bool operator==(const Handover&) const = default;
+};
+
+/// Counts the time that the machine spends suspended too.
+std::chrono::seconds time_since_boot();
+
+/// The caller must hold the folder's lock.
+class HandoverFile {
+ public:
+  static constexpr std::size_t kMaxSize = std::size_t{256} << 20;
+  static constexpr std::uint64_t kMaxDescriptors = 1U << 20;
+
+  /// Later, its clients may well have gone to another server, and its locks would be ghosts.
+  static constexpr std::chrono::seconds kMaxAge{120};
+
+  explicit HandoverFile(const std::filesystem::path& folder, std::string boot = this_boot());
+
+  /// An error's message is a predicate, of which path() is the subject.
+  Result<void> put(const Handover& handover, std::chrono::seconds now = time_since_boot()) const;
+
+  /// Removes the file, whatever it holds: once a server has served, that is out of date. The error
+  /// is ENOENT if there is none, and ESTALE if it is too old.
+  Result<Handover> take(std::chrono::seconds now = time_since_boot()) const;
+
+  const std::filesystem::path& path() const noexcept { return path_; }
+
+ private:
+  std::filesystem::path path_;
+  BootStamp stamp_;
+};
+
+}  // namespace rpcrdma::storage

@@ -1,0 +1,127 @@
+#include "storage/reply_file.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+
+#include "support/errors.hpp"
+
+namespace rpcrdma::storage {
+namespace {
+
+constexpr std::chrono::seconds kPatienceForStateDisk{3};
+
+/// Returns an errno value, or 0. A block lies within one page, so a killed process leaves it whole.
+int write_block(int file, std::size_t number, std::span<const std::byte> contents) {
+  std::array<std::byte, ReplyFile::kBlockSize> block{};
+  std::ranges::copy(contents, block.begin());
+  const ssize_t written =
+      ::pwrite(file, block.data(), block.size(), static_cast<off_t>(number * block.size()));
+  if (written < 0) {
+    return errno;
+  }
+  return written == std::ssize(block) ? 0 : ENOSPC;
+}
+
+}  // namespace
+
+std::vector<std::span<const std::byte>> ReplyFile::Earlier::records() const {
+  static constexpr std::array<char, kBlockSize> kUnused{};
+  std::vector<std::span<const std::byte>> found;
+  for (std::size_t offset = kBlockSize; offset < blocks.size(); offset += kBlockSize) {
+    const std::string_view block = std::string_view(blocks).substr(offset, kBlockSize);
+    const bool is_unused = block == std::string_view(kUnused.data(), block.size());
+    found.push_back(std::as_bytes(std::span(block.data(), is_unused ? 0 : block.size())));
+  }
+  return found;
+}
+
+ReplyFile::ReplyFile(const std::filesystem::path& folder, std::shared_ptr<Logger> logger,
+                     std::string boot)
+    : path_(folder / "replies"),
+      logger_(std::move(logger)),
+      stamp_{"rpcrdma-replies", 1, std::move(boot)} {}
+
+ReplyFile::Earlier ReplyFile::open() {
+  Result<Earlier> earlier = read_earlier();
+  if (earlier) {
+    return std::move(*earlier);
+  }
+  if (const Error& error = earlier.error(); error.number != ENOENT) {
+    const LogLevel level = error.number == ESTALE ? LogLevel::info : LogLevel::warn;
+    logger_->write({level,
+                    "handover_ignored",
+                    fmt::format("{} {}, and is not used; a call that was under way when the last "
+                                "server ended may run again",
+                                path_.string(), error.message),
+                    {{"file", path_.string()}}});
+  }
+  start_afresh();
+  return {};
+}
+
+Result<ReplyFile::Earlier> ReplyFile::read_earlier() {
+  file_.reset(::open(path_.c_str(), O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+  struct stat facts{};
+  if (!file_ || ::fstat(file_.get(), &facts) != 0) {
+    return errno_error(errno, "cannot be opened");
+  }
+  Earlier earlier;
+  earlier.blocks.resize(
+      std::min(static_cast<std::size_t>(facts.st_size), (1 + kMaxSlots) * kBlockSize));
+  const ssize_t size = ::pread(file_.get(), earlier.blocks.data(), earlier.blocks.size(), 0);
+  if (size < 0) {
+    return errno_error(errno, "cannot be read");
+  }
+  earlier.blocks.resize(static_cast<std::size_t>(size));
+  if (const Result<void> stamped = stamp_.check(earlier.blocks); !stamped) {
+    return stamped.error();
+  }
+  return earlier;
+}
+
+void ReplyFile::start_afresh() {
+  ::unlink(path_.c_str());
+  file_.reset(::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  const std::string line = stamp_.line();
+  if (const int failure =
+          file_ ? write_block(file_.get(), 0, std::as_bytes(std::span(line))) : errno) {
+    file_.reset();
+    complain(describe_errno(failure));
+  }
+}
+
+void ReplyFile::write(std::size_t slot, std::span<const std::byte> record) {
+  if (!file_) {
+    return;
+  }
+  if (slot >= kMaxSlots || record.size() > kBlockSize) {
+    return complain("it has no room for one");
+  }
+  // The kernel lets one thread at a time write to a file, and the others cannot give up there.
+  const std::unique_lock turn(writing_, stalled_ ? std::chrono::seconds(0) : kPatienceForStateDisk);
+  stalled_ = !turn;
+  if (!turn) {
+    return complain("its disk does not answer");
+  }
+  if (const int failure = write_block(file_.get(), 1 + slot, record)) {
+    complain(describe_errno(failure));
+  }
+}
+
+void ReplyFile::complain(std::string_view cause) {
+  if (!complained_.exchange(true)) {
+    logger_->write({LogLevel::warn,
+                    "handover_failed",
+                    fmt::format("cannot keep replies in {}: {}; a call that is under way at a "
+                                "restart may run twice; check that disk and its free space",
+                                path_.string(), cause),
+                    {{"file", path_.string()}}});
+  }
+}
+
+}  // namespace rpcrdma::storage

@@ -1,0 +1,72 @@
+#pragma once
+
+// The file `replies` of the state folder, version 1, is made of blocks of 512 bytes. The first
+// holds the line `rpcrdma-replies 1 BOOT`. Each of the others holds the library's record of one
+// slot, or zeros.
+
+#include <atomic>
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "rpcrdma/log.hpp"
+#include "rpcrdma/result.hpp"
+#include "storage/boot_stamp.hpp"
+#include "support/unique_fd.hpp"
+
+namespace rpcrdma::storage {
+
+/// Where the records of Server::record_replies outlive the process. The page cache is all that this
+/// takes, so nothing is flushed. The file is written and not mapped, because through a mapping a
+/// full or failing disk would end the server with SIGBUS.
+///
+/// Nothing here is fatal: trouble is logged, and the server goes on without those records.
+class ReplyFile {
+ public:
+  /// Holds any record of NFSv3: the longest, of a CREATE over IPv6, has 400 bytes.
+  static constexpr std::size_t kBlockSize = 512;
+
+  /// The library's cache, and as many running calls again.
+  static constexpr std::size_t kMaxSlots = 131072;
+
+  /// What an earlier server left.
+  struct Earlier {
+    std::string blocks;
+
+    /// By slot. They are views of `blocks`.
+    std::vector<std::span<const std::byte>> records() const;
+  };
+
+  /// The caller must hold the folder's lock for as long as it writes.
+  ReplyFile(const std::filesystem::path& folder, std::shared_ptr<Logger> logger,
+            std::string boot = this_boot());
+
+  /// Call it once, before any write. A file that cannot be trusted is replaced by an empty one.
+  Earlier open();
+
+  /// Any thread may call it. It may block, but a disk that hangs holds only one thread for long.
+  void write(std::size_t slot, std::span<const std::byte> record);
+
+  const std::filesystem::path& path() const noexcept { return path_; }
+
+ private:
+  Result<Earlier> read_earlier();
+  void start_afresh();
+
+  /// Only the first complaint is logged.
+  void complain(std::string_view cause);
+
+  std::filesystem::path path_;
+  std::shared_ptr<Logger> logger_;
+  BootStamp stamp_;
+  UniqueFd file_;
+  std::timed_mutex writing_;
+  std::atomic<bool> stalled_ = false;
+  std::atomic<bool> complained_ = false;
+};
+
+}  // namespace rpcrdma::storage

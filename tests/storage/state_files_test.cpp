@@ -1,0 +1,170 @@
+// The files of the state folder: their bytes, and what becomes of one that cannot be trusted.
+
+#include <lmdb.h>
+
+#include "fixture.hpp"
+#include "storage/bytes.hpp"
+#include "storage/handle_index.hpp"
+#include "storage/handover_file.hpp"
+#include "storage/reply_file.hpp"
+#include "storage/state_folder.hpp"
+
+namespace rpcrdma::storage {
+namespace {
+
+using namespace std::literals;
+
+class StateFiles : public testing::Test {
+ protected:
+  void put(const char* name, std::string_view bytes) const {
+    std::ofstream(folder_ / name) << bytes;
+  }
+
+  std::string get(const char* name) const {
+    std::ifstream file(folder_ / name);
+    return {std::istreambuf_iterator<char>(file), {}};
+  }
+
+  static std::span<const std::byte> bytes_of(std::string_view text) {
+    return std::as_bytes(std::span(text));
+  }
+
+  static std::string block_of(std::string text) {
+    text.resize(512);
+    return text;
+  }
+
+  /// The message of the one record of that event since the last call.
+  std::string logged(const char* event) {
+    const auto records =
+        std::exchange(log_, std::make_shared<test::RecordingLogger>())->records(event);
+    return records.size() == 1 ? records[0].message : std::to_string(records.size()) + " records";
+  }
+
+  test::ScratchFolder scratch_;
+  fs::path folder_ = scratch_.path();
+  std::shared_ptr<test::RecordingLogger> log_ = std::make_shared<test::RecordingLogger>();
+};
+
+// The digests here were worked out from the formats with another implementation of BLAKE2b.
+constexpr std::string_view kFirstKey =
+    "rpcrdma-key 1 0707070707070707070707070707070707070707070707070707070707070707 "
+    "c8d864e9dbce9c0d\n";
+constexpr std::string_view kFirstHandover =
+    "rpcrdma-handover 1 boot\n"
+    "\0\0\0\0\0\0\x03\xe8\0\0\0\0\0\0\0\x07\0\0\0\0\0\0\0\x02held\x60\x3f\x2e\x14\xf2\x2e\xa0\x94"sv;
+
+TEST_F(StateFiles, AFolderOfTheFirstReleaseOpensUnchangedAndItsHandlesHold) {
+  put("format", "rpcrdma-state 1\n");
+  put("key", kFirstKey);
+  const auto opened = StateFolder::open(folder_);
+  ASSERT_TRUE(opened) << opened.error().message;
+  const auto handle =
+      HandleCodec(opened->key)
+          .decode(bytes_of(
+              "\x01\x01\x01\x00\x09\x7e\x98\xd5\x8b\x2d\x52\x7f"
+              "abcdefgh\x1f\x08\x19\x32\x52\x98\x4b\xff\x83\x98\xf1\x55\xd4\xce\x0d\x61"sv));
+  ASSERT_TRUE(handle);
+  EXPECT_EQ(handle->export_id, digest("fsid 17"));
+  EXPECT_EQ(handle->file, (FileId{HandleKind::kernel, 1, "abcdefgh"}));
+  EXPECT_EQ(get("format"), "rpcrdma-state 1\n");
+  EXPECT_EQ(get("key"), kFirstKey);
+}
+
+// LMDB's own pages differ from machine to machine, so only the keys and values are fixed.
+TEST_F(StateFiles, AnIndexOfTheFirstReleaseOpens) {
+  MDB_env* environment = nullptr;
+  MDB_txn* transaction = nullptr;
+  MDB_dbi table = 0;
+  ASSERT_EQ(mdb_env_create(&environment), 0);
+  ASSERT_EQ(mdb_env_open(environment, (folder_ / "index").c_str(), MDB_NOSUBDIR, 0600), 0);
+  ASSERT_EQ(mdb_txn_begin(environment, nullptr, 0, &transaction), 0);
+  ASSERT_EQ(mdb_dbi_open(transaction, nullptr, 0, &table), 0);
+  for (auto [key, value] : {std::pair("format"s, "rpcrdma-index 1"s),
+                            std::pair("\0\0\0\0\0\0\0\1\0\0\0\0\0\0\0\2"s,
+                                      "\0\0\0\0\0\0\0\3\0\0\0\0\0\0\0\4\0\0\0\0\0\0\0\5\4name"s)}) {
+    MDB_val stored_key{key.size(), key.data()};
+    MDB_val stored_value{value.size(), value.data()};
+    ASSERT_EQ(mdb_put(transaction, table, &stored_key, &stored_value, 0), 0);
+  }
+  ASSERT_EQ(mdb_txn_commit(transaction), 0);
+  mdb_env_close(environment);
+
+  const auto index = HandleIndex::open(folder_ / "index");
+  ASSERT_TRUE(index) << index.error().message;
+  EXPECT_EQ(*(*index)->get({1, 2}), (IndexRecord{3, 4, {{5, "name"}}}));
+}
+
+TEST_F(StateFiles, RepliesOfVersion1NeverChange) {
+  ReplyFile first(folder_, log_, "boot");
+  EXPECT_TRUE(first.open().records().empty());
+  first.write(1, bytes_of("a longer record"));
+  first.write(1, bytes_of("record"));
+  EXPECT_EQ(get("replies"),
+            block_of("rpcrdma-replies 1 boot\n") + block_of("") + block_of("record"));
+  EXPECT_EQ(fs::status(first.path()).permissions(), fs::perms(0600));
+
+  const ReplyFile::Earlier earlier = ReplyFile(folder_, log_, "boot").open();
+  ASSERT_EQ(earlier.records().size(), 2U);
+  EXPECT_TRUE(earlier.records()[0].empty());
+  EXPECT_EQ(as_text(earlier.records()[1]), block_of("record"));
+  EXPECT_EQ(log_->transcript(), "");
+}
+
+TEST_F(StateFiles, RepliesThatCannotBeTrustedAreLoggedAndReplaced) {
+  for (const auto& [line, said] : {std::pair("rpcrdma-replies 1 other\n", "last started"),
+                                   std::pair("rpcrdma-replies 2 boot\n", "later release"),
+                                   std::pair("rpcrdma-rep\n", "damaged")}) {
+    put("replies", block_of(line) + block_of("record"));
+    EXPECT_TRUE(ReplyFile(folder_, log_, "boot").open().records().empty());
+    EXPECT_NE(logged("handover_ignored").find(said), std::string::npos) << said;
+    EXPECT_EQ(get("replies"), block_of("rpcrdma-replies 1 boot\n"));
+  }
+}
+
+TEST_F(StateFiles, RepliesThatCannotBeKeptAreLoggedOnce) {
+  ReplyFile bounded(folder_, log_);
+  bounded.open();
+  bounded.write(ReplyFile::kMaxSlots, bytes_of("record"));
+  bounded.write(0, bytes_of(std::string(513, 'x')));
+  EXPECT_EQ(get("replies").size(), 512U);
+  EXPECT_NE(logged("handover_failed").find("no room"), std::string::npos);
+
+  fs::remove(bounded.path());
+  fs::create_directory(bounded.path());
+  ReplyFile blocked(folder_, log_);
+  blocked.open();
+  blocked.write(0, bytes_of("record"));
+  EXPECT_NE(logged("handover_failed").find("exists"), std::string::npos);
+}
+
+TEST_F(StateFiles, AHandoverOfVersion1NeverChangesAndIsTakenOnce) {
+  const HandoverFile file(folder_, "boot");
+  const Handover handover{7, 2, {std::byte{'h'}, std::byte{'e'}, std::byte{'l'}, std::byte{'d'}}};
+  ASSERT_TRUE(file.put(handover, 1000s));
+  EXPECT_EQ(get("handover"), kFirstHandover);
+  EXPECT_EQ(*file.take(1120s), handover);
+  EXPECT_EQ(file.take(1120s).error().number, ENOENT);
+}
+
+TEST_F(StateFiles, AHandoverThatCannotBeTrustedIsRemoved) {
+  const auto refusal = [&](std::string_view bytes, std::chrono::seconds now, const char* boot) {
+    put("handover", bytes);
+    const auto taken = HandoverFile(folder_, boot).take(now);
+    EXPECT_FALSE(fs::exists(folder_ / "handover"));
+    return taken ? "" : taken.error().message;
+  };
+  EXPECT_EQ(refusal(kFirstHandover, 1121s, "boot"), "is over 120 s old");
+  EXPECT_EQ(refusal(kFirstHandover, 999s, "boot"), "is over 120 s old");
+  EXPECT_EQ(refusal(kFirstHandover, 1000s, "next"), "is from before this machine last started");
+  EXPECT_EQ(refusal("rpcrdma-handover 2\n", 1000s, "boot"), "is from a later release");
+  for (std::size_t place = 0; place < kFirstHandover.size(); ++place) {
+    std::string damaged(kFirstHandover);
+    damaged[place] ^= 1;
+    EXPECT_NE(refusal(damaged, 1000s, "boot"), "") << place;
+    EXPECT_NE(refusal(kFirstHandover.substr(0, place), 1000s, "boot"), "") << place;
+  }
+}
+
+}  // namespace
+}  // namespace rpcrdma::storage

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "rpcrdma/event_loop.hpp"
+#include "rpcrdma/log.hpp"
+#include "rpcrdma/server.hpp"
+
+// What passes from one daemon to the next, through the state folder, whose lock must be held.
+// Nothing here is fatal: what cannot be passed on is logged.
+namespace rpcrdma::rpcrdmad {
+
+/// Takes over the last server's replies, and keeps this one's for the next. Call it before the loop
+/// runs.
+void carry_replies(Server& server, EventLoop& loop, const std::filesystem::path& state_folder,
+                   const std::shared_ptr<Logger>& log);
+
+}  // namespace rpcrdma::rpcrdmad
