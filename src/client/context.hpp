@@ -45,6 +45,18 @@ using Ticket = std::uint64_t;
 using WallTime = std::chrono::system_clock::time_point;
 using WallClock = Function<WallTime()>;
 
+struct Node;
+
+/// The kernel's copies of file data, which lie above every cache of ours.
+class PageCache {
+ public:
+  virtual ~PageCache() = default;
+
+  /// Has the file's changed pages written to us, and then has all its pages and attributes dropped.
+  /// Unless it is interrupted, that is done when it ends.
+  virtual Async<void> drop(Interruption* interruption, const Node& node) = 0;
+};
+
 /// What all the parts of one mount share.
 struct Context {
   Ticket ticket() noexcept { return ++last_ticket; }
@@ -62,6 +74,8 @@ struct Context {
   WallClock wall_clock;
   TaskGroup background{scheduler};
   Ticket last_ticket = 0;
+  LockOwner last_lock_owner = 0;
+  PageCache* pages = nullptr;
 };
 
 }  // namespace rpcrdma::client

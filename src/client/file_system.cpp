@@ -28,7 +28,10 @@ FileSystem::FileSystem(Scheduler& scheduler, Protocol& protocol, const Found& ro
       nodes_(context_),
       root_(nodes_.intern(root.handle, root.attributes, context_.ticket())),
       names_settled_(scheduler),
-      next_hidden_name_(std::random_device()()) {}
+      next_hidden_name_(std::random_device()()) {
+  protocol.on_lost_locks(
+      [this](const Handle& file, std::string_view cause) { note_lost_locks(file, cause); });
+}
 
 /// One mount has one device number, so the ids of each further file system are moved apart. An odd
 /// multiplier loses none of the difference, and spreads it to the bits that ids seldom use.
@@ -42,6 +45,19 @@ WriteBehind& FileSystem::writes_of(Node& node) {
     node.writes = std::make_unique<WriteBehind>(context_, budget_, node);
   }
   return *node.writes;
+}
+
+FileLocks& FileSystem::locks_of(Node& node) {
+  if (!node.locks) {
+    node.locks = std::make_unique<FileLocks>(context_, node);
+  }
+  return *node.locks;
+}
+
+void FileSystem::note_lost_locks(const Handle& file, std::string_view cause) {
+  if (const NodePtr node = nodes_.find(file); node && node->locks) {
+    node->locks->lose(cause);
+  }
 }
 
 /// The kernel answers ESTALE by walking the whole path again, once. Any name on it may be the one
@@ -86,7 +102,13 @@ Pending<void> FileSystem::set_attributes(const Caller& caller, Node& node,
   if (changes.size.value_or(0) > limits().file_size) {
     co_return Failure{EFBIG};
   }
-  Outcome<void> outcome = co_await writes_of(node).set_attributes(caller, changes);
+  if (changes.size && node.locks && node.locks->has_lost_holder()) {
+    co_return Failure{EIO};
+  }
+  const WriteBehind::Change call = [&](Fence fence) {
+    return context_.protocol.set_attributes(caller, node.handle, changes, std::move(fence));
+  };
+  Outcome<void> outcome = co_await writes_of(node).change(caller.interruption, call);
   if (!outcome) {
     co_return noted(node, outcome.error());
   }
@@ -193,6 +215,7 @@ Async<std::size_t> FileSystem::shut_down() {
     log_unwritten(LogLevel::error, "unwritten_data", "never confirmed; write them again");
   }
 
+  co_await context_.protocol.say_goodbye();
   context_.protocol.shut_down();
   do {
     co_await never.wait(nullptr, kShutdownPoll);

@@ -7,39 +7,14 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
+#include "client/file_locks.hpp"
 #include "client/listing.hpp"
 #include "client/node.hpp"
+#include "client/open_file.hpp"
 
 namespace rpcrdma::client {
-
-/// One open(2) of a regular file. It ends with FileSystem::release.
-struct OpenFile {
-  NodePtr node;
-
-  /// Reads and writes go out as the opener, whoever makes them.
-  std::shared_ptr<const Caller> opener;
-  bool writable = false;
-
-  /// The file has not changed since it was last opened, so data cached then is still good.
-  bool unchanged = false;
-
-  /// Otherwise the kernel drops its pages, but only after our reply, and it does not say when.
-  /// Until this is called every other opener must drop them too, or could get to them first.
-  void note_open_complete() {
-    if (stamp_at_open) {
-      node->cached_pages = std::exchange(stamp_at_open, std::nullopt);
-    }
-  }
-  std::optional<ContentStamp> stamp_at_open;
-
-  // A late error is told once to a write, and once to a sync. Until that sync, every close
-  // repeats it, since any of them may be of a mere copy of the descriptor.
-  std::uint64_t errors_told_to_write = 0;
-  std::uint64_t errors_told_to_sync = 0;
-  std::uint64_t errors_past_for_close = 0;
-};
-using OpenFilePtr = std::shared_ptr<OpenFile>;
 
 /// A mounted export with the semantics of nfs(5), over any Protocol.
 ///
@@ -57,7 +32,11 @@ class FileSystem {
 
   const NodePtr& root() const noexcept { return root_; }
   Limits limits() const { return context_.protocol.limits(); }
+  Features features() const { return context_.protocol.features(); }
   TimePoint last_heard() const { return context_.protocol.last_heard(); }
+
+  /// It must outlive shut_down().
+  void set_page_cache(PageCache& pages) noexcept { context_.pages = &pages; }
 
   std::size_t max_nodes() const noexcept { return context_.settings.max_nodes; }
 
@@ -82,6 +61,16 @@ class FileSystem {
   Pending<Acls> get_acls(const Caller& caller, Node& node);
   std::optional<Acls> cached_acls(const Node& node) const;
   Pending<void> set_acl(const Caller& caller, Node& node, AclKind kind, const Acl& acl);
+
+  /// Those of the `user.` namespace, named without that prefix.
+  Pending<std::string> get_xattr(const Caller& caller, Node& node, std::string_view name);
+  Pending<void> set_xattr(const Caller& caller, Node& node, std::string_view name,
+                          std::string_view value, XattrMode mode);
+  Pending<void> remove_xattr(const Caller& caller, Node& node, std::string_view name);
+
+  /// Empty, too, if the caller may not know or the server has no such thing.
+  Pending<std::vector<std::string>> list_xattrs(const Caller& caller, Node& node);
+  bool known_to_lack_xattrs(const Node& node) const;
 
   Pending<std::string> read_link(const Caller& caller, Node& link);
   Pending<Space> space(const Caller& caller, Node& node);
@@ -123,6 +112,19 @@ class FileSystem {
   Pending<void> append(Interruption* interruption, OpenFile& file, Buffer data,
                        Stability stability);
 
+  /// These three see every earlier write. The effect of the last two is on stable storage when they
+  /// end. A copy may be short, and is empty only at the end of the source.
+  Pending<std::uint64_t> seek(Interruption* interruption, OpenFile& file, std::uint64_t offset,
+                              SeekTarget target);
+  Pending<void> change_space(Interruption* interruption, OpenFile& file, SpaceChange change,
+                             std::uint64_t offset, std::uint64_t size);
+  Pending<std::uint64_t> copy(Interruption* interruption, OpenFile& source,
+                              std::uint64_t source_offset, OpenFile& target,
+                              std::uint64_t target_offset, std::uint64_t size);
+
+  /// Only with Features::locks.
+  FileLocks& locks_of(Node& node);
+
   /// Reports a write that failed after it was queued. Call it before each write whose maker can
   /// hear an error, which a page written back from a mapping cannot.
   static Outcome<void> check_earlier_writes(OpenFile& file);
@@ -133,7 +135,8 @@ class FileSystem {
   /// The same for close(2), except that an error stays for whoever else has the descriptor.
   static Pending<void> flush(Interruption* interruption, OpenFile& file);
 
-  /// What remains to be done for the file goes on in the background.
+  /// What remains to be done for the file goes on in the background. That includes giving up the
+  /// locks of every owner that locked through it.
   void release(OpenFilePtr file);
 
   /// Data that was accepted and is not yet on stable storage.
@@ -151,6 +154,11 @@ class FileSystem {
  private:
   struct Replacement;
 
+  struct Made {
+    NodePtr node;
+    OpenState opened = 0;
+  };
+
   struct Patience {
     Duration length;
     TimePoint since;
@@ -163,7 +171,7 @@ class FileSystem {
   Failure noted(Node& node, Failure failure);
   Pending<void> fetch_attributes(const Caller& caller, Node& node);
   Pending<void> ask_access(const Caller& caller, Node& node, Rights wanted);
-  static Pending<void> make_stable(Interruption* interruption, Node& node);
+  void note_lost_locks(const Handle& file, std::string_view cause);
 
   Pending<Acls> fetch_acls(const Caller& caller, Node& node);
   Pending<std::shared_ptr<const KnownAcls>> learn_acls(const Caller& caller, Node& node);
@@ -179,6 +187,8 @@ class FileSystem {
   Pending<NodePtr> ask_lookup(const Caller& caller, Node& directory, std::string_view name);
   Pending<NodePtr> resolve(const Caller& caller, Node& directory, std::string_view name);
 
+  Pending<Made> make_file(const Caller& caller, Node& directory, std::string_view name,
+                          const NewFile& wanted);
   Pending<void> remove_name(const Caller& caller, Node& directory, std::string_view name,
                             bool is_directory);
   Pending<void> move_name(const Caller& caller, Node& file, Node& from_directory,
@@ -191,7 +201,9 @@ class FileSystem {
   std::string new_hidden_name(const Node& file);
   Pending<void> await_departures(const Caller& caller, Node& directory);
 
+  Pending<OpenFilePtr> open_and_check(const Caller& caller, Node& node, Rights wanted);
   Pending<OpenFilePtr> open_unchecked(const Caller& caller, Node& node, Rights wanted);
+  Async<void> close_refused(Caller caller, Handle file);
   Pending<OpenFilePtr> open_existing(const Caller& caller, Node& directory, std::string_view name,
                                      int flags);
   Pending<void> find_end(Interruption* interruption, OpenFile& file);

@@ -131,7 +131,7 @@ Pending<void> FileSystem::set_acl(const Caller& caller, Node& node, AclKind kind
     co_return Failure{E2BIG};
   }
   // Queued data must go while its writer still has the right to write it.
-  const Outcome<void> stable = co_await make_stable(caller.interruption, node);
+  const Outcome<void> stable = co_await node.make_stable(caller.interruption);
   if (!stable) {
     co_return stable;
   }

@@ -36,6 +36,29 @@ Buffer assemble(Range range, const std::vector<Extent>& extents) {
   return whole;
 }
 
+bool is_mappable(Rights rights) { return (rights & kMayRead) != 0 && (rights & kMayWrite) != 0; }
+
+OpenFilePtr new_open_file(const Caller& caller, Node& node, Rights wanted, OpenState state) {
+  ++node.opens;
+  node.mappable_opens += is_mappable(wanted) ? 1U : 0U;
+  const ContentStamp stamp{node.cache.get().version, node.cache.get().size};
+  const LateErrors earlier = late_errors(node);
+  auto file = std::make_shared<OpenFile>();
+  file->node = node.shared_from_this();
+  file->opener = std::make_shared<const Caller>(Caller{caller.credentials, state});
+  file->rights = wanted;
+  file->writable = (wanted & kMayWrite) != 0;
+  if (node.cache.has_settled()) {
+    file->unchanged = node.cached_pages == stamp;
+    file->stamp_at_open = stamp;
+  }
+  file->errors_told_to_write = earlier.count;
+  file->errors_past_for_close = earlier.count;
+  // As on Linux, an error that nobody has seen goes to whoever syncs next.
+  file->errors_told_to_sync = earlier.seen;
+  return file;
+}
+
 }  // namespace
 
 Rights rights_to_open(int flags) noexcept {
@@ -44,14 +67,10 @@ Rights rights_to_open(int flags) noexcept {
   return static_cast<Rights>((reads ? kMayRead : 0) | (writes ? kMayWrite : 0));
 }
 
-Pending<void> FileSystem::make_stable(Interruption* interruption, Node& node) {
-  if (!node.writes) {
-    co_return {};
-  }
-  co_return co_await node.writes->flush(interruption, Stability::stable);
-}
-
 Pending<OpenFilePtr> FileSystem::open(const Caller& caller, Node& node, Rights wanted) {
+  if (features().checked_open) {
+    co_return co_await open_and_check(caller, node, wanted);
+  }
   Outcome<void> allowed;
   if (context_.settings.close_to_open || !node.cache.fresh()) {
     allowed = co_await ask_access(caller, node, wanted);
@@ -64,36 +83,51 @@ Pending<OpenFilePtr> FileSystem::open(const Caller& caller, Node& node, Rights w
   co_return co_await open_unchecked(caller, node, wanted);
 }
 
+Pending<OpenFilePtr> FileSystem::open_and_check(const Caller& caller, Node& node, Rights wanted) {
+  const Ticket asked = context_.ticket();
+  const auto opened = co_await context_.protocol.open_checked(caller, node.handle, wanted);
+  if (!opened) {
+    co_return noted(node, opened.error());
+  }
+  node.cache.observe(opened->granted.attributes, asked);
+  node.cache.grant(caller.credentials, opened->granted.rights, asked);
+  Outcome<void> allowed;
+  if ((opened->granted.rights & wanted) != wanted) {
+    allowed = Failure{EACCES};
+  } else if (!opened->granted.attributes) {
+    allowed = co_await fetch_attributes(caller, node);
+  }
+  if (!allowed) {
+    context_.background.spawn(close_refused({caller.credentials, opened->state}, node.handle));
+    co_return allowed.error();
+  }
+  co_return new_open_file(caller, node, wanted, opened->state);
+}
+
+Async<void> FileSystem::close_refused(Caller caller, Handle file) {
+  co_await context_.protocol.close(caller, file);
+}
+
 Pending<OpenFilePtr> FileSystem::open_unchecked(const Caller& caller, Node& node, Rights wanted) {
   const auto state = co_await context_.protocol.open(caller, node.handle, wanted);
   if (!state) {
     co_return noted(node, state.error());
   }
-  ++node.opens;
-  const ContentStamp stamp{node.cache.get().version, node.cache.get().size};
-  const LateErrors earlier = late_errors(node);
-  auto file = std::make_shared<OpenFile>();
-  file->node = node.shared_from_this();
-  file->opener = std::make_shared<const Caller>(Caller{caller.credentials, *state});
-  file->writable = (wanted & kMayWrite) != 0;
-  if (node.cache.has_settled()) {
-    file->unchanged = node.cached_pages == stamp;
-    file->stamp_at_open = stamp;
-  }
-  file->errors_told_to_write = earlier.count;
-  file->errors_past_for_close = earlier.count;
-  // As on Linux, an error that nobody has seen goes to whoever syncs next.
-  file->errors_told_to_sync = earlier.seen;
-  co_return file;
+  co_return new_open_file(caller, node, wanted, *state);
 }
 
 Pending<OpenFilePtr> FileSystem::create(const Caller& caller, Node& directory,
                                         std::string_view name, mode_t permissions, int flags) {
-  const NewFile file{.mode = S_IFREG | permissions, .exclusive = (flags & O_EXCL) != 0};
-  const auto made = co_await make(caller, directory, name, file);
+  const NewFile file{.mode = S_IFREG | permissions,
+                     .exclusive = (flags & O_EXCL) != 0,
+                     .open_for = rights_to_open(flags)};
+  const auto made = co_await make_file(caller, directory, name, file);
+  // Whoever makes a file may use it, whatever its permissions.
+  if (made && made->opened != 0) {
+    co_return new_open_file(caller, *made->node, file.open_for, made->opened);
+  }
   if (made) {
-    // Whoever makes a file may use it, whatever its permissions.
-    co_return co_await open_unchecked(caller, **made, rights_to_open(flags));
+    co_return co_await open_unchecked(caller, *made->node, file.open_for);
   }
   if (made.error().number != EEXIST || file.exclusive) {
     co_return made.error();
@@ -126,9 +160,11 @@ Pending<OpenFilePtr> FileSystem::open_existing(const Caller& caller, Node& direc
 
 Pending<Buffer> FileSystem::read(Interruption* interruption, OpenFile& file, std::uint64_t offset,
                                  std::size_t size) {
+  if (file.lost_lock) {
+    co_return Failure{EIO};
+  }
   Node& node = *file.node;
-  Caller caller = *file.opener;
-  caller.interruption = interruption;
+  const Caller caller = file.caller(interruption);
 
   // What is not yet committed may be missing at the server, even if it was written there. Take it
   // first: by the time of the reply it may have been committed and dropped.
@@ -168,6 +204,9 @@ Pending<void> FileSystem::write(Interruption* interruption, OpenFile& file, std:
   if (offset > max_size || data.size() > max_size - offset) {
     co_return Failure{EFBIG};
   }
+  if (barred_by_lost_lock(file)) {
+    co_return Failure{EIO};
+  }
   if (data.empty()) {
     co_return {};
   }
@@ -176,8 +215,7 @@ Pending<void> FileSystem::write(Interruption* interruption, OpenFile& file, std:
   if (stability == Stability::unstable) {
     co_return co_await writes.write(interruption, std::move(extent));
   }
-  Caller caller = *file.opener;
-  caller.interruption = interruption;
+  const Caller caller = file.caller(interruption);
   co_return co_await writes.write_through(caller, extent);
 }
 
@@ -203,7 +241,7 @@ Pending<void> FileSystem::find_end(Interruption* interruption, OpenFile& file) {
   Outcome<void> outcome = co_await node.writes->await_known_size(interruption);
   bool ask = node.cache.invalidated() || (!node.cache.fresh() && node.writes->bytes() == 0);
   for (; outcome && ask; ask = node.cache.invalidated()) {
-    const Caller caller{file.opener->credentials, file.opener->open_state, interruption};
+    const Caller caller = file.caller(interruption);
     outcome = co_await fetch_attributes(caller, node);
   }
   co_return outcome;
@@ -214,25 +252,30 @@ Outcome<void> FileSystem::check_earlier_writes(OpenFile& file) {
 }
 
 Pending<void> FileSystem::sync(Interruption* interruption, OpenFile& file) {
-  const Outcome<void> stable = co_await make_stable(interruption, *file.node);
+  const Outcome<void> stable = co_await file.node->make_stable(interruption);
   if (!stable) {
     co_return stable;
   }
   file.errors_told_to_write = file.errors_past_for_close = late_errors(*file.node).count;
-  co_return tell_late_error(*file.node, file.errors_told_to_sync);
+  const Outcome<void> written = tell_late_error(*file.node, file.errors_told_to_sync);
+  co_return file.lost_lock ? Failure{EIO} : written;
 }
 
 Pending<void> FileSystem::flush(Interruption* interruption, OpenFile& file) {
-  const Outcome<void> stable = co_await make_stable(interruption, *file.node);
+  const Outcome<void> stable = co_await file.node->make_stable(interruption);
   const LateErrors errors = late_errors(*file.node);
   if (stable && errors.count != file.errors_past_for_close) {
     co_return Failure{errors.latest};
   }
-  co_return stable;
+  co_return file.lost_lock ? Failure{EIO} : stable;
 }
 
 void FileSystem::release(OpenFilePtr file) {
   const NodePtr node = file->node;
+  node->mappable_opens -= is_mappable(file->rights) ? 1U : 0U;
+  if (node->locks) {
+    node->locks->release_through(*file);
+  }
   context_.background.spawn(finish_close(std::move(file)));
   drop_open(*node);
 }
@@ -240,7 +283,10 @@ void FileSystem::release(OpenFilePtr file) {
 /// Data can be left after close(2): from a mapping, or because the close was interrupted.
 Async<void> FileSystem::finish_close(OpenFilePtr file) {
   if (file->writable) {
-    (void)co_await make_stable(nullptr, *file->node);
+    (void)co_await file->node->make_stable(nullptr);
+  }
+  if (file->node->locks) {
+    co_await file->node->locks->await_unused(*file);
   }
   co_await context_.protocol.close(*file->opener, file->node->handle);
 }

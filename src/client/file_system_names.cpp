@@ -50,12 +50,25 @@ struct FileSystem::Replacement {
 
 Pending<NodePtr> FileSystem::make(const Caller& caller, Node& directory, std::string_view name,
                                   const NewFile& wanted) {
-  const Outcome<mode_t> mode = co_await mode_for_new_file(caller, directory, wanted.mode);
-  if (!mode) {
-    co_return mode.error();
+  const auto made = co_await make_file(caller, directory, name, wanted);
+  if (!made) {
+    co_return made.error();
   }
+  co_return made->node;
+}
+
+Pending<FileSystem::Made> FileSystem::make_file(const Caller& caller, Node& directory,
+                                                std::string_view name, const NewFile& wanted) {
   NewFile file = wanted;
-  file.mode = *mode;
+  if (features().umask && !S_ISLNK(file.mode)) {
+    file.umask = caller.umask;
+  } else {
+    const Outcome<mode_t> mode = co_await mode_for_new_file(caller, directory, wanted.mode);
+    if (!mode) {
+      co_return mode.error();
+    }
+    file.mode = *mode;
+  }
   const Ticket asked = context_.ticket();
   const auto made = co_await settled::make(context_, caller, directory, name, file);
   if (!made) {
@@ -69,7 +82,7 @@ Pending<NodePtr> FileSystem::make(const Caller& caller, Node& directory, std::st
     node->cache.know(KnownAcls::none());
   }
   remember(directory, name, node.get());
-  co_return node;
+  co_return Made{std::move(node), made->opened};
 }
 
 Pending<void> FileSystem::link(const Caller& caller, Node& file, Node& directory,
@@ -140,7 +153,7 @@ Pending<void> FileSystem::unlink(const Caller& caller, Node& directory, std::str
   }
   if (!needs_hiding(file)) {
     // Data that is still on its way would find the file gone.
-    Outcome<void> outcome = co_await make_stable(caller.interruption, file);
+    Outcome<void> outcome = co_await file.make_stable(caller.interruption);
     if (outcome) {
       outcome = co_await remove_name(caller, directory, name, false);
       file.cache.changed();
@@ -200,7 +213,7 @@ Pending<void> FileSystem::rename(const Caller& caller, Node& from_directory,
   if (target && target->is_directory()) {
     outcome = co_await await_departures(caller, *target);
   } else if (target) {
-    outcome = co_await make_stable(caller.interruption, *target);
+    outcome = co_await target->make_stable(caller.interruption);
   }
   if (outcome) {
     outcome =
@@ -315,7 +328,7 @@ Async<void> FileSystem::remove_hidden(NodePtr node, std::unique_ptr<HiddenName> 
   Node& directory = *hidden->directory;
   const Caller caller{hidden->remover};
   ++directory.departing_names;
-  (void)co_await make_stable(caller.interruption, *node);
+  (void)co_await node->make_stable(caller.interruption);
   (void)co_await remove_name(caller, directory, hidden->name, false);
   node->cache.changed();
   --directory.departing_names;

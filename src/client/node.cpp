@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "client/file_locks.hpp"
+
 namespace rpcrdma::client {
 
 Node::Node(NodeTable& owner, Context& context, NodeId number, Handle file,
@@ -21,6 +23,23 @@ Attributes Node::attributes() const {
     attributes.size = std::max(attributes.size, writes->end());
   }
   return attributes;
+}
+
+Pending<void> Node::make_stable(Interruption* interruption) const {
+  if (!writes) {
+    co_return {};
+  }
+  co_return co_await writes->flush(interruption, Stability::stable);
+}
+
+Pending<void> Node::make_mapped_stable(Interruption* interruption, PageCache* pages) const {
+  if (pages != nullptr && mappable_opens > 0) {
+    co_await pages->drop(interruption, *this);
+    if (interrupted(interruption)) {
+      co_return Failure{EINTR};
+    }
+  }
+  co_return co_await make_stable(interruption);
 }
 
 NameCache& Node::names() {
@@ -46,6 +65,11 @@ NodePtr NodeTable::intern(const Handle& handle, const Attributes& attributes, Ti
   }
   found->second->cache.observe(attributes, asked);
   return found->second->shared_from_this();
+}
+
+NodePtr NodeTable::find(const Handle& handle) const {
+  const auto found = nodes_.find(handle);
+  return found != nodes_.end() ? found->second->shared_from_this() : nullptr;
 }
 
 }  // namespace rpcrdma::client

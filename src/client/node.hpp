@@ -14,6 +14,7 @@
 
 namespace rpcrdma::client {
 
+class FileLocks;
 class NodeTable;
 using NodePtr = std::shared_ptr<Node>;
 
@@ -48,6 +49,12 @@ struct Node : std::enable_shared_from_this<Node> {
   /// The attributes, with a size that counts data that the server may lack.
   Attributes attributes() const;
 
+  /// Puts what was written through us on stable storage. It fails only if interrupted.
+  Pending<void> make_stable(Interruption* interruption) const;
+
+  /// The same, with what was written to a shared mapping.
+  Pending<void> make_mapped_stable(Interruption* interruption, PageCache* pages) const;
+
   /// Of a directory. Any names that another client's change has put in doubt are gone.
   NameCache& names();
   void forget_own_name() const;
@@ -57,14 +64,18 @@ struct Node : std::enable_shared_from_this<Node> {
   AttributeCache cache;
   NameCache::Link own_name;
   std::unique_ptr<WriteBehind> writes;  ///< Made by the first change.
+  std::unique_ptr<FileLocks> locks;     ///< Made by the first lock.
 
   std::size_t opens = 0;
+  std::size_t mappable_opens = 0;  ///< For reading and writing, as a writable mapping needs.
   std::unique_ptr<HiddenName> hidden;
   std::size_t departing_names = 0;  ///< Hidden names in this directory that are about to go.
   std::size_t replacements = 0;     ///< Renames over an open file that involve this directory.
 
   std::size_t acl_fetches = 0;       ///< In flight.
   std::optional<Generation> hinted;  ///< When the server was last asked whether it has any ACL.
+
+  std::optional<Generation> lacks_xattrs;  ///< When the server last said so.
 
   std::optional<ContentStamp> cached_pages;  ///< The kernel has no page that is older.
 
@@ -83,6 +94,9 @@ class NodeTable {
   explicit NodeTable(Context& context) noexcept : context_(context) {}
 
   NodePtr intern(const Handle& handle, const Attributes& attributes, Ticket asked);
+
+  /// Null if there is none.
+  NodePtr find(const Handle& handle) const;
 
  private:
   friend struct Node;

@@ -14,6 +14,8 @@ Async<void> nothing_to_do() { co_return; }
 
 }  // namespace
 
+Async<void> Protocol::say_goodbye() { return nothing_to_do(); }
+
 Pending<Opened> Protocol::open_checked(const Caller& /*caller*/, const Handle& /*file*/,
                                        Rights /*rights*/) {
   return not_offered<Opened>();

@@ -191,6 +191,10 @@ class Protocol {
 
   virtual Features features() const { return {}; }
 
+  /// Comes just before shut_down(), to free what the server keeps for this mount. It bounds its own
+  /// wait.
+  virtual Async<void> say_goodbye();
+
   /// open() and access() in one round trip. The caller judges the rights, and closes if need be.
   virtual Pending<Opened> open_checked(const Caller& caller, const Handle& file, Rights rights);
 

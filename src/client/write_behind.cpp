@@ -113,15 +113,14 @@ Pending<void> WriteBehind::flush(Interruption* interruption, Stability goal) {
   co_return {};
 }
 
-Pending<void> WriteBehind::set_attributes(const Caller& caller, const AttributeChanges& changes) {
+Pending<void> WriteBehind::change(Interruption* interruption, const Change& call) {
   const Range everything;
-  const Outcome<void> clear = co_await wait_until_clear(caller.interruption, everything);
+  const Outcome<void> clear = co_await wait_until_clear(interruption, everything);
   if (!clear) {
     co_return clear;
   }
   const auto [flight, fence] = take_off(everything);
-  const auto after =
-      co_await context_.protocol.set_attributes(caller, node_.handle, changes, fence);
+  const auto after = co_await call(fence);
   flight->ended = context_.scheduler.now();
   if (!after) {
     node_.cache.changed();

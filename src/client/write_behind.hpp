@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <list>
 #include <memory>
 #include <optional>
@@ -14,7 +15,6 @@
 
 namespace rpcrdma::client {
 
-struct Node;
 class WriteBehind;
 
 /// The memory that all of a mount's files share for data that is not yet committed.
@@ -61,8 +61,10 @@ class WriteBehind {
   /// meanwhile. It fails only if interrupted, which loses nothing; see errors() for the rest.
   Pending<void> flush(Interruption* interruption, Stability goal);
 
-  /// Commits first, since data that was sent again afterwards would undo a new size or time.
-  Pending<void> set_attributes(const Caller& caller, const AttributeChanges& changes);
+  /// Makes a call that changes the file in some other way than by a write. It commits first, since
+  /// data that was sent again afterwards would undo a new size, time or hole.
+  using Change = std::function<Pending<MaybeAttributes>(Fence)>;
+  Pending<void> change(Interruption* interruption, const Change& call);
 
   /// Waits until the server can no longer run a call whose effect on the size is unknown here.
   Pending<void> await_known_size(Interruption* interruption);

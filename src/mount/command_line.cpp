@@ -26,14 +26,18 @@ which umount(8) runs, unmounts it and waits until queued data has reached the se
   -h, --help    -V, --version
 
 As in nfs(5):
-  proto=auto|rdma|softrdma|tcp (auto)   port=N   mountport=N   vers=3   sec=sys
+  proto=auto|rdma|softrdma|tcp (auto)   port=N   mountport=N   sec=sys
+  vers=3|4|4.1|4.2 (the newest that the server has)   minorversion=1|2
+  lock | nolock   local_lock=none|flock|posix|all   nconnect=N
   rsize=BYTES   wsize=BYTES   hard | soft | softerr   timeo=TENTHS   retrans=N
-  fg | bg   retry=MINUTES   resvport | noresvport   nolock   noacl   nordirplus
+  fg | bg   retry=MINUTES   resvport | noresvport   noacl   nordirplus
   cto | nocto   noac   actimeo=SECONDS   lookupcache=all|positive|none
   acregmin=   acregmax=   acdirmin=   acdirmax=
   ro | rw   nosuid   dev   noexec   sync   noatime   remount   _netdev   nofail
 
 Of its own:
+  remoteports=A~B   reach the server at each of these addresses or names
+  fallback=tcp      carry on over TCP while RDMA fails; tcp:PORT names the port
   memreg=auto|windows|pool|register   how the server reaches this client's memory
   membudget=SIZE    the most memory to register (64M)
   inodes=N          the most files and folders to remember (131072)
@@ -141,7 +145,7 @@ Result<CommandLine> parse_command_line(std::span<const std::string_view> argumen
     return misuse("give one HOST:/EXPORT and one folder to mount it on");
   }
   if (scan->type.ends_with("nfs4")) {
-    return invalid_argument("type 'nfs4': this client speaks only NFS version 3; use -t rpcrdma");
+    command.words.insert(0, ",vers=4");
   }
   command.words += scan->has('s') ? ",sloppy" : "";
   Result<Options> options = parse_options(scan->operands[0], command.words, false);

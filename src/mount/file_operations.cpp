@@ -20,12 +20,6 @@ using client::OpenFilePtr;
 /// The kernel's __FMODE_EXEC: the file is being opened by execve(2).
 constexpr int kOpenToExecute = 040;
 
-OpenFilePtr file_of(const Request& request, const fuse_file_info& info) {
-  const OpenFilePtr& file = request.shared.ledger.files.at(info.fh);
-  file->note_open_complete();
-  return file;
-}
-
 /// Keeps the file if the kernel took the reply, and otherwise no release will come for it.
 void lend_file(Shared& shared, int reply_status, std::uint64_t handle, OpenFilePtr file) {
   if (reply_status == 0) {
@@ -55,7 +49,9 @@ Async<void> open_file(Request request, fuse_file_info info) {
   } else {
     request.expire_attributes();
   }
-  info.noflush = (*file)->writable ? 0 : 1;
+  // Closing any descriptor of a file ends its process's fcntl locks, and only a flush tells of
+  // that.
+  info.noflush = (*file)->writable || request.shared.server_locks.posix ? 0 : 1;
   info.fh = ++request.shared.ledger.last_handle;
   lend_file(request.shared, fuse_reply_open(request.finish(), &info), info.fh, *file);
 }
@@ -78,7 +74,7 @@ Async<void> create_file(Request request, std::string name, mode_t mode, fuse_fil
 
 Async<void> read_file(Request request, std::uint64_t offset, std::size_t size,
                       fuse_file_info info) {
-  const OpenFilePtr file = file_of(request, info);
+  const OpenFilePtr file = request.file(info);
   request.set_wait((info.flags & O_DIRECT) != 0 ? Wait::direct : Wait::page);
   const auto data = co_await request.files().read(request.interruption(), *file, offset, size);
   if (!data) {
@@ -98,7 +94,7 @@ Buffer keep(Buffer& received, std::span<const std::byte> data) {
 }
 
 Async<void> write_file(Request request, std::uint64_t offset, Buffer data, fuse_file_info info) {
-  const OpenFilePtr file = file_of(request, info);
+  const OpenFilePtr file = request.file(info);
   const std::size_t size = data.size();
   auto stability = client::Stability::unstable;
   if (info.writepage != 0) {
@@ -131,20 +127,27 @@ Async<void> write_file(Request request, std::uint64_t offset, Buffer data, fuse_
 }
 
 Async<void> sync_file(Request request, fuse_file_info info) {
-  const OpenFilePtr file = file_of(request, info);
+  const OpenFilePtr file = request.file(info);
   const auto synced = co_await request.files().sync(request.interruption(), *file);
   request.reply_status(synced);
 }
 
 Async<void> flush_file(Request request, fuse_file_info info) {
-  const OpenFilePtr file = file_of(request, info);
-  const auto flushed = co_await client::FileSystem::flush(request.interruption(), *file);
-  request.reply_status(flushed);
+  const OpenFilePtr file = request.file(info);
+  client::Outcome<void> outcome;
+  if (const auto& locks = request.node->locks) {
+    outcome = co_await locks->release(request.interruption(), info.lock_owner);
+  }
+  if (outcome && file->writable) {
+    outcome = co_await client::FileSystem::flush(request.interruption(), *file);
+  }
+  request.reply_status(outcome);
 }
 
 /// Comes with every close(2), even of a copy that a child inherited.
 void flush(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info) {
-  if (Shared::of(raw).ledger.files.at(info->fh)->writable) {
+  if (const OpenFilePtr& file = Shared::of(raw).ledger.files.at(info->fh);
+      file->writable || file->node->locks) {
     start(raw, id, flush_file, *info);
   } else {
     fuse_reply_err(raw, 0);

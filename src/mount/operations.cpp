@@ -34,6 +34,10 @@ void initialize(void* user_data, fuse_conn_info* connection) {
   connection->want &= ~static_cast<unsigned>(FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_READDIRPLUS_AUTO);
   // A default ACL overrides the umask, and a symlink's target never changes.
   connection->want |= connection->capable & (FUSE_CAP_DONT_MASK | FUSE_CAP_CACHE_SYMLINKS);
+  // The kernel keeps to itself the kinds of lock that we do not ask for.
+  connection->want &=
+      ~static_cast<unsigned>((shared.server_locks.posix ? 0 : FUSE_CAP_POSIX_LOCKS) |
+                             (shared.server_locks.flock ? 0 : FUSE_CAP_FLOCK_LOCKS));
   // Without the first, a lookup that waits for the server makes all others in its folder
   // unkillable. With the others it is the server that clears set-id bits on a write, which the
   // writer may have no right to do. A kernel ignores a flag that it does not know.
@@ -171,7 +175,9 @@ fuse_lowlevel_ops all_operations() {
   };
   operations.readlink = [](fuse_req_t raw, fuse_ino_t id) { start(raw, id, read_link); };
   operations.statfs = [](fuse_req_t raw, fuse_ino_t id) { start(raw, id, measure_space); };
-  add_acl_operations(operations);
+  add_extent_operations(operations);
+  add_lock_operations(operations);
+  add_xattr_operations(operations);
   add_name_operations(operations);
   add_file_operations(operations);
   return operations;

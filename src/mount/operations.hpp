@@ -19,7 +19,9 @@ fuse_lowlevel_ops all_operations();
 fuse_custom_io device_io();
 
 // The families that it is made of.
-void add_acl_operations(fuse_lowlevel_ops& operations);
+void add_extent_operations(fuse_lowlevel_ops& operations);
+void add_lock_operations(fuse_lowlevel_ops& operations);
+void add_xattr_operations(fuse_lowlevel_ops& operations);
 void add_name_operations(fuse_lowlevel_ops& operations);
 void add_file_operations(fuse_lowlevel_ops& operations);
 

@@ -16,6 +16,7 @@ namespace rpcrdma::mount {
 namespace {
 
 using Text = std::string_view;
+using client::NfsVersion;
 
 /// Options, and the words whose effect depends on others.
 struct Draft : Options {
@@ -25,7 +26,10 @@ struct Draft : Options {
   bool mount_over_udp = false;
   std::uint32_t connections = 1;
   std::optional<bool> lock;
-  Text local_lock = "all";
+  std::optional<Text> local_lock;
+  std::optional<int> major_version;
+  std::optional<NfsVersion> minor_version;
+  bool names_mount_service = false;
 };
 
 struct Rule {
@@ -87,6 +91,36 @@ bool set_protocol(Draft& draft, Text name) {
   return draft.connect.transport || name == "auto";
 }
 
+/// An IPv6 address may have its brackets, as in the source.
+bool set_remote_hosts(Draft& draft, Text list) {
+  std::vector<std::string>& hosts = draft.connect.rpc.hosts;
+  hosts.clear();
+  for (std::size_t start = 0; start <= list.size();) {
+    Text host = list.substr(start, list.find('~', start) - start);
+    start += host.size() + 1;
+    if (host.size() > 2 && host.front() == '[' && host.back() == ']') {
+      host = host.substr(1, host.size() - 2);
+    }
+    // Other clients take FIRST-LAST for a range, which would pass for a name here.
+    const bool is_range =
+        host.find('-') != Text::npos && Address::parse(host.substr(0, host.find('-')), 0);
+    const bool is_odd =
+        host.find(':') != Text::npos && !Address::parse(host, 0) && host.find('%') == Text::npos;
+    if (host.empty() || is_range || is_odd || host.find_first_of("[],\" ") != Text::npos) {
+      return false;
+    }
+    hosts.emplace_back(host);
+  }
+  return hosts.size() <= Client::kMaxConnections;
+}
+
+bool set_fallback(Draft& draft, Text value) {
+  std::optional<std::uint16_t>& port = draft.connect.rpc.fallback_port;
+  port = value == "none" ? std::nullopt : std::optional(default_port(Transport::tcp));
+  return value == "none" || value == "tcp" ||
+         (value.starts_with("tcp:") && set_number(*port, value.substr(4), 1, 65535));
+}
+
 bool set_timeout(Draft& draft, Text text) {
   std::int64_t tenths = 0;
   const bool good = set_number(tenths, text, 1, 6000);
@@ -129,7 +163,28 @@ bool set_local_lock(Draft& draft, Text kinds) {
   return is_one_of(kinds, {"all", "flock", "posix", "none"});
 }
 
+bool set_minor_version(Draft& draft, Text number) {
+  draft.minor_version = number == "1" ? NfsVersion::v4_1 : NfsVersion::v4_2;
+  return is_one_of(number, {"1", "2"});
+}
+
+/// A bare 4 leaves the minor version to another word, wherever that stands.
+bool set_version(Draft& draft, Text number) {
+  draft.major_version = number == "3" ? 3 : 4;
+  if (number == "3") {
+    draft.minor_version.reset();
+  }
+  return is_one_of(number, {"3", "4"}) ||
+         (number.starts_with("4.") && set_minor_version(draft, number.substr(2)));
+}
+
+bool set_mount_version(Draft& draft, Text number) {
+  draft.names_mount_service = true;
+  return number == "3";
+}
+
 bool set_mount_protocol(Draft& draft, Text name) {
+  draft.names_mount_service = true;
   draft.mount_over_udp = name.starts_with("udp");
   return is_one_of(name, {"tcp", "tcp6", "udp", "udp6"});
 }
@@ -186,7 +241,6 @@ bool allows_auth_sys(Draft& /*draft*/, Text flavors) {
   return fmt::format(":{}:", flavors).find(":sys:") != std::string::npos;
 }
 
-bool is_three(Draft& /*draft*/, Text value) { return value == "3"; }
 bool ignore(Draft& /*draft*/, Text /*value*/) { return true; }
 
 constexpr Text kPort = "a number from 0 to 65535";
@@ -194,7 +248,7 @@ constexpr Text kBytes = "a size in bytes, such as 1048576";
 constexpr Text kSeconds = "a number of seconds";
 constexpr Text kPositiveSeconds = "a number of seconds above 0";
 constexpr Text kLabel = "an SELinux label";
-constexpr Text kThree = "3, the only version that this client speaks";
+constexpr Text kVersions = "3, 4, 4.1 or 4.2; this client has no version 2 or 4.0";
 
 constexpr auto kRules = std::to_array<Rule>({
     {"proto", "auto, rdma, softrdma, tcp, rdma6 or tcp6", set_protocol},
@@ -207,10 +261,18 @@ constexpr auto kRules = std::to_array<Rule>({
     {"mountproto", "tcp", set_mount_protocol},
     {"nconnect", "a number from 1 to 256",
      [](Draft& d, Text v) { return set_number(d.connections, v, 1, 256); }},
-    {"vers", kThree, is_three},
-    {"nfsvers", kThree, is_three},
-    {"mountvers", kThree, is_three},
-    {"sec", "sys, the only flavor that this client has", allows_auth_sys},
+    {"remoteports", "up to 16 addresses or names, each written out, with ~ between them",
+     set_remote_hosts},
+    {"fallback", "tcp, tcp:PORT or none", set_fallback},
+    {"vers", kVersions, set_version},
+    {"nfsvers", kVersions, set_version},
+    {"minorversion", "1 or 2; this client has no version 4.0", set_minor_version},
+    {"v3", "", [](Draft& d, Text) { return set_version(d, "3"); }},
+    {"v4", "", [](Draft& d, Text) { return set_version(d, "4"); }},
+    {"v4.1", "", [](Draft& d, Text) { return set_version(d, "4.1"); }},
+    {"v4.2", "", [](Draft& d, Text) { return set_version(d, "4.2"); }},
+    {"mountvers", "3, the only version of MOUNT that this client speaks", set_mount_version},
+    {"sec", "sys, since this client has no Kerberos or other flavor", allows_auth_sys},
     {"xprtsec", "none, since this client has no TLS", [](Draft&, Text v) { return v == "none"; }},
     {"rsize", kBytes, [](Draft& d, Text v) { return set_transfer_size(d.connect.read_size, v); }},
     {"wsize", kBytes, [](Draft& d, Text v) { return set_transfer_size(d.connect.write_size, v); }},
@@ -293,11 +355,11 @@ constexpr auto kRules = std::to_array<Rule>({
 /// Words that are meant for mount(8) or systemd, that only tune, or that ask for what happens
 /// anyway.
 constexpr auto kHarmless = std::to_array<Text>(
-    {"defaults",   "auto",         "noauto",      "nouser",        "nofail",    "sloppy",
-     "v3",         "intr",         "nointr",      "dirsync",       "diratime",  "nodiratime",
-     "relatime",   "norelatime",   "strictatime", "nostrictatime", "lazytime",  "nolazytime",
-     "iversion",   "noiversion",   "nomand",      "silent",        "loud",      "seclabel",
-     "sharecache", "nosharecache", "fsc",         "nofsc",         "softreval", "nosoftreval"});
+    {"defaults",     "auto",        "noauto",        "nouser",    "nofail",     "sloppy",
+     "intr",         "nointr",      "dirsync",       "diratime",  "nodiratime", "relatime",
+     "norelatime",   "strictatime", "nostrictatime", "lazytime",  "nolazytime", "iversion",
+     "noiversion",   "nomand",      "silent",        "loud",      "seclabel",   "sharecache",
+     "nosharecache", "fsc",         "nofsc",         "softreval", "nosoftreval"});
 
 /// Keys that a mount table shows about a running mount, and that are worked out afresh for a new
 /// one.
@@ -305,20 +367,13 @@ constexpr auto kInformational =
     std::to_array<Text>({"addr", "clientaddr", "mountaddr", "namlen", "user_id", "group_id",
                          "max_read", "helper", "uhelper", "comment"});
 
-constexpr Text kOnlyVersionThree = "this client speaks only NFS version 3; use vers=3";
-constexpr Text kOnlyOnePath = "a mount has one path to its server; leave it out";
+constexpr Text kNoSuchVersion = "this client has no such version; use vers=3, 4.1 or 4.2";
 
 /// Known and not honoured, so that even `sloppy` must not skip them.
 constexpr auto kRefusals = std::to_array<Refusal>({
     {"udp", "UDP is not supported; use proto=rdma or proto=tcp"},
-    {"v2", kOnlyVersionThree},
-    {"v4", kOnlyVersionThree},
-    {"v4.0", kOnlyVersionThree},
-    {"v4.1", kOnlyVersionThree},
-    {"v4.2", kOnlyVersionThree},
-    {"minorversion", kOnlyVersionThree},
-    {"remoteports", kOnlyOnePath},
-    {"fallback", kOnlyOnePath},
+    {"v2", kNoSuchVersion},
+    {"v4.0", kNoSuchVersion},
     {"mounthost", "MOUNT is asked of the NFS server itself; leave it out"},
     {"nosymfollow", "it cannot be set here; use `mount -o remount,bind,nosymfollow` afterwards"},
 });
@@ -405,12 +460,41 @@ Result<void> parse_source(Text source, client::ConnectSettings& connect) {
   return {};
 }
 
+Result<void> settle_versions(Draft& draft) {
+  const bool must_lock = draft.lock.value_or(false);
+  // Only version 3 has a MOUNT service, so whoever says how to reach that means that version.
+  const bool is_three = draft.major_version == 3 ||
+                        (!draft.major_version && !draft.minor_version && draft.names_mount_service);
+  if (is_three && draft.minor_version) {
+    return invalid_argument("option 'minorversion': version 3 has none; use vers=4");
+  }
+  if (is_three && must_lock) {
+    return invalid_argument(
+        "option 'lock': locks exclude only the users of this mount on version 3; use vers=4, or "
+        "nolock");
+  }
+  if (is_three || draft.minor_version) {
+    draft.connect.versions.assign(1, draft.minor_version.value_or(NfsVersion::v3));
+  } else if (draft.major_version || must_lock) {
+    std::erase(draft.connect.versions, NfsVersion::v3);
+  }
+  // As in nfs(5), `lock` and `nolock` override `local_lock=` wherever they stand.
+  const Text local = draft.lock ? (must_lock ? "none" : "all") : draft.local_lock.value_or("none");
+  draft.locks = {.flock = is_one_of(local, {"none", "posix"}),
+                 .posix = is_one_of(local, {"none", "flock"})};
+  // Mount tables show local_lock=none on every ordinary mount, so it cannot be refused.
+  if (is_three && draft.local_lock && local != "all") {
+    draft.notices.push_back(
+        fmt::format("local_lock={}: all locks exclude only the users of this mount", local));
+  }
+  return {};
+}
+
 /// Applies what could not be known before the last word.
 Result<void> settle(Draft& draft) {
   client::ConnectSettings& connect = draft.connect;
-  if (draft.lock.value_or(false)) {
-    return invalid_argument(
-        "option 'lock': locks exclude only the users of this mount; use nolock, or leave it out");
+  if (const Result<void> settled = settle_versions(draft); !settled) {
+    return settled;
   }
   if (const auto address = Address::parse(connect.host, 0);
       address && address->family() == AddressFamily::ipv4 &&
@@ -430,14 +514,11 @@ Result<void> settle(Draft& draft) {
   if (draft.mount_over_udp) {
     connect.mount_port.reset();  // It is a UDP port, and we ask over TCP.
   }
-  // Mount tables show local_lock=none on every ordinary mount, so it cannot be refused.
-  if (!draft.lock && draft.local_lock != "all") {
-    draft.notices.push_back(fmt::format(
-        "local_lock={}: all locks exclude only the users of this mount", draft.local_lock));
-  }
-  if (draft.connections > 1) {
-    draft.notices.push_back(fmt::format(
-        "nconnect={}: using 1 connection, the most that this client opens", draft.connections));
+  connect.rpc.connections = std::min<std::uint32_t>(draft.connections, Client::kMaxConnections);
+  if (connect.rpc.connections < draft.connections) {
+    draft.notices.push_back(
+        fmt::format("nconnect={}: using {} connections, the most that this client opens",
+                    draft.connections, connect.rpc.connections));
   }
   return {};
 }

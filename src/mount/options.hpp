@@ -31,11 +31,19 @@ struct RetrySettings {
   std::optional<std::chrono::minutes> limit;
 };
 
+/// The kinds of lock that go to the server, where its protocol has locks. The others exclude only
+/// the users of this mount.
+struct ServerLocks {
+  bool flock = true;
+  bool posix = true;
+};
+
 struct Options {
   client::ConnectSettings connect;
   client::CacheSettings cache;
   GenericFlags flags;
   RetrySettings retry;
+  ServerLocks locks;
   std::string log_file;
   bool foreground = false;
   bool remount = false;

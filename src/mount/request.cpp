@@ -70,9 +70,22 @@ bool Request::take_stale_mark() {
   return std::erase(shared.told_stale, thread) > 0 || thread == 0;
 }
 
+void Request::yield_to_signals() {
+  set_wait(Wait::lock);
+  fuse_req_interrupt_func(
+      raw_, [](fuse_req_t, void* wait) { static_cast<client::Interruption*>(wait)->request(); },
+      interruption());
+}
+
+client::OpenFilePtr Request::file(const fuse_file_info& info) const {
+  const client::OpenFilePtr& file = shared.ledger.files.at(info.fh);
+  file->note_open_complete();
+  return file;
+}
+
 client::Caller Request::caller(const client::OpenFilePtr& file) const {
   if (file) {
-    return {file->opener->credentials, file->opener->open_state, interruption()};
+    return file->caller(interruption());
   }
   const fuse_ctx& context = *fuse_req_ctx(raw_);
   std::array<gid_t, Credentials::kMaxGroups> groups{};

@@ -10,6 +10,7 @@
 #include "client/connect.hpp"
 #include "client/file_system.hpp"
 #include "mount/ledger.hpp"
+#include "mount/options.hpp"
 #include "mount/trimmer.hpp"
 #include "mount/watchdog.hpp"
 
@@ -32,6 +33,7 @@ struct Shared {
   Scheduler& scheduler;
   client::FileSystem& files;
   bool synchronous = false;
+  ServerLocks server_locks;
   fuse_session* session = nullptr;
   bool initialized = false;
   std::uint32_t flags_for_handshake = 0;  ///< To add to libfuse's reply, until that is sent.
@@ -57,6 +59,12 @@ class Request {
 
   /// The process that asked, with its groups; or, given an open file, its opener.
   client::Caller caller(const client::OpenFilePtr& file = nullptr) const;
+
+  /// Lets any signal end the operation, as it ends a wait for a local lock.
+  void yield_to_signals();
+
+  /// The open file that the kernel means.
+  client::OpenFilePtr file(const fuse_file_info& info) const;
 
   /// For one of libfuse's reply functions.
   [[nodiscard]] fuse_req_t finish();

@@ -10,6 +10,7 @@
 #include <cstdio>
 #include <optional>
 
+#include "mount/kernel_pages.hpp"
 #include "mount/mount_point.hpp"
 #include "mount/operations.hpp"
 #include "mount/request.hpp"
@@ -24,6 +25,7 @@ namespace {
 constexpr int kRequestsPerTurn = 16;
 
 constexpr std::size_t kReadAheadRequests = 8;
+constexpr Duration kLastDropPoll = std::chrono::milliseconds(5);
 
 /// How long data that is left at the end waits for a silent server, if we were told to stop or the
 /// unmount was forced. The kernel does not say which unmount is; but only that cuts off a user.
@@ -98,7 +100,7 @@ struct Session::State {
   };
 
   State(EventLoop& event_loop, client::FileSystem& files)
-      : loop(event_loop), shared{event_loop, files}, changed(event_loop) {}
+      : loop(event_loop), shared{event_loop, files}, pages(event_loop), changed(event_loop) {}
 
   ~State() {
     if (shared.session != nullptr) {
@@ -199,6 +201,7 @@ struct Session::State {
 
   EventLoop& loop;
   Shared shared;
+  KernelPages pages;
   EventLoop::Watch watch;
   client::Condition changed;
   std::optional<Place> place;
@@ -208,13 +211,16 @@ struct Session::State {
 Session::Session(EventLoop& loop, client::FileSystem& files)
     : state_(std::make_unique<State>(loop, files)) {
   state_->shared.ledger.lend(files.root());
+  files.set_page_cache(state_->pages);
 }
 
 Session::~Session() = default;
 
 Async<Result<void>> Session::mount(const std::string& source, const std::string& mount_point,
-                                   const GenericFlags& flags) {
+                                   const Options& options) {
   Shared& shared = state_->shared;
+  const GenericFlags& flags = options.flags;
+  shared.server_locks = shared.files.features().locks ? options.locks : ServerLocks{false, false};
   shared.synchronous = flags.synchronous;
   const Result<void> attached =
       state_->attach(mount_point, fuse_options(source, flags, shared.files.limits()));
@@ -228,6 +234,7 @@ Async<Result<void>> Session::mount(const std::string& source, const std::string&
     state_->stop();
     co_return cannot_mount(mount_point, ECONNABORTED, "it was ended while it was being set up");
   }
+  state_->pages.start(shared.session);
   shared.trimmer.start(fuse_session_fd(shared.session), mount_point);
   raise_read_ahead(state_->place->device, shared.files.limits());
   co_return {};
@@ -237,6 +244,13 @@ Async<void> Session::serve() {
   Shared& shared = state_->shared;
   while (state_->serving) {
     co_await state_->changed.wait(nullptr);
+  }
+  // A drop that is under way may wait for requests that we have not read yet.
+  state_->pages.close();
+  while (state_->pages.busy()) {
+    state_->receive();
+    shared.watchdog.interrupt_all();
+    co_await state_->changed.wait(nullptr, kLastDropPoll);
   }
   shared.watchdog.interrupt_all();
   co_await shared.operations.join();

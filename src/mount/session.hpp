@@ -18,7 +18,7 @@ class Session {
 
   /// Returns once the mount is usable. Whatever the result, await serve() next.
   client::Async<Result<void>> mount(const std::string& source, const std::string& mount_point,
-                                    const GenericFlags& flags);
+                                    const Options& options);
 
   /// Serves until the mount ends, and releases what the kernel held. Shut the file system down
   /// next.

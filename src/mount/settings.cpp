@@ -28,11 +28,29 @@ void add_if(Words& words, bool wanted, std::string word) {
   }
 }
 
+bool is_version_three(const client::ConnectSettings& connect) {
+  return connect.versions.front() == client::NfsVersion::v3;
+}
+
+const char* locking_word(const Options& options) {
+  const ServerLocks& locks = options.locks;
+  if (is_version_three(options.connect) || (!locks.flock && !locks.posix)) {
+    return "nolock";
+  }
+  return !locks.flock ? "local_lock=flock" : !locks.posix ? "local_lock=posix" : "local_lock=none";
+}
+
 Words connection_words(const client::ConnectSettings& connect) {
   const ClientOptions& rpc = connect.rpc;
-  Words words{"vers=3",
-              fmt::format("proto={}{}", connect.transport ? to_string(*connect.transport) : "auto",
-                          rpc.family == AddressFamily::ipv6 ? "6" : "")};
+  Words words;
+  if (connect.versions.size() == 1) {
+    words.push_back(fmt::format("vers={}", to_string(connect.versions.front())));
+  } else if (connect.versions.back() != client::NfsVersion::v3) {
+    words.emplace_back("vers=4");
+  }
+  words.push_back(fmt::format("proto={}{}",
+                              connect.transport ? to_string(*connect.transport) : "auto",
+                              rpc.family == AddressFamily::ipv6 ? "6" : ""));
   add_if(words, connect.port || connect.transport,
          fmt::format("port={}", connect.port.value_or(
                                     default_port(connect.transport.value_or(Transport::rdma)))));
@@ -48,6 +66,12 @@ Words connection_words(const client::ConnectSettings& connect) {
   add_if(words, !rpc.reserved_port, "noresvport");
 
   const ClientOptions usual;
+  add_if(words, rpc.connections != usual.connections, fmt::format("nconnect={}", rpc.connections));
+  add_if(words, !rpc.hosts.empty(), fmt::format("remoteports={}", fmt::join(rpc.hosts, "~")));
+  add_if(words, rpc.fallback_port.has_value(),
+         rpc.fallback_port == default_port(Transport::tcp)
+             ? "fallback=tcp"
+             : fmt::format("fallback=tcp:{}", rpc.fallback_port.value_or(0)));
   add_if(words, rpc.memory_registration != usual.memory_registration,
          fmt::format("memreg={}", to_string(rpc.memory_registration)));
   add_if(words, rpc.memory_budget != usual.memory_budget,
@@ -82,7 +106,7 @@ void add_cache_words(Words& words, const client::CacheSettings& cache) {
 std::string spell_settings(const Options& options) {
   Words words = connection_words(options.connect);
   add_cache_words(words, options.cache);
-  words.emplace_back("nolock");
+  words.emplace_back(locking_word(options));
   const GenericFlags& flags = options.flags;
   add_if(words, flags.synchronous, "sync");
   add_if(words, flags.devices, "dev");

@@ -55,7 +55,7 @@ void Watchdog::inspect() {
     if (now - watched.since < kPeriod) {
       break;
     }
-    if (watched.wait == Wait::nobody) {
+    if (watched.wait == Wait::nobody || watched.wait == Wait::lock) {
       continue;
     }
     ProcessState state = state_of(fuse_req_ctx(watched.request)->pid);

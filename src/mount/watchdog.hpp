@@ -15,6 +15,7 @@ enum class Wait : std::uint8_t {
   ordinary,  ///< The kernel tells us of its first signal.
   page,      ///< The same; but it may be read-ahead, which can outlast the file and its reader.
   direct,    ///< O_DIRECT: the kernel tells us nothing.
+  lock,      ///< For a lock to come free. Its first signal ends that, so it needs no watching.
   nobody,    ///< A page that is written back. Failing it would lose its data.
 };
 

@@ -1,3 +1,4 @@
 rpcrdma_add_test(client
-  SOURCES acl_test.cpp cache_test.cpp fake_server.cpp file_system_test.cpp integrity_test.cpp v3_test.cpp
+  SOURCES acl_test.cpp cache_test.cpp fake_server.cpp
+          features_test.cpp locks_test.cpp file_system_test.cpp integrity_test.cpp v3_test.cpp
   USES rpcrdma_client rpcrdma_nfs)

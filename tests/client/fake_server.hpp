@@ -7,6 +7,7 @@
 #include <string>
 
 #include "client/extent_map.hpp"
+#include "client/lock_set.hpp"
 #include "client/protocol.hpp"
 
 namespace rpcrdma::client {
@@ -46,6 +47,8 @@ class FakeServer final : public Protocol {
     std::string stable;  ///< What a restart leaves.
     std::map<std::string, Handle, std::less<>> names;
     Acls acls;
+    std::map<LockOwner, LockSet> locks;
+    std::map<std::string, std::string, std::less<>> xattrs;
   };
 
   static constexpr std::size_t kTransferSize = 4096;
@@ -59,12 +62,16 @@ class FakeServer final : public Protocol {
   void drop_name(File& directory, std::string_view name);
   MaybeAttributes touch(File& file);
   void restart();
+  void revoke_locks(std::string_view name);
 
   std::map<Handle, File> files;
   std::map<std::string, int> calls;  ///< How many of each have been made.
   std::size_t most_in_flight = 0;
 
+  std::map<OpenState, Rights> opens;
+
   // The script.
+  Features offered;
   std::map<std::string, int> errors;  ///< The calls that fail, and how.
   std::string stalled;                ///< The call that does not get through, or "all".
   std::optional<Duration> timeout;
@@ -111,6 +118,29 @@ class FakeServer final : public Protocol {
                              const Buffer& data, Stability stability, Fence fence) override;
   Pending<Committed> commit(const Caller& caller, const Handle& file) override;
 
+  Features features() const override { return offered; }
+  Pending<Opened> open_checked(const Caller& caller, const Handle& file, Rights rights) override;
+  Pending<void> lock(const Caller& caller, const Handle& file, LockOwner owner, Lock lock) override;
+  Async<void> await_lock_notice(const Caller& caller, const Handle& file, LockOwner owner,
+                                Duration limit) override;
+  Pending<void> unlock(const Caller& caller, const Handle& file, LockOwner owner,
+                       LockRange range) override;
+  Async<void> release_locks(const Caller& caller, const Handle& file, LockOwner owner) override;
+  Pending<std::optional<Lock>> test_lock(const Caller& caller, const Handle& file, LockOwner owner,
+                                         Lock lock) override;
+  void on_lost_locks(LostLocksHandler handler) override { lost_locks_ = std::move(handler); }
+  Pending<std::uint64_t> seek(const Caller& caller, const Handle& file, std::uint64_t offset,
+                              SeekTarget target) override;
+  Pending<MaybeAttributes> change_space(const Caller& caller, const Handle& file,
+                                        SpaceChange change, std::uint64_t offset,
+                                        std::uint64_t size, Fence fence) override;
+  Pending<Copied> copy(const CopyEnd& source, const CopyEnd& target, std::uint64_t size,
+                       Fence fence) override;
+  Pending<std::vector<std::string>> list_xattrs(const Caller& caller, const Handle& file) override;
+  Pending<MaybeAttributes> set_xattr(const Caller& caller, const Handle& file,
+                                     std::string_view name, std::string_view value,
+                                     XattrMode mode) override;
+
  private:
   template <typename Value>
   using Work = std::function<Outcome<Value>(File&)>;
@@ -127,6 +157,7 @@ class FakeServer final : public Protocol {
 
   Fence claim(const Handle& file, Range range, Fence fence);
   Duration delay();
+  OpenState new_open(Rights rights);
   Attributes attributes_of(File& file);
 
   FakeClock& clock_;
@@ -136,6 +167,8 @@ class FakeServer final : public Protocol {
   TimePoint last_heard_;
   WriteVerifier verifier_ = 1;
   std::uint64_t last_id_ = 1;
+  OpenState last_open_ = 0;
+  LostLocksHandler lost_locks_;
   bool closed_ = false;
 };
 

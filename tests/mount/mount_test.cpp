@@ -76,7 +76,17 @@ TEST(MountOptions, ABadWordIsRefusedByName) {
                            "hard=1",
                            "proto=udp",
                            "udp",
-                           "vers=4.2",
+                           "vers=4.0",
+                           "vers=2",
+                           "v4.0",
+                           "minorversion=0",
+                           "vers=4.",
+                           "remoteports=",
+                           "remoteports=a~",
+                           "remoteports=192.0.2.1-192.0.2.4",
+                           "remoteports=nas:2049",
+                           "fallback=udp",
+                           "fallback=tcp:0",
                            "sec=krb5",
                            "timeo=0",
                            "tos=256",
@@ -84,7 +94,6 @@ TEST(MountOptions, ABadWordIsRefusedByName) {
                            "membudget=1K",
                            "silence=0",
                            "logfile=",
-                           "lock",
                            "retry=-1",
                            "nconnect=0",
                            "lookupcache=some",
@@ -100,6 +109,50 @@ TEST(MountOptions, ABadWordIsRefusedByName) {
         << word;
   }
   EXPECT_TRUE(refused(parse_options("nas:/data", "a\nb", false), "a\\x0"));
+}
+
+std::string versions_for(std::string_view words) {
+  std::string names;
+  for (const client::NfsVersion version : parsed(words).connect.versions) {
+    names += fmt::format("{} ", to_string(version));
+  }
+  return names;
+}
+
+TEST(MountOptions, VersionsAreTriedNewestFirstUnlessOneIsNamed) {
+  EXPECT_EQ(versions_for(""), "4.2 4.1 3 ");
+  EXPECT_EQ(versions_for("nfsvers=4"), "4.2 4.1 ");
+  EXPECT_EQ(versions_for("lock"), "4.2 4.1 ");
+  EXPECT_EQ(versions_for("vers=4,minorversion=1"), "4.1 ");
+  EXPECT_EQ(versions_for("minorversion=1,vers=4"), "4.1 ");
+  EXPECT_EQ(versions_for("vers=3,v4.2,mountproto=tcp"), "4.2 ");
+  EXPECT_EQ(versions_for("vers=4.2,v3"), "3 ");
+  EXPECT_EQ(versions_for("mountproto=tcp"), "3 ");
+  EXPECT_TRUE(refused(parse_options("nas:/data", "vers=3,minorversion=1", false), "vers=4"));
+  EXPECT_TRUE(refused(parse_options("nas:/data", "vers=3,lock", false), "'lock'"));
+}
+
+TEST(MountOptions, LockAndNolockOverrideLocalLock) {
+  const auto at_server = [](std::string_view words) {
+    const ServerLocks locks = parsed(words).locks;
+    return fmt::format("{}{}", locks.flock ? "flock" : "", locks.posix ? "posix" : "");
+  };
+  EXPECT_EQ(at_server(""), "flockposix");
+  EXPECT_EQ(at_server("local_lock=flock"), "posix");
+  EXPECT_EQ(at_server("local_lock=posix"), "flock");
+  EXPECT_EQ(at_server("nolock,local_lock=none"), "");
+  EXPECT_EQ(at_server("lock,local_lock=all"), "flockposix");
+}
+
+TEST(MountOptions, PathWordsReachTheRpcClient) {
+  const Options options =
+      parsed("nconnect=24,remoteports=nas-a~[2001:db8::1]~192.0.2.1,fallback=tcp");
+  EXPECT_EQ(options.connect.rpc.connections, 16U);
+  EXPECT_EQ(options.notices.size(), 1U);
+  EXPECT_EQ(options.connect.rpc.hosts,
+            (std::vector<std::string>{"nas-a", "2001:db8::1", "192.0.2.1"}));
+  EXPECT_EQ(options.connect.rpc.fallback_port, 2049);
+  EXPECT_FALSE(parsed("fallback=tcp:2050,fallback=none").connect.rpc.fallback_port);
 }
 
 TEST(MountOptions, SloppySkipsOnlyWhatIsUnknown) {
@@ -136,7 +189,8 @@ TEST(MountCommandLine, TakesWhatMountPasses) {
 TEST(MountCommandLine, ANamespaceIsAProcessOrAFile) {
   EXPECT_EQ(command({"nas:/data", "/mnt", "-N", "42"})->mount_namespace, "/proc/42/ns/mnt");
   EXPECT_EQ(command({"nas:/data", "/mnt", "-N/proc/1/fd/4"})->mount_namespace, "/proc/1/fd/4");
-  EXPECT_TRUE(refused(command({"nas:/data", "/mnt", "-t", "nfs4"}), "version 3"));
+  EXPECT_EQ(command({"nas:/data", "/mnt", "-t", "nfs4"})->options.connect.versions,
+            parsed("vers=4").connect.versions);
 }
 
 TEST(MountCommandLine, TakesWhatUmountPasses) {
@@ -155,8 +209,8 @@ TEST(MountOptions, CacheWordsReachTheCache) {
   EXPECT_FALSE(parsed("rdirplus=none").cache.list_with_attributes);
   EXPECT_EQ(spell_settings(parsed("nordirplus,rdirplus=force,softreval,fsc=tag,write=eager")),
             spell_settings(parsed("")));
-  EXPECT_EQ(spell_settings(parsed("noac,ac,noacl,acl,nordirplus,rdirplus,lock,nolock")),
-            spell_settings(parsed("")));
+  EXPECT_EQ(spell_settings(parsed("noac,ac,noacl,acl,nordirplus,rdirplus,nolock,lock,vers=4")),
+            spell_settings(parsed("vers=4")));
 }
 
 TEST(MountOptions, ALabelKeepsItsCommas) {
@@ -172,6 +226,16 @@ TEST(MountOptions, AMountPortForUdpIsNotUsedForTcp) {
 
 TEST(MountSettings, ReadBackAsTheyWereSpelled) {
   constexpr std::array kWords{"rdma6",
+                              "vers=3",
+                              "vers=4",
+                              "v4.1",
+                              "nolock",
+                              "local_lock=flock",
+                              "local_lock=posix",
+                              "nconnect=4",
+                              "remoteports=a~[2001:db8::1]",
+                              "fallback=tcp",
+                              "fallback=tcp:2050",
                               "tcp",
                               "proto=softrdma",
                               "port=2050",
@@ -223,6 +287,9 @@ TEST(MountSettings, ARemountNamesTheWordThatItCannotChange) {
   EXPECT_TRUE(check_settings_kept("nas:/data", settings, "ro,noexec,tcp,rdma,port=20049"));
   EXPECT_TRUE(refused(check_settings_kept("nas:/data", settings, "rdma,hard,ro"), "'hard'"));
   EXPECT_TRUE(refused(check_settings_kept("nas:/data", settings, "rdma,tcp"), "'tcp'"));
+  const std::string agreed = spell_settings(parsed("vers=4.1"));
+  EXPECT_TRUE(check_settings_kept("nas:/data", agreed, "vers=4,lock"));
+  EXPECT_TRUE(refused(check_settings_kept("nas:/data", agreed, "nolock"), "'nolock'"));
 }
 
 TEST(MountRetry, OnlyWhatCanPassIsTriedAgain) {

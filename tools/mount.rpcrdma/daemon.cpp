@@ -87,26 +87,16 @@ bool settle_with_systemd(CommandLine& command) {
   return needs_network;
 }
 
-/// How long a call of a soft mount waits in all.
-Duration soft_deadline(const ClientOptions& rpc) {
-  Duration total{};
-  for (std::uint32_t attempt = 1; attempt <= *rpc.max_retries + 1; ++attempt) {
-    total += std::min<Duration>(rpc.reply_timeout * attempt, std::chrono::minutes(10));
-  }
-  return total;
-}
-
 /// What must be done before any thread starts, and the fruits of it.
 struct Preparations {
   Claim claim;
   bool needs_network = true;
-  std::string settings;
   std::shared_ptr<control::LogHistory> history = std::make_shared<control::LogHistory>();
 };
 
 class Daemon {
  public:
-  Daemon(EventLoop& loop, const CommandLine& command, Launch& launch, Preparations prepared)
+  Daemon(EventLoop& loop, CommandLine& command, Launch& launch, Preparations prepared)
       : loop_(loop), command_(command), launch_(launch), prepared_(std::move(prepared)) {}
 
   int run() {
@@ -148,11 +138,13 @@ class Daemon {
     if (!attachment->fallback_notice.empty() && !options.foreground) {
       tell(attachment->fallback_notice);
     }
+    adopt_version(attachment->version);
     for (const std::string& notice : options.notices) {
       announce({LogLevel::warn, "option_notice", notice});
     }
     if (command_.fake) {
       describe(*attachment, "would mount");
+      co_await attachment->protocol->say_goodbye();
       co_return kExitSuccess;
     }
 
@@ -165,6 +157,7 @@ class Daemon {
     if (mounted) {
       control_socket = open_control(*attachment->channel, files);
       describe(*attachment, "mounted");
+      log_mounted(attachment->version);
       detach();
     }
     co_await session.serve();
@@ -175,6 +168,27 @@ class Daemon {
       co_return give_up(mounted.error());
     }
     co_return unwritten == 0 ? kExitSuccess : kExitMountFailed;
+  }
+
+  void adopt_version(client::NfsVersion version) {
+    Options& options = command_.options;
+    if (version == client::NfsVersion::v3 && options.connect.versions.size() > 1 &&
+        (options.locks.flock || options.locks.posix)) {
+      options.notices.emplace_back(
+          "using NFS version 3, as the server does not offer this export by 4.1 or 4.2; locks "
+          "exclude only the users of this mount (vers=3 or nolock accepts that)");
+    }
+    options.connect.versions.assign(1, version);
+    settings_ = spell_settings(options);
+  }
+
+  void log_mounted(client::NfsVersion version) const {
+    command_.options.connect.rpc.logger->write(
+        {.level = LogLevel::info,
+         .event = "mounted",
+         .message =
+             fmt::format("mounted {} with {}", printable(command_.source), printable(settings_)),
+         .fields = {{"version", std::string(to_string(version))}}});
   }
 
   client::Async<Result<client::Attachment>> reach_server() {
@@ -212,7 +226,7 @@ class Daemon {
       record_mount(command_.source, command_.mount_point, prepared_.needs_network);
     }
     Result<void> mounted =
-        co_await session.mount(command_.source, command_.mount_point, command_.options.flags);
+        co_await session.mount(command_.source, command_.mount_point, command_.options);
     if (!mounted && recorded) {
       forget_mount(command_.mount_point);
     }
@@ -269,7 +283,7 @@ class Daemon {
     controls.reconnect = [&channel] { channel.reconnect(); };
     controls.unwritten_bytes = [&files] { return files.unwritten_bytes(); };
     controls.history = prepared_.history;
-    controls.options = prepared_.settings;
+    controls.options = settings_;
     controls.unmounted = [this] { return session_ == nullptr || session_->has_ended(); };
     return controls;
   }
@@ -280,25 +294,27 @@ class Daemon {
     }
     const Url& server = attachment.channel->server();
     const client::Limits limits = attachment.protocol->limits();
-    const auto agreed = parse_options(
-        command_.source,
-        fmt::format("{},proto={},port={},rsize={},wsize={}", command_.words,
-                    to_string(server.transport), server.port, limits.read_size, limits.write_size),
-        true);
+    const auto agreed =
+        parse_options(command_.source,
+                      fmt::format("{},vers={},proto={},port={},rsize={},wsize={}", command_.words,
+                                  to_string(attachment.version), to_string(server.transport),
+                                  server.port, limits.read_size, limits.write_size),
+                      true);
     fmt::print("{} {} on {} through {}, {}\n", verb, printable(command_.source),
                printable(command_.mount_point), server.to_string(),
                printable(spell_settings(agreed ? *agreed : command_.options)));
-    if (const ClientOptions& rpc = command_.options.connect.rpc; rpc.max_retries) {
+    if (const auto patience = client::patience_of(command_.options.connect.rpc)) {
       fmt::print("a call fails after {:.1f} s without an answer\n",
-                 std::chrono::duration<double>(soft_deadline(rpc)).count());
+                 std::chrono::duration<double>(*patience).count());
     }
     (void)std::fflush(stdout);
   }
 
   EventLoop& loop_;
-  const CommandLine& command_;
+  CommandLine& command_;
   Launch& launch_;
   Preparations prepared_;
+  std::string settings_;  ///< With the version that was agreed.
   Session* session_ = nullptr;
   bool detached_ = false;
   bool outlives_terminal_ = is_ignored(SIGHUP);  ///< It is detached, or under nohup(1).
@@ -347,8 +363,7 @@ int serve_mount(CommandLine& command, Launch& launch) {
   }
   shield_from_oom_killer();
   const bool needs_network = settle_with_systemd(command);
-  return run_daemon(command, launch,
-                    {std::move(*claim), needs_network, spell_settings(command.options)});
+  return run_daemon(command, launch, {std::move(*claim), needs_network});
 }
 
 }  // namespace rpcrdma::mount

@@ -1,8 +1,11 @@
-// Extended attributes, of which version 3 has only the two that hold POSIX ACLs.
+// Extended attributes: the two that hold POSIX ACLs, and those of the `user.` namespace. Any other
+// is refused here, so the kernel's questions about `security.` ones cost no call.
 //
 // FUSE_POSIX_ACL stays off. With it the kernel would judge access itself, and know nothing of
 // squashing or of the groups that the server looks up.
 
+#include <sys/xattr.h>
+// After the C library's, which it would otherwise clash with.
 #include <linux/xattr.h>
 
 #include <optional>
@@ -30,6 +33,14 @@ std::optional<AclKind> acl_named(fuse_req_t raw, std::string_view name) {
   }
   fuse_reply_err(raw, EOPNOTSUPP);
   return std::nullopt;
+}
+
+/// What follows `user.`, if the name begins so and the server keeps such attributes.
+std::optional<std::string> user_name(fuse_req_t raw, std::string_view name) {
+  if (!name.starts_with(XATTR_USER_PREFIX) || !Shared::of(raw).files.features().xattrs) {
+    return std::nullopt;
+  }
+  return std::string(name.substr(XATTR_USER_PREFIX_LEN));
 }
 
 /// A capacity of zero asks only for the size.
@@ -62,7 +73,7 @@ Async<void> get_acl(Request request, AclKind kind, std::size_t capacity) {
   }
 }
 
-Async<void> list_acls(Request request, std::size_t capacity) {
+Async<void> list_xattrs(Request request, std::size_t capacity) {
   const auto acls = co_await acls_of(request);
   if (!acls && acls.error().number != EOPNOTSUPP) {
     co_return request.reply_status(acls);
@@ -73,7 +84,42 @@ Async<void> list_acls(Request request, std::size_t capacity) {
       names.append(xattr_name(kind)).push_back('\0');
     }
   }
+  if (!request.files().known_to_lack_xattrs(*request.node)) {
+    const client::Caller caller = request.caller();
+    const auto listed = co_await request.files().list_xattrs(caller, *request.node);
+    if (!listed) {
+      co_return request.reply_status(listed);
+    }
+    for (const std::string& name : *listed) {
+      names.append(XATTR_USER_PREFIX).append(name).push_back('\0');
+    }
+  }
   reply_value(request, names, capacity);
+}
+
+Async<void> get_xattr(Request request, std::string name, std::size_t capacity) {
+  const client::Caller caller = request.caller();
+  const auto value = co_await request.files().get_xattr(caller, *request.node, name);
+  if (!value) {
+    co_return request.reply_status(value);
+  }
+  reply_value(request, *value, capacity);
+}
+
+Async<void> set_xattr(Request request, std::string name, std::string value, int flags) {
+  using client::XattrMode;
+  const XattrMode mode = (flags & XATTR_CREATE) != 0    ? XattrMode::create
+                         : (flags & XATTR_REPLACE) != 0 ? XattrMode::replace
+                                                        : XattrMode::either;
+  const client::Caller caller = request.caller();
+  const auto outcome = co_await request.files().set_xattr(caller, *request.node, name, value, mode);
+  request.reply_status(outcome);
+}
+
+Async<void> remove_xattr(Request request, std::string name) {
+  const client::Caller caller = request.caller();
+  const auto outcome = co_await request.files().remove_xattr(caller, *request.node, name);
+  request.reply_status(outcome);
 }
 
 Async<void> set_acl(Request request, AclKind kind, std::optional<client::Acl> acl) {
@@ -88,24 +134,30 @@ Async<void> set_acl(Request request, AclKind kind, std::optional<client::Acl> ac
 
 }  // namespace
 
-void add_acl_operations(fuse_lowlevel_ops& operations) {
+void add_xattr_operations(fuse_lowlevel_ops& operations) {
   operations.getxattr = [](fuse_req_t raw, fuse_ino_t id, const char* name, std::size_t size) {
-    if (const auto kind = acl_named(raw, name)) {
+    if (const auto own = user_name(raw, name)) {
+      start(raw, id, get_xattr, *own, size);
+    } else if (const auto kind = acl_named(raw, name)) {
       start(raw, id, get_acl, *kind, size);
     }
   };
   operations.listxattr = [](fuse_req_t raw, fuse_ino_t id, std::size_t size) {
-    start(raw, id, list_acls, size);
+    start(raw, id, list_xattrs, size);
   };
   operations.setxattr = [](fuse_req_t raw, fuse_ino_t id, const char* name, const char* value,
-                           std::size_t size, int /*flags*/) {
-    if (const auto kind = acl_named(raw, name)) {
+                           std::size_t size, int flags) {
+    if (const auto own = user_name(raw, name)) {
+      start(raw, id, set_xattr, *own, std::string(value, size), flags);
+    } else if (const auto kind = acl_named(raw, name)) {
       start(raw, id, set_acl, *kind,
             size == 0 ? client::Acl() : client::acl_from_xattr({value, size}));
     }
   };
   operations.removexattr = [](fuse_req_t raw, fuse_ino_t id, const char* name) {
-    if (const auto kind = acl_named(raw, name)) {
+    if (const auto own = user_name(raw, name)) {
+      start(raw, id, remove_xattr, *own);
+    } else if (const auto kind = acl_named(raw, name)) {
       start(raw, id, set_acl, *kind, client::Acl());
     }
   };

@@ -1,0 +1,132 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <array>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "client/lock_set.hpp"
+#include "client/open_file.hpp"
+
+namespace rpcrdma::client {
+
+/// The kernel's name for whoever locks: a process for fcntl(2), or an open file for the other
+/// kinds.
+using Locker = std::uint64_t;
+
+struct LockRequest {
+  Locker locker = 0;
+  pid_t process = 0;
+  Lock lock;
+  bool wait = false;
+
+  /// As flock(2) converts a lock: the old one goes before the wait, or two who converted at once
+  /// would wait for each other for ever.
+  bool yields = false;
+};
+
+struct LockConflict {
+  Lock lock;
+  pid_t process = 0;  ///< Zero unless it is held on this mount.
+};
+
+/// The locks that one mount holds in one file.
+///
+/// As nfs(5) says, a lock is a point of coherence: nothing cached before it is believed after it,
+/// and what was written under it is on stable storage before it goes. Lockers on this mount wait
+/// for each other here, with no calls.
+///
+/// Calls that change locks run in the background and to their end, so that what the server holds is
+/// always known. An interruption ends only the wait for them.
+class FileLocks {
+ public:
+  /// A refused lock is tried again at these growing intervals, should no notice come.
+  static constexpr Duration kFirstPoll = std::chrono::milliseconds(50);
+  static constexpr Duration kLastPoll = std::chrono::seconds(2);
+
+  FileLocks(Context& context, Node& node);
+
+  /// EAGAIN if it would have to wait and may not. After a failure the locker has what it had.
+  Pending<void> lock(Interruption* interruption, const OpenFilePtr& file, LockRequest request);
+
+  /// Both go on even if they are interrupted. EIO tells that the locks had been lost.
+  Pending<void> unlock(Interruption* interruption, Locker locker, LockRange range);
+  Pending<void> release(Interruption* interruption, Locker locker);
+
+  Pending<std::optional<LockConflict>> test(Interruption* interruption, const OpenFile& file,
+                                            Locker locker, Lock lock);
+
+  /// Begins to release every locker that has used the file. Then await_unused() before closing it.
+  void release_through(const OpenFile& file);
+  Async<void> await_unused(const OpenFile& file);
+
+  /// The server no longer holds any of them.
+  void lose(std::string_view cause);
+
+  /// Whether somebody here still believes in a lock that was lost.
+  bool has_lost_holder() const;
+
+ private:
+  /// A locker, from its first request until its release. The next time it is a new owner to the
+  /// server, so a release that is slow cannot take away a later lock.
+  struct Holder {
+    bool idle() const noexcept { return turns_given == turns_done; }
+
+    Locker locker = 0;
+    LockOwner owner = 0;
+    pid_t process = 0;
+    LockSet locks;
+    std::optional<Lock> trying;
+    std::vector<OpenFilePtr> through;               ///< Never empty.
+    std::array<std::optional<Caller>, 2> borrowed;  ///< Opens of its own, by LockKind.
+    std::uint64_t turns_given = 0;                  ///< Its calls go one at a time, in order.
+    std::uint64_t turns_done = 0;
+    bool leaving = false;
+    bool lost = false;
+  };
+  using HolderPtr = std::shared_ptr<Holder>;
+
+  /// What a background call and the operation that waits for it share.
+  struct Errand {
+    std::optional<Outcome<void>> outcome;
+    bool abandoned = false;
+  };
+  using ErrandPtr = std::shared_ptr<Errand>;
+
+  /// What this mount itself has in the way of a lock.
+  enum class Obstacle : std::uint8_t { none, passing, held };
+
+  HolderPtr holder_of(Locker locker) const;
+  HolderPtr enrol(const OpenFilePtr& file, const LockRequest& request);
+  Obstacle obstacle_to(Locker locker, Lock lock) const;
+
+  Pending<void> try_lock(Interruption* interruption, const OpenFilePtr& file,
+                         const LockRequest& request);
+  Pending<void> await_errand(Interruption* interruption, Errand& errand);
+  Async<void> await_turn(Holder& holder);
+  void end_turn(Holder& holder);
+  ErrandPtr dismiss(const HolderPtr& holder);
+
+  Async<void> acquire(HolderPtr holder, OpenFilePtr file, Lock lock, ErrandPtr errand);
+  Pending<Caller> caller_for(Holder& holder, const OpenFile& file, LockKind kind);
+  Async<void> restore(Holder& holder, LockRange range);
+  Async<void> give_back(HolderPtr holder, LockRange range, ErrandPtr errand);
+  Async<void> give_up(HolderPtr holder, ErrandPtr errand);
+  Async<void> distrust_caches(NodePtr keep_alive);
+
+  Context& context_;
+  Node& node_;
+  std::list<HolderPtr> holders_;
+  Condition changed_;
+};
+
+/// Whether a change through this file must fail, since it may rely on a lock that is gone. That
+/// covers a child that opens the file afresh while its parent holds the lock.
+bool barred_by_lost_lock(const OpenFile& file);
+
+}  // namespace rpcrdma::client

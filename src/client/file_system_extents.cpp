@@ -1,0 +1,103 @@
+// Work on a file's data that the server does by itself: finding holes, making them, and copying.
+
+#include <algorithm>
+
+#include "client/file_system.hpp"
+
+namespace rpcrdma::client {
+namespace {
+
+/// One call occupies a thread of the server, holds up the target's writes, and must end well within
+/// `timeo` on a slow disk.
+constexpr std::uint64_t kMaxCopySize = std::uint64_t{64} << 20;
+
+Pending<MaybeAttributes> copy_and_count(Protocol& protocol, const CopyEnd& source,
+                                        const CopyEnd& target, std::uint64_t& size, Fence fence) {
+  const auto copied = co_await protocol.copy(source, target, size, std::move(fence));
+  if (!copied) {
+    co_return copied.error();
+  }
+  size = copied->size;
+  co_return copied->attributes;
+}
+
+}  // namespace
+
+Pending<std::uint64_t> FileSystem::seek(Interruption* interruption, OpenFile& file,
+                                        std::uint64_t offset, SeekTarget target) {
+  Node& node = *file.node;
+  // Data that the server lacks would pass for a hole, and a copying program would leave it out.
+  const Outcome<void> stable = co_await node.make_mapped_stable(interruption, context_.pages);
+  if (!stable) {
+    co_return stable.error();
+  }
+  const Caller caller = file.caller(interruption);
+  const auto found = co_await context_.protocol.seek(caller, node.handle, offset, target);
+  if (found) {
+    co_return found;
+  }
+  if (found.error().number != EOPNOTSUPP) {
+    co_return noted(node, found.error());
+  }
+  // As lseek(2) allows, the file is then all data.
+  const Outcome<void> fresh = co_await refresh(caller, node);
+  if (!fresh) {
+    co_return fresh.error();
+  }
+  const std::uint64_t size = node.attributes().size;
+  if (offset >= size) {
+    co_return Failure{ENXIO};
+  }
+  co_return target == SeekTarget::data ? offset : size;
+}
+
+Pending<void> FileSystem::change_space(Interruption* interruption, OpenFile& file,
+                                       SpaceChange change, std::uint64_t offset,
+                                       std::uint64_t size) {
+  const std::uint64_t max_size = limits().file_size;
+  if (offset > max_size || size > max_size - offset) {
+    co_return Failure{EFBIG};
+  }
+  if (barred_by_lost_lock(file)) {
+    co_return Failure{EIO};
+  }
+  Node& node = *file.node;
+  const Caller caller = file.caller(interruption);
+  const WriteBehind::Change call = [&](Fence fence) {
+    return context_.protocol.change_space(caller, node.handle, change, offset, size,
+                                          std::move(fence));
+  };
+  const Outcome<void> changed = co_await writes_of(node).change(interruption, call);
+  co_return changed ? changed : noted(node, changed.error());
+}
+
+Pending<std::uint64_t> FileSystem::copy(Interruption* interruption, OpenFile& source,
+                                        std::uint64_t source_offset, OpenFile& target,
+                                        std::uint64_t target_offset, std::uint64_t size) {
+  if (source.lost_lock || barred_by_lost_lock(target)) {
+    co_return Failure{EIO};
+  }
+  if (size == 0) {
+    co_return size;
+  }
+  if (target_offset >= limits().file_size) {
+    co_return Failure{EFBIG};
+  }
+  size = std::min({size, kMaxCopySize, limits().file_size - target_offset});
+  Outcome<void> outcome = co_await source.node->make_stable(interruption);
+  if (!outcome) {
+    co_return outcome.error();
+  }
+  const CopyEnd from{source.caller(interruption), source.node->handle, source_offset};
+  const CopyEnd to{target.caller(interruption), target.node->handle, target_offset};
+  const WriteBehind::Change call = [&](Fence fence) {
+    return copy_and_count(context_.protocol, from, to, size, std::move(fence));
+  };
+  outcome = co_await writes_of(*target.node).change(interruption, call);
+  if (!outcome) {
+    co_return noted(*target.node, outcome.error());
+  }
+  co_return size;
+}
+
+}  // namespace rpcrdma::client

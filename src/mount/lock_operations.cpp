@@ -1,0 +1,104 @@
+// flock(2) and the locks of fcntl(2). To the server, the first is a lock on the whole file.
+//
+// The kernel keeps no record of these. A process's locks end with the flush that each close(2)
+// brings, and an open file's with its release.
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include "mount/operations.hpp"
+#include "mount/request.hpp"
+
+namespace rpcrdma::mount {
+namespace {
+
+using client::LockKind;
+using client::LockRange;
+
+/// The kernel has made the range absolute, and its length positive or zero.
+client::Lock lock_of(const struct flock& lock) {
+  const auto begin = static_cast<std::uint64_t>(lock.l_start);
+  return {
+      {begin, lock.l_len == 0 ? LockRange::kNoEnd : begin + static_cast<std::uint64_t>(lock.l_len)},
+      lock.l_type == F_RDLCK ? LockKind::shared : LockKind::exclusive};
+}
+
+/// Another client's lock may reach further than an offset can here.
+struct flock described(const client::LockConflict& conflict) {
+  constexpr auto kLast = static_cast<std::uint64_t>(INT64_MAX);
+  const LockRange range = conflict.lock.range;
+  struct flock lock{};
+  lock.l_type = conflict.lock.kind == LockKind::shared ? F_RDLCK : F_WRLCK;
+  lock.l_whence = SEEK_SET;
+  lock.l_start = static_cast<off_t>(std::min(range.begin, kLast));
+  lock.l_len = range.end > kLast ? 0 : static_cast<off_t>(range.end - range.begin);
+  lock.l_pid = conflict.process;
+  return lock;
+}
+
+Async<void> take_lock(Request request, fuse_file_info info, client::LockRequest wanted) {
+  const client::OpenFilePtr file = request.file(info);
+  if (wanted.wait) {
+    request.yield_to_signals();
+  }
+  client::FileLocks& locks = request.files().locks_of(*request.node);
+  const auto outcome = co_await locks.lock(request.interruption(), file, wanted);
+  request.reply_status(outcome);
+}
+
+Async<void> drop_lock(Request request, client::Locker locker, LockRange range) {
+  client::FileLocks& locks = request.files().locks_of(*request.node);
+  const auto outcome = co_await locks.unlock(request.interruption(), locker, range);
+  request.reply_status(outcome);
+}
+
+Async<void> test_lock(Request request, fuse_file_info info, client::Lock lock) {
+  const client::OpenFilePtr file = request.file(info);
+  client::FileLocks& locks = request.files().locks_of(*request.node);
+  const auto conflict = co_await locks.test(request.interruption(), *file, info.lock_owner, lock);
+  if (!conflict) {
+    co_return request.reply_status(conflict);
+  }
+  struct flock answer{};
+  answer.l_type = F_UNLCK;
+  if (*conflict) {
+    answer = described(**conflict);
+  }
+  fuse_reply_lock(request.finish(), &answer);
+}
+
+void set_range_lock(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info, struct flock* lock,
+                    int wait) {
+  if (lock->l_type == F_UNLCK) {
+    start(raw, id, drop_lock, info->lock_owner, lock_of(*lock).range);
+  } else {
+    start(raw, id, take_lock, *info,
+          client::LockRequest{info->lock_owner, lock->l_pid, lock_of(*lock), wait != 0});
+  }
+}
+
+void set_file_lock(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info, int operation) {
+  if ((operation & LOCK_UN) != 0) {
+    start(raw, id, drop_lock, info->lock_owner, LockRange());
+    return;
+  }
+  const LockKind kind = (operation & LOCK_SH) != 0 ? LockKind::shared : LockKind::exclusive;
+  start(raw, id, take_lock, *info,
+        client::LockRequest{.locker = info->lock_owner,
+                            .process = fuse_req_ctx(raw)->pid,
+                            .lock = {.kind = kind},
+                            .wait = (operation & LOCK_NB) == 0,
+                            .yields = true});
+}
+
+}  // namespace
+
+void add_lock_operations(fuse_lowlevel_ops& operations) {
+  operations.getlk = [](fuse_req_t raw, fuse_ino_t id, fuse_file_info* info, struct flock* lock) {
+    start(raw, id, test_lock, *info, lock_of(*lock));
+  };
+  operations.setlk = set_range_lock;
+  operations.flock = set_file_lock;
+}
+
+}  // namespace rpcrdma::mount

@@ -1,0 +1,74 @@
+// The file system on a protocol that has the optional calls.
+
+#include "fake_mount.hpp"
+
+namespace rpcrdma::client {
+namespace {
+
+struct FeatureTest : testing::Test, Mount {
+  FeatureTest() {
+    server.offered = {.checked_open = true,
+                      .umask = true,
+                      .seek = true,
+                      .space_changes = true,
+                      .copy = true,
+                      .xattrs = true};
+    me.umask = 027;
+    file = create("f");
+  }
+
+  OpenFilePtr file;
+};
+
+TEST_F(FeatureTest, CreatingIsOneCallAndTheServerAppliesTheUmask) {
+  EXPECT_EQ(server.calls, (std::map<std::string, int>{{"make", 1}}));
+  EXPECT_EQ(server.file("f").attributes.mode, S_IFREG | 0640U);
+  close(file);
+  EXPECT_TRUE(server.opens.empty());
+}
+
+TEST_F(FeatureTest, AnOpenThatLacksARightIsClosedAgain) {
+  EXPECT_EQ(error_of(run(files.open(me, *file->node, kMayExecute))), EACCES);
+  EXPECT_EQ(server.calls["open"], 0);
+  EXPECT_EQ(server.opens.size(), 1U);
+}
+
+TEST_F(FeatureTest, QueuedDataIsNoHole) {
+  write(*file, 100, "data");
+  EXPECT_EQ(*run(files.seek(nullptr, *file, 0, SeekTarget::data)), 100U);
+  server.errors["seek"] = EOPNOTSUPP;
+  EXPECT_EQ(*run(files.seek(nullptr, *file, 0, SeekTarget::hole)), 104U);
+  EXPECT_EQ(error_of(run(files.seek(nullptr, *file, 104, SeekTarget::data))), ENXIO);
+}
+
+TEST_F(FeatureTest, DataSentAgainAfterARestartDoesNotFillAHole) {
+  write(*file, 0, std::string(2 * kBlock, 'x'));
+  EXPECT_TRUE(run(files.change_space(nullptr, *file, SpaceChange::deallocate, 0, kBlock)));
+  server.restart();
+  EXPECT_EQ(sync(*file), 0);
+  EXPECT_EQ(server.file("f").stable, std::string(kBlock, '\0') + std::string(kBlock, 'x'));
+}
+
+TEST_F(FeatureTest, ACopyFollowsTheQueuedWritesOfBothFiles) {
+  const OpenFilePtr target = create("g");
+  write(*file, 0, "new");
+  write(*target, 0, "older");
+  EXPECT_EQ(*run(files.copy(nullptr, *file, 0, *target, 3, 100)), 3U);
+  EXPECT_EQ(target->node->attributes().size, 6U);
+  EXPECT_EQ(sync(*target), 0);
+  EXPECT_EQ(server.file("g").stable, "oldnew");
+}
+
+TEST_F(FeatureTest, ThatAFileHasNoXattrsIsRememberedUntilItChanges) {
+  Node& node = *file->node;
+  EXPECT_FALSE(files.known_to_lack_xattrs(node));
+  EXPECT_TRUE(run(files.list_xattrs(me, node))->empty());
+  EXPECT_TRUE(files.known_to_lack_xattrs(node));
+  EXPECT_TRUE(run(files.set_xattr(me, node, "colour", "blue", XattrMode::either)));
+  EXPECT_TRUE(run(files.refresh(me, node)));
+  EXPECT_FALSE(files.known_to_lack_xattrs(node));
+  EXPECT_EQ(*run(files.list_xattrs(me, node)), std::vector<std::string>{"colour"});
+}
+
+}  // namespace
+}  // namespace rpcrdma::client

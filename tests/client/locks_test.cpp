@@ -1,0 +1,224 @@
+#include <array>
+
+#include "fake_mount.hpp"
+
+namespace rpcrdma::client {
+namespace {
+
+constexpr LockOwner kOtherNode = 1'000'000;
+constexpr Lock kWholeFile;
+constexpr Lock kWholeFileShared{.kind = LockKind::shared};
+
+struct CountingPages : PageCache {
+  Async<void> drop(Interruption* /*interruption*/, const Node& /*node*/) override {
+    ++drops;
+    co_return;
+  }
+
+  int drops = 0;
+};
+
+struct LockTest : testing::Test, CountingPages, Mount {
+  LockTest() {
+    server.offered.locks = true;
+    files.set_page_cache(*this);
+  }
+
+  OpenFilePtr reopen(Rights rights = kMayRead | kMayWrite) {
+    return *run(files.open(me, *file->node, rights));
+  }
+  int take(Locker locker, Lock lock = kWholeFile) {
+    return error_of(
+        run(locks.lock(nullptr, file, {.locker = locker, .process = 77, .lock = lock})));
+  }
+  auto begin_waiting(Locker locker, Interruption* interruption = nullptr) {
+    return begin(locks.lock(interruption, file, {.locker = locker, .wait = true}));
+  }
+  int unlock(Locker locker, LockRange range = {}) {
+    return error_of(run(locks.unlock(nullptr, locker, range)));
+  }
+
+  OpenFilePtr file = create("f");
+  FakeServer::File& stored = server.file("f");
+  FileLocks& locks = files.locks_of(*file->node);
+};
+
+TEST(LockSet, AgreesWithAByteByByteModel) {
+  constexpr std::uint64_t kSize = 24;
+  std::mt19937 random(1);
+  std::array<std::optional<LockKind>, kSize> model;
+  LockSet set;
+  for (int round = 0; round < 2000; ++round) {
+    const std::uint64_t begin = random() % kSize;
+    const LockRange range{begin, begin + 1 + random() % (kSize - begin)};
+    const auto choice = random() % 3;
+    const auto kind = choice == 2 ? std::nullopt : std::optional(static_cast<LockKind>(choice));
+    kind ? set.add({range, *kind}) : set.remove(range);
+    std::fill(model.begin() + range.begin, model.begin() + range.end, kind);
+
+    std::vector<Lock> runs;
+    for (std::uint64_t at = 0; at < kSize; ++at) {
+      if (model[at] && at > 0 && model[at - 1] == model[at]) {
+        ++runs.back().range.end;
+      } else if (model[at]) {
+        runs.push_back({{at, at + 1}, *model[at]});
+      }
+    }
+    ASSERT_EQ(set.all(), runs) << round;
+  }
+}
+
+TEST_F(LockTest, NothingCachedBeforeALockIsBelievedAfterIt) {
+  stored.stable = stored.data = "from another node";
+  ASSERT_TRUE(file->node->cache.fresh());
+  EXPECT_EQ(take(1), 0);
+  EXPECT_EQ(drops, 1);
+  EXPECT_TRUE(run(files.refresh(me, *file->node)));
+  EXPECT_EQ(file->node->attributes().size, stored.data.size());
+}
+
+TEST_F(LockTest, DataIsStableBeforeItsLockGoesInAnyWay) {
+  const std::array<std::function<void()>, 4> ways{
+      [&] { EXPECT_EQ(unlock(1), 0); }, [&] { EXPECT_TRUE(run(locks.release(nullptr, 1))); },
+      [&] { EXPECT_EQ(take(1, kWholeFileShared), 0); },
+      [&] {
+        files.release(file);
+        clock.run_until([&] { return stored.locks.empty(); });
+      }};
+  std::uint64_t seed = 0;
+  for (const auto& let_go : ways) {
+    ASSERT_EQ(take(1), 0);
+    const std::string text = pattern(2 * kBlock + 1, ++seed);
+    write(*file, 0, text);
+    const int drops_before = drops;
+    let_go();
+    EXPECT_EQ(stored.stable, text) << seed;
+    EXPECT_TRUE(drops > drops_before || seed == ways.size()) << "a mapping may have been changed";
+  }
+}
+
+TEST_F(LockTest, LockersOnOneMountWaitForEachOtherWithNoCall) {
+  ASSERT_EQ(take(1), 0);
+  EXPECT_EQ(take(2, kWholeFileShared), EAGAIN);
+  const auto waiter = begin_waiting(2);
+  clock.run_for(1min);
+  EXPECT_FALSE(waiter->has_value());
+  EXPECT_EQ(server.calls["lock"], 1);
+  EXPECT_EQ(unlock(1), 0);
+  EXPECT_TRUE(finish(waiter));
+}
+
+TEST_F(LockTest, AWaiterGetsTheLockWithoutANotice) {
+  stored.locks[kOtherNode].add(kWholeFile);
+  EXPECT_EQ(take(1), EAGAIN);
+  const auto waiter = begin_waiting(1);
+  clock.run_for(1min);
+  EXPECT_LT(server.calls["lock"], 40);
+  stored.locks.clear();
+  clock.run_for(FileLocks::kLastPoll + 100ms);
+  EXPECT_TRUE(waiter->has_value() && **waiter);
+}
+
+TEST_F(LockTest, AnInterruptedRequestLeavesJustWhatWasHeld) {
+  const Lock held{{10, 20}, LockKind::shared};
+  ASSERT_EQ(take(1, held), 0);
+  server.stalled = "lock";
+  Interruption signal;
+  const auto waiter = begin_waiting(1, &signal);
+  clock.run_for(1s);
+  signal.request();
+  EXPECT_EQ(error_of(finish(waiter)), EINTR);
+  server.stalled.clear();
+  clock.run_for(1s);
+  ASSERT_EQ(stored.locks.size(), 1U);
+  EXPECT_EQ(stored.locks.begin()->second.all(), std::vector<Lock>{held});
+}
+
+TEST_F(LockTest, ALockThatTimedOutIsNotLeftAtTheServer) {
+  server.timeout = 1s;
+  server.stalled = "lock";
+  EXPECT_EQ(take(1), ETIMEDOUT);
+  server.stalled = "unlock";
+  clock.run_for(200ms);
+  ASSERT_FALSE(stored.locks.empty());
+  server.stalled.clear();
+  clock.run_for(1s);
+  EXPECT_TRUE(stored.locks.empty());
+}
+
+TEST_F(LockTest, AKilledHoldersLockStillGoes) {
+  ASSERT_EQ(take(1), 0);
+  write(*file, 0, "last words");
+  Interruption killed;
+  killed.request();
+  EXPECT_EQ(error_of(run(locks.release(&killed, 1))), EINTR);
+  EXPECT_EQ(take(2), 0) << "a lock that is leaving is waited for";
+  EXPECT_EQ(stored.stable, "last words");
+}
+
+TEST_F(LockTest, ALateReleaseSparesTheSameProcesssNextLock) {
+  const OpenFilePtr first = reopen();
+  ASSERT_TRUE(run(locks.lock(nullptr, first, {.locker = 1})));
+  ASSERT_TRUE(run(locks.release(nullptr, 1)));
+  ASSERT_EQ(take(1), 0);
+  close(first);
+  EXPECT_EQ(stored.locks.size(), 1U);
+}
+
+TEST_F(LockTest, TwoWhoConvertAtOnceDoNotWaitForEver) {
+  ASSERT_EQ(take(1, kWholeFileShared), 0);
+  ASSERT_EQ(take(2, kWholeFileShared), 0);
+  const auto one = begin(locks.lock(nullptr, file, {.locker = 1, .wait = true, .yields = true}));
+  const auto two = begin(locks.lock(nullptr, file, {.locker = 2, .wait = true, .yields = true}));
+  clock.run_for(1min);
+  ASSERT_NE(one->has_value(), two->has_value());
+  EXPECT_EQ(unlock(one->has_value() ? 1 : 2), 0);
+  EXPECT_TRUE(finish(one) && finish(two));
+}
+
+TEST_F(LockTest, AReadOnlyOpenBorrowsTheRightToLockAlone) {
+  const OpenFilePtr reader = reopen(kMayRead);
+  server.errors["open"] = EACCES;
+  EXPECT_EQ(error_of(run(locks.lock(nullptr, reader, {.locker = 1}))), EBADF);
+  server.errors.clear();
+  EXPECT_TRUE(run(locks.lock(nullptr, reader, {.locker = 1})));
+  close(reader);
+  EXPECT_TRUE(stored.locks.empty());
+  EXPECT_EQ(server.opens.size(), 1U);
+}
+
+TEST_F(LockTest, ATestNamesTheProcessOnlyIfItIsOnThisMount) {
+  const Lock ours{{0, 10}};
+  const Lock theirs{{10, 20}};
+  ASSERT_EQ(take(1, ours), 0);
+  stored.locks[kOtherNode].add(theirs);
+  EXPECT_FALSE(*run(locks.test(nullptr, *file, 1, ours)));
+  EXPECT_EQ((*run(locks.test(nullptr, *file, 2, ours)))->process, 77);
+  const LockConflict remote = **run(locks.test(nullptr, *file, 1, kWholeFile));
+  EXPECT_EQ(remote.lock, theirs);
+  EXPECT_EQ(remote.process, 0);
+}
+
+TEST_F(LockTest, ALostLockStopsEveryWriteUntilItsHolderLetsGo) {
+  ASSERT_EQ(take(1), 0);
+  server.revoke_locks("f");
+  EXPECT_EQ(drops, 2);
+  EXPECT_EQ(log->records("lock_lost").size(), 1U);
+  EXPECT_EQ(error_of(run(writing(*file, 0, "late"))), EIO);
+  EXPECT_EQ(error_of(run(files.read(nullptr, *file, 0, 1))), EIO);
+  EXPECT_EQ(sync(*file), EIO);
+
+  const OpenFilePtr childs = reopen();
+  EXPECT_EQ(error_of(run(writing(*childs, 0, "late"))), EIO);
+  EXPECT_EQ(error_of(run(files.set_attributes(me, *file->node, {.size = 1}))), EIO);
+  EXPECT_EQ(unlock(1), EIO);
+  EXPECT_EQ(take(1), EIO);
+  EXPECT_EQ(stored.data, "");
+
+  EXPECT_TRUE(run(locks.lock(nullptr, childs, {.locker = 1})));
+  write(*childs, 0, "anew");
+  EXPECT_EQ(sync(*childs), 0);
+}
+
+}  // namespace
+}  // namespace rpcrdma::client
