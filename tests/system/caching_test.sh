@@ -12,6 +12,7 @@ mount_twice() {
   mount_export proto=tcp 127.0.0.1 "$second_dir"
 }
 
+# Also on version 3.
 test_what_one_mount_closes_the_other_sees_at_its_next_open() {
   local round
   mount_twice actimeo=600
@@ -30,6 +31,7 @@ test_what_one_mount_closes_the_other_sees_at_its_next_open() {
 }
 
 # A mapping, sendfile(2) and an append use the kernel's size, which only a stat would renew.
+# Also on version 3.
 test_a_file_that_has_grown_is_whole_from_its_open() {
   mount_twice
   head -c 100 /dev/zero >"$second_dir/file"
@@ -46,6 +48,7 @@ test_a_file_that_has_grown_is_whole_from_its_open() {
   unmount_export "$second_dir"
 }
 
+# Also on version 3.
 test_a_replaced_folder_is_looked_up_again() {
   local mode round
   mount_twice actimeo=600
@@ -61,6 +64,7 @@ test_a_replaced_folder_is_looked_up_again() {
   unmount_export "$second_dir"
 }
 
+# Also on version 3.
 test_a_lock_file_is_the_servers_to_give() {
   mount_twice
   [[ ! -e $mount_dir/lock ]]
@@ -92,6 +96,7 @@ use_dataset() {
   ls -lR "$mount_dir" && cat "$mount_dir"/a/b/* && [[ ! -e $mount_dir/a/missing ]]
 }
 
+# Also on version 3.
 test_a_dataset_is_read_again_with_no_call() {
   mkdir -p "$export_dir/a/b"
   make_awkward_files "$export_dir/a/b"
@@ -102,6 +107,7 @@ test_a_dataset_is_read_again_with_no_call() {
   expect_json "$(calls_for use_dataset)" '.all == 0'
 }
 
+# Also on version 3.
 test_pages_are_kept_across_opens_while_a_file_is_unchanged() {
   head -c 3000000 /dev/urandom >"$export_dir/file"
   start_server
@@ -112,6 +118,7 @@ test_pages_are_kept_across_opens_while_a_file_is_unchanged() {
   expect_json "$(calls_for cmp {"$export_dir","$mount_dir"}/file)" '.READ >= 3'
 }
 
+# Also on version 3.
 test_a_long_listing_costs_no_call_for_each_file() {
   mkdir "$export_dir/many"
   touch "$export_dir"/many/{1..1000}

@@ -18,6 +18,7 @@ names_in() {
   find "$1" -mindepth 1 -printf '%y %P\n' | sort
 }
 
+# Also on version 3.
 test_folders() {
   local longest name
   longest=$(printf 'n%.0s' {1..255})
@@ -39,6 +40,7 @@ test_folders() {
   expect_equal 'the export' "$(ls -A "$export_dir")" ''
 }
 
+# Also on version 3.
 test_links_and_special_files() {
   serve_and_mount
   echo one >"$mount_dir/file"
@@ -59,6 +61,7 @@ test_links_and_special_files() {
   expect_stat %F pipe fifo
 }
 
+# Also on version 3.
 test_attributes() {
   serve_and_mount
   echo 0123456789 >"$mount_dir/file"
@@ -86,6 +89,7 @@ test_attributes() {
   expect_stat %Y old 1200000000
 }
 
+# Also on version 3.
 test_rename_and_remove_while_open() {
   local held
   serve_and_mount
@@ -113,6 +117,7 @@ test_a_change_on_the_server_shows_at_the_next_open() {
   expect_equal 'the file' "$(<"$mount_dir/file")" 'after, and longer'
 }
 
+# Also on version 3.
 test_statfs_and_a_full_disk() {
   mount -t tmpfs -o size=4M,nr_inodes=100 tmpfs "$export_dir"
   serve_and_mount
@@ -127,6 +132,7 @@ test_statfs_and_a_full_disk() {
   cmp small "$export_dir/small"
 }
 
+# Also on version 3.
 test_each_user_has_their_own_rights() {
   install -d -m 1777 "$export_dir/public"
   install -d -m 700 -o 1001 "$export_dir/private"
@@ -152,6 +158,7 @@ test_each_user_has_their_own_rights() {
   expect_stat '%a %s' public/read-only '444 7'
 }
 
+# Also on version 3.
 test_root_is_squashed_by_default() {
   export_with rw
   install -d -m 1777 "$export_dir/public"
@@ -162,6 +169,7 @@ test_root_is_squashed_by_default() {
   expect_error denied cat "$mount_dir/roots"
 }
 
+# Also on version 3.
 test_a_read_only_export_stays_unchanged() {
   export_with ro,no_root_squash
   echo kept >"$export_dir/file"

@@ -2,6 +2,9 @@
 # End-to-end tests of the real programs on this machine. A test file sources this, defines functions
 # named test_NAME, and ends with `run_tests "$@"`. Its command line is: FILE BUILD_FOLDER [NAME...]
 #
+# Mounts get the newest NFS version. A test that follows the line "# Also on version 3." runs a
+# second time, as NAME.v3, with that one.
+#
 # Each test has network, mount and process namespaces of its own. So it can use the standard ports
 # and paths, it can reach nothing but its own loopback, and whatever it leaves behind ends with it.
 set -Eeuo pipefail
@@ -19,6 +22,7 @@ server_log=$work/logs/server.json
 mount_log=$work/logs/mount.json
 server_pid=''
 server_starts=0
+version_option='' # It goes in front of each mount's options.
 
 need() {
   local program
@@ -87,7 +91,7 @@ crash_server() {
 # mount_export OPTIONS [HOST [MOUNT_POINT]]
 mount_export() {
   need_fuse
-  mount.rpcrdma "${2:-127.0.0.1}:$export_dir" "${3:-$mount_dir}" -o "$1,logfile=$mount_log"
+  mount.rpcrdma "${2:-127.0.0.1}:$export_dir" "${3:-$mount_dir}" -o "$version_option$1,logfile=$mount_log"
 }
 
 # mount_status [MOUNT_POINT]: as JSON, whether it is up or down.
@@ -141,7 +145,8 @@ start_second_pair() {
     --control second.sock --log-format json --log-file logs/second-server.json &
   second_pid=$!
   wait_until 'the second server to be ready' log_has logs/second-server.json ready
-  mount.rpcrdma "127.0.0.1:$work/second.export" "$second_dir" -o "$1,port=2050,logfile=$work/logs/second.json"
+  mount.rpcrdma "127.0.0.1:$work/second.export" "$second_dir" \
+    -o "$version_option$1,port=2050,logfile=$work/logs/second.json"
 }
 
 stop_second_pair() {
@@ -245,7 +250,8 @@ run_isolated() {
   trap 'fail "the test was stopped"' INT TERM
   umask 022
   export_with rw,no_root_squash
-  "test_$2"
+  [[ $2 != *.v3 ]] || version_option=vers=3,
+  "test_${2%.v3}"
   ! grep -q " $mount_dir " /proc/self/mounts || unmount_export "$mount_dir"
   [[ -z $server_pid ]] || stop_server TERM
   reports=("$work"/reports/*)
@@ -261,7 +267,8 @@ run_tests() {
   build=$(realpath -e "${1:?usage: $0 BUILD_FOLDER [NAME...]}")
   shift
   # shellcheck disable=SC2046  # Names of functions are single words.
-  (($# > 0)) || set -- $(compgen -A function test_ | cut -d_ -f2-)
+  (($# > 0)) || set -- $(compgen -A function test_ | cut -d_ -f2-) \
+    $(grep -A1 '^# Also on version 3\.$' "$0" | sed -n 's/^test_\(\w*\).*/\1.v3/p')
   ((EUID == 0)) || skip 'mounts and namespaces need root'
   need ip jq setpriv unshare
   "${isolate[@]}" true 2>/dev/null || skip 'this machine does not allow new namespaces'

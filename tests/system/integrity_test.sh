@@ -10,6 +10,7 @@ mount_full_disk() {
   mount_export proto=softrdma
 }
 
+# Also on version 3.
 test_a_late_error_outlives_a_child_that_closes_the_file() {
   local file
   mount_full_disk
@@ -27,6 +28,7 @@ test_an_unseen_error_reaches_the_next_opener() {
   sync "$mount_dir/file"
 }
 
+# Also on version 3.
 test_an_append_follows_what_another_client_closed() {
   local file
   start_server
@@ -40,6 +42,7 @@ test_an_append_follows_what_another_client_closed() {
 }
 
 # The kernel cuts this write into several requests, and sends them all at once.
+# Also on version 3.
 test_a_direct_append_follows_what_another_client_closed() {
   start_server
   mount_export proto=softrdma
@@ -66,6 +69,7 @@ test_a_device_is_shut_unless_its_permissions_are_checked() {
   expect_error 'permission denied' as_user 1234 dd if="$mount_dir/fifo" iflag=nonblock count=0
 }
 
+# Also on version 3.
 test_its_owner_cannot_empty_a_read_only_file() {
   echo kept >"$export_dir/file"
   chown 1234 "$export_dir/file"
@@ -110,6 +114,7 @@ unmount_with_data_queued() {
   expect_json "$(await_record "$mount_log" draining)" '.bytes == 4096' '.files == 1'
 }
 
+# Also on version 3.
 test_queued_data_outlives_an_unmount() {
   unmount_with_data_queued
   start_server

@@ -49,6 +49,7 @@ cut_power() {
   mount -o loop,noinit_itable disk.img "$export_dir"
 }
 
+# Also on version 3.
 test_work_survives_a_cut_link() {
   local directions
   start_server
@@ -73,6 +74,7 @@ reconnect_meets_the_cache() {
 }
 
 # The server lives on, so its reply cache must leave no call in doubt.
+# Also on version 3.
 test_work_survives_lost_replies() {
   start_server
   mount_export proto=softrdma
@@ -82,6 +84,7 @@ test_work_survives_lost_replies() {
   expect_equal 'the number of calls in doubt' "$(count_records "$mount_log" in_doubt)" 0
 }
 
+# Also on version 3.
 test_work_survives_crashes_and_power_cuts() {
   local fault
   use_own_disk
@@ -98,6 +101,7 @@ test_work_survives_crashes_and_power_cuts() {
 }
 
 # The copies that the stopped server has yet to read must not land on what was written after them.
+# Also on version 3.
 test_work_survives_a_stopped_server() {
   start_server
   mount_export proto=softrdma,timeo=10

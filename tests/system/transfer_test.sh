@@ -21,12 +21,15 @@ copy_both_ways() {
   expect_json "$(mount_status "$mount_dir")" 'all(.connections[]; .reconnects == 0)'
 }
 
+# Also on version 3.
 test_softrdma() { copy_both_ways softrdma 127.0.0.1; }
 test_softrdma_ipv6() { copy_both_ways softrdma '[::1]'; }
+# Also on version 3.
 test_tcp() { copy_both_ways tcp 127.0.0.1; }
 test_tcp_ipv6() { copy_both_ways tcp '[::1]'; }
 
 # The page cache rounds reads to pages. Direct I/O puts each awkward size on the wire as it is.
+# Also on version 3.
 test_direct_io_of_awkward_sizes() {
   local file
   make_awkward_files samples
@@ -42,6 +45,7 @@ test_direct_io_of_awkward_sizes() {
   expect_same_tree samples back
 }
 
+# Also on version 3.
 test_many_copies_at_once() {
   local copy pids=()
   make_awkward_files samples
@@ -112,7 +116,7 @@ test_tshark_decodes_softrdma() {
   dumpcap -q -i lo -B 32 -f 'tcp port 20049' -w capture.pcapng 2>logs/dumpcap &
   capture=$!
   wait_until 'the capture to start' grep -q '^File:' logs/dumpcap
-  mount_export proto=softrdma
+  mount_export proto=softrdma,vers=3
   dd if=sample of="$mount_dir/up" bs=1M oflag=direct status=none
   cmp sample "$mount_dir/down"
   unmount_export "$mount_dir"

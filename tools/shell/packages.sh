@@ -13,7 +13,7 @@
   )
   test_packages=(
     libgtest-dev libgmock-dev libnfs-dev libnfs-utils rpcsvc-proto
-    acl dpkg-dev e2fsprogs file git iproute2 jq libwrap0 make mandoc netbase nftables perl procps rpm
+    acl attr dpkg-dev e2fsprogs file git iproute2 jq libwrap0 make mandoc netbase nftables perl procps rpm
     rsync tshark
   )
   lab_packages=(
