@@ -1,2 +1,2 @@
 pkg_check_modules(TIRPC REQUIRED IMPORTED_TARGET libtirpc)
-rpcrdma_add_test(nfs SOURCES codec_test.cpp USES rpcrdma_nfs PkgConfig::TIRPC)
+rpcrdma_add_test(nfs SOURCES codec_test.cpp v4_codec_test.cpp USES rpcrdma_nfs PkgConfig::TIRPC)

@@ -216,12 +216,13 @@ struct Lock : Operation<Opcode::lock> {
     bool new_owner = false;
     StateId state;     ///< The open's for a new owner, and otherwise that of its locks.
     StateOwner owner;  ///< If it is new.
+    Unused unused_of_open = 0;
     Unused unused = 0;
 
     static void fields(auto& self, auto& wire) {
       wire(self.type, self.reclaim, self.offset, self.length, self.new_owner);
       if (self.new_owner) {
-        wire(self.unused, self.state, self.unused, self.owner);
+        wire(self.unused_of_open, self.state, self.unused, self.owner);
       } else {
         wire(self.state, self.unused);
       }

@@ -2,8 +2,10 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <cstring>
 #include <thread>
@@ -77,6 +79,31 @@ void scan_file(Arguments arguments) {
     }
     if (maps) {
       ::munmap(view, size);
+    }
+  }
+  trial.report(done);
+}
+
+/// One small step at a time: on the file at that path, or on a new one beside it.
+void load_names(Arguments arguments) {
+  const std::string& work = arguments[1];
+  const std::string path = arguments[0] + (work == "create" ? ".new" : "");
+  const auto step = [&] {
+    if (struct stat facts{}; work == "stat") {
+      return ::stat(path.c_str(), &facts) == 0;
+    }
+    if (work == "create") {
+      return ::close(::creat(path.c_str(), 0644)) == 0 && ::unlink(path.c_str()) == 0;
+    }
+    std::array<char, 4096> block;
+    const int file = ::open(path.c_str(), O_RDONLY);
+    return ::read(file, block.data(), block.size()) > 0 && ::close(file) == 0;
+  };
+  std::uint64_t done = 0;
+  const Trial trial(arguments[2]);
+  for (; !trial.is_over(); ++done) {
+    if (!step()) {
+      die("cannot " + work + " " + path);
     }
   }
   trial.report(done);

@@ -14,6 +14,7 @@ from .services import FILE_SIZE, MEBIBYTE, Mount, Service, Site, processor_secon
 # Gives one figure, from a run of about that many seconds.
 Contender = Callable[[Site, float], float]
 FindService = Callable[[Site], Service]
+FindMount = Callable[[Site], Mount]
 
 GANESHA = "NFS-Ganesha"
 TIRPC_THREADS = (1, 4, 16, 64)
@@ -23,11 +24,21 @@ NFS_SERVERS: dict[str, FindService] = {
     GANESHA: lambda site: site.ganesha,
     CEILING: lambda site: site.small_server("serve-hollow", "{port}"),
 }
-MOUNTS: dict[str, Callable[[Site], Mount]] = {
+MOUNTS: dict[str, FindMount] = {
     OURS: lambda site: site.our_mount,
     "sshfs": lambda site: site.sshfs_mount,
     "FUSE alone": lambda site: site.hollow_mount,
 }
+# A name, a title, the target against sshfs, and fio's options.
+FIO_WORKS: list[tuple[str, str, float, tuple[str, ...]]] = [
+    ("direct", "direct 1 MiB reads", 2, ("--rw=read", "--bs=1m", "--direct=1")),
+    ("buffered", "buffered reads", 3, ("--rw=read", "--bs=1m")),
+    ("write", "writes, fsync each 32 MiB", 3, ("--rw=write", "--bs=1m", "--fsync=32")),
+    (
+        *("threads", "32 threads of 4 KiB reads", 1.5),
+        ("--rw=randread", "--bs=4k", "--direct=1", "--numjobs=32"),
+    ),
+]
 
 
 @dataclass(frozen=True)
@@ -84,7 +95,7 @@ def flatness_row(name: str, title: str, base: NfsWork, grown: NfsWork) -> Row:
     )
 
 
-def fio(find: Callable[[Site], Mount], *options: str, figure: str = "bw_bytes") -> Contender:
+def fio(find: FindMount, *options: str, figure: str = "bw_bytes") -> Contender:
     """fio drops the mount's cached pages before each pass over the file."""
 
     def measure(site: Site, seconds: float) -> float:
@@ -102,12 +113,43 @@ def fio(find: Callable[[Site], Mount], *options: str, figure: str = "bw_bytes") 
     return measure
 
 
-def mount_row(name: str, title: str, target: float, *options: str) -> Row:
-    figure, unit = ("iops", "/s") if "--bs=4k" in options else ("bw_bytes", "MiB/s")
+def figure_and_unit(options: tuple[str, ...]) -> tuple[str, str]:
+    return ("iops", "/s") if "--bs=4k" in options else ("bw_bytes", "MiB/s")
+
+
+def mount_row(name: str, title: str, target: float, options: tuple[str, ...]) -> Row:
+    figure, unit = figure_and_unit(options)
     contenders = {mount: fio(find, *options, figure=figure) for mount, find in MOUNTS.items()}
     if name == "buffered":
         contenders["sshfs, our read-ahead"] = fio(lambda site: site.eager_sshfs_mount, *options)
     return Row(Result(f"mount.{name}", title, unit, "sshfs", target), contenders)
+
+
+def version_row(
+    name: str, title: str, unit: str, work: Callable[[FindMount], Contender], options: str = "ac"
+) -> Row:
+    """The same work through our mount on version 4.2, and on version 3."""
+
+    def on(version: str) -> Contender:
+        return work(lambda site: site.mount_ours(f"vers={version},{options}"))
+
+    return Row(Result(f"v4.{name}", title, unit, "v3", 0.9), {OURS: on("4.2"), "v3": on("3")})
+
+
+def fio_version_row(name: str, title: str, options: tuple[str, ...]) -> Row:
+    figure, unit = figure_and_unit(options)
+    return version_row(name, title, unit, lambda find: fio(find, *options, figure=figure))
+
+
+def names(work: str) -> Callable[[FindMount], Contender]:
+    def through(find: FindMount) -> Contender:
+        def measure(site: Site, seconds: float) -> float:
+            path = find(site).folder / site.file(4096)
+            return rate(run(site.programs / "compare_load", "names", path, work, seconds))
+
+        return measure
+
+    return through
 
 
 def scan(method: str) -> Contender:
@@ -168,17 +210,15 @@ def rows() -> list[Row]:
             Result("server.cpu", "CPU for a 4 KiB read", "µs", GANESHA, 4, lower_is_better=True),
             {server: small_reads.cost(NFS_SERVERS[server]) for server in (OURS, GANESHA)},
         ),
-        mount_row("direct", "direct 1 MiB reads", 2, "--rw=read", "--bs=1m", "--direct=1"),
-        mount_row("buffered", "buffered reads", 3, "--rw=read", "--bs=1m"),
-        mount_row("write", "writes, fsync each 32 MiB", 3, "--rw=write", "--bs=1m", "--fsync=32"),
-        mount_row(
-            *("threads", "32 threads of 4 KiB reads", 1.5),
-            *("--rw=randread", "--bs=4k", "--direct=1", "--numjobs=32"),
-        ),
+        *(mount_row(*work) for work in FIO_WORKS),
         Row(
             Result("mount.mmap", "cold mmap scan", "MiB/s", "our plain read", 0.5),
             {OURS: scan("mmap"), "our plain read": scan("read")},
         ),
+        *(fio_version_row(name, title, options) for name, title, _, options in FIO_WORKS),
+        version_row("stat", "stat with noac", "/s", names("stat"), "noac"),
+        version_row("open", "open, read 4 KiB and close", "/s", names("open")),
+        version_row("create", "create, close and remove", "/s", names("create")),
         Row(
             Result("library.latency", "empty call", "µs", "bare TCP", 1 / 1.2, lower_is_better=True),
             {

@@ -12,13 +12,15 @@ source "$(dirname "$0")/../../../tools/shell/packages.sh"
 library_url=rdma://192.0.2.2:20051
 
 # Runs on the client. Both servers export one folder, and ours is on the ports after Linux's.
-mount_three_ways() {
+mount_each_way() {
   local linux=vers=3,nolock,retry=0,nosharecache,proto=rdma,mountproto=tcp
-  modprobe --all nfsv3 rpcrdma
-  mkdir -p /mnt/{linux,server,mount}
+  modprobe --all nfsv3 nfsv4 rpcrdma
+  mkdir -p /mnt/{linux,server,mount,server4,mount4}
   mount -t nfs -o "$linux,port=20049" 192.0.2.2:/srv/export /mnt/linux
   mount -t nfs -o "$linux,port=20050,mountport=2050" 192.0.2.2:/srv/export /mnt/server
-  mount -t rpcrdma -o proto=rdma,port=20050 192.0.2.2:/srv/export /mnt/mount
+  mount -t rpcrdma -o vers=3,proto=rdma,port=20050 192.0.2.2:/srv/export /mnt/mount
+  mount -t nfs -o vers=4.2,proto=rdma,port=20050 192.0.2.2:/srv/export /mnt/server4
+  mount -t rpcrdma -o vers=4.2,proto=rdma,port=20050 192.0.2.2:/srv/export /mnt/mount4
 }
 
 # time_files SECONDS ROW_SUFFIX read|write BYTES THREADS PAIRING...: runs on the client.
@@ -30,6 +32,7 @@ time_files() {
       printf "sample lab.nfs.%s-$2 Linux $figures\n" server mount
     else
       echo "sample lab.nfs.$pairing-$2 rpcrdma $figures"
+      [[ $pairing == *4 ]] || echo "sample lab.nfs.${pairing}4-$2 v3 $figures"
     fi
   done
 }
@@ -42,19 +45,19 @@ nfs_round() {
 }
 
 nfs() {
-  local round pairings=(server linux mount)
+  local round pairings=(server linux mount server4 mount4)
   use_devices rxe rxe
   on server make_export sync
   on server sh -c "head -c 32M /dev/zero | tee $export_dir/read >$export_dir/write"
   on server start_linux_server
   start_our_server rdma://192.0.2.2:20050 tcp://192.0.2.2:2050
-  on client mount_three_ways
+  on client mount_each_way
   nfs_round 1 "${pairings[@]}" >/dev/null # QEMU translates code when it first runs.
   for ((round = 0; round < ROUNDS; round++)); do
     nfs_round "$TRIAL_SECONDS" "${pairings[@]}"
     pairings=("${pairings[@]:1}" "${pairings[0]}")
   done
-  on client umount /mnt/{linux,server,mount}
+  on client umount /mnt/{linux,server,mount,server4,mount4}
   stop_our_server
   on server stop_linux_server
 }

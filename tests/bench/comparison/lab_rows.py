@@ -16,6 +16,11 @@ def rows() -> list[Result]:
         Result("lab.nfs.server-read4k", "Linux client, 4 KiB reads, depth 8", "/s", "Linux", 0.8),
         Result("lab.nfs.mount-read", "our mount, 1 MiB reads, depth 1", "MiB/s", "Linux", 0.9),
         Result("lab.nfs.mount-write", "our mount, 1 MiB writes, depth 1", "MiB/s", "Linux", 0.9),
+        Result("lab.nfs.server4-read", "Linux client on v4.2, 1 MiB reads", "MiB/s", "v3", 0.9),
+        Result("lab.nfs.server4-write", "Linux client on v4.2, 1 MiB writes", "MiB/s", "v3", 0.9),
+        Result("lab.nfs.server4-read4k", "Linux client on v4.2, 4 KiB reads", "/s", "v3", 0.9),
+        Result("lab.nfs.mount4-read", "our mount on v4.2, 1 MiB reads", "MiB/s", "v3", 0.9),
+        Result("lab.nfs.mount4-write", "our mount on v4.2, 1 MiB writes", "MiB/s", "v3", 0.9),
         Result("lab.bulk.fetch", "1 MiB results, depth 4", "MiB/s", "ib_write_bw", 0.9),
         Result("lab.bulk.store", "1 MiB arguments, depth 4", "MiB/s", "ib_read_bw", 0.9),
     ]

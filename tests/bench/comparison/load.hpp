@@ -58,5 +58,6 @@ void serve_tirpc(Arguments arguments);
 void load_tirpc(Arguments arguments);
 void load_file(Arguments arguments);
 void scan_file(Arguments arguments);
+void load_names(Arguments arguments);
 
 }  // namespace rpcrdma::comparison

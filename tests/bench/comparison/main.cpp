@@ -27,6 +27,7 @@ constexpr std::array kCommands{
     Command{"tirpc", 3, "PORT THREADS SECONDS", load_tirpc},
     Command{"file", 5, "PATH read|write BYTES THREADS SECONDS", load_file},
     Command{"scan", 3, "PATH read|mmap SECONDS", scan_file},
+    Command{"names", 3, "PATH stat|open|create SECONDS", load_names},
 };
 
 void run_command(Arguments words) {

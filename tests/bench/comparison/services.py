@@ -95,6 +95,7 @@ class Site:
         self.peers = peers
         self.export = folder or WORK / "export"
         self._services: dict[tuple[str, ...], Service] = {}
+        self._mounts: dict[str, Mount] = {}
 
         run("ip", "link", "set", "lo", "up")
         run("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/run")
@@ -177,15 +178,20 @@ class Site:
 
     @cached_property
     def our_mount(self) -> Mount:
-        _ = self.rpcrdmad
-        folder = WORK / "ours"
-        folder.mkdir()
-        pid = start(
-            folder.is_mount,
-            *(self.programs / "mount.rpcrdma", f"127.0.0.1:{self.export}", folder),
-            *("-o", "proto=softrdma,foreground"),
-        )
-        return Mount(folder, pid)
+        return self.mount_ours("vers=3")
+
+    def mount_ours(self, options: str) -> Mount:
+        if options not in self._mounts:
+            _ = self.rpcrdmad
+            folder = WORK / f"ours-{len(self._mounts)}"
+            folder.mkdir()
+            pid = start(
+                folder.is_mount,
+                *(self.programs / "mount.rpcrdma", f"127.0.0.1:{self.export}", folder),
+                *("-o", f"proto=softrdma,foreground,{options}"),
+            )
+            self._mounts[options] = Mount(folder, pid)
+        return self._mounts[options]
 
     @cached_property
     def hollow_mount(self) -> Mount:
