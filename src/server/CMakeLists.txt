@@ -7,5 +7,9 @@ rpcrdma_add_layer(server
           reading.cpp v4/attribute_operations.cpp v4/attributes.cpp v4/content_operations.cpp
           v4/extent_operations.cpp v4/handle_operations.cpp v4/listing_operations.cpp
           v4/name_operations.cpp v4/xattr_operations.cpp
+          v4/backchannel.cpp v4/callbacks.cpp v4/clients.cpp v4/engine.cpp v4/keeper.cpp
+          v4/lock_operations.cpp v4/locks.cpp v4/open_operations.cpp v4/opens.cpp v4/range_set.cpp
+          v4/record_folder.cpp v4/recovery.cpp v4/report.cpp v4/service.cpp
+          v4/session_operations.cpp v4/sessions.cpp v4/stateids.cpp
   USES rpcrdma rpcrdma_storage
   USES_PRIVATELY rpcrdma_nfs PkgConfig::TIRPC Threads::Threads)

@@ -50,6 +50,10 @@ struct Steps {
   Function<bool(const Context&)> run_at_once;
 };
 
+namespace v4 {
+struct Service;
+}
+
 struct Backend {
   explicit Backend(std::shared_ptr<Logger> logger) : refusals(std::move(logger)) {}
 
@@ -58,6 +62,7 @@ struct Backend {
   std::unique_ptr<LocalPeers> local_peers;  ///< Only with `own_user_only`.
   storage::RefusalLog refusals;
   std::deque<Steps> procedures;
+  std::shared_ptr<v4::Service> v4;
 
   /// Last, so that no worker outlives what it uses. A lookup hands its job on to `workers`.
   WorkerPool workers{kFileWorkers};
@@ -91,13 +96,41 @@ void turn_away(Request& request, storage::Errno why) {
   }
 }
 
-/// A call on its way to a worker.
-struct Job {
-  const Steps& steps;
-  Request request;
-  storage::Caller caller;
-  Buffer room;
-};
+storage::Caller caller_of(const Backend& backend, const Request& request);
+
+/// Those who wait for one answer share a lane, and so a thread.
+std::uint64_t lane_of(const storage::Question& question);
+
+/// Logs why a call must be sent again: its question is slow, or with none, its export.
+void log_retry(Backend& backend, const Address& peer, const storage::Question* question);
+
+/// Queues a call for its export, after any lookup that it must wait for. It never blocks.
+/// It ends in `perform(backend)` on a worker, or in `tell_to_retry()` on any thread.
+template <typename Job>
+void enqueue(Backend& backend, WorkerPool::Patience patience, Job job) {
+  using Turn = WorkerPool::Turn;
+  const storage::Route route = job.route(backend);
+  if (!route.question) {
+    return backend.workers.submit(route.lane, patience,
+                                  [&backend, held = std::move(job)](Turn turn) mutable {
+                                    if (turn == Turn::run) {
+                                      return held.perform(backend);
+                                    }
+                                    log_retry(backend, held.peer(), nullptr);
+                                    held.tell_to_retry();
+                                  });
+  }
+  backend.lookups.submit(
+      lane_of(*route.question), patience,
+      [&backend, patience, question = *route.question, held = std::move(job)](Turn turn) mutable {
+        if (turn == Turn::run) {
+          backend.store->learn(question);
+          return enqueue(backend, patience, std::move(held));
+        }
+        log_retry(backend, held.peer(), &question);
+        held.tell_to_retry();
+      });
+}
 
 /// Answers the call if that takes no waiting. Otherwise it queues it for its export, after any
 /// lookup that it must wait for. It never blocks.

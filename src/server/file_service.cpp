@@ -5,6 +5,7 @@
 #include "nfs/mount3.hpp"
 #include "server/dispatch.hpp"
 #include "server/no_locks.hpp"
+#include "server/v4/service.hpp"
 
 namespace rpcrdma::server {
 
@@ -28,13 +29,14 @@ FileService::FileService(std::unique_ptr<storage::FileStore> store, const Servic
   if (options.own_user_only) {
     backend_->local_peers = std::make_unique<LocalPeers>(options.logger);
   }
+  backend_->v4 = std::make_shared<v4::Service>(*backend_, options.lease_time, options.logger);
 }
 
-FileService::~FileService() = default;
+FileService::~FileService() { backend_->v4->keeper.stop(); }
 
 storage::FileStore& FileService::store() noexcept { return *backend_->store; }
 
-void FileService::serve_on(Server& server) {
+CallbackPermit FileService::serve_on(Server& server) {
   Program files{.number = nfs::v3::kProgram, .version = nfs::v3::kVersion};
   add_v3_attributes(files, *backend_);
   add_v3_contents(files, *backend_);
@@ -55,6 +57,16 @@ void FileService::serve_on(Server& server) {
   server.serve(std::move(mounts));
 
   server.serve(make_lock_refuser());
+
+  backend_->v4->serve_on(server);
+  return {&backend_->v4->keeper,
+          [](v4::StateKeeper* keeper) { keeper->call_back_through(nullptr); }};
+}
+
+StateReport FileService::report() const {
+  return backend_->v4->keeper.change([](const v4::state::Tables& tables) {
+    return v4::state::report(tables, std::chrono::steady_clock::now());
+  });
 }
 
 void FileService::add_listener(const Url& url) {
@@ -65,6 +77,7 @@ void FileService::add_listener(const Url& url) {
 
 bool FileService::drain(Duration patience) {
   const TimePoint deadline = std::chrono::steady_clock::now() + patience;
+  backend_->v4->keeper.stop();
   bool drained = true;
   for (WorkerPool* pool : {&backend_->workers, &backend_->lookups}) {
     drained = pool->drain(deadline - std::chrono::steady_clock::now()) && drained;

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 
 #include "rpcrdma/log.hpp"
 #include "rpcrdma/server.hpp"
 #include "storage/file_store.hpp"
+#include "support/state_report.hpp"
 
 namespace rpcrdma::server {
 
@@ -18,7 +20,14 @@ struct ServiceOptions {
 
   /// Serve a local connection only if root or this process's user made it.
   bool own_user_only = false;
+
+  /// How long a silent NFSv4 client keeps its locks, and the longest grace after a restart.
+  std::chrono::seconds lease_time{90};
 };
+
+/// The service calls its clients back only while this lives. Destroy it before the server, and not
+/// from one of the loop's callbacks.
+using CallbackPermit = std::shared_ptr<const void>;
 
 /// NFS and MOUNT on a file store. Use it on the loop's thread; the file work runs elsewhere.
 ///
@@ -30,7 +39,10 @@ class FileService {
 
   storage::FileStore& store() noexcept;
 
-  void serve_on(Server& server);
+  /// It takes the server's watcher.
+  CallbackPermit serve_on(Server& server);
+
+  StateReport report() const;
 
   /// Tell it of each listener, with the real port.
   void add_listener(const Url& url);

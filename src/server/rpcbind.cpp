@@ -12,6 +12,7 @@
 
 #include "nfs/acl3.hpp"
 #include "nfs/mount3.hpp"
+#include "nfs/v4/types.hpp"
 #include "rpcrdma/address.hpp"
 #include "server/no_locks.hpp"
 #include "support/quantities.hpp"
@@ -26,12 +27,11 @@ constexpr std::uint32_t kNfs = nfs::v3::kProgram;
 constexpr std::uint32_t kNfsAcl = nfs::acl3::kProgram;
 constexpr std::uint32_t kMount = nfs::mount3::kProgram;
 
-/// None for a program that we do not serve.
-std::optional<std::uint32_t> served_version(std::uint32_t program) {
+bool is_served(std::uint32_t program, std::uint32_t version) {
   if (program == kNfs || program == kNfsAcl || program == kMount) {
-    return nfs::v3::kVersion;
+    return version == nfs::v3::kVersion || (program == kNfs && version == nfs::v4::kVersion);
   }
-  return program == kLockProgram ? std::optional(kLockVersion) : std::nullopt;
+  return program == kLockProgram && version == kLockVersion;
 }
 
 template <typename Codec>
@@ -70,8 +70,8 @@ class Session {
     Entries entries;
     for (const rpcblist* item = list; answered && item != nullptr; item = item->rpcb_next) {
       const rpcb& map = item->rpcb_map;
-      if (served_version(map.r_prog) == map.r_vers) {
-        entries.push_back({map.r_prog, map.r_netid, map.r_addr});
+      if (is_served(map.r_prog, map.r_vers)) {
+        entries.push_back({map.r_prog, map.r_vers, map.r_netid, map.r_addr});
       }
     }
     ::xdr_free(as_codec(xdr_rpcblist_ptr), static_cast<void*>(&list));
@@ -84,8 +84,7 @@ class Session {
  private:
   bool change(rpcproc_t procedure, RpcbindEntry entry) {
     std::string owner = std::to_string(::geteuid());
-    rpcb map{entry.program, served_version(entry.program).value(), entry.netid.data(),
-             entry.address.data(), owner.data()};
+    rpcb map{entry.program, entry.version, entry.netid.data(), entry.address.data(), owner.data()};
     bool_t done = 0;
     return call(procedure, as_codec(xdr_rpcb), &map, as_codec(xdr_bool), &done) && done != 0;
   }
@@ -129,9 +128,13 @@ Entries entries_for(std::span<const Url> listeners) {
     if (std::ranges::none_of(entries,
                              [&](auto& e) { return e.program == program && e.netid == netid; })) {
       const std::string host = address.host();
-      entries.push_back({program, netid,
-                         fmt::format("{}.{}.{}", host.substr(0, host.find('%')),
-                                     address.port() >> 8, address.port() & 0xff)});
+      const std::string universal = fmt::format("{}.{}.{}", host.substr(0, host.find('%')),
+                                                address.port() >> 8, address.port() & 0xff);
+      for (const std::uint32_t version : {nfs::v3::kVersion, nfs::v4::kVersion}) {
+        if (is_served(program, version)) {
+          entries.push_back({program, version, netid, universal});
+        }
+      }
     }
   };
   for (const Transport transport : {Transport::tcp, Transport::rdma, Transport::softrdma}) {
@@ -190,7 +193,8 @@ bool is_another_live_server(const RpcbindEntry& entry, std::span<const Url> list
 bool has_kernel_lock_manager(const Entries& entries) {
   return std::ranges::any_of(entries, [&](const RpcbindEntry& entry) {
     return entry.program == kLockProgram &&
-           std::ranges::count(entries, RpcbindEntry{kNfs, entry.netid, entry.address}) == 0;
+           std::ranges::count(
+               entries, RpcbindEntry{kNfs, nfs::v3::kVersion, entry.netid, entry.address}) == 0;
   });
 }
 

@@ -10,9 +10,10 @@
 
 namespace rpcrdma::server {
 
-/// One line of rpcbind's table, for the version of a program that we serve.
+/// One line of rpcbind's table, for a program that we serve.
 struct RpcbindEntry {
   std::uint32_t program = 0;
+  std::uint32_t version = 0;
   std::string netid;
   std::string address;  ///< In universal form (RFC 5665 §5.2.3): the host, then the port's bytes.
 

@@ -25,7 +25,7 @@ expect_registered() {
   local table
   table=$(rpcinfo | awk '$1 == 100003 || $1 == 100005 || $1 == 100227 {
     parts = split($4, address, ".")
-    print ($1 == 100003 ? "nfs" : $1 == 100005 ? "mount" : "acl"), $3, address[parts - 1] * 256 + address[parts]
+    print ($1 == 100003 ? "nfs" $2 : $1 == 100005 ? "mount" : "acl"), $3, address[parts - 1] * 256 + address[parts]
   }' | sort | xargs)
   expect_equal "rpcbind's table $1" "$table" "${*:2}"
 }
@@ -39,7 +39,8 @@ test_clients_find_the_server_through_it() {
   start_rpcbind
   echo hello >"$export_dir/file"
   launch_server --exports exports --listen tcp://127.0.0.1:12049 --listen softrdma://127.0.0.1
-  expect_registered 'while it serves' acl rdma 20049 acl tcp 12049 mount tcp 12049 nfs rdma 20049 nfs tcp 12049
+  expect_registered 'while it serves' acl rdma 20049 acl tcp 12049 mount tcp 12049 nfs3 rdma 20049 nfs3 tcp 12049 \
+    nfs4 rdma 20049 nfs4 tcp 12049
   expect_equal 'the file' "$(nfs-cat "nfs://127.0.0.1$export_dir/file")" hello
   stop_server TERM
   expect_registered 'after a stop'
@@ -57,7 +58,7 @@ test_a_live_servers_entries_are_left_alone() {
   expect_json "$(await_record logs/second.json rpcbind)" '.msg | test("another NFS server")'
   stop_server TERM
   server_pid=$first
-  expect_registered 'after a second server' acl tcp 12049 mount tcp 12049 nfs tcp 12049
+  expect_registered 'after a second server' acl tcp 12049 mount tcp 12049 nfs3 tcp 12049 nfs4 tcp 12049
 }
 
 test_a_dead_servers_entries_are_replaced() {
@@ -67,7 +68,7 @@ test_a_dead_servers_entries_are_replaced() {
   for port in 2049 2051; do
     crash_server
     launch_server --exports exports --listen "tcp://127.0.0.1:$port"
-    expect_registered 'after a crash' acl tcp "$port" mount tcp "$port" nfs tcp "$port"
+    expect_registered 'after a crash' acl tcp "$port" mount tcp "$port" nfs3 tcp "$port" nfs4 tcp "$port"
   done
 }
 

@@ -173,7 +173,7 @@ Result<void> run_server(const Surroundings& around) {
   ServerOptions options = settings.server;
   options.logger = around.log;
   Server server(loop, std::move(options));
-  service.serve_on(server);
+  const server::CallbackPermit calling_back = service.serve_on(server);
   server.serve(probe::make_program(
       [&service](const Address& peer) { return has_export_for(service.store(), peer); }));
 

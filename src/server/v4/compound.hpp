@@ -93,6 +93,7 @@ class Operations {
     Step run;          ///< On a worker in the current file's lane. Empty if it never blocks.
     Step run_at_once;  ///< It never blocks, and may give no results if there is a `run`.
     void (*put_failure)(XdrWriter&, Status) = put_failure_of<wire::StatusOnly>;
+    Function<storage::Route(const Compound&, XdrReader&)> route;  ///< See route_by().
   };
 
   /// The handler runs on a worker, and may block.
@@ -116,9 +117,21 @@ class Operations {
     entry.run_at_once = step<Wire>(std::move(quick_handler));
   }
 
-  /// For an opcode that the protocol defines. It has no steps if that is not served.
+  /// For an added operation that may use another export than its current file's. `router` takes
+  /// what a handler does, and gives a storage::Route without blocking.
+  template <typename Wire, typename Router>
+  void route_by(Router router) {
+    entries_.at(static_cast<std::size_t>(Wire::kNumber)).route = [router](const Compound& call,
+                                                                          XdrReader& reader) {
+      const auto arguments = nfs::decode<typename Wire::Arguments>(reader);
+      return arguments ? router(call, *arguments) : storage::Route();
+    };
+  }
+
+  /// It has no steps if that operation is not served.
   const Entry& operator[](wire::Opcode opcode) const {
-    return entries_.at(static_cast<std::size_t>(opcode));
+    const auto index = static_cast<std::size_t>(opcode);
+    return entries_[index < entries_.size() ? index : 0];
   }
 
  private:

@@ -5,6 +5,9 @@
 // One family of operations each.
 namespace rpcrdma::server::v4 {
 
+void add_session_operations(Operations& operations);
+void add_open_operations(Operations& operations);
+void add_lock_operations(Operations& operations);
 void add_handle_operations(Operations& operations);
 void add_attribute_operations(Operations& operations);
 void add_name_operations(Operations& operations);

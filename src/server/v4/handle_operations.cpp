@@ -77,6 +77,15 @@ wire::Secinfo::Results security_here(Compound& call,
   return tell_security(call, arguments.of_parent ? go_up(call, {}) : wire::StatusOnly{});
 }
 
+storage::Route route_to_root(const Compound& call, nfs::Void /*none*/) {
+  return storage::NameSpace(call.store, call.caller).route_to_root();
+}
+
+storage::Route route_down(const Compound& call, const wire::NameArguments& arguments) {
+  return storage::NameSpace(call.store, call.caller)
+      .route_down(call.current.bytes(), arguments.name);
+}
+
 }  // namespace
 
 void add_handle_operations(Operations& operations) {
@@ -90,6 +99,10 @@ void add_handle_operations(Operations& operations) {
   operations.add<wire::Lookupp>(Needs::current, Effect::looks, go_up);
   operations.add<wire::Secinfo>(Needs::current, Effect::looks, security_of_name);
   operations.add<wire::SecinfoNoName>(Needs::current, Effect::looks, security_here);
+  operations.route_by<wire::Putrootfh>(route_to_root);
+  operations.route_by<wire::Putpubfh>(route_to_root);
+  operations.route_by<wire::Lookup>(route_down);
+  operations.route_by<wire::Secinfo>(route_down);
 }
 
 }  // namespace rpcrdma::server::v4

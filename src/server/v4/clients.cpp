@@ -1,0 +1,159 @@
+// Client ids. The numbered cases are those of RFC 8881 §18.35.4.
+
+#include <algorithm>
+
+#include "server/v4/rules.hpp"
+
+namespace rpcrdma::server::v4::state {
+namespace {
+
+Client* find_by_owner(Tables& tables, const std::map<std::string, ClientId>& index,
+                      const std::string& owner) {
+  const auto found = index.find(owner);
+  return found == index.end() ? nullptr : find_client(tables, found->second);
+}
+
+bool has_state(const Client& client) { return !client.sessions.empty() || !client.opens.empty(); }
+
+wire::ExchangeId::Results exchange_results(const Client& client) {
+  return {.client = client.id,
+          .sequence = client.creation_sequence + 1,
+          .flags = wire::kExchangeNoPnfs | (client.confirmed ? wire::kExchangeConfirmed : 0)};
+}
+
+Status check_exchange(const wire::ExchangeId::Arguments& arguments) {
+  constexpr std::uint32_t kDefined = wire::kExchangeReferrals | wire::kExchangeMigration |
+                                     wire::kExchangeBindPrincipal | wire::kExchangePnfsMask |
+                                     wire::kExchangeUpdate;
+  if (arguments.protection.kind == wire::Protection::secret) {
+    return Status::encr_alg_unsupp;
+  }
+  // A machine credential needs RPCSEC_GSS (§18.35.3).
+  const bool is_valid = (arguments.flags & ~kDefined) == 0 && !arguments.owner.empty() &&
+                        arguments.protection.kind == wire::Protection::none;
+  return is_valid ? Status::ok : Status::inval;
+}
+
+/// Cases 6 to 9. There is nothing that a client could update.
+wire::ExchangeId::Results update_client(const Client* known, const Origin& origin,
+                                        const wire::ExchangeId::Arguments& arguments) {
+  if (known == nullptr) {
+    return {.status = Status::noent};
+  }
+  if (known->incarnation != arguments.incarnation) {
+    return {.status = Status::not_same};
+  }
+  return known->principal == origin.principal ? exchange_results(*known)
+                                              : wire::ExchangeId::Results{.status = Status::perm};
+}
+
+/// At a limit, the client that has been silent longest goes, if it holds no lease.
+bool make_room_for_client(Tables& tables, const Address& host) {
+  const auto of_host = tables.clients_of_host.find(host);
+  const bool host_is_full =
+      of_host != tables.clients_of_host.end() && of_host->second >= tables.limits.clients_per_host;
+  if (!host_is_full && tables.clients.size() < tables.limits.clients) {
+    return true;
+  }
+  Client* oldest = nullptr;
+  for (auto& [id, client] : tables.clients) {
+    if ((client.lapsed || !client.confirmed) &&
+        (!host_is_full || client.peer.with_port(0) == host) &&
+        (oldest == nullptr || client.renewed < oldest->renewed)) {
+      oldest = &client;
+    }
+  }
+  if (oldest == nullptr) {
+    return false;
+  }
+  drop_client(tables, *oldest);
+  return true;
+}
+
+}  // namespace
+
+Client* find_client(Tables& tables, ClientId id) {
+  const auto found = tables.clients.find(id);
+  return found == tables.clients.end() ? nullptr : &found->second;
+}
+
+Client& add_client(Tables& tables, Client client) {
+  const ClientId id = client.id;
+  client.serial = ++tables.last_serial;
+  (client.confirmed ? tables.confirmed : tables.unconfirmed)[client.owner] = id;
+  ++tables.clients_of_host[client.peer.with_port(0)];
+  return tables.clients[id] = std::move(client);
+}
+
+void drop_client(Tables& tables, Client& client) {
+  while (!client.sessions.empty()) {
+    drop_session(tables, client.sessions.back());
+  }
+  while (!client.opens.empty()) {
+    drop_open(tables, client, client.opens.begin()->first);
+  }
+  if (client.confirmed) {
+    forget_record(tables, client.owner);
+  }
+  (client.confirmed ? tables.confirmed : tables.unconfirmed).erase(client.owner);
+  if (const Address host = client.peer.with_port(0); --tables.clients_of_host[host] == 0) {
+    tables.clients_of_host.erase(host);
+  }
+  tables.clients.erase(ClientId{client.id});
+}
+
+void confirm_client(Tables& tables, Client& client) {
+  if (Client* earlier = find_by_owner(tables, tables.confirmed, client.owner)) {
+    drop_client(tables, *earlier);
+  }
+  tables.unconfirmed.erase(client.owner);
+  tables.confirmed[client.owner] = client.id;
+  client.confirmed = true;
+}
+
+wire::ExchangeId::Results exchange_id(Tables& tables, const Origin& origin,
+                                      const wire::ExchangeId::Arguments& arguments,
+                                      ClientId fresh) {
+  if (const Status status = check_exchange(arguments); status != Status::ok) {
+    return {.status = status};
+  }
+  Client* known = find_by_owner(tables, tables.confirmed, arguments.owner);
+  if ((arguments.flags & wire::kExchangeUpdate) != 0) {
+    return update_client(known, origin, arguments);
+  }
+  if (known != nullptr && known->principal != origin.principal) {  // Case 3.
+    if (has_state(*known) && !known->lapsed) {
+      return {.status = Status::clid_inuse};
+    }
+    drop_client(tables, *known);
+  } else if (known != nullptr && known->incarnation == arguments.incarnation) {  // Case 2.
+    return exchange_results(*known);
+  }
+  // A client that has restarted (case 5) keeps its old state until it confirms the new id.
+  if (Client* pending = find_by_owner(tables, tables.unconfirmed, arguments.owner)) {  // Case 4.
+    drop_client(tables, *pending);
+  }
+  if (tables.clients.contains(fresh) || !make_room_for_client(tables, origin.peer.with_port(0))) {
+    return {.status = Status::delay};
+  }
+  return exchange_results(add_client(tables, {.id = fresh,
+                                              .owner = arguments.owner,
+                                              .incarnation = arguments.incarnation,
+                                              .principal = origin.principal,
+                                              .peer = origin.peer,
+                                              .renewed = origin.now}));
+}
+
+Status destroy_client(Tables& tables, ClientId id) {
+  Client* client = find_client(tables, id);
+  if (client == nullptr) {
+    return Status::stale_clientid;
+  }
+  if (has_state(*client)) {
+    return Status::clientid_busy;
+  }
+  drop_client(tables, *client);
+  return Status::ok;
+}
+
+}  // namespace rpcrdma::server::v4::state

@@ -1,0 +1,303 @@
+// Byte-range locks between the owners that this server knows, and those who wait for them.
+
+#include <algorithm>
+
+#include "server/v4/rules.hpp"
+
+namespace rpcrdma::server::v4::state {
+namespace {
+
+/// Makes a change to an owner's ranges, and keeps the sums right.
+template <typename Change>
+void change_ranges(Tables& tables, Client& client, OwnerLocks& locks, Change change) {
+  client.ranges -= locks.ranges.size();
+  refund(tables, client, locks.ranges.size() * kSmallCost);
+  change(locks.ranges);
+  client.ranges += locks.ranges.size();
+  charge(tables, client, locks.ranges.size() * kSmallCost);
+}
+
+template <typename Predicate>
+void end_waits_if(Tables& tables, File& file, Predicate should_end) {
+  std::erase_if(file.waiters, [&](const auto& entry) {
+    const auto& [owner, waiter] = entry;
+    const bool ends = should_end(owner, waiter);
+    if (ends) {
+      refund(tables, tables.clients.at(owner.client), cost_of(owner.name));
+    }
+    return ends;
+  });
+}
+
+void wake_waiters(Tables& tables, const FileKey& key, const ByteRange& freed) {
+  end_waits_if(tables, tables.files.at(key), [&](const StateOwner& owner, const Waiter& waiter) {
+    const bool is_free =
+        waiter.wanted.range.overlaps(freed) && !find_conflict(tables, key, owner, waiter.wanted);
+    if (is_free) {
+      send_notice(tables, key, owner);
+    }
+    return is_free;
+  });
+}
+
+void release_range(Tables& tables, Client& client, OwnerLocks& locks, const ByteRange& range) {
+  if (!locks.ranges.conflict_with({range, true})) {
+    return;
+  }
+  change_ranges(tables, client, locks, [&](RangeSet& ranges) { ranges.unlock(range); });
+  const File& file = tables.files.at(locks.file);
+  tables.duties.releases.push_back({file.lane, locks.file, file.mirror, range});
+  wake_waiters(tables, locks.file, range);
+}
+
+void add_waiter(Tables& tables, Client& client, const LockRequest& request) {
+  const std::size_t cost = cost_of(request.owner.name);
+  if (!request.waits || !can_afford(tables, client, cost)) {
+    return;
+  }
+  auto& waiters = tables.files.at(request.file).waiters;
+  if (waiters.insert_or_assign(request.owner, Waiter{request.wanted, request.open}).second) {
+    charge(tables, client, cost);
+  }
+}
+
+/// The open may have been closed, or its client dropped, between the steps of a lock.
+Verdict<Client*> client_of(Tables& tables, const LockRequest& request) {
+  Client* client = find_client(tables, request.owner.client);
+  if (client == nullptr) {
+    return Status::expired;
+  }
+  return client->opens.contains(request.open) ? Verdict<Client*>(client) : Status::bad_stateid;
+}
+
+bool has_room_for(const Tables& tables, const Client& client, const LockRequest& request) {
+  constexpr std::size_t kGrowth = (RangeSet::kMaxGrowth + 1) * kSmallCost;
+  if (tables.files.at(request.file).locks.contains(request.owner)) {
+    return can_afford(tables, client, kGrowth);
+  }
+  return can_afford(tables, client, cost_of(request.owner.name) + kGrowth) &&
+         tables.lock_owners < tables.limits.lock_owners &&
+         client.locks.size() < tables.limits.lock_owners / 2;
+}
+
+/// One of the opens behind a stateid that allows such a lock.
+std::optional<StateNumber> open_for_lock(const Named& named, const RangeLock& wanted) {
+  const std::uint32_t needed = wanted.exclusive ? wire::kShareWrite : wire::kShareRead;
+  for (const StateNumber number : named.locks ? named.locks->opens : std::set{named.number}) {
+    if ((named.client->opens.at(number).access & needed) != 0) {
+      return number;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Verdict<ByteRange> range_of(std::uint64_t offset, std::uint64_t length) {
+  if (length == wire::kToTheEnd) {
+    return ByteRange{offset};
+  }
+  if (length == 0 || length > ByteRange::kEnd - offset) {
+    return Status::inval;
+  }
+  return ByteRange{offset, offset + length - 1};
+}
+
+RangeLock lock_of(const ByteRange& range, wire::LockType type) {
+  return {range, type == wire::LockType::write || type == wire::LockType::write_waiting};
+}
+
+wire::Conflict conflict_of(const RangeLock& lock, StateOwner owner) {
+  const auto [first, last] = lock.range;
+  return {first, last == ByteRange::kEnd ? wire::kToTheEnd : last - first + 1,
+          lock.exclusive ? wire::LockType::write : wire::LockType::read, std::move(owner)};
+}
+
+std::optional<wire::Conflict> find_conflict(const Tables& tables, std::string_view file,
+                                            const StateOwner& owner, const RangeLock& wanted) {
+  const auto found = tables.files.find(file);
+  if (found == tables.files.end()) {
+    return std::nullopt;
+  }
+  for (const auto& [other, locks] : found->second.locks) {
+    if (const auto held = locks->ranges.conflict_with(wanted); held && other != owner) {
+      // Its client id is withheld: whoever knows that can make a session and take its state.
+      return conflict_of(*held, {other.client == owner.client ? other.client : 0, other.name});
+    }
+  }
+  return std::nullopt;
+}
+
+Verdict<LockRequest> begin_lock(Tables& tables, ClientId id, std::string_view file,
+                                const wire::Lock::Arguments& arguments) {
+  const auto range = range_of(arguments.offset, arguments.length);
+  const auto named = range ? find_state(tables, id, arguments.state, file) : range.error();
+  if (!named) {
+    return named.error();
+  }
+  if (arguments.new_owner != (named->open != nullptr)) {
+    return Status::bad_stateid;
+  }
+  if (const Status status = may_take(tables, *named->client, kLocks, arguments.reclaim);
+      status != Status::ok) {
+    return status;
+  }
+  const RangeLock wanted = lock_of(*range, arguments.type);
+  const auto through = open_for_lock(*named, wanted);
+  if (!through) {
+    return Status::openmode;
+  }
+  std::shared_ptr<LockMirror>& mirror = tables.files.find(file)->second.mirror;
+  if (!mirror) {
+    mirror = std::make_shared<LockMirror>();
+  }
+  return LockRequest{.owner = {id, named->locks ? named->locks->owner : arguments.owner.name},
+                     .file = FileKey(file),
+                     .open = *through,
+                     .wanted = wanted,
+                     .reclaim = arguments.reclaim,
+                     .waits = arguments.type >= wire::LockType::read_waiting,
+                     .mirror = mirror};
+}
+
+wire::Lock::Results check_lock(Tables& tables, const LockRequest& request) {
+  const auto client = client_of(tables, request);
+  if (!client) {
+    return {.status = client.error()};
+  }
+  // A reclaim that has waited for the mirror may have outlasted grace.
+  if (const Status status = may_take(tables, **client, kLocks, request.reclaim);
+      status != Status::ok) {
+    return {.status = status};
+  }
+  if (auto conflict = find_conflict(tables, request.file, request.owner, request.wanted)) {
+    add_waiter(tables, **client, request);
+    return {.status = Status::denied, .conflict = std::move(*conflict)};
+  }
+  if (!has_room_for(tables, **client, request)) {
+    return {.status = Status::nospc};
+  }
+  record_holdings(tables, **client, kOpens | kLocks);
+  return {};
+}
+
+void wait_for_stranger(Tables& tables, const LockRequest& request) {
+  if (const auto client = client_of(tables, request); client && request.waits) {
+    add_waiter(tables, **client, request);
+    tables.polled.insert(request.file);
+  }
+}
+
+OwnerLocks& add_locks(Tables& tables, Client& client, StateNumber number, OwnerLocks added) {
+  OwnerLocks& locks = client.locks[number] = std::move(added);
+  locks.number = number;
+  for (const StateNumber open : locks.opens) {
+    client.opens.at(open).locks.insert(number);
+  }
+  if (locks.revoked) {
+    ++client.revoked;
+  } else {
+    tables.files.at(locks.file).locks[{client.id, locks.owner}] = &locks;
+  }
+  ++tables.lock_owners;
+  client.ranges += locks.ranges.size();
+  charge(tables, client,
+         cost_of(locks.owner) + (locks.opens.size() + locks.ranges.size()) * kSmallCost);
+  return locks;
+}
+
+Verdict<StateId> grant_lock(Tables& tables, const LockRequest& request) {
+  const auto found = client_of(tables, request);
+  if (!found) {
+    return found.error();
+  }
+  Client& client = **found;
+  File& file = tables.files.at(request.file);
+  if (!file.locks.contains(request.owner)) {
+    add_locks(tables, client, ++tables.last_state, {request.file, request.owner.name});
+  }
+  OwnerLocks& locks = *file.locks.at(request.owner);
+  if (locks.opens.insert(request.open).second) {
+    client.opens.at(request.open).locks.insert(locks.number);
+    charge(tables, client, kSmallCost);
+  }
+  change_ranges(tables, client, locks, [&](RangeSet& ranges) { ranges.lock(request.wanted); });
+  locks.sequence = next_sequence(locks.sequence);
+  if (file.waiters.erase(request.owner) > 0) {
+    refund(tables, client, cost_of(request.owner.name));
+  }
+  if (!request.wanted.exclusive) {
+    wake_waiters(tables, request.file, request.wanted.range);  // It may have been exclusive.
+  }
+  return stateid_of(client, locks.number, locks.sequence);
+}
+
+Verdict<StateId> unlock(Tables& tables, ClientId id, std::string_view file,
+                        const wire::Locku::Arguments& arguments) {
+  const auto range = range_of(arguments.offset, arguments.length);
+  const auto named = range ? find_state(tables, id, arguments.state, file) : range.error();
+  if (!named) {
+    return named.error();
+  }
+  if (named->locks == nullptr) {
+    return Status::bad_stateid;
+  }
+  OwnerLocks& locks = *named->locks;
+  if (locks.ranges.would_split(*range) && !can_afford(tables, *named->client, kSmallCost)) {
+    return Status::nospc;
+  }
+  release_range(tables, *named->client, locks, *range);
+  locks.sequence = next_sequence(locks.sequence);
+  return stateid_of(*named->client, named->number, locks.sequence);
+}
+
+std::optional<RangeSet> mirrored_locks(const Tables& tables, const Release& release) {
+  const auto found = tables.files.find(release.file);
+  if (found == tables.files.end() || found->second.mirror != release.mirror) {
+    return std::nullopt;
+  }
+  std::optional<RangeSet> all;
+  for (const auto& [owner, locks] : found->second.locks) {
+    if (!locks->ranges.empty() && !all) {
+      all.emplace();
+    }
+    for (const RangeLock& held : locks->ranges.within(release.range)) {
+      all->lock(held);
+    }
+  }
+  return all;
+}
+
+void revoke_locks(Tables& tables, Client& client, OwnerLocks& locks) {
+  if (!locks.revoked) {
+    release_range(tables, client, locks, {});
+    tables.files.at(locks.file).locks.erase({client.id, locks.owner});
+    locks.revoked = true;
+    ++client.revoked;
+  }
+}
+
+void drop_locks(Tables& tables, Client& client, StateNumber number) {
+  OwnerLocks& locks = client.locks.at(number);
+  revoke_locks(tables, client, locks);
+  --client.revoked;
+  for (const StateNumber open : locks.opens) {
+    client.opens.at(open).locks.erase(number);
+  }
+  refund(tables, client, cost_of(locks.owner) + locks.opens.size() * kSmallCost);
+  --tables.lock_owners;
+  client.locks.erase(number);
+}
+
+void drop_waiters(Tables& tables, File& file, StateNumber open) {
+  end_waits_if(tables, file,
+               [&](const StateOwner&, const Waiter& waiter) { return waiter.open == open; });
+}
+
+void poll_waiters(Tables& tables) {
+  for (const FileKey& file : std::exchange(tables.polled, {})) {
+    wake_waiters(tables, file, {});
+  }
+}
+
+}  // namespace rpcrdma::server::v4::state

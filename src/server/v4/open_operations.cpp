@@ -1,0 +1,255 @@
+// OPEN, OPEN_DOWNGRADE and CLOSE (RFC 8881 §18.16, §18.18, §18.2), and the use of their stateids.
+
+#include "server/dispatch.hpp"
+#include "server/v4/attributes.hpp"
+#include "server/v4/families.hpp"
+#include "server/v4/state_operations.hpp"
+#include "storage/name_space.hpp"
+
+namespace rpcrdma::server::v4 {
+namespace {
+
+using state::Verdict;
+using storage::Scrutiny;
+
+/// The file that an OPEN means, before it is judged.
+struct Candidate {
+  wire::FileHandle handle;
+  Scrutiny scrutiny = Scrutiny::full;
+  wire::ChangeInfo change;
+  wire::Bitmap set;
+
+  /// To be made once nobody is known to deny the open.
+  std::optional<storage::AttributeChanges> changes;
+};
+
+Status check_open(const wire::Open::Arguments& arguments) {
+  using wire::Claim;
+  const std::uint32_t access = arguments.access & ~(wire::kWantMask | wire::kWantLaterMask);
+  if (access == 0 || access > wire::kShareBoth || arguments.deny > wire::kShareBoth ||
+      (arguments.access & wire::kWantMask) > wire::kWantCancel) {
+    return Status::inval;
+  }
+  if (arguments.claim == Claim::by_name) {
+    return check_name(arguments.name);
+  }
+  if (arguments.claim == Claim::by_handle || arguments.claim == Claim::reclaim) {
+    return arguments.create && arguments.claim == Claim::by_handle ? Status::inval : Status::ok;
+  }
+  const bool names_delegation =
+      arguments.claim == Claim::delegated_by_name || arguments.claim == Claim::delegated_by_handle;
+  return names_delegation ? Status::bad_stateid : Status::notsupp;
+}
+
+Verdict<Candidate> find_by_name(Compound& call, const std::string& name) {
+  const auto found = call.store.lookup(call.caller, call.current.bytes(), name);
+  if (found && found->file) {
+    const std::uint64_t change = change_of(found->folder);
+    return Candidate{.handle = wire::FileHandle(found->file->handle),
+                     .change = {true, change, change}};
+  }
+  if (found) {
+    return Status::noent;
+  }
+  // It may be a pseudo folder, or a name that leads into another export.
+  const auto file =
+      storage::NameSpace(call.store, call.caller).step_down(call.current.bytes(), name);
+  return file ? Status::isdir : folder_failure(call, call.current, file.error());
+}
+
+storage::NewFile::IfExists if_exists(wire::CreateMode mode) {
+  using IfExists = storage::NewFile::IfExists;
+  if (mode == wire::CreateMode::unchecked) {
+    return IfExists::reuse;
+  }
+  return mode == wire::CreateMode::guarded ? IfExists::fail : IfExists::match_verifier;
+}
+
+/// Of all that an unchecked create asks for, only a size of zero applies to a file that exists.
+Verdict<Candidate> reuse(Verdict<Candidate> found, const Settings& settings) {
+  if (found && settings.changes.size == 0U) {
+    found->changes = storage::AttributeChanges{.size = 0};
+    found->set = {wire::Attribute::size};
+  }
+  return found;
+}
+
+Verdict<Candidate> create_by_name(Compound& call, const std::string& name,
+                                  const wire::Creation& creation) {
+  const auto settings = settings_from(creation.attributes);
+  if (!settings) {
+    return settings.error();
+  }
+  const bool is_exclusive = creation.mode >= wire::CreateMode::exclusive;
+  if (is_exclusive && !settings->set.without(kSettableInExclusiveCreate).empty()) {
+    return Status::inval;
+  }
+  storage::NewFile wanted{.attributes = settings->changes,
+                          .umask = settings->umask,
+                          .if_exists = if_exists(creation.mode),
+                          .verifier = creation.verifier};
+  wanted.attributes.size.reset();
+  const auto made = call.store.create(call.caller, call.current.bytes(), name, wanted);
+  if (!made) {
+    const int why = made.error().number;
+    if (creation.mode == wire::CreateMode::unchecked && (why == EEXIST || why == EROFS)) {
+      if (auto found = find_by_name(call, name); found || found.error() != Status::noent) {
+        return reuse(std::move(found), *settings);
+      }
+    }
+    return folder_failure(call, call.current, made.error());
+  }
+  Candidate file{.handle = wire::FileHandle(made->file.handle), .change = change_of(made->folder)};
+  if (!made->is_new && !is_exclusive) {
+    return reuse(file, *settings);
+  }
+  file.scrutiny = made->is_new ? Scrutiny::none : Scrutiny::owner_passes;
+  file.set = settings->set;
+  storage::AttributeChanges rest;
+  if (settings->changes.size.value_or(0) > 0) {
+    rest.size = settings->changes.size;
+  }
+  if (is_exclusive) {
+    // This tells the client where the verifier is, so that it sets those itself.
+    file.set = file.set | wire::Bitmap{wire::Attribute::accessed, wire::Attribute::modified};
+    rest.uid = settings->changes.uid;
+    rest.gid = settings->changes.gid;
+  }
+  if (rest.size || rest.uid || rest.gid) {
+    file.changes = rest;
+  }
+  return file;
+}
+
+Verdict<Candidate> find_candidate(Compound& call, const wire::Open::Arguments& arguments) {
+  if (arguments.claim != wire::Claim::by_name) {
+    // The mode may have changed since a reclaimed open was first allowed.
+    const bool reclaims = arguments.claim == wire::Claim::reclaim;
+    return Candidate{call.current.handle, reclaims ? Scrutiny::owner_passes : Scrutiny::full};
+  }
+  return arguments.create ? create_by_name(call, arguments.name, *arguments.create)
+                          : find_by_name(call, arguments.name);
+}
+
+/// Judges the open, makes its changes, and fills in the rest of the request.
+Verdict<storage::Attributes> prepare_open(Compound& call, const Candidate& file,
+                                          state::OpenRequest& request) {
+  const bool resizes = file.changes && file.changes->size;
+  const auto access =
+      static_cast<storage::Access>(request.access | (resizes ? wire::kShareWrite : 0));
+  auto opened = call.store.open_file(call.caller, file.handle.bytes(), access, file.scrutiny);
+  if (!opened) {
+    return open_failure(opened.error());
+  }
+  request.file = storage::as_text(file.handle.bytes());
+  request.hold = std::move(opened->hold);
+  request.lane = opened->attributes.file_system;
+  request.inode = opened->attributes.inode;
+  if (!file.changes) {
+    return opened->attributes;
+  }
+  state::OpenRequest changing = request;
+  changing.access = static_cast<std::uint32_t>(access);
+  const Status status =
+      call.keeper.change([&](state::Tables& tables) { return state::may_open(tables, changing); });
+  if (status != Status::ok) {
+    return status;
+  }
+  call.caller.open = access;
+  const auto changed =
+      call.store.change_attributes(call.caller, file.handle.bytes(), *file.changes);
+  return changed ? Verdict<storage::Attributes>(changed->after) : to_status(changed.error());
+}
+
+/// A client that has said what it wants is told why it gets nothing (§18.16.3).
+wire::Delegation no_delegation(std::uint32_t access) {
+  using Reason = wire::NoDelegationReason;
+  const std::uint32_t wish = access & wire::kWantMask;
+  if (wish == 0) {
+    return {};
+  }
+  const Reason refusal = wish == wire::kWantCancel ? Reason::cancelled : Reason::unsupported_type;
+  return {.type = wire::DelegationType::none_with_reason,
+          .reason = wish == wire::kWantNoDelegation ? Reason::not_wanted : refusal};
+}
+
+wire::Open::Results open_file(Compound& call, const wire::Open::Arguments& arguments) {
+  if (const Status status = check_open(arguments); status != Status::ok) {
+    return {.status = status};
+  }
+  state::OpenRequest request{.owner = {call.seat->client, arguments.owner.name},
+                             .access = arguments.access & wire::kShareBoth,
+                             .deny = arguments.deny,
+                             .reclaim = arguments.claim == wire::Claim::reclaim,
+                             .caller = call.caller,
+                             .name = arguments.name};
+  // Asked first, so that an open that must wait creates nothing.
+  const Status status =
+      call.keeper.change([&](state::Tables& tables) { return state::may_open(tables, request); });
+  if (status != Status::ok) {
+    return {.status = noting_limit(call, status)};
+  }
+  const auto file = find_candidate(call, arguments);
+  const auto attributes = file ? prepare_open(call, *file, request) : file.error();
+  if (!attributes) {
+    return {.status = attributes.error()};
+  }
+  const auto opened =
+      call.keeper.change([&](state::Tables& tables) { return state::open(tables, request); });
+  if (!opened) {
+    return {.status = noting_limit(call, opened.error())};
+  }
+  call.keeper.save_records(request.deny == 0 ? std::optional(call.seat->client) : std::nullopt);
+  call.current = {file->handle, *attributes, *opened};
+  return {.state = *opened,
+          .change = file->change,
+          .flags = wire::kOpenPosixLocks | wire::kOpenMayNotifyLock,
+          .set = file->set,
+          .delegation = no_delegation(arguments.access)};
+}
+
+wire::StateResults downgrade_open(Compound& call, wire::OpenDowngrade::Arguments arguments) {
+  arguments.state = resolve(call.current, arguments.state);
+  const auto changed = call.keeper.change([&](state::Tables& tables) {
+    return state::downgrade(tables, call.seat->client, key_of(call.current), arguments);
+  });
+  if (!changed) {
+    return {.status = changed.error()};
+  }
+  return {.state = call.current.state = *changed};
+}
+
+wire::StateResults close_file(Compound& call, const wire::Close::Arguments& arguments) {
+  const wire::StateId closing = resolve(call.current, arguments.state);
+  const Status status = call.keeper.change_and_release([&](state::Tables& tables) {
+    return state::close(tables, call.seat->client, key_of(call.current), closing);
+  });
+  return {status, call.current.state = wire::kInvalidState};
+}
+
+}  // namespace
+
+Status open_failure(storage::Errno why) {
+  if (why.number == ELOOP) {
+    return Status::symlink;
+  }
+  return why.number == EINVAL ? Status::wrong_type : to_status(why);
+}
+
+Status check_stateid(Compound& call, const Place& file, const wire::StateId& state,
+                     storage::Access access) {
+  const auto opened = call.keeper.change([&](state::Tables& tables) {
+    return state::check_io(tables, call.seat->client, key_of(file), resolve(file, state), access,
+                           call.caller);
+  });
+  call.caller.open = opened ? *opened : storage::Access::none;
+  return opened ? Status::ok : opened.error();
+}
+
+void add_open_operations(Operations& operations) {
+  operations.add<wire::Open>(Needs::current, Effect::changes, open_file);
+  operations.add_instant<wire::OpenDowngrade>(Needs::current, downgrade_open);
+  operations.add<wire::Close>(Needs::current, Effect::looks, close_file);
+}
+
+}  // namespace rpcrdma::server::v4

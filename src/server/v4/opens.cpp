@@ -1,0 +1,166 @@
+// Opens and their share reservations.
+
+#include "server/v4/rules.hpp"
+
+namespace rpcrdma::server::v4::state {
+namespace {
+
+void recount(File::Shares& shares, std::uint32_t before, std::uint32_t after) {
+  shares.read = shares.read + (after & wire::kShareRead) - (before & wire::kShareRead);
+  shares.write = shares.write + after / wire::kShareWrite - before / wire::kShareWrite;
+}
+
+void set_shares(Client& client, File& file, Open& open, std::uint32_t access, std::uint32_t deny) {
+  recount(file.access, open.access, access);
+  recount(file.deny, open.deny, deny);
+  client.denials = client.denials + (deny != 0 ? 1 : 0) - (open.deny != 0 ? 1 : 0);
+  open.access = access;
+  open.deny = deny;
+}
+
+std::uint32_t holdings_of(const OpenRequest& request) {
+  return request.deny != 0 ? kOpens | kDenials : kOpens;
+}
+
+/// An owner's own earlier open counts too (RFC 8881 §9.7).
+bool is_share_denied(const Tables& tables, const OpenRequest& request) {
+  const auto found = tables.files.find(request.file);
+  return found != tables.files.end() && ((request.access & found->second.deny.bits()) != 0 ||
+                                         (request.deny & found->second.access.bits()) != 0);
+}
+
+/// Courtesy ends where a client is in another's way.
+void drop_lapsed_rivals(Tables& tables, const OpenRequest& request) {
+  std::set<ClientId> rivals;
+  for (const auto& [owner, number] : tables.files.at(request.file).opens) {
+    const Client& client = tables.clients.at(owner.client);
+    if (client.lapsed && (client.opens.at(number).access & request.deny) != 0) {
+      rivals.insert(client.id);
+    }
+  }
+  for (const ClientId id : rivals) {
+    drop_client(tables, tables.clients.at(id));
+  }
+}
+
+Verdict<Named> find_open(Tables& tables, ClientId id, std::string_view file, const StateId& state) {
+  auto named = find_state(tables, id, state, file);
+  return named && named->open == nullptr ? Status::bad_stateid : named;
+}
+
+}  // namespace
+
+Status may_open(Tables& tables, const OpenRequest& request) {
+  const Client* client = find_client(tables, request.owner.client);
+  if (client == nullptr) {
+    return Status::badsession;
+  }
+  if (const Status status = may_take(tables, *client, holdings_of(request), request.reclaim);
+      status != Status::ok) {
+    return status;
+  }
+  if (!can_afford(tables, *client, cost_of(request.owner.name))) {
+    return Status::nospc;
+  }
+  if (is_share_denied(tables, request)) {
+    drop_lapsed_rivals(tables, request);
+  }
+  if (is_share_denied(tables, request)) {
+    return request.reclaim ? Status::reclaim_conflict : Status::share_denied;
+  }
+  return Status::ok;
+}
+
+Open& add_open(Tables& tables, Client& client, StateNumber number, Open added) {
+  const std::uint32_t access = std::exchange(added.access, 0);
+  const std::uint32_t deny = std::exchange(added.deny, 0);
+  Open& open = client.opens[number] = std::move(added);
+  File& file = tables.files[open.file];
+  file.opens[{client.id, open.owner}] = number;
+  set_shares(client, file, open, access, deny);
+  charge(tables, client, cost_of(open.owner));
+  return open;
+}
+
+Verdict<StateId> open(Tables& tables, const OpenRequest& request) {
+  if (const Status status = may_open(tables, request); status != Status::ok) {
+    return status;
+  }
+  Client& client = tables.clients.at(request.owner.client);
+  File& file = tables.files[request.file];
+  file.lane = request.lane;
+  file.inode = request.inode;
+  if (!file.hold) {
+    file.hold = request.hold;
+  }
+  if (!request.name.empty()) {
+    file.name = request.name;
+  }
+  if (!file.opens.contains(request.owner)) {
+    add_open(tables, client, ++tables.last_state, {request.file, request.owner.name});
+  }
+  const StateNumber number = file.opens.at(request.owner);
+  Open& held = client.opens.at(number);
+  set_shares(client, file, held, held.access | request.access, held.deny | request.deny);
+  const auto earlier = static_cast<std::uint32_t>(
+      held.opener.claimed == request.caller.claimed ? held.opener.open : storage::Access::none);
+  held.opener = request.caller;
+  held.opener.open = static_cast<storage::Access>(earlier | request.access);
+  held.sequence = next_sequence(held.sequence);
+  record_holdings(tables, client, holdings_of(request));
+  return stateid_of(client, number, held.sequence);
+}
+
+Verdict<StateId> downgrade(Tables& tables, ClientId id, std::string_view file,
+                           const wire::OpenDowngrade::Arguments& arguments) {
+  const auto named = find_open(tables, id, file, arguments.state);
+  if (!named) {
+    return named.error();
+  }
+  Open& held = *named->open;
+  const std::uint32_t access = arguments.access & ~(wire::kWantMask | wire::kWantLaterMask);
+  if (access == 0 || (access & ~held.access) != 0 || (arguments.deny & ~held.deny) != 0) {
+    return Status::inval;
+  }
+  set_shares(*named->client, tables.files.at(held.file), held, access, arguments.deny);
+  held.opener.open =
+      static_cast<storage::Access>(static_cast<std::uint32_t>(held.opener.open) & access);
+  held.sequence = next_sequence(held.sequence);
+  return stateid_of(*named->client, named->number, held.sequence);
+}
+
+Status close(Tables& tables, ClientId id, std::string_view file, const StateId& state) {
+  const auto named = find_open(tables, id, file, state);
+  if (!named) {
+    return named.error();
+  }
+  drop_open(tables, *named->client, named->number);
+  return Status::ok;
+}
+
+void drop_open(Tables& tables, Client& client, StateNumber number) {
+  Open& held = client.opens.at(number);
+  const auto place = tables.files.find(held.file);
+  File& file = place->second;
+  drop_waiters(tables, file, number);
+  for (const StateNumber taken : std::exchange(held.locks, {})) {
+    OwnerLocks& locks = client.locks.at(taken);
+    locks.opens.erase(number);
+    refund(tables, client, kSmallCost);
+    if (locks.opens.empty()) {
+      drop_locks(tables, client, taken);
+    }
+  }
+  set_shares(client, file, held, 0, 0);
+  file.opens.erase({client.id, held.owner});
+  refund(tables, client, cost_of(held.owner));
+  if (file.opens.empty()) {
+    tables.duties.releases.push_back(
+        {file.lane, held.file, std::move(file.mirror), {}, std::move(file.hold)});
+    tables.polled.erase(held.file);
+    tables.files.erase(place);
+  }
+  client.opens.erase(number);
+}
+
+}  // namespace rpcrdma::server::v4::state

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "server/v4/tables.hpp"
+#include "support/unique_fd.hpp"
+
+namespace rpcrdma::server::v4 {
+
+/// The folder `clients` in the state folder. One thread at a time, and every call may block.
+///
+///     server    `rpcrdma-server 1 `, 32 hex digits and a newline
+///     16 hex    the line `rpcrdma-client 1`, a client's name and its Record as XDR, and a digest
+///
+/// A failure is logged and never stops the server. At worst a client cannot reclaim, and is told.
+class RecordFolder {
+ public:
+  /// None removes that client's record.
+  using Changes = std::map<std::string, std::optional<state::Record>>;
+
+  RecordFolder(const std::filesystem::path& state_folder, std::shared_ptr<Logger> logger);
+
+  /// Made once, at random. Servers that share a handle key but no state have different ones.
+  std::string load_server_name();
+
+  /// A record that cannot be read becomes one of a stranger who held everything.
+  state::Records load();
+  void save(const Changes& changes);
+
+ private:
+  void complain(std::string_view what, storage::Errno why);
+
+  std::filesystem::path path_;
+  std::shared_ptr<Logger> logger_;
+  UniqueFd folder_;
+  bool is_failing_ = false;
+};
+
+}  // namespace rpcrdma::server::v4

@@ -1,0 +1,223 @@
+// Leases, the records that outlast a crash, and the grace period that follows one.
+//
+// A client has a record for as long as it may hold something, and the record is saved before it is
+// told that it does. When it loses its state the record goes, and that is saved before anything of
+// the kind is given to another. So whoever has a record has lost nothing to anyone (§8.4.3).
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "server/v4/rules.hpp"
+
+namespace rpcrdma::server::v4::state {
+namespace {
+
+std::int64_t in_milliseconds(Duration length) { return length / std::chrono::milliseconds(1); }
+
+std::int64_t count_holders(const Records& records, Holding holding) {
+  return std::ranges::count_if(
+      records, [&](const auto& record) { return (record.second.holdings & holding) != 0; });
+}
+
+void mark_unsaved(Tables& tables, const std::string& owner) {
+  tables.unsaved.insert(owner);
+  ++tables.record_changes;
+}
+
+void write_record(Tables& tables, Client& client, std::uint32_t holdings) {
+  const Record wanted{client.principal, holdings,
+                      static_cast<std::uint32_t>(tables.lease_time.count())};
+  if (Record& record = tables.records[client.owner]; record != wanted) {
+    record = wanted;
+    mark_unsaved(tables, client.owner);
+    client.record_change = tables.record_changes;
+  }
+}
+
+void stop_awaiting(Tables& tables, const std::string& owner) {
+  if (const auto gone = tables.awaited.extract(owner)) {
+    tables.awaited_denials -= (gone.mapped().holdings & kDenials) != 0 ? 1U : 0U;
+  }
+}
+
+/// Those who are not done have missed their chance, even if the server restarts again.
+void end_grace(Tables& tables, TimePoint now) {
+  const std::int64_t missing = std::ssize(tables.awaited);
+  while (!tables.awaited.empty()) {
+    forget_record(tables, std::string(tables.awaited.begin()->first));
+  }
+  const Duration length = now - *std::exchange(tables.grace_began, std::nullopt);
+  tables.duties.log.push_back(
+      {missing == 0 ? LogLevel::info : LogLevel::warn,
+       "grace_ended",
+       missing == 0 ? "every client is back, so new locks are granted again"
+                    : fmt::format("new locks are granted again; clients that did not come back, "
+                                  "and have lost what they held: {}",
+                                  missing),
+       {{"clients", missing}, {"grace_ms", in_milliseconds(length)}}});
+}
+
+std::uint32_t present_holdings(const Client& client) {
+  return (client.opens.empty() ? 0U : kOpens) | (client.ranges == 0 ? 0U : kLocks) |
+         (client.denials == 0 ? 0U : kDenials);
+}
+
+/// Opens and locks come and go too fast to follow on disk, so they stay in a record until a whole
+/// lease has passed without any. A denial would hold up everyone after a restart, and goes at once.
+void review_record(Tables& tables, Client& client, bool period_is_over) {
+  if (!period_is_over && (client.denials > 0 || (client.recent_holdings & kDenials) == 0)) {
+    return;
+  }
+  if (!client.confirmed || client.lapsed || tables.awaited.contains(client.owner)) {
+    return;
+  }
+  const std::uint32_t holdings = present_holdings(client) | (client.recent_holdings & ~kDenials);
+  client.recent_holdings = period_is_over ? present_holdings(client) : holdings;
+  if (holdings == 0) {
+    forget_record(tables, client.owner);
+  } else {
+    write_record(tables, client, holdings);
+  }
+}
+
+LogRecord expiry_record(const Client& client, Duration silence, bool is_dropped) {
+  return {is_dropped ? LogLevel::warn : LogLevel::info,
+          "lease_expired",
+          fmt::format("the client at {} has been silent for {} s; {}", client.peer.host(),
+                      silence / std::chrono::seconds(1),
+                      is_dropped ? "its locks and opens are released" : "it held no lock"),
+          {{"peer", client.peer.to_string()},
+           {"client", client.owner.substr(0, StateReport::kMaxName)},
+           {"opens", std::ssize(client.opens)},
+           {"locks", static_cast<std::int64_t>(client.ranges)}}};
+}
+
+/// Locks must go on time: a program on the server may be waiting, and that cannot be seen. Other
+/// clients keep their sessions, so that a call still runs only once after a long outage.
+void check_lease(Tables& tables, Client& client, TimePoint now) {
+  const Duration silence = now - client.renewed;
+  if (silence <= tables.lease_time || client.running > 0) {
+    return;
+  }
+  const bool is_in_the_way = client.ranges > 0 || client.denials > 0;
+  if (client.confirmed && !std::exchange(client.lapsed, true)) {
+    tables.duties.log.push_back(expiry_record(client, silence, is_in_the_way));
+    forget_record(tables, client.owner);
+  }
+  if (!client.confirmed || is_in_the_way || silence > tables.lease_time + tables.limits.courtesy) {
+    drop_client(tables, client);
+  }
+}
+
+}  // namespace
+
+void begin_grace(Tables& tables, Records found, TimePoint now) {
+  tables.next_review = now + tables.lease_time;
+  if (found.empty()) {
+    return;
+  }
+  // A client goes by the lease that it was last told of.
+  std::chrono::seconds length = tables.lease_time;
+  for (const auto& [owner, record] : found) {
+    length = std::max(length, std::chrono::seconds(record.lease_seconds));
+  }
+  const std::int64_t denying = count_holders(found, kDenials);
+  tables.duties.log.push_back(
+      {LogLevel::info,
+       "grace_began",
+       fmt::format("new {} wait up to {} s for earlier clients to reclaim: {}, of which {} held "
+                   "locks and {} deny modes",
+                   denying > 0 ? "opens and locks" : "locks", length.count(), found.size(),
+                   count_holders(found, kLocks), denying),
+       {{"clients", std::ssize(found)}, {"grace_ms", in_milliseconds(length)}}});
+  tables.records = found;
+  tables.awaited = std::move(found);
+  tables.awaited_denials = static_cast<std::size_t>(denying);
+  tables.grace_began = now;
+  tables.grace_ends = now + length;
+}
+
+bool in_grace(const Tables& tables) { return !tables.awaited.empty(); }
+
+Status may_take(const Tables& tables, const Client& client, std::uint32_t holdings, bool reclaim) {
+  if (reclaim) {
+    if (!in_grace(tables) || client.reclaim_complete) {
+      return Status::no_grace;
+    }
+    const auto found = tables.awaited.find(client.owner);
+    const bool held_it = found != tables.awaited.end() &&
+                         found->second.principal == client.principal &&
+                         (holdings & ~found->second.holdings) == 0;
+    return held_it ? Status::ok : Status::reclaim_bad;
+  }
+  // Locks are advisory, so only a denial can conflict with a plain open (§8.4.2.1).
+  const bool must_wait = holdings == kOpens ? tables.awaited_denials > 0 : in_grace(tables);
+  return must_wait || !client.reclaim_complete ? Status::grace : Status::ok;
+}
+
+Status complete_reclaim(Tables& tables, ClientId id, TimePoint now) {
+  Client* client = find_client(tables, id);
+  if (client == nullptr) {
+    return Status::badsession;
+  }
+  if (std::exchange(client->reclaim_complete, true)) {
+    return Status::complete_already;
+  }
+  if (tables.awaited.contains(client->owner)) {
+    stop_awaiting(tables, client->owner);
+    review_record(tables, *client, true);
+    if (!in_grace(tables)) {
+      end_grace(tables, now);
+    }
+  }
+  return Status::ok;
+}
+
+void record_holdings(Tables& tables, Client& client, std::uint32_t holdings) {
+  client.recent_holdings |= holdings;
+  const auto found = tables.records.find(client.owner);
+  const std::uint32_t recorded = found == tables.records.end() ? 0 : found->second.holdings;
+  if ((holdings & ~recorded) != 0) {
+    write_record(tables, client, recorded | holdings);
+  }
+}
+
+void forget_record(Tables& tables, const std::string& owner) {
+  stop_awaiting(tables, owner);
+  if (tables.records.erase(owner) > 0) {
+    mark_unsaved(tables, owner);
+  }
+}
+
+void renew_lease(Tables& tables, Client& client, TimePoint now) {
+  client.renewed = std::max(client.renewed, now);
+  if (std::exchange(client.lapsed, false)) {
+    record_holdings(tables, client, present_holdings(client));
+  }
+}
+
+void pass_time(Tables& tables, TimePoint now) {
+  if (tables.grace_began && (now >= tables.grace_ends || !in_grace(tables))) {
+    end_grace(tables, now);
+  }
+  const bool period_is_over = now >= tables.next_review;
+  if (period_is_over) {
+    tables.next_review = now + tables.lease_time;
+  }
+  for (auto next = tables.clients.begin(); next != tables.clients.end();) {
+    Client& client = (next++)->second;
+    review_record(tables, client, period_is_over);
+    check_lease(tables, client, now);
+  }
+  poll_waiters(tables);
+}
+
+void excuse_pause(Tables& tables, Duration pause, TimePoint now) {
+  tables.grace_ends += pause;
+  for (auto& [id, client] : tables.clients) {
+    client.renewed = std::min(client.renewed + pause, now);
+  }
+}
+
+}  // namespace rpcrdma::server::v4::state

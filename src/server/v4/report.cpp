@@ -1,0 +1,70 @@
+// What `status` shows of the tables.
+
+#include <algorithm>
+
+#include "server/v4/rules.hpp"
+
+namespace rpcrdma::server::v4::state {
+namespace {
+
+std::chrono::milliseconds time_until(TimePoint end, TimePoint now) {
+  return std::chrono::ceil<std::chrono::milliseconds>(std::max(end, now) - now);
+}
+
+StateReport::Client report_client(const Tables& tables, const Client& client, TimePoint now) {
+  StateReport::Client told{.id = client.serial,
+                           .name = client.owner.substr(0, StateReport::kMaxName),
+                           .host = client.peer.host(),
+                           .sessions = client.sessions.size(),
+                           .opens = client.opens.size(),
+                           .locks = client.ranges,
+                           .lease_left = time_until(client.renewed + tables.lease_time, now)};
+  for (const SessionId id : client.sessions) {
+    const Session& session = tables.sessions.at(id);
+    told.minor_version = session.minor_version;
+    told.has_backchannel = told.has_backchannel || callback_connection(session);
+  }
+  return told;
+}
+
+void report_files(const Tables& tables, const Client& client, StateReport& told) {
+  const auto file_of = [&](const FileKey& key) {
+    const File& file = tables.files.at(key);
+    return StateReport::File{client.serial, file.inode, file.name.substr(0, StateReport::kMaxName)};
+  };
+  for (auto open = client.opens.begin();
+       open != client.opens.end() && told.opens.size() < StateReport::kMaxListed; ++open) {
+    told.opens.push_back({file_of(open->second.file), open->second.access, open->second.deny});
+  }
+  for (auto locks = client.locks.begin();
+       locks != client.locks.end() && told.locks.size() < StateReport::kMaxListed; ++locks) {
+    for (const auto& [range, exclusive] : locks->second.ranges.within()) {
+      if (told.locks.size() < StateReport::kMaxListed) {
+        told.locks.push_back(
+            {file_of(locks->second.file), exclusive, range.first,
+             range.last == ByteRange::kEnd ? std::nullopt : std::optional(range.last)});
+      }
+    }
+  }
+}
+
+}  // namespace
+
+StateReport report(const Tables& tables, TimePoint now) {
+  StateReport told{.lease_time = tables.lease_time,
+                   .awaited_clients = tables.awaited.size(),
+                   .grace_left = time_until(in_grace(tables) ? tables.grace_ends : now, now),
+                   .client_count = tables.confirmed.size()};
+  for (const auto& [owner, id] : tables.confirmed) {
+    const Client& client = tables.clients.at(id);
+    told.open_count += client.opens.size();
+    told.lock_count += client.ranges;
+    if (told.clients.size() < StateReport::kMaxListed) {
+      told.clients.push_back(report_client(tables, client, now));
+    }
+    report_files(tables, client, told);
+  }
+  return told;
+}
+
+}  // namespace rpcrdma::server::v4::state

@@ -1,0 +1,35 @@
+#include "server/v4/service.hpp"
+
+#include "server/v4/families.hpp"
+
+namespace rpcrdma::server::v4 {
+
+Service::Service(Backend& files, std::chrono::seconds lease, std::shared_ptr<Logger> logger)
+    : backend(files),
+      lease_time(lease),
+      keeper(files.store->state_folder(), lease, files.workers, files.refusals, std::move(logger)) {
+  for (const auto add_family :
+       {add_session_operations, add_open_operations, add_lock_operations, add_handle_operations,
+        add_attribute_operations, add_name_operations, add_listing_operations,
+        add_content_operations, add_extent_operations, add_xattr_operations}) {
+    add_family(operations);
+  }
+}
+
+void Service::serve_on(Server& server) {
+  Program program{.number = wire::kProgram, .version = wire::kVersion};
+  program.procedures[wire::kCompoundProcedure].handler = [this](Request request) {
+    run_compound(*this, std::move(request));
+  };
+  server.serve(std::move(program));
+  server.watch([this](const ConnectionEvent& event) {
+    if (event.kind == ConnectionEvent::Kind::closed) {
+      keeper.change(
+          [&](state::Tables& tables) { state::forget_connection(tables, event.connection.id); });
+    }
+  });
+  keeper.call_back_through(&server);
+  keeper.keep_time();
+}
+
+}  // namespace rpcrdma::server::v4

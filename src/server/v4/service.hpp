@@ -1,0 +1,27 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+
+#include "server/dispatch.hpp"
+#include "server/v4/keeper.hpp"
+
+namespace rpcrdma::server::v4 {
+
+/// NFS versions 4.1 and 4.2 on a backend, whose workers it must outlive.
+struct Service {
+  Service(Backend& files, std::chrono::seconds lease, std::shared_ptr<Logger> logger);
+
+  /// Adds the program to the server, and takes its watcher.
+  void serve_on(Server& server);
+
+  Backend& backend;
+  const std::chrono::seconds lease_time;
+  Operations operations;
+  StateKeeper keeper;
+};
+
+/// Runs a COMPOUND, on the loop for as far as that takes no waiting. It never blocks.
+void run_compound(Service& service, Request request);
+
+}  // namespace rpcrdma::server::v4

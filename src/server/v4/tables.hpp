@@ -1,0 +1,260 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "nfs/v4/callbacks.hpp"
+#include "nfs/v4/opens.hpp"
+#include "rpcrdma/log.hpp"
+#include "server/v4/compound.hpp"
+#include "server/v4/range_set.hpp"
+
+/// All that the server knows of its version 4 clients, as plain data. The functions of rules.hpp
+/// change it. They read no clock and do no I/O: what has to be done outside goes into `Duties`.
+namespace rpcrdma::server::v4::state {
+
+using wire::ClientId;
+using wire::SessionId;
+using wire::StateId;
+using wire::StateOwner;
+
+/// The bytes of a handle. A file that two exports hold has two, and then only the kernel's locks
+/// keep its owners apart.
+using FileKey = std::string;
+
+/// Names an open, or an owner's locks on a file.
+using StateNumber = std::uint64_t;
+
+/// The uid that a client's machine calls with. None stands for AUTH_NONE.
+using Principal = std::optional<std::uint32_t>;
+
+struct Limits {
+  std::size_t clients = 16384;
+  std::size_t clients_per_host = 1024;
+  std::size_t sessions_per_client = 8;
+  std::size_t connections_per_session = 64;
+  std::size_t notices_per_client = 1024;
+
+  std::uint32_t slots = 256;
+  std::uint32_t operations = 64;
+  std::uint32_t message_size = (1024 + 16) * 1024;
+  std::uint32_t cached_reply_size = 4096;
+
+  /// For opens, locks and waits for locks.
+  std::size_t bytes_per_client = std::size_t{64} << 20;
+  std::size_t bytes = std::size_t{2} << 30;
+
+  /// Of OwnerLocks, since each may take a descriptor. One client gets half.
+  std::size_t lock_owners = 65536;
+
+  /// How long a client that is in nobody's way is remembered after its lease has run out.
+  Duration courtesy = std::chrono::hours(1);
+};
+
+struct Slot {
+  enum class Phase : std::uint8_t { unused, running, answered };
+
+  Phase phase = Phase::unused;
+  std::uint32_t sequence = 0;
+  std::uint64_t fingerprint = 0;  ///< Tells a resent call from another with the same number.
+  std::optional<Message> reply;   ///< If it is answered, and the reply was kept.
+  Task resume_copy;               ///< A resent copy that waits for the call to end.
+};
+
+struct Backchannel {
+  bool wanted = false;
+  std::uint32_t program = 0;
+  bool has_flavor = false;  ///< The client accepts AUTH_NONE or AUTH_SYS.
+  std::optional<Credentials> credentials;
+  std::uint32_t sequence = 1;  ///< For the next call. Only slot 0 is used.
+  bool busy = false;
+};
+
+struct Session {
+  ClientId client = 0;
+  std::uint32_t minor_version = 0;
+  wire::ChannelLimits fore;
+  std::vector<Slot> slots;
+  std::map<ConnectionId, bool> connections;  ///< With whether each carries callbacks.
+  Backchannel back;
+};
+
+struct Open {
+  FileKey file;
+  std::string owner;
+  std::uint32_t sequence = 0;
+  std::uint32_t access = 0;
+  std::uint32_t deny = 0;
+  storage::Caller opener;       ///< The latest. Its `open` is what that user was allowed.
+  std::set<StateNumber> locks;  ///< The OwnerLocks that were taken through it.
+};
+
+struct OwnerLocks {
+  FileKey file;
+  std::string owner;
+  std::uint32_t sequence = 0;
+  std::set<StateNumber> opens;  ///< It ends with the last of them.
+  RangeSet ranges;
+  bool revoked = false;  ///< Its locks were lost, and the client has yet to free it.
+  StateNumber number = 0;
+};
+
+/// What a client may have to reclaim, as bits. Stored in records: never renumber.
+enum Holding : std::uint32_t { kOpens = 1, kLocks = 2, kDenials = 4 };
+
+/// What must outlast a crash, for one client (RFC 8881 §8.4.3).
+struct Record {
+  Principal principal;
+  std::uint32_t holdings = 0;
+  std::uint32_t lease_seconds = 0;
+
+  bool operator==(const Record&) const = default;
+
+  static void fields(auto& self, auto& wire) {
+    wire(self.principal, self.holdings, self.lease_seconds);
+  }
+};
+
+/// By the name that each client gives itself.
+using Records = std::map<std::string, Record>;
+
+struct Client {
+  ClientId id = 0;
+  std::string owner;
+  wire::Verifier incarnation = 0;
+  Principal principal;
+  Address peer;              ///< Where it first came from.
+  std::uint64_t serial = 0;  ///< Names it to people, since its id is a secret.
+
+  bool confirmed = false;
+  bool reclaim_complete = false;
+  bool lapsed = false;  ///< Its lease has run out, and it is kept as a courtesy.
+  TimePoint renewed;
+  std::size_t running = 0;  ///< Calls. While there are any, the lease does not run out.
+
+  std::uint32_t creation_sequence = 0;
+  std::optional<wire::CreateSession::Results> last_creation;
+  std::vector<SessionId> sessions;  ///< The oldest first.
+
+  std::map<StateNumber, Open> opens;
+  std::map<StateNumber, OwnerLocks> locks;
+  std::deque<wire::callback::NotifyLock::Arguments> notices;
+
+  // Sums over `opens` and `locks`.
+  std::size_t bytes = 0;
+  std::size_t denials = 0;
+  std::size_t ranges = 0;
+  std::size_t revoked = 0;
+
+  std::uint32_t recent_holdings = 0;  ///< Since its record was last reviewed.
+  std::uint64_t record_change = 0;    ///< The number of the latest change to its record.
+};
+
+/// The kernel's copy of a file's locks: one descriptor that holds those of all owners together.
+/// The rules only hand it out. Take its mutex before the tables', and never on the loop.
+struct LockMirror {
+  std::mutex mutex;
+  std::optional<storage::LockableFile> descriptor;  ///< While there are locks.
+};
+
+struct Waiter {
+  RangeLock wanted;
+  StateNumber open = 0;
+};
+
+struct File {
+  /// How many opens have each bit of a share word.
+  struct Shares {
+    std::size_t read = 0;
+    std::size_t write = 0;
+
+    std::uint32_t bits() const noexcept {
+      return (read > 0 ? wire::kShareRead : 0) | (write > 0 ? wire::kShareWrite : 0);
+    }
+  };
+
+  std::shared_ptr<const storage::HeldFile> hold;
+  std::shared_ptr<LockMirror> mirror;  ///< From the first attempt to lock it.
+  std::uint64_t lane = 0;
+  std::uint64_t inode = 0;
+  std::string name;  ///< One that it was opened by, if any. Only for people.
+
+  std::map<StateOwner, StateNumber> opens;
+  std::map<StateOwner, OwnerLocks*> locks;  ///< Those that are not revoked.
+  std::map<StateOwner, Waiter> waiters;
+  Shares access;
+  Shares deny;
+};
+
+/// What a file's owners have let go of, and the kernel has yet to hear of.
+struct Release {
+  std::uint64_t lane = 0;
+  FileKey file;
+  std::shared_ptr<LockMirror> mirror;
+  ByteRange range;
+  std::shared_ptr<const storage::HeldFile> hold;
+};
+
+struct Callback {
+  ConnectionId connection = 0;
+  SessionId session;
+  std::uint32_t minor_version = 0;
+  Backchannel channel;
+  wire::callback::NotifyLock::Arguments notice;
+};
+
+/// What is to be done once the tables are unlocked.
+struct Duties {
+  std::vector<Release> releases;
+  std::vector<Callback> callbacks;
+  std::vector<Task> tasks;
+  std::vector<LogRecord> log;
+
+  bool empty() const noexcept {
+    return releases.empty() && callbacks.empty() && tasks.empty() && log.empty();
+  }
+};
+
+struct Tables {
+  Limits limits;
+  std::chrono::seconds lease_time{90};
+
+  std::map<ClientId, Client> clients;
+  std::map<std::string, ClientId> confirmed;  ///< By owner, as is the next.
+  std::map<std::string, ClientId> unconfirmed;
+  std::map<Address, std::size_t> clients_of_host;  ///< By address with port 0.
+  std::map<SessionId, Session> sessions;
+  std::uint64_t last_serial = 0;
+
+  std::map<FileKey, File, std::less<>> files;  ///< Those that are open.
+  std::set<FileKey> polled;  ///< Those with a waiter that a lock of another program keeps out.
+  StateNumber last_state = 0;
+  std::size_t bytes = 0;
+  std::size_t lock_owners = 0;
+
+  Records records;                ///< As they should be on disk.
+  std::set<std::string> unsaved;  ///< Those that are not.
+  std::uint64_t record_changes = 0;
+  std::uint64_t saved_record_changes = 0;
+  TimePoint next_review;
+
+  /// The clients from before the restart that may still reclaim. It is grace while there are any.
+  Records awaited;
+  std::size_t awaited_denials = 0;
+  std::optional<TimePoint> grace_began;  ///< Until its end has been logged.
+  TimePoint grace_ends;
+
+  Duties duties;
+};
+
+}  // namespace rpcrdma::server::v4::state

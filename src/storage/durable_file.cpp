@@ -1,0 +1,29 @@
+#include "storage/durable_file.hpp"
+
+#include <fcntl.h>
+
+#include <cstdio>
+
+#include "support/unique_fd.hpp"
+
+namespace rpcrdma::storage {
+
+Outcome<void> replace_file(int folder, const std::string& name, std::string_view bytes) {
+  const std::string draft = name + ".new";
+  ::unlinkat(folder, draft.c_str(), 0);
+  const UniqueFd file(
+      ::openat(folder, draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (!file) {
+    return last_errno();
+  }
+  const ssize_t written = ::write(file.get(), bytes.data(), bytes.size());
+  if (written != std::ssize(bytes)) {
+    return written < 0 ? last_errno() : Errno{ENOSPC};
+  }
+  if (::fsync(file.get()) != 0) {
+    return last_errno();
+  }
+  return checked(::renameat(folder, draft.c_str(), folder, name.c_str()));
+}
+
+}  // namespace rpcrdma::storage

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "storage/outcome.hpp"
+
+namespace rpcrdma::storage {
+
+/// Writes a small private file by way of NAME.new, so that a crash leaves the old one or the new.
+/// The name is durable once the folder has been flushed.
+Outcome<void> replace_file(int folder, const std::string& name, std::string_view bytes);
+
+}  // namespace rpcrdma::storage
