@@ -333,7 +333,8 @@ Result<void> serve(const Settings& settings, const storage::ParsedExports& expor
   server::FileService service(std::move(*store),
                               {.logger = log,
                                .rdma_secure = settings.rdma_secure,
-                               .own_user_only = settings.shared_folder.has_value()});
+                               .own_user_only = settings.shared_folder.has_value(),
+                               .lease_time = settings.lease_time});
   ExportsKeeper keeper(**loop, settings, service.store(), *log);
   if (auto ran = run_server({**loop, settings, service, keeper, log, history}); !ran) {
     return ran;
