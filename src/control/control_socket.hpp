@@ -44,8 +44,10 @@ struct MountControls {
   Function<ClientStatus()> status;
   Task reconnect;
   Function<std::size_t()> unwritten_bytes;
-  std::string options;         ///< The mount's settings, spelled as mount options.
-  Function<bool()> unmounted;  ///< It has left the mount table, and only writes out what is left.
+  std::string options;          ///< The mount's settings, spelled as mount options.
+  std::string version = "3";    ///< Of NFS.
+  std::string locks = "local";  ///< Where they are kept: see docs/rpcrdmactl.md.
+  Function<bool()> unmounted;   ///< It has left the mount table, and only writes out what is left.
   std::shared_ptr<LogHistory> history;
 };
 

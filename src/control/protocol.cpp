@@ -104,7 +104,8 @@ Json describe_mount(const MountEntry& mount, const MountControls& controls) {
   json["mountpoint"] = printable(mount.mount_point);
   json["source"] = printable(mount.source);
   json["options"] = printable(controls.options);
-  json["locks"] = "local";
+  json["nfs_version"] = controls.version;
+  json["locks"] = controls.locks;
   json["unmounted"] = controls.unmounted && controls.unmounted();
   json["replayed"] = status.replayed;
   json["waiting"] = status.waiting;

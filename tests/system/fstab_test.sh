@@ -36,12 +36,13 @@ test_transports_and_versions() {
   try_line 'softrdma://127.0.0.1:20049, vers=3,.*mountport=20048' \
     nfsvers=3,proto=softrdma,port=20049,mountproto=tcp,mountport=20048
   # M05
-  for words in vers=4.2,rdma vers=4,minorversion=1 v4.1,sloppy; do
-    refused_line 1 "'${words%%,*}': .*3" "$words"
+  try_line ', vers=4.1,' proto=softrdma,vers=4,minorversion=1
+  for words in vers=4.0,rdma minorversion=0 v4.0,sloppy; do
+    refused_line 1 "'${words%%,*}': .*this client has no" "$words"
   done
   # M12
-  try_line 'nconnect=8: using 1 connection' proto=softrdma,nconnect=8
-  refused_line 1 "'remoteports=.*one path" remoteports=127.0.0.1-127.0.0.2,sloppy
+  try_line 'nconnect=24: using 16 connections' proto=softrdma,nconnect=24
+  refused_line 1 "'remoteports=.*each written out" remoteports=127.0.0.1-127.0.0.2,sloppy
   # M19
   try_line 'through softrdma:.*,soft,' vers=3,tcp,proto=softrdma,port=20049,hard,soft
   refused_line 1 'UDP is not supported' udp
@@ -169,11 +170,14 @@ expect_fresh_attributes() {
   done
 }
 
-test_locks_are_local() { # M16
+test_locks_are_local_on_version_3() { # M16
   local held
   set_up
   refused_line 1 "'lock': locks exclude only" vers=3,lock
-  try_line 'local_lock=flock: all locks exclude only' local_lock=flock
+  try_line 'local_lock=flock: all locks exclude only' vers=3,local_lock=flock
+  mount_line lock
+  mount_is '.locks == "server"'
+  unmount_in_silence
   mount_line vers=3,nolock
   mount_is '.locks == "local"'
   expect_match 'the status' "$(rpcrdmactl status "$mount_dir")" 'locks +local'
@@ -295,7 +299,7 @@ test_remount() { # M24
   expect_flags '^ro,nosuid,nodev,'
   expect_error 'read-only file system' touch "$mount_dir/new"
   expect_exit 32 "'proto=softrdma' cannot be changed" mount -o remount,rw,proto=softrdma "$mount_dir"
-  expect_exit 1 "'vers=4'" mount -o remount,rw,vers=4 "$mount_dir"
+  expect_exit 32 "'vers=3' cannot be changed" mount -o remount,rw,vers=3 "$mount_dir"
   expect_flags '^ro,'
 
   # Without a line in fstab, mount(8) takes type and options from the mount table.

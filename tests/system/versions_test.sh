@@ -5,7 +5,7 @@ source "$(dirname "$0")/harness.sh"
 
 serve_and_mount() {
   start_server
-  mount_export "proto=softrdma${1:+,$1}"
+  mount_export proto=softrdma
 }
 
 # seek FILE OFFSET data|hole: prints where that is, or the error.
@@ -26,7 +26,7 @@ test_the_newest_version_is_taken_unless_one_is_named() {
   while read -r words version; do
     mount_export "proto=softrdma,$words"
     expect_json "$(await_record "$mount_log" mounted $((++mounts)))" ".version == \"$version\""
-    mount_is ".options | startswith(\"vers=$version,\")"
+    mount_is ".nfs_version == \"$version\" and (.options | startswith(\"vers=$version,\"))"
     echo "$words" >"$mount_dir/file"
     expect_equal 'the file' "$(<"$export_dir/file")" "$words"
     mount.rpcrdma "127.0.0.1:$export_dir" "$mount_dir" -o "remount,ro,$words"

@@ -284,6 +284,11 @@ class Daemon {
     controls.unwritten_bytes = [&files] { return files.unwritten_bytes(); };
     controls.history = prepared_.history;
     controls.options = settings_;
+    controls.version = to_string(command_.options.connect.versions.front());
+    const ServerLocks& locks = command_.options.locks;
+    if (files.features().locks && (locks.flock || locks.posix)) {
+      controls.locks = locks.flock && locks.posix ? "server" : "mixed";
+    }
     controls.unmounted = [this] { return session_ == nullptr || session_->has_ended(); };
     return controls;
   }

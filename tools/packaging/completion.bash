@@ -76,7 +76,7 @@ _mount_rpcrdma() {
   help=$("$1" --help 2>/dev/null) || return
   if [[ $3 == -o ]]; then
     compopt -o nospace 2>/dev/null
-    _rpcrdma_offer "${2##*,}" -P "$given" -W "$(grep -oE '\b[a-z]+=' <<<"$help" | sort -u)"
+    _rpcrdma_offer "${2##*,}" -P "$given" -W "$(grep -oE '\b[a-z_]+=' <<<"$help" | sort -u)"
   elif [[ $2 == -* ]]; then
     _rpcrdma_offer "$2" -W "$(_rpcrdma_flags "$help")"
   else

@@ -155,6 +155,8 @@ std::string mount_text(const Json& mount) {
   rows.push_back({"options", show(mount, "options")});
   if (part(mount, "locks") == "local") {
     rows.push_back({"locks", "local: they exclude only the users of this mount"});
+  } else if (part(mount, "locks") == "server") {
+    rows.push_back({"locks", "server: they exclude other nodes"});
   }
   rows.push_back({"calls", fmt::format("{}, {} waiting, {} replayed", show(mount, "calls"),
                                        show(mount, "waiting"), show(mount, "replayed"))});
