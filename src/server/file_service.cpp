@@ -5,6 +5,7 @@
 #include "nfs/mount3.hpp"
 #include "server/dispatch.hpp"
 #include "server/no_locks.hpp"
+#include "server/v4/inheritance.hpp"
 #include "server/v4/service.hpp"
 
 namespace rpcrdma::server {
@@ -83,6 +84,14 @@ bool FileService::drain(Duration patience) {
     drained = pool->drain(deadline - std::chrono::steady_clock::now()) && drained;
   }
   return drained;
+}
+
+Legacy FileService::bequeath(std::size_t max_descriptors) {
+  return v4::bequeath(*backend_->v4, max_descriptors);
+}
+
+Result<Inherited> FileService::inherit(Legacy& legacy) {
+  return v4::inherit(*backend_->v4, legacy);
 }
 
 }  // namespace rpcrdma::server

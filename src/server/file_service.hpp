@@ -5,6 +5,7 @@
 
 #include "rpcrdma/log.hpp"
 #include "rpcrdma/server.hpp"
+#include "server/legacy.hpp"
 #include "storage/file_store.hpp"
 #include "support/state_report.hpp"
 
@@ -50,6 +51,14 @@ class FileService {
   /// Once the server has stopped, drops the calls that have not begun and waits for the rest.
   /// If this returns false a file system is stuck, and so would the destructor be.
   bool drain(Duration patience);
+
+  /// Once it is drained. Locks beyond the limit go without their descriptors.
+  Legacy bequeath(std::size_t max_descriptors);
+
+  /// Call it before serve_on(). It takes the descriptors that it needs, and blocks for a few
+  /// seconds at most. After an error, whose message is a predicate, clients reclaim as after a
+  /// crash.
+  Result<Inherited> inherit(Legacy& legacy);
 
  private:
   std::unique_ptr<Backend> backend_;

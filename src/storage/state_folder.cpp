@@ -7,10 +7,10 @@
 #include <sys/stat.h>
 
 #include <chrono>
-#include <cstdio>
 #include <thread>
 
 #include "storage/bytes.hpp"
+#include "storage/durable_file.hpp"
 #include "storage/node.hpp"
 #include "support/errors.hpp"
 
@@ -44,21 +44,8 @@ Outcome<void> make_folder(const std::filesystem::path& path, mode_t mode) {
 
 /// A crash leaves either no file or all of it.
 Outcome<void> write_atomically(int folder, const std::string& name, std::string_view text) {
-  const std::string draft = name + ".new";
-  ::unlinkat(folder, draft.c_str(), 0);
-  const UniqueFd file(
-      ::openat(folder, draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-  if (!file) {
-    return last_errno();
-  }
-  const ssize_t written = ::write(file.get(), text.data(), text.size());
-  if (written != std::ssize(text)) {
-    return written < 0 ? last_errno() : Errno{ENOSPC};
-  }
-  if (::fsync(file.get()) != 0 || ::renameat(folder, draft.c_str(), folder, name.c_str()) != 0) {
-    return last_errno();
-  }
-  return checked(::fsync(folder));
+  const Outcome<void> replaced = replace_file(folder, name, text);
+  return replaced ? checked(::fsync(folder)) : replaced;
 }
 
 /// A server that has just been killed takes a moment to let go.

@@ -173,7 +173,6 @@ Result<void> run_server(const Surroundings& around) {
   ServerOptions options = settings.server;
   options.logger = around.log;
   Server server(loop, std::move(options));
-  const server::CallbackPermit calling_back = service.serve_on(server);
   server.serve(probe::make_program(
       [&service](const Address& peer) { return has_export_for(service.store(), peer); }));
 
@@ -214,7 +213,9 @@ Result<void> run_server(const Surroundings& around) {
                "rpcrdmactl cannot reach this server: " + control_socket.error().message});
   }
   // After the listeners, so that clients wait in their backlogs and do not back off.
+  inherit_clients(service, settings.state_folder, log);
   carry_replies(server, loop, settings.state_folder, around.log);
+  const server::CallbackPermit calling_back = service.serve_on(server);
   std::vector<Url> urls;
   for (const ListenerStatus& listener : *listeners) {
     service.add_listener(listener.url);
@@ -239,7 +240,7 @@ void prepare_process() {
 }
 
 /// A thread that is stuck in a file system cannot be joined, so then the process just ends. Nothing
-/// is lost: no client was told that its call had finished.
+/// is lost: no client was told that its call had finished, and NFSv4 clients will reclaim.
 void drain_or_exit(server::FileService& service, ExportsKeeper& keeper, Logger& log) {
   const auto drain = [&] {
     const TimePoint deadline = std::chrono::steady_clock::now() + kPatienceForWorkers;
@@ -340,6 +341,7 @@ Result<void> serve(const Settings& settings, const storage::ParsedExports& expor
     return ran;
   }
   drain_or_exit(service, keeper, *log);
+  bequeath_clients(service, settings.state_folder, *log);
   log->write({LogLevel::info, "stopped", "stopped"});
   return {};
 }

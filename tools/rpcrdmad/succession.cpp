@@ -2,9 +2,32 @@
 
 #include <fmt/core.h>
 
+#include "descriptor_store.hpp"
+#include "storage/bytes.hpp"
+#include "storage/handover_file.hpp"
 #include "storage/reply_file.hpp"
+#include "supervisor.hpp"
 
 namespace rpcrdma::rpcrdmad {
+namespace {
+
+Result<server::Inherited> take_legacy(server::FileService& service,
+                                      const storage::HandoverFile& file) {
+  StoredDescriptors stored;
+  Result<storage::Handover> handover = file.take();
+  if (!handover) {
+    return handover.error();
+  }
+  server::Legacy legacy{std::move(handover->state),
+                        stored.claim(handover->serial, handover->descriptors)};
+  Result<server::Inherited> inherited = service.inherit(legacy);
+  for (const UniqueFd& unwanted : legacy.descriptors) {
+    unlock_all(unwanted);
+  }
+  return inherited;
+}
+
+}  // namespace
 
 void carry_replies(Server& server, EventLoop& loop, const std::filesystem::path& state_folder,
                    const std::shared_ptr<Logger>& log) {
@@ -33,6 +56,53 @@ void carry_replies(Server& server, EventLoop& loop, const std::filesystem::path&
          fmt::format("took over the last server's replies to {} of its calls", replies.restored),
          {{"replies", static_cast<std::int64_t>(replies.restored)}}});
   }
+}
+
+void inherit_clients(server::FileService& service, const std::filesystem::path& state_folder,
+                     Logger& log) {
+  const storage::HandoverFile file(state_folder);
+  const Result<server::Inherited> taken = take_legacy(service, file);
+  if (taken) {
+    const auto count = [](std::size_t number) { return static_cast<std::int64_t>(number); };
+    log.write(
+        {LogLevel::info,
+         "clients_restored",
+         fmt::format("took over the last server's NFSv4 state; clients: {}, opens: {}, locked "
+                     "files: {}, of which {} were never unlocked",
+                     taken->clients, taken->opens, taken->locked_files, taken->never_unlocked),
+         {{"clients", count(taken->clients)},
+          {"opens", count(taken->opens)},
+          {"locked_files", count(taken->locked_files)},
+          {"never_unlocked", count(taken->never_unlocked)}}});
+  } else if (taken.error().number != ENOENT) {
+    const LogLevel level = taken.error().number == ESTALE ? LogLevel::info : LogLevel::warn;
+    log.write({level,
+               "handover_ignored",
+               fmt::format("{} {}, and is not used; NFSv4 clients reclaim their opens and locks",
+                           file.path().string(), taken.error().message),
+               {{"file", file.path().string()}}});
+  }
+}
+
+void bequeath_clients(server::FileService& service, const std::filesystem::path& state_folder,
+                      Logger& log) {
+  server::Legacy legacy = service.bequeath(is_supervised() ? kMaxStoredDescriptors : 0);
+  if (legacy.state.empty()) {
+    return;
+  }
+  const storage::HandoverFile file(state_folder);
+  const std::uint64_t serial = storage::random_u64();
+  const Result<void> put = file.put({serial, legacy.descriptors.size(), std::move(legacy.state)});
+  if (put) {
+    store_descriptors(serial, legacy.descriptors);
+    return;
+  }
+  log.write({LogLevel::warn,
+             "handover_failed",
+             fmt::format("{} {}; NFSv4 clients will have to reclaim their opens and locks; check "
+                         "that disk and its free space",
+                         file.path().string(), put.error().message),
+             {{"file", file.path().string()}}});
 }
 
 }  // namespace rpcrdma::rpcrdmad

@@ -6,6 +6,7 @@
 #include "rpcrdma/event_loop.hpp"
 #include "rpcrdma/log.hpp"
 #include "rpcrdma/server.hpp"
+#include "server/file_service.hpp"
 
 // What passes from one daemon to the next, through the state folder, whose lock must be held.
 // Nothing here is fatal: what cannot be passed on is logged.
@@ -15,5 +16,13 @@ namespace rpcrdma::rpcrdmad {
 /// runs.
 void carry_replies(Server& server, EventLoop& loop, const std::filesystem::path& state_folder,
                    const std::shared_ptr<Logger>& log);
+
+/// Takes over the last server's NFSv4 clients, if it stopped in good order. Otherwise they reclaim.
+void inherit_clients(server::FileService& service, const std::filesystem::path& state_folder,
+                     Logger& log);
+
+/// The service must be drained.
+void bequeath_clients(server::FileService& service, const std::filesystem::path& state_folder,
+                      Logger& log);
 
 }  // namespace rpcrdma::rpcrdmad

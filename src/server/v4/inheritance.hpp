@@ -1,0 +1,13 @@
+#pragma once
+
+#include "rpcrdma/result.hpp"
+#include "server/legacy.hpp"
+#include "server/v4/service.hpp"
+
+// What FileService's methods of the same names do.
+namespace rpcrdma::server::v4 {
+
+Legacy bequeath(Service& service, std::size_t max_descriptors);
+Result<Inherited> inherit(Service& service, Legacy& legacy);
+
+}  // namespace rpcrdma::server::v4

@@ -1,0 +1,214 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "rpcrdma/result.hpp"
+#include "server/v4/tables.hpp"
+
+/// The tables as one daemon hands them to the next. The XDR of Snapshot is a stored format: a
+/// change to any list of fields here needs a new version, and a way to read this one.
+namespace rpcrdma::server::v4::snapshot {
+
+inline constexpr std::uint32_t kVersion = 1;
+
+/// The size of the file is the real bound of every array.
+inline constexpr std::size_t kMaxItems = std::size_t{1} << 24;
+
+struct Peer {
+  std::string host;
+  std::uint32_t port = 0;
+
+  static void fields(auto& self, auto& wire) {
+    wire.text(self.host, wire::kMaxOpaque);
+    wire(self.port);
+  }
+};
+
+struct User {
+  std::uint32_t uid = 0;
+  std::uint32_t gid = 0;
+  std::vector<std::uint32_t> groups;
+
+  static void fields(auto& self, auto& wire) {
+    wire(self.uid, self.gid);
+    wire.array(self.groups, Credentials::kMaxGroups);
+  }
+};
+
+struct Bulk {
+  std::uint32_t position = 0;
+  std::string data;
+
+  static void fields(auto& self, auto& wire) {
+    wire(self.position);
+    wire.text(self.data, kMaxMessageSize);
+  }
+};
+
+struct KeptReply {
+  std::string stream;
+  std::vector<Bulk> bulk;
+
+  static void fields(auto& self, auto& wire) {
+    wire.text(self.stream, kMaxMessageSize);
+    wire.array(self.bulk, kMaxItems);
+  }
+};
+
+/// One that has been used.
+struct Slot {
+  std::uint32_t number = 0;
+  std::uint32_t sequence = 0;
+  std::uint64_t fingerprint = 0;
+  std::optional<KeptReply> reply;
+
+  static void fields(auto& self, auto& wire) {
+    wire(self.number, self.sequence, self.fingerprint, self.reply);
+  }
+};
+
+struct Session {
+  wire::SessionId id;
+  std::uint32_t minor_version = 0;
+  wire::ChannelLimits fore;
+  std::vector<Slot> slots;
+  bool wants_callbacks = false;
+  std::uint32_t callback_program = 0;
+  bool has_callback_flavor = false;
+  std::optional<User> callback_user;
+  std::uint32_t callback_sequence = 0;
+
+  static void fields(auto& self, auto& wire) {
+    wire(self.id, self.minor_version, self.fore);
+    wire.array(self.slots, kMaxItems);
+    wire(self.wants_callbacks, self.callback_program, self.has_callback_flavor, self.callback_user,
+         self.callback_sequence);
+  }
+};
+
+struct Open {
+  state::StateNumber number = 0;
+  std::uint32_t file = 0;  ///< An index into the snapshot's files.
+  std::string owner;
+  std::uint32_t sequence = 0;
+  std::uint32_t access = 0;
+  std::uint32_t deny = 0;
+  Peer peer;
+  std::optional<User> user;
+  bool any_port = false;
+  std::uint32_t allowed = 0;
+
+  static void fields(auto& self, auto& wire) {
+    wire(self.number, self.file);
+    wire.text(self.owner, wire::kMaxOpaque);
+    wire(self.sequence, self.access, self.deny, self.peer, self.user, self.any_port, self.allowed);
+  }
+};
+
+struct Range {
+  std::uint64_t first = 0;
+  std::uint64_t last = 0;
+  bool exclusive = false;
+
+  static void fields(auto& self, auto& wire) { wire(self.first, self.last, self.exclusive); }
+};
+
+struct Locks {
+  state::StateNumber number = 0;
+  std::string owner;
+  std::uint32_t sequence = 0;
+  bool revoked = false;
+  std::vector<state::StateNumber> opens;  ///< They tell the file.
+  std::vector<Range> ranges;
+
+  static void fields(auto& self, auto& wire) {
+    wire(self.number);
+    wire.text(self.owner, wire::kMaxOpaque);
+    wire(self.sequence, self.revoked);
+    wire.array(self.opens, kMaxItems);
+    wire.array(self.ranges, kMaxItems);
+  }
+};
+
+struct Client {
+  wire::ClientId id = 0;
+  std::string owner;
+  wire::Verifier incarnation = 0;
+  state::Principal principal;
+  Peer peer;
+  bool confirmed = false;
+  bool reclaim_complete = false;
+  bool lapsed = false;
+  std::uint32_t silent_seconds = 0;
+  std::uint32_t recent_holdings = 0;
+  std::uint32_t creation_sequence = 0;
+  std::optional<wire::CreateSession::Results> last_creation;
+  std::vector<Session> sessions;
+  std::vector<Open> opens;
+  std::vector<Locks> locks;
+
+  /// A wait for a lock becomes one of these, so that its owner asks again.
+  std::vector<wire::callback::NotifyLock::Arguments> notices;
+
+  static void fields(auto& self, auto& wire) {
+    wire(self.id);
+    wire.text(self.owner, wire::kMaxOpaque);
+    wire(self.incarnation, self.principal, self.peer, self.confirmed, self.reclaim_complete,
+         self.lapsed, self.silent_seconds, self.recent_holdings, self.creation_sequence,
+         self.last_creation);
+    wire.array(self.sessions, kMaxItems);
+    wire.array(self.opens, kMaxItems);
+    wire.array(self.locks, kMaxItems);
+    wire.array(self.notices, kMaxItems);
+  }
+};
+
+struct File {
+  state::FileKey handle;
+  std::uint64_t lane = 0;
+  std::uint64_t inode = 0;
+  std::string name;
+  std::optional<std::uint32_t> descriptor;  ///< An index into the legacy's.
+
+  static void fields(auto& self, auto& wire) {
+    wire.text(self.handle, wire::FileHandle::kCapacity);
+    wire(self.lane, self.inode);
+    wire.text(self.name, kMaxMessageSize);
+    wire(self.descriptor);
+  }
+};
+
+struct Snapshot {
+  std::uint32_t version = kVersion;
+  std::uint32_t lease_seconds = 0;
+  state::StateNumber last_state = 0;
+  std::vector<File> files;
+  std::vector<Client> clients;
+
+  /// The rest of a grace period: those who may still reclaim, and for how long.
+  std::vector<nfs::Text<wire::kMaxOpaque>> awaited;
+  std::uint32_t grace_seconds = 0;
+
+  static void fields(auto& self, auto& wire) {
+    wire(self.version, self.lease_seconds, self.last_state);
+    wire.array(self.files, kMaxItems);
+    wire.array(self.clients, kMaxItems);
+    wire.array(self.awaited, kMaxItems);
+    wire(self.grace_seconds);
+  }
+};
+
+/// No call may be running. The files have no descriptors yet.
+Snapshot take(const state::Tables& tables, TimePoint now);
+
+// An error's message is a predicate, such as "is damaged".
+Result<Snapshot> parse(std::span<const std::byte> bytes);
+
+/// Fills tables that have only their limits and the records from disk, in place of the grace period
+/// that those began, or changes nothing. The kernel knows nothing of the files and locks yet.
+Result<void> restore(state::Tables& tables, const Snapshot& snapshot, TimePoint now);
+
+}  // namespace rpcrdma::server::v4::snapshot

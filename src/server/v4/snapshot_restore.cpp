@@ -1,0 +1,213 @@
+// From a snapshot to the tables. Whatever the rules take for granted is checked first.
+
+#include <algorithm>
+
+#include "server/v4/rules.hpp"
+#include "server/v4/snapshot.hpp"
+
+namespace rpcrdma::server::v4::snapshot {
+namespace {
+
+Error unusable(std::string predicate) { return {ErrorCode::system, EIO, std::move(predicate)}; }
+
+/// None if its interface has gone since.
+Address revived(const Peer& peer) {
+  return Address::parse(peer.host, static_cast<std::uint16_t>(peer.port)).value_or(Address());
+}
+
+std::optional<Credentials> revived(const std::optional<User>& user) {
+  return user ? std::optional(Credentials{user->uid, user->gid, user->groups}) : std::nullopt;
+}
+
+Buffer revived(const std::string& bytes) {
+  return Buffer::copy_of(std::as_bytes(std::span(bytes)));
+}
+
+Message revived(const KeptReply& kept) {
+  Message reply{revived(kept.stream)};
+  for (const Bulk& item : kept.bulk) {
+    reply.bulk.push_back(
+        {std::min<std::size_t>(item.position, kept.stream.size()), revived(item.data)});
+  }
+  return reply;
+}
+
+bool restore_session(state::Tables& tables, state::Client& client, const Session& kept) {
+  if (tables.sessions.contains(kept.id) || kept.fore.slots == 0 ||
+      kept.fore.slots > tables.limits.slots) {
+    return false;
+  }
+  client.sessions.push_back(kept.id);
+  state::Session& session = tables.sessions[kept.id];
+  session = {.client = client.id,
+             .minor_version = kept.minor_version,
+             .fore = kept.fore,
+             .back = {.wanted = kept.wants_callbacks,
+                      .program = kept.callback_program,
+                      .has_flavor = kept.has_callback_flavor,
+                      .credentials = revived(kept.callback_user),
+                      .sequence = kept.callback_sequence}};
+  session.slots.resize(kept.fore.slots);
+  for (const Slot& slot : kept.slots) {
+    if (slot.number >= session.slots.size()) {
+      return false;
+    }
+    session.slots[slot.number] = {
+        .phase = state::Slot::Phase::answered,
+        .sequence = slot.sequence,
+        .fingerprint = slot.fingerprint,
+        .reply = slot.reply ? std::optional(revived(*slot.reply)) : std::nullopt};
+  }
+  return true;
+}
+
+bool is_new_number(const state::Tables& tables, const state::Client& client,
+                   state::StateNumber number) {
+  return number <= tables.last_state && !client.opens.contains(number) &&
+         !client.locks.contains(number);
+}
+
+bool restore_open(state::Tables& tables, state::Client& client, const Open& kept,
+                  const std::vector<File>& files) {
+  if (kept.file >= files.size() || !is_new_number(tables, client, kept.number) ||
+      (kept.access | kept.deny | kept.allowed) > wire::kShareBoth) {
+    return false;
+  }
+  const File& described = files[kept.file];
+  state::File& file = tables.files[described.handle];
+  if (file.opens.contains({client.id, kept.owner})) {
+    return false;
+  }
+  file.lane = described.lane;
+  file.inode = described.inode;
+  file.name = described.name;
+  state::add_open(tables, client, kept.number,
+                  {.file = described.handle,
+                   .owner = kept.owner,
+                   .sequence = kept.sequence,
+                   .access = kept.access,
+                   .deny = kept.deny,
+                   .opener = {revived(kept.peer), revived(kept.user), kept.any_port,
+                              static_cast<storage::Access>(kept.allowed)}});
+  return true;
+}
+
+bool restore_locks(state::Tables& tables, state::Client& client, const Locks& kept) {
+  if (kept.opens.empty() || !client.opens.contains(kept.opens.front()) ||
+      !is_new_number(tables, client, kept.number)) {
+    return false;
+  }
+  state::OwnerLocks locks{.file = client.opens.at(kept.opens.front()).file,
+                          .owner = kept.owner,
+                          .sequence = kept.sequence,
+                          .opens = {kept.opens.begin(), kept.opens.end()},
+                          .revoked = kept.revoked};
+  const bool is_of_one_file = std::ranges::all_of(kept.opens, [&](state::StateNumber number) {
+    return client.opens.contains(number) && client.opens.at(number).file == locks.file;
+  });
+  state::File& file = tables.files.at(locks.file);
+  if (!is_of_one_file ||
+      (kept.revoked ? !kept.ranges.empty() : file.locks.contains({client.id, kept.owner}))) {
+    return false;
+  }
+  for (const Range& range : kept.ranges) {
+    if (range.first > range.last) {
+      return false;
+    }
+    locks.ranges.lock({{range.first, range.last}, range.exclusive});
+  }
+  if (!locks.ranges.empty() && !file.mirror) {
+    file.mirror = std::make_shared<state::LockMirror>();
+  }
+  state::add_locks(tables, client, kept.number, std::move(locks));
+  return true;
+}
+
+bool restore_client(state::Tables& tables, const Client& kept, const std::vector<File>& files,
+                    TimePoint now) {
+  if (tables.clients.contains(kept.id) ||
+      (kept.confirmed ? tables.confirmed : tables.unconfirmed).contains(kept.owner)) {
+    return false;
+  }
+  // The pause does not count against a lease, and half of one is left in which to connect again.
+  const Duration silence = std::chrono::seconds(kept.silent_seconds);
+  state::Client& client = state::add_client(
+      tables, {.id = kept.id,
+               .owner = kept.owner,
+               .incarnation = kept.incarnation,
+               .principal = kept.principal,
+               .peer = revived(kept.peer),
+               .confirmed = kept.confirmed,
+               .reclaim_complete = kept.reclaim_complete,
+               .lapsed = kept.lapsed,
+               .renewed = now - (kept.lapsed ? silence
+                                             : std::min(silence, Duration(tables.lease_time) / 2)),
+               .creation_sequence = kept.creation_sequence,
+               .last_creation = kept.last_creation});
+  for (const auto& notice : kept.notices) {
+    if (notice.owner.client == client.id &&
+        client.notices.size() < tables.limits.notices_per_client) {
+      client.notices.push_back(notice);
+    }
+  }
+  if (kept.confirmed && !kept.lapsed) {
+    state::record_holdings(tables, client, kept.recent_holdings);
+  }
+  using std::ranges::all_of;
+  return all_of(kept.sessions, [&](auto& one) { return restore_session(tables, client, one); }) &&
+         all_of(kept.opens, [&](auto& one) { return restore_open(tables, client, one, files); }) &&
+         all_of(kept.locks, [&](auto& one) { return restore_locks(tables, client, one); });
+}
+
+/// Grace goes on only if the last server was in the middle of it.
+void restore_grace(state::Tables& tables, const Snapshot& snapshot, state::Records on_disk,
+                   TimePoint now) {
+  state::Records awaited;
+  for (const auto& [owner] : snapshot.awaited) {
+    if (const auto found = on_disk.find(owner); found != on_disk.end()) {
+      awaited.insert(*found);
+    }
+  }
+  state::begin_grace(tables, std::move(awaited), now);
+  tables.grace_ends =
+      std::min(tables.grace_ends, now + std::chrono::seconds(snapshot.grace_seconds));
+  tables.records = std::move(on_disk);
+}
+
+}  // namespace
+
+Result<Snapshot> parse(std::span<const std::byte> bytes) {
+  if (XdrReader(bytes).get_u32() > kVersion) {
+    return unusable("is from a later release");
+  }
+  XdrReader reader(bytes);
+  std::optional<Snapshot> snapshot = nfs::decode<Snapshot>(reader);
+  if (!snapshot || snapshot->version != kVersion || reader.remaining() > 0) {
+    return unusable("is damaged");
+  }
+  return std::move(*snapshot);
+}
+
+Result<void> restore(state::Tables& tables, const Snapshot& snapshot, TimePoint now) {
+  // A client asks for the length of the lease only when it makes a new client id.
+  if (tables.lease_time.count() < snapshot.lease_seconds) {
+    return Error{ErrorCode::system, ESTALE, "is of clients that count on a longer lease"};
+  }
+  state::Tables next{
+      .limits = tables.limits, .lease_time = tables.lease_time, .last_state = snapshot.last_state};
+  restore_grace(next, snapshot, tables.records, now);
+  for (const Client& client : snapshot.clients) {
+    if (!restore_client(next, client, snapshot.files, now)) {
+      return unusable("is damaged");
+    }
+  }
+  for (const auto& [owner, record] : tables.records) {
+    if (!next.confirmed.contains(owner) && !next.awaited.contains(owner)) {
+      state::forget_record(next, owner);
+    }
+  }
+  tables = std::move(next);
+  return {};
+}
+
+}  // namespace rpcrdma::server::v4::snapshot
