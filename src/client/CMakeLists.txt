@@ -4,7 +4,7 @@ rpcrdma_add_layer(client
           file_system.cpp file_system_acls.cpp file_system_data.cpp file_system_lookup.cpp
           file_system_names.cpp in_doubt.cpp known_acls.cpp listing.cpp name_cache.cpp node.cpp
           file_locks.cpp file_system_extents.cpp file_system_xattrs.cpp lock_set.cpp protocol.cpp
-          transfer_size.cpp v3_conversions.cpp v3_mount.cpp v3_protocol.cpp waiting.cpp
+          transfer_size.cpp v3_conversions.cpp v3_mount.cpp v3_paths.cpp v3_protocol.cpp waiting.cpp
           write_behind.cpp
           negotiation.cpp
   USES rpcrdma

@@ -23,6 +23,11 @@ class Channel {
   /// An interruption cancels the call. The fence, if any, is kept until the call is settled.
   Async<Result<Reply>> call(Call call, Interruption* interruption = nullptr, Fence fence = nullptr);
 
+  /// As Client::call, for those who are no coroutine. The channel must not be closed.
+  void call_then(Call call, ReplyHandler on_reply) {
+    client_->call(std::move(call), std::move(on_reply));
+  }
+
   /// Waits before a retry. An interruption or close() cuts it short.
   Async<void> pause(Interruption* interruption, Duration delay);
 

@@ -7,10 +7,33 @@
 #include <vector>
 
 #include "client/negotiation.hpp"
+#include "client/v3_paths.hpp"
 #include "support/printable.hpp"
 
 namespace rpcrdma::client {
 namespace {
+
+ClientOptions one_path_like(const ClientOptions& model) {
+  return {.logger = model.logger,
+          .family = model.family,
+          .reserved_port = model.reserved_port,
+          .traffic_class = model.traffic_class,
+          .memory_registration = model.memory_registration,
+          .memory_budget = model.memory_budget,
+          .reply_timeout = model.reply_timeout,
+          .max_retries = model.max_retries,
+          .silence_timeout = model.silence_timeout,
+          .idle_timeout = model.idle_timeout};
+}
+
+std::unique_ptr<Channel> make_paths(EventLoop& loop, Url server, const ClientOptions& model,
+                                    bool with_fallback) {
+  ClientOptions options = one_path_like(model);
+  options.connections = model.connections;
+  options.hosts = model.hosts;
+  options.fallback_port = with_fallback ? model.fallback_port : std::nullopt;
+  return std::make_unique<Channel>(loop, std::move(server), std::move(options));
+}
 
 /// Connects by the named transport, or by the best that works, and says why if that is not RDMA.
 Async<Result<Attachment>> open_channel(EventLoop& loop, const ConnectSettings& settings) {
@@ -23,8 +46,14 @@ Async<Result<Attachment>> open_channel(EventLoop& loop, const ConnectSettings& s
   for (const Transport transport : candidates) {
     const Url url{transport, settings.host, settings.port.value_or(default_port(transport))};
     Attachment attachment;
-    attachment.channel = make_channel(loop, url, settings);
-    const Result<void> connected = co_await attachment.channel->connect();
+    // With its fallback, the first candidate would always seem to work.
+    attachment.channel = make_paths(loop, url, settings.rpc, settings.transport.has_value());
+    Result<void> connected = co_await attachment.channel->connect();
+    if (connected && !settings.transport && settings.rpc.fallback_port &&
+        transport != Transport::tcp) {
+      attachment.channel = make_paths(loop, url, settings.rpc, true);
+      connected = co_await attachment.channel->connect();
+    }
     if (connected) {
       if (!errors.empty()) {
         attachment.fallback_notice =
@@ -72,28 +101,25 @@ std::optional<Duration> patience_of(const ClientOptions& rpc) {
 }
 
 std::optional<Address> peer_of(const Channel& channel) {
-  const ClientStatus status = channel.status();
-  if (status.connections.empty() ||
-      status.connections.front().peer.family() == AddressFamily::any) {
-    return std::nullopt;
+  if (const std::optional<ConnectionStatus> first = channel.first_connection()) {
+    return first->peer;
   }
-  return status.connections.front().peer;
+  const ClientStatus status = channel.status();
+  std::optional<Address> peer;
+  for (const ConnectionStatus& connection : status.connections) {
+    if (connection.state == ConnectionState::connected) {
+      return connection.peer;
+    }
+    if (!peer && connection.peer.family() != AddressFamily::any) {
+      peer = connection.peer;
+    }
+  }
+  return peer;
 }
 
 std::unique_ptr<Channel> make_channel(EventLoop& loop, Url server,
                                       const ConnectSettings& settings) {
-  const ClientOptions& model = settings.rpc;
-  return std::make_unique<Channel>(loop, std::move(server),
-                                   ClientOptions{.logger = model.logger,
-                                                 .family = model.family,
-                                                 .reserved_port = model.reserved_port,
-                                                 .traffic_class = model.traffic_class,
-                                                 .memory_registration = model.memory_registration,
-                                                 .memory_budget = model.memory_budget,
-                                                 .reply_timeout = model.reply_timeout,
-                                                 .max_retries = model.max_retries,
-                                                 .silence_timeout = model.silence_timeout,
-                                                 .idle_timeout = model.idle_timeout});
+  return std::make_unique<Channel>(loop, std::move(server), one_path_like(settings.rpc));
 }
 
 Async<Result<Attachment>> attach(EventLoop& loop, const ConnectSettings& settings) {
@@ -104,6 +130,9 @@ Async<Result<Attachment>> attach(EventLoop& loop, const ConnectSettings& setting
   const Result<void> mounted = co_await negotiate(loop, settings, *attachment);
   if (!mounted) {
     co_return mounted.error();
+  }
+  if (attachment->version == NfsVersion::v3) {
+    v3::vet_paths(settings, *attachment);
   }
   if (!attachment->fallback_notice.empty() && settings.rpc.logger) {
     log_fallback(*attachment, *settings.rpc.logger);

@@ -61,7 +61,7 @@ std::optional<Duration> patience_of(const ClientOptions& rpc);
 /// The address that the channel uses or last tried.
 std::optional<Address> peer_of(const Channel& channel);
 
-/// A channel to `server` with the options in `settings`, not yet connected.
+/// A channel with one path to `server` and the options in `settings`, not yet connected.
 std::unique_ptr<Channel> make_channel(EventLoop& loop, Url server, const ConnectSettings& settings);
 
 }  // namespace rpcrdma::client

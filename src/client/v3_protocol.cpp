@@ -7,6 +7,7 @@
 
 #include "client/transfer_size.hpp"
 #include "client/v3_conversions.hpp"
+#include "client/v3_paths.hpp"
 #include "nfs/acl_hints.hpp"
 
 namespace rpcrdma::client::v3 {
@@ -294,8 +295,11 @@ class V3Protocol final : public Protocol {
   }
 
   static Call signed_copy(const Call& model, const Caller& caller) {
-    return {model.program,           model.version,          model.procedure,    caller.credentials,
-            model.arguments.share(), model.max_results_size, model.max_bulk_size};
+    Call copy{model.program,      model.version,           model.procedure,
+              caller.credentials, model.arguments.share(), model.max_results_size,
+              model.max_bulk_size};
+    copy.may_move = may_run_twice(model);
+    return copy;
   }
 
   int errno_of(const Error& error) const {

@@ -56,8 +56,9 @@ std::string_view host_of(std::string_view peer) {
 bool belongs_to_outage(const LogRecord& record) { return !text_field(record, "outage").empty(); }
 
 bool ends_outage(const LogRecord& record) {
-  constexpr std::array<std::string_view, 5> kEndings{"connected", "answered", "listening",
-                                                     "exported", "unexported"};
+  constexpr std::array<std::string_view, 7> kEndings{"connected",     "answered",   "listening",
+                                                     "exported",      "unexported", "server_back",
+                                                     "fallback_ended"};
   return belongs_to_outage(record) && std::ranges::count(kEndings, record.event) > 0;
 }
 

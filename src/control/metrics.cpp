@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <set>
 #include <vector>
 
@@ -176,13 +177,24 @@ void sample_mount(const Sampler& out, const Json& mount) {
     return;
   }
   double reconnects = 0;
-  double outage_ms = 0;
+  double paths_down = 0;
+  std::optional<double> outage_ms;
   for (const Json& connection : part(mount, "connections")) {
     reconnects += number_at(connection, "reconnects");
-    outage_ms = std::max(outage_ms, number_at(connection, "outage_ms"));
+    if (part(connection, "use") != "standby") {
+      // The server is lost for only as long as every path has been.
+      const double own = number_at(connection, "outage_ms");
+      outage_ms = std::min(own, outage_ms.value_or(own));
+      paths_down += part(connection, "state") == "connecting" ? 1 : 0;
+    }
   }
   out.counter("reconnects_total", "Connections opened after a loss.", reconnects);
-  out.gauge("outage_seconds", "How long the server has been lost, or 0.", outage_ms / 1000);
+  out.gauge("outage_seconds", "How long the server has been lost, or 0.",
+            outage_ms.value_or(0) / 1000);
+  out.gauge("paths_down", "Connections that are wanted and not open.", paths_down);
+  out.gauge("on_fallback", "Whether calls go by tcp because RDMA does not work.",
+            part(mount, "on_fallback") == true ? 1 : 0);
+  out.counter("fallbacks_total", "Moves from RDMA to tcp.", number_at(mount, "fallbacks"));
   out.counter("replayed_calls_total", "Calls that were sent again.", number_at(mount, "replayed"));
   out.gauge("calls_waiting", "Calls that have not ended.", number_at(mount, "waiting"));
   out.gauge("unwritten_bytes", "Data that is not yet on the server's stable storage.",

@@ -65,6 +65,8 @@ Json describe(const ConnectionStatus& connection) {
 
 Json describe_with_history(const ConnectionStatus& connection) {
   Json json = describe(connection);
+  json["use"] = to_string(connection.use);
+  json["answered"] = connection.answered;
   json["reconnects"] = connection.reconnects;
   if (!connection.last_error.empty()) {
     json["last_error"] = printable(connection.last_error);
@@ -109,6 +111,8 @@ Json describe_mount(const MountEntry& mount, const MountControls& controls) {
   json["unmounted"] = controls.unmounted && controls.unmounted();
   json["replayed"] = status.replayed;
   json["waiting"] = status.waiting;
+  json["on_fallback"] = status.on_fallback;
+  json["fallbacks"] = status.fallbacks;
   json["unwritten_bytes"] = controls.unwritten_bytes();
   json["connections"] = Json::array();
   for (const ConnectionStatus& connection : status.connections) {

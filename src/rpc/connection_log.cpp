@@ -20,7 +20,7 @@ constexpr std::size_t kMaxOutages = 4096;
 /// A server that nobody waits for may be away this long, as for a restart, before that is trouble.
 constexpr Duration kHarmlessAbsence = std::chrono::seconds(10);
 
-constexpr const char* kLostServer = "server";
+constexpr const char* kLostRdma = "rdma";
 
 std::string lost_client(const Address& peer) { return "client " + peer.host(); }
 std::string lost_listener(const Url& url) { return "listener " + url.to_string(); }
@@ -46,6 +46,9 @@ void add_fault(LogRecord& record, const Fault& fault) {
 }
 
 void add_outage(LogRecord& record, const std::string& lost, Duration length) {
+  if (lost.empty()) {
+    return;
+  }
   record.fields.push_back({"outage", lost});
   record.fields.push_back({"outage_ms", length / std::chrono::milliseconds(1)});
 }
@@ -127,13 +130,13 @@ void ConnectionLog::connected(const ConnectionStatus& connection,
     note_return(record, lost_client(connection.peer));
   } else if (recovery) {
     if (!recovery->needs_answer) {
-      outages_.erase(kLostServer);
-      add_outage(record, kLostServer, lost_for);
+      outages_.erase(lost_);
+      add_outage(record, lost_, lost_for);
     }
     record.fields.push_back(number("attempts", recovery->attempts));
     record.fields.push_back(number("replayed", recovery->replayed));
   } else {
-    note_return(record, kLostServer);  // Dialing paused, once no call wanted the server any more.
+    note_return(record, lost_);  // Dialing paused, once no call wanted the server any more.
   }
   write(std::move(record));
 }
@@ -141,7 +144,7 @@ void ConnectionLog::connected(const ConnectionStatus& connection,
 void ConnectionLog::answered(const ConnectionStatus& connection) {
   LogRecord record = about(connection, LogLevel::info, "answered",
                            connection.peer.to_string() + " answers calls again");
-  note_return(record, kLostServer);
+  note_return(record, lost_);
   write(std::move(record));
 }
 
@@ -162,7 +165,7 @@ void ConnectionLog::closed(const ConnectionStatus& connection, const Fault& faul
   if (role_ == transport::Role::server) {
     note_departure(record, connection, is_missed);
   } else if (reconnecting) {
-    note_loss(record, kLostServer, std::nullopt);  // Its failed attempts are the reminders.
+    note_loss(record, lost_, std::nullopt);  // Its failed attempts are the reminders.
   }
   write(std::move(record));
 }
@@ -201,7 +204,7 @@ void ConnectionLog::connect_failed(const ConnectionStatus& connection, const Url
   add_fault(record, fault);
   record.fields.push_back(number("in_flight", connection.in_flight));
   if (outage) {
-    add_outage(record, kLostServer, lost_for);
+    add_outage(record, lost_, lost_for);
     record.fields.push_back(number("attempts", outage->attempts));
   }
   write(std::move(record));
@@ -226,6 +229,50 @@ void ConnectionLog::call_failed(const ConnectionStatus& connection, transport::X
       fmt::format("{}: {} (xid {:#010x}) failed alone: {}", subject(connection), call, xid, cause));
   record.fields.push_back(number("xid", xid));
   write_rationed(std::move(record));
+}
+
+void ConnectionLog::path_restored(const ConnectionStatus& connection, Duration healthy_for) {
+  write(about(connection, LogLevel::info, "path_restored",
+              fmt::format("{} has been healthy for {}, and takes its share of calls again",
+                          subject(connection), spell_duration(healthy_for))));
+}
+
+void ConnectionLog::server_lost(Duration gap, std::size_t waiting, const std::string& cause) {
+  LogRecord record{LogLevel::warn,
+                   "server_lost",
+                   fmt::format("no path reaches the server: {}; {} waiting, still trying", cause,
+                               spell_count(waiting, "call")),
+                   {number("in_flight", waiting)}};
+  add_outage(record, lost_, server_lost_for(gap));
+  write(std::move(record));
+}
+
+void ConnectionLog::server_back(const ConnectionStatus& connection) {
+  if (outages_.contains(lost_)) {
+    LogRecord record = about(connection, LogLevel::info, "server_back",
+                             "the server is reached at " + connection.peer.to_string());
+    note_return(record, lost_);
+    write(std::move(record));
+  }
+}
+
+void ConnectionLog::fallback_began(const ConnectionStatus& standby,
+                                   const ConnectionStatus& failed) {
+  LogRecord record =
+      about(standby, LogLevel::warn, "fallback_began",
+            fmt::format("calls go to {} on tcp until {} works: {}", standby.peer.to_string(),
+                        to_string(failed.transport),
+                        failed.last_error.empty() ? "it has not answered" : failed.last_error));
+  note_loss(record, kLostRdma, std::nullopt);
+  write(std::move(record));
+}
+
+void ConnectionLog::fallback_ended(const ConnectionStatus& trusted) {
+  LogRecord record = about(trusted, LogLevel::info, "fallback_ended",
+                           fmt::format("calls leave tcp, and go to {} on {}",
+                                       trusted.peer.to_string(), to_string(trusted.transport)));
+  note_return(record, kLostRdma);
+  write(std::move(record));
 }
 
 void ConnectionLog::listening(const Url& url) {
@@ -253,7 +300,7 @@ void ConnectionLog::listen_failed(const Url& url, const Fault& fault, LogLevel l
 }
 
 Duration ConnectionLog::server_lost_for(Duration gap) {
-  TimePoint& began = outages_.try_emplace(kLostServer, scheduler_).first->second.began;
+  TimePoint& began = outages_.try_emplace(lost_, scheduler_).first->second.began;
   const TimePoint now = scheduler_.now();
   began = std::min(began, now - gap);
   return now - began;

@@ -27,8 +27,10 @@ struct Recovery {
 
 class ConnectionLog {
  public:
-  ConnectionLog(Scheduler& scheduler, std::shared_ptr<Logger> logger, transport::Role role)
-      : scheduler_(scheduler), logger_(std::move(logger)), role_(role) {}
+  /// A client's records name their outage `lost`, and none if that is empty.
+  ConnectionLog(Scheduler& scheduler, std::shared_ptr<Logger> logger, transport::Role role,
+                std::string lost = "server")
+      : scheduler_(scheduler), logger_(std::move(logger)), role_(role), lost_(std::move(lost)) {}
 
   void connected(const ConnectionStatus& connection, const std::optional<Recovery>& recovery);
   void answered(const ConnectionStatus& connection);
@@ -46,6 +48,13 @@ class ConnectionLog {
   /// One call failed and its connection lives on. Rationed.
   void call_failed(const ConnectionStatus& connection, transport::Xid xid, const std::string& call,
                    const std::string& cause);
+
+  // For a client with several paths.
+  void path_restored(const ConnectionStatus& connection, Duration healthy_for);
+  void server_lost(Duration gap, std::size_t waiting, const std::string& cause);
+  void server_back(const ConnectionStatus& connection);  ///< Nothing, unless it was lost.
+  void fallback_began(const ConnectionStatus& standby, const ConnectionStatus& failed);
+  void fallback_ended(const ConnectionStatus& trusted);
 
   void listening(const Url& url);
   void listen_failed(const Url& url, const Fault& fault, LogLevel level);
@@ -85,6 +94,7 @@ class ConnectionLog {
   Scheduler& scheduler_;
   std::shared_ptr<Logger> logger_;
   transport::Role role_;
+  std::string lost_;
 
   std::map<std::string, Outage> outages_;            ///< By what is lost.
   std::map<std::string, std::size_t> open_by_host_;  ///< A server's connections.

@@ -14,12 +14,15 @@ namespace rpcrdma::rpc {
 Environment Environment::real(EventLoop& loop) {
   std::array<char, HOST_NAME_MAX + 1> host_name{};
   ::gethostname(host_name.data(), HOST_NAME_MAX);
+  std::random_device chance;
+  std::uniform_int_distribution<std::uint64_t> any_word;
   Environment environment{.scheduler = loop,
                           .resolver = make_system_resolver(loop),
                           .network = fabric::make_socket_network(loop),
                           .verbs_fabric = fabric::make_verbs_fabric(loop),
-                          .seed = std::random_device()(),
-                          .host_name = host_name.data()};
+                          .seed = chance(),
+                          .host_name = host_name.data(),
+                          .token = introduction::Token{any_word(chance), any_word(chance)}};
   environment.soft_fabric = fabric::make_soft_fabric(loop, *environment.network);
   return environment;
 }

@@ -2,11 +2,13 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "base/resolver.hpp"
 #include "fabric/fabric.hpp"
 #include "fabric/stream.hpp"
+#include "rpc/introduction.hpp"
 #include "rpcrdma/event_loop.hpp"
 #include "transport/channel.hpp"
 #include "transport/settings.hpp"
@@ -30,6 +32,9 @@ struct Environment {
   std::uint32_t seed = 0;  ///< For XIDs and jitter.
   std::string host_name;
   transport::Tuning tuning;
+
+  /// A server with none is like those of others, and answers no introduction.
+  std::optional<introduction::Token> token;
 };
 
 }  // namespace rpcrdma::rpc

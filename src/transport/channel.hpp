@@ -88,6 +88,9 @@ class Channel {
   /// Addresses, what was negotiated, and what is waiting.
   virtual ConnectionStatus status() const = 0;
 
+  /// How many of its own calls an open channel of a client may have in flight now.
+  virtual std::uint32_t slots() const = 0;
+
   /// The most forward calls that this end will ever allow in flight.
   virtual std::uint32_t max_slots() const = 0;
 };

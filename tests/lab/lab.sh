@@ -12,6 +12,8 @@ lab_build=$(realpath -e "${1:?usage: $0 BUILD_FOLDER [SCENARIO...]}")
 lab_chosen=("${@:2}")
 # Seconds that one command or wait may take. It only catches hangs: a loaded host is many times slower.
 RPCRDMA_TEST_PATIENCE=${RPCRDMA_TEST_PATIENCE:-180}
+# A test that sets this to 2 also gets eth1, on 198.51.100.0/24.
+lab_cables=1
 
 # shellcheck source=tests/system/lib.sh
 source "$lab_source/tests/system/lib.sh"
@@ -67,14 +69,18 @@ start_systemd() {
   on "$1" await_systemd
 }
 
-# Every packet is lost and both ends keep their carrier, as when a switch between them fails.
+# cut_cable [2]: every packet is lost and both ends keep their carrier, as when a switch between
+# them fails.
+# shellcheck disable=SC2120  # Most tests have one cable.
 cut_cable() {
-  monitor server '{"execute": "object-add", "arguments":
-    {"qom-type": "filter-redirector", "id": "cut", "netdev": "cable", "outdev": "void"}}'
+  monitor server "$(jq -cn --arg n "${1-}" '{execute: "object-add", arguments: {
+    "qom-type": "filter-redirector", id: "cut\($n)", netdev: "cable\($n)", outdev: "void\($n)"}}')"
 }
 
+# mend_cable [2]
+# shellcheck disable=SC2120
 mend_cable() {
-  monitor server '{"execute": "object-del", "arguments": {"id": "cut"}}'
+  monitor server "{\"execute\": \"object-del\", \"arguments\": {\"id\": \"cut${1-}\"}}"
 }
 
 # attach_disk GUEST FILE: a raw image on the host becomes /dev/vda, once virtio_blk is loaded.

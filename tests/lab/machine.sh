@@ -28,11 +28,16 @@ make_initramfs() {
 # start_qemu GUEST: the server listens on the cable's socket, so it has to start first.
 start_qemu() {
   local guest=$1 dir=$lab_dir/$1 listens=off mac=52:54:00:00:00:01 shares=() share
+  local second_cable=()
   [[ $guest == client ]] || listens=on mac=52:54:00:00:00:02
   for share in usr=/usr etc=/etc "cache=$lab_cache" "source=$lab_source" "build=$lab_build"; do
     share=${share//,/,,}
     shares+=(-virtfs "local,mount_tag=${share%%=*},path=${share#*=},security_model=none,multidevs=remap,readonly=on")
   done
+  if ((lab_cables == 2)); then
+    second_cable=(-netdev "stream,id=cable2,server=$listens,addr.type=unix,addr.path=$lab_dir/cable2"
+      -device "virtio-net-pci,netdev=cable2,romfile=,mac=${mac/00:00:00/00:00:01}")
+  fi
   # One processor, because QEMU 7.2's emulation of two races with the kernel's patching of its code.
   # The death signal covers the one exit that no trap sees, SIGKILL.
   setpriv --pdeathsig KILL qemu-system-x86_64 -name "$guest" \
@@ -44,6 +49,7 @@ start_qemu() {
     -device virtserialport,chardev=agent,nr=1 \
     -netdev "stream,id=cable,server=$listens,addr.type=unix,addr.path=$lab_dir/cable" \
     -device "virtio-net-pci,netdev=cable,romfile=,mac=$mac" -chardev null,id=void \
+    "${second_cable[@]}" -chardev null,id=void2 \
     -virtfs "local,mount_tag=run,path=$lab_dir,security_model=none" "${shares[@]}" \
     </dev/null >"$dir/logs/qemu" 2>&1 &
   qemu_pids[$guest]=$!
@@ -75,10 +81,11 @@ start_guest() {
 
 start_guests() {
   local client_answer server_answer
-  rm -f "$lab_dir/cable"
+  rm -f "$lab_dir"/cable{,2}
   start_guest server
   exec {server_answer}<>"$lab_dir/server/jobs/boot/answer"
   wait_until "the server's end of the cable" test -S "$lab_dir/cable"
+  ((lab_cables == 1)) || wait_until 'its end of the second cable' test -S "$lab_dir/cable2"
   start_guest client
   exec {client_answer}<>"$lab_dir/client/jobs/boot/answer"
 

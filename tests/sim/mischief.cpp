@@ -41,6 +41,10 @@ void Mischief::strike() {
   Random& random = site_.random();
   Site::Caller& caller = site_.callers[random.between(0, site_.callers.size() - 1)];
   Host& host = random.chance(50) ? site_.server_host : caller.host;
+  if (site_.has_several_paths && random.chance(35)) {
+    strike_path(host);
+    return;
+  }
   switch (random.between(0, 9)) {
     case 0:
     case 1:
@@ -89,6 +93,22 @@ void Mischief::strike_network(Host& host) {
     default:
       machine.unplugged = true;
       lasting(host, "cable cut", [&machine] { machine.unplugged = false; });
+  }
+}
+
+void Mischief::strike_path(Host& host) {
+  Machine& machine = host.machine;
+  const std::uint32_t choice = site_.random().between(0, 3);
+  if (choice < machine.cable_cut.size()) {
+    machine.cable_cut[choice] = true;
+    lasting(host, choice == 0 ? "first cable cut" : "second cable cut",
+            [&machine, choice] { machine.cable_cut[choice] = false; });
+  } else if (choice == 2) {
+    machine.rdma_blocked = true;
+    lasting(host, "RDMA blocked", [&machine] { machine.rdma_blocked = false; });
+  } else if (const auto ends = machine.ends(); !ends.empty()) {
+    site_.note(machine.name + ": one connection reset");
+    site_.random().pick(ends)->fail({Reason::peer_reset, ECONNABORTED, "it was aborted"});
   }
 }
 

@@ -15,6 +15,7 @@ class Mischief {
  private:
   void strike();
   void strike_network(Host& host);
+  void strike_path(Host& host);
   void strike_card(Host& host);
   void restart_server();
   void refuse_posts(Host& host);

@@ -32,6 +32,22 @@ bool has_come_to_rest(const Site& site) {
          });
 }
 
+/// Every path that failed has earned its way back, and no client is on its fallback.
+bool has_healed(const Site& site) {
+  return std::ranges::all_of(site.callers, [](const Site::Caller& caller) {
+    const ClientStatus client = caller.core->status();
+    const auto is_well = [](const ConnectionStatus& path) {
+      return path.state == ConnectionState::idle ||
+             (path.state == ConnectionState::connected && path.use == PathUse::active);
+    };
+    // An idle client looks at RDMA again with its next call.
+    const bool is_idle = std::ranges::any_of(client.connections, [](const ConnectionStatus& path) {
+      return path.state == ConnectionState::idle && path.transport != Transport::tcp;
+    });
+    return std::ranges::all_of(client.connections, is_well) && (!client.on_fallback || is_idle);
+  });
+}
+
 struct Verdict {
   std::vector<std::string> violations;
   std::uint64_t history = 0;
@@ -57,6 +73,13 @@ Verdict run(std::uint64_t seed, bool verbose) {
        world.violations().empty() && !has_come_to_rest(site); world.run_for(500ms)) {
     if (world.now() > limit) {
       world.violation("a queue, a call or some memory is still held when all work is done");
+    }
+  }
+  for (const TimePoint limit = world.now() + 30min;
+       site.has_several_paths && world.violations().empty() && !has_healed(site);
+       world.run_for(5s)) {
+    if (world.now() > limit) {
+      world.violation("a path never earned its way back");
     }
   }
   site.tear_down();

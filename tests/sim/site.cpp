@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <cerrno>
 
 #include "testing/helpers.hpp"
 
@@ -66,6 +67,12 @@ void Site::choose_conditions() {
   server_host.machine.is_iwarp = url.transport == rdma && random().chance(20);
   server_host.card.profile = random().pick(profiles());
   calls_may_fail_alone = server_host.card.profile.refuses_reads && url.transport != tcp;
+  has_several_paths = random().chance(50);
+  if (has_several_paths) {
+    server_host.machine.aliases = {server_host.machine.second_address()};
+    server_host.is_ours = random().chance(70);
+    note(server_host.is_ours ? "the server is ours" : "the server answers no introduction");
+  }
   note(fmt::format("{}{}, server's card {}, {} slots, inline {}, send queue {}, budget {}",
                    url.to_string(), server_host.machine.is_iwarp ? " on iWARP" : "",
                    server_host.card.profile.name, tuning.rdma_slots, tuning.inline_size,
@@ -90,8 +97,42 @@ void Site::add_caller(const std::string& name) {
                         .idle_timeout = random().chance(80) ? 5min : 1s};
   note(fmt::format("{}: card {}, memreg {}, budget {}", name, card.name,
                    to_string(options.memory_registration), options.memory_budget));
+  if (has_several_paths) {
+    choose_paths(options);
+  }
   caller.core =
       std::make_unique<rpc::ClientCore>(caller.host.environment(tuning), url, std::move(options));
+}
+
+void Site::choose_paths(ClientOptions& options) {
+  const Machine& machine = server_host.machine;
+  options.connections = random().between(1, 4);
+  if (url.transport != Transport::tcp && random().chance(50)) {
+    options.fallback_port = default_port(Transport::tcp);
+  }
+  if (random().chance(50)) {
+    options.hosts = {machine.address.host(), machine.second_address().host()};
+  } else if (options.connections == 1) {
+    // Asked to reconnect, a lone path tries the name's other address, where it is a stranger.
+    options.hosts = {machine.address.host()};
+  }
+  options.memory_budget *= std::max(options.connections, 2U);
+  if (random().chance(30)) {
+    options.vet_connection = [this, &process = callers.back().host.process, rejections = 3](
+                                 const ConnectionStatus&,
+                                 Function<void(Result<void>)> verdict) mutable {
+      const bool is_fit = random().chance(80) || --rejections < 0;
+      world().after(
+          random().any_scale(1s), [&process, is_fit, tell = std::move(verdict)]() mutable {
+            process.post([is_fit, tell_now = std::move(tell)] {
+              tell_now(is_fit ? Result<void>() : Error{ErrorCode::denied, EACCES, "it is unfit"});
+            });
+          });
+    };
+  }
+  note(fmt::format("{} connections, {} hosts{}{}", options.connections, options.hosts.size(),
+                   options.fallback_port ? ", fallback" : "",
+                   options.vet_connection ? ", vetted" : ""));
 }
 
 void Site::start_server() {
@@ -104,6 +145,9 @@ void Site::start_server() {
   server->serve(service_->program());
   if (const auto listener = server->listen({url.transport, "0.0.0.0", url.port}); !listener) {
     world().violation(listener.error().message);
+  }
+  if (has_several_paths && url.transport != Transport::tcp) {
+    (void)server->listen({Transport::tcp, "0.0.0.0", default_port(Transport::tcp)});
   }
 }
 

@@ -55,12 +55,16 @@ class Site {
   std::unique_ptr<rpc::ServerCore> server;
   std::function<void(const Errand&)> on_errand_start;
 
+  /// Clients have several paths, and the server listens on `tcp` too.
+  bool has_several_paths = false;
+
   /// A card has refused something for longer than a call can be asked to wait.
   bool calls_may_fail_alone = false;
 
  private:
   void choose_conditions();
   void add_caller(const std::string& name);
+  void choose_paths(ClientOptions& options);
   void audit(const Host& host);
 
   bool verbose_;

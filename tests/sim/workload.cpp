@@ -63,6 +63,7 @@ Errand Workload::invent_errand(std::uint32_t id) {
 void Workload::make_call(Entry& entry) {
   Random& random = site_.random();
   Call call = entry.errand.to_call();
+  call.may_move = !entry.errand.run_once && random.chance(80);
   if (random.chance(8)) {
     call.deadline = 1ns + random.any_scale(10s);
     entry.may_time_out = true;

@@ -8,12 +8,12 @@
 namespace rpcrdma {
 
 struct detail::ClientState {
-  ClientState(EventLoop& event_loop, Url server, ClientOptions options)
+  ClientState(EventLoop& event_loop, const Url& server, ClientOptions options)
       : loop(event_loop),
         owned(on_loop(loop,
                       [&] {
-                        return std::make_unique<rpc::ClientCore>(
-                            rpc::Environment::real(loop), std::move(server), std::move(options));
+                        return std::make_unique<rpc::ClientCore>(rpc::Environment::real(loop),
+                                                                 server, std::move(options));
                       })),
         core(*owned) {}
   ~ClientState() { close(); }

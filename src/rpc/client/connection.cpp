@@ -35,9 +35,6 @@ Connection::Connection(Context context, Dialer::Target target, std::uint32_t see
       graveyard_(context.scheduler) {}
 
 void Connection::need() {
-  if (context_.owner.calls_waiting() == 1) {
-    unanswered_since_ = context_.scheduler.now();
-  }
   if (state_ == ConnectionState::idle) {
     start_dialing(false);
   } else if (state_ == ConnectionState::connecting) {
@@ -105,7 +102,7 @@ void Connection::on_dialed(std::unique_ptr<transport::Channel> channel) {
   context_.log.connected(opened, was_logged_as_down ? std::optional(recovery) : std::nullopt);
   context_.watch.connected(opened);
 
-  context_.owner.on_connected(*this, gap_.failures > 0 || recovery.outage > kBriefGap);
+  context_.owner.on_connected(gap_.failures > 0 || recovery.outage > kBriefGap);
   answer_connects({});
 }
 
@@ -130,15 +127,15 @@ void Connection::log_failure(const Fault& fault) {
   gap_.logged_at = now;
   ConnectionStatus failed = status();
   failed.in_flight = context_.owner.calls_waiting();
-  const bool goes_on = gap_.follows_loss || failed.in_flight > 0;
+  const bool goes_on = gap_.follows_loss || failed.in_flight > 0 || context_.owner.is_wanted();
   const Recovery so_far{now - gap_.began, dialer_.attempts()};
   context_.log.connect_failed(failed, server_, fault,
                               goes_on ? std::optional(so_far) : std::nullopt);
 }
 
-/// Tells those who asked to connect. Dialing goes on if a call waits or a connection was lost.
+/// Tells those who asked to connect. Dialing goes on if it is wanted or a connection was lost.
 void Connection::give_up_connecting(const Fault& fault) {
-  if (!gap_.follows_loss && context_.owner.calls_waiting() == 0) {
+  if (!gap_.follows_loss && context_.owner.calls_waiting() == 0 && !context_.owner.is_wanted()) {
     dialer_.stop();
     state_ = ConnectionState::idle;
   }
@@ -158,7 +155,7 @@ void Connection::on_call(transport::IncomingCall call) {
 }
 
 void Connection::on_reply(Xid xid, Result<Message> reply) {
-  context_.owner.on_reply(*this, xid, std::move(reply));
+  context_.owner.on_reply(xid, std::move(reply));
 }
 
 void Connection::on_undeliverable(Xid xid, const std::string& cause) {
@@ -207,14 +204,23 @@ void Connection::skip_backoff() {
   }
 }
 
-void Connection::shut_down() {
-  if (state_ == ConnectionState::connected) {
-    close({Reason::shutdown, 0, "the client is stopping"}, ConnectionState::idle);
+void Connection::end_rest() {
+  if (dialer_.is_resting()) {
+    skip_backoff();
   }
-  dialer_.stop();
-  state_ = ConnectionState::idle;
+}
+
+void Connection::retire(const Fault& fault) {
+  if (state_ == ConnectionState::connected) {
+    close(fault, ConnectionState::idle);
+  } else {
+    dialer_.stop();
+    state_ = ConnectionState::idle;
+  }
   answer_connects(Error{ErrorCode::cancelled, ECANCELED, "the client was closed"});
 }
+
+void Connection::shut_down() { retire({Reason::shutdown, 0, "the client is stopping"}); }
 
 void Connection::close(const Fault& fault, ConnectionState next) {
   const bool reconnecting = next == ConnectionState::connecting;
@@ -239,7 +245,7 @@ void Connection::close(const Fault& fault, ConnectionState next) {
     }
     start_dialing(true);
   }
-  context_.owner.on_lost(*this, fault);
+  context_.owner.on_lost(fault);
 }
 
 ConnectionStatus Connection::status() const {

@@ -31,14 +31,17 @@ class Connection final : private transport::ChannelObserver, private Dialer::Own
     virtual ~Owner() = default;
     virtual std::size_t calls_waiting() const = 0;
     virtual std::size_t calls_to_replay() const = 0;
+
+    /// Whether to go on dialing although it has never opened and no call waits for it.
+    virtual bool is_wanted() const = 0;
     virtual ConnectionId next_connection_id() = 0;
 
     /// `after_outage` is false if the server was there to be reached at once.
-    virtual void on_connected(Connection& connection, bool after_outage) = 0;
-    virtual void on_reply(Connection& connection, Xid xid, Result<Message> reply) = 0;
+    virtual void on_connected(bool after_outage) = 0;
+    virtual void on_reply(Xid xid, Result<Message> reply) = 0;
 
     /// No reply will come to any call that was in flight on it.
-    virtual void on_lost(Connection& connection, const Fault& fault) = 0;
+    virtual void on_lost(const Fault& fault) = 0;
   };
 
   struct Context {
@@ -57,10 +60,17 @@ class Connection final : private transport::ChannelObserver, private Dialer::Own
   /// A call is waiting.
   void need();
 
+  /// A call is waiting where none was.
+  void begin_waiting() { unanswered_since_ = context_.scheduler.now(); }
+
+  /// It is not idle, though the client's calls go other ways.
+  void note_use() { used_at_ = context_.scheduler.now(); }
+
   /// As Client::connect.
   void connect(Function<void(Result<void>)> on_done);
 
   bool can_call() const { return state_ == ConnectionState::connected && channel_->can_call(); }
+  std::uint32_t slots() const { return channel_->slots(); }  ///< Only while it is connected.
   void send(transport::OutgoingCall call) { channel_->send_call(std::move(call)); }
 
   /// A caller's call was answered, so this connection was worth having.
@@ -72,10 +82,19 @@ class Connection final : private transport::ChannelObserver, private Dialer::Own
   /// If it is connecting, the next attempt starts now.
   void skip_backoff();
 
+  /// As in Dialer.
+  void follow(const Address& leader, std::uint32_t step) { dialer_.follow(leader, step); }
+  void rest(Duration length) { dialer_.rest(length); }
+  void end_rest();
+
+  /// Closes it, or stops dialing, until it is needed again.
+  void retire(const Fault& fault);
+
   /// Closes it for good.
   void shut_down();
 
   ConnectionId id() const { return id_; }
+  ConnectionState state() const { return state_; }
   ConnectionStatus status() const;
 
  private:

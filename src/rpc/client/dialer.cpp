@@ -80,6 +80,13 @@ void Dialer::hurry() {
   }
 }
 
+void Dialer::rest(Duration length) {
+  if (next_.armed()) {
+    rest_ends_ = scheduler_.now() + length;
+    schedule();
+  }
+}
+
 std::optional<Duration> Dialer::time_to_next_attempt() const {
   if (!next_.armed()) {
     return std::nullopt;
@@ -108,8 +115,8 @@ void Dialer::schedule() {
   // Jitter spreads out the clients that one outage has lined up.
   const Duration full = pause();
   const Duration jittered = full - full * static_cast<int>(random_() % 400) / 1000;
-  const Duration elapsed = scheduler_.now() - pause_began_;
-  next_.start(std::max(jittered - elapsed, Duration::zero()), [this] { launch(); });
+  const TimePoint now = scheduler_.now();
+  next_.start(std::max({pause_began_ + jittered, rest_ends_, now}) - now, [this] { launch(); });
 }
 
 void Dialer::launch() {
@@ -143,9 +150,15 @@ std::vector<Address> Dialer::candidates(std::vector<Address> addresses) const {
   if (!roaming_ && std::ranges::count(addresses, last_good_) > 0) {
     return {last_good_};
   }
-  if (std::ranges::count(addresses, last_good_.family(), &Address::family) > 0) {
-    std::erase_if(addresses,
-                  [this](const Address& other) { return other.family() != last_good_.family(); });
+  const AddressFamily family = (last_good_ == Address() ? leader_ : last_good_).family();
+  if (std::ranges::count(addresses, family, &Address::family) > 0) {
+    std::erase_if(addresses, [family](const Address& other) { return other.family() != family; });
+  }
+  if (!roaming_ && leader_ != Address()) {
+    // A name service may give them in another order each time.
+    std::ranges::sort(addresses);
+    const auto place = std::ranges::lower_bound(addresses, leader_) - addresses.begin();
+    return {addresses[(static_cast<std::size_t>(place) + step_) % addresses.size()]};
   }
   return addresses;
 }

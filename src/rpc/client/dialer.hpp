@@ -58,11 +58,23 @@ class Dialer {
 
   /// Skips what is left of the pause.
   void try_now() {
+    rest_ends_ = {};
     next_.start({}, [this] { launch(); });
   }
 
   /// Until one opens, attempts go round the name's addresses and not just to the one that worked.
   void roam() { roaming_ = true; }
+
+  /// No attempt starts for this long, unless try_now() says so.
+  void rest(Duration length);
+  bool is_resting() const { return scheduler_.now() < rest_ends_; }
+
+  /// Until one has worked, attempts go to the address that comes `step` after `leader` among the
+  /// name's addresses of that family.
+  void follow(const Address& leader, std::uint32_t step) {
+    leader_ = leader;
+    step_ = step;
+  }
 
   /// The last connection was of use, so its loss is no reason to back off.
   void forgive() { setbacks_ = 0; }
@@ -92,6 +104,7 @@ class Dialer {
 
   Timer next_;
   TimePoint pause_began_;
+  TimePoint rest_ends_;
   Pace scheduled_pace_ = Pace::urgent;
   std::uint32_t setbacks_ = 0;
   std::optional<Reason> last_failure_;  ///< Of the newest attempt; none while that is under way.
@@ -99,6 +112,8 @@ class Dialer {
 
   std::size_t address_count_ = 1;
   Address last_good_;
+  Address leader_;
+  std::uint32_t step_ = 0;
   bool roaming_ = false;
 
   Graveyard graveyard_;

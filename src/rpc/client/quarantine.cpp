@@ -108,7 +108,7 @@ Quarantine::Ruling Quarantine::next(std::size_t in_flight) {
   if (on_trial_) {
     return {Action::hold};
   }
-  if (!holds_any() || !proven_at_) {
+  if (held_count_ == 0 || !proven_at_) {
     return {Action::carry_on};
   }
   // The guilty go first, and then whoever has the least probation to serve.

@@ -55,7 +55,7 @@ class Quarantine {
   /// Whether the call goes out only when next() says so.
   bool holds(CallId call) const;
   bool has_convictions() const;
-  bool holds_any() const { return held_count_ > 0; }
+  std::size_t held_count() const { return held_count_; }
 
   /// Ask only when a call could be sent, and do as it says.
   Ruling next(std::size_t in_flight);

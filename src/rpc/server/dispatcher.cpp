@@ -32,6 +32,9 @@ void Dispatcher::dispatch(const Origin& origin, transport::IncomingCall incoming
     send(route, {.stream = call.error().share()});
     return;
   }
+  if (take_introduction(*call, route)) {
+    return;
+  }
   const bool was_greeted = began_with_greeting(origin.connection, *call);
   const Result<const Procedure*, Buffer> procedure = find_procedure(*call);
   if (!procedure) {
@@ -40,10 +43,11 @@ void Dispatcher::dispatch(const Origin& origin, transport::IncomingCall incoming
   }
   std::optional<Keeping> keeping;
   if ((*procedure)->run_once) {
-    const CallKey key = CallKey::of(origin.peer, *call);
+    const std::optional<Address> alias = alias_on(origin.connection);
+    const CallKey key = CallKey::of(alias.value_or(origin.peer), *call);
     // Nothing says that equal calls of an unknown program are rare, and libtirpc draws the XIDs of
     // one process's handles from about 20 bits. So there an equal call alone proves no resend.
-    const bool may_be_resent = *procedure != &for_others_ || was_greeted;
+    const bool may_be_resent = *procedure != &for_others_ || was_greeted || alias;
     if (may_be_resent && absorb_duplicate(key, route)) {
       ++duplicates_;
       return;
@@ -62,6 +66,26 @@ void Dispatcher::dispatch(const Origin& origin, transport::IncomingCall incoming
       ->handler(Request(std::make_unique<detail::RequestState>(detail::RequestState{
           scheduler_, weak_from_this(), origin, incoming.ticket, std::move(*call),
           std::move(keeping), std::move(incoming.bulk_room), tally})));
+}
+
+bool Dispatcher::take_introduction(const DecodedCall& call, Route route) {
+  if (call.program != introduction::kProgram || call.version != introduction::kVersion ||
+      call.procedure != introduction::kProcedure || !token_) {
+    return false;
+  }
+  const std::optional<introduction::Token> theirs = introduction::decode(call.arguments);
+  const auto found = channels_.find(route.connection);
+  if (!theirs || found == channels_.end()) {
+    return false;
+  }
+  found->second.alias = introduction::alias_of(*theirs);
+  send(route, encode_success(call.xid, introduction::encode(*token_)));
+  return true;
+}
+
+std::optional<Address> Dispatcher::alias_on(ConnectionId connection) const {
+  const auto found = channels_.find(connection);
+  return found == channels_.end() ? std::nullopt : found->second.alias;
 }
 
 bool Dispatcher::began_with_greeting(ConnectionId connection, const DecodedCall& call) {

@@ -10,6 +10,7 @@
 
 #include "rpc/call_statistics.hpp"
 #include "rpc/connection_log.hpp"
+#include "rpc/introduction.hpp"
 #include "rpc/rpc_message.hpp"
 #include "rpc/server/reply_cache.hpp"
 #include "rpc/server/reply_journal.hpp"
@@ -43,6 +44,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   void add_for_others(Procedure procedure);
   RestoredReplies record_replies(std::span<const std::span<const std::byte>> earlier,
                                  ReplyRecorder recorder);
+  void answer_introductions(std::optional<introduction::Token> own) { token_ = own; }
 
   /// Replies go only to connections that are attached. The rest are kept, if run-once, or dropped.
   void attach(ConnectionId id, transport::Channel& channel) { channels_[id] = {&channel}; }
@@ -68,10 +70,15 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   struct Attachment {
     transport::Channel* channel = nullptr;
     std::optional<std::uint32_t> first_procedure;
+    std::optional<Address> alias;  ///< Of a client that has introduced itself.
   };
 
   /// Notes the call, and tells whether its connection began as that of a client that resends.
   bool began_with_greeting(ConnectionId connection, const DecodedCall& call);
+
+  /// True if the call was an introduction, and has been answered.
+  bool take_introduction(const DecodedCall& call, Route route);
+  std::optional<Address> alias_on(ConnectionId connection) const;
 
   Result<const Procedure*, Buffer> find_procedure(const DecodedCall& call) const;
   bool absorb_duplicate(const CallKey& key, Route route);
@@ -80,6 +87,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   Scheduler& scheduler_;
   ConnectionLog& log_;
   Procedure for_others_;
+  std::optional<introduction::Token> token_;
   std::map<std::uint32_t, std::map<std::uint32_t, Program>> programs_;  ///< By number and version.
   std::unordered_map<ConnectionId, Attachment> channels_;
 

@@ -25,7 +25,9 @@ ServerCore::ServerCore(Environment environment, ServerOptions options)
                }},
       next_xid_(environment_.seed),
       stopping_(environment_.scheduler),
-      graveyard_(environment_.scheduler) {}
+      graveyard_(environment_.scheduler) {
+  dispatcher_->answer_introductions(environment_.token);
+}
 
 void ServerCore::dispose(std::unique_ptr<ServerCore> core) {
   core->watch_.set({});

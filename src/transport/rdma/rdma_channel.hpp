@@ -25,6 +25,7 @@ class RdmaChannel final : public Channel, private fabric::EndpointObserver {
   bool replying() const override { return state_ == State::open && responder_->replying(); }
   void close(fabric::CloseMode mode) override;
   ConnectionStatus status() const override;
+  std::uint32_t slots() const override { return requester_->credits(); }
   std::uint32_t max_slots() const override { return forward_slots_.most(); }
 
  private:

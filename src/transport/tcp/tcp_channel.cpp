@@ -74,6 +74,7 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
             .waits = {{"socket", writer_.size(), socket_waits_}}};
   }
 
+  std::uint32_t slots() const override { return tuning_.tcp_slots; }
   std::uint32_t max_slots() const override { return tuning_.tcp_slots; }
 
  private:

@@ -12,6 +12,21 @@ use_device() {
   rdma link add "${1}0" type "$1" netdev eth0
 }
 
+# Soft-RoCE on both cables, as rxe0 and rxe1.
+use_two_devices() {
+  use_device rxe
+  rdma link add rxe1 type rxe netdev eth1
+}
+
+# RoCE's packets are dropped as they arrive, and all others pass.
+block_roce() {
+  nft 'table inet roce { chain in { type filter hook input priority 0; udp dport 4791 drop; }; }'
+}
+
+unblock_roce() {
+  nft delete table inet roce
+}
+
 # start_daemon NAME COMMAND...: runs COMMAND in the background, its output in logs/NAME.out.
 # When it ends, its exit status appears in daemons/NAME.status, where the host can see it too.
 start_daemon() {

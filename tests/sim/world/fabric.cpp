@@ -97,7 +97,7 @@ class SimFabric final : public fabric::Fabric {
     }
     const auto pair = std::make_shared<QueuePair>(machine_, process_);
     pair->far_machine = machine_.cluster.find(peer);
-    pair->local = machine_.address.with_port(machine_.free_port());
+    pair->local = machine_.source_for(peer);
     pair->peer = peer;
     pair->route();
     return SimEndpoint::wrap(pair);

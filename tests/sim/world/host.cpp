@@ -12,6 +12,9 @@ rpc::Environment Host::environment(const transport::Tuning& tuning) {
                         .seed = static_cast<std::uint32_t>(machine.cluster.world.random().next()),
                         .host_name = machine.name,
                         .tuning = tuning};
+  if (is_ours) {
+    made.token = {made.seed, Random(made.seed).next()};
+  }
   made.soft_fabric = fit_card(card, process, fabric::make_soft_fabric(process, *made.network));
   return made;
 }

@@ -17,6 +17,7 @@ struct Host {
   Machine& machine;
   Process& process;
   Card card;
+  bool is_ours = true;  ///< If not, its server knows clients by their addresses alone.
 };
 
 }  // namespace rpcrdma::sim

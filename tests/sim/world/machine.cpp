@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "rpcrdma/url.hpp"
+
 namespace rpcrdma::sim {
 namespace {
 
@@ -10,6 +12,8 @@ using namespace std::chrono_literals;
 
 /// Long enough that a new attempt usually beats an old one that was held up.
 constexpr Duration kLongestRetransmit = 2s;
+
+std::size_t network_of(const Address& address) { return address.octets()[0] == 198 ? 1 : 0; }
 
 class NameService final : public Resolver {
  public:
@@ -48,8 +52,13 @@ class NameService final : public Resolver {
 }  // namespace
 
 bool End::path_is_whole() const {
+  const std::uint16_t tcp_port = default_port(Transport::tcp);
+  const bool is_rdma = local.port() != tcp_port && peer.port() != tcp_port;
+  const auto passes = [&](const Machine& side) {
+    return !side.unplugged && !side.cable_cut[network_of(peer)] && !(is_rdma && side.rdma_blocked);
+  };
   return far_machine != nullptr && !severed &&
-         (far_machine == &machine || (!machine.unplugged && !far_machine->unplugged));
+         (far_machine == &machine || (passes(machine) && passes(*far_machine)));
 }
 
 void End::transmit(Task on_arrival) {
@@ -83,6 +92,14 @@ void End::deliver() {
     world.after(world.random().up_to(gap), [self = shared_from_this()] { self->deliver(); });
   }
   arrive();
+}
+
+Address Machine::second_address() const {
+  return *Address::parse("198.51.100." + std::to_string(address.octets().back()), 0);
+}
+
+Address Machine::source_for(const Address& peer) {
+  return (network_of(peer) == 0 ? address : second_address()).with_port(free_port());
 }
 
 void Machine::adopt(const std::shared_ptr<End>& end) {
@@ -151,7 +168,8 @@ Machine& Cluster::add_machine(const std::string& name) {
 Machine* Cluster::find(const Address& address) {
   const auto found =
       std::ranges::find_if(machines, [host = address.with_port(0)](const Machine& machine) {
-        return machine.address == host || std::ranges::count(machine.aliases, host) > 0;
+        return machine.address == host || std::ranges::count(machine.aliases, host) > 0 ||
+               (network_of(host) == 1 && machine.second_address() == host);
       });
   return found == machines.end() ? nullptr : &*found;
 }

@@ -2,6 +2,7 @@
 
 // Simulated machines, the cables between them, and what can go wrong with either.
 
+#include <array>
 #include <cstdint>
 #include <deque>
 #include <map>
@@ -88,13 +89,21 @@ class Machine {
 
   std::vector<std::shared_ptr<End>> ends();
   void adopt(const std::shared_ptr<End>& end);
+
+  /// Its address on the second network, which every machine has a cable to.
+  Address second_address() const;
+
+  /// A fresh port, at its address on the network of `peer`.
+  Address source_for(const Address& peer);
   std::uint16_t free_port() { return next_port_++; }
 
   Cluster& cluster;
   const std::string name;
   Address address;
-  std::vector<Address> aliases;  ///< Its name has these too, and gives them first.
-  bool unplugged = false;
+  std::vector<Address> aliases;     ///< Its name has these too, and gives them first.
+  bool unplugged = false;           ///< From both networks.
+  std::array<bool, 2> cable_cut{};  ///< To one network.
+  bool rdma_blocked = false;        ///< What `rdma` and `softrdma` send is lost, and `tcp` passes.
   NameService name_service = NameService::answers;
 
   bool has_device = true;

@@ -231,7 +231,7 @@ class SimNetwork final : public fabric::Network {
     }
     const auto socket = std::make_shared<Socket>(machine_, process_, options.silence_timeout);
     socket->far_machine = machine_.cluster.find(peer);
-    socket->local = machine_.address.with_port(machine_.free_port());
+    socket->local = machine_.source_for(peer);
     socket->peer = peer;
     socket->dial();
     return std::unique_ptr<fabric::Stream>(std::make_unique<SimStream>(socket));

@@ -107,22 +107,28 @@ std::string connection_table(const Json& process) {
       row.emplace_back(show(connection, key));
     }
     row[1].tone = tone_of_state(row[1].text);
+    if (connection.contains("use") && part(connection, "use") != "active") {
+      row[1].text += ", " + show(connection, "use");
+    }
     row.emplace_back(current_waits(connection));
   }
   return rows.size() > 1 ? table(rows) : "";
 }
 
-void add_history(std::vector<Row>& rows, const Json& connection) {
-  rows.push_back({"reconnects", show(connection, "reconnects")});
+/// Each title begins with `path`, which tells several apart.
+void add_history(std::vector<Row>& rows, const Json& connection, const std::string& path) {
+  if (path.empty() || number_at(connection, "reconnects") > 0) {
+    rows.push_back({path + "reconnects", show(connection, "reconnects")});
+  }
   if (connection.contains("outage_ms")) {
     std::string outage = spell_span(number_at(connection, "outage_ms"));
     if (connection.contains("next_attempt_ms")) {
       outage += fmt::format(", next attempt in {} ms", show(connection, "next_attempt_ms"));
     }
-    rows.push_back({"outage", std::move(outage)});
+    rows.push_back({path + "outage", std::move(outage)});
   }
   if (connection.contains("last_error")) {
-    rows.push_back({"last error", show(connection, "last_error")});
+    rows.push_back({path + "last error", show(connection, "last_error")});
   }
 }
 
@@ -161,8 +167,13 @@ std::string mount_text(const Json& mount) {
   rows.push_back({"calls", fmt::format("{}, {} waiting, {} replayed", show(mount, "calls"),
                                        show(mount, "waiting"), show(mount, "replayed"))});
   rows.push_back({"unwritten", fmt::format("{} bytes", show(mount, "unwritten_bytes"))});
-  for (const Json& connection : part(mount, "connections")) {
-    add_history(rows, connection);
+  if (number_at(mount, "fallbacks") > 0) {
+    rows.push_back({"moves to tcp", show(mount, "fallbacks")});
+  }
+  const Json& connections = part(mount, "connections");
+  std::size_t number = 0;
+  for (const Json& connection : connections) {
+    add_history(rows, connection, connections.size() > 1 ? fmt::format("path {} ", ++number) : "");
   }
   return text + table(rows) + connection_table(mount) + operation_table(mount);
 }

@@ -38,7 +38,7 @@ std::optional<Endpoint> choose_daemon(const Selection& options) {
   return options.mount_point ? std::nullopt : control::find_daemon_endpoint(::geteuid());
 }
 
-/// Judges a process by its listeners or connections: those whose `key` is `broken` do not work.
+/// Judges a process by its listeners: those whose `key` is `broken` do not work.
 Json verdict(const Json& parts, const char* key, const Json& broken, std::string_view problem) {
   const auto count =
       static_cast<std::size_t>(std::count_if(parts.begin(), parts.end(), [&](const Json& part) {
@@ -91,6 +91,36 @@ Json daemon_report(const Endpoint& endpoint, const Result<Json>& answer) {
   return report;
 }
 
+Json mount_verdict(const Json& answer) {
+  std::size_t down = 0;
+  std::size_t others = 0;
+  std::size_t unanswered = 0;
+  for (const Json& connection : control::part(answer, "connections")) {
+    if (control::part(connection, "use") != "standby") {
+      const bool is_down = control::part(connection, "state") == "connecting";
+      ++(is_down ? down : others);
+      unanswered += !is_down && connection.contains("outage_ms") ? 1U : 0U;
+    }
+  }
+  const auto degraded = [](const char* problem) {
+    return Json{{"state", "degraded"}, {"problem", problem}};
+  };
+  if (down > 0 && others == 0) {
+    return {{"state", "down"}, {"problem", "it has lost its server, and keeps trying"}};
+  }
+  if (unanswered > 0) {
+    return degraded(
+        "it is connected, but its server answers no call; see the server's process and disks");
+  }
+  if (control::part(answer, "on_fallback") == true) {
+    return degraded("its calls go by tcp until RDMA has proved itself again");
+  }
+  if (down > 0) {
+    return degraded("a path to its server is down, and it keeps trying");
+  }
+  return {{"state", "up"}};
+}
+
 Json mount_report(const MountEntry& mount, const Endpoint& endpoint, const Result<Json>& answer) {
   Json report{{"mountpoint", printable(mount.mount_point)}, {"source", printable(mount.source)}};
   report["control"] = printable(endpoint.path);
@@ -98,17 +128,7 @@ Json mount_report(const MountEntry& mount, const Endpoint& endpoint, const Resul
     report.update(verdict(answer.error(), "unmount it and mount it again"));
     return report;
   }
-  report.update(verdict(answer->value("connections", Json()), "state", "connecting",
-                        "it has lost its server, and keeps trying"));
-  const Json& connections = control::part(*answer, "connections");
-  if (report["state"] == "up" &&
-      std::any_of(connections.begin(), connections.end(),
-                  [](const Json& connection) { return connection.contains("outage_ms"); })) {
-    report.update({{"state", "degraded"},
-                   {"problem",
-                    "it is connected, but its server answers no call; see the "
-                    "server's process and disks"}});
-  }
+  report.update(mount_verdict(*answer));
   add_new_keys(report, *answer);
   return report;
 }

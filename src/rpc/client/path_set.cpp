@@ -1,0 +1,365 @@
+#include "rpc/client/path_set.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <tuple>
+
+namespace rpcrdma::rpc {
+namespace {
+
+/// With no path for this long, the server counts as lost.
+constexpr Duration kServerAbsence = std::chrono::seconds(2);
+
+/// How long after a small call a connection is still kept free of bulk.
+constexpr Duration kLaneMemory = std::chrono::seconds(1);
+
+std::unique_ptr<transport::Carrier> carrier_for(const Path::Context& context, Transport kind) {
+  const ClientOptions& options = context.options;
+  return context.environment.make_carrier(kind,
+                                          {.path = {.reserved_port = options.reserved_port,
+                                                    .traffic_class = options.traffic_class,
+                                                    .silence_timeout = options.silence_timeout},
+                                           .memory_registration = options.memory_registration,
+                                           .memory_budget = options.memory_budget,
+                                           .logger = options.logger});
+}
+
+}  // namespace
+
+PathSet::PathSet(Path::Context context, const Url& server)
+    : context_(context),
+      scheduler_(context.environment.scheduler),
+      carrier_(carrier_for(context, server.transport)),
+      absence_(scheduler_) {
+  if (context.options.fallback_port && server.transport != Transport::tcp) {
+    standby_carrier_ = carrier_for(context, Transport::tcp);
+  }
+  add_paths(server);
+}
+
+void PathSet::add_paths(const Url& server) {
+  const ClientOptions& options = context_.options;
+  std::vector<std::string> hosts = options.hosts.empty() ? std::vector{server.host} : options.hosts;
+  hosts.resize(std::min<std::size_t>(hosts.size(), Client::kMaxConnections));
+  const auto host_count = static_cast<std::uint32_t>(hosts.size());
+  const std::uint32_t count = std::clamp(options.connections, host_count, Client::kMaxConnections);
+  Path::Team* const team = count > 1 || standby_carrier_ ? this : nullptr;
+
+  std::vector<Path*> preferred;
+  for (std::uint32_t index = 0; index < count; ++index) {
+    const std::uint32_t host = index % host_count;
+    preferred.push_back(&paths_.emplace_back(
+        context_, Path::Place{.url = {server.transport, hosts[host], server.port, server.path},
+                              .carrier = *carrier_,
+                              .team = team,
+                              .number = index + 1,
+                              .leader = index < host_count ? nullptr : &paths_[host],
+                              .step = index / host_count}));
+  }
+  if (!standby_carrier_) {
+    return;
+  }
+  std::vector<Path*> standbys;
+  for (std::uint32_t host = 0; host < host_count; ++host) {
+    standbys.push_back(&paths_.emplace_back(
+        context_, Path::Place{.url = {Transport::tcp, hosts[host], *options.fallback_port},
+                              .carrier = *standby_carrier_,
+                              .team = team,
+                              .number = count + host + 1,
+                              .is_standby = true}));
+  }
+  fallback_.emplace(context_, std::move(preferred), std::move(standbys));
+}
+
+void PathSet::connect(Function<void(Result<void>)> on_done) {
+  if (is_single()) {
+    paths_.front().connection().connect(std::move(on_done));
+    return;
+  }
+  const bool is_new = !round_;
+  round_ = is_new ? std::make_shared<Round>(scheduler_) : round_;
+  round_->handlers.push_back(std::move(on_done));
+  if (has_connected_path()) {
+    round_->timer.start({}, [this] { end_round({}); });
+  } else if (is_new) {
+    ask(false);
+    if (fallback_) {
+      round_->timer.start(Fallback::kGrace, [this] { ask(true); });
+    }
+  }
+}
+
+/// Success is told by on_connected(), since any path may bring it.
+void PathSet::ask(bool standbys) {
+  if (standbys) {
+    round_->has_asked_standbys = true;
+    round_->timer.cancel();
+    fallback_->dial();
+  }
+  for (Path& path : paths_) {
+    if (!path.is_leader() || path.is_standby() != standbys) {
+      continue;
+    }
+    ++round_->undecided;
+    path.connection().connect([this, round = std::weak_ptr(round_)](const Result<void>& outcome) {
+      if (outcome || round.expired()) {
+        return;
+      }
+      const Error first =
+          round_->first_error.emplace(round_->first_error.value_or(outcome.error()));
+      if (--round_->undecided > 0) {
+        return;
+      }
+      if (fallback_ && !round_->has_asked_standbys) {
+        ask(true);
+      } else {
+        review();
+        end_round(first);
+      }
+    });
+  }
+}
+
+void PathSet::end_round(const Result<void>& outcome) {
+  if (round_) {
+    const auto handlers = std::move(std::exchange(round_, nullptr)->handlers);
+    for (const auto& on_done : handlers) {
+      on_done(outcome);
+    }
+  }
+}
+
+void PathSet::reconnect() {
+  // Paths that are spread over the server's addresses have no others to try.
+  const bool may_roam = !has_connected_path() && (is_single() || paths_[1].is_standby());
+  for (Path& path : paths_) {
+    if (!is_shut_down_) {
+      path.reconnect(may_roam);
+    }
+  }
+  if (!is_single()) {
+    wake();
+  }
+}
+
+void PathSet::shut_down() {
+  is_shut_down_ = true;
+  absence_.cancel();
+  if (fallback_) {
+    fallback_->shut_down();
+  }
+  end_round(Error{ErrorCode::cancelled, ECANCELED, "the client was closed"});
+  for (Path& path : paths_) {
+    path.connection().shut_down();
+  }
+}
+
+void PathSet::need(const Call& call) {
+  if (is_single()) {
+    paths_.front().need();
+    return;
+  }
+  if (!is_bulk(weight_of(call))) {
+    small_call_at_ = scheduler_.now();
+  }
+  wake();
+}
+
+void PathSet::wake() {
+  if (is_shut_down_) {
+    return;
+  }
+  bool has_woken = false;
+  for (Path& path : paths_) {
+    if (!path.is_standby()) {
+      has_woken = has_woken || path.is_dormant();
+      path.need();
+    }
+  }
+  if (fallback_) {
+    fallback_->need();
+  }
+  if (has_woken) {
+    review();
+  }
+}
+
+void PathSet::on_connected(Path& path, bool after_outage) {
+  absence_.cancel();
+  context_.log.server_back(path.status());
+  if (path.is_standby()) {
+    fallback_->on_standby_connected(after_outage);
+  }
+  wake();
+  review();
+  end_round({});
+}
+
+void PathSet::on_changed(Path& path) {
+  if (is_shut_down_) {
+    return;
+  }
+  if (was_connected_ && !has_connected_path() && context_.owner.calls_waiting() > 0) {
+    for (Path& other : paths_) {
+      if (&other != &path) {
+        other.connection().end_rest();
+      }
+    }
+  }
+  if (context_.owner.calls_waiting() > 0) {
+    wake();
+  }
+  review();
+}
+
+void PathSet::review() {
+  if (is_shut_down_) {
+    return;
+  }
+  const bool had_connection = std::exchange(was_connected_, has_connected_path());
+  const auto sleeps = [](const Path& path) { return !path.is_standby() && path.is_dormant(); };
+  if (had_connection && !was_connected_ && std::ranges::none_of(paths_, sleeps)) {
+    absence_.start(kServerAbsence, [this] {
+      context_.log.server_lost(kServerAbsence, context_.owner.calls_waiting(), trouble());
+    });
+  }
+  if (fallback_) {
+    fallback_->review();
+  }
+}
+
+bool PathSet::has_connected_path() const {
+  return std::ranges::any_of(paths_,
+                             [](const Path& path) { return path.stage() != Path::Stage::closed; });
+}
+
+bool PathSet::has_open_path() const {
+  return std::ranges::any_of(paths_,
+                             [](const Path& path) { return path.stage() == Path::Stage::open; });
+}
+
+bool PathSet::carried_on_without(const Path& path, TimePoint since) const {
+  if (!path.is_standby() && fallback_ && fallback_->is_on()) {
+    return true;
+  }
+  return std::ranges::any_of(paths_, [&](const Path& other) {
+    return other.stage() == Path::Stage::open && other.connected_at() < since &&
+           other.is_standby() == path.is_standby();
+  });
+}
+
+const Path* PathSet::find_rival(const Path& path) const {
+  const auto found = std::ranges::find_if(paths_, [&](const Path& other) {
+    return other.stage() > Path::Stage::introducing && !other.is_on_probation() &&
+           other.route().leads_elsewhere_than(path.route());
+  });
+  return found == paths_.end() ? nullptr : &*found;
+}
+
+Path* PathSet::find(ConnectionId id) {
+  const auto found = std::ranges::find_if(paths_, [id](const Path& path) {
+    return path.connection().id() == id && path.connection().state() == ConnectionState::connected;
+  });
+  return found == paths_.end() ? nullptr : &*found;
+}
+
+std::optional<int> PathSet::rank(const Path& path, const PendingCall& pending) const {
+  const bool awaits_it = pending.call.ahead_of_replay && path.stage() == Path::Stage::gated;
+  const bool is_home = pending.was_lost_on(path);
+  if ((path.stage() != Path::Stage::open && !awaits_it) ||
+      (pending.must_be_known() && !is_home && !path.route().is_known_with(pending.doubt->route))) {
+    return std::nullopt;
+  }
+  enum Rank : std::uint8_t { awaiting, trusted, standby, shaky_standby, shaky, last_resort };
+  if (awaits_it) {
+    return awaiting;
+  }
+  if (!path.is_standby()) {
+    return path.is_on_probation() ? shaky : trusted;
+  }
+  if (fallback_->is_on()) {
+    return path.is_on_probation() ? shaky_standby : standby;
+  }
+  return is_home && pending.must_be_known() ? std::optional<int>(last_resort) : std::nullopt;
+}
+
+/// Bulk data holds up whatever follows it on its connection. So while small calls are being made,
+/// one connection is kept for them, if another to the same address leaves no cable unused.
+const Path* PathSet::lane_for_small_calls(const PendingCall& pending, int best,
+                                          TimePoint now) const {
+  if (!small_call_at_ || now - *small_call_at_ > kLaneMemory) {
+    return nullptr;
+  }
+  for (auto lane = paths_.begin(); lane != paths_.end(); ++lane) {
+    const auto is_twin = [&](const Path& other) {
+      return other.route().peer == lane->route().peer && !other.is_held &&
+             rank(other, pending) == best;
+    };
+    if (rank(*lane, pending) == best && std::any_of(std::next(lane), paths_.end(), is_twin)) {
+      return &*lane;
+    }
+  }
+  return nullptr;
+}
+
+Path* PathSet::choose(const PendingCall& pending) {
+  const auto can_take = [&](const Path& path) {
+    return path.connection().can_call() && (!path.is_held || pending.call.ahead_of_replay);
+  };
+  if (is_single()) {
+    Path& only = paths_.front();
+    return can_take(only) && rank(only, pending) ? &only : nullptr;
+  }
+  std::optional<int> best;
+  for (const Path& path : paths_) {
+    if (const std::optional<int> own = rank(path, pending)) {
+      best = std::min(*own, best.value_or(*own));
+    }
+  }
+  if (!best) {
+    return nullptr;
+  }
+  const TimePoint now = scheduler_.now();
+  const bool bulk = is_bulk(weight_of(pending.call));
+  const Path* lane = bulk ? lane_for_small_calls(pending, *best, now) : nullptr;
+  const auto cost = [now](const Path& path) {
+    return std::tuple(path.is_quiet(now), path.load(), path.last_turn);
+  };
+  Path* chosen = nullptr;
+  for (Path& path : paths_) {
+    if (&path != lane && can_take(path) && rank(path, pending) == best &&
+        (!bulk || path.has_room_for_bulk()) && (chosen == nullptr || cost(path) < cost(*chosen))) {
+      chosen = &path;
+    }
+  }
+  if (chosen != nullptr) {
+    chosen->last_turn = ++turns_;
+  }
+  return chosen;
+}
+
+void PathSet::describe(ClientStatus& status) const {
+  status.memory = carrier_->memory();
+  status.on_fallback = fallback_ && fallback_->is_on();
+  status.fallbacks = fallback_ ? fallback_->count() : 0;
+  for (const Path& path : paths_) {
+    ConnectionStatus& added = status.connections.emplace_back(path.status());
+    if (path.is_standby() && !status.on_fallback) {
+      added.use = PathUse::standby;
+    }
+  }
+}
+
+std::string PathSet::trouble() const {
+  if (!has_connected_path()) {
+    for (const Path& path : paths_) {
+      if (ConnectionStatus down = path.status();
+          down.state == ConnectionState::connecting && !down.last_error.empty()) {
+        return std::move(down.last_error);
+      }
+    }
+  }
+  return "";
+}
+
+}  // namespace rpcrdma::rpc

@@ -1,0 +1,89 @@
+#pragma once
+
+// All the paths of a client: makes them from its options, keeps them open while it is in use, and
+// says which one a call is to take. With one path it decides nothing.
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "rpc/client/fallback.hpp"
+#include "rpc/client/path.hpp"
+
+namespace rpcrdma::rpc {
+
+class PathSet final : private Path::Team {
+ public:
+  PathSet(Path::Context context, const Url& server);
+
+  auto begin() { return paths_.begin(); }
+  auto end() { return paths_.end(); }
+  bool is_single() const { return paths_.size() == 1; }
+
+  /// As in Client.
+  void connect(Function<void(Result<void>)> on_done);
+  void reconnect();
+  void shut_down();
+
+  /// A call has been made.
+  void need(const Call& call);
+
+  /// The path whose open connection that is, if any.
+  Path* find(ConnectionId id);
+
+  /// The path that the call is to go out on now. None means that it must wait.
+  Path* choose(const PendingCall& pending);
+
+  /// Fills in the connections, the memory and the fallback.
+  void describe(ClientStatus& status) const;
+
+  /// Why no path is open, or nothing if one is.
+  std::string trouble() const;
+
+ private:
+  /// One try of each host, for those who asked to connect.
+  struct Round {
+    explicit Round(Scheduler& scheduler) : timer(scheduler) {}
+
+    std::vector<Function<void(Result<void>)>> handlers;
+    std::size_t undecided = 0;
+    bool has_asked_standbys = false;
+    std::optional<Error> first_error;
+    Timer timer;
+  };
+
+  bool has_open_path() const override;
+  bool carried_on_without(const Path& path, TimePoint since) const override;
+  const Path* find_rival(const Path& path) const override;
+  void on_connected(Path& path, bool after_outage) override;
+  void on_changed(Path& path) override;
+
+  void add_paths(const Url& server);
+  bool has_connected_path() const;
+  void wake();
+  void review();
+  void ask(bool standbys);
+  void end_round(const Result<void>& outcome);
+
+  /// Lower is better. None if the call may not use the path.
+  std::optional<int> rank(const Path& path, const PendingCall& pending) const;
+  const Path* lane_for_small_calls(const PendingCall& pending, int best, TimePoint now) const;
+
+  Path::Context context_;
+  Scheduler& scheduler_;
+  std::unique_ptr<transport::Carrier> carrier_;
+  std::unique_ptr<transport::Carrier> standby_carrier_;
+  std::deque<Path> paths_;  ///< The standbys come last.
+  std::optional<Fallback> fallback_;
+  std::shared_ptr<Round> round_;
+
+  std::uint64_t turns_ = 0;
+  std::optional<TimePoint> small_call_at_;
+  bool was_connected_ = false;  ///< At the latest review.
+  bool is_shut_down_ = false;
+  Timer absence_;
+};
+
+}  // namespace rpcrdma::rpc
