@@ -193,6 +193,7 @@ void Mischief::restart_server() {
     case 1:
       site_.server_host.machine.forget_connections();
       go_down("power cut");
+      site_.lose_records();
       break;
     default:
       go_down("kill -9");

@@ -67,6 +67,7 @@ void Site::choose_conditions() {
   server_host.machine.is_iwarp = url.transport == rdma && random().chance(20);
   server_host.card.profile = random().pick(profiles());
   calls_may_fail_alone = server_host.card.profile.refuses_reads && url.transport != tcp;
+  hands_over_ = random().chance(70);
   has_several_paths = random().chance(50);
   if (has_several_paths) {
     server_host.machine.aliases = {server_host.machine.second_address()};
@@ -137,18 +138,49 @@ void Site::choose_paths(ClientOptions& options) {
 
 void Site::start_server() {
   service_ = std::make_unique<ErrandService>(server_host.process);
-  service_->on_start = [this](const Errand& errand) { on_errand_start(errand); };
+  service_->on_start = [this](const Errand& errand) {
+    if (recorded_errands_.contains(errand.id)) {
+      world().violation(fmt::format("errand {} ran again after a hand-over", errand.id));
+    }
+    on_errand_start(errand);
+  };
   server = std::make_unique<rpc::ServerCore>(
       server_host.environment(tuning),
       ServerOptions{.logger = std::make_shared<Witness>(world(), "server", verbose_),
                     .memory_budget = server_budget_});
   server->serve(service_->program());
+  if (hands_over_) {
+    take_over_replies();
+  }
   if (const auto listener = server->listen({url.transport, "0.0.0.0", url.port}); !listener) {
     world().violation(listener.error().message);
   }
   if (has_several_paths && url.transport != Transport::tcp) {
     (void)server->listen({Transport::tcp, "0.0.0.0", default_port(Transport::tcp)});
   }
+}
+
+void Site::take_over_replies() {
+  const std::vector<std::span<const std::byte>> earlier(records_.begin(), records_.end());
+  const RestoredReplies found =
+      server->record_replies(earlier, [this](std::size_t slot, std::span<const std::byte> record) {
+        records_.resize(std::max(records_.size(), slot + 1));
+        records_[slot].assign(record.begin(), record.end());
+      });
+  note(fmt::format("server: {} replies taken over", found.restored));
+  if (found.unreadable > 0) {
+    world().violation("the server cannot read what its predecessor recorded");
+  }
+  service_->on_answer = [this](const Errand& errand) {
+    if (errand.run_once) {
+      recorded_errands_.insert(errand.id);
+    }
+  };
+}
+
+void Site::lose_records() {
+  records_.clear();
+  recorded_errands_.clear();
 }
 
 void Site::kill_server() {

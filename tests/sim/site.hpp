@@ -4,6 +4,8 @@
 
 #include <deque>
 #include <memory>
+#include <set>
+#include <vector>
 
 #include "rpc/client/client_core.hpp"
 #include "rpc/server/server_core.hpp"
@@ -44,6 +46,9 @@ class Site {
   void start_server();
   void kill_server();
 
+  /// What the server recorded for its successor is gone, as after a power cut.
+  void lose_records();
+
   /// Ends everything, and reports what was left behind or overstepped.
   void tear_down();
 
@@ -65,11 +70,16 @@ class Site {
   void choose_conditions();
   void add_caller(const std::string& name);
   void choose_paths(ClientOptions& options);
+  void take_over_replies();
   void audit(const Host& host);
 
   bool verbose_;
   std::size_t server_budget_ = 0;
   std::unique_ptr<ErrandService> service_;
+
+  bool hands_over_ = false;
+  std::vector<std::vector<std::byte>> records_;  ///< By slot.
+  std::set<std::uint32_t> recorded_errands_;
 };
 
 }  // namespace rpcrdma::sim

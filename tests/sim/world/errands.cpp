@@ -118,6 +118,9 @@ void ErrandService::finish(const Errand& errand, Request request) {
   writer.put_bulk(std::move(bulk));
   writer.put_opaque(bytes_of(id, Part::stream_back, errand.stream_back).bytes());
   request.reply(writer.finish());
+  if (on_answer) {
+    on_answer(errand);
+  }
 }
 
 }  // namespace rpcrdma::sim

@@ -39,6 +39,7 @@ class ErrandService {
   Program program();
 
   std::function<void(const Errand&)> on_start;
+  std::function<void(const Errand&)> on_answer;
   std::map<std::uint32_t, int> runs;  ///< By id.
   std::vector<std::string> complaints;
 
