@@ -135,6 +135,12 @@ bool ClientCore::send_first(const CallQueue& queue) {
 /// True if the ruling was about a suspect.
 bool ClientCore::obey_quarantine(Path& path) {
   using enum Quarantine::Ruling::Action;
+  // A suspect may break every path, and would then convict whoever was on trial on another.
+  if (path.quarantine().held_count() > 0 && !path.quarantine().has_trial() &&
+      std::ranges::any_of(paths_, [](Path& other) { return other.quarantine().has_trial(); })) {
+    path.is_held = false;
+    return false;
+  }
   const Quarantine::Ruling ruling = path.quarantine().next(path.in_flight());
   path.is_held = ruling.action == hold;
   if (ruling.action == hold || ruling.action == carry_on) {

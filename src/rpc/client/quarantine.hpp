@@ -55,6 +55,7 @@ class Quarantine {
   /// Whether the call goes out only when next() says so.
   bool holds(CallId call) const;
   bool has_convictions() const;
+  bool has_trial() const { return on_trial_.has_value(); }
   std::size_t held_count() const { return held_count_; }
 
   /// Ask only when a call could be sent, and do as it says.
