@@ -116,14 +116,15 @@ wire::FileType type_to_wire(mode_t mode) {
   return static_cast<wire::FileType>(std::ranges::find(kTypes, mode & S_IFMT) - kTypes.begin() + 1);
 }
 
+mode_t type_from_wire(wire::FileType type) { return kTypes.at(static_cast<std::size_t>(type) - 1); }
+
 Handle from_wire(const wire::FileHandle& handle) {
   return {reinterpret_cast<const char*>(handle.bytes().data()), handle.bytes().size()};
 }
 
 Attributes from_wire(const wire::Attributes& attributes) {
   constexpr std::uint64_t kMaxSize = std::numeric_limits<off_t>::max();
-  return {.mode = kTypes.at(static_cast<std::size_t>(attributes.type) - 1) |
-                  (attributes.mode & ALLPERMS),
+  return {.mode = type_from_wire(attributes.type) | (attributes.mode & ALLPERMS),
           .links = attributes.nlink,
           .uid = attributes.uid,
           .gid = attributes.gid,

@@ -14,6 +14,7 @@ wire::Place to_wire(const Handle& directory, std::string_view name);
 wire::NewAttributes to_wire(const AttributeChanges& changes);
 wire::FileType type_to_wire(mode_t mode);
 
+mode_t type_from_wire(wire::FileType type);
 Handle from_wire(const wire::FileHandle& handle);
 Attributes from_wire(const wire::Attributes& attributes);
 MaybeAttributes from_wire(const std::optional<wire::Attributes>& attributes);

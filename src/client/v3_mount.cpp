@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "client/attaching.hpp"
+#include "client/call_failures.hpp"
 #include "client/v3_conversions.hpp"
 #include "client/v3_protocol.hpp"
 #include "nfs/mount3.hpp"
@@ -16,7 +18,6 @@ namespace {
 
 namespace mount3 = nfs::mount3;
 
-constexpr Duration kStepDeadline = std::chrono::seconds(10);
 constexpr std::uint16_t kRpcbindPort = 111;
 
 /// PMAPPROC_GETPORT (RFC 1833 §3), which every rpcbind still answers.
@@ -36,10 +37,6 @@ Error failure(ErrorCode code, int number, std::string_view message) {
   return {code, number, std::string(message)};
 }
 
-Error refusal(int number, std::string_view message) {
-  return failure(ErrorCode::denied, number, message);
-}
-
 Error explained(Error error, std::string_view before, std::string_view after = "") {
   error.message = fmt::format("{}: {}{}", before, error.message, after);
   return error;
@@ -57,7 +54,7 @@ Async<Result<typename Procedure::Results>> ask(Channel& channel, const ConnectSe
   }
   auto results = nfs::decode<typename Procedure::Results>(reply->results);
   if (!results) {
-    co_return failure(ErrorCode::bad_reply, EPROTO, "its answer makes no sense");
+    co_return senseless_answer();
   }
   co_return std::move(*results);
 }
@@ -108,8 +105,7 @@ Async<Result<mount3::MountResults>> ask_mount(EventLoop& loop, const ConnectSett
   if (results) {
     co_return results;
   }
-  if (results.error().code != ErrorCode::program_unavailable &&
-      results.error().code != ErrorCode::version_unavailable) {
+  if (!lacks_program(results.error())) {
     co_return explained(results.error(),
                         fmt::format("MOUNT failed at {}", nfs.server().to_string()),
                         "; check proto= and port=");
@@ -126,43 +122,10 @@ Async<Result<mount3::MountResults>> ask_mount(EventLoop& loop, const ConnectSett
   co_return results;
 }
 
-Error export_error(const ConnectSettings& settings, nfs::Status status) {
-  const int number = nfs::errno_from_status(status);
-  const std::string host = printable(settings.host);
-  const std::string path = printable(settings.path);
-  if (number == ENOENT || number == ENOTDIR) {
-    return refusal(
-        number,
-        fmt::format("{} has no exported folder {}; check the path against the server's exports",
-                    host, path));
-  }
-  if (number == EACCES || number == EPERM) {
-    return refusal(
-        number,
-        fmt::format("{} denies access to {}; check that it exports that path to this machine{}",
-                    host, path,
-                    settings.rpc.reserved_port
-                        ? ""
-                        : ", with 'insecure' since this mount uses no reserved port"));
-  }
-  return refusal(number, fmt::format("{} cannot serve {}: {}; see the server's log", host, path,
-                                     describe_errno(number)));
-}
-
 bool accepts_auth_sys(const std::vector<std::uint32_t>& flavors) {
   return flavors.empty() || std::ranges::any_of(flavors, [](std::uint32_t flavor) {
            return flavor == mount3::kAuthSys || flavor == mount3::kAuthNone;
          });
-}
-
-Limits agree_limits(const ConnectSettings& settings, const wire::FsinfoResults& server) {
-  constexpr std::uint64_t kLargestFile = std::numeric_limits<off_t>::max();
-  const auto at_most = [](std::uint64_t ours, std::uint64_t theirs) {
-    return theirs == 0 ? ours : std::min(ours, theirs);
-  };
-  return {at_most(settings.read_size, server.read_max),
-          at_most(settings.write_size, server.write_max),
-          at_most(kLargestFile, server.max_file_size)};
 }
 
 /// Whether the call worked, as RPC and as NFS.
@@ -196,9 +159,7 @@ Async<Result<void>> mount(EventLoop& loop, const ConnectSettings& settings,
     co_return export_error(settings, mounted->status);
   }
   if (!accepts_auth_sys(mounted->flavors)) {
-    co_return refusal(
-        EACCES, fmt::format("{} needs Kerberos, which this client lacks; export it with sec=sys",
-                            printable(settings.path)));
+    co_return export_error(settings, nfs::Status::wrongsec);
   }
 
   const auto info = co_await ask<wire::Fsinfo>(nfs, settings, mounted->root);
@@ -214,8 +175,9 @@ Async<Result<void>> mount(EventLoop& loop, const ConnectSettings& settings,
   }
   attachment.root.handle = from_wire(mounted->root);
   attachment.root.attributes = from_wire(root->attributes);
-  attachment.protocol = make_protocol(nfs, agree_limits(settings, *info), settings.timeout_error,
-                                      settings.rpc.logger);
+  const Limits limits =
+      agree_limits(settings, {info->read_max, info->write_max, info->max_file_size});
+  attachment.protocol = make_protocol(nfs, limits, settings.timeout_error, settings.rpc.logger);
   co_return {};
 }
 

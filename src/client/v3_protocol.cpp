@@ -3,8 +3,9 @@
 #include <sys/sysmacros.h>
 
 #include <algorithm>
-#include <random>
 
+#include "client/call_failures.hpp"
+#include "client/random.hpp"
 #include "client/transfer_size.hpp"
 #include "client/v3_conversions.hpp"
 #include "client/v3_paths.hpp"
@@ -23,11 +24,6 @@ constexpr std::size_t kLargestPage = 65536;
 /// Every procedure's results begin with their status.
 nfs::Status status_of(const Reply& reply) {
   return static_cast<nfs::Status>(XdrReader(reply.results).get_u32());
-}
-
-bool lacks_program(const Error& error) {
-  return error.code == ErrorCode::program_unavailable ||
-         error.code == ErrorCode::version_unavailable;
 }
 
 bool needs_verifier(const NewFile& file) { return file.exclusive && !file.accessed; }
@@ -137,7 +133,7 @@ class V3Protocol final : public Protocol {
                               std::uint64_t verifier, ListDetail detail) override {
     const std::size_t size = page_size();
     auto page = co_await send_list(caller, directory, cookie, verifier, detail);
-    if (!page && falls_back(read_size_, size, page.error())) {
+    if (!page && falls_back(channel_, read_size_, size, page.error())) {
       page = co_await send_list(caller, directory, cookie, verifier, detail);
     }
     co_return page;
@@ -202,7 +198,7 @@ class V3Protocol final : public Protocol {
   Pending<DataRead> read(const Caller& caller, const Handle& file, std::uint64_t offset,
                          std::size_t size) override {
     Outcome<DataRead> piece = co_await send_read(caller, file, offset, size);
-    if (!piece && falls_back(read_size_, size, piece.error())) {
+    if (!piece && falls_back(channel_, read_size_, size, piece.error())) {
       piece = co_await send_read(caller, file, offset, read_size_.get());
     }
     co_return piece;
@@ -212,7 +208,7 @@ class V3Protocol final : public Protocol {
                              const Buffer& data, Stability stability, Fence fence) override {
     Outcome<DataWritten> written =
         co_await send_write(caller, file, offset, data, stability, fence);
-    if (!written && falls_back(write_size_, data.size(), written.error())) {
+    if (!written && falls_back(channel_, write_size_, data.size(), written.error())) {
       // The first may have run, but it had the same bytes, and it holds the fence until it settles.
       const Buffer start = data.slice(0, write_size_.get());
       written = co_await send_write(caller, file, offset, start, stability, fence);
@@ -286,8 +282,7 @@ class V3Protocol final : public Protocol {
         absent_programs_.push_back(model.program);
         co_return Failure{EOPNOTSUPP};
       } else if (reply.error().code != ErrorCode::overloaded) {
-        co_return Failure{.number = errno_of(reply.error()),
-                          .undeliverable = reply.error().code == ErrorCode::undeliverable};
+        co_return failure_of(reply.error(), channel_, timeout_error_);
       }
       reply = Reply();  // Its memory is not ours to keep while we wait.
       co_await channel_.pause(caller.interruption, delay);
@@ -300,21 +295,6 @@ class V3Protocol final : public Protocol {
               model.max_bulk_size};
     copy.may_move = may_run_twice(model);
     return copy;
-  }
-
-  int errno_of(const Error& error) const {
-    switch (error.code) {
-      case ErrorCode::cancelled:
-        return channel_.closed() ? ESHUTDOWN : EINTR;
-      case ErrorCode::timed_out:
-        return timeout_error_;
-      case ErrorCode::denied:
-        return EACCES;
-      case ErrorCode::procedure_unavailable:
-        return EOPNOTSUPP;
-      default:
-        return EIO;
-    }
   }
 
   Pending<Found> describe(const Caller& caller, const Sighting& sighting) {
@@ -335,16 +315,6 @@ class V3Protocol final : public Protocol {
       return Sighting{from_wire(results.file), from_wire(results.attributes),
                       from_wire(results.directory_attributes)};
     });
-  }
-
-  /// Whether the call is worth making again with the size that `limit` now gives.
-  bool falls_back(TransferSize& limit, std::size_t failed_size, Failure failure) const {
-    if (!failure.undeliverable || channel_.server().transport == Transport::tcp) {
-      return false;
-    }
-    const ClientStatus status = channel_.status();
-    return limit.fall_back_from(
-        failed_size, status.connections.empty() ? 0 : status.connections.front().inline_size);
   }
 
   Pending<DataRead> send_read(const Caller& caller, const Handle& file, std::uint64_t offset,
@@ -433,12 +403,6 @@ class V3Protocol final : public Protocol {
             {place, type_to_wire(file.mode), attributes, {major(file.device), minor(file.device)}},
             after_make);
     }
-  }
-
-  static std::mt19937_64 seeded_at_random() {
-    std::random_device device;
-    std::seed_seq seed{device(), device(), device(), device()};
-    return std::mt19937_64(seed);
   }
 
   Channel& channel_;

@@ -1,0 +1,49 @@
+#include "client/attaching.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "support/errors.hpp"
+#include "support/printable.hpp"
+
+namespace rpcrdma::client {
+
+Error export_error(const ConnectSettings& settings, nfs::Status status) {
+  const int number = nfs::errno_from_status(status);
+  const std::string host = printable(settings.host);
+  const std::string path = printable(settings.path);
+  if (status == nfs::Status::wrongsec) {
+    return {
+        ErrorCode::denied, EACCES,
+        fmt::format("{} needs Kerberos, which this client lacks; export it with sec=sys", path)};
+  }
+  if (number == ENOENT || number == ENOTDIR) {
+    return {ErrorCode::denied, number,
+            fmt::format("{} has no exported folder {}; check the path against the server's exports",
+                        host, path)};
+  }
+  if (number == EACCES || number == EPERM) {
+    return {ErrorCode::denied, number,
+            fmt::format("{} denies access to {}; check that it exports that path to this machine{}",
+                        host, path,
+                        settings.rpc.reserved_port
+                            ? ""
+                            : ", with 'insecure' since this mount uses no reserved port")};
+  }
+  return {ErrorCode::denied, number,
+          fmt::format("{} cannot serve {}: {}; see the server's log", host, path,
+                      describe_errno(number))};
+}
+
+Limits agree_limits(const ConnectSettings& settings, const Limits& server) {
+  constexpr std::uint64_t kLargestFile = std::numeric_limits<off_t>::max();
+  const auto at_most = [](std::uint64_t ours, std::uint64_t theirs) {
+    return theirs == 0 ? ours : std::min(ours, theirs);
+  };
+  return {at_most(settings.read_size, server.read_size),
+          at_most(settings.write_size, server.write_size), at_most(kLargestFile, server.file_size)};
+}
+
+}  // namespace rpcrdma::client

@@ -1,0 +1,37 @@
+#include "client/call_failures.hpp"
+
+namespace rpcrdma::client {
+
+Failure failure_of(const Error& error, const Channel& channel, int timeout_error) {
+  switch (error.code) {
+    case ErrorCode::cancelled:
+      return {channel.closed() ? ESHUTDOWN : EINTR};
+    case ErrorCode::timed_out:
+      return {timeout_error};
+    case ErrorCode::denied:
+      return {EACCES};
+    case ErrorCode::procedure_unavailable:
+      return {EOPNOTSUPP};
+    default:
+      return {.number = EIO, .undeliverable = error.code == ErrorCode::undeliverable};
+  }
+}
+
+bool lacks_program(const Error& error) {
+  return error.code == ErrorCode::program_unavailable ||
+         error.code == ErrorCode::version_unavailable;
+}
+
+Error senseless_answer() { return {ErrorCode::bad_reply, EPROTO, "its answer makes no sense"}; }
+
+bool falls_back(const Channel& channel, TransferSize& limit, std::size_t failed_size,
+                Failure failure) {
+  if (!failure.undeliverable || channel.server().transport == Transport::tcp) {
+    return false;
+  }
+  const ClientStatus status = channel.status();
+  return limit.fall_back_from(
+      failed_size, status.connections.empty() ? 0 : status.connections.front().inline_size);
+}
+
+}  // namespace rpcrdma::client

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "client/v4/locks.hpp"
+#include "rpcrdma/program.hpp"
+
+namespace rpcrdma::client::v4 {
+
+/// The first of the transient numbers (RFC 5531 §7.3).
+inline constexpr std::uint32_t kCallbackProgram = 0x4000'0000;
+inline constexpr std::uint32_t kMostCallbackOperations = 8;
+
+struct CallbackTargets {
+  Session& session;
+  Locks& locks;
+};
+
+/// Answers the server's calls (RFC 8881 §20), for as long as `targets` lives.
+Program callback_program(std::weak_ptr<CallbackTargets> targets);
+
+}  // namespace rpcrdma::client::v4

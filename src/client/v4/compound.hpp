@@ -1,0 +1,128 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "client/types.hpp"
+#include "nfs/v4/names.hpp"
+#include "nfs/v4/sessions.hpp"
+
+/// Writing a COMPOUND call and reading its reply (RFC 8881 §16.2).
+namespace rpcrdma::client::v4 {
+
+namespace wire = nfs::v4;
+using nfs::Status;
+
+/// Counts the client ids that a mount has had, from 1. Opens and locks are good in only one.
+using Epoch = std::uint64_t;
+
+/// Whether a second run would do harm, so that the server must keep the reply for a second copy.
+enum class Runs : std::uint8_t { any_number_of_times, once };
+
+class Compound {
+ public:
+  /// Enough for the results of any operation that has nothing of variable length in them.
+  static constexpr std::size_t kPlainResults = 64;
+
+  /// `purpose` is the operation that the statistics count it as.
+  explicit Compound(wire::Opcode purpose, Runs runs = Runs::any_number_of_times)
+      : purpose_(purpose), runs_(runs) {}
+
+  template <typename Operation>
+  Compound& add(const typename Operation::Arguments& arguments = {},
+                std::size_t max_results_size = kPlainResults) {
+    nfs::Encoder{writer_}(Operation::kNumber, arguments);
+    max_results_size_ += max_results_size;
+    ++count_;
+    return *this;
+  }
+
+  /// Makes it the current file.
+  Compound& on(const Handle& file);
+
+  /// What is added from here on may fail without failing the call, and is no reason to repeat it.
+  Compound& then_if_possible();
+
+  Compound& expect_bulk(std::size_t size);
+
+  wire::Opcode purpose() const noexcept { return purpose_; }
+  Runs runs() const noexcept { return runs_; }
+  std::uint32_t essential_count() const noexcept { return essential_count_.value_or(count_); }
+
+  /// A call that lacks only its credentials, led by a SEQUENCE if `use` is given. Nothing can be
+  /// added afterwards.
+  Call make_call(std::uint32_t minor_version, const std::optional<wire::SlotUse>& use);
+
+ private:
+  wire::Opcode purpose_;
+  Runs runs_;
+  XdrWriter writer_;
+  std::optional<Message> operations_;
+  std::uint32_t count_ = 0;
+  std::optional<std::uint32_t> essential_count_;
+  std::size_t max_results_size_ = 0;
+  std::size_t max_bulk_size_ = 0;
+};
+
+/// The results of a COMPOUND, to be taken in order.
+class Answer {
+ public:
+  /// None if it has no proper header. The first `essential_count` operations decide its status.
+  static std::optional<Answer> read(Message results, std::uint32_t essential_count);
+
+  /// Stands for a call that was not sent.
+  explicit Answer(Status status) : status_(status) {}
+
+  /// That of the essential operation that failed, if any did.
+  Status status() const noexcept { return status_; }
+  bool ok() const noexcept { return status_ == Status::ok; }
+  Failure failure() const noexcept { return {nfs::errno_from_status(status_), in_doubt}; }
+
+  /// How many operations the server began, SEQUENCE included.
+  std::uint32_t count() const noexcept { return count_; }
+
+  /// The results of the next operation, whatever their status, past any that only choose a file.
+  /// None if it did not run, is another, or makes no sense; and then so are all later ones.
+  template <typename Operation>
+  std::optional<typename Operation::Results> take_any() {
+    if (!advance_to(Operation::kNumber)) {
+      return std::nullopt;
+    }
+    return nfs::decode<typename Operation::Results>(body_->reader);
+  }
+
+  /// As take_any(), and none if it failed.
+  template <typename Operation>
+  std::optional<typename Operation::Results> take() {
+    auto results = take_any<Operation>();
+    if (results && results->status != Status::ok) {
+      body_->reader.fail();
+      results.reset();
+    }
+    return results;
+  }
+
+  Epoch epoch = 0;
+
+  /// The call may also have run in an earlier session, which took its reply with it.
+  bool in_doubt = false;
+
+ private:
+  struct Body {
+    explicit Body(Message results) : message(std::move(results)), reader(message) {}
+
+    Message message;
+    XdrReader reader;
+  };
+
+  bool advance_to(wire::Opcode wanted);
+
+  Status status_;
+  std::uint32_t count_ = 0;
+  std::uint32_t taken_ = 0;
+  std::unique_ptr<Body> body_;
+};
+
+}  // namespace rpcrdma::client::v4

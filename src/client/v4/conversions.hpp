@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "client/protocol.hpp"
+#include "client/v4/compound.hpp"
+#include "nfs/v4/properties.hpp"
+
+/// Between the client's types and those of NFS version 4.
+namespace rpcrdma::client::v4 {
+
+/// The attributes that make an Attributes.
+inline constexpr wire::Bitmap kStatAttributes = [] {
+  using enum wire::Attribute;
+  return wire::Bitmap{type,  change, size,   fsid,       file_id,  mode,    links,
+                      owner, group,  device, space_used, accessed, changed, modified};
+}();
+
+/// Of a GETATTR of those, with room for owners that are long names.
+inline constexpr std::size_t kStatResultsSize = 512;
+
+/// Adds a GETATTR of the current file, whose results take_attributes() reads.
+Compound& describe(Compound& compound);
+MaybeAttributes take_attributes(Answer& answer);
+
+/// The same, for the file that an operation with this ChangeInfo has just changed.
+MaybeAttributes take_attributes(Answer& answer, const wire::ChangeInfo& change);
+
+/// Adds a GETFH, whose results take_handle() reads.
+Compound& identify(Compound& compound);
+std::optional<Handle> take_handle(Answer& answer);
+
+/// None if it lacks one that every server must give.
+MaybeAttributes from_wire(const wire::Attributes& attributes);
+Handle from_wire(const wire::FileHandle& handle);
+DirectoryEntry from_wire(wire::Entry&& entry);
+
+wire::Attributes to_wire(const AttributeChanges& changes);
+
+/// The attributes that a file starts with.
+wire::Attributes to_wire(const NewFile& file);
+
+/// Takes a decimal number, perhaps followed by `@domain`.
+std::optional<std::uint32_t> id_from_wire(std::string_view principal);
+
+}  // namespace rpcrdma::client::v4

@@ -1,0 +1,323 @@
+#include "client/v4/lease.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "client/attaching.hpp"
+#include "client/random.hpp"
+
+namespace rpcrdma::client::v4 {
+namespace {
+
+constexpr Duration kGoodbyeLimit = std::chrono::seconds(2);
+constexpr Duration kBetweenRecoveries = std::chrono::milliseconds(50);
+constexpr Duration kLongestRecoveryPause = std::chrono::seconds(1);
+constexpr Duration kBetweenAudits = std::chrono::seconds(1);
+constexpr Duration kBetweenBindings = std::chrono::seconds(10);
+
+/// A server that is starting may refuse for a moment. After this long its refusal stands.
+constexpr Duration kRefusalsBorneFor = std::chrono::seconds(10);
+
+constexpr std::uint32_t kLargestMessage = kMaxTransferSize + 4096;
+constexpr wire::ChannelLimits kWantedLimits{.max_request_size = kLargestMessage,
+                                            .max_reply_size = kLargestMessage,
+                                            .max_cached_reply_size = 3072,
+                                            .max_operations = 34,
+                                            .slots = 128};
+
+/// Less than this could not carry our longest COMPOUND, or a page of data.
+constexpr std::uint32_t kFewestOperations = 8;
+constexpr std::uint32_t kSmallestMessage = 8192;
+
+constexpr wire::ChannelLimits kCallbackLimits{.max_request_size = 4096,
+                                              .max_reply_size = 4096,
+                                              .max_operations = kMostCallbackOperations,
+                                              .slots = 1};
+
+/// Two mounts must never share one, even in containers that share a host name (RFC 8881 §2.4).
+std::string new_owner_name() {
+  std::array<char, 65> host{};
+  (void)::gethostname(host.data(), host.size() - 1);
+  std::mt19937_64 random = seeded_at_random();
+  return fmt::format("rpcrdma {} {:016x}{:016x}", host.data(), random(), random());
+}
+
+Error session_refusal(std::string_view operation, Status status) {
+  if (status == Status::minor_vers_mismatch) {
+    return {ErrorCode::version_unavailable, EPROTONOSUPPORT, "the server does not offer it"};
+  }
+  if (status == Status::delay || status == Status::grace) {
+    return {ErrorCode::overloaded, EAGAIN,
+            "the server has no room for another client now; see its log"};
+  }
+  return {ErrorCode::server_fault, EIO,
+          fmt::format("the server answers {} with error {}; see its log", operation,
+                      static_cast<std::uint32_t>(status))};
+}
+
+Error lost_again() { return {ErrorCode::unreachable, ECONNRESET, "the server lost the session"}; }
+
+/// As against a server that is away or busy.
+bool is_a_refusal(const Error& error) {
+  return error.code != ErrorCode::timed_out && error.code != ErrorCode::overloaded &&
+         error.code != ErrorCode::unreachable && error.code != ErrorCode::cancelled;
+}
+
+}  // namespace
+
+Lease::Lease(Channel& channel, Session& session, State& state)
+    : channel_(channel),
+      session_(session),
+      state_(state),
+      callback_targets_(std::make_shared<CallbackTargets>(CallbackTargets{session, state.locks()})),
+      owner_(new_owner_name()),
+      incarnation_(seeded_at_random()()) {
+  session_.set_keeper(*this);
+  channel_.serve(callback_program(callback_targets_));
+}
+
+Async<Result<void>> Lease::begin(std::uint32_t minor_version) {
+  session_.set_minor_version(minor_version);
+  const Caller mounter{session_.settings().mounter};
+  recovering_ = true;
+  Result<void> established = co_await establish(mounter);
+  recovering_ = false;
+  co_return established;
+}
+
+Async<Result<void>> Lease::establish(const Caller& task) {
+  Result<void> step;
+  if (!session_.id()) {
+    step = co_await identify(task);
+    if (step) {
+      step = co_await create_session(task);
+    }
+  }
+  if (step) {
+    step = co_await restore_state(task);
+  }
+  if (step && !session_.id()) {
+    step = lost_again();
+  }
+  if (step) {
+    session_.resume();
+  }
+  co_return step;
+}
+
+wire::ExchangeId::Arguments Lease::introduction() const {
+  return {.incarnation = incarnation_, .owner = owner_, .flags = wire::kExchangeNoPnfs};
+}
+
+/// A server that still knows us gives the same client id again, and has kept our state.
+Async<Result<void>> Lease::identify(const Caller& task) {
+  const wire::ExchangeId::Arguments arguments = introduction();
+  const auto results =
+      co_await session_.call_alone<wire::ExchangeId>(task.interruption, arguments, kStepDeadline);
+  if (!results) {
+    co_return results.error();
+  }
+  if (results->status != Status::ok) {
+    co_return session_refusal(wire::ExchangeId::kName, results->status);
+  }
+  server_ = results->server;
+  if (client_ != results->client || (results->flags & wire::kExchangeConfirmed) == 0) {
+    client_ = results->client;
+    next_creation_ = results->sequence;
+    latest_session_.reset();
+    stage_ = Stage::reclaim;
+    session_.begin_epoch();
+  }
+  co_return {};
+}
+
+Async<Result<void>> Lease::create_session(const Caller& task) {
+  // If it was we who gave the last one up, this also stops its calls from running late.
+  if (latest_session_) {
+    const wire::SessionId old = *latest_session_;
+    (void)co_await session_.call_alone<wire::DestroySession>(task.interruption, old, kStepDeadline);
+  }
+  wire::CreateSession::Arguments arguments{.client = *client_,
+                                           .sequence = next_creation_,
+                                           .flags = wire::kSessionBackchannel,
+                                           .fore = kWantedLimits,
+                                           .back = kCallbackLimits,
+                                           .callbacks = {.program = kCallbackProgram}};
+  arguments.callbacks.security.push_back({.flavor = wire::CallbackFlavor::sys});
+  const auto results = co_await session_.call_alone<wire::CreateSession>(task.interruption,
+                                                                         arguments, kStepDeadline);
+  if (!results) {
+    co_return results.error();
+  }
+  if (results->status == Status::stale_clientid) {
+    client_.reset();
+    co_return lost_again();
+  }
+  if (results->status == Status::seq_misordered) {
+    ++incarnation_;  // There is no way back into step but as a new client.
+  }
+  if (results->status != Status::ok) {
+    co_return session_refusal(wire::CreateSession::kName, results->status);
+  }
+  ++next_creation_;
+  latest_session_ = results->session;
+  wire::ChannelLimits limits = results->fore;
+  if (limits.slots == 0 || limits.max_operations < kFewestOperations ||
+      std::min(limits.max_request_size, limits.max_reply_size) < kSmallestMessage) {
+    co_return Error{ErrorCode::bad_reply, EPROTO, "the server's sessions are too small to use"};
+  }
+  limits.slots = std::min(limits.slots, kWantedLimits.slots);
+  has_backchannel_ = (results->flags & wire::kSessionBackchannel) != 0;
+  session_.install(results->session, limits);
+  co_return {};
+}
+
+Async<Result<void>> Lease::restore_state(const Caller& task) {
+  if (stage_ == Stage::reclaim) {
+    std::optional<State::Reclaimed> reclaimed = State::Reclaimed();
+    if (scope_of_state_ == server_.scope) {
+      reclaimed = co_await state_.reclaim(task);
+    } else {
+      state_.lose_all("another server has taken this one's place");  // RFC 8881 §8.4.2.1
+    }
+    if (!reclaimed) {
+      co_return lost_again();
+    }
+    reclaimed_ = *reclaimed;
+    scope_of_state_ = server_.scope;
+    stage_ = Stage::announce;
+  }
+  if (stage_ == Stage::announce) {
+    Compound compound(wire::Opcode::reclaim_complete);
+    compound.add<wire::ReclaimComplete>();
+    const CallOptions options{.deadline = session_.scheduler().now() + kStepDeadline,
+                              .for_upkeep = true};
+    const Outcome<Answer> answer = co_await session_.call(task, compound, options);
+    if (!answer) {
+      co_return session_.id() ? Error{ErrorCode::timed_out, ETIMEDOUT, "the server gave no reply"}
+                              : lost_again();
+    }
+    if (!answer->ok() && answer->status() != Status::complete_already) {
+      co_return session_refusal(wire::ReclaimComplete::kName, answer->status());
+    }
+    stage_ = Stage::done;
+  }
+  co_return {};
+}
+
+void Lease::on_session_lost() {
+  if (!std::exchange(recovering_, true)) {
+    session_.in_background([this](const Caller& task) { return recover(task); });
+  }
+}
+
+Async<void> Lease::recover(const Caller& task) {
+  const Scheduler& clock = session_.scheduler();
+  const Epoch before = session_.epoch();
+  std::optional<TimePoint> refused_since;
+  bool refusing = false;
+  Duration delay = std::max(next_recovery_ - clock.now(), Duration::zero());
+  for (;; delay = std::clamp(2 * delay, kBetweenRecoveries, kLongestRecoveryPause)) {
+    co_await session_.pause(task.interruption, delay);
+    const Result<void> established = co_await establish(task);
+    if (session_.stopped()) {
+      co_return;
+    }
+    if (established) {
+      break;
+    }
+    if (!is_a_refusal(established.error())) {
+      refused_since.reset();
+    } else if (!refused_since) {
+      refused_since = clock.now();
+    } else if (clock.now() - *refused_since >= kRefusalsBorneFor &&
+               !std::exchange(refusing, true)) {
+      session_.refuse_calls(established.error().code == ErrorCode::denied ? EACCES : EIO);
+      session_.log({.level = LogLevel::error,
+                    .event = "session_refused",
+                    .message = fmt::format("calls fail until the server gives a new session: {}",
+                                           established.error().message)});
+    }
+  }
+  recovering_ = false;
+  next_recovery_ = clock.now() + kBetweenRecoveries;
+  const State::Reclaimed count = session_.epoch() == before ? State::Reclaimed() : reclaimed_;
+  session_.log({.level = LogLevel::info,
+                .event = "session_replaced",
+                .message = session_.epoch() == before
+                               ? "the session was lost; the server has kept all opens and locks"
+                               : fmt::format("the server had restarted, or the lease had run out; "
+                                             "reclaimed {} opens and {} locks",
+                                             count.opens, count.locks),
+                .fields = {{"opens", static_cast<std::int64_t>(count.opens)},
+                           {"locks", static_cast<std::int64_t>(count.locks)}}});
+}
+
+void Lease::keep(Duration length) {
+  session_.in_background([this, length](const Caller& task) { return renew(task, length); });
+}
+
+/// Any call renews the lease, so a busy mount sends none of these.
+Async<void> Lease::renew(const Caller& task, Duration length) {
+  const Scheduler& clock = session_.scheduler();
+  TimePoint tried;
+  while (!session_.stopped()) {
+    const Duration left = std::max(tried, session_.last_renewed()) + length / 3 - clock.now();
+    if (left > Duration::zero()) {
+      co_await session_.pause(task.interruption, left);
+      continue;
+    }
+    tried = clock.now();
+    Compound lone(wire::Opcode::sequence);
+    const CallOptions options{.persistent = true};
+    (void)co_await session_.call(task, lone, options);
+  }
+}
+
+void Lease::on_status_flags(std::uint32_t flags) {
+  constexpr std::uint32_t kRevoked =
+      wire::kAllStateRevoked | wire::kSomeStateRevoked | wire::kStateRevokedByAdmin;
+  constexpr std::uint32_t kNoCallbacks =
+      wire::kCallbackPathDown | wire::kSessionCallbackPathDown | wire::kBackchannelFault;
+  const TimePoint now = session_.scheduler().now();
+  if (recovering_) {
+    return;
+  }
+  if ((flags & wire::kReclaimNeeded) != 0) {
+    client_.reset();
+    session_.lose();
+  } else if ((flags & kRevoked) != 0 && !std::exchange(auditing_, true)) {
+    session_.in_background([this](const Caller& task) { return audit(task); });
+  } else if ((flags & kNoCallbacks) != 0 && has_backchannel_ && now >= next_binding_) {
+    next_binding_ = now + kBetweenBindings;
+    session_.in_background([this](const Caller& task) { return bind(task, std::nullopt); });
+  }
+}
+
+Async<void> Lease::audit(const Caller& task) {
+  co_await state_.audit(task);
+  co_await session_.pause(task.interruption, kBetweenAudits);
+  auditing_ = false;
+}
+
+Async<void> Lease::end() {
+  const Scheduler& clock = session_.scheduler();
+  const TimePoint deadline = clock.now() + kGoodbyeLimit;
+  if (session_.id()) {
+    co_await state_.opens().close_all(deadline);
+  }
+  session_.stop();
+  if (const std::optional<wire::SessionId> id = std::exchange(latest_session_, std::nullopt)) {
+    (void)co_await session_.call_alone<wire::DestroySession>(nullptr, *id, deadline - clock.now());
+  }
+  if (const std::optional<wire::ClientId> client = std::exchange(client_, std::nullopt)) {
+    (void)co_await session_.call_alone<wire::DestroyClientid>(nullptr, *client,
+                                                              deadline - clock.now());
+  }
+  co_await session_.finish();
+}
+
+}  // namespace rpcrdma::client::v4

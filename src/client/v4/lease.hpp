@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "client/v4/callbacks.hpp"
+#include "client/v4/state.hpp"
+
+namespace rpcrdma::client::v4 {
+
+/// This mount's standing with the server (RFC 8881 §2.4 and §8.3): it gets a client id and a
+/// session, renews them, and replaces them when the server has lost them.
+class Lease final : Session::Keeper {
+ public:
+  Lease(Channel& channel, Session& session, State& state);
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+  ~Lease() = default;
+
+  /// One try. A minor version that the server lacks is `version_unavailable`.
+  Async<Result<void>> begin(std::uint32_t minor_version);
+
+  /// Starts the renewals, for a lease of this length.
+  void keep(Duration length);
+
+  /// From now on each new connection joins the session. With `several_paths` it must first prove
+  /// to lead to the same server (RFC 8881 §2.10.5).
+  void admit_connections(bool several_paths);
+
+  /// Tells the server, if it answers soon, and stops the session.
+  Async<void> end();
+
+ private:
+  /// What is left to do before calls may go on.
+  enum class Stage : std::uint8_t { reclaim, announce, done };
+
+  void on_session_lost() override;
+  void on_status_flags(std::uint32_t flags) override;
+
+  Async<Result<void>> establish(const Caller& task);
+  Async<Result<void>> identify(const Caller& task);
+  Async<Result<void>> create_session(const Caller& task);
+  Async<Result<void>> restore_state(const Caller& task);
+  Async<void> recover(const Caller& task);
+  Async<void> renew(const Caller& task, Duration length);
+  Async<void> audit(const Caller& task);
+  wire::ExchangeId::Arguments introduction() const;
+
+  // lease_paths.cpp
+  Async<void> admit(const Caller& task, ConnectionStatus connection, Channel::Verdict verdict);
+  Async<Result<void>> check_server(const Caller& task, const ConnectionStatus& connection);
+  Async<void> bind(const Caller& task, std::optional<ConnectionId> connection);
+
+  Channel& channel_;
+  Session& session_;
+  State& state_;
+  std::shared_ptr<CallbackTargets> callback_targets_;
+
+  std::string owner_;
+  wire::Verifier incarnation_ = 0;
+  std::optional<wire::ClientId> client_;
+  std::uint32_t next_creation_ = 0;  ///< The sequence number of CREATE_SESSION.
+  wire::ServerIdentity server_;
+  std::optional<std::string> scope_of_state_;
+  std::optional<wire::SessionId> latest_session_;
+  bool has_backchannel_ = false;
+
+  bool several_paths_ = false;
+  std::set<std::string> hosts_of_server_;  ///< Where it has been met.
+  std::set<ConnectionId> admitted_;        ///< Some may have closed.
+
+  Stage stage_ = Stage::done;
+  State::Reclaimed reclaimed_;
+  bool recovering_ = false;
+  bool auditing_ = false;
+  TimePoint next_recovery_;
+  TimePoint next_binding_;
+};
+
+}  // namespace rpcrdma::client::v4

@@ -1,0 +1,382 @@
+#include "client/v4/locks.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+namespace rpcrdma::client::v4 {
+namespace {
+
+/// A notice only shortens a wait, so forgetting some does no harm.
+constexpr std::size_t kMostNotices = 4096;
+
+/// How often a change is tried with state that the server has granted and then disowned.
+constexpr int kMostLockTries = 4;
+
+/// A refusal names the owner who is in the way.
+constexpr std::size_t kLockResultsSize = 64 + wire::kMaxOpaque;
+
+std::uint64_t length_of(LockRange range) {
+  return range.end == LockRange::kNoEnd ? wire::kToTheEnd : range.end - range.begin;
+}
+
+wire::StateOwner lock_owner(LockOwner owner) { return {.name = std::to_string(owner)}; }
+
+std::optional<Lock> lock_in_the_way(const wire::Conflict& conflict) {
+  if (conflict.length == 0 || conflict.offset == LockRange::kNoEnd) {
+    return std::nullopt;
+  }
+  const std::uint64_t length = std::min(conflict.length, LockRange::kNoEnd - conflict.offset);
+  const bool shared =
+      conflict.type == wire::LockType::read || conflict.type == wire::LockType::read_waiting;
+  return Lock{{conflict.offset, conflict.offset + length},
+              shared ? LockKind::shared : LockKind::exclusive};
+}
+
+}  // namespace
+
+bool disowns_state(Status status) {
+  return status == Status::bad_stateid || status == Status::stale_stateid ||
+         status == Status::expired || status == Status::admin_revoked;
+}
+
+struct Locks::Change {
+  HolderPtr holder;
+  Credentials credentials;
+  Work work;
+  std::optional<Outcome<void>> outcome;
+};
+
+Locks::Locks(Session& session, Opens& opens)
+    : session_(session),
+      opens_(opens),
+      noticed_(session.scheduler()),
+      change_ended_(session.scheduler()) {}
+
+Pending<void> Locks::lock(const Caller& caller, const Handle& file, LockOwner owner, Lock lock) {
+  OpenPtr through = opens_.find(caller.open_state);
+  if (!through) {
+    co_return Failure{EBADF};
+  }
+  const Key key(file, owner);
+  notices_.erase(key);
+  HolderPtr& entry = holders_[key];
+  if (!entry) {
+    entry = std::make_shared<Holder>(Holder{file, owner, through});
+  }
+  Work work = [this, holder = entry, through, lock](const Caller& task) {
+    return acquire(task, holder, through, lock);
+  };
+  co_return co_await in_turn(caller, entry, std::move(work));
+}
+
+Pending<void> Locks::unlock(const Caller& caller, const Handle& file, LockOwner owner,
+                            LockRange range) {
+  const auto found = holders_.find(Key(file, owner));
+  if (found == holders_.end()) {
+    co_return {};
+  }
+  Work work = [this, holder = found->second, range](const Caller& task) {
+    return give_up(task, holder, range, false);
+  };
+  co_return co_await in_turn(caller, found->second, std::move(work));
+}
+
+Async<void> Locks::release(const Caller& caller, const Handle& file, LockOwner owner) {
+  const auto found = holders_.find(Key(file, owner));
+  if (found != holders_.end()) {
+    Work work = [this, holder = found->second](const Caller& task) {
+      return give_up(task, holder, LockRange(), true);
+    };
+    (void)co_await in_turn(caller, found->second, std::move(work));
+  }
+}
+
+Pending<void> Locks::in_turn(const Caller& caller, HolderPtr holder, Work work) {
+  const auto change =
+      std::make_shared<Change>(Change{std::move(holder), caller.credentials, std::move(work)});
+  const TimePoint began = session_.scheduler().now();
+  session_.in_background([this, change](const Caller& task) { return carry_out(task, change); });
+  while (!change->outcome) {
+    if (session_.stopped() || interrupted(caller.interruption)) {
+      co_return Failure{session_.stopped() ? ESHUTDOWN : EINTR};
+    }
+    std::optional<Duration> limit = session_.settings().patience;
+    if (limit) {
+      *limit -= session_.scheduler().now() - std::max(began, session_.last_told_to_wait());
+      if (*limit <= Duration::zero()) {
+        co_return Failure{session_.settings().timeout_error};
+      }
+    }
+    co_await change_ended_.wait(caller.interruption, limit);
+  }
+  co_return *change->outcome;
+}
+
+Async<void> Locks::carry_out(const Caller& task, std::shared_ptr<Change> change) {
+  Holder& holder = *change->holder;
+  const std::uint64_t turn = holder.changes_begun++;
+  while (holder.changes_ended != turn) {
+    co_await change_ended_.wait(nullptr);
+  }
+  const Caller caller{.credentials = change->credentials, .interruption = task.interruption};
+  const Outcome<void> outcome = co_await change->work(caller);
+  change->outcome.emplace(outcome);
+  if (++holder.changes_ended == holder.changes_begun && holder.held.empty() &&
+      !opens_.is_good(holder.grant)) {
+    holders_.erase(Key(holder.file, holder.owner));
+  }
+  change_ended_.notify_all();
+}
+
+Pending<void> Locks::acquire(const Caller& caller, HolderPtr holder, OpenPtr through, Lock lock) {
+  for (int tries = 0; tries < kMostLockTries;) {
+    const Outcome<void> opened = co_await ensure_open(caller, *holder, through, lock.kind);
+    if (!opened || through->lost_lock) {
+      co_return opened ? Failure{EIO} : opened.error();
+    }
+    const std::uint64_t revision = session_.revision();
+    const Grant used = opens_.is_good(holder->grant) ? holder->grant : holder->open->grant;
+    if (!opens_.is_good(used)) {
+      continue;
+    }
+    const Outcome<Answer> answer = co_await send_lock(caller, *holder, lock, false);
+    if (!answer) {
+      co_return answer.error();
+    }
+    if (answer->ok() && answer->epoch == session_.epoch()) {
+      holder->held.add(lock);
+      co_return through->lost_lock ? Outcome<void>(Failure{EIO}) : Outcome<void>();
+    }
+    if (!answer->ok() && !disowns_state(answer->status())) {
+      // The server takes each try for a wait, so it can see a deadlock where nobody waits.
+      co_return answer->status() == Status::deadlock ? Failure{EAGAIN} : answer->failure();
+    }
+    if (revision == session_.revision()) {
+      ++tries;
+      revoke(used, "the server has revoked it");
+    }
+  }
+  co_return Failure{EIO};
+}
+
+/// The server ties an owner's locks to one open, which must allow each kind of lock that is taken.
+Pending<void> Locks::ensure_open(const Caller& caller, Holder& holder, const OpenPtr& through,
+                                 LockKind kind) {
+  const Outcome<void> ready = co_await session_.await_ready(caller.interruption, std::nullopt);
+  if (!ready || through->lost_lock) {
+    co_return ready;
+  }
+  if (!opens_.is_good(holder.grant)) {
+    holder.open = through;
+  }
+  HeldOpen& open = *holder.open;
+  const std::uint32_t needed = kind == LockKind::shared ? wire::kShareRead : wire::kShareWrite;
+  if (opens_.is_good(open.grant) && (open.access & needed) != 0) {
+    co_return {};
+  }
+  const HeldOpen before = open;
+  open.access |= needed;
+  open.opener = through->opener;
+  const CallOptions options{.persistent = true};
+  const Outcome<Status> status =
+      co_await opens_.reopen(caller.interruption, holder.open, wire::Claim::by_handle, options);
+  if (status && *status == Status::ok) {
+    co_return {};
+  }
+  open.access = before.access;
+  open.opener = before.opener;
+  if (!status) {
+    co_return status.error();
+  }
+  const int number = nfs::errno_from_status(*status);
+  co_return Failure{number == EACCES || number == EROFS ? EBADF : number};
+}
+
+/// Keeps the state id that it brings.
+Pending<Answer> Locks::send_lock(const Caller& caller, Holder& holder, Lock lock, bool reclaim) {
+  using enum wire::LockType;
+  const bool shared = lock.kind == LockKind::shared;
+  const bool is_new = !opens_.is_good(holder.grant);
+  const wire::Lock::Arguments arguments{
+      .type = reclaim ? (shared ? read : write) : (shared ? read_waiting : write_waiting),
+      .reclaim = reclaim,
+      .offset = lock.range.begin,
+      .length = length_of(lock.range),
+      .new_owner = is_new,
+      .state = is_new ? holder.open->grant.id : holder.grant.id,
+      .owner = lock_owner(holder.owner)};
+  Compound compound(wire::Opcode::lock, Runs::once);
+  compound.on(holder.file).add<wire::Lock>(arguments, kLockResultsSize);
+  const CallOptions options{.revision = reclaim ? std::nullopt : std::optional(session_.revision()),
+                            .persistent = true,
+                            .for_upkeep = reclaim};
+  Outcome<Answer> answer = co_await session_.call(caller, compound, options);
+  if (answer && answer->ok()) {
+    const auto results = answer->take<wire::Lock>();
+    if (!results) {
+      co_return Answer(Status::io);
+    }
+    if (answer->epoch == session_.epoch()) {
+      holder.grant = Grant::of(results->state, answer->epoch);
+    }
+  }
+  co_return answer;
+}
+
+Pending<void> Locks::give_up(const Caller& caller, HolderPtr holder, LockRange range, bool forget) {
+  holder->held.remove(range);  // First, so that it is neither reclaimed nor missed.
+  for (;;) {
+    const Outcome<void> ready = co_await session_.await_ready(caller.interruption, std::nullopt);
+    const Grant grant = holder->grant;
+    if (!ready || !opens_.is_good(grant)) {
+      co_return ready;
+    }
+    Compound compound(wire::Opcode::locku, Runs::once);
+    compound.on(holder->file)
+        .add<wire::Locku>({.state = grant.id, .offset = range.begin, .length = length_of(range)});
+    if (forget) {
+      compound.then_if_possible().add<wire::FreeStateid>(grant.id);
+    }
+    const CallOptions options{.revision = session_.revision(), .persistent = true};
+    const Outcome<Answer> answer = co_await session_.call(caller, compound, options);
+    if (!answer) {
+      co_return answer.error();
+    }
+    const bool disowned = disowns_state(answer->status());
+    if (holder->grant != grant || (disowned && options.revision != session_.revision())) {
+      continue;
+    }
+    if (disowned) {
+      revoke(grant, "the server has revoked it");
+    } else if (forget) {
+      holder->grant = {};
+    }
+    co_return answer->ok() || disowned ? Outcome<void>() : answer->failure();
+  }
+}
+
+Pending<std::optional<Lock>> Locks::test(const Caller& caller, const Handle& file, LockOwner owner,
+                                         Lock lock) {
+  const auto type = lock.kind == LockKind::shared ? wire::LockType::read : wire::LockType::write;
+  Compound compound(wire::Opcode::lockt);
+  compound.on(file).add<wire::Lockt>(
+      {type, lock.range.begin, length_of(lock.range), lock_owner(owner)}, kLockResultsSize);
+  Outcome<Answer> answer = co_await session_.call(caller, compound);
+  if (!answer) {
+    co_return answer.error();
+  }
+  if (answer->ok()) {
+    co_return std::optional<Lock>();
+  }
+  if (answer->status() != Status::denied) {
+    co_return answer->failure();
+  }
+  const auto results = answer->take_any<wire::Lockt>();
+  const std::optional<Lock> other = results ? lock_in_the_way(results->conflict) : std::nullopt;
+  if (!other) {
+    co_return Failure{EIO};
+  }
+  co_return other;
+}
+
+Async<void> Locks::await_notice(const Caller& caller, const Handle& file, LockOwner owner,
+                                Duration limit) {
+  const Key key(file, owner);
+  const TimePoint deadline = session_.scheduler().now() + limit;
+  while (notices_.erase(key) == 0 && !session_.stopped() && !interrupted(caller.interruption) &&
+         session_.scheduler().now() < deadline) {
+    co_await noticed_.wait(caller.interruption, deadline - session_.scheduler().now());
+  }
+}
+
+void Locks::notice(const Handle& file, std::string_view owner_name) {
+  LockOwner owner = 0;
+  if (std::from_chars(owner_name.begin(), owner_name.end(), owner).ec == std::errc()) {
+    if (notices_.size() >= kMostNotices) {
+      notices_.clear();
+    }
+    notices_.emplace(file, owner);
+  }
+  noticed_.notify_all();
+}
+
+Pending<Status> Locks::reclaim(const Caller& task, HolderPtr holder) {
+  const Caller opener{.credentials = holder->open->opener, .interruption = task.interruption};
+  const std::vector<Lock> locks = holder->held.all();
+  for (const Lock& lock : locks) {
+    const Outcome<Answer> answer = co_await send_lock(opener, *holder, lock, true);
+    if (!answer) {
+      co_return answer.error();
+    }
+    if (!answer->ok()) {
+      co_return answer->status();
+    }
+  }
+  co_return Status::ok;
+}
+
+void Locks::lose(Holder& holder, std::string_view cause) {
+  if (std::exchange(holder.held, {}).empty()) {
+    return;
+  }
+  for (const auto& [number, open] : opens_.all()) {
+    open->lost_lock = open->lost_lock || open->file == holder.file;
+  }
+  session_.revise();
+  if (on_lost_) {
+    on_lost_(holder.file, cause);
+  }
+}
+
+Locks::HolderPtr Locks::guard_of(const HeldOpen& open, std::uint32_t access) const {
+  HolderPtr best;
+  for (auto next = holders_.empty() ? holders_.end() : holders_.lower_bound(Key(open.file, 0));
+       next != holders_.end() && next->first.first == open.file; ++next) {
+    const HolderPtr& holder = next->second;
+    if (!holder->held.empty() && opens_.is_good(holder->grant) &&
+        (holder->open->access & access) != 0 && (!best || holder->open.get() == &open)) {
+      best = holder;
+    }
+  }
+  return best;
+}
+
+void Locks::revoke(const Grant& grant, std::string_view cause) {
+  if (!opens_.is_good(grant)) {
+    return;
+  }
+  for (const HolderPtr& holder : all()) {
+    if (holder->grant == grant || holder->open->grant == grant) {
+      if (const Grant own = std::exchange(holder->grant, {}); own != grant) {
+        session_.in_background([this, own](const Caller& task) { return free_state(task, own); });
+      }
+      lose(*holder, cause);
+    }
+  }
+  for (const auto& [number, open] : opens_.all()) {
+    if (open->grant == grant) {
+      open->grant = {};
+    }
+  }
+  session_.in_background([this, grant](const Caller& task) { return free_state(task, grant); });
+}
+
+/// The server goes on saying that state was revoked until it hears this (RFC 8881 §18.38).
+Async<void> Locks::free_state(const Caller& task, Grant grant) {
+  if (opens_.is_good(grant)) {
+    Compound compound(wire::Opcode::free_stateid);
+    compound.add<wire::FreeStateid>(grant.id);
+    (void)co_await session_.call(task, compound);
+  }
+}
+
+std::vector<Locks::HolderPtr> Locks::all() const {
+  std::vector<HolderPtr> holders;
+  holders.reserve(holders_.size());
+  for (const auto& [key, holder] : holders_) {
+    holders.push_back(holder);
+  }
+  return holders;
+}
+
+}  // namespace rpcrdma::client::v4

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <set>
+#include <string_view>
+#include <utility>
+
+#include "client/lock_set.hpp"
+#include "client/v4/opens.hpp"
+
+namespace rpcrdma::client::v4 {
+
+/// The locks that are held at the server (RFC 8881 §9).
+///
+/// What the server grants must be known even if whoever asked has stopped waiting. So each change
+/// runs in the background, to its end, and those of one owner and file run in order.
+class Locks {
+ public:
+  /// One owner in one file.
+  struct Holder {
+    Handle file;
+    LockOwner owner = 0;
+    OpenPtr open;  ///< The one that the server ties the locks to.
+    LockSet held;
+    Grant grant;
+    std::uint64_t changes_begun = 0;
+    std::uint64_t changes_ended = 0;
+  };
+  using HolderPtr = std::shared_ptr<Holder>;
+
+  Locks(Session& session, Opens& opens);
+
+  // As in Protocol.
+  Pending<void> lock(const Caller& caller, const Handle& file, LockOwner owner, Lock lock);
+  Pending<void> unlock(const Caller& caller, const Handle& file, LockOwner owner, LockRange range);
+  Async<void> release(const Caller& caller, const Handle& file, LockOwner owner);
+  Pending<std::optional<Lock>> test(const Caller& caller, const Handle& file, LockOwner owner,
+                                    Lock lock);
+  Async<void> await_notice(const Caller& caller, const Handle& file, LockOwner owner,
+                           Duration limit);
+  void on_lost(LostLocksHandler handler) { on_lost_ = std::move(handler); }
+
+  /// The server says that this owner may now have better luck.
+  void notice(const Handle& file, std::string_view owner_name);
+
+  /// Asks for all that the holder had in an earlier epoch, whose open has been reclaimed.
+  Pending<Status> reclaim(const Caller& task, HolderPtr holder);
+
+  /// The server no longer has what the holder had.
+  void lose(Holder& holder, std::string_view cause);
+
+  /// One that holds a lock, and whose state id is good for that access through `open`.
+  HolderPtr guard_of(const HeldOpen& open, std::uint32_t access) const;
+
+  /// The server knows nothing by this id, which may be that of an open or of a holder.
+  void revoke(const Grant& grant, std::string_view cause);
+
+  std::vector<HolderPtr> all() const;
+
+ private:
+  using Key = std::pair<Handle, LockOwner>;
+  using Work = Function<Pending<void>(const Caller&)>;
+  struct Change;
+
+  Pending<void> in_turn(const Caller& caller, HolderPtr holder, Work work);
+  Async<void> carry_out(const Caller& task, std::shared_ptr<Change> change);
+  Pending<void> acquire(const Caller& caller, HolderPtr holder, OpenPtr through, Lock lock);
+  Pending<void> ensure_open(const Caller& caller, Holder& holder, const OpenPtr& through,
+                            LockKind kind);
+  Pending<void> give_up(const Caller& caller, HolderPtr holder, LockRange range, bool forget);
+  Pending<Answer> send_lock(const Caller& caller, Holder& holder, Lock lock, bool reclaim);
+  Async<void> free_state(const Caller& task, Grant grant);
+
+  Session& session_;
+  Opens& opens_;
+  std::map<Key, HolderPtr> holders_;
+  std::set<Key> notices_;
+  Condition noticed_;
+  Condition change_ended_;
+  LostLocksHandler on_lost_;
+};
+
+/// Whether the server means by this that it has nothing under the state id that it was given.
+bool disowns_state(Status status);
+
+}  // namespace rpcrdma::client::v4

@@ -1,0 +1,194 @@
+#include "client/v4/mount.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "client/attaching.hpp"
+#include "client/call_failures.hpp"
+#include "client/v3_conversions.hpp"
+#include "client/v4/protocol.hpp"
+
+namespace rpcrdma::client::v4 {
+namespace {
+
+constexpr std::uint32_t kUsualLeaseSeconds = 90;
+constexpr std::uint32_t kLongestLeaseSeconds = 3600;
+
+/// The steps from a connected channel to the export's root.
+class Mounter {
+ public:
+  Mounter(EventLoop& loop, const ConnectSettings& settings, Channel& channel)
+      : settings_(settings),
+        channel_(channel),
+        standing_(std::make_unique<Standing>(
+            loop, channel,
+            SessionSettings{settings.mounter, settings.timeout_error, patience_of(settings.rpc),
+                            settings.rpc.logger})) {}
+
+  Async<Result<Mounted>> run() {
+    Result<void> step = co_await begin();
+    if (step) {
+      step = co_await find_root();
+    }
+    if (step) {
+      step = co_await examine_root();
+    }
+    if (!step) {
+      co_await standing_->lease.end();
+      co_return step.error();
+    }
+    traits_.takes_side_programs = co_await answers_nfsacl();
+    standing_->lease.keep(lease_);
+    const ClientOptions& rpc = settings_.rpc;
+    const bool several = rpc.connections > 1 || rpc.hosts.size() > 1 || rpc.fallback_port;
+    mounted_.take_over_channel = [&lease = standing_->lease, several] {
+      lease.admit_connections(several);
+    };
+    mounted_.protocol = std::make_unique<V4Protocol>(channel_, std::move(standing_), traits_);
+    co_return std::move(mounted_);
+  }
+
+ private:
+  Async<Result<void>> begin() {
+    Result<void> begun;
+    for (const NfsVersion version : settings_.versions) {
+      if (version == NfsVersion::v3) {
+        continue;
+      }
+      mounted_.version = version;
+      begun = co_await standing_->lease.begin(version == NfsVersion::v4_1 ? 1 : 2);
+      if (begun) {
+        co_return begun;
+      }
+      if (begun.error().code != ErrorCode::version_unavailable) {
+        break;
+      }
+    }
+    co_return failed(begun.error());
+  }
+
+  Error failed(Error error) const {
+    const std::string server = channel_.server().to_string();
+    if (error.code == ErrorCode::version_unavailable) {
+      error.message =
+          fmt::format("{} does not offer NFS version {}; enable it there, or see vers=", server,
+                      to_string(mounted_.version));
+    } else {
+      const bool may_be_no_server = lacks_program(error) || error.code == ErrorCode::timed_out;
+      error.message =
+          fmt::format("NFS version {} failed at {}: {}{}", to_string(mounted_.version), server,
+                      error.message, may_be_no_server ? "; check proto= and port=" : "");
+    }
+    return error;
+  }
+
+  Async<Result<Answer>> ask(Compound& compound) {
+    const Caller mounter{settings_.mounter};
+    const CallOptions options{.deadline = channel_.clock().now() + kStepDeadline};
+    Outcome<Answer> answer = co_await standing_->session.call(mounter, compound, options);
+    if (!answer && channel_.clock().now() >= *options.deadline) {
+      co_return failed({ErrorCode::timed_out, ETIMEDOUT, "the server gave no reply"});
+    }
+    if (!answer) {
+      co_return answer.error().number == EACCES ? export_error(settings_, Status::acces)
+                                                : failed(senseless_answer());
+    }
+    if (!answer->ok()) {
+      const Status status = answer->status();
+      co_return export_error(settings_, status == Status::symlink ? Status::notdir : status);
+    }
+    co_return std::move(*answer);
+  }
+
+  /// A name at a time, since a session bounds the length of a COMPOUND.
+  Async<Result<void>> find_root() {
+    std::vector<std::string> names(1);
+    for (const auto part : std::views::split(settings_.path, '/')) {
+      if (std::string name(part.begin(), part.end()); !name.empty() && name != ".") {
+        names.push_back(std::move(name));
+      }
+    }
+    for (const std::string& name : names) {
+      Compound compound(wire::Opcode::lookup);
+      if (name.empty()) {
+        compound.add<wire::Putrootfh>();
+      } else if (name == "..") {
+        compound.on(mounted_.root.handle).add<wire::Lookupp>();
+      } else {
+        compound.on(mounted_.root.handle).add<wire::Lookup>({name});
+      }
+      Result<Answer> answer = co_await ask(identify(compound));
+      if (!answer) {
+        co_return answer.error();
+      }
+      std::optional<Handle> handle = take_handle(*answer);
+      if (!handle) {
+        co_return failed(senseless_answer());
+      }
+      mounted_.root.handle = std::move(*handle);
+    }
+    co_return {};
+  }
+
+  Async<Result<void>> examine_root() {
+    using enum wire::Attribute;
+    const wire::Bitmap of_the_server{supported, lease_seconds, max_file_size, max_read, max_write};
+    Compound compound(wire::Opcode::getattr);
+    compound.on(mounted_.root.handle)
+        .add<wire::Getattr>(kStatAttributes | of_the_server, kStatResultsSize + 128);
+    Result<Answer> answer = co_await ask(compound);
+    if (!answer) {
+      co_return answer.error();
+    }
+    const auto results = answer->take<wire::Getattr>();
+    const MaybeAttributes attributes = results ? from_wire(results->attributes) : std::nullopt;
+    if (!attributes) {
+      co_return failed(senseless_answer());
+    }
+    if (!S_ISDIR(attributes->mode)) {
+      co_return export_error(settings_, Status::notdir);
+    }
+    const wire::Attributes& sent = results->attributes;
+    mounted_.root.attributes = *attributes;
+    mounted_.numeric_owners = sent.owner && id_from_wire(sent.owner->text);
+    traits_.supported = sent.supported.value_or(wire::Bitmap());
+    traits_.limits = agree_limits(settings_, {sent.max_read.value_or(0), sent.max_write.value_or(0),
+                                              sent.max_file_size.value_or(0)});
+    lease_ = std::chrono::seconds(
+        std::clamp(sent.lease_seconds.value_or(kUsualLeaseSeconds), 1U, kLongestLeaseSeconds));
+    co_return {};
+  }
+
+  /// A server whose versions have different handles would call each of ours stale.
+  Async<bool> answers_nfsacl() {
+    using nfs::acl3::Getacl;
+    const Handle& root = mounted_.root.handle;
+    if (root.size() > nfs::v3::FileHandle::kCapacity) {
+      co_return false;
+    }
+    Call call = nfs::make_call<Getacl>({v3::to_wire(root), nfs::acl3::kAllParts});
+    call.credentials = settings_.mounter;
+    call.deadline = kStepDeadline;
+    const Result<Reply> reply = co_await channel_.call(std::move(call));
+    const auto results = reply ? nfs::decode<Getacl::Results>(reply->results) : std::nullopt;
+    co_return results && (results->status == Status::ok || results->status == Status::notsupp);
+  }
+
+  const ConnectSettings& settings_;
+  Channel& channel_;
+  std::unique_ptr<Standing> standing_;
+  Mounted mounted_;
+  ServerTraits traits_;
+  Duration lease_{};
+};
+
+}  // namespace
+
+Async<Result<Mounted>> mount(EventLoop& loop, const ConnectSettings& settings, Channel& channel) {
+  Mounter mounter(loop, settings, channel);
+  co_return co_await mounter.run();
+}
+
+}  // namespace rpcrdma::client::v4

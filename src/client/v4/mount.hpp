@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+
+#include "client/connect.hpp"
+
+namespace rpcrdma::client::v4 {
+
+struct Mounted {
+  std::unique_ptr<Protocol> protocol;  ///< Await its say_goodbye() before destroying it.
+  Found root;
+  NfsVersion version = NfsVersion::v4_2;
+  bool numeric_owners = true;  ///< Otherwise all files but root's seem to be nobody's.
+
+  /// Run it once this is the version to be used.
+  Task take_over_channel;
+};
+
+/// With the newest minor version that both the settings and the server have. At most once for a
+/// channel. After a failure the channel is still good for version 3.
+Async<Result<Mounted>> mount(EventLoop& loop, const ConnectSettings& settings, Channel& channel);
+
+}  // namespace rpcrdma::client::v4

@@ -1,0 +1,185 @@
+#include "client/v4/opens.hpp"
+
+#include <algorithm>
+
+namespace rpcrdma::client::v4 {
+namespace {
+
+/// How long a CLOSE waits for others to share its call.
+constexpr Duration kLinger = std::chrono::milliseconds(5);
+constexpr std::size_t kMostClosesInACall = 16;
+
+/// With a delegation whose entry names a long principal.
+constexpr std::size_t kOpenResultsSize = 384;
+
+}  // namespace
+
+Opens::Opens(Session& session)
+    : session_(session), linger_(session.scheduler()), closed_(session.scheduler()) {}
+
+OpenPtr Opens::prepare(const Caller& caller, Rights rights) {
+  const bool writes = (rights & kMayWrite) != 0;
+  const bool reads = !writes || (rights & kMayRead) != 0;
+  return std::make_shared<HeldOpen>(
+      HeldOpen{.number = ++last_number_,
+               .opener = caller.credentials,
+               .access = (reads ? wire::kShareRead : 0) | (writes ? wire::kShareWrite : 0)});
+}
+
+wire::Open::Arguments Opens::arguments_for(const HeldOpen& open) {
+  return {.access = open.access | wire::kWantNoDelegation,
+          .owner = {.name = std::to_string(open.number)},
+          .claim = wire::Claim::by_handle};
+}
+
+Compound& Opens::add_open(Compound& compound, const wire::Open::Arguments& arguments) {
+  return compound.add<wire::Open>(arguments, kOpenResultsSize);
+}
+
+Fence Opens::undo_unless_answered(const OpenPtr& open, const Handle& place, std::string_view name) {
+  return {open.get(), [this, open, place, name = std::string(name)](void*) {
+            if (!open->answered) {
+              session_.in_background([this, open, place, name](const Caller& task) {
+                return undo(task, open, place, name);
+              });
+            }
+          }};
+}
+
+/// An OPEN by the same owner gives the same state, whether or not there was any.
+Async<void> Opens::undo(const Caller& task, OpenPtr open, Handle place, std::string name) {
+  co_await session_.pause(task.interruption, Duration::zero());
+  wire::Open::Arguments arguments = arguments_for(*open);
+  arguments.claim = name.empty() ? wire::Claim::by_handle : wire::Claim::by_name;
+  arguments.name = std::move(name);
+  Compound compound(wire::Opcode::close, Runs::once);
+  add_open(compound.on(place), arguments).add<wire::Close>({.state = wire::kCurrentState});
+  const Caller opener{.credentials = open->opener, .interruption = task.interruption};
+  const CallOptions options{.revision = session_.revision()};
+  (void)co_await session_.call(opener, compound, options);
+}
+
+void Opens::adopt(const OpenPtr& open, const wire::Open::Results& results, Epoch epoch) {
+  open->answered = true;
+  opens_.emplace(open->number, open);
+  note(open, results, epoch);
+}
+
+void Opens::note(const OpenPtr& open, const wire::Open::Results& results, Epoch epoch) {
+  if (epoch >= open->grant.epoch) {
+    open->grant = Grant::of(results.state, epoch);
+  }
+  const wire::Delegation& delegation = results.delegation;
+  if (delegation.type == wire::DelegationType::read ||
+      delegation.type == wire::DelegationType::write) {
+    session_.in_background([this, open, id = delegation.state](const Caller& task) {
+      return return_delegation(task, open, id);
+    });
+  }
+}
+
+Async<void> Opens::return_delegation(const Caller& task, OpenPtr open, wire::StateId delegation) {
+  Compound compound(wire::Opcode::delegreturn, Runs::once);
+  compound.on(open->file).add<wire::Delegreturn>(delegation);
+  const Caller opener{.credentials = open->opener, .interruption = task.interruption};
+  (void)co_await session_.call(opener, compound);
+}
+
+Pending<Status> Opens::reopen(Interruption* interruption, const OpenPtr& open, wire::Claim claim,
+                              const CallOptions& options) {
+  wire::Open::Arguments arguments = arguments_for(*open);
+  arguments.claim = claim;
+  Compound compound(wire::Opcode::open);
+  add_open(compound.on(open->file), arguments);
+  const Caller opener{.credentials = open->opener, .interruption = interruption};
+  Outcome<Answer> answer = co_await session_.call(opener, compound, options);
+  if (!answer) {
+    co_return answer.error();
+  }
+  const auto results = answer->take<wire::Open>();
+  if (!results) {
+    co_return answer->ok() ? Status::io : answer->status();
+  }
+  note(open, *results, answer->epoch);
+  if (!opens_.contains(open->number)) {
+    closing_.push_back(open);  // It was closed meanwhile.
+    send_closes();
+  }
+  co_return Status::ok;
+}
+
+OpenPtr Opens::find(OpenState number) const {
+  const auto found = opens_.find(number);
+  return found == opens_.end() ? nullptr : found->second;
+}
+
+void Opens::close(OpenState number) {
+  auto entry = opens_.extract(number);
+  if (!entry || !is_good(entry.mapped()->grant)) {
+    return;
+  }
+  closing_.push_back(std::move(entry.mapped()));
+  if (closing_.size() >= closes_in_a_call()) {
+    send_closes();
+  } else if (!linger_.armed()) {
+    linger_.start(kLinger, [this] { send_closes(); });
+  }
+}
+
+std::size_t Opens::closes_in_a_call() const {
+  return std::min<std::size_t>((session_.limits().max_operations - 1) / 2, kMostClosesInACall);
+}
+
+void Opens::send_closes() {
+  linger_.cancel();
+  while (!closing_.empty()) {
+    std::vector<OpenPtr> batch;
+    do {
+      batch.push_back(std::move(closing_.front()));
+      closing_.pop_front();
+    } while (!closing_.empty() && batch.size() < closes_in_a_call() &&
+             closing_.front()->opener == batch.front()->opener);
+    session_.in_background([this, batch = std::move(batch)](const Caller& task) mutable {
+      return close_together(task, std::move(batch));
+    });
+  }
+}
+
+/// A failure ends a call early, so the rest go in another.
+Async<void> Opens::close_together(const Caller& task, std::vector<OpenPtr> batch) {
+  ++closers_;
+  const Caller opener{.credentials = batch.front()->opener, .interruption = task.interruption};
+  for (;;) {
+    std::erase_if(batch, [this](const OpenPtr& open) { return !is_good(open->grant); });
+    if (batch.empty()) {
+      break;
+    }
+    Compound compound(wire::Opcode::close);
+    for (const OpenPtr& open : batch) {
+      compound.on(open->file).add<wire::Close>({.state = open->grant.id}, 24);
+    }
+    const CallOptions options{.revision = session_.revision(), .persistent = true};
+    const Outcome<Answer> answer = co_await session_.call(opener, compound, options);
+    if (!answer || answer->ok()) {
+      break;
+    }
+    if (answer->count() > 0 || options.revision == session_.revision()) {
+      const std::size_t tried = std::clamp<std::size_t>(answer->count() / 2, 1, batch.size());
+      batch.erase(batch.begin(), batch.begin() + static_cast<std::ptrdiff_t>(tried));
+    }
+  }
+  --closers_;
+  closed_.notify_all();
+}
+
+Async<void> Opens::close_all(TimePoint deadline) {
+  while (!opens_.empty()) {
+    close(opens_.begin()->first);
+  }
+  send_closes();
+  while (closers_ > 0 && session_.scheduler().now() < deadline) {
+    co_await closed_.wait(nullptr, deadline - session_.scheduler().now());
+  }
+}
+
+}  // namespace rpcrdma::client::v4

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "client/v4/session.hpp"
+#include "nfs/v4/opens.hpp"
+
+namespace rpcrdma::client::v4 {
+
+/// A state id, and the epoch in which it is good. Its sequence number is 0, which means the latest.
+struct Grant {
+  wire::StateId id;
+  Epoch epoch = 0;  ///< 0 if there is none.
+
+  static Grant of(const wire::StateId& id, Epoch epoch) { return {{0, id.high, id.low}, epoch}; }
+  bool operator==(const Grant&) const = default;
+};
+
+/// Each has an owner of its own, so that no OPEN can merge with another or race with its CLOSE.
+struct HeldOpen {
+  OpenState number = 0;
+  Handle file;
+  Credentials opener;
+  std::uint32_t access = 0;
+  Grant grant;
+  bool answered = false;   ///< The server has answered its first OPEN.
+  Epoch refused_in = 0;    ///< When the server last would not open it again.
+  bool lost_lock = false;  ///< A lock in the file was lost while this was open.
+};
+
+using OpenPtr = std::shared_ptr<HeldOpen>;
+
+/// The files that are open at the server.
+class Opens {
+ public:
+  explicit Opens(Session& session);
+
+  /// One that the server has yet to hear of.
+  OpenPtr prepare(const Caller& caller, Rights rights);
+
+  /// Those of an OPEN of the current file.
+  static wire::Open::Arguments arguments_for(const HeldOpen& open);
+  static Compound& add_open(Compound& compound, const wire::Open::Arguments& arguments);
+
+  /// Goes with the first OPEN of `open`. If it is not marked as answered by the time the call is
+  /// settled, the server may still have opened it, and is made to close it. `name` is empty unless
+  /// `place` is the file's directory.
+  Fence undo_unless_answered(const OpenPtr& open, const Handle& place, std::string_view name);
+
+  /// Takes in what the server granted to a first OPEN.
+  void adopt(const OpenPtr& open, const wire::Open::Results& results, Epoch epoch);
+
+  /// Opens it again or further, as its opener. `claim` is `by_handle` or `reclaim`.
+  Pending<Status> reopen(Interruption* interruption, const OpenPtr& open, wire::Claim claim,
+                         const CallOptions& options);
+
+  /// The server is told a little later, so that one call can close several.
+  void close(OpenState number);
+
+  /// Closes all that is left, and ends when the server knows, or at `deadline`.
+  Async<void> close_all(TimePoint deadline);
+
+  OpenPtr find(OpenState number) const;
+  bool is_good(const Grant& grant) const { return grant.epoch == session_.epoch(); }
+  const std::map<OpenState, OpenPtr>& all() const noexcept { return opens_; }
+
+ private:
+  void note(const OpenPtr& open, const wire::Open::Results& results, Epoch epoch);
+  std::size_t closes_in_a_call() const;
+  void send_closes();
+  Async<void> close_together(const Caller& task, std::vector<OpenPtr> batch);
+  Async<void> undo(const Caller& task, OpenPtr open, Handle place, std::string name);
+  Async<void> return_delegation(const Caller& task, OpenPtr open, wire::StateId delegation);
+
+  Session& session_;
+  OpenState last_number_ = 0;
+  std::map<OpenState, OpenPtr> opens_;
+  std::deque<OpenPtr> closing_;
+  std::size_t closers_ = 0;
+  Timer linger_;
+  Condition closed_;
+};
+
+}  // namespace rpcrdma::client::v4

@@ -1,0 +1,110 @@
+#include "client/v4/protocol.hpp"
+
+#include <algorithm>
+
+#include "client/v3_protocol.hpp"
+
+namespace rpcrdma::client::v4 {
+namespace {
+
+/// How often a call is tried with state that the server has granted and then disowned.
+constexpr int kMostStateTries = 4;
+
+/// The data that fits in a session's message beside the rest of a READ or WRITE, in whole pages.
+std::size_t data_within(std::uint32_t message_size) {
+  constexpr std::size_t kOverhead = 768;
+  constexpr std::size_t kPage = 4096;
+  return (message_size - kOverhead) / kPage * kPage;
+}
+
+}  // namespace
+
+V4Protocol::V4Protocol(Channel& channel, std::unique_ptr<Standing> standing,
+                       const ServerTraits& traits)
+    : channel_(channel),
+      standing_(std::move(standing)),
+      session_(standing_->session),
+      opens_(standing_->state.opens()),
+      locks_(standing_->state.locks()),
+      traits_(traits),
+      side_programs_(v3::make_protocol(channel, traits.limits, session_.settings().timeout_error,
+                                       session_.settings().logger)),
+      read_size_(channel.clock(), TransferSize::Direction::read, traits.limits.read_size,
+                 session_.settings().logger),
+      write_size_(channel.clock(), TransferSize::Direction::write, traits.limits.write_size,
+                  session_.settings().logger) {}
+
+Limits V4Protocol::limits() const {
+  return {std::min(read_size_.get(), data_within(session_.limits().max_reply_size)),
+          std::min(write_size_.get(), data_within(session_.limits().max_request_size)),
+          traits_.limits.file_size};
+}
+
+Features V4Protocol::features() const {
+  const bool newest = session_.minor_version() >= 2;
+  return {.checked_open = true,
+          .umask = newest && traits_.supported.has(wire::Attribute::mode_umask),
+          .locks = true,
+          .seek = newest,
+          .space_changes = newest,
+          .copy = newest,
+          .xattrs = newest && traits_.supported.has(wire::Attribute::xattr_support)};
+}
+
+TimePoint V4Protocol::last_heard() const {
+  return std::max(session_.last_heard(), side_programs_->last_heard());
+}
+
+void V4Protocol::shut_down() {
+  session_.stop();
+  channel_.close();
+}
+
+Pending<Answer> V4Protocol::ask(const Caller& caller, Compound& compound) {
+  Outcome<Answer> answer = co_await session_.call(caller, compound);
+  if (answer && !answer->ok()) {
+    co_return answer->failure();
+  }
+  co_return answer;
+}
+
+Pending<Answer> V4Protocol::ask_through(Through through, const Builder& build, Fence fence) {
+  State& state = standing_->state;
+  const Caller& caller = through.writer != nullptr ? *through.writer : *through.reader;
+  CallOptions options{.fence = std::move(fence)};
+  for (int tries = 0; tries < kMostStateTries;) {
+    options.revision = session_.revision();
+    Outcome<Grant> reading = Grant();
+    Outcome<Grant> writing = Grant();
+    if (through.reader != nullptr) {
+      reading = co_await state.choose(*through.reader, wire::kShareRead);
+    }
+    if (reading && through.writer != nullptr) {
+      writing = co_await state.choose(*through.writer, wire::kShareWrite);
+    }
+    if (!reading || !writing) {
+      co_return reading ? writing.error() : reading.error();
+    }
+    Compound compound = build(reading->id, writing->id);
+    Outcome<Answer> answer = co_await session_.call(caller, compound, options);
+    if (!answer || answer->ok()) {
+      co_return answer;
+    }
+    if (!disowns_state(answer->status())) {
+      co_return answer->failure();
+    }
+    if (options.revision != session_.revision()) {
+      continue;
+    }
+    ++tries;
+    answer = Failure{};
+    if (through.reader != nullptr && through.writer != nullptr) {
+      co_await state.audit(caller);  // The answer does not say which of the two it was.
+    } else {
+      locks_.revoke(through.reader != nullptr ? *reading : *writing, "the server has revoked it");
+    }
+  }
+  co_return Failure{EIO};
+}
+
+}  // namespace rpcrdma::client::v4

@@ -1,0 +1,188 @@
+// Reading, writing and copying a file's contents.
+
+#include <algorithm>
+
+#include "client/call_failures.hpp"
+#include "client/v4/protocol.hpp"
+#include "nfs/v4/contents.hpp"
+
+namespace rpcrdma::client::v4 {
+namespace {
+
+/// A COPY holds a slot and one of the server's threads, and must end well within `timeo`.
+constexpr std::uint64_t kLargestCopy = std::uint64_t{64} << 20;
+
+}  // namespace
+
+Pending<DataRead> V4Protocol::read(const Caller& caller, const Handle& file, std::uint64_t offset,
+                                   std::size_t size) {
+  Outcome<DataRead> piece = co_await send_read(caller, file, offset, size);
+  if (!piece && falls_back(channel_, read_size_, size, piece.error())) {
+    piece = co_await send_read(caller, file, offset, read_size_.get());
+  }
+  co_return piece;
+}
+
+/// It asks for no attributes: a READ that comes last lets a server send its data without a copy.
+Pending<DataRead> V4Protocol::send_read(const Caller& caller, const Handle& file,
+                                        std::uint64_t offset, std::size_t size) {
+  const Builder build = [&](const wire::StateId& state, const wire::StateId&) {
+    size = std::min(size, limits().read_size);
+    Compound compound(wire::Opcode::read);
+    compound.on(file).add<wire::Read>({state, offset, static_cast<std::uint32_t>(size)}, 16);
+    compound.expect_bulk(size);
+    return compound;
+  };
+  const Through through{.reader = &caller};
+  Outcome<Answer> answer = co_await ask_through(through, build, nullptr);
+  if (!answer) {
+    co_return answer.error();
+  }
+  auto results = answer->take<wire::Read>();
+  if (!results || results->data.size() > size || (results->data.empty() && !results->eof)) {
+    co_return Failure{EIO};
+  }
+  DataRead piece{std::move(results->data), results->eof};
+  co_return piece;
+}
+
+Pending<DataWritten> V4Protocol::write(const Caller& caller, const Handle& file,
+                                       std::uint64_t offset, const Buffer& data,
+                                       Stability stability, Fence fence) {
+  Outcome<DataWritten> written = co_await send_write(caller, file, offset, data, stability, fence);
+  if (!written && falls_back(channel_, write_size_, data.size(), written.error())) {
+    // The first may have run, but it had the same bytes, and it holds the fence until it settles.
+    written = co_await send_write(caller, file, offset, data, stability, fence);
+  }
+  co_return written;
+}
+
+Pending<DataWritten> V4Protocol::send_write(const Caller& caller, const Handle& file,
+                                            std::uint64_t offset, const Buffer& data,
+                                            Stability stability, Fence fence) {
+  const auto how =
+      stability == Stability::stable ? wire::Stability::file_sync : wire::Stability::unstable;
+  std::size_t size = 0;
+  const Builder build = [&](const wire::StateId&, const wire::StateId& state) {
+    size = std::min(data.size(), limits().write_size);
+    Compound compound(wire::Opcode::write, Runs::once);
+    compound.on(file).add<wire::Write>({state, offset, how, data.slice(0, size)});
+    describe(compound.then_if_possible());
+    return compound;
+  };
+  const Through through{.writer = &caller};
+  Outcome<Answer> answer = co_await ask_through(through, build, std::move(fence));
+  if (!answer) {
+    co_return answer.error();
+  }
+  const auto results = answer->take<wire::Write>();
+  if (!results || results->count == 0 || results->count > size) {
+    co_return Failure{EIO};
+  }
+  const bool stable = results->stability == wire::Stability::file_sync;
+  co_return DataWritten{results->count, stable ? Stability::stable : Stability::unstable,
+                        results->verifier, take_attributes(*answer)};
+}
+
+Pending<Committed> V4Protocol::commit(const Caller& caller, const Handle& file) {
+  Compound compound(wire::Opcode::commit);
+  compound.on(file).add<wire::Commit>();
+  Outcome<Answer> answer = co_await ask(caller, compound);
+  if (!answer) {
+    co_return answer.error();
+  }
+  const auto results = answer->take<wire::Commit>();
+  co_return results ? Outcome<Committed>(Committed{results->verifier}) : Failure{EIO};
+}
+
+Pending<std::uint64_t> V4Protocol::seek(const Caller& caller, const Handle& file,
+                                        std::uint64_t offset, SeekTarget target) {
+  const auto wanted = target == SeekTarget::data ? wire::Content::data : wire::Content::hole;
+  const Builder build = [&](const wire::StateId& state, const wire::StateId&) {
+    Compound compound(wire::Opcode::seek);
+    compound.on(file).add<wire::Seek>({state, offset, wanted});
+    return compound;
+  };
+  const Through through{.reader = &caller};
+  Outcome<Answer> answer = co_await ask_through(through, build, nullptr);
+  if (!answer) {
+    co_return answer.error();
+  }
+  const auto results = answer->take<wire::Seek>();
+  if (results && results->eof && target == SeekTarget::data) {
+    co_return Failure{ENXIO};
+  }
+  if (!results || results->offset < offset || results->offset > traits_.limits.file_size) {
+    co_return Failure{EIO};
+  }
+  co_return results->offset;
+}
+
+Pending<MaybeAttributes> V4Protocol::change_space(const Caller& caller, const Handle& file,
+                                                  SpaceChange change, std::uint64_t offset,
+                                                  std::uint64_t size, Fence fence) {
+  const bool allocates = change == SpaceChange::allocate;
+  const Builder build = [&](const wire::StateId&, const wire::StateId& state) {
+    const wire::ExtentArguments extent{state, offset, size};
+    Compound compound(allocates ? wire::Opcode::allocate : wire::Opcode::deallocate, Runs::once);
+    compound.on(file);
+    allocates ? compound.add<wire::Allocate>(extent) : compound.add<wire::Deallocate>(extent);
+    describe(compound.add<wire::Commit>().then_if_possible());
+    return compound;
+  };
+  const Through through{.writer = &caller};
+  Outcome<Answer> answer = co_await ask_through(through, build, std::move(fence));
+  if (!answer) {
+    co_return answer.error();
+  }
+  (void)(allocates ? answer->take<wire::Allocate>() : answer->take<wire::Deallocate>());
+  (void)answer->take<wire::Commit>();
+  co_return take_attributes(*answer);
+}
+
+Pending<Copied> V4Protocol::copy(const CopyEnd& source, const CopyEnd& target, std::uint64_t size,
+                                 Fence fence) {
+  size = std::min(size, kLargestCopy);
+  Outcome<Copied> copied = co_await send_copy(source, target, size, fence);
+  if (copied || copied.error().number != EINVAL) {
+    co_return copied;
+  }
+  // A server may refuse a range that ends beyond the source (RFC 7862 §15.2.3).
+  const Outcome<Attributes> now = co_await get_attributes(source.caller, source.file);
+  if (!now) {
+    co_return now.error();
+  }
+  if (now->size <= source.offset) {
+    co_return Copied();
+  }
+  if (now->size - source.offset < size) {
+    copied = co_await send_copy(source, target, now->size - source.offset, fence);
+  }
+  co_return copied;
+}
+
+Pending<Copied> V4Protocol::send_copy(const CopyEnd& source, const CopyEnd& target,
+                                      std::uint64_t size, Fence fence) {
+  const Builder build = [&](const wire::StateId& from, const wire::StateId& to) {
+    Compound compound(wire::Opcode::copy, Runs::once);
+    compound.on(source.file).add<wire::Savefh>().on(target.file);
+    compound.add<wire::Copy>({{from, to, source.offset, target.offset, size}});
+    describe(compound.add<wire::Commit>().then_if_possible());
+    return compound;
+  };
+  const Through through{&source.caller, &target.caller};
+  Outcome<Answer> answer = co_await ask_through(through, build, std::move(fence));
+  if (!answer) {
+    co_return answer.error();
+  }
+  const auto copied = answer->take<wire::Copy>();
+  const auto committed = answer->take<wire::Commit>();
+  if (!copied || !committed || copied->still_running || copied->count > size ||
+      (copied->count > 0 && copied->stability != wire::Stability::file_sync &&
+       copied->verifier != committed->verifier)) {
+    co_return Failure{EIO};
+  }
+  co_return Copied{copied->count, take_attributes(*answer)};
+}
+
+}  // namespace rpcrdma::client::v4

@@ -1,0 +1,101 @@
+// Creating, opening and closing regular files.
+
+#include "client/v3_conversions.hpp"
+#include "client/v4/protocol.hpp"
+
+namespace rpcrdma::client::v4 {
+namespace {
+
+/// The results of a first OPEN. After a refusal there is nothing to undo.
+Outcome<wire::Open::Results> take_open(Outcome<Answer>& answer, HeldOpen& open) {
+  if (!answer) {
+    return answer.error();
+  }
+  if (auto results = answer->take<wire::Open>()) {
+    return std::move(*results);
+  }
+  open.answered = !answer->ok();
+  return answer->ok() ? Failure{EIO} : answer->failure();
+}
+
+}  // namespace
+
+Pending<Found> V4Protocol::create_file(const Caller& caller, const Handle& directory,
+                                       std::string_view name, const NewFile& file) {
+  const bool needs_verifier = file.exclusive && !file.accessed;
+  const OpenPtr open = opens_.prepare(caller, file.open_for != 0 ? file.open_for : kMayWrite);
+  wire::Open::Arguments arguments = Opens::arguments_for(*open);
+  arguments.claim = wire::Claim::by_name;
+  arguments.name = name;
+  arguments.create = {
+      needs_verifier ? wire::CreateMode::exclusive_with_attributes : wire::CreateMode::guarded,
+      verifiers_(), to_wire(file)};
+  Compound compound(wire::Opcode::open, Runs::once);
+  Opens::add_open(compound.on(directory).add<wire::Savefh>(), arguments).then_if_possible();
+  describe(describe(identify(compound)).add<wire::Restorefh>());
+  const CallOptions options{.fence = opens_.undo_unless_answered(open, directory, name)};
+  Outcome<Answer> answer = co_await session_.call(caller, compound, options);
+  const auto results = take_open(answer, *open);
+  if (!results) {
+    co_return results.error();
+  }
+  const Epoch epoch = answer->epoch;
+  auto made = co_await take_made(caller, directory, name, std::move(*answer), results->change);
+  if (!made) {
+    co_return made;
+  }
+  open->file = made->handle;
+  opens_.adopt(open, *results, epoch);
+  if (needs_verifier) {
+    // The verifier sits in the times (RFC 8881 §18.16.4).
+    constexpr timespec kNow{0, UTIME_NOW};
+    const AttributeChanges changes{.accessed = kNow, .modified = kNow};
+    const auto attributes = co_await set_attributes(caller, open->file, changes, nullptr);
+    if (!attributes) {
+      made = attributes.error();
+    } else if (*attributes) {
+      made->attributes = **attributes;
+    }
+  }
+  if (made && file.open_for != 0) {
+    made->opened = open->number;
+  } else {
+    opens_.close(open->number);
+  }
+  co_return made;
+}
+
+Pending<Opened> V4Protocol::open_checked(const Caller& caller, const Handle& file, Rights rights) {
+  const OpenPtr open = opens_.prepare(caller, rights);
+  open->file = file;
+  // All of it can run again: a second OPEN by the same owner gives the same state.
+  Compound compound(wire::Opcode::open);
+  Opens::add_open(compound.on(file), Opens::arguments_for(*open));
+  describe(compound.add<wire::Access>({v3::access_to_ask(false)}));
+  const CallOptions options{.fence = opens_.undo_unless_answered(open, file, "")};
+  Outcome<Answer> answer = co_await session_.call(caller, compound, options);
+  const auto results = take_open(answer, *open);
+  if (!results) {
+    co_return results.error();
+  }
+  opens_.adopt(open, *results, answer->epoch);
+  const auto access = answer->take<wire::Access>();
+  if (!access || !answer->ok()) {
+    opens_.close(open->number);
+    co_return answer->ok() ? Failure{EIO} : answer->failure();
+  }
+  co_return Opened{open->number,
+                   {v3::rights_from_access(access->access, false), take_attributes(*answer)}};
+}
+
+Pending<OpenState> V4Protocol::open(const Caller& caller, const Handle& file, Rights rights) {
+  const Outcome<Opened> opened = co_await open_checked(caller, file, rights);
+  co_return opened ? Outcome<OpenState>(opened->state) : opened.error();
+}
+
+Async<void> V4Protocol::close(const Caller& caller, const Handle& /*file*/) {
+  opens_.close(caller.open_state);
+  co_return;
+}
+
+}  // namespace rpcrdma::client::v4

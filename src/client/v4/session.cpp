@@ -1,0 +1,428 @@
+// The life of a call: it waits for a session and a slot, and is sent. The RPC client sends the very
+// same bytes again on each new connection, so the server knows a second copy by its slot.
+//
+// A call that is given up leaves its slot in doubt, since the server may or may not have seen that
+// sequence number. Once the RPC client has let go of the call, a lone SEQUENCE with the same number
+// settles the slot: either it runs, or it is known as a second copy.
+
+#include "client/v4/session.hpp"
+
+#include <algorithm>
+
+namespace rpcrdma::client::v4 {
+namespace {
+
+constexpr Duration kFirstPause = std::chrono::milliseconds(10);
+constexpr Duration kLongestPause = std::chrono::seconds(1);
+
+/// Room for the kept reply of another call, which the server may give to a lone SEQUENCE.
+constexpr std::size_t kKeptReplySize = 3072;
+
+Duration longer(Duration pause) { return std::clamp(2 * pause, kFirstPause, kLongestPause); }
+
+/// The session is gone, or its two ends disagree about it. Either way a new one is the cure.
+bool ends_the_session(Status status) {
+  using enum Status;
+  return status == badsession || status == deadsession || status == badslot ||
+         status == bad_high_slot || status == seq_misordered || status == seq_false_retry ||
+         status == conn_not_bound_to_session || status == expired || status == stale_clientid;
+}
+
+}  // namespace
+
+/// One session of the protocol.
+struct Session::Link {
+  Session* owner;  ///< Null once it is lost.
+  wire::SessionId id;
+  Epoch epoch;
+  SlotTable slots;
+
+  void retire() {
+    owner = nullptr;
+    slots.retire();
+  }
+};
+
+/// A call's hold on a slot. The RPC client has a share until the call is settled.
+struct Session::Tenancy {
+  Tenancy(std::shared_ptr<Link> held_link, Slot held_slot, Fence held_fence)
+      : link(std::move(held_link)), slot(held_slot), fence(std::move(held_fence)) {}
+  Tenancy(const Tenancy&) = delete;
+  Tenancy& operator=(const Tenancy&) = delete;
+
+  ~Tenancy() {
+    Session* const session = link->owner;
+    if (answered || session == nullptr) {
+      return;
+    }
+    auto heir = std::make_shared<Tenancy>(link, slot, running ? std::move(fence) : nullptr);
+    heir->running = running;
+    session->in_background(
+        [session, heir](const Caller& caller) { return session->settle(caller, heir); });
+  }
+
+  std::shared_ptr<Link> link;
+  Slot slot;
+  Fence fence;
+  bool answered = false;  ///< The slot has been given back.
+  bool running = false;   ///< The server has said that it is still at work on the call.
+};
+
+struct Session::Attempt {
+  enum class Next : std::uint8_t { end, same_slot, new_slot };
+
+  Outcome<Answer> outcome = Failure{};
+  Next next = Next::end;
+  bool may_have_run = false;
+};
+
+Session::Session(Scheduler& scheduler, Channel& channel, SessionSettings settings)
+    : scheduler_(scheduler),
+      channel_(channel),
+      settings_(std::move(settings)),
+      changed_(scheduler),
+      stopping_(scheduler),
+      last_renewed_(scheduler.now()),
+      last_heard_(scheduler.now()),
+      background_(scheduler) {}
+
+Pending<Answer> Session::call(const Caller& caller, Compound& compound,
+                              const CallOptions& options) {
+  bool in_doubt = false;
+  TimePoint since = scheduler_.now();
+  for (Duration delay{};; delay = longer(delay)) {
+    Attempt tried = co_await attempt(caller, compound, options, deadline_for(options, since));
+    in_doubt = in_doubt || tried.may_have_run;
+    if (tried.next == Attempt::Next::end) {
+      if (!tried.outcome) {
+        co_return tried.outcome.error();
+      }
+      const Status status = tried.outcome->status();
+      if (status != Status::delay && status != Status::grace) {
+        tried.outcome->in_doubt = in_doubt;
+        co_return std::move(tried.outcome);
+      }
+      if (status == Status::grace) {
+        note_grace();
+      }
+      since = last_told_to_wait_ = scheduler_.now();
+      delay = std::max(delay, kFirstPause);
+    }
+    tried.outcome = Failure{};  // A reply's memory is not ours to keep while we wait.
+    co_await pause(caller.interruption, delay);
+  }
+}
+
+Async<Session::Attempt> Session::attempt(const Caller& caller, Compound& compound,
+                                         const CallOptions& options,
+                                         std::optional<TimePoint> deadline) {
+  Attempt ended;
+  if (!options.for_upkeep && !ready_) {
+    const Outcome<void> ready = co_await await_ready(caller.interruption, deadline);
+    if (!ready) {
+      ended.outcome = ready.error();
+      co_return ended;
+    }
+  }
+  const std::shared_ptr<Link> link = link_;
+  if (!link) {
+    ended.outcome = Failure{stopped_ ? ESHUTDOWN : ECONNRESET};
+    co_return ended;
+  }
+  const std::optional<Slot> slot = co_await link->slots.take(caller.interruption, deadline);
+  if (const std::optional<Failure> failure = reason_to_end(caller.interruption, deadline)) {
+    ended.outcome = *failure;
+  } else if (!slot) {
+    ended.next = options.for_upkeep ? Attempt::Next::end : Attempt::Next::new_slot;
+  } else if (options.revision && *options.revision != revision_) {
+    ended.outcome = Answer(Status::stale_stateid);
+  } else {
+    auto tenancy = std::make_shared<Tenancy>(link, *slot, options.fence);
+    co_return co_await exchange(caller, compound, options, deadline, std::move(tenancy));
+  }
+  if (slot) {
+    link->slots.release_unused(*slot);
+  }
+  co_return ended;
+}
+
+/// Sends one call on one slot until the server has dealt with it, or it is given up.
+Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compound,
+                                          const CallOptions& options,
+                                          std::optional<TimePoint> deadline,
+                                          std::shared_ptr<Tenancy> tenancy) {
+  const Link& link = *tenancy->link;
+  const wire::SlotUse use{link.id, tenancy->slot.sequence, tenancy->slot.index,
+                          link.slots.highest_in_use()};
+  // The RPC client need not follow a copy that we shall send again ourselves.
+  const Fence held = options.persistent ? nullptr : tenancy;
+  Attempt tried;
+  bool resent = false;
+  for (Duration delay = kFirstPause;; delay = longer(delay)) {
+    const TimePoint sent = scheduler_.now();
+    Call call = compound.make_call(minor_version_, use);
+    call.credentials = caller.credentials;
+    if (deadline) {
+      call.deadline = *deadline - sent;
+    }
+    Result<Reply> reply = co_await channel_.call(std::move(call), caller.interruption, held);
+    if (reply) {
+      resent = resent || reply->resent;
+      auto answer = Answer::read(std::move(reply->results), compound.essential_count() + 1);
+      tried.outcome = answer ? Outcome<Answer>(std::move(*answer)) : Failure{EIO};
+      judge(tried, *tenancy, sent);
+    } else {
+      const ErrorCode code = reply.error().code;
+      const bool outwaited = options.persistent && code == ErrorCode::timed_out;
+      resent = resent || outwaited;
+      tried.outcome = failure_of(reply.error(), channel_, settings_.timeout_error);
+      tried.next = outwaited || code == ErrorCode::overloaded ? Attempt::Next::same_slot
+                                                              : Attempt::Next::end;
+    }
+    if (tried.next != Attempt::Next::same_slot) {
+      break;
+    }
+    tried.outcome = Failure{};
+    co_await pause(caller.interruption, delay);
+    if (const std::optional<Failure> failure = reason_to_end(caller.interruption, deadline)) {
+      tried = {*failure};
+      break;
+    }
+  }
+  tried.may_have_run = resent && tried.next == Attempt::Next::new_slot;
+  if (tried.next == Attempt::Next::new_slot && options.for_upkeep && link.owner == nullptr) {
+    tried = {Failure{ECONNRESET}};
+  }
+  if (tried.outcome && tenancy->answered && compound.purpose() != wire::Opcode::sequence &&
+      tried.outcome->status() != Status::delay && tried.outcome->status() != Status::grace) {
+    last_heard_ = scheduler_.now();
+  }
+  co_return tried;
+}
+
+/// Reads the results of SEQUENCE, and says what follows from them.
+void Session::judge(Attempt& attempt, Tenancy& tenancy, TimePoint sent) {
+  using enum Attempt::Next;
+  attempt.next = end;
+  if (!attempt.outcome) {
+    return;
+  }
+  Link& link = *tenancy.link;
+  Answer& answer = *attempt.outcome;
+  answer.epoch = link.epoch;
+  const auto sequence = answer.take_any<wire::Sequence>();
+  const Status status = sequence ? sequence->status : answer.status();
+  if (status == Status::ok &&
+      (!sequence || sequence->use.session != link.id || sequence->use.slot != tenancy.slot.index ||
+       sequence->use.sequence != tenancy.slot.sequence)) {
+    attempt.outcome = Failure{EIO};
+    lose(link);
+  } else if (status == Status::ok || status == Status::retry_uncached_rep) {
+    tenancy.answered = true;
+    link.slots.release_used(tenancy.slot);
+    const bool forgotten = status != Status::ok || answer.status() == Status::retry_uncached_rep;
+    attempt.next = forgotten ? new_slot : end;
+    if (status == Status::ok && link.owner != nullptr) {
+      last_renewed_ = std::max(last_renewed_, sent);
+      link.slots.limit_to(std::min(sequence->target_highest_slot, sequence->use.highest_slot));
+      if (sequence->flags != 0) {
+        keeper_->on_status_flags(sequence->flags);
+      }
+    }
+  } else if (status == Status::delay) {
+    tenancy.running = true;
+    attempt.next = same_slot;
+  } else if (ends_the_session(status)) {
+    attempt.next = new_slot;
+    lose(link);
+  } else if (answer.ok()) {
+    attempt.outcome = Failure{EIO};
+  }
+}
+
+Async<void> Session::settle(const Caller& caller, std::shared_ptr<Tenancy> tenancy) {
+  Link& link = *tenancy->link;
+  Compound lone(wire::Opcode::sequence);
+  // Not from inside whatever let go of the call.
+  co_await pause(caller.interruption, Duration::zero());
+  for (Duration delay = kFirstPause; link.owner != nullptr; delay = longer(delay)) {
+    const wire::SlotUse use{link.id, tenancy->slot.sequence, tenancy->slot.index,
+                            link.slots.highest_in_use()};
+    Call call = lone.make_call(minor_version_, use);
+    call.credentials = caller.credentials;
+    call.max_results_size = kKeptReplySize;
+    Result<Reply> reply = co_await channel_.call(std::move(call), caller.interruption);
+    if (reply) {
+      std::optional<Answer> answer = Answer::read(std::move(reply->results), 1);
+      const Status status = answer ? answer->status() : Status::badxdr;
+      if (status == Status::ok || status == Status::retry_uncached_rep ||
+          status == Status::seq_false_retry) {
+        tenancy->answered = true;
+        link.slots.release_used(tenancy->slot);
+        break;
+      }
+      if (status != Status::delay) {
+        lose(link);
+      }
+    } else if (channel_.closed()) {
+      stop();
+    }
+    co_await pause(caller.interruption, delay);
+  }
+}
+
+Async<Result<Answer>> Session::send_alone(Interruption* interruption, Compound& compound,
+                                          Duration limit, std::optional<ConnectionId> connection) {
+  Call call = compound.make_call(minor_version_, std::nullopt);
+  call.credentials = settings_.mounter;
+  call.deadline = limit;
+  call.connection = connection;
+  Result<Reply> reply = co_await channel_.call(std::move(call), interruption);
+  if (!reply) {
+    co_return reply.error();
+  }
+  std::optional<Answer> answer =
+      Answer::read(std::move(reply->results), compound.essential_count());
+  if (!answer) {
+    co_return senseless_answer();
+  }
+  co_return std::move(*answer);
+}
+
+Pending<void> Session::await_ready(Interruption* interruption, std::optional<TimePoint> deadline) {
+  while (!ready_) {
+    if (const std::optional<Failure> failure = reason_to_end(interruption, deadline)) {
+      co_return *failure;
+    }
+    if (refusal_) {
+      co_return Failure{*refusal_};
+    }
+    const auto limit = deadline ? std::optional(*deadline - scheduler_.now()) : std::nullopt;
+    co_await changed_.wait(interruption, limit);
+  }
+  co_return {};
+}
+
+std::optional<TimePoint> Session::deadline_for(const CallOptions& options, TimePoint since) const {
+  if (options.deadline || options.persistent || !settings_.patience) {
+    return options.deadline;
+  }
+  return since + *settings_.patience;
+}
+
+std::optional<Failure> Session::reason_to_end(Interruption* interruption,
+                                              std::optional<TimePoint> deadline) const {
+  if (stopped_) {
+    return Failure{ESHUTDOWN};
+  }
+  if (interrupted(interruption)) {
+    return Failure{EINTR};
+  }
+  if (deadline && scheduler_.now() >= *deadline) {
+    return Failure{settings_.timeout_error};
+  }
+  return std::nullopt;
+}
+
+Async<void> Session::pause(Interruption* interruption, Duration delay) {
+  if (!stopped_) {
+    co_await stopping_.wait(interruption, delay);
+  }
+}
+
+void Session::in_background(Function<Async<void>(const Caller&)> work) {
+  if (!stopped_) {
+    background_.spawn(run_in_background(std::move(work)));
+  }
+}
+
+Async<void> Session::run_in_background(Function<Async<void>(const Caller&)> work) {
+  Interruption interruption;
+  const Caller caller{.credentials = settings_.mounter, .interruption = &interruption};
+  background_stops_.insert(&interruption);
+  co_await work(caller);
+  background_stops_.erase(&interruption);
+}
+
+void Session::stop() {
+  stopped_ = true;
+  ready_ = false;
+  if (const std::shared_ptr<Link> link = std::exchange(link_, nullptr)) {
+    link->retire();
+  }
+  for (Interruption* interruption : background_stops_) {
+    interruption->request();
+  }
+  changed_.notify_all();
+  stopping_.notify_all();
+}
+
+Async<void> Session::finish() {
+  stop();
+  co_await background_.join();
+}
+
+void Session::begin_epoch() {
+  ++epoch_;
+  revise();
+}
+
+void Session::install(const wire::SessionId& id, const wire::ChannelLimits& limits) {
+  if (!stopped_) {
+    limits_ = limits;
+    last_renewed_ = scheduler_.now();
+    link_ = std::make_shared<Link>(Link{this, id, epoch_, SlotTable(scheduler_, limits.slots)});
+  }
+}
+
+void Session::resume() {
+  ready_ = link_ != nullptr;
+  refusal_.reset();
+  changed_.notify_all();
+}
+
+void Session::refuse_calls(int number) {
+  refusal_ = number;
+  changed_.notify_all();
+}
+
+void Session::lose() {
+  if (const std::shared_ptr<Link> link = std::exchange(link_, nullptr)) {
+    link->retire();
+    ready_ = false;
+    keeper_->on_session_lost();
+  }
+}
+
+void Session::lose(const Link& link) {
+  if (link.owner != nullptr) {
+    lose();
+  }
+}
+
+void Session::limit_slots(std::uint32_t highest) {
+  if (link_) {
+    link_->slots.limit_to(highest);
+  }
+}
+
+std::optional<wire::SessionId> Session::id() const {
+  return link_ ? std::optional(link_->id) : std::nullopt;
+}
+
+void Session::note_grace() {
+  if (std::exchange(grace_logged_in_, epoch_) != epoch_) {
+    log({.level = LogLevel::warn,
+         .event = "server_grace",
+         .message = "the server has restarted, and holds some calls back until its other clients "
+                    "have reclaimed their locks; waiting"});
+  }
+}
+
+void Session::log(LogRecord record) const {
+  if (settings_.logger) {
+    settings_.logger->write(std::move(record));
+  }
+}
+
+}  // namespace rpcrdma::client::v4

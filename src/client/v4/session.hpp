@@ -1,0 +1,179 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <set>
+
+#include "client/call_failures.hpp"
+#include "client/channel.hpp"
+#include "client/v4/compound.hpp"
+#include "client/v4/slots.hpp"
+
+namespace rpcrdma::client::v4 {
+
+struct SessionSettings {
+  Credentials mounter;  ///< For the calls that are nobody's.
+  int timeout_error = EIO;
+  std::optional<Duration> patience;  ///< How long a call waits for an answer, if not for ever.
+  std::shared_ptr<Logger> logger;
+};
+
+struct CallOptions {
+  Fence fence;
+
+  /// The call carries state ids that were chosen at this Session::revision(). Once that has moved
+  /// on it is not sent, and is answered with `stale_stateid`.
+  std::optional<std::uint64_t> revision;
+
+  /// It ends then, even if the server has only asked for patience.
+  std::optional<TimePoint> deadline;
+
+  /// Its reply is needed however long that takes, even on a soft mount.
+  bool persistent = false;
+
+  /// It goes out while other calls are held back, and fails if the session is lost.
+  bool for_upkeep = false;
+};
+
+/// Runs calls exactly once within a session (RFC 8881 §2.10.6), and carries them over to the next
+/// session if that one is lost. Making sessions is the job of its Keeper.
+///
+/// Await finish() before destroying it.
+class Session {
+ public:
+  class Keeper {
+   public:
+    /// Calls are held back until install() and resume().
+    virtual void on_session_lost() = 0;
+    virtual void on_status_flags(std::uint32_t flags) = 0;
+
+   protected:
+    ~Keeper() = default;
+  };
+
+  Session(Scheduler& scheduler, Channel& channel, SessionSettings settings);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session() { stop(); }
+
+  /// A failure means that there is no answer. The server's own errors are in the Answer, except
+  /// those that ask for patience or concern the session.
+  Pending<Answer> call(const Caller& caller, Compound& compound, const CallOptions& options);
+  Pending<Answer> call(const Caller& caller, Compound& compound) {
+    return call(caller, compound, usual_);
+  }
+
+  /// One try of an operation that needs no session, on the given connection or on any.
+  template <typename Operation>
+  Async<Result<typename Operation::Results>> call_alone(
+      Interruption* interruption, const typename Operation::Arguments& arguments, Duration limit,
+      std::optional<ConnectionId> connection = std::nullopt) {
+    constexpr std::size_t kResultsSize = 768;
+    Compound compound(Operation::kNumber);
+    compound.add<Operation>(arguments, kResultsSize);
+    Result<Answer> answer = co_await send_alone(interruption, compound, limit, connection);
+    if (!answer) {
+      co_return answer.error();
+    }
+    if (!answer->ok()) {
+      co_return typename Operation::Results{.status = answer->status()};
+    }
+    auto results = answer->template take<Operation>();
+    if (!results) {
+      co_return senseless_answer();
+    }
+    co_return std::move(*results);
+  }
+
+  /// Ends once no recovery is under way.
+  Pending<void> await_ready(Interruption* interruption, std::optional<TimePoint> deadline);
+
+  /// Runs `work` as the mounter, with an interruption that stop() requests.
+  void in_background(Function<Async<void>(const Caller&)> work);
+
+  Async<void> pause(Interruption* interruption, Duration delay);
+
+  /// Fails every later call, and interrupts the work in the background.
+  void stop();
+  Async<void> finish();
+  bool stopped() const noexcept { return stopped_; }
+
+  // For the keeper.
+  void set_keeper(Keeper& keeper) noexcept { keeper_ = &keeper; }
+  void set_minor_version(std::uint32_t minor_version) noexcept { minor_version_ = minor_version; }
+  void begin_epoch();
+  void install(const wire::SessionId& id, const wire::ChannelLimits& limits);
+  void resume();
+  void lose();
+  void limit_slots(std::uint32_t highest);
+
+  /// Until resume(), calls fail with this and do not wait.
+  void refuse_calls(int number);
+
+  /// None while it is lost.
+  std::optional<wire::SessionId> id() const;
+  const wire::ChannelLimits& limits() const noexcept { return limits_; }
+  std::uint32_t minor_version() const noexcept { return minor_version_; }
+  Epoch epoch() const noexcept { return epoch_; }
+
+  /// Moves on whenever state is lost.
+  std::uint64_t revision() const noexcept { return revision_; }
+  void revise() noexcept { ++revision_; }
+
+  /// When the latest call that renewed the lease was sent.
+  TimePoint last_renewed() const noexcept { return last_renewed_; }
+  TimePoint last_heard() const noexcept { return last_heard_; }
+  TimePoint last_told_to_wait() const noexcept { return last_told_to_wait_; }
+
+  Scheduler& scheduler() const noexcept { return scheduler_; }
+  const SessionSettings& settings() const noexcept { return settings_; }
+  void log(LogRecord record) const;
+
+ private:
+  struct Link;
+  struct Tenancy;
+  struct Attempt;
+
+  Async<Attempt> attempt(const Caller& caller, Compound& compound, const CallOptions& options,
+                         std::optional<TimePoint> deadline);
+  Async<Attempt> exchange(const Caller& caller, Compound& compound, const CallOptions& options,
+                          std::optional<TimePoint> deadline, std::shared_ptr<Tenancy> tenancy);
+  Async<Result<Answer>> send_alone(Interruption* interruption, Compound& compound, Duration limit,
+                                   std::optional<ConnectionId> connection);
+  void judge(Attempt& attempt, Tenancy& tenancy, TimePoint sent);
+  Async<void> settle(const Caller& caller, std::shared_ptr<Tenancy> tenancy);
+  Async<void> run_in_background(Function<Async<void>(const Caller&)> work);
+  void lose(const Link& link);
+  void note_grace();
+  std::optional<TimePoint> deadline_for(const CallOptions& options, TimePoint since) const;
+  std::optional<Failure> reason_to_end(Interruption* interruption,
+                                       std::optional<TimePoint> deadline) const;
+
+  Scheduler& scheduler_;
+  Channel& channel_;
+  SessionSettings settings_;
+  const CallOptions usual_{};
+  Keeper* keeper_ = nullptr;
+  std::uint32_t minor_version_ = 0;
+
+  std::shared_ptr<Link> link_;  ///< Null while the session is lost.
+  wire::ChannelLimits limits_;
+  Epoch epoch_ = 0;
+  Epoch grace_logged_in_ = 0;
+  std::uint64_t revision_ = 0;
+  bool ready_ = false;
+  bool stopped_ = false;
+  std::optional<int> refusal_;
+  Condition changed_;
+  Condition stopping_;
+
+  TimePoint last_renewed_;
+  TimePoint last_heard_;
+  TimePoint last_told_to_wait_;
+
+  TaskGroup background_;
+  std::set<Interruption*> background_stops_;
+};
+
+}  // namespace rpcrdma::client::v4

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "client/v4/locks.hpp"
+
+namespace rpcrdma::client::v4 {
+
+/// All that the server keeps for this mount's files: which state id a call should carry, and how to
+/// get it all back when the server has lost it (RFC 8881 §8.4).
+class State {
+ public:
+  struct Reclaimed {
+    std::size_t opens = 0;
+    std::size_t locks = 0;
+  };
+
+  explicit State(Session& session) : session_(session), opens_(session), locks_(session, opens_) {}
+
+  Opens& opens() noexcept { return opens_; }
+  Locks& locks() noexcept { return locks_; }
+
+  /// For a call that reads or writes through the caller's open. It is a lock's if one is held, so
+  /// that the server itself refuses the call once that lock is gone. It is the anonymous one if
+  /// there is no open that will do. EIO for a write after a lost lock.
+  Pending<Grant> choose(const Caller& caller, std::uint32_t access);
+
+  /// Takes back the opens and locks of earlier epochs. Locks that it cannot are lost, and other
+  /// opens are made again when they are next used. None if the session was lost meanwhile.
+  Async<std::optional<Reclaimed>> reclaim(const Caller& task);
+
+  /// For a server from which nothing may be reclaimed.
+  void lose_all(std::string_view cause);
+
+  /// Finds out what the server has revoked.
+  Async<void> audit(const Caller& task);
+
+ private:
+  /// None if the file has to be opened again first.
+  std::optional<Outcome<Grant>> choose_now(const Caller& caller, std::uint32_t access) const;
+
+  Session& session_;
+  Opens opens_;
+  Locks locks_;
+};
+
+}  // namespace rpcrdma::client::v4
