@@ -1,0 +1,236 @@
+// Opens and locks, and what becomes of them when the server loses them.
+
+#include "v4_mount.hpp"
+
+namespace rpcrdma::client {
+namespace {
+
+struct StateTest : Version4Fixture {
+  static constexpr LockOwner kOwner = 7;
+
+  Caller open_and_lock(const Handle& file) {
+    Caller caller = open(file);
+    EXPECT_TRUE(run(attachment.protocol->lock(caller, file, kOwner, {})));
+    return caller;
+  }
+
+  void await_recoveries(std::size_t count) {
+    await([&] { return log->records("session_replaced").size() >= count; });
+  }
+
+  Status call_back(nfs::v4::callback::Opcode opcode, const Message& arguments = {}) {
+    std::optional<Status> status;
+    server.call_back(opcode, arguments, status);
+    await([&] { return status.has_value(); });
+    return status.value();
+  }
+};
+
+TEST_F(StateTest, ClosesShareACallAndOneFailureStopsNoOther) {
+  Protocol& protocol = mount();
+  const std::vector<Caller> callers{open(a), open(a), open(b), open(b)};
+  const std::size_t before = server.calls;
+  server.errors[Opcode::close] = {Status::stale};
+  for (const Caller& caller : callers) {
+    tasks.spawn(protocol.close(caller, a));
+  }
+  await([this] { return server.count(false) == 1; });
+  EXPECT_EQ(server.calls - before, 2U);
+}
+
+TEST_F(StateTest, AnInterruptedCreateLeavesNothingOpen) {
+  Protocol& protocol = mount();
+  server.holds = Opcode::open;
+  Interruption signal;
+  const Caller caller{.interruption = &signal};
+  const NewFile file{.mode = S_IFREG, .open_for = kMayWrite};
+  const auto made = begin(protocol.make(caller, root, "new", file));
+  await([this] { return server.count(false) == 1; });
+  signal.request();
+  EXPECT_EQ(error_of(finish(made)), EINTR);
+  server.release();
+  await([this] { return server.count(false) == 0; });
+}
+
+TEST_F(StateTest, ADelegationIsGivenBack) {
+  server.delegates = true;
+  mount();
+  open(a);
+  await([this] { return server.runs[Opcode::delegreturn] == 1; });
+}
+
+TEST_F(StateTest, ANoticeEndsTheWaitEvenOnANewConnection) {
+  using nfs::v4::callback::NotifyLock;
+  Protocol& protocol = mount();
+  const Caller caller = open(a);
+  server.errors[Opcode::lock] = {Status::denied};
+  EXPECT_EQ(error_of(run(protocol.lock(caller, a, kOwner, {}))), EAGAIN);
+  attachment.channel->reconnect();
+  ASSERT_TRUE(run(protocol.get_attributes(me, a)));
+  const NotifyLock::Arguments notice{nfs::v4::FileHandle(std::as_bytes(std::span(a))), {0, "7"}};
+  EXPECT_EQ(call_back(NotifyLock::kNumber, nfs::encode(notice)), Status::ok);
+  EXPECT_TRUE(run(ended(protocol.await_lock_notice(caller, a, kOwner, std::chrono::hours(1)))));
+}
+
+TEST_F(StateTest, OtherCallbacksAreRefused) {
+  using Callback = nfs::v4::callback::Opcode;
+  mount();
+  EXPECT_EQ(call_back(Callback::offload), Status::notsupp);
+  EXPECT_EQ(call_back(Callback::sequence), Status::sequence_pos);
+  EXPECT_EQ(call_back(Callback::notify_lock), Status::badxdr);
+  EXPECT_EQ(call_back(Callback::illegal), Status::op_illegal);
+}
+
+TEST_F(StateTest, ANewSessionKeepsTheLocks) {
+  mount();
+  const Caller caller = open_and_lock(a);
+  server.errors[Opcode::sequence] = {Status::seq_misordered};
+  EXPECT_TRUE(run(write(caller, a)));
+  EXPECT_EQ(server.runs[Opcode::create_session], 2);
+  EXPECT_EQ(server.runs[Opcode::lock], 1);
+  EXPECT_TRUE(lost.empty());
+}
+
+TEST_F(StateTest, AnIdleMountReclaimsJustWhatItHolds) {
+  Protocol& protocol = mount();
+  const Caller caller = open_and_lock(a);
+  open(b);
+  ASSERT_TRUE(run(protocol.unlock(caller, a, kOwner, {10, 20})));
+  server.restart(true);
+  attachment.channel->reconnect();
+  await_recoveries(1);
+  EXPECT_EQ(server.count(false), 2U);
+  const auto& locks = std::ranges::find_if(server.state, [](const auto& entry) {
+                        return entry.second.is_lock;
+                      })->second.locks;
+  ASSERT_EQ(locks.size(), 2U);
+  EXPECT_EQ(locks[0].length, 10U);
+  EXPECT_EQ(locks[1].offset, 20U);
+  EXPECT_EQ(locks[1].length, nfs::v4::kToTheEnd);
+  EXPECT_TRUE(run(write(caller, a)));
+  run(ended(protocol.release_locks(caller, a, kOwner)));
+  EXPECT_EQ(server.count(true), 0U);
+}
+
+TEST_F(StateTest, ASecondRestartDuringTheReclaimLosesNothing) {
+  mount();
+  const Caller caller = open_and_lock(a);
+  server.restart(true);
+  server.holds = Opcode::open;
+  const auto written = begin(write(caller, a));
+  await([this] { return !server.held.empty(); });
+  server.restart(true);
+  server.release();
+  EXPECT_TRUE(finish(written));
+  EXPECT_EQ(server.count(true), 1U);
+  EXPECT_TRUE(lost.empty());
+}
+
+TEST_F(StateTest, ALostLockFailsWritesAndALostOpenDoesNot) {
+  Protocol& protocol = mount();
+  const Caller locker = open_and_lock(a);
+  const Caller bystander = open(a);
+  const Caller elsewhere = open(b);
+  server.restart(false);
+  EXPECT_EQ(error_of(run(write(locker, a))), EIO);
+  EXPECT_EQ(error_of(run(write(bystander, a))), EIO);
+  EXPECT_EQ(error_of(run(protocol.lock(locker, a, kOwner, {}))), EIO);
+  EXPECT_EQ(server.runs[Opcode::write], 0);
+  EXPECT_EQ(lost, std::vector<Handle>{a});
+
+  EXPECT_TRUE(run(protocol.unlock(locker, a, kOwner, {})));
+  EXPECT_TRUE(run(write(elsewhere, b)));
+  EXPECT_EQ(server.count(false), 1U);
+  EXPECT_TRUE(run(write(open_and_lock(a), a)));
+}
+
+TEST_F(StateTest, AFileThatCannotBeOpenedAgainIsStillWritten) {
+  mount();
+  const Caller caller = open(a);
+  server.restart(false);
+  server.errors[Opcode::open] = {Status::no_grace, Status::acces};
+  EXPECT_TRUE(run(write(caller, a)));
+  EXPECT_EQ(server.count(false), 0U);
+}
+
+TEST_F(StateTest, NothingIsReclaimedFromAnotherServer) {
+  mount();
+  const Caller caller = open_and_lock(a);
+  server.name = "another";
+  server.restart(true);
+  EXPECT_EQ(error_of(run(write(caller, a))), EIO);
+  EXPECT_EQ(server.count(true), 0U);
+}
+
+TEST_F(StateTest, TheServerItselfRefusesAWriteUnderARevokedLock) {
+  mount();
+  const Caller caller = open_and_lock(a);
+  server.revoke_locks();
+  EXPECT_EQ(error_of(run(write(caller, a))), EIO);
+  EXPECT_EQ(server.runs[Opcode::write], 0);
+  EXPECT_EQ(lost, std::vector<Handle>{a});
+}
+
+TEST_F(StateTest, AFlagTellsAnIdleHolderOfItsLoss) {
+  Protocol& protocol = mount();
+  open_and_lock(a);
+  server.revoke_locks();
+  open_and_lock(b);
+  server.flags = nfs::v4::kStateRevokedByAdmin;
+  ASSERT_TRUE(run(protocol.get_attributes(me, root)));
+  await([this] { return server.runs[Opcode::free_stateid] == 1; });
+  EXPECT_EQ(lost, std::vector<Handle>{a});
+}
+
+TEST_F(StateTest, OnlyACallThatTheOldServerMayHaveRunIsInDoubt) {
+  Protocol& protocol = mount();
+  server.holds = Opcode::remove;
+  const auto removed = begin(protocol.remove(me, root, "a", false));
+  await([this] { return !server.held.empty(); });
+  server.holds.reset();
+  server.restart(true);
+  attachment.channel->reconnect();
+  const Failure failure = finish(removed).error();
+  EXPECT_EQ(failure.number, ENOENT);
+  EXPECT_TRUE(failure.resent);
+
+  server.restart(true);
+  EXPECT_FALSE(run(protocol.remove(me, root, "a", false)).error().resent);
+}
+
+TEST_F(StateTest, AServerThatDisownsAllThatItGrantsCausesAnError) {
+  Protocol& protocol = mount();
+  const Caller caller = open(a);
+  server.errors[Opcode::write].assign(100, Status::bad_stateid);
+  server.errors[Opcode::lock].assign(100, Status::bad_stateid);
+  EXPECT_EQ(error_of(run(write(caller, a))), EIO);
+  EXPECT_EQ(error_of(run(protocol.lock(caller, a, kOwner, {}))), EIO);
+}
+
+TEST_F(StateTest, APathToAnotherServerGetsNoCalls) {
+  ScriptedV4Server other(*loop);
+  other.name = "another";
+  other.listen("127.0.0.3", *settings.port);
+  server.listen("127.0.0.2", *settings.port);
+  settings.rpc.hosts = {"127.0.0.1", "127.0.0.2", "127.0.0.3"};
+  Protocol& protocol = mount();
+  const bool kept_to_ours = server.runs[Opcode::create_session] == 1;
+  ScriptedV4Server& chosen = kept_to_ours ? server : other;
+  ScriptedV4Server& refused = kept_to_ours ? other : server;
+  await([&] { return log->transcript().find("another server") != std::string::npos; });
+  if (kept_to_ours) {
+    await([&] { return server.runs[Opcode::bind_conn_to_session] > 0; });
+  }
+  const std::vector futures{begin(protocol.get_attributes(me, a)),
+                            begin(protocol.get_attributes(me, a)),
+                            begin(protocol.get_attributes(me, a))};
+  for (const auto& future : futures) {
+    EXPECT_TRUE(finish(future));
+  }
+  unmount();
+  EXPECT_EQ(chosen.runs[Opcode::create_session], 1);
+  EXPECT_EQ(refused.calls, refused.client_names.size()) << "only EXCHANGE_ID may go there";
+}
+
+}  // namespace
+}  // namespace rpcrdma::client

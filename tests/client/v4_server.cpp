@@ -1,0 +1,279 @@
+#include "v4_server.hpp"
+
+#include <algorithm>
+
+#include "client/v4/callbacks.hpp"
+#include "client/v4/conversions.hpp"
+
+namespace rpcrdma::client {
+
+namespace v4w = nfs::v4;
+
+ScriptedV4Server::ScriptedV4Server(EventLoop& loop) : rpc(loop) {
+  Program program{v4w::kProgram, v4w::kVersion};
+  program.procedures[v4w::kCompoundProcedure].handler = [this](Request request) {
+    answer(std::move(request));
+  };
+  rpc.serve(std::move(program));
+  add_session_operations();
+  add_file_operations();
+  add_open_operations();
+  add_lock_operations();
+}
+
+std::uint16_t ScriptedV4Server::listen(const std::string& host, std::uint16_t port) {
+  return rpc.listen({Transport::tcp, host, port})->url.port;
+}
+
+template <typename Operation, typename Handler>
+void ScriptedV4Server::on(Handler handler) {
+  operations_[Operation::kNumber] = [this, handler](Run& run) {
+    const auto arguments = nfs::decode<typename Operation::Arguments>(run.arguments).value();
+    typename Operation::Results results;
+    if (std::deque<Status>& planned = errors[Operation::kNumber]; !planned.empty()) {
+      results.status = planned.front();
+      planned.pop_front();
+    } else {
+      handler(run, arguments, results);
+    }
+    runs[Operation::kNumber] += results.status == Status::ok ? 1 : 0;
+    nfs::Encoder{run.results}(Operation::kNumber, results);
+    return results.status;
+  };
+}
+
+void ScriptedV4Server::answer(Request request) {
+  ++calls;
+  connection_ = request.connection();
+  XdrReader arguments(request.arguments());
+  const auto call = nfs::decode<v4w::CompoundCall>(arguments).value();
+  Run run{arguments};
+  v4w::CompoundReply header;
+  if (call.minor_version > newest_minor_version) {
+    header.status = Status::minor_vers_mismatch;
+  }
+  bool is_held = false;
+  for (; header.status == Status::ok && header.count < call.count; ++header.count) {
+    const auto opcode = static_cast<Opcode>(arguments.get_u32());
+    header.status = operations_.at(opcode)(run);
+    is_held = is_held || holds == opcode;
+    if (run.kept_reply != nullptr) {
+      request.reply(run.kept_reply->share());
+      return;
+    }
+  }
+  const Message results = run.results.finish();
+  const Message head = nfs::encode(header);
+  Message reply{Buffer::allocate(head.size() + results.size())};
+  results.copy_to(reply.stream.bytes().subspan(head.copy_to(reply.stream.bytes())));
+  if (run.slot_to_fill != nullptr) {
+    run.slot_to_fill->reply = reply.share();
+  }
+  if (garble) {
+    garble(reply.stream);
+  }
+  if (is_held) {
+    held.emplace_back(std::move(request), std::move(reply));
+  } else {
+    request.reply(std::move(reply));
+  }
+}
+
+void ScriptedV4Server::release() {
+  holds.reset();
+  for (auto& [request, reply] : std::exchange(held, {})) {
+    request.reply(std::move(reply));
+  }
+}
+
+void ScriptedV4Server::restart(bool grace) {
+  client_ = session_ = 0;
+  state.clear();
+  in_grace_ = grace;
+}
+
+void ScriptedV4Server::revoke_locks() {
+  std::erase_if(state, [](const auto& entry) { return entry.second.is_lock; });
+}
+
+std::size_t ScriptedV4Server::count(bool locks) const {
+  return static_cast<std::size_t>(std::ranges::count_if(
+      state, [locks](const auto& entry) { return entry.second.is_lock == locks; }));
+}
+
+void ScriptedV4Server::call_back(v4w::callback::Opcode opcode, const Message& arguments,
+                                 std::optional<Status>& status) {
+  XdrWriter writer;
+  nfs::Encoder{writer}(v4w::callback::CompoundCall{.minor_version = 2, .count = 2},
+                       v4w::callback::Opcode::sequence,
+                       v4w::callback::Sequence::Arguments{.use = {{session_}, 1}}, opcode);
+  writer.put_fixed(arguments.stream.bytes());
+  rpc.call(backchannel_,
+           {.program = v4::kCallbackProgram,
+            .version = v4w::callback::kVersion,
+            .procedure = v4w::kCompoundProcedure,
+            .arguments = writer.finish()},
+           [&status](const Result<Reply>& reply) {
+             status = reply ? nfs::decode<v4w::CompoundReply>(reply->results)->status : Status::io;
+           });
+}
+
+v4w::Sequence::Results ScriptedV4Server::sequence(Run& run, Arguments<v4w::Sequence> arguments) {
+  const v4w::SlotUse& use = arguments.use;
+  if (use.session.high != session_) {
+    return {Status::badsession};
+  }
+  Slot& slot = slots_.at(use.slot);
+  if (use.sequence == slot.sequence) {
+    run.kept_reply = slot.reply ? &*slot.reply : nullptr;
+    return {Status::retry_uncached_rep};
+  }
+  if (use.sequence != slot.sequence + 1) {
+    return {Status::seq_misordered};
+  }
+  slot = {use.sequence};
+  run.slot_to_fill = arguments.cache_reply ? &slot : nullptr;
+  return {Status::ok, {use.session, use.sequence, use.slot, slots - 1}, slots - 1, flags};
+}
+
+void ScriptedV4Server::add_session_operations() {
+  on<v4w::ExchangeId>([this](Run&, auto& arguments, auto& results) {
+    client_names.push_back(arguments.owner);
+    if (client_ == 0) {
+      client_ = ++last_id_;
+      confirmed_ = false;
+    }
+    results = {.client = client_,
+               .flags = confirmed_ ? v4w::kExchangeConfirmed : 0,
+               .server = {0, name, name}};
+  });
+  on<v4w::CreateSession>([this](Run&, auto& arguments, auto& results) {
+    confirmed_ = true;
+    session_ = ++last_id_;
+    backchannel_ = connection_;
+    slots_ = std::vector<Slot>(slots);
+    results = {.session = {session_}, .flags = arguments.flags, .fore = arguments.fore};
+    results.fore.slots = slots;
+  });
+  on<v4w::BindConnToSession>([this](Run&, auto& arguments, auto& results) {
+    results = {arguments.session.high == session_ ? Status::ok : Status::badsession, arguments};
+    backchannel_ = connection_;
+  });
+  on<v4w::DestroySession>([this](Run&, auto&, auto&) { session_ = 0; });
+  on<v4w::DestroyClientid>([this](Run&, auto&, auto& results) {
+    results.status = session_ == 0 && state.empty() ? Status::ok : Status::clientid_busy;
+    client_ = 0;
+  });
+  on<v4w::ReclaimComplete>([this](Run&, auto&, auto&) { in_grace_ = false; });
+  on<v4w::Sequence>(
+      [this](Run& run, auto& arguments, auto& results) { results = sequence(run, arguments); });
+}
+
+v4w::Attributes ScriptedV4Server::attributes_of(const std::string& file) const {
+  const bool is_directory = file == "/" || file == "data";
+  return {.type = is_directory ? v4w::FileType::directory : v4w::FileType::regular,
+          .change = files.size(),
+          .size = 0,
+          .lease_seconds = lease_seconds,
+          .file_id = static_cast<std::uint64_t>(file.front()),
+          .max_read = 8192,
+          .mode = 0777,
+          .owner = v4w::Principal{owner_of_files}};
+}
+
+void ScriptedV4Server::add_file_operations() {
+  on<v4w::Putrootfh>([](Run& run, auto&, auto&) { run.current = "/"; });
+  on<v4w::Lookupp>([](Run& run, auto&, auto&) { run.current = "/"; });
+  on<v4w::Putfh>([](Run& run, auto& handle, auto&) { run.current = v4::from_wire(handle); });
+  on<v4w::Savefh>([](Run& run, auto&, auto&) { run.saved = run.current; });
+  on<v4w::Restorefh>([](Run& run, auto&, auto&) { run.current = run.saved; });
+  on<v4w::Getfh>([](Run& run, auto&, auto& results) {
+    results.file = v4w::FileHandle(std::as_bytes(std::span(run.current)));
+  });
+  on<v4w::Lookup>([this](Run& run, auto& arguments, auto& results) {
+    run.current = arguments.name;
+    results.status =
+        run.current == "data" || files.contains(run.current) ? Status::ok : Status::noent;
+  });
+  on<v4w::Getattr>(
+      [this](Run& run, auto&, auto& results) { results.attributes = attributes_of(run.current); });
+  on<v4w::Access>([](Run&, auto& arguments, auto& results) { results.access = arguments.access; });
+  on<v4w::Remove>([this](Run&, auto& arguments, auto& results) {
+    results.status = files.erase(arguments.name) > 0 ? Status::ok : Status::noent;
+    results.change = {true, files.size() + 1, files.size()};
+  });
+  on<v4w::Readdir>([this](Run&, auto&, auto& results) {
+    for (const std::string& file : files) {
+      results.entries.push_back({results.entries.size() + 3, file, attributes_of(file)});
+    }
+    results.eof = true;
+  });
+  on<v4w::Read>([this](Run&, auto& arguments, auto& results) {
+    results = {check(arguments.state), false, Buffer::copy_of(std::as_bytes(std::span("abc")))};
+  });
+  on<v4w::Write>([this](Run&, auto& arguments, auto& results) {
+    results = {check(arguments.state), static_cast<std::uint32_t>(arguments.data.size())};
+  });
+}
+
+std::uint64_t ScriptedV4Server::state_of(const Held& wanted) {
+  for (const auto& [id, entry] : state) {
+    if (entry.file == wanted.file && entry.owner == wanted.owner &&
+        entry.is_lock == wanted.is_lock) {
+      return id;
+    }
+  }
+  state[++last_id_] = wanted;
+  return last_id_;
+}
+
+nfs::Status ScriptedV4Server::check(const v4w::StateId& id) const {
+  return id == v4w::kAnonymousState || state.contains(id.high) ? Status::ok : Status::bad_stateid;
+}
+
+void ScriptedV4Server::add_open_operations() {
+  on<v4w::Open>([this](Run& run, auto& arguments, auto& results) {
+    if (in_grace_ != (arguments.claim == v4w::Claim::reclaim)) {
+      results.status = in_grace_ ? Status::grace : Status::no_grace;
+      return;
+    }
+    if (arguments.create && !files.insert(arguments.name).second) {
+      results.status = Status::exist;
+      return;
+    }
+    run.current = arguments.claim == v4w::Claim::by_name ? arguments.name : run.current;
+    run.current_state = state_of({run.current, arguments.owner.name});
+    results.state = {1, run.current_state};
+    results.delegation.type = delegates ? v4w::DelegationType::read : v4w::DelegationType::none;
+  });
+  on<v4w::Close>([this](Run& run, auto& arguments, auto& results) {
+    const bool is_current = arguments.state == v4w::kCurrentState;
+    const bool known = state.erase(is_current ? run.current_state : arguments.state.high) > 0;
+    results.status = known ? Status::ok : Status::bad_stateid;
+  });
+  on<v4w::Delegreturn>([](Run&, auto&, auto&) {});
+}
+
+void ScriptedV4Server::add_lock_operations() {
+  on<v4w::Lock>([this](Run& run, auto& arguments, auto& results) {
+    results.status = check(arguments.state);
+    if (in_grace_ != arguments.reclaim) {
+      results.status = in_grace_ ? Status::grace : Status::no_grace;
+    }
+    if (results.status == Status::ok) {
+      results.state = {1, arguments.new_owner ? state_of({run.current, arguments.owner.name, true})
+                                              : arguments.state.high};
+      state.at(results.state.high).locks.push_back(arguments);
+    }
+  });
+  on<v4w::Locku>(
+      [this](Run&, auto& arguments, auto& results) { results.status = check(arguments.state); });
+  on<v4w::FreeStateid>([this](Run&, auto& id, auto&) { state.erase(id.high); });
+  on<v4w::TestStateid>([this](Run&, auto& arguments, auto& results) {
+    for (const v4w::StateId& id : arguments.states) {
+      results.verdicts.push_back(check(id));
+    }
+  });
+}
+
+}  // namespace rpcrdma::client

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "nfs/v4.hpp"
+#include "rpcrdma/server.hpp"
+
+namespace rpcrdma::client {
+
+/// A version 4 server for one client, which is strict about slots and state ids and can be told to
+/// misbehave. Its export is `/data`, and a file's handle is its name.
+class ScriptedV4Server {
+ public:
+  using Opcode = nfs::v4::Opcode;
+  using Status = nfs::Status;
+
+  struct Held {
+    std::string file;
+    std::string owner;
+    bool is_lock = false;
+    std::vector<nfs::v4::Lock::Arguments> locks;
+  };
+
+  explicit ScriptedV4Server(EventLoop& loop);
+
+  std::uint16_t listen(const std::string& host, std::uint16_t port = 0);
+
+  /// Forgets the client. With `grace` it takes reclaims afterwards.
+  void restart(bool grace);
+  void revoke_locks();
+
+  /// Answers the calls whose replies were held.
+  void release();
+
+  /// Sends CB_SEQUENCE and then one operation, and stores the callback's status.
+  void call_back(nfs::v4::callback::Opcode opcode, const Message& arguments,
+                 std::optional<Status>& status);
+
+  std::size_t count(bool locks) const;
+
+  Server rpc;
+
+  // What it is like.
+  std::string name = "one";
+  std::uint32_t newest_minor_version = 2;
+  std::uint32_t slots = 4;
+  std::uint32_t lease_seconds = 90;
+  std::string owner_of_files = "1000";
+  bool delegates = false;
+  std::uint32_t flags = 0;
+
+  /// The next runs of each operation fail with these, and do nothing.
+  std::map<Opcode, std::deque<Status>> errors;
+
+  /// A call that runs this operation gets no reply until release().
+  std::optional<Opcode> holds;
+
+  /// May change each reply's bytes.
+  std::function<void(Buffer&)> garble;
+
+  // What it has seen.
+  std::set<std::string> files{"a", "b"};
+  std::map<Opcode, int> runs;  ///< Those that worked.
+  std::map<std::uint64_t, Held> state;
+  std::vector<std::string> client_names;
+  std::size_t calls = 0;
+  std::vector<std::pair<Request, Message>> held;
+
+ private:
+  struct Slot {
+    std::uint32_t sequence = 0;
+    std::optional<Message> reply;
+  };
+
+  /// One COMPOUND.
+  struct Run {
+    XdrReader& arguments;
+    XdrWriter results;
+    std::string current;
+    std::string saved;
+    std::uint64_t current_state = 0;
+    Slot* slot_to_fill = nullptr;
+    const Message* kept_reply = nullptr;
+  };
+
+  template <typename Operation>
+  using Arguments = const typename Operation::Arguments&;
+
+  template <typename Operation, typename Handler>
+  void on(Handler handler);
+
+  void add_session_operations();
+  void add_file_operations();
+  void add_open_operations();
+  void add_lock_operations();
+  nfs::v4::Sequence::Results sequence(Run& run, Arguments<nfs::v4::Sequence> arguments);
+  nfs::v4::Attributes attributes_of(const std::string& file) const;
+  std::uint64_t state_of(const Held& wanted);
+  Status check(const nfs::v4::StateId& id) const;
+  void answer(Request request);
+
+  std::map<Opcode, std::function<Status(Run&)>> operations_;
+  std::uint64_t last_id_ = 0;
+  std::uint64_t client_ = 0;
+  bool confirmed_ = false;
+  std::uint64_t session_ = 0;
+  std::vector<Slot> slots_;
+  bool in_grace_ = false;
+  ConnectionId backchannel_ = 0;
+  ConnectionId connection_ = 0;
+};
+
+}  // namespace rpcrdma::client
