@@ -10,6 +10,7 @@
 #include "rpcrdma/function.hpp"
 #include "rpcrdma/result.hpp"
 #include "rpcrdma/status.hpp"
+#include "support/state_report.hpp"
 
 namespace rpcrdma::control {
 
@@ -37,6 +38,7 @@ struct DaemonControls {
   Function<void(const ExportsQuery&, OnResult)> exports;
   std::shared_ptr<LogHistory> history;
   std::string settings;  ///< Those in force, as lines for a bug report. They must hold no secret.
+  Function<StateReport()> state_report;
 };
 
 /// What rpcrdmactl may ask of a mount. Each runs on the loop.

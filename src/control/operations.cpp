@@ -12,6 +12,7 @@
 #include "nfs/acl_hints.hpp"
 #include "nfs/mount3.hpp"
 #include "nfs/v3.hpp"
+#include "nfs/v4/compound.hpp"
 #include "probe/protocol.hpp"
 
 namespace rpcrdma::control {
@@ -29,7 +30,9 @@ constexpr std::uint32_t kNlmProgram = 100021;
 constexpr std::uint32_t kNlmVersion = 4;
 
 /// Those whose types do not bring a name.
-constexpr std::array<NamedProcedure, 10> kOtherProcedures{{
+constexpr std::array<NamedProcedure, 12> kOtherProcedures{{
+    {nfs::v4::kProgram, nfs::v4::kVersion, 0, "V4_NULL"},
+    {nfs::v4::kProgram, nfs::v4::kVersion, nfs::v4::kCompoundProcedure, "COMPOUND"},
     {nfs::acl3::kProgram, nfs::acl3::kVersion, 0, "ACL_NULL"},
     {nfs::acl_hints::kProgram, nfs::acl_hints::kVersion, 0, "HINTS_NULL"},
     {kNlmProgram, kNlmVersion, 0, "NLM_NULL"},

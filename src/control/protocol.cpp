@@ -12,6 +12,7 @@
 #include "control/json_access.hpp"
 #include "control/log_history.hpp"
 #include "control/operations.hpp"
+#include "control/state_json.hpp"
 #include "support/errors.hpp"
 #include "support/printable.hpp"
 
@@ -216,7 +217,11 @@ void answer(const DaemonControls& controls, std::string_view request, Rights rig
     return reply(refusal(command.error().message));
   }
   if (*command == "status") {
-    return reply(envelope("result", describe_daemon(controls)));
+    Json status = describe_daemon(controls);
+    if (controls.state_report) {
+      status["nfs4"] = describe_state(controls.state_report(), rights);
+    }
+    return reply(envelope("result", std::move(status)));
   }
   const auto* const action = std::ranges::find(kExportsCommands, *command);
   if (!is_inquiry(*command) && (action == kExportsCommands.end() || !controls.exports)) {

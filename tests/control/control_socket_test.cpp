@@ -13,6 +13,7 @@
 #include "control/query.hpp"
 #include "control/reception.hpp"
 #include "control/signals.hpp"
+#include "control/state_json.hpp"
 #include "testing/helpers.hpp"
 
 namespace rpcrdma::control {
@@ -91,6 +92,20 @@ TEST_F(Control, StatusUsesTheConnectionLogsNames) {
             R"([{"conn":7,"state":"connected","transport":"rdma","peer":"192.0.2.2:20049",)"
             R"("local":"192.0.2.1:700","slots":64,"device":"rxe0","memreg":"windows","ird":16,)"
             R"("inline":4096,"in_flight":3,"waits":[{"name":"credit","waiting":2,"total":9}]}])");
+}
+
+TEST(StateStatus, NamesFilesOnlyToThoseWhoMayMakeChanges) {
+  const StateReport report{
+      .client_count = 1,
+      .lock_count = 1,
+      .clients = {{.id = 1, .name = "node\xff\n"}},
+      .locks = {{.file = {1, 12, "secret\x1b"}, .exclusive = true, .first = 5}}};
+  EXPECT_EQ(describe_state(report, Rights::look).dump(),
+            R"({"lease_ms":0,"client_count":1,"open_count":0,"lock_count":1})");
+  const Json all = describe_state(report, Rights::change);
+  EXPECT_EQ(all["clients"][0]["name"], R"(node\xff\x0a)");
+  EXPECT_EQ(all["locks"].dump(),
+            R"([{"client":1,"inode":12,"name":"secret\\x1b","type":"write","first":5}])");
 }
 
 TEST_F(Control, AVisitorThatNeverReadsHoldsUpNobody) {

@@ -152,7 +152,8 @@ control::DaemonControls controls_of(const Server& server, const Surroundings& ar
                 around.keeper.answer(query, std::move(on_done));
               },
           .history = around.history,
-          .settings = to_config_text(around.settings)};
+          .settings = to_config_text(around.settings),
+          .state_report = [&] { return around.service.report(); }};
 }
 
 /// Null if they are off.

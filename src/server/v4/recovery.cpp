@@ -58,6 +58,15 @@ void end_grace(Tables& tables, TimePoint now) {
        {{"clients", missing}, {"grace_ms", in_milliseconds(length)}}});
 }
 
+/// A client that is in the middle of its reclaims gets time to finish, up to one more lease.
+void extend_grace(Tables& tables, TimePoint now) {
+  constexpr Duration kPatience = std::chrono::seconds(2);
+  const Duration more = std::clamp<Duration>(now + kPatience - tables.grace_ends, Duration::zero(),
+                                             tables.lease_time - tables.grace_extension);
+  tables.grace_extension += more;
+  tables.grace_ends += more;
+}
+
 std::uint32_t present_holdings(const Client& client) {
   return (client.opens.empty() ? 0U : kOpens) | (client.ranges == 0 ? 0U : kLocks) |
          (client.denials == 0 ? 0U : kDenials);
@@ -69,7 +78,8 @@ void review_record(Tables& tables, Client& client, bool period_is_over) {
   if (!period_is_over && (client.denials > 0 || (client.recent_holdings & kDenials) == 0)) {
     return;
   }
-  if (!client.confirmed || client.lapsed || tables.awaited.contains(client.owner)) {
+  // One that grace ended on in the middle of its reclaims does not know yet what it has lost.
+  if (!client.reclaim_complete || client.lapsed) {
     return;
   }
   const std::uint32_t holdings = present_holdings(client) | (client.recent_holdings & ~kDenials);
@@ -164,18 +174,17 @@ Status complete_reclaim(Tables& tables, ClientId id, TimePoint now) {
   if (std::exchange(client->reclaim_complete, true)) {
     return Status::complete_already;
   }
-  if (tables.awaited.contains(client->owner)) {
-    stop_awaiting(tables, client->owner);
-    review_record(tables, *client, true);
-    if (!in_grace(tables)) {
-      end_grace(tables, now);
-    }
+  stop_awaiting(tables, client->owner);
+  review_record(tables, *client, true);
+  if (tables.grace_began && !in_grace(tables)) {
+    end_grace(tables, now);
   }
   return Status::ok;
 }
 
 void record_holdings(Tables& tables, Client& client, std::uint32_t holdings) {
   client.recent_holdings |= holdings;
+  tables.is_reclaiming = tables.is_reclaiming || (in_grace(tables) && !client.reclaim_complete);
   const auto found = tables.records.find(client.owner);
   const std::uint32_t recorded = found == tables.records.end() ? 0 : found->second.holdings;
   if ((holdings & ~recorded) != 0) {
@@ -192,12 +201,15 @@ void forget_record(Tables& tables, const std::string& owner) {
 
 void renew_lease(Tables& tables, Client& client, TimePoint now) {
   client.renewed = std::max(client.renewed, now);
-  if (std::exchange(client.lapsed, false)) {
+  if (std::exchange(client.lapsed, false) && client.reclaim_complete) {
     record_holdings(tables, client, present_holdings(client));
   }
 }
 
 void pass_time(Tables& tables, TimePoint now) {
+  if (std::exchange(tables.is_reclaiming, false)) {
+    extend_grace(tables, now);
+  }
   if (tables.grace_began && (now >= tables.grace_ends || !in_grace(tables))) {
     end_grace(tables, now);
   }

@@ -15,12 +15,29 @@ bool is_too_small(const wire::ChannelLimits& asked) {
   return asked.max_request_size < kLeastCallSize || asked.max_reply_size < kLeastReplySize;
 }
 
-wire::ChannelLimits fore_channel_for(const wire::ChannelLimits& asked, const Limits& limits) {
+/// A sixteenth of what is left, so that those who come later are not starved.
+std::uint32_t slots_to_spare(const Tables& tables, const Client& client) {
+  const Limits& limits = tables.limits;
+  std::size_t left_in_all = limits.slots_in_all;
+  std::size_t left_for_host = limits.slots_per_host;
+  for (const auto& [id, session] : tables.sessions) {
+    left_in_all -= std::min(left_in_all, session.slots.size());
+    if (tables.clients.at(session.client).peer.with_port(0) == client.peer.with_port(0)) {
+      left_for_host -= std::min(left_for_host, session.slots.size());
+    }
+  }
+  return static_cast<std::uint32_t>(std::clamp<std::size_t>(
+      std::min(left_in_all, left_for_host) / 16, limits.least_slots, limits.slots));
+}
+
+wire::ChannelLimits fore_channel_for(const Tables& tables, const Client& client,
+                                     const wire::ChannelLimits& asked) {
+  const Limits& limits = tables.limits;
   return {.max_request_size = std::min(asked.max_request_size, limits.message_size),
           .max_reply_size = std::min(asked.max_reply_size, limits.message_size),
           .max_cached_reply_size = std::min(asked.max_cached_reply_size, limits.cached_reply_size),
           .max_operations = std::min(asked.max_operations, limits.operations),
-          .slots = std::min(asked.slots, limits.slots)};
+          .slots = std::min(asked.slots, slots_to_spare(tables, client))};
 }
 
 Status check_creation(const Client& client, const Origin& origin,
@@ -126,11 +143,12 @@ wire::CreateSession::Results create_session(Tables& tables, const Origin& origin
     confirm_client(tables, *client);
   }
   renew_lease(tables, *client, origin.now);
+  const wire::ChannelLimits fore = fore_channel_for(tables, *client, arguments.fore);
   client->sessions.push_back(fresh);
   Session& session = tables.sessions[fresh];
   session = {.client = client->id,
              .minor_version = origin.minor_version,
-             .fore = fore_channel_for(arguments.fore, tables.limits),
+             .fore = fore,
              .back = {.wanted = (arguments.flags & wire::kSessionBackchannel) != 0}};
   session.slots.resize(session.fore.slots);
   aim_backchannel(session.back, arguments.callbacks);

@@ -45,7 +45,12 @@ struct Limits {
   std::size_t connections_per_session = 64;
   std::size_t notices_per_client = 1024;
 
+  /// Each slot may hold a reply. As either sum runs low sessions get fewer, down to `least_slots`.
   std::uint32_t slots = 256;
+  std::uint32_t least_slots = 2;
+  std::size_t slots_per_host = 32768;
+  std::size_t slots_in_all = 262144;
+
   std::uint32_t operations = 64;
   std::uint32_t message_size = (1024 + 16) * 1024;
   std::uint32_t cached_reply_size = 4096;
@@ -253,6 +258,8 @@ struct Tables {
   std::size_t awaited_denials = 0;
   std::optional<TimePoint> grace_began;  ///< Until its end has been logged.
   TimePoint grace_ends;
+  bool is_reclaiming = false;  ///< Something was reclaimed since time last passed.
+  Duration grace_extension{};
 
   Duties duties;
 };

@@ -132,6 +132,48 @@ void add_history(std::vector<Row>& rows, const Json& connection, const std::stri
   }
 }
 
+void add_state_summary(std::vector<Row>& rows, const Json& state) {
+  if (number_at(state, "client_count") > 0) {
+    rows.push_back(
+        {"NFSv4", fmt::format("clients {}, opens {}, locks {}", show(state, "client_count"),
+                              show(state, "open_count"), show(state, "lock_count"))});
+  }
+  if (const Json& grace = part(state, "grace"); grace.is_object()) {
+    rows.push_back({"grace",
+                    {fmt::format("new locks wait up to {} for earlier clients: {}",
+                                 spell_span(number_at(grace, "left_ms")), show(grace, "clients")),
+                     Tone::warning}});
+  }
+}
+
+/// The start of a list, with a column for each key.
+std::string state_table(const Json& list, Row heads, std::initializer_list<const char*> keys) {
+  constexpr std::size_t kMaxRows = 20;
+  std::vector<Row> rows{std::move(heads)};
+  for (const Json& item : list) {
+    if (rows.size() > kMaxRows) {
+      return table(rows) + table({{{"--json lists more", Tone::faint}}});
+    }
+    Row& row = rows.emplace_back();
+    for (const std::string key : keys) {
+      row.emplace_back(key.ends_with("_ms") ? spell_span(number_at(item, key))
+                                            : show(item, key.c_str()));
+    }
+  }
+  return rows.size() > 1 ? table(rows) : "";
+}
+
+std::string state_tables(const Json& state) {
+  return state_table(part(state, "clients"),
+                     titles({"CLIENT", "HOST", "OPENS", "LOCKS", "LEASE LEFT", "NAME"}),
+                     {"client", "host", "opens", "locks", "lease_left_ms", "name"}) +
+         state_table(part(state, "opens"), titles({"OPEN", "DENY", "CLIENT", "INODE", "NAME"}),
+                     {"access", "deny", "client", "inode", "name"}) +
+         state_table(part(state, "locks"),
+                     titles({"LOCK", "FIRST", "LAST", "CLIENT", "INODE", "NAME"}),
+                     {"type", "first", "last", "client", "inode", "name"});
+}
+
 std::string daemon_text(const Json& daemon) {
   std::string text = heading("rpcrdmad", daemon);
   if (!daemon.contains("pid")) {
@@ -148,7 +190,10 @@ std::string daemon_text(const Json& daemon) {
       rows.push_back({"listening", show(listener, "url")});
     }
   }
-  return text + table(rows) + connection_table(daemon) + operation_table(daemon);
+  const Json& state = part(daemon, "nfs4");
+  add_state_summary(rows, state);
+  return text + table(rows) + connection_table(daemon) + state_tables(state) +
+         operation_table(daemon);
 }
 
 std::string mount_text(const Json& mount) {

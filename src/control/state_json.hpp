@@ -1,0 +1,13 @@
+#pragma once
+
+#include "control/control_socket.hpp"
+#include "control/reception.hpp"
+#include "support/state_report.hpp"
+
+namespace rpcrdma::control {
+
+/// The `nfs4` object of the daemon's status. Anyone gets the counts. The lists name other users'
+/// files, so they take the right to make changes.
+Json describe_state(const StateReport& report, Rights rights);
+
+}  // namespace rpcrdma::control

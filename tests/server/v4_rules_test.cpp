@@ -1,0 +1,254 @@
+// The rules of version 4's state, with a clock that the tests move.
+
+#include <gtest/gtest.h>
+
+#include <array>
+#include <random>
+
+#include "server/v4/rules.hpp"
+
+namespace rpcrdma::server::v4::state {
+namespace {
+
+using namespace std::chrono_literals;
+
+TEST(RangeSet, AgreesWithAnArrayOfBytesAtBothEndsOfAFile) {
+  constexpr std::uint64_t kBytes = 24;
+  std::mt19937 random(1);
+  for (const std::uint64_t base : {std::uint64_t{0}, ByteRange::kEnd - kBytes + 1}) {
+    RangeSet set;
+    std::array<std::optional<bool>, kBytes> model{};
+    for (int step = 0; step < 2000; ++step) {
+      const auto [first, last] = std::minmax({random() % kBytes, random() % kBytes});
+      const auto mode = random() % 3 == 0 ? std::nullopt : std::optional(random() % 2 == 0);
+      const ByteRange range{base + first, base + last};
+      mode ? set.lock({range, *mode}) : set.unlock(range);
+      std::fill(model.begin() + first, model.begin() + last + 1, mode);
+
+      std::vector<RangeLock> expected;
+      for (std::uint64_t byte = 0; byte < kBytes; ++byte) {
+        if (model[byte] && byte > 0 && model[byte] == model[byte - 1]) {
+          ++expected.back().range.last;
+        } else if (model[byte]) {
+          expected.push_back({{base + byte, base + byte}, *model[byte]});
+        }
+      }
+      ASSERT_EQ(set.within(), expected) << "step " << step;
+    }
+  }
+}
+
+class Rules : public testing::Test {
+ protected:
+  Origin origin(const char* host = "192.0.2.1") const {
+    return {0, *Address::parse(host, 700), 1, 2, now_};
+  }
+
+  wire::CreateSession::Results join(const std::string& name, const char* host = "192.0.2.1") {
+    const auto known = exchange_id(tables_, origin(host), {.owner = name}, ++last_id_);
+    if (known.status != Status::ok) {
+      return {.status = known.status};
+    }
+    const wire::ChannelLimits limits{0, 4096, 4096, 4096, 8, 1000};
+    return create_session(tables_, origin(host), {known.client, known.sequence, 0, limits, limits},
+                          {known.client, ++last_id_});
+  }
+
+  ClientId ready(const std::string& name) {
+    const ClientId id = join(name).session.high;
+    complete_reclaim(tables_, id, now_);
+    return id;
+  }
+
+  Verdict<StateId> open_file(ClientId id, const std::string& file, std::uint32_t deny = 0,
+                             bool reclaim = false, const std::string& owner = "") {
+    return open(
+        tables_,
+        {.owner = {id, owner}, .access = 3, .deny = deny, .reclaim = reclaim, .file = file});
+  }
+
+  Verdict<StateId> lock(ClientId id, const std::string& file, StateId opened, std::uint64_t offset,
+                        std::uint64_t length = 1, const std::string& owner = "") {
+    const auto request = begin_lock(
+        tables_, id, file,
+        {wire::LockType::write_waiting, false, offset, length, true, opened, {id, owner}});
+    const Status status = request ? check_lock(tables_, *request).status : request.error();
+    return status == Status::ok ? grant_lock(tables_, *request) : status;
+  }
+
+  /// Lets time pass while these clients keep their leases.
+  void pass(Duration length, std::initializer_list<ClientId> alive = {}) {
+    for (const TimePoint end = now_ + length; now_ < end;) {
+      now_ += 1s;
+      for (const ClientId id : alive) {
+        renew_lease(tables_, tables_.clients.at(id), now_);
+      }
+      pass_time(tables_, now_);
+    }
+  }
+
+  void crash() {
+    Records saved = std::move(tables_.records);
+    tables_ = {};
+    begin_grace(tables_, std::move(saved), now_);
+  }
+
+  static Status status_of(const Verdict<StateId>& verdict) {
+    return verdict ? Status::ok : verdict.error();
+  }
+
+  Tables tables_;
+  TimePoint now_;
+  std::uint64_t last_id_ = 0;
+};
+
+TEST_F(Rules, ALockGoesWithItsLeaseAndPlainOpensOnlyWhenTheyAreInTheWay) {
+  const ClientId locker = ready("locker");
+  const ClientId idle = ready("idle");
+  const ClientId forgotten = ready("forgotten");
+  const ClientId alive = ready("alive");
+  ASSERT_TRUE(lock(locker, "a", *open_file(locker, "a"), 0));
+  ASSERT_TRUE(open_file(idle, "b"));
+  const StateId waiting = *open_file(alive, "a");
+  pass(90s, {alive});
+  EXPECT_EQ(status_of(lock(alive, "a", waiting, 0)), Status::denied);
+  EXPECT_EQ(status_of(open_file(alive, "b", wire::kShareWrite)), Status::share_denied);
+
+  pass(1s, {alive});
+  EXPECT_EQ(tables_.clients.at(alive).notices.size(), 1U);
+  EXPECT_FALSE(tables_.records.contains("locker") || tables_.records.contains("idle"));
+  EXPECT_TRUE(lock(alive, "a", waiting, 0));
+  EXPECT_TRUE(find_client(tables_, idle));
+  EXPECT_TRUE(open_file(alive, "b", wire::kShareWrite));
+  EXPECT_FALSE(find_client(tables_, idle));
+
+  EXPECT_TRUE(find_client(tables_, forgotten));
+  pass(1h, {alive});
+  EXPECT_FALSE(find_client(tables_, forgotten));
+}
+
+TEST_F(Rules, NeitherARunningCallNorAStoppedServerCostsALease) {
+  const SessionId session = join("a").session;
+  const ClientId id = session.high;
+  complete_reclaim(tables_, id, now_);
+  ASSERT_TRUE(lock(id, "a", *open_file(id, "a"), 0));
+  ASSERT_EQ(take_slot(tables_, {.arguments = {{session, 1}}, .now = now_}).kind,
+            Admission::Kind::fresh);
+  pass(200s);
+  leave_slot(tables_, {id, session, 0}, {}, now_);
+  now_ += 200s;
+  excuse_pause(tables_, 200s, now_);
+  pass(90s);
+  EXPECT_TRUE(find_client(tables_, id));
+  pass(1s);
+  EXPECT_FALSE(find_client(tables_, id));
+}
+
+TEST_F(Rules, ARecordFollowsWhatItsClientHolds) {
+  const ClientId id = ready("a");
+  EXPECT_TRUE(tables_.records.empty());
+  const StateId opened = *open_file(id, "a", wire::kShareWrite);
+  ASSERT_TRUE(lock(id, "a", opened, 0));
+  pass(200s, {id});
+  EXPECT_EQ(tables_.records.at("a").holdings, kOpens | kLocks | kDenials);
+  ASSERT_EQ(close(tables_, id, "a", opened), Status::ok);
+  pass(1s, {id});
+  EXPECT_EQ(tables_.records.at("a").holdings, kOpens | kLocks);
+  pass(180s, {id});
+  EXPECT_TRUE(tables_.records.empty());
+}
+
+TEST_F(Rules, WhoeverMissesOneGraceCannotReclaimInTheNext) {
+  for (const char* name : {"absent", "slow", "prompt"}) {
+    ASSERT_TRUE(open_file(ready(name), name));
+  }
+  crash();
+  const ClientId slow = join("slow").session.high;
+  const ClientId prompt = join("prompt").session.high;
+  EXPECT_TRUE(open_file(slow, "slow", 0, true));
+  EXPECT_EQ(status_of(open_file(prompt, "prompt", wire::kShareRead, true)), Status::reclaim_bad);
+  EXPECT_TRUE(open_file(prompt, "prompt", 0, true));
+  complete_reclaim(tables_, prompt, now_);
+  pass(89s, {slow, prompt});
+  EXPECT_TRUE(in_grace(tables_));
+  pass(200s, {slow, prompt});
+  EXPECT_EQ(status_of(open_file(slow, "more", 0, true)), Status::no_grace);
+  crash();
+  EXPECT_EQ(tables_.awaited.size(), 1U);
+  EXPECT_TRUE(tables_.awaited.contains("prompt"));
+}
+
+TEST_F(Rules, ReclaimsProlongGraceByOneLeaseAtMost) {
+  ASSERT_TRUE(open_file(ready("a"), "a"));
+  crash();
+  const TimePoint began = now_;
+  const ClientId id = join("a").session.high;
+  while (open_file(id, "a", 0, true) && now_ < began + 1h) {
+    pass(1s, {id});
+  }
+  EXPECT_EQ(now_ - began, 180s);
+}
+
+TEST_F(Rules, OneClientOrHostCannotTakeEverything) {
+  tables_.limits = {
+      .clients_per_host = 40, .slots_per_host = 4096, .bytes_per_client = 8192, .lock_owners = 4};
+  const ClientId greedy = ready("greedy");
+  const StateId opened = *open_file(greedy, "a");
+  EXPECT_TRUE(lock(greedy, "a", opened, 1000, 1, "other"));
+  const StateId locks = *lock(greedy, "a", opened, 2000, 1000);
+  EXPECT_EQ(status_of(lock(greedy, "a", opened, 1002, 1, "third")), Status::nospc);
+  std::uint64_t offset = 2001;
+  const auto punch = [&] {
+    return unlock(tables_, greedy, "a",
+                  {.state = {0, locks.high, locks.low}, .offset = offset += 2, .length = 1});
+  };
+  while (offset < 2900 && punch()) {
+  }
+  EXPECT_EQ(status_of(punch()), Status::nospc);
+  EXPECT_EQ(status_of(open_file(greedy, "b")), Status::nospc);
+  EXPECT_TRUE(open_file(ready("modest"), "b"));
+
+  std::uint32_t slots = 0;
+  for (int count = 2; count < 40; ++count) {
+    slots = join(std::to_string(count)).fore.slots;
+  }
+  EXPECT_LT(slots, 32U);
+  EXPECT_EQ(join("one too many").status, Status::delay);
+  EXPECT_EQ(join("elsewhere", "192.0.2.2").fore.slots, 256U);
+  pass(91s);
+  EXPECT_EQ(join("one too many").status, Status::ok);
+}
+
+TEST_F(Rules, NothingIsLeftOfAnyMixOfOpensAndLocks) {
+  std::mt19937 random(1);
+  const auto pick = [&] { return std::to_string(random() % 3); };
+  std::vector<std::tuple<ClientId, std::string, StateId>> states;
+  const std::array ids{ready("a"), ready("b"), ready("c")};
+  for (int step = 0; step < 20000; ++step) {
+    if (states.size() < 20 || random() % 4 == 0) {
+      const ClientId id = ids.at(random() % ids.size());
+      const std::string file = pick();
+      states.emplace_back(id, file, *open_file(id, file, 0, false, pick()));
+    }
+    auto [id, file, state] =
+        states[states.size() - 1 - random() % std::min<std::size_t>(states.size(), 20)];
+    state.sequence = 0;
+    if (const auto choice = random() % 10; choice == 0) {
+      close(tables_, id, file, state);
+    } else if (choice == 1) {
+      free_state(tables_, id, state);
+    } else if (choice < 5) {
+      (void)unlock(tables_, id, file, {.state = state, .offset = random() % 16, .length = 5});
+    } else if (const auto locks = lock(id, file, state, random() % 16, 1 + random() % 3, pick())) {
+      states.emplace_back(id, file, *locks);
+    }
+  }
+  EXPECT_GT(report(tables_, now_).lock_count, 0U);
+  pass(2h);
+  EXPECT_TRUE(tables_.files.empty() && tables_.sessions.empty() && tables_.clients_of_host.empty());
+  EXPECT_EQ(tables_.bytes, 0U);
+  EXPECT_EQ(tables_.lock_owners, 0U);
+}
+
+}  // namespace
+}  // namespace rpcrdma::server::v4::state

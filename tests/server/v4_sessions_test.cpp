@@ -1,0 +1,360 @@
+// Sessions, opens, locks and restarts of version 4, over real connections on loopback.
+
+#include <fcntl.h>
+
+#include <deque>
+#include <fstream>
+
+#include "../storage/fake_names.hpp"
+#include "server/file_service.hpp"
+#include "storage/identity.hpp"
+#include "v4_peer.hpp"
+
+namespace rpcrdma::server::test_v4 {
+namespace {
+
+namespace fs = std::filesystem;
+using wire::LockType;
+using Health = storage::FakeNames::Health;
+
+class V4State : public testing::TestWithParam<Transport> {
+ protected:
+  void SetUp() override {
+    fs::create_directory(top_);
+    fs::permissions(top_, fs::perms::all);
+    std::ofstream(top_ / "file") << "contents";
+    names_->add_host("node.example.org", "127.0.0.1");
+    start();
+  }
+  ~V4State() override { names_->set(Health::up); }
+
+  storage::ExportTable table(const std::string& clients) {
+    return storage::parse_exports(top_.string() + " -rw,no_root_squash,fsid=0 " + clients,
+                                  "exports", names_)
+        .table;
+  }
+
+  /// Starts a new server on the same state folder, as after a crash.
+  void start(std::chrono::seconds lease = std::chrono::hours(1)) {
+    peers_.clear();
+    permit_.reset();
+    server_.reset();
+    service_.reset();
+    auto store = storage::FileStore::open(
+        table("127.0.0.1(insecure)"),
+        {.state_folder = scratch_.path() / "state", .logger = log_, .names = names_});
+    service_.emplace(*std::move(store), ServiceOptions{.logger = log_, .lease_time = lease});
+    server_.emplace(*loop_);
+    permit_ = service_->serve_on(*server_);
+    url_ = server_->listen({GetParam(), "127.0.0.1", 0})->url;
+  }
+
+  Peer& stranger(const std::string& name) { return peers_.emplace_back(*loop_, url_, name); }
+
+  Peer& joined(const std::string& name) {
+    Peer& peer = stranger(name);
+    peer.join();
+    peer.end_reclaims();
+    root_ = peer.find("");
+    return peer;
+  }
+
+  Peer::Opened open(Peer& peer, std::uint32_t access = wire::kShareBoth, std::uint32_t deny = 0) {
+    return peer.open(root_, {.access = access, .deny = deny, .name = "file"});
+  }
+
+  static Peer::Opened reclaim(Peer& peer, const Peer::Opened& lost, std::uint32_t deny = 0) {
+    return peer.open(lost.file,
+                     {.access = wire::kShareBoth, .deny = deny, .claim = wire::Claim::reclaim});
+  }
+
+  static Status write(Peer& peer, const Peer::Opened& opened) {
+    return peer
+        .run<wire::Write>(opened.file, {.state = opened.state, .data = test::patterned(4, 1)})
+        .status;
+  }
+
+  /// As another program on the server would. The lock lasts as long as the descriptor.
+  UniqueFd lock_locally(short type, off_t start, off_t length) const {
+    UniqueFd file(::open((top_ / "file").c_str(), O_RDWR | O_CLOEXEC));
+    const struct flock lock{
+        .l_type = type, .l_whence = SEEK_SET, .l_start = start, .l_len = length};
+    return ::fcntl(file.get(), F_OFD_SETLK, &lock) == 0 ? std::move(file) : UniqueFd();
+  }
+
+  void await_notices(const Peer& peer, std::size_t count) {
+    ASSERT_TRUE(test::run_until(*loop_, [&] { return peer.notices.size() >= count; }));
+  }
+
+  test::ScratchFolder scratch_;
+  fs::path top_ = scratch_.path() / "top";
+  std::shared_ptr<storage::FakeNames> names_ = std::make_shared<storage::FakeNames>();
+  std::shared_ptr<test::RecordingLogger> log_ = std::make_shared<test::RecordingLogger>();
+  std::unique_ptr<EventLoop> loop_ = *EventLoop::create();
+  std::optional<FileService> service_;
+  std::optional<Server> server_;
+  CallbackPermit permit_;
+  std::deque<Peer> peers_;
+  Url url_;
+  wire::FileHandle root_;
+};
+
+INSTANTIATE_TEST_SUITE_P(, V4State, testing::Values(Transport::tcp, Transport::softrdma),
+                         [](const auto& test) { return std::string(to_string(test.param)); });
+
+template <wire::Opcode Number>
+Script bare() {
+  return Script().add<wire::Operation<Number>>();
+}
+
+TEST_P(V4State, WhatIsNotOfferedGetsItsProperRefusal) {
+  using enum wire::Opcode;
+  Peer& peer = joined("a");
+  EXPECT_EQ(peer.send(bare<putrootfh>(), 0).status(), Status::minor_vers_mismatch);
+  EXPECT_EQ(peer.send(bare<putrootfh>(), 3).status(), Status::minor_vers_mismatch);
+  EXPECT_EQ(peer.send(bare<putrootfh>()).status(), Status::op_not_in_session);
+  EXPECT_EQ(peer.send(peer.in_next_slot(bare<seek>()), 1).status(), Status::op_illegal);
+  EXPECT_EQ(peer.run(bare<layoutget>()).status(), Status::notsupp);
+  EXPECT_EQ(peer.run(bare<setclientid>()).status(), Status::notsupp);
+  EXPECT_EQ(peer.run(bare<sequence>()).status(), Status::sequence_pos);
+  EXPECT_EQ(peer.run(bare<getfh>()).status(), Status::nofilehandle);
+}
+
+TEST_P(V4State, OnlyAHostThatAnExportAdmitsGetsAClientId) {
+  for (const auto& [clients, reason] :
+       {std::pair("127.0.0.2(insecure)", "not_listed"), {"127.0.0.1(secure)", "insecure_port"}}) {
+    ASSERT_TRUE(service_->store().reload(table(clients)));
+    EXPECT_EQ(stranger("a").introduce().status, Status::acces);
+    EXPECT_EQ(test::field(log_->records("refused").back(), "reason"), reason);
+  }
+}
+
+TEST_P(V4State, ACallThatIsCutShortAnywhereIsAnsweredAndLeavesItsSlot) {
+  Peer& peer = joined("a");
+  const Script script = at(root_).add<wire::Open>({.access = 1, .name = "file"}).add<wire::Getfh>();
+  const std::size_t whole = peer.in_next_slot(script).encode(2).size();
+  --peer.sequence;
+  constexpr std::size_t kHeaderSize = 12;
+  constexpr std::size_t kSequenceSize = 36;
+  for (std::size_t size = kHeaderSize; size < whole; size += 4) {
+    const Message call = peer.in_next_slot(script).encode(2);
+    EXPECT_EQ(peer.answer_to(peer.start({call.stream.slice(0, size)})).status(), Status::badxdr);
+    peer.sequence -= size < kHeaderSize + kSequenceSize ? 1U : 0U;
+  }
+  EXPECT_EQ(peer.run(script).status(), Status::ok);
+}
+
+TEST_P(V4State, AResentCallRunsOnceEvenWhileItsFirstCopyRuns) {
+  Peer& peer = joined("a");
+  ASSERT_TRUE(service_->store().reload(table("*.example.org(insecure)")));
+  names_->set(Health::stuck);
+  const Script remove = peer.in_next_slot(at(root_).add<wire::Remove>({"file"}), true);
+  const auto first = peer.start(remove.encode(2));
+  const auto second = peer.start(remove.encode(2));
+  EXPECT_EQ(peer.send(remove).status(), Status::delay) << "only one copy may wait";
+  names_->set(Health::up);
+  const Answer answer = peer.answer_to(first);
+  EXPECT_EQ(answer.status(), Status::ok);
+  EXPECT_TRUE(test::same_bytes(peer.answer_to(second).bytes(), answer.bytes()));
+
+  peer.client().reconnect();
+  EXPECT_TRUE(test::same_bytes(peer.send(remove).bytes(), answer.bytes()));
+  --peer.sequence;
+  EXPECT_EQ(peer.run(Script().add<wire::Putrootfh>()).status(), Status::seq_false_retry);
+}
+
+TEST_P(V4State, AReplyIsKeptOnlyWithinTheSessionsLimit) {
+  fs::resize_file(top_ / "file", 1 << 20);
+  Peer& peer = joined("a");
+  const auto opened = open(peer);
+  const auto read = [&](std::uint32_t count) {
+    return at(opened.file).add<wire::Read>({opened.state, 0, count});
+  };
+  const Script small = peer.in_next_slot(read(8), true);
+  EXPECT_EQ(peer.send(small).status(), Status::ok);
+  EXPECT_EQ(peer.send(small).take<wire::Read>().data.size(), 8U);
+  const Script large = peer.in_next_slot(read(8192));
+  EXPECT_EQ(peer.send(large).status(), Status::ok);
+  EXPECT_EQ(peer.send(large).status(), Status::retry_uncached_rep);
+  EXPECT_EQ(peer.send(peer.in_next_slot(read(8192), true)).status(), Status::rep_too_big_to_cache);
+  EXPECT_EQ(peer.run(read(65536)).status(), Status::rep_too_big);
+}
+
+TEST_P(V4State, ADeniedOpenNeitherTruncatesNorWrites) {
+  Peer& holder = joined("a");
+  Peer& other = joined("b");
+  const auto held = open(holder, wire::kShareRead, wire::kShareWrite);
+  const wire::Open::Arguments truncating{
+      .access = wire::kShareRead, .create = {{.attributes = {.size = 0}}}, .name = "file"};
+  EXPECT_EQ(other.open(root_, truncating).status, Status::share_denied);
+  EXPECT_EQ(write(other, {.file = held.file}), Status::locked);
+  EXPECT_EQ(write(other, held), Status::bad_stateid);
+  EXPECT_EQ(write(holder, held), Status::openmode);
+  EXPECT_EQ(fs::file_size(top_ / "file"), 8U);
+  EXPECT_EQ(holder.run<wire::Close>(held.file, {.state = held.state}).status, Status::ok);
+  EXPECT_EQ(other.open(root_, truncating).status, Status::ok);
+  EXPECT_EQ(fs::file_size(top_ / "file"), 0U);
+}
+
+TEST_P(V4State, AnOpenOutlastsItsFilesModeAndName) {
+  fs::permissions(top_ / "file", fs::perms::all);
+  Peer& peer = joined("a");
+  peer.user = {1000, 1000};
+  const auto opened = open(peer);
+  fs::permissions(top_ / "file", fs::perms::none);
+  EXPECT_EQ(open(peer).status, Status::acces);
+  if (storage::can_act_as_others()) {
+    peer.user = {1001, 1001};
+    EXPECT_EQ(write(peer, opened), Status::acces) << "it is not that user's open";
+    peer.user = {1000, 1000};
+  }
+  fs::remove(top_ / "file");
+  EXPECT_EQ(write(peer, opened), Status::ok);
+  EXPECT_EQ(peer.run<wire::Close>(opened.file, {.state = opened.state}).status, Status::ok);
+  EXPECT_EQ(peer.run<wire::Getattr>(opened.file, {wire::Attribute::size}).status, Status::stale);
+}
+
+TEST_P(V4State, AWaiterIsToldWhenALockComesFreeEvenAcrossAReconnect) {
+  Peer& holder = joined("a");
+  Peer& waiter = joined("b");
+  const auto held = open(holder);
+  const auto wanted = open(waiter);
+  for (const std::uint32_t round : {1U, 2U}) {
+    const auto lock = holder.lock(held, LockType::write, 10, 10);
+    const auto denied = waiter.lock(wanted, LockType::read_waiting, 0, wire::kToTheEnd);
+    EXPECT_EQ(denied.status, Status::denied);
+    EXPECT_EQ(denied.conflict.offset, 10U);
+    EXPECT_EQ(denied.conflict.owner, (wire::StateOwner{0, "a"}));
+    if (round == 2) {
+      waiter.client().reconnect();
+      while (waiter.run({}).take<wire::Sequence>().flags != wire::kSessionCallbackPathDown) {
+      }
+    }
+    holder.run<wire::Locku>(held.file, {.state = lock.state, .length = wire::kToTheEnd});
+    if (round == 2) {
+      waiter.send(Script().add<wire::BindConnToSession>({waiter.session}));
+    }
+    await_notices(waiter, round);
+    EXPECT_EQ(waiter.notices.back().first, round);
+    EXPECT_EQ(waiter.notices.back().second.owner, (wire::StateOwner{waiter.id, "b"}));
+    EXPECT_EQ(waiter.notices.back().second.file, wanted.file);
+  }
+}
+
+TEST_P(V4State, LocksAndThoseOfLocalProgramsExcludeEachOther) {
+  Peer& reader = joined("a");
+  Peer& writer = joined("b");
+  const auto reading = open(reader, wire::kShareRead);
+  const auto writing = open(writer);
+  EXPECT_EQ(reader.lock(reading, LockType::write, 0, 1).status, Status::openmode);
+  EXPECT_EQ(reader.lock(reading, LockType::read, 0, 20).status, Status::ok);
+  const auto shared = writer.lock(writing, LockType::read, 10, 20);
+  EXPECT_EQ(writer.lock(writing, LockType::write, 40, 10).status, Status::ok);
+  EXPECT_TRUE(lock_locally(F_RDLCK, 0, 40));
+  EXPECT_FALSE(lock_locally(F_WRLCK, 0, 1));
+  EXPECT_FALSE(lock_locally(F_RDLCK, 49, 1));
+  EXPECT_EQ(writer.run<wire::Lockt>(writing.file, {LockType::write, 40, 10, {0, "b"}}).status,
+            Status::ok);
+
+  reader.run<wire::Close>(reading.file, {.state = reading.state});
+  EXPECT_TRUE(lock_locally(F_WRLCK, 0, 10));
+  EXPECT_FALSE(lock_locally(F_WRLCK, 10, 1)) << "the other client still holds this";
+  EXPECT_EQ(writer.run(Script().add<wire::FreeStateid>({0, shared.state.high, shared.state.low}))
+                .status(),
+            Status::locks_held);
+
+  UniqueFd local = lock_locally(F_WRLCK, 100, 5);
+  EXPECT_EQ(
+      writer.run<wire::Lockt>(writing.file, {LockType::read, 0, 200, {0, "b"}}).conflict.offset,
+      100U);
+  EXPECT_EQ(writer.lock(writing, LockType::write_waiting, 90, 20).conflict.length, 5U);
+  local.reset();
+  await_notices(writer, 1);
+  EXPECT_EQ(writer.lock(writing, LockType::write, 90, 20).status, Status::ok);
+  EXPECT_EQ(service_->report().lock_count, 3U);
+}
+
+TEST_P(V4State, ASilentClientLosesItsLockAndTheRightToReclaimIt) {
+  start(std::chrono::seconds(1));
+  // On a busy machine the lease may run out before the lock is taken.
+  for (Status status = Status::delay; status != Status::ok;) {
+    Peer& peer = stranger("a");
+    const auto known = peer.introduce();
+    const wire::ChannelLimits limits{0, 4096, 4096, 4096, 8, 1};
+    peer.session = peer.send(Script().add<wire::CreateSession>(
+                                 {known.client, known.sequence, 0, limits, limits}))
+                       .take<wire::CreateSession>()
+                       .session;
+    peer.run(Script().add<wire::ReclaimComplete>());
+    status =
+        peer.run(Script()
+                     .add<wire::Putrootfh>()
+                     .add<wire::Open>({.access = wire::kShareBoth, .name = "file"})
+                     .add<wire::Lock>({LockType::write, false, 0, 1, true, wire::kCurrentState}))
+            .status();
+  }
+  ASSERT_TRUE(test::run_until(*loop_, [&] { return bool(lock_locally(F_WRLCK, 0, 1)); }));
+  EXPECT_EQ(test::field(log_->records("lease_expired").back(), "locks"), "1");
+  EXPECT_EQ(peers_.back().run({}).status(), Status::badsession);
+  start();
+  EXPECT_EQ(service_->report().awaited_clients, 0U);
+}
+
+TEST_P(V4State, AfterACrashOnlyNewLocksWaitAndOnlyUntilEveryoneIsBack) {
+  Peer& before = joined("a");
+  const auto identity = before.introduce().server;
+  const auto lost = open(before);
+  ASSERT_EQ(before.lock(lost, LockType::write, 0, 1).status, Status::ok);
+  start();
+  start();
+
+  Peer& newcomer = stranger("b");
+  newcomer.join();
+  EXPECT_EQ(reclaim(newcomer, lost).status, Status::reclaim_bad);
+  newcomer.end_reclaims();
+  const auto fresh = open(newcomer);
+  EXPECT_EQ(write(newcomer, fresh), Status::ok);
+  EXPECT_EQ(newcomer.lock(fresh, LockType::write, 5, 1).status, Status::grace);
+  EXPECT_EQ(open(newcomer, wire::kShareRead, wire::kShareRead).status, Status::grace);
+
+  Peer& after = stranger("a");
+  EXPECT_EQ(after.introduce().server, identity);
+  after.join();
+  EXPECT_EQ(after.lock(reclaim(after, lost), LockType::write, 0, 1, true).status, Status::ok);
+  after.end_reclaims();
+  EXPECT_EQ(test::field(log_->records("grace_ended").at(0), "clients"), "0");
+  EXPECT_EQ(newcomer.lock(fresh, LockType::write, 0, 1).status, Status::denied);
+  EXPECT_EQ(newcomer.lock(fresh, LockType::write, 5, 1).status, Status::ok);
+}
+
+TEST_P(V4State, ADenyModeOrADamagedRecordHoldsUpOpensToo) {
+  const auto lost = open(joined("a"), wire::kShareBoth, wire::kShareWrite);
+  start();
+  EXPECT_EQ(open(joined("b")).status, Status::grace);
+  EXPECT_EQ(write(peers_.back(), {.file = lost.file}), Status::grace);
+
+  for (const auto& entry : fs::directory_iterator(scratch_.path() / "state/clients")) {
+    if (entry.path().filename() != "server") {
+      fs::resize_file(entry, entry.file_size() - 1);
+    }
+  }
+  start();
+  EXPECT_EQ(log_->records("records_failed").size(), 1U);
+  start();
+  EXPECT_EQ(open(joined("a")).status, Status::grace);
+}
+
+TEST_P(V4State, AClientThatLeavesProperlyCausesNoGrace) {
+  Peer& peer = joined("a");
+  const auto opened = open(peer);
+  peer.run<wire::Close>(opened.file, {.state = opened.state});
+  peer.send(Script().add<wire::DestroySession>(peer.session));
+  EXPECT_EQ(peer.send(Script().add<wire::DestroyClientid>(peer.id)).status(), Status::ok);
+  start();
+  Peer& other = joined("b");
+  EXPECT_EQ(other.lock(open(other), LockType::write, 0, 1).status, Status::ok);
+  EXPECT_TRUE(log_->records("grace_began").empty());
+}
+
+}  // namespace
+}  // namespace rpcrdma::server::test_v4
