@@ -91,27 +91,9 @@ bool set_protocol(Draft& draft, Text name) {
   return draft.connect.transport || name == "auto";
 }
 
-/// An IPv6 address may have its brackets, as in the source.
 bool set_remote_hosts(Draft& draft, Text list) {
-  std::vector<std::string>& hosts = draft.connect.rpc.hosts;
-  hosts.clear();
-  for (std::size_t start = 0; start <= list.size();) {
-    Text host = list.substr(start, list.find('~', start) - start);
-    start += host.size() + 1;
-    if (host.size() > 2 && host.front() == '[' && host.back() == ']') {
-      host = host.substr(1, host.size() - 2);
-    }
-    // Other clients take FIRST-LAST for a range, which would pass for a name here.
-    const bool is_range =
-        host.find('-') != Text::npos && Address::parse(host.substr(0, host.find('-')), 0);
-    const bool is_odd =
-        host.find(':') != Text::npos && !Address::parse(host, 0) && host.find('%') == Text::npos;
-    if (host.empty() || is_range || is_odd || host.find_first_of("[],\" ") != Text::npos) {
-      return false;
-    }
-    hosts.emplace_back(host);
-  }
-  return hosts.size() <= Client::kMaxConnections;
+  draft.connect.rpc.hosts = parse_hosts(list);
+  return !draft.connect.rpc.hosts.empty();
 }
 
 bool set_fallback(Draft& draft, Text value) {
@@ -427,39 +409,6 @@ Result<void> apply_word(Draft& draft, Text word, bool sloppy) {
   return bad(fmt::format("unknown or not supported; {}", advice_on_unknown(name)));
 }
 
-bool is_link_local(const Address& address) {
-  const auto octets = address.octets();
-  return address.family() == AddressFamily::ipv6 && octets[0] == 0xfe && (octets[1] & 0xc0) == 0x80;
-}
-
-Result<void> parse_source(Text source, client::ConnectSettings& connect) {
-  const auto bad = [source](Text problem) {
-    return invalid_argument(fmt::format("bad source '{}': {}", printable(source), problem));
-  };
-  const std::size_t separator = source.find(":/");
-  Text host = source.substr(0, separator);
-  if (separator == Text::npos || host.empty()) {
-    return bad("write it as HOST:/EXPORT");
-  }
-  if (parse_transport(host) && source.substr(separator).starts_with("://")) {
-    return bad("write it as HOST:/EXPORT, and choose the transport with -o proto=");
-  }
-  if (host.size() > 2 && host.front() == '[' && host.back() == ']') {
-    host = host.substr(1, host.size() - 2);
-  } else if (std::ranges::count(host, ':') == 1) {
-    return bad("write it as HOST:/EXPORT, and give a port with -o port=");
-  } else if (host.find_first_of(":[]") != Text::npos) {
-    return bad("put an IPv6 address in brackets, as in [2001:db8::1]:/export");
-  }
-  if (const auto address = Address::parse(host, 0);
-      address && is_link_local(*address) && host.find('%') == Text::npos) {
-    return bad("a link-local address needs its interface, as in [fe80::1%ib0]:/export");
-  }
-  connect.host = host;
-  connect.path = source.substr(separator + 1);
-  return {};
-}
-
 Result<void> settle_versions(Draft& draft) {
   const bool must_lock = draft.lock.value_or(false);
   // Only version 3 has a MOUNT service, so whoever says how to reach that means that version.
@@ -524,16 +473,6 @@ Result<void> settle(Draft& draft) {
 }
 
 }  // namespace
-
-std::string plain_source(std::string_view source) {
-  std::string plain;
-  std::ranges::unique_copy(source, std::back_inserter(plain),
-                           [](char left, char right) { return left == '/' && right == '/'; });
-  if (plain.ends_with('/') && !plain.ends_with(":/")) {
-    plain.pop_back();
-  }
-  return plain;
-}
 
 std::vector<std::string_view> split_options(std::string_view words) {
   std::vector<Text> found;

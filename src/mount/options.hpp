@@ -8,6 +8,7 @@
 
 #include "client/connect.hpp"
 #include "client/context.hpp"
+#include "mount/source.hpp"
 
 namespace rpcrdma::mount {
 
@@ -55,9 +56,6 @@ struct Options {
 /// `HOST:/EXPORT`, and the comma-separated words of `-o`, of which the later wins. If `sloppy`, or
 /// with that word, unknown ones are skipped.
 Result<Options> parse_options(std::string_view source, std::string_view words, bool sloppy);
-
-/// `HOST:/EXPORT` without needless slashes, for telling whether two are the same.
-std::string plain_source(std::string_view source);
 
 /// The words of `-o`. A comma inside double quotes belongs to the value.
 std::vector<std::string_view> split_options(std::string_view words);
