@@ -74,6 +74,10 @@ std::string operation_name(const ProcedureStatus& procedure) {
       return std::string(other.name);
     }
   }
+  // A mount counts each COMPOUND under its main operation.
+  if (procedure.program == nfs::v4::kProgram && procedure.version == nfs::v4::kVersion) {
+    return std::string(nfs::v4::name_of(static_cast<nfs::v4::Opcode>(procedure.procedure)));
+  }
   return fmt::format("{}.{}.{}", procedure.program, procedure.version, procedure.procedure);
 }
 

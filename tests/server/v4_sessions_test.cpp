@@ -129,6 +129,15 @@ TEST_P(V4State, OnlyAHostThatAnExportAdmitsGetsAClientId) {
   }
 }
 
+TEST_P(V4State, AHostThatIsListedByAddressGetsAClientIdWhileDnsHangs) {
+  fs::create_directory(top_ / "inner");
+  const std::string lines = top_.string() + " *.example.org(insecure)\n" +
+                            (top_ / "inner").string() + " 127.0.0.1(insecure)";
+  ASSERT_TRUE(service_->store().reload(storage::parse_exports(lines, "exports", names_).table));
+  names_->set(Health::stuck);
+  EXPECT_EQ(stranger("a").introduce().status, Status::ok);
+}
+
 TEST_P(V4State, ACallThatIsCutShortAnywhereIsAnsweredAndLeavesItsSlot) {
   Peer& peer = joined("a");
   const Script script = at(root_).add<wire::Open>({.access = 1, .name = "file"}).add<wire::Getfh>();

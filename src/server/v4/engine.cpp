@@ -7,10 +7,9 @@
 
 #include <algorithm>
 #include <cstring>
-#include <functional>
 
 #include "server/v4/service.hpp"
-#include "storage/bytes.hpp"
+#include "support/printable.hpp"
 
 namespace rpcrdma::server::v4 {
 namespace {
@@ -29,10 +28,22 @@ constexpr std::size_t kLeastRoomForChange = 16 * kWord;
 /// For the few operations that need no session. Each must come alone.
 constexpr std::size_t kRoomWithoutSession = 4096;
 
+/// For operations that may wait for the state folder. No export is likely to have this number.
+constexpr std::uint64_t kLaneWithoutFile = ~std::uint64_t{1};
+
 bool needs_no_session(wire::Opcode opcode) {
   using enum wire::Opcode;
   return opcode == exchange_id || opcode == create_session || opcode == destroy_session ||
          opcode == destroy_clientid || opcode == bind_conn_to_session;
+}
+
+Status check_header(const wire::CompoundCall& header) {
+  if (header.minor_version != 1 && header.minor_version != 2) {
+    return Status::minor_vers_mismatch;
+  }
+  const bool is_ascii =
+      std::ranges::all_of(header.tag, [](char byte) { return (byte & 0x80) == 0; });
+  return is_ascii || printable(header.tag) == header.tag ? Status::ok : Status::inval;
 }
 
 std::size_t call_size(const Request& request) {
@@ -95,13 +106,13 @@ class Run {
       call_.request.refuse(Refusal::bad_arguments);
       return false;
     }
+    const Status status = check_header(*header);
     nfs::Encoder{writer_}(wire::CompoundReply{.tag = std::move(header->tag)});
     count_position_ = writer_.size() - kWord;
     count_ = header->count;
     call_.minor_version = header->minor_version;
-    const bool is_served = call_.minor_version == 1 || call_.minor_version == 2;
-    if (!is_served || count_ == 0) {
-      finish(is_served ? Status::ok : Status::minor_vers_mismatch);
+    if (status != Status::ok || count_ == 0) {
+      finish(status);
       return false;
     }
     read_opcode();
@@ -138,8 +149,7 @@ class Run {
       wanted = entry().route(call_, arguments);
       routed_ = {};
     } else if (call_.current.empty()) {
-      // These may wait for the name service or the state folder, and one host must not hold up all.
-      wanted.lane = std::hash<std::string>()(peer().host());
+      wanted.lane = kLaneWithoutFile;
     } else {
       wanted = call_.store.route(call_.caller, call_.current.bytes());
       routed_ = call_.current.handle;
@@ -179,12 +189,16 @@ class Run {
   }
 
   /// What tells this call from another with its number. A resent copy may move its data in
-  /// another way, so only the start counts.
+  /// another way, so only the start counts. It is handed over at a restart: never change it.
   std::uint64_t fingerprint(XdrReader rest) const {
-    const auto start = rest.get_fixed(std::min(rest.remaining(), 8 * kWord));
+    constexpr std::uint64_t kFnvPrime = 0x100'0000'01b3;
+    constexpr int kWords = 8;
     const auto& claimed = call_.caller.claimed;
-    return std::hash<std::string_view>()(storage::as_text(start)) ^
-           (std::uint64_t{claimed ? claimed->uid : 0} << 32 | count_);
+    std::uint64_t hash = std::uint64_t{claimed ? claimed->uid : 0} << 32 | count_;
+    for (int word = 0; word < kWords; ++word) {
+      hash = (hash ^ rest.get_u32()) * kFnvPrime;
+    }
+    return hash;
   }
 
   /// Runs the SEQUENCE. With no answer, the call has its slot and there is more to do.

@@ -15,7 +15,7 @@ constexpr std::chrono::milliseconds kTickPause{250};
 constexpr Duration kLongestTick = std::chrono::seconds(2);
 
 /// No export is likely to have this number.
-constexpr std::uint64_t kRecordsLane = 1;
+constexpr std::uint64_t kRecordsLane = ~std::uint64_t{0};
 
 }  // namespace
 

@@ -84,6 +84,12 @@ Verdict<Candidate> create_by_name(Compound& call, const std::string& name,
   if (is_exclusive && !settings->set.without(kSettableInExclusiveCreate).empty()) {
     return Status::inval;
   }
+  // Creating flushes the file and its folder, and needs the right to change the export.
+  if (creation.mode == wire::CreateMode::unchecked) {
+    if (auto found = find_by_name(call, name); found || found.error() != Status::noent) {
+      return reuse(std::move(found), *settings);
+    }
+  }
   storage::NewFile wanted{.attributes = settings->changes,
                           .umask = settings->umask,
                           .if_exists = if_exists(creation.mode),
@@ -91,12 +97,6 @@ Verdict<Candidate> create_by_name(Compound& call, const std::string& name,
   wanted.attributes.size.reset();
   const auto made = call.store.create(call.caller, call.current.bytes(), name, wanted);
   if (!made) {
-    const int why = made.error().number;
-    if (creation.mode == wire::CreateMode::unchecked && (why == EEXIST || why == EROFS)) {
-      if (auto found = find_by_name(call, name); found || found.error() != Status::noent) {
-        return reuse(std::move(found), *settings);
-      }
-    }
     return folder_failure(call, call.current, made.error());
   }
   Candidate file{.handle = wire::FileHandle(made->file.handle), .change = change_of(made->folder)};

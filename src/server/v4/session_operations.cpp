@@ -15,8 +15,33 @@ state::Origin origin_of(const Compound& call) {
           call.request.connection(), call.minor_version, std::chrono::steady_clock::now()};
 }
 
+/// It has a lane if some export is served to the caller, and otherwise any question that might
+/// change that. So a host that one export lists by address never waits for the name service.
+storage::Route route_to_any_export(const Compound& call) {
+  storage::Route undecided;
+  for (const storage::ExportStatus& served : call.store.exports()) {
+    storage::Route route = call.store.route_mount(call.caller, served.entry.path);
+    if (route.lane != 0 && !route.question) {
+      return route;
+    }
+    if (!undecided.question) {
+      undecided.question = std::move(route.question);
+    }
+  }
+  return undecided;
+}
+
+/// It touches no file, so it need not queue behind an export that hangs.
+storage::Route route_exchange(const Compound& call, const wire::ExchangeId::Arguments& /*any*/) {
+  return {.question = route_to_any_export(call).question};
+}
+
 /// Only a caller that may use some export may cost the server anything, or end a client's state.
 Status admit_host(Compound& call) {
+  if (route_to_any_export(call).lane != 0) {
+    return Status::ok;
+  }
+  // An export that is waiting for its file system counts too.
   constexpr std::uint16_t kFirstUnreservedPort = 1024;
   const Address& peer = call.caller.peer;
   const bool port_will_do = call.caller.any_port || peer.port() < kFirstUnreservedPort;
@@ -140,6 +165,7 @@ Status noting_limit(Compound& call, Status status) {
 
 void add_session_operations(Operations& operations) {
   operations.add<wire::ExchangeId>(Needs::nothing, Effect::looks, exchange_ids);
+  operations.route_by<wire::ExchangeId>(route_exchange);
   operations.add_instant<wire::CreateSession>(Needs::nothing, make_session);
   operations.add_instant<wire::DestroySession>(Needs::nothing, end_session);
   operations.add<wire::DestroyClientid>(Needs::nothing, Effect::looks, end_client);
