@@ -25,7 +25,8 @@ test_the_newest_version_is_taken_unless_one_is_named() {
   start_server
   while read -r words version; do
     mount_export "proto=softrdma,$words"
-    expect_json "$(await_record "$mount_log" mounted $((++mounts)))" ".version == \"$version\""
+    mounts=$((mounts + 1))
+    expect_json "$(await_record "$mount_log" mounted "$mounts")" ".version == \"$version\""
     mount_is ".nfs_version == \"$version\" and (.options | startswith(\"vers=$version,\"))"
     echo "$words" >"$mount_dir/file"
     expect_equal 'the file' "$(<"$export_dir/file")" "$words"
