@@ -92,7 +92,10 @@ Pending<OpenFilePtr> FileSystem::open_and_check(const Caller& caller, Node& node
   node.cache.observe(opened->granted.attributes, asked);
   node.cache.grant(caller.credentials, opened->granted.rights, asked);
   Outcome<void> allowed;
-  if ((opened->granted.rights & wanted) != wanted) {
+  if (opened->granted.attributes && opened->granted.attributes->links == 0) {
+    // The server keeps a removed file while anyone has it open, so the name that led here is old.
+    allowed = noted(node, Failure{ESTALE});
+  } else if ((opened->granted.rights & wanted) != wanted) {
     allowed = Failure{EACCES};
   } else if (!opened->granted.attributes) {
     allowed = co_await fetch_attributes(caller, node);

@@ -33,6 +33,12 @@ TEST_F(FeatureTest, AnOpenThatLacksARightIsClosedAgain) {
   EXPECT_EQ(server.opens.size(), 1U);
 }
 
+TEST_F(FeatureTest, AFileThatOnlyAnotherClientsOpenKeepsIsStale) {
+  server.file("f").attributes.links = 0;
+  EXPECT_EQ(error_of(run(files.open(me, *file->node, kMayRead))), ESTALE);
+  EXPECT_EQ(server.opens.size(), 1U);
+}
+
 TEST_F(FeatureTest, QueuedDataIsNoHole) {
   write(*file, 100, "data");
   EXPECT_EQ(*run(files.seek(nullptr, *file, 0, SeekTarget::data)), 100U);

@@ -85,12 +85,14 @@ test_a_default_acl_overrides_the_umask() {
 }
 
 test_noacl_hides_acls_and_the_server_still_enforces_them() {
+  local probes
   echo secret >"$export_dir/file"
   setfacl -m u:1000:- "$export_dir/file"
   serve_and_mount noacl
+  probes=$(mount_answers_with '.operations.GETACL.calls // 0')
   expect_error 'not supported' setfacl -m u:1001:r "$mount_dir/file"
   expect_error 'permission denied' as_user 1000 cat "$mount_dir/file"
-  expect_json "$(mount_status)" '.operations.GETACL == null'
+  expect_json "$(mount_status)" "(.operations.GETACL.calls // 0) == $probes"
 }
 
 test_a_rename_that_a_sticky_folder_refuses_leaves_nothing_behind() {
