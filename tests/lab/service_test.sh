@@ -197,6 +197,38 @@ reload_restart_and_a_new_device_under_load() {
   expect_json "$(records client RPCRDMA_EVENT=connected)" 'map(select(.RPCRDMA_OUTAGE_MS)) | length >= 2'
 }
 
+# server_has_lock REGEX
+server_has_lock() {
+  on server grep -qE "$1" /proc/locks
+}
+
+# A program on the server waits for the lock, and would get it in any gap.
+locks_stay_held_across_a_restart() {
+  local holder rival
+  set_up_machines
+  serve /srv/data
+  mount_folder /srv/data
+  on client sh -c 'rm -f /run/enough && exec 3>"$0" && flock 3 &&
+    until [ -e /run/enough ]; do sleep 0.5; done && echo kept >&3 && sync "$0"' /mnt/srv/data/locked &
+  holder=$!
+  wait_until 'the lock' server_has_lock OFDLCK
+  on server locker fcntl /srv/data/locked lock read >"$lab_dir/rival" &
+  rival=$!
+  wait_until 'the rival to wait' server_has_lock ' -> POSIX'
+  for _ in 1 2; do
+    on server systemctl restart rpcrdmad
+    server_has_lock ' -> POSIX' || fail 'the rival got the lock in the restart'
+  done
+  expect_json "$(records server _PID="$(property MainPID)" RPCRDMA_EVENT=clients_restored)" \
+    '.[0].RPCRDMA_NEVER_UNLOCKED == "1"'
+  expect_equal 'the descriptors that systemd still has' "$(property NFileDescriptorStore)" 0
+  on client touch /run/enough
+  wait "$holder"
+  wait "$rival"
+  expect_match 'what the rival read' "$(<"$lab_dir/rival")" 'read: kept'
+  on client umount /mnt/srv/data
+}
+
 the_watchdog_replaces_a_frozen_daemon() {
   local pid settings=/run/systemd/system/rpcrdmad.service.d
   set_up_machines
@@ -254,5 +286,5 @@ purging_leaves_nothing() {
 }
 
 run_scenarios the_guide_leads_to_a_mount the_sandbox_changes_no_result \
-  reload_restart_and_a_new_device_under_load the_watchdog_replaces_a_frozen_daemon \
-  an_upgrade_disturbs_no_mount purging_leaves_nothing
+  reload_restart_and_a_new_device_under_load locks_stay_held_across_a_restart \
+  the_watchdog_replaces_a_frozen_daemon an_upgrade_disturbs_no_mount purging_leaves_nothing

@@ -5,6 +5,8 @@
 source "$(dirname "$0")/harness.sh"
 # shellcheck source=tests/system/workload.sh
 source "$(dirname "$0")/workload.sh"
+# shellcheck source=tests/system/counter.sh
+source "$(dirname "$0")/counter.sh"
 
 workload_log=$work/logs/workload.json
 restarts=${RPCRDMA_TEST_RESTARTS:-5}
@@ -25,12 +27,14 @@ end_work() {
   expect_equal 'the calls in doubt' "$(count_records "$mount_log" in_doubt)" 0
 }
 
+# restart_under_load [COMMAND...]: which runs after each restart.
 restart_under_load() {
   local left
   for ((left = restarts; left > 0; left--)); do
     stop_server
     start_server
     await_work
+    "$@"
   done
 }
 
@@ -41,6 +45,90 @@ test_v3_work_goes_on_through_restarts() {
   restart_under_load
   end_work
   mount_is '.replayed > 0'
+}
+
+# hold_lock STEP...: a program locks `held` on the mount, and takes the steps once it is let go on.
+hold_lock() {
+  touch "$export_dir/held"
+  locker fcntl "$mount_dir/held" lock stop "$@" >logs/holder &
+  holder=$!
+  wait_until 'the lock to be held' is_stopped "$holder"
+}
+
+# expect_holder_meets OUTCOMES
+expect_holder_meets() {
+  kill -CONT "$holder"
+  wait "$holder"
+  expect_equal 'what the holder met' "$(sed '1d; /^stop/d; s/.*: //' logs/holder | xargs)" "$1"
+}
+
+expect_lock_is_held() {
+  expect_equal "a local program's attempt" "$(locker fcntl "$export_dir/held" try)" 'try: EAGAIN'
+}
+
+locks_still_work() {
+  expect_lock_is_held
+  await_additions here there
+}
+
+test_v4_work_and_locks_go_on_through_restarts() {
+  local here there
+  start_server
+  mkdir "$second_dir"
+  mount_export proto=softrdma,vers=4.2
+  mount_export proto=tcp,vers=4.2 127.0.0.1 "$second_dir"
+  hold_lock write=kept sync unlock
+  printf '%10d' 0 >"$export_dir/counter"
+  touch here there
+  locker flock "$mount_dir/counter" count >here &
+  here=$!
+  locker fcntl "$second_dir/counter" count >there &
+  there=$!
+  begin_work
+  restart_under_load locks_still_work
+  end_work
+  kill -USR1 "$here" "$there"
+  wait "$here"
+  wait "$there"
+  expect_exact_count "$(<"$export_dir/counter")" here there
+  expect_holder_meets 'ok ok ok'
+  expect_json "$(log_records "$server_log" clients_restored | jq -s .)" "length == $restarts" \
+    'all(.clients == 2 and .locked_files >= 1)'
+  expect_equal 'the grace periods' "$(count_records "$server_log" grace_began)" 0
+  unmount_export "$second_dir"
+}
+
+test_a_lock_that_is_taken_in_between_is_reported_lost() {
+  local thief
+  start_server
+  mount_export proto=softrdma,vers=4.2
+  hold_lock write=late sync
+  stop_server
+  locker fcntl "$export_dir/held" lock write=local stop >/dev/null &
+  thief=$!
+  wait_until 'the local program to have the lock' is_stopped "$thief"
+  start_server
+  expect_json "$(await_record "$server_log" lock_revoked)" ".inode == \"$(stat -c %i "$export_dir/held")\""
+  ls "$mount_dir" >/dev/null
+  await_record "$mount_log" lock_lost >/dev/null
+  expect_holder_meets 'EIO EIO'
+  kill -CONT "$thief"
+  wait "$thief"
+  expect_equal 'a new attempt' "$(locker fcntl "$mount_dir/held" lock read | xargs)" 'lock: ok read: local'
+}
+
+test_after_a_damaged_handover_clients_reclaim() {
+  start_server
+  mount_export proto=softrdma,vers=4.2
+  hold_lock write=kept sync unlock
+  stop_server
+  truncate --size=-1 state/handover
+  start_server
+  expect_json "$(await_record "$server_log" handover_ignored)" '.level == "warn"' '.msg | test("is damaged")'
+  ls "$mount_dir" >/dev/null
+  await_record "$server_log" grace_ended >/dev/null
+  expect_lock_is_held
+  expect_holder_meets 'ok ok ok'
 }
 
 has_changed() {
@@ -79,6 +167,12 @@ test_a_v3_reply_outlives_a_killed_server() {
   expect_json "$(await_record "$server_log" replies_restored)" '.replies == 1'
 }
 
+test_a_v4_reply_outlives_a_stopped_server() {
+  lose_a_reply 4.2
+  stop_server
+  resend_and_expect name
+}
+
 test_no_reply_outlives_the_machine() {
   lose_a_reply 3
   crash_server
@@ -99,6 +193,29 @@ test_a_full_state_disk_stops_no_call() {
   stop_server
   start_server
   rmdir "$mount_dir"/{1..20}
+}
+
+test_a_frozen_state_disk_holds_only_one_call() {
+  local first second
+  need mkfs.ext4 fsfreeze
+  mkdir state
+  truncate --size=8M disk.img
+  mkfs.ext4 -q disk.img
+  mount -o loop disk.img state || skip 'there are no loop devices'
+  mkdir "$export_dir"/{one,two,three}
+  start_server
+  mount_export proto=softrdma,vers=3
+  clean_up() { fsfreeze --unfreeze "$work/state" 2>/dev/null || true; }
+  fsfreeze --freeze state
+  mkdir "$mount_dir/one/held" &
+  first=$!
+  mkdir "$mount_dir/two/held" &
+  second=$!
+  expect_json "$(await_record "$server_log" handover_failed)" '.msg | test("does not answer")'
+  mkdir "$mount_dir"/three/{1..20}
+  clean_up
+  wait "$first"
+  wait "$second"
 }
 
 run_tests "$@"

@@ -14,6 +14,7 @@
   test_packages=(
     libgtest-dev libgmock-dev libnfs-dev libnfs-utils rpcsvc-proto
     acl attr dpkg-dev e2fsprogs file git iproute2 jq libwrap0 make mandoc netbase nftables perl procps rpm
+    libglib2.0-0 libnl-genl-3-200 libsnmp40
     rsync tshark
   )
   lab_packages=(
