@@ -5,23 +5,42 @@ source "$(dirname "$0")/lab.sh"
 # shellcheck source=tests/lab/nfs.sh
 source "$(dirname "$0")/nfs.sh"
 
-# expect_only_connection FILE TRANSPORT [CONDITION...]: a reconnect would hide a fault from the copy.
-expect_only_connection() {
-  expect_connection "$@"
-  expect_equal "the count of $2 connections" \
-    "$(log_records "$1" connected | grep -c "\"transport\":\"$2\"")" 1
+# expect_connections COUNT FILE TRANSPORT [CONDITION...]: a reconnect would hide a fault from a copy.
+expect_connections() {
+  expect_connection "${@:2}"
+  expect_equal "the count of $3 connections" \
+    "$(log_records "$2" connected | grep -c "\"transport\":\"$3\"")" "$1"
+}
+
+# copy_by_ours HOST OPTIONS: with the version that a plain mount gets, and then with version 3.
+copy_by_ours() {
+  mount_ours "$1" "$2"
+  expect_version 4.2
+  copy_both_ways full
+  unmount
+  mount_ours "$1" "vers=3,$2"
+  copy_both_ways full
+  unmount
+}
+
+# copy_by_linux OPTIONS_FOR_VERSION_3
+copy_by_linux() {
+  mount_linux 192.0.2.2 vers=4.2,proto=rdma
+  copy_both_ways full
+  unmount
+  mount_linux 192.0.2.2 "$1"
+  copy_both_ways full
+  unmount
 }
 
 ours_to_ours_on_rxe() {
   use_devices rxe rxe
   on server make_export
   start_our_server rdma://192.0.2.2
-  mount_ours 192.0.2.2 proto=rdma
-  copy_both_ways full
-  expect_only_connection "$mount_log" rdma '.device == "rxe0"' '.peer == "192.0.2.2:20049"' \
+  copy_by_ours 192.0.2.2 proto=rdma
+  expect_connections 2 "$mount_log" rdma '.device == "rxe0"' '.peer == "192.0.2.2:20049"' \
     '.memreg == "windows"'
   expect_connection "$server_log" rdma '.device == "rxe0"'
-  unmount
   stop_our_server
 }
 
@@ -31,7 +50,7 @@ ours_to_ours_on_rxe_with_ipv6() {
   start_our_server 'rdma://[2001:db8::2]'
   mount_ours '[2001:db8::2]' proto=rdma
   copy_both_ways brief
-  expect_only_connection "$mount_log" rdma '.device == "rxe0"' '.peer == "[2001:db8::2]:20049"'
+  expect_connections 1 "$mount_log" rdma '.device == "rxe0"' '.peer == "[2001:db8::2]:20049"'
   unmount
   stop_our_server
 }
@@ -42,10 +61,8 @@ linux_to_ours_on_rxe() {
   on server make_export
   on server start_rpcbind
   start_our_server rdma://192.0.2.2 tcp://192.0.2.2
-  mount_linux 192.0.2.2 proto=rdma
-  copy_both_ways full
-  expect_only_connection "$server_log" rdma '.device == "rxe0"'
-  unmount
+  copy_by_linux proto=rdma
+  expect_connections 2 "$server_log" rdma '.device == "rxe0"'
   stop_our_server
   on server stop_rpcbind
 }
@@ -75,10 +92,77 @@ a_lock_by_linux_is_refused() {
 ours_to_linux_on_rxe() {
   use_devices rxe rxe
   on server make_export
-  on server start_linux_server
+  serve_by_linux
+  copy_by_ours 192.0.2.2 proto=rdma
+  expect_connections 2 "$mount_log" rdma '.device == "rxe0"' '.peer == "192.0.2.2:20049"'
+  on server stop_linux_server
+}
+
+# use_extras: runs on the client.
+use_extras() {
+  cd /mnt
+  head -c 3000000 /dev/urandom >source
+  setfattr -n user.colour -v blue source
+  expect_equal 'the attribute' "$(getfattr --only-values -n user.colour source)" blue
+  expect_equal 'the list of attributes' "$(getfattr source | grep -c user)" 1
+  fallocate --punch-hole --offset 1M --length 1M source
+  cp --sparse=auto source copy
+  cmp source copy
+  fallocate --length 1M allocated
+  mkdir -p folder/inner
+  ln -s "$(printf 'x%.0s' {1..4000})" folder/link
+  expect_equal "the link's length" "$(readlink folder/link | wc -c)" 4001
+  ln source folder/second
+  mkfifo folder/fifo
+  chown 1234:5678 folder/second
+  mv folder/second folder/inner/third
+  expect_equal 'the listing' "$(ls -am folder)" '., .., fifo, inner, link'
+  expect_equal 'the owners' "$(stat -c %u:%g folder/inner/third)" 1234:5678
+  rm -r folder
+}
+
+# is_held FILE: runs on the server.
+is_held() {
+  ! locker fcntl "$1" try | grep -q ok
+}
+
+knows_no_client() {
+  [[ -z $(ls /proc/fs/nfsd/clients) ]]
+}
+
+version_4_extras_to_linux() {
+  use_devices rxe rxe
+  on server make_export
+  serve_by_linux
   mount_ours 192.0.2.2 proto=rdma
-  copy_both_ways full
-  expect_only_connection "$mount_log" rdma '.device == "rxe0"' '.peer == "192.0.2.2:20049"'
+  on client use_extras
+  on server cmp "$export_dir"/{source,copy}
+  expect_equal "the allocated file's size" "$(on server stat -c %s "$export_dir/allocated")" 1048576
+  expect_json "$(on client rpcrdmactl status "$mount_dir" --json)" \
+    '.mounts[0].operations | has("COPY") and has("SEEK") and has("DEALLOCATE")'
+
+  on server start_daemon holder locker fcntl "$export_dir/copy" range=5+10 lock stop
+  wait_until 'the lock to be taken' on server is_held "$export_dir/copy"
+  expect_match 'what a test finds' "$(on client locker fcntl "$mount_dir/copy" test)" 'exclusive 5\+10'
+  on client start_daemon waiter locker fcntl "$mount_dir/copy" try lock stop
+  wait_until 'the refusal' grep -qs EAGAIN "$lab_dir/client/logs/waiter.out"
+  on server stop_daemon holder KILL >/dev/null
+  wait_until 'the waiter to get the lock' grep -q 'lock: ok' "$lab_dir/client/logs/waiter.out"
+  on server is_held "$export_dir/copy"
+  on client stop_daemon waiter KILL >/dev/null
+  unmount
+  wait_until 'the server to forget the mount' on server knows_no_client
+  on server stop_linux_server
+}
+
+# Version 4 calls this export `/`, and only version 3 knows it by its path.
+a_path_that_version_4_lacks_is_mounted_with_version_3() {
+  use_devices rxe rxe
+  on server make_export fsid=0
+  serve_by_linux
+  mount_ours 192.0.2.2 proto=rdma
+  expect_version 3
+  expect_json "$(await_record "$mount_log" version_fallback)" '.msg | test("no exported folder")'
   unmount
   on server stop_linux_server
 }
@@ -110,7 +194,7 @@ acls_to_linux() {
   local expected=$lab_dir/acls tree
   use_devices rxe rxe
   on server make_export
-  on server start_linux_server
+  serve_by_linux
   mount_ours 192.0.2.2 proto=rdma
   on client arrange_acls /srv/acls
   on client arrange_acls "$mount_dir/made"
@@ -159,21 +243,17 @@ linux_on_siw_to_ours_on_softrdma() {
   use_devices siw none
   on server make_export insecure
   start_our_server softrdma://192.0.2.2 tcp://192.0.2.2
-  mount_linux 192.0.2.2 proto=rdma,mountproto=tcp,mountport=2049
-  copy_both_ways full
-  expect_only_connection "$server_log" softrdma
-  unmount
+  copy_by_linux proto=rdma,mountproto=tcp,mountport=2049
+  expect_connections 2 "$server_log" softrdma
   stop_our_server
 }
 
 ours_on_softrdma_to_linux_on_siw() {
   use_devices none siw
   on server make_export
-  on server start_linux_server
-  mount_ours 192.0.2.2 proto=softrdma
-  copy_both_ways full
-  expect_only_connection "$mount_log" softrdma '.peer == "192.0.2.2:20049"'
-  unmount
+  serve_by_linux
+  copy_by_ours 192.0.2.2 proto=softrdma
+  expect_connections 2 "$mount_log" softrdma '.peer == "192.0.2.2:20049"'
   on server stop_linux_server
 }
 
@@ -182,10 +262,8 @@ ours_to_ours_on_siw() {
   use_devices siw siw
   on server make_export
   start_our_server rdma://192.0.2.2
-  mount_ours 192.0.2.2 proto=rdma
-  copy_both_ways full
-  expect_only_connection "$mount_log" rdma '.device == "siw0"' '.memreg != "windows"'
-  unmount
+  copy_by_ours 192.0.2.2 proto=rdma
+  expect_connections 2 "$mount_log" rdma '.device == "siw0"' '.memreg != "windows"'
   stop_our_server
 }
 
@@ -201,24 +279,29 @@ at_least() {
 }
 
 tshark_sees_nfs_and_bulk_data_by_rdma() {
-  local capture=$lab_dir/roce.pcap bulk=$((1 << 20)) sent
+  local capture=$lab_dir/roce.pcap bulk=$((1 << 20)) sent version
   use_devices rxe rxe
   on server make_export
   start_our_server rdma://192.0.2.2
   start_capture "$capture"
-  mount_ours 192.0.2.2 proto=rdma
-  copy_both_ways brief
-  unmount
+  for version in 3 4.2; do
+    mount_ours 192.0.2.2 "vers=$version,proto=rdma"
+    copy_both_ways brief
+    unmount
+  done
   stop_capture
   stop_our_server
 
   # NFSv3's READ is procedure 6, and its WRITE is 7.
   at_least "$bulk" "$(total "$capture" 'rpc.msgtyp == 0 && nfs.procedure_v3 == 6' nfs.count3)" 'in READ calls'
   at_least "$bulk" "$(total "$capture" 'rpc.msgtyp == 1 && nfs.procedure_v3 == 7' nfs.count3)" 'in WRITE replies'
+  # In version 4 they are operations 25 and 38.
+  at_least "$bulk" "$(total "$capture" 'rpc.msgtyp == 0 && nfs.opcode == 25' nfs.count4)" 'in READ operations'
+  at_least "$bulk" "$(total "$capture" 'rpc.msgtyp == 1 && nfs.opcode == 38' nfs.count4)" 'in WRITE results'
   # InfiniBand's opcodes: 12 asks for a Read, 6 and 10 begin a Write, 0 to 5, 22 and 23 are Sends.
   local from_server='ip.src == 192.0.2.2 && infiniband.bth.opcode'
-  at_least "$bulk" "$(total "$capture" "$from_server == 12" infiniband.reth.dmalen)" 'moved by RDMA Read'
-  at_least "$bulk" "$(total "$capture" "$from_server in {6, 10}" infiniband.reth.dmalen)" 'moved by RDMA Write'
+  at_least $((2 * bulk)) "$(total "$capture" "$from_server == 12" infiniband.reth.dmalen)" 'moved by RDMA Read'
+  at_least $((2 * bulk)) "$(total "$capture" "$from_server in {6, 10}" infiniband.reth.dmalen)" 'moved by RDMA Write'
   sent=$(total "$capture" 'infiniband.bth.opcode in {0..5, 22, 23}' frame.len)
   ((sent > 0 && sent < bulk / 4)) || fail "Sends carried $sent bytes, and should carry no bulk data"
 }
@@ -230,6 +313,8 @@ run_scenarios \
   linux_to_ours_on_rxe \
   a_lock_by_linux_is_refused \
   ours_to_linux_on_rxe \
+  version_4_extras_to_linux \
+  a_path_that_version_4_lacks_is_mounted_with_version_3 \
   acls_to_linux \
   inodes_are_bounded_on_an_old_kernel \
   linux_on_siw_to_ours_on_softrdma \

@@ -40,10 +40,23 @@ mount_ours() {
   on client mount -t rpcrdma -o "$2,logfile=/lab/run${mount_log#"$lab_dir"}" "$1:$export_dir" "$mount_dir"
 }
 
-# mount_linux HOST OPTIONS
+# mount_linux HOST OPTIONS: with version 3 and no locks, unless OPTIONS begins with vers=4.
 mount_linux() {
-  on client modprobe --all nfsv3 rpcrdma
-  on client mount -t nfs -o "vers=3,nolock,retry=0,$2" "$1:$export_dir" "$mount_dir"
+  local module=nfsv3 options=vers=3,nolock,$2
+  [[ $2 != vers=4* ]] || module=nfsv4 options=$2
+  on client modprobe --all "$module" rpcrdma
+  on client mount -t nfs -o "retry=0,$options" "$1:$export_dir" "$mount_dir"
+}
+
+# expect_version VERSION: that of the scenario's first mount of ours.
+expect_version() {
+  expect_json "$(await_record "$mount_log" mounted)" ".version == \"$1\""
+}
+
+# serve_by_linux: the kernel's server with all its versions, past its grace period.
+serve_by_linux() {
+  on server start_linux_server 4
+  on server end_linux_grace
 }
 
 unmount() {
@@ -82,7 +95,7 @@ load_samples() {
 copy_both_ways() {
   local sample=/srv/samples/$1
   load_samples
-  on server cp -r "$sample" "$export_dir/down"
+  on server sh -c "rm -rf $export_dir/up $export_dir/down && cp -r $sample $export_dir/down"
   on client cp -r "$sample" "$mount_dir/up"
   on server expect_same_tree "$sample" "$export_dir/up"
   on client expect_same_tree "$sample" "$mount_dir/down"

@@ -10,7 +10,8 @@ source "$lab_source/tests/system/workload.sh"
 workload_log=$lab_dir/client/logs/workload.out
 
 start_workload() {
-  on server mkdir "$export_dir/work"
+  rm -f "$workload_log"
+  on server sh -c "rm -rf $export_dir/work && mkdir $export_dir/work"
   on client start_daemon workload verified_workload run "$mount_dir/work" /lab/run/model
   await_work
 }
@@ -50,6 +51,7 @@ work_survives_cuts_crashes_and_stops() {
   on server make_export
   start_our_server rdma://192.0.2.2
   mount_ours 192.0.2.2 proto=rdma,timeo=100
+  expect_version 4.2
   start_second_mount
   start_workload
 
@@ -77,22 +79,23 @@ work_survives_cuts_crashes_and_stops() {
 }
 
 work_survives_the_loss_of_either_device() {
+  local version
   use_devices rxe rxe
   on server make_export
   start_our_server rdma://192.0.2.2
-  mount_ours 192.0.2.2 proto=rdma
-  start_workload
-  for _ in 1 2; do
+  for version in 3 4.2; do
+    mount_ours 192.0.2.2 "vers=$version,proto=rdma"
+    start_workload
     await_next "$mount_log" connect_failed on client use_device none >/dev/null
     on client use_device rxe
     await_work
     await_next "$server_log" listen_failed on server use_device none >/dev/null
     await_next "$server_log" listening on server use_device rxe >/dev/null
     await_work
+    finish_workload
+    expect_equal 'the number of calls that ran twice' "$(count_records "$workload_log" ran_twice)" 0
+    unmount
   done
-  finish_workload
-  expect_equal 'the number of calls that ran twice' "$(count_records "$workload_log" ran_twice)" 0
-  unmount
   stop_our_server
 }
 
@@ -138,19 +141,22 @@ both_ends_notice_a_silent_path_when_idle() {
 
 # The kernel keeps no log of calls in doubt, so their errors are only counted.
 linux_survives_our_restart() {
+  local options
   use_devices rxe rxe
   on server make_export
   start_our_server rdma://192.0.2.2 tcp://192.0.2.2
-  mount_linux 192.0.2.2 proto=rdma,mountproto=tcp,mountport=2049
-  start_workload
-  on server stop_daemon rpcrdmad KILL >/dev/null
-  start_our_server rdma://192.0.2.2 tcp://192.0.2.2
-  await_work
-  stop_our_server
-  start_our_server rdma://192.0.2.2 tcp://192.0.2.2
-  await_work
-  finish_workload
-  unmount
+  for options in proto=rdma,mountproto=tcp,mountport=2049 vers=4.2,proto=rdma; do
+    mount_linux 192.0.2.2 "$options"
+    start_workload
+    on server stop_daemon rpcrdmad KILL >/dev/null
+    start_our_server rdma://192.0.2.2 tcp://192.0.2.2
+    await_work
+    stop_our_server
+    start_our_server rdma://192.0.2.2 tcp://192.0.2.2
+    await_work
+    finish_workload
+    unmount
+  done
   stop_our_server
 }
 
@@ -159,9 +165,34 @@ ours_survives_the_linux_servers_restart() {
   on server make_export
   on server start_linux_server
   mount_ours 192.0.2.2 proto=rdma
+  expect_version 3
   start_workload
   await_next "$mount_log" closed on server stop_linux_server >/dev/null
   on server start_linux_server
+  await_work
+  finish_workload
+  expect_doubts_were_logged
+  unmount
+  on server stop_linux_server
+}
+
+ours_reclaims_from_the_linux_server() {
+  use_devices rxe rxe
+  on server make_export
+  on server touch "$export_dir/locked"
+  serve_by_linux
+  mount_ours 192.0.2.2 proto=rdma
+  on client start_daemon holder locker fcntl "$mount_dir/locked" lock stop write=kept sync
+  wait_until 'the lock to be taken' grep -qs 'lock: ok' "$lab_dir/client/logs/holder.out"
+  start_workload
+  await_next "$mount_log" closed on server stop_linux_server >/dev/null
+  on server start_linux_server 4
+  expect_json "$(await_record "$mount_log" session_replaced)" '.locks == 1' '.opens >= 1'
+  on server end_linux_grace
+  expect_match "what the server's own process is told" \
+    "$(on server locker fcntl "$export_dir/locked" try)" EAGAIN
+  on client stop_daemon holder CONT >/dev/null
+  expect_equal 'what the holder wrote' "$(on server cat "$export_dir/locked")" kept
   await_work
   finish_workload
   expect_doubts_were_logged
@@ -175,4 +206,5 @@ run_scenarios \
   the_server_starts_before_its_device_and_address \
   both_ends_notice_a_silent_path_when_idle \
   linux_survives_our_restart \
-  ours_survives_the_linux_servers_restart
+  ours_survives_the_linux_servers_restart \
+  ours_reclaims_from_the_linux_server

@@ -103,17 +103,25 @@ rpc_answers() {
   rpcinfo -T tcp 127.0.0.1 "$1" "$2" >/dev/null 2>&1
 }
 
-# start_linux_server: exports what /etc/exports lists over NFSv3, on TCP 2049 and RDMA 20049.
+# start_linux_server [4]: exports what /etc/exports lists over NFSv3, on TCP 2049 and RDMA 20049.
+# With 4 it offers versions 4.1 and 4.2 as well, and remembers its clients in /var/lib/nfs.
 start_linux_server() {
+  local versions=(--no-nfs-version 4) mountd_versions=(--no-nfs-version 4)
+  [[ ${1-} != 4 ]] || versions=(--no-nfs-version 4.0) mountd_versions=()
   modprobe --all nfsd rpcrdma
   mountpoint -q /proc/fs/nfsd || mount -t nfsd nfsd /proc/fs/nfsd
-  mkdir -p /var/lib/nfs
+  mkdir -p /var/lib/nfs/v4recovery
   touch /var/lib/nfs/{etab,rmtab}
   exportfs -r
   start_rpcbind
-  start_daemon mountd rpc.mountd --foreground --no-nfs-version 4
-  rpc.nfsd --no-nfs-version 4 --rdma=20049 8
+  start_daemon mountd rpc.mountd --foreground "${mountd_versions[@]}"
+  rpc.nfsd "${versions[@]}" --rdma=20049 8
   wait_until 'mountd to answer' rpc_answers mountd 3
+}
+
+# Without this, a version 4 server opens no file for its first 90 s.
+end_linux_grace() {
+  echo Y >/proc/fs/nfsd/v4_end_grace
 }
 
 stop_linux_server() {
