@@ -142,6 +142,8 @@ TEST_F(StateTest, ALostLockFailsWritesAndALostOpenDoesNot) {
   EXPECT_TRUE(run(write(elsewhere, b)));
   EXPECT_EQ(server.count(false), 1U);
   EXPECT_TRUE(run(write(open_and_lock(a), a)));
+  run(ended(protocol.close(locker, a)));
+  EXPECT_EQ(error_of(run(write(locker, a))), EIO);
 }
 
 TEST_F(StateTest, AFileThatCannotBeOpenedAgainIsStillWritten) {
@@ -169,6 +171,26 @@ TEST_F(StateTest, TheServerItselfRefusesAWriteUnderARevokedLock) {
   EXPECT_EQ(error_of(run(write(caller, a))), EIO);
   EXPECT_EQ(server.runs[Opcode::write], 0);
   EXPECT_EQ(lost, std::vector<Handle>{a});
+}
+
+TEST_F(StateTest, UnlocksThatOvertakeAWriteDoNotFailIt) {
+  Protocol& protocol = mount();
+  const Caller caller = open(a);
+  constexpr LockOwner kOwners = 8;
+  for (LockOwner owner = 0; owner < kOwners; ++owner) {
+    ASSERT_TRUE(run(protocol.lock(caller, a, owner, {{owner, owner + 1}})));
+  }
+  server.holds = Opcode::write;
+  server.revoke_locks();  // As if each release below had reached the server before the write.
+  const auto written = begin(write(caller, a));
+  for (LockOwner owner = 0; owner < kOwners && !written->has_value(); ++owner) {
+    await([&] { return !server.held.empty() || written->has_value(); });
+    run(ended(protocol.release_locks(caller, a, owner)));
+    server.release();
+    server.holds = Opcode::write;
+  }
+  EXPECT_TRUE(finish(written));
+  EXPECT_TRUE(lost.empty());
 }
 
 TEST_F(StateTest, AFlagTellsAnIdleHolderOfItsLoss) {

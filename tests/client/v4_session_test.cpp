@@ -118,6 +118,12 @@ TEST_F(NegotiationTest, EachRefusalHasItsOwnWords) {
   EXPECT_NE(complaint().find("does not offer NFS version 4.2"), std::string::npos);
 }
 
+TEST_F(NegotiationTest, ABusyServerIsNoReasonToSettleForVersion3) {
+  offer_version3();
+  server.errors[Opcode::create_session] = {Status::delay};
+  EXPECT_EQ(run(attach(*loop, settings)).error().code, ErrorCode::timed_out);
+}
+
 struct SessionTest : Version4Fixture {
   void await_held() {
     await([this] { return !server.held.empty(); });
@@ -222,6 +228,21 @@ TEST_F(SessionTest, AnIdleMountRenewsItsLease) {
   mount();
   const int before = server.runs[Opcode::sequence];
   await([&] { return server.runs[Opcode::sequence] >= before + 2; });
+}
+
+TEST_F(SessionTest, AShorterLeaseIsLearntOnANewConnection) {
+  server.lease_seconds = 3600;
+  mount();
+  server.lease_seconds = 1;
+  const int before = server.runs[Opcode::sequence];
+  attachment.channel->reconnect();
+  await([&] { return server.runs[Opcode::sequence] >= before + 2; });
+}
+
+TEST_F(SessionTest, ACopyBetweenTwoUsersOpensIsLeftToTheKernel) {
+  const CopyEnd source{{.credentials = {.uid = 1}}, a};
+  const CopyEnd target{{.credentials = {.uid = 2}}, b};
+  EXPECT_EQ(error_of(run(mount().copy(source, target, 1, nullptr))), EOPNOTSUPP);
 }
 
 TEST_F(SessionTest, AListingBeginsWithTheDots) {

@@ -125,7 +125,7 @@ the_server_starts_before_its_device_and_address() {
 both_ends_notice_a_silent_path_when_idle() {
   use_devices rxe rxe
   on server make_export
-  start_our_server rdma://192.0.2.2 --silence-timeout=5
+  start_our_server rdma://192.0.2.2 --silence-timeout=5 --lease-time=3600
   mount_ours 192.0.2.2 proto=rdma
   cut_cable
   expect_json "$(await_record "$mount_log" closed)" '.errno == -110' '.in_flight == 0'

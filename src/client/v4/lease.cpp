@@ -8,6 +8,7 @@
 
 #include "client/attaching.hpp"
 #include "client/random.hpp"
+#include "nfs/v4/properties.hpp"
 
 namespace rpcrdma::client::v4 {
 namespace {
@@ -49,6 +50,9 @@ Error session_refusal(std::string_view operation, Status status) {
   if (status == Status::minor_vers_mismatch) {
     return {ErrorCode::version_unavailable, EPROTONOSUPPORT, "the server does not offer it"};
   }
+  if (status == Status::acces || status == Status::perm) {
+    return {ErrorCode::denied, EACCES, "the server denies access; check its exports"};
+  }
   if (status == Status::delay || status == Status::grace) {
     return {ErrorCode::overloaded, EAGAIN,
             "the server has no room for another client now; see its log"};
@@ -74,7 +78,8 @@ Lease::Lease(Channel& channel, Session& session, State& state)
       state_(state),
       callback_targets_(std::make_shared<CallbackTargets>(CallbackTargets{session, state.locks()})),
       owner_(new_owner_name()),
-      incarnation_(seeded_at_random()()) {
+      incarnation_(seeded_at_random()()),
+      renewal_(session.scheduler()) {
   session_.set_keeper(*this);
   channel_.serve(callback_program(callback_targets_));
 }
@@ -243,6 +248,7 @@ Async<void> Lease::recover(const Caller& task) {
     }
   }
   recovering_ = false;
+  renew_now();
   next_recovery_ = clock.now() + kBetweenRecoveries;
   const State::Reclaimed count = session_.epoch() == before ? State::Reclaimed() : reclaimed_;
   session_.log({.level = LogLevel::info,
@@ -256,24 +262,43 @@ Async<void> Lease::recover(const Caller& task) {
                            {"locks", static_cast<std::int64_t>(count.locks)}}});
 }
 
-void Lease::keep(Duration length) {
-  session_.in_background([this, length](const Caller& task) { return renew(task, length); });
+void Lease::keep(Handle root, const wire::Attributes& attributes) {
+  root_ = std::move(root);
+  note_length(attributes);
+  session_.in_background([this](const Caller& task) { return renew(task); });
+}
+
+void Lease::note_length(const wire::Attributes& attributes) {
+  constexpr std::uint32_t kLongestSeconds = 3600;
+  if (attributes.lease_seconds) {
+    length_ = std::chrono::seconds(std::clamp(*attributes.lease_seconds, 1U, kLongestSeconds));
+  }
+}
+
+/// A server that has restarted may have a shorter lease, even if it has kept our session.
+void Lease::renew_now() {
+  renewal_wanted_ = true;
+  renewal_.notify_all();
 }
 
 /// Any call renews the lease, so a busy mount sends none of these.
-Async<void> Lease::renew(const Caller& task, Duration length) {
+Async<void> Lease::renew(const Caller& task) {
   const Scheduler& clock = session_.scheduler();
   TimePoint tried;
   while (!session_.stopped()) {
-    const Duration left = std::max(tried, session_.last_renewed()) + length / 3 - clock.now();
-    if (left > Duration::zero()) {
-      co_await session_.pause(task.interruption, left);
+    const Duration left = std::max(tried, session_.last_renewed()) + length_ / 3 - clock.now();
+    if (!std::exchange(renewal_wanted_, false) && left > Duration::zero()) {
+      co_await renewal_.wait(task.interruption, left);
       continue;
     }
     tried = clock.now();
-    Compound lone(wire::Opcode::sequence);
+    Compound compound(wire::Opcode::sequence);
+    compound.then_if_possible().on(root_).add<wire::Getattr>({wire::Attribute::lease_seconds});
     const CallOptions options{.persistent = true};
-    (void)co_await session_.call(task, lone, options);
+    Outcome<Answer> answer = co_await session_.call(task, compound, options);
+    if (const auto results = answer ? answer->take<wire::Getattr>() : std::nullopt) {
+      note_length(results->attributes);
+    }
   }
 }
 
@@ -306,10 +331,13 @@ Async<void> Lease::audit(const Caller& task) {
 Async<void> Lease::end() {
   const Scheduler& clock = session_.scheduler();
   const TimePoint deadline = clock.now() + kGoodbyeLimit;
-  if (session_.id()) {
+  if (!recovering_) {
     co_await state_.opens().close_all(deadline);
   }
-  session_.stop();
+  // A session in good order runs on, since only a connection that has joined it may destroy it.
+  if (std::exchange(recovering_, true)) {
+    session_.stop();
+  }
   if (const std::optional<wire::SessionId> id = std::exchange(latest_session_, std::nullopt)) {
     (void)co_await session_.call_alone<wire::DestroySession>(nullptr, *id, deadline - clock.now());
   }

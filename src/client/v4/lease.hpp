@@ -23,8 +23,8 @@ class Lease final : Session::Keeper {
   /// One try. A minor version that the server lacks is `version_unavailable`.
   Async<Result<void>> begin(std::uint32_t minor_version);
 
-  /// Starts the renewals, for a lease of this length.
-  void keep(Duration length);
+  /// Starts the renewals. `root` is a file of which to ask the lease's length.
+  void keep(Handle root, const wire::Attributes& attributes);
 
   /// From now on each new connection joins the session. With `several_paths` it must first prove
   /// to lead to the same server (RFC 8881 §2.10.5).
@@ -45,7 +45,9 @@ class Lease final : Session::Keeper {
   Async<Result<void>> create_session(const Caller& task);
   Async<Result<void>> restore_state(const Caller& task);
   Async<void> recover(const Caller& task);
-  Async<void> renew(const Caller& task, Duration length);
+  Async<void> renew(const Caller& task);
+  void renew_now();
+  void note_length(const wire::Attributes& attributes);
   Async<void> audit(const Caller& task);
   wire::ExchangeId::Arguments introduction() const;
 
@@ -67,6 +69,11 @@ class Lease final : Session::Keeper {
   std::optional<std::string> scope_of_state_;
   std::optional<wire::SessionId> latest_session_;
   bool has_backchannel_ = false;
+
+  Handle root_;
+  Duration length_ = std::chrono::seconds(90);
+  bool renewal_wanted_ = false;
+  Condition renewal_;
 
   bool several_paths_ = false;
   std::set<std::string> hosts_of_server_;  ///< Where it has been met.

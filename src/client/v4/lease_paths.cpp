@@ -41,6 +41,7 @@ Async<void> Lease::admit(const Caller& task, ConnectionStatus connection,
   }
   if (fit) {
     co_await bind(task, connection.id);
+    renew_now();
   }
   verdict(std::move(fit));
 }

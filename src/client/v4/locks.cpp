@@ -334,7 +334,8 @@ Locks::HolderPtr Locks::guard_of(const HeldOpen& open, std::uint32_t access) con
        next != holders_.end() && next->first.first == open.file; ++next) {
     const HolderPtr& holder = next->second;
     if (!holder->held.empty() && opens_.is_good(holder->grant) &&
-        (holder->open->access & access) != 0 && (!best || holder->open.get() == &open)) {
+        (holder->open->access & access) != 0 &&
+        (!best || (holder->open.get() == &open && best->open.get() != &open))) {
       best = holder;
     }
   }

@@ -51,7 +51,7 @@ class Locks {
   /// The server no longer has what the holder had.
   void lose(Holder& holder, std::string_view cause);
 
-  /// One that holds a lock, and whose state id is good for that access through `open`.
+  /// The oldest that holds a lock, and whose state id is good for that access through `open`.
   HolderPtr guard_of(const HeldOpen& open, std::uint32_t access) const;
 
   /// The server knows nothing by this id, which may be that of an open or of a holder.

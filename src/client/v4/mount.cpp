@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <ranges>
 
 #include "client/attaching.hpp"
@@ -12,9 +11,6 @@
 
 namespace rpcrdma::client::v4 {
 namespace {
-
-constexpr std::uint32_t kUsualLeaseSeconds = 90;
-constexpr std::uint32_t kLongestLeaseSeconds = 3600;
 
 /// The steps from a connected channel to the export's root.
 class Mounter {
@@ -40,7 +36,7 @@ class Mounter {
       co_return step.error();
     }
     traits_.takes_side_programs = co_await answers_nfsacl();
-    standing_->lease.keep(lease_);
+    standing_->lease.keep(mounted_.root.handle, of_root_);
     const ClientOptions& rpc = settings_.rpc;
     const bool several = rpc.connections > 1 || rpc.hosts.size() > 1 || rpc.fallback_port;
     mounted_.take_over_channel = [&lease = standing_->lease, several] {
@@ -71,12 +67,20 @@ class Mounter {
 
   Error failed(Error error) const {
     const std::string server = channel_.server().to_string();
+    if (error.code == ErrorCode::denied) {
+      return export_error(settings_, Status::acces);
+    }
+    // What will pass is a reason to try again, and not to settle for version 3 without its locks.
+    const bool gave_no_reply = error.code == ErrorCode::timed_out;
+    if (error.code == ErrorCode::overloaded || error.code == ErrorCode::unreachable) {
+      error.code = ErrorCode::timed_out;
+    }
     if (error.code == ErrorCode::version_unavailable) {
       error.message =
           fmt::format("{} does not offer NFS version {}; enable it there, or see vers=", server,
                       to_string(mounted_.version));
     } else {
-      const bool may_be_no_server = lacks_program(error) || error.code == ErrorCode::timed_out;
+      const bool may_be_no_server = lacks_program(error) || gave_no_reply;
       error.message =
           fmt::format("NFS version {} failed at {}: {}{}", to_string(mounted_.version), server,
                       error.message, may_be_no_server ? "; check proto= and port=" : "");
@@ -156,8 +160,7 @@ class Mounter {
     traits_.supported = sent.supported.value_or(wire::Bitmap());
     traits_.limits = agree_limits(settings_, {sent.max_read.value_or(0), sent.max_write.value_or(0),
                                               sent.max_file_size.value_or(0)});
-    lease_ = std::chrono::seconds(
-        std::clamp(sent.lease_seconds.value_or(kUsualLeaseSeconds), 1U, kLongestLeaseSeconds));
+    of_root_ = sent;
     co_return {};
   }
 
@@ -181,7 +184,7 @@ class Mounter {
   std::unique_ptr<Standing> standing_;
   Mounted mounted_;
   ServerTraits traits_;
-  Duration lease_{};
+  wire::Attributes of_root_;
 };
 
 }  // namespace

@@ -10,6 +10,9 @@ namespace {
 /// How often a call is tried with state that the server has granted and then disowned.
 constexpr int kMostStateTries = 4;
 
+/// How often an unlock may overtake a call before that goes under its open's state id.
+constexpr int kMostOvertakings = 2;
+
 /// The data that fits in a session's message beside the rest of a READ or WRITE, in whole pages.
 std::size_t data_within(std::uint32_t message_size) {
   constexpr std::size_t kOverhead = 768;
@@ -72,15 +75,18 @@ Pending<Answer> V4Protocol::ask_through(Through through, const Builder& build, F
   State& state = standing_->state;
   const Caller& caller = through.writer != nullptr ? *through.writer : *through.reader;
   CallOptions options{.fence = std::move(fence)};
+  int overtakings = 0;
   for (int tries = 0; tries < kMostStateTries;) {
+    const State::Use to_read{wire::kShareRead, overtakings < kMostOvertakings};
+    const State::Use to_write{wire::kShareWrite, overtakings < kMostOvertakings};
     options.revision = session_.revision();
     Outcome<Grant> reading = Grant();
     Outcome<Grant> writing = Grant();
     if (through.reader != nullptr) {
-      reading = co_await state.choose(*through.reader, wire::kShareRead);
+      reading = co_await state.choose(*through.reader, to_read);
     }
     if (reading && through.writer != nullptr) {
-      writing = co_await state.choose(*through.writer, wire::kShareWrite);
+      writing = co_await state.choose(*through.writer, to_write);
     }
     if (!reading || !writing) {
       co_return reading ? writing.error() : reading.error();
@@ -94,6 +100,13 @@ Pending<Answer> V4Protocol::ask_through(Through through, const Builder& build, F
       co_return answer->failure();
     }
     if (options.revision != session_.revision()) {
+      continue;
+    }
+    const auto was_given_up = [&](const Grant& grant) {
+      return grant != Grant() && !state.relies_on(grant);
+    };
+    if (was_given_up(*reading) || was_given_up(*writing)) {
+      ++overtakings;
       continue;
     }
     ++tries;

@@ -142,6 +142,10 @@ Pending<MaybeAttributes> V4Protocol::change_space(const Caller& caller, const Ha
 
 Pending<Copied> V4Protocol::copy(const CopyEnd& source, const CopyEnd& target, std::uint64_t size,
                                  Fence fence) {
+  // A call has one set of credentials, and each end may be open only to its own opener.
+  if (source.caller.credentials != target.caller.credentials) {
+    co_return Failure{EOPNOTSUPP};
+  }
   size = std::min(size, kLargestCopy);
   Outcome<Copied> copied = co_await send_copy(source, target, size, fence);
   if (copied || copied.error().number != EINVAL) {

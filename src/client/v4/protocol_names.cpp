@@ -33,7 +33,8 @@ DirectoryEntry dots(const char* name, std::uint64_t cookie, const MaybeAttribute
 
 Pending<std::string> V4Protocol::read_link(const Caller& caller, const Handle& link) {
   Compound compound(wire::Opcode::readlink);
-  compound.on(link).add<wire::Readlink>().expect_bulk(wire::kMaxPath);
+  // A Reply chunk, as the Linux client offers: its server cannot use a Write chunk here.
+  compound.on(link).add<wire::Readlink>({}, 12 + wire::kMaxPath);
   Outcome<Answer> answer = co_await ask(caller, compound);
   if (!answer) {
     co_return answer.error();

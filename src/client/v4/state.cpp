@@ -23,15 +23,17 @@ std::string_view cause_of_refused_reclaim(Status status) {
 
 }  // namespace
 
-std::optional<Outcome<Grant>> State::choose_now(const Caller& caller, std::uint32_t access) const {
+std::optional<Outcome<Grant>> State::choose_now(const Caller& caller, Use use) const {
+  const std::uint32_t access = use.access;
   const OpenPtr open = opens_.find(caller.open_state);
+  // An unmount closes files that still have data queued, and forgets whether they lost a lock.
+  if (access == wire::kShareWrite && (open ? open->lost_lock : caller.open_state != 0)) {
+    return Failure{EIO};
+  }
   if (!open) {
     return Grant();
   }
-  if (open->lost_lock && access == wire::kShareWrite) {
-    return Failure{EIO};
-  }
-  if (const Locks::HolderPtr guard = locks_.guard_of(*open, access)) {
+  if (const Locks::HolderPtr guard = use.under_a_lock ? locks_.guard_of(*open, access) : nullptr) {
     return guard->grant;
   }
   if ((open->access & access) == 0 || open->refused_in == session_.epoch()) {
@@ -40,7 +42,7 @@ std::optional<Outcome<Grant>> State::choose_now(const Caller& caller, std::uint3
   return opens_.is_good(open->grant) ? std::optional(open->grant) : std::nullopt;
 }
 
-Pending<Grant> State::choose(const Caller& caller, std::uint32_t access) {
+Pending<Grant> State::choose(const Caller& caller, Use use) {
   for (;;) {
     const std::optional<Duration>& patience = session_.settings().patience;
     const auto deadline =
@@ -49,7 +51,7 @@ Pending<Grant> State::choose(const Caller& caller, std::uint32_t access) {
     if (!ready) {
       co_return ready.error();
     }
-    if (const std::optional<Outcome<Grant>> chosen = choose_now(caller, access)) {
+    if (const std::optional<Outcome<Grant>> chosen = choose_now(caller, use)) {
       co_return *chosen;
     }
     const OpenPtr open = opens_.find(caller.open_state);
@@ -64,6 +66,15 @@ Pending<Grant> State::choose(const Caller& caller, std::uint32_t access) {
       open->refused_in = session_.epoch();
     }
   }
+}
+
+bool State::relies_on(const Grant& grant) const {
+  const auto is_of_open = [&](const auto& entry) { return entry.second->grant == grant; };
+  const auto is_of_lock = [&](const Locks::HolderPtr& holder) {
+    return holder->grant == grant && !holder->held.empty();
+  };
+  return opens_.is_good(grant) && (std::ranges::any_of(opens_.all(), is_of_open) ||
+                                   std::ranges::any_of(locks_.all(), is_of_lock));
 }
 
 Async<std::optional<State::Reclaimed>> State::reclaim(const Caller& task) {

@@ -21,10 +21,19 @@ class State {
   Opens& opens() noexcept { return opens_; }
   Locks& locks() noexcept { return locks_; }
 
+  /// What a call does through an open.
+  struct Use {
+    std::uint32_t access = 0;
+    bool under_a_lock = true;  ///< If one is held.
+  };
+
   /// For a call that reads or writes through the caller's open. It is a lock's if one is held, so
   /// that the server itself refuses the call once that lock is gone. It is the anonymous one if
   /// there is no open that will do. EIO for a write after a lost lock.
-  Pending<Grant> choose(const Caller& caller, std::uint32_t access);
+  Pending<Grant> choose(const Caller& caller, Use use);
+
+  /// False for that of a lock which we have ourselves given up, and for the anonymous one.
+  bool relies_on(const Grant& grant) const;
 
   /// Takes back the opens and locks of earlier epochs. Locks that it cannot are lost, and other
   /// opens are made again when they are next used. None if the session was lost meanwhile.
@@ -38,7 +47,7 @@ class State {
 
  private:
   /// None if the file has to be opened again first.
-  std::optional<Outcome<Grant>> choose_now(const Caller& caller, std::uint32_t access) const;
+  std::optional<Outcome<Grant>> choose_now(const Caller& caller, Use use) const;
 
   Session& session_;
   Opens opens_;
