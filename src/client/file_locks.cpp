@@ -134,10 +134,11 @@ void FileLocks::end_turn(Holder& holder) {
 }
 
 /// The server wants a file open for reading to share a lock, and for writing to have one alone.
-/// flock(2) asks for neither, so programs that use it may need a second open.
+/// flock(2) asks for neither, so programs that use it may need a second open. So does a file
+/// that was opened from the cache alone.
 Pending<Caller> FileLocks::caller_for(Holder& holder, const OpenFile& file, LockKind kind) {
   const Rights needed = kind == LockKind::shared ? kMayRead : kMayWrite;
-  if ((file.rights & needed) != 0) {
+  if ((file.rights & needed) != 0 && file.opener->open_state != 0) {
     co_return file.caller(nullptr);
   }
   std::optional<Caller>& borrowed = holder.borrowed.at(static_cast<std::size_t>(kind));

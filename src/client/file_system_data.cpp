@@ -36,6 +36,9 @@ Buffer assemble(Range range, const std::vector<Extent>& extents) {
   return whole;
 }
 
+/// A server keeps a removed file while any client has it open. A name that led to it is old.
+bool has_no_name(const Node& node) { return node.cache.get().links == 0; }
+
 bool is_mappable(Rights rights) { return (rights & kMayRead) != 0 && (rights & kMayWrite) != 0; }
 
 OpenFilePtr new_open_file(const Caller& caller, Node& node, Rights wanted, OpenState state) {
@@ -68,17 +71,26 @@ Rights rights_to_open(int flags) noexcept {
 }
 
 Pending<OpenFilePtr> FileSystem::open(const Caller& caller, Node& node, Rights wanted) {
-  if (features().checked_open) {
+  const bool asks = context_.settings.close_to_open || !node.cache.fresh();
+  const bool stateful = features().checked_open;
+  if (stateful && (asks || (wanted & kMayWrite) != 0)) {
     co_return co_await open_and_check(caller, node, wanted);
   }
   Outcome<void> allowed;
-  if (context_.settings.close_to_open || !node.cache.fresh()) {
+  if (asks) {
     allowed = co_await ask_access(caller, node, wanted);
   } else {
     allowed = co_await check_access(caller, node, wanted);
   }
+  if (allowed && has_no_name(node)) {
+    allowed = noted(node, Failure{ESTALE});
+  }
   if (!allowed) {
     co_return allowed.error();
+  }
+  // `nocto` promises that a cached file is read with no call, so the server is not told.
+  if (stateful) {
+    co_return new_open_file(caller, node, wanted, 0);
   }
   co_return co_await open_unchecked(caller, node, wanted);
 }
@@ -92,8 +104,7 @@ Pending<OpenFilePtr> FileSystem::open_and_check(const Caller& caller, Node& node
   node.cache.observe(opened->granted.attributes, asked);
   node.cache.grant(caller.credentials, opened->granted.rights, asked);
   Outcome<void> allowed;
-  if (opened->granted.attributes && opened->granted.attributes->links == 0) {
-    // The server keeps a removed file while anyone has it open, so the name that led here is old.
+  if (has_no_name(node)) {
     allowed = noted(node, Failure{ESTALE});
   } else if ((opened->granted.rights & wanted) != wanted) {
     allowed = Failure{EACCES};
@@ -291,7 +302,9 @@ Async<void> FileSystem::finish_close(OpenFilePtr file) {
   if (file->node->locks) {
     co_await file->node->locks->await_unused(*file);
   }
-  co_await context_.protocol.close(*file->opener, file->node->handle);
+  if (file->opener->open_state != 0 || !features().checked_open) {
+    co_await context_.protocol.close(*file->opener, file->node->handle);
+  }
 }
 
 }  // namespace rpcrdma::client

@@ -196,6 +196,7 @@ class Protocol {
   virtual Async<void> say_goodbye();
 
   /// open() and access() in one round trip. The caller judges the rights, and closes if need be.
+  /// A protocol that has this must also read and seek with no open state.
   virtual Pending<Opened> open_checked(const Caller& caller, const Handle& file, Rights rights);
 
   // Locks. The Caller holds an open state of the file, and stays open until release_locks() has

@@ -411,7 +411,7 @@ Pending<void> FakeServer::unlock(const Caller& caller, const Handle& file, LockO
                                  LockRange range) {
   return call<void>("unlock", caller, file,
                     [this, owner, range, state = caller.open_state](File& found) {
-                      EXPECT_TRUE(opens.contains(state)) << "it was closed first";
+                      EXPECT_TRUE(state == 0 || opens.contains(state)) << "it was closed first";
                       EXPECT_EQ(found.data, found.stable) << "data must go before its lock";
                       found.locks[owner].remove(range);
                       if (found.locks[owner].empty()) {

@@ -39,6 +39,20 @@ TEST_F(FeatureTest, AFileThatOnlyAnotherClientsOpenKeepsIsStale) {
   EXPECT_EQ(server.opens.size(), 1U);
 }
 
+TEST(NoCloseToOpen, AReaderTellsTheServerOfItsOpenOnlyToLock) {
+  Mount mount({.close_to_open = false});
+  mount.server.offered = {.checked_open = true, .locks = true};
+  const OpenFilePtr made = mount.create("f");
+  const OpenFilePtr file = *mount.run(mount.files.open(mount.me, *made->node, kMayRead));
+  mount.close(made);
+  EXPECT_TRUE(mount.server.opens.empty());
+  const LockRequest shared{.lock = {.kind = LockKind::shared}};
+  EXPECT_TRUE(mount.run(mount.files.locks_of(*file->node).lock(nullptr, file, shared)));
+  EXPECT_EQ(mount.server.opens.size(), 1U);
+  mount.close(file);
+  EXPECT_TRUE(mount.server.opens.empty());
+}
+
 TEST_F(FeatureTest, QueuedDataIsNoHole) {
   write(*file, 100, "data");
   EXPECT_EQ(*run(files.seek(nullptr, *file, 0, SeekTarget::data)), 100U);

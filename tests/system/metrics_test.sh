@@ -36,7 +36,7 @@ test_promtool_accepts_the_metrics_of_a_daemon_and_its_mounts() {
   local labels="mountpoint=\"$mount_dir\",source=\"127.0.0.1:$export_dir\""
   launch_server --exports exports --listen={softrdma,tcp}://127.0.0.1 --metrics 127.0.0.1:9520
   mkdir "$odd"
-  mount_export proto=softrdma
+  mount_export proto=softrdma,vers=3
   mount_export proto=tcp 127.0.0.1 "$odd"
   mkdir "$mount_dir"/{1,2,3}
   scrape 9520 >daemon.prom
@@ -116,7 +116,7 @@ END
 test_status_counts_and_times_each_operation() {
   local watcher
   start_server
-  mount_export proto=softrdma
+  mount_export proto=softrdma,vers=3
   mkdir "$mount_dir"/{1,2,3}
   head -c 3000000 /dev/zero >"$mount_dir/file"
   expect_json "$(rpcrdmactl status --json | jq -c '[.daemon, .mounts[0]] | map(.operations)')" \

@@ -70,7 +70,11 @@ test_work_survives_a_cut_link() {
 reconnect_meets_the_cache() {
   rpcrdmactl reconnect "$mount_dir" >/dev/null
   await_work
-  [[ $(rpcrdmactl status --json | jq '.daemon.duplicates >= 10') == true ]]
+  if [[ -n $version_option ]]; then
+    [[ $(rpcrdmactl status --json | jq '.daemon.duplicates >= 10') == true ]]
+  else
+    mount_is '.replayed >= 40' # The daemon does not count what a session's slots answer.
+  fi
 }
 
 # The server lives on, so its reply cache must leave no call in doubt.
