@@ -13,28 +13,30 @@ namespace {
 using namespace std::chrono_literals;
 
 TEST(RangeSet, AgreesWithAnArrayOfBytesAtBothEndsOfAFile) {
-  constexpr std::uint64_t kBytes = 24;
+  // The middle cell stands for all but the first and last few bytes.
+  constexpr std::size_t kCells = 17;
+  const auto start_of = [](std::size_t cell) -> std::uint64_t {
+    return cell <= kCells / 2 ? cell : cell - kCells;
+  };
   std::mt19937 random(1);
-  for (const std::uint64_t base : {std::uint64_t{0}, ByteRange::kEnd - kBytes + 1}) {
-    RangeSet set;
-    std::array<std::optional<bool>, kBytes> model{};
-    for (int step = 0; step < 2000; ++step) {
-      const auto [first, last] = std::minmax({random() % kBytes, random() % kBytes});
-      const auto mode = random() % 3 == 0 ? std::nullopt : std::optional(random() % 2 == 0);
-      const ByteRange range{base + first, base + last};
-      mode ? set.lock({range, *mode}) : set.unlock(range);
-      std::fill(model.begin() + first, model.begin() + last + 1, mode);
+  RangeSet set;
+  std::array<std::optional<bool>, kCells> model{};
+  for (int step = 0; step < 5000; ++step) {
+    const auto [first, last] = std::minmax({random() % kCells, random() % kCells});
+    const auto mode = random() % 3 == 0 ? std::nullopt : std::optional(random() % 2 == 0);
+    const ByteRange range{start_of(first), start_of(last + 1) - 1};
+    mode ? set.lock({range, *mode}) : set.unlock(range);
+    std::fill(model.begin() + first, model.begin() + last + 1, mode);
 
-      std::vector<RangeLock> expected;
-      for (std::uint64_t byte = 0; byte < kBytes; ++byte) {
-        if (model[byte] && byte > 0 && model[byte] == model[byte - 1]) {
-          ++expected.back().range.last;
-        } else if (model[byte]) {
-          expected.push_back({{base + byte, base + byte}, *model[byte]});
-        }
+    std::vector<RangeLock> expected;
+    for (std::size_t cell = 0; cell < kCells; ++cell) {
+      if (model[cell] && cell > 0 && model[cell] == model[cell - 1]) {
+        expected.back().range.last = start_of(cell + 1) - 1;
+      } else if (model[cell]) {
+        expected.push_back({{start_of(cell), start_of(cell + 1) - 1}, *model[cell]});
       }
-      ASSERT_EQ(set.within(), expected) << "step " << step;
     }
+    ASSERT_EQ(set.within(), expected) << "step " << step;
   }
 }
 

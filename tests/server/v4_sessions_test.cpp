@@ -6,7 +6,9 @@
 #include <fstream>
 
 #include "../storage/fake_names.hpp"
+#include "server/dispatch.hpp"
 #include "server/file_service.hpp"
+#include "stoppable_file_system.hpp"
 #include "storage/identity.hpp"
 #include "v4_peer.hpp"
 
@@ -136,6 +138,37 @@ TEST_P(V4State, AHostThatIsListedByAddressGetsAClientIdWhileDnsHangs) {
   ASSERT_TRUE(service_->store().reload(storage::parse_exports(lines, "exports", names_).table));
   names_->set(Health::stuck);
   EXPECT_EQ(stranger("a").introduce().status, Status::ok);
+}
+
+TEST_P(V4State, CallsThatCrossIntoAHungExportHoldUpNoOther) {
+  fs::create_directory(top_ / "hung");
+  StoppableFileSystem hanging(top_ / "hung");
+  if (!hanging.running()) {
+    GTEST_SKIP() << "mounting a FUSE file system needs root";
+  }
+  start();
+  const std::string lines =
+      top_.string() + " *(insecure,fsid=0)\n" + (top_ / "hung").string() + " *(insecure)";
+  ASSERT_TRUE(service_->store().reload(storage::parse_exports(lines, "exports").table));
+  Peer& bystander = joined("bystander");
+  const wire::FileHandle hung = bystander.find("hung");
+  const Script crossing = at(root_).add<wire::Access>().then(at(hung)).add<wire::Access>();
+  std::vector<Peer*> callers(kFileWorkers.running_per_lane + 1);
+  std::ranges::generate(callers, [&] { return &joined(std::to_string(peers_.size())); });
+  hanging.stop();
+
+  std::vector<Peer::Pending> calls;
+  for (Peer* caller : callers) {
+    calls.push_back(caller->start(caller->in_next_slot(crossing).encode(2)));
+  }
+  const auto ended = [&] {
+    return std::ranges::find_if(calls, [](auto& call) { return call->has_value(); });
+  };
+  ASSERT_TRUE(test::run_until(*loop_, [&] { return ended() != calls.end(); }));
+  const Answer turned_away = bystander.answer_to(*ended());
+  EXPECT_EQ(turned_away.status(), Status::delay);
+  EXPECT_EQ(turned_away.count(), 5U);
+  EXPECT_EQ(open(bystander, wire::kShareRead).status, Status::ok);
 }
 
 TEST_P(V4State, ACallThatIsCutShortAnywhereIsAnsweredAndLeavesItsSlot) {
