@@ -30,9 +30,8 @@ constexpr std::uint32_t kNlmProgram = 100021;
 constexpr std::uint32_t kNlmVersion = 4;
 
 /// Those whose types do not bring a name.
-constexpr std::array<NamedProcedure, 12> kOtherProcedures{{
+constexpr std::array<NamedProcedure, 11> kOtherProcedures{{
     {nfs::v4::kProgram, nfs::v4::kVersion, 0, "V4_NULL"},
-    {nfs::v4::kProgram, nfs::v4::kVersion, nfs::v4::kCompoundProcedure, "COMPOUND"},
     {nfs::acl3::kProgram, nfs::acl3::kVersion, 0, "ACL_NULL"},
     {nfs::acl_hints::kProgram, nfs::acl_hints::kVersion, 0, "HINTS_NULL"},
     {kNlmProgram, kNlmVersion, 0, "NLM_NULL"},
@@ -56,6 +55,16 @@ std::string_view name_among(const std::tuple<Procedures...>&, const ProcedureSta
   return name;
 }
 
+void add_up(ProcedureStatus& sum, const ProcedureStatus& more) {
+  sum.calls += more.calls;
+  sum.errors += more.errors;
+  sum.argument_bytes += more.argument_bytes;
+  sum.result_bytes += more.result_bytes;
+  sum.latency.sum += more.latency.sum;
+  std::ranges::transform(sum.latency.counts, more.latency.counts, sum.latency.counts.begin(),
+                         std::plus());
+}
+
 }  // namespace
 
 std::string operation_name(const ProcedureStatus& procedure) {
@@ -74,7 +83,7 @@ std::string operation_name(const ProcedureStatus& procedure) {
       return std::string(other.name);
     }
   }
-  // A mount counts each COMPOUND under its main operation.
+  // Both ends count each COMPOUND under its main operation.
   if (procedure.program == nfs::v4::kProgram && procedure.version == nfs::v4::kVersion) {
     return std::string(nfs::v4::name_of(static_cast<nfs::v4::Opcode>(procedure.procedure)));
   }
@@ -82,14 +91,26 @@ std::string operation_name(const ProcedureStatus& procedure) {
 }
 
 Json describe_operations(std::span<const ProcedureStatus> procedures) {
-  Json operations = Json::object();
+  // Both versions of NFS have a READ, and so on.
+  std::vector<std::pair<std::string, ProcedureStatus>> merged;
   for (const ProcedureStatus& procedure : procedures) {
-    operations[operation_name(procedure)] = {{"calls", procedure.calls},
-                                             {"errors", procedure.errors},
-                                             {"argument_bytes", procedure.argument_bytes},
-                                             {"result_bytes", procedure.result_bytes},
-                                             {"seconds", procedure.latency.sum.count()},
-                                             {"histogram", procedure.latency.counts}};
+    std::string name = operation_name(procedure);
+    const auto same =
+        std::ranges::find_if(merged, [&](const auto& row) { return row.first == name; });
+    if (same == merged.end()) {
+      merged.emplace_back(std::move(name), procedure);
+    } else {
+      add_up(same->second, procedure);
+    }
+  }
+  Json operations = Json::object();
+  for (const auto& [name, procedure] : merged) {
+    operations[name] = {{"calls", procedure.calls},
+                        {"errors", procedure.errors},
+                        {"argument_bytes", procedure.argument_bytes},
+                        {"result_bytes", procedure.result_bytes},
+                        {"seconds", procedure.latency.sum.count()},
+                        {"histogram", procedure.latency.counts}};
   }
   return operations;
 }

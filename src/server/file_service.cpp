@@ -70,6 +70,11 @@ StateReport FileService::report() const {
   });
 }
 
+ServerStatus FileService::amended(ServerStatus status) const {
+  backend_->v4->tallies.amend(status);
+  return status;
+}
+
 void FileService::add_listener(const Url& url) {
   if (backend_->local_peers) {
     backend_->local_peers->add_listener(url);

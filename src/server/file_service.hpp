@@ -45,6 +45,9 @@ class FileService {
 
   StateReport report() const;
 
+  /// The server's status, with what only this service can count.
+  ServerStatus amended(ServerStatus status) const;
+
   /// Tell it of each listener, with the real port.
   void add_listener(const Url& url);
 

@@ -121,7 +121,7 @@ Outcome<Target> FileStore::State::reach(const Caller& caller, HandleView handle,
   }
   auto node = volume.locator().find(contents->file);
   if (!node) {
-    auto kept = held->find(handle);
+    auto kept = caller.has_it_open ? held->find(handle) : node.error();
     if (!kept) {
       return node.error();
     }

@@ -43,6 +43,9 @@ struct Caller {
   /// What this user has the file open for, in a protocol that has opens. As with a descriptor, the
   /// file's mode no longer bars that. The exports still do.
   Access open = Access::none;
+
+  /// Its client has the file open, and so may reach it with no name. To all others it is stale.
+  bool has_it_open = false;
 };
 
 enum class FileType : std::uint8_t { regular, folder, block, character, symlink, socket, fifo };

@@ -12,8 +12,8 @@
 // What the server holds on behalf of clients that open and lock files.
 namespace rpcrdma::storage {
 
-/// While it lives, the handle that it was opened by leads to the file, even once that has no name.
-/// Letting go of it may block.
+/// While it lives, the handle that it was opened by leads to the file even once that has no name,
+/// for a Caller that `has_it_open`. Letting go of it may block.
 class HeldFile;
 
 /// The files that are held, by handle. Thread-safe.

@@ -94,6 +94,14 @@ TEST_F(Control, StatusUsesTheConnectionLogsNames) {
             R"("inline":4096,"in_flight":3,"waits":[{"name":"credit","waiting":2,"total":9}]}])");
 }
 
+TEST_F(Control, BothVersionsOfAnOperationAreAddedUp) {
+  status.procedures = {{100003, 3, 6, 2}, {100003, 4, 18, 7}, {100003, 4, 25, 3}};
+  const auto socket = open();
+  const Json operations = (*query("status"))["operations"];
+  EXPECT_EQ(operations["READ"]["calls"], 5);
+  EXPECT_EQ(operations["OPEN"]["calls"], 7);
+}
+
 TEST(StateStatus, NamesFilesOnlyToThoseWhoMayMakeChanges) {
   const StateReport report{
       .client_count = 1,

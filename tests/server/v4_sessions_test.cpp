@@ -201,6 +201,12 @@ TEST_P(V4State, AResentCallRunsOnceEvenWhileItsFirstCopyRuns) {
 
   peer.client().reconnect();
   EXPECT_TRUE(test::same_bytes(peer.send(remove).bytes(), answer.bytes()));
+  const ServerStatus status = service_->amended(server_->status());
+  EXPECT_GE(status.duplicates, 3U);
+  const auto removals = std::ranges::find(status.procedures, std::uint32_t(wire::Opcode::remove),
+                                          &ProcedureStatus::procedure);
+  ASSERT_NE(removals, status.procedures.end());
+  EXPECT_EQ(removals->calls, 1U);
   --peer.sequence;
   EXPECT_EQ(peer.run(Script().add<wire::Putrootfh>()).status(), Status::seq_false_retry);
 }
@@ -252,6 +258,9 @@ TEST_P(V4State, AnOpenOutlastsItsFilesModeAndName) {
   }
   fs::remove(top_ / "file");
   EXPECT_EQ(write(peer, opened), Status::ok);
+  EXPECT_EQ(peer.open(opened.file, {.access = 1, .claim = wire::Claim::by_handle}).status,
+            Status::stale);
+  EXPECT_EQ(write(joined("b"), {.file = opened.file}), Status::stale);
   EXPECT_EQ(peer.run<wire::Close>(opened.file, {.state = opened.state}).status, Status::ok);
   EXPECT_EQ(peer.run<wire::Getattr>(opened.file, {wire::Attribute::size}).status, Status::stale);
 }

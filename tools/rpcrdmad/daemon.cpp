@@ -138,7 +138,7 @@ struct Surroundings {
 };
 
 control::DaemonControls controls_of(const Server& server, const Surroundings& around) {
-  return {.status = [&] { return server.status(); },
+  return {.status = [&] { return around.service.amended(server.status()); },
           .is_optional = OptionalListeners(around.settings),
           .exports_waiting =
               [&] {

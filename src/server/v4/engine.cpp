@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "server/v4/service.hpp"
+#include "server/v4/state_operations.hpp"
 #include "support/printable.hpp"
 
 namespace rpcrdma::server::v4 {
@@ -172,6 +173,7 @@ class Run {
     if (opcode_ < wire::kFirstOpcode || opcode_ > wire::last_opcode(call_.minor_version)) {
       opcode_ = wire::Opcode::illegal;
     }
+    main_ = main_of(main_, opcode_);
   }
 
   std::optional<Stop> admit_peer(Thread thread) {
@@ -215,7 +217,7 @@ class Run {
                                  call_size(call_.request),
                                  used + (count_ > 1 ? kFailureSize : 0),
                                  fingerprint(rest),
-                                 std::chrono::steady_clock::now()};
+                                 began_};
     bool is_parked = false;
     state::Admission admission = service_.keeper.change([&](state::Tables& tables) {
       state::Admission taken = state::take_slot(tables, arrival);
@@ -237,6 +239,10 @@ class Run {
   std::optional<Stop> follow(state::Admission& admission, const state::Arrival& arrival,
                              std::size_t used) {
     using Kind = state::Admission::Kind;
+    is_duplicate_ = admission.kind == Kind::answered || admission.kind == Kind::running;
+    if (is_duplicate_) {
+      service_.tallies.count_duplicate();
+    }
     if (admission.kind == Kind::refused || admission.kind == Kind::running) {
       return fail_with(admission.kind == Kind::refused ? admission.results.status : Status::delay);
     }
@@ -338,7 +344,15 @@ class Run {
       call_.current.attributes.reset();
       call_.saved.attributes.reset();
     }
+    call_.caller.has_it_open = has_file_open();
     return operation.run(call_, reader_, writer_);
+  }
+
+  bool has_file_open() const {
+    return call_.seat && service_.keeper.change([&](const state::Tables& tables) {
+      return state::has_open(tables, call_.seat->client, key_of(call_.current)) ||
+             state::has_open(tables, call_.seat->client, key_of(call_.saved));
+    });
   }
 
   Status put_failure(Status status) {
@@ -367,12 +381,16 @@ class Run {
     };
     patch(0, static_cast<std::uint32_t>(status));
     patch(count_position_, done_);
+    const TimePoint now = std::chrono::steady_clock::now();
+    if (!is_duplicate_) {
+      service_.tallies.count_call(main_, call_.request.arguments().size(), reply.size(),
+                                  now - began_);
+    }
     // The slot comes first: the client may use it again as soon as it has the reply.
     if (const auto seat = std::exchange(call_.seat, std::nullopt)) {
       const bool keeps =
           must_cache_ || (reply.bulk.empty() && kReplyHeaderSize + reply.size() <= cache_limit_);
       auto kept = keeps ? std::optional(copy_for_slot(reply)) : std::nullopt;
-      const TimePoint now = std::chrono::steady_clock::now();
       service_.keeper.change(
           [&](state::Tables& tables) { state::leave_slot(tables, *seat, std::move(kept), now); });
     }
@@ -389,6 +407,9 @@ class Run {
   std::uint32_t count_ = 0;
   std::uint32_t done_ = 0;
   wire::Opcode opcode_ = wire::Opcode::illegal;
+  wire::Opcode main_ = wire::Opcode::illegal;
+  const TimePoint began_ = std::chrono::steady_clock::now();
+  bool is_duplicate_ = false;
   bool has_put_opcode_ = false;
   bool is_admitted_ = false;
 

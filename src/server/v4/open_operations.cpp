@@ -87,7 +87,7 @@ Verdict<Candidate> create_by_name(Compound& call, const std::string& name,
   // Creating flushes the file and its folder, and needs the right to change the export.
   if (creation.mode == wire::CreateMode::unchecked) {
     if (auto found = find_by_name(call, name); found || found.error() != Status::noent) {
-      return reuse(std::move(found), *settings);
+      return reuse(found, *settings);
     }
   }
   storage::NewFile wanted{.attributes = settings->changes,
@@ -177,6 +177,8 @@ wire::Open::Results open_file(Compound& call, const wire::Open::Arguments& argum
   if (const Status status = check_open(arguments); status != Status::ok) {
     return {.status = status};
   }
+  // A client that opens by a handle in its cache must learn that the name now leads elsewhere.
+  call.caller.has_it_open = false;
   state::OpenRequest request{.owner = {call.seat->client, arguments.owner.name},
                              .access = arguments.access & wire::kShareBoth,
                              .deny = arguments.deny,

@@ -50,6 +50,15 @@ Verdict<Named> find_open(Tables& tables, ClientId id, std::string_view file, con
 
 }  // namespace
 
+bool has_open(const Tables& tables, ClientId id, std::string_view file) {
+  const auto found = tables.files.find(file);
+  if (found == tables.files.end()) {
+    return false;
+  }
+  const auto first = found->second.opens.lower_bound({id, ""});
+  return first != found->second.opens.end() && first->first.client == id;
+}
+
 Status may_open(Tables& tables, const OpenRequest& request) {
   const Client* client = find_client(tables, request.owner.client);
   if (client == nullptr) {

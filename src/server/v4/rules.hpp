@@ -146,6 +146,8 @@ struct OpenRequest {
   std::string name;
 };
 
+bool has_open(const Tables& tables, ClientId id, std::string_view file);
+
 /// Whether open() would succeed, as far as the request tells yet.
 Status may_open(Tables& tables, const OpenRequest& request);
 

@@ -5,6 +5,7 @@
 
 #include "server/dispatch.hpp"
 #include "server/v4/keeper.hpp"
+#include "server/v4/tallies.hpp"
 
 namespace rpcrdma::server::v4 {
 
@@ -18,6 +19,7 @@ struct Service {
   Backend& backend;
   const std::chrono::seconds lease_time;
   Operations operations;
+  Tallies tallies;
   StateKeeper keeper;
 };
 

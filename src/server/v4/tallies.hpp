@@ -1,0 +1,33 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <mutex>
+
+#include "nfs/v4/compound.hpp"
+#include "rpcrdma/status.hpp"
+
+namespace rpcrdma::server::v4 {
+
+/// Of two operations in one COMPOUND, the one that it is counted under.
+nfs::v4::Opcode main_of(nfs::v4::Opcode earlier, nfs::v4::Opcode later) noexcept;
+
+/// What the RPC layer cannot count, since to it every COMPOUND is alike. Thread-safe.
+class Tallies {
+ public:
+  void count_call(nfs::v4::Opcode main, std::size_t argument_bytes, std::size_t result_bytes,
+                  Duration latency);
+  void count_duplicate() noexcept { ++duplicates_; }
+
+  /// Puts a row for each main operation, numbered by its opcode, in place of COMPOUND's.
+  void amend(ServerStatus& status) const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::map<nfs::v4::Opcode, ProcedureStatus> rows_;
+  std::atomic<std::uint64_t> duplicates_ = 0;
+};
+
+}  // namespace rpcrdma::server::v4
