@@ -11,6 +11,7 @@ rpcrdma_add_layer(server
           v4/lock_operations.cpp v4/locks.cpp v4/open_operations.cpp v4/opens.cpp v4/range_set.cpp
           v4/record_folder.cpp v4/recovery.cpp v4/report.cpp v4/service.cpp
           v4/session_operations.cpp v4/sessions.cpp v4/stateids.cpp v4/tallies.cpp
+          v4/eviction.cpp
           v4/inheritance.cpp v4/snapshot_restore.cpp v4/snapshot_take.cpp
   USES rpcrdma rpcrdma_storage
   USES_PRIVATELY rpcrdma_nfs PkgConfig::TIRPC Threads::Threads)

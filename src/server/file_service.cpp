@@ -64,6 +64,8 @@ CallbackPermit FileService::serve_on(Server& server) {
           [](v4::StateKeeper* keeper) { keeper->call_back_through(nullptr); }};
 }
 
+void FileService::exports_changed() { v4::evict_barred_clients(*backend_->v4); }
+
 StateReport FileService::report() const {
   return backend_->v4->keeper.change([](const v4::state::Tables& tables) {
     return v4::state::report(tables, std::chrono::steady_clock::now());

@@ -43,6 +43,9 @@ class FileService {
   /// It takes the server's watcher.
   CallbackPermit serve_on(Server& server);
 
+  /// Call it after a reload, on any thread. Clients soon lose what they hold and may not reach.
+  void exports_changed();
+
   StateReport report() const;
 
   /// The server's status, with what only this service can count.

@@ -325,6 +325,24 @@ TEST_P(V4State, LocksAndThoseOfLocalProgramsExcludeEachOther) {
   EXPECT_EQ(service_->report().lock_count, 3U);
 }
 
+TEST_P(V4State, AReloadEndsTheLocksOfAHostThatItBars) {
+  Peer& peer = joined("a");
+  const auto opened = open(peer);
+  ASSERT_EQ(peer.lock(opened, LockType::write, 0, 1).status, Status::ok);
+  const auto reload = [&](const std::string& clients) {
+    ASSERT_TRUE(service_->store().reload(table(clients)));
+    service_->exports_changed();
+  };
+  reload("*.example.org(insecure)");
+  EXPECT_EQ(write(peer, opened), Status::ok);
+  reload("*.example.net(insecure)");
+  ASSERT_TRUE(test::run_until(*loop_, [&] {
+    return lock_locally(F_WRLCK, 0, 1) && !log_->records("lock_revoked").empty();
+  }));
+  reload("*.example.org(insecure)");
+  EXPECT_EQ(write(peer, opened), Status::bad_stateid);
+}
+
 TEST_P(V4State, ASilentClientLosesItsLockAndTheRightToReclaimIt) {
   start(std::chrono::seconds(1));
   // On a busy machine the lease may run out before the lock is taken.

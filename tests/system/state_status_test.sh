@@ -6,7 +6,7 @@ source "$(dirname "$0")/harness.sh"
 test_a_client_its_open_and_its_lock_are_listed() {
   local status
   start_server
-  mount_export vers=4.2
+  mount_export vers=4.2,proto=softrdma
   exec 8>"$mount_dir/held"
   flock 8
   status=$(rpcrdmactl status --json)
@@ -17,6 +17,21 @@ test_a_client_its_open_and_its_lock_are_listed() {
     ".daemon.nfs4.locks == [{client: 1, inode: $(stat -c %i "$export_dir/held"),
                              name: \"held\", type: \"write\", first: 0}]"
   expect_match 'the text' "$(rpcrdmactl status)" 'clients 1, opens 1, locks 1.*write +0 +- +1 +[0-9]+ +held'
+  exec 8>&-
+}
+
+test_a_reload_that_bars_a_client_ends_its_lock() {
+  start_server
+  mount_export vers=4.2,proto=tcp
+  exec 8>"$mount_dir/held"
+  flock 8
+  cp exports exports.before
+  : >exports
+  rpcrdmactl exports --reload >/dev/null
+  await_record "$server_log" lock_revoked >/dev/null
+  expect_json "$(rpcrdmactl status --json)" '.daemon.nfs4 | .open_count == 0 and .lock_count == 0'
+  mv exports.before exports
+  rpcrdmactl exports --reload >/dev/null
   exec 8>&-
 }
 

@@ -337,7 +337,7 @@ Result<void> serve(const Settings& settings, const storage::ParsedExports& expor
                                .rdma_secure = settings.rdma_secure,
                                .own_user_only = settings.shared_folder.has_value(),
                                .lease_time = settings.lease_time});
-  ExportsKeeper keeper(**loop, settings, service.store(), *log);
+  ExportsKeeper keeper(**loop, settings, service, *log);
   if (auto ran = run_server({**loop, settings, service, keeper, log, history}); !ran) {
     return ran;
   }

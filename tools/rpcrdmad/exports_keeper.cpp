@@ -88,11 +88,12 @@ storage::ParsedExports read_exports(const Settings& settings, Attendance attenda
   return {.table = {std::move(*shared)}};
 }
 
-ExportsKeeper::ExportsKeeper(EventLoop& loop, const Settings& settings, storage::FileStore& store,
-                             Logger& log)
+ExportsKeeper::ExportsKeeper(EventLoop& loop, const Settings& settings,
+                             server::FileService& service, Logger& log)
     : loop_(loop),
       settings_(settings),
-      store_(store),
+      service_(service),
+      store_(service.store()),
       log_(log),
       recheck_(loop),
       workers_(kKeeperLimits) {
@@ -142,6 +143,7 @@ Json ExportsKeeper::reload_now() {
     log_.write({LogLevel::error, "exports_error", error});
   }
   if (parsed.errors.empty()) {
+    service_.exports_changed();
     log_notices(settings_, parsed, log_);
     log_.write({LogLevel::info, "reloaded", "reloaded the exports"});
   } else {

@@ -5,6 +5,7 @@
 
 #include "control/protocol.hpp"
 #include "rpcrdma/log.hpp"
+#include "server/file_service.hpp"
 #include "server/worker_pool.hpp"
 #include "settings.hpp"
 #include "storage/file_store.hpp"
@@ -21,7 +22,8 @@ storage::ParsedExports read_exports(const Settings& settings, Attendance attenda
 /// Use it on the loop's thread; the work runs elsewhere. What it is given must outlive it.
 class ExportsKeeper {
  public:
-  ExportsKeeper(EventLoop& loop, const Settings& settings, storage::FileStore& store, Logger& log);
+  ExportsKeeper(EventLoop& loop, const Settings& settings, server::FileService& service,
+                Logger& log);
 
   /// The outcome goes to the log.
   void reload();
@@ -41,6 +43,7 @@ class ExportsKeeper {
 
   EventLoop& loop_;
   const Settings& settings_;
+  server::FileService& service_;
   storage::FileStore& store_;
   Logger& log_;
   Timer recheck_;

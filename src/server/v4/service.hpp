@@ -26,4 +26,7 @@ struct Service {
 /// Runs a COMPOUND, on the loop for as far as that takes no waiting. It never blocks.
 void run_compound(Service& service, Request request);
 
+/// Starts to end the opens, with their locks, that the exports no longer allow. It never blocks.
+void evict_barred_clients(Service& service);
+
 }  // namespace rpcrdma::server::v4

@@ -1,0 +1,74 @@
+// Ending the opens and locks that new exports no longer allow. Their clients can still renew their
+// leases, so otherwise they would keep others out, and the file system mounted, for ever.
+
+#include <fmt/core.h>
+
+#include "server/v4/service.hpp"
+
+namespace rpcrdma::server::v4 {
+namespace {
+
+/// Among the lookups' lanes, since a sweep may wait for the name service.
+constexpr std::uint64_t kEvictionLane = 0;
+
+/// Only for certain: not while a name cannot be looked up, or a file system is awaited.
+bool is_barred(storage::FileStore& store, const state::Open& open) {
+  const storage::HandleView file = std::as_bytes(std::span(open.file));
+  storage::Route route = store.route(open.opener, file);
+  for (; route.question; route = store.route(open.opener, file)) {
+    store.learn(*route.question);
+  }
+  if (route.lane != 0) {
+    return false;
+  }
+  const auto refused = store.attributes(open.opener, file);
+  return !refused && (refused.error().number == EACCES || refused.error().number == ESTALE);
+}
+
+void evict(state::Tables& tables, state::ClientId id, state::StateNumber number) {
+  state::Client* client = state::find_client(tables, id);
+  if (client == nullptr || !client->opens.contains(number)) {
+    return;
+  }
+  const std::uint64_t inode = tables.files.at(client->opens.at(number).file).inode;
+  const std::size_t ranges = client->ranges;
+  state::drop_open(tables, *client, number);
+  if (client->ranges < ranges) {
+    tables.duties.log.push_back(
+        {LogLevel::warn,
+         "lock_revoked",
+         fmt::format(
+             "the client at {} has lost its lock on inode {}: that is no longer exported to it",
+             client->peer.host(), inode),
+         {{"peer", client->peer.to_string()}, {"inode", std::to_string(inode)}}});
+  }
+}
+
+void sweep_client(Service& service, state::ClientId id) {
+  const auto opens = service.keeper.change([&](state::Tables& tables) {
+    const state::Client* client = state::find_client(tables, id);
+    return client != nullptr ? client->opens : decltype(client->opens)();
+  });
+  for (const auto& open : opens) {
+    if (is_barred(*service.backend.store, open.second)) {
+      service.keeper.change([&](state::Tables& tables) { evict(tables, id, open.first); });
+    }
+  }
+}
+
+}  // namespace
+
+void evict_barred_clients(Service& service) {
+  const auto sweep = [&service](WorkerPool::Turn turn) {
+    if (turn == WorkerPool::Turn::run) {
+      const auto clients =
+          service.keeper.change([](const state::Tables& tables) { return tables.confirmed; });
+      for (const auto& [owner, id] : clients) {
+        sweep_client(service, id);
+      }
+    }
+  };
+  service.backend.lookups.submit(kEvictionLane, WorkerPool::Patience::endless, sweep);
+}
+
+}  // namespace rpcrdma::server::v4
