@@ -18,6 +18,8 @@ constexpr std::string_view kFirstVersion =
     // Version, lease, last number; a file with descriptor 0
     "000000010000005a0000000000000002000000010000000466696c6500000000000000030000000000000004"
     "000000046e616d650000000100000000"
+    // Its time and size
+    "00000001000000000000000e0000000f0000000000000010"
     // A client
     "000000010000000000000005000000046e6f646500000000000000060000000100000000000000093139322e"
     "302e322e31000000000002bc0000000100000001000000000000000a0000000300000001"
@@ -76,6 +78,7 @@ TEST_F(Snapshots, Version1NeverChanges) {
   ASSERT_EQ(refusal(tables), "");
   Snapshot again = take(tables, now + 1ms);
   again.files.at(0).descriptor = 0;
+  again.files.at(0).contents = {{14, 15}, 16};
   EXPECT_TRUE(test::same_bytes(nfs::encode(again).stream.bytes(), bytes));
 }
 

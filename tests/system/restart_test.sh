@@ -98,15 +98,15 @@ test_v4_work_and_locks_go_on_through_restarts() {
   unmount_export "$second_dir"
 }
 
-test_a_lock_that_is_taken_in_between_is_reported_lost() {
-  local thief
+# lose_lock_to STEP...: those of a local program, which takes the lock between two servers.
+lose_lock_to() {
   start_server
   mount_export proto=softrdma,vers=4.2
   hold_lock write=late sync
   stop_server
-  locker fcntl "$export_dir/held" lock write=local stop >/dev/null &
+  locker fcntl "$export_dir/held" lock "$@" >/dev/null &
   thief=$!
-  wait_until 'the local program to have the lock' is_stopped "$thief"
+  wait_until 'the local program to have had the lock' is_stopped "$thief"
   start_server
   expect_json "$(await_record "$server_log" lock_revoked)" ".inode == \"$(stat -c %i "$export_dir/held")\""
   ls "$mount_dir" >/dev/null
@@ -116,6 +116,9 @@ test_a_lock_that_is_taken_in_between_is_reported_lost() {
   wait "$thief"
   expect_equal 'a new attempt' "$(locker fcntl "$mount_dir/held" lock read | xargs)" 'lock: ok read: local'
 }
+
+test_a_lock_that_is_taken_in_between_is_reported_lost() { lose_lock_to stop write=local; }
+test_a_lock_that_is_used_in_between_is_reported_lost() { lose_lock_to write=local unlock stop; }
 
 test_after_a_damaged_handover_clients_reclaim() {
   start_server

@@ -4,8 +4,10 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/stat.h>
 
 #include <future>
+#include <thread>
 
 #include "server/v4/snapshot.hpp"
 #include "support/errors.hpp"
@@ -15,6 +17,9 @@ namespace {
 
 /// After this the server starts, and an export that is slow gets its locks back when it can.
 constexpr Duration kPatienceForLocks = std::chrono::seconds(3);
+
+/// Many kernels stamp files from a clock that moves only every 10 ms.
+constexpr std::chrono::milliseconds kStampGrain{20};
 
 /// An open file, as it was inherited.
 struct Heirloom {
@@ -27,13 +32,24 @@ struct Heirloom {
   std::vector<storage::Caller> openers;  ///< Of the holders, or else any one.
   std::vector<Holder> holders;
   std::shared_ptr<state::LockMirror> mirror;  ///< If it has holders.
+  std::optional<snapshot::Contents> contents;
 
   storage::HandleView handle() const { return std::as_bytes(std::span(key)); }
 };
 
-Heirloom heirloom_of(const state::Tables& tables, const state::FileKey& key) {
-  const state::File& file = tables.files.at(key);
-  Heirloom heirloom{.key = key, .mirror = file.mirror};
+std::optional<snapshot::Contents> contents_of(const storage::LockableFile& file) {
+  struct stat facts{};
+  if (::fstat(file.fd(), &facts) != 0) {
+    return std::nullopt;
+  }
+  return snapshot::Contents{
+      {facts.st_mtim.tv_sec, static_cast<std::uint32_t>(facts.st_mtim.tv_nsec)},
+      static_cast<std::uint64_t>(facts.st_size)};
+}
+
+Heirloom heirloom_of(const state::Tables& tables, const snapshot::File& stored) {
+  const state::File& file = tables.files.at(stored.handle);
+  Heirloom heirloom{.key = stored.handle, .mirror = file.mirror, .contents = stored.contents};
   for (const auto& [owner, locks] : file.locks) {
     if (!locks->ranges.empty()) {
       heirloom.holders.push_back({owner, locks->ranges.within()});
@@ -96,7 +112,8 @@ void restore_kernel_locks(Service& service, const Heirloom& file) {
   std::unique_lock mirroring(file.mirror->mutex);
   std::optional<storage::LockableFile>& descriptor = file.mirror->descriptor;
   std::string problem;
-  if (!descriptor) {
+  const bool was_unlocked = !descriptor;
+  if (was_unlocked) {
     const bool writes = std::ranges::any_of(file.holders, [](const Heirloom::Holder& holder) {
       return std::ranges::any_of(holder.locks, &RangeLock::exclusive);
     });
@@ -113,8 +130,12 @@ void restore_kernel_locks(Service& service, const Heirloom& file) {
   }
   std::vector<std::pair<wire::StateOwner, std::string>> losses;
   for (const Heirloom::Holder& holder : file.holders) {
-    if (std::string why = descriptor ? lock_again(*descriptor, holder.locks) : problem;
-        !why.empty()) {
+    std::string why = descriptor ? lock_again(*descriptor, holder.locks) : problem;
+    // A program that was waiting for the lock has had it, and may be done with it already.
+    if (why.empty() && was_unlocked && contents_of(*descriptor) != file.contents) {
+      why = "another program wrote to it in between; systemd can hold locks across a restart";
+    }
+    if (!why.empty()) {
       losses.emplace_back(holder.owner, std::move(why));
     }
   }
@@ -180,14 +201,23 @@ Legacy bequeath(Service& service, std::size_t max_descriptors) {
   if (taken.clients.empty()) {
     return legacy;
   }
+  bool has_locks = false;
   for (std::size_t index = 0; index < mirrors.size(); ++index) {
-    if (mirrors[index] && legacy.descriptors.size() < max_descriptors) {
-      const std::lock_guard mirroring(mirrors[index]->mutex);
-      if (const auto& descriptor = mirrors[index]->descriptor) {
+    if (!mirrors[index]) {
+      continue;
+    }
+    const std::lock_guard mirroring(mirrors[index]->mutex);
+    if (const auto& descriptor = mirrors[index]->descriptor) {
+      has_locks = true;
+      taken.files[index].contents = contents_of(*descriptor);
+      if (legacy.descriptors.size() < max_descriptors) {
         taken.files[index].descriptor = static_cast<std::uint32_t>(legacy.descriptors.size());
         legacy.descriptors.emplace_back(::fcntl(descriptor->fd(), F_DUPFD_CLOEXEC, 0));
       }
     }
+  }
+  if (has_locks) {
+    std::this_thread::sleep_for(kStampGrain);  // So that whoever writes next leaves another time.
   }
   const Message encoded = nfs::encode(taken);
   legacy.state.assign(encoded.stream.bytes().begin(), encoded.stream.bytes().end());
@@ -210,7 +240,7 @@ Result<Inherited> inherit(Service& service, Legacy& legacy) {
         continue;
       }
       counts.opens += tables.files.at(file.handle).opens.size();
-      const Heirloom& kept = by_lane[file.lane].emplace_back(heirloom_of(tables, file.handle));
+      const Heirloom& kept = by_lane[file.lane].emplace_back(heirloom_of(tables, file));
       counts.locked_files += kept.mirror ? 1U : 0U;
       // No other thread knows of the mirror yet.
       if (const std::size_t index = file.descriptor.value_or(~0U);

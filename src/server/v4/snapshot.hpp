@@ -166,18 +166,30 @@ struct Client {
   }
 };
 
+/// What shows that a file was written to.
+struct Contents {
+  wire::Time modified;
+  std::uint64_t size = 0;
+
+  bool operator==(const Contents&) const = default;
+
+  static void fields(auto& self, auto& wire) { wire(self.modified, self.size); }
+};
+
 struct File {
   state::FileKey handle;
   std::uint64_t lane = 0;
   std::uint64_t inode = 0;
   std::string name;
   std::optional<std::uint32_t> descriptor;  ///< An index into the legacy's.
+  std::optional<Contents>
+      contents;  ///< If it is locked: as they were before the locks were let go.
 
   static void fields(auto& self, auto& wire) {
     wire.text(self.handle, wire::FileHandle::kCapacity);
     wire(self.lane, self.inode);
     wire.text(self.name, kMaxMessageSize);
-    wire(self.descriptor);
+    wire(self.descriptor, self.contents);
   }
 };
 
@@ -201,7 +213,7 @@ struct Snapshot {
   }
 };
 
-/// No call may be running. The files have no descriptors yet.
+/// No call may be running. The files have no descriptors or contents yet.
 Snapshot take(const state::Tables& tables, TimePoint now);
 
 // An error's message is a predicate, such as "is damaged".
