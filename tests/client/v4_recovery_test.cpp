@@ -254,5 +254,36 @@ TEST_F(StateTest, APathToAnotherServerGetsNoCalls) {
   EXPECT_EQ(refused.calls, refused.client_names.size()) << "only EXCHANGE_ID may go there";
 }
 
+TEST_F(StateTest, APathWithOtherRightsIsRefused) {
+  settings.port = server.rpc.listen({Transport::softrdma, "127.0.0.1", 0})->url.port;
+  settings.transport = Transport::softrdma;
+  settings.rpc.hosts = {"127.0.0.1", "::1"};
+  ASSERT_TRUE(server.rpc.listen({Transport::softrdma, "::1", *settings.port}));
+  server.errors[Opcode::access] = {Status::acces};
+  mount();
+  await([this] { return log->transcript().find("the same rights") != std::string::npos; });
+}
+
+TEST_F(StateTest, AnotherServerOnTheFallbacksPortIsNoSuccessor) {
+  std::optional<ScriptedV4Server> ours(std::in_place, *loop);
+  ours->name = "ours";
+  settings.rpc.fallback_port = settings.port;
+  settings.port = ours->rpc.listen({Transport::softrdma, "127.0.0.1", 0})->url.port;
+  settings.transport = Transport::softrdma;
+  Protocol& protocol = mount();
+  const Caller caller = open_and_lock(a);
+  ours.reset();
+  const std::size_t asked = server.calls;
+  const auto waiting = begin(protocol.get_attributes(me, a));
+  await([&] { return server.calls >= asked + 2; });
+  ours.emplace(*loop).name = "ours";
+  ours->restart(true);
+  ASSERT_TRUE(ours->rpc.listen({Transport::softrdma, "127.0.0.1", *settings.port}));
+  EXPECT_TRUE(finish(waiting));
+  EXPECT_TRUE(run(write(caller, a)));
+  EXPECT_EQ(server.runs[Opcode::create_session], 0);
+  unmount();
+}
+
 }  // namespace
 }  // namespace rpcrdma::client

@@ -49,7 +49,7 @@ TEST_F(SlotTableTest, WaitersAreServedInOrderAndMayLeave) {
 
 struct NegotiationTest : Version4Fixture {
   template <typename Procedure>
-  static void always(Program& program, typename Procedure::Results results) {
+  static void always(Program& program, const typename Procedure::Results& results) {
     program.procedures[Procedure::kNumber].handler = [results](Request request) {
       request.reply(nfs::encode(results));
     };

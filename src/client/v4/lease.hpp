@@ -54,6 +54,9 @@ class Lease final : Session::Keeper {
   // lease_paths.cpp
   Async<void> admit(const Caller& task, ConnectionStatus connection, Channel::Verdict verdict);
   Async<Result<void>> check_server(const Caller& task, const ConnectionStatus& connection);
+  bool follows(const wire::ServerIdentity& other, const ConnectionStatus& connection);
+  Async<Result<void>> check_rights(const Caller& task, const ConnectionStatus& connection);
+  Async<Result<std::uint32_t>> rights_on(const Caller& task, ConnectionId connection);
   Async<void> bind(const Caller& task, std::optional<ConnectionId> connection);
 
   Channel& channel_;
@@ -76,8 +79,10 @@ class Lease final : Session::Keeper {
   Condition renewal_;
 
   bool several_paths_ = false;
-  std::set<std::string> hosts_of_server_;  ///< Where it has been met.
-  std::set<ConnectionId> admitted_;        ///< Some may have closed.
+  wire::ServerIdentity first_server_;
+  std::set<std::string> places_of_server_;  ///< The addresses and ports where it has answered.
+  std::set<std::string> trusted_sources_;   ///< Our addresses that it gives the usual rights.
+  std::set<ConnectionId> admitted_;         ///< Some may have closed.
 
   Stage stage_ = Stage::done;
   State::Reclaimed reclaimed_;

@@ -1,22 +1,44 @@
 // How a new connection joins the session.
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "client/attaching.hpp"
+#include "client/v3_conversions.hpp"
+#include "client/v4/conversions.hpp"
 #include "client/v4/lease.hpp"
 
 namespace rpcrdma::client::v4 {
 namespace {
 
-/// Addresses are remembered only to allow a server's replacement, so the rest may be forgotten.
-constexpr std::size_t kMostHosts = 256;
+/// One that is not remembered is only checked more strictly.
+void remember_address(std::set<std::string>& known, std::string address) {
+  constexpr std::size_t kMostAddresses = 256;
+  if (known.size() < kMostAddresses) {
+    known.insert(std::move(address));
+  }
+}
+
+std::string source_of(const ConnectionStatus& connection) {
+  return fmt::format("{} {}", to_string(connection.transport), connection.local.host());
+}
+
+Error unlike_export(const ConnectionStatus& connection) {
+  return {ErrorCode::denied, EACCES,
+          fmt::format("the server does not give this path the same rights as the others; check "
+                      "that it exports to {} with the same options",
+                      connection.local.host())};
+}
 
 }  // namespace
 
 void Lease::admit_connections(bool several_paths) {
   several_paths_ = several_paths;
+  first_server_ = server_;
   if (const std::optional<ConnectionStatus> first = channel_.first_connection()) {
-    hosts_of_server_.insert(first->peer.host());
+    places_of_server_.insert(first->peer.to_string());
+    trusted_sources_.insert(source_of(*first));
     admitted_.insert(first->id);
   }
   // The channel outlives us, and the callbacks' targets do not.
@@ -39,21 +61,28 @@ Async<void> Lease::admit(const Caller& task, ConnectionStatus connection,
   if (several_paths_) {
     fit = co_await check_server(task, connection);
   }
+  if (fit && several_paths_) {
+    fit = co_await check_rights(task, connection);
+  }
   if (fit) {
+    if (several_paths_) {
+      admitted_.insert(connection.id);
+    }
     co_await bind(task, connection.id);
     renew_now();
   }
   verdict(std::move(fit));
 }
 
-/// Another server may take over an address of ours once no path leads to the old one, as after a
-/// failover. At any other address it is a mistake in the mount's options, and gets no calls.
 Async<Result<void>> Lease::check_server(const Caller& task, const ConnectionStatus& connection) {
   const wire::ExchangeId::Arguments arguments = introduction();
   const auto results = co_await session_.call_alone<wire::ExchangeId>(task.interruption, arguments,
                                                                       kStepDeadline, connection.id);
   if (!results) {
     co_return results.error();
+  }
+  if (results->status == Status::acces || results->status == Status::perm) {
+    co_return unlike_export(connection);
   }
   if (results->status != Status::ok) {
     co_return Error{ErrorCode::server_fault, EIO,
@@ -64,19 +93,62 @@ Async<Result<void>> Lease::check_server(const Caller& task, const ConnectionStat
     const auto found = std::ranges::find(connections, id, &ConnectionStatus::id);
     return found == connections.end() || found->state != ConnectionState::connected;
   });
-  if (results->server != server_) {
-    if (!admitted_.empty() || !hosts_of_server_.contains(connection.peer.host())) {
-      co_return Error{ErrorCode::denied, EXDEV,
-                      "it leads to another server than this mount's; check remoteports= and the "
-                      "addresses of the server's name"};
-    }
-    server_ = results->server;
+  if (results->server != server_ && !follows(results->server, connection)) {
+    co_return Error{ErrorCode::denied, EXDEV,
+                    "it leads to another server than this mount's; check remoteports=, fallback= "
+                    "and the addresses of the server's name"};
   }
-  if (hosts_of_server_.size() < kMostHosts) {
-    hosts_of_server_.insert(connection.peer.host());
-  }
-  admitted_.insert(connection.id);
+  remember_address(places_of_server_, connection.peer.to_string());
   co_return {};
+}
+
+/// Another server may take over a place of ours once no path leads to the old one, as after a
+/// failover. Elsewhere it is a mistake in the mount's options, and so it is on the fallback's port,
+/// which the kernel's server may share the host for. The first server is always let back.
+bool Lease::follows(const wire::ServerIdentity& other, const ConnectionStatus& connection) {
+  if (other == first_server_) {
+    places_of_server_.clear();
+    if (!std::exchange(admitted_, {}).empty()) {
+      channel_.reconnect();
+    }
+  } else if (!admitted_.empty() || connection.transport != channel_.server().transport ||
+             !places_of_server_.contains(connection.peer.to_string())) {
+    return false;
+  }
+  server_ = other;
+  return true;
+}
+
+/// The server picks an export's options by our address, which may differ from path to path. With no
+/// other path to compare with, this one is taken as it is.
+Async<Result<void>> Lease::check_rights(const Caller& task, const ConnectionStatus& connection) {
+  if (admitted_.empty() || !session_.id() || trusted_sources_.contains(source_of(connection))) {
+    co_return {};
+  }
+  const Result<std::uint32_t> usual = co_await rights_on(task, *admitted_.begin());
+  if (!usual) {
+    co_return usual.error();
+  }
+  const Result<std::uint32_t> here = co_await rights_on(task, connection.id);
+  if (!here || *here != *usual) {
+    co_return here ? unlike_export(connection) : here.error();
+  }
+  remember_address(trusted_sources_, source_of(connection));
+  co_return {};
+}
+
+Async<Result<std::uint32_t>> Lease::rights_on(const Caller& task, ConnectionId connection) {
+  Compound compound(wire::Opcode::access);
+  compound.on(root_).add<wire::Access>({v3::access_to_ask(true)});
+  const CallOptions options{.deadline = session_.scheduler().now() + kStepDeadline,
+                            .connection = connection};
+  Outcome<Answer> answer = co_await session_.call(task, compound, options);
+  if (!answer) {
+    co_return Error{ErrorCode::unreachable, answer.error().number,
+                    "its rights could not be compared with those of another path"};
+  }
+  const auto results = answer->take<wire::Access>();
+  co_return results ? results->access : 0U;
 }
 
 /// Lets the server call back on a connection. It is also how an idle mount learns at once that the

@@ -33,7 +33,7 @@ DirectoryEntry dots(const char* name, std::uint64_t cookie, const MaybeAttribute
 
 Pending<std::string> V4Protocol::read_link(const Caller& caller, const Handle& link) {
   Compound compound(wire::Opcode::readlink);
-  // A Reply chunk, as the Linux client offers: its server cannot use a Write chunk here.
+  // A Reply chunk, as the Linux client offers: a long target fails in a Write chunk on Linux 6.12.
   compound.on(link).add<wire::Readlink>({}, 12 + wire::kMaxPath);
   Outcome<Answer> answer = co_await ask(caller, compound);
   if (!answer) {

@@ -162,6 +162,7 @@ Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compou
     const TimePoint sent = scheduler_.now();
     Call call = compound.make_call(minor_version_, use);
     call.credentials = caller.credentials;
+    call.connection = options.connection;
     if (deadline) {
       call.deadline = *deadline - sent;
     }

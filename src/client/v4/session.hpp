@@ -34,6 +34,8 @@ struct CallOptions {
 
   /// It goes out while other calls are held back, and fails if the session is lost.
   bool for_upkeep = false;
+
+  std::optional<ConnectionId> connection;  ///< As in Call.
 };
 
 /// Runs calls exactly once within a session (RFC 8881 §2.10.6), and carries them over to the next
