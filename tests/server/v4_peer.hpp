@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -170,11 +171,12 @@ class Peer {
   }
 
   wire::FileHandle find(const std::filesystem::path& path) {
-    Script walk = Script().add<wire::Putrootfh>();
-    for (const auto& name : path.relative_path()) {
-      std::move(walk).add<wire::Lookup>({name});
-    }
-    return run(std::move(walk).add<wire::Getfh>()).take<wire::Getfh>().file;
+    const auto walk =
+        std::accumulate(path.begin(), path.end(), Script().add<wire::Putrootfh>(),
+                        [](Script so_far, const std::filesystem::path& name) -> Script {
+                          return std::move(so_far).add<wire::Lookup>({name});
+                        });
+    return run(Script(walk).add<wire::Getfh>()).take<wire::Getfh>().file;
   }
 
   Opened open(const wire::FileHandle& where, const wire::Open::Arguments& arguments) {

@@ -158,6 +158,7 @@ TEST_P(V4State, CallsThatCrossIntoAHungExportHoldUpNoOther) {
   hanging.stop();
 
   std::vector<Peer::Pending> calls;
+  calls.reserve(callers.size());
   for (Peer* caller : callers) {
     calls.push_back(caller->start(caller->in_next_slot(crossing).encode(2)));
   }
