@@ -72,7 +72,15 @@ bool AttributeCache::observe(const MaybeAttributes& attributes, Ticket asked) {
     next.size = std::max(next.size, attributes_.size);
   }
   store(next);
+  if (asked < distrusted_) {
+    expires_ = {};
+  }
   return true;
+}
+
+void AttributeCache::distrust() {
+  expires_ = {};
+  distrusted_ = context_.ticket();
 }
 
 void AttributeCache::wrote(const MaybeAttributes& attributes, Ticket asked, std::uint64_t end) {

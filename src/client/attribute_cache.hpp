@@ -55,6 +55,10 @@ class AttributeCache {
   /// We changed the file in some other way, or may have.
   void changed(const MaybeAttributes& attributes = std::nullopt);
 
+  /// Another client may have changed the file. Replies to earlier calls are still taken in, being
+  /// newer than what is here, but only a later one is trusted.
+  void distrust();
+
   std::optional<Rights> rights(const Credentials& user) const;
   void grant(const Credentials& user, Rights rights, Ticket asked);
 
@@ -83,6 +87,7 @@ class AttributeCache {
   Ticket stored_ = 0;
   Ticket written_ = 0;
   Ticket changed_ = 0;
+  Ticket distrusted_ = 0;
 };
 
 }  // namespace rpcrdma::client

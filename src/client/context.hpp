@@ -55,6 +55,12 @@ class PageCache {
   /// Has the file's changed pages written to us, and then has all its pages and attributes dropped.
   /// Unless it is interrupted, that is done when it ends.
   virtual Async<void> drop(Interruption* interruption, const Node& node) = 0;
+
+  /// Whether the kernel is sure to take the file for at least as large as the node says.
+  virtual bool has_reached_size(const Node& node) const = 0;
+
+  /// Makes it so, which takes the file's last byte.
+  virtual Async<void> raise_size(const Node& node, std::byte last) = 0;
 };
 
 /// What all the parts of one mount share.

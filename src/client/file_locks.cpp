@@ -12,14 +12,23 @@ bool excludes(Lock one, Lock other) {
          (one.kind == LockKind::exclusive || other.kind == LockKind::exclusive);
 }
 
-bool has_file(const std::vector<OpenFilePtr>& files, const OpenFile& file) {
-  return std::ranges::any_of(files, [&](const OpenFilePtr& one) { return one.get() == &file; });
-}
-
 }  // namespace
 
 bool barred_by_lost_lock(const OpenFile& file) {
   return file.lost_lock || (file.node->locks && file.node->locks->has_lost_holder());
+}
+
+FileLocks::Use* FileLocks::Holder::use_of(const OpenFile& file) {
+  const auto found =
+      std::ranges::find_if(through, [&](const Use& use) { return use.file.get() == &file; });
+  return found != through.end() ? &*found : nullptr;
+}
+
+void FileLocks::Holder::forget(LockRange range) {
+  locks.remove(range);
+  for (Use& use : through) {
+    use.taken.remove(range);
+  }
 }
 
 FileLocks::FileLocks(Context& context, Node& node)
@@ -40,8 +49,8 @@ FileLocks::HolderPtr FileLocks::enrol(const OpenFilePtr& file, const LockRequest
     holder->owner = ++context_.last_lock_owner;
   }
   holder->process = request.process;
-  if (!has_file(holder->through, *file)) {
-    holder->through.push_back(file);
+  if (holder->use_of(*file) == nullptr) {
+    holder->through.push_back({file});
   }
   return holder;
 }
@@ -102,10 +111,10 @@ Pending<void> FileLocks::lock(Interruption* interruption, const OpenFilePtr& fil
 
 Pending<void> FileLocks::try_lock(Interruption* interruption, const OpenFilePtr& file,
                                   const LockRequest& request) {
-  const HolderPtr holder = enrol(file, request);
-  if (holder->lost) {
+  if (const HolderPtr known = holder_of(request.locker); known && known->lost) {
     co_return Failure{EIO};
   }
+  const HolderPtr holder = enrol(file, request);
   const auto errand = std::make_shared<Errand>();
   context_.background.spawn(acquire(holder, file, request.lock, errand));
   co_return co_await await_errand(interruption, *errand);
@@ -170,16 +179,16 @@ Async<void> FileLocks::acquire(HolderPtr holder, OpenFilePtr file, Lock lock, Er
   }
   const bool server_may_have_it = caller && (outcome || outcome.error().number != EAGAIN);
   if (outcome && !errand->abandoned) {
-    co_await distrust_caches(file->node);
-    // Reads see queued data in place of the server's, and it may be older than the last holder's.
-    (void)co_await node_.make_stable(nullptr);
+    co_await revalidate(*file);
   }
   if (holder->lost) {
     outcome = Failure{EIO};
   }
   errand->outcome.emplace(outcome);
   if (outcome && !errand->abandoned) {
+    holder->forget(lock.range);
     holder->locks.add(lock);
+    holder->use_of(*file)->taken.add(lock);
   } else if (server_may_have_it && !holder->lost) {
     changed_.notify_all();
     co_await restore(*holder, lock.range);
@@ -188,9 +197,30 @@ Async<void> FileLocks::acquire(HolderPtr holder, OpenFilePtr file, Lock lock, Er
   end_turn(*holder);
 }
 
+/// If the server does not answer, the attributes stay expired and the next use of them fails.
+Async<void> FileLocks::revalidate(const OpenFile& file) {
+  co_await distrust_caches(file.node);
+  // Reads see queued data in place of the server's, and it may be older than the last holder's.
+  (void)co_await node_.make_stable(nullptr);
+  const Ticket asked = context_.ticket();
+  const auto attributes = co_await context_.protocol.get_attributes(*file.opener, node_.handle);
+  if (attributes) {
+    node_.cache.observe(*attributes, asked);
+  }
+  if (!attributes || context_.pages == nullptr || context_.pages->has_reached_size(node_)) {
+    co_return;
+  }
+  const std::uint64_t size = node_.attributes().size;
+  const auto last = co_await context_.protocol.read(*file.opener, node_.handle, size - 1, 1);
+  if (last && !last->data.empty() && node_.attributes().size == size) {
+    const std::byte value = last->data.bytes().front();
+    co_await context_.pages->raise_size(node_, value);
+  }
+}
+
 /// Ours first: the kernel may ask for attributes again at once.
 Async<void> FileLocks::distrust_caches([[maybe_unused]] NodePtr keep_alive) {
-  node_.cache.changed();
+  node_.cache.distrust();
   if (context_.pages != nullptr) {
     co_await context_.pages->drop(nullptr, node_);
   }
@@ -198,7 +228,7 @@ Async<void> FileLocks::distrust_caches([[maybe_unused]] NodePtr keep_alive) {
 
 /// Has the server hold, within `range`, just what the locker believes that it does.
 Async<void> FileLocks::restore(Holder& holder, LockRange range) {
-  const OpenFilePtr file = holder.through.front();
+  const OpenFilePtr file = holder.through.front().file;
   LockSet surplus;
   surplus.add({range});
   for (const Lock& held : holder.locks.all()) {
@@ -237,10 +267,10 @@ Pending<void> FileLocks::unlock(Interruption* interruption, Locker locker, LockR
 Async<void> FileLocks::give_back(HolderPtr holder, LockRange range, ErrandPtr errand) {
   co_await await_turn(*holder);
   (void)co_await node_.make_mapped_stable(nullptr, context_.pages);
-  const OpenFilePtr file = holder->through.front();
+  const OpenFilePtr file = holder->through.front().file;
   const Outcome<void> outcome =
       co_await context_.protocol.unlock(*file->opener, node_.handle, holder->owner, range);
-  holder->locks.remove(range);
+  holder->forget(range);
   errand->outcome.emplace(holder->lost ? Failure{EIO} : outcome);
   end_turn(*holder);
 }
@@ -270,7 +300,7 @@ Async<void> FileLocks::give_up(HolderPtr holder, ErrandPtr errand) {
   if (!holder->locks.empty()) {
     (void)co_await node_.make_mapped_stable(nullptr, context_.pages);
   }
-  const OpenFilePtr file = holder->through.front();
+  const OpenFilePtr file = holder->through.front().file;
   co_await context_.protocol.release_locks(*file->opener, node_.handle, holder->owner);
   for (const std::optional<Caller>& borrowed : holder->borrowed) {
     if (borrowed) {
@@ -282,17 +312,37 @@ Async<void> FileLocks::give_up(HolderPtr holder, ErrandPtr errand) {
   end_turn(*holder);
 }
 
+/// An open file's locker is its address in the kernel, which the next open may get before we hear
+/// of this one's release. So a holder that has gone on to another file loses only part.
 void FileLocks::release_through(const OpenFile& file) {
   const std::list<HolderPtr> present = holders_;  // One may be gone as soon as it is dismissed.
   for (const HolderPtr& holder : present) {
-    if (!holder->leaving && has_file(holder->through, file)) {
+    Use* const use = holder->use_of(file);
+    if (use == nullptr || holder->leaving) {
+      continue;
+    }
+    use->released = true;
+    if (std::ranges::all_of(holder->through, &Use::released)) {
       dismiss(holder);
+    } else {
+      context_.background.spawn(give_back_taken(holder, *use));
     }
   }
 }
 
+Async<void> FileLocks::give_back_taken(HolderPtr holder, Use& use) {
+  co_await await_turn(*holder);
+  (void)co_await node_.make_mapped_stable(nullptr, context_.pages);
+  while (!use.taken.empty()) {
+    const LockRange range = use.taken.all().front().range;
+    (void)co_await context_.protocol.unlock(*use.file->opener, node_.handle, holder->owner, range);
+    holder->forget(range);
+  }
+  end_turn(*holder);
+}
+
 Async<void> FileLocks::await_unused(const OpenFile& file) {
-  const auto uses = [&file](const HolderPtr& holder) { return has_file(holder->through, file); };
+  const auto uses = [&file](const HolderPtr& holder) { return holder->use_of(file) != nullptr; };
   while (std::ranges::any_of(holders_, uses)) {
     co_await changed_.wait(nullptr);
   }
@@ -331,8 +381,8 @@ void FileLocks::lose(std::string_view cause) {
       continue;
     }
     holder->lost = true;
-    for (const OpenFilePtr& file : holder->through) {
-      file->lost_lock = true;
+    for (const Use& use : holder->through) {
+      use.file->lost_lock = true;
     }
     const std::uint64_t file_id = node_.cache.get().file_id;
     context_.log({.level = LogLevel::error,

@@ -8,7 +8,6 @@
 #include <memory>
 #include <optional>
 #include <string_view>
-#include <vector>
 
 #include "client/lock_set.hpp"
 #include "client/open_file.hpp"
@@ -61,7 +60,7 @@ class FileLocks {
   Pending<std::optional<LockConflict>> test(Interruption* interruption, const OpenFile& file,
                                             Locker locker, Lock lock);
 
-  /// Begins to release every locker that has used the file. Then await_unused() before closing it.
+  /// Begins to release what was locked through the file. Then await_unused() before closing it.
   void release_through(const OpenFile& file);
   Async<void> await_unused(const OpenFile& file);
 
@@ -72,17 +71,26 @@ class FileLocks {
   bool has_lost_holder() const;
 
  private:
+  /// An open file that a locker has used.
+  struct Use {
+    OpenFilePtr file;
+    LockSet taken;  ///< The holder's locks that were last set through this file.
+    bool released = false;
+  };
+
   /// A locker, from its first request until its release. The next time it is a new owner to the
   /// server, so a release that is slow cannot take away a later lock.
   struct Holder {
     bool idle() const noexcept { return turns_given == turns_done; }
+    Use* use_of(const OpenFile& file);
+    void forget(LockRange range);
 
     Locker locker = 0;
     LockOwner owner = 0;
     pid_t process = 0;
     LockSet locks;
     std::optional<Lock> trying;
-    std::vector<OpenFilePtr> through;               ///< Never empty.
+    std::list<Use> through;                         ///< Never empty.
     std::array<std::optional<Caller>, 2> borrowed;  ///< Opens of its own, by LockKind.
     std::uint64_t turns_given = 0;                  ///< Its calls go one at a time, in order.
     std::uint64_t turns_done = 0;
@@ -116,7 +124,9 @@ class FileLocks {
   Pending<Caller> caller_for(Holder& holder, const OpenFile& file, LockKind kind);
   Async<void> restore(Holder& holder, LockRange range);
   Async<void> give_back(HolderPtr holder, LockRange range, ErrandPtr errand);
+  Async<void> give_back_taken(HolderPtr holder, Use& use);
   Async<void> give_up(HolderPtr holder, ErrandPtr errand);
+  Async<void> revalidate(const OpenFile& file);
   Async<void> distrust_caches(NodePtr keep_alive);
 
   Context& context_;

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <thread>
 
-#include "client/node.hpp"
+#include "mount/ledger.hpp"
 
 namespace rpcrdma::mount {
 
@@ -19,7 +19,8 @@ namespace rpcrdma::mount {
 /// Never await a drop in a read or write: the kernel has that request's pages locked.
 class KernelPages final : public client::PageCache {
  public:
-  explicit KernelPages(Scheduler& scheduler) : scheduler_(scheduler), progress_(scheduler) {}
+  KernelPages(Scheduler& scheduler, Ledger& ledger)
+      : scheduler_(scheduler), ledger_(ledger), progress_(scheduler) {}
 
   /// It must not be busy.
   ~KernelPages() override;
@@ -30,18 +31,28 @@ class KernelPages final : public client::PageCache {
   bool busy() const noexcept { return done_ < asked_; }
 
   client::Async<void> drop(client::Interruption* interruption, const client::Node& node) override;
+  bool has_reached_size(const client::Node& node) const override;
+  client::Async<void> raise_size(const client::Node& node, std::byte last) override;
 
  private:
+  struct Job {
+    client::NodeId node = 0;
+    std::uint64_t size = 0;  ///< If not zero, to be raised to first.
+    std::byte last{};
+  };
+
+  client::Async<void> run(client::Interruption* interruption, Job job);
   void work(fuse_session* session);
 
   Scheduler& scheduler_;
+  Ledger& ledger_;
   fuse_session* session_ = nullptr;
   std::uint64_t asked_ = 0;
   std::uint64_t done_ = 0;
   client::Condition progress_;
 
-  std::mutex mutex_;                  ///< Guards the next two.
-  std::deque<client::NodeId> queue_;  ///< One for each operation that asked.
+  std::mutex mutex_;       ///< Guards the next two.
+  std::deque<Job> queue_;  ///< One for each operation that asked.
   bool ending_ = false;
   std::condition_variable wanted_;
   std::thread thread_;  ///< Started by the first drop.

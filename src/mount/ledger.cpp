@@ -21,6 +21,7 @@ void Ledger::lend(const client::NodePtr& node) {
   lent.node = node;
   lent.last_use = ++uses_;
   lent.size = node->attributes().size;
+  lent.least_size = lent.lookups == 0 ? lent.size : std::min(lent.least_size, lent.size);
   ++lent.lookups;
 }
 
@@ -38,18 +39,25 @@ void Ledger::take_back(client::NodeId id, std::uint64_t lookups) {
 void Ledger::note_attributes(const client::Node& node) {
   if (const auto found = nodes_.find(node.id); found != nodes_.end()) {
     found->second.size = node.attributes().size;
+    found->second.least_size = std::min(found->second.least_size, found->second.size);
   }
 }
 
 void Ledger::note_write(const client::Node& node, std::uint64_t end) {
   if (const auto found = nodes_.find(node.id); found != nodes_.end()) {
     found->second.size = std::max(found->second.size, end);
+    found->second.least_size = std::max(found->second.least_size, end);
   }
 }
 
 bool Ledger::knows_size(const client::Node& node) const {
   const auto found = nodes_.find(node.id);
   return found == nodes_.end() || found->second.size == node.attributes().size;
+}
+
+std::uint64_t Ledger::least_size(const client::Node& node) const {
+  const auto found = nodes_.find(node.id);
+  return found != nodes_.end() ? found->second.least_size : 0;
 }
 
 std::vector<client::NodeId> Ledger::pick_idle(std::size_t count) {

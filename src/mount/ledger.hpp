@@ -25,6 +25,9 @@ class Ledger {
   void note_write(const client::Node& node, std::uint64_t end);
   bool knows_size(const client::Node& node) const;
 
+  /// The kernel may ignore the attributes in a reply, but its size is sure to be no less than this.
+  std::uint64_t least_size(const client::Node& node) const;
+
   std::size_t node_count() const noexcept { return nodes_.size(); }
 
   /// Those that have gone unused the longest, files before their directories. Being picked counts
@@ -41,6 +44,7 @@ class Ledger {
     std::uint64_t lookups = 0;
     std::uint64_t last_use = 0;
     std::uint64_t size = 0;
+    std::uint64_t least_size = 0;
   };
 
   std::unordered_map<client::NodeId, Lent> nodes_;

@@ -36,6 +36,15 @@ struct flock described(const client::LockConflict& conflict) {
   return lock;
 }
 
+/// The kernel takes EINTR to mean that a signal is pending, and else leaks its own ERESTARTSYS.
+void reply_to_change(Request& request, const client::Outcome<void>& outcome) {
+  if (!outcome && outcome.error().number == EINTR && request.shared.ending) {
+    request.reply_error(ENOTCONN);
+  } else {
+    request.reply_status(outcome);
+  }
+}
+
 Async<void> take_lock(Request request, fuse_file_info info, client::LockRequest wanted) {
   const client::OpenFilePtr file = request.file(info);
   if (wanted.wait) {
@@ -43,13 +52,13 @@ Async<void> take_lock(Request request, fuse_file_info info, client::LockRequest 
   }
   client::FileLocks& locks = request.files().locks_of(*request.node);
   const auto outcome = co_await locks.lock(request.interruption(), file, wanted);
-  request.reply_status(outcome);
+  reply_to_change(request, outcome);
 }
 
 Async<void> drop_lock(Request request, client::Locker locker, LockRange range) {
   client::FileLocks& locks = request.files().locks_of(*request.node);
   const auto outcome = co_await locks.unlock(request.interruption(), locker, range);
-  request.reply_status(outcome);
+  reply_to_change(request, outcome);
 }
 
 Async<void> test_lock(Request request, fuse_file_info info, client::Lock lock) {
@@ -77,14 +86,15 @@ void set_range_lock(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info, struct 
   }
 }
 
+/// The owner is the open file, and our own number for that is never used twice.
 void set_file_lock(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info, int operation) {
   if ((operation & LOCK_UN) != 0) {
-    start(raw, id, drop_lock, info->lock_owner, LockRange());
+    start(raw, id, drop_lock, info->fh, LockRange());
     return;
   }
   const LockKind kind = (operation & LOCK_SH) != 0 ? LockKind::shared : LockKind::exclusive;
   start(raw, id, take_lock, *info,
-        client::LockRequest{.locker = info->lock_owner,
+        client::LockRequest{.locker = info->fh,
                             .process = fuse_req_ctx(raw)->pid,
                             .lock = {.kind = kind},
                             .wait = (operation & LOCK_NB) == 0,

@@ -36,6 +36,7 @@ struct Shared {
   ServerLocks server_locks;
   fuse_session* session = nullptr;
   bool initialized = false;
+  bool ending = false;                    ///< The requests that are left are being interrupted.
   std::uint32_t flags_for_handshake = 0;  ///< To add to libfuse's reply, until that is sent.
   Buffer received;  ///< Holds the request that is being begun. A large write takes it away.
   std::deque<pid_t> told_stale;  ///< The threads that were last given ESTALE, up to 1024.

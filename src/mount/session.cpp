@@ -100,7 +100,10 @@ struct Session::State {
   };
 
   State(EventLoop& event_loop, client::FileSystem& files)
-      : loop(event_loop), shared{event_loop, files}, pages(event_loop), changed(event_loop) {}
+      : loop(event_loop),
+        shared{event_loop, files},
+        pages(event_loop, shared.ledger),
+        changed(event_loop) {}
 
   ~State() {
     if (shared.session != nullptr) {
@@ -245,6 +248,7 @@ Async<void> Session::serve() {
   while (state_->serving) {
     co_await state_->changed.wait(nullptr);
   }
+  shared.ending = true;
   // A drop that is under way may wait for requests that we have not read yet.
   state_->pages.close();
   while (state_->pages.busy()) {

@@ -14,8 +14,16 @@ struct CountingPages : PageCache {
     ++drops;
     co_return;
   }
+  bool has_reached_size(const Node& node) const override {
+    return size_told >= node.attributes().size;
+  }
+  Async<void> raise_size(const Node& node, std::byte /*last*/) override {
+    size_told = node.attributes().size;
+    co_return;
+  }
 
   int drops = 0;
+  std::uint64_t size_told = 0;
 };
 
 struct LockTest : testing::Test, CountingPages, Mount {
@@ -73,8 +81,29 @@ TEST_F(LockTest, NothingCachedBeforeALockIsBelievedAfterIt) {
   ASSERT_TRUE(file->node->cache.fresh());
   EXPECT_EQ(take(1), 0);
   EXPECT_EQ(drops, 1);
-  EXPECT_TRUE(run(files.refresh(me, *file->node)));
-  EXPECT_EQ(file->node->attributes().size, stored.data.size());
+  EXPECT_EQ(size_told, stored.data.size());
+}
+
+TEST_F(LockTest, AnotherLockMeanwhileDoesNotSpoilTheAttributes) {
+  file->node->cache.distrust();
+  stored.stable = stored.data = "grown";
+  const auto refreshed = begin(files.refresh(me, *file->node));
+  file->node->cache.distrust();
+  EXPECT_TRUE(finish(refreshed));
+  EXPECT_EQ(file->node->attributes().size, 5U);
+  EXPECT_FALSE(file->node->cache.fresh());
+}
+
+TEST_F(LockTest, AFileThatInheritsALockersNumberKeepsItsOwnLocks) {
+  const OpenFilePtr earlier = reopen();
+  ASSERT_TRUE(run(locks.lock(nullptr, earlier, {.locker = 1})));
+  const Lock later{{10, 20}};
+  ASSERT_EQ(take(1, later), 0);
+  close(earlier);
+  ASSERT_EQ(stored.locks.size(), 1U);
+  EXPECT_EQ(stored.locks.begin()->second.all(), std::vector<Lock>{later});
+  close(file);
+  EXPECT_TRUE(stored.locks.empty() && server.opens.empty());
 }
 
 TEST_F(LockTest, DataIsStableBeforeItsLockGoesInAnyWay) {

@@ -11,6 +11,7 @@
 //   stop                 until SIGCONT
 //   count, count-mapped  add one to the file's number under the lock, and print a line each time,
 //                        until SIGUSR1
+//   count-by-size        the same, but it writes one byte at the end of the file
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -74,8 +75,8 @@ class Locker {
       return outcome(::close(::open(path_, O_RDONLY)) == 0);
     } else if (step == "stop") {
       return outcome(std::raise(SIGSTOP) == 0);
-    } else if (step == "count" || step == "count-mapped") {
-      return outcome(count(step != "count"));
+    } else if (step.starts_with("count")) {
+      return outcome(count(step));
     } else {
       return "no such step";
     }
@@ -136,15 +137,20 @@ class Locker {
     return ::pwrite(file_, next.data(), kDigits, 0) == kDigits;
   }
 
+  bool add_byte() const { return ::pwrite(file_, "+", 1, ::lseek(file_, 0, SEEK_END)) == 1; }
+
   /// The file stays open, so nothing but the lock keeps the caches true.
-  bool count(bool mapped) const {
+  bool count(std::string_view how) const {
+    const bool mapped = how == "count-mapped";
     void* const mapping =
         mapped ? ::mmap(nullptr, kDigits, PROT_READ | PROT_WRITE, MAP_SHARED, file_, 0) : nullptr;
     if (mapping == MAP_FAILED) {
       return false;
     }
     while (told_to_finish == 0) {
-      if (!set(F_WRLCK, true) || !add_one(static_cast<char*>(mapping)) || !set(F_UNLCK, false)) {
+      if (!set(F_WRLCK, true) ||
+          !(how == "count-by-size" ? add_byte() : add_one(static_cast<char*>(mapping))) ||
+          !set(F_UNLCK, false)) {
         return false;
       }
       fmt::print("added\n");

@@ -168,6 +168,26 @@ count_through_faults() {
 test_a_counter_under_flock_ends_exact() { count_through_faults flock; }
 test_a_counter_under_fcntl_ends_exact() { count_through_faults fcntl; }
 
+# Each lock on another byte invalidates the file again, while the holder is asking for its size.
+test_a_holder_sees_the_size_whatever_its_neighbours_do() {
+  local place lockers=() neighbours=()
+  mount_two_nodes
+  for place in here there; do
+    : >"$place"
+    locker fcntl "${!place}" range=0+1 count-by-size >"$place" &
+    lockers+=($!)
+    # shellcheck disable=SC2046  # A step for each word.
+    locker fcntl "${!place}" range=1+1 shared $(printf 'try close-another %.0s' {1..1000}) >/dev/null &
+    neighbours+=($!)
+  done
+  wait "${neighbours[@]}"
+  await_additions here there
+  kill -USR1 "${lockers[@]}"
+  wait "${lockers[@]}"
+  expect_exact_count "$(stat -c %s "$export_dir/file")" here there
+  unmount_export "$second_dir"
+}
+
 test_a_held_lock_outlives_a_crash_of_the_server() {
   mount_two_nodes
   start_holder flock "$here" lock stop write=kept sync unlock
@@ -204,8 +224,13 @@ test_a_mount_that_is_stopped_gives_up_its_locks() {
   local pid
   mount_two_nodes
   start_holder flock "$here" lock write=last stop
+  : >waiter
+  locker flock "$here" try lock >waiter &
+  wait_until 'another to be refused' grep -q EAGAIN waiter
   pid=$(mount_pid)
   kill -TERM "$pid"
+  wait $!
+  expect_match 'what the waiter met' "$(tail -n 1 waiter)" 'lock: (ENOTCONN|ECONNABORTED)'
   wait_until 'the process of the mount to end' is_gone "$pid"
   expect_outcomes ok,last flock "$there" try read
   kill_holder
