@@ -38,10 +38,11 @@ struct flock described(const client::LockConflict& conflict) {
 
 /// The kernel takes EINTR to mean that a signal is pending, and else leaks its own ERESTARTSYS.
 void reply_to_change(Request& request, const client::Outcome<void>& outcome) {
-  if (!outcome && outcome.error().number == EINTR && request.shared.ending) {
+  const int number = outcome ? 0 : outcome.error().number;
+  if (number == EINTR && request.shared.ending) {
     request.reply_error(ENOTCONN);
   } else {
-    request.reply_status(outcome);
+    request.reply_error(number == ENOSPC ? ENOLCK : number);  // The server's table is full.
   }
 }
 

@@ -70,11 +70,7 @@ test_work_survives_a_cut_link() {
 reconnect_meets_the_cache() {
   rpcrdmactl reconnect "$mount_dir" >/dev/null
   await_work
-  if [[ -n $version_option ]]; then
-    [[ $(rpcrdmactl status --json | jq '.daemon.duplicates >= 10') == true ]]
-  else
-    mount_is '.replayed >= 40' # The daemon does not count what a session's slots answer.
-  fi
+  [[ $(rpcrdmactl status --json | jq '.daemon.duplicates >= 10') == true ]]
 }
 
 # The server lives on, so its reply cache must leave no call in doubt.
