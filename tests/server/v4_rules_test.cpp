@@ -160,6 +160,18 @@ TEST_F(Rules, ARecordFollowsWhatItsClientHolds) {
   EXPECT_TRUE(tables_.records.empty());
 }
 
+TEST_F(Rules, NoLockIsOnRecordUntilARevokedOneIsFreed) {
+  const ClientId id = ready("a");
+  const StateId opened = *open_file(id, "barred");
+  const StateId lost = *lock(id, "barred", opened, 0);
+  EXPECT_TRUE(evict_open(tables_, tables_.clients.at(id), opened.high));
+  ASSERT_TRUE(lock(id, "other", *open_file(id, "other"), 0));
+  pass(200s, {id});
+  EXPECT_EQ(tables_.records.at("a").holdings, kOpens);
+  EXPECT_EQ(free_state(tables_, id, lost), Status::ok);
+  EXPECT_EQ(tables_.records.at("a").holdings, kOpens | kLocks);
+}
+
 TEST_F(Rules, WhoeverMissesOneGraceCannotReclaimInTheNext) {
   for (const char* name : {"absent", "slow", "prompt"}) {
     ASSERT_TRUE(open_file(ready(name), name));

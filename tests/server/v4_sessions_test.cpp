@@ -329,7 +329,7 @@ TEST_P(V4State, LocksAndThoseOfLocalProgramsExcludeEachOther) {
 TEST_P(V4State, AReloadEndsTheLocksOfAHostThatItBars) {
   Peer& peer = joined("a");
   const auto opened = open(peer);
-  ASSERT_EQ(peer.lock(opened, LockType::write, 0, 1).status, Status::ok);
+  const auto lock = peer.lock(opened, LockType::write, 0, 1);
   const auto reload = [&](const std::string& clients) {
     ASSERT_TRUE(service_->store().reload(table(clients)));
     service_->exports_changed();
@@ -341,7 +341,13 @@ TEST_P(V4State, AReloadEndsTheLocksOfAHostThatItBars) {
     return lock_locally(F_WRLCK, 0, 1) && !log_->records("lock_revoked").empty();
   }));
   reload("*.example.org(insecure)");
-  EXPECT_EQ(write(peer, opened), Status::bad_stateid);
+  EXPECT_EQ(peer.run({}).take<wire::Sequence>().flags, wire::kStateRevokedByAdmin);
+  EXPECT_EQ(write(peer, {.file = opened.file, .state = lock.state}), Status::admin_revoked);
+  start();
+  Peer& after = stranger("a");
+  after.join();
+  EXPECT_EQ(after.lock(reclaim(after, opened), LockType::write, 0, 1, true).status,
+            Status::reclaim_bad);
 }
 
 TEST_P(V4State, ASilentClientLosesItsLockAndTheRightToReclaimIt) {

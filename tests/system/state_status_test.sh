@@ -29,7 +29,7 @@ test_a_reload_that_bars_a_client_ends_its_lock() {
   : >exports
   rpcrdmactl exports --reload >/dev/null
   await_record "$server_log" lock_revoked >/dev/null
-  expect_json "$(rpcrdmactl status --json)" '.daemon.nfs4 | .open_count == 0 and .lock_count == 0'
+  expect_json "$(rpcrdmactl status --json)" '.daemon.nfs4.lock_count == 0'
   mv exports.before exports
   rpcrdmactl exports --reload >/dev/null
   exec 8>&-

@@ -31,9 +31,7 @@ void evict(state::Tables& tables, state::ClientId id, state::StateNumber number)
     return;
   }
   const std::uint64_t inode = tables.files.at(client->opens.at(number).file).inode;
-  const std::size_t ranges = client->ranges;
-  state::drop_open(tables, *client, number);
-  if (client->ranges < ranges) {
+  if (state::evict_open(tables, *client, number)) {
     tables.duties.log.push_back(
         {LogLevel::warn,
          "lock_revoked",

@@ -50,6 +50,11 @@ void release_range(Tables& tables, Client& client, OwnerLocks& locks, const Byte
   wake_waiters(tables, locks.file, range);
 }
 
+void withdraw_locks(Tables& tables, Client& client, OwnerLocks& locks) {
+  release_range(tables, client, locks, {});
+  tables.files.at(locks.file).locks.erase({client.id, locks.owner});
+}
+
 void add_waiter(Tables& tables, Client& client, const LockRequest& request) {
   const std::size_t cost = cost_of(request.owner.name);
   if (!request.waits || !can_afford(tables, client, cost)) {
@@ -269,18 +274,20 @@ std::optional<RangeSet> mirrored_locks(const Tables& tables, const Release& rele
 }
 
 void revoke_locks(Tables& tables, Client& client, OwnerLocks& locks) {
-  if (!locks.revoked) {
-    release_range(tables, client, locks, {});
-    tables.files.at(locks.file).locks.erase({client.id, locks.owner});
-    locks.revoked = true;
+  if (!std::exchange(locks.revoked, true)) {
+    withdraw_locks(tables, client, locks);
     ++client.revoked;
+    unrecord_locks(tables, client);
   }
 }
 
 void drop_locks(Tables& tables, Client& client, StateNumber number) {
   OwnerLocks& locks = client.locks.at(number);
-  revoke_locks(tables, client, locks);
-  --client.revoked;
+  if (!locks.revoked) {
+    withdraw_locks(tables, client, locks);
+  } else if (--client.revoked == 0 && client.ranges > 0) {
+    record_holdings(tables, client, kOpens | kLocks);
+  }
   for (const StateNumber open : locks.opens) {
     client.opens.at(open).locks.erase(number);
   }

@@ -1,5 +1,7 @@
 // Opens and their share reservations.
 
+#include <algorithm>
+
 #include "server/v4/rules.hpp"
 
 namespace rpcrdma::server::v4::state {
@@ -41,6 +43,11 @@ void drop_lapsed_rivals(Tables& tables, const OpenRequest& request) {
   for (const ClientId id : rivals) {
     drop_client(tables, tables.clients.at(id));
   }
+}
+
+bool has_revoked_locks(const Client& client, const Open& open) {
+  return std::ranges::any_of(open.locks,
+                             [&](StateNumber number) { return client.locks.at(number).revoked; });
 }
 
 Verdict<Named> find_open(Tables& tables, ClientId id, std::string_view file, const StateId& state) {
@@ -145,6 +152,32 @@ Status close(Tables& tables, ClientId id, std::string_view file, const StateId& 
   }
   drop_open(tables, *named->client, named->number);
   return Status::ok;
+}
+
+bool evict_open(Tables& tables, Client& client, StateNumber number) {
+  Open& held = client.opens.at(number);
+  const FileKey key = held.file;
+  const std::size_t ranges = client.ranges;
+  for (const StateNumber taken : held.locks) {
+    if (OwnerLocks& locks = client.locks.at(taken); !locks.ranges.empty()) {
+      revoke_locks(tables, client, locks);
+    }
+  }
+  if (has_revoked_locks(client, held)) {
+    set_shares(client, tables.files.at(key), held, held.access, 0);
+  } else {
+    drop_open(tables, client, number);
+  }
+  const auto is_evicted = [&](const auto& entry) {
+    const Client& holder = tables.clients.at(entry.first.client);
+    return has_revoked_locks(holder, holder.opens.at(entry.second));
+  };
+  if (const auto left = tables.files.find(key);
+      left != tables.files.end() && std::ranges::all_of(left->second.opens, is_evicted)) {
+    tables.duties.releases.push_back(
+        {.lane = left->second.lane, .hold = std::move(left->second.hold)});
+  }
+  return client.ranges < ranges;
 }
 
 void drop_open(Tables& tables, Client& client, StateNumber number) {

@@ -26,7 +26,8 @@ void mark_unsaved(Tables& tables, const std::string& owner) {
 }
 
 void write_record(Tables& tables, Client& client, std::uint32_t holdings) {
-  const Record wanted{client.principal, holdings,
+  // Until it has heard which locks it has lost, it would reclaim those too.
+  const Record wanted{client.principal, client.revoked > 0 ? holdings & ~kLocks : holdings,
                       static_cast<std::uint32_t>(tables.lease_time.count())};
   if (Record& record = tables.records[client.owner]; record != wanted) {
     record = wanted;
@@ -189,6 +190,12 @@ void record_holdings(Tables& tables, Client& client, std::uint32_t holdings) {
   const std::uint32_t recorded = found == tables.records.end() ? 0 : found->second.holdings;
   if ((holdings & ~recorded) != 0) {
     write_record(tables, client, recorded | holdings);
+  }
+}
+
+void unrecord_locks(Tables& tables, Client& client) {
+  if (const auto found = tables.records.find(client.owner); found != tables.records.end()) {
+    write_record(tables, client, found->second.holdings);
   }
 }
 

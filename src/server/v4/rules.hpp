@@ -163,6 +163,10 @@ Status close(Tables& tables, ClientId id, std::string_view file, const StateId& 
 Open& add_open(Tables& tables, Client& client, StateNumber number, Open added);
 void drop_open(Tables& tables, Client& client, StateNumber number);
 
+/// Ends an open against its client's will, and gives whether that cost it a lock. If so the open
+/// stays, denying nothing, so that the revoked stateid can tell the client.
+bool evict_open(Tables& tables, Client& client, StateNumber number);
+
 // locks.cpp (RFC 8881 §9.1 to §9.6)
 
 struct LockRequest {
@@ -220,6 +224,9 @@ Status may_take(const Tables& tables, const Client& client, std::uint32_t holdin
 Status complete_reclaim(Tables& tables, ClientId id, TimePoint now);
 
 void record_holdings(Tables& tables, Client& client, std::uint32_t holdings);
+
+/// For a client with revoked locks: it can reclaim none until it has freed those.
+void unrecord_locks(Tables& tables, Client& client);
 void forget_record(Tables& tables, const std::string& owner);
 
 void renew_lease(Tables& tables, Client& client, TimePoint now);
