@@ -16,19 +16,19 @@ start_server_on_two_paths() {
   launch_server --exports "$work/exports" --listen={softrdma,tcp}://0.0.0.0
 }
 
-# drop_packets MATCH...: each is an nftables match. mend_link ends it.
-drop_packets() {
+# filter_packets RULE...: nftables rules, which mend_link removes.
+filter_packets() {
   need nft
-  nft -f - <<<"table inet cut { chain in { type filter hook input priority 0; ${*/%/ drop;} }; }"
+  nft -f - <<<"table inet cut { chain in { type filter hook input priority 0; ${*/%/;} }; }"
 }
 
 # cut_path 0|1
 cut_path() {
-  drop_packets "ip "{s,d}"addr ${path_hosts[$1]}"
+  filter_packets "ip "{s,d}"addr ${path_hosts[$1]} drop"
 }
 
 block_softrdma() {
-  drop_packets "tcp "{s,d}"port 20049"
+  filter_packets "tcp "{s,d}"port 20049 drop"
 }
 
 mount_on_two_paths() {

@@ -62,11 +62,14 @@ lose_each_path() {
 }
 
 test_either_path_may_be_cut_on_v3() { lose_each_path 3; }
+test_either_path_may_be_cut_on_v4() { lose_each_path 4.2; }
 
 # fall_back_and_return VERSION
 fall_back_and_return() {
   start_server_on_two_paths
   mount_export "proto=softrdma,vers=$1,silence=1,fallback=tcp"
+  mkdir "$second_dir"
+  mount.rpcrdma "127.0.0.1:$export_dir" "$second_dir" -o "proto=tcp,vers=$1"
   exec {held}>"$mount_dir/held"
   flock "$held"
   start_workload
@@ -84,13 +87,16 @@ fall_back_and_return() {
   finish_workload
   expect_metric on_fallback 0
   expect_metric fallbacks_total "$(count_records "$mount_log" fallback_began)"
-  [[ $1 == 3 ]] || expect_json "$(rpcrdmactl status --json)" '.daemon | tostring | test("lock")'
+  [[ $1 == 3 ]] || ! flock --nonblock "$second_dir/held" true || fail 'the lock was lost'
   echo 'and back' >&"$held"
   exec {held}>&-
+  flock "$second_dir/held" true
+  unmount_export "$second_dir"
   expect_equal 'the open file' "$(xargs <"$export_dir/held")" 'on tcp and back'
 }
 
 test_a_mount_falls_back_and_returns_on_v3() { fall_back_and_return 3; }
+test_a_mount_falls_back_and_returns_on_v4() { fall_back_and_return 4.2; }
 
 test_a_mount_starts_on_its_fallback() {
   launch_server --exports exports --listen=tcp://127.0.0.1
@@ -128,7 +134,7 @@ test_a_path_that_the_export_refuses_is_not_used() {
 
 # server_is CONDITION
 server_is() {
-  [[ $(rpcrdmactl status --json | jq ".daemon | $1") == true ]]
+  [[ $({ rpcrdmactl status --json || true; } | jq ".daemon | $1") == true ]]
 }
 
 descriptors_of() {
@@ -148,7 +154,7 @@ test_a_reconnect_storm_of_64_clients_settles() {
   before=$(descriptors_of "$server_pid")
   for round in 1 2 3; do
     writers=()
-    drop_packets 'tcp dport 20049 reject with tcp reset; tcp dport 20049'
+    filter_packets 'tcp dport 20049 reject with tcp reset'
     for client in {1..64}; do
       cp sample "mnt.$client/$client.$round" &
       writers+=($!)

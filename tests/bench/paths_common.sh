@@ -1,0 +1,59 @@
+# shellcheck shell=bash
+# What the two benchmarks of several paths share. Source it after recovery_common.sh.
+# shellcheck disable=SC2154  # The benchmark sets mount_log and the folder probe_logs.
+#
+# It defines `signal_probe NAME SIGNAL`, for the probes `caught` and `bystander`.
+
+# longest_pause NAME: in ms, since the probe was last asked.
+longest_pause() {
+  local log=$probe_logs/$1.out before
+  before=$(count_records "$log" longest)
+  signal_probe "$1" USR1
+  await_record "$log" longest $((before + 1)) | jq .ms
+}
+
+# time_loss CUT MEND EVENT: prints the pause of a writer that runs into the cut, that of one which
+# starts to write after it, and the time from the mending to the event that ends the affair.
+time_loss() {
+  local resumptions endings caught bystander mended_at
+  resumptions=$(count_records "$probe_logs/caught.out" resumed)
+  endings=$(count_records "$mount_log" "$3")
+  signal_probe bystander STOP
+  sleep "1.$((RANDOM % 10))"
+  longest_pause caught >/dev/null
+  $1
+  sleep 0.5
+  signal_probe bystander CONT
+  mended_at=${EPOCHREALTIME/./}
+  longest_pause bystander >/dev/null
+  bystander=$(((${EPOCHREALTIME/./} - mended_at) / 1000))
+  wait_until 'work to resume' log_has "$probe_logs/caught.out" resumed $((resumptions + 1))
+  caught=$(longest_pause caught)
+  bystander=$(printf '%s\n' "$bystander" "$(longest_pause bystander)" | sort -g | tail -n 1)
+  $2
+  mended_at=${EPOCHREALTIME/./}
+  wait_until "$3" log_has "$mount_log" "$3" $((endings + 1))
+  echo "$caught $bystander $(((${EPOCHREALTIME/./} - mended_at) / 1000))"
+}
+
+# report LABEL: of the lines of time_loss on standard input.
+report() {
+  local table
+  table=$(cat)
+  awk '{ print $1 / 1000 }' <<<"$table" | summarize "$1, pause of a call on the path" s
+  awk '{ print $2 / 1000 }' <<<"$table" | summarize "$1, pause of later calls" s
+  awk '{ print $3 / 1000 }' <<<"$table" | summarize "$1, to return" s
+}
+
+# time_losses LABEL EVENT CUT MEND [CUT MEND]...: `forgive` clears the paths' records each time, so
+# that every probation is a first one.
+time_losses() {
+  local label=$1 event=$2
+  shift 2
+  while (($# > 0)); do
+    time_loss "$1" "$2" "$event"
+    forgive
+    shift 2
+  done >"$probe_logs/table"
+  report "$label" <"$probe_logs/table"
+}

@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# The pause when one of two paths is cut, or a mount falls back, on loopback. See docs/recovery.md.
+# As root: paths_host.sh BUILD_FOLDER [NAME...]
+# shellcheck source=tests/system/harness.sh
+source "$(dirname "$0")/../system/harness.sh"
+# shellcheck source=tests/system/paths.sh
+source "$(dirname "$0")/../system/paths.sh"
+# shellcheck source=tests/bench/recovery_common.sh
+source "$(dirname "$0")/recovery_common.sh"
+# shellcheck source=tests/bench/paths_common.sh
+source "$(dirname "$0")/paths_common.sh"
+
+probe_logs=$work/logs
+declare -A probe_pids
+
+signal_probe() { kill -s "$2" "${probe_pids[$1]}"; }
+forgive() { rpcrdmactl reconnect "$mount_dir" >/dev/null; }
+
+# with_probes OPTIONS COMMAND...
+with_probes() {
+  local probe
+  start_server_on_two_paths
+  mount_export "proto=softrdma,$1" "${path_hosts[0]}"
+  for probe in caught bystander; do
+    recovery_probe "$mount_dir/$probe" >"$probe_logs/$probe.out" &
+    probe_pids[$probe]=$!
+    wait_until 'the first write' log_has "$probe_logs/$probe.out" longest
+  done
+  "${@:2}"
+  kill -TERM "${probe_pids[@]}"
+  wait "${probe_pids[@]}"
+}
+
+cut_paths() {
+  local both=('cut_path 0' mend_link 'cut_path 1' mend_link)
+  with_probes "vers=$1,$both_paths" time_losses "two paths, v$1" path_restored "${both[@]}"{,,}
+}
+
+fall_back() {
+  local once=(block_softrdma mend_link)
+  with_probes "vers=$1,fallback=tcp" time_losses "fallback, v$1" fallback_ended "${once[@]}"{,,,,,}
+}
+
+test_two_paths_on_v3() { cut_paths 3; }
+test_two_paths_on_v4() { cut_paths 4.2; }
+test_fallback_on_v3() { fall_back 3; }
+test_fallback_on_v4() { fall_back 4.2; }
+
+run_tests "$@"
