@@ -29,13 +29,6 @@ Error cancelled() { return {ErrorCode::cancelled, ECANCELED, "the call was cance
 
 Channel::Channel(EventLoop& loop, Url server, ClientOptions options)
     : loop_(loop), server_(std::move(server)), closing_(loop) {
-  options.before_replay = [this](Task resume) {
-    if (greeter_) {
-      greeter_(std::move(resume));
-    } else {
-      resume();
-    }
-  };
   options.vet_connection = [this](const ConnectionStatus& connection, Verdict verdict) {
     vet(connection, std::move(verdict));
   };

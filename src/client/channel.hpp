@@ -37,9 +37,6 @@ class Channel {
   /// Answers the server's calls.
   void serve(Program program) { client_->serve(std::move(program)); }
 
-  /// From now on `greeter` is the client's ClientOptions::before_replay.
-  void greet_connections(Function<void(Task resume)> greeter) { greeter_ = std::move(greeter); }
-
   using Verdict = Function<void(Result<void>)>;
   using Vetter = Function<void(const ConnectionStatus&, Verdict)>;
 
@@ -65,7 +62,6 @@ class Channel {
   EventLoop& loop_;
   Url server_;
   Condition closing_;
-  Function<void(Task resume)> greeter_;
   Vetter vetter_;
   ConnectionId first_connection_ = 0;
   std::vector<Unvetted> unvetted_;  ///< At most one for each path.

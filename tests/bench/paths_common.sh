@@ -2,7 +2,7 @@
 # What the two benchmarks of several paths share. Source it after recovery_common.sh.
 # shellcheck disable=SC2154  # The benchmark sets mount_log and the folder probe_logs.
 #
-# It defines `signal_probe NAME SIGNAL`, for the probes `caught` and `bystander`.
+# It defines `start_probe NAME`, `signal_probe NAME SIGNAL`, `stop_probe NAME` and `forgive`.
 
 # longest_pause NAME: in ms, since the probe was last asked.
 longest_pause() {
@@ -13,23 +13,22 @@ longest_pause() {
 }
 
 # time_loss CUT MEND EVENT: prints the pause of a writer that runs into the cut, that of one which
-# starts to write after it, and the time from the mending to the event that ends the affair.
+# starts half a second later, and the time from the mending to the event that ends the affair.
 time_loss() {
   local resumptions endings caught bystander mended_at
   resumptions=$(count_records "$probe_logs/caught.out" resumed)
   endings=$(count_records "$mount_log" "$3")
-  signal_probe bystander STOP
   sleep "1.$((RANDOM % 10))"
   longest_pause caught >/dev/null
   $1
   sleep 0.5
-  signal_probe bystander CONT
-  mended_at=${EPOCHREALTIME/./}
-  longest_pause bystander >/dev/null
-  bystander=$(((${EPOCHREALTIME/./} - mended_at) / 1000))
+  rm -f "$probe_logs/bystander.out"
+  start_probe bystander
   wait_until 'work to resume' log_has "$probe_logs/caught.out" resumed $((resumptions + 1))
   caught=$(longest_pause caught)
-  bystander=$(printf '%s\n' "$bystander" "$(longest_pause bystander)" | sort -g | tail -n 1)
+  longest_pause bystander >/dev/null
+  stop_probe bystander
+  bystander=$(jq -s 'map(.ms) | max' "$probe_logs/bystander.out")
   $2
   mended_at=${EPOCHREALTIME/./}
   wait_until "$3" log_has "$mount_log" "$3" $((endings + 1))
@@ -45,15 +44,18 @@ report() {
   awk '{ print $3 / 1000 }' <<<"$table" | summarize "$1, to return" s
 }
 
-# time_losses LABEL EVENT CUT MEND [CUT MEND]...: `forgive` clears the paths' records each time, so
-# that every probation is a first one.
+# time_losses LABEL EVENT ROUNDS CUT MEND [CUT MEND]: `forgive` clears the paths' records each
+# time, so that every probation is a first one.
 time_losses() {
-  local label=$1 event=$2
-  shift 2
-  while (($# > 0)); do
-    time_loss "$1" "$2" "$event"
+  local round
+  start_probe caught
+  for ((round = 0; round < $3; round++)); do
+    time_loss "$4" "$5" "$2"
     forgive
-    shift 2
+    [[ -n ${6-} ]] || continue
+    time_loss "$6" "$7" "$2"
+    forgive
   done >"$probe_logs/table"
-  report "$label" <"$probe_logs/table"
+  stop_probe caught
+  report "$1" <"$probe_logs/table"
 }

@@ -16,29 +16,27 @@ declare -A probe_pids
 signal_probe() { kill -s "$2" "${probe_pids[$1]}"; }
 forgive() { rpcrdmactl reconnect "$mount_dir" >/dev/null; }
 
-# with_probes OPTIONS COMMAND...
-with_probes() {
-  local probe
-  start_server_on_two_paths
-  mount_export "proto=softrdma,$1" "${path_hosts[0]}"
-  for probe in caught bystander; do
-    recovery_probe "$mount_dir/$probe" >"$probe_logs/$probe.out" &
-    probe_pids[$probe]=$!
-    wait_until 'the first write' log_has "$probe_logs/$probe.out" longest
-  done
-  "${@:2}"
-  kill -TERM "${probe_pids[@]}"
-  wait "${probe_pids[@]}"
+start_probe() {
+  recovery_probe "$mount_dir/$1" >"$probe_logs/$1.out" &
+  probe_pids[$1]=$!
+  wait_until 'the first write' log_has "$probe_logs/$1.out" longest
+}
+
+stop_probe() {
+  signal_probe "$1" TERM
+  wait "${probe_pids[$1]}"
 }
 
 cut_paths() {
-  local both=('cut_path 0' mend_link 'cut_path 1' mend_link)
-  with_probes "vers=$1,$both_paths" time_losses "two paths, v$1" path_restored "${both[@]}"{,,}
+  start_server_on_two_paths 127.0.0.0/8
+  mount_on_two_paths "vers=$1"
+  time_losses "two paths, v$1" path_restored 3 'cut_path 0' mend_link 'cut_path 1' mend_link
 }
 
 fall_back() {
-  local once=(block_softrdma mend_link)
-  with_probes "vers=$1,fallback=tcp" time_losses "fallback, v$1" fallback_ended "${once[@]}"{,,,,,}
+  start_server
+  mount_export "proto=softrdma,vers=$1,fallback=tcp"
+  time_losses "fallback, v$1" fallback_ended 6 block_softrdma mend_link
 }
 
 test_two_paths_on_v3() { cut_paths 3; }

@@ -16,35 +16,34 @@ probe_logs=$lab_dir/client/logs
 signal_probe() { on client signal_daemon "$1" "$2"; }
 forgive() { on client rpcrdmactl reconnect "$mount_dir" >/dev/null; }
 
-# with_probes OPTIONS COMMAND...
-with_probes() {
-  local probe
+stop_probe() { expect_equal "the probe's exit status" "$(on client stop_daemon "$1")" 0; }
+
+start_probe() {
+  on client start_daemon "$1" recovery_probe "$mount_dir/$1"
+  wait_until 'the first write' log_has "$probe_logs/$1.out" longest
+}
+
+# with_mount OPTIONS COMMAND...
+with_mount() {
   prepare_two_paths
   start_our_server rdma://0.0.0.0 tcp://0.0.0.0
   mount_ours 192.0.2.2 "proto=rdma,$1"
-  for probe in caught bystander; do
-    on client start_daemon "$probe" recovery_probe "$mount_dir/$probe"
-    wait_until 'the first write' log_has "$probe_logs/$probe.out" longest
-  done
   "${@:2}"
-  for probe in caught bystander; do
-    expect_equal "the probe's exit status" "$(on client stop_daemon "$probe")" 0
-  done
   unmount
   stop_our_server
 }
 
 cut_paths() {
-  local both=('cut_path 0' 'mend_path 0' 'cut_path 1' 'mend_path 1')
-  with_probes "vers=$1,$both_paths" time_losses "two paths, v$1" path_restored "${both[@]}"{,}
+  with_mount "vers=$1,$both_paths" time_losses "two paths, v$1" path_restored 2 \
+    'cut_path 0' 'mend_path 0' 'cut_path 1' 'mend_path 1'
 }
 
 two_paths_on_v3() { cut_paths 3; }
 two_paths_on_v4() { cut_paths 4.2; }
 
 fallback_on_v4() {
-  local once=('on server block_roce' 'on server unblock_roce')
-  with_probes vers=4.2,fallback=tcp time_losses 'fallback, v4.2' fallback_ended "${once[@]}"{,,,}
+  with_mount vers=4.2,fallback=tcp time_losses 'fallback, v4.2' fallback_ended 4 \
+    'on server block_roce' 'on server unblock_roce'
 }
 
 run_scenarios two_paths_on_v3 two_paths_on_v4 fallback_on_v4
