@@ -102,7 +102,7 @@ test_a_mount_starts_on_its_fallback() {
   launch_server --exports exports --listen=tcp://127.0.0.1
   mount_export proto=softrdma,silence=1,fallback=tcp
   echo early >"$mount_dir/file"
-  mount_is .on_fallback
+  expect_json "$(mount_answers_with .)" .on_fallback
   stop_server
   start_server
   await_record "$mount_log" fallback_ended >/dev/null
