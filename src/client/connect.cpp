@@ -43,19 +43,25 @@ Async<Result<Attachment>> open_channel(EventLoop& loop, const ConnectSettings& s
     candidates.push_back(Transport::tcp);
   }
   std::vector<Error> errors;
-  for (const Transport transport : candidates) {
-    const Url url{transport, settings.host, settings.port.value_or(default_port(transport))};
+  for (Transport transport : candidates) {
+    Url url{transport, settings.host, settings.port.value_or(default_port(transport))};
     Attachment attachment;
     // With its fallback, the first candidate would always seem to work.
     attachment.channel = make_paths(loop, url, settings.rpc, settings.transport.has_value());
     Result<void> connected = co_await attachment.channel->connect();
-    if (connected && !settings.transport && settings.rpc.fallback_port &&
-        transport != Transport::tcp) {
+    const bool wants_fallback = connected && !settings.transport && settings.rpc.fallback_port;
+    if (wants_fallback && transport == Transport::tcp && !settings.port) {
+      // It starts on its fallback, and moves to the best that this machine has once that works.
+      const bool has_device = errors.front().code != ErrorCode::no_device;
+      url.transport = transport = has_device ? Transport::rdma : Transport::softrdma;
+      url.port = default_port(transport);
+    }
+    if (wants_fallback && transport != Transport::tcp) {
       attachment.channel = make_paths(loop, url, settings.rpc, true);
       connected = co_await attachment.channel->connect();
     }
     if (connected) {
-      if (!errors.empty()) {
+      if (!errors.empty() && transport != Transport::rdma) {
         attachment.fallback_notice =
             fmt::format("using {}, not rdma: {}", to_string(transport), errors.front().message);
       }

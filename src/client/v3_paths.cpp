@@ -24,59 +24,100 @@ Ends ends_of(const ConnectionStatus& connection) {
   return {connection.transport, connection.local.with_port(0), connection.peer};
 }
 
-Result<void> judge_path(const Address& local, const Result<Reply>& reply) {
+/// What the server lets the mounter do with the export's root.
+Result<std::uint32_t> rights_in(const Result<Reply>& reply) {
   if (!reply) {
     return reply.error();
   }
-  const auto status = static_cast<nfs::Status>(XdrReader(reply->results).get_u32());
-  if (status == nfs::Status::ok) {
-    return {};
+  const auto results = nfs::decode<wire::Access::Results>(reply->results);
+  const int number = results ? nfs::errno_from_status(results->status) : EPROTO;
+  if (!results || results->status != nfs::Status::ok) {
+    return Error{ErrorCode::denied, number,
+                 fmt::format("the export is refused on this path ({})", describe_errno(number))};
   }
-  const int number = nfs::errno_from_status(status);
-  return Error{ErrorCode::denied, number,
-               fmt::format("the export is refused on this path ({}); check that the same server "
-                           "answers there, and that it exports to {}",
-                           describe_errno(number), local.host())};
+  return results->access;
 }
 
-class PathVetter {
+/// The channel's callbacks share it.
+class PathVetter : public std::enable_shared_from_this<PathVetter> {
  public:
   PathVetter(Channel& channel, Credentials mounter, Handle root)
       : channel_(channel), mounter_(std::move(mounter)), root_(std::move(root)) {
     if (const std::optional<ConnectionStatus> first = channel.first_connection()) {
-      approved_->insert(ends_of(*first));
+      approved_.insert(ends_of(*first));
     }
   }
 
-  void operator()(const ConnectionStatus& connection, Channel::Verdict verdict) const {
+  /// Asks on a path that is in use. If none answers, what was last learned stands.
+  void learn_rights(Task then) {
+    Call call = question();
+    call.deadline = kPatience;
+    channel_.call_then(std::move(call), [self = shared_from_this(),
+                                         next = std::move(then)](const Result<Reply>& reply) {
+      if (const Result<std::uint32_t> rights = rights_in(reply)) {
+        self->rights_ = *rights;
+      }
+      next();
+    });
+  }
+
+  void vet(const ConnectionStatus& connection, Channel::Verdict verdict) {
     // If an export is withdrawn later, calls are to fail, and not to wait for a path.
-    if (approved_->contains(ends_of(connection))) {
+    if (approved_.contains(ends_of(connection))) {
       verdict({});
       return;
     }
-    Call call = nfs::make_call<wire::Getattr>(to_wire(root_));
-    call.credentials = mounter_;
+    Call call = question();
     call.connection = connection.id;
-    channel_.call_then(std::move(call), [approved = approved_, connection,
-                                         tell = std::move(verdict)](const Result<Reply>& reply) {
-      const Result<void> judged = judge_path(connection.local, reply);
-      if (judged) {
-        if (approved->size() == kMaxApproved) {
-          approved->clear();
-        }
-        approved->insert(ends_of(connection));
-      }
-      tell(judged);
-    });
+    channel_.call_then(std::move(call),
+                       [self = shared_from_this(), connection,
+                        tell = std::move(verdict)](const Result<Reply>& reply) mutable {
+                         const Result<std::uint32_t> rights = rights_in(reply);
+                         if (!rights || *rights == self->rights_) {
+                           tell(self->judge(connection, rights));
+                           return;
+                         }
+                         // The root's own mode may have changed since we last looked.
+                         self->learn_rights([self, connection, rights, tell_now = std::move(tell)] {
+                           tell_now(self->judge(connection, rights));
+                         });
+                       });
   }
 
  private:
   static constexpr std::size_t kMaxApproved = 1024;
+  static constexpr Duration kPatience = std::chrono::seconds(5);
+
+  Call question() const {
+    Call call = nfs::make_call<wire::Access>({to_wire(root_), access_to_ask(true)});
+    call.credentials = mounter_;
+    call.may_move = true;
+    return call;
+  }
+
+  Result<void> judge(const ConnectionStatus& connection, const Result<std::uint32_t>& rights) {
+    if (rights && *rights == rights_.value_or(*rights)) {
+      if (approved_.size() == kMaxApproved) {
+        approved_.clear();
+      }
+      approved_.insert(ends_of(connection));
+      return {};
+    }
+    Error error =
+        rights ? Error{ErrorCode::denied, EACCES, "the export gives other rights on this path"}
+               : rights.error();
+    error.message += fmt::format(
+        "; check that the same server answers there, and that it exports to {} "
+        "as to this machine's other addresses",
+        connection.local.host());
+    return error;
+  }
 
   Channel& channel_;
   Credentials mounter_;
   Handle root_;
-  std::shared_ptr<std::set<Ends>> approved_ = std::make_shared<std::set<Ends>>();
+  std::optional<std::uint32_t> rights_;
+  std::set<Ends> approved_;
 };
 
 }  // namespace
@@ -90,7 +131,12 @@ bool may_run_twice(const Call& call) {
 void vet_paths(const ConnectSettings& settings, const Attachment& attachment) {
   Channel& channel = *attachment.channel;
   if (channel.status().connections.size() > 1) {
-    channel.vet_connections(PathVetter(channel, settings.mounter, attachment.root.handle));
+    const auto vetter =
+        std::make_shared<PathVetter>(channel, settings.mounter, attachment.root.handle);
+    vetter->learn_rights([] {});
+    channel.vet_connections([vetter](const ConnectionStatus& connection, Channel::Verdict verdict) {
+      vetter->vet(connection, std::move(verdict));
+    });
   }
 }
 

@@ -10,7 +10,8 @@ namespace rpcrdma::client::v3 {
 bool may_run_twice(const Call& call);
 
 /// A server grants access by source address, and this machine may have another on each path. So a
-/// path is used only once the server has let it see the export's root.
+/// path is used only once the server has given it the same rights to the export's root as the
+/// first.
 void vet_paths(const ConnectSettings& settings, const Attachment& attachment);
 
 }  // namespace rpcrdma::client::v3

@@ -81,6 +81,11 @@ std::string remedy(const Url& server, Reason reason) {
   }
 }
 
+/// A path whose first attempt is still under way has no fault to tell of.
+std::string cause_of(const Fault& fault) {
+  return fault.detail.empty() ? "it has not answered" : fault.detail;
+}
+
 Url without_path(Url url) {
   url.path.clear();
   return url;
@@ -237,12 +242,13 @@ void ConnectionLog::path_restored(const ConnectionStatus& connection, Duration h
                           subject(connection), spell_duration(healthy_for))));
 }
 
-void ConnectionLog::server_lost(Duration gap, std::size_t waiting, const std::string& cause) {
+void ConnectionLog::server_lost(Duration gap, std::size_t waiting, const Fault& fault) {
   LogRecord record{LogLevel::warn,
                    "server_lost",
-                   fmt::format("no path reaches the server: {}; {} waiting, still trying", cause,
-                               spell_count(waiting, "call")),
+                   fmt::format("no path reaches the server: {}; {} waiting, still trying",
+                               cause_of(fault), spell_count(waiting, "call")),
                    {number("in_flight", waiting)}};
+  add_fault(record, fault);
   add_outage(record, lost_, server_lost_for(gap));
   write(std::move(record));
 }
@@ -256,13 +262,13 @@ void ConnectionLog::server_back(const ConnectionStatus& connection) {
   }
 }
 
-void ConnectionLog::fallback_began(const ConnectionStatus& standby,
-                                   const ConnectionStatus& failed) {
+void ConnectionLog::fallback_began(const ConnectionStatus& standby, Transport failed,
+                                   const Fault& fault) {
   LogRecord record =
       about(standby, LogLevel::warn, "fallback_began",
             fmt::format("calls go to {} on tcp until {} works: {}", standby.peer.to_string(),
-                        to_string(failed.transport),
-                        failed.last_error.empty() ? "it has not answered" : failed.last_error));
+                        to_string(failed), cause_of(fault)));
+  add_fault(record, fault);
   note_loss(record, kLostRdma, std::nullopt);
   write(std::move(record));
 }

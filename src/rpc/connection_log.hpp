@@ -51,9 +51,9 @@ class ConnectionLog {
 
   // For a client with several paths.
   void path_restored(const ConnectionStatus& connection, Duration healthy_for);
-  void server_lost(Duration gap, std::size_t waiting, const std::string& cause);
+  void server_lost(Duration gap, std::size_t waiting, const Fault& fault);
   void server_back(const ConnectionStatus& connection);  ///< Nothing, unless it was lost.
-  void fallback_began(const ConnectionStatus& standby, const ConnectionStatus& failed);
+  void fallback_began(const ConnectionStatus& standby, Transport failed, const Fault& fault);
   void fallback_ended(const ConnectionStatus& trusted);
 
   void listening(const Url& url);

@@ -15,7 +15,33 @@ Message encode(Token token) {
   return writer.finish();
 }
 
-std::optional<Token> decode(const Message& message) {
+Message encode(const Greeting& greeting) {
+  XdrWriter writer;
+  for (const std::uint64_t word :
+       {greeting.client.high, greeting.client.low, greeting.connection, greeting.roll.newest}) {
+    writer.put_u64(word);
+  }
+  writer.put_u32(static_cast<std::uint32_t>(greeting.roll.kept.size()));
+  for (const ConnectionId id : greeting.roll.kept) {
+    writer.put_u64(id);
+  }
+  return writer.finish();
+}
+
+std::optional<Greeting> decode_greeting(const Message& message) {
+  XdrReader reader(message);
+  Greeting greeting{{reader.get_u64(), reader.get_u64()}, reader.get_u64(), {reader.get_u64()}};
+  const std::uint32_t count = reader.get_u32();
+  if (count > Roll::kMaxKept) {
+    return std::nullopt;
+  }
+  for (std::uint32_t index = 0; index < count; ++index) {
+    greeting.roll.kept.push_back(reader.get_u64());
+  }
+  return reader.ok() ? std::optional(std::move(greeting)) : std::nullopt;
+}
+
+std::optional<Token> decode_token(const Message& message) {
   XdrReader reader(message);
   const Token token{reader.get_u64(), reader.get_u64()};
   return reader.ok() ? std::optional(token) : std::nullopt;

@@ -56,11 +56,11 @@ either_path_may_be_cut() {
   for version in 3 4.2; do
     prepare_two_paths
     start_our_server rdma://0.0.0.0
-    mount_ours 192.0.2.2 "proto=rdma,vers=$version,$both_paths"
+    mount_ours 192.0.2.2 "proto=rdma,vers=$version,silence=3,$both_paths"
     start_workload
     await_traffic 1
     expect_json "$(mount_status)" '[.connections[].device] == ["rxe0", "rxe1"]'
-    lose_path 0
+    [[ $version == 3 ]] || lose_path 0
     lose_path 1
     finish_workload
     unmount
@@ -88,7 +88,7 @@ use_held_file() {
 blocking_roce_moves_the_mount_to_tcp_and_back() {
   prepare_two_paths
   start_our_server rdma://192.0.2.2 tcp://192.0.2.2
-  mount_ours 192.0.2.2 proto=rdma,vers=4.2,fallback=tcp
+  mount_ours 192.0.2.2 proto=rdma,vers=4.2,silence=3,fallback=tcp
   on client mount --mkdir -t rpcrdma -o proto=tcp,vers=4.2 "192.0.2.2:$export_dir" /srv/other
   on client hold_file "$mount_dir/held"
   start_workload
@@ -117,7 +117,7 @@ blocking_roce_moves_the_mount_to_tcp_and_back() {
 calls_in_doubt_keep_their_path_to_linux() {
   prepare_two_paths
   on server start_linux_server
-  mount_ours 192.0.2.2 "proto=rdma,vers=3,$both_paths"
+  mount_ours 192.0.2.2 "proto=rdma,vers=3,silence=3,$both_paths"
   start_workload
   await_traffic 1
   cut_path 1

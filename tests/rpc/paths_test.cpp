@@ -101,6 +101,7 @@ TEST_P(SeveralPaths, WithAnotherServerACallInDoubtWaitsForItsPathAndOthersMove) 
   client_host.machine.cable_cut[cut] = true;
   EXPECT_LT(work_for(1min), 10ms);
   EXPECT_FALSE(staying.ended);
+  EXPECT_EQ(sim::waits_for(path(cut), "path"), 1U);
   client_host.machine.cable_cut[cut] = false;
   EXPECT_TRUE(ends_within(staying, 1s));
   EXPECT_EQ(service->runs[staying.errand.id], 1);
@@ -110,6 +111,66 @@ TEST_P(SeveralPaths, WithAnotherServerACallInDoubtWaitsForItsPathAndOthersMove) 
   client_host.machine.cable_cut[next] = true;
   EXPECT_TRUE(ends_within(moving, 6s));
   EXPECT_EQ(finish(), "");
+}
+
+TEST_P(SeveralPaths, AJammedCopyCannotRunAfterTheCacheHasForgottenTheCall) {
+  open({.hosts = both_cables()});
+  client_host.machine.cable_jammed[0] = true;
+  const Outcome& one = send(*client, {.run_once = true});
+  const Outcome& other = send(*client, {.run_once = true});
+  EXPECT_EQ(finish(), "");
+  EXPECT_TRUE(one.resent || other.resent);
+  for (std::size_t count = 0; count < ReplyCache::Limits().most_per_connection; ++count) {
+    send(*client, {.run_once = true});
+  }
+  EXPECT_EQ(finish(), "");
+  client_host.machine.cable_jammed[0] = false;
+  world.run_for(5s);
+  EXPECT_EQ(service->runs[one.errand.id] + service->runs[other.errand.id], 2);
+}
+
+TEST_P(SeveralPaths, ACallInDoubtMovesToTheSuccessorOfItsServer) {
+  open({.hosts = both_cables()});
+  const auto [caught, cut] = call_in_doubt();
+  client_host.machine.cable_cut[cut] = true;
+  kill_server();
+  start_both_transports();
+  EXPECT_TRUE(ends_within(caught, 7s));
+  EXPECT_EQ(finish(), "");
+}
+
+TEST_P(SeveralPaths, APathThatWaitsForItsLeaderCountsAsDown) {
+  client_host.machine.cable_cut[1] = true;
+  open({.connections = 4, .hosts = both_cables()});
+  kill_server();
+  world.run_for(3s);
+  for (const ConnectionStatus& connection : client->status().connections) {
+    EXPECT_EQ(connection.state, ConnectionState::connecting);
+    EXPECT_GT(connection.outage.value_or(0s), 2s);
+  }
+}
+
+TEST_P(SeveralPaths, AnIdleFallbackIsNoOutageOfTheServer) {
+  server_host.machine.rdma_blocked = true;
+  open({.fallback_port = kTcpPort});
+  world.run_for(11min);
+  EXPECT_EQ(path(1).state, ConnectionState::idle);
+  EXPECT_EQ(logged("server_lost"), 0U);
+  kill_server();
+  send(*client, {});
+  world.run_for(3s);
+  EXPECT_EQ(logged("server_lost"), 1U);
+}
+
+TEST_P(SeveralPaths, AFrozenServerIsNoReasonToFallBack) {
+  open({.reply_timeout = 2s, .fallback_port = kTcpPort});
+  server_host.process.freeze();
+  send(*client, {});
+  world.run_for(30s);
+  server_host.process.thaw();
+  EXPECT_EQ(finish(), "");
+  world.run_for(5s);
+  EXPECT_EQ(client->status().fallbacks, 0U) << client_log->transcript();
 }
 
 TEST_P(SeveralPaths, APathThatFlapsCostsOnePause) {
@@ -170,10 +231,18 @@ TEST_P(SeveralPaths, APathToAnotherServerIsNotUsed) {
   other->serve(other_service.program());
   start_server();
   ASSERT_TRUE(other->listen({url.transport, "0.0.0.0", url.port}));
+  other_host.machine.unplugged = true;
   open({.hosts = {"server", "other"}});
-  work_for(1min);
-  EXPECT_NE(service->runs.empty(), other_service.runs.empty());
-  EXPECT_EQ(closes(*client_log), "rejected rejected rejected");
+  other_host.machine.unplugged = false;
+  work_for(30s);
+  EXPECT_EQ(closes(*client_log), "rejected rejected");
+
+  server_host.machine.unplugged = true;
+  send(*client, {});
+  world.run_for(30s);
+  server_host.machine.unplugged = false;
+  EXPECT_EQ(finish(), "");
+  EXPECT_TRUE(other_service.runs.empty());
   ServerCore::dispose(std::move(other));
   dismiss_clients();
   world.run_for(1min);

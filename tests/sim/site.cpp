@@ -71,6 +71,7 @@ void Site::choose_conditions() {
   has_several_paths = random().chance(50);
   if (has_several_paths) {
     server_host.machine.aliases = {server_host.machine.second_address()};
+    server_budget_ += 4 * kSlabSize;  // Or it may have no room for the path that a call waits for.
     server_host.is_ours = random().chance(70);
     note(server_host.is_ours ? "the server is ours" : "the server answers no introduction");
   }

@@ -100,7 +100,7 @@ test_a_mount_falls_back_and_returns_on_v4() { fall_back_and_return 4.2; }
 
 test_a_mount_starts_on_its_fallback() {
   launch_server --exports exports --listen=tcp://127.0.0.1
-  mount_export proto=softrdma,silence=1,fallback=tcp
+  mount_export silence=1,fallback=tcp
   echo early >"$mount_dir/file"
   expect_json "$(mount_answers_with .)" .on_fallback
   stop_server
@@ -121,8 +121,9 @@ test_connections_spread_over_the_addresses_of_a_name() {
   finish_workload
 }
 
-test_a_path_that_the_export_refuses_is_not_used() {
-  start_server_on_two_paths 127.0.1.1
+# expect_second_path_refused EXPORTS_CLIENTS
+expect_second_path_refused() {
+  start_server_on_two_paths "$1"
   cut_path 1
   mount_on_two_paths vers=3
   mend_link
@@ -131,6 +132,9 @@ test_a_path_that_the_export_refuses_is_not_used() {
   await_work
   finish_workload
 }
+
+test_a_path_that_the_export_refuses_is_not_used() { expect_second_path_refused 127.0.1.1; }
+test_a_path_with_fewer_rights_is_not_used() { expect_second_path_refused '127.0.2.1(ro) 127.0.1.1'; }
 
 # server_is CONDITION
 server_is() {

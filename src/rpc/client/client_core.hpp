@@ -36,7 +36,7 @@ class ClientCore final : private Path::Owner {
 
  private:
   std::size_t calls_waiting() const override { return calls_.size() - own_calls_; }
-  std::size_t calls_to_replay() const override;
+  std::size_t calls_to_replay(const Path& path) const override;
   ConnectionId next_connection_id() override { return ++last_connection_; }
   void make_own_call(Path& path, Call call, ReplyHandler on_reply) override;
   void on_connected(Path& path) override;

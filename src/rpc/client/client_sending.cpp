@@ -63,9 +63,11 @@ void ClientCore::withdraw(CallId id, PendingCall& pending) {
   }
 }
 
-std::size_t ClientCore::calls_to_replay() const {
-  return static_cast<std::size_t>(std::ranges::count_if(
-      calls_, [](const auto& entry) { return entry.second.sends > 0 && !entry.second.is_own; }));
+std::size_t ClientCore::calls_to_replay(const Path& path) const {
+  return static_cast<std::size_t>(std::ranges::count_if(calls_, [&path](const auto& entry) {
+    const PendingCall& pending = entry.second;
+    return pending.was_lost_on(path) && pending.carrier == nullptr && !pending.is_own;
+  }));
 }
 
 /// Puts a NULL call before the replays. A new RDMA connection has one credit until its first reply,
@@ -76,7 +78,7 @@ void ClientCore::on_connected(Path& path) {
     return;
   }
   credit_waits_ = 0;
-  if (calls_to_replay() > 0) {
+  if (calls_to_replay(path) > 0) {
     const Call& oldest = calls_.begin()->second.call;
     make_own_call(path, {.program = oldest.program, .version = oldest.version}, {});
   }
@@ -203,6 +205,7 @@ void ClientCore::on_lost(Path& path, const Fault& fault) {
   clearing_.start({}, [this] { send_waiting(); });
   std::vector<CallId> to_replay;
   std::vector<CallId> to_drop;
+  bool is_any_in_doubt = false;
   for (auto& [id, pending] : calls_) {
     const bool was_in_flight = pending.carrier == &path;
     if (was_in_flight) {
@@ -210,6 +213,7 @@ void ClientCore::on_lost(Path& path, const Fault& fault) {
       pending.patience.cancel();
       pending.strays_gone_at = environment_.scheduler.now() + kStrayLifetime;
       pending.doubt = std::make_unique<Doubt>(Doubt{&path, path.route()});
+      is_any_in_doubt = is_any_in_doubt || (!pending.is_own && pending.must_be_known());
     } else if (pending.queue != &path.pinned) {
       continue;
     }
@@ -234,6 +238,11 @@ void ClientCore::on_lost(Path& path, const Fault& fault) {
   for (const CallId id : to_replay) {
     if (!quarantine.holds(id)) {
       enqueue(id, calls_.at(id));
+    }
+  }
+  if (!paths_.is_single() && is_any_in_doubt) {
+    for (Path& other : paths_) {
+      other.report_losses();
     }
   }
   for (const CallId id : to_drop) {

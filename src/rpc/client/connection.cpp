@@ -117,7 +117,7 @@ void Connection::on_attempt_failed(const Address& peer, const Fault& fault) {
 }
 
 void Connection::log_failure(const Fault& fault) {
-  last_error_ = fault.detail;
+  last_fault_ = fault;
   const TimePoint now = context_.scheduler.now();
   const Duration quiet = gap_.logged_reason == fault.reason ? kReminderPeriod : kNewReasonPeriod;
   if (gap_.logged_reason && now - gap_.logged_at < quiet) {
@@ -239,7 +239,7 @@ void Connection::close(const Fault& fault, ConnectionState next) {
   state_ = next;
   needs_answer_ = reconnecting && (needs_answer_ || fault.reason == Reason::reply_timeout);
   if (reconnecting) {
-    last_error_ = fault.detail;
+    last_fault_ = fault;
     if (context_.scheduler.now() - opened_at_ >= kRespectableLife) {
       dialer_.forgive();
     }
@@ -254,7 +254,7 @@ ConnectionStatus Connection::status() const {
   status.state = state_;
   status.transport = server_.transport;
   status.reconnects = reconnects_;
-  status.last_error = last_error_;
+  status.last_error = last_fault_.detail;
   if (state_ == ConnectionState::connecting) {
     status.outage = context_.scheduler.now() - gap_.began;
     status.next_attempt = dialer_.time_to_next_attempt();

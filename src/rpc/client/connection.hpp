@@ -94,6 +94,7 @@ class Connection final : private transport::ChannelObserver, private Dialer::Own
   void shut_down();
 
   ConnectionId id() const { return id_; }
+  const Fault& last_fault() const { return last_fault_; }  ///< It has no detail before the first.
   ConnectionState state() const { return state_; }
   ConnectionStatus status() const;
 
@@ -135,7 +136,7 @@ class Connection final : private transport::ChannelObserver, private Dialer::Own
   TimePoint unanswered_since_;  ///< Meaningful while a call waits.
   bool needs_answer_ = false;   ///< It was lost for want of a reply, and none has come since.
   std::uint64_t reconnects_ = 0;
-  std::string last_error_;
+  Fault last_fault_{Reason::timeout};
   Timer idle_;
 
   std::vector<Function<void(Result<void>)>> connects_;

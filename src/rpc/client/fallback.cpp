@@ -5,6 +5,7 @@
 namespace rpcrdma::rpc {
 namespace {
 
+constexpr Duration kSlowOpening = std::chrono::seconds(2);
 constexpr Duration kSecondLook = std::chrono::seconds(1);
 constexpr Duration kClosingPeriod = std::chrono::seconds(1);
 
@@ -44,6 +45,7 @@ void Fallback::dial() {
   if (state_ == State::off) {
     state_ = State::dialing;
     was_down_too_ = false;
+    dialed_at_ = context_.environment.scheduler.now();
     step_.cancel();
     closing_.cancel();
     need();
@@ -71,7 +73,9 @@ void Fallback::review() {
     }
   } else if (const Path* standby = first_of(standbys_, has_opened);
              standby != nullptr && state_ == State::dialing) {
-    was_down_too_ ? take_second_look() : begin(*standby);
+    // A frozen server's kernel accepts a connection at once, and only its first reply is late.
+    const bool was_slow = context_.environment.scheduler.now() - dialed_at_ > kSlowOpening;
+    was_down_too_ || was_slow ? take_second_look() : begin(*standby);
   }
 }
 
@@ -88,6 +92,7 @@ void Fallback::take_second_look() {
     }
     state_ = State::dialing;
     was_down_too_ = false;
+    dialed_at_ = context_.environment.scheduler.now();
     review();
     context_.owner.send_waiting();
   });
@@ -96,8 +101,9 @@ void Fallback::take_second_look() {
 void Fallback::begin(const Path& standby) {
   state_ = State::on;
   ++count_;
-  const ConnectionStatus failed = preferred_.front()->status();
-  context_.log.fallback_began(standby.status(), failed);
+  const Path& failed = *preferred_.front();
+  context_.log.fallback_began(standby.status(), failed.status().transport,
+                              failed.connection().last_fault());
   for (Path* path : preferred_) {
     path->release_suspects();  // What breaks RDMA every time may pass on TCP.
   }

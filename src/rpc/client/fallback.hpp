@@ -51,6 +51,7 @@ class Fallback {
   std::vector<Path*> standbys_;
   State state_ = State::off;
   bool was_down_too_ = false;
+  TimePoint dialed_at_;
   std::uint64_t count_ = 0;
   Timer step_;
   Timer closing_;

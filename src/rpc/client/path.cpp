@@ -135,10 +135,7 @@ std::size_t Path::calls_waiting() const {
                                                                 : context_.owner.calls_waiting();
 }
 
-std::size_t Path::calls_to_replay() const {
-  return place_.team != nullptr && place_.team->has_open_path() ? calls_depending()
-                                                                : context_.owner.calls_to_replay();
-}
+std::size_t Path::calls_to_replay() const { return context_.owner.calls_to_replay(*this); }
 
 bool Path::is_wanted() const {
   return place_.team != nullptr && (place_.team->has_open_path() || calls_waiting() > 0);
@@ -146,7 +143,7 @@ bool Path::is_wanted() const {
 
 void Path::on_connected(bool after_outage) {
   const ConnectionStatus opened = connection_.status();
-  route_ = {opened.transport, opened.peer, opened.local};
+  route_ = {opened.id, opened.transport, opened.peer, opened.local};
   connected_at_ = now();
   life_ = std::make_shared<Path*>(this);
   if (after_outage) {
@@ -167,12 +164,22 @@ void Path::on_connected(bool after_outage) {
   place_.team->on_connected(*this, after_outage);
 }
 
+void Path::report_losses() {
+  // Whether it is one that can is not known while the first introduction is under way.
+  if (stage_ == Stage::introducing || (stage_ != Stage::closed && route_.server)) {
+    ask_who_answers(nullptr);
+  }
+}
+
 void Path::ask_who_answers(void (Path::*next)()) {
+  const introduction::Greeting greeting{context_.environment.token.value(), route_.connection,
+                                        place_.team->roll()};
   Call call{.program = introduction::kProgram,
             .version = introduction::kVersion,
             .procedure = introduction::kProcedure,
-            .arguments = introduction::encode(context_.environment.token.value())};
-  auto on_reply = [this, life = std::weak_ptr(life_), next](const Result<Reply>& reply) {
+            .arguments = introduction::encode(greeting)};
+  auto on_reply = [this, life = std::weak_ptr(life_), roll = greeting.roll,
+                   next](const Result<Reply>& reply) {
     if (life.expired()) {
       return;
     }
@@ -181,20 +188,12 @@ void Path::ask_who_answers(void (Path::*next)()) {
       connection_.replace({Reason::device_error, EIO, reply.error().message});
       return;
     }
-    route_.server = reply ? introduction::decode(reply->results) : std::nullopt;
-    const Path* rival = place_.team->find_rival(*this);
-    if (rival != nullptr && calls_depending() == 0) {
+    route_.server = reply ? introduction::decode_token(reply->results) : std::nullopt;
+    route_.told.add(roll);
+    if (stage_ == Stage::introducing && !place_.team->admits_server_of(*this)) {
       reject({Reason::rejected, EXDEV,
-              fmt::format("it leads to another server than {} does; give the addresses of one",
-                          rival->route().peer.to_string())});
-      return;
-    }
-    if (rival != nullptr && !is_on_probation()) {
-      probation_.impose(now());  // It stays for the calls in doubt, which can go nowhere else.
-    }
-    if (rival != nullptr && stage_ == Stage::open) {
-      open();
-    } else {
+              "it leads to another server than the other paths do; give the addresses of one"});
+    } else if (next != nullptr) {
       (this->*next)();
     }
   };
@@ -305,6 +304,14 @@ void Path::judge_loss(const Fault& fault) {
 
 ConnectionStatus Path::status() const {
   ConnectionStatus status = connection_.status();
+  if (!may_dial() && place_.leader->connection().state() == ConnectionState::connecting) {
+    // It is wanted, and waits for its leader to find the server.
+    status = place_.leader->connection().status();
+    status.id = 0;
+  }
+  if (const std::size_t kept = in_doubt.size() + in_doubt_ahead.size(); kept > 0) {
+    status.waits.push_back({"path", kept, kept});
+  }
   status.use = is_on_probation() ? PathUse::probation : PathUse::active;
   status.answered = answered_;
   return status;

@@ -33,7 +33,7 @@ class Path final : private Connection::Owner {
    public:
     virtual ~Owner() = default;
     virtual std::size_t calls_waiting() const = 0;
-    virtual std::size_t calls_to_replay() const = 0;
+    virtual std::size_t calls_to_replay(const Path& path) const = 0;
     virtual ConnectionId next_connection_id() = 0;
 
     /// Queues a call of the library's own, which ends with the path's connection.
@@ -58,8 +58,8 @@ class Path final : private Connection::Owner {
     /// Whether calls had another way for as long as this path was away, from `since`.
     virtual bool carried_on_without(const Path& path, TimePoint since) const = 0;
 
-    /// An open path that leads to another server than this one does.
-    virtual const Path* find_rival(const Path& path) const = 0;
+    virtual bool admits_server_of(const Path& path) = 0;
+    virtual introduction::Roll roll() const = 0;
     virtual void on_connected(Path& path, bool after_outage) = 0;
 
     /// Its stage or its standing is another.
@@ -108,6 +108,9 @@ class Path final : private Connection::Owner {
 
   /// As Client::reconnect. With `may_roam` one that is down also tries the name's other addresses.
   void reconnect(bool may_roam);
+
+  /// Has the server close the connections that the client has lost, if it is one that can.
+  void report_losses();
   void lift_probation() { probation_.lift(now()); }
   void release_suspects() { context_.owner.release_suspects(*this); }
 
@@ -153,8 +156,9 @@ class Path final : private Connection::Owner {
   bool may_dial() const;
   ConnectionLog& log() { return own_log_ ? *own_log_ : context_.log; }
 
-  /// Introduces the client, and runs `next` once the server has answered and is the right one.
+  /// Introduces the client, and runs `next`, if any, once the right server has answered.
   void ask_who_answers(void (Path::*next)());
+
   void vet();
   void hold_replay();
   void open();

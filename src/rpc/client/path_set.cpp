@@ -130,6 +130,7 @@ void PathSet::end_round(const Result<void>& outcome) {
 }
 
 void PathSet::reconnect() {
+  server_.forget_others();
   // Paths that are spread over the server's addresses have no others to try.
   const bool may_roam = !has_connected_path() && (is_single() || paths_[1].is_standby());
   for (Path& path : paths_) {
@@ -179,7 +180,7 @@ void PathSet::wake() {
   if (fallback_) {
     fallback_->need();
   }
-  if (has_woken) {
+  if (has_woken || was_asleep_) {
     review();
   }
 }
@@ -199,6 +200,9 @@ void PathSet::on_changed(Path& path) {
   if (is_shut_down_) {
     return;
   }
+  if (path.stage() == Path::Stage::open) {
+    server_.adopt(path.route());
+  }
   if (was_connected_ && !has_connected_path() && context_.owner.calls_waiting() > 0) {
     for (Path& other : paths_) {
       if (&other != &path) {
@@ -217,12 +221,17 @@ void PathSet::review() {
     return;
   }
   const bool had_connection = std::exchange(was_connected_, has_connected_path());
-  const auto sleeps = [](const Path& path) { return !path.is_standby() && path.is_dormant(); };
-  if (had_connection && !was_connected_ && std::ranges::none_of(paths_, sleeps)) {
+  const auto sleeps = [this](const Path& path) {
+    return path.is_dormant() && (!path.is_standby() || fallback_->is_on());
+  };
+  if (!was_connected_ && std::ranges::none_of(paths_, sleeps) && (had_connection || was_asleep_)) {
     absence_.start(kServerAbsence, [this] {
-      context_.log.server_lost(kServerAbsence, context_.owner.calls_waiting(), trouble());
+      context_.log.server_lost(kServerAbsence, context_.owner.calls_waiting(),
+                               paths_.front().connection().last_fault());
     });
   }
+  was_asleep_ =
+      !was_connected_ && (had_connection || was_asleep_) && std::ranges::any_of(paths_, sleeps);
   if (fallback_) {
     fallback_->review();
   }
@@ -248,12 +257,25 @@ bool PathSet::carried_on_without(const Path& path, TimePoint since) const {
   });
 }
 
-const Path* PathSet::find_rival(const Path& path) const {
-  const auto found = std::ranges::find_if(paths_, [&](const Path& other) {
-    return other.stage() > Path::Stage::introducing && !other.is_on_probation() &&
-           other.route().leads_elsewhere_than(path.route());
-  });
-  return found == paths_.end() ? nullptr : &*found;
+bool PathSet::admits_server_of(const Path& path) {
+  // One that ends at the very same port has only not yet noticed that its server is gone.
+  const auto is_rival = [&route = path.route()](const Path& other) {
+    return other.stage() > Path::Stage::introducing && other.route().server != route.server &&
+           !other.route().has_same_end(route);
+  };
+  return server_.admits(path.route(), std::ranges::any_of(paths_, is_rival));
+}
+
+introduction::Roll PathSet::roll() const {
+  static_assert(std::size_t{2} * Client::kMaxConnections <= introduction::Roll::kMaxKept);
+  introduction::Roll roll;
+  for (const Path& path : paths_) {
+    roll.newest = std::max(roll.newest, path.connection().id());
+    if (path.connection().state() != ConnectionState::idle) {
+      roll.kept.push_back(path.connection().id());
+    }
+  }
+  return roll;
 }
 
 Path* PathSet::find(ConnectionId id) {
@@ -267,7 +289,7 @@ std::optional<int> PathSet::rank(const Path& path, const PendingCall& pending) c
   const bool awaits_it = pending.call.ahead_of_replay && path.stage() == Path::Stage::gated;
   const bool is_home = pending.was_lost_on(path);
   if ((path.stage() != Path::Stage::open && !awaits_it) ||
-      (pending.must_be_known() && !is_home && !path.route().is_known_with(pending.doubt->route))) {
+      (pending.must_be_known() && !is_home && !path.route().is_safe_after(pending.doubt->route))) {
     return std::nullopt;
   }
   enum Rank : std::uint8_t { awaiting, trusted, standby, shaky_standby, shaky, last_resort };

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "rpc/client/fallback.hpp"
+#include "rpc/client/known_server.hpp"
 #include "rpc/client/path.hpp"
 
 namespace rpcrdma::rpc {
@@ -56,7 +57,8 @@ class PathSet final : private Path::Team {
 
   bool has_open_path() const override;
   bool carried_on_without(const Path& path, TimePoint since) const override;
-  const Path* find_rival(const Path& path) const override;
+  bool admits_server_of(const Path& path) override;
+  introduction::Roll roll() const override;
   void on_connected(Path& path, bool after_outage) override;
   void on_changed(Path& path) override;
 
@@ -78,10 +80,12 @@ class PathSet final : private Path::Team {
   std::deque<Path> paths_;  ///< The standbys come last.
   std::optional<Fallback> fallback_;
   std::shared_ptr<Round> round_;
+  KnownServer server_;
 
   std::uint64_t turns_ = 0;
   std::optional<TimePoint> small_call_at_;
   bool was_connected_ = false;  ///< At the latest review.
+  bool was_asleep_ = false;     ///< Then, the paths that worked had closed for want of calls.
   bool is_shut_down_ = false;
   Timer absence_;
 };

@@ -1,5 +1,7 @@
 #include "rpc/server/dispatcher.hpp"
 
+#include <algorithm>
+
 #include "support/invariant.hpp"
 
 namespace rpcrdma::rpc {
@@ -73,12 +75,26 @@ bool Dispatcher::take_introduction(const DecodedCall& call, Route route) {
       call.procedure != introduction::kProcedure || !token_) {
     return false;
   }
-  const std::optional<introduction::Token> theirs = introduction::decode(call.arguments);
+  const std::optional<introduction::Greeting> theirs =
+      introduction::decode_greeting(call.arguments);
   const auto found = channels_.find(route.connection);
   if (!theirs || found == channels_.end()) {
     return false;
   }
-  found->second.alias = introduction::alias_of(*theirs);
+  const Address alias = introduction::alias_of(theirs->client);
+  found->second.alias = alias;
+  found->second.clients_id = theirs->connection;
+  std::vector<ConnectionId> given_up;
+  for (const auto& [id, other] : channels_) {
+    if (other.alias == alias && id != route.connection &&
+        theirs->roll.has_given_up(other.clients_id)) {
+      given_up.push_back(id);
+    }
+  }
+  std::ranges::sort(given_up);
+  for (const ConnectionId id : given_up) {
+    close_(id);
+  }
   send(route, encode_success(call.xid, introduction::encode(*token_)));
   return true;
 }

@@ -44,7 +44,13 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   void add_for_others(Procedure procedure);
   RestoredReplies record_replies(std::span<const std::span<const std::byte>> earlier,
                                  ReplyRecorder recorder);
-  void answer_introductions(std::optional<introduction::Token> own) { token_ = own; }
+
+  /// `close` ends a connection that its client has given up, so that no further call comes from it.
+  void answer_introductions(std::optional<introduction::Token> own,
+                            Function<void(ConnectionId)> close) {
+    token_ = own;
+    close_ = std::move(close);
+  }
 
   /// Replies go only to connections that are attached. The rest are kept, if run-once, or dropped.
   void attach(ConnectionId id, transport::Channel& channel) { channels_[id] = {&channel}; }
@@ -71,6 +77,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
     transport::Channel* channel = nullptr;
     std::optional<std::uint32_t> first_procedure;
     std::optional<Address> alias;  ///< Of a client that has introduced itself.
+    ConnectionId clients_id = 0;   ///< What that client calls the connection.
   };
 
   /// Notes the call, and tells whether its connection began as that of a client that resends.
@@ -88,6 +95,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   ConnectionLog& log_;
   Procedure for_others_;
   std::optional<introduction::Token> token_;
+  Function<void(ConnectionId)> close_;
   std::map<std::uint32_t, std::map<std::uint32_t, Program>> programs_;  ///< By number and version.
   std::unordered_map<ConnectionId, Attachment> channels_;
 

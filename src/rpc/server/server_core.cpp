@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cerrno>
 
 #include "support/errors.hpp"
 
@@ -26,7 +27,11 @@ ServerCore::ServerCore(Environment environment, ServerOptions options)
       next_xid_(environment_.seed),
       stopping_(environment_.scheduler),
       graveyard_(environment_.scheduler) {
-  dispatcher_->answer_introductions(environment_.token);
+  dispatcher_->answer_introductions(environment_.token, [this](ConnectionId id) {
+    if (const auto found = connections_.find(id); found != connections_.end()) {
+      found->second->close({Reason::peer_reset, ECONNRESET, "the client has given it up"});
+    }
+  });
 }
 
 void ServerCore::dispose(std::unique_ptr<ServerCore> core) {

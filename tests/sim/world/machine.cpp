@@ -55,7 +55,8 @@ bool End::path_is_whole() const {
   const std::uint16_t tcp_port = default_port(Transport::tcp);
   const bool is_rdma = local.port() != tcp_port && peer.port() != tcp_port;
   const auto passes = [&](const Machine& side) {
-    return !side.unplugged && !side.cable_cut[network_of(peer)] && !(is_rdma && side.rdma_blocked);
+    return !side.unplugged && !side.cable_cut[network_of(peer)] &&
+           !side.cable_jammed[network_of(peer)] && !(is_rdma && side.rdma_blocked);
   };
   return far_machine != nullptr && !severed &&
          (far_machine == &machine || (passes(machine) && passes(*far_machine)));
@@ -76,7 +77,8 @@ void End::transmit(Task on_arrival) {
 void End::deliver() {
   World& world = machine.cluster.world;
   if (!path_is_whole()) {
-    if (given_up_ || severed || forgotten || far_machine == nullptr) {
+    const bool is_jammed = machine.cable_jammed[network_of(peer)];
+    if ((given_up_ && !is_jammed) || severed || forgotten || far_machine == nullptr) {
       packets_.clear();
     } else {
       world.after(kLongestRetransmit / 10 + world.random().up_to(kLongestRetransmit),

@@ -100,10 +100,11 @@ class Machine {
   Cluster& cluster;
   const std::string name;
   Address address;
-  std::vector<Address> aliases;     ///< Its name has these too, and gives them first.
-  bool unplugged = false;           ///< From both networks.
-  std::array<bool, 2> cable_cut{};  ///< To one network.
-  bool rdma_blocked = false;        ///< What `rdma` and `softrdma` send is lost, and `tcp` passes.
+  std::vector<Address> aliases;        ///< Its name has these too, and gives them first.
+  bool unplugged = false;              ///< From both networks.
+  std::array<bool, 2> cable_cut{};     ///< To one network.
+  std::array<bool, 2> cable_jammed{};  ///< As cut, but what was sent arrives afterwards.
+  bool rdma_blocked = false;  ///< What `rdma` and `softrdma` send is lost, and `tcp` passes.
   NameService name_service = NameService::answers;
 
   bool has_device = true;

@@ -95,10 +95,13 @@ Json mount_verdict(const Json& answer) {
   std::size_t down = 0;
   std::size_t others = 0;
   std::size_t unanswered = 0;
+  bool has_stuck_calls = false;
   for (const Json& connection : control::part(answer, "connections")) {
     if (control::part(connection, "use") != "standby") {
       const bool is_down = control::part(connection, "state") == "connecting";
       ++(is_down ? down : others);
+      // While it is down, the only wait that it lists is that of its calls in doubt.
+      has_stuck_calls = has_stuck_calls || (is_down && !control::part(connection, "waits").empty());
       unanswered += !is_down && connection.contains("outage_ms") ? 1U : 0U;
     }
   }
@@ -111,6 +114,11 @@ Json mount_verdict(const Json& answer) {
   if (unanswered > 0) {
     return degraded(
         "it is connected, but its server answers no call; see the server's process and disks");
+  }
+  if (has_stuck_calls) {
+    return degraded(
+        "calls wait for a path that is down, since on another this server might run them twice; "
+        "mend that path");
   }
   if (control::part(answer, "on_fallback") == true) {
     return degraded("its calls go by tcp until RDMA has proved itself again");
