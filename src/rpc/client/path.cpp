@@ -138,7 +138,7 @@ std::size_t Path::calls_waiting() const {
 std::size_t Path::calls_to_replay() const { return context_.owner.calls_to_replay(*this); }
 
 bool Path::is_wanted() const {
-  return place_.team != nullptr && (place_.team->has_open_path() || calls_waiting() > 0);
+  return place_.team != nullptr && (place_.team->is_in_use() || calls_waiting() > 0);
 }
 
 void Path::on_connected(bool after_outage) {

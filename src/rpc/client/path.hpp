@@ -55,6 +55,9 @@ class Path final : private Connection::Owner {
     virtual ~Team() = default;
     virtual bool has_open_path() const = 0;
 
+    /// Some path that has been open is open, or is being reopened.
+    virtual bool is_in_use() const = 0;
+
     /// Whether calls had another way for as long as this path was away, from `since`.
     virtual bool carried_on_without(const Path& path, TimePoint since) const = 0;
 

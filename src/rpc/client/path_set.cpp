@@ -247,6 +247,12 @@ bool PathSet::has_open_path() const {
                              [](const Path& path) { return path.stage() == Path::Stage::open; });
 }
 
+bool PathSet::is_in_use() const {
+  return std::ranges::any_of(paths_, [](const Path& path) {
+    return path.route().connection != 0 && path.connection().state() != ConnectionState::idle;
+  });
+}
+
 bool PathSet::carried_on_without(const Path& path, TimePoint since) const {
   if (!path.is_standby() && fallback_ && fallback_->is_on()) {
     return true;
