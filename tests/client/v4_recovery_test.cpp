@@ -162,6 +162,23 @@ TEST_F(StateTest, NothingIsReclaimedFromAnotherServer) {
   server.restart(true);
   EXPECT_EQ(error_of(run(write(caller, a))), EIO);
   EXPECT_EQ(server.count(true), 0U);
+  EXPECT_EQ(server.incarnations.size(), 2U) << "or the first would keep our locks if we went back";
+}
+
+TEST_F(StateTest, AnUnlockThatIsTheFirstToLearnOfALossReportsIt) {
+  Protocol& protocol = mount();
+  const Caller revoked = open_and_lock(a);
+  server.revoke_locks();
+  EXPECT_EQ(error_of(run(protocol.unlock(revoked, a, kOwner, {}))), EIO);
+  const Caller expired = open_and_lock(b);
+  server.restart(false);
+  EXPECT_EQ(error_of(run(protocol.unlock(expired, b, kOwner, {}))), EIO);
+  EXPECT_EQ(lost, (std::vector{a, b}));
+
+  const Caller restarted = open_and_lock(a);
+  server.restart(true);
+  EXPECT_TRUE(run(protocol.unlock(restarted, a, kOwner, {})));
+  EXPECT_EQ(server.count(true), 0U);
 }
 
 TEST_F(StateTest, TheServerItselfRefusesAWriteUnderARevokedLock) {
@@ -181,7 +198,7 @@ TEST_F(StateTest, UnlocksThatOvertakeAWriteDoNotFailIt) {
     ASSERT_TRUE(run(protocol.lock(caller, a, owner, {{owner, owner + 1}})));
   }
   server.holds = Opcode::write;
-  server.revoke_locks();  // As if each release below had reached the server before the write.
+  server.refuses_writes_under_locks = true;  // As if each release below had come first.
   const auto written = begin(write(caller, a));
   for (LockOwner owner = 0; owner < kOwners && !written->has_value(); ++owner) {
     await([&] { return !server.held.empty() || written->has_value(); });

@@ -139,6 +139,7 @@ v4w::Sequence::Results ScriptedV4Server::sequence(Run& run, Arguments<v4w::Seque
 void ScriptedV4Server::add_session_operations() {
   on<v4w::ExchangeId>([this](Run&, auto& arguments, auto& results) {
     client_names.push_back(arguments.owner);
+    incarnations.insert(arguments.incarnation);
     if (client_ == 0) {
       client_ = ++last_id_;
       confirmed_ = false;
@@ -213,6 +214,10 @@ void ScriptedV4Server::add_file_operations() {
   });
   on<v4w::Write>([this](Run&, auto& arguments, auto& results) {
     results = {check(arguments.state), static_cast<std::uint32_t>(arguments.data.size())};
+    if (refuses_writes_under_locks && results.status == Status::ok &&
+        state.at(arguments.state.high).is_lock) {
+      results.status = Status::bad_stateid;
+    }
   });
 }
 

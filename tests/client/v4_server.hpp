@@ -53,6 +53,7 @@ class ScriptedV4Server {
   std::uint32_t lease_seconds = 90;
   std::string owner_of_files = "1000";
   bool delegates = false;
+  bool refuses_writes_under_locks = false;
   std::uint32_t flags = 0;
 
   /// The next runs of each operation fail with these, and do nothing.
@@ -69,6 +70,7 @@ class ScriptedV4Server {
   std::map<Opcode, int> runs;  ///< Those that worked.
   std::map<std::uint64_t, Held> state;
   std::vector<std::string> client_names;
+  std::set<nfs::v4::Verifier> incarnations;
   std::size_t calls = 0;
   std::vector<std::pair<Request, Message>> held;
 

@@ -55,13 +55,13 @@ struct NegotiationTest : Version4Fixture {
     };
   }
 
-  void offer_version3() {
+  void offer_version3(const nfs::mount3::MountResults& answer = {}) {
     Program files{nfs::v3::kProgram, nfs::v3::kVersion};
     always<nfs::v3::Fsinfo>(files, {});
     always<nfs::v3::Getattr>(files, {.attributes = {.type = nfs::v3::FileType::directory}});
     server.rpc.serve(std::move(files));
     Program mountd{nfs::mount3::kProgram, nfs::mount3::kVersion};
-    always<nfs::mount3::Mount>(mountd, {});
+    always<nfs::mount3::Mount>(mountd, answer);
     server.rpc.serve(std::move(mountd));
   }
 
@@ -90,6 +90,21 @@ TEST_F(NegotiationTest, APathThatOnlyVersion3HasIsMountedWithIt) {
   EXPECT_EQ(attachment.version, NfsVersion::v3);
   EXPECT_EQ(logged_version(), "3");
   EXPECT_EQ(server.runs[Opcode::destroy_clientid], 1);
+}
+
+TEST_F(NegotiationTest, WithNoVersionNamedAPathMeansWhatItDoesToMount) {
+  offer_version3({.root = nfs::v3::FileHandle(std::as_bytes(std::span("/", 1)))});
+  mount();
+  EXPECT_EQ(attachment.version, NfsVersion::v4_2);
+  EXPECT_EQ(attachment.root.handle, "/");
+  unmount();
+  server.errors[Opcode::putfh] = {Status::badhandle};
+  mount();
+  EXPECT_EQ(attachment.root.handle, "data");
+  unmount();
+  settings.versions.pop_back();
+  mount();
+  EXPECT_EQ(attachment.root.handle, "data");
 }
 
 TEST_F(NegotiationTest, OwnersByNameAreALastResort) {

@@ -101,11 +101,13 @@ ours_to_linux_on_rxe() {
 # use_extras: runs on the client.
 use_extras() {
   cd /mnt
-  head -c 3000000 /dev/urandom >source
+  head -c 300000 /dev/urandom >source
   setfattr -n user.colour -v blue source
   expect_equal 'the attribute' "$(getfattr --only-values -n user.colour source)" blue
   expect_equal 'the list of attributes' "$(getfattr source | grep -c user)" 1
-  fallocate --punch-hole --offset 1M --length 1M source
+  head -c 100000 /dev/urandom >dense
+  cp dense dense-copy
+  fallocate --punch-hole --offset 100K --length 100K source
   cp --sparse=auto source copy
   cmp source copy
   fallocate --length 1M allocated
@@ -137,6 +139,7 @@ version_4_extras_to_linux() {
   mount_ours 192.0.2.2 proto=rdma
   on client use_extras
   on server cmp "$export_dir"/{source,copy}
+  on server cmp "$export_dir"/dense{,-copy}
   expect_equal "the allocated file's size" "$(on server stat -c %s "$export_dir/allocated")" 1048576
   expect_json "$(on client rpcrdmactl status "$mount_dir" --json)" \
     '.mounts[0].operations | has("COPY") and has("SEEK") and has("DEALLOCATE")'

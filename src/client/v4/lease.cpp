@@ -128,6 +128,13 @@ Async<Result<void>> Lease::identify(const Caller& task) {
   if (results->status != Status::ok) {
     co_return session_refusal(wire::ExchangeId::kName, results->status);
   }
+  // To a server that we have left, we must come back as a client that has restarted. Otherwise it
+  // would keep, and we would renew, the locks that we have since given up as lost.
+  const auto earlier_scope = std::exchange(scope_of_incarnation_, results->server.scope);
+  if (earlier_scope && earlier_scope != scope_of_incarnation_) {
+    ++incarnation_;
+    co_return lost_again();
+  }
   server_ = results->server;
   if (client_ != results->client || (results->flags & wire::kExchangeConfirmed) == 0) {
     client_ = results->client;

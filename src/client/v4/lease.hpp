@@ -66,6 +66,7 @@ class Lease final : Session::Keeper {
 
   std::string owner_;
   wire::Verifier incarnation_ = 0;
+  std::optional<std::string> scope_of_incarnation_;
   std::optional<wire::ClientId> client_;
   std::uint32_t next_creation_ = 0;  ///< The sequence number of CREATE_SESSION.
   wire::ServerIdentity server_;

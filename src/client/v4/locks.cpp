@@ -223,8 +223,18 @@ Pending<Answer> Locks::send_lock(const Caller& caller, Holder& holder, Lock lock
   co_return answer;
 }
 
+/// EIO if the lock turns out to have been lost before it was given up.
 Pending<void> Locks::give_up(const Caller& caller, HolderPtr holder, LockRange range, bool forget) {
-  holder->held.remove(range);  // First, so that it is neither reclaimed nor missed.
+  const bool was_held = holder->held.conflict_with({range, LockKind::exclusive}).has_value();
+  holder->unlocking = was_held;
+  holder->held.remove(range);  // First: once the call is out, another client may have the lock.
+  const Outcome<void> outcome = co_await send_unlock(caller, holder, range, forget);
+  const bool was_lost = was_held && !std::exchange(holder->unlocking, false);
+  co_return was_lost ? Failure{EIO} : outcome;
+}
+
+Pending<void> Locks::send_unlock(const Caller& caller, HolderPtr holder, LockRange range,
+                                 bool forget) {
   for (;;) {
     const Outcome<void> ready = co_await session_.await_ready(caller.interruption, std::nullopt);
     const Grant grant = holder->grant;
@@ -316,9 +326,11 @@ Pending<Status> Locks::reclaim(const Caller& task, HolderPtr holder) {
 }
 
 void Locks::lose(Holder& holder, std::string_view cause) {
-  if (std::exchange(holder.held, {}).empty()) {
+  if (!holder.has_something_to_lose()) {
     return;
   }
+  holder.held = {};
+  holder.unlocking = false;
   for (const auto& [number, open] : opens_.all()) {
     open->lost_lock = open->lost_lock || open->file == holder.file;
   }

@@ -25,8 +25,11 @@ class Locks {
     OpenPtr open;  ///< The one that the server ties the locks to.
     LockSet held;
     Grant grant;
+    bool unlocking = false;  ///< It is giving up a lock that `held` no longer has.
     std::uint64_t changes_begun = 0;
     std::uint64_t changes_ended = 0;
+
+    bool has_something_to_lose() const noexcept { return unlocking || !held.empty(); }
   };
   using HolderPtr = std::shared_ptr<Holder>;
 
@@ -70,6 +73,7 @@ class Locks {
   Pending<void> ensure_open(const Caller& caller, Holder& holder, const OpenPtr& through,
                             LockKind kind);
   Pending<void> give_up(const Caller& caller, HolderPtr holder, LockRange range, bool forget);
+  Pending<void> send_unlock(const Caller& caller, HolderPtr holder, LockRange range, bool forget);
   Pending<Answer> send_lock(const Caller& caller, Holder& holder, Lock lock, bool reclaim);
   Async<void> free_state(const Caller& task, Grant grant);
 

@@ -8,6 +8,7 @@
 #include "client/call_failures.hpp"
 #include "client/v3_conversions.hpp"
 #include "client/v4/protocol.hpp"
+#include "nfs/mount3.hpp"
 
 namespace rpcrdma::client::v4 {
 namespace {
@@ -27,9 +28,6 @@ class Mounter {
     Result<void> step = co_await begin();
     if (step) {
       step = co_await find_root();
-    }
-    if (step) {
-      step = co_await examine_root();
     }
     if (!step) {
       co_await standing_->lease.end();
@@ -106,8 +104,44 @@ class Mounter {
     co_return std::move(*answer);
   }
 
-  /// A name at a time, since a session bounds the length of a COMPOUND.
+  /// With `fsid=0`, a path can mean one folder to MOUNT and another to version 4. A mount that
+  /// names no version keeps to the first, where that can be had on this connection.
   Async<Result<void>> find_root() {
+    if (settings_.versions.back() == NfsVersion::v3 && settings_.path != "/") {
+      mounted_.root.handle = co_await ask_mount();
+    }
+    if (!mounted_.root.handle.empty()) {
+      const Result<void> examined = co_await examine_root();
+      if (examined || examined.error().code == ErrorCode::timed_out) {
+        co_return examined;
+      }
+    }
+    const Result<void> walked = co_await walk_to_root();
+    if (!walked) {
+      co_return walked;
+    }
+    co_return co_await examine_root();
+  }
+
+  /// Empty if it gives none.
+  Async<Handle> ask_mount() {
+    using nfs::mount3::Mount;
+    Call call = nfs::make_call<Mount>({settings_.path});
+    const auto results = co_await ask_aside<Mount>(std::move(call));
+    co_return results && results->status == Status::ok ? v3::from_wire(results->root) : Handle();
+  }
+
+  /// A call of a program that the server need not have.
+  template <typename Procedure>
+  Async<std::optional<typename Procedure::Results>> ask_aside(Call call) {
+    call.credentials = settings_.mounter;
+    call.deadline = kStepDeadline;
+    const Result<Reply> reply = co_await channel_.call(std::move(call));
+    co_return reply ? nfs::decode<typename Procedure::Results>(reply->results) : std::nullopt;
+  }
+
+  /// A name at a time, since a session bounds the length of a COMPOUND.
+  Async<Result<void>> walk_to_root() {
     std::vector<std::string> names(1);
     for (const auto part : std::views::split(settings_.path, '/')) {
       if (std::string name(part.begin(), part.end()); !name.empty() && name != ".") {
@@ -172,10 +206,7 @@ class Mounter {
       co_return false;
     }
     Call call = nfs::make_call<Getacl>({v3::to_wire(root), nfs::acl3::kAllParts});
-    call.credentials = settings_.mounter;
-    call.deadline = kStepDeadline;
-    const Result<Reply> reply = co_await channel_.call(std::move(call));
-    const auto results = reply ? nfs::decode<Getacl::Results>(reply->results) : std::nullopt;
+    const auto results = co_await ask_aside<Getacl>(std::move(call));
     co_return results && (results->status == Status::ok || results->status == Status::notsupp);
   }
 

@@ -83,7 +83,7 @@ Async<std::optional<State::Reclaimed>> State::reclaim(const Caller& task) {
   const std::vector<Locks::HolderPtr> holders = locks_.all();
   for (const Locks::HolderPtr& holder : holders) {
     Outcome<Status> status = Status::ok;
-    if (!holder->held.empty() && !opens_.is_good(holder->open->grant)) {
+    if (holder->has_something_to_lose() && !opens_.is_good(holder->open->grant)) {
       status =
           co_await opens_.reopen(task.interruption, holder->open, wire::Claim::reclaim, options);
     }
