@@ -95,6 +95,8 @@ class RPCRDMA_EXPORT Server {
   /// `recorder` runs inside Request::reply, before the reply is sent: so on several threads at
   /// once, and after the server is gone if a request outlives it. Slots count from 0 and are
   /// reused, so there are no more than the replies that are kept (65,536) and the calls that run.
+  ///
+  /// Once no call runs, stop() then waits only a moment for replies that are still on their way.
   RestoredReplies record_replies(std::span<const std::span<const std::byte>> earlier,
                                  ReplyRecorder recorder);
 

@@ -27,7 +27,7 @@ Result<void> BootStamp::check(std::string_view contents) const {
     found = parse_count(contents.substr(0, contents.find_first_of(" \n")));
   }
   if (found == version) {
-    return Error{ErrorCode::system, ESTALE, "is from before this machine last started"};
+    return Error{ErrorCode::system, ESTALE, "is from another machine, or an earlier boot"};
   }
   return Error{ErrorCode::system, EIO, found > version ? "is from a later release" : "is damaged"};
 }

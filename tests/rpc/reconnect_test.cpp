@@ -301,6 +301,23 @@ TEST_P(Reconnecting, TheLayerAboveGoesFirstAndMayRewriteWhatWaits) {
   EXPECT_EQ(service->runs[500], 1);
 }
 
+TEST_P(Reconnecting, AServerThatHandsOverWaitsForItsCallsAndNotForAClientThatIsCutOff) {
+  start_server();
+  server->record_replies({}, [](std::size_t, std::span<const std::byte>) {});
+  send(add_client(), {.bulk_back = 1 << 20, .takes = 1s});
+  ASSERT_TRUE(run_until([&] { return !service->runs.empty(); }));
+  client_host.machine.unplugged = true;
+  bool stopped = false;
+  server->stop(5s, [&] { stopped = true; });
+  EXPECT_FALSE(run_until([&] { return stopped; }, 900ms));
+  EXPECT_TRUE(run_until([&] { return stopped; }, 400ms));
+
+  client_host.machine.unplugged = false;
+  kill_server();
+  start_server();
+  EXPECT_EQ(finish(), "");
+}
+
 INSTANTIATE_TEST_SUITE_P(, Reconnecting, testing::ValuesIn(sim::simulated_places()),
                          testing::PrintToStringParamName());
 

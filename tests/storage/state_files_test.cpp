@@ -112,7 +112,7 @@ TEST_F(StateFiles, RepliesOfVersion1NeverChange) {
 }
 
 TEST_F(StateFiles, RepliesThatCannotBeTrustedAreLoggedAndReplaced) {
-  for (const auto& [line, said] : {std::pair("rpcrdma-replies 1 other\n", "last started"),
+  for (const auto& [line, said] : {std::pair("rpcrdma-replies 1 other\n", "earlier boot"),
                                    std::pair("rpcrdma-replies 2 boot\n", "later release"),
                                    std::pair("rpcrdma-rep\n", "damaged")}) {
     put("replies", block_of(line) + block_of("record"));
@@ -156,7 +156,7 @@ TEST_F(StateFiles, AHandoverThatCannotBeTrustedIsRemoved) {
   };
   EXPECT_EQ(refusal(kFirstHandover, 1121s, "boot"), "is over 120 s old");
   EXPECT_EQ(refusal(kFirstHandover, 999s, "boot"), "is over 120 s old");
-  EXPECT_EQ(refusal(kFirstHandover, 1000s, "next"), "is from before this machine last started");
+  EXPECT_EQ(refusal(kFirstHandover, 1000s, "next"), "is from another machine, or an earlier boot");
   EXPECT_EQ(refusal("rpcrdma-handover 2\n", 1000s, "boot"), "is from a later release");
   for (std::size_t place = 0; place < kFirstHandover.size(); ++place) {
     std::string damaged(kFirstHandover);

@@ -62,6 +62,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   void complete(detail::RequestState& request, Message reply,
                 std::optional<std::size_t> result_bytes);
 
+  bool records_replies() const { return journal_ != nullptr; }
   std::size_t running() const { return running_; }
   std::uint64_t calls() const { return calls_; }
   std::uint64_t duplicates() const { return duplicates_; }

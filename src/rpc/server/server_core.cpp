@@ -12,6 +12,10 @@ namespace {
 
 constexpr Duration kStopPollPeriod = std::chrono::milliseconds(2);
 
+/// The next server repeats a reply that did not get out, so one client that is cut off need not
+/// keep all the others waiting.
+constexpr Duration kPatienceForRecordedReplies = std::chrono::milliseconds(200);
+
 }  // namespace
 
 ServerCore::ServerCore(Environment environment, ServerOptions options)
@@ -100,6 +104,9 @@ void ServerCore::stop(Duration patience, Task on_stopped) {
 }
 
 void ServerCore::finish_stopping(TimePoint give_up) {
+  if (dispatcher_->running() == 0 && dispatcher_->records_replies()) {
+    give_up = std::min(give_up, environment_.scheduler.now() + kPatienceForRecordedReplies);
+  }
   const bool is_busy =
       dispatcher_->running() > 0 ||
       std::ranges::any_of(connections_, [](const auto& entry) { return entry.second->replying(); });
