@@ -14,7 +14,7 @@ has_added() {
 await_additions() {
   local output
   for output in "$@"; do
-    wait_until "more additions in $output" has_added "$output" $(($(additions_in "$output") + 5))
+    wait_until "more additions in $output" has_added "$output" $(($(additions_in "$output") + 3))
   done
 }
 

@@ -20,18 +20,21 @@
 #include <sys/time.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
+#include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <cstring>
 #include <string>
 #include <string_view>
+#include <thread>
 
 namespace {
 
 constexpr std::size_t kDigits = 10;
-constexpr useconds_t kRestBetweenRounds = 3000;
+constexpr std::chrono::seconds kLongestRest{2};
 
 volatile std::sig_atomic_t told_to_finish = 0;
 
@@ -148,13 +151,18 @@ class Locker {
       return false;
     }
     while (told_to_finish == 0) {
-      if (!set(F_WRLCK, true) ||
-          !(how == "count-by-size" ? add_byte() : add_one(static_cast<char*>(mapping))) ||
+      if (!set(F_WRLCK, true)) {
+        return false;
+      }
+      const auto taken = std::chrono::steady_clock::now();
+      if (!(how == "count-by-size" ? add_byte() : add_one(static_cast<char*>(mapping))) ||
           !set(F_UNLCK, false)) {
         return false;
       }
       fmt::print("added\n");
-      ::usleep(kRestBetweenRounds);  // Locks are not fair, and the others need their turns.
+      // Locks are not fair, and the others need their turns however slow the machine is.
+      const auto held = std::chrono::steady_clock::now() - taken;
+      std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(3 * held, kLongestRest));
     }
     return ::fsync(file_) == 0;
   }
