@@ -83,7 +83,8 @@ class Lease final : Session::Keeper {
   wire::ServerIdentity first_server_;
   std::set<std::string> places_of_server_;  ///< The addresses and ports where it has answered.
   std::set<std::string> trusted_sources_;   ///< Our addresses that it gives the usual rights.
-  std::set<ConnectionId> admitted_;         ///< Some may have closed.
+  std::set<std::string> refused_sources_;
+  std::set<ConnectionId> admitted_;  ///< Some may have closed.
 
   Stage stage_ = Stage::done;
   State::Reclaimed reclaimed_;

@@ -12,7 +12,6 @@
 namespace rpcrdma::client::v4 {
 namespace {
 
-/// One that is not remembered is only checked more strictly.
 void remember_address(std::set<std::string>& known, std::string address) {
   constexpr std::size_t kMostAddresses = 256;
   if (known.size() < kMostAddresses) {
@@ -120,20 +119,28 @@ bool Lease::follows(const wire::ServerIdentity& other, const ConnectionStatus& c
 }
 
 /// The server picks an export's options by our address, which may differ from path to path. With no
-/// other path to compare with, this one is taken as it is.
+/// other path to compare with, this one is taken as it is, unless it has failed a comparison.
 Async<Result<void>> Lease::check_rights(const Caller& task, const ConnectionStatus& connection) {
-  if (admitted_.empty() || !session_.id() || trusted_sources_.contains(source_of(connection))) {
+  const std::string source = source_of(connection);
+  if (trusted_sources_.contains(source)) {
     co_return {};
+  }
+  if (admitted_.empty() || !session_.id()) {
+    co_return refused_sources_.contains(source) ? unlike_export(connection) : Result<void>();
   }
   const Result<std::uint32_t> usual = co_await rights_on(task, *admitted_.begin());
   if (!usual) {
     co_return usual.error();
   }
   const Result<std::uint32_t> here = co_await rights_on(task, connection.id);
-  if (!here || *here != *usual) {
-    co_return here ? unlike_export(connection) : here.error();
+  if (!here) {
+    co_return here.error();
   }
-  remember_address(trusted_sources_, source_of(connection));
+  if (*here != *usual) {
+    remember_address(refused_sources_, source);
+    co_return unlike_export(connection);
+  }
+  remember_address(trusted_sources_, source);
   co_return {};
 }
 
