@@ -243,6 +243,9 @@ void ConnectionLog::path_restored(const ConnectionStatus& connection, Duration h
 }
 
 void ConnectionLog::server_lost(Duration gap, std::size_t waiting, const Fault& fault) {
+  if (outages_.contains(lost_)) {
+    return;  // The connections since then were all refused.
+  }
   LogRecord record{LogLevel::warn,
                    "server_lost",
                    fmt::format("no path reaches the server: {}; {} waiting, still trying",

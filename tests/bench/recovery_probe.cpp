@@ -42,8 +42,8 @@ int main(int count, char** values) {
   ::sigprocmask(SIG_BLOCK, &signals, nullptr);
 
   alignas(kBlockSize) const std::array<char, kBlockSize> block{};
-  const int file = ::open(values[1], O_WRONLY | O_CREAT | O_DIRECT, 0644);
   Clock::time_point last = Clock::now();
+  const int file = ::open(values[1], O_WRONLY | O_CREAT | O_DIRECT, 0644);
   Milliseconds longest{};
   for (int signal = SIGUSR1; signal != SIGTERM;
        signal = ::sigtimedwait(&signals, nullptr, &kPause)) {

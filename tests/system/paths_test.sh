@@ -146,8 +146,9 @@ descriptors_of() {
   echo "${#open[@]}"
 }
 
+# STORMS=N in the environment makes a measurement of it.
 test_a_reconnect_storm_of_64_clients_settles() {
-  local round client writers budget=$((16 << 20)) before
+  local round client writers budget=$((16 << 20))
   launch_server --exports exports --listen=softrdma://127.0.0.1 --memory-budget=$budget
   head -c 1048576 /dev/urandom >sample
   for client in {1..64}; do
@@ -155,22 +156,20 @@ test_a_reconnect_storm_of_64_clients_settles() {
     mount_export proto=softrdma,nconnect=2 127.0.0.1 "mnt.$client"
   done
   wait_until 'every connection' server_is '.connections | length == 128'
-  before=$(descriptors_of "$server_pid")
-  for round in 1 2 3; do
+  for ((round = 1; round <= ${STORMS:-3}; round++)); do
     writers=()
     filter_packets 'tcp dport 20049 reject with tcp reset'
     for client in {1..64}; do
-      cp sample "mnt.$client/$client.$round" &
+      cp sample "mnt.$client/$client.$((round % 3))" &
       writers+=($!)
     done
     wait_until 'every client to lose a path' log_has "$mount_log" closed $((round * 64))
     mend_link
     for client in "${writers[@]}"; do wait "$client"; done
     server_is ".memory.registered_bytes <= $budget"
-    echo "round $round: $(grep VmRSS "/proc/$server_pid/status")"
+    echo "round $round: $(grep VmRSS "/proc/$server_pid/status"), $(descriptors_of "$server_pid") descriptors"
   done
   wait_until 'the storm to settle' server_is '(.connections | length == 128) and .memory.in_use_bytes == 0'
-  echo "descriptors: $before, then $(descriptors_of "$server_pid"); $(grep VmHWM "/proc/$server_pid/status")"
   expect_equal 'the files' "$(cksum "$export_dir"/* | cut -d' ' -f1,2 | uniq -c | xargs)" "192 $(cksum <sample)"
   umount mnt.*
   wait_until 'the clients to leave' server_is '.connections == []'

@@ -187,7 +187,6 @@ void PathSet::wake() {
 
 void PathSet::on_connected(Path& path, bool after_outage) {
   absence_.cancel();
-  context_.log.server_back(path.status());
   if (path.is_standby()) {
     fallback_->on_standby_connected(after_outage);
   }
@@ -202,6 +201,7 @@ void PathSet::on_changed(Path& path) {
   }
   if (path.stage() == Path::Stage::open) {
     server_.adopt(path.route());
+    context_.log.server_back(path.status());
   }
   if (was_connected_ && !has_connected_path() && context_.owner.calls_waiting() > 0) {
     for (Path& other : paths_) {
