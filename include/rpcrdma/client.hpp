@@ -93,7 +93,7 @@ class RPCRDMA_EXPORT Client {
   static constexpr std::uint32_t kMaxConnections = 16;
 
   /// Opens nothing yet: connect() or the first call does.
-  Client(EventLoop& loop, Url server, ClientOptions options = {});
+  Client(EventLoop& loop, const Url& server, ClientOptions options = {});
   Client(Client&& other) noexcept;
   Client& operator=(Client&& other) noexcept;
 

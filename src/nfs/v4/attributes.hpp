@@ -105,7 +105,7 @@ class Bitmap {
     return Word{1} << static_cast<Word>(attribute) % 32;
   }
 
-  constexpr Bitmap combine(const Bitmap& other, auto operation) const noexcept {
+  constexpr Bitmap combine(const Bitmap& other, Word (*operation)(Word, Word)) const noexcept {
     Bitmap result;
     for (std::size_t index = 0; index < words_.size(); ++index) {
       result.words_[index] = operation(words_[index], other.words_[index]);

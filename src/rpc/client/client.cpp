@@ -68,8 +68,8 @@ Error would_block_loop() {
 
 }  // namespace
 
-Client::Client(EventLoop& loop, Url server, ClientOptions options)
-    : state_(std::make_unique<detail::ClientState>(loop, std::move(server), std::move(options))) {}
+Client::Client(EventLoop& loop, const Url& server, ClientOptions options)
+    : state_(std::make_unique<detail::ClientState>(loop, server, std::move(options))) {}
 
 Client::Client(Client&& other) noexcept = default;
 Client& Client::operator=(Client&& other) noexcept = default;

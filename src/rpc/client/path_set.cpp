@@ -60,6 +60,7 @@ void PathSet::add_paths(const Url& server) {
     return;
   }
   std::vector<Path*> standbys;
+  standbys.reserve(host_count);
   for (std::uint32_t host = 0; host < host_count; ++host) {
     standbys.push_back(&paths_.emplace_back(
         context_, Path::Place{.url = {Transport::tcp, hosts[host], *options.fallback_port},
