@@ -66,8 +66,6 @@ Json describe(const ConnectionStatus& connection) {
 
 Json describe_with_history(const ConnectionStatus& connection) {
   Json json = describe(connection);
-  json["use"] = to_string(connection.use);
-  json["answered"] = connection.answered;
   json["reconnects"] = connection.reconnects;
   if (!connection.last_error.empty()) {
     json["last_error"] = printable(connection.last_error);
@@ -117,7 +115,12 @@ Json describe_mount(const MountEntry& mount, const MountControls& controls) {
   json["unwritten_bytes"] = controls.unwritten_bytes();
   json["connections"] = Json::array();
   for (const ConnectionStatus& connection : status.connections) {
-    json["connections"].push_back(describe_with_history(connection));
+    Json path = describe_with_history(connection);
+    if (status.connections.size() > 1) {
+      path["use"] = to_string(connection.use);
+      path["answered"] = connection.answered;
+    }
+    json["connections"].push_back(std::move(path));
   }
   return json;
 }
