@@ -77,11 +77,12 @@ bool set_credentials(Call& call, const AUTH* auth) {
 
 class ClientHandle {
  public:
-  ClientHandle(std::unique_ptr<EventLoop> loop, Url server, rpcprog_t program, rpcvers_t version)
+  ClientHandle(std::unique_ptr<EventLoop> loop, const Url& server, rpcprog_t program,
+               rpcvers_t version)
       : loop_(std::move(loop)),
         // The caller's timeout judges the server. A slow call must not be sent twice on our
         // account.
-        client_(*loop_, std::move(server),
+        client_(*loop_, server,
                 {.logger = make_logger(),
                  .reserved_port = true,
                  .reply_timeout = std::chrono::hours(24)}),
