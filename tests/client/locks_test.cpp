@@ -32,6 +32,12 @@ struct LockTest : testing::Test, CountingPages, Mount {
     files.set_page_cache(*this);
   }
 
+  ~LockTest() override {
+    if (file) {
+      close(std::move(file));
+    }
+  }
+
   OpenFilePtr reopen(Rights rights = kMayRead | kMayWrite) {
     return *run(files.open(me, *file->node, rights));
   }
@@ -102,7 +108,7 @@ TEST_F(LockTest, AFileThatInheritsALockersNumberKeepsItsOwnLocks) {
   close(earlier);
   ASSERT_EQ(stored.locks.size(), 1U);
   EXPECT_EQ(stored.locks.begin()->second.all(), std::vector<Lock>{later});
-  close(file);
+  close(std::move(file));
   EXPECT_TRUE(stored.locks.empty() && server.opens.empty());
 }
 
@@ -111,7 +117,7 @@ TEST_F(LockTest, DataIsStableBeforeItsLockGoesInAnyWay) {
       [&] { EXPECT_EQ(unlock(1), 0); }, [&] { EXPECT_TRUE(run(locks.release(nullptr, 1))); },
       [&] { EXPECT_EQ(take(1, kWholeFileShared), 0); },
       [&] {
-        files.release(file);
+        files.release(std::move(file));
         clock.run_until([&] { return stored.locks.empty(); });
       }};
   std::uint64_t seed = 0;

@@ -36,6 +36,8 @@ Stage::~Stage() {
     loop.reset();
   } else {
     client_host.process.thaw();
+    // A packet holds its end, and would wait for ever at a cable that the test left cut.
+    client_host.machine.sever_connections();
     cluster.world.run_for(std::chrono::minutes(1));
   }
 }
