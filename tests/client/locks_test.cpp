@@ -253,6 +253,7 @@ TEST_F(LockTest, ALostLockStopsEveryWriteUntilItsHolderLetsGo) {
   EXPECT_TRUE(run(locks.lock(nullptr, childs, {.locker = 1})));
   write(*childs, 0, "anew");
   EXPECT_EQ(sync(*childs), 0);
+  close(childs);
 }
 
 }  // namespace
