@@ -102,15 +102,29 @@ void ReplyFile::write(std::size_t slot, std::span<const std::byte> record) {
   if (slot >= kMaxSlots || record.size() > kBlockSize) {
     return complain("it has no room for one");
   }
-  // The kernel lets one thread at a time write to a file, and the others cannot give up there.
-  const std::unique_lock turn(writing_, stalled_ ? std::chrono::seconds(0) : kPatienceForStateDisk);
-  stalled_ = !turn;
-  if (!turn) {
+  if (!begin_turn()) {
     return complain("its disk does not answer");
   }
-  if (const int failure = write_block(file_.get(), 1 + slot, record)) {
+  const int failure = write_block(file_.get(), 1 + slot, record);
+  end_turn();
+  if (failure != 0) {
     complain(describe_errno(failure));
   }
+}
+
+/// The kernel lets one thread at a time write to a file, and the others cannot give up there.
+bool ReplyFile::begin_turn() {
+  std::unique_lock lock(mutex_);
+  const auto patience = stalled_ ? std::chrono::seconds(0) : kPatienceForStateDisk;
+  stalled_ = !turn_ended_.wait_for(lock, patience, [this] { return !writing_; });
+  writing_ = true;
+  return !stalled_;
+}
+
+void ReplyFile::end_turn() {
+  const std::lock_guard lock(mutex_);
+  writing_ = false;
+  turn_ended_.notify_one();
 }
 
 void ReplyFile::complain(std::string_view cause) {

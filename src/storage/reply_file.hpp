@@ -5,6 +5,7 @@
 // slot, or zeros.
 
 #include <atomic>
+#include <condition_variable>
 #include <cstddef>
 #include <filesystem>
 #include <memory>
@@ -56,6 +57,8 @@ class ReplyFile {
  private:
   Result<Earlier> read_earlier();
   void start_afresh();
+  bool begin_turn();
+  void end_turn();
 
   /// Only the first complaint is logged.
   void complain(std::string_view cause);
@@ -64,8 +67,10 @@ class ReplyFile {
   std::shared_ptr<Logger> logger_;
   BootStamp stamp_;
   UniqueFd file_;
-  std::timed_mutex writing_;
-  std::atomic<bool> stalled_ = false;
+  std::mutex mutex_;  ///< Not a timed one: GCC 12's ThreadSanitizer misses those being taken.
+  std::condition_variable turn_ended_;
+  bool writing_ = false;
+  bool stalled_ = false;
   std::atomic<bool> complained_ = false;
 };
 
