@@ -196,6 +196,23 @@ list_lost_changes() {
   [[ $(getfacl -n setacl/old) == *user:1000:r--* ]] || echo setacl
 }
 
+a_clone_shares_its_blocks() {
+  make_image btrfs 120M "$lab_dir/clones.img"
+  head -c 1500000 /dev/urandom >"$lab_dir/data"
+  on server make_export
+  on server sh -c "modprobe --all loop btrfs && mount -o loop /lab/run/clones.img $export_dir"
+  on server cp /lab/run/data "$export_dir/original"
+  use_devices rxe rxe
+  start_our_server rdma://192.0.2.2
+  mount_linux 192.0.2.2 vers=4.2,proto=rdma
+  on client cp --reflink=always "$mount_dir/original" "$mount_dir/clone"
+  on client cmp /lab/run/data "$mount_dir/clone"
+  expect_match 'its extents' "$(on server filefrag -v "$export_dir/clone")" shared
+  on client umount "$mount_dir"
+  stop_our_server
+  on server umount "$export_dir"
+}
+
 # The `async` export shows that the cut does lose whatever was not flushed. The file systems are
 # below a `crossmnt` export, and come back with other device numbers.
 a_power_cut_loses_nothing_confirmed() {
@@ -230,4 +247,4 @@ a_power_cut_loses_nothing_confirmed() {
 }
 
 run_scenarios acls_work_over_rdma a_user_over_quota_is_told handles_work_on_each_file_system \
-  a_power_cut_loses_nothing_confirmed
+  a_clone_shares_its_blocks a_power_cut_loses_nothing_confirmed
