@@ -32,3 +32,6 @@ foreach(script ${scripts})
                                                               TIMEOUT 180)
   endforeach()
 endforeach()
+
+# It starts thousands of processes, and under AddressSanitizer takes two minutes beside other tests.
+set_tests_properties(system.recovery.a_thousand_reconnects_leave_nothing_behind PROPERTIES TIMEOUT 600)
