@@ -92,6 +92,19 @@ test_noac_sees_a_change_without_an_open() {
   unmount_export "$second_dir"
 }
 
+# The kernel may take back a page whenever it likes, and reading that again is no fault of the
+# mount. So COMMAND is repeated until it reads nothing, which it never does if the mount drops pages.
+# comes_to_read_nothing FILTER COMMAND...: FILTER must hold for the other calls of every round.
+comes_to_read_nothing() {
+  local calls round
+  for round in {1..5}; do
+    calls=$(calls_for "${@:2}")
+    expect_json "$calls" "del(.READ, .READLINK, .all) | $1"
+    if jq -e '.READ == null and .READLINK == null' <<<"$calls" >/dev/null; then return; fi
+  done
+  fail "round $round of '${*:2}' still read from the server: $calls"
+}
+
 use_dataset() {
   ls -lR "$mount_dir" && cat "$mount_dir"/a/b/* && [[ ! -e $mount_dir/a/missing ]]
 }
@@ -104,7 +117,7 @@ test_a_dataset_is_read_again_with_no_call() {
   start_server
   mount_export proto=softrdma,ro,nocto,actimeo=600
   expect_json "$(calls_for use_dataset)" '.READ > 0'
-  expect_json "$(calls_for use_dataset)" '.all == 0'
+  comes_to_read_nothing 'length == 0' use_dataset
 }
 
 # Also on version 3.
@@ -113,7 +126,7 @@ test_pages_are_kept_across_opens_while_a_file_is_unchanged() {
   start_server
   mount_export proto=softrdma
   expect_json "$(calls_for cmp {"$export_dir","$mount_dir"}/file)" '.READ >= 3'
-  expect_json "$(calls_for cmp {"$export_dir","$mount_dir"}/file)" '.READ == null'
+  comes_to_read_nothing '.WRITE == null' cmp {"$export_dir","$mount_dir"}/file
   dd if=/dev/urandom of="$export_dir/file" count=1 conv=notrunc status=none
   expect_json "$(calls_for cmp {"$export_dir","$mount_dir"}/file)" '.READ >= 3'
 }

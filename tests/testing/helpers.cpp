@@ -14,8 +14,11 @@ bool run_until(EventLoop& loop, const std::function<bool()>& done, Duration pati
     if (loop.now() >= give_up) {
       return false;
     }
-    turn.start(std::chrono::microseconds(100), [&loop] { loop.stop(); });
+    // Between runs another thread may own the loop, as one that calls a client back does.
+    loop.run_and_wait(
+        [&] { turn.start(std::chrono::microseconds(100), [&loop] { loop.stop(); }); });
     loop.run();
+    loop.run_and_wait([&] { turn.cancel(); });
   }
   return true;
 }
