@@ -9,6 +9,7 @@
 
 #include "diagnosis/session.hpp"
 #include "support/errors.hpp"
+#include "support/wording.hpp"
 
 namespace rpcrdma::diagnosis {
 namespace {
@@ -215,10 +216,10 @@ Finding check_locked_memory(const RdmaFacts& facts) {
   if (!facts.lock_limit) {
     return passed("this process may lock any amount");
   }
-  const std::string detail = "the locked-memory limit is " + in_bytes(*facts.lock_limit);
+  const std::string detail = "the locked-memory limit is " + spell_bytes(*facts.lock_limit);
   if (*facts.lock_limit < kLeastLockLimit) {
     return failure("lock_limit",
-                   fmt::format("{}, and RDMA needs {}", detail, in_bytes(kLeastLockLimit)),
+                   fmt::format("{}, and RDMA needs {}", detail, spell_bytes(kLeastLockLimit)),
                    "raise it: `ulimit -l`, memlock in /etc/security/limits.conf, LimitMEMLOCK= in "
                    "a systemd unit, or `--ulimit memlock=-1` for a container");
   }

@@ -4,6 +4,7 @@
 
 #include "probe/pattern.hpp"
 #include "probe/protocol.hpp"
+#include "support/wording.hpp"
 
 namespace rpcrdma::diagnosis {
 namespace {
@@ -74,7 +75,7 @@ Result<void> judge_arrival(std::size_t arrived, std::size_t size,
   }
   if (arrived != size) {
     return Error{ErrorCode::server_fault, EIO,
-                 fmt::format("the server moved {} instead of {}", in_bytes(arrived), size)};
+                 fmt::format("the server moved {} instead of {}", spell_bytes(arrived), size)};
   }
   return {};
 }

@@ -158,12 +158,4 @@ std::string in_seconds(Duration time) {
   return fmt::format("{:g} s", std::chrono::duration<double>(time).count());
 }
 
-std::string in_bytes(std::size_t size) {
-  if (size == 0 || size % 1024 != 0) {
-    return fmt::format("{} {}", size, size == 1 ? "byte" : "bytes");
-  }
-  return size % (1U << 20) == 0 ? fmt::format("{} MiB", size >> 20)
-                                : fmt::format("{} KiB", size >> 10);
-}
-
 }  // namespace rpcrdma::diagnosis

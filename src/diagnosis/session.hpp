@@ -111,7 +111,4 @@ class Session {
 /// `10 s`, `0.5 s`
 std::string in_seconds(Duration time);
 
-/// `901 bytes`, `64 KiB`, `1 MiB`: exact, so 65537 stays in bytes.
-std::string in_bytes(std::size_t size);
-
 }  // namespace rpcrdma::diagnosis

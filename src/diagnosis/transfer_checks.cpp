@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "diagnosis/reach.hpp"
+#include "support/wording.hpp"
 
 namespace rpcrdma::diagnosis {
 namespace {
@@ -39,7 +40,8 @@ struct Mishap {
   /// Without the remedy that the library's message may end in.
   std::string detail() const {
     return fmt::format("a {} of {} failed: {}", is_write() ? "write" : "read",
-                       in_bytes(transfer.size), error.message.substr(0, error.message.find("; ")));
+                       spell_bytes(transfer.size),
+                       error.message.substr(0, error.message.find("; ")));
   }
 };
 
@@ -92,7 +94,7 @@ Finding explain_mishap(Session& session, Partner& partner, const Mishap& mishap)
   }
   if (size > kLargeSizes[1]) {
     return failure("lossy_path",
-                   fmt::format("{} pass, but {}", in_bytes(kLargeSizes[1]), mishap.detail()),
+                   fmt::format("{} pass, but {}", spell_bytes(kLargeSizes[1]), mishap.detail()),
                    "look for dropped packets on the cards and switches, and for RoCE's flow "
                    "control; on a slow path, raise --timeout",
                    error.number);
@@ -132,7 +134,7 @@ Finding check_transfers(Session& session, Partner& partner, Bulk bulk, Direction
     }
   }
   std::string detail = fmt::format(
-      "{} to {}, {} with {}", in_bytes(sizes.front()), in_bytes(sizes.back()),
+      "{} to {}, {} with {}", spell_bytes(sizes.front()), spell_bytes(sizes.back()),
       partner.verifies() ? "verified" : "carried but not compared,", partner.description());
   if (const Evidence evidence = session.evidence(); evidence.closes > closes) {
     return warning("connection_lost", fmt::format("{}, after a loss: {}", detail, evidence.message),

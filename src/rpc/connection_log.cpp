@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/wording.hpp"
+#include "support/wording.hpp"
 
 namespace rpcrdma::rpc {
 namespace {

@@ -7,8 +7,8 @@
 #include <initializer_list>
 
 #include "base/pieces.hpp"
-#include "base/wording.hpp"
 #include "rpcrdma/xdr.hpp"
+#include "support/wording.hpp"
 
 namespace rpcrdma::rpc {
 namespace {

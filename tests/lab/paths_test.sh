@@ -7,24 +7,8 @@ source "$(dirname "$0")/lab.sh"
 source "$(dirname "$0")/nfs.sh"
 # shellcheck source=tests/lab/paths.sh
 source "$(dirname "$0")/paths.sh"
-# shellcheck source=tests/system/workload.sh
-source "$lab_source/tests/system/workload.sh"
-
-workload_log=$lab_dir/client/logs/workload.out
-
-start_workload() {
-  on server mkdir "$export_dir/work"
-  on client start_daemon workload verified_workload run "$mount_dir/work" /lab/run/model
-  await_work
-}
-
-finish_workload() {
-  expect_equal "the workload's exit status" "$(on client stop_daemon workload)" 0
-  on server verified_workload describe "$export_dir/work" >"$lab_dir/disk"
-  expect_model "$lab_dir/model" "$lab_dir/disk"
-  expect_equal 'the number of calls that ran twice' "$(count_records "$workload_log" ran_twice)" 0
-  expect_equal 'the number of calls in doubt' "$(count_records "$mount_log" in_doubt)" 0
-}
+# shellcheck source=tests/lab/workload.sh
+source "$(dirname "$0")/workload.sh"
 
 mount_status() {
   { on client rpcrdmactl status "$mount_dir" --json || true; } | jq -c '.mounts[0]'
@@ -63,6 +47,7 @@ either_path_may_be_cut() {
     [[ $version == 3 ]] || lose_path 0
     lose_path 1
     finish_workload
+    expect_each_call_ran_once
     unmount
     stop_our_server
   done
@@ -109,6 +94,7 @@ blocking_roce_moves_the_mount_to_tcp_and_back() {
   on client flock /srv/other/held true
   on client umount /srv/other
   finish_workload
+  expect_each_call_ran_once
   unmount
   stop_our_server
 }
@@ -127,6 +113,7 @@ calls_in_doubt_keep_their_path_to_linux() {
   mend_path 1
   await_work
   finish_workload
+  expect_each_call_ran_once
   unmount
   on server stop_linux_server
 }

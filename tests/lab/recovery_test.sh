@@ -4,23 +4,8 @@
 source "$(dirname "$0")/lab.sh"
 # shellcheck source=tests/lab/nfs.sh
 source "$(dirname "$0")/nfs.sh"
-# shellcheck source=tests/system/workload.sh
-source "$lab_source/tests/system/workload.sh"
-
-workload_log=$lab_dir/client/logs/workload.out
-
-start_workload() {
-  rm -f "$workload_log"
-  on server sh -c "rm -rf $export_dir/work && mkdir $export_dir/work"
-  on client start_daemon workload verified_workload run "$mount_dir/work" /lab/run/model
-  await_work
-}
-
-finish_workload() {
-  expect_equal "the workload's exit status" "$(on client stop_daemon workload)" 0
-  on server verified_workload describe "$export_dir/work" >"$lab_dir/disk"
-  expect_model "$lab_dir/model" "$lab_dir/disk"
-}
+# shellcheck source=tests/lab/workload.sh
+source "$(dirname "$0")/workload.sh"
 
 # await_next FILE EVENT COMMAND...: runs it, and prints the first such record that follows.
 await_next() {

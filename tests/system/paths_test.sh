@@ -4,26 +4,8 @@
 source "$(dirname "$0")/harness.sh"
 # shellcheck source=tests/system/paths.sh
 source "$(dirname "$0")/paths.sh"
-# shellcheck source=tests/system/workload.sh
-source "$(dirname "$0")/workload.sh"
-
-workload_log=$work/logs/workload.json
-
-start_workload() {
-  mkdir "$export_dir/work"
-  verified_workload run "$mount_dir/work" model >"$workload_log" 2>&1 &
-  workload_pid=$!
-  await_work
-}
-
-finish_workload() {
-  kill -TERM "$workload_pid"
-  wait "$workload_pid"
-  verified_workload describe "$export_dir/work" >disk
-  expect_model model disk
-  expect_equal 'the number of calls that ran twice' "$(count_records "$workload_log" ran_twice)" 0
-  expect_equal 'the number of calls in doubt' "$(count_records "$mount_log" in_doubt)" 0
-}
+# shellcheck source=tests/system/host_workload.sh
+source "$(dirname "$0")/host_workload.sh"
 
 # await_traffic INDEX: that path answers further calls.
 await_traffic() {
@@ -56,6 +38,7 @@ lose_each_path() {
     await_traffic "$path"
   done
   finish_workload
+  expect_each_call_ran_once
   expect_json "$(mount_answers_with .)" '.state == "up"' '.replayed > 0'
   expect_json "$(rpcrdmactl logs "$mount_dir" --outages --json | jq -s .)" \
     'map(.outage) | contains(["path 1", "path 2"])' 'all(.ended)'
@@ -85,6 +68,7 @@ fall_back_and_return() {
   await_traffic 0
   wait_until 'tcp to close' mount_is '.connections[1] | .state == "idle" and .use == "standby"'
   finish_workload
+  expect_each_call_ran_once
   expect_metric on_fallback 0
   expect_metric fallbacks_total "$(count_records "$mount_log" fallback_began)"
   [[ $1 == 3 ]] || ! flock --nonblock "$second_dir/held" true || fail 'the lock was lost'
@@ -119,6 +103,7 @@ test_connections_spread_over_the_addresses_of_a_name() {
   wait_until 'calls on all four' mount_is '.connections | length == 4 and all(.answered > 20)'
   expect_json "$(mount_answers_with .)" '.connections | group_by(.peer) | map(length) == [2, 2]'
   finish_workload
+  expect_each_call_ran_once
 }
 
 # expect_second_path_refused EXPORTS_CLIENTS
@@ -131,6 +116,7 @@ expect_second_path_refused() {
   expect_json "$(await_record "$mount_log" closed)" '.reason == "rejected"' '.msg | test("exports to 127.0.2.1")'
   await_work
   finish_workload
+  expect_each_call_ran_once
 }
 
 test_a_path_that_the_export_refuses_is_not_used() { expect_second_path_refused 127.0.1.1; }

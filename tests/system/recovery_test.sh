@@ -2,26 +2,8 @@
 # Faults come and go under verified work, and nothing is lost, done twice or left behind.
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/harness.sh"
-# shellcheck source=tests/system/workload.sh
-source "$(dirname "$0")/workload.sh"
-
-workload_log=$work/logs/workload.json
-
-start_workload() {
-  mkdir "$export_dir/work"
-  verified_workload run "$mount_dir/work" model >"$workload_log" 2>&1 &
-  workload_pid=$!
-  await_work
-}
-
-finish_workload() {
-  await_work
-  kill -TERM "$workload_pid"
-  wait "$workload_pid"
-  verified_workload describe "$export_dir/work" >disk
-  expect_model model disk
-  expect_doubts_were_logged
-}
+# shellcheck source=tests/system/host_workload.sh
+source "$(dirname "$0")/host_workload.sh"
 
 # await_close COMMAND...: runs it, and waits until the mount has lost its connection.
 await_close() {
@@ -64,6 +46,7 @@ test_work_survives_a_cut_link() {
     expect_json "$(last_record "$mount_log" connected)" '.replayed > 0'
   done
   finish_workload
+  expect_doubts_were_logged
   expect_equal 'the number of calls in doubt' "$(count_records "$mount_log" in_doubt)" 0
 }
 
@@ -81,6 +64,7 @@ test_work_survives_lost_replies() {
   start_workload
   wait_until 'ten calls to arrive twice' reconnect_meets_the_cache
   finish_workload
+  expect_doubts_were_logged
   expect_equal 'the number of calls in doubt' "$(count_records "$mount_log" in_doubt)" 0
 }
 
@@ -97,6 +81,7 @@ test_work_survives_crashes_and_power_cuts() {
     await_work
   done
   finish_workload
+  expect_doubts_were_logged
   mount_is '.replayed > 0'
 }
 
@@ -113,6 +98,7 @@ test_work_survives_a_stopped_server() {
     await_work
   done
   finish_workload
+  expect_doubts_were_logged
   expect_equal 'the number of calls in doubt' "$(count_records "$mount_log" in_doubt)" 0
 }
 

@@ -3,29 +3,12 @@
 # RPCRDMA_TEST_RESTARTS=100 makes the long run of docs/availability.md.
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/harness.sh"
-# shellcheck source=tests/system/workload.sh
-source "$(dirname "$0")/workload.sh"
+# shellcheck source=tests/system/host_workload.sh
+source "$(dirname "$0")/host_workload.sh"
 # shellcheck source=tests/system/counter.sh
 source "$(dirname "$0")/counter.sh"
 
-workload_log=$work/logs/workload.json
 restarts=${RPCRDMA_TEST_RESTARTS:-5}
-
-begin_work() {
-  mkdir "$export_dir/work"
-  verified_workload run "$mount_dir/work" model >"$workload_log" 2>&1 &
-  workload_pid=$!
-  await_work
-}
-
-end_work() {
-  kill -TERM "$workload_pid"
-  wait "$workload_pid"
-  verified_workload describe "$export_dir/work" >disk
-  expect_model model disk
-  expect_equal 'the calls that ran twice' "$(count_records "$workload_log" ran_twice)" 0
-  expect_equal 'the calls in doubt' "$(count_records "$mount_log" in_doubt)" 0
-}
 
 # restart_under_load [COMMAND...]: which runs after each restart.
 restart_under_load() {
@@ -41,9 +24,10 @@ restart_under_load() {
 test_v3_work_goes_on_through_restarts() {
   start_server
   mount_export proto=softrdma,vers=3
-  begin_work
+  start_workload
   restart_under_load
-  end_work
+  finish_workload
+  expect_each_call_ran_once
   mount_is '.replayed > 0'
 }
 
@@ -84,9 +68,10 @@ test_v4_work_and_locks_go_on_through_restarts() {
   here=$!
   locker fcntl "$second_dir/counter" count >there &
   there=$!
-  begin_work
+  start_workload
   restart_under_load locks_still_work
-  end_work
+  finish_workload
+  expect_each_call_ran_once
   kill -USR1 "$here" "$there"
   wait "$here"
   wait "$there"

@@ -20,6 +20,11 @@ expect_model() {
     "$(count_records "$workload_log" ran_twice) errors of calls that ran twice"
 }
 
+expect_each_call_ran_once() {
+  expect_equal 'the number of calls that ran twice' "$(count_records "$workload_log" ran_twice)" 0
+  expect_equal 'the number of calls in doubt' "$(count_records "$mount_log" in_doubt)" 0
+}
+
 expect_doubts_were_logged() {
   local unlogged
   unlogged=$(comm -23 <(calls_in "$workload_log" ran_twice) <(calls_in "$mount_log" in_doubt))

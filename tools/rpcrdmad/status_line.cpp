@@ -5,14 +5,9 @@
 #include <algorithm>
 #include <set>
 
+#include "support/wording.hpp"
+
 namespace rpcrdma::rpcrdmad {
-namespace {
-
-std::string counted(std::size_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
-}  // namespace
 
 std::string status_line(const ServerStatus& server,
                         const std::vector<storage::ExportStatus>& exports) {
@@ -25,15 +20,15 @@ std::string status_line(const ServerStatus& server,
   const auto served = static_cast<std::size_t>(
       std::ranges::count(exports, storage::ExportState::served, &storage::ExportStatus::state));
   std::string line =
-      fmt::format("Serving {} on {}; {}", counted(served, "export"),
+      fmt::format("Serving {} on {}; {}", spell_count(served, "export"),
                   listening.empty() ? "no listener" : fmt::to_string(fmt::join(listening, ", ")),
-                  counted(server.connections.size(), "connection"));
+                  spell_count(server.connections.size(), "connection"));
   if (served < exports.size()) {
-    line += fmt::format("; {} waiting", counted(exports.size() - served, "export"));
+    line += fmt::format("; {} waiting", spell_count(exports.size() - served, "export"));
   }
   if (const auto waiting =
           std::ranges::count(server.listeners, false, &ListenerStatus::listening)) {
-    line += fmt::format("; {} waiting", counted(static_cast<std::size_t>(waiting), "listener"));
+    line += fmt::format("; {} waiting", spell_count(static_cast<std::size_t>(waiting), "listener"));
   }
   return line;
 }

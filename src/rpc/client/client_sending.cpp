@@ -6,8 +6,8 @@
 #include <cerrno>
 #include <vector>
 
-#include "base/wording.hpp"
 #include "rpc/client/client_core.hpp"
+#include "support/wording.hpp"
 
 namespace rpcrdma::rpc {
 namespace {

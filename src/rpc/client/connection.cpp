@@ -2,7 +2,7 @@
 
 #include <cerrno>
 
-#include "base/wording.hpp"
+#include "support/wording.hpp"
 
 namespace rpcrdma::rpc {
 namespace {

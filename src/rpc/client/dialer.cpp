@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "base/wording.hpp"
+#include "support/wording.hpp"
 
 namespace rpcrdma::rpc {
 namespace {

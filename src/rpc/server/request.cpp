@@ -1,9 +1,9 @@
 #include <fmt/core.h>
 
-#include "base/wording.hpp"
 #include "rpc/server/dispatcher.hpp"
 #include "rpcrdma/program.hpp"
 #include "support/invariant.hpp"
+#include "support/wording.hpp"
 
 namespace rpcrdma {
 namespace {

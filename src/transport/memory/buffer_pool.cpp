@@ -7,8 +7,8 @@
 #include <functional>
 #include <mutex>
 
-#include "base/wording.hpp"
 #include "support/invariant.hpp"
+#include "support/wording.hpp"
 
 namespace rpcrdma::transport {
 namespace {

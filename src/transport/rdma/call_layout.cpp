@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <map>
 
-#include "base/wording.hpp"
 #include "rpcrdma/call.hpp"
 #include "rpcrdma/xdr.hpp"
+#include "support/wording.hpp"
 
 namespace rpcrdma::transport {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "base/wording.hpp"
 #include "support/invariant.hpp"
+#include "support/wording.hpp"
 
 namespace rpcrdma::transport {
 namespace {

@@ -8,8 +8,8 @@
 #include <deque>
 #include <unordered_set>
 
-#include "base/wording.hpp"
 #include "rpcrdma/call.hpp"
+#include "support/wording.hpp"
 #include "transport/carriers.hpp"
 #include "transport/envelope.hpp"
 #include "transport/tcp/record_reader.hpp"

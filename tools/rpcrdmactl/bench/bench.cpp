@@ -13,6 +13,7 @@
 #include "diagnosis/workload.hpp"
 #include "support/errors.hpp"
 #include "support/quantities.hpp"
+#include "support/wording.hpp"
 
 namespace rpcrdma::ctl {
 namespace {
@@ -100,7 +101,7 @@ class Bench {
       return partner_->description();
     }
     if (const std::size_t limit = partner_->max_size(*workload.direction); workload.size > limit) {
-      return fmt::format("at most {} can be moved with {}", diagnosis::in_bytes(limit),
+      return fmt::format("at most {} can be moved with {}", spell_bytes(limit),
                          partner_->description());
     }
     return std::nullopt;

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cmath>
 
+#include "support/wording.hpp"
 #include "terminal.hpp"
 
 namespace rpcrdma::ctl {
@@ -34,7 +35,7 @@ double as_microseconds(Duration time) {
 
 std::string workload_columns(const Workload& workload) {
   return fmt::format("{:<5} {:>11} {:>5}", operation_name(workload),
-                     workload.direction ? diagnosis::in_bytes(workload.size) : "-", workload.depth);
+                     workload.direction ? spell_bytes(workload.size) : "-", workload.depth);
 }
 
 std::string rate_columns(const Workload& workload, const Measurement& measured) {

@@ -11,8 +11,8 @@
 
 namespace rpcrdma {
 
-std::string spell_duration(Duration duration);                        ///< "12 ms", "4.0 s"
-std::string spell_bytes(std::size_t size);                            ///< "64 KiB", "8 MiB"
+std::string spell_duration(Duration duration);  ///< "12 ms", "4.0 s"
+std::string spell_bytes(std::size_t size);      ///< "64 KiB", "901 bytes": exact
 std::string spell_count(std::uint64_t count, std::string_view noun);  ///< "1 call", "12 calls"
 
 }  // namespace rpcrdma

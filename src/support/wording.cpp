@@ -1,4 +1,4 @@
-#include "base/wording.hpp"
+#include "support/wording.hpp"
 
 #include <fmt/core.h>
 
