@@ -11,6 +11,15 @@ export CCACHE_BASEDIR=$source_dir CCACHE_NOHASHDIR=1
 build_flags=(-DCMAKE_CXX_FLAGS_RELWITHDEBINFO='-O2 -g1 -DNDEBUG')
 [[ ${CI-} != true ]] || build_flags+=(-DRPCRDMA_WERROR=ON)
 
+# shellcheck disable=SC2034  # For the scripts that configure build-asan and build-tsan.
+{
+  # One build serves three ends: the second compiler, ASan and UBSan, and libFuzzer.
+  asan_options=(-DCMAKE_CXX_COMPILER=clang++-19 -DCMAKE_C_COMPILER=clang-19
+    '-DRPCRDMA_SANITIZE=address,undefined,fuzzer-no-link' -DCMAKE_CXX_FLAGS_RELWITHDEBINFO='-O1 -g1')
+  # Under a sanitizer GCC warns of faults that are not there.
+  tsan_options=(-DRPCRDMA_SANITIZE=thread -DCMAKE_CXX_FLAGS_RELWITHDEBINFO='-Og -g1' -DRPCRDMA_WERROR=OFF)
+}
+
 # configure FOLDER [CMAKE_OPTION...]: a folder that is configured already keeps its generator and
 # its flags, since they may be the user's own.
 configure() {

@@ -12,6 +12,7 @@
     librdmacm-dev libsodium-dev libspdlog-dev libsystemd-dev libtirpc-dev nlohmann-json3-dev
   )
   test_packages=(
+    clang-19 libclang-rt-19-dev llvm-19
     libgtest-dev libgmock-dev libnfs-dev libnfs-utils rpcsvc-proto
     acl attr dpkg-dev e2fsprogs file git iproute2 jq libwrap0 make mandoc netbase nftables perl procps rpm
     libglib2.0-0 libnl-genl-3-200 libsnmp40
