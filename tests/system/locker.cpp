@@ -12,6 +12,7 @@
 //   count, count-mapped  add one to the file's number under the lock, and print a line each time,
 //                        until SIGUSR1
 //   count-by-size        the same, but it writes one byte at the end of the file
+//   rest=MILLISECONDS    a further pause after each addition; at first, none
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -57,6 +58,8 @@ class Locker {
     if (step.starts_with("range=")) {
       start_ = std::stol(value);
       length_ = std::stol(value.substr(value.find('+') + 1));
+    } else if (step.starts_with("rest=")) {
+      least_rest_ = std::chrono::milliseconds(std::stol(value));
     } else if (step == "shared" || step == "exclusive") {
       kind_ = step == "shared" ? F_RDLCK : F_WRLCK;
     } else if (step == "lock" || step == "try") {
@@ -162,7 +165,8 @@ class Locker {
       fmt::print("added\n");
       // Locks are not fair, and the others need their turns however slow the machine is.
       const auto held = std::chrono::steady_clock::now() - taken;
-      std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(3 * held, kLongestRest));
+      std::this_thread::sleep_for(least_rest_ +
+                                  std::min<std::chrono::nanoseconds>(3 * held, kLongestRest));
     }
     return ::fsync(file_) == 0;
   }
@@ -173,6 +177,7 @@ class Locker {
   short kind_ = F_WRLCK;
   off_t start_ = 0;
   off_t length_ = 0;
+  std::chrono::milliseconds least_rest_{0};
 };
 
 }  // namespace

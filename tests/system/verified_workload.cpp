@@ -1,12 +1,15 @@
 // Work on a mount that can be checked, for tests that break things around it.
 //
-//   verified_workload run FOLDER MODEL   works until SIGTERM, then describes in MODEL what it left
+//   verified_workload run FOLDER MODEL [SEED REST_MS]
+//                                        works until SIGTERM, then describes in MODEL what it left
 //   verified_workload describe FOLDER    describes what is there, in the same form
 //
 // Each thread changes files and names in a folder of its own and in a model, and compares all that
 // it reads. Any error or difference ends the program with status 1, except the error that a call
-// gets from running twice. Standard output has a JSON line for each of those (`ran_twice`), and one
-// whenever every thread has done some more work (`round`).
+// gets from running twice. Standard output has a JSON line for each of those (`ran_twice`), one
+// whenever every thread has done some more work (`round`), and one with the totals (`done`).
+//
+// It rests for REST_MS after each round. SIGUSR1 ends a rest, and skips the next few.
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -14,8 +17,8 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <barrier>
+#include <chrono>
 #include <csignal>
 #include <filesystem>
 #include <fstream>
@@ -33,12 +36,19 @@ namespace fs = std::filesystem;
 
 constexpr unsigned kThreads = 4;
 constexpr unsigned kStepsPerRound = 3;
+constexpr unsigned kRoundsInAHurry = 5;
 constexpr std::size_t kMostFiles = 12;
 constexpr std::size_t kMostFolders = 5;
 constexpr std::size_t kLargestTransfer = 1300000;  // More than one WRITE holds.
 constexpr std::size_t kLargestOffset = 1 << 20;
 
 using Description = std::set<std::string>;
+
+struct Totals {
+  std::uint64_t written_bytes = 0;
+  std::uint64_t read_bytes = 0;
+  std::uint64_t name_changes = 0;
+};
 
 [[noreturn]] void die(const std::string& why) {
   fmt::print(stderr, "verified_workload: {}\n", why);
@@ -86,8 +96,8 @@ std::string read_range(int file, const fs::path& path, std::size_t offset, std::
 
 class Worker {
  public:
-  Worker(unsigned number, std::string_view noise)
-      : prefix_(fmt::format("t{}", number)), noise_(noise), random_(number + 1) {}
+  Worker(unsigned number, std::uint64_t seed, std::string_view noise)
+      : prefix_(fmt::format("t{}", number)), noise_(noise), random_(seed * kThreads + number + 1) {}
 
   void step() {
     if (folders_.empty()) {
@@ -117,6 +127,12 @@ class Worker {
     }
   }
 
+  void add_to(Totals& totals) const {
+    totals.written_bytes += totals_.written_bytes;
+    totals.read_bytes += totals_.read_bytes;
+    totals.name_changes += totals_.name_changes;
+  }
+
  private:
   std::size_t below(std::size_t limit) { return random_() % limit; }
   std::size_t any_size() { return 1 + below(below(6) == 0 ? kLargestTransfer : 9000); }
@@ -129,10 +145,16 @@ class Worker {
     return std::next(files_.begin(), static_cast<std::ptrdiff_t>(below(files_.size())))->first;
   }
 
+  /// Counts the call, and returns whether it ran twice.
+  bool change_name(int result, int error, std::string_view operation, const fs::path& path) {
+    ++totals_.name_changes;
+    return ran_twice(result, error, operation, path);
+  }
+
   void create_file() {
     const fs::path path = new_path();
     int file = ::open(path.c_str(), O_RDWR | O_CREAT | (below(2) == 0 ? O_EXCL : 0), 0644);
-    if (ran_twice(file, EEXIST, "create", path)) {
+    if (change_name(file, EEXIST, "create", path)) {
       file = must(::open(path.c_str(), O_RDWR), "open", path);
     }
     use_and_close(file, path);
@@ -164,33 +186,35 @@ class Worker {
     }
     model.resize(std::max(model.size(), offset + bytes.size()));
     model.replace(offset, bytes.size(), bytes);
+    totals_.written_bytes += bytes.size();
   }
 
   void read_back(int file, const fs::path& path, std::size_t offset, std::string_view model) {
     const std::size_t size = any_size();
     ::posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED);
-    if (read_range(file, path, offset, size) !=
-        model.substr(std::min(offset, model.size()), size)) {
+    const std::string_view expected = model.substr(std::min(offset, model.size()), size);
+    if (read_range(file, path, offset, size) != expected) {
       die(fmt::format("{} bytes at {} of {} are not those written", size, offset, path.string()));
     }
+    totals_.read_bytes += expected.size();
   }
 
   void rename_file() {
     const fs::path from = any_file();
     const fs::path to = below(4) == 0 ? any_file() : new_path();
-    ran_twice(::rename(from.c_str(), to.c_str()), ENOENT, "rename", from);
+    change_name(::rename(from.c_str(), to.c_str()), ENOENT, "rename", from);
     std::string bytes = std::move(files_.extract(from).mapped());
     files_[to] = std::move(bytes);
   }
 
   void remove_file() {
     const fs::path path = any_file();
-    ran_twice(::unlink(path.c_str()), ENOENT, "remove", path);
+    change_name(::unlink(path.c_str()), ENOENT, "remove", path);
     files_.erase(path);
   }
 
   void make_folder(const fs::path& path) {
-    ran_twice(::mkdir(path.c_str(), 0755), EEXIST, "mkdir", path);
+    change_name(::mkdir(path.c_str(), 0755), EEXIST, "mkdir", path);
     folders_.push_back(path);
   }
 
@@ -200,17 +224,18 @@ class Worker {
     std::erase_if(files_, [&](const auto& file) {
       const bool is_inside = file.first.parent_path() == folder;
       if (is_inside) {
-        ran_twice(::unlink(file.first.c_str()), ENOENT, "remove", file.first);
+        change_name(::unlink(file.first.c_str()), ENOENT, "remove", file.first);
       }
       return is_inside;
     });
-    ran_twice(::rmdir(folder.c_str()), ENOENT, "rmdir", folder);
+    change_name(::rmdir(folder.c_str()), ENOENT, "rmdir", folder);
   }
 
   std::string prefix_;
   std::string_view noise_;
   std::mt19937 random_;
   std::uint64_t names_ = 0;
+  Totals totals_;
   std::vector<fs::path> folders_;  ///< The first holds the others.
   std::map<fs::path, std::string> files_;
 };
@@ -223,26 +248,51 @@ std::string make_noise() {
   return noise;
 }
 
-Description work_until_stopped() {
-  // A signal that stays blocked cannot interrupt a call.
-  sigset_t stop_signal;
-  ::sigemptyset(&stop_signal);
-  ::sigaddset(&stop_signal, SIGTERM);
-  ::pthread_sigmask(SIG_BLOCK, &stop_signal, nullptr);
+/// Takes the program's signals between rounds. They stay blocked, so none interrupts a call.
+class Pace {
+ public:
+  explicit Pace(std::chrono::milliseconds rest)
+      : rest_{.tv_sec = rest.count() / 1000, .tv_nsec = rest.count() % 1000 * 1'000'000} {
+    ::sigemptyset(&signals_);
+    ::sigaddset(&signals_, SIGTERM);
+    ::sigaddset(&signals_, SIGUSR1);
+    ::pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
+  }
 
+  /// Returns whether another round is wanted.
+  bool rest() {
+    timespec length = rest_;
+    if (hurried_rounds_ > 0) {
+      --hurried_rounds_;
+      length = {};
+    }
+    const int signal = ::sigtimedwait(&signals_, nullptr, &length);
+    if (signal == SIGUSR1) {
+      hurried_rounds_ = kRoundsInAHurry;
+    }
+    return signal != SIGTERM;
+  }
+
+ private:
+  timespec rest_;
+  sigset_t signals_{};
+  unsigned hurried_rounds_ = 0;
+};
+
+Description work_until_stopped(std::uint64_t seed, std::chrono::milliseconds rest) {
+  Pace pace(rest);
   const std::string noise = make_noise();
   std::vector<Worker> workers;
   workers.reserve(kThreads);
-  std::atomic<bool> stop_wanted = false;
   bool stopping = false;
   std::barrier round(kThreads, [&]() noexcept {
     announce(R"({"event":"round"})");
-    stopping = stop_wanted;
+    stopping = !pace.rest();
   });
   std::vector<std::jthread> threads;
   threads.reserve(kThreads);
   for (unsigned number = 0; number < kThreads; ++number) {
-    threads.emplace_back([&, worker = &workers.emplace_back(number, noise)] {
+    threads.emplace_back([&, worker = &workers.emplace_back(number, seed, noise)] {
       while (!stopping) {
         for (unsigned step = 0; step < kStepsPerRound; ++step) {
           worker->step();
@@ -251,15 +301,16 @@ Description work_until_stopped() {
       }
     });
   }
-  int signal = 0;
-  ::sigwait(&stop_signal, &signal);
-  stop_wanted = true;
   threads.clear();
 
   Description description;
+  Totals totals;
   for (const Worker& worker : workers) {
     worker.describe(description);
+    worker.add_to(totals);
   }
+  announce(fmt::format(R"({{"event":"done","written_bytes":{},"read_bytes":{},"name_changes":{}}})",
+                       totals.written_bytes, totals.read_bytes, totals.name_changes));
   return description;
 }
 
@@ -282,13 +333,16 @@ Description describe_disk() {
 
 int main(int count, char** values) {
   const std::vector<std::string> arguments(values + 1, values + count);
-  const bool runs = arguments.size() == 3 && arguments[0] == "run";
+  const bool paced = arguments.size() == 5;
+  const bool runs = (arguments.size() == 3 || paced) && arguments[0] == "run";
   if (!runs && (arguments.size() != 2 || arguments[0] != "describe")) {
-    die("usage: verified_workload run FOLDER MODEL, or verified_workload describe FOLDER");
+    die("usage: verified_workload run FOLDER MODEL [SEED REST_MS], or ... describe FOLDER");
   }
+  const std::uint64_t seed = paced ? std::stoull(arguments[3]) : 0;
+  const std::chrono::milliseconds rest(paced ? std::stol(arguments[4]) : 0);
   std::ofstream output(runs ? arguments[2] : "/dev/stdout");
   must(::chdir(arguments[1].c_str()), "chdir", arguments[1]);
-  for (const std::string& line : runs ? work_until_stopped() : describe_disk()) {
+  for (const std::string& line : runs ? work_until_stopped(seed, rest) : describe_disk()) {
     output << line << '\n';
   }
   return output.flush() ? 0 : 1;
