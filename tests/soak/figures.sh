@@ -27,6 +27,10 @@ footprint() {
     print value["RssAnon:"] + value["RssShmem:"], value["VmLck:"] + value["VmPin:"], descriptors, value["Threads:"], replies }' "/proc/$1/status"
 }
 
+daemon_descriptors() {
+  on server footprint "${pids[rpcrdmad]}" | cut -d' ' -f3
+}
+
 take_samples() {
   local name figures
   step 'taking samples'
@@ -67,6 +71,7 @@ summarize_work() {
     printf "Compared on the disk and through another mount: %d files, each after %d mapped, direct and other steps\n", mapped, steps
   }' "$SOAK_RESULTS/audited"
   echo "The locked counter ended exact, at $(additions_in "${outputs[@]}"), and one lock was held throughout"
+  echo "With the mounts gone, rpcrdmad was back at its first $idle_descriptors descriptors"
 }
 
 # summarize_mount NAME

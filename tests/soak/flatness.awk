@@ -4,7 +4,9 @@
 BEGIN {
   fewest_samples = 3
   split("resident KiB,locked KiB,descriptors,threads", title, ",")
-  split("4096 2048 4 2", allowance, " ")
+  split("4096 2048 1 1", mount_allowance, " ")
+  # The daemon keeps files open, and workers waiting, for a while after their last use.
+  split("4096 2048 16 8", daemon_allowance, " ")
 }
 
 !($2 in pid) { names[++processes] = $2 }
@@ -20,12 +22,13 @@ pid[$2] != $3 { pid[$2] = $3; count[$2] = 0 }
   for (kind = 2; kind <= 4; kind++) value[$2, n, kind] = $(kind + 3)
 }
 
-function median(name, kind, first, last,    sorted, size, n, at) {
+# Work in progress lifts single samples, and a leak lifts them all.
+function lower_quartile(name, kind, first, last,    sorted, size, n, at) {
   for (n = first; n <= last; n++) {
     for (at = ++size; at > 1 && sorted[at - 1] > value[name, n, kind]; at--) sorted[at] = sorted[at - 1]
     sorted[at] = value[name, n, kind]
   }
-  return sorted[int((size + 1) / 2)]
+  return sorted[int((size + 3) / 4)]
 }
 
 # The first quarter warms up. The second is compared with the last.
@@ -34,10 +37,10 @@ function judge(name,    quarter, kind, early, late, line) {
   line = sprintf("%-9s %5d s, %3d samples:", name, time[name, count[name]] - time[name, 1], count[name])
   if (quarter < fewest_samples) return line " too few to judge"
   for (kind = 1; kind <= 4; kind++) {
-    early = median(name, kind, quarter + 1, 2 * quarter)
-    late = median(name, kind, count[name] - quarter + 1, count[name])
+    early = lower_quartile(name, kind, quarter + 1, 2 * quarter)
+    late = lower_quartile(name, kind, count[name] - quarter + 1, count[name])
     line = line sprintf("%s %s %d to %d", kind > 1 ? "," : "", title[kind], early, late)
-    if (late > early + allowance[kind]) {
+    if (late > early + (name == "rpcrdmad" ? daemon_allowance[kind] : mount_allowance[kind])) {
       line = line " (GREW)"
       grew = 1
     }

@@ -65,6 +65,7 @@ set_up() {
   on server cp "$exports_file" "$exports_file.first"
   start_server
   find_process rpcrdmad
+  idle_descriptors=$(daemon_descriptors)
   for mount in "${mounts[@]}"; do
     step "mounting $mount"
     on client mkdir -p "$mounts_dir/$mount"
@@ -103,6 +104,11 @@ tear_down() {
     ! is_ours "$mount" || wait_until "$mount to answer" save_status "$mount"
     on client umount "$mounts_dir/$mount"
     ! is_ours "$mount" || wait_until "the process of $mount to end" on client test ! -e "/proc/${pids[$mount]}"
+  done
+  step "waiting for rpcrdmad to be back at its first $idle_descriptors descriptors"
+  reload_with '' reloaded
+  until (($(daemon_descriptors) <= idle_descriptors)); do
+    sleep 2
   done
   step 'stopping the server'
   stop_server
