@@ -6,7 +6,7 @@ rpcrdma_add_layer(client
           file_locks.cpp file_system_extents.cpp file_system_xattrs.cpp lock_set.cpp protocol.cpp
           transfer_size.cpp v3_conversions.cpp v3_mount.cpp v3_paths.cpp v3_protocol.cpp waiting.cpp
           write_behind.cpp
-          attaching.cpp call_failures.cpp negotiation.cpp
+          attaching.cpp attachment.cpp busy_log.cpp call_failures.cpp negotiation.cpp network.cpp
           v4/callbacks.cpp v4/compound.cpp v4/conversions.cpp v4/lease.cpp v4/lease_paths.cpp
           v4/locks.cpp v4/mount.cpp v4/opens.cpp v4/protocol.cpp v4/protocol_contents.cpp
           v4/protocol_names.cpp v4/protocol_opens.cpp v4/protocol_properties.cpp v4/session.cpp

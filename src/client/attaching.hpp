@@ -1,14 +1,20 @@
 #pragma once
 
-#include <cstdint>
+#include <optional>
 
-#include "client/connect.hpp"
+#include "client/attachment.hpp"
 #include "nfs/status.hpp"
 
 /// What attaching an export takes in any NFS version.
 namespace rpcrdma::client {
 
 inline constexpr Duration kStepDeadline = std::chrono::seconds(10);
+
+/// The options of a client that has one path, and is otherwise like `model`.
+ClientOptions one_path_like(const ClientOptions& model);
+
+/// The address that the channel uses or last tried.
+std::optional<Address> peer_of(const Channel& channel);
 
 /// The server's refusal of the export, in words. Its code is `denied`.
 Error export_error(const ConnectSettings& settings, nfs::Status status);

@@ -55,14 +55,18 @@ void AttributeCache::begin_generation() {
 
 /// If the two clocks disagree this is always true, and we are no worse off than without it.
 bool AttributeCache::has_settled() const {
-  const auto changed = std::chrono::seconds(attributes_.changed.tv_sec) +
+  // The server's seconds may be any number, and too many to count in nanoseconds.
+  const auto now = context_.wall_clock().time_since_epoch();
+  const std::int64_t second = std::chrono::floor<std::chrono::seconds>(now).count();
+  const auto changed = std::chrono::seconds(std::clamp<std::int64_t>(attributes_.changed.tv_sec,
+                                                                     second - 2, second + 2)) +
                        std::chrono::nanoseconds(attributes_.changed.tv_nsec);
-  return abs(context_.wall_clock().time_since_epoch() - changed) > kServerTick;
+  return abs(now - changed) > kServerTick;
 }
 
 bool AttributeCache::observe(const MaybeAttributes& attributes, Ticket asked) {
   const bool overtaken = asked < stored_;
-  if (!attributes || changed_since(asked) ||
+  if (!attributes || is_other_file(*attributes) || changed_since(asked) ||
       (overtaken && attributes->version < attributes_.version)) {
     return false;
   }
@@ -84,7 +88,8 @@ void AttributeCache::distrust() {
 }
 
 void AttributeCache::wrote(const MaybeAttributes& attributes, Ticket asked, std::uint64_t end) {
-  if (!observe(attributes, asked) && (!attributes || changed_since(asked))) {
+  if (!observe(attributes, asked) &&
+      (!attributes || is_other_file(*attributes) || changed_since(asked))) {
     expires_ = {};
   }
   attributes_.size = std::max(attributes_.size, end);
@@ -92,7 +97,7 @@ void AttributeCache::wrote(const MaybeAttributes& attributes, Ticket asked, std:
 }
 
 void AttributeCache::changed(const MaybeAttributes& attributes) {
-  if (attributes) {
+  if (attributes && !is_other_file(*attributes)) {
     store(*attributes);
   } else {
     expires_ = {};

@@ -46,6 +46,11 @@ class AttributeCache {
   /// Whether we have changed the file, other than by writing, since the ticket was taken.
   bool changed_since(Ticket ticket) const noexcept { return ticket < changed_; }
 
+  /// A file never changes its type, so such attributes are another file's. None are taken in.
+  bool is_other_file(const Attributes& attributes) const noexcept {
+    return ((attributes.mode ^ attributes_.mode) & S_IFMT) != 0;
+  }
+
   /// Takes in the reply to a call that changed nothing. Returns whether it was news.
   bool observe(const MaybeAttributes& attributes, Ticket asked);
 

@@ -27,12 +27,12 @@ Error cancelled() { return {ErrorCode::cancelled, ECANCELED, "the call was cance
 
 }  // namespace
 
-Channel::Channel(EventLoop& loop, Url server, ClientOptions options)
-    : loop_(loop), server_(std::move(server)), closing_(loop) {
+Channel::Channel(const Network& network, Url server, ClientOptions options)
+    : clock_(network.scheduler), server_(std::move(server)), closing_(network.scheduler) {
   options.vet_connection = [this](const ConnectionStatus& connection, Verdict verdict) {
     vet(connection, std::move(verdict));
   };
-  client_ = std::make_unique<Client>(loop, server_, std::move(options));
+  client_ = network.make_client(server_, std::move(options));
 }
 
 void Channel::vet(const ConnectionStatus& connection, Verdict verdict) {

@@ -4,18 +4,18 @@
 #include <optional>
 #include <vector>
 
+#include "client/network.hpp"
 #include "client/protocol.hpp"
-#include "rpcrdma/client.hpp"
 
 namespace rpcrdma::client {
 
 /// An RPC client for coroutines.
 class Channel {
  public:
-  Channel(EventLoop& loop, Url server, ClientOptions options);
+  Channel(const Network& network, Url server, ClientOptions options);
 
   const Url& server() const noexcept { return server_; }
-  const Scheduler& clock() const noexcept { return loop_; }
+  const Scheduler& clock() const noexcept { return clock_; }
   bool closed() const noexcept { return !client_; }
 
   Async<Result<void>> connect();
@@ -59,13 +59,13 @@ class Channel {
   void vet(const ConnectionStatus& connection, Verdict verdict);
   std::optional<ConnectionStatus> find_open(ConnectionId id) const;
 
-  EventLoop& loop_;
+  const Scheduler& clock_;
   Url server_;
   Condition closing_;
   Vetter vetter_;
   ConnectionId first_connection_ = 0;
   std::vector<Unvetted> unvetted_;  ///< At most one for each path.
-  std::unique_ptr<Client> client_;
+  std::unique_ptr<RpcClient> client_;
 };
 
 }  // namespace rpcrdma::client

@@ -42,6 +42,10 @@ struct LockConflict {
 ///
 /// Calls that change locks run in the background and to their end, so that what the server holds is
 /// always known. An interruption ends only the wait for them.
+///
+/// This is what programs have been told that they hold. The protocol keeps what the server has
+/// granted (v4::Locks). The two differ while a change is under way or being undone, and after a
+/// loss, which the protocol reports through lose().
 class FileLocks {
  public:
   /// A refused lock is tried again at these growing intervals, should no notice come.

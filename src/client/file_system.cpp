@@ -77,6 +77,9 @@ Pending<void> FileSystem::fetch_attributes(const Caller& caller, Node& node) {
   if (!attributes) {
     co_return noted(node, attributes.error());
   }
+  if (node.cache.is_other_file(*attributes)) {
+    co_return noted(node, Failure{ESTALE});
+  }
   node.cache.observe(*attributes, asked);
   co_return {};
 }

@@ -190,9 +190,11 @@ Pending<Buffer> FileSystem::read(Interruption* interruption, OpenFile& file, std
     held_end = std::min(node.writes->end(), wanted.end);
   }
 
-  std::vector<Extent> pieces;
+  // A reply's memory is scarce, and the next call may have to wait for it. So it is kept only if it
+  // has all the data; a server may give that in pieces of any size.
+  Buffer data;
   std::uint64_t end = offset;
-  for (bool more = true; more && end < wanted.end;) {
+  for (bool more = size > 0; more;) {
     const std::size_t piece_size = std::min(wanted.end - end, limits().read_size);
     const Ticket asked = context_.ticket();
     auto piece = co_await context_.protocol.read(caller, node.handle, end, piece_size);
@@ -200,16 +202,17 @@ Pending<Buffer> FileSystem::read(Interruption* interruption, OpenFile& file, std
       co_return noted(node, piece.error());
     }
     node.cache.observe(piece->attributes, asked);
-    more = !piece->end_of_file;
-    const std::uint64_t start = std::exchange(end, end + piece->data.size());
-    // A reply's memory is scarce, and the next call may have to wait for it.
-    const bool last = !more || end == wanted.end;
-    Extent& extent = pieces.emplace_back();
-    extent.offset = start;
-    extent.data = last ? std::move(piece->data) : Buffer::copy_of(piece->data.bytes());
+    const std::size_t start = std::exchange(end, end + piece->data.size()) - offset;
+    more = !piece->end_of_file && end < wanted.end;
+    if (start == 0) {
+      data = more ? Buffer::allocate(size) : piece->data.share();
+    }
+    if (start > 0 || more) {
+      std::ranges::copy(piece->data.bytes(), data.data() + start);
+    }
   }
-  std::ranges::move(held, std::back_inserter(pieces));
-  co_return assemble({offset, std::max(end, held_end)}, pieces);
+  held.insert(held.begin(), Extent{offset, data.slice(0, end - offset)});
+  co_return assemble({offset, std::max(end, held_end)}, held);
 }
 
 Pending<void> FileSystem::write(Interruption* interruption, OpenFile& file, std::uint64_t offset,

@@ -76,6 +76,14 @@ Pending<FileSystem::Made> FileSystem::make_file(const Caller& caller, Node& dire
     co_return noted(directory, made.error());
   }
   directory.cache.changed(made->directory);
+  if (((made->attributes.mode ^ file.mode) & S_IFMT) != 0) {
+    // The kernel would refuse it too, and never release what it had been given.
+    directory.names().forget(name);
+    if (made->opened != 0) {
+      context_.background.spawn(close_refused({caller.credentials, made->opened}, made->handle));
+    }
+    co_return Failure{EIO};
+  }
   NodePtr node = nodes_.intern(made->handle, made->attributes, asked);
   if (const KnownAcls* acls = directory.cache.acls();
       acls != nullptr && acls->passes_on_nothing()) {

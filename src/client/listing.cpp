@@ -1,6 +1,7 @@
 #include "client/listing.hpp"
 
 #include <algorithm>
+#include <bit>
 
 namespace rpcrdma::client {
 namespace {
@@ -46,6 +47,10 @@ std::optional<std::span<const DirectoryEntry>> Listing::in_page(std::uint64_t co
     return std::nullopt;
   }
   return std::span(before.base(), entries.end());
+}
+
+bool Listing::goes_on_from(std::uint64_t cookie) const {
+  return page_ && !page_->entries.empty() && page_->entries.back().cookie == cookie;
 }
 
 /// Not if the files' attributes have aged: `ls -l` would then pay a call for each.
@@ -115,6 +120,10 @@ Pending<std::span<const DirectoryEntry>> Listing::read(Interruption* interruptio
     co_return *rest;
   }
 
+  const Trail trail = goes_on_from(cookie) ? trail_ : Trail();
+  if (trail.pages > 0 && cookie == trail.landmark) {
+    co_return Failure{ELOOP};
+  }
   const Caller caller{.credentials = opener_, .interruption = interruption};
   const std::uint64_t verifier = cookie == 0 || !page_ ? 0 : page_->verifier;
   const ListDetail detail =
@@ -132,6 +141,7 @@ Pending<std::span<const DirectoryEntry>> Listing::read(Interruption* interruptio
     gathered_.reset();
   }
   page_ = std::make_shared<const DirectoryPage>(std::move(*page));
+  trail_ = {trail.pages + 1, std::has_single_bit(trail.pages + 1) ? cookie : trail.landmark};
   asked_ = asked;
   received_ = context_.scheduler.now();
   generation_ = is_news ? std::optional(directory_->cache.generation()) : std::nullopt;

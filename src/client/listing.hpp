@@ -24,7 +24,8 @@ class Listing {
   Listing(Context& context, NodePtr directory, Credentials opener);
 
   /// Some of the entries after `cookie`, and none only at the end. Zero starts afresh. They last
-  /// until the next read.
+  /// until the next read. EIO for a page that makes no sense, and ELOOP if the pages go in a
+  /// circle.
   Pending<std::span<const DirectoryEntry>> read(Interruption* interruption, std::uint64_t cookie);
 
   Node& directory() const noexcept { return *directory_; }
@@ -37,6 +38,14 @@ class Listing {
   bool is_current() const;
 
  private:
+  /// Finds a circle of pages in constant memory, by Brent's method: the landmark moves up to the
+  /// present page each time that the count of pages reaches a power of two.
+  struct Trail {
+    std::uint64_t pages = 0;
+    std::uint64_t landmark = 0;
+  };
+
+  bool goes_on_from(std::uint64_t cookie) const;
   std::optional<std::span<const DirectoryEntry>> in_page(std::uint64_t cookie) const;
   std::shared_ptr<const DirectoryPage> from_cache() const;
   void gather(std::uint64_t cookie);
@@ -46,6 +55,7 @@ class Listing {
   NodePtr directory_;
   Credentials opener_;
   std::shared_ptr<const DirectoryPage> page_;
+  Trail trail_;  ///< Since the reader last moved by itself.
   Ticket asked_ = 0;
   TimePoint received_;
   std::optional<Generation> generation_;   ///< The directory's, if the page was news.

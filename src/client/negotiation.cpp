@@ -36,18 +36,18 @@ const Error& more_telling(const Error& in_version4, const Error& in_version3) {
 
 }  // namespace
 
-Async<Result<void>> negotiate(EventLoop& loop, const ConnectSettings& settings,
+Async<Result<void>> negotiate(const Network& network, const ConnectSettings& settings,
                               Attachment& attachment) {
   if (settings.versions.front() == NfsVersion::v3) {
-    co_return co_await v3::mount(loop, settings, attachment);
+    co_return co_await v3::mount(network, settings, attachment);
   }
   const bool may_use_version3 = std::ranges::count(settings.versions, NfsVersion::v3) > 0;
-  Result<v4::Mounted> newer = co_await v4::mount(loop, settings, *attachment.channel);
+  Result<v4::Mounted> newer = co_await v4::mount(network, settings, *attachment.channel);
   if (!newer && (!may_use_version3 || newer.error().code == ErrorCode::timed_out)) {
     co_return newer.error();
   }
   if (!newer || (may_use_version3 && !newer->numeric_owners)) {
-    const Result<void> older = co_await v3::mount(loop, settings, attachment);
+    const Result<void> older = co_await v3::mount(network, settings, attachment);
     if (older && newer) {
       co_await newer->protocol->say_goodbye();
     }

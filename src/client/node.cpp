@@ -14,7 +14,10 @@ Node::Node(NodeTable& owner, Context& context, NodeId number, Handle file,
 
 Node::~Node() {
   forget_own_name();
-  table_.nodes_.erase(handle);
+  if (const auto found = table_.nodes_.find(handle);
+      found != table_.nodes_.end() && found->second == this) {
+    table_.nodes_.erase(found);
+  }
 }
 
 Attributes Node::attributes() const {
@@ -60,11 +63,17 @@ void Node::forget_own_name() const {
 
 NodePtr NodeTable::intern(const Handle& handle, const Attributes& attributes, Ticket asked) {
   const auto found = nodes_.find(handle);
-  if (found == nodes_.end()) {
-    return std::make_shared<Node>(*this, context_, ++last_id_, handle, attributes);
+  if (found != nodes_.end()) {
+    Node& known = *found->second;
+    if (!known.cache.is_other_file(attributes)) {
+      known.cache.observe(attributes, asked);
+      return known.shared_from_this();
+    }
+    known.cache.changed();
+    known.forget_own_name();
+    nodes_.erase(found);
   }
-  found->second->cache.observe(attributes, asked);
-  return found->second->shared_from_this();
+  return std::make_shared<Node>(*this, context_, ++last_id_, handle, attributes);
 }
 
 NodePtr NodeTable::find(const Handle& handle) const {

@@ -36,7 +36,8 @@ struct ContentStamp {
   bool operator==(const ContentStamp&) const = default;
 };
 
-/// One of the server's files, for as long as anything here refers to it.
+/// One of the server's files, for as long as anything here refers to it. It owns its names, writes
+/// and locks, each of which refers back to it.
 struct Node : std::enable_shared_from_this<Node> {
   Node(NodeTable& owner, Context& context, NodeId number, Handle file,
        const Attributes& attributes);
@@ -93,6 +94,7 @@ class NodeTable {
  public:
   explicit NodeTable(Context& context) noexcept : context_(context) {}
 
+  /// A handle that comes back with another type has been given to a new file, and gets a new node.
   NodePtr intern(const Handle& handle, const Attributes& attributes, Ticket asked);
 
   /// Null if there is none.

@@ -62,11 +62,11 @@ Async<Result<typename Procedure::Results>> ask(Channel& channel, const ConnectSe
 /// One call on a TCP connection of its own, to the address that NFS is using.
 template <typename Procedure>
 Async<Result<typename Procedure::Results>> ask_aside(
-    EventLoop& loop, const ConnectSettings& settings, const Channel& nfs, std::uint16_t port,
+    const Network& network, const ConnectSettings& settings, const Channel& nfs, std::uint16_t port,
     const typename Procedure::Arguments& arguments) {
   const std::optional<Address> peer = peer_of(nfs);
   const Url url{Transport::tcp, peer ? peer->host() : settings.host, port};
-  const std::unique_ptr<Channel> channel = make_channel(loop, url, settings);
+  const auto channel = std::make_unique<Channel>(network, url, one_path_like(settings.rpc));
   const Result<void> connected = co_await channel->connect();
   if (!connected) {
     co_return connected.error();
@@ -74,13 +74,13 @@ Async<Result<typename Procedure::Results>> ask_aside(
   co_return co_await ask<Procedure>(*channel, settings, arguments);
 }
 
-Async<Result<std::uint16_t>> find_mount_port(EventLoop& loop, const ConnectSettings& settings,
-                                             const Channel& nfs) {
+Async<Result<std::uint16_t>> find_mount_port(const Network& network,
+                                             const ConnectSettings& settings, const Channel& nfs) {
   if (settings.mount_port) {
     co_return *settings.mount_port;
   }
   const PortQuery query;
-  const auto port = co_await ask_aside<GetPort>(loop, settings, nfs, kRpcbindPort, query);
+  const auto port = co_await ask_aside<GetPort>(network, settings, nfs, kRpcbindPort, query);
   if (!port) {
     co_return failure(port.error().code, port.error().number,
                       fmt::format("{} does not answer MOUNT, and its rpcbind cannot be asked ({}); "
@@ -98,8 +98,8 @@ Async<Result<std::uint16_t>> find_mount_port(EventLoop& loop, const ConnectSetti
 }
 
 /// Our server answers MOUNT wherever it answers NFS. The kernel's has a separate daemon for it.
-Async<Result<mount3::MountResults>> ask_mount(EventLoop& loop, const ConnectSettings& settings,
-                                              Channel& nfs) {
+Async<Result<mount3::MountResults>> ask_mount(const Network& network,
+                                              const ConnectSettings& settings, Channel& nfs) {
   const mount3::Path path{settings.path};
   auto results = co_await ask<mount3::Mount>(nfs, settings, path);
   if (results) {
@@ -110,11 +110,11 @@ Async<Result<mount3::MountResults>> ask_mount(EventLoop& loop, const ConnectSett
                         fmt::format("MOUNT failed at {}", nfs.server().to_string()),
                         "; check proto= and port=");
   }
-  const auto port = co_await find_mount_port(loop, settings, nfs);
+  const auto port = co_await find_mount_port(network, settings, nfs);
   if (!port) {
     co_return port.error();
   }
-  results = co_await ask_aside<mount3::Mount>(loop, settings, nfs, *port, path);
+  results = co_await ask_aside<mount3::Mount>(network, settings, nfs, *port, path);
   if (!results) {
     co_return explained(results.error(),
                         fmt::format("MOUNT failed on port {} (see mountport=)", *port));
@@ -144,14 +144,14 @@ Result<void> check(const ConnectSettings& settings, const Channel& nfs,
 
 }  // namespace
 
-Async<Result<void>> mount(EventLoop& loop, const ConnectSettings& settings,
+Async<Result<void>> mount(const Network& network, const ConnectSettings& settings,
                           Attachment& attachment) {
   if (settings.path.size() > mount3::kMaxPath) {
     co_return invalid_argument(
         fmt::format("the export's path is longer than NFS allows ({} bytes)", mount3::kMaxPath));
   }
   Channel& nfs = *attachment.channel;
-  const auto mounted = co_await ask_mount(loop, settings, nfs);
+  const auto mounted = co_await ask_mount(network, settings, nfs);
   if (!mounted) {
     co_return mounted.error();
   }

@@ -6,16 +6,10 @@
 #include <tuple>
 
 #include "client/v3_conversions.hpp"
-#include "nfs/acl_hints.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::client::v3 {
 namespace {
-
-template <typename... Procedures>
-bool is_one_of(const Call& call) {
-  return ((call.program == Procedures::kProgram && call.procedure == Procedures::kNumber) || ...);
-}
 
 /// Both ends of a path, as exports tell them apart.
 using Ends = std::tuple<Transport, Address, Address>;
@@ -121,12 +115,6 @@ class PathVetter : public std::enable_shared_from_this<PathVetter> {
 };
 
 }  // namespace
-
-bool may_run_twice(const Call& call) {
-  return is_one_of<wire::Getattr, wire::Lookup, wire::Access, wire::Readlink, wire::Read,
-                   wire::Readdir, wire::Readdirplus, wire::Fsstat, wire::Fsinfo, wire::Commit,
-                   nfs::acl3::Getacl, nfs::acl_hints::FindPlain>(call);
-}
 
 void vet_paths(const ConnectSettings& settings, const Attachment& attachment) {
   Channel& channel = *attachment.channel;

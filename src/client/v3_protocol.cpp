@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
+#include "client/busy_log.hpp"
 #include "client/call_failures.hpp"
 #include "client/random.hpp"
 #include "client/transfer_size.hpp"
 #include "client/v3_conversions.hpp"
-#include "client/v3_paths.hpp"
 #include "nfs/acl_hints.hpp"
 
 namespace rpcrdma::client::v3 {
@@ -26,6 +26,18 @@ nfs::Status status_of(const Reply& reply) {
   return static_cast<nfs::Status>(XdrReader(reply.results).get_u32());
 }
 
+template <typename... Procedures>
+bool is_one_of(const Call& call) {
+  return ((call.program == Procedures::kProgram && call.procedure == Procedures::kNumber) || ...);
+}
+
+/// Whether the call changes nothing, so that any path may carry it a second time.
+bool may_run_twice(const Call& call) {
+  return is_one_of<wire::Getattr, wire::Lookup, wire::Access, wire::Readlink, wire::Read,
+                   wire::Readdir, wire::Readdirplus, wire::Fsstat, wire::Fsinfo, wire::Commit,
+                   nfs::acl3::Getacl, nfs::acl_hints::FindPlain>(call);
+}
+
 bool needs_verifier(const NewFile& file) { return file.exclusive && !file.accessed; }
 
 class V3Protocol final : public Protocol {
@@ -34,6 +46,7 @@ class V3Protocol final : public Protocol {
       : channel_(channel),
         limits_(limits),
         timeout_error_(timeout_error),
+        busy_log_(channel.clock(), logger),
         read_size_(channel.clock(), TransferSize::Direction::read, limits.read_size, logger),
         write_size_(channel.clock(), TransferSize::Direction::write, limits.write_size,
                     std::move(logger)),
@@ -265,6 +278,7 @@ class V3Protocol final : public Protocol {
 
   Pending<Message> exchange(const Caller& caller, const Call& model, const Fence& fence) {
     bool resent = false;
+    Duration paused{};
     for (Duration delay = kFirstRetryDelay;; delay = std::min(2 * delay, kLongestRetryDelay)) {
       auto reply = co_await channel_.call(signed_copy(model, caller), caller.interruption, fence);
       if (reply) {
@@ -277,6 +291,7 @@ class V3Protocol final : public Protocol {
           }
           co_return Failure{nfs::errno_from_status(status), resent};
         }
+        busy_log_.note(paused, "a request to wait (JUKEBOX)");
       } else if (model.program != wire::kProgram && lacks_program(reply.error())) {
         std::erase(absent_programs_, model.program);
         absent_programs_.push_back(model.program);
@@ -286,6 +301,7 @@ class V3Protocol final : public Protocol {
       }
       reply = Reply();  // Its memory is not ours to keep while we wait.
       co_await channel_.pause(caller.interruption, delay);
+      paused += delay;
     }
   }
 
@@ -408,6 +424,7 @@ class V3Protocol final : public Protocol {
   Channel& channel_;
   Limits limits_;
   int timeout_error_;
+  BusyLog busy_log_;
   TransferSize read_size_;
   TransferSize write_size_;
   TimePoint last_heard_;

@@ -16,6 +16,10 @@ constexpr std::size_t kExtentOverhead = 192;
 /// A file commits once it holds this fraction of the budget, so that writing goes on meanwhile.
 constexpr std::size_t kCommitsPerBudget = 4;
 
+std::size_t cost_of(const ExtentMap& extents) {
+  return extents.bytes() + extents.count() * kExtentOverhead;
+}
+
 }  // namespace
 
 WriteBehind::WriteBehind(Context& context, WriteBudget& budget, Node& node)
@@ -269,6 +273,9 @@ void WriteBehind::advance() {
 }
 
 void WriteBehind::send_queued() {
+  if (resting_) {
+    return;
+  }
   const std::size_t write_size = context_.protocol.limits().write_size;
   const bool hurry = flushers_ > 0 || overdue_ || budget_.starved > 0;
   while (flights_.size() < kMaxFlights && (hurry || queued_.bytes() >= write_size)) {
@@ -279,8 +286,9 @@ void WriteBehind::send_queued() {
     }
     // When one WRITE is all there is, asking for stable storage saves the COMMIT.
     const bool alone = committers_ > 0 && bytes() == 0;
+    const bool stable = alone || resends_ >= kMaxHastyResends;
     context_.background.spawn(
-        send(std::move(*run), alone ? Stability::stable : Stability::unstable));
+        send(std::move(*run), stable ? Stability::stable : Stability::unstable));
   }
   overdue_ = overdue_ && !queued_.empty();
 }
@@ -290,18 +298,19 @@ bool WriteBehind::should_commit() const {
     return false;
   }
   return budget_.starved > 0 || ((committers_ > 0 || idle_) && reached(Stability::unstable)) ||
-         unstable_.extents.bytes() >= context_.settings.write_behind_size / kCommitsPerBudget;
+         cost_of(unstable_.extents) >= context_.settings.write_behind_size / kCommitsPerBudget;
 }
 
 void WriteBehind::update_budget_and_timer() {
-  const std::size_t extents = queued_.count() + unstable_.extents.count() +
-                              (committing_ ? committing_->extents.count() : 0);
-  const std::size_t cost = bytes() + extents * kExtentOverhead;
+  const std::size_t cost = bytes_in_flight_ + cost_of(queued_) + cost_of(unstable_.extents) +
+                           (committing_ ? cost_of(committing_->extents) : 0);
   budget_.used = budget_.used - std::exchange(charged_, cost) + cost;
   if (budget_.used < context_.settings.write_behind_size) {
     budget_.freed.notify_all();
   }
   if (cost == 0) {
+    resends_ = 0;
+    resting_ = false;
     budget_.holders.erase(this);
     timer_.cancel();
   } else if (!timer_.armed()) {
@@ -311,6 +320,7 @@ void WriteBehind::update_budget_and_timer() {
 }
 
 void WriteBehind::on_timer() {
+  resting_ = false;
   overdue_ = true;
   idle_ = !std::exchange(written_lately_, false);
   const std::size_t before = queued_.bytes();
@@ -374,8 +384,9 @@ Async<void> WriteBehind::commit([[maybe_unused]] std::shared_ptr<Node> keep_aliv
     node_.cache.observe(committed->attributes, asked);
     note_verifier(committed->verifier);
     if (committed->verifier != batch.verifier) {
-      queued_.underlay(batch.extents);
-      overdue_ = true;
+      resend(batch.extents);
+    } else {
+      resends_ = 0;
     }
   } else {
     lose(batch.extents.bytes(), committed.error().number);
@@ -386,8 +397,24 @@ Async<void> WriteBehind::commit([[maybe_unused]] std::shared_ptr<Node> keep_aliv
 /// Verifiers have no order, so any difference sends the data again (RFC 1813 §3.3.7).
 void WriteBehind::note_verifier(WriteVerifier verifier) {
   if (std::exchange(unstable_.verifier, verifier) != verifier && !unstable_.extents.empty()) {
-    queued_.underlay(std::exchange(unstable_.extents, {}));
-    overdue_ = true;
+    resend(std::exchange(unstable_.extents, {}));
+  }
+}
+
+void WriteBehind::resend(const ExtentMap& extents) {
+  queued_.underlay(extents);
+  overdue_ = true;
+  resting_ = ++resends_ > kMaxHastyResends;
+  if (resends_ == kMaxHastyResends) {
+    const std::uint64_t file_id = node_.cache.get().file_id;
+    context_.log(
+        {.level = LogLevel::warn,
+         .event = "verifier_unsteady",
+         .message = fmt::format("the server has said {} times in a row that it lost data of "
+                                "inode {}, which now goes as stable writes; check that it is "
+                                "not restarting, and that only one server answers",
+                                resends_, file_id),
+         .fields = {{"inode", std::to_string(file_id)}}});
   }
 }
 

@@ -49,6 +49,10 @@ class WriteBehind {
   /// Data that fills no WRITE is sent after this long, and committed after a pause as long.
   static constexpr Duration kDelay = std::chrono::seconds(1);
 
+  /// Once data has had to be sent again this often in a row, the server's verifier is not to be
+  /// relied on. Data then goes as stable writes, and waits for kDelay each time that it comes back.
+  static constexpr std::size_t kMaxHastyResends = 8;
+
   WriteBehind(Context& context, WriteBudget& budget, Node& node);
 
   /// Returns once the data is queued. After a failure it is not.
@@ -114,6 +118,7 @@ class WriteBehind {
   Async<void> send(Extent extent, Stability stability);
   Async<void> commit(std::shared_ptr<Node> keep_alive);
   void note_verifier(WriteVerifier verifier);
+  void resend(const ExtentMap& extents);
   void lose(std::size_t size, int number);
 
   Context& context_;
@@ -129,6 +134,8 @@ class WriteBehind {
   std::size_t flushers_ = 0;
   std::size_t committers_ = 0;  ///< Those of the flushers that want stable storage.
   std::size_t charged_ = 0;
+  std::size_t resends_ = 0;  ///< Since a commit last held, or nothing was left.
+  bool resting_ = false;     ///< Nothing is sent until the timer next runs.
   LateErrors errors_;
   bool failing_ = false;  ///< The last write failed, and the log has heard of it.
   bool overdue_ = false;  ///< Something in the queue has waited long enough.

@@ -43,3 +43,8 @@ function(rpcrdma_add_fuzzer name)
 endfunction()
 
 rpcrdma_add_fuzzer(record_marking SOURCES record_marking_fuzz.cpp RUNS 20000)
+
+add_library(rpcrdma_fuzz_client STATIC client_programs.cpp client_script.cpp)
+target_link_libraries(rpcrdma_fuzz_client PUBLIC rpcrdma_fuzz rpcrdma_liar)
+rpcrdma_add_fuzzer(v3_client SOURCES v3_client_fuzz.cpp USES rpcrdma_fuzz_client RUNS 200)
+rpcrdma_add_fuzzer(v4_client SOURCES v4_client_fuzz.cpp USES rpcrdma_fuzz_client RUNS 200)

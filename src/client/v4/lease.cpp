@@ -231,7 +231,7 @@ Async<void> Lease::recover(const Caller& task) {
   const Epoch before = session_.epoch();
   std::optional<TimePoint> refused_since;
   bool refusing = false;
-  Duration delay = std::max(next_recovery_ - clock.now(), Duration::zero());
+  Duration delay = std::max(recovered_at_ + recovery_gap_ - clock.now(), Duration::zero());
   for (;; delay = std::clamp(2 * delay, kBetweenRecoveries, kLongestRecoveryPause)) {
     co_await session_.pause(task.interruption, delay);
     const Result<void> established = co_await establish(task);
@@ -256,7 +256,10 @@ Async<void> Lease::recover(const Caller& task) {
   }
   recovering_ = false;
   renew_now();
-  next_recovery_ = clock.now() + kBetweenRecoveries;
+  const bool died_young = clock.now() - recovered_at_ < 2 * kLongestRecoveryPause;
+  recovery_gap_ = std::clamp(died_young ? 2 * recovery_gap_ : Duration(), kBetweenRecoveries,
+                             kLongestRecoveryPause);
+  recovered_at_ = clock.now();
   const State::Reclaimed count = session_.epoch() == before ? State::Reclaimed() : reclaimed_;
   session_.log({.level = LogLevel::info,
                 .event = "session_replaced",

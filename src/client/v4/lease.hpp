@@ -90,7 +90,8 @@ class Lease final : Session::Keeper {
   State::Reclaimed reclaimed_;
   bool recovering_ = false;
   bool auditing_ = false;
-  TimePoint next_recovery_;
+  TimePoint recovered_at_;
+  Duration recovery_gap_{};  ///< It grows while sessions are lost as soon as they are made.
   TimePoint next_binding_;
 };
 

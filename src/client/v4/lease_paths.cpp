@@ -1,4 +1,5 @@
-// How a new connection joins the session.
+// How a new connection joins the session. rpc::KnownServer has already turned away a server of ours
+// that is the wrong one; only EXCHANGE_ID tells other servers apart.
 
 #include <fmt/core.h>
 

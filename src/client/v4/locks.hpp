@@ -16,6 +16,9 @@ namespace rpcrdma::client::v4 {
 ///
 /// What the server grants must be known even if whoever asked has stopped waiting. So each change
 /// runs in the background, to its end, and those of one owner and file run in order.
+///
+/// It knows owners and state ids, and is what a reclaim asks for. Processes, waiting and the caches
+/// are the business of FileLocks, which holds what programs have been told.
 class Locks {
  public:
   /// One owner in one file.

@@ -16,11 +16,11 @@ namespace {
 /// The steps from a connected channel to the export's root.
 class Mounter {
  public:
-  Mounter(EventLoop& loop, const ConnectSettings& settings, Channel& channel)
+  Mounter(const Network& network, const ConnectSettings& settings, Channel& channel)
       : settings_(settings),
         channel_(channel),
         standing_(std::make_unique<Standing>(
-            loop, channel,
+            network.scheduler, channel,
             SessionSettings{settings.mounter, settings.timeout_error, patience_of(settings.rpc),
                             settings.rpc.logger})) {}
 
@@ -220,8 +220,9 @@ class Mounter {
 
 }  // namespace
 
-Async<Result<Mounted>> mount(EventLoop& loop, const ConnectSettings& settings, Channel& channel) {
-  Mounter mounter(loop, settings, channel);
+Async<Result<Mounted>> mount(const Network& network, const ConnectSettings& settings,
+                             Channel& channel) {
+  Mounter mounter(network, settings, channel);
   co_return co_await mounter.run();
 }
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "client/connect.hpp"
+#include "client/attachment.hpp"
 
 namespace rpcrdma::client::v4 {
 
@@ -18,6 +18,7 @@ struct Mounted {
 
 /// With the newest minor version that both the settings and the server have. At most once for a
 /// channel. After a failure the channel is still good for version 3.
-Async<Result<Mounted>> mount(EventLoop& loop, const ConnectSettings& settings, Channel& channel);
+Async<Result<Mounted>> mount(const Network& network, const ConnectSettings& settings,
+                             Channel& channel);
 
 }  // namespace rpcrdma::client::v4

@@ -36,9 +36,9 @@ Compound& Opens::add_open(Compound& compound, const wire::Open::Arguments& argum
   return compound.add<wire::Open>(arguments, kOpenResultsSize);
 }
 
-Fence Opens::undo_unless_answered(const OpenPtr& open, const Handle& place, std::string_view name) {
+Fence Opens::undo_if_unaccounted(const OpenPtr& open, const Handle& place, std::string_view name) {
   return {open.get(), [this, open, place, name = std::string(name)](void*) {
-            if (!open->answered) {
+            if (!open->accounted_for) {
               session_.in_background([this, open, place, name](const Caller& task) {
                 return undo(task, open, place, name);
               });
@@ -60,7 +60,7 @@ Async<void> Opens::undo(const Caller& task, OpenPtr open, Handle place, std::str
 }
 
 void Opens::adopt(const OpenPtr& open, const wire::Open::Results& results, Epoch epoch) {
-  open->answered = true;
+  open->accounted_for = true;
   opens_.emplace(open->number, open);
   note(open, results, epoch);
 }

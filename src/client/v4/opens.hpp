@@ -27,9 +27,9 @@ struct HeldOpen {
   Credentials opener;
   std::uint32_t access = 0;
   Grant grant;
-  bool answered = false;   ///< The server has answered its first OPEN.
-  Epoch refused_in = 0;    ///< When the server last would not open it again.
-  bool lost_lock = false;  ///< A lock in the file was lost while this was open.
+  bool accounted_for = false;  ///< What came of its first OPEN is known.
+  Epoch refused_in = 0;        ///< When the server last would not open it again.
+  bool lost_lock = false;      ///< A lock in the file was lost while this was open.
 };
 
 using OpenPtr = std::shared_ptr<HeldOpen>;
@@ -46,10 +46,10 @@ class Opens {
   static wire::Open::Arguments arguments_for(const HeldOpen& open);
   static Compound& add_open(Compound& compound, const wire::Open::Arguments& arguments);
 
-  /// Goes with the first OPEN of `open`. If it is not marked as answered by the time the call is
+  /// Goes with the first OPEN of `open`. If it is not accounted for by the time the call is
   /// settled, the server may still have opened it, and is made to close it. `name` is empty unless
   /// `place` is the file's directory.
-  Fence undo_unless_answered(const OpenPtr& open, const Handle& place, std::string_view name);
+  Fence undo_if_unaccounted(const OpenPtr& open, const Handle& place, std::string_view name);
 
   /// Takes in what the server granted to a first OPEN.
   void adopt(const OpenPtr& open, const wire::Open::Results& results, Epoch epoch);

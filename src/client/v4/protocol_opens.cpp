@@ -14,7 +14,7 @@ Outcome<wire::Open::Results> take_open(Outcome<Answer>& answer, HeldOpen& open) 
   if (auto results = answer->take<wire::Open>()) {
     return std::move(*results);
   }
-  open.answered = !answer->ok();
+  open.accounted_for = !answer->ok();
   return answer->ok() ? Failure{EIO} : answer->failure();
 }
 
@@ -33,7 +33,7 @@ Pending<Found> V4Protocol::create_file(const Caller& caller, const Handle& direc
   Compound compound(wire::Opcode::open, Runs::once);
   Opens::add_open(compound.on(directory).add<wire::Savefh>(), arguments).then_if_possible();
   describe(describe(identify(compound)).add<wire::Restorefh>());
-  const CallOptions options{.fence = opens_.undo_unless_answered(open, directory, name)};
+  const CallOptions options{.fence = opens_.undo_if_unaccounted(open, directory, name)};
   Outcome<Answer> answer = co_await session_.call(caller, compound, options);
   const auto results = take_open(answer, *open);
   if (!results) {
@@ -72,7 +72,7 @@ Pending<Opened> V4Protocol::open_checked(const Caller& caller, const Handle& fil
   Compound compound(wire::Opcode::open);
   Opens::add_open(compound.on(file), Opens::arguments_for(*open));
   describe(compound.add<wire::Access>({v3::access_to_ask(false)}));
-  const CallOptions options{.fence = opens_.undo_unless_answered(open, file, "")};
+  const CallOptions options{.fence = opens_.undo_if_unaccounted(open, file, "")};
   Outcome<Answer> answer = co_await session_.call(caller, compound, options);
   const auto results = take_open(answer, *open);
   if (!results) {

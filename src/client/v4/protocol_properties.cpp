@@ -178,7 +178,7 @@ Pending<std::vector<std::string>> V4Protocol::list_xattrs(const Caller& caller,
       total += name.text.size() + 1;
       names.push_back(std::move(name.text));
     }
-    if (results->eof) {
+    if (results->eof && total <= kLargestXattr) {
       co_return names;
     }
     cookie = results->cookie;

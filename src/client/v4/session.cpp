@@ -18,6 +18,8 @@ constexpr Duration kLongestPause = std::chrono::seconds(1);
 /// Room for the kept reply of another call, which the server may give to a lone SEQUENCE.
 constexpr std::size_t kKeptReplySize = 3072;
 
+constexpr std::string_view kRequestToWait = "a request to wait (DELAY)";
+
 Duration longer(Duration pause) { return std::clamp(2 * pause, kFirstPause, kLongestPause); }
 
 /// The session is gone, or its two ends disagree about it. Either way a new one is the cure.
@@ -52,7 +54,7 @@ struct Session::Tenancy {
 
   ~Tenancy() {
     Session* const session = link->owner;
-    if (answered || session == nullptr) {
+    if (given_back || session == nullptr) {
       return;
     }
     auto heir = std::make_shared<Tenancy>(link, slot, running ? std::move(fence) : nullptr);
@@ -64,8 +66,8 @@ struct Session::Tenancy {
   std::shared_ptr<Link> link;
   Slot slot;
   Fence fence;
-  bool answered = false;  ///< The slot has been given back.
-  bool running = false;   ///< The server has said that it is still at work on the call.
+  bool given_back = false;
+  bool running = false;  ///< The server has said that it is still at work on the call.
 };
 
 struct Session::Attempt {
@@ -90,6 +92,7 @@ Pending<Answer> Session::call(const Caller& caller, Compound& compound,
                               const CallOptions& options) {
   bool in_doubt = false;
   TimePoint since = scheduler_.now();
+  Duration paused{};
   for (Duration delay{};; delay = longer(delay)) {
     Attempt tried = co_await attempt(caller, compound, options, deadline_for(options, since));
     in_doubt = in_doubt || tried.may_have_run;
@@ -104,12 +107,18 @@ Pending<Answer> Session::call(const Caller& caller, Compound& compound,
       }
       if (status == Status::grace) {
         note_grace();
+      } else {
+        busy_log_.note(paused, kRequestToWait);
       }
       since = last_told_to_wait_ = scheduler_.now();
       delay = std::max(delay, kFirstPause);
+      paused = status == Status::grace ? Duration() : paused;
+    } else {
+      busy_log_.note(paused, "an error about its session or its slot");
     }
     tried.outcome = Failure{};  // A reply's memory is not ours to keep while we wait.
     co_await pause(caller.interruption, delay);
+    paused += delay;
   }
 }
 
@@ -158,6 +167,7 @@ Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compou
   const Fence held = options.persistent ? nullptr : tenancy;
   Attempt tried;
   bool resent = false;
+  Duration paused{};
   for (Duration delay = kFirstPause;; delay = longer(delay)) {
     const TimePoint sent = scheduler_.now();
     Call call = compound.make_call(minor_version_, use);
@@ -183,6 +193,10 @@ Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compou
     if (tried.next != Attempt::Next::same_slot) {
       break;
     }
+    if (reply) {
+      busy_log_.note(paused, kRequestToWait);
+      paused += delay;
+    }
     tried.outcome = Failure{};
     co_await pause(caller.interruption, delay);
     if (const std::optional<Failure> failure = reason_to_end(caller.interruption, deadline)) {
@@ -194,7 +208,7 @@ Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compou
   if (tried.next == Attempt::Next::new_slot && options.for_upkeep && link.owner == nullptr) {
     tried = {Failure{ECONNRESET}};
   }
-  if (tried.outcome && tenancy->answered && compound.purpose() != wire::Opcode::sequence &&
+  if (tried.outcome && tenancy->given_back && compound.purpose() != wire::Opcode::sequence &&
       tried.outcome->status() != Status::delay && tried.outcome->status() != Status::grace) {
     last_heard_ = scheduler_.now();
   }
@@ -219,7 +233,7 @@ void Session::judge(Attempt& attempt, Tenancy& tenancy, TimePoint sent) {
     attempt.outcome = Failure{EIO};
     lose(link);
   } else if (status == Status::ok || status == Status::retry_uncached_rep) {
-    tenancy.answered = true;
+    tenancy.given_back = true;
     link.slots.release_used(tenancy.slot);
     const bool forgotten = status != Status::ok || answer.status() == Status::retry_uncached_rep;
     attempt.next = forgotten ? new_slot : end;
@@ -258,7 +272,7 @@ Async<void> Session::settle(const Caller& caller, std::shared_ptr<Tenancy> tenan
       const Status status = answer ? answer->status() : Status::badxdr;
       if (status == Status::ok || status == Status::retry_uncached_rep ||
           status == Status::seq_false_retry) {
-        tenancy->answered = true;
+        tenancy->given_back = true;
         link.slots.release_used(tenancy->slot);
         break;
       }

@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 
+#include "client/busy_log.hpp"
 #include "client/call_failures.hpp"
 #include "client/channel.hpp"
 #include "client/v4/compound.hpp"
@@ -155,6 +156,7 @@ class Session {
   Scheduler& scheduler_;
   Channel& channel_;
   SessionSettings settings_;
+  BusyLog busy_log_{scheduler_, settings_.logger};
   const CallOptions usual_{};
   Keeper* keeper_ = nullptr;
   std::uint32_t minor_version_ = 0;

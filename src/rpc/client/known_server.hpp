@@ -14,6 +14,11 @@ namespace rpcrdma::rpc {
 ///
 /// A token that differs from that of an open path is another server's. With no path open it is
 /// taken for a successor's, unless it comes from where another server was seen before.
+///
+/// Only our own servers give a token, so this is the first of three checks, each with evidence
+/// that the others lack. NFS adds two through ClientOptions::vet_connection: version 4 compares
+/// what EXCHANGE_ID says, which any server gives, and both versions compare the rights that the
+/// export gives on each path.
 class KnownServer {
  public:
   /// `has_rival`: an open path has another token.

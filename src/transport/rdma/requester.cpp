@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstring>
 
 #include "support/invariant.hpp"
 #include "support/wording.hpp"
@@ -172,6 +173,10 @@ fabric::RemoteSegment Requester::open(Opening& opening, fabric::Access access, J
 
 void Requester::transmit(Pending& pending) {
   auto& [pooled, argument, result] = pending.openings;
+  // Nothing shows which bytes the peer has really written, and the memory has served other calls.
+  if (const std::size_t room = pending.plan.write_room + pending.plan.reply_room; room > 0) {
+    std::memset(pooled.loan.buffer().data(), 0, room);
+  }
   Job job;
   const std::uint32_t key = pooled.is_used() ? open(pooled, access_for(pending.plan), job).key : 0;
   if (argument.is_used()) {

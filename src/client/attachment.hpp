@@ -1,0 +1,58 @@
+#pragma once
+
+// What is asked for in attaching an export, and what comes of it. connect.hpp does the attaching.
+
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "client/channel.hpp"
+#include "client/protocol.hpp"
+
+namespace rpcrdma::client {
+
+inline constexpr std::size_t kMaxTransferSize = std::size_t{1} << 20;
+
+enum class NfsVersion : std::uint8_t { v3, v4_1, v4_2 };
+
+/// As `vers=` spells it: "3", "4.1" or "4.2".
+std::string_view to_string(NfsVersion version) noexcept;
+
+struct ConnectSettings {
+  std::string host;
+  std::string path;
+  std::optional<Transport> transport;       ///< None means the first that works.
+  std::optional<std::uint16_t> port;        ///< None means each transport's own.
+  std::optional<std::uint16_t> mount_port;  ///< None means asking rpcbind, if it comes to that.
+  std::size_t read_size = kMaxTransferSize;
+  std::size_t write_size = kMaxTransferSize;
+  int timeout_error = EIO;  ///< What a call that times out fails with.
+  Credentials mounter;
+  ClientOptions rpc;
+
+  /// Those to try, newest first. Never empty.
+  std::vector<NfsVersion> versions{NfsVersion::v4_2, NfsVersion::v4_1, NfsVersion::v3};
+};
+
+/// An export that is ready for a FileSystem.
+struct Attachment {
+  std::unique_ptr<Channel> channel;
+  std::unique_ptr<Protocol> protocol;
+  Found root;
+
+  /// One line for the user if `proto=auto` settled for less than `rdma`. The log has it already,
+  /// as `fallback`. That choice is for good, unlike the moves to TCP and back of rpc::Fallback.
+  std::string fallback_notice;
+
+  NfsVersion version = NfsVersion::v3;
+};
+
+/// How long a call waits for its answer in all: on a hard mount, for ever.
+std::optional<Duration> patience_of(const ClientOptions& rpc);
+
+}  // namespace rpcrdma::client

@@ -1,0 +1,36 @@
+#include "client/network.hpp"
+
+#include <utility>
+
+namespace rpcrdma::client {
+namespace {
+
+class LibraryClient final : public RpcClient {
+ public:
+  LibraryClient(EventLoop& loop, const Url& server, ClientOptions options)
+      : client_(loop, server, std::move(options)) {}
+
+  void connect(Function<void(Result<void>)> on_done) override {
+    client_.connect(std::move(on_done));
+  }
+  CallId call(Call call, ReplyHandler on_reply) override {
+    return client_.call(std::move(call), std::move(on_reply));
+  }
+  void cancel(CallId id) override { client_.cancel(id); }
+  void reconnect() override { client_.reconnect(); }
+  void serve(Program program) override { client_.serve(std::move(program)); }
+  ClientStatus status() const override { return client_.status(); }
+
+ private:
+  Client client_;
+};
+
+}  // namespace
+
+Network Network::real(EventLoop& loop) {
+  return {loop, [&loop](const Url& server, ClientOptions options) -> std::unique_ptr<RpcClient> {
+            return std::make_unique<LibraryClient>(loop, server, std::move(options));
+          }};
+}
+
+}  // namespace rpcrdma::client

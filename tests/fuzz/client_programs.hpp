@@ -1,0 +1,88 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <list>
+#include <memory>
+
+#include "liar/scene.hpp"
+
+namespace rpcrdma::fuzz {
+
+/// Programs that use a mount, within the rules that the kernel keeps, and check what they get.
+class Programs {
+ public:
+  enum class Action : std::uint8_t {
+    // On a directory.
+    lookup,
+    make,
+    create,
+    link,
+    remove,
+    rename,
+    list,
+    // On any node.
+    stat,
+    change,
+    acl,
+    xattr,
+    read_link,
+    open,
+    // On an open file.
+    read,
+    write,
+    append,
+    sync,
+    extents,
+    lock,
+    unlock,
+    close,
+  };
+  static constexpr std::uint8_t kActions = static_cast<std::uint8_t>(Action::close) + 1;
+
+  struct Order {
+    Action action = Action::lookup;
+    std::uint8_t from = 0;  ///< Which of the nodes or open files it works on.
+    std::uint8_t to = 0;    ///< Where it puts what it gets, or a second one to work on.
+    std::uint8_t how = 0;
+  };
+
+  explicit Programs(liar::Scene& scene);
+
+  /// An order that the kernel would refuse does nothing.
+  void start(Order order);
+
+  /// Every operation must then end at once, whatever the server does.
+  void kill_all();
+
+  /// Waits for every operation, and closes every file.
+  void finish();
+
+ private:
+  struct Running {
+    client::Interruption signal;
+    bool may_wait_for_ever = false;
+  };
+
+  client::Async<void> carry_out(Order order);
+  client::Pending<void> on_directory(const client::Caller& caller, Order order);
+  client::Pending<void> on_node(const client::Caller& caller, Order order);
+  client::Pending<void> on_file(Running& running, Order order);
+  client::Pending<void> list(const client::Caller& caller, client::Node& directory);
+  client::Pending<void> use_xattrs(const client::Caller& caller, client::Node& node, Order order);
+  client::Pending<void> read(client::Interruption* signal, client::OpenFile& file, Order order);
+  client::Pending<void> use_extents(client::Interruption* signal, client::OpenFile& file,
+                                    Order order);
+  client::Pending<void> use_locks(Running& running, client::OpenFilePtr file, Order order);
+  client::Outcome<void> keep(const client::Outcome<client::NodePtr>& node, Order order);
+  client::Outcome<void> keep(const client::Outcome<client::OpenFilePtr>& file, Order order);
+
+  liar::Scene& scene_;
+  client::FileSystem& files_;
+  std::array<client::NodePtr, 4> nodes_;
+  std::array<mode_t, 4> types_{};                             ///< As each node was first seen.
+  std::array<std::shared_ptr<client::OpenFilePtr>, 3> open_;  ///< The last share releases it.
+  std::list<Running> running_;
+};
+
+}  // namespace rpcrdma::fuzz

@@ -1,0 +1,171 @@
+// NFS version 3, and the programs that go with it.
+
+#include "liar/story.hpp"
+#include "nfs/acl3.hpp"
+#include "nfs/acl_hints.hpp"
+#include "nfs/mount3.hpp"
+#include "nfs/v3.hpp"
+
+namespace rpcrdma::liar {
+namespace {
+
+namespace v3 = nfs::v3;
+
+class Version3Call {
+ public:
+  Version3Call(Story& story, const Message& arguments) : story_(story), arguments_(arguments) {}
+
+  std::optional<Message> of_nfs(std::uint32_t procedure) {
+    using namespace v3;
+    switch (procedure) {
+      case Getattr::kNumber:
+        return nfs::encode(GetattrResults{.attributes = describe(subject())});
+      case Lookup::kNumber:
+        return nfs::encode(lookup(take<Place>()));
+      case Access::kNumber:
+        return nfs::encode(AccessResults{.attributes = describe(subject()), .access = 0x3f});
+      case Readlink::kNumber:
+        return nfs::encode(
+            ReadlinkResults{.target = Buffer::copy_of(bytes_of(story_.claims.link_target))});
+      case Read::kNumber:
+        return nfs::encode(read(take<RangeArguments>()));
+      case Write::kNumber:
+        return nfs::encode(write(take<WriteArguments>()));
+      case Commit::kNumber:
+        return nfs::encode(CommitResults{.change = change(), .verifier = story_.verifier()});
+      case Create::kNumber:
+      case Mkdir::kNumber:
+      case Symlink::kNumber:
+      case Mknod::kNumber:
+        return nfs::encode(make(take<Place>()));
+      case Setattr::kNumber:
+      case Remove::kNumber:
+      case Rmdir::kNumber:
+        return nfs::encode(ChangeResults{.change = change()});
+      case Rename::kNumber:
+        return nfs::encode(RenameResults{.from_change = change()});
+      case Link::kNumber:
+        return nfs::encode(LinkResults{.attributes = change().after});
+      case Readdir::kNumber:
+        return nfs::encode(list<Entry>());
+      case Readdirplus::kNumber:
+        return nfs::encode(list<EntryPlus>());
+      case Fsstat::kNumber:
+        return nfs::encode(FsstatResults{.total_bytes = story_.claims.size});
+      case Fsinfo::kNumber:
+        return nfs::encode(FsinfoResults{.read_max = story_.claims.transfer_size,
+                                         .write_max = story_.claims.transfer_size});
+      default:
+        return std::nullopt;
+    }
+  }
+
+  /// Only the file "g" has an ACL.
+  Message of_getacl() const {
+    const nfs::acl3::List list{5, {{1, 0, 7}, {2, 9, 5}, {4, 0, 5}, {0x10, 0, 7}, {0x20, 0, 5}}};
+    return nfs::encode(nfs::acl3::GetaclResults{
+        .attributes = describe(subject()),
+        .lists = {nfs::acl3::kAllParts, subject() == "g" ? list : nfs::acl3::List()}});
+  }
+
+  Message of_hints() const {
+    const auto asked = take<nfs::acl_hints::FindPlainArguments>();
+    return nfs::encode(
+        nfs::acl_hints::FindPlainResults{.files = {{0, describe(asked.names[0].text)}}});
+  }
+
+ private:
+  /// The start of the arguments. The client's own always decode.
+  template <typename Value>
+  Value take() const {
+    return nfs::decode<Value>(arguments_).value();
+  }
+
+  std::string subject() const { return text_of(take<v3::FileHandle>()); }
+
+  v3::Attributes describe(const std::string& handle) const {
+    return {.type = story_.type_of(handle),
+            .mode = 0755,
+            .nlink = 1,
+            .size = story_.claims.size,
+            .fileid = Story::id_of(handle),
+            .ctime = {static_cast<std::uint32_t>(story_.claims.seconds), story_.changes}};
+  }
+
+  v3::Change change() {
+    const v3::PriorAttributes before{.ctime = describe(subject()).ctime};
+    ++story_.changes;
+    return {before, describe(subject())};
+  }
+
+  v3::LookupResults lookup(const v3::Place& place) const {
+    const std::string handle = story_.handle_of(place.name);
+    return {place.name == "missing" ? nfs::Status::noent : nfs::Status::ok,
+            v3::FileHandle(bytes_of(handle)), describe(handle), describe(subject())};
+  }
+
+  v3::CreateResults make(const v3::Place& place) {
+    const std::string handle = story_.handle_of(place.name);
+    return {nfs::Status::ok, v3::FileHandle(bytes_of(handle)), describe(handle), change()};
+  }
+
+  v3::ReadResults read(const v3::RangeArguments& range) {
+    Buffer data = story_.read(range.offset, range.count);
+    const auto count = static_cast<std::uint32_t>(data.size());
+    return {nfs::Status::ok, describe(subject()), count, story_.ends_at(range.offset + count),
+            std::move(data)};
+  }
+
+  v3::WriteResults write(const v3::WriteArguments& sent) {
+    return {nfs::Status::ok, change(), story_.claims.write_size.value_or(sent.count),
+            story_.stability_for(sent.stability), story_.verifier()};
+  }
+
+  template <typename Item>
+  v3::Listing<Item> list() const {
+    const Story::Page page = story_.page_after(take<v3::ReaddirArguments>().cookie);
+    v3::Listing<Item> listing{.directory_attributes = describe(subject()), .eof = page.last};
+    for (const auto& [name, cookie] : page.entries) {
+      const std::string handle = story_.handle_of(name);
+      const v3::Entry entry{Story::id_of(handle), name, cookie};
+      if constexpr (std::is_same_v<Item, v3::Entry>) {
+        listing.entries.push_back(entry);
+      } else {
+        listing.entries.push_back({entry, describe(handle), v3::FileHandle(bytes_of(handle))});
+      }
+    }
+    return listing;
+  }
+
+  Story& story_;
+  const Message& arguments_;
+};
+
+}  // namespace
+
+std::optional<Message> answer_v3(Story& story, std::uint32_t program, std::uint32_t procedure,
+                                 const Message& arguments, const Editor& edit) {
+  Version3Call call(story, arguments);
+  std::optional<Message> results;
+  std::uint32_t topic = procedure;
+  if (program == v3::kProgram) {
+    results = call.of_nfs(procedure);
+  } else if (program == nfs::mount3::kProgram) {
+    topic = kMountTopic;
+    results = nfs::encode(nfs::mount3::MountResults{.root = v3::FileHandle(bytes_of(kRootHandle)),
+                                                    .flavors = {nfs::mount3::kAuthSys}});
+  } else if (program == nfs::acl3::kProgram) {
+    const bool gets = procedure == nfs::acl3::Getacl::kNumber;
+    topic = gets ? kGetaclTopic : kSetaclTopic;
+    results = gets ? call.of_getacl() : nfs::encode(nfs::acl3::SetaclResults());
+  } else if (program == nfs::acl_hints::kProgram) {
+    topic = kHintsTopic;
+    results = call.of_hints();
+  }
+  if (results) {
+    edit(topic, *results);
+  }
+  return results;
+}
+
+}  // namespace rpcrdma::liar

@@ -1,0 +1,233 @@
+// NFS version 4. It knows its session and its state ids when it sees them, and checks no more.
+
+#include <map>
+
+#include "liar/story.hpp"
+#include "nfs/v4.hpp"
+
+namespace rpcrdma::liar {
+namespace {
+
+namespace v4 = nfs::v4;
+using nfs::Status;
+
+/// One COMPOUND.
+struct Run {
+  v4::Attributes describe(const std::string& handle) const {
+    return {.supported = {{v4::Attribute::mode_umask, v4::Attribute::xattr_support}},
+            .type = static_cast<v4::FileType>(story.type_of(handle)),
+            .change = story.changes,
+            .size = story.claims.size,
+            .lease_seconds = story.claims.lease_seconds,
+            .handle = v4::FileHandle(bytes_of(handle)),
+            .file_id = Story::id_of(handle),
+            .max_read = story.claims.transfer_size,
+            .max_write = story.claims.transfer_size,
+            .mode = 0755,
+            .links = 1,
+            .owner = v4::Principal{"1000"},
+            .changed = v4::Time{story.claims.seconds, story.changes}};
+  }
+
+  v4::ChangeInfo change() const {
+    ++story.changes;
+    return {true, story.changes - 1, story.changes};
+  }
+
+  v4::StateId new_state() const {
+    return {1, story.state_era, static_cast<std::uint32_t>(++story.last_id)};
+  }
+
+  Status check(const v4::StateId& id) const {
+    return id.high == 0 || id.high == story.state_era ? Status::ok : Status::bad_stateid;
+  }
+
+  Story& story;
+  XdrReader arguments;
+  std::string current;
+  std::string saved;
+};
+
+class Operations {
+ public:
+  Operations() {
+    add_sessions();
+    add_names();
+    add_properties();
+    add_contents();
+    add_state();
+  }
+
+  Message run(v4::Opcode opcode, Run& compound) const { return handlers_.at(opcode)(compound); }
+
+ private:
+  template <typename Operation, typename Handler>
+  void on(Handler handler) {
+    handlers_[Operation::kNumber] = [handler](Run& run) {
+      const auto arguments = nfs::decode<typename Operation::Arguments>(run.arguments).value();
+      typename Operation::Results results;
+      handler(run, arguments, results);
+      return nfs::encode(results);
+    };
+  }
+
+  template <typename... Operation>
+  void agree_to() {
+    (on<Operation>([](Run&, auto&, auto&) {}), ...);
+  }
+
+  template <typename... Operation>
+  void change_on() {
+    (on<Operation>([](Run& run, auto&, auto& out) { out.change = run.change(); }), ...);
+  }
+
+  void add_sessions() {
+    agree_to<v4::DestroySession, v4::DestroyClientid, v4::ReclaimComplete>();
+    on<v4::ExchangeId>([](Run& run, auto&, auto& out) {
+      out = {.client = run.story.boots,
+             .flags = run.story.knows_client ? v4::kExchangeConfirmed : 0,
+             .server = {0, "liar", "liar"}};
+    });
+    on<v4::CreateSession>([](Run& run, auto& in, auto& out) {
+      run.story.knows_client = true;
+      run.story.session = ++run.story.last_id;
+      out = {.session = {run.story.session}, .flags = in.flags, .fore = in.fore, .back = in.back};
+      out.fore.slots = run.story.claims.slots;
+    });
+    on<v4::BindConnToSession>([](Run& run, auto& in, auto& out) {
+      out = {in.session.high == run.story.session ? Status::ok : Status::badsession, in};
+    });
+    on<v4::Sequence>([](Run& run, auto& in, auto& out) {
+      const std::uint32_t highest = run.story.claims.slots - 1;
+      out = {in.use.session.high == run.story.session ? Status::ok : Status::badsession,
+             {in.use.session, in.use.sequence, in.use.slot, highest},
+             highest,
+             run.story.claims.session_flags};
+    });
+  }
+
+  void add_names() {
+    change_on<v4::Link, v4::Remove>();
+    on<v4::Putrootfh>([](Run& run, auto&, auto&) { run.current = kRootHandle; });
+    on<v4::Lookupp>([](Run& run, auto&, auto&) { run.current = kRootHandle; });
+    on<v4::Putfh>([](Run& run, auto& in, auto&) { run.current = text_of(in); });
+    on<v4::Savefh>([](Run& run, auto&, auto&) { run.saved = run.current; });
+    on<v4::Restorefh>([](Run& run, auto&, auto&) { run.current = run.saved; });
+    on<v4::Getfh>(
+        [](Run& run, auto&, auto& out) { out.file = v4::FileHandle(bytes_of(run.current)); });
+    on<v4::Lookup>([](Run& run, auto& in, auto& out) {
+      run.current = run.story.handle_of(in.name);
+      out.status = in.name == "missing" ? Status::noent : Status::ok;
+    });
+    on<v4::Create>([](Run& run, auto& in, auto& out) {
+      run.current = run.story.handle_of(in.name);
+      out.change = run.change();
+    });
+    on<v4::Rename>([](Run& run, auto&, auto& out) { out.from = out.to = run.change(); });
+    on<v4::Readlink>([](Run& run, auto&, auto& out) {
+      out.target = Buffer::copy_of(bytes_of(run.story.claims.link_target));
+    });
+    on<v4::Readdir>([](Run& run, auto& in, auto& out) {
+      const Story::Page page = run.story.page_after(in.cookie);
+      for (const auto& [name, cookie] : page.entries) {
+        out.entries.push_back({cookie, name, run.describe(run.story.handle_of(name))});
+        out.entries.back().attributes.keep_only(in.wanted);
+      }
+      out.eof = page.last;
+    });
+  }
+
+  void add_properties() {
+    agree_to<v4::Verify>();
+    change_on<v4::Setxattr, v4::Removexattr>();
+    on<v4::Getattr>([](Run& run, auto& wanted, auto& out) {
+      out.attributes = run.describe(run.current);
+      out.attributes.keep_only(wanted);
+    });
+    on<v4::Setattr>([](Run& run, auto&, auto&) { run.change(); });
+    on<v4::Access>([](Run&, auto& in, auto& out) { out.judged = out.access = in.access; });
+    on<v4::Getxattr>([](Run& run, auto&, auto& out) { out.value = run.story.claims.link_target; });
+    on<v4::Listxattrs>([](Run& run, auto& in, auto& out) {
+      const Story::Page page = run.story.page_after(in.cookie);
+      for (const auto& [name, cookie] : page.entries) {
+        out.names.push_back({name});
+        out.cookie = cookie;
+      }
+      out.eof = page.last;
+    });
+  }
+
+  void add_contents() {
+    agree_to<v4::Allocate, v4::Deallocate>();
+    on<v4::Read>([](Run& run, auto& in, auto& out) {
+      Buffer data = run.story.read(in.offset, in.count);
+      out = {run.check(in.state), run.story.ends_at(in.offset + data.size()), std::move(data)};
+    });
+    on<v4::Write>([](Run& run, auto& in, auto& out) {
+      run.change();
+      out = {run.check(in.state), run.story.claims.write_size.value_or(in.data.size()),
+             run.story.stability_for(in.stability), run.story.verifier()};
+    });
+    on<v4::Commit>([](Run& run, auto&, auto& out) { out.verifier = run.story.verifier(); });
+    on<v4::Seek>([](Run&, auto& in, auto& out) { out.offset = in.offset; });
+    on<v4::Copy>([](Run& run, auto& in, auto& out) {
+      out = {.status = run.check(in.range.to_state),
+             .count = in.range.length,
+             .verifier = run.story.verifier()};
+    });
+  }
+
+  void add_state() {
+    agree_to<v4::Close, v4::Delegreturn, v4::FreeStateid, v4::Lockt>();
+    on<v4::Open>([](Run& run, auto& in, auto& out) {
+      if (in.claim == v4::Claim::by_name) {
+        run.current = run.story.handle_of(in.name);
+        out.change = run.change();
+      }
+      out.state = run.new_state();
+      out.delegation.type =
+          run.story.claims.delegates ? v4::DelegationType::write : v4::DelegationType::none;
+    });
+    on<v4::Lock>([](Run& run, auto& in, auto& out) {
+      out = {run.check(in.state), in.new_owner ? run.new_state() : in.state};
+    });
+    on<v4::Locku>([](Run& run, auto& in, auto& out) { out = {run.check(in.state), in.state}; });
+    on<v4::TestStateid>([](Run& run, auto& in, auto& out) {
+      for (const v4::StateId& id : in.states) {
+        out.verdicts.push_back(run.check(id));
+      }
+    });
+  }
+
+  std::map<v4::Opcode, std::function<Message(Run&)>> handlers_;
+};
+
+}  // namespace
+
+Message answer_v4(Story& story, const Message& arguments, const Editor& edit) {
+  static const Operations kOperations;
+  Run run{story, XdrReader(arguments)};
+  const std::uint32_t count = nfs::decode<v4::CompoundCall>(run.arguments).value().count;
+  std::vector<std::pair<v4::Opcode, Message>> all;
+  Status status = Status::ok;
+  while (status == Status::ok && all.size() < count) {
+    const auto opcode = static_cast<v4::Opcode>(run.arguments.get_u32());
+    Message& results = all.emplace_back(opcode, kOperations.run(opcode, run)).second;
+    edit(static_cast<std::uint32_t>(opcode), results);
+    status = static_cast<Status>(XdrReader(results).get_u32());
+  }
+
+  XdrWriter writer;
+  nfs::Encoder{writer}(v4::CompoundReply{status, "", static_cast<std::uint32_t>(all.size())});
+  std::vector<BulkItem> bulk;
+  for (auto& [opcode, results] : all) {
+    nfs::Encoder{writer}(opcode);
+    for (BulkItem& item : results.bulk) {
+      bulk.push_back({writer.size() + *item.position, std::move(item.data)});
+    }
+    writer.put_fixed(results.stream.bytes());
+  }
+  return {writer.finish().stream, std::move(bulk)};
+}
+
+}  // namespace rpcrdma::liar
