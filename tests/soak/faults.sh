@@ -6,6 +6,9 @@
 gentle_faults=(short_cut short_cut long_cut reset reset reconnect freeze reload reload bad_reload)
 deadly_faults=(kill kill kill restart restart kill_in_a_cut restart_in_a_cut)
 kills=0
+# To chase a failure: the faults to take in turn, instead of drawing them.
+read -ra chosen_faults <<<"${SOAK_FAULTS-}"
+strikes=0
 
 fault_short_cut() {
   cut_link
@@ -92,6 +95,7 @@ strike() {
   (($(elapsed) >= SOAK_SECONDS * 2 / 3)) || choices+=("${deadly_faults[@]}")
   draw 0 $((${#choices[@]} - 1))
   fault=${choices[drawn]}
+  ((${#chosen_faults[@]} == 0)) || fault=${chosen_faults[strikes++ % ${#chosen_faults[@]}]}
   step "fault $fault"
   hurry_workloads
   draw 0 60

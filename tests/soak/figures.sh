@@ -18,34 +18,39 @@ find_process() {
   pids[$1]=$(jq .pid "$SOAK_RESULTS/status-$1.json")
 }
 
-# footprint PID [REPLY_FILE]: on its machine. It prints KiB resident, KiB locked or pinned, descriptors,
-# threads, and KiB of cached replies. Resident pages of files are left out: the kernel drops them at will.
-footprint() {
-  local descriptors=("/proc/$1/fd"/*) replies=0
-  [[ ! -e ${2-} ]] || replies=$(($(stat -c %s "$2") / 1024))
-  awk -v descriptors="${#descriptors[@]}" -v replies="$replies" '{ value[$1] = $2 } END {
-    print value["RssAnon:"] + value["RssShmem:"], value["VmLck:"] + value["VmPin:"], descriptors, value["Threads:"], replies }' "/proc/$1/status"
-}
-
-daemon_descriptors() {
-  on server footprint "${pids[rpcrdmad]}" | cut -d' ' -f3
-}
-
-take_samples() {
-  local name figures
-  step 'taking samples'
-  for name in "${!pids[@]}"; do
-    if [[ $name == rpcrdmad ]]; then
-      figures=$(on server footprint "${pids[$name]}" "$state_dir/replies")
-    else
-      figures=$(on client footprint "${pids[$name]}")
-    fi
-    echo "$((SECONDS - soak_began)) $name ${pids[$name]} $figures" >>"$SOAK_RESULTS/samples"
+# footprints NAME:PID[:REPLY_FILE]...: on their machine. For each it prints the name, the id, KiB resident,
+# KiB locked or pinned, descriptors, threads, and KiB of cached replies. Resident pages of files are left
+# out, since the kernel drops them at will.
+footprints() {
+  local process name pid file descriptors replies
+  for process in "$@"; do
+    IFS=: read -r name pid file <<<"$process"
+    descriptors=("/proc/$pid/fd"/*) replies=0
+    [[ ! -e $file ]] || replies=$(($(stat -c %s "$file") / 1024))
+    awk -v process="$name $pid" -v descriptors="${#descriptors[@]}" -v replies="$replies" '{ value[$1] = $2 } END {
+      print process, value["RssAnon:"] + value["RssShmem:"], value["VmLck:"] + value["VmPin:"], descriptors,
+        value["Threads:"], replies }' "/proc/$pid/status"
   done
 }
 
+daemon_descriptors() {
+  on server footprints "rpcrdmad:${pids[rpcrdmad]}" | cut -d' ' -f5
+}
+
+take_samples() {
+  local mount processes=()
+  step 'taking samples'
+  for mount in "${mounts[@]}"; do
+    ! is_ours "$mount" || processes+=("$mount:${pids[$mount]}")
+  done
+  {
+    on server footprints "rpcrdmad:${pids[rpcrdmad]}:$state_dir/replies"
+    on client footprints "${processes[@]}"
+  } | sed "s/^/$(elapsed) /" >>"$SOAK_RESULTS/samples"
+}
+
 judge_footprints() {
-  awk -f "$soak_source/flatness.awk" "$SOAK_RESULTS/samples"
+  awk -v must_judge=$((SOAK_SECONDS >= 900)) -f "$soak_source/flatness.awk" "$SOAK_RESULTS/samples"
 }
 
 # Those of a reload that was meant to fail do not count.

@@ -1,4 +1,5 @@
-# Judges the soak's samples by the rule in docs/soak.md, and exits 1 if anything grew.
+# Judges the soak's samples by the rule in docs/soak.md, and exits 1 if anything grew, or if
+# must_judge is 1 and a process has too few.
 # A line is: SECONDS NAME PID RESIDENT_KIB LOCKED_KIB DESCRIPTORS THREADS CACHED_REPLIES_KIB
 
 BEGIN {
@@ -35,14 +36,17 @@ function lower_quartile(name, kind, first, last,    sorted, size, n, at) {
 function judge(name,    quarter, kind, early, late, line) {
   quarter = int(count[name] / 4)
   line = sprintf("%-9s %5d s, %3d samples:", name, time[name, count[name]] - time[name, 1], count[name])
-  if (quarter < fewest_samples) return line " too few to judge"
+  if (quarter < fewest_samples) {
+    failed = failed || must_judge
+    return line " too few to judge"
+  }
   for (kind = 1; kind <= 4; kind++) {
     early = lower_quartile(name, kind, quarter + 1, 2 * quarter)
     late = lower_quartile(name, kind, count[name] - quarter + 1, count[name])
     line = line sprintf("%s %s %d to %d", kind > 1 ? "," : "", title[kind], early, late)
     if (late > early + (name == "rpcrdmad" ? daemon_allowance[kind] : mount_allowance[kind])) {
       line = line " (GREW)"
-      grew = 1
+      failed = 1
     }
   }
   return line
@@ -50,5 +54,5 @@ function judge(name,    quarter, kind, early, late, line) {
 
 END {
   for (process = 1; process <= processes; process++) print judge(names[process])
-  exit grew
+  exit failed
 }

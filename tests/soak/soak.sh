@@ -90,8 +90,10 @@ work_a_shift() {
     await_progress
     take_samples
   done
-  step "waiting for the audit of shift $(($1 - 1))"
-  [[ -z $audit ]] || wait "$audit"
+  if [[ -n $audit ]]; then
+    step "waiting for the audit of shift $(($1 - 1))"
+    wait "$audit"
+  fi
   finish_workloads "$1"
   ((kills > kills_before)) || expect_equal "the count of calls in doubt, after shift $1 with no kill," \
     "$(count_in_mount_logs in_doubt)" "$doubts"
@@ -118,11 +120,10 @@ conduct() {
   local shift_number=0
   RANDOM=$SOAK_SEED soak_began=$SECONDS
   set_up
-  soak_began=$SECONDS
+  soak_began=$SECONDS # Only the shifts count.
   while time_is_left; do
     work_a_shift $((++shift_number))
   done
-  step 'auditing the last shift'
   audit_shift "$shift_number"
   finish_lockers
   tear_down

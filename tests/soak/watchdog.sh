@@ -34,9 +34,9 @@ describe_machine() {
 save_evidence() {
   local machine
   for machine in client server; do
-    (on "$machine" describe_machine) >"$SOAK_RESULTS/evidence-$machine" 2>&1 || true
+    on "$machine" describe_machine >"$SOAK_RESULTS/evidence-$machine" 2>&1 || true
   done
-  on server tar -cf "$client_dir_in_guests/logs/server-disk.tar" -C / "${export_dir#/}" "${state_dir#/}" || true
+  on server tar -cf - -C / "${export_dir#/}" "${state_dir#/}" >"$SOAK_RESULTS/server-disk.tar" || true
 }
 
 # under_watchdog COMMAND: it runs in a process of its own, since a shell that waits for a hung mount
@@ -55,9 +55,9 @@ under_watchdog() {
   elif wait "$conductor"; then
     return
   fi
-  echo "The soak ${problem:-failed}. Its last fault and its last step:" >&2
+  echo "The soak ${problem:-failed}. Its last fault and its last steps:" >&2
   grep ' fault ' "$SOAK_RESULTS/steps" | tail -n 1 >&2 || true
-  tail -n 1 "$SOAK_RESULTS/steps" >&2
+  tail -n 3 "$SOAK_RESULTS/steps" >&2
   save_evidence
   [[ -z $problem ]] || kill -KILL "$conductor"
   fail "seed $SOAK_SEED; the evidence is in $SOAK_RESULTS"

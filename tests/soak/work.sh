@@ -101,6 +101,7 @@ await_progress() {
   done
   draw 4 10
   sleep "$drawn"
+  take_samples
   for mount in "${mounts[@]}"; do
     await_rounds "$mount" $((before[$mount] + 2))
   done
@@ -139,6 +140,7 @@ audit_shift() {
   for index in "${!mounts[@]}"; do
     mount=${mounts[index]} other=${mounts[(index + 1 + $1 % (count - 1)) % count]}
     folder=$mount.$1 model=$client_dir/logs/model-$mount.$1
+    step "auditing $folder through $other"
     on client model_workload "$mounts_dir/$mount/$folder.mapped" "$(seed_for "$1" "$index")" \
       "$mapped_file_steps" "$expected"
     on server cmp "$expected" "$export_dir/$folder.mapped"
