@@ -165,11 +165,30 @@ check_host() {
   lab_cache=$("$lab_source/tests/lab/prepare") || skip "the guests' kernel could not be fetched"
 }
 
+# In a run of tests/coverage/run, each guest gets a folder for its programs' counts.
+offer_counts() {
+  [[ -n ${RPCRDMA_TEST_COUNTS-} ]] || return 0
+  chmod 711 "$lab_dir"
+  cp -a "$RPCRDMA_TEST_COUNTS/blank" "$lab_dir/counts-client"
+  cp -a "$RPCRDMA_TEST_COUNTS/blank" "$lab_dir/counts-server"
+}
+
+# A mount's process writes its counts after `umount` has returned.
+await_counts() {
+  [[ -z ${RPCRDMA_TEST_COUNTS-} || ${#qemu_pids[@]} == 0 ]] ||
+    on client timeout 60 pidwait '^mount\..*rpcr' || true
+}
+
+keep_counts() {
+  [[ ! -d $lab_dir/counts-client ]] || cp -a "$lab_dir"/counts-* "$(mktemp -d -p "$RPCRDMA_TEST_COUNTS")"
+}
+
 close_lab() {
   local status=$?
   [[ -z $lab_scenario_pid ]] || kill "$lab_scenario_pid" 2>/dev/null || true
   if ((status != 0 && ${#qemu_pids[@]} > 0)); then show_logs; fi
   end_guests
+  keep_counts
   rm -rf "$lab_dir"
 }
 
@@ -184,10 +203,12 @@ run_scenarios() {
   check_host
 
   make_initramfs
+  offer_counts
   for scenario in "$@"; do
     ((${#qemu_pids[@]} > 0)) || start_guests
     run_scenario "$scenario"
   done
+  await_counts
   ((lab_failures == 0))
 }
 
