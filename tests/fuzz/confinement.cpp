@@ -1,12 +1,14 @@
 #include "fuzz/confinement.hpp"
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <net/if.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <climits>
@@ -71,6 +73,18 @@ void forbid_name_lookups() {
       "replace nsswitch.conf");
 }
 
+/// With these rights, asking for an unknown interface, as in `fe80::1%NAME`, makes the kernel look
+/// for a module of that name.
+void forbid_loading_modules() {
+  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
+  __user_cap_data_struct rights[_LINUX_CAPABILITY_U32S_3]{};
+  or_skip(::syscall(SYS_capget, &header, rights) == 0, "read the capabilities");
+  const unsigned kept = ~(1U << CAP_NET_ADMIN | 1U << CAP_SYS_MODULE);
+  rights[0].effective &= kept;
+  rights[0].permitted &= kept;
+  or_skip(::syscall(SYS_capset, &header, rights) == 0, "drop capabilities");
+}
+
 }  // namespace
 
 void confine(const std::vector<std::string>& writable_folders) {
@@ -81,6 +95,7 @@ void confine(const std::vector<std::string>& writable_folders) {
   forbid_writes_outside(writable_folders);
   replace_run();
   forbid_name_lookups();
+  forbid_loading_modules();
 }
 
 }  // namespace rpcrdma::fuzz

@@ -4,6 +4,8 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "support/printable.hpp"
+
 namespace rpcrdma::fuzz {
 namespace {
 
@@ -46,9 +48,14 @@ Seed& Seed::number(std::uint64_t value, std::size_t size) {
 }
 
 void fail(std::string_view property) {
-  (void)std::fprintf(stderr, "FINDING: expected that %.*s\n", static_cast<int>(property.size()),
-                     property.data());
+  (void)std::fprintf(stderr, "FINDING: expected that %s\n", printable(property).c_str());
   std::abort();
+}
+
+void require_printable(std::string_view text) {
+  if (printable(text) != text) {
+    fail("this is printable: " + std::string(text));
+  }
 }
 
 }  // namespace rpcrdma::fuzz
