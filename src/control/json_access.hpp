@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
-#include "control/control_socket.hpp"
+#include "control/json.hpp"
 
 namespace rpcrdma::control {
 

@@ -5,18 +5,16 @@
 #include <deque>
 #include <map>
 #include <mutex>
-#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <utility>
 
+#include "control/json.hpp"
 #include "control/log_record.hpp"
 #include "control/repeat_limiter.hpp"
 #include "rpcrdma/log.hpp"
 
 namespace rpcrdma::control {
-
-using Json = nlohmann::ordered_json;
 
 /// A process's memory of its own log, for `rpcrdmactl logs`: tee() it with the real output. It
 /// keeps every level, and works while that output is blocked. Thread-safe.

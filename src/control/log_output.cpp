@@ -13,7 +13,6 @@
 #include "control/log_writer.hpp"
 #include "control/repeat_limiter.hpp"
 #include "support/errors.hpp"
-#include "support/printable.hpp"
 
 namespace rpcrdma::control {
 namespace {
@@ -211,30 +210,6 @@ class Tee final : public Logger {
 };
 
 }  // namespace
-
-Result<LogFormat> parse_log_format(std::string_view word) {
-  if (word == "text") {
-    return LogFormat::text;
-  }
-  if (word == "json") {
-    return LogFormat::json;
-  }
-  if (word == "journal") {
-    return LogFormat::journal;
-  }
-  return invalid_argument(
-      fmt::format("unknown log format '{}': use text, json or journal", printable(word)));
-}
-
-Result<LogLevel> parse_log_level(std::string_view word) {
-  for (const LogLevel level : {LogLevel::debug, LogLevel::info, LogLevel::warn, LogLevel::error}) {
-    if (word == to_string(level)) {
-      return level;
-    }
-  }
-  return invalid_argument(
-      fmt::format("unknown log level '{}': use debug, info, warn or error", printable(word)));
-}
 
 Result<std::shared_ptr<Logger>> open_log(const LogSettings& settings) {
   Result<std::unique_ptr<LogWriter>> writer = open_log_writer(settings);

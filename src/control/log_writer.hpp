@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "control/log_output.hpp"
 #include "control/log_record.hpp"
+#include "control/log_settings.hpp"
 
 namespace rpcrdma::control {
 

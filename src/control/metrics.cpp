@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "control/json_access.hpp"
+#include "rpcrdma/status.hpp"
 #include "support/printable.hpp"
 
 namespace rpcrdma::control {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "control/control_socket.hpp"
+#include "control/json.hpp"
 
 namespace rpcrdma::control {
 

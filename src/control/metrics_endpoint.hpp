@@ -4,8 +4,9 @@
 #include <string>
 #include <string_view>
 
-#include "control/control_socket.hpp"
+#include "control/controls.hpp"
 #include "rpcrdma/address.hpp"
+#include "rpcrdma/event_loop.hpp"
 
 namespace rpcrdma::control {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "control/control_socket.hpp"
+#include "control/json.hpp"
 #include "rpcrdma/status.hpp"
 
 namespace rpcrdma::control {

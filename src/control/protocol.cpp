@@ -8,6 +8,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <sstream>
+#include <tuple>
 
 #include "control/json_access.hpp"
 #include "control/log_history.hpp"
@@ -20,31 +21,59 @@ namespace rpcrdma::control {
 namespace {
 
 /// Copying and printing JSON recurse, so nothing deeper is accepted from a peer.
-constexpr int kMaxDepth = 16;
+constexpr std::size_t kMaxDepth = 16;
+
+/// Each key is compared with all before it in its object.
+constexpr std::size_t kMaxKeys = 4 * ProcedureStatus::kMaxListed;
 
 /// In the order of ExportsQuery::Action.
 constexpr std::array<std::string_view, 3> kExportsCommands{"exports", "reload", "explain"};
 
 const TimePoint kStarted = std::chrono::steady_clock::now();
 
-/// Null unless `text` is a JSON object. Strings and keys are made printable as they are read.
-Json parse_object(std::string_view text) {
-  bool too_deep = false;
-  const auto vet = [&too_deep](int depth, Json::parse_event_t, Json& parsed) {
-    too_deep = too_deep || depth > kMaxDepth;
-    if (parsed.is_string()) {
-      parsed = printable(parsed.get_ref<const std::string&>());
+/// Builds nothing: with a callback, the library takes quadratic time to build a list of objects.
+bool is_within_limits(std::string_view text) {
+  std::array<std::size_t, kMaxDepth + 2> keys{};  // In the open object at each depth.
+  bool is_sound = true;
+  const auto vet = [&](int signed_depth, Json::parse_event_t event, const Json& parsed) {
+    const auto depth = static_cast<std::size_t>(signed_depth);
+    if (depth > kMaxDepth) {
+      is_sound = false;
+    } else if (event == Json::parse_event_t::object_start) {
+      keys.at(depth + 1) = 0;
+    } else if (event == Json::parse_event_t::key) {
+      const auto& key = parsed.get_ref<const std::string&>();
+      is_sound = is_sound && ++keys.at(depth) <= kMaxKeys && printable(key) == key;
     }
-    return !too_deep;
+    return false;
   };
-  Json parsed = Json::parse(text, vet, /*allow_exceptions=*/false);
-  return parsed.is_object() && !too_deep ? std::move(parsed) : Json();
+  std::ignore = Json::parse(text, vet, /*allow_exceptions=*/false);
+  return is_sound;
+}
+
+void make_printable(Json& json) {
+  if (json.is_string()) {
+    json = printable(json.get_ref<const std::string&>());
+  } else if (json.is_structured()) {
+    for (Json& member : json) {
+      make_printable(member);
+    }
+  }
+}
+
+/// Null unless `text` is a JSON object with printable keys. Its strings are made printable.
+Json parse_object(std::string_view text) {
+  Json parsed =
+      is_within_limits(text) ? Json::parse(text, nullptr, /*allow_exceptions=*/false) : Json();
+  make_printable(parsed);
+  return parsed.is_object() ? std::move(parsed) : Json();
 }
 
 std::string envelope(const char* key, Json value) {
   Json message{{"protocol", kProtocolVersion}};
   message[key] = std::move(value);
-  return message.dump() + '\n';
+  // By default one string that is not UTF-8 would throw, and end the process.
+  return message.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 
 std::string refusal(std::string_view why) { return envelope("error", printable(why)); }

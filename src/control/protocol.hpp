@@ -13,7 +13,8 @@
 #include <string>
 #include <string_view>
 
-#include "control/control_socket.hpp"
+#include "control/controls.hpp"
+#include "control/mount_table.hpp"
 #include "control/reception.hpp"
 
 namespace rpcrdma::control {

@@ -13,7 +13,7 @@ constexpr std::array<std::string_view, 4> kShareNames{"none", "read", "write", "
 Json describe_holder(const StateReport::Client& client) {
   return {{"client", client.id},
           {"name", printable(client.name)},
-          {"host", client.host},
+          {"host", printable(client.host)},
           {"minor_version", client.minor_version},
           {"sessions", client.sessions},
           {"backchannel", client.has_backchannel},

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "control/control_socket.hpp"
+#include "control/json.hpp"
 #include "control/reception.hpp"
 #include "support/state_report.hpp"
 

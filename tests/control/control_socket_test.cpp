@@ -257,6 +257,31 @@ TEST(Protocol, RepliesAreUntrusted) {
   }
 }
 
+TEST(Protocol, AReplyCannotReachTheTerminalThroughAKey) {
+  EXPECT_FALSE(decode_reply(R"({"protocol":1,"result":{"operations":{"\u001b[2J":{}}}})"));
+}
+
+// The time for either must not grow with the square of its size.
+TEST(Protocol, AReplyMayHaveManyObjectsButNotManyKeysInOne) {
+  std::string objects = R"({"protocol":1,"result":{"a":[{})";
+  std::string keys = R"({"protocol":1,"result":{"a":0)";
+  for (int count = 1; count < 50'000; ++count) {
+    objects += R"(,{"b":0})";
+    keys += ",\"" + std::to_string(count) + "\":0";
+  }
+  EXPECT_EQ(decode_reply(objects + "]}}")->at("a").size(), 50'000U);
+  EXPECT_FALSE(decode_reply(keys + "}}"));
+}
+
+TEST(Protocol, TextThatIsNotUtf8DoesNotEndTheProcess) {
+  const DaemonControls controls{
+      .exports = [](const ExportsQuery&, const OnResult& reply) { reply(Json{{"a", "\xff"}}); }};
+  std::string reply;
+  answer(controls, encode_request(ExportsQuery{}), Rights::change,
+         [&](const std::string& given) { reply = given; });
+  EXPECT_EQ(decode_reply(reply)->at("a"), "\uFFFD");
+}
+
 TEST(MountTable, ListsOnlyOurMounts) {
   const std::vector<MountEntry> expected{{"/mnt/a b\\", "server:/x y", "0:53", 0},
                                          {"/home/u/-", "[::1]:/e", "0:54", 1000}};

@@ -1,0 +1,55 @@
+#pragma once
+
+// What a program gives its control socket to answer with.
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "control/json.hpp"
+#include "rpcrdma/function.hpp"
+#include "rpcrdma/result.hpp"
+#include "rpcrdma/status.hpp"
+#include "support/state_report.hpp"
+
+namespace rpcrdma::control {
+
+class LogHistory;
+
+using OnResult = Function<void(const Result<Json>&)>;
+
+struct ExportsQuery {
+  enum class Action : std::uint8_t { list, reload, explain };
+
+  Action action = Action::list;
+  std::string client;  ///< To explain.
+  std::string path;
+};
+
+/// What rpcrdmactl may ask of the daemon. Each runs on the loop.
+struct DaemonControls {
+  Function<ServerStatus()> status;
+  /// Whether nobody misses a listener that is waiting. Without it, every one is missed.
+  Function<bool(const Url&)> is_optional;
+  /// How many exports are not being served.
+  Function<std::size_t()> exports_waiting;
+  /// It may answer later, on the loop, even after the socket is gone.
+  Function<void(const ExportsQuery&, OnResult)> exports;
+  std::shared_ptr<LogHistory> history;
+  std::string settings;  ///< Those in force, as lines for a bug report. They must hold no secret.
+  Function<StateReport()> state_report;
+};
+
+/// What rpcrdmactl may ask of a mount. Each runs on the loop.
+struct MountControls {
+  Function<ClientStatus()> status;
+  Task reconnect;
+  Function<std::size_t()> unwritten_bytes;
+  std::string options;          ///< The mount's settings, spelled as mount options.
+  std::string version = "3";    ///< Of NFS.
+  std::string locks = "local";  ///< Where they are kept: see docs/rpcrdmactl.md.
+  Function<bool()> unmounted;   ///< It has left the mount table, and only writes out what is left.
+  std::shared_ptr<LogHistory> history;
+};
+
+}  // namespace rpcrdma::control

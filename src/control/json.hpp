@@ -1,0 +1,11 @@
+#pragma once
+
+// The name alone, since the whole of nlohmann/json.hpp takes seconds to compile.
+
+#include <nlohmann/json_fwd.hpp>
+
+namespace rpcrdma::control {
+
+using Json = nlohmann::ordered_json;
+
+}  // namespace rpcrdma::control
