@@ -1,57 +1,12 @@
 #pragma once
 
-#include <chrono>
-#include <optional>
-#include <string>
 #include <string_view>
 #include <vector>
 
-#include "client/connect.hpp"
-#include "client/context.hpp"
+#include "mount/option_types.hpp"
 #include "mount/source.hpp"
 
 namespace rpcrdma::mount {
-
-/// What the kernel is told, with mount(8)'s defaults except for `nodev`.
-struct GenericFlags {
-  bool read_only = false;
-  bool suid = true;
-  bool devices = false;
-  bool exec = true;
-  bool synchronous = false;
-  bool access_times = true;
-  bool allow_other = false;          ///< Root's mounts have it anyway.
-  bool default_permissions = false;  ///< So have those with `dev`.
-  std::vector<std::string> labels;   ///< SELinux's words, such as `context="..."`.
-};
-
-/// How long the first contact with the server is tried for.
-struct RetrySettings {
-  bool background = false;
-  bool at_boot = false;  ///< `_netdev`
-  std::optional<std::chrono::minutes> limit;
-};
-
-/// The kinds of lock that go to the server, where its protocol has locks. The others exclude only
-/// the users of this mount.
-struct ServerLocks {
-  bool flock = true;
-  bool posix = true;
-};
-
-struct Options {
-  client::ConnectSettings connect;
-  client::CacheSettings cache;
-  GenericFlags flags;
-  RetrySettings retry;
-  ServerLocks locks;
-  std::string log_file;
-  bool foreground = false;
-  bool remount = false;
-
-  /// A line for each word that was accepted although it gets less than it asks for.
-  std::vector<std::string> notices;
-};
 
 /// `HOST:/EXPORT`, and the comma-separated words of `-o`, of which the later wins. If `sloppy`, or
 /// with that word, unknown ones are skipped.

@@ -94,6 +94,7 @@ TEST(MountOptions, ABadWordIsRefusedByName) {
                            "membudget=1K",
                            "silence=0",
                            "logfile=",
+                           "logfile=a\",suid,\"b",
                            "retry=-1",
                            "nconnect=0",
                            "lookupcache=some",
