@@ -2,7 +2,7 @@ pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
 pkg_check_modules(LMDB REQUIRED IMPORTED_TARGET lmdb)
 
 rpcrdma_add_layer(storage
-  SOURCES acls.cpp attributes.cpp branches.cpp chore.cpp contents.cpp crossing.cpp
+  SOURCES acls.cpp attributes.cpp branches.cpp bytes.cpp chore.cpp contents.cpp crossing.cpp
           durable_file.cpp export_access.cpp
           boot_stamp.cpp handover_file.cpp reply_file.cpp
           export_options.cpp export_path.cpp export_patience.cpp

@@ -6,9 +6,12 @@
 #include <array>
 #include <bit>
 #include <cctype>
+#include <limits>
 
 #include "storage/exports_syntax.hpp"
+#include "storage/identity.hpp"
 #include "support/errors.hpp"
+#include "support/quantities.hpp"
 #include "support/spelling.hpp"
 
 namespace rpcrdma::storage {
@@ -87,8 +90,8 @@ std::string unknown_option(std::string_view word) {
 
 std::optional<std::uint32_t> parse_id(std::string_view text) {
   // Old files spell "nobody" as -2.
-  const auto number = parse_decimal<std::int64_t>(text);
-  if (!number || *number < -2 || *number == -1 || *number >= 0xffffffff) {
+  const std::optional<std::uint64_t> number = text == "-2" ? kNoId - 1 : parse_count(text);
+  if (!number || *number >= kNoId) {
     return std::nullopt;
   }
   return static_cast<std::uint32_t>(*number);
@@ -107,11 +110,14 @@ std::optional<std::string> parse_fsid(std::string_view text) {
       return std::nullopt;
     }
   }
-  const auto number = parse_decimal<std::uint32_t>(text);
-  if (const bool is_uuid = digits.size() == 32; is_uuid || number) {
-    return is_uuid ? digits : std::to_string(*number);
+  if (digits.size() == 32) {
+    return digits;
   }
-  return std::nullopt;
+  const std::optional<std::uint64_t> number = parse_count(text);
+  if (!number || *number > std::numeric_limits<std::uint32_t>::max()) {
+    return std::nullopt;
+  }
+  return std::to_string(*number);
 }
 
 /// Returns what is wrong with the word, or "".
@@ -152,8 +158,9 @@ std::string apply_option(std::string_view word, OptionList& list) {
 }
 
 std::optional<unsigned> parse_prefix_length(std::string_view text, const Address& network) {
-  if (const auto length = parse_decimal<unsigned>(text)) {
-    return *length <= network.octets().size() * 8 ? length : std::nullopt;
+  if (const std::optional<std::uint64_t> length = parse_count(text)) {
+    const bool fits = *length <= network.octets().size() * 8;
+    return fits ? std::optional(static_cast<unsigned>(*length)) : std::nullopt;
   }
   const auto mask = Address::parse(text, 0);
   if (!mask || mask->family() != AddressFamily::ipv4 || network.family() != AddressFamily::ipv4) {

@@ -13,9 +13,9 @@
 namespace rpcrdma::storage {
 namespace {
 
-std::string with_octal_escapes(std::string_view path) {
+std::string with_octal_escapes(std::string_view word) {
   std::string escaped;
-  for (const char letter : path) {
+  for (const char letter : word) {
     const auto byte = static_cast<unsigned char>(letter);
     const bool plain = byte > ' ' && byte < 0x7f && byte != '\\' && byte != '"' && byte != '#';
     escaped += plain ? std::string(1, letter) : fmt::format("\\{:03o}", byte);
@@ -158,8 +158,8 @@ std::string to_string(const ExportTable& table) {
   std::string text;
   for (const Export& entry : table) {
     for (const ClientRule& rule : entry.rules) {
-      text += fmt::format("{} {}({})\n", with_octal_escapes(entry.path), rule.client,
-                          entry.options_text(rule));
+      text += fmt::format("{} {}({})\n", with_octal_escapes(entry.path),
+                          with_octal_escapes(rule.client), entry.options_text(rule));
     }
   }
   return text;

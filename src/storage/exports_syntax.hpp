@@ -1,7 +1,5 @@
 #pragma once
 
-#include <charconv>
-#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -34,13 +32,5 @@ struct OptionList {
 
 /// A rule with no options or origin yet. A host name is not resolved.
 Result<ClientRule> parse_client(const std::string& text);
-
-template <typename Number>
-std::optional<Number> parse_decimal(std::string_view text) {
-  Number value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(value)
-                                                                  : std::nullopt;
-}
 
 }  // namespace rpcrdma::storage

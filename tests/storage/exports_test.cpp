@@ -353,6 +353,12 @@ TEST_F(Exports, PrintATableThatReadsBackTheSame) {
   EXPECT_EQ(to_string(parse(to_string(parsed.table)).table), to_string(parsed.table));
 }
 
+TEST_F(Exports, PrintAClientWithTheEscapesThatItNeeds) {
+  const auto again = parse(to_string(parse(R"(~/a \043\042\134*)").table));
+  ASSERT_TRUE(again.errors.empty()) << again.errors.front();
+  EXPECT_EQ(again.table.at(0).rules.at(0).client, R"(#"\*)");
+}
+
 TEST_F(Exports, RememberABoundedNumberOfAnswers) {
   NameCache cache(names_);
   const auto user = [](std::size_t uid) {

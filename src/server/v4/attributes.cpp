@@ -5,8 +5,8 @@
 #include <string>
 
 #include "server/dispatch.hpp"
-#include "storage/exports_syntax.hpp"
 #include "storage/name_space.hpp"
+#include "support/quantities.hpp"
 
 namespace rpcrdma::server::v4 {
 namespace {
@@ -81,7 +81,9 @@ wire::Attributes largest_attributes(const wire::Bitmap& offered) {
 
 /// Owners travel as numbers, as AUTH_SYS has them (RFC 8881 §5.9).
 bool take_id(const std::optional<wire::Principal>& name, std::optional<std::uint32_t>& id) {
-  id = name ? storage::parse_decimal<std::uint32_t>(name->text) : std::nullopt;
+  const std::optional<std::uint64_t> number = name ? parse_count(name->text) : std::nullopt;
+  const bool fits = number && *number <= std::numeric_limits<std::uint32_t>::max();
+  id = fits ? std::optional(static_cast<std::uint32_t>(*number)) : std::nullopt;
   return id || !name;
 }
 
