@@ -106,6 +106,12 @@ void run(Input input) {
     return;
   }
   check_table(parsed.table);
+  // Only a dash can give such a mountpoint: the syntax has no way to put it in parentheses.
+  if (std::ranges::any_of(parsed.table, [](const Export& entry) {
+        return entry.mountpoint.value_or("").find(')') != kNowhere;
+      })) {
+    return;
+  }
   const std::string spelled = to_string(parsed.table);
   const ParsedExports again = parse_exports(spelled, "exports", names);
   require(ran_out_of_patience(parsed) || ran_out_of_patience(again) ||

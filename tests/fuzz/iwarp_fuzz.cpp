@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <deque>
 
 #include "fabric/providers.hpp"
@@ -37,26 +38,30 @@ constexpr std::uint32_t kDepth = 8;
 constexpr std::size_t kMaxSteps = 64;
 
 // What memory holds at first. The peer may read the first two, the second while it is bound.
-constexpr std::byte kPublic{'P'};
-constexpr std::byte kBehindWindow{'W'};
-constexpr std::byte kSecret{'S'};
+constexpr char kPublic = 'P';
+constexpr char kBehindWindow = 'W';
+constexpr char kSecret = 'S';
+constexpr char kFromPeer = 'x';
 
 /// The areas, with guards round them, and a copy that only rightful changes reach.
 class Arena {
  public:
   Arena() : bytes_(start_of(kAreas), kSecret) {
-    std::ranges::fill(area(kReadable), kPublic);
-    std::ranges::fill(area(kWindowed).subspan(kWindowStart, kWindowSize), kBehindWindow);
+    std::memset(area(kReadable).data(), kPublic, kAreaSizes[kReadable]);
+    std::memset(&area(kWindowed)[kWindowStart], kBehindWindow, kWindowSize);
     expected_ = bytes_;
   }
 
-  std::span<std::byte> area(Area which) { return {&bytes_[start_of(which)], kAreaSizes[which]}; }
-
-  void excuse(std::span<const std::byte> part) {
-    std::ranges::copy(part, expected_.begin() + (part.data() - bytes_.data()));
+  std::span<std::byte> area(Area which) {
+    return std::as_writable_bytes(std::span(bytes_)).subspan(start_of(which), kAreaSizes[which]);
   }
 
-  bool is_intact() const { return text_of(bytes_) == text_of(expected_); }
+  void excuse(std::span<const std::byte> part) {
+    const std::string_view text = text_of(part);
+    text.copy(expected_.data() + (text.data() - bytes_.data()), text.size());
+  }
+
+  bool is_intact() const { return bytes_ == expected_; }
 
  private:
   static std::size_t start_of(Area which) {
@@ -67,8 +72,9 @@ class Arena {
     return start;
   }
 
-  std::vector<std::byte> bytes_;
-  std::vector<std::byte> expected_;
+  // Strings, which the C library fills and compares far faster than a sanitized loop.
+  std::string bytes_;
+  std::string expected_;
 };
 
 /// The owner of the endpoint. It knows which memory the peer has a right to at each moment.
@@ -229,9 +235,11 @@ class Owner final : private EndpointObserver {
 
 /// Makes a whole frame of what lies between a length and the padding, with `extra` bytes more.
 /// Chance would never find a real key or a good CRC.
-std::vector<std::byte> make_frame(Bytes inside, std::size_t extra, Owner& owner) {
+Buffer make_frame(Bytes inside, std::size_t extra, Owner& owner) {
   const std::size_t length = std::min<std::size_t>(inside.size() + extra, 0xffff);
-  std::vector<std::byte> frame(2 + length + trailer_size(2 + length), std::byte{'x'});
+  Buffer whole = Buffer::allocate(2 + length + trailer_size(2 + length));
+  const std::span<std::byte> frame = whole.bytes();
+  std::memset(frame.data(), kFromPeer, frame.size());
   std::ranges::copy(
       Seed().u16(length).bytes(inside.first(std::min(inside.size(), length))).contents(),
       frame.begin());
@@ -246,9 +254,9 @@ std::vector<std::byte> make_frame(Bytes inside, std::size_t extra, Owner& owner)
     std::ranges::copy(encode(header, room), frame.begin());
   }
   Checksum checksum;
-  checksum.add(std::span(frame).first(frame.size() - kCrcSize));
+  checksum.add(frame.first(frame.size() - kCrcSize));
   std::ranges::copy(checksum.bytes(), frame.end() - kCrcSize);
-  return frame;
+  return whole;
 }
 
 /// Whether the peer asked for CRCs, if it sent a set-up frame at all.
@@ -272,12 +280,11 @@ void check_output(Bytes output, SetupKind kind, bool crc, bool has_shown_window)
     const auto header = decode_header(frame);
     require(header && *header && (!crc || has_good_crc(frame)), "each frame that we send is sound");
     const Bytes payload = frame.subspan(header_size((*header)->operation), (*header)->payload_size);
-    const auto holds = [payload](std::byte mark) {
-      return text_of(payload).find(std::to_integer<char>(mark)) != std::string_view::npos;
+    const auto holds = [payload](char mark) {
+      return text_of(payload).find(mark) != std::string_view::npos;
     };
-    require(
-        !holds(kSecret) && !holds(std::byte{'x'}) && (has_shown_window || !holds(kBehindWindow)),
-        "the peer reads only memory that is open to it");
+    require(!holds(kSecret) && !holds(kFromPeer) && (has_shown_window || !holds(kBehindWindow)),
+            "the peer reads only memory that is open to it");
   }
 }
 
@@ -288,7 +295,7 @@ void take_step(Input step, ScriptedNetwork& network, Owner& owner) {
   network.hold_back(step.u8());
   const std::uint32_t number = step.u16();
   if (kind == Step::frame) {
-    network.feed(make_frame(step.rest(), number, owner));
+    network.feed(make_frame(step.rest(), number, owner).bytes());
   } else if (kind == Step::raw) {
     network.feed(step.rest());
   } else if (kind == Step::receive && owner.is_open()) {

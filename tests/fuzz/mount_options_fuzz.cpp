@@ -50,6 +50,7 @@ std::vector<Seed> make_seeds() {
            "rsize=64k,wsize=1,noac,actimeo=.5,acregmin=1,acdirmax=2,lookupcache=pos,nocto,noacl",
            "memreg=pool,membudget=8M,inodes=2000,silence=1.5,idle=9,tos=4,logfile=\"/a,b\"",
            "ro,dev,user,sync,context=\"a:b,c\",sec=krb5:sys,local_lock=flock,rdirplus=none",
+           "logfile=a\"b\"c,fscontext=a,defcontext=b,rootcontext=c",
            "minorversion=2,lock,retry=3,x-a=b,addr=1,write=eager,default_permissions,sloppy,odd",
        }) {
     seeds.emplace_back().text("nas:/srv//data/").text("/mnt").text("-o").text(words);
