@@ -110,14 +110,12 @@ std::optional<std::string> parse_fsid(std::string_view text) {
       return std::nullopt;
     }
   }
-  if (digits.size() == 32) {
-    return digits;
-  }
   const std::optional<std::uint64_t> number = parse_count(text);
-  if (!number || *number > std::numeric_limits<std::uint32_t>::max()) {
-    return std::nullopt;
+  const bool is_number = number && *number <= std::numeric_limits<std::uint32_t>::max();
+  if (const bool is_uuid = digits.size() == 32; is_uuid || is_number) {
+    return is_uuid ? digits : std::to_string(*number);
   }
-  return std::to_string(*number);
+  return std::nullopt;
 }
 
 /// Returns what is wrong with the word, or "".
