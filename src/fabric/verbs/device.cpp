@@ -7,7 +7,6 @@
 #include <cerrno>
 
 #include "fabric/verbs/diagnosis.hpp"
-#include "fabric/verbs/queue_pair.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::fabric::verbs {
@@ -30,9 +29,8 @@ DeviceInfo summarize(ibv_device& device, const ibv_device_attr& claims) {
   return {
       .name = ::ibv_get_device_name(&device),
       // Both queues share one completion queue.
-      .max_queue_depth =
-          limited(std::min(claims.max_qp_wr, claims.max_cqe / 2) - QueuePair::kOwnSlots, 0,
-                  claims.max_qp_wr),
+      .max_queue_depth = limited(std::min(claims.max_qp_wr, claims.max_cqe / 2) - kNudgeSlots, 0,
+                                 claims.max_qp_wr),
       .max_write_segments = limited(claims.max_sge, 1, kMaxSegments),
       .max_read_segments = limited(std::min(claims.max_sge, claims.max_sge_rd), 1, kMaxSegments),
       .max_inbound_reads = limited(claims.max_qp_rd_atom, 0, kMaxReadDepth),

@@ -14,6 +14,9 @@
 
 namespace rpcrdma::fabric::verbs {
 
+/// A send queue is this much deeper than its user asks, for a nudge.
+inline constexpr int kNudgeSlots = 1;
+
 /// Names an endpoint or listener in this process. It is never reused, so a late event is harmless.
 using Token = std::uintptr_t;
 

@@ -133,7 +133,7 @@ Result<std::unique_ptr<QueuePair>, Fault> QueuePair::create(rdma_cm_id& id,
   }
   const auto token = reinterpret_cast<Token>(id.context);
   const auto vector = token % static_cast<Token>(std::max(id.verbs->num_comp_vectors, 1));
-  const std::uint32_t sends = depths.send + kOwnSlots;
+  const std::uint32_t sends = depths.send + kNudgeSlots;
   self->completions_.reset(::ibv_create_cq(id.verbs, static_cast<int>(sends + depths.receive),
                                            id.context, self->channel_.get(),
                                            static_cast<int>(vector)));
@@ -151,7 +151,7 @@ Result<void, Fault> QueuePair::create_pair(rdma_cm_id& id, std::uint32_t max_seg
     ibv_qp_init_attr wanted{.qp_context = id.context,
                             .send_cq = completions_.get(),
                             .recv_cq = completions_.get(),
-                            .cap = {.max_send_wr = depths_.send + kOwnSlots,
+                            .cap = {.max_send_wr = depths_.send + kNudgeSlots,
                                     .max_recv_wr = depths_.receive,
                                     .max_send_sge = max_segments,
                                     .max_recv_sge = 1,

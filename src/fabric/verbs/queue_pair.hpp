@@ -15,9 +15,6 @@ namespace rpcrdma::fabric::verbs {
 /// A queue pair, with its completion queue and its windows. Every request is signalled.
 class QueuePair {
  public:
-  /// The send queue is this much deeper than asked, for a nudge.
-  static constexpr int kOwnSlots = 1;
-
   /// The id must outlive the result. Its context becomes that of the queues.
   static Result<std::unique_ptr<QueuePair>, Fault> create(rdma_cm_id& id,
                                                           std::shared_ptr<Device> device,
