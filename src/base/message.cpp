@@ -33,12 +33,6 @@ std::size_t Message::copy_to(std::span<std::byte> destination) const noexcept {
   return copied;
 }
 
-Message flatten(const Message& message) {
-  Message flat{.stream = Buffer::allocate(message.size())};
-  message.copy_to(flat.stream.bytes());
-  return flat;
-}
-
 Message prepend(std::span<const std::byte> header, const Message& body) {
   Message whole = body.share();
   whole.stream = Buffer::allocate(header.size() + body.stream.size());

@@ -32,9 +32,6 @@ void for_each_piece(const Message& message, Visitor visit) {
   visit_unless_empty(stream.subspan(done));
 }
 
-/// The plain XDR form, in ordinary memory that is shared with nothing.
-Message flatten(const Message& message);
-
 /// `header` followed by `body`. Bulk items are shared, not copied.
 Message prepend(std::span<const std::byte> header, const Message& body);
 

@@ -37,13 +37,24 @@ class Listener {
   virtual Address address() const = 0;
 };
 
-/// Neither callback may destroy the listener.
+/// No callback may destroy the listener.
 template <typename Connection>
 struct ListenerEvents {
   Function<void(std::unique_ptr<Connection>)> on_connection;
 
   /// The listener is dead, as after its device is removed. Its owner should make a new one.
   Function<void(Fault)> on_lost;
+
+  /// A peer was turned away before there was a connection to hand over. May be empty.
+  Function<void(const Address& peer, const Fault&)> on_refused;
 };
+
+/// The events to give the layer below, whose connections `wrap` turns into those of `events`.
+template <typename Inner, typename Outer, typename Wrap>
+ListenerEvents<Inner> wrapping(ListenerEvents<Outer> events, Wrap wrap) {
+  return {[hand_over = std::move(events.on_connection), convert = std::move(wrap)](
+              std::unique_ptr<Inner> connection) { hand_over(convert(std::move(connection))); },
+          std::move(events.on_lost), std::move(events.on_refused)};
+}
 
 }  // namespace rpcrdma::fabric

@@ -106,6 +106,9 @@ class Carrier {
       const Address& local, fabric::ListenerEvents<Channel> events) = 0;
 
   virtual MemoryStatus memory() = 0;
+
+  /// Whether its memory has no room for another connection.
+  virtual bool is_full() const = 0;
 };
 
 }  // namespace rpcrdma::transport

@@ -30,6 +30,16 @@ struct Tuning {
 
   /// A client that moves none of its data for this long is dropped, and its buffers are freed.
   Duration stall_timeout = std::chrono::seconds(30);
+
+  /// A server's memory for calls on `tcp`, unless its memory budget is larger.
+  std::size_t least_tcp_budget = std::size_t{256} << 20;
+
+  /// One address may have a quarter of a server's connections, or this many if that is more:
+  /// enough for 64 mounts with `nconnect=16`.
+  std::size_t least_connections_per_address = 1024;
+
+  /// What one address's calls may hold after their connections have closed.
+  std::size_t orphan_bytes_per_address = std::size_t{512} << 20;
 };
 
 struct Settings {

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "base/pieces.hpp"
+#include "testing/flatten.hpp"
 #include "testing/helpers.hpp"
 
 namespace rpcrdma {

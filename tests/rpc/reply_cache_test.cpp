@@ -2,8 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include "base/pieces.hpp"
 #include "rpcrdma/xdr.hpp"
+#include "testing/flatten.hpp"
 #include "testing/helpers.hpp"
 
 namespace rpcrdma::rpc {

@@ -38,6 +38,21 @@ test_keys_take_effect_and_flags_override_them() {
   expect_match 'a reload' "$(rpcrdmactl exports --reload)" 'a restart would fail: conf/server.conf:6'
 }
 
+test_connections_leave_descriptors_for_files() {
+  local count socket
+  ulimit -n 128
+  start_server
+  expect_json "$(await_record "$server_log" connections_limited)" '.connections == 32'
+  mount_export proto=tcp
+  for ((count = 0; count < 40; count++)); do
+    # shellcheck disable=SC2034  # It is only held open.
+    exec {socket}<>/dev/tcp/127.0.0.1/2049 || true
+  done
+  expect_json "$(await_record "$server_log" connect_failed)" '.msg | test("limit of 32 connections")'
+  echo served >"$mount_dir/file"
+  expect_equal 'the file' "$(<"$export_dir/file")" served
+}
+
 test_the_sample_has_every_flag_as_a_key() {
   local flags
   flags=$(rpcrdmad --help | grep -oP '^  --\K[a-z-]+' | grep -vxE 'version|config|check' | sort)

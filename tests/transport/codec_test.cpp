@@ -4,7 +4,8 @@
 
 #include <cstring>
 
-#include "base/pieces.hpp"
+#include "rpcrdma/xdr.hpp"
+#include "testing/flatten.hpp"
 #include "testing/helpers.hpp"
 #include "transport/rdma/call_layout.hpp"
 #include "transport/rdma/chunk_plan.hpp"
@@ -134,6 +135,17 @@ TEST(RecordMarking, FragmentsCannotAddUpToMoreThanTheLimit) {
   ASSERT_EQ(got.size(), 1U);
   EXPECT_TRUE(got[0].is_oversized);
   EXPECT_TRUE(test::same_bytes(got[0].bytes.bytes(), words({1, 2}).bytes()));
+}
+
+TEST(RecordMarking, AMarkAloneSaysWhatItsRecordMayNeed) {
+  RecordReader reader(5000);
+  std::vector<Record> got;
+  reader.consume(0, words({4, 1}).bytes(), got);
+  EXPECT_EQ(reader.unfinished_size(), 5000U);
+  reader.consume(0, words({0x80000008, 2}).bytes(), got);
+  EXPECT_EQ(reader.unfinished_size(), 12U);
+  reader.consume(0, words({3}).bytes(), got);
+  EXPECT_EQ(reader.unfinished_size(), 0U);
 }
 
 /// Lengths that add up to `total`, some of them zero.

@@ -1,8 +1,9 @@
 // Our server, against a client that uses all that RFC 8166 allows, and some of what it does not.
 
-#include "base/pieces.hpp"
 #include "raw_peer.hpp"
 #include "rpc/rpc_message.hpp"
+#include "rpcrdma/xdr.hpp"
+#include "testing/flatten.hpp"
 
 namespace rpcrdma::transport {
 namespace {
@@ -162,6 +163,9 @@ TEST_P(Responding, DropsAClientThatIgnoresItsCredits) {
   ASSERT_TRUE(run_until([&] { return peer->fault.has_value(); }));
   EXPECT_EQ(closes(*server_log), "protocol_error");
   EXPECT_EQ(service->runs.size(), 4U);
+  EXPECT_NE(server_log->transcript().find("more calls than it has credits"), std::string::npos);
+  send(add_client(), {.bulk_back = 5000});
+  EXPECT_EQ(finish(), "");
 }
 
 INSTANTIATE_TEST_SUITE_P(, Responding, testing::ValuesIn(sim::rdma_places()),

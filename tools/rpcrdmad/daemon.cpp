@@ -166,14 +166,30 @@ Result<std::unique_ptr<control::MetricsEndpoint>> serve_metrics(const Server& se
                                       controls_of(server, around));
 }
 
+/// Connections get a quarter of the descriptors at most, so that no crowd leaves none for files.
+ServerOptions options_of(const Surroundings& around) {
+  ServerOptions options = around.settings.server;
+  options.logger = around.log;
+  if (rlimit files{};
+      ::getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur / 4 < options.max_connections) {
+    const std::size_t wanted = std::exchange(options.max_connections, files.rlim_cur / 4);
+    around.log->write(
+        {LogLevel::info,
+         "connections_limited",
+         fmt::format("taking {} connections and not {}, since only {} files may be open; for more, "
+                     "raise `ulimit -Hn`, or LimitNOFILE= in the unit",
+                     options.max_connections, wanted, files.rlim_cur),
+         {{"connections", static_cast<std::int64_t>(options.max_connections)}}});
+  }
+  return options;
+}
+
 Result<void> run_server(const Surroundings& around) {
   const Settings& settings = around.settings;
   server::FileService& service = around.service;
   EventLoop& loop = around.loop;
   Logger& log = *around.log;
-  ServerOptions options = settings.server;
-  options.logger = around.log;
-  Server server(loop, std::move(options));
+  Server server(loop, options_of(around));
   server.serve(probe::make_program(
       [&service](const Address& peer) { return has_export_for(service.store(), peer); }));
 
@@ -216,7 +232,7 @@ Result<void> run_server(const Surroundings& around) {
   // After the listeners, so that clients wait in their backlogs and do not back off.
   inherit_clients(service, settings.state_folder, log);
   carry_replies(server, loop, settings.state_folder, around.log);
-  const server::CallbackPermit calling_back = service.serve_on(server);
+  server::CallbackPermit calling_back = service.serve_on(server);
   std::vector<Url> urls;
   for (const ListenerStatus& listener : *listeners) {
     service.add_listener(listener.url);
@@ -227,6 +243,7 @@ Result<void> run_server(const Surroundings& around) {
   supervisor.emplace(loop, [&] { return status_line(server.status(), service.store().exports()); });
   const control::HeapSweeper sweeper(loop);
   loop.run();
+  calling_back.reset();  // Or a callback could take the idle loop while its timers are destroyed.
   return {};
 }
 

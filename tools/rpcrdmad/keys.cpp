@@ -104,6 +104,14 @@ Result<std::uint64_t> parse_budget(const std::string& text) {
   return *size;
 }
 
+Result<std::size_t> parse_connections(const std::string& text) {
+  const auto count = parse_count(text);
+  if (!count || *count == 0) {
+    return is_not(text, "a positive number");
+  }
+  return std::size_t{*count};
+}
+
 using Text = const std::string&;
 
 constexpr auto kKeys = std::to_array<Key>({
@@ -147,6 +155,11 @@ constexpr auto kKeys = std::to_array<Key>({
     {"memory-budget", Key::Kind::single, "SIZE",
      "The most memory to register for each RDMA transport [256M]",
      [](Settings& to, Text text) { return store_in(to.server.memory_budget, parse_budget(text)); }},
+    {"max-connections", Key::Kind::single, "N",
+     "The most connections; one address gets a quarter, or 1024 if that is more [4096]",
+     [](Settings& to, Text text) {
+       return store_in(to.server.max_connections, parse_connections(text));
+     }},
     {"lease-time", Key::Kind::single, "SECONDS",
      "How long a silent NFSv4 client keeps its locks [90]",
      [](Settings& to, Text text) { return store_in(to.lease_time, parse_lease(text)); }},

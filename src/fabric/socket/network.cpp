@@ -2,6 +2,7 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/eventfd.h>
 
 #include <algorithm>
 #include <array>
@@ -123,29 +124,73 @@ class SocketListener final : public Listener {
       return local_fault(watch.error().number, "watch a socket");
     }
     watch_ = *std::move(watch);
+    keep_spare();
     return {};
   }
 
   Address address() const override { return address_; }
 
  private:
+  struct Accepted {
+    UniqueFd socket;
+    int error = 0;
+    Address peer;
+  };
+
+  Accepted take_next() {
+    sockaddr_storage storage{};
+    socklen_t length = sizeof storage;
+    auto& peer = reinterpret_cast<sockaddr&>(storage);
+    UniqueFd socket(::accept4(socket_.get(), &peer, &length, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    const int error = socket ? 0 : errno;
+    return {std::move(socket), error, Address::from_sockaddr(peer).value_or(Address())};
+  }
+
+  void keep_spare() {
+    if (!spare_) {
+      spare_.reset(::eventfd(0, EFD_CLOEXEC));
+    }
+  }
+
   void accept() {
-    for (int turn = 0; turn < kAcceptsPerTurn; ++turn) {
-      sockaddr_storage storage{};
-      socklen_t length = sizeof storage;
-      auto& peer = reinterpret_cast<sockaddr&>(storage);
-      UniqueFd socket(::accept4(socket_.get(), &peer, &length, SOCK_NONBLOCK | SOCK_CLOEXEC));
-      if (!socket) {
-        on_accept_error(errno);
-        return;
-      }
-      auto stream =
-          SocketStream::adopt(loop_, closer_, std::move(socket), SocketStream::State::open,
-                              Address::from_sockaddr(peer).value_or(Address()), options_);
-      if (stream) {
-        events_.on_connection(*std::move(stream));
+    int error = 0;
+    for (int turn = 0; turn < kAcceptsPerTurn && error == 0; ++turn) {
+      keep_spare();
+      Accepted next = take_next();
+      error = next.error;
+      if (error == EMFILE || error == ENFILE) {
+        error = refuse_next(error);
+      } else if (error == 0) {
+        hand_over(std::move(next));
       }
     }
+    if (error != 0) {
+      on_accept_error(error);
+    }
+  }
+
+  void hand_over(Accepted next) {
+    auto stream = SocketStream::adopt(loop_, closer_, std::move(next.socket),
+                                      SocketStream::State::open, next.peer, options_);
+    if (stream) {
+      events_.on_connection(*std::move(stream));
+    } else if (events_.on_refused) {
+      events_.on_refused(next.peer, stream.error());
+    }
+  }
+
+  /// Returns 0, or why it could not even do that.
+  int refuse_next(int cause) {
+    spare_.reset();
+    Accepted next = take_next();
+    if (next.error == 0) {
+      abort_socket(std::move(next.socket));
+    }
+    keep_spare();
+    if (next.error == 0 && events_.on_refused) {
+      events_.on_refused(next.peer, local_fault(cause, "accept it"));
+    }
+    return next.error;
   }
 
   void on_accept_error(int number) {
@@ -163,6 +208,7 @@ class SocketListener final : public Listener {
   EventLoop& loop_;
   std::shared_ptr<Closer> closer_;
   UniqueFd socket_;
+  UniqueFd spare_;  ///< Given up for a moment, to refuse a peer when no descriptor is free.
   Address address_;
   PathOptions options_;
   ListenerEvents<Stream> events_;

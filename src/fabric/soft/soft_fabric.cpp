@@ -1,5 +1,8 @@
 // Opens iWARP connections on streams: outgoing ones, and listeners that wait for the MPA request.
 
+#include <fmt/core.h>
+
+#include <cerrno>
 #include <list>
 
 #include "fabric/providers.hpp"
@@ -17,7 +20,10 @@ class Caller final : private StreamObserver {
  public:
   /// `on_settled` runs outside any callback of the stream, and may destroy the caller.
   Caller(Scheduler& scheduler, std::unique_ptr<Stream> stream, Function<void(Caller&)> on_settled)
-      : stream_(std::move(stream)), on_settled_(std::move(on_settled)), timer_(scheduler) {
+      : peer_(stream->peer()),
+        stream_(std::move(stream)),
+        on_settled_(std::move(on_settled)),
+        timer_(scheduler) {
     stream_->observe(*this);
     stream_->want(true, false);
     settle_after(kSetupPatience);
@@ -32,9 +38,19 @@ class Caller final : private StreamObserver {
     auto endpoint =
         std::make_unique<SoftEndpoint>(scheduler, std::move(stream_), std::move(request_));
     if (needs_markers) {
+      fault_ = {Reason::protocol_error, EPROTO, "it wants MPA markers, which softrdma never sends"};
       return nullptr;  // Which rejects it.
     }
     return endpoint;
+  }
+
+  const Address& peer() const { return peer_; }
+
+  /// Why there is no endpoint.
+  Fault fault() const {
+    return fault_.value_or(
+        Fault{Reason::timeout, ETIMEDOUT,
+              fmt::format("the iWARP handshake took over {} s", kSetupPatience.count())});
   }
 
  private:
@@ -45,6 +61,8 @@ class Caller final : private StreamObserver {
     auto request = reader_.read(*stream_);
     if (request) {
       request_ = std::move(*request);
+    } else {
+      fault_ = request.error();
     }
     if (!request || request_) {
       stream_->want(false, false);
@@ -52,7 +70,8 @@ class Caller final : private StreamObserver {
     }
   }
 
-  void on_failed(Fault /*fault*/) override {
+  void on_failed(Fault fault) override {
+    fault_ = std::move(fault);
     request_.reset();
     settle_after(Duration::zero());
   }
@@ -61,10 +80,12 @@ class Caller final : private StreamObserver {
     timer_.start(delay, [this] { std::exchange(on_settled_, {})(*this); });
   }
 
+  Address peer_;
   std::unique_ptr<Stream> stream_;
   Function<void(Caller&)> on_settled_;
   SetupReader reader_{SetupKind::request};
   std::optional<SetupFrame> request_;
+  std::optional<Fault> fault_;
   Timer timer_;
 };
 
@@ -77,7 +98,8 @@ class SoftListener final : public Listener {
     auto listener = network.listen(
         local, options,
         {.on_connection = [this](std::unique_ptr<Stream> stream) { admit(std::move(stream)); },
-         .on_lost = [this](Fault fault) { events_.on_lost(std::move(fault)); }});
+         .on_lost = [this](Fault fault) { events_.on_lost(std::move(fault)); },
+         .on_refused = [this](const Address& peer, const Fault& fault) { report(peer, fault); }});
     if (!listener) {
       return listener.error();
     }
@@ -91,6 +113,9 @@ class SoftListener final : public Listener {
   void admit(std::unique_ptr<Stream> stream) {
     // The oldest makes way, so that silent callers cannot keep out one that speaks at once.
     if (callers_.size() >= kMaxCallers) {
+      report(callers_.front().peer(),
+             {Reason::local_error, EMFILE,
+              fmt::format("it was the oldest of {} unfinished iWARP handshakes", kMaxCallers)});
       callers_.pop_front();
     }
     callers_.emplace_back(scheduler_, std::move(stream),
@@ -99,9 +124,20 @@ class SoftListener final : public Listener {
 
   void settle(Caller& caller) {
     std::unique_ptr<Endpoint> endpoint = caller.take_endpoint(scheduler_);
+    if (!endpoint) {
+      report(caller.peer(), caller.fault());
+    }
     callers_.remove_if([&caller](const Caller& other) { return &other == &caller; });
     if (endpoint) {
       events_.on_connection(std::move(endpoint));
+    }
+  }
+
+  /// One that hung up by itself, as a check of the port does, was not refused.
+  void report(const Address& peer, const Fault& fault) const {
+    if (events_.on_refused && fault.reason != Reason::peer_closed &&
+        fault.reason != Reason::peer_reset) {
+      events_.on_refused(peer, fault);
     }
   }
 

@@ -5,6 +5,12 @@
 #include "support/invariant.hpp"
 
 namespace rpcrdma::rpc {
+namespace {
+
+/// A call's header, and what the library and the application keep about it.
+constexpr std::size_t kWeightOfAnyCall = 2048;
+
+}  // namespace
 
 void Dispatcher::add(Program program) {
   program.procedures.try_emplace(0, Procedure{[](Request request) { request.reply({}); }});
@@ -59,6 +65,8 @@ void Dispatcher::dispatch(const Origin& origin, transport::IncomingCall incoming
     }
   }
   ++running_;
+  const std::size_t weight = kWeightOfAnyCall + call->arguments.size() + incoming.bulk_room.size();
+  orphans_.begin(origin.connection, origin.peer, weight);
   // A peer chooses the numbers of other programs, and must not fill the table with them.
   const Tally tally = *procedure == &for_others_
                           ? Tally()
@@ -67,7 +75,7 @@ void Dispatcher::dispatch(const Origin& origin, transport::IncomingCall incoming
   (*procedure)
       ->handler(Request(std::make_unique<detail::RequestState>(detail::RequestState{
           scheduler_, weak_from_this(), origin, incoming.ticket, std::move(*call),
-          std::move(keeping), std::move(incoming.bulk_room), tally})));
+          std::move(keeping), std::move(incoming.bulk_room), tally, weight})));
 }
 
 bool Dispatcher::take_introduction(const DecodedCall& call, Route route) {
@@ -151,6 +159,7 @@ bool Dispatcher::absorb_duplicate(const CallKey& key, Route route) {
 void Dispatcher::complete(detail::RequestState& request, Message reply,
                           std::optional<std::size_t> result_bytes) {
   --running_;
+  orphans_.end(request.origin.connection, request.weight);
   request.tally.end(result_bytes, scheduler_.now());
   if (!request.problem.empty()) {
     const Origin& origin = request.origin;

@@ -12,6 +12,7 @@
 #include "rpc/connection_log.hpp"
 #include "rpc/introduction.hpp"
 #include "rpc/rpc_message.hpp"
+#include "rpc/server/orphans.hpp"
 #include "rpc/server/reply_cache.hpp"
 #include "rpc/server/reply_journal.hpp"
 #include "rpcrdma/program.hpp"
@@ -54,7 +55,10 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
 
   /// Replies go only to connections that are attached. The rest are kept, if run-once, or dropped.
   void attach(ConnectionId id, transport::Channel& channel) { channels_[id] = {&channel}; }
-  void detach(ConnectionId id) { channels_.erase(id); }
+  void detach(ConnectionId id) {
+    channels_.erase(id);
+    orphans_.close(id);
+  }
 
   void dispatch(const Origin& origin, transport::IncomingCall incoming);
 
@@ -64,6 +68,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
 
   bool records_replies() const { return journal_ != nullptr; }
   std::size_t running() const { return running_; }
+  const Orphans& orphans() const { return orphans_; }
   std::uint64_t calls() const { return calls_; }
   std::uint64_t duplicates() const { return duplicates_; }
   const CallStatistics& statistics() const { return statistics_; }
@@ -105,6 +110,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   ReplyCache cache_{{}};
   std::shared_ptr<ReplyJournal> journal_;  ///< Only if replies are recorded.
 
+  Orphans orphans_;
   CallStatistics statistics_;
   std::size_t running_ = 0;
   std::uint64_t calls_ = 0;
@@ -124,7 +130,8 @@ struct RequestState {
   std::optional<rpc::Keeping> keeping;  ///< Run-once calls only.
   Buffer bulk_room;
   rpc::Tally tally;
-  std::string problem;  ///< Why the library refused it after all, for the log.
+  std::size_t weight = 0;  ///< About the memory that it holds while it runs.
+  std::string problem;     ///< Why the library refused it after all, for the log.
 };
 
 }  // namespace rpcrdma::detail

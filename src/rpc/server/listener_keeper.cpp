@@ -38,7 +38,12 @@ Result<void, Fault> ListenerKeeper::try_to_listen() {
       address_,
       {.on_connection =
            [this](std::unique_ptr<transport::Channel> channel) { on_channel_(std::move(channel)); },
-       .on_lost = [this](const Fault& fault) { retry_after(fault, LogLevel::warn); }});
+       .on_lost = [this](const Fault& fault) { retry_after(fault, LogLevel::warn); },
+       .on_refused =
+           [this](const Address& peer, const Fault& fault) {
+             log_.accept_failed(
+                 {.transport = status_.url.transport, .peer = peer, .local = address_}, fault);
+           }});
   if (!listener) {
     return listener.error();
   }

@@ -1,5 +1,7 @@
 #include "rpc/server/server_connection.hpp"
 
+#include <fmt/core.h>
+
 #include <cerrno>
 
 #include "support/wording.hpp"
@@ -60,7 +62,13 @@ void ServerConnection::watch_for_idleness() {
 
 void ServerConnection::on_call(transport::IncomingCall call) {
   used_lately_ = used_ever_ = true;
-  if (context_.taking_calls) {
+  context_.admission.note_call(origin_.connection, context_.scheduler.now());
+  if (context_.dispatcher.orphans().bytes_of(origin_.peer) > context_.max_orphan_bytes) {
+    close({Reason::local_error, ENOMEM,
+           fmt::format("calls from its address's closed connections are still running, and hold "
+                       "over {}",
+                       spell_bytes(context_.max_orphan_bytes))});
+  } else if (context_.taking_calls) {
     context_.dispatcher.dispatch(origin_, std::move(call));
   }
 }
@@ -84,6 +92,7 @@ void ServerConnection::close(const Fault& fault) {
   const bool is_orderly = fault.reason == Reason::idle || fault.reason == Reason::shutdown;
   channel_->close(is_orderly ? fabric::CloseMode::orderly : fabric::CloseMode::abort);
   context_.dispatcher.detach(origin_.connection);
+  context_.admission.remove(origin_.connection);
   context_.on_closed(origin_.connection);
   while (!reverse_calls_.empty()) {
     end_reverse_call(

@@ -8,6 +8,7 @@
 #include "rpc/connection_log.hpp"
 #include "rpc/connection_watch.hpp"
 #include "rpc/refusals.hpp"
+#include "rpc/server/admission.hpp"
 #include "rpc/server/dispatcher.hpp"
 #include "transport/channel.hpp"
 
@@ -21,6 +22,8 @@ class ServerConnection final : private transport::ChannelObserver {
     Dispatcher& dispatcher;
     ConnectionLog& log;
     ConnectionWatch& watch;
+    Admission& admission;
+    std::size_t max_orphan_bytes;            ///< Of one address.
     Function<void(ConnectionId)> on_closed;  ///< Must not destroy the connection there and then.
 
     /// While the server stops, new calls stay unanswered: their clients will send them again.

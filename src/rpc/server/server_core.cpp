@@ -24,7 +24,15 @@ ServerCore::ServerCore(Environment environment, ServerOptions options)
       log_(environment_.scheduler, options_.logger, transport::Role::server),
       watch_(environment_.scheduler),
       dispatcher_(std::make_shared<Dispatcher>(environment_.scheduler, log_)),
-      context_{environment_.scheduler, *dispatcher_, log_, watch_,
+      admission_({.in_all = options_.max_connections,
+                  .per_address = std::max(options_.max_connections / 4,
+                                          environment_.tuning.least_connections_per_address)}),
+      context_{environment_.scheduler,
+               *dispatcher_,
+               log_,
+               watch_,
+               admission_,
+               environment_.tuning.orphan_bytes_per_address,
                [this](ConnectionId id) {
                  graveyard_.bury(std::move(connections_.extract(id).mapped()));
                }},
@@ -85,12 +93,11 @@ Result<ListenerStatus> ServerCore::listen(const Url& url) {
 
 void ServerCore::accept(Transport kind, std::unique_ptr<transport::Channel> channel) {
   const ConnectionId id = ++last_connection_;
-  ServerConnection& connection = *(connections_[id] = std::make_unique<ServerConnection>(
-                                       context_, id, kind, std::move(channel)));
-  if (connections_.size() > options_.max_connections) {
-    connection.close(
-        {Reason::local_error, EMFILE,
-         fmt::format("the server is at its limit of {} connections", options_.max_connections)});
+  const std::optional<Admission::Closure> closure = admission_.add(
+      id, kind, channel->status().peer, carrier_for(kind).is_full(), environment_.scheduler.now());
+  connections_[id] = std::make_unique<ServerConnection>(context_, id, kind, std::move(channel));
+  if (closure) {
+    connections_.at(closure->connection)->close(closure->fault);
   }
 }
 

@@ -43,6 +43,7 @@ class ServerCore {
   ConnectionLog log_;
   ConnectionWatch watch_;
   std::shared_ptr<Dispatcher> dispatcher_;
+  Admission admission_;
   ServerConnection::Context context_;
   ConnectionId last_connection_ = 0;
   Xid next_xid_;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <cerrno>
 #include <functional>
 #include <mutex>
@@ -113,16 +114,27 @@ Result<void, Fault> BufferPool::fit_within(std::size_t lockable_bytes) {
 
 std::size_t BufferPool::capacity() const { return budget_ - std::max(reserved_, budget_ / 4); }
 
+std::size_t BufferPool::footprint(std::size_t size) const {
+  return size == 0 || size >= slab_size_ ? size : std::bit_ceil(round_to_pages(size));
+}
+
+/// A quarter of the budget is kept for messages. New connections may take more, for a server that
+/// cannot be reached is worse than a slow one; but idle ones must leave the busy ones something.
+bool BufferPool::has_room_to_reserve(std::size_t size) const {
+  return reserved_ + size + std::max(slab_size_, budget_ / 8) <= budget_;
+}
+
 bool BufferPool::can_reserve(std::size_t size) {
   collect_returns();
   return make_room(size, budget_ - std::min(budget_, reserved_));
 }
 
 std::optional<BufferPool::Reservation> BufferPool::reserve_spare(std::size_t size) {
-  if (reserved_ + size > budget_ / 8 || !can_reserve(size)) {
+  // Counted apart, so that a crowd of idle connections does not keep the busy ones from growing.
+  if (spared_ + size > budget_ / 8 || reserved_ + size > budget_ / 8 * 3 || !can_reserve(size)) {
     return std::nullopt;
   }
-  return Reservation(*this, size);
+  return Reservation(*this, size, true);
 }
 
 MemoryStatus BufferPool::status() {
@@ -374,9 +386,7 @@ BufferPool::Answer BufferPool::Borrower::borrow(const Zone& zone, std::size_t si
 }
 
 BufferPool::Admission BufferPool::Borrower::reserve(std::size_t size) {
-  // A quarter of the budget is kept for messages. A new connection may take more, if that leaves a
-  // slab: a server that cannot be reached is worse than a slow one.
-  if (pool_.reserved_ + size + pool_.slab_size_ > pool_.budget_) {
+  if (!pool_.has_room_to_reserve(size)) {
     leave_queue();
     return Fault{Reason::local_error, ENOMEM,
                  fmt::format("the memory budget of {} has no room for another connection; raise "

@@ -62,6 +62,13 @@ class BufferPool {
 
   /// The most that can be on loan at once.
   std::size_t capacity() const;
+
+  /// What a loan of that size keeps from others, with the gap that it may leave in its slab.
+  std::size_t footprint(std::size_t size) const;
+
+  /// Whether new connections can still reserve that much, if need be after a wait.
+  bool has_room_to_reserve(std::size_t size) const;
+
   bool has_queue() const { return !queue_.empty(); }
   MemoryStatus status();
 
@@ -105,6 +112,7 @@ class BufferPool {
   Entries entries_;
   std::size_t in_slabs_ = 0;
   std::size_t reserved_ = 0;
+  std::size_t spared_ = 0;  ///< The part of `reserved_` that reserve_spare() gave.
   std::size_t loans_ = 0;
   std::size_t guests_ = 0;
   std::size_t in_guests_ = 0;  ///< A part of `in_slabs_`.
@@ -193,19 +201,23 @@ class BufferPool::Borrower {
 
 class BufferPool::Reservation {
  public:
-  Reservation(BufferPool& pool, std::size_t size) : pool_(pool), size_(size) {
+  Reservation(BufferPool& pool, std::size_t size, bool is_spare = false)
+      : pool_(pool), size_(size), is_spare_(is_spare) {
     pool_.reserved_ += size_;
+    pool_.spared_ += is_spare_ ? size_ : 0;
   }
   Reservation(Reservation&& other) noexcept
-      : pool_(other.pool_), size_(std::exchange(other.size_, 0)) {}
+      : pool_(other.pool_), size_(std::exchange(other.size_, 0)), is_spare_(other.is_spare_) {}
   ~Reservation() {
     pool_.reserved_ -= size_;
+    pool_.spared_ -= is_spare_ ? size_ : 0;
     pool_.serve_queue_soon();
   }
 
  private:
   BufferPool& pool_;
   std::size_t size_;
+  bool is_spare_;
 };
 
 }  // namespace rpcrdma::transport

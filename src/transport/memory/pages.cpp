@@ -11,8 +11,8 @@ namespace {
 /// From this size up, pages are mapped on their own, so that freeing them shrinks the process.
 constexpr std::size_t kMappedFrom = 128 * 1024;
 
-std::byte* allocate(std::size_t size) {
-  if (size >= kMappedFrom) {
+std::byte* allocate(std::size_t size, bool is_mapped) {
+  if (is_mapped) {
     void* mapped =
         ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     return mapped == MAP_FAILED ? nullptr : static_cast<std::byte*>(mapped);
@@ -23,11 +23,13 @@ std::byte* allocate(std::size_t size) {
 
 }  // namespace
 
-Pages::Pages(std::size_t size)
-    : data_(allocate(round_to_pages(size)), Release{round_to_pages(size)}) {}
+Pages::Pages(std::size_t size, Stay stay) {
+  const Release release{round_to_pages(size), size >= kMappedFrom || stay == Stay::long_lived};
+  data_ = {allocate(release.size, release.is_mapped), release};
+}
 
 void Pages::Release::operator()(std::byte* data) const noexcept {
-  if (size >= kMappedFrom) {
+  if (is_mapped) {
     ::munmap(data, size);
   } else {
     std::free(data);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 
@@ -15,16 +16,20 @@ constexpr std::size_t round_to_pages(std::size_t size) { return pages_for(size) 
 /// Whole, zeroed pages that share nothing with other data, since a peer may come to see them.
 class Pages {
  public:
+  /// Aligned blocks that stay for long fragment malloc's heap, so those are mapped on their own.
+  enum class Stay : std::uint8_t { any, long_lived };
+
   Pages() = default;
 
   /// Empty if the system has no memory to give.
-  explicit Pages(std::size_t size);
+  explicit Pages(std::size_t size, Stay stay = Stay::any);
 
   std::span<std::byte> bytes() const { return {data_.get(), data_ ? data_.get_deleter().size : 0}; }
 
  private:
   struct Release {
     std::size_t size;
+    bool is_mapped;
     void operator()(std::byte* data) const noexcept;
   };
 

@@ -8,8 +8,8 @@
 namespace rpcrdma::transport {
 
 Result<RegisteredPages, Fault> RegisteredPages::create(fabric::Domain& domain, std::size_t size,
-                                                       fabric::Access access) {
-  Pages pages(size);
+                                                       fabric::Access access, Pages::Stay stay) {
+  Pages pages(size, stay);
   if (pages.bytes().empty()) {
     return Fault{Reason::local_error, ENOMEM, "no memory for a buffer of " + spell_bytes(size)};
   }

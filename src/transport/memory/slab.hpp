@@ -15,7 +15,8 @@ namespace rpcrdma::transport {
 /// Pages and their registration. The pages stay usable as ordinary memory once `region` is reset.
 struct RegisteredPages {
   static Result<RegisteredPages, Fault> create(fabric::Domain& domain, std::size_t size,
-                                               fabric::Access access);
+                                               fabric::Access access,
+                                               Pages::Stay stay = Pages::Stay::any);
 
   Pages pages;
   std::unique_ptr<fabric::Region> region;

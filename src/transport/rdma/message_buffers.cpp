@@ -19,14 +19,15 @@ std::uint32_t sends_for(std::uint32_t receives) {
 
 }  // namespace
 
-std::size_t MessageBuffers::size_for(std::uint32_t receives) const {
-  return round_to_pages(std::size_t{receives + sends_for(receives)} * buffer_size_);
+std::size_t MessageBuffers::size_for(std::uint32_t receives, std::uint32_t buffer_size) {
+  return round_to_pages(std::size_t{receives + sends_for(receives)} * buffer_size);
 }
 
 Result<void, Fault> MessageBuffers::grow(std::uint32_t receives,
                                          BufferPool::Reservation reservation) {
   const std::uint32_t sends = sends_for(receives);
-  auto memory = RegisteredPages::create(domain_, size_for(receives), {.local_write = true});
+  auto memory = RegisteredPages::create(domain_, size_for(receives), {.local_write = true},
+                                        Pages::Stay::long_lived);
   if (!memory) {
     return memory.error();
   }

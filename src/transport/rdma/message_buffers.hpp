@@ -19,7 +19,8 @@ class MessageBuffers {
       : endpoint_(endpoint), domain_(domain), buffer_size_(buffer_size) {}
 
   /// The memory that grow() takes for so many receives.
-  std::size_t size_for(std::uint32_t receives) const;
+  static std::size_t size_for(std::uint32_t receives, std::uint32_t buffer_size);
+  std::size_t size_for(std::uint32_t receives) const { return size_for(receives, buffer_size_); }
 
   /// Posts up to `receives` more receive buffers, and adds send buffers in proportion.
   Result<void, Fault> grow(std::uint32_t receives, BufferPool::Reservation reservation);

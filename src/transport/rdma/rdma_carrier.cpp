@@ -20,15 +20,16 @@ class RdmaCarrier final : public Carrier {
 
   Result<std::unique_ptr<fabric::Listener>, Fault> listen(
       const Address& local, fabric::ListenerEvents<Channel> events) override {
-    auto accept = [this, hand_over = std::move(events.on_connection)](
-                      std::unique_ptr<fabric::Endpoint> endpoint) {
-      hand_over(wrap(std::move(endpoint), Role::server));
-    };
-    return fabric_.listen(local, resources_.settings().path,
-                          {std::move(accept), std::move(events.on_lost)});
+    return fabric_.listen(
+        local, resources_.settings().path,
+        fabric::wrapping<fabric::Endpoint>(std::move(events), [this](auto endpoint) {
+          return wrap(std::move(endpoint), Role::server);
+        }));
   }
 
   MemoryStatus memory() override { return resources_.pool().status(); }
+
+  bool is_full() const override { return resources_.is_full(); }
 
  private:
   std::unique_ptr<Channel> wrap(std::unique_ptr<fabric::Endpoint> endpoint, Role role) {

@@ -10,6 +10,9 @@ namespace {
 /// After memory for more credits was refused, the next request waits this long.
 constexpr Duration kGrowthPause = std::chrono::seconds(1);
 
+/// A connection that is closed to make way for a new one gives its memory back on the next turn.
+constexpr Duration kTimeToMakeWay = std::chrono::milliseconds(1);
+
 /// A body says which way it is going (RFC 8167 §4.1). Anything else is what this end mostly gets.
 Direction direction_of(const DecodedMessage& decoded, Role role) {
   if (decoded.verdict == DecodedMessage::Verdict::sound) {
@@ -37,7 +40,8 @@ RdmaChannel::RdmaChannel(Resources& resources, std::unique_ptr<fabric::Endpoint>
   endpoint_->observe(*this);
   if (role_ == Role::server) {
     // Not at once, so that a connection which is turned away costs no queues and no memory.
-    next_turn_.start({}, [this] { set_up(resources_.zone_for_server(*endpoint_)); });
+    next_turn_.start(resources.is_full() ? kTimeToMakeWay : Duration(),
+                     [this] { set_up(resources_.zone_for_server(*endpoint_)); });
   }
 }
 
@@ -135,7 +139,8 @@ void RdmaChannel::on_established() {
   Slots& forward = forward_slots_;
   Slots& reverse = reverse_slots_;
   requester_.emplace(scheduler, *link_, role_ == Role::client ? forward : reverse, exposure_);
-  responder_.emplace(scheduler, *link_, role_ == Role::client ? reverse : forward, role_);
+  responder_.emplace(scheduler, *link_, resources_.shares(),
+                     role_ == Role::client ? reverse : forward, role_);
   start_monitor();
   state_ = State::open;
   relay_.on_open();

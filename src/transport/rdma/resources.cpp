@@ -1,11 +1,15 @@
 #include "transport/rdma/resources.hpp"
 
+#include "transport/rdma/message_buffers.hpp"
+
 namespace rpcrdma::transport {
 
 Resources::Resources(Scheduler& scheduler, fabric::Fabric& fabric, Settings settings)
     : scheduler_(scheduler),
       settings_(std::move(settings)),
       pool_(scheduler, settings_.memory_budget, settings_.tuning.slab_size),
+      shares_(scheduler, {.capacity = [this] { return pool_.capacity(); },
+                          .has_own_queue = [this] { return pool_.has_queue(); }}),
       methods_(scheduler, fabric, settings_) {}
 
 Result<std::shared_ptr<BufferPool::Zone>, Fault> Resources::zone_for_client(
@@ -29,6 +33,12 @@ Result<std::shared_ptr<BufferPool::Zone>, Fault> Resources::zone_for_server(
     shared_zones_.push_back(*zone);
   }
   return zone;
+}
+
+bool Resources::is_full() const {
+  const Tuning& tuning = settings_.tuning;
+  return !pool_.has_room_to_reserve(
+      MessageBuffers::size_for(tuning.first_slots + tuning.reverse_slots, tuning.inline_size));
 }
 
 Result<std::shared_ptr<BufferPool::Zone>, Fault> Resources::new_zone(

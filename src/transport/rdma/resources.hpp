@@ -5,6 +5,7 @@
 
 #include "fabric/fabric.hpp"
 #include "transport/memory/buffer_pool.hpp"
+#include "transport/memory/shares.hpp"
 #include "transport/rdma/method_chooser.hpp"
 #include "transport/settings.hpp"
 
@@ -23,9 +24,13 @@ class Resources {
   /// exception is a device whose Read sinks any peer in the domain could write.
   Result<std::shared_ptr<BufferPool::Zone>, Fault> zone_for_server(fabric::Endpoint& endpoint);
 
+  /// Whether the budget has no room for another connection.
+  bool is_full() const;
+
   Scheduler& scheduler() { return scheduler_; }
   const Settings& settings() const { return settings_; }
   BufferPool& pool() { return pool_; }
+  Shares& shares() { return shares_; }
   MethodChooser& methods() { return methods_; }
 
  private:
@@ -35,6 +40,7 @@ class Resources {
   Scheduler& scheduler_;
   Settings settings_;
   BufferPool pool_;
+  Shares shares_;
   MethodChooser methods_;
 
   /// A zone ends with its last connection, so that nothing of a removed device is kept.

@@ -27,23 +27,33 @@ bool is_in_place(const ReplyLayout::Transfer& transfer, const BufferPool::Loan& 
 
 }  // namespace
 
-Responder::Responder(Scheduler& scheduler, Link& link, Slots& slots, Role role)
+Responder::Responder(Scheduler& scheduler, Link& link, Shares& shares, Slots& slots, Role role)
     : link_(link),
       slots_(slots),
       role_(role),
+      share_(shares, link.endpoint.peer(),
+             {.on_turn = [this] { serve_queues(); },
+              .on_review =
+                  [this] {
+                    return link_.queue.idle() ? std::nullopt
+                                              : std::optional(link_.queue.bytes_moved());
+                  },
+              .on_evicted = [this](Fault fault) { link_.fail(std::move(fault)); }}),
       borrower_(link.pool, [this] { serve_queues(); }),
       account_(link.waits),
       next_turn_(scheduler) {}
 
 void Responder::stop() {
   stopped_ = true;
+  share_.stop();
   borrower_.leave_queue();
   next_turn_.cancel();
 }
 
 std::uint32_t Responder::grant() const {
   // More calls would only lengthen the queue for memory.
-  const bool is_pressed = link_.pool.has_queue() && !queued_calls_.empty();
+  const bool is_pressed =
+      (link_.pool.has_queue() || share_.is_crowded_out()) && !queued_calls_.empty();
   return std::max(is_pressed ? slots_.available() / 4 : slots_.available(), 1U);
 }
 
@@ -126,10 +136,7 @@ bool Responder::serve_first(std::deque<Ticket>& queue) {
   const Ticket ticket = queue.front();
   Incoming& call = calls_.at(ticket);
   const std::size_t size = loan_size(call);
-  // One client gets half the pool at most, so that stalling it starves nobody. A reply may go past
-  // that while no other is leaving: the calls that hold the memory could be waiting for it.
-  const bool may_exceed = borrowed_ == 0 || (call.reply && replying_ == queued_replies_.size());
-  if (!may_exceed && borrowed_ + size > link_.pool.capacity() / 2) {
+  if (!is_within_share(call, size)) {
     borrower_.leave_queue();
     return false;
   }
@@ -138,7 +145,9 @@ bool Responder::serve_first(std::deque<Ticket>& queue) {
     return false;
   }
   queue.pop_front();
+  promised_ = 0;
   if (const auto* fault = std::get_if<Fault>(&answer)) {
+    share_.hold(borrowed_);
     refuse(ticket, HeaderError::chunk, fault->detail);
     return true;
   }
@@ -149,6 +158,20 @@ bool Responder::serve_first(std::deque<Ticket>& queue) {
   } else {
     read_chunks(ticket, call);
   }
+  return true;
+}
+
+bool Responder::is_within_share(const Incoming& call, std::size_t size) {
+  // A reply may go past it while no other is leaving: the calls that hold the memory could be
+  // waiting for that one.
+  const bool may_exceed = call.reply && borrowed_ > 0 && replying_ == queued_replies_.size();
+  const std::size_t footprint = link_.pool.footprint(size);
+  if (promised_ == 0 && !may_exceed && !share_.admits(footprint)) {
+    return false;
+  }
+  share_.leave_queue();
+  promised_ = footprint;
+  share_.hold(borrowed_ + promised_);
   return true;
 }
 
@@ -289,7 +312,9 @@ void Responder::submit_answer(Incoming& call, Job job) {
 }
 
 void Responder::set_loan(Incoming& call, BufferPool::Loan loan) {
-  borrowed_ = borrowed_ - call.loan.buffer().size() + loan.buffer().size();
+  borrowed_ -= link_.pool.footprint(call.loan.buffer().size());
+  borrowed_ += link_.pool.footprint(loan.buffer().size());
+  share_.hold(borrowed_ + promised_);
   call.loan = std::move(loan);
 }
 

@@ -17,6 +17,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "transport/memory/shares.hpp"
 #include "transport/rdma/call_layout.hpp"
 #include "transport/rdma/link.hpp"
 
@@ -25,7 +26,7 @@ namespace rpcrdma::transport {
 class Responder {
  public:
   /// A client's responder serves the reverse direction, where chunks are refused (RFC 8167 §5.3).
-  Responder(Scheduler& scheduler, Link& link, Slots& slots, Role role);
+  Responder(Scheduler& scheduler, Link& link, Shares& shares, Slots& slots, Role role);
 
   void on_call(DecodedMessage decoded, Buffer body);
   void reply(Ticket ticket, Message reply);
@@ -50,6 +51,7 @@ class Responder {
   std::size_t loan_size(const Incoming& call) const;
   void serve_queues();
   bool serve_first(std::deque<Ticket>& queue);
+  bool is_within_share(const Incoming& call, std::size_t size);
   void read_chunks(Ticket ticket, Incoming& call);
   void dispatch(Ticket ticket);
   bool can_reply_in_place(Incoming& call);
@@ -71,6 +73,8 @@ class Responder {
   std::deque<Ticket> queued_calls_;
   std::deque<Ticket> queued_replies_;
   std::size_t borrowed_ = 0;
+  std::size_t promised_ = 0;  ///< What the share has admitted, and the pool has yet to lend.
+  Shares::Share share_;
   BufferPool::Borrower borrower_;
   Waits::Queue account_;
   Timer next_turn_;

@@ -99,6 +99,9 @@ void SendQueue::on_completed(std::size_t count) {
     const fabric::Work& work = active->job.works[active->completed++];
     reads_outstanding_ -= work.opcode == Opcode::read ? 1 : 0;
     transfers_completed_ += is_window_work(work.opcode) ? 0U : 1U;
+    for (const fabric::LocalSegment& segment : work.segments()) {
+      bytes_moved_ += is_window_work(work.opcode) ? 0 : segment.length;
+    }
     if (is_send(work.opcode)) {
       buffers_.give_back(work.local[0]);
     }

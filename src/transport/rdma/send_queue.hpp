@@ -68,6 +68,7 @@ class SendQueue {
 
   /// How many Sends, Reads and Writes have completed.
   std::uint64_t transfers_completed() const { return transfers_completed_; }
+  std::uint64_t bytes_moved() const { return bytes_moved_; }
 
  private:
   struct Active {
@@ -101,6 +102,7 @@ class SendQueue {
   std::deque<std::shared_ptr<Active>> outstanding_;  ///< One for each posted work request.
   std::size_t reads_outstanding_ = 0;
   std::uint64_t transfers_completed_ = 0;
+  std::uint64_t bytes_moved_ = 0;
 
   /// The lane whose first job was refused. Nothing overtakes it, so that the queue can run dry.
   Lane* refused_ = nullptr;

@@ -16,9 +16,24 @@ RecordMark mark_whole_record(std::size_t size) {
   return std::bit_cast<RecordMark>(htobe32(kLastFragment | static_cast<std::uint32_t>(size)));
 }
 
-std::span<std::byte> RecordReader::room() const {
+std::span<std::byte> RecordReader::room() { return room_for(fragment_left_); }
+
+std::size_t RecordReader::unfinished_size() const {
+  if (mode_ != Mode::whole || (filled_ == 0 && fragment_left_ == 0)) {
+    return 0;
+  }
+  return last_fragment_ ? filled_ + fragment_left_ : max_record_size_;
+}
+
+std::span<std::byte> RecordReader::room_for(std::size_t length) {
+  length = std::min(length, fragment_left_);
+  if (const std::size_t needed = filled_ + length;
+      mode_ == Mode::whole && needed > record_.size()) {
+    // Doubling keeps a record that comes in many small parts from being copied once for each.
+    resize(std::min(2 * needed, unfinished_size()));
+  }
   const std::span<std::byte> unfilled = record_.bytes().subspan(filled_);
-  return unfilled.first(std::min(unfilled.size(), fragment_left_));
+  return unfilled.first(std::min(unfilled.size(), length));
 }
 
 void RecordReader::consume(std::size_t in_place, std::span<const std::byte> bytes,
@@ -42,7 +57,8 @@ void RecordReader::consume(std::size_t in_place, std::span<const std::byte> byte
       bytes = bytes.subspan(length);
       fragment_left_ -= length;
     } else {
-      const std::size_t length = in_place > 0 ? std::exchange(in_place, 0) : take_into(room());
+      const std::size_t length =
+          in_place > 0 ? std::exchange(in_place, 0) : take_into(room_for(bytes.size()));
       filled_ += length;
       fragment_left_ -= length;
     }
@@ -63,22 +79,17 @@ void RecordReader::begin_fragment() {
   const std::uint32_t word = be32toh(std::bit_cast<std::uint32_t>(mark_));
   last_fragment_ = (word & kLastFragment) != 0;
   fragment_left_ = word & ~kLastFragment;
-  if (mode_ != Mode::whole) {
-    return;
-  }
-  const auto resize = [this](std::size_t size) {
-    Buffer resized = Buffer::allocate(size);
-    filled_ = std::min(filled_, size);
-    std::copy_n(record_.data(), filled_, resized.data());
-    record_ = std::move(resized);
-  };
-  if (fragment_left_ > max_record_size_ - filled_) {
+  if (mode_ == Mode::whole && fragment_left_ > max_record_size_ - filled_) {
     mode_ = Mode::head_only;
     resize(Record::kHeadSize);
-  } else if (const std::size_t needed = filled_ + fragment_left_; needed > record_.size()) {
-    // Doubling keeps a record of many small fragments from being copied once for each.
-    resize(last_fragment_ ? needed : std::min(2 * needed, max_record_size_));
   }
+}
+
+void RecordReader::resize(std::size_t size) {
+  Buffer resized = Buffer::allocate(size);
+  filled_ = std::min(filled_, size);
+  std::copy_n(record_.data(), filled_, resized.data());
+  record_ = std::move(resized);
 }
 
 Buffer RecordReader::take_record() {

@@ -30,7 +30,11 @@ class RecordReader {
   explicit RecordReader(std::size_t max_record_size) : max_record_size_(max_record_size) {}
 
   /// Where the rest of the current fragment belongs, so that a large one can be read into place.
-  std::span<std::byte> room() const;
+  /// Until this is called, a record has memory only in proportion to the bytes that have come.
+  std::span<std::byte> room();
+
+  /// The most memory that the record under way can come to need, or 0 if none is.
+  std::size_t unfinished_size() const;
 
   /// Takes `in_place` bytes that were put in room(), and then `bytes`, and adds the records that
   /// they complete to `records`. An oversized one is added as soon as its head is known.
@@ -41,6 +45,8 @@ class RecordReader {
   enum class Mode : std::uint8_t { whole, head_only, skipping };
 
   void begin_fragment();
+  std::span<std::byte> room_for(std::size_t length);
+  void resize(std::size_t size);
   Buffer take_record();
 
   std::size_t max_record_size_;

@@ -35,7 +35,9 @@ class Gather {
 }  // namespace
 
 void RecordWriter::add(Message message, Direction direction) {
-  records_.push_back({mark_whole_record(message.size()), std::move(message), direction});
+  const std::size_t size = message.size();
+  bytes_ += size;
+  records_.push_back({mark_whole_record(size), std::move(message), direction});
   replies_ += direction == Direction::reply ? 1 : 0;
 }
 
@@ -69,6 +71,7 @@ void RecordWriter::advance(std::size_t written) {
       return;
     }
     front_written_ -= size;
+    bytes_ -= size - front.mark.size();
     replies_ -= front.direction == Direction::reply ? 1 : 0;
     records_.pop_front();
   }

@@ -21,6 +21,7 @@ class RecordWriter {
   bool empty() const { return records_.empty(); }
   std::size_t size() const { return records_.size(); }
   std::size_t replies() const { return replies_; }
+  std::size_t bytes() const { return bytes_; }  ///< Of the messages that it still holds.
 
  private:
   struct Record {
@@ -34,6 +35,7 @@ class RecordWriter {
   std::deque<Record> records_;
   std::size_t front_written_ = 0;
   std::size_t replies_ = 0;
+  std::size_t bytes_ = 0;
 };
 
 }  // namespace rpcrdma::transport

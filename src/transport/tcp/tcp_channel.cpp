@@ -1,8 +1,9 @@
 // RPC on a byte stream. TCP has no credits, so each end limits itself: a caller to its slots, and
-// an answerer by not reading while that many calls are unanswered.
+// an answerer by not reading while that many calls are unanswered, or its share of memory is spent.
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <deque>
@@ -12,6 +13,7 @@
 #include "support/wording.hpp"
 #include "transport/carriers.hpp"
 #include "transport/envelope.hpp"
+#include "transport/tcp/call_account.hpp"
 #include "transport/tcp/record_reader.hpp"
 #include "transport/tcp/record_writer.hpp"
 
@@ -27,15 +29,22 @@ std::string over_the_limit(const char* what) {
 
 class TcpChannel final : public Channel, private fabric::StreamObserver {
  public:
+  /// Only a server's channels take a share.
   TcpChannel(Scheduler& scheduler, std::unique_ptr<fabric::Stream> stream, Role role,
-             const Tuning& tuning)
+             const Tuning& tuning, Shares& shares)
       : role_(role),
         tuning_(tuning),
         next_turn_(scheduler),
-        stall_(scheduler),
+        output_stall_(scheduler),
+        input_stall_(scheduler),
         stream_(std::move(stream)) {
     stream_->observe(*this);
     if (role_ == Role::server) {
+      account_.emplace(shares, stream_->peer(),
+                       Shares::Share::Events{
+                           .on_turn = [this] { serve_backlog(); },
+                           .on_review = [this] { return review(); },
+                           .on_evicted = [this](Fault fault) { on_failed(std::move(fault)); }});
       next_turn_.start({}, [this] { on_connected(); });
     }
   }
@@ -52,9 +61,12 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
     send(std::move(call.message), Direction::call);
   }
 
-  void send_reply(Ticket /*ticket*/, Message reply) override {
+  void send_reply(Ticket ticket, Message reply) override {
     --unanswered_;
     send(std::move(reply), Direction::reply);
+    if (account_) {
+      account_->end(ticket);
+    }
   }
 
   bool replying() const override { return writer_.replies() > 0; }
@@ -62,16 +74,25 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
   void close(fabric::CloseMode mode) override {
     state_ = State::closed;
     next_turn_.cancel();
-    stall_.cancel();
+    output_stall_.cancel();
+    input_stall_.cancel();
+    if (account_) {
+      account_->stop();
+    }
     stream_->close(mode);
   }
 
   ConnectionStatus status() const override {
-    return {.peer = stream_->peer(),
-            .local = stream_->local(),
-            .slots = tuning_.tcp_slots,
-            .in_flight = awaited_.size() + being_served() + backlog_.size(),
-            .waits = {{"socket", writer_.size(), socket_waits_}}};
+    ConnectionStatus status{.peer = stream_->peer(),
+                            .local = stream_->local(),
+                            .slots = tuning_.tcp_slots,
+                            .in_flight = awaited_.size() + being_served() + backlog_.size(),
+                            .waits = {{"socket", writer_.size(), socket_waits_}}};
+    if (account_) {
+      const std::size_t waiting = lacks_memory_ ? std::max<std::size_t>(backlog_.size(), 1) : 0;
+      status.waits.push_back({"buffer", waiting, memory_waits_});
+    }
+    return status;
   }
 
   std::uint32_t slots() const override { return tuning_.tcp_slots; }
@@ -95,6 +116,10 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
     if (!size) {
       on_failed(size.error());
       return;
+    }
+    if (*size > 0) {
+      bytes_moved_ += *size;
+      input_stall_.cancel();
     }
     const std::size_t in_place = std::min(*size, room.size());
     std::vector<Record> records;
@@ -125,26 +150,73 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
       if (record.is_oversized) {
         observer_->on_undeliverable(envelope->xid, over_the_limit("the call"));
       }
-    } else if (awaited_.erase(envelope->xid) > 0) {
+    } else {
+      accept_reply(envelope->xid, std::move(record));
+    }
+  }
+
+  void accept_reply(Xid xid, Record record) {
+    if (account_ && backlog_.empty()) {
+      account_->withdraw();
+    }
+    if (awaited_.erase(xid) > 0) {
       observer_->on_reply(
-          envelope->xid,
-          record.is_oversized
-              ? Error{ErrorCode::undeliverable, EMSGSIZE, over_the_limit("the reply")}
-              : Result<Message>(Message{.stream = std::move(record.bytes)}));
+          xid, record.is_oversized
+                   ? Error{ErrorCode::undeliverable, EMSGSIZE, over_the_limit("the reply")}
+                   : Result<Message>(Message{.stream = std::move(record.bytes)}));
     }
   }
 
   std::size_t being_served() const { return unanswered_ + writer_.replies(); }
 
+  bool admits(std::size_t size) {
+    const bool lacked = std::exchange(lacks_memory_, account_ && !account_->admits(size));
+    memory_waits_ += lacks_memory_ && !lacked ? 1 : 0;
+    return !lacks_memory_;
+  }
+
   void serve_backlog() {
-    while (state_ == State::open && !backlog_.empty() && being_served() < tuning_.tcp_slots) {
-      IncomingCall call{.message = {.stream = std::move(backlog_.front())}};
+    while (state_ == State::open && !backlog_.empty() && being_served() < tuning_.tcp_slots &&
+           admits(backlog_.front().size())) {
+      IncomingCall call{next_ticket_++, {.stream = std::move(backlog_.front())}};
       backlog_.pop_front();
       ++unanswered_;
+      if (account_) {
+        account_->begin(call.ticket, call.message.size());
+      }
       observer_->on_call(std::move(call));
     }
-    if (state_ == State::open) {
-      stream_->want(backlog_.empty(), socket_full_);
+    if (state_ != State::open) {
+      return;
+    }
+    const std::size_t unfinished = reader_.unfinished_size();
+    const bool reads = backlog_.empty() && (unfinished <= kStagingSize || admits(unfinished));
+    stream_->want(reads, socket_full_);
+    watch_for_stall(input_stall_, reads && unfinished > 0, "sent no more of its call");
+  }
+
+  /// Whoever sees progress cancels the timer first.
+  void watch_for_stall(Timer& timer, bool awaits_peer, const char* lapse) {
+    if (!awaits_peer) {
+      timer.cancel();
+    } else if (role_ == Role::server && !timer.armed()) {
+      timer.start(tuning_.stall_timeout, [this, lapse] {
+        on_failed(
+            {Reason::stalled, ETIMEDOUT,
+             fmt::format("the client {} for {}", lapse, spell_duration(tuning_.stall_timeout))});
+      });
+    }
+  }
+
+  std::optional<std::uint64_t> review() {
+    account_->lapse();
+    const bool awaits_peer = input_stall_.armed() || output_stall_.armed();
+    return awaits_peer ? std::optional(bytes_moved_) : std::nullopt;
+  }
+
+  void count_replies() {
+    if (account_) {
+      account_->set_replies(writer_.replies(), writer_.bytes(), socket_full_);
     }
   }
 
@@ -154,6 +226,7 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
       return;
     }
     writer_.add(std::move(message), direction);
+    count_replies();
     if (!socket_full_ && !next_turn_.armed()) {
       next_turn_.start({}, [this] { flush(); });
     }
@@ -167,14 +240,12 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
     }
     const bool was_full = std::exchange(socket_full_, !writer_.empty());
     socket_waits_ += socket_full_ && !was_full ? 1 : 0;
-    if (!socket_full_) {
-      stall_.cancel();
-    } else if (role_ == Role::server && (*written > 0 || !stall_.armed())) {
-      stall_.start(tuning_.stall_timeout, [this] {
-        on_failed({Reason::stalled, ETIMEDOUT,
-                   "the client took no data for " + spell_duration(tuning_.stall_timeout)});
-      });
+    if (*written > 0) {
+      bytes_moved_ += *written;
+      output_stall_.cancel();
     }
+    watch_for_stall(output_stall_, socket_full_, "took no data");
+    count_replies();
     serve_backlog();
   }
 
@@ -185,6 +256,7 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
 
   RecordReader reader_{kMaxMessageSize};
   std::deque<Buffer> backlog_;  ///< Calls over the limit: at most one read's worth.
+  Ticket next_ticket_ = 0;
   std::size_t unanswered_ = 0;
   std::unordered_set<Xid> awaited_;
 
@@ -192,15 +264,26 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
   bool socket_full_ = false;
   std::uint64_t socket_waits_ = 0;
 
+  std::optional<CallAccount> account_;
+  bool lacks_memory_ = false;
+  std::uint64_t memory_waits_ = 0;
+  std::uint64_t bytes_moved_ = 0;
+
   Timer next_turn_;
-  Timer stall_;
+  Timer output_stall_;
+  Timer input_stall_;
   std::unique_ptr<fabric::Stream> stream_;
 };
 
 class TcpCarrier final : public Carrier {
  public:
   TcpCarrier(Scheduler& scheduler, fabric::Network& network, Settings settings)
-      : scheduler_(scheduler), network_(network), settings_(std::move(settings)) {}
+      : scheduler_(scheduler),
+        network_(network),
+        settings_(std::move(settings)),
+        shares_(scheduler, {.capacity = [this] {
+                  return std::max(settings_.memory_budget, settings_.tuning.least_tcp_budget);
+                }}) {}
 
   Result<std::unique_ptr<Channel>, Fault> connect(const Address& peer) override {
     auto stream = network_.connect(peer, settings_.path);
@@ -212,23 +295,25 @@ class TcpCarrier final : public Carrier {
 
   Result<std::unique_ptr<fabric::Listener>, Fault> listen(
       const Address& local, fabric::ListenerEvents<Channel> events) override {
-    auto accept = [this, hand_over = std::move(events.on_connection)](
-                      std::unique_ptr<fabric::Stream> stream) {
-      hand_over(wrap(std::move(stream), Role::server));
-    };
-    return network_.listen(local, settings_.path, {std::move(accept), std::move(events.on_lost)});
+    return network_.listen(local, settings_.path,
+                           fabric::wrapping<fabric::Stream>(std::move(events), [this](auto stream) {
+                             return wrap(std::move(stream), Role::server);
+                           }));
   }
 
   MemoryStatus memory() override { return {}; }
+  bool is_full() const override { return false; }
 
  private:
   std::unique_ptr<Channel> wrap(std::unique_ptr<fabric::Stream> stream, Role role) {
-    return std::make_unique<TcpChannel>(scheduler_, std::move(stream), role, settings_.tuning);
+    return std::make_unique<TcpChannel>(scheduler_, std::move(stream), role, settings_.tuning,
+                                        shares_);
   }
 
   Scheduler& scheduler_;
   fabric::Network& network_;
   Settings settings_;
+  Shares shares_;
 };
 
 }  // namespace

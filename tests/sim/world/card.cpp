@@ -278,11 +278,10 @@ class CardFabric final : public fabric::Fabric {
   Result<std::unique_ptr<fabric::Listener>, Fault> listen(
       const Address& local, const fabric::PathOptions& options,
       fabric::ListenerEvents<fabric::Endpoint> events) override {
-    auto accept = [this, hand_over = std::move(events.on_connection)](
-                      std::unique_ptr<fabric::Endpoint> endpoint) {
-      hand_over(wrap(std::move(endpoint), false));
-    };
-    return real_->listen(local, options, {std::move(accept), std::move(events.on_lost)});
+    return real_->listen(
+        local, options,
+        fabric::wrapping<fabric::Endpoint>(
+            std::move(events), [this](auto endpoint) { return wrap(std::move(endpoint), false); }));
   }
 
  private:

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <optional>
+
+#include "base/fault.hpp"
+#include "rpcrdma/address.hpp"
+#include "rpcrdma/status.hpp"
+
+namespace rpcrdma::rpc {
+
+/// Decides which connections a server keeps. When it is full, a newcomer takes the place of one
+/// that has never made a call, or else of the least used one of the address that has the most.
+class Admission {
+ public:
+  struct Limits {
+    std::size_t in_all = 0;
+    std::size_t per_address = 0;
+  };
+
+  struct Closure {
+    ConnectionId connection = 0;
+    Fault fault;
+  };
+
+  explicit Admission(Limits limits) : limits_(limits) {}
+
+  /// Adds the connection, and says which must go for it: none, another, or itself.
+  /// `transport_is_full` says that only the place of one of its own kind would help.
+  std::optional<Closure> add(ConnectionId id, Transport transport, const Address& peer,
+                             bool transport_is_full, TimePoint now);
+  void note_call(ConnectionId id, TimePoint now);
+  void remove(ConnectionId id);
+
+ private:
+  using Counts = std::map<Address, std::size_t>;
+
+  struct Member {
+    Transport transport = Transport::rdma;
+    Counts::iterator host;
+    TimePoint active;  ///< When it last made a call, or else when it came.
+    bool has_called = false;
+  };
+
+  template <typename Predicate>
+  std::optional<Closure> displace(const Member& newcomer, Predicate is_eligible) const;
+
+  Limits limits_;
+  Counts counts_;
+  std::map<ConnectionId, Member> members_;
+};
+
+}  // namespace rpcrdma::rpc

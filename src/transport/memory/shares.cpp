@@ -1,0 +1,149 @@
+#include "transport/memory/shares.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <utility>
+#include <vector>
+
+#include "support/wording.hpp"
+
+namespace rpcrdma::transport {
+namespace {
+
+constexpr std::size_t kPartsOfAnAddress = 3;
+
+// Reviews are counted, and not time, so that a stall of this process is never blamed on a peer.
+constexpr Duration kReviewPeriod = std::chrono::milliseconds(500);
+constexpr int kReviewsToEvict = 10;
+
+/// Far below what a congested link gives each of its users in that time.
+constexpr std::uint64_t kLeastProgress = 64 * 1024;
+
+}  // namespace
+
+/// One that holds nothing is let in whatever its size, or small calls could starve a large one.
+bool Shares::allows(const Share& share, std::size_t size) const {
+  const auto less = [](std::size_t whole, std::size_t part) {
+    return whole - std::min(whole, part);
+  };
+  const std::size_t free = std::min(less(supply_.capacity(), held_), SIZE_MAX / kPartsOfAnAddress);
+  const std::size_t room = std::min(free, less(kPartsOfAnAddress * free, share.host_->second.held));
+  return share.held_ == 0 ? room > 0 : share.held_ + size <= less(room, size);
+}
+
+void Shares::serve_soon() {
+  if (!queue_.empty() && !next_turn_.armed()) {
+    next_turn_.start({}, [this] { serve(); });
+  }
+}
+
+void Shares::serve() {
+  serving_ = true;
+  for (Share* share : std::vector(queue_.begin(), queue_.end())) {
+    if (share->place_ && allows(*share, share->wanted_)) {
+      share->leave_queue();
+      turn_ = share;
+      share->events_.on_turn();
+      turn_ = nullptr;
+    }
+  }
+  serving_ = false;
+}
+
+void Shares::review_soon() {
+  if (held_ > 0 && !review_.armed()) {
+    review_.start(kReviewPeriod, [this] { review(); });
+  }
+}
+
+void Shares::review() {
+  const bool is_short = starving_ > 0 || (supply_.has_own_queue && supply_.has_own_queue());
+  for (Share* share : members_) {
+    if (share->is_lagging() && is_short) {
+      share->events_.on_evicted(
+          {Reason::stalled, ETIMEDOUT,
+           fmt::format("the client moved under {} in {}, and held {} that others were waiting for",
+                       spell_bytes(kLeastProgress), spell_duration(kReviewPeriod * kReviewsToEvict),
+                       spell_bytes(share->held_))});
+    }
+  }
+  serve_soon();  // The capacity may have grown.
+  review_soon();
+}
+
+Shares::Share::Share(Shares& shares, const Address& peer, Events events)
+    : shares_(shares),
+      events_(std::move(events)),
+      host_(shares.hosts_.try_emplace(peer.with_port(0)).first),
+      membership_(shares.members_.insert(shares.members_.end(), this)) {
+  ++host_->second.members;
+}
+
+Shares::Share::~Share() {
+  leave_queue();
+  hold(0);
+  shares_.members_.erase(membership_);
+  if (--host_->second.members == 0) {
+    shares_.hosts_.erase(host_);
+  }
+}
+
+bool Shares::Share::admits(std::size_t size) {
+  // What has just come free is first offered to those that have nothing, in their order.
+  const bool is_promised = (shares_.serving_ || shares_.next_turn_.armed()) &&
+                           shares_.starving_ > (is_starving() ? 1U : 0U) && shares_.turn_ != this;
+  const bool fits = shares_.allows(*this, size);
+  if (fits && !is_promised) {
+    shares_.turn_ = nullptr;
+    leave_queue();
+    return true;
+  }
+  wanted_ = size;
+  if (!place_ && !stopped_) {
+    place_ = shares_.queue_.insert(shares_.queue_.end(), this);
+    shares_.starving_ += is_starving() ? 1U : 0U;
+  }
+  if (fits) {
+    shares_.serve_soon();
+  }
+  return false;
+}
+
+void Shares::Share::leave_queue() {
+  if (place_) {
+    shares_.starving_ -= is_starving() ? 1U : 0U;
+    shares_.queue_.erase(*std::exchange(place_, std::nullopt));
+  }
+}
+
+void Shares::Share::hold(std::size_t total) {
+  shares_.starving_ -= is_starving() ? 1U : 0U;
+  const std::size_t before = std::exchange(held_, total);
+  shares_.starving_ += is_starving() ? 1U : 0U;
+  shares_.held_ = shares_.held_ - before + total;
+  host_->second.held = host_->second.held - before + total;
+  if (total < before) {
+    shares_.serve_soon();
+  }
+  shares_.review_soon();
+}
+
+void Shares::Share::stop() {
+  stopped_ = true;
+  leave_queue();
+}
+
+bool Shares::Share::is_lagging() {
+  const std::optional<std::uint64_t> moved =
+      held_ > 0 && !stopped_ ? events_.on_review() : std::nullopt;
+  if (moved && (lagging_reviews_ == 0 || *moved - moved_ >= kLeastProgress)) {
+    moved_ = *moved;
+    lagging_reviews_ = 0;
+  }
+  lagging_reviews_ = moved ? std::min(lagging_reviews_, kReviewsToEvict) + 1 : 0;
+  return lagging_reviews_ > kReviewsToEvict;
+}
+
+}  // namespace rpcrdma::transport
