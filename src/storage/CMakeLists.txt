@@ -9,8 +9,8 @@ rpcrdma_add_layer(storage
           exports.cpp exports_parser.cpp exports_words.cpp extents.cpp
           name_space.cpp pseudo_tree.cpp xattrs.cpp
           file_store.cpp handle.cpp handle_index.cpp held_files.cpp hot_files.cpp identity.cpp
-          indexed_locator.cpp kernel_locator.cpp listing.cpp name_cache.cpp name_service.cpp
-          names.cpp node.cpp open_files.cpp refusal_log.cpp search_queue.cpp
+          index_format.cpp indexed_locator.cpp kernel_locator.cpp listing.cpp name_cache.cpp name_service.cpp
+          names.cpp node.cpp open_files.cpp opening.cpp refusal_log.cpp search_queue.cpp
           served_exports.cpp state_folder.cpp volume.cpp volume_id.cpp
   USES rpcrdma rpcrdma_support
   USES_PRIVATELY PkgConfig::SODIUM PkgConfig::LMDB Threads::Threads)

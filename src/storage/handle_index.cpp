@@ -7,7 +7,6 @@
 
 #include <cstdio>
 
-#include "storage/bytes.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::storage {
@@ -34,65 +33,6 @@ void reserve_room(MDB_env* environment) {
 }
 
 MDB_val value_of(std::string_view bytes) { return {bytes.size(), const_cast<char*>(bytes.data())}; }
-
-std::string encode(IndexKey key) {
-  std::string bytes;
-  append_u64(bytes, key.export_id);
-  append_u64(bytes, key.inode);
-  return bytes;
-}
-
-std::string encode(const IndexRecord& record) {
-  std::string bytes;
-  append_u64(bytes, record.stamp);
-  append_u64(bytes, record.born);
-  for (const Place& place : record.places) {
-    append_u64(bytes, place.folder);
-    bytes += static_cast<char>(place.name.size());
-    bytes += place.name;
-  }
-  return bytes;
-}
-
-std::optional<IndexRecord> decode(std::string_view bytes) {
-  if (bytes.size() < 16) {
-    return std::nullopt;
-  }
-  IndexRecord record{read_u64(bytes), read_u64(bytes.substr(8))};
-  for (bytes.remove_prefix(16); !bytes.empty();) {
-    if (bytes.size() < 9 || bytes.size() - 9 < octets(bytes)[8]) {
-      return std::nullopt;
-    }
-    record.places.push_back({read_u64(bytes), std::string(bytes.substr(9, octets(bytes)[8]))});
-    bytes.remove_prefix(9 + record.places.back().name.size());
-  }
-  return record;
-}
-
-std::string junction_key(ExportId export_id, BranchId branch) {
-  return encode(IndexKey{export_id, branch}) + 'j';
-}
-
-std::string encode(const Junction& junction) {
-  std::string bytes(1, static_cast<char>(junction.above.has_value()));
-  append_u64(bytes, junction.above.value_or(0));
-  const FileId& folder = junction.folder;
-  bytes += {static_cast<char>(folder.kind), static_cast<char>(folder.type),
-            static_cast<char>(folder.bytes.size())};
-  return bytes + folder.bytes + junction.name;
-}
-
-std::optional<Junction> decode_junction(std::string_view bytes) {
-  constexpr std::size_t kFixedSize = 12;
-  const unsigned char* const fixed = octets(bytes);
-  if (bytes.size() < kFixedSize || bytes.size() - kFixedSize <= fixed[11]) {
-    return std::nullopt;
-  }
-  return Junction{fixed[0] != 0 ? std::optional(read_u64(bytes.substr(1))) : std::nullopt,
-                  {static_cast<HandleKind>(fixed[9]), fixed[10],
-                   std::string(bytes.substr(kFixedSize, fixed[11]))},
-                  std::string(bytes.substr(kFixedSize + fixed[11]))};
-}
 
 Errno errno_of(int status) { return {status == MDB_MAP_FULL || status == ENOSPC ? ENOSPC : EIO}; }
 
@@ -157,7 +97,7 @@ void HandleIndex::Transaction::put_bytes(std::string_view key, std::string_view 
 
 HandleIndex::Entry HandleIndex::Transaction::get(IndexKey key) {
   const auto bytes = get_bytes(encode(key));
-  Entry entry = bytes ? decode(*bytes) : std::nullopt;
+  Entry entry = bytes ? decode_index_record(*bytes) : std::nullopt;
   if (bytes && !entry) {
     status_ = MDB_CORRUPTED;
   }

@@ -3,18 +3,10 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
-#include "storage/identity.hpp"
-#include "storage/store_state.hpp"
-
 namespace rpcrdma::storage {
 namespace {
 
 constexpr std::uint64_t kLastLockable = std::numeric_limits<off_t>::max();
-
-std::size_t most_held_files() {
-  rlimit files{};
-  return ::getrlimit(RLIMIT_NOFILE, &files) == 0 ? files.rlim_cur / 4 : 0;
-}
 
 struct flock to_flock(const ByteRange& range, int type) {
   struct flock lock{};
@@ -27,34 +19,6 @@ struct flock to_flock(const ByteRange& range, int type) {
 
 struct flock to_flock(const RangeLock& wanted) {
   return to_flock(wanted.range, wanted.exclusive ? F_WRLCK : F_RDLCK);
-}
-
-Outcome<void> judge_open(const Target& target, Access access, Scrutiny scrutiny) {
-  const Node& file = target.node;
-  if (scrutiny == Scrutiny::none ||
-      (scrutiny == Scrutiny::owner_passes && file.attributes.uid == acting_uid(target.who))) {
-    return {};
-  }
-  return act_as(target.who, [&]() -> Outcome<void> {
-    // A client cannot run a program without reading it.
-    if (includes(access, Access::read) && !file.permits(R_OK) && !file.permits(X_OK)) {
-      return last_errno();
-    }
-    if (includes(access, Access::write) && !file.permits(W_OK)) {
-      return last_errno();
-    }
-    return {};
-  });
-}
-
-Outcome<Target> reach_regular(FileStore::State& state, const Caller& caller, HandleView file,
-                              Intent intent) {
-  auto target = state.reach(caller, file, intent);
-  if (target && target->node.attributes.type != FileType::regular) {
-    const bool is_link = target->node.attributes.type == FileType::symlink;
-    return Errno{target->node.is_folder() ? EISDIR : (is_link ? ELOOP : EINVAL)};
-  }
-  return target;
 }
 
 }  // namespace
@@ -82,8 +46,13 @@ class HeldFile {
   Node file_;
 };
 
+std::size_t HeldFiles::capacity() {
+  rlimit files{};
+  return ::getrlimit(RLIMIT_NOFILE, &files) == 0 ? files.rlim_cur / 4 : 0;
+}
+
 std::shared_ptr<const HeldFile> HeldFiles::hold(HandleView handle, Node file) {
-  static const std::size_t most = most_held_files();
+  static const std::size_t most = capacity();
   Handle key(handle.begin(), handle.end());
   const std::lock_guard lock(mutex_);
   if (files_.size() >= most && !files_.contains(key)) {
@@ -149,34 +118,6 @@ Outcome<std::optional<RangeLock>> LockableFile::take(const RangeLock& wanted) {
 Outcome<void> LockableFile::release(const ByteRange& range) {
   struct flock lock = to_flock(range, F_UNLCK);
   return range.first > kLastLockable ? Outcome<void>() : checked(::fcntl(fd(), F_OFD_SETLK, &lock));
-}
-
-Outcome<OpenedFile> FileStore::open_file(const Caller& caller, HandleView file, Access access,
-                                         Scrutiny scrutiny) {
-  auto target = reach_regular(*state_, caller, file,
-                              includes(access, Access::write) ? Intent::change : Intent::look);
-  if (!target) {
-    return target.error();
-  }
-  if (const auto allowed = judge_open(*target, access, scrutiny); !allowed) {
-    return allowed.error();
-  }
-  return OpenedFile{target->volume.seen(target->node),
-                    state_->held->hold(file, std::move(target->node))};
-}
-
-Outcome<LockableFile> FileStore::open_for_locks(const Caller& caller, HandleView file,
-                                                Access access) {
-  const auto target = reach_regular(*state_, caller, file, Intent::look);
-  if (!target) {
-    return target.error();
-  }
-  auto opened = target->volume.open_despite_mode(
-      target->node, includes(access, Access::write) ? O_RDWR : O_RDONLY);
-  if (!opened) {
-    return opened.error();
-  }
-  return LockableFile(std::move(*opened));
 }
 
 }  // namespace rpcrdma::storage

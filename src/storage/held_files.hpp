@@ -19,7 +19,10 @@ class HeldFile;
 /// The files that are held, by handle. Thread-safe.
 class HeldFiles : public std::enable_shared_from_this<HeldFiles> {
  public:
-  /// Null once a quarter of the process's descriptors hold files.
+  /// A quarter of the process's descriptors.
+  static std::size_t capacity();
+
+  /// Null once it is full.
   std::shared_ptr<const HeldFile> hold(HandleView handle, Node file);
 
   /// ESTALE unless it is held.

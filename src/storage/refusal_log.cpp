@@ -17,12 +17,18 @@ void RefusalLog::write(const Address& peer, std::string_view reason, std::string
     if (const auto now = std::chrono::steady_clock::now(); now >= minute_ends_) {
       minute_ends_ = now + std::chrono::minutes(1);
       said_.clear();
+      said_of_.clear();
     }
-    if (said_.size() == kMaxPerMinute || !said_.insert(message).second) {
+    const Address host = peer.with_port(0);
+    const auto is_full = [&] {
+      return said_.size() == kMaxPerMinute || said_of_.count(host) == kMaxPerHost;
+    };
+    if (is_full() || !said_.insert(message).second) {
       ++suppressed_;
       return;
     }
-    if (said_.size() == kMaxPerMinute) {
+    said_of_.insert(host);
+    if (is_full()) {
       message += " (further refusals are not logged for up to a minute)";
     }
     if (suppressed_ > 0) {

@@ -15,11 +15,12 @@
 namespace rpcrdma::storage {
 
 /// Tells the admin why clients are turned away, without letting them flood the log: each distinct
-/// refusal once a minute, and at most kMaxPerMinute of them. The next record counts the rest.
-/// Thread-safe.
+/// refusal once a minute, and at most kMaxPerMinute of them, of which one address gets only a part.
+/// The next record counts the rest. Thread-safe.
 class RefusalLog {
  public:
   static constexpr std::size_t kMaxPerMinute = 100;
+  static constexpr std::size_t kMaxPerHost = 25;
 
   explicit RefusalLog(std::shared_ptr<Logger> logger) : logger_(std::move(logger)) {}
 
@@ -31,6 +32,7 @@ class RefusalLog {
   std::mutex mutex_;
   std::chrono::steady_clock::time_point minute_ends_;
   std::set<std::string> said_;
+  std::multiset<Address> said_of_;
   std::int64_t suppressed_ = 0;
 };
 

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "fixture.hpp"
+#include "storage/identity.hpp"
 #include "storage/open_files.hpp"
 
 namespace rpcrdma::storage {
@@ -77,6 +78,27 @@ TEST_P(Files, OnlyFoldersInsideAnExportCanBeMounted) {
 
   ASSERT_TRUE(open(top + " *(ro)\n" + top + "/folder *(rw,no_root_squash)"));
   EXPECT_TRUE(store_->create(me_, *store_->mount(me_, top + "/folder"), "new", {}));
+}
+
+TEST_P(Files, AMountPassesOnlyFoldersThatSomeUserOfItsHostCould) {
+  if (!can_act_as_others()) {
+    GTEST_SKIP() << "acting as other users needs root";
+  }
+  const fs::path closed = top_ / "closed";
+  fs::create_directories(closed / "open");
+  const auto mount_behind = [&](uid_t owner, gid_t group, mode_t mode) {
+    EXPECT_TRUE(::chown(closed.c_str(), owner, group) == 0 && ::chmod(closed.c_str(), mode) == 0);
+    return errno_of(store_->mount(me_, (closed / "open").string()));
+  };
+  EXPECT_EQ(mount_behind(0, 0, 0700), 0);
+  start("192.0.2.1(root_squash)");
+  EXPECT_EQ(mount_behind(0, 0, 0770), EACCES);
+  EXPECT_EQ(log_->records("refused").size(), 1U);
+  EXPECT_EQ(mount_behind(0, 0, 0701), 0);
+  EXPECT_EQ(mount_behind(0, 1000, 0710), 0);
+  EXPECT_EQ(mount_behind(1000, 0, 0700), 0);
+  start("192.0.2.1(all_squash)");
+  EXPECT_EQ(mount_behind(1000, 1000, 0770), EACCES);
 }
 
 TEST_P(Files, EveryCallIsCheckedAgainstTheExports) {

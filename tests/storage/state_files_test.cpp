@@ -95,6 +95,17 @@ TEST_F(StateFiles, AnIndexOfTheFirstReleaseOpens) {
   EXPECT_EQ(*(*index)->get({1, 2}), (IndexRecord{3, 4, {{5, "name"}}}));
 }
 
+TEST_F(StateFiles, AnIndexValueThatCouldLeadOutOfItsExportIsDamaged) {
+  for (const std::string& name : {".."s, "."s, "../name"s, "/name"s, "..\0name"s, ""s}) {
+    EXPECT_FALSE(decode_index_record(encode(IndexRecord{3, 4, {{5, name}}}))) << name;
+    EXPECT_FALSE(decode_junction(encode(Junction{.name = name}))) << name;
+  }
+  Junction junction{1, {.bytes = std::string(FileId::kMaxSizeInBranch, 'x')}, "name"};
+  EXPECT_TRUE(decode_junction(encode(junction)));
+  junction.folder.bytes += "no handle has room for this";
+  EXPECT_FALSE(decode_junction(encode(junction)));
+}
+
 TEST_F(StateFiles, RepliesOfVersion1NeverChange) {
   ReplyFile first(folder_, log_, "boot");
   EXPECT_TRUE(first.open().records().empty());
