@@ -72,6 +72,14 @@ void log_retry(Backend& backend, const Address& peer, const storage::Question* q
                   question->to_string()));
 }
 
+void log_bad_arguments(storage::RefusalLog& refusals, const Address& peer,
+                       std::string_view procedure) {
+  refusals.write(peer, "bad_arguments",
+                 fmt::format("its {} is malformed, or has an item that is over its limit; report "
+                             "that to the client's makers",
+                             procedure));
+}
+
 void dispatch(Backend& backend, const Steps& steps, Request request) {
   storage::Caller caller = caller_of(backend, request);
   QueuedCall call{steps, std::move(request), std::move(caller)};

@@ -104,6 +104,9 @@ std::uint64_t lane_of(const storage::Question& question);
 /// Logs why a call must be sent again: its question is slow, or with none, its export.
 void log_retry(Backend& backend, const Address& peer, const storage::Question* question);
 
+void log_bad_arguments(storage::RefusalLog& refusals, const Address& peer,
+                       std::string_view procedure);
+
 /// Queues a call for its export, after any lookup that it must wait for. It never blocks.
 /// It ends in `perform(backend)` on a worker, or in `tell_to_retry()` on any thread.
 template <typename Job>
@@ -140,9 +143,10 @@ void dispatch(Backend& backend, const Steps& steps, Request request);
 template <typename Wire, typename Handler>
 Steps& add(Program& program, Backend& backend, Runs runs, const Handler& handler,
            Subject subject = Subject::handle) {
-  const auto run = [handle = handler](const Context& call) {
+  const auto run = [&backend, handle = handler](const Context& call) {
     const auto arguments = nfs::decode<typename Wire::Arguments>(call.request.arguments());
     if (!arguments) {
+      log_bad_arguments(backend.refusals, call.caller.peer, Wire::kName);
       return call.request.refuse(Refusal::bad_arguments);
     }
     const typename Wire::Results results = handle(call, *arguments);

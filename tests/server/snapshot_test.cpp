@@ -126,6 +126,12 @@ TEST_F(Snapshots, OneOfALaterReleaseOrALongerLeaseIsRefused) {
   EXPECT_EQ(refusal(tables), "is from a later release");
 }
 
+TEST_F(Snapshots, OneWhoseStateNumbersCouldWrapRoundIsDamaged) {
+  std::fill_n(bytes.begin() + 8, 8, std::byte{0xff});
+  state::Tables tables = started();
+  EXPECT_EQ(refusal(tables), "is damaged");
+}
+
 TEST_F(Snapshots, WhateverTheBytesTheTablesAreSoundOrUntouched) {
   for (std::size_t bit = 0; bit < bytes.size() * 8; ++bit) {
     bytes[bit / 8] ^= std::byte(1 << bit % 8);

@@ -56,8 +56,8 @@ class Rules : public testing::Test {
                           {known.client, ++last_id_});
   }
 
-  ClientId ready(const std::string& name) {
-    const ClientId id = join(name).session.high;
+  ClientId ready(const std::string& name, const char* host = "192.0.2.1") {
+    const ClientId id = join(name, host).session.high;
     complete_reclaim(tables_, id, now_);
     return id;
   }
@@ -233,6 +233,103 @@ TEST_F(Rules, OneClientOrHostCannotTakeEverything) {
   EXPECT_EQ(join("one too many").status, Status::ok);
 }
 
+TEST_F(Rules, AHostGainsNothingByMakingMoreClients) {
+  tables_.limits = {
+      .bytes_per_client = 1 << 14, .bytes_per_host = 1 << 15, .bytes = 1 << 16, .lock_owners = 8};
+  for (int count = 0; count < 8; ++count) {
+    const ClientId id = ready(std::to_string(count));
+    const auto opened = open_file(id, "a");
+    for (int owner = 0;
+         opened && lock(id, "a", *opened, 10 * count + owner, 1, std::to_string(owner));) {
+      ++owner;
+    }
+    for (int file = 0; open_file(id, std::to_string(file));) {
+      ++file;
+    }
+  }
+  EXPECT_EQ(status_of(open_file(ready("one more"), "a")), Status::nospc);
+  const ClientId other = ready("elsewhere", "192.0.2.2");
+  const auto opened = open_file(other, "b");
+  ASSERT_TRUE(opened);
+  EXPECT_TRUE(lock(other, "b", *opened, 0));
+}
+
+TEST_F(Rules, AFloodOfUnconfirmedClientsPushesOutOnlyItsOwn) {
+  tables_.limits.clients_per_host = 4;
+  const ClientId pending = exchange_id(tables_, origin("192.0.2.2"), {.owner = "b"}, 1000).client;
+  const ClientId settled = ready("a");
+  for (ClientId fresh = 2000; fresh < 2100; ++fresh) {
+    now_ += 1ms;
+    EXPECT_EQ(exchange_id(tables_, origin(), {.owner = std::to_string(fresh)}, fresh).client,
+              fresh);
+  }
+  EXPECT_EQ(tables_.clients.size(), 5U);
+  EXPECT_TRUE(tables_.clients.contains(pending) && tables_.clients.contains(settled));
+}
+
+TEST_F(Rules, AHostsClientsShareItsLockOwners) {
+  tables_.limits.lock_owners = 8;
+  for (std::uint64_t count = 0; count < 8; ++count) {
+    const ClientId id = ready(std::to_string(count));
+    EXPECT_EQ(status_of(lock(id, "a", *open_file(id, "a"), count)),
+              count < 6 ? Status::ok : Status::nospc);
+  }
+  const ClientId other = ready("elsewhere", "192.0.2.2");
+  EXPECT_TRUE(lock(other, "b", *open_file(other, "b"), 0));
+}
+
+TEST_F(Rules, WaitsAndNoticesAreBoundedAndPaidFor) {
+  tables_.limits = {.waiters_per_client = 3, .waiters_per_host = 5};
+  const ClientId holder = ready("holder");
+  const StateId held = *lock(holder, "a", *open_file(holder, "a"), 0);
+  const std::array waiting{ready("first"), ready("second"), ready("elsewhere", "192.0.2.2")};
+  for (const ClientId id : waiting) {
+    const StateId opened = *open_file(id, "a");
+    for (int owner = 0; owner < 10; ++owner) {
+      EXPECT_EQ(status_of(lock(id, "a", opened, 0, 1, std::to_string(owner))), Status::denied);
+    }
+  }
+  const std::size_t while_waiting = tables_.clients.at(waiting[0]).bytes;
+  ASSERT_TRUE(unlock(tables_, holder, "a", {.state = held, .length = 1}));
+  EXPECT_EQ(tables_.clients.at(waiting[0]).notices.size(), 3U);
+  EXPECT_EQ(tables_.clients.at(waiting[1]).notices.size(), 2U);
+  EXPECT_EQ(tables_.clients.at(waiting[2]).notices.size(), 3U);
+  EXPECT_EQ(tables_.clients.at(waiting[0]).bytes, while_waiting);
+}
+
+TEST_F(Rules, WhereWaitersAndLocksAreManyAReleaseDoesNotCompareThemAll) {
+  const ClientId holder = ready("holder");
+  const StateId opened = *open_file(holder, "a");
+  const ClientId waiter = ready("waiter");
+  const StateId waiters_open = *open_file(waiter, "a");
+  const auto notices_after_a_release = [&](std::uint64_t count) {
+    StateId held;
+    for (std::uint64_t index = 0; index < count; ++index) {
+      held = *lock(holder, "a", opened, 2 * index);
+      (void)lock(waiter, "a", waiters_open, 0, wire::kToTheEnd, std::to_string(index));
+    }
+    EXPECT_TRUE(unlock(tables_, holder, "a", {.state = held, .length = 1}));
+    return tables_.clients.at(waiter).notices.size();
+  };
+  EXPECT_EQ(notices_after_a_release(10), 0U);
+  EXPECT_EQ(notices_after_a_release(300), 300U);
+}
+
+TEST_F(Rules, OneHostsOpensLeaveDescriptorsForOthers) {
+  tables_.limits.holding_opens_per_host = 2;
+  // The rules never look at a held file, so any address stands for one.
+  const std::shared_ptr<const storage::HeldFile> hold(
+      std::make_shared<int>(), reinterpret_cast<const storage::HeldFile*>(this));
+  const auto is_held = [&](ClientId id, const char* file) {
+    EXPECT_TRUE(open(tables_, {.owner = {id}, .access = 1, .file = file, .hold = hold}));
+    return tables_.files.at(file).hold != nullptr;
+  };
+  EXPECT_TRUE(is_held(ready("first"), "a"));
+  EXPECT_TRUE(is_held(ready("second"), "b"));
+  EXPECT_FALSE(is_held(ready("third"), "c"));
+  EXPECT_TRUE(is_held(ready("elsewhere", "192.0.2.2"), "d"));
+}
+
 TEST_F(Rules, NothingIsLeftOfAnyMixOfOpensAndLocks) {
   std::mt19937 random(1);
   const auto pick = [&] { return std::to_string(random() % 3); };
@@ -259,7 +356,8 @@ TEST_F(Rules, NothingIsLeftOfAnyMixOfOpensAndLocks) {
   }
   EXPECT_GT(report(tables_, now_).lock_count, 0U);
   pass(2h);
-  EXPECT_TRUE(tables_.files.empty() && tables_.sessions.empty() && tables_.clients_of_host.empty());
+  EXPECT_TRUE(tables_.files.empty() && tables_.sessions.empty() && tables_.hosts.empty());
+  EXPECT_EQ(tables_.slots, 0U);
   EXPECT_EQ(tables_.bytes, 0U);
   EXPECT_EQ(tables_.lock_owners, 0U);
 }

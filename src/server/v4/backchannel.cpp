@@ -25,12 +25,19 @@ std::optional<ConnectionId> callback_connection(const Session& session) {
   return found == session.connections.rend() ? std::nullopt : std::optional(found->first);
 }
 
+void queue_notice(Tables& tables, Client& client, wire::callback::NotifyLock::Arguments notice) {
+  const std::size_t cost = cost_of(notice.owner.name);
+  if (client.notices.size() < tables.limits.notices_per_client &&
+      can_afford(tables, client, cost)) {
+    charge(tables, client, cost);
+    client.notices.push_back(std::move(notice));
+  }
+}
+
 void send_notice(Tables& tables, const FileKey& file, const StateOwner& owner) {
   Client& client = tables.clients.at(owner.client);
-  if (client.notices.size() < tables.limits.notices_per_client) {
-    client.notices.push_back({wire::FileHandle(std::as_bytes(std::span(file))), owner});
-    start_callbacks(tables, client);
-  }
+  queue_notice(tables, client, {wire::FileHandle(std::as_bytes(std::span(file))), owner});
+  start_callbacks(tables, client);
 }
 
 void start_callbacks(Tables& tables, Client& client) {
@@ -39,6 +46,7 @@ void start_callbacks(Tables& tables, Client& client) {
     const auto connection = callback_connection(session);
     if (!client.notices.empty() && connection && session.back.has_flavor && !session.back.busy) {
       session.back.busy = true;
+      refund(tables, client, cost_of(client.notices.front().owner.name));
       tables.duties.callbacks.push_back({*connection, id, session.minor_version, session.back,
                                          std::move(client.notices.front())});
       client.notices.pop_front();
@@ -64,6 +72,7 @@ void end_callback(Tables& tables, const Callback& callback, CallbackOutcome outc
     }
   }
   if (outcome == CallbackOutcome::lost) {
+    charge(tables, *client, cost_of(callback.notice.owner.name));
     client->notices.push_front(callback.notice);
   }
   start_callbacks(tables, *client);

@@ -49,9 +49,9 @@ wire::ExchangeId::Results update_client(const Client* known, const Origin& origi
 
 /// At a limit, the client that has been silent longest goes, if it holds no lease.
 bool make_room_for_client(Tables& tables, const Address& host) {
-  const auto of_host = tables.clients_of_host.find(host);
+  const auto of_host = tables.hosts.find(host);
   const bool host_is_full =
-      of_host != tables.clients_of_host.end() && of_host->second >= tables.limits.clients_per_host;
+      of_host != tables.hosts.end() && of_host->second.clients >= tables.limits.clients_per_host;
   if (!host_is_full && tables.clients.size() < tables.limits.clients) {
     return true;
   }
@@ -81,7 +81,8 @@ Client& add_client(Tables& tables, Client client) {
   const ClientId id = client.id;
   client.serial = ++tables.last_serial;
   (client.confirmed ? tables.confirmed : tables.unconfirmed)[client.owner] = id;
-  ++tables.clients_of_host[client.peer.with_port(0)];
+  client.host = &tables.hosts[client.peer.with_port(0)];
+  ++client.host->clients;
   return tables.clients[id] = std::move(client);
 }
 
@@ -96,8 +97,11 @@ void drop_client(Tables& tables, Client& client) {
     forget_record(tables, client.owner);
   }
   (client.confirmed ? tables.confirmed : tables.unconfirmed).erase(client.owner);
-  if (const Address host = client.peer.with_port(0); --tables.clients_of_host[host] == 0) {
-    tables.clients_of_host.erase(host);
+  for (const auto& notice : client.notices) {
+    refund(tables, client, cost_of(notice.owner.name));
+  }
+  if (--client.host->clients == 0) {
+    tables.hosts.erase(client.peer.with_port(0));
   }
   tables.clients.erase(ClientId{client.id});
 }

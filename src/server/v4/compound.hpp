@@ -62,6 +62,7 @@ struct Compound {
 
   /// For a bulk result, if an attempt to answer at once has taken it from the request already.
   Buffer bulk_room;
+  bool has_read = false;
 };
 
 /// Whether `state` lets the caller read or write `file`, which is the current or the saved one.

@@ -22,7 +22,10 @@ Reading reading_of(Compound& call, const wire::Read::Arguments& arguments) {
 
 wire::Read::Results results_of(Compound& call, DataRead read) {
   call.current.attributes = read.attributes;
-  return {.eof = read.at_end, .data = std::move(read.data)};
+  // A short result holds all the memory that was asked for, which only one in a reply may.
+  const bool is_further = std::exchange(call.has_read, true);
+  return {.eof = read.at_end,
+          .data = is_further ? Buffer::copy_of(read.data.bytes()) : std::move(read.data)};
 }
 
 wire::Read::Results read_file(Compound& call, const wire::Read::Arguments& arguments) {

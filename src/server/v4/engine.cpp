@@ -4,6 +4,7 @@
 // runs its last operation leaves the reply in the slot, and sends it.
 
 #include <endian.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <cstring>
@@ -45,6 +46,23 @@ Status check_header(const wire::CompoundCall& header) {
   const bool is_ascii =
       std::ranges::all_of(header.tag, [](char byte) { return (byte & 0x80) == 0; });
   return is_ascii || printable(header.tag) == header.tag ? Status::ok : Status::inval;
+}
+
+/// What a call that ends with this status had too much of, or null.
+const char* excess_of(Status status) {
+  switch (status) {
+    case Status::too_many_ops:
+      return "more operations";
+    case Status::req_too_big:
+      return "more bytes";
+    case Status::rep_too_big:
+    case Status::rep_too_big_to_cache:
+      return "a longer reply";
+    case Status::badslot:
+      return "a higher slot";
+    default:
+      return nullptr;
+  }
 }
 
 std::size_t call_size(const Request& request) {
@@ -104,6 +122,7 @@ class Run {
   bool begin() {
     auto header = nfs::decode<wire::CompoundCall>(reader_);
     if (!header) {
+      log_bad_arguments(backend().refusals, peer(), "COMPOUND");
       call_.request.refuse(Refusal::bad_arguments);
       return false;
     }
@@ -373,7 +392,19 @@ class Run {
     return finish(put_failure(status));
   }
 
+  void log_refusal(Status status) const {
+    if (status == Status::badxdr) {
+      log_bad_arguments(backend().refusals, peer(), name_of(opcode_));
+    } else if (const char* excess = excess_of(status)) {
+      backend().refusals.write(
+          peer(), "over_session_limit",
+          fmt::format("its call has {} than its session allows; report that to the client's makers",
+                      excess));
+    }
+  }
+
   Stop finish(Status status) {
+    log_refusal(status);
     Message reply = writer_.finish();
     const auto patch = [&](std::size_t position, std::uint32_t value) {
       value = htobe32(value);

@@ -31,6 +31,7 @@ StateKeeper::StateKeeper(const std::filesystem::path& state_folder, std::chrono:
   identity_.major_id = identity_.scope = "rpcrdma-" + records_.load_server_name();
   if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
     tables_.limits.lock_owners = files.rlim_cur / 2;
+    tables_.limits.holding_opens_per_host = storage::HeldFiles::capacity() / 4 * 3;
   }
   // Its log record waits for the first change, so that state which is handed over can cancel it.
   state::begin_grace(tables_, records_.load(), std::chrono::steady_clock::now());

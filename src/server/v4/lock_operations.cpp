@@ -93,6 +93,18 @@ wire::Lock::Results lock_range(Compound& call, wire::Lock::Arguments arguments) 
   return results;
 }
 
+/// The answer tells of the file's use, and names an owner. That is for those who could open it.
+bool may_test_locks(Compound& call) {
+  const bool is_open = call.keeper.change([&](const state::Tables& tables) {
+    return state::has_open(tables, call.seat->client, key_of(call.current));
+  });
+  if (is_open) {
+    return true;
+  }
+  const auto may = call.store.permissions(call.caller, call.current.bytes());
+  return may && (may->read || may->write || may->execute);
+}
+
 wire::Lockt::Results test_range(Compound& call, const wire::Lockt::Arguments& arguments) {
   const auto range = state::range_of(arguments.offset, arguments.length);
   if (!range) {
@@ -102,6 +114,9 @@ wire::Lockt::Results test_range(Compound& call, const wire::Lockt::Arguments& ar
       call.store.open_for_locks(call.caller, call.current.bytes(), storage::Access::read);
   if (!opened) {
     return {.status = open_failure(opened.error())};
+  }
+  if (!may_test_locks(call)) {
+    return {.status = Status::acces};
   }
   const RangeLock wanted = state::lock_of(*range, arguments.type);
   auto mirror = std::make_shared<state::LockMirror>();

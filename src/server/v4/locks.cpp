@@ -17,27 +17,50 @@ void change_ranges(Tables& tables, Client& client, OwnerLocks& locks, Change cha
   charge(tables, client, locks.ranges.size() * kSmallCost);
 }
 
+/// The most comparisons that one release may spend on finding out whom to wake.
+constexpr std::size_t kMaxStepsToWake = 65536;
+
+void refund_wait(Tables& tables, const StateOwner& owner) {
+  Client& client = tables.clients.at(owner.client);
+  --client.waiters;
+  --client.host->waiters;
+  refund(tables, client, cost_of(owner.name));
+}
+
+/// Returns the owners whose waits it has ended.
 template <typename Predicate>
-void end_waits_if(Tables& tables, File& file, Predicate should_end) {
+std::vector<StateOwner> end_waits_if(Tables& tables, File& file, Predicate should_end) {
+  std::vector<StateOwner> ended;
   std::erase_if(file.waiters, [&](const auto& entry) {
     const auto& [owner, waiter] = entry;
     const bool ends = should_end(owner, waiter);
     if (ends) {
-      refund(tables, tables.clients.at(owner.client), cost_of(owner.name));
+      refund_wait(tables, ended.emplace_back(owner));
     }
     return ends;
   });
+  return ended;
 }
 
+/// A notice is only a hint. So where it would hold up every other client to compare each waiter
+/// with each lock, all who wait for the range get one.
 void wake_waiters(Tables& tables, const FileKey& key, const ByteRange& freed) {
-  end_waits_if(tables, tables.files.at(key), [&](const StateOwner& owner, const Waiter& waiter) {
-    const bool is_free =
-        waiter.wanted.range.overlaps(freed) && !find_conflict(tables, key, owner, waiter.wanted);
-    if (is_free) {
-      send_notice(tables, key, owner);
-    }
-    return is_free;
-  });
+  File& file = tables.files.at(key);
+  if (file.waiters.empty()) {
+    return;
+  }
+  std::size_t steps_per_waiter = 0;
+  for (const auto& [owner, locks] : file.locks) {
+    steps_per_waiter += 1 + locks->ranges.size();
+  }
+  const bool compares = steps_per_waiter * file.waiters.size() <= kMaxStepsToWake;
+  const auto may_be_free = [&](const StateOwner& owner, const Waiter& waiter) {
+    return waiter.wanted.range.overlaps(freed) &&
+           !(compares && find_conflict(tables, key, owner, waiter.wanted));
+  };
+  for (const StateOwner& owner : end_waits_if(tables, file, may_be_free)) {
+    send_notice(tables, key, owner);
+  }
 }
 
 void release_range(Tables& tables, Client& client, OwnerLocks& locks, const ByteRange& range) {
@@ -57,11 +80,15 @@ void withdraw_locks(Tables& tables, Client& client, OwnerLocks& locks) {
 
 void add_waiter(Tables& tables, Client& client, const LockRequest& request) {
   const std::size_t cost = cost_of(request.owner.name);
-  if (!request.waits || !can_afford(tables, client, cost)) {
+  if (!request.waits || !can_afford(tables, client, cost) ||
+      client.waiters >= tables.limits.waiters_per_client ||
+      client.host->waiters >= tables.limits.waiters_per_host) {
     return;
   }
   auto& waiters = tables.files.at(request.file).waiters;
   if (waiters.insert_or_assign(request.owner, Waiter{request.wanted, request.open}).second) {
+    ++client.waiters;
+    ++client.host->waiters;
     charge(tables, client, cost);
   }
 }
@@ -82,6 +109,7 @@ bool has_room_for(const Tables& tables, const Client& client, const LockRequest&
   }
   return can_afford(tables, client, cost_of(request.owner.name) + kGrowth) &&
          tables.lock_owners < tables.limits.lock_owners &&
+         client.host->lock_owners < tables.limits.lock_owners / 4 * 3 &&
          client.locks.size() < tables.limits.lock_owners / 2;
 }
 
@@ -205,6 +233,7 @@ OwnerLocks& add_locks(Tables& tables, Client& client, StateNumber number, OwnerL
     tables.files.at(locks.file).locks[{client.id, locks.owner}] = &locks;
   }
   ++tables.lock_owners;
+  ++client.host->lock_owners;
   client.ranges += locks.ranges.size();
   charge(tables, client,
          cost_of(locks.owner) + (locks.opens.size() + locks.ranges.size()) * kSmallCost);
@@ -229,7 +258,7 @@ Verdict<StateId> grant_lock(Tables& tables, const LockRequest& request) {
   change_ranges(tables, client, locks, [&](RangeSet& ranges) { ranges.lock(request.wanted); });
   locks.sequence = next_sequence(locks.sequence);
   if (file.waiters.erase(request.owner) > 0) {
-    refund(tables, client, cost_of(request.owner.name));
+    refund_wait(tables, request.owner);
   }
   if (!request.wanted.exclusive) {
     wake_waiters(tables, request.file, request.wanted.range);  // It may have been exclusive.
@@ -293,6 +322,7 @@ void drop_locks(Tables& tables, Client& client, StateNumber number) {
   }
   refund(tables, client, cost_of(locks.owner) + locks.opens.size() * kSmallCost);
   --tables.lock_owners;
+  --client.host->lock_owners;
   client.locks.erase(number);
 }
 

@@ -94,6 +94,7 @@ Open& add_open(Tables& tables, Client& client, StateNumber number, Open added) {
   File& file = tables.files[open.file];
   file.opens[{client.id, open.owner}] = number;
   set_shares(client, file, open, access, deny);
+  ++client.host->opens;
   charge(tables, client, cost_of(open.owner));
   return open;
 }
@@ -106,7 +107,7 @@ Verdict<StateId> open(Tables& tables, const OpenRequest& request) {
   File& file = tables.files[request.file];
   file.lane = request.lane;
   file.inode = request.inode;
-  if (!file.hold) {
+  if (!file.hold && client.host->opens < tables.limits.holding_opens_per_host) {
     file.hold = request.hold;
   }
   if (!request.name.empty()) {
@@ -195,6 +196,7 @@ void drop_open(Tables& tables, Client& client, StateNumber number) {
   }
   set_shares(client, file, held, 0, 0);
   file.opens.erase({client.id, held.owner});
+  --client.host->opens;
   refund(tables, client, cost_of(held.owner));
   if (file.opens.empty()) {
     tables.duties.releases.push_back(

@@ -44,6 +44,10 @@ wire::CreateSession::Results create_session(Tables& tables, const Origin& origin
                                             SessionId fresh);
 Status destroy_session(Tables& tables, SessionId id, ConnectionId connection);
 void drop_session(Tables& tables, SessionId id);
+
+/// Enters a session of a client that is there, and gives it its slots.
+Session& add_session(Tables& tables, SessionId id, Session added);
+
 wire::BindConnToSession::Results bind_connection(Tables& tables, ConnectionId connection,
                                                  const wire::Binding& binding);
 void forget_connection(Tables& tables, ConnectionId connection);
@@ -89,7 +93,10 @@ enum class CallbackOutcome : std::uint8_t {
 void aim_backchannel(Backchannel& channel, const wire::CallbackTarget& target);
 std::optional<ConnectionId> callback_connection(const Session& session);
 
-/// Queues a notice, or drops it if there are too many: clients also ask again by themselves.
+/// Drops the notice if there are too many: clients also ask again by themselves.
+void queue_notice(Tables& tables, Client& client, wire::callback::NotifyLock::Arguments notice);
+
+/// Queues one, and sends it if it can.
 void send_notice(Tables& tables, const FileKey& file, const StateOwner& owner);
 
 /// Starts as many callbacks as the client's sessions have room for.
@@ -121,7 +128,8 @@ Verdict<storage::Access> check_io(Tables& tables, ClientId id, std::string_view 
                                   const storage::Caller& caller);
 Status free_state(Tables& tables, ClientId id, const StateId& state);
 
-/// About the memory that an open, an owner's locks or a wait takes, and a range or a link.
+/// About the memory that an open, an owner's locks, a wait or a notice takes; and a range or a
+/// link.
 std::size_t cost_of(std::string_view owner);
 inline constexpr std::size_t kSmallCost = 96;
 

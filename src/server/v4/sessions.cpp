@@ -18,14 +18,9 @@ bool is_too_small(const wire::ChannelLimits& asked) {
 /// A sixteenth of what is left, so that those who come later are not starved.
 std::uint32_t slots_to_spare(const Tables& tables, const Client& client) {
   const Limits& limits = tables.limits;
-  std::size_t left_in_all = limits.slots_in_all;
-  std::size_t left_for_host = limits.slots_per_host;
-  for (const auto& [id, session] : tables.sessions) {
-    left_in_all -= std::min(left_in_all, session.slots.size());
-    if (tables.clients.at(session.client).peer.with_port(0) == client.peer.with_port(0)) {
-      left_for_host -= std::min(left_for_host, session.slots.size());
-    }
-  }
+  const std::size_t left_in_all = limits.slots_in_all - std::min(limits.slots_in_all, tables.slots);
+  const std::size_t left_for_host =
+      limits.slots_per_host - std::min(limits.slots_per_host, client.host->slots);
   return static_cast<std::uint32_t>(std::clamp<std::size_t>(
       std::min(left_in_all, left_for_host) / 16, limits.least_slots, limits.slots));
 }
@@ -143,14 +138,12 @@ wire::CreateSession::Results create_session(Tables& tables, const Origin& origin
     confirm_client(tables, *client);
   }
   renew_lease(tables, *client, origin.now);
-  const wire::ChannelLimits fore = fore_channel_for(tables, *client, arguments.fore);
-  client->sessions.push_back(fresh);
-  Session& session = tables.sessions[fresh];
-  session = {.client = client->id,
-             .minor_version = origin.minor_version,
-             .fore = fore,
-             .back = {.wanted = (arguments.flags & wire::kSessionBackchannel) != 0}};
-  session.slots.resize(session.fore.slots);
+  Session& session =
+      add_session(tables, fresh,
+                  {.client = client->id,
+                   .minor_version = origin.minor_version,
+                   .fore = fore_channel_for(tables, *client, arguments.fore),
+                   .back = {.wanted = (arguments.flags & wire::kSessionBackchannel) != 0}});
   aim_backchannel(session.back, arguments.callbacks);
   associate(tables, session, origin.connection) = session.back.wanted;
 
@@ -167,12 +160,24 @@ wire::CreateSession::Results create_session(Tables& tables, const Origin& origin
   return *client->last_creation;
 }
 
+Session& add_session(Tables& tables, SessionId id, Session added) {
+  Client& client = tables.clients.at(added.client);
+  client.sessions.push_back(id);
+  added.slots.resize(added.fore.slots);
+  client.host->slots += added.slots.size();
+  tables.slots += added.slots.size();
+  return tables.sessions[id] = std::move(added);
+}
+
 void drop_session(Tables& tables, SessionId id) {
   auto dropped = tables.sessions.extract(id);
   for (Slot& slot : dropped.mapped().slots) {
     resume_copy_of(tables, slot);
   }
-  std::erase(tables.clients.at(dropped.mapped().client).sessions, id);
+  Client& client = tables.clients.at(dropped.mapped().client);
+  std::erase(client.sessions, id);
+  client.host->slots -= dropped.mapped().slots.size();
+  tables.slots -= dropped.mapped().slots.size();
 }
 
 Status destroy_session(Tables& tables, SessionId id, ConnectionId connection) {

@@ -37,17 +37,15 @@ bool restore_session(state::Tables& tables, state::Client& client, const Session
       kept.fore.slots > tables.limits.slots) {
     return false;
   }
-  client.sessions.push_back(kept.id);
-  state::Session& session = tables.sessions[kept.id];
-  session = {.client = client.id,
-             .minor_version = kept.minor_version,
-             .fore = kept.fore,
-             .back = {.wanted = kept.wants_callbacks,
-                      .program = kept.callback_program,
-                      .has_flavor = kept.has_callback_flavor,
-                      .credentials = revived(kept.callback_user),
-                      .sequence = kept.callback_sequence}};
-  session.slots.resize(kept.fore.slots);
+  state::Session& session = state::add_session(tables, kept.id,
+                                               {.client = client.id,
+                                                .minor_version = kept.minor_version,
+                                                .fore = kept.fore,
+                                                .back = {.wanted = kept.wants_callbacks,
+                                                         .program = kept.callback_program,
+                                                         .has_flavor = kept.has_callback_flavor,
+                                                         .credentials = revived(kept.callback_user),
+                                                         .sequence = kept.callback_sequence}});
   for (const Slot& slot : kept.slots) {
     if (slot.number >= session.slots.size()) {
       return false;
@@ -145,9 +143,8 @@ bool restore_client(state::Tables& tables, const Client& kept, const std::vector
                .creation_sequence = kept.creation_sequence,
                .last_creation = kept.last_creation});
   for (const auto& notice : kept.notices) {
-    if (notice.owner.client == client.id &&
-        client.notices.size() < tables.limits.notices_per_client) {
-      client.notices.push_back(notice);
+    if (notice.owner.client == client.id) {
+      state::queue_notice(tables, client, notice);
     }
   }
   if (kept.confirmed && !kept.lapsed) {
@@ -182,7 +179,10 @@ Result<Snapshot> parse(std::span<const std::byte> bytes) {
   }
   XdrReader reader(bytes);
   std::optional<Snapshot> snapshot = nfs::decode<Snapshot>(reader);
-  if (!snapshot || snapshot->version != kVersion || reader.remaining() > 0) {
+  // No server gets this far, and further on new numbers would wrap round onto those in use.
+  constexpr state::StateNumber kMostStates = state::StateNumber{1} << 63;
+  if (!snapshot || snapshot->version != kVersion || snapshot->last_state > kMostStates ||
+      reader.remaining() > 0) {
     return unusable("is damaged");
   }
   return std::move(*snapshot);

@@ -113,16 +113,19 @@ std::size_t cost_of(std::string_view owner) { return 1024 + 2 * owner.size(); }
 
 bool can_afford(const Tables& tables, const Client& client, std::size_t bytes) {
   return client.bytes + bytes <= tables.limits.bytes_per_client &&
+         client.host->bytes + bytes <= tables.limits.bytes_per_host &&
          tables.bytes + bytes <= tables.limits.bytes;
 }
 
 void charge(Tables& tables, Client& client, std::size_t bytes) {
   client.bytes += bytes;
+  client.host->bytes += bytes;
   tables.bytes += bytes;
 }
 
 void refund(Tables& tables, Client& client, std::size_t bytes) {
   client.bytes -= bytes;
+  client.host->bytes -= bytes;
   tables.bytes -= bytes;
 }
 

@@ -38,11 +38,16 @@ using StateNumber = std::uint64_t;
 /// The uid that a client's machine calls with. None stands for AUTH_NONE.
 using Principal = std::optional<std::uint32_t>;
 
+/// Clients cost nothing to make, so whatever they share has a limit for each address too.
 struct Limits {
   std::size_t clients = 16384;
   std::size_t clients_per_host = 1024;
   std::size_t sessions_per_client = 8;
   std::size_t connections_per_session = 64;
+
+  /// Past these a lock is denied all the same, and its owner gets no notice when it comes free.
+  std::size_t waiters_per_client = 1024;
+  std::size_t waiters_per_host = 4096;
   std::size_t notices_per_client = 1024;
 
   /// Each slot may hold a reply. As either sum runs low sessions get fewer, down to `least_slots`.
@@ -55,15 +60,30 @@ struct Limits {
   std::uint32_t message_size = (1024 + 16) * 1024;
   std::uint32_t cached_reply_size = 4096;
 
-  /// For opens, locks and waits for locks.
+  /// For opens, locks, waits for locks and notices.
   std::size_t bytes_per_client = std::size_t{64} << 20;
+  std::size_t bytes_per_host = std::size_t{512} << 20;
   std::size_t bytes = std::size_t{2} << 30;
 
-  /// Of OwnerLocks, since each may take a descriptor. One client gets half.
+  /// Of OwnerLocks, since each may take a descriptor. One client gets half, and one host three
+  /// quarters.
   std::size_t lock_owners = 65536;
+
+  /// A host's further opens take no descriptor, so their files go stale with their last names.
+  std::size_t holding_opens_per_host = 65536;
 
   /// How long a client that is in nobody's way is remembered after its lease has run out.
   Duration courtesy = std::chrono::hours(1);
+};
+
+/// Sums over the clients that first came from one address.
+struct Host {
+  std::size_t clients = 0;
+  std::size_t slots = 0;
+  std::size_t bytes = 0;
+  std::size_t opens = 0;
+  std::size_t lock_owners = 0;
+  std::size_t waiters = 0;
 };
 
 struct Slot {
@@ -139,6 +159,7 @@ struct Client {
   wire::Verifier incarnation = 0;
   Principal principal;
   Address peer;              ///< Where it first came from.
+  Host* host = nullptr;      ///< That of `peer`.
   std::uint64_t serial = 0;  ///< Names it to people, since its id is a secret.
 
   bool confirmed = false;
@@ -160,6 +181,7 @@ struct Client {
   std::size_t denials = 0;
   std::size_t ranges = 0;
   std::size_t revoked = 0;
+  std::size_t waiters = 0;
 
   std::uint32_t recent_holdings = 0;  ///< Since its record was last reviewed.
   std::uint64_t record_change = 0;    ///< The number of the latest change to its record.
@@ -237,8 +259,9 @@ struct Tables {
   std::map<ClientId, Client> clients;
   std::map<std::string, ClientId> confirmed;  ///< By owner, as is the next.
   std::map<std::string, ClientId> unconfirmed;
-  std::map<Address, std::size_t> clients_of_host;  ///< By address with port 0.
+  std::map<Address, Host> hosts;  ///< By address with port 0.
   std::map<SessionId, Session> sessions;
+  std::size_t slots = 0;
   std::uint64_t last_serial = 0;
 
   std::map<FileKey, File, std::less<>> files;  ///< Those that are open.
