@@ -1,0 +1,300 @@
+// The files of the state folder. An input's first byte picks the format, and its second says
+// whether the harness adds the checksum that a mutation would spoil.
+
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include <array>
+#include <filesystem>
+#include <fstream>
+
+#include "fuzz/fuzz.hpp"
+#include "nfs/v4/contents.hpp"
+#include "rpc/server/reply_journal.hpp"
+#include "rpc/server/reply_record.hpp"
+#include "server/file_service.hpp"
+#include "server/v4/record_folder.hpp"
+#include "server/v4/rules.hpp"
+#include "server/v4/snapshot.hpp"
+#include "storage/bytes.hpp"
+#include "storage/handover_file.hpp"
+#include "storage/index_format.hpp"
+#include "storage/reply_file.hpp"
+#include "storage/state_folder.hpp"
+
+namespace rpcrdma::fuzz {
+namespace {
+
+using namespace std::chrono_literals;
+namespace fs = std::filesystem;
+namespace snapshot = server::v4::snapshot;
+namespace state = server::v4::state;
+namespace wire = nfs::v4;
+
+constexpr TimePoint kNow{100h};
+constexpr std::size_t kChecksumSize = 8;
+
+struct NoLog final : Logger {
+  void write(LogRecord /*record*/) override {}
+};
+
+fs::path empty_folder() {
+  fs::path folder = fs::path(kScratchFolder) / "state";
+  fs::remove_all(folder);
+  fs::create_directories(folder / "clients");
+  return folder;
+}
+
+void put(const fs::path& file, std::string_view bytes) { std::ofstream(file) << bytes; }
+
+std::string get(const fs::path& file) {
+  return *storage::read_whole_file(AT_FDCWD, file.c_str(), std::size_t{1} << 24);
+}
+
+std::string with_digest(std::string_view body, bool seals) {
+  std::string bytes(body);
+  if (seals) {
+    storage::append_u64(bytes, storage::digest(body));
+  }
+  return bytes;
+}
+
+Bytes without_checksum(Bytes bytes) { return bytes.first(bytes.size() - kChecksumSize); }
+
+void try_key(Input input, bool seals) {
+  const fs::path folder = empty_folder();
+  const std::string_view format = input.text();
+  std::string key(input.text());
+  key += seals ? fmt::format(" {:016x}\n", storage::digest(key)) : "";
+  put(folder / "format", format);
+  put(folder / "key", key);
+  const auto opened = storage::StateFolder::open(folder);
+  require(get(folder / "format") == format && get(folder / "key") == key,
+          "neither file is ever replaced");
+  for (std::size_t index = 0; opened && index < opened->key.size(); ++index) {
+    require(key.substr(14 + 2 * index, 2) == fmt::format("{:02x}", opened->key.at(index)),
+            "the key is the one in the file");
+  }
+}
+
+void try_replies(Input input, bool seals) {
+  const fs::path folder = empty_folder();
+  std::string bytes(input.text());
+  while (!input.empty()) {
+    bytes.resize((bytes.size() / storage::ReplyFile::kBlockSize + 1) *
+                 storage::ReplyFile::kBlockSize);
+    const Bytes record = input.piece();
+    bytes += text_of(record);
+    if (seals) {
+      storage::append_u64(bytes, rpc::crc64_of(record));
+    }
+  }
+  put(folder / "replies", bytes);
+  const auto earlier = storage::ReplyFile(folder, std::make_shared<NoLog>(), "boot").open();
+  require(earlier.blocks.empty() || bytes.starts_with("rpcrdma-replies 1 boot\n"),
+          "only this boot's replies are used");
+
+  rpc::ReplyCache cache({.entries = 4, .most_per_connection = 3, .safe_per_connection = 1});
+  rpc::ReplyJournal journal([](std::size_t /*slot*/, Bytes record) {
+    require(rpc::decode_record(record).has_value(), "a restored reply can be recorded again");
+  });
+  const auto records = earlier.records();
+  const RestoredReplies counts = journal.restore(records, cache, kNow);
+  require(counts.restored + counts.expired + counts.unreadable <= records.size(),
+          "no record counts twice");
+  for (const Bytes stored : records) {
+    const auto record = rpc::decode_record(stored);
+    if (const auto reply = record ? cache.recall(record->key, 1, kNow) : std::nullopt) {
+      std::vector<std::byte> sent(reply->size());
+      require(reply->copy_to(sent) == sent.size(), "a reply has the size that it claims");
+      journal.record(0, record->key, *reply, 1, kNow);
+    }
+  }
+}
+
+void try_handover(Input input, bool seals) {
+  const storage::HandoverFile file(empty_folder(), "boot");
+  put(file.path(), with_digest(text_of(input.rest()), seals));
+  const auto taken = file.take(1000s);
+  require(!fs::exists(file.path()), "a hand-over is taken once");
+  if (taken) {
+    require(taken->descriptors <= storage::HandoverFile::kMaxDescriptors &&
+                file.put(*taken, 1000s) && *file.take(1000s) == *taken,
+            "a hand-over survives a round trip");
+  }
+}
+
+void try_client_record(Input input, bool seals) {
+  const fs::path folder = empty_folder();
+  put(folder / "clients/server", input.text());
+  const std::string_view body = input.text();
+  XdrReader reader(bytes_of(body.substr(body.find('\n') + 1)));
+  const std::string name = fmt::format("{:016x}", storage::digest(reader.get_string(4096)));
+  put(folder / "clients" / name, with_digest(body, seals));
+
+  server::v4::RecordFolder records(folder, std::make_shared<NoLog>());
+  const std::string server = records.load_server_name();
+  require(server.size() == 32 && records.load_server_name() == server, "a server keeps its name");
+  const state::Records found = records.load();
+  require(found.size() == 1 && records.load() == found,
+          "a record stands for one client, even if it is damaged");
+  state::Tables tables;
+  state::begin_grace(tables, found, kNow);
+  state::pass_time(tables, kNow + 1h);
+}
+
+void try_index_value(Input input, bool /*seals*/) {
+  const std::string_view bytes = text_of(input.rest());
+  const auto require_one_step = [](const std::string& name) {
+    require(fs::path(name.c_str()).filename() == name && !name.empty() && name != "..",
+            "a stored name leads one step down");
+  };
+  if (const auto record = storage::decode_index_record(bytes)) {
+    require(encode(*record) == bytes, "a record survives a round trip");
+    for (const storage::Place& place : record->places) {
+      require_one_step(place.name);
+    }
+  }
+  if (const auto junction = storage::decode_junction(bytes)) {
+    require(encode(*junction).substr(9) == bytes.substr(9), "a junction survives a round trip");
+    require_one_step(junction->name);
+    (void)storage::HandleCodec({}).encode(1, junction->folder, junction->above);
+  }
+}
+
+/// Opens a file and asks for a lock on it, as each kind of state must allow.
+void open_and_lock(state::Tables& tables, wire::ClientId id, const std::string& file,
+                   std::uint64_t offset) {
+  const auto opened = state::open(tables, {.owner = {id, "opener"}, .access = 3, .file = file});
+  const auto request =
+      opened ? state::begin_lock(tables, id, file,
+                                 {wire::LockType::write_waiting, false, offset, 4, true, *opened})
+             : opened.error();
+  if (request && state::check_lock(tables, *request).status == nfs::Status::ok) {
+    (void)state::grant_lock(tables, *request);
+  }
+}
+
+wire::ClientId join(state::Tables& tables, const std::string& name, std::uint64_t fresh) {
+  const state::Origin origin{0, *Address::parse("192.0.2.1", 700), 1, 2, kNow};
+  const auto known = state::exchange_id(tables, origin, {.owner = name}, fresh);
+  const wire::ChannelLimits limits{0, 4096, 4096, 4096, 8, 2};
+  state::create_session(tables, origin, {known.client, known.sequence, 0, limits, limits},
+                        {fresh, fresh});
+  state::complete_reclaim(tables, known.client, kNow);
+  return known.client;
+}
+
+void use_restored(state::Tables& tables, const snapshot::Snapshot& stored) {
+  for (const snapshot::Client& client : stored.clients) {
+    for (const snapshot::Session& session : client.sessions) {
+      const auto taken = state::take_slot(tables, {.arguments = {{session.id, 1}}, .now = kNow});
+      if (taken.kind == state::Admission::Kind::fresh) {
+        state::leave_slot(tables, {taken.client, session.id}, std::nullopt, kNow);
+      }
+    }
+    for (const snapshot::File& file : stored.files) {
+      open_and_lock(tables, client.id, file.handle, 2);
+    }
+    for (const snapshot::Locks& locks : client.locks) {
+      state::free_state(tables, client.id,
+                        {0, locks.number, static_cast<std::uint32_t>(client.id)});
+    }
+  }
+  join(tables, "one", 0x5151'5151'5151);
+  (void)state::report(tables, kNow);
+}
+
+void try_snapshot(Input input, bool /*seals*/) {
+  const auto stored = snapshot::parse(input.rest());
+  state::Tables tables;
+  state::begin_grace(tables, {{"late", {0, state::kLocks, 90}}}, kNow);
+  if (stored && snapshot::restore(tables, *stored, kNow)) {
+    state::Tables next;
+    require(static_cast<bool>(snapshot::restore(next, snapshot::take(tables, kNow), kNow)),
+            "what was inherited can be handed on");
+    use_restored(tables, *stored);
+  }
+  state::pass_time(tables, kNow + 2h);
+  require(tables.clients.empty() && tables.hosts.empty() && tables.sessions.empty() &&
+              tables.files.empty() && tables.bytes + tables.lock_owners + tables.slots == 0,
+          "nothing is left once every lease has run out");
+}
+
+/// The same bytes, for a whole service. No handle in them is its own, so the locks are revoked.
+void try_inheritance(Input input, bool /*seals*/) {
+  const Bytes bytes = input.rest();
+  if (!snapshot::parse(bytes)) {
+    return;
+  }
+  server::FileService service(*storage::FileStore::open({}, {empty_folder()}), {});
+  server::Legacy legacy{{bytes.begin(), bytes.end()}};
+  (void)service.inherit(legacy);
+  require(service.drain(1min), "no worker is stuck");
+  const server::Legacy next = service.bequeath(0);
+  require(next.state.empty() || snapshot::parse(next.state), "what was inherited can be handed on");
+}
+
+Buffer sample_snapshot() {
+  state::Tables tables;
+  open_and_lock(tables, join(tables, "one", 1), "file", 0);
+  open_and_lock(tables, 1, "other", 0);
+  open_and_lock(tables, join(tables, "two", 2), "file", 8);
+  open_and_lock(tables, 2, "file", 0);
+  state::take_slot(tables, {.arguments = {{{1, 1}, 1}}, .now = kNow});
+  state::leave_slot(tables, {1, {1, 1}}, nfs::encode(wire::Read::Results{}), kNow);
+  snapshot::Snapshot taken = snapshot::take(tables, kNow);
+  taken.awaited = {{"late"}};
+  return nfs::encode(taken).stream;
+}
+
+enum Format : std::uint8_t { kKey, kReplies, kHandover, kRecord, kIndex, kSnapshot, kInheritance };
+constexpr std::array kTrials{try_key,         try_replies,  try_handover,   try_client_record,
+                             try_index_value, try_snapshot, try_inheritance};
+
+Seed start(Format format) { return Seed().u8(format).flag(true); }
+
+Seed replies_seed() {
+  Seed seed = start(kReplies).text("rpcrdma-replies 1 boot\n");
+  for (std::uint32_t number = 0; number < 6; ++number) {
+    const Address host = *Address::parse(number % 2 == 0 ? "192.0.2.1" : "2001:db8::1", 0);
+    const Buffer record = rpc::encode_record({number,
+                                              kNow - 1s,
+                                              number / 4,
+                                              {.xid = number, .host = host},
+                                              nfs::encode(wire::Read::Results{})});
+    seed.piece(without_checksum(record.bytes()));
+  }
+  return seed;
+}
+
+}  // namespace
+
+std::vector<Seed> make_seeds() {
+  const fs::path folder = empty_folder();
+  require(storage::StateFolder::open(folder) &&
+              storage::HandoverFile(folder, "boot").put({7, 2, {std::byte{1}}}, 990s),
+          "a state folder can be made");
+  server::v4::RecordFolder records(folder, nullptr);
+  records.load_server_name();
+  records.save({{"one", state::Record{0, state::kLocks, 90}}});
+  const std::string key = get(folder / "key");
+  const std::string record = get(folder / fmt::format("clients/{:016x}", storage::digest("one")));
+  return {
+      start(kKey).text(get(folder / "format")).text(key.substr(0, key.rfind(' '))),
+      replies_seed(),
+      start(kHandover).bytes(without_checksum(bytes_of(get(folder / "handover")))),
+      start(kRecord).text(get(folder / "clients/server")).piece(without_checksum(bytes_of(record))),
+      start(kIndex).bytes(bytes_of(encode(storage::IndexRecord{1, 2, {{3, "a"}, {4, "name"}}}))),
+      start(kIndex).bytes(bytes_of(encode(storage::Junction{1, {.bytes = "folder"}, "name"}))),
+      start(kSnapshot).bytes(sample_snapshot().bytes()),
+      start(kInheritance).bytes(sample_snapshot().bytes())};
+}
+
+void run(Input input) {
+  const auto trial = input.pick(kTrials);
+  const bool seals = input.flag();
+  trial(input, seals);
+}
+
+}  // namespace rpcrdma::fuzz
