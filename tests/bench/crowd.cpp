@@ -78,7 +78,9 @@ class Crowd {
   }
 
   void work(bool writes, std::uint32_t size, Duration length) {
-    end_ = loop_->now() + length;
+    // Those that start first have the server to themselves for a moment, which is not counted.
+    begin_ = loop_->now() + length / 2;
+    end_ = begin_ + length;
     std::vector<double> calls(files_.size());
     for (std::size_t started = 0; started < kDepth * calls.size(); ++started) {
       keep_busy(started % calls.size(), writes, size, calls[started % calls.size()]);
@@ -187,7 +189,7 @@ class Crowd {
   void keep_busy(std::size_t index, bool writes, std::uint32_t size, double& calls) {
     transfer(index, writes, size, [this, index, writes, size, &calls] {
       if (loop_->now() < end_) {
-        ++calls;
+        calls += loop_->now() >= begin_ ? 1 : 0;
         keep_busy(index, writes, size, calls);
       }
     });
@@ -212,6 +214,7 @@ class Crowd {
   std::vector<nfs::v3::FileHandle> files_;  ///< Of the busy clients, which come first.
   Buffer data_ = Buffer::copy_of(std::vector(kLarge, std::byte{'w'}));
   std::size_t waiting_ = 0;
+  TimePoint begin_;
   TimePoint end_;
   std::size_t woken_ = 0;
   std::vector<Duration> pauses_;
@@ -230,14 +233,15 @@ int main(int argc, char** argv) {
   }
   Crowd crowd(*url, {"/proc/" + arguments[1]});
   crowd.gather(std::stoul(arguments[2]), std::stoul(arguments[3]));
-  const std::chrono::seconds length(std::stoul(arguments[4]));
+  const rpcrdma::Duration length = std::chrono::seconds(std::stoul(arguments[4]));
   if (length.count() == 0) {
     crowd.storm();
   } else {
-    for (const std::uint32_t size : {std::uint32_t{4096}, kLarge}) {
-      crowd.work(false, size, length);
-      crowd.work(true, size, length);
-    }
+    crowd.work(false, 4096, length);
+    crowd.work(true, 4096, length);
+    // Large calls are few, and chance would decide a short count of them.
+    crowd.work(false, kLarge, 4 * length);
+    crowd.work(true, kLarge, 4 * length);
   }
   crowd.take_roll();
 }

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # What a crowd of clients costs rpcrdmad, and how evenly it serves them. See docs/limits.md.
-# As root: [CONNECTIONS=1000] [BUSY=100] [LENGTH=3] crowd.sh BUILD_FOLDER [softrdma|tcp|storms]
+# As root: [CONNECTIONS=1000] [BUSY=100] [LENGTH=2] crowd.sh BUILD_FOLDER [softrdma|tcp|storms]
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/../system/harness.sh"
 
@@ -23,8 +23,8 @@ measure() {
     sort -u | wc -l) addresses"
 }
 
-test_softrdma() { measure softrdma "${LENGTH:-3}"; }
-test_tcp() { measure tcp "${LENGTH:-3}"; }
+test_softrdma() { measure softrdma "${LENGTH:-2}"; }
+test_tcp() { measure tcp "${LENGTH:-2}"; }
 test_storms() { measure softrdma 0; }
 
 run_tests "$@"

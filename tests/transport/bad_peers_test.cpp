@@ -259,6 +259,21 @@ TEST_P(BadPeers, HangingUpBuysNoMoreCredit) {
   EXPECT_TRUE(run_until([&] { return rogue.status().waiting == 0; }));
 }
 
+TEST_P(BadPeers, ReverseCallsThatAreNeverAnsweredAreBoundedAndEnd) {
+  start_server();
+  add_frozen_host(1, {}, 0);
+  std::map<ErrorCode, int> ends;
+  for (int count = 0; count < 1030; ++count) {
+    Call call = sim::Errand().to_call();
+    call.deadline = 1s;
+    server->call(1, call, [&](const Result<Reply>& reply) { ++ends[reply.error().code]; });
+  }
+  EXPECT_TRUE(serves_a_good_client_within(100ms));
+  world.run_for(1s);
+  EXPECT_EQ(ends,
+            (std::map<ErrorCode, int>{{ErrorCode::overloaded, 6}, {ErrorCode::timed_out, 1024}}));
+}
+
 INSTANTIATE_TEST_SUITE_P(, BadPeers,
                          testing::Values(sim::Place{Transport::softrdma},
                                          sim::Place{Transport::tcp}),
