@@ -1,5 +1,6 @@
 // One client, or one application, that takes all that it can.
 
+#include "transport/memory/shares.hpp"
 #include "world/stage_test.hpp"
 
 namespace rpcrdma::transport {
@@ -118,6 +119,22 @@ INSTANTIATE_TEST_SUITE_P(, Fairness,
                          testing::Values(sim::Place{Transport::rdma},
                                          sim::Place{Transport::softrdma}),
                          testing::PrintToStringParamName());
+
+TEST(SharesOfMemory, WhatComesFreeGoesFirstToOneThatWaitedAndHoldsNoMore) {
+  sim::World world(1);
+  Shares shares(world.spawn(), {.capacity = [] { return std::size_t{5}; }});
+  int turns = 0;
+  Shares::Share ahead(shares, *Address::parse("192.0.2.1", 1), {});
+  Shares::Share behind(shares, *Address::parse("192.0.2.2", 1), {.on_turn = [&] { ++turns; }});
+  ahead.hold(2);
+  behind.hold(1);
+  EXPECT_FALSE(behind.admits(1));
+  ahead.hold(1);
+  EXPECT_FALSE(ahead.admits(1));
+  ahead.leave_queue();
+  world.run_for(1ms);
+  EXPECT_EQ(turns, 1);
+}
 
 }  // namespace
 }  // namespace rpcrdma::transport

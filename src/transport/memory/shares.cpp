@@ -21,16 +21,22 @@ constexpr int kReviewsToEvict = 10;
 /// Far below what a congested link gives each of its users in that time.
 constexpr std::uint64_t kLeastProgress = 64 * 1024;
 
+std::size_t left_of(std::size_t whole, std::size_t part) { return whole - std::min(whole, part); }
+
 }  // namespace
 
-/// One that holds nothing is let in whatever its size, or small calls could starve a large one.
-bool Shares::allows(const Share& share, std::size_t size) const {
-  const auto less = [](std::size_t whole, std::size_t part) {
-    return whole - std::min(whole, part);
-  };
-  const std::size_t free = std::min(less(supply_.capacity(), held_), SIZE_MAX / kPartsOfAnAddress);
-  const std::size_t room = std::min(free, less(kPartsOfAnAddress * free, share.host_->second.held));
-  return share.held_ == 0 ? room > 0 : share.held_ + size <= less(room, size);
+std::size_t Shares::unheld() const {
+  return std::min(left_of(supply_.capacity(), held_), SIZE_MAX / kPartsOfAnAddress);
+}
+
+/// What has just come free is first offered to those that waited for it, and hold no more.
+bool Shares::is_promised_ahead_of(const Share& asker) const {
+  if (turn_ == &asker || !(serving_ || next_turn_.armed())) {
+    return false;
+  }
+  return std::ranges::any_of(queue_, [&, free = unheld()](const Share* other) {
+    return other != &asker && other->held_ <= asker.held_ && other->fits(other->wanted_, free);
+  });
 }
 
 void Shares::serve_soon() {
@@ -42,7 +48,7 @@ void Shares::serve_soon() {
 void Shares::serve() {
   serving_ = true;
   for (Share* share : std::vector(queue_.begin(), queue_.end())) {
-    if (share->place_ && allows(*share, share->wanted_)) {
+    if (share->place_ && share->fits(share->wanted_, unheld())) {
       share->leave_queue();
       turn_ = share;
       share->events_.on_turn();
@@ -59,7 +65,9 @@ void Shares::review_soon() {
 }
 
 void Shares::review() {
-  const bool is_short = starving_ > 0 || (supply_.has_own_queue && supply_.has_own_queue());
+  const bool is_short =
+      std::ranges::any_of(queue_, [](const Share* one) { return one->held_ == 0; }) ||
+      (supply_.has_own_queue && supply_.has_own_queue());
   for (Share* share : members_) {
     if (share->is_lagging() && is_short) {
       share->events_.on_evicted(
@@ -90,12 +98,15 @@ Shares::Share::~Share() {
   }
 }
 
+/// One that holds nothing is let in whatever its size, or small calls could starve a large one.
+bool Shares::Share::fits(std::size_t size, std::size_t free) const {
+  const std::size_t room = std::min(free, left_of(kPartsOfAnAddress * free, host_->second.held));
+  return held_ == 0 ? room > 0 : held_ + size <= left_of(room, size);
+}
+
 bool Shares::Share::admits(std::size_t size) {
-  // What has just come free is first offered to those that have nothing, in their order.
-  const bool is_promised = (shares_.serving_ || shares_.next_turn_.armed()) &&
-                           shares_.starving_ > (is_starving() ? 1U : 0U) && shares_.turn_ != this;
-  const bool fits = shares_.allows(*this, size);
-  if (fits && !is_promised) {
+  const bool has_room = fits(size, shares_.unheld());
+  if (has_room && !shares_.is_promised_ahead_of(*this)) {
     shares_.turn_ = nullptr;
     leave_queue();
     return true;
@@ -103,9 +114,8 @@ bool Shares::Share::admits(std::size_t size) {
   wanted_ = size;
   if (!place_ && !stopped_) {
     place_ = shares_.queue_.insert(shares_.queue_.end(), this);
-    shares_.starving_ += is_starving() ? 1U : 0U;
   }
-  if (fits) {
+  if (has_room) {
     shares_.serve_soon();
   }
   return false;
@@ -113,15 +123,12 @@ bool Shares::Share::admits(std::size_t size) {
 
 void Shares::Share::leave_queue() {
   if (place_) {
-    shares_.starving_ -= is_starving() ? 1U : 0U;
     shares_.queue_.erase(*std::exchange(place_, std::nullopt));
   }
 }
 
 void Shares::Share::hold(std::size_t total) {
-  shares_.starving_ -= is_starving() ? 1U : 0U;
   const std::size_t before = std::exchange(held_, total);
-  shares_.starving_ += is_starving() ? 1U : 0U;
   shares_.held_ = shares_.held_ - before + total;
   host_->second.held = host_->second.held - before + total;
   if (total < before) {

@@ -39,7 +39,8 @@ class Shares {
   };
   using Hosts = std::map<Address, Host>;
 
-  bool allows(const Share& share, std::size_t size) const;
+  std::size_t unheld() const;
+  bool is_promised_ahead_of(const Share& asker) const;
   void serve_soon();
   void serve();
   void review_soon();
@@ -50,7 +51,6 @@ class Shares {
   std::list<Share*> members_;
   std::list<Share*> queue_;
   std::size_t held_ = 0;
-  std::size_t starving_ = 0;  ///< Those in the queue that hold nothing.
   bool serving_ = false;
   const Share* turn_ = nullptr;
   Timer next_turn_;
@@ -91,7 +91,7 @@ class Shares::Share {
  private:
   friend class Shares;
 
-  bool is_starving() const { return place_ && held_ == 0; }
+  bool fits(std::size_t size, std::size_t free) const;
   bool is_lagging();
 
   Shares& shares_;
