@@ -128,6 +128,40 @@ TEST_P(LyingServerTest, AReadMustHaveTheLengthThatItStates) {
   }
 }
 
+TEST_P(LyingServerTest, ResultsThatStopAfterTheirStatusAreAnError) {
+  namespace v3 = nfs::v3;
+  client::Node& top = *files->root();
+  const client::NodePtr link = *lookup("l");
+  const auto expect_failure = [this](std::uint32_t in_v3, Opcode in_v4, auto operation) {
+    server->lies = {{Kind::cut, topic(in_v3, in_v4), 0, Lie::kForEver}};
+    EXPECT_EQ(error_of(run(std::move(operation))), EIO) << name_of(in_v4);
+  };
+  client::Protocol& protocol = *attachment->protocol;
+  const client::NewFile folder{.mode = S_IFDIR};
+  const Buffer data = test::patterned(10, 1);
+  expect_failure(v3::Getattr::kNumber, Opcode::getattr, protocol.get_attributes(me, top.handle));
+  expect_failure(v3::Fsstat::kNumber, Opcode::getattr, files->space(me, top));
+  expect_failure(v3::Lookup::kNumber, Opcode::getfh, files->lookup(me, top, "g"));
+  expect_failure(v3::Access::kNumber, Opcode::open, files->open(me, *file->node, client::kMayRead));
+  expect_failure(v3::Readlink::kNumber, Opcode::readlink, files->read_link(me, *link));
+  expect_failure(v3::Mkdir::kNumber, Opcode::create, files->make(me, top, "d", folder));
+  expect_failure(v3::Read::kNumber, Opcode::read, files->read(nullptr, *file, 0, 10));
+  expect_failure(v3::Commit::kNumber, Opcode::commit, protocol.commit(me, top.handle));
+  expect_failure(v3::Write::kNumber, Opcode::write,
+                 files->write(nullptr, *file, 0, data.share(), client::Stability::stable));
+  if (!is_v3()) {
+    expect_failure(0, Opcode::seek, files->seek(nullptr, *file, 0, client::SeekTarget::data));
+    expect_failure(0, Opcode::copy, files->copy(nullptr, *file, 0, *file, 100, 10));
+    expect_failure(0, Opcode::getxattr, files->get_xattr(me, top, "a"));
+  }
+  // Here the next operation's results would pass for the rights, so the whole reply must stop.
+  constexpr std::uint32_t kWordsBeforeRights = 24;
+  server->lies = {{Kind::cut, Lie::kWholeReply, 0, 1, kWordsBeforeRights}};
+  EXPECT_EQ(error_of(run(files->open_directory(me, top))), EIO);
+  server->lies = {{Kind::cut, topic(v3::Readdirplus::kNumber, Opcode::readdir)}};
+  EXPECT_EQ(list(), EIO);
+}
+
 TEST_P(LyingServerTest, AReadThatComesByteByByteIsPutTogetherInOrder) {
   claims.read_size = 1;
   const Buffer data = *read(40);
@@ -302,6 +336,12 @@ TEST_F(LyingVersion4Test, RepliesThatAreAlwaysForgotten) {
   expect_patience(always(Status::retry_uncached_rep));
 }
 
+TEST_F(LyingVersion4Test, ANewSessionThatIsAlwaysPutOff) {
+  server->story.restart();
+  expect_patience(
+      {Kind::status, number(Opcode::exchange_id), number(Status::delay), Lie::kForEver});
+}
+
 TEST_F(LyingVersion4Test, AServerThatAlwaysWantsAReclaimGetsOneASecond) {
   claims.session_flags = nfs::v4::kReclaimNeeded;
   EXPECT_TRUE(read(10));
@@ -355,6 +395,48 @@ TEST_F(LyingVersion4Test, ACallbackThatIsCutAnywhereGetsAnError) {
     await([this] { return !server->callback_results.empty(); }, "a callback");
     const Result<Message>& reply = server->callback_results[0];
     EXPECT_EQ(reply && XdrReader(*reply).get_u32() == 0, size == whole.size()) << size;
+  }
+}
+
+TEST_F(LyingVersion4Test, CallbacksThatMakeNoSenseAreRefused) {
+  namespace callback = nfs::v4::callback;
+  const nfs::v4::SlotUse proper{{server->story.session}, 1};
+  const auto status_of = [this](const callback::CompoundCall& header, const nfs::v4::SlotUse& use,
+                                callback::Opcode opcode) {
+    XdrWriter writer;
+    nfs::Encoder{writer}(header, callback::Opcode::sequence, callback::Sequence::Arguments{use},
+                         opcode, std::uint64_t{0});
+    server->callback_results.clear();
+    server->call_back(writer.finish());
+    await([this] { return !server->callback_results.empty(); }, "a callback");
+    return static_cast<Status>(XdrReader(*server->callback_results[0]).get_u32());
+  };
+  using enum callback::Opcode;
+  const callback::CompoundCall two{.minor_version = 2, .count = 2};
+  EXPECT_EQ(status_of({.minor_version = 9, .count = 2}, proper, recall_any),
+            Status::minor_vers_mismatch);
+  EXPECT_EQ(status_of({.minor_version = 2, .count = UINT32_MAX}, proper, recall_any),
+            Status::too_many_ops);
+  EXPECT_EQ(status_of(two, {{999}, 1}, recall_any), Status::badsession);
+  EXPECT_EQ(status_of(two, {proper.session, 1, 7}, recall_any), Status::badslot);
+  EXPECT_EQ(status_of(two, proper, illegal), Status::op_illegal);
+  EXPECT_EQ(status_of(two, proper, sequence), Status::sequence_pos);
+  EXPECT_EQ(status_of(two, proper, recall), Status::bad_stateid);
+  EXPECT_EQ(status_of(two, proper, recall_slot), Status::ok) << "down to slot 0, which stays";
+}
+
+TEST(LyingAtMount, AnAnswerThatMakesNoSenseFailsTheMountAndSaysSo) {
+  for (const auto& [version, topic] : std::vector<std::pair<NfsVersion, std::uint32_t>>{
+           {NfsVersion::v3, kMountTopic},
+           {NfsVersion::v3, nfs::v3::Fsinfo::kNumber},
+           {NfsVersion::v4_2, number(Opcode::exchange_id)},
+           {NfsVersion::v4_2, number(Opcode::getfh)},
+           {NfsVersion::v4_2, number(Opcode::getattr)}}) {
+    Scene scene(version, Transport::tcp);
+    scene.server->lies = {{Kind::cut, topic}};
+    const Result<void> mounted = scene.mount();
+    ASSERT_FALSE(mounted) << topic;
+    EXPECT_NE(mounted.error().message.find("makes no sense"), std::string::npos) << topic;
   }
 }
 

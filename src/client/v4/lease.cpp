@@ -231,6 +231,7 @@ Async<void> Lease::recover(const Caller& task) {
   const Epoch before = session_.epoch();
   std::optional<TimePoint> refused_since;
   bool refusing = false;
+  Duration put_off{};
   Duration delay = std::max(recovered_at_ + recovery_gap_ - clock.now(), Duration::zero());
   for (;; delay = std::clamp(2 * delay, kBetweenRecoveries, kLongestRecoveryPause)) {
     co_await session_.pause(task.interruption, delay);
@@ -243,6 +244,11 @@ Async<void> Lease::recover(const Caller& task) {
     }
     if (!is_a_refusal(established.error())) {
       refused_since.reset();
+      // The RPC layer tells of a server that is silent.
+      if (established.error().code != ErrorCode::timed_out || session_.id()) {
+        put_off += delay;
+        session_.busy_log().note(put_off, "a request to wait, in place of a new session");
+      }
     } else if (!refused_since) {
       refused_since = clock.now();
     } else if (clock.now() - *refused_since >= kRefusalsBorneFor &&

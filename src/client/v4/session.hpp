@@ -132,6 +132,7 @@ class Session {
   Scheduler& scheduler() const noexcept { return scheduler_; }
   const SessionSettings& settings() const noexcept { return settings_; }
   void log(LogRecord record) const;
+  BusyLog& busy_log() noexcept { return busy_log_; }
 
  private:
   struct Link;

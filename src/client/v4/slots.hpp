@@ -35,7 +35,6 @@ class SlotTable {
   std::uint32_t highest_in_use() const noexcept;
 
   void retire();
-  bool retired() const noexcept { return retired_; }
 
  private:
   struct Entry {
