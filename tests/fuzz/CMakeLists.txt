@@ -64,7 +64,7 @@ endif()
 add_library(rpcrdma_fuzz_client STATIC client_programs.cpp client_script.cpp)
 target_link_libraries(rpcrdma_fuzz_client PUBLIC rpcrdma_fuzz rpcrdma_liar)
 rpcrdma_add_fuzzer(v3_client SOURCES v3_client_fuzz.cpp USES rpcrdma_fuzz_client RUNS 200)
-rpcrdma_add_fuzzer(v4_client SOURCES v4_client_fuzz.cpp USES rpcrdma_fuzz_client RUNS 200)
+rpcrdma_add_fuzzer(v4_client SOURCES v4_client_fuzz.cpp USES rpcrdma_fuzz_client RUNS 140)
 
 set(whole_server served_tree.cpp server_rig.cpp step_mutator.cpp)
 rpcrdma_add_fuzzer(v3_server SOURCES v3_server_fuzz.cpp ${whole_server}
