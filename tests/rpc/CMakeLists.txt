@@ -2,7 +2,9 @@ pkg_check_modules(TIRPC REQUIRED IMPORTED_TARGET libtirpc)
 rpcrdma_add_test(rpc
   SOURCES connection_log_test.cpp in_place_test.cpp message_test.cpp paths_test.cpp
           reconnect_test.cpp reply_cache_test.cpp reply_journal_test.cpp statistics_test.cpp
+          failure_texts_test.cpp
   USES rpcrdma_world PkgConfig::TIRPC)
 
 # These see what a user sees: the public headers and the shared library.
-rpcrdma_add_test(api SOURCES api_test.cpp oversize_test.cpp threads_test.cpp USES rpcrdma)
+rpcrdma_add_test(api SOURCES api_test.cpp oversize_test.cpp ownership_test.cpp threads_test.cpp
+  USES rpcrdma)

@@ -1,7 +1,7 @@
 pkg_check_modules(LMDB REQUIRED IMPORTED_TARGET lmdb)
 rpcrdma_add_test(storage SOURCES crossmnt_test.cpp exports_test.cpp extras_test.cpp files_test.cpp
                  handles_test.cpp hazards_test.cpp hot_files_test.cpp name_space_test.cpp
-                 state_files_test.cpp
+                 state_files_test.cpp unusable_input_test.cpp
                  USES rpcrdma_storage PkgConfig::LMDB)
 
 # As an ordinary user the store takes other paths, which root's run never reaches.

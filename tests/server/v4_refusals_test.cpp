@@ -1,0 +1,228 @@
+// The operations of version 4 that our own client never sends, and the mistakes that it never
+// makes.
+
+#include <fstream>
+
+#include "../storage/fake_names.hpp"
+#include "server/file_service.hpp"
+#include "v4_peer.hpp"
+
+namespace rpcrdma::server::test_v4 {
+namespace {
+
+/// An export that holds `file`, `other`, `folder` and the symbolic link `link`, and one client.
+class V4Refusals : public testing::Test {
+ protected:
+  void SetUp() override {
+    std::filesystem::create_directories(top_ / "folder");
+    std::ofstream(top_ / "file") << "contents";
+    std::ofstream(top_ / "other") << "contents";
+    std::filesystem::create_symlink("file", top_ / "link");
+    const auto names = std::make_shared<storage::FakeNames>();
+    const std::string line = top_.string() + " 127.0.0.1(rw,insecure,no_root_squash,fsid=0)";
+    service_.emplace(
+        *storage::FileStore::open(storage::parse_exports(line, "exports", names).table,
+                                  {.state_folder = scratch_.path() / "state", .names = names}),
+        ServiceOptions{.lease_time = std::chrono::hours(1)});
+    server_.emplace(*loop_);
+    permit_ = service_->serve_on(*server_);
+    url_ = server_->listen({Transport::tcp, "127.0.0.1", 0})->url;
+    peer_.emplace(*loop_, url_, "a");
+    peer_->join();
+    peer_->end_reclaims();
+  }
+
+  /// The status of that operation on the file of that name.
+  template <typename Wire>
+  Status status_on(const char* name, const typename Wire::Arguments& arguments = {}) {
+    return peer_->run(at(peer_->find(name)).add<Wire>(arguments)).status();
+  }
+
+  /// For an operation that takes a saved file too.
+  template <typename Wire>
+  Status status_on(const char* saved, const char* name, const typename Wire::Arguments& arguments) {
+    const Script places = at(peer_->find(saved)).add<wire::Savefh>().then(at(peer_->find(name)));
+    return peer_->run(Script(places).add<Wire>(arguments)).status();
+  }
+
+  Peer::Opened open_file(std::uint32_t access, std::uint32_t deny = 0, const char* owner = "") {
+    return peer_->open(peer_->find(""),
+                       {.access = access, .deny = deny, .owner = {0, owner}, .name = "file"});
+  }
+
+  static wire::ExchangeId::Results exchange(Peer& peer,
+                                            const wire::ExchangeId::Arguments& arguments) {
+    return peer.send(Script().add<wire::ExchangeId>(arguments)).take<wire::ExchangeId>();
+  }
+
+  static wire::CreateSession::Results make_session(Peer& peer, wire::ClientId id,
+                                                   std::uint32_t sequence) {
+    const wire::ChannelLimits limits{0, 8192, 8192, 1024, 8, 1};
+    return peer.send(Script().add<wire::CreateSession>({id, sequence, 0, limits, limits}))
+        .take<wire::CreateSession>();
+  }
+
+  /// One that the server never gave out.
+  static constexpr wire::StateId kForged{1, 7, 7};
+
+  test::ScratchFolder scratch_;
+  std::filesystem::path top_ = scratch_.path() / "top";
+  std::unique_ptr<EventLoop> loop_ = *EventLoop::create();
+  std::optional<FileService> service_;
+  std::optional<Server> server_;
+  CallbackPermit permit_;
+  Url url_;
+  std::optional<Peer> peer_;
+};
+
+TEST_F(V4Refusals, SecinfoOffersAuthSysAndUsesUpTheCurrentFile) {
+  const wire::FileHandle root = peer_->find("");
+  for (const auto& results : {peer_->run<wire::Secinfo>(root, {"file"}),
+                              peer_->run<wire::SecinfoNoName>(peer_->find("folder"), {true})}) {
+    ASSERT_EQ(results.choices.size(), 1U);
+    EXPECT_EQ(results.choices[0].flavor, wire::Flavor::sys);
+  }
+  EXPECT_EQ(peer_->run(at(root).add<wire::SecinfoNoName>().add<wire::Getfh>()).status(),
+            Status::nofilehandle);
+  EXPECT_EQ(status_on<wire::Secinfo>("", {"missing"}), Status::noent);
+  EXPECT_EQ(status_on<wire::SecinfoNoName>("", {true}), Status::noent);
+}
+
+TEST_F(V4Refusals, ADowngradeOnlyGivesUpWhatIsHeld) {
+  const Peer::Opened opened = open_file(wire::kShareBoth, wire::kShareWrite);
+  const auto downgrade = [&](wire::StateId state, std::uint32_t access, std::uint32_t deny) {
+    return peer_->run<wire::OpenDowngrade>(opened.file, {state, 0, access, deny});
+  };
+  EXPECT_EQ(open_file(wire::kShareWrite, 0, "second").status, Status::share_denied);
+  EXPECT_EQ(downgrade(opened.state, 0, 0).status, Status::inval);
+  EXPECT_EQ(downgrade(opened.state, wire::kShareRead, wire::kShareBoth).status, Status::inval);
+
+  const wire::StateResults less = downgrade(opened.state, wire::kShareRead, 0);
+  ASSERT_EQ(less.status, Status::ok);
+  EXPECT_EQ(open_file(wire::kShareWrite, 0, "second").status, Status::ok);
+  EXPECT_EQ(status_on<wire::Write>("file", {.state = less.state, .data = test::patterned(4, 1)}),
+            Status::openmode);
+  EXPECT_EQ(downgrade(less.state, wire::kShareBoth, 0).status, Status::inval);
+  EXPECT_EQ(downgrade(opened.state, wire::kShareRead, 0).status, Status::old_stateid);
+}
+
+TEST_F(V4Refusals, AnUpdateMustComeFromTheSameClient) {
+  constexpr std::uint32_t kUpdate = wire::kExchangeUpdate;
+  EXPECT_EQ(exchange(*peer_, {0, "a", kUpdate}).client, peer_->id);
+  EXPECT_EQ(exchange(*peer_, {0, "unknown", kUpdate}).status, Status::noent);
+  EXPECT_EQ(exchange(*peer_, {1, "a", kUpdate}).status, Status::not_same);
+  EXPECT_EQ(exchange(*peer_, {0, ""}).status, Status::inval);
+  ++peer_->user.uid;
+  EXPECT_EQ(exchange(*peer_, {0, "a", kUpdate}).status, Status::perm);
+}
+
+TEST_F(V4Refusals, AnotherUserCannotTakeTheNameOfAClientThatHoldsState) {
+  const Peer::Opened opened = open_file(wire::kShareRead);
+  Peer namesake(*loop_, url_, "a");
+  ++namesake.user.uid;
+  EXPECT_EQ(namesake.introduce().status, Status::clid_inuse);
+  EXPECT_EQ(status_on<wire::Read>("file", {opened.state, 0, 1}), Status::ok);
+}
+
+TEST_F(V4Refusals, ARestartedClientLosesItsStateOnlyOnceItHasASession) {
+  ASSERT_EQ(open_file(wire::kShareRead, wire::kShareWrite).status, Status::ok);
+  const auto reborn = exchange(*peer_, {1, "a"});
+  EXPECT_EQ(open_file(wire::kShareWrite, 0, "second").status, Status::share_denied);
+  ASSERT_EQ(make_session(*peer_, reborn.client, reborn.sequence).status, Status::ok);
+  EXPECT_EQ(peer_->run(Script()).status(), Status::badsession);
+}
+
+TEST_F(V4Refusals, ASessionIsMadeOnceAndAClientHasEightAtMost) {
+  const auto known = exchange(*peer_, {0, "b"});
+  EXPECT_EQ(make_session(*peer_, ~known.client, known.sequence).status, Status::stale_clientid);
+  EXPECT_EQ(make_session(*peer_, known.client, known.sequence + 5).status, Status::seq_misordered);
+  for (std::uint32_t made = 0; made < 8; ++made) {
+    const auto first = make_session(*peer_, known.client, known.sequence + made);
+    ASSERT_EQ(first.status, Status::ok);
+    EXPECT_EQ(make_session(*peer_, known.client, known.sequence + made).session, first.session);
+  }
+  EXPECT_EQ(make_session(*peer_, known.client, known.sequence + 8).status, Status::nospc);
+}
+
+TEST_F(V4Refusals, OperationsOnTheSessionItself) {
+  EXPECT_EQ(status_on<wire::BackchannelCtl>("", {1, {{}}}), Status::ok);
+  EXPECT_EQ(status_on<wire::BackchannelCtl>("", {1, {{wire::CallbackFlavor::gss}}}), Status::noent);
+  EXPECT_EQ(status_on<wire::Operation<wire::Opcode::set_ssv>>(""), Status::inval);
+  EXPECT_EQ(status_on<wire::ReclaimComplete>("", {true}), Status::ok);
+  EXPECT_EQ(peer_->run(Script().add<wire::ReclaimComplete>({true})).status(), Status::nofilehandle);
+  EXPECT_EQ(peer_->run(Script().add<wire::Restorefh>()).status(), Status::nofilehandle);
+  EXPECT_EQ(peer_->run(at(wire::FileHandle())).status(), Status::badhandle);
+  const Script early_end =
+      Script().add<wire::DestroySession>(peer_->session).add<wire::Putrootfh>();
+  EXPECT_EQ(peer_->run(early_end).status(), Status::not_only_op);
+  EXPECT_EQ(peer_->run(Script()).status(), Status::ok);
+}
+
+TEST_F(V4Refusals, AForgedStateIdChangesNothing) {
+  const Status refusal = status_on<wire::Read>("file", {kForged, 0, 1});
+  EXPECT_EQ(refusal, Status::bad_stateid);
+  EXPECT_EQ(status_on<wire::Seek>("file", {kForged}), refusal);
+  EXPECT_EQ(status_on<wire::Deallocate>("file", {kForged, 0, 8}), refusal);
+  EXPECT_EQ(status_on<wire::Setattr>("file", {kForged, {.size = 0}}), refusal);
+  EXPECT_EQ(status_on<wire::OpenDowngrade>("file", {kForged, 0, wire::kShareRead}), refusal);
+  EXPECT_EQ(status_on<wire::Copy>("other", "file", {{.from_state = kForged, .to_offset = 1}}),
+            refusal);
+  EXPECT_EQ(status_on<wire::Clone>("other", "file", {.to_state = kForged}), refusal);
+  std::string contents;
+  std::ifstream(top_ / "file") >> contents;
+  EXPECT_EQ(contents, "contents");
+}
+
+TEST_F(V4Refusals, EachWrongKindOfFileIsNamed) {
+  EXPECT_EQ(status_on<wire::Read>("folder", {.count = 1}), Status::isdir);
+  EXPECT_EQ(status_on<wire::Read>("link", {.count = 1}), Status::symlink);
+  EXPECT_EQ(status_on<wire::Commit>("link"), Status::symlink);
+  EXPECT_EQ(status_on<wire::Allocate>("link", {.length = 1}), Status::symlink);
+  EXPECT_EQ(status_on<wire::Lockt>("folder", {.length = 1}), Status::isdir);
+  EXPECT_EQ(status_on<wire::Readlink>("file"), Status::wrong_type);
+  EXPECT_EQ(status_on<wire::Lookup>("link", {"name"}), Status::symlink);
+  EXPECT_EQ(status_on<wire::Readdir>("file", {.max_size = 4096}), Status::notdir);
+  EXPECT_EQ(status_on<wire::Open>("file", {.access = wire::kShareRead, .name = "name"}),
+            Status::notdir);
+  EXPECT_EQ(status_on<wire::Link>("folder", "", {"name"}), Status::isdir);
+  EXPECT_EQ(status_on<wire::Link>("file", "other", {"name"}), Status::notdir);
+  EXPECT_EQ(status_on<wire::Copy>("link", "file", {}), Status::symlink);
+  EXPECT_EQ(status_on<wire::Copy>("file", "link", {}), Status::symlink);
+  EXPECT_EQ(status_on<wire::Clone>("file", "link", {}), Status::symlink);
+}
+
+TEST_F(V4Refusals, APathIsNoName) {
+  for (const char* name : {"..", "../file"}) {
+    EXPECT_EQ(status_on<wire::Lookup>("folder", {name}), Status::badname);
+    EXPECT_EQ(status_on<wire::Remove>("folder", {name}), Status::badname);
+    EXPECT_EQ(status_on<wire::Create>("folder", {.name = name}), Status::badname);
+    EXPECT_EQ(status_on<wire::Open>("folder", {.access = wire::kShareRead, .name = name}),
+              Status::badname);
+    EXPECT_EQ(status_on<wire::Link>("other", "folder", {name}), Status::badname);
+    EXPECT_EQ(status_on<wire::Rename>("", "folder", {"other", name}), Status::badname);
+  }
+}
+
+TEST_F(V4Refusals, ListingsRefuseCookiesAndSizesThatCannotWork) {
+  EXPECT_EQ(status_on<wire::Readdir>("", {.cookie = 2, .max_size = 4096}), Status::bad_cookie);
+  EXPECT_EQ(status_on<wire::Readdir>("", {.max_size = 20}), Status::toosmall);
+  EXPECT_EQ(status_on<wire::Listxattrs>("file", {9, 4096}), Status::bad_cookie);
+  EXPECT_EQ(status_on<wire::Listxattrs>("file", {0, 1}), Status::toosmall);
+}
+
+TEST_F(V4Refusals, ArgumentsThatMeanNothing) {
+  const wire::Bitmap write_only{wire::Attribute::mode_umask};
+  EXPECT_EQ(status_on<wire::Getattr>("file", write_only), Status::inval);
+  EXPECT_EQ(status_on<wire::Readdir>("", {.max_size = 4096, .wanted = write_only}), Status::inval);
+  EXPECT_EQ(status_on<wire::Setattr>("file", {.attributes = {.file_id = 1}}), Status::inval);
+  EXPECT_EQ(status_on<wire::Lockt>("file", {.length = 0}), Status::inval);
+  EXPECT_EQ(status_on<wire::Copy>("file", "other", {.source_servers = {{}}}), Status::notsupp);
+  const auto claiming = [&](wire::Claim claim) {
+    return status_on<wire::Open>("file", {.access = wire::kShareRead, .claim = claim});
+  };
+  EXPECT_EQ(claiming(wire::Claim::delegated_by_handle), Status::bad_stateid);
+  EXPECT_EQ(claiming(wire::Claim::once_delegated_by_handle), Status::notsupp);
+}
+
+}  // namespace
+}  // namespace rpcrdma::server::test_v4
