@@ -22,8 +22,8 @@ class Ownership : public testing::Test {
     return server.listen({Transport::tcp, "127.0.0.1", 0})->url;
   }
 
-  CallId call(Client& client) {
-    return client.call({kKeeping, 1, 1},
+  CallId call(Client& client, Message arguments = {}) {
+    return client.call({kKeeping, 1, 1, {}, std::move(arguments)},
                        [this](Result<Reply> reply) { replies.push_back(std::move(reply)); });
   }
 
@@ -55,9 +55,10 @@ TEST_F(Ownership, ARequestThatIsAssignedOverIsRefusedAndNotForgotten) {
   Server server(*loop);
   Client client(*loop, serve_on(server));
   call(client);
-  call(client);
+  call(client, {.stream = test::patterned(8, 1)});
   ASSERT_TRUE(reaches(requests, 2));
   requests[0] = std::move(requests[1]);
+  EXPECT_EQ(requests[0].arguments().size(), 8U);
   ASSERT_TRUE(reaches(replies, 1));
   ASSERT_FALSE(replies[0]);
   EXPECT_EQ(replies[0].error().code, ErrorCode::server_fault);
