@@ -11,6 +11,7 @@
 #include "fabric/soft/setup.hpp"
 #include "fuzz/fuzz.hpp"
 #include "fuzz/scripted_network.hpp"
+#include "rpcrdma/buffer.hpp"
 #include "world/world.hpp"
 
 namespace rpcrdma::fuzz {

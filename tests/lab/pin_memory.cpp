@@ -17,7 +17,8 @@ int main(int argc, char** argv) {
     return EXIT_FAILURE;
   }
   std::vector<char> memory(std::strtoul(argv[1], nullptr, 10) << 20);
-  if (::ibv_reg_mr(domain, memory.data(), memory.size(), IBV_ACCESS_LOCAL_WRITE) == nullptr) {
+  constexpr unsigned kAccess = IBV_ACCESS_LOCAL_WRITE;
+  if (::ibv_reg_mr(domain, memory.data(), memory.size(), kAccess) == nullptr) {
     std::perror("ibv_reg_mr");
     return EXIT_FAILURE;
   }

@@ -114,7 +114,7 @@ TEST_P(Threads, BlockedCallersShareALoopWhetherOrNotAThreadRunsIt) {
 TEST_P(Threads, ABlockedCallEndsAtItsDeadlineOrWhenStoppedOrWithItsClient) {
   auto client = std::make_unique<Client>(*calling.loop, url);
   expect_echo(*client, 1);
-  const auto expect_cancelled = [this, &blocked = *client](const std::stop_token& stop) {
+  const auto expect_cancelled = [&blocked = *client](const std::stop_token& stop) {
     EXPECT_EQ(blocked.call_and_wait(call_of(kHold), stop).error().code, ErrorCode::cancelled);
   };
   {
