@@ -42,23 +42,6 @@ Result<Node> open_root(const Export& entry) {
   return std::move(*root);
 }
 
-/// A mount is a host's act and no user's, and a host may claim to be any user that the export does
-/// not squash. So a folder bars the way only if it would bar them all.
-bool lets_a_host_pass(const Target& folder) {
-  const Attributes& facts = folder.node.attributes;
-  const Credentials owner = folder.options.squash(Credentials{facts.uid, facts.gid});
-  const bool may_name_others = !folder.options.all_squash && (facts.mode & S_IXGRP) != 0 &&
-                               folder.node.xattr(kAccessAclName);
-  if (owner.uid == facts.uid || may_name_others) {
-    return true;
-  }
-  const auto passes = [&](const Credentials& who) {
-    const ActingAs acting(who);
-    return acting.succeeded() && folder.node.permits(X_OK);
-  };
-  return passes(owner) || passes(folder.options.squash(std::nullopt));
-}
-
 ServedExports::Opener opener_of(std::shared_ptr<FileStore::State> state) {
   return [held = std::move(state)](const Export& entry) { return held->open_volume(entry); };
 }
@@ -255,20 +238,13 @@ Outcome<Handle> FileStore::mount(const Caller& caller, std::string_view path) {
   Volume& top = *grant->volume;
   const auto root = top.root().child(".");
   auto file = root ? state_->publish(top, *root, ".", *root) : root.error();
+  // As with the kernel's server, the walk is the daemon's own: a mount is no user's act.
   const Caller host{.peer = caller.peer, .any_port = caller.any_port};
   for (const std::filesystem::path& step : std::filesystem::path(grant->rest)) {
     const auto folder =
         file ? state_->reach_folder(host, file->handle, Intent::look) : file.error();
     if (!folder) {
       return folder.error();
-    }
-    if (!lets_a_host_pass(*folder)) {
-      state_->refusals.write(
-          caller.peer, "no_folder",
-          fmt::format("cannot mount {}: a folder on the way is closed to every user that it can "
-                      "act as; open that folder, or export this one itself",
-                      normal_path(path)));
-      return Errno{EACCES};
     }
     const auto name = checked_name(step.native());
     const auto next = name ? folder->node.child(*name) : name.error();

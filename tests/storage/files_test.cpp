@@ -80,25 +80,18 @@ TEST_P(Files, OnlyFoldersInsideAnExportCanBeMounted) {
   EXPECT_TRUE(store_->create(me_, *store_->mount(me_, top + "/folder"), "new", {}));
 }
 
-TEST_P(Files, AMountPassesOnlyFoldersThatSomeUserOfItsHostCould) {
+// Sites keep home folders below one that only root may enter, and mount each by its path.
+TEST_P(Files, AMountPassesAFolderThatItsUsersCannot) {
   if (!can_act_as_others()) {
     GTEST_SKIP() << "acting as other users needs root";
   }
-  const fs::path closed = top_ / "closed";
-  fs::create_directories(closed / "open");
-  const auto mount_behind = [&](uid_t owner, gid_t group, mode_t mode) {
-    EXPECT_TRUE(::chown(closed.c_str(), owner, group) == 0 && ::chmod(closed.c_str(), mode) == 0);
-    return errno_of(store_->mount(me_, (closed / "open").string()));
-  };
-  EXPECT_EQ(mount_behind(0, 0, 0700), 0);
+  fs::create_directories(top_ / "closed/open");
+  fs::permissions(top_ / "closed", fs::perms::owner_all);
   start("192.0.2.1(root_squash)");
-  EXPECT_EQ(mount_behind(0, 0, 0770), EACCES);
-  EXPECT_EQ(log_->records("refused").size(), 1U);
-  EXPECT_EQ(mount_behind(0, 0, 0701), 0);
-  EXPECT_EQ(mount_behind(0, 1000, 0710), 0);
-  EXPECT_EQ(mount_behind(1000, 0, 0700), 0);
-  start("192.0.2.1(all_squash)");
-  EXPECT_EQ(mount_behind(1000, 1000, 0770), EACCES);
+  const auto closed = store_->mount(me_, (top_ / "closed").string());
+  ASSERT_TRUE(closed);
+  EXPECT_EQ(errno_of(store_->lookup(me_, *closed, "open")), EACCES);
+  EXPECT_TRUE(store_->mount(me_, (top_ / "closed/open").string()));
 }
 
 TEST_P(Files, EveryCallIsCheckedAgainstTheExports) {
