@@ -32,7 +32,7 @@ struct ClientOptions {
   std::shared_ptr<Logger> logger;  ///< None means no log.
   AddressFamily family = AddressFamily::any;
 
-  /// Connect from a port below 1024 where the process may. It has no effect on `rdma`.
+  /// Connect from a port below 1024 where the process may. On `rdma`, only if one is free.
   bool reserved_port = false;
 
   /// The IP traffic class, which lossless RoCE sorts traffic by.

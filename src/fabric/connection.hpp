@@ -15,7 +15,7 @@
 namespace rpcrdma::fabric {
 
 struct PathOptions {
-  /// Sockets only: connect from a port below 1024 if the process may, and else from any port.
+  /// Connect from a port below 1024 if the process may, and else from any port.
   bool reserved_port = false;
 
   std::optional<std::uint8_t> traffic_class;

@@ -309,6 +309,27 @@ tshark_sees_nfs_and_bulk_data_by_rdma() {
   ((sent > 0 && sent < bulk / 4)) || fail "Sends carried $sent bytes, and should carry no bulk data"
 }
 
+# only_low_ports_pass_on DEVICE
+only_low_ports_pass_on() {
+  local connections
+  use_devices "$1" "$1"
+  on server make_export
+  start_our_server rdma://192.0.2.2 --rdma-secure=yes
+  ! mount_ours 192.0.2.2 proto=rdma,retry=0,noresvport 2>/dev/null || fail 'any port was let in'
+  expect_json "$(await_record "$server_log" refused)" '.reason == "insecure_port"'
+  mount_ours 192.0.2.2 proto=rdma,retry=0
+  connections=$(count_records "$mount_log" connected)
+  on client rpcrdmactl reconnect "$mount_dir" >/dev/null
+  wait_until 'the mount to reconnect' log_has "$mount_log" connected $((connections + 1))
+  on client mkdir "$mount_dir/made"
+  on server test -d "$export_dir/made"
+  unmount
+  stop_our_server
+}
+
+rdma_secure_on_rxe() { only_low_ports_pass_on rxe; }
+rdma_secure_on_siw() { only_low_ports_pass_on siw; }
+
 run_scenarios \
   ours_to_ours_on_rxe \
   ours_to_ours_on_rxe_with_ipv6 \
@@ -320,6 +341,8 @@ run_scenarios \
   a_path_that_version_4_lacks_is_mounted_with_version_3 \
   acls_to_linux \
   inodes_are_bounded_on_an_old_kernel \
+  rdma_secure_on_rxe \
   linux_on_siw_to_ours_on_softrdma \
   ours_on_softrdma_to_linux_on_siw \
-  ours_to_ours_on_siw
+  ours_to_ours_on_siw \
+  rdma_secure_on_siw

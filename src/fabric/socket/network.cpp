@@ -4,24 +4,16 @@
 #include <netinet/tcp.h>
 #include <sys/eventfd.h>
 
-#include <algorithm>
-#include <array>
 #include <cerrno>
-#include <random>
 
 #include "fabric/faults.hpp"
 #include "fabric/providers.hpp"
+#include "fabric/reserved_ports.hpp"
 #include "fabric/socket/options.hpp"
 #include "fabric/socket/socket_stream.hpp"
 
 namespace rpcrdma::fabric {
 namespace {
-
-// The range that the kernel's NFS client uses, and the services in it that might start later.
-constexpr unsigned kFirstReservedPort = 665;
-constexpr unsigned kReservedPorts = 1024 - kFirstReservedPort;
-constexpr std::array<std::uint16_t, 16> kWellKnownPorts = {749, 750, 754, 774, 783, 853, 873, 875,
-                                                           892, 921, 953, 989, 990, 992, 993, 995};
 
 constexpr int kAcceptsPerTurn = 32;
 constexpr Duration kAcceptPause = std::chrono::milliseconds(100);
@@ -71,23 +63,16 @@ Result<UniqueFd, Fault> connect_from_any_port(const Address& peer, const PathOpt
   return socket;
 }
 
-Result<UniqueFd, Fault> connect_from_reserved_port(const Address& peer, const PathOptions& options,
-                                                   unsigned start) {
-  const Address wildcard =
-      *Address::parse(peer.family() == AddressFamily::ipv6 ? "::" : "0.0.0.0", 0);
-  for (unsigned step = 0; step < kReservedPorts; ++step) {
-    const auto port =
-        static_cast<std::uint16_t>(kFirstReservedPort + (start + step) % kReservedPorts);
-    if (port == peer.port() || std::ranges::binary_search(kWellKnownPorts, port)) {
-      continue;
-    }
+Result<UniqueFd, Fault> connect_from_reserved_port(const Address& peer,
+                                                   const PathOptions& options) {
+  for (const Address& source : reserved_sources(peer)) {
     auto socket = open_socket(peer.family(), options);
     if (!socket) {
       return socket;
     }
     // The ports are few, so share each among peers, and with connections in TIME_WAIT.
     set_option(socket->get(), SOL_SOCKET, SO_REUSEADDR, 1);
-    int number = call_with<::bind>(socket->get(), wildcard.with_port(port));
+    int number = call_with<::bind>(socket->get(), source);
     if (number == EACCES || number == EPERM) {
       return connect_from_any_port(peer, options);
     }
@@ -222,9 +207,8 @@ class SocketNetwork final : public Network {
 
   Result<std::unique_ptr<Stream>, Fault> connect(const Address& peer,
                                                  const PathOptions& options) override {
-    auto socket = options.reserved_port
-                      ? connect_from_reserved_port(peer, options, std::random_device()())
-                      : connect_from_any_port(peer, options);
+    auto socket = options.reserved_port ? connect_from_reserved_port(peer, options)
+                                        : connect_from_any_port(peer, options);
     if (!socket) {
       return socket.error();
     }

@@ -10,6 +10,7 @@
 #include "fabric/faults.hpp"
 #include "fabric/nudge.hpp"
 #include "fabric/verbs/diagnosis.hpp"
+#include "fabric/verbs/source_port.hpp"
 
 namespace rpcrdma::fabric::verbs {
 namespace {
@@ -94,6 +95,9 @@ Result<std::unique_ptr<Endpoint>, Fault> VerbsEndpoint::connect(Dispatcher& disp
   std::unique_ptr<VerbsEndpoint> self(
       new VerbsEndpoint(dispatcher, *std::move(id), Role::outgoing));
   self->peer_ = peer;
+  if (options.reserved_port) {
+    prefer_reserved_port(*self->id_.handle, peer);
+  }
   sockaddr_storage target{};
   peer.to_sockaddr(target);
   if (::rdma_resolve_addr(self->id_.handle.get(), nullptr, reinterpret_cast<sockaddr*>(&target),
