@@ -207,6 +207,9 @@ class Endpoint {
   /// Disconnects. No callback follows. It may be called at any stage, and more than once.
   virtual void close(CloseMode mode) = 0;
 
+  /// Sent and received so far. A device tells of no progress short of a completion, and gives none.
+  virtual std::optional<std::uint64_t> bytes_moved() const { return std::nullopt; }
+
   /// Both stay valid after the endpoint closes.
   virtual Address local() const = 0;
   virtual Address peer() const = 0;

@@ -5,7 +5,9 @@
 #include <sys/uio.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "base/fault.hpp"
@@ -47,6 +49,9 @@ class Stream {
 
   /// No callback follows. It may be called more than once, and after a failure.
   virtual void close(CloseMode mode) = 0;
+
+  /// Read so far, and taken by the peer, if it keeps count.
+  virtual std::optional<std::uint64_t> bytes_moved() const { return std::nullopt; }
 
   /// Both stay valid after the stream closes.
   virtual Address local() const = 0;

@@ -101,6 +101,13 @@ TEST_F(Sockets, CarryBytesAndThenTheEnd) {
   EXPECT_TRUE(until([&] { return !write(1); }));  // And no SIGPIPE.
 }
 
+TEST_F(Sockets, CountAsMovedOnlyWhatThePeerHasTaken) {
+  open();
+  const std::size_t written = fill();
+  EXPECT_LT(stream->bytes_moved(), written);
+  EXPECT_TRUE(until([&] { return raw.pull() == written && stream->bytes_moved() == written; }));
+}
+
 TEST_F(Sockets, AnAbortResetsAndDeliversNoMore) {
   open();
   const std::size_t written = fill();

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "../fabric/rig.hpp"
+#include "transport/tcp/record_reader.hpp"
 #include "world/stage_test.hpp"
 
 namespace rpcrdma::transport {
@@ -223,10 +224,11 @@ TEST_P(BadPeers, SlowReadersOnManyAddressesAreEvictedWhenOthersWait) {
 
 TEST_P(BadPeers, ClientsOnASlowLinkTakeTurnsAndAreNotEvicted) {
   cluster.latency = 400ms;
-  cluster.socket_buffer = 32 * 1024;
+  cluster.socket_buffer = 12 * 1024;  // So one transfer takes about 10 s.
   start_server({.memory_budget = kBudget});
-  for (int count = 0; count < 8; ++count) {
-    send(add_client({.silence_timeout = 1min}), {.bulk_back = kBulk});
+  for (int count = 0; count < 10; ++count) {
+    send(add_client({.silence_timeout = 1min}),
+         {.bulk_out = count % 2 == 0 ? kBulk : 0, .bulk_back = count % 2 == 0 ? 0 : kBulk});
   }
   EXPECT_EQ(finish(), "");
   EXPECT_EQ(closes(*server_log), "");
@@ -288,6 +290,21 @@ TEST_P(BadTcpPeers, CallsPastTheSlotsAreLeftUnread) {
   world.run_for(5s);
   EXPECT_EQ(service->runs.size(), 128U);
   EXPECT_TRUE(serves_a_good_client_within(100ms));
+}
+
+TEST_P(BadTcpPeers, ARecordMarkAloneClaimsNoMemory) {
+  start_server({.memory_budget = kBudget});
+  RecordMark mark = mark_whole_record(4 << 20);
+  for (int count = 0; count < 8; ++count) {
+    fabric::Stream& stream = dial_bare(add_host());
+    world.run_for(1ms);
+    const iovec whole{mark.data(), mark.size()};
+    ASSERT_EQ(*stream.write({&whole, 1}), mark.size());
+  }
+  world.run_for(1ms);
+  EXPECT_TRUE(serves_a_good_client_within(100ms));
+  world.run_for(31s);
+  EXPECT_EQ(logged("closed", "sent no more of its call"), 8U);
 }
 
 INSTANTIATE_TEST_SUITE_P(, BadTcpPeers, testing::Values(sim::Place{Transport::tcp}),

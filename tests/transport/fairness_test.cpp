@@ -136,5 +136,21 @@ TEST(SharesOfMemory, WhatComesFreeGoesFirstToOneThatWaitedAndHoldsNoMore) {
   EXPECT_EQ(turns, 1);
 }
 
+TEST(SharesOfMemory, ATransferThatShowsNoProgressUntilItsEndIsGivenTimeForItsSize) {
+  sim::World world(1);
+  Shares shares(world.spawn(), {.capacity = [] { return std::size_t{1}; }});
+  bool evicted = false;
+  Shares::Share slow(shares, *Address::parse("192.0.2.1", 1),
+                     {.on_review = [] { return std::optional(Shares::Progress{0, 256 << 10}); },
+                      .on_evicted = [&](const Fault& /*fault*/) { evicted = true; }});
+  Shares::Share waiter(shares, *Address::parse("192.0.2.2", 1), {});
+  slow.hold(1);
+  EXPECT_FALSE(waiter.admits(1));
+  world.run_for(19s);
+  EXPECT_FALSE(evicted);
+  world.run_for(2s);
+  EXPECT_TRUE(evicted);
+}
+
 }  // namespace
 }  // namespace rpcrdma::transport

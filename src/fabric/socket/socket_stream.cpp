@@ -1,5 +1,7 @@
 #include "fabric/socket/socket_stream.hpp"
 
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -90,6 +92,7 @@ Result<std::size_t, Fault> SocketStream::read(std::span<const iovec> into) {
   if (count == 0 && has_room(message)) {
     return remember(closed_by_peer());
   }
+  bytes_passed_ += static_cast<std::size_t>(count);
   return static_cast<std::size_t>(count);
 }
 
@@ -103,7 +106,16 @@ Result<std::size_t, Fault> SocketStream::write(std::span<const iovec> from) {
     return outcome_of(errno);
   }
   monitor_.note_write();
+  bytes_passed_ += static_cast<std::size_t>(count);
   return static_cast<std::size_t>(count);
+}
+
+/// A large socket buffer takes nothing more until a third of it is free, so writes alone would hide
+/// a slow reader's progress for many seconds.
+std::optional<std::uint64_t> SocketStream::bytes_moved() const {
+  int unacknowledged = 0;
+  ::ioctl(socket_.get(), SIOCOUTQ, &unacknowledged);
+  return bytes_passed_ - std::min(bytes_passed_, static_cast<std::uint64_t>(unacknowledged));
 }
 
 void SocketStream::close(CloseMode mode) {

@@ -17,6 +17,7 @@ constexpr std::size_t kPartsOfAnAddress = 3;
 // Reviews are counted, and not time, so that a stall of this process is never blamed on a peer.
 constexpr Duration kReviewPeriod = std::chrono::milliseconds(500);
 constexpr int kReviewsToEvict = 10;
+constexpr int kMostReviews = 60;
 
 /// Far below what a congested link gives each of its users in that time.
 constexpr std::uint64_t kLeastProgress = 64 * 1024;
@@ -72,9 +73,11 @@ void Shares::review() {
     if (share->is_lagging() && is_short) {
       share->events_.on_evicted(
           {Reason::stalled, ETIMEDOUT,
-           fmt::format("the client moved under {} in {}, and held {} that others were waiting for",
-                       spell_bytes(kLeastProgress), spell_duration(kReviewPeriod * kReviewsToEvict),
-                       spell_bytes(share->held_))});
+           fmt::format(
+               "the client was not seen to move {} in {}, and held {} that others were waiting for",
+               spell_bytes(kLeastProgress),
+               spell_duration(kReviewPeriod * (share->lagging_reviews_ - 1)),
+               spell_bytes(share->held_))});
     }
   }
   serve_soon();  // The capacity may have grown.
@@ -143,14 +146,20 @@ void Shares::Share::stop() {
 }
 
 bool Shares::Share::is_lagging() {
-  const std::optional<std::uint64_t> moved =
+  const std::optional<Progress> progress =
       held_ > 0 && !stopped_ ? events_.on_review() : std::nullopt;
-  if (moved && (lagging_reviews_ == 0 || *moved - moved_ >= kLeastProgress)) {
-    moved_ = *moved;
+  if (!progress) {
+    lagging_reviews_ = 0;
+    return false;
+  }
+  if (lagging_reviews_ == 0 || progress->moved - moved_ >= kLeastProgress) {
+    moved_ = progress->moved;
     lagging_reviews_ = 0;
   }
-  lagging_reviews_ = moved ? std::min(lagging_reviews_, kReviewsToEvict) + 1 : 0;
-  return lagging_reviews_ > kReviewsToEvict;
+  lagging_reviews_ = std::min(lagging_reviews_, kMostReviews) + 1;
+  const auto patience = std::clamp<std::uint64_t>(kReviewsToEvict * progress->step / kLeastProgress,
+                                                  kReviewsToEvict, kMostReviews);
+  return std::cmp_greater(lagging_reviews_, patience);
 }
 
 }  // namespace rpcrdma::transport

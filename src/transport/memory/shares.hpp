@@ -24,6 +24,12 @@ class Shares {
  public:
   class Share;
 
+  /// Of a connection that is waiting for its peer.
+  struct Progress {
+    std::uint64_t moved = 0;  ///< Bytes, since it opened.
+    std::uint64_t step = 0;   ///< So many more may have to move before that count changes.
+  };
+
   struct Supply {
     Function<std::size_t()> capacity;
     Function<bool()> has_own_queue;  ///< Whether somebody waits for it elsewhere. May be empty.
@@ -63,9 +69,8 @@ class Shares::Share {
   struct Events {
     Task on_turn;  ///< Ask again.
 
-    /// Twice a second while it holds memory. It returns how many bytes the connection has ever
-    /// moved, if it is now waiting for its peer to move more.
-    Function<std::optional<std::uint64_t>()> on_review;
+    /// Twice a second while it holds memory. It gives none unless it is waiting for its peer.
+    Function<std::optional<Progress>()> on_review;
 
     Function<void(Fault)> on_evicted;
   };

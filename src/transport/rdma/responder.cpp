@@ -33,11 +33,7 @@ Responder::Responder(Scheduler& scheduler, Link& link, Shares& shares, Slots& sl
       role_(role),
       share_(shares, link.endpoint.peer(),
              {.on_turn = [this] { serve_queues(); },
-              .on_review =
-                  [this] {
-                    return link_.queue.idle() ? std::nullopt
-                                              : std::optional(link_.queue.bytes_moved());
-                  },
+              .on_review = [this] { return progress(); },
               .on_evicted = [this](Fault fault) { link_.fail(std::move(fault)); }}),
       borrower_(link.pool, [this] { serve_queues(); }),
       account_(link.waits),
@@ -48,6 +44,16 @@ void Responder::stop() {
   share_.stop();
   borrower_.leave_queue();
   next_turn_.cancel();
+}
+
+std::optional<Shares::Progress> Responder::progress() const {
+  if (link_.queue.idle()) {
+    return std::nullopt;
+  }
+  if (const std::optional<std::uint64_t> moved = link_.endpoint.bytes_moved()) {
+    return Shares::Progress{*moved};
+  }
+  return Shares::Progress{link_.queue.bytes_completed(), link_.queue.bytes_of_oldest()};
 }
 
 std::uint32_t Responder::grant() const {

@@ -47,6 +47,7 @@ class Responder {
     bool answered = false;  ///< Its answer is with the send queue, so its credit is the peer's.
   };
 
+  std::optional<Shares::Progress> progress() const;
   std::optional<ChunkProblem> admit(Incoming& call) const;
   std::size_t loan_size(const Incoming& call) const;
   void serve_queues();

@@ -56,6 +56,14 @@ void simplify(std::vector<fabric::Work>& works, std::size_t first, std::uint32_t
   }
 }
 
+std::uint64_t bytes_carried_by(const fabric::Work& work) {
+  std::uint64_t total = 0;
+  for (const fabric::LocalSegment& segment : work.segments()) {
+    total += segment.length;
+  }
+  return is_window_work(work.opcode) ? 0 : total;
+}
+
 }  // namespace
 
 SendQueue::SendQueue(Scheduler& scheduler, fabric::Endpoint& endpoint, MessageBuffers& buffers,
@@ -99,9 +107,7 @@ void SendQueue::on_completed(std::size_t count) {
     const fabric::Work& work = active->job.works[active->completed++];
     reads_outstanding_ -= work.opcode == Opcode::read ? 1 : 0;
     transfers_completed_ += is_window_work(work.opcode) ? 0U : 1U;
-    for (const fabric::LocalSegment& segment : work.segments()) {
-      bytes_moved_ += is_window_work(work.opcode) ? 0 : segment.length;
-    }
+    bytes_completed_ += bytes_carried_by(work);
     if (is_send(work.opcode)) {
       buffers_.give_back(work.local[0]);
     }
@@ -119,6 +125,14 @@ void SendQueue::stop() {
 
 bool SendQueue::idle() const {
   return outstanding_.empty() && reads_.jobs.empty() && others_.jobs.empty();
+}
+
+std::uint64_t SendQueue::bytes_of_oldest() const {
+  if (outstanding_.empty()) {
+    return 0;
+  }
+  const Active& oldest = *outstanding_.front();
+  return bytes_carried_by(oldest.job.works[oldest.completed]);
 }
 
 void SendQueue::pump() {

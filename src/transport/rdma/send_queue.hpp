@@ -68,7 +68,10 @@ class SendQueue {
 
   /// How many Sends, Reads and Writes have completed.
   std::uint64_t transfers_completed() const { return transfers_completed_; }
-  std::uint64_t bytes_moved() const { return bytes_moved_; }
+  std::uint64_t bytes_completed() const { return bytes_completed_; }
+
+  /// Of the work request that must complete next.
+  std::uint64_t bytes_of_oldest() const;
 
  private:
   struct Active {
@@ -102,7 +105,7 @@ class SendQueue {
   std::deque<std::shared_ptr<Active>> outstanding_;  ///< One for each posted work request.
   std::size_t reads_outstanding_ = 0;
   std::uint64_t transfers_completed_ = 0;
-  std::uint64_t bytes_moved_ = 0;
+  std::uint64_t bytes_completed_ = 0;
 
   /// The lane whose first job was refused. Nothing overtakes it, so that the queue can run dry.
   Lane* refused_ = nullptr;

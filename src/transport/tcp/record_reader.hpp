@@ -36,6 +36,9 @@ class RecordReader {
   /// The most memory that the record under way can come to need, or 0 if none is.
   std::size_t unfinished_size() const;
 
+  /// How much of it has come.
+  std::size_t received_size() const { return filled_; }
+
   /// Takes `in_place` bytes that were put in room(), and then `bytes`, and adds the records that
   /// they complete to `records`. An oversized one is added as soon as its head is known.
   void consume(std::size_t in_place, std::span<const std::byte> bytes,

@@ -109,7 +109,7 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
 
   void on_readable() override {
     std::array<std::byte, kStagingSize> staging;
-    const std::span<std::byte> room = reader_.room();
+    const std::span<std::byte> room = is_receiving_bulk() ? reader_.room() : std::span<std::byte>();
     const std::array<iovec, 2> into{{{room.data(), room.size()}, {staging.data(), staging.size()}}};
     const Result<std::size_t, Fault> size =
         stream_->read(std::span(into).last(room.empty() ? 1 : 2));
@@ -118,7 +118,6 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
       return;
     }
     if (*size > 0) {
-      bytes_moved_ += *size;
       input_stall_.cancel();
     }
     const std::size_t in_place = std::min(*size, room.size());
@@ -167,6 +166,11 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
     }
   }
 
+  /// A record mark costs its sender four bytes, so it claims no memory until data has followed.
+  bool is_receiving_bulk() const {
+    return reader_.unfinished_size() > kStagingSize && reader_.received_size() >= kStagingSize / 2;
+  }
+
   std::size_t being_served() const { return unanswered_ + writer_.replies(); }
 
   bool admits(std::size_t size) {
@@ -190,7 +194,7 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
       return;
     }
     const std::size_t unfinished = reader_.unfinished_size();
-    const bool reads = backlog_.empty() && (unfinished <= kStagingSize || admits(unfinished));
+    const bool reads = backlog_.empty() && (!is_receiving_bulk() || admits(unfinished));
     stream_->want(reads, socket_full_);
     watch_for_stall(input_stall_, reads && unfinished > 0, "sent no more of its call");
   }
@@ -208,10 +212,11 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
     }
   }
 
-  std::optional<std::uint64_t> review() {
+  std::optional<Shares::Progress> review() {
     account_->lapse();
     const bool awaits_peer = input_stall_.armed() || output_stall_.armed();
-    return awaits_peer ? std::optional(bytes_moved_) : std::nullopt;
+    return awaits_peer ? std::optional(Shares::Progress{stream_->bytes_moved().value_or(0)})
+                       : std::nullopt;
   }
 
   void count_replies() {
@@ -241,7 +246,6 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
     const bool was_full = std::exchange(socket_full_, !writer_.empty());
     socket_waits_ += socket_full_ && !was_full ? 1 : 0;
     if (*written > 0) {
-      bytes_moved_ += *written;
       output_stall_.cancel();
     }
     watch_for_stall(output_stall_, socket_full_, "took no data");
@@ -267,7 +271,6 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
   std::optional<CallAccount> account_;
   bool lacks_memory_ = false;
   std::uint64_t memory_waits_ = 0;
-  std::uint64_t bytes_moved_ = 0;
 
   Timer next_turn_;
   Timer output_stall_;

@@ -28,6 +28,7 @@ class Socket final : public End {
   fabric::StreamObserver* observer = nullptr;
   bool wants_to_read = false;
   bool wants_to_write = false;
+  std::uint64_t bytes_moved = 0;
 
  private:
   std::shared_ptr<Socket> self() { return std::static_pointer_cast<Socket>(shared_from_this()); }
@@ -73,6 +74,7 @@ class SimStream final : public fabric::Stream {
     return socket_->write(from);
   }
   void close(fabric::CloseMode mode) override { socket_->close(mode); }
+  std::optional<std::uint64_t> bytes_moved() const override { return socket_->bytes_moved; }
   Address local() const override { return socket_->local; }
   Address peer() const override { return socket_->peer; }
 
@@ -152,6 +154,7 @@ Result<std::size_t, Fault> Socket::read(std::span<const iovec> into) {
     other->unread_ -= done;
     other->poke();
   }
+  bytes_moved += done;
   return done;
 }
 
@@ -165,6 +168,7 @@ Result<std::size_t, Fault> Socket::write(std::span<const iovec> from) {
   }
   const std::size_t size = bytes.size();
   unread_ += size;
+  bytes_moved += size;
   send([data = std::move(bytes)](Socket& other) {
     other.input_.insert(other.input_.end(), data.begin(), data.end());
     other.poke();
