@@ -59,7 +59,8 @@ struct Call {
 
   /// A registered() buffer of at least `max_bulk_size`, for the server to write the bulk result
   /// into. Take the result with XdrReader::get_bulk_into. After a timeout or cancellation the
-  /// server may still write, until `on_settled` runs.
+  /// server may still write, until `on_settled` runs. It is not cleared: a server that claims more
+  /// than it wrote leaves you the buffer's earlier bytes.
   Buffer bulk_destination;
 
   /// For bridges from other RPC libraries: AUTH_SYS's machine name, if not this machine's, and the

@@ -1,7 +1,8 @@
 #include "storage/held_files.hpp"
 
 #include <fcntl.h>
-#include <sys/resource.h>
+
+#include "support/descriptor_shares.hpp"
 
 namespace rpcrdma::storage {
 namespace {
@@ -46,13 +47,8 @@ class HeldFile {
   Node file_;
 };
 
-std::size_t HeldFiles::capacity() {
-  rlimit files{};
-  return ::getrlimit(RLIMIT_NOFILE, &files) == 0 ? files.rlim_cur / 4 : 0;
-}
-
 std::shared_ptr<const HeldFile> HeldFiles::hold(HandleView handle, Node file) {
-  static const std::size_t most = capacity();
+  static const std::size_t most = descriptor_shares().held_files;
   Handle key(handle.begin(), handle.end());
   const std::lock_guard lock(mutex_);
   if (files_.size() >= most && !files_.contains(key)) {

@@ -19,10 +19,7 @@ class HeldFile;
 /// The files that are held, by handle. Thread-safe.
 class HeldFiles : public std::enable_shared_from_this<HeldFiles> {
  public:
-  /// A quarter of the process's descriptors.
-  static std::size_t capacity();
-
-  /// Null once it is full.
+  /// Null once its share of the process's descriptors is used up.
   std::shared_ptr<const HeldFile> hold(HandleView handle, Node file);
 
   /// ESTALE unless it is held.

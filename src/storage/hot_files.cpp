@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -13,6 +12,7 @@
 #include <limits>
 
 #include "storage/locator.hpp"
+#include "support/descriptor_shares.hpp"
 
 namespace rpcrdma::storage {
 namespace {
@@ -49,14 +49,12 @@ bool is_wholly_cached(const Node& file) {
   return true;
 }
 
-std::atomic<rlim_t> permits_out;
+std::atomic<std::size_t> permits_out;
 
 }  // namespace
 
 HotFiles::Permit::Permit() {
-  rlimit limit{};
-  ::getrlimit(RLIMIT_NOFILE, &limit);
-  granted_ = ++permits_out <= limit.rlim_cur / 16;
+  granted_ = ++permits_out <= descriptor_shares().hot_files;
   permits_out -= granted_ ? 0 : 1;
 }
 

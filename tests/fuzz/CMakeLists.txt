@@ -53,7 +53,7 @@ rpcrdma_add_fuzzer(control SOURCES control_fuzz.cpp USES rpcrdma_control RUNS 10
 rpcrdma_add_fuzzer(config SOURCES config_fuzz.cpp USES rpcrdma_control RUNS 5000)
 if(fuzzing)
   # The program's own files, which need the checks that the targets' are spared.
-  set(config_sources config_file.cpp keys.cpp settings.cpp supervisor.cpp)
+  set(config_sources config_file.cpp keys.cpp loading.cpp supervisor.cpp)
   list(TRANSFORM config_sources PREPEND ${PROJECT_SOURCE_DIR}/tools/rpcrdmad/)
   add_library(rpcrdmad_settings OBJECT ${config_sources})
   target_compile_options(rpcrdmad_settings PRIVATE SHELL:-fsanitize=fuzzer-no-link,undefined)

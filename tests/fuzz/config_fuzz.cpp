@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "../../tools/rpcrdmad/keys.hpp"
+#include "../../tools/rpcrdmad/loading.hpp"
 #include "fuzz/fuzz.hpp"
 #include "support/unique_fd.hpp"
 

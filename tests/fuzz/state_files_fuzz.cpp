@@ -189,7 +189,7 @@ void use_restored(state::Tables& tables, const snapshot::Snapshot& stored) {
   for (const snapshot::Client& client : stored.clients) {
     for (const snapshot::Session& session : client.sessions) {
       const auto taken = state::take_slot(tables, {.arguments = {{session.id, 1}}, .now = kNow});
-      if (taken.kind == state::Admission::Kind::fresh) {
+      if (taken.kind == state::SlotGrant::Kind::fresh) {
         state::leave_slot(tables, {taken.client, session.id}, std::nullopt, kNow);
       }
     }

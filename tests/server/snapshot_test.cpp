@@ -89,11 +89,11 @@ TEST_F(Snapshots, SlotsStateidsAndLocksMeanWhatTheyDid) {
     return state::take_slot(
         tables, {.arguments = {.use = {{7, 8}, sequence, 1}}, .fingerprint = 10, .now = now});
   };
-  const state::Admission resent = arrive(9);
-  EXPECT_EQ(resent.kind, state::Admission::Kind::answered);
+  const state::SlotGrant resent = arrive(9);
+  EXPECT_EQ(resent.kind, state::SlotGrant::Kind::answered);
   EXPECT_EQ(storage::as_text(resent.reply.value().bulk.at(0).data.bytes()), "bulk");
   EXPECT_EQ(resent.results.flags, wire::kSessionCallbackPathDown);
-  EXPECT_EQ(arrive(10).kind, state::Admission::Kind::fresh);
+  EXPECT_EQ(arrive(10).kind, state::SlotGrant::Kind::fresh);
   EXPECT_TRUE(state::find_state(tables, 5, {12, 1, 5}, "file"));
   EXPECT_TRUE(state::find_state(tables, 5, {13, 2, 5}, "file"));
   EXPECT_TRUE(state::find_conflict(tables, "file", {5, "other"}, {{19, 19}}));

@@ -135,7 +135,7 @@ TEST_F(Rules, NeitherARunningCallNorAStoppedServerCostsALease) {
   complete_reclaim(tables_, id, now_);
   ASSERT_TRUE(lock(id, "a", *open_file(id, "a"), 0));
   ASSERT_EQ(take_slot(tables_, {.arguments = {{session, 1}}, .now = now_}).kind,
-            Admission::Kind::fresh);
+            SlotGrant::Kind::fresh);
   pass(200s);
   leave_slot(tables_, {id, session, 0}, {}, now_);
   now_ += 200s;

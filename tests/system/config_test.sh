@@ -53,6 +53,20 @@ test_connections_leave_descriptors_for_files() {
   expect_equal 'the file' "$(<"$export_dir/file")" served
 }
 
+test_opens_past_their_share_of_descriptors_work_and_are_logged() {
+  local count file
+  ulimit -n 128
+  start_server
+  mount_export vers=4.2
+  for ((count = 0; count < 30; count++)); do
+    exec {file}>"$mount_dir/$count"
+  done
+  expect_json "$(await_record "$server_log" refused)" '.reason == "too_many_open_files"'
+  echo served >&"$file"
+  exec {file}>&-
+  expect_equal 'the file' "$(<"$export_dir/29")" served
+}
+
 test_the_sample_has_every_flag_as_a_key() {
   local flags
   flags=$(rpcrdmad --help | grep -oP '^  --\K[a-z-]+' | grep -vxE 'version|config|check' | sort)

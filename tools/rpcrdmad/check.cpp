@@ -7,8 +7,8 @@
 #include <filesystem>
 #include <vector>
 
-#include "daemon.hpp"
 #include "keys.hpp"
+#include "notices.hpp"
 #include "storage/file_store.hpp"
 #include "support/errors.hpp"
 #include "support/printable.hpp"

@@ -15,13 +15,15 @@
 #include "control/metrics_endpoint.hpp"
 #include "control/signals.hpp"
 #include "exports_keeper.hpp"
+#include "loading.hpp"
+#include "notices.hpp"
 #include "probe/program.hpp"
 #include "server/file_service.hpp"
 #include "server/rpcbind.hpp"
 #include "status_line.hpp"
-#include "storage/identity.hpp"
 #include "succession.hpp"
 #include "supervisor.hpp"
+#include "support/descriptor_shares.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::rpcrdmad {
@@ -170,15 +172,15 @@ Result<std::unique_ptr<control::MetricsEndpoint>> serve_metrics(const Server& se
 ServerOptions options_of(const Surroundings& around) {
   ServerOptions options = around.settings.server;
   options.logger = around.log;
-  if (rlimit files{};
-      ::getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur / 4 < options.max_connections) {
-    const std::size_t wanted = std::exchange(options.max_connections, files.rlim_cur / 4);
+  if (const DescriptorShares shares = descriptor_shares();
+      shares.connections < options.max_connections) {
+    const std::size_t wanted = std::exchange(options.max_connections, shares.connections);
     around.log->write(
         {LogLevel::info,
          "connections_limited",
          fmt::format("taking {} connections and not {}, since only {} files may be open; for more, "
                      "raise `ulimit -Hn`, or LimitNOFILE= in the unit",
-                     options.max_connections, wanted, files.rlim_cur),
+                     options.max_connections, wanted, shares.all),
          {{"connections", static_cast<std::int64_t>(options.max_connections)}}});
   }
   return options;
@@ -277,55 +279,6 @@ void drain_or_exit(server::FileService& service, ExportsKeeper& keeper, Logger& 
 }
 
 }  // namespace
-
-std::vector<LogRecord> access_notices(const Settings& settings,
-                                      const storage::ExportTable& exports) {
-  const bool switches = storage::can_act_as_others();
-  if (settings.shared_folder) {
-    const std::string who =
-        ::geteuid() == 0 ? "root" : fmt::format("root and user {}", ::geteuid());
-    return {{LogLevel::info, "access",
-             fmt::format("sharing {} read-write with this machine only: just {} may connect, and "
-                         "other local users get {}",
-                         exports.front().path, who,
-                         switches ? "only their own rights to it, through a mount that root makes"
-                                  : "nothing")}};
-  }
-  std::vector<LogRecord> notices;
-  if (exports.empty()) {
-    notices.push_back({LogLevel::warn, "access",
-                       fmt::format("{} exports nothing; add a line such as /srv/data "
-                                   "192.0.2.0/24(rw)",
-                                   settings.exports_file.string())});
-  } else if (!switches) {
-    notices.push_back({LogLevel::warn, "access",
-                       fmt::format("every allowed client acts as user {}, whatever its uid and the "
-                                   "squash options; run as root to have each act as itself",
-                                   ::geteuid())});
-  }
-  const bool on_rdma = settings.listeners.empty() ||
-                       std::ranges::count(settings.listeners, Transport::rdma, &Url::transport) > 0;
-  const bool any_secure = std::ranges::any_of(exports, [](const storage::Export& entry) {
-    return std::ranges::any_of(entry.rules, [](auto& rule) { return rule.options.secure; });
-  });
-  if (on_rdma && any_secure && !settings.rdma_secure) {
-    notices.push_back(
-        {LogLevel::info, "access",
-         "'secure' is not enforced on rdma, as in the kernel's server, so any user of "
-         "an allowed host can claim any uid there; --rdma-secure enforces it, and "
-         "locks out the Linux client"});
-  }
-  return notices;
-}
-
-void log_notices(const Settings& settings, const storage::ParsedExports& exports, Logger& log) {
-  for (const std::string& warning : exports.warnings) {
-    log.write({LogLevel::warn, "exports_warning", warning});
-  }
-  for (LogRecord& notice : access_notices(settings, exports.table)) {
-    log.write(std::move(notice));
-  }
-}
 
 Result<void> serve(const Settings& settings, const storage::ParsedExports& exports) {
   if (settings.state_folder.empty()) {

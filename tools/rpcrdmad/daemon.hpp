@@ -1,19 +1,9 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "settings.hpp"
 #include "storage/exports.hpp"
 
 namespace rpcrdma::rpcrdmad {
-
-/// What the settings give away that the exports do not show. An admin should hear it at each start.
-std::vector<LogRecord> access_notices(const Settings& settings,
-                                      const storage::ExportTable& exports);
-
-/// Logs those, and the warnings.
-void log_notices(const Settings& settings, const storage::ParsedExports& exports, Logger& log);
 
 /// Serves until SIGTERM or SIGINT. An error means that it never began to.
 Result<void> serve(const Settings& settings, const storage::ParsedExports& exports);

@@ -5,7 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "absent_mounts.hpp"
-#include "daemon.hpp"
+#include "loading.hpp"
+#include "notices.hpp"
 #include "support/errors.hpp"
 #include "support/printable.hpp"
 

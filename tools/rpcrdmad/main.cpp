@@ -5,9 +5,10 @@
 #include <iostream>
 
 #include "check.hpp"
+#include "command_line.hpp"
 #include "daemon.hpp"
 #include "exports_keeper.hpp"
-#include "settings.hpp"
+#include "loading.hpp"
 #include "supervisor.hpp"
 #include "support/printable.hpp"
 

@@ -6,12 +6,29 @@
 #include <string>
 #include <vector>
 
-#include "command_line.hpp"
 #include "control/log_output.hpp"
 #include "rpcrdma/server.hpp"
 #include "rpcrdma/url.hpp"
 
 namespace rpcrdma::rpcrdmad {
+
+struct Key;
+
+/// A value for a key, not yet checked.
+struct Choice {
+  const Key* key = nullptr;
+  std::string value;
+
+  bool operator==(const Choice&) const = default;
+};
+
+struct CommandLine {
+  std::optional<std::string> print_only;  ///< The text of --help or --version.
+  bool check_only = false;
+  std::optional<std::filesystem::path> shared_folder;
+  std::optional<std::filesystem::path> config_file;
+  std::vector<Choice> choices;
+};
 
 struct Settings {
   CommandLine command_line;
@@ -30,16 +47,5 @@ struct Settings {
   control::LogSettings log;
   ServerOptions server;
 };
-
-struct LoadedSettings {
-  Settings settings;
-  std::vector<std::string> errors;  ///< Every mistake, each with its flag, or its file and line.
-};
-
-/// The defaults, then the config file, then the flags. It blocks.
-LoadedSettings load_settings(const CommandLine& line);
-
-/// Those that are not at their defaults, as a config file.
-std::string to_config_text(const Settings& settings);
 
 }  // namespace rpcrdma::rpcrdmad

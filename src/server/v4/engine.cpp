@@ -238,8 +238,8 @@ class Run {
                                  fingerprint(rest),
                                  began_};
     bool is_parked = false;
-    state::Admission admission = service_.keeper.change([&](state::Tables& tables) {
-      state::Admission taken = state::take_slot(tables, arrival);
+    state::SlotGrant grant = service_.keeper.change([&](state::Tables& tables) {
+      state::SlotGrant taken = state::take_slot(tables, arrival);
       if (taken.resume_copy != nullptr && !*taken.resume_copy) {
         is_parked = true;
         *taken.resume_copy = [copy = std::move(self)]() mutable {
@@ -252,33 +252,33 @@ class Run {
       return Stop::parked;  // Another thread may have it already.
     }
     reader_ = rest;
-    return follow(admission, arrival, used);
+    return follow(grant, arrival, used);
   }
 
-  std::optional<Stop> follow(state::Admission& admission, const state::Arrival& arrival,
+  std::optional<Stop> follow(state::SlotGrant& grant, const state::Arrival& arrival,
                              std::size_t used) {
-    using Kind = state::Admission::Kind;
-    is_duplicate_ = admission.kind == Kind::answered || admission.kind == Kind::running;
+    using Kind = state::SlotGrant::Kind;
+    is_duplicate_ = grant.kind == Kind::answered || grant.kind == Kind::running;
     if (is_duplicate_) {
       service_.tallies.count_duplicate();
     }
-    if (admission.kind == Kind::refused || admission.kind == Kind::running) {
-      return fail_with(admission.kind == Kind::refused ? admission.results.status : Status::delay);
+    if (grant.kind == Kind::refused || grant.kind == Kind::running) {
+      return fail_with(grant.kind == Kind::refused ? grant.results.status : Status::delay);
     }
-    if (admission.reply) {
-      call_.request.reply(std::move(*admission.reply));
+    if (grant.reply) {
+      call_.request.reply(std::move(*grant.reply));
       return Stop::answered;
     }
-    if (admission.kind == Kind::fresh) {
+    if (grant.kind == Kind::fresh) {
       const wire::SlotUse& use = arrival.arguments.use;
-      call_.seat = {admission.client, use.session, use.slot};
+      call_.seat = {grant.client, use.session, use.slot};
       must_cache_ = arrival.arguments.cache_reply;
-      cache_limit_ = admission.limits.max_cached_reply_size;
-      const bool cache_binds = must_cache_ && cache_limit_ < admission.limits.max_reply_size;
-      left_ = (cache_binds ? cache_limit_ : admission.limits.max_reply_size) - used;
+      cache_limit_ = grant.limits.max_cached_reply_size;
+      const bool cache_binds = must_cache_ && cache_limit_ < grant.limits.max_reply_size;
+      left_ = (cache_binds ? cache_limit_ : grant.limits.max_reply_size) - used;
       call_.too_big = cache_binds ? Status::rep_too_big_to_cache : Status::rep_too_big;
     }
-    nfs::Encoder{writer_}(opcode_, admission.results);
+    nfs::Encoder{writer_}(opcode_, grant.results);
     if (++done_ == count_) {
       return finish(Status::ok);
     }

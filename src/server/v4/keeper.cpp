@@ -1,10 +1,9 @@
 #include "server/v4/keeper.hpp"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 
 #include "server/v4/callbacks.hpp"
+#include "support/descriptor_shares.hpp"
 
 namespace rpcrdma::server::v4 {
 namespace {
@@ -29,10 +28,9 @@ StateKeeper::StateKeeper(const std::filesystem::path& state_folder, std::chrono:
       tables_{.lease_time = lease_time},
       clock_(std::make_unique<storage::Chore>(kTickPause, [this] { return tick(); })) {
   identity_.major_id = identity_.scope = "rpcrdma-" + records_.load_server_name();
-  if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    tables_.limits.lock_owners = files.rlim_cur / 2;
-    tables_.limits.holding_opens_per_host = storage::HeldFiles::capacity() / 4 * 3;
-  }
+  const DescriptorShares shares = descriptor_shares();
+  tables_.limits.lock_owners = shares.lock_owners;
+  tables_.limits.holding_opens_per_host = shares.held_files / 4 * 3;
   // Its log record waits for the first change, so that state which is handed over can cancel it.
   state::begin_grace(tables_, records_.load(), std::chrono::steady_clock::now());
 }

@@ -196,10 +196,19 @@ wire::Open::Results open_file(Compound& call, const wire::Open::Arguments& argum
   if (!attributes) {
     return {.status = attributes.error()};
   }
-  const auto opened =
-      call.keeper.change([&](state::Tables& tables) { return state::open(tables, request); });
+  bool is_held = false;
+  const auto opened = call.keeper.change([&](state::Tables& tables) {
+    const auto verdict = state::open(tables, request);
+    is_held = verdict && tables.files.at(request.file).hold;
+    return verdict;
+  });
   if (!opened) {
     return {.status = noting_limit(call, opened.error())};
+  }
+  if (!is_held) {
+    call.keeper.refusals().write(call.caller.peer, "too_many_open_files",
+                                 "it has so many files open that further ones go stale if they are "
+                                 "removed; raise RLIMIT_NOFILE");
   }
   call.keeper.save_records(request.deny == 0 ? std::optional(call.seat->client) : std::nullopt);
   call.current = {file->handle, *attributes, *opened};

@@ -63,7 +63,7 @@ struct Arrival {
   TimePoint now;
 };
 
-struct Admission {
+struct SlotGrant {
   enum class Kind : std::uint8_t {
     refused,
     fresh,     ///< It holds the slot until leave_slot().
@@ -79,7 +79,7 @@ struct Admission {
   Task* resume_copy = nullptr;  ///< If `running`: the slot's, to be set before the tables change.
 };
 
-Admission take_slot(Tables& tables, const Arrival& arrival);
+SlotGrant take_slot(Tables& tables, const Arrival& arrival);
 void leave_slot(Tables& tables, const Seat& seat, std::optional<Message> reply, TimePoint now);
 
 // backchannel.cpp (RFC 8881 §2.10.3.1, §20.11)

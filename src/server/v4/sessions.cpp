@@ -214,7 +214,7 @@ void forget_connection(Tables& tables, ConnectionId connection) {
   }
 }
 
-Admission take_slot(Tables& tables, const Arrival& arrival) {
+SlotGrant take_slot(Tables& tables, const Arrival& arrival) {
   const wire::SlotUse& use = arrival.arguments.use;
   const auto found = tables.sessions.find(use.session);
   const Status status =
@@ -228,24 +228,24 @@ Admission take_slot(Tables& tables, const Arrival& arrival) {
   renew_lease(tables, client, arrival.now);
 
   const std::uint32_t highest = session.fore.slots - 1;
-  Admission admission{.results = {.use = {use.session, use.sequence, use.slot, highest},
-                                  .target_highest_slot = highest,
-                                  .flags = status_flags(client, session)},
-                      .client = client.id,
-                      .limits = session.fore};
+  SlotGrant grant{.results = {.use = {use.session, use.sequence, use.slot, highest},
+                              .target_highest_slot = highest,
+                              .flags = status_flags(client, session)},
+                  .client = client.id,
+                  .limits = session.fore};
   Slot& slot = session.slots[use.slot];
   if (use.sequence != slot.sequence) {
     slot = {Slot::Phase::running, use.sequence, arrival.fingerprint};
     ++client.running;
-    admission.kind = Admission::Kind::fresh;
+    grant.kind = SlotGrant::Kind::fresh;
   } else if (slot.phase == Slot::Phase::running) {
-    admission.kind = Admission::Kind::running;
-    admission.resume_copy = &slot.resume_copy;
+    grant.kind = SlotGrant::Kind::running;
+    grant.resume_copy = &slot.resume_copy;
   } else {
-    admission.kind = Admission::Kind::answered;
-    admission.reply = slot.reply ? std::optional(slot.reply->share()) : std::nullopt;
+    grant.kind = SlotGrant::Kind::answered;
+    grant.reply = slot.reply ? std::optional(slot.reply->share()) : std::nullopt;
   }
-  return admission;
+  return grant;
 }
 
 void leave_slot(Tables& tables, const Seat& seat, std::optional<Message> reply, TimePoint now) {

@@ -1,4 +1,4 @@
-#include "settings.hpp"
+#include "loading.hpp"
 
 #include <fmt/format.h>
 #include <unistd.h>

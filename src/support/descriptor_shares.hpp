@@ -1,0 +1,25 @@
+#pragma once
+
+#include <sys/resource.h>
+
+#include <cstddef>
+
+namespace rpcrdma {
+
+/// How a server divides RLIMIT_NOFILE, so that clients who fill one use cannot starve another.
+/// An eighth is left for running calls, the files that are kept open, and the daemon's own.
+struct DescriptorShares {
+  std::size_t all = 0;
+  std::size_t connections = all / 4;
+  std::size_t lock_owners = all / 8 * 3;
+  std::size_t held_files = all / 16 * 3;
+  std::size_t hot_files = all / 16;
+};
+
+inline DescriptorShares descriptor_shares() {
+  rlimit files{};
+  ::getrlimit(RLIMIT_NOFILE, &files);
+  return {.all = files.rlim_cur};
+}
+
+}  // namespace rpcrdma

@@ -1,0 +1,61 @@
+#include "notices.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "storage/identity.hpp"
+
+namespace rpcrdma::rpcrdmad {
+
+std::vector<LogRecord> access_notices(const Settings& settings,
+                                      const storage::ExportTable& exports) {
+  const bool switches = storage::can_act_as_others();
+  if (settings.shared_folder) {
+    const std::string who =
+        ::geteuid() == 0 ? "root" : fmt::format("root and user {}", ::geteuid());
+    return {{LogLevel::info, "access",
+             fmt::format("sharing {} read-write with this machine only: just {} may connect, and "
+                         "other local users get {}",
+                         exports.front().path, who,
+                         switches ? "only their own rights to it, through a mount that root makes"
+                                  : "nothing")}};
+  }
+  std::vector<LogRecord> notices;
+  if (exports.empty()) {
+    notices.push_back({LogLevel::warn, "access",
+                       fmt::format("{} exports nothing; add a line such as /srv/data "
+                                   "192.0.2.0/24(rw)",
+                                   settings.exports_file.string())});
+  } else if (!switches) {
+    notices.push_back({LogLevel::warn, "access",
+                       fmt::format("every allowed client acts as user {}, whatever its uid and the "
+                                   "squash options; run as root to have each act as itself",
+                                   ::geteuid())});
+  }
+  const bool on_rdma = settings.listeners.empty() ||
+                       std::ranges::count(settings.listeners, Transport::rdma, &Url::transport) > 0;
+  const bool any_secure = std::ranges::any_of(exports, [](const storage::Export& entry) {
+    return std::ranges::any_of(entry.rules, [](auto& rule) { return rule.options.secure; });
+  });
+  if (on_rdma && any_secure && !settings.rdma_secure) {
+    notices.push_back(
+        {LogLevel::info, "access",
+         "'secure' is not enforced on rdma, as in the kernel's server, so any user of "
+         "an allowed host can claim any uid there; --rdma-secure enforces it, and "
+         "locks out the Linux client"});
+  }
+  return notices;
+}
+
+void log_notices(const Settings& settings, const storage::ParsedExports& exports, Logger& log) {
+  for (const std::string& warning : exports.warnings) {
+    log.write({LogLevel::warn, "exports_warning", warning});
+  }
+  for (LogRecord& notice : access_notices(settings, exports.table)) {
+    log.write(std::move(notice));
+  }
+}
+
+}  // namespace rpcrdma::rpcrdmad

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "settings.hpp"
+#include "storage/exports.hpp"
+
+namespace rpcrdma::rpcrdmad {
+
+/// What the settings give away that the exports do not show. An admin should hear it at each start.
+std::vector<LogRecord> access_notices(const Settings& settings,
+                                      const storage::ExportTable& exports);
+
+/// Logs those, and the warnings.
+void log_notices(const Settings& settings, const storage::ParsedExports& exports, Logger& log);
+
+}  // namespace rpcrdma::rpcrdmad
