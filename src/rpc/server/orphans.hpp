@@ -22,10 +22,15 @@ class Orphans {
   void end(ConnectionId connection, std::size_t bytes) {
     Running& running = running_.at(connection);
     running.bytes -= bytes;
-    if (running.is_closed && (by_host_.at(running.host) -= bytes) == 0) {
+    if (!running.is_closed) {
+      return;
+    }
+    std::size_t& of_host = by_host_.at(running.host);
+    of_host -= bytes;
+    if (of_host == 0) {
       by_host_.erase(running.host);
     }
-    if (running.is_closed && running.bytes == 0) {
+    if (running.bytes == 0) {
       running_.erase(connection);
     }
   }
