@@ -54,16 +54,19 @@ test_connections_leave_descriptors_for_files() {
 }
 
 test_opens_past_their_share_of_descriptors_work_and_are_logged() {
-  local count file
+  local count file files=()
   ulimit -n 128
   start_server
   mount_export vers=4.2
   for ((count = 0; count < 30; count++)); do
     exec {file}>"$mount_dir/$count"
+    files+=("$file")
   done
   expect_json "$(await_record "$server_log" refused)" '.reason == "too_many_open_files"'
   echo served >&"$file"
-  exec {file}>&-
+  for file in "${files[@]}"; do
+    exec {file}>&-
+  done
   expect_equal 'the file' "$(<"$export_dir/29")" served
 }
 

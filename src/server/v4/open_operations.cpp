@@ -173,6 +173,14 @@ wire::Delegation no_delegation(std::uint32_t access) {
           .reason = wish == wire::kWantNoDelegation ? Reason::not_wanted : refusal};
 }
 
+void note_unheld(Compound& call, const state::OpenRequest& request) {
+  call.keeper.refusals().write(
+      call.caller.peer, "too_many_open_files",
+      std::string("a file that it opened will go stale if it is removed, because ") +
+          (request.hold ? "this address has" : "all clients together have") +
+          " too many open; raise RLIMIT_NOFILE");
+}
+
 wire::Open::Results open_file(Compound& call, const wire::Open::Arguments& arguments) {
   if (const Status status = check_open(arguments); status != Status::ok) {
     return {.status = status};
@@ -206,9 +214,7 @@ wire::Open::Results open_file(Compound& call, const wire::Open::Arguments& argum
     return {.status = noting_limit(call, opened.error())};
   }
   if (!is_held) {
-    call.keeper.refusals().write(call.caller.peer, "too_many_open_files",
-                                 "it has so many files open that further ones go stale if they are "
-                                 "removed; raise RLIMIT_NOFILE");
+    note_unheld(call, request);
   }
   call.keeper.save_records(request.deny == 0 ? std::optional(call.seat->client) : std::nullopt);
   call.current = {file->handle, *attributes, *opened};
