@@ -207,7 +207,8 @@ class Endpoint {
   /// Disconnects. No callback follows. It may be called at any stage, and more than once.
   virtual void close(CloseMode mode) = 0;
 
-  /// Sent and received so far. A device tells of no progress short of a completion, and gives none.
+  /// How far our own work has got. It may fall back, and nothing that the peer does unasked raises
+  /// it. A device tells of no progress short of a completion, and gives none.
   virtual std::optional<std::uint64_t> bytes_moved() const { return std::nullopt; }
 
   /// Both stay valid after the endpoint closes.

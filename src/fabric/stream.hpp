@@ -50,8 +50,8 @@ class Stream {
   /// No callback follows. It may be called more than once, and after a failure.
   virtual void close(CloseMode mode) = 0;
 
-  /// Read so far, and taken by the peer, if it keeps count.
-  virtual std::optional<std::uint64_t> bytes_moved() const { return std::nullopt; }
+  /// Of all that was written, the bytes that the peer has taken. 0 if it keeps no count.
+  virtual std::uint64_t bytes_taken() const { return 0; }
 
   /// Both stay valid after the stream closes.
   virtual Address local() const = 0;

@@ -101,11 +101,11 @@ TEST_F(Sockets, CarryBytesAndThenTheEnd) {
   EXPECT_TRUE(until([&] { return !write(1); }));  // And no SIGPIPE.
 }
 
-TEST_F(Sockets, CountAsMovedOnlyWhatThePeerHasTaken) {
+TEST_F(Sockets, CountWhatThePeerHasTaken) {
   open();
   const std::size_t written = fill();
-  EXPECT_LT(stream->bytes_moved(), written);
-  EXPECT_TRUE(until([&] { return raw.pull() == written && stream->bytes_moved() == written; }));
+  EXPECT_LT(stream->bytes_taken(), written);
+  EXPECT_TRUE(until([&] { return raw.pull() == written && stream->bytes_taken() == written; }));
 }
 
 TEST_F(Sockets, AnAbortResetsAndDeliversNoMore) {

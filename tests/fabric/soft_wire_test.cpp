@@ -281,6 +281,25 @@ TEST_F(SoftWire, AResponseLandsOnlyInItsOwnRead) {
   }
 }
 
+TEST_F(SoftWire, OnlyItsOwnWorkCountsAsProgress) {
+  open();
+  raw.send(frame(write_to({})));
+  Memory& sink = server.memory(Bytes(1000));
+  server.post({work(Opcode::read, {sink.local()}, {.key = 7, .length = 1000})});
+  const ReadRequest request = take_frame().header.read;
+  for (std::uint32_t sequence = 1; sequence <= 100; ++sequence) {
+    raw.send(frame(write_to({})));
+    raw.send(frame(read_of({}, sequence)));
+    take_frame();
+  }
+  EXPECT_LT(server.endpoint->bytes_moved(), 100U);
+
+  const Bytes response =
+      frame({.operation = Operation::read_response, .key = request.sink_key}, pattern(1000, 1));
+  raw.send(std::span(response).first(600));
+  EXPECT_TRUE(until([&] { return server.endpoint->bytes_moved() > 500U; }));
+}
+
 TEST_F(SoftWire, AKeyRevokedInMidFrameProtectsTheRest) {
   open();
   Memory& target = server.memory(Bytes(1000));

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "../fabric/rig.hpp"
+#include "rpc/rpc_message.hpp"
 #include "transport/tcp/record_reader.hpp"
 #include "world/stage_test.hpp"
 
@@ -89,6 +90,17 @@ class BadPeers : public sim::StageTest {
                run_until([&] { return write.ended && read.ended; }, patience) && !write.error &&
                !read.error)
            << server_log->transcript();
+  }
+
+  void expect_slow_clients_to_finish(int clients) {
+    cluster.latency = 400ms;
+    start_server({.memory_budget = kBudget});
+    for (int count = 0; count < clients; ++count) {
+      send(add_client({.silence_timeout = 1min}),
+           {.bulk_out = count % 2 == 0 ? kBulk : 0, .bulk_back = count % 2 == 0 ? 0 : kBulk});
+    }
+    EXPECT_EQ(finish(), "");
+    EXPECT_EQ(closes(*server_log), "");
   }
 
   std::size_t logged(const char* event, std::string_view words) const {
@@ -223,15 +235,19 @@ TEST_P(BadPeers, SlowReadersOnManyAddressesAreEvictedWhenOthersWait) {
 }
 
 TEST_P(BadPeers, ClientsOnASlowLinkTakeTurnsAndAreNotEvicted) {
-  cluster.latency = 400ms;
   cluster.socket_buffer = 12 * 1024;  // So one transfer takes about 10 s.
-  start_server({.memory_budget = kBudget});
-  for (int count = 0; count < 10; ++count) {
-    send(add_client({.silence_timeout = 1min}),
-         {.bulk_out = count % 2 == 0 ? kBulk : 0, .bulk_back = count % 2 == 0 ? 0 : kBulk});
-  }
-  EXPECT_EQ(finish(), "");
-  EXPECT_EQ(closes(*server_log), "");
+  expect_slow_clients_to_finish(10);
+}
+
+TEST_P(BadPeers, NorAreTheyOnADeviceThatShowsOnlyWholeTransfers) {
+  server_host.card.shows_only_completions = true;
+  cluster.socket_buffer = 12 * 1024;
+  expect_slow_clients_to_finish(10);
+}
+
+TEST_P(BadPeers, ATransferThatOutlastsTheStallLimitIsNoStall) {
+  cluster.socket_buffer = 3 * 1024;
+  expect_slow_clients_to_finish(2);
 }
 
 TEST_P(BadPeers, CallsThatAreParkedKeepNobodyOut) {
@@ -305,6 +321,29 @@ TEST_P(BadTcpPeers, ARecordMarkAloneClaimsNoMemory) {
   EXPECT_TRUE(serves_a_good_client_within(100ms));
   world.run_for(31s);
   EXPECT_EQ(logged("closed", "sent no more of its call"), 8U);
+}
+
+TEST_P(BadTcpPeers, AReaderIsNotStalledWhileItsFullSocketDrains) {
+  cluster.least_room = cluster.socket_buffer / 2;
+  start_server();
+  fabric::Stream& stream = dial_bare(add_host());
+  world.run_for(1ms);
+  const auto encoded = rpc::encode_call(1, sim::Errand{.bulk_back = kBulk}.to_call(), "slow");
+  const Buffer& call = encoded->message.stream;
+  RecordMark mark = mark_whole_record(call.size());
+  const std::array<iovec, 2> record{
+      {{mark.data(), mark.size()}, {const_cast<std::byte*>(call.bytes().data()), call.size()}}};
+  ASSERT_EQ(*stream.write(record), mark.size() + call.size());
+
+  std::array<std::byte, 256> sip{};
+  const iovec room{sip.data(), sip.size()};
+  for (int second = 0; second < 100; ++second) {
+    world.run_for(1s);
+    ASSERT_TRUE(stream.read({&room, 1}));
+  }
+  EXPECT_EQ(closes(*server_log), "");
+  world.run_for(61s);
+  EXPECT_EQ(logged("closed", "took no data"), 1U);
 }
 
 INSTANTIATE_TEST_SUITE_P(, BadTcpPeers, testing::Values(sim::Place{Transport::tcp}),

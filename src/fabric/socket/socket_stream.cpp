@@ -92,7 +92,6 @@ Result<std::size_t, Fault> SocketStream::read(std::span<const iovec> into) {
   if (count == 0 && has_room(message)) {
     return remember(closed_by_peer());
   }
-  bytes_passed_ += static_cast<std::size_t>(count);
   return static_cast<std::size_t>(count);
 }
 
@@ -106,16 +105,16 @@ Result<std::size_t, Fault> SocketStream::write(std::span<const iovec> from) {
     return outcome_of(errno);
   }
   monitor_.note_write();
-  bytes_passed_ += static_cast<std::size_t>(count);
+  bytes_written_ += static_cast<std::size_t>(count);
   return static_cast<std::size_t>(count);
 }
 
 /// A large socket buffer takes nothing more until a third of it is free, so writes alone would hide
 /// a slow reader's progress for many seconds.
-std::optional<std::uint64_t> SocketStream::bytes_moved() const {
+std::uint64_t SocketStream::bytes_taken() const {
   int unacknowledged = 0;
   ::ioctl(socket_.get(), SIOCOUTQ, &unacknowledged);
-  return bytes_passed_ - std::min(bytes_passed_, static_cast<std::uint64_t>(unacknowledged));
+  return bytes_written_ - std::min(bytes_written_, static_cast<std::uint64_t>(unacknowledged));
 }
 
 void SocketStream::close(CloseMode mode) {

@@ -30,7 +30,7 @@ class SocketStream final : public Stream {
   Result<std::size_t, Fault> read(std::span<const iovec> into) override;
   Result<std::size_t, Fault> write(std::span<const iovec> from) override;
   void close(CloseMode mode) override;
-  std::optional<std::uint64_t> bytes_moved() const override;
+  std::uint64_t bytes_taken() const override;
   Address local() const override { return local_; }
   Address peer() const override { return peer_; }
 
@@ -50,7 +50,7 @@ class SocketStream final : public Stream {
   Address local_;
   Address peer_;
   Readiness wanted_;
-  std::uint64_t bytes_passed_ = 0;
+  std::uint64_t bytes_written_ = 0;
   StreamObserver* observer_ = nullptr;
   std::optional<Fault> first_fault_;  ///< The kernel tells the cause only once.
   PathMonitor monitor_;

@@ -42,6 +42,11 @@ Result<void, Breach> Receiver::receive() {
   return {};
 }
 
+std::uint64_t Receiver::bytes_read() const {
+  const bool is_within_one = frame_ && frame_->header.operation == Operation::read_response;
+  return bytes_read_ + (is_within_one ? frame_->header.payload_size - frame_->payload_left : 0);
+}
+
 Result<bool, Breach> Receiver::fill() {
   std::memmove(staging_.data(), staging_.data() + begin_, end_ - begin_);
   end_ -= std::exchange(begin_, 0);
@@ -202,6 +207,7 @@ Result<void, Breach> Receiver::finish_frame(const FrameHeader& header) {
     case Operation::read_request:
       return finish_read_request(header);
     case Operation::read_response:
+      bytes_read_ += header.payload_size;
       response_progress_ += header.payload_size;
       if (header.last) {
         response_progress_ = 0;

@@ -37,6 +37,9 @@ class Receiver {
 
   bool heard_from_peer() const { return heard_; }
 
+  /// What our Reads have brought so far.
+  std::uint64_t bytes_read() const;
+
  private:
   /// The frame that is arriving.
   struct Frame {
@@ -79,6 +82,7 @@ class Receiver {
   std::uint32_t next_read_ = 1;
   std::uint32_t send_progress_ = 0;
   std::uint32_t response_progress_ = 0;
+  std::uint64_t bytes_read_ = 0;  ///< By whole frames.
 };
 
 }  // namespace rpcrdma::fabric::soft

@@ -189,6 +189,9 @@ void Sender::advance(const Batch& batch, std::size_t written) {
       }
     }
     framed_ += frame.payload_size;
+    if (queue_.front().header.operation == Operation::read_response) {
+      bytes_answered_ += frame.size;
+    }
     if (frame.last) {
       retire_oldest(unsent_.empty());
     }

@@ -57,6 +57,9 @@ class Sender {
   bool has_output() const { return !unsent_.empty() || (released_ && !queue_.empty()); }
   std::size_t answers_owed() const { return answers_owed_; }
 
+  /// What the stream has been given in answer to the peer's Reads, with the framing.
+  std::uint64_t bytes_answered() const { return bytes_answered_; }
+
   /// Our Reads, from submit() until finish_read().
   std::size_t reads_in_flight() const { return reads_in_flight_; }
   const AwaitedRead* oldest_read() const { return awaited_.empty() ? nullptr : &awaited_.front(); }
@@ -92,6 +95,7 @@ class Sender {
   std::deque<AwaitedRead> awaited_;
   std::size_t reads_in_flight_ = 0;
   std::size_t answers_owed_ = 0;
+  std::uint64_t bytes_answered_ = 0;
 };
 
 }  // namespace rpcrdma::fabric::soft

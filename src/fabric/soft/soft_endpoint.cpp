@@ -133,6 +133,14 @@ PostOutcome SoftEndpoint::post(std::span<const Work> chain) {
   return outcome;
 }
 
+std::optional<std::uint64_t> SoftEndpoint::bytes_moved() const {
+  if (!queues_) {
+    return 0;
+  }
+  const std::uint64_t taken = stream_->bytes_taken();
+  return taken - std::min(taken, queues_->sender.bytes_answered()) + queues_->receiver.bytes_read();
+}
+
 int SoftEndpoint::refusal_of(const Work& work) const {
   if (state_ != State::established) {
     return ENOTCONN;

@@ -31,7 +31,7 @@ class SoftEndpoint final : public Endpoint, private StreamObserver {
   int post_receive(LocalSegment segment) override;
   PostOutcome post(std::span<const Work> chain) override;
   void close(CloseMode mode) override;
-  std::optional<std::uint64_t> bytes_moved() const override { return stream_->bytes_moved(); }
+  std::optional<std::uint64_t> bytes_moved() const override;
   Address local() const override { return stream_->local(); }
   Address peer() const override { return stream_->peer(); }
 

@@ -152,7 +152,7 @@ bool Shares::Share::is_lagging() {
     lagging_reviews_ = 0;
     return false;
   }
-  if (lagging_reviews_ == 0 || progress->moved - moved_ >= kLeastProgress) {
+  if (lagging_reviews_ == 0 || progress->moved >= moved_ + kLeastProgress) {
     moved_ = progress->moved;
     lagging_reviews_ = 0;
   }

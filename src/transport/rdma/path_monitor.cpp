@@ -1,5 +1,6 @@
 #include "transport/rdma/path_monitor.hpp"
 
+#include <algorithm>
 #include <cerrno>
 
 #include "support/wording.hpp"
@@ -26,8 +27,10 @@ PathMonitor::PathMonitor(Scheduler& scheduler, SendQueue& queue, Mode mode, Dura
 }
 
 void PathMonitor::tick() {
-  const bool progressed = completed_ != queue_.transfers_completed();
+  const std::uint64_t moved = queue_.progress().moved;
+  const bool progressed = completed_ != queue_.transfers_completed() || moved > most_moved_;
   completed_ = queue_.transfers_completed();
+  most_moved_ = std::max(most_moved_, moved);
   const bool heard = std::exchange(heard_, false);
   const bool alive = progressed || (mode_ == Mode::probe ? heard : queue_.idle());
   silent_ticks_ = alive ? 0 : silent_ticks_ + 1;

@@ -19,7 +19,7 @@ class PathMonitor {
     /// work to complete, a zero-length Write stands in: it needs no credit and no key.
     probe,
 
-    /// Completions prove less than that, so only work that fails to complete counts.
+    /// Completions prove less than that, so only work that does not advance counts.
     watch_for_stall,
   };
 
@@ -38,6 +38,7 @@ class PathMonitor {
   Function<void(Fault)> on_silent_;
   Timer timer_;
   std::uint64_t completed_ = 0;
+  std::uint64_t most_moved_ = 0;
   bool heard_ = false;
   int silent_ticks_ = 0;
 };

@@ -47,13 +47,7 @@ void Responder::stop() {
 }
 
 std::optional<Shares::Progress> Responder::progress() const {
-  if (link_.queue.idle()) {
-    return std::nullopt;
-  }
-  if (const std::optional<std::uint64_t> moved = link_.endpoint.bytes_moved()) {
-    return Shares::Progress{*moved};
-  }
-  return Shares::Progress{link_.queue.bytes_completed(), link_.queue.bytes_of_oldest()};
+  return link_.queue.idle() ? std::nullopt : std::optional(link_.queue.progress());
 }
 
 std::uint32_t Responder::grant() const {

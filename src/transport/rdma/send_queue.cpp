@@ -127,12 +127,13 @@ bool SendQueue::idle() const {
   return outstanding_.empty() && reads_.jobs.empty() && others_.jobs.empty();
 }
 
-std::uint64_t SendQueue::bytes_of_oldest() const {
-  if (outstanding_.empty()) {
-    return 0;
+Shares::Progress SendQueue::progress() const {
+  const std::optional<std::uint64_t> moved = endpoint_.bytes_moved();
+  if (moved || outstanding_.empty()) {
+    return {.moved = moved.value_or(bytes_completed_)};
   }
   const Active& oldest = *outstanding_.front();
-  return bytes_carried_by(oldest.job.works[oldest.completed]);
+  return {.moved = bytes_completed_, .step = bytes_carried_by(oldest.job.works[oldest.completed])};
 }
 
 void SendQueue::pump() {

@@ -17,6 +17,7 @@
 
 #include "fabric/fabric.hpp"
 #include "rpcrdma/scheduler.hpp"
+#include "transport/memory/shares.hpp"
 #include "transport/rdma/message_buffers.hpp"
 #include "transport/rdma/transfer_plan.hpp"
 #include "transport/wait.hpp"
@@ -68,10 +69,9 @@ class SendQueue {
 
   /// How many Sends, Reads and Writes have completed.
   std::uint64_t transfers_completed() const { return transfers_completed_; }
-  std::uint64_t bytes_completed() const { return bytes_completed_; }
 
-  /// Of the work request that must complete next.
-  std::uint64_t bytes_of_oldest() const;
+  /// As finely as the endpoint can tell.
+  Shares::Progress progress() const;
 
  private:
   struct Active {

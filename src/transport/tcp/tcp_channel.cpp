@@ -119,6 +119,7 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
     }
     if (*size > 0) {
       input_stall_.cancel();
+      bytes_read_ += *size;
     }
     const std::size_t in_place = std::min(*size, room.size());
     std::vector<Record> records;
@@ -196,26 +197,42 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
     const std::size_t unfinished = reader_.unfinished_size();
     const bool reads = backlog_.empty() && (!is_receiving_bulk() || admits(unfinished));
     stream_->want(reads, socket_full_);
-    watch_for_stall(input_stall_, reads && unfinished > 0, "sent no more of its call");
+    watch_input(reads && unfinished > 0);
   }
 
-  /// Whoever sees progress cancels the timer first.
-  void watch_for_stall(Timer& timer, bool awaits_peer, const char* lapse) {
+  /// Whoever sees progress cancels the timer first, here and for the output.
+  void watch_input(bool awaits_peer) {
     if (!awaits_peer) {
-      timer.cancel();
-    } else if (role_ == Role::server && !timer.armed()) {
-      timer.start(tuning_.stall_timeout, [this, lapse] {
-        on_failed(
-            {Reason::stalled, ETIMEDOUT,
-             fmt::format("the client {} for {}", lapse, spell_duration(tuning_.stall_timeout))});
+      input_stall_.cancel();
+    } else if (role_ == Role::server && !input_stall_.armed()) {
+      input_stall_.start(tuning_.stall_timeout, [this] { stall("sent no more of its call"); });
+    }
+  }
+
+  void watch_output() {
+    if (!socket_full_) {
+      output_stall_.cancel();
+    } else if (role_ == Role::server && !output_stall_.armed()) {
+      output_stall_.start(tuning_.stall_timeout, [this, taken = stream_->bytes_taken()] {
+        // A full socket may drain for a long time before it takes another write.
+        if (stream_->bytes_taken() > taken) {
+          watch_output();
+        } else {
+          stall("took no data");
+        }
       });
     }
+  }
+
+  void stall(std::string_view lapse) {
+    on_failed({Reason::stalled, ETIMEDOUT,
+               fmt::format("the client {} for {}", lapse, spell_duration(tuning_.stall_timeout))});
   }
 
   std::optional<Shares::Progress> review() {
     account_->lapse();
     const bool awaits_peer = input_stall_.armed() || output_stall_.armed();
-    return awaits_peer ? std::optional(Shares::Progress{stream_->bytes_moved().value_or(0)})
+    return awaits_peer ? std::optional(Shares::Progress{bytes_read_ + stream_->bytes_taken()})
                        : std::nullopt;
   }
 
@@ -248,7 +265,7 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
     if (*written > 0) {
       output_stall_.cancel();
     }
-    watch_for_stall(output_stall_, socket_full_, "took no data");
+    watch_output();
     count_replies();
     serve_backlog();
   }
@@ -260,6 +277,7 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
 
   RecordReader reader_{kMaxMessageSize};
   std::deque<Buffer> backlog_;  ///< Calls over the limit: at most one read's worth.
+  std::uint64_t bytes_read_ = 0;
   Ticket next_ticket_ = 0;
   std::size_t unanswered_ = 0;
   std::unordered_set<Xid> awaited_;

@@ -124,7 +124,9 @@ class CardEndpoint final : public fabric::Endpoint, private fabric::EndpointObse
   }
 
   const fabric::Handshake& negotiated() const override { return real_->negotiated(); }
-  std::optional<std::uint64_t> bytes_moved() const override { return real_->bytes_moved(); }
+  std::optional<std::uint64_t> bytes_moved() const override {
+    return card_.shows_only_completions ? std::nullopt : real_->bytes_moved();
+  }
   Address local() const override { return real_->local(); }
   Address peer() const override { return real_->peer(); }
 

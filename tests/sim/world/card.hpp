@@ -44,6 +44,7 @@ const Profile& profile(std::string_view name);
 struct Card {
   Profile profile;
   std::size_t lockable_bytes = std::numeric_limits<std::size_t>::max();
+  bool shows_only_completions = false;  ///< Of a transfer's progress, as real devices do.
 
   /// These return an errno value, or 0 to let the verb through. `outstanding` is the work that is
   /// posted on that connection and has not completed.

@@ -130,6 +130,7 @@ class Cluster {
   Duration latency = std::chrono::microseconds(50);  ///< The most that one packet takes.
   Duration completion_delay{};                       ///< The latest that a completion comes.
   std::size_t socket_buffer = 64 * 1024;
+  std::size_t least_room = 1;  ///< A socket with less than this free does not show as writable.
 
   /// Checks calls against the credits granted. It takes every Send of a client for a call.
   bool audit_credits = false;

@@ -28,7 +28,7 @@ class Socket final : public End {
   fabric::StreamObserver* observer = nullptr;
   bool wants_to_read = false;
   bool wants_to_write = false;
-  std::uint64_t bytes_moved = 0;
+  std::uint64_t bytes_taken = 0;
 
  private:
   std::shared_ptr<Socket> self() { return std::static_pointer_cast<Socket>(shared_from_this()); }
@@ -36,6 +36,7 @@ class Socket final : public End {
   void send(Function<void(Socket&)> on_arrival);
   void notify();
   std::size_t room() const { return machine.cluster.socket_buffer - unread_; }
+  bool is_writable() const { return open_ && room() >= machine.cluster.least_room; }
 
   Duration silence_;
   std::weak_ptr<Socket> other_;
@@ -74,7 +75,7 @@ class SimStream final : public fabric::Stream {
     return socket_->write(from);
   }
   void close(fabric::CloseMode mode) override { socket_->close(mode); }
-  std::optional<std::uint64_t> bytes_moved() const override { return socket_->bytes_moved; }
+  std::uint64_t bytes_taken() const override { return socket_->bytes_taken; }
   Address local() const override { return socket_->local; }
   Address peer() const override { return socket_->peer; }
 
@@ -152,9 +153,9 @@ Result<std::size_t, Fault> Socket::read(std::span<const iovec> into) {
   input_.erase(input_.begin(), input_.begin() + static_cast<std::ptrdiff_t>(done));
   if (const auto other = other_.lock()) {
     other->unread_ -= done;
+    other->bytes_taken += done;
     other->poke();
   }
-  bytes_moved += done;
   return done;
 }
 
@@ -168,7 +169,6 @@ Result<std::size_t, Fault> Socket::write(std::span<const iovec> from) {
   }
   const std::size_t size = bytes.size();
   unread_ += size;
-  bytes_moved += size;
   send([data = std::move(bytes)](Socket& other) {
     other.input_.insert(other.input_.end(), data.begin(), data.end());
     other.poke();
@@ -200,7 +200,7 @@ void Socket::fail(Fault fault) {
 }
 
 void Socket::poke() {
-  const bool is_ready = fault_ || just_opened_ || (wants_to_write && open_ && room() > 0) ||
+  const bool is_ready = fault_ || just_opened_ || (wants_to_write && is_writable()) ||
                         (wants_to_read && (at_end_ || !input_.empty()));
   if (observer != nullptr && is_ready && !std::exchange(poked_, true)) {
     process.post([socket = self()] { socket->notify(); });
@@ -217,7 +217,7 @@ void Socket::notify() {
   if (observer != nullptr && wants_to_read && (at_end_ || !input_.empty())) {
     observer->on_readable();
   }
-  if (observer != nullptr && wants_to_write && open_ && room() > 0) {
+  if (observer != nullptr && wants_to_write && is_writable()) {
     observer->on_writable();
   }
   poked_ = false;
