@@ -76,6 +76,8 @@ TEST_F(StateTest, OtherCallbacksAreRefused) {
   using Callback = nfs::v4::callback::Opcode;
   mount();
   EXPECT_EQ(call_back(Callback::offload), Status::notsupp);
+  EXPECT_EQ(call_back(Callback::getattr), Status::badhandle);
+  EXPECT_EQ(call_back(Callback::recall_any), Status::badxdr);
   EXPECT_EQ(call_back(Callback::sequence), Status::sequence_pos);
   EXPECT_EQ(call_back(Callback::notify_lock), Status::badxdr);
   EXPECT_EQ(call_back(Callback::illegal), Status::op_illegal);
@@ -300,6 +302,85 @@ TEST_F(StateTest, AnotherServerOnTheFallbacksPortIsNoSuccessor) {
   EXPECT_TRUE(run(write(caller, a)));
   EXPECT_EQ(server.runs[Opcode::create_session], 0);
   unmount();
+}
+
+struct StumblingRecovery : StateTest,
+                           testing::WithParamInterface<std::pair<nfs::v4::Opcode, nfs::Status>> {};
+
+TEST_P(StumblingRecovery, EndsWithTheLockHeldOrReportedLost) {
+  mount();
+  const Caller caller = open_and_lock(a);
+  server.restart(true);
+  server.errors[GetParam().first] = {GetParam().second};
+  const int outcome = error_of(run(write(caller, a)));
+  EXPECT_TRUE(server.errors[GetParam().first].empty());
+  EXPECT_EQ(outcome, lost.empty() ? 0 : EIO);
+  EXPECT_EQ(server.count(true), lost.empty() ? 1U : 0U);
+  EXPECT_TRUE(run(write(open(b), b)));
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    , StumblingRecovery,
+    testing::Values(std::pair(nfs::v4::Opcode::exchange_id, nfs::Status::serverfault),
+                    std::pair(nfs::v4::Opcode::create_session, nfs::Status::stale_clientid),
+                    std::pair(nfs::v4::Opcode::create_session, nfs::Status::seq_misordered),
+                    std::pair(nfs::v4::Opcode::open, nfs::Status::reclaim_bad),
+                    std::pair(nfs::v4::Opcode::lock, nfs::Status::reclaim_conflict),
+                    std::pair(nfs::v4::Opcode::lock, nfs::Status::bad_stateid),
+                    std::pair(nfs::v4::Opcode::reclaim_complete, nfs::Status::serverfault)),
+    [](const auto& info) {
+      return std::string(name_of(info.param.first)) + std::to_string(info.index);
+    });
+
+TEST_F(StateTest, ALockNeedsAnOpenThatTheServerWillWiden) {
+  Protocol& protocol = mount();
+  const Lock exclusive{.kind = LockKind::exclusive};
+  EXPECT_EQ(error_of(run(protocol.lock(me, a, kOwner, exclusive))), EBADF);
+  const Caller reader{.open_state = *run(protocol.open(me, a, kMayRead))};
+  server.errors[Opcode::open] = {Status::acces};
+  EXPECT_EQ(error_of(run(protocol.lock(reader, a, kOwner, exclusive))), EBADF);
+  EXPECT_EQ(server.count(true), 0U);
+  EXPECT_TRUE(run(protocol.lock(reader, a, kOwner, exclusive)));
+}
+
+TEST_F(StateTest, AStuckLockYieldsToASignalAndOnASoftMountToTime) {
+  settings.rpc.max_retries = 0;
+  settings.rpc.reply_timeout = std::chrono::seconds(2);
+  Protocol& protocol = mount();
+  Caller caller = open(a);
+  server.holds = Opcode::lock;
+  EXPECT_EQ(error_of(run(protocol.lock(caller, a, kOwner, {}))), settings.timeout_error);
+  Interruption signal;
+  caller.interruption = &signal;
+  const auto behind_it = begin(protocol.lock(caller, a, kOwner, {}));
+  signal.request();
+  EXPECT_EQ(error_of(finish(behind_it)), EINTR);
+}
+
+TEST_F(StateTest, AfterTheEndEveryCallFailsAtOnce) {
+  Protocol& protocol = mount();
+  const Caller caller = open_and_lock(a);
+  const CopyEnd end{caller, a};
+  const NewFile folder{.mode = S_IFDIR};
+  protocol.shut_down();
+  for (const int outcome : {
+           error_of(run(protocol.commit(caller, a))),
+           error_of(run(protocol.seek(caller, a, 0, SeekTarget::data))),
+           error_of(run(protocol.change_space(caller, a, SpaceChange::allocate, 0, 1, nullptr))),
+           error_of(run(protocol.copy(end, end, 1, nullptr))),
+           error_of(run(protocol.lookup(me, root, "a"))),
+           error_of(run(protocol.list(me, root, 2, 0, ListDetail::names))),
+           error_of(run(protocol.make(me, root, "new", folder))),
+           error_of(run(protocol.link(me, a, root, "new"))),
+           error_of(run(protocol.rename(me, root, "a", root, "new"))),
+           error_of(run(protocol.read_link(me, a))),
+           error_of(run(protocol.space(me, a))),
+           error_of(run(protocol.open(me, b, kMayRead))),
+           error_of(run(protocol.test_lock(caller, a, kOwner, {}))),
+           error_of(run(protocol.unlock(caller, a, kOwner, {}))),
+       }) {
+    EXPECT_EQ(outcome, ESHUTDOWN);
+  }
 }
 
 }  // namespace

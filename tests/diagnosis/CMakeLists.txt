@@ -1,3 +1,3 @@
 rpcrdma_add_test(diagnosis
-  SOURCES host_checks_test.cpp measuring_test.cpp transfers_test.cpp
+  SOURCES export_access_test.cpp host_checks_test.cpp measuring_test.cpp transfers_test.cpp
   USES rpcrdma_diagnosis rpcrdma_probe rpcrdma_server)

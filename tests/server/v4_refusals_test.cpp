@@ -5,6 +5,7 @@
 
 #include "../storage/fake_names.hpp"
 #include "server/file_service.hpp"
+#include "server/v4/record_folder.hpp"
 #include "v4_peer.hpp"
 
 namespace rpcrdma::server::test_v4 {
@@ -222,6 +223,49 @@ TEST_F(V4Refusals, ArgumentsThatMeanNothing) {
   };
   EXPECT_EQ(claiming(wire::Claim::delegated_by_handle), Status::bad_stateid);
   EXPECT_EQ(claiming(wire::Claim::once_delegated_by_handle), Status::notsupp);
+}
+
+TEST_F(V4Refusals, AFileThatIsGoneIsStaleToEveryOperation) {
+  const wire::FileHandle file = peer_->find("other");
+  ASSERT_EQ(status_on<wire::Remove>("", {"other"}), Status::ok);
+  for (const Script& script : {
+           at(file).add<wire::Getattr>({wire::Attribute::space_free}),
+           at(file).add<wire::Commit>(),
+           at(file).add<wire::Lockt>({.length = 1}),
+           at(file).add<wire::Listxattrs>({0, 4096}),
+           at(file).add<wire::Open>({.access = wire::kShareRead, .claim = wire::Claim::by_handle}),
+       }) {
+    EXPECT_EQ(peer_->run(script).status(), Status::stale);
+  }
+}
+
+TEST_F(V4Refusals, ACreateThatAsksForTheImpossibleMakesNothing) {
+  const wire::Creation creation{.attributes = {.file_id = 1}};
+  EXPECT_EQ(
+      status_on<wire::Open>("", {.access = wire::kShareRead, .create = creation, .name = "new"}),
+      Status::inval);
+  EXPECT_FALSE(std::filesystem::exists(top_ / "new"));
+}
+
+TEST(ClientRecords, ADiskThatFailsIsLoggedOnceAndStopsNothing) {
+  const test::ScratchFolder state;
+  std::ofstream(state.path() / "clients") << "in the way";
+  const auto log = std::make_shared<test::RecordingLogger>();
+  v4::RecordFolder folder(state.path(), log);
+  EXPECT_EQ(folder.load_server_name().size(), 32U);
+  folder.save({{"client", v4::state::Record()}});
+  EXPECT_EQ(folder.load().size(), 1U) << "a stranger, who may have held anything";
+  EXPECT_EQ(log->records("records_failed").size(), 1U);
+}
+
+TEST(ClientRecords, ACutOffRecordAndADraftAreClearedAway) {
+  const test::ScratchFolder state;
+  v4::RecordFolder folder(state.path(), nullptr);
+  std::ofstream(state.path() / "clients/0123456789abcdef") << "rpc";
+  std::ofstream(state.path() / "clients/0123456789abcdef.new") << "rpc";
+  EXPECT_NE(folder.load().begin()->second.holdings, 0U);
+  EXPECT_FALSE(std::filesystem::exists(state.path() / "clients/0123456789abcdef"));
+  EXPECT_FALSE(std::filesystem::exists(state.path() / "clients/0123456789abcdef.new"));
 }
 
 }  // namespace

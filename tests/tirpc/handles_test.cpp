@@ -216,6 +216,19 @@ TEST_P(Handles, ReportRefusalsInLibtirpcsWords) {
   }
 }
 
+TEST_P(Handles, ReportWhatDoesNotFitItsTypeAndGoOn) {
+  const xdrproc_t nothing = as_routine(xdr_void);
+  const xdrproc_t caller = as_routine(xdr_trial_caller);
+  trial_caller unsent{};
+  std::string too_long(256, 'x');
+  trial_caller oversize{.machine = too_long.data()};
+  EXPECT_EQ(clnt_call(client, 0, nothing, nullptr, caller, &unsent, (timeval{25, 0})),
+            RPC_CANTDECODERES);
+  EXPECT_EQ(clnt_call(client, 0, caller, &oversize, nothing, nullptr, (timeval{25, 0})),
+            RPC_CANTENCODEARGS);
+  EXPECT_TRUE(echoes(1));
+}
+
 TEST_P(Handles, AnswerClntControl) {
   EXPECT_EQ(get<u_int>(CLGET_PROG), TRIAL_PROGRAM);
   EXPECT_EQ(get<u_int>(CLGET_VERS), TRIAL_VERSION);

@@ -1,0 +1,158 @@
+// Every operation, with each of the calls that it makes failing or stuck in turn.
+
+#include "fake_mount.hpp"
+
+namespace rpcrdma::client {
+namespace {
+
+/// A mount that has data queued for the open file `open`, and has yet to see `file` and `folder`.
+struct Scene : Mount {
+  explicit Scene(bool stateful) {
+    if (stateful) {
+      server.offered = {
+          .checked_open = true, .seek = true, .space_changes = true, .copy = true, .xattrs = true};
+    }
+    target = create("target");
+    open = create("open");
+    server.add(server.top(), "file", {.mode = S_IFREG | 0666});
+    server.add(server.top(), "folder", {.mode = S_IFDIR | 0777});
+    server.file("file").data = "kept";
+    clock.run_for(2min);
+    write(*open, 0, "queued");
+    server.calls.clear();
+    me.interruption = &signal;
+  }
+
+  Interruption signal;
+  OpenFilePtr open;
+  OpenFilePtr target;
+};
+
+template <typename Value>
+Async<int> errno_from(Pending<Value> operation) {
+  const Outcome<Value> outcome = co_await operation;
+  co_return error_of(outcome);
+}
+
+Async<int> open_and_close(Scene& scene, Pending<OpenFilePtr> opening) {
+  Outcome<OpenFilePtr> file = co_await opening;
+  if (file) {
+    scene.files.release(*file);
+  }
+  co_return error_of(file);
+}
+
+using Operation = std::function<Async<int>(Scene&)>;
+
+std::map<std::string, Operation> operations() {
+  static const AttributeChanges shorter{.size = 1};
+  static const NewFile folder{.mode = S_IFDIR | 0755};
+  static const Acl acl{{AclEntry::Whom::owner, 7}, {AclEntry::Whom::owning_group}, {}};
+  const auto plain = [](auto start) -> Operation {
+    return [start](Scene& scene) { return errno_from(start(scene, scene.files)); };
+  };
+  using S = Scene&;
+  using F = FileSystem&;
+  return {
+      {"refresh", plain([](S s, F f) { return f.refresh(s.me, *s.target->node); })},
+      {"resize", plain([](S s, F f) { return f.set_attributes(s.me, *s.open->node, shorter); })},
+      {"get_acls", plain([](S s, F f) { return f.get_acls(s.me, s.top); })},
+      {"set_acl", plain([](S s, F f) { return f.set_acl(s.me, s.top, AclKind::access, acl); })},
+      {"space", plain([](S s, F f) { return f.space(s.me, s.top); })},
+      {"make", plain([](S s, F f) { return f.make(s.me, s.top, "new", folder); })},
+      {"link", plain([](S s, F f) { return f.link(s.me, *s.open->node, s.top, "new"); })},
+      {"unlink", plain([](S s, F f) { return f.unlink(s.me, s.top, "file"); })},
+      {"unlink_open", plain([](S s, F f) { return f.unlink(s.me, s.top, "open"); })},
+      {"rmdir", plain([](S s, F f) { return f.remove_directory(s.me, s.top, "folder"); })},
+      {"rename", plain([](S s, F f) { return f.rename(s.me, s.top, "file", s.top, "new"); })},
+      {"replace", plain([](S s, F f) { return f.rename(s.me, s.top, "open", s.top, "file"); })},
+      {"seek", plain([](S s, F f) { return f.seek(&s.signal, *s.open, 0, SeekTarget::hole); })},
+      {"allocate", plain([](S s, F f) {
+         return f.change_space(&s.signal, *s.open, SpaceChange::allocate, 0, 9);
+       })},
+      {"copy", plain([](S s, F f) { return f.copy(&s.signal, *s.open, 0, *s.target, 0, 6); })},
+      {"open", [](S s) { return open_and_close(s, s.files.open(s.me, *s.open->node, kMayRead)); }},
+      {"create_over",
+       [](S s) {
+         return open_and_close(s, s.files.create(s.me, s.top, "file", 0644, O_RDWR | O_TRUNC));
+       }},
+  };
+}
+
+/// Runs `check` on a new scene for each call that each operation makes when all goes well.
+void for_each_call(const std::function<void(Scene&, const Operation&, const std::string&)>& check) {
+  for (const bool stateful : {false, true}) {
+    for (const auto& [name, operation] : operations()) {
+      SCOPED_TRACE(name + (stateful ? " with state" : ""));
+      Scene healthy(stateful);
+      ASSERT_EQ(healthy.run(operation(healthy)), 0);
+      auto calls = healthy.server.calls;
+      calls.erase("open");  // The fake server does these two on the spot.
+      calls.erase("close");
+      for (const auto& [call, count] : calls) {
+        SCOPED_TRACE(call);
+        Scene scene(stateful);
+        check(scene, operation, call);
+        scene.close(std::move(scene.open));
+        scene.close(std::move(scene.target));
+        EXPECT_TRUE(scene.server.opens.empty());
+      }
+    }
+  }
+}
+
+/// These carry the queued data, whose errors belong to its writer.
+bool is_write_behind(const std::string& call) { return call == "write" || call == "commit"; }
+
+TEST(EachCall, ThatFailsIsReportedAndLeavesNothingOpen) {
+  for_each_call([](Scene& scene, const Operation& operation, const std::string& call) {
+    scene.server.errors[call] = EIO;
+    const int outcome = scene.run(operation(scene));
+    EXPECT_EQ(is_write_behind(call) ? scene.sync(*scene.open) : outcome, EIO);
+    scene.server.errors.clear();
+  });
+}
+
+TEST(EachCall, ThatIsStuckYieldsToASignalAndLosesNoData) {
+  for_each_call([](Scene& scene, const Operation& operation, const std::string& call) {
+    scene.server.stalled = call;
+    const auto outcome = scene.begin(operation(scene));
+    scene.clock.run_for(10s);
+    const bool waited = !outcome->has_value();
+    EXPECT_TRUE(waited || is_write_behind(call));
+    scene.signal.request();
+    EXPECT_EQ(scene.finish(outcome), waited ? EINTR : 0);
+    scene.server.stalled.clear();
+    EXPECT_EQ(scene.sync(*scene.open), 0);
+    EXPECT_TRUE(scene.server.files.at(scene.open->node->handle).stable.starts_with("q"));
+  });
+}
+
+TEST(TooLarge, NothingIsSentForWhatNoFileCanHold) {
+  Scene scene(true);
+  FileSystem& files = scene.files;
+  OpenFile& file = *scene.target;
+  const std::uint64_t most = files.limits().file_size;
+  EXPECT_EQ(error_of(scene.run(scene.writing(file, most - 1, "xy"))), EFBIG);
+  EXPECT_EQ(error_of(scene.run(files.change_space(nullptr, file, SpaceChange::allocate, most, 1))),
+            EFBIG);
+  EXPECT_EQ(error_of(scene.run(files.copy(nullptr, file, 0, file, most, 1))), EFBIG);
+  const AttributeChanges longer{.size = most + 1};
+  EXPECT_EQ(error_of(scene.run(files.set_attributes(scene.me, *file.node, longer))), EFBIG);
+  const Acl acl(kMaxAclEntries + 1);
+  EXPECT_EQ(error_of(scene.run(files.set_acl(scene.me, *file.node, AclKind::access, acl))), E2BIG);
+  EXPECT_TRUE(scene.server.calls.empty());
+}
+
+TEST(HiddenNames, StayWhileTheFileIsOpen) {
+  Mount mount;
+  const OpenFilePtr file = mount.create("file");
+  ASSERT_TRUE(mount.run(mount.files.unlink(mount.me, mount.top, "file")));
+  const std::string hidden = mount.server.top().names.begin()->first;
+  EXPECT_EQ(error_of(mount.run(mount.files.unlink(mount.me, mount.top, hidden))), EBUSY);
+  EXPECT_EQ(error_of(mount.run(mount.files.rename(mount.me, mount.top, hidden, mount.top, "new"))),
+            EBUSY);
+}
+
+}  // namespace
+}  // namespace rpcrdma::client

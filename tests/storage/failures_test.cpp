@@ -1,0 +1,125 @@
+// Every operation, on a file that is gone and in a process that is out of descriptors.
+
+#include <fcntl.h>
+#include <sys/resource.h>
+
+#include <map>
+
+#include "fixture.hpp"
+#include "storage/name_space.hpp"
+
+namespace rpcrdma::storage {
+namespace {
+
+/// While it lives, the process can open just so many more descriptors.
+class Scarcity {
+ public:
+  explicit Scarcity(std::size_t left) {
+    ::getrlimit(RLIMIT_NOFILE, &usual_);
+    const rlimit few{1024, usual_.rlim_max};
+    ::setrlimit(RLIMIT_NOFILE, &few);
+    while (UniqueFd one{::open("/", O_PATH | O_CLOEXEC)}) {
+      taken_.push_back(std::move(one));
+    }
+    taken_.resize(taken_.size() - left);
+  }
+  Scarcity(const Scarcity&) = delete;
+  Scarcity& operator=(const Scarcity&) = delete;
+  ~Scarcity() { ::setrlimit(RLIMIT_NOFILE, &usual_); }
+
+ private:
+  rlimit usual_{};
+  std::vector<UniqueFd> taken_;
+};
+
+class EachOperation : public StoreTest {
+ protected:
+  /// Makes `place`, which holds `file`, `other`, `link` and `folder`.
+  void furnish() {
+    fs::remove_all(top_ / "place");
+    fs::create_directories(top_ / "place/folder");
+    std::ofstream(top_ / "place/file") << "contents";
+    std::ofstream(top_ / "place/other") << "contents";
+    fs::create_symlink("file", top_ / "place/link");
+    place_ = find(root_, "place");
+    file_ = find(place_, "file");
+    other_ = find(place_, "other");
+    link_ = find(place_, "link");
+    ASSERT_TRUE(store_->set_xattr(me_, file_, "a", "b", XattrMode::either));
+  }
+
+  std::map<std::string, std::function<int()>> operations() {
+    const auto all = [](std::string_view /*name*/) { return true; };
+#define OPERATION(call) {#call, [=, this] { return errno_of(call); }}
+    return {
+        OPERATION(store_->attributes(me_, file_)),
+        OPERATION(store_->permissions(me_, file_)),
+        OPERATION(store_->file_system(me_, file_)),
+        OPERATION(store_->change_attributes(me_, file_, {.mode = 0600, .size = 8})),
+        OPERATION(store_->acls(me_, place_)),
+        OPERATION(store_->change_acls(me_, place_, {.defaults = Acl()})),
+        OPERATION(store_->open_file(me_, file_, Access::write, Scrutiny::full)),
+        OPERATION(store_->open_for_locks(me_, file_, Access::write)),
+        OPERATION(store_->read_link(me_, link_)),
+        OPERATION(store_->read(me_, file_, 0, bytes_)),
+        OPERATION(store_->write(me_, other_, 0, bytes_, Durability::data)),
+        OPERATION(store_->commit(me_, file_)),
+        OPERATION(store_->seek(me_, file_, 0, Extent::hole)),
+        OPERATION(store_->make_extent(me_, other_, 0, 9, Extent::data)),
+        OPERATION(store_->copy({{me_, file_, 0}, {me_, other_, 0}, 4})),
+        OPERATION(store_->xattr(me_, file_, "a")),
+        OPERATION(store_->xattr_names(me_, file_)),
+        OPERATION(store_->set_xattr(me_, file_, "c", "d", XattrMode::either)),
+        OPERATION(store_->remove_xattr(me_, file_, "a")),
+        OPERATION(store_->lookup(me_, place_, "..")),
+        OPERATION(store_->list(me_, place_, 0, ListDetail::names, all)),
+        OPERATION(store_->create(me_, place_, "new", {FileType::socket})),
+        OPERATION(store_->link(me_, file_, place_, "new")),
+        OPERATION(store_->remove_file(me_, place_, "other")),
+        OPERATION(store_->remove_folder(me_, place_, "folder")),
+        OPERATION(store_->rename(me_, place_, "link", place_, "other")),
+        OPERATION(NameSpace(*store_, me_).step_down(place_, "file")),
+        OPERATION(NameSpace(*store_, me_).step_up(place_)),
+        OPERATION(NameSpace(*store_, me_).list(place_, 0, ListDetail::names, all)),
+        OPERATION(NameSpace(*store_, me_).permissions(place_)),
+        OPERATION(NameSpace(*store_, me_).file_system(place_)),
+    };
+#undef OPERATION
+  }
+
+  Handle place_, file_, other_, link_;
+  std::array<std::byte, 4> bytes_{};
+};
+INSTANTIATE_TEST_SUITE_P(, EachOperation, testing::Bool(), handle_kind_name);
+
+TEST_P(EachOperation, FindsARemovedFileStale) {
+  furnish();
+  for (const char* name : {"file", "other", "link"}) {
+    ASSERT_TRUE(store_->remove_file(me_, place_, name));
+  }
+  ASSERT_TRUE(store_->remove_folder(me_, place_, "folder"));
+  ASSERT_TRUE(store_->remove_folder(me_, root_, "place"));
+  for (const auto& [name, operation] : operations()) {
+    EXPECT_EQ(operation(), ESTALE) << name;
+  }
+}
+
+// A client forgets a file that is called stale or missing, so a shortage must never pass for that.
+TEST_P(EachOperation, WithTooFewDescriptorsSaysSoAndHarmsNothing) {
+  for (const auto& [name, operation] : operations()) {
+    int outcome = EMFILE;
+    for (std::size_t left = 0; left < 16 && outcome != 0; ++left) {
+      furnish();
+      {
+        const Scarcity scarcity(left);
+        outcome = operation();
+      }
+      EXPECT_TRUE(outcome == 0 || outcome == EMFILE) << name << " with " << left << ": " << outcome;
+      EXPECT_EQ(read(me_, file_), "contents") << name << " with " << left;
+    }
+    EXPECT_EQ(outcome, 0) << name;
+  }
+}
+
+}  // namespace
+}  // namespace rpcrdma::storage
