@@ -58,6 +58,16 @@ std::string callback_reply(std::uint32_t xid) {
   return plain_xdr(writer.finish());
 }
 
+/// On a starved machine an export can take so long to open that the store goes on without it.
+void await_exports(storage::FileStore& store) {
+  const auto is_waiting = [](const storage::ExportStatus& one) {
+    return one.state == storage::ExportState::not_answering;
+  };
+  while (std::ranges::any_of(store.exports(), is_waiting)) {
+    store.recheck_exports();
+  }
+}
+
 }  // namespace
 
 std::string plain_xdr(const Message& message) {
@@ -102,6 +112,7 @@ void ServerRig::start(server::Legacy legacy) {
   auto store = storage::FileStore::open(tree_.exports(is_narrow_, crosses_),
                                         {ServedTree::kStateFolder, logger, indexes_});
   require(static_cast<bool>(store), "the store opens");
+  await_exports(**store);
   service_.emplace(std::move(*store),
                    server::ServiceOptions{.logger = logger, .lease_time = std::chrono::hours(1)});
   require(legacy.state.empty() || service_->inherit(legacy), "a server takes the last one's state");
@@ -127,6 +138,7 @@ void ServerRig::reload() {
   is_narrow_ = !is_narrow_;
   require(static_cast<bool>(service_->store().reload(tree_.exports(is_narrow_, crosses_))),
           "the exports reload");
+  await_exports(service_->store());
   service_->exports_changed();
 }
 
