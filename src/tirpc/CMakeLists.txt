@@ -1,5 +1,6 @@
 # A library of its own, so that C++ programs need no libtirpc. It uses only the public interface.
 pkg_check_modules(RPCRDMA_LIBTIRPC REQUIRED IMPORTED_TARGET GLOBAL libtirpc)
+rpcrdma_allow_xdr_calls()
 
 rpcrdma_add_layer(tirpc
   SOURCES client_handle.cpp common.cpp connection_handle.cpp server_handle.cpp

@@ -1,5 +1,6 @@
 enable_language(C)
 find_program(RPCGEN rpcgen REQUIRED)
+rpcrdma_allow_xdr_calls()
 
 # rpcgen's output, untouched. It names the header as it was given the source, hence the copy.
 configure_file(trial.x trial.x COPYONLY)

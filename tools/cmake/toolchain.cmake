@@ -34,6 +34,13 @@ if(RPCRDMA_SANITIZE)
   add_compile_options(-fno-sanitize=vptr)
 endif()
 
+# libtirpc and rpcgen call every XDR routine through one pointer type, which clang's UBSan reports.
+macro(rpcrdma_allow_xdr_calls)
+  if(RPCRDMA_SANITIZE AND CMAKE_CXX_COMPILER_ID MATCHES Clang)
+    add_compile_options(-fno-sanitize=function)
+  endif()
+endmacro()
+
 # Designated initializers leave members at their defaults on purpose, hence the last flag.
 set(RPCRDMA_WARNINGS
     -Wall -Wextra -Wpedantic -Wconversion -Wsign-conversion -Wshadow -Wold-style-cast
