@@ -174,7 +174,7 @@ v4w::Attributes ScriptedV4Server::attributes_of(const std::string& file) const {
   const bool is_directory = file == "/" || file == "data";
   return {.type = is_directory ? v4w::FileType::directory : v4w::FileType::regular,
           .change = files.size(),
-          .size = 0,
+          .size = size_of_files,
           .lease_seconds = lease_seconds,
           .file_id = static_cast<std::uint64_t>(file.front()),
           .max_read = 8192,
@@ -211,6 +211,11 @@ void ScriptedV4Server::add_file_operations() {
   });
   on<v4w::Read>([this](Run&, auto& arguments, auto& results) {
     results = {check(arguments.state), false, Buffer::copy_of(std::as_bytes(std::span("abc")))};
+  });
+  on<v4w::Commit>([](Run&, auto&, auto&) {});
+  on<v4w::Copy>([this](Run&, auto& arguments, auto& results) {
+    const bool fits = arguments.range.from_offset + arguments.range.length <= size_of_files;
+    results = {.status = fits ? Status::ok : Status::inval, .count = arguments.range.length};
   });
   on<v4w::Write>([this](Run&, auto& arguments, auto& results) {
     results = {check(arguments.state), static_cast<std::uint32_t>(arguments.data.size())};

@@ -52,6 +52,7 @@ class ScriptedV4Server {
   std::uint32_t slots = 4;
   std::uint32_t lease_seconds = 90;
   std::string owner_of_files = "1000";
+  std::uint64_t size_of_files = 0;
   bool delegates = false;
   bool refuses_writes_under_locks = false;
   std::uint32_t flags = 0;

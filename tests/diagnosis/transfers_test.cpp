@@ -199,5 +199,29 @@ TEST_F(Transfers, AnotherRpcServiceIsNotNfs) {
   EXPECT_EQ(findings().at("rpc").cause, "no_nfs_v3");
 }
 
+TEST_F(Transfers, AServerThatMovesTooLittleOrStallsIsNamed) {
+  serve("ro", faulty_probe<probe::Source>(5000, [](Request request) {
+          const auto wanted = nfs::decode<probe::SourceArguments>(request.arguments()).value();
+          request.reply(nfs::encode(probe::SourceResults{Payloads().at(wanted.position, 1)}));
+        }));
+  EXPECT_EQ(findings().at("large_read").cause, "transfer_refused");
+  serve("ro", faulty_probe<probe::Sink>(1, hoard()));
+  EXPECT_EQ(findings(2s).at("small_write").cause, "export_stalled");
+}
+
+TEST_F(Transfers, AScratchFileThatCannotBeRemovedIsNamed) {
+  serve("rw");
+  std::string name;
+  const auto found = findings(60s, [&](std::string_view check) {
+    if (check == "large_read") {
+      name = fs::directory_iterator(top_)->path().filename();
+      fs::remove(top_ / name);
+      fs::create_directory(top_ / name);
+    }
+  });
+  EXPECT_EQ(found.at("clean_up").cause, "scratch_file_left");
+  EXPECT_NE(found.at("clean_up").detail.find(name), std::string::npos);
+}
+
 }  // namespace
 }  // namespace rpcrdma::diagnosis

@@ -3,34 +3,10 @@
 
 #include <algorithm>
 
-#include "rig.hpp"
+#include "each_provider.hpp"
 
 namespace rpcrdma::fabric {
 namespace {
-
-struct Provider {
-  bool verbs = false;
-  Address address;
-};
-
-void PrintTo(const Provider& provider, std::ostream* out) { *out << provider.address.host(); }
-
-std::string name_of(const testing::TestParamInfo<Provider>& info) {
-  return (info.param.verbs ? "verbs" : "soft") + std::to_string(info.index);
-}
-
-/// Verbs are left out where one of the drivers `lacking` the feature is loaded.
-auto providers(std::initializer_list<std::string> lacking = {}) {
-  std::vector<Provider> all{{false, *Address::parse("127.0.0.1", 0)}};
-  if (std::ranges::none_of(lacking, [](const std::string& driver) {
-        return std::filesystem::exists("/sys/module/" + driver);
-      })) {
-    for (const Address& address : rdma_addresses()) {
-      all.push_back({true, address});
-    }
-  }
-  return testing::ValuesIn(all);
-}
 
 class Connecting : public FabricTest, public testing::WithParamInterface<Provider> {
  protected:
@@ -144,6 +120,24 @@ TEST_P(Connecting, SurvivesAttemptsThatAreGivenUp) {
   }
   caller.reset();
   connect(client, server);
+}
+
+TEST_P(Connecting, RefusesStepsOutOfOrderAndCarriesOn) {
+  client.adopt(*fabric->connect(listener->address(), {}));
+  ASSERT_TRUE(until([&] { return client.routed; }));
+  Endpoint& endpoint = *client.endpoint;
+  EXPECT_EQ(endpoint.establish({}).error().number, EINVAL);
+  EXPECT_EQ(endpoint.create_window().error().number, EINVAL);
+  EXPECT_EQ(endpoint.open_queues(nullptr, Side::kDepths).error().number, EINVAL);
+  EXPECT_EQ(endpoint.open_queues(*endpoint.create_domain(), {~0U, 1}).error().number, EINVAL);
+  client.open_queues();
+  EXPECT_EQ(endpoint.establish({.private_data = Bytes(600)}).error().number, EINVAL);
+  EXPECT_FALSE(
+      client.domain->register_memory(client.memory(Bytes(8)).data, {.remote_write = true}));
+  ASSERT_TRUE(endpoint.establish({}));
+  ASSERT_NO_FATAL_FAILURE(take_call(server));
+  ASSERT_TRUE(server.endpoint->establish({}));
+  EXPECT_TRUE(until([&] { return client.established; }));
 }
 
 TEST_P(Connected, SendsFillReceivesInOrder) {

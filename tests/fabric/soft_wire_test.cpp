@@ -326,5 +326,12 @@ TEST_F(SoftWire, AKeyRevokedInMidResponseLeaksNothingLater) {
   EXPECT_EQ(std::search_n(raw.input.begin(), raw.input.end(), 8, kSecret), raw.input.end());
 }
 
+TEST_F(SoftWire, APeerThatNeverAnswersTheRequestIsGivenUp) {
+  be_called();
+  ASSERT_TRUE(until([&] { return client.fault.has_value(); }));
+  EXPECT_EQ(client.fault->reason, Reason::timeout);
+  EXPECT_NE(client.fault->detail.find("handshake got no answer"), std::string::npos);
+}
+
 }  // namespace
 }  // namespace rpcrdma::fabric::soft

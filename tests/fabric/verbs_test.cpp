@@ -25,6 +25,7 @@ TEST_F(VerbsAnywhere, LoopbackHasNoDevice) {
   EXPECT_TRUE(until([&] { return client.fault.has_value(); }));
   EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
   EXPECT_EQ(client.fault.value().reason, Reason::no_device) << client.fault->detail;
+  EXPECT_EQ(fabric->listen(loopback, {}, {}).error().reason, Reason::no_device);
 }
 
 class Verbs : public FabricTest, public testing::WithParamInterface<Address> {

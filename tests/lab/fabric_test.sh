@@ -8,7 +8,7 @@ conform() {
   local log=$lab_dir/client/logs/fabric_test.out suite
   on client use_device "$1"
   if ! on client env RPCRDMA_TEST_RDMA_ADDRESS='192.0.2.1 2001:db8::1' RPCRDMA_TEST_RDMA_DISPOSABLE="$1" \
-    /lab/build/tests/fabric/fabric_test --gtest_filter='Fabric/*-*/soft0' >"$log"; then
+    /lab/build/tests/fabric/fabric_test --gtest_filter='Fabric/*:VerbsAnywhere.*-*/soft0' >"$log"; then
     grep -Ev '^\[ +(RUN|OK) +\]' "$log"
     fail "the fabric does not conform on $1"
   fi
@@ -20,11 +20,11 @@ conform() {
 }
 
 conforms_on_rxe() {
-  conform rxe Connecting Connected Windows Verbs DisposableDevice
+  conform rxe Connecting Connected EachFailingCall Windows Verbs DisposableDevice
 }
 
 conforms_on_siw() {
-  conform siw Connecting Connected Verbs DisposableDevice
+  conform siw Connecting Connected EachFailingCall Verbs DisposableDevice
 }
 
 # rxe comes first: once siw is loaded, the suite expects no memory windows.

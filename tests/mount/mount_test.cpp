@@ -220,6 +220,15 @@ TEST(MountOptions, ALabelKeepsItsCommas) {
   EXPECT_TRUE(refused(parse_options("nas:/data", "context=a\",suid,\"b", false), "label"));
 }
 
+TEST(MountOptions, AMountByItsOwnerHasNoSetIdOrDevicesUnlessTheyFollow) {
+  for (const std::string word : {"owner", "group"}) {
+    const auto closed = parsed("suid,dev," + word).flags;
+    EXPECT_FALSE(closed.suid || closed.devices) << word;
+    const auto open = parsed(word + ",suid,dev").flags;
+    EXPECT_TRUE(open.suid && open.devices) << word;
+  }
+}
+
 TEST(MountOptions, AMountPortForUdpIsNotUsedForTcp) {
   EXPECT_EQ(parsed("mountport=20048,mountproto=tcp").connect.mount_port, 20048);
   EXPECT_FALSE(parsed("mountport=20048,mountproto=udp").connect.mount_port);

@@ -80,6 +80,13 @@ TEST_P(Api, EveryCallThatCannotRunGetsItsOwnError) {
   EXPECT_EQ(client->status().connections[0].reconnects, 0U);
 }
 
+TEST_P(Api, ACallBeyondTheLimitOfWaitingOnesIsRefused) {
+  for (std::size_t count = 0; count < Client::kMaxWaitingCalls; ++count) {
+    client->call({kHolding, 2, 1}, [](const Result<Reply>&) {});
+  }
+  EXPECT_EQ(error_of({kHolding, 2, 1}).code, ErrorCode::overloaded);
+}
+
 TEST_P(Api, CredentialsArriveWithSixteenGroupsAtMost) {
   Credentials sent{1000, 100, std::vector<std::uint32_t>(20, 7)};
   client->call({kHolding, 2, 1, sent}, keep_reply());

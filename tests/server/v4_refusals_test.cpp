@@ -239,6 +239,22 @@ TEST_F(V4Refusals, AFileThatIsGoneIsStaleToEveryOperation) {
   }
 }
 
+TEST_F(V4Refusals, AFolderThatCannotBeSearchedTellsItsNamesToThoseWhoAskWhy) {
+  std::ofstream(top_ / "folder/inner") << "contents";
+  const wire::FileHandle folder = peer_->find("folder");
+  std::filesystem::permissions(top_ / "folder", std::filesystem::perms{0444});
+  peer_->user.uid = ::geteuid() == 0 ? 1000 : ::geteuid();
+  const auto list = [&](const wire::Bitmap& wanted) {
+    return peer_->run<wire::Readdir>(folder, {.max_size = 4096, .wanted = wanted});
+  };
+  EXPECT_EQ(list({wire::Attribute::size}).status, Status::acces);
+  const auto listed = list({wire::Attribute::size, wire::Attribute::listing_error});
+  std::filesystem::permissions(top_ / "folder", std::filesystem::perms::owner_all);
+  ASSERT_EQ(listed.entries.size(), 1U);
+  EXPECT_EQ(listed.entries[0].attributes.listing_error, Status::acces);
+  EXPECT_FALSE(listed.entries[0].attributes.size);
+}
+
 TEST_F(V4Refusals, ACreateThatAsksForTheImpossibleMakesNothing) {
   const wire::Creation creation{.attributes = {.file_id = 1}};
   EXPECT_EQ(

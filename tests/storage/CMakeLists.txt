@@ -1,8 +1,11 @@
 pkg_check_modules(LMDB REQUIRED IMPORTED_TARGET lmdb)
-rpcrdma_add_test(storage SOURCES crossmnt_test.cpp exports_test.cpp extras_test.cpp failures_test.cpp
-                 files_test.cpp handles_test.cpp hazards_test.cpp hot_files_test.cpp name_space_test.cpp
-                 state_files_test.cpp unusable_input_test.cpp
-                 USES rpcrdma_storage PkgConfig::LMDB)
+rpcrdma_add_test(storage SOURCES crossmnt_test.cpp exports_test.cpp extras_test.cpp failing_calls.cpp
+                 failures_test.cpp files_test.cpp handles_test.cpp hazards_test.cpp hot_files_test.cpp
+                 name_space_test.cpp state_files_test.cpp unusable_input_test.cpp
+                 USES rpcrdma_storage PkgConfig::LMDB
+                 CAN_FAIL chmod copy_file_range fdatasync fstat fstatfs fsync getdents64 getxattr listxattr
+                          open_by_handle_at pread pwrite readlinkat removexattr rename renameat setxattr
+                          statx write mdb_get mdb_put mdb_txn_begin)
 
 # As an ordinary user the store takes other paths, which root's run never reaches.
 add_test(NAME storage_as_ordinary_user

@@ -1,4 +1,5 @@
-// Every operation, on a file that is gone and in a process that is out of descriptors.
+// Every operation: on a file that is gone, in a process that is out of descriptors, and on a disk
+// that fails.
 
 #include <fcntl.h>
 #include <sys/resource.h>
@@ -7,6 +8,7 @@
 
 #include "fixture.hpp"
 #include "storage/name_space.hpp"
+#include "testing/failing_call.hpp"
 
 namespace rpcrdma::storage {
 namespace {
@@ -118,6 +120,43 @@ TEST_P(EachOperation, WithTooFewDescriptorsSaysSoAndHarmsNothing) {
       EXPECT_EQ(read(me_, file_), "contents") << name << " with " << left;
     }
     EXPECT_EQ(outcome, 0) << name;
+  }
+}
+
+// Nor may a disk's error, and a flush that failed must never pass for one that worked.
+TEST_P(EachOperation, WithEachOfItsCallsFailingSaysSoAndHarmsNothing) {
+  store_.reset();
+  mount("tmpfs", state_, "mode=700");  // If it may: on a disk, the index is flushed 7,000 times.
+  start();
+  std::size_t failed_flushes = 0;
+  for (const auto& [name, operation] : operations()) {
+    std::string_view victim = "none yet";
+    for (std::size_t spared = 0; !victim.empty(); ++spared) {
+      furnish();
+      int outcome = 0;
+      {
+        const test::FailingCall failing(spared, EIO);
+        outcome = operation();
+        victim = failing.victim();
+      }
+      SCOPED_TRACE(testing::Message() << name << ", call " << spared << ", " << victim);
+      EXPECT_TRUE(outcome == 0 || (outcome == EIO && !victim.empty())) << outcome;
+      if (victim.ends_with("sync")) {
+        ++failed_flushes;
+        EXPECT_EQ(outcome, EIO);
+      }
+      EXPECT_EQ(read(me_, file_), "contents");
+    }
+  }
+  EXPECT_GT(failed_flushes, 0U);
+}
+
+TEST_P(EachOperation, ACopyThatTheKernelDeclinesIsMadeByHand) {
+  for (const int refusal : {EXDEV, EOPNOTSUPP}) {
+    furnish();
+    const test::FailingCall failing("copy_file_range", refusal);
+    EXPECT_EQ(store_->copy({{me_, file_, 3}, {me_, other_, 1}, 100})->size, 5U);
+    EXPECT_EQ(read(me_, other_), "ctentsts");
   }
 }
 

@@ -4,10 +4,12 @@
 
 #include "fixture.hpp"
 #include "storage/bytes.hpp"
+#include "storage/durable_file.hpp"
 #include "storage/handle_index.hpp"
 #include "storage/handover_file.hpp"
 #include "storage/reply_file.hpp"
 #include "storage/state_folder.hpp"
+#include "testing/failing_call.hpp"
 
 namespace rpcrdma::storage {
 namespace {
@@ -174,6 +176,46 @@ TEST_F(StateFiles, AHandoverThatCannotBeTrustedIsRemoved) {
     damaged[place] ^= 1;
     EXPECT_NE(refusal(damaged, 1000s, "boot"), "") << place;
     EXPECT_NE(refusal(kFirstHandover.substr(0, place), 1000s, "boot"), "") << place;
+  }
+}
+
+TEST_F(StateFiles, AHandoverThatCannotBeWrittenLeavesNothing) {
+  for (const char* function : {"write", "rename"}) {
+    const test::FailingCall failing(function, ENOSPC);
+    EXPECT_EQ(HandoverFile(folder_, "boot").put({}, 1000s).error().number, ENOSPC) << function;
+    EXPECT_TRUE(fs::is_empty(folder_)) << function;
+  }
+}
+
+TEST_F(StateFiles, AFileThatCannotBeReplacedStaysWhole) {
+  put("record", "old");
+  const UniqueFd folder(::open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  for (const char* function : {"write", "fsync", "renameat"}) {
+    const test::FailingCall failing(function, EIO);
+    EXPECT_EQ(errno_of(replace_file(folder.get(), "record", "new")), EIO) << function;
+    EXPECT_EQ(get("record"), "old") << function;
+  }
+  ASSERT_TRUE(replace_file(folder.get(), "record", "new"));
+  EXPECT_EQ(get("record"), "new");
+}
+
+TEST_F(StateFiles, AFirstStartThatFailsAnywhereDoesNotSpoilTheNext) {
+  const ExportTable table = parse_exports(folder_.string() + "/top 192.0.2.1(rw)", "exports").table;
+  fs::create_directory(folder_ / "top");
+  std::string_view victim = "none yet";
+  for (std::size_t spared = 0; !victim.empty(); ++spared) {
+    fs::remove_all(folder_ / "state");
+    {
+      const test::FailingCall failing(spared, EIO);
+      const auto opened = FileStore::open(table, {folder_ / "state", log_, true});
+      victim = failing.victim();
+      EXPECT_TRUE(opened || opened.error().number == EIO)
+          << victim << ": " << opened.error().message;
+    }
+    const auto store = FileStore::open(table, {folder_ / "state", log_, true});
+    ASSERT_TRUE(store) << victim << ": " << store.error().message;
+    EXPECT_EQ(errno_of((*store)->mount(user(::geteuid()), (folder_ / "top").string())), 0)
+        << victim;
   }
 }
 

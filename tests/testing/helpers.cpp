@@ -1,9 +1,16 @@
 #include "testing/helpers.hpp"
 
+#include <net/if.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <system_error>
+
+#include "support/unique_fd.hpp"
 
 namespace rpcrdma::test {
 
@@ -67,6 +74,17 @@ std::string field(const LogRecord& record, std::string_view name) {
   }
   const auto* number = std::get_if<std::int64_t>(&found->value);
   return number != nullptr ? std::to_string(*number) : std::get<std::string>(found->value);
+}
+
+bool enter_private_network() {
+  if (::unshare(CLONE_NEWNET) != 0) {
+    return false;
+  }
+  const UniqueFd socket(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  ifreq request{};
+  std::memcpy(request.ifr_name, "lo", sizeof "lo");
+  request.ifr_flags = IFF_UP;
+  return ::ioctl(socket.get(), SIOCSIFFLAGS, &request) == 0;
 }
 
 ScratchFolder::ScratchFolder() {

@@ -43,6 +43,9 @@ class RecordingLogger final : public Logger {
 /// A field's value as text, or "" if the record has no such field.
 std::string field(const LogRecord& record, std::string_view name);
 
+/// Moves this thread to a network with only loopback, where every port is free. It needs root.
+[[nodiscard]] bool enter_private_network();
+
 /// A new folder under TMPDIR, removed with all that is in it.
 class ScratchFolder {
  public:
