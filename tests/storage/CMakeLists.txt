@@ -10,5 +10,5 @@ rpcrdma_add_test(storage SOURCES crossmnt_test.cpp exports_test.cpp extras_test.
 # As an ordinary user the store takes other paths, which root's run never reaches.
 add_test(NAME storage_as_ordinary_user
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/as_ordinary_user $<TARGET_FILE:storage_test>
-                 --gtest_filter=*/Best-*Judges*:*FullDisk*:*Overlay*:*Device*:Crossmnt*:Hazards*:AtOnce*)
+                 --gtest_filter=*/Best-*Judges*:*FullDisk*:*Overlay*:*Device*:Crossmnt*:Hazards*:AtOnce*:*ItsCallsFailing*)
 set_tests_properties(storage_as_ordinary_user PROPERTIES LABELS unit TIMEOUT 120)
