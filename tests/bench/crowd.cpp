@@ -23,7 +23,7 @@ using namespace std::chrono_literals;
 
 constexpr std::uint32_t kLarge = 1 << 20;
 constexpr std::size_t kDepth = 8;  ///< Calls that each busy client keeps in flight.
-constexpr int kStorms = 60;
+constexpr int kStorms = 600;
 
 [[noreturn]] void die(const std::string& why) {
   fmt::print(stderr, "crowd_bench: {}\n", why);
@@ -132,7 +132,7 @@ class Crowd {
         }
       }
       run();
-      if (round == 1 || round % (kStorms / 3) == 0) {
+      if (round == 1 || round % (kStorms / 10) == 0) {
         fmt::print("after storm {}: {:.0f} MiB resident\n", round, daemon_.mebibytes("VmRSS"));
       }
     }
