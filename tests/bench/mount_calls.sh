@@ -21,6 +21,11 @@ calls_of_linux() {
       END { printf "{\"ACL\": %d}\n", rest }' | jq -cs add
 }
 
+# mount_version_3 CLIENT OPTIONS: mount_linux names that version itself, and Linux takes it only once.
+mount_version_3() {
+  if [[ $1 == ours ]]; then mount_ours 192.0.2.2 "vers=3,$2"; else mount_linux 192.0.2.2 "$2"; fi
+}
+
 # count CLIENT LABEL COMMAND...
 count() {
   local before
@@ -38,7 +43,7 @@ look_around() {
 
 # look_twice CLIENT SUFFIX OPTIONS: the options decide what has aged, so the guests' speed does not.
 look_twice() {
-  "mount_$1" 192.0.2.2 "vers=3,proto=rdma,$3"
+  mount_version_3 "$1" "proto=rdma,$3"
   on client sh -c "ls -lR $mount_dir/$1 && git -C $mount_dir/repository status" >/dev/null
   sleep 4
   look_around "$1" "$2"
@@ -48,11 +53,11 @@ look_twice() {
 # run_commands ours|linux
 run_commands() {
   on server mkdir "$export_dir/$1"
-  "mount_$1" 192.0.2.2 vers=3,proto=rdma
+  mount_version_3 "$1" proto=rdma
   count "$1" untar tar -xf /tmp/tree.tar -C "$mount_dir/$1"
   unmount
   on server diff -r -x .git "$export_dir"/{repository,"$1"}
-  "mount_$1" 192.0.2.2 vers=3,proto=rdma
+  mount_version_3 "$1" proto=rdma
   look_around "$1" ''
   unmount
   look_twice "$1" ' again, files aged' acregmax=3,acdirmin=600,acdirmax=600
