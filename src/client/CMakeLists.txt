@@ -1,9 +1,12 @@
 # The NFS client: caches and write-behind above, one Protocol for each NFS version below.
 rpcrdma_add_layer(client
-  SOURCES acl.cpp append_order.cpp attribute_cache.cpp channel.cpp connect.cpp extent_map.cpp
+  SOURCES acl.cpp append_order.cpp attribute_cache.cpp channel.cpp connect.cpp data_validity.cpp
+          extent_map.cpp
           file_system.cpp file_system_acls.cpp file_system_data.cpp file_system_lookup.cpp
-          file_system_names.cpp in_doubt.cpp known_acls.cpp listing.cpp name_cache.cpp node.cpp
-          file_locks.cpp file_system_extents.cpp file_system_xattrs.cpp lock_set.cpp protocol.cpp
+          file_system_names.cpp file_system_opens.cpp in_doubt.cpp
+          known_acls.cpp listing.cpp name_cache.cpp node.cpp
+          file_locks.cpp file_locks_closing.cpp
+          file_system_extents.cpp file_system_xattrs.cpp lock_set.cpp protocol.cpp
           transfer_size.cpp v3_conversions.cpp v3_mount.cpp v3_paths.cpp v3_protocol.cpp waiting.cpp
           write_behind.cpp
           attaching.cpp attachment.cpp busy_log.cpp call_failures.cpp negotiation.cpp network.cpp

@@ -9,6 +9,19 @@ namespace {
 /// The longest tick that Linux can be built with.
 constexpr Duration kServerTick = std::chrono::milliseconds(10);
 
+/// A little less than the shortest.
+constexpr Duration kFinerThanAnyTick = std::chrono::microseconds(900);
+
+/// The server names its file systems, so there may be any number.
+constexpr std::size_t kMaxExactFileSystems = 1024;
+
+/// At most two seconds. The server's may be any number, and too many to count in nanoseconds.
+Duration distance(timespec time, std::int64_t seconds, Duration nanoseconds) {
+  seconds = std::clamp<std::int64_t>(seconds, INT64_MIN + 2, INT64_MAX - 2);
+  const std::int64_t near = std::clamp<std::int64_t>(time.tv_sec, seconds - 2, seconds + 2);
+  return abs(std::chrono::seconds(near - seconds) + Duration(time.tv_nsec) - nanoseconds);
+}
+
 const CacheTimes& times_for(const CacheSettings& settings, const Attributes& file) {
   return S_ISDIR(file.mode) ? settings.directories : settings.files;
 }
@@ -31,6 +44,9 @@ void AttributeCache::store(const Attributes& attributes) {
     lifetime_ *= 2;
   }
   lifetime_ = std::min(lifetime_, times.most);
+  if (stored_ != 0 && attributes.version != attributes_.version) {
+    note_new_version(attributes);
+  }
   if (attributes.version != attributes_.version &&
       attributes.version_before != attributes_.version) {
     begin_generation();
@@ -47,6 +63,15 @@ void AttributeCache::store(const Attributes& attributes) {
   stored_ = context_.ticket();
 }
 
+void AttributeCache::note_new_version(const Attributes& attributes) {
+  version_moved_ = context_.scheduler.now();
+  const timespec before = attributes_.changed;
+  if (distance(attributes.changed, before.tv_sec, Duration(before.tv_nsec)) < kFinerThanAnyTick &&
+      context_.exactly_versioned.size() < kMaxExactFileSystems) {
+    context_.exactly_versioned.insert(attributes.file_system);
+  }
+}
+
 void AttributeCache::begin_generation() {
   ++generation_;
   grants_.clear();
@@ -55,31 +80,46 @@ void AttributeCache::begin_generation() {
 
 /// If the two clocks disagree this is always true, and we are no worse off than without it.
 bool AttributeCache::has_settled() const {
-  // The server's seconds may be any number, and too many to count in nanoseconds.
   const auto now = context_.wall_clock().time_since_epoch();
-  const std::int64_t second = std::chrono::floor<std::chrono::seconds>(now).count();
-  const auto changed = std::chrono::seconds(std::clamp<std::int64_t>(attributes_.changed.tv_sec,
-                                                                     second - 2, second + 2)) +
-                       std::chrono::nanoseconds(attributes_.changed.tv_nsec);
-  return abs(now - changed) > kServerTick;
+  const auto second = std::chrono::floor<std::chrono::seconds>(now);
+  // Some file systems keep whole seconds only.
+  const Duration granule = std::chrono::seconds(attributes_.changed.tv_nsec == 0 ? 1 : 0);
+  return distance(attributes_.changed, second.count(), now - second) > granule + kServerTick;
+}
+
+bool AttributeCache::changed_lately() const {
+  return context_.scheduler.now() - version_moved_ <= kServerTick;
 }
 
 bool AttributeCache::observe(const MaybeAttributes& attributes, Ticket asked) {
+  return attributes && !is_other_file(*attributes) && take_in(*attributes, asked, false);
+}
+
+/// A server's clock is coarse, so one version can cover several changes. Replies that share one are
+/// ordered by what we know of our own changes.
+bool AttributeCache::take_in(const Attributes& attributes, Ticket asked, bool of_write) {
   const bool overtaken = asked < stored_;
-  if (!attributes || is_other_file(*attributes) || changed_since(asked) ||
-      (overtaken && attributes->version < attributes_.version)) {
+  const bool same_version = attributes.version == attributes_.version;
+  if (overtaken &&
+      (attributes.version < attributes_.version || (same_version && changed_since(asked)))) {
+    confirm(asked);
     return false;
   }
-  Attributes next = *attributes;
-  // A server's clock is coarse, so one version can cover several writes.
-  if (asked < written_ || (overtaken && next.version == attributes_.version)) {
-    next.size = std::max(next.size, attributes_.size);
-  }
+  const bool may_precede_a_write =
+      asked < written_blindly_ || (asked < written_ && (of_write || same_version));
+  const bool unordered =
+      overtaken && same_version && !may_precede_a_write && attributes.size != attributes_.size;
+  Attributes next = may_precede_a_write && same_version && !of_write ? attributes_ : attributes;
+  next.size =
+      may_precede_a_write || unordered ? std::max(attributes.size, attributes_.size) : next.size;
   store(next);
-  if (asked < distrusted_) {
+  if (!unordered) {
+    confirm(asked);
+  }
+  if (asked < distrusted_ || changed_since(asked) || (unordered && !of_write)) {
     expires_ = {};
   }
-  return true;
+  return !changed_since(asked);
 }
 
 void AttributeCache::distrust() {
@@ -88,12 +128,17 @@ void AttributeCache::distrust() {
 }
 
 void AttributeCache::wrote(const MaybeAttributes& attributes, Ticket asked, std::uint64_t end) {
-  if (!observe(attributes, asked) &&
-      (!attributes || is_other_file(*attributes) || changed_since(asked))) {
+  const bool described = attributes && !is_other_file(*attributes);
+  // If the reply is older than what is here, so is the write, and the file may have been shortened.
+  const bool superseded = described && asked < stored_ && attributes->version < attributes_.version;
+  if (!described || (!take_in(*attributes, asked, true) && changed_since(asked))) {
     expires_ = {};
   }
-  attributes_.size = std::max(attributes_.size, end);
+  if (!superseded) {
+    attributes_.size = std::max(attributes_.size, end);
+  }
   written_ = context_.ticket();
+  written_blindly_ = described ? written_blindly_ : written_;
 }
 
 void AttributeCache::changed(const MaybeAttributes& attributes) {
@@ -104,6 +149,21 @@ void AttributeCache::changed(const MaybeAttributes& attributes) {
     begin_generation();
   }
   changed_ = context_.ticket();
+}
+
+void AttributeCache::changed(const MaybeAttributes& attributes, Ticket asked) {
+  if (attributes && asked < stored_ && attributes->version < attributes_.version) {
+    changed_ = context_.ticket();
+  } else {
+    changed(attributes);
+  }
+}
+
+void AttributeCache::keep_without_links() {
+  Attributes last = attributes_;
+  last.links = 0;
+  store(last);
+  confirmed_ = stored_;
 }
 
 std::optional<Rights> AttributeCache::rights(const Credentials& user) const {

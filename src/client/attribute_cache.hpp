@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -40,6 +41,18 @@ class AttributeCache {
   /// that follows the last too closely may not.
   bool has_settled() const;
 
+  /// Whether the version was seen to move within the last tick. This needs no common clock.
+  bool changed_lately() const;
+
+  /// Whether the file's file system is known to give each change a version of its own.
+  bool has_exact_versions() const {
+    return context_.exactly_versioned.contains(attributes_.file_system);
+  }
+
+  /// Whether they are at least as new as the file was when the ticket was taken.
+  bool confirmed_since(Ticket ticket) const noexcept { return ticket <= confirmed_; }
+  void confirm(Ticket asked) noexcept { confirmed_ = std::max(confirmed_, asked); }
+
   /// They are not merely old: something that we did has probably made them wrong.
   bool invalidated() const noexcept { return expires_ == TimePoint(); }
 
@@ -60,6 +73,12 @@ class AttributeCache {
   /// We changed the file in some other way, or may have.
   void changed(const MaybeAttributes& attributes = std::nullopt);
 
+  /// The same, for a call whose reply a newer one may have overtaken.
+  void changed(const MaybeAttributes& attributes, Ticket asked);
+
+  /// We took the file's last name, and the server has forgotten it. What is here is all there is.
+  void keep_without_links();
+
   /// Another client may have changed the file. Replies to earlier calls are still taken in, being
   /// newer than what is here, but only a later one is trusted.
   void distrust();
@@ -79,7 +98,9 @@ class AttributeCache {
     TimePoint expires;
   };
 
+  bool take_in(const Attributes& attributes, Ticket asked, bool of_write);
   void store(const Attributes& attributes);
+  void note_new_version(const Attributes& attributes);
   void begin_generation();
 
   Context& context_;
@@ -89,8 +110,11 @@ class AttributeCache {
   Generation generation_ = 0;
   Duration lifetime_{};
   TimePoint expires_;
+  TimePoint version_moved_;
   Ticket stored_ = 0;
+  Ticket confirmed_ = 0;
   Ticket written_ = 0;
+  Ticket written_blindly_ = 0;  ///< The last write whose reply had no attributes.
   Ticket changed_ = 0;
   Ticket distrusted_ = 0;
 };

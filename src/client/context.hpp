@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <unordered_set>
 
 #include "client/protocol.hpp"
 #include "rpcrdma/log.hpp"
@@ -47,20 +48,27 @@ using WallClock = Function<WallTime()>;
 
 struct Node;
 
-/// The kernel's copies of file data, which lie above every cache of ours.
+/// The kernel's copies of a file's data and size, which lie above every cache of ours.
 class PageCache {
  public:
+  /// Who holds the inode's lock in the kernel, which keeps write(2) out.
+  enum class InodeLock : std::uint8_t {
+    free,
+    held,  ///< By the system call that this is done for.
+  };
+
   virtual ~PageCache() = default;
 
-  /// Has the file's changed pages written to us, and then has all its pages and attributes dropped.
-  /// Unless it is interrupted, that is done when it ends.
-  virtual Async<void> drop(Interruption* interruption, const Node& node) = 0;
+  /// Has what was stored through mappings written to us. Unless it is interrupted, that is done
+  /// when it ends. `user` is a process that has the file open, or zero.
+  virtual Async<void> write_back(Interruption* interruption, Node& node, InodeLock lock,
+                                 pid_t user) = 0;
 
-  /// Whether the kernel is sure to take the file for at least as large as the node says.
-  virtual bool has_reached_size(const Node& node) const = 0;
+  /// Makes the pages and the size agree with the node's attributes, as the holder of a lock needs.
+  virtual Async<void> revalidate(Node& node, pid_t user) = 0;
 
-  /// Makes it so, which takes the file's last byte.
-  virtual Async<void> raise_size(const Node& node, std::byte last) = 0;
+  /// Drops all pages, soon.
+  virtual void invalidate(Node& node) = 0;
 };
 
 /// What all the parts of one mount share.
@@ -82,6 +90,9 @@ struct Context {
   Ticket last_ticket = 0;
   LockOwner last_lock_owner = 0;
   PageCache* pages = nullptr;
+
+  /// The server's file systems that were seen to give two changes in one tick different versions.
+  std::unordered_set<std::uint64_t> exactly_versioned;
 };
 
 }  // namespace rpcrdma::client

@@ -18,7 +18,9 @@ struct Range {
   std::uint64_t begin = 0;
   std::uint64_t end = std::numeric_limits<std::uint64_t>::max();
 
+  bool empty() const noexcept { return begin >= end; }
   bool overlaps(Range other) const noexcept { return begin < other.end && other.begin < end; }
+  bool operator==(const Range&) const = default;
 };
 
 /// Written data, and whose it is.

@@ -7,6 +7,8 @@
 namespace rpcrdma::client {
 namespace {
 
+constexpr auto kInodeFree = PageCache::InodeLock::free;
+
 bool excludes(Lock one, Lock other) {
   return one.range.overlaps(other.range) &&
          (one.kind == LockKind::exclusive || other.kind == LockKind::exclusive);
@@ -31,8 +33,8 @@ void FileLocks::Holder::forget(LockRange range) {
   }
 }
 
-FileLocks::FileLocks(Context& context, Node& node)
-    : context_(context), node_(node), changed_(context.scheduler) {}
+FileLocks::FileLocks(Context& context, Node& node, Refresh refresh)
+    : context_(context), node_(node), refresh_(std::move(refresh)), changed_(context.scheduler) {}
 
 FileLocks::HolderPtr FileLocks::holder_of(Locker locker) const {
   const auto found = std::ranges::find_if(holders_, [locker](const HolderPtr& holder) {
@@ -75,6 +77,7 @@ FileLocks::Obstacle FileLocks::obstacle_to(Locker locker, Lock lock) const {
 Pending<void> FileLocks::lock(Interruption* interruption, const OpenFilePtr& file,
                               LockRequest request) {
   Duration poll = kFirstPoll;
+  std::optional<TimePoint> refused;
   while (!interrupted(interruption)) {
     if (file->lost_lock) {
       co_return Failure{EIO};
@@ -88,8 +91,18 @@ Pending<void> FileLocks::lock(Interruption* interruption, const OpenFilePtr& fil
     if (obstacle == Obstacle::none) {
       outcome = co_await try_lock(interruption, file, request);
     }
-    if (outcome || outcome.error().number != EAGAIN || !request.wait) {
+    if (outcome || outcome.error().number != EAGAIN) {
       co_return outcome;
+    }
+    if (!request.wait) {
+      refused = refused.value_or(context_.scheduler.now());
+      const bool closing = co_await may_be_closing(interruption, *file, request);
+      const Duration waited = context_.scheduler.now() - *refused;
+      if (!closing || waited >= kLongestWaitForClose) {
+        co_return outcome;
+      }
+      co_await changed_.wait(interruption, std::min(waited, kFirstPoll));
+      continue;
     }
     const HolderPtr holder = holder_of(request.locker);
     if (request.yields && holder && !holder->locks.empty()) {
@@ -168,7 +181,7 @@ Async<void> FileLocks::acquire(HolderPtr holder, OpenFilePtr file, Lock lock, Er
   holder->trying = lock;
   // To trade an exclusive lock for a shared one lets readers in.
   if (lock.kind == LockKind::shared && holder->locks.conflict_with(lock)) {
-    (void)co_await node_.make_mapped_stable(nullptr, context_.pages);
+    (void)co_await node_.make_mapped_stable(nullptr, context_.pages, kInodeFree, holder->process);
   }
   const Outcome<Caller> caller = co_await caller_for(*holder, *file, lock.kind);
   Outcome<void> outcome;
@@ -179,7 +192,7 @@ Async<void> FileLocks::acquire(HolderPtr holder, OpenFilePtr file, Lock lock, Er
   }
   const bool server_may_have_it = caller && (outcome || outcome.error().number != EAGAIN);
   if (outcome && !errand->abandoned) {
-    co_await revalidate(*file);
+    co_await revalidate(*file, holder->process);
   }
   if (holder->lost) {
     outcome = Failure{EIO};
@@ -188,6 +201,9 @@ Async<void> FileLocks::acquire(HolderPtr holder, OpenFilePtr file, Lock lock, Er
   if (outcome && !errand->abandoned) {
     holder->forget(lock.range);
     holder->locks.add(lock);
+    if (lock.range.end == LockRange::kNoEnd) {
+      holder->marked_until.reset();
+    }
     holder->use_of(*file)->taken.add(lock);
   } else if (server_may_have_it && !holder->lost) {
     changed_.notify_all();
@@ -198,31 +214,16 @@ Async<void> FileLocks::acquire(HolderPtr holder, OpenFilePtr file, Lock lock, Er
 }
 
 /// If the server does not answer, the attributes stay expired and the next use of them fails.
-Async<void> FileLocks::revalidate(const OpenFile& file) {
-  co_await distrust_caches(file.node);
+Async<void> FileLocks::revalidate(const OpenFile& file, pid_t user) {
+  node_.cache.distrust();
   // Reads see queued data in place of the server's, and it may be older than the last holder's.
   (void)co_await node_.make_stable(nullptr);
-  const Ticket asked = context_.ticket();
-  const auto attributes = co_await context_.protocol.get_attributes(*file.opener, node_.handle);
-  if (attributes) {
-    node_.cache.observe(*attributes, asked);
+  const Outcome<void> fresh = co_await refresh_(*file.opener);
+  if (!fresh) {
+    node_.data.invalidate();
   }
-  if (!attributes || context_.pages == nullptr || context_.pages->has_reached_size(node_)) {
-    co_return;
-  }
-  const std::uint64_t size = node_.attributes().size;
-  const auto last = co_await context_.protocol.read(*file.opener, node_.handle, size - 1, 1);
-  if (last && !last->data.empty() && node_.attributes().size == size) {
-    const std::byte value = last->data.bytes().front();
-    co_await context_.pages->raise_size(node_, value);
-  }
-}
-
-/// Ours first: the kernel may ask for attributes again at once.
-Async<void> FileLocks::distrust_caches([[maybe_unused]] NodePtr keep_alive) {
-  node_.cache.distrust();
   if (context_.pages != nullptr) {
-    co_await context_.pages->drop(nullptr, node_);
+    co_await context_.pages->revalidate(node_, user);
   }
 }
 
@@ -266,7 +267,7 @@ Pending<void> FileLocks::unlock(Interruption* interruption, Locker locker, LockR
 
 Async<void> FileLocks::give_back(HolderPtr holder, LockRange range, ErrandPtr errand) {
   co_await await_turn(*holder);
-  (void)co_await node_.make_mapped_stable(nullptr, context_.pages);
+  (void)co_await node_.make_mapped_stable(nullptr, context_.pages, kInodeFree, holder->process);
   const OpenFilePtr file = holder->through.front().file;
   const Outcome<void> outcome =
       co_await context_.protocol.unlock(*file->opener, node_.handle, holder->owner, range);
@@ -295,10 +296,11 @@ FileLocks::ErrandPtr FileLocks::dismiss(const HolderPtr& holder) {
   return errand;
 }
 
+/// This follows a close or an unmapping, at which the kernel has written changed pages back.
 Async<void> FileLocks::give_up(HolderPtr holder, ErrandPtr errand) {
   co_await await_turn(*holder);
   if (!holder->locks.empty()) {
-    (void)co_await node_.make_mapped_stable(nullptr, context_.pages);
+    (void)co_await node_.make_stable(nullptr);
   }
   const OpenFilePtr file = holder->through.front().file;
   co_await context_.protocol.release_locks(*file->opener, node_.handle, holder->owner);
@@ -332,7 +334,7 @@ void FileLocks::release_through(const OpenFile& file) {
 
 Async<void> FileLocks::give_back_taken(HolderPtr holder, Use& use) {
   co_await await_turn(*holder);
-  (void)co_await node_.make_mapped_stable(nullptr, context_.pages);
+  (void)co_await node_.make_stable(nullptr);
   while (!use.taken.empty()) {
     const LockRange range = use.taken.all().front().range;
     (void)co_await context_.protocol.unlock(*use.file->opener, node_.handle, holder->owner, range);
@@ -372,7 +374,12 @@ Pending<std::optional<LockConflict>> FileLocks::test(Interruption* interruption,
   if (!found) {
     co_return found.error();
   }
-  co_return *found ? std::optional(LockConflict{**found}) : std::nullopt;
+  if (!*found) {
+    co_return std::optional<LockConflict>();
+  }
+  Lock other = **found;
+  other.range.end = other.range.end == kClosingMark ? LockRange::kNoEnd : other.range.end;
+  co_return std::optional(LockConflict{other});
 }
 
 void FileLocks::lose(std::string_view cause) {
@@ -381,6 +388,8 @@ void FileLocks::lose(std::string_view cause) {
       continue;
     }
     holder->lost = true;
+    ++node_.lock_losses;
+    node_.lost_mappable_opens = node_.mappable_opens;
     for (const Use& use : holder->through) {
       use.file->lost_lock = true;
     }
@@ -394,7 +403,10 @@ void FileLocks::lose(std::string_view cause) {
                              {"process", std::int64_t{holder->process}}}});
   }
   // Otherwise the holder could go on reading its pages and never hear.
-  context_.background.spawn(distrust_caches(node_.shared_from_this()));
+  node_.cache.distrust();
+  if (context_.pages != nullptr) {
+    context_.pages->invalidate(node_);
+  }
   changed_.notify_all();
 }
 

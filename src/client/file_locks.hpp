@@ -36,7 +36,7 @@ struct LockConflict {
 
 /// The locks that one mount holds in one file.
 ///
-/// As nfs(5) says, a lock is a point of coherence: nothing cached before it is believed after it,
+/// As nfs(5) says, a lock is a point of coherence: what was cached before it is checked after it,
 /// and what was written under it is on stable storage before it goes. Lockers on this mount wait
 /// for each other here, with no calls.
 ///
@@ -52,7 +52,16 @@ class FileLocks {
   static constexpr Duration kFirstPoll = std::chrono::milliseconds(50);
   static constexpr Duration kLastPoll = std::chrono::seconds(2);
 
-  FileLocks(Context& context, Node& node);
+  /// A lock that ends here is one to the end of the file, whose holder may be about to release it.
+  /// See file_locks_closing.cpp.
+  static constexpr std::uint64_t kClosingMark = INT64_MAX - 0x5243;
+  static constexpr Duration kMarkLifetime = std::chrono::milliseconds(200);
+  static constexpr Duration kLongestWaitForClose = std::chrono::seconds(1);
+
+  /// Fetches the node's attributes from the server.
+  using Refresh = Function<Pending<void>(const Caller&)>;
+
+  FileLocks(Context& context, Node& node, Refresh refresh);
 
   /// EAGAIN if it would have to wait and may not. After a failure the locker has what it had.
   Pending<void> lock(Interruption* interruption, const OpenFilePtr& file, LockRequest request);
@@ -63,6 +72,9 @@ class FileLocks {
 
   Pending<std::optional<LockConflict>> test(Interruption* interruption, const OpenFile& file,
                                             Locker locker, Lock lock);
+
+  /// For each close(2), which may be the file's last.
+  Pending<void> announce_close(Interruption* interruption, const OpenFile& file);
 
   /// Begins to release what was locked through the file. Then await_unused() before closing it.
   void release_through(const OpenFile& file);
@@ -98,6 +110,7 @@ class FileLocks {
     std::array<std::optional<Caller>, 2> borrowed;  ///< Opens of its own, by LockKind.
     std::uint64_t turns_given = 0;                  ///< Its calls go one at a time, in order.
     std::uint64_t turns_done = 0;
+    std::optional<TimePoint> marked_until;  ///< While the server has its lock with kClosingMark.
     bool leaving = false;
     bool lost = false;
   };
@@ -130,11 +143,17 @@ class FileLocks {
   Async<void> give_back(HolderPtr holder, LockRange range, ErrandPtr errand);
   Async<void> give_back_taken(HolderPtr holder, Use& use);
   Async<void> give_up(HolderPtr holder, ErrandPtr errand);
-  Async<void> revalidate(const OpenFile& file);
-  Async<void> distrust_caches(NodePtr keep_alive);
+  Async<void> revalidate(const OpenFile& file, pid_t user);
+
+  // file_locks_closing.cpp
+  Async<void> mark_closing(HolderPtr holder, ErrandPtr errand);
+  Async<void> unmark_later(HolderPtr holder);
+  Async<bool> may_be_closing(Interruption* interruption, const OpenFile& file,
+                             const LockRequest& request);
 
   Context& context_;
   Node& node_;
+  Refresh refresh_;
   std::list<HolderPtr> holders_;
   Condition changed_;
 };

@@ -24,7 +24,7 @@ FileSystem::FileSystem(Scheduler& scheduler, Protocol& protocol, const Found& ro
                        const CacheSettings& settings, std::shared_ptr<Logger> logger,
                        WallClock wall_clock)
     : context_{scheduler, protocol, settings, std::move(logger), std::move(wall_clock)},
-      budget_(scheduler),
+      budget_(scheduler, settings.write_behind_size),
       nodes_(context_),
       root_(nodes_.intern(root.handle, root.attributes, context_.ticket())),
       names_settled_(scheduler),
@@ -49,7 +49,9 @@ WriteBehind& FileSystem::writes_of(Node& node) {
 
 FileLocks& FileSystem::locks_of(Node& node) {
   if (!node.locks) {
-    node.locks = std::make_unique<FileLocks>(context_, node);
+    node.locks = std::make_unique<FileLocks>(context_, node, [this, &node](const Caller& caller) {
+      return refresh_size(caller, node, Source::server);
+    });
   }
   return *node.locks;
 }
@@ -74,6 +76,11 @@ Failure FileSystem::noted(Node& node, Failure failure) {
 Pending<void> FileSystem::fetch_attributes(const Caller& caller, Node& node) {
   const Ticket asked = context_.ticket();
   const auto attributes = co_await context_.protocol.get_attributes(caller, node.handle);
+  // FUSE tells of no open of a FIFO, a socket or an O_PATH, so those get no hidden name.
+  if (!attributes && attributes.error().number == ESTALE && node.unlinked) {
+    node.cache.keep_without_links();
+    co_return {};
+  }
   if (!attributes) {
     co_return noted(node, attributes.error());
   }
@@ -84,15 +91,35 @@ Pending<void> FileSystem::fetch_attributes(const Caller& caller, Node& node) {
   co_return {};
 }
 
-Pending<void> FileSystem::refresh(const Caller& caller, Node& node) {
+/// A reply settles nothing if it cannot be ordered against one that overtook it.
+Pending<void> FileSystem::confirm_attributes(const Caller& caller, Node& node, Ticket since) {
+  constexpr int kMostFetches = 8;
   Outcome<void> outcome;
-  if (node.writes) {
-    outcome = co_await node.writes->flush(caller.interruption, Stability::unstable);
-  }
-  if (outcome && !node.cache.fresh()) {
+  for (int fetches = 0; outcome && fetches < kMostFetches && !node.cache.confirmed_since(since);
+       ++fetches) {
     outcome = co_await fetch_attributes(caller, node);
   }
   co_return outcome;
+}
+
+Pending<void> FileSystem::refresh(const Caller& caller, Node& node, Source source) {
+  const Ticket began = context_.ticket();
+  if (node.writes) {
+    const Outcome<void> sent =
+        co_await node.writes->flush(caller.interruption, Stability::unstable);
+    if (!sent) {
+      co_return sent;
+    }
+  }
+  co_return co_await refresh_size(caller, node,
+                                  node.cache.confirmed_since(began) ? Source::cache : source);
+}
+
+Pending<void> FileSystem::refresh_size(const Caller& caller, Node& node, Source source) {
+  if (source == Source::cache && node.cache.fresh()) {
+    co_return {};
+  }
+  co_return co_await confirm_attributes(caller, node, context_.ticket());
 }
 
 Duration FileSystem::attributes_valid_for(const Node& node) {
@@ -107,6 +134,15 @@ Pending<void> FileSystem::set_attributes(const Caller& caller, Node& node,
   }
   if (changes.size && node.locks && node.locks->has_lost_holder()) {
     co_return Failure{EIO};
+  }
+  // A page that was written back later would move the time, or find its writer's right gone. During
+  // a truncation the kernel writes none back.
+  if (!changes.size) {
+    const Outcome<void> stable = co_await node.make_mapped_stable(
+        caller.interruption, context_.pages, PageCache::InodeLock::held);
+    if (!stable) {
+      co_return stable;
+    }
   }
   const WriteBehind::Change call = [&](Fence fence) {
     return context_.protocol.set_attributes(caller, node.handle, changes, std::move(fence));
@@ -171,6 +207,33 @@ std::size_t FileSystem::unwritten_bytes() const {
   return unwritten;
 }
 
+Pending<void> FileSystem::sync_all(Interruption* interruption) {
+  const std::uint64_t lost_before = budget_.lost;
+  std::vector<NodePtr> unwritten;
+  unwritten.reserve(budget_.holders.size());
+  for (const WriteBehind* holder : budget_.holders) {
+    unwritten.push_back(holder->node().shared_from_this());
+  }
+  for (const NodePtr& node : unwritten) {
+    const Outcome<void> stable = co_await node->make_stable(interruption);
+    if (!stable) {
+      co_return stable;
+    }
+  }
+  co_return budget_.lost == lost_before ? Outcome<void>() : Failure{EIO};
+}
+
+void FileSystem::set_short_of_memory(bool is_short) {
+  budget_.limit = is_short ? 1 : context_.settings.write_behind_size;
+  budget_.freed.notify_all();
+  if (is_short) {
+    context_.log({.level = LogLevel::warn,
+                  .event = "memory_short",
+                  .message = "an allocation failed, so each write now waits for the server; raise "
+                             "this process's memory limit"});
+  }
+}
+
 void FileSystem::log_unwritten(LogLevel level, const char* event, std::string_view fate) const {
   const std::size_t bytes = unwritten_bytes();
   const std::size_t files = budget_.holders.size();
@@ -194,6 +257,7 @@ bool FileSystem::has_run_out(const Patience& patience) const {
 }
 
 Async<std::size_t> FileSystem::shut_down() {
+  const std::uint64_t lost_before = budget_.lost;
   Condition never(context_.scheduler);
   const Patience for_tidying{kTidyingPatience, context_.scheduler.now()};
   const auto worth_waiting = [&] {
@@ -213,6 +277,7 @@ Async<std::size_t> FileSystem::shut_down() {
     co_await never.wait(nullptr, kShutdownPoll);
   }
 
+  const std::size_t failed = budget_.lost - lost_before;
   const std::size_t unwritten = unwritten_bytes();
   if (unwritten > 0) {
     log_unwritten(LogLevel::error, "unwritten_data", "never confirmed; write them again");
@@ -223,7 +288,7 @@ Async<std::size_t> FileSystem::shut_down() {
   do {
     co_await never.wait(nullptr, kShutdownPoll);
   } while (!context_.background.empty() || !budget_.holders.empty());
-  co_return unwritten;
+  co_return failed + unwritten;
 }
 
 }  // namespace rpcrdma::client

@@ -46,8 +46,14 @@ class FileSystem {
     return inode_number(file.file_id, file.file_system);
   }
 
+  /// Whether an answer may come from the cache.
+  enum class Source : std::uint8_t { cache, server };
+
   /// Brings node.attributes() up to date, with the times that earlier writes will have left.
-  Pending<void> refresh(const Caller& caller, Node& node);
+  Pending<void> refresh(const Caller& caller, Node& node, Source source = Source::cache);
+
+  /// The same for the size alone, which needs no wait for those writes.
+  Pending<void> refresh_size(const Caller& caller, Node& node, Source source = Source::cache);
 
   /// How long node.attributes() may be used without asking again.
   static Duration attributes_valid_for(const Node& node);
@@ -75,12 +81,15 @@ class FileSystem {
   Pending<std::string> read_link(const Caller& caller, Node& link);
   Pending<Space> space(const Caller& caller, Node& node);
 
-  Pending<NodePtr> lookup(const Caller& caller, Node& directory, std::string_view name);
+  /// `source` is about a name that the cache has as present.
+  Pending<NodePtr> lookup(const Caller& caller, Node& directory, std::string_view name,
+                          Source source = Source::cache);
+  bool has_cached_name(Node& directory, std::string_view name) const;
 
-  /// How long the name, or its absence, may be kept in a cache that checks nobody's rights: zero
-  /// unless everyone may search the directory. A change that takes that right away outwaits the
-  /// time given.
-  Duration share_name(Node& directory, std::string_view name);
+  /// How long the name of `named`, or its absence if that is null, may be kept in a cache that
+  /// checks nobody's rights: zero unless everyone may search the directory. A change that takes
+  /// that right away outwaits the time given.
+  Duration share_name(Node& directory, std::string_view name, const Node* named);
 
   Pending<NodePtr> make(const Caller& caller, Node& directory, std::string_view name,
                         const NewFile& wanted);
@@ -95,22 +104,36 @@ class FileSystem {
   /// The node for an entry that the listing has just given, or null if it needs a lookup.
   NodePtr node_of(const Listing& listing, const DirectoryEntry& entry);
 
-  /// Both check access. `flags` are those of open(2), O_EXCL and O_TRUNC included.
+  /// All three check access. `flags` are those of open(2), O_EXCL and O_TRUNC included.
   Pending<OpenFilePtr> open(const Caller& caller, Node& node, Rights wanted);
+  Pending<OpenFilePtr> open(const Caller& caller, Node& directory, std::string_view name,
+                            Rights wanted);
   Pending<OpenFilePtr> create(const Caller& caller, Node& directory, std::string_view name,
                               mode_t permissions, int flags);
 
-  /// Short only at the end of the file.
+  /// For a file that has just been opened: ESTALE if it has lost a name that share_name() gave
+  /// for it. That costs a call only if the file has changed since.
+  Pending<void> check_shared_names(const Caller& caller, Node& node);
+
+  /// It sees every write that came before its end. Short only at the end of the file.
   Pending<Buffer> read(Interruption* interruption, OpenFile& file, std::uint64_t offset,
                        std::size_t size);
 
-  /// With `unstable`, returns once the data is queued.
+  /// With `unstable`, the data is queued at once, and it returns when there is room for more.
   Pending<void> write(Interruption* interruption, OpenFile& file, std::uint64_t offset, Buffer data,
                       Stability stability);
 
-  /// Writes at the end of the file, as far as the attribute cache's rules let that be known.
-  Pending<void> append(Interruption* interruption, OpenFile& file, Buffer data,
-                       Stability stability);
+  /// The same for pages of a shared mapping, which may have been changed through any open.
+  Pending<void> write_back(Interruption* interruption, OpenFile& file, std::uint64_t offset,
+                           Buffer data);
+
+  /// Writes at the end of the file, as far as the attribute cache's rules let that be known, and
+  /// gives that offset.
+  Pending<std::uint64_t> append(Interruption* interruption, OpenFile& file, Buffer data,
+                                Stability stability);
+
+  /// Waits until the server has the file's data, if only in memory, and reports writes that failed.
+  static Pending<void> await_written(Interruption* interruption, OpenFile& file);
 
   /// These three see every earlier write. The effect of the last two is on stable storage when they
   /// end. A copy may be short, and is empty only at the end of the source.
@@ -135,6 +158,12 @@ class FileSystem {
   /// The same for close(2), except that an error stays for whoever else has the descriptor.
   static Pending<void> flush(Interruption* interruption, OpenFile& file);
 
+  /// The same as sync() for every file, as syncfs(2) is. It fails if any write does meanwhile.
+  Pending<void> sync_all(Interruption* interruption);
+
+  /// While memory is short, each write waits until all data before it is on stable storage.
+  void set_short_of_memory(bool is_short);
+
   /// What remains to be done for the file goes on in the background. That includes giving up the
   /// locks of every owner that locked through it.
   void release(OpenFilePtr file);
@@ -143,8 +172,8 @@ class FileSystem {
   std::size_t unwritten_bytes() const;
 
   /// Finishes the background work, and then shuts the protocol down. Data waits for the server
-  /// without end, unless limit_patience() is called. Returns the bytes that were given up, and logs
-  /// them as `unwritten_data`.
+  /// without end, unless limit_patience() is called. Returns the bytes that failed meanwhile or
+  /// were given up, and logs the latter as `unwritten_data`.
   Async<std::size_t> shut_down();
 
   /// Has shut_down(), under way or not, give up once the server stays silent for this long from now
@@ -170,6 +199,7 @@ class FileSystem {
   WriteBehind& writes_of(Node& node);
   Failure noted(Node& node, Failure failure);
   Pending<void> fetch_attributes(const Caller& caller, Node& node);
+  Pending<void> confirm_attributes(const Caller& caller, Node& node, Ticket since);
   Pending<void> ask_access(const Caller& caller, Node& node, Rights wanted);
   void note_lost_locks(const Handle& file, std::string_view cause);
 
@@ -182,6 +212,8 @@ class FileSystem {
   NameCache::Name* trusted_name(Node& directory, std::string_view name) const;
   NameCache::Name* cached_answer(Node& directory, std::string_view name) const;
   void remember(Node& directory, std::string_view name, Node* node) const;
+  void note_shared_name(Node& file, Node& directory, std::string_view name,
+                        Generation generation) const;
   Pending<void> prepare_to_share_names(const Caller& caller, Node& directory);
   Async<void> outwait_shared_names(const Caller& caller, Node& directory);
   Pending<NodePtr> ask_lookup(const Caller& caller, Node& directory, std::string_view name);
@@ -197,15 +229,20 @@ class FileSystem {
   Async<void> carry_out(std::shared_ptr<Replacement> job);
   Pending<void> hide_and_replace(const Replacement& job);
   Async<void> restore_target(const Replacement& job, const std::string& hidden_name, Failure cause);
-  Pending<void> await_replacements(const Caller& caller, Node& directory);
   std::string new_hidden_name(const Node& file);
-  Pending<void> await_departures(const Caller& caller, Node& directory);
+  Pending<void> remove_unhidden(const Caller& caller, Node& file, Pending<void> removal);
+  Pending<void> await_zero(const Caller& caller, const std::size_t& count);
 
-  Pending<OpenFilePtr> open_and_check(const Caller& caller, Node& node, Rights wanted);
+  Pending<OpenFilePtr> open_counted(const Caller& caller, Node& node, Rights wanted);
+  Pending<OpenFilePtr> accept_open(const Caller& caller, Node& node, Rights wanted,
+                                   const Opened& opened, Ticket asked);
+  Pending<OpenFilePtr> open_in_one_call(const Caller& caller, Node& directory,
+                                        std::string_view name, Rights wanted);
   Pending<OpenFilePtr> open_unchecked(const Caller& caller, Node& node, Rights wanted);
   Async<void> close_refused(Caller caller, Handle file);
   Pending<OpenFilePtr> open_existing(const Caller& caller, Node& directory, std::string_view name,
                                      int flags);
+  Outcome<void> check_write(const OpenFile& file, std::uint64_t offset, std::size_t size) const;
   Pending<void> find_end(Interruption* interruption, OpenFile& file);
   void drop_open(Node& node);
   Async<void> finish_close(OpenFilePtr file);

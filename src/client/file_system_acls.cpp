@@ -131,7 +131,8 @@ Pending<void> FileSystem::set_acl(const Caller& caller, Node& node, AclKind kind
     co_return Failure{E2BIG};
   }
   // Queued data must go while its writer still has the right to write it.
-  const Outcome<void> stable = co_await node.make_stable(caller.interruption);
+  const Outcome<void> stable = co_await node.make_mapped_stable(caller.interruption, context_.pages,
+                                                                PageCache::InodeLock::held);
   if (!stable) {
     co_return stable;
   }

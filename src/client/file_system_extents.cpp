@@ -27,7 +27,8 @@ Pending<std::uint64_t> FileSystem::seek(Interruption* interruption, OpenFile& fi
                                         std::uint64_t offset, SeekTarget target) {
   Node& node = *file.node;
   // Data that the server lacks would pass for a hole, and a copying program would leave it out.
-  const Outcome<void> stable = co_await node.make_mapped_stable(interruption, context_.pages);
+  const Outcome<void> stable =
+      co_await node.make_mapped_stable(interruption, context_.pages, PageCache::InodeLock::held);
   if (!stable) {
     co_return stable.error();
   }
@@ -54,12 +55,8 @@ Pending<std::uint64_t> FileSystem::seek(Interruption* interruption, OpenFile& fi
 Pending<void> FileSystem::change_space(Interruption* interruption, OpenFile& file,
                                        SpaceChange change, std::uint64_t offset,
                                        std::uint64_t size) {
-  const std::uint64_t max_size = limits().file_size;
-  if (offset > max_size || size > max_size - offset) {
-    co_return Failure{EFBIG};
-  }
-  if (barred_by_lost_lock(file)) {
-    co_return Failure{EIO};
+  if (const Outcome<void> allowed = check_write(file, offset, size); !allowed) {
+    co_return allowed;
   }
   Node& node = *file.node;
   const Caller caller = file.caller(interruption);

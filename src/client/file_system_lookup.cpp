@@ -14,6 +14,9 @@ namespace {
 /// The kernel rounds a name's lifetime up to its own ticks.
 constexpr Duration kTickAllowance = std::chrono::milliseconds(20);
 
+/// The time from the kernel's use of a name to our handling of the open that follows.
+constexpr Duration kOpenAllowance = std::chrono::seconds(5);
+
 bool mode_lets_everyone_search(const Node& directory) {
   constexpr mode_t kSearch = S_IXUSR | S_IXGRP | S_IXOTH;
   return (directory.cache.get().mode & kSearch) == kSearch;
@@ -58,9 +61,16 @@ void FileSystem::remember(Node& directory, std::string_view name, Node* node) co
       name, node, now, now + (could_be_overlooked ? kNameLifetime : settings.directories.most));
 }
 
-Duration FileSystem::share_name(Node& directory, std::string_view name) {
+Duration FileSystem::share_name(Node& directory, std::string_view name, const Node* named) {
   NameCache::Name* const known = trusted_name(directory, name);
-  if (known == nullptr || !everyone_may_search(directory)) {
+  if (known == nullptr || known->node != named) {
+    return Duration::zero();
+  }
+  // Even a name that the kernel may not keep is used once, by the call that asked for it.
+  if (named != nullptr) {
+    note_shared_name(*known->node, directory, name, known->generation);
+  }
+  if (!everyone_may_search(directory)) {
     return Duration::zero();
   }
   const Duration lifetime =
@@ -69,6 +79,38 @@ Duration FileSystem::share_name(Node& directory, std::string_view name) {
   directory.names_shared_until =
       std::max(directory.names_shared_until, known->shared_until + kTickAllowance);
   return lifetime;
+}
+
+void FileSystem::note_shared_name(Node& file, Node& directory, std::string_view name,
+                                  Generation generation) const {
+  if (S_ISREG(file.cache.get().mode)) {
+    const TimePoint now = context_.scheduler.now();
+    file.share_name({directory.weak_from_this(), std::string(name), generation,
+                     now + kNameLifetime + kOpenAllowance},
+                    now);
+  }
+}
+
+/// Losing a name changes a file, so one that is unchanged has all the names that it had.
+Pending<void> FileSystem::check_shared_names(const Caller& caller, Node& node) {
+  const std::vector<SharedName> names = node.shared_names;
+  const Generation generation = node.cache.generation();
+  const TimePoint now = context_.scheduler.now();
+  for (const SharedName& shared : names) {
+    const NodePtr directory = shared.directory.lock();
+    if (!directory || shared.generation == generation || shared.until <= now) {
+      continue;
+    }
+    const auto found = co_await ask_lookup(caller, *directory, shared.name);
+    const int error = found ? 0 : found.error().number;
+    if (found && found->get() == &node) {
+      note_shared_name(node, *directory, shared.name, generation);
+    } else if (error != EACCES) {  // If it is, the caller came by another name.
+      // The name stays noted: other threads may be on their way here by it.
+      co_return Failure{found || error == ENOENT ? ESTALE : error};
+    }
+  }
+  co_return {};
 }
 
 /// Names can do without this, so nobody waits for a fetch that another has begun.
@@ -106,8 +148,19 @@ NameCache::Name* FileSystem::cached_answer(Node& directory, std::string_view nam
                                                                                        : nullptr;
 }
 
-Pending<NodePtr> FileSystem::lookup(const Caller& caller, Node& directory, std::string_view name) {
-  Outcome<void> ready = co_await await_replacements(caller, directory);
+bool FileSystem::has_cached_name(Node& directory, std::string_view name) const {
+  const NameCache::Name* const known = cached_answer(directory, name);
+  return known != nullptr && known->node != nullptr;
+}
+
+Pending<NodePtr> FileSystem::lookup(const Caller& caller, Node& directory, std::string_view name,
+                                    Source source) {
+  const auto answer = [&] {
+    const bool barred = source == Source::server && has_cached_name(directory, name);
+    return barred ? nullptr : cached_answer(directory, name);
+  };
+  // Whoever follows an interrupted rename must not find a name missing, and take it.
+  Outcome<void> ready = co_await await_zero(caller, directory.replacements);
   if (ready) {
     ready = co_await prepare_to_share_names(caller, directory);
   }
@@ -119,14 +172,14 @@ Pending<NodePtr> FileSystem::lookup(const Caller& caller, Node& directory, std::
       context_.settings.directories.least > Duration::zero()) {
     ready = co_await fetch_attributes(caller, directory);
   }
-  if (ready && cached_answer(directory, name) != nullptr &&
+  if (ready && answer() != nullptr &&
       !(everyone_may_search(directory) && directory.cache.fresh())) {
     ready = co_await check_access(caller, directory, kMayExecute);
   }
   if (!ready) {
     co_return ready.error();
   }
-  known = cached_answer(directory, name);
+  known = answer();
   if (known == nullptr) {
     co_return co_await ask_lookup(caller, directory, name);
   }
@@ -148,7 +201,9 @@ Pending<NodePtr> FileSystem::ask_lookup(const Caller& caller, Node& directory,
                                                  : !directory.cache.changed_since(asked) &&
                                                        directory.cache.generation() == generation;
   const NodePtr node = found ? nodes_.intern(found->handle, found->attributes, asked) : nullptr;
-  if (is_news) {
+  // If a newer reply has told of a change to the file, that may have been the loss of this name.
+  if (is_news &&
+      (!node || node->is_directory() || node->cache.get().version == found->attributes.version)) {
     remember(directory, name, node.get());
   } else {
     directory.names().forget(name);
@@ -170,7 +225,7 @@ Pending<NodePtr> FileSystem::resolve(const Caller& caller, Node& directory, std:
 
 Pending<std::unique_ptr<Listing>> FileSystem::open_directory(const Caller& caller,
                                                              Node& directory) {
-  Outcome<void> ready = co_await await_departures(caller, directory);
+  Outcome<void> ready = co_await await_zero(caller, directory.departing_names);
   if (ready && context_.settings.close_to_open) {
     ready = co_await ask_access(caller, directory, kMayRead);
   } else if (ready) {

@@ -12,6 +12,8 @@
 namespace rpcrdma::client {
 namespace {
 
+constexpr std::string_view kHiddenPrefix = ".nfs";
+
 bool is_hidden_as(const Node& file, const Node& directory, std::string_view name) {
   return file.hidden && file.hidden->directory.get() == &directory && file.hidden->name == name;
 }
@@ -95,6 +97,11 @@ Pending<FileSystem::Made> FileSystem::make_file(const Caller& caller, Node& dire
 
 Pending<void> FileSystem::link(const Caller& caller, Node& file, Node& directory,
                                std::string_view name) {
+  const Outcome<void> stable = co_await file.make_mapped_stable(caller.interruption, context_.pages,
+                                                                PageCache::InodeLock::held);
+  if (!stable) {
+    co_return stable;
+  }
   const Ticket asked = context_.ticket();
   const auto linked = co_await settled::link(context_, caller, file.handle, directory.handle, name);
   if (!linked) {
@@ -138,6 +145,11 @@ Pending<void> FileSystem::move_name(const Caller& caller, Node& file, Node& from
   if (!moved) {
     co_return noted(from_directory, moved.error());
   }
+  // The kernel moves its own entry, with the time that it had left.
+  file.unshare_name(from_directory, from_name);
+  if (!to_name.starts_with(kHiddenPrefix)) {
+    note_shared_name(file, to_directory, to_name, file.cache.generation());
+  }
   // Otherwise another client may have given the name to another file first.
   if (from_directory.cache.generation() == generation) {
     remember(to_directory, to_name, &file);
@@ -147,7 +159,8 @@ Pending<void> FileSystem::move_name(const Caller& caller, Node& file, Node& from
 
 /// The form that the kernel's client uses, which backup and clean-up scripts know.
 std::string FileSystem::new_hidden_name(const Node& file) {
-  return fmt::format(".nfs{:016x}{:08x}", file.cache.get().file_id, next_hidden_name_++);
+  return fmt::format("{}{:016x}{:08x}", kHiddenPrefix, file.cache.get().file_id,
+                     next_hidden_name_++);
 }
 
 Pending<void> FileSystem::unlink(const Caller& caller, Node& directory, std::string_view name) {
@@ -160,13 +173,12 @@ Pending<void> FileSystem::unlink(const Caller& caller, Node& directory, std::str
     co_return Failure{EBUSY};
   }
   if (!needs_hiding(file)) {
-    // Data that is still on its way would find the file gone.
-    Outcome<void> outcome = co_await file.make_stable(caller.interruption);
-    if (outcome) {
-      outcome = co_await remove_name(caller, directory, name, false);
-      file.cache.changed();
+    const Outcome<void> removed =
+        co_await remove_unhidden(caller, file, remove_name(caller, directory, name, false));
+    if (removed) {
+      file.unshare_name(directory, name);
     }
-    co_return outcome;
+    co_return removed;
   }
 
   ++file.opens;  // The last close may come while the file is being hidden.
@@ -186,11 +198,26 @@ Pending<void> FileSystem::remove_directory(const Caller& caller, Node& directory
   if (!found) {
     co_return found.error();
   }
-  Outcome<void> outcome = co_await await_departures(caller, **found);
+  co_return co_await remove_unhidden(caller, **found, remove_name(caller, directory, name, true));
+}
+
+/// Runs `removal`, which takes a name from a file that nobody here has open. An open that comes
+/// meanwhile waits, or it could succeed and then find the file gone.
+Pending<void> FileSystem::remove_unhidden(const Caller& caller, Node& file, Pending<void> removal) {
+  ++file.removals;
+  // Data that is still on its way would find the file gone. close(2) returns before a hidden name
+  // is gone, and that would keep a directory from being empty.
+  Outcome<void> outcome = co_await file.make_stable(caller.interruption);
   if (outcome) {
-    outcome = co_await remove_name(caller, directory, name, true);
-    (*found)->cache.changed();
+    outcome = co_await await_zero(caller, file.departing_names);
   }
+  if (outcome) {
+    outcome = co_await removal;
+    file.unlinked = outcome && (file.is_directory() || file.cache.get().links <= 1);
+    file.cache.changed();
+  }
+  --file.removals;
+  names_settled_.notify_all();
   co_return outcome;
 }
 
@@ -200,6 +227,12 @@ Pending<void> FileSystem::rename(const Caller& caller, Node& from_directory,
   const auto source = co_await resolve(caller, from_directory, from_name);
   if (!source) {
     co_return source.error();
+  }
+  // Whoever finds the file by its new name must find its data.
+  const Outcome<void> stable = co_await (*source)->make_mapped_stable(
+      caller.interruption, context_.pages, PageCache::InodeLock::held);
+  if (!stable) {
+    co_return stable;
   }
   const auto found = co_await resolve(caller, to_directory, to_name);
   if (!found && found.error().number != ENOENT) {
@@ -217,20 +250,12 @@ Pending<void> FileSystem::rename(const Caller& caller, Node& from_directory,
         std::string(from_name), target, to_directory.shared_from_this(), std::string(to_name)});
     co_return co_await replace_open_file(caller.interruption, job);
   }
-  Outcome<void> outcome;
-  if (target && target->is_directory()) {
-    outcome = co_await await_departures(caller, *target);
-  } else if (target) {
-    outcome = co_await target->make_stable(caller.interruption);
+  Pending<void> move =
+      move_name(caller, **source, from_directory, from_name, to_directory, to_name);
+  if (!target) {
+    co_return co_await move;
   }
-  if (outcome) {
-    outcome =
-        co_await move_name(caller, **source, from_directory, from_name, to_directory, to_name);
-  }
-  if (target) {
-    target->cache.changed();
-  }
-  co_return outcome;
+  co_return co_await remove_unhidden(caller, *target, std::move(move));
 }
 
 /// It takes several calls, and to stop between them could cost the target its only name. So they
@@ -315,9 +340,9 @@ Async<void> FileSystem::restore_target(const Replacement& job, const std::string
   }
 }
 
-/// Whoever follows an interrupted rename must not find a name missing, and take it.
-Pending<void> FileSystem::await_replacements(const Caller& caller, Node& directory) {
-  while (directory.replacements > 0) {
+/// For one of the counts of changes to names that are under way.
+Pending<void> FileSystem::await_zero(const Caller& caller, const std::size_t& count) {
+  while (count > 0) {
     if (interrupted(caller.interruption)) {
       co_return Failure{EINTR};
     }
@@ -336,22 +361,10 @@ Async<void> FileSystem::remove_hidden(NodePtr node, std::unique_ptr<HiddenName> 
   Node& directory = *hidden->directory;
   const Caller caller{hidden->remover};
   ++directory.departing_names;
-  (void)co_await node->make_stable(caller.interruption);
-  (void)co_await remove_name(caller, directory, hidden->name, false);
-  node->cache.changed();
+  (void)co_await remove_unhidden(caller, *node,
+                                 remove_name(caller, directory, hidden->name, false));
   --directory.departing_names;
   names_settled_.notify_all();
-}
-
-/// close(2) returns before the hidden name is gone, and what follows it must not see that name.
-Pending<void> FileSystem::await_departures(const Caller& caller, Node& directory) {
-  while (directory.departing_names > 0) {
-    if (interrupted(caller.interruption)) {
-      co_return Failure{EINTR};
-    }
-    co_await names_settled_.wait(caller.interruption);
-  }
-  co_return {};
 }
 
 }  // namespace rpcrdma::client

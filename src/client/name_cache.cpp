@@ -10,10 +10,12 @@ NameCache::Name* NameCache::find(std::string_view name, TimePoint now) {
 }
 
 void NameCache::remember(std::string_view name, Node* node, TimePoint now, TimePoint expires) {
+  const Generation generation = node != nullptr ? node->cache.generation() : 0;
   if (const auto known = names_.find(name); known != names_.end()) {
     if (known->second.node == node) {
       known->second.confirmed = now;
       known->second.expires = expires;
+      known->second.generation = generation;
       return;
     }
     erase(known);
@@ -21,7 +23,7 @@ void NameCache::remember(std::string_view name, Node* node, TimePoint now, TimeP
   if (node == nullptr && missing_.size() == kMaxMissing) {
     missing_.front().first->forget(missing_.front().second);
   }
-  const auto added = names_.emplace(name, Name{node, now, expires}).first;
+  const auto added = names_.emplace(name, Name{node, now, expires, {}, generation}).first;
   if (node == nullptr) {
     added->second.place = missing_.emplace(missing_.end(), this, added->first);
   } else {

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "client/attribute_cache.hpp"
 #include "client/context.hpp"
 #include "client/protocol.hpp"
 
@@ -34,7 +35,8 @@ class NameCache {
     Node* node = nullptr;  ///< Null if the name is missing.
     TimePoint confirmed;
     TimePoint expires;
-    TimePoint shared_until;  ///< The kernel has it until then.
+    TimePoint shared_until;     ///< The kernel has it until then.
+    Generation generation = 0;  ///< The node's, when the name was confirmed.
     MissingNames::iterator place;
   };
   using Names = std::map<std::string, Name, std::less<>>;

@@ -35,9 +35,10 @@ Pending<void> Node::make_stable(Interruption* interruption) const {
   co_return co_await writes->flush(interruption, Stability::stable);
 }
 
-Pending<void> Node::make_mapped_stable(Interruption* interruption, PageCache* pages) const {
+Pending<void> Node::make_mapped_stable(Interruption* interruption, PageCache* pages,
+                                       PageCache::InodeLock lock, pid_t user) {
   if (pages != nullptr && mappable_opens > 0) {
-    co_await pages->drop(interruption, *this);
+    co_await pages->write_back(interruption, *this, lock, user);
     if (interrupted(interruption)) {
       co_return Failure{EINTR};
     }
@@ -61,6 +62,23 @@ void Node::forget_own_name() const {
   }
 }
 
+void Node::share_name(SharedName shared, TimePoint now) {
+  std::erase_if(shared_names, [now](const SharedName& old) { return old.until <= now; });
+  unshare_name(*shared.directory.lock(), shared.name);
+  // A file may have thousands of links. Past this many, an open can get it by an outdated one.
+  constexpr std::size_t kMaxSharedNames = 16;
+  if (shared_names.size() == kMaxSharedNames) {
+    shared_names.erase(shared_names.begin());
+  }
+  shared_names.push_back(std::move(shared));
+}
+
+void Node::unshare_name(const Node& directory, std::string_view name) {
+  std::erase_if(shared_names, [&](const SharedName& shared) {
+    return shared.name == name && shared.directory.lock().get() == &directory;
+  });
+}
+
 NodePtr NodeTable::intern(const Handle& handle, const Attributes& attributes, Ticket asked) {
   const auto found = nodes_.find(handle);
   if (found != nodes_.end()) {
@@ -73,7 +91,9 @@ NodePtr NodeTable::intern(const Handle& handle, const Attributes& attributes, Ti
     known.forget_own_name();
     nodes_.erase(found);
   }
-  return std::make_shared<Node>(*this, context_, ++last_id_, handle, attributes);
+  auto node = std::make_shared<Node>(*this, context_, ++last_id_, handle, attributes);
+  node->cache.confirm(asked);
+  return node;
 }
 
 NodePtr NodeTable::find(const Handle& handle) const {

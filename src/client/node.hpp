@@ -7,8 +7,10 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <vector>
 
 #include "client/attribute_cache.hpp"
+#include "client/data_validity.hpp"
 #include "client/name_cache.hpp"
 #include "client/write_behind.hpp"
 
@@ -28,12 +30,18 @@ struct HiddenName {
   Credentials remover;
 };
 
-/// Tells the contents of a file at one time from those at another.
-struct ContentStamp {
-  std::uint64_t version = 0;
-  std::uint64_t size = 0;
+/// A name by which the kernel may reach a file without asking.
+struct SharedName {
+  std::weak_ptr<Node> directory;
+  std::string name;
+  Generation generation = 0;  ///< The file's, when the server last said that it has this name.
+  TimePoint until;
+};
 
-  bool operator==(const ContentStamp&) const = default;
+/// A read that waits for the server, and what has been written in its range since it began.
+struct ReadInFlight {
+  Range range;
+  ExtentMap newer;
 };
 
 /// One of the server's files, for as long as anything here refers to it. It owns its names, writes
@@ -50,26 +58,38 @@ struct Node : std::enable_shared_from_this<Node> {
   /// The attributes, with a size that counts data that the server may lack.
   Attributes attributes() const;
 
+  LateErrors late_errors() const { return writes ? writes->errors() : LateErrors{}; }
+
   /// Puts what was written through us on stable storage. It fails only if interrupted.
   Pending<void> make_stable(Interruption* interruption) const;
 
   /// The same, with what was written to a shared mapping.
-  Pending<void> make_mapped_stable(Interruption* interruption, PageCache* pages) const;
+  Pending<void> make_mapped_stable(Interruption* interruption, PageCache* pages,
+                                   PageCache::InodeLock lock, pid_t user = 0);
 
   /// Of a directory. Any names that another client's change has put in doubt are gone.
   NameCache& names();
   void forget_own_name() const;
 
+  /// Of a regular file.
+  void share_name(SharedName shared, TimePoint now);
+  void unshare_name(const Node& directory, std::string_view name);
+
   const NodeId id;
   const Handle handle;
   AttributeCache cache;
+  DataValidity data{cache};
   NameCache::Link own_name;
+  std::vector<SharedName> shared_names;
+  std::vector<ReadInFlight*> reads;
   std::unique_ptr<WriteBehind> writes;  ///< Made by the first change.
   std::unique_ptr<FileLocks> locks;     ///< Made by the first lock.
 
   std::size_t opens = 0;
   std::size_t mappable_opens = 0;  ///< For reading and writing, as a writable mapping needs.
   std::unique_ptr<HiddenName> hidden;
+  std::size_t removals = 0;         ///< Calls in flight that take a name from it, and hide none.
+  bool unlinked = false;            ///< We have removed what seemed to be its last name.
   std::size_t departing_names = 0;  ///< Hidden names in this directory that are about to go.
   std::size_t replacements = 0;     ///< Renames over an open file that involve this directory.
 
@@ -78,7 +98,8 @@ struct Node : std::enable_shared_from_this<Node> {
 
   std::optional<Generation> lacks_xattrs;  ///< When the server last said so.
 
-  std::optional<ContentStamp> cached_pages;  ///< The kernel has no page that is older.
+  std::uint64_t lock_losses = 0;
+  std::size_t lost_mappable_opens = 0;  ///< Those of `mappable_opens` from before the last loss.
 
   /// Until then, names in this directory may be in a cache that checks nobody's rights.
   TimePoint names_shared_until;

@@ -2,8 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
-#include <utility>
 
 #include "client/node.hpp"
 
@@ -16,6 +14,9 @@ struct OpenFile {
     return {opener->credentials, opener->open_state, interruption};
   }
 
+  /// Whether a shared mapping of it can be written to.
+  bool is_mappable() const noexcept { return writable && (rights & kMayRead) != 0; }
+
   NodePtr node;
 
   /// Reads and writes go out as the opener, whoever makes them.
@@ -26,17 +27,7 @@ struct OpenFile {
   /// A lock that was held through it is gone, so nothing more may be read or written.
   bool lost_lock = false;
 
-  /// The file has not changed since it was last opened, so data cached then is still good.
-  bool unchanged = false;
-
-  /// Otherwise the kernel drops its pages, but only after our reply, and it does not say when.
-  /// Until this is called every other opener must drop them too, or could get to them first.
-  void note_open_complete() {
-    if (stamp_at_open) {
-      node->cached_pages = std::exchange(stamp_at_open, std::nullopt);
-    }
-  }
-  std::optional<ContentStamp> stamp_at_open;
+  std::uint64_t lock_losses = 0;  ///< The node's, at the open.
 
   // A late error is told once to a write, and once to a sync. Until that sync, every close
   // repeats it, since any of them may be of a mere copy of the descriptor.

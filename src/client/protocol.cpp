@@ -21,6 +21,11 @@ Pending<Opened> Protocol::open_checked(const Caller& /*caller*/, const Handle& /
   return not_offered<Opened>();
 }
 
+Pending<OpenedByName> Protocol::open_by_name(const Caller& /*caller*/, const Handle& /*directory*/,
+                                             std::string_view /*name*/, Rights /*rights*/) {
+  return not_offered<OpenedByName>();
+}
+
 Pending<void> Protocol::lock(const Caller& /*caller*/, const Handle& /*file*/, LockOwner /*owner*/,
                              Lock /*lock*/) {
   return not_offered<void>();

@@ -44,6 +44,11 @@ struct Opened {
   Granted granted;  ///< What access() would have said.
 };
 
+struct OpenedByName {
+  Handle handle;
+  Opened opened;
+};
+
 /// One end of a copy.
 struct CopyEnd {
   Caller caller;
@@ -198,6 +203,11 @@ class Protocol {
   /// open() and access() in one round trip. The caller judges the rights, and closes if need be.
   /// A protocol that has this must also read and seek with no open state.
   virtual Pending<Opened> open_checked(const Caller& caller, const Handle& file, Rights rights);
+
+  /// lookup() and open_checked() at once, so that no rename can come between them. It always
+  /// brings attributes.
+  virtual Pending<OpenedByName> open_by_name(const Caller& caller, const Handle& directory,
+                                             std::string_view name, Rights rights);
 
   // Locks. The Caller holds an open state of the file, and stays open until release_locks() has
   // ended for every owner that locked through it. One owner may use several opens of a file. For

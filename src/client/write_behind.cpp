@@ -28,22 +28,43 @@ WriteBehind::WriteBehind(Context& context, WriteBudget& budget, Node& node)
       node_(node),
       appends_(context.scheduler),
       progress_(context.scheduler),
-      timer_(context.scheduler) {}
+      timer_(context.scheduler),
+      send_timer_(context.scheduler) {}
 
-Pending<void> WriteBehind::write(Interruption* interruption, Extent extent) {
-  while (flushers_ > 0 || budget_.used >= context_.settings.write_behind_size) {
-    if (interrupted(interruption)) {
-      co_return Failure{EINTR};
+Pending<void> WriteBehind::write(Interruption* interruption, Extent extent, Pace pace) {
+  if (budget_.abandoned >= budget_.limit) {
+    const Outcome<void> hopeful = co_await outwait_abandoned(interruption);
+    if (!hopeful) {
+      co_return hopeful;
     }
-    if (flushers_ > 0) {
-      co_await progress_.wait(interruption);
-      continue;
+  }
+  for (ReadInFlight* read : node_.reads) {
+    if (read->range.overlaps(extent.range())) {
+      read->newer.overwrite(extent.share(read->range));
     }
-    if (budget_.abandoned >= context_.settings.write_behind_size) {
-      const Outcome<void> room = co_await outwait_abandoned(interruption);
-      if (!room) {
-        co_return room;
-      }
+  }
+  const bool had_room = budget_.used < budget_.limit;
+  queued_.overwrite(std::move(extent));
+  written_lately_ = true;
+  idle_ = false;
+  advance();
+  if (!had_room) {
+    const Outcome<void> room = co_await await_room(interruption);
+    if (!room && room.error().number != EINTR) {
+      co_return room;
+    }
+  }
+  while (pace == Pace::after_flushes && flushers_ > 0 && !interrupted(interruption)) {
+    co_await progress_.wait(interruption);
+  }
+  co_return {};
+}
+
+Pending<void> WriteBehind::await_room(Interruption* interruption) {
+  Outcome<void> outcome;
+  while (outcome && budget_.used >= budget_.limit && !interrupted(interruption)) {
+    if (budget_.abandoned >= budget_.limit) {
+      outcome = co_await outwait_abandoned(interruption);
       continue;
     }
     if (budget_.starved++ == 0) {
@@ -55,11 +76,21 @@ Pending<void> WriteBehind::write(Interruption* interruption, Extent extent) {
     co_await budget_.freed.wait(interruption);
     --budget_.starved;
   }
-  queued_.overwrite(std::move(extent));
-  written_lately_ = true;
-  idle_ = false;
-  advance();
-  co_return {};
+  co_return outcome;
+}
+
+/// One WRITE, whose reply the node's caches take in.
+Pending<DataWritten> WriteBehind::call_write(const Caller& caller, std::uint64_t offset,
+                                             const Buffer& data, Stability stability, Fence fence) {
+  const Ticket asked = context_.ticket();
+  node_.data.begin_change();
+  auto written = co_await context_.protocol.write(caller, node_.handle, offset, data, stability,
+                                                  std::move(fence));
+  node_.data.end_change(written ? written->attributes : std::nullopt);
+  if (written) {
+    node_.cache.wrote(written->attributes, asked, offset + written->size);
+  }
+  co_return written;
 }
 
 Pending<void> WriteBehind::write_through(const Caller& caller, const Extent& extent) {
@@ -75,16 +106,13 @@ Pending<void> WriteBehind::write_through(const Caller& caller, const Extent& ext
   while (outcome && rest.begin < rest.end) {
     const Buffer data =
         extent.data.slice(rest.begin - extent.offset, context_.protocol.limits().write_size);
-    const Ticket asked = context_.ticket();
-    const auto written = co_await context_.protocol.write(caller, node_.handle, rest.begin, data,
-                                                          Stability::stable, fence);
+    const auto written = co_await call_write(caller, rest.begin, data, Stability::stable, fence);
     if (!written) {
       outcome = written.error();
     } else if (written->stability != Stability::stable) {
       outcome = Failure{EIO};
     } else {
       rest.begin += written->size;
-      node_.cache.wrote(written->attributes, asked, rest.begin);
     }
   }
   flight->ended = context_.scheduler.now();
@@ -124,14 +152,17 @@ Pending<void> WriteBehind::change(Interruption* interruption, const Change& call
     co_return clear;
   }
   const auto [flight, fence] = take_off(everything);
+  const Ticket asked = context_.ticket();
+  node_.data.begin_change();
   const auto after = co_await call(fence);
+  node_.data.end_change(after ? *after : std::nullopt);
   flight->ended = context_.scheduler.now();
   if (!after) {
     node_.cache.changed();
     co_return after.error();
   }
   flight->accounted_for = true;
-  node_.cache.changed(*after);
+  node_.cache.changed(*after, asked);
   co_return {};
 }
 
@@ -214,7 +245,7 @@ void WriteBehind::settle(FlightRef flight) {
 Pending<void> WriteBehind::outwait_abandoned(Interruption* interruption) {
   const std::optional<Duration>& patience = context_.settings.fence_patience;
   const TimePoint start = context_.scheduler.now();
-  while (budget_.abandoned >= context_.settings.write_behind_size) {
+  while (budget_.abandoned >= budget_.limit) {
     if (interrupted(interruption)) {
       co_return Failure{EINTR};
     }
@@ -298,15 +329,23 @@ bool WriteBehind::should_commit() const {
     return false;
   }
   return budget_.starved > 0 || ((committers_ > 0 || idle_) && reached(Stability::unstable)) ||
-         cost_of(unstable_.extents) >= context_.settings.write_behind_size / kCommitsPerBudget;
+         cost_of(unstable_.extents) >= budget_.limit / kCommitsPerBudget;
 }
 
 void WriteBehind::update_budget_and_timer() {
   const std::size_t cost = bytes_in_flight_ + cost_of(queued_) + cost_of(unstable_.extents) +
                            (committing_ ? cost_of(committing_->extents) : 0);
   budget_.used = budget_.used - std::exchange(charged_, cost) + cost;
-  if (budget_.used < context_.settings.write_behind_size) {
+  if (budget_.used < budget_.limit) {
     budget_.freed.notify_all();
+  }
+  if (queued_.empty()) {
+    send_timer_.cancel();
+  } else if (!overdue_ && !send_timer_.armed()) {
+    send_timer_.start(kSendDelay, [node = node_.shared_from_this()] {
+      node->writes->overdue_ = true;
+      node->writes->advance();
+    });
   }
   if (cost == 0) {
     resends_ = 0;
@@ -346,9 +385,8 @@ Async<void> WriteBehind::send(Extent extent, Stability stability) {
   flight->accounted_for = true;
   bytes_in_flight_ += extent.data.size();
 
-  const Ticket asked = context_.ticket();
-  const auto written = co_await context_.protocol.write(*extent.writer, node_.handle, range.begin,
-                                                        extent.data, stability, fence);
+  const auto written =
+      co_await call_write(*extent.writer, range.begin, extent.data, stability, fence);
 
   bytes_in_flight_ -= extent.data.size();
   flight->carried = {};
@@ -356,7 +394,6 @@ Async<void> WriteBehind::send(Extent extent, Stability stability) {
   if (written) {
     const std::uint64_t end = range.begin + written->size;
     failing_ = false;
-    node_.cache.wrote(written->attributes, asked, end);
     note_verifier(written->verifier);
     if (written->stability == Stability::unstable) {
       unstable_.extents.overwrite(extent.share({.end = end}));
@@ -422,7 +459,8 @@ void WriteBehind::lose(std::size_t size, int number) {
   ++errors_.count;
   errors_.latest = number;
   node_.cache.changed();
-  node_.cached_pages.reset();
+  node_.data.invalidate();
+  budget_.lost += size;
   if (!std::exchange(failing_, true) && number != ESHUTDOWN) {
     const std::uint64_t file_id = node_.cache.get().file_id;
     context_.log({.level = LogLevel::error,

@@ -19,8 +19,10 @@ class WriteBehind;
 
 /// The memory that all of a mount's files share for data that is not yet committed.
 struct WriteBudget {
-  explicit WriteBudget(Scheduler& scheduler) : freed(scheduler) {}
+  WriteBudget(Scheduler& scheduler, std::size_t size) : limit(size), freed(scheduler) {}
 
+  std::size_t limit;
+  std::uint64_t lost = 0;  ///< All the bytes that were accepted and could not be written.
   std::size_t used = 0;
   std::size_t abandoned = 0;  ///< The part of `used` that calls keep after they were given up.
   std::size_t starved = 0;  ///< Writers waiting for room. While there are any, every file hurries.
@@ -46,7 +48,11 @@ class WriteBehind {
  public:
   static constexpr std::size_t kMaxFlights = 32;
 
-  /// Data that fills no WRITE is sent after this long, and committed after a pause as long.
+  /// Data that fills no WRITE is sent after this long. Most kernels do not tell a FUSE file system
+  /// of sync(2), so this is what bounds the data that one leaves behind.
+  static constexpr Duration kSendDelay = std::chrono::milliseconds(5);
+
+  /// Data is committed after a pause in writing of this long.
   static constexpr Duration kDelay = std::chrono::seconds(1);
 
   /// Once data has had to be sent again this often in a row, the server's verifier is not to be
@@ -55,13 +61,18 @@ class WriteBehind {
 
   WriteBehind(Context& context, WriteBudget& budget, Node& node);
 
-  /// Returns once the data is queued. After a failure it is not.
-  Pending<void> write(Interruption* interruption, Extent extent);
+  /// Whether a write's maker waits for the flushes that are under way. That lets them end, since
+  /// each maker then adds one write at most.
+  enum class Pace : std::uint8_t { after_flushes, at_once };
+
+  /// Queues the data at once, where reads see it, and returns when there is room for more. An
+  /// interruption ends that wait and loses nothing.
+  Pending<void> write(Interruption* interruption, Extent extent, Pace pace);
 
   /// Returns once the data is on stable storage.
   Pending<void> write_through(const Caller& caller, const Extent& extent);
 
-  /// Waits until the server has all the data, or has it on stable storage. New writes wait
+  /// Waits until the server has all the data, or has it on stable storage. Writers wait
   /// meanwhile. It fails only if interrupted, which loses nothing; see errors() for the rest.
   Pending<void> flush(Interruption* interruption, Stability goal);
 
@@ -72,6 +83,7 @@ class WriteBehind {
 
   /// Waits until the server can no longer run a call whose effect on the size is unknown here.
   Pending<void> await_known_size(Interruption* interruption);
+  Node& node() const noexcept { return node_; }
   AppendOrder& appends() noexcept { return appends_; }
 
   /// What the server may lack within `range`. A later extent is newer than an earlier one.
@@ -105,6 +117,9 @@ class WriteBehind {
   void abandon(Flight& flight, std::size_t size);
   void settle(FlightRef flight);
   Pending<void> outwait_abandoned(Interruption* interruption);
+  Pending<void> await_room(Interruption* interruption);
+  Pending<DataWritten> call_write(const Caller& caller, std::uint64_t offset, const Buffer& data,
+                                  Stability stability, Fence fence);
   bool fenced(Range range) const;
   bool hopeless(const Flight& flight) const;
   Pending<void> wait_until_clear(Interruption* interruption, Range range);
@@ -146,6 +161,7 @@ class WriteBehind {
   AppendOrder appends_;
   Condition progress_;
   Timer timer_;
+  Timer send_timer_;
 };
 
 }  // namespace rpcrdma::client

@@ -1,11 +1,14 @@
 # The kernel's side of a mount: options, the FUSE session and its requests.
 pkg_check_modules(FUSE3 REQUIRED IMPORTED_TARGET fuse3>=3.14)
+pkg_check_modules(MOUNT REQUIRED IMPORTED_TARGET mount)
 rpcrdma_add_layer(mount
-  SOURCES command_line.cpp extent_operations.cpp file_operations.cpp kernel_pages.cpp ledger.cpp
-          lock_operations.cpp mount_point.cpp name_operations.cpp operations.cpp options.cpp
-          option_words.cpp
-          process_state.cpp request.cpp retry.cpp session.cpp settings.cpp source.cpp trimmer.cpp
-          watchdog.cpp xattr_operations.cpp
+  SOURCES alias_operations.cpp background.cpp blocking_jobs.cpp command_line.cpp
+          extent_operations.cpp file_operations.cpp fuse_kernel.cpp inode_table.cpp kernel_cache.cpp
+          lock_operations.cpp memory_reserve.cpp mount_point.cpp name_operations.cpp
+          open_operations.cpp open_retries.cpp operations.cpp options.cpp option_words.cpp
+          partial_pages.cpp process_state.cpp read_ahead.cpp request.cpp retry.cpp session.cpp
+          settings.cpp shared.cpp source.cpp system_call.cpp trimmer.cpp watchdog.cpp
+          write_throttle.cpp xattr_operations.cpp
   USES rpcrdma_client
-  USES_PRIVATELY rpcrdma_support PkgConfig::FUSE3)
+  USES_PRIVATELY rpcrdma_support PkgConfig::FUSE3 PkgConfig::MOUNT Threads::Threads)
 target_compile_definitions(rpcrdma_mount PRIVATE FUSE_USE_VERSION=35 _FILE_OFFSET_BITS=64)

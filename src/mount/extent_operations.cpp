@@ -48,8 +48,11 @@ Async<void> change_space(Request request, Position at, std::uint64_t size,
   const client::OpenFilePtr file = request.file(at.file);
   const auto outcome =
       co_await request.files().change_space(request.interruption(), *file, change, at.offset, size);
-  if (outcome && change == client::SpaceChange::allocate) {
-    request.shared.ledger.note_write(*request.node, at.offset + size);
+  request.shared.cache.note_bypass(*request.inode, {at.offset, at.offset + size});
+  if (!outcome) {
+    request.shared.cache.repair(request.inode);
+  } else if (change == client::SpaceChange::allocate) {
+    KernelCache::note_growth(*request.inode, at.offset + size);
   }
   request.expire_attributes();  // The server may have cleared set-id bits.
   request.reply_status(outcome);
@@ -65,10 +68,12 @@ Async<void> copy_range(Request request, Position from, Position to, std::uint64_
   const auto copied = co_await request.files().copy(request.interruption(), *source, from.offset,
                                                     *target, to.offset, size);
   if (!copied) {
+    request.shared.cache.repair(request.inode);
     co_return request.reply_status(copied);
   }
   if (*copied > 0) {
-    request.shared.ledger.note_write(*request.node, to.offset + *copied);
+    request.shared.cache.note_bypass(*request.inode, {to.offset, to.offset + *copied});
+    KernelCache::note_growth(*request.inode, to.offset + *copied);
   }
   request.expire_attributes();
   fuse_reply_write(request.finish(), *copied);

@@ -46,7 +46,13 @@ void reply_to_change(Request& request, const client::Outcome<void>& outcome) {
   }
 }
 
+/// The kernel sends only the kinds of lock that are meant to exclude other nodes.
+bool can_lock(const Request& request) { return request.files().features().locks; }
+
 Async<void> take_lock(Request request, fuse_file_info info, client::LockRequest wanted) {
+  if (!can_lock(request)) {
+    co_return request.reply_error(ENOLCK);
+  }
   const client::OpenFilePtr file = request.file(info);
   if (wanted.wait) {
     request.yield_to_signals();
@@ -63,6 +69,9 @@ Async<void> drop_lock(Request request, client::Locker locker, LockRange range) {
 }
 
 Async<void> test_lock(Request request, fuse_file_info info, client::Lock lock) {
+  if (!can_lock(request)) {
+    co_return request.reply_error(ENOLCK);
+  }
   const client::OpenFilePtr file = request.file(info);
   client::FileLocks& locks = request.files().locks_of(*request.node);
   const auto conflict = co_await locks.test(request.interruption(), *file, info.lock_owner, lock);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -43,6 +44,13 @@ std::string device_at(const std::string& path) {
     return "";
   }
   return fmt::format("{}:{}", status.stx_dev_major, status.stx_dev_minor);
+}
+
+dev_t file_system_of(int directory, const char* path) {
+  struct statx status{};
+  return ::statx(directory, path, AT_STATX_DONT_SYNC | AT_EMPTY_PATH, 0, &status) == 0
+             ? makedev(status.stx_dev_major, status.stx_dev_minor)
+             : 0;
 }
 
 Error cannot_mount(const std::string& mount_point, int number, std::string_view cause) {

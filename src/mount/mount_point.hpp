@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <string>
 #include <string_view>
 
@@ -15,6 +17,9 @@ Result<std::string> resolve_mount_point(const std::string& path);
 
 /// The device number of the topmost file system at `path`, such as `0:53`. Empty if there is none.
 std::string device_at(const std::string& path);
+
+/// The same as a number, or zero, with the arguments of statx(2). The mount is asked nothing.
+dev_t file_system_of(int directory, const char* path);
 
 Error cannot_mount(const std::string& mount_point, int number, std::string_view cause);
 

@@ -18,7 +18,18 @@ Async<void> lookup(Request request, std::string name) {
     co_return request.reply_error(ENAMETOOLONG);
   }
   const Caller caller = request.caller();
-  const auto found = co_await request.files().lookup(caller, *request.node, name);
+  client::FileSystem& files = request.files();
+  OpenRetries& retries = request.shared.retries;
+  client::Outcome<NodePtr> found = client::Failure{};
+  if (retries.expects(request.thread())) {
+    found = co_await retries.lookup(request.thread(), caller, *request.node, name);
+  } else {
+    // The kernel fails an exclusive create by itself if it is told that the name exists.
+    const auto source = files.has_cached_name(*request.node, name)
+                            ? request.source()
+                            : client::FileSystem::Source::server;
+    found = co_await files.lookup(caller, *request.node, name, source);
+  }
   if (!found && found.error().number == ENOENT) {
     co_return request.reply_missing(name);
   }
@@ -32,10 +43,11 @@ Async<void> make(Request request, std::string name, NewFile file) {
 }
 
 Async<void> add_link(Request request, fuse_ino_t file_id, std::string name) {
-  const NodePtr file = request.shared.ledger.use(file_id);
-  if (!file) {
+  const InodePtr inode = request.shared.inodes.use(file_id);
+  if (!inode) {
     co_return request.reply_error(ESTALE);
   }
+  const NodePtr file = inode->node;
   const Caller caller = request.caller();
   const auto linked = co_await request.files().link(caller, *file, *request.node, name);
   if (!linked) {
@@ -58,14 +70,14 @@ Async<void> remove_directory(Request request, std::string name) {
 
 Async<void> move(Request request, std::string name, fuse_ino_t to_id, std::string to_name,
                  unsigned flags) {
-  const NodePtr to_directory = request.shared.ledger.use(to_id);
+  const InodePtr to_directory = request.shared.inodes.use(to_id);
   // NFS can neither exchange two names nor refuse to replace one.
   if (!to_directory || flags != 0) {
     co_return request.reply_error(to_directory ? EINVAL : ESTALE);
   }
   const Caller caller = request.caller();
   const auto moved =
-      co_await request.files().rename(caller, *request.node, name, *to_directory, to_name);
+      co_await request.files().rename(caller, *request.node, name, *to_directory->node, to_name);
   request.reply_status(moved);
 }
 
@@ -75,10 +87,9 @@ Async<void> open_directory(Request request, fuse_file_info info) {
   if (!listing) {
     co_return request.reply_status(listing);
   }
-  Ledger& ledger = request.shared.ledger;
-  info.fh = ++ledger.last_handle;
+  info.fh = ++request.shared.last_handle;
   if (fuse_reply_open(request.finish(), &info) == 0) {
-    ledger.listings.emplace(info.fh, std::move(*listing));
+    request.shared.listings.emplace(info.fh, std::move(*listing));
   }
 }
 
@@ -111,14 +122,14 @@ void reply_entries(Request& request, const client::Listing& listing,
   }
   if (fuse_reply_buf(request.finish(), reply.data(), used) == 0) {
     for (const NodePtr& node : nodes) {
-      request.shared.ledger.lend(node);
+      request.shared.inodes.lend(node);
     }
   }
 }
 
 Async<void> read_directory(Request request, std::uint64_t handle, off_t cookie,
                            std::size_t capacity) {
-  const std::shared_ptr<client::Listing> listing = request.shared.ledger.listings.at(handle);
+  const std::shared_ptr<client::Listing> listing = request.shared.listings.at(handle);
   const auto entries =
       co_await listing->read(request.interruption(), static_cast<std::uint64_t>(cookie));
   if (!entries) {
@@ -131,7 +142,9 @@ Async<void> read_directory(Request request, std::uint64_t handle, off_t cookie,
 
 void add_name_operations(fuse_lowlevel_ops& operations) {
   operations.lookup = [](fuse_req_t raw, fuse_ino_t id, const char* name) {
-    start(raw, id, lookup, name);
+    if (!answer_alias_lookup(raw, id, name)) {
+      start(raw, id, lookup, name);
+    }
   };
   operations.mknod = [](fuse_req_t raw, fuse_ino_t id, const char* name, mode_t mode,
                         dev_t device) {
@@ -163,7 +176,7 @@ void add_name_operations(fuse_lowlevel_ops& operations) {
     start(raw, id, read_directory, info->fh, cookie, size);
   };
   operations.releasedir = [](fuse_req_t raw, fuse_ino_t /*id*/, fuse_file_info* info) {
-    Shared::of(raw).ledger.listings.erase(info->fh);
+    Shared::of(raw).listings.erase(info->fh);
     fuse_reply_err(raw, 0);
   };
 }

@@ -21,6 +21,9 @@ namespace {
 constexpr unsigned kMaxBackground = 128;
 constexpr std::uint64_t kBlockSize = 4096;
 
+/// FUSE_HAS_SYNCFS, of protocol 7.47. Without it, the kernel tells us nothing of sync(2).
+constexpr std::uint64_t kHasSyncfs = std::uint64_t{1} << 44;
+
 static_assert(R_OK == client::kMayRead && W_OK == client::kMayWrite && X_OK == client::kMayExecute);
 
 void initialize(void* user_data, fuse_conn_info* connection) {
@@ -34,6 +37,12 @@ void initialize(void* user_data, fuse_conn_info* connection) {
   connection->want &= ~static_cast<unsigned>(FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_READDIRPLUS_AUTO);
   // A default ACL overrides the umask, and a symlink's target never changes.
   connection->want |= connection->capable & (FUSE_CAP_DONT_MASK | FUSE_CAP_CACHE_SYMLINKS);
+  // It would drop a file's pages at each new time, that of our own writes too. It is also what
+  // makes every read(2) ask for expired attributes, and with no attribute cache nothing else can do
+  // that.
+  if (shared.caches_attributes) {
+    connection->want &= ~static_cast<unsigned>(FUSE_CAP_AUTO_INVAL_DATA);
+  }
   // The kernel keeps to itself the kinds of lock that we do not ask for.
   connection->want &=
       ~static_cast<unsigned>((shared.server_locks.posix ? 0 : FUSE_CAP_POSIX_LOCKS) |
@@ -41,24 +50,30 @@ void initialize(void* user_data, fuse_conn_info* connection) {
   // Without the first, a lookup that waits for the server makes all others in its folder
   // unkillable. With the others it is the server that clears set-id bits on a write, which the
   // writer may have no right to do. A kernel ignores a flag that it does not know.
-  shared.flags_for_handshake =
-      FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV | FUSE_HANDLE_KILLPRIV_V2;
+  shared.flags_for_handshake = FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV |
+                               FUSE_HANDLE_KILLPRIV_V2 | (shared.offered_flags & kHasSyncfs);
   shared.initialized = true;
 }
 
 ssize_t write_to_kernel(int device, iovec* parts, int count, void* user_data) {
-  const std::uint32_t flags =
+  const std::uint64_t flags =
       std::exchange(static_cast<Shared*>(user_data)->flags_for_handshake, 0);
   if (flags != 0 && count == 2 && parts[1].iov_len >= FUSE_COMPAT_22_INIT_OUT_SIZE) {
-    static_cast<fuse_init_out*>(parts[1].iov_base)->flags |= flags;
+    auto* const reply = static_cast<fuse_init_out*>(parts[1].iov_base);
+    reply->flags |= static_cast<std::uint32_t>(flags);
+    if (const auto high = static_cast<std::uint32_t>(flags >> 32);
+        high != 0 && parts[1].iov_len == sizeof *reply) {
+      reply->flags |= FUSE_INIT_EXT;
+      reply->flags2 |= high;
+    }
   }
   return ::writev(device, parts, count);
 }
 
-client::OpenFilePtr file_of(fuse_req_t raw, const fuse_file_info* info) {
-  const auto& files = Shared::of(raw).ledger.files;
-  const auto found = info != nullptr ? files.find(info->fh) : files.end();
-  return found != files.end() ? found->second : nullptr;
+FileHandle* handle_of(fuse_req_t raw, const fuse_file_info* info) {
+  auto& handles = Shared::of(raw).handles;
+  const auto found = info != nullptr ? handles.find(info->fh) : handles.end();
+  return found != handles.end() ? &found->second : nullptr;
 }
 
 client::AttributeChanges changes_of(const struct stat& status, int chosen) {
@@ -76,17 +91,51 @@ client::AttributeChanges changes_of(const struct stat& status, int chosen) {
           .modified = time(FUSE_SET_ATTR_MTIME, FUSE_SET_ATTR_MTIME_NOW, status.st_mtim)};
 }
 
-Async<void> get_attributes(Request request, client::OpenFilePtr file) {
+/// With a handle it is for a read or lseek(2), which want only the size.
+Async<void> get_attributes(Request request, FileHandle* handle) {
+  using Source = client::FileSystem::Source;
+  client::FileSystem& files = request.files();
   client::Outcome<void> outcome;
-  if (client::FileSystem::attributes_valid_for(*request.node) == Duration::zero()) {
-    const client::Caller caller = request.caller(file);
-    outcome = co_await request.files().refresh(caller, *request.node);
+  if (handle != nullptr) {
+    const client::Caller caller = request.caller(handle->file);
+    outcome = co_await files.refresh_size(caller, *request.node,
+                                          handle->direct ? Source::server : Source::cache);
+  } else {
+    const Source source = request.node->cache.fresh() ? request.source() : Source::server;
+    if (source == Source::server ||
+        client::FileSystem::attributes_valid_for(*request.node) == Duration::zero()) {
+      const client::Caller caller = request.caller();
+      outcome = co_await files.refresh(caller, *request.node, source);
+    }
+  }
+  if (outcome) {
+    outcome = co_await request.shared.cache.catch_up(request.interruption(), request.inode);
   }
   request.reply_attributes(outcome);
 }
 
-Async<void> set_attributes(Request request, client::AttributeChanges changes,
-                           client::OpenFilePtr file) {
+/// After a direct write past its size has failed, the kernel sets the file to that size, to undo
+/// any part that was written. That would also cut off what other clients have written. The request
+/// is the same as for ftruncate(2).
+bool undoes_a_direct_write(const Request& request, FileHandle& handle, std::uint64_t size) {
+  const auto failed = std::exchange(handle.failed_write, std::nullopt);
+  if (!failed && request.inode->size_is_known && size != request.inode->size) {
+    return false;
+  }
+  const SystemCall call = request.shared.kernel.system_call_of(request.thread());
+  if (call != SystemCall::unknown) {
+    return call != SystemCall::truncate;
+  }
+  // A write that fails before it reaches us, as with EFAULT, leaves only its size to go by.
+  return failed ? failed->thread == request.thread() && size < failed->end
+                : handle.direct && size == request.inode->size;
+}
+
+Async<void> set_attributes(Request request, client::AttributeChanges changes, FileHandle* handle) {
+  const client::OpenFilePtr file = handle != nullptr ? handle->file : nullptr;
+  if (changes.size && file && undoes_a_direct_write(request, *handle, *changes.size)) {
+    co_return request.reply_changed_attributes({}, std::nullopt);
+  }
   const client::Caller caller = request.caller(file);
   client::Outcome<void> outcome;
   // A server lets the owner resize a file whatever its mode, since it may be open for writing.
@@ -96,7 +145,19 @@ Async<void> set_attributes(Request request, client::AttributeChanges changes,
   if (outcome) {
     outcome = co_await request.files().set_attributes(caller, *request.node, changes);
   }
-  request.reply_attributes(outcome);
+  if (changes.size) {
+    request.shared.cache.note_bypass(*request.inode, {});
+  }
+  request.reply_changed_attributes(outcome, changes.size);
+}
+
+/// A change to a directory is on stable storage when its call ends.
+Async<void> sync_directory(Request request, std::uint64_t handle) {
+  client::Outcome<void> outcome;
+  if (handle == kNoHandle) {
+    outcome = co_await request.files().sync_all(request.interruption());
+  }
+  request.reply_status(outcome);
 }
 
 Async<void> check_access(Request request, int mask) {
@@ -137,7 +198,7 @@ Async<void> measure_space(Request request) {
 
 void forget(fuse_req_t raw, std::size_t count, fuse_forget_data* items) {
   for (const fuse_forget_data& item : std::span(items, count)) {
-    Shared::of(raw).ledger.take_back(item.ino, item.nlookup);
+    Shared::of(raw).forget(item.ino, item.nlookup);
   }
   fuse_reply_none(raw);
 }
@@ -146,6 +207,25 @@ void forget(fuse_req_t raw, std::size_t count, fuse_forget_data* items) {
 
 std::size_t max_read(const client::Limits& limits) noexcept {
   return std::max(limits.read_size, static_cast<std::size_t>(::getpagesize()));
+}
+
+/// libfuse 3.14 knows neither the upper half of the kernel's flags nor SYNCFS. The second becomes
+/// an FSYNCDIR of the root with no handle.
+void dispatch(Shared& shared, std::size_t size) {
+  const Buffer held = shared.received.share();
+  auto* const header = reinterpret_cast<fuse_in_header*>(held.data());
+  std::byte* const body = held.data() + sizeof *header;
+  if (header->opcode == FUSE_INIT && size >= sizeof *header + sizeof(fuse_init_in)) {
+    const auto* const offer = reinterpret_cast<const fuse_init_in*>(body);
+    shared.offered_flags = offer->flags | std::uint64_t{offer->flags2} << 32;
+  } else if (header->opcode == FUSE_SYNCFS) {
+    new (body) fuse_fsync_in{.fh = kNoHandle};
+    size = sizeof *header + sizeof(fuse_fsync_in);
+    header->opcode = FUSE_FSYNCDIR;
+    header->len = static_cast<std::uint32_t>(size);
+  }
+  const fuse_buf buffer{.size = size, .mem = held.data()};
+  fuse_session_process_buf(shared.session, &buffer);
 }
 
 fuse_custom_io device_io() {
@@ -164,11 +244,18 @@ fuse_lowlevel_ops all_operations() {
     forget(raw, 1, &item);
   };
   operations.getattr = [](fuse_req_t raw, fuse_ino_t id, fuse_file_info* info) {
-    start(raw, id, get_attributes, file_of(raw, info));
+    if (!answer_alias_getattr(raw, id)) {
+      start(raw, id, get_attributes, handle_of(raw, info));
+    }
   };
   operations.setattr = [](fuse_req_t raw, fuse_ino_t id, struct stat* status, int chosen,
                           fuse_file_info* info) {
-    start(raw, id, set_attributes, changes_of(*status, chosen), file_of(raw, info));
+    if (!answer_alias_setattr(raw, id)) {
+      start(raw, id, set_attributes, changes_of(*status, chosen), handle_of(raw, info));
+    }
+  };
+  operations.fsyncdir = [](fuse_req_t raw, fuse_ino_t id, int /*data_only*/, fuse_file_info* info) {
+    start(raw, id, sync_directory, info->fh);
   };
   operations.access = [](fuse_req_t raw, fuse_ino_t id, int mask) {
     start(raw, id, check_access, mask);
@@ -179,6 +266,7 @@ fuse_lowlevel_ops all_operations() {
   add_lock_operations(operations);
   add_xattr_operations(operations);
   add_name_operations(operations);
+  add_open_operations(operations);
   add_file_operations(operations);
   return operations;
 }

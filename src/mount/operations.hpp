@@ -3,10 +3,13 @@
 #include <fuse_lowlevel.h>
 
 #include <cstddef>
+#include <string_view>
 
 #include "client/protocol.hpp"
 
 namespace rpcrdma::mount {
+
+struct Shared;
 
 /// The largest read that the kernel may ask for: one READ, and at least a page.
 std::size_t max_read(const client::Limits& limits) noexcept;
@@ -18,11 +21,21 @@ fuse_lowlevel_ops all_operations();
 /// passes FUSE_CAP_PARALLEL_DIROPS or FUSE_CAP_HANDLE_KILLPRIV on to the kernel.
 fuse_custom_io device_io();
 
+/// Begins the request that is in Shared::received.
+void dispatch(Shared& shared, std::size_t size);
+
+// Each replies, and returns true, if the request is about an alias or is one of our own threads'.
+bool answer_alias_lookup(fuse_req_t raw, fuse_ino_t directory, std::string_view name);
+bool answer_alias_getattr(fuse_req_t raw, fuse_ino_t id);
+bool answer_alias_setattr(fuse_req_t raw, fuse_ino_t id);
+bool answer_alias_open(fuse_req_t raw, fuse_file_info info);
+
 // The families that it is made of.
 void add_extent_operations(fuse_lowlevel_ops& operations);
 void add_lock_operations(fuse_lowlevel_ops& operations);
 void add_xattr_operations(fuse_lowlevel_ops& operations);
 void add_name_operations(fuse_lowlevel_ops& operations);
+void add_open_operations(fuse_lowlevel_ops& operations);
 void add_file_operations(fuse_lowlevel_ops& operations);
 
 }  // namespace rpcrdma::mount

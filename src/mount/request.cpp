@@ -8,8 +8,6 @@
 namespace rpcrdma::mount {
 namespace {
 
-constexpr std::size_t kMaxToldStale = 1024;
-
 double in_seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
 
 struct stat to_stat(const client::FileSystem& files, const Node& node) {
@@ -34,14 +32,22 @@ struct stat to_stat(const client::FileSystem& files, const Node& node) {
 
 }  // namespace
 
-Request::Request(fuse_req_t raw, NodePtr about)
+fuse_entry_param describe_entry(Shared& shared, const Node& node) {
+  return {.ino = node.id,
+          .attr = to_stat(shared.files, node),
+          .attr_timeout = in_seconds(shared.cache.describe(node))};
+}
+
+Request::Request(fuse_req_t raw, InodePtr about)
     : shared(Shared::of(raw)),
-      node(std::move(about)),
+      inode(std::move(about)),
+      node(inode->node),
       raw_(raw),
       entry_(shared.watchdog.add(raw)) {}
 
 Request::Request(Request&& other) noexcept
     : shared(other.shared),
+      inode(std::move(other.inode)),
       node(std::move(other.node)),
       raw_(std::exchange(other.raw_, nullptr)),
       entry_(other.entry_) {}
@@ -53,21 +59,16 @@ fuse_req_t Request::finish() {
   return std::exchange(raw_, nullptr);
 }
 
-void Request::reply_error(int number) {
-  if (number == ESTALE) {
-    take_stale_mark();
-    if (shared.told_stale.size() == kMaxToldStale) {
-      shared.told_stale.pop_front();
-    }
-    shared.told_stale.push_back(fuse_req_ctx(raw_)->pid);
-  }
-  fuse_reply_err(finish(), number);
+void Request::watch_processes(std::span<const pid_t> processes) {
+  set_wait(Wait::mapped);
+  entry_->mappers.assign(processes.begin(), processes.end());
 }
 
-/// Threads outside our process namespace all have the id 0, so any of them may be the one.
-bool Request::take_stale_mark() {
-  const pid_t thread = fuse_req_ctx(raw_)->pid;
-  return std::erase(shared.told_stale, thread) > 0 || thread == 0;
+client::FileSystem::Source Request::source() const {
+  const SystemCall call = shared.kernel.system_call_of(thread());
+  return call == SystemCall::unknown || call == SystemCall::needs_server
+             ? client::FileSystem::Source::server
+             : client::FileSystem::Source::cache;
 }
 
 void Request::yield_to_signals() {
@@ -75,12 +76,6 @@ void Request::yield_to_signals() {
   fuse_req_interrupt_func(
       raw_, [](fuse_req_t, void* wait) { static_cast<client::Interruption*>(wait)->request(); },
       interruption());
-}
-
-client::OpenFilePtr Request::file(const fuse_file_info& info) const {
-  const client::OpenFilePtr& file = shared.ledger.files.at(info.fh);
-  file->note_open_complete();
-  return file;
 }
 
 client::Caller Request::caller(const client::OpenFilePtr& file) const {
@@ -101,25 +96,30 @@ void Request::reply_attributes(const client::Outcome<void>& outcome) {
     reply_status(outcome);
     return;
   }
-  const struct stat status = to_stat(files(), *node);
-  shared.ledger.note_attributes(*node);
-  fuse_reply_attr(finish(), &status, in_seconds(client::FileSystem::attributes_valid_for(*node)));
+  const fuse_entry_param described = describe_entry(shared, *node);
+  fuse_reply_attr(finish(), &described.attr, described.attr_timeout);
 }
 
-void Request::expire_attributes() const {
-  constexpr off_t kNoPages = -1;
-  fuse_lowlevel_notify_inval_inode(shared.session, node->id, kNoPages, 0);
+void Request::reply_changed_attributes(const client::Outcome<void>& outcome,
+                                       std::optional<std::uint64_t> new_size) {
+  if (!outcome) {
+    reply_status(outcome);
+    return;
+  }
+  const struct stat status = to_stat(files(), *node);
+  const Duration lifetime = shared.cache.describe_change(*inode, new_size);
+  fuse_reply_attr(finish(), &status, in_seconds(lifetime));
 }
 
 fuse_entry_param Request::entry(std::string_view name, const Node& named) const {
-  return {.ino = named.id,
-          .attr = to_stat(files(), named),
-          .attr_timeout = in_seconds(client::FileSystem::attributes_valid_for(named)),
-          .entry_timeout = in_seconds(files().share_name(*node, name))};
+  fuse_entry_param described = describe_entry(shared, named);
+  described.entry_timeout = in_seconds(files().share_name(*node, name, &named));
+  return described;
 }
 
 void Request::reply_missing(std::string_view name) {
-  const fuse_entry_param nothing{.entry_timeout = in_seconds(files().share_name(*node, name))};
+  const fuse_entry_param nothing{.entry_timeout =
+                                     in_seconds(files().share_name(*node, name, nullptr))};
   fuse_reply_entry(finish(), &nothing);
 }
 
@@ -130,7 +130,7 @@ void Request::reply_entry(std::string_view name, const client::Outcome<NodePtr>&
   }
   const fuse_entry_param described = entry(name, **found);
   if (fuse_reply_entry(finish(), &described) == 0) {
-    shared.ledger.lend(*found);
+    shared.inodes.lend(*found);
   }
 }
 

@@ -3,16 +3,11 @@
 #include <fuse_lowlevel.h>
 
 #include <cstdint>
-#include <deque>
-#include <memory>
+#include <optional>
+#include <span>
 #include <string_view>
 
-#include "client/connect.hpp"
-#include "client/file_system.hpp"
-#include "mount/ledger.hpp"
-#include "mount/options.hpp"
-#include "mount/trimmer.hpp"
-#include "mount/watchdog.hpp"
+#include "mount/shared.hpp"
 
 namespace rpcrdma::mount {
 
@@ -21,35 +16,13 @@ using client::Node;
 using client::NodePtr;
 using client::Pending;
 
-/// The largest write, and a page for its headers.
-inline constexpr std::size_t kMaxRequestSize = client::kMaxTransferSize + 4096;
-
-/// What every operation reaches through libfuse's user data.
-struct Shared {
-  static Shared& of(fuse_req_t request) {
-    return *static_cast<Shared*>(fuse_req_userdata(request));
-  }
-
-  Scheduler& scheduler;
-  client::FileSystem& files;
-  bool synchronous = false;
-  ServerLocks server_locks;
-  fuse_session* session = nullptr;
-  bool initialized = false;
-  bool ending = false;                    ///< The requests that are left are being interrupted.
-  std::uint32_t flags_for_handshake = 0;  ///< To add to libfuse's reply, until that is sent.
-  Buffer received;  ///< Holds the request that is being begun. A large write takes it away.
-  std::deque<pid_t> told_stale;  ///< The threads that were last given ESTALE, up to 1024.
-  Ledger ledger;
-  Trimmer trimmer{ledger, files.max_nodes()};
-  Watchdog watchdog{scheduler, files};
-  client::TaskGroup operations{scheduler};
-};
+/// A node's attributes for a reply that is about to go, under a name that the kernel may not keep.
+fuse_entry_param describe_entry(Shared& shared, const Node& node);
 
 /// One request from the kernel about one node. It gets exactly one reply.
 class Request {
  public:
-  Request(fuse_req_t raw, NodePtr about);
+  Request(fuse_req_t raw, InodePtr about);
   Request(Request&& other) noexcept;
   Request& operator=(Request&&) = delete;
   ~Request();
@@ -58,6 +31,15 @@ class Request {
   client::Interruption* interruption() const noexcept { return &entry_->interruption; }
   void set_wait(Wait wait) { shared.watchdog.set_wait(entry_, wait); }
 
+  /// For a page that is written back: the end of any of these processes interrupts the operation.
+  void watch_processes(std::span<const pid_t> processes);
+
+  /// The thread that asked, or 0 if it is outside our process namespace.
+  pid_t thread() const noexcept { return fuse_req_ctx(raw_)->pid; }
+
+  /// Whether the cache may answer, which is only if the thread's system call is known to allow it.
+  client::FileSystem::Source source() const;
+
   /// The process that asked, with its groups; or, given an open file, its opener.
   client::Caller caller(const client::OpenFilePtr& file = nullptr) const;
 
@@ -65,16 +47,13 @@ class Request {
   void yield_to_signals();
 
   /// The open file that the kernel means.
-  client::OpenFilePtr file(const fuse_file_info& info) const;
+  FileHandle& handle(const fuse_file_info& info) const { return shared.handles.at(info.fh); }
+  const client::OpenFilePtr& file(const fuse_file_info& info) const { return handle(info).file; }
 
   /// For one of libfuse's reply functions.
   [[nodiscard]] fuse_req_t finish();
 
-  void reply_error(int number);
-
-  /// Whether this thread has been given ESTALE since it was last asked. The kernel tries a system
-  /// call only once more, so a second ESTALE may reach the caller.
-  bool take_stale_mark();
+  void reply_error(int number) { fuse_reply_err(finish(), number); }
 
   template <typename Value>
   void reply_status(const client::Outcome<Value>& outcome) {
@@ -83,8 +62,12 @@ class Request {
 
   void reply_attributes(const client::Outcome<void>& outcome);
 
+  /// To a SETATTR, with the size that it was to set.
+  void reply_changed_attributes(const client::Outcome<void>& outcome,
+                                std::optional<std::uint64_t> new_size);
+
   /// Makes the kernel ask for the node's attributes before it next uses them. It never blocks.
-  void expire_attributes() const;
+  void expire_attributes() const { shared.kernel.expire_attributes(node->id); }
 
   /// Replies with a name in this directory, and lends its node to the kernel.
   void reply_entry(std::string_view name, const client::Outcome<NodePtr>& found);
@@ -96,6 +79,7 @@ class Request {
   void reply_missing(std::string_view name);
 
   Shared& shared;
+  InodePtr inode;
   NodePtr node;
 
  private:
@@ -109,9 +93,9 @@ void start(fuse_req_t raw, fuse_ino_t id, Async<void> (*operation)(Request, Para
            Arguments&&... arguments) {
   Shared& shared = Shared::of(raw);
   shared.trimmer.keep_to_limit();
-  if (NodePtr node = shared.ledger.use(id)) {
+  if (InodePtr inode = shared.inodes.use(id)) {
     shared.operations.spawn(
-        operation(Request(raw, std::move(node)), std::forward<Arguments>(arguments)...));
+        operation(Request(raw, std::move(inode)), std::forward<Arguments>(arguments)...));
   } else {
     fuse_reply_err(raw, ESTALE);
   }

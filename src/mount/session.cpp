@@ -10,7 +10,8 @@
 #include <cstdio>
 #include <optional>
 
-#include "mount/kernel_pages.hpp"
+#include "mount/fuse_kernel.hpp"
+#include "mount/memory_reserve.hpp"
 #include "mount/mount_point.hpp"
 #include "mount/operations.hpp"
 #include "mount/request.hpp"
@@ -24,7 +25,7 @@ namespace {
 /// Replies from the server get their turn after this many requests.
 constexpr int kRequestsPerTurn = 16;
 
-constexpr std::size_t kReadAheadRequests = 8;
+constexpr Duration kReserveRetry = std::chrono::seconds(1);
 constexpr Duration kLastDropPoll = std::chrono::milliseconds(5);
 
 /// How long data that is left at the end waits for a silent server, if we were told to stop or the
@@ -80,17 +81,6 @@ std::string fuse_options(const std::string& source, const GenericFlags& flags,
   return options;
 }
 
-/// The handshake can only lower read-ahead from 128 KiB. Raising it takes root, and is optional.
-void raise_read_ahead(const std::string& device, const client::Limits& limits) {
-  const std::string path = fmt::format("/sys/class/bdi/{}/read_ahead_kb", device);
-  const std::string kibibytes =
-      std::to_string(std::max<std::size_t>(kReadAheadRequests * max_read(limits) / 1024, 128));
-  if (const UniqueFd file(::open(path.c_str(), O_WRONLY | O_CLOEXEC)); file) {
-    [[maybe_unused]] const ssize_t written =
-        ::write(file.get(), kibibytes.data(), kibibytes.size());
-  }
-}
-
 }  // namespace
 
 struct Session::State {
@@ -101,9 +91,12 @@ struct Session::State {
 
   State(EventLoop& event_loop, client::FileSystem& files)
       : loop(event_loop),
-        shared{event_loop, files},
-        pages(event_loop, shared.ledger),
-        changed(event_loop) {}
+        kernel(event_loop),
+        throttle(
+            event_loop, [this] { on_throttle(); }, find_ending_processes),
+        shared{event_loop, files, kernel, throttle},
+        changed(event_loop),
+        reserve_timer(event_loop) {}
 
   ~State() {
     if (shared.session != nullptr) {
@@ -142,7 +135,8 @@ struct Session::State {
       return cannot_mount(mount_point, -status, describe_errno(-status));
     }
     ::fcntl(descriptor, F_SETFL, ::fcntl(descriptor, F_GETFL) | O_NONBLOCK);
-    auto watched = loop.watch(descriptor, {.readable = true}, [this](Readiness) { receive(); });
+    auto watched =
+        loop.watch(descriptor, {.readable = true}, [this](Readiness ready) { on_ready(ready); });
     if (!watched) {
       return watched.error();
     }
@@ -152,28 +146,59 @@ struct Session::State {
   }
 
   void receive() {
-    for (int turn = 0; turn < kRequestsPerTurn; ++turn) {
+    for (int turn = 0; turn < kRequestsPerTurn && (throttle.is_open() || !serving); ++turn) {
       if (shared.received.empty()) {
         shared.received = Buffer::allocate(kMaxRequestSize);
       }
-      const Buffer held = shared.received.share();
-      fuse_buf buffer{.mem = held.data()};
+      if (!short_of_memory && MemoryReserve::is_spent()) {
+        set_short_of_memory(true);
+      }
+      fuse_buf buffer{.mem = shared.received.data()};
       const int size = fuse_session_receive_buf(shared.session, &buffer);
       if (size == -EAGAIN || size == -EINTR) {
+        throttle.note_drained();
         return;
       }
       if (size <= 0) {
-        if (shared.watchdog.sees_a_user()) {
-          shared.files.limit_patience(kPatienceWhenForced);
-        }
-        stop();
+        disconnected();
         return;
       }
       const bool was_initialized = shared.initialized;
-      fuse_session_process_buf(shared.session, &buffer);
+      dispatch(shared, static_cast<std::size_t>(size));
       if (!was_initialized) {
         changed.notify_all();
       }
+    }
+  }
+
+  void on_ready(Readiness ready) {
+    if (ready.broken && !throttle.is_open()) {
+      disconnected();
+    } else {
+      receive();
+    }
+  }
+
+  void on_throttle() {
+    if (serving) {
+      watch.set_interest({.readable = throttle.is_open()});
+    }
+  }
+
+  void disconnected() {
+    if (shared.watchdog.sees_a_user()) {
+      shared.files.limit_patience(kPatienceWhenForced);
+    }
+    stop();
+  }
+
+  void set_short_of_memory(bool is_short) {
+    if (std::exchange(short_of_memory, is_short) != is_short) {
+      shared.files.set_short_of_memory(is_short);
+      throttle.set_limit(is_short ? kMaxRequestSize : WriteThrottle::kLimit);
+    }
+    if (is_short) {
+      reserve_timer.start(kReserveRetry, [this] { set_short_of_memory(!MemoryReserve::renew()); });
     }
   }
 
@@ -203,18 +228,22 @@ struct Session::State {
   }
 
   EventLoop& loop;
+  MemoryReserve reserve;
+  FuseKernel kernel;
+  WriteThrottle throttle;
   Shared shared;
-  KernelPages pages;
   EventLoop::Watch watch;
   client::Condition changed;
   std::optional<Place> place;
   bool serving = false;
+  bool short_of_memory = false;
+  Timer reserve_timer;
 };
 
 Session::Session(EventLoop& loop, client::FileSystem& files)
     : state_(std::make_unique<State>(loop, files)) {
-  state_->shared.ledger.lend(files.root());
-  files.set_page_cache(state_->pages);
+  state_->shared.inodes.lend(files.root());
+  files.set_page_cache(state_->shared.cache);
 }
 
 Session::~Session() = default;
@@ -223,8 +252,12 @@ Async<Result<void>> Session::mount(const std::string& source, const std::string&
                                    const Options& options) {
   Shared& shared = state_->shared;
   const GenericFlags& flags = options.flags;
-  shared.server_locks = shared.files.features().locks ? options.locks : ServerLocks{false, false};
-  shared.synchronous = flags.synchronous;
+  shared.server_locks = options.locks;
+  shared.caches_attributes =
+      options.cache.files.least > Duration::zero() && options.cache.files.most > Duration::zero();
+  if (!state_->kernel.start_threads()) {
+    co_return cannot_mount(mount_point, EAGAIN, "no thread can be started; raise the task limit");
+  }
   const Result<void> attached =
       state_->attach(mount_point, fuse_options(source, flags, shared.files.limits()));
   if (!attached) {
@@ -237,9 +270,8 @@ Async<Result<void>> Session::mount(const std::string& source, const std::string&
     state_->stop();
     co_return cannot_mount(mount_point, ECONNABORTED, "it was ended while it was being set up");
   }
-  state_->pages.start(shared.session);
+  state_->kernel.attach(fuse_session_fd(shared.session), mount_point);
   shared.trimmer.start(fuse_session_fd(shared.session), mount_point);
-  raise_read_ahead(state_->place->device, shared.files.limits());
   co_return {};
 }
 
@@ -248,23 +280,17 @@ Async<void> Session::serve() {
   while (state_->serving) {
     co_await state_->changed.wait(nullptr);
   }
-  shared.ending = true;
-  // A drop that is under way may wait for requests that we have not read yet.
-  state_->pages.close();
-  while (state_->pages.busy()) {
+  // A job that is under way may wait for requests that we have not read yet.
+  state_->kernel.detach();
+  while (state_->kernel.busy()) {
     state_->receive();
-    shared.watchdog.interrupt_all();
+    shared.interrupt_all();
     co_await state_->changed.wait(nullptr, kLastDropPoll);
   }
-  shared.watchdog.interrupt_all();
-  co_await shared.operations.join();
+  co_await shared.finish();
   if (state_->place) {
     state_->detach();
   }
-  for (auto& [handle, file] : shared.ledger.files) {
-    shared.files.release(std::move(file));
-  }
-  shared.ledger = {};
 }
 
 bool Session::has_ended() const {

@@ -3,8 +3,6 @@
 #include <fcntl.h>
 #include <linux/fuse.h>
 #include <sys/mount.h>
-#include <sys/stat.h>
-#include <sys/sysmacros.h>
 #include <sys/uio.h>
 
 #include <algorithm>
@@ -12,6 +10,7 @@
 #include <system_error>
 #include <thread>
 
+#include "mount/mount_point.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::mount {
@@ -27,14 +26,6 @@ struct PruneHeader {
 
 /// Each round asks for this fraction of the limit.
 constexpr std::size_t kRoundsPerLimit = 16;
-
-/// Zero if it cannot be told. With these flags the kernel asks the mount nothing.
-dev_t file_system_of(int folder, const char* path) {
-  struct statx status{};
-  return ::statx(folder, path, AT_STATX_DONT_SYNC | AT_EMPTY_PATH, 0, &status) == 0
-             ? makedev(status.stx_dev_major, status.stx_dev_minor)
-             : 0;
-}
 
 /// While the mount point is open the mount is busy, so that is kept short.
 UniqueFd pick_for_reconfiguring(const std::string& mount_point, dev_t expected) {
@@ -54,7 +45,7 @@ void Trimmer::start(int device, std::string mount_point) {
 }
 
 void Trimmer::keep_to_limit() {
-  const std::size_t count = ledger_.node_count();
+  const std::size_t count = inodes_.size();
   const std::size_t round = max_nodes_ / kRoundsPerLimit;
   // The kernel answers later, and may keep what is in use. Ask again only after further growth.
   threshold_ = std::max(max_nodes_, std::min(threshold_, count + round));
@@ -62,7 +53,7 @@ void Trimmer::keep_to_limit() {
     return;
   }
   threshold_ = count + round;
-  can_prune_ = can_prune_ && prune(ledger_.pick_idle(count - max_nodes_ + round));
+  can_prune_ = can_prune_ && prune(inodes_.pick_idle(count - max_nodes_ + round));
   // Pruning spares a directory in which the kernel has noted a missing name.
   if (!can_prune_ || count > max_nodes_ + max_nodes_ / 2) {
     sweep();

@@ -8,7 +8,7 @@
 #include <span>
 #include <string>
 
-#include "mount/ledger.hpp"
+#include "mount/inode_table.hpp"
 
 namespace rpcrdma::mount {
 
@@ -20,8 +20,8 @@ namespace rpcrdma::mount {
 /// it also hits those in use: it unmounts what is mounted on them, and breaks getcwd(3).
 class Trimmer {
  public:
-  Trimmer(Ledger& ledger, std::size_t max_nodes) noexcept
-      : ledger_(ledger), max_nodes_(max_nodes), threshold_(max_nodes) {}
+  Trimmer(InodeTable& inodes, std::size_t max_nodes) noexcept
+      : inodes_(inodes), max_nodes_(max_nodes), threshold_(max_nodes) {}
 
   /// Call it as soon as the mount stands. `device` is the open /dev/fuse.
   void start(int device, std::string mount_point);
@@ -33,7 +33,7 @@ class Trimmer {
   bool prune(std::span<const client::NodeId> nodes) const;
   void sweep();
 
-  Ledger& ledger_;
+  InodeTable& inodes_;
   std::size_t max_nodes_;
   std::size_t threshold_;
   int device_ = -1;

@@ -59,6 +59,11 @@ void Watchdog::inspect() {
       continue;
     }
     ProcessState state = state_of(fuse_req_ctx(watched.request)->pid);
+    for (const pid_t mapper : watched.mappers) {
+      const ProcessState theirs = state_of(mapper);
+      const bool is_ending = theirs == ProcessState::killed || theirs == ProcessState::exiting;
+      state = is_ending && state != ProcessState::killed ? theirs : state;
+    }
     if (state == ProcessState::unknown && watched.process != 0) {
       state = state_of(watched.process);
     }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <list>
 #include <unordered_map>
+#include <vector>
 
 #include "client/file_system.hpp"
 
@@ -16,7 +17,8 @@ enum class Wait : std::uint8_t {
   page,      ///< The same; but it may be read-ahead, which can outlast the file and its reader.
   direct,    ///< O_DIRECT: the kernel tells us nothing.
   lock,      ///< For a lock to come free. Its first signal ends that, so it needs no watching.
-  nobody,    ///< A page that is written back. Failing it would lose its data.
+  mapped,    ///< A page that is written back. The kernel does not say who waits for it, if anyone.
+  nobody,    ///< One of our own threads.
 };
 
 /// Interrupts the requests of processes that have been killed, or told to stop.
@@ -31,6 +33,7 @@ class Watchdog {
     TimePoint since;
     Wait wait = Wait::ordinary;
     pid_t process = 0;  ///< For direct I/O, which can outlive the thread that submitted it.
+    std::vector<pid_t> mappers;  ///< The processes that may be waiting, with Wait::mapped.
     client::Interruption interruption;
   };
   using Entry = std::list<Watched>::iterator;

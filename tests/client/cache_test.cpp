@@ -209,28 +209,6 @@ TEST_F(ListingCache, ItGoesWithTheFirstOfItsNodes) {
   EXPECT_EQ(top.names().listing.page, nullptr);
 }
 
-TEST(PageCache, IsNotKeptIfTheNextChangeCouldShareItsVersion) {
-  CachingMount mount;
-  const NodePtr node = mount.create("f")->node;
-  const auto reopens_unchanged = [&] {
-    (*mount.run(mount.files.open(mount.me, *node, kMayRead)))->note_open_complete();
-    return (*mount.run(mount.files.open(mount.me, *node, kMayRead)))->unchanged;
-  };
-  EXPECT_TRUE(reopens_unchanged());
-  mount.time_of_day = {};
-  EXPECT_FALSE(reopens_unchanged());
-}
-
-TEST(PageCache, IsDroppedByEachOpenUntilOneIsKnownToBeComplete) {
-  CachingMount mount;
-  const NodePtr node = mount.create("f")->node;
-  const auto open = [&] { return *mount.run(mount.files.open(mount.me, *node, kMayRead)); };
-  const OpenFilePtr first = open();
-  EXPECT_FALSE(open()->unchanged);
-  first->note_open_complete();
-  EXPECT_TRUE(open()->unchanged);
-}
-
 TEST(InodeNumbers, AreTheServersExceptOnItsOtherFileSystems) {
   const CachingMount mount;
   EXPECT_EQ(mount.files.inode_number(42, 0), 42U);

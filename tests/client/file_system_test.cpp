@@ -279,10 +279,8 @@ TEST_F(NamesTest, AnOpenFileOutlivesBeingReplacedWithOrWithoutHardLinks) {
 TEST_F(NamesTest, OpenSeesWhatAnotherClientClosed) {
   const OpenFilePtr first = create("f");
   const NodePtr node = first->node;
-  first->note_open_complete();
-  EXPECT_TRUE((*run(files.open(me, *node, kMayRead)))->unchanged);
   server.file("f").data = "theirs";
-  EXPECT_FALSE((*run(files.open(me, *node, kMayRead)))->unchanged);
+  EXPECT_TRUE(run(files.open(me, *node, kMayRead)));
   EXPECT_EQ(node->attributes().size, 6U);
 }
 

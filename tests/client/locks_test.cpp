@@ -10,19 +10,19 @@ constexpr Lock kWholeFile;
 constexpr Lock kWholeFileShared{.kind = LockKind::shared};
 
 struct CountingPages : PageCache {
-  Async<void> drop(Interruption* /*interruption*/, const Node& /*node*/) override {
-    ++drops;
+  Async<void> write_back(Interruption* /*interruption*/, Node& /*node*/, InodeLock /*lock*/,
+                         pid_t /*user*/) override {
+    ++write_backs;
     co_return;
   }
-  bool has_reached_size(const Node& node) const override {
-    return size_told >= node.attributes().size;
-  }
-  Async<void> raise_size(const Node& node, std::byte /*last*/) override {
+  Async<void> revalidate(Node& node, pid_t /*user*/) override {
     size_told = node.attributes().size;
     co_return;
   }
+  void invalidate(Node& /*node*/) override { ++invalidations; }
 
-  int drops = 0;
+  int write_backs = 0;
+  int invalidations = 0;
   std::uint64_t size_told = 0;
 };
 
@@ -125,10 +125,11 @@ TEST_F(LockTest, DataIsStableBeforeItsLockGoesInAnyWay) {
     ASSERT_EQ(take(1), 0);
     const std::string text = pattern(2 * kBlock + 1, ++seed);
     write(*file, 0, text);
-    const int drops_before = drops;
+    const int before = write_backs;
     let_go();
     EXPECT_EQ(stored.stable, text) << seed;
-    EXPECT_TRUE(drops > drops_before || seed == ways.size()) << "a mapping may have been changed";
+    // The last two follow a close, at which the kernel writes pages back by itself.
+    EXPECT_EQ(write_backs > before, seed <= ways.size() - 2) << "a mapping may have been changed";
   }
 }
 
@@ -237,7 +238,7 @@ TEST_F(LockTest, ATestNamesTheProcessOnlyIfItIsOnThisMount) {
 TEST_F(LockTest, ALostLockStopsEveryWriteUntilItsHolderLetsGo) {
   ASSERT_EQ(take(1), 0);
   server.revoke_locks("f");
-  EXPECT_EQ(drops, 2);
+  EXPECT_EQ(invalidations, 1);
   EXPECT_EQ(log->records("lock_lost").size(), 1U);
   EXPECT_EQ(error_of(run(writing(*file, 0, "late"))), EIO);
   EXPECT_EQ(error_of(run(files.read(nullptr, *file, 0, 1))), EIO);

@@ -96,7 +96,6 @@ Outcome<void> Programs::keep(const Outcome<NodePtr>& node, Order order) {
 Outcome<void> Programs::keep(const Outcome<client::OpenFilePtr>& file, Order order) {
   if (file) {
     require(S_ISREG((*file)->node->attributes().mode), "an open file is a regular one");
-    (*file)->note_open_complete();
     among(open_, order.to).reset(new client::OpenFilePtr(*file), [this](client::OpenFilePtr* last) {
       files_.release(std::move(*last));
       delete last;

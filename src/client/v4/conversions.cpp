@@ -62,6 +62,23 @@ MaybeAttributes take_attributes(Answer& answer, const wire::ChangeInfo& change) 
   return attributes;
 }
 
+Compound& note_version(Compound& compound) {
+  return compound.add<wire::Getattr>({wire::Attribute::change});
+}
+
+std::optional<std::uint64_t> take_version(Answer& answer) {
+  const auto results = answer.take<wire::Getattr>();
+  return results ? results->attributes.change : std::nullopt;
+}
+
+MaybeAttributes take_attributes(Answer& answer, std::optional<std::uint64_t> version_before) {
+  MaybeAttributes attributes = take_attributes(answer);
+  if (attributes) {
+    attributes->version_before = version_before;
+  }
+  return attributes;
+}
+
 Compound& identify(Compound& compound) {
   return compound.add<wire::Getfh>({}, 12 + wire::FileHandle::kCapacity);
 }

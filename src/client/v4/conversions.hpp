@@ -27,6 +27,12 @@ MaybeAttributes take_attributes(Answer& answer);
 /// The same, for the file that an operation with this ChangeInfo has just changed.
 MaybeAttributes take_attributes(Answer& answer, const wire::ChangeInfo& change);
 
+/// For a change to a file, which has no change_info4: note_version() goes before it, and
+/// describe() after.
+Compound& note_version(Compound& compound);
+std::optional<std::uint64_t> take_version(Answer& answer);
+MaybeAttributes take_attributes(Answer& answer, std::optional<std::uint64_t> version_before);
+
 /// Adds a GETFH, whose results take_handle() reads.
 Compound& identify(Compound& compound);
 std::optional<Handle> take_handle(Answer& answer);

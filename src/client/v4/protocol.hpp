@@ -82,6 +82,8 @@ class V4Protocol final : public Protocol {
   // protocol_opens.cpp
   Pending<OpenState> open(const Caller& caller, const Handle& file, Rights rights) override;
   Pending<Opened> open_checked(const Caller& caller, const Handle& file, Rights rights) override;
+  Pending<OpenedByName> open_by_name(const Caller& caller, const Handle& directory,
+                                     std::string_view name, Rights rights) override;
   Async<void> close(const Caller& caller, const Handle& file) override;
 
   // protocol_contents.cpp
@@ -135,6 +137,8 @@ class V4Protocol final : public Protocol {
 
   Pending<Found> create_file(const Caller& caller, const Handle& directory, std::string_view name,
                              const NewFile& file);
+  Pending<OpenedByName> open_and_describe(const Caller& caller, const Handle& place,
+                                          std::string_view name, Rights rights);
   Pending<Found> take_made(const Caller& caller, const Handle& directory, std::string_view name,
                            Answer answer, wire::ChangeInfo change);
   Pending<DirectoryPage> send_list(const Caller& caller, const Handle& directory,

@@ -66,7 +66,7 @@ Pending<DataWritten> V4Protocol::send_write(const Caller& caller, const Handle& 
   const Builder build = [&](const wire::StateId&, const wire::StateId& state) {
     size = std::min(data.size(), limits().write_size);
     Compound compound(wire::Opcode::write, Runs::once);
-    compound.on(file).add<wire::Write>({state, offset, how, data.slice(0, size)});
+    note_version(compound.on(file)).add<wire::Write>({state, offset, how, data.slice(0, size)});
     describe(compound.then_if_possible());
     return compound;
   };
@@ -75,13 +75,14 @@ Pending<DataWritten> V4Protocol::send_write(const Caller& caller, const Handle& 
   if (!answer) {
     co_return answer.error();
   }
+  const std::optional<std::uint64_t> before = take_version(*answer);
   const auto results = answer->take<wire::Write>();
   if (!results || results->count == 0 || results->count > size) {
     co_return Failure{EIO};
   }
   const bool stable = results->stability == wire::Stability::file_sync;
   co_return DataWritten{results->count, stable ? Stability::stable : Stability::unstable,
-                        results->verifier, take_attributes(*answer)};
+                        results->verifier, take_attributes(*answer, before)};
 }
 
 Pending<Committed> V4Protocol::commit(const Caller& caller, const Handle& file) {

@@ -65,27 +65,54 @@ Pending<Found> V4Protocol::create_file(const Caller& caller, const Handle& direc
   co_return made;
 }
 
-Pending<Opened> V4Protocol::open_checked(const Caller& caller, const Handle& file, Rights rights) {
+/// With no name, `place` is the file, and otherwise its directory.
+Pending<OpenedByName> V4Protocol::open_and_describe(const Caller& caller, const Handle& place,
+                                                    std::string_view name, Rights rights) {
   const OpenPtr open = opens_.prepare(caller, rights);
-  open->file = file;
-  // All of it can run again: a second OPEN by the same owner gives the same state.
-  Compound compound(wire::Opcode::open);
-  Opens::add_open(compound.on(file), Opens::arguments_for(*open));
+  wire::Open::Arguments arguments = Opens::arguments_for(*open);
+  const bool by_name = !name.empty();
+  if (by_name) {
+    arguments.claim = wire::Claim::by_name;
+    arguments.name = name;
+  }
+  // By handle it can run again: a second OPEN by the same owner gives the same state.
+  Compound compound(wire::Opcode::open, by_name ? Runs::once : Runs::any_number_of_times);
+  Opens::add_open(compound.on(place), arguments);
+  if (by_name) {
+    identify(compound);
+  }
   describe(compound.add<wire::Access>({v3::access_to_ask(false)}));
-  const CallOptions options{.fence = opens_.undo_if_unaccounted(open, file, "")};
+  const CallOptions options{.fence = opens_.undo_if_unaccounted(open, place, name)};
   Outcome<Answer> answer = co_await session_.call(caller, compound, options);
   const auto results = take_open(answer, *open);
   if (!results) {
     co_return results.error();
   }
+  const std::optional<Handle> file = by_name ? take_handle(*answer) : place;
+  if (!file) {
+    co_return Failure{EIO};
+  }
+  open->file = *file;
   opens_.adopt(open, *results, answer->epoch);
   const auto access = answer->take<wire::Access>();
-  if (!access || !answer->ok()) {
+  const MaybeAttributes attributes = take_attributes(*answer);
+  if (!access || !answer->ok() || (by_name && !attributes)) {
     opens_.close(open->number);
     co_return answer->ok() ? Failure{EIO} : answer->failure();
   }
-  co_return Opened{open->number,
-                   {v3::rights_from_access(access->access, false), take_attributes(*answer)}};
+  OpenedByName opened{*file,
+                      {open->number, {v3::rights_from_access(access->access, false), attributes}}};
+  co_return opened;
+}
+
+Pending<Opened> V4Protocol::open_checked(const Caller& caller, const Handle& file, Rights rights) {
+  const auto found = co_await open_and_describe(caller, file, "", rights);
+  co_return found ? Outcome<Opened>(found->opened) : found.error();
+}
+
+Pending<OpenedByName> V4Protocol::open_by_name(const Caller& caller, const Handle& directory,
+                                               std::string_view name, Rights rights) {
+  return open_and_describe(caller, directory, name, rights);
 }
 
 Pending<OpenState> V4Protocol::open(const Caller& caller, const Handle& file, Rights rights) {

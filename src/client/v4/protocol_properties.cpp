@@ -43,7 +43,7 @@ Pending<MaybeAttributes> V4Protocol::set_attributes(const Caller& caller, const 
                                                     const AttributeChanges& changes, Fence fence) {
   const Builder build = [&](const wire::StateId&, const wire::StateId& state) {
     Compound compound(wire::Opcode::setattr, Runs::once);
-    compound.on(file).add<wire::Getattr>({wire::Attribute::change});
+    note_version(compound.on(file));
     describe(compound.add<wire::Setattr>({state, to_wire(changes)}).then_if_possible());
     return compound;
   };
@@ -54,13 +54,9 @@ Pending<MaybeAttributes> V4Protocol::set_attributes(const Caller& caller, const 
   if (!answer) {
     co_return answer.error();
   }
-  const auto before = answer->take<wire::Getattr>();
+  const std::optional<std::uint64_t> before = take_version(*answer);
   (void)answer->take<wire::Setattr>();
-  MaybeAttributes after = take_attributes(*answer);
-  if (before && after) {
-    after->version_before = before->attributes.change;
-  }
-  co_return after;
+  co_return take_attributes(*answer, before);
 }
 
 Pending<Granted> V4Protocol::access(const Caller& caller, const Handle& file, bool is_directory) {

@@ -1,0 +1,123 @@
+#include "client/data_validity.hpp"
+
+#include <algorithm>
+
+namespace rpcrdma::client {
+namespace {
+
+/// Several times as many as there can be changes in flight. More means that one is missing.
+constexpr std::size_t kMaxEarlyReplies = 256;
+
+Range spanning(Range one, Range other) {
+  if (one.empty() || other.empty()) {
+    return one.empty() ? other : one;
+  }
+  return {std::min(one.begin, other.begin), std::max(one.end, other.end)};
+}
+
+/// A hole in the middle cannot be expressed, so that leaves the span as it is.
+Range without(Range span, Range part) {
+  if (part.empty()) {
+    return span;
+  }
+  if (part.begin <= span.begin) {
+    span.begin = std::max(span.begin, part.end);
+  } else if (part.end >= span.end) {
+    span.end = std::min(span.end, part.begin);
+  }
+  return span.empty() ? Range{0, 0} : span;
+}
+
+}  // namespace
+
+std::optional<Range> DataValidity::suspect(Proof proof) const {
+  if (!has_data_) {
+    return std::nullopt;
+  }
+  const bool moved = attributes_.get().version != version_;
+  if (invalid_ || (moved && changes_ == 0)) {
+    return Range();
+  }
+  if (proof == Proof::unrefuted) {
+    return std::nullopt;
+  }
+  // With a coarse clock, another client's change just after ours leaves the version as it is.
+  if (moved || unproven_ ||
+      (changed_ && (proof == Proof::lock || !attributes_.has_exact_versions()))) {
+    return Range();
+  }
+  return doubtful_.empty() ? std::nullopt : std::optional(doubtful_);
+}
+
+void DataValidity::start_caching() {
+  if (!std::exchange(has_data_, true)) {
+    version_ = attributes_.get().version;
+  }
+}
+
+void DataValidity::fetched(Range range) {
+  start_caching();
+  // Bytes past the end become part of the file only with a new size, which has all pages dropped.
+  if (const std::uint64_t size = attributes_.get().size; size > range.begin) {
+    range.end = std::min(range.end, size);
+  }
+  fetched_ = spanning(fetched_, range);
+  if (!attributes_.has_settled() || attributes_.changed_lately()) {
+    doubtful_ = spanning(doubtful_, range);
+  }
+}
+
+/// A page that was fetched still has its other bytes, so only whole ones stop counting as fetched.
+void DataValidity::written(Range range, std::size_t page_size) {
+  start_caching();
+  range.begin += (page_size - range.begin % page_size) % page_size;
+  range.end -= range.end >= attributes_.get().size ? 0 : range.end % page_size;
+  fetched_ = without(fetched_, range);
+  doubtful_ = without(doubtful_, range);
+}
+
+void DataValidity::dropped(Range range) {
+  fetched_ = without(fetched_, range);
+  doubtful_ = without(doubtful_, range);
+  if (range == Range()) {
+    has_data_ = changed_ = unproven_ = invalid_ = false;
+    early_replies_.clear();
+  }
+}
+
+/// The two versions in a reply are not taken atomically with the change, so another client's change
+/// can lie between them. That can outdate fetched data. It can outdate written data only if both
+/// clients wrote the same bytes at once.
+void DataValidity::end_change(const MaybeAttributes& after) {
+  --changes_;
+  if (!has_data_) {
+    return;
+  }
+  changed_ = true;
+  doubtful_ = fetched_;
+  if (after && after->version_before) {
+    follow(*after->version_before, after->version);
+  } else {
+    unproven_ = true;
+    if (after) {
+      follow(version_, after->version);
+    }
+  }
+  if (changes_ == 0) {
+    early_replies_.clear();
+  }
+}
+
+void DataValidity::follow(std::uint64_t before, std::uint64_t after) {
+  std::uint64_t& known = early_replies_[before];
+  known = std::max(known, after);
+  while (!early_replies_.empty() && early_replies_.begin()->first <= version_) {
+    version_ = std::max(version_, early_replies_.extract(early_replies_.begin()).mapped());
+  }
+  if (early_replies_.size() > kMaxEarlyReplies) {
+    early_replies_.clear();
+    invalid_ = true;
+  }
+}
+
+}  // namespace rpcrdma::client

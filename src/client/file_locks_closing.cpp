@@ -1,0 +1,103 @@
+// Once close(2) has returned, another node must get the lock that the closed file held.
+//
+// FUSE sends a flush for every close, and does not say which is the last. The release that does say
+// so comes after close has returned. So at each flush the holder marks its lock, by giving up the
+// bytes from kClosingMark on, which no file has. A contender that may not wait sees the mark in the
+// lock that is in its way, and tries again for a moment. If no release follows, the mark goes.
+
+#include <algorithm>
+
+#include "client/file_locks.hpp"
+
+namespace rpcrdma::client {
+namespace {
+
+constexpr LockRange kMarkedBytes{FileLocks::kClosingMark, LockRange::kNoEnd};
+
+/// The kind of the lock that runs from before the mark to the end of the file.
+std::optional<LockKind> kind_to_mark(const LockSet& locks) {
+  if (locks.empty()) {
+    return std::nullopt;
+  }
+  const Lock& last = locks.all().back();
+  const bool fits = last.range.begin < kMarkedBytes.begin && last.range.end == kMarkedBytes.end;
+  return fits ? std::optional(last.kind) : std::nullopt;
+}
+
+}  // namespace
+
+Pending<void> FileLocks::announce_close(Interruption* interruption, const OpenFile& file) {
+  const std::list<HolderPtr> present = holders_;
+  for (const HolderPtr& holder : present) {
+    if (holder->leaving || holder->lost || holder->use_of(file) == nullptr ||
+        !kind_to_mark(holder->locks)) {
+      continue;
+    }
+    const auto errand = std::make_shared<Errand>();
+    context_.background.spawn(mark_closing(holder, errand));
+    const Outcome<void> marked = co_await await_errand(interruption, *errand);
+    if (!marked) {
+      co_return marked;
+    }
+  }
+  co_return {};
+}
+
+Async<void> FileLocks::mark_closing(HolderPtr holder, ErrandPtr errand) {
+  co_await await_turn(*holder);
+  const bool is_new = !holder->marked_until;
+  if (is_new) {
+    const OpenFilePtr file = holder->through.front().file;
+    (void)co_await context_.protocol.unlock(*file->opener, node_.handle, holder->owner,
+                                            kMarkedBytes);
+  }
+  holder->marked_until = context_.scheduler.now() + kMarkLifetime;
+  errand->outcome.emplace();
+  end_turn(*holder);
+  if (is_new) {
+    co_await unmark_later(holder);
+  }
+}
+
+/// The holder keeps the node alive, through its files.
+Async<void> FileLocks::unmark_later(HolderPtr holder) {
+  while (holder->marked_until && !holder->leaving &&
+         context_.scheduler.now() < *holder->marked_until) {
+    co_await changed_.wait(nullptr, *holder->marked_until - context_.scheduler.now());
+  }
+  if (holder->leaving || !std::exchange(holder->marked_until, std::nullopt)) {
+    co_return;
+  }
+  co_await await_turn(*holder);
+  const std::optional<LockKind> kind = kind_to_mark(holder->locks);
+  if (kind && !holder->lost && !holder->leaving && !holder->marked_until) {
+    const OpenFilePtr file = holder->through.front().file;
+    const Outcome<Caller> caller = co_await caller_for(*holder, *file, *kind);
+    if (caller) {
+      const Lock rest{kMarkedBytes, *kind};
+      (void)co_await context_.protocol.lock(*caller, node_.handle, holder->owner, rest);
+    }
+  }
+  end_turn(*holder);
+}
+
+/// For a request that was refused: whether the lock in its way is marked, or has gone since.
+Async<bool> FileLocks::may_be_closing(Interruption* interruption, const OpenFile& file,
+                                      const LockRequest& request) {
+  const HolderPtr own = holder_of(request.locker);
+  for (const HolderPtr& holder : holders_) {
+    if (holder != own && holder->locks.conflict_with(request.lock)) {
+      co_return holder->marked_until || holder->leaving;
+    }
+  }
+  // Those who lock ranges are refused often, and should not pay a call for it.
+  if (!own || request.lock.range.end != LockRange::kNoEnd) {
+    co_return false;
+  }
+  const Caller caller = file.caller(interruption);
+  const auto found =
+      co_await context_.protocol.test_lock(caller, node_.handle, own->owner, request.lock);
+  co_return found && (!*found || (*found)->range.end == kClosingMark);
+}
+
+}  // namespace rpcrdma::client

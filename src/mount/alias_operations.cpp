@@ -1,0 +1,100 @@
+// The requests by which our own threads reach an inode: see Kernel::is_own_thread. None is passed
+// on to the server, and no other process can look an alias up.
+
+#include <charconv>
+
+#include "mount/operations.hpp"
+#include "mount/request.hpp"
+
+namespace rpcrdma::mount {
+namespace {
+
+/// An alias directory has its parent's id, with this. Node ids are counted from 1.
+constexpr fuse_ino_t kAliasDirectory = fuse_ino_t{1} << 62;
+constexpr double kAliasDirectoryLifetime = 1e6;
+
+bool comes_from_us(fuse_req_t raw) {
+  return Shared::of(raw).kernel.is_own_thread(fuse_req_ctx(raw)->pid);
+}
+
+struct stat alias_directory_status(fuse_ino_t id) {
+  struct stat status{};
+  status.st_ino = id;
+  status.st_mode = S_IFDIR | S_IXUSR | S_IXGRP | S_IXOTH;
+  status.st_nlink = 2;
+  return status;
+}
+
+void reply_alias(fuse_req_t raw, std::string_view name) {
+  Shared& shared = Shared::of(raw);
+  client::NodeId id = 0;
+  std::from_chars(name.data(), name.data() + name.size(), id);
+  const InodePtr inode = comes_from_us(raw) ? shared.inodes.find(id) : nullptr;
+  if (!inode) {
+    fuse_reply_err(raw, ENOENT);
+    return;
+  }
+  const fuse_entry_param entry = describe_entry(shared, *inode->node);
+  if (fuse_reply_entry(raw, &entry) == 0) {
+    shared.inodes.lend(inode->node);
+  }
+}
+
+Async<void> use_inode_lock(Request request) {
+  request.set_wait(Wait::nobody);
+  const auto done =
+      co_await request.shared.cache.on_inode_locked(request.interruption(), request.inode);
+  request.reply_changed_attributes(done, std::nullopt);
+}
+
+}  // namespace
+
+bool answer_alias_lookup(fuse_req_t raw, fuse_ino_t directory, std::string_view name) {
+  if ((directory & kAliasDirectory) != 0) {
+    reply_alias(raw, name);
+    return true;
+  }
+  if (!comes_from_us(raw) || name != Shared::of(raw).kernel.alias_directory()) {
+    return false;
+  }
+  const fuse_entry_param entry{.ino = directory | kAliasDirectory,
+                               .attr = alias_directory_status(directory | kAliasDirectory),
+                               .attr_timeout = kAliasDirectoryLifetime,
+                               .entry_timeout = kAliasDirectoryLifetime};
+  fuse_reply_entry(raw, &entry);
+  return true;
+}
+
+bool answer_alias_getattr(fuse_req_t raw, fuse_ino_t id) {
+  if ((id & kAliasDirectory) != 0) {
+    const struct stat status = alias_directory_status(id);
+    fuse_reply_attr(raw, &status, kAliasDirectoryLifetime);
+    return true;
+  }
+  const InodePtr inode = comes_from_us(raw) ? Shared::of(raw).inodes.find(id) : nullptr;
+  if (inode) {
+    const fuse_entry_param entry = describe_entry(Shared::of(raw), *inode->node);
+    fuse_reply_attr(raw, &entry.attr, entry.attr_timeout);
+  }
+  return inode != nullptr;
+}
+
+bool answer_alias_setattr(fuse_req_t raw, fuse_ino_t id) {
+  const bool is_ours = comes_from_us(raw);
+  if (is_ours) {
+    start(raw, id, use_inode_lock);
+  }
+  return is_ours;
+}
+
+bool answer_alias_open(fuse_req_t raw, fuse_file_info info) {
+  const bool is_ours = comes_from_us(raw);
+  if (is_ours) {
+    info.fh = kNoHandle;
+    info.keep_cache = 1;
+    fuse_reply_open(raw, &info);
+  }
+  return is_ours;
+}
+
+}  // namespace rpcrdma::mount

@@ -1,0 +1,153 @@
+#include "mount/fuse_kernel.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <libmount/libmount.h>
+#include <linux/fuse.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+
+#include <array>
+#include <memory>
+
+#include "client/random.hpp"
+#include "mount/mount_point.hpp"
+
+namespace rpcrdma::mount {
+
+FuseKernel::FuseKernel(Scheduler& scheduler)
+    : alias_directory_(fmt::format(".rpcrdma-{:016x}", client::seeded_at_random()())),
+      page_jobs_(scheduler),
+      inode_jobs_(scheduler) {}
+
+void FuseKernel::attach(int device, std::string mount_point) {
+  device_ = device;
+  file_system_ = file_system_of(AT_FDCWD, mount_point.c_str());
+  mount_point_ = std::move(mount_point);
+  attached_ = true;
+}
+
+client::Async<void> FuseKernel::run(BlockingJobs& jobs, const Task& job) const {
+  if (attached_) {
+    co_await jobs.run(job);
+  }
+}
+
+/// A notification is refused only if the kernel has no such inode, and so nothing of it to correct.
+void FuseKernel::notify(std::int32_t code, iovec header, iovec data) const {
+  fuse_out_header notice{
+      .len = static_cast<std::uint32_t>(sizeof notice + header.iov_len + data.iov_len),
+      .error = code};
+  const std::array<iovec, 3> parts{{{&notice, sizeof notice}, header, data}};
+  [[maybe_unused]] const ssize_t written = ::writev(device_, parts.data(), parts.size());
+}
+
+void FuseKernel::invalidate(client::NodeId id, std::int64_t offset, std::int64_t length) const {
+  fuse_notify_inval_inode_out header{.ino = id, .off = offset, .len = length};
+  notify(FUSE_NOTIFY_INVAL_INODE, {&header, sizeof header}, {});
+}
+
+void FuseKernel::expire_attributes(client::NodeId id) {
+  constexpr std::int64_t kNoPages = -1;
+  if (attached_) {
+    invalidate(id, kNoPages, 0);
+  }
+}
+
+client::Async<void> FuseKernel::drop_pages(client::NodeId id, client::Range range) {
+  constexpr std::int64_t kToTheEnd = 0;
+  const Task job = [&] {
+    invalidate(
+        id, static_cast<std::int64_t>(range.begin),
+        range.end > INT64_MAX ? kToTheEnd : static_cast<std::int64_t>(range.end - range.begin));
+  };
+  co_await run(page_jobs_, job);
+}
+
+/// Storing a byte past the end moves the size. The byte itself must not arrive, since the file may
+/// have a newer one by now. The kernel moves the size first, so it is given an address that faults.
+client::Async<void> FuseKernel::raise_size(client::NodeId id, std::uint64_t size) {
+  const Task job = [&] {
+    fuse_notify_store_out header{.nodeid = id, .offset = size - 1, .size = 1};
+    notify(FUSE_NOTIFY_STORE, {&header, sizeof header}, {nullptr, 1});
+  };
+  if (size > 0) {
+    co_await run(page_jobs_, job);
+  }
+}
+
+UniqueFd FuseKernel::open_if_ours(const std::string& directory) const {
+  UniqueFd place(::open(directory.c_str(), O_PATH | O_CLOEXEC));
+  struct statx status{};
+  const bool is_ours =
+      place && file_system_of(place.get(), "") == file_system_ &&
+      ::statx(place.get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &status) == 0 &&
+      S_ISDIR(status.stx_mode);
+  return is_ours ? std::move(place) : UniqueFd();
+}
+
+/// None is kept open, as that would keep the mount from ending. The mount point may have been
+/// covered, moved or detached, while a bind mount or a working directory keeps the mount in use.
+UniqueFd FuseKernel::open_any_directory(pid_t user) const {
+  UniqueFd directory = open_if_ours(mount_point_);
+  if (!directory) {
+    directory = open_if_ours(fmt::format("/proc/{}/cwd", user));
+  }
+  if (directory) {
+    return directory;
+  }
+  const std::unique_ptr<libmnt_table, decltype(&mnt_unref_table)> table(
+      mnt_new_table_from_file(fmt::format("/proc/{}/mountinfo", user).c_str()), mnt_unref_table);
+  const std::unique_ptr<libmnt_iter, decltype(&mnt_free_iter)> cursor(
+      mnt_new_iter(MNT_ITER_BACKWARD), mnt_free_iter);
+  libmnt_fs* entry = nullptr;
+  while (!directory && table && cursor &&
+         mnt_table_next_fs(table.get(), cursor.get(), &entry) == 0) {
+    if (mnt_fs_get_devno(entry) == file_system_) {
+      directory = open_if_ours(fmt::format("/proc/{}/root{}", user, mnt_fs_get_target(entry)));
+    }
+  }
+  return directory;
+}
+
+/// The alias has a directory of its own, which the kernel keeps, because a lookup waits for any
+/// change to the directory that it looks in.
+UniqueFd FuseKernel::open_alias(client::NodeId id, pid_t user, int flags) const {
+  const UniqueFd directory = open_any_directory(user);
+  const std::string path = fmt::format("{}/{}", alias_directory_, id);
+  return UniqueFd(directory ? ::openat(directory.get(), path.c_str(), flags | O_CLOEXEC) : -1);
+}
+
+client::Async<void> FuseKernel::lock_inode(client::NodeId id, pid_t user) {
+  const Task job = [&] {
+    if (const UniqueFd file = open_alias(id, user, O_PATH)) {
+      [[maybe_unused]] const int status =
+          ::fchownat(file.get(), "", static_cast<uid_t>(-1), static_cast<gid_t>(-1), AT_EMPTY_PATH);
+    }
+  };
+  co_await run(inode_jobs_, job);
+}
+
+client::Async<std::optional<std::uint64_t>> FuseKernel::read_size(client::NodeId id, pid_t user) {
+  std::optional<std::uint64_t> size;
+  const Task job = [&] {
+    const UniqueFd file = open_alias(id, user, O_PATH);
+    struct statx status{};
+    if (file &&
+        ::statx(file.get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_SIZE, &status) == 0) {
+      size = status.stx_size;
+    }
+  };
+  co_await run(inode_jobs_, job);
+  co_return size;
+}
+
+/// Closing any descriptor of a file writes its pages back, and waits for them.
+client::Async<bool> FuseKernel::write_back(client::NodeId id, pid_t user) {
+  bool opened = false;
+  const Task job = [&] { opened = static_cast<bool>(open_alias(id, user, O_RDONLY | O_NONBLOCK)); };
+  co_await run(inode_jobs_, job);
+  co_return opened;
+}
+
+}  // namespace rpcrdma::mount

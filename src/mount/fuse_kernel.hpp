@@ -1,0 +1,62 @@
+#pragma once
+
+#include <sys/types.h>
+#include <sys/uio.h>
+
+#include <string>
+
+#include "mount/blocking_jobs.hpp"
+#include "mount/kernel.hpp"
+#include "mount/system_call.hpp"
+#include "support/unique_fd.hpp"
+
+namespace rpcrdma::mount {
+
+/// The running kernel: FUSE's notifications, and system calls on our own mount.
+class FuseKernel final : public Kernel {
+ public:
+  explicit FuseKernel(Scheduler& scheduler);
+
+  /// False if there are no threads to be had. Call it before mounting.
+  bool start_threads() { return page_jobs_.start() && inode_jobs_.start(); }
+
+  /// Nothing is done before attach() or after detach(). Go on serving requests until it is not
+  /// busy. `device` is the open /dev/fuse.
+  void attach(int device, std::string mount_point);
+  void detach() noexcept { attached_ = false; }
+  bool busy() const noexcept { return page_jobs_.busy() || inode_jobs_.busy(); }
+
+  void expire_attributes(client::NodeId id) override;
+  client::Async<void> drop_pages(client::NodeId id, client::Range range) override;
+  client::Async<void> raise_size(client::NodeId id, std::uint64_t size) override;
+  client::Async<void> lock_inode(client::NodeId id, pid_t user) override;
+  client::Async<std::optional<std::uint64_t>> read_size(client::NodeId id, pid_t user) override;
+  client::Async<bool> write_back(client::NodeId id, pid_t user) override;
+
+  bool is_own_thread(pid_t thread) const override { return inode_jobs_.has_thread(thread); }
+  std::string_view alias_directory() const override { return alias_directory_; }
+  SystemCall system_call_of(pid_t thread) override { return system_calls_.read(thread); }
+
+ private:
+  client::Async<void> run(BlockingJobs& jobs, const Task& job) const;
+
+  // Any thread may call these.
+  void notify(std::int32_t code, iovec header, iovec data) const;
+  void invalidate(client::NodeId id, std::int64_t offset, std::int64_t length) const;
+  UniqueFd open_if_ours(const std::string& directory) const;
+  UniqueFd open_any_directory(pid_t user) const;
+  UniqueFd open_alias(client::NodeId id, pid_t user, int flags) const;
+
+  const std::string alias_directory_;
+  int device_ = -1;
+  std::string mount_point_;
+  dev_t file_system_ = 0;
+  bool attached_ = false;
+  SystemCallReader system_calls_;
+
+  // Apart, since a job that has an inode's lock waits for one that drops its pages.
+  BlockingJobs page_jobs_;
+  BlockingJobs inode_jobs_;
+};
+
+}  // namespace rpcrdma::mount

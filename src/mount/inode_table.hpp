@@ -1,0 +1,72 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "client/file_system.hpp"
+
+namespace rpcrdma::mount {
+
+/// A node that the kernel holds, and what is certain about the kernel's copy of it. All but the
+/// first three members are KernelCache's.
+struct Inode {
+  client::NodePtr node;
+  std::uint64_t lookups = 0;
+  std::uint64_t last_use = 0;
+
+  /// What the kernel was last told. It has that only if `size_is_known`, since it drops a reply's
+  /// attributes whenever anything else has touched the inode meanwhile.
+  std::uint64_t size = 0;
+  std::uint64_t version = 0;
+  std::uint32_t size_doubts = 0;  ///< Counts what has made the size unknown.
+  bool size_is_known = true;
+  bool version_is_known = true;
+  bool shows_set_id = false;  ///< The kernel was told of such a bit since the last write.
+
+  std::uint32_t opens = 0;
+  std::uint32_t write_opens = 0;
+  std::uint32_t direct_opens = 0;
+  std::shared_ptr<const client::Caller> opener;  ///< The latest, for calls in the background.
+  pid_t user = 0;                                ///< A thread that can reach the file.
+  TimePoint next_poll;
+
+  // Revalidations of one inode run one at a time.
+  std::uint32_t revalidations_begun = 0;
+  std::uint32_t revalidations_ended = 0;
+  client::DataValidity::Proof wanted{};  ///< The most that a waiter asks of the next.
+  client::DataValidity::Proof proving{};
+  bool dropping = false;          ///< Pages that already count as gone are still there.
+  bool was_locked = false;        ///< The present one has had the inode's lock.
+  bool dropped_unlocked = false;  ///< Pages were dropped while a write(2) could be under way.
+};
+using InodePtr = std::shared_ptr<Inode>;
+
+/// The inodes that the kernel holds, by node id.
+class InodeTable {
+ public:
+  /// Null if the kernel has no such inode. `use` also keeps it from being picked as idle.
+  InodePtr find(client::NodeId id) const;
+  InodePtr use(client::NodeId id);
+
+  /// The kernel has just been given the node, with its attributes.
+  void lend(const client::NodePtr& node);
+  void take_back(client::NodeId id, std::uint64_t lookups);
+
+  std::size_t size() const noexcept { return inodes_.size(); }
+  void clear() { inodes_.clear(); }
+
+  /// Those that have gone unused the longest, files before their directories. Being picked counts
+  /// as a use, so that one which the kernel will not give up makes way for others.
+  std::vector<client::NodeId> pick_idle(std::size_t count);
+
+ private:
+  std::unordered_map<client::NodeId, InodePtr> inodes_;
+  std::uint64_t uses_ = 0;
+};
+
+}  // namespace rpcrdma::mount

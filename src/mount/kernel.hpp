@@ -1,0 +1,61 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "client/node.hpp"
+
+namespace rpcrdma::mount {
+
+/// What a thread that waits for one of our replies is doing. FUSE sends the same request for system
+/// calls that need different answers.
+enum class SystemCall : std::uint8_t {
+  unknown,
+  ordinary,
+  needs_server,  ///< It makes a name that must not exist, or is a statx(2) that forces a sync.
+  write,
+  truncate,
+};
+
+/// What the mount can have its kernel do, beyond answering requests.
+///
+/// Each coroutine may cause requests, and ends only once those are answered. So never await one
+/// for a request that holds what it needs. A buffered READ or WRITE holds the locks of its pages.
+/// A WRITE, SETATTR, FSYNC, LSEEK, LINK or RENAME holds the inode's lock, and so may a GETATTR.
+/// `user` is a thread that can reach the file, for when the mount point no longer leads to it.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  /// Has the attributes asked for before their next use. The kernel also drops those in the reply
+  /// to any request that it has already made, except a SETATTR or CREATE.
+  virtual void expire_attributes(client::NodeId id) = 0;
+
+  /// Writes back and drops the pages, and expires the attributes. It needs the pages' locks.
+  virtual client::Async<void> drop_pages(client::NodeId id, client::Range range) = 0;
+
+  /// Makes the size at least this. It needs the last page's lock.
+  virtual client::Async<void> raise_size(client::NodeId id, std::uint64_t size) = 0;
+
+  // These reach the inode by a LOOKUP of an alias: see is_own_thread(). Any of them may fail to.
+
+  /// Takes the inode's lock and sends a SETATTR that changes nothing, whose reply sets the size.
+  virtual client::Async<void> lock_inode(client::NodeId id, pid_t user) = 0;
+  virtual client::Async<std::optional<std::uint64_t>> read_size(client::NodeId id, pid_t user) = 0;
+
+  /// Writes changed pages back, and keeps them. It needs the inode's lock.
+  virtual client::Async<bool> write_back(client::NodeId id, pid_t user) = 0;
+
+  /// Whether a request comes from one of those three. They look up `alias_directory()` in any
+  /// directory of the mount, and then the node's id in that, in decimal.
+  virtual bool is_own_thread(pid_t thread) const = 0;
+  virtual std::string_view alias_directory() const = 0;
+
+  /// Only for a thread whose LOOKUP, GETATTR or SETATTR is unanswered.
+  virtual SystemCall system_call_of(pid_t thread) = 0;
+};
+
+}  // namespace rpcrdma::mount

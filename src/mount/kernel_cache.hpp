@@ -1,0 +1,141 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <optional>
+#include <unordered_set>
+
+#include "client/file_system.hpp"
+#include "mount/background.hpp"
+#include "mount/inode_table.hpp"
+#include "mount/kernel.hpp"
+#include "mount/partial_pages.hpp"
+#include "mount/read_ahead.hpp"
+
+namespace rpcrdma::mount {
+
+/// Keeps the kernel's pages and size of each regular file in step with the node. Every reply and
+/// request that bears on either is reported here.
+///
+/// Faults, splices and appends go by the kernel's size and never ask for a newer one, and an open's
+/// reply cannot carry one. So before an open or a lock is granted, what is in doubt is set right:
+/// a thread of ours takes the inode's lock with a SETATTR, the pages are dropped while it waits,
+/// and the reply sets the size. The lock matters for the pages too. write(2) copies into a page
+/// before it tells us, so a page that was dropped and read again in between would lack that write.
+///
+/// Where the lock cannot be had, as on a read-only mount, the pages are dropped without it, and the
+/// size is sent and then read back until the kernel has it.
+class KernelCache final : public client::PageCache {
+ public:
+  using Proof = client::DataValidity::Proof;
+
+  /// How long a request waits for the inode's lock if it may be holding that itself.
+  static constexpr Duration kLockTimeout = std::chrono::milliseconds(20);
+
+  /// How long a direct transfer waits for the kernel, which may be waiting for its place in the
+  /// queue of requests.
+  static constexpr Duration kDirectTimeout = std::chrono::seconds(1);
+
+  KernelCache(Scheduler& scheduler, client::FileSystem& files, Kernel& kernel, InodeTable& inodes,
+              Background& background);
+
+  // Attributes.
+
+  /// Call it just before each LOOKUP, READDIRPLUS, GETATTR or CREATE reply that has the node's
+  /// attributes. Gives the time for which the kernel may keep them.
+  Duration describe(const client::Node& node);
+
+  /// The same for a SETATTR, with the size that it was to set.
+  Duration describe_change(Inode& inode, std::optional<std::uint64_t> new_size);
+
+  /// Before a GETATTR's reply: whoever is shown a new size or time must then read the new data.
+  client::Pending<void> catch_up(client::Interruption* interruption, const InodePtr& inode);
+
+  // Opens.
+
+  /// Before an OPEN's reply, with the attributes that the open has fetched.
+  client::Pending<void> prepare_open(client::Interruption* interruption, const InodePtr& inode,
+                                     const client::OpenFile& file, pid_t user);
+
+  /// The same for a CREATE of a file that the kernel has. It holds the directory's lock, which our
+  /// threads may need, so it cannot wait for them.
+  client::Pending<void> prepare_create(client::Interruption* interruption, const InodePtr& inode,
+                                       const client::OpenFile& file, pid_t user);
+  void opened(const InodePtr& inode, const client::OpenFile& file, pid_t user);
+  void closed(const InodePtr& inode, const client::OpenFile& file, bool was_direct);
+
+  /// An open has O_DIRECT. The kernel ends a direct read at its own size, unless its attributes
+  /// have expired, so from now on they always have.
+  void note_direct_open(Inode& inode);
+
+  /// Our threads keep the mount busy, so a close waits for them.
+  client::Pending<void> await_quiet(client::Interruption* interruption, const Inode& inode);
+
+  // Data.
+
+  client::Pending<Buffer> read_pages(client::Interruption* interruption, const InodePtr& inode,
+                                     const client::OpenFilePtr& file, client::Range range);
+  client::Pending<Buffer> read_direct(client::Interruption* interruption, const InodePtr& inode,
+                                      client::OpenFile& file, client::Range range);
+
+  /// The kernel has put these bytes in its pages. Call it as soon as the request arrives.
+  void note_pages_written(Inode& inode, std::uint64_t offset, std::span<const std::byte> data);
+
+  /// Before the reply to a direct write, a fallocate or a copy, which have passed the pages by.
+  void note_bypass(Inode& inode, client::Range range);
+  client::Pending<void> drop_refetched(client::Interruption* interruption, const Inode& inode,
+                                       client::Range range);
+
+  /// Before the reply to any write. The server clears set-id bits.
+  void note_write_accepted(Inode& inode);
+
+  /// The reply that is about to go makes the kernel's size at least `end`.
+  static void note_growth(Inode& inode, std::uint64_t end);
+
+  /// The pages or the size have something that the file does not.
+  void repair(const InodePtr& inode);
+
+  /// The kernel has evicted the inode.
+  void forget(client::Node& node);
+
+  /// For the SETATTR of Kernel::lock_inode. Reply with the node's attributes as soon as it ends.
+  client::Pending<void> on_inode_locked(client::Interruption* interruption, InodePtr inode);
+
+  // PageCache.
+  client::Async<void> write_back(client::Interruption* interruption, client::Node& node,
+                                 InodeLock lock, pid_t user) override;
+  client::Async<void> revalidate(client::Node& node, pid_t user) override;
+  void invalidate(client::Node& node) override;
+
+ private:
+  client::Pending<void> revalidate(client::Interruption* interruption, InodePtr inode, Proof proof,
+                                   std::optional<Duration> timeout = std::nullopt);
+  client::Pending<void> catch_up_unlocked(client::Interruption* interruption, InodePtr inode,
+                                          Proof proof);
+  void begin_revalidation(const InodePtr& inode);
+  client::Async<void> run_revalidation(client::Interruption* interruption, InodePtr inode);
+  client::Pending<void> know_size(client::Interruption* interruption, Inode& inode);
+  client::Async<void> drop_and_raise(InodePtr inode, Proof proof, InodeLock lock);
+  client::Async<void> measure(InodePtr inode);
+  client::Async<void> write_pages_back(client::NodeId id, InodeLock lock, pid_t user);
+  void discard_copies(client::NodeId node, client::Range range);
+  void expire_if_outdated(Inode& inode);
+
+  void arm_poll();
+  client::Async<void> poll(client::Interruption* interruption);
+
+  Scheduler& scheduler_;
+  client::FileSystem& files_;
+  Kernel& kernel_;
+  InodeTable& inodes_;
+  Background& background_;
+  ReadAhead read_ahead_;
+  PartialPages partial_pages_;
+  client::Condition revalidated_;
+  std::unordered_set<InodePtr> open_;
+  bool polling_ = false;
+  Timer poll_timer_;
+};
+
+}  // namespace rpcrdma::mount

@@ -1,0 +1,157 @@
+// Opening and closing regular files.
+
+#include <fcntl.h>
+
+#include <string>
+
+#include "mount/operations.hpp"
+#include "mount/request.hpp"
+
+namespace rpcrdma::mount {
+namespace {
+
+/// The kernel's __FMODE_EXEC: the file is being opened by execve(2).
+constexpr int kOpenToExecute = 040;
+
+/// Gives the file its number. A close of any descriptor ends its process's fcntl locks and may end
+/// a flock, and only a flush tells of it in time.
+void fill_in(Shared& shared, const client::OpenFile& file, fuse_file_info& info) {
+  const bool locks =
+      shared.files.features().locks && (shared.server_locks.posix || shared.server_locks.flock);
+  info.noflush = file.writable || locks ? 0 : 1;
+  info.fh = ++shared.last_handle;
+}
+
+/// Call it before the reply, and close_handle() if the kernel does not take that.
+void open_handle(Request& request, const InodePtr& inode, const client::OpenFilePtr& file,
+                 const fuse_file_info& info) {
+  Shared& shared = request.shared;
+  FileHandle& handle = shared.handles[info.fh] = {.file = file, .inode = inode};
+  handle.note_user(request.thread());
+  shared.cache.opened(inode, *file, request.thread());
+  if ((info.flags & O_DIRECT) != 0) {
+    shared.note_direct(handle);
+  }
+}
+
+/// The file, as long as it still has the name by which the kernel came to it.
+Pending<client::OpenFilePtr> open_if_current(Request& request, client::Rights wanted) {
+  const client::Caller caller = request.caller();
+  client::FileSystem& files = request.files();
+  OpenRetries& retries = request.shared.retries;
+  const auto retry = retries.take(request.thread(), caller, *request.node, wanted);
+  if (retry && retry->file) {
+    // A file that has lost its name since may not be described again.
+    (void)co_await files.refresh_size(caller, *request.node, client::FileSystem::Source::server);
+    co_return retry->file;
+  }
+  auto file = co_await files.open(caller, *request.node, wanted);
+  if (retry) {
+    co_return file;
+  }
+  if (file) {
+    const auto named = co_await files.check_shared_names(caller, *request.node);
+    if (!named) {
+      files.release(std::move(*file));
+      file = named.error();
+    }
+  }
+  if (!file && file.error().number == ESTALE) {
+    retries.expect(request.thread(), caller, wanted);
+  }
+  co_return file;
+}
+
+Async<void> open_file(Request request, fuse_file_info info) {
+  Shared& shared = request.shared;
+  const client::Rights wanted =
+      (info.flags & kOpenToExecute) != 0 ? client::kMayExecute : client::rights_to_open(info.flags);
+  auto file = co_await open_if_current(request, wanted);
+  if (!file) {
+    co_return request.reply_status(file);
+  }
+  const auto prepared = co_await shared.cache.prepare_open(request.interruption(), request.inode,
+                                                           **file, request.thread());
+  if (!prepared) {
+    shared.files.release(std::move(*file));
+    co_return request.reply_status(prepared);
+  }
+  info.keep_cache = 1;
+  fill_in(shared, **file, info);
+  open_handle(request, request.inode, *file, info);
+  if (fuse_reply_open(request.finish(), &info) != 0) {
+    shared.close_handle(info.fh);
+  }
+}
+
+/// Another client may have made the file first, and the kernel may know it by another name.
+Async<void> create_file(Request request, std::string name, mode_t mode, fuse_file_info info) {
+  Shared& shared = request.shared;
+  const client::Caller caller = request.caller();
+  auto file =
+      co_await request.files().create(caller, *request.node, name, mode & ALLPERMS, info.flags);
+  if (!file) {
+    co_return request.reply_status(file);
+  }
+  const NodePtr node = (*file)->node;
+  if (const InodePtr known = shared.inodes.find(node->id)) {
+    const auto prepared = co_await shared.cache.prepare_create(request.interruption(), known,
+                                                               **file, request.thread());
+    if (!prepared) {
+      shared.files.release(std::move(*file));
+      co_return request.reply_status(prepared);
+    }
+  }
+  const fuse_entry_param entry = request.entry(name, *node);
+  shared.inodes.lend(node);
+  info.keep_cache = 1;
+  fill_in(shared, **file, info);
+  open_handle(request, shared.inodes.find(node->id), *file, info);
+  if (fuse_reply_create(request.finish(), &entry, &info) != 0) {
+    shared.close_handle(info.fh);
+    shared.forget(node->id, 1);
+  }
+}
+
+Async<void> flush_file(Request request, fuse_file_info info) {
+  const client::OpenFilePtr file = request.file(info);
+  const auto& locks = request.node->locks;
+  client::Outcome<void> outcome;
+  if (locks) {
+    outcome = co_await locks->release(request.interruption(), info.lock_owner);
+  }
+  if (outcome && file->writable) {
+    outcome = co_await client::FileSystem::flush(request.interruption(), *file);
+  }
+  (void)co_await request.shared.cache.await_quiet(request.interruption(), *request.inode);
+  if (locks) {
+    (void)co_await locks->announce_close(request.interruption(), *file);
+  }
+  request.reply_status(outcome);
+}
+
+}  // namespace
+
+void add_open_operations(fuse_lowlevel_ops& operations) {
+  operations.open = [](fuse_req_t raw, fuse_ino_t id, fuse_file_info* info) {
+    if (!answer_alias_open(raw, *info)) {
+      start(raw, id, open_file, *info);
+    }
+  };
+  operations.create = [](fuse_req_t raw, fuse_ino_t id, const char* name, mode_t mode,
+                         fuse_file_info* info) { start(raw, id, create_file, name, mode, *info); };
+  // It comes with every close(2), even of a copy that a child inherited.
+  operations.flush = [](fuse_req_t raw, fuse_ino_t id, fuse_file_info* info) {
+    if (info->fh == kNoHandle) {
+      fuse_reply_err(raw, 0);
+    } else {
+      start(raw, id, flush_file, *info);
+    }
+  };
+  operations.release = [](fuse_req_t raw, fuse_ino_t /*id*/, fuse_file_info* info) {
+    Shared::of(raw).close_handle(info->fh);
+    fuse_reply_err(raw, 0);
+  };
+}
+
+}  // namespace rpcrdma::mount

@@ -1,0 +1,110 @@
+#include "mount/open_retries.hpp"
+
+#include <algorithm>
+
+namespace rpcrdma::mount {
+
+void OpenRetries::expect(pid_t thread, const client::Caller& caller, client::Rights wanted) {
+  expected_.push_back(std::make_shared<Expected>(
+      Expected{thread, caller.credentials, wanted, scheduler_.now() + kLifetime}));
+  if (!timer_.armed()) {
+    timer_.start(kLifetime, [this] { expire(); });
+  }
+}
+
+bool OpenRetries::expects(pid_t thread) const {
+  return std::ranges::any_of(expected_, [&](const auto& one) { return one->thread == thread; });
+}
+
+/// Threads outside our process namespace all have the id 0, so that may have several. One that has
+/// opened the node comes first, and then one that has opened nothing.
+OpenRetries::List::iterator OpenRetries::find(pid_t thread, const Credentials& user,
+                                              const client::Node* opened) {
+  auto best = expected_.end();
+  int best_rank = 0;
+  for (auto one = expected_.begin(); one != expected_.end(); ++one) {
+    const Expected& expected = **one;
+    const int rank = !expected.file ? 2 : expected.file->node.get() == opened ? 3 : 1;
+    if (expected.thread == thread && expected.user == user && !expected.busy && rank > best_rank) {
+      best = one;
+      best_rank = rank;
+    }
+  }
+  return best;
+}
+
+client::Pending<client::NodePtr> OpenRetries::lookup(pid_t thread, const client::Caller& caller,
+                                                     client::Node& directory,
+                                                     std::string_view name) {
+  const auto place = find(thread, caller.credentials, nullptr);
+  const std::shared_ptr<Expected> retry = place != expected_.end() ? *place : nullptr;
+  // The kernel asks twice: to check the entry that it has, and to make a new one.
+  if (retry && retry->file && retry->directory == directory.id && retry->name == name) {
+    co_return retry->file->node;
+  }
+  constexpr auto kServer = client::FileSystem::Source::server;
+  if (!retry || retry->file) {
+    co_return co_await files_.lookup(caller, directory, name, kServer);
+  }
+  retry->busy = true;
+  auto found = co_await files_.lookup(caller, directory, name, kServer);
+  if (found && S_ISREG((*found)->cache.get().mode)) {
+    auto file = co_await files_.open(caller, directory, name, retry->wanted);
+    if (file) {
+      found = (*file)->node;
+      retry->file = std::move(*file);
+      retry->directory = directory.id;
+      retry->name = name;
+    } else if (file.error().number == ENOENT) {
+      found = file.error();
+    }
+  }
+  retry->busy = false;
+  retry->expires = scheduler_.now() + kLifetime;
+  if (!found) {
+    erase(place);
+  }
+  co_return found;
+}
+
+std::optional<OpenRetries::Retry> OpenRetries::take(pid_t thread, const client::Caller& caller,
+                                                    const client::Node& node,
+                                                    client::Rights wanted) {
+  const auto place = find(thread, caller.credentials, &node);
+  if (place == expected_.end()) {
+    return std::nullopt;
+  }
+  Expected& expected = **place;
+  const bool fits = expected.file && expected.file->node.get() == &node;
+  // A retry that ended early, as at a FIFO, has left this behind for an open that is no retry.
+  const bool is_retry = expected.wanted == wanted && (fits || !expected.file);
+  Retry retry{is_retry ? std::exchange(expected.file, nullptr) : nullptr};
+  erase(place);
+  return is_retry ? std::optional(std::move(retry)) : std::nullopt;
+}
+
+void OpenRetries::erase(List::iterator expected) {
+  if ((*expected)->file) {
+    files_.release(std::move((*expected)->file));
+  }
+  expected_.erase(expected);
+}
+
+void OpenRetries::expire() {
+  for (auto next = expected_.begin(); next != expected_.end();) {
+    if (const auto one = next++; !(*one)->busy && (*one)->expires <= scheduler_.now()) {
+      erase(one);
+    }
+  }
+  if (!expected_.empty()) {
+    timer_.start(kLifetime, [this] { expire(); });
+  }
+}
+
+void OpenRetries::clear() {
+  while (!expected_.empty()) {
+    erase(expected_.begin());
+  }
+}
+
+}  // namespace rpcrdma::mount

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <list>
+#include <memory>
+#include <string>
+
+#include "client/file_system.hpp"
+
+namespace rpcrdma::mount {
+
+/// Makes sure that the second try of an open succeeds.
+///
+/// FUSE opens a node, not a name. If the name has gone to another file, the OPEN gets ESTALE, and
+/// the kernel looks the path up and tries once more. The name could change hands again between that
+/// LOOKUP and its OPEN, so the LOOKUP itself opens the file, by name, and the OPEN collects it.
+class OpenRetries {
+ public:
+  /// For a retry that never comes, since the last word from its thread.
+  static constexpr Duration kLifetime = std::chrono::seconds(2);
+
+  /// What the second OPEN is to use. `file` is null if no LOOKUP has opened the node for it.
+  struct Retry {
+    client::OpenFilePtr file;
+  };
+
+  OpenRetries(Scheduler& scheduler, client::FileSystem& files)
+      : scheduler_(scheduler), files_(files), timer_(scheduler) {}
+
+  /// The thread's OPEN is about to get ESTALE.
+  void expect(pid_t thread, const client::Caller& caller, client::Rights wanted);
+  bool expects(pid_t thread) const;
+
+  /// Stands in for FileSystem::lookup while a retry is expected.
+  client::Pending<client::NodePtr> lookup(pid_t thread, const client::Caller& caller,
+                                          client::Node& directory, std::string_view name);
+
+  /// For each OPEN. None unless it is a second try.
+  std::optional<Retry> take(pid_t thread, const client::Caller& caller, const client::Node& node,
+                            client::Rights wanted);
+
+  void clear();
+
+ private:
+  struct Expected {
+    pid_t thread = 0;
+    Credentials user;
+    client::Rights wanted = 0;
+    TimePoint expires;
+    bool busy = false;
+    client::OpenFilePtr file;
+    client::NodeId directory = 0;
+    std::string name;
+  };
+  using List = std::list<std::shared_ptr<Expected>>;
+
+  List::iterator find(pid_t thread, const Credentials& user, const client::Node* opened);
+  void erase(List::iterator expected);
+  void expire();
+
+  Scheduler& scheduler_;
+  client::FileSystem& files_;
+  List expected_;
+  Timer timer_;
+};
+
+}  // namespace rpcrdma::mount

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "client/node.hpp"
+
+namespace rpcrdma::mount {
+
+/// Pages that this mount has written in pieces, from their first byte on.
+///
+/// The kernel keeps a written page only if one write(2) filled it, and asks for any other when it
+/// is read. This answers those READs, so a small file that was just written is read with no call.
+class PartialPages {
+ public:
+  /// For all files together. The page that was written longest ago goes first.
+  static constexpr std::size_t kMaxPages = 4096;
+
+  PartialPages();
+
+  std::size_t page_size() const noexcept { return page_size_; }
+
+  void write(client::NodeId node, std::uint64_t offset, std::span<const std::byte> data);
+
+  /// None unless all of the range is here. It lasts until the next change.
+  std::optional<std::span<const std::byte>> read(client::NodeId node, client::Range range) const;
+
+  void discard(client::NodeId node, client::Range range = {});
+
+ private:
+  using Key = std::pair<client::NodeId, std::uint64_t>;  ///< With the page's offset.
+
+  struct Page {
+    std::vector<std::byte> bytes;
+    std::list<Key>::iterator age;
+  };
+
+  void write_in_page(Key key, std::size_t start, std::span<const std::byte> data);
+
+  std::size_t page_size_;
+  std::map<Key, Page> pages_;
+  std::list<Key> by_age_;
+};
+
+}  // namespace rpcrdma::mount

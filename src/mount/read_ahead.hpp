@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "client/file_system.hpp"
+#include "mount/background.hpp"
+
+namespace rpcrdma::mount {
+
+/// Fetches ahead of those who read a file in order.
+///
+/// The kernel has one size for its read-ahead and for what it reads around a page fault. A size
+/// that fills a link would make each random fault cost megabytes, so the kernel's stays at 128 KiB
+/// and the rest is done here.
+class ReadAhead {
+ public:
+  /// For one reader, in READs of the largest size; and for the whole mount, in bytes.
+  static constexpr std::size_t kMaxReadsAhead = 8;
+  static constexpr std::size_t kMaxBytes = std::size_t{32} << 20;
+
+  ReadAhead(Scheduler& scheduler, client::FileSystem& files, Background& background)
+      : scheduler_(scheduler), files_(files), background_(background), timer_(scheduler) {}
+
+  /// As FileSystem::read, for pages.
+  client::Pending<Buffer> read(client::Interruption* interruption, const client::OpenFilePtr& file,
+                               client::Range range);
+
+  /// For each change to a file, and whenever the kernel's pages are dropped.
+  void discard(client::NodeId node, client::Range range = {});
+
+ private:
+  /// A run of reads, each of which began where the last ended.
+  struct Stream {
+    client::NodeId node = 0;
+    std::uint64_t begin = 0;
+    std::uint64_t end = 0;
+    std::uint64_t fetched_to = 0;
+  };
+
+  /// One READ that nobody has asked for yet.
+  struct Chunk {
+    client::Range range;
+    client::Condition arrived;
+    std::optional<Buffer> data;  ///< Empty if the READ failed.
+    TimePoint last_use;
+    std::size_t taken = 0;
+    bool discarded = false;
+    bool in_reply_memory = true;
+  };
+  using ChunkPtr = std::shared_ptr<Chunk>;
+  using Key = std::pair<client::NodeId, std::uint64_t>;  ///< With the chunk's end.
+  using Chunks = std::map<Key, ChunkPtr>;
+
+  void follow(const client::OpenFilePtr& file, client::Range range);
+  client::Async<void> fetch(client::Interruption* interruption, client::OpenFilePtr file,
+                            ChunkPtr chunk);
+  ChunkPtr chunk_in(client::NodeId node, client::Range range) const;
+  client::Async<Buffer> take(client::Interruption* interruption, client::NodeId node,
+                             client::Range range);
+  Chunks::iterator erase(Chunks::iterator chunk);
+  void age();
+
+  Scheduler& scheduler_;
+  client::FileSystem& files_;
+  Background& background_;
+  std::deque<Stream> streams_;  ///< The least recently read first.
+  Chunks chunks_;
+  std::size_t bytes_ = 0;  ///< In chunks, and in discarded ones that have yet to arrive.
+  Timer timer_;
+};
+
+}  // namespace rpcrdma::mount

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <fuse_lowlevel.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "client/connect.hpp"
+#include "client/file_system.hpp"
+#include "mount/kernel_cache.hpp"
+#include "mount/open_retries.hpp"
+#include "mount/options.hpp"
+#include "mount/trimmer.hpp"
+#include "mount/watchdog.hpp"
+#include "mount/write_throttle.hpp"
+
+namespace rpcrdma::mount {
+
+/// The largest write, and a page for its headers.
+inline constexpr std::size_t kMaxRequestSize = client::kMaxTransferSize + 4096;
+
+/// The handle of an open by one of our own threads. Others are counted from 1.
+inline constexpr std::uint64_t kNoHandle = 0;
+
+/// An open regular file, as the kernel knows it.
+struct FileHandle {
+  struct FailedWrite {
+    pid_t thread = 0;
+    std::uint64_t end = 0;
+  };
+
+  /// For the opener, and each thread that reads a page. Any of them may have it mapped.
+  void note_user(pid_t thread);
+  std::span<const pid_t> processes();
+
+  client::OpenFilePtr file;
+  InodePtr inode;
+  bool direct = false;                      ///< It has, or once had, O_DIRECT.
+  std::optional<FailedWrite> failed_write;  ///< The last direct one.
+  std::vector<pid_t> users;                 ///< The latest few.
+  std::size_t resolved_users = 0;  ///< So many are ids of processes, and the rest of threads.
+};
+
+/// What every operation reaches through libfuse's user data.
+struct Shared {
+  static Shared& of(fuse_req_t request) {
+    return *static_cast<Shared*>(fuse_req_userdata(request));
+  }
+
+  void note_direct(FileHandle& handle);
+  void close_handle(std::uint64_t number);
+  void forget(client::NodeId id, std::uint64_t lookups);
+
+  /// Once no more requests are read: ends what is under way, and releases what the kernel held.
+  void interrupt_all();
+  client::Async<void> finish();
+
+  Scheduler& scheduler;
+  client::FileSystem& files;
+  Kernel& kernel;
+  WriteThrottle& throttle;
+  bool wait_for_writes = false;
+  bool caches_attributes = true;
+  ServerLocks server_locks;
+  fuse_session* session = nullptr;
+  bool initialized = false;
+  bool ending = false;                    ///< The requests that are left are being interrupted.
+  std::uint64_t offered_flags = 0;        ///< The kernel's, in its handshake.
+  std::uint64_t flags_for_handshake = 0;  ///< To add to libfuse's reply, until that is sent.
+  Buffer received;  ///< Holds the request that is being begun. A large write takes it away.
+
+  InodeTable inodes;
+  std::unordered_map<std::uint64_t, FileHandle> handles;
+  std::unordered_map<std::uint64_t, std::shared_ptr<client::Listing>> listings;
+  std::uint64_t last_handle = kNoHandle;
+
+  Background background{scheduler};
+  KernelCache cache{scheduler, files, kernel, inodes, background};
+  OpenRetries retries{scheduler, files};
+  Trimmer trimmer{inodes, files.max_nodes()};
+  Watchdog watchdog{scheduler, files};
+  client::TaskGroup operations{scheduler};
+};
+
+}  // namespace rpcrdma::mount

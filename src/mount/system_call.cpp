@@ -1,0 +1,117 @@
+#include "mount/system_call.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sched.h>
+#include <sys/syscall.h>
+
+#include <array>
+#include <cerrno>
+#include <charconv>
+
+#include "support/unique_fd.hpp"
+
+namespace rpcrdma::mount {
+namespace {
+
+/// A thread that has woken us may not yet have gone to sleep itself.
+constexpr int kMostLooksAtARunningThread = 64;
+
+using Arguments = std::array<std::uint64_t, 6>;
+
+SystemCall needs_server_if(std::uint64_t flags, int flag) {
+  return (flags & static_cast<unsigned>(flag)) != 0 ? SystemCall::needs_server
+                                                    : SystemCall::ordinary;
+}
+
+SystemCall classify(long number, const Arguments& arguments) {
+  switch (number) {
+#ifdef SYS_open  // Newer architectures have only the calls that end in `at`.
+    case SYS_open:
+      return needs_server_if(arguments[1], O_EXCL);
+    case SYS_mkdir:
+    case SYS_mknod:
+    case SYS_link:
+    case SYS_symlink:
+#endif
+    case SYS_mkdirat:
+    case SYS_mknodat:
+    case SYS_linkat:
+    case SYS_symlinkat:
+    case SYS_bind:
+    case SYS_renameat2:
+    case SYS_openat2:
+      return SystemCall::needs_server;
+    case SYS_openat:
+      return needs_server_if(arguments[2], O_EXCL);
+    case SYS_statx:
+      return needs_server_if(arguments[2], AT_STATX_FORCE_SYNC);
+    case SYS_ftruncate:
+      return SystemCall::truncate;
+    case SYS_write:
+    case SYS_writev:
+    case SYS_pwrite64:
+    case SYS_pwritev:
+    case SYS_pwritev2:
+    case SYS_sendfile:
+    case SYS_splice:
+    case SYS_copy_file_range:
+    case SYS_io_submit:
+      return SystemCall::write;
+    case SYS_io_uring_enter:  // Its workers show this too, whatever they do.
+      return SystemCall::unknown;
+    default:
+      return number < 0 ? SystemCall::unknown : SystemCall::ordinary;
+  }
+}
+
+}  // namespace
+
+SystemCall parse_system_call(std::string_view text) {
+  const char* const end = text.data() + text.size();
+  long number = 0;
+  std::from_chars_result read = std::from_chars(text.data(), end, number);
+  const auto next = [&] {
+    constexpr std::string_view kPrefix = " 0x";
+    std::uint64_t value = 0;
+    if (read.ec == std::errc() && std::string_view(read.ptr, end).starts_with(kPrefix)) {
+      read = std::from_chars(read.ptr + kPrefix.size(), end, value, 16);
+    } else {
+      read.ec = std::errc::invalid_argument;
+    }
+    return value;
+  };
+  Arguments arguments{};
+  for (std::uint64_t& argument : arguments) {
+    argument = next();
+  }
+  const std::uint64_t stack = next();
+  const std::uint64_t instruction = next();
+  // A 32-bit program numbers its calls differently, and a kernel thread has no addresses at all.
+  const bool is_native = (stack | instruction) > UINT32_MAX;
+  return read.ec == std::errc() && is_native ? classify(number, arguments) : SystemCall::unknown;
+}
+
+SystemCall SystemCallReader::read(pid_t thread) {
+  if (thread == 0 || refused_) {
+    return SystemCall::unknown;
+  }
+  const UniqueFd file(
+      ::open(fmt::format("/proc/{}/syscall", thread).c_str(), O_RDONLY | O_CLOEXEC));
+  std::array<char, 256> text{};
+  for (int look = 0; file && look < kMostLooksAtARunningThread; ++look) {
+    const ssize_t size = ::pread(file.get(), text.data(), text.size(), 0);
+    if (size < 0) {
+      refused_ = errno == EPERM && ::geteuid() != 0;
+      break;
+    }
+    if (const std::string_view line(text.data(), static_cast<std::size_t>(size));
+        !line.starts_with("running")) {
+      return parse_system_call(line);
+    }
+    ::sched_yield();
+  }
+  return SystemCall::unknown;
+}
+
+}  // namespace rpcrdma::mount
