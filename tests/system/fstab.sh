@@ -7,9 +7,8 @@ share=127.0.0.1:$export_dir
 
 # Lays our helpers over /sbin, and an empty fstab and the user 1000 over /etc, for this test alone.
 install_helpers() {
-  local sbin name
+  local name
   need_fuse
-  sbin=$(realpath /sbin)
   mkdir -p over/{sbin,etc}
   for name in mount.rpcrdma {mount,umount}.fuse.rpcrdma; do
     ln -s "$work/bin/$name" over/sbin/
@@ -17,7 +16,7 @@ install_helpers() {
   cp hosts nsswitch.conf over/etc/
   printf '%s\n' root:x:0:0::/:/bin/sh user:x:1000:1000::/:/bin/sh >over/etc/passwd
   touch fstab over/etc/fstab
-  mount -t overlay -o "ro,lowerdir=$work/over/sbin:$sbin" overlay "$sbin"
+  cover_sbin "$work/over/sbin"
   mount -t overlay -o "ro,lowerdir=$work/over/etc:/etc" overlay /etc
   mount --bind fstab /etc/fstab
 }

@@ -201,6 +201,26 @@ reconnect_and_write() {
   done
 }
 
+# cover_sbin DIRECTORY: lays it over /sbin, the only place where mount(8) and umount(8) look for
+# helpers. It replaces an earlier cover, since the kernel stacks only two overlays.
+cover_sbin() {
+  local sbin
+  sbin=$(realpath /sbin)
+  [[ $(findmnt -no SOURCE --mountpoint "$sbin") != *test-cover ]] || umount --lazy "$sbin"
+  mount -t overlay -o "ro,lowerdir=$1:$sbin" test-cover "$sbin"
+}
+
+# The helpers of an installed package are not the ones under test, and change what umount(8) does.
+hide_installed_helpers() {
+  local helper installed=(/sbin/*mount*.rpcrdma)
+  ((${#installed[@]} > 0)) || return 0
+  mkdir whiteouts
+  for helper in "${installed[@]}"; do
+    mknod "whiteouts/${helper##*/}" c 0 0
+  done
+  cover_sbin "$work/whiteouts"
+}
+
 furnish_namespaces() {
   local bin lib
   exec {bin}<"$1/bin" {lib}<"$1/lib" # They may be under /run, or where other users cannot go.
@@ -212,6 +232,7 @@ furnish_namespaces() {
   exec {bin}<&- {lib}<&-
   PATH=$work/bin:$PATH
   cd "$work"
+  hide_installed_helpers
 
   ip link set lo up
   printf '%s\n' 'passwd: files' 'group: files' 'hosts: files' >nsswitch.conf

@@ -18,7 +18,7 @@ take_the_place_of_usr_local() {
   # mount(8) and umount(8) look for helpers only here: see docs/setup.md.
   mkdir links
   ln -s /usr/local/sbin/*mount*rpcrdma links/
-  mount -t overlay -o "lowerdir=$work/links:/usr/sbin" overlay /usr/sbin
+  cover_sbin "$work/links"
 }
 
 # expect_only_installed_code PID
