@@ -68,9 +68,10 @@ test_mounts_again_over_a_dead_mount() {
   [[ ! -s /run/mount/utab ]] || fail "records are left: $(</run/mount/utab)"
 }
 
-test_umount_waits_for_queued_data() {
-  local writer unmounting pid
-  set_up
+# Leaves umount, whose id goes into `unmounting`, waiting for the process `pid`, which holds a block
+# for a server that is away.
+start_umount_with_data_queued() {
+  local writer
   mount_by_type
   pid=$(mount_pid)
   waiter close "$mount_dir/file" &
@@ -86,12 +87,51 @@ test_umount_waits_for_queued_data() {
   unmounting=$!
   wait_until 'umount to explain its wait' grep -q "4096 bytes wait.*process $pid" logs/umount
   expect_mounts 0
+}
+
+# expect_umount_failure REGEX: for the one line that follows its notice of the wait.
+expect_umount_failure() {
+  local status=0
+  wait "$unmounting" || status=$?
+  expect_equal "umount's exit status" "$status" 32
+  expect_match 'what umount said' "$(sed '0,/bytes wait/d' logs/umount)" \
+    "^mount.rpcrdma: $mount_dir is unmounted, but $1\$"
+}
+
+test_umount_waits_for_queued_data() {
+  set_up
+  start_umount_with_data_queued
   expect_json "$(rpcrdmactl status --json || true)" \
     ".mounts[0] | .state == \"draining\" and .pid == $pid and .unwritten_bytes == 4096"
   start_server
   wait "$unmounting"
   has_ended "$pid" || fail 'umount returned before the process had ended'
   expect_equal 'the size' "$(stat -c %s "$export_dir/file")" 4096
+}
+
+test_umount_fails_if_the_process_gives_up_data() {
+  set_up
+  start_umount_with_data_queued
+  kill -TERM "$pid"
+  expect_umount_failure "4096 bytes could not be written and are lost; see the log of process $pid"
+  expect_equal 'what the process left behind' "$(ls /run/rpcrdma-mounts)" ''
+}
+
+test_umount_fails_if_the_last_writes_fail() {
+  mount -t tmpfs -o size=64k tmpfs "$export_dir"
+  set_up
+  truncate --size=0 "$export_dir/file"
+  fallocate --length=64k "$export_dir/filler"
+  start_umount_with_data_queued
+  start_server
+  expect_umount_failure "4096 bytes could not be written and are lost; see the log of process $pid"
+}
+
+test_umount_fails_if_the_process_dies() {
+  set_up
+  start_umount_with_data_queued
+  kill -KILL "$pid"
+  expect_umount_failure "process $pid died first; any queued data is lost"
 }
 
 test_umount_waits_only_for_the_last_copy() {

@@ -2,8 +2,8 @@ pkg_check_modules(LIBMOUNT REQUIRED IMPORTED_TARGET mount)
 pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
 
 rpcrdma_add_program(mount.rpcrdma
-  SOURCES claim.cpp daemon.cpp launch.cpp main.cpp occupant.cpp remount.cpp service_manager.cpp
-          unmount.cpp user_table.cpp
+  SOURCES claim.cpp daemon.cpp launch.cpp main.cpp occupant.cpp remount.cpp result_file.cpp
+          service_manager.cpp unmount.cpp user_table.cpp
   USES rpcrdma_mount rpcrdma_control rpcrdma_support PkgConfig::LIBMOUNT PkgConfig::SYSTEMD
   DESTINATION ${CMAKE_INSTALL_SBINDIR})
 

@@ -22,6 +22,7 @@
 #include "mount/settings.hpp"
 #include "occupant.hpp"
 #include "outcome.hpp"
+#include "result_file.hpp"
 #include "service_manager.hpp"
 #include "unmount.hpp"
 #include "user_table.hpp"
@@ -154,7 +155,10 @@ class Daemon {
     session_ = &session;
     const Result<void> mounted = co_await mount(session);
     std::unique_ptr<control::ControlSocket> control_socket;
+    std::optional<ResultWriter> result;
     if (mounted) {
+      result.emplace(
+          control::MountEntry{.device = device_at(command_.mount_point), .owner = ::geteuid()});
       control_socket = open_control(*attachment->channel, files);
       describe(*attachment, "mounted");
       log_mounted(attachment->version);
@@ -164,6 +168,9 @@ class Daemon {
     const auto draining_socket = open_draining(*attachment->channel, files);
     const std::size_t unwritten = co_await files.shut_down();
     session_ = nullptr;
+    if (result) {
+      result->record(unwritten);
+    }
     if (!mounted) {
       co_return give_up(mounted.error());
     }

@@ -13,6 +13,7 @@
 #include "mount/mount_point.hpp"
 #include "occupant.hpp"
 #include "outcome.hpp"
+#include "result_file.hpp"
 #include "support/errors.hpp"
 #include "support/unique_fd.hpp"
 
@@ -47,7 +48,8 @@ bool ends_within(const UniqueFd& process, int milliseconds) {
   return TEMP_FAILURE_RETRY(::poll(&ended, 1, milliseconds)) != 0;
 }
 
-void await_end(const Occupant& mount, pid_t id, const UniqueFd& process) {
+/// False if the process goes on, since a bind mount or a copy in another namespace needs it.
+bool await_end(const Occupant& mount, pid_t id, const UniqueFd& process) {
   Result<Occupant::Report> report = mount.ask();
   bool told = false;
   while (!report && report.error().code == ErrorCode::timed_out) {
@@ -58,10 +60,11 @@ void await_end(const Occupant& mount, pid_t id, const UniqueFd& process) {
     }
     report = mount.ask();
   }
-  // A bind mount, or a copy in another namespace, keeps the process at work.
-  const bool still_serves = report && !report->unmounted && mount.process() == id;
-  if (still_serves || ends_within(process, kQuietWaitMilliseconds)) {
-    return;
+  if (report && !report->unmounted && mount.process() == id) {
+    return false;
+  }
+  if (ends_within(process, kQuietWaitMilliseconds)) {
+    return true;
   }
   if (report && report->unwritten_bytes > 0) {
     tell(
@@ -69,7 +72,21 @@ void await_end(const Occupant& mount, pid_t id, const UniqueFd& process) {
                     "process {} keeps sending them",
                     mount.entry().mount_point, report->unwritten_bytes, id));
   }
-  ends_within(process, -1);
+  return ends_within(process, -1);
+}
+
+int report_result(const std::string& mount_point, pid_t id, const ResultReader& result) {
+  const std::optional<std::uint64_t> lost = result.lost_bytes();
+  if (!lost) {
+    tell(fmt::format("{} is unmounted, but process {} died first; any queued data is lost",
+                     mount_point, id));
+  } else if (*lost > 0) {
+    tell(
+        fmt::format("{} is unmounted, but {} bytes could not be written and are lost; see the "
+                    "log of process {}",
+                    mount_point, *lost, id));
+  }
+  return lost == 0U ? kExitSuccess : kExitMountFailed;
 }
 
 }  // namespace
@@ -81,10 +98,12 @@ int unmount(const CommandLine& command) {
   const std::optional<Occupant> mount = waits ? Occupant::at(mount_point) : std::nullopt;
   const pid_t id = mount ? mount->process() : 0;
   const UniqueFd process(id > 0 ? static_cast<int>(::syscall(SYS_pidfd_open, id, 0)) : -1);
+  const std::optional<ResultReader> result =
+      mount ? ResultReader::open(mount->entry()) : std::nullopt;
 
   const int exit_code = detach_from_tree(mount_point, command.unmount_flags);
-  if (exit_code == kExitSuccess && process) {
-    await_end(*mount, id, process);
+  if (exit_code == kExitSuccess && process && await_end(*mount, id, process) && result) {
+    return report_result(mount_point, id, *result);
   }
   return exit_code;
 }

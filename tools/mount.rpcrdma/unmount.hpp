@@ -7,7 +7,7 @@
 namespace rpcrdma::mount {
 
 /// umount(8)'s helper. The kernel unmounts FUSE without waiting for its process, so this waits
-/// until that has written what was queued. Returns the exit code.
+/// until that has written what was queued. Returns the exit code, a failure if data was lost.
 int unmount(const CommandLine& command);
 
 /// Takes away those of our mounts at this resolved path that have lost their process.

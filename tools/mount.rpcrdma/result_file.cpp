@@ -1,0 +1,72 @@
+#include "result_file.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <limits>
+
+#include "control/endpoint.hpp"
+
+namespace rpcrdma::mount {
+namespace {
+
+/// Written at the start, so that the result needs no new space in a /run that has since filled up.
+constexpr std::uint64_t kNoResultYet = std::numeric_limits<std::uint64_t>::max();
+
+std::string result_path_beside(const std::string& socket) {
+  return std::filesystem::path(socket).replace_extension(".result");
+}
+
+bool write_result(const UniqueFd& file, std::uint64_t value) {
+  return ::pwrite(file.get(), &value, sizeof value, 0) == sizeof value;
+}
+
+}  // namespace
+
+ResultWriter::ResultWriter(const control::MountEntry& mount) {
+  const Result<std::string> socket = control::prepare_mount_path(mount);
+  if (!socket) {
+    return;
+  }
+  path_ = result_path_beside(*socket);
+  // An earlier mount with our device number may still be draining, and keeps its own file.
+  ::unlink(path_.c_str());
+  file_ = UniqueFd(::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (!write_result(file_, kNoResultYet)) {
+    remove();
+  }
+}
+
+void ResultWriter::record(std::uint64_t lost_bytes) const { write_result(file_, lost_bytes); }
+
+void ResultWriter::remove() {
+  // A file with no link means that a later mount has taken the name.
+  if (struct stat status{}; ::fstat(file_.get(), &status) == 0 && status.st_nlink > 0) {
+    ::unlink(path_.c_str());
+  }
+  file_.reset();
+}
+
+std::optional<ResultReader> ResultReader::open(const control::MountEntry& mount) {
+  // Root may be unmounting for a user, who can put anything at this path.
+  const std::string path = result_path_beside(control::find_mount_endpoint(mount).path);
+  UniqueFd file(::open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+  struct stat status{};
+  if (::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode) ||
+      status.st_uid != mount.owner) {
+    return std::nullopt;
+  }
+  return ResultReader(std::move(file));
+}
+
+std::optional<std::uint64_t> ResultReader::lost_bytes() const {
+  std::uint64_t value = 0;
+  if (::pread(file_.get(), &value, sizeof value, 0) != sizeof value || value == kNoResultYet) {
+    return std::nullopt;
+  }
+  return value;
+}
+
+}  // namespace rpcrdma::mount
