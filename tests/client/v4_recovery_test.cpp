@@ -241,11 +241,64 @@ TEST_F(StateTest, OnlyACallThatTheOldServerMayHaveRunIsInDoubt) {
 
 TEST_F(StateTest, AServerThatDisownsAllThatItGrantsCausesAnError) {
   Protocol& protocol = mount();
-  const Caller caller = open(a);
+  Interruption signal;
+  Caller caller = open(a);
+  caller.interruption = &signal;
   server.errors[Opcode::write].assign(100, Status::bad_stateid);
   server.errors[Opcode::lock].assign(100, Status::bad_stateid);
   EXPECT_EQ(error_of(run(write(caller, a))), EIO);
   EXPECT_EQ(error_of(run(protocol.lock(caller, a, kOwner, {}))), EIO);
+}
+
+TEST_F(StateTest, QueuedDataOutlastsAServerThatDisownsWhatItGrants) {
+  mount();
+  const Caller caller = open(a);
+  server.errors[Opcode::write].assign(4, Status::bad_stateid);
+  EXPECT_TRUE(run(write(caller, a)));
+}
+
+TEST_F(StateTest, QueuedDataOutlastsAServerThatTakesNoCalls) {
+  Protocol& protocol = mount();
+  const Caller caller = open(a);
+  const auto refuse_for_a_while = [this](Opcode opcode) {
+    server.refusals = {Refusal::server_fault, Refusal::weak_credentials};
+    server.errors[Opcode::sequence] = {Status::serverfault, Status::acces};
+    server.errors[opcode] = {Status::resource};
+  };
+  refuse_for_a_while(Opcode::write);
+  EXPECT_TRUE(run(write(caller, a)));
+  refuse_for_a_while(Opcode::commit);
+  EXPECT_TRUE(run(protocol.commit(caller, a)));
+
+  server.errors[Opcode::write] = {Status::acces};
+  EXPECT_EQ(error_of(run(write(caller, a))), EACCES) << "a verdict on the file stands";
+}
+
+TEST_F(StateTest, ASoftMountGivesUpDataThatTheServerTurnsAway) {
+  settings.rpc.max_retries = 2;
+  mount();
+  const Caller caller = open(a);
+  server.errors[Opcode::write] = {Status::resource};
+  EXPECT_FALSE(run(write(caller, a)));
+}
+
+TEST_F(StateTest, AReclaimOutlastsAServerThatIsShortOfMemory) {
+  mount();
+  const Caller caller = open_and_lock(a);
+  server.restart(true);
+  server.errors[Opcode::open] = {Status::resource};
+  server.errors[Opcode::lock] = {Status::resource};
+  EXPECT_TRUE(run(write(caller, a)));
+  EXPECT_TRUE(lost.empty());
+}
+
+TEST_F(StateTest, AWriteIsBuiltAgainForASmallerSession) {
+  mount();
+  const Caller caller = open(a);
+  server.max_request_size = 16384;
+  server.errors[Opcode::sequence] = {Status::badsession};
+  server.errors[Opcode::write] = {Status::req_too_big};
+  EXPECT_TRUE(run(write(caller, a)));
 }
 
 TEST_F(StateTest, APathToAnotherServerGetsNoCalls) {

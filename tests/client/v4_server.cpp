@@ -44,6 +44,11 @@ void ScriptedV4Server::on(Handler handler) {
 
 void ScriptedV4Server::answer(Request request) {
   ++calls;
+  if (!refusals.empty()) {
+    request.refuse(refusals.front());
+    refusals.pop_front();
+    return;
+  }
   connection_ = request.connection();
   XdrReader arguments(request.arguments());
   const auto call = nfs::decode<v4w::CompoundCall>(arguments).value();
@@ -155,6 +160,7 @@ void ScriptedV4Server::add_session_operations() {
     slots_ = std::vector<Slot>(slots);
     results = {.session = {session_}, .flags = arguments.flags, .fore = arguments.fore};
     results.fore.slots = slots;
+    results.fore.max_request_size = std::min(results.fore.max_request_size, max_request_size);
   });
   on<v4w::BindConnToSession>([this](Run&, auto& arguments, auto& results) {
     results = {arguments.session.high == session_ ? Status::ok : Status::badsession, arguments};

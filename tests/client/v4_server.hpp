@@ -50,6 +50,7 @@ class ScriptedV4Server {
   std::string name = "one";
   std::uint32_t newest_minor_version = 2;
   std::uint32_t slots = 4;
+  std::uint32_t max_request_size = UINT32_MAX;  ///< Of its next session.
   std::uint32_t lease_seconds = 90;
   std::string owner_of_files = "1000";
   std::uint64_t size_of_files = 0;
@@ -59,6 +60,9 @@ class ScriptedV4Server {
 
   /// The next runs of each operation fail with these, and do nothing.
   std::map<Opcode, std::deque<Status>> errors;
+
+  /// The next calls are turned away with these, unread.
+  std::deque<Refusal> refusals;
 
   /// A call that runs this operation gets no reply until release().
   std::optional<Opcode> holds;

@@ -367,6 +367,27 @@ TEST_F(LyingVersion4Test, ASessionOfNoSlotsIsRefusedAndOneOfBillionsIsCutDown) {
   EXPECT_TRUE(read(10));
 }
 
+TEST_F(LyingVersion4Test, QueuedDataWaitsWhileSessionsAreRefused) {
+  ASSERT_TRUE(write(100));
+  ASSERT_TRUE(run(file->node->writes->flush(nullptr, client::Stability::unstable)));
+  claims.slots = 0;
+  server->story.restart();
+  EXPECT_EQ(error_of(read(6000)), EIO);
+  ASSERT_TRUE(
+      run(files->write(nullptr, *file, 100, test::patterned(50, 1), client::Stability::unstable)));
+
+  client::Interruption signal;
+  const auto killed = begin(files->sync(&signal, *file));
+  const auto patient = begin(files->sync(nullptr, *file));
+  world.run_for(100s);
+  signal.request();
+  EXPECT_EQ(error_of(finish(killed)), EINTR);
+  EXPECT_EQ(files->unwritten_bytes(), 150U);
+  claims.slots = 4;
+  EXPECT_TRUE(finish(patient));
+  EXPECT_TRUE(log->records("write_failed").empty());
+}
+
 TEST_F(LyingVersion4Test, AListOfXattrsIsBoundedAndHoldsOnlyNames) {
   const auto listing = [this] { return error_of(run(files->list_xattrs(me, *file->node))); };
   claims.names.assign(64, std::string(1023, 'n'));

@@ -254,10 +254,12 @@ Async<void> Lease::recover(const Caller& task) {
     } else if (clock.now() - *refused_since >= kRefusalsBorneFor &&
                !std::exchange(refusing, true)) {
       session_.refuse_calls(established.error().code == ErrorCode::denied ? EACCES : EIO);
-      session_.log({.level = LogLevel::error,
-                    .event = "session_refused",
-                    .message = fmt::format("calls fail until the server gives a new session: {}",
-                                           established.error().message)});
+      session_.log(
+          {.level = LogLevel::error,
+           .event = "session_refused",
+           .message = fmt::format("calls fail{} until the server gives a new session: {}",
+                                  session_.settings().patience ? "" : ", and queued data waits,",
+                                  established.error().message)});
     }
   }
   recovering_ = false;

@@ -7,8 +7,10 @@
 namespace rpcrdma::client::v4 {
 namespace {
 
-/// How often a call is tried with state that the server has granted and then disowned.
+/// How often a call is tried with state that the server has granted and then disowned. A
+/// write of queued data goes on after that, with a pause before each try.
 constexpr int kMostStateTries = 4;
+constexpr Duration kBetweenStateTries = std::chrono::seconds(1);
 
 /// How often an unlock may overtake a call before that goes under its open's state id.
 constexpr int kMostOvertakings = 2;
@@ -64,7 +66,9 @@ void V4Protocol::shut_down() {
 }
 
 Pending<Answer> V4Protocol::ask(const Caller& caller, Compound& compound) {
-  Outcome<Answer> answer = co_await session_.call(caller, compound);
+  const CallOptions options{.for_queued_data = compound.purpose() == wire::Opcode::commit &&
+                                               session_.keeps_data_of(caller)};
+  Outcome<Answer> answer = co_await session_.call(caller, compound, options);
   if (answer && !answer->ok()) {
     co_return answer->failure();
   }
@@ -74,11 +78,12 @@ Pending<Answer> V4Protocol::ask(const Caller& caller, Compound& compound) {
 Pending<Answer> V4Protocol::ask_through(Through through, const Builder& build, Fence fence) {
   State& state = standing_->state;
   const Caller& caller = through.writer != nullptr ? *through.writer : *through.reader;
-  CallOptions options{.fence = std::move(fence)};
+  const bool queued = through.reader == nullptr && session_.keeps_data_of(caller);
+  CallOptions options{.fence = std::move(fence), .for_queued_data = queued};
   int overtakings = 0;
-  for (int tries = 0; tries < kMostStateTries;) {
+  for (int tries = 0; tries < kMostStateTries || queued;) {
     const State::Use to_read{wire::kShareRead, overtakings < kMostOvertakings};
-    const State::Use to_write{wire::kShareWrite, overtakings < kMostOvertakings};
+    const State::Use to_write{wire::kShareWrite, overtakings < kMostOvertakings, queued};
     options.revision = session_.revision();
     Outcome<Grant> reading = Grant();
     Outcome<Grant> writing = Grant();
@@ -91,10 +96,15 @@ Pending<Answer> V4Protocol::ask_through(Through through, const Builder& build, F
     if (!reading || !writing) {
       co_return reading ? writing.error() : reading.error();
     }
+    const std::uint32_t room = session_.limits().max_request_size;
     Compound compound = build(reading->id, writing->id);
     Outcome<Answer> answer = co_await session_.call(caller, compound, options);
     if (!answer || answer->ok()) {
       co_return answer;
+    }
+    // The call was built for a session that a smaller one has replaced.
+    if (answer->status() == Status::req_too_big && session_.limits().max_request_size < room) {
+      continue;
     }
     if (!disowns_state(answer->status())) {
       co_return answer->failure();
@@ -115,6 +125,10 @@ Pending<Answer> V4Protocol::ask_through(Through through, const Builder& build, F
       co_await state.audit(caller);  // The answer does not say which of the two it was.
     } else {
       locks_.revoke(through.reader != nullptr ? *reading : *writing, "the server has revoked it");
+    }
+    if (queued && tries >= kMostStateTries) {
+      session_.busy_log().note(tries * kBetweenStateTries, "an error about state that it granted");
+      co_await session_.pause(nullptr, kBetweenStateTries);
     }
   }
   co_return Failure{EIO};

@@ -30,6 +30,26 @@ bool ends_the_session(Status status) {
          status == conn_not_bound_to_session || status == expired || status == stale_clientid;
 }
 
+/// Whether a failure of the call would lose data: at once, or by way of a lock that is not
+/// reclaimed.
+bool outlasts_refusals(const CallOptions& options) {
+  return options.for_queued_data || (options.for_upkeep && options.persistent);
+}
+
+/// The server turns the call away unread, as it may while it starts, stops or is short of memory.
+/// With AUTH_SYS, even a denial is about this host and not about the user.
+bool refuses_any_call(ErrorCode code) {
+  using enum ErrorCode;
+  return code == denied || code == program_unavailable || code == version_unavailable ||
+         code == server_fault;
+}
+
+/// The same, for the status of a SEQUENCE.
+bool refuses_any_call(Status status) {
+  using enum Status;
+  return status == acces || status == perm || status == serverfault || status == resource;
+}
+
 }  // namespace
 
 /// One session of the protocol.
@@ -101,7 +121,8 @@ Pending<Answer> Session::call(const Caller& caller, Compound& compound,
         co_return tried.outcome.error();
       }
       const Status status = tried.outcome->status();
-      if (status != Status::delay && status != Status::grace) {
+      const bool lacks_room = status == Status::resource && outlasts_refusals(options);
+      if (status != Status::delay && status != Status::grace && !lacks_room) {
         tried.outcome->in_doubt = in_doubt;
         co_return std::move(tried.outcome);
       }
@@ -127,7 +148,8 @@ Async<Session::Attempt> Session::attempt(const Caller& caller, Compound& compoun
                                          std::optional<TimePoint> deadline) {
   Attempt ended;
   if (!options.for_upkeep && !ready_) {
-    const Outcome<void> ready = co_await await_ready(caller.interruption, deadline);
+    const Outcome<void> ready =
+        co_await await_ready(caller.interruption, deadline, options.for_queued_data);
     if (!ready) {
       ended.outcome = ready.error();
       co_return ended;
@@ -177,24 +199,27 @@ Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compou
       call.deadline = *deadline - sent;
     }
     Result<Reply> reply = co_await channel_.call(std::move(call), caller.interruption, held);
+    bool refused = false;
     if (reply) {
       resent = resent || reply->resent;
       auto answer = Answer::read(std::move(reply->results), compound.essential_count() + 1);
       tried.outcome = answer ? Outcome<Answer>(std::move(*answer)) : Failure{EIO};
       judge(tried, *tenancy, sent);
+      refused = tried.outcome && !tenancy->given_back && refuses_any_call(tried.outcome->status());
     } else {
       const ErrorCode code = reply.error().code;
       const bool outwaited = options.persistent && code == ErrorCode::timed_out;
       resent = resent || outwaited;
+      refused = refuses_any_call(code);
       tried.outcome = failure_of(reply.error(), channel_, settings_.timeout_error);
       tried.next = outwaited || code == ErrorCode::overloaded ? Attempt::Next::same_slot
                                                               : Attempt::Next::end;
     }
-    if (tried.next != Attempt::Next::same_slot) {
+    if (tried.next != Attempt::Next::same_slot && !(refused && outlasts_refusals(options))) {
       break;
     }
-    if (reply) {
-      busy_log_.note(paused, kRequestToWait);
+    if (reply || refused) {
+      busy_log_.note(paused, refused ? "a refusal to take any call" : kRequestToWait);
       paused += delay;
     }
     tried.outcome = Failure{};
@@ -304,12 +329,13 @@ Async<Result<Answer>> Session::send_alone(Interruption* interruption, Compound& 
   co_return std::move(*answer);
 }
 
-Pending<void> Session::await_ready(Interruption* interruption, std::optional<TimePoint> deadline) {
+Pending<void> Session::await_ready(Interruption* interruption, std::optional<TimePoint> deadline,
+                                   bool for_queued_data) {
   while (!ready_) {
     if (const std::optional<Failure> failure = reason_to_end(interruption, deadline)) {
       co_return *failure;
     }
-    if (refusal_) {
+    if (refusal_ && !for_queued_data) {
       co_return Failure{*refusal_};
     }
     const auto limit = deadline ? std::optional(*deadline - scheduler_.now()) : std::nullopt;

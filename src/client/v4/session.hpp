@@ -33,6 +33,10 @@ struct CallOptions {
   /// Its reply is needed however long that takes, even on a soft mount.
   bool persistent = false;
 
+  /// It serves data that a program was told is written, and that its failure would lose. So it
+  /// waits through a server's refusal to take any call, where others fail.
+  bool for_queued_data = false;
+
   /// It goes out while other calls are held back, and fails if the session is lost.
   bool for_upkeep = false;
 
@@ -90,7 +94,14 @@ class Session {
   }
 
   /// Ends once no recovery is under way.
-  Pending<void> await_ready(Interruption* interruption, std::optional<TimePoint> deadline);
+  Pending<void> await_ready(Interruption* interruption, std::optional<TimePoint> deadline,
+                            bool for_queued_data = false);
+
+  /// Whether this caller's writes and commits get CallOptions::for_queued_data. Those of
+  /// write-behind do on a hard mount, and they alone have no interruption.
+  bool keeps_data_of(const Caller& caller) const noexcept {
+    return caller.interruption == nullptr && !settings_.patience;
+  }
 
   /// Runs `work` as the mounter, with an interruption that stop() requests.
   void in_background(Function<Async<void>(const Caller&)> work);
@@ -111,7 +122,7 @@ class Session {
   void lose();
   void limit_slots(std::uint32_t highest);
 
-  /// Until resume(), calls fail with this and do not wait.
+  /// Until resume(), calls fail with this and do not wait, except those for queued data.
   void refuse_calls(int number);
 
   /// None while it is lost.

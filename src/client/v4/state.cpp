@@ -47,7 +47,8 @@ Pending<Grant> State::choose(const Caller& caller, Use use) {
     const std::optional<Duration>& patience = session_.settings().patience;
     const auto deadline =
         patience ? std::optional(session_.scheduler().now() + *patience) : std::nullopt;
-    const Outcome<void> ready = co_await session_.await_ready(caller.interruption, deadline);
+    const Outcome<void> ready =
+        co_await session_.await_ready(caller.interruption, deadline, use.for_queued_data);
     if (!ready) {
       co_return ready.error();
     }
@@ -55,7 +56,7 @@ Pending<Grant> State::choose(const Caller& caller, Use use) {
       co_return *chosen;
     }
     const OpenPtr open = opens_.find(caller.open_state);
-    const CallOptions options;
+    const CallOptions options{.for_queued_data = use.for_queued_data};
     const Outcome<Status> status =
         co_await opens_.reopen(caller.interruption, open, wire::Claim::by_handle, options);
     if (!status) {

@@ -24,7 +24,8 @@ class State {
   /// What a call does through an open.
   struct Use {
     std::uint32_t access = 0;
-    bool under_a_lock = true;  ///< If one is held.
+    bool under_a_lock = true;      ///< If one is held.
+    bool for_queued_data = false;  ///< As in CallOptions.
   };
 
   /// For a call that reads or writes through the caller's open. It is a lock's if one is held, so
