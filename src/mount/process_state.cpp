@@ -14,7 +14,9 @@
 namespace rpcrdma::mount {
 namespace {
 
-constexpr Duration kSignalGrace = std::chrono::seconds(1);
+/// FUSE does not say which signal came, so for a process that we cannot see it may have been a
+/// fatal one. This outlasts a server's restart and grace period, and still lets such a process die.
+constexpr Duration kUnknownSignalGrace = std::chrono::minutes(2);
 
 /// An exiting process hears no error and its data stays queued, so waiting serves only the reader
 /// on another machine who comes next. That is worth a server's restart, but not a hang.
@@ -68,18 +70,22 @@ ProcessState parse_process_state(std::string_view status) {
   if (status.empty()) {
     return ProcessState::unknown;
   }
-  // The kernel turns any signal that will end the process into a pending SIGKILL. Once the process
-  // is exiting, only the original is left pending.
+  // The kernel turns a signal that will end the process into a pending SIGKILL, unless it will dump
+  // core. Once the process is exiting, only the original is left pending.
   const std::uint64_t pending =
       signal_set(status, "\nSigPnd:\t") | signal_set(status, "\nShdPnd:\t");
-  const bool asked = (pending & ~signal_set(status, "\nSigBlk:\t") & kStopRequests) != 0;
+  const std::uint64_t requests = pending & ~signal_set(status, "\nSigBlk:\t") & kStopRequests;
   if ((pending & bit(SIGKILL)) != 0) {
     return ProcessState::killed;
   }
   if (is_exiting(status)) {
-    return asked ? ProcessState::killed : ProcessState::exiting;
+    return requests != 0 ? ProcessState::killed : ProcessState::exiting;
   }
-  return asked ? ProcessState::asked_to_stop : ProcessState::waiting;
+  // A debugger may keep any of them from the process.
+  const bool traced = number_after(status, "\nTracerPid:\t", 10) != 0;
+  const std::uint64_t survived =
+      signal_set(status, "\nSigCgt:\t") | signal_set(status, "\nSigIgn:\t");
+  return (requests & ~survived) != 0 && !traced ? ProcessState::killed : ProcessState::waiting;
 }
 
 ProcessState read_process_state(pid_t thread) { return parse_process_state(read_status(thread)); }
@@ -94,9 +100,9 @@ bool should_release(const Waiter& waiter) noexcept {
       return true;
     case ProcessState::exiting:
       return std::min(waiter.waited, waiter.server_silent) >= kExitGrace;
-    case ProcessState::asked_to_stop:
     case ProcessState::unknown:
-      return waiter.signalled && waiter.waited >= kSignalGrace;
+      return waiter.signalled &&
+             std::min(waiter.waited, waiter.server_silent) >= kUnknownSignalGrace;
     case ProcessState::waiting:
       break;
   }

@@ -11,11 +11,10 @@ namespace rpcrdma::mount {
 
 /// What has happened to a thread that waits for one of our replies.
 enum class ProcessState : std::uint8_t {
-  unknown,        ///< It is out of our sight, as in another PID namespace.
-  waiting,        ///< It has no signal, or one such as SIGCHLD that is not meant to stop it.
-  asked_to_stop,  ///< It has a signal such as SIGINT, and will handle it once we reply.
-  exiting,        ///< It is closing its files on the way out, and no signal can reach it.
-  killed,         ///< It will die once we reply.
+  unknown,  ///< It is out of our sight, as in another PID namespace.
+  waiting,  ///< It has no signal, or one that it will survive.
+  exiting,  ///< It is closing its files on the way out, and no signal can reach it.
+  killed,   ///< It will die once we reply.
 };
 
 /// From the text of /proc/TID/status.
@@ -34,8 +33,8 @@ struct Waiter {
 
 /// Whether to end the wait with EINTR.
 ///
-/// Programs do not expect EINTR from a file, and an interrupted call may or may not have run. So a
-/// signal that the program will survive counts only if it asks it to stop, and the wait is long.
+/// Programs do not expect EINTR from a file, and an interrupted call may or may not have run. So,
+/// as with Linux's NFS client on hard and soft mounts alike, only a fatal signal counts.
 bool should_release(const Waiter& waiter) noexcept;
 
 }  // namespace rpcrdma::mount

@@ -341,7 +341,7 @@ TEST(ProcessState, TellsHarmlessSignalsFromOthers) {
   EXPECT_EQ(state_with(SIGCHLD, 0), ProcessState::waiting);
   EXPECT_EQ(state_with(SIGURG, 0), ProcessState::waiting);
   EXPECT_EQ(state_with(SIGINT, SIGINT), ProcessState::waiting);
-  EXPECT_EQ(state_with(SIGINT, 0), ProcessState::asked_to_stop);
+  EXPECT_EQ(state_with(SIGQUIT, 0), ProcessState::killed) << "it is about to dump core";
   EXPECT_EQ(state_with(SIGKILL, 0), ProcessState::killed);
   EXPECT_EQ(state_with(SIGTERM, 0, false), ProcessState::killed);
   EXPECT_EQ(state_with(0, 0, false), ProcessState::exiting);
@@ -350,15 +350,21 @@ TEST(ProcessState, TellsHarmlessSignalsFromOthers) {
   EXPECT_EQ(read_process_state(0), ProcessState::unknown);
 }
 
-TEST(ProcessState, OnlyDeathEndsAShortWait) {
+TEST(ProcessState, ASignalThatIsHandledOrTracedIsNotFatal) {
+  const std::string with_sigterm = "Name:\tcp\nVmSize:\t4 kB\nShdPnd:\t4000\n";
+  EXPECT_EQ(parse_process_state(with_sigterm + "SigCgt:\t4000\n"), ProcessState::waiting);
+  EXPECT_EQ(parse_process_state(with_sigterm + "TracerPid:\t7\n"), ProcessState::waiting);
+}
+
+TEST(ProcessState, OnlyDeathEndsAWait) {
   EXPECT_TRUE(should_release({ProcessState::killed, false, 0s, 0s}));
-  EXPECT_FALSE(should_release({ProcessState::asked_to_stop, true, 300ms, 300ms}));
-  EXPECT_TRUE(should_release({ProcessState::asked_to_stop, true, 2s, 2s}));
   EXPECT_FALSE(should_release({ProcessState::waiting, true, 1h, 1h}));
   EXPECT_FALSE(should_release({ProcessState::exiting, false, 1h, 1s}));
   EXPECT_TRUE(should_release({ProcessState::exiting, false, 1h, 1h}));
   EXPECT_FALSE(should_release({ProcessState::unknown, false, 1h, 1h}));
-  EXPECT_TRUE(should_release({ProcessState::unknown, true, 2s, 2s}));
+  EXPECT_FALSE(should_release({ProcessState::unknown, true, 100s, 100s}));
+  EXPECT_FALSE(should_release({ProcessState::unknown, true, 1h, 1s}));
+  EXPECT_TRUE(should_release({ProcessState::unknown, true, 1h, 1h})) << "it may have been killed";
 }
 
 }  // namespace

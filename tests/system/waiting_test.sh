@@ -4,8 +4,8 @@
 source "$(dirname "$0")/harness.sh"
 
 # The ways of the program `waiter`, by what the kernel lets a signal do.
-interruptible=(stat direct_read direct_write sync_write fsync close)
-killable=("${interruptible[@]}" aio_write read fault)
+calls=(stat direct_read direct_write sync_write fsync close aio_write read)
+killable=("${calls[@]}" fault)
 deaf=(msync munmap)
 writing=(direct_write sync_write aio_write fsync close exit msync munmap)
 declare -A waiters=()
@@ -74,9 +74,9 @@ is_written() {
 test_every_wait_ends_when_the_server_returns() {
   strand "${killable[@]}" "${deaf[@]}" exit stat.witness
   signal_waiters USR1 "${killable[@]}" "${deaf[@]}"
-  # Once the witness is interrupted, the mount has also looked at the others and left them alone.
-  signal_waiters INT stat.witness
-  expect_ends 0 EINTR stat.witness
+  # Once the witness has died, the mount has also looked at the others and left them alone.
+  signal_waiters KILL stat.witness
+  expect_ends 137 '' stat.witness
   start_server
   expect_ends 0 'done' "${killable[@]}" "${deaf[@]}" exit
   expect_written "${writing[@]}"
@@ -92,13 +92,13 @@ test_a_fatal_signal_ends_a_wait_and_loses_no_queued_data() {
   expect_written {fsync,close}{,.term}
 }
 
-test_a_handled_sigint_gives_eintr_and_an_exit_gives_up() {
-  strand "${interruptible[@]}" exit
-  signal_waiters INT "${interruptible[@]}"
-  # Those that leave a file open with data queued then wait to close it, as `exit` does.
-  expect_ends 0 EINTR "${interruptible[@]}"
+test_a_handled_sigint_ends_no_wait_and_an_exit_gives_up() {
+  strand "${killable[@]}" exit
+  signal_waiters INT "${killable[@]}"
+  # By the time that `exit` gives up, the mount has looked at the others many times.
   expect_ends 0 'done' exit
   start_server
+  expect_ends 0 'done' "${killable[@]}"
   expect_written fsync close exit
 }
 
@@ -138,7 +138,7 @@ test_a_forced_unmount_ends_every_wait_and_reports_unwritten_data() {
   umount -f "$mount_dir" || true # It is busy until the waiters have closed their files.
   expect_ends 135 '' fault
   expect_ends 0 'done' exit
-  expect_ends 0 'ECONNABORTED|ENOTCONN|EIO' "${interruptible[@]}" aio_write read "${deaf[@]}" mkdir
+  expect_ends 0 'ECONNABORTED|ENOTCONN|EIO' "${calls[@]}" "${deaf[@]}" mkdir
   wait_until 'the process of the mount to end' is_gone "$pid"
   expect_json "$(await_record "$mount_log" unwritten_data)" '.level == "error"' \
     '.files == 5' '.bytes == 5 * 4096'
