@@ -30,8 +30,8 @@ struct RetrySettings {
   std::optional<std::chrono::minutes> limit;
 };
 
-/// The kinds of lock that go to the server, where its protocol has locks. The others exclude only
-/// the users of this mount.
+/// The kinds of lock that are wanted from the server. Where its protocol has none, they fail with
+/// ENOLCK. The others exclude only the users of this mount.
 struct ServerLocks {
   bool flock = true;
   bool posix = true;
@@ -43,6 +43,7 @@ struct Options {
   GenericFlags flags;
   RetrySettings retry;
   ServerLocks locks;
+  bool wait_for_writes = false;  ///< write(2) returns once the server has the data.
   std::string log_file;
   bool foreground = false;
   bool remount = false;

@@ -128,6 +128,11 @@ bool set_listing(Draft& draft, Text name) {
   return is_one_of(name, {"force", "none"});
 }
 
+bool set_write_policy(Draft& draft, Text name) {
+  draft.wait_for_writes = name == "wait";
+  return is_one_of(name, {"lazy", "eager", "wait"});
+}
+
 bool set_local_lock(Draft& draft, Text kinds) {
   draft.local_lock = kinds;
   return is_one_of(kinds, {"all", "flock", "posix", "none"});
@@ -284,8 +289,7 @@ constexpr auto kRules = std::to_array<Rule>({
     {"acl", "", [](Draft& d, Text) { return set(d.cache.acls, true); }},
     {"noacl", "", [](Draft& d, Text) { return set(d.cache.acls, false); }},
     {"fsc", "a tag", ignore},
-    {"write", "lazy or eager, or the option sync to wait for each write",
-     [](Draft&, Text v) { return is_one_of(v, {"lazy", "eager"}); }},
+    {"write", "lazy, eager or wait", set_write_policy},
     {"cto", "", [](Draft& d, Text) { return set(d.cache.close_to_open, true); }},
     {"nocto", "", [](Draft& d, Text) { return set(d.cache.close_to_open, false); }},
 

@@ -23,7 +23,7 @@ Result<void> settle_versions(OptionsDraft& draft) {
   }
   if (is_three && must_lock) {
     return invalid_argument(
-        "option 'lock': locks exclude only the users of this mount on version 3; use vers=4, or "
+        "option 'lock': this client has no locks between nodes on version 3; use vers=4, or "
         "nolock");
   }
   if (is_three || draft.minor_version) {
@@ -39,7 +39,8 @@ Result<void> settle_versions(OptionsDraft& draft) {
   // Mount tables show local_lock=none on every ordinary mount, so it cannot be refused.
   if (is_three && draft.local_lock && local != "all") {
     draft.notices.push_back(
-        fmt::format("local_lock={}: all locks exclude only the users of this mount", local));
+        fmt::format("local_lock={}: on version 3, {} locks fail with ENOLCK; use vers=4, or nolock",
+                    local, local == "none" ? "all" : "other"));
   }
   return {};
 }

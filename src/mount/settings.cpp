@@ -28,13 +28,8 @@ void add_if(Words& words, bool wanted, std::string word) {
   }
 }
 
-bool is_version_three(const client::ConnectSettings& connect) {
-  return connect.versions.front() == client::NfsVersion::v3;
-}
-
-const char* locking_word(const Options& options) {
-  const ServerLocks& locks = options.locks;
-  if (is_version_three(options.connect) || (!locks.flock && !locks.posix)) {
+const char* locking_word(const ServerLocks& locks) {
+  if (!locks.flock && !locks.posix) {
     return "nolock";
   }
   return !locks.flock ? "local_lock=flock" : !locks.posix ? "local_lock=posix" : "local_lock=none";
@@ -106,7 +101,8 @@ void add_cache_words(Words& words, const client::CacheSettings& cache) {
 std::string spell_settings(const Options& options) {
   Words words = connection_words(options.connect);
   add_cache_words(words, options.cache);
-  words.emplace_back(locking_word(options));
+  words.emplace_back(locking_word(options.locks));
+  add_if(words, options.wait_for_writes, "write=wait");
   const GenericFlags& flags = options.flags;
   add_if(words, flags.synchronous, "sync");
   add_if(words, flags.devices, "dev");

@@ -98,7 +98,7 @@ TEST(MountOptions, ABadWordIsRefusedByName) {
                            "retry=-1",
                            "nconnect=0",
                            "lookupcache=some",
-                           "write=wait",
+                           "write=later",
                            "rdirplus=often",
                            "local_lock=both",
                            "inodes=1",
@@ -143,6 +143,18 @@ TEST(MountOptions, LockAndNolockOverrideLocalLock) {
   EXPECT_EQ(at_server("local_lock=posix"), "flock");
   EXPECT_EQ(at_server("nolock,local_lock=none"), "");
   EXPECT_EQ(at_server("lock,local_lock=all"), "flockposix");
+}
+
+TEST(MountOptions, VersionThreeHasLocalLocksOnlyIfAsked) {
+  const std::string settings = spell_settings(parsed("vers=3"));
+  EXPECT_TRUE(parsed(settings).locks.flock && parsed(settings).locks.posix) << settings;
+  EXPECT_TRUE(refused(check_settings_kept("nas:/data", settings, "nolock"), "'nolock'"));
+}
+
+TEST(MountOptions, TheLastWritePolicyWins) {
+  EXPECT_FALSE(parsed("").wait_for_writes);
+  EXPECT_TRUE(parsed("write=eager,write=wait").wait_for_writes);
+  EXPECT_FALSE(parsed("write=wait,write=lazy").wait_for_writes);
 }
 
 TEST(MountOptions, PathWordsReachTheRpcClient) {
@@ -242,6 +254,7 @@ TEST(MountSettings, ReadBackAsTheyWereSpelled) {
                               "nolock",
                               "local_lock=flock",
                               "local_lock=posix",
+                              "write=wait",
                               "nconnect=4",
                               "remoteports=a~[2001:db8::1]",
                               "fallback=tcp",

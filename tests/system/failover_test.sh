@@ -75,7 +75,7 @@ stop_all() {
   done
 }
 
-# work_through_two_takeovers VERSION OUTCOME: that of a write under a lock from before them.
+# work_through_two_takeovers VERSION[,OPTION] OUTCOME: that of a write under a lock from before them.
 work_through_two_takeovers() {
   local workload holder
   make_network
@@ -120,8 +120,8 @@ work_through_two_takeovers() {
   stop_all
 }
 
-# On version 3 a lock never leaves its client.
-test_v3_work_survives_takeovers() { work_through_two_takeovers 3 ok; }
+# Version 3 has only locks that never leave their client.
+test_v3_work_survives_takeovers() { work_through_two_takeovers 3,nolock ok; }
 test_v4_work_survives_takeovers() { work_through_two_takeovers 4.2 EIO; }
 
 # With one state folder, a daemon starts only once its machine has the address.

@@ -170,11 +170,14 @@ expect_fresh_attributes() {
   done
 }
 
-test_locks_are_local_on_version_3() { # M16
+test_locks_on_version_3_are_local_only_if_asked() { # M16
   local held
   set_up
-  refused_line 1 "'lock': locks exclude only" vers=3,lock
-  try_line 'local_lock=flock: all locks exclude only' vers=3,local_lock=flock
+  refused_line 1 "'lock': .*no locks between nodes" vers=3,lock
+  mount_line vers=3,local_lock=flock
+  expect_match 'the notice' "$said" 'local_lock=flock: on version 3, other locks fail with ENOLCK'
+  expect_match 'the status' "$(rpcrdmactl status "$mount_dir")" 'locks +mixed: .* fail with ENOLCK'
+  unmount_in_silence
   mount_line lock
   mount_is '.locks == "server"'
   unmount_in_silence
@@ -229,7 +232,7 @@ test_pasted_lines() { # M18
   set_up
   refused_line 1 "'sec=krb5': use sys" "$pasted,sec=krb5"
   mount_line "$pasted,ro"
-  expect_match 'the notice' "$said" 'local_lock=none: all locks exclude only'
+  expect_match 'the notice' "$said" 'local_lock=none: on version 3, all locks fail with ENOLCK'
   grep ' fuse.rpcrdma ' /proc/self/mounts >fstab
   umount "$mount_dir"
   mount -a

@@ -125,12 +125,31 @@ test_local_locks_stay_on_their_mount() {
       finish_holder
     done
   done <<'END'
-vers=3 ok ok
+vers=3,nolock ok ok
 nolock ok ok
 local_lock=flock ok EAGAIN
 local_lock=posix EAGAIN ok
 END
   unmount_export "$second_dir"
+}
+
+test_version_3_refuses_locks_that_were_not_asked_to_be_local() {
+  local options by_flock by_fcntl
+  start_server
+  : >"$export_dir/file"
+  while read -r options by_flock by_fcntl; do
+    mount_export "proto=softrdma,$options"
+    expect_outcomes "$by_flock" flock "$here" try
+    expect_outcomes "$by_flock" flock "$here" lock
+    expect_outcomes "$by_fcntl" fcntl "$here" try
+    expect_outcomes "$by_fcntl" fcntl "$here" lock
+    unmount_export
+  done <<'END'
+vers=3 ENOLCK ENOLCK
+vers=3,local_lock=flock ok ENOLCK
+vers=3,local_lock=posix ENOLCK ok
+vers=3,nolock ok ok
+END
 }
 
 # count_through_faults METHOD

@@ -54,7 +54,7 @@ fall_back_and_return() {
   mkdir "$second_dir"
   mount.rpcrdma "127.0.0.1:$export_dir" "$second_dir" -o "proto=tcp,vers=$1"
   exec {held}>"$mount_dir/held"
-  flock "$held"
+  [[ $1 == 3 ]] || flock "$held"
   start_workload
   block_softrdma
   expect_json "$(await_record "$mount_log" fallback_began)" '.transport == "tcp"' '.level == "warn"'
@@ -74,7 +74,7 @@ fall_back_and_return() {
   [[ $1 == 3 ]] || ! flock --nonblock "$second_dir/held" true || fail 'the lock was lost'
   echo 'and back' >&"$held"
   exec {held}>&-
-  flock "$second_dir/held" true
+  [[ $1 == 3 ]] || flock "$second_dir/held" true
   unmount_export "$second_dir"
   expect_equal 'the open file' "$(xargs <"$export_dir/held")" 'on tcp and back'
 }

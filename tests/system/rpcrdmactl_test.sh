@@ -31,7 +31,7 @@ test_status_shows_the_daemon_and_every_mount() {
   echo "$text"
   expect_match 'the text' "$text" 'rpcrdmad is up.*listening +tcp://\[::1\]:2049'
   expect_match 'the text' "$text" "$mount_dir .* is up.*connected +softrdma +127.0.0.1:20049"
-  expect_match 'the text' "$text" 'locks +server: they exclude other nodes.*locks +local: they exclude only .*this mount'
+  expect_match 'the text' "$text" 'locks +server: they exclude other nodes.*locks +none: they fail with ENOLCK'
 
   ln -s 'second one' link
   expect_json "$(status_exiting 0 ./link/ --json)" '.daemon == null' \

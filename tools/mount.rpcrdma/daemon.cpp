@@ -59,6 +59,17 @@ bool is_ignored(int signal) {
   return ::sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
 }
 
+/// In the words of `rpcrdmactl status`.
+const char* scope_of_locks(const ServerLocks& wanted, bool server_has_locks) {
+  if (wanted.flock != wanted.posix) {
+    return "mixed";
+  }
+  if (!wanted.flock) {
+    return "local";
+  }
+  return server_has_locks ? "server" : "none";
+}
+
 /// Killing this process frees little, and loses data that others have written. It takes privilege.
 void shield_from_oom_killer() { std::ofstream("/proc/self/oom_score_adj") << "-1000"; }
 
@@ -183,7 +194,7 @@ class Daemon {
         (options.locks.flock || options.locks.posix)) {
       options.notices.emplace_back(
           "using NFS version 3, as the server does not offer this export by 4.1 or 4.2; locks "
-          "exclude only the users of this mount (vers=3 or nolock accepts that)");
+          "between nodes fail with ENOLCK (vers=3 accepts that; nolock keeps locks to this mount)");
     }
     options.connect.versions.assign(1, version);
     settings_ = spell_settings(options);
@@ -292,10 +303,7 @@ class Daemon {
     controls.history = prepared_.history;
     controls.options = settings_;
     controls.version = to_string(command_.options.connect.versions.front());
-    const ServerLocks& locks = command_.options.locks;
-    if (files.features().locks && (locks.flock || locks.posix)) {
-      controls.locks = locks.flock && locks.posix ? "server" : "mixed";
-    }
+    controls.locks = scope_of_locks(command_.options.locks, files.features().locks);
     controls.unmounted = [this] { return session_ == nullptr || session_->has_ended(); };
     return controls;
   }

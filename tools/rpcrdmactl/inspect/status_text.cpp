@@ -208,6 +208,13 @@ std::string mount_text(const Json& mount) {
     rows.push_back({"locks", "local: they exclude only the users of this mount"});
   } else if (part(mount, "locks") == "server") {
     rows.push_back({"locks", "server: they exclude other nodes"});
+  } else if (part(mount, "locks") == "none") {
+    rows.push_back({"locks", "none: they fail with ENOLCK; mount with version 4, or with nolock"});
+  } else if (part(mount, "locks") == "mixed") {
+    rows.push_back(
+        {"locks", fmt::format("mixed: those of local_lock= are local, and the others {}",
+                              part(mount, "nfs_version") == "3" ? "fail with ENOLCK"
+                                                                : "exclude other nodes")});
   }
   rows.push_back({"calls", fmt::format("{}, {} waiting, {} replayed", show(mount, "calls"),
                                        show(mount, "waiting"), show(mount, "replayed"))});
