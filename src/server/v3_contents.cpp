@@ -42,13 +42,16 @@ v3::WriteResults write_file(const Context& call, const v3::WriteArguments& argum
     return {.status = nfs::Status::inval};
   }
   const auto data = arguments.data.bytes().first(std::min(arguments.count, kMaxTransfer));
-  const auto written = call.store.write(call.caller, arguments.file.bytes(), arguments.offset, data,
-                                        durability_of(arguments.stability));
+  const auto written =
+      call.store.write(call.caller, arguments.file.bytes(), arguments.offset, data,
+                       durability_of(arguments.stability), storage::PriorAttributes::wanted);
   if (!written) {
     return failed<v3::WriteResults>(written.error());
   }
-  // Writes to one file run side by side, so there is no true "just before" to report.
-  return {.change = {.after = to_wire(written->attributes)},
+  // By the attributes before, a client tells its own writes from another's (RFC 1813 §2.6).
+  return {.change = written->before
+                        ? to_wire(storage::Transition{*written->before, written->attributes})
+                        : v3::Change{.after = to_wire(written->attributes)},
           .count = static_cast<std::uint32_t>(written->size),
           .stability = arguments.stability,
           .verifier = written->epoch};

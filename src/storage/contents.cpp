@@ -90,7 +90,8 @@ std::optional<BytesRead> FileStore::read_at_once(const Caller& caller, HandleVie
 }
 
 Outcome<BytesWritten> FileStore::write(const Caller& caller, HandleView file, std::uint64_t offset,
-                                       std::span<const std::byte> data, Durability durability) {
+                                       std::span<const std::byte> data, Durability durability,
+                                       PriorAttributes prior) {
   auto target = state_->reach(caller, file, Intent::change);
   if (!target) {
     return target.error();
@@ -102,22 +103,26 @@ Outcome<BytesWritten> FileStore::write(const Caller& caller, HandleView file, st
   if (!opened) {
     return opened.error();
   }
-  return target->write(**opened, durability, [&] {
+  return target->write(**opened, durability, prior, [&] {
     return transfer(::pwrite, (*opened)->descriptor.get(), data, offset);
   });
 }
 
-Outcome<BytesWritten> Target::write(OpenFile& file, Durability durability,
+Outcome<BytesWritten> Target::write(OpenFile& file, Durability durability, PriorAttributes prior,
                                     const Function<Outcome<std::size_t>()>& work) {
   // Read first: a flush that fails while this write runs may have lost it.
   const WriteEpoch epoch = volume.epoch();
-  const auto size = act_as(who, [&] {
-    const std::lock_guard changing(volume.change_mutex(node));
-    return work();
-  });
+  std::unique_lock changing(volume.change_mutex(node));
+  // Old attributes must not stand in for these: they would hide another client's write.
+  const auto before = prior == PriorAttributes::wanted && node.refresh()
+                          ? std::optional(volume.seen(node))
+                          : std::nullopt;
+  const auto size = act_as(who, [&] { return work(); });
   if (!size) {
     return size.error();
   }
+  const Attributes after = volume.current(node);
+  changing.unlock();
   if (options.sync && durability == Durability::none) {
     file.unflushed = true;
   } else if (options.sync) {
@@ -129,7 +134,7 @@ Outcome<BytesWritten> Target::write(OpenFile& file, Durability durability,
       return Errno{EAGAIN};
     }
   }
-  return BytesWritten{volume.current(node), *size, epoch};
+  return BytesWritten{before, after, *size, epoch};
 }
 
 Outcome<Committed> FileStore::commit(const Caller& caller, HandleView file) {

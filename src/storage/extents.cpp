@@ -130,7 +130,7 @@ Outcome<BytesWritten> FileStore::copy(const CopyRange& range) {
     }
     return done;
   };
-  return ends->to.write(*ends->sink, Durability::none, copy_all);
+  return ends->to.write(*ends->sink, Durability::none, PriorAttributes::skipped, copy_all);
 }
 
 Outcome<Attributes> FileStore::clone(const CopyRange& range) {

@@ -97,7 +97,8 @@ class FileStore {
   Outcome<BytesRead> read(const Caller& caller, HandleView file, std::uint64_t offset,
                           std::span<std::byte> destination);
   Outcome<BytesWritten> write(const Caller& caller, HandleView file, std::uint64_t offset,
-                              std::span<const std::byte> data, Durability durability);
+                              std::span<const std::byte> data, Durability durability,
+                              PriorAttributes prior = PriorAttributes::skipped);
   Outcome<Committed> commit(const Caller& caller, HandleView file);
 
   /// The next extent of that kind. ENXIO if there is none before the end of the file.

@@ -168,7 +168,13 @@ enum class Durability : std::uint8_t { none, data, data_and_metadata };
 /// Writes that are not yet durable are safe only if a later commit reports the same epoch.
 using WriteEpoch = std::uint64_t;
 
+/// Attributes from just before a write cost a system call, and only some callers have a use for
+/// them.
+enum class PriorAttributes : std::uint8_t { skipped, wanted };
+
 struct BytesWritten {
+  /// No change made through this export comes between the write and either of these.
+  std::optional<Attributes> before;
   Attributes attributes;
   std::size_t size = 0;  ///< May be short. Writing the rest then gives the reason.
   WriteEpoch epoch = 0;

@@ -58,7 +58,7 @@ struct Target {
 
   /// Runs `work` as the caller, which writes to `file` and gives the size, and makes that as
   /// durable as was asked.
-  Outcome<BytesWritten> write(OpenFile& file, Durability durability,
+  Outcome<BytesWritten> write(OpenFile& file, Durability durability, PriorAttributes prior,
                               const Function<Outcome<std::size_t>()>& work);
 };
 

@@ -153,6 +153,17 @@ TEST_P(Service, ShortensTransfersOverTheLimit) {
   EXPECT_EQ(call<v3::Write>({file, 0, 9, {}, buffer_of("short")}).status, Status::inval);
 }
 
+TEST_P(Service, AWriteGivesTheAttributesBeforeAndAfter) {
+  const v3::FileHandle file = create("file");
+  const auto first = ok<v3::Write>({file, 0, 5, {}, buffer_of("first")}).change;
+  const auto second = ok<v3::Write>({file, 5, 6, {}, buffer_of("second")}).change;
+  EXPECT_EQ(first.before.value().size, 0U);
+  EXPECT_EQ(second.before.value().size, 5U);
+  EXPECT_EQ(second.before->mtime, first.after.value().mtime);
+  EXPECT_EQ(second.before->ctime, first.after->ctime);
+  EXPECT_EQ(second.after.value().size, 11U);
+}
+
 TEST_P(Service, ChangesAttributesUnderAGuard) {
   const v3::FileHandle file = create("file");
   const v3::NewAttributes wanted{

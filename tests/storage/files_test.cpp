@@ -336,6 +336,22 @@ TEST_P(Files, AFailedFlushFailsTheCallAndStartsANewEpoch) {
   with_failing_flushes([&] { EXPECT_EQ(write(me_, file, "x"), 0); });
 }
 
+TEST_P(Files, NoOtherWriteComesBetweenAWriteAndItsAttributes) {
+  const Handle file = make(root_, "file");
+  const Buffer byte = test::patterned(1, 1);
+  std::atomic<std::uint64_t> next_offset = 0;
+  const auto extend = [&] {
+    for (int count = 0; count < 200; ++count) {
+      const std::uint64_t offset = next_offset++;
+      const BytesWritten written = *store_->write(me_, file, offset, byte.bytes(), Durability::data,
+                                                  PriorAttributes::wanted);
+      ASSERT_EQ(written.attributes.size, std::max(written.before.value().size, offset + 1));
+    }
+  };
+  const std::jthread other(extend);
+  extend();
+}
+
 TEST_P(Files, AFullDiskGivesAShortWriteAndThenAnError) {
   const Handle outer = root_;
   if (!mount("tmpfs", top_ / "small", "size=128k")) {
