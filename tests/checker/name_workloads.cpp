@@ -1,0 +1,220 @@
+// Names are created, replaced, linked and removed while other views use them.
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <utility>
+
+#include "model.hpp"
+#include "workloads.hpp"
+
+namespace checker {
+namespace {
+
+constexpr size_t kLongestVersion = 20000;
+
+void create_with(Process& process, OpenFile& file, const Bytes& data) {
+  process.must(file.try_open(Way::kBuffered, O_CREAT | O_EXCL) ? 0 : -1);
+  file.write(Way::kBuffered, 0, data);
+}
+
+void rename_name(Process& process, const std::string& from, const std::string& to) {
+  process.note("rename {} to {}", from, to);
+  process.must(std::rename(process.path(from).c_str(), process.path(to).c_str()));
+}
+
+void link_name(Process& process, const std::string& from, const std::string& to) {
+  process.note("link {} to {}", from, to);
+  process.must(link(process.path(from).c_str(), process.path(to).c_str()));
+}
+
+void unlink_name(Process& process, const std::string& name) {
+  process.note("unlink {}", name);
+  process.must(unlink(process.path(name).c_str()));
+}
+
+// Some versions keep a second name for a while, so that a mount cannot count on ESTALE to learn
+// that they were replaced.
+void replace_repeatedly(Process& process) {
+  SharedFile& model = process.file();
+  const std::string name = model.name.data();
+  std::string kept;
+  for (int version = 1; version <= process.options().operations; version++) {
+    const uint32_t opens = model.opens.value();
+    const std::string draft = fmt::format("{}.{}", name, version);
+    OpenFile file(process, O_RDWR, draft, process.view());
+    create_with(process, file, contents_of_version(model, version));
+    if (process.one_in(2) || process.options().allows("early-renames")) {
+      file.close();
+    }
+    const bool keeps = kept.empty() && process.one_in(4);
+    if (keeps) {
+      kept = draft + ".kept";
+      link_name(process, draft, kept);
+    }
+    model.version_begun = version;
+    rename_name(process, draft, name);
+    model.version_published = version;
+    file.close();
+    if (!keeps && !kept.empty() && process.one_in(3)) {
+      unlink_name(process, std::exchange(kept, ""));
+    }
+    // A writer on the server would otherwise finish before a mount had opened the name once.
+    process.expect_to_wait();
+    model.opens.await(opens + 1);
+  }
+}
+
+void expect_version(Process& process, const Bytes& got, uint32_t least, uint32_t most) {
+  uint32_t version = 0;
+  if (got.size() < sizeof version) {
+    process.fail(kDataBeforeName, fmt::format("expected one of versions {} to {}, got {} bytes",
+                                              least, most, got.size()));
+  }
+  std::memcpy(&version, got.data(), sizeof version);
+  if (version > most || (version < least && !process.options().allows("old-names"))) {
+    process.fail(kNameIsCurrent,
+                 fmt::format("expected one of versions {} to {}, got {}", least, most, version));
+  }
+  process.count(kNameIsCurrent);
+  expect_bytes(process, kDataBeforeName, 0, contents_of_version(process.file(), version), got);
+}
+
+void open_current_version(Process& process) {
+  SharedFile& model = process.file();
+  const uint32_t least = model.version_published;
+  const auto is_excused = [&](std::string_view weakness) {
+    return errno == ESTALE && process.options().allows(weakness) &&
+           (model.version_begun > least || process.options().allows("old-names"));
+  };
+  OpenFile file(process, O_RDONLY);
+  if (!file.try_open(Way::kBuffered)) {
+    if (!is_excused("stale-opens")) {
+      process.fail_call(kNameOpens);
+    }
+    return;
+  }
+  const uint32_t most = model.version_begun;
+  process.count(kNameOpens);
+  if (const auto got = file.try_read(Way::kBuffered, 0, kLongestVersion + 1)) {
+    expect_version(process, *got, least, most);
+  } else if (!is_excused("stale-reads")) {
+    process.fail_call();
+  }
+}
+
+void open_repeatedly(Process& process) {
+  const uint32_t last = process.options().operations;
+  for (bool more = true; more;) {
+    more = process.file().version_published < last;
+    process.jitter();
+    open_current_version(process);
+    process.file().opens.advance();
+  }
+}
+
+// The writer keeps its descriptor open throughout, so no close sends the data for it.
+void publish_and_remove(Process& process) {
+  for (int i = 0; i < process.options().operations; i++) {
+    const std::string draft = fmt::format("draft-{}.{}", process.index(), i);
+    const std::string name = draft + ".published";
+    const Bytes data = make_data(process.file(), 0, 1 + process.below(kLongestVersion));
+    const bool links = process.one_in(2);
+    OpenFile file(process, O_RDWR, draft, process.view());
+    create_with(process, file, data);
+    if (!links && process.options().allows("early-renames")) {
+      file.sync();
+    }
+    (links ? link_name : rename_name)(process, draft, name);
+    {
+      const int views = process.options().view_count();
+      const int other = (process.view() + 1 + static_cast<int>(process.below(views - 1))) % views;
+      OpenFile published(process, O_RDONLY, name, other);
+      expect_bytes(process, kDataBeforeName, 0, data,
+                   published.read(Way::kBuffered, 0, data.size() + 1));
+    }
+    unlink_name(process, name);
+    if (links) {
+      unlink_name(process, draft);
+    }
+    const Bytes later = make_data(process.file(), 0, data.size());
+    file.write(Way::kBuffered, 0, later);
+    file.sync();
+    expect_bytes(process, kUnlinkedStaysOpen, 0, later,
+                 file.read(Way::kBuffered, 0, later.size() + 1));
+  }
+}
+
+// In each round some of the processes race to create a name that the last winner has removed.
+void race_to_create(Process& process) {
+  SharedFile& model = process.file();
+  for (int round = 0; round < process.options().operations; round++) {
+    const bool must_try = (process.index() + round) % model.actors == 0;
+    bool has_won = false;
+    if (must_try || process.one_in(3)) {
+      OpenFile file(process, O_RDWR);
+      has_won = file.try_open(Way::kBuffered, O_CREAT | O_EXCL);
+      if (!has_won && errno != EEXIST) {
+        process.fail_call(kExclusiveCreate);
+      }
+      process.note("{}", has_won ? "created it" : "got EEXIST");
+      model.winners += has_won ? 1 : 0;
+    }
+    process.meet_the_others();
+    if (model.winners != 1) {
+      process.fail(kExclusiveCreate, fmt::format("expected one process to create the name, got {}",
+                                                 model.winners.load()));
+    }
+    process.meet_the_others();
+    if (has_won) {
+      process.count(kExclusiveCreate);
+      unlink_name(process, model.name.data());
+      model.winners = 0;
+    }
+    process.meet_the_others();
+  }
+}
+
+}  // namespace
+
+Bytes contents_of_version(SharedFile& file, uint32_t version) {
+  const size_t length = 8 + size_t{version} * 7919 % (kLongestVersion - 8);
+  Bytes data = make_data(file, 0, length, 1 + version % 31);
+  std::memcpy(data.data(), &version, sizeof version);
+  return data;
+}
+
+// A client that renames over a file which it has open first moves that file aside, and for that
+// moment other nodes find no such name. So a name's readers are either all on its writer's view,
+// or all on the others.
+void plan_replace(Plan& plan) {
+  const Options& options = plan.options();
+  for (int writer = 0; writer < options.view_count(); writer++) {
+    SharedFile& file = plan.add_file(fmt::format("replaced-by-{}", view_letter(options, writer)),
+                                     FileKind::kReplaced);
+    plan.add_actors(file, writer, 1, replace_repeatedly);
+    for (int reader = 0; reader < options.mounts; reader++) {
+      plan.add_actors(file, reader, reader == writer ? 0 : options.processes, open_repeatedly);
+    }
+  }
+  SharedFile& file = plan.add_file("replaced-within-A", FileKind::kReplaced);
+  plan.add_actors(file, 0, 1, replace_repeatedly);
+  plan.add_actors(file, 0, options.processes, open_repeatedly);
+  plan.add_bystanders({&plan.add_file("beside-replaced", FileKind::kFixed, kBlock)});
+}
+
+void plan_publish(Plan& plan) {
+  SharedFile& file = plan.add_file("drafts", FileKind::kAbsent);
+  plan.add_actors_on_views(file, plan.options().view_count(), publish_and_remove);
+  plan.add_bystanders({&plan.add_file("beside-drafts", FileKind::kFixed, kBlock)});
+}
+
+void plan_exclusive(Plan& plan) {
+  SharedFile& file = plan.add_file("exclusive", FileKind::kAbsent);
+  plan.add_actors_on_views(file, plan.options().view_count(), race_to_create);
+  plan.add_bystanders({&file});
+}
+
+}  // namespace checker
