@@ -253,6 +253,7 @@ Async<Result<void>> Session::mount(const std::string& source, const std::string&
   Shared& shared = state_->shared;
   const GenericFlags& flags = options.flags;
   shared.server_locks = options.locks;
+  shared.wait_for_writes = options.wait_for_writes;
   shared.caches_attributes =
       options.cache.files.least > Duration::zero() && options.cache.files.most > Duration::zero();
   if (!state_->kernel.start_threads()) {

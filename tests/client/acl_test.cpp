@@ -77,12 +77,12 @@ TEST_F(AclsTest, SettingOneListKeepsTheOther) {
 
 TEST_F(AclsTest, NamesAreNotSharedWhereAnAclBarsSomebody) {
   const NodePtr file = create("secret")->node;
-  const TimePoint shared_until = clock.now() + files.share_name(top, "secret");
+  const TimePoint shared_until = clock.now() + files.share_name(top, "secret", file.get());
   EXPECT_GT(shared_until, clock.now());
   EXPECT_TRUE(run(files.set_acl(me, top, AclKind::access, acl_with_user(1000, 0))));
   EXPECT_GE(clock.now(), shared_until);
   EXPECT_TRUE(run(files.lookup(me, top, "secret")));
-  EXPECT_EQ(files.share_name(top, "secret"), 0s);
+  EXPECT_EQ(files.share_name(top, "secret", file.get()), 0s);
   const Caller barred{.credentials = {.uid = 1000}};
   EXPECT_EQ(error_of(run(files.lookup(barred, top, "secret"))), EACCES);
 }
@@ -90,7 +90,7 @@ TEST_F(AclsTest, NamesAreNotSharedWhereAnAclBarsSomebody) {
 TEST_F(AclsTest, NamesAreNotSharedIfTheServerWillNotShowAcls) {
   server.errors["getacl"] = EOPNOTSUPP;
   const NodePtr file = create("f")->node;
-  EXPECT_EQ(files.share_name(top, "f"), 0s);
+  EXPECT_EQ(files.share_name(top, "f", file.get()), 0s);
   EXPECT_EQ(mode_of_new("masked"), 0600U);
 }
 

@@ -130,8 +130,8 @@ TEST(NameCache, WithoutCloseToOpenANameLastsAsLongAsItsDirectorysAttributes) {
 TEST(NameCache, TheKernelAskingForANameThatItHasGetsTheServersWord) {
   CachingMount mount;
   mount.add_elsewhere("lock");
-  mount.look_up("lock");
-  EXPECT_GT(mount.files.share_name(mount.top, "lock"), 0s);
+  const NodePtr node = *mount.run(mount.files.lookup(mount.me, mount.top, "lock"));
+  EXPECT_GT(mount.files.share_name(mount.top, "lock", node.get()), 0s);
   mount.server.drop_name(mount.server.top(), "lock");
   EXPECT_EQ(mount.look_up("lock"), ENOENT);
 }

@@ -286,11 +286,11 @@ TEST_F(NamesTest, OpenSeesWhatAnotherClientClosed) {
 
 TEST_F(NamesTest, OneUsersCachedNameIsNotOpenToAnother) {
   const NodePtr file = create("secret")->node;
-  const TimePoint shared_until = clock.now() + files.share_name(top, "secret");
+  const TimePoint shared_until = clock.now() + files.share_name(top, "secret", file.get());
   EXPECT_GT(shared_until, clock.now());
   EXPECT_TRUE(run(files.set_attributes(me, top, {.permissions = 0700})));
   EXPECT_GE(clock.now(), shared_until);
-  EXPECT_EQ(files.share_name(top, "secret"), 0s);
+  EXPECT_EQ(files.share_name(top, "secret", file.get()), 0s);
 
   EXPECT_TRUE(run(files.lookup(me, top, "secret")));
   EXPECT_TRUE(run(files.lookup(me, top, "secret")));

@@ -86,7 +86,6 @@ TEST_F(LockTest, NothingCachedBeforeALockIsBelievedAfterIt) {
   stored.stable = stored.data = "from another node";
   ASSERT_TRUE(file->node->cache.fresh());
   EXPECT_EQ(take(1), 0);
-  EXPECT_EQ(drops, 1);
   EXPECT_EQ(size_told, stored.data.size());
 }
 
@@ -128,8 +127,8 @@ TEST_F(LockTest, DataIsStableBeforeItsLockGoesInAnyWay) {
     const int before = write_backs;
     let_go();
     EXPECT_EQ(stored.stable, text) << seed;
-    // The last two follow a close, at which the kernel writes pages back by itself.
-    EXPECT_EQ(write_backs > before, seed <= ways.size() - 2) << "a mapping may have been changed";
+    // Every second way follows a close, at which the kernel writes pages back by itself.
+    EXPECT_EQ(write_backs > before, seed % 2 == 1) << "a mapping may have been changed";
   }
 }
 

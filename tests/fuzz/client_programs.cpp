@@ -160,7 +160,7 @@ Pending<void> Programs::list(const Caller& caller, client::Node& directory) {
               "a listing holds only names");
       known_to_the_kernel.push_back(files_.node_of(**listing, entry));
       require(!known_to_the_kernel.back() || !client::is_dot_or_dot_dot(name), "dots lead nowhere");
-      (void)files_.share_name(directory, name);
+      (void)files_.share_name(directory, name, known_to_the_kernel.back().get());
     }
     require(std::exchange(cookie, entries->back().cookie) != entries->back().cookie,
             "a listing moves on");
@@ -245,7 +245,8 @@ Pending<void> Programs::on_file(Running& running, Order order) {
   }
   if (order.action == Action::append && file.writable) {
     Buffer data = data_to_write(order.how);
-    co_return co_await files_.append(signal, file, std::move(data), stability);
+    const auto placed = co_await files_.append(signal, file, std::move(data), stability);
+    co_return status_of(placed);
   }
   if (order.action == Action::sync) {
     co_return co_await files_.sync(signal, file);
