@@ -32,7 +32,7 @@ As in nfs(5):
   rsize=BYTES   wsize=BYTES   hard | soft | softerr   timeo=TENTHS   retrans=N
   fg | bg   retry=MINUTES   resvport | noresvport   noacl   nordirplus
   cto | nocto   noac   actimeo=SECONDS   lookupcache=all|positive|none
-  acregmin=   acregmax=   acdirmin=   acdirmax=
+  acregmin=   acregmax=   acdirmin=   acdirmax=   write=lazy|eager|wait
   ro | rw   nosuid   dev   noexec   sync   noatime   remount   _netdev   nofail
 
 Of its own:

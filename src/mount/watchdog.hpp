@@ -21,7 +21,7 @@ enum class Wait : std::uint8_t {
   nobody,    ///< One of our own threads.
 };
 
-/// Interrupts the requests of processes that have been killed, or told to stop.
+/// Interrupts the requests of processes that have been killed.
 ///
 /// Once we hold a request, its process cannot even die until we reply. FUSE's interrupts are not
 /// enough to go by: only the first signal sends one, it does not say which signal, and direct I/O

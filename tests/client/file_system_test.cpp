@@ -64,11 +64,11 @@ TEST_F(WriteBehindTest, MemoryIsBoundedAndAnInterruptLosesNothing) {
   EXPECT_FALSE(*blocked || *closing);
   writer.request();
   closer.request();
-  EXPECT_EQ(error_of(finish(blocked)), EINTR);
+  EXPECT_TRUE(finish(blocked)) << "its data was queued when it came";
   EXPECT_EQ(error_of(finish(closing)), EINTR);
   server.stalled = "";
   close(std::move(file));
-  EXPECT_EQ(stored.stable, text);
+  EXPECT_EQ(stored.stable, text + "more");
 }
 
 TEST_F(WriteBehindTest, AnAbandonedTruncateCannotCutLaterData) {

@@ -212,10 +212,10 @@ cover_sbin() {
 
 # The helpers of an installed package are not the ones under test, and change what umount(8) does.
 hide_installed_helpers() {
-  local helper installed=(/sbin/*mount*.rpcrdma)
-  ((${#installed[@]} > 0)) || return 0
+  local helper helpers=(/sbin/*mount*.rpcrdma)
+  ((${#helpers[@]} > 0)) || return 0
   mkdir whiteouts
-  for helper in "${installed[@]}"; do
+  for helper in "${helpers[@]}"; do
     mknod "whiteouts/${helper##*/}" c 0 0
   done
   cover_sbin "$work/whiteouts"
