@@ -25,6 +25,12 @@ struct stat alias_directory_status(fuse_ino_t id) {
   return status;
 }
 
+struct stat alias_status(Shared& shared, Inode& inode) {
+  struct stat status = to_stat(shared.files, *inode.node);
+  status.st_size = static_cast<off_t>(shared.cache.describe_alias(inode));
+  return status;
+}
+
 void reply_alias(fuse_req_t raw, std::string_view name) {
   Shared& shared = Shared::of(raw);
   client::NodeId id = 0;
@@ -34,7 +40,7 @@ void reply_alias(fuse_req_t raw, std::string_view name) {
     fuse_reply_err(raw, ENOENT);
     return;
   }
-  const fuse_entry_param entry = describe_entry(shared, *inode->node);
+  const fuse_entry_param entry{.ino = id, .attr = alias_status(shared, *inode)};
   if (fuse_reply_entry(raw, &entry) == 0) {
     shared.inodes.lend(inode->node);
   }
@@ -73,8 +79,8 @@ bool answer_alias_getattr(fuse_req_t raw, fuse_ino_t id) {
   }
   const InodePtr inode = comes_from_us(raw) ? Shared::of(raw).inodes.find(id) : nullptr;
   if (inode) {
-    const fuse_entry_param entry = describe_entry(Shared::of(raw), *inode->node);
-    fuse_reply_attr(raw, &entry.attr, entry.attr_timeout);
+    const struct stat status = alias_status(Shared::of(raw), *inode);
+    fuse_reply_attr(raw, &status, 0);
   }
   return inode != nullptr;
 }
@@ -91,7 +97,8 @@ bool answer_alias_open(fuse_req_t raw, fuse_file_info info) {
   const bool is_ours = comes_from_us(raw);
   if (is_ours) {
     info.fh = kNoHandle;
-    info.keep_cache = 1;
+    info.noflush = (info.flags & Kernel::kOpenToDrop) != 0 ? 1 : 0;
+    info.keep_cache = info.noflush != 0 ? 0 : 1;
     fuse_reply_open(raw, &info);
   }
   return is_ours;

@@ -1,11 +1,22 @@
 #include "mount/blocking_jobs.hpp"
 
+#include <linux/close_range.h>
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <system_error>
 
 namespace rpcrdma::mount {
+
+void leave_descriptor_table([[maybe_unused]] int kept) {
+#ifndef __SANITIZE_THREAD__  // It takes equal numbers for one descriptor.
+  if (::syscall(SYS_close_range, kept + 1, ~0U, CLOSE_RANGE_UNSHARE) == 0 && kept > 0) {
+    ::syscall(SYS_close_range, 0, kept - 1, 0);
+  }
+#endif
+}
 
 struct BlockingJobs::Job {
   const Task& work;
@@ -23,6 +34,25 @@ BlockingJobs::~BlockingJobs() {
   }
 }
 
+bool BlockingJobs::start() {
+  event_.reset(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  auto watch =
+      loop_.watch(event_.get(), {.readable = true}, [this](Readiness) { resume_finished(); });
+  if (watch) {
+    watch_ = std::move(*watch);
+  }
+  return watch && add_thread();
+}
+
+void BlockingJobs::resume_finished() {
+  eventfd_t count = 0;
+  (void)::eventfd_read(event_.get(), &count);
+  const std::lock_guard guard(mutex_);
+  for (Job* job : std::exchange(finished_, {})) {
+    job->done.notify_all();
+  }
+}
+
 bool BlockingJobs::add_thread() {
   try {
     threads_.emplace_back([this, &id = thread_ids_.at(threads_.size())] { work(id); });
@@ -33,14 +63,15 @@ bool BlockingJobs::add_thread() {
 }
 
 bool BlockingJobs::has_thread(pid_t thread) const noexcept {
-  return thread != 0 && busy() && std::ranges::any_of(thread_ids_, [thread](const auto& id) { return id == thread; });
+  return thread != 0 && busy() &&
+         std::ranges::any_of(thread_ids_, [thread](const auto& id) { return id == thread; });
 }
 
 client::Async<void> BlockingJobs::run(const Task& job) {
   if (++unfinished_ > threads_.size() && threads_.size() < kMaxThreads) {
     (void)add_thread();
   }
-  Job queued{job, client::Condition(scheduler_)};
+  Job queued{job, client::Condition(loop_)};
   {
     const std::lock_guard guard(mutex_);
     queue_.push_back(&queued);
@@ -51,6 +82,9 @@ client::Async<void> BlockingJobs::run(const Task& job) {
 }
 
 void BlockingJobs::work(std::atomic<pid_t>& id) {
+  if (descriptors_ == Descriptors::own) {
+    leave_descriptor_table(event_.get());
+  }
   id = ::gettid();
   std::unique_lock guard(mutex_);
   while (true) {
@@ -62,7 +96,10 @@ void BlockingJobs::work(std::atomic<pid_t>& id) {
     queue_.pop_front();
     guard.unlock();
     job->work();
-    scheduler_.post([job] { job->done.notify_all(); });
+    guard.lock();
+    finished_.push_back(job);
+    guard.unlock();
+    (void)::eventfd_write(event_.get(), 1);
     guard.lock();
   }
 }

@@ -6,14 +6,23 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <mutex>
 #include <thread>
 #include <vector>
 
 #include "client/waiting.hpp"
+#include "rpcrdma/event_loop.hpp"
+#include "support/unique_fd.hpp"
 
 namespace rpcrdma::mount {
+
+/// Gives the calling thread a descriptor table of its own, with nothing in it but `kept`.
+///
+/// A thread that waits for the mount's reply cannot be killed. If it shared /dev/fuse, that would
+/// stay open when the rest of the process is killed, and every user of the mount would hang.
+void leave_descriptor_table(int kept = -1);
 
 /// Runs system calls that wait for the mount's own replies, which the loop therefore cannot make.
 ///
@@ -21,13 +30,17 @@ namespace rpcrdma::mount {
 /// block, if they can be had, so that a busy file does not hold up the others.
 class BlockingJobs {
  public:
-  explicit BlockingJobs(Scheduler& scheduler) noexcept : scheduler_(scheduler) {}
+  /// Whether a job can use the process's descriptors: see leave_descriptor_table().
+  enum class Descriptors : std::uint8_t { shared, own };
+
+  BlockingJobs(EventLoop& loop, Descriptors descriptors) noexcept
+      : loop_(loop), descriptors_(descriptors) {}
 
   /// It must not be busy.
   ~BlockingJobs();
 
-  /// False if there is no thread to be had.
-  bool start() { return add_thread(); }
+  /// False if there is no thread or descriptor to be had.
+  bool start();
 
   /// `job` runs on another thread, and must outlive this.
   client::Async<void> run(const Task& job);
@@ -42,14 +55,19 @@ class BlockingJobs {
 
   bool add_thread();
   void work(std::atomic<pid_t>& id);
+  void resume_finished();
 
-  Scheduler& scheduler_;
+  EventLoop& loop_;
+  const Descriptors descriptors_;
+  UniqueFd event_;  ///< Tells the loop of `finished_`. Scheduler::post uses a descriptor too.
+  EventLoop::Watch watch_;
   std::size_t unfinished_ = 0;
   std::vector<std::thread> threads_;
   std::array<std::atomic<pid_t>, kMaxThreads> thread_ids_{};
 
-  std::mutex mutex_;  ///< Guards the next two.
+  std::mutex mutex_;  ///< Guards the next three.
   std::deque<Job*> queue_;
+  std::vector<Job*> finished_;
   bool ending_ = false;
   std::condition_variable wanted_;
 };

@@ -100,7 +100,7 @@ Pending<void> write_direct(Request& request, std::uint64_t offset, Buffer data,
     co_return written;
   }
   KernelCache::note_growth(*request.inode, range.end);
-  (void)co_await cache.drop_refetched(request.interruption(), *request.inode, range);
+  (void)co_await cache.drop_refetched(request.interruption(), request.inode, range);
   co_return {};
 }
 

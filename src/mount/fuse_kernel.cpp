@@ -4,7 +4,9 @@
 #include <fmt/core.h>
 #include <libmount/libmount.h>
 #include <linux/fuse.h>
+#include <linux/openat2.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 
 #include <array>
@@ -15,16 +17,21 @@
 
 namespace rpcrdma::mount {
 
-FuseKernel::FuseKernel(Scheduler& scheduler)
+FuseKernel::FuseKernel(EventLoop& loop)
     : alias_directory_(fmt::format(".rpcrdma-{:016x}", client::seeded_at_random()())),
-      page_jobs_(scheduler),
-      inode_jobs_(scheduler) {}
+      notifications_(loop, BlockingJobs::Descriptors::shared),
+      page_jobs_(loop, BlockingJobs::Descriptors::own),
+      inode_jobs_(loop, BlockingJobs::Descriptors::own),
+      tasks_(loop) {}
 
-void FuseKernel::attach(int device, std::string mount_point) {
+void FuseKernel::attach(int device, std::string mount_point, unsigned minor_version) {
+  constexpr unsigned kFirstWithNoFlush = 35;
+  can_skip_flush_ = minor_version >= kFirstWithNoFlush;
   device_ = device;
   file_system_ = file_system_of(AT_FDCWD, mount_point.c_str());
   mount_point_ = std::move(mount_point);
   attached_ = true;
+  tasks_.spawn(cache_alias_directory(0));
 }
 
 client::Async<void> FuseKernel::run(BlockingJobs& jobs, const Task& job) const {
@@ -61,7 +68,7 @@ client::Async<void> FuseKernel::drop_pages(client::NodeId id, client::Range rang
         id, static_cast<std::int64_t>(range.begin),
         range.end > INT64_MAX ? kToTheEnd : static_cast<std::int64_t>(range.end - range.begin));
   };
-  co_await run(page_jobs_, job);
+  co_await run(notifications_, job);
 }
 
 /// Storing a byte past the end moves the size. The byte itself must not arrive, since the file may
@@ -72,7 +79,7 @@ client::Async<void> FuseKernel::raise_size(client::NodeId id, std::uint64_t size
     notify(FUSE_NOTIFY_STORE, {&header, sizeof header}, {nullptr, 1});
   };
   if (size > 0) {
-    co_await run(page_jobs_, job);
+    co_await run(notifications_, job);
   }
 }
 
@@ -128,17 +135,77 @@ client::Async<void> FuseKernel::lock_inode(client::NodeId id, pid_t user) {
   co_await run(inode_jobs_, job);
 }
 
+client::Async<void> FuseKernel::cache_alias_directory(pid_t user) {
+  const Task job = [&] {
+    if (const UniqueFd parent = open_any_directory(user)) {
+      const UniqueFd found(::openat(parent.get(), alias_directory_.c_str(), O_PATH | O_CLOEXEC));
+    }
+  };
+  if (!std::exchange(caching_alias_directory_, true)) {
+    co_await run(inode_jobs_, job);
+    caching_alias_directory_ = false;
+  }
+}
+
+/// To look it up anew would take its parent's lock, which the request that waits for this may hold.
+UniqueFd FuseKernel::open_cached_alias_directory(const UniqueFd& parent) const {
+  open_how how{.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_CACHED};
+  const auto open = [&] {
+    return UniqueFd(static_cast<int>(
+        ::syscall(SYS_openat2, parent.get(), alias_directory_.c_str(), &how, sizeof how)));
+  };
+  UniqueFd directory = open();
+  // Where the kernel checks permissions, it also gives up if the parent's attributes have expired.
+  if (struct stat status{}; !directory && ::fstat(parent.get(), &status) == 0) {
+    directory = open();
+  }
+  return directory;
+}
+
+/// The job does not run if the kernel has let go of the directory. It will have it the next time.
+client::Async<void> FuseKernel::run_with_alias_directory(pid_t user,
+                                                         const Function<void(int)>& job) {
+  bool missing = false;
+  const Task find_and_run = [&] {
+    const UniqueFd parent = open_any_directory(user);
+    const UniqueFd directory = parent ? open_cached_alias_directory(parent) : UniqueFd();
+    missing = parent && !directory;
+    if (directory) {
+      job(directory.get());
+    }
+  };
+  co_await run(page_jobs_, find_and_run);
+  if (missing) {
+    tasks_.spawn(cache_alias_directory(user));
+  }
+}
+
+/// An open drops the pages unless its reply says to keep them.
+client::Async<bool> FuseKernel::drop_all_pages(client::NodeId id, pid_t user) {
+  bool opened = false;
+  const Function<void(int)> job = [&](int directory) {
+    const UniqueFd file(::openat(directory, std::to_string(id).c_str(),
+                                 O_RDONLY | O_NONBLOCK | O_CLOEXEC | kOpenToDrop));
+    opened = static_cast<bool>(file);
+  };
+  // A flush would wait for the inode's lock.
+  if (can_skip_flush_) {
+    co_await run_with_alias_directory(user, job);
+  }
+  expire_attributes(id);
+  co_return opened;
+}
+
 client::Async<std::optional<std::uint64_t>> FuseKernel::read_size(client::NodeId id, pid_t user) {
   std::optional<std::uint64_t> size;
-  const Task job = [&] {
-    const UniqueFd file = open_alias(id, user, O_PATH);
+  const Function<void(int)> job = [&](int directory) {
     struct statx status{};
-    if (file &&
-        ::statx(file.get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_SIZE, &status) == 0) {
+    if (::statx(directory, std::to_string(id).c_str(), AT_STATX_DONT_SYNC, STATX_SIZE, &status) ==
+        0) {
       size = status.stx_size;
     }
   };
-  co_await run(inode_jobs_, job);
+  co_await run_with_alias_directory(user, job);
   co_return size;
 }
 

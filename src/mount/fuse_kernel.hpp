@@ -15,36 +15,46 @@ namespace rpcrdma::mount {
 /// The running kernel: FUSE's notifications, and system calls on our own mount.
 class FuseKernel final : public Kernel {
  public:
-  explicit FuseKernel(Scheduler& scheduler);
+  explicit FuseKernel(EventLoop& loop);
 
   /// False if there are no threads to be had. Call it before mounting.
-  bool start_threads() { return page_jobs_.start() && inode_jobs_.start(); }
+  bool start_threads() {
+    return notifications_.start() && page_jobs_.start() && inode_jobs_.start();
+  }
 
   /// Nothing is done before attach() or after detach(). Go on serving requests until it is not
-  /// busy. `device` is the open /dev/fuse.
-  void attach(int device, std::string mount_point);
+  /// busy. `device` is the open /dev/fuse, and `minor_version` that of the kernel's protocol.
+  void attach(int device, std::string mount_point, unsigned minor_version);
   void detach() noexcept { attached_ = false; }
-  bool busy() const noexcept { return page_jobs_.busy() || inode_jobs_.busy(); }
+  bool busy() const noexcept {
+    return notifications_.busy() || page_jobs_.busy() || inode_jobs_.busy();
+  }
 
   void expire_attributes(client::NodeId id) override;
   client::Async<void> drop_pages(client::NodeId id, client::Range range) override;
   client::Async<void> raise_size(client::NodeId id, std::uint64_t size) override;
+  client::Async<bool> drop_all_pages(client::NodeId id, pid_t user) override;
   client::Async<void> lock_inode(client::NodeId id, pid_t user) override;
   client::Async<std::optional<std::uint64_t>> read_size(client::NodeId id, pid_t user) override;
   client::Async<bool> write_back(client::NodeId id, pid_t user) override;
 
-  bool is_own_thread(pid_t thread) const override { return inode_jobs_.has_thread(thread); }
+  bool is_own_thread(pid_t thread) const override {
+    return page_jobs_.has_thread(thread) || inode_jobs_.has_thread(thread);
+  }
   std::string_view alias_directory() const override { return alias_directory_; }
   SystemCall system_call_of(pid_t thread) override { return system_calls_.read(thread); }
 
  private:
   client::Async<void> run(BlockingJobs& jobs, const Task& job) const;
+  client::Async<void> run_with_alias_directory(pid_t user, const Function<void(int)>& job);
+  client::Async<void> cache_alias_directory(pid_t user);
 
   // Any thread may call these.
   void notify(std::int32_t code, iovec header, iovec data) const;
   void invalidate(client::NodeId id, std::int64_t offset, std::int64_t length) const;
   UniqueFd open_if_ours(const std::string& directory) const;
   UniqueFd open_any_directory(pid_t user) const;
+  UniqueFd open_cached_alias_directory(const UniqueFd& parent) const;
   UniqueFd open_alias(client::NodeId id, pid_t user, int flags) const;
 
   const std::string alias_directory_;
@@ -52,11 +62,15 @@ class FuseKernel final : public Kernel {
   std::string mount_point_;
   dev_t file_system_ = 0;
   bool attached_ = false;
+  bool can_skip_flush_ = false;
+  bool caching_alias_directory_ = false;
   SystemCallReader system_calls_;
 
   // Apart, since a job that has an inode's lock waits for one that drops its pages.
+  BlockingJobs notifications_;
   BlockingJobs page_jobs_;
   BlockingJobs inode_jobs_;
+  client::TaskGroup tasks_;
 };
 
 }  // namespace rpcrdma::mount

@@ -15,6 +15,9 @@ namespace rpcrdma::mount {
 /// A node that the kernel holds, and what is certain about the kernel's copy of it. All but the
 /// first three members are KernelCache's.
 struct Inode {
+  /// While pages are being dropped they already count as gone, and so does a size as sent.
+  enum class Update : std::uint8_t { none, dropping, resizing };
+
   client::NodePtr node;
   std::uint64_t lookups = 0;
   std::uint64_t last_use = 0;
@@ -40,7 +43,7 @@ struct Inode {
   std::uint32_t revalidations_ended = 0;
   client::DataValidity::Proof wanted{};  ///< The most that a waiter asks of the next.
   client::DataValidity::Proof proving{};
-  bool dropping = false;          ///< Pages that already count as gone are still there.
+  Update update = Update::none;
   bool was_locked = false;        ///< The present one has had the inode's lock.
   bool dropped_unlocked = false;  ///< Pages were dropped while a write(2) could be under way.
 };

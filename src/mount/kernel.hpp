@@ -1,5 +1,6 @@
 #pragma once
 
+#include <fcntl.h>
 #include <sys/types.h>
 
 #include <cstdint>
@@ -28,11 +29,16 @@ enum class SystemCall : std::uint8_t {
 /// `user` is a thread that can reach the file, for when the mount point no longer leads to it.
 class Kernel {
  public:
+  static constexpr int kOpenToDrop = O_APPEND;
+
   virtual ~Kernel() = default;
 
   /// Has the attributes asked for before their next use. The kernel also drops those in the reply
   /// to any request that it has already made, except a SETATTR or CREATE.
   virtual void expire_attributes(client::NodeId id) = 0;
+
+  // If the process is killed while one of these two waits for a page that is being read, the mount
+  // hangs until it is aborted. So for a file that is in use they are the last resort.
 
   /// Writes back and drops the pages, and expires the attributes. It needs the pages' locks.
   virtual client::Async<void> drop_pages(client::NodeId id, client::Range range) = 0;
@@ -40,17 +46,22 @@ class Kernel {
   /// Makes the size at least this. It needs the last page's lock.
   virtual client::Async<void> raise_size(client::NodeId id, std::uint64_t size) = 0;
 
-  // These reach the inode by a LOOKUP of an alias: see is_own_thread(). Any of them may fail to.
+  // These four reach the inode by a LOOKUP of an alias, whose reply carries the size. Any of them
+  // may fail to. The first two need no directory's lock.
+
+  /// As drop_pages(), for the whole file.
+  virtual client::Async<bool> drop_all_pages(client::NodeId id, pid_t user) = 0;
+  virtual client::Async<std::optional<std::uint64_t>> read_size(client::NodeId id, pid_t user) = 0;
 
   /// Takes the inode's lock and sends a SETATTR that changes nothing, whose reply sets the size.
   virtual client::Async<void> lock_inode(client::NodeId id, pid_t user) = 0;
-  virtual client::Async<std::optional<std::uint64_t>> read_size(client::NodeId id, pid_t user) = 0;
 
   /// Writes changed pages back, and keeps them. It needs the inode's lock.
   virtual client::Async<bool> write_back(client::NodeId id, pid_t user) = 0;
 
-  /// Whether a request comes from one of those three. They look up `alias_directory()` in any
-  /// directory of the mount, and then the node's id in that, in decimal.
+  /// Whether a request comes from one of those four. They look up `alias_directory()` in any
+  /// directory of the mount, and then the node's id in that, in decimal. An OPEN with kOpenToDrop
+  /// is to drop the pages and send no FLUSH; any other is to keep them.
   virtual bool is_own_thread(pid_t thread) const = 0;
   virtual std::string_view alias_directory() const = 0;
 

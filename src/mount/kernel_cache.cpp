@@ -16,7 +16,7 @@ constexpr Duration kPollPeriod = std::chrono::seconds(1);
 constexpr Duration kPollPeriodAfterFailure = std::chrono::minutes(1);
 
 /// The kernel drops the size in a reply if a write or another reply overtakes it.
-constexpr int kMostMeasurements = 16;
+constexpr int kMostResizes = 16;
 
 std::uint64_t size_of(const Inode& inode) { return inode.node->attributes().size; }
 
@@ -47,7 +47,8 @@ bool falls_short(const Inode& inode, Proof proof) {
 
 /// Whether a new size in a reply could reach pages that somebody is using.
 bool is_outdated_in_use(const Inode& inode) {
-  return (inode.opens > 0 || is_revalidating(inode)) && falls_short(inode, Proof::unrefuted);
+  return inode.update == Inode::Update::dropping ||
+         ((inode.opens > 0 || is_revalidating(inode)) && falls_short(inode, Proof::unrefuted));
 }
 
 void note_version(Inode& inode) {
@@ -89,6 +90,14 @@ Duration KernelCache::describe(const client::Node& node) {
   return client::FileSystem::attributes_valid_for(node);
 }
 
+std::uint64_t KernelCache::describe_alias(Inode& inode) {
+  inode.version_is_known = false;
+  if (inode.update != Inode::Update::resizing) {
+    kernel_.expire_attributes(inode.node->id);
+  }
+  return inode.size;
+}
+
 /// The kernel is sure to take this size, but not to have done so when the next open comes.
 Duration KernelCache::describe_change(Inode& inode, std::optional<std::uint64_t> new_size) {
   if (new_size.value_or(inode.size) != size_of(inode)) {
@@ -117,18 +126,14 @@ Pending<void> KernelCache::catch_up(Interruption* interruption, const InodePtr& 
 
 Pending<void> KernelCache::catch_up_unlocked(Interruption* interruption, InodePtr inode,
                                              Proof proof) {
-  if (!inode->dropping && !falls_short(*inode, proof)) {
+  if (inode->update == Inode::Update::none && !falls_short(*inode, proof)) {
     co_return {};
   }
-  const auto dropped =
-      co_await background_.await(interruption, drop_and_raise(inode, proof, InodeLock::free));
-  if (dropped && !inode->size_is_known) {
-    (void)co_await background_.await(interruption, measure(inode), kDirectTimeout);
-  }
+  const auto done = co_await background_.await(interruption, update(inode, proof, InodeLock::free));
   if (inode->dropped_unlocked && !is_revalidating(*inode) && inode->write_opens > 0) {
     begin_revalidation(inode);
   }
-  co_return dropped;
+  co_return done;
 }
 
 Pending<void> KernelCache::prepare_create(Interruption* interruption, const InodePtr& inode,
@@ -240,14 +245,16 @@ void KernelCache::note_pages_written(Inode& inode, std::uint64_t offset,
 void KernelCache::note_bypass(Inode& inode, Range range) { discard_copies(inode.node->id, range); }
 
 /// The kernel drops the pages before a direct write, and not always after.
-Pending<void> KernelCache::drop_refetched(Interruption* interruption, const Inode& inode,
+Pending<void> KernelCache::drop_refetched(Interruption* interruption, const InodePtr& inode,
                                           Range range) {
   range.begin -= range.begin % partial_pages_.page_size();
-  if (!inode.node->data.may_have_fetched(range)) {
+  if (!inode->node->data.may_have_fetched(range)) {
     co_return {};
   }
-  co_return co_await background_.await(interruption, kernel_.drop_pages(inode.node->id, range),
-                                       kDirectTimeout);
+  // The inode's lock may be free by now, and then other pages go without it.
+  inode->node->data.invalidate();
+  co_return co_await background_.await(
+      interruption, update(inode, Proof::unrefuted, InodeLock::free), kDirectTimeout);
 }
 
 void KernelCache::note_growth(Inode& inode, std::uint64_t end) {
@@ -285,7 +292,7 @@ Pending<void> KernelCache::revalidate(Interruption* interruption, InodePtr inode
   inode->wanted = std::max(inode->wanted, proof);
   while (!has_had_one()) {
     if (!is_revalidating(*inode)) {
-      if (!inode->dropping && !falls_short(*inode, inode->wanted)) {
+      if (inode->update == Inode::Update::none && !falls_short(*inode, inode->wanted)) {
         inode->wanted = Proof::unrefuted;
         break;
       }
@@ -319,10 +326,7 @@ Async<void> KernelCache::run_revalidation(Interruption* interruption, InodePtr i
     co_await kernel_.lock_inode(node.id, inode->user);
   }
   if (!inode->was_locked) {
-    co_await drop_and_raise(inode, inode->proving, InodeLock::free);
-    if (sized) {
-      co_await measure(inode);
-    }
+    co_await update(inode, inode->proving, InodeLock::free);
   }
   ++inode->revalidations_ended;
   revalidated_.notify_all();
@@ -345,78 +349,90 @@ Pending<void> KernelCache::on_inode_locked(Interruption* interruption, InodePtr 
   }
   const Proof proof =
       inode->dropped_unlocked ? std::max(inode->proving, Proof::open) : inode->proving;
-  co_await drop_and_raise(inode, proof, InodeLock::held);
+  co_await update(inode, proof, InodeLock::held);
   inode->size = size_of(*inode);
   inode->size_is_known = true;
   inode->was_locked = true;
   co_return {};
 }
 
-/// In this order, or a reader could find zeroes past the old end of the last page.
-Async<void> KernelCache::drop_and_raise(InodePtr inode, Proof proof, InodeLock lock) {
+/// The pages go first, or a reader could find zeroes past the old end of the last one.
+Async<void> KernelCache::update(InodePtr inode, Proof proof, InodeLock lock) {
   client::Node& node = *inode->node;
-  while (inode->dropping) {
+  while (inode->update != Inode::Update::none) {
     co_await revalidated_.wait(nullptr);
   }
-  const std::optional<Range> pages = suspect_pages(*inode, proof);
+  std::optional<Range> pages = suspect_pages(*inode, proof);
   const bool resizes = size_is_wrong(*inode, Proof::open);
-  const std::uint64_t size = size_of(*inode);
-  inode->dropping = true;
+  inode->update = Inode::Update::dropping;
   if (resizes) {
     doubt_size(*inode);
   }
   if (pages) {
+    pages = inode->opens > 0 ? Range() : *pages;
     const bool unlocked = lock == InodeLock::free && inode->write_opens > 0;
     inode->dropped_unlocked = unlocked || (inode->dropped_unlocked && *pages != Range());
     node.data.dropped(*pages);
     discard_copies(node.id, *pages);
-    co_await kernel_.drop_pages(node.id, *pages);
+    co_await drop_pages(inode, *pages);
   }
-  // With the lock, the reply sets the size. But the kernel then clears the rest of the last page,
-  // under the eyes of any reader.
-  if (resizes && (lock == InodeLock::free || inode->opens > 0) && size <= size_of(*inode)) {
-    co_await kernel_.raise_size(node.id, size);
+  // With the lock, the reply would set the size. But the kernel then clears the rest of the last
+  // page, under the eyes of any reader.
+  if (resizes && (lock == InodeLock::free || inode->opens > 0)) {
+    inode->update = Inode::Update::resizing;
+    inode->size = size_of(*inode);
+    co_await resize(*inode);
   }
-  if (resizes && size == size_of(*inode)) {
-    inode->size = size;
-  }
-  inode->dropping = false;
+  inode->update = Inode::Update::none;
   revalidated_.notify_all();
 }
 
-/// The alias's LOOKUP carries the size. Once older replies are void and the kernel is seen to have
-/// it, only a reply that differs can change it.
-Async<void> KernelCache::measure(InodePtr inode) {
-  for (int tries = 0; tries < kMostMeasurements && !inode->size_is_known; ++tries) {
-    kernel_.expire_attributes(inode->node->id);
-    const std::uint32_t doubts = inode->size_doubts;
-    const auto size = co_await kernel_.read_size(inode->node->id, inode->user);
-    if (!size || is_outdated_in_use(*inode)) {
+/// At least the range.
+Async<void> KernelCache::drop_pages(InodePtr inode, Range range) {
+  bool dropped = false;
+  if (inode->opens > 0) {
+    dropped = co_await kernel_.drop_all_pages(inode->node->id, inode->user);
+  }
+  if (!dropped) {
+    co_await kernel_.drop_pages(inode->node->id, range);
+  }
+}
+
+/// Once older replies are void and the kernel is seen to have the size, only a reply that differs
+/// can change it.
+Async<void> KernelCache::resize(Inode& inode) {
+  for (int tries = 0; tries < kMostResizes && !inode.size_is_known; ++tries) {
+    kernel_.expire_attributes(inode.node->id);
+    const std::uint32_t doubts = inode.size_doubts;
+    const auto size = co_await kernel_.read_size(inode.node->id, inode.user);
+    if (!size) {
       break;
     }
-    inode->size_is_known |= *size == inode->size && doubts == inode->size_doubts;
+    inode.size_is_known = *size == inode.size && doubts == inode.size_doubts;
+  }
+  if (!inode.size_is_known) {
+    co_await kernel_.raise_size(inode.node->id, inode.size);
   }
 }
 
 Async<void> KernelCache::write_back(Interruption* interruption, client::Node& node, InodeLock lock,
                                     pid_t user) {
-  if (node.data.has_data()) {
-    (void)co_await background_.await(interruption, write_pages_back(node.id, lock, user));
+  if (const InodePtr inode = inodes_.find(node.id); inode && node.data.has_data()) {
+    inode->user = user != 0 ? user : inode->user;
+    (void)co_await background_.await(interruption, write_pages_back(inode, lock));
   }
 }
 
-Async<void> KernelCache::write_pages_back(client::NodeId id, InodeLock lock, pid_t user) {
+Async<void> KernelCache::write_pages_back(InodePtr inode, InodeLock lock) {
   if (lock == InodeLock::free) {
-    const bool written = co_await kernel_.write_back(id, user);
+    const bool written = co_await kernel_.write_back(inode->node->id, inode->user);
     if (written) {
       co_return;
     }
-    if (const InodePtr inode = inodes_.find(id)) {
-      inode->dropped_unlocked = true;
-    }
+    inode->dropped_unlocked = true;
   }
   const Range all;
-  co_await kernel_.drop_pages(id, all);
+  co_await drop_pages(inode, all);
 }
 
 Async<void> KernelCache::revalidate(client::Node& node, pid_t user) {

@@ -46,6 +46,9 @@ class KernelCache final : public client::PageCache {
   /// attributes. Gives the time for which the kernel may keep them.
   Duration describe(const client::Node& node);
 
+  /// The same for an alias, whose attributes may not be kept. Gives the size to put in them.
+  std::uint64_t describe_alias(Inode& inode);
+
   /// The same for a SETATTR, with the size that it was to set.
   Duration describe_change(Inode& inode, std::optional<std::uint64_t> new_size);
 
@@ -84,7 +87,7 @@ class KernelCache final : public client::PageCache {
 
   /// Before the reply to a direct write, a fallocate or a copy, which have passed the pages by.
   void note_bypass(Inode& inode, client::Range range);
-  client::Pending<void> drop_refetched(client::Interruption* interruption, const Inode& inode,
+  client::Pending<void> drop_refetched(client::Interruption* interruption, const InodePtr& inode,
                                        client::Range range);
 
   /// Before the reply to any write. The server clears set-id bits.
@@ -116,9 +119,10 @@ class KernelCache final : public client::PageCache {
   void begin_revalidation(const InodePtr& inode);
   client::Async<void> run_revalidation(client::Interruption* interruption, InodePtr inode);
   client::Pending<void> know_size(client::Interruption* interruption, Inode& inode);
-  client::Async<void> drop_and_raise(InodePtr inode, Proof proof, InodeLock lock);
-  client::Async<void> measure(InodePtr inode);
-  client::Async<void> write_pages_back(client::NodeId id, InodeLock lock, pid_t user);
+  client::Async<void> update(InodePtr inode, Proof proof, InodeLock lock);
+  client::Async<void> drop_pages(InodePtr inode, client::Range range);
+  client::Async<void> resize(Inode& inode);
+  client::Async<void> write_pages_back(InodePtr inode, InodeLock lock);
   void discard_copies(client::NodeId node, client::Range range);
   void expire_if_outdated(Inode& inode);
 

@@ -52,6 +52,7 @@ void initialize(void* user_data, fuse_conn_info* connection) {
   // writer may have no right to do. A kernel ignores a flag that it does not know.
   shared.flags_for_handshake = FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV |
                                FUSE_HANDLE_KILLPRIV_V2 | (shared.offered_flags & kHasSyncfs);
+  shared.minor_version = connection->proto_minor;
   shared.initialized = true;
 }
 

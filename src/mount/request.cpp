@@ -10,6 +10,8 @@ namespace {
 
 double in_seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
 
+}  // namespace
+
 struct stat to_stat(const client::FileSystem& files, const Node& node) {
   const client::Attributes attributes = node.attributes();
   struct stat status{};
@@ -30,13 +32,16 @@ struct stat to_stat(const client::FileSystem& files, const Node& node) {
   return status;
 }
 
-}  // namespace
+namespace {
 
+/// For a reply that is about to go, under a name that the kernel may not keep.
 fuse_entry_param describe_entry(Shared& shared, const Node& node) {
   return {.ino = node.id,
           .attr = to_stat(shared.files, node),
           .attr_timeout = in_seconds(shared.cache.describe(node))};
 }
+
+}  // namespace
 
 Request::Request(fuse_req_t raw, InodePtr about)
     : shared(Shared::of(raw)),

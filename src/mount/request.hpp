@@ -16,8 +16,7 @@ using client::Node;
 using client::NodePtr;
 using client::Pending;
 
-/// A node's attributes for a reply that is about to go, under a name that the kernel may not keep.
-fuse_entry_param describe_entry(Shared& shared, const Node& node);
+struct stat to_stat(const client::FileSystem& files, const Node& node);
 
 /// One request from the kernel about one node. It gets exactly one reply.
 class Request {

@@ -26,7 +26,7 @@ namespace {
 constexpr int kRequestsPerTurn = 16;
 
 constexpr Duration kReserveRetry = std::chrono::seconds(1);
-constexpr Duration kLastDropPoll = std::chrono::milliseconds(5);
+constexpr Duration kJobPoll = std::chrono::milliseconds(1);
 
 /// How long data that is left at the end waits for a silent server, if we were told to stop or the
 /// unmount was forced. The kernel does not say which unmount is; but only that cuts off a user.
@@ -271,8 +271,12 @@ Async<Result<void>> Session::mount(const std::string& source, const std::string&
     state_->stop();
     co_return cannot_mount(mount_point, ECONNABORTED, "it was ended while it was being set up");
   }
-  state_->kernel.attach(fuse_session_fd(shared.session), mount_point);
+  state_->kernel.attach(fuse_session_fd(shared.session), mount_point, shared.minor_version);
   shared.trimmer.start(fuse_session_fd(shared.session), mount_point);
+  // Its first job keeps the mount busy.
+  while (state_->serving && state_->kernel.busy()) {
+    co_await state_->changed.wait(nullptr, kJobPoll);
+  }
   co_return {};
 }
 
@@ -286,7 +290,7 @@ Async<void> Session::serve() {
   while (state_->kernel.busy()) {
     state_->receive();
     shared.interrupt_all();
-    co_await state_->changed.wait(nullptr, kLastDropPoll);
+    co_await state_->changed.wait(nullptr, kJobPoll);
   }
   co_await shared.finish();
   if (state_->place) {

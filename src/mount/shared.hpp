@@ -69,6 +69,7 @@ struct Shared {
   fuse_session* session = nullptr;
   bool initialized = false;
   bool ending = false;                    ///< The requests that are left are being interrupted.
+  unsigned minor_version = 0;             ///< Of the kernel's protocol.
   std::uint64_t offered_flags = 0;        ///< The kernel's, in its handshake.
   std::uint64_t flags_for_handshake = 0;  ///< To add to libfuse's reply, until that is sent.
   Buffer received;  ///< Holds the request that is being begun. A large write takes it away.

@@ -10,6 +10,7 @@
 #include <system_error>
 #include <thread>
 
+#include "mount/blocking_jobs.hpp"
 #include "mount/mount_point.hpp"
 #include "support/unique_fd.hpp"
 
@@ -80,6 +81,7 @@ void Trimmer::sweep() {
   }
   try {
     std::thread([path = mount_point_, expected = file_system_, sweeping = sweeping_] {
+      leave_descriptor_table();
       if (const UniqueFd context = pick_for_reconfiguring(path, expected)) {
         (void)::fsconfig(context.get(), FSCONFIG_CMD_RECONFIGURE, nullptr, nullptr, 0);
       }

@@ -1,5 +1,5 @@
 rpcrdma_add_test(client
-  SOURCES acl_test.cpp cache_test.cpp fake_clock.cpp fake_server.cpp
+  SOURCES acl_test.cpp cache_test.cpp coherence_test.cpp fake_clock.cpp fake_server.cpp
           failures_test.cpp features_test.cpp locks_test.cpp file_system_test.cpp
           integrity_test.cpp v3_test.cpp v4_operations_test.cpp v4_recovery_test.cpp
           v4_server.cpp v4_session_test.cpp

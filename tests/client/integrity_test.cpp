@@ -21,7 +21,8 @@ struct IntegrityTest : testing::Test, Mount {
     server.errors.clear();
   }
 
-  Pending<std::uint64_t> appending(std::string_view text, Stability stability = Stability::unstable) {
+  Pending<std::uint64_t> appending(std::string_view text,
+                                   Stability stability = Stability::unstable) {
     return files.append(nullptr, *file, Buffer::copy_of(std::as_bytes(std::span(text))), stability);
   }
 

@@ -14,7 +14,7 @@
   test_packages=(
     clang-19 libclang-rt-19-dev llvm-19
     libgtest-dev libgmock-dev libnfs-dev libnfs-utils rpcsvc-proto
-    acl attr dpkg-dev e2fsprogs file git iproute2 jq libwrap0 make mandoc netbase nftables perl procps rpm
+    acl attr dpkg-dev e2fsprogs file git iproute2 jq libwrap0 make mandoc netbase nftables perl procps python3 rpm
     libglib2.0-0 libnl-genl-3-200 libsnmp40
     rsync tshark
   )

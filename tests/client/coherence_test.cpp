@@ -1,0 +1,190 @@
+// What cached data and attributes are worth when replies overtake each other, and when writes and
+// closes come at awkward moments.
+
+#include "fake_mount.hpp"
+
+namespace rpcrdma::client {
+namespace {
+
+using Proof = DataValidity::Proof;
+
+struct DataValidityTest : testing::Test, Mount {
+  /// The file as the server describes it, `microseconds` into a second of long ago.
+  static Attributes at(std::uint64_t version, long microseconds, std::uint64_t size = 8192) {
+    return {.mode = S_IFREG, .size = size, .changed = {1, microseconds * 1000}, .version = version};
+  }
+
+  void own_change(std::optional<std::uint64_t> before, Attributes after) {
+    after.version_before = before;
+    data.end_change(after);
+    cache.wrote(after, context.ticket(), 0);
+  }
+
+  Context context{clock, server, {}, nullptr, [this] { return time_of_day; }};
+  AttributeCache cache{context, at(1, 1)};
+  DataValidity data{cache};
+};
+
+TEST_F(DataValidityTest, OwnWritesKeepTheDataInWhateverOrderTheirRepliesCome) {
+  data.written({0, 8192}, 4096);
+  data.begin_change();
+  data.begin_change();
+  own_change(2, at(3, 3));
+  EXPECT_FALSE(data.suspect(Proof::unrefuted));
+  EXPECT_EQ(data.suspect(Proof::open), Range());
+  data.end_change(Attributes{.version = 2, .version_before = 1});
+  EXPECT_FALSE(data.suspect(Proof::open));
+  EXPECT_EQ(data.suspect(Proof::lock), Range());
+}
+
+TEST_F(DataValidityTest, AnotherClientsChangeBeforeOursIsNotTakenForOurs) {
+  data.written({0, 8192}, 4096);
+  data.begin_change();
+  own_change(2, at(3, 3));
+  EXPECT_EQ(data.suspect(Proof::unrefuted), Range());
+}
+
+TEST_F(DataValidityTest, AReplyWithNoEarlierVersionProvesNothing) {
+  data.written({0, 8192}, 4096);
+  data.begin_change();
+  own_change(std::nullopt, at(2, 2));
+  EXPECT_FALSE(data.suspect(Proof::unrefuted));
+  EXPECT_EQ(data.suspect(Proof::open), Range());
+}
+
+TEST_F(DataValidityTest, ACoarseClockProvesNothing) {
+  data.written({0, 8192}, 4096);
+  data.begin_change();
+  own_change(1, at(2, 4001));
+  EXPECT_EQ(data.suspect(Proof::open), Range());
+}
+
+TEST_F(DataValidityTest, WhatWasFetchedBeforeAWriteOfOursIsFetchedAgain) {
+  data.fetched({0, 8192});
+  EXPECT_FALSE(data.suspect(Proof::lock));
+  data.written({100, 8192}, 4096);
+  data.begin_change();
+  own_change(1, at(2, 2));
+  const Range first_page{0, 4096};
+  ASSERT_EQ(data.suspect(Proof::open), first_page);
+  data.dropped(first_page);
+  EXPECT_FALSE(data.suspect(Proof::open));
+}
+
+TEST_F(DataValidityTest, DataIsNotKeptIfTheNextChangeCouldShareItsVersion) {
+  time_of_day = WallTime(1s + 5ms);
+  data.fetched({0, 8192});
+  EXPECT_TRUE(data.suspect(Proof::open));
+  data.dropped({});
+
+  time_of_day = WallTime(24h);  // The clocks disagree, but the change was seen to happen.
+  cache.observe(at(2, 4001), context.ticket());
+  data.fetched({0, 8192});
+  EXPECT_TRUE(data.suspect(Proof::open));
+  data.dropped({});
+
+  clock.run_for(11ms);
+  data.fetched({0, 8192});
+  EXPECT_FALSE(data.suspect(Proof::lock));
+}
+
+TEST_F(DataValidityTest, ALateReplyToAChangeOfOursDoesNotUndoANewerSize) {
+  const Ticket asked = context.ticket();
+  cache.observe(at(5, 5, 100), context.ticket());
+  cache.changed(at(2, 2), asked);
+  cache.wrote(at(3, 3), asked, 8192);
+  EXPECT_EQ(cache.get().size, 100U);
+}
+
+TEST_F(DataValidityTest, TwoSizesOfOneVersionConfirmNothing) {
+  const Ticket asked = context.ticket();
+  cache.observe(at(1, 1), asked - 1);
+  cache.observe(at(1, 1, 100), asked);
+  EXPECT_FALSE(cache.confirmed_since(asked) || cache.fresh());
+}
+
+struct VisibilityTest : testing::Test, Mount {
+  ~VisibilityTest() override {
+    server.stalled = "";
+    if (file) {
+      close(std::move(file));
+    }
+  }
+
+  OpenFilePtr file = create("f");
+  NodePtr node = file->node;
+};
+
+TEST_F(VisibilityTest, AWriteThatWaitsForAFlushOrForRoomIsSeenByReads) {
+  server.stalled = "write";
+  write(*file, 0, "old");
+  begin(files.sync(nullptr, *file));
+  const auto behind_the_flush = begin(writing(*file, 0, pattern(kBudget)));
+  const auto without_room = begin(writing(*file, 0, "new"));
+  EXPECT_EQ(read(*file, 0, 5), "new" + pattern(kBudget).substr(3, 2));
+  EXPECT_FALSE(*behind_the_flush || *without_room);
+}
+
+TEST_F(VisibilityTest, AReadSeesAWriteThatCameWhileItWasAtTheServer) {
+  server.file("f").stable = server.file("f").data = "old";
+  const auto reading = begin(files.read(nullptr, *file, 0, 10));
+  server.stalled = "write";
+  write(*file, 1, "newer");
+  EXPECT_EQ(text_of(*finish(reading)), "onewer");
+}
+
+TEST_F(VisibilityTest, QueuedDataLeavesWithinTenMilliseconds) {
+  write(*file, 0, "x");
+  EXPECT_TRUE(clock.run_until([&] { return server.calls["write"] > 0; }, 10ms));
+}
+
+TEST_F(VisibilityTest, AnOpenThatMeetsAnUnlinkEitherFailsOrStaysUsable) {
+  write(*file, 0, "kept");
+  close(std::move(file));
+  const auto opening = begin(files.open(me, *node, kMayRead));
+  EXPECT_TRUE(run(files.unlink(me, top, "f")));
+  file = *finish(opening);
+  EXPECT_EQ(read(*file, 0, 10), "kept");
+
+  OpenFilePtr other = create("g");
+  const NodePtr removed = other->node;
+  close(std::move(other));
+  begin(files.unlink(me, top, "g"));
+  EXPECT_EQ(error_of(run(files.open(me, *removed, kMayRead))), ESTALE);
+}
+
+struct ClosingLockTest : VisibilityTest {
+  static constexpr LockOwner kOtherNode = 1'000'000;
+
+  ClosingLockTest() { server.offered.locks = true; }
+
+  auto begin_trying() { return begin(locks.lock(nullptr, file, {.locker = 1})); }
+
+  FileLocks& locks = files.locks_of(*node);
+  std::map<LockOwner, LockSet>& held = server.file("f").locks;
+};
+
+TEST_F(ClosingLockTest, ACloseMarksTheLockUntilItTurnsOutNotToBeTheLast) {
+  ASSERT_TRUE(finish(begin_trying()));
+  EXPECT_TRUE(run(locks.announce_close(nullptr, *file)));
+  EXPECT_EQ(held.begin()->second.all().front().range.end, FileLocks::kClosingMark);
+  clock.run_for(1s);
+  EXPECT_EQ(held.begin()->second.all(), std::vector<Lock>{Lock()});
+}
+
+TEST_F(ClosingLockTest, OnlyAMarkedLockIsWaitedForAndNotForLong) {
+  held[kOtherNode].add({});
+  EXPECT_EQ(error_of(finish(begin_trying())), EAGAIN);
+  EXPECT_EQ(server.calls["lock"], 1);
+
+  held[kOtherNode].remove({FileLocks::kClosingMark});
+  EXPECT_EQ(error_of(finish(begin_trying())), EAGAIN);
+
+  const auto trying = begin_trying();
+  clock.run_for(500ms);
+  held.erase(kOtherNode);
+  EXPECT_TRUE(finish(trying));
+}
+
+}  // namespace
+}  // namespace rpcrdma::client

@@ -1,0 +1,106 @@
+#!/usr/bin/env bash
+# Queued data: when it leaves, and that no shortage in the mount's process loses it or hangs a user.
+# shellcheck source=tests/system/harness.sh
+source "$(dirname "$0")/harness.sh"
+# shellcheck source=tests/system/scenario.sh
+source "$(dirname "$0")/scenario.sh"
+
+# Also on version 3.
+test_write_wait_returns_with_the_data_at_the_server_or_with_its_error() {
+  mount -t tmpfs -o size=1m tmpfs "$export_dir"
+  start_server
+  mount_export proto=softrdma,write=wait
+  scenario <<'EOF'
+ours = os.open(here, os.O_WRONLY | os.O_CREAT)
+for count in range(1, 257):
+    os.write(ours, b'x' * 4096)
+    expect('the size at the server', os.stat(disk).st_size, count * 4096)
+expect('the error', error_of(os.write, ours, b'x'), 'ENOSPC')
+EOF
+}
+
+# Also on version 3.
+test_a_synchronous_write_returns_with_its_error() {
+  mount -t tmpfs -o size=64k tmpfs "$export_dir"
+  start_server
+  mount_export proto=softrdma
+  scenario <<'EOF'
+ours = os.open(here, os.O_WRONLY | os.O_CREAT | os.O_DSYNC)
+os.write(ours, b'x' * 65536)
+expect('the unwritten bytes', status()['unwritten_bytes'], 0)
+expect('the error', error_of(os.write, ours, b'x'), 'ENOSPC')
+EOF
+}
+
+test_a_process_that_gets_no_more_memory_or_threads_loses_nothing() {
+  start_server
+  mount_export proto=softrdma
+  scenario "$(mount_pid)" <<'EOF'
+import resource
+mount = int(sys.argv[1])
+sanitized = b'libclang_rt' in get(f'/proc/{mount}/maps') or b'__asan' in get(f'/proc/{mount}/exe')
+ours = os.open(here, os.O_RDWR | os.O_CREAT)
+os.write(ours, b'first')
+used = int(get(f'/proc/{mount}/statm').split()[0]) * mmap.PAGESIZE
+if not sanitized:  # Its allocator ends the process by itself.
+    resource.prlimit(mount, resource.RLIMIT_AS, (used + (1 << 20), resource.RLIM_INFINITY))
+fcntl.lockf(ours, fcntl.LOCK_EX)
+block = os.urandom(1 << 20)
+for _ in range(200):
+    os.write(ours, block)
+os.close(ours)
+expect('the data is whole', get(disk) == b'first' + block * 200, True)
+expect('the log tells of it', sanitized or b'memory_short' in get('logs/mount.json'), True)
+EOF
+}
+
+# The writers fill write-behind, and then all that the mount will read of the kernel's queue.
+test_a_killed_process_ends_behind_more_writers_than_there_is_room_for() {
+  start_server
+  mount_export proto=softrdma
+  scenario <<'EOF'
+block = b'x' * (1 << 20)
+files = [os.open(f'{here}{number}', os.O_WRONLY | os.O_CREAT) for number in range(250)]
+victim = subprocess.Popen(['cat'], stdin=subprocess.PIPE, stdout=files[0])
+os.kill(server, signal.SIGSTOP)
+writers = [threading.Thread(target=os.write, args=(file, block)) for file in files]
+for writer in writers:
+    writer.start()
+wait_until('the mount to be full', lambda: status()['unwritten_bytes'] >= 170 << 20)
+expect('the unwritten MiB are under 200', status()['unwritten_bytes'] < 200 << 20, True)
+victim.kill()
+victim.wait()
+os.kill(server, signal.SIGCONT)
+for number, writer in enumerate(writers):
+    writer.join()
+    os.close(files[number])
+    expect('a file is whole', get(f'{disk}{number}') == block, True)
+EOF
+}
+
+test_a_wait_for_mapped_pages_can_be_killed() {
+  start_server
+  mount_export proto=softrdma
+  scenario <<'EOF'
+put(disk, b'.' * 4096)
+filler = os.open(here + '.filler', os.O_WRONLY | os.O_CREAT)
+child = os.fork()
+if child == 0:
+    view = mmap.mmap(os.open(here, os.O_RDWR), 4096)
+    view[:4] = b'kept'
+    os.kill(os.getpid(), signal.SIGSTOP)
+    view.flush()
+    os._exit(0)
+os.waitpid(child, os.WUNTRACED)
+os.kill(server, signal.SIGSTOP)
+os.write(filler, b'x' * (128 << 20))
+os.kill(child, signal.SIGCONT)
+wait_until('the page to arrive', lambda: status()['unwritten_bytes'] > 128 << 20)
+os.kill(child, signal.SIGKILL)
+os.waitpid(child, 0)
+os.kill(server, signal.SIGCONT)
+wait_until('the page to reach the server', lambda: get(disk)[:4] == b'kept')
+EOF
+}
+
+run_tests "$@"
