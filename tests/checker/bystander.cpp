@@ -30,19 +30,16 @@ void expect_written_bytes(Process& process, size_t offset, const Bytes& got) {
 
 void read_something(Process& process, OpenFile& file) {
   const SharedFile& model = process.file();
-  Way way = choose_way(process, {Way::kBuffered, Way::kBuffered, Way::kBuffered, Way::kMapped,
-                                 Way::kSendfile, Way::kDirect});
-  // On tmpfs, mapping a hole takes space that the workload counts on.
-  if (way == Way::kMapped && process.options().full_disk && process.on_server()) {
-    way = Way::kBuffered;
-  }
+  const Way way = choose_way(process, {Way::kBuffered, Way::kBuffered, Way::kBuffered, Way::kMapped,
+                                       Way::kSendfile, Way::kDirect});
   const bool is_fixed = model.kind == FileKind::kFixed;
   const size_t end = is_fixed ? model.size.load() : std::min(model.size + kBlock, kCapacity);
   const size_t offset = process.one_in(2) ? 0 : process.below(end);
-  const Bytes got = file.read(way, offset, end - offset);
+  const size_t length = std::min(end - offset, process.one_in(4) ? kCapacity : 4 * kBlock);
+  const Bytes got = file.read(way, offset, length);
   expect_written_bytes(process, offset, got);
   if (is_fixed) {
-    expect_size(process, kSyncedStays, end, offset + got.size());
+    expect_size(process, kSyncedStays, offset + length, offset + got.size());
   }
 }
 

@@ -83,6 +83,7 @@ void lock_whole_file(Process& process, std::initializer_list<LockKind> kinds) {
     process.jitter();
     set_lock(process, file, kind, type);
     enter_range(process, 0, type);
+    process.linger();
     use_under_lock(process, file, type == F_WRLCK);
     leave_range(process, 0, type);
     if (process.one_in(8)) {

@@ -54,6 +54,7 @@ void replace_repeatedly(Process& process) {
       kept = draft + ".kept";
       link_name(process, draft, kept);
     }
+    process.linger();
     model.version_begun = version;
     rename_name(process, draft, name);
     model.version_published = version;
@@ -147,14 +148,25 @@ void publish_and_remove(Process& process) {
   }
 }
 
-// In each round some of the processes race to create a name that the last winner has removed.
+// The mount may still believe that the name is absent, so only an odd error is a fault.
+void bring_into_cache(Process& process, const std::string& name) {
+  process.note("access {}", name);
+  if (access(process.path(name).c_str(), F_OK) < 0 && errno != ENOENT && errno != ESTALE) {
+    process.fail_call();
+  }
+}
+
+// In each round one process or several try to create a name, and the winner then removes it.
 void race_to_create(Process& process) {
   SharedFile& model = process.file();
   for (int round = 0; round < process.options().operations; round++) {
-    const bool must_try = (process.index() + round) % model.actors == 0;
+    // A mount caches a name that it has never seen in another way than one that it has seen go.
+    const std::string name =
+        round % 4 < 2 ? model.name.data() : fmt::format("exclusive.{}", round / 4);
+    const bool must_try = (process.index() + round * 3 + round / 4) % model.actors == 0;
     bool has_won = false;
-    if (must_try || process.one_in(3)) {
-      OpenFile file(process, O_RDWR);
+    if (must_try || (round % 3 == 0 && process.one_in(2))) {
+      OpenFile file(process, O_RDWR, name, process.view());
       has_won = file.try_open(Way::kBuffered, O_CREAT | O_EXCL);
       if (!has_won && errno != EEXIST) {
         process.fail_call(kExclusiveCreate);
@@ -167,10 +179,14 @@ void race_to_create(Process& process) {
       process.fail(kExclusiveCreate, fmt::format("expected one process to create the name, got {}",
                                                  model.winners.load()));
     }
+    process.linger();
+    if (process.one_in(2)) {
+      bring_into_cache(process, name);
+    }
     process.meet_the_others();
     if (has_won) {
       process.count(kExclusiveCreate);
-      unlink_name(process, model.name.data());
+      unlink_name(process, name);
       model.winners = 0;
     }
     process.meet_the_others();

@@ -18,7 +18,7 @@ Each VIEW is the same directory, through another mount.
   --passes N          over all workloads; with 0, until SIGTERM (1)
   --seconds N         begin passes for this long instead
   --processes N       for each file on each view, up to 4 (2)
-  --bystanders N      for each workload on each view, up to 4 (2)
+  --bystanders N      for each workload on each mount, up to 4; none with an even seed (2)
   --timeout SECONDS   after which a call counts as hung (60)
   --workloads LIST    of: handover direct locks ranges flock page append replace publish exclusive
                       full mixed

@@ -68,11 +68,16 @@ void create_files(Process& process) {
   }
 }
 
+// Even a failed phase must leave room for the next.
+void remove_ballast(Process& process) {
+  process.note("remove the ballast");
+  unlink(process.path("ballast").c_str());
+}
+
 // A mount may still be removing a file that was unlinked while open, so errors mean nothing here.
 void remove_files(Process& process) {
   std::error_code ignored;
   process.note("remove the directory");
-  unlink(process.path("ballast").c_str());
   std::filesystem::remove_all(process.path(""), ignored);
 }
 
@@ -262,6 +267,10 @@ void Plan::add_actors_on_views(SharedFile& file, int views, const Work& work) {
 }
 
 void Plan::add_bystanders(const std::vector<SharedFile*>& files) {
+  // They can also hide a fault, by refreshing a cache that would have been stale.
+  if (setting_.seed % 2 == 0) {
+    return;
+  }
   const Work work = [files](Process& process) { stand_by(process, files); };
   for (int view = 0; view < options().view_count(); view++) {
     // On the server they disturb no cache, and would only take the processor.
@@ -299,16 +308,21 @@ std::optional<Promise> run_phase(const Options& options, std::string_view name, 
     std::fflush(stdout);
     Supervisor(setting, plan.roles(), true).run();
   }
-  if (!shared.failed) {
-    Supervisor(setting, {{home, nullptr, remove_files}}, false).run();
+  const Promise broken_by_work = shared.broken;
+  if (broken_by_work != kNoHang) {
+    shared.failed = false;
+    Supervisor(setting,
+               {{home, nullptr, broken_by_work == kPromiseCount ? remove_files : remove_ballast}},
+               false)
+        .run();
   }
 
   for (size_t promise = 0; promise < checks.size(); promise++) {
     checks.at(promise) += shared.checks.at(promise);
   }
-  const auto broken = shared.failed ? std::optional(shared.broken.load()) : std::nullopt;
+  const Promise broken = shared.broken;
   munmap(memory, sizeof(Shared));
-  return broken;
+  return broken == kPromiseCount ? std::nullopt : std::optional(broken);
 }
 
 }  // namespace checker

@@ -67,6 +67,12 @@ void Process::jitter() {
   }
 }
 
+void Process::linger() {
+  if (one_in(8)) {
+    usleep(10'000 + below(20'000));
+  }
+}
+
 void Process::record(std::string_view text) {
   const std::string line = fmt::format("{:<4} {}", label_, text);
   const int64_t now = monotonic_microseconds();

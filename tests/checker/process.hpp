@@ -53,6 +53,8 @@ class Process {
   }
   // Shifts this process against the others, so that they meet in ever different orders.
   void jitter();
+  // Now and then leaves a file alone, since a mount may trust its caches only for a quiet one.
+  void linger();
 
   // Names the call that comes next, for the history and the watchdog.
   template <typename... Values>

@@ -41,6 +41,7 @@ void hand_over(Process& process) {
     process.take_turn();
     look_after_open(process);
     change_and_close(process);
+    process.linger();
     process.end_turn();
   }
 }

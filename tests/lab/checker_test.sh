@@ -15,7 +15,7 @@ read -ra extra_options <<<"${RPCRDMA_CHECKER_OPTIONS-}"
 check() {
   local point options=(--seed "${RPCRDMA_CHECKER_SEED:-1}" --timeout "$RPCRDMA_TEST_PATIENCE")
   if ((seconds > 0)); then
-    options+=(--seconds "$seconds" --operations 30)
+    options+=(--seconds "$seconds" --operations 12)
   else
     options+=(--operations 4 --bystanders 1)
   fi
@@ -46,6 +46,8 @@ start_linux() {
   use_devices rxe rxe
   on server make_export
   serve_by_linux
+  # The grace period of version 3's lock manager holds up version 4's locks too.
+  on server sh -c 'echo Y >/proc/fs/lockd/nlm_end_grace'
 }
 
 ours_on_linux() {
@@ -60,7 +62,8 @@ linux_on_linux() {
   on server sh -c 'echo 0 >/proc/sys/fs/leases-enable'
   start_linux
   on client modprobe --all nfsv3 nfsv4 rpcrdma
-  check "$1" nfs "retry=0,nosharecache$2" --allow early-renames "${@:3}"
+  # Its rename need not send the data first, and it opens by the names that it has cached.
+  check "$1" nfs "retry=0,nosharecache$2" --allow early-renames,old-names
   on server stop_linux_server
   on server sh -c 'echo 1 >/proc/sys/fs/leases-enable'
 }

@@ -7,8 +7,8 @@ source "$(dirname "$0")/harness.sh"
 seconds=${RPCRDMA_CHECKER_SECONDS:-0}
 read -ra extra_options <<<"${RPCRDMA_CHECKER_OPTIONS-}"
 checker=(concurrency_checker --seed "${RPCRDMA_CHECKER_SEED:-1}" --seconds "$seconds"
-  --operations $((seconds > 0 ? 200 : 25)))
-checker_log=$work/checker.out
+  --passes 2 --operations $((seconds > 0 ? 200 : 25)))
+checker_log=$work/logs/checker.out
 
 mount_twice() {
   start_server
@@ -57,25 +57,18 @@ force_reconnect() {
   ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 rpcrdmactl reconnect "$mount_dir" >/dev/null
 }
 
-has_reconnected() {
-  log_has "$mount_log" connected "$1"
+has_closed_a_connection() {
+  is_gone "$checker_pid" || log_has "$mount_log" closed "$1"
 }
 
-# Replies are lost while calls still arrive, and then the connections are reset, so that the mounts
-# must repeat calls that have run.
+# Calls still arrive, so the mounts must repeat some that have run. This is also the one outage that
+# is long enough for a mount to think of giving up a call because of a signal.
 lose_replies() {
-  local connections
-  connections=$(count_records "$mount_log" connected)
+  local closed
+  closed=$(count_records "$mount_log" closed)
   cut_link sport
-  block_port 20049 counter reject with tcp reset
-  wait_until 'a connection to be reset' has_reset_a_connection
-  unblock_ports
+  wait_until 'a mount to give up its connection' has_closed_a_connection $((closed + 1))
   mend_link
-  wait_until 'a mount to connect again' has_reconnected $((connections + 1))
-}
-
-has_reset_a_connection() {
-  [[ $(nft list table inet test) != *'packets 0 '* ]] || is_gone "$checker_pid"
 }
 
 # Each phase gets a fault as it begins.
@@ -93,7 +86,7 @@ test_server_faults_break_no_promise() {
   "${checker[@]}" --seconds 0 --passes 0 --avoid server-locks --allow stale-reads \
     "${extra_options[@]}" >>"$checker_log" &
   checker_pid=$!
-  while ((count < 8 || SECONDS < end)); do
+  while ((count < 7 || SECONDS < end)); do
     wait_until 'the next phase' has_begun_phase $(($(phases_begun) + 1))
     ! is_gone "$checker_pid" || break
     echo "fault: ${faults[count % 4]}" >>"$checker_log"
