@@ -145,8 +145,7 @@ void expect_by_any_way(Process& process, Promise promise, OpenFile& file) {
 
 Bytes read_from_server(Process& process, size_t offset, size_t length) {
   OpenFile witness(process, O_RDONLY, process.file().name.data(), process.witness_view());
-  return witness.read(process.options().has_server() ? Way::kBuffered : Way::kDirect, offset,
-                      length);
+  return witness.read(Way::kDirect, offset, length);
 }
 
 void expect_on_server(Process& process, size_t offset, size_t length) {

@@ -110,15 +110,19 @@ OpenFile::OpenFile(Process& process, int flags)
     : OpenFile(process, flags, process.file().name.data(), process.view()) {}
 
 OpenFile::OpenFile(Process& process, int flags, std::string_view name, int view)
-    : process_(process), flags_(flags), path_(process.path(name, view)) {
+    : process_(process),
+      flags_(flags),
+      is_on_server_(view == process.options().mounts),
+      path_(process.path(name, view)) {
   if (name != process.file().name.data() || view != process.view()) {
     remark_ = fmt::format(" ({} on {})", name, view_letter(process.options(), view));
   }
 }
 
 bool OpenFile::try_open(Way way, int extra_flags) {
-  static constexpr std::array kWayFlags = {0, O_DIRECT, O_APPEND};
-  const int flags = flags_ | kWayFlags.at(slot_of(way)) | extra_flags;
+  // The server uses its page cache, which a disk file system does not keep in step with O_DIRECT.
+  const std::array way_flags = {0, is_on_server_ ? 0 : O_DIRECT, O_APPEND};
+  const int flags = flags_ | way_flags.at(slot_of(way)) | extra_flags;
   std::string words = (flags & O_ACCMODE) == O_RDONLY ? "O_RDONLY" : "O_RDWR";
   for (const auto& [flag, word] : {std::pair{O_DIRECT, "|O_DIRECT"},
                                    {O_APPEND, "|O_APPEND"},

@@ -55,6 +55,7 @@ class OpenFile {
 
   Process& process_;
   int flags_;
+  bool is_on_server_;
   std::string path_;
   std::string remark_;  // For the history, if this is not the process's own file and view.
   std::array<int, 3> descriptors_ = {-1, -1, -1};
