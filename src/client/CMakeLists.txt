@@ -16,3 +16,7 @@ rpcrdma_add_layer(client
           v4/slots.cpp v4/state.cpp
   USES rpcrdma
   USES_PRIVATELY rpcrdma_nfs rpcrdma_support)
+
+# In a coroutine's loop, GCC 12.2 can build a vector before it has computed the elements, which
+# silently gave ReadAhead::read a wrong offset. Whatever uses this layer may have coroutines too.
+target_compile_options(rpcrdma_client PUBLIC $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-tree-slp-vectorize>)

@@ -149,8 +149,14 @@ TEST_F(VisibilityTest, AnOpenThatMeetsAnUnlinkEitherFailsOrStaysUsable) {
   OpenFilePtr other = create("g");
   const NodePtr removed = other->node;
   close(std::move(other));
+  server.stalled = "remove";
   begin(files.unlink(me, top, "g"));
-  EXPECT_EQ(error_of(run(files.open(me, *removed, kMayRead))), ESTALE);
+  const auto late = begin(files.open(me, *removed, kMayRead));
+  clock.run_for(1s);
+  EXPECT_FALSE(*late);
+  server.errors["access"] = ESTALE;
+  server.stalled = "";
+  EXPECT_EQ(error_of(finish(late)), ESTALE);
 }
 
 struct ClosingLockTest : VisibilityTest {

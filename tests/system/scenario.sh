@@ -44,9 +44,13 @@ def wait_until(what, condition):
         expect(f'the time left to wait for {what}', time.monotonic() < deadline, True)
         time.sleep(0.02)
 
+# Started before any file is open: a later child would close its copies, and wait for the server.
+asker = subprocess.Popen(['sh', '-c', 'while read -r _; do rpcrdmactl status --json $mount_dir | jq -c .; done'],
+                         stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+
 def status():
-    answer = subprocess.run(['rpcrdmactl', 'status', '--json', '$mount_dir'], stdout=subprocess.PIPE)
-    return json.loads(answer.stdout)['mounts'][0]
+    asker.stdin.write(b'\n')
+    return json.loads(asker.stdout.readline())['mounts'][0]
 
 def bytes_read():
     return status()['operations'].get('READ', {}).get('result_bytes', 0)

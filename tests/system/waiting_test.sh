@@ -141,7 +141,7 @@ test_a_forced_unmount_ends_every_wait_and_reports_unwritten_data() {
   expect_ends 0 'ECONNABORTED|ENOTCONN|EIO' "${calls[@]}" "${deaf[@]}" mkdir
   wait_until 'the process of the mount to end' is_gone "$pid"
   expect_json "$(await_record "$mount_log" unwritten_data)" '.level == "error"' \
-    '.files == 5' '.bytes == 5 * 4096'
+    '.files == 6' '.bytes == 6 * 4096'
   ! grep -q " $mount_dir " /proc/self/mounts || umount "$mount_dir"
   start_server
   mount_export proto=softrdma
