@@ -1,0 +1,149 @@
+#include "fuse_channel.hpp"
+
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "mount/operations.hpp"
+#include "mount/shared.hpp"
+
+namespace rpcrdma::mount {
+namespace {
+
+constexpr std::size_t kEventsKept = 150;
+
+FuseChannel* connected = nullptr;
+
+std::string describe_request(fuse_opcode opcode, std::string_view body) {
+  switch (opcode) {
+    case FUSE_READ:
+    case FUSE_WRITE: {
+      const auto transfer = decode<fuse_read_in>(body);  // A WRITE begins alike.
+      return fmt::format("{} {}+{}", opcode == FUSE_READ ? "READ" : "WRITE", transfer.offset,
+                         transfer.size);
+    }
+    case FUSE_LOOKUP:
+      return fmt::format("LOOKUP {}", body.data());
+    case FUSE_GETATTR:
+      return "GETATTR";
+    case FUSE_SETATTR:
+      return "SETATTR";
+    case FUSE_OPEN:
+      return "OPEN";
+    case FUSE_FLUSH:
+      return "FLUSH";
+    case FUSE_RELEASE:
+      return "RELEASE";
+    case FUSE_SETLKW:
+      return "SETLKW";
+    default:
+      return fmt::format("opcode {}", static_cast<int>(opcode));
+  }
+}
+
+}  // namespace
+
+FuseChannel::FuseChannel(Scheduler& scheduler, std::uint64_t seed)
+    : scheduler_(scheduler), random_(seed) {}
+
+FuseChannel::~FuseChannel() {
+  EXPECT_TRUE(replies_.empty()) << "a request got no reply";
+  connected = nullptr;
+}
+
+void FuseChannel::connect(Shared& shared) {
+  connected = this;
+  shared_ = &shared;
+  std::string program = "glue_test";
+  std::string option = fmt::format("-omax_read={}", max_read(shared.files.limits()));
+  std::array arguments{program.data(), option.data()};
+  fuse_args parsed{static_cast<int>(arguments.size()), arguments.data(), 0};
+  const fuse_lowlevel_ops operations = all_operations();
+  shared.session = fuse_session_new(&parsed, &operations, sizeof operations, &shared);
+  fuse_opt_free_args(&parsed);
+  ASSERT_NE(shared.session, nullptr);
+  fuse_custom_io io = device_io();
+  io.writev = take_reply;
+  ASSERT_EQ(fuse_session_custom_io(shared.session, &io, ::memfd_create("fuse", MFD_CLOEXEC)), 0);
+}
+
+/// The mount's own writev completes the handshake, so each reply goes through that, into a file.
+ssize_t FuseChannel::take_reply(int device, iovec* parts, int count, void* user_data) {
+  ::lseek(device, 0, SEEK_SET);
+  const ssize_t size = device_io().writev(device, parts, count, user_data);
+  std::string reply(static_cast<std::size_t>(size), '\0');
+  EXPECT_EQ(::pread(device, reply.data(), reply.size(), 0), size);
+  const auto header = decode<fuse_out_header>(reply);
+  EXPECT_EQ(header.len, reply.size());
+  const auto awaited = connected->replies_.find(header.unique);
+  if (awaited == connected->replies_.end() || !awaited->second.empty()) {
+    ADD_FAILURE() << "a second reply to request " << header.unique;
+    return size;
+  }
+  connected->note(fmt::format("#{} answered: error {}, {} bytes", header.unique, -header.error,
+                              reply.size() - sizeof header));
+  awaited->second = std::move(reply);
+  connected->replied_.notify_all();
+  return size;
+}
+
+void FuseChannel::deliver(const std::string& request) {
+  if (shared_->received.empty()) {
+    shared_->received = Buffer::allocate(kMaxRequestSize);
+  }
+  std::memcpy(shared_->received.data(), request.data(), request.size());
+  dispatch(*shared_, request.size());
+}
+
+Pending<std::string> FuseChannel::call(fuse_opcode opcode, NodeId node, pid_t thread,
+                                       std::string body) {
+  const fuse_in_header header{.len = static_cast<std::uint32_t>(sizeof header + body.size()),
+                              .opcode = opcode,
+                              .unique = ++last_unique_,
+                              .nodeid = node,
+                              .pid = static_cast<std::uint32_t>(thread)};
+  ++sent_[opcode];
+  note(fmt::format("#{} made by {}: {}", header.unique, thread % 100,
+                   describe_request(opcode, body)));
+  co_await preempt();
+  note(fmt::format("#{} delivered", header.unique));
+  const auto awaited = replies_.try_emplace(header.unique).first;
+  deliver(bytes_of(header) + body);
+  while (awaited->second.empty()) {
+    co_await replied_.wait(nullptr);
+  }
+  co_await preempt();
+  note(fmt::format("#{} taken", header.unique));
+  const std::string reply = std::move(replies_.extract(awaited).mapped());
+  if (const int error = decode<fuse_out_header>(reply).error; error != 0) {
+    co_return client::Failure{-error};
+  }
+  co_return reply.substr(sizeof(fuse_out_header));
+}
+
+Async<void> FuseChannel::preempt() {
+  const std::uint64_t most = random_() % 8 == 0 ? 8000 : 200;
+  const Duration time = std::chrono::microseconds(random_() % most);
+  client::Condition never(scheduler_);
+  co_await never.wait(nullptr, time);
+}
+
+void FuseChannel::note(std::string event) {
+  if (events_.size() == kEventsKept) {
+    events_.pop_front();
+  }
+  events_.emplace_back(scheduler_.now(), std::move(event));
+}
+
+std::string FuseChannel::history() const {
+  std::string text;
+  for (const auto& [time, event] : events_) {
+    text += fmt::format("\n{:>9} us  {}", (time - began_) / std::chrono::microseconds(1), event);
+  }
+  return text;
+}
+
+}  // namespace rpcrdma::mount

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <linux/fuse.h>
+#include <sys/types.h>
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <random>
+#include <string>
+
+#include "client/node.hpp"
+
+namespace rpcrdma::mount {
+
+using client::Async;
+using client::NodeId;
+using client::Pending;
+
+struct Shared;
+
+template <typename Struct>
+std::string bytes_of(const Struct& value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+template <typename Struct>
+Struct decode(std::string_view bytes) {
+  Struct value{};
+  std::memcpy(&value, bytes.data(), std::min(bytes.size(), sizeof value));
+  return value;
+}
+
+/// Stands in for /dev/fuse. Each request is held up for a random time on its way to the handlers,
+/// and so is its reply, as when a thread is preempted. It fails the test unless every request gets
+/// exactly one reply. There can be only one at a time, since libfuse's user data is the Shared.
+class FuseChannel {
+ public:
+  FuseChannel(Scheduler& scheduler, std::uint64_t seed);
+  FuseChannel(const FuseChannel&) = delete;
+  FuseChannel& operator=(const FuseChannel&) = delete;
+  ~FuseChannel();
+
+  /// Gives `shared` a session with all the handlers.
+  void connect(Shared& shared);
+
+  Pending<std::string> call(fuse_opcode opcode, NodeId node, pid_t thread, std::string body);
+
+  /// Lets others run, mostly for an instant and now and then for longer than a server takes.
+  Async<void> preempt();
+
+  Scheduler& scheduler() const { return scheduler_; }
+  int sent(fuse_opcode opcode) { return sent_[opcode]; }
+
+  /// The latest events, for the message of a failure.
+  void note(std::string event);
+  std::string history() const;
+
+ private:
+  static ssize_t take_reply(int device, iovec* parts, int count, void* user_data);
+  void deliver(const std::string& request);
+
+  Scheduler& scheduler_;
+  TimePoint began_ = scheduler_.now();
+  std::mt19937_64 random_;
+  Shared* shared_ = nullptr;
+  std::uint64_t last_unique_ = 0;
+  std::map<std::uint64_t, std::string> replies_;  ///< Empty while one is awaited.
+  client::Condition replied_{scheduler_};
+  std::map<fuse_opcode, int> sent_;
+  std::deque<std::pair<TimePoint, std::string>> events_;
+};
+
+}  // namespace rpcrdma::mount

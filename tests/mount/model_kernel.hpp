@@ -1,0 +1,99 @@
+#pragma once
+
+#include <optional>
+
+#include "model_inode.hpp"
+#include "mount/kernel.hpp"
+
+namespace rpcrdma::mount {
+
+/// Above any id that Linux gives out, so the mount finds no model thread in /proc.
+inline constexpr pid_t kFirstThread = 5'000'000;
+
+/// An open file, which only its opener uses.
+struct ModelFile {
+  ModelInode* inode = nullptr;
+  pid_t thread = 0;
+  std::uint64_t handle = 0;
+  int flags = 0;
+  bool flushes = true;
+};
+
+/// The kernel's side of a mount with one directory: the system calls of its processes, and what
+/// the mount's own threads have it do. It never evicts an inode.
+class ModelKernel final : public Kernel {
+ public:
+  explicit ModelKernel(FuseChannel& channel) : channel_(channel) {}
+
+  /// Gives the flags that the mount has chosen.
+  Pending<std::uint64_t> shake_hands(std::uint64_t offered);
+
+  // System calls.
+
+  Pending<ModelFile> open(pid_t thread, std::string name, int flags);
+  Pending<void> close(ModelFile file);
+  Pending<std::uint64_t> stat_size(pid_t thread, std::string name, bool forced = false);
+  Pending<std::uint64_t> fstat_size(ModelFile file);
+  Pending<std::string> read(ModelFile file, std::uint64_t offset, std::size_t size);
+
+  /// Like a page fault, it goes by the kernel's size and never asks for another.
+  Pending<std::string> splice(ModelFile file, std::uint64_t offset, std::size_t size);
+
+  /// It heeds O_APPEND and O_DIRECT.
+  Pending<void> write(ModelFile file, std::uint64_t offset, std::string data);
+
+  /// Through a shared mapping. EFAULT stands for SIGBUS.
+  Pending<void> store(ModelFile file, std::uint64_t offset, std::string data);
+  Pending<void> ftruncate(ModelFile file, std::uint64_t size);
+
+  /// On the whole file: F_RDLCK, F_WRLCK or F_UNLCK.
+  Pending<void> lock(ModelFile file, std::uint32_t type);
+  Pending<void> syncfs(pid_t thread);
+
+  // Kernel.
+
+  void expire_attributes(NodeId id) override;
+  Async<void> drop_pages(NodeId id, client::Range range) override;
+  Async<void> raise_size(NodeId id, std::uint64_t size) override;
+  Async<bool> drop_all_pages(NodeId id, pid_t user) override;
+  Async<void> lock_inode(NodeId id, pid_t user) override;
+  Async<std::optional<std::uint64_t>> read_size(NodeId id, pid_t user) override;
+  Async<bool> write_back(NodeId id, pid_t user) override;
+  bool is_own_thread(pid_t thread) const override { return thread == kOwnThread; }
+  std::string_view alias_directory() const override { return ".alias"; }
+  SystemCall system_call_of(pid_t thread) override;
+
+  // The script.
+  bool read_only = false;
+  bool alias_is_reachable = true;
+  bool shows_system_calls = true;
+
+ private:
+  static constexpr pid_t kOwnThread = kFirstThread + 99;
+
+  struct Entry {
+    ModelInode* inode = nullptr;  ///< Null if the name is missing.
+    TimePoint expires;
+  };
+
+  ModelInode* find(NodeId id);
+  Pending<Entry> look_up(pid_t thread, NodeId directory, std::string name);
+  Pending<ModelInode*> walk(pid_t thread, std::string name, bool revalidate);
+  Async<ModelInode*> walk_alias(NodeId id);
+  Async<bool> open_alias(NodeId id, int flags);
+  Pending<ModelFile> open_inode(pid_t thread, ModelInode& inode, int flags);
+  Pending<std::uint64_t> ask_size(pid_t thread, ModelInode& inode, std::uint64_t handle);
+  Pending<void> set_attributes(pid_t thread, ModelInode& inode, fuse_setattr_in request);
+  Pending<void> set_size(ModelFile file, std::uint64_t size);
+  Pending<void> send_write(ModelFile file, std::uint64_t offset, std::string data);
+  Pending<void> write_buffered(ModelFile file, std::uint64_t offset, std::string data);
+  Pending<void> write_direct(ModelFile file, std::uint64_t offset, std::string data);
+
+  FuseChannel& channel_;
+  std::map<NodeId, ModelInode> inodes_;
+  std::map<std::string, Entry> entries_;
+  std::map<pid_t, SystemCall> calls_;
+  NodeId alias_directory_ = 0;
+};
+
+}  // namespace rpcrdma::mount
