@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "support/closing_mark.hpp"
+
 namespace rpcrdma::client {
 namespace {
 

@@ -52,9 +52,7 @@ class FileLocks {
   static constexpr Duration kFirstPoll = std::chrono::milliseconds(50);
   static constexpr Duration kLastPoll = std::chrono::seconds(2);
 
-  /// A lock that ends here is one to the end of the file, whose holder may be about to release it.
-  /// See file_locks_closing.cpp.
-  static constexpr std::uint64_t kClosingMark = INT64_MAX - 0x5243;
+  /// How long a close leaves a lock marked, and how long a contender waits for a marked lock.
   static constexpr Duration kMarkLifetime = std::chrono::milliseconds(200);
   static constexpr Duration kLongestWaitForClose = std::chrono::seconds(1);
 

@@ -8,11 +8,12 @@
 #include <algorithm>
 
 #include "client/file_locks.hpp"
+#include "support/closing_mark.hpp"
 
 namespace rpcrdma::client {
 namespace {
 
-constexpr LockRange kMarkedBytes{FileLocks::kClosingMark, LockRange::kNoEnd};
+constexpr LockRange kMarkedBytes{kClosingMark, LockRange::kNoEnd};
 
 /// The kind of the lock that runs from before the mark to the end of the file.
 std::optional<LockKind> kind_to_mark(const LockSet& locks) {

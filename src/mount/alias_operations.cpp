@@ -50,7 +50,11 @@ Async<void> use_inode_lock(Request request) {
   request.set_wait(Wait::nobody);
   const auto done =
       co_await request.shared.cache.on_inode_locked(request.interruption(), request.inode);
-  request.reply_changed_attributes(done, std::nullopt);
+  if (!done) {
+    co_return request.reply_status(done);
+  }
+  const struct stat status = alias_status(request.shared, *request.inode);
+  fuse_reply_attr(request.finish(), &status, 0);
 }
 
 }  // namespace

@@ -73,10 +73,15 @@ Pending<void> write_or_append(Request& request, std::uint64_t offset, Buffer dat
 Pending<void> write_buffered(Request& request, std::uint64_t offset, Buffer data,
                              const fuse_file_info& info) {
   KernelCache& cache = request.shared.cache;
+  const Range range{offset, offset + data.size()};
+  const bool pages_may_lack_it = cache.may_lack_write(*request.inode, range);
   cache.note_pages_written(*request.inode, offset, data.bytes());
-  KernelCache::note_growth(*request.inode, offset + data.size());
+  KernelCache::note_growth(*request.inode, range.end);
   auto written =
       co_await write_or_append(request, offset, std::move(data), info, Stability::unstable);
+  if (written && pages_may_lack_it) {
+    co_await cache.drop_written(request.interruption(), request.inode, range);
+  }
   if (written && request.shared.wait_for_writes) {
     written =
         co_await client::FileSystem::await_written(request.interruption(), *request.file(info));

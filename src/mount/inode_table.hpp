@@ -16,7 +16,7 @@ namespace rpcrdma::mount {
 /// first three members are KernelCache's.
 struct Inode {
   /// While pages are being dropped they already count as gone, and so does a size as sent.
-  enum class Update : std::uint8_t { none, dropping, resizing };
+  enum class Update : std::uint8_t { none, dropping, resizing, raising };
 
   client::NodePtr node;
   std::uint64_t lookups = 0;
@@ -44,8 +44,11 @@ struct Inode {
   client::DataValidity::Proof wanted{};  ///< The most that a waiter asks of the next.
   client::DataValidity::Proof proving{};
   Update update = Update::none;
-  bool was_locked = false;        ///< The present one has had the inode's lock.
-  bool dropped_unlocked = false;  ///< Pages were dropped while a write(2) could be under way.
+  bool was_locked = false;  ///< The present one has had the inode's lock.
+
+  // The next WRITE may be of a page that was dropped after write(2) had copied into it.
+  std::uint32_t unlocked_drops = 0;  ///< Under way.
+  bool dropped_unlocked = false;     ///< One has ended since the last WRITE.
 };
 using InodePtr = std::shared_ptr<Inode>;
 

@@ -35,9 +35,7 @@ bool size_is_wrong(const Inode& inode, Proof proof) {
 
 std::optional<Range> suspect_pages(const Inode& inode, Proof proof) {
   const client::DataValidity& data = inode.node->data;
-  const bool all =
-      size_is_wrong(inode, proof) || (inode.dropped_unlocked && proof != Proof::unrefuted);
-  return all && data.has_data() ? Range() : data.suspect(proof);
+  return size_is_wrong(inode, proof) && data.has_data() ? Range() : data.suspect(proof);
 }
 
 bool falls_short(const Inode& inode, Proof proof) {
@@ -74,6 +72,9 @@ KernelCache::KernelCache(Scheduler& scheduler, client::FileSystem& files, Kernel
 /// find zeroes past the old end. So a file that is in use is left to catch_up().
 Duration KernelCache::describe(const client::Node& node) {
   if (const InodePtr inode = inodes_.find(node.id)) {
+    // With no attribute cache, the kernel drops the pages by itself at each new time.
+    inode->dropped_unlocked |=
+        inode->write_opens > 0 && inode->version != node.cache.get().version && !node.cache.fresh();
     note_version(*inode);
     if (is_outdated_in_use(*inode)) {
       kernel_.expire_attributes(node.id);
@@ -129,11 +130,7 @@ Pending<void> KernelCache::catch_up_unlocked(Interruption* interruption, InodePt
   if (inode->update == Inode::Update::none && !falls_short(*inode, proof)) {
     co_return {};
   }
-  const auto done = co_await background_.await(interruption, update(inode, proof, InodeLock::free));
-  if (inode->dropped_unlocked && !is_revalidating(*inode) && inode->write_opens > 0) {
-    begin_revalidation(inode);
-  }
-  co_return done;
+  co_return co_await background_.await(interruption, update(inode, proof, InodeLock::free));
 }
 
 Pending<void> KernelCache::prepare_create(Interruption* interruption, const InodePtr& inode,
@@ -242,13 +239,39 @@ void KernelCache::note_pages_written(Inode& inode, std::uint64_t offset,
   partial_pages_.write(inode.node->id, offset, data);
 }
 
+bool KernelCache::may_lack_write(Inode& inode, Range range) const {
+  range.begin -= range.begin % partial_pages_.page_size();
+  const bool dropped = std::exchange(inode.dropped_unlocked, false) || inode.unlocked_drops > 0;
+  return dropped && inode.node->data.may_have_fetched(range);
+}
+
+/// The writer has the inode's lock, and may have that of a last page which it does not fill.
+Async<void> KernelCache::drop_written(Interruption* interruption, InodePtr inode, Range range) {
+  const bool fills_last_page = range.end % partial_pages_.page_size() == 0;
+  inode->node->data.invalidate();
+  const auto done =
+      co_await background_.await(interruption, update(inode, Proof::unrefuted, InodeLock::free),
+                                 fills_last_page ? kDirectTimeout : kLockTimeout);
+  inode->dropped_unlocked &= !done;
+}
+
+/// A size that is being raised would arrive after the reply, and undo it.
+Async<void> KernelCache::prepare_truncation(Interruption* interruption, Inode& inode) {
+  discard_copies(inode.node->id, {});
+  const TimePoint deadline = scheduler_.now() + kDirectTimeout;
+  while (inode.update == Inode::Update::raising && scheduler_.now() < deadline &&
+         !client::interrupted(interruption)) {
+    co_await revalidated_.wait(interruption, deadline - scheduler_.now());
+  }
+}
+
 void KernelCache::note_bypass(Inode& inode, Range range) { discard_copies(inode.node->id, range); }
 
 /// The kernel drops the pages before a direct write, and not always after.
 Pending<void> KernelCache::drop_refetched(Interruption* interruption, const InodePtr& inode,
                                           Range range) {
   range.begin -= range.begin % partial_pages_.page_size();
-  if (!inode->node->data.may_have_fetched(range)) {
+  if (inode->update == Inode::Update::none && !inode->node->data.may_have_fetched(range)) {
     co_return {};
   }
   // The inode's lock may be free by now, and then other pages go without it.
@@ -347,16 +370,14 @@ Pending<void> KernelCache::on_inode_locked(Interruption* interruption, InodePtr 
   if (!sized) {
     co_return sized;
   }
-  const Proof proof =
-      inode->dropped_unlocked ? std::max(inode->proving, Proof::open) : inode->proving;
-  co_await update(inode, proof, InodeLock::held);
-  inode->size = size_of(*inode);
+  co_await update(inode, inode->proving, InodeLock::held);
   inode->size_is_known = true;
   inode->was_locked = true;
   co_return {};
 }
 
-/// The pages go first, or a reader could find zeroes past the old end of the last one.
+/// The pages go first, or a reader could find zeroes past the old end of the last one. For the same
+/// reason a size that comes in the meantime is left for the next update.
 Async<void> KernelCache::update(InodePtr inode, Proof proof, InodeLock lock) {
   client::Node& node = *inode->node;
   while (inode->update != Inode::Update::none) {
@@ -364,14 +385,15 @@ Async<void> KernelCache::update(InodePtr inode, Proof proof, InodeLock lock) {
   }
   std::optional<Range> pages = suspect_pages(*inode, proof);
   const bool resizes = size_is_wrong(*inode, Proof::open);
+  const std::uint32_t unlocked = lock == InodeLock::free && (pages || resizes) ? 1 : 0;
+  inode->unlocked_drops += unlocked;
   inode->update = Inode::Update::dropping;
   if (resizes) {
+    inode->size = size_of(*inode);
     doubt_size(*inode);
   }
   if (pages) {
     pages = inode->opens > 0 ? Range() : *pages;
-    const bool unlocked = lock == InodeLock::free && inode->write_opens > 0;
-    inode->dropped_unlocked = unlocked || (inode->dropped_unlocked && *pages != Range());
     node.data.dropped(*pages);
     discard_copies(node.id, *pages);
     co_await drop_pages(inode, *pages);
@@ -380,9 +402,10 @@ Async<void> KernelCache::update(InodePtr inode, Proof proof, InodeLock lock) {
   // page, under the eyes of any reader.
   if (resizes && (lock == InodeLock::free || inode->opens > 0)) {
     inode->update = Inode::Update::resizing;
-    inode->size = size_of(*inode);
     co_await resize(*inode);
   }
+  inode->unlocked_drops -= unlocked;
+  inode->dropped_unlocked |= unlocked > 0 && inode->write_opens > 0;
   inode->update = Inode::Update::none;
   revalidated_.notify_all();
 }
@@ -411,13 +434,15 @@ Async<void> KernelCache::resize(Inode& inode) {
     inode.size_is_known = *size == inode.size && doubts == inode.size_doubts;
   }
   if (!inode.size_is_known) {
+    inode.update = Inode::Update::raising;
     co_await kernel_.raise_size(inode.node->id, inode.size);
   }
 }
 
 Async<void> KernelCache::write_back(Interruption* interruption, client::Node& node, InodeLock lock,
                                     pid_t user) {
-  if (const InodePtr inode = inodes_.find(node.id); inode && node.data.has_data()) {
+  if (const InodePtr inode = inodes_.find(node.id);
+      inode && (node.data.has_data() || inode->update != Inode::Update::none)) {
     inode->user = user != 0 ? user : inode->user;
     (void)co_await background_.await(interruption, write_pages_back(inode, lock));
   }
@@ -429,10 +454,13 @@ Async<void> KernelCache::write_pages_back(InodePtr inode, InodeLock lock) {
     if (written) {
       co_return;
     }
-    inode->dropped_unlocked = true;
   }
   const Range all;
+  const std::uint32_t unlocked = lock == InodeLock::free ? 1 : 0;
+  inode->unlocked_drops += unlocked;
   co_await drop_pages(inode, all);
+  inode->unlocked_drops -= unlocked;
+  inode->dropped_unlocked |= unlocked > 0;
 }
 
 Async<void> KernelCache::revalidate(client::Node& node, pid_t user) {

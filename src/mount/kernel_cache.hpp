@@ -85,6 +85,15 @@ class KernelCache final : public client::PageCache {
   /// The kernel has put these bytes in its pages. Call it as soon as the request arrives.
   void note_pages_written(Inode& inode, std::uint64_t offset, std::span<const std::byte> data);
 
+  /// Ask before that, for a write(2): whether its pages may have been dropped after it copied into
+  /// them, and read again without it. If so, queue the data and then drop them once more.
+  bool may_lack_write(Inode& inode, client::Range range) const;
+  client::Async<void> drop_written(client::Interruption* interruption, InodePtr inode,
+                                   client::Range range);
+
+  /// Just before the reply to a SETATTR of the size.
+  client::Async<void> prepare_truncation(client::Interruption* interruption, Inode& inode);
+
   /// Before the reply to a direct write, a fallocate or a copy, which have passed the pages by.
   void note_bypass(Inode& inode, client::Range range);
   client::Pending<void> drop_refetched(client::Interruption* interruption, const InodePtr& inode,
@@ -102,7 +111,7 @@ class KernelCache final : public client::PageCache {
   /// The kernel has evicted the inode.
   void forget(client::Node& node);
 
-  /// For the SETATTR of Kernel::lock_inode. Reply with the node's attributes as soon as it ends.
+  /// For the SETATTR of Kernel::lock_inode. Reply with describe_alias() as soon as it ends.
   client::Pending<void> on_inode_locked(client::Interruption* interruption, InodePtr inode);
 
   // PageCache.

@@ -147,7 +147,7 @@ Async<void> set_attributes(Request request, client::AttributeChanges changes, Fi
     outcome = co_await request.files().set_attributes(caller, *request.node, changes);
   }
   if (changes.size) {
-    request.shared.cache.note_bypass(*request.inode, {});
+    co_await request.shared.cache.prepare_truncation(request.interruption(), *request.inode);
   }
   request.reply_changed_attributes(outcome, changes.size);
 }

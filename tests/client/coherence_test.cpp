@@ -2,6 +2,7 @@
 // closes come at awkward moments.
 
 #include "fake_mount.hpp"
+#include "support/closing_mark.hpp"
 
 namespace rpcrdma::client {
 namespace {
@@ -150,7 +151,9 @@ TEST_F(VisibilityTest, AnOpenThatMeetsAnUnlinkEitherFailsOrStaysUsable) {
   const NodePtr removed = other->node;
   close(std::move(other));
   server.stalled = "remove";
+  const int removes = server.calls["remove"];
   begin(files.unlink(me, top, "g"));
+  clock.run_until([&] { return server.calls["remove"] > removes; });
   const auto late = begin(files.open(me, *removed, kMayRead));
   clock.run_for(1s);
   EXPECT_FALSE(*late);
@@ -173,7 +176,7 @@ struct ClosingLockTest : VisibilityTest {
 TEST_F(ClosingLockTest, ACloseMarksTheLockUntilItTurnsOutNotToBeTheLast) {
   ASSERT_TRUE(finish(begin_trying()));
   EXPECT_TRUE(run(locks.announce_close(nullptr, *file)));
-  EXPECT_EQ(held.begin()->second.all().front().range.end, FileLocks::kClosingMark);
+  EXPECT_EQ(held.begin()->second.all().front().range.end, kClosingMark);
   clock.run_for(1s);
   EXPECT_EQ(held.begin()->second.all(), std::vector<Lock>{Lock()});
 }
@@ -183,7 +186,7 @@ TEST_F(ClosingLockTest, OnlyAMarkedLockIsWaitedForAndNotForLong) {
   EXPECT_EQ(error_of(finish(begin_trying())), EAGAIN);
   EXPECT_EQ(server.calls["lock"], 1);
 
-  held[kOtherNode].remove({FileLocks::kClosingMark});
+  held[kOtherNode].remove({kClosingMark});
   EXPECT_EQ(error_of(finish(begin_trying())), EAGAIN);
 
   const auto trying = begin_trying();

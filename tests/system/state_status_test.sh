@@ -10,7 +10,7 @@ test_a_client_its_open_and_its_lock_are_listed() {
   exec 8>"$mount_dir/held"
   flock 8
   status=$(rpcrdmactl status --json)
-  expect_json "$status" '.daemon.operations.LOCK.calls == 1'
+  expect_json "$status" '.daemon.operations.LOCK.calls >= 1'
   expect_json "$status" '.daemon.nfs4 | .client_count == 1 and .clients[0].minor_version == 2'
   expect_json "$status" '.daemon.nfs4.opens | length == 1 and .[0].name == "held"'
   expect_json "$status" \

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "server/v4/rules.hpp"
+#include "support/closing_mark.hpp"
 
 namespace rpcrdma::server::v4::state {
 namespace {
@@ -40,9 +41,9 @@ void report_files(const Tables& tables, const Client& client, StateReport& told)
        locks != client.locks.end() && told.locks.size() < StateReport::kMaxListed; ++locks) {
     for (const auto& [range, exclusive] : locks->second.ranges.within()) {
       if (told.locks.size() < StateReport::kMaxListed) {
-        told.locks.push_back(
-            {file_of(locks->second.file), exclusive, range.first,
-             range.last == ByteRange::kEnd ? std::nullopt : std::optional(range.last)});
+        const bool to_the_end = range.last == ByteRange::kEnd || range.last == kClosingMark - 1;
+        told.locks.push_back({file_of(locks->second.file), exclusive, range.first,
+                              to_the_end ? std::nullopt : std::optional(range.last)});
       }
     }
   }
