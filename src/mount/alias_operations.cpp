@@ -48,8 +48,8 @@ void reply_alias(fuse_req_t raw, std::string_view name) {
 
 Async<void> use_inode_lock(Request request) {
   request.set_wait(Wait::nobody);
-  const auto done =
-      co_await request.shared.cache.on_inode_locked(request.interruption(), request.inode);
+  const auto done = co_await request.shared.cache.revalidator().on_inode_locked(
+      request.interruption(), request.inode);
   if (!done) {
     co_return request.reply_status(done);
   }
@@ -101,8 +101,8 @@ bool answer_alias_open(fuse_req_t raw, fuse_file_info info) {
   const bool is_ours = comes_from_us(raw);
   if (is_ours) {
     info.fh = kNoHandle;
-    info.noflush = (info.flags & Kernel::kOpenToDrop) != 0 ? 1 : 0;
-    info.keep_cache = info.noflush != 0 ? 0 : 1;
+    info.noflush = (info.flags & Kernel::kSkipFlush) != 0 ? 1 : 0;
+    info.keep_cache = (info.flags & Kernel::kDropPages) != 0 ? 0 : 1;
     fuse_reply_open(raw, &info);
   }
   return is_ours;

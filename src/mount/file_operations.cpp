@@ -22,10 +22,14 @@ bool is_direct(const fuse_file_info& info) {
 }
 
 Async<void> read_file(Request request, Range range, fuse_file_info info) {
-  FileHandle& handle = request.handle(info);
   KernelCache& cache = request.shared.cache;
-  client::Outcome<Buffer> data = Buffer();
-  if (is_direct(info)) {
+  client::Outcome<Buffer> data = client::Failure{EBADF};
+  if (info.fh == kNoHandle) {
+    request.set_wait(Wait::page);
+    if (const client::OpenFilePtr file = request.inode->reader) {
+      data = co_await cache.read_pages(request.interruption(), request.inode, file, range);
+    }
+  } else if (FileHandle& handle = request.handle(info); is_direct(info)) {
     request.set_wait(Wait::direct);
     request.shared.note_direct(handle);
     data = co_await cache.read_direct(request.interruption(), request.inode, *handle.file, range);

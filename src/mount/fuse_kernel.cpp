@@ -17,8 +17,10 @@
 
 namespace rpcrdma::mount {
 
-FuseKernel::FuseKernel(EventLoop& loop)
+FuseKernel::FuseKernel(EventLoop& loop, Task read_requests)
     : alias_directory_(fmt::format(".rpcrdma-{:016x}", client::seeded_at_random()())),
+      scheduler_(loop),
+      read_requests_(std::move(read_requests)),
       notifications_(loop, BlockingJobs::Descriptors::shared),
       page_jobs_(loop, BlockingJobs::Descriptors::own),
       inode_jobs_(loop, BlockingJobs::Descriptors::own),
@@ -185,7 +187,7 @@ client::Async<bool> FuseKernel::drop_all_pages(client::NodeId id, pid_t user) {
   bool opened = false;
   const Function<void(int)> job = [&](int directory) {
     const UniqueFd file(::openat(directory, std::to_string(id).c_str(),
-                                 O_RDONLY | O_NONBLOCK | O_CLOEXEC | kOpenToDrop));
+                                 O_RDONLY | O_NONBLOCK | O_CLOEXEC | kDropPages | kSkipFlush));
     opened = static_cast<bool>(file);
   };
   // A flush would wait for the inode's lock.
@@ -207,6 +209,25 @@ client::Async<std::optional<std::uint64_t>> FuseKernel::read_size(client::NodeId
   };
   co_await run_with_alias_directory(user, job);
   co_return size;
+}
+
+client::Async<void> FuseKernel::read_pages(client::NodeId id, pid_t user, client::Range range) {
+  constexpr std::uint64_t kMostAtOnce = 128 << 10;  // It reads no more than its own window.
+  const Task job = [&] {
+    const UniqueFd file = open_alias(id, user, O_RDONLY | O_NONBLOCK | kSkipFlush);
+    for (std::uint64_t offset = range.begin; file && offset < range.end; offset += kMostAtOnce) {
+      ::readahead(file.get(), static_cast<off_t>(offset), kMostAtOnce);
+    }
+  };
+  co_await run(inode_jobs_, job);
+}
+
+client::Async<void> FuseKernel::await_requests() {
+  client::Condition next_turn(scheduler_);  // Not from inside another request.
+  co_await next_turn.wait(nullptr, Duration::zero());
+  if (attached_) {
+    read_requests_();
+  }
 }
 
 /// Closing any descriptor of a file writes its pages back, and waits for them.

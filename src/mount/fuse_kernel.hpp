@@ -15,7 +15,8 @@ namespace rpcrdma::mount {
 /// The running kernel: FUSE's notifications, and system calls on our own mount.
 class FuseKernel final : public Kernel {
  public:
-  explicit FuseKernel(EventLoop& loop);
+  /// `read_requests` begins those that the kernel has queued.
+  FuseKernel(EventLoop& loop, Task read_requests);
 
   /// False if there are no threads to be had. Call it before mounting.
   bool start_threads() {
@@ -37,6 +38,8 @@ class FuseKernel final : public Kernel {
   client::Async<void> lock_inode(client::NodeId id, pid_t user) override;
   client::Async<std::optional<std::uint64_t>> read_size(client::NodeId id, pid_t user) override;
   client::Async<bool> write_back(client::NodeId id, pid_t user) override;
+  client::Async<void> read_pages(client::NodeId id, pid_t user, client::Range range) override;
+  client::Async<void> await_requests() override;
 
   bool is_own_thread(pid_t thread) const override {
     return page_jobs_.has_thread(thread) || inode_jobs_.has_thread(thread);
@@ -58,6 +61,8 @@ class FuseKernel final : public Kernel {
   UniqueFd open_alias(client::NodeId id, pid_t user, int flags) const;
 
   const std::string alias_directory_;
+  Scheduler& scheduler_;
+  const Task read_requests_;
   int device_ = -1;
   std::string mount_point_;
   dev_t file_system_ = 0;

@@ -7,6 +7,24 @@
 
 namespace rpcrdma::mount {
 
+void Inode::doubt_size() noexcept {
+  size_is_known = false;
+  ++size_doubts;
+}
+
+bool Inode::size_is_wrong(Proof proof) const {
+  return size != file_size() || (!size_is_known && proof != Proof::unrefuted);
+}
+
+std::optional<client::Range> Inode::suspect_pages(Proof proof) const {
+  return size_is_wrong(proof) && node->data.has_data() ? client::Range()
+                                                       : node->data.suspect(proof);
+}
+
+bool Inode::falls_short(Proof proof) const {
+  return S_ISREG(node->cache.get().mode) && (size_is_wrong(proof) || suspect_pages(proof));
+}
+
 InodePtr InodeTable::find(client::NodeId id) const {
   const auto found = inodes_.find(id);
   return found != inodes_.end() ? found->second : nullptr;
@@ -45,8 +63,8 @@ void InodeTable::take_back(client::NodeId id, std::uint64_t lookups) {
     inodes_.erase(found);
   } else if (inode.opens == 0) {
     // The kernel may have evicted it, and be about to make it anew from an earlier reply.
-    inode.size_is_known = inode.version_is_known = false;
-    ++inode.size_doubts;
+    inode.version_is_known = false;
+    inode.doubt_size();
   }
 }
 

@@ -5,18 +5,31 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
 #include "client/file_system.hpp"
+#include "mount/backward_reads.hpp"
 
 namespace rpcrdma::mount {
 
 /// A node that the kernel holds, and what is certain about the kernel's copy of it. All but the
-/// first three members are KernelCache's.
+/// first three members are kept by KernelCache and its Revalidator.
 struct Inode {
   /// While pages are being dropped they already count as gone, and so does a size as sent.
   enum class Update : std::uint8_t { none, dropping, resizing, raising };
+
+  using Proof = client::DataValidity::Proof;
+
+  std::uint64_t file_size() const { return node->attributes().size; }
+  bool is_revalidating() const noexcept { return revalidations_begun != revalidations_ended; }
+  void doubt_size() noexcept;
+
+  // What keeps the kernel's copy from meeting a proof, by the node's attributes.
+  bool size_is_wrong(Proof proof) const;
+  std::optional<client::Range> suspect_pages(Proof proof) const;
+  bool falls_short(Proof proof) const;
 
   client::NodePtr node;
   std::uint64_t lookups = 0;
@@ -37,12 +50,15 @@ struct Inode {
   std::shared_ptr<const client::Caller> opener;  ///< The latest, for calls in the background.
   pid_t user = 0;                                ///< A thread that can reach the file.
   TimePoint next_poll;
+  std::unique_ptr<BackwardReads> backward_reads;  ///< From the first READ until the last close.
+  client::OpenFilePtr reader;                     ///< For the READs of Kernel::read_pages.
+  std::uint32_t page_reads = 0;                   ///< Calls of that which are under way.
 
   // Revalidations of one inode run one at a time.
   std::uint32_t revalidations_begun = 0;
   std::uint32_t revalidations_ended = 0;
-  client::DataValidity::Proof wanted{};  ///< The most that a waiter asks of the next.
-  client::DataValidity::Proof proving{};
+  Proof wanted{};  ///< The most that a waiter asks of the next.
+  Proof proving{};
   Update update = Update::none;
   bool was_locked = false;  ///< The present one has had the inode's lock.
 

@@ -29,7 +29,9 @@ enum class SystemCall : std::uint8_t {
 /// `user` is a thread that can reach the file, for when the mount point no longer leads to it.
 class Kernel {
  public:
-  static constexpr int kOpenToDrop = O_APPEND;
+  // Flags by which the OPEN of an alias says what its reply is to do.
+  static constexpr int kDropPages = O_APPEND;
+  static constexpr int kSkipFlush = O_DSYNC;
 
   virtual ~Kernel() = default;
 
@@ -46,7 +48,7 @@ class Kernel {
   /// Makes the size at least this. It needs the last page's lock.
   virtual client::Async<void> raise_size(client::NodeId id, std::uint64_t size) = 0;
 
-  // These four reach the inode by a LOOKUP of an alias, whose reply carries the size. Any of them
+  // These five reach the inode by a LOOKUP of an alias, whose reply carries the size. Any of them
   // may fail to. The first two need no directory's lock.
 
   /// As drop_pages(), for the whole file.
@@ -59,9 +61,15 @@ class Kernel {
   /// Writes changed pages back, and keeps them. It needs the inode's lock.
   virtual client::Async<bool> write_back(client::NodeId id, pid_t user) = 0;
 
-  /// Whether a request comes from one of those four. They look up `alias_directory()` in any
-  /// directory of the mount, and then the node's id in that, in decimal. An OPEN with kOpenToDrop
-  /// is to drop the pages and send no FLUSH; any other is to keep them.
+  /// Has the kernel begin to read the range, by READs with no handle.
+  virtual client::Async<void> read_pages(client::NodeId id, pid_t user, client::Range range) = 0;
+
+  /// Ends once the requests that the kernel has queued by now have been begun. A drop does not wait
+  /// for a page that was on its way to us already.
+  virtual client::Async<void> await_requests() = 0;
+
+  /// Whether a request comes from one of those five. They look up `alias_directory()` in any
+  /// directory of the mount, and then the node's id in that, in decimal.
   virtual bool is_own_thread(pid_t thread) const = 0;
   virtual std::string_view alias_directory() const = 0;
 

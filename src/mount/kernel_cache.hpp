@@ -12,20 +12,13 @@
 #include "mount/kernel.hpp"
 #include "mount/partial_pages.hpp"
 #include "mount/read_ahead.hpp"
+#include "mount/revalidator.hpp"
 
 namespace rpcrdma::mount {
 
 /// Keeps the kernel's pages and size of each regular file in step with the node. Every reply and
 /// request that bears on either is reported here.
-///
-/// Faults, splices and appends go by the kernel's size and never ask for a newer one, and an open's
-/// reply cannot carry one. So before an open or a lock is granted, what is in doubt is set right:
-/// a thread of ours takes the inode's lock with a SETATTR, the pages are dropped while it waits,
-/// and the reply sets the size. The lock matters for the pages too. write(2) copies into a page
-/// before it tells us, so a page that was dropped and read again in between would lack that write.
-///
-/// Where the lock cannot be had, as on a read-only mount, the pages are dropped without it, and the
-/// size is sent and then read back until the kernel has it.
+/// What that puts in doubt, its Revalidator sets right.
 class KernelCache final : public client::PageCache {
  public:
   using Proof = client::DataValidity::Proof;
@@ -111,8 +104,7 @@ class KernelCache final : public client::PageCache {
   /// The kernel has evicted the inode.
   void forget(client::Node& node);
 
-  /// For the SETATTR of Kernel::lock_inode. Reply with describe_alias() as soon as it ends.
-  client::Pending<void> on_inode_locked(client::Interruption* interruption, InodePtr inode);
+  Revalidator& revalidator() noexcept { return revalidator_; }
 
   // PageCache.
   client::Async<void> write_back(client::Interruption* interruption, client::Node& node,
@@ -121,17 +113,10 @@ class KernelCache final : public client::PageCache {
   void invalidate(client::Node& node) override;
 
  private:
-  client::Pending<void> revalidate(client::Interruption* interruption, InodePtr inode, Proof proof,
-                                   std::optional<Duration> timeout = std::nullopt);
   client::Pending<void> catch_up_unlocked(client::Interruption* interruption, InodePtr inode,
                                           Proof proof);
-  void begin_revalidation(const InodePtr& inode);
-  client::Async<void> run_revalidation(client::Interruption* interruption, InodePtr inode);
-  client::Pending<void> know_size(client::Interruption* interruption, Inode& inode);
-  client::Async<void> update(InodePtr inode, Proof proof, InodeLock lock);
-  client::Async<void> drop_pages(InodePtr inode, client::Range range);
-  client::Async<void> resize(Inode& inode);
-  client::Async<void> write_pages_back(InodePtr inode, InodeLock lock);
+  void help_backward_reader(const InodePtr& inode, const client::OpenFilePtr& file,
+                            client::Range read);
   void discard_copies(client::NodeId node, client::Range range);
   void expire_if_outdated(Inode& inode);
 
@@ -145,7 +130,7 @@ class KernelCache final : public client::PageCache {
   Background& background_;
   ReadAhead read_ahead_;
   PartialPages partial_pages_;
-  client::Condition revalidated_;
+  Revalidator revalidator_;
   std::unordered_set<InodePtr> open_;
   bool polling_ = false;
   Timer poll_timer_;

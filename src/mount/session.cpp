@@ -25,6 +25,9 @@ namespace {
 /// Replies from the server get their turn after this many requests.
 constexpr int kRequestsPerTurn = 16;
 
+/// A thread has one request at a time, so a busy queue is never empty but is seldom this long.
+constexpr int kMostQueuedRequests = 4096;
+
 constexpr Duration kReserveRetry = std::chrono::seconds(1);
 constexpr Duration kJobPoll = std::chrono::milliseconds(1);
 
@@ -91,7 +94,7 @@ struct Session::State {
 
   State(EventLoop& event_loop, client::FileSystem& files)
       : loop(event_loop),
-        kernel(event_loop),
+        kernel(event_loop, [this] { receive(kMostQueuedRequests); }),
         throttle(
             event_loop, [this] { on_throttle(); }, find_ending_processes),
         shared{event_loop, files, kernel, throttle},
@@ -145,8 +148,8 @@ struct Session::State {
     return {};
   }
 
-  void receive() {
-    for (int turn = 0; turn < kRequestsPerTurn && (throttle.is_open() || !serving); ++turn) {
+  void receive(int most = kRequestsPerTurn) {
+    for (int turn = 0; turn < most && (throttle.is_open() || !serving); ++turn) {
       if (shared.received.empty()) {
         shared.received = Buffer::allocate(kMaxRequestSize);
       }

@@ -98,6 +98,13 @@ void FuseChannel::deliver(const std::string& request) {
   dispatch(*shared_, request.size());
 }
 
+Async<void> FuseChannel::await_delivery() {
+  const std::uint64_t last = last_unique_;
+  while (!undelivered_.empty() && *undelivered_.begin() <= last) {
+    co_await replied_.wait(nullptr, std::chrono::milliseconds(1));
+  }
+}
+
 Pending<std::string> FuseChannel::call(fuse_opcode opcode, NodeId node, pid_t thread,
                                        std::string body) {
   const fuse_in_header header{.len = static_cast<std::uint32_t>(sizeof header + body.size()),
@@ -108,7 +115,9 @@ Pending<std::string> FuseChannel::call(fuse_opcode opcode, NodeId node, pid_t th
   ++sent_[opcode];
   note(fmt::format("#{} made by {}: {}", header.unique, thread % 100,
                    describe_request(opcode, body)));
+  undelivered_.insert(header.unique);
   co_await preempt();
+  undelivered_.erase(header.unique);
   note(fmt::format("#{} delivered", header.unique));
   const auto awaited = replies_.try_emplace(header.unique).first;
   deliver(bytes_of(header) + body);

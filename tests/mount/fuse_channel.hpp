@@ -9,6 +9,7 @@
 #include <deque>
 #include <map>
 #include <random>
+#include <set>
 #include <string>
 
 #include "client/node.hpp"
@@ -48,6 +49,9 @@ class FuseChannel {
 
   Pending<std::string> call(fuse_opcode opcode, NodeId node, pid_t thread, std::string body);
 
+  /// Ends once the requests that have been made so far have reached the handlers.
+  Async<void> await_delivery();
+
   /// Lets others run, mostly for an instant and now and then for longer than a server takes.
   Async<void> preempt();
 
@@ -68,6 +72,7 @@ class FuseChannel {
   Shared* shared_ = nullptr;
   std::uint64_t last_unique_ = 0;
   std::map<std::uint64_t, std::string> replies_;  ///< Empty while one is awaited.
+  std::set<std::uint64_t> undelivered_;
   client::Condition replied_{scheduler_};
   std::map<fuse_opcode, int> sent_;
   std::deque<std::pair<TimePoint, std::string>> events_;

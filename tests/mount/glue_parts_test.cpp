@@ -236,5 +236,27 @@ TEST(ParseSystemCall, SurvivesGarbage) {
   }
 }
 
+TEST(BackwardReads, ADescentIsHelpedAndScatteredOrForwardReadsAreNot) {
+  constexpr std::uint64_t kMiB = 1 << 20;
+  constexpr std::uint64_t kStep = 64 << 10;
+  BackwardReads reads;
+  for (std::uint64_t step = 0; step < 100; ++step) {
+    EXPECT_FALSE(reads.note({step * kStep, (step + 1) * kStep}));
+  }
+  for (std::uint64_t step = 0; step < 100; ++step) {
+    const std::uint64_t begin = step * 37 % 100 * kMiB;
+    EXPECT_FALSE(reads.note({begin, begin + kStep}));
+  }
+  std::optional<client::Range> first;
+  for (std::uint64_t end = 200 * kMiB; !first && end > 199 * kMiB; end -= kStep) {
+    first = reads.note({end - kStep, end});
+  }
+  ASSERT_TRUE(first && first->begin <= 199 * kMiB && first->end >= 200 * kMiB);
+  EXPECT_FALSE(reads.note({first->begin, first->begin + kStep}));
+  const auto second = reads.note({first->end + kMiB, first->end + kMiB + kStep});
+  ASSERT_TRUE(second);
+  EXPECT_EQ(second->begin, first->end);
+}
+
 }  // namespace
 }  // namespace rpcrdma::mount

@@ -167,7 +167,7 @@ Async<std::optional<std::uint64_t>> ModelKernel::read_size(NodeId id, pid_t /*us
 }
 
 Async<bool> ModelKernel::drop_all_pages(NodeId id, pid_t /*user*/) {
-  const bool opened = co_await open_alias(id, O_RDONLY | kOpenToDrop);
+  const bool opened = co_await open_alias(id, O_RDONLY | kDropPages | kSkipFlush);
   expire_attributes(id);
   co_return opened;
 }

@@ -59,6 +59,10 @@ class ModelKernel final : public Kernel {
   Async<void> lock_inode(NodeId id, pid_t user) override;
   Async<std::optional<std::uint64_t>> read_size(NodeId id, pid_t user) override;
   Async<bool> write_back(NodeId id, pid_t user) override;
+  Async<void> read_pages(NodeId /*id*/, pid_t /*user*/, client::Range /*range*/) override {
+    co_return;
+  }
+  Async<void> await_requests() override { return channel_.await_delivery(); }
   bool is_own_thread(pid_t thread) const override { return thread == kOwnThread; }
   std::string_view alias_directory() const override { return ".alias"; }
   SystemCall system_call_of(pid_t thread) override;

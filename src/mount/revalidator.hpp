@@ -1,0 +1,71 @@
+#pragma once
+
+#include <optional>
+
+#include "client/file_system.hpp"
+#include "mount/background.hpp"
+#include "mount/inode_table.hpp"
+#include "mount/kernel.hpp"
+
+namespace rpcrdma::mount {
+
+/// Makes the kernel's pages and size of a regular file those of its node.
+///
+/// Faults, splices and appends go by the kernel's size and never ask for a newer one, and an open's
+/// reply cannot carry one. So before an open or a lock is granted, what is in doubt is set right:
+/// a thread of ours takes the inode's lock with a SETATTR, the pages are dropped while it waits,
+/// and the reply sets the size. The lock matters for the pages too. write(2) copies into a page
+/// before it tells us, so a page that was dropped and read again in between would lack that write.
+///
+/// Where the lock cannot be had, as on a read-only mount, the pages are dropped without it, and the
+/// size is sent and then read back until the kernel has it.
+class Revalidator {
+ public:
+  using Proof = client::DataValidity::Proof;
+  using InodeLock = client::PageCache::InodeLock;
+
+  /// `discard_copies` hears of pages that are about to be dropped.
+  Revalidator(Scheduler& scheduler, client::FileSystem& files, Kernel& kernel,
+              Background& background, Function<void(client::NodeId, client::Range)> discard_copies)
+      : scheduler_(scheduler),
+        files_(files),
+        kernel_(kernel),
+        background_(background),
+        discard_copies_(std::move(discard_copies)),
+        progress_(scheduler) {}
+
+  /// Ends once the kernel's copy meets `proof`, by the attributes that the node has now. It may
+  /// need the inode's lock. After a timeout or an interruption, the work goes on.
+  client::Pending<void> revalidate(client::Interruption* interruption, InodePtr inode, Proof proof,
+                                   std::optional<Duration> timeout = std::nullopt);
+
+  /// Starts that, for an inode that is not being revalidated, and does not wait.
+  void begin(const InodePtr& inode);
+
+  /// The part that does not take the inode's lock. Await it to its end.
+  client::Async<void> update(InodePtr inode, Proof proof, InodeLock lock);
+
+  /// As PageCache::write_back. Await it to its end.
+  client::Async<void> write_back(InodePtr inode, InodeLock lock);
+
+  /// For the SETATTR of Kernel::lock_inode. Reply with Inode::size as soon as it ends.
+  client::Pending<void> on_inode_locked(client::Interruption* interruption, InodePtr inode);
+
+  /// Notified whenever work on an inode ends.
+  client::Condition& progress() noexcept { return progress_; }
+
+ private:
+  client::Async<void> run(client::Interruption* interruption, InodePtr inode);
+  client::Pending<void> know_size(client::Interruption* interruption, Inode& inode);
+  client::Async<void> drop_pages(InodePtr inode, client::Range range);
+  client::Async<void> resize(Inode& inode);
+
+  Scheduler& scheduler_;
+  client::FileSystem& files_;
+  Kernel& kernel_;
+  Background& background_;
+  Function<void(client::NodeId, client::Range)> discard_copies_;
+  client::Condition progress_;
+};
+
+}  // namespace rpcrdma::mount
