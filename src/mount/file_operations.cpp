@@ -54,6 +54,13 @@ Buffer keep(Buffer& received, std::span<const std::byte> data) {
   return std::exchange(received, {}).slice(offset, data.size());
 }
 
+/// A WRITE has the flags of its descriptor, and not those of its system call.
+bool is_append(const Request& request, std::uint64_t offset, const fuse_file_info& info) {
+  return (info.flags & O_APPEND) != 0 &&
+         (offset == request.inode->size ||
+          request.shared.kernel.system_call_of(request.thread()) != SystemCall::write_at);
+}
+
 /// An append goes to the end that we know of, which may be past the kernel's.
 Pending<void> write_or_append(Request& request, std::uint64_t offset, Buffer data,
                               const fuse_file_info& info, Stability stability) {
@@ -133,6 +140,9 @@ Async<void> write_file(Request request, std::uint64_t offset, Buffer data, fuse_
   const std::size_t size = data.size();
   request.shared.throttle.add(size);
   client::Outcome<void> written;
+  if (!is_append(request, offset, info)) {
+    info.flags &= ~O_APPEND;
+  }
   if (info.writepage != 0) {
     written = co_await write_mapped(request, offset, std::move(data), info);
   } else if (is_direct(info)) {

@@ -18,6 +18,7 @@ enum class SystemCall : std::uint8_t {
   ordinary,
   needs_server,  ///< It makes a name that must not exist, or is a statx(2) that forces a sync.
   write,
+  write_at,  ///< With RWF_NOAPPEND.
   truncate,
 };
 
@@ -73,7 +74,7 @@ class Kernel {
   virtual bool is_own_thread(pid_t thread) const = 0;
   virtual std::string_view alias_directory() const = 0;
 
-  /// Only for a thread whose LOOKUP, GETATTR or SETATTR is unanswered.
+  /// Only for a thread whose LOOKUP, GETATTR, SETATTR or WRITE is unanswered.
   virtual SystemCall system_call_of(pid_t thread) = 0;
 };
 

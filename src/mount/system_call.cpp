@@ -17,6 +17,9 @@ namespace {
 /// A thread that has woken us may not yet have gone to sleep itself.
 constexpr int kMostLooksAtARunningThread = 64;
 
+/// RWF_NOAPPEND, of Linux 6.9.
+constexpr std::uint64_t kNoAppend = 0x20;
+
 using Arguments = std::array<std::uint64_t, 6>;
 
 SystemCall needs_server_if(std::uint64_t flags, int flag) {
@@ -48,11 +51,12 @@ SystemCall classify(long number, const Arguments& arguments) {
       return needs_server_if(arguments[2], AT_STATX_FORCE_SYNC);
     case SYS_ftruncate:
       return SystemCall::truncate;
+    case SYS_pwritev2:
+      return (arguments[5] & kNoAppend) != 0 ? SystemCall::write_at : SystemCall::write;
     case SYS_write:
     case SYS_writev:
     case SYS_pwrite64:
     case SYS_pwritev:
-    case SYS_pwritev2:
     case SYS_sendfile:
     case SYS_splice:
     case SYS_copy_file_range:

@@ -41,6 +41,24 @@ test_write() {
   wait "$writer"
 }
 
+# Each thread writes 1 MiB to a file of its own, while the server pauses for 3 s.
+test_many_writers() {
+  mount -t tmpfs tmpfs "$export_dir"
+  serve_and_mount
+  ulimit -n 4096
+  python3 - "$mount_dir" "$server_pid" <<'EOF'
+import os, signal, sys, threading, time
+block = b'x' * (1 << 20)
+files = [os.open(f'{sys.argv[1]}/{number}', os.O_WRONLY | os.O_CREAT) for number in range(1000)]
+os.kill(int(sys.argv[2]), signal.SIGSTOP)
+for file in files:
+    threading.Thread(target=lambda file=file: (os.write(file, block), os.close(file))).start()
+time.sleep(3)
+os.kill(int(sys.argv[2]), signal.SIGCONT)
+EOF
+  report '1,000 writers'
+}
+
 # make_files FOLDERS: not hard links, which the mount would know for one file.
 make_files() {
   perl -e 'my ($root, $files, $folders) = @ARGV;

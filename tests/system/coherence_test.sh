@@ -160,6 +160,20 @@ expect('the time', os.stat(disk + 'renamed').st_mtime, 1000)
 EOF
 }
 
+test_a_write_that_asks_not_to_append_does_not() {
+  start_server
+  mount_export proto=softrdma
+  scenario <<'EOF'
+no_append = 0x20
+put(disk, b'......')
+ours = os.open(here, os.O_WRONLY | os.O_APPEND)
+error = error_of(os.pwritev, ours, [b'at'], 2, no_append)
+os.write(ours, b'end')
+os.close(ours)
+expect('the file', get(disk), b'......end' if error == 'ENOTSUP' else b'..at..end')
+EOF
+}
+
 # Also on version 3.
 test_a_write_clears_set_id_bits_at_once() {
   install -m 6777 /dev/null "$export_dir/file"

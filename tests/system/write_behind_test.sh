@@ -103,4 +103,38 @@ wait_until('the page to reach the server', lambda: get(disk)[:4] == b'kept')
 EOF
 }
 
+# Some of the mount's threads wait for its own replies, and those cannot be killed.
+test_a_mount_that_is_killed_at_work_strands_nobody() {
+  local pid round
+  start_server
+  for round in {1..8}; do
+    mount_export proto=softrdma
+    pid=$(mount_pid)
+    scenario "$pid" "$round" <<'EOF'
+mount, opens = int(sys.argv[1]), []
+put(disk, b'.' * (1 << 20))
+held = os.open(here, os.O_RDWR)
+
+def work(step):
+    while not error_of(step):
+        pass
+
+def change_and_open():
+    os.pwrite(os.open(disk, os.O_WRONLY), os.urandom(1), 0)
+    opens.append(os.close(os.open(here, os.O_RDONLY)))
+
+steps = change_and_open, lambda: os.pread(held, 1 << 20, 0), lambda: os.pwrite(held, b'x', 9)
+workers = [threading.Thread(target=work, args=(step,), daemon=True) for step in steps]
+for worker in workers:
+    worker.start()
+wait_until('some opens', lambda: len(opens) > 5 * int(sys.argv[2]))
+os.kill(mount, signal.SIGKILL)
+wait_until('an error', lambda: not workers[0].is_alive() and not workers[2].is_alive())
+os._exit(0)
+EOF
+    wait_until 'the process of the mount to end' is_gone "$pid"
+    umount "$mount_dir"
+  done
+}
+
 run_tests "$@"
