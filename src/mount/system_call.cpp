@@ -72,9 +72,9 @@ SystemCall classify(long number, const Arguments& arguments) {
 }  // namespace
 
 SystemCall parse_system_call(std::string_view text) {
-  const char* const end = text.data() + text.size();
+  const char* const end = text.end();
   long number = 0;
-  std::from_chars_result read = std::from_chars(text.data(), end, number);
+  std::from_chars_result read = std::from_chars(text.begin(), end, number);
   const auto next = [&] {
     constexpr std::string_view kPrefix = " 0x";
     std::uint64_t value = 0;

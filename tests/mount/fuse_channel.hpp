@@ -30,7 +30,7 @@ std::string bytes_of(const Struct& value) {
 template <typename Struct>
 Struct decode(std::string_view bytes) {
   Struct value{};
-  std::memcpy(&value, bytes.data(), std::min(bytes.size(), sizeof value));
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 
