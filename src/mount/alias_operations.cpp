@@ -82,11 +82,12 @@ bool answer_alias_getattr(fuse_req_t raw, fuse_ino_t id) {
     return true;
   }
   const InodePtr inode = comes_from_us(raw) ? Shared::of(raw).inodes.find(id) : nullptr;
-  if (inode) {
-    const struct stat status = alias_status(Shared::of(raw), *inode);
-    fuse_reply_attr(raw, &status, 0);
+  if (!inode || inode->node->is_directory()) {
+    return false;
   }
-  return inode != nullptr;
+  const struct stat status = alias_status(Shared::of(raw), *inode);
+  fuse_reply_attr(raw, &status, 0);
+  return true;
 }
 
 bool answer_alias_setattr(fuse_req_t raw, fuse_ino_t id) {

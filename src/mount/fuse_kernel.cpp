@@ -158,7 +158,10 @@ UniqueFd FuseKernel::open_cached_alias_directory(const UniqueFd& parent) const {
   };
   UniqueFd directory = open();
   // Where the kernel checks permissions, it also gives up if the parent's attributes have expired.
-  if (struct stat status{}; !directory && ::fstat(parent.get(), &status) == 0) {
+  constexpr int kMostRenewals = 4;
+  struct stat status{};
+  for (int tries = 0; !directory && tries < kMostRenewals && ::fstat(parent.get(), &status) == 0;
+       ++tries) {
     directory = open();
   }
   return directory;

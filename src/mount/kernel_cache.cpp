@@ -283,6 +283,9 @@ void KernelCache::repair(const InodePtr& inode) {
   inode->node->data.invalidate();
   inode->node->cache.distrust();
   discard_copies(inode->node->id, {});
+  if (inode->opens == 0) {
+    return;  // The next open sees to it.
+  }
   background_.spawn([this, inode](Interruption* stop) -> Async<void> {
     (void)co_await revalidator_.revalidate(stop, inode, Proof::open);
   });

@@ -13,20 +13,12 @@ namespace {
 /// The kernel's __FMODE_EXEC: the file is being opened by execve(2).
 constexpr int kOpenToExecute = 040;
 
-/// Gives the file its number. A close of any descriptor ends its process's fcntl locks and may end
-/// a flock, and only a flush tells of it in time.
-void fill_in(Shared& shared, const client::OpenFile& file, fuse_file_info& info) {
-  const bool locks =
-      shared.files.features().locks && (shared.server_locks.posix || shared.server_locks.flock);
-  info.noflush = file.writable || locks ? 0 : 1;
-  info.fh = ++shared.last_handle;
-}
-
 /// Call it before the reply, and close_handle() if the kernel does not take that.
 void open_handle(Request& request, const InodePtr& inode, const client::OpenFilePtr& file,
                  const fuse_file_info& info) {
   Shared& shared = request.shared;
-  FileHandle& handle = shared.handles[info.fh] = {.file = file, .inode = inode};
+  FileHandle& handle =
+      shared.handles[info.fh] = {.file = file, .inode = inode, .opener = request.thread()};
   handle.note_user(request.thread());
   shared.cache.opened(inode, *file, request.thread());
   if ((info.flags & O_DIRECT) != 0) {
@@ -77,7 +69,7 @@ Async<void> open_file(Request request, fuse_file_info info) {
     co_return request.reply_status(prepared);
   }
   info.keep_cache = 1;
-  fill_in(shared, **file, info);
+  info.fh = ++shared.last_handle;
   open_handle(request, request.inode, *file, info);
   if (fuse_reply_open(request.finish(), &info) != 0) {
     shared.close_handle(info.fh);
@@ -105,7 +97,7 @@ Async<void> create_file(Request request, std::string name, mode_t mode, fuse_fil
   const fuse_entry_param entry = request.entry(name, *node);
   shared.inodes.lend(node);
   info.keep_cache = 1;
-  fill_in(shared, **file, info);
+  info.fh = ++shared.last_handle;
   open_handle(request, shared.inodes.find(node->id), *file, info);
   if (fuse_reply_create(request.finish(), &entry, &info) != 0) {
     shared.close_handle(info.fh);

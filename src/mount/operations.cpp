@@ -132,6 +132,22 @@ bool undoes_a_direct_write(const Request& request, FileHandle& handle, std::uint
                 : handle.direct && size == request.inode->size;
 }
 
+/// The truncation for O_TRUNC comes after its OPEN, with no handle. If the file has lost its name
+/// in between, the server knows it only through that open.
+client::OpenFilePtr file_being_opened(const Request& request) {
+  const SystemCall call = request.shared.kernel.system_call_of(request.thread());
+  if (call != SystemCall::ordinary && call != SystemCall::needs_server) {
+    return nullptr;
+  }
+  std::uint64_t latest = kNoHandle;
+  for (const auto& [number, handle] : request.shared.handles) {
+    if (handle.inode == request.inode && handle.opener == request.thread()) {
+      latest = std::max(latest, number);
+    }
+  }
+  return latest != kNoHandle ? request.shared.handles.at(latest).file : nullptr;
+}
+
 Async<void> set_attributes(Request request, client::AttributeChanges changes, FileHandle* handle) {
   const client::OpenFilePtr file = handle != nullptr ? handle->file : nullptr;
   if (changes.size && file && undoes_a_direct_write(request, *handle, *changes.size)) {
@@ -145,6 +161,15 @@ Async<void> set_attributes(Request request, client::AttributeChanges changes, Fi
   }
   if (outcome) {
     outcome = co_await request.files().set_attributes(caller, *request.node, changes);
+  }
+  const bool lost_name = !outcome && outcome.error().number == ESTALE && changes.size && !file;
+  if (const auto opened = lost_name ? file_being_opened(request) : nullptr;
+      opened && opened->writable) {
+    const client::Caller opener = request.caller(opened);
+    outcome = co_await request.files().set_attributes(opener, *request.node, changes);
+    if (!outcome && outcome.error().number == ESTALE) {
+      request.shared.retries.expect(request.thread(), opener, opened->rights);
+    }
   }
   if (changes.size) {
     co_await request.shared.cache.prepare_truncation(request.interruption(), *request.inode);

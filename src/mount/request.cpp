@@ -8,6 +8,8 @@
 namespace rpcrdma::mount {
 namespace {
 
+constexpr double kOwnAttributeTimeout = 0.01;
+
 double in_seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
 
 }  // namespace
@@ -102,7 +104,9 @@ void Request::reply_attributes(const client::Outcome<void>& outcome) {
     return;
   }
   const fuse_entry_param described = describe_entry(shared, *node);
-  fuse_reply_attr(finish(), &described.attr, described.attr_timeout);
+  // Our own threads walk through a directory by the kernel's cache alone, also with `noac`.
+  const double least = shared.kernel.is_own_thread(thread()) ? kOwnAttributeTimeout : 0;
+  fuse_reply_attr(finish(), &described.attr, std::max(described.attr_timeout, least));
 }
 
 void Request::reply_changed_attributes(const client::Outcome<void>& outcome,

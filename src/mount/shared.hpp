@@ -39,6 +39,7 @@ struct FileHandle {
 
   client::OpenFilePtr file;
   InodePtr inode;
+  pid_t opener = 0;
   bool direct = false;                      ///< It has, or once had, O_DIRECT.
   std::optional<FailedWrite> failed_write;  ///< The last direct one.
   std::vector<pid_t> users;                 ///< The latest few.

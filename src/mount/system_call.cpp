@@ -49,6 +49,7 @@ SystemCall classify(long number, const Arguments& arguments) {
       return needs_server_if(arguments[2], O_EXCL);
     case SYS_statx:
       return needs_server_if(arguments[2], AT_STATX_FORCE_SYNC);
+    case SYS_truncate:
     case SYS_ftruncate:
       return SystemCall::truncate;
     case SYS_pwritev2:

@@ -221,6 +221,24 @@ for number in range(1, 20):
 EOF
 }
 
+test_a_name_that_is_replaced_all_the_time_always_opens() {
+  two_mounts
+  scenario <<'EOF'
+put(there, b'x')
+replacer = os.fork()
+while replacer == 0:
+    put(there + '.new', b'x')
+    os.rename(there + '.new', there)
+try:
+    for flags in [os.O_RDONLY, os.O_RDWR | os.O_CREAT, os.O_RDWR | os.O_TRUNC] * 500:
+        os.close(os.open(here, flags))
+finally:
+    os.kill(replacer, signal.SIGKILL)
+    os.wait()
+EOF
+  unmount_export "$second_dir"
+}
+
 # Also on version 3.
 test_what_is_in_use_outlives_its_name() {
   start_server
