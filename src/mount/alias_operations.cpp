@@ -98,13 +98,16 @@ bool answer_alias_setattr(fuse_req_t raw, fuse_ino_t id) {
   return is_ours;
 }
 
-bool answer_alias_open(fuse_req_t raw, fuse_file_info info) {
+bool answer_alias_open(fuse_req_t raw, fuse_ino_t id, fuse_file_info info) {
   const bool is_ours = comes_from_us(raw);
   if (is_ours) {
     info.fh = kNoHandle;
     info.noflush = (info.flags & Kernel::kSkipFlush) != 0 ? 1 : 0;
     info.keep_cache = (info.flags & Kernel::kDropPages) != 0 ? 0 : 1;
-    fuse_reply_open(raw, &info);
+    const InodePtr inode = Shared::of(raw).inodes.find(id);
+    if (fuse_reply_open(raw, &info) == 0 && inode) {
+      ++inode->alias_opens;
+    }
   }
   return is_ours;
 }

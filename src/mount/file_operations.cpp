@@ -148,12 +148,14 @@ Async<void> write_file(Request request, std::uint64_t offset, Buffer data, fuse_
   } else if (is_direct(info)) {
     request.set_wait(Wait::direct);
     request.shared.note_direct(handle);
+    const std::uint64_t end_of_file = request.inode->size;
+    const auto known_end = request.inode->size_is_known ? std::optional(end_of_file) : std::nullopt;
     written = client::FileSystem::check_earlier_writes(*handle.file);
     if (written) {
       written = co_await write_direct(request, offset, std::move(data), info);
     }
-    if (!written) {
-      handle.failed_write = {request.thread(), offset + size};
+    if (!written && offset + size > end_of_file) {
+      handle.failed_write = {request.thread(), offset + size, known_end};
     }
   } else if (written = client::FileSystem::check_earlier_writes(*handle.file); written) {
     written = co_await write_buffered(request, offset, std::move(data), info);

@@ -85,38 +85,46 @@ client::Async<void> FuseKernel::raise_size(client::NodeId id, std::uint64_t size
   }
 }
 
-UniqueFd FuseKernel::open_if_ours(const std::string& directory) const {
-  UniqueFd place(::open(directory.c_str(), O_PATH | O_CLOEXEC));
+UniqueFd FuseKernel::open_if_ours(const std::string& path, mode_t type) const {
+  UniqueFd place(::open(path.c_str(), O_PATH | O_CLOEXEC));
   struct statx status{};
   const bool is_ours =
       place && file_system_of(place.get(), "") == file_system_ &&
       ::statx(place.get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &status) == 0 &&
-      S_ISDIR(status.stx_mode);
+      (status.stx_mode & S_IFMT) == type;
   return is_ours ? std::move(place) : UniqueFd();
+}
+
+/// Paths to each part of this file system that is mounted where that thread can see it.
+std::vector<std::string> FuseKernel::mount_points_of(pid_t user) const {
+  const std::unique_ptr<libmnt_table, decltype(&mnt_unref_table)> table(
+      mnt_new_table_from_file(fmt::format("/proc/{}/mountinfo", user).c_str()), mnt_unref_table);
+  const std::unique_ptr<libmnt_iter, decltype(&mnt_free_iter)> cursor(
+      mnt_new_iter(MNT_ITER_BACKWARD), mnt_free_iter);
+  std::vector<std::string> paths;
+  libmnt_fs* entry = nullptr;
+  while (table && cursor && mnt_table_next_fs(table.get(), cursor.get(), &entry) == 0) {
+    if (mnt_fs_get_devno(entry) == file_system_) {
+      paths.push_back(fmt::format("/proc/{}/root{}", user, mnt_fs_get_target(entry)));
+    }
+  }
+  return paths;
 }
 
 /// None is kept open, as that would keep the mount from ending. The mount point may have been
 /// covered, moved or detached, while a bind mount or a working directory keeps the mount in use.
 UniqueFd FuseKernel::open_any_directory(pid_t user) const {
-  UniqueFd directory = open_if_ours(mount_point_);
-  if (!directory) {
-    directory = open_if_ours(fmt::format("/proc/{}/cwd", user));
+  if (UniqueFd root = open_if_ours(mount_point_, S_IFDIR)) {
+    return root;
   }
-  if (directory) {
-    return directory;
-  }
-  const std::unique_ptr<libmnt_table, decltype(&mnt_unref_table)> table(
-      mnt_new_table_from_file(fmt::format("/proc/{}/mountinfo", user).c_str()), mnt_unref_table);
-  const std::unique_ptr<libmnt_iter, decltype(&mnt_free_iter)> cursor(
-      mnt_new_iter(MNT_ITER_BACKWARD), mnt_free_iter);
-  libmnt_fs* entry = nullptr;
-  while (!directory && table && cursor &&
-         mnt_table_next_fs(table.get(), cursor.get(), &entry) == 0) {
-    if (mnt_fs_get_devno(entry) == file_system_) {
-      directory = open_if_ours(fmt::format("/proc/{}/root{}", user, mnt_fs_get_target(entry)));
+  std::vector<std::string> paths = mount_points_of(user);
+  paths.push_back(fmt::format("/proc/{}/cwd", user));
+  for (const std::string& path : paths) {
+    if (UniqueFd directory = open_if_ours(path, S_IFDIR)) {
+      return directory;
     }
   }
-  return directory;
+  return {};
 }
 
 /// The alias has a directory of its own, which the kernel keeps, because a lookup waits for any
@@ -211,7 +219,36 @@ client::Async<std::optional<std::uint64_t>> FuseKernel::read_size(client::NodeId
     }
   };
   co_await run_with_alias_directory(user, job);
+  // Only bind mounts of single files may be left. This cannot tell which is the node, so it sends
+  // each its size and learns nothing.
+  const Task ask_each = [&] {
+    for (const std::string& path : mount_points_of(user)) {
+      struct statx status{};
+      if (const UniqueFd file = open_if_ours(path, S_IFREG)) {
+        ::statx(file.get(), "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_SIZE, &status);
+      }
+    }
+  };
+  if (!size) {
+    co_await run(page_jobs_, ask_each);
+  }
   co_return size;
+}
+
+client::Async<bool> FuseKernel::start_write_back(client::NodeId id, pid_t user) {
+  bool started = false;
+  const Function<void(int)> job = [&](int directory) {
+    const UniqueFd file(::openat(directory, std::to_string(id).c_str(),
+                                 O_RDONLY | O_NONBLOCK | O_CLOEXEC | kSkipFlush));
+    // With all three flags it passes no page over.
+    started = file && ::sync_file_range(file.get(), 0, 0,
+                                        SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE |
+                                            SYNC_FILE_RANGE_WAIT_AFTER) == 0;
+  };
+  if (can_skip_flush_) {
+    co_await run_with_alias_directory(user, job);
+  }
+  co_return started;
 }
 
 client::Async<void> FuseKernel::read_pages(client::NodeId id, pid_t user, client::Range range) {

@@ -4,6 +4,7 @@
 #include <sys/uio.h>
 
 #include <string>
+#include <vector>
 
 #include "mount/blocking_jobs.hpp"
 #include "mount/kernel.hpp"
@@ -35,6 +36,7 @@ class FuseKernel final : public Kernel {
   client::Async<void> drop_pages(client::NodeId id, client::Range range) override;
   client::Async<void> raise_size(client::NodeId id, std::uint64_t size) override;
   client::Async<bool> drop_all_pages(client::NodeId id, pid_t user) override;
+  client::Async<bool> start_write_back(client::NodeId id, pid_t user) override;
   client::Async<void> lock_inode(client::NodeId id, pid_t user) override;
   client::Async<std::optional<std::uint64_t>> read_size(client::NodeId id, pid_t user) override;
   client::Async<bool> write_back(client::NodeId id, pid_t user) override;
@@ -55,7 +57,8 @@ class FuseKernel final : public Kernel {
   // Any thread may call these.
   void notify(std::int32_t code, iovec header, iovec data) const;
   void invalidate(client::NodeId id, std::int64_t offset, std::int64_t length) const;
-  UniqueFd open_if_ours(const std::string& directory) const;
+  UniqueFd open_if_ours(const std::string& path, mode_t type) const;
+  std::vector<std::string> mount_points_of(pid_t user) const;
   UniqueFd open_any_directory(pid_t user) const;
   UniqueFd open_cached_alias_directory(const UniqueFd& parent) const;
   UniqueFd open_alias(client::NodeId id, pid_t user, int flags) const;

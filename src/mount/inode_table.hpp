@@ -50,6 +50,8 @@ struct Inode {
   std::shared_ptr<const client::Caller> opener;  ///< The latest, for calls in the background.
   pid_t user = 0;                                ///< A thread that can reach the file.
   TimePoint next_poll;
+  std::uint64_t alias_opens = 0;
+  std::uint64_t alias_releases = 0;
   std::unique_ptr<BackwardReads> backward_reads;  ///< From the first READ until the last close.
   client::OpenFilePtr reader;                     ///< For the READs of Kernel::read_pages.
   std::uint32_t page_reads = 0;                   ///< Calls of that which are under way.

@@ -20,6 +20,7 @@ enum class SystemCall : std::uint8_t {
   write,
   write_at,  ///< With RWF_NOAPPEND.
   truncate,
+  seek,
 };
 
 /// What the mount can have its kernel do, beyond answering requests.
@@ -49,12 +50,15 @@ class Kernel {
   /// Makes the size at least this. It needs the last page's lock.
   virtual client::Async<void> raise_size(client::NodeId id, std::uint64_t size) = 0;
 
-  // These five reach the inode by a LOOKUP of an alias, whose reply carries the size. Any of them
-  // may fail to. The first two need no directory's lock.
+  // These reach the inode by a LOOKUP of an alias, whose reply carries the size. Any of them
+  // may fail to. The first three need no directory's lock.
 
   /// As drop_pages(), for the whole file.
   virtual client::Async<bool> drop_all_pages(client::NodeId id, pid_t user) = 0;
   virtual client::Async<std::optional<std::uint64_t>> read_size(client::NodeId id, pid_t user) = 0;
+
+  /// Queues the WRITEs for changed pages, and keeps the pages. The alias's RELEASE follows them.
+  virtual client::Async<bool> start_write_back(client::NodeId id, pid_t user) = 0;
 
   /// Takes the inode's lock and sends a SETATTR that changes nothing, whose reply sets the size.
   virtual client::Async<void> lock_inode(client::NodeId id, pid_t user) = 0;
@@ -69,7 +73,7 @@ class Kernel {
   /// for a page that was on its way to us already.
   virtual client::Async<void> await_requests() = 0;
 
-  /// Whether a request comes from one of those five. They look up `alias_directory()` in any
+  /// Whether a request comes from one of those. They look up `alias_directory()` in any
   /// directory of the mount, and then the node's id in that, in decimal.
   virtual bool is_own_thread(pid_t thread) const = 0;
   virtual std::string_view alias_directory() const = 0;

@@ -85,9 +85,15 @@ Duration KernelCache::describe_change(Inode& inode, std::optional<std::uint64_t>
              : client::FileSystem::attributes_valid_for(*inode.node);
 }
 
-Pending<void> KernelCache::catch_up(Interruption* interruption, const InodePtr& inode) {
+Pending<void> KernelCache::catch_up(Interruption* interruption, const InodePtr& inode,
+                                    pid_t thread) {
   if (inode->opens == 0) {
     co_return {};
+  }
+  if (inode->write_opens > 0 && inode->falls_short(Proof::unrefuted) &&
+      kernel_.system_call_of(thread) == SystemCall::seek) {
+    co_return co_await background_.await(
+        interruption, revalidator_.update(inode, Proof::unrefuted, InodeLock::held));
   }
   if (inode->write_opens > 0) {
     const auto done =

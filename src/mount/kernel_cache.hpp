@@ -46,7 +46,8 @@ class KernelCache final : public client::PageCache {
   Duration describe_change(Inode& inode, std::optional<std::uint64_t> new_size);
 
   /// Before a GETATTR's reply: whoever is shown a new size or time must then read the new data.
-  client::Pending<void> catch_up(client::Interruption* interruption, const InodePtr& inode);
+  client::Pending<void> catch_up(client::Interruption* interruption, const InodePtr& inode,
+                                 pid_t thread);
 
   // Opens.
 

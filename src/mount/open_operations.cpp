@@ -27,11 +27,13 @@ void open_handle(Request& request, const InodePtr& inode, const client::OpenFile
 }
 
 /// The file, as long as it still has the name by which the kernel came to it.
-Pending<client::OpenFilePtr> open_if_current(Request& request, client::Rights wanted) {
+Pending<client::OpenFilePtr> open_if_current(Request& request, client::Rights wanted,
+                                             bool& is_retry) {
   const client::Caller caller = request.caller();
   client::FileSystem& files = request.files();
   OpenRetries& retries = request.shared.retries;
   const auto retry = retries.take(request.thread(), caller, *request.node, wanted);
+  is_retry = retry.has_value();
   if (retry && retry->file) {
     // A file that has lost its name since may not be described again.
     (void)co_await files.refresh_size(caller, *request.node, client::FileSystem::Source::server);
@@ -58,7 +60,8 @@ Async<void> open_file(Request request, fuse_file_info info) {
   Shared& shared = request.shared;
   const client::Rights wanted =
       (info.flags & kOpenToExecute) != 0 ? client::kMayExecute : client::rights_to_open(info.flags);
-  auto file = co_await open_if_current(request, wanted);
+  bool is_retry = false;
+  auto file = co_await open_if_current(request, wanted, is_retry);
   if (!file) {
     co_return request.reply_status(file);
   }
@@ -71,6 +74,7 @@ Async<void> open_file(Request request, fuse_file_info info) {
   info.keep_cache = 1;
   info.fh = ++shared.last_handle;
   open_handle(request, request.inode, *file, info);
+  shared.handles.at(info.fh).is_retry = is_retry;
   if (fuse_reply_open(request.finish(), &info) != 0) {
     shared.close_handle(info.fh);
   }
@@ -80,6 +84,7 @@ Async<void> open_file(Request request, fuse_file_info info) {
 Async<void> create_file(Request request, std::string name, mode_t mode, fuse_file_info info) {
   Shared& shared = request.shared;
   const client::Caller caller = request.caller();
+  (void)shared.retries.take(request.thread(), caller, *request.node, 0);
   auto file =
       co_await request.files().create(caller, *request.node, name, mode & ALLPERMS, info.flags);
   if (!file) {
@@ -126,7 +131,7 @@ Async<void> flush_file(Request request, fuse_file_info info) {
 
 void add_open_operations(fuse_lowlevel_ops& operations) {
   operations.open = [](fuse_req_t raw, fuse_ino_t id, fuse_file_info* info) {
-    if (!answer_alias_open(raw, *info)) {
+    if (!answer_alias_open(raw, id, *info)) {
       start(raw, id, open_file, *info);
     }
   };
@@ -140,8 +145,13 @@ void add_open_operations(fuse_lowlevel_ops& operations) {
       start(raw, id, flush_file, *info);
     }
   };
-  operations.release = [](fuse_req_t raw, fuse_ino_t /*id*/, fuse_file_info* info) {
-    Shared::of(raw).close_handle(info->fh);
+  operations.release = [](fuse_req_t raw, fuse_ino_t id, fuse_file_info* info) {
+    Shared& shared = Shared::of(raw);
+    shared.close_handle(info->fh);
+    if (const InodePtr inode = info->fh == kNoHandle ? shared.inodes.find(id) : nullptr) {
+      ++inode->alias_releases;
+      shared.cache.revalidator().progress().notify_all();
+    }
     fuse_reply_err(raw, 0);
   };
 }

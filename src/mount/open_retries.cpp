@@ -39,11 +39,16 @@ client::Pending<client::NodePtr> OpenRetries::lookup(pid_t thread, const client:
   const auto place = find(thread, caller.credentials, nullptr);
   const std::shared_ptr<Expected> retry = place != expected_.end() ? *place : nullptr;
   // The kernel asks twice: to check the entry that it has, and to make a new one.
-  if (retry && retry->file && retry->directory == directory.id && retry->name == name) {
+  const bool is_same = retry && retry->directory == directory.id && retry->name == name;
+  if (is_same && retry->file) {
     co_return retry->file->node;
   }
+  const bool is_over = retry && retry->missing && !is_same;
+  if (is_over) {
+    erase(place);
+  }
   constexpr auto kServer = client::FileSystem::Source::server;
-  if (!retry || retry->file) {
+  if (!retry || is_over || retry->file) {
     co_return co_await files_.lookup(caller, directory, name, kServer);
   }
   retry->busy = true;
@@ -53,15 +58,16 @@ client::Pending<client::NodePtr> OpenRetries::lookup(pid_t thread, const client:
     if (file) {
       found = (*file)->node;
       retry->file = std::move(*file);
-      retry->directory = directory.id;
-      retry->name = name;
     } else if (file.error().number == ENOENT) {
       found = file.error();
     }
   }
   retry->busy = false;
   retry->expires = scheduler_.now() + kLifetime;
-  if (!found) {
+  retry->directory = directory.id;
+  retry->name = name;
+  retry->missing = !found;
+  if (!found && found.error().number != ENOENT) {
     erase(place);
   }
   co_return found;
@@ -77,7 +83,8 @@ std::optional<OpenRetries::Retry> OpenRetries::take(pid_t thread, const client::
   Expected& expected = **place;
   const bool fits = expected.file && expected.file->node.get() == &node;
   // A retry that ended early, as at a FIFO, has left this behind for an open that is no retry.
-  const bool is_retry = expected.wanted == wanted && (fits || !expected.file);
+  const bool is_retry =
+      expected.wanted == wanted && (fits || (!expected.file && !expected.missing));
   Retry retry{is_retry ? std::exchange(expected.file, nullptr) : nullptr};
   erase(place);
   return is_retry ? std::optional(std::move(retry)) : std::nullopt;

@@ -49,6 +49,7 @@ class OpenRetries {
     client::Rights wanted = 0;
     TimePoint expires;
     bool busy = false;
+    bool missing = false;  ///< The name was not found. The kernel may ask again, or make it.
     client::OpenFilePtr file;
     client::NodeId directory = 0;
     std::string name;

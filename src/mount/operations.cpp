@@ -110,7 +110,8 @@ Async<void> get_attributes(Request request, FileHandle* handle) {
     }
   }
   if (outcome) {
-    outcome = co_await request.shared.cache.catch_up(request.interruption(), request.inode);
+    outcome = co_await request.shared.cache.catch_up(request.interruption(), request.inode,
+                                                     request.thread());
   }
   request.reply_attributes(outcome);
 }
@@ -128,13 +129,14 @@ bool undoes_a_direct_write(const Request& request, FileHandle& handle, std::uint
     return call != SystemCall::truncate;
   }
   // A write that fails before it reaches us, as with EFAULT, leaves only its size to go by.
-  return failed ? failed->thread == request.thread() && size < failed->end
+  return failed ? failed->thread == request.thread() && size < failed->end &&
+                      failed->size.value_or(size) == size
                 : handle.direct && size == request.inode->size;
 }
 
 /// The truncation for O_TRUNC comes after its OPEN, with no handle. If the file has lost its name
 /// in between, the server knows it only through that open.
-client::OpenFilePtr file_being_opened(const Request& request) {
+const FileHandle* file_being_opened(const Request& request) {
   const SystemCall call = request.shared.kernel.system_call_of(request.thread());
   if (call != SystemCall::ordinary && call != SystemCall::needs_server) {
     return nullptr;
@@ -145,7 +147,7 @@ client::OpenFilePtr file_being_opened(const Request& request) {
       latest = std::max(latest, number);
     }
   }
-  return latest != kNoHandle ? request.shared.handles.at(latest).file : nullptr;
+  return latest != kNoHandle ? &request.shared.handles.at(latest) : nullptr;
 }
 
 Async<void> set_attributes(Request request, client::AttributeChanges changes, FileHandle* handle) {
@@ -163,12 +165,17 @@ Async<void> set_attributes(Request request, client::AttributeChanges changes, Fi
     outcome = co_await request.files().set_attributes(caller, *request.node, changes);
   }
   const bool lost_name = !outcome && outcome.error().number == ESTALE && changes.size && !file;
-  if (const auto opened = lost_name ? file_being_opened(request) : nullptr;
-      opened && opened->writable) {
-    const client::Caller opener = request.caller(opened);
+  if (const FileHandle* opened = lost_name ? file_being_opened(request) : nullptr;
+      opened != nullptr && opened->file->writable) {
+    const client::Caller opener = request.caller(opened->file);
     outcome = co_await request.files().set_attributes(opener, *request.node, changes);
-    if (!outcome && outcome.error().number == ESTALE) {
-      request.shared.retries.expect(request.thread(), opener, opened->rights);
+    const bool is_gone = !outcome && outcome.error().number == ESTALE;
+    if (is_gone && opened->is_retry) {
+      // As if it had been replaced just after the open, which version 3 cannot prevent.
+      co_return request.reply_changed_attributes({}, std::nullopt);
+    }
+    if (is_gone) {
+      request.shared.retries.expect(request.thread(), opener, opened->file->rights);
     }
   }
   if (changes.size) {

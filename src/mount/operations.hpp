@@ -28,7 +28,7 @@ void dispatch(Shared& shared, std::size_t size);
 bool answer_alias_lookup(fuse_req_t raw, fuse_ino_t directory, std::string_view name);
 bool answer_alias_getattr(fuse_req_t raw, fuse_ino_t id);
 bool answer_alias_setattr(fuse_req_t raw, fuse_ino_t id);
-bool answer_alias_open(fuse_req_t raw, fuse_file_info info);
+bool answer_alias_open(fuse_req_t raw, fuse_ino_t id, fuse_file_info info);
 
 // The families that it is made of.
 void add_extent_operations(fuse_lowlevel_ops& operations);

@@ -13,6 +13,9 @@ using client::Range;
 /// The kernel drops the size in a reply if a write or another reply overtakes it.
 constexpr int kMostResizes = 16;
 
+/// Once the mount has ended, no RELEASE comes.
+constexpr Duration kEndPoll = std::chrono::milliseconds(100);
+
 }  // namespace
 
 /// One that is under way may have begun before the caller's attributes came, so it does not count.
@@ -157,6 +160,15 @@ Async<void> Revalidator::write_back(InodePtr inode, InodeLock lock) {
   if (lock == InodeLock::free) {
     const bool written = co_await kernel_.write_back(inode->node->id, inode->user);
     if (written) {
+      co_return;
+    }
+  } else {
+    const bool started = co_await kernel_.start_write_back(inode->node->id, inode->user);
+    const std::uint64_t opened = inode->alias_opens;
+    while (started && inode->alias_releases < opened && !background_.interrupted()) {
+      co_await progress_.wait(nullptr, kEndPoll);
+    }
+    if (started) {
       co_return;
     }
   }

@@ -31,6 +31,7 @@ struct FileHandle {
   struct FailedWrite {
     pid_t thread = 0;
     std::uint64_t end = 0;
+    std::optional<std::uint64_t> size;  ///< The kernel's, if that was known.
   };
 
   /// For the opener, and each thread that reads a page. Any of them may have it mapped.
@@ -40,8 +41,9 @@ struct FileHandle {
   client::OpenFilePtr file;
   InodePtr inode;
   pid_t opener = 0;
+  bool is_retry = false;                    ///< The kernel would not try its open again.
   bool direct = false;                      ///< It has, or once had, O_DIRECT.
-  std::optional<FailedWrite> failed_write;  ///< The last direct one.
+  std::optional<FailedWrite> failed_write;  ///< The last direct one past the end.
   std::vector<pid_t> users;                 ///< The latest few.
   std::size_t resolved_users = 0;  ///< So many are ids of processes, and the rest of threads.
 };

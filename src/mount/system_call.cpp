@@ -49,6 +49,8 @@ SystemCall classify(long number, const Arguments& arguments) {
       return needs_server_if(arguments[2], O_EXCL);
     case SYS_statx:
       return needs_server_if(arguments[2], AT_STATX_FORCE_SYNC);
+    case SYS_lseek:
+      return SystemCall::seek;
     case SYS_truncate:
     case SYS_ftruncate:
       return SystemCall::truncate;

@@ -62,6 +62,7 @@ class ModelKernel final : public Kernel {
   Async<void> read_pages(NodeId /*id*/, pid_t /*user*/, client::Range /*range*/) override {
     co_return;
   }
+  Async<bool> start_write_back(NodeId /*id*/, pid_t /*user*/) override { co_return false; }
   Async<void> await_requests() override { return channel_.await_delivery(); }
   bool is_own_thread(pid_t thread) const override { return thread == kOwnThread; }
   std::string_view alias_directory() const override { return ".alias"; }

@@ -35,6 +35,9 @@ test_an_open_sets_the_size_on_a_read_only_mount() {
   start_server
   mount_export proto=softrdma,actimeo=600,ro,default_permissions
   expect_sizes_from_opens "$mount_dir/file"
+  unmount_export "$mount_dir"
+  mount_export proto=softrdma,noac,ro,default_permissions
+  expect_sizes_from_opens "$mount_dir/file"
 }
 
 test_an_open_sets_the_size_once_only_a_bind_mount_is_left() {
@@ -46,7 +49,11 @@ test_an_open_sets_the_size_once_only_a_bind_mount_is_left() {
   mount --bind "$mount_dir" bound
   umount "$mount_dir"
   expect_sizes_from_opens bound/file
+  touch bound.file
+  mount --bind bound/file bound.file
   umount bound
+  expect_sizes_from_opens bound.file
+  umount bound.file
   wait_until 'the process of the mount to end' is_gone "$pid"
 }
 
@@ -138,6 +145,32 @@ for fails_with in 'ENOSPC', 'EFAULT':
 EOF
 }
 
+# From a PID namespace of its own, the mount cannot see which system call a request is for.
+test_a_truncation_after_a_failed_direct_write_is_told_from_the_kernels_own() {
+  local mounter
+  mount -t tmpfs -o size=1m tmpfs "$export_dir"
+  start_server
+  unshare --pid --fork mount.rpcrdma "127.0.0.1:$export_dir" "$mount_dir" \
+    -n -o "proto=softrdma,actimeo=600,foreground,logfile=$mount_log" 2>/dev/null &
+  mounter=$!
+  await_record "$mount_log" mounted >/dev/null
+  scenario <<'EOF'
+block = mmap.mmap(-1, 4096)
+put(disk, b'')
+ours = os.open(here, os.O_RDWR | os.O_DIRECT)
+put(disk, b't' * (1 << 20))
+os.truncate(disk, 4 << 20)
+expect('the error past the end', error_of(os.pwrite, ours, block, 4 << 20), 'ENOSPC')
+expect('the size', os.stat(disk).st_size, 4 << 20)
+os.close(os.open(here, os.O_RDONLY))
+expect('the error in a hole', error_of(os.pwrite, ours, block, 2 << 20), 'ENOSPC')
+os.ftruncate(ours, 0)
+expect('the size after ftruncate', os.stat(disk).st_size, 0)
+EOF
+  umount "$mount_dir"
+  wait "$mounter"
+}
+
 # Also on version 3.
 test_times_and_names_come_after_the_data() {
   start_server
@@ -221,6 +254,7 @@ for number in range(1, 20):
 EOF
 }
 
+# Also on version 3.
 test_a_name_that_is_replaced_all_the_time_always_opens() {
   two_mounts
   scenario <<'EOF'
@@ -345,6 +379,7 @@ def reads_nothing():
             fcntl.flock(file, kind)
             expect('the data', os.pread(file.fileno(), 1 << 22, 0), get(disk))
             fcntl.flock(file, fcntl.LOCK_UN)
+            os.lseek(file.fileno(), 0, os.SEEK_HOLE)
     return bytes_read() == before
 wait_until('a round with no READ', reads_nothing)
 EOF

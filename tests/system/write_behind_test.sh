@@ -108,7 +108,7 @@ test_a_mount_that_is_killed_at_work_strands_nobody() {
   local pid round
   start_server
   for round in {1..8}; do
-    mount_export proto=softrdma
+    mount_export "proto=softrdma$( ((round % 2)) || echo ,noac,default_permissions)"
     pid=$(mount_pid)
     scenario "$pid" "$round" <<'EOF'
 mount, opens = int(sys.argv[1]), []
