@@ -119,11 +119,14 @@ struct VisibilityTest : testing::Test, Mount {
 TEST_F(VisibilityTest, AWriteThatWaitsForAFlushOrForRoomIsSeenByReads) {
   server.stalled = "write";
   write(*file, 0, "old");
-  begin(files.sync(nullptr, *file));
+  const auto flush = begin(files.sync(nullptr, *file));
   const auto behind_the_flush = begin(writing(*file, 0, pattern(kBudget)));
   const auto without_room = begin(writing(*file, 0, "new"));
   EXPECT_EQ(read(*file, 0, 5), "new" + pattern(kBudget).substr(3, 2));
   EXPECT_FALSE(*behind_the_flush || *without_room);
+
+  server.stalled = "";
+  EXPECT_TRUE(finish(flush) && finish(behind_the_flush) && finish(without_room));
 }
 
 TEST_F(VisibilityTest, AReadSeesAWriteThatCameWhileItWasAtTheServer) {

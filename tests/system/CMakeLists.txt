@@ -35,3 +35,8 @@ endforeach()
 
 # It starts thousands of processes, and under AddressSanitizer takes two minutes beside other tests.
 set_tests_properties(system.recovery.a_thousand_reconnects_leave_nothing_behind PROPERTIES TIMEOUT 600)
+
+# A pass of the checker takes a minute, and several under a sanitizer. It has a watchdog of its own.
+foreach(name two_mounts_keep_every_promise server_faults_break_no_promise)
+  set_tests_properties(system.checker.${name} system.checker.${name}.v3 PROPERTIES TIMEOUT 600)
+endforeach()
