@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 namespace rpcrdma::client {
 namespace {
@@ -11,6 +12,9 @@ constexpr Duration kServerTick = std::chrono::milliseconds(10);
 
 /// A little less than the shortest.
 constexpr Duration kFinerThanAnyTick = std::chrono::microseconds(900);
+
+/// The most by which a server's clock is taken to be behind ours, a call's time included.
+constexpr std::chrono::minutes kClockSkew{5};
 
 /// The server names its file systems, so there may be any number.
 constexpr std::size_t kMaxExactFileSystems = 1024;
@@ -40,6 +44,7 @@ void AttributeCache::store(const Attributes& attributes) {
   const CacheTimes& times = times_for(context_.settings, attributes);
   if (stored_ == 0 || attributes.version != attributes_.version) {
     lifetime_ = times.least;
+    version_stored_ = context_.ticket();
   } else if (!fresh()) {
     lifetime_ *= 2;
   }
@@ -89,6 +94,19 @@ bool AttributeCache::has_settled() const {
 
 bool AttributeCache::changed_lately() const {
   return context_.scheduler.now() - version_moved_ <= kServerTick;
+}
+
+/// A server finds the name first and reads the attributes after. A rename or a remove in between
+/// dates the file no earlier than the directory, and leaves a version that we had not seen.
+Generation AttributeCache::generation_with_name(Ticket asked, timespec directory_changed) const {
+  const timespec changed = attributes_.changed;
+  const auto recent = std::chrono::floor<std::chrono::seconds>(context_.wall_clock() - kClockSkew);
+  const bool may_follow_lookup = version_stored_ > asked &&
+                                 changed.tv_sec >= recent.time_since_epoch().count() &&
+                                 std::pair(changed.tv_sec, changed.tv_nsec) >=
+                                     std::pair(directory_changed.tv_sec, directory_changed.tv_nsec);
+  const bool may_share_a_tick = !has_exact_versions() && !has_settled();
+  return may_follow_lookup || may_share_a_tick ? generation_ - 1 : generation_;
 }
 
 bool AttributeCache::observe(const MaybeAttributes& attributes, Ticket asked) {

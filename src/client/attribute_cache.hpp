@@ -44,6 +44,11 @@ class AttributeCache {
   /// Whether the version was seen to move within the last tick. This needs no common clock.
   bool changed_lately() const;
 
+  /// For a name that the server found after `asked`, when its directory had last changed at that
+  /// time or later: the generation at which the file is sure to have had the name. It is an old one
+  /// if these attributes could be those that the loss of the name has left.
+  Generation generation_with_name(Ticket asked, timespec directory_changed) const;
+
   /// Whether the file's file system is known to give each change a version of its own.
   bool has_exact_versions() const {
     return context_.exactly_versioned.contains(attributes_.file_system);
@@ -111,6 +116,7 @@ class AttributeCache {
   Duration lifetime_{};
   TimePoint expires_;
   TimePoint version_moved_;
+  Ticket version_stored_ = 0;
   Ticket stored_ = 0;
   Ticket confirmed_ = 0;
   Ticket written_ = 0;

@@ -212,6 +212,8 @@ class FileSystem {
   NameCache::Name* trusted_name(Node& directory, std::string_view name) const;
   NameCache::Name* cached_answer(Node& directory, std::string_view name) const;
   void remember(Node& directory, std::string_view name, Node* node) const;
+  void remember_found(Node& directory, std::string_view name, Node* node, Ticket asked,
+                      timespec directory_changed) const;
   void note_shared_name(Node& file, Node& directory, std::string_view name,
                         Generation generation) const;
   Pending<void> prepare_to_share_names(const Caller& caller, Node& directory);

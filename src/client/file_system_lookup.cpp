@@ -61,6 +61,15 @@ void FileSystem::remember(Node& directory, std::string_view name, Node* node) co
       name, node, now, now + (could_be_overlooked ? kNameLifetime : settings.directories.most));
 }
 
+void FileSystem::remember_found(Node& directory, std::string_view name, Node* node, Ticket asked,
+                                timespec directory_changed) const {
+  remember(directory, name, node);
+  NameCache::Name* const known = directory.names().find(name, context_.scheduler.now());
+  if (node != nullptr && known != nullptr) {
+    known->generation = node->cache.generation_with_name(asked, directory_changed);
+  }
+}
+
 Duration FileSystem::share_name(Node& directory, std::string_view name, const Node* named) {
   NameCache::Name* const known = trusted_name(directory, name);
   if (known == nullptr || known->node != named) {
@@ -95,6 +104,7 @@ void FileSystem::note_shared_name(Node& file, Node& directory, std::string_view 
 Pending<void> FileSystem::check_shared_names(const Caller& caller, Node& node) {
   const std::vector<SharedName> names = node.shared_names;
   const Generation generation = node.cache.generation();
+  const Generation proven = node.cache.generation_with_name(context_.ticket(), {});
   const TimePoint now = context_.scheduler.now();
   for (const SharedName& shared : names) {
     const NodePtr directory = shared.directory.lock();
@@ -104,7 +114,7 @@ Pending<void> FileSystem::check_shared_names(const Caller& caller, Node& node) {
     const auto found = co_await ask_lookup(caller, *directory, shared.name);
     const int error = found ? 0 : found.error().number;
     if (found && found->get() == &node) {
-      note_shared_name(node, *directory, shared.name, generation);
+      note_shared_name(node, *directory, shared.name, proven);
     } else if (error != EACCES) {  // If it is, the caller came by another name.
       // The name stays noted: other threads may be on their way here by it.
       co_return Failure{found || error == ENOENT ? ESTALE : error};
@@ -193,6 +203,7 @@ Pending<NodePtr> FileSystem::ask_lookup(const Caller& caller, Node& directory,
                                         std::string_view name) {
   const Ticket asked = context_.ticket();
   const Generation generation = directory.cache.generation();
+  const timespec directory_changed = directory.cache.get().changed;
   const auto found = co_await context_.protocol.lookup(caller, directory.handle, name);
   if (!found && found.error().number != ENOENT) {
     co_return noted(directory, found.error());
@@ -204,7 +215,7 @@ Pending<NodePtr> FileSystem::ask_lookup(const Caller& caller, Node& directory,
   // If a newer reply has told of a change to the file, that may have been the loss of this name.
   if (is_news &&
       (!node || node->is_directory() || node->cache.get().version == found->attributes.version)) {
-    remember(directory, name, node.get());
+    remember_found(directory, name, node.get(), asked, directory_changed);
   } else {
     directory.names().forget(name);
   }
@@ -257,7 +268,7 @@ NodePtr FileSystem::node_of(const Listing& listing, const DirectoryEntry& entry)
     return nullptr;
   }
   NodePtr node = nodes_.intern(entry.handle, *entry.attributes, listing.asked());
-  remember(directory, entry.name, node.get());
+  remember_found(directory, entry.name, node.get(), listing.asked(), directory.cache.get().changed);
   return node;
 }
 

@@ -16,6 +16,7 @@ namespace rpcrdma::mount {
 enum class SystemCall : std::uint8_t {
   unknown,
   ordinary,
+  open,          ///< Of a name that may exist.
   needs_server,  ///< It makes a name that must not exist, or is a statx(2) that forces a sync.
   write,
   write_at,  ///< With RWF_NOAPPEND.

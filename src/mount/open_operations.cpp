@@ -51,7 +51,7 @@ Pending<client::OpenFilePtr> open_if_current(Request& request, client::Rights wa
     }
   }
   if (!file && file.error().number == ESTALE) {
-    retries.expect(request.thread(), caller, wanted);
+    retries.expect(request.thread(), caller, *request.node, wanted);
   }
   co_return file;
 }

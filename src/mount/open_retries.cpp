@@ -4,12 +4,25 @@
 
 namespace rpcrdma::mount {
 
-void OpenRetries::expect(pid_t thread, const client::Caller& caller, client::Rights wanted) {
-  expected_.push_back(std::make_shared<Expected>(
-      Expected{thread, caller.credentials, wanted, scheduler_.now() + kLifetime}));
+void OpenRetries::expect(pid_t thread, const client::Caller& caller, const client::Node& stale,
+                         client::Rights wanted) {
+  const bool watched = kernel_.system_call_of(thread) == SystemCall::open;
+  expected_.push_back(
+      std::make_shared<Expected>(Expected{thread, caller.credentials, wanted, stale.id, watched}));
+  renew(*expected_.back());
   if (!timer_.armed()) {
     timer_.start(kLifetime, [this] { expire(); });
   }
+}
+
+void OpenRetries::renew(Expected& expected) const {
+  expected.expires = scheduler_.now() + (expected.watched ? kWatchedLifetime : kLifetime);
+}
+
+bool OpenRetries::has_moved_on(const Expected& expected) const {
+  const SystemCall call =
+      expected.watched ? kernel_.system_call_of(expected.thread) : SystemCall::unknown;
+  return call != SystemCall::unknown && call != SystemCall::open;
 }
 
 bool OpenRetries::expects(pid_t thread) const {
@@ -40,12 +53,11 @@ client::Pending<client::NodePtr> OpenRetries::lookup(pid_t thread, const client:
   const std::shared_ptr<Expected> retry = place != expected_.end() ? *place : nullptr;
   // The kernel asks twice: to check the entry that it has, and to make a new one.
   const bool is_same = retry && retry->directory == directory.id && retry->name == name;
-  if (is_same && retry->file) {
-    co_return retry->file->node;
-  }
-  const bool is_over = retry && retry->missing && !is_same;
+  const bool is_over = retry && ((retry->missing && !is_same) || has_moved_on(*retry));
   if (is_over) {
     erase(place);
+  } else if (is_same && retry->file) {
+    co_return retry->file->node;
   }
   constexpr auto kServer = client::FileSystem::Source::server;
   if (!retry || is_over || retry->file) {
@@ -63,7 +75,8 @@ client::Pending<client::NodePtr> OpenRetries::lookup(pid_t thread, const client:
     }
   }
   retry->busy = false;
-  retry->expires = scheduler_.now() + kLifetime;
+  renew(*retry);
+  retry->node = found ? (*found)->id : retry->node;
   retry->directory = directory.id;
   retry->name = name;
   retry->missing = !found;
@@ -83,8 +96,8 @@ std::optional<OpenRetries::Retry> OpenRetries::take(pid_t thread, const client::
   Expected& expected = **place;
   const bool fits = expected.file && expected.file->node.get() == &node;
   // A retry that ended early, as at a FIFO, has left this behind for an open that is no retry.
-  const bool is_retry =
-      expected.wanted == wanted && (fits || (!expected.file && !expected.missing));
+  const bool is_retry = expected.wanted == wanted &&
+                        (fits || (!expected.file && !expected.missing && expected.node == node.id));
   Retry retry{is_retry ? std::exchange(expected.file, nullptr) : nullptr};
   erase(place);
   return is_retry ? std::optional(std::move(retry)) : std::nullopt;
@@ -99,7 +112,8 @@ void OpenRetries::erase(List::iterator expected) {
 
 void OpenRetries::expire() {
   for (auto next = expected_.begin(); next != expected_.end();) {
-    if (const auto one = next++; !(*one)->busy && (*one)->expires <= scheduler_.now()) {
+    if (const auto one = next++;
+        !(*one)->busy && ((*one)->expires <= scheduler_.now() || has_moved_on(**one))) {
       erase(one);
     }
   }

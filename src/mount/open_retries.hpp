@@ -7,6 +7,7 @@
 #include <string>
 
 #include "client/file_system.hpp"
+#include "mount/kernel.hpp"
 
 namespace rpcrdma::mount {
 
@@ -20,16 +21,21 @@ class OpenRetries {
   /// For a retry that never comes, since the last word from its thread.
   static constexpr Duration kLifetime = std::chrono::seconds(2);
 
+  /// The same where the thread's system call is known. That tells its retry from a later lookup, so
+  /// there is time for a thread that a busy machine does not run.
+  static constexpr Duration kWatchedLifetime = std::chrono::minutes(2);
+
   /// What the second OPEN is to use. `file` is null if no LOOKUP has opened the node for it.
   struct Retry {
     client::OpenFilePtr file;
   };
 
-  OpenRetries(Scheduler& scheduler, client::FileSystem& files)
-      : scheduler_(scheduler), files_(files), timer_(scheduler) {}
+  OpenRetries(Scheduler& scheduler, client::FileSystem& files, Kernel& kernel)
+      : scheduler_(scheduler), files_(files), kernel_(kernel), timer_(scheduler) {}
 
   /// The thread's OPEN is about to get ESTALE.
-  void expect(pid_t thread, const client::Caller& caller, client::Rights wanted);
+  void expect(pid_t thread, const client::Caller& caller, const client::Node& stale,
+              client::Rights wanted);
   bool expects(pid_t thread) const;
 
   /// Stands in for FileSystem::lookup while a retry is expected.
@@ -47,6 +53,8 @@ class OpenRetries {
     pid_t thread = 0;
     Credentials user;
     client::Rights wanted = 0;
+    client::NodeId node = 0;  ///< The one that the second OPEN would be for.
+    bool watched = false;
     TimePoint expires;
     bool busy = false;
     bool missing = false;  ///< The name was not found. The kernel may ask again, or make it.
@@ -57,11 +65,14 @@ class OpenRetries {
   using List = std::list<std::shared_ptr<Expected>>;
 
   List::iterator find(pid_t thread, const Credentials& user, const client::Node* opened);
+  void renew(Expected& expected) const;
+  bool has_moved_on(const Expected& expected) const;
   void erase(List::iterator expected);
   void expire();
 
   Scheduler& scheduler_;
   client::FileSystem& files_;
+  Kernel& kernel_;
   List expected_;
   Timer timer_;
 };

@@ -138,7 +138,7 @@ bool undoes_a_direct_write(const Request& request, FileHandle& handle, std::uint
 /// in between, the server knows it only through that open.
 const FileHandle* file_being_opened(const Request& request) {
   const SystemCall call = request.shared.kernel.system_call_of(request.thread());
-  if (call != SystemCall::ordinary && call != SystemCall::needs_server) {
+  if (call != SystemCall::open && call != SystemCall::needs_server) {
     return nullptr;
   }
   std::uint64_t latest = kNoHandle;
@@ -175,7 +175,7 @@ Async<void> set_attributes(Request request, client::AttributeChanges changes, Fi
       co_return request.reply_changed_attributes({}, std::nullopt);
     }
     if (is_gone) {
-      request.shared.retries.expect(request.thread(), opener, opened->file->rights);
+      request.shared.retries.expect(request.thread(), opener, *request.node, opened->file->rights);
     }
   }
   if (changes.size) {

@@ -84,7 +84,7 @@ struct Shared {
 
   Background background{scheduler};
   KernelCache cache{scheduler, files, kernel, inodes, background};
-  OpenRetries retries{scheduler, files};
+  OpenRetries retries{scheduler, files, kernel};
   Trimmer trimmer{inodes, files.max_nodes()};
   Watchdog watchdog{scheduler, files};
   client::TaskGroup operations{scheduler};

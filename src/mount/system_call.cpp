@@ -22,16 +22,17 @@ constexpr std::uint64_t kNoAppend = 0x20;
 
 using Arguments = std::array<std::uint64_t, 6>;
 
-SystemCall needs_server_if(std::uint64_t flags, int flag) {
-  return (flags & static_cast<unsigned>(flag)) != 0 ? SystemCall::needs_server
-                                                    : SystemCall::ordinary;
+SystemCall needs_server_if(std::uint64_t flags, int flag, SystemCall otherwise) {
+  return (flags & static_cast<unsigned>(flag)) != 0 ? SystemCall::needs_server : otherwise;
 }
 
 SystemCall classify(long number, const Arguments& arguments) {
   switch (number) {
 #ifdef SYS_open  // Newer architectures have only the calls that end in `at`.
     case SYS_open:
-      return needs_server_if(arguments[1], O_EXCL);
+      return needs_server_if(arguments[1], O_EXCL, SystemCall::open);
+    case SYS_creat:
+      return SystemCall::open;
     case SYS_mkdir:
     case SYS_mknod:
     case SYS_link:
@@ -46,9 +47,12 @@ SystemCall classify(long number, const Arguments& arguments) {
     case SYS_openat2:
       return SystemCall::needs_server;
     case SYS_openat:
-      return needs_server_if(arguments[2], O_EXCL);
+      return needs_server_if(arguments[2], O_EXCL, SystemCall::open);
+    case SYS_execve:
+    case SYS_execveat:
+      return SystemCall::open;
     case SYS_statx:
-      return needs_server_if(arguments[2], AT_STATX_FORCE_SYNC);
+      return needs_server_if(arguments[2], AT_STATX_FORCE_SYNC, SystemCall::ordinary);
     case SYS_lseek:
       return SystemCall::seek;
     case SYS_truncate:

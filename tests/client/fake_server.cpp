@@ -165,13 +165,18 @@ Pending<Space> FakeServer::space(const Caller& caller, const Handle& file) {
 
 Pending<Found> FakeServer::lookup(const Caller& caller, const Handle& directory,
                                   std::string_view name) {
-  return call<Found>(
-      "lookup", caller, directory, [this, name = std::string(name)](File& in) -> Outcome<Found> {
-        if (!in.names.contains(name)) {
-          return Failure{ENOENT};
-        }
-        return Found{in.names[name], attributes_of(files.at(in.names[name])), attributes_of(in)};
-      });
+  return call<Found>("lookup", caller, directory,
+                     [this, name = std::string(name)](File& in) -> Outcome<Found> {
+                       if (!in.names.contains(name)) {
+                         return Failure{ENOENT};
+                       }
+                       const Handle found = in.names[name];
+                       const Attributes before = attributes_of(in);
+                       if (within_a_lookup) {
+                         std::exchange(within_a_lookup, nullptr)();
+                       }
+                       return Found{found, attributes_of(files.at(found)), before};
+                     });
 }
 
 Pending<DirectoryPage> FakeServer::list(const Caller& caller, const Handle& directory,

@@ -57,6 +57,9 @@ class FakeServer final : public Protocol {
   /// Makes the next call that changes a name run twice, and this in between.
   std::function<void()> between_two_runs;
 
+  /// Runs once the next lookup has found its file, and before that reads the attributes.
+  std::function<void()> within_a_lookup;
+
   Limits limits() const override { return {kTransferSize, kTransferSize, std::uint64_t{1} << 40}; }
   TimePoint last_heard() const override { return last_heard_; }
   void shut_down() override { closed_ = true; }

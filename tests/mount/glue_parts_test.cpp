@@ -197,7 +197,7 @@ std::string blocked_in(long number, int third_argument = 0) {
 }
 
 TEST(ParseSystemCall, GoesByTheNumberAndTheFlags) {
-  EXPECT_EQ(parse_system_call(blocked_in(SYS_openat, O_CREAT)), SystemCall::ordinary);
+  EXPECT_EQ(parse_system_call(blocked_in(SYS_openat, O_CREAT)), SystemCall::open);
   EXPECT_EQ(parse_system_call(blocked_in(SYS_openat, O_CREAT | O_EXCL)), SystemCall::needs_server);
   EXPECT_EQ(parse_system_call(blocked_in(SYS_statx)), SystemCall::ordinary);
   EXPECT_EQ(parse_system_call(blocked_in(SYS_statx, AT_STATX_FORCE_SYNC)),

@@ -108,6 +108,33 @@ TEST_F(Glue, ALookupDoesNotMoveTheSizeOfAFileWhosePagesAreInUse) {
   EXPECT_EQ(file.inode->size, 4U);
 }
 
+TEST_F(Glue, ANameThatChangesHandsWithinItsLookupIsNotBelieved) {
+  put("file", "old");
+  FakeServer::File& old = server.file("file");
+  ++old.attributes.links;
+  clock.run_for(100ms);
+  server.within_a_lookup = [&] {
+    put("file", "new");
+    server.touch(old);
+    old.attributes.changed = {.tv_sec = std::chrono::system_clock::to_time_t(time_of_day) - 2};
+  };
+  size(false);
+  EXPECT_EQ(contents(open(O_RDONLY)), "new");
+}
+
+TEST_F(Glue, AnOpenThatIsSlowToTryAgainStillSucceeds) {
+  put("file", "any");
+  kernel.pause_before_open = 20s;
+  const auto opening = begin(kernel.open(kThread, "file", O_RDONLY));
+  for (int round = 0; round < 5; ++round) {
+    clock.run_for(9s);
+    put("file", "any");
+    const auto& opened = *opening;
+    ASSERT_TRUE(!opened || *opened) << "errno " << error_of(*opened);
+  }
+  EXPECT_TRUE(*opening);
+}
+
 TEST_F(Glue, TheTruncationAfterAFailedDirectWriteIsNotSentOn) {
   for (const bool shown : {true, false}) {
     SCOPED_TRACE(shown ? "the system call is known" : "the system call is unknown");

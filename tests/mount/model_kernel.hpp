@@ -72,6 +72,7 @@ class ModelKernel final : public Kernel {
   bool read_only = false;
   bool alias_is_reachable = true;
   bool shows_system_calls = true;
+  Duration pause_before_open{};  ///< After the path is walked, as on a busy machine.
 
  private:
   static constexpr pid_t kOwnThread = kFirstThread + 99;

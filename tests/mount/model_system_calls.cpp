@@ -25,10 +25,14 @@ std::uint64_t lock_owner_of(const ModelFile& file) { return file.handle + 1000; 
 /// O_EXCL goes as far as its LOOKUP. ENOENT means that a CREATE would follow.
 Pending<ModelFile> ModelKernel::open(pid_t thread, std::string name, int flags) {
   const bool exclusive = (flags & O_EXCL) != 0;
-  calls_[thread] = exclusive ? SystemCall::needs_server : SystemCall::ordinary;
+  calls_[thread] = exclusive ? SystemCall::needs_server : SystemCall::open;
   for (bool is_retry = false;; is_retry = true) {
     const auto inode = co_await walk(thread, name, exclusive || is_retry);
     Outcome<ModelFile> file = inode ? Failure{EEXIST} : inode.error();
+    if (pause_before_open > Duration::zero()) {
+      client::Condition never(channel_.scheduler());
+      co_await never.wait(nullptr, pause_before_open);
+    }
     if (inode && !exclusive) {
       file = co_await open_inode(thread, **inode, flags);
     }
