@@ -80,6 +80,7 @@ Pending<void> FileLocks::lock(Interruption* interruption, const OpenFilePtr& fil
                               LockRequest request) {
   Duration poll = kFirstPoll;
   std::optional<TimePoint> refused;
+  int refusals = 0;
   while (!interrupted(interruption)) {
     if (file->lost_lock) {
       co_return Failure{EIO};
@@ -100,7 +101,7 @@ Pending<void> FileLocks::lock(Interruption* interruption, const OpenFilePtr& fil
       refused = refused.value_or(context_.scheduler.now());
       const bool closing = co_await may_be_closing(interruption, *file, request);
       const Duration waited = context_.scheduler.now() - *refused;
-      if (!closing || waited >= kLongestWaitForClose) {
+      if (!closing || (++refusals >= kRoundTripsForClose && waited >= kWaitForClose)) {
         co_return outcome;
       }
       co_await changed_.wait(interruption, std::min(waited, kFirstPoll));

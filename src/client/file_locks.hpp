@@ -52,9 +52,11 @@ class FileLocks {
   static constexpr Duration kFirstPoll = std::chrono::milliseconds(50);
   static constexpr Duration kLastPoll = std::chrono::seconds(2);
 
-  /// How long a close leaves a lock marked, and how long a contender waits for a marked lock.
-  static constexpr Duration kMarkLifetime = std::chrono::milliseconds(200);
-  static constexpr Duration kLongestWaitForClose = std::chrono::seconds(1);
+  /// How long a close leaves a lock marked, and how long a contender waits for a marked lock. Where
+  /// calls are slow, so is the release, and both last for a number of round trips instead.
+  static constexpr Duration kWaitForClose = std::chrono::seconds(1);
+  static constexpr int kRoundTripsForClose = 16;
+  static constexpr Duration kLongestMark = std::chrono::seconds(30);
 
   /// Fetches the node's attributes from the server.
   using Refresh = Function<Pending<void>(const Caller&)>;
@@ -109,6 +111,7 @@ class FileLocks {
     std::uint64_t turns_given = 0;                  ///< Its calls go one at a time, in order.
     std::uint64_t turns_done = 0;
     std::optional<TimePoint> marked_until;  ///< While the server has its lock with kClosingMark.
+    Duration mark_lifetime = kWaitForClose;
     bool leaving = false;
     bool lost = false;
   };

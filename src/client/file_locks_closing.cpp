@@ -48,11 +48,15 @@ Async<void> FileLocks::mark_closing(HolderPtr holder, ErrandPtr errand) {
   co_await await_turn(*holder);
   const bool is_new = !holder->marked_until;
   if (is_new) {
+    const TimePoint began = context_.scheduler.now();
     const OpenFilePtr file = holder->through.front().file;
     (void)co_await context_.protocol.unlock(*file->opener, node_.handle, holder->owner,
                                             kMarkedBytes);
+    const Duration round_trip = context_.scheduler.now() - began;
+    holder->mark_lifetime =
+        std::clamp(kRoundTripsForClose * round_trip, kWaitForClose, kLongestMark);
   }
-  holder->marked_until = context_.scheduler.now() + kMarkLifetime;
+  holder->marked_until = context_.scheduler.now() + holder->mark_lifetime;
   errand->outcome.emplace();
   end_turn(*holder);
   if (is_new) {

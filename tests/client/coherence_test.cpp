@@ -180,7 +180,7 @@ TEST_F(ClosingLockTest, ACloseMarksTheLockUntilItTurnsOutNotToBeTheLast) {
   ASSERT_TRUE(finish(begin_trying()));
   EXPECT_TRUE(run(locks.announce_close(nullptr, *file)));
   EXPECT_EQ(held.begin()->second.all().front().range.end, kClosingMark);
-  clock.run_for(1s);
+  clock.run_for(2s);
   EXPECT_EQ(held.begin()->second.all(), std::vector<Lock>{Lock()});
 }
 
@@ -194,6 +194,32 @@ TEST_F(ClosingLockTest, OnlyAMarkedLockIsWaitedForAndNotForLong) {
 
   const auto trying = begin_trying();
   clock.run_for(500ms);
+  held.erase(kOtherNode);
+  EXPECT_TRUE(finish(trying));
+}
+
+TEST_F(ClosingLockTest, ASlowServerMakesTheMarkLastLonger) {
+  ASSERT_TRUE(finish(begin_trying()));
+  server.stalled = "unlock";
+  const auto closing = begin(locks.announce_close(nullptr, *file));
+  clock.run_for(1s);
+  server.stalled = "";
+  EXPECT_TRUE(finish(closing));
+  clock.run_for(5s);
+  EXPECT_EQ(held.begin()->second.all().front().range.end, kClosingMark);
+  clock.run_for(30s);
+  EXPECT_EQ(held.begin()->second.all(), std::vector<Lock>{Lock()});
+}
+
+TEST_F(ClosingLockTest, ASlowServerMakesAContenderWaitLonger) {
+  held[kOtherNode].add({});
+  held[kOtherNode].remove({kClosingMark});
+  const auto trying = begin_trying();
+  clock.run_until([&] { return server.calls["lock"] > 1; });
+  server.stalled = "all";
+  clock.run_for(5s);
+  server.stalled = "";
+  clock.run_for(200ms);
   held.erase(kOtherNode);
   EXPECT_TRUE(finish(trying));
 }
