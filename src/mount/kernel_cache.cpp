@@ -15,6 +15,11 @@ using Proof = KernelCache::Proof;
 constexpr Duration kPollPeriod = std::chrono::seconds(1);
 constexpr Duration kPollPeriodAfterFailure = std::chrono::minutes(1);
 
+/// How long a reply waits for work in the kernel that may itself be waiting for that reply, and for
+/// work that is not known to. The second only keeps an unforeseen cycle from being a hang.
+constexpr Duration kCycleTimeout = std::chrono::seconds(1);
+constexpr Duration kLongestHold = std::chrono::minutes(1);
+
 /// Whether a new size in a reply could reach pages that somebody is using.
 bool is_outdated_in_use(const Inode& inode) {
   return inode.update == Inode::Update::dropping ||
@@ -218,15 +223,31 @@ void KernelCache::help_backward_reader(const InodePtr& inode, const client::Open
   }
 }
 
+/// A direct transfer has a place in the kernel's queue of background requests, and `work` may need
+/// a READ or a WRITE that has none yet. So only half of the places are held for long.
+Pending<void> KernelCache::hold_reply(Interruption* interruption, Async<void> work) {
+  const Duration limit = ++held_replies_ <= kMaxBackground / 2 ? kLongestHold : kCycleTimeout;
+  const auto done = co_await background_.await(interruption, std::move(work), limit);
+  --held_replies_;
+  co_return done;
+}
+
+/// After a short reply the kernel takes the rest from its pages, up to its own size. That size may
+/// be larger than the last one that it was told.
 Pending<Buffer> KernelCache::read_direct(Interruption* interruption, const InodePtr& inode,
                                          client::OpenFile& file, Range range) {
-  const std::uint64_t expected_end = std::min(range.end, inode->size);
+  const auto believed_size = [&] { return std::max(inode->size, inode->file_size()); };
+  const std::uint64_t earlier_size = believed_size();
   auto data = co_await files_.read(interruption, file, range.begin, range.end - range.begin);
-  // The kernel takes the rest from its pages, up to its own size.
-  if (data && range.begin + data->size() < std::min(expected_end, inode->size)) {
-    data = Buffer::copy_of(data->bytes());  // A reply's memory is not ours to keep while we wait.
+  if (!data || range.begin + data->size() == range.end) {
+    co_return data;
+  }
+  if (range.begin + data->size() < std::min(earlier_size, believed_size())) {
     repair(inode);
-    (void)co_await revalidator_.revalidate(interruption, inode, Proof::open, kDirectTimeout);
+  }
+  if (!inode->size_is_known || inode->is_revalidating() || inode->update != Inode::Update::none) {
+    data = Buffer::copy_of(data->bytes());  // A reply's memory is not ours to keep while we wait.
+    (void)co_await hold_reply(interruption, revalidator_.settle(inode));
   }
   co_return data;
 }
@@ -249,16 +270,20 @@ bool KernelCache::may_lack_write(Inode& inode, Range range) const {
 Async<void> KernelCache::drop_written(Interruption* interruption, InodePtr inode, Range range) {
   const bool fills_last_page = range.end % partial_pages_.page_size() == 0;
   inode->node->data.invalidate();
-  const auto done = co_await background_.await(
-      interruption, revalidator_.update(inode, Proof::unrefuted, InodeLock::free),
-      fills_last_page ? kDirectTimeout : kLockTimeout);
+  Async<void> update = revalidator_.update(inode, Proof::unrefuted, InodeLock::free);
+  client::Outcome<void> done;
+  if (fills_last_page) {
+    done = co_await hold_reply(interruption, std::move(update));
+  } else {
+    done = co_await background_.await(interruption, std::move(update), kLockTimeout);
+  }
   inode->dropped_unlocked &= !done;
 }
 
 /// A size that is being raised would arrive after the reply, and undo it.
 Async<void> KernelCache::prepare_truncation(Interruption* interruption, Inode& inode) {
   discard_copies(inode.node->id, {});
-  const TimePoint deadline = scheduler_.now() + kDirectTimeout;
+  const TimePoint deadline = scheduler_.now() + kCycleTimeout;
   while (inode.update == Inode::Update::raising && scheduler_.now() < deadline &&
          !client::interrupted(interruption)) {
     co_await revalidator_.progress().wait(interruption, deadline - scheduler_.now());
@@ -276,8 +301,8 @@ Pending<void> KernelCache::drop_refetched(Interruption* interruption, const Inod
   }
   // The inode's lock may be free by now, and then other pages go without it.
   inode->node->data.invalidate();
-  co_return co_await background_.await(
-      interruption, revalidator_.update(inode, Proof::unrefuted, InodeLock::free), kDirectTimeout);
+  co_return co_await hold_reply(interruption,
+                                revalidator_.update(inode, Proof::unrefuted, InodeLock::free));
 }
 
 void KernelCache::note_growth(Inode& inode, std::uint64_t end) {

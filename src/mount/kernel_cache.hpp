@@ -26,9 +26,8 @@ class KernelCache final : public client::PageCache {
   /// How long a request waits for the inode's lock if it may be holding that itself.
   static constexpr Duration kLockTimeout = std::chrono::milliseconds(20);
 
-  /// How long a direct transfer waits for the kernel, which may be waiting for its place in the
-  /// queue of requests.
-  static constexpr Duration kDirectTimeout = std::chrono::seconds(1);
+  /// Read-ahead and direct I/O requests at a time. The kernel's default of 12 cannot fill a link.
+  static constexpr unsigned kMaxBackground = 128;
 
   KernelCache(Scheduler& scheduler, client::FileSystem& files, Kernel& kernel, InodeTable& inodes,
               Background& background);
@@ -116,6 +115,7 @@ class KernelCache final : public client::PageCache {
  private:
   client::Pending<void> catch_up_unlocked(client::Interruption* interruption, InodePtr inode,
                                           Proof proof);
+  client::Pending<void> hold_reply(client::Interruption* interruption, client::Async<void> work);
   void help_backward_reader(const InodePtr& inode, const client::OpenFilePtr& file,
                             client::Range read);
   void discard_copies(client::NodeId node, client::Range range);
@@ -133,6 +133,7 @@ class KernelCache final : public client::PageCache {
   PartialPages partial_pages_;
   Revalidator revalidator_;
   std::unordered_set<InodePtr> open_;
+  unsigned held_replies_ = 0;
   bool polling_ = false;
   Timer poll_timer_;
 };

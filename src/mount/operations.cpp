@@ -17,8 +17,6 @@
 namespace rpcrdma::mount {
 namespace {
 
-/// Read-ahead and direct I/O requests at a time. The kernel's default of 12 cannot fill a link.
-constexpr unsigned kMaxBackground = 128;
 constexpr std::uint64_t kBlockSize = 4096;
 
 /// FUSE_HAS_SYNCFS, of protocol 7.47. Without it, the kernel tells us nothing of sync(2).
@@ -30,8 +28,8 @@ void initialize(void* user_data, fuse_conn_info* connection) {
   Shared& shared = *static_cast<Shared*>(user_data);
   connection->max_read = static_cast<unsigned>(max_read(shared.files.limits()));
   connection->max_write = client::kMaxTransferSize;
-  connection->max_background = kMaxBackground;
-  connection->congestion_threshold = kMaxBackground * 3 / 4;
+  connection->max_background = KernelCache::kMaxBackground;
+  connection->congestion_threshold = KernelCache::kMaxBackground * 3 / 4;
   // O_TRUNC then comes as a setattr, which is kept in order with writes. Every listing brings
   // attributes anyway, so the kernel may as well have them.
   connection->want &= ~static_cast<unsigned>(FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_READDIRPLUS_AUTO);

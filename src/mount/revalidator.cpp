@@ -45,6 +45,10 @@ Pending<void> Revalidator::revalidate(Interruption* interruption, InodePtr inode
   co_return {};
 }
 
+Async<void> Revalidator::settle(InodePtr inode) {
+  (void)co_await revalidate(nullptr, std::move(inode), Proof::open);
+}
+
 void Revalidator::begin(const InodePtr& inode) {
   ++inode->revalidations_begun;
   inode->proving = std::exchange(inode->wanted, Proof::unrefuted);

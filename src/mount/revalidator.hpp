@@ -39,6 +39,9 @@ class Revalidator {
   client::Pending<void> revalidate(client::Interruption* interruption, InodePtr inode, Proof proof,
                                    std::optional<Duration> timeout = std::nullopt);
 
+  /// The same for Proof::open, with no way to end it sooner.
+  client::Async<void> settle(InodePtr inode);
+
   /// Starts that, for an inode that is not being revalidated, and does not wait.
   void begin(const InodePtr& inode);
 

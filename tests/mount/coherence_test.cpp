@@ -84,13 +84,20 @@ class Turns : Workload {
 
   void run() {
     for (int process = 0; process < kProcesses; ++process) {
-      mount_.tasks.spawn(take_turns(kFirstThread + process));
+      const pid_t thread = kFirstThread + process;
+      mount_.tasks.spawn(is_direct_ ? take_direct_turns(thread) : take_turns(thread));
     }
     mount_.tasks.spawn(other_client());
     for (auto count = static_cast<pid_t>(below(4)); count > 0; --count) {
       mount_.tasks.spawn(bystander(kFirstThread + 10 + count));
     }
     await_end();
+  }
+
+  /// The files stay open, so nothing but O_DIRECT tells the mount to ask the server.
+  void run_directly() {
+    is_direct_ = true;
+    run();
   }
 
  private:
@@ -213,6 +220,29 @@ class Turns : Workload {
     --processes_left_;
   }
 
+  Async<void> take_direct_turns(pid_t thread) {
+    const auto file = co_await kernel_.open(thread, kName, access_mode() | O_DIRECT);
+    for (int round = 0; round < 2 * kRounds && succeeded(file, "open"); ++round) {
+      co_await await_turn();
+      const auto data = co_await kernel_.read(*file, 0, truth_.size() + 1 + below(kPage));
+      if (succeeded(data, "read")) {
+        compare(*data, 0, "a direct read");
+      }
+      if (!kernel_.read_only && one_in(2)) {
+        const std::uint64_t offset = any_offset();
+        const std::string written = any_data();
+        record_write(offset, written);
+        const auto done = co_await kernel_.write(*file, offset, written);
+        succeeded(done, "write");
+      }
+      end_turn();
+    }
+    if (file) {
+      (void)co_await kernel_.close(*file);
+    }
+    --processes_left_;
+  }
+
   Async<void> other_client() {
     while (processes_left_ > 0) {
       co_await await_turn();
@@ -253,6 +283,7 @@ class Turns : Workload {
   }
 
   std::string truth_;
+  bool is_direct_ = false;
   bool taken_ = false;
   client::Condition freed_{mount_.clock};
   int processes_left_ = kProcesses;
@@ -414,17 +445,24 @@ class Slots : Workload {
 };
 
 template <typename Kind>
-void run_seeds(Setting setting) {
+void run_seeds(Setting setting, void (Kind::*run)() = &Kind::run) {
   const auto first = static_cast<std::uint64_t>(GTEST_FLAG_GET(random_seed));
   for (std::uint64_t seed = first; seed < first + kSeeds && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
-    Kind(seed, setting).run();
+    (Kind(seed, setting).*run)();
   }
 }
 
 TEST(Coherence, AnOpenOrALockFindsWhatTheLastUserLeft) { run_seeds<Turns>(Setting::usual); }
 TEST(Coherence, TurnsOnAReadOnlyMount) { run_seeds<Turns>(Setting::read_only); }
 TEST(Coherence, TurnsWithNoAlias) { run_seeds<Turns>(Setting::no_alias); }
+
+TEST(Coherence, ADirectReadFindsWhatTheLastUserLeft) {
+  run_seeds<Turns>(Setting::usual, &Turns::run_directly);
+}
+TEST(Coherence, DirectTurnsOnAReadOnlyMount) {
+  run_seeds<Turns>(Setting::read_only, &Turns::run_directly);
+}
 
 TEST(Coherence, WritersAtOnceReadTheirOwnWritesAndAllThatWasClosed) {
   run_seeds<Slots>(Setting::usual);

@@ -150,6 +150,21 @@ TEST_F(Glue, TheTruncationAfterAFailedDirectWriteIsNotSentOn) {
   }
 }
 
+TEST_F(Glue, ADirectReadEndsWithTheFileThoughTheKernelIsSlowToTakeTheSize) {
+  put("file", pattern(4 * kPage));
+  const ModelFile file = open(O_RDWR | O_DIRECT);
+  ASSERT_TRUE(run(kernel.splice(file, 0, 4 * kPage)));
+  clock.run_for(100ms);
+  server.file("file").data.resize(kPage);
+  server.touch(server.file("file"));
+
+  file.inode->locked = true;
+  Timer slow_holder(clock);
+  slow_holder.start(20s, [&] { file.inode->unlock(file.inode->locked); });
+  EXPECT_EQ(run(kernel.read(file, 0, 2 * kPage))->size(), kPage);
+  clock.run_for(20s);
+}
+
 TEST_F(Glue, AnFtruncateIsSentOnEvenToTheKernelsOwnSize) {
   put("file", pattern(10));
   const ModelFile file = open(O_RDWR | O_DIRECT);

@@ -34,6 +34,8 @@ class ModelKernel final : public Kernel {
   Pending<void> close(ModelFile file);
   Pending<std::uint64_t> stat_size(pid_t thread, std::string name, bool forced = false);
   Pending<std::uint64_t> fstat_size(ModelFile file);
+
+  /// It heeds O_DIRECT.
   Pending<std::string> read(ModelFile file, std::uint64_t offset, std::size_t size);
 
   /// Like a page fault, it goes by the kernel's size and never asks for another.
@@ -91,6 +93,7 @@ class ModelKernel final : public Kernel {
   Pending<std::uint64_t> ask_size(pid_t thread, ModelInode& inode, std::uint64_t handle);
   Pending<void> set_attributes(pid_t thread, ModelInode& inode, fuse_setattr_in request);
   Pending<void> set_size(ModelFile file, std::uint64_t size);
+  Pending<std::string> read_direct(ModelFile file, std::uint64_t offset, std::size_t size);
   Pending<void> send_write(ModelFile file, std::uint64_t offset, std::string data);
   Pending<void> write_buffered(ModelFile file, std::uint64_t offset, std::string data);
   Pending<void> write_direct(ModelFile file, std::uint64_t offset, std::string data);

@@ -100,7 +100,34 @@ Pending<std::string> ModelKernel::read(ModelFile file, std::uint64_t offset, std
       co_return asked.error();
     }
   }
+  if ((file.flags & O_DIRECT) != 0) {
+    co_return co_await read_direct(file, offset, size);
+  }
   co_return co_await splice(file, offset, size);
+}
+
+/// What a short reply leaves comes from the pages, up to the size that the inode has by then.
+Pending<std::string> ModelKernel::read_direct(ModelFile file, std::uint64_t offset,
+                                              std::size_t size) {
+  if (offset >= file.inode->size) {
+    co_return std::string();
+  }
+  const fuse_read_in request{.fh = file.handle,
+                             .offset = offset,
+                             .size = static_cast<std::uint32_t>(size),
+                             .read_flags = FUSE_READ_LOCKOWNER,
+                             .lock_owner = lock_owner_of(file),
+                             .flags = static_cast<std::uint32_t>(file.flags)};
+  const auto data =
+      co_await channel_.call(FUSE_READ, file.inode->id, file.thread, bytes_of(request));
+  if (!data) {
+    co_return data;
+  }
+  const auto rest = co_await splice(file, offset + data->size(), size - data->size());
+  if (!rest) {
+    co_return rest;
+  }
+  co_return *data + *rest;
 }
 
 /// A reader holds no lock. It finds the page, then looks at the size, and then copies.
