@@ -78,6 +78,7 @@ FileLocks::Obstacle FileLocks::obstacle_to(Locker locker, Lock lock) const {
 
 Pending<void> FileLocks::lock(Interruption* interruption, const OpenFilePtr& file,
                               LockRequest request) {
+  Interruption* const signal = request.signal != nullptr ? request.signal : interruption;
   Duration poll = kFirstPoll;
   std::optional<TimePoint> refused;
   int refusals = 0;
@@ -114,10 +115,12 @@ Pending<void> FileLocks::lock(Interruption* interruption, const OpenFilePtr& fil
       if (!outcome) {
         co_return outcome;
       }
+    } else if (interrupted(signal)) {
+      break;
     } else if (obstacle == Obstacle::held) {
-      co_await changed_.wait(interruption);
+      co_await changed_.wait(signal);
     } else if (holder) {
-      const Caller caller = file->caller(interruption);
+      const Caller caller = file->caller(signal);
       co_await context_.protocol.await_lock_notice(caller, node_.handle, holder->owner, poll);
       poll = std::min(2 * poll, kLastPoll);
     }

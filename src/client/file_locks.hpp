@@ -27,6 +27,11 @@ struct LockRequest {
   /// As flock(2) converts a lock: the old one goes before the wait, or two who converted at once
   /// would wait for each other for ever.
   bool yields = false;
+
+  /// Ends only the wait for another's lock, and must be requested along with the call's own
+  /// interruption. If it ended a try as well, a process whose timer is quicker than the server
+  /// would never get a lock. Null stands for the call's own.
+  Interruption* signal = nullptr;
 };
 
 struct LockConflict {

@@ -55,7 +55,7 @@ Async<void> take_lock(Request request, fuse_file_info info, client::LockRequest 
   }
   const client::OpenFilePtr file = request.file(info);
   if (wanted.wait) {
-    request.yield_to_signals();
+    wanted.signal = request.yield_to_signals();
   }
   client::FileLocks& locks = request.files().locks_of(*request.node);
   const auto outcome = co_await locks.lock(request.interruption(), file, wanted);

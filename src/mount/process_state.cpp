@@ -22,6 +22,9 @@ constexpr Duration kUnknownSignalGrace = std::chrono::minutes(2);
 /// on another machine who comes next. That is worth a server's restart, but not a hang.
 constexpr Duration kExitGrace = std::chrono::seconds(10);
 
+/// A try for a lock is not given up for a handled signal, unless it takes this long.
+constexpr Duration kLockGrace = std::chrono::seconds(10);
+
 constexpr std::uint64_t bit(int signal) { return std::uint64_t{1} << (signal - 1); }
 constexpr std::uint64_t kStopRequests =
     bit(SIGHUP) | bit(SIGINT) | bit(SIGQUIT) | bit(SIGABRT) | bit(SIGTERM);
@@ -95,6 +98,9 @@ pid_t read_process_id(pid_t thread) {
 }
 
 bool should_release(const Waiter& waiter) noexcept {
+  if (waiter.expects_eintr && waiter.signalled && waiter.waited >= kLockGrace) {
+    return true;
+  }
   switch (waiter.state) {
     case ProcessState::killed:
       return true;

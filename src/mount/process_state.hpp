@@ -29,6 +29,7 @@ struct Waiter {
   bool signalled = false;  ///< A signal could have disturbed this very wait.
   Duration waited{};
   Duration server_silent{};
+  bool expects_eintr = false;  ///< It waits for a lock, perhaps with an alarm set.
 };
 
 /// Whether to end the wait with EINTR.

@@ -78,11 +78,12 @@ client::FileSystem::Source Request::source() const {
              : client::FileSystem::Source::cache;
 }
 
-void Request::yield_to_signals() {
+client::Interruption* Request::yield_to_signals() {
   set_wait(Wait::lock);
   fuse_req_interrupt_func(
       raw_, [](fuse_req_t, void* wait) { static_cast<client::Interruption*>(wait)->request(); },
-      interruption());
+      &entry_->signal);
+  return &entry_->signal;
 }
 
 client::Caller Request::caller(const client::OpenFilePtr& file) const {

@@ -42,8 +42,8 @@ class Request {
   /// The process that asked, with its groups; or, given an open file, its opener.
   client::Caller caller(const client::OpenFilePtr& file = nullptr) const;
 
-  /// Lets any signal end the operation, as it ends a wait for a local lock.
-  void yield_to_signals();
+  /// Gives what any signal requests, for a wait that is to end as that for a local lock does.
+  client::Interruption* yield_to_signals();
 
   /// The open file that the kernel means.
   FileHandle& handle(const fuse_file_info& info) const { return shared.handles.at(info.fh); }

@@ -36,7 +36,7 @@ bool Watchdog::sees_a_user() const {
 
 void Watchdog::interrupt_all() {
   for (Watched& watched : watched_) {
-    watched.interruption.request();
+    watched.interrupt();
   }
 }
 
@@ -55,7 +55,8 @@ void Watchdog::inspect() {
     if (now - watched.since < kPeriod) {
       break;
     }
-    if (watched.wait == Wait::nobody || watched.wait == Wait::lock) {
+    if (watched.wait == Wait::nobody ||
+        (watched.wait == Wait::lock && !watched.signal.requested())) {
       continue;
     }
     ProcessState state = state_of(fuse_req_ctx(watched.request)->pid);
@@ -71,8 +72,9 @@ void Watchdog::inspect() {
     if (should_release({.state = state,
                         .signalled = unannounced || fuse_req_interrupted(watched.request) != 0,
                         .waited = now - watched.since,
-                        .server_silent = now - files_.last_heard()})) {
-      watched.interruption.request();
+                        .server_silent = now - files_.last_heard(),
+                        .expects_eintr = watched.wait == Wait::lock})) {
+      watched.interrupt();
     }
   }
   if (!watched_.empty()) {

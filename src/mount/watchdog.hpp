@@ -16,7 +16,7 @@ enum class Wait : std::uint8_t {
   ordinary,  ///< The kernel tells us of its first signal.
   page,      ///< The same; but it may be read-ahead, which can outlast the file and its reader.
   direct,    ///< O_DIRECT: the kernel tells us nothing.
-  lock,      ///< For a lock to come free. Its first signal ends that, so it needs no watching.
+  lock,      ///< For a lock that may have to come free. Any signal ends the wait for that.
   mapped,    ///< A page that is written back. The kernel does not say who waits for it, if anyone.
   nobody,    ///< One of our own threads.
 };
@@ -35,6 +35,12 @@ class Watchdog {
     pid_t process = 0;  ///< For direct I/O, which can outlive the thread that submitted it.
     std::vector<pid_t> mappers;  ///< The processes that may be waiting, with Wait::mapped.
     client::Interruption interruption;
+    client::Interruption signal;  ///< Also requested by a handled signal, with Wait::lock.
+
+    void interrupt() {
+      interruption.request();
+      signal.request();
+    }
   };
   using Entry = std::list<Watched>::iterator;
 

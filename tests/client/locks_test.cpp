@@ -169,6 +169,24 @@ TEST_F(LockTest, AnInterruptedRequestLeavesJustWhatWasHeld) {
   EXPECT_EQ(stored.locks.begin()->second.all(), std::vector<Lock>{held});
 }
 
+TEST_F(LockTest, AHandledSignalEndsTheWaitForAHolderAndNotATry) {
+  Interruption signal;
+  const auto wait_as = [&](Locker locker) {
+    return begin(locks.lock(nullptr, file, {.locker = locker, .wait = true, .signal = &signal}));
+  };
+  server.stalled = "lock";
+  const auto first = wait_as(1);
+  clock.run_for(1s);
+  signal.request();
+  clock.run_for(1s);
+  server.stalled.clear();
+  EXPECT_TRUE(finish(first));
+  EXPECT_EQ(error_of(finish(wait_as(2))), EINTR) << "held on this mount";
+  ASSERT_EQ(unlock(1), 0);
+  stored.locks[kOtherNode].add(kWholeFile);
+  EXPECT_EQ(error_of(finish(wait_as(2))), EINTR) << "held by another node";
+}
+
 TEST_F(LockTest, ALockThatTimedOutIsNotLeftAtTheServer) {
   server.timeout = 1s;
   server.stalled = "lock";

@@ -378,6 +378,8 @@ TEST(ProcessState, OnlyDeathEndsAWait) {
   EXPECT_FALSE(should_release({ProcessState::unknown, true, 100s, 100s}));
   EXPECT_FALSE(should_release({ProcessState::unknown, true, 1h, 1s}));
   EXPECT_TRUE(should_release({ProcessState::unknown, true, 1h, 1h})) << "it may have been killed";
+  EXPECT_FALSE(should_release({ProcessState::waiting, true, 5s, 5s, true})) << "a slow lock";
+  EXPECT_TRUE(should_release({ProcessState::waiting, true, 1min, 0s, true})) << "a lock's alarm";
 }
 
 }  // namespace
