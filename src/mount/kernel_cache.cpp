@@ -18,7 +18,7 @@ constexpr Duration kPollPeriodAfterFailure = std::chrono::minutes(1);
 /// How long a reply waits for work in the kernel that may itself be waiting for that reply, and for
 /// work that is not known to. The second only keeps an unforeseen cycle from being a hang.
 constexpr Duration kCycleTimeout = std::chrono::seconds(1);
-constexpr Duration kLongestHold = std::chrono::minutes(1);
+constexpr Duration kLongestHold = std::chrono::seconds(30);
 
 /// Whether a new size in a reply could reach pages that somebody is using.
 bool is_outdated_in_use(const Inode& inode) {
@@ -268,7 +268,8 @@ bool KernelCache::may_lack_write(Inode& inode, Range range) const {
 
 /// The writer has the inode's lock, and may have that of a last page which it does not fill.
 Async<void> KernelCache::drop_written(Interruption* interruption, InodePtr inode, Range range) {
-  const bool fills_last_page = range.end % partial_pages_.page_size() == 0;
+  const std::size_t page_size = partial_pages_.page_size();
+  const bool fills_last_page = range.end % page_size == 0 && range.end - range.begin >= page_size;
   inode->node->data.invalidate();
   Async<void> update = revalidator_.update(inode, Proof::unrefuted, InodeLock::free);
   client::Outcome<void> done;

@@ -165,6 +165,23 @@ TEST_F(Glue, ADirectReadEndsWithTheFileThoughTheKernelIsSlowToTakeTheSize) {
   clock.run_for(20s);
 }
 
+/// The writer keeps the lock of a page that it fills only in part, and a drop needs that lock.
+TEST_F(Glue, AWriteOfThePagesEndIsAnsweredBeforeThatPageIsDropped) {
+  put("file", pattern(2 * kPage));
+  const ModelFile file = open(O_RDWR);
+  std::string expected = contents(file);
+  tasks.spawn(file.inode->invalidate());
+  clock.run_for(100ms);
+  shared.inodes.find(file.inode->id)->dropped_unlocked = true;
+
+  const std::string data(kPage / 2, 'x');
+  const auto writing = begin(kernel.write(file, kPage / 2, data));
+  clock.run_for(500ms);
+  EXPECT_TRUE(*writing);
+  EXPECT_TRUE(finish(writing));
+  EXPECT_TRUE(contents(file) == expected.replace(kPage / 2, data.size(), data));
+}
+
 TEST_F(Glue, AnFtruncateIsSentOnEvenToTheKernelsOwnSize) {
   put("file", pattern(10));
   const ModelFile file = open(O_RDWR | O_DIRECT);
