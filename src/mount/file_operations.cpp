@@ -85,6 +85,13 @@ Pending<void> write_buffered(Request& request, std::uint64_t offset, Buffer data
                              const fuse_file_info& info) {
   KernelCache& cache = request.shared.cache;
   const Range range{offset, offset + data.size()};
+  const Range at_risk = cache.last_page().at_risk(*request.inode, range);
+  if (!at_risk.empty()) {
+    const Kernel::Written part{request.thread(), at_risk, (info.flags & O_APPEND) != 0};
+    co_await cache.last_page().restore(
+        request.interruption(), part,
+        data.bytes().subspan(at_risk.begin - offset, at_risk.end - at_risk.begin));
+  }
   const bool pages_may_lack_it = cache.may_lack_write(*request.inode, range);
   cache.note_pages_written(*request.inode, offset, data.bytes());
   KernelCache::note_growth(*request.inode, range.end);
@@ -92,6 +99,8 @@ Pending<void> write_buffered(Request& request, std::uint64_t offset, Buffer data
       co_await write_or_append(request, offset, std::move(data), info, Stability::unstable);
   if (written && pages_may_lack_it) {
     co_await cache.drop_written(request.interruption(), request.inode, range);
+  } else if (written && !at_risk.empty()) {
+    co_await cache.drop_last_page(request.interruption(), request.inode, at_risk, range.end);
   }
   if (written && request.shared.wait_for_writes) {
     written =
@@ -126,11 +135,13 @@ Pending<void> write_mapped(Request& request, std::uint64_t offset, Buffer data,
                            const fuse_file_info& info) {
   FileHandle& handle = request.handle(info);
   request.watch_processes(handle.processes());
-  request.shared.cache.note_pages_written(*request.inode, offset, data.bytes());
+  KernelCache& cache = request.shared.cache;
+  const bool has_cleared = cache.last_page().was_cleared_by(*request.inode, offset + data.size());
+  cache.note_pages_written(*request.inode, offset, data.bytes());
   const auto written = co_await request.files().write_back(request.interruption(), *handle.file,
                                                            offset, std::move(data));
-  if (!written) {
-    request.shared.cache.repair(request.inode);
+  if (!written || has_cleared) {
+    cache.repair(request.inode);
   }
   co_return written;
 }

@@ -14,6 +14,7 @@
 
 #include "client/random.hpp"
 #include "mount/mount_point.hpp"
+#include "mount/writer_memory.hpp"
 
 namespace rpcrdma::mount {
 
@@ -29,6 +30,8 @@ FuseKernel::FuseKernel(EventLoop& loop, Task read_requests)
 void FuseKernel::attach(int device, std::string mount_point, unsigned minor_version) {
   constexpr unsigned kFirstWithNoFlush = 35;
   can_skip_flush_ = minor_version >= kFirstWithNoFlush;
+  constexpr unsigned kFirstWithIomap = 44;  // Linux 6.16 has the same number.
+  clears_last_page_ = minor_version >= kFirstWithIomap;
   device_ = device;
   file_system_ = file_system_of(AT_FDCWD, mount_point.c_str());
   mount_point_ = std::move(mount_point);
@@ -71,6 +74,15 @@ client::Async<void> FuseKernel::drop_pages(client::NodeId id, client::Range rang
         range.end > INT64_MAX ? kToTheEnd : static_cast<std::int64_t>(range.end - range.begin));
   };
   co_await run(notifications_, job);
+}
+
+client::Async<std::vector<std::byte>> FuseKernel::read_written(Written written) {
+  std::vector<std::byte> bytes;
+  if (const std::optional<BlockedCall> call = system_calls_.read(written.thread)) {
+    const Task job = [&] { bytes = read_written_from_memory(written, *call); };
+    co_await run(page_jobs_, job);
+  }
+  co_return bytes;
 }
 
 /// Storing a byte past the end moves the size. The byte itself must not arrive, since the file may

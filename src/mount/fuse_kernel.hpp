@@ -42,12 +42,14 @@ class FuseKernel final : public Kernel {
   client::Async<bool> write_back(client::NodeId id, pid_t user) override;
   client::Async<void> read_pages(client::NodeId id, pid_t user, client::Range range) override;
   client::Async<void> await_requests() override;
+  client::Async<std::vector<std::byte>> read_written(Written written) override;
 
+  bool clears_last_page() const override { return clears_last_page_; }
   bool is_own_thread(pid_t thread) const override {
     return page_jobs_.has_thread(thread) || inode_jobs_.has_thread(thread);
   }
   std::string_view alias_directory() const override { return alias_directory_; }
-  SystemCall system_call_of(pid_t thread) override { return system_calls_.read(thread); }
+  SystemCall system_call_of(pid_t thread) override { return kind_of(system_calls_.read(thread)); }
 
  private:
   client::Async<void> run(BlockingJobs& jobs, const Task& job) const;
@@ -71,6 +73,7 @@ class FuseKernel final : public Kernel {
   dev_t file_system_ = 0;
   bool attached_ = false;
   bool can_skip_flush_ = false;
+  bool clears_last_page_ = false;
   bool caching_alias_directory_ = false;
   SystemCallReader system_calls_;
 

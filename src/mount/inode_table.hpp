@@ -50,6 +50,7 @@ struct Inode {
   std::shared_ptr<const client::Caller> opener;  ///< The latest, for calls in the background.
   pid_t user = 0;                                ///< A thread that can reach the file.
   TimePoint next_poll;
+  std::optional<std::uint64_t> cached_last_page;  ///< Its offset: see LastPage.
   std::uint64_t alias_opens = 0;
   std::uint64_t alias_releases = 0;
   std::unique_ptr<BackwardReads> backward_reads;  ///< From the first READ until the last close.

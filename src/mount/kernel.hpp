@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "client/node.hpp"
 
@@ -35,6 +36,13 @@ class Kernel {
   // Flags by which the OPEN of an alias says what its reply is to do.
   static constexpr int kDropPages = O_APPEND;
   static constexpr int kSkipFlush = O_DSYNC;
+
+  /// Bytes of a buffered WRITE that is unanswered. For an append, they must be its first.
+  struct Written {
+    pid_t thread = 0;
+    client::Range range;
+    bool appends = false;
+  };
 
   virtual ~Kernel() = default;
 
@@ -74,7 +82,13 @@ class Kernel {
   /// for a page that was on its way to us already.
   virtual client::Async<void> await_requests() = 0;
 
-  /// Whether a request comes from one of those. They look up `alias_directory()` in any
+  /// What the writer's own memory has for those bytes. Empty if that cannot be read.
+  virtual client::Async<std::vector<std::byte>> read_written(Written written) = 0;
+
+  /// Whether writeback clears a file's last page from the size on: see LastPage.
+  virtual bool clears_last_page() const = 0;
+
+  /// Whether a request comes from one of our threads. They look up `alias_directory()` in any
   /// directory of the mount, and then the node's id in that, in decimal.
   virtual bool is_own_thread(pid_t thread) const = 0;
   virtual std::string_view alias_directory() const = 0;

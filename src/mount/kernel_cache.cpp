@@ -83,7 +83,9 @@ Duration KernelCache::describe_change(Inode& inode, std::optional<std::uint64_t>
     inode.doubt_size();
     inode.node->data.invalidate();
   }
-  inode.size = inode.file_size();
+  if (std::exchange(inode.size, inode.file_size()) != inode.file_size() && inode.size_is_known) {
+    inode.cached_last_page.reset();  // The kernel drops all pages at a new size.
+  }
   note_version(inode);
   return is_outdated_in_use(inode) || inode.direct_opens > 0
              ? Duration::zero()
@@ -190,6 +192,7 @@ Pending<void> KernelCache::await_quiet(Interruption* interruption, const Inode& 
 Pending<Buffer> KernelCache::read_pages(Interruption* interruption, const InodePtr& inode,
                                         const client::OpenFilePtr& file, Range range) {
   client::Node& node = *inode->node;
+  last_page_.note_read(*inode, range);
   const Range in_file{range.begin, std::min(range.end, inode->file_size())};
   if (const auto written = partial_pages_.read(node.id, in_file);
       written && !file->lost_lock && inode->size == inode->file_size()) {
@@ -199,6 +202,7 @@ Pending<Buffer> KernelCache::read_pages(Interruption* interruption, const InodeP
   node.data.fetched(range);
   help_backward_reader(inode, file, range);
   auto data = co_await read_ahead_.read(interruption, file, range);
+  last_page_.note_read(*inode, range);
   // The kernel takes a short READ for the new end of the file, unless it was overtaken.
   if (data && range.begin + data->size() < std::min(expected_end, inode->size) &&
       range.begin < expected_end) {
@@ -279,6 +283,13 @@ Async<void> KernelCache::drop_written(Interruption* interruption, InodePtr inode
     done = co_await background_.await(interruption, std::move(update), kLockTimeout);
   }
   inode->dropped_unlocked &= !done;
+}
+
+/// A WRITE goes on past a page only if that was cached. Otherwise the writer may have it locked.
+Async<void> KernelCache::drop_last_page(Interruption* interruption, InodePtr inode, Range part,
+                                        std::uint64_t end) {
+  return last_page_.drop(interruption, std::move(inode), part,
+                         end > part.end ? kLongestHold : kLockTimeout);
 }
 
 /// A size that is being raised would arrive after the reply, and undo it.

@@ -10,6 +10,7 @@
 #include "mount/background.hpp"
 #include "mount/inode_table.hpp"
 #include "mount/kernel.hpp"
+#include "mount/last_page.hpp"
 #include "mount/partial_pages.hpp"
 #include "mount/read_ahead.hpp"
 #include "mount/revalidator.hpp"
@@ -84,6 +85,10 @@ class KernelCache final : public client::PageCache {
   client::Async<void> drop_written(client::Interruption* interruption, InodePtr inode,
                                    client::Range range);
 
+  /// LastPage::drop, for that part of a write that ends at `end`.
+  client::Async<void> drop_last_page(client::Interruption* interruption, InodePtr inode,
+                                     client::Range part, std::uint64_t end);
+
   /// Just before the reply to a SETATTR of the size.
   client::Async<void> prepare_truncation(client::Interruption* interruption, Inode& inode);
 
@@ -104,6 +109,7 @@ class KernelCache final : public client::PageCache {
   /// The kernel has evicted the inode.
   void forget(client::Node& node);
 
+  LastPage& last_page() noexcept { return last_page_; }
   Revalidator& revalidator() noexcept { return revalidator_; }
 
   // PageCache.
@@ -131,6 +137,7 @@ class KernelCache final : public client::PageCache {
   Background& background_;
   ReadAhead read_ahead_;
   PartialPages partial_pages_;
+  LastPage last_page_{kernel_, background_, partial_pages_.page_size()};
   Revalidator revalidator_;
   std::unordered_set<InodePtr> open_;
   unsigned held_replies_ = 0;

@@ -113,6 +113,7 @@ Async<void> Revalidator::update(InodePtr inode, Proof proof, InodeLock lock) {
   if (pages) {
     pages = inode->opens > 0 ? Range() : *pages;
     node.data.dropped(*pages);
+    inode->cached_last_page = *pages == Range() ? std::nullopt : inode->cached_last_page;
     discard_copies_(node.id, *pages);
     co_await drop_pages(inode, *pages);
   }

@@ -78,7 +78,7 @@ SystemCall classify(long number, const Arguments& arguments) {
 
 }  // namespace
 
-SystemCall parse_system_call(std::string_view text) {
+std::optional<BlockedCall> parse_blocked_call(std::string_view text) {
   const char* const end = text.end();
   long number = 0;
   std::from_chars_result read = std::from_chars(text.begin(), end, number);
@@ -100,12 +100,17 @@ SystemCall parse_system_call(std::string_view text) {
   const std::uint64_t instruction = next();
   // A 32-bit program numbers its calls differently, and a kernel thread has no addresses at all.
   const bool is_native = (stack | instruction) > UINT32_MAX;
-  return read.ec == std::errc() && is_native ? classify(number, arguments) : SystemCall::unknown;
+  return read.ec == std::errc() && is_native ? std::optional(BlockedCall{number, arguments})
+                                             : std::nullopt;
 }
 
-SystemCall SystemCallReader::read(pid_t thread) {
+SystemCall kind_of(const std::optional<BlockedCall>& call) {
+  return call ? classify(call->number, call->arguments) : SystemCall::unknown;
+}
+
+std::optional<BlockedCall> SystemCallReader::read(pid_t thread) {
   if (thread == 0 || refused_) {
-    return SystemCall::unknown;
+    return std::nullopt;
   }
   const UniqueFd file(
       ::open(fmt::format("/proc/{}/syscall", thread).c_str(), O_RDONLY | O_CLOEXEC));
@@ -118,11 +123,11 @@ SystemCall SystemCallReader::read(pid_t thread) {
     }
     if (const std::string_view line(text.data(), static_cast<std::size_t>(size));
         !line.starts_with("running")) {
-      return parse_system_call(line);
+      return parse_blocked_call(line);
     }
     ::sched_yield();
   }
-  return SystemCall::unknown;
+  return std::nullopt;
 }
 
 }  // namespace rpcrdma::mount

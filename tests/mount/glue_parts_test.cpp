@@ -1,13 +1,17 @@
 // The parts of the mount that need no kernel.
 
 #include <fmt/core.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 
 #include "../client/fake_mount.hpp"
 #include "mount/partial_pages.hpp"
 #include "mount/read_ahead.hpp"
 #include "mount/system_call.hpp"
 #include "mount/write_throttle.hpp"
+#include "mount/writer_memory.hpp"
+#include "support/unique_fd.hpp"
 
 namespace rpcrdma::mount {
 namespace {
@@ -194,6 +198,35 @@ TEST_F(Throttle, OpensUntilTheQueueIsDrainedForAProcessThatIsStuckEnding) {
 std::string blocked_in(long number, int third_argument = 0) {
   return fmt::format("{} 0x3 0x7ffc1000 {:#x} 0x0 0x0 0x0 0x7ffc12345678 0x7f0012345678\n", number,
                      third_argument);
+}
+
+SystemCall parse_system_call(std::string_view text) { return kind_of(parse_blocked_call(text)); }
+
+TEST(WriterMemory, GivesTheBytesThatEachKindOfWriteHasForARange) {
+  std::string first = "0123";
+  std::string second = "456789";
+  const std::array<iovec, 3> parts{{{first.data(), 4}, {nullptr, 0}, {second.data(), 6}}};
+  const UniqueFd file(::memfd_create("file", MFD_CLOEXEC));
+  ASSERT_EQ(::lseek(file.get(), 100, SEEK_SET), 100);
+  const auto bytes = [&](long number, const void* address, std::uint64_t count,
+                         std::uint64_t offset, client::Range range, bool appends = false) {
+    const BlockedCall call{number,
+                           {static_cast<std::uint64_t>(file.get()),
+                            reinterpret_cast<std::uintptr_t>(address), count, offset}};
+    const auto found = read_written_from_memory({::gettid(), range, appends}, call);
+    return std::string(reinterpret_cast<const char*>(found.data()), found.size());
+  };
+  EXPECT_EQ(bytes(SYS_write, second.data(), 6, 0, {102, 105}), "678");
+  EXPECT_EQ(bytes(SYS_write, second.data(), 6, 0, {7, 9}, true), "45");
+  EXPECT_EQ(bytes(SYS_pwrite64, second.data(), 6, 10, {11, 13}), "56");
+  EXPECT_EQ(bytes(SYS_writev, parts.data(), 3, 0, {102, 107}), "23456");
+  EXPECT_EQ(bytes(SYS_pwritev, parts.data(), 3, 10, {15, 20}), "56789");
+  EXPECT_EQ(bytes(SYS_pwritev2, parts.data(), 3, UINT64_MAX, {100, 101}), "0");
+
+  EXPECT_EQ(bytes(SYS_pwrite64, second.data(), 6, 10, {9, 13}), "");
+  EXPECT_EQ(bytes(SYS_pwrite64, second.data(), 6, 10, {11, 17}), "");
+  EXPECT_EQ(bytes(SYS_pwrite64, nullptr, 6, 10, {11, 13}), "");
+  EXPECT_EQ(bytes(SYS_splice, second.data(), 6, 10, {11, 13}), "");
 }
 
 TEST(ParseSystemCall, GoesByTheNumberAndTheFlags) {

@@ -182,6 +182,27 @@ TEST_F(Glue, AWriteOfThePagesEndIsAnsweredBeforeThatPageIsDropped) {
   EXPECT_TRUE(contents(file) == expected.replace(kPage / 2, data.size(), data));
 }
 
+TEST(LastPage, AnAppendSurvivesAWritebackOfItsPageAtAnyMoment) {
+  for (std::uint64_t seed = 1; seed <= 200 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    ModelMount mount(seed);
+    ModelKernel& kernel = mount.kernel;
+    kernel.has_iomap = true;
+    mount.put("file", "head");
+    const ModelFile file = *mount.run(kernel.open(kThread, "file", O_RDWR));
+    ASSERT_TRUE(mount.run(kernel.store(file, 0, "H")));
+
+    const std::string tail(seed % 2 == 0 ? 100 : 2 * kPage, 't');
+    const auto writing = mount.begin(kernel.write(file, 4, tail));
+    mount.clock.run_for(std::chrono::microseconds(seed * seed / 20));
+    mount.tasks.spawn(file.inode->write_dirty_pages());
+    ASSERT_TRUE(mount.finish(writing));
+    EXPECT_TRUE(*mount.run(kernel.splice(file, 0, 4 * kPage)) == "Head" + tail);
+    ASSERT_TRUE(mount.run(kernel.close(file)));
+    EXPECT_TRUE(mount.server.file("file").stable == "Head" + tail);
+  }
+}
+
 TEST_F(Glue, AnFtruncateIsSentOnEvenToTheKernelsOwnSize) {
   put("file", pattern(10));
   const ModelFile file = open(O_RDWR | O_DIRECT);

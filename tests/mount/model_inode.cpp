@@ -174,6 +174,11 @@ Async<void> ModelInode::write_dirty_pages() {
 /// What lies past the kernel's size is lost.
 Async<void> ModelInode::write_page(std::uint64_t index, std::uint64_t handle, std::string bytes) {
   under_writeback_.insert(index);
+  if (clears_last_page && index == size / kPage && pages_.contains(index)) {
+    channel_.note(fmt::format("writeback clears page {} from {} on", index, size));
+    bytes.resize(size % kPage);
+    pages_[index]->bytes = bytes + std::string(kPage - bytes.size(), '\0');
+  }
   while (writeback_blocked_) {
     co_await changed_.wait(nullptr);
   }

@@ -71,6 +71,7 @@ class ModelInode {
   std::uint64_t attr_version = 0;
   bool size_unstable = false;  ///< A truncation or an extending write is under way.
   bool locked = false;         ///< The inode's lock.
+  bool clears_last_page = false;
 
  private:
   void set_size(std::uint64_t new_size);

@@ -66,6 +66,8 @@ class ModelKernel final : public Kernel {
   }
   Async<bool> start_write_back(NodeId /*id*/, pid_t /*user*/) override { co_return false; }
   Async<void> await_requests() override { return channel_.await_delivery(); }
+  Async<std::vector<std::byte>> read_written(Written written) override;
+  bool clears_last_page() const override { return has_iomap; }
   bool is_own_thread(pid_t thread) const override { return thread == kOwnThread; }
   std::string_view alias_directory() const override { return ".alias"; }
   SystemCall system_call_of(pid_t thread) override;
@@ -74,6 +76,7 @@ class ModelKernel final : public Kernel {
   bool read_only = false;
   bool alias_is_reachable = true;
   bool shows_system_calls = true;
+  bool has_iomap = false;        ///< As from Linux 6.17.
   Duration pause_before_open{};  ///< After the path is walked, as on a busy machine.
 
  private:
@@ -102,6 +105,7 @@ class ModelKernel final : public Kernel {
   std::map<NodeId, ModelInode> inodes_;
   std::map<std::string, Entry> entries_;
   std::map<pid_t, SystemCall> calls_;
+  std::map<pid_t, std::pair<std::uint64_t, std::string>> writes_;  ///< With their offsets.
   NodeId alias_directory_ = 0;
 };
 

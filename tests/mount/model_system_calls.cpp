@@ -187,6 +187,8 @@ Pending<void> ModelKernel::write_buffered(ModelFile file, std::uint64_t offset, 
     co_await inode.truncate_pages(inode.size);
   }
   inode.size_unstable = end > inode.size;
+  inode.clears_last_page = has_iomap;
+  writes_[file.thread] = {offset, data};
   Outcome<void> written;
   std::uint64_t sent = offset;
   while (written && sent < end) {
@@ -204,10 +206,17 @@ Pending<void> ModelKernel::write_buffered(ModelFile file, std::uint64_t offset, 
       at += size;
     }
     const bool holds_last = !pages.back()->up_to_date;
+    if (has_iomap) {
+      co_await channel_.preempt();
+    }
+    std::string in_pages;
     for (const ModelInode::PagePtr& page : pages) {
       co_await inode.await_writeback(page->index);
+      in_pages += page->bytes;
     }
-    written = co_await send_write(file, sent, data.substr(sent - offset, at - sent));
+    const std::string chunk = has_iomap ? in_pages.substr(sent % kPage, at - sent)
+                                        : data.substr(sent - offset, at - sent);
+    written = co_await send_write(file, sent, chunk);
     for (const ModelInode::PagePtr& page : pages) {
       page->up_to_date = page->up_to_date && written;
     }
@@ -219,6 +228,15 @@ Pending<void> ModelKernel::write_buffered(ModelFile file, std::uint64_t offset, 
   inode.note_write(sent > offset ? sent : 0);
   inode.size_unstable = false;
   co_return written;
+}
+
+Async<std::vector<std::byte>> ModelKernel::read_written(Written written) {
+  co_await channel_.preempt();
+  const auto& [offset, data] = writes_.at(written.thread);
+  const auto bytes =
+      std::as_bytes(std::span(data))
+          .subspan(written.range.begin - offset, written.range.end - written.range.begin);
+  co_return std::vector(bytes.begin(), bytes.end());
 }
 
 Pending<void> ModelKernel::write_direct(ModelFile file, std::uint64_t offset, std::string data) {

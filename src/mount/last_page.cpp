@@ -1,0 +1,73 @@
+#include "mount/last_page.hpp"
+
+#include <algorithm>
+
+namespace rpcrdma::mount {
+namespace {
+
+using client::Async;
+using client::Range;
+
+/// The writer's memory may be a mapping of a page that it has locked.
+constexpr Duration kWriterMemoryTimeout = std::chrono::seconds(5);
+
+Async<void> read_writer_memory(Kernel& kernel, Kernel::Written written,
+                               std::shared_ptr<std::vector<std::byte>> bytes) {
+  *bytes = co_await kernel.read_written(written);
+}
+
+Async<void> drop_one_page(Kernel& kernel, InodePtr inode, Range page) {
+  ++inode->unlocked_drops;  // It may outlast the write.
+  co_await kernel.drop_pages(inode->node->id, page);
+  --inode->unlocked_drops;
+}
+
+}  // namespace
+
+void LastPage::note_read(Inode& inode, Range read) const {
+  if (read.begin < inode.size && inode.size < read.end) {
+    inode.cached_last_page = page_of(inode.size);
+  }
+}
+
+Range LastPage::at_risk(const Inode& inode, Range written) const {
+  const std::uint64_t page = page_of(inode.size);
+  if (!kernel_.clears_last_page() || inode.node->mappable_opens == 0 ||
+      inode.cached_last_page != page || page == inode.size) {
+    return {0, 0};
+  }
+  const Range part{std::max(written.begin, inode.size), std::min(written.end, page + page_size_)};
+  return part.begin < part.end ? part : Range{0, 0};
+}
+
+Async<void> LastPage::restore(client::Interruption* interruption, Kernel::Written written,
+                              std::span<std::byte> bytes) {
+  if (std::ranges::count(bytes, std::byte{0}) == 0) {
+    co_return;
+  }
+  const auto original = std::make_shared<std::vector<std::byte>>();
+  (void)co_await background_.await(interruption, read_writer_memory(kernel_, written, original),
+                                   kWriterMemoryTimeout);
+  const auto may_come_from = [](std::byte sent, std::byte was) {
+    return sent == was || sent == std::byte{0};
+  };
+  if (std::ranges::equal(bytes, *original, may_come_from)) {
+    std::ranges::copy(*original, bytes.begin());
+  }
+}
+
+Async<void> LastPage::drop(client::Interruption* interruption, InodePtr inode, Range part,
+                           Duration limit) {
+  const Range page{page_of(part.begin), page_of(part.begin) + page_size_};
+  inode->cached_last_page.reset();
+  const auto done =
+      co_await background_.await(interruption, drop_one_page(kernel_, inode, page), limit);
+  inode->dropped_unlocked |= !done;
+}
+
+bool LastPage::was_cleared_by(const Inode& inode, std::uint64_t end) const {
+  return kernel_.clears_last_page() && end != page_of(end) && end < inode.size &&
+         inode.unlocked_drops == 0;
+}
+
+}  // namespace rpcrdma::mount

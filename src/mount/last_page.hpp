@@ -1,0 +1,47 @@
+#pragma once
+
+#include <span>
+
+#include "mount/background.hpp"
+#include "mount/inode_table.hpp"
+#include "mount/kernel.hpp"
+
+namespace rpcrdma::mount {
+
+/// Keeps what write(2) adds to a file's last page from being cleared.
+///
+/// From Linux 6.17 FUSE writes a mapping's changes back through iomap, and
+/// iomap_writeback_handle_eof clears the last page from the size on. But fuse_perform_write copies
+/// into a cached page and unlocks it long before it raises the size. A writeback in between leaves
+/// zeroes in the page, and in the WRITE too if we have not read that yet.
+class LastPage {
+ public:
+  LastPage(Kernel& kernel, Background& background, std::size_t page_size) noexcept
+      : kernel_(kernel), background_(background), page_size_(page_size) {}
+
+  /// Only a READ makes the kernel cache a page that the file does not fill.
+  void note_read(Inode& inode, client::Range read) const;
+
+  /// The part of a buffered WRITE that may be cleared. Ask before the size grows. Mostly empty.
+  client::Range at_risk(const Inode& inode, client::Range written) const;
+
+  /// If those bytes of the WRITE have a zero, takes them from the writer's memory once more.
+  client::Async<void> restore(client::Interruption* interruption, Kernel::Written written,
+                              std::span<std::byte> bytes);
+
+  /// Once they are queued, and before the reply. A page that is gone cannot be cleared.
+  client::Async<void> drop(client::Interruption* interruption, InodePtr inode, client::Range part,
+                           Duration limit);
+
+  /// Whether a writeback that ends there has cleared bytes of the file in a page that stays.
+  bool was_cleared_by(const Inode& inode, std::uint64_t end) const;
+
+ private:
+  std::uint64_t page_of(std::uint64_t offset) const { return offset - offset % page_size_; }
+
+  Kernel& kernel_;
+  Background& background_;
+  const std::size_t page_size_;
+};
+
+}  // namespace rpcrdma::mount

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "mount/system_call.hpp"
+
+namespace rpcrdma::mount {
+
+/// As Kernel::read_written, for a thread that is blocked in that call. It may block.
+std::vector<std::byte> read_written_from_memory(const Kernel::Written& written,
+                                                const BlockedCall& call);
+
+}  // namespace rpcrdma::mount
