@@ -92,10 +92,10 @@ test_libnfs() {
     <(find samples -type f -printf '%s %f\n' | sort)
 }
 
-# decode FILTER FIELD: that field of each captured packet that matches, one value a line.
+# decode FILTER FIELD [OPTION...]: that field of each captured packet that matches, one value a line.
 decode() {
   tshark -r capture.pcapng -o tcp.try_heuristic_first:TRUE -o tcp.reassemble_out_of_order:TRUE \
-    -Y "$1" -T fields -e "$2" 2>/dev/null | tr , '\n'
+    -Y "$1" -T fields -e "$2" "${@:3}" 2>/dev/null | tr , '\n'
 }
 
 capture_has() {
@@ -103,8 +103,11 @@ capture_has() {
 }
 
 # tagged_bytes OPCODE: the payload of RDMAP messages of one kind, less their 14-byte headers.
+# tshark takes any READ reply with a Write chunk for malformed, Linux's too, and can then lose its
+# place in the stream. So this stops at RDMAP.
 tagged_bytes() {
-  paste <(decode iwarp_rdma iwarp_rdma.opcode) <(decode iwarp_rdma iwarp_mpa.ulpdulength) |
+  paste <(decode iwarp_rdma iwarp_rdma.opcode --disable-protocol rpcordma) \
+    <(decode iwarp_rdma iwarp_mpa.ulpdulength --disable-protocol rpcordma) |
     awk -v opcode="$1" '$1 == opcode { total += $2 - 14 } END { print total + 0 }'
 }
 
