@@ -12,7 +12,7 @@ add_subdirectory(rpc)
 # What programs link: all of the library's code, and only its public headers. Raise SOVERSION, and
 # the number in rpcrdma.map, with any release that programs must be compiled again for.
 rpcrdma_add_library(rpcrdma
-  SOVERSION 1
+  SOVERSION 2
   LAYERS base fabric transport rpc
   DESCRIPTION "ONC RPC over RDMA, for C++20")
 target_compile_features(rpcrdma INTERFACE cxx_std_20)

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,6 +14,10 @@
 #include "rpcrdma/status.hpp"
 
 namespace rpcrdma {
+
+namespace detail {
+struct Suspicion;
+}
 
 /// The largest call or reply, RPC header and bulk data included.
 inline constexpr std::size_t kMaxMessageSize = (std::size_t{4096} + 64) * 1024;
@@ -79,6 +84,11 @@ struct Call {
 
   /// The procedure that Client::status counts it under, if not its own.
   std::optional<std::uint32_t> counted_as;
+
+  /// From the Reply to a call that this one repeats, because the reply only said to ask again. The
+  /// connections that the earlier call broke then count against this one, so that a program's
+  /// retries cannot keep it from ever failing as `undeliverable`.
+  std::shared_ptr<const detail::Suspicion> suspicion;
 };
 
 struct Reply {
@@ -86,6 +96,8 @@ struct Reply {
 
   /// The call was sent more than once. If the server restarted in between, it may have run twice.
   bool resent = false;
+
+  std::shared_ptr<const detail::Suspicion> suspicion;  ///< See Call::suspicion. Mostly null.
 };
 
 /// Runs exactly once, on the loop, and never inside the function that it was passed to.

@@ -52,6 +52,10 @@ class RPCRDMA_EXPORT Request {
   Transport transport() const noexcept;
   const Address& peer() const noexcept;
 
+  /// How many calls its connection may have in progress, as far as the client knows. Only a reply
+  /// raises that, so a server that holds this many back hears no more from the connection.
+  std::uint32_t credits() const noexcept;
+
   /// Room for a bulk result, with unspecified contents. Where it can be, this is registered memory
   /// that goes to the wire without a copy. Fill it, then pass the filled part to put_bulk.
   Buffer bulk_buffer(std::size_t size);

@@ -59,6 +59,9 @@ struct DeviceInfo {
   /// and the second run fails: Soft-RoCE.
   bool repeats_window_work = false;
 
+  /// The kernel crashes if a window is invalidated twice, which any peer can ask for: Soft-RoCE.
+  bool windows_are_unsafe = false;
+
   /// A Write completes only once the peer's device has acknowledged it: InfiniBand and RoCE.
   bool write_proves_path = false;
 

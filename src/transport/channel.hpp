@@ -39,6 +39,7 @@ struct IncomingCall {
   Ticket ticket = 0;
   Message message;   ///< At least its XID.
   Buffer bulk_room;  ///< Memory from which a bulk result can leave without a copy. May be empty.
+  std::uint32_t credits = 1;  ///< See Request::credits.
 };
 
 /// Called from the loop, never from inside a Channel method. A callback may call any method of the

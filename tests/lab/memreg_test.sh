@@ -17,7 +17,7 @@ edge_lengths=${RPCRDMA_TEST_LENGTHS:-0-4,3900-3970,4093-4099,8191-8193,1048575-1
 
 # start_server_under WRAPPER...
 start_server_under() {
-  on server make_export
+  on server make_export insecure
   on server start_daemon rpcrdmad "$@" rpcrdmad --exports /etc/exports --log-format json \
     --log-file "/lab/run${server_log#"$lab_dir"}" --listen={rdma,tcp}://192.0.2.2
   wait_until 'rpcrdmad to be ready' our_server_is_ready 1

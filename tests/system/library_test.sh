@@ -61,7 +61,7 @@ exported() {
 test_only_the_public_interface_is_exported() {
   local core=$work/lib/librpcrdma.so face=$work/lib/librpcrdma-tirpc.so name names
   need nm readelf
-  expect_match 'the soname' "$(readelf -d "$core")" 'soname: \[librpcrdma\.so\.1\]'
+  expect_match 'the soname' "$(readelf -d "$core")" 'soname: \[librpcrdma\.so\.2\]'
   expect_match 'the soname' "$(readelf -d "$face")" 'soname: \[librpcrdma-tirpc\.so\.0\]'
   [[ $(readelf -d "$core") != *@(tirpc|fuse|systemd|spdlog)* ]] || fail "it needs too much: $(readelf -d "$core")"
   expect_equal 'what the C library exports' "$(exported "$face" | xargs)" \

@@ -48,7 +48,7 @@ test_the_deb_is_laid_out_as_debian_expects() {
   ! dpkg-deb --contents packages/rpcrdma_*.deb | grep -vE '^(l.{9}|[-d]rw.r-.r-.) root/root' ||
     fail 'those have the wrong owner or mode'
   expect_equal 'the libraries' "$(find root/usr/lib -name '*.so.[0-9]' -xtype f -printf '%f\n' | sort | xargs)" \
-    'librpcrdma-tirpc.so.0 librpcrdma.so.1'
+    'librpcrdma-tirpc.so.0 librpcrdma.so.2'
   dpkg-deb --extract packages/rpcrdma-dev_*.deb development
   for path in rpcrdma.hpp tirpc.h rpcrdma-config.cmake librpcrdma{,-tirpc}.so rpcrdma{,-tirpc}.pc; do
     [[ -n $(find development -name "$path") ]] || fail "the development package lacks $path"

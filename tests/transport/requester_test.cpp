@@ -93,6 +93,17 @@ TEST_P(Requesting, HasOneCreditUntilItIsGrantedMore) {
   EXPECT_EQ(client->status().connections[0].in_flight, 1U);
 }
 
+TEST_P(Requesting, UsesAllItsCreditsThoughNoCallIsAnswered) {
+  constexpr std::uint32_t kGranted = 30;
+  open();
+  answer(receive().header, kGranted);
+  ASSERT_TRUE(has_replies(1));
+  for (std::uint32_t count = 0; count < kGranted; ++count) {
+    call();
+  }
+  EXPECT_EQ(client->status().connections[0].in_flight, kGranted);
+}
+
 TEST_P(Requesting, AnErrorOrALieFailsOneCallAndNotTheConnection) {
   open();
   transmit({.xid = receive().header.xid, .credits = 1, .kind = MessageKind::error});

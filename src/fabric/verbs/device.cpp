@@ -39,6 +39,7 @@ DeviceInfo summarize(ibv_device& device, const ibv_device_attr& claims) {
       .has_send_with_invalidate = has_windows || (flags & IBV_DEVICE_MEM_MGT_EXTENSIONS) != 0,
       .read_sink_needs_remote_write = iwarp,
       .repeats_window_work = claims.vendor_id == kSoftRoceVendor,
+      .windows_are_unsafe = claims.vendor_id == kSoftRoceVendor,
       .write_proves_path = !iwarp};
 }
 

@@ -192,8 +192,9 @@ Result<void, Fault> VerbsEndpoint::establish(const Handshake& offer) {
   limit_depths(ours, info_.max_inbound_reads, info_.max_outbound_reads);
   if (role_ == Role::incoming) {
     limit_depths(ours, negotiated_.inbound_reads, negotiated_.outbound_reads);
-    if (const int number = shake_hands<::rdma_accept>(id_.handle.get(), ours); number != 0) {
-      return explain_verb(number, "accept a connection", info_.name);
+    // On iWARP the address is that of a real TCP connection.
+    if (auto begun = device_->is_iwarp() ? accept(ours) : check_and_accept(ours); !begun) {
+      return begun;
     }
   } else if (device_->is_iwarp()) {
     if (auto dialled = dial_aside(ours); !dialled) {
@@ -204,7 +205,30 @@ Result<void, Fault> VerbsEndpoint::establish(const Handshake& offer) {
   }
   negotiated_.inbound_reads = ours.inbound_reads;
   negotiated_.outbound_reads = ours.outbound_reads;
-  state_ = State::handshaking;
+  state_ = address_check_ ? State::checking : State::handshaking;
+  return {};
+}
+
+Result<void, Fault> VerbsEndpoint::accept(const Handshake& offer) {
+  const int number = shake_hands<::rdma_accept>(id_.handle.get(), offer);
+  return number == 0 ? Result<void, Fault>()
+                     : explain_verb(number, "accept a connection", info_.name);
+}
+
+Result<void, Fault> VerbsEndpoint::check_and_accept(const Handshake& offer) {
+  auto check =
+      AddressCheck::begin(dispatcher_, *id_.handle, [this, offer](Result<void, Fault> fit) {
+        address_check_.reset();
+        if (fit = fit ? accept(offer) : fit; fit) {
+          state_ = State::handshaking;
+        } else {
+          fail(fit.error());
+        }
+      });
+  if (!check) {
+    return check.error();
+  }
+  address_check_ = *std::move(check);
   return {};
 }
 
@@ -271,7 +295,8 @@ void VerbsEndpoint::close(CloseMode mode) {
   poll_timer_.cancel();
   cause_timer_.cancel();
   nudge_timer_.cancel();
-  if (before == State::routed && role_ == Role::incoming) {
+  address_check_.reset();
+  if (before < State::handshaking && role_ == Role::incoming) {
     ::rdma_reject(id_.handle.get(), nullptr, 0);
   }
   const bool connected = before >= State::handshaking && !dial_.valid();

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "fabric/fabric.hpp"
+#include "fabric/verbs/address_check.hpp"
 #include "fabric/verbs/dispatcher.hpp"
 #include "fabric/verbs/queue_pair.hpp"
 
@@ -40,6 +41,7 @@ class VerbsEndpoint final : public Endpoint, private Recipient {
   enum class State : std::uint8_t {
     resolving,
     routed,
+    checking,  ///< The address that an incoming request names.
     handshaking,
     established,
     flushed,  ///< The queue pair has stopped, and the cause may still be on its way.
@@ -53,6 +55,8 @@ class VerbsEndpoint final : public Endpoint, private Recipient {
   void on_device_lost(const Fault& fault) override { fail(fault); }
 
   Result<void, Fault> find_device();
+  Result<void, Fault> accept(const Handshake& offer);
+  Result<void, Fault> check_and_accept(const Handshake& offer);
   Result<void, Fault> dial_aside(const Handshake& offer);
   void watch_dial();
   void finish_handshake(Handshake answer);
@@ -82,6 +86,7 @@ class VerbsEndpoint final : public Endpoint, private Recipient {
   ManagedId id_;
   Token token_;
   std::unique_ptr<QueuePair> queues_;
+  std::unique_ptr<AddressCheck> address_check_;
   std::shared_future<int> dial_;  ///< Valid from an iWARP connect until it is established.
   EventLoop::Watch watch_;
   std::optional<TimePoint> dry_since_;  ///< While it polls a queue that was empty.

@@ -141,7 +141,9 @@ CallId ClientCore::admit(Call call, ReplyHandler on_reply) {
   const auto entry = calls_.try_emplace(calls_.end(), last_call_, environment_.scheduler,
                                         std::move(call), std::move(on_reply));
   entry->second.xid = xid;
-  enqueue(entry->first, entry->second);
+  if (!inherit_suspicion(entry->first, entry->second)) {
+    enqueue(entry->first, entry->second);
+  }
   return entry->first;
 }
 

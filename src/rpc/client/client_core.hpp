@@ -58,6 +58,8 @@ class ClientCore final : private Path::Owner {
   void withdraw(CallId id, PendingCall& pending);
   bool send_next();
   bool send_first(const CallQueue& queue);
+  std::shared_ptr<const detail::Suspicion> suspicion_of(CallId id, const PendingCall& pending);
+  bool inherit_suspicion(CallId id, PendingCall& pending);
   bool obey_quarantine(Path& path);
   void transmit(Path& path, CallId id, PendingCall& pending, bool plainest);
 

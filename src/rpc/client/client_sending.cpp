@@ -9,6 +9,9 @@
 #include "rpc/client/client_core.hpp"
 #include "support/wording.hpp"
 
+/// What each path's quarantine knew of a call when it was answered.
+struct rpcrdma::detail::Suspicion : std::map<const rpc::Path*, rpc::Quarantine::Record> {};
+
 namespace rpcrdma::rpc {
 namespace {
 
@@ -134,6 +137,37 @@ bool ClientCore::send_first(const CallQueue& queue) {
   return path != nullptr;
 }
 
+std::shared_ptr<const detail::Suspicion> ClientCore::suspicion_of(CallId id,
+                                                                  const PendingCall& pending) {
+  if (!pending.doubt) {
+    return nullptr;
+  }
+  auto suspicion = std::make_shared<detail::Suspicion>();
+  for (Path& path : paths_) {
+    if (const auto record = path.quarantine().record_of(id)) {
+      suspicion->emplace(&path, *record);
+    }
+  }
+  return suspicion->empty() ? nullptr : suspicion;
+}
+
+/// Gives whether a quarantine holds the call. One that cannot move would be tied to that path.
+bool ClientCore::inherit_suspicion(CallId id, PendingCall& pending) {
+  const auto suspicion = std::move(pending.call.suspicion);
+  if (!suspicion || pending.call.connection || !(pending.call.may_move || paths_.is_single())) {
+    return false;
+  }
+  bool is_held = false;
+  for (Path& path : paths_) {
+    if (const auto found = suspicion->find(&path); found != suspicion->end()) {
+      pending.doubt = std::make_unique<Doubt>(Doubt{&path, path.route()});
+      const bool may_hold = !is_held && path.stage() == Path::Stage::open;
+      is_held = path.quarantine().adopt(id, found->second, may_hold) || is_held;
+    }
+  }
+  return is_held;
+}
+
 /// True if the ruling was about a suspect.
 bool ClientCore::obey_quarantine(Path& path) {
   using enum Quarantine::Ruling::Action;
@@ -194,7 +228,7 @@ void ClientCore::on_reply(Path& path, Xid xid, Result<Message> reply) {
     log_failure(path, id, reply.error());
     fail(id, reply.error());
   } else if (Result<Message> results = decode_reply(std::move(*reply))) {
-    finish(id, Reply{std::move(*results), pending.sends > 1});
+    finish(id, Reply{std::move(*results), pending.sends > 1, suspicion_of(id, pending)});
   } else {
     finish(id, results.error());
   }

@@ -94,6 +94,19 @@ void Quarantine::forget(CallId call) {
   }
 }
 
+std::optional<Quarantine::Record> Quarantine::record_of(CallId call) const {
+  const auto found = records_.find(call);
+  return found != records_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+bool Quarantine::adopt(CallId call, Record record, bool may_hold) {
+  record.released_at.reset();
+  record.held = may_hold && record.closes == kClosesToSuspect;
+  held_count_ += record.held ? 1U : 0U;
+  records_[call] = record;
+  return record.held;
+}
+
 bool Quarantine::has_convictions() const {
   return std::ranges::any_of(records_,
                              [](const auto& entry) { return entry.second.convictions > 0; });

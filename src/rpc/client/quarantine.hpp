@@ -29,6 +29,17 @@ class Quarantine {
   static constexpr int kClosesToSuspect = 3;
   static constexpr int kConvictionsToFail = 5;
 
+  struct Record {
+    Duration probation() const;
+
+    int closes = 0;
+    int convictions = 0;
+    Duration time_to_break{};  ///< With a margin. Known from the first conviction.
+    bool has_closed_late = false;
+    bool held = false;
+    std::optional<TimePoint> released_at;  ///< Onto the current connection.
+  };
+
   struct Ruling {
     enum class Action : std::uint8_t {
       carry_on,       ///< Send other calls as usual.
@@ -52,6 +63,12 @@ class Quarantine {
   void on_reply();
   void forget(CallId call);
 
+  std::optional<Record> record_of(CallId call) const;
+
+  /// Makes a new call answer for an earlier one's record. Gives whether it is held, which it is
+  /// only if `may_hold`.
+  bool adopt(CallId call, Record record, bool may_hold);
+
   /// Whether the call goes out only when next() says so.
   bool holds(CallId call) const;
   bool has_convictions() const;
@@ -62,17 +79,6 @@ class Quarantine {
   Ruling next(std::size_t in_flight);
 
  private:
-  struct Record {
-    Duration probation() const;
-
-    int closes = 0;
-    int convictions = 0;
-    Duration time_to_break{};  ///< With a margin. Known from the first conviction.
-    bool has_closed_late = false;
-    bool held = false;
-    std::optional<TimePoint> released_at;  ///< Onto the current connection.
-  };
-
   void judge_close();
   Ruling release(CallId call, Record& record);
   void wake_at(TimePoint when);

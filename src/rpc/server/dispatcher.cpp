@@ -75,7 +75,7 @@ void Dispatcher::dispatch(const Origin& origin, transport::IncomingCall incoming
   (*procedure)
       ->handler(Request(std::make_unique<detail::RequestState>(detail::RequestState{
           scheduler_, weak_from_this(), origin, incoming.ticket, std::move(*call),
-          std::move(keeping), std::move(incoming.bulk_room), tally, weight})));
+          std::move(keeping), std::move(incoming.bulk_room), tally, weight, incoming.credits})));
 }
 
 bool Dispatcher::take_introduction(const DecodedCall& call, Route route) {

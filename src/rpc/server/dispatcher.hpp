@@ -131,7 +131,8 @@ struct RequestState {
   Buffer bulk_room;
   rpc::Tally tally;
   std::size_t weight = 0;  ///< About the memory that it holds while it runs.
-  std::string problem;     ///< Why the library refused it after all, for the log.
+  std::uint32_t credits = 1;
+  std::string problem;  ///< Why the library refused it after all, for the log.
 };
 
 }  // namespace rpcrdma::detail

@@ -46,6 +46,8 @@ Request::~Request() {
   }
 }
 
+std::uint32_t Request::credits() const noexcept { return state_->credits; }
+
 std::uint32_t Request::program() const noexcept { return state_->call.program; }
 
 std::uint32_t Request::version() const noexcept { return state_->call.version; }

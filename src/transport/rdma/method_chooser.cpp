@@ -47,8 +47,9 @@ MethodChooser::Choice MethodChooser::best_candidate(const fabric::DeviceInfo& de
   if (wanted != automatic) {
     return Exposure{.method = wanted};
   }
+  const bool has_safe_windows = device.has_windows && !device.windows_are_unsafe;
   for (const MemoryRegistration method : {windows, pool}) {
-    if ((method != windows || device.has_windows) && !is_set_aside({device.name, method})) {
+    if ((method != windows || has_safe_windows) && !is_set_aside({device.name, method})) {
       return Exposure{.method = method, .has_fallback = true};
     }
   }

@@ -38,6 +38,7 @@ void Requester::send(OutgoingCall call) {
   const auto [entry, is_new] = calls_.emplace(xid, Pending{std::move(call), plan});
   invariant(is_new, "an XID is in flight once on a connection");
   ++holding_credit_;
+  grow_if_full();
   if (plan.size() == 0) {
     transmit(entry->second);
   } else if (!exposure_) {
@@ -47,6 +48,13 @@ void Requester::send(OutgoingCall call) {
   } else {
     queued_.push_back(xid);
     send_queued();
+  }
+}
+
+/// The calls in flight may all hang, so this cannot wait for a reply.
+void Requester::grow_if_full() {
+  if (holding_credit_ >= slots_.available() && granted_ > slots_.available()) {
+    slots_.want_more();
   }
 }
 
@@ -244,9 +252,7 @@ void Requester::on_reply(const Header& header, Buffer body, const fabric::Arriva
   }
   const Pending& pending = found->second;
   granted_ = std::max(header.credits, 1U);
-  if (holding_credit_ >= slots_.available() && granted_ > slots_.available()) {
-    slots_.want_more();
-  }
+  grow_if_full();
   --holding_credit_;
   conclude(header.xid,
            unmarshal_reply(header, std::move(body), pending.plan,

@@ -57,6 +57,7 @@ class Requester {
     std::array<Opening, kParts> openings;
   };
 
+  void grow_if_full();
   void send_queued();
   std::optional<Shortage> try_to_send(Pending& pending);
   Result<bool, Fault> have_windows(std::size_t count);

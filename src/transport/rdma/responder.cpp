@@ -205,8 +205,9 @@ void Responder::dispatch(Ticket ticket) {
     refuse(ticket, HeaderError::chunk, "its two XIDs differ");
     return;
   }
-  link_.observer.on_call(
-      {ticket, std::move(message), memory.slice(call.layout.read_size, memory.size())});
+  link_.observer.on_call({ticket, std::move(message),
+                          memory.slice(call.layout.read_size, memory.size()),
+                          granted_ != 0 ? granted_ : slots_.available()});
 }
 
 void Responder::reply(Ticket ticket, Message reply) {
@@ -266,6 +267,7 @@ void Responder::send_reply(Ticket ticket, Incoming& call) {
     link_.queue.plan(job, Opcode::write, {&source, 1}, transfer.target);
   }
   reply.header.credits = grant();
+  granted_ = slots_.available();
   job.message = encode_message(reply.header, reply.body);
   if (link_.terms.may_invalidate_remotely) {
     job.key_to_invalidate = sole_key(call.header);

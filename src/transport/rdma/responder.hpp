@@ -69,6 +69,7 @@ class Responder {
   std::unordered_map<Ticket, Incoming> calls_;
   Ticket next_ticket_ = 0;
   std::uint32_t holding_credit_ = 0;
+  std::uint32_t granted_ = 0;  ///< What was available at the last reply.
   std::size_t replying_ = 0;
 
   std::deque<Ticket> queued_calls_;

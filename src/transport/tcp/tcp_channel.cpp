@@ -183,7 +183,8 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
   void serve_backlog() {
     while (state_ == State::open && !backlog_.empty() && being_served() < tuning_.tcp_slots &&
            admits(backlog_.front().size())) {
-      IncomingCall call{next_ticket_++, {.stream = std::move(backlog_.front())}};
+      IncomingCall call{
+          next_ticket_++, {.stream = std::move(backlog_.front())}, {}, tuning_.tcp_slots};
       backlog_.pop_front();
       ++unanswered_;
       if (account_) {

@@ -189,6 +189,7 @@ const fabric::DeviceInfo& CardEndpoint::device() const {
     info.has_send_with_invalidate &= limits.send_with_invalidate;
     info.read_sink_needs_remote_write |= limits.read_sink_needs_remote_write;
     info.repeats_window_work |= limits.repeats_window_work;
+    info.windows_are_unsafe = false;  // Soft-RoCE stands in for a card, and the peer is ours.
     info.lockable_bytes = std::min(info.lockable_bytes, card_.lockable_bytes);
   }
   return *device_;

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+
+#include "fabric/verbs/dispatcher.hpp"
+
+namespace rpcrdma::fabric::verbs {
+
+/// Finds out whether a connect request comes from the port that has the address which it names.
+///
+/// On InfiniBand and RoCE the address is in the request's private data, which a user of an AF_IB id
+/// writes. Its GID is filled in by the sender's kernel. So the address is resolved here, by ARP on
+/// IPoIB, and the two GIDs are compared. Nothing can vouch for the port number.
+class AddressCheck final : private Recipient {
+ public:
+  /// `on_done` runs once, from the loop, and may destroy the check.
+  static Result<std::unique_ptr<AddressCheck>, Fault> begin(
+      Dispatcher& dispatcher, rdma_cm_id& request, Function<void(Result<void, Fault>)> on_done);
+
+  ~AddressCheck() override { dispatcher_.leave(token_); }
+
+ private:
+  AddressCheck(Dispatcher& dispatcher, ManagedId id, const ibv_gid& sender,
+               Function<void(Result<void, Fault>)> on_done);
+
+  void on_manager_event(ManagerEvent event) override;
+  void on_device_event(ibv_event_type /*type*/) override {}
+  void on_device_lost(const Fault& /*fault*/) override {}  // The request's own id hears of it.
+
+  Dispatcher& dispatcher_;
+  ManagedId id_;
+  Token token_;
+  ibv_gid sender_;
+  Function<void(Result<void, Fault>)> on_done_;
+};
+
+}  // namespace rpcrdma::fabric::verbs
