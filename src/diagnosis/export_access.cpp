@@ -119,7 +119,9 @@ Finding refused_client(const Session& session, const mount3::Exported* rule) {
     return failure(
         "insecure_port",
         fmt::format("{}; it called from port {}, which is not below 1024", detail, local.port()),
-        "run this as root, or add 'insecure' to the export's options", EACCES);
+        "run this as root, or add 'insecure' to the export's options, as the Linux client always "
+        "needs on RDMA",
+        EACCES);
   }
   return failure(
       "client_refused", std::move(detail),

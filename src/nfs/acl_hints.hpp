@@ -10,7 +10,8 @@
 #include "nfs/v3_types.hpp"
 
 /// A private program that says which files of a directory have no ACL. `ls -l` asks that of every
-/// file, and NFSACL answers for only one at a time. Neither end needs the other to have it.
+/// file, and NFSACL answers for only one at a time. It also says whether an export maps ids.
+/// Neither end needs the other to have it.
 namespace rpcrdma::nfs::acl_hints {
 
 /// From the range that RFC 5531 §8.3 leaves to sites.
@@ -57,6 +58,25 @@ struct FindPlainResults {
 struct FindPlain : Procedure<kProgram, kVersion, 1, FindPlainArguments, FindPlainResults,
                              v3::kStatusSize + 4 + kMaxNames * (4 + v3::kAttributesSize)> {
   static constexpr std::string_view kName = "FIND_PLAIN";
+};
+
+/// How far owners, modes and ACLs tell a client what the server will allow.
+struct IdMappingResults {
+  Status status = Status::ok;
+  bool hides_rights = false;  ///< A caller may have rights that they do not show.
+  bool squashes_all = false;  ///< Every caller acts as one user.
+
+  static void fields(auto& self, auto& wire) {
+    wire(self.status);
+    if (self.status == Status::ok) {
+      wire(self.hides_rights, self.squashes_all);
+    }
+  }
+};
+
+struct IdMapping
+    : Procedure<kProgram, kVersion, 2, v3::FileHandle, IdMappingResults, v3::kStatusSize + 8> {
+  static constexpr std::string_view kName = "ID_MAPPING";
 };
 
 }  // namespace rpcrdma::nfs::acl_hints

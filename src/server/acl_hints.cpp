@@ -34,10 +34,20 @@ hints::FindPlainResults find_plain(const Context& call,
   return results;
 }
 
+hints::IdMappingResults describe_id_mapping(const Context& call, const nfs::v3::FileHandle& file) {
+  const auto mapping = call.store.id_mapping(call.caller, file.bytes());
+  if (!mapping) {
+    return failed<hints::IdMappingResults>(mapping.error());
+  }
+  return {.hides_rights = *mapping != storage::IdMapping::none,
+          .squashes_all = *mapping == storage::IdMapping::all_squashed};
+}
+
 }  // namespace
 
 void add_acl_hints(Program& program, Backend& backend) {
   add<hints::FindPlain>(program, backend, Runs::again, find_plain);
+  add<hints::IdMapping>(program, backend, Runs::again, describe_id_mapping);
 }
 
 }  // namespace rpcrdma::server

@@ -12,6 +12,7 @@ namespace {
 /// A call of a procedure, as enqueue() takes it.
 struct QueuedCall {
   const Address& peer() const { return caller.peer; }
+  WorkerPool::Share share() const { return share_of(request); }
 
   storage::Route route(const Backend& backend) const {
     XdrReader arguments(request.arguments());
@@ -54,6 +55,11 @@ struct QueuedCall {
 storage::Caller caller_of(const Backend& backend, const Request& request) {
   const bool any_port = request.transport() == Transport::rdma && !backend.rdma_secure;
   return {request.peer(), request.credentials(), any_port};
+}
+
+WorkerPool::Share share_of(const Request& request, std::uint32_t session_slots) {
+  const std::size_t most = std::min(request.credits(), session_slots);
+  return {request.connection(), std::max<std::size_t>(most * 3 / 4, 1)};
 }
 
 std::uint64_t lane_of(const storage::Question& question) {

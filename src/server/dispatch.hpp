@@ -58,7 +58,7 @@ struct Backend {
   explicit Backend(std::shared_ptr<Logger> logger) : refusals(std::move(logger)) {}
 
   std::unique_ptr<storage::FileStore> store;
-  bool rdma_secure = false;
+  bool rdma_secure = true;
   std::unique_ptr<LocalPeers> local_peers;  ///< Only with `own_user_only`.
   storage::RefusalLog refusals;
   std::deque<Steps> procedures;
@@ -98,6 +98,10 @@ void turn_away(Request& request, storage::Errno why) {
 
 storage::Caller caller_of(const Backend& backend, const Request& request);
 
+/// A call that hangs keeps its credit and its slot, and only a reply can grant more. So one export
+/// runs at most three quarters of a connection's. The rest wait, and can still be turned away.
+WorkerPool::Share share_of(const Request& request, std::uint32_t session_slots = UINT32_MAX);
+
 /// Those who wait for one answer share a lane, and so a thread.
 std::uint64_t lane_of(const storage::Question& question);
 
@@ -114,14 +118,17 @@ void enqueue(Backend& backend, WorkerPool::Patience patience, Job job) {
   using Turn = WorkerPool::Turn;
   const storage::Route route = job.route(backend);
   if (!route.question) {
-    return backend.workers.submit(route.lane, patience,
-                                  [&backend, held = std::move(job)](Turn turn) mutable {
-                                    if (turn == Turn::run) {
-                                      return held.perform(backend);
-                                    }
-                                    log_retry(backend, held.peer(), nullptr);
-                                    held.tell_to_retry();
-                                  });
+    const WorkerPool::Share share = job.share();
+    return backend.workers.submit(
+        route.lane, patience,
+        [&backend, held = std::move(job)](Turn turn) mutable {
+          if (turn == Turn::run) {
+            return held.perform(backend);
+          }
+          log_retry(backend, held.peer(), nullptr);
+          held.tell_to_retry();
+        },
+        share);
   }
   backend.lookups.submit(
       lane_of(*route.question), patience,

@@ -30,7 +30,8 @@ FileService::FileService(std::unique_ptr<storage::FileStore> store, const Servic
   if (options.own_user_only) {
     backend_->local_peers = std::make_unique<LocalPeers>(options.logger);
   }
-  backend_->v4 = std::make_shared<v4::Service>(*backend_, options.lease_time, options.logger);
+  backend_->v4 = std::make_shared<v4::Service>(*backend_, options.lease_time, options.logger,
+                                               options.descriptor_store);
 }
 
 FileService::~FileService() { backend_->v4->keeper.stop(); }
@@ -93,9 +94,7 @@ bool FileService::drain(Duration patience) {
   return drained;
 }
 
-Legacy FileService::bequeath(std::size_t max_descriptors) {
-  return v4::bequeath(*backend_->v4, max_descriptors);
-}
+Legacy FileService::bequeath() { return v4::bequeath(*backend_->v4); }
 
 Result<Inherited> FileService::inherit(Legacy& legacy) {
   return v4::inherit(*backend_->v4, legacy);

@@ -5,6 +5,7 @@
 
 #include "rpcrdma/log.hpp"
 #include "rpcrdma/server.hpp"
+#include "server/descriptor_store.hpp"
 #include "server/legacy.hpp"
 #include "storage/file_store.hpp"
 #include "support/state_report.hpp"
@@ -17,13 +18,16 @@ struct ServiceOptions {
   std::shared_ptr<Logger> logger;  ///< None means no log.
 
   /// Enforce `secure` on `rdma` too. The Linux client binds no reserved port there.
-  bool rdma_secure = false;
+  bool rdma_secure = true;
 
   /// Serve a local connection only if root or this process's user made it.
   bool own_user_only = false;
 
   /// How long a silent NFSv4 client keeps its locks, and the longest grace after a restart.
   std::chrono::seconds lease_time{90};
+
+  /// With none, the kernel releases clients' locks when the process ends.
+  std::shared_ptr<DescriptorStore> descriptor_store;
 };
 
 /// The service calls its clients back only while this lives. Destroy it before the server, and not
@@ -58,8 +62,8 @@ class FileService {
   /// If this returns false a file system is stuck, and so would the destructor be.
   bool drain(Duration patience);
 
-  /// Once it is drained. Locks beyond the limit go without their descriptors.
-  Legacy bequeath(std::size_t max_descriptors);
+  /// Once it is drained.
+  Legacy bequeath();
 
   /// Call it before serve_on(). It takes the descriptors that it needs, and blocks for a few
   /// seconds at most. After an error, whose message is a predicate, clients reclaim as after a

@@ -11,8 +11,8 @@ namespace rpcrdma::server {
 struct Legacy {
   std::vector<std::byte> state;  ///< Empty if it had none.
 
-  /// Descriptors that hold locks, which the state names by index. Any may be missing by the time
-  /// that they are inherited; those locks are then taken again.
+  /// Descriptors that hold locks, which the state of release 0.1.0 names by index. Any may be
+  /// missing by the time that they are inherited; those locks are then taken again.
   std::vector<UniqueFd> descriptors;
 };
 

@@ -59,12 +59,13 @@ v3::FsstatResults report_space(const Context& call, const v3::FileHandle& file) 
 }
 
 v3::FsinfoResults report_sizes(const Context& call, const v3::FileHandle& file) {
-  const auto attributes = call.store.attributes(call.caller, file.bytes());
-  if (!attributes) {
-    return failed<v3::FsinfoResults>(attributes.error());
+  const auto facts = call.store.file_system(call.caller, file.bytes());
+  if (!facts) {
+    return failed<v3::FsinfoResults>(facts.error());
   }
+  const auto [seconds, nanoseconds] = facts->time_delta;
   return {
-      .attributes = to_wire(*attributes),
+      .attributes = to_wire(facts->attributes),
       .read_max = kMaxTransfer,
       .read_preferred = kMaxTransfer,
       .read_multiple = kPageSize,
@@ -72,8 +73,8 @@ v3::FsinfoResults report_sizes(const Context& call, const v3::FileHandle& file) 
       .write_preferred = kMaxTransfer,
       .write_multiple = kPageSize,
       .readdir_preferred = kPreferredListingSize,
-      .max_file_size = std::numeric_limits<std::int64_t>::max(),
-      .time_resolution = {0, 1},
+      .max_file_size = facts->max_file_size,
+      .time_resolution = {static_cast<std::uint32_t>(seconds), nanoseconds},
       .properties = v3::kFsHardLinks | v3::kFsSymlinks | v3::kFsHomogeneous | v3::kFsCanSetTime};
 }
 

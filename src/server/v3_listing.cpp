@@ -30,7 +30,7 @@ class Room {
   Room(std::uint32_t max_size, std::uint32_t max_names_size, storage::ListDetail detail)
       : max_size_(std::min(max_size, kMaxTransfer)),
         max_names_size_(max_names_size == 0 ? max_size : max_names_size),
-        extra_(detail == storage::ListDetail::files ? kLargestDetail : 0) {}
+        extra_(detail == storage::ListDetail::names ? 0 : kLargestDetail) {}
 
   bool holds_empty_listing() const noexcept { return v3::kEmptyListingSize <= max_size_; }
 
@@ -90,7 +90,7 @@ v3::ReaddirResults list_names(const Context& call, const v3::ReaddirArguments& a
 
 v3::ReaddirplusResults list_files(const Context& call, const v3::ReaddirplusArguments& arguments) {
   return list<v3::ReaddirplusResults>(call, arguments, arguments.max_names_size,
-                                      storage::ListDetail::files);
+                                      storage::ListDetail::files_if_offered);
 }
 
 }  // namespace

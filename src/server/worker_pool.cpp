@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <system_error>
 #include <utility>
 
@@ -22,6 +23,18 @@ bool WorkerPool::has_room(const Lane& lane) const {
          running_ < (lane.running == 0 ? limits_.threads : limits_.running);
 }
 
+const WorkerPool::Usage* WorkerPool::usage_if_full(const Lane& lane, Share share) {
+  const auto usage = lane.shares.find(share.key);
+  const bool is_full = usage != lane.shares.end() && usage->second.running >= share.running;
+  return is_full ? &usage->second : nullptr;
+}
+
+bool WorkerPool::is_stalled(const Lane& lane, Share share) const {
+  const Usage* const usage = usage_if_full(lane, share);
+  return lane.stalled ||
+         (usage != nullptr && std::chrono::steady_clock::now() - usage->moved >= limits_.stall);
+}
+
 /// Makes sure of a thread for one more job, and returns whether there is any.
 bool WorkerPool::start_threads() {
   try {
@@ -37,22 +50,22 @@ bool WorkerPool::start_threads() {
   return true;
 }
 
-void WorkerPool::submit(std::uint64_t number, Patience patience, Job job) {
+void WorkerPool::submit(std::uint64_t number, Patience patience, Job job, Share share) {
   std::unique_lock lock(mutex_);
   const auto known = lanes_.find(number);
   const bool is_blocked =
-      known != lanes_.end() && (known->second.queue.size() >= limits_.queued_per_lane ||
-                                (known->second.stalled && patience == Patience::until_stalled));
+      known != lanes_.end() &&
+      (known->second.queue.size() >= limits_.queued_per_lane ||
+       (patience == Patience::until_stalled && is_stalled(known->second, share)));
   if (closed_ || is_blocked || !start_threads()) {
     lock.unlock();
     return job(Turn::give_up);
   }
   const auto place = lanes_.try_emplace(known, number);
   Lane& lane = place->second;
-  lane.queue.push_back({std::move(job), patience});
+  lane.queue.push_back({std::move(job), patience, share});
   ++queued_;
-  if (has_room(lane)) {
-    advance(place);
+  if (advance(place)) {
     const bool wakes = should_wake_a_thread();
     lock.unlock();
     if (wakes) {
@@ -68,29 +81,45 @@ void WorkerPool::submit(std::uint64_t number, Patience patience, Job job) {
   }
 }
 
-void WorkerPool::advance(Lanes::iterator lane) {
-  ready_.push_back({lane, std::move(lane->second.queue.front().job)});
-  lane->second.queue.pop_front();
-  lane->second.moved = std::chrono::steady_clock::now();
+/// Makes the lane's first job that may begin ready, and returns whether there was one.
+bool WorkerPool::advance(Lanes::iterator lane) {
+  std::deque<Waiting>& queue = lane->second.queue;
+  const auto may_begin = [&](const Waiting& waiting) {
+    return usage_if_full(lane->second, waiting.share) == nullptr;
+  };
+  const auto next = has_room(lane->second) ? std::ranges::find_if(queue, may_begin) : queue.end();
+  if (next == queue.end()) {
+    return false;
+  }
+  Usage& usage = lane->second.shares[next->share.key];
+  ready_.push_back({lane, std::move(next->job), next->share.key});
+  queue.erase(next);
+  ++usage.running;
+  usage.moved = lane->second.moved = std::chrono::steady_clock::now();
   lane->second.stalled = false;
   ++lane->second.running;
   ++running_;
   --queued_;
+  return true;
 }
 
-/// Gives the thread that has come free to the waiting lanes in turn.
-void WorkerPool::finish(Lanes::iterator lane) {
+/// Gives the room that has come free to the waiting lanes in turn.
+void WorkerPool::finish(Lanes::iterator lane, std::uint64_t share_key) {
   --running_;
+  if (Usage& usage = lane->second.shares.at(share_key); --usage.running == 0) {
+    lane->second.shares.erase(share_key);
+  } else {
+    usage.moved = std::chrono::steady_clock::now();
+  }
   lane->second.stalled = false;
   if (--lane->second.running == 0 && lane->second.queue.empty()) {
     lanes_.erase(lane);
   }
   auto next = lanes_.upper_bound(last_served_);
-  for (std::size_t left = queued_ > 0 ? lanes_.size() : 0; left > 0; --left, ++next) {
+  for (std::size_t left = lanes_.size(); left > 0 && queued_ > 0; --left, ++next) {
     next = next == lanes_.end() ? lanes_.begin() : next;
-    if (!next->second.queue.empty() && has_room(next->second)) {
+    if (advance(next)) {
       last_served_ = next->first;
-      return advance(next);
     }
   }
 }
@@ -150,7 +179,7 @@ void WorkerPool::work() {
     next.job(Turn::run);
     next.job = {};
     lock.lock();
-    finish(next.lane);
+    finish(next.lane, next.share_key);
     if (running_ == 0 && closed_) {
       work_ended_.notify_all();
     }
@@ -192,12 +221,10 @@ void WorkerPool::watch_for_stalls() {
     std::vector<Job> given_up;
     const TimePoint long_ago = std::chrono::steady_clock::now() - limits_.stall;
     for (auto& [number, lane] : lanes_) {
-      if (lane.queue.empty() || lane.moved > long_ago) {
-        continue;
-      }
-      lane.stalled = true;
+      lane.stalled =
+          lane.stalled || (!lane.queue.empty() && lane.moved <= long_ago && !has_room(lane));
       for (Waiting& waiting : std::exchange(lane.queue, {})) {
-        if (waiting.patience == Patience::endless) {
+        if (waiting.patience == Patience::endless || !is_stalled(lane, waiting.share)) {
           lane.queue.push_back(std::move(waiting));
         } else {
           given_up.push_back(std::move(waiting.job));

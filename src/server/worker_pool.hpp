@@ -40,6 +40,14 @@ class WorkerPool {
 
   using Job = Function<void(Turn)>;
 
+  /// A job begins only while fewer than `running` with its key run in its lane. Others overtake it
+  /// meanwhile, and it counts as stalled if none with that key has begun or ended for as long.
+  struct Share {
+    std::uint64_t key;
+    std::size_t running;
+  };
+  static constexpr Share kWholeLane{0, SIZE_MAX};
+
   explicit WorkerPool(const Limits& limits) : limits_(limits) {}
   WorkerPool(const WorkerPool&) = delete;
   WorkerPool& operator=(const WorkerPool&) = delete;
@@ -49,7 +57,7 @@ class WorkerPool {
 
   /// Adds a job to the lane with that number. New threads inherit this thread's identity and signal
   /// mask.
-  void submit(std::uint64_t number, Patience patience, Job job);
+  void submit(std::uint64_t number, Patience patience, Job job, Share share = kWholeLane);
 
   /// Drops the queued jobs and takes no more. Returns false if some still run after `patience`.
   bool drain(Duration patience);
@@ -58,6 +66,12 @@ class WorkerPool {
   struct Waiting {
     Job job;
     Patience patience;
+    Share share;
+  };
+
+  struct Usage {
+    std::size_t running = 0;
+    TimePoint moved;
   };
 
   struct Lane {
@@ -65,6 +79,7 @@ class WorkerPool {
     std::size_t running = 0;  ///< With those that are ready.
     TimePoint moved;          ///< When a job last began, or began an empty queue.
     bool stalled = false;
+    std::map<std::uint64_t, Usage> shares;  ///< Those with a job running.
   };
 
   using Lanes = std::map<std::uint64_t, Lane>;
@@ -72,12 +87,15 @@ class WorkerPool {
   struct Ready {
     Lanes::iterator lane;
     Job job;
+    std::uint64_t share_key;
   };
 
   bool has_room(const Lane& lane) const;
   bool start_threads();
-  void advance(Lanes::iterator lane);
-  void finish(Lanes::iterator lane);
+  static const Usage* usage_if_full(const Lane& lane, Share share);
+  bool is_stalled(const Lane& lane, Share share) const;
+  bool advance(Lanes::iterator lane);
+  void finish(Lanes::iterator lane, std::uint64_t share_key);
   [[nodiscard]] bool should_wake_a_thread();
   void work();
   void look_for_work(std::unique_lock<std::mutex>& lock);

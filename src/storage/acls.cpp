@@ -22,25 +22,6 @@ Acl acl_of_mode(std::uint32_t mode) {
           {Whom::others, 0, mode & 7}};
 }
 
-/// Empty if there is none, or the file system has no ACLs.
-Outcome<Acl> read_acl(const Node& file, const char* name) {
-  const auto bytes = file.xattr(name);
-  if (!bytes) {
-    const int number = bytes.error().number;
-    return number == ENODATA || number == EOPNOTSUPP ? Outcome<Acl>(Acl{}) : bytes.error();
-  }
-  Acl acl;
-  posix_acl_xattr_entry stored{};
-  for (std::size_t at = sizeof(posix_acl_xattr_header); at + sizeof stored <= bytes->size();
-       at += sizeof stored) {
-    std::memcpy(&stored, &(*bytes)[at], sizeof stored);
-    const auto whom = static_cast<Whom>(le16toh(stored.e_tag));
-    const bool named = whom == Whom::user || whom == Whom::group;
-    acl.push_back({whom, named ? le32toh(stored.e_id) : 0, le16toh(stored.e_perm)});
-  }
-  return acl;
-}
-
 Outcome<void> write_acl(const Node& file, const char* name, Acl acl) {
   if (acl.empty()) {
     const auto removed = checked(::removexattr(file.magic_path().c_str(), name));
@@ -83,10 +64,40 @@ Outcome<void> write_acls(const Node& file, const AclChanges& changes) {
 
 }  // namespace
 
-Outcome<FileAcls> FileStore::acls(const Caller& caller, HandleView file) {
-  auto target = state_->reach(caller, file, Intent::look);
+Outcome<Acl> read_acl(const Node& file, const char* name) {
+  const auto bytes = file.xattr(name);
+  if (!bytes) {
+    const int number = bytes.error().number;
+    return number == ENODATA || number == EOPNOTSUPP ? Outcome<Acl>(Acl{}) : bytes.error();
+  }
+  Acl acl;
+  posix_acl_xattr_entry stored{};
+  for (std::size_t at = sizeof(posix_acl_xattr_header); at + sizeof stored <= bytes->size();
+       at += sizeof stored) {
+    std::memcpy(&stored, &(*bytes)[at], sizeof stored);
+    const auto whom = static_cast<Whom>(le16toh(stored.e_tag));
+    const bool named = whom == Whom::user || whom == Whom::group;
+    acl.push_back({whom, named ? le32toh(stored.e_id) : 0, le16toh(stored.e_perm)});
+  }
+  return acl;
+}
+
+Outcome<IdMapping> FileStore::id_mapping(const Caller& caller, HandleView file) {
+  if (is_pseudo(file)) {
+    return state_->exports.id_mapping(caller.peer, "/");
+  }
+  const auto target = state_->reach(caller.host(), file, Intent::look);
   if (!target) {
     return target.error();
+  }
+  const IdMapping own = state_->exports.id_mapping(target->options);
+  return state_->exports.id_mapping(caller.peer, target->volume.entry().path, own);
+}
+
+Outcome<FileAcls> FileStore::acls(const Caller& caller, HandleView file) {
+  auto target = state_->reach(caller, file, Intent::look);
+  if (!target || !target->options.acl) {
+    return target ? Errno{EOPNOTSUPP} : target.error();
   }
   // Like the mode, an ACL is open to anyone who can reach the file.
   Node& node = target->node;
@@ -103,8 +114,8 @@ Outcome<FileAcls> FileStore::acls(const Caller& caller, HandleView file) {
 Outcome<Attributes> FileStore::change_acls(const Caller& caller, HandleView file,
                                            const AclChanges& changes) {
   auto target = state_->reach(caller, file, Intent::change);
-  if (!target) {
-    return target.error();
+  if (!target || !target->options.acl) {
+    return target ? Errno{EOPNOTSUPP} : target.error();
   }
   Volume& volume = target->volume;
   const auto written = act_as(target->who, [&] {
@@ -115,7 +126,8 @@ Outcome<Attributes> FileStore::change_acls(const Caller& caller, HandleView file
   if (const auto settled = written ? target->settle(target->node) : written; !settled) {
     return settled.error();
   }
-  return volume.current(target->node);
+  const std::lock_guard changing(volume.change_mutex(target->node));
+  return volume.changed(target->node);
 }
 
 }  // namespace rpcrdma::storage

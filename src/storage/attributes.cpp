@@ -92,11 +92,8 @@ Outcome<Attributes> FileStore::attributes(const Caller& caller, HandleView file)
 
 std::optional<Attributes> FileStore::attributes_at_once(const Caller& caller, HandleView file) {
   return state_->glance(caller, file, [](Volume& volume, const Credentials&, const FileId& id) {
-    std::optional<Attributes> attributes = volume.hot_files().attributes(id);
-    if (attributes) {
-      attributes->file_system = volume.id();
-    }
-    return attributes;
+    const std::optional<Attributes> attributes = volume.hot_files().attributes(id);
+    return attributes ? std::optional(volume.seen(*attributes)) : std::nullopt;
   });
 }
 
@@ -135,7 +132,9 @@ Outcome<FileSystemFacts> FileStore::file_system(const Caller& caller, HandleView
       .max_name_size = static_cast<std::uint32_t>(std::min(facts.f_namemax, kMaxNameSize)),
       .max_links = static_cast<std::uint32_t>(std::clamp(max_links, 1L, 0x7fffffffL)),
       .block_size = static_cast<std::uint32_t>(facts.f_frsize),
-      .has_xattrs = probe || probe.error().number != EOPNOTSUPP};
+      .has_xattrs = probe || probe.error().number != EOPNOTSUPP,
+      .max_file_size = target->volume.max_file_size(),
+      .time_delta = target->volume.time_delta()};
 }
 
 Outcome<Transition> FileStore::change_attributes(const Caller& caller, HandleView file,
@@ -151,10 +150,11 @@ Outcome<Transition> FileStore::change_attributes(const Caller& caller, HandleVie
   if (guard && *guard != before.changed) {
     return kGuardMismatch;
   }
-  if (const auto applied = apply_changes(*target, target->node, changes); !applied) {
-    return applied.error();
+  const Outcome<void> applied = apply_changes(*target, target->node, changes);
+  const Attributes after = volume.changed(target->node);  // A part may have been applied.
+  if (!applied) {
+    return volume.noted(applied.error());
   }
-  const Attributes after = volume.current(target->node);
   changing.unlock();
   if (const auto settled = target->settle(target->node); !settled) {
     return settled.error();

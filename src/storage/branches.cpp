@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "storage/bytes.hpp"
+#include "storage/volume_id.hpp"
 
 namespace rpcrdma::storage {
 namespace {

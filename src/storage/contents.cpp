@@ -68,7 +68,7 @@ Outcome<BytesRead> FileStore::read(const Caller& caller, HandleView file, std::u
   }
   const auto size = transfer(::pread, (*opened)->descriptor.get(), destination, offset);
   if (!size) {
-    return size.error();
+    return target->volume.noted(size.error());
   }
   const Attributes after = target->volume.current(target->node);
   // Nothing read means the end, even if the file has grown since: the client must make progress.
@@ -83,7 +83,7 @@ std::optional<BytesRead> FileStore::read_at_once(const Caller& caller, HandleVie
       caller, file, [&](Volume& volume, const Credentials& who, const FileId& id) {
         std::optional<BytesRead> read = volume.hot_files().read(who, id, offset, destination);
         if (read) {
-          read->attributes.file_system = volume.id();
+          read->attributes = volume.seen(read->attributes);
         }
         return read;
       });
@@ -119,9 +119,9 @@ Outcome<BytesWritten> Target::write(OpenFile& file, Durability durability, Prior
                           : std::nullopt;
   const auto size = act_as(who, [&] { return work(); });
   if (!size) {
-    return size.error();
+    return volume.noted(size.error());
   }
-  const Attributes after = volume.current(node);
+  const Attributes after = volume.changed(node);
   changing.unlock();
   if (options.sync && durability == Durability::none) {
     file.unflushed = true;

@@ -44,7 +44,17 @@ Outcome<File> FileStore::State::cross_down(const Caller& caller, const Target& p
     return Errno{EACCES};
   };
   if (!parent.options.crossmnt) {
-    return refuse("add 'crossmnt' to the export, or export and mount it separately");
+    const std::string path = std::filesystem::path(parent.node.path()) / name;
+    // No route has seen this export, so the name service has not been asked about its clients.
+    if (const auto question = exports.route(caller, path).question) {
+      names.learn(*question);
+    }
+    const auto shown = exports.unhidden_at(caller, path);
+    if (!shown) {
+      return shown.error();
+    }
+    return *shown ? publish_root(**shown)
+                  : refuse("add 'crossmnt' to the export, or export and mount it separately");
   }
   if (!open_index()) {
     return Errno{EIO};
@@ -59,9 +69,7 @@ Outcome<File> FileStore::State::cross_down(const Caller& caller, const Target& p
   if (!own) {
     return own.error();
   }
-  Volume& volume = *own ? **own : **branch;
-  const auto root = volume.root().child(".");
-  return root ? publish(volume, *root, ".", *root) : root.error();
+  return publish_root(*own ? **own : **branch);
 }
 
 Outcome<File> FileStore::State::cross_up(const Caller& caller, const Target& root) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "storage/identity.hpp"
 #include "storage/served_exports.hpp"
 
 namespace rpcrdma::storage {
@@ -51,7 +52,7 @@ std::optional<Denial> apply_rule(const Caller& caller, const Export& entry, cons
   if (rule->options.secure && !caller.any_port && caller.peer.port() >= kFirstUnreservedPort) {
     return Denial{EACCES, "insecure_port",
                   fmt::format("{} needs a source port below 1024; mount as root, or add 'insecure' "
-                              "at {} (the Linux client needs that on RDMA, siw included)",
+                              "at {}, which the Linux client always needs on RDMA",
                               entry.path, rule->origin)};
   }
   if (intent == Intent::change && !rule->options.writable) {
@@ -135,8 +136,7 @@ ServedExports::Verdict ServedExports::judge(const Caller& caller, std::string_vi
   });
   const auto [served, rest] = (decides != holders.end() ? decides : holders.begin())->second;
   // A mount acts as nobody, so it needs nobody's groups.
-  Verdict verdict =
-      judge({.peer = caller.peer, .any_port = caller.any_port}, *served, Intent::look, inquiry);
+  Verdict verdict = judge(caller.host(), *served, Intent::look, inquiry);
   if (verdict.denial && verdict.denial->reason == to_string(ExportState::not_mounted)) {
     verdict.denial->error = ENOENT;  // As the kernel's server answers.
   }
@@ -167,6 +167,52 @@ Outcome<Grant> ServedExports::admit(const Caller& caller, std::string_view path)
   Inquiry inquiry(names_);
   const std::shared_lock lock(mutex_);
   return carry_out(caller, judge(caller, path, inquiry));
+}
+
+Outcome<std::shared_ptr<Volume>> ServedExports::unhidden_at(const Caller& caller,
+                                                            const std::string& path) const {
+  Inquiry inquiry(names_);
+  const std::shared_lock lock(mutex_);
+  const Served* served = find(path);
+  if (served == nullptr || !served->entry.any_rule_has(&ExportOptions::nohide)) {
+    return std::shared_ptr<Volume>();
+  }
+  const ClientRule* rule = served->entry.rule_for(caller.peer, inquiry);
+  const bool is_shown = rule != nullptr && rule->options.nohide;
+  if (inquiry.unanswered() || (is_shown && !served->volume)) {
+    return Errno{EAGAIN};
+  }
+  return is_shown ? served->volume : nullptr;
+}
+
+IdMapping ServedExports::id_mapping(const ExportOptions& options) const {
+  if (options.all_squash) {
+    return IdMapping::all_squashed;
+  }
+  return !can_act_as_others() || manage_gids_ || !options.acl ? IdMapping::hidden_rights
+                                                              : IdMapping::none;
+}
+
+IdMapping ServedExports::id_mapping(const Address& client, const std::string& path,
+                                    std::optional<IdMapping> own) const {
+  const Export top{.path = path};
+  const auto add = [&](const ClientRule& rule) {
+    const IdMapping mapping = id_mapping(rule.options);
+    own = own.value_or(mapping) == mapping ? mapping : IdMapping::hidden_rights;
+  };
+  const std::shared_lock lock(mutex_);
+  for (const Served& served : exports_) {
+    if (!below(top, served.entry.path)) {
+      continue;
+    }
+    Inquiry inquiry(names_);
+    if (const ClientRule* rule = served.entry.rule_for(client, inquiry)) {
+      add(*rule);
+    } else if (inquiry.unanswered()) {
+      std::ranges::for_each(served.entry.rules, add);
+    }
+  }
+  return own.value_or(IdMapping::none);
 }
 
 std::optional<Grant> ServedExports::admit_at_once(const Caller& caller, ExportId id) const {

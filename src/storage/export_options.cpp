@@ -23,7 +23,7 @@ struct Switch {
   bool value;
 };
 
-constexpr std::array<Switch, 12> kSwitches{{
+constexpr auto kSwitches = std::to_array<Switch>({
     {"ro", &ExportOptions::writable, false},
     {"rw", &ExportOptions::writable, true},
     {"sync", &ExportOptions::sync, true},
@@ -36,12 +36,19 @@ constexpr std::array<Switch, 12> kSwitches{{
     {"no_all_squash", &ExportOptions::all_squash, false},
     {"crossmnt", &ExportOptions::crossmnt, true},
     {"nocrossmnt", &ExportOptions::crossmnt, false},
-}};
+    {"nohide", &ExportOptions::nohide, true},
+    {"hide", &ExportOptions::nohide, false},
+    {"subtree_check", &ExportOptions::subtree_check, true},
+    {"no_subtree_check", &ExportOptions::subtree_check, false},
+    {"acl", &ExportOptions::acl, true},
+    {"no_acl", &ExportOptions::acl, false},
+    {"nordirplus", &ExportOptions::rdirplus, false},
+});
 
 // Each asks for what the server does anyway, or tunes something that it does not have.
 constexpr auto kHarmless = std::to_array<std::string_view>(
-    {"no_subtree_check", "wdelay", "no_wdelay", "hide", "secure_locks", "insecure_locks",
-     "auth_nlm", "no_auth_nlm", "no_pnfs", "acl", "sec=sys", "xprtsec=none"});
+    {"wdelay", "no_wdelay", "secure_locks", "insecure_locks", "auth_nlm", "no_auth_nlm", "no_pnfs",
+     "sec=sys", "xprtsec=none"});
 
 struct Unsupported {
   std::string_view name;
@@ -51,10 +58,6 @@ struct Unsupported {
 constexpr auto kUnsupported = std::to_array<Unsupported>({
     {"sec", "only sec=sys is available"},
     {"xprtsec", "there is no TLS, so remove it only if the network is trusted"},
-    {"subtree_check", "use no_subtree_check"},
-    {"nohide", "remove it, and give the export above this one 'crossmnt'"},
-    {"no_acl", "remove it; the file system always enforces its ACLs"},
-    {"nordirplus", "remove it, and give clients the mount option instead"},
     {"pnfs", "remove it"},
     {"refer", "remove it"},
     {"replicas", "remove it"},

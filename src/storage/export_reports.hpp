@@ -15,10 +15,20 @@ enum class ExportState : std::uint8_t { served, not_mounted, not_answering, fail
 
 std::string_view to_string(ExportState state) noexcept;
 
+/// Calls that an export's file system has failed, since the export began to be served.
+struct ErrorCounts {
+  std::uint64_t no_space = 0;
+  std::uint64_t quota = 0;
+  std::uint64_t io = 0;
+
+  bool operator==(const ErrorCounts&) const = default;
+};
+
 struct ExportStatus {
   Export entry;
   ExportState state = ExportState::served;
   std::string problem;  ///< Why it is not served.
+  ErrorCounts errors;
 };
 
 /// What must happen to a call before it runs. It grants nothing.

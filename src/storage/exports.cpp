@@ -44,10 +44,12 @@ Credentials ExportOptions::squash(const std::optional<Credentials>& claimed) con
 }
 
 std::string ExportOptions::to_string() const {
-  return fmt::format("{},{}sync,{}secure,{}root_squash,{}all_squash,anonuid={},anongid={}{}",
-                     writable ? "rw" : "ro", sync ? "" : "a", secure ? "" : "in",
-                     root_squash ? "" : "no_", all_squash ? "" : "no_", anonymous_uid,
-                     anonymous_gid, crossmnt ? ",crossmnt" : "");
+  return fmt::format(
+      "{},{}sync,{}secure,{}root_squash,{}all_squash,anonuid={},anongid={}{}{}{}{}{}",
+      writable ? "rw" : "ro", sync ? "" : "a", secure ? "" : "in", root_squash ? "" : "no_",
+      all_squash ? "" : "no_", anonymous_uid, anonymous_gid, crossmnt ? ",crossmnt" : "",
+      nohide ? ",nohide" : "", subtree_check ? ",subtree_check" : "", acl ? "" : ",no_acl",
+      rdirplus ? "" : ",nordirplus");
 }
 
 Network Network::of_host(const Address& host) noexcept {
@@ -108,9 +110,17 @@ const ClientRule* Export::rule_for(const Address& client, Inquiry& inquiry) cons
   return nullptr;
 }
 
+std::optional<std::string> Export::fsid_for(const ClientRule& rule) const {
+  return rule.fsid || fsids.empty() ? rule.fsid : *fsids.begin();
+}
+
+bool Export::any_rule_has(bool ExportOptions::* option) const {
+  return std::ranges::any_of(rules, [&](const ClientRule& rule) { return rule.options.*option; });
+}
+
 std::string Export::options_text(const ClientRule& rule) const {
   std::string text = rule.options.to_string();
-  if (fsid) {
+  if (const auto fsid = fsid_for(rule)) {
     text += ",fsid=" + *fsid;
   }
   if (mountpoint) {

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,7 +23,11 @@ struct ExportOptions {
   bool secure = true;
   bool root_squash = true;
   bool all_squash = false;
-  bool crossmnt = false;  ///< File systems below the export are served too.
+  bool crossmnt = false;       ///< File systems below the export are served too.
+  bool nohide = false;         ///< Version 3 enters it from the export that it is mounted in.
+  bool subtree_check = false;  ///< Each call checks the directories above its file.
+  bool acl = true;
+  bool rdirplus = true;
   std::uint32_t anonymous_uid = 65534;
   std::uint32_t anonymous_gid = 65534;
 
@@ -52,6 +57,7 @@ struct ClientRule {
   std::string client;             ///< As written, except that a network is in its plain form.
   std::vector<Network> networks;  ///< A host has none if DNS was down when the file was read.
   ExportOptions options;
+  std::optional<std::string> fsid;
   std::string origin;  ///< `FILE:LINE`
 
   /// Nothing if the inquiry cannot tell.
@@ -59,15 +65,20 @@ struct ClientRule {
 };
 
 struct Export {
-  std::string path;                       ///< With symlinks resolved.
-  std::vector<std::string> aliases;       ///< Other spellings that clients may mount it by.
-  std::optional<std::string> fsid;        ///< A decimal number, or 32 lower-case hex digits.
+  std::string path;                  ///< With symlinks resolved.
+  std::vector<std::string> aliases;  ///< Other spellings that clients may mount it by.
+  std::set<std::string> fsids;  ///< Of all its rules: decimal numbers, or 32 lower-case hex digits.
   std::optional<std::string> mountpoint;  ///< Served only while something is mounted there.
   std::vector<ClientRule> rules;          ///< In order of precedence.
   bool is_missing = false;                ///< Its folder was not there, and is waited for.
 
   /// The first rule that matches. Null if none does, or if the inquiry is left unanswered.
   const ClientRule* rule_for(const Address& client, Inquiry& inquiry) const;
+
+  /// A rule with no `fsid=` has the lowest of the others'.
+  std::optional<std::string> fsid_for(const ClientRule& rule) const;
+
+  bool any_rule_has(bool ExportOptions::* option) const;
 
   /// The rule's options and the export's own, with every default spelled out.
   std::string options_text(const ClientRule& rule) const;

@@ -291,6 +291,7 @@ class Parser {
                              rule->client));
     }
     rule->options = list.options;
+    rule->fsid = list.fsid;
     rule->origin = origin(word);
     const auto earlier =
         std::ranges::find_if(entry.rules, [&](auto& other) { return shadows(other, *rule); });
@@ -338,15 +339,13 @@ class Parser {
   }
 
   void set_fsid(const Word& word, const std::string& fsid, Export& entry) {
-    const auto owner = std::ranges::find(parsed_.table, std::optional(fsid), &Export::fsid);
+    const auto owner = std::ranges::find_if(
+        parsed_.table, [&](const Export& other) { return other.fsids.contains(fsid); });
     if (owner != parsed_.table.end() && &*owner != &entry) {
       fail(word,
            fmt::format("fsid={} is taken by {}; give each folder its own", fsid, owner->path));
-    } else if (entry.fsid && *entry.fsid != fsid) {
-      fail(word, fmt::format("this folder already has fsid={}; use one for all its clients",
-                             *entry.fsid));
     } else {
-      entry.fsid = fsid;
+      entry.fsids.insert(fsid);
     }
   }
 

@@ -42,8 +42,19 @@ Result<Node> open_root(const Export& entry) {
   return std::move(*root);
 }
 
-ServedExports::Opener opener_of(std::shared_ptr<FileStore::State> state) {
-  return [held = std::move(state)](const Export& entry) { return held->open_volume(entry); };
+ServedExports::Opener opener_of(std::shared_ptr<FileStore::State> state, bool is_reload = false) {
+  return [held = std::move(state), is_reload](const Export& entry) {
+    return held->open_volume(entry, is_reload);
+  };
+}
+
+/// For `subtree_check`: the caller must be able to search each directory from the root to the file.
+Outcome<void> check_way_to(const Node& file, const Node& root, const Credentials& who) {
+  const std::string way = std::filesystem::path(file.path()).lexically_relative(root.path());
+  return act_as(who, [&]() -> Outcome<void> {
+    const UniqueFd found(::openat(root.fd(), way.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
+    return !found && errno == EACCES && !file.same_file(root) ? Errno{EACCES} : Outcome<void>();
+  });
 }
 
 }  // namespace
@@ -53,6 +64,7 @@ FileStore::State::State(StateFolder opened, const StoreOptions& options)
       logger(options.logger),
       codec(folder.key),
       refusals(logger),
+      awaits_file_systems(options.awaits_file_systems),
       always_index(options.always_index),
       names(options.names),
       exports(names, options.manage_gids, refusals, logger.get()) {}
@@ -73,17 +85,23 @@ std::atomic<WriteEpoch>& FileStore::State::epoch_of(ExportId id) {
   return epochs.try_emplace(id, random_u64()).first->second;
 }
 
-Result<std::shared_ptr<Volume>> FileStore::State::open_volume(const Export& entry) {
+Result<std::shared_ptr<Volume>> FileStore::State::open_volume(const Export& entry, bool is_reload) {
   auto root = open_root(entry);
   if (!root) {
     return root.error();
   }
-  std::atomic<WriteEpoch>& epoch = epoch_of(export_id_of(entry, *root));
-  auto volume = std::make_shared<Volume>(entry, std::move(*root), epoch, logger.get());
-  auto locator = always_index ? nullptr : make_kernel_locator(volume->root());
-  const bool needs_index = !locator || std::ranges::any_of(entry.rules, [](const ClientRule& rule) {
-    return rule.options.crossmnt;
-  });
+  ExportIdentity identity = history.identify(entry, *root);
+  if (auto objection = history.objection(entry.path, identity.placement, *root, is_reload);
+      objection && awaits_file_systems) {
+    return Error{ErrorCode::unreachable, ServedExports::kMisplaced, std::move(*objection)};
+  }
+  std::atomic<WriteEpoch>& epoch = epoch_of(identity.id);
+  auto volume =
+      std::make_shared<Volume>(entry, std::move(*root), std::move(identity), epoch, logger.get());
+  // The index finds a file by its names from the root down, which proves that it is in the export.
+  const bool by_names = always_index || entry.any_rule_has(&ExportOptions::subtree_check);
+  auto locator = by_names ? nullptr : make_kernel_locator(volume->root());
+  const bool needs_index = !locator || entry.any_rule_has(&ExportOptions::crossmnt);
   if (const auto opened = needs_index ? open_index() : Result<void>(); !opened) {
     return opened.error();
   }
@@ -122,10 +140,14 @@ Outcome<Target> FileStore::State::reach(const Caller& caller, HandleView handle,
   auto node = volume.locator().find(contents->file);
   if (!node) {
     auto kept = caller.has_it_open ? held->find(handle) : node.error();
-    if (!kept) {
-      return node.error();
+    if (!kept || (grant->options.subtree_check && kept->attributes.links > 0)) {
+      return volume.noted(node.error());
     }
     node = std::move(kept);
+  } else if (grant->options.subtree_check && !caller.is_mounting) {
+    if (const auto open = check_way_to(*node, grant->volume->root(), grant->who); !open) {
+      return open.error();
+    }
   }
   return Target{
       volume,           grant->options,           std::move(grant->who), std::move(contents->file),
@@ -152,16 +174,21 @@ bool FileStore::State::in_different_exports(HandleView one, HandleView other) co
   return first && second && first->export_id != second->export_id;
 }
 
-Result<void> FileStore::State::serve(ExportTable table, const ServedExports::Opener& open) {
-  timespec now{};
-  ::clock_gettime(CLOCK_REALTIME, &now);
-  auto next = std::make_shared<const PseudoTree>(
-      table, Timestamp{now.tv_sec, static_cast<std::uint32_t>(now.tv_nsec)});
-  auto replaced = exports.replace(std::move(table), open);
-  if (const std::lock_guard lock(tree_mutex); replaced) {
+Result<void> FileStore::State::serve(const ExportTable& table, const ServedExports::Opener& open,
+                                     bool is_reload) {
+  auto next = std::make_shared<const PseudoTree>(table, wall_clock_now());
+  if (auto replaced = exports.replace(table, open); !replaced) {
+    return replaced;
+  }
+  {
+    const std::lock_guard lock(tree_mutex);
     tree = std::move(next);
   }
-  return replaced;
+  if (is_reload) {
+    history.forget_all_but(table);
+  }
+  history.remember(exports.identities(), logger.get());
+  return {};
 }
 
 Outcome<File> FileStore::State::publish(Volume& volume, const Node& parent, const std::string& name,
@@ -174,34 +201,47 @@ Outcome<File> FileStore::State::publish(Volume& volume, const Node& parent, cons
   return File{codec.encode(volume.export_id(), *seen.id, volume.branch()), volume.seen(file)};
 }
 
+Outcome<File> FileStore::State::publish_root(Volume& volume) const {
+  const auto root = volume.root().child(".");
+  return root ? publish(volume, *root, ".", *root) : root.error();
+}
+
 FileStore::FileStore(std::shared_ptr<State> state) : state_(std::move(state)) {}
 FileStore::~FileStore() = default;
 
-Result<std::unique_ptr<FileStore>> FileStore::open(ExportTable exports,
+Result<std::unique_ptr<FileStore>> FileStore::open(const ExportTable& exports,
                                                    const StoreOptions& options) {
   auto folder = StateFolder::open(options.state_folder);
   if (!folder) {
     return folder.error();
   }
   auto state = std::make_shared<State>(std::move(*folder), options);
-  if (const auto served = state->serve(std::move(exports), opener_of(state)); !served) {
+  if (const auto loaded = state->history.load(state->folder.path); !loaded) {
+    return loaded.error();
+  }
+  if (const auto served = state->serve(exports, opener_of(state), false); !served) {
     return served.error();
   }
   ::umask(0);
   return std::unique_ptr<FileStore>(new FileStore(std::move(state)));
 }
 
-Result<void> FileStore::reload(ExportTable exports) {
-  auto replaced = state_->serve(std::move(exports), opener_of(state_));
+Result<void> FileStore::reload(const ExportTable& exports) {
+  auto replaced = state_->serve(exports, opener_of(state_, true), true);
   if (replaced) {
     state_->names.expire_all();
   }
   return replaced;
 }
 
-void FileStore::recheck_exports() { state_->exports.recheck(opener_of(state_)); }
+void FileStore::recheck_exports() {
+  state_->exports.recheck(opener_of(state_));
+  state_->history.remember(state_->exports.identities(), state_->logger.get());
+}
 
-bool FileStore::needs_rechecks() const { return state_->exports.needs_rechecks(); }
+bool FileStore::needs_rechecks() const {
+  return state_->exports.needs_rechecks() || !state_->history.is_saved();
+}
 
 const std::filesystem::path& FileStore::state_folder() const noexcept {
   return state_->folder.path;
@@ -228,42 +268,6 @@ Explanation FileStore::explain(const Address& client, std::string_view path) {
     learn(*question);
   }
   return state_->exports.explain(client, path);
-}
-
-Outcome<Handle> FileStore::mount(const Caller& caller, std::string_view path) {
-  const auto grant = state_->exports.admit(caller, path);
-  if (!grant) {
-    return grant.error();
-  }
-  Volume& top = *grant->volume;
-  const auto root = top.root().child(".");
-  auto file = root ? state_->publish(top, *root, ".", *root) : root.error();
-  // As with the kernel's server, the walk is the daemon's own: a mount is no user's act.
-  const Caller host{.peer = caller.peer, .any_port = caller.any_port};
-  for (const std::filesystem::path& step : std::filesystem::path(grant->rest)) {
-    const auto folder =
-        file ? state_->reach_folder(host, file->handle, Intent::look) : file.error();
-    if (!folder) {
-      return folder.error();
-    }
-    const auto name = checked_name(step.native());
-    const auto next = name ? folder->node.child(*name) : name.error();
-    if (next && next->is_folder()) {
-      file = state_->publish(folder->volume, folder->node, *name, *next);
-    } else if (!next && next.error().number == EXDEV) {
-      file = state_->cross_down(host, *folder, *name);
-    } else {
-      const Errno why = next ? Errno{ENOTDIR} : next.error();
-      state_->refusals.write(caller.peer, "no_folder",
-                             fmt::format("cannot mount {}: {}; name a folder, through no symlink",
-                                         normal_path(path), describe_errno(why.number)));
-      return why;
-    }
-  }
-  if (!file) {
-    return file.error();
-  }
-  return std::move(file->handle);
 }
 
 }  // namespace rpcrdma::storage

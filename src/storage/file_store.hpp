@@ -26,6 +26,9 @@ struct StoreOptions {
   /// Look each caller's groups up here, and ignore those that it sends.
   bool manage_gids = false;
 
+  /// An export waits while it is not on the file system that it was last served from.
+  bool awaits_file_systems = true;
+
   std::shared_ptr<NameService> names = system_name_service();
 };
 
@@ -43,11 +46,12 @@ class FileStore {
   struct State;
 
   /// Sets the process's umask to 0: a client has applied its own to the modes that it sends.
-  static Result<std::unique_ptr<FileStore>> open(ExportTable exports, const StoreOptions& options);
+  static Result<std::unique_ptr<FileStore>> open(const ExportTable& exports,
+                                                 const StoreOptions& options);
   ~FileStore();
 
   /// Puts another table in force, or changes nothing. It binds every call that begins afterwards.
-  Result<void> reload(ExportTable exports);
+  Result<void> reload(const ExportTable& exports);
 
   /// Call it now and then while needs_rechecks(), to follow file systems that come and go.
   void recheck_exports();
@@ -71,7 +75,8 @@ class FileStore {
   /// Whether the exports let the client mount the path, from a port that they accept.
   Explanation explain(const Address& client, std::string_view path);
 
-  /// The handle of an export, or of a folder below one. Symlinks below the export are not followed.
+  /// The handle of an export, or of a folder below one. Symlinks below the export are not followed,
+  /// and no directory is passed that is closed to every identity which the caller may claim.
   Outcome<Handle> mount(const Caller& caller, std::string_view path);
 
   Outcome<Attributes> attributes(const Caller& caller, HandleView file);
@@ -83,6 +88,7 @@ class FileStore {
                                         const AttributeChanges& changes,
                                         std::optional<Timestamp> guard = {});
 
+  Outcome<IdMapping> id_mapping(const Caller& caller, HandleView file);
   Outcome<FileAcls> acls(const Caller& caller, HandleView file);
   Outcome<Attributes> change_acls(const Caller& caller, HandleView file, const AclChanges& changes);
 

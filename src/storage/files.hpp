@@ -46,6 +46,11 @@ struct Caller {
 
   /// Its client has the file open, and so may reach it with no name. To all others it is stale.
   bool has_it_open = false;
+
+  /// It is the host that asks, on the way to a mount's root, and no user of it.
+  bool is_mounting = false;
+
+  Caller host() const { return {.peer = peer, .any_port = any_port, .is_mounting = true}; }
 };
 
 enum class FileType : std::uint8_t { regular, folder, block, character, symlink, socket, fifo };
@@ -78,6 +83,8 @@ struct Attributes {
   Timestamp accessed;
   Timestamp modified;
   Timestamp changed;
+  Timestamp observed;        ///< The time just before these were read.
+  std::uint64_t change = 0;  ///< Rises with every change to the file: see ChangeAttribute.
 };
 
 struct TimeChange {
@@ -150,6 +157,13 @@ struct FileAcls {
 struct AclChanges {
   std::optional<Acl> access;
   std::optional<Acl> defaults;
+};
+
+/// How far the owners, modes and ACLs that a client sees tell it what the server will allow.
+enum class IdMapping : std::uint8_t {
+  none,
+  hidden_rights,  ///< Callers get groups here, or ACLs are not shown.
+  all_squashed,   ///< Every caller acts as one user.
 };
 
 struct LinkText {
@@ -247,7 +261,11 @@ struct ListedName {
   Errno failure;             ///< From a NameSpace: why there is no `file`, if one was asked for.
 };
 
-enum class ListDetail : std::uint8_t { names, files };
+enum class ListDetail : std::uint8_t {
+  names,
+  files,
+  files_if_offered,  ///< EOPNOTSUPP on a `nordirplus` export.
+};
 
 struct Listing {
   Attributes folder;
@@ -266,6 +284,8 @@ struct FileSystemFacts {
   std::uint32_t max_links = 0;
   std::uint32_t block_size = 0;
   bool has_xattrs = false;
+  std::uint64_t max_file_size = 0;
+  Timestamp time_delta{0, 1};
 };
 
 }  // namespace rpcrdma::storage

@@ -28,7 +28,11 @@ class KernelHandle {
 class KernelLocator final : public Locator {
  public:
   KernelLocator(const Node& root, UniqueFd mount, std::size_t max_id_size)
-      : root_(root), mount_(std::move(mount)), max_id_size_(max_id_size) {}
+      : root_(root),
+        mount_(std::move(mount)),
+        max_id_size_(max_id_size),
+        is_whole_mount_(is_mount_root(root.fd(), "")),
+        root_path_(root.path() + "/") {}
 
   HandleKind kind() const noexcept override { return HandleKind::kernel; }
 
@@ -50,6 +54,9 @@ class KernelLocator final : public Locator {
       if (const auto inside = check_beneath_root(*node); !inside) {
         return inside.error();
       }
+    }
+    if (!node->is_folder() && is_seen_outside(*node)) {
+      return Errno{ESTALE};
     }
     return node;
   }
@@ -73,6 +80,28 @@ class KernelLocator final : public Locator {
   }
 
  private:
+  /// The kernel knows the path of a file whose dentry it has cached, as after a rename. It gives
+  /// only one of several links, and a directory above may be renamed meanwhile, so the path is a
+  /// hint.
+  bool is_seen_outside(const Node& file) const {
+    if (is_whole_mount_ || file.attributes.links > 1) {
+      return false;
+    }
+    const std::string path = file.path();
+    if (path.size() <= 1 || path.starts_with(root_path_)) {
+      return false;
+    }
+    const std::size_t slash = path.rfind('/');
+    const auto parent = Node::adopt(::open(path.substr(0, slash + 1).c_str(), O_PATH | O_CLOEXEC));
+    const auto named = parent ? parent->child(path.substr(slash + 1)) : parent.error();
+    if (!named || !named->same_file(file) || named->attributes.links > 1 ||
+        parent->same_file(root_)) {
+      return false;
+    }
+    const Outcome<void> inside = check_beneath_root(*parent);
+    return !inside && inside.error().number == ESTALE;
+  }
+
   /// Climbs by ever longer `../..` paths, which takes one system call a level.
   Outcome<void> check_beneath_root(const Node& folder) const {
     constexpr std::size_t kLongestClimb = 192;
@@ -107,6 +136,8 @@ class KernelLocator final : public Locator {
   const Node& root_;
   UniqueFd mount_;  ///< open_by_handle_at takes no O_PATH descriptor.
   std::size_t max_id_size_;
+  bool is_whole_mount_;  ///< Then no path outside it can be seen.
+  std::string root_path_;
 };
 
 /// Root in a user namespace may be allowed to open folders by handle, and nothing else. Without
@@ -138,11 +169,14 @@ std::uint32_t file_system_type(const Node& file) {
   return ::fstatfs(file.fd(), &facts) == 0 ? static_cast<std::uint32_t>(facts.f_type) : 0;
 }
 
+/// A FUSE handle lasts only while the kernel caches the file, and an overlay's vary in size.
+bool has_lasting_handles(std::uint32_t type) noexcept {
+  return type != FUSE_SUPER_MAGIC && type != OVERLAYFS_SUPER_MAGIC;
+}
+
 std::unique_ptr<Locator> make_kernel_locator(const Node& root, std::size_t max_id_size) {
-  // A FUSE handle lasts only while the kernel caches the file, and an overlay's vary in size.
-  const std::uint32_t type = file_system_type(root);
   auto mount = root.reopen(O_RDONLY | O_DIRECTORY);
-  if (!mount || type == FUSE_SUPER_MAGIC || type == OVERLAYFS_SUPER_MAGIC) {
+  if (!mount || !has_lasting_handles(file_system_type(root))) {
     return nullptr;
   }
   auto locator = std::make_unique<KernelLocator>(root, std::move(*mount), max_id_size);

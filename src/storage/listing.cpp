@@ -52,7 +52,7 @@ Outcome<Lookup> FileStore::lookup(const Caller& caller, HandleView folder, std::
   }
   auto file = identify_name(*state_, caller, *target, *leaf, node);
   if (!file) {
-    return file.error();
+    return target->volume.noted(file.error());
   }
   result.file = std::move(*file);
   return result;
@@ -63,6 +63,9 @@ Outcome<Listing> FileStore::list(const Caller& caller, HandleView folder, std::u
   const auto target = state_->reach_folder(caller, folder, Intent::look);
   if (!target) {
     return target.error();
+  }
+  if (detail == ListDetail::files_if_offered && !target->options.rdirplus) {
+    return Errno{EOPNOTSUPP};
   }
   Volume& volume = target->volume;
   Listing listing{.folder = volume.seen(target->node)};
@@ -75,7 +78,7 @@ Outcome<Listing> FileStore::list(const Caller& caller, HandleView folder, std::u
       entry.inode = listing.folder.inode;
     }
     // For `..`, a client that cares must ask by lookup, which checks where it leads.
-    if (detail == ListDetail::files && entry.name != "..") {
+    if (detail != ListDetail::names && entry.name != "..") {
       if (const auto node = open_name(*target, entry.name)) {
         entry.inode = node->attributes.inode;
         entry.file = File{.attributes = volume.seen(*node)};
@@ -85,9 +88,9 @@ Outcome<Listing> FileStore::list(const Caller& caller, HandleView folder, std::u
     listing.names.push_back(std::move(entry));
     return true;
   };
-  const auto at_end = act_as(target->who, [&] { return read_names(target->node, cookie, add); });
+  const auto at_end = act_as(target->who, [&] { return volume.list(target->node, cookie, add); });
   if (!at_end) {
-    return at_end.error();
+    return volume.noted(at_end.error());
   }
   listing.at_end = *at_end;
 

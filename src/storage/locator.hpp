@@ -37,8 +37,8 @@ class Locator {
 
   virtual HandleKind kind() const noexcept = 0;
 
-  /// Gives ESTALE for a file that is gone, and for a folder that has left the export. Gives
-  /// EAGAIN while it is still searching.
+  /// Gives ESTALE for a file that is gone, or is seen to have left the export. Gives EAGAIN while
+  /// it is still searching.
   virtual Outcome<Node> find(const FileId& id) = 0;
 
   virtual Sighting observe(std::string name, const Node& file) const = 0;
@@ -57,6 +57,8 @@ std::optional<FileId> kernel_file_id(const Node& file, int flags = 0);
 
 /// The magic number from statfs(2), or 0.
 std::uint32_t file_system_type(const Node& file);
+
+bool has_lasting_handles(std::uint32_t type) noexcept;
 
 /// Null if this process cannot open this file system's files by handle, or its handles are longer
 /// than `max_id_size`.

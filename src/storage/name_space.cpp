@@ -34,19 +34,29 @@ const PseudoTree& NameSpace::tree() const {
 }
 
 /// Which export a step will meet is known only here, too late for a Route's question.
-Outcome<bool> NameSpace::lists_caller(const Export* entry) {
+Outcome<const ClientRule*> NameSpace::rule_of(const Export* entry) {
   if (entry == nullptr) {
-    return false;
+    return nullptr;
   }
   // Each round settles one rule.
   for (std::size_t round = 0;; ++round) {
     Inquiry inquiry(state_.names);
-    const bool listed = entry->rule_for(caller_.peer, inquiry) != nullptr;
+    const ClientRule* rule = entry->rule_for(caller_.peer, inquiry);
     if (!inquiry.to_learn() || round == entry->rules.size()) {
-      return inquiry.unanswered() ? Outcome<bool>(Errno{EAGAIN}) : listed;
+      return inquiry.unanswered() ? Outcome<const ClientRule*>(Errno{EAGAIN}) : rule;
     }
     state_.names.learn(*inquiry.to_learn());
   }
+}
+
+Outcome<bool> NameSpace::lists_caller(const Export* entry) {
+  const auto rule = rule_of(entry);
+  return rule ? Outcome<bool>(*rule != nullptr) : rule.error();
+}
+
+Outcome<bool> NameSpace::is_root_for_caller(const Export* entry) {
+  const auto rule = rule_of(entry == tree().root_export() ? entry : nullptr);
+  return rule ? Outcome<bool>(*rule != nullptr && entry->fsid_for(**rule) == "0") : rule.error();
 }
 
 Outcome<bool> NameSpace::leads_to_export(const Folder& folder) {
@@ -95,8 +105,7 @@ File NameSpace::pseudo_file(const Folder& folder) const {
 
 Outcome<File> NameSpace::mount(std::string_view path) {
   auto handle = store_.mount(caller_, path);
-  const Caller host{.peer = caller_.peer, .any_port = caller_.any_port};
-  const auto target = handle ? state_.reach(host, *handle, Intent::look) : handle.error();
+  const auto target = handle ? state_.reach(caller_.host(), *handle, Intent::look) : handle.error();
   if (!target) {
     return target.error();
   }
@@ -135,7 +144,7 @@ Outcome<File> NameSpace::refuse(std::string_view path) {
 
 Outcome<File> NameSpace::root() {
   const Export* entry = tree().root_export();
-  const auto is_root = lists_caller(entry);
+  const auto is_root = is_root_for_caller(entry);
   if (is_root && *is_root) {
     return mount(entry->path);
   }
@@ -173,11 +182,7 @@ Route NameSpace::route_down(HandleView folder, std::string_view name) const {
 Outcome<std::optional<File>> NameSpace::leave_export(HandleView folder, std::string_view name) {
   const auto target =
       tree().has_name(name) ? state_.reach_folder(caller_, folder, Intent::look) : Errno{};
-  std::error_code unknown;
-  const Folder* next =
-      target ? tree().find(
-                   path_in(std::filesystem::read_symlink(target->node.magic_path(), unknown), name))
-             : nullptr;
+  const Folder* next = target ? tree().find(path_in(target->node.path(), name)) : nullptr;
   if (next == nullptr) {
     return std::optional<File>();
   }
@@ -218,9 +223,9 @@ Outcome<File> NameSpace::step_down(HandleView folder, std::string_view name) {
 
 /// A real folder if an export further up gives it to the caller.
 Outcome<File> NameSpace::parent_of(const Folder& folder) {
-  const bool has_fsid_0 = folder.exported != nullptr && folder.exported == tree().root_export();
-  if (folder.parent == nullptr || has_fsid_0) {
-    return Errno{ENOENT};
+  const auto is_root = is_root_for_caller(folder.exported);
+  if (!is_root || *is_root || folder.parent == nullptr) {
+    return is_root ? Errno{ENOENT} : is_root.error();
   }
   for (const Folder* above = folder.parent; above != nullptr; above = above->parent) {
     const auto listed = lists_caller(above->exported);
@@ -335,7 +340,10 @@ Outcome<FileSystemFacts> NameSpace::file_system(HandleView file) {
   if (!found) {
     return found.error();
   }
-  return FileSystemFacts{.attributes = *found, .max_name_size = kMaxNameSize, .max_links = 1};
+  return FileSystemFacts{.attributes = *found,
+                         .max_name_size = kMaxNameSize,
+                         .max_links = 1,
+                         .max_file_size = kMaxOffset};
 }
 
 }  // namespace rpcrdma::storage

@@ -44,7 +44,9 @@ class NameSpace {
   using Folder = PseudoTree::Folder;
 
   const PseudoTree& tree() const;
+  Outcome<const ClientRule*> rule_of(const Export* entry);
   Outcome<bool> lists_caller(const Export* entry);
+  Outcome<bool> is_root_for_caller(const Export* entry);
   Outcome<bool> leads_to_export(const Folder& folder);
   Outcome<const Folder*> find_pseudo(HandleView handle) const;
   Outcome<const Folder*> reach_pseudo(HandleView handle);

@@ -42,9 +42,9 @@ Outcome<Transition> change_folder(Target& folder, Change change) {
   const std::lock_guard changing(folder.volume.change_mutex(folder.node));
   const Attributes before = folder.volume.current(folder.node);
   if (const Outcome<void> changed = change(); !changed) {
-    return changed.error();
+    return folder.volume.noted(changed.error());
   }
-  return Transition{before, folder.volume.current(folder.node)};
+  return Transition{before, folder.volume.changed(folder.node)};
 }
 
 /// Keeps a verifier in the two times, as values that every file system can store.
@@ -141,7 +141,10 @@ Outcome<void> make_or_reuse(const Slot& slot, const NewFile& wanted, Made& made)
     return Errno{EEXIST};
   }
   if (made.is_new) {
-    return apply_changes(slot.folder, made.node, finishing_touches(slot.folder.who, wanted, mode));
+    const auto finished =
+        apply_changes(slot.folder, made.node, finishing_touches(slot.folder.who, wanted, mode));
+    slot.folder.volume.changed(made.node);
+    return finished;
   }
   if (wanted.if_exists == IfExists::match_verifier) {
     return has_verifier(made.node.attributes, wanted.verifier) ? Outcome<void>() : Errno{EEXIST};
@@ -154,7 +157,11 @@ Outcome<void> make_or_reuse(const Slot& slot, const NewFile& wanted, Made& made)
     return allowed;
   }
   const std::lock_guard changing(slot.folder.volume.change_mutex(made.node));
-  return apply_changes(slot.folder, made.node, {.size = wanted.attributes.size});
+  const auto resized = apply_changes(slot.folder, made.node, {.size = wanted.attributes.size});
+  if (wanted.attributes.size) {
+    slot.folder.volume.changed(made.node);
+  }
+  return resized;
 }
 
 /// Watches the file that has a name. If that was its last name by the end, the volume closes it.
@@ -223,10 +230,11 @@ Outcome<Renamed> rename_locked(Slot& from, Slot& to) {
     });
   });
   if (!moved) {
-    return moved.error();
+    return volume.noted(moved.error());
   }
-  renamed.from.after = volume.current(from.folder.node);
-  renamed.to.after = volume.current(to.folder.node);
+  renamed.from.after = volume.changed(from.folder.node);
+  renamed.to.after = from.folder.node.same_file(to.folder.node) ? renamed.from.after
+                                                                : volume.changed(to.folder.node);
   return renamed;
 }
 

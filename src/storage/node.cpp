@@ -8,8 +8,11 @@
 #include <sys/syscall.h>
 #include <sys/xattr.h>
 
+#include <algorithm>
 #include <array>
 #include <limits>
+
+#include "storage/change_attribute.hpp"
 
 namespace rpcrdma::storage {
 namespace {
@@ -66,6 +69,7 @@ Outcome<Node> Node::adopt(int opened) {
 }
 
 Outcome<void> Node::refresh() {
+  const Timestamp observed = wall_clock_now();
   struct statx seen{};
   if (::statx(fd(), "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID, &seen) !=
       0) {
@@ -82,7 +86,8 @@ Outcome<void> Node::refresh() {
                 .inode = seen.stx_ino,
                 .accessed = time_of(seen.stx_atime),
                 .modified = time_of(seen.stx_mtime),
-                .changed = time_of(seen.stx_ctime)};
+                .changed = time_of(seen.stx_ctime),
+                .observed = observed};
   home = {seen.stx_dev_major, seen.stx_dev_minor};
   mount = seen.stx_mnt_id;
   append_only = (seen.stx_attributes & STATX_ATTR_APPEND) != 0;
@@ -101,6 +106,12 @@ Outcome<Node> Node::child(const std::string& name) const {
 }
 
 std::string Node::magic_path() const { return "/proc/self/fd/" + std::to_string(fd()); }
+
+std::string Node::path() const {
+  std::array<char, PATH_MAX> text;
+  const ssize_t size = ::readlink(magic_path().c_str(), text.data(), text.size());
+  return {text.data(), static_cast<std::size_t>(std::max<ssize_t>(size, 0))};
+}
 
 Outcome<UniqueFd> Node::reopen(int flags) const {
   // O_NONBLOCK: another program's lease on the file gives EAGAIN, and does not hold a worker.
@@ -126,6 +137,12 @@ Outcome<std::string> Node::xattr_names() const {
 bool Node::permits(int access) const noexcept {
   // Not through glibc, whose fallback judges by mode bits and the process's own ids.
   return ::syscall(SYS_faccessat2, fd(), "", access, AT_EMPTY_PATH | AT_EACCESS) == 0;
+}
+
+bool is_mount_root(int folder, const char* path) {
+  struct statx facts{};
+  return ::statx(folder, path, AT_EMPTY_PATH | AT_NO_AUTOMOUNT, 0, &facts) == 0 &&
+         (facts.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
 }
 
 Outcome<std::string> checked_name(std::string_view name) {

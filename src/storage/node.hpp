@@ -39,6 +39,9 @@ struct Node {
   /// A path to exactly this file, for system calls that take no O_PATH descriptor.
   std::string magic_path() const;
 
+  /// Where the kernel last saw it. Empty or `/` if it does not know.
+  std::string path() const;
+
   /// Really opens it, if the thread's identity may. Only for regular files and folders.
   Outcome<UniqueFd> reopen(int flags) const;
 
@@ -51,6 +54,9 @@ struct Node {
   /// Asks the file system whether the thread's identity has R_OK, W_OK or X_OK.
   bool permits(int access) const noexcept;
 };
+
+/// An empty path means the descriptor itself.
+bool is_mount_root(int folder, const char* path);
 
 // Linux offers POSIX ACLs as two extended attributes.
 inline constexpr const char* kAccessAclName = "system.posix_acl_access";

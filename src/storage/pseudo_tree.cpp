@@ -13,7 +13,7 @@ PseudoTree::PseudoTree(ExportTable exports, Timestamp made)
     for (const std::string& alias : entry.aliases) {
       add(entry, alias);
     }
-    if (entry.fsid == "0") {
+    if (entry.fsids.contains("0")) {
       root_export_ = &entry;
     }
   }
@@ -55,7 +55,8 @@ Attributes PseudoTree::attributes_of(const Folder& folder) const {
           .inode = folder.id,
           .accessed = made_,
           .modified = made_,
-          .changed = made_};
+          .changed = made_,
+          .change = static_cast<std::uint64_t>(made_.seconds) << 32 | made_.nanoseconds};
 }
 
 }  // namespace rpcrdma::storage

@@ -16,8 +16,10 @@ namespace {
 constexpr std::chrono::seconds kPatienceForStateDisk{3};
 
 /// Returns an errno value, or 0. A block lies within one page, so a killed process leaves it whole.
-int write_block(int file, std::size_t number, std::span<const std::byte> contents) {
-  std::array<std::byte, ReplyFile::kBlockSize> block{};
+int write_block(int file, std::size_t size, std::size_t number,
+                std::span<const std::byte> contents) {
+  std::array<std::byte, ReplyFile::kSessionSlots.block_size> room{};
+  const std::span<std::byte> block = std::span(room).first(size);
   std::ranges::copy(contents, block.begin());
   const ssize_t written =
       ::pwrite(file, block.data(), block.size(), static_cast<off_t>(number * block.size()));
@@ -30,28 +32,28 @@ int write_block(int file, std::size_t number, std::span<const std::byte> content
 }  // namespace
 
 std::vector<std::span<const std::byte>> ReplyFile::Earlier::records() const {
-  static constexpr std::array<char, kBlockSize> kUnused{};
   std::vector<std::span<const std::byte>> found;
-  for (std::size_t offset = kBlockSize; offset < blocks.size(); offset += kBlockSize) {
-    const std::string_view block = std::string_view(blocks).substr(offset, kBlockSize);
-    const bool is_unused = block == std::string_view(kUnused.data(), block.size());
+  for (std::size_t offset = block_size; offset < blocks.size(); offset += block_size) {
+    const std::string_view block = std::string_view(blocks).substr(offset, block_size);
+    const bool is_unused = block.find_first_not_of('\0') == std::string_view::npos;
     found.push_back(std::as_bytes(std::span(block.data(), is_unused ? 0 : block.size())));
   }
   return found;
 }
 
 ReplyFile::ReplyFile(const std::filesystem::path& folder, std::shared_ptr<Logger> logger,
-                     std::string boot)
-    : path_(folder / "replies"),
+                     std::string boot, const Layout& layout)
+    : layout_(layout),
+      path_(folder / layout.name),
       logger_(std::move(logger)),
-      stamp_{"rpcrdma-replies", 1, std::move(boot)} {}
+      stamp_{layout.stamp, 1, std::move(boot)} {}
 
 ReplyFile::Earlier ReplyFile::open() {
   Result<Earlier> earlier = read_earlier();
   if (earlier) {
     return std::move(*earlier);
   }
-  if (const Error& error = earlier.error(); error.number != ENOENT) {
+  if (const Error& error = earlier.error(); error.number != ENOENT && logger_) {
     const LogLevel level = error.number == ESTALE ? LogLevel::info : LogLevel::warn;
     logger_->write({level,
                     "handover_ignored",
@@ -70,9 +72,9 @@ Result<ReplyFile::Earlier> ReplyFile::read_earlier() {
   if (!file_ || ::fstat(file_.get(), &facts) != 0) {
     return errno_error(errno, "cannot be opened");
   }
-  Earlier earlier;
-  earlier.blocks.resize(
-      std::min(static_cast<std::size_t>(facts.st_size), (1 + kMaxSlots) * kBlockSize));
+  Earlier earlier{.block_size = layout_.block_size};
+  earlier.blocks.resize(std::min(static_cast<std::size_t>(facts.st_size),
+                                 (1 + layout_.max_slots) * layout_.block_size));
   const ssize_t size = ::pread(file_.get(), earlier.blocks.data(), earlier.blocks.size(), 0);
   if (size < 0) {
     return errno_error(errno, "cannot be read");
@@ -89,7 +91,8 @@ void ReplyFile::start_afresh() {
   file_.reset(::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   const std::string line = stamp_.line();
   if (const int failure =
-          file_ ? write_block(file_.get(), 0, std::as_bytes(std::span(line))) : errno) {
+          file_ ? write_block(file_.get(), layout_.block_size, 0, std::as_bytes(std::span(line)))
+                : errno) {
     file_.reset();
     complain(describe_errno(failure));
   }
@@ -99,13 +102,13 @@ void ReplyFile::write(std::size_t slot, std::span<const std::byte> record) {
   if (!file_) {
     return;
   }
-  if (slot >= kMaxSlots || record.size() > kBlockSize) {
+  if (slot >= layout_.max_slots || record.size() > layout_.block_size) {
     return complain("it has no room for one");
   }
   if (!begin_turn()) {
     return complain("its disk does not answer");
   }
-  const int failure = write_block(file_.get(), 1 + slot, record);
+  const int failure = write_block(file_.get(), layout_.block_size, 1 + slot, record);
   end_turn();
   if (failure != 0) {
     complain(describe_errno(failure));
@@ -128,7 +131,7 @@ void ReplyFile::end_turn() {
 }
 
 void ReplyFile::complain(std::string_view cause) {
-  if (!complained_.exchange(true)) {
+  if (!complained_.exchange(true) && logger_) {
     logger_->write({LogLevel::warn,
                     "handover_failed",
                     fmt::format("cannot keep replies in {}: {}; a call that is under way at a "

@@ -2,7 +2,7 @@
 
 // The file `replies` of the state folder, version 1, is made of blocks of 512 bytes. The first
 // holds the line `rpcrdma-replies 1 BOOT`. Each of the others holds the library's record of one
-// slot, or zeros.
+// slot, or zeros. The file `slots` is alike, with blocks of 1,024 bytes that v4::SlotJournal fills.
 
 #include <atomic>
 #include <condition_variable>
@@ -34,9 +34,19 @@ class ReplyFile {
   /// The library's cache, and as many running calls again.
   static constexpr std::size_t kMaxSlots = 131072;
 
+  struct Layout {
+    const char* name;  ///< Of the file.
+    std::string_view stamp;
+    std::size_t block_size;  ///< It divides a page.
+    std::size_t max_slots;
+  };
+  static constexpr Layout kReplyCache{"replies", "rpcrdma-replies", kBlockSize, kMaxSlots};
+  static constexpr Layout kSessionSlots{"slots", "rpcrdma-slots", 1024, 32768};
+
   /// What an earlier server left.
   struct Earlier {
     std::string blocks;
+    std::size_t block_size = kBlockSize;
 
     /// By slot. They are views of `blocks`.
     std::vector<std::span<const std::byte>> records() const;
@@ -44,7 +54,7 @@ class ReplyFile {
 
   /// The caller must hold the folder's lock for as long as it writes.
   ReplyFile(const std::filesystem::path& folder, std::shared_ptr<Logger> logger,
-            std::string boot = this_boot());
+            std::string boot = this_boot(), const Layout& layout = kReplyCache);
 
   /// Call it once, before any write. A file that cannot be trusted is replaced by an empty one.
   Earlier open();
@@ -63,6 +73,7 @@ class ReplyFile {
   /// Only the first complaint is logged.
   void complain(std::string_view cause);
 
+  const Layout layout_;
   std::filesystem::path path_;
   std::shared_ptr<Logger> logger_;
   BootStamp stamp_;

@@ -14,12 +14,6 @@
 namespace rpcrdma::storage {
 namespace {
 
-bool is_mount_root(int folder, const char* path) {
-  struct statx facts{};
-  return ::statx(folder, path, AT_EMPTY_PATH | AT_NO_AUTOMOUNT, 0, &facts) == 0 &&
-         (facts.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
-}
-
 /// Null if the export's mount is missing.
 Result<std::shared_ptr<Volume>> open_if_mounted(const Export& entry,
                                                 const ServedExports::Opener& open) {
@@ -64,7 +58,7 @@ ServedExports::Served ServedExports::prepare(Export entry, const Served* before,
                                              const Opener& open) {
   Served next{{.entry = std::move(entry)}};
   const std::string& path = next.entry.path;
-  if (before != nullptr && before->entry.fsid == next.entry.fsid) {
+  if (before != nullptr && before->entry.fsids == next.entry.fsids) {
     next.volume = before->volume;
     next.id = before->id;
   }
@@ -81,6 +75,8 @@ ServedExports::Served ServedExports::prepare(Export entry, const Served* before,
       wait(ExportState::not_answering,
            fmt::format("the file system of {} does not answer; it is served once it does", path));
     }
+  } else if (!*opened && opened->error().number == kMisplaced) {
+    wait(ExportState::not_mounted, opened->error().message);
   } else if (!*opened) {
     wait(ExportState::failed, opened->error().message);
     next.is_mistake = opened->error().code != ErrorCode::unreachable && !next.entry.is_missing;
@@ -89,6 +85,7 @@ ServedExports::Served ServedExports::prepare(Export entry, const Served* before,
          fmt::format("nothing is mounted on {}; {} is served once something is",
                      next.entry.mountpoint.value_or(path), path));
   } else if (!next.volume || next.id != volume->id() ||
+             next.volume->locator().kind() != volume->locator().kind() ||
              !next.volume->root().same_file(volume->root())) {
     next.volume = volume;
     next.id = volume->id();
@@ -217,7 +214,24 @@ void ServedExports::log_about(LogRecord record, const Served& served) const {
 
 std::vector<ExportStatus> ServedExports::list() const {
   const std::shared_lock lock(mutex_);
-  return {exports_.begin(), exports_.end()};
+  std::vector<ExportStatus> all;
+  all.reserve(exports_.size());
+  for (const Served& served : exports_) {
+    all.push_back({served.entry, served.state, served.problem,
+                   served.volume ? served.volume->error_counts() : ErrorCounts()});
+  }
+  return all;
+}
+
+ExportHistory::Served ServedExports::identities() const {
+  const std::shared_lock lock(mutex_);
+  ExportHistory::Served all;
+  for (const Served& served : exports_) {
+    if (served.volume) {
+      all.emplace(served.entry.path, served.volume->identity());
+    }
+  }
+  return all;
 }
 
 Outcome<std::shared_ptr<Volume>> ServedExports::exported_at(const Volume& branch) const {

@@ -35,6 +35,9 @@ class ServedExports {
   /// It may never return, so it must own what it uses.
   using Opener = std::function<Result<std::shared_ptr<Volume>>(const Export&)>;
 
+  /// The number of an Opener's error that says that the export's file system is not the right one.
+  static constexpr int kMisplaced = ENOMEDIUM;
+
   ServedExports(const NameCache& names, bool manage_gids, RefusalLog& refusals, Logger* logger)
       : names_(names), manage_gids_(manage_gids), refusals_(refusals), logger_(logger) {}
 
@@ -45,10 +48,20 @@ class ServedExports {
   void recheck(const Opener& open);
 
   std::vector<ExportStatus> list() const;
+  ExportHistory::Served identities() const;
   bool needs_rechecks() const;
+
+  IdMapping id_mapping(const ExportOptions& options) const;
+
+  /// For a mount that has `own` at its root, and can enter the client's exports at or below `path`.
+  IdMapping id_mapping(const Address& client, const std::string& path,
+                       std::optional<IdMapping> own = std::nullopt) const;
 
   /// The export whose folder is the root of this branch, or null. EAGAIN if it is not served yet.
   Outcome<std::shared_ptr<Volume>> exported_at(const Volume& branch) const;
+
+  /// The export at that path, if it is `nohide` for the caller. EAGAIN if that cannot be had yet.
+  Outcome<std::shared_ptr<Volume>> unhidden_at(const Caller& caller, const std::string& path) const;
 
   /// These log each refusal.
   Outcome<Grant> admit(const Caller& caller, ExportId id, Intent intent) const;

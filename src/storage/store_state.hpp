@@ -36,7 +36,8 @@ struct Target {
 
   /// The file itself, with O_RDONLY or O_WRONLY, on a descriptor that is kept for the next call.
   Outcome<OpenFiles::Held> share(int flags) const {
-    return volume.share_for(who, node, flags, opened);
+    auto shared = volume.share_for(who, node, flags, opened);
+    return shared ? std::move(shared) : volume.noted(shared.error());
   }
 
   /// Flushes a change, if the export promises to.
@@ -50,9 +51,9 @@ struct Target {
     std::unique_lock changing(volume.change_mutex(node));
     const Attributes before = volume.current(node);
     const Outcome<void> done = act_as(who, work);
-    const Transition transition{before, volume.current(node)};
+    const Transition transition{before, volume.changed(node)};
     changing.unlock();
-    const auto settled = done ? settle(node) : done;
+    const auto settled = done ? settle(node) : volume.noted(done.error());
     return settled ? Outcome<Transition>(transition) : settled.error();
   }
 
@@ -72,7 +73,7 @@ struct FileStore::State {
   std::atomic<WriteEpoch>& epoch_of(ExportId id);
 
   /// It may hang, and the volume may be thrown away unused.
-  Result<std::shared_ptr<Volume>> open_volume(const Export& entry);
+  Result<std::shared_ptr<Volume>> open_volume(const Export& entry, bool is_reload);
 
   /// The one way from a handle to a file that is not held already. It enforces the exports.
   Outcome<Target> reach(const Caller& caller, HandleView handle, Intent intent);
@@ -82,7 +83,7 @@ struct FileStore::State {
   bool in_different_exports(HandleView one, HandleView other) const;
 
   /// Puts a table in force, or changes nothing.
-  Result<void> serve(ExportTable table, const ServedExports::Opener& open);
+  Result<void> serve(const ExportTable& table, const ServedExports::Opener& open, bool is_reload);
 
   /// The way that never blocks: `use` gets the export's volume, the squashed caller and the file's
   /// id, and returns an optional.
@@ -100,6 +101,8 @@ struct FileStore::State {
   Outcome<File> publish(Volume& volume, const Node& parent, const std::string& name,
                         const Node& file, bool just_created = false) const;
 
+  Outcome<File> publish_root(Volume& volume) const;
+
   /// The volume of a handle's branch, if the export's options let it be reached.
   Outcome<std::shared_ptr<Volume>> reach_branch(const Caller& caller, const Grant& grant,
                                                 BranchId id);
@@ -116,6 +119,9 @@ struct FileStore::State {
   RefusalLog refusals;
   std::mutex epochs_mutex;
   std::map<ExportId, std::atomic<WriteEpoch>> epochs;
+  ExportHistory history;
+  bool awaits_file_systems;
+
   bool always_index;
   std::mutex index_mutex;              ///< Held to open it.
   std::unique_ptr<HandleIndex> index;  ///< Only if a volume needs it.
@@ -125,6 +131,9 @@ struct FileStore::State {
   NameCache names;
   ServedExports exports;  ///< Last, since its volumes use the rest.
 };
+
+/// Empty if the file has none.
+Outcome<Acl> read_acl(const Node& file, const char* name);
 
 /// Applies changes to a file as the target's caller.
 Outcome<void> apply_changes(const Target& target, const Node& file,

@@ -2,10 +2,17 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <linux/fiemap.h>
+#include <linux/fs.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
+
+#include <limits>
+#include <numeric>
 
 #include "storage/branches.hpp"
 #include "storage/identity.hpp"
+#include "storage/volume_id.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::storage {
@@ -15,14 +22,37 @@ bool covers(Access open, int flags) {
   return includes(open, flags == O_WRONLY ? Access::write : Access::read);
 }
 
+/// No system call gives the limit, but FIEMAP refuses offsets past it, and needs no file to write.
+std::uint64_t find_max_file_size(const Node& root) {
+  const auto directory = root.reopen(O_RDONLY | O_DIRECTORY);
+  const auto error_at = [&](std::uint64_t offset) {
+    fiemap range{.fm_start = offset, .fm_length = 1};
+    return directory && ::ioctl(directory->get(), FS_IOC_FIEMAP, &range) != 0 ? errno : 0;
+  };
+  std::uint64_t usable = 0;
+  std::uint64_t refused = std::numeric_limits<off_t>::max();
+  if (error_at(usable) != 0 || error_at(refused - 1) != EFBIG) {
+    return refused;
+  }
+  while (refused - usable > 1) {
+    const std::uint64_t middle = std::midpoint(usable, refused);
+    const int error = error_at(middle);
+    (error == EFBIG || error == EINVAL ? refused : usable) = middle;
+  }
+  return refused;
+}
+
 }  // namespace
 
-Volume::Volume(const Export& entry, Node root, std::atomic<WriteEpoch>& epoch, Logger* logger)
+Volume::Volume(const Export& entry, Node root, ExportIdentity identity,
+               std::atomic<WriteEpoch>& epoch, Logger* logger)
     : entry_(entry),
       root_(std::move(root)),
-      id_(export_id_of(entry, root_)),
+      identity_(std::move(identity)),
       epoch_(epoch),
       logger_(logger),
+      errors_(std::make_shared<ExportErrors>(entry.path, logger)),
+      snapshots_(has_unstable_offsets(root_) ? std::make_unique<DirectorySnapshots>() : nullptr),
       branches_(std::make_unique<Branches>(*this)) {}
 
 Volume::~Volume() {
@@ -33,16 +63,18 @@ Volume::~Volume() {
 }
 
 std::shared_ptr<Volume> Volume::make_branch(Node root) const {
-  std::error_code unknown;
-  const Export entry{.path = std::filesystem::read_symlink(root.magic_path(), unknown)};
-  auto branch = std::make_shared<Volume>(entry, std::move(root), epoch_, logger_);
-  branch->trunk_id_ = id_;
+  const Export entry{.path = root.path()};
+  ExportIdentity identity{.id = export_id_of(entry.path, root)};
+  auto branch =
+      std::make_shared<Volume>(entry, std::move(root), std::move(identity), epoch_, logger_);
+  branch->trunk_id_ = id();
+  branch->errors_ = errors_;
   return branch;
 }
 
-Attributes Volume::seen(const Node& node) const noexcept {
-  Attributes attributes = node.attributes;
-  attributes.file_system = id_;
+Attributes Volume::seen(Attributes attributes) const {
+  attributes.file_system = id();
+  attributes.change = change_attribute_.of(attributes);
   return attributes;
 }
 
@@ -50,6 +82,25 @@ Attributes Volume::current(Node& node) {
   const std::shared_lock true_mode(mode_mutex_);
   (void)node.refresh();
   return seen(node);
+}
+
+Attributes Volume::changed(Node& node) {
+  Attributes attributes = current(node);
+  attributes.change = change_attribute_.after_own_change(attributes);
+  return attributes;
+}
+
+std::uint64_t Volume::max_file_size() {
+  if (max_file_size_ == 0) {
+    max_file_size_ = find_max_file_size(root_);
+  }
+  return max_file_size_;
+}
+
+Outcome<bool> Volume::list(const Node& directory, std::uint64_t cookie,
+                           const Function<bool(ListedName)>& visit) {
+  return snapshots_ ? snapshots_->read(directory, cookie, visit)
+                    : read_names(directory, cookie, visit);
 }
 
 Outcome<UniqueFd> Volume::open_for(const Credentials& who, const Node& file, int flags,
@@ -153,6 +204,7 @@ Outcome<void> Volume::flush(OpenFile& file, Durability durability) {
 
 Errno Volume::flush_failed(std::uint64_t inode, Errno why) {
   ++epoch_;
+  errors_->note(why);
   if (logger_ != nullptr) {
     logger_->write(
         {LogLevel::error,

@@ -7,6 +7,10 @@
 #include <shared_mutex>
 
 #include "rpcrdma/log.hpp"
+#include "storage/change_attribute.hpp"
+#include "storage/directory_snapshots.hpp"
+#include "storage/export_errors.hpp"
+#include "storage/export_history.hpp"
 #include "storage/exports.hpp"
 #include "storage/hot_files.hpp"
 #include "storage/locator.hpp"
@@ -16,18 +20,12 @@ namespace rpcrdma::storage {
 
 class Branches;
 
-/// None unless the folder's file system has an identity that survives a reboot.
-std::optional<std::uint64_t> lasting_id_of(const Node& root);
-
-/// Names an export in handles. It comes from `fsid=`, or else from the identity of the file system
-/// and of the folder: never from a device number, a mount or the order of lines.
-ExportId export_id_of(const Export& entry, const Node& root);
-
 /// An export that is being served, or a branch of one: a file system below it.
 /// Thread-safe; call it as the daemon.
 class Volume {
  public:
-  Volume(const Export& entry, Node root, std::atomic<WriteEpoch>& epoch, Logger* logger);
+  Volume(const Export& entry, Node root, ExportIdentity identity, std::atomic<WriteEpoch>& epoch,
+         Logger* logger);
   ~Volume();
 
   /// Call it once, before the volume is used.
@@ -35,14 +33,15 @@ class Volume {
 
   const Export& entry() const noexcept { return entry_; }
   const Node& root() const noexcept { return root_; }
-  ExportId id() const noexcept { return id_; }
+  ExportId id() const noexcept { return identity_.id; }
+  const ExportIdentity& identity() const noexcept { return identity_; }
   Locator& locator() const noexcept { return *locator_; }
   WriteEpoch epoch() const noexcept { return epoch_; }
 
   /// A branch's id() is its own. These two are what its handles hold.
-  ExportId export_id() const noexcept { return trunk_id_.value_or(id_); }
+  ExportId export_id() const noexcept { return trunk_id_.value_or(id()); }
   std::optional<BranchId> branch() const noexcept {
-    return trunk_id_ ? std::optional(id_) : std::nullopt;
+    return trunk_id_ ? std::optional(id()) : std::nullopt;
   }
 
   /// Only for an export.
@@ -50,11 +49,29 @@ class Volume {
   std::shared_ptr<Volume> make_branch(Node root) const;
 
   /// The attributes that the node holds, as a client must see them.
-  Attributes seen(const Node& node) const noexcept;
+  Attributes seen(const Node& node) const { return seen(node.attributes); }
+  Attributes seen(Attributes attributes) const;
 
   /// The same, read afresh. If that fails they are the old ones, since it follows changes that
   /// must be reported as done.
   Attributes current(Node& node);
+
+  /// The same, just after a change that was made under change_mutex().
+  Attributes changed(Node& node);
+
+  Timestamp time_delta() const noexcept { return change_attribute_.time_delta(); }
+  std::uint64_t max_file_size();
+
+  /// As read_names(), with cookies that hold while the directory changes. Call it as the caller.
+  Outcome<bool> list(const Node& directory, std::uint64_t cookie,
+                     const Function<bool(ListedName)>& visit);
+
+  /// Gives the error back. One that is the file system's fault is counted and logged.
+  Errno noted(Errno error) {
+    errors_->note(error);
+    return error;
+  }
+  ErrorCounts error_counts() const noexcept { return errors_->counts(); }
 
   /// Held around a change to a file or folder, so that its attributes before and after are exact.
   /// A folder's may be held while a file's is taken, and never the other way round.
@@ -98,11 +115,15 @@ class Volume {
 
   const Export entry_;  ///< Its rules may be outdated.
   Node root_;
-  ExportId id_;
+  const ExportIdentity identity_;
   std::optional<ExportId> trunk_id_;
   std::atomic<WriteEpoch>& epoch_;
   Logger* logger_;
+  std::shared_ptr<ExportErrors> errors_;  ///< A branch has its export's.
   std::unique_ptr<Locator> locator_;
+  ChangeAttribute change_attribute_{ChangeAttribute::granularity_of(root_)};
+  std::atomic<std::uint64_t> max_file_size_ = 0;   ///< Once it is known.
+  std::unique_ptr<DirectorySnapshots> snapshots_;  ///< Only where offsets are unstable.
   std::array<std::mutex, kStripes> folder_mutexes_;
   std::array<std::mutex, kStripes> file_mutexes_;
   std::array<std::mutex, kStripes> flush_mutexes_;

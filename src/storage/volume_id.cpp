@@ -9,7 +9,8 @@
 #include <array>
 
 #include "storage/bytes.hpp"
-#include "storage/volume.hpp"
+#include "storage/locator.hpp"
+#include "storage/volume_id.hpp"
 
 namespace rpcrdma::storage {
 namespace {
@@ -74,11 +75,24 @@ std::optional<std::uint64_t> lasting_id_of(const Node& root) {
   return digest("folder " + identity);
 }
 
-ExportId export_id_of(const Export& entry, const Node& root) {
-  if (entry.fsid) {
-    return digest("fsid " + *entry.fsid);
+ExportId export_id_of(const std::string& path, const Node& root) {
+  return lasting_id_of(root).value_or(digest("path " + path));
+}
+
+std::uint64_t replica_id_of(const Node& root) {
+  const std::uint32_t type = file_system_type(root);
+  std::string identity;
+  append_u64(identity, type);
+  if (const auto id = has_lasting_handles(type) ? kernel_file_id(root) : std::nullopt) {
+    identity += id->bytes;
   }
-  return lasting_id_of(root).value_or(digest("path " + entry.path));
+  return digest(identity);
+}
+
+std::uint64_t file_system_id_of(const Node& root) {
+  std::string identity = file_system_identity(root);
+  append_u64(identity, file_system_type(root));
+  return digest(identity);
 }
 
 }  // namespace rpcrdma::storage

@@ -127,7 +127,7 @@ server::Legacy ServerRig::stop(bool hands_over) {
   server_.reset();
   require(service_->drain(std::chrono::minutes(1)), "no worker is stuck");
   (void)service_->report();
-  server::Legacy legacy = hands_over ? service_->bequeath(1) : server::Legacy();
+  server::Legacy legacy = hands_over ? service_->bequeath() : server::Legacy();
   service_.reset();
   return legacy;
 }

@@ -15,8 +15,10 @@
 #include "server/file_service.hpp"
 #include "server/v4/record_folder.hpp"
 #include "server/v4/rules.hpp"
+#include "server/v4/slot_journal.hpp"
 #include "server/v4/snapshot.hpp"
 #include "storage/bytes.hpp"
+#include "storage/export_history.hpp"
 #include "storage/handover_file.hpp"
 #include "storage/index_format.hpp"
 #include "storage/reply_file.hpp"
@@ -143,6 +145,34 @@ void try_client_record(Input input, bool seals) {
   state::pass_time(tables, kNow + 1h);
 }
 
+void try_history(Input input, bool seals) {
+  const fs::path folder = empty_folder();
+  const std::string bytes = with_digest(text_of(input.rest()), seals);
+  put(folder / "exports", bytes);
+  storage::ExportHistory history;
+  if (!history.load(folder)) {
+    require(get(folder / "exports") == bytes, "a damaged history is never replaced");
+    return;
+  }
+  history.remember({{"/new", {.fsid = "7"}}}, nullptr);
+  require(static_cast<bool>(storage::ExportHistory().load(folder)), "it can be added to");
+}
+
+void try_slots(Input input, bool seals) {
+  constexpr std::size_t kBlockSize = storage::ReplyFile::kSessionSlots.block_size;
+  const fs::path folder = empty_folder();
+  std::string bytes = fmt::format("rpcrdma-slots 1 {}\n", storage::this_boot());
+  while (!input.empty()) {
+    bytes.resize((bytes.size() / kBlockSize + 1) * kBlockSize);
+    bytes += with_digest(text_of(input.piece()), seals);
+  }
+  put(folder / "slots", bytes);
+  const wire::SlotUse use{{1, 1}, 1};
+  server::v4::SlotJournal(folder, nullptr).record(use, 7, nfs::encode(nfs::Status::ok));
+  const server::v4::SlotJournal next(folder, nullptr);
+  require(next.recall(use, 7).has_value(), "a new reply is found, whatever was there");
+}
+
 void try_index_value(Input input, bool /*seals*/) {
   const std::string_view bytes = text_of(input.rest());
   const auto require_one_step = [](const std::string& name) {
@@ -231,7 +261,7 @@ void try_inheritance(Input input, bool /*seals*/) {
   server::Legacy legacy{{bytes.begin(), bytes.end()}};
   (void)service.inherit(legacy);
   require(service.drain(1min), "no worker is stuck");
-  const server::Legacy next = service.bequeath(0);
+  const server::Legacy next = service.bequeath();
   require(next.state.empty() || snapshot::parse(next.state), "what was inherited can be handed on");
 }
 
@@ -248,9 +278,20 @@ Buffer sample_snapshot() {
   return nfs::encode(taken).stream;
 }
 
-enum Format : std::uint8_t { kKey, kReplies, kHandover, kRecord, kIndex, kSnapshot, kInheritance };
-constexpr std::array kTrials{try_key,         try_replies,  try_handover,   try_client_record,
-                             try_index_value, try_snapshot, try_inheritance};
+enum Format : std::uint8_t {
+  kKey,
+  kReplies,
+  kHandover,
+  kRecord,
+  kIndex,
+  kSnapshot,
+  kInheritance,
+  kHistory,
+  kSlots
+};
+constexpr std::array kTrials{try_key,           try_replies,     try_handover,
+                             try_client_record, try_index_value, try_snapshot,
+                             try_inheritance,   try_history,     try_slots};
 
 Seed start(Format format) { return Seed().u8(format).flag(true); }
 
@@ -277,7 +318,13 @@ std::vector<Seed> make_seeds() {
           "a state folder can be made");
   server::v4::RecordFolder records(folder, nullptr);
   records.load_server_name();
-  records.save({{"one", state::Record{0, state::kLocks, 90}}});
+  require(records.save({{"one", state::Record{0, state::kLocks, 90}}}), "a record can be saved");
+  storage::ExportHistory history;
+  require(static_cast<bool>(history.load(folder)), "no history is an empty one");
+  history.remember({{"/a", {.fsid = "1", .placement = {1, 2, "/", "boot"}}}}, nullptr);
+  server::v4::SlotJournal(folder, nullptr).record({{1, 1}, 1}, 7, nfs::encode(nfs::Status::ok));
+  std::string slot = get(folder / "slots").substr(storage::ReplyFile::kSessionSlots.block_size);
+  slot.resize(slot.find_last_not_of('\0') + 1);
   const std::string key = get(folder / "key");
   const std::string record = get(folder / fmt::format("clients/{:016x}", storage::digest("one")));
   return {
@@ -288,7 +335,9 @@ std::vector<Seed> make_seeds() {
       start(kIndex).bytes(bytes_of(encode(storage::IndexRecord{1, 2, {{3, "a"}, {4, "name"}}}))),
       start(kIndex).bytes(bytes_of(encode(storage::Junction{1, {.bytes = "folder"}, "name"}))),
       start(kSnapshot).bytes(sample_snapshot().bytes()),
-      start(kInheritance).bytes(sample_snapshot().bytes())};
+      start(kInheritance).bytes(sample_snapshot().bytes()),
+      start(kHistory).bytes(without_checksum(bytes_of(get(folder / "exports")))),
+      start(kSlots).piece(without_checksum(bytes_of(slot)))};
 }
 
 void run(Input input) {

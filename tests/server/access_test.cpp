@@ -256,6 +256,25 @@ TEST(Workers, NoJobOfABurstWaitsBehindOneThatBlocks) {
   EXPECT_TRUE(pool.drain(std::chrono::seconds(60)));
 }
 
+TEST(Workers, AConnectionsStuckCallsLeaveItCreditsAndHoldUpNoOtherConnection) {
+  using Turn = WorkerPool::Turn;
+  std::promise<void> release;
+  std::promise<Turn> same_connection;
+  std::promise<Turn> other_connection;
+  WorkerPool::Limits limits{
+      .running_per_lane = 4, .running = 4, .threads = 4, .queued_per_lane = 4};
+  limits.stall = std::chrono::milliseconds(10);
+  WorkerPool pool(limits);
+  const auto patience = WorkerPool::Patience::until_stalled;
+  pool.submit(1, patience, [&](auto) { release.get_future().wait(); }, {7, 1});
+  pool.submit(1, patience, [&](Turn turn) { same_connection.set_value(turn); }, {7, 1});
+  pool.submit(1, patience, [&](Turn turn) { other_connection.set_value(turn); }, {8, 1});
+  EXPECT_EQ(other_connection.get_future().get(), Turn::run);
+  EXPECT_EQ(same_connection.get_future().get(), Turn::give_up);
+  release.set_value();
+  EXPECT_TRUE(pool.drain(std::chrono::seconds(60)));
+}
+
 TEST(Workers, AreBoundedAndAStuckLaneHoldsUpNeitherAnotherNorADrain) {
   std::promise<void> started;
   std::promise<void> release;

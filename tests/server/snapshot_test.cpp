@@ -115,7 +115,8 @@ TEST_F(Snapshots, GraceGoesOnOnlyForThoseWhomTheLastServerAwaited) {
   ASSERT_EQ(refusal(tables), "");
   EXPECT_FALSE(state::in_grace(tables));
   EXPECT_TRUE(tables.duties.log.empty());
-  EXPECT_EQ(tables.records, (state::Records{{"node", {0, state::kOpens | state::kLocks, 90}}}));
+  EXPECT_EQ(tables.records,
+            (state::Records{{"node", {0, state::kOpens | state::kLocks, 90, "192.0.2.1", 6}}}));
 }
 
 TEST_F(Snapshots, OneOfALaterReleaseOrALongerLeaseIsRefused) {

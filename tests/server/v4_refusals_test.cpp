@@ -1,11 +1,14 @@
 // The operations of version 4 that our own client never sends, and the mistakes that it never
 // makes.
 
+#include <fmt/core.h>
+
 #include <fstream>
 
 #include "../storage/fake_names.hpp"
 #include "server/file_service.hpp"
 #include "server/v4/record_folder.hpp"
+#include "storage/bytes.hpp"
 #include "v4_peer.hpp"
 
 namespace rpcrdma::server::test_v4 {
@@ -269,9 +272,25 @@ TEST(ClientRecords, ADiskThatFailsIsLoggedOnceAndStopsNothing) {
   const auto log = std::make_shared<test::RecordingLogger>();
   v4::RecordFolder folder(state.path(), log);
   EXPECT_EQ(folder.load_server_name().size(), 32U);
-  folder.save({{"client", v4::state::Record()}});
+  EXPECT_FALSE(folder.save({{"client", v4::state::Record()}}));
   EXPECT_EQ(folder.load().size(), 1U) << "a stranger, who may have held anything";
   EXPECT_EQ(log->records("records_failed").size(), 1U);
+}
+
+TEST(ClientRecords, OneOfVersion1IsReadAndNamesNoHost) {
+  const test::ScratchFolder state;
+  v4::RecordFolder folder(state.path(), nullptr);
+  XdrWriter fields;
+  fields.put_string("client");
+  for (const std::uint32_t word : {1U, 1000U, 3U, 90U}) {
+    fields.put_u32(word);
+  }
+  std::string bytes = "rpcrdma-client 1\n";
+  bytes += storage::as_text(fields.finish().stream.bytes());
+  storage::append_u64(bytes, storage::digest(bytes));
+  std::ofstream(state.path() / "clients" / fmt::format("{:016x}", storage::digest("client")))
+      << bytes;
+  EXPECT_EQ(folder.load(), (v4::state::Records{{"client", {1000, 3, 90}}}));
 }
 
 TEST(ClientRecords, ACutOffRecordAndADraftAreClearedAway) {

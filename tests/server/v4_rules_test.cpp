@@ -104,6 +104,21 @@ class Rules : public testing::Test {
   std::uint64_t last_id_ = 0;
 };
 
+TEST_F(Rules, AnotherHostCannotTakeAClientsName) {
+  const auto claim = [this](const char* host, wire::Verifier incarnation) {
+    return exchange_id(tables_, origin(host), {.incarnation = incarnation, .owner = "victim"},
+                       ++last_id_)
+        .status;
+  };
+  const ClientId victim = ready("victim");
+  ASSERT_TRUE(lock(victim, "file", *open_file(victim, "file"), 0));
+  EXPECT_EQ(claim("192.0.2.9", 77), Status::clid_inuse);
+  EXPECT_EQ(claim("192.0.2.2", 0), Status::ok) << "its own second address";
+  EXPECT_EQ(claim("192.0.2.1", 77), Status::ok) << "its own reboot";
+  crash();
+  EXPECT_EQ(claim("192.0.2.9", 77), Status::clid_inuse) << "during grace";
+}
+
 TEST_F(Rules, ALockGoesWithItsLeaseAndPlainOpensOnlyWhenTheyAreInTheWay) {
   const ClientId locker = ready("locker");
   const ClientId idle = ready("idle");

@@ -1,5 +1,5 @@
 pkg_check_modules(LMDB REQUIRED IMPORTED_TARGET lmdb)
-rpcrdma_add_test(storage SOURCES crossmnt_test.cpp exports_test.cpp extras_test.cpp failing_calls.cpp
+rpcrdma_add_test(storage SOURCES change_attribute_test.cpp crossmnt_test.cpp exports_test.cpp extras_test.cpp failing_calls.cpp
                  failures_test.cpp files_test.cpp handles_test.cpp hazards_test.cpp hot_files_test.cpp
                  name_space_test.cpp state_files_test.cpp unusable_input_test.cpp
                  USES rpcrdma_storage PkgConfig::LMDB

@@ -100,7 +100,7 @@ TEST_F(Exports, AWideOpenLineIsAcceptedAndItsRisksAreNamed) {
   expect_grants(line, {{"::1", "rw,async,insecure,no_root_squash"}});
   expect_messages(risks_of(parse(line).table), {"as root", "a crash can lose"});
   expect_messages(risks_of(parse("~/a *(ro) node1(rw)").table), {});
-  EXPECT_EQ(parse("~/a *(fsid=root)").table.at(0).fsid, "0");
+  EXPECT_EQ(parse("~/a *(fsid=root)").table.at(0).fsids, std::set<std::string>{"0"});
 }
 
 TEST_F(Exports, ASpaceBeforeTheParenthesisIsRefused) {
@@ -262,18 +262,19 @@ TEST_F(Exports, GeneratedLinesMayRepeatOptionsAndTheLastWins) {
 
 TEST_F(Exports, AnFsidIsANumberOrAUuidAndBelongsToOneFolder) {
   const auto parsed = parse("~/a *(fsid=17)\n~/b *(fsid=00112233-4455-6677-8899-AABBCCDDEEFF)");
-  EXPECT_EQ(parsed.table.at(0).fsid, "17");
-  EXPECT_EQ(parsed.table.at(1).fsid, "00112233445566778899aabbccddeeff");
+  EXPECT_EQ(parsed.table.at(0).fsids, std::set<std::string>{"17"});
+  EXPECT_EQ(parsed.table.at(1).fsids, std::set<std::string>{"00112233445566778899aabbccddeeff"});
   expect_messages(parse("~/a *(fsid=7)\n~/b *(fsid=007)").errors, {"exports:2: fsid=7 is taken"});
   expect_error("~/a *(fsid=x)", "needs a number");
-  expect_error("~/a node1(fsid=1) *(fsid=2)", "already has fsid=1");
+  const Export each_its_own = parse("~/a node1(fsid=1) *(fsid=2)").table.at(0);
+  EXPECT_TRUE(granted(each_its_own, "192.0.2.1").ends_with(",fsid=1"));
+  EXPECT_TRUE(granted(each_its_own, "192.0.2.2").ends_with(",fsid=2"));
 }
 
 TEST_F(Exports, ARestrictionThatCannotBeEnforcedIsRefusedAndTuningIsAccepted) {
   expect_error("~/a *.example.org(sec=krb5p,rw)", "'sec=krb5p' is not supported");
   expect_error("~/a *.example.org(sec=krb5p:krb5i,rw,sec=sys,ro)", "only sec=sys");
   expect_error("~/a *(xprtsec=tls)", "no TLS");
-  expect_error("~/a *(subtree_check)", "use no_subtree_check");
   expect_grants("~/a *(rw,no_wdelay,insecure_locks,no_pnfs)", {{"::1", "rw,sync,secure"}});
 }
 

@@ -81,7 +81,7 @@ TEST_P(Files, OnlyFoldersInsideAnExportCanBeMounted) {
 }
 
 // Sites keep home folders below one that only root may enter, and mount each by its path.
-TEST_P(Files, AMountPassesAFolderThatItsUsersCannot) {
+TEST_P(Files, AMountPassesOnlyADirectoryThatSomeUserOfItsHostMaySearch) {
   if (!can_act_as_others()) {
     GTEST_SKIP() << "acting as other users needs root";
   }
@@ -91,6 +91,8 @@ TEST_P(Files, AMountPassesAFolderThatItsUsersCannot) {
   const auto closed = store_->mount(me_, (top_ / "closed").string());
   ASSERT_TRUE(closed);
   EXPECT_EQ(errno_of(store_->lookup(me_, *closed, "open")), EACCES);
+  EXPECT_EQ(errno_of(store_->mount(me_, (top_ / "closed/open").string())), EACCES);
+  ASSERT_EQ(::chown((top_ / "closed").c_str(), 1000, 1000), 0);
   EXPECT_TRUE(store_->mount(me_, (top_ / "closed/open").string()));
 }
 

@@ -17,8 +17,6 @@ namespace {
 class AtOnce : public StoreTest {
  protected:
   void SetUp() override {
-    StoreTest::SetUp();
-    store_.reset();
     if (!can_act_as_others() || !mount("tmpfs", top_, "mode=777")) {
       GTEST_SKIP() << "kernel handles and a mount need root";
     }
@@ -117,6 +115,7 @@ TEST_P(AtOnce, AFileOnADiskIsReadOnlyWhileAllOfItIsInMemory) {
     GTEST_SKIP() << "this needs mkfs.ext4 and a loop device";
   }
   mounts_.push_back(top_);
+  fs::remove(state_ / "exports");  // Or the export would wait for the tmpfs that it had.
   start();
   file_ = make(root_, "file", FileType::regular, 0644);
   ASSERT_EQ(write(me_, file_, std::string(200, 'a')), 0);

@@ -14,6 +14,7 @@
 #include "control/log_history.hpp"
 #include "control/metrics_endpoint.hpp"
 #include "control/signals.hpp"
+#include "descriptor_store.hpp"
 #include "exports_keeper.hpp"
 #include "loading.hpp"
 #include "notices.hpp"
@@ -135,20 +136,26 @@ struct Surroundings {
   const Settings& settings;
   server::FileService& service;
   ExportsKeeper& keeper;
+  server::DescriptorStore& descriptors;
   std::shared_ptr<Logger> log;
   std::shared_ptr<control::LogHistory> history;
 };
 
+std::vector<control::ExportTrouble> troubled_exports(const storage::FileStore& store) {
+  std::vector<control::ExportTrouble> troubled;
+  for (const auto& [entry, state, problem, errors] : store.exports()) {
+    const bool is_served = state == storage::ExportState::served;
+    if (!is_served || errors != storage::ErrorCounts()) {
+      troubled.push_back({entry.path, is_served, errors.no_space, errors.quota, errors.io});
+    }
+  }
+  return troubled;
+}
+
 control::DaemonControls controls_of(const Server& server, const Surroundings& around) {
   return {.status = [&] { return around.service.amended(server.status()); },
           .is_optional = OptionalListeners(around.settings),
-          .exports_waiting =
-              [&] {
-                return static_cast<std::size_t>(std::ranges::count_if(
-                    around.service.store().exports(), [](const storage::ExportStatus& status) {
-                      return status.state != storage::ExportState::served;
-                    }));
-              },
+          .troubled_exports = [&] { return troubled_exports(around.service.store()); },
           .exports =
               [&](const control::ExportsQuery& query, control::OnResult on_done) {
                 around.keeper.answer(query, std::move(on_done));
@@ -232,7 +239,7 @@ Result<void> run_server(const Surroundings& around) {
                "rpcrdmactl cannot reach this server: " + control_socket.error().message});
   }
   // After the listeners, so that clients wait in their backlogs and do not back off.
-  inherit_clients(service, settings.state_folder, log);
+  inherit_clients(service, around.descriptors, settings.state_folder, log);
   carry_replies(server, loop, settings.state_folder, around.log);
   server::CallbackPermit calling_back = service.serve_on(server);
   std::vector<Url> urls;
@@ -295,20 +302,25 @@ Result<void> serve(const Settings& settings, const storage::ParsedExports& expor
   if (!loop) {
     return loop.error();
   }
-  auto store = storage::FileStore::open(
-      exports.table,
-      {.state_folder = settings.state_folder, .logger = log, .manage_gids = settings.manage_gids});
+  auto store =
+      storage::FileStore::open(exports.table, {.state_folder = settings.state_folder,
+                                               .logger = log,
+                                               .manage_gids = settings.manage_gids,
+                                               .awaits_file_systems = !settings.shared_folder});
   if (!store) {
     return store.error();
   }
   log_notices(settings, exports, *log);
+  const auto descriptors = std::make_shared<SystemdDescriptorStore>();
   server::FileService service(std::move(*store),
                               {.logger = log,
                                .rdma_secure = settings.rdma_secure,
                                .own_user_only = settings.shared_folder.has_value(),
-                               .lease_time = settings.lease_time});
+                               .lease_time = settings.lease_time,
+                               .descriptor_store = is_supervised() ? descriptors : nullptr});
   ExportsKeeper keeper(**loop, settings, service, *log);
-  if (auto ran = run_server({**loop, settings, service, keeper, log, history}); !ran) {
+  if (auto ran = run_server({**loop, settings, service, keeper, *descriptors, log, history});
+      !ran) {
     return ran;
   }
   drain_or_exit(service, keeper, *log);

@@ -33,7 +33,7 @@ Json describe_rule(const storage::ClientRule& rule, const std::string& options) 
 
 Json describe_exports(const std::vector<storage::ExportStatus>& exports) {
   Json list = Json::array();
-  for (const auto& [entry, state, problem] : exports) {
+  for (const auto& [entry, state, problem, errors] : exports) {
     Json described{{"path", printable(entry.path)}, {"state", to_string(state)}};
     if (!problem.empty()) {
       described["problem"] = printable(problem);

@@ -125,7 +125,7 @@ constexpr auto kKeys = std::to_array<Key>({
     {"control", Key::Kind::path, "SOCKET", "Where rpcrdmactl finds this server",
      [](Settings& to, Text text) { return store_in(to.control_socket, text); }},
     {"rdma-secure", Key::Kind::toggle, "",
-     "Enforce 'secure' on rdma too, which locks out the Linux client",
+     "Enforce 'secure' on rdma too; the Linux client then needs 'insecure' [yes]",
      [](Settings& to, Text text) { return store_in(to.rdma_secure, parse_toggle(text)); }},
     {"manage-gids", Key::Kind::toggle, "",
      "Look each user's groups up here, so that more than 16 count",

@@ -39,12 +39,13 @@ std::vector<LogRecord> access_notices(const Settings& settings,
   const bool any_secure = std::ranges::any_of(exports, [](const storage::Export& entry) {
     return std::ranges::any_of(entry.rules, [](auto& rule) { return rule.options.secure; });
   });
-  if (on_rdma && any_secure && !settings.rdma_secure) {
+  if (on_rdma && any_secure) {
     notices.push_back(
         {LogLevel::info, "access",
-         "'secure' is not enforced on rdma, as in the kernel's server, so any user of "
-         "an allowed host can claim any uid there; --rdma-secure enforces it, and "
-         "locks out the Linux client"});
+         settings.rdma_secure
+             ? "the Linux client uses no reserved port on rdma, so it is refused there unless its "
+               "export has 'insecure'; root's mounts by mount.rpcrdma pass"
+             : "with rdma-secure = no, any user of an allowed host can claim any uid on rdma"});
   }
   return notices;
 }

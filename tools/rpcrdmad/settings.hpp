@@ -41,7 +41,7 @@ struct Settings {
   std::filesystem::path state_folder;  ///< Empty if the environment names no default.
   std::string control_socket;          ///< Empty means the default.
   std::optional<Address> metrics;
-  bool rdma_secure = false;
+  bool rdma_secure = true;
   bool manage_gids = false;
   std::chrono::seconds lease_time{90};
   control::LogSettings log;

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "descriptor_store.hpp"
 #include "storage/bytes.hpp"
 #include "storage/handover_file.hpp"
 #include "storage/reply_file.hpp"
@@ -11,18 +10,29 @@
 namespace rpcrdma::rpcrdmad {
 namespace {
 
-Result<server::Inherited> take_legacy(server::FileService& service,
+/// Release 0.1.0 stored descriptors only as it stopped, as `locks-SERIAL-INDEX`.
+Result<server::Inherited> take_legacy(server::FileService& service, server::DescriptorStore& store,
                                       const storage::HandoverFile& file) {
-  StoredDescriptors stored;
-  Result<storage::Handover> handover = file.take();
-  if (!handover) {
-    return handover.error();
+  std::map<std::string, UniqueFd> stored = store.take_earlier("locks-");
+  for (const auto& [name, descriptor] : stored) {
+    store.remove(name);
   }
-  server::Legacy legacy{std::move(handover->state),
-                        stored.claim(handover->serial, handover->descriptors)};
-  Result<server::Inherited> inherited = service.inherit(legacy);
-  for (const UniqueFd& unwanted : legacy.descriptors) {
-    unlock_all(unwanted);
+  Result<storage::Handover> handover = file.take();
+  server::Legacy legacy;
+  for (std::uint64_t index = 0; handover && index < handover->descriptors; ++index) {
+    auto found = stored.extract(fmt::format("locks-{:016x}-{}", handover->serial, index));
+    legacy.descriptors.push_back(found ? std::move(found.mapped()) : UniqueFd());
+  }
+  if (handover) {
+    legacy.state = std::move(handover->state);
+  }
+  Result<server::Inherited> inherited = handover ? service.inherit(legacy) : handover.error();
+  for (auto& [name, descriptor] : stored) {
+    legacy.descriptors.push_back(std::move(descriptor));
+  }
+  // Closing them would not do, while systemd may still have copies.
+  for (UniqueFd& unwanted : legacy.descriptors) {
+    (void)storage::LockableFile(std::move(unwanted)).release({});
   }
   return inherited;
 }
@@ -58,10 +68,10 @@ void carry_replies(Server& server, EventLoop& loop, const std::filesystem::path&
   }
 }
 
-void inherit_clients(server::FileService& service, const std::filesystem::path& state_folder,
-                     Logger& log) {
+void inherit_clients(server::FileService& service, server::DescriptorStore& descriptors,
+                     const std::filesystem::path& state_folder, Logger& log) {
   const storage::HandoverFile file(state_folder);
-  const Result<server::Inherited> taken = take_legacy(service, file);
+  const Result<server::Inherited> taken = take_legacy(service, descriptors, file);
   if (taken) {
     const auto count = [](std::size_t number) { return static_cast<std::int64_t>(number); };
     log.write(
@@ -86,15 +96,13 @@ void inherit_clients(server::FileService& service, const std::filesystem::path& 
 
 void bequeath_clients(server::FileService& service, const std::filesystem::path& state_folder,
                       Logger& log) {
-  server::Legacy legacy = service.bequeath(is_supervised() ? kMaxStoredDescriptors : 0);
+  server::Legacy legacy = service.bequeath();
   if (legacy.state.empty()) {
     return;
   }
   const storage::HandoverFile file(state_folder);
-  const std::uint64_t serial = storage::random_u64();
-  const Result<void> put = file.put({serial, legacy.descriptors.size(), std::move(legacy.state)});
+  const Result<void> put = file.put({.state = std::move(legacy.state)});
   if (put) {
-    store_descriptors(serial, legacy.descriptors);
     return;
   }
   log.write({LogLevel::warn,

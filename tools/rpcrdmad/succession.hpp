@@ -18,8 +18,8 @@ void carry_replies(Server& server, EventLoop& loop, const std::filesystem::path&
                    const std::shared_ptr<Logger>& log);
 
 /// Takes over the last server's NFSv4 clients, if it stopped in good order. Otherwise they reclaim.
-void inherit_clients(server::FileService& service, const std::filesystem::path& state_folder,
-                     Logger& log);
+void inherit_clients(server::FileService& service, server::DescriptorStore& descriptors,
+                     const std::filesystem::path& state_folder, Logger& log);
 
 /// The service must be drained.
 void bequeath_clients(server::FileService& service, const std::filesystem::path& state_folder,

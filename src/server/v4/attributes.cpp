@@ -17,15 +17,15 @@ constexpr wire::Bitmap kSince42{Name::clone_block_size, Name::change_kind, Name:
                                 Name::xattr_support};
 constexpr wire::Bitmap kSettable = kWriteOnlyAttributes | kSettableInExclusiveCreate;
 constexpr wire::Bitmap kOfFileSystem{
-    Name::files_available, Name::files_free,      Name::files_total, Name::max_links,
-    Name::max_name,        Name::space_available, Name::space_free,  Name::space_total,
-    Name::xattr_support,   Name::clone_block_size};
+    Name::files_available, Name::files_free,       Name::files_total,   Name::max_links,
+    Name::max_name,        Name::space_available,  Name::space_free,    Name::space_total,
+    Name::xattr_support,   Name::clone_block_size, Name::max_file_size, Name::time_granularity};
 
 wire::Time time_on_wire(storage::Timestamp time) { return {time.seconds, time.nanoseconds}; }
 
 void add_file(wire::Attributes& all, storage::HandleView bytes, const storage::Attributes& file) {
   all.type = static_cast<wire::FileType>(static_cast<unsigned>(file.type) + 1);
-  all.change = change_of(file);
+  all.change = file.change;
   all.size = file.size;
   all.fsid = {.major_number = file.file_system};
   all.listing_error = Status::ok;
@@ -52,6 +52,8 @@ void add_file_system(wire::Attributes& all, const storage::FileSystemFacts& fact
   all.space_total = facts.total_bytes;
   all.clone_block_size = facts.block_size;
   all.xattr_support = facts.has_xattrs;
+  all.max_file_size = facts.max_file_size;
+  all.time_granularity = time_on_wire(facts.time_delta);
 }
 
 void add_server(wire::Attributes& all, const wire::Bitmap& offered, std::chrono::seconds lease) {
@@ -64,9 +66,7 @@ void add_server(wire::Attributes& all, const wire::Bitmap& offered, std::chrono:
   all.chown_restricted = all.homogeneous = all.no_truncation = true;
   // A file inside two exports has a handle from each.
   all.named_attributes = all.case_insensitive = all.unique_handles = false;
-  all.max_file_size = std::numeric_limits<std::int64_t>::max();
   all.max_read = all.max_write = kMaxTransfer;
-  all.time_granularity = {0, 1};
   all.change_kind = wire::ChangeKind::ctime;
 }
 
@@ -107,12 +107,8 @@ wire::Bitmap supported_attributes(std::uint32_t minor_version) {
   return minor_version >= 2 ? kAll : kAll.without(kSince42);
 }
 
-std::uint64_t change_of(const storage::Attributes& file) {
-  return static_cast<std::uint64_t>(file.changed.seconds) << 32 | file.changed.nanoseconds;
-}
-
 wire::ChangeInfo change_of(const storage::Transition& transition) {
-  return {true, change_of(transition.before), change_of(transition.after)};
+  return {true, transition.before.change, transition.after.change};
 }
 
 bool needs_file_system(const wire::Bitmap& wanted) { return !(wanted & kOfFileSystem).empty(); }

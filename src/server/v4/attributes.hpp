@@ -20,8 +20,6 @@ inline constexpr wire::Bitmap kWriteOnlyAttributes{
 
 wire::Bitmap supported_attributes(std::uint32_t minor_version);
 
-/// The `change` attribute: the change time, with its seconds in the upper half.
-std::uint64_t change_of(const storage::Attributes& file);
 wire::ChangeInfo change_of(const storage::Transition& transition);
 
 /// Whether describe() must ask the file system, and so may block.

@@ -106,6 +106,24 @@ void drop_client(Tables& tables, Client& client) {
   tables.clients.erase(ClientId{client.id});
 }
 
+bool is_impostor(const Tables& tables, const std::string& owner, wire::Verifier incarnation,
+                 const Address& peer) {
+  const Address host = peer.with_port(0);
+  if (const auto found = tables.confirmed.find(owner); found != tables.confirmed.end()) {
+    const Client& known = tables.clients.at(found->second);
+    if (known.incarnation == incarnation || known.peer.with_port(0) == host ||
+        known.other_hosts.contains(host)) {
+      return false;
+    }
+    if (has_state(known) && !known.lapsed) {
+      return true;
+    }
+  }
+  const auto awaited = tables.awaited.find(owner);
+  return awaited != tables.awaited.end() && !awaited->second.host.empty() &&
+         awaited->second.incarnation != incarnation && awaited->second.host != peer.host();
+}
+
 void confirm_client(Tables& tables, Client& client) {
   if (Client* earlier = find_by_owner(tables, tables.confirmed, client.owner)) {
     drop_client(tables, *earlier);
@@ -121,6 +139,9 @@ wire::ExchangeId::Results exchange_id(Tables& tables, const Origin& origin,
   if (const Status status = check_exchange(arguments); status != Status::ok) {
     return {.status = status};
   }
+  if (is_impostor(tables, arguments.owner, arguments.incarnation, origin.peer)) {
+    return {.status = Status::clid_inuse};
+  }
   Client* known = find_by_owner(tables, tables.confirmed, arguments.owner);
   if ((arguments.flags & wire::kExchangeUpdate) != 0) {
     return update_client(known, origin, arguments);
@@ -131,6 +152,9 @@ wire::ExchangeId::Results exchange_id(Tables& tables, const Origin& origin,
     }
     drop_client(tables, *known);
   } else if (known != nullptr && known->incarnation == arguments.incarnation) {  // Case 2.
+    if (known->other_hosts.size() < tables.limits.connections_per_session) {
+      known->other_hosts.insert(origin.peer.with_port(0));
+    }
     return exchange_results(*known);
   }
   // A client that has restarted (case 5) keeps its old state until it confirms the new id.

@@ -63,6 +63,9 @@ struct Compound {
   /// For a bulk result, if an attempt to answer at once has taken it from the request already.
   Buffer bulk_room;
   bool has_read = false;
+
+  /// It may have changed a file, so its reply must outlast a crash: see SlotJournal.
+  bool must_run_once = false;
 };
 
 /// Whether `state` lets the caller read or write `file`, which is the current or the saved one.

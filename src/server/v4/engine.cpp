@@ -117,6 +117,7 @@ class Run {
 
   Backend& backend() const noexcept { return service_.backend; }
   const Address& peer() const noexcept { return call_.caller.peer; }
+  WorkerPool::Share share() const { return share_of(call_.request, session_slots_); }
 
   /// Returns whether there are operations to run. If not, it has answered.
   bool begin() {
@@ -155,7 +156,7 @@ class Run {
         return Stop::needs_worker;
       }
       if (++done_ == count_ || *status != Status::ok) {
-        return finish(*status);
+        return finish(*status, thread);
       }
       read_opcode();
     }
@@ -262,7 +263,10 @@ class Run {
     if (is_duplicate_) {
       service_.tallies.count_duplicate();
     }
-    if (grant.kind == Kind::refused || grant.kind == Kind::running) {
+    if (grant.results.status == Status::badsession) {
+      grant.reply = service_.journal.recall(arrival.arguments.use, arrival.fingerprint);
+    }
+    if (!grant.reply && (grant.kind == Kind::refused || grant.kind == Kind::running)) {
       return fail_with(grant.kind == Kind::refused ? grant.results.status : Status::delay);
     }
     if (grant.reply) {
@@ -272,6 +276,9 @@ class Run {
     if (grant.kind == Kind::fresh) {
       const wire::SlotUse& use = arrival.arguments.use;
       call_.seat = {grant.client, use.session, use.slot};
+      slot_use_ = use;
+      fingerprint_ = arrival.fingerprint;
+      session_slots_ = grant.limits.slots;
       must_cache_ = arrival.arguments.cache_reply;
       cache_limit_ = grant.limits.max_cached_reply_size;
       const bool cache_binds = must_cache_ && cache_limit_ < grant.limits.max_reply_size;
@@ -362,6 +369,9 @@ class Run {
     if (operation.effect == Effect::changes) {
       call_.current.attributes.reset();
       call_.saved.attributes.reset();
+      // A lock or a plain open must run again after a crash, since the server has forgotten it.
+      call_.must_run_once =
+          call_.must_run_once || (opcode_ != wire::Opcode::lock && opcode_ != wire::Opcode::open);
     }
     call_.caller.has_it_open = has_file_open();
     return operation.run(call_, reader_, writer_);
@@ -403,7 +413,7 @@ class Run {
     }
   }
 
-  Stop finish(Status status) {
+  Stop finish(Status status, Thread thread = Thread::passing) {
     log_refusal(status);
     Message reply = writer_.finish();
     const auto patch = [&](std::size_t position, std::uint32_t value) {
@@ -421,6 +431,9 @@ class Run {
     if (const auto seat = std::exchange(call_.seat, std::nullopt)) {
       const bool keeps =
           must_cache_ || (reply.bulk.empty() && kReplyHeaderSize + reply.size() <= cache_limit_);
+      if (keeps && call_.must_run_once && thread == Thread::worker) {
+        service_.journal.record(slot_use_, fingerprint_, reply);
+      }
       auto kept = keeps ? std::optional(copy_for_slot(reply)) : std::nullopt;
       service_.keeper.change(
           [&](state::Tables& tables) { state::leave_slot(tables, *seat, std::move(kept), now); });
@@ -445,6 +458,9 @@ class Run {
   bool is_admitted_ = false;
 
   std::size_t left_ = kRoomWithoutSession;  ///< Of the reply.
+  wire::SlotUse slot_use_;
+  std::uint64_t fingerprint_ = 0;
+  std::uint32_t session_slots_ = UINT32_MAX;
   std::size_t cache_limit_ = 0;
   bool must_cache_ = false;
 
@@ -456,6 +472,7 @@ class Run {
 /// A Run as enqueue() takes it.
 struct QueuedRun {
   const Address& peer() const { return run->peer(); }
+  WorkerPool::Share share() const { return run->share(); }
   storage::Route route(Backend& /*backend*/) const {
     storage::Route wanted = run->route();
     run->enter(wanted.lane);

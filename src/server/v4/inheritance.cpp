@@ -123,7 +123,7 @@ void restore_kernel_locks(Service& service, const Heirloom& file) {
                                   writes ? storage::Access::both : storage::Access::read);
     });
     if (opened) {
-      descriptor = std::move(*opened);
+      service.keeper.stored_locks().equip(*file.mirror, file.key, std::move(*opened));
     } else {
       problem = "it cannot be opened: " + describe_errno(opened.error().number);
     }
@@ -147,6 +147,19 @@ void restore_kernel_locks(Service& service, const Heirloom& file) {
     // The descriptor may hold more than the tables do: the last server dropped its queued work.
     tables.duties.releases.push_back({.file = file.key, .mirror = file.mirror});
   });
+}
+
+/// Gives the mirror the descriptor that has held its locks all along, if that has come through.
+bool find_descriptor(Service& service, Legacy& legacy, const snapshot::File& file,
+                     state::LockMirror& mirror) {
+  const std::lock_guard mirroring(mirror.mutex);
+  StoredLocks& stored = service.keeper.stored_locks();
+  const std::size_t index = file.descriptor.value_or(~0U);
+  if (index >= legacy.descriptors.size() || !legacy.descriptors[index]) {
+    return stored.equip_from_earlier(mirror, file.handle);
+  }
+  stored.equip(mirror, file.handle, storage::LockableFile(std::move(legacy.descriptors[index])));
+  return true;
 }
 
 void hold_again(Service& service, const Heirloom& file) {
@@ -187,7 +200,7 @@ std::future<void> reopen_on_lane(Service& service, std::uint64_t lane, std::vect
 
 }  // namespace
 
-Legacy bequeath(Service& service, std::size_t max_descriptors) {
+Legacy bequeath(Service& service) {
   // If the hand-over comes to nothing, clients reclaim by these.
   service.keeper.save_records();
   std::vector<std::shared_ptr<state::LockMirror>> mirrors;
@@ -210,10 +223,6 @@ Legacy bequeath(Service& service, std::size_t max_descriptors) {
     if (const auto& descriptor = mirrors[index]->descriptor) {
       has_locks = true;
       taken.files[index].contents = contents_of(*descriptor);
-      if (legacy.descriptors.size() < max_descriptors) {
-        taken.files[index].descriptor = static_cast<std::uint32_t>(legacy.descriptors.size());
-        legacy.descriptors.emplace_back(::fcntl(descriptor->fd(), F_DUPFD_CLOEXEC, 0));
-      }
     }
   }
   if (has_locks) {
@@ -231,6 +240,7 @@ Result<Inherited> inherit(Service& service, Legacy& legacy) {
   }
   Inherited counts{.clients = parsed->clients.size()};
   std::map<std::uint64_t, std::vector<Heirloom>> by_lane;
+  std::vector<std::pair<const snapshot::File*, std::shared_ptr<state::LockMirror>>> locked;
   const Result<void> restored = service.keeper.change([&](state::Tables& tables) -> Result<void> {
     if (auto done = snapshot::restore(tables, *parsed, std::chrono::steady_clock::now()); !done) {
       return done;
@@ -242,17 +252,17 @@ Result<Inherited> inherit(Service& service, Legacy& legacy) {
       counts.opens += tables.files.at(file.handle).opens.size();
       const Heirloom& kept = by_lane[file.lane].emplace_back(heirloom_of(tables, file));
       counts.locked_files += kept.mirror ? 1U : 0U;
-      // No other thread knows of the mirror yet.
-      if (const std::size_t index = file.descriptor.value_or(~0U);
-          kept.mirror && index < legacy.descriptors.size() && legacy.descriptors[index]) {
-        kept.mirror->descriptor.emplace(std::move(legacy.descriptors[index]));
-        ++counts.never_unlocked;
+      if (kept.mirror) {
+        locked.emplace_back(&file, kept.mirror);
       }
     }
     return {};
   });
   if (!restored) {
     return restored.error();
+  }
+  for (const auto& [file, mirror] : locked) {
+    counts.never_unlocked += find_descriptor(service, legacy, *file, *mirror) ? 1U : 0U;
   }
   const TimePoint deadline = std::chrono::steady_clock::now() + kPatienceForLocks;
   std::vector<std::future<void>> lanes;

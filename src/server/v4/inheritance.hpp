@@ -7,7 +7,7 @@
 // What FileService's methods of the same names do.
 namespace rpcrdma::server::v4 {
 
-Legacy bequeath(Service& service, std::size_t max_descriptors);
+Legacy bequeath(Service& service);
 Result<Inherited> inherit(Service& service, Legacy& legacy);
 
 }  // namespace rpcrdma::server::v4

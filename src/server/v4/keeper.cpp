@@ -20,12 +20,18 @@ constexpr std::uint64_t kRecordsLane = ~std::uint64_t{0};
 
 StateKeeper::StateKeeper(const std::filesystem::path& state_folder, std::chrono::seconds lease_time,
                          WorkerPool& workers, storage::RefusalLog& refusals,
-                         std::shared_ptr<Logger> logger)
+                         std::shared_ptr<Logger> logger,
+                         std::shared_ptr<DescriptorStore> descriptors)
     : workers_(workers),
       refusals_(refusals),
       logger_(std::move(logger)),
       records_(state_folder, logger_),
       tables_{.lease_time = lease_time},
+      stored_locks_(std::move(descriptors),
+                    [this] {
+                      const std::lock_guard lock(mutex_);
+                      return state::in_grace(tables_);
+                    }),
       clock_(std::make_unique<storage::Chore>(kTickPause, [this] { return tick(); })) {
   identity_.major_id = identity_.scope = "rpcrdma-" + records_.load_server_name();
   const DescriptorShares shares = descriptor_shares();
@@ -55,9 +61,15 @@ void StateKeeper::save_records(std::optional<state::ClientId> only_for) {
     changes[owner] = found == tables_.records.end() ? std::nullopt : std::optional(found->second);
   }
   lock.unlock();
-  records_.save(changes);
+  const bool saved = records_.save(changes);
   lock.lock();
   tables_.saved_record_changes = saving;
+  if (!saved) {  // The next tick tries again.
+    ++tables_.record_changes;
+    for (const auto& [owner, record] : changes) {
+      tables_.unsaved.insert(owner);
+    }
+  }
 }
 
 void StateKeeper::keep_time() {
@@ -85,6 +97,9 @@ bool StateKeeper::tick() {
       state::excuse_pause(tables, now - *last_tick_, now);
     }
     state::pass_time(tables, now);
+    if (!state::in_grace(tables) && std::exchange(has_deferred_releases_, false)) {
+      state::release_all_unheld(tables);
+    }
     has_unsaved = !tables.unsaved.empty();
     const bool is_needed = has_unsaved || !tables.clients.empty() || tables.grace_began;
     last_tick_ = is_needed ? std::optional(now) : std::nullopt;
@@ -147,6 +162,10 @@ void StateKeeper::release(const state::Release& released) {
     return;
   }
   std::unique_lock lock(mutex_);
+  // The tables do not know yet which of its other ranges are somebody's.
+  if (released.mirror->has_earlier_locks && state::in_grace(tables_)) {
+    return;
+  }
   const std::optional<RangeSet> kept = state::mirrored_locks(tables_, released);
   lock.unlock();
   // If the kernel fails to unlock a part, it stays locked until the file's last lock goes.
@@ -160,6 +179,7 @@ void StateKeeper::release(const state::Release& released) {
   }
   if (!kept) {
     descriptor.reset();
+    released.mirror->stored = nullptr;
   }
 }
 

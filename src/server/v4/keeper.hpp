@@ -9,6 +9,7 @@
 #include "rpcrdma/server.hpp"
 #include "server/v4/record_folder.hpp"
 #include "server/v4/rules.hpp"
+#include "server/v4/stored_locks.hpp"
 #include "server/worker_pool.hpp"
 #include "storage/chore.hpp"
 #include "storage/refusal_log.hpp"
@@ -21,7 +22,8 @@ class StateKeeper {
  public:
   /// Reads the records, and begins grace if there are any.
   StateKeeper(const std::filesystem::path& state_folder, std::chrono::seconds lease_time,
-              WorkerPool& workers, storage::RefusalLog& refusals, std::shared_ptr<Logger> logger);
+              WorkerPool& workers, storage::RefusalLog& refusals, std::shared_ptr<Logger> logger,
+              std::shared_ptr<DescriptorStore> descriptors);
 
   /// Runs `change` on the tables, and gives what that gives. It must not block, and nor does this.
   template <typename Change>
@@ -51,6 +53,7 @@ class StateKeeper {
   void call_back_through(Server* server);
 
   const wire::ServerIdentity& identity() const noexcept { return identity_; }
+  StoredLocks& stored_locks() noexcept { return stored_locks_; }
   storage::RefusalLog& refusals() noexcept { return refusals_; }
 
  private:
@@ -108,6 +111,9 @@ class StateKeeper {
   std::mutex mutex_;  ///< Never held across anything that can block.
   state::Tables tables_;
   std::optional<TimePoint> last_tick_;
+  bool has_deferred_releases_ = true;  ///< Until grace is over: see LockMirror::has_earlier_locks.
+
+  StoredLocks stored_locks_;
 
   std::mutex clock_mutex_;
   std::unique_ptr<storage::Chore> clock_;

@@ -20,19 +20,24 @@ Status prepare_mirror(Compound& call, const state::LockRequest& request) {
   if (!opened) {
     return open_failure(opened.error());
   }
+  state::LockMirror next;
+  call.keeper.stored_locks().equip(next, request.file, std::move(*opened));
+
   // The old one holds only shared locks, so the new one can take them too before that goes.
   const auto held = call.keeper.change([&](const state::Tables& tables) {
     return state::mirrored_locks(tables, {.file = request.file, .mirror = request.mirror});
   });
   for (const RangeLock& lock : held ? held->within() : std::vector<RangeLock>()) {
-    if (const auto other = opened->take(lock); !other || *other) {
+    if (const auto other = next.descriptor->take(lock); !other || *other) {
       return Status::delay;
     }
   }
   if (descriptor) {
-    (void)descriptor->release({});  // Closing may not do, after a hand-over.
+    (void)descriptor->release({});  // Closing it would not do, since the store has a copy.
   }
-  descriptor = std::move(*opened);
+  descriptor = std::move(next.descriptor);
+  request.mirror->stored = std::move(next.stored);
+  request.mirror->has_earlier_locks = next.has_earlier_locks;
   return Status::ok;
 }
 

@@ -302,6 +302,14 @@ std::optional<RangeSet> mirrored_locks(const Tables& tables, const Release& rele
   return all;
 }
 
+void release_all_unheld(Tables& tables) {
+  for (const auto& [key, file] : tables.files) {
+    if (file.mirror) {
+      tables.duties.releases.push_back({file.lane, key, file.mirror});
+    }
+  }
+}
+
 void revoke_locks(Tables& tables, Client& client, OwnerLocks& locks) {
   if (!std::exchange(locks.revoked, true)) {
     withdraw_locks(tables, client, locks);

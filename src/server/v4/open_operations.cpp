@@ -43,8 +43,13 @@ Status check_open(const wire::Open::Arguments& arguments) {
 
 Verdict<Candidate> find_by_name(Compound& call, const std::string& name) {
   const auto found = call.store.lookup(call.caller, call.current.bytes(), name);
+  // RFC 8881 §18.16.4 wants WRONG_TYPE, which the Linux client makes EIO. After SYMLINK it looks
+  // the name up, and opens a FIFO or a device by itself.
+  if (found && found->file && found->file->attributes.type > storage::FileType::folder) {
+    return Status::symlink;
+  }
   if (found && found->file) {
-    const std::uint64_t change = change_of(found->folder);
+    const std::uint64_t change = found->folder.change;
     return Candidate{.handle = wire::FileHandle(found->file->handle),
                      .change = {true, change, change}};
   }
@@ -199,6 +204,7 @@ wire::Open::Results open_file(Compound& call, const wire::Open::Arguments& argum
   if (status != Status::ok) {
     return {.status = noting_limit(call, status)};
   }
+  call.must_run_once = call.must_run_once || arguments.create;
   const auto file = find_candidate(call, arguments);
   const auto attributes = file ? prepare_open(call, *file, request) : file.error();
   if (!attributes) {

@@ -13,7 +13,8 @@ namespace {
 
 constexpr std::string_view kServerPrefix = "rpcrdma-server 1 ";
 constexpr std::size_t kServerNameSize = 32;
-constexpr std::string_view kRecordPrefix = "rpcrdma-client 1\n";
+constexpr std::string_view kRecordPrefix = "rpcrdma-client 2\n";
+constexpr std::string_view kFirstRecordPrefix = "rpcrdma-client 1\n";
 constexpr std::size_t kRecordNameSize = 16;
 constexpr std::size_t kDigestSize = 8;
 constexpr std::size_t kMaxRecordSize = 4096;
@@ -28,6 +29,13 @@ struct StoredRecord {
   }
 };
 
+struct FirstStoredRecord : StoredRecord {
+  static void fields(auto& self, auto& wire) {
+    wire.text(self.owner, wire::kMaxOpaque);
+    wire(self.record.principal, self.record.holdings, self.record.lease_seconds);
+  }
+};
+
 std::string random_name() {
   return fmt::format("{:016x}{:016x}", storage::random_u64(), storage::random_u64());
 }
@@ -36,20 +44,30 @@ std::string file_name_of(std::string_view owner) {
   return fmt::format("{:016x}", storage::digest(owner));
 }
 
-std::string record_bytes(const StoredRecord& stored) {
-  std::string bytes(kRecordPrefix);
+std::string record_bytes(const auto& stored, std::string_view prefix = kRecordPrefix) {
+  std::string bytes(prefix);
   bytes += storage::as_text(nfs::encode(stored).stream.bytes());
   storage::append_u64(bytes, storage::digest(bytes));
   return bytes;
 }
 
-std::optional<StoredRecord> parse_record(std::string_view bytes) {
-  if (bytes.size() < kRecordPrefix.size() + kDigestSize) {
+template <typename Version>
+std::optional<StoredRecord> parse_as(std::string_view prefix, std::string_view bytes) {
+  if (bytes.size() < prefix.size() + kDigestSize) {
     return std::nullopt;
   }
-  XdrReader reader(std::as_bytes(std::span(bytes.substr(kRecordPrefix.size()))));
-  auto stored = nfs::decode<StoredRecord>(reader);
-  return stored && record_bytes(*stored) == bytes ? stored : std::nullopt;
+  XdrReader reader(std::as_bytes(std::span(bytes.substr(prefix.size()))));
+  const std::optional<Version> stored = nfs::decode<Version>(reader);
+  if (!stored || record_bytes(*stored, prefix) != bytes) {
+    return std::nullopt;
+  }
+  return StoredRecord{stored->owner, stored->record};
+}
+
+std::optional<StoredRecord> parse_record(std::string_view bytes) {
+  return bytes.starts_with(kFirstRecordPrefix)
+             ? parse_as<FirstStoredRecord>(kFirstRecordPrefix, bytes)
+             : parse_as<StoredRecord>(kRecordPrefix, bytes);
 }
 
 }  // namespace
@@ -57,8 +75,12 @@ std::optional<StoredRecord> parse_record(std::string_view bytes) {
 RecordFolder::RecordFolder(const std::filesystem::path& state_folder,
                            std::shared_ptr<Logger> logger)
     : path_(state_folder / "clients"), logger_(std::move(logger)) {
+  open();
+}
+
+void RecordFolder::open() {
   if (::mkdir(path_.c_str(), 0700) == 0) {
-    const UniqueFd parent(::open(state_folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    const UniqueFd parent(::open(path_.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     ::fsync(parent.get());
   }
   folder_.reset(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
@@ -73,12 +95,8 @@ std::string RecordFolder::load_server_name() {
       text->size() == kServerPrefix.size() + kServerNameSize + 1) {
     return text->substr(kServerPrefix.size(), kServerNameSize);
   }
-  std::string name = random_name();
-  const auto written =
-      storage::replace_file(folder_.get(), "server", fmt::format("{}{}\n", kServerPrefix, name));
-  if (const auto flushed = written ? storage::checked(::fsync(folder_.get())) : written; !flushed) {
-    complain("write to", flushed.error());
-  }
+  std::string name = unsaved_server_name_ = random_name();
+  (void)save({});
   return name;
 }
 
@@ -105,7 +123,7 @@ state::Records RecordFolder::load() {
     complain("read all of", {error ? error.value() : EBADMSG});
     const auto [stranger, is_new] = records.insert(
         {random_name(), {.holdings = state::kOpens | state::kLocks | state::kDenials}});
-    save({{stranger->first, stranger->second}});
+    (void)save({{stranger->first, stranger->second}});
     for (const std::string& name : damaged) {
       ::unlinkat(folder_.get(), name.c_str(), 0);
     }
@@ -113,13 +131,21 @@ state::Records RecordFolder::load() {
   return records;
 }
 
-void RecordFolder::save(const Changes& changes) {
+bool RecordFolder::save(const Changes& changes) {
+  if (!folder_) {
+    open();
+  }
   std::optional<storage::Errno> failure;
+  if (!unsaved_server_name_.empty()) {
+    const auto written = storage::replace_file(
+        folder_.get(), "server", fmt::format("{}{}\n", kServerPrefix, unsaved_server_name_));
+    failure = written ? std::nullopt : std::optional(written.error());
+  }
   for (const auto& [owner, record] : changes) {
     const std::string name = file_name_of(owner);
-    const auto saved =
-        record ? storage::replace_file(folder_.get(), name, record_bytes({owner, *record}))
-               : storage::checked(::unlinkat(folder_.get(), name.c_str(), 0));
+    const auto saved = record ? storage::replace_file(folder_.get(), name,
+                                                      record_bytes(StoredRecord{owner, *record}))
+                              : storage::checked(::unlinkat(folder_.get(), name.c_str(), 0));
     if (!saved && (record || saved.error().number != ENOENT)) {
       failure = saved.error();
     }
@@ -129,18 +155,23 @@ void RecordFolder::save(const Changes& changes) {
   }
   if (failure) {
     complain("write to", *failure);
+  } else {
+    unsaved_server_name_.clear();
   }
   is_failing_ = failure.has_value();
+  return !failure;
 }
 
 void RecordFolder::complain(std::string_view what, storage::Errno why) {
   if (!std::exchange(is_failing_, true) && logger_) {
-    logger_->write({LogLevel::error,
-                    "records_failed",
-                    fmt::format("cannot {} {}: {}; a restart may cost clients their locks; check "
-                                "that disk and its free space",
-                                what, path_.string(), describe_errno(why.number)),
-                    {{"errno", -why.number}}});
+    logger_->write(
+        {LogLevel::error,
+         "records_failed",
+         fmt::format(
+             "cannot {} {}: {}; until that works, a crash may cost clients their locks; check "
+             "that disk and its free space",
+             what, path_.string(), describe_errno(why.number)),
+         {{"errno", -why.number}}});
   }
 }
 

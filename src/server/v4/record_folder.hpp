@@ -14,8 +14,9 @@ namespace rpcrdma::server::v4 {
 /// The folder `clients` in the state folder. One thread at a time, and every call may block.
 ///
 ///     server    `rpcrdma-server 1 `, 32 hex digits and a newline
-///     16 hex    the line `rpcrdma-client 1`, a client's name and its Record as XDR, and a digest
+///     16 hex    the line `rpcrdma-client 2`, a client's name and its Record as XDR, and a digest
 ///
+/// Version 1 of a record lacks the host and the incarnation.
 /// A failure is logged and never stops the server. At worst a client cannot reclaim, and is told.
 class RecordFolder {
  public:
@@ -29,14 +30,17 @@ class RecordFolder {
 
   /// A record that cannot be read becomes one of a stranger who held everything.
   state::Records load();
-  void save(const Changes& changes);
+  /// False unless all of them are on disk, and the server's name too.
+  [[nodiscard]] bool save(const Changes& changes);
 
  private:
+  void open();
   void complain(std::string_view what, storage::Errno why);
 
   std::filesystem::path path_;
   std::shared_ptr<Logger> logger_;
   UniqueFd folder_;
+  std::string unsaved_server_name_;
   bool is_failing_ = false;
 };
 

@@ -28,7 +28,8 @@ void mark_unsaved(Tables& tables, const std::string& owner) {
 void write_record(Tables& tables, Client& client, std::uint32_t holdings) {
   // Until it has heard which locks it has lost, it would reclaim those too.
   const Record wanted{client.principal, client.revoked > 0 ? holdings & ~kLocks : holdings,
-                      static_cast<std::uint32_t>(tables.lease_time.count())};
+                      static_cast<std::uint32_t>(tables.lease_time.count()), client.peer.host(),
+                      client.incarnation};
   if (Record& record = tables.records[client.owner]; record != wanted) {
     record = wanted;
     mark_unsaved(tables, client.owner);

@@ -34,6 +34,11 @@ wire::ExchangeId::Results exchange_id(Tables& tables, const Origin& origin,
                                       const wire::ExchangeId::Arguments& arguments, ClientId fresh);
 Status destroy_client(Tables& tables, ClientId id);
 
+/// Whether it is another host that gives the name of this client or record. A name is no secret,
+/// but an incarnation is, and it is all that a client with several addresses has to show.
+bool is_impostor(const Tables& tables, const std::string& owner, wire::Verifier incarnation,
+                 const Address& peer);
+
 /// Makes a client the confirmed one of its name, in place of any other.
 void confirm_client(Tables& tables, Client& client);
 
@@ -208,6 +213,9 @@ Verdict<StateId> unlock(Tables& tables, ClientId id, std::string_view file,
 
 /// The locks of all owners that overlap the range. None if the mirror should hold nothing at all.
 std::optional<RangeSet> mirrored_locks(const Tables& tables, const Release& release);
+
+/// Has the kernel let go of every range that no owner holds, as one that was not reclaimed.
+void release_all_unheld(Tables& tables);
 
 /// Enters an owner's locks, whose opens must be there.
 OwnerLocks& add_locks(Tables& tables, Client& client, StateNumber number, OwnerLocks added);

@@ -4,10 +4,13 @@
 
 namespace rpcrdma::server::v4 {
 
-Service::Service(Backend& files, std::chrono::seconds lease, std::shared_ptr<Logger> logger)
+Service::Service(Backend& files, std::chrono::seconds lease, const std::shared_ptr<Logger>& logger,
+                 std::shared_ptr<DescriptorStore> descriptors)
     : backend(files),
       lease_time(lease),
-      keeper(files.store->state_folder(), lease, files.workers, files.refusals, std::move(logger)) {
+      journal(files.store->state_folder(), logger),
+      keeper(files.store->state_folder(), lease, files.workers, files.refusals, logger,
+             std::move(descriptors)) {
   for (const auto add_family :
        {add_session_operations, add_open_operations, add_lock_operations, add_handle_operations,
         add_attribute_operations, add_name_operations, add_listing_operations,
@@ -30,6 +33,7 @@ void Service::serve_on(Server& server) {
   });
   keeper.call_back_through(&server);
   keeper.keep_time();
+  keeper.stored_locks().begin_sweeping();
 }
 
 }  // namespace rpcrdma::server::v4

@@ -5,13 +5,15 @@
 
 #include "server/dispatch.hpp"
 #include "server/v4/keeper.hpp"
+#include "server/v4/slot_journal.hpp"
 #include "server/v4/tallies.hpp"
 
 namespace rpcrdma::server::v4 {
 
 /// NFS versions 4.1 and 4.2 on a backend, whose workers it must outlive.
 struct Service {
-  Service(Backend& files, std::chrono::seconds lease, std::shared_ptr<Logger> logger);
+  Service(Backend& files, std::chrono::seconds lease, const std::shared_ptr<Logger>& logger,
+          std::shared_ptr<DescriptorStore> descriptors);
 
   /// Adds the program to the server, and takes its watcher.
   void serve_on(Server& server);
@@ -20,6 +22,7 @@ struct Service {
   const std::chrono::seconds lease_time;
   Operations operations;
   Tallies tallies;
+  SlotJournal journal;
   StateKeeper keeper;
 };
 

@@ -85,6 +85,11 @@ wire::ExchangeId::Results exchange_ids(Compound& call,
                                  "it or the server has as many NFSv4 clients as are allowed, so it "
                                  "must wait; `rpcrdmactl status` lists them");
   }
+  if (results.status == Status::clid_inuse) {
+    call.keeper.refusals().write(origin.peer, "client_name_in_use",
+                                 "another host or user holds NFSv4 state under the name that it "
+                                 "gives; give each client a host name of its own");
+  }
   results.server = call.keeper.identity();
   call.keeper.keep_time();
   return results;

@@ -131,6 +131,10 @@ wire::CreateSession::Results create_session(Tables& tables, const Origin& origin
   if (const Status status = check_creation(*client, origin, arguments); status != Status::ok) {
     return {.status = status};
   }
+  // The name's owner may have come by since this id was given out.
+  if (!client->confirmed && is_impostor(tables, client->owner, client->incarnation, client->peer)) {
+    return {.status = Status::clid_inuse};
+  }
   if (!make_room_for_session(tables, *client)) {
     return {.status = Status::nospc};
   }

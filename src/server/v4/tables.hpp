@@ -142,11 +142,15 @@ struct Record {
   Principal principal;
   std::uint32_t holdings = 0;
   std::uint32_t lease_seconds = 0;
+  std::string host;  ///< Empty in a record of version 1, which any host may claim.
+  wire::Verifier incarnation = 0;
 
   bool operator==(const Record&) const = default;
 
   static void fields(auto& self, auto& wire) {
     wire(self.principal, self.holdings, self.lease_seconds);
+    wire.text(self.host, wire::kMaxOpaque);
+    wire(self.incarnation);
   }
 };
 
@@ -158,9 +162,10 @@ struct Client {
   std::string owner;
   wire::Verifier incarnation = 0;
   Principal principal;
-  Address peer;              ///< Where it first came from.
-  Host* host = nullptr;      ///< That of `peer`.
-  std::uint64_t serial = 0;  ///< Names it to people, since its id is a secret.
+  Address peer;                   ///< Where it first came from.
+  std::set<Address> other_hosts;  ///< From which it has shown its incarnation since.
+  Host* host = nullptr;           ///< That of `peer`.
+  std::uint64_t serial = 0;       ///< Names it to people, since its id is a secret.
 
   bool confirmed = false;
   bool reclaim_complete = false;
@@ -192,6 +197,8 @@ struct Client {
 struct LockMirror {
   std::mutex mutex;
   std::optional<storage::LockableFile> descriptor;  ///< While there are locks.
+  std::shared_ptr<const void> stored;               ///< Its claim on an entry of StoredLocks.
+  bool has_earlier_locks = false;  ///< The descriptor holds those of the last server's clients too.
 };
 
 struct Waiter {

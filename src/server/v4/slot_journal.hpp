@@ -1,0 +1,69 @@
+#pragma once
+
+#include <filesystem>
+#include <list>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "nfs/v4.hpp"
+#include "rpcrdma/message.hpp"
+#include "storage/reply_file.hpp"
+
+namespace rpcrdma::server::v4 {
+
+/// The persistent reply cache of RFC 8881 §2.10.6.5. A crash ends every session, but a
+/// retransmission still gets the reply that its slot had, so the call runs once. Thread-safe.
+///
+/// Each slot has a block in the state folder's file `slots`: in XDR the session id, the slot, the
+/// sequence id, the call's fingerprint, the seconds since boot and the reply; and a digest of that.
+class SlotJournal {
+ public:
+  /// A client that has not come back by then is no longer remembered by a running server either.
+  static constexpr std::chrono::hours kMaxAge{1};
+
+  SlotJournal(const std::filesystem::path& state_folder, std::shared_ptr<Logger> logger);
+
+  /// Call it before the reply is sent. It may block. A reply that does not fit is left out.
+  void record(const nfs::v4::SlotUse& use, std::uint64_t fingerprint, const Message& reply);
+
+  /// What an earlier server replied to this very call. It never blocks.
+  std::optional<Message> recall(const nfs::v4::SlotUse& use, std::uint64_t fingerprint) const;
+
+ private:
+  using Key = std::pair<nfs::v4::SessionId, std::uint32_t>;
+
+  struct Entry {
+    nfs::v4::SessionId session;
+    std::uint32_t slot = 0;
+    std::uint32_t sequence = 0;
+    std::uint64_t fingerprint = 0;
+    std::uint64_t seconds = 0;
+    std::string reply;
+
+    static void fields(auto& self, auto& wire) {
+      wire(self.session, self.slot, self.sequence, self.fingerprint, self.seconds);
+      wire.text(self.reply, storage::ReplyFile::kSessionSlots.block_size);
+    }
+  };
+
+  struct Block {
+    Key key;
+    std::size_t number = 0;
+  };
+
+  static std::string bytes_of(const Entry& entry);
+  std::size_t block_for(const Key& key);
+
+  storage::ReplyFile file_;
+  std::map<Key, Entry> earlier_;  ///< It does not change once it is read.
+
+  std::mutex mutex_;
+  std::list<Block> blocks_;  ///< The least recently written first.
+  std::map<Key, std::list<Block>::iterator> by_key_;
+  std::vector<std::size_t> free_blocks_;
+};
+
+}  // namespace rpcrdma::server::v4

@@ -1,0 +1,139 @@
+// A descriptor's name in the store is `lock-`, the file's handle in hex, `-`, and a random number.
+
+#include "server/v4/stored_locks.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <charconv>
+
+#include "storage/bytes.hpp"
+#include "storage/open_files.hpp"
+
+namespace rpcrdma::server::v4 {
+namespace {
+
+constexpr std::string_view kLockPrefix = "lock-";
+
+std::string stored_name_for(const state::FileKey& file) {
+  return fmt::format("{}{:02x}-{:016x}", kLockPrefix,
+                     fmt::join(std::span(storage::octets(file), file.size()), ""),
+                     storage::random_u64());
+}
+
+state::FileKey file_named_by(std::string_view name) {
+  state::FileKey file;
+  for (name.remove_prefix(kLockPrefix.size()); name.size() >= 2; name.remove_prefix(2)) {
+    unsigned char byte = 0;
+    if (std::from_chars(name.begin(), name.begin() + 2, byte, 16).ptr != name.begin() + 2) {
+      break;
+    }
+    file.push_back(static_cast<char>(byte));
+  }
+  return file;
+}
+
+}  // namespace
+
+StoredLocks::StoredLocks(std::shared_ptr<DescriptorStore> store, Function<bool()> in_grace)
+    : store_(std::move(store)), in_grace_(std::move(in_grace)) {
+  if (!store_) {
+    return;
+  }
+  for (auto& [name, descriptor] : store_->take_earlier(kLockPrefix)) {
+    stored_.emplace(file_named_by(name),
+                    Stored{.name = name,
+                           .descriptor = storage::LockableFile(std::move(descriptor)),
+                           .is_earlier = true});
+  }
+}
+
+/// Of two, the one that is open for writing has taken over the other's locks.
+StoredLocks::Stored* StoredLocks::find_free(const state::FileKey& file, bool exclusive) {
+  Stored* found = nullptr;
+  for (auto [next, end] = stored_.equal_range(file); next != end; ++next) {
+    Stored& stored = next->second;
+    if (stored.user.expired() && stored.descriptor.can_take(exclusive || found != nullptr)) {
+      found = &stored;
+    }
+  }
+  return found;
+}
+
+bool StoredLocks::lend(Stored& stored, state::LockMirror& mirror) {
+  UniqueFd copy(::fcntl(stored.descriptor.fd(), F_DUPFD_CLOEXEC, 0));
+  if (!copy) {
+    return false;
+  }
+  mirror.descriptor.emplace(std::move(copy));
+  stored.user = mirror.stored = std::make_shared<bool>();
+  mirror.has_earlier_locks = stored.is_earlier;
+  stored.last_used = Clock::now();
+  return true;
+}
+
+bool StoredLocks::equip_from_earlier(state::LockMirror& mirror, const state::FileKey& file) {
+  const std::lock_guard lock(mutex_);
+  Stored* const stored = find_free(file, false);
+  return stored != nullptr && lend(*stored, mirror);
+}
+
+void StoredLocks::equip(state::LockMirror& mirror, const state::FileKey& file,
+                        storage::LockableFile opened) {
+  const bool exclusive = opened.can_take(true);
+  const bool in_grace = store_ && in_grace_();
+  std::unique_lock lock(mutex_);
+  if (Stored* const stored = find_free(file, exclusive);
+      stored != nullptr && lend(*stored, mirror)) {
+    stored->is_earlier = mirror.has_earlier_locks = stored->is_earlier && in_grace;
+    const bool keeps_locks = stored->is_earlier;
+    lock.unlock();
+    if (!keeps_locks) {
+      (void)mirror.descriptor->release({});
+    }
+    return;
+  }
+  mirror.descriptor = std::move(opened);
+  mirror.stored = nullptr;
+  mirror.has_earlier_locks = false;
+  UniqueFd copy(store_ && stored_.size() < kCapacity
+                    ? ::fcntl(mirror.descriptor->fd(), F_DUPFD_CLOEXEC, 0)
+                    : -1);
+  if (!copy) {
+    return;
+  }
+  const std::string name = stored_name_for(file);
+  mirror.stored = std::make_shared<bool>();
+  stored_.emplace(
+      file, Stored{name, storage::LockableFile(std::move(copy)), mirror.stored, Clock::now()});
+  lock.unlock();
+  store_->store(name, mirror.descriptor->fd());
+  sweeper_.request();
+}
+
+bool StoredLocks::sweep() {
+  const bool in_grace = in_grace_();
+  const Clock::time_point now = Clock::now();
+  std::vector<Stored> idle;
+  std::unique_lock lock(mutex_);
+  for (auto next = stored_.begin(); next != stored_.end();) {
+    Stored& stored = next->second;
+    stored.last_used = stored.user.expired() ? stored.last_used : now;
+    const bool goes =
+        stored.user.expired() &&
+        (stored.is_earlier ? !in_grace : now - stored.last_used >= storage::kIdleTime);
+    if (goes) {
+      idle.push_back(std::move(stored));
+    }
+    next = goes ? stored_.erase(next) : std::next(next);
+  }
+  const bool has_more = !stored_.empty();
+  lock.unlock();
+  for (Stored& stored : idle) {
+    (void)stored.descriptor.release({});  // The store closes its copy in its own time.
+    store_->remove(stored.name);
+  }
+  return has_more;
+}
+
+}  // namespace rpcrdma::server::v4

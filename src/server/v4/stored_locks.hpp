@@ -1,0 +1,65 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "server/descriptor_store.hpp"
+#include "server/v4/tables.hpp"
+#include "storage/chore.hpp"
+
+namespace rpcrdma::server::v4 {
+
+/// Has a DescriptorStore hold each descriptor that carries clients' locks, from before its first
+/// lock. So neither a stop nor a crash releases one to a local program. Thread-safe; every call may
+/// block. Without a store it only passes descriptors through.
+///
+/// The store is slow, so a descriptor stays in it for a while after its last lock, for the next.
+class StoredLocks {
+ public:
+  /// As the unit's FileDescriptorStoreMax. systemd compares each descriptor with all the others.
+  static constexpr std::size_t kCapacity = 1024;
+
+  StoredLocks(std::shared_ptr<DescriptorStore> store, Function<bool()> in_grace);
+
+  /// Gives the mirror, whose mutex must be held, a descriptor that is open as `opened` is: one that
+  /// is stored for this file if there is any, and otherwise `opened` itself.
+  void equip(state::LockMirror& mirror, const state::FileKey& file, storage::LockableFile opened);
+
+  /// The same with one that an earlier server stored, locks and all. False if there is none.
+  bool equip_from_earlier(state::LockMirror& mirror, const state::FileKey& file);
+
+  /// From now on, locks of earlier servers that nobody has claimed are released outside grace.
+  void begin_sweeping() { sweeper_.request(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Stored {
+    std::string name;
+    storage::LockableFile descriptor;
+    std::weak_ptr<const void> user;  ///< LockMirror::stored
+    Clock::time_point last_used;
+    bool is_earlier = false;  ///< It may hold locks that are yet to be reclaimed.
+  };
+
+  /// Null if none is free. Needs the lock.
+  Stored* find_free(const state::FileKey& file, bool exclusive);
+
+  /// False for want of a descriptor. Needs the lock.
+  static bool lend(Stored& stored, state::LockMirror& mirror);
+
+  bool sweep();
+
+  const std::shared_ptr<DescriptorStore> store_;
+  Function<bool()> in_grace_;
+
+  std::mutex mutex_;  ///< Never held across anything that can block.
+  std::multimap<state::FileKey, Stored> stored_;
+  storage::Chore sweeper_{std::chrono::milliseconds(250), [this] { return sweep(); }};
+};
+
+}  // namespace rpcrdma::server::v4

@@ -1,0 +1,104 @@
+#include "storage/change_attribute.hpp"
+
+#include <linux/magic.h>
+
+#include <algorithm>
+#include <ctime>
+#include <tuple>
+
+#include "storage/kernel_release.hpp"
+#include "storage/locator.hpp"
+
+namespace rpcrdma::storage {
+namespace {
+
+using Nanoseconds = std::chrono::nanoseconds;
+
+/// Twice the longest tick that Linux can be built with, since one may come late.
+constexpr std::chrono::milliseconds kLongestTick{20};
+
+Nanoseconds since_epoch(Timestamp time) {
+  constexpr std::int64_t kLatest = 0xffffffff;
+  return std::chrono::seconds(std::clamp<std::int64_t>(time.seconds, 0, kLatest)) +
+         Nanoseconds(time.nanoseconds);
+}
+
+/// The seconds are in the upper half, as clients have seen them from every release.
+std::uint64_t packed(Nanoseconds time) {
+  constexpr std::chrono::seconds kSecond{1};
+  return static_cast<std::uint64_t>(time / kSecond) << 32 |
+         static_cast<std::uint64_t>((time % kSecond).count());
+}
+
+/// Each file is judged alone, since a cluster file system may hold both kinds of time.
+bool has_whole_seconds(const Attributes& file) { return file.changed.nanoseconds == 0; }
+
+std::uint64_t by_the_clock(const Attributes& file, Timestamp looked) {
+  const Nanoseconds granule = kLongestTick + std::chrono::seconds(has_whole_seconds(file) ? 1 : 0);
+  const Nanoseconds changed = since_epoch(file.changed);
+  const Nanoseconds now = since_epoch(looked);
+  // A ctime in the future is left from before the clock was set back.
+  return packed(now < changed - granule ? changed + granule : std::min(now, changed + granule));
+}
+
+auto what_changes_touch(const Attributes& file) {
+  return std::tie(file.changed, file.modified, file.size, file.links, file.mode, file.uid,
+                  file.gid);
+}
+
+}  // namespace
+
+Timestamp wall_clock_now() noexcept {
+  timespec now{};
+  ::clock_gettime(CLOCK_REALTIME, &now);
+  return {now.tv_sec, static_cast<std::uint32_t>(now.tv_nsec)};
+}
+
+ChangeAttribute::Granularity ChangeAttribute::granularity_of(const Node& root) {
+  const std::uint32_t type = file_system_type(root);
+  const bool is_known = type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC ||
+                        type == BTRFS_SUPER_MAGIC || type == TMPFS_MAGIC;
+  // mke2fs gives any root whole seconds. An inode too small for nanoseconds has no birth time.
+  if (has_whole_seconds(root.attributes) &&
+      (!is_known || (type == EXT4_SUPER_MAGIC && root.born == Timestamp()))) {
+    return Granularity::second;
+  }
+  return is_known && kernel_is_at_least(6, 13) ? Granularity::exact : Granularity::tick;
+}
+
+Timestamp ChangeAttribute::time_delta() const noexcept {
+  timespec tick{0, 1};
+  if (granularity_ == Granularity::tick) {
+    ::clock_getres(CLOCK_REALTIME_COARSE, &tick);
+  }
+  return granularity_ == Granularity::second
+             ? Timestamp{1, 0}
+             : Timestamp{0, static_cast<std::uint32_t>(tick.tv_nsec)};
+}
+
+std::uint64_t ChangeAttribute::of(const Attributes& file) const {
+  if (granularity_ == Granularity::exact) {
+    return packed(since_epoch(file.changed));
+  }
+  const std::lock_guard lock(mutex_);
+  const auto own = own_changes_.find(file.inode);
+  const bool is_own = own != own_changes_.end() &&
+                      since_epoch(file.observed) < own->second.expires &&
+                      what_changes_touch(own->second.file) == what_changes_touch(file);
+  return is_own ? own->second.file.change : by_the_clock(file, file.observed);
+}
+
+std::uint64_t ChangeAttribute::after_own_change(const Attributes& file, Timestamp now) {
+  // A second is long enough for a local program to follow a client's close.
+  if (granularity_ == Granularity::exact || has_whole_seconds(file)) {
+    return of(file);
+  }
+  const std::lock_guard lock(mutex_);
+  if (own_changes_.size() >= kMaxOwnChanges) {
+    own_changes_.clear();  // Those files only seem to change once more.
+  }
+  OwnChange& own = own_changes_[file.inode] = {file, since_epoch(now) + kOwnChangeLifetime};
+  return own.file.change = by_the_clock(file, now);
+}
+
+}  // namespace rpcrdma::storage

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <mutex>
+#include <unordered_map>
+
+#include "storage/files.hpp"
+#include "storage/node.hpp"
+
+namespace rpcrdma::storage {
+
+Timestamp wall_clock_now() noexcept;
+
+/// Makes the change attribute (RFC 8881 §5.8.1.4) of one file system's files. User space cannot
+/// read i_version, so it comes from ctime. Thread-safe, and it never blocks.
+///
+/// Where ctime moves in ticks, two changes can share one. Until a tick is over the value is
+/// therefore the time of the look, which never repeats, and from then on it is the end of that
+/// tick. So it rises with every change, a local program's too, and nothing has to be stored.
+///
+/// That alone would make each change by a client look like another's, and cost it its caches. So
+/// the value that follows a change by this server is kept for kOwnChangeLifetime. Only a local
+/// change in the same tick that leaves every attribute as it is can hide behind it, and for no
+/// longer.
+class ChangeAttribute {
+ public:
+  enum class Granularity : std::uint8_t {
+    exact,  ///< Multigrain timestamps: a ctime that has been read is never given again.
+    tick,
+    second,
+  };
+
+  static constexpr std::chrono::seconds kOwnChangeLifetime{1};
+  static constexpr std::size_t kMaxOwnChanges = 4096;
+
+  static Granularity granularity_of(const Node& root);
+
+  explicit ChangeAttribute(Granularity granularity) noexcept : granularity_(granularity) {}
+
+  /// The least difference between two of the file system's times.
+  Timestamp time_delta() const noexcept;
+
+  std::uint64_t of(const Attributes& file) const;
+
+  /// For a file that this server has just changed, and whose next change it is holding back.
+  std::uint64_t after_own_change(const Attributes& file, Timestamp now = wall_clock_now());
+
+ private:
+  struct OwnChange {
+    Attributes file;  ///< With its `change`.
+    std::chrono::nanoseconds expires;
+  };
+
+  const Granularity granularity_;
+  mutable std::mutex mutex_;
+  std::unordered_map<std::uint64_t, OwnChange> own_changes_;  ///< By inode number.
+};
+
+}  // namespace rpcrdma::storage

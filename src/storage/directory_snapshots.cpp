@@ -1,0 +1,88 @@
+#include "storage/directory_snapshots.hpp"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "storage/bytes.hpp"
+#include "storage/kernel_release.hpp"
+#include "storage/locator.hpp"
+
+namespace rpcrdma::storage {
+namespace {
+
+/// A directory that keeps changing is read anew for at most this share of the time.
+constexpr int kUsesPerRenewal = 10;
+
+std::uint64_t cookie_of_name(std::string_view name) {
+  return is_dot_or_dot_dot(name) ? name.size() : digest(name) >> 2 | 1ULL << 62;
+}
+
+}  // namespace
+
+bool has_unstable_offsets(const Node& root) {
+  const std::uint32_t type = file_system_type(root);
+  return type == OVERLAYFS_SUPER_MAGIC || type == RAMFS_MAGIC ||
+         (type == TMPFS_MAGIC && !kernel_is_at_least(6, 6));
+}
+
+Outcome<DirectorySnapshots::SnapshotPtr> DirectorySnapshots::take(const Node& directory) {
+  const Clock::time_point began = Clock::now();
+  Snapshot taken{directory.attributes.inode, directory.attributes.changed};
+  const auto whole = read_names(directory, 0, [&](ListedName entry) {
+    taken.entries.push_back({cookie_of_name(entry.name), entry.inode, std::move(entry.name)});
+    return true;
+  });
+  if (!whole) {
+    return whole.error();
+  }
+  std::ranges::sort(taken.entries, {}, &Entry::cookie);
+  taken.worth_renewing = began + kUsesPerRenewal * (Clock::now() - began);
+  return std::make_shared<const Snapshot>(std::move(taken));
+}
+
+DirectorySnapshots::SnapshotPtr DirectorySnapshots::extract(std::uint64_t inode) {
+  const std::lock_guard lock(mutex_);
+  const auto found = std::ranges::find(kept_, inode, &Snapshot::inode);
+  SnapshotPtr snapshot = found != kept_.end() ? *found : nullptr;
+  kept_.remove_if([inode](const SnapshotPtr& other) { return other->inode == inode; });
+  return snapshot;
+}
+
+Outcome<bool> DirectorySnapshots::read(const Node& directory, std::uint64_t cookie,
+                                       const Function<bool(ListedName)>& visit) {
+  // Another caller may have taken the snapshot, so this one's right is checked each time.
+  if (const auto opened = directory.reopen(O_RDONLY | O_DIRECTORY); !opened) {
+    return opened.error();
+  }
+  SnapshotPtr snapshot = extract(directory.attributes.inode);
+  const auto is_outdated = [&] { return snapshot->changed != directory.attributes.changed; };
+  if (cookie == 0 || !snapshot || (is_outdated() && Clock::now() >= snapshot->worth_renewing)) {
+    auto taken = take(directory);
+    if (!taken) {
+      return taken.error();
+    }
+    snapshot = std::move(*taken);
+  }
+  const auto is_gone = [&](const Entry& entry) {
+    return is_outdated() &&
+           ::faccessat(directory.fd(), entry.name.c_str(), F_OK,
+                       AT_SYMLINK_NOFOLLOW | AT_EACCESS) != 0 &&
+           errno == ENOENT;
+  };
+  const std::vector<Entry>& entries = snapshot->entries;
+  for (auto next = std::ranges::upper_bound(entries, cookie, {}, &Entry::cookie);
+       next != entries.end(); ++next) {
+    if (!is_gone(*next) && !visit({next->name, next->inode, next->cookie})) {
+      const std::lock_guard lock(mutex_);
+      kept_.push_front(snapshot);
+      kept_.resize(std::min(kept_.size(), kCapacity));
+      return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace rpcrdma::storage

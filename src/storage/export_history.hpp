@@ -1,0 +1,86 @@
+#pragma once
+
+// The file `exports` of the state folder, version 1: the line `rpcrdma-exports 1`, two XDR arrays,
+// and a digest of all that. The first array has each `fsid=` that was ever served, with the
+// directory that had it first. The second has each export's path, the members of its Placement, its
+// id, and an array of its fsids.
+
+#include <filesystem>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "rpcrdma/log.hpp"
+#include "storage/exports.hpp"
+#include "storage/handle.hpp"
+#include "storage/node.hpp"
+
+namespace rpcrdma::storage {
+
+/// Where an export's directory was found.
+struct Placement {
+  static Placement of(const std::string& path, const Node& root);
+
+  std::uint64_t directory = 0;    ///< It tells directories apart, on any file system.
+  std::uint64_t file_system = 0;  ///< Only its type, if it has no identity that lasts.
+  std::string mount_point;
+  std::string boot;  ///< For a tmpfs, which no reboot brings back. Otherwise empty.
+
+  bool operator==(const Placement&) const = default;
+};
+
+/// An export's name in handles, and what that was made from.
+struct ExportIdentity {
+  ExportId id = 0;
+  std::optional<std::string> fsid;  ///< The one that `id` was made from, if that was just now.
+  std::set<std::string> fsids;
+  std::uint64_t root = 0;  ///< See replica_id_of().
+  Placement placement;
+};
+
+/// What earlier servers exported. With it, an `fsid=` that goes to another directory takes no
+/// handles along, and the directory under an absent file system is not taken for the export.
+/// Thread-safe. Only load() and the two that save wait for the state folder.
+class ExportHistory {
+ public:
+  using Served = std::map<std::string, ExportIdentity>;  ///< By path.
+
+  /// A file that cannot be read is an error, since handles depend on it.
+  Result<void> load(const std::filesystem::path& state_folder);
+
+  ExportIdentity identify(const Export& entry, const Node& root) const;
+
+  /// Why an export that is found so must wait, if it must. An admin's reload may accept a change.
+  std::optional<std::string> objection(const std::string& path, const Placement& found,
+                                       const Node& root, bool is_reload) const;
+
+  /// A failure to save is logged, and the next call tries again.
+  void remember(const Served& served, Logger* logger);
+  void forget_all_but(const ExportTable& table);
+
+  bool is_saved() const;
+
+ private:
+  struct Known {
+    Placement placement;
+    ExportId id = 0;
+    std::set<std::string> fsids;
+    bool was_served = false;  ///< By this process.
+  };
+
+  bool parse(std::string_view bytes);
+  std::string encoded() const;
+
+  std::filesystem::path folder_;
+  std::mutex saving_mutex_;
+  mutable std::mutex mutex_;  ///< Guards the rest, and is never held across I/O.
+  std::map<std::string, std::uint64_t> first_roots_;  ///< By fsid.
+  std::map<std::string, Known> known_;                ///< By path.
+  bool is_saved_ = true;
+  bool has_complained_ = false;
+};
+
+}  // namespace rpcrdma::storage
