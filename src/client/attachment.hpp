@@ -50,6 +50,10 @@ struct Attachment {
   std::string fallback_notice;
 
   NfsVersion version = NfsVersion::v3;
+
+  // What `rpcrdmad` says of the export. No other server does.
+  bool hides_rights = false;  ///< A caller may have rights that owners, modes and ACLs do not show.
+  bool squashes_all = false;  ///< Every caller acts as one user.
 };
 
 /// How long a call waits for its answer in all: on a hard mount, for ever.

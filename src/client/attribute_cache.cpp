@@ -71,7 +71,9 @@ void AttributeCache::store(const Attributes& attributes) {
 void AttributeCache::note_new_version(const Attributes& attributes) {
   version_moved_ = context_.scheduler.now();
   const timespec before = attributes_.changed;
-  if (distance(attributes.changed, before.tv_sec, Duration(before.tv_nsec)) < kFinerThanAnyTick &&
+  // A server that gives one ctime several versions says nothing by that of its local programs.
+  const Duration moved = distance(attributes.changed, before.tv_sec, Duration(before.tv_nsec));
+  if (moved > Duration::zero() && moved < kFinerThanAnyTick &&
       context_.exactly_versioned.size() < kMaxExactFileSystems) {
     context_.exactly_versioned.insert(attributes.file_system);
   }

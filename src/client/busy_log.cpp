@@ -5,7 +5,11 @@
 namespace rpcrdma::client {
 
 void BusyLog::note(Duration paused, std::string_view answer) {
-  if (!logger_ || paused < kQuietFor || clock_.now() < next_record_) {
+  if (paused < kQuietFor) {
+    return;
+  }
+  busy_until_ = clock_.now() + kBusyFor;
+  if (!logger_ || clock_.now() < next_record_) {
     return;
   }
   next_record_ = clock_.now() + kReminderPeriod;

@@ -14,6 +14,8 @@ class BusyLog {
  public:
   static constexpr Duration kQuietFor = std::chrono::seconds(10);
   static constexpr Duration kReminderPeriod = std::chrono::minutes(1);
+  /// Longer than any pause between two tries.
+  static constexpr Duration kBusyFor = std::chrono::seconds(7);
 
   BusyLog(const Scheduler& clock, std::shared_ptr<Logger> logger)
       : clock_(clock), logger_(std::move(logger)) {}
@@ -21,10 +23,14 @@ class BusyLog {
   /// A call whose pauses add up to `paused` has been put off again, with that answer.
   void note(Duration paused, std::string_view answer);
 
+  /// Whether a call has been put off for kQuietFor, and may still be.
+  bool is_busy() const { return clock_.now() < busy_until_; }
+
  private:
   const Scheduler& clock_;
   std::shared_ptr<Logger> logger_;
   TimePoint next_record_;
+  TimePoint busy_until_ = TimePoint::min();
 };
 
 }  // namespace rpcrdma::client

@@ -26,7 +26,7 @@ Error senseless_answer() { return {ErrorCode::bad_reply, EPROTO, "its answer mak
 
 bool falls_back(const Channel& channel, TransferSize& limit, std::size_t failed_size,
                 Failure failure) {
-  if (!failure.undeliverable || channel.server().transport == Transport::tcp) {
+  if (!failure.undeliverable) {
     return false;
   }
   const ClientStatus status = channel.status();

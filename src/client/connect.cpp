@@ -6,7 +6,9 @@
 
 #include "client/attaching.hpp"
 #include "client/negotiation.hpp"
+#include "client/v3_conversions.hpp"
 #include "client/v3_paths.hpp"
+#include "nfs/acl_hints.hpp"
 #include "support/printable.hpp"
 
 namespace rpcrdma::client {
@@ -66,6 +68,22 @@ Async<Result<Attachment>> open_channel(const Network& network, const ConnectSett
   co_return error;
 }
 
+Async<void> ask_id_mapping(const ConnectSettings& settings, Attachment& attachment) {
+  using nfs::acl_hints::IdMapping;
+  if (attachment.root.handle.size() > nfs::v3::FileHandle::kCapacity) {
+    co_return;
+  }
+  Call call = nfs::make_call<IdMapping>(v3::to_wire(attachment.root.handle));
+  call.credentials = settings.mounter;
+  call.deadline = kStepDeadline;
+  call.may_move = true;
+  const Result<Reply> reply = co_await attachment.channel->call(std::move(call));
+  if (const auto results = reply ? nfs::decode<IdMapping::Results>(reply->results) : std::nullopt) {
+    attachment.hides_rights = results->hides_rights;
+    attachment.squashes_all = results->squashes_all;
+  }
+}
+
 void log_fallback(const Attachment& attachment, Logger& logger) {
   logger.write(
       {.level = LogLevel::warn,
@@ -88,6 +106,7 @@ Async<Result<Attachment>> attach(const Network& network, const ConnectSettings& 
   if (attachment->version == NfsVersion::v3) {
     v3::vet_paths(settings, *attachment);
   }
+  co_await ask_id_mapping(settings, *attachment);
   if (!attachment->fallback_notice.empty() && settings.rpc.logger) {
     log_fallback(*attachment, *settings.rpc.logger);
   }

@@ -30,6 +30,10 @@ struct CacheSettings {
   bool list_with_attributes = true;  ///< Off with `nordirplus`.
   bool acls = true;                  ///< Off with `noacl`.
 
+  /// The kernel checks access by the attributes and ACLs that it is given: `default_permissions`.
+  bool kernel_checks_access = false;
+  bool squashes_all = false;  ///< All users are one to the server.
+
   /// The most files and directories to remember, beyond those that are in use.
   std::size_t max_nodes = 131072;
 

@@ -56,6 +56,21 @@ FileLocks& FileSystem::locks_of(Node& node) {
   return *node.locks;
 }
 
+/// The kernel's refusals never reach us, so this is the first sign that there will be some.
+void FileSystem::note_owner(const Caller& maker, const Attributes& made) {
+  const uid_t user = maker.credentials.uid;
+  if (kernel_checks_access() && user != 0 && made.uid != user &&
+      !std::exchange(has_seen_mapped_ids_, true)) {
+    context_.log(
+        {.level = LogLevel::warn,
+         .event = "ids_mapped",
+         .message = fmt::format(
+             "the server gave user {}'s new file to user {}, so this kernel may refuse what "
+             "the server would allow; mount again with nodefault_permissions",
+             user, made.uid)});
+  }
+}
+
 void FileSystem::note_lost_locks(const Handle& file, std::string_view cause) {
   if (const NodePtr node = nodes_.find(file); node && node->locks) {
     node->locks->lose(cause);
@@ -65,6 +80,7 @@ void FileSystem::note_lost_locks(const Handle& file, std::string_view cause) {
 /// The kernel answers ESTALE by walking the whole path again, once. Any name on it may be the one
 /// that has changed, so each must then reach the server.
 Failure FileSystem::noted(Node& node, Failure failure) {
+  export_monitor_.note(failure);
   if (failure.number == ESTALE) {
     node.cache.changed();
     node.forget_own_name();
@@ -196,7 +212,8 @@ Pending<std::string> FileSystem::read_link(const Caller& caller, Node& link) {
 }
 
 Pending<Space> FileSystem::space(const Caller& caller, Node& node) {
-  return context_.protocol.space(caller, node.handle);
+  const Outcome<Space> space = co_await context_.protocol.space(caller, node.handle);
+  co_return space ? space : noted(node, space.error());
 }
 
 std::size_t FileSystem::unwritten_bytes() const {
@@ -259,6 +276,7 @@ bool FileSystem::has_run_out(const Patience& patience) const {
 Async<std::size_t> FileSystem::shut_down() {
   const std::uint64_t lost_before = budget_.lost;
   Condition never(context_.scheduler);
+  export_monitor_.stop();
   const Patience for_tidying{kTidyingPatience, context_.scheduler.now()};
   const auto worth_waiting = [&] {
     return !(patience_ && has_run_out(*patience_)) &&

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "client/export_monitor.hpp"
 #include "client/file_locks.hpp"
 #include "client/listing.hpp"
 #include "client/node.hpp"
@@ -39,6 +40,9 @@ class FileSystem {
   void set_page_cache(PageCache& pages) noexcept { context_.pages = &pages; }
 
   std::size_t max_nodes() const noexcept { return context_.settings.max_nodes; }
+  bool kernel_checks_access() const noexcept { return context_.settings.kernel_checks_access; }
+  const std::string& export_problem() const noexcept { return export_monitor_.problem(); }
+  bool is_server_busy() const { return context_.protocol.is_server_busy(); }
 
   /// The file id, unless the file is on another of the server's file systems than the root.
   std::uint64_t inode_number(std::uint64_t file_id, std::uint64_t file_system) const;
@@ -86,9 +90,12 @@ class FileSystem {
                           Source source = Source::cache);
   bool has_cached_name(Node& directory, std::string_view name) const;
 
-  /// How long the name of `named`, or its absence if that is null, may be kept in a cache that
-  /// checks nobody's rights: zero unless everyone may search the directory. A change that takes
-  /// that right away outwaits the time given.
+  /// Whether a lookup there can be refused or time out.
+  bool lookup_may_fail(const Node& directory) const;
+
+  /// How long the name of `named`, or its absence if that is null, may be kept by the kernel.
+  /// Zero unless everyone may search the directory. If the kernel checks nobody's rights, a change
+  /// that takes that right away outwaits the time given.
   Duration share_name(Node& directory, std::string_view name, const Node* named);
 
   Pending<NodePtr> make(const Caller& caller, Node& directory, std::string_view name,
@@ -201,6 +208,7 @@ class FileSystem {
   Pending<void> fetch_attributes(const Caller& caller, Node& node);
   Pending<void> confirm_attributes(const Caller& caller, Node& node, Ticket since);
   Pending<void> ask_access(const Caller& caller, Node& node, Rights wanted);
+  void note_owner(const Caller& maker, const Attributes& made);
   void note_lost_locks(const Handle& file, std::string_view cause);
 
   Pending<Acls> fetch_acls(const Caller& caller, Node& node);
@@ -216,6 +224,8 @@ class FileSystem {
                       timespec directory_changed) const;
   void note_shared_name(Node& file, Node& directory, std::string_view name,
                         Generation generation) const;
+  bool is_open_to_all(const Node& directory) const;
+  bool names_need_guarding() const noexcept;
   Pending<void> prepare_to_share_names(const Caller& caller, Node& directory);
   Async<void> outwait_shared_names(const Caller& caller, Node& directory);
   Pending<NodePtr> ask_lookup(const Caller& caller, Node& directory, std::string_view name);
@@ -254,7 +264,9 @@ class FileSystem {
   WriteBudget budget_;
   NodeTable nodes_;
   NodePtr root_;
+  ExportMonitor export_monitor_{context_, root_->handle};
   Condition names_settled_;
+  bool has_seen_mapped_ids_ = false;
   TimePoint last_stale_;  ///< No name that was confirmed before this is trusted.
   std::optional<Patience> patience_;
   std::uint32_t next_hidden_name_;

@@ -79,7 +79,7 @@ Duration FileSystem::share_name(Node& directory, std::string_view name, const No
   if (named != nullptr) {
     note_shared_name(*known->node, directory, name, known->generation);
   }
-  if (!everyone_may_search(directory)) {
+  if (!context_.settings.squashes_all && !is_open_to_all(directory)) {
     return Duration::zero();
   }
   const Duration lifetime =
@@ -123,9 +123,23 @@ Pending<void> FileSystem::check_shared_names(const Caller& caller, Node& node) {
   co_return {};
 }
 
+/// The kernel's checks let root and CAP_DAC_READ_SEARCH pass anywhere, and the server may not.
+bool FileSystem::is_open_to_all(const Node& directory) const {
+  return kernel_checks_access() ? mode_lets_everyone_search(directory)
+                                : everyone_may_search(directory);
+}
+
+bool FileSystem::lookup_may_fail(const Node& directory) const {
+  return context_.settings.fence_patience || !is_open_to_all(directory);
+}
+
+bool FileSystem::names_need_guarding() const noexcept {
+  return !kernel_checks_access() && !context_.settings.squashes_all;
+}
+
 /// Names can do without this, so nobody waits for a fetch that another has begun.
 Pending<void> FileSystem::prepare_to_share_names(const Caller& caller, Node& directory) {
-  if (directory.cache.acls() != nullptr || directory.acl_fetches > 0 ||
+  if (!names_need_guarding() || directory.cache.acls() != nullptr || directory.acl_fetches > 0 ||
       !mode_lets_everyone_search(directory) || context_.settings.lookups == LookupCache::none ||
       context_.settings.directories.least == Duration::zero()) {
     co_return {};
@@ -141,7 +155,7 @@ Async<void> FileSystem::outwait_shared_names(const Caller& caller, Node& directo
   if (shared_for() > Duration::zero()) {
     (void)co_await prepare_to_share_names(caller, directory);
   }
-  if (shared_for() > Duration::zero() && !everyone_may_search(directory)) {
+  if (names_need_guarding() && shared_for() > Duration::zero() && !everyone_may_search(directory)) {
     Condition never(context_.scheduler);
     co_await never.wait(caller.interruption, shared_for());
   }
@@ -182,8 +196,7 @@ Pending<NodePtr> FileSystem::lookup(const Caller& caller, Node& directory, std::
       context_.settings.directories.least > Duration::zero()) {
     ready = co_await fetch_attributes(caller, directory);
   }
-  if (ready && answer() != nullptr &&
-      !(everyone_may_search(directory) && directory.cache.fresh())) {
+  if (ready && answer() != nullptr && !(is_open_to_all(directory) && directory.cache.fresh())) {
     ready = co_await check_access(caller, directory, kMayExecute);
   }
   if (!ready) {

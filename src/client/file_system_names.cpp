@@ -86,6 +86,7 @@ Pending<FileSystem::Made> FileSystem::make_file(const Caller& caller, Node& dire
     }
     co_return Failure{EIO};
   }
+  note_owner(caller, made->attributes);
   NodePtr node = nodes_.intern(made->handle, made->attributes, asked);
   if (const KnownAcls* acls = directory.cache.acls();
       acls != nullptr && acls->passes_on_nothing()) {

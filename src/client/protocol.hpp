@@ -147,6 +147,9 @@ class Protocol {
   /// When the server last answered anything, other than by asking for patience.
   virtual TimePoint last_heard() const = 0;
 
+  /// Whether it has long been answering some call only so.
+  virtual bool is_server_busy() const { return false; }
+
   /// Fails every call, now and from now on, and lets go of every fence.
   virtual void shut_down() = 0;
 

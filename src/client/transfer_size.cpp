@@ -16,8 +16,11 @@ constexpr std::size_t kMessageOverhead = 512;
 }  // namespace
 
 bool TransferSize::fall_back_from(std::size_t failed_size, std::size_t inline_size) {
-  const std::size_t size =
-      std::min(std::max(inline_size, kLeastInlineSize) - kMessageOverhead, full_);
+  const auto within = [this](std::size_t message_size) {
+    return std::min(std::max(message_size, kLeastInlineSize) - kMessageOverhead, full_);
+  };
+  // An inline message may still be longer than a path's true MTU.
+  const std::size_t size = failed_size > within(inline_size) ? within(inline_size) : within(0);
   if (failed_size <= size) {
     return false;
   }
@@ -27,7 +30,7 @@ bool TransferSize::fall_back_from(std::size_t failed_size, std::size_t inline_si
                     .event = reads ? "inline_reads" : "inline_writes",
                     .message = fmt::format(
                         "{} bytes cannot be {} the server in one call, so for {} s data goes "
-                        "inline, slowly, {} bytes a call; see the server's log",
+                        "inline, slowly, {} bytes a call; see the server's log, and the path's MTU",
                         failed_size, reads ? "read from" : "written to",
                         kLoweredFor / std::chrono::seconds(1), size),
                     .fields = {{"size", static_cast<std::int64_t>(size)}}});

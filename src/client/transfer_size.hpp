@@ -11,7 +11,8 @@ namespace rpcrdma::client {
 
 /// The most that one call may carry now, in one direction. A server that cannot register memory, or
 /// whose device refuses RDMA Reads or Writes, can still move data that travels inside the message.
-/// So after such a failure the size is lowered for a while.
+/// A path with a wrong MTU can still carry small messages. So after such a failure the size is
+/// lowered for a while.
 class TransferSize {
  public:
   enum class Direction : std::uint8_t { read, write };

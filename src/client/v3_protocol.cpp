@@ -59,6 +59,7 @@ class V3Protocol final : public Protocol {
     return present;
   }
   TimePoint last_heard() const override { return last_heard_; }
+  bool is_server_busy() const override { return busy_log_.is_busy(); }
   void shut_down() override { channel_.close(); }
 
   Pending<Attributes> get_attributes(const Caller& caller, const Handle& file) override {
@@ -144,9 +145,10 @@ class V3Protocol final : public Protocol {
 
   Pending<DirectoryPage> list(const Caller& caller, const Handle& directory, std::uint64_t cookie,
                               std::uint64_t verifier, ListDetail detail) override {
-    const std::size_t size = page_size();
+    std::size_t size = page_size();
     auto page = co_await send_list(caller, directory, cookie, verifier, detail);
-    if (!page && falls_back(channel_, read_size_, size, page.error())) {
+    while (!page && falls_back(channel_, read_size_, size, page.error())) {
+      size = read_size_.get();
       page = co_await send_list(caller, directory, cookie, verifier, detail);
     }
     co_return page;
@@ -211,8 +213,9 @@ class V3Protocol final : public Protocol {
   Pending<DataRead> read(const Caller& caller, const Handle& file, std::uint64_t offset,
                          std::size_t size) override {
     Outcome<DataRead> piece = co_await send_read(caller, file, offset, size);
-    if (!piece && falls_back(channel_, read_size_, size, piece.error())) {
-      piece = co_await send_read(caller, file, offset, read_size_.get());
+    while (!piece && falls_back(channel_, read_size_, size, piece.error())) {
+      size = read_size_.get();
+      piece = co_await send_read(caller, file, offset, size);
     }
     co_return piece;
   }
@@ -221,9 +224,11 @@ class V3Protocol final : public Protocol {
                              const Buffer& data, Stability stability, Fence fence) override {
     Outcome<DataWritten> written =
         co_await send_write(caller, file, offset, data, stability, fence);
-    if (!written && falls_back(channel_, write_size_, data.size(), written.error())) {
+    std::size_t size = data.size();
+    while (!written && falls_back(channel_, write_size_, size, written.error())) {
+      size = write_size_.get();
       // The first may have run, but it had the same bytes, and it holds the fence until it settles.
-      const Buffer start = data.slice(0, write_size_.get());
+      const Buffer start = data.slice(0, size);
       written = co_await send_write(caller, file, offset, start, stability, fence);
     }
     co_return written;

@@ -164,6 +164,16 @@ void sample_daemon(const Sampler& out, const Json& daemon) {
               number_at(daemon, "duplicates"));
   out.gauge("exports_waiting", "Exports that are not being served.",
             number_at(daemon, "exports_waiting"));
+  for (const Json& trouble : part(daemon, "export_trouble")) {
+    const Sampler of = out.with("export", text_at(trouble, "export"));
+    of.gauge("export_up", "Whether an export that has had trouble is served.",
+             part(trouble, "served") == true ? 1 : 0);
+    for (const char* error : {"no_space", "quota", "io"}) {
+      of.with("error", error)
+          .counter("export_errors_total", "Calls that its file system failed.",
+                   number_at(part(trouble, "errors"), error));
+    }
+  }
   for (const Json& listener : part(daemon, "listeners")) {
     if (!listener.contains("optional")) {
       out.with("url", text_at(listener, "url"))

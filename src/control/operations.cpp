@@ -68,9 +68,9 @@ void add_up(ProcedureStatus& sum, const ProcedureStatus& more) {
 }  // namespace
 
 std::string operation_name(const ProcedureStatus& procedure) {
-  const auto of_files =
-      std::tuple_cat(nfs::v3::Procedures(),
-                     std::tuple<nfs::acl3::Getacl, nfs::acl3::Setacl, nfs::acl_hints::FindPlain>());
+  const auto of_files = std::tuple_cat(
+      nfs::v3::Procedures(), std::tuple<nfs::acl3::Getacl, nfs::acl3::Setacl,
+                                        nfs::acl_hints::FindPlain, nfs::acl_hints::IdMapping>());
   if (const std::string_view name = name_among(of_files, procedure); !name.empty()) {
     return std::string(name);
   }

@@ -2,11 +2,12 @@
 
 #include <fmt/core.h>
 #include <unistd.h>
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <array>
 #include <fstream>
-#include <nlohmann/json.hpp>
+#include <span>
 #include <sstream>
 #include <tuple>
 
@@ -116,6 +117,21 @@ Json describe(const ListenerStatus& listener) {
   return json;
 }
 
+void describe_exports(const DaemonControls& controls, Json& daemon) {
+  constexpr std::size_t kMostListed = 256;
+  const auto troubled =
+      controls.troubled_exports ? controls.troubled_exports() : std::vector<ExportTrouble>();
+  daemon["exports_waiting"] = std::ranges::count(troubled, false, &ExportTrouble::is_served);
+  Json& listed = daemon["export_trouble"] = Json::array();
+  for (const ExportTrouble& one :
+       std::span(troubled).first(std::min(troubled.size(), kMostListed))) {
+    listed.push_back(
+        {{"export", printable(one.path)},
+         {"served", one.is_served},
+         {"errors", {{"no_space", one.no_space}, {"quota", one.quota}, {"io", one.io}}}});
+  }
+}
+
 /// For a ServerStatus or a ClientStatus.
 Json describe_process(const auto& status, const LogHistory* history) {
   const MemoryStatus& memory = status.memory;
@@ -137,6 +153,13 @@ Json describe_mount(const MountEntry& mount, const MountControls& controls) {
   json["nfs_version"] = controls.version;
   json["locks"] = controls.locks;
   json["unmounted"] = controls.unmounted && controls.unmounted();
+  if (const std::string problem = controls.export_problem ? controls.export_problem() : "";
+      !problem.empty()) {
+    json["export_problem"] = problem;
+  }
+  if (controls.server_busy && controls.server_busy()) {
+    json["server_busy"] = true;
+  }
   json["replayed"] = status.replayed;
   json["waiting"] = status.waiting;
   json["on_fallback"] = status.on_fallback;
@@ -227,7 +250,7 @@ Json describe_daemon(const DaemonControls& controls) {
   const ServerStatus status = controls.status();
   Json json = describe_process(status, controls.history.get());
   json["duplicates"] = status.duplicates;
-  json["exports_waiting"] = controls.exports_waiting ? controls.exports_waiting() : 0;
+  describe_exports(controls, json);
   json["listeners"] = Json::array();
   for (const ListenerStatus& listener : status.listeners) {
     Json& described = json["listeners"].emplace_back(describe(listener));

@@ -1,6 +1,8 @@
 // The requests by which our own threads reach an inode: see Kernel::is_own_thread. None is passed
 // on to the server, and no other process can look an alias up.
 
+#include <unistd.h>
+
 #include <charconv>
 
 #include "mount/operations.hpp"
@@ -22,6 +24,7 @@ struct stat alias_directory_status(fuse_ino_t id) {
   status.st_ino = id;
   status.st_mode = S_IFDIR | S_IXUSR | S_IXGRP | S_IXOTH;
   status.st_nlink = 2;
+  status.st_uid = ::geteuid();  // So the kernel asks for no ACL.
   return status;
 }
 

@@ -177,10 +177,12 @@ UniqueFd FuseKernel::open_cached_alias_directory(const UniqueFd& parent) const {
         ::syscall(SYS_openat2, parent.get(), alias_directory_.c_str(), &how, sizeof how)));
   };
   UniqueFd directory = open();
-  // Where the kernel checks permissions, it also gives up if the parent's attributes have expired.
-  constexpr int kMostRenewals = 4;
-  struct stat status{};
-  for (int tries = 0; !directory && tries < kMostRenewals && ::fstat(parent.get(), &status) == 0;
+  // Where the kernel checks permissions, it also gives up unless it has the parent's attributes
+  // and ACL. Passing through the parent fetches both, and each change to it drops them again.
+  constexpr int kMostRenewals = 32;
+  struct statx status{};
+  for (int tries = 0; !directory && tries < kMostRenewals &&
+                      ::statx(parent.get(), ".", AT_STATX_DONT_SYNC, 0, &status) == 0;
        ++tries) {
     directory = open();
   }

@@ -17,13 +17,21 @@ namespace rpcrdma::mount {
 enum class SystemCall : std::uint8_t {
   unknown,
   ordinary,
+  stat,
+  forced_stat,   ///< With AT_STATX_FORCE_SYNC.
   open,          ///< Of a name that may exist.
-  needs_server,  ///< It makes a name that must not exist, or is a statx(2) that forces a sync.
+  create,        ///< The same, with O_CREAT.
+  needs_server,  ///< It makes a name that must not exist.
   write,
   write_at,  ///< With RWF_NOAPPEND.
   truncate,
+  connect,
   seek,
 };
+
+constexpr bool opens(SystemCall call) noexcept {
+  return call == SystemCall::open || call == SystemCall::create;
+}
 
 /// What the mount can have its kernel do, beyond answering requests.
 ///

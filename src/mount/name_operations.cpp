@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "mount/operations.hpp"
+#include "mount/permissions.hpp"
 #include "mount/request.hpp"
 
 namespace rpcrdma::mount {
@@ -12,6 +13,27 @@ namespace {
 
 using client::Caller;
 using client::NewFile;
+
+/// What the kernel would check with `default_permissions`, as far as a LOOKUP tells what it is for.
+Pending<void> check_in_the_kernels_place(Request& request, const Caller& caller, Node& file) {
+  const SystemCall call = request.shared.kernel.system_call_of(request.thread());
+  const mode_t type = file.cache.get().mode;
+  const bool may_open = opens(call) || call == SystemCall::unknown;
+  if ((S_ISLNK(type) ? may_open : call == SystemCall::create) &&
+      may_be_planted(request.node->cache.get(), file.cache.get(), caller.credentials.uid) &&
+      is_protected(type)) {
+    co_return client::Failure{EACCES};
+  }
+  if (!(S_ISFIFO(type) && may_open) && !(S_ISSOCK(type) && call == SystemCall::connect)) {
+    co_return {};
+  }
+  // The flags of the open are not known here, so either right will do for a FIFO.
+  auto allowed = co_await request.files().check_access(caller, file, client::kMayWrite);
+  if (!allowed && allowed.error().number == EACCES && S_ISFIFO(type)) {
+    allowed = co_await request.files().check_access(caller, file, client::kMayRead);
+  }
+  co_return allowed;
+}
 
 Async<void> lookup(Request request, std::string name) {
   if (name.size() > NAME_MAX) {
@@ -21,7 +43,9 @@ Async<void> lookup(Request request, std::string name) {
   client::FileSystem& files = request.files();
   OpenRetries& retries = request.shared.retries;
   client::Outcome<NodePtr> found = client::Failure{};
-  if (retries.expects(request.thread())) {
+  if (const int owed = request.take_deferred_error()) {
+    found = client::Failure{owed};
+  } else if (retries.expects(request.thread())) {
     found = co_await retries.lookup(request.thread(), caller, *request.node, name);
   } else {
     // The kernel fails an exclusive create by itself if it is told that the name exists.
@@ -32,6 +56,15 @@ Async<void> lookup(Request request, std::string name) {
   }
   if (!found && found.error().number == ENOENT) {
     co_return request.reply_missing(name);
+  }
+  if (!found) {
+    co_return request.reply_failed_lookup(name, found.error().number);
+  }
+  (void)request.shared.held_names.take_error((*found)->id, request.requester(),
+                                             request.shared.scheduler.now());
+  if (request.is_guarded_at_lookup(**found)) {
+    const auto allowed = co_await check_in_the_kernels_place(request, caller, **found);
+    found = allowed ? found : allowed.error();
   }
   request.reply_entry(name, found);
 }
@@ -48,7 +81,7 @@ Async<void> add_link(Request request, fuse_ino_t file_id, std::string name) {
     co_return request.reply_error(ESTALE);
   }
   const NodePtr file = inode->node;
-  const Caller caller = request.caller();
+  const Caller caller = request.caller(*file);
   const auto linked = co_await request.files().link(caller, *file, *request.node, name);
   if (!linked) {
     co_return request.reply_status(linked);
@@ -59,12 +92,18 @@ Async<void> add_link(Request request, fuse_ino_t file_id, std::string name) {
 Async<void> remove_file(Request request, std::string name) {
   const Caller caller = request.caller();
   const auto removed = co_await request.files().unlink(caller, *request.node, name);
+  if (removed) {
+    request.shared.held_names.forget(request.node->id, name);
+  }
   request.reply_status(removed);
 }
 
 Async<void> remove_directory(Request request, std::string name) {
   const Caller caller = request.caller();
   const auto removed = co_await request.files().remove_directory(caller, *request.node, name);
+  if (removed) {
+    request.shared.held_names.forget(request.node->id, name);
+  }
   request.reply_status(removed);
 }
 
@@ -75,13 +114,22 @@ Async<void> move(Request request, std::string name, fuse_ino_t to_id, std::strin
   if (!to_directory || flags != 0) {
     co_return request.reply_error(to_directory ? EINVAL : ESTALE);
   }
-  const Caller caller = request.caller();
+  const Caller caller = request.caller(*to_directory->node);
   const auto moved =
       co_await request.files().rename(caller, *request.node, name, *to_directory->node, to_name);
+  HeldNames& names = request.shared.held_names;
+  if (const auto node = moved ? names.find(request.node->id, name) : std::nullopt) {
+    names.note(to_id, to_name, *node);
+  } else if (moved) {
+    names.forget(to_id, to_name);
+  }
   request.reply_status(moved);
 }
 
 Async<void> open_directory(Request request, fuse_file_info info) {
+  if (const int owed = request.take_deferred_error()) {
+    co_return request.reply_error(owed);
+  }
   const Caller caller = request.caller();
   auto listing = co_await request.files().open_directory(caller, *request.node);
   if (!listing) {
@@ -98,7 +146,7 @@ void reply_entries(Request& request, const client::Listing& listing,
                    std::span<const client::DirectoryEntry> entries, std::size_t capacity) {
   std::vector<char> reply(capacity);
   std::size_t used = 0;
-  std::vector<NodePtr> nodes;
+  std::vector<std::pair<std::string_view, NodePtr>> nodes;
   for (const client::DirectoryEntry& entry : entries) {
     fuse_entry_param described{};
     const NodePtr node = request.files().node_of(listing, entry);
@@ -117,12 +165,12 @@ void reply_entries(Request& request, const client::Listing& listing,
     }
     used += size;
     if (node) {
-      nodes.push_back(node);
+      nodes.emplace_back(entry.name, node);
     }
   }
   if (fuse_reply_buf(request.finish(), reply.data(), used) == 0) {
-    for (const NodePtr& node : nodes) {
-      request.shared.inodes.lend(node);
+    for (const auto& [name, node] : nodes) {
+      request.shared.lend(*request.node, name, node);
     }
   }
 }

@@ -57,6 +57,9 @@ Pending<client::OpenFilePtr> open_if_current(Request& request, client::Rights wa
 }
 
 Async<void> open_file(Request request, fuse_file_info info) {
+  if (const int owed = request.take_deferred_error()) {
+    co_return request.reply_error(owed);
+  }
   Shared& shared = request.shared;
   const client::Rights wanted =
       (info.flags & kOpenToExecute) != 0 ? client::kMayExecute : client::rights_to_open(info.flags);
@@ -100,7 +103,7 @@ Async<void> create_file(Request request, std::string name, mode_t mode, fuse_fil
     }
   }
   const fuse_entry_param entry = request.entry(name, *node);
-  shared.inodes.lend(node);
+  shared.lend(*request.node, name, node);
   info.keep_cache = 1;
   info.fh = ++shared.last_handle;
   open_handle(request, shared.inodes.find(node->id), *file, info);

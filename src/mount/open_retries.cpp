@@ -6,7 +6,7 @@ namespace rpcrdma::mount {
 
 void OpenRetries::expect(pid_t thread, const client::Caller& caller, const client::Node& stale,
                          client::Rights wanted) {
-  const bool watched = kernel_.system_call_of(thread) == SystemCall::open;
+  const bool watched = opens(kernel_.system_call_of(thread));
   expected_.push_back(
       std::make_shared<Expected>(Expected{thread, caller.credentials, wanted, stale.id, watched}));
   renew(*expected_.back());
@@ -22,7 +22,7 @@ void OpenRetries::renew(Expected& expected) const {
 bool OpenRetries::has_moved_on(const Expected& expected) const {
   const SystemCall call =
       expected.watched ? kernel_.system_call_of(expected.thread) : SystemCall::unknown;
-  return call != SystemCall::unknown && call != SystemCall::open;
+  return call != SystemCall::unknown && !opens(call);
 }
 
 bool OpenRetries::expects(pid_t thread) const {

@@ -12,12 +12,14 @@
 #include <span>
 
 #include "client/connect.hpp"
+#include "mount/permissions.hpp"
 #include "mount/request.hpp"
 
 namespace rpcrdma::mount {
 namespace {
 
 constexpr std::uint64_t kBlockSize = 4096;
+constexpr client::Rights kReadAndWrite = client::kMayRead | client::kMayWrite;
 
 /// FUSE_HAS_SYNCFS, of protocol 7.47. Without it, the kernel tells us nothing of sync(2).
 constexpr std::uint64_t kHasSyncfs = std::uint64_t{1} << 44;
@@ -35,6 +37,9 @@ void initialize(void* user_data, fuse_conn_info* connection) {
   connection->want &= ~static_cast<unsigned>(FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_READDIRPLUS_AUTO);
   // A default ACL overrides the umask, and a symlink's target never changes.
   connection->want |= connection->capable & (FUSE_CAP_DONT_MASK | FUSE_CAP_CACHE_SYMLINKS);
+  if (shared.files.kernel_checks_access()) {
+    connection->want |= connection->capable & FUSE_CAP_POSIX_ACL;
+  }
   // It would drop a file's pages at each new time, that of our own writes too. It is also what
   // makes every read(2) ask for expired attributes, and with no attribute cache nothing else can do
   // that.
@@ -90,28 +95,105 @@ client::AttributeChanges changes_of(const struct stat& status, int chosen) {
           .modified = time(FUSE_SET_ATTR_MTIME, FUSE_SET_ATTR_MTIME_NOW, status.st_mtim)};
 }
 
+/// Which of those rights the kernel's check of the cached mode may deny the caller.
+client::Rights rights_in_doubt(const Request& request, client::Rights wanted) {
+  const uid_t user = request.requester().uid;
+  const client::Attributes& file = request.node->cache.get();
+  if (!request.files().kernel_checks_access() || user == 0) {
+    return 0;
+  }
+  const client::Rights rights =
+      rights_by_mode(file, user == file.uid ? Credentials{user} : request.caller().credentials);
+  return static_cast<client::Rights>(wanted & ~rights);
+}
+
+/// Where the answer to a GETATTR with no handle must come from. Before the kernel refuses access by
+/// attributes that it has cached, it asks once more, and the server may have given the right since.
+client::FileSystem::Source source_of_attributes(const Request& request) {
+  using Source = client::FileSystem::Source;
+  const Node& node = *request.node;
+  if (!node.cache.fresh()) {
+    return Source::server;
+  }
+  const SystemCall call = request.shared.kernel.system_call_of(request.thread());
+  if (call == SystemCall::unknown || call == SystemCall::forced_stat) {
+    return Source::server;
+  }
+  const client::Rights to_search = node.is_directory() ? client::kMayExecute : 0;
+  const client::Rights wanted = call == SystemCall::stat ? to_search : to_search | kReadAndWrite;
+  return rights_in_doubt(request, wanted) == 0 ? Source::cache : Source::server;
+}
+
+/// The kernel checks permission before an OPEN, and it is the OPEN that finds out whether the file
+/// still has its name. But if the old file's mode may bar the caller, no OPEN would come.
+Pending<void> check_name_before_open(Request& request, const client::Caller& caller, bool is_gone) {
+  OpenRetries& retries = request.shared.retries;
+  const client::Rights barred = rights_in_doubt(request, kReadAndWrite);
+  if (barred == 0 || retries.expects(request.thread())) {
+    co_return {};
+  }
+  if (!is_gone) {
+    const auto named = co_await request.files().check_shared_names(caller, *request.node);
+    if (named || named.error().number != ESTALE) {
+      co_return named;
+    }
+  }
+  // An open that the old mode allows must not lose its second try by this.
+  retries.expect(request.thread(), caller, *request.node,
+                 barred == client::kMayRead ? client::kMayWrite : client::kMayRead);
+  co_return client::Failure{ESTALE};
+}
+
+/// `is_gone` tells of a file that the server no longer has. That is no error if an OPEN may follow,
+/// since ESTALE would use up one of the open's two tries and prepare no other.
+Pending<void> refresh_by_name(Request& request, bool& is_gone) {
+  using Source = client::FileSystem::Source;
+  if (const int owed = request.take_deferred_error()) {
+    co_return client::Failure{owed};
+  }
+  // Our own threads pass through a directory for a request that may not wait for the server.
+  if (request.shared.kernel.is_own_thread(request.thread())) {
+    co_return {};
+  }
+  const Source source = source_of_attributes(request);
+  if (source == Source::cache &&
+      client::FileSystem::attributes_valid_for(*request.node) > Duration::zero()) {
+    co_return {};
+  }
+  const client::Caller caller = request.caller();
+  const auto outcome = co_await request.files().refresh(caller, *request.node, source);
+  is_gone = !outcome && outcome.error().number == ESTALE;
+  if (!S_ISREG(request.node->cache.get().mode) ||
+      !(is_gone || (outcome && rights_in_doubt(request, kReadAndWrite) != 0))) {
+    co_return outcome;
+  }
+  const SystemCall call = request.shared.kernel.system_call_of(request.thread());
+  if (opens(call)) {
+    co_return co_await check_name_before_open(request, caller, is_gone);
+  }
+  const bool may_be_opened =
+      call == SystemCall::unknown && (request.shared.retries.expects(request.thread()) ||
+                                      rights_in_doubt(request, client::kMayRead) == 0);
+  co_return may_be_opened ? client::Outcome<void>() : outcome;
+}
+
 /// With a handle it is for a read or lseek(2), which want only the size.
 Async<void> get_attributes(Request request, FileHandle* handle) {
   using Source = client::FileSystem::Source;
-  client::FileSystem& files = request.files();
   client::Outcome<void> outcome;
+  bool is_gone = false;
   if (handle != nullptr) {
     const client::Caller caller = request.caller(handle->file);
-    outcome = co_await files.refresh_size(caller, *request.node,
-                                          handle->direct ? Source::server : Source::cache);
+    outcome = co_await request.files().refresh_size(
+        caller, *request.node, handle->direct ? Source::server : Source::cache);
   } else {
-    const Source source = request.node->cache.fresh() ? request.source() : Source::server;
-    if (source == Source::server ||
-        client::FileSystem::attributes_valid_for(*request.node) == Duration::zero()) {
-      const client::Caller caller = request.caller();
-      outcome = co_await files.refresh(caller, *request.node, source);
-    }
+    outcome = co_await refresh_by_name(request, is_gone);
   }
   if (outcome) {
     outcome = co_await request.shared.cache.catch_up(request.interruption(), request.inode,
                                                      request.thread());
   }
-  request.reply_attributes(outcome);
+  request.reply_attributes(outcome, is_gone);
 }
 
 /// After a direct write past its size has failed, the kernel sets the file to that size, to undo
@@ -136,7 +218,7 @@ bool undoes_a_direct_write(const Request& request, FileHandle& handle, std::uint
 /// in between, the server knows it only through that open.
 const FileHandle* file_being_opened(const Request& request) {
   const SystemCall call = request.shared.kernel.system_call_of(request.thread());
-  if (call != SystemCall::open && call != SystemCall::needs_server) {
+  if (!opens(call) && call != SystemCall::needs_server) {
     return nullptr;
   }
   std::uint64_t latest = kNoHandle;
@@ -153,7 +235,13 @@ Async<void> set_attributes(Request request, client::AttributeChanges changes, Fi
   if (changes.size && file && undoes_a_direct_write(request, *handle, *changes.size)) {
     co_return request.reply_changed_attributes({}, std::nullopt);
   }
-  const client::Caller caller = request.caller(file);
+  client::Caller caller = request.caller(file);
+  // The kernel has made sure that an owner is in the new group, which need not be among the 16.
+  if (std::vector<std::uint32_t>& groups = caller.credentials.groups;
+      changes.gid && request.files().kernel_checks_access() && caller.credentials.uid != 0 &&
+      std::ranges::count(groups, *changes.gid) == 0) {
+    groups.insert(groups.begin(), *changes.gid);
+  }
   client::Outcome<void> outcome;
   // A server lets the owner resize a file whatever its mode, since it may be open for writing.
   if (changes.size && !(file && file->writable)) {

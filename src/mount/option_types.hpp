@@ -18,9 +18,9 @@ struct GenericFlags {
   bool exec = true;
   bool synchronous = false;
   bool access_times = true;
-  bool allow_other = false;          ///< Root's mounts have it anyway.
-  bool default_permissions = false;  ///< So have those with `dev`.
-  std::vector<std::string> labels;   ///< SELinux's words, such as `context="..."`.
+  bool allow_other = false;                 ///< Root's mounts have it anyway.
+  std::optional<bool> default_permissions;  ///< None leaves it to what the server says.
+  std::vector<std::string> labels;          ///< SELinux's words, such as `context="..."`.
 };
 
 /// How long the first contact with the server is tried for.

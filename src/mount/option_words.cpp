@@ -80,8 +80,23 @@ bool set_protocol(Draft& draft, Text name) {
 }
 
 bool set_remote_hosts(Draft& draft, Text list) {
-  draft.connect.rpc.hosts = parse_hosts(list);
-  return !draft.connect.rpc.hosts.empty();
+  std::vector<std::string>& hosts = draft.connect.rpc.hosts = parse_hosts(list);
+  if (hosts.size() > Client::kMaxConnections) {
+    draft.notices.push_back(
+        fmt::format("remoteports: using the first {}, the most that this client connects to",
+                    Client::kMaxConnections));
+    hosts.resize(Client::kMaxConnections);
+  }
+  return !hosts.empty();
+}
+
+bool note_fatal_errors(Draft& draft, Text errors) {
+  const bool wants_some = errors == "ENETDOWN:ENETUNREACH" || errors == "ENETUNREACH:ENETDOWN";
+  if (wants_some) {
+    draft.notices.emplace_back(
+        "fatal_neterrors: calls wait for the network all the same; use soft to bound that");
+  }
+  return wants_some || errors == "none" || errors == "default";
 }
 
 bool set_fallback(Draft& draft, Text value) {
@@ -242,8 +257,14 @@ constexpr auto kRules = std::to_array<Rule>({
     {"mountproto", "tcp", set_mount_protocol},
     {"nconnect", "a number from 1 to 256",
      [](Draft& d, Text v) { return set_number(d.connections, v, 1, 256); }},
-    {"remoteports", "up to 16 addresses or names, each written out, with ~ between them",
+    {"remoteports", "names, addresses or ranges such as 192.0.2.1-192.0.2.8, with ~ between them",
      set_remote_hosts},
+    {"max_connect", "a number from 1 to 256",
+     [](Draft&, Text v) {
+       unsigned ignored = 0;
+       return set_number(ignored, v, 1, 256);
+     }},
+    {"fatal_neterrors", "none, default or ENETDOWN:ENETUNREACH", note_fatal_errors},
     {"fallback", "tcp, tcp:PORT or none", set_fallback},
     {"vers", kVersions, set_version},
     {"nfsvers", kVersions, set_version},
@@ -311,6 +332,7 @@ constexpr auto kRules = std::to_array<Rule>({
     {"suid", "", set_flag<&GenericFlags::suid, true>},
     {"nosuid", "", set_flag<&GenericFlags::suid, false>},
     {"dev", "", set_flag<&GenericFlags::devices, true>},
+    {"allow_devices", "", set_flag<&GenericFlags::devices, true>},  // mount(8) drops `dev`.
     {"nodev", "", set_flag<&GenericFlags::devices, false>},
     {"exec", "", set_flag<&GenericFlags::exec, true>},
     {"noexec", "", set_flag<&GenericFlags::exec, false>},
@@ -325,7 +347,10 @@ constexpr auto kRules = std::to_array<Rule>({
     {"user", "a name", ignore},
     {"remount", "", [](Draft& d, Text) { return set(d.remount, true); }},
     {"allow_other", "", set_flag<&GenericFlags::allow_other, true>},
-    {"default_permissions", "", set_flag<&GenericFlags::default_permissions, true>},
+    {"default_permissions", "",
+     [](Draft& d, Text) { return set(d.flags.default_permissions.emplace(), true); }},
+    {"nodefault_permissions", "",
+     [](Draft& d, Text) { return set(d.flags.default_permissions.emplace(), false); }},
     {"context", kLabel, [](Draft& d, Text v) { return add_label(d, "context", v); }},
     {"fscontext", kLabel, [](Draft& d, Text v) { return add_label(d, "fscontext", v); }},
     {"defcontext", kLabel, [](Draft& d, Text v) { return add_label(d, "defcontext", v); }},
@@ -335,11 +360,15 @@ constexpr auto kRules = std::to_array<Rule>({
 /// Words that are meant for mount(8) or systemd, that only tune, or that ask for what happens
 /// anyway.
 constexpr auto kHarmless = std::to_array<Text>(
-    {"defaults",     "auto",        "noauto",        "nouser",    "nofail",     "sloppy",
-     "intr",         "nointr",      "dirsync",       "diratime",  "nodiratime", "relatime",
-     "norelatime",   "strictatime", "nostrictatime", "lazytime",  "nolazytime", "iversion",
-     "noiversion",   "nomand",      "silent",        "loud",      "seclabel",   "sharecache",
-     "nosharecache", "fsc",         "nofsc",         "softreval", "nosoftreval"});
+    {// For mount(8) and systemd.
+     "defaults", "auto", "noauto", "nouser", "nofail", "sloppy",
+     // For any file system.
+     "dirsync", "diratime", "nodiratime", "relatime", "norelatime", "strictatime", "nostrictatime",
+     "lazytime", "nolazytime", "iversion", "noiversion", "nomand", "silent", "loud", "seclabel",
+     // For Linux's client.
+     "intr", "nointr", "sharecache", "nosharecache", "fsc", "nofsc", "softreval", "nosoftreval",
+     "trunkdiscovery", "notrunkdiscovery", "migration", "nomigration", "alignwrite",
+     "noalignwrite"});
 
 /// Keys that a mount table shows about a running mount, and that are worked out afresh for a new
 /// one.

@@ -58,6 +58,11 @@ Result<void> settle(OptionsDraft& draft) {
         fmt::format("proto={0}6 means IPv6, but {1} is an IPv4 address; use proto={0}",
                     to_string(*connect.transport), address->host()));
   }
+  // The kernel opens a device without asking us.
+  if (draft.flags.devices && !draft.flags.default_permissions.value_or(true)) {
+    return invalid_argument(
+        "option 'nodefault_permissions': with dev, anyone could open any device; leave one out");
+  }
   if (draft.soft) {
     connect.rpc.max_retries = draft.retries;
     draft.cache.fence_patience = connect.rpc.reply_timeout;

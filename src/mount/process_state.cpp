@@ -46,6 +46,25 @@ std::uint64_t signal_set(std::string_view status, std::string_view label) {
   return number_after(status, label, 16);
 }
 
+/// The decimal numbers on the line that begins so.
+std::vector<std::uint32_t> numbers_after(std::string_view status, std::string_view label) {
+  std::vector<std::uint32_t> numbers;
+  const std::size_t start = status.find(label);
+  if (start == std::string_view::npos) {
+    return numbers;
+  }
+  std::uint32_t number = 0;
+  for (const char* next = status.begin() + start + label.size();
+       next < status.end() && *next != '\n';) {
+    const auto [end, error] = std::from_chars(next, status.end(), number);
+    if (error == std::errc()) {
+      numbers.push_back(number);
+    }
+    next = std::max(end, next + 1);
+  }
+  return numbers;
+}
+
 /// Exiting begins with giving up the address space. A kernel thread has none either, but is alone
 /// in ignoring SIGKILL.
 bool is_exiting(std::string_view status) {
@@ -95,6 +114,17 @@ ProcessState read_process_state(pid_t thread) { return parse_process_state(read_
 
 pid_t read_process_id(pid_t thread) {
   return static_cast<pid_t>(number_after(read_status(thread), "\nTgid:\t", 10));
+}
+
+std::optional<std::vector<std::uint32_t>> parse_groups(std::string_view status, uid_t uid) {
+  if (std::ranges::count(numbers_after(status, "\nUid:"), uid) == 0) {
+    return std::nullopt;
+  }
+  return numbers_after(status, "\nGroups:");
+}
+
+std::optional<std::vector<std::uint32_t>> read_groups(pid_t thread, uid_t uid) {
+  return thread == 0 ? std::nullopt : parse_groups(read_status(thread), uid);
 }
 
 bool should_release(const Waiter& waiter) noexcept {

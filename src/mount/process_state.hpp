@@ -3,7 +3,9 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
+#include <vector>
 
 #include "rpcrdma/scheduler.hpp"
 
@@ -23,6 +25,11 @@ ProcessState read_process_state(pid_t thread);
 
 /// The process that a thread belongs to, or 0 if that is unknown.
 pid_t read_process_id(pid_t thread);
+
+/// The supplementary groups, from that text. None unless it is of a thread that has that uid: /proc
+/// may be another PID namespace's, and overlayfs makes requests under its mounter's ids.
+std::optional<std::vector<std::uint32_t>> parse_groups(std::string_view status, uid_t uid);
+std::optional<std::vector<std::uint32_t>> read_groups(pid_t thread, uid_t uid);
 
 struct Waiter {
   ProcessState state = ProcessState::unknown;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "mount/permissions.hpp"
+#include "mount/process_state.hpp"
 #include "support/invariant.hpp"
 
 namespace rpcrdma::mount {
@@ -73,7 +75,8 @@ void Request::watch_processes(std::span<const pid_t> processes) {
 
 client::FileSystem::Source Request::source() const {
   const SystemCall call = shared.kernel.system_call_of(thread());
-  return call == SystemCall::unknown || call == SystemCall::needs_server
+  return call == SystemCall::unknown || call == SystemCall::needs_server ||
+                 call == SystemCall::forced_stat
              ? client::FileSystem::Source::server
              : client::FileSystem::Source::cache;
 }
@@ -90,21 +93,37 @@ client::Caller Request::caller(const client::OpenFilePtr& file) const {
   if (file) {
     return file->caller(interruption());
   }
+  return caller_on({node.get()});
+}
+
+client::Caller Request::caller(const Node& other) const { return caller_on({node.get(), &other}); }
+
+client::Caller Request::caller_on(std::initializer_list<const Node*> nodes) const {
   const fuse_ctx& context = *fuse_req_ctx(raw_);
-  std::array<gid_t, Credentials::kMaxGroups> groups{};
-  const int capacity = static_cast<int>(groups.size());
-  const int count = std::clamp(fuse_req_getgroups(raw_, capacity, groups.data()), 0, capacity);
-  return {.credentials = {context.uid, context.gid, {groups.begin(), groups.begin() + count}},
+  std::optional<std::vector<std::uint32_t>> groups = read_groups(context.pid, context.uid);
+  if (!groups) {
+    groups.emplace();
+    for (const Node* judged : nodes) {
+      if (files().kernel_checks_access() && context.uid != 0) {
+        std::ranges::copy(groups_that_add_rights(*judged), std::back_inserter(*groups));
+      }
+    }
+  }
+  groups->resize(std::min(groups->size(), Credentials::kMaxGroups));
+  return {.credentials = {context.uid, context.gid, std::move(*groups)},
           .interruption = interruption(),
           .umask = context.umask};
 }
 
-void Request::reply_attributes(const client::Outcome<void>& outcome) {
+void Request::reply_attributes(const client::Outcome<void>& outcome, bool is_gone) {
   if (!outcome) {
     reply_status(outcome);
     return;
   }
-  const fuse_entry_param described = describe_entry(shared, *node);
+  fuse_entry_param described = describe_entry(shared, *node);
+  if (is_gone) {
+    described.attr.st_nlink = 0;
+  }
   // Our own threads walk through a directory by the kernel's cache alone, also with `noac`.
   const double least = shared.kernel.is_own_thread(thread()) ? kOwnAttributeTimeout : 0;
   fuse_reply_attr(finish(), &described.attr, std::max(described.attr_timeout, least));
@@ -123,7 +142,8 @@ void Request::reply_changed_attributes(const client::Outcome<void>& outcome,
 
 fuse_entry_param Request::entry(std::string_view name, const Node& named) const {
   fuse_entry_param described = describe_entry(shared, named);
-  described.entry_timeout = in_seconds(files().share_name(*node, name, &named));
+  const Duration lifetime = files().share_name(*node, name, &named);
+  described.entry_timeout = is_guarded_at_lookup(named) ? 0 : in_seconds(lifetime);
   return described;
 }
 
@@ -140,8 +160,38 @@ void Request::reply_entry(std::string_view name, const client::Outcome<NodePtr>&
   }
   const fuse_entry_param described = entry(name, **found);
   if (fuse_reply_entry(finish(), &described) == 0) {
-    shared.inodes.lend(*found);
+    shared.lend(*node, name, *found);
   }
+}
+
+void Request::reply_failed_lookup(std::string_view name, int error) {
+  const bool may_be_gone = error == ENOENT || error == ESTALE || error == ENOTDIR;
+  const auto held =
+      may_be_gone || error == EINTR ? std::nullopt : shared.held_names.find(node->id, name);
+  const InodePtr named = held ? shared.inodes.find(*held) : nullptr;
+  if (!named) {
+    return reply_error(error);
+  }
+  // With O_PATH the caller could keep the directory, which gains root nothing: it can be any user.
+  // But nobody may walk on by names that the kernel has cached.
+  if (error == EACCES && !files().kernel_checks_access() &&
+      (requester().uid != 0 || named->node->names_shared_until > shared.scheduler.now())) {
+    return reply_error(ENOMEM);
+  }
+  shared.held_names.defer_error(*held, requester(), error, shared.scheduler.now());
+  fuse_entry_param unchanged = describe_entry(shared, *named->node);
+  unchanged.attr_timeout = 0;
+  if (fuse_reply_entry(finish(), &unchanged) == 0) {
+    shared.inodes.lend(named->node);
+  }
+}
+
+bool Request::is_guarded_at_lookup(const Node& named) const {
+  const client::Attributes& file = named.cache.get();
+  constexpr uid_t kAnybody = -1U;
+  return !files().kernel_checks_access() && !S_ISDIR(file.mode) &&
+         (S_ISFIFO(file.mode) || S_ISSOCK(file.mode) ||
+          may_be_planted(node->cache.get(), file, kAnybody));
 }
 
 }  // namespace rpcrdma::mount

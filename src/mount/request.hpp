@@ -42,6 +42,11 @@ class Request {
   /// The process that asked, with its groups; or, given an open file, its opener.
   client::Caller caller(const client::OpenFilePtr& file = nullptr) const;
 
+  /// The same, for an operation that the kernel has judged on a second node too.
+  client::Caller caller(const Node& other) const;
+
+  HeldNames::Caller requester() const noexcept { return {thread(), fuse_req_ctx(raw_)->uid}; }
+
   /// Gives what any signal requests, for a wait that is to end as that for a local lock does.
   client::Interruption* yield_to_signals();
 
@@ -59,7 +64,8 @@ class Request {
     reply_error(outcome ? 0 : outcome.error().number);
   }
 
-  void reply_attributes(const client::Outcome<void>& outcome);
+  /// A file that is gone from the server is described as it was last, with no links.
+  void reply_attributes(const client::Outcome<void>& outcome, bool is_gone);
 
   /// To a SETATTR, with the size that it was to set.
   void reply_changed_attributes(const client::Outcome<void>& outcome,
@@ -70,6 +76,18 @@ class Request {
 
   /// Replies with a name in this directory, and lends its node to the kernel.
   void reply_entry(std::string_view name, const client::Outcome<NodePtr>& found);
+
+  /// Fails a LOOKUP in a way that detaches no mount: see HeldNames.
+  void reply_failed_lookup(std::string_view name, int error);
+
+  /// The error that an earlier LOOKUP of this node owes the caller, or 0.
+  int take_deferred_error() {
+    return shared.held_names.take_error(node->id, requester(), shared.scheduler.now());
+  }
+
+  /// Whether each use of the file's name in this directory must come to us, because its LOOKUP is
+  /// the only place for a check that the kernel has been told not to make.
+  bool is_guarded_at_lookup(const Node& named) const;
 
   /// Describes a name in this directory.
   fuse_entry_param entry(std::string_view name, const Node& named) const;
@@ -82,6 +100,8 @@ class Request {
   NodePtr node;
 
  private:
+  client::Caller caller_on(std::initializer_list<const Node*> nodes) const;
+
   fuse_req_t raw_;
   Watchdog::Entry entry_;
 };

@@ -61,16 +61,14 @@ std::string escaped_for_libfuse(std::string_view text) {
 }
 
 std::string fuse_options(const std::string& source, const GenericFlags& flags,
-                         const client::Limits& limits) {
-  std::string options = fmt::format("subtype=rpcrdma,max_read={},fsname={}", max_read(limits),
-                                    escaped_for_libfuse(source));
+                         const client::FileSystem& files) {
+  std::string options = fmt::format("subtype=rpcrdma,max_read={},fsname={}",
+                                    max_read(files.limits()), escaped_for_libfuse(source));
   const bool root = ::geteuid() == 0;
   options += root || flags.allow_other ? ",allow_other" : "";
-  options += flags.default_permissions ? ",default_permissions" : "";
+  options += files.kernel_checks_access() ? ",default_permissions" : "";
   options += root && flags.suid ? ",suid" : ",nosuid";
-  // The server judges each user. But the kernel opens a device without asking us, so with `dev` it
-  // must check permissions itself.
-  options += root && flags.devices ? ",dev,default_permissions" : ",nodev";
+  options += root && flags.devices ? ",dev" : ",nodev";
   options += flags.read_only ? ",ro" : "";
   options += flags.exec ? "" : ",noexec";
   options += flags.synchronous ? ",sync" : "";
@@ -263,7 +261,7 @@ Async<Result<void>> Session::mount(const std::string& source, const std::string&
     co_return cannot_mount(mount_point, EAGAIN, "no thread can be started; raise the task limit");
   }
   const Result<void> attached =
-      state_->attach(mount_point, fuse_options(source, flags, shared.files.limits()));
+      state_->attach(mount_point, fuse_options(source, flags, shared.files));
   if (!attached) {
     co_return attached;
   }

@@ -106,7 +106,7 @@ std::string spell_settings(const Options& options) {
   const GenericFlags& flags = options.flags;
   add_if(words, flags.synchronous, "sync");
   add_if(words, flags.devices, "dev");
-  add_if(words, flags.default_permissions && !flags.devices, "default_permissions");
+  add_if(words, flags.default_permissions == false, "nodefault_permissions");
   words.insert(words.end(), flags.labels.begin(), flags.labels.end());
   add_if(words, !options.log_file.empty(), fmt::format("logfile=\"{}\"", options.log_file));
   return fmt::format("{}", fmt::join(words, ","));

@@ -31,6 +31,15 @@ void Shared::note_direct(FileHandle& handle) {
   }
 }
 
+void Shared::lend(const client::Node& parent, std::string_view name, const client::NodePtr& node) {
+  inodes.lend(node);
+  // Without the kernel's checks, a file can be used with no request that would collect an error.
+  if (node->is_directory() || (S_ISREG(node->cache.get().mode) && files.kernel_checks_access() &&
+                               files.lookup_may_fail(parent))) {
+    held_names.note(parent.id, name, node->id);
+  }
+}
+
 void Shared::close_handle(std::uint64_t number) {
   if (auto entry = handles.extract(number)) {
     FileHandle& handle = entry.mapped();
@@ -44,6 +53,7 @@ void Shared::forget(client::NodeId id, std::uint64_t lookups) {
   inodes.take_back(id, lookups);
   if (inode && inode->lookups == 0) {
     cache.forget(*inode->node);
+    held_names.forget(id);
   }
 }
 

@@ -11,6 +11,7 @@
 
 #include "client/connect.hpp"
 #include "client/file_system.hpp"
+#include "mount/held_names.hpp"
 #include "mount/kernel_cache.hpp"
 #include "mount/open_retries.hpp"
 #include "mount/options.hpp"
@@ -55,6 +56,9 @@ struct Shared {
   }
 
   void note_direct(FileHandle& handle);
+  /// The kernel has just been given the node under that name.
+  void lend(const client::Node& parent, std::string_view name, const client::NodePtr& node);
+
   void close_handle(std::uint64_t number);
   void forget(client::NodeId id, std::uint64_t lookups);
 
@@ -78,6 +82,7 @@ struct Shared {
   Buffer received;  ///< Holds the request that is being begun. A large write takes it away.
 
   InodeTable inodes;
+  HeldNames held_names;
   std::unordered_map<std::uint64_t, FileHandle> handles;
   std::unordered_map<std::uint64_t, std::shared_ptr<client::Listing>> listings;
   std::uint64_t last_handle = kNoHandle;

@@ -8,7 +8,7 @@
 
 namespace rpcrdma::mount {
 
-/// Takes the host and the path from `HOST:/EXPORT`.
+/// Takes the host and the path from `HOST:/EXPORT`, where the first slash may be left out.
 Result<void> parse_source(std::string_view source, client::ConnectSettings& connect);
 
 /// `A~B`, where an IPv6 address may have its brackets. Empty if one is bad or there are too many.

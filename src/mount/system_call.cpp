@@ -22,17 +22,23 @@ constexpr std::uint64_t kNoAppend = 0x20;
 
 using Arguments = std::array<std::uint64_t, 6>;
 
-SystemCall needs_server_if(std::uint64_t flags, int flag, SystemCall otherwise) {
-  return (flags & static_cast<unsigned>(flag)) != 0 ? SystemCall::needs_server : otherwise;
+SystemCall classify_open(std::uint64_t flags) {
+  if ((flags & O_EXCL) != 0) {
+    return SystemCall::needs_server;
+  }
+  return (flags & O_CREAT) != 0 ? SystemCall::create : SystemCall::open;
 }
 
 SystemCall classify(long number, const Arguments& arguments) {
   switch (number) {
 #ifdef SYS_open  // Newer architectures have only the calls that end in `at`.
     case SYS_open:
-      return needs_server_if(arguments[1], O_EXCL, SystemCall::open);
+      return classify_open(arguments[1]);
     case SYS_creat:
-      return SystemCall::open;
+      return SystemCall::create;
+    case SYS_stat:
+    case SYS_lstat:
+      return SystemCall::stat;
     case SYS_mkdir:
     case SYS_mknod:
     case SYS_link:
@@ -47,12 +53,19 @@ SystemCall classify(long number, const Arguments& arguments) {
     case SYS_openat2:
       return SystemCall::needs_server;
     case SYS_openat:
-      return needs_server_if(arguments[2], O_EXCL, SystemCall::open);
+      return classify_open(arguments[2]);
     case SYS_execve:
     case SYS_execveat:
       return SystemCall::open;
     case SYS_statx:
-      return needs_server_if(arguments[2], AT_STATX_FORCE_SYNC, SystemCall::ordinary);
+      return (arguments[2] & AT_STATX_FORCE_SYNC) != 0 ? SystemCall::forced_stat : SystemCall::stat;
+    case SYS_fstat:
+    case SYS_newfstatat:
+      return SystemCall::stat;
+    case SYS_connect:
+    case SYS_sendto:
+    case SYS_sendmsg:
+      return SystemCall::connect;
     case SYS_lseek:
       return SystemCall::seek;
     case SYS_truncate:

@@ -1,8 +1,5 @@
 // Extended attributes: the two that hold POSIX ACLs, and those of the `user.` namespace. Any other
 // is refused here, so the kernel's questions about `security.` ones cost no call.
-//
-// FUSE_POSIX_ACL stays off. With it the kernel would judge access itself, and know nothing of
-// squashing or of the groups that the server looks up.
 
 #include <sys/xattr.h>
 // After the C library's, which it would otherwise clash with.
@@ -62,8 +59,22 @@ Pending<client::Acls> acls_of(Request& request) {
   co_return co_await request.files().get_acls(caller, *request.node);
 }
 
+/// With `default_permissions` the kernel asks this to check access, and keeps the answer.
 Async<void> get_acl(Request request, AclKind kind, std::size_t capacity) {
-  const auto acls = co_await acls_of(request);
+  const client::KnownAcls* const known = request.node->cache.acls();
+  const bool is_ours = request.shared.kernel.is_own_thread(request.thread());
+  // After EAGAIN the kernel goes by the mode.
+  client::Outcome<client::Acls> acls = client::Failure{EAGAIN};
+  if (is_ours && known != nullptr && known->lists) {
+    acls = *known->lists;
+  } else if (!is_ours || request.node->is_directory()) {
+    acls = co_await acls_of(request);
+  }
+  // The request that follows the check finds out for itself that a file has gone.
+  if (const int error = acls ? 0 : acls.error().number;
+      request.files().kernel_checks_access() && (error == EOPNOTSUPP || error == ESTALE)) {
+    acls = client::Acls();
+  }
   if (!acls) {
     request.reply_status(acls);
   } else if (acls->of(kind).empty()) {

@@ -51,6 +51,7 @@ Attributes FakeServer::attributes_of(File& file) {
 MaybeAttributes FakeServer::touch(File& file) {
   const std::uint64_t before =
       std::exchange(file.attributes.version, clock_.now().time_since_epoch() / 4ms);
+  file.attributes.changed.tv_nsec += file.attributes.version != before ? 1 : 0;
   Attributes after = attributes_of(file);
   after.version_before = before;
   return omits_attributes ? MaybeAttributes() : after;

@@ -201,10 +201,17 @@ TEST(TransferSize, TheFullSizeReturnsAfterAMinute) {
   TransferSize size(clock, TransferSize::Direction::read, 65536, nullptr);
   EXPECT_TRUE(size.fall_back_from(65536, 4096));
   clock.run_for(59s);
-  EXPECT_FALSE(size.fall_back_from(3584, 4096));
   EXPECT_EQ(size.get(), 3584U);
   clock.run_for(1s);
   EXPECT_EQ(size.get(), 65536U);
+}
+
+TEST(TransferSize, AnInlineSizeThatFailsGivesWayToOneThatFitsAnyMtu) {
+  FakeClock clock;
+  TransferSize size(clock, TransferSize::Direction::read, 65536, nullptr);
+  EXPECT_TRUE(size.fall_back_from(3584, 4096));
+  EXPECT_EQ(size.get(), 512U);
+  EXPECT_FALSE(size.fall_back_from(512, 4096));
 }
 
 }  // namespace

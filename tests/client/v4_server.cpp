@@ -9,12 +9,15 @@ namespace rpcrdma::client {
 
 namespace v4w = nfs::v4;
 
-ScriptedV4Server::ScriptedV4Server(EventLoop& loop) : rpc(loop) {
+Program V4Script::program() {
   Program program{v4w::kProgram, v4w::kVersion};
   program.procedures[v4w::kCompoundProcedure].handler = [this](Request request) {
     answer(std::move(request));
   };
-  rpc.serve(std::move(program));
+  return program;
+}
+
+V4Script::V4Script() {
   add_session_operations();
   add_file_operations();
   add_open_operations();
@@ -26,7 +29,7 @@ std::uint16_t ScriptedV4Server::listen(const std::string& host, std::uint16_t po
 }
 
 template <typename Operation, typename Handler>
-void ScriptedV4Server::on(Handler handler) {
+void V4Script::on(Handler handler) {
   operations_[Operation::kNumber] = [this, handler](Run& run) {
     const auto arguments = nfs::decode<typename Operation::Arguments>(run.arguments).value();
     typename Operation::Results results;
@@ -37,12 +40,15 @@ void ScriptedV4Server::on(Handler handler) {
       handler(run, arguments, results);
     }
     runs[Operation::kNumber] += results.status == Status::ok ? 1 : 0;
+    if (on_run) {
+      on_run(Operation::kNumber, run.current);
+    }
     nfs::Encoder{run.results}(Operation::kNumber, results);
     return results.status;
   };
 }
 
-void ScriptedV4Server::answer(Request request) {
+void V4Script::answer(Request request) {
   ++calls;
   if (!refusals.empty()) {
     request.refuse(refusals.front());
@@ -84,24 +90,24 @@ void ScriptedV4Server::answer(Request request) {
   }
 }
 
-void ScriptedV4Server::release() {
+void V4Script::release() {
   holds.reset();
   for (auto& [request, reply] : std::exchange(held, {})) {
     request.reply(std::move(reply));
   }
 }
 
-void ScriptedV4Server::restart(bool grace) {
+void V4Script::restart(bool grace) {
   client_ = session_ = 0;
   state.clear();
   in_grace_ = grace;
 }
 
-void ScriptedV4Server::revoke_locks() {
+void V4Script::revoke_locks() {
   std::erase_if(state, [](const auto& entry) { return entry.second.is_lock; });
 }
 
-std::size_t ScriptedV4Server::count(bool locks) const {
+std::size_t V4Script::count(bool locks) const {
   return static_cast<std::size_t>(std::ranges::count_if(
       state, [locks](const auto& entry) { return entry.second.is_lock == locks; }));
 }
@@ -123,7 +129,7 @@ void ScriptedV4Server::call_back(v4w::callback::Opcode opcode, const Message& ar
            });
 }
 
-v4w::Sequence::Results ScriptedV4Server::sequence(Run& run, Arguments<v4w::Sequence> arguments) {
+v4w::Sequence::Results V4Script::sequence(Run& run, Arguments<v4w::Sequence> arguments) {
   const v4w::SlotUse& use = arguments.use;
   if (use.session.high != session_) {
     return {Status::badsession};
@@ -141,7 +147,7 @@ v4w::Sequence::Results ScriptedV4Server::sequence(Run& run, Arguments<v4w::Seque
   return {Status::ok, {use.session, use.sequence, use.slot, slots - 1}, slots - 1, flags};
 }
 
-void ScriptedV4Server::add_session_operations() {
+void V4Script::add_session_operations() {
   on<v4w::ExchangeId>([this](Run&, auto& arguments, auto& results) {
     client_names.push_back(arguments.owner);
     incarnations.insert(arguments.incarnation);
@@ -176,7 +182,7 @@ void ScriptedV4Server::add_session_operations() {
       [this](Run& run, auto& arguments, auto& results) { results = sequence(run, arguments); });
 }
 
-v4w::Attributes ScriptedV4Server::attributes_of(const std::string& file) const {
+v4w::Attributes V4Script::attributes_of(const std::string& file) const {
   const bool is_directory = file == "/" || file == "data";
   return {.type = is_directory ? v4w::FileType::directory : v4w::FileType::regular,
           .change = files.size(),
@@ -188,7 +194,7 @@ v4w::Attributes ScriptedV4Server::attributes_of(const std::string& file) const {
           .owner = v4w::Principal{owner_of_files}};
 }
 
-void ScriptedV4Server::add_file_operations() {
+void V4Script::add_file_operations() {
   on<v4w::Putrootfh>([](Run& run, auto&, auto&) { run.current = "/"; });
   on<v4w::Lookupp>([](Run& run, auto&, auto&) { run.current = "/"; });
   on<v4w::Putfh>([](Run& run, auto& handle, auto&) { run.current = v4::from_wire(handle); });
@@ -232,7 +238,7 @@ void ScriptedV4Server::add_file_operations() {
   });
 }
 
-std::uint64_t ScriptedV4Server::state_of(const Held& wanted) {
+std::uint64_t V4Script::state_of(const Held& wanted) {
   for (const auto& [id, entry] : state) {
     if (entry.file == wanted.file && entry.owner == wanted.owner &&
         entry.is_lock == wanted.is_lock) {
@@ -243,11 +249,11 @@ std::uint64_t ScriptedV4Server::state_of(const Held& wanted) {
   return last_id_;
 }
 
-nfs::Status ScriptedV4Server::check(const v4w::StateId& id) const {
+nfs::Status V4Script::check(const v4w::StateId& id) const {
   return id == v4w::kAnonymousState || state.contains(id.high) ? Status::ok : Status::bad_stateid;
 }
 
-void ScriptedV4Server::add_open_operations() {
+void V4Script::add_open_operations() {
   on<v4w::Open>([this](Run& run, auto& arguments, auto& results) {
     if (in_grace_ != (arguments.claim == v4w::Claim::reclaim)) {
       results.status = in_grace_ ? Status::grace : Status::no_grace;
@@ -270,7 +276,7 @@ void ScriptedV4Server::add_open_operations() {
   on<v4w::Delegreturn>([](Run&, auto&, auto&) {});
 }
 
-void ScriptedV4Server::add_lock_operations() {
+void V4Script::add_lock_operations() {
   on<v4w::Lock>([this](Run& run, auto& arguments, auto& results) {
     results.status = check(arguments.state);
     if (in_grace_ != arguments.reclaim) {

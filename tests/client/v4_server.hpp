@@ -15,7 +15,7 @@ namespace rpcrdma::client {
 
 /// A version 4 server for one client, which is strict about slots and state ids and can be told to
 /// misbehave. Its export is `/data`, and a file's handle is its name.
-class ScriptedV4Server {
+class V4Script {
  public:
   using Opcode = nfs::v4::Opcode;
   using Status = nfs::Status;
@@ -27,9 +27,9 @@ class ScriptedV4Server {
     std::vector<nfs::v4::Lock::Arguments> locks;
   };
 
-  explicit ScriptedV4Server(EventLoop& loop);
+  V4Script();
 
-  std::uint16_t listen(const std::string& host, std::uint16_t port = 0);
+  Program program();
 
   /// Forgets the client. With `grace` it takes reclaims afterwards.
   void restart(bool grace);
@@ -38,13 +38,7 @@ class ScriptedV4Server {
   /// Answers the calls whose replies were held.
   void release();
 
-  /// Sends CB_SEQUENCE and then one operation, and stores the callback's status.
-  void call_back(nfs::v4::callback::Opcode opcode, const Message& arguments,
-                 std::optional<Status>& status);
-
   std::size_t count(bool locks) const;
-
-  Server rpc;
 
   // What it is like.
   std::string name = "one";
@@ -70,6 +64,9 @@ class ScriptedV4Server {
   /// May change each reply's bytes.
   std::function<void(Buffer&)> garble;
 
+  /// Hears of each operation that has run, with the current file, before the reply goes.
+  std::function<void(Opcode, const std::string&)> on_run;
+
   // What it has seen.
   std::set<std::string> files{"a", "b"};
   std::map<Opcode, int> runs;  ///< Those that worked.
@@ -78,6 +75,10 @@ class ScriptedV4Server {
   std::set<nfs::v4::Verifier> incarnations;
   std::size_t calls = 0;
   std::vector<std::pair<Request, Message>> held;
+
+ protected:
+  std::uint64_t session_ = 0;
+  ConnectionId backchannel_ = 0;
 
  private:
   struct Slot {
@@ -116,11 +117,23 @@ class ScriptedV4Server {
   std::uint64_t last_id_ = 0;
   std::uint64_t client_ = 0;
   bool confirmed_ = false;
-  std::uint64_t session_ = 0;
   std::vector<Slot> slots_;
   bool in_grace_ = false;
-  ConnectionId backchannel_ = 0;
   ConnectionId connection_ = 0;
+};
+
+/// The same on a real connection.
+class ScriptedV4Server : public V4Script {
+ public:
+  explicit ScriptedV4Server(EventLoop& loop) : rpc(loop) { rpc.serve(program()); }
+
+  std::uint16_t listen(const std::string& host, std::uint16_t port = 0);
+
+  /// Sends CB_SEQUENCE and then one operation, and stores the callback's status.
+  void call_back(nfs::v4::callback::Opcode opcode, const Message& arguments,
+                 std::optional<Status>& status);
+
+  Server rpc;
 };
 
 }  // namespace rpcrdma::client

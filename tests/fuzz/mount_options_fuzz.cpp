@@ -51,6 +51,7 @@ std::vector<Seed> make_seeds() {
            "memreg=pool,membudget=8M,inodes=2000,silence=1.5,idle=9,tos=4,logfile=\"/a,b\"",
            "ro,dev,user,sync,context=\"a:b,c\",sec=krb5:sys,local_lock=flock,rdirplus=none",
            "logfile=a\"b\"c,fscontext=a,defcontext=b,rootcontext=c",
+           "remoteports=192.0.2.1-192.0.2.4~[::1]-[::3],fatal_neterrors=none,max_connect=2",
            "minorversion=2,lock,retry=3,x-a=b,addr=1,write=eager,default_permissions,sloppy,odd",
        }) {
     seeds.emplace_back().text("nas:/srv//data/").text("/mnt").text("-o").text(words);

@@ -5,33 +5,9 @@
 #include <cstdlib>
 
 #include "rpc/client/client_core.hpp"
+#include "world/simulated_client.hpp"
 
 namespace rpcrdma::liar {
-namespace {
-
-class SimulatedClient final : public client::RpcClient {
- public:
-  SimulatedClient(rpc::Environment environment, const Url& server, ClientOptions options)
-      : owned_(
-            std::make_unique<rpc::ClientCore>(std::move(environment), server, std::move(options))),
-        core_(*owned_) {}
-  ~SimulatedClient() override { rpc::ClientCore::dispose(std::move(owned_)); }
-
-  void connect(Function<void(Result<void>)> on_done) override { core_.connect(std::move(on_done)); }
-  CallId call(Call call, ReplyHandler on_reply) override {
-    return core_.call(std::move(call), std::move(on_reply));
-  }
-  void cancel(CallId id) override { core_.cancel(id); }
-  void reconnect() override { core_.reconnect(); }
-  void serve(Program program) override { core_.serve(std::move(program)); }
-  ClientStatus status() const override { return core_.status(); }
-
- private:
-  std::unique_ptr<rpc::ClientCore> owned_;
-  rpc::ClientCore& core_;
-};
-
-}  // namespace
 
 Scene::Scene(client::NfsVersion version, Transport transport)
     : server(std::in_place, server_host, tuning),
@@ -61,8 +37,8 @@ Result<void> Scene::mount() {
   const client::Network network{
       client_host.process,
       [this](const Url& url, ClientOptions options) -> std::unique_ptr<client::RpcClient> {
-        return std::make_unique<SimulatedClient>(client_host.environment(tuning), url,
-                                                 std::move(options));
+        return std::make_unique<sim::SimulatedClient>(client_host.environment(tuning), url,
+                                                      std::move(options));
       }};
   Result<client::Attachment> attached = run(client::attach(network, settings));
   if (!attached) {

@@ -97,6 +97,7 @@ enum SideTopic : std::uint32_t {
   kGetaclTopic,
   kSetaclTopic,
   kHintsTopic,
+  kIdMappingTopic,
   kTopics
 };
 

@@ -158,6 +158,10 @@ std::optional<Message> answer_v3(Story& story, std::uint32_t program, std::uint3
     const bool gets = procedure == nfs::acl3::Getacl::kNumber;
     topic = gets ? kGetaclTopic : kSetaclTopic;
     results = gets ? call.of_getacl() : nfs::encode(nfs::acl3::SetaclResults());
+  } else if (program == nfs::acl_hints::kProgram &&
+             procedure == nfs::acl_hints::IdMapping::kNumber) {
+    topic = kIdMappingTopic;
+    results = nfs::encode(nfs::acl_hints::IdMappingResults());
   } else if (program == nfs::acl_hints::kProgram) {
     topic = kHintsTopic;
     results = call.of_hints();

@@ -230,11 +230,12 @@ TEST(WriterMemory, GivesTheBytesThatEachKindOfWriteHasForARange) {
 }
 
 TEST(ParseSystemCall, GoesByTheNumberAndTheFlags) {
-  EXPECT_EQ(parse_system_call(blocked_in(SYS_openat, O_CREAT)), SystemCall::open);
+  EXPECT_EQ(parse_system_call(blocked_in(SYS_openat, O_CREAT)), SystemCall::create);
+  EXPECT_EQ(parse_system_call(blocked_in(SYS_openat, O_RDWR)), SystemCall::open);
+  EXPECT_EQ(parse_system_call(blocked_in(SYS_connect)), SystemCall::connect);
   EXPECT_EQ(parse_system_call(blocked_in(SYS_openat, O_CREAT | O_EXCL)), SystemCall::needs_server);
-  EXPECT_EQ(parse_system_call(blocked_in(SYS_statx)), SystemCall::ordinary);
-  EXPECT_EQ(parse_system_call(blocked_in(SYS_statx, AT_STATX_FORCE_SYNC)),
-            SystemCall::needs_server);
+  EXPECT_EQ(parse_system_call(blocked_in(SYS_statx)), SystemCall::stat);
+  EXPECT_EQ(parse_system_call(blocked_in(SYS_statx, AT_STATX_FORCE_SYNC)), SystemCall::forced_stat);
   EXPECT_EQ(parse_system_call(blocked_in(SYS_mkdirat)), SystemCall::needs_server);
   EXPECT_EQ(parse_system_call(blocked_in(SYS_ftruncate)), SystemCall::truncate);
   EXPECT_EQ(parse_system_call(blocked_in(SYS_pwrite64)), SystemCall::write);

@@ -135,6 +135,23 @@ TEST_F(Glue, AnOpenThatIsSlowToTryAgainStillSucceeds) {
   EXPECT_TRUE(*opening);
 }
 
+TEST_F(Glue, ThePermissionCheckOfAReplacedFileFailsNoOpen) {
+  kernel.checks_permission = true;
+  kernel.pause_before_open = 1s;
+  for (const bool shown : {true, false}) {
+    SCOPED_TRACE(shown ? "the system call is known" : "the system call is unknown");
+    kernel.shows_system_calls = shown;
+    put("file", "any");
+    const auto opening = begin(kernel.open(kThread, "file", O_RDONLY));
+    for (int round = 0; round < 10; ++round) {
+      clock.run_for(400ms);
+      kernel.expire_attributes((*run(files.lookup(me, top, "file")))->id);
+      put("file", "any");
+    }
+    EXPECT_EQ(error_of(finish(opening)), 0);
+  }
+}
+
 TEST_F(Glue, TheTruncationAfterAFailedDirectWriteIsNotSentOn) {
   for (const bool shown : {true, false}) {
     SCOPED_TRACE(shown ? "the system call is known" : "the system call is unknown");

@@ -76,8 +76,9 @@ class ModelKernel final : public Kernel {
   bool read_only = false;
   bool alias_is_reachable = true;
   bool shows_system_calls = true;
-  bool has_iomap = false;        ///< As from Linux 6.17.
-  Duration pause_before_open{};  ///< After the path is walked, as on a busy machine.
+  bool checks_permission = false;  ///< As with `default_permissions`.
+  bool has_iomap = false;          ///< As from Linux 6.17.
+  Duration pause_before_open{};    ///< After the path is walked, as on a busy machine.
 
  private:
   static constexpr pid_t kOwnThread = kFirstThread + 99;

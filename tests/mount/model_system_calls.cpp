@@ -43,6 +43,12 @@ Pending<ModelFile> ModelKernel::open(pid_t thread, std::string name, int flags) 
 }
 
 Pending<ModelFile> ModelKernel::open_inode(pid_t thread, ModelInode& inode, int flags) {
+  if (checks_permission && inode.attributes_expired()) {
+    const auto asked = co_await ask_size(thread, inode, 0);
+    if (!asked) {
+      co_return asked.error();
+    }
+  }
   const fuse_open_in request{.flags = static_cast<std::uint32_t>(flags)};
   const auto reply = co_await channel_.call(FUSE_OPEN, inode.id, thread, bytes_of(request));
   if (!reply) {
@@ -73,7 +79,7 @@ Pending<void> ModelKernel::close(ModelFile file) {
 }
 
 Pending<std::uint64_t> ModelKernel::stat_size(pid_t thread, std::string name, bool forced) {
-  calls_[thread] = forced ? SystemCall::needs_server : SystemCall::ordinary;
+  calls_[thread] = forced ? SystemCall::forced_stat : SystemCall::stat;
   const auto inode = co_await walk(thread, name, false);
   if (!inode) {
     co_return inode.error();
@@ -85,7 +91,7 @@ Pending<std::uint64_t> ModelKernel::stat_size(pid_t thread, std::string name, bo
 }
 
 Pending<std::uint64_t> ModelKernel::fstat_size(ModelFile file) {
-  calls_[file.thread] = SystemCall::ordinary;
+  calls_[file.thread] = SystemCall::stat;
   if (!file.inode->attributes_expired()) {
     co_return file.inode->size;
   }

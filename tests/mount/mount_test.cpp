@@ -83,7 +83,9 @@ TEST(MountOptions, ABadWordIsRefusedByName) {
                            "vers=4.",
                            "remoteports=",
                            "remoteports=a~",
-                           "remoteports=192.0.2.1-192.0.2.4",
+                           "remoteports=192.0.2.4-192.0.2.1",
+                           "remoteports=192.0.2.1-::1",
+                           "fatal_neterrors=some",
                            "remoteports=nas:2049",
                            "fallback=udp",
                            "fallback=tcp:0",
@@ -110,6 +112,19 @@ TEST(MountOptions, ABadWordIsRefusedByName) {
         << word;
   }
   EXPECT_TRUE(refused(parse_options("nas:/data", "a\nb", false), "a\\x0"));
+}
+
+TEST(MountOptions, LinesOfOtherClientsLoad) {
+  EXPECT_EQ(parsed("remoteports=192.0.2.255-192.0.3.1~nas-a").connect.rpc.hosts,
+            (std::vector<std::string>{"192.0.2.255", "192.0.3.0", "192.0.3.1", "nas-a"}));
+  EXPECT_EQ(parsed("remoteports=[::1]-[ffff::]").connect.rpc.hosts.size(), Client::kMaxConnections);
+  EXPECT_TRUE(parsed("fatal_neterrors=none,max_connect=4,trunkdiscovery").notices.empty());
+  EXPECT_EQ(parse_options("nas:srv/data", "", false)->connect.path, "/srv/data");
+}
+
+TEST(MountOptions, DevicesNeedTheKernelsChecks) {
+  EXPECT_TRUE(parsed("allow_devices").flags.devices);
+  EXPECT_TRUE(refused(parse_options("nas:/data", "dev,nodefault_permissions", false), "device"));
 }
 
 std::string versions_for(std::string_view words) {
@@ -286,13 +301,13 @@ TEST(MountSettings, ReadBackAsTheyWereSpelled) {
                               "inodes=5000",
                               "sync",
                               "dev",
-                              "default_permissions",
                               "context=\"a,b\"",
                               "logfile=\"/a,b\""};
   for (const std::string_view word : kWords) {
     const bool changes = word != "hard" && word != "retrans=0";
     EXPECT_EQ(spell_settings(parsed(word)) != spell_settings(parsed("")), changes) << word;
   }
+  EXPECT_TRUE(spell_settings(parsed("nodefault_permissions")).ends_with(",nodefault_permissions"));
   std::mt19937 random(1);
   for (int round = 0; round < 500; ++round) {
     std::string words;

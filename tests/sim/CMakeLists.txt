@@ -8,3 +8,6 @@ foreach(first 0 1000)
   add_test(NAME sim.1000_seeds_from_${first} COMMAND simulate ${first} 1000)
   set_tests_properties(sim.1000_seeds_from_${first} PROPERTIES LABELS sim TIMEOUT 600)
 endforeach()
+
+rpcrdma_add_test(sessions GROUP sim SOURCES sessions_test.cpp ../client/v4_server.cpp
+                 USES rpcrdma_world rpcrdma_client rpcrdma_nfs)

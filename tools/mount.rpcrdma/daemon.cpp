@@ -150,6 +150,7 @@ class Daemon {
     if (!attachment->fallback_notice.empty() && !options.foreground) {
       tell(attachment->fallback_notice);
     }
+    choose_access_checks(*attachment);
     adopt_version(attachment->version);
     for (const std::string& notice : options.notices) {
       announce({LogLevel::warn, "option_notice", notice});
@@ -186,6 +187,15 @@ class Daemon {
       co_return give_up(mounted.error());
     }
     co_return unwritten == 0 ? kExitSuccess : kExitMountFailed;
+  }
+
+  /// The kernel's checks would refuse what an export that maps ids allows.
+  void choose_access_checks(const client::Attachment& attachment) {
+    Options& options = command_.options;
+    options.flags.default_permissions = options.flags.default_permissions.value_or(
+        options.flags.devices || !attachment.hides_rights);
+    options.cache.kernel_checks_access = *options.flags.default_permissions;
+    options.cache.squashes_all = attachment.squashes_all;
   }
 
   void adopt_version(client::NfsVersion version) {
@@ -300,6 +310,8 @@ class Daemon {
     controls.status = [&channel] { return channel.status(); };
     controls.reconnect = [&channel] { channel.reconnect(); };
     controls.unwritten_bytes = [&files] { return files.unwritten_bytes(); };
+    controls.export_problem = [&files] { return files.export_problem(); };
+    controls.server_busy = [&files] { return files.is_server_busy(); };
     controls.history = prepared_.history;
     controls.options = settings_;
     controls.version = to_string(command_.options.connect.versions.front());

@@ -40,6 +40,7 @@ class V4Protocol final : public Protocol {
   Limits limits() const override;
   Features features() const override;
   TimePoint last_heard() const override;
+  bool is_server_busy() const override { return session_.busy_log().is_busy(); }
   Async<void> say_goodbye() override { return standing_->lease.end(); }
   void shut_down() override;
 

@@ -17,8 +17,9 @@ constexpr std::uint64_t kLargestCopy = std::uint64_t{64} << 20;
 Pending<DataRead> V4Protocol::read(const Caller& caller, const Handle& file, std::uint64_t offset,
                                    std::size_t size) {
   Outcome<DataRead> piece = co_await send_read(caller, file, offset, size);
-  if (!piece && falls_back(channel_, read_size_, size, piece.error())) {
-    piece = co_await send_read(caller, file, offset, read_size_.get());
+  while (!piece && falls_back(channel_, read_size_, size, piece.error())) {
+    size = read_size_.get();
+    piece = co_await send_read(caller, file, offset, size);
   }
   co_return piece;
 }
@@ -50,7 +51,9 @@ Pending<DataWritten> V4Protocol::write(const Caller& caller, const Handle& file,
                                        std::uint64_t offset, const Buffer& data,
                                        Stability stability, Fence fence) {
   Outcome<DataWritten> written = co_await send_write(caller, file, offset, data, stability, fence);
-  if (!written && falls_back(channel_, write_size_, data.size(), written.error())) {
+  std::size_t size = data.size();
+  while (!written && falls_back(channel_, write_size_, size, written.error())) {
+    size = write_size_.get();
     // The first may have run, but it had the same bytes, and it holds the fence until it settles.
     written = co_await send_write(caller, file, offset, data, stability, fence);
   }

@@ -84,9 +84,10 @@ std::size_t V4Protocol::page_size() const {
 Pending<DirectoryPage> V4Protocol::list(const Caller& caller, const Handle& directory,
                                         std::uint64_t cookie, std::uint64_t verifier,
                                         ListDetail detail) {
-  const std::size_t size = page_size();
+  std::size_t size = page_size();
   auto page = co_await send_list(caller, directory, cookie, verifier, detail);
-  if (!page && falls_back(channel_, read_size_, size, page.error())) {
+  while (!page && falls_back(channel_, read_size_, size, page.error())) {
+    size = read_size_.get();
     page = co_await send_list(caller, directory, cookie, verifier, detail);
   }
   // A directory may be readable and not searchable.

@@ -96,6 +96,11 @@ struct Session::Attempt {
   Outcome<Answer> outcome = Failure{};
   Next next = Next::end;
   bool may_have_run = false;
+
+  /// A second copy of a call whose reply was not kept is told to ask again, in a few bytes. If it
+  /// is that reply which breaks the connection, the RPC client must see the next call as the same
+  /// one.
+  Suspicion suspicion;
 };
 
 Session::Session(Scheduler& scheduler, Channel& channel, SessionSettings settings)
@@ -111,10 +116,13 @@ Session::Session(Scheduler& scheduler, Channel& channel, SessionSettings setting
 Pending<Answer> Session::call(const Caller& caller, Compound& compound,
                               const CallOptions& options) {
   bool in_doubt = false;
+  Suspicion suspicion;
   TimePoint since = scheduler_.now();
   Duration paused{};
   for (Duration delay{};; delay = longer(delay)) {
-    Attempt tried = co_await attempt(caller, compound, options, deadline_for(options, since));
+    Attempt tried =
+        co_await attempt(caller, compound, options, deadline_for(options, since), suspicion);
+    suspicion = std::move(tried.suspicion);
     in_doubt = in_doubt || tried.may_have_run;
     if (tried.next == Attempt::Next::end) {
       if (!tried.outcome) {
@@ -145,7 +153,8 @@ Pending<Answer> Session::call(const Caller& caller, Compound& compound,
 
 Async<Session::Attempt> Session::attempt(const Caller& caller, Compound& compound,
                                          const CallOptions& options,
-                                         std::optional<TimePoint> deadline) {
+                                         std::optional<TimePoint> deadline,
+                                         const Suspicion& suspicion) {
   Attempt ended;
   if (!options.for_upkeep && !ready_) {
     const Outcome<void> ready =
@@ -169,7 +178,7 @@ Async<Session::Attempt> Session::attempt(const Caller& caller, Compound& compoun
     ended.outcome = Answer(Status::stale_stateid);
   } else {
     auto tenancy = std::make_shared<Tenancy>(link, *slot, options.fence);
-    co_return co_await exchange(caller, compound, options, deadline, std::move(tenancy));
+    co_return co_await exchange(caller, compound, options, deadline, std::move(tenancy), suspicion);
   }
   if (slot) {
     link->slots.release_unused(*slot);
@@ -181,7 +190,7 @@ Async<Session::Attempt> Session::attempt(const Caller& caller, Compound& compoun
 Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compound,
                                           const CallOptions& options,
                                           std::optional<TimePoint> deadline,
-                                          std::shared_ptr<Tenancy> tenancy) {
+                                          std::shared_ptr<Tenancy> tenancy, Suspicion suspicion) {
   const Link& link = *tenancy->link;
   const wire::SlotUse use{link.id, tenancy->slot.sequence, tenancy->slot.index,
                           link.slots.highest_in_use()};
@@ -195,6 +204,7 @@ Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compou
     Call call = compound.make_call(minor_version_, use);
     call.credentials = caller.credentials;
     call.connection = options.connection;
+    call.suspicion = std::exchange(suspicion, nullptr);
     if (deadline) {
       call.deadline = *deadline - sent;
     }
@@ -202,6 +212,7 @@ Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compou
     bool refused = false;
     if (reply) {
       resent = resent || reply->resent;
+      suspicion = std::move(reply->suspicion);
       auto answer = Answer::read(std::move(reply->results), compound.essential_count() + 1);
       tried.outcome = answer ? Outcome<Answer>(std::move(*answer)) : Failure{EIO};
       judge(tried, *tenancy, sent);
@@ -229,6 +240,7 @@ Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compou
       break;
     }
   }
+  tried.suspicion = tenancy->given_back ? std::move(suspicion) : nullptr;
   tried.may_have_run = resent && tried.next == Attempt::Next::new_slot;
   if (tried.next == Attempt::Next::new_slot && options.for_upkeep && link.owner == nullptr) {
     tried = {Failure{ECONNRESET}};

@@ -149,11 +149,13 @@ class Session {
   struct Link;
   struct Tenancy;
   struct Attempt;
+  using Suspicion = std::shared_ptr<const rpcrdma::detail::Suspicion>;
 
   Async<Attempt> attempt(const Caller& caller, Compound& compound, const CallOptions& options,
-                         std::optional<TimePoint> deadline);
+                         std::optional<TimePoint> deadline, const Suspicion& suspicion);
   Async<Attempt> exchange(const Caller& caller, Compound& compound, const CallOptions& options,
-                          std::optional<TimePoint> deadline, std::shared_ptr<Tenancy> tenancy);
+                          std::optional<TimePoint> deadline, std::shared_ptr<Tenancy> tenancy,
+                          Suspicion suspicion);
   Async<Result<Answer>> send_alone(Interruption* interruption, Compound& compound, Duration limit,
                                    std::optional<ConnectionId> connection);
   void judge(Attempt& attempt, Tenancy& tenancy, TimePoint sent);

@@ -111,9 +111,15 @@ Json mount_verdict(const Json& answer) {
   if (down > 0 && others == 0) {
     return {{"state", "down"}, {"problem", "it has lost its server, and keeps trying"}};
   }
+  if (answer.contains("export_problem")) {
+    return {{"state", "down"}, {"problem", control::text_at(answer, "export_problem")}};
+  }
   if (unanswered > 0) {
     return degraded(
         "it is connected, but its server answers no call; see the server's process and disks");
+  }
+  if (control::part(answer, "server_busy") == true) {
+    return degraded("its server keeps putting calls off; see the server's log and its exports");
   }
   if (has_stuck_calls) {
     return degraded(

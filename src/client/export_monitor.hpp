@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+
+#include "client/context.hpp"
+
+namespace rpcrdma::client {
+
+/// Finds out whether the server has taken the whole export away. ESTALE and EACCES are mostly about
+/// one file, so each only has the root looked at, which needs no right but the export itself.
+class ExportMonitor {
+ public:
+  static constexpr Duration kBetweenLooks = std::chrono::seconds(1);
+
+  ExportMonitor(Context& context, Handle root) : context_(context), root_(std::move(root)) {}
+
+  void note(Failure failure);
+
+  /// Empty while the export is there. Otherwise the root is looked at until it is back.
+  const std::string& problem() const noexcept { return problem_; }
+
+  /// Ends the work that it has in Context::background.
+  void stop() { stopping_.request(); }
+
+ private:
+  Async<void> watch();
+  void set_problem(int error);
+
+  Context& context_;
+  const Handle root_;
+  Interruption stopping_;
+  std::string problem_;
+  bool is_watching_ = false;
+  TimePoint next_look_ = TimePoint::min();
+};
+
+}  // namespace rpcrdma::client

@@ -1,0 +1,49 @@
+#include "mount/permissions.hpp"
+
+#include <algorithm>
+#include <fstream>
+
+namespace rpcrdma::mount {
+
+client::Rights rights_by_mode(const client::Attributes& file, const Credentials& user) {
+  const bool is_member = user.gid == file.gid || std::ranges::count(user.groups, file.gid) > 0;
+  const int shift = user.uid == file.uid ? 6 : is_member ? 3 : 0;
+  return static_cast<client::Rights>(file.mode >> shift & S_IRWXO);
+}
+
+std::vector<std::uint32_t> groups_that_add_rights(const client::Node& node) {
+  using Whom = client::AclEntry::Whom;
+  const client::Attributes& file = node.cache.get();
+  const mode_t of_others = file.mode & S_IRWXO;
+  const mode_t mask = file.mode >> 3 & S_IRWXO;
+  const client::KnownAcls* const known = node.cache.acls();
+  const bool has_acl = known != nullptr && known->has_access_acl && known->lists;
+  std::vector<std::uint32_t> groups;
+  for (const client::AclEntry& entry :
+       has_acl ? known->lists->access : client::acl_of_mode(file.mode)) {
+    const mode_t rights = entry.rights & mask;
+    if ((entry.whom == Whom::owning_group || entry.whom == Whom::group) && rights != of_others &&
+        (rights & of_others) == of_others) {
+      groups.push_back(entry.whom == Whom::group ? entry.id : file.gid);
+    }
+  }
+  return groups;
+}
+
+bool may_be_planted(const client::Attributes& directory, const client::Attributes& file,
+                    uid_t user) {
+  constexpr mode_t kSharedAndSticky = S_ISVTX | S_IWOTH;
+  return (directory.mode & kSharedAndSticky) == kSharedAndSticky && file.uid != user &&
+         file.uid != directory.uid;
+}
+
+bool is_protected(mode_t type) {
+  const char* const setting = S_ISLNK(type)    ? "/proc/sys/fs/protected_symlinks"
+                              : S_ISFIFO(type) ? "/proc/sys/fs/protected_fifos"
+                                               : "/proc/sys/fs/protected_regular";
+  int level = 1;  // As in every distribution. Only root may read the setting on some.
+  std::ifstream(setting) >> level;
+  return level > 0 && (S_ISLNK(type) || S_ISFIFO(type) || S_ISREG(type));
+}
+
+}  // namespace rpcrdma::mount
