@@ -89,7 +89,7 @@ compare_clients() {
 
 our_server() {
   use_devices rxe rxe
-  on server make_export
+  on server make_export insecure
   on server start_rpcbind
   start_our_server rdma://192.0.2.2 tcp://192.0.2.2
   compare_clients 'our server'

@@ -31,7 +31,7 @@ ours() {
 
 linux() {
   use_devices rxe rxe
-  on server make_export
+  on server make_export insecure
   on server start_linux_server
   mount_linux 192.0.2.2 proto=rdma
   time_cuts Linux

@@ -39,7 +39,7 @@ ours_to_ours_on_rxe() {
   start_our_server rdma://192.0.2.2
   copy_by_ours 192.0.2.2 proto=rdma
   expect_connections 2 "$mount_log" rdma '.device == "rxe0"' '.peer == "192.0.2.2:20049"' \
-    '.memreg == "windows"'
+    '.memreg == "pool"'
   expect_connection "$server_log" rdma '.device == "rxe0"'
   stop_our_server
 }
@@ -58,13 +58,57 @@ ours_to_ours_on_rxe_with_ipv6() {
 # The client is told no port, so it finds MOUNT only if the daemon has registered with rpcbind.
 linux_to_ours_on_rxe() {
   use_devices rxe rxe
-  on server make_export
+  on server make_export insecure
   on server start_rpcbind
   start_our_server rdma://192.0.2.2 tcp://192.0.2.2
   copy_by_linux proto=rdma
   expect_connections 2 "$server_log" rdma '.device == "rxe0"'
   stop_our_server
   on server stop_rpcbind
+}
+
+linux_opens_a_fifo_and_mounts_version_3_with_no_rpcbind() {
+  use_devices rxe rxe
+  on server make_export
+  on server mkfifo "$export_dir/pipe"
+  start_our_server tcp://192.0.2.2
+  mount_linux 192.0.2.2 vers=4.2,proto=tcp
+  on client sh -c "exec 3<>$mount_dir/pipe"
+  unmount
+  mount_linux 192.0.2.2 proto=tcp,port=2049,mountproto=tcp,mountport=2049
+  on client test -p "$mount_dir/pipe"
+  unmount
+  stop_our_server
+}
+
+# check_access: runs on the client, whose kernel takes any failed lookup to mean that a name is gone.
+check_access() {
+  local user=(setpriv --reuid=1001 --regid=1001 --clear-groups)
+  echo 1 >/proc/sys/fs/protected_symlinks
+  echo precious >/srv/victim
+  "${user[@]}" ln -sf /srv/victim /mnt/tmp/link
+  ! (echo clobbered >/mnt/tmp/link) 2>/dev/null || fail 'root followed a planted link'
+  mount --no-canonicalize -t tmpfs below /mnt/open/below
+  "${user[@]/1001/1000}" chmod 700 /mnt/open
+  ! "${user[@]}" ls /mnt/open/below 2>/dev/null || fail 'a stranger got in'
+  ! ls /mnt/open/below 2>/dev/null || fail 'a squashed root got in'
+  grep -q ' /mnt/open/below ' /proc/mounts || fail 'a refusal detached a mount'
+  "${user[@]/1001/1000}" chmod 755 /mnt/open
+  umount /mnt/open/below
+}
+
+access_is_checked_and_a_refusal_detaches_nothing() {
+  local option
+  use_devices rxe rxe
+  on server make_export root_squash
+  on server sh -c "cd $export_dir && mkdir -m 1777 tmp && install -d -o 1000 open open/below"
+  start_our_server rdma://192.0.2.2
+  for option in defaults nodefault_permissions; do
+    mount_ours 192.0.2.2 "proto=rdma,$option"
+    on client check_access
+    unmount
+  done
+  stop_our_server
 }
 
 # Without its own statd the client would refuse the lock by itself, and ask the server nothing.
@@ -77,7 +121,7 @@ start_statd() {
 
 a_lock_by_linux_is_refused() {
   use_devices rxe rxe
-  on server make_export
+  on server make_export insecure
   on server start_rpcbind
   start_our_server rdma://192.0.2.2 tcp://192.0.2.2
   on client start_statd
@@ -241,7 +285,6 @@ inodes_are_bounded_on_an_old_kernel() {
   stop_our_server
 }
 
-# The Linux client binds no reserved port on RDMA, hence `insecure`.
 linux_on_siw_to_ours_on_softrdma() {
   use_devices siw none
   on server make_export insecure
@@ -314,7 +357,7 @@ only_low_ports_pass_on() {
   local connections
   use_devices "$1" "$1"
   on server make_export
-  start_our_server rdma://192.0.2.2 --rdma-secure=yes
+  start_our_server rdma://192.0.2.2
   ! mount_ours 192.0.2.2 proto=rdma,retry=0,noresvport 2>/dev/null || fail 'any port was let in'
   expect_json "$(await_record "$server_log" refused)" '.reason == "insecure_port"'
   mount_ours 192.0.2.2 proto=rdma,retry=0
@@ -335,6 +378,8 @@ run_scenarios \
   ours_to_ours_on_rxe_with_ipv6 \
   tshark_sees_nfs_and_bulk_data_by_rdma \
   linux_to_ours_on_rxe \
+  linux_opens_a_fifo_and_mounts_version_3_with_no_rpcbind \
+  access_is_checked_and_a_refusal_detaches_nothing \
   a_lock_by_linux_is_refused \
   ours_to_linux_on_rxe \
   version_4_extras_to_linux \

@@ -16,7 +16,7 @@ set_up() {
   local ours=proto=rdma,vers=4.2,logfile=/lab/run${mount_log#"$lab_dir"} share=192.0.2.2:$export_dir
   lease=$1
   use_devices rxe rxe
-  on server make_export
+  on server make_export insecure
   serve
   on client sh -ec "modprobe --all nfsv4 rpcrdma
     mount --mkdir -t rpcrdma -o $ours $share $first

@@ -40,7 +40,8 @@ mount_ours() {
   on client mount -t rpcrdma -o "$2,logfile=/lab/run${mount_log#"$lab_dir"}" "$1:$export_dir" "$mount_dir"
 }
 
-# mount_linux HOST OPTIONS: with version 3 and no locks, unless OPTIONS begins with vers=4.
+# mount_linux HOST OPTIONS: with version 3 and no locks, unless OPTIONS begins with vers=4. That
+# client binds no reserved port on RDMA, so our server admits it only to an `insecure` export.
 mount_linux() {
   local module=nfsv3 options=vers=3,nolock,$2
   [[ $2 != vers=4* ]] || module=nfsv4 options=$2

@@ -128,7 +128,7 @@ both_ends_notice_a_silent_path_when_idle() {
 linux_survives_our_restart() {
   local options
   use_devices rxe rxe
-  on server make_export
+  on server make_export insecure
   start_our_server rdma://192.0.2.2 tcp://192.0.2.2
   for options in proto=rdma,mountproto=tcp,mountport=2049 vers=4.2,proto=rdma; do
     mount_linux 192.0.2.2 "$options"

@@ -145,11 +145,25 @@ use_every_right() {
   chown 3000 team/own/device
 }
 
+# Runs on the client. A file that is read again and again is served with no worker.
+use_fast_paths() {
+  cd "$1"
+  dd if=/dev/zero of=hot bs=4k count=16 conv=fsync status=none
+  for _ in 1 2 3; do dd if=hot of=/dev/null bs=4k iflag=direct status=none; done
+  cp hot copy
+  fallocate --punch-hole --length 8k copy
+  flock hot ls -l >/dev/null
+}
+
+# A call that the unit forbids is made to kill the daemon, or a fast path could fail unseen.
 the_sandbox_changes_no_result() {
-  local folder folders=(/home/user /srv/shared /tmp/scratch /srv/late)
+  local folder pid folders=(/home/user /srv/shared /tmp/scratch /srv/late)
+  local settings=/run/systemd/system/rpcrdmad.service.d
   set_up_machines
+  on server sh -c 'mkdir "$0" && printf "[Service]\nSystemCallErrorNumber=\n" >"$0/kill.conf" && systemctl daemon-reload' "$settings"
   serve "${folders[@]:0:3}" /srv/late=mountpoint
   expect_match 'the status line' "$(property StatusText)" '^Serving 3 exports .*; 1 export waiting$'
+  pid=$(property MainPID)
   on server mount -t tmpfs -o mode=755 late /srv/late
   wait_until 'the late file system to be served' status_matches '^Serving 4 exports'
   for folder in "${folders[@]}"; do
@@ -159,7 +173,10 @@ the_sandbox_changes_no_result() {
       "$(on server stat --printf '%A %u:%g %t,%T; ' "$folder"/team{,/own,/own/file,/own/device})" \
       'drwxrwsr-x 1000:2000 0,0; drwx--S--- 1000:2000 0,0; -rwsr-sr-x 1000:2000 0,0; brw-r--r-- 3000:2000 7,9; '
   done
+  on client use_fast_paths /mnt/srv/shared
   on client umount "${folders[@]/#//mnt}"
+  expect_equal 'the daemon' "$(property MainPID)" "$pid"
+  on server sh -c 'rm -r "$0" && systemctl daemon-reload' "$settings"
   expect_json "$(records server _PID="$(property MainPID)" RPCRDMA_EVENT=exported)" \
     'length == 4' 'all(.RPCRDMA_HANDLES == "kernel")'
 }
@@ -202,6 +219,11 @@ server_has_lock() {
   on server grep -qE "$1" /proc/locks
 }
 
+grace_has_ended() {
+  on client stat -f /mnt/srv/data >/dev/null
+  [[ $(records server RPCRDMA_EVENT=grace_ended) != '[]' ]]
+}
+
 # A program on the server waits for the lock, and would get it in any gap.
 locks_stay_held_across_a_restart() {
   local holder rival
@@ -221,7 +243,10 @@ locks_stay_held_across_a_restart() {
   done
   expect_json "$(records server _PID="$(property MainPID)" RPCRDMA_EVENT=clients_restored)" \
     '.[0].RPCRDMA_NEVER_UNLOCKED == "1"'
-  expect_equal 'the descriptors that systemd still has' "$(property NFileDescriptorStore)" 0
+  expect_equal 'the descriptors that systemd has' "$(property NFileDescriptorStore)" 1
+  on server systemctl kill --signal=KILL rpcrdmad
+  wait_until 'the lock to be reclaimed' grace_has_ended
+  server_has_lock ' -> POSIX' || fail 'the rival got the lock in the crash'
   on client touch /run/enough
   wait "$holder"
   wait "$rival"

@@ -46,7 +46,7 @@ as() {
 
 acls_work_over_rdma() {
   local stored
-  on server make_export
+  on server make_export insecure
   on server sh -c "cd $export_dir; : >bare; : >theirs; setfacl -m u:1001:rw theirs"
   serve_to_linux
   on client set_acls
@@ -78,7 +78,7 @@ mount_with_quota() {
 a_user_over_quota_is_told() {
   local fill=(dd if=/dev/zero bs=1M count=2 conv=fsync status=none)
   make_image ext4 8M "$lab_dir/quota.img" -O quota
-  on server make_export
+  on server make_export insecure
   on server mount_with_quota
   serve_to_linux
   expect_match 'writing' "$(as 1000 "${fill[@]}" "of=$mount_dir/over" 2>&1)" 'Disk quota exceeded'
@@ -149,7 +149,7 @@ mount_disk() {
     esac
     mount -o "$options" /dev/vda "$place"
   done
-  printf '%s 192.0.2.1(rw,no_root_squash,%s)\n' /srv/export crossmnt /srv/export/async async >/etc/exports
+  printf '%s 192.0.2.1(rw,no_root_squash,insecure,%s)\n' /srv/export crossmnt /srv/export/async async >/etc/exports
 }
 
 # Holds a file open on each type of file system, so that only its handle can lead to it again.
@@ -199,7 +199,7 @@ list_lost_changes() {
 a_clone_shares_its_blocks() {
   make_image btrfs 120M "$lab_dir/clones.img"
   head -c 1500000 /dev/urandom >"$lab_dir/data"
-  on server make_export
+  on server make_export insecure
   on server sh -c "modprobe --all loop btrfs && mount -o loop /lab/run/clones.img $export_dir"
   on server cp /lab/run/data "$export_dir/original"
   use_devices rxe rxe

@@ -42,7 +42,7 @@ test_transports_and_versions() {
   done
   # M12
   try_line 'nconnect=24: using 16 connections' proto=softrdma,nconnect=24
-  refused_line 1 "'remoteports=.*each written out" remoteports=127.0.0.1-127.0.0.2,sloppy
+  refused_line 1 "'remoteports=.*ranges such as" remoteports=127.0.0.2-127.0.0.1,sloppy
   # M19
   try_line 'through softrdma:.*,soft,' vers=3,tcp,proto=softrdma,port=20049,hard,soft
   refused_line 1 'UDP is not supported' udp

@@ -126,16 +126,18 @@ has_changed() {
 # lose_a_reply VERSION: a file is removed, and the reply is lost. Then its name is used again, so that
 # a second run would succeed, and remove another file.
 lose_a_reply() {
+  local journal=state/replies
   touch "$export_dir/name"
   start_server
   mount_export "proto=softrdma,vers=$1,actimeo=600,silence=1"
   stat "$mount_dir"/{.,name} >/dev/null
-  cp state/replies replies.before
+  [[ $1 == 3 ]] || journal=state/slots
+  cp "$journal" journal.before
   cut_link sport
   unlink "$mount_dir/name" &
   remover=$!
   wait_until 'the call to run' test ! -e "$export_dir/name"
-  [[ $1 != 3 ]] || wait_until 'its reply to be recorded' has_changed state/replies replies.before
+  wait_until 'its reply to be recorded' has_changed "$journal" journal.before
   touch "$export_dir/name"
 }
 
@@ -161,13 +163,38 @@ test_a_v4_reply_outlives_a_stopped_server() {
   resend_and_expect name
 }
 
+test_a_v4_reply_outlives_a_killed_server() {
+  lose_a_reply 4.2
+  crash_server
+  resend_and_expect name
+}
+
+has_client_record() {
+  compgen -G 'state/clients/????????????????' >/dev/null
+}
+
+test_a_record_that_could_not_be_saved_is_saved_later() {
+  mkdir state
+  mount -t tmpfs -o size=256k,mode=700 tmpfs state
+  start_server
+  mount_export proto=softrdma,vers=4.2
+  cat /dev/zero >state/filler 2>/dev/null || true
+  hold_lock write=kept sync unlock
+  await_record "$server_log" records_failed >/dev/null
+  rm state/filler
+  wait_until 'the record' has_client_record
+  crash_server
+  start_server
+  expect_holder_meets 'ok ok ok'
+}
+
 test_no_reply_outlives_the_machine() {
   lose_a_reply 3
   crash_server
   echo 00000000-0000-4000-8000-000000000000 >boot_id
   mount --bind boot_id /proc/sys/kernel/random/boot_id
   resend_and_expect ''
-  expect_json "$(await_record "$server_log" handover_ignored)" '.level == "info"' '.file | endswith("/replies")'
+  expect_json "$(log_records "$server_log" handover_ignored | grep /replies)" '.level == "info"'
 }
 
 test_a_full_state_disk_stops_no_call() {

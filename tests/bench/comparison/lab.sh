@@ -47,7 +47,7 @@ nfs_round() {
 nfs() {
   local round pairings=(server linux mount server4 mount4)
   use_devices rxe rxe
-  on server make_export sync
+  on server make_export sync,insecure
   on server sh -c "head -c 32M /dev/zero | tee $export_dir/read >$export_dir/write"
   on server start_linux_server
   start_our_server rdma://192.0.2.2:20050 tcp://192.0.2.2:2050
