@@ -63,8 +63,10 @@ import ctypes, sys
 libc, MS_BIND = ctypes.CDLL(None), 4096
 libc.setfsuid(1000)
 sys.exit(libc.mount(b'$work/above', b'$mount_dir/owner/file', None, MS_BIND, None))"
-  expect_error 'permission denied' cat "$mount_dir/owner/file"
-  expect_equal 'the text' "$(as_user 1000 cat "$mount_dir/owner/file")" above
+  # The server refuses root's LOOKUP. No request follows for a covered file, so root gets its own.
+  expect_equal "root's text" "$(cat "$mount_dir/owner/file")" above
+  expect_error 'permission denied' as_user 1001 cat "$mount_dir/owner/file"
+  expect_equal "the owner's text" "$(as_user 1000 cat "$mount_dir/owner/file")" above
   as_user 1000 chmod 755 "$mount_dir/owner"
   umount "$mount_dir/owner/file"
 }
