@@ -64,6 +64,8 @@ struct Inode {
   Proof proving{};
   Update update = Update::none;
   bool was_locked = false;  ///< The present one has had the inode's lock.
+  bool needs_repair =
+      false;  ///< The present one may go by a size that is refuted, so one more is due.
 
   // The next WRITE may be of a page that was dropped after write(2) had copied into it.
   std::uint32_t unlocked_drops = 0;  ///< Under way.

@@ -240,13 +240,11 @@ Pending<void> KernelCache::hold_reply(Interruption* interruption, Async<void> wo
 /// be larger than the last one that it was told.
 Pending<Buffer> KernelCache::read_direct(Interruption* interruption, const InodePtr& inode,
                                          client::OpenFile& file, Range range) {
-  const auto believed_size = [&] { return std::max(inode->size, inode->file_size()); };
-  const std::uint64_t earlier_size = believed_size();
   auto data = co_await files_.read(interruption, file, range.begin, range.end - range.begin);
   if (!data || range.begin + data->size() == range.end) {
     co_return data;
   }
-  if (range.begin + data->size() < std::min(earlier_size, believed_size())) {
+  if (range.begin + data->size() < std::max(inode->size, inode->file_size())) {
     repair(inode);
   }
   if (!inode->size_is_known || inode->is_revalidating() || inode->update != Inode::Update::none) {
@@ -322,6 +320,7 @@ void KernelCache::note_growth(Inode& inode, std::uint64_t end) {
 }
 
 void KernelCache::repair(const InodePtr& inode) {
+  inode->needs_repair = true;
   inode->doubt_size();
   inode->node->data.invalidate();
   inode->node->cache.distrust();

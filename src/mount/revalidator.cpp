@@ -29,7 +29,8 @@ Pending<void> Revalidator::revalidate(Interruption* interruption, InodePtr inode
   inode->wanted = std::max(inode->wanted, proof);
   while (!has_had_one()) {
     if (!inode->is_revalidating()) {
-      if (inode->update == Inode::Update::none && !inode->falls_short(inode->wanted)) {
+      if (inode->update == Inode::Update::none && !inode->needs_repair &&
+          !inode->falls_short(inode->wanted)) {
         inode->wanted = Proof::unrefuted;
         break;
       }
@@ -52,7 +53,7 @@ Async<void> Revalidator::settle(InodePtr inode) {
 void Revalidator::begin(const InodePtr& inode) {
   ++inode->revalidations_begun;
   inode->proving = std::exchange(inode->wanted, Proof::unrefuted);
-  inode->was_locked = false;
+  inode->was_locked = inode->needs_repair = false;
   background_.spawn([this, inode](Interruption* stop) { return run(stop, inode); });
 }
 

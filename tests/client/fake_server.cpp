@@ -319,7 +319,8 @@ Pending<DataRead> FakeServer::read(const Caller& caller, const Handle& file, std
     const std::string part = found.data.substr(std::min(offset, found.data.size()),
                                                short_transfers ? 1 + random_() % size : size);
     return DataRead{Buffer::copy_of(std::as_bytes(std::span(part))),
-                    offset + part.size() >= found.data.size(), attributes_of(found)};
+                    offset + part.size() >= found.data.size(),
+                    reads_omit_attributes ? MaybeAttributes() : attributes_of(found)};
   });
 }
 

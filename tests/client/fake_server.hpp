@@ -53,6 +53,7 @@ class FakeServer final : public Protocol {
   std::optional<Duration> timeout;
   bool short_transfers = false;
   bool omits_attributes = false;
+  bool reads_omit_attributes = false;  ///< As on version 4.
 
   /// Makes the next call that changes a name run twice, and this in between.
   std::function<void()> between_two_runs;

@@ -27,6 +27,7 @@ class Workload {
     kernel_.alias_is_reachable = setting != Setting::no_alias;
     kernel_.shows_system_calls = one_in(2);
     mount_.server.offered.checked_open = one_in(2);
+    mount_.server.reads_omit_attributes = mount_.server.offered.checked_open;
     mount_.put(kName, "");
   }
 

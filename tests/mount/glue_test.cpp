@@ -182,6 +182,28 @@ TEST_F(Glue, ADirectReadEndsWithTheFileThoughTheKernelIsSlowToTakeTheSize) {
   clock.run_for(20s);
 }
 
+/// The open's revalidation gives the kernel a size that the server no longer has.
+TEST(DirectRead, EndsWithTheFileThoughAnOpenIsSettingAnOlderSize) {
+  for (std::uint64_t seed = 1; seed <= 300 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    ModelMount mount(seed);
+    mount.server.reads_omit_attributes = true;
+    mount.put("file", pattern(4 * kPage));
+    const ModelFile file = *mount.run(mount.kernel.open(kThread, "file", O_RDWR | O_DIRECT));
+    mount.clock.run_for(100ms);
+    mount.change("file", 4 * kPage, pattern(kPage));
+    mount.clock.run_for(100ms);
+
+    const auto opening = mount.begin(mount.kernel.open(kThread + 1, "file", O_RDONLY));
+    mount.clock.run_for(std::chrono::microseconds(seed * seed / 20));
+    mount.server.file("file").data.resize(kPage);
+    mount.server.touch(mount.server.file("file"));
+    EXPECT_EQ(mount.run(mount.kernel.read(file, 0, 2 * kPage))->size(), kPage);
+    EXPECT_EQ(mount.channel.sent(FUSE_READ), 1) << "the kernel read on from its pages";
+    EXPECT_TRUE(mount.finish(opening));
+  }
+}
+
 /// The writer keeps the lock of a page that it fills only in part, and a drop needs that lock.
 TEST_F(Glue, AWriteOfThePagesEndIsAnsweredBeforeThatPageIsDropped) {
   put("file", pattern(2 * kPage));
