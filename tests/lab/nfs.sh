@@ -12,7 +12,8 @@ mount_log=$lab_dir/client/logs/mount.json
 # make_export [OPTION]: runs on the server. An empty folder in its memory, open to the client.
 make_export() {
   local options=rw,no_root_squash,no_subtree_check,fsid=1${1:+,$1}
-  rm -rf /srv/export
+  # rpcrdmad would wait for the file system that an earlier scenario had there.
+  rm -rf /srv/export /var/lib/rpcrdma/exports
   mkdir /srv/export
   echo "/srv/export 192.0.2.1($options) 2001:db8::1($options)" >/etc/exports
 }
