@@ -92,7 +92,7 @@ check_access() {
   ls /mnt/open/beside
   "${user[@]/1001/1000}" chmod 700 /mnt/open
   ! "${user[@]}" ls /mnt/open/below 2>/dev/null || fail 'a stranger got in'
-  ! ls /mnt/open/beside 2>/dev/null || fail 'a squashed root got in'
+  wait_until 'the names that let a squashed root in to lapse' sh -c '! ls /mnt/open/beside 2>/dev/null'
   # The server refuses this LOOKUP too, but root may reach what it mounted.
   ls /mnt/open/below &>/dev/null || true
   grep -q ' /mnt/open/below ' /proc/mounts || fail 'a refusal detached a mount'
