@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
+#include <cstring>
 #include <limits>
 #include <numeric>
 
@@ -26,7 +27,10 @@ bool covers(Access open, int flags) {
 std::uint64_t find_max_file_size(const Node& root) {
   const auto directory = root.reopen(O_RDONLY | O_DIRECTORY);
   const auto error_at = [&](std::uint64_t offset) {
-    fiemap range{.fm_start = offset, .fm_length = 1};
+    fiemap range;  // Its flexible array bars an initializer.
+    std::memset(&range, 0, sizeof range);
+    range.fm_start = offset;
+    range.fm_length = 1;
     return directory && ::ioctl(directory->get(), FS_IOC_FIEMAP, &range) != 0 ? errno : 0;
   };
   std::uint64_t usable = 0;
