@@ -7,7 +7,6 @@
 #include <algorithm>
 
 #include "storage/bytes.hpp"
-#include "storage/kernel_release.hpp"
 #include "storage/locator.hpp"
 
 namespace rpcrdma::storage {
@@ -24,8 +23,7 @@ std::uint64_t cookie_of_name(std::string_view name) {
 
 bool has_unstable_offsets(const Node& root) {
   const std::uint32_t type = file_system_type(root);
-  return type == OVERLAYFS_SUPER_MAGIC || type == RAMFS_MAGIC ||
-         (type == TMPFS_MAGIC && !kernel_is_at_least(6, 6));
+  return type == OVERLAYFS_SUPER_MAGIC || type == RAMFS_MAGIC || type == TMPFS_MAGIC;
 }
 
 Outcome<DirectorySnapshots::SnapshotPtr> DirectorySnapshots::take(const Node& directory) {

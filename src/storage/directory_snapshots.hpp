@@ -10,7 +10,9 @@
 
 namespace rpcrdma::storage {
 
-/// Whether the file system's directory offsets count entries, so that removing one moves the rest.
+/// Whether a listing that resumes at a directory offset can skip or repeat names that stayed. On
+/// overlayfs, ramfs and tmpfs before Linux 6.6, offsets count entries. Later tmpfs (seen on 6.12)
+/// moves a replaced name to the front with its old offset, so resuming there starts again.
 bool has_unstable_offsets(const Node& root);
 
 /// Lists such directories by cookies that are hashes of the names, and so hold across changes and

@@ -42,18 +42,33 @@ ours_on_ours() {
   stop_our_server
 }
 
+# Linux's server passes on the offsets of tmpfs, which lists names again if the next one is replaced
+# between two pages. So it exports ext4, from an image in the guest's memory.
+mount_ext4() {
+  modprobe --all loop ext4
+  truncate --size 512M /srv/export.img
+  mkfs.ext4 -q -b 4096 -O ^has_journal /srv/export.img
+  mount -o loop /srv/export.img /srv/export
+}
+
 start_linux() {
   use_devices rxe rxe
   on server make_export
+  on server mount_ext4
   serve_by_linux
   # The grace period of version 3's lock manager holds up version 4's locks too.
   on server sh -c 'echo Y >/proc/fs/lockd/nlm_end_grace'
 }
 
+stop_linux() {
+  on server stop_linux_server
+  on server sh -c "umount $export_dir && rm /srv/export.img"
+}
+
 ours_on_linux() {
   start_linux
   check_ours "$1"
-  on server stop_linux_server
+  stop_linux
 }
 
 # Two kernel mounts in one guest are one client to the server, so a delegation would hide the one's
@@ -64,7 +79,7 @@ linux_on_linux() {
   on client modprobe --all nfsv3 nfsv4 rpcrdma
   # Its rename need not send the data first, and it opens by the names that it has cached.
   check "$1" nfs "retry=0,nosharecache$2" --allow early-renames,old-names
-  on server stop_linux_server
+  stop_linux
   on server sh -c 'echo 1 >/proc/sys/fs/leases-enable'
 }
 

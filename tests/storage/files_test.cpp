@@ -318,6 +318,24 @@ TEST_P(Files, AListingGoesOnAcrossChangesAndRestarts) {
   EXPECT_EQ(seen, expected);
 }
 
+TEST_P(Files, AListingRepeatsNoNameWhenTheNextOneIsReplaced) {
+  for (int number = 0; number < 10; ++number) {
+    std::ofstream(top_ / ("file" + std::to_string(number)));
+  }
+  const auto names_after = [&](std::uint64_t cookie) {
+    return store_->list(me_, root_, cookie, ListDetail::names, [](auto) { return true; })->names;
+  };
+  const auto before = names_after(0);
+  const auto next = std::find_if(before.begin() + 6, before.end(),
+                                 [](const ListedName& entry) { return entry.name > ".."; });
+  std::ofstream(top_ / "draft");
+  fs::rename(top_ / "draft", top_ / next->name);
+  auto rest = names_after(std::prev(next)->cookie);
+  std::erase_if(rest, [&](const ListedName& entry) { return entry.name == next->name; });
+  EXPECT_TRUE(std::ranges::equal(rest, std::span(next + 1, before.end()), {}, &ListedName::name,
+                                 &ListedName::name));
+}
+
 TEST_P(Files, AFailedFlushFailsTheCallAndStartsANewEpoch) {
   const Handle file = make(root_, "file");
   const Handle folder = make(root_, "folder", FileType::folder);
