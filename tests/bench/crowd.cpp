@@ -12,8 +12,8 @@
 #include <string>
 #include <vector>
 
-#include "nfs/mount3.hpp"
-#include "nfs/v3.hpp"
+#include "nfs/v3/mount.hpp"
+#include "nfs/v3/procedures.hpp"
 #include "rpcrdma/client.hpp"
 
 namespace rpcrdma::crowd {

@@ -1,6 +1,6 @@
 #include <random>
 
-#include "client/v3_conversions.hpp"
+#include "client/v3/conversions.hpp"
 #include "fake_mount.hpp"
 
 namespace rpcrdma::client {

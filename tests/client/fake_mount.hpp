@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <gtest/gtest.h>
 
-#include "client/file_system.hpp"
+#include "client/fs/file_system.hpp"
 #include "fake_server.hpp"
 #include "testing/helpers.hpp"
 

@@ -6,9 +6,9 @@
 #include <random>
 #include <string>
 
-#include "client/extent_map.hpp"
-#include "client/lock_set.hpp"
-#include "client/protocol.hpp"
+#include "client/core/protocol.hpp"
+#include "client/io/extent_map.hpp"
+#include "client/locks/lock_set.hpp"
 #include "fake_clock.hpp"
 
 namespace rpcrdma::client {

@@ -1,7 +1,7 @@
 // Ways to lose data without a word: an error that goes unheard, an append in the wrong place, an
 // unmount that gives up, a rename that stops halfway.
 
-#include "client/transfer_size.hpp"
+#include "client/rpc/transfer_size.hpp"
 #include "fake_mount.hpp"
 
 namespace rpcrdma::client {

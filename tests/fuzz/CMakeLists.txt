@@ -50,16 +50,7 @@ rpcrdma_add_fuzzer(exports SOURCES exports_fuzz.cpp USES rpcrdma_storage RUNS 10
 rpcrdma_add_fuzzer(mount_options SOURCES mount_options_fuzz.cpp USES rpcrdma_mount)
 rpcrdma_add_fuzzer(rdma_header SOURCES rdma_header_fuzz.cpp USES rpcrdma_world)
 rpcrdma_add_fuzzer(control SOURCES control_fuzz.cpp USES rpcrdma_control RUNS 1000)
-rpcrdma_add_fuzzer(config SOURCES config_fuzz.cpp USES rpcrdma_control RUNS 5000)
-if(fuzzing)
-  # The program's own files, which need the checks that the targets' are spared.
-  set(config_sources config_file.cpp keys.cpp loading.cpp supervisor.cpp)
-  list(TRANSFORM config_sources PREPEND ${PROJECT_SOURCE_DIR}/tools/rpcrdmad/)
-  add_library(rpcrdmad_settings OBJECT ${config_sources})
-  target_compile_options(rpcrdmad_settings PRIVATE SHELL:-fsanitize=fuzzer-no-link,undefined)
-  target_link_libraries(rpcrdmad_settings PRIVATE rpcrdma_control fmt::fmt)
-  target_link_libraries(config_fuzz PRIVATE rpcrdmad_settings)
-endif()
+rpcrdma_add_fuzzer(config SOURCES config_fuzz.cpp USES rpcrdma_daemon RUNS 5000)
 
 add_library(rpcrdma_fuzz_client STATIC client_programs.cpp client_script.cpp)
 target_link_libraries(rpcrdma_fuzz_client PUBLIC rpcrdma_fuzz rpcrdma_liar)

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "fuzz/fuzz.hpp"
-#include "nfs/v4.hpp"
-#include "storage/files.hpp"
+#include "nfs/v4/operations.hpp"
+#include "server/vfs/files.hpp"
 
 namespace rpcrdma::fuzz {
 

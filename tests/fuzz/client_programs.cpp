@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "client/file_locks.hpp"
+#include "client/locks/file_locks.hpp"
 #include "fuzz/fuzz.hpp"
 
 namespace rpcrdma::fuzz {

@@ -3,8 +3,8 @@
 #include <array>
 
 #include "fuzz/client_programs.hpp"
-#include "nfs/v3.hpp"
-#include "nfs/v4.hpp"
+#include "nfs/v3/procedures.hpp"
+#include "nfs/v4/operations.hpp"
 
 extern "C" std::size_t __sanitizer_get_current_allocated_bytes();
 

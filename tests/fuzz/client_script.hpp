@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "client/attachment.hpp"
+#include "client/rpc/attachment.hpp"
 #include "fuzz/fuzz.hpp"
 
 namespace rpcrdma::fuzz {

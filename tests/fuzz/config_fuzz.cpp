@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "../../tools/rpcrdmad/keys.hpp"
-#include "../../tools/rpcrdmad/loading.hpp"
 #include "fuzz/fuzz.hpp"
+#include "server/config/keys.hpp"
+#include "server/config/loading.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::fuzz {

@@ -7,12 +7,12 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "control/control_socket.hpp"
-#include "control/endpoint.hpp"
-#include "control/log_history.hpp"
-#include "control/metrics.hpp"
-#include "control/metrics_endpoint.hpp"
-#include "control/protocol.hpp"
+#include "admin/control/control_socket.hpp"
+#include "admin/control/endpoint.hpp"
+#include "admin/control/protocol.hpp"
+#include "admin/log/log_history.hpp"
+#include "admin/metrics/metrics.hpp"
+#include "admin/metrics/metrics_endpoint.hpp"
 #include "fuzz/fuzz.hpp"
 
 namespace rpcrdma::fuzz {

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "../storage/fake_names.hpp"
+#include "../server/vfs/fake_names.hpp"
 #include "fuzz/fuzz.hpp"
-#include "storage/exports_syntax.hpp"
+#include "server/exports/table/exports_syntax.hpp"
 
 namespace rpcrdma::fuzz {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "fuzz/fuzz.hpp"
-#include "storage/handle.hpp"
+#include "server/fh/handle.hpp"
 
 namespace rpcrdma::fuzz {
 namespace {

@@ -6,11 +6,11 @@
 #include <cstring>
 #include <deque>
 
-#include "fabric/providers.hpp"
-#include "fabric/soft/memory.hpp"
-#include "fabric/soft/setup.hpp"
 #include "fuzz/fuzz.hpp"
 #include "fuzz/scripted_network.hpp"
+#include "lib/fabric/providers.hpp"
+#include "lib/fabric/soft/memory.hpp"
+#include "lib/fabric/soft/setup.hpp"
 #include "rpcrdma/buffer.hpp"
 #include "world/world.hpp"
 

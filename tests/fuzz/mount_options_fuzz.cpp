@@ -1,8 +1,8 @@
 // The command lines of the mount and unmount helpers, with the source and the words of -o.
 
+#include "client/options/command_line.hpp"
+#include "client/options/settings.hpp"
 #include "fuzz/fuzz.hpp"
-#include "mount/command_line.hpp"
-#include "mount/settings.hpp"
 
 namespace rpcrdma::fuzz {
 namespace {

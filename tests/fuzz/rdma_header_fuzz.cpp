@@ -6,10 +6,10 @@
 
 #include "fuzz/fuzz.hpp"
 #include "fuzz/scripted_device.hpp"
+#include "lib/transport/carriers.hpp"
+#include "lib/transport/envelope.hpp"
+#include "lib/transport/rdma/header.hpp"
 #include "rpcrdma/call.hpp"
-#include "transport/carriers.hpp"
-#include "transport/envelope.hpp"
-#include "transport/rdma/header.hpp"
 #include "world/world.hpp"
 
 namespace rpcrdma::fuzz {

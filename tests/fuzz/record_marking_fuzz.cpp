@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "fuzz/fuzz.hpp"
-#include "transport/tcp/record_reader.hpp"
+#include "lib/transport/tcp/record_reader.hpp"
 
 namespace rpcrdma::fuzz {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "fuzz/fuzz.hpp"
-#include "rpc/rpc_message.hpp"
+#include "lib/rpc/rpc_message.hpp"
 #include "rpcrdma/xdr.hpp"
 
 namespace rpcrdma::fuzz {

@@ -4,8 +4,8 @@
 #include <deque>
 #include <utility>
 
-#include "fabric/soft/memory.hpp"
 #include "fuzz/fuzz.hpp"
+#include "lib/fabric/soft/memory.hpp"
 
 namespace rpcrdma::fuzz {
 

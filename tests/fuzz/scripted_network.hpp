@@ -4,8 +4,8 @@
 #include <cerrno>
 #include <utility>
 
-#include "fabric/stream.hpp"
 #include "fuzz/fuzz.hpp"
+#include "lib/fabric/stream.hpp"
 
 namespace rpcrdma::fuzz {
 

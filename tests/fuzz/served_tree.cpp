@@ -9,7 +9,7 @@
 #include <cstring>
 #include <filesystem>
 
-#include "storage/bytes.hpp"
+#include "server/vfs/bytes.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::fuzz {

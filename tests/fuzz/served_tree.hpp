@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "fuzz/fuzz.hpp"
-#include "storage/exports.hpp"
+#include "server/exports/table/exports.hpp"
 
 namespace rpcrdma::fuzz {
 

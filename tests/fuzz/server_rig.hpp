@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "fuzz/fuzz.hpp"
-#include "nfs/codec.hpp"
+#include "nfs/xdr/codec.hpp"
 #include "rpcrdma/server.hpp"
 #include "served_tree.hpp"
-#include "server/file_service.hpp"
+#include "server/service/file_service.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::fuzz {

@@ -9,20 +9,20 @@
 #include <fstream>
 
 #include "fuzz/fuzz.hpp"
+#include "lib/rpc/drc/drc_journal.hpp"
+#include "lib/rpc/drc/drc_record.hpp"
 #include "nfs/v4/contents.hpp"
-#include "rpc/server/reply_journal.hpp"
-#include "rpc/server/reply_record.hpp"
-#include "server/file_service.hpp"
-#include "server/v4/record_folder.hpp"
-#include "server/v4/rules.hpp"
-#include "server/v4/slot_journal.hpp"
-#include "server/v4/snapshot.hpp"
-#include "storage/bytes.hpp"
-#include "storage/export_history.hpp"
-#include "storage/handover_file.hpp"
-#include "storage/index_format.hpp"
-#include "storage/reply_file.hpp"
-#include "storage/state_folder.hpp"
+#include "server/exports/export_history.hpp"
+#include "server/fh/index_format.hpp"
+#include "server/restart/drc_file.hpp"
+#include "server/restart/handover_file.hpp"
+#include "server/restart/state_directory.hpp"
+#include "server/service/file_service.hpp"
+#include "server/v4/recovery/client_records.hpp"
+#include "server/v4/recovery/slot_journal.hpp"
+#include "server/v4/recovery/snapshot.hpp"
+#include "server/v4/state/rules.hpp"
+#include "server/vfs/bytes.hpp"
 
 namespace rpcrdma::fuzz {
 namespace {

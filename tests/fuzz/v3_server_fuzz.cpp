@@ -4,11 +4,11 @@
 #include <tuple>
 
 #include "argument_chooser.hpp"
-#include "nfs/acl3.hpp"
-#include "nfs/acl_hints.hpp"
-#include "nfs/mount3.hpp"
-#include "nfs/v3.hpp"
-#include "server/no_locks.hpp"
+#include "nfs/v3/acl_hints.hpp"
+#include "nfs/v3/mount.hpp"
+#include "nfs/v3/nfsacl.hpp"
+#include "nfs/v3/procedures.hpp"
+#include "server/v3/nlm_refusal.hpp"
 #include "server_rig.hpp"
 
 namespace rpcrdma::fuzz {

@@ -8,7 +8,7 @@ conform() {
   local log=$lab_dir/client/logs/fabric_test.out suite
   on client use_device "$1"
   if ! on client env RPCRDMA_TEST_RDMA_ADDRESS='192.0.2.1 2001:db8::1' RPCRDMA_TEST_RDMA_DISPOSABLE="$1" \
-    /lab/build/tests/fabric/fabric_test --gtest_filter='Fabric/*:VerbsAnywhere.*-*/soft0' >"$log"; then
+    /lab/build/tests/lib/fabric/fabric_test --gtest_filter='Fabric/*:VerbsAnywhere.*-*/soft0' >"$log"; then
     grep -Ev '^\[ +(RUN|OK) +\]' "$log"
     fail "the fabric does not conform on $1"
   fi

@@ -96,7 +96,7 @@ run_storage_tests() {
   modprobe loop
   mkdir -p "/srv/$1"
   [[ $1 == tmpfs ]] || mount -o loop "/lab/run/$1.img" "/srv/$1"
-  TMPDIR=/srv/$1 /lab/build/tests/storage/storage_test --gtest_brief=1 --gtest_filter="$tests"
+  TMPDIR=/srv/$1 /lab/build/tests/server/vfs/storage_test --gtest_brief=1 --gtest_filter="$tests"
   [[ $1 == tmpfs ]] || umount "/srv/$1"
 }
 

@@ -1,6 +1,6 @@
 #include "inventor.hpp"
-#include "nfs/mount3.hpp"
-#include "nfs/v3.hpp"
+#include "nfs/v3/mount.hpp"
+#include "nfs/v3/procedures.hpp"
 #include "testing/helpers.hpp"
 
 namespace rpcrdma::nfs {

@@ -1,5 +1,5 @@
 #include "inventor.hpp"
-#include "nfs/v4.hpp"
+#include "nfs/v4/operations.hpp"
 
 namespace rpcrdma::nfs::v4 {
 namespace {

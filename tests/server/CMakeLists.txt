@@ -1,6 +1,8 @@
+add_subdirectory(vfs)
+
 rpcrdma_add_test(server
-  SOURCES access_test.cpp hostile_client_test.cpp service_test.cpp snapshot_test.cpp
-          v4_refusals_test.cpp v4_rules_test.cpp v4_sessions_test.cpp
+  SOURCES access_test.cpp hostile_client_test.cpp service_test.cpp v4/refusals_test.cpp
+          v4/rules_test.cpp v4/sessions_test.cpp v4/snapshot_test.cpp
   USES rpcrdma_server rpcrdma_nfs)
 
 foreach(case command_line default_listeners)

@@ -6,15 +6,15 @@
 #include <latch>
 #include <thread>
 
-#include "../storage/fake_names.hpp"
-#include "nfs/mount3.hpp"
-#include "nfs/v3.hpp"
+#include "nfs/v3/mount.hpp"
+#include "nfs/v3/procedures.hpp"
 #include "rpcrdma/client.hpp"
-#include "server/file_service.hpp"
-#include "server/worker_pool.hpp"
+#include "server/service/file_service.hpp"
+#include "server/vfs/identity.hpp"
+#include "server/workers/worker_pool.hpp"
 #include "stoppable_file_system.hpp"
-#include "storage/identity.hpp"
 #include "testing/helpers.hpp"
+#include "vfs/fake_names.hpp"
 
 namespace rpcrdma::server {
 namespace {

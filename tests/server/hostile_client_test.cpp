@@ -4,13 +4,13 @@
 
 #include <fstream>
 
-#include "nfs/mount3.hpp"
-#include "nfs/v3.hpp"
-#include "server/file_service.hpp"
-#include "storage/bytes.hpp"
-#include "storage/identity.hpp"
-#include "storage/refusal_log.hpp"
-#include "v4_peer.hpp"
+#include "nfs/v3/mount.hpp"
+#include "nfs/v3/procedures.hpp"
+#include "server/exports/access/refusal_log.hpp"
+#include "server/service/file_service.hpp"
+#include "server/vfs/bytes.hpp"
+#include "server/vfs/identity.hpp"
+#include "v4/peer.hpp"
 
 namespace rpcrdma::server::test_v4 {
 namespace {

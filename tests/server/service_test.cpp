@@ -5,12 +5,12 @@
 #include <fstream>
 #include <set>
 
-#include "nfs/acl3.hpp"
-#include "nfs/mount3.hpp"
-#include "nfs/v3.hpp"
+#include "nfs/v3/mount.hpp"
+#include "nfs/v3/nfsacl.hpp"
+#include "nfs/v3/procedures.hpp"
 #include "rpcrdma/client.hpp"
-#include "server/file_service.hpp"
-#include "storage/identity.hpp"
+#include "server/service/file_service.hpp"
+#include "server/vfs/identity.hpp"
 #include "testing/helpers.hpp"
 
 namespace rpcrdma::server {

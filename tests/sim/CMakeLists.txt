@@ -9,5 +9,5 @@ foreach(first 0 1000)
   set_tests_properties(sim.1000_seeds_from_${first} PROPERTIES LABELS sim TIMEOUT 600)
 endforeach()
 
-rpcrdma_add_test(sessions GROUP sim SOURCES sessions_test.cpp ../client/v4_server.cpp
-                 USES rpcrdma_world rpcrdma_client rpcrdma_nfs)
+rpcrdma_add_test(sessions GROUP sim SOURCES sessions_test.cpp ../client/v4/server.cpp
+                 USES rpcrdma_world rpcrdma_client_protocols rpcrdma_nfs)

@@ -5,9 +5,9 @@
 
 #include <array>
 
-#include "../client/v4_server.hpp"
-#include "client/connect.hpp"
-#include "rpc/server/server_core.hpp"
+#include "../client/v4/server.hpp"
+#include "client/attach/connect.hpp"
+#include "lib/rpc/server/server_core.hpp"
 #include "testing/helpers.hpp"
 #include "world/host.hpp"
 #include "world/simulated_client.hpp"

@@ -7,8 +7,8 @@
 #include <set>
 #include <vector>
 
-#include "rpc/client/client_core.hpp"
-#include "rpc/server/server_core.hpp"
+#include "lib/rpc/client/client_core.hpp"
+#include "lib/rpc/server/server_core.hpp"
 #include "world/errands.hpp"
 #include "world/host.hpp"
 

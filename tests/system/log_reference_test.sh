@@ -29,8 +29,8 @@ emitted_events() {
 
 page_for() {
   case $1 in
-    src/client/* | src/mount/* | tools/mount.*) echo '"Log events" in docs/mount.md' ;;
-    src/server/* | src/storage/* | tools/rpcrdmad/*) echo '"Log events" in docs/server.md' ;;
+    src/client/*) echo '"Log events" in docs/mount.md' ;;
+    src/server/*) echo '"Log events" in docs/server.md' ;;
     *) echo '"Events" in docs/logs.md' ;;
   esac
 }
@@ -51,7 +51,7 @@ test_every_event_is_listed_and_every_listed_event_exists() {
 }
 
 test_the_reasons_are_those_of_the_code() {
-  diff <(grep -oP 'case Reason::\w+:\s*return "\K\w+' "$root/src/base/names.cpp" | sort) \
+  diff <(grep -oP 'case Reason::\w+:\s*return "\K\w+' "$root/src/lib/base/names.cpp" | sort) \
     <(section logs.md Reasons | cut -d'|' -f2 | quoted_words) ||
     fail 'under "Reasons" in docs/logs.md, add each reason marked < and remove each marked >'
 }

@@ -1,25 +1,39 @@
 # One target a layer, and a layer can include only what it links.
 #
-# No target has src/ on its include path. Each layer exports a folder in the build tree that holds
-# one link, to its own source folder, so `#include "fabric/fabric.hpp"` fails to compile anywhere
-# that does not use the fabric.
+# No target has src/ on its include path. Each layer exports a directory in the build tree that holds
+# links to its own source directories, so `#include "lib/fabric/fabric.hpp"` fails to compile
+# anywhere that does not use the fabric.
 
-# rpcrdma_expose_headers(TARGET): this folder's headers, as "FOLDER/NAME.hpp", for TARGET's users.
+# rpcrdma_expose_headers(TARGET [PATH...]): for TARGET's users, the headers under each src/PATH, as
+# "PATH/NAME.hpp". With no PATH, those of the current directory, under its last name.
 function(rpcrdma_expose_headers target)
-  get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
   set(root ${PROJECT_BINARY_DIR}/layers/${target})
-  file(MAKE_DIRECTORY ${root})
-  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${root}/${folder} SYMBOLIC)
+  set(base ${PROJECT_SOURCE_DIR}/src)
+  set(paths ${ARGN})
+  if(NOT paths)
+    cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH base)
+    cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME paths)
+  endif()
+  foreach(path ${paths})
+    cmake_path(GET path PARENT_PATH parent)
+    file(MAKE_DIRECTORY ${root}/${parent})
+    file(CREATE_LINK ${base}/${path} ${root}/${path} SYMBOLIC)
+  endforeach()
   target_include_directories(${target} PUBLIC ${root})
 endfunction()
 
-# rpcrdma_add_layer(NAME SOURCES file... [USES target...] [USES_PRIVATELY target...])
-# makes the static library rpcrdma_NAME from this folder.
+# rpcrdma_add_layer(NAME DIRECTORIES directory... [USES target...] [USES_PRIVATELY target...])
+# makes the static library rpcrdma_NAME from all that lies under those directories.
 function(rpcrdma_add_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES;USES_PRIVATELY")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "DIRECTORIES;USES;USES_PRIVATELY")
   set(target rpcrdma_${name})
-  add_library(${target} STATIC ${arg_SOURCES})
-  rpcrdma_expose_headers(${target})
+  add_library(${target} STATIC)
+  foreach(directory ${arg_DIRECTORIES})
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${directory}/*.cpp)
+    target_sources(${target} PRIVATE ${sources})
+    file(RELATIVE_PATH path ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR}/${directory})
+    rpcrdma_expose_headers(${target} ${path})
+  endforeach()
   set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   target_compile_options(${target} PRIVATE ${RPCRDMA_WARNINGS})
   target_link_libraries(${target} PUBLIC ${arg_USES} PRIVATE fmt::fmt ${arg_USES_PRIVATELY})

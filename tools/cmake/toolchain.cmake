@@ -35,11 +35,9 @@ if(RPCRDMA_SANITIZE)
 endif()
 
 # libtirpc and rpcgen call every XDR routine through one pointer type, which clang's UBSan reports.
-macro(rpcrdma_allow_xdr_calls)
-  if(RPCRDMA_SANITIZE AND CMAKE_CXX_COMPILER_ID MATCHES Clang)
-    add_compile_options(-fno-sanitize=function)
-  endif()
-endmacro()
+if(RPCRDMA_SANITIZE AND CMAKE_CXX_COMPILER_ID MATCHES Clang)
+  set(RPCRDMA_ALLOW_XDR_CALLS -fno-sanitize=function)
+endif()
 
 # Designated initializers leave members at their defaults on purpose, hence the last flag.
 set(RPCRDMA_WARNINGS

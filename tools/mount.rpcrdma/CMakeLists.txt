@@ -1,10 +1,6 @@
-pkg_check_modules(LIBMOUNT REQUIRED IMPORTED_TARGET mount)
-pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
-
 rpcrdma_add_program(mount.rpcrdma
-  SOURCES claim.cpp daemon.cpp launch.cpp main.cpp occupant.cpp remount.cpp result_file.cpp
-          service_manager.cpp unmount.cpp user_table.cpp
-  USES rpcrdma_mount rpcrdma_control rpcrdma_support PkgConfig::LIBMOUNT PkgConfig::SYSTEMD
+  SOURCES main.cpp
+  USES rpcrdma_helper
   DESTINATION ${CMAKE_INSTALL_SBINDIR})
 
 # Once mounted, the type is fuse.rpcrdma, and mount(8) and umount(8) look for helpers of that name.

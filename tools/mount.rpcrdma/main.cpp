@@ -6,14 +6,14 @@
 #include <filesystem>
 #include <vector>
 
-#include "daemon.hpp"
-#include "launch.hpp"
-#include "mount/command_line.hpp"
-#include "mount/mount_point.hpp"
-#include "outcome.hpp"
-#include "remount.hpp"
+#include "client/fuse/kernel/mount_point.hpp"
+#include "client/helper/daemon.hpp"
+#include "client/helper/exit_code.hpp"
+#include "client/helper/launch.hpp"
+#include "client/helper/remount.hpp"
+#include "client/helper/unmount.hpp"
+#include "client/options/command_line.hpp"
 #include "support/errors.hpp"
-#include "unmount.hpp"
 
 namespace rpcrdma::mount {
 namespace {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <exception>
 
-#include "command.hpp"
+#include "admin/ctl/command.hpp"
 #include "support/spelling.hpp"
 
 namespace rpcrdma::ctl {

@@ -4,12 +4,12 @@
 #include <cstdlib>
 #include <iostream>
 
-#include "check.hpp"
-#include "command_line.hpp"
-#include "daemon.hpp"
-#include "exports_keeper.hpp"
-#include "loading.hpp"
-#include "supervisor.hpp"
+#include "server/config/check.hpp"
+#include "server/config/command_line.hpp"
+#include "server/config/loading.hpp"
+#include "server/daemon/daemon.hpp"
+#include "server/daemon/exports_keeper.hpp"
+#include "server/daemon/supervisor.hpp"
 #include "support/printable.hpp"
 
 namespace rpcrdma::rpcrdmad {

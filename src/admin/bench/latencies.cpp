@@ -1,4 +1,4 @@
-#include "diagnosis/latencies.hpp"
+#include "admin/bench/latencies.hpp"
 
 #include <algorithm>
 #include <bit>

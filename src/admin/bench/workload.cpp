@@ -1,9 +1,9 @@
-#include "diagnosis/workload.hpp"
+#include "admin/bench/workload.hpp"
 
 #include <chrono>
 #include <limits>
 
-#include "nfs/v3.hpp"
+#include "nfs/v3/procedures.hpp"
 
 namespace rpcrdma::diagnosis {
 namespace {

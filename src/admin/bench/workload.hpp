@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <optional>
 
-#include "diagnosis/latencies.hpp"
-#include "diagnosis/partner.hpp"
+#include "admin/bench/latencies.hpp"
+#include "admin/doctor/partner.hpp"
 
 namespace rpcrdma::diagnosis {
 

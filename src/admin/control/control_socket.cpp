@@ -1,12 +1,12 @@
-#include "control/control_socket.hpp"
+#include "admin/control/control_socket.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
 
-#include "control/endpoint.hpp"
-#include "control/protocol.hpp"
-#include "control/reception.hpp"
+#include "admin/control/endpoint.hpp"
+#include "admin/control/protocol.hpp"
+#include "admin/control/request_listener.hpp"
 #include "support/errors.hpp"
 #include "support/printable.hpp"
 #include "support/unique_fd.hpp"

@@ -3,8 +3,8 @@
 #include <memory>
 #include <string>
 
-#include "control/controls.hpp"
-#include "control/mount_table.hpp"
+#include "admin/control/controls.hpp"
+#include "admin/control/mount_table.hpp"
 #include "rpcrdma/event_loop.hpp"
 #include "rpcrdma/result.hpp"
 

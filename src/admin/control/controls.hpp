@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "control/json.hpp"
+#include "admin/control/json.hpp"
 #include "rpcrdma/function.hpp"
 #include "rpcrdma/result.hpp"
 #include "rpcrdma/status.hpp"

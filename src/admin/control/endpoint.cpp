@@ -1,4 +1,4 @@
-#include "control/endpoint.hpp"
+#include "admin/control/endpoint.hpp"
 
 #include <fmt/core.h>
 #include <sys/stat.h>

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "control/mount_table.hpp"
+#include "admin/control/mount_table.hpp"
 #include "rpcrdma/result.hpp"
 
 namespace rpcrdma::control {

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
-#include "control/json.hpp"
+#include "admin/control/json.hpp"
 
 namespace rpcrdma::control {
 

@@ -1,4 +1,4 @@
-#include "control/mount_table.hpp"
+#include "admin/control/mount_table.hpp"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "control/protocol.hpp"
+#include "admin/control/protocol.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -11,10 +11,10 @@
 #include <sstream>
 #include <tuple>
 
-#include "control/json_access.hpp"
-#include "control/log_history.hpp"
-#include "control/operations.hpp"
-#include "control/state_json.hpp"
+#include "admin/control/json_access.hpp"
+#include "admin/control/state_json.hpp"
+#include "admin/log/log_history.hpp"
+#include "admin/metrics/operations.hpp"
 #include "support/errors.hpp"
 #include "support/printable.hpp"
 

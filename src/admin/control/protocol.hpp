@@ -13,9 +13,9 @@
 #include <string>
 #include <string_view>
 
-#include "control/controls.hpp"
-#include "control/mount_table.hpp"
-#include "control/reception.hpp"
+#include "admin/control/controls.hpp"
+#include "admin/control/mount_table.hpp"
+#include "admin/control/request_listener.hpp"
 
 namespace rpcrdma::control {
 

@@ -1,4 +1,4 @@
-#include "control/query.hpp"
+#include "admin/control/query.hpp"
 
 #include <fmt/core.h>
 #include <poll.h>

@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "control/endpoint.hpp"
-#include "control/protocol.hpp"
+#include "admin/control/endpoint.hpp"
+#include "admin/control/protocol.hpp"
 
 namespace rpcrdma::control {
 

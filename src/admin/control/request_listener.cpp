@@ -1,4 +1,4 @@
-#include "control/reception.hpp"
+#include "admin/control/request_listener.hpp"
 
 #include <sys/socket.h>
 

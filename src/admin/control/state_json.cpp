@@ -1,4 +1,4 @@
-#include "control/state_json.hpp"
+#include "admin/control/state_json.hpp"
 
 #include <array>
 #include <nlohmann/json.hpp>

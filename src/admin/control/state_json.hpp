@@ -1,7 +1,7 @@
 #pragma once
 
-#include "control/json.hpp"
-#include "control/reception.hpp"
+#include "admin/control/json.hpp"
+#include "admin/control/request_listener.hpp"
 #include "support/state_report.hpp"
 
 namespace rpcrdma::control {

@@ -1,4 +1,4 @@
-#include "bench/bench.hpp"
+#include "admin/ctl/bench.hpp"
 
 #include <fmt/core.h>
 
@@ -7,10 +7,10 @@
 #include <chrono>
 #include <vector>
 
-#include "bench/bench_report.hpp"
-#include "client_command.hpp"
-#include "diagnosis/reach.hpp"
-#include "diagnosis/workload.hpp"
+#include "admin/bench/workload.hpp"
+#include "admin/ctl/bench_report.hpp"
+#include "admin/ctl/client_command.hpp"
+#include "admin/doctor/reach.hpp"
 #include "support/errors.hpp"
 #include "support/quantities.hpp"
 #include "support/wording.hpp"

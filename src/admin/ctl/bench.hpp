@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "command.hpp"
+#include "admin/ctl/command.hpp"
 
 namespace rpcrdma::ctl {
 

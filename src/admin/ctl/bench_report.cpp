@@ -1,4 +1,4 @@
-#include "bench/bench_report.hpp"
+#include "admin/ctl/bench_report.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -7,8 +7,8 @@
 #include <chrono>
 #include <cmath>
 
+#include "admin/ctl/terminal.hpp"
 #include "support/wording.hpp"
-#include "terminal.hpp"
 
 namespace rpcrdma::ctl {
 namespace {

@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
-#include "command.hpp"
-#include "control/protocol.hpp"
-#include "diagnosis/workload.hpp"
+#include "admin/bench/workload.hpp"
+#include "admin/control/protocol.hpp"
+#include "admin/ctl/command.hpp"
 
 namespace rpcrdma::ctl {
 

@@ -1,10 +1,10 @@
-#include "client_command.hpp"
+#include "admin/ctl/client_command.hpp"
 
 #include <fmt/core.h>
 
 #include <csignal>
 
-#include "control/signals.hpp"
+#include "admin/process/signals.hpp"
 #include "support/errors.hpp"
 #include "support/quantities.hpp"
 

@@ -2,8 +2,8 @@
 
 #include <string_view>
 
-#include "command.hpp"
-#include "diagnosis/session.hpp"
+#include "admin/ctl/command.hpp"
+#include "admin/doctor/session.hpp"
 
 // What ping, doctor and bench share.
 namespace rpcrdma::ctl {

@@ -1,8 +1,8 @@
-#include "inspect/commands.hpp"
-#include "bench/bench.hpp"
-#include "command.hpp"
-#include "doctor/doctor.hpp"
-#include "ping.hpp"
+#include "admin/ctl/inspect/commands.hpp"
+#include "admin/ctl/bench.hpp"
+#include "admin/ctl/command.hpp"
+#include "admin/ctl/doctor.hpp"
+#include "admin/ctl/ping.hpp"
 
 namespace rpcrdma::ctl {
 

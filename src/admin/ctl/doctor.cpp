@@ -1,14 +1,14 @@
-#include "doctor/doctor.hpp"
+#include "admin/ctl/doctor.hpp"
 
 #include <fmt/core.h>
 
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "client_command.hpp"
-#include "control/protocol.hpp"
-#include "diagnosis/examination.hpp"
-#include "terminal.hpp"
+#include "admin/control/protocol.hpp"
+#include "admin/ctl/client_command.hpp"
+#include "admin/ctl/terminal.hpp"
+#include "admin/doctor/examination.hpp"
 
 namespace rpcrdma::ctl {
 namespace {

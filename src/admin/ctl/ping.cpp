@@ -1,4 +1,4 @@
-#include "ping.hpp"
+#include "admin/ctl/ping.hpp"
 
 #include <fmt/core.h>
 
@@ -7,9 +7,9 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "client_command.hpp"
-#include "control/protocol.hpp"
-#include "diagnosis/reach.hpp"
+#include "admin/control/protocol.hpp"
+#include "admin/ctl/client_command.hpp"
+#include "admin/doctor/reach.hpp"
 #include "support/quantities.hpp"
 
 namespace rpcrdma::ctl {

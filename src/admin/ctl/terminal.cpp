@@ -1,4 +1,4 @@
-#include "terminal.hpp"
+#include "admin/ctl/terminal.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>

@@ -1,13 +1,13 @@
-#include "diagnosis/examination.hpp"
+#include "admin/doctor/examination.hpp"
 
 #include <fmt/core.h>
 
 #include <memory>
 
-#include "diagnosis/export_access.hpp"
-#include "diagnosis/host_checks.hpp"
-#include "diagnosis/reach.hpp"
-#include "diagnosis/transfer_checks.hpp"
+#include "admin/doctor/export_access.hpp"
+#include "admin/doctor/host_checks.hpp"
+#include "admin/doctor/reach.hpp"
+#include "admin/doctor/transfer_checks.hpp"
 
 namespace rpcrdma::diagnosis {
 namespace {

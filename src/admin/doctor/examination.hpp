@@ -3,8 +3,8 @@
 #include <optional>
 #include <string_view>
 
-#include "diagnosis/finding.hpp"
-#include "diagnosis/session.hpp"
+#include "admin/doctor/finding.hpp"
+#include "admin/doctor/session.hpp"
 
 namespace rpcrdma::diagnosis {
 

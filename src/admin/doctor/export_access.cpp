@@ -1,4 +1,4 @@
-#include "diagnosis/export_access.hpp"
+#include "admin/doctor/export_access.hpp"
 
 #include <fmt/format.h>
 
@@ -7,9 +7,9 @@
 #include <limits>
 #include <optional>
 
-#include "diagnosis/reach.hpp"
-#include "nfs/mount3.hpp"
-#include "nfs/v3.hpp"
+#include "admin/doctor/reach.hpp"
+#include "nfs/v3/mount.hpp"
+#include "nfs/v3/procedures.hpp"
 #include "support/errors.hpp"
 #include "support/quantities.hpp"
 

@@ -2,9 +2,9 @@
 
 #include <cstddef>
 
-#include "diagnosis/finding.hpp"
-#include "diagnosis/session.hpp"
-#include "nfs/v3_types.hpp"
+#include "admin/doctor/finding.hpp"
+#include "admin/doctor/session.hpp"
+#include "nfs/v3/types.hpp"
 
 namespace rpcrdma::diagnosis {
 

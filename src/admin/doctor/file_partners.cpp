@@ -6,8 +6,8 @@
 #include <deque>
 #include <random>
 
-#include "diagnosis/partner.hpp"
-#include "nfs/v3.hpp"
+#include "admin/doctor/partner.hpp"
+#include "nfs/v3/procedures.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::diagnosis {

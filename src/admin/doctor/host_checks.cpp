@@ -1,4 +1,4 @@
-#include "diagnosis/host_checks.hpp"
+#include "admin/doctor/host_checks.hpp"
 
 #include <fmt/format.h>
 
@@ -7,7 +7,7 @@
 #include <iterator>
 #include <set>
 
-#include "diagnosis/session.hpp"
+#include "admin/doctor/session.hpp"
 #include "support/errors.hpp"
 #include "support/wording.hpp"
 

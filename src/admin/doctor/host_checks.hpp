@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "diagnosis/finding.hpp"
-#include "diagnosis/host_facts.hpp"
+#include "admin/doctor/finding.hpp"
+#include "admin/doctor/host_facts.hpp"
 
 // Judgements of this machine, in the order in which to make them. They do no I/O.
 namespace rpcrdma::diagnosis {

@@ -1,4 +1,4 @@
-#include "diagnosis/host_facts.hpp"
+#include "admin/doctor/host_facts.hpp"
 
 #include <fmt/core.h>
 #include <ifaddrs.h>

@@ -1,9 +1,9 @@
-#include "diagnosis/partner.hpp"
+#include "admin/doctor/partner.hpp"
 
 #include <fmt/core.h>
 
-#include "probe/pattern.hpp"
-#include "probe/protocol.hpp"
+#include "admin/probe/pattern.hpp"
+#include "admin/probe/protocol.hpp"
 #include "support/wording.hpp"
 
 namespace rpcrdma::diagnosis {

@@ -8,8 +8,8 @@
 #include <string>
 #include <string_view>
 
-#include "diagnosis/export_access.hpp"
-#include "diagnosis/session.hpp"
+#include "admin/doctor/export_access.hpp"
+#include "admin/doctor/session.hpp"
 
 namespace rpcrdma::diagnosis {
 

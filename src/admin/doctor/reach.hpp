@@ -1,8 +1,8 @@
 #pragma once
 
-#include "diagnosis/finding.hpp"
-#include "diagnosis/host_facts.hpp"
-#include "diagnosis/session.hpp"
+#include "admin/doctor/finding.hpp"
+#include "admin/doctor/host_facts.hpp"
+#include "admin/doctor/session.hpp"
 
 // Whether a server can be reached, and if not, which of the faults that look alike it is.
 namespace rpcrdma::diagnosis {

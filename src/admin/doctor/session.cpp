@@ -1,4 +1,4 @@
-#include "diagnosis/session.hpp"
+#include "admin/doctor/session.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>

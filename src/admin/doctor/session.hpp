@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-#include "nfs/procedure.hpp"
+#include "nfs/xdr/procedure.hpp"
 #include "rpcrdma/client.hpp"
 
 namespace rpcrdma::diagnosis {

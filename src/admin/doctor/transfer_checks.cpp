@@ -1,4 +1,4 @@
-#include "diagnosis/transfer_checks.hpp"
+#include "admin/doctor/transfer_checks.hpp"
 
 #include <fmt/format.h>
 
@@ -6,7 +6,7 @@
 #include <array>
 #include <vector>
 
-#include "diagnosis/reach.hpp"
+#include "admin/doctor/reach.hpp"
 #include "support/wording.hpp"
 
 namespace rpcrdma::diagnosis {

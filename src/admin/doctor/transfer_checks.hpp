@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "diagnosis/finding.hpp"
-#include "diagnosis/partner.hpp"
+#include "admin/doctor/finding.hpp"
+#include "admin/doctor/partner.hpp"
 
 namespace rpcrdma::diagnosis {
 

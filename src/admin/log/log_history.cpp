@@ -1,4 +1,4 @@
-#include "control/log_history.hpp"
+#include "admin/log/log_history.hpp"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>

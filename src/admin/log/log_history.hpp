@@ -9,9 +9,9 @@
 #include <string>
 #include <utility>
 
-#include "control/json.hpp"
-#include "control/log_record.hpp"
-#include "control/repeat_limiter.hpp"
+#include "admin/control/json.hpp"
+#include "admin/log/log_record.hpp"
+#include "admin/log/repeat_limiter.hpp"
 #include "rpcrdma/log.hpp"
 
 namespace rpcrdma::control {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "control/log_settings.hpp"
+#include "admin/log/log_settings.hpp"
 #include "rpcrdma/log.hpp"
 #include "rpcrdma/result.hpp"
 

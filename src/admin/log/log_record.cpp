@@ -1,4 +1,4 @@
-#include "control/log_record.hpp"
+#include "admin/log/log_record.hpp"
 
 #include <fmt/core.h>
 

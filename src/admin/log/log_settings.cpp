@@ -1,4 +1,4 @@
-#include "control/log_settings.hpp"
+#include "admin/log/log_settings.hpp"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "control/log_writer.hpp"
+#include "admin/log/log_writer.hpp"
 
 // The place in this file that sends every record would tell a reader nothing.
 #define SD_JOURNAL_SUPPRESS_LOCATION

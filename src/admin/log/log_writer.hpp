@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "control/log_record.hpp"
-#include "control/log_settings.hpp"
+#include "admin/log/log_record.hpp"
+#include "admin/log/log_settings.hpp"
 
 namespace rpcrdma::control {
 

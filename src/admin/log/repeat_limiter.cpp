@@ -1,4 +1,4 @@
-#include "control/repeat_limiter.hpp"
+#include "admin/log/repeat_limiter.hpp"
 
 #include <fmt/core.h>
 
@@ -6,7 +6,7 @@
 #include <functional>
 #include <utility>
 
-#include "control/log_record.hpp"
+#include "admin/log/log_record.hpp"
 
 namespace rpcrdma::control {
 

@@ -1,4 +1,4 @@
-#include "control/metrics.hpp"
+#include "admin/metrics/metrics.hpp"
 
 #include <fmt/core.h>
 
@@ -8,7 +8,7 @@
 #include <set>
 #include <vector>
 
-#include "control/json_access.hpp"
+#include "admin/control/json_access.hpp"
 #include "rpcrdma/status.hpp"
 #include "support/printable.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "control/json.hpp"
+#include "admin/control/json.hpp"
 
 namespace rpcrdma::control {
 

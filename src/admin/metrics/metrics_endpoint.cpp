@@ -1,4 +1,4 @@
-#include "control/metrics_endpoint.hpp"
+#include "admin/metrics/metrics_endpoint.hpp"
 
 #include <fmt/core.h>
 #include <netinet/in.h>
@@ -7,10 +7,10 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "control/log_record.hpp"
-#include "control/metrics.hpp"
-#include "control/protocol.hpp"
-#include "control/reception.hpp"
+#include "admin/control/protocol.hpp"
+#include "admin/control/request_listener.hpp"
+#include "admin/log/log_record.hpp"
+#include "admin/metrics/metrics.hpp"
 #include "support/errors.hpp"
 #include "support/printable.hpp"
 #include "support/quantities.hpp"

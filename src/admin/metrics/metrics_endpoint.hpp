@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "control/controls.hpp"
+#include "admin/control/controls.hpp"
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/event_loop.hpp"
 

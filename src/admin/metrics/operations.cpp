@@ -1,4 +1,4 @@
-#include "control/operations.hpp"
+#include "admin/metrics/operations.hpp"
 
 #include <fmt/core.h>
 
@@ -8,12 +8,12 @@
 #include <numeric>
 #include <tuple>
 
-#include "nfs/acl3.hpp"
-#include "nfs/acl_hints.hpp"
-#include "nfs/mount3.hpp"
-#include "nfs/v3.hpp"
+#include "admin/probe/protocol.hpp"
+#include "nfs/v3/acl_hints.hpp"
+#include "nfs/v3/mount.hpp"
+#include "nfs/v3/nfsacl.hpp"
+#include "nfs/v3/procedures.hpp"
 #include "nfs/v4/compound.hpp"
-#include "probe/protocol.hpp"
 
 namespace rpcrdma::control {
 namespace {

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "control/json.hpp"
+#include "admin/control/json.hpp"
 #include "rpcrdma/status.hpp"
 
 namespace rpcrdma::control {

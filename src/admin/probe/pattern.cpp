@@ -1,4 +1,4 @@
-#include "probe/pattern.hpp"
+#include "admin/probe/pattern.hpp"
 
 #include <algorithm>
 #include <array>

@@ -1,12 +1,12 @@
-#include "probe/program.hpp"
+#include "admin/probe/program.hpp"
 
 #include <chrono>
 #include <map>
 #include <memory>
 #include <utility>
 
-#include "probe/pattern.hpp"
-#include "probe/protocol.hpp"
+#include "admin/probe/pattern.hpp"
+#include "admin/probe/protocol.hpp"
 
 namespace rpcrdma::probe {
 namespace {

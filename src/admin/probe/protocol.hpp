@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "nfs/procedure.hpp"
+#include "nfs/xdr/procedure.hpp"
 
 /// The probe: a source and a sink of pattern.hpp's bytes. It touches no file, and no mount needs
 /// it.

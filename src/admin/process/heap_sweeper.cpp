@@ -1,4 +1,4 @@
-#include "control/heap_sweeper.hpp"
+#include "admin/process/heap_sweeper.hpp"
 
 #include <malloc.h>
 

@@ -1,4 +1,4 @@
-#include "control/signals.hpp"
+#include "admin/process/signals.hpp"
 
 #include <sys/signalfd.h>
 

@@ -1,14 +1,14 @@
-#include "client/connect.hpp"
+#include "client/attach/connect.hpp"
 
 #include <fmt/core.h>
 
 #include <vector>
 
-#include "client/attaching.hpp"
-#include "client/negotiation.hpp"
-#include "client/v3_conversions.hpp"
-#include "client/v3_paths.hpp"
-#include "nfs/acl_hints.hpp"
+#include "client/attach/negotiation.hpp"
+#include "client/rpc/attaching.hpp"
+#include "client/v3/conversions.hpp"
+#include "client/v3/paths.hpp"
+#include "nfs/v3/acl_hints.hpp"
 #include "support/printable.hpp"
 
 namespace rpcrdma::client {

@@ -2,7 +2,7 @@
 
 #include <cerrno>
 
-#include "client/attachment.hpp"
+#include "client/rpc/attachment.hpp"
 
 namespace rpcrdma::client {
 

@@ -1,10 +1,10 @@
-#include "client/negotiation.hpp"
+#include "client/attach/negotiation.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 
-#include "client/v3_mount.hpp"
+#include "client/v3/mount.hpp"
 #include "client/v4/mount.hpp"
 
 namespace rpcrdma::client {

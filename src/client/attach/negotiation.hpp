@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/attachment.hpp"
+#include "client/rpc/attachment.hpp"
 
 namespace rpcrdma::client {
 

@@ -1,4 +1,4 @@
-#include "client/acl.hpp"
+#include "client/core/acl.hpp"
 
 #include <endian.h>
 #include <linux/posix_acl_xattr.h>

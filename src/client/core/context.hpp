@@ -7,7 +7,7 @@
 #include <optional>
 #include <unordered_set>
 
-#include "client/protocol.hpp"
+#include "client/core/protocol.hpp"
 #include "rpcrdma/log.hpp"
 
 namespace rpcrdma::client {

@@ -1,6 +1,6 @@
 // What a protocol does about the calls that it lacks.
 
-#include "client/protocol.hpp"
+#include "client/core/protocol.hpp"
 
 namespace rpcrdma::client {
 namespace {

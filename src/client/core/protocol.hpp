@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
-#include "client/acl.hpp"
-#include "client/types.hpp"
+#include "client/core/acl.hpp"
+#include "client/core/types.hpp"
 #include "rpcrdma/buffer.hpp"
 
 namespace rpcrdma::client {

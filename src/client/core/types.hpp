@@ -8,7 +8,7 @@
 #include <optional>
 #include <string>
 
-#include "client/waiting.hpp"
+#include "client/core/waiting.hpp"
 #include "rpcrdma/call.hpp"
 #include "rpcrdma/result.hpp"
 

@@ -1,4 +1,4 @@
-#include "client/waiting.hpp"
+#include "client/core/waiting.hpp"
 
 namespace rpcrdma::client {
 namespace {

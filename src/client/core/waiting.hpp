@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "client/async.hpp"
+#include "client/core/async.hpp"
 #include "rpcrdma/function.hpp"
 #include "rpcrdma/scheduler.hpp"
 

@@ -1,4 +1,4 @@
-#include "client/listing.hpp"
+#include "client/dir/listing.hpp"
 
 #include <algorithm>
 #include <bit>

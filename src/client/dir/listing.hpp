@@ -7,7 +7,7 @@
 #include <span>
 #include <string_view>
 
-#include "client/node.hpp"
+#include "client/inode/inode.hpp"
 
 namespace rpcrdma::client {
 

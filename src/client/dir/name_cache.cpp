@@ -1,6 +1,6 @@
-#include "client/name_cache.hpp"
+#include "client/dir/name_cache.hpp"
 
-#include "client/node.hpp"
+#include "client/inode/inode.hpp"
 
 namespace rpcrdma::client {
 

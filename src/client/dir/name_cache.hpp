@@ -10,9 +10,9 @@
 #include <string_view>
 #include <vector>
 
-#include "client/attribute_cache.hpp"
-#include "client/context.hpp"
-#include "client/protocol.hpp"
+#include "client/core/context.hpp"
+#include "client/core/protocol.hpp"
+#include "client/inode/attribute_cache.hpp"
 
 namespace rpcrdma::client {
 

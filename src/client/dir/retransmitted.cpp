@@ -1,4 +1,4 @@
-#include "client/in_doubt.hpp"
+#include "client/dir/retransmitted.hpp"
 
 #include <fmt/core.h>
 

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "client/node.hpp"
+#include "client/inode/inode.hpp"
 
 /// The protocol's calls that change names, made safe to send twice.
 ///

@@ -1,4 +1,4 @@
-#include "client/export_monitor.hpp"
+#include "client/fs/export_monitor.hpp"
 
 namespace rpcrdma::client {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "client/context.hpp"
+#include "client/core/context.hpp"
 
 namespace rpcrdma::client {
 

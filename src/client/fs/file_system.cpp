@@ -1,6 +1,6 @@
 // Attributes, access, and the file system's beginning and end.
 
-#include "client/file_system.hpp"
+#include "client/fs/file_system.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>

@@ -9,11 +9,11 @@
 #include <utility>
 #include <vector>
 
-#include "client/export_monitor.hpp"
-#include "client/file_locks.hpp"
-#include "client/listing.hpp"
-#include "client/node.hpp"
-#include "client/open_file.hpp"
+#include "client/dir/listing.hpp"
+#include "client/fs/export_monitor.hpp"
+#include "client/inode/inode.hpp"
+#include "client/inode/open_file.hpp"
+#include "client/locks/file_locks.hpp"
 
 namespace rpcrdma::client {
 

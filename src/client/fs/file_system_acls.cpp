@@ -1,6 +1,6 @@
 // POSIX ACLs: reading and changing them, and what they mean for new files.
 
-#include "client/file_system.hpp"
+#include "client/fs/file_system.hpp"
 
 namespace rpcrdma::client {
 namespace {

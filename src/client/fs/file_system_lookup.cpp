@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "client/file_system.hpp"
+#include "client/fs/file_system.hpp"
 
 namespace rpcrdma::client {
 namespace {

@@ -5,8 +5,8 @@
 
 #include <fmt/core.h>
 
-#include "client/file_system.hpp"
-#include "client/in_doubt.hpp"
+#include "client/dir/retransmitted.hpp"
+#include "client/fs/file_system.hpp"
 #include "support/printable.hpp"
 
 namespace rpcrdma::client {

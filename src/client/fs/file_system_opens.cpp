@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-#include "client/file_system.hpp"
+#include "client/fs/file_system.hpp"
 
 namespace rpcrdma::client {
 namespace {

@@ -1,7 +1,7 @@
 // Extended attributes. Values always come from the server, which judges who may see them. All that
 // is remembered is that a file has none, since some programs ask that of every file.
 
-#include "client/file_system.hpp"
+#include "client/fs/file_system.hpp"
 
 namespace rpcrdma::client {
 

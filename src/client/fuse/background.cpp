@@ -1,4 +1,4 @@
-#include "mount/background.hpp"
+#include "client/fuse/background.hpp"
 
 #include <memory>
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <unordered_set>
 
-#include "client/types.hpp"
+#include "client/core/types.hpp"
 
 namespace rpcrdma::mount {
 

@@ -1,4 +1,4 @@
-#include "mount/memory_reserve.hpp"
+#include "client/fuse/memory_reserve.hpp"
 
 #include <sys/mman.h>
 

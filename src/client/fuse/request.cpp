@@ -1,10 +1,10 @@
-#include "mount/request.hpp"
+#include "client/fuse/request.hpp"
 
 #include <algorithm>
 #include <array>
 
-#include "mount/permissions.hpp"
-#include "mount/process_state.hpp"
+#include "client/fuse/kernel/process_state.hpp"
+#include "client/fuse/ops/permissions.hpp"
 #include "support/invariant.hpp"
 
 namespace rpcrdma::mount {

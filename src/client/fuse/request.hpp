@@ -7,7 +7,7 @@
 #include <span>
 #include <string_view>
 
-#include "mount/shared.hpp"
+#include "client/fuse/shared.hpp"
 
 namespace rpcrdma::mount {
 

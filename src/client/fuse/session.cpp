@@ -1,4 +1,4 @@
-#include "mount/session.hpp"
+#include "client/fuse/session.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -10,11 +10,11 @@
 #include <cstdio>
 #include <optional>
 
-#include "mount/fuse_kernel.hpp"
-#include "mount/memory_reserve.hpp"
-#include "mount/mount_point.hpp"
-#include "mount/operations.hpp"
-#include "mount/request.hpp"
+#include "client/fuse/kernel/fuse_kernel.hpp"
+#include "client/fuse/kernel/mount_point.hpp"
+#include "client/fuse/memory_reserve.hpp"
+#include "client/fuse/ops/operations.hpp"
+#include "client/fuse/request.hpp"
 #include "support/errors.hpp"
 #include "support/printable.hpp"
 #include "support/unique_fd.hpp"

@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "client/file_system.hpp"
-#include "mount/options.hpp"
+#include "client/fs/file_system.hpp"
+#include "client/options/options.hpp"
 #include "rpcrdma/event_loop.hpp"
 
 namespace rpcrdma::mount {

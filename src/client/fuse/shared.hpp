@@ -9,15 +9,15 @@
 #include <unordered_map>
 #include <vector>
 
-#include "client/connect.hpp"
-#include "client/file_system.hpp"
-#include "mount/held_names.hpp"
-#include "mount/kernel_cache.hpp"
-#include "mount/open_retries.hpp"
-#include "mount/options.hpp"
-#include "mount/trimmer.hpp"
-#include "mount/watchdog.hpp"
-#include "mount/write_throttle.hpp"
+#include "client/attach/connect.hpp"
+#include "client/fs/file_system.hpp"
+#include "client/fuse/cache/held_names.hpp"
+#include "client/fuse/cache/kernel_cache.hpp"
+#include "client/fuse/cache/trimmer.hpp"
+#include "client/fuse/ops/open_retries.hpp"
+#include "client/fuse/watchdog.hpp"
+#include "client/fuse/write_throttle.hpp"
+#include "client/options/options.hpp"
 
 namespace rpcrdma::mount {
 

@@ -1,8 +1,8 @@
-#include "mount/watchdog.hpp"
+#include "client/fuse/watchdog.hpp"
 
 #include <algorithm>
 
-#include "mount/process_state.hpp"
+#include "client/fuse/kernel/process_state.hpp"
 
 namespace rpcrdma::mount {
 namespace {

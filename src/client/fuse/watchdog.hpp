@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "client/file_system.hpp"
+#include "client/fs/file_system.hpp"
 
 namespace rpcrdma::mount {
 

@@ -1,4 +1,4 @@
-#include "mount/write_throttle.hpp"
+#include "client/fuse/write_throttle.hpp"
 
 #include <algorithm>
 #include <charconv>
@@ -6,7 +6,7 @@
 #include <fstream>
 #include <string>
 
-#include "mount/process_state.hpp"
+#include "client/fuse/kernel/process_state.hpp"
 
 namespace rpcrdma::mount {
 namespace {

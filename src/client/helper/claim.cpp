@@ -1,4 +1,4 @@
-#include "claim.hpp"
+#include "client/helper/claim.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <functional>
 
-#include "control/endpoint.hpp"
+#include "admin/control/endpoint.hpp"
 
 namespace rpcrdma::mount {
 namespace {

@@ -1,4 +1,4 @@
-#include "daemon.hpp"
+#include "client/helper/daemon.hpp"
 
 #include <fmt/core.h>
 #include <malloc.h>
@@ -10,22 +10,22 @@
 #include <fstream>
 #include <vector>
 
-#include "claim.hpp"
-#include "control/control_socket.hpp"
-#include "control/heap_sweeper.hpp"
-#include "control/log_history.hpp"
-#include "control/log_output.hpp"
-#include "control/signals.hpp"
-#include "mount/mount_point.hpp"
-#include "mount/retry.hpp"
-#include "mount/session.hpp"
-#include "mount/settings.hpp"
-#include "occupant.hpp"
-#include "outcome.hpp"
-#include "result_file.hpp"
-#include "service_manager.hpp"
-#include "unmount.hpp"
-#include "user_table.hpp"
+#include "admin/control/control_socket.hpp"
+#include "admin/log/log_history.hpp"
+#include "admin/log/log_output.hpp"
+#include "admin/process/heap_sweeper.hpp"
+#include "admin/process/signals.hpp"
+#include "client/fuse/kernel/mount_point.hpp"
+#include "client/fuse/session.hpp"
+#include "client/helper/claim.hpp"
+#include "client/helper/existing_mount.hpp"
+#include "client/helper/exit_code.hpp"
+#include "client/helper/result_file.hpp"
+#include "client/helper/service_manager.hpp"
+#include "client/helper/unmount.hpp"
+#include "client/helper/user_table.hpp"
+#include "client/options/retry.hpp"
+#include "client/options/settings.hpp"
 
 namespace rpcrdma::mount {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "launch.hpp"
-#include "mount/command_line.hpp"
+#include "client/helper/launch.hpp"
+#include "client/options/command_line.hpp"
 
 namespace rpcrdma::mount {
 

@@ -1,13 +1,13 @@
-#include "occupant.hpp"
+#include "client/helper/existing_mount.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>
 
 #include <nlohmann/json.hpp>
 
-#include "control/query.hpp"
-#include "mount/mount_point.hpp"
-#include "mount/options.hpp"
+#include "admin/control/query.hpp"
+#include "client/fuse/kernel/mount_point.hpp"
+#include "client/options/options.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::mount {

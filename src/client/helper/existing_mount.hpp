@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "control/endpoint.hpp"
-#include "control/mount_table.hpp"
+#include "admin/control/endpoint.hpp"
+#include "admin/control/mount_table.hpp"
 
 namespace rpcrdma::mount {
 

@@ -1,4 +1,4 @@
-#include "launch.hpp"
+#include "client/helper/launch.hpp"
 
 #include <fcntl.h>
 #include <sys/prctl.h>
@@ -8,7 +8,7 @@
 #include <csignal>
 #include <cstdio>
 
-#include "outcome.hpp"
+#include "client/helper/exit_code.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::mount {

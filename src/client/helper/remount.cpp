@@ -1,11 +1,11 @@
-#include "remount.hpp"
+#include "client/helper/remount.hpp"
 
 #include <fmt/core.h>
 #include <sys/mount.h>
 
-#include "mount/settings.hpp"
-#include "occupant.hpp"
-#include "outcome.hpp"
+#include "client/helper/existing_mount.hpp"
+#include "client/helper/exit_code.hpp"
+#include "client/options/settings.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::mount {

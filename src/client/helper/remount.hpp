@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mount/command_line.hpp"
+#include "client/options/command_line.hpp"
 
 namespace rpcrdma::mount {
 

@@ -1,4 +1,4 @@
-#include "result_file.hpp"
+#include "client/helper/result_file.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <limits>
 
-#include "control/endpoint.hpp"
+#include "admin/control/endpoint.hpp"
 
 namespace rpcrdma::mount {
 namespace {

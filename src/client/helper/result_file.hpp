@@ -9,7 +9,7 @@
 #include <optional>
 #include <string>
 
-#include "control/mount_table.hpp"
+#include "admin/control/mount_table.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::mount {

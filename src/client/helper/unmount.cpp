@@ -1,4 +1,4 @@
-#include "unmount.hpp"
+#include "client/helper/unmount.hpp"
 
 #include <fmt/core.h>
 #include <poll.h>
@@ -10,10 +10,10 @@
 #include <array>
 #include <utility>
 
-#include "mount/mount_point.hpp"
-#include "occupant.hpp"
-#include "outcome.hpp"
-#include "result_file.hpp"
+#include "client/fuse/kernel/mount_point.hpp"
+#include "client/helper/existing_mount.hpp"
+#include "client/helper/exit_code.hpp"
+#include "client/helper/result_file.hpp"
 #include "support/errors.hpp"
 #include "support/unique_fd.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "mount/command_line.hpp"
+#include "client/options/command_line.hpp"
 
 namespace rpcrdma::mount {
 

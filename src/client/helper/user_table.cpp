@@ -1,4 +1,4 @@
-#include "user_table.hpp"
+#include "client/helper/user_table.hpp"
 
 #include <libmount.h>
 

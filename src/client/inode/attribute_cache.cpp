@@ -1,4 +1,4 @@
-#include "client/attribute_cache.hpp"
+#include "client/inode/attribute_cache.hpp"
 
 #include <algorithm>
 #include <chrono>

@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "client/context.hpp"
-#include "client/known_acls.hpp"
+#include "client/core/context.hpp"
+#include "client/inode/known_acls.hpp"
 
 namespace rpcrdma::client {
 

@@ -1,4 +1,4 @@
-#include "client/data_validity.hpp"
+#include "client/inode/data_validity.hpp"
 
 #include <algorithm>
 

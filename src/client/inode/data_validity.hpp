@@ -5,8 +5,8 @@
 #include <map>
 #include <optional>
 
-#include "client/attribute_cache.hpp"
-#include "client/extent_map.hpp"
+#include "client/inode/attribute_cache.hpp"
+#include "client/io/extent_map.hpp"
 
 namespace rpcrdma::client {
 

@@ -1,8 +1,8 @@
-#include "client/node.hpp"
+#include "client/inode/inode.hpp"
 
 #include <algorithm>
 
-#include "client/file_locks.hpp"
+#include "client/locks/file_locks.hpp"
 
 namespace rpcrdma::client {
 

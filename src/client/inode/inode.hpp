@@ -9,10 +9,10 @@
 #include <unordered_map>
 #include <vector>
 
-#include "client/attribute_cache.hpp"
-#include "client/data_validity.hpp"
-#include "client/name_cache.hpp"
-#include "client/write_behind.hpp"
+#include "client/dir/name_cache.hpp"
+#include "client/inode/attribute_cache.hpp"
+#include "client/inode/data_validity.hpp"
+#include "client/io/write_behind.hpp"
 
 namespace rpcrdma::client {
 

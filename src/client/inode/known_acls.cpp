@@ -1,8 +1,8 @@
-#include "client/known_acls.hpp"
+#include "client/inode/known_acls.hpp"
 
 #include <algorithm>
 
-#include "client/types.hpp"
+#include "client/core/types.hpp"
 
 namespace rpcrdma::client {
 

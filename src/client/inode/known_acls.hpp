@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "client/acl.hpp"
+#include "client/core/acl.hpp"
 
 namespace rpcrdma::client {
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "client/node.hpp"
+#include "client/inode/inode.hpp"
 
 namespace rpcrdma::client {
 

@@ -1,4 +1,4 @@
-#include "client/append_order.hpp"
+#include "client/io/append_order.hpp"
 
 #include <algorithm>
 

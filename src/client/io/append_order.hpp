@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "client/types.hpp"
+#include "client/core/types.hpp"
 
 namespace rpcrdma::client {
 

@@ -1,4 +1,4 @@
-#include "client/extent_map.hpp"
+#include "client/io/extent_map.hpp"
 
 #include <algorithm>
 

@@ -9,7 +9,7 @@
 #include <optional>
 #include <vector>
 
-#include "client/types.hpp"
+#include "client/core/types.hpp"
 
 namespace rpcrdma::client {
 

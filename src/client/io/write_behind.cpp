@@ -1,10 +1,10 @@
-#include "client/write_behind.hpp"
+#include "client/io/write_behind.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 
-#include "client/node.hpp"
+#include "client/inode/inode.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::client {

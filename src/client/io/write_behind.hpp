@@ -9,9 +9,9 @@
 #include <unordered_set>
 #include <vector>
 
-#include "client/append_order.hpp"
-#include "client/context.hpp"
-#include "client/extent_map.hpp"
+#include "client/core/context.hpp"
+#include "client/io/append_order.hpp"
+#include "client/io/extent_map.hpp"
 
 namespace rpcrdma::client {
 

@@ -1,4 +1,4 @@
-#include "client/file_locks.hpp"
+#include "client/locks/file_locks.hpp"
 
 #include <fmt/core.h>
 

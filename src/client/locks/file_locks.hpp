@@ -9,8 +9,8 @@
 #include <optional>
 #include <string_view>
 
-#include "client/lock_set.hpp"
-#include "client/open_file.hpp"
+#include "client/inode/open_file.hpp"
+#include "client/locks/lock_set.hpp"
 
 namespace rpcrdma::client {
 

@@ -7,7 +7,7 @@
 
 #include <algorithm>
 
-#include "client/file_locks.hpp"
+#include "client/locks/file_locks.hpp"
 #include "support/closing_mark.hpp"
 
 namespace rpcrdma::client {

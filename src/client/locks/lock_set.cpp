@@ -1,4 +1,4 @@
-#include "client/lock_set.hpp"
+#include "client/locks/lock_set.hpp"
 
 #include <algorithm>
 

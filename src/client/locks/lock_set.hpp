@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "client/types.hpp"
+#include "client/core/types.hpp"
 
 namespace rpcrdma::client {
 

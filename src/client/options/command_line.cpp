@@ -1,4 +1,4 @@
-#include "mount/command_line.hpp"
+#include "client/options/command_line.hpp"
 
 #include <fmt/core.h>
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "mount/options.hpp"
+#include "client/options/options.hpp"
 
 namespace rpcrdma::mount {
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "client/connect.hpp"
-#include "client/context.hpp"
+#include "client/attach/connect.hpp"
+#include "client/core/context.hpp"
 
 namespace rpcrdma::mount {
 

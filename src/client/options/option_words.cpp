@@ -1,4 +1,4 @@
-#include "mount/option_words.hpp"
+#include "client/options/option_words.hpp"
 
 #include <fmt/core.h>
 
@@ -7,7 +7,7 @@
 #include <iterator>
 #include <vector>
 
-#include "mount/source.hpp"
+#include "client/options/source.hpp"
 #include "support/errors.hpp"
 #include "support/printable.hpp"
 #include "support/quantities.hpp"

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string_view>
 
-#include "mount/option_types.hpp"
+#include "client/options/option_types.hpp"
 
 namespace rpcrdma::mount {
 

@@ -1,11 +1,11 @@
-#include "mount/options.hpp"
+#include "client/options/options.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <vector>
 
-#include "mount/option_words.hpp"
+#include "client/options/option_words.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::mount {

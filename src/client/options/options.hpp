@@ -3,8 +3,8 @@
 #include <string_view>
 #include <vector>
 
-#include "mount/option_types.hpp"
-#include "mount/source.hpp"
+#include "client/options/option_types.hpp"
+#include "client/options/source.hpp"
 
 namespace rpcrdma::mount {
 

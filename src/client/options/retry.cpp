@@ -1,4 +1,4 @@
-#include "mount/retry.hpp"
+#include "client/options/retry.hpp"
 
 #include <algorithm>
 #include <array>

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <optional>
 
-#include "mount/options.hpp"
+#include "client/options/options.hpp"
 
 namespace rpcrdma::mount {
 

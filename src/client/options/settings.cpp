@@ -1,4 +1,4 @@
-#include "mount/settings.hpp"
+#include "client/options/settings.hpp"
 
 #include <fmt/format.h>
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "mount/options.hpp"
+#include "client/options/options.hpp"
 
 namespace rpcrdma::mount {
 

@@ -1,4 +1,4 @@
-#include "mount/source.hpp"
+#include "client/options/source.hpp"
 
 #include <arpa/inet.h>
 #include <fmt/core.h>

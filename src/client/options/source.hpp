@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "client/connect.hpp"
+#include "client/attach/connect.hpp"
 
 namespace rpcrdma::mount {
 

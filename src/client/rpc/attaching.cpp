@@ -1,4 +1,4 @@
-#include "client/attaching.hpp"
+#include "client/rpc/attaching.hpp"
 
 #include <fmt/core.h>
 

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "client/attachment.hpp"
-#include "nfs/status.hpp"
+#include "client/rpc/attachment.hpp"
+#include "nfs/xdr/status.hpp"
 
 /// What attaching an export takes in any NFS version.
 namespace rpcrdma::client {

@@ -1,4 +1,4 @@
-#include "client/attachment.hpp"
+#include "client/rpc/attachment.hpp"
 
 #include <algorithm>
 #include <array>

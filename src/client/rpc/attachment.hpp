@@ -11,8 +11,8 @@
 #include <string_view>
 #include <vector>
 
-#include "client/channel.hpp"
-#include "client/protocol.hpp"
+#include "client/core/protocol.hpp"
+#include "client/rpc/channel.hpp"
 
 namespace rpcrdma::client {
 

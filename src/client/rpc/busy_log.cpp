@@ -1,4 +1,4 @@
-#include "client/busy_log.hpp"
+#include "client/rpc/busy_log.hpp"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "client/call_failures.hpp"
+#include "client/rpc/call_failures.hpp"
 
 namespace rpcrdma::client {
 

@@ -2,8 +2,8 @@
 
 #include <cstddef>
 
-#include "client/channel.hpp"
-#include "client/transfer_size.hpp"
+#include "client/rpc/channel.hpp"
+#include "client/rpc/transfer_size.hpp"
 
 /// What a call that got no results means, in any NFS version.
 namespace rpcrdma::client {

@@ -1,4 +1,4 @@
-#include "client/channel.hpp"
+#include "client/rpc/channel.hpp"
 
 namespace rpcrdma::client {
 namespace {

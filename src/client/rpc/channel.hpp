@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "client/network.hpp"
-#include "client/protocol.hpp"
+#include "client/core/protocol.hpp"
+#include "client/rpc/network.hpp"
 
 namespace rpcrdma::client {
 

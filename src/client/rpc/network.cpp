@@ -1,4 +1,4 @@
-#include "client/network.hpp"
+#include "client/rpc/network.hpp"
 
 #include <utility>
 

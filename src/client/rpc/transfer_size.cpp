@@ -1,4 +1,4 @@
-#include "client/transfer_size.hpp"
+#include "client/rpc/transfer_size.hpp"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "client/v3_conversions.hpp"
+#include "client/v3/conversions.hpp"
 
 #include <sys/sysmacros.h>
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "client/protocol.hpp"
-#include "nfs/acl3.hpp"
-#include "nfs/v3.hpp"
+#include "client/core/protocol.hpp"
+#include "nfs/v3/nfsacl.hpp"
+#include "nfs/v3/procedures.hpp"
 
 /// Between the client's types and those of NFS version 3.
 namespace rpcrdma::client::v3 {

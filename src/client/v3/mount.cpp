@@ -1,15 +1,15 @@
-#include "client/v3_mount.hpp"
+#include "client/v3/mount.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <limits>
 
-#include "client/attaching.hpp"
-#include "client/call_failures.hpp"
-#include "client/v3_conversions.hpp"
-#include "client/v3_protocol.hpp"
-#include "nfs/mount3.hpp"
+#include "client/rpc/attaching.hpp"
+#include "client/rpc/call_failures.hpp"
+#include "client/v3/conversions.hpp"
+#include "client/v3/protocol.hpp"
+#include "nfs/v3/mount.hpp"
 #include "support/errors.hpp"
 #include "support/printable.hpp"
 

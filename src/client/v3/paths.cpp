@@ -1,11 +1,11 @@
-#include "client/v3_paths.hpp"
+#include "client/v3/paths.hpp"
 
 #include <fmt/core.h>
 
 #include <set>
 #include <tuple>
 
-#include "client/v3_conversions.hpp"
+#include "client/v3/conversions.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::client::v3 {

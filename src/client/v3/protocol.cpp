@@ -1,15 +1,15 @@
-#include "client/v3_protocol.hpp"
+#include "client/v3/protocol.hpp"
 
 #include <sys/sysmacros.h>
 
 #include <algorithm>
 
-#include "client/busy_log.hpp"
-#include "client/call_failures.hpp"
-#include "client/random.hpp"
-#include "client/transfer_size.hpp"
-#include "client/v3_conversions.hpp"
-#include "nfs/acl_hints.hpp"
+#include "client/core/random.hpp"
+#include "client/rpc/busy_log.hpp"
+#include "client/rpc/call_failures.hpp"
+#include "client/rpc/transfer_size.hpp"
+#include "client/v3/conversions.hpp"
+#include "nfs/v3/acl_hints.hpp"
 
 namespace rpcrdma::client::v3 {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "client/channel.hpp"
-#include "client/protocol.hpp"
+#include "client/core/protocol.hpp"
+#include "client/rpc/channel.hpp"
 
 namespace rpcrdma::client::v3 {
 

@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "client/types.hpp"
+#include "client/core/types.hpp"
 #include "nfs/v4/names.hpp"
 #include "nfs/v4/sessions.hpp"
 

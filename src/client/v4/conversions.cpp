@@ -7,7 +7,7 @@
 #include <charconv>
 #include <limits>
 
-#include "client/v3_conversions.hpp"
+#include "client/v3/conversions.hpp"
 
 namespace rpcrdma::client::v4 {
 namespace {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string_view>
 
-#include "client/protocol.hpp"
+#include "client/core/protocol.hpp"
 #include "client/v4/compound.hpp"
 #include "nfs/v4/properties.hpp"
 

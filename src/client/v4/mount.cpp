@@ -4,11 +4,11 @@
 
 #include <ranges>
 
-#include "client/attaching.hpp"
-#include "client/call_failures.hpp"
-#include "client/v3_conversions.hpp"
+#include "client/rpc/attaching.hpp"
+#include "client/rpc/call_failures.hpp"
+#include "client/v3/conversions.hpp"
 #include "client/v4/protocol.hpp"
-#include "nfs/mount3.hpp"
+#include "nfs/v3/mount.hpp"
 
 namespace rpcrdma::client::v4 {
 namespace {

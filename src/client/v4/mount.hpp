@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "client/attachment.hpp"
+#include "client/rpc/attachment.hpp"
 
 namespace rpcrdma::client::v4 {
 

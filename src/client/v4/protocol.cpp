@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "client/v3_protocol.hpp"
+#include "client/v3/protocol.hpp"
 
 namespace rpcrdma::client::v4 {
 namespace {

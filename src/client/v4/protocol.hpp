@@ -3,11 +3,11 @@
 #include <memory>
 #include <random>
 
-#include "client/protocol.hpp"
-#include "client/random.hpp"
-#include "client/transfer_size.hpp"
+#include "client/core/protocol.hpp"
+#include "client/core/random.hpp"
+#include "client/rpc/transfer_size.hpp"
 #include "client/v4/conversions.hpp"
-#include "client/v4/lease.hpp"
+#include "client/v4/state/lease.hpp"
 
 namespace rpcrdma::client::v4 {
 

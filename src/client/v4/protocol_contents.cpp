@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "client/call_failures.hpp"
+#include "client/rpc/call_failures.hpp"
 #include "client/v4/protocol.hpp"
 #include "nfs/v4/contents.hpp"
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "client/call_failures.hpp"
-#include "client/v3_conversions.hpp"
+#include "client/rpc/call_failures.hpp"
+#include "client/v3/conversions.hpp"
 #include "client/v4/protocol.hpp"
 #include "nfs/v4/contents.hpp"
 

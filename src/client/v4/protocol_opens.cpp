@@ -1,6 +1,6 @@
 // Creating, opening and closing regular files.
 
-#include "client/v3_conversions.hpp"
+#include "client/v3/conversions.hpp"
 #include "client/v4/protocol.hpp"
 
 namespace rpcrdma::client::v4 {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "client/v3_conversions.hpp"
+#include "client/v3/conversions.hpp"
 #include "client/v4/protocol.hpp"
 
 namespace rpcrdma::client::v4 {

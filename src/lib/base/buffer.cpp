@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <new>
 
-#include "base/storage.hpp"
+#include "lib/base/storage.hpp"
 
 namespace rpcrdma {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/pieces.hpp"
+#include "lib/base/pieces.hpp"
 
 namespace rpcrdma {
 

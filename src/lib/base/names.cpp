@@ -2,7 +2,7 @@
 
 #include <initializer_list>
 
-#include "base/fault.hpp"
+#include "lib/base/fault.hpp"
 #include "rpcrdma/log.hpp"
 #include "rpcrdma/memory.hpp"
 #include "rpcrdma/status.hpp"

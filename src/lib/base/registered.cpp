@@ -1,4 +1,4 @@
-#include "base/storage.hpp"
+#include "lib/base/storage.hpp"
 #include "rpcrdma/memory.hpp"
 
 namespace rpcrdma {

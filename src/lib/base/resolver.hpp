@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/fault.hpp"
+#include "lib/base/fault.hpp"
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/function.hpp"
 #include "rpcrdma/result.hpp"

@@ -1,4 +1,4 @@
-#include "base/seat.hpp"
+#include "lib/base/seat.hpp"
 
 namespace rpcrdma::detail {
 

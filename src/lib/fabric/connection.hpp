@@ -7,7 +7,7 @@
 #include <memory>
 #include <optional>
 
-#include "base/fault.hpp"
+#include "lib/base/fault.hpp"
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/function.hpp"
 #include "rpcrdma/scheduler.hpp"

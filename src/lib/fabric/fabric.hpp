@@ -12,8 +12,8 @@
 #include <string>
 #include <vector>
 
-#include "base/fault.hpp"
-#include "fabric/connection.hpp"
+#include "lib/base/fault.hpp"
+#include "lib/fabric/connection.hpp"
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/result.hpp"
 

@@ -1,4 +1,4 @@
-#include "fabric/faults.hpp"
+#include "lib/fabric/faults.hpp"
 
 #include <fmt/core.h>
 

@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-#include "base/fault.hpp"
+#include "lib/base/fault.hpp"
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/scheduler.hpp"
 

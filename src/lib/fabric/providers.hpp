@@ -4,8 +4,8 @@
 
 #include <memory>
 
-#include "fabric/fabric.hpp"
-#include "fabric/stream.hpp"
+#include "lib/fabric/fabric.hpp"
+#include "lib/fabric/stream.hpp"
 #include "rpcrdma/event_loop.hpp"
 
 namespace rpcrdma::fabric {

@@ -10,8 +10,8 @@
 #include <optional>
 #include <span>
 
-#include "base/fault.hpp"
-#include "fabric/connection.hpp"
+#include "lib/base/fault.hpp"
+#include "lib/fabric/connection.hpp"
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/result.hpp"
 

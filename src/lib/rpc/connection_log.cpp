@@ -1,4 +1,4 @@
-#include "rpc/connection_log.hpp"
+#include "lib/rpc/connection_log.hpp"
 
 #include <fmt/core.h>
 

@@ -11,10 +11,10 @@
 #include <optional>
 #include <string>
 
-#include "base/fault.hpp"
+#include "lib/base/fault.hpp"
+#include "lib/transport/channel.hpp"
 #include "rpcrdma/log.hpp"
 #include "rpcrdma/status.hpp"
-#include "transport/channel.hpp"
 
 namespace rpcrdma::rpc {
 

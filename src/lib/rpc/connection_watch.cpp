@@ -1,4 +1,4 @@
-#include "rpc/connection_watch.hpp"
+#include "lib/rpc/connection_watch.hpp"
 
 namespace rpcrdma::rpc {
 

@@ -3,7 +3,7 @@
 #include <deque>
 #include <memory>
 
-#include "base/fault.hpp"
+#include "lib/base/fault.hpp"
 #include "rpcrdma/scheduler.hpp"
 #include "rpcrdma/status.hpp"
 

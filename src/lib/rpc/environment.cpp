@@ -1,4 +1,4 @@
-#include "rpc/environment.hpp"
+#include "lib/rpc/environment.hpp"
 
 #include <unistd.h>
 
@@ -6,8 +6,8 @@
 #include <climits>
 #include <random>
 
-#include "fabric/providers.hpp"
-#include "transport/carriers.hpp"
+#include "lib/fabric/providers.hpp"
+#include "lib/transport/carriers.hpp"
 
 namespace rpcrdma::rpc {
 

@@ -5,13 +5,13 @@
 #include <optional>
 #include <string>
 
-#include "base/resolver.hpp"
-#include "fabric/fabric.hpp"
-#include "fabric/stream.hpp"
-#include "rpc/introduction.hpp"
+#include "lib/base/resolver.hpp"
+#include "lib/fabric/fabric.hpp"
+#include "lib/fabric/stream.hpp"
+#include "lib/rpc/introduction.hpp"
+#include "lib/transport/channel.hpp"
+#include "lib/transport/settings.hpp"
 #include "rpcrdma/event_loop.hpp"
-#include "transport/channel.hpp"
-#include "transport/settings.hpp"
 
 namespace rpcrdma::rpc {
 

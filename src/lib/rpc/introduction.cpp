@@ -1,4 +1,4 @@
-#include "rpc/introduction.hpp"
+#include "lib/rpc/introduction.hpp"
 
 #include <netinet/in.h>
 

@@ -1,4 +1,4 @@
-#include "rpc/rpc_message.hpp"
+#include "lib/rpc/rpc_message.hpp"
 
 #include <fmt/core.h>
 
@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <initializer_list>
 
-#include "base/pieces.hpp"
+#include "lib/base/pieces.hpp"
 #include "rpcrdma/xdr.hpp"
 #include "support/wording.hpp"
 

@@ -7,9 +7,9 @@
 #include <optional>
 #include <string_view>
 
+#include "lib/transport/channel.hpp"
 #include "rpcrdma/call.hpp"
 #include "rpcrdma/program.hpp"
-#include "transport/channel.hpp"
 
 namespace rpcrdma::rpc {
 

@@ -8,9 +8,9 @@
 #include <mutex>
 #include <random>
 
+#include "lib/tirpc/common.hpp"
 #include "rpcrdma/client.hpp"
 #include "rpcrdma/xdr.hpp"
-#include "tirpc/common.hpp"
 
 namespace rpcrdma::tirpc {
 namespace {

@@ -1,4 +1,4 @@
-#include "tirpc/common.hpp"
+#include "lib/tirpc/common.hpp"
 
 #include <syslog.h>
 

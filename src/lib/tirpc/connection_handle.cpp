@@ -1,4 +1,4 @@
-#include "tirpc/connection_handle.hpp"
+#include "lib/tirpc/connection_handle.hpp"
 
 #include <fmt/core.h>
 

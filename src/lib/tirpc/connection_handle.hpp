@@ -2,9 +2,9 @@
 
 #include <optional>
 
+#include "lib/tirpc/common.hpp"
 #include "rpcrdma/program.hpp"
 #include "support/unique_fd.hpp"
-#include "tirpc/common.hpp"
 
 // It needs libtirpc's other headers first.
 #include <rpc/svc_mt.h>

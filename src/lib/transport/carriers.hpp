@@ -2,10 +2,10 @@
 
 #include <memory>
 
-#include "fabric/fabric.hpp"
-#include "fabric/stream.hpp"
-#include "transport/channel.hpp"
-#include "transport/settings.hpp"
+#include "lib/fabric/fabric.hpp"
+#include "lib/fabric/stream.hpp"
+#include "lib/transport/channel.hpp"
+#include "lib/transport/settings.hpp"
 
 namespace rpcrdma::transport {
 

@@ -7,8 +7,8 @@
 #include <memory>
 #include <string>
 
-#include "base/fault.hpp"
-#include "fabric/connection.hpp"
+#include "lib/base/fault.hpp"
+#include "lib/fabric/connection.hpp"
 #include "rpcrdma/message.hpp"
 #include "rpcrdma/result.hpp"
 #include "rpcrdma/status.hpp"

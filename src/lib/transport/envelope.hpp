@@ -4,8 +4,8 @@
 #include <optional>
 #include <span>
 
+#include "lib/transport/channel.hpp"
 #include "rpcrdma/xdr.hpp"
-#include "transport/channel.hpp"
 
 namespace rpcrdma::transport {
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "fabric/connection.hpp"
+#include "lib/fabric/connection.hpp"
 #include "rpcrdma/log.hpp"
 #include "rpcrdma/memory.hpp"
 

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "nfs/procedure.hpp"
-#include "nfs/v3_types.hpp"
+#include "nfs/v3/types.hpp"
+#include "nfs/xdr/procedure.hpp"
 
 /// A private program that says which files of a directory have no ACL. `ls -l` asks that of every
 /// file, and NFSACL answers for only one at a time. It also says whether an export maps ids.

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "nfs/v3_types.hpp"
+#include "nfs/v3/types.hpp"
 
 /// The arguments and results of NFS version 3 (RFC 1813 §3.3). In results, the fields inside the
 /// test of `status` travel only on success. The four bulk items are those of RFC 8267 §4.

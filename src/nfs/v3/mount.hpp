@@ -7,8 +7,8 @@
 #include <tuple>
 #include <vector>
 
-#include "nfs/procedure.hpp"
-#include "nfs/v3_types.hpp"
+#include "nfs/v3/types.hpp"
+#include "nfs/xdr/procedure.hpp"
 
 /// MOUNT version 3, which turns an export's path into a handle (RFC 1813 §5).
 namespace rpcrdma::nfs::mount3 {

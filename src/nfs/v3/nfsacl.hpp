@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "nfs/procedure.hpp"
-#include "nfs/v3_types.hpp"
+#include "nfs/v3/types.hpp"
+#include "nfs/xdr/procedure.hpp"
 
 /// NFSACL version 3, which carries POSIX ACLs on the connection of NFS. No RFC defines it: this is
 /// what the Linux client speaks.

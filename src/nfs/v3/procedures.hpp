@@ -6,8 +6,8 @@
 #include <string_view>
 #include <tuple>
 
-#include "nfs/procedure.hpp"
-#include "nfs/v3_messages.hpp"
+#include "nfs/v3/messages.hpp"
+#include "nfs/xdr/procedure.hpp"
 
 /// The procedures of NFS version 3. Include this header for all of the protocol.
 namespace rpcrdma::nfs::v3 {

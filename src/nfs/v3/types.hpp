@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "nfs/codec.hpp"
-#include "nfs/status.hpp"
+#include "nfs/xdr/codec.hpp"
+#include "nfs/xdr/status.hpp"
 
 /// The types that NFS version 3's procedures share (RFC 1813 §2.5 and §2.6).
 namespace rpcrdma::nfs::v3 {

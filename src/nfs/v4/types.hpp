@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <string>
 
-#include "nfs/codec.hpp"
-#include "nfs/status.hpp"
-#include "nfs/v3_types.hpp"
+#include "nfs/v3/types.hpp"
+#include "nfs/xdr/codec.hpp"
+#include "nfs/xdr/status.hpp"
 
 /// The types that the operations of NFS version 4 share (RFC 8881 §3).
 namespace rpcrdma::nfs::v4 {

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "nfs/codec.hpp"
+#include "nfs/xdr/codec.hpp"
 #include "rpcrdma/call.hpp"
 
 namespace rpcrdma::nfs {

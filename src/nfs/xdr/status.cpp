@@ -1,4 +1,4 @@
-#include "nfs/status.hpp"
+#include "nfs/xdr/status.hpp"
 
 #include <algorithm>
 #include <array>

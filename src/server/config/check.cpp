@@ -1,4 +1,4 @@
-#include "check.hpp"
+#include "server/config/check.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -7,9 +7,9 @@
 #include <filesystem>
 #include <vector>
 
-#include "keys.hpp"
-#include "notices.hpp"
-#include "storage/file_store.hpp"
+#include "server/config/keys.hpp"
+#include "server/config/notices.hpp"
+#include "server/vfs/file_store.hpp"
 #include "support/errors.hpp"
 #include "support/printable.hpp"
 

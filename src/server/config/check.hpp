@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "settings.hpp"
-#include "storage/exports.hpp"
+#include "server/config/settings.hpp"
+#include "server/exports/table/exports.hpp"
 
 namespace rpcrdma::rpcrdmad {
 

@@ -1,11 +1,11 @@
-#include "command_line.hpp"
+#include "server/config/command_line.hpp"
 
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
 #include <functional>
 
-#include "keys.hpp"
+#include "server/config/keys.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::rpcrdmad {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "rpcrdma/result.hpp"
-#include "settings.hpp"
+#include "server/config/settings.hpp"
 
 namespace rpcrdma::rpcrdmad {
 

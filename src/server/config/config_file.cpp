@@ -1,4 +1,4 @@
-#include "config_file.hpp"
+#include "server/config/config_file.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>

@@ -1,11 +1,11 @@
-#include "keys.hpp"
+#include "server/config/keys.hpp"
 
 #include <fmt/core.h>
 #include <strings.h>
 
 #include <array>
 
-#include "control/metrics_endpoint.hpp"
+#include "admin/metrics/metrics_endpoint.hpp"
 #include "support/errors.hpp"
 #include "support/quantities.hpp"
 

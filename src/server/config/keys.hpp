@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "settings.hpp"
+#include "server/config/settings.hpp"
 
 namespace rpcrdma::rpcrdmad {
 

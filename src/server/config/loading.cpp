@@ -1,4 +1,4 @@
-#include "loading.hpp"
+#include "server/config/loading.hpp"
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -9,9 +9,9 @@
 #include <iterator>
 #include <map>
 
-#include "config_file.hpp"
-#include "keys.hpp"
-#include "supervisor.hpp"
+#include "server/config/config_file.hpp"
+#include "server/config/keys.hpp"
+#include "server/daemon/supervisor.hpp"
 #include "support/errors.hpp"
 #include "support/printable.hpp"
 #include "support/spelling.hpp"

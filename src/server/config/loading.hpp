@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "settings.hpp"
+#include "server/config/settings.hpp"
 
 namespace rpcrdma::rpcrdmad {
 

@@ -1,11 +1,11 @@
-#include "notices.hpp"
+#include "server/config/notices.hpp"
 
 #include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
 
-#include "storage/identity.hpp"
+#include "server/vfs/identity.hpp"
 
 namespace rpcrdma::rpcrdmad {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "control/log_output.hpp"
+#include "admin/log/log_output.hpp"
 #include "rpcrdma/server.hpp"
 #include "rpcrdma/url.hpp"
 

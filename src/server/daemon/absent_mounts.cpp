@@ -1,4 +1,4 @@
-#include "absent_mounts.hpp"
+#include "server/daemon/absent_mounts.hpp"
 
 #include <mntent.h>
 
@@ -10,7 +10,7 @@
 #include <memory>
 #include <set>
 
-#include "storage/exports.hpp"
+#include "server/exports/table/exports.hpp"
 
 namespace rpcrdma::rpcrdmad {
 namespace {

@@ -1,4 +1,4 @@
-#include "daemon.hpp"
+#include "server/daemon/daemon.hpp"
 
 #include <fmt/format.h>
 #include <sys/resource.h>
@@ -9,21 +9,21 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "control/control_socket.hpp"
-#include "control/heap_sweeper.hpp"
-#include "control/log_history.hpp"
-#include "control/metrics_endpoint.hpp"
-#include "control/signals.hpp"
-#include "descriptor_store.hpp"
-#include "exports_keeper.hpp"
-#include "loading.hpp"
-#include "notices.hpp"
-#include "probe/program.hpp"
-#include "server/file_service.hpp"
-#include "server/rpcbind.hpp"
-#include "status_line.hpp"
-#include "succession.hpp"
-#include "supervisor.hpp"
+#include "admin/control/control_socket.hpp"
+#include "admin/log/log_history.hpp"
+#include "admin/metrics/metrics_endpoint.hpp"
+#include "admin/probe/program.hpp"
+#include "admin/process/heap_sweeper.hpp"
+#include "admin/process/signals.hpp"
+#include "server/config/loading.hpp"
+#include "server/config/notices.hpp"
+#include "server/daemon/descriptor_store.hpp"
+#include "server/daemon/exports_keeper.hpp"
+#include "server/daemon/handover.hpp"
+#include "server/daemon/status_line.hpp"
+#include "server/daemon/supervisor.hpp"
+#include "server/service/file_service.hpp"
+#include "server/service/rpcbind.hpp"
 #include "support/descriptor_shares.hpp"
 #include "support/errors.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "settings.hpp"
-#include "storage/exports.hpp"
+#include "server/config/settings.hpp"
+#include "server/exports/table/exports.hpp"
 
 namespace rpcrdma::rpcrdmad {
 

@@ -1,4 +1,4 @@
-#include "descriptor_store.hpp"
+#include "server/daemon/descriptor_store.hpp"
 
 #include <systemd/sd-daemon.h>
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "server/descriptor_store.hpp"
+#include "server/service/descriptor_store.hpp"
 
 namespace rpcrdma::rpcrdmad {
 

@@ -1,12 +1,12 @@
-#include "exports_keeper.hpp"
+#include "server/daemon/exports_keeper.hpp"
 
 #include <fmt/core.h>
 
 #include <nlohmann/json.hpp>
 
-#include "absent_mounts.hpp"
-#include "loading.hpp"
-#include "notices.hpp"
+#include "server/config/loading.hpp"
+#include "server/config/notices.hpp"
+#include "server/daemon/absent_mounts.hpp"
 #include "support/errors.hpp"
 #include "support/printable.hpp"
 

@@ -3,12 +3,12 @@
 #include <cstdint>
 #include <memory>
 
-#include "control/protocol.hpp"
+#include "admin/control/protocol.hpp"
 #include "rpcrdma/log.hpp"
-#include "server/file_service.hpp"
-#include "server/worker_pool.hpp"
-#include "settings.hpp"
-#include "storage/file_store.hpp"
+#include "server/config/settings.hpp"
+#include "server/service/file_service.hpp"
+#include "server/vfs/file_store.hpp"
+#include "server/workers/worker_pool.hpp"
 
 namespace rpcrdma::rpcrdmad {
 

@@ -1,11 +1,11 @@
-#include "succession.hpp"
+#include "server/daemon/handover.hpp"
 
 #include <fmt/core.h>
 
-#include "storage/bytes.hpp"
-#include "storage/handover_file.hpp"
-#include "storage/reply_file.hpp"
-#include "supervisor.hpp"
+#include "server/daemon/supervisor.hpp"
+#include "server/restart/drc_file.hpp"
+#include "server/restart/handover_file.hpp"
+#include "server/vfs/bytes.hpp"
 
 namespace rpcrdma::rpcrdmad {
 namespace {

@@ -6,7 +6,7 @@
 #include "rpcrdma/event_loop.hpp"
 #include "rpcrdma/log.hpp"
 #include "rpcrdma/server.hpp"
-#include "server/file_service.hpp"
+#include "server/service/file_service.hpp"
 
 // What passes from one daemon to the next, through the state folder, whose lock must be held.
 // Nothing here is fatal: what cannot be passed on is logged.

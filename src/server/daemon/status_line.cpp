@@ -1,4 +1,4 @@
-#include "status_line.hpp"
+#include "server/daemon/status_line.hpp"
 
 #include <fmt/format.h>
 

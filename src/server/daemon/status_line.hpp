@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "rpcrdma/status.hpp"
-#include "storage/export_reports.hpp"
+#include "server/exports/export_reports.hpp"
 
 namespace rpcrdma::rpcrdmad {
 

@@ -1,4 +1,4 @@
-#include "supervisor.hpp"
+#include "server/daemon/supervisor.hpp"
 
 #include <fmt/core.h>
 #include <sys/stat.h>

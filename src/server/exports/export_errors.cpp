@@ -1,4 +1,4 @@
-#include "storage/export_errors.hpp"
+#include "server/exports/export_errors.hpp"
 
 #include <fmt/core.h>
 

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "rpcrdma/log.hpp"
-#include "storage/export_reports.hpp"
-#include "storage/outcome.hpp"
+#include "server/exports/export_reports.hpp"
+#include "server/vfs/outcome.hpp"
 
 namespace rpcrdma::storage {
 

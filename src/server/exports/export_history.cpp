@@ -1,4 +1,4 @@
-#include "storage/export_history.hpp"
+#include "server/exports/export_history.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -10,11 +10,11 @@
 #include <set>
 
 #include "rpcrdma/xdr.hpp"
-#include "storage/boot_stamp.hpp"
-#include "storage/bytes.hpp"
-#include "storage/durable_file.hpp"
-#include "storage/locator.hpp"
-#include "storage/volume_id.hpp"
+#include "server/exports/volume_id.hpp"
+#include "server/fh/resolver.hpp"
+#include "server/restart/boot_stamp.hpp"
+#include "server/restart/durable_file.hpp"
+#include "server/vfs/bytes.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::storage {

@@ -14,9 +14,9 @@
 #include <vector>
 
 #include "rpcrdma/log.hpp"
-#include "storage/exports.hpp"
-#include "storage/handle.hpp"
-#include "storage/node.hpp"
+#include "server/exports/table/exports.hpp"
+#include "server/fh/handle.hpp"
+#include "server/vfs/inode.hpp"
 
 namespace rpcrdma::storage {
 

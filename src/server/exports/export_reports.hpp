@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "storage/exports.hpp"
-#include "storage/name_cache.hpp"
+#include "server/exports/access/name_cache.hpp"
+#include "server/exports/table/exports.hpp"
 
 // What a store tells of its exports.
 namespace rpcrdma::storage {

@@ -1,4 +1,4 @@
-#include "storage/volume.hpp"
+#include "server/exports/export_volume.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -11,9 +11,9 @@
 #include <limits>
 #include <numeric>
 
-#include "storage/branches.hpp"
-#include "storage/identity.hpp"
-#include "storage/volume_id.hpp"
+#include "server/exports/submounts.hpp"
+#include "server/exports/volume_id.hpp"
+#include "server/vfs/identity.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::storage {

@@ -7,14 +7,14 @@
 #include <shared_mutex>
 
 #include "rpcrdma/log.hpp"
-#include "storage/change_attribute.hpp"
-#include "storage/directory_snapshots.hpp"
-#include "storage/export_errors.hpp"
-#include "storage/export_history.hpp"
-#include "storage/exports.hpp"
-#include "storage/hot_files.hpp"
-#include "storage/locator.hpp"
-#include "storage/open_files.hpp"
+#include "server/exports/export_errors.hpp"
+#include "server/exports/export_history.hpp"
+#include "server/exports/table/exports.hpp"
+#include "server/fh/resolver.hpp"
+#include "server/filecache/directory_snapshots.hpp"
+#include "server/filecache/hot_files.hpp"
+#include "server/filecache/open_files.hpp"
+#include "server/vfs/change_attribute.hpp"
 
 namespace rpcrdma::storage {
 

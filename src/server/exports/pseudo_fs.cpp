@@ -1,4 +1,4 @@
-#include "storage/name_space.hpp"
+#include "server/exports/pseudo_fs.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "storage/bytes.hpp"
-#include "storage/identity.hpp"
-#include "storage/store_state.hpp"
+#include "server/vfs/bytes.hpp"
+#include "server/vfs/identity.hpp"
+#include "server/vfs/store_state.hpp"
 
 namespace rpcrdma::storage {
 namespace {

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string_view>
 
-#include "storage/file_store.hpp"
-#include "storage/pseudo_tree.hpp"
+#include "server/exports/pseudo_tree.hpp"
+#include "server/vfs/file_store.hpp"
 
 namespace rpcrdma::storage {
 

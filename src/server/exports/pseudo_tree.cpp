@@ -1,8 +1,8 @@
-#include "storage/pseudo_tree.hpp"
+#include "server/exports/pseudo_tree.hpp"
 
 #include <filesystem>
 
-#include "storage/bytes.hpp"
+#include "server/vfs/bytes.hpp"
 
 namespace rpcrdma::storage {
 

@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "storage/exports.hpp"
-#include "storage/files.hpp"
+#include "server/exports/table/exports.hpp"
+#include "server/vfs/files.hpp"
 
 namespace rpcrdma::storage {
 

@@ -1,6 +1,6 @@
 // Putting a table of exports in force.
 
-#include "storage/served_exports.hpp"
+#include "server/exports/served_exports.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -8,7 +8,7 @@
 
 #include <algorithm>
 
-#include "storage/export_patience.hpp"
+#include "server/exports/table/bounded_wait.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::storage {

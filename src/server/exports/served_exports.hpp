@@ -12,9 +12,9 @@
 #include <string_view>
 #include <vector>
 
-#include "storage/export_reports.hpp"
-#include "storage/refusal_log.hpp"
-#include "storage/volume.hpp"
+#include "server/exports/access/refusal_log.hpp"
+#include "server/exports/export_reports.hpp"
+#include "server/exports/export_volume.hpp"
 
 namespace rpcrdma::storage {
 

@@ -1,9 +1,9 @@
-#include "storage/branches.hpp"
+#include "server/exports/submounts.hpp"
 
 #include <fcntl.h>
 
-#include "storage/bytes.hpp"
-#include "storage/volume_id.hpp"
+#include "server/exports/volume_id.hpp"
+#include "server/vfs/bytes.hpp"
 
 namespace rpcrdma::storage {
 namespace {

@@ -6,9 +6,9 @@
 #include <mutex>
 #include <vector>
 
-#include "storage/chore.hpp"
-#include "storage/handle_index.hpp"
-#include "storage/volume.hpp"
+#include "server/exports/export_volume.hpp"
+#include "server/fh/handle_index.hpp"
+#include "server/vfs/periodic_task.hpp"
 
 namespace rpcrdma::storage {
 

@@ -8,9 +8,9 @@
 
 #include <array>
 
-#include "storage/bytes.hpp"
-#include "storage/locator.hpp"
-#include "storage/volume_id.hpp"
+#include "server/exports/volume_id.hpp"
+#include "server/fh/resolver.hpp"
+#include "server/vfs/bytes.hpp"
 
 namespace rpcrdma::storage {
 namespace {

@@ -1,8 +1,8 @@
-#include "storage/handle.hpp"
+#include "server/fh/handle.hpp"
 
 #include <sodium.h>
 
-#include "storage/bytes.hpp"
+#include "server/vfs/bytes.hpp"
 #include "support/invariant.hpp"
 
 namespace rpcrdma::storage {

@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "storage/files.hpp"
-#include "storage/outcome.hpp"
+#include "server/vfs/files.hpp"
+#include "server/vfs/outcome.hpp"
 
 namespace rpcrdma::storage {
 

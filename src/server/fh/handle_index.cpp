@@ -1,4 +1,4 @@
-#include "storage/handle_index.hpp"
+#include "server/fh/handle_index.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>

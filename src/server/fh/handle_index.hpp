@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "rpcrdma/function.hpp"
-#include "storage/index_format.hpp"
+#include "server/fh/index_format.hpp"
 
 struct MDB_env;
 struct MDB_txn;

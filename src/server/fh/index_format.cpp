@@ -1,7 +1,7 @@
-#include "storage/index_format.hpp"
+#include "server/fh/index_format.hpp"
 
-#include "storage/bytes.hpp"
-#include "storage/node.hpp"
+#include "server/vfs/bytes.hpp"
+#include "server/vfs/inode.hpp"
 
 namespace rpcrdma::storage {
 namespace {

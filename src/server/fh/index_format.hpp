@@ -17,7 +17,7 @@
 #include <string_view>
 #include <vector>
 
-#include "storage/handle.hpp"
+#include "server/fh/handle.hpp"
 
 namespace rpcrdma::storage {
 

@@ -11,10 +11,10 @@
 #include <deque>
 #include <mutex>
 
-#include "storage/bytes.hpp"
-#include "storage/handle_index.hpp"
-#include "storage/locator.hpp"
-#include "storage/search_queue.hpp"
+#include "server/fh/handle_index.hpp"
+#include "server/fh/resolver.hpp"
+#include "server/fh/search_queue.hpp"
+#include "server/vfs/bytes.hpp"
 
 namespace rpcrdma::storage {
 namespace {

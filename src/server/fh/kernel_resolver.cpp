@@ -9,7 +9,7 @@
 #include <array>
 #include <cstring>
 
-#include "storage/locator.hpp"
+#include "server/fh/resolver.hpp"
 
 namespace rpcrdma::storage {
 namespace {

@@ -7,8 +7,8 @@
 #include <string>
 
 #include "rpcrdma/function.hpp"
-#include "storage/handle.hpp"
-#include "storage/node.hpp"
+#include "server/fh/handle.hpp"
+#include "server/vfs/inode.hpp"
 
 namespace rpcrdma::storage {
 

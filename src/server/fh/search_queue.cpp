@@ -1,4 +1,4 @@
-#include "storage/search_queue.hpp"
+#include "server/fh/search_queue.hpp"
 
 namespace rpcrdma::storage {
 

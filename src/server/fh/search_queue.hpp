@@ -7,8 +7,8 @@
 #include <mutex>
 #include <set>
 
-#include "storage/chore.hpp"
-#include "storage/outcome.hpp"
+#include "server/vfs/outcome.hpp"
+#include "server/vfs/periodic_task.hpp"
 
 namespace rpcrdma::storage {
 

@@ -1,4 +1,4 @@
-#include "storage/directory_snapshots.hpp"
+#include "server/filecache/directory_snapshots.hpp"
 
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -6,8 +6,8 @@
 
 #include <algorithm>
 
-#include "storage/bytes.hpp"
-#include "storage/locator.hpp"
+#include "server/fh/resolver.hpp"
+#include "server/vfs/bytes.hpp"
 
 namespace rpcrdma::storage {
 namespace {

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <vector>
 
-#include "storage/node.hpp"
+#include "server/vfs/inode.hpp"
 
 namespace rpcrdma::storage {
 

@@ -1,4 +1,4 @@
-#include "storage/held_files.hpp"
+#include "server/filecache/held_files.hpp"
 
 #include <fcntl.h>
 

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <optional>
 
-#include "storage/node.hpp"
+#include "server/vfs/inode.hpp"
 
 // What the server holds on behalf of clients that open and lock files.
 namespace rpcrdma::storage {

@@ -1,4 +1,4 @@
-#include "storage/hot_files.hpp"
+#include "server/filecache/hot_files.hpp"
 
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -11,7 +11,7 @@
 #include <ctime>
 #include <limits>
 
-#include "storage/locator.hpp"
+#include "server/fh/resolver.hpp"
 #include "support/descriptor_shares.hpp"
 
 namespace rpcrdma::storage {

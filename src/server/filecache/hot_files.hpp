@@ -10,9 +10,9 @@
 #include <utility>
 #include <vector>
 
-#include "storage/chore.hpp"
-#include "storage/handle.hpp"
-#include "storage/node.hpp"
+#include "server/fh/handle.hpp"
+#include "server/vfs/inode.hpp"
+#include "server/vfs/periodic_task.hpp"
 
 namespace rpcrdma::storage {
 

@@ -1,4 +1,4 @@
-#include "storage/open_files.hpp"
+#include "server/filecache/open_files.hpp"
 
 #include <fcntl.h>
 

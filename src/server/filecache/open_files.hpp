@@ -6,8 +6,8 @@
 #include <memory>
 #include <mutex>
 
-#include "storage/chore.hpp"
-#include "storage/node.hpp"
+#include "server/vfs/inode.hpp"
+#include "server/vfs/periodic_task.hpp"
 
 namespace rpcrdma::storage {
 

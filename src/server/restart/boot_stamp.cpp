@@ -1,10 +1,10 @@
-#include "storage/boot_stamp.hpp"
+#include "server/restart/boot_stamp.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
 
-#include "storage/bytes.hpp"
-#include "storage/node.hpp"
+#include "server/vfs/bytes.hpp"
+#include "server/vfs/inode.hpp"
 #include "support/quantities.hpp"
 
 namespace rpcrdma::storage {

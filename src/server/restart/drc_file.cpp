@@ -1,4 +1,4 @@
-#include "storage/reply_file.hpp"
+#include "server/restart/drc_file.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>

@@ -16,7 +16,7 @@
 
 #include "rpcrdma/log.hpp"
 #include "rpcrdma/result.hpp"
-#include "storage/boot_stamp.hpp"
+#include "server/restart/boot_stamp.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::storage {

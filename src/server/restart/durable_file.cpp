@@ -1,4 +1,4 @@
-#include "storage/durable_file.hpp"
+#include "server/restart/durable_file.hpp"
 
 #include <fcntl.h>
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "storage/outcome.hpp"
+#include "server/vfs/outcome.hpp"
 
 namespace rpcrdma::storage {
 

@@ -1,4 +1,4 @@
-#include "storage/handover_file.hpp"
+#include "server/restart/handover_file.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -6,8 +6,8 @@
 #include <cstdio>
 #include <ctime>
 
-#include "storage/bytes.hpp"
-#include "storage/node.hpp"
+#include "server/vfs/bytes.hpp"
+#include "server/vfs/inode.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::storage {

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "rpcrdma/result.hpp"
-#include "storage/boot_stamp.hpp"
+#include "server/restart/boot_stamp.hpp"
 
 namespace rpcrdma::storage {
 

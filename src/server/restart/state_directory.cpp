@@ -1,4 +1,4 @@
-#include "storage/state_folder.hpp"
+#include "server/restart/state_directory.hpp"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -9,9 +9,9 @@
 #include <chrono>
 #include <thread>
 
-#include "storage/bytes.hpp"
-#include "storage/durable_file.hpp"
-#include "storage/node.hpp"
+#include "server/restart/durable_file.hpp"
+#include "server/vfs/bytes.hpp"
+#include "server/vfs/inode.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::storage {

@@ -3,8 +3,8 @@
 #include <filesystem>
 
 #include "rpcrdma/result.hpp"
-#include "storage/handle.hpp"
-#include "storage/node.hpp"
+#include "server/fh/handle.hpp"
+#include "server/vfs/inode.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::storage {

@@ -1,10 +1,10 @@
-#include "server/dispatch.hpp"
+#include "server/service/dispatch.hpp"
 
 #include <fmt/core.h>
 
 #include <functional>
 
-#include "nfs/mount3.hpp"
+#include "nfs/v3/mount.hpp"
 
 namespace rpcrdma::server {
 namespace {

@@ -7,13 +7,13 @@
 #include <optional>
 #include <utility>
 
-#include "nfs/codec.hpp"
-#include "nfs/mount3.hpp"
-#include "nfs/status.hpp"
+#include "nfs/v3/mount.hpp"
+#include "nfs/xdr/codec.hpp"
+#include "nfs/xdr/status.hpp"
 #include "rpcrdma/program.hpp"
-#include "server/local_peers.hpp"
-#include "server/worker_pool.hpp"
-#include "storage/file_store.hpp"
+#include "server/service/local_peers.hpp"
+#include "server/vfs/file_store.hpp"
+#include "server/workers/worker_pool.hpp"
 
 // The path that every procedure takes: from the loop to a worker, through its handler, to a reply.
 namespace rpcrdma::server {

@@ -1,11 +1,11 @@
-#include "server/file_service.hpp"
+#include "server/service/file_service.hpp"
 
-#include "nfs/acl3.hpp"
-#include "nfs/acl_hints.hpp"
-#include "nfs/mount3.hpp"
-#include "server/dispatch.hpp"
-#include "server/no_locks.hpp"
-#include "server/v4/inheritance.hpp"
+#include "nfs/v3/acl_hints.hpp"
+#include "nfs/v3/mount.hpp"
+#include "nfs/v3/nfsacl.hpp"
+#include "server/service/dispatch.hpp"
+#include "server/v3/nlm_refusal.hpp"
+#include "server/v4/recovery/handover.hpp"
 #include "server/v4/service.hpp"
 
 namespace rpcrdma::server {

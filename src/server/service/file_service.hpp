@@ -5,9 +5,9 @@
 
 #include "rpcrdma/log.hpp"
 #include "rpcrdma/server.hpp"
-#include "server/descriptor_store.hpp"
-#include "server/legacy.hpp"
-#include "storage/file_store.hpp"
+#include "server/service/descriptor_store.hpp"
+#include "server/service/handover_state.hpp"
+#include "server/vfs/file_store.hpp"
 #include "support/state_report.hpp"
 
 namespace rpcrdma::server {

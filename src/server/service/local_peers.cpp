@@ -1,4 +1,4 @@
-#include "server/local_peers.hpp"
+#include "server/service/local_peers.hpp"
 
 #include <fmt/core.h>
 #include <netinet/in.h>
@@ -10,7 +10,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "storage/identity.hpp"
+#include "server/vfs/identity.hpp"
 
 namespace rpcrdma::server {
 namespace {

@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "rpcrdma/program.hpp"
-#include "storage/outcome.hpp"
-#include "storage/refusal_log.hpp"
+#include "server/exports/access/refusal_log.hpp"
+#include "server/vfs/outcome.hpp"
 
 namespace rpcrdma::server {
 

@@ -1,4 +1,4 @@
-#include "server/reading.hpp"
+#include "server/service/reading.hpp"
 
 #include <algorithm>
 #include <chrono>

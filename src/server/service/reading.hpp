@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "server/dispatch.hpp"
+#include "server/service/dispatch.hpp"
 
 // Reading a file into memory that goes to the wire, for every version.
 namespace rpcrdma::server {

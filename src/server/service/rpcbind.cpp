@@ -1,4 +1,4 @@
-#include "server/rpcbind.hpp"
+#include "server/service/rpcbind.hpp"
 
 #include <fmt/core.h>
 #include <netinet/in.h>
@@ -10,11 +10,11 @@
 #include <chrono>
 #include <optional>
 
-#include "nfs/acl3.hpp"
-#include "nfs/mount3.hpp"
+#include "nfs/v3/mount.hpp"
+#include "nfs/v3/nfsacl.hpp"
 #include "nfs/v4/types.hpp"
 #include "rpcrdma/address.hpp"
-#include "server/no_locks.hpp"
+#include "server/v3/nlm_refusal.hpp"
 #include "support/quantities.hpp"
 #include "support/unique_fd.hpp"
 

@@ -1,9 +1,9 @@
 // The private program that finds the files of a folder that have no ACL.
 
-#include "nfs/acl_hints.hpp"
+#include "nfs/v3/acl_hints.hpp"
 
-#include "server/dispatch.hpp"
-#include "server/v3_convert.hpp"
+#include "server/service/dispatch.hpp"
+#include "server/v3/conversions.hpp"
 
 namespace rpcrdma::server {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <limits>
 
-#include "server/dispatch.hpp"
-#include "server/v3_convert.hpp"
+#include "server/service/dispatch.hpp"
+#include "server/v3/conversions.hpp"
 
 namespace rpcrdma::server {
 namespace {

@@ -4,9 +4,9 @@
 #include <optional>
 #include <utility>
 
-#include "server/dispatch.hpp"
-#include "server/reading.hpp"
-#include "server/v3_convert.hpp"
+#include "server/service/dispatch.hpp"
+#include "server/service/reading.hpp"
+#include "server/v3/conversions.hpp"
 
 namespace rpcrdma::server {
 namespace {

@@ -1,4 +1,4 @@
-#include "server/v3_convert.hpp"
+#include "server/v3/conversions.hpp"
 
 #include <algorithm>
 

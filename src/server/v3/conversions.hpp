@@ -1,7 +1,7 @@
 #pragma once
 
-#include "nfs/v3.hpp"
-#include "storage/files.hpp"
+#include "nfs/v3/procedures.hpp"
+#include "server/vfs/files.hpp"
 
 // Between the file store's types and those of NFS version 3.
 namespace rpcrdma::server {

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "server/dispatch.hpp"
-#include "server/v3_convert.hpp"
+#include "server/service/dispatch.hpp"
+#include "server/v3/conversions.hpp"
 
 namespace rpcrdma::server {
 namespace {

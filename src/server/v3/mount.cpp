@@ -1,12 +1,12 @@
 // The MOUNT program (RFC 1813 §5).
 
-#include "nfs/mount3.hpp"
+#include "nfs/v3/mount.hpp"
 
 #include <mutex>
 #include <set>
 
-#include "server/dispatch.hpp"
-#include "server/v3_convert.hpp"
+#include "server/service/dispatch.hpp"
+#include "server/v3/conversions.hpp"
 
 namespace rpcrdma::server {
 namespace {

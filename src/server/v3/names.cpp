@@ -1,8 +1,8 @@
 // CREATE, MKDIR, SYMLINK, MKNOD, REMOVE, RMDIR, RENAME and LINK (RFC 1813 §3.3).
 
-#include "server/dispatch.hpp"
-#include "server/v3_convert.hpp"
-#include "storage/bytes.hpp"
+#include "server/service/dispatch.hpp"
+#include "server/v3/conversions.hpp"
+#include "server/vfs/bytes.hpp"
 
 namespace rpcrdma::server {
 namespace {

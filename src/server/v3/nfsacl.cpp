@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "nfs/acl3.hpp"
-#include "server/dispatch.hpp"
-#include "server/v3_convert.hpp"
+#include "nfs/v3/nfsacl.hpp"
+#include "server/service/dispatch.hpp"
+#include "server/v3/conversions.hpp"
 
 namespace rpcrdma::server {
 namespace {

@@ -1,4 +1,4 @@
-#include "server/no_locks.hpp"
+#include "server/v3/nlm_refusal.hpp"
 
 #include "rpcrdma/xdr.hpp"
 

@@ -9,7 +9,7 @@
 
 #include "nfs/v4/compound.hpp"
 #include "rpcrdma/program.hpp"
-#include "storage/file_store.hpp"
+#include "server/vfs/file_store.hpp"
 
 // What the handler of an operation works with, and how it is registered.
 namespace rpcrdma::server::v4 {

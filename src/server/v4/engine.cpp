@@ -9,8 +9,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "server/v4/ops/state_operations.hpp"
 #include "server/v4/service.hpp"
-#include "server/v4/state_operations.hpp"
 #include "support/printable.hpp"
 
 namespace rpcrdma::server::v4 {

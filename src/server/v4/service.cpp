@@ -1,6 +1,6 @@
 #include "server/v4/service.hpp"
 
-#include "server/v4/families.hpp"
+#include "server/v4/ops/families.hpp"
 
 namespace rpcrdma::server::v4 {
 

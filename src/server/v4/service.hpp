@@ -3,10 +3,10 @@
 #include <chrono>
 #include <memory>
 
-#include "server/dispatch.hpp"
-#include "server/v4/keeper.hpp"
-#include "server/v4/slot_journal.hpp"
-#include "server/v4/tallies.hpp"
+#include "server/service/dispatch.hpp"
+#include "server/v4/operation_statistics.hpp"
+#include "server/v4/recovery/slot_journal.hpp"
+#include "server/v4/state/keeper.hpp"
 
 namespace rpcrdma::server::v4 {
 

@@ -1,4 +1,4 @@
-#include "storage/bytes.hpp"
+#include "server/vfs/bytes.hpp"
 
 #include <sodium.h>
 

@@ -1,4 +1,4 @@
-#include "storage/change_attribute.hpp"
+#include "server/vfs/change_attribute.hpp"
 
 #include <linux/magic.h>
 
@@ -6,8 +6,8 @@
 #include <ctime>
 #include <tuple>
 
-#include "storage/kernel_release.hpp"
-#include "storage/locator.hpp"
+#include "server/fh/resolver.hpp"
+#include "server/vfs/kernel_release.hpp"
 
 namespace rpcrdma::storage {
 namespace {

@@ -5,8 +5,8 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "storage/files.hpp"
-#include "storage/node.hpp"
+#include "server/vfs/files.hpp"
+#include "server/vfs/inode.hpp"
 
 namespace rpcrdma::storage {
 

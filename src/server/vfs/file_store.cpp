@@ -6,9 +6,9 @@
 
 #include <algorithm>
 
-#include "storage/bytes.hpp"
-#include "storage/export_path.hpp"
-#include "storage/store_state.hpp"
+#include "server/exports/table/export_path.hpp"
+#include "server/vfs/bytes.hpp"
+#include "server/vfs/store_state.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::storage {

@@ -9,10 +9,10 @@
 
 #include "rpcrdma/function.hpp"
 #include "rpcrdma/log.hpp"
-#include "storage/export_reports.hpp"
-#include "storage/files.hpp"
-#include "storage/held_files.hpp"
-#include "storage/outcome.hpp"
+#include "server/exports/export_reports.hpp"
+#include "server/filecache/held_files.hpp"
+#include "server/vfs/files.hpp"
+#include "server/vfs/outcome.hpp"
 
 namespace rpcrdma::storage {
 

@@ -9,7 +9,7 @@
 
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/call.hpp"
-#include "storage/outcome.hpp"
+#include "server/vfs/outcome.hpp"
 
 // What the file interface takes and gives. Nothing here belongs to one version of NFS.
 namespace rpcrdma::storage {

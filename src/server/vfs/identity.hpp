@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "rpcrdma/call.hpp"
-#include "storage/outcome.hpp"
+#include "server/vfs/outcome.hpp"
 
 namespace rpcrdma::storage {
 

@@ -1,4 +1,4 @@
-#include "storage/node.hpp"
+#include "server/vfs/inode.hpp"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -12,7 +12,7 @@
 #include <array>
 #include <limits>
 
-#include "storage/change_attribute.hpp"
+#include "server/vfs/change_attribute.hpp"
 
 namespace rpcrdma::storage {
 namespace {

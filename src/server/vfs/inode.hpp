@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "rpcrdma/function.hpp"
-#include "storage/files.hpp"
-#include "storage/outcome.hpp"
+#include "server/vfs/files.hpp"
+#include "server/vfs/outcome.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::storage {

@@ -6,14 +6,14 @@
 #include <memory>
 #include <mutex>
 
-#include "storage/file_store.hpp"
-#include "storage/handle_index.hpp"
-#include "storage/identity.hpp"
-#include "storage/pseudo_tree.hpp"
-#include "storage/refusal_log.hpp"
-#include "storage/served_exports.hpp"
-#include "storage/state_folder.hpp"
-#include "storage/volume.hpp"
+#include "server/exports/access/refusal_log.hpp"
+#include "server/exports/export_volume.hpp"
+#include "server/exports/pseudo_tree.hpp"
+#include "server/exports/served_exports.hpp"
+#include "server/fh/handle_index.hpp"
+#include "server/restart/state_directory.hpp"
+#include "server/vfs/file_store.hpp"
+#include "server/vfs/identity.hpp"
 
 // What the files that implement FileStore share.
 namespace rpcrdma::storage {

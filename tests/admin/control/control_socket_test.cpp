@@ -1,6 +1,6 @@
 // Control sockets, their protocol and how they are found. tests/system drives real mounts.
 
-#include "control/control_socket.hpp"
+#include "admin/control/control_socket.hpp"
 
 #include <gtest/gtest.h>
 #include <sys/syscall.h>
@@ -10,10 +10,10 @@
 #include <future>
 #include <nlohmann/json.hpp>
 
-#include "control/query.hpp"
-#include "control/reception.hpp"
-#include "control/signals.hpp"
-#include "control/state_json.hpp"
+#include "admin/control/query.hpp"
+#include "admin/control/request_listener.hpp"
+#include "admin/control/state_json.hpp"
+#include "admin/process/signals.hpp"
 #include "testing/helpers.hpp"
 
 namespace rpcrdma::control {

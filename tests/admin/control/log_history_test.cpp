@@ -1,6 +1,6 @@
 // What a process remembers of its log, and what it holds back.
 
-#include "control/log_history.hpp"
+#include "admin/log/log_history.hpp"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "control/log_output.hpp"
+#include "admin/log/log_output.hpp"
 
 #include <fcntl.h>
 #include <gtest/gtest.h>
@@ -12,7 +12,7 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "control/endpoint.hpp"
+#include "admin/control/endpoint.hpp"
 #include "support/printable.hpp"
 #include "support/unique_fd.hpp"
 #include "testing/helpers.hpp"

@@ -1,11 +1,11 @@
 // What is said of an export, for each way in which a server of another make can withhold it.
 
-#include "diagnosis/export_access.hpp"
+#include "admin/doctor/export_access.hpp"
 
 #include <gtest/gtest.h>
 
-#include "nfs/mount3.hpp"
-#include "nfs/v3.hpp"
+#include "nfs/v3/mount.hpp"
+#include "nfs/v3/procedures.hpp"
 #include "rpcrdma/server.hpp"
 
 namespace rpcrdma::diagnosis {

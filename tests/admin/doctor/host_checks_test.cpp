@@ -1,6 +1,6 @@
 // Machines that the lab cannot make: InfiniBand, RoCE v1, several ports.
 
-#include "diagnosis/host_checks.hpp"
+#include "admin/doctor/host_checks.hpp"
 
 #include <gtest/gtest.h>
 

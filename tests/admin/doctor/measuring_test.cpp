@@ -7,8 +7,8 @@
 #include <random>
 #include <vector>
 
-#include "diagnosis/latencies.hpp"
-#include "probe/pattern.hpp"
+#include "admin/bench/latencies.hpp"
+#include "admin/probe/pattern.hpp"
 
 namespace rpcrdma::diagnosis {
 namespace {

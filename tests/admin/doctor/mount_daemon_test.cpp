@@ -2,10 +2,10 @@
 
 #include <gtest/gtest.h>
 
-#include "client/connect.hpp"
-#include "diagnosis/export_access.hpp"
-#include "nfs/mount3.hpp"
-#include "nfs/v3.hpp"
+#include "admin/doctor/export_access.hpp"
+#include "client/attach/connect.hpp"
+#include "nfs/v3/mount.hpp"
+#include "nfs/v3/procedures.hpp"
 #include "rpcrdma/server.hpp"
 #include "testing/helpers.hpp"
 

@@ -6,12 +6,12 @@
 #include <fstream>
 #include <map>
 
-#include "diagnosis/examination.hpp"
-#include "diagnosis/workload.hpp"
-#include "nfs/v3.hpp"
-#include "probe/program.hpp"
-#include "probe/protocol.hpp"
-#include "server/file_service.hpp"
+#include "admin/bench/workload.hpp"
+#include "admin/doctor/examination.hpp"
+#include "admin/probe/program.hpp"
+#include "admin/probe/protocol.hpp"
+#include "nfs/v3/procedures.hpp"
+#include "server/service/file_service.hpp"
 #include "testing/helpers.hpp"
 
 namespace rpcrdma::diagnosis {

@@ -1,9 +1,7 @@
-rpcrdma_add_test(mount SOURCES mount_test.cpp USES rpcrdma_mount)
-
 # The handlers of a mount's requests, between a model of the kernel and the client tests' server.
 pkg_check_modules(FUSE3 REQUIRED IMPORTED_TARGET fuse3>=3.14)
 rpcrdma_add_test(glue TIMEOUT 600
-  SOURCES ../client/fake_clock.cpp ../client/fake_server.cpp
+  SOURCES ../fake_clock.cpp ../fake_server.cpp
           coherence_test.cpp fuse_channel.cpp glue_parts_test.cpp glue_test.cpp model_inode.cpp
           model_kernel.cpp model_system_calls.cpp
   USES rpcrdma_mount rpcrdma_support PkgConfig::FUSE3)

@@ -7,8 +7,8 @@
 
 #include <array>
 
-#include "mount/operations.hpp"
-#include "mount/shared.hpp"
+#include "client/fuse/ops/operations.hpp"
+#include "client/fuse/shared.hpp"
 
 namespace rpcrdma::mount {
 namespace {

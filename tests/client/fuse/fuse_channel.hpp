@@ -12,7 +12,7 @@
 #include <set>
 #include <string>
 
-#include "client/node.hpp"
+#include "client/inode/inode.hpp"
 
 namespace rpcrdma::mount {
 

@@ -5,12 +5,12 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
-#include "../client/fake_mount.hpp"
-#include "mount/partial_pages.hpp"
-#include "mount/read_ahead.hpp"
-#include "mount/system_call.hpp"
-#include "mount/write_throttle.hpp"
-#include "mount/writer_memory.hpp"
+#include "../fake_mount.hpp"
+#include "client/fuse/cache/partial_pages.hpp"
+#include "client/fuse/cache/read_ahead.hpp"
+#include "client/fuse/kernel/system_call.hpp"
+#include "client/fuse/kernel/writer_memory.hpp"
+#include "client/fuse/write_throttle.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::mount {

@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "client/fuse/kernel/kernel.hpp"
 #include "model_inode.hpp"
-#include "mount/kernel.hpp"
 
 namespace rpcrdma::mount {
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "../client/fake_mount.hpp"
+#include "../fake_mount.hpp"
+#include "client/fuse/shared.hpp"
 #include "model_kernel.hpp"
-#include "mount/shared.hpp"
 
 namespace rpcrdma::mount {
 

@@ -6,6 +6,6 @@ target_compile_options(rpcrdma_liar PRIVATE -O0 -g1 -fno-sanitize=undefined -Wal
 if(RPCRDMA_SANITIZE MATCHES fuzzer-no-link)
   target_compile_options(rpcrdma_liar PRIVATE -O1 -fno-sanitize=fuzzer-no-link)
 endif()
-target_link_libraries(rpcrdma_liar PUBLIC rpcrdma_world rpcrdma_client rpcrdma_nfs)
+target_link_libraries(rpcrdma_liar PUBLIC rpcrdma_world rpcrdma_client_protocols rpcrdma_nfs)
 
 rpcrdma_add_test(liar SOURCES lying_server_test.cpp USES rpcrdma_liar)

@@ -6,9 +6,9 @@
 #include <cstring>
 #include <set>
 
-#include "client/v4/callbacks.hpp"
-#include "nfs/v4.hpp"
-#include "rpc/rpc_message.hpp"
+#include "client/v4/state/callbacks.hpp"
+#include "lib/rpc/rpc_message.hpp"
+#include "nfs/v4/operations.hpp"
 
 namespace rpcrdma::liar {
 namespace {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "liar/story.hpp"
-#include "rpc/graveyard.hpp"
+#include "lib/rpc/graveyard.hpp"
 #include "world/host.hpp"
 
 namespace rpcrdma::liar {

@@ -4,8 +4,8 @@
 #include <gtest/gtest.h>
 
 #include "liar/scene.hpp"
-#include "nfs/v3.hpp"
-#include "nfs/v4.hpp"
+#include "nfs/v3/procedures.hpp"
+#include "nfs/v4/operations.hpp"
 
 namespace rpcrdma::liar {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "rpc/client/client_core.hpp"
+#include "lib/rpc/client/client_core.hpp"
 #include "world/simulated_client.hpp"
 
 namespace rpcrdma::liar {

@@ -4,8 +4,8 @@
 #include <memory>
 #include <optional>
 
-#include "client/connect.hpp"
-#include "client/file_system.hpp"
+#include "client/attach/connect.hpp"
+#include "client/fs/file_system.hpp"
 #include "liar/lying_server.hpp"
 #include "testing/helpers.hpp"
 

@@ -13,7 +13,7 @@
 #include <string_view>
 #include <vector>
 
-#include "nfs/v3_types.hpp"
+#include "nfs/v3/types.hpp"
 #include "rpcrdma/message.hpp"
 
 namespace rpcrdma::liar {

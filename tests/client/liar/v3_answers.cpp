@@ -1,10 +1,10 @@
 // NFS version 3, and the programs that go with it.
 
 #include "liar/story.hpp"
-#include "nfs/acl3.hpp"
-#include "nfs/acl_hints.hpp"
-#include "nfs/mount3.hpp"
-#include "nfs/v3.hpp"
+#include "nfs/v3/acl_hints.hpp"
+#include "nfs/v3/mount.hpp"
+#include "nfs/v3/nfsacl.hpp"
+#include "nfs/v3/procedures.hpp"
 
 namespace rpcrdma::liar {
 namespace {

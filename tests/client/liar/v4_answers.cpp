@@ -3,7 +3,7 @@
 #include <map>
 
 #include "liar/story.hpp"
-#include "nfs/v4.hpp"
+#include "nfs/v4/operations.hpp"
 
 namespace rpcrdma::liar {
 namespace {

@@ -6,10 +6,10 @@
 #include <csignal>
 #include <random>
 
-#include "mount/command_line.hpp"
-#include "mount/process_state.hpp"
-#include "mount/retry.hpp"
-#include "mount/settings.hpp"
+#include "client/fuse/kernel/process_state.hpp"
+#include "client/options/command_line.hpp"
+#include "client/options/retry.hpp"
+#include "client/options/settings.hpp"
 
 namespace rpcrdma::mount {
 namespace {

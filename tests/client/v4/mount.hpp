@@ -2,9 +2,9 @@
 
 #include <gtest/gtest.h>
 
-#include "client/connect.hpp"
+#include "client/attach/connect.hpp"
+#include "server.hpp"
 #include "testing/helpers.hpp"
-#include "v4_server.hpp"
 
 namespace rpcrdma::client {
 

@@ -1,6 +1,6 @@
 // What each operation of version 4 makes of a server's refusal.
 
-#include "v4_mount.hpp"
+#include "mount.hpp"
 
 namespace rpcrdma::client {
 namespace {

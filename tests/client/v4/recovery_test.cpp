@@ -1,6 +1,6 @@
 // Opens and locks, and what becomes of them when the server loses them.
 
-#include "v4_mount.hpp"
+#include "mount.hpp"
 
 namespace rpcrdma::client {
 namespace {

@@ -1,9 +1,9 @@
-#include "v4_server.hpp"
+#include "server.hpp"
 
 #include <algorithm>
 
-#include "client/v4/callbacks.hpp"
 #include "client/v4/conversions.hpp"
+#include "client/v4/state/callbacks.hpp"
 
 namespace rpcrdma::client {
 

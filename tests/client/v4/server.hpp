@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "nfs/v4.hpp"
+#include "nfs/v4/operations.hpp"
 #include "rpcrdma/server.hpp"
 
 namespace rpcrdma::client {

@@ -1,10 +1,10 @@
 // Choosing a version, and running calls once within a session.
 
 #include "client/v4/conversions.hpp"
-#include "client/v4/slots.hpp"
-#include "nfs/mount3.hpp"
-#include "nfs/v3.hpp"
-#include "v4_mount.hpp"
+#include "client/v4/state/slots.hpp"
+#include "mount.hpp"
+#include "nfs/v3/mount.hpp"
+#include "nfs/v3/procedures.hpp"
 
 namespace rpcrdma::client {
 namespace {

@@ -8,7 +8,7 @@
 #include <array>
 #include <thread>
 
-#include "base/resolver.hpp"
+#include "lib/base/resolver.hpp"
 #include "support/unique_fd.hpp"
 #include "testing/helpers.hpp"
 

@@ -9,7 +9,7 @@
 #include <random>
 #include <thread>
 
-#include "base/pieces.hpp"
+#include "lib/base/pieces.hpp"
 #include "testing/flatten.hpp"
 #include "testing/helpers.hpp"
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "fabric/providers.hpp"
+#include "lib/fabric/providers.hpp"
 #include "support/unique_fd.hpp"
 #include "testing/helpers.hpp"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "fabric/soft/frames.hpp"
-#include "fabric/soft/setup.hpp"
+#include "lib/fabric/soft/frames.hpp"
+#include "lib/fabric/soft/setup.hpp"
 #include "rig.hpp"
 
 namespace rpcrdma::fabric::soft {

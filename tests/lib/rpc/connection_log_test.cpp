@@ -1,6 +1,6 @@
 // Reminders, rations and silences, on a simulated clock.
 
-#include "rpc/connection_log.hpp"
+#include "lib/rpc/connection_log.hpp"
 
 #include <gtest/gtest.h>
 

@@ -2,8 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include "fabric/faults.hpp"
-#include "rpc/rpc_message.hpp"
+#include "lib/fabric/faults.hpp"
+#include "lib/rpc/rpc_message.hpp"
 #include "rpcrdma/server.hpp"
 #include "rpcrdma/xdr.hpp"
 

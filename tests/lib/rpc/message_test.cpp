@@ -6,7 +6,7 @@
 #include <array>
 #include <cstring>
 
-#include "rpc/rpc_message.hpp"
+#include "lib/rpc/rpc_message.hpp"
 #include "rpcrdma/xdr.hpp"
 #include "testing/helpers.hpp"
 #include "world/random.hpp"

@@ -1,4 +1,4 @@
-#include "rpc/server/reply_cache.hpp"
+#include "lib/rpc/drc/drc.hpp"
 
 #include <gtest/gtest.h>
 

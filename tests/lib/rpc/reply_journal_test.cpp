@@ -1,13 +1,13 @@
 // Replies that outlive their server.
 
-#include "rpc/server/reply_journal.hpp"
+#include "lib/rpc/drc/drc_journal.hpp"
 
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <deque>
 
-#include "rpc/server/reply_record.hpp"
+#include "lib/rpc/drc/drc_record.hpp"
 #include "rpcrdma/client.hpp"
 #include "testing/helpers.hpp"
 

@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "rpc/call_statistics.hpp"
+#include "lib/rpc/call_statistics.hpp"
 
 namespace rpcrdma::rpc {
 namespace {

@@ -1,6 +1,6 @@
 enable_language(C)
 find_program(RPCGEN rpcgen REQUIRED)
-rpcrdma_allow_xdr_calls()
+add_compile_options(${RPCRDMA_ALLOW_XDR_CALLS})
 
 # rpcgen's output, untouched. It names the header as it was given the source, hence the copy.
 configure_file(trial.x trial.x COPYONLY)

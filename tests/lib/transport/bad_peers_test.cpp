@@ -4,8 +4,8 @@
 #include <sys/resource.h>
 
 #include "../fabric/rig.hpp"
-#include "rpc/rpc_message.hpp"
-#include "transport/tcp/record_reader.hpp"
+#include "lib/rpc/rpc_message.hpp"
+#include "lib/transport/tcp/record_reader.hpp"
 #include "world/stage_test.hpp"
 
 namespace rpcrdma::transport {

@@ -4,13 +4,13 @@
 
 #include <cstring>
 
+#include "lib/transport/rdma/call_layout.hpp"
+#include "lib/transport/rdma/chunk_plan.hpp"
+#include "lib/transport/rdma/transfer_plan.hpp"
+#include "lib/transport/tcp/record_reader.hpp"
 #include "rpcrdma/xdr.hpp"
 #include "testing/flatten.hpp"
 #include "testing/helpers.hpp"
-#include "transport/rdma/call_layout.hpp"
-#include "transport/rdma/chunk_plan.hpp"
-#include "transport/rdma/transfer_plan.hpp"
-#include "transport/tcp/record_reader.hpp"
 #include "world/random.hpp"
 
 namespace rpcrdma::transport {

@@ -1,6 +1,6 @@
 // One client, or one application, that takes all that it can.
 
-#include "transport/memory/shares.hpp"
+#include "lib/transport/memory/shares.hpp"
 #include "world/stage_test.hpp"
 
 namespace rpcrdma::transport {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "lib/rpc/rpc_message.hpp"
 #include "raw_peer.hpp"
-#include "rpc/rpc_message.hpp"
 #include "rpcrdma/xdr.hpp"
 
 namespace rpcrdma::transport {

@@ -3,7 +3,7 @@
 // One end of a connection played by hand, for what our own client and server would never send.
 
 #include "../fabric/rig.hpp"
-#include "transport/rdma/header.hpp"
+#include "lib/transport/rdma/header.hpp"
 #include "world/stage_test.hpp"
 
 namespace rpcrdma::transport {

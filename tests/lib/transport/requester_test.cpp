@@ -1,7 +1,7 @@
 // Our client, against a server that is played by hand.
 
+#include "lib/rpc/rpc_message.hpp"
 #include "raw_peer.hpp"
-#include "rpc/rpc_message.hpp"
 #include "rpcrdma/xdr.hpp"
 
 namespace rpcrdma::transport {

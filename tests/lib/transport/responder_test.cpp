@@ -1,7 +1,7 @@
 // Our server, against a client that uses all that RFC 8166 allows, and some of what it does not.
 
+#include "lib/rpc/rpc_message.hpp"
 #include "raw_peer.hpp"
-#include "rpc/rpc_message.hpp"
 #include "rpcrdma/xdr.hpp"
 #include "testing/flatten.hpp"
 

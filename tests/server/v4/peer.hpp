@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "nfs/v4.hpp"
+#include "nfs/v4/operations.hpp"
 #include "rpcrdma/client.hpp"
 #include "testing/helpers.hpp"
 

@@ -5,11 +5,11 @@
 
 #include <fstream>
 
-#include "../storage/fake_names.hpp"
-#include "server/file_service.hpp"
-#include "server/v4/record_folder.hpp"
-#include "storage/bytes.hpp"
-#include "v4_peer.hpp"
+#include "../vfs/fake_names.hpp"
+#include "peer.hpp"
+#include "server/service/file_service.hpp"
+#include "server/v4/recovery/client_records.hpp"
+#include "server/vfs/bytes.hpp"
 
 namespace rpcrdma::server::test_v4 {
 namespace {

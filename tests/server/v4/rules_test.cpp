@@ -5,7 +5,7 @@
 #include <array>
 #include <random>
 
-#include "server/v4/rules.hpp"
+#include "server/v4/state/rules.hpp"
 
 namespace rpcrdma::server::v4::state {
 namespace {

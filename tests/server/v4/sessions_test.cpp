@@ -5,12 +5,12 @@
 #include <deque>
 #include <fstream>
 
-#include "../storage/fake_names.hpp"
-#include "server/dispatch.hpp"
-#include "server/file_service.hpp"
-#include "stoppable_file_system.hpp"
-#include "storage/identity.hpp"
-#include "v4_peer.hpp"
+#include "../stoppable_file_system.hpp"
+#include "../vfs/fake_names.hpp"
+#include "peer.hpp"
+#include "server/service/dispatch.hpp"
+#include "server/service/file_service.hpp"
+#include "server/vfs/identity.hpp"
 
 namespace rpcrdma::server::test_v4 {
 namespace {

@@ -1,11 +1,11 @@
 // The NFSv4 tables, as one daemon hands them to the next.
 
-#include "server/v4/snapshot.hpp"
+#include "server/v4/recovery/snapshot.hpp"
 
 #include <gtest/gtest.h>
 
-#include "server/v4/rules.hpp"
-#include "storage/bytes.hpp"
+#include "server/v4/state/rules.hpp"
+#include "server/vfs/bytes.hpp"
 #include "testing/helpers.hpp"
 
 namespace rpcrdma::server::v4::snapshot {

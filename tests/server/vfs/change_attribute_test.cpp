@@ -1,4 +1,4 @@
-#include "storage/change_attribute.hpp"
+#include "server/vfs/change_attribute.hpp"
 
 #include <gtest/gtest.h>
 

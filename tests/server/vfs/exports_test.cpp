@@ -1,6 +1,6 @@
 // The exports file as people type it.
 
-#include "storage/exports.hpp"
+#include "server/exports/table/exports.hpp"
 
 #include <gtest/gtest.h>
 

@@ -7,7 +7,7 @@
 #include <map>
 
 #include "fixture.hpp"
-#include "storage/name_space.hpp"
+#include "server/exports/pseudo_fs.hpp"
 #include "testing/failing_call.hpp"
 
 namespace rpcrdma::storage {

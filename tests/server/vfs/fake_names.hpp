@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-#include "storage/name_service.hpp"
+#include "server/exports/access/name_service.hpp"
 
 namespace rpcrdma::storage {
 

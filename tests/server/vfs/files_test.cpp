@@ -11,8 +11,8 @@
 #include <thread>
 
 #include "fixture.hpp"
-#include "storage/identity.hpp"
-#include "storage/open_files.hpp"
+#include "server/filecache/open_files.hpp"
+#include "server/vfs/identity.hpp"
 
 namespace rpcrdma::storage {
 namespace {

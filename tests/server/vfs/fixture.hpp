@@ -9,8 +9,8 @@
 #include <functional>
 #include <thread>
 
-#include "storage/file_store.hpp"
-#include "storage/identity.hpp"
+#include "server/vfs/file_store.hpp"
+#include "server/vfs/identity.hpp"
 #include "testing/helpers.hpp"
 
 namespace rpcrdma::storage {

@@ -7,9 +7,9 @@
 #include <thread>
 
 #include "fixture.hpp"
-#include "storage/bytes.hpp"
-#include "storage/handle.hpp"
-#include "storage/search_queue.hpp"
+#include "server/fh/handle.hpp"
+#include "server/fh/search_queue.hpp"
+#include "server/vfs/bytes.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::storage {

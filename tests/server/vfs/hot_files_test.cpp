@@ -1,6 +1,6 @@
 // The answers that a store gives without blocking must be those that it would give anyway.
 
-#include "storage/hot_files.hpp"
+#include "server/filecache/hot_files.hpp"
 
 #include <fcntl.h>
 #include <sys/resource.h>

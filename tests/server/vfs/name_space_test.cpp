@@ -1,6 +1,6 @@
 // The one tree in which version 4 finds the exports.
 
-#include "storage/name_space.hpp"
+#include "server/exports/pseudo_fs.hpp"
 
 #include <set>
 

@@ -3,12 +3,12 @@
 #include <lmdb.h>
 
 #include "fixture.hpp"
-#include "storage/bytes.hpp"
-#include "storage/durable_file.hpp"
-#include "storage/handle_index.hpp"
-#include "storage/handover_file.hpp"
-#include "storage/reply_file.hpp"
-#include "storage/state_folder.hpp"
+#include "server/fh/handle_index.hpp"
+#include "server/restart/drc_file.hpp"
+#include "server/restart/durable_file.hpp"
+#include "server/restart/handover_file.hpp"
+#include "server/restart/state_directory.hpp"
+#include "server/vfs/bytes.hpp"
 #include "testing/failing_call.hpp"
 
 namespace rpcrdma::storage {

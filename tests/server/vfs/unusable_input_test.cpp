@@ -7,9 +7,9 @@
 #include <fstream>
 
 #include "fake_names.hpp"
-#include "storage/exports.hpp"
-#include "storage/name_service.hpp"
-#include "storage/state_folder.hpp"
+#include "server/exports/access/name_service.hpp"
+#include "server/exports/table/exports.hpp"
+#include "server/restart/state_directory.hpp"
 #include "testing/helpers.hpp"
 
 namespace rpcrdma::storage {

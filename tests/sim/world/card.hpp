@@ -13,7 +13,7 @@
 #include <string_view>
 #include <vector>
 
-#include "fabric/fabric.hpp"
+#include "lib/fabric/fabric.hpp"
 
 namespace rpcrdma::sim {
 

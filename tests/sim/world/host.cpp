@@ -1,6 +1,6 @@
 #include "world/host.hpp"
 
-#include "fabric/providers.hpp"
+#include "lib/fabric/providers.hpp"
 
 namespace rpcrdma::sim {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rpc/environment.hpp"
+#include "lib/rpc/environment.hpp"
 #include "world/card.hpp"
 #include "world/machine.hpp"
 

@@ -9,10 +9,10 @@
 #include <memory>
 #include <vector>
 
-#include "base/fault.hpp"
-#include "base/resolver.hpp"
-#include "fabric/fabric.hpp"
-#include "fabric/stream.hpp"
+#include "lib/base/fault.hpp"
+#include "lib/base/resolver.hpp"
+#include "lib/fabric/fabric.hpp"
+#include "lib/fabric/stream.hpp"
 #include "world/world.hpp"
 
 namespace rpcrdma::sim {

@@ -8,7 +8,7 @@
 #include <memory>
 #include <vector>
 
-#include "fabric/work_ledger.hpp"
+#include "lib/fabric/work_ledger.hpp"
 #include "world/keys.hpp"
 
 namespace rpcrdma::sim {

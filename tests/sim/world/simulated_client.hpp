@@ -1,7 +1,7 @@
 #pragma once
 
-#include "client/network.hpp"
-#include "rpc/client/client_core.hpp"
+#include "client/rpc/network.hpp"
+#include "lib/rpc/client/client_core.hpp"
 
 namespace rpcrdma::sim {
 

@@ -8,8 +8,8 @@
 #include <optional>
 #include <ostream>
 
-#include "rpc/client/client_core.hpp"
-#include "rpc/server/server_core.hpp"
+#include "lib/rpc/client/client_core.hpp"
+#include "lib/rpc/server/server_core.hpp"
 #include "testing/helpers.hpp"
 #include "world/errands.hpp"
 #include "world/host.hpp"

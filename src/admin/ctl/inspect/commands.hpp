@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "command.hpp"
+#include "admin/ctl/command.hpp"
 
 namespace rpcrdma::ctl {
 

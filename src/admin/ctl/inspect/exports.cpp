@@ -5,8 +5,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "control/query.hpp"
-#include "inspect/commands.hpp"
+#include "admin/control/query.hpp"
+#include "admin/ctl/inspect/commands.hpp"
 
 namespace rpcrdma::ctl {
 namespace {

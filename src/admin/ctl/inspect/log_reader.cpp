@@ -1,11 +1,11 @@
-#include "inspect/log_reader.hpp"
+#include "admin/ctl/inspect/log_reader.hpp"
 
 #include <fmt/core.h>
 
-#include "control/json_access.hpp"
-#include "control/log_history.hpp"
-#include "inspect/times.hpp"
-#include "terminal.hpp"
+#include "admin/control/json_access.hpp"
+#include "admin/ctl/inspect/times.hpp"
+#include "admin/ctl/terminal.hpp"
+#include "admin/log/log_history.hpp"
 
 namespace rpcrdma::ctl {
 namespace {

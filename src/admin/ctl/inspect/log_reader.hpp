@@ -5,7 +5,7 @@
 #include <set>
 #include <string>
 
-#include "control/query.hpp"
+#include "admin/control/query.hpp"
 
 namespace rpcrdma::ctl {
 

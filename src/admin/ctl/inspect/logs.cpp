@@ -4,12 +4,12 @@
 
 #include <thread>
 
-#include "control/json_access.hpp"
-#include "control/log_output.hpp"
-#include "inspect/commands.hpp"
-#include "inspect/log_reader.hpp"
-#include "inspect/survey.hpp"
-#include "inspect/times.hpp"
+#include "admin/control/json_access.hpp"
+#include "admin/ctl/inspect/commands.hpp"
+#include "admin/ctl/inspect/log_reader.hpp"
+#include "admin/ctl/inspect/survey.hpp"
+#include "admin/ctl/inspect/times.hpp"
+#include "admin/log/log_output.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::ctl {

@@ -1,15 +1,15 @@
 // The metrics command.
 
-#include "control/metrics.hpp"
+#include "admin/metrics/metrics.hpp"
 
 #include <fmt/core.h>
 
 #include <nlohmann/json.hpp>
 
-#include "control/metrics_endpoint.hpp"
-#include "control/signals.hpp"
-#include "inspect/commands.hpp"
-#include "inspect/survey.hpp"
+#include "admin/ctl/inspect/commands.hpp"
+#include "admin/ctl/inspect/survey.hpp"
+#include "admin/metrics/metrics_endpoint.hpp"
+#include "admin/process/signals.hpp"
 
 namespace rpcrdma::ctl {
 namespace {

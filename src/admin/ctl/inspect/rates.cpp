@@ -1,11 +1,11 @@
-#include "inspect/rates.hpp"
+#include "admin/ctl/inspect/rates.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <vector>
 
-#include "control/json_access.hpp"
-#include "control/operations.hpp"
+#include "admin/control/json_access.hpp"
+#include "admin/metrics/operations.hpp"
 
 namespace rpcrdma::ctl {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "control/control_socket.hpp"
+#include "admin/control/control_socket.hpp"
 
 namespace rpcrdma::ctl {
 

@@ -9,16 +9,16 @@
 #include <filesystem>
 #include <fstream>
 
-#include "control/json_access.hpp"
-#include "control/log_record.hpp"
-#include "inspect/commands.hpp"
-#include "inspect/log_reader.hpp"
-#include "inspect/rates.hpp"
-#include "inspect/status_text.hpp"
-#include "inspect/survey.hpp"
+#include "admin/control/json_access.hpp"
+#include "admin/ctl/inspect/commands.hpp"
+#include "admin/ctl/inspect/log_reader.hpp"
+#include "admin/ctl/inspect/rates.hpp"
+#include "admin/ctl/inspect/status_text.hpp"
+#include "admin/ctl/inspect/survey.hpp"
+#include "admin/ctl/terminal.hpp"
+#include "admin/log/log_record.hpp"
 #include "support/errors.hpp"
 #include "support/unique_fd.hpp"
-#include "terminal.hpp"
 
 namespace rpcrdma::ctl {
 namespace {

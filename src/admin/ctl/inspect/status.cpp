@@ -6,12 +6,12 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "inspect/commands.hpp"
-#include "inspect/rates.hpp"
-#include "inspect/status_text.hpp"
-#include "inspect/survey.hpp"
+#include "admin/ctl/inspect/commands.hpp"
+#include "admin/ctl/inspect/rates.hpp"
+#include "admin/ctl/inspect/status_text.hpp"
+#include "admin/ctl/inspect/survey.hpp"
+#include "admin/ctl/terminal.hpp"
 #include "support/quantities.hpp"
-#include "terminal.hpp"
 
 namespace rpcrdma::ctl {
 namespace {

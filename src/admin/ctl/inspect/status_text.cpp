@@ -1,13 +1,13 @@
-#include "status_text.hpp"
+#include "admin/ctl/inspect/status_text.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <vector>
 
-#include "control/json_access.hpp"
-#include "inspect/times.hpp"
-#include "terminal.hpp"
+#include "admin/control/json_access.hpp"
+#include "admin/ctl/inspect/times.hpp"
+#include "admin/ctl/terminal.hpp"
 
 namespace rpcrdma::ctl {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "control/protocol.hpp"
+#include "admin/control/protocol.hpp"
 
 namespace rpcrdma::ctl {
 

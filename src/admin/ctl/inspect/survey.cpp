@@ -1,4 +1,4 @@
-#include "inspect/survey.hpp"
+#include "admin/ctl/inspect/survey.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "control/json_access.hpp"
+#include "admin/control/json_access.hpp"
 
 namespace rpcrdma::ctl {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <string>
 
-#include "command.hpp"
-#include "control/query.hpp"
+#include "admin/control/query.hpp"
+#include "admin/ctl/command.hpp"
 
 namespace rpcrdma::ctl {
 

@@ -1,4 +1,4 @@
-#include "inspect/times.hpp"
+#include "admin/ctl/inspect/times.hpp"
 
 #include <fmt/core.h>
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "control/log_record.hpp"
+#include "admin/log/log_record.hpp"
 
 namespace rpcrdma::ctl {
 

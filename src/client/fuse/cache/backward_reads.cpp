@@ -1,4 +1,4 @@
-#include "mount/backward_reads.hpp"
+#include "client/fuse/cache/backward_reads.hpp"
 
 #include <algorithm>
 

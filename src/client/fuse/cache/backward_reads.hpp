@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "client/extent_map.hpp"
+#include "client/io/extent_map.hpp"
 
 namespace rpcrdma::mount {
 

@@ -1,4 +1,4 @@
-#include "mount/held_names.hpp"
+#include "client/fuse/cache/held_names.hpp"
 
 namespace rpcrdma::mount {
 

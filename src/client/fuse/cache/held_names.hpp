@@ -6,7 +6,7 @@
 #include <tuple>
 #include <unordered_map>
 
-#include "client/node.hpp"
+#include "client/inode/inode.hpp"
 
 namespace rpcrdma::mount {
 

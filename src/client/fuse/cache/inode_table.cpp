@@ -1,4 +1,4 @@
-#include "mount/inode_table.hpp"
+#include "client/fuse/cache/inode_table.hpp"
 
 #include <linux/fuse.h>
 

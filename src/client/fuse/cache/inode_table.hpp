@@ -9,8 +9,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "client/file_system.hpp"
-#include "mount/backward_reads.hpp"
+#include "client/fs/file_system.hpp"
+#include "client/fuse/cache/backward_reads.hpp"
 
 namespace rpcrdma::mount {
 

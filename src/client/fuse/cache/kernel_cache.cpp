@@ -1,4 +1,4 @@
-#include "mount/kernel_cache.hpp"
+#include "client/fuse/cache/kernel_cache.hpp"
 
 #include <algorithm>
 #include <vector>

@@ -6,14 +6,14 @@
 #include <optional>
 #include <unordered_set>
 
-#include "client/file_system.hpp"
-#include "mount/background.hpp"
-#include "mount/inode_table.hpp"
-#include "mount/kernel.hpp"
-#include "mount/last_page.hpp"
-#include "mount/partial_pages.hpp"
-#include "mount/read_ahead.hpp"
-#include "mount/revalidator.hpp"
+#include "client/fs/file_system.hpp"
+#include "client/fuse/background.hpp"
+#include "client/fuse/cache/inode_table.hpp"
+#include "client/fuse/cache/last_page.hpp"
+#include "client/fuse/cache/partial_pages.hpp"
+#include "client/fuse/cache/read_ahead.hpp"
+#include "client/fuse/cache/revalidator.hpp"
+#include "client/fuse/kernel/kernel.hpp"
 
 namespace rpcrdma::mount {
 

@@ -1,4 +1,4 @@
-#include "mount/last_page.hpp"
+#include "client/fuse/cache/last_page.hpp"
 
 #include <algorithm>
 

@@ -2,9 +2,9 @@
 
 #include <span>
 
-#include "mount/background.hpp"
-#include "mount/inode_table.hpp"
-#include "mount/kernel.hpp"
+#include "client/fuse/background.hpp"
+#include "client/fuse/cache/inode_table.hpp"
+#include "client/fuse/kernel/kernel.hpp"
 
 namespace rpcrdma::mount {
 

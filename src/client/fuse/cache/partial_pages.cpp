@@ -1,4 +1,4 @@
-#include "mount/partial_pages.hpp"
+#include "client/fuse/cache/partial_pages.hpp"
 
 #include <unistd.h>
 

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "client/node.hpp"
+#include "client/inode/inode.hpp"
 
 namespace rpcrdma::mount {
 

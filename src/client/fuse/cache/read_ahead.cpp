@@ -1,4 +1,4 @@
-#include "mount/read_ahead.hpp"
+#include "client/fuse/cache/read_ahead.hpp"
 
 #include <algorithm>
 

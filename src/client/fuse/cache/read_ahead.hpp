@@ -7,8 +7,8 @@
 #include <memory>
 #include <optional>
 
-#include "client/file_system.hpp"
-#include "mount/background.hpp"
+#include "client/fs/file_system.hpp"
+#include "client/fuse/background.hpp"
 
 namespace rpcrdma::mount {
 

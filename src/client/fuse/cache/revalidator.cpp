@@ -1,4 +1,4 @@
-#include "mount/revalidator.hpp"
+#include "client/fuse/cache/revalidator.hpp"
 
 #include <algorithm>
 

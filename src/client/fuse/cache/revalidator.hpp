@@ -2,10 +2,10 @@
 
 #include <optional>
 
-#include "client/file_system.hpp"
-#include "mount/background.hpp"
-#include "mount/inode_table.hpp"
-#include "mount/kernel.hpp"
+#include "client/fs/file_system.hpp"
+#include "client/fuse/background.hpp"
+#include "client/fuse/cache/inode_table.hpp"
+#include "client/fuse/kernel/kernel.hpp"
 
 namespace rpcrdma::mount {
 

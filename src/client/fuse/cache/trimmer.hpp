@@ -8,7 +8,7 @@
 #include <span>
 #include <string>
 
-#include "mount/inode_table.hpp"
+#include "client/fuse/cache/inode_table.hpp"
 
 namespace rpcrdma::mount {
 

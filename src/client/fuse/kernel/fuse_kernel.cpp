@@ -1,4 +1,4 @@
-#include "mount/fuse_kernel.hpp"
+#include "client/fuse/kernel/fuse_kernel.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -12,9 +12,9 @@
 #include <array>
 #include <memory>
 
-#include "client/random.hpp"
-#include "mount/mount_point.hpp"
-#include "mount/writer_memory.hpp"
+#include "client/core/random.hpp"
+#include "client/fuse/kernel/mount_point.hpp"
+#include "client/fuse/kernel/writer_memory.hpp"
 
 namespace rpcrdma::mount {
 

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "mount/blocking_jobs.hpp"
-#include "mount/kernel.hpp"
-#include "mount/system_call.hpp"
+#include "client/fuse/kernel/blocking_jobs.hpp"
+#include "client/fuse/kernel/kernel.hpp"
+#include "client/fuse/kernel/system_call.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::mount {

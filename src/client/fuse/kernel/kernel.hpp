@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "client/node.hpp"
+#include "client/inode/inode.hpp"
 
 namespace rpcrdma::mount {
 

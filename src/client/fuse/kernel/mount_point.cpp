@@ -1,4 +1,4 @@
-#include "mount/mount_point.hpp"
+#include "client/fuse/kernel/mount_point.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>

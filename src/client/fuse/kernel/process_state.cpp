@@ -1,4 +1,4 @@
-#include "mount/process_state.hpp"
+#include "client/fuse/kernel/process_state.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>

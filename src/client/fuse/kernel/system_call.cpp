@@ -1,4 +1,4 @@
-#include "mount/system_call.hpp"
+#include "client/fuse/kernel/system_call.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>

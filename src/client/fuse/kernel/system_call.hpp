@@ -7,7 +7,7 @@
 #include <optional>
 #include <string_view>
 
-#include "mount/kernel.hpp"
+#include "client/fuse/kernel/kernel.hpp"
 
 namespace rpcrdma::mount {
 

@@ -1,4 +1,4 @@
-#include "mount/writer_memory.hpp"
+#include "client/fuse/kernel/writer_memory.hpp"
 
 #include <fmt/core.h>
 #include <sys/syscall.h>

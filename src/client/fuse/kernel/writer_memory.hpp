@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "mount/system_call.hpp"
+#include "client/fuse/kernel/system_call.hpp"
 
 namespace rpcrdma::mount {
 

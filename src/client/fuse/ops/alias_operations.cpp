@@ -5,8 +5,8 @@
 
 #include <charconv>
 
-#include "mount/operations.hpp"
-#include "mount/request.hpp"
+#include "client/fuse/ops/operations.hpp"
+#include "client/fuse/request.hpp"
 
 namespace rpcrdma::mount {
 namespace {

@@ -6,8 +6,8 @@
 
 #include <fcntl.h>
 
-#include "mount/operations.hpp"
-#include "mount/request.hpp"
+#include "client/fuse/ops/operations.hpp"
+#include "client/fuse/request.hpp"
 #include "support/invariant.hpp"
 
 namespace rpcrdma::mount {

@@ -6,8 +6,8 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
-#include "mount/operations.hpp"
-#include "mount/request.hpp"
+#include "client/fuse/ops/operations.hpp"
+#include "client/fuse/request.hpp"
 
 namespace rpcrdma::mount {
 namespace {

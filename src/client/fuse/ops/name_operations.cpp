@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "mount/operations.hpp"
-#include "mount/permissions.hpp"
-#include "mount/request.hpp"
+#include "client/fuse/ops/operations.hpp"
+#include "client/fuse/ops/permissions.hpp"
+#include "client/fuse/request.hpp"
 
 namespace rpcrdma::mount {
 namespace {

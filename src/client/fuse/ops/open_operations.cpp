@@ -4,8 +4,8 @@
 
 #include <string>
 
-#include "mount/operations.hpp"
-#include "mount/request.hpp"
+#include "client/fuse/ops/operations.hpp"
+#include "client/fuse/request.hpp"
 
 namespace rpcrdma::mount {
 namespace {

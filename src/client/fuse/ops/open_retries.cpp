@@ -1,4 +1,4 @@
-#include "mount/open_retries.hpp"
+#include "client/fuse/ops/open_retries.hpp"
 
 #include <algorithm>
 

@@ -6,8 +6,8 @@
 #include <memory>
 #include <string>
 
-#include "client/file_system.hpp"
-#include "mount/kernel.hpp"
+#include "client/fs/file_system.hpp"
+#include "client/fuse/kernel/kernel.hpp"
 
 namespace rpcrdma::mount {
 

@@ -1,6 +1,6 @@
 // The handshake with the kernel, and the operations that any kind of node has.
 
-#include "mount/operations.hpp"
+#include "client/fuse/ops/operations.hpp"
 
 #include <linux/fuse.h>
 #include <sys/statvfs.h>
@@ -11,9 +11,9 @@
 #include <climits>
 #include <span>
 
-#include "client/connect.hpp"
-#include "mount/permissions.hpp"
-#include "mount/request.hpp"
+#include "client/attach/connect.hpp"
+#include "client/fuse/ops/permissions.hpp"
+#include "client/fuse/request.hpp"
 
 namespace rpcrdma::mount {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <string_view>
 
-#include "client/protocol.hpp"
+#include "client/core/protocol.hpp"
 
 namespace rpcrdma::mount {
 

@@ -1,4 +1,4 @@
-#include "mount/permissions.hpp"
+#include "client/fuse/ops/permissions.hpp"
 
 #include <algorithm>
 #include <fstream>

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "client/node.hpp"
+#include "client/inode/inode.hpp"
 #include "rpcrdma/call.hpp"
 
 namespace rpcrdma::mount {

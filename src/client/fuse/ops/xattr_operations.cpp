@@ -9,8 +9,8 @@
 #include <string>
 #include <string_view>
 
-#include "mount/operations.hpp"
-#include "mount/request.hpp"
+#include "client/fuse/ops/operations.hpp"
+#include "client/fuse/request.hpp"
 
 namespace rpcrdma::mount {
 namespace {

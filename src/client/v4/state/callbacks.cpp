@@ -1,4 +1,4 @@
-#include "client/v4/callbacks.hpp"
+#include "client/v4/state/callbacks.hpp"
 
 #include "client/v4/conversions.hpp"
 #include "nfs/v4/callbacks.hpp"

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "client/v4/locks.hpp"
+#include "client/v4/state/locks.hpp"
 #include "rpcrdma/program.hpp"
 
 namespace rpcrdma::client::v4 {

@@ -1,4 +1,4 @@
-#include "client/v4/lease.hpp"
+#include "client/v4/state/lease.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <array>
 
-#include "client/attaching.hpp"
-#include "client/random.hpp"
+#include "client/core/random.hpp"
+#include "client/rpc/attaching.hpp"
 #include "nfs/v4/properties.hpp"
 
 namespace rpcrdma::client::v4 {

@@ -6,8 +6,8 @@
 #include <set>
 #include <string>
 
-#include "client/v4/callbacks.hpp"
-#include "client/v4/state.hpp"
+#include "client/v4/state/callbacks.hpp"
+#include "client/v4/state/state.hpp"
 
 namespace rpcrdma::client::v4 {
 

@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
-#include "client/attaching.hpp"
-#include "client/v3_conversions.hpp"
+#include "client/rpc/attaching.hpp"
+#include "client/v3/conversions.hpp"
 #include "client/v4/conversions.hpp"
-#include "client/v4/lease.hpp"
+#include "client/v4/state/lease.hpp"
 
 namespace rpcrdma::client::v4 {
 namespace {

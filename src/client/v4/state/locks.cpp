@@ -1,4 +1,4 @@
-#include "client/v4/locks.hpp"
+#include "client/v4/state/locks.hpp"
 
 #include <algorithm>
 #include <charconv>

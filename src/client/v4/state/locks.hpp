@@ -7,8 +7,8 @@
 #include <string_view>
 #include <utility>
 
-#include "client/lock_set.hpp"
-#include "client/v4/opens.hpp"
+#include "client/locks/lock_set.hpp"
+#include "client/v4/state/opens.hpp"
 
 namespace rpcrdma::client::v4 {
 

@@ -1,4 +1,4 @@
-#include "client/v4/opens.hpp"
+#include "client/v4/state/opens.hpp"
 
 #include <algorithm>
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "client/v4/session.hpp"
+#include "client/v4/state/session.hpp"
 #include "nfs/v4/opens.hpp"
 
 namespace rpcrdma::client::v4 {

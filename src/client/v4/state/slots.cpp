@@ -1,4 +1,4 @@
-#include "client/v4/slots.hpp"
+#include "client/v4/state/slots.hpp"
 
 #include <algorithm>
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "client/waiting.hpp"
+#include "client/core/waiting.hpp"
 
 namespace rpcrdma::client::v4 {
 

@@ -1,4 +1,4 @@
-#include "client/v4/state.hpp"
+#include "client/v4/state/state.hpp"
 
 #include <algorithm>
 #include <span>

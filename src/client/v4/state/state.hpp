@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <optional>
 
-#include "client/v4/locks.hpp"
+#include "client/v4/state/locks.hpp"
 
 namespace rpcrdma::client::v4 {
 

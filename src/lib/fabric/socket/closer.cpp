@@ -1,4 +1,4 @@
-#include "fabric/socket/closer.hpp"
+#include "lib/fabric/socket/closer.hpp"
 
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <limits>
 
-#include "fabric/socket/options.hpp"
+#include "lib/fabric/socket/options.hpp"
 
 namespace rpcrdma::fabric {
 namespace {

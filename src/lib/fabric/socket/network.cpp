@@ -6,11 +6,11 @@
 
 #include <cerrno>
 
-#include "fabric/faults.hpp"
-#include "fabric/providers.hpp"
-#include "fabric/reserved_ports.hpp"
-#include "fabric/socket/options.hpp"
-#include "fabric/socket/socket_stream.hpp"
+#include "lib/fabric/faults.hpp"
+#include "lib/fabric/providers.hpp"
+#include "lib/fabric/reserved_ports.hpp"
+#include "lib/fabric/socket/options.hpp"
+#include "lib/fabric/socket/socket_stream.hpp"
 
 namespace rpcrdma::fabric {
 namespace {

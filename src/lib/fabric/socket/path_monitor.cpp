@@ -1,11 +1,11 @@
-#include "fabric/socket/path_monitor.hpp"
+#include "lib/fabric/socket/path_monitor.hpp"
 
 #include <linux/tcp.h>
 #include <netinet/in.h>
 
 #include <algorithm>
 
-#include "fabric/socket/options.hpp"
+#include "lib/fabric/socket/options.hpp"
 
 namespace rpcrdma::fabric {
 namespace {

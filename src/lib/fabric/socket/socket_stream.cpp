@@ -1,4 +1,4 @@
-#include "fabric/socket/socket_stream.hpp"
+#include "lib/fabric/socket/socket_stream.hpp"
 
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <climits>
 
-#include "fabric/faults.hpp"
+#include "lib/fabric/faults.hpp"
 
 namespace rpcrdma::fabric {
 namespace {

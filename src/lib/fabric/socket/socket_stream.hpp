@@ -3,9 +3,9 @@
 #include <memory>
 #include <optional>
 
-#include "fabric/socket/closer.hpp"
-#include "fabric/socket/path_monitor.hpp"
-#include "fabric/stream.hpp"
+#include "lib/fabric/socket/closer.hpp"
+#include "lib/fabric/socket/path_monitor.hpp"
+#include "lib/fabric/stream.hpp"
 #include "rpcrdma/event_loop.hpp"
 #include "support/unique_fd.hpp"
 

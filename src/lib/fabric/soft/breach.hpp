@@ -3,9 +3,9 @@
 #include <cerrno>
 #include <optional>
 
-#include "base/fault.hpp"
-#include "fabric/soft/frames.hpp"
-#include "fabric/soft/memory.hpp"
+#include "lib/base/fault.hpp"
+#include "lib/fabric/soft/frames.hpp"
+#include "lib/fabric/soft/memory.hpp"
 
 namespace rpcrdma::fabric::soft {
 

@@ -1,11 +1,11 @@
-#include "fabric/soft/frames.hpp"
+#include "lib/fabric/soft/frames.hpp"
 
 #include <fmt/core.h>
 #include <isa-l/crc.h>
 
 #include <algorithm>
 
-#include "fabric/soft/big_endian.hpp"
+#include "lib/fabric/soft/big_endian.hpp"
 
 namespace rpcrdma::fabric::soft {
 namespace {

@@ -1,4 +1,4 @@
-#include "fabric/soft/memory.hpp"
+#include "lib/fabric/soft/memory.hpp"
 
 #include <algorithm>
 #include <cerrno>

@@ -13,8 +13,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "fabric/fabric.hpp"
-#include "fabric/soft/frames.hpp"
+#include "lib/fabric/fabric.hpp"
+#include "lib/fabric/soft/frames.hpp"
 
 namespace rpcrdma::fabric::soft {
 

@@ -1,4 +1,4 @@
-#include "fabric/soft/receiver.hpp"
+#include "lib/fabric/soft/receiver.hpp"
 
 #include <algorithm>
 #include <array>

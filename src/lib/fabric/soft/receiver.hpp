@@ -7,11 +7,11 @@
 #include <span>
 #include <vector>
 
-#include "fabric/soft/breach.hpp"
-#include "fabric/soft/frames.hpp"
-#include "fabric/soft/memory.hpp"
-#include "fabric/soft/sender.hpp"
-#include "fabric/stream.hpp"
+#include "lib/fabric/soft/breach.hpp"
+#include "lib/fabric/soft/frames.hpp"
+#include "lib/fabric/soft/memory.hpp"
+#include "lib/fabric/soft/sender.hpp"
+#include "lib/fabric/stream.hpp"
 
 namespace rpcrdma::fabric::soft {
 

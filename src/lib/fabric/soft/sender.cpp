@@ -1,4 +1,4 @@
-#include "fabric/soft/sender.hpp"
+#include "lib/fabric/soft/sender.hpp"
 
 #include <algorithm>
 #include <array>

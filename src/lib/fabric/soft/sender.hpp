@@ -6,11 +6,11 @@
 #include <optional>
 #include <vector>
 
-#include "fabric/soft/breach.hpp"
-#include "fabric/soft/frames.hpp"
-#include "fabric/soft/memory.hpp"
-#include "fabric/stream.hpp"
-#include "fabric/work_ledger.hpp"
+#include "lib/fabric/soft/breach.hpp"
+#include "lib/fabric/soft/frames.hpp"
+#include "lib/fabric/soft/memory.hpp"
+#include "lib/fabric/stream.hpp"
+#include "lib/fabric/work_ledger.hpp"
 
 namespace rpcrdma::fabric::soft {
 

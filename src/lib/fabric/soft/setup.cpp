@@ -1,4 +1,4 @@
-#include "fabric/soft/setup.hpp"
+#include "lib/fabric/soft/setup.hpp"
 
 #include <fmt/core.h>
 
@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <string_view>
 
-#include "fabric/soft/big_endian.hpp"
+#include "lib/fabric/soft/big_endian.hpp"
 
 namespace rpcrdma::fabric::soft {
 namespace {

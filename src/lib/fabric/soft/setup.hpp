@@ -9,7 +9,7 @@
 #include <span>
 #include <vector>
 
-#include "fabric/fabric.hpp"
+#include "lib/fabric/fabric.hpp"
 
 namespace rpcrdma::fabric::soft {
 

@@ -4,8 +4,8 @@
 #include <chrono>
 #include <optional>
 
-#include "fabric/soft/setup.hpp"
-#include "fabric/stream.hpp"
+#include "lib/fabric/soft/setup.hpp"
+#include "lib/fabric/stream.hpp"
 
 namespace rpcrdma::fabric::soft {
 

@@ -1,11 +1,11 @@
-#include "fabric/soft/soft_endpoint.hpp"
+#include "lib/fabric/soft/soft_endpoint.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cerrno>
 
-#include "fabric/nudge.hpp"
+#include "lib/fabric/nudge.hpp"
 
 namespace rpcrdma::fabric::soft {
 namespace {

@@ -3,11 +3,11 @@
 #include <memory>
 #include <optional>
 
-#include "fabric/fabric.hpp"
-#include "fabric/soft/receiver.hpp"
-#include "fabric/soft/sender.hpp"
-#include "fabric/soft/setup_reader.hpp"
-#include "fabric/stream.hpp"
+#include "lib/fabric/fabric.hpp"
+#include "lib/fabric/soft/receiver.hpp"
+#include "lib/fabric/soft/sender.hpp"
+#include "lib/fabric/soft/setup_reader.hpp"
+#include "lib/fabric/stream.hpp"
 
 namespace rpcrdma::fabric::soft {
 

@@ -5,9 +5,9 @@
 #include <cerrno>
 #include <list>
 
-#include "fabric/providers.hpp"
-#include "fabric/soft/setup_reader.hpp"
-#include "fabric/soft/soft_endpoint.hpp"
+#include "lib/fabric/providers.hpp"
+#include "lib/fabric/soft/setup_reader.hpp"
+#include "lib/fabric/soft/soft_endpoint.hpp"
 
 namespace rpcrdma::fabric {
 namespace soft {

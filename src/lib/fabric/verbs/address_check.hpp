@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "fabric/verbs/dispatcher.hpp"
+#include "lib/fabric/verbs/dispatcher.hpp"
 
 namespace rpcrdma::fabric::verbs {
 

@@ -1,4 +1,4 @@
-#include "fabric/verbs/device.hpp"
+#include "lib/fabric/verbs/device.hpp"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "fabric/verbs/diagnosis.hpp"
+#include "lib/fabric/verbs/diagnosis.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::fabric::verbs {

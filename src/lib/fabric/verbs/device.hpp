@@ -9,8 +9,8 @@
 #include <mutex>
 #include <optional>
 
-#include "fabric/fabric.hpp"
-#include "fabric/verbs/handles.hpp"
+#include "lib/fabric/fabric.hpp"
+#include "lib/fabric/verbs/handles.hpp"
 
 namespace rpcrdma::fabric::verbs {
 

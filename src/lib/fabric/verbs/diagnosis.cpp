@@ -1,4 +1,4 @@
-#include "fabric/verbs/diagnosis.hpp"
+#include "lib/fabric/verbs/diagnosis.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <limits>
 
-#include "fabric/faults.hpp"
+#include "lib/fabric/faults.hpp"
 #include "support/errors.hpp"
 #include "support/lock_limit.hpp"
 

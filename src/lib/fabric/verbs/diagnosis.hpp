@@ -9,8 +9,8 @@
 #include <optional>
 #include <string_view>
 
-#include "base/fault.hpp"
-#include "fabric/fabric.hpp"
+#include "lib/base/fault.hpp"
+#include "lib/fabric/fabric.hpp"
 
 namespace rpcrdma::fabric::verbs {
 

@@ -1,11 +1,11 @@
-#include "fabric/verbs/dispatcher.hpp"
+#include "lib/fabric/verbs/dispatcher.hpp"
 
 #include <atomic>
 #include <cerrno>
 #include <vector>
 
-#include "fabric/faults.hpp"
-#include "fabric/verbs/diagnosis.hpp"
+#include "lib/fabric/faults.hpp"
+#include "lib/fabric/verbs/diagnosis.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::fabric::verbs {

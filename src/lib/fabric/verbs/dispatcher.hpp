@@ -4,8 +4,8 @@
 #include <memory>
 #include <unordered_map>
 
-#include "fabric/verbs/device.hpp"
-#include "fabric/verbs/handles.hpp"
+#include "lib/fabric/verbs/device.hpp"
+#include "lib/fabric/verbs/handles.hpp"
 #include "rpcrdma/event_loop.hpp"
 #include "support/polling.hpp"
 

@@ -1,10 +1,10 @@
-#include "fabric/verbs/queue_pair.hpp"
+#include "lib/fabric/verbs/queue_pair.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
 
-#include "fabric/verbs/diagnosis.hpp"
+#include "lib/fabric/verbs/diagnosis.hpp"
 
 namespace rpcrdma::fabric::verbs {
 namespace {

@@ -5,10 +5,10 @@
 #include <span>
 #include <vector>
 
-#include "fabric/fabric.hpp"
-#include "fabric/verbs/device.hpp"
-#include "fabric/verbs/handles.hpp"
-#include "fabric/work_ledger.hpp"
+#include "lib/fabric/fabric.hpp"
+#include "lib/fabric/verbs/device.hpp"
+#include "lib/fabric/verbs/handles.hpp"
+#include "lib/fabric/work_ledger.hpp"
 
 namespace rpcrdma::fabric::verbs {
 

@@ -1,8 +1,8 @@
-#include "fabric/verbs/source_port.hpp"
+#include "lib/fabric/verbs/source_port.hpp"
 
 #include <cerrno>
 
-#include "fabric/reserved_ports.hpp"
+#include "lib/fabric/reserved_ports.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::fabric::verbs {

@@ -4,10 +4,10 @@
 #include <memory>
 #include <optional>
 
-#include "fabric/fabric.hpp"
-#include "fabric/verbs/address_check.hpp"
-#include "fabric/verbs/dispatcher.hpp"
-#include "fabric/verbs/queue_pair.hpp"
+#include "lib/fabric/fabric.hpp"
+#include "lib/fabric/verbs/address_check.hpp"
+#include "lib/fabric/verbs/dispatcher.hpp"
+#include "lib/fabric/verbs/queue_pair.hpp"
 
 namespace rpcrdma::fabric::verbs {
 

@@ -4,11 +4,11 @@
 
 #include <cerrno>
 
-#include "fabric/faults.hpp"
-#include "fabric/providers.hpp"
-#include "fabric/verbs/diagnosis.hpp"
-#include "fabric/verbs/dispatcher.hpp"
-#include "fabric/verbs/verbs_endpoint.hpp"
+#include "lib/fabric/faults.hpp"
+#include "lib/fabric/providers.hpp"
+#include "lib/fabric/verbs/diagnosis.hpp"
+#include "lib/fabric/verbs/dispatcher.hpp"
+#include "lib/fabric/verbs/verbs_endpoint.hpp"
 
 namespace rpcrdma::fabric {
 namespace verbs {

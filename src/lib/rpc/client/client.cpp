@@ -2,8 +2,8 @@
 
 #include <cerrno>
 
-#include "base/seat.hpp"
-#include "rpc/client/client_core.hpp"
+#include "lib/base/seat.hpp"
+#include "lib/rpc/client/client_core.hpp"
 
 namespace rpcrdma {
 

@@ -1,4 +1,4 @@
-#include "rpc/client/client_core.hpp"
+#include "lib/rpc/client/client_core.hpp"
 
 #include <fmt/core.h>
 

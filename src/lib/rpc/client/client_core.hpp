@@ -5,10 +5,10 @@
 #include <memory>
 #include <unordered_map>
 
-#include "rpc/client/path_set.hpp"
-#include "rpc/client/pending_call.hpp"
-#include "rpc/environment.hpp"
-#include "rpc/refusals.hpp"
+#include "lib/rpc/client/pending_call.hpp"
+#include "lib/rpc/environment.hpp"
+#include "lib/rpc/multipath/path_set.hpp"
+#include "lib/rpc/refusals.hpp"
 #include "rpcrdma/client.hpp"
 
 namespace rpcrdma::rpc {

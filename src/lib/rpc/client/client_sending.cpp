@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <vector>
 
-#include "rpc/client/client_core.hpp"
+#include "lib/rpc/client/client_core.hpp"
 #include "support/wording.hpp"
 
 /// What each path's quarantine knew of a call when it was answered.

@@ -1,4 +1,4 @@
-#include "rpc/client/connection.hpp"
+#include "lib/rpc/client/connection.hpp"
 
 #include <cerrno>
 

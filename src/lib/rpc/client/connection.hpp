@@ -16,10 +16,10 @@
 #include <optional>
 #include <vector>
 
-#include "rpc/client/dialer.hpp"
-#include "rpc/connection_log.hpp"
-#include "rpc/connection_watch.hpp"
-#include "rpc/server/dispatcher.hpp"
+#include "lib/rpc/client/dialer.hpp"
+#include "lib/rpc/connection_log.hpp"
+#include "lib/rpc/connection_watch.hpp"
+#include "lib/rpc/server/dispatcher.hpp"
 
 namespace rpcrdma::rpc {
 

@@ -1,4 +1,4 @@
-#include "rpc/client/dialer.hpp"
+#include "lib/rpc/client/dialer.hpp"
 
 #include <algorithm>
 #include <cerrno>

@@ -13,9 +13,9 @@
 #include <random>
 #include <vector>
 
-#include "base/resolver.hpp"
-#include "rpc/graveyard.hpp"
-#include "transport/channel.hpp"
+#include "lib/base/resolver.hpp"
+#include "lib/rpc/graveyard.hpp"
+#include "lib/transport/channel.hpp"
 
 namespace rpcrdma::rpc {
 

@@ -7,8 +7,8 @@
 #include <set>
 #include <utility>
 
-#include "rpc/call_statistics.hpp"
-#include "rpc/client/route.hpp"
+#include "lib/rpc/call_statistics.hpp"
+#include "lib/rpc/multipath/route.hpp"
 #include "rpcrdma/client.hpp"
 #include "rpcrdma/scheduler.hpp"
 

@@ -1,4 +1,4 @@
-#include "rpc/client/quarantine.hpp"
+#include "lib/rpc/client/quarantine.hpp"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "rpc/server/reply_cache.hpp"
+#include "lib/rpc/drc/drc.hpp"
 
 #include <arpa/inet.h>
 #include <isa-l/crc64.h>

@@ -15,7 +15,7 @@
 #include <span>
 #include <vector>
 
-#include "rpc/rpc_message.hpp"
+#include "lib/rpc/rpc_message.hpp"
 #include "rpcrdma/address.hpp"
 
 namespace rpcrdma::rpc {

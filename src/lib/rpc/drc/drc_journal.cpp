@@ -1,9 +1,9 @@
-#include "rpc/server/reply_journal.hpp"
+#include "lib/rpc/drc/drc_journal.hpp"
 
 #include <algorithm>
 #include <vector>
 
-#include "rpc/server/reply_record.hpp"
+#include "lib/rpc/drc/drc_record.hpp"
 
 namespace rpcrdma::rpc {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "rpc/server/reply_cache.hpp"
+#include "lib/rpc/drc/drc.hpp"
 #include "rpcrdma/server.hpp"
 
 namespace rpcrdma::rpc {

@@ -1,4 +1,4 @@
-#include "rpc/server/reply_record.hpp"
+#include "lib/rpc/drc/drc_record.hpp"
 
 #include <netinet/in.h>
 

@@ -12,7 +12,7 @@
 #include <cstdint>
 #include <span>
 
-#include "rpc/server/reply_cache.hpp"
+#include "lib/rpc/drc/drc.hpp"
 #include "rpcrdma/result.hpp"
 
 namespace rpcrdma::rpc {

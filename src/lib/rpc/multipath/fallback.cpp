@@ -1,4 +1,4 @@
-#include "rpc/client/fallback.hpp"
+#include "lib/rpc/multipath/fallback.hpp"
 
 #include <algorithm>
 

@@ -13,7 +13,7 @@
 #include <span>
 #include <vector>
 
-#include "rpc/client/path.hpp"
+#include "lib/rpc/multipath/path.hpp"
 
 namespace rpcrdma::rpc {
 

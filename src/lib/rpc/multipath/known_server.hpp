@@ -6,7 +6,7 @@
 #include <optional>
 #include <utility>
 
-#include "rpc/client/route.hpp"
+#include "lib/rpc/multipath/route.hpp"
 
 namespace rpcrdma::rpc {
 

@@ -1,4 +1,4 @@
-#include "rpc/client/path.hpp"
+#include "lib/rpc/multipath/path.hpp"
 
 #include <fmt/core.h>
 

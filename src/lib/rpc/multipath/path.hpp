@@ -14,12 +14,12 @@
 #include <memory>
 #include <optional>
 
-#include "rpc/client/connection.hpp"
-#include "rpc/client/pending_call.hpp"
-#include "rpc/client/probation.hpp"
-#include "rpc/client/quarantine.hpp"
-#include "rpc/client/route.hpp"
-#include "rpc/environment.hpp"
+#include "lib/rpc/client/connection.hpp"
+#include "lib/rpc/client/pending_call.hpp"
+#include "lib/rpc/client/quarantine.hpp"
+#include "lib/rpc/environment.hpp"
+#include "lib/rpc/multipath/probation.hpp"
+#include "lib/rpc/multipath/route.hpp"
 #include "rpcrdma/client.hpp"
 
 namespace rpcrdma::rpc {

@@ -1,4 +1,4 @@
-#include "rpc/client/path_set.hpp"
+#include "lib/rpc/multipath/path_set.hpp"
 
 #include <algorithm>
 #include <cerrno>

@@ -9,9 +9,9 @@
 #include <optional>
 #include <vector>
 
-#include "rpc/client/fallback.hpp"
-#include "rpc/client/known_server.hpp"
-#include "rpc/client/path.hpp"
+#include "lib/rpc/multipath/fallback.hpp"
+#include "lib/rpc/multipath/known_server.hpp"
+#include "lib/rpc/multipath/path.hpp"
 
 namespace rpcrdma::rpc {
 

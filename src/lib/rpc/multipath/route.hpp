@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "rpc/introduction.hpp"
+#include "lib/rpc/introduction.hpp"
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/url.hpp"
 

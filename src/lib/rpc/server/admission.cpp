@@ -1,4 +1,4 @@
-#include "rpc/server/admission.hpp"
+#include "lib/rpc/server/admission.hpp"
 
 #include <fmt/core.h>
 

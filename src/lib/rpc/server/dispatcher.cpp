@@ -1,4 +1,4 @@
-#include "rpc/server/dispatcher.hpp"
+#include "lib/rpc/server/dispatcher.hpp"
 
 #include <algorithm>
 

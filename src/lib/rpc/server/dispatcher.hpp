@@ -8,15 +8,15 @@
 #include <unordered_map>
 #include <vector>
 
-#include "rpc/call_statistics.hpp"
-#include "rpc/connection_log.hpp"
-#include "rpc/introduction.hpp"
-#include "rpc/rpc_message.hpp"
-#include "rpc/server/orphans.hpp"
-#include "rpc/server/reply_cache.hpp"
-#include "rpc/server/reply_journal.hpp"
+#include "lib/rpc/call_statistics.hpp"
+#include "lib/rpc/connection_log.hpp"
+#include "lib/rpc/drc/drc.hpp"
+#include "lib/rpc/drc/drc_journal.hpp"
+#include "lib/rpc/introduction.hpp"
+#include "lib/rpc/rpc_message.hpp"
+#include "lib/rpc/server/orphans.hpp"
+#include "lib/transport/channel.hpp"
 #include "rpcrdma/program.hpp"
-#include "transport/channel.hpp"
 
 namespace rpcrdma::rpc {
 

@@ -1,4 +1,4 @@
-#include "rpc/server/listener_keeper.hpp"
+#include "lib/rpc/server/listener_keeper.hpp"
 
 #include <fmt/core.h>
 

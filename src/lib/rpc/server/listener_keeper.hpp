@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "rpc/connection_log.hpp"
-#include "transport/channel.hpp"
+#include "lib/rpc/connection_log.hpp"
+#include "lib/transport/channel.hpp"
 
 namespace rpcrdma::rpc {
 

@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include "rpc/server/dispatcher.hpp"
+#include "lib/rpc/server/dispatcher.hpp"
 #include "rpcrdma/program.hpp"
 #include "support/invariant.hpp"
 #include "support/wording.hpp"

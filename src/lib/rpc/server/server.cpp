@@ -1,7 +1,7 @@
 #include "rpcrdma/server.hpp"
 
-#include "base/seat.hpp"
-#include "rpc/server/server_core.hpp"
+#include "lib/base/seat.hpp"
+#include "lib/rpc/server/server_core.hpp"
 
 namespace rpcrdma {
 

@@ -1,4 +1,4 @@
-#include "rpc/server/server_connection.hpp"
+#include "lib/rpc/server/server_connection.hpp"
 
 #include <fmt/core.h>
 

@@ -5,12 +5,12 @@
 #include <memory>
 #include <string>
 
-#include "rpc/connection_log.hpp"
-#include "rpc/connection_watch.hpp"
-#include "rpc/refusals.hpp"
-#include "rpc/server/admission.hpp"
-#include "rpc/server/dispatcher.hpp"
-#include "transport/channel.hpp"
+#include "lib/rpc/connection_log.hpp"
+#include "lib/rpc/connection_watch.hpp"
+#include "lib/rpc/refusals.hpp"
+#include "lib/rpc/server/admission.hpp"
+#include "lib/rpc/server/dispatcher.hpp"
+#include "lib/transport/channel.hpp"
 
 namespace rpcrdma::rpc {
 

@@ -1,4 +1,4 @@
-#include "rpc/server/server_core.hpp"
+#include "lib/rpc/server/server_core.hpp"
 
 #include <fmt/core.h>
 

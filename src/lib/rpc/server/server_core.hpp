@@ -4,10 +4,10 @@
 #include <memory>
 #include <vector>
 
-#include "rpc/environment.hpp"
-#include "rpc/graveyard.hpp"
-#include "rpc/server/listener_keeper.hpp"
-#include "rpc/server/server_connection.hpp"
+#include "lib/rpc/environment.hpp"
+#include "lib/rpc/graveyard.hpp"
+#include "lib/rpc/server/listener_keeper.hpp"
+#include "lib/rpc/server/server_connection.hpp"
 #include "rpcrdma/server.hpp"
 
 namespace rpcrdma::rpc {

@@ -1,4 +1,4 @@
-#include "transport/memory/buffer_pool.hpp"
+#include "lib/transport/memory/buffer_pool.hpp"
 
 #include <fmt/core.h>
 

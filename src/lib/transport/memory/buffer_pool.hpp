@@ -18,12 +18,12 @@
 #include <span>
 #include <variant>
 
-#include "base/storage.hpp"
-#include "fabric/fabric.hpp"
+#include "lib/base/storage.hpp"
+#include "lib/fabric/fabric.hpp"
+#include "lib/transport/memory/slab.hpp"
 #include "rpcrdma/buffer.hpp"
 #include "rpcrdma/scheduler.hpp"
 #include "rpcrdma/status.hpp"
-#include "transport/memory/slab.hpp"
 
 namespace rpcrdma::transport {
 

@@ -1,4 +1,4 @@
-#include "transport/memory/pages.hpp"
+#include "lib/transport/memory/pages.hpp"
 
 #include <sys/mman.h>
 

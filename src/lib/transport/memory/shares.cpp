@@ -1,4 +1,4 @@
-#include "transport/memory/shares.hpp"
+#include "lib/transport/memory/shares.hpp"
 
 #include <fmt/core.h>
 

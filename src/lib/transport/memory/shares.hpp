@@ -14,7 +14,7 @@
 #include <map>
 #include <optional>
 
-#include "base/fault.hpp"
+#include "lib/base/fault.hpp"
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/scheduler.hpp"
 

@@ -1,4 +1,4 @@
-#include "transport/memory/slab.hpp"
+#include "lib/transport/memory/slab.hpp"
 
 #include <algorithm>
 #include <cerrno>

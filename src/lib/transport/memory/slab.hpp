@@ -6,9 +6,9 @@
 #include <span>
 #include <vector>
 
-#include "fabric/fabric.hpp"
+#include "lib/fabric/fabric.hpp"
+#include "lib/transport/memory/pages.hpp"
 #include "rpcrdma/result.hpp"
-#include "transport/memory/pages.hpp"
 
 namespace rpcrdma::transport {
 

@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
+#include "lib/transport/rdma/header.hpp"
 #include "rpcrdma/message.hpp"
 #include "rpcrdma/result.hpp"
-#include "transport/rdma/header.hpp"
 
 namespace rpcrdma::transport {
 

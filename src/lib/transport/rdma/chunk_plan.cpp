@@ -1,10 +1,10 @@
-#include "transport/rdma/chunk_plan.hpp"
+#include "lib/transport/rdma/chunk_plan.hpp"
 
 #include <algorithm>
 #include <cerrno>
 
+#include "lib/transport/envelope.hpp"
 #include "rpcrdma/xdr.hpp"
-#include "transport/envelope.hpp"
 
 namespace rpcrdma::transport {
 namespace {

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <optional>
 
-#include "transport/channel.hpp"
-#include "transport/rdma/header.hpp"
+#include "lib/transport/channel.hpp"
+#include "lib/transport/rdma/header.hpp"
 
 namespace rpcrdma::transport {
 

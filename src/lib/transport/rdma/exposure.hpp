@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "fabric/fabric.hpp"
+#include "lib/fabric/fabric.hpp"
 #include "rpcrdma/memory.hpp"
 
 namespace rpcrdma::transport {

@@ -1,4 +1,4 @@
-#include "transport/rdma/header.hpp"
+#include "lib/transport/rdma/header.hpp"
 
 #include <algorithm>
 #include <array>

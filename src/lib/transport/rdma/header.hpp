@@ -8,9 +8,9 @@
 #include <span>
 #include <vector>
 
-#include "fabric/fabric.hpp"
+#include "lib/fabric/fabric.hpp"
+#include "lib/transport/channel.hpp"
 #include "rpcrdma/message.hpp"
-#include "transport/channel.hpp"
 
 namespace rpcrdma::transport {
 

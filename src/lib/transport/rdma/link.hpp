@@ -2,12 +2,12 @@
 
 #include <cstdint>
 
-#include "fabric/fabric.hpp"
+#include "lib/fabric/fabric.hpp"
+#include "lib/transport/channel.hpp"
+#include "lib/transport/memory/buffer_pool.hpp"
+#include "lib/transport/rdma/send_queue.hpp"
+#include "lib/transport/wait.hpp"
 #include "rpcrdma/memory.hpp"
-#include "transport/channel.hpp"
-#include "transport/memory/buffer_pool.hpp"
-#include "transport/rdma/send_queue.hpp"
-#include "transport/wait.hpp"
 
 namespace rpcrdma::transport {
 

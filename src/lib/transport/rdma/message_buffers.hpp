@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "fabric/fabric.hpp"
-#include "transport/memory/buffer_pool.hpp"
+#include "lib/fabric/fabric.hpp"
+#include "lib/transport/memory/buffer_pool.hpp"
 
 namespace rpcrdma::transport {
 

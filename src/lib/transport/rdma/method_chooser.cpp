@@ -1,4 +1,4 @@
-#include "transport/rdma/method_chooser.hpp"
+#include "lib/transport/rdma/method_chooser.hpp"
 
 #include <fmt/core.h>
 

@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "fabric/fabric.hpp"
-#include "transport/rdma/exposure.hpp"
-#include "transport/rdma/self_test.hpp"
-#include "transport/settings.hpp"
+#include "lib/fabric/fabric.hpp"
+#include "lib/transport/rdma/exposure.hpp"
+#include "lib/transport/rdma/self_test.hpp"
+#include "lib/transport/settings.hpp"
 
 namespace rpcrdma::transport {
 

@@ -1,4 +1,4 @@
-#include "transport/rdma/path_monitor.hpp"
+#include "lib/transport/rdma/path_monitor.hpp"
 
 #include <algorithm>
 #include <cerrno>

@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
-#include "base/fault.hpp"
+#include "lib/base/fault.hpp"
+#include "lib/transport/rdma/send_queue.hpp"
 #include "rpcrdma/scheduler.hpp"
-#include "transport/rdma/send_queue.hpp"
 
 namespace rpcrdma::transport {
 

@@ -1,6 +1,6 @@
-#include "transport/carriers.hpp"
-#include "transport/rdma/rdma_channel.hpp"
-#include "transport/rdma/resources.hpp"
+#include "lib/transport/carriers.hpp"
+#include "lib/transport/rdma/rdma_channel.hpp"
+#include "lib/transport/rdma/resources.hpp"
 
 namespace rpcrdma::transport {
 namespace {

@@ -1,8 +1,8 @@
-#include "transport/rdma/rdma_channel.hpp"
+#include "lib/transport/rdma/rdma_channel.hpp"
 
 #include <algorithm>
 
-#include "transport/envelope.hpp"
+#include "lib/transport/envelope.hpp"
 
 namespace rpcrdma::transport {
 namespace {

@@ -4,11 +4,11 @@
 #include <memory>
 #include <optional>
 
-#include "transport/channel.hpp"
-#include "transport/rdma/path_monitor.hpp"
-#include "transport/rdma/requester.hpp"
-#include "transport/rdma/resources.hpp"
-#include "transport/rdma/responder.hpp"
+#include "lib/transport/channel.hpp"
+#include "lib/transport/rdma/path_monitor.hpp"
+#include "lib/transport/rdma/requester.hpp"
+#include "lib/transport/rdma/resources.hpp"
+#include "lib/transport/rdma/responder.hpp"
 
 namespace rpcrdma::transport {
 

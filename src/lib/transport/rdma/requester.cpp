@@ -1,4 +1,4 @@
-#include "transport/rdma/requester.hpp"
+#include "lib/transport/rdma/requester.hpp"
 
 #include <algorithm>
 #include <cerrno>

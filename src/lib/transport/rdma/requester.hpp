@@ -16,9 +16,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "transport/rdma/chunk_plan.hpp"
-#include "transport/rdma/exposure.hpp"
-#include "transport/rdma/link.hpp"
+#include "lib/transport/rdma/chunk_plan.hpp"
+#include "lib/transport/rdma/exposure.hpp"
+#include "lib/transport/rdma/link.hpp"
 
 namespace rpcrdma::transport {
 

@@ -3,11 +3,11 @@
 #include <memory>
 #include <vector>
 
-#include "fabric/fabric.hpp"
-#include "transport/memory/buffer_pool.hpp"
-#include "transport/memory/shares.hpp"
-#include "transport/rdma/method_chooser.hpp"
-#include "transport/settings.hpp"
+#include "lib/fabric/fabric.hpp"
+#include "lib/transport/memory/buffer_pool.hpp"
+#include "lib/transport/memory/shares.hpp"
+#include "lib/transport/rdma/method_chooser.hpp"
+#include "lib/transport/settings.hpp"
 
 namespace rpcrdma::transport {
 

@@ -1,4 +1,4 @@
-#include "transport/rdma/responder.hpp"
+#include "lib/transport/rdma/responder.hpp"
 
 #include <fmt/core.h>
 

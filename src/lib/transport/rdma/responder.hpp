@@ -17,9 +17,9 @@
 #include <optional>
 #include <unordered_map>
 
-#include "transport/memory/shares.hpp"
-#include "transport/rdma/call_layout.hpp"
-#include "transport/rdma/link.hpp"
+#include "lib/transport/memory/shares.hpp"
+#include "lib/transport/rdma/call_layout.hpp"
+#include "lib/transport/rdma/link.hpp"
 
 namespace rpcrdma::transport {
 

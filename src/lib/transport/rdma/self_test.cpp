@@ -1,11 +1,11 @@
-#include "transport/rdma/self_test.hpp"
+#include "lib/transport/rdma/self_test.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
 
+#include "lib/transport/rdma/exposure.hpp"
 #include "support/errors.hpp"
-#include "transport/rdma/exposure.hpp"
 
 namespace rpcrdma::transport {
 namespace {

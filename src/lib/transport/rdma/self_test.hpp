@@ -9,9 +9,9 @@
 #include <memory>
 #include <optional>
 
-#include "fabric/fabric.hpp"
+#include "lib/fabric/fabric.hpp"
+#include "lib/transport/memory/slab.hpp"
 #include "rpcrdma/memory.hpp"
-#include "transport/memory/slab.hpp"
 
 namespace rpcrdma::transport {
 

@@ -15,12 +15,12 @@
 #include <string>
 #include <vector>
 
-#include "fabric/fabric.hpp"
+#include "lib/fabric/fabric.hpp"
+#include "lib/transport/memory/shares.hpp"
+#include "lib/transport/rdma/message_buffers.hpp"
+#include "lib/transport/rdma/transfer_plan.hpp"
+#include "lib/transport/wait.hpp"
 #include "rpcrdma/scheduler.hpp"
-#include "transport/memory/shares.hpp"
-#include "transport/rdma/message_buffers.hpp"
-#include "transport/rdma/transfer_plan.hpp"
-#include "transport/wait.hpp"
 
 namespace rpcrdma::transport {
 

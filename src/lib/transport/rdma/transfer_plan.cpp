@@ -1,4 +1,4 @@
-#include "transport/rdma/transfer_plan.hpp"
+#include "lib/transport/rdma/transfer_plan.hpp"
 
 #include <algorithm>
 

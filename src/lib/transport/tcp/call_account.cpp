@@ -1,4 +1,4 @@
-#include "transport/tcp/call_account.hpp"
+#include "lib/transport/tcp/call_account.hpp"
 
 #include <algorithm>
 #include <utility>

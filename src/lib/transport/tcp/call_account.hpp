@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <map>
 
-#include "transport/channel.hpp"
-#include "transport/memory/shares.hpp"
+#include "lib/transport/channel.hpp"
+#include "lib/transport/memory/shares.hpp"
 
 namespace rpcrdma::transport {
 

@@ -1,4 +1,4 @@
-#include "transport/tcp/record_reader.hpp"
+#include "lib/transport/tcp/record_reader.hpp"
 
 #include <endian.h>
 

@@ -1,8 +1,8 @@
-#include "transport/tcp/record_writer.hpp"
+#include "lib/transport/tcp/record_writer.hpp"
 
 #include <array>
 
-#include "base/pieces.hpp"
+#include "lib/base/pieces.hpp"
 
 namespace rpcrdma::transport {
 namespace {

@@ -3,10 +3,10 @@
 #include <cstddef>
 #include <deque>
 
-#include "fabric/stream.hpp"
+#include "lib/fabric/stream.hpp"
+#include "lib/transport/envelope.hpp"
+#include "lib/transport/tcp/record_reader.hpp"
 #include "rpcrdma/message.hpp"
-#include "transport/envelope.hpp"
-#include "transport/tcp/record_reader.hpp"
 
 namespace rpcrdma::transport {
 

@@ -9,13 +9,13 @@
 #include <deque>
 #include <unordered_set>
 
+#include "lib/transport/carriers.hpp"
+#include "lib/transport/envelope.hpp"
+#include "lib/transport/tcp/call_account.hpp"
+#include "lib/transport/tcp/record_reader.hpp"
+#include "lib/transport/tcp/record_writer.hpp"
 #include "rpcrdma/call.hpp"
 #include "support/wording.hpp"
-#include "transport/carriers.hpp"
-#include "transport/envelope.hpp"
-#include "transport/tcp/call_account.hpp"
-#include "transport/tcp/record_reader.hpp"
-#include "transport/tcp/record_writer.hpp"
 
 namespace rpcrdma::transport {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "storage/identity.hpp"
-#include "storage/served_exports.hpp"
+#include "server/exports/served_exports.hpp"
+#include "server/vfs/identity.hpp"
 
 namespace rpcrdma::storage {
 

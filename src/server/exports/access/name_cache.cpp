@@ -1,4 +1,4 @@
-#include "storage/name_cache.hpp"
+#include "server/exports/access/name_cache.hpp"
 
 #include <fmt/core.h>
 

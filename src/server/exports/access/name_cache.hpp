@@ -13,7 +13,7 @@
 #include <variant>
 #include <vector>
 
-#include "storage/name_service.hpp"
+#include "server/exports/access/name_service.hpp"
 
 namespace rpcrdma::storage {
 

@@ -1,4 +1,4 @@
-#include "storage/name_service.hpp"
+#include "server/exports/access/name_service.hpp"
 
 #include <grp.h>
 #include <netdb.h>

@@ -1,4 +1,4 @@
-#include "storage/refusal_log.hpp"
+#include "server/exports/access/refusal_log.hpp"
 
 #include <fmt/core.h>
 

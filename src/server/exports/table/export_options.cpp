@@ -8,8 +8,8 @@
 #include <cctype>
 #include <limits>
 
-#include "storage/exports_syntax.hpp"
-#include "storage/identity.hpp"
+#include "server/exports/table/exports_syntax.hpp"
+#include "server/vfs/identity.hpp"
 #include "support/errors.hpp"
 #include "support/quantities.hpp"
 #include "support/spelling.hpp"

@@ -1,4 +1,4 @@
-#include "storage/export_path.hpp"
+#include "server/exports/table/export_path.hpp"
 
 #include <fcntl.h>
 #include <linux/openat2.h>
@@ -8,7 +8,7 @@
 #include <deque>
 #include <filesystem>
 
-#include "storage/exports.hpp"
+#include "server/exports/table/exports.hpp"
 
 namespace rpcrdma::storage {
 

@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "storage/node.hpp"
+#include "server/vfs/inode.hpp"
 
 namespace rpcrdma::storage {
 

@@ -1,4 +1,4 @@
-#include "storage/exports.hpp"
+#include "server/exports/table/exports.hpp"
 
 #include <arpa/inet.h>
 #include <fmt/core.h>
@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <array>
 
-#include "storage/identity.hpp"
+#include "server/vfs/identity.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::storage {

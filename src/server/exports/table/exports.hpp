@@ -12,7 +12,7 @@
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/call.hpp"
 #include "rpcrdma/result.hpp"
-#include "storage/name_cache.hpp"
+#include "server/exports/access/name_cache.hpp"
 
 namespace rpcrdma::storage {
 

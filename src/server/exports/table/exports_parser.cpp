@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <set>
 
-#include "storage/export_path.hpp"
-#include "storage/export_patience.hpp"
-#include "storage/exports_syntax.hpp"
-#include "storage/node.hpp"
+#include "server/exports/table/bounded_wait.hpp"
+#include "server/exports/table/export_path.hpp"
+#include "server/exports/table/exports_syntax.hpp"
+#include "server/vfs/inode.hpp"
 #include "support/errors.hpp"
 #include "support/printable.hpp"
 

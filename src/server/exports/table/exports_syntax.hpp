@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "storage/exports.hpp"
+#include "server/exports/table/exports.hpp"
 
 // The parts of the exports parser.
 namespace rpcrdma::storage {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "storage/exports_syntax.hpp"
+#include "server/exports/table/exports_syntax.hpp"
 
 namespace rpcrdma::storage {
 namespace {

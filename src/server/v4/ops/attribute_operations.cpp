@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "nfs/v4/properties.hpp"
-#include "server/dispatch.hpp"
-#include "server/v3_convert.hpp"
-#include "server/v4/attributes.hpp"
-#include "server/v4/families.hpp"
-#include "storage/name_space.hpp"
+#include "server/exports/pseudo_fs.hpp"
+#include "server/service/dispatch.hpp"
+#include "server/v3/conversions.hpp"
+#include "server/v4/ops/attributes.hpp"
+#include "server/v4/ops/families.hpp"
 
 namespace rpcrdma::server::v4 {
 namespace {

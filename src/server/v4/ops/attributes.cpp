@@ -1,11 +1,11 @@
-#include "server/v4/attributes.hpp"
+#include "server/v4/ops/attributes.hpp"
 
 #include <array>
 #include <limits>
 #include <string>
 
-#include "server/dispatch.hpp"
-#include "storage/name_space.hpp"
+#include "server/exports/pseudo_fs.hpp"
+#include "server/service/dispatch.hpp"
 #include "support/quantities.hpp"
 
 namespace rpcrdma::server::v4 {

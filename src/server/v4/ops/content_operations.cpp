@@ -4,11 +4,11 @@
 #include <utility>
 
 #include "nfs/v4/contents.hpp"
-#include "server/dispatch.hpp"
-#include "server/reading.hpp"
-#include "server/v3_convert.hpp"
-#include "server/v4/attributes.hpp"
-#include "server/v4/families.hpp"
+#include "server/service/dispatch.hpp"
+#include "server/service/reading.hpp"
+#include "server/v3/conversions.hpp"
+#include "server/v4/ops/attributes.hpp"
+#include "server/v4/ops/families.hpp"
 
 namespace rpcrdma::server::v4 {
 namespace {

@@ -1,8 +1,8 @@
 // SEEK, ALLOCATE, DEALLOCATE, COPY and CLONE (RFC 7862 §15).
 
 #include "nfs/v4/contents.hpp"
-#include "server/v4/attributes.hpp"
-#include "server/v4/families.hpp"
+#include "server/v4/ops/attributes.hpp"
+#include "server/v4/ops/families.hpp"
 
 namespace rpcrdma::server::v4 {
 namespace {

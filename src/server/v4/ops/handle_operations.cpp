@@ -1,10 +1,10 @@
 // Choosing the current file: by handle, from the root, and by name (RFC 8881 §18).
 
 #include "nfs/v4/names.hpp"
-#include "server/dispatch.hpp"
-#include "server/v4/attributes.hpp"
-#include "server/v4/families.hpp"
-#include "storage/name_space.hpp"
+#include "server/exports/pseudo_fs.hpp"
+#include "server/service/dispatch.hpp"
+#include "server/v4/ops/attributes.hpp"
+#include "server/v4/ops/families.hpp"
 
 namespace rpcrdma::server::v4 {
 namespace {

@@ -1,9 +1,9 @@
 // LOCK, LOCKT, LOCKU, FREE_STATEID and TEST_STATEID (RFC 8881 §18.10 to §18.12, §18.38, §18.48).
 // The tables keep this server's owners apart, and the kernel keeps them from everyone else.
 
-#include "server/dispatch.hpp"
-#include "server/v4/families.hpp"
-#include "server/v4/state_operations.hpp"
+#include "server/service/dispatch.hpp"
+#include "server/v4/ops/families.hpp"
+#include "server/v4/ops/state_operations.hpp"
 
 namespace rpcrdma::server::v4 {
 namespace {

@@ -1,10 +1,10 @@
 // CREATE, REMOVE, RENAME and LINK (RFC 8881 §18).
 
 #include "nfs/v4/names.hpp"
-#include "server/dispatch.hpp"
-#include "server/v4/attributes.hpp"
-#include "server/v4/families.hpp"
-#include "storage/bytes.hpp"
+#include "server/service/dispatch.hpp"
+#include "server/v4/ops/attributes.hpp"
+#include "server/v4/ops/families.hpp"
+#include "server/vfs/bytes.hpp"
 
 namespace rpcrdma::server::v4 {
 namespace {

@@ -1,10 +1,10 @@
 // OPEN, OPEN_DOWNGRADE and CLOSE (RFC 8881 §18.16, §18.18, §18.2), and the use of their stateids.
 
-#include "server/dispatch.hpp"
-#include "server/v4/attributes.hpp"
-#include "server/v4/families.hpp"
-#include "server/v4/state_operations.hpp"
-#include "storage/name_space.hpp"
+#include "server/exports/pseudo_fs.hpp"
+#include "server/service/dispatch.hpp"
+#include "server/v4/ops/attributes.hpp"
+#include "server/v4/ops/families.hpp"
+#include "server/v4/ops/state_operations.hpp"
 
 namespace rpcrdma::server::v4 {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <fmt/core.h>
 
-#include "server/v4/families.hpp"
-#include "server/v4/state_operations.hpp"
+#include "server/v4/ops/families.hpp"
+#include "server/v4/ops/state_operations.hpp"
 
 namespace rpcrdma::server::v4 {
 namespace {

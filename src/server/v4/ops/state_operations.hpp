@@ -2,8 +2,8 @@
 
 #include <string_view>
 
-#include "server/v4/keeper.hpp"
-#include "storage/bytes.hpp"
+#include "server/v4/state/keeper.hpp"
+#include "server/vfs/bytes.hpp"
 
 // What the families of operations on state share.
 namespace rpcrdma::server::v4 {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "nfs/v4/properties.hpp"
-#include "server/dispatch.hpp"
-#include "server/v4/attributes.hpp"
-#include "server/v4/families.hpp"
+#include "server/service/dispatch.hpp"
+#include "server/v4/ops/attributes.hpp"
+#include "server/v4/ops/families.hpp"
 
 namespace rpcrdma::server::v4 {
 namespace {

@@ -1,11 +1,11 @@
-#include "server/v4/record_folder.hpp"
+#include "server/v4/recovery/client_records.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
 
-#include "storage/bytes.hpp"
-#include "storage/durable_file.hpp"
+#include "server/restart/durable_file.hpp"
+#include "server/vfs/bytes.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::server::v4 {

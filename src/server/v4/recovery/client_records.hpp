@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "server/v4/tables.hpp"
+#include "server/v4/state/tables.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::server::v4 {

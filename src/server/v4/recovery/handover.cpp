@@ -1,6 +1,6 @@
 // The kernel's part in a hand-over: locks are kept or taken again, and open files are held again.
 
-#include "server/v4/inheritance.hpp"
+#include "server/v4/recovery/handover.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -9,7 +9,7 @@
 #include <future>
 #include <thread>
 
-#include "server/v4/snapshot.hpp"
+#include "server/v4/recovery/snapshot.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::server::v4 {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "rpcrdma/result.hpp"
-#include "server/legacy.hpp"
+#include "server/service/handover_state.hpp"
 #include "server/v4/service.hpp"
 
 // What FileService's methods of the same names do.

@@ -1,7 +1,7 @@
-#include "server/v4/slot_journal.hpp"
+#include "server/v4/recovery/slot_journal.hpp"
 
-#include "storage/bytes.hpp"
-#include "storage/handover_file.hpp"
+#include "server/restart/handover_file.hpp"
+#include "server/vfs/bytes.hpp"
 
 namespace rpcrdma::server::v4 {
 namespace {

@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "nfs/v4.hpp"
+#include "nfs/v4/operations.hpp"
 #include "rpcrdma/message.hpp"
-#include "storage/reply_file.hpp"
+#include "server/restart/drc_file.hpp"
 
 namespace rpcrdma::server::v4 {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "rpcrdma/result.hpp"
-#include "server/v4/tables.hpp"
+#include "server/v4/state/tables.hpp"
 
 /// The tables as one daemon hands them to the next. The XDR of Snapshot is a stored format: a
 /// change to any list of fields here needs a new version, and a way to read this one.

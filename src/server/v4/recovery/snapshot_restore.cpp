@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "server/v4/rules.hpp"
-#include "server/v4/snapshot.hpp"
+#include "server/v4/recovery/snapshot.hpp"
+#include "server/v4/state/rules.hpp"
 
 namespace rpcrdma::server::v4::snapshot {
 namespace {

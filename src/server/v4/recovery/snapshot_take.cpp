@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "server/v4/snapshot.hpp"
-#include "storage/bytes.hpp"
+#include "server/v4/recovery/snapshot.hpp"
+#include "server/vfs/bytes.hpp"
 
 namespace rpcrdma::server::v4::snapshot {
 namespace {

@@ -1,14 +1,14 @@
 // A descriptor's name in the store is `lock-`, the file's handle in hex, `-`, and a random number.
 
-#include "server/v4/stored_locks.hpp"
+#include "server/v4/recovery/stored_locks.hpp"
 
 #include <fcntl.h>
 #include <fmt/format.h>
 
 #include <charconv>
 
-#include "storage/bytes.hpp"
-#include "storage/open_files.hpp"
+#include "server/filecache/open_files.hpp"
+#include "server/vfs/bytes.hpp"
 
 namespace rpcrdma::server::v4 {
 namespace {

@@ -7,9 +7,9 @@
 #include <optional>
 #include <string>
 
-#include "server/descriptor_store.hpp"
-#include "server/v4/tables.hpp"
-#include "storage/chore.hpp"
+#include "server/service/descriptor_store.hpp"
+#include "server/v4/state/tables.hpp"
+#include "server/vfs/periodic_task.hpp"
 
 namespace rpcrdma::server::v4 {
 

@@ -1,4 +1,4 @@
-#include "server/v4/callbacks.hpp"
+#include "server/v4/state/callbacks.hpp"
 
 namespace rpcrdma::server::v4 {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "rpcrdma/call.hpp"
-#include "server/v4/rules.hpp"
+#include "server/v4/state/rules.hpp"
 
 // A callback as it travels: CB_SEQUENCE, and then CB_NOTIFY_LOCK.
 namespace rpcrdma::server::v4 {

@@ -1,8 +1,8 @@
-#include "server/v4/keeper.hpp"
+#include "server/v4/state/keeper.hpp"
 
 #include <algorithm>
 
-#include "server/v4/callbacks.hpp"
+#include "server/v4/state/callbacks.hpp"
 #include "support/descriptor_shares.hpp"
 
 namespace rpcrdma::server::v4 {

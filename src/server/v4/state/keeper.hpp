@@ -7,12 +7,12 @@
 #include <type_traits>
 
 #include "rpcrdma/server.hpp"
-#include "server/v4/record_folder.hpp"
-#include "server/v4/rules.hpp"
-#include "server/v4/stored_locks.hpp"
-#include "server/worker_pool.hpp"
-#include "storage/chore.hpp"
-#include "storage/refusal_log.hpp"
+#include "server/exports/access/refusal_log.hpp"
+#include "server/v4/recovery/client_records.hpp"
+#include "server/v4/recovery/stored_locks.hpp"
+#include "server/v4/state/rules.hpp"
+#include "server/vfs/periodic_task.hpp"
+#include "server/workers/worker_pool.hpp"
 
 namespace rpcrdma::server::v4 {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/v4/rules.hpp"
+#include "server/v4/state/rules.hpp"
 
 namespace rpcrdma::server::v4::state {
 namespace {

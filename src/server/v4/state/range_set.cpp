@@ -1,4 +1,4 @@
-#include "server/v4/range_set.hpp"
+#include "server/v4/state/range_set.hpp"
 
 namespace rpcrdma::server::v4 {
 

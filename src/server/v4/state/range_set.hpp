@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "storage/held_files.hpp"
+#include "server/filecache/held_files.hpp"
 
 namespace rpcrdma::server::v4 {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/v4/tables.hpp"
+#include "server/v4/state/tables.hpp"
 #include "support/state_report.hpp"
 
 // The ways in which the tables change. A ClientId may be that of a client which has gone since its

@@ -1,6 +1,6 @@
 // What stateids name, what they allow, and what the state behind them may cost.
 
-#include "server/v4/rules.hpp"
+#include "server/v4/state/rules.hpp"
 
 namespace rpcrdma::server::v4::state {
 namespace {

@@ -17,7 +17,7 @@
 #include "nfs/v4/opens.hpp"
 #include "rpcrdma/log.hpp"
 #include "server/v4/compound.hpp"
-#include "server/v4/range_set.hpp"
+#include "server/v4/state/range_set.hpp"
 
 /// All that the server knows of its version 4 clients, as plain data. The functions of rules.hpp
 /// change it. They read no clock and do no I/O: what has to be done outside goes into `Duties`.

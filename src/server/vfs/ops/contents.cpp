@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <climits>
 
-#include "storage/identity.hpp"
-#include "storage/store_state.hpp"
+#include "server/vfs/identity.hpp"
+#include "server/vfs/store_state.hpp"
 
 namespace rpcrdma::storage {
 namespace {

@@ -5,8 +5,8 @@
 
 #include <fmt/core.h>
 
-#include "storage/branches.hpp"
-#include "storage/store_state.hpp"
+#include "server/exports/submounts.hpp"
+#include "server/vfs/store_state.hpp"
 
 namespace rpcrdma::storage {
 

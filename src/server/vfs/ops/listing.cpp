@@ -1,7 +1,7 @@
 // Finding names in folders.
 
-#include "storage/identity.hpp"
-#include "storage/store_state.hpp"
+#include "server/vfs/identity.hpp"
+#include "server/vfs/store_state.hpp"
 
 namespace rpcrdma::storage {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "storage/store_state.hpp"
+#include "server/vfs/store_state.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::storage {

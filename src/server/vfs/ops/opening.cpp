@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-#include "storage/store_state.hpp"
+#include "server/vfs/store_state.hpp"
 
 namespace rpcrdma::storage {
 namespace {

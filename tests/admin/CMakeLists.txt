@@ -1,0 +1,2 @@
+add_subdirectory(control)
+add_subdirectory(doctor)

@@ -1,0 +1,5 @@
+add_subdirectory(base)
+add_subdirectory(fabric)
+add_subdirectory(transport)
+add_subdirectory(rpc)
+add_subdirectory(tirpc)

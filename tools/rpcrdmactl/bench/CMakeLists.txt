@@ -1,1 +1,0 @@
-target_sources(rpcrdmactl PRIVATE bench.cpp bench_report.cpp)

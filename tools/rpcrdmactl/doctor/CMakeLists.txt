@@ -1,1 +1,0 @@
-target_sources(rpcrdmactl PRIVATE doctor.cpp)
