@@ -1,13 +1,13 @@
-#include "diagnosis/reach.hpp"
+#include "admin/doctor/reach.hpp"
 
 #include <fmt/core.h>
 
 #include <chrono>
 #include <future>
-#include <thread>
 
-#include "diagnosis/host_checks.hpp"
-#include "nfs/v3.hpp"
+#include "admin/doctor/host_checks.hpp"
+#include "nfs/v3/procedures.hpp"
+#include "support/executor.hpp"
 
 namespace rpcrdma::diagnosis {
 namespace {
@@ -147,7 +147,9 @@ Result<Route, NoRoute> find_route_within(Driver& driver, const Url& url, Duratio
   // Nothing can cancel getaddrinfo(), so its thread may be left behind.
   std::packaged_task<Result<Route, NoRoute>()> search([url] { return find_route(url); });
   auto found = search.get_future();
-  std::thread(std::move(search)).detach();
+  if (const auto started = run_in_background("name-lookup", std::move(search)); !started) {
+    return NoRoute{RouteProblem::name_lookup, started.error().message};
+  }
   const bool needs_lookup = !Address::parse(url.host, 0);
   const TimePoint deadline = std::chrono::steady_clock::now() + patience;
   while (needs_lookup && found.wait_for(kLookPeriod) != std::future_status::ready) {

@@ -1,18 +1,16 @@
-#include "control/log_output.hpp"
+#include "admin/log/log_output.hpp"
 
 #include <fmt/core.h>
-#include <pthread.h>
 
 #include <algorithm>
 #include <condition_variable>
-#include <csignal>
 #include <deque>
 #include <mutex>
-#include <thread>
 
-#include "control/log_writer.hpp"
-#include "control/repeat_limiter.hpp"
+#include "admin/log/log_writer.hpp"
+#include "admin/log/repeat_limiter.hpp"
 #include "support/errors.hpp"
+#include "support/executor.hpp"
 
 namespace rpcrdma::control {
 namespace {
@@ -145,38 +143,14 @@ class Backlog {
   bool finished_ = false;
 };
 
-/// Threads started during its life take no signal: neither one meant for the program, nor the
-/// SIGPIPE of a log whose reader has gone.
-class AllSignalsBlocked {
- public:
-  AllSignalsBlocked() {
-    sigset_t all{};
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_BLOCK, &all, &before_);
-  }
-  AllSignalsBlocked(const AllSignalsBlocked&) = delete;
-  AllSignalsBlocked& operator=(const AllSignalsBlocked&) = delete;
-  ~AllSignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
-
 class QueuedLogger final : public Logger {
  public:
-  QueuedLogger(std::unique_ptr<LogWriter> writer, const LogSettings& settings)
-      : level_(settings.level),
-        backlog_(std::make_shared<Backlog>(std::move(writer), settings.fields)) {
-    const AllSignalsBlocked blocked;
-    thread_ = std::thread([backlog = backlog_] { backlog->write_until_closed(); });
-    ::pthread_setname_np(thread_.native_handle(), "log");
-  }
+  QueuedLogger(LogLevel level, std::shared_ptr<Backlog> backlog, BackgroundJob writer)
+      : level_(level), backlog_(std::move(backlog)), writer_(std::move(writer)) {}
 
   ~QueuedLogger() override {
-    if (backlog_->close()) {
-      thread_.join();
-    } else {
-      thread_.detach();
+    if (!backlog_->close()) {
+      writer_.abandon();
     }
   }
 
@@ -191,7 +165,7 @@ class QueuedLogger final : public Logger {
  private:
   LogLevel level_;
   std::shared_ptr<Backlog> backlog_;  ///< Shared with the thread, which outlives us if it is stuck.
-  std::thread thread_;
+  BackgroundJob writer_;
 };
 
 class Tee final : public Logger {
@@ -216,11 +190,13 @@ Result<std::shared_ptr<Logger>> open_log(const LogSettings& settings) {
   if (!writer) {
     return writer.error();
   }
-  try {
-    return std::shared_ptr<Logger>(std::make_shared<QueuedLogger>(std::move(*writer), settings));
-  } catch (const std::system_error& error) {
-    return errno_error(error.code().value(), "cannot start the log's thread");
+  const auto backlog = std::make_shared<Backlog>(std::move(*writer), settings.fields);
+  auto job = BackgroundJob::start("log", [backlog] { backlog->write_until_closed(); });
+  if (!job) {
+    return errno_error(job.error().number, "cannot start the log's thread");
   }
+  return std::shared_ptr<Logger>(
+      std::make_shared<QueuedLogger>(settings.level, backlog, std::move(*job)));
 }
 
 std::shared_ptr<Logger> tee(std::shared_ptr<Logger> first, std::shared_ptr<Logger> second) {

@@ -14,9 +14,8 @@ namespace rpcrdma::control {
 /// Turns signals into calls on the loop, for as long as it lives.
 class SignalWatch {
  public:
-  /// Blocks the signals in this thread, for good, and so in threads that it starts later. Call it
-  /// before starting any: an older thread would take the signal and end the process. A log's thread
-  /// is no concern, since it blocks them all. `on_signal` may destroy the watch.
+  /// Blocks the signals in this thread, for good. Call it on the main thread: a BackgroundJob
+  /// blocks them already. `on_signal` may destroy the watch.
   static Result<std::unique_ptr<SignalWatch>> create(EventLoop& loop,
                                                      std::initializer_list<int> signals,
                                                      Function<void(int signal)> on_signal);

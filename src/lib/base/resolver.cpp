@@ -1,17 +1,14 @@
-#include "base/resolver.hpp"
+#include "lib/base/resolver.hpp"
 
 #include <fmt/core.h>
 #include <netdb.h>
-#include <pthread.h>
 
 #include <algorithm>
-#include <csignal>
 #include <map>
 #include <mutex>
-#include <system_error>
-#include <thread>
 
 #include "support/errors.hpp"
+#include "support/executor.hpp"
 
 namespace rpcrdma {
 namespace {
@@ -75,12 +72,16 @@ class SystemResolver final : public Resolver {
               lookup_fault(fmt::format("the name service has not answered for '{}'", host)));
     } else {
       const std::uint64_t id = next_id_++;
-      try {
-        std::thread(run_lookup, shared_, &scheduler_, id, host, port, family).detach();
+      const auto started =
+          run_in_background("name-lookup", [=, shared = shared_, scheduler = &scheduler_] {
+            run_lookup(shared, scheduler, id, host, port, family);
+          });
+      if (started) {
         shared_->waiting.emplace(id, std::move(on_done));
-      } catch (const std::system_error& error) {
+      } else {
         deliver(scheduler_, std::move(on_done),
-                lookup_fault(fmt::format("cannot start a name lookup: {}", error.what())));
+                lookup_fault(fmt::format("cannot start a name lookup: {}",
+                                         describe_errno(started.error().number))));
       }
     }
   }
@@ -102,9 +103,6 @@ class SystemResolver final : public Resolver {
   static void run_lookup(const std::shared_ptr<Shared>& shared, Scheduler* scheduler,
                          std::uint64_t id, const std::string& host, std::uint16_t port,
                          AddressFamily family) {
-    sigset_t all{};
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
     Outcome outcome = look_up(host, port, family);
     const std::scoped_lock lock(shared->mutex);
     if (auto node = shared->waiting.extract(id)) {

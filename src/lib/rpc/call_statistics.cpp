@@ -1,20 +1,10 @@
-#include "rpc/call_statistics.hpp"
+#include "lib/rpc/call_statistics.hpp"
 
-#include <algorithm>
-#include <bit>
 #include <utility>
 
+#include "support/latency_histogram.hpp"
+
 namespace rpcrdma::rpc {
-namespace {
-
-std::size_t bucket_of(Duration latency) {
-  // The bounds double, so the bucket is the logarithm, rounded up, of a multiple of the first.
-  const Duration just_under = std::max(latency - Duration(1), Duration::zero());
-  const auto multiple = static_cast<std::uint64_t>(just_under / LatencyHistogram::upper_bound(0));
-  return std::min(static_cast<std::size_t>(std::bit_width(multiple)), LatencyHistogram::kBounds);
-}
-
-}  // namespace
 
 void Tally::end(std::optional<std::size_t> result_bytes, TimePoint now) noexcept {
   if (ProcedureStatus* row = std::exchange(row_, nullptr)) {
@@ -22,8 +12,7 @@ void Tally::end(std::optional<std::size_t> result_bytes, TimePoint now) noexcept
     row->errors += result_bytes ? 0U : 1U;
     row->argument_bytes += argument_bytes_;
     row->result_bytes += result_bytes.value_or(0);
-    ++row->latency.counts[bucket_of(now - began_)];
-    row->latency.sum += now - began_;
+    add_latency(row->latency, now - began_);
   }
 }
 

@@ -5,20 +5,19 @@
 #include <sys/eventfd.h>
 
 #include <cerrno>
-#include <csignal>
 #include <deque>
 #include <map>
 #include <mutex>
 #include <set>
-#include <thread>
 #include <utility>
 #include <vector>
 
+#include "lib/tirpc/common.hpp"
+#include "lib/tirpc/connection_handle.hpp"
 #include "rpcrdma/server.hpp"
 #include "support/errors.hpp"
+#include "support/executor.hpp"
 #include "support/unique_fd.hpp"
-#include "tirpc/common.hpp"
-#include "tirpc/connection_handle.hpp"
 
 namespace rpcrdma::tirpc {
 namespace {
@@ -28,22 +27,6 @@ constexpr std::size_t kMaxQueuedCalls = 65536;
 
 /// How long svc_destroy lets replies take to leave.
 constexpr Duration kLingerTime = std::chrono::seconds(2);
-
-/// The program's signals are for its own threads.
-Result<std::jthread> run_without_signals(EventLoop& loop) {
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  ::pthread_sigmask(SIG_SETMASK, &all, &before);
-  Result<std::jthread> thread = std::jthread();
-  try {
-    thread = std::jthread([&loop] { loop.run(); });
-  } catch (const std::system_error& error) {
-    thread = errno_error(error.code().value(), "cannot start a thread");
-  }
-  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  return thread;
-}
 
 class ServerHandle {
  public:
@@ -95,7 +78,7 @@ class ServerHandle {
 
   /// It ends before the queue, so that calls which never ran go unanswered, and are sent again.
   Server server_;
-  std::jthread thread_;
+  BackgroundJob thread_;
 };
 
 constexpr struct SVCXPRT::xp_ops kServerOperations{
@@ -136,7 +119,7 @@ Result<SVCXPRT*> ServerHandle::start(const Url& url) {
     return Error{ErrorCode::no_device, ENODEV,
                  fmt::format("cannot listen on {}: {}", url.to_string(), listener->problem)};
   }
-  Result<std::jthread> thread = run_without_signals(*loop_);
+  auto thread = BackgroundJob::start("rpcrdma", [&loop = *loop_] { loop.run(); });
   if (!thread) {
     return thread.error();
   }
@@ -158,7 +141,7 @@ Result<SVCXPRT*> ServerHandle::start(const Url& url) {
 
 ServerHandle::~ServerHandle() {
   connections_.clear();
-  if (thread_.joinable()) {
+  if (thread_) {
     server_.stop(kLingerTime, [this] { loop_->stop(); });
   }
 }

@@ -1,6 +1,8 @@
-#include "server/v4/tallies.hpp"
+#include "server/v4/operation_statistics.hpp"
 
 #include <vector>
+
+#include "support/latency_histogram.hpp"
 
 namespace rpcrdma::server::v4 {
 namespace {
@@ -28,17 +30,12 @@ nfs::v4::Opcode main_of(nfs::v4::Opcode earlier, nfs::v4::Opcode later) noexcept
 
 void Tallies::count_call(nfs::v4::Opcode main, std::size_t argument_bytes, std::size_t result_bytes,
                          Duration latency) {
-  std::size_t bucket = 0;
-  while (bucket < LatencyHistogram::kBounds && latency > LatencyHistogram::upper_bound(bucket)) {
-    ++bucket;
-  }
   const std::lock_guard lock(mutex_);
   ProcedureStatus& row = rows_[main];
   ++row.calls;
   row.argument_bytes += argument_bytes;
   row.result_bytes += result_bytes;
-  ++row.latency.counts[bucket];
-  row.latency.sum += latency;
+  add_latency(row.latency, latency);
 }
 
 void Tallies::amend(ServerStatus& status) const {

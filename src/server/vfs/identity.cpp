@@ -1,4 +1,4 @@
-#include "storage/identity.hpp"
+#include "server/vfs/identity.hpp"
 
 #include <linux/capability.h>
 #include <sys/fsuid.h>
@@ -7,8 +7,8 @@
 
 #include <algorithm>
 #include <array>
-#include <thread>
 
+#include "support/executor.hpp"
 #include "support/invariant.hpp"
 
 namespace rpcrdma::storage {
@@ -64,7 +64,10 @@ struct Daemon {
     }
     // Capabilities alone do not tell: a user namespace may map one id, or forbid setgroups.
     const std::uint32_t other = ids.uid == 1 ? 2 : 1;
-    std::thread([&] { can_switch = set_ids({other, other}) && set_ids(ids); }).join();
+    auto trial = BackgroundJob::start(
+        "identity", [&] { can_switch = set_ids({other, other}) && set_ids(ids); });
+    invariant(static_cast<bool>(trial), "a server that is starting can have a second thread");
+    trial->wait();
   }
 
   bool has_capabilities() const {

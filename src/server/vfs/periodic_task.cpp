@@ -1,6 +1,6 @@
-#include "storage/chore.hpp"
+#include "server/vfs/periodic_task.hpp"
 
-#include <system_error>
+#include <utility>
 
 namespace rpcrdma::storage {
 
@@ -10,9 +10,7 @@ Chore::~Chore() {
     stopping_ = true;
   }
   stop_.notify_one();
-  if (thread_.joinable()) {
-    thread_.join();
-  }
+  job_.wait();
 }
 
 void Chore::request() {
@@ -21,14 +19,11 @@ void Chore::request() {
   if (running_) {
     return;
   }
-  if (thread_.joinable()) {
-    thread_.join();
-  }
-  try {
-    thread_ = std::thread([this] { run(); });
+  job_.wait();
+  // If there is no thread to be had, the next request tries again.
+  if (auto started = BackgroundJob::start("periodic", [this] { run(); })) {
+    job_ = std::move(*started);
     running_ = true;
-  } catch (const std::system_error&) {
-    running_ = false;  // Out of threads. The next request tries again.
   }
 }
 

@@ -4,9 +4,9 @@
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
-#include <thread>
 
 #include "rpcrdma/function.hpp"
+#include "support/executor.hpp"
 
 namespace rpcrdma::storage {
 
@@ -37,7 +37,7 @@ class Chore {
   std::atomic<bool> stopping_ = false;
   bool requested_ = false;
   bool running_ = false;
-  std::thread thread_;
+  BackgroundJob job_;
 };
 
 }  // namespace rpcrdma::storage

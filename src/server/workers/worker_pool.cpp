@@ -1,21 +1,16 @@
-#include "server/worker_pool.hpp"
-
-#include <pthread.h>
+#include "server/workers/worker_pool.hpp"
 
 #include <algorithm>
-#include <system_error>
 #include <utility>
 
 namespace rpcrdma::server {
 
 WorkerPool::~WorkerPool() {
   drain(Duration::zero());
-  for (std::thread& thread : threads_) {
-    thread.join();
+  for (BackgroundJob& thread : threads_) {
+    thread.wait();
   }
-  if (watcher_.joinable()) {
-    watcher_.join();
-  }
+  watcher_.wait();
 }
 
 bool WorkerPool::has_room(const Lane& lane) const {
@@ -37,17 +32,19 @@ bool WorkerPool::is_stalled(const Lane& lane, Share share) const {
 
 /// Makes sure of a thread for one more job, and returns whether there is any.
 bool WorkerPool::start_threads() {
-  try {
-    if (!watcher_.joinable()) {
-      watcher_ = std::thread([this] { watch_for_stalls(); });
+  if (!watcher_) {
+    auto started = BackgroundJob::start("stall-watch", [this] { watch_for_stalls(); });
+    if (!started) {
+      return false;
     }
-    if (running_ >= threads_.size() && threads_.size() < limits_.threads) {
-      threads_.emplace_back([this] { work(); });
-    }
-  } catch (const std::system_error&) {
-    return !threads_.empty();  // At a limit on threads, those that exist will have to do.
+    watcher_ = std::move(*started);
   }
-  return true;
+  if (running_ >= threads_.size() && threads_.size() < limits_.threads) {
+    if (auto started = BackgroundJob::start("worker", [this] { work(); })) {
+      threads_.push_back(std::move(*started));
+    }
+  }
+  return !threads_.empty();  // At a limit on threads, those that exist will have to do.
 }
 
 void WorkerPool::submit(std::uint64_t number, Patience patience, Job job, Share share) {
@@ -157,7 +154,6 @@ bool WorkerPool::should_wake_a_thread() {
 }
 
 void WorkerPool::work() {
-  ::pthread_setname_np(::pthread_self(), "worker");
   std::unique_lock lock(mutex_);
   while (true) {
     while (!closed_ && ready_.empty()) {
@@ -210,7 +206,6 @@ void WorkerPool::look_for_work(std::unique_lock<std::mutex>& lock) {
 
 /// It cannot be left to submit(): the waiting jobs may be what keeps new ones from arriving.
 void WorkerPool::watch_for_stalls() {
-  ::pthread_setname_np(::pthread_self(), "stall-watch");
   std::unique_lock lock(mutex_);
   while (!closed_) {
     watching_ = false;

@@ -7,11 +7,11 @@
 #include <deque>
 #include <map>
 #include <mutex>
-#include <thread>
 #include <vector>
 
 #include "rpcrdma/function.hpp"
 #include "rpcrdma/scheduler.hpp"
+#include "support/executor.hpp"
 #include "support/polling.hpp"
 
 namespace rpcrdma::server {
@@ -106,8 +106,8 @@ class WorkerPool {
   std::condition_variable work_arrived_;
   std::condition_variable work_ended_;
   std::condition_variable watch_needed_;
-  std::vector<std::thread> threads_;
-  std::thread watcher_;
+  std::vector<BackgroundJob> threads_;
+  BackgroundJob watcher_;
   Lanes lanes_;              ///< Only those with jobs.
   std::deque<Ready> ready_;  ///< For the next free thread.
   std::size_t running_ = 0;  ///< With those that are ready.

@@ -1,4 +1,4 @@
-#include "mount/trimmer.hpp"
+#include "client/fuse/cache/trimmer.hpp"
 
 #include <fcntl.h>
 #include <linux/fuse.h>
@@ -7,11 +7,10 @@
 
 #include <algorithm>
 #include <array>
-#include <system_error>
-#include <thread>
 
-#include "mount/blocking_jobs.hpp"
-#include "mount/mount_point.hpp"
+#include "client/fuse/kernel/blocking_jobs.hpp"
+#include "client/fuse/kernel/mount_point.hpp"
+#include "support/executor.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::mount {
@@ -79,15 +78,15 @@ void Trimmer::sweep() {
   if (sweeping_->exchange(true)) {
     return;
   }
-  try {
-    std::thread([path = mount_point_, expected = file_system_, sweeping = sweeping_] {
-      leave_descriptor_table();
-      if (const UniqueFd context = pick_for_reconfiguring(path, expected)) {
-        (void)::fsconfig(context.get(), FSCONFIG_CMD_RECONFIGURE, nullptr, nullptr, 0);
-      }
-      sweeping->store(false);
-    }).detach();
-  } catch (const std::system_error&) {
+  const auto started = run_in_background(
+      "trim", [path = mount_point_, expected = file_system_, sweeping = sweeping_] {
+        leave_descriptor_table();
+        if (const UniqueFd context = pick_for_reconfiguring(path, expected)) {
+          (void)::fsconfig(context.get(), FSCONFIG_CMD_RECONFIGURE, nullptr, nullptr, 0);
+        }
+        sweeping->store(false);
+      });
+  if (!started) {
     sweeping_->store(false);  // The next round tries again.
   }
 }

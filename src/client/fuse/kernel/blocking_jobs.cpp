@@ -1,4 +1,4 @@
-#include "mount/blocking_jobs.hpp"
+#include "client/fuse/kernel/blocking_jobs.hpp"
 
 #include <linux/close_range.h>
 #include <sys/eventfd.h>
@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <system_error>
 
 namespace rpcrdma::mount {
 
@@ -29,8 +28,8 @@ BlockingJobs::~BlockingJobs() {
     ending_ = true;
   }
   wanted_.notify_all();
-  for (std::thread& thread : threads_) {
-    thread.join();
+  for (BackgroundJob& thread : threads_) {
+    thread.wait();
   }
 }
 
@@ -54,12 +53,12 @@ void BlockingJobs::resume_finished() {
 }
 
 bool BlockingJobs::add_thread() {
-  try {
-    threads_.emplace_back([this, &id = thread_ids_.at(threads_.size())] { work(id); });
-    return true;
-  } catch (const std::system_error&) {
-    return false;
+  auto started =
+      BackgroundJob::start("blocking", [this, &id = thread_ids_.at(threads_.size())] { work(id); });
+  if (started) {
+    threads_.push_back(std::move(*started));
   }
+  return static_cast<bool>(started);
 }
 
 bool BlockingJobs::has_thread(pid_t thread) const noexcept {

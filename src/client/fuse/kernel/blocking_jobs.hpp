@@ -9,11 +9,11 @@
 #include <cstdint>
 #include <deque>
 #include <mutex>
-#include <thread>
 #include <vector>
 
-#include "client/waiting.hpp"
+#include "client/core/waiting.hpp"
 #include "rpcrdma/event_loop.hpp"
+#include "support/executor.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::mount {
@@ -62,7 +62,7 @@ class BlockingJobs {
   UniqueFd event_;  ///< Tells the loop of `finished_`. Scheduler::post uses a descriptor too.
   EventLoop::Watch watch_;
   std::size_t unfinished_ = 0;
-  std::vector<std::thread> threads_;
+  std::vector<BackgroundJob> threads_;
   std::array<std::atomic<pid_t>, kMaxThreads> thread_ids_{};
 
   std::mutex mutex_;  ///< Guards the next three.

@@ -5,7 +5,7 @@
 // sequence number. Once the RPC client has let go of the call, a lone SEQUENCE with the same number
 // settles the slot: either it runs, or it is known as a second copy.
 
-#include "client/v4/session.hpp"
+#include "client/v4/state/session.hpp"
 
 #include <algorithm>
 

@@ -5,11 +5,11 @@
 #include <optional>
 #include <set>
 
-#include "client/busy_log.hpp"
-#include "client/call_failures.hpp"
-#include "client/channel.hpp"
+#include "client/rpc/busy_log.hpp"
+#include "client/rpc/call_failures.hpp"
+#include "client/rpc/channel.hpp"
 #include "client/v4/compound.hpp"
-#include "client/v4/slots.hpp"
+#include "client/v4/state/slots.hpp"
 
 namespace rpcrdma::client::v4 {
 

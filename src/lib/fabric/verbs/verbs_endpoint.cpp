@@ -1,16 +1,15 @@
-#include "fabric/verbs/verbs_endpoint.hpp"
+#include "lib/fabric/verbs/verbs_endpoint.hpp"
 
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
-#include <system_error>
-#include <thread>
 
-#include "fabric/faults.hpp"
-#include "fabric/nudge.hpp"
-#include "fabric/verbs/diagnosis.hpp"
-#include "fabric/verbs/source_port.hpp"
+#include "lib/fabric/faults.hpp"
+#include "lib/fabric/nudge.hpp"
+#include "lib/fabric/verbs/diagnosis.hpp"
+#include "lib/fabric/verbs/source_port.hpp"
+#include "support/executor.hpp"
 
 namespace rpcrdma::fabric::verbs {
 namespace {
@@ -73,11 +72,8 @@ struct AbandonedDial {
 };
 
 void destroy_aside(std::unique_ptr<AbandonedDial> abandoned) {
-  try {
-    std::thread([held = std::move(abandoned)]() mutable { held.reset(); }).detach();
-  } catch (const std::system_error&) {
-    return;  // With no thread to be had, it has been destroyed here.
-  }
+  // With no thread to be had, it is destroyed here.
+  (void)run_in_background("rdma-connect", [held = std::move(abandoned)] {});
 }
 
 }  // namespace
@@ -237,11 +233,13 @@ Result<void, Fault> VerbsEndpoint::dial_aside(const Handshake& offer) {
   if (abandoned_dials >= kMaxAbandonedDials) {
     return Fault{Reason::timeout, ETIMEDOUT, "too many earlier attempts are still unanswered"};
   }
-  try {
-    dial_ = std::async(std::launch::async, shake_hands<::rdma_connect>, id_.handle.get(), offer);
-  } catch (const std::system_error& error) {
-    return local_fault(error.code().value(), "start a thread");
+  std::packaged_task<int()> connect(
+      [id = id_.handle.get(), offer] { return shake_hands<::rdma_connect>(id, offer); });
+  std::future<int> result = connect.get_future();
+  if (const auto started = run_in_background("rdma-connect", std::move(connect)); !started) {
+    return local_fault(started.error().number, "start a thread");
   }
+  dial_ = std::move(result);
   watch_dial();
   return {};
 }
@@ -350,7 +348,9 @@ void VerbsEndpoint::on_device_event(ibv_event_type type) {
 
 void VerbsEndpoint::finish_handshake(Handshake answer) {
   poll_timer_.cancel();
-  dial_ = {};
+  if (dial_.valid()) {
+    std::exchange(dial_, {}).wait();  // rdma_connect may not yet have returned.
+  }
   if (role_ == Role::outgoing) {
     // iWARP drivers disagree on whose point of view this event takes.
     if (device_->is_iwarp() && (answer.inbound_reads > negotiated_.inbound_reads ||

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include "rpcrdma/status.hpp"
+
+namespace rpcrdma {
+
+inline void add_latency(LatencyHistogram& histogram, Duration latency) noexcept {
+  // The bounds double, so the bucket is the logarithm, rounded up, of a multiple of the first.
+  const Duration just_under = std::max(latency - Duration(1), Duration::zero());
+  const auto multiple = static_cast<std::uint64_t>(just_under / LatencyHistogram::upper_bound(0));
+  const auto bucket = static_cast<std::size_t>(std::bit_width(multiple));
+  ++histogram.counts[std::min(bucket, LatencyHistogram::kBounds)];
+  histogram.sum += latency;
+}
+
+}  // namespace rpcrdma
