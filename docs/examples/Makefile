@@ -1,4 +1,4 @@
-# The same examples by pkg-config, built in the current folder: make -f PATH/TO/Makefile
+# The same examples by pkg-config, built in the current directory: make -f PATH/TO/Makefile
 VPATH := $(dir $(MAKEFILE_LIST))
 
 all: echo_client echo_server blob_store shout_client shout_server

@@ -33,7 +33,7 @@ constexpr int kStorms = 600;
 /// The daemon, as /proc shows it.
 struct Daemon {
   double mebibytes(const std::string& key) const {
-    std::ifstream status(folder / "status");
+    std::ifstream status(directory / "status");
     for (std::string line; std::getline(status, line);) {
       if (line.starts_with(key + ":")) {
         return std::stod(line.substr(key.size() + 1)) / 1024;
@@ -43,10 +43,10 @@ struct Daemon {
   }
 
   std::ptrdiff_t descriptors() const {
-    return std::distance(std::filesystem::directory_iterator(folder / "fd"), {});
+    return std::distance(std::filesystem::directory_iterator(directory / "fd"), {});
   }
 
-  std::filesystem::path folder;
+  std::filesystem::path directory;
 };
 
 class Crowd {

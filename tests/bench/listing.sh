@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# How the time and memory of a listing grow with the folder. See docs/server.md.
-# As root: listing.sh BUILD_FOLDER [NAME...]
+# How the time and memory of a listing grow with the directory. See docs/server.md.
+# As root: listing.sh BUILD_DIRECTORY [NAME...]
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/../system/harness.sh"
 
-# grow_folder FROM TO: hard links, which are much cheaper than files. ext4 allows 65,000 to each.
-grow_folder() {
+# grow_directory FROM TO: hard links, which are much cheaper than files. ext4 allows 65,000 to each.
+grow_directory() {
   perl -e 'my ($from, $to) = splice @ARGV, 1;
     chdir $ARGV[0] or die $!;
     for my $number ($from .. $to - 1) {
@@ -19,7 +19,7 @@ grow_folder() {
 measure() {
   local size made=0 listed started stat
   for size in 10000 100000 1000000; do
-    grow_folder "$made" "$size"
+    grow_directory "$made" "$size"
     made=$size
     start_server
     mount_export proto=softrdma

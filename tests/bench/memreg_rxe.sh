@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The cost of each registration method, and of an idle connection, on Soft-RoCE in the lab.
-# Its command line is: BUILD_FOLDER [calls] [idle]
+# Its command line is: BUILD_DIRECTORY [calls] [idle]
 # shellcheck source=tests/lab/lab.sh
 source "$(dirname "$0")/../lab/lab.sh"
 # shellcheck source=tests/lab/nfs.sh

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The cost of each registration method, and of an idle connection, on softrdma over loopback.
-# Its command line is: BUILD_FOLDER [calls] [idle]
+# Its command line is: BUILD_DIRECTORY [calls] [idle]
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/../system/harness.sh"
 # shellcheck source=tests/bench/memreg_footprint.sh

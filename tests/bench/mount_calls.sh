@@ -106,5 +106,5 @@ linux_server() {
 }
 
 tar -cf "$lab_dir/tree.tar" --owner=0 --group=0 --mtime=2020-01-01 -C "$lab_source" tools
-tar -tf "$lab_dir/tree.tar" | awk '{ count[/\/$/]++ } END { print count[0], "files in", count[1], "folders" }'
+tar -tf "$lab_dir/tree.tar" | awk '{ count[/\/$/]++ } END { print count[0], "files in", count[1], "directories" }'
 run_scenarios our_server linux_server

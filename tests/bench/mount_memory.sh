@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The memory of a mount's process through a long write and a long walk. See docs/mount.md.
-# As root: mount_memory.sh BUILD_FOLDER [NAME...]
+# As root: mount_memory.sh BUILD_DIRECTORY [NAME...]
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/../system/harness.sh"
 
@@ -59,12 +59,12 @@ EOF
   report '1,000 writers'
 }
 
-# make_files FOLDERS: not hard links, which the mount would know for one file.
+# make_files DIRECTORIES: not hard links, which the mount would know for one file.
 make_files() {
-  perl -e 'my ($root, $files, $folders) = @ARGV;
-    mkdir "$root/$_" or die $! for 0 .. $folders - 1;
+  perl -e 'my ($root, $files, $directories) = @ARGV;
+    mkdir "$root/$_" or die $! for 0 .. $directories - 1;
     for my $number (1 .. $files) {
-      open my $file, ">", sprintf "%s/%d/file-%07d", $root, $number % $folders, $number or die $!;
+      open my $file, ">", sprintf "%s/%d/file-%07d", $root, $number % $directories, $number or die $!;
     }' "$export_dir" "$files" "$1"
 }
 
@@ -72,7 +72,7 @@ count_kernel_inodes() {
   awk '$1 == "fuse_inode" { print $2 }' /proc/slabinfo
 }
 
-# walk FOLDERS: asking for the size makes find stat each file.
+# walk DIRECTORIES: asking for the size makes find stat each file.
 walk() {
   local seen=0
   mount -t tmpfs -o nr_inodes=0 tmpfs "$export_dir"
@@ -86,8 +86,8 @@ walk() {
   expect_equal 'the number of files' "$seen" "$files"
 }
 
-test_walk_many_folders() { walk 1000; }
+test_walk_many_directories() { walk 1000; }
 
-test_walk_one_folder() { walk 1; }
+test_walk_one_directory() { walk 1; }
 
 run_tests "$@"

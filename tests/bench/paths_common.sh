@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # What the two benchmarks of several paths share. Source it after recovery_common.sh.
-# shellcheck disable=SC2154  # The benchmark sets mount_log and the folder probe_logs.
+# shellcheck disable=SC2154  # The benchmark sets mount_log and the directory probe_logs.
 #
 # It defines `start_probe NAME`, `signal_probe NAME SIGNAL`, `stop_probe NAME` and `forgive`.
 

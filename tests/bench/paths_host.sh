@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The pause when one of two paths is cut, or a mount falls back, on loopback. See docs/recovery.md.
-# As root: paths_host.sh BUILD_FOLDER [NAME...]
+# As root: paths_host.sh BUILD_DIRECTORY [NAME...]
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/../system/harness.sh"
 # shellcheck source=tests/system/paths.sh

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # How soon work resumes on loopback, and what 1,000 reconnects cost. See docs/recovery.md.
-# As root: recovery_host.sh BUILD_FOLDER [NAME...]
+# As root: recovery_host.sh BUILD_DIRECTORY [NAME...]
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/../system/harness.sh"
 # shellcheck source=tests/bench/recovery_common.sh
@@ -38,7 +38,7 @@ test_close_on_tcp() { with_probe tcp time_closes tcp; }
 test_cut_on_softrdma() { with_probe softrdma time_outages softrdma cut_link mend_link; }
 test_cut_on_tcp() { with_probe tcp time_outages tcp cut_link mend_link; }
 
-# speed write|read FOLDER: of one transfer of 64 MiB, in MiB/s.
+# speed write|read DIRECTORY: of one transfer of 64 MiB, in MiB/s.
 speed() {
   local began=${EPOCHREALTIME/./} operands=(if="$2/large" of=/dev/null iflag=direct)
   [[ $1 == read ]] || operands=(if=/dev/zero of="$2/large" oflag=direct conv=notrunc)

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # How long a restart under load pauses work, on loopback. See docs/availability.md.
-# As root: [VERSION=3] [RESTARTS=20] restart_pause.sh BUILD_FOLDER [NAME...]
+# As root: [VERSION=3] [RESTARTS=20] restart_pause.sh BUILD_DIRECTORY [NAME...]
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/../system/harness.sh"
 # shellcheck source=tests/bench/recovery_common.sh
@@ -10,7 +10,7 @@ probe_log=$work/logs/probe.json
 version=${VERSION:-4.2}
 disk=''
 
-# The export and the state folder go on the disk of TMPDIR.
+# The export and the state directory go on the disk of TMPDIR.
 use_disk() {
   disk=$(mktemp -d)
   mkdir -m 700 state "$disk"/{export,state}

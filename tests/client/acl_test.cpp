@@ -31,12 +31,12 @@ Acl random_acl(std::mt19937& random) {
 
 TEST(AclCodec, AnyAclSurvivesTheKernelsFormAndTheWire) {
   std::mt19937 random(1);
-  const Attributes folder{.mode = S_IFDIR | 0750, .uid = 5, .gid = 6};
+  const Attributes directory{.mode = S_IFDIR | 0750, .uid = 5, .gid = 6};
   for (int round = 0; round < 500; ++round) {
     const Acls acls{round % 2 == 0 ? random_acl(random) : Acl(),
                     round % 3 == 0 ? random_acl(random) : acl_of_mode(random())};
     EXPECT_EQ(acl_from_xattr(acl_to_xattr(acls.defaults)), acls.defaults);
-    const std::optional<Acls> back = v3::from_wire(v3::to_wire(acls, folder));
+    const std::optional<Acls> back = v3::from_wire(v3::to_wire(acls, directory));
     ASSERT_TRUE(back);
     EXPECT_EQ(back->access, acls.access);
     EXPECT_EQ(back->defaults, acls.defaults);

@@ -5,7 +5,8 @@
 namespace rpcrdma::client {
 namespace {
 
-/// A mount that has data queued for the open file `open`, and has yet to see `file` and `folder`.
+/// A mount that has data queued for the open file `open`, and has yet to see `file` and
+/// `directory`.
 struct Scene : Mount {
   explicit Scene(bool stateful) {
     if (stateful) {
@@ -15,7 +16,7 @@ struct Scene : Mount {
     target = create("target");
     open = create("open");
     server.add(server.top(), "file", {.mode = S_IFREG | 0666});
-    server.add(server.top(), "folder", {.mode = S_IFDIR | 0777});
+    server.add(server.top(), "directory", {.mode = S_IFDIR | 0777});
     server.file("file").data = "kept";
     clock.run_for(2min);
     write(*open, 0, "queued");
@@ -46,7 +47,7 @@ using Operation = std::function<Async<int>(Scene&)>;
 
 std::map<std::string, Operation> operations() {
   static const AttributeChanges shorter{.size = 1};
-  static const NewFile folder{.mode = S_IFDIR | 0755};
+  static const NewFile directory{.mode = S_IFDIR | 0755};
   static const Acl acl{{AclEntry::Whom::owner, 7}, {AclEntry::Whom::owning_group}, {}};
   const auto plain = [](auto start) -> Operation {
     return [start](Scene& scene) { return errno_from(start(scene, scene.files)); };
@@ -59,11 +60,11 @@ std::map<std::string, Operation> operations() {
       {"get_acls", plain([](S s, F f) { return f.get_acls(s.me, s.top); })},
       {"set_acl", plain([](S s, F f) { return f.set_acl(s.me, s.top, AclKind::access, acl); })},
       {"space", plain([](S s, F f) { return f.space(s.me, s.top); })},
-      {"make", plain([](S s, F f) { return f.make(s.me, s.top, "new", folder); })},
+      {"make", plain([](S s, F f) { return f.make(s.me, s.top, "new", directory); })},
       {"link", plain([](S s, F f) { return f.link(s.me, *s.open->node, s.top, "new"); })},
       {"unlink", plain([](S s, F f) { return f.unlink(s.me, s.top, "file"); })},
       {"unlink_open", plain([](S s, F f) { return f.unlink(s.me, s.top, "open"); })},
-      {"rmdir", plain([](S s, F f) { return f.remove_directory(s.me, s.top, "folder"); })},
+      {"rmdir", plain([](S s, F f) { return f.remove_directory(s.me, s.top, "directory"); })},
       {"rename", plain([](S s, F f) { return f.rename(s.me, s.top, "file", s.top, "new"); })},
       {"replace", plain([](S s, F f) { return f.rename(s.me, s.top, "open", s.top, "file"); })},
       {"seek", plain([](S s, F f) { return f.seek(&s.signal, *s.open, 0, SeekTarget::hole); })},

@@ -227,10 +227,10 @@ TEST_F(NamesTest, AResentCallStillFailsOnWhatAnotherMade) {
 }
 
 TEST_F(NamesTest, AResentCallNeverTakesALockThatAnotherMayHold) {
-  server.add(server.top(), "folder", {S_IFDIR | 0755});
+  server.add(server.top(), "directory", {S_IFDIR | 0755});
   server.add(server.top(), "file", {S_IFREG | 0644});
   run_next_twice();
-  EXPECT_EQ(make("folder", {S_IFDIR | 0755}), EEXIST);
+  EXPECT_EQ(make("directory", {S_IFDIR | 0755}), EEXIST);
   run_next_twice();
   EXPECT_EQ(make("file", {.mode = S_IFREG | 0644, .exclusive = true}), EEXIST);
   EXPECT_EQ(test::field(log->records("in_doubt").at(0), "operation"), "mkdir");
@@ -247,15 +247,15 @@ TEST_F(NamesTest, WhatCannotBeSettledIsLogged) {
 }
 
 TEST_F(NamesTest, AnOpenFileOutlivesItsNameAndLeavesNothing) {
-  const NodePtr folder = *run(files.make(me, top, "folder", {S_IFDIR | 0755}));
-  OpenFilePtr file = *run(files.create(me, *folder, "f", 0644, O_RDWR));
-  EXPECT_TRUE(run(files.unlink(me, *folder, "f")));
+  const NodePtr directory = *run(files.make(me, top, "directory", {S_IFDIR | 0755}));
+  OpenFilePtr file = *run(files.create(me, *directory, "f", 0644, O_RDWR));
+  EXPECT_TRUE(run(files.unlink(me, *directory, "f")));
   write(*file, 0, "still here");
   EXPECT_EQ(sync(*file), 0);
   EXPECT_EQ(read(*file, 0, 100), "still here");
   write(*file, 0, pattern(3 * kBlock));
   files.release(std::move(file));
-  EXPECT_TRUE(run(files.remove_directory(me, top, "folder")));
+  EXPECT_TRUE(run(files.remove_directory(me, top, "directory")));
   EXPECT_EQ(server.files.size(), 1U);
 }
 

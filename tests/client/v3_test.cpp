@@ -109,7 +109,7 @@ TEST_F(Version3Test, EachRefusalHasItsOwnWords) {
   offer_mount(server);
   const auto complaint = [this] { return run(attach(*loop, settings)).error().message; };
   mount_results = {.status = Status::noent};
-  EXPECT_NE(complaint().find("no exported folder /data"), std::string::npos);
+  EXPECT_NE(complaint().find("no exported directory /data"), std::string::npos);
   mount_results = {.status = Status::acces};
   EXPECT_NE(complaint().find("denies access"), std::string::npos);
   mount_results = {.flavors = {390003}};

@@ -18,19 +18,19 @@ void __gcov_dump();
 
 namespace {
 
-/// In the lab, systemd starts programs with an empty environment, so they must find the folder.
-void use_the_folder_of_a_guest() {
+/// In the lab, systemd starts programs with an empty environment, so they must find the directory.
+void use_the_directory_of_a_guest() {
   std::array<char, 65> host{};
-  std::array<char, 100> folder{};
+  std::array<char, 100> directory{};
   ::gethostname(host.data(), host.size() - 1);
-  (void)std::snprintf(folder.data(), folder.size(), "/lab/run/counts-%s", host.data());
-  if (::access(folder.data(), X_OK) == 0) {
-    ::setenv("GCOV_PREFIX", folder.data(), 1);
+  (void)std::snprintf(directory.data(), directory.size(), "/lab/run/counts-%s", host.data());
+  if (::access(directory.data(), X_OK) == 0) {
+    ::setenv("GCOV_PREFIX", directory.data(), 1);
   }
 }
 
 [[gnu::constructor]] void prepare_to_count() {
-  use_the_folder_of_a_guest();
+  use_the_directory_of_a_guest();
   (void)std::at_quick_exit(__gcov_dump);
 }
 

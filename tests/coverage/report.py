@@ -1,8 +1,8 @@
 """Merges gcov's counts, prints the lines of src reached in each layer, and lists what was not reached.
 
-    report.py SOURCE_FOLDER BUILD_FOLDER COUNTS_FOLDER
+    report.py SOURCE_DIRECTORY BUILD_DIRECTORY COUNTS_DIRECTORY
 
-Any .gcda file below COUNTS_FOLDER counts whose path ends with the one that it has in the build.
+Any .gcda file below COUNTS_DIRECTORY counts whose path ends with the one that it has in the build.
 """
 
 import functools
@@ -27,8 +27,8 @@ def with_coroutines(notes: bytes) -> bytes:
 
 def read_counts(notes: Path, counts: list[Path]) -> Iterator[dict[str, Any]]:
     """Yields gcov's record of each source file of one unit, for each of its count files."""
-    with tempfile.TemporaryDirectory() as folder:
-        unit = Path(folder, "unit.gcda")
+    with tempfile.TemporaryDirectory() as directory:
+        unit = Path(directory, "unit.gcda")
         unit.with_suffix(".gcno").write_bytes(with_coroutines(notes.read_bytes()))
         for data in [file.read_bytes() for file in counts] or [b""]:
             if data:
@@ -82,8 +82,8 @@ def text_of(path: Path) -> list[str]:
     return path.read_text().split("\n")
 
 
-def main(source: Path, build: Path, counts_folder: Path) -> None:
-    counts = [file for file in counts_folder.rglob("*.gcda") if file.stat().st_size > 0]
+def main(source: Path, build: Path, counts_directory: Path) -> None:
+    counts = [file for file in counts_directory.rglob("*.gcda") if file.stat().st_size > 0]
     coverage = Coverage(source)
     for notes in build.rglob("*.gcno"):
         own = [file for file in counts if str(file).endswith(str(notes.with_suffix(".gcda")))]

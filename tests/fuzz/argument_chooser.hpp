@@ -43,13 +43,13 @@ class ArgumentChooser {
   void text(std::string& value, std::size_t bound) {
     using namespace std::string_view_literals;
     static constexpr std::array kWords{
-        "file"sv,      "new"sv,      "folder"sv,   "link"sv,
-        "up"sv,        "fifo"sv,     "other"sv,    "canary"sv,
-        "closed"sv,    "state"sv,    "branch"sv,   ".."sv,
-        "."sv,         ""sv,         "0"sv,        "1000"sv,
-        "run"sv,       "scratch"sv,  "top"sv,      "rw"sv,
-        "ro"sv,        "a\0b"sv,     "\xff\n"sv,   "up/canary"sv,
-        "../canary"sv, "squashed"sv, "unlisted"sv, "/run/scratch/top/canary"sv};
+        "file"sv,      "new"sv,      "directory"sv, "link"sv,
+        "up"sv,        "fifo"sv,     "other"sv,     "canary"sv,
+        "closed"sv,    "state"sv,    "branch"sv,    ".."sv,
+        "."sv,         ""sv,         "0"sv,         "1000"sv,
+        "run"sv,       "scratch"sv,  "top"sv,       "rw"sv,
+        "ro"sv,        "a\0b"sv,     "\xff\n"sv,    "up/canary"sv,
+        "../canary"sv, "squashed"sv, "unlisted"sv,  "/run/scratch/top/canary"sv};
     const std::uint8_t choice = input_.u8();
     if (choice < 0xe0) {
       value = kWords.at(choice % kWords.size());
@@ -184,7 +184,7 @@ inline Buffer choose_link_text(ArgumentChooser& chooser) {
   return Buffer::copy_of(bytes_of(text));
 }
 
-/// One seed that tries a kind of step on a file, a folder and a symlink, with several choices.
+/// One seed that tries a kind of step on a file, a directory and a symlink, with several choices.
 /// A step is its kind, its manner, its subject and then the choices.
 inline Seed seed_of_steps(std::size_t style, std::size_t kind) {
   Seed seed = Seed().u8(style);

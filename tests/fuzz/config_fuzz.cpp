@@ -65,8 +65,8 @@ void run(Input input) {
   }
   require(settings.lease_time.count() > 0 && settings.server.silence_timeout.count() > 0,
           "no time is zero");
-  require(settings.exports_file.is_absolute() && settings.state_folder.is_absolute(),
-          "no path depends on the current folder");
+  require(settings.exports_file.is_absolute() && settings.state_directory.is_absolute(),
+          "no path depends on the current directory");
   const std::string listed = to_config_text(settings);
   require(std::ranges::count(listed, '\n') == std::ssize(settings.from_config),
           "a setting is listed on one line");

@@ -41,26 +41,27 @@ void raise_loopback() {
 }
 
 /// Only this namespace's view changes, not the file systems.
-void forbid_writes_outside(const std::vector<std::string>& folders) {
+void forbid_writes_outside(const std::vector<std::string>& directories) {
   char current[PATH_MAX];
-  or_skip(::getcwd(current, sizeof current) != nullptr, "name the current folder");
+  or_skip(::getcwd(current, sizeof current) != nullptr, "name the current directory");
   mount_attr read_only{.attr_set = MOUNT_ATTR_RDONLY};
   or_skip(::mount_setattr(AT_FDCWD, "/", AT_RECURSIVE, &read_only, sizeof read_only) == 0,
           "make the mounts read-only");
-  for (const std::string& folder : folders) {
+  for (const std::string& directory : directories) {
     mount_attr writable{.attr_clr = MOUNT_ATTR_RDONLY};
-    or_skip(::mount(folder.c_str(), folder.c_str(), nullptr, MS_BIND, nullptr) == 0 &&
-                ::mount_setattr(AT_FDCWD, folder.c_str(), 0, &writable, sizeof writable) == 0,
-            "keep a folder writable");
+    or_skip(::mount(directory.c_str(), directory.c_str(), nullptr, MS_BIND, nullptr) == 0 &&
+                ::mount_setattr(AT_FDCWD, directory.c_str(), 0, &writable, sizeof writable) == 0,
+            "keep a directory writable");
   }
   // Or relative paths would start beneath the new mounts.
-  or_skip(::chdir(current) == 0, "return to the current folder");
+  or_skip(::chdir(current) == 0, "return to the current directory");
 }
 
 /// This also hides the sockets of the machine's services, which no network namespace does.
 void replace_run() {
   or_skip(::mount("tmpfs", "/run", "tmpfs", MS_NODEV, "size=256m,nr_inodes=64k,mode=755") == 0 &&
-              ::mkdir(kScratchFolder, 0755) == 0 && ::setenv("TMPDIR", kScratchFolder, 1) == 0,
+              ::mkdir(kScratchDirectory, 0755) == 0 &&
+              ::setenv("TMPDIR", kScratchDirectory, 1) == 0,
           "mount a tmpfs");
 }
 
@@ -87,12 +88,12 @@ void forbid_loading_modules() {
 
 }  // namespace
 
-void confine(const std::vector<std::string>& writable_folders) {
+void confine(const std::vector<std::string>& writable_directories) {
   or_skip(::unshare(CLONE_NEWNET | CLONE_NEWNS) == 0 &&
               ::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0,
           "make namespaces");
   raise_loopback();
-  forbid_writes_outside(writable_folders);
+  forbid_writes_outside(writable_directories);
   replace_run();
   forbid_name_lookups();
   forbid_loading_modules();

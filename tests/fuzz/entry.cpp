@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::string_view kArtifactFlag = "-artifact_prefix=";
 
-bool is_folder(const std::string& path) {
+bool is_directory(const std::string& path) {
   struct stat status{};
   return ::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
 }
@@ -51,7 +51,7 @@ std::vector<std::string> prepare(std::span<char*> given) {
       artifact_prefix = word.substr(kArtifactFlag.size());
     } else if (!word.starts_with('-') && !has_paths) {
       has_paths = true;
-      corpus = is_folder(words.back()) ? absolute(words.back()) : "";
+      corpus = is_directory(words.back()) ? absolute(words.back()) : "";
     }
   }
 

@@ -1,4 +1,4 @@
-// The exports file, against folders in the scratch and a name service that is made up.
+// The exports file, against directories in the scratch and a name service that is made up.
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -26,7 +26,7 @@ std::shared_ptr<NameService> make_names() {
   return names;
 }
 
-/// The parser looks at each folder that is named, so all must be on our own /run.
+/// The parser looks at each directory that is named, so all must be on our own /run.
 bool stays_in_scratch(std::string_view text) {
   std::size_t count = 0;
   return std::ranges::all_of(split_words(text), [&count](const std::vector<Word>& words) {
@@ -38,7 +38,7 @@ bool stays_in_scratch(std::string_view text) {
   });
 }
 
-/// On a busy machine the parser may give up on a folder, and then leaves its links unresolved.
+/// On a busy machine the parser may give up on a directory, and then leaves its links unresolved.
 bool ran_out_of_patience(const ParsedExports& parsed) {
   return std::ranges::any_of(parsed.warnings, [](const std::string& warning) {
     return warning.ends_with("does not answer; check it");
@@ -70,8 +70,8 @@ void check_table(const ExportTable& table) {
 }  // namespace
 
 std::vector<Seed> make_seeds() {
-  for (const char* folder : {"/run/a", "/run/b", "/run/a/b", "/run/a b"}) {
-    require(::mkdir(folder, 0755) == 0, "a folder can be made");
+  for (const char* directory : {"/run/a", "/run/b", "/run/a/b", "/run/a b"}) {
+    require(::mkdir(directory, 0755) == 0, "a directory can be made");
   }
   require(::symlink("a", "/run/l") == 0 && ::symlink("o", "/run/o") == 0 &&
               ::symlink("b", "/run/u") == 0 && ::lchown("/run/u", 1, 1) == 0,

@@ -27,7 +27,8 @@ void require_refusal(const HandleCodec& codec, const Handle& handle) {
   require(!decoded, "a handle that this key did not sign is refused");
   require(decoded.error() == (could_be_handle(handle) ? Errno{ESTALE} : kMalformedHandle),
           "its size alone decides between stale and malformed");
-  require(could_be_handle(handle) || !is_pseudo(handle), "what is no handle is no pseudo folder");
+  require(could_be_handle(handle) || !is_pseudo(handle),
+          "what is no handle is no pseudo directory");
 }
 
 }  // namespace

@@ -85,8 +85,8 @@ inline void require(bool holds, std::string_view property) {
 /// For a message that may repeat some of the input, and must still be one harmless line.
 void require_printable(std::string_view text);
 
-/// An empty folder on a tmpfs of 256 MiB that only this process sees. It is also TMPDIR.
-inline constexpr const char* kScratchFolder = "/run/scratch";
+/// An empty directory on a tmpfs of 256 MiB that only this process sees. It is also TMPDIR.
+inline constexpr const char* kScratchDirectory = "/run/scratch";
 
 // Each target defines these two. Both run confined.
 

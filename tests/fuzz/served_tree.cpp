@@ -19,8 +19,8 @@ namespace fs = std::filesystem;
 
 std::string in_top(std::string_view path) { return fmt::format("{}/{}", ServedTree::kTop, path); }
 
-void put_folder(const std::string& path, mode_t mode) {
-  require(::mkdir(path.c_str(), mode) == 0, "a folder can be made");
+void put_directory(const std::string& path, mode_t mode) {
+  require(::mkdir(path.c_str(), mode) == 0, "a directory can be made");
 }
 
 void put_file(const std::string& path, std::string_view text, mode_t mode, off_t offset = 0) {
@@ -31,17 +31,17 @@ void put_file(const std::string& path, std::string_view text, mode_t mode, off_t
 }
 
 void put_tmpfs(const std::string& path, const char* options) {
-  put_folder(path, 0755);
+  put_directory(path, 0755);
   require(::mount("tmpfs", path.c_str(), "tmpfs", MS_NODEV, options) == 0, "a tmpfs mounts");
 }
 
-void put_samples(const std::string& folder) {
-  put_file(folder + "/file", "thirteen byte", 0666);
-  put_folder(folder + "/folder", 0777);
-  put_file(folder + "/folder/file", "after a hole", 0644, 9000);
-  fs::create_symlink(in_top("canary"), folder + "/link");
-  fs::create_symlink("..", folder + "/up");
-  require(::mkfifo((folder + "/fifo").c_str(), 0666) == 0, "a FIFO can be made");
+void put_samples(const std::string& directory) {
+  put_file(directory + "/file", "thirteen byte", 0666);
+  put_directory(directory + "/directory", 0777);
+  put_file(directory + "/directory/file", "after a hole", 0644, 9000);
+  fs::create_symlink(in_top("canary"), directory + "/link");
+  fs::create_symlink("..", directory + "/up");
+  require(::mkfifo((directory + "/fifo").c_str(), 0666) == 0, "a FIFO can be made");
 }
 
 }  // namespace
@@ -50,15 +50,15 @@ ServedTree::ServedTree() : secret_(fmt::format("secret{:016x}", storage::random_
   ::umask(0);
   put_tmpfs(kTop, "size=2m,nr_inodes=256,mode=777");
   hide_secret_in(kTop);
-  put_folder(in_top("unlisted"), 0777);
+  put_directory(in_top("unlisted"), 0777);
   hide_secret_in(in_top("unlisted"));
   put_tmpfs(in_top("ro"), "size=16m,mode=777");
   put_samples(in_top("ro"));
   put_tmpfs(in_top("ro/branch"), "size=1m,mode=777");
   put_samples(in_top("ro/branch"));
-  put_folder(kStateFolder, 0777);
-  hide_secret_in(kStateFolder);
-  put_folder(in_top("ro/state/clients"), 0700);
+  put_directory(kStateDirectory, 0777);
+  hide_secret_in(kStateDirectory);
+  put_directory(in_top("ro/state/clients"), 0700);
   reset();
 
   storage::ParsedExports parsed =
@@ -72,9 +72,9 @@ ServedTree::ServedTree() : secret_(fmt::format("secret{:016x}", storage::random_
   table_ = std::move(parsed.table);
 }
 
-void ServedTree::hide_secret_in(const std::string& folder) const {
-  put_file(folder + "/canary", secret_, 0666);
-  put_file(folder + "/" + secret_, "", 0666);
+void ServedTree::hide_secret_in(const std::string& directory) const {
+  put_file(directory + "/canary", secret_, 0666);
+  put_file(directory + "/" + secret_, "", 0666);
 }
 
 void ServedTree::reset() {
@@ -86,14 +86,14 @@ void ServedTree::reset() {
       fs::remove(record);
     }
   }
-  put_folder(in_top("rw"), 0777);
+  put_directory(in_top("rw"), 0777);
   put_samples(in_top("rw"));
-  put_folder(in_top("squashed"), 01777);
+  put_directory(in_top("squashed"), 01777);
   put_file(in_top("squashed/file"), "open to all", 0666);
   put_file(in_top("squashed/canary"), secret_, 0600);
-  put_folder(in_top("squashed/closed"), 0700);
-  put_folder(in_top("squashed/closed/folder"), 0777);
-  hide_secret_in(in_top("squashed/closed/folder"));
+  put_directory(in_top("squashed/closed"), 0700);
+  put_directory(in_top("squashed/closed/directory"), 0777);
+  hide_secret_in(in_top("squashed/closed/directory"));
   guarded_ = describe_guarded_files();
 }
 
@@ -115,9 +115,9 @@ bool ServedTree::holds_secret(Bytes bytes) const {
 std::string ServedTree::describe_guarded_files() {
   std::string all;
   for (const std::string_view path :
-       {"", "canary", "unlisted", "unlisted/canary", "ro", "ro/file", "ro/folder", "ro/folder/file",
-        "ro/link", "ro/branch", "ro/branch/file", "ro/state/canary", "squashed/closed",
-        "squashed/closed/folder", "squashed/canary"}) {
+       {"", "canary", "unlisted", "unlisted/canary", "ro", "ro/file", "ro/directory",
+        "ro/directory/file", "ro/link", "ro/branch", "ro/branch/file", "ro/state/canary",
+        "squashed/closed", "squashed/closed/directory", "squashed/canary"}) {
     struct stat facts{};
     require(::lstat(in_top(path).c_str(), &facts) == 0, "no guarded file is removed");
     // Where the kernel allows it, anyone may link to a file, which changes its change time.

@@ -14,12 +14,12 @@ namespace rpcrdma::fuzz {
 ///     canary      beside the exports
 ///     rw/         root may do anything; some of its symlinks lead out
 ///     squashed/   `root_squash`; `canary` and `closed/` are root's alone
-///     ro/         read-only; holds the state folder, and another file system
+///     ro/         read-only; holds the state directory, and another file system
 ///     unlisted/   exported to another host
 class ServedTree {
  public:
   static constexpr const char* kTop = "/run/scratch/top";
-  static constexpr const char* kStateFolder = "/run/scratch/top/ro/state";
+  static constexpr const char* kStateDirectory = "/run/scratch/top/ro/state";
   static constexpr const char* kOtherHost = "127.0.0.100";
 
   ServedTree();
@@ -37,7 +37,7 @@ class ServedTree {
   static bool some_file_has(std::uint64_t offset, Bytes data);
 
  private:
-  void hide_secret_in(const std::string& folder) const;
+  void hide_secret_in(const std::string& directory) const;
   static std::string describe_guarded_files();
 
   std::string secret_;

@@ -110,7 +110,7 @@ ServerRig::~ServerRig() {
 void ServerRig::start(server::Legacy legacy) {
   const auto logger = std::make_shared<SilentLogger>();
   auto store = storage::FileStore::open(tree_.exports(is_narrow_, crosses_),
-                                        {ServedTree::kStateFolder, logger, indexes_});
+                                        {ServedTree::kStateDirectory, logger, indexes_});
   require(static_cast<bool>(store), "the store opens");
   await_exports(**store);
   service_.emplace(std::move(*store),
@@ -152,7 +152,7 @@ std::vector<storage::Handle> ServerRig::known_handles() {
       handles.push_back(store.lookup(caller, root, name)->file.value().handle);
     }
   };
-  add("127.0.0.1", "rw", {"file", ".", "link", "folder", "fifo", "up"});
+  add("127.0.0.1", "rw", {"file", ".", "link", "directory", "fifo", "up"});
   add("127.0.0.1", "squashed", {".", "file", "canary", "closed"});
   add("127.0.0.1", "ro", {".", "file", "state"});
   add(ServedTree::kOtherHost, "unlisted", {".", "canary"});

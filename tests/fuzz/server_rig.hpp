@@ -65,7 +65,8 @@ class ServerRig {
   void reload();
   void restart(bool hands_over);
 
-  /// A regular file, a folder and a symlink of `rw` come first. Some are stolen from another host.
+  /// A regular file, a directory and a symlink of `rw` come first. Some are stolen from another
+  /// host.
   std::vector<storage::Handle> known_handles();
 
  private:

@@ -1,4 +1,4 @@
-// The files of the state folder. An input's first byte picks the format, and its second says
+// The files of the state directory. An input's first byte picks the format, and its second says
 // whether the harness adds the checksum that a mutation would spoil.
 
 #include <fcntl.h>
@@ -40,11 +40,11 @@ struct NoLog final : Logger {
   void write(LogRecord /*record*/) override {}
 };
 
-fs::path empty_folder() {
-  fs::path folder = fs::path(kScratchFolder) / "state";
-  fs::remove_all(folder);
-  fs::create_directories(folder / "clients");
-  return folder;
+fs::path empty_directory() {
+  fs::path directory = fs::path(kScratchDirectory) / "state";
+  fs::remove_all(directory);
+  fs::create_directories(directory / "clients");
+  return directory;
 }
 
 void put(const fs::path& file, std::string_view bytes) { std::ofstream(file) << bytes; }
@@ -64,14 +64,14 @@ std::string with_digest(std::string_view body, bool seals) {
 Bytes without_checksum(Bytes bytes) { return bytes.first(bytes.size() - kChecksumSize); }
 
 void try_key(Input input, bool seals) {
-  const fs::path folder = empty_folder();
+  const fs::path directory = empty_directory();
   const std::string_view format = input.text();
   std::string key(input.text());
   key += seals ? fmt::format(" {:016x}\n", storage::digest(key)) : "";
-  put(folder / "format", format);
-  put(folder / "key", key);
-  const auto opened = storage::StateFolder::open(folder);
-  require(get(folder / "format") == format && get(folder / "key") == key,
+  put(directory / "format", format);
+  put(directory / "key", key);
+  const auto opened = storage::StateDirectory::open(directory);
+  require(get(directory / "format") == format && get(directory / "key") == key,
           "neither file is ever replaced");
   for (std::size_t index = 0; opened && index < opened->key.size(); ++index) {
     require(key.substr(14 + 2 * index, 2) == fmt::format("{:02x}", opened->key.at(index)),
@@ -80,7 +80,7 @@ void try_key(Input input, bool seals) {
 }
 
 void try_replies(Input input, bool seals) {
-  const fs::path folder = empty_folder();
+  const fs::path directory = empty_directory();
   std::string bytes(input.text());
   while (!input.empty()) {
     bytes.resize((bytes.size() / storage::ReplyFile::kBlockSize + 1) *
@@ -91,8 +91,8 @@ void try_replies(Input input, bool seals) {
       storage::append_u64(bytes, rpc::crc64_of(record));
     }
   }
-  put(folder / "replies", bytes);
-  const auto earlier = storage::ReplyFile(folder, std::make_shared<NoLog>(), "boot").open();
+  put(directory / "replies", bytes);
+  const auto earlier = storage::ReplyFile(directory, std::make_shared<NoLog>(), "boot").open();
   require(earlier.blocks.empty() || bytes.starts_with("rpcrdma-replies 1 boot\n"),
           "only this boot's replies are used");
 
@@ -115,7 +115,7 @@ void try_replies(Input input, bool seals) {
 }
 
 void try_handover(Input input, bool seals) {
-  const storage::HandoverFile file(empty_folder(), "boot");
+  const storage::HandoverFile file(empty_directory(), "boot");
   put(file.path(), with_digest(text_of(input.rest()), seals));
   const auto taken = file.take(1000s);
   require(!fs::exists(file.path()), "a hand-over is taken once");
@@ -127,14 +127,14 @@ void try_handover(Input input, bool seals) {
 }
 
 void try_client_record(Input input, bool seals) {
-  const fs::path folder = empty_folder();
-  put(folder / "clients/server", input.text());
+  const fs::path directory = empty_directory();
+  put(directory / "clients/server", input.text());
   const std::string_view body = input.text();
   XdrReader reader(bytes_of(body.substr(body.find('\n') + 1)));
   const std::string name = fmt::format("{:016x}", storage::digest(reader.get_string(4096)));
-  put(folder / "clients" / name, with_digest(body, seals));
+  put(directory / "clients" / name, with_digest(body, seals));
 
-  server::v4::RecordFolder records(folder, std::make_shared<NoLog>());
+  server::v4::RecordDirectory records(directory, std::make_shared<NoLog>());
   const std::string server = records.load_server_name();
   require(server.size() == 32 && records.load_server_name() == server, "a server keeps its name");
   const state::Records found = records.load();
@@ -146,30 +146,30 @@ void try_client_record(Input input, bool seals) {
 }
 
 void try_history(Input input, bool seals) {
-  const fs::path folder = empty_folder();
+  const fs::path directory = empty_directory();
   const std::string bytes = with_digest(text_of(input.rest()), seals);
-  put(folder / "exports", bytes);
+  put(directory / "exports", bytes);
   storage::ExportHistory history;
-  if (!history.load(folder)) {
-    require(get(folder / "exports") == bytes, "a damaged history is never replaced");
+  if (!history.load(directory)) {
+    require(get(directory / "exports") == bytes, "a damaged history is never replaced");
     return;
   }
   history.remember({{"/new", {.fsid = "7"}}}, nullptr);
-  require(static_cast<bool>(storage::ExportHistory().load(folder)), "it can be added to");
+  require(static_cast<bool>(storage::ExportHistory().load(directory)), "it can be added to");
 }
 
 void try_slots(Input input, bool seals) {
   constexpr std::size_t kBlockSize = storage::ReplyFile::kSessionSlots.block_size;
-  const fs::path folder = empty_folder();
+  const fs::path directory = empty_directory();
   std::string bytes = fmt::format("rpcrdma-slots 1 {}\n", storage::this_boot());
   while (!input.empty()) {
     bytes.resize((bytes.size() / kBlockSize + 1) * kBlockSize);
     bytes += with_digest(text_of(input.piece()), seals);
   }
-  put(folder / "slots", bytes);
+  put(directory / "slots", bytes);
   const wire::SlotUse use{{1, 1}, 1};
-  server::v4::SlotJournal(folder, nullptr).record(use, 7, nfs::encode(nfs::Status::ok));
-  const server::v4::SlotJournal next(folder, nullptr);
+  server::v4::SlotJournal(directory, nullptr).record(use, 7, nfs::encode(nfs::Status::ok));
+  const server::v4::SlotJournal next(directory, nullptr);
   require(next.recall(use, 7).has_value(), "a new reply is found, whatever was there");
 }
 
@@ -188,7 +188,7 @@ void try_index_value(Input input, bool /*seals*/) {
   if (const auto junction = storage::decode_junction(bytes)) {
     require(encode(*junction).substr(9) == bytes.substr(9), "a junction survives a round trip");
     require_one_step(junction->name);
-    (void)storage::HandleCodec({}).encode(1, junction->folder, junction->above);
+    (void)storage::HandleCodec({}).encode(1, junction->directory, junction->above);
   }
 }
 
@@ -257,7 +257,7 @@ void try_inheritance(Input input, bool /*seals*/) {
   if (!snapshot::parse(bytes)) {
     return;
   }
-  server::FileService service(*storage::FileStore::open({}, {empty_folder()}), {});
+  server::FileService service(*storage::FileStore::open({}, {empty_directory()}), {});
   server::Legacy legacy{{bytes.begin(), bytes.end()}};
   (void)service.inherit(legacy);
   require(service.drain(1min), "no worker is stuck");
@@ -312,31 +312,34 @@ Seed replies_seed() {
 }  // namespace
 
 std::vector<Seed> make_seeds() {
-  const fs::path folder = empty_folder();
-  require(storage::StateFolder::open(folder) &&
-              storage::HandoverFile(folder, "boot").put({7, 2, {std::byte{1}}}, 990s),
-          "a state folder can be made");
-  server::v4::RecordFolder records(folder, nullptr);
+  const fs::path directory = empty_directory();
+  require(storage::StateDirectory::open(directory) &&
+              storage::HandoverFile(directory, "boot").put({7, 2, {std::byte{1}}}, 990s),
+          "a state directory can be made");
+  server::v4::RecordDirectory records(directory, nullptr);
   records.load_server_name();
   require(records.save({{"one", state::Record{0, state::kLocks, 90}}}), "a record can be saved");
   storage::ExportHistory history;
-  require(static_cast<bool>(history.load(folder)), "no history is an empty one");
+  require(static_cast<bool>(history.load(directory)), "no history is an empty one");
   history.remember({{"/a", {.fsid = "1", .placement = {1, 2, "/", "boot"}}}}, nullptr);
-  server::v4::SlotJournal(folder, nullptr).record({{1, 1}, 1}, 7, nfs::encode(nfs::Status::ok));
-  std::string slot = get(folder / "slots").substr(storage::ReplyFile::kSessionSlots.block_size);
+  server::v4::SlotJournal(directory, nullptr).record({{1, 1}, 1}, 7, nfs::encode(nfs::Status::ok));
+  std::string slot = get(directory / "slots").substr(storage::ReplyFile::kSessionSlots.block_size);
   slot.resize(slot.find_last_not_of('\0') + 1);
-  const std::string key = get(folder / "key");
-  const std::string record = get(folder / fmt::format("clients/{:016x}", storage::digest("one")));
+  const std::string key = get(directory / "key");
+  const std::string record =
+      get(directory / fmt::format("clients/{:016x}", storage::digest("one")));
   return {
-      start(kKey).text(get(folder / "format")).text(key.substr(0, key.rfind(' '))),
+      start(kKey).text(get(directory / "format")).text(key.substr(0, key.rfind(' '))),
       replies_seed(),
-      start(kHandover).bytes(without_checksum(bytes_of(get(folder / "handover")))),
-      start(kRecord).text(get(folder / "clients/server")).piece(without_checksum(bytes_of(record))),
+      start(kHandover).bytes(without_checksum(bytes_of(get(directory / "handover")))),
+      start(kRecord)
+          .text(get(directory / "clients/server"))
+          .piece(without_checksum(bytes_of(record))),
       start(kIndex).bytes(bytes_of(encode(storage::IndexRecord{1, 2, {{3, "a"}, {4, "name"}}}))),
-      start(kIndex).bytes(bytes_of(encode(storage::Junction{1, {.bytes = "folder"}, "name"}))),
+      start(kIndex).bytes(bytes_of(encode(storage::Junction{1, {.bytes = "directory"}, "name"}))),
       start(kSnapshot).bytes(sample_snapshot().bytes()),
       start(kInheritance).bytes(sample_snapshot().bytes()),
-      start(kHistory).bytes(without_checksum(bytes_of(get(folder / "exports")))),
+      start(kHistory).bytes(without_checksum(bytes_of(get(directory / "exports")))),
       start(kSlots).piece(without_checksum(bytes_of(slot)))};
 }
 

@@ -46,7 +46,7 @@ void adjust(v3::SymlinkArguments& link, ArgumentChooser& chooser) {
 }
 
 void adjust(nfs::mount3::Path& mount, ArgumentChooser& chooser) {
-  constexpr std::array kStarts{"/rw", "/squashed", "/ro", "/squashed/closed", "/rw/folder", ""};
+  constexpr std::array kStarts{"/rw", "/squashed", "/ro", "/squashed/closed", "/rw/directory", ""};
   if (const std::uint64_t start = chooser.number(); start < kStarts.size()) {
     std::string last;
     chooser.text(last, nfs::mount3::kMaxPath);

@@ -150,7 +150,7 @@ class V4Run {
 
   /// Gets a session. A client that does not settle may still reclaim.
   void join(std::size_t peer, bool settles) {
-    constexpr std::array<const char*, ServerRig::kPeers> kNames{"file", "new", "folder", "link"};
+    constexpr std::array<const char*, ServerRig::kPeers> kNames{"file", "new", "directory", "link"};
     Input none({});
     begin(peer, 0, kNoSession, none);
     put<wire::ExchangeId>({.owner = kNames.at(peer)});

@@ -16,7 +16,7 @@ add_library(refuse_reads MODULE refuse_reads.cpp)
 set_target_properties(refuse_reads PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 target_include_directories(refuse_reads PRIVATE ${RDMA_CORE_INCLUDE_DIRS})
 
-foreach(name demonstration_beside_another_server serves_a_folder_until_ctrl_c
+foreach(name demonstration_beside_another_server serves_a_directory_until_ctrl_c
              cleans_up_when_its_server_dies explains_wrong_arguments)
   add_test(NAME system.quickstart.${name}
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/quickstart_test.sh ${PROJECT_BINARY_DIR} ${name})

@@ -29,7 +29,7 @@ expect_cause() {
   show_checks "$json" '.checks[-1]'
 }
 
-# hiding FOLDER COMMAND...: runs on a guest, where only the command sees the folder as empty.
+# hiding DIRECTORY COMMAND...: runs on a guest, where only the command sees the directory as empty.
 hiding() {
   # shellcheck disable=SC2016  # The inner shell expands them.
   unshare --mount sh -c 'mount -t tmpfs tmpfs "$0" && exec "$@"' "$@"

@@ -158,16 +158,16 @@ use_extras() {
   cp --sparse=auto source copy
   cmp source copy
   fallocate --length 1M allocated
-  mkdir -p folder/inner
-  ln -s "$(printf 'x%.0s' {1..4000})" folder/link
-  expect_equal "the link's length" "$(readlink folder/link | wc -c)" 4001
-  ln source folder/second
-  mkfifo folder/fifo
-  chown 1234:5678 folder/second
-  mv folder/second folder/inner/third
-  expect_equal 'the listing' "$(ls -am folder)" '., .., fifo, inner, link'
-  expect_equal 'the owners' "$(stat -c %u:%g folder/inner/third)" 1234:5678
-  rm -r folder
+  mkdir -p directory/inner
+  ln -s "$(printf 'x%.0s' {1..4000})" directory/link
+  expect_equal "the link's length" "$(readlink directory/link | wc -c)" 4001
+  ln source directory/second
+  mkfifo directory/fifo
+  chown 1234:5678 directory/second
+  mv directory/second directory/inner/third
+  expect_equal 'the listing' "$(ls -am directory)" '., .., fifo, inner, link'
+  expect_equal 'the owners' "$(stat -c %u:%g directory/inner/third)" 1234:5678
+  rm -r directory
 }
 
 # is_held FILE: runs on the server.
@@ -212,12 +212,12 @@ a_path_that_version_4_lacks_is_mounted_with_version_3() {
   serve_by_linux
   mount_ours 192.0.2.2 proto=rdma
   expect_version 3
-  expect_json "$(await_record "$mount_log" version_fallback)" '.msg | test("no exported folder")'
+  expect_json "$(await_record "$mount_log" version_fallback)" '.msg | test("no exported directory")'
   unmount
   on server stop_linux_server
 }
 
-# arrange_acls FOLDER: runs on either guest.
+# arrange_acls DIRECTORY: runs on either guest.
 arrange_acls() {
   mkdir -p "$1"/{team,cleared,long}
   cd "$1"
@@ -234,7 +234,7 @@ arrange_acls() {
   dd of=team/exclusive conv=excl count=0 status=none
 }
 
-# acls_in FOLDER: runs on either guest.
+# acls_in DIRECTORY: runs on either guest.
 acls_in() {
   cd "$1"
   find . -print0 | sort -z | xargs -0 getfacl --numeric
@@ -265,7 +265,7 @@ acls_to_linux() {
   on server stop_linux_server
 }
 
-# inodes_kept_by_walk FOLDER FILES: runs on the client, and prints how many more the kernel then has.
+# inodes_kept_by_walk DIRECTORY FILES: runs on the client, and prints how many more the kernel then has.
 inodes_kept_by_walk() {
   local before after
   read -r before _ </proc/sys/fs/inode-nr

@@ -3,12 +3,12 @@
 # else. A test runs on the host and drives both with `on`. See docs/testing.md.
 #
 # A test sources this file, defines its scenarios as functions, and ends with `run_scenarios`.
-# Its command line is: TEST BUILD_FOLDER [SCENARIO...]
+# Its command line is: TEST BUILD_DIRECTORY [SCENARIO...]
 set -euo pipefail
 shopt -s inherit_errexit
 
 lab_source=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
-lab_build=$(realpath -e "${1:?usage: $0 BUILD_FOLDER [SCENARIO...]}")
+lab_build=$(realpath -e "${1:?usage: $0 BUILD_DIRECTORY [SCENARIO...]}")
 lab_chosen=("${@:2}")
 # Seconds that one command or wait may take. It only catches hangs: a loaded host is many times slower.
 RPCRDMA_TEST_PATIENCE=${RPCRDMA_TEST_PATIENCE:-180}
@@ -112,7 +112,7 @@ stop_capture() {
   monitor server '{"execute": "object-del", "arguments": {"id": "capture"}}'
 }
 
-# The logs are in a shared folder, so they outlast a guest that has crashed.
+# The logs are in a shared directory, so they outlast a guest that has crashed.
 show_logs() {
   local guest log
   for guest in client server; do
@@ -165,7 +165,7 @@ check_host() {
   lab_cache=$("$lab_source/tests/lab/prepare") || skip "the guests' kernel could not be fetched"
 }
 
-# In a run of tests/coverage/run, each guest gets a folder for its programs' counts.
+# In a run of tests/coverage/run, each guest gets a directory for its programs' counts.
 offer_counts() {
   [[ -n ${RPCRDMA_TEST_COUNTS-} ]] || return 0
   chmod 711 "$lab_dir"

@@ -88,7 +88,7 @@ counters_end_exact_through_a_cut_link_and_a_restart() {
   tear_down
 }
 
-# hand_over GUEST FOLDER GUEST FOLDER: the first holds a lock until it is killed, and the second
+# hand_over GUEST DIRECTORY GUEST DIRECTORY: the first holds a lock until it is killed, and the second
 # waits for it. The lease is far longer than the test's patience.
 hand_over() {
   start_locker "$1" holder fcntl "$2/file" lock stop

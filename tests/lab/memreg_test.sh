@@ -29,7 +29,7 @@ mount_under() {
     -o "proto=rdma,retry=0,memreg=$1,logfile=/lab/run${mount_log#"$lab_dir"}"
 }
 
-# carry NAME THREADS LENGTHS: what is written is checked in the server's folder, and what is read was
+# carry NAME THREADS LENGTHS: what is written is checked in the server's directory, and what is read was
 # put there behind the client's back.
 carry() {
   on server direct_io "$2" "$3" "make:$export_dir/$1-down"

@@ -9,7 +9,7 @@ mount_dir=/mnt
 server_log=$lab_dir/server/logs/rpcrdmad.json
 mount_log=$lab_dir/client/logs/mount.json
 
-# make_export [OPTION]: runs on the server. An empty folder in its memory, open to the client.
+# make_export [OPTION]: runs on the server. An empty directory in its memory, open to the client.
 make_export() {
   local options=rw,no_root_squash,no_subtree_check,fsid=1${1:+,$1}
   # rpcrdmad would wait for the file system that an earlier scenario had there.

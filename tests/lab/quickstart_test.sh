@@ -13,7 +13,7 @@ prepare() {
 }
 
 expect_nothing_left() {
-  expect_equal 'what is left in the temporary folder' "$(ls -A "$TMPDIR")" ''
+  expect_equal 'what is left in the temporary directory' "$(ls -A "$TMPDIR")" ''
   expect_equal 'the mounts left' "$(findmnt -n -t fuse.rpcrdma)" ''
   expect_equal 'the programs left' "$(ps -e -o comm= | awk '/rpcrdma/')" ''
 }
@@ -35,19 +35,19 @@ test_demonstration_beside_another_server() {
   expect_nothing_left
 }
 
-test_serves_a_folder_until_ctrl_c() {
-  local folder="$work/a folder" mount_point="$work/a new mount point" held
+test_serves_a_directory_until_ctrl_c() {
+  local directory="$work/a directory" mount_point="$work/a new mount point" held
   prepare
-  mkdir "$folder"
-  cp -r /usr/include/linux/netfilter "$folder/down"
-  follow "$folder" "$mount_point"
+  mkdir "$directory"
+  cp -r /usr/include/linux/netfilter "$directory/down"
+  follow "$directory" "$mount_point"
   cp -r "$mount_point/down" "$mount_point/up"
   exec {held}<"$mount_point/up"
   kill -INT -- "-$quickstart_pid"
   wait "$quickstart_pid"
   exec {held}<&-
 
-  expect_same_tree /usr/include/linux/netfilter "$folder/up"
+  expect_same_tree /usr/include/linux/netfilter "$directory/up"
   expect_match 'its output' "$(<"$output")" 'client \|.*connection to 127\.0\.0\.1'
   [[ ! -e $mount_point ]] || fail 'the mount point that it made is still there'
   expect_nothing_left
@@ -64,8 +64,8 @@ test_cleans_up_when_its_server_dies() {
 
 test_explains_wrong_arguments() {
   prepare
-  expect_error 'both a folder and a mount point' "$quickstart" "$export_dir"
-  expect_error 'absent is not a folder' "$quickstart" "$work/absent" "$mount_dir"
+  expect_error 'both a directory and a mount point' "$quickstart" "$export_dir"
+  expect_error 'absent is not a directory' "$quickstart" "$work/absent" "$mount_dir"
   expect_error 'is inside' "$quickstart" "$export_dir" "$export_dir/below"
   expect_error 'mounted on .* already' "$quickstart" "$export_dir" "$work/bin"
   expect_nothing_left

@@ -39,7 +39,7 @@ status_matches() {
   [[ $(property StatusText) =~ $1 ]]
 }
 
-# write_exports FOLDER[=OPTION]...: runs on the server.
+# write_exports DIRECTORY[=OPTION]...: runs on the server.
 write_exports() {
   local entry
   for entry in "$@"; do
@@ -49,14 +49,14 @@ write_exports() {
   done >/etc/rpcrdma/exports
 }
 
-# serve FOLDER[=OPTION]...
+# serve DIRECTORY[=OPTION]...
 serve() {
   on server write_exports "$@"
   on server systemctl restart rpcrdmad
 }
 
-# mount_folder FOLDER: on the same path below /mnt. It does not retry, so ready must mean serving.
-mount_folder() {
+# mount_directory DIRECTORY: on the same path below /mnt. It does not retry, so ready must mean serving.
+mount_directory() {
   on client sh -c 'mkdir -p "/mnt$0" && mount -t rpcrdma -o proto=rdma,retry=0 "server:$0" "/mnt$0"' "$1"
 }
 
@@ -131,7 +131,7 @@ the_guide_leads_to_a_mount() {
   expect_equal 'the watchdog' "$(property WatchdogUSec)" 30s
   process=$(on server cat /proc/"$(property MainPID)"/{maps,limits})
   expect_match "the daemon's process" "$process" '/usr/lib/[^ ]*librpcrdma\.so.*Max locked memory +unlimited'
-  [[ $process != */lab/* ]] || fail 'the daemon uses the build folder'
+  [[ $process != */lab/* ]] || fail 'the daemon uses the build directory'
 }
 
 # Runs on the client.
@@ -157,24 +157,24 @@ use_fast_paths() {
 
 # A call that the unit forbids is made to kill the daemon, or a fast path could fail unseen.
 the_sandbox_changes_no_result() {
-  local folder pid folders=(/home/user /srv/shared /tmp/scratch /srv/late)
+  local directory pid directories=(/home/user /srv/shared /tmp/scratch /srv/late)
   local settings=/run/systemd/system/rpcrdmad.service.d
   set_up_machines
   on server sh -c 'mkdir "$0" && printf "[Service]\nSystemCallErrorNumber=\n" >"$0/kill.conf" && systemctl daemon-reload' "$settings"
-  serve "${folders[@]:0:3}" /srv/late=mountpoint
+  serve "${directories[@]:0:3}" /srv/late=mountpoint
   expect_match 'the status line' "$(property StatusText)" '^Serving 3 exports .*; 1 export waiting$'
   pid=$(property MainPID)
   on server mount -t tmpfs -o mode=755 late /srv/late
   wait_until 'the late file system to be served' status_matches '^Serving 4 exports'
-  for folder in "${folders[@]}"; do
-    mount_folder "$folder"
-    on client use_every_right "/mnt$folder"
-    expect_equal "the files in $folder" \
-      "$(on server stat --printf '%A %u:%g %t,%T; ' "$folder"/team{,/own,/own/file,/own/device})" \
+  for directory in "${directories[@]}"; do
+    mount_directory "$directory"
+    on client use_every_right "/mnt$directory"
+    expect_equal "the files in $directory" \
+      "$(on server stat --printf '%A %u:%g %t,%T; ' "$directory"/team{,/own,/own/file,/own/device})" \
       'drwxrwsr-x 1000:2000 0,0; drwx--S--- 1000:2000 0,0; -rwsr-sr-x 1000:2000 0,0; brw-r--r-- 3000:2000 7,9; '
   done
   on client use_fast_paths /mnt/srv/shared
-  on client umount "${folders[@]/#//mnt}"
+  on client umount "${directories[@]/#//mnt}"
   expect_equal 'the daemon' "$(property MainPID)" "$pid"
   on server sh -c 'rm -r "$0" && systemctl daemon-reload' "$settings"
   expect_json "$(records server _PID="$(property MainPID)" RPCRDMA_EVENT=exported)" \
@@ -185,7 +185,7 @@ reload_restart_and_a_new_device_under_load() {
   local pid
   set_up_machines
   serve /srv/data
-  mount_folder /srv/data
+  mount_directory /srv/data
   start_load
   wait_until 'the status line to count the client' status_matches '; 1 connection$'
 
@@ -194,7 +194,7 @@ reload_restart_and_a_new_device_under_load() {
   on server systemctl reload rpcrdmad
   on server sh -c 'echo "/srv/data 192.0.2.1(wr)" >/etc/rpcrdma/exports'
   ! on server systemctl reload rpcrdmad 2>/dev/null || fail 'a reload of bad exports succeeded'
-  mount_folder /srv/added
+  mount_directory /srv/added
   on client umount /mnt/srv/added
   expect_equal 'the daemon after two reloads' "$(property MainPID)" "$pid"
 
@@ -229,7 +229,7 @@ locks_stay_held_across_a_restart() {
   local holder rival
   set_up_machines
   serve /srv/data
-  mount_folder /srv/data
+  mount_directory /srv/data
   on client sh -c 'rm -f /run/enough && exec 3>"$0" && flock 3 &&
     until [ -e /run/enough ]; do sleep 0.5; done && echo kept >&3 && sync "$0"' /mnt/srv/data/locked &
   holder=$!
@@ -259,7 +259,7 @@ the_watchdog_replaces_a_frozen_daemon() {
   set_up_machines
   on server sh -c 'mkdir "$0" && printf "[Service]\nWatchdogSec=10\n" >"$0/soon.conf" && systemctl daemon-reload' "$settings"
   serve /srv/data
-  mount_folder /srv/data
+  mount_directory /srv/data
   start_load
   pid=$(property MainPID)
   on server kill -STOP "$pid"
@@ -277,7 +277,7 @@ an_upgrade_disturbs_no_mount() {
   local daemon mount
   set_up_machines
   serve /srv/data
-  mount_folder /srv/data
+  mount_directory /srv/data
   daemon=$(property MainPID) mount=$(mount_process)
   start_load 0.5
   on_both install_package

@@ -21,22 +21,22 @@ make_image() {
 
 set_acls() {
   cd /mnt
-  mkdir folder
+  mkdir directory
   echo secret | tee file long >/dev/null
   chmod 600 file
   setfacl -m u:1000:r file
-  setfacl -m d:g:2000:rwx,g:2000:rx folder
-  mkdir folder/heir
-  : >folder/heir/file
-  mkfifo folder/fifo
+  setfacl -m d:g:2000:rwx,g:2000:rx directory
+  mkdir directory/heir
+  : >directory/heir/file
+  mkfifo directory/fifo
   # Too long for one RDMA Send, in both directions.
   setfacl -m "$(printf 'u:%d:r,' {3000..3899})u:3900:w" long
-  setfacl -k folder
+  setfacl -k directory
 }
 
 show_acls() {
   cd "$1"
-  getfacl --numeric file long folder folder/{heir,heir/file,fifo} bare
+  getfacl --numeric file long directory directory/{heir,heir/file,fifo} bare
 }
 
 # as UID COMMAND...: on the client.
@@ -52,9 +52,9 @@ acls_work_over_rdma() {
   on client set_acls
   stored=$(on server show_acls "$export_dir")
   expect_match 'the long ACL' "$stored" $'user:3899:r--\nuser:3900:-w-'
-  expect_match 'the inherited default' "$stored" $'file: folder/heir\n[^/]*default:group:2000:rwx'
-  expect_match 'the inherited ACL' "$stored" $'file: folder/heir/file\n[^/]*\ngroup:2000:rwx'
-  expect_equal 'folders with a default' "$(grep -c '^default:group:2000' <<<"$stored")" 1
+  expect_match 'the inherited default' "$stored" $'file: directory/heir\n[^/]*default:group:2000:rwx'
+  expect_match 'the inherited ACL' "$stored" $'file: directory/heir/file\n[^/]*\ngroup:2000:rwx'
+  expect_equal 'directories with a default' "$(grep -c '^default:group:2000' <<<"$stored")" 1
   on client sysctl -q vm.drop_caches=2
   expect_equal "the client's view" "$(on client show_acls "$mount_dir")" "$stored"
   expect_match 'an ACL set on the server' "$(on client getfacl -np "$mount_dir/theirs")" user:1001:rw-
@@ -154,10 +154,10 @@ mount_disk() {
 
 # Holds a file open on each type of file system, so that only its handle can lead to it again.
 hold_files() {
-  local folder held file files=()
-  for folder in . xfs btrfs btrfs/subvolume; do
-    echo "$folder" | dd of="/mnt/$folder/held" conv=fsync status=none
-    exec {held}<"/mnt/$folder/held"
+  local directory held file files=()
+  for directory in . xfs btrfs btrfs/subvolume; do
+    echo "$directory" | dd of="/mnt/$directory/held" conv=fsync status=none
+    exec {held}<"/mnt/$directory/held"
     files+=("$held")
   done
   : >/lab/run/holding

@@ -50,7 +50,7 @@ class Access : public testing::Test {
     server_.reset();
     service_.reset();
     auto store = storage::FileStore::open(table(a_clients, b_clients),
-                                          {.state_folder = scratch_.path() / "state",
+                                          {.state_directory = scratch_.path() / "state",
                                            .logger = log_,
                                            .manage_gids = manage_gids,
                                            .names = names_});
@@ -104,7 +104,7 @@ class Access : public testing::Test {
     return refusals.empty() ? "" : test::field(refusals.back(), "reason");
   }
 
-  test::ScratchFolder scratch_;
+  test::ScratchDirectory scratch_;
   std::string a_ = scratch_.path() / "a";
   std::string b_ = scratch_.path() / "b";
   std::shared_ptr<storage::FakeNames> names_ = std::make_shared<storage::FakeNames>();
@@ -156,7 +156,7 @@ TEST_F(Access, AHandleOfAnotherExportIsRefusedEvenIfRelabelled) {
   EXPECT_EQ(last_refusal(), "bad_handle");
 }
 
-TEST_F(Access, AFolderIsNotInAnExportThatItsNameOnlyBeginsWith) {
+TEST_F(Access, ADirectoryIsNotInAnExportThatItsNameOnlyBeginsWith) {
   start("*", "");
   std::filesystem::create_directory(a_ + "2");
   EXPECT_EQ(call<Mount>({a_ + "2"}).status, Status::acces);

@@ -99,7 +99,7 @@ class HostileClient : public testing::TestWithParam<Transport> {
     });
   }
 
-  test::ScratchFolder scratch_;
+  test::ScratchDirectory scratch_;
   std::filesystem::path top_ = scratch_.path() / "top";
   std::shared_ptr<test::RecordingLogger> log_ = std::make_shared<test::RecordingLogger>();
   std::unique_ptr<EventLoop> loop_ = *EventLoop::create();

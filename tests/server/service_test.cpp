@@ -81,7 +81,7 @@ class Service : public testing::TestWithParam<Transport> {
     return ok<v3::Create>({{root_, name}, v3::CreateMode::guarded, {.mode = 0644}}).file.value();
   }
 
-  test::ScratchFolder scratch_;
+  test::ScratchDirectory scratch_;
   fs::path top_ = scratch_.path() / "top";
   std::shared_ptr<test::RecordingLogger> log_ = std::make_shared<test::RecordingLogger>();
   std::unique_ptr<EventLoop> loop_ = *EventLoop::create();
@@ -200,7 +200,8 @@ TEST_P(Service, CarriesAclsInTheFormOfTheWire) {
 
 TEST_P(Service, MakesMovesAndRemovesNames) {
   const v3::FileHandle file = create("file");
-  const v3::FileHandle folder = ok<v3::Mkdir>({{root_, "folder"}, {.mode = 0755}}).file.value();
+  const v3::FileHandle directory =
+      ok<v3::Mkdir>({{root_, "directory"}, {.mode = 0755}}).file.value();
   EXPECT_EQ(call<v3::Create>({{root_, "file"}, v3::CreateMode::guarded}).status, Status::exist);
   EXPECT_EQ(ok<v3::Create>({{root_, "file"}, v3::CreateMode::unchecked}).file, file);
   const v3::CreateArguments once{{root_, "once"}, v3::CreateMode::exclusive, {}, 42};
@@ -216,15 +217,15 @@ TEST_P(Service, MakesMovesAndRemovesNames) {
   EXPECT_EQ(call<v3::Mknod>({{root_, "x"}, v3::FileType::regular}).status, Status::badtype);
 
   EXPECT_EQ(ok<v3::Link>({file, {root_, "hard"}}).attributes.value().nlink, 2U);
-  EXPECT_EQ(ok<v3::Rename>({{root_, "hard"}, {folder, "moved"}}).to_change.after.value().fileid,
-            ok<v3::Getattr>(folder).attributes.fileid);
-  EXPECT_EQ(ok<v3::Lookup>({folder, "moved"}).file, file);
+  EXPECT_EQ(ok<v3::Rename>({{root_, "hard"}, {directory, "moved"}}).to_change.after.value().fileid,
+            ok<v3::Getattr>(directory).attributes.fileid);
+  EXPECT_EQ(ok<v3::Lookup>({directory, "moved"}).file, file);
   EXPECT_EQ(call<v3::Lookup>({root_, "hard"}).status, Status::noent);
   EXPECT_EQ(call<v3::Lookup>({root_, std::string(256, 'x')}).status, Status::nametoolong);
-  EXPECT_EQ(call<v3::Rmdir>({root_, "folder"}).status, Status::notempty);
-  ok<v3::Remove>({folder, "moved"});
-  ok<v3::Rmdir>({root_, "folder"});
-  EXPECT_EQ(call<v3::Getattr>(folder).status, Status::stale);
+  EXPECT_EQ(call<v3::Rmdir>({root_, "directory"}).status, Status::notempty);
+  ok<v3::Remove>({directory, "moved"});
+  ok<v3::Rmdir>({root_, "directory"});
+  EXPECT_EQ(call<v3::Getattr>(directory).status, Status::stale);
 }
 
 TEST_P(Service, ListsInPagesThatFit) {

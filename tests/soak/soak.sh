@@ -29,10 +29,10 @@ source "$soak_source/figures.sh"
 
 faults_in_a_shift=5
 
-# read_command_line BUILD_FOLDER SECONDS [SEED]: into the environment, which reaches the namespaces.
+# read_command_line BUILD_DIRECTORY SECONDS [SEED]: into the environment, which reaches the namespaces.
 read_command_line() {
   if [[ $# -gt 3 || ! -d ${1-} || ! ${2-} =~ ^[1-9][0-9]*$ || ! ${3:-1} =~ ^[1-9][0-9]{0,8}$ ]]; then
-    echo "usage: $0 BUILD_FOLDER SECONDS [SEED]" >&2
+    echo "usage: $0 BUILD_DIRECTORY SECONDS [SEED]" >&2
     exit 2
   fi
   SOAK_SECONDS=$2 SOAK_SEED=${3:-$((SRANDOM % 1000000 + 1))}

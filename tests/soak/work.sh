@@ -111,7 +111,7 @@ await_progress() {
   done
 }
 
-# expect_tree MODEL MACHINE FOLDER
+# expect_tree MODEL MACHINE DIRECTORY
 expect_tree() {
   on "$2" verified_workload describe "$3" | diff "$1" - >&2 || fail "$3 on the $2 differs from ${1##*/}"
 }
@@ -136,19 +136,19 @@ finish_workloads() {
 # audit_shift SHIFT: what each mount left is read through itself and through another, which changes
 # from shift to shift. So is one more file, of mapped, direct and appended writes. The other removes it all.
 audit_shift() {
-  local index mount other folder model count=${#mounts[@]} expected=$client_dir_in_guests/logs/expected
+  local index mount other directory model count=${#mounts[@]} expected=$client_dir_in_guests/logs/expected
   for index in "${!mounts[@]}"; do
     mount=${mounts[index]} other=${mounts[(index + 1 + $1 % (count - 1)) % count]}
-    folder=$mount.$1 model=$client_dir/logs/model-$mount.$1
-    step "auditing $folder through $other"
-    on client model_workload "$mounts_dir/$mount/$folder.mapped" "$(seed_for "$1" "$index")" \
+    directory=$mount.$1 model=$client_dir/logs/model-$mount.$1
+    step "auditing $directory through $other"
+    on client model_workload "$mounts_dir/$mount/$directory.mapped" "$(seed_for "$1" "$index")" \
       "$mapped_file_steps" "$expected"
-    on server cmp "$expected" "$export_dir/$folder.mapped"
-    on client cmp "$expected" "$mounts_dir/$other/$folder.mapped"
-    expect_tree "$model" client "$mounts_dir/$mount/$folder"
-    expect_tree "$model" client "$mounts_dir/$other/$folder"
-    on client rm -rf "$mounts_dir/$other/$folder"{,.mapped}
-    on server test ! -e "$export_dir/$folder" -a ! -e "$export_dir/$folder.mapped"
+    on server cmp "$expected" "$export_dir/$directory.mapped"
+    on client cmp "$expected" "$mounts_dir/$other/$directory.mapped"
+    expect_tree "$model" client "$mounts_dir/$mount/$directory"
+    expect_tree "$model" client "$mounts_dir/$other/$directory"
+    on client rm -rf "$mounts_dir/$other/$directory"{,.mapped}
+    on server test ! -e "$export_dir/$directory" -a ! -e "$export_dir/$directory.mapped"
     cat "$model" >>"$SOAK_RESULTS/audited"
     rm "$model"
   done

@@ -49,7 +49,7 @@ test_a_file_that_has_grown_is_whole_from_its_open() {
 }
 
 # Also on version 3.
-test_a_replaced_folder_is_looked_up_again() {
+test_a_replaced_directory_is_looked_up_again() {
   local mode round
   mount_twice actimeo=600
   for mode in 755 700; do
@@ -58,7 +58,7 @@ test_a_replaced_folder_is_looked_up_again() {
       rm -rf "${second_dir:?}/$mode/a"
       mkdir -p "$second_dir/$mode/a/b"
       echo "$round" >"$second_dir/$mode/a/b/file"
-      expect_equal 'the file in the new folder' "$(<"$mount_dir/$mode/a/b/file")" "$round"
+      expect_equal 'the file in the new directory' "$(<"$mount_dir/$mode/a/b/file")" "$round"
     done
   done
   unmount_export "$second_dir"
@@ -143,10 +143,10 @@ test_a_long_listing_costs_no_call_for_each_file() {
 }
 
 test_forgotten_files_keep_their_inode_numbers_and_those_in_use_stay() {
-  local held folder
-  for folder in "$export_dir"/{1..8}; do
-    mkdir "$folder"
-    touch "$folder"/{1..500}
+  local held directory
+  for directory in "$export_dir"/{1..8}; do
+    mkdir "$directory"
+    touch "$directory"/{1..500}
   done
   echo kept >"$export_dir/held"
   start_server
@@ -155,7 +155,7 @@ test_forgotten_files_keep_their_inode_numbers_and_those_in_use_stay() {
   (
     cd "$mount_dir/1"
     diff <(cd "$export_dir" && find . -printf '%i %p\n' | sort) <(cd .. && find . -printf '%i %p\n' | sort)
-    expect_equal 'the working folder' "$(pwd -P)" "$mount_dir/1"
+    expect_equal 'the working directory' "$(pwd -P)" "$mount_dir/1"
   )
   expect_json "$(calls_for stat "$mount_dir"/{1..8}/1)" '.LOOKUP >= 4'
   expect_equal 'the open file' "$(cat <&"$held")" kept

@@ -24,7 +24,7 @@ test_keys_take_effect_and_flags_override_them() {
   mkdir conf
   printf '%s\n' 'exports = ../exports' 'listen = tcp://127.0.0.1:3001' 'listen = tcp://127.0.0.1:3002' \
     'metrics = 127.0.0.1:3004' >conf/server.conf
-  [[ $(settings_in conf/server.conf "$export_dir") != *exports* ]] || fail 'a shared folder left the exports in force'
+  [[ $(settings_in conf/server.conf "$export_dir") != *exports* ]] || fail 'a shared directory left the exports in force'
   launch_server --config conf/server.conf
   expect_equal 'the ports' "$(listening_ports)" '3001 3002 3004'
   stop_server
@@ -136,7 +136,7 @@ test_check_finds_what_a_start_would() {
   expect_error 'give each its own fsid' rpcrdmad --check --exports closed.exports
 
   expect_error 'log-file: cannot make /missing/log: No such' rpcrdmad --check --exports exports --log-file /missing/log
-  expect_error 'control: /run is a folder' rpcrdmad --check --exports exports --control /run
+  expect_error 'control: /run is a directory' rpcrdmad --check --exports exports --control /run
   expect_error 'listen softrdma://127.0.0.1:3001 needs the port of listen tcp://0.0.0.0:3001' \
     rpcrdmad --check --exports exports --listen={tcp://0.0.0.0,softrdma://127.0.0.1}:3001
   expect_error 'metrics .* needs the port' rpcrdmad --check --exports exports --listen tcp://127.0.0.1 --metrics 127.0.0.1:2049
@@ -177,7 +177,7 @@ test_an_export_waits_for_a_disk_that_fstab_lists() {
   expect_equal 'the file' "$(<disk/file)" kept
 }
 
-test_a_host_or_folder_that_has_gone_stops_no_unattended_start() {
+test_a_host_or_directory_that_has_gone_stops_no_unattended_start() {
   printf '%s\n' "$export_dir retired(ro) 127.0.0.1(rw,no_root_squash)" "$work/gone 127.0.0.1(rw)" >exports
   export NOTIFY_SOCKET=$work/notify
   expect_equal 'the errors of a check' "$(rpcrdmad --check --exports exports 2>&1 | grep -c '^rpcrdmad: exports:' || true)" 2

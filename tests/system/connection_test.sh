@@ -42,7 +42,7 @@ test_auto_says_what_it_fell_back_to() {
   mount_is '.connections[0].transport == "tcp"'
 }
 
-test_a_folder_alone_is_shared_with_this_machine() {
+test_a_directory_alone_is_shared_with_this_machine() {
   echo hello >"$export_dir/file"
   launch_server "$export_dir"
   expect_equal 'sockets open to other machines' \

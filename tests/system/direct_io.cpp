@@ -1,13 +1,13 @@
 // Many threads write and read files at once with O_DIRECT, and check every byte.
 //
-//   direct_io THREADS LENGTHS ACTION:FOLDER...
+//   direct_io THREADS LENGTHS ACTION:DIRECTORY...
 //
 // LENGTHS is a list such as 0-8200,65537x20: a range, and one length twenty times. They are
-// shuffled and dealt to the threads, each of which has a file in FOLDER, and makes one system call
-// a length. Every ACTION has THREADS threads of its own, and all start together.
+// shuffled and dealt to the threads, each of which has a file in DIRECTORY, and makes one system
+// call a length. Every ACTION has THREADS threads of its own, and all start together.
 //
 //   write, read   with O_DIRECT, for a mount
-//   make, check   the same without it, for the server's own folder
+//   make, check   the same without it, for the server's own directory
 //
 // The files depend on THREADS and LENGTHS alone, so one machine can check what another wrote.
 
@@ -65,7 +65,7 @@ class Noise {
 };
 
 struct Action {
-  std::string folder;
+  std::string directory;
   bool writes = false;
   bool direct = false;
 };
@@ -73,9 +73,9 @@ struct Action {
 Action parse_action(const std::string& text) {
   const std::string verb = text.substr(0, text.find(':'));
   if (verb == text || (verb != "write" && verb != "read" && verb != "make" && verb != "check")) {
-    die(fmt::format("'{}' is not write:, read:, make: or check: and a folder", text));
+    die(fmt::format("'{}' is not write:, read:, make: or check: and a directory", text));
   }
-  return {.folder = text.substr(verb.size() + 1),
+  return {.directory = text.substr(verb.size() + 1),
           .writes = verb == "write" || verb == "make",
           .direct = verb == "write" || verb == "read"};
 }
@@ -109,7 +109,7 @@ std::vector<Lengths> deal(Lengths lengths, std::size_t threads) {
 
 void run_file(const Action& action, std::size_t file, const Lengths& lengths, const Noise& noise,
               std::latch& start) {
-  const std::string path = fmt::format("{}/{}", action.folder, file);
+  const std::string path = fmt::format("{}/{}", action.directory, file);
   const int mode = action.writes ? O_WRONLY | O_CREAT | O_EXCL : O_RDONLY;
   const int descriptor = ::open(path.c_str(), mode | (action.direct ? O_DIRECT : 0), 0644);
   if (descriptor < 0) {
@@ -151,7 +151,7 @@ void run_file(const Action& action, std::size_t file, const Lengths& lengths, co
 int main(int argc, char** argv) try {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   if (arguments.size() < 3) {
-    die("usage: direct_io THREADS LENGTHS ACTION:FOLDER...");
+    die("usage: direct_io THREADS LENGTHS ACTION:DIRECTORY...");
   }
   const std::size_t files = std::stoul(arguments[0]);
   const Lengths lengths = parse_lengths(arguments[1]);
@@ -166,8 +166,8 @@ int main(int argc, char** argv) try {
   std::vector<std::jthread> threads;
   for (const std::string& text : actions) {
     const Action action = parse_action(text);
-    if (action.writes && ::mkdir(action.folder.c_str(), 0755) != 0) {
-      die(fmt::format("cannot make {}: {}", action.folder, last_error()));
+    if (action.writes && ::mkdir(action.directory.c_str(), 0755) != 0) {
+      die(fmt::format("cannot make {}: {}", action.directory, last_error()));
     }
     for (std::size_t file = 0; file < files; ++file) {
       threads.emplace_back(

@@ -57,7 +57,7 @@ test_silence_ends_in_an_error() {
 }
 
 test_server_mistakes() {
-  refused_server 'absent.*; name a folder' "$work/absent"
+  refused_server 'absent.*; name a directory' "$work/absent"
   refused_server absent --exports "$work/absent"
   refused_server '^rpcrdmad: --listen: bad URL.*softrdma://' "$export_dir" --listen udp://127.0.0.1
   refused_server 'xml.*json' "$export_dir" --log-format xml

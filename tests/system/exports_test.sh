@@ -65,7 +65,7 @@ test_a_mountpoint_export_waits_for_its_file_system_and_so_do_its_clients() {
   export_with rw,no_root_squash,mountpoint
   start_server
   expect_answer 1 '.exports[0].state == "not_mounted"'
-  expect_error 'no exported folder' mount_export proto=tcp
+  expect_error 'no exported directory' mount_export proto=tcp
   mount --bind pool "$export_dir"
   await_record "$server_log" exported
   mount_export proto=tcp
@@ -78,7 +78,7 @@ test_a_mountpoint_export_waits_for_its_file_system_and_so_do_its_clients() {
   wait_until 'the call to be told to retry' log_has "$server_log" refused 2
   mount --bind pool "$export_dir"
   wait "$writer"
-  [[ -d pool/made ]] || fail 'the folder is not on the file system'
+  [[ -d pool/made ]] || fail 'the directory is not on the file system'
 
   umount --lazy "$export_dir"
   await_record "$server_log" export_waiting 3
@@ -87,7 +87,7 @@ test_a_mountpoint_export_waits_for_its_file_system_and_so_do_its_clients() {
   await_record "$server_log" exported 3
 }
 
-# mount_inner_server FOLDER: a file system whose process a test can stop or kill.
+# mount_inner_server DIRECTORY: a file system whose process a test can stop or kill.
 mount_inner_server() {
   need_fuse
   mkdir "$1" inner

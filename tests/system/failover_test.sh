@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Two servers in front of one folder, and an address that keepalived moves between them. Each has a
+# Two servers in front of one directory, and an address that keepalived moves between them. Each has a
 # network namespace of its own, and the configuration is that of docs/availability.md.
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/harness.sh"
@@ -30,7 +30,7 @@ make_network() {
   echo "$export_dir 192.0.2.0/24(rw,no_root_squash,fsid=17)" >exports
 }
 
-# start_daemon NODE STATE_FOLDER
+# start_daemon NODE STATE_DIRECTORY
 start_daemon() {
   local starts
   starts=$(count_records "logs/$1.json" ready)
@@ -124,8 +124,8 @@ work_through_two_takeovers() {
 test_v3_work_survives_takeovers() { work_through_two_takeovers 3,nolock ok; }
 test_v4_work_survives_takeovers() { work_through_two_takeovers 4.2 EIO; }
 
-# With one state folder, a daemon starts only once its machine has the address.
-test_locks_survive_a_takeover_with_one_state_folder() {
+# With one state directory, a daemon starts only once its machine has the address.
+test_locks_survive_a_takeover_with_one_state_directory() {
   local holder unchecked='/^vrrp_script/,/^}/d; /track_script/,/}/d'
   make_network
   touch "$export_dir/held"

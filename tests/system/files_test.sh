@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A mount behaves as a file system, judged by what reaches the server's folder.
+# A mount behaves as a file system, judged by what reaches the server's directory.
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/harness.sh"
 
@@ -19,7 +19,7 @@ names_in() {
 }
 
 # Also on version 3.
-test_folders() {
+test_directories() {
   local longest name
   longest=$(printf 'n%.0s' {1..255})
   mkdir "$export_dir/large"
@@ -79,8 +79,8 @@ test_attributes() {
   expect_stat %s file $((5 * 2 ** 30 + 3))
   expect_equal 'the end' "$(tail -c 3 "$export_dir/file")" end
 
-  (umask 027 && mkdir "$mount_dir/folder" && touch "$mount_dir/masked")
-  expect_stat %a folder 750
+  (umask 027 && mkdir "$mount_dir/directory" && touch "$mount_dir/masked")
+  expect_stat %a directory 750
   expect_stat %a masked 640
   # An archive's times must survive the writes that are still on their way when they are set.
   head -c 300000 /dev/urandom >old

@@ -107,7 +107,7 @@ test_background_and_retry() { # M11
   start_server
   wait "$waiting"
   wait_until 'the mount in the background' has_mounts 2
-  expect_json "$(await_record logs/absent.json mount_failed)" '.msg | test("no exported folder")'
+  expect_json "$(await_record logs/absent.json mount_failed)" '.msg | test("no exported directory")'
   umount "$second_dir"
 }
 
@@ -248,8 +248,8 @@ test_flags() { # M20
   [[ ! -s /run/mount/utab ]] || fail '-n made a record'
   umount "$mount_dir"
   try_line 'through tcp' tcp,prot=20049,sloppy
-  expect_exit 1 'one folder' mount.rpcrdma "$share"
-  expect_exit 32 'no exported folder' mount -f -t rpcrdma "$share/absent" "$mount_dir"
+  expect_exit 1 'one directory' mount.rpcrdma "$share"
+  expect_exit 32 'no exported directory' mount -f -t rpcrdma "$share/absent" "$mount_dir"
   expect_exit 2 'cannot enter' mount.rpcrdma "$share" "$mount_dir" -N "$work/absent"
 }
 

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # End-to-end tests of the real programs on this machine. A test file sources this, defines functions
-# named test_NAME, and ends with `run_tests "$@"`. Its command line is: FILE BUILD_FOLDER [NAME...]
+# named test_NAME, and ends with `run_tests "$@"`. Its command line is: FILE BUILD_DIRECTORY [NAME...]
 #
 # Mounts get the newest NFS version. A test that follows the line "# Also on version 3." runs a
 # second time, as NAME.v3, with that one.
@@ -261,7 +261,7 @@ show_evidence() {
   done >&2
 }
 
-# run_isolated BUILD_FOLDER NAME: as process 1 of the namespaces. Every test ends by proving that
+# run_isolated BUILD_DIRECTORY NAME: as process 1 of the namespaces. Every test ends by proving that
 # what it left running stops cleanly.
 run_isolated() {
   local reports
@@ -285,7 +285,7 @@ run_tests() {
     run_isolated "$2" "$3"
     return
   fi
-  build=$(realpath -e "${1:?usage: $0 BUILD_FOLDER [NAME...]}")
+  build=$(realpath -e "${1:?usage: $0 BUILD_DIRECTORY [NAME...]}")
   shift
   # shellcheck disable=SC2046  # Names of functions are single words.
   (($# > 0)) || set -- $(compgen -A function test_ | cut -d_ -f2-) \

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Shows that an installation serves and mounts, with the source tree out of sight.
 #
-#   DESTDIR=ROOT cmake --install BUILD_FOLDER --prefix /usr/local && tests/system/installed.sh ROOT
+#   DESTDIR=ROOT cmake --install BUILD_DIRECTORY --prefix /usr/local && tests/system/installed.sh ROOT
 #
 # ROOT/usr/local stands in for /usr/local only within the test's namespaces, so nothing is left behind.
 # shellcheck source=tests/system/harness.sh
@@ -23,7 +23,7 @@ take_the_place_of_usr_local() {
 
 # expect_only_installed_code PID
 expect_only_installed_code() {
-  expect_equal "the folders of our code in process $1" \
+  expect_equal "the directories of our code in process $1" \
     "$(grep -oP ' r-xp .* \K/.*rpcrdma[^/]*$' "/proc/$1/maps" | cut -d/ -f1-3 | sort -u)" /usr/local
 }
 

@@ -63,7 +63,7 @@ await_record() {
   log_records "$1" "$2" | sed -n "${3:-1}p"
 }
 
-# make_awkward_files FOLDER: random bytes, each file named by its size. The sizes cover every XDR
+# make_awkward_files DIRECTORY: random bytes, each file named by its size. The sizes cover every XDR
 # padding, and straddle the points where a transfer changes shape: inline limits of 1 KiB and 4 KiB
 # (which headers of 100 to 250 bytes share), pages, and the largest transfer of 1 MiB.
 make_awkward_files() {

@@ -1,5 +1,5 @@
-// Copies a tree of folders and files with libnfs, a client that shares no code with ours. Its own
-// tools can neither make a folder nor walk one.
+// Copies a tree of directories and files with libnfs, a client that shares no code with ours. Its
+// own tools can neither make a directory nor walk one.
 //
 //   libnfs_copy_tree URL put LOCAL REMOTE
 //   libnfs_copy_tree URL get REMOTE LOCAL
@@ -47,9 +47,9 @@ class Session {
 
   void get(const fs::path& remote, const fs::path& local) {
     fs::create_directory(local);
-    nfsdir* folder = nullptr;
-    check(nfs_opendir(nfs(), remote.c_str(), &folder), remote);
-    while (const nfsdirent* entry = nfs_readdir(nfs(), folder)) {
+    nfsdir* directory = nullptr;
+    check(nfs_opendir(nfs(), remote.c_str(), &directory), remote);
+    while (const nfsdirent* entry = nfs_readdir(nfs(), directory)) {
       const std::string name = entry->name;
       if (!S_ISDIR(entry->mode)) {
         get_file(remote / name, local / name);
@@ -57,7 +57,7 @@ class Session {
         get(remote / name, local / name);
       }
     }
-    nfs_closedir(nfs(), folder);
+    nfs_closedir(nfs(), directory);
   }
 
  private:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The library as other projects get it: installed, or as a folder of their own build.
+# The library as other projects get it: installed, or as a directory of their own build.
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/harness.sh"
 # shellcheck source=tests/system/examples.sh
@@ -8,7 +8,7 @@ source "$(dirname "$0")/examples.sh"
 build_dir=${2-}
 prefix=$work/prefix
 
-# run_examples FOLDER
+# run_examples DIRECTORY
 run_examples() {
   local url=softrdma://127.0.0.1 server
   "$1/echo_server" $url:3001 &>logs/echo &

@@ -37,7 +37,7 @@ test_outlives_its_shell_and_its_program_file() {
   expect_match 'its program' "$(readlink "/proc/$pid/exe")" deleted
   rpcrdmactl reconnect "$mount_dir" >/dev/null
   expect_usable
-  expect_equal 'its working folder' "$(readlink "/proc/$pid/cwd")" /
+  expect_equal 'its working directory' "$(readlink "/proc/$pid/cwd")" /
 }
 
 test_is_shielded_from_the_oom_killer_where_it_may_be() {
@@ -58,7 +58,7 @@ test_mounts_again_over_a_dead_mount() {
   expect_mounts 1
   expect_usable
 
-  # A failed attempt must not bare the folder, where writes would go to the local disk.
+  # A failed attempt must not bare the directory, where writes would go to the local disk.
   kill -KILL "$(mount_pid)"
   expect_exit 32 refused mount -t rpcrdma -o tcp,port=2050,retry=0 "$share" "$mount_dir/"
   expect_mounts 1

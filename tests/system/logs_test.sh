@@ -85,7 +85,7 @@ test_a_frozen_server_is_one_outage_though_its_kernel_accepts_connections() {
   start_server
   mount_export proto=tcp,timeo=5
   kill -STOP "$server_pid"
-  mkdir "$mount_dir/folder" &
+  mkdir "$mount_dir/directory" &
   writer=$!
   await_record "$mount_log" closed 2 >/dev/null
   wait_until 'status to show it' mount_is '.state == "degraded" and .connections[0].outage_ms >= 1500'

@@ -3,7 +3,7 @@
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/harness.sh"
 
-# carry NAME THREADS LENGTHS: what is written is checked in the server's folder, and what is read was
+# carry NAME THREADS LENGTHS: what is written is checked in the server's directory, and what is read was
 # put there behind the client's back.
 carry() {
   direct_io "$2" "$3" "make:$export_dir/$1-down"

@@ -4,7 +4,7 @@
 source "$(dirname "$0")/harness.sh"
 
 packaging=$(realpath "$(dirname "$0")/../../tools/packaging")
-# A test runs as `FILE --isolated BUILD_FOLDER NAME`.
+# A test runs as `FILE --isolated BUILD_DIRECTORY NAME`.
 built=${2-}
 
 # pack GENERATOR [OPTION...]: into packages/.
@@ -12,7 +12,7 @@ pack() {
   cpack --config "$built/CPackConfig.cmake" -B "$work/packages" -G "$@" >logs/cpack 2>&1
 }
 
-# serve_and_mount_from PREFIX: with the build folder out of sight.
+# serve_and_mount_from PREFIX: with the build directory out of sight.
 serve_and_mount_from() {
   mount -t tmpfs hidden "$built"
   PATH=$1/bin:$1/sbin:${PATH#"$work/bin:"}
@@ -56,7 +56,7 @@ test_the_deb_is_laid_out_as_debian_expects() {
   expect_match 'the exports' "$(rpcrdmad --check --exports root/etc/rpcrdma/exports)" '^# .* exports nothing'
 }
 
-test_the_rpm_keeps_settings_and_owns_no_system_folder() {
+test_the_rpm_keeps_settings_and_owns_no_system_directory() {
   local query=(rpm --dbpath "$work/rpmdb" --query --package)
   need rpmbuild
   pack RPM -D CPACK_RPM_COMPRESSION_TYPE=gzip
@@ -64,7 +64,7 @@ test_the_rpm_keeps_settings_and_owns_no_system_folder() {
   expect_equal 'the files that an upgrade keeps' \
     "$("${query[@]}" --queryformat '[%{FILEFLAGS:fflags} %{FILENAMES}\n]' | sed -n 's/^cn //p')" \
     "$(<"$packaging/debian/conffiles")"
-  expect_equal "others' folders" "$("${query[@]}" --list | grep -vE 'rpcrdma|build-id' || true)" ''
+  expect_equal "others' directories" "$("${query[@]}" --list | grep -vE 'rpcrdma|build-id' || true)" ''
   expect_match 'the scripts' "$("${query[@]}" --scripts)" 'try-restart.*disable --now'
   expect_equal 'the packages that say that they are untested' \
     "$("${query[@]}" packages/rpcrdma-devel-*.rpm --info | grep -c untested)" 2

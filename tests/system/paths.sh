@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Two paths to one server on loopback, for the tests and the benchmark. Source it after harness.sh.
-# shellcheck disable=SC2154  # harness.sh sets the folders.
+# shellcheck disable=SC2154  # harness.sh sets the directories.
 
 # As on two networks, the client has another source address on each.
 path_hosts=(127.0.1.2 127.0.2.2)

@@ -120,7 +120,7 @@ expect_last_closes() {
 }
 
 test_both_ends_notice_a_silent_path() {
-  local folder writers=()
+  local directory writers=()
   launch_server --exports exports --listen={softrdma,tcp}://127.0.0.1 --silence-timeout 2
   mount_both silence=2
   cut_link
@@ -133,8 +133,8 @@ test_both_ends_notice_a_silent_path() {
   await_record "$mount_log" connected 4 >/dev/null
 
   cut_link
-  for folder in "$mount_dir" "$second_dir"; do
-    echo busy >"$folder/from-${folder##*/}" &
+  for directory in "$mount_dir" "$second_dir"; do
+    echo busy >"$directory/from-${directory##*/}" &
     writers+=($!)
   done
   await_record "$mount_log" closed 4 >/dev/null

@@ -4,7 +4,7 @@
 source "$(dirname "$0")/harness.sh"
 
 # copy_both_ways TRANSPORT HOST: no cache can stand in for the wire. What the client writes is
-# compared in the server's folder, and what it reads was put there behind its back.
+# compared in the server's directory, and what it reads was put there behind its back.
 copy_both_ways() {
   make_awkward_files samples/sizes
   cp -r /usr/include/linux samples/

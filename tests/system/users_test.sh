@@ -8,28 +8,28 @@ serve_and_mount() {
   mount_export "proto=softrdma,actimeo=600${1:+,$1}"
 }
 
-# acls_in FOLDER: of everything in it, with the modes.
+# acls_in DIRECTORY: of everything in it, with the modes.
 acls_in() {
   (cd "$1" && find . -print0 | sort -z | xargs -0 getfacl --numeric)
 }
 
 test_what_one_user_has_cached_stays_closed_to_another() {
-  local folder
+  local directory
   mkdir "$export_dir"/{by_mode,by_acl,later_by_mode,later_by_acl}
-  for folder in "$export_dir"/*; do echo secret >"$folder/file"; done
+  for directory in "$export_dir"/*; do echo secret >"$directory/file"; done
   chmod 750 "$export_dir/by_mode"
   setfacl -m u:1000:- "$export_dir/by_acl"
   serve_and_mount nocto
-  for folder in "$mount_dir"/*; do
-    [[ $folder != */later* ]] || as_user 1000 cat "$folder/file" >/dev/null
-    ls -l "$folder" >/dev/null
-    cat "$folder/file" >/dev/null
-    [[ $folder != */later_by_mode ]] || chmod 750 "$folder"
-    [[ $folder != */later_by_acl ]] || setfacl -m u:1000:- "$folder"
-    expect_error 'permission denied' as_user 1000 stat "$folder/file"
-    expect_error 'permission denied' as_user 1000 stat "$folder/missing"
-    expect_error 'permission denied' as_user 1000 ls "$folder"
-    expect_error 'permission denied' as_user 1000 cat "$folder/file"
+  for directory in "$mount_dir"/*; do
+    [[ $directory != */later* ]] || as_user 1000 cat "$directory/file" >/dev/null
+    ls -l "$directory" >/dev/null
+    cat "$directory/file" >/dev/null
+    [[ $directory != */later_by_mode ]] || chmod 750 "$directory"
+    [[ $directory != */later_by_acl ]] || setfacl -m u:1000:- "$directory"
+    expect_error 'permission denied' as_user 1000 stat "$directory/file"
+    expect_error 'permission denied' as_user 1000 stat "$directory/missing"
+    expect_error 'permission denied' as_user 1000 ls "$directory"
+    expect_error 'permission denied' as_user 1000 cat "$directory/file"
   done
 }
 
@@ -72,11 +72,11 @@ test_a_default_acl_overrides_the_umask() {
     setfacl -d -m u::rwx,g::rwx,o::- "$tree/minimal"
     (
       umask 077
-      for folder in "$tree"/*; do
-        mkdir -p "$folder/inner/most"
-        touch "$folder"/{file,inner/file}
-        dd of="$folder/exclusive" conv=excl count=0 status=none
-        mkfifo "$folder/fifo"
+      for directory in "$tree"/*; do
+        mkdir -p "$directory/inner/most"
+        touch "$directory"/{file,inner/file}
+        dd of="$directory/exclusive" conv=excl count=0 status=none
+        mkfifo "$directory/fifo"
       done
     )
   done
@@ -95,7 +95,7 @@ test_noacl_hides_acls_and_the_server_still_enforces_them() {
   expect_json "$(mount_status)" "(.operations.GETACL.calls // 0) == $probes"
 }
 
-test_a_rename_that_a_sticky_folder_refuses_leaves_nothing_behind() {
+test_a_rename_that_a_sticky_directory_refuses_leaves_nothing_behind() {
   local held
   chmod 1777 "$export_dir"
   install -o 1000 -m 666 /dev/null "$export_dir/theirs"
@@ -105,7 +105,7 @@ test_a_rename_that_a_sticky_folder_refuses_leaves_nothing_behind() {
   exec {held}<"$mount_dir/theirs"
   expect_error 'not permitted' as_user 1001 mv "$mount_dir"/{mine,theirs}
   exec {held}<&-
-  expect_equal 'the folder' "$(ls -A "$export_dir")" $'mine\ntheirs'
+  expect_equal 'the directory' "$(ls -A "$export_dir")" $'mine\ntheirs'
 }
 
 test_a_write_by_another_user_clears_the_set_id_bits() {

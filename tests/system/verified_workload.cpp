@@ -1,13 +1,13 @@
 // Work on a mount that can be checked, for tests that break things around it.
 //
-//   verified_workload run FOLDER MODEL [SEED REST_MS]
+//   verified_workload run DIRECTORY MODEL [SEED REST_MS]
 //                                        works until SIGTERM, then describes in MODEL what it left
-//   verified_workload describe FOLDER    describes what is there, in the same form
+//   verified_workload describe DIRECTORY    describes what is there, in the same form
 //
-// Each thread changes files and names in a folder of its own and in a model, and compares all that
-// it reads. Any error or difference ends the program with status 1, except the error that a call
-// gets from running twice. Standard output has a JSON line for each of those (`ran_twice`), one
-// whenever every thread has done some more work (`round`), and one with the totals (`done`).
+// Each thread changes files and names in a directory of its own and in a model, and compares all
+// that it reads. Any error or difference ends the program with status 1, except the error that a
+// call gets from running twice. Standard output has a JSON line for each of those (`ran_twice`),
+// one whenever every thread has done some more work (`round`), and one with the totals (`done`).
 //
 // It rests for REST_MS after each round. SIGUSR1 ends a rest, and skips the next few.
 
@@ -38,7 +38,7 @@ constexpr unsigned kThreads = 4;
 constexpr unsigned kStepsPerRound = 3;
 constexpr unsigned kRoundsInAHurry = 5;
 constexpr std::size_t kMostFiles = 12;
-constexpr std::size_t kMostFolders = 5;
+constexpr std::size_t kMostDirectories = 5;
 constexpr std::size_t kLargestTransfer = 1300000;  // More than one WRITE holds.
 constexpr std::size_t kLargestOffset = 1 << 20;
 
@@ -80,7 +80,7 @@ bool ran_twice(int result, int error, std::string_view operation, const fs::path
   return true;
 }
 
-std::string describe_folder(const fs::path& path) { return path.string() + '/'; }
+std::string describe_directory(const fs::path& path) { return path.string() + '/'; }
 
 std::string describe_file(const fs::path& path, std::string_view bytes) {
   return fmt::format("{} {} {:x}", path.string(), bytes.size(),
@@ -100,8 +100,8 @@ class Worker {
       : prefix_(fmt::format("t{}", number)), noise_(noise), random_(seed * kThreads + number + 1) {}
 
   void step() {
-    if (folders_.empty()) {
-      make_folder(prefix_);
+    if (directories_.empty()) {
+      make_directory(prefix_);
     }
     const std::size_t choice = files_.empty() ? 0 : below(10);
     if (choice < 3) {
@@ -111,16 +111,16 @@ class Worker {
       use_and_close(must(::open(path.c_str(), O_RDWR), "open", path), path);
     } else if (choice < 8) {
       rename_file();
-    } else if (folders_.size() < kMostFolders) {
-      make_folder(folders_.front() / new_name());
+    } else if (directories_.size() < kMostDirectories) {
+      make_directory(directories_.front() / new_name());
     } else {
-      remove_folder();
+      remove_directory();
     }
   }
 
   void describe(Description& description) const {
-    for (const fs::path& folder : folders_) {
-      description.insert(describe_folder(folder));
+    for (const fs::path& directory : directories_) {
+      description.insert(describe_directory(directory));
     }
     for (const auto& [path, bytes] : files_) {
       description.insert(describe_file(path, bytes));
@@ -139,7 +139,7 @@ class Worker {
 
   /// No name is made twice, so a name tells which call a record of the mount's log is about.
   std::string new_name() { return fmt::format("{}-{}", prefix_, ++names_); }
-  fs::path new_path() { return folders_[below(folders_.size())] / new_name(); }
+  fs::path new_path() { return directories_[below(directories_.size())] / new_name(); }
 
   fs::path any_file() {
     return std::next(files_.begin(), static_cast<std::ptrdiff_t>(below(files_.size())))->first;
@@ -213,22 +213,22 @@ class Worker {
     files_.erase(path);
   }
 
-  void make_folder(const fs::path& path) {
+  void make_directory(const fs::path& path) {
     change_name(::mkdir(path.c_str(), 0755), EEXIST, "mkdir", path);
-    folders_.push_back(path);
+    directories_.push_back(path);
   }
 
-  void remove_folder() {
-    const fs::path folder = folders_.back();
-    folders_.pop_back();
+  void remove_directory() {
+    const fs::path directory = directories_.back();
+    directories_.pop_back();
     std::erase_if(files_, [&](const auto& file) {
-      const bool is_inside = file.first.parent_path() == folder;
+      const bool is_inside = file.first.parent_path() == directory;
       if (is_inside) {
         change_name(::unlink(file.first.c_str()), ENOENT, "remove", file.first);
       }
       return is_inside;
     });
-    change_name(::rmdir(folder.c_str()), ENOENT, "rmdir", folder);
+    change_name(::rmdir(directory.c_str()), ENOENT, "rmdir", directory);
   }
 
   std::string prefix_;
@@ -236,7 +236,7 @@ class Worker {
   std::mt19937 random_;
   std::uint64_t names_ = 0;
   Totals totals_;
-  std::vector<fs::path> folders_;  ///< The first holds the others.
+  std::vector<fs::path> directories_;  ///< The first holds the others.
   std::map<fs::path, std::string> files_;
 };
 
@@ -319,7 +319,7 @@ Description describe_disk() {
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(".")) {
     const fs::path path = entry.path().lexically_relative(".");
     if (entry.is_directory()) {
-      description.insert(describe_folder(path));
+      description.insert(describe_directory(path));
       continue;
     }
     const int file = must(::open(path.c_str(), O_RDONLY), "open", path);
@@ -336,7 +336,7 @@ int main(int count, char** values) {
   const bool paced = arguments.size() == 5;
   const bool runs = (arguments.size() == 3 || paced) && arguments[0] == "run";
   if (!runs && (arguments.size() != 2 || arguments[0] != "describe")) {
-    die("usage: verified_workload run FOLDER MODEL [SEED REST_MS], or ... describe FOLDER");
+    die("usage: verified_workload run DIRECTORY MODEL [SEED REST_MS], or ... describe DIRECTORY");
   }
   const std::uint64_t seed = paced ? std::stoull(arguments[3]) : 0;
   const std::chrono::milliseconds rest(paced ? std::stol(arguments[4]) : 0);

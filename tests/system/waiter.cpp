@@ -133,9 +133,9 @@ long write_asynchronously(const char* path) {
   return event.res;
 }
 
-long make_folder_beside(const char* path) {
+long make_directory_beside(const char* path) {
   await_outage();
-  return ::mkdir((std::string(path) + ".folder").c_str(), 0755);
+  return ::mkdir((std::string(path) + ".directory").c_str(), 0755);
 }
 
 }  // namespace
@@ -154,7 +154,7 @@ int main(int count, char** values) {
       {"fault", fault_page},
       {"msync", sync_mapping},
       {"munmap", unmap},
-      {"mkdir", make_folder_beside},
+      {"mkdir", make_directory_beside},
   };
   if (count != 3 || !ways.contains(values[1])) {
     (void)std::fputs("usage: waiter WAY FILE\n", stderr);

@@ -102,7 +102,7 @@ test_a_handled_sigint_ends_no_wait_and_an_exit_gives_up() {
   expect_written fsync close exit
 }
 
-test_a_folder_lock_passes_on_when_its_holder_is_killed() {
+test_a_directory_lock_passes_on_when_its_holder_is_killed() {
   start_server
   mount_export proto=softrdma
   ready_waiters mkdir.{holder,killed,patient}
@@ -117,7 +117,7 @@ test_a_folder_lock_passes_on_when_its_holder_is_killed() {
   start_server
   expect_ends 137 '' mkdir.killed
   expect_ends 0 'done' mkdir.patient
-  [[ -d $export_dir/mkdir.patient.folder ]] || fail 'the folder was not made'
+  [[ -d $export_dir/mkdir.patient.directory ]] || fail 'the directory was not made'
 }
 
 waits_for_a_lock() {

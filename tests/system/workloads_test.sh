@@ -5,7 +5,7 @@ source "$(dirname "$0")/harness.sh"
 
 sample=/usr/include/linux/netfilter
 
-# It leaves the test in a folder of user 1000's, who has another at $home.
+# It leaves the test in a directory of user 1000's, who has another at $home.
 mount_a_home() {
   home=$mount_dir/home
   export_with rw
@@ -20,7 +20,7 @@ user() {
   as_user 1000 "$@"
 }
 
-# facts_in FOLDER: everything that a faithful copy keeps.
+# facts_in DIRECTORY: everything that a faithful copy keeps.
 facts_in() {
   (cd "$1" && find . -printf '%p %y %m %U %n %T@ %l\n' | sort)
 }

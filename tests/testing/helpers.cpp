@@ -87,7 +87,7 @@ bool enter_private_network() {
   return ::ioctl(socket.get(), SIOCSIFFLAGS, &request) == 0;
 }
 
-ScratchFolder::ScratchFolder() {
+ScratchDirectory::ScratchDirectory() {
   std::string name = std::filesystem::temp_directory_path() / "rpcrdma-test-XXXXXX";
   if (::mkdtemp(name.data()) == nullptr) {
     throw std::system_error(errno, std::generic_category(), name);
@@ -95,7 +95,7 @@ ScratchFolder::ScratchFolder() {
   path_ = name;
 }
 
-ScratchFolder::~ScratchFolder() {
+ScratchDirectory::~ScratchDirectory() {
   std::error_code ignored;
   std::filesystem::remove_all(path_, ignored);
 }

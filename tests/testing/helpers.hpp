@@ -46,13 +46,13 @@ std::string field(const LogRecord& record, std::string_view name);
 /// Moves this thread to a network with only loopback, where every port is free. It needs root.
 [[nodiscard]] bool enter_private_network();
 
-/// A new folder under TMPDIR, removed with all that is in it.
-class ScratchFolder {
+/// A new directory under TMPDIR, removed with all that is in it.
+class ScratchDirectory {
  public:
-  ScratchFolder();
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder();
+  ScratchDirectory();
+  ScratchDirectory(const ScratchDirectory&) = delete;
+  ScratchDirectory& operator=(const ScratchDirectory&) = delete;
+  ~ScratchDirectory();
 
   const std::filesystem::path& path() const { return path_; }
 

@@ -39,7 +39,7 @@ function(rpcrdma_add_layer name)
   target_link_libraries(${target} PUBLIC ${arg_USES} PRIVATE fmt::fmt ${arg_USES_PRIVATELY})
 endfunction()
 
-# rpcrdma_add_program(NAME SOURCES file... USES target... DESTINATION folder [COMPONENT name])
+# rpcrdma_add_program(NAME SOURCES file... USES target... DESTINATION directory [COMPONENT name])
 # builds bin/NAME in the build tree, and installs it, by default in the component `runtime`.
 function(rpcrdma_add_program name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "DESTINATION;COMPONENT" "SOURCES;USES")

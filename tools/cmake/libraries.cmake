@@ -6,14 +6,14 @@ include(CMakePackageConfigHelpers)
 
 set(RPCRDMA_CMAKE_DIR ${CMAKE_INSTALL_LIBDIR}/cmake/rpcrdma)
 
-# rpcrdma_find_libraries_from(TARGET FOLDER): once installed in FOLDER, TARGET finds our libraries
-# under any prefix, with no ldconfig. The system's own folders need no such help.
-function(rpcrdma_find_libraries_from target folder)
+# rpcrdma_find_libraries_from(TARGET DIRECTORY): once installed in DIRECTORY, TARGET finds our libraries
+# under any prefix, with no ldconfig. The system's own directories need no such help.
+function(rpcrdma_find_libraries_from target directory)
   if(NOT CMAKE_INSTALL_RPATH AND NOT CMAKE_INSTALL_PREFIX MATCHES "^/(usr/?)?$")
-    cmake_path(ABSOLUTE_PATH folder BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX})
-    file(RELATIVE_PATH path ${folder} ${CMAKE_INSTALL_FULL_LIBDIR})
+    cmake_path(ABSOLUTE_PATH directory BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX})
+    file(RELATIVE_PATH path ${directory} ${CMAKE_INSTALL_FULL_LIBDIR})
     set_target_properties(${target} PROPERTIES INSTALL_RPATH "$ORIGIN/${path}")
-    # Where that suits the build tree too, spare it CMake's padding, which means "the current folder".
+    # Where that suits the build tree too, spare it CMake's padding, which means "the current directory".
     if(path MATCHES "^(\\.\\./lib)?$" AND NOT CMAKE_SKIP_INSTALL_RPATH)
       set_target_properties(${target} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
     endif()
@@ -22,13 +22,13 @@ endfunction()
 
 # NAME.pc finds the rest from its own place, so it holds for `cmake --install --prefix` too.
 function(rpcrdma_install_pkg_config name description requires)
-  set(folder ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig)
+  set(directory ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig)
   if(CMAKE_INSTALL_PREFIX MATCHES "^/(usr/?)?$")
-    # Only when they are spelt plainly does pkg-config leave the system's folders out of its flags.
+    # Only when they are spelt plainly does pkg-config leave the system's directories out of its flags.
     set(libdir ${CMAKE_INSTALL_FULL_LIBDIR})
     set(includedir ${CMAKE_INSTALL_FULL_INCLUDEDIR})
   else()
-    file(RELATIVE_PATH headers ${folder} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+    file(RELATIVE_PATH headers ${directory} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
     set(libdir "\${pcfiledir}/..")
     set(includedir "\${pcfiledir}/${headers}")
   endif()

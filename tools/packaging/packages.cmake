@@ -1,4 +1,4 @@
-# `cpack -G DEB` or `cpack -G RPM`, in a build folder, packs what was built there and compiles nothing.
+# `cpack -G DEB` or `cpack -G RPM`, in a build directory, packs what was built there and compiles nothing.
 
 set(here ${CMAKE_CURRENT_LIST_DIR})
 
@@ -51,7 +51,7 @@ list(TRANSFORM CPACK_RPM_MAIN_USER_FILELIST PREPEND "%config(noreplace) ")
 set(CPACK_RPM_HEADERS_PACKAGE_NAME rpcrdma-devel)
 set(CPACK_RPM_HEADERS_PACKAGE_DESCRIPTION "${headers_description}\n${untested}")
 set(CPACK_RPM_HEADERS_PACKAGE_REQUIRES "rpcrdma = ${PROJECT_VERSION}, libtirpc-devel")
-# Folders that other packages own.
+# Directories that other packages own.
 set(CPACK_RPM_EXCLUDE_FROM_AUTO_FILELIST_ADDITION
     /etc/logrotate.d /usr/sbin /usr/lib/systemd /usr/lib/systemd/system
     /usr/${CMAKE_INSTALL_LIBDIR}/cmake /usr/${CMAKE_INSTALL_LIBDIR}/pkgconfig

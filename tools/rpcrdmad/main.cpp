@@ -58,7 +58,7 @@ int run(int argc, const char* const* argv) {
   if (line->print_only) {
     return print(*line->print_only);
   }
-  if (!line->shared_folder && !line->check_only) {
+  if (!line->shared_directory && !line->check_only) {
     // A reload that is asked for during the start must wait, and not end the server.
     sigset_t hang_up;
     ::sigemptyset(&hang_up);

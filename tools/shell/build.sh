@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # How the scripts build the project. Source this file.
 #
-# Every build folder lies at the top of the source tree and gets the same flags, so that ccache
+# Every build directory lies at the top of the source tree and gets the same flags, so that ccache
 # compiles the product once for all the scripts together.
 
 source_dir=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
@@ -20,15 +20,15 @@ build_flags=(-DCMAKE_CXX_FLAGS_RELWITHDEBINFO='-O2 -g1 -DNDEBUG')
   tsan_options=(-DRPCRDMA_SANITIZE=thread -DCMAKE_CXX_FLAGS_RELWITHDEBINFO='-Og -g1' -DRPCRDMA_WERROR=OFF)
 }
 
-# configure FOLDER [CMAKE_OPTION...]: a folder that is configured already keeps its generator and
+# configure DIRECTORY [CMAKE_OPTION...]: a directory that is configured already keeps its generator and
 # its flags, since they may be the user's own.
 configure() {
-  local folder=$source_dir/$1 first_time=()
-  [[ -f $folder/CMakeCache.txt ]] || first_time=(-G Ninja "${build_flags[@]}")
-  cmake -S "$source_dir" -B "$folder" "${first_time[@]}" "${@:2}" >/dev/null
+  local directory=$source_dir/$1 first_time=()
+  [[ -f $directory/CMakeCache.txt ]] || first_time=(-G Ninja "${build_flags[@]}")
+  cmake -S "$source_dir" -B "$directory" "${first_time[@]}" "${@:2}" >/dev/null
 }
 
-# compile FOLDER [TARGET...]: shows progress on a terminal, and elsewhere only what the compiler has to say.
+# compile DIRECTORY [TARGET...]: shows progress on a terminal, and elsewhere only what the compiler has to say.
 compile() {
   local command=(cmake --build "$source_dir/$1" --parallel "$(nproc)" --target "${@:2}")
   (($# > 1)) || command+=(all)

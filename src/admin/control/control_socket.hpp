@@ -21,8 +21,8 @@ class ControlSocket {
 };
 
 /// An empty `path` means the default: /run/rpcrdma/rpcrdmad.sock for root, and the same name in a
-/// runtime folder of their own for other users. A socket left by a killed daemon is replaced. One
-/// that a daemon still holds is not, and the error's number is then EADDRINUSE.
+/// runtime directory of their own for other users. A socket left by a killed daemon is replaced.
+/// One that a daemon still holds is not, and the error's number is then EADDRINUSE.
 Result<std::unique_ptr<ControlSocket>> open_daemon_socket(EventLoop& loop, const std::string& path,
                                                           DaemonControls controls);
 

@@ -14,14 +14,14 @@
 namespace rpcrdma::control {
 namespace {
 
-constexpr std::string_view kDaemonFolder = "rpcrdma";
+constexpr std::string_view kDaemonDirectory = "rpcrdma";
 constexpr std::string_view kDaemonSocket = "rpcrdmad.sock";
-/// Apart from the daemon's folder, which a service manager removes when the daemon stops.
-constexpr std::string_view kMountFolder = "rpcrdma-mounts";
+/// Apart from the daemon's directory, which a service manager removes when the daemon stops.
+constexpr std::string_view kMountDirectory = "rpcrdma-mounts";
 constexpr std::string_view kDrainingPrefix = "draining-";
 
 /// Best first.
-std::vector<std::string> folders_for(uid_t user, std::string_view name) {
+std::vector<std::string> directories_for(uid_t user, std::string_view name) {
   if (user == 0) {
     return {fmt::format("/run/{}", name)};
   }
@@ -30,39 +30,40 @@ std::vector<std::string> folders_for(uid_t user, std::string_view name) {
 
 std::string socket_name(const MountEntry& mount) { return mount.device + ".sock"; }
 
-Result<void> make_folder(const std::string& folder, uid_t user) {
+Result<void> make_directory(const std::string& directory, uid_t user) {
   const mode_t mode = user == 0 ? 0755 : 0700;
-  if (::mkdir(folder.c_str(), mode) == 0) {
-    ::chmod(folder.c_str(), mode);  // Whatever the umask.
+  if (::mkdir(directory.c_str(), mode) == 0) {
+    ::chmod(directory.c_str(), mode);  // Whatever the umask.
   } else if (const int number = errno; number != EEXIST) {
-    return errno_error(number, fmt::format("cannot make {} for the control socket", folder));
+    return errno_error(number, fmt::format("cannot make {} for the control socket", directory));
   }
   struct stat found{};
-  if (::lstat(folder.c_str(), &found) != 0 || !S_ISDIR(found.st_mode) || found.st_uid != user ||
+  if (::lstat(directory.c_str(), &found) != 0 || !S_ISDIR(found.st_mode) || found.st_uid != user ||
       (found.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
-    return Error{ErrorCode::system, EPERM,
-                 fmt::format("{} is not a folder that only user {} can change, so it cannot hold "
-                             "the control socket; remove it",
-                             folder, user)};
+    return Error{
+        ErrorCode::system, EPERM,
+        fmt::format("{} is not a directory that only user {} can change, so it cannot hold "
+                    "the control socket; remove it",
+                    directory, user)};
   }
   return {};
 }
 
-Result<std::string> prepare(uid_t user, std::string_view folder_name, std::string_view socket) {
+Result<std::string> prepare(uid_t user, std::string_view directory_name, std::string_view socket) {
   Error last;
-  for (const std::string& folder : folders_for(user, folder_name)) {
-    const Result<void> made = make_folder(folder, user);
+  for (const std::string& directory : directories_for(user, directory_name)) {
+    const Result<void> made = make_directory(directory, user);
     if (made) {
-      return fmt::format("{}/{}", folder, socket);
+      return fmt::format("{}/{}", directory, socket);
     }
     last = made.error();
   }
   return last;
 }
 
-std::optional<Endpoint> find(uid_t user, std::string_view folder_name, std::string_view socket) {
-  for (const std::string& folder : folders_for(user, folder_name)) {
-    std::string path = fmt::format("{}/{}", folder, socket);
+std::optional<Endpoint> find(uid_t user, std::string_view directory_name, std::string_view socket) {
+  for (const std::string& directory : directories_for(user, directory_name)) {
+    std::string path = fmt::format("{}/{}", directory, socket);
     if (::access(path.c_str(), F_OK) == 0) {
       return Endpoint{std::move(path), user};
     }
@@ -73,34 +74,35 @@ std::optional<Endpoint> find(uid_t user, std::string_view folder_name, std::stri
 }  // namespace
 
 Result<std::string> prepare_daemon_path(uid_t user) {
-  return prepare(user, kDaemonFolder, kDaemonSocket);
+  return prepare(user, kDaemonDirectory, kDaemonSocket);
 }
 
 Result<std::string> prepare_mount_path(const MountEntry& mount) {
-  return prepare(mount.owner, kMountFolder, socket_name(mount));
+  return prepare(mount.owner, kMountDirectory, socket_name(mount));
 }
 
 Result<std::string> prepare_draining_path(uid_t user) {
-  return prepare(user, kMountFolder, fmt::format("{}{}.sock", kDrainingPrefix, ::getpid()));
+  return prepare(user, kMountDirectory, fmt::format("{}{}.sock", kDrainingPrefix, ::getpid()));
 }
 
 std::optional<Endpoint> find_daemon_endpoint(uid_t user) {
-  std::optional<Endpoint> own = find(user, kDaemonFolder, kDaemonSocket);
-  return own ? own : find(0, kDaemonFolder, kDaemonSocket);
+  std::optional<Endpoint> own = find(user, kDaemonDirectory, kDaemonSocket);
+  return own ? own : find(0, kDaemonDirectory, kDaemonSocket);
 }
 
 Endpoint find_mount_endpoint(const MountEntry& mount) {
   const std::string name = socket_name(mount);
-  return find(mount.owner, kMountFolder, name)
-      .value_or(Endpoint{folders_for(mount.owner, kMountFolder).front() + "/" + name, mount.owner});
+  return find(mount.owner, kMountDirectory, name)
+      .value_or(Endpoint{directories_for(mount.owner, kMountDirectory).front() + "/" + name,
+                         mount.owner});
 }
 
 std::vector<Endpoint> find_mount_sockets(uid_t user) {
   std::vector<Endpoint> endpoints;
   for (const uid_t owner : std::set<uid_t>{0, user}) {
-    for (const std::string& folder : folders_for(owner, kMountFolder)) {
+    for (const std::string& directory : directories_for(owner, kMountDirectory)) {
       std::error_code absent;
-      for (const auto& entry : std::filesystem::directory_iterator(folder, absent)) {
+      for (const auto& entry : std::filesystem::directory_iterator(directory, absent)) {
         if (entry.path().extension() == ".sock") {
           endpoints.push_back({entry.path(), owner});
         }

@@ -20,9 +20,9 @@ struct Endpoint {
 };
 
 // Root's sockets are under /run. Another user's are under /run/user/UID, or under /tmp when there
-// is no such folder. The environment has no say, so that root can work out any user's paths.
+// is no such directory. The environment has no say, so that root can work out any user's paths.
 
-/// Where to listen. The folder is made if need be, and refused if another user could change it.
+/// Where to listen. The directory is made if need be, and refused if another user could change it.
 Result<std::string> prepare_daemon_path(uid_t user);
 Result<std::string> prepare_mount_path(const MountEntry& mount);
 Result<std::string> prepare_draining_path(uid_t user);

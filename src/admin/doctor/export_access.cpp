@@ -165,7 +165,7 @@ Finding explain_status(const std::string& path, nfs::Status status) {
     return stalled_export(path, number);
   }
   if (status == nfs::Status::noent || status == nfs::Status::notdir) {
-    return failure("not_exported", "the server has no folder " + path,
+    return failure("not_exported", "the server has no directory " + path,
                    "correct the path, or mount its file system on the server", number);
   }
   return failure("export_error",

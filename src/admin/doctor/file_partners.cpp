@@ -182,7 +182,7 @@ Result<Sample> find_sample(Session& session, const OpenExport& exported) {
   std::deque<v3::ReaddirplusArguments> pages{{exported.root, 0, 0, kSafeSize, kSafeSize}};
   for (int listings = 0; listings < kMaxListings && !pages.empty() && best.size < kMaxTransferSize;
        ++listings) {
-    const v3::FileHandle folder = pages.front().directory;
+    const v3::FileHandle directory = pages.front().directory;
     const auto page = session.ask<v3::Readdirplus>(pages.front());
     pages.pop_front();
     if (!page) {
@@ -201,14 +201,14 @@ Result<Sample> find_sample(Session& session, const OpenExport& exported) {
     }
     if (!page->eof && !page->entries.empty()) {
       pages.push_front(
-          {folder, page->entries.back().entry.cookie, page->verifier, kSafeSize, kSafeSize});
+          {directory, page->entries.back().entry.cookie, page->verifier, kSafeSize, kSafeSize});
     }
   }
   return best;
 }
 
-/// Reads the start of a file that is there. Its writes go to the export's folder: the server has to
-/// fetch the data before it can say no, and a folder cannot be written.
+/// Reads the start of a file that is there. Its writes go to the export's directory: the server has
+/// to fetch the data before it can say no, and a directory cannot be written.
 class ExistingFile final : public Partner {
  public:
   ExistingFile(Session& session, const OpenExport& exported, Sample sample, std::string obstacle)

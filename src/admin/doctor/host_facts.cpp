@@ -32,10 +32,10 @@ struct Releaser {
 template <typename Object, auto Release>
 using Owned = std::unique_ptr<Object, Releaser<Release>>;
 
-std::vector<std::string> names_in(const std::filesystem::path& folder) {
+std::vector<std::string> names_in(const std::filesystem::path& directory) {
   std::vector<std::string> names;
   std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
+  for (const auto& entry : std::filesystem::directory_iterator(directory, error)) {
     names.push_back(entry.path().filename());
   }
   std::ranges::sort(names);

@@ -90,7 +90,7 @@ class LogFile {
       const int number = errno;
       Error error =
           errno_error(number, fmt::format("cannot open the log file '{}'", printable(path)));
-      error.message += "; name a file in a folder that exists and that you may write";
+      error.message += "; name a file in a directory that exists and that you may write";
       return error;
     }
     if (std::error_code error; std::filesystem::is_regular_file(path, error)) {

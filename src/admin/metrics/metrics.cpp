@@ -219,7 +219,7 @@ std::string render_metrics(const Json& daemon, const Json& mounts) {
   if (!daemon.is_null()) {
     sample_daemon({families, "rpcrdma_server_", ""}, daemon);
   }
-  // Mounts can be stacked on one folder, and one series twice would spoil the whole scrape.
+  // Mounts can be stacked on one directory, and one series twice would spoil the whole scrape.
   std::set<std::string> sampled;
   for (auto mount = mounts.rbegin(); mount != mounts.rend(); ++mount) {
     std::string labels = label("mountpoint", text_at(*mount, "mountpoint")) +

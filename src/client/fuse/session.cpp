@@ -125,7 +125,7 @@ struct Session::State {
     if (shared.session == nullptr || fuse_session_mount(shared.session, mount_point.c_str()) != 0) {
       return cannot_mount(mount_point, EPERM,
                           libfuse_complaint().empty()
-                              ? "fusermount3 refused; mount as root, or on a folder of your own"
+                              ? "fusermount3 refused; mount as root, or on a directory of your own"
                               : libfuse_complaint());
     }
     place = Place{mount_point, device_at(mount_point)};

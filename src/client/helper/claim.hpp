@@ -7,7 +7,7 @@
 
 namespace rpcrdma::mount {
 
-/// The sole right to mount one source on one folder. An attempt may take days and is in no mount
+/// The sole right to mount one source on one directory. An attempt may take days and is in no mount
 /// table meanwhile, so without this a second `mount -a` would end in two stacked mounts.
 class Claim {
  public:

@@ -246,7 +246,8 @@ class Daemon {
   }
 
   client::Async<Result<void>> mount(Session& session) {
-    // Not before the server has answered: a dead mount at least keeps writers off the bare folder.
+    // Not before the server has answered: a dead mount at least keeps writers off the bare
+    // directory.
     clear_dead_mounts(command_.mount_point);
     // First, so that systemd never sees the mount without it.
     const bool recorded = command_.record && ::geteuid() == 0;

@@ -4,7 +4,7 @@
 
 namespace rpcrdma::mount {
 
-/// Whether /etc/fstab has a line for the folder, and that line lacks `_netdev`.
+/// Whether /etc/fstab has a line for the directory, and that line lacks `_netdev`.
 bool fstab_calls_it_local(const std::string& mount_point);
 
 /// Notes in /run/mount/utab what the kernel's table cannot hold: that umount(8) must run our

@@ -40,7 +40,7 @@ Of its own:
   fallback=tcp      carry on over TCP while RDMA fails; tcp:PORT names the port
   memreg=auto|windows|pool|register   how the server reaches this client's memory
   membudget=SIZE    the most memory to register (64M)
-  inodes=N          the most files and folders to remember (131072)
+  inodes=N          the most files and directories to remember (131072)
   silence=SECONDS   reconnect when the path carries nothing for this long (5)
   idle=SECONDS      close a connection that is unused for this long (300)
   tos=N             the IP traffic class, for lossless RoCE
@@ -142,7 +142,7 @@ Result<CommandLine> parse_command_line(std::span<const std::string_view> argumen
     return std::move(command);
   }
   if (scan->operands.size() != 2) {
-    return misuse("give one HOST:/EXPORT and one folder to mount it on");
+    return misuse("give one HOST:/EXPORT and one directory to mount it on");
   }
   if (scan->type.ends_with("nfs4")) {
     command.words.insert(0, ",vers=4");
@@ -170,7 +170,7 @@ Result<CommandLine> parse_unmount_command_line(std::span<const std::string_view>
     return std::move(command);
   }
   if (scan->operands.size() != 1) {
-    return misuse("give one folder to unmount");
+    return misuse("give one directory to unmount");
   }
   command.mount_point = scan->operands[0];
   command.unmount_flags = scan->switches;

@@ -50,9 +50,10 @@ Error export_error(const ConnectSettings& settings, nfs::Status status) {
         fmt::format("{} needs Kerberos, which this client lacks; export it with sec=sys", path)};
   }
   if (number == ENOENT || number == ENOTDIR) {
-    return {ErrorCode::denied, number,
-            fmt::format("{} has no exported folder {}; check the path against the server's exports",
-                        host, path)};
+    return {
+        ErrorCode::denied, number,
+        fmt::format("{} has no exported directory {}; check the path against the server's exports",
+                    host, path)};
   }
   if (number == EACCES || number == EPERM) {
     return {ErrorCode::denied, number,

@@ -104,7 +104,7 @@ class Mounter {
     co_return std::move(*answer);
   }
 
-  /// With `fsid=0`, a path can mean one folder to MOUNT and another to version 4. A mount that
+  /// With `fsid=0`, a path can mean one directory to MOUNT and another to version 4. A mount that
   /// names no version keeps to the first, where that can be had on this connection.
   Async<Result<void>> find_root() {
     if (settings_.versions.back() == NfsVersion::v3 && settings_.path != "/") {

@@ -17,8 +17,8 @@ namespace rpcrdma::rpcrdmad {
 namespace {
 
 Result<std::vector<storage::ExportStatus>> open_exports(const storage::ExportTable& exports,
-                                                        const std::string& state_folder) {
-  const auto store = storage::FileStore::open(exports, {.state_folder = state_folder});
+                                                        const std::string& state_directory) {
+  const auto store = storage::FileStore::open(exports, {.state_directory = state_directory});
   if (!store) {
     return store.error();
   }
@@ -29,7 +29,7 @@ Result<std::vector<storage::ExportStatus>> rehearse(const storage::ExportTable& 
   std::error_code ignored;
   std::string scratch = std::filesystem::temp_directory_path(ignored) / "rpcrdmad-check.XXXXXX";
   if (!scratch.starts_with('/') || ::mkdtemp(scratch.data()) == nullptr) {
-    return errno_error(errno, "--check needs a temporary folder; point TMPDIR at one");
+    return errno_error(errno, "--check needs a temporary directory; point TMPDIR at one");
   }
   auto statuses = open_exports(exports, scratch);
   std::filesystem::remove_all(scratch, ignored);
@@ -39,7 +39,7 @@ Result<std::vector<storage::ExportStatus>> rehearse(const storage::ExportTable& 
 /// Whether the server could make or open that file. An empty path is a default, which needs no
 /// check.
 Result<void> check_place(std::string_view key, const std::filesystem::path& file) {
-  const std::filesystem::path folder = file.parent_path() / ".";
+  const std::filesystem::path directory = file.parent_path() / ".";
   // The unit makes these two when it starts.
   if (file.empty() || file.parent_path() == "/var/log/rpcrdma" ||
       file.parent_path() == "/run/rpcrdma") {
@@ -48,9 +48,9 @@ Result<void> check_place(std::string_view key, const std::filesystem::path& file
   std::error_code ignored;
   if (std::filesystem::is_directory(file, ignored)) {
     return invalid_argument(
-        fmt::format("{}: {} is a folder; name a file in it", key, file.string()));
+        fmt::format("{}: {} is a directory; name a file in it", key, file.string()));
   }
-  if (::access(file.c_str(), W_OK) != 0 && ::access(folder.c_str(), W_OK) != 0) {
+  if (::access(file.c_str(), W_OK) != 0 && ::access(directory.c_str(), W_OK) != 0) {
     const int number = errno;
     return errno_error(number, fmt::format("{}: cannot make {}", key, file.string()));
   }

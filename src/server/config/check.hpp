@@ -8,8 +8,8 @@
 namespace rpcrdma::rpcrdmad {
 
 /// Opens every export as a start would, and returns the report of --check: an exports file, with
-/// the settings and the risks as comments. The real state folder is not touched, so a server may be
-/// running.
+/// the settings and the risks as comments. The real state directory is not touched, so a server may
+/// be running.
 Result<std::string> check(const Settings& settings, const storage::ExportTable& exports);
 
 }  // namespace rpcrdma::rpcrdmad

@@ -12,7 +12,7 @@ namespace rpcrdma::rpcrdmad {
 namespace {
 
 constexpr const char* kExamples = R"(Examples:
-  rpcrdmad ~/data                 share one folder with this machine only
+  rpcrdmad ~/data                 share one directory with this machine only
   rpcrdmad                        serve /etc/rpcrdma/exports on rdma, softrdma and tcp
   rpcrdmad --check                look for mistakes in /etc/rpcrdma, and print who gets what
   rpcrdmad --exports FILE --listen rdma://192.0.2.1 --listen tcp://[::]:2049
@@ -57,8 +57,9 @@ Result<CommandLine> parse_command_line(int argc, const char* const* argv) {
       "rpcrdmad");
   app.footer(kExamples);
   app.set_version_flag("--version", "rpcrdmad " RPCRDMA_VERSION, "Print the version and exit");
-  auto* folder = add_option(app, "DIR", "", "Share this folder, read-write, with this machine only",
-                            [&](const std::string& value) { line.shared_folder = value; });
+  auto* directory =
+      add_option(app, "DIR", "", "Share this directory, read-write, with this machine only",
+                 [&](const std::string& value) { line.shared_directory = value; });
   add_option(app, "--config", "FILE",
              "Settings, which flags override [/etc/rpcrdma/rpcrdmad.conf, unless DIR or --exports "
              "is given]",
@@ -67,7 +68,7 @@ Result<CommandLine> parse_command_line(int argc, const char* const* argv) {
   for (const Key& key : all_keys()) {
     add_key(app, key, line.choices);
   }
-  app.get_option("--exports")->excludes(folder);
+  app.get_option("--exports")->excludes(directory);
   try {
     app.parse(argc, argv);
   } catch (const CLI::CallForHelp&) {

@@ -121,7 +121,7 @@ constexpr auto kKeys = std::to_array<Key>({
      "rdma|softrdma|tcp://ADDRESS[:PORT]; may be repeated [all three]", add_listener},
     {"state-dir", Key::Kind::path, "DIR",
      "Keeps file handles valid across restarts [/var/lib/rpcrdma, or ~/.local/state/rpcrdma]",
-     [](Settings& to, Text text) { return store_in(to.state_folder, text); }},
+     [](Settings& to, Text text) { return store_in(to.state_directory, text); }},
     {"control", Key::Kind::path, "SOCKET", "Where rpcrdmactl finds this server",
      [](Settings& to, Text text) { return store_in(to.control_socket, text); }},
     {"rdma-secure", Key::Kind::toggle, "",

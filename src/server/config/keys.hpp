@@ -15,7 +15,7 @@ struct Key {
   enum class Kind : std::uint8_t {
     single,
     repeated,
-    path,    ///< In the config file, a relative one starts from that file's folder.
+    path,    ///< In the config file, a relative one starts from that file's directory.
     toggle,  ///< On the command line, it needs no value.
   };
 

@@ -21,7 +21,7 @@ namespace {
 
 constexpr const char* kSystemConfig = "/etc/rpcrdma/rpcrdmad.conf";
 
-std::filesystem::path default_state_folder() {
+std::filesystem::path default_state_directory() {
   if (::geteuid() == 0) {
     return "/var/lib/rpcrdma";
   }
@@ -41,7 +41,7 @@ bool chooses(const std::vector<Choice>& choices, std::string_view name) {
 
 /// A server with exports of its own is not the system's, and must not take that one's listeners.
 std::optional<std::filesystem::path> config_to_read(const CommandLine& line) {
-  if (line.config_file || line.shared_folder || chooses(line.choices, "exports")) {
+  if (line.config_file || line.shared_directory || chooses(line.choices, "exports")) {
     return line.config_file;
   }
   const bool missing = ::access(kSystemConfig, F_OK) != 0 && errno == ENOENT;
@@ -166,14 +166,14 @@ void find_shared_ports(const Settings& settings, std::vector<std::string>& error
 LoadedSettings load_settings(const CommandLine& line) {
   LoadedSettings loaded{{.command_line = line,
                          .config_file = config_to_read(line),
-                         .shared_folder = line.shared_folder,
-                         .state_folder = default_state_folder()}};
+                         .shared_directory = line.shared_directory,
+                         .state_directory = default_state_directory()}};
   Settings& settings = loaded.settings;
   if (settings.config_file) {
     settings.from_config = read_choices(*settings.config_file, loaded.errors);
     std::erase_if(settings.from_config, [&](const Choice& choice) {
       return chooses(line.choices, choice.key->name) ||
-             (line.shared_folder && choice.key->name == "exports");
+             (line.shared_directory && choice.key->name == "exports");
     });
   }
   const std::vector<Choice> choices = in_force(settings);
@@ -195,8 +195,8 @@ LoadedSettings load_settings(const CommandLine& line) {
 
 std::string to_config_text(const Settings& settings) {
   std::string text;
-  if (settings.shared_folder) {
-    text = fmt::format("# sharing {}\n", printable(settings.shared_folder->string()));
+  if (settings.shared_directory) {
+    text = fmt::format("# sharing {}\n", printable(settings.shared_directory->string()));
   }
   for (const auto& [key, value] : in_force(settings)) {
     text += fmt::format("{} = {}\n", key->name, printable(value));

@@ -12,7 +12,7 @@ namespace rpcrdma::rpcrdmad {
 std::vector<LogRecord> access_notices(const Settings& settings,
                                       const storage::ExportTable& exports) {
   const bool switches = storage::can_act_as_others();
-  if (settings.shared_folder) {
+  if (settings.shared_directory) {
     const std::string who =
         ::geteuid() == 0 ? "root" : fmt::format("root and user {}", ::geteuid());
     return {{LogLevel::info, "access",

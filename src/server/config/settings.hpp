@@ -25,7 +25,7 @@ struct Choice {
 struct CommandLine {
   std::optional<std::string> print_only;  ///< The text of --help or --version.
   bool check_only = false;
-  std::optional<std::filesystem::path> shared_folder;
+  std::optional<std::filesystem::path> shared_directory;
   std::optional<std::filesystem::path> config_file;
   std::vector<Choice> choices;
 };
@@ -35,11 +35,11 @@ struct Settings {
   std::optional<std::filesystem::path> config_file;  ///< If one was read.
   std::vector<Choice> from_config;                   ///< Those that no flag overrides.
 
-  std::optional<std::filesystem::path> shared_folder;  ///< In place of the exports file.
+  std::optional<std::filesystem::path> shared_directory;  ///< In place of the exports file.
   std::filesystem::path exports_file = "/etc/rpcrdma/exports";
-  std::vector<Url> listeners;          ///< Empty means the defaults.
-  std::filesystem::path state_folder;  ///< Empty if the environment names no default.
-  std::string control_socket;          ///< Empty means the default.
+  std::vector<Url> listeners;             ///< Empty means the defaults.
+  std::filesystem::path state_directory;  ///< Empty if the environment names no default.
+  std::string control_socket;             ///< Empty means the default.
   std::optional<Address> metrics;
   bool rdma_secure = true;
   bool manage_gids = false;

@@ -56,7 +56,7 @@ bool machine_has_device() {
 /// clients between the two. But on siw, our own `rdma` listener has the port of `softrdma`.
 bool can_do_without(const Url& url, const Error& error, const Settings& settings) {
   return settings.listeners.empty() &&
-         (error.number != EADDRINUSE || settings.shared_folder ||
+         (error.number != EADDRINUSE || settings.shared_directory ||
           (url.transport == Transport::softrdma && machine_has_device()));
 }
 
@@ -82,7 +82,7 @@ Result<std::vector<ListenerStatus>> listen(Server& server, const Settings& setti
   std::vector<ListenerStatus> listeners;
   std::vector<std::pair<Url, Error>> failures;
   for (const Url& url :
-       chosen ? settings.listeners : default_listeners(settings.shared_folder.has_value())) {
+       chosen ? settings.listeners : default_listeners(settings.shared_directory.has_value())) {
     auto status = server.listen(url);
     if (status) {
       listeners.push_back(std::move(*status));
@@ -207,8 +207,8 @@ Result<void> run_server(const Surroundings& around) {
   bool stopping = false;
   const auto signals =
       control::SignalWatch::create(loop, {SIGTERM, SIGINT, SIGHUP}, [&](int signal) {
-        // A shared folder has no file to read again, and must not outlive its terminal.
-        if (signal == SIGHUP && !settings.shared_folder) {
+        // A shared directory has no file to read again, and must not outlive its terminal.
+        if (signal == SIGHUP && !settings.shared_directory) {
           around.keeper.reload();
         } else if (signal == SIGHUP && ignores_hang_ups()) {
           return;
@@ -239,8 +239,8 @@ Result<void> run_server(const Surroundings& around) {
                "rpcrdmactl cannot reach this server: " + control_socket.error().message});
   }
   // After the listeners, so that clients wait in their backlogs and do not back off.
-  inherit_clients(service, around.descriptors, settings.state_folder, log);
-  carry_replies(server, loop, settings.state_folder, around.log);
+  inherit_clients(service, around.descriptors, settings.state_directory, log);
+  carry_replies(server, loop, settings.state_directory, around.log);
   server::CallbackPermit calling_back = service.serve_on(server);
   std::vector<Url> urls;
   for (const ListenerStatus& listener : *listeners) {
@@ -288,8 +288,8 @@ void drain_or_exit(server::FileService& service, ExportsKeeper& keeper, Logger& 
 }  // namespace
 
 Result<void> serve(const Settings& settings, const storage::ParsedExports& exports) {
-  if (settings.state_folder.empty()) {
-    return invalid_argument("HOME is not set, so there is no state folder; give --state-dir");
+  if (settings.state_directory.empty()) {
+    return invalid_argument("HOME is not set, so there is no state directory; give --state-dir");
   }
   prepare_process();
   const auto output = control::open_log(settings.log);
@@ -303,10 +303,10 @@ Result<void> serve(const Settings& settings, const storage::ParsedExports& expor
     return loop.error();
   }
   auto store =
-      storage::FileStore::open(exports.table, {.state_folder = settings.state_folder,
+      storage::FileStore::open(exports.table, {.state_directory = settings.state_directory,
                                                .logger = log,
                                                .manage_gids = settings.manage_gids,
-                                               .awaits_file_systems = !settings.shared_folder});
+                                               .awaits_file_systems = !settings.shared_directory});
   if (!store) {
     return store.error();
   }
@@ -315,7 +315,7 @@ Result<void> serve(const Settings& settings, const storage::ParsedExports& expor
   server::FileService service(std::move(*store),
                               {.logger = log,
                                .rdma_secure = settings.rdma_secure,
-                               .own_user_only = settings.shared_folder.has_value(),
+                               .own_user_only = settings.shared_directory.has_value(),
                                .lease_time = settings.lease_time,
                                .descriptor_store = is_supervised() ? descriptors : nullptr});
   ExportsKeeper keeper(**loop, settings, service, *log);
@@ -324,7 +324,7 @@ Result<void> serve(const Settings& settings, const storage::ParsedExports& expor
     return ran;
   }
   drain_or_exit(service, keeper, *log);
-  bequeath_clients(service, settings.state_folder, *log);
+  bequeath_clients(service, settings.state_directory, *log);
   log->write({LogLevel::info, "stopped", "stopped"});
   return {};
 }

@@ -78,11 +78,11 @@ std::vector<std::string> config_warnings(const Settings& running) {
 }  // namespace
 
 storage::ParsedExports read_exports(const Settings& settings, Attendance attendance) {
-  if (!settings.shared_folder) {
+  if (!settings.shared_directory) {
     return storage::load_exports(settings.exports_file, storage::system_name_service(),
                                  {absent_mounts(), attendance == Attendance::unattended});
   }
-  auto shared = storage::export_to_loopback(*settings.shared_folder);
+  auto shared = storage::export_to_loopback(*settings.shared_directory);
   if (!shared) {
     return {.errors = {printable(shared.error().message)}};
   }

@@ -39,9 +39,9 @@ Result<server::Inherited> take_legacy(server::FileService& service, server::Desc
 
 }  // namespace
 
-void carry_replies(Server& server, EventLoop& loop, const std::filesystem::path& state_folder,
+void carry_replies(Server& server, EventLoop& loop, const std::filesystem::path& state_directory,
                    const std::shared_ptr<Logger>& log) {
-  const auto file = std::make_shared<storage::ReplyFile>(state_folder, log);
+  const auto file = std::make_shared<storage::ReplyFile>(state_directory, log);
   const storage::ReplyFile::Earlier earlier = file->open();
   const RestoredReplies replies = server.record_replies(
       earlier.records(), [file, &loop](std::size_t slot, std::span<const std::byte> record) {
@@ -69,8 +69,8 @@ void carry_replies(Server& server, EventLoop& loop, const std::filesystem::path&
 }
 
 void inherit_clients(server::FileService& service, server::DescriptorStore& descriptors,
-                     const std::filesystem::path& state_folder, Logger& log) {
-  const storage::HandoverFile file(state_folder);
+                     const std::filesystem::path& state_directory, Logger& log) {
+  const storage::HandoverFile file(state_directory);
   const Result<server::Inherited> taken = take_legacy(service, descriptors, file);
   if (taken) {
     const auto count = [](std::size_t number) { return static_cast<std::int64_t>(number); };
@@ -94,13 +94,13 @@ void inherit_clients(server::FileService& service, server::DescriptorStore& desc
   }
 }
 
-void bequeath_clients(server::FileService& service, const std::filesystem::path& state_folder,
+void bequeath_clients(server::FileService& service, const std::filesystem::path& state_directory,
                       Logger& log) {
   server::Legacy legacy = service.bequeath();
   if (legacy.state.empty()) {
     return;
   }
-  const storage::HandoverFile file(state_folder);
+  const storage::HandoverFile file(state_directory);
   const Result<void> put = file.put({.state = std::move(legacy.state)});
   if (put) {
     return;

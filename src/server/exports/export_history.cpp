@@ -31,8 +31,8 @@ bool has_no_entries(const Node& directory) {
   return at_end && *at_end;
 }
 
-Outcome<void> save_history(const std::filesystem::path& folder, std::string_view bytes) {
-  const UniqueFd opened(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+Outcome<void> save_history(const std::filesystem::path& directory, std::string_view bytes) {
+  const UniqueFd opened(::open(directory.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   const auto replaced = opened ? replace_file(opened.get(), kHistoryName, bytes) : last_errno();
   return replaced ? checked(::fsync(opened.get())) : replaced;
 }
@@ -50,9 +50,9 @@ Placement Placement::of(const std::string& path, const Node& root) {
           .boot = file_system_type(root) == TMPFS_MAGIC ? this_boot() : ""};
 }
 
-Result<void> ExportHistory::load(const std::filesystem::path& state_folder) {
-  folder_ = state_folder;
-  const std::string path = folder_ / kHistoryName;
+Result<void> ExportHistory::load(const std::filesystem::path& state_directory) {
+  directory_ = state_directory;
+  const std::string path = directory_ / kHistoryName;
   const auto bytes = read_whole_file(AT_FDCWD, path.c_str(), kMaxHistorySize);
   if (!bytes) {
     const int number = bytes.error().number;
@@ -207,7 +207,7 @@ void ExportHistory::remember(const Served& served, Logger* logger) {
   }
   const std::string bytes = encoded();
   lock.unlock();
-  const Outcome<void> saved = save_history(folder_, bytes);
+  const Outcome<void> saved = save_history(directory_, bytes);
   lock.lock();
   is_saved_ = is_saved_ && saved;
   if (!std::exchange(has_complained_, !saved) && !saved && logger != nullptr) {
@@ -216,7 +216,7 @@ void ExportHistory::remember(const Served& served, Logger* logger) {
          "records_failed",
          fmt::format("cannot write {}: {}; trying again each second; check that disk and "
                      "its free space",
-                     (folder_ / kHistoryName).string(), describe_errno(saved.error().number)),
+                     (directory_ / kHistoryName).string(), describe_errno(saved.error().number)),
          {{"errno", -saved.error().number}}});
   }
 }

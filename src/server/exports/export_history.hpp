@@ -1,7 +1,7 @@
 #pragma once
 
-// The file `exports` of the state folder, version 1: the line `rpcrdma-exports 1`, two XDR arrays,
-// and a digest of all that. The first array has each `fsid=` that was ever served, with the
+// The file `exports` of the state directory, version 1: the line `rpcrdma-exports 1`, two XDR
+// arrays, and a digest of all that. The first array has each `fsid=` that was ever served, with the
 // directory that had it first. The second has each export's path, the members of its Placement, its
 // id, and an array of its fsids.
 
@@ -43,13 +43,13 @@ struct ExportIdentity {
 
 /// What earlier servers exported. With it, an `fsid=` that goes to another directory takes no
 /// handles along, and the directory under an absent file system is not taken for the export.
-/// Thread-safe. Only load() and the two that save wait for the state folder.
+/// Thread-safe. Only load() and the two that save wait for the state directory.
 class ExportHistory {
  public:
   using Served = std::map<std::string, ExportIdentity>;  ///< By path.
 
   /// A file that cannot be read is an error, since handles depend on it.
-  Result<void> load(const std::filesystem::path& state_folder);
+  Result<void> load(const std::filesystem::path& state_directory);
 
   ExportIdentity identify(const Export& entry, const Node& root) const;
 
@@ -74,7 +74,7 @@ class ExportHistory {
   bool parse(std::string_view bytes);
   std::string encoded() const;
 
-  std::filesystem::path folder_;
+  std::filesystem::path directory_;
   std::mutex saving_mutex_;
   mutable std::mutex mutex_;  ///< Guards the rest, and is never held across I/O.
   std::map<std::string, std::uint64_t> first_roots_;  ///< By fsid.

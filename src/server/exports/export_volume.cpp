@@ -110,7 +110,7 @@ Outcome<bool> Volume::list(const Node& directory, std::uint64_t cookie,
 Outcome<UniqueFd> Volume::open_for(const Credentials& who, const Node& file, int flags,
                                    Access open) {
   if (file.attributes.type != FileType::regular) {
-    return Errno{file.is_folder() ? EISDIR : EINVAL};
+    return Errno{file.is_directory() ? EISDIR : EINVAL};
   }
   bool entitled = false;
   auto opened = act_as(who, [&] {
@@ -163,18 +163,18 @@ Outcome<UniqueFd> Volume::open_despite_mode(const Node& node, int flags) {
 }
 
 Outcome<void> Volume::flush(const Node& node) {
-  if (node.attributes.type != FileType::regular && !node.is_folder()) {
+  if (node.attributes.type != FileType::regular && !node.is_directory()) {
     return {};
   }
   if (const auto written = open_files_.find(node, O_WRONLY)) {
     return flush(*written, Durability::data_and_metadata);
   }
   auto opened = open_despite_mode(node, O_RDONLY);
-  if (!opened && !node.is_folder()) {
+  if (!opened && !node.is_directory()) {
     opened = node.reopen(O_WRONLY);
   }
-  if (opened && node.is_folder()) {
-    return flush_folder(node, opened->get());
+  if (opened && node.is_directory()) {
+    return flush_directory(node, opened->get());
   }
   if (opened) {
     OpenFile file{std::move(*opened), node.attributes.inode};
@@ -189,11 +189,11 @@ Outcome<void> Volume::flush(const Node& node) {
                                            : flush_failed(node.attributes.inode, last_errno());
 }
 
-Outcome<void> Volume::flush_folder(const Node& folder, int descriptor) {
-  // Some file systems have nothing to flush for a folder, and say EINVAL.
+Outcome<void> Volume::flush_directory(const Node& directory, int descriptor) {
+  // Some file systems have nothing to flush for a directory, and say EINVAL.
   return ::fsync(descriptor) == 0 || errno == EINVAL
              ? Outcome<void>()
-             : flush_failed(folder.attributes.inode, last_errno());
+             : flush_failed(directory.attributes.inode, last_errno());
 }
 
 Outcome<void> Volume::flush(OpenFile& file, Durability durability) {

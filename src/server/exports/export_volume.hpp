@@ -73,10 +73,11 @@ class Volume {
   }
   ErrorCounts error_counts() const noexcept { return errors_->counts(); }
 
-  /// Held around a change to a file or folder, so that its attributes before and after are exact.
-  /// A folder's may be held while a file's is taken, and never the other way round.
+  /// Held around a change to a file or directory, so that its attributes before and after are
+  /// exact. A directory's may be held while a file's is taken, and never the other way round.
   std::mutex& change_mutex(const Node& node) {
-    return (node.is_folder() ? folder_mutexes_ : file_mutexes_)[node.attributes.inode % kStripes];
+    return (node.is_directory() ? directory_mutexes_
+                                : file_mutexes_)[node.attributes.inode % kStripes];
   }
 
   /// Opens a regular file for `who` with O_RDONLY or O_WRONLY. The client judged access when its
@@ -98,7 +99,7 @@ class Volume {
   /// Held to change a mode, so that open_for does not put the old one back.
   std::shared_mutex& mode_mutex() noexcept { return mode_mutex_; }
 
-  /// Makes a regular file or a folder durable. Other types cannot be opened to do so.
+  /// Makes a regular file or a directory durable. Other types cannot be opened to do so.
   Outcome<void> flush(const Node& node);
 
   /// A failure starts a new write epoch, which makes every client send its uncommitted writes
@@ -108,7 +109,7 @@ class Volume {
  private:
   static constexpr std::size_t kStripes = 64;
 
-  Outcome<void> flush_folder(const Node& folder, int descriptor);
+  Outcome<void> flush_directory(const Node& directory, int descriptor);
 
   /// Starts a new write epoch, logs why, and gives `why` back.
   Errno flush_failed(std::uint64_t inode, Errno why);
@@ -124,7 +125,7 @@ class Volume {
   ChangeAttribute change_attribute_{ChangeAttribute::granularity_of(root_)};
   std::atomic<std::uint64_t> max_file_size_ = 0;   ///< Once it is known.
   std::unique_ptr<DirectorySnapshots> snapshots_;  ///< Only where offsets are unstable.
-  std::array<std::mutex, kStripes> folder_mutexes_;
+  std::array<std::mutex, kStripes> directory_mutexes_;
   std::array<std::mutex, kStripes> file_mutexes_;
   std::array<std::mutex, kStripes> flush_mutexes_;
   std::shared_mutex mode_mutex_;

@@ -13,12 +13,14 @@
 namespace rpcrdma::storage {
 namespace {
 
-std::string path_in(const std::filesystem::path& folder, std::string_view name) {
-  return folder / name;
+std::string path_in(const std::filesystem::path& directory, std::string_view name) {
+  return directory / name;
 }
 
 /// Never 0, which is the start, and the same whatever a reload adds or removes.
-std::uint64_t cookie_of(const PseudoTree::Folder& folder) { return folder.id >> 2 | 1ULL << 62; }
+std::uint64_t cookie_of(const PseudoTree::Directory& directory) {
+  return directory.id >> 2 | 1ULL << 62;
+}
 
 }  // namespace
 
@@ -59,17 +61,17 @@ Outcome<bool> NameSpace::is_root_for_caller(const Export* entry) {
   return rule ? Outcome<bool>(*rule != nullptr && entry->fsid_for(**rule) == "0") : rule.error();
 }
 
-Outcome<bool> NameSpace::leads_to_export(const Folder& folder) {
+Outcome<bool> NameSpace::leads_to_export(const Directory& directory) {
   // A caller that some export is known to list need not wait for the names that others ask about.
   const auto known_to_list = [&](const Export* entry) {
     Inquiry inquiry(state_.names);
     return entry->rule_for(caller_.peer, inquiry) != nullptr && !inquiry.to_learn();
   };
-  if (std::ranges::any_of(folder.beneath, known_to_list)) {
+  if (std::ranges::any_of(directory.beneath, known_to_list)) {
     return true;
   }
   Outcome<bool> verdict = false;
-  for (const Export* entry : folder.beneath) {
+  for (const Export* entry : directory.beneath) {
     const Outcome<bool> listed = lists_caller(entry);
     if (listed && *listed) {
       return true;
@@ -79,28 +81,28 @@ Outcome<bool> NameSpace::leads_to_export(const Folder& folder) {
   return verdict;
 }
 
-Outcome<const NameSpace::Folder*> NameSpace::find_pseudo(HandleView handle) const {
+Outcome<const NameSpace::Directory*> NameSpace::find_pseudo(HandleView handle) const {
   const auto contents = state_.codec.decode(handle);
   if (!contents) {
     return contents.error();
   }
-  const Folder* folder = tree().find(read_u64(contents->file.bytes));
-  return folder != nullptr ? Outcome<const Folder*>(folder) : Errno{ESTALE};
+  const Directory* directory = tree().find(read_u64(contents->file.bytes));
+  return directory != nullptr ? Outcome<const Directory*>(directory) : Errno{ESTALE};
 }
 
-Outcome<const NameSpace::Folder*> NameSpace::reach_pseudo(HandleView handle) {
-  const auto folder = find_pseudo(handle);
-  const auto allowed = folder ? leads_to_export(**folder) : folder.error();
+Outcome<const NameSpace::Directory*> NameSpace::reach_pseudo(HandleView handle) {
+  const auto directory = find_pseudo(handle);
+  const auto allowed = directory ? leads_to_export(**directory) : directory.error();
   if (!allowed) {
     return allowed.error();
   }
-  return *allowed ? folder : Errno{EACCES};
+  return *allowed ? directory : Errno{EACCES};
 }
 
-File NameSpace::pseudo_file(const Folder& folder) const {
+File NameSpace::pseudo_file(const Directory& directory) const {
   FileId id{.kind = HandleKind::pseudo};
-  append_u64(id.bytes, folder.id);
-  return {state_.codec.encode(0, id), tree().attributes_of(folder)};
+  append_u64(id.bytes, directory.id);
+  return {state_.codec.encode(0, id), tree().attributes_of(directory)};
 }
 
 Outcome<File> NameSpace::mount(std::string_view path) {
@@ -113,23 +115,23 @@ Outcome<File> NameSpace::mount(std::string_view path) {
 }
 
 /// None if the caller has no business there.
-Outcome<std::optional<File>> NameSpace::arrive_at(const Folder& folder) {
-  const auto exported = lists_caller(folder.exported);
-  const auto allowed = exported && !*exported ? leads_to_export(folder) : exported;
+Outcome<std::optional<File>> NameSpace::arrive_at(const Directory& directory) {
+  const auto exported = lists_caller(directory.exported);
+  const auto allowed = exported && !*exported ? leads_to_export(directory) : exported;
   if (!allowed) {
     return allowed.error();
   }
   if (!*allowed) {
     return std::optional<File>();
   }
-  auto file = *exported ? mount(folder.path) : pseudo_file(folder);
+  auto file = *exported ? mount(directory.path) : pseudo_file(directory);
   return file ? Outcome<std::optional<File>>(std::move(*file)) : file.error();
 }
 
 /// Logs why the caller cannot go to `path`, in the words that a MOUNT would get.
 Outcome<File> NameSpace::refuse(std::string_view path) {
-  const Folder* folder = tree().find(path);
-  if (folder == nullptr) {
+  const Directory* directory = tree().find(path);
+  if (directory == nullptr) {
     state_.refusals.write(
         caller_.peer, "not_exported",
         fmt::format("{} is not in any export; correct the path, or export it", path));
@@ -167,22 +169,22 @@ Route NameSpace::route_to_root() const {
   return entry != nullptr ? route_into(entry->path) : Route{.lane = kPseudoLane};
 }
 
-Route NameSpace::route_down(HandleView folder, std::string_view name) const {
-  if (const auto pseudo = is_pseudo(folder) ? find_pseudo(folder) : Errno{}) {
+Route NameSpace::route_down(HandleView directory, std::string_view name) const {
+  if (const auto pseudo = is_pseudo(directory) ? find_pseudo(directory) : Errno{}) {
     const auto child = (*pseudo)->children.find(name);
     if (child != (*pseudo)->children.end() && child->second->exported != nullptr) {
       return route_into(child->second->path);
     }
   }
-  return store_.route(caller_, folder);
+  return store_.route(caller_, directory);
 }
 
-/// Where a name in a real folder leads, if that is into another export, or towards one across a
+/// Where a name in a real directory leads, if that is into another export, or towards one across a
 /// file system that the caller may not enter.
-Outcome<std::optional<File>> NameSpace::leave_export(HandleView folder, std::string_view name) {
+Outcome<std::optional<File>> NameSpace::leave_export(HandleView directory, std::string_view name) {
   const auto target =
-      tree().has_name(name) ? state_.reach_folder(caller_, folder, Intent::look) : Errno{};
-  const Folder* next = target ? tree().find(path_in(target->node.path(), name)) : nullptr;
+      tree().has_name(name) ? state_.reach_directory(caller_, directory, Intent::look) : Errno{};
+  const Directory* next = target ? tree().find(path_in(target->node.path(), name)) : nullptr;
   if (next == nullptr) {
     return std::optional<File>();
   }
@@ -190,20 +192,20 @@ Outcome<std::optional<File>> NameSpace::leave_export(HandleView folder, std::str
   if (!node && node.error().number == EXDEV && !target->options.crossmnt) {
     return arrive_at(*next);
   }
-  const bool is_folder = node ? node->is_folder() : node.error().number == EXDEV;
-  const auto exported = is_folder ? lists_caller(next->exported) : false;
+  const bool is_directory = node ? node->is_directory() : node.error().number == EXDEV;
+  const auto exported = is_directory ? lists_caller(next->exported) : false;
   if (!exported) {
     return exported.error();
   }
   return *exported ? arrive_at(*next) : std::optional<File>();
 }
 
-Outcome<File> NameSpace::step_down(HandleView folder, std::string_view name) {
-  const auto pseudo = is_pseudo(folder) ? reach_pseudo(folder) : nullptr;
+Outcome<File> NameSpace::step_down(HandleView directory, std::string_view name) {
+  const auto pseudo = is_pseudo(directory) ? reach_pseudo(directory) : nullptr;
   if (!pseudo) {
     return pseudo.error();
   }
-  if (const Folder* from = *pseudo) {
+  if (const Directory* from = *pseudo) {
     const auto child = from->children.find(name);
     auto next = child != from->children.end() ? arrive_at(*child->second) : std::optional<File>();
     if (!next) {
@@ -211,66 +213,66 @@ Outcome<File> NameSpace::step_down(HandleView folder, std::string_view name) {
     }
     return *next ? std::move(**next) : refuse(path_in(from->path, name));
   }
-  if (auto outside = leave_export(folder, name); !outside || *outside) {
+  if (auto outside = leave_export(directory, name); !outside || *outside) {
     return outside ? Outcome<File>(std::move(**outside)) : outside.error();
   }
-  auto found = store_.lookup(caller_, folder, name);
+  auto found = store_.lookup(caller_, directory, name);
   if (!found || !found->file) {
     return found ? Errno{ENOENT} : found.error();
   }
   return std::move(*found->file);
 }
 
-/// A real folder if an export further up gives it to the caller.
-Outcome<File> NameSpace::parent_of(const Folder& folder) {
-  const auto is_root = is_root_for_caller(folder.exported);
-  if (!is_root || *is_root || folder.parent == nullptr) {
+/// A real directory if an export further up gives it to the caller.
+Outcome<File> NameSpace::parent_of(const Directory& directory) {
+  const auto is_root = is_root_for_caller(directory.exported);
+  if (!is_root || *is_root || directory.parent == nullptr) {
     return is_root ? Errno{ENOENT} : is_root.error();
   }
-  for (const Folder* above = folder.parent; above != nullptr; above = above->parent) {
+  for (const Directory* above = directory.parent; above != nullptr; above = above->parent) {
     const auto listed = lists_caller(above->exported);
     if (!listed) {
       return listed.error();
     }
     if (*listed) {
-      if (auto real = mount(folder.parent->path); real || real.error().number != EACCES) {
+      if (auto real = mount(directory.parent->path); real || real.error().number != EACCES) {
         return real;
       }
       break;
     }
   }
-  return pseudo_file(*folder.parent);
+  return pseudo_file(*directory.parent);
 }
 
-Outcome<File> NameSpace::step_up(HandleView folder) {
-  if (is_pseudo(folder)) {
-    const auto pseudo = reach_pseudo(folder);
+Outcome<File> NameSpace::step_up(HandleView directory) {
+  if (is_pseudo(directory)) {
+    const auto pseudo = reach_pseudo(directory);
     return pseudo ? parent_of(**pseudo) : pseudo.error();
   }
-  const auto target = state_.reach_folder(caller_, folder, Intent::look);
+  const auto target = state_.reach_directory(caller_, directory, Intent::look);
   if (!target) {
     return target.error();
   }
   if (!target->branch && target->node.same_file(target->volume.root())) {
-    const Folder* place = tree().find(target->volume.entry().path);
+    const Directory* place = tree().find(target->volume.entry().path);
     return place != nullptr ? parent_of(*place) : Errno{ENOENT};
   }
-  auto found = store_.lookup(caller_, folder, "..");
+  auto found = store_.lookup(caller_, directory, "..");
   if (!found || !found->file) {
     return found ? Errno{ESTALE} : found.error();
   }
   return std::move(*found->file);
 }
 
-Outcome<Listing> NameSpace::list_pseudo(const Folder& folder, std::uint64_t cookie,
+Outcome<Listing> NameSpace::list_pseudo(const Directory& directory, std::uint64_t cookie,
                                         const Function<bool(std::string_view)>& take) {
   std::map<std::uint64_t, ListedName> in_order;
-  for (const auto& [name, child] : folder.children) {
+  for (const auto& [name, child] : directory.children) {
     in_order[cookie_of(*child)] = {name, child->id, cookie_of(*child)};
   }
-  Listing listing{.folder = tree().attributes_of(folder)};
+  Listing listing{.directory = tree().attributes_of(directory)};
   for (auto next = in_order.upper_bound(cookie); next != in_order.end(); ++next) {
-    const Folder& child = *tree().find(next->second.inode);
+    const Directory& child = *tree().find(next->second.inode);
     const auto exported = lists_caller(child.exported);
     const auto shown = exported && !*exported ? leads_to_export(child) : exported;
     if (!shown) {
@@ -287,9 +289,9 @@ Outcome<Listing> NameSpace::list_pseudo(const Folder& folder, std::uint64_t cook
   return listing;
 }
 
-Outcome<Listing> NameSpace::list(HandleView folder, std::uint64_t cookie, ListDetail detail,
+Outcome<Listing> NameSpace::list(HandleView directory, std::uint64_t cookie, ListDetail detail,
                                  const Function<bool(std::string_view)>& take) {
-  const auto pseudo = is_pseudo(folder) ? reach_pseudo(folder) : nullptr;
+  const auto pseudo = is_pseudo(directory) ? reach_pseudo(directory) : nullptr;
   if (!pseudo) {
     return pseudo.error();
   }
@@ -298,14 +300,14 @@ Outcome<Listing> NameSpace::list(HandleView folder, std::uint64_t cookie, ListDe
   };
   auto listing = *pseudo != nullptr
                      ? list_pseudo(**pseudo, cookie, take)
-                     : store_.list(caller_, folder, cookie, detail, take_all_but_dots);
+                     : store_.list(caller_, directory, cookie, detail, take_all_but_dots);
   if (!listing) {
     return listing;
   }
   std::erase_if(listing->names, [](const ListedName& it) { return is_dot_or_dot_dot(it.name); });
   for (ListedName& entry : listing->names) {
     if (detail == ListDetail::files && (!entry.file || tree().has_name(entry.name))) {
-      auto file = step_down(folder, entry.name);
+      auto file = step_down(directory, entry.name);
       entry.failure = file ? Errno{} : file.error();
       entry.file = file ? std::optional(std::move(*file)) : std::nullopt;
     }
@@ -317,8 +319,8 @@ Outcome<Attributes> NameSpace::attributes(HandleView file) {
   if (!is_pseudo(file)) {
     return store_.attributes(caller_, file);
   }
-  const auto folder = reach_pseudo(file);
-  return folder ? Outcome<Attributes>(tree().attributes_of(**folder)) : folder.error();
+  const auto directory = reach_pseudo(file);
+  return directory ? Outcome<Attributes>(tree().attributes_of(**directory)) : directory.error();
 }
 
 Outcome<Permissions> NameSpace::permissions(HandleView file) {

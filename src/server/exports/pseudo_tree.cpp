@@ -7,7 +7,7 @@
 namespace rpcrdma::storage {
 
 PseudoTree::PseudoTree(ExportTable exports, Timestamp made)
-    : exports_(std::move(exports)), made_(made), top_(&folder_at("/")) {
+    : exports_(std::move(exports)), made_(made), top_(&directory_at("/")) {
   for (const Export& entry : exports_) {
     add(entry, entry.path);
     for (const std::string& alias : entry.aliases) {
@@ -19,40 +19,40 @@ PseudoTree::PseudoTree(ExportTable exports, Timestamp made)
   }
 }
 
-PseudoTree::Folder& PseudoTree::folder_at(const std::string& path) {
+PseudoTree::Directory& PseudoTree::directory_at(const std::string& path) {
   const std::uint64_t id = digest(path);
-  return folders_.try_emplace(id, Folder{.path = path, .id = id}).first->second;
+  return directories_.try_emplace(id, Directory{.path = path, .id = id}).first->second;
 }
 
 void PseudoTree::add(const Export& entry, const std::string& path) {
-  Folder* folder = top_;
+  Directory* directory = top_;
   for (const std::filesystem::path& name : std::filesystem::path(path).relative_path()) {
-    Folder& child = folder_at(folder->path / name);
-    child.parent = folder;
-    folder->children.emplace(name, &child);
-    folder->beneath.push_back(&entry);
+    Directory& child = directory_at(directory->path / name);
+    child.parent = directory;
+    directory->children.emplace(name, &child);
+    directory->beneath.push_back(&entry);
     names_.insert(name);
-    folder = &child;
+    directory = &child;
   }
-  folder->exported = &entry;
+  directory->exported = &entry;
 }
 
-const PseudoTree::Folder* PseudoTree::find(std::uint64_t id) const {
-  const auto found = folders_.find(id);
-  return found == folders_.end() ? nullptr : &found->second;
+const PseudoTree::Directory* PseudoTree::find(std::uint64_t id) const {
+  const auto found = directories_.find(id);
+  return found == directories_.end() ? nullptr : &found->second;
 }
 
-const PseudoTree::Folder* PseudoTree::find(std::string_view path) const {
-  const Folder* folder = find(digest(path));
-  return folder != nullptr && folder->path == path ? folder : nullptr;
+const PseudoTree::Directory* PseudoTree::find(std::string_view path) const {
+  const Directory* directory = find(digest(path));
+  return directory != nullptr && directory->path == path ? directory : nullptr;
 }
 
-Attributes PseudoTree::attributes_of(const Folder& folder) const {
-  return {.type = FileType::folder,
+Attributes PseudoTree::attributes_of(const Directory& directory) const {
+  return {.type = FileType::directory,
           .mode = 0555,
           .links = 2,
           .file_system = top_->id,
-          .inode = folder.id,
+          .inode = directory.id,
           .accessed = made_,
           .modified = made_,
           .changed = made_,

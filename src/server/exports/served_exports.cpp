@@ -23,7 +23,7 @@ Result<std::shared_ptr<Volume>> open_if_mounted(const Export& entry,
   if (!is_mount_root(AT_FDCWD, entry.mountpoint->c_str())) {
     return std::shared_ptr<Volume>();
   }
-  // It may have been unmounted meanwhile, so ask again of the folder that was really opened.
+  // It may have been unmounted meanwhile, so ask again of the directory that was really opened.
   auto volume = open(entry);
   const bool is_own = entry.mountpoint == entry.path;
   if (volume && !(is_own ? is_mount_root((*volume)->root().fd(), "")

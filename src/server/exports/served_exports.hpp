@@ -41,7 +41,7 @@ class ServedExports {
   ServedExports(const NameCache& names, bool manage_gids, RefusalLog& refusals, Logger* logger)
       : names_(names), manage_gids_(manage_gids), refusals_(refusals), logger_(logger) {}
 
-  /// All or nothing. An export whose folder is unchanged keeps its volume.
+  /// All or nothing. An export whose directory is unchanged keeps its volume.
   Result<void> replace(ExportTable table, const Opener& open);
 
   /// Looks again at the exports that wait, and at those that depend on a mount.
@@ -57,7 +57,8 @@ class ServedExports {
   IdMapping id_mapping(const Address& client, const std::string& path,
                        std::optional<IdMapping> own = std::nullopt) const;
 
-  /// The export whose folder is the root of this branch, or null. EAGAIN if it is not served yet.
+  /// The export whose directory is the root of this branch, or null. EAGAIN if it is not served
+  /// yet.
   Outcome<std::shared_ptr<Volume>> exported_at(const Volume& branch) const;
 
   /// The export at that path, if it is `nohide` for the caller. EAGAIN if that cannot be had yet.

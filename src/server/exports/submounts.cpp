@@ -8,12 +8,12 @@
 namespace rpcrdma::storage {
 namespace {
 
-Outcome<Node> open_across(const Node& folder, const std::string& name) {
+Outcome<Node> open_across(const Node& directory, const std::string& name) {
   return Node::adopt(
-      ::openat(folder.fd(), name.c_str(), O_PATH | O_NOFOLLOW | O_DIRECTORY | O_CLOEXEC));
+      ::openat(directory.fd(), name.c_str(), O_PATH | O_NOFOLLOW | O_DIRECTORY | O_CLOEXEC));
 }
 
-bool same_mounted_folder(const Node& one, const Node& other) {
+bool same_mounted_directory(const Node& one, const Node& other) {
   return one.same_file(other) && one.mount == other.mount;
 }
 
@@ -24,14 +24,15 @@ Outcome<Branches::Trail> Branches::find(HandleIndex& index, BranchId id, std::si
   if (!junction || !*junction || depth > kMaxDepth) {
     return junction ? Errno{ESTALE} : junction.error();
   }
-  const auto& [above, folder_id, name] = **junction;
+  const auto& [above, directory_id, name] = **junction;
   auto trail = above ? find(index, *above, depth + 1) : Trail{};
   if (!trail) {
     return trail;
   }
   Locator& locator = (trail->empty() ? trunk_ : *trail->back()).locator();
-  const auto folder = locator.kind() == folder_id.kind ? locator.find(folder_id) : Errno{ESTALE};
-  auto root = folder ? open_across(*folder, name) : folder.error();
+  const auto directory =
+      locator.kind() == directory_id.kind ? locator.find(directory_id) : Errno{ESTALE};
+  auto root = directory ? open_across(*directory, name) : directory.error();
   auto volume = root ? volume_at(index, id, std::move(*root)) : root.error();
   if (!volume) {
     const int number = volume.error().number;
@@ -42,8 +43,8 @@ Outcome<Branches::Trail> Branches::find(HandleIndex& index, BranchId id, std::si
 }
 
 Outcome<std::shared_ptr<Volume>> Branches::enter(HandleIndex& index, Volume& above,
-                                                 const Node& folder, const std::string& name) {
-  const auto root = open_across(folder, name);
+                                                 const Node& directory, const std::string& name) {
+  const auto root = open_across(directory, name);
   if (!root) {
     return root.error().number == ENOTDIR ? Errno{EXDEV} : root.error();
   }
@@ -53,8 +54,8 @@ Outcome<std::shared_ptr<Volume>> Branches::enter(HandleIndex& index, Volume& abo
   }
   auto trail = find(index, *id);
   if (!trail && trail.error().number == ESTALE) {
-    Sighting seen = above.locator().observe({}, folder);
-    auto recorded = above.locator().identify(folder, {&seen, 1});
+    Sighting seen = above.locator().observe({}, directory);
+    auto recorded = above.locator().identify(directory, {&seen, 1});
     if (recorded) {
       recorded = index.set_junction(trunk_.id(), *id, {above.branch(), *seen.id, name});
     }
@@ -63,7 +64,7 @@ Outcome<std::shared_ptr<Volume>> Branches::enter(HandleIndex& index, Volume& abo
   if (!trail) {
     return trail.error().number == ESTALE ? Errno{EXDEV} : trail.error();
   }
-  if (!same_mounted_folder(trail->back()->root(), *root)) {
+  if (!same_mounted_directory(trail->back()->root(), *root)) {
     return Errno{EXDEV};
   }
   return trail->back();
@@ -72,7 +73,7 @@ Outcome<std::shared_ptr<Volume>> Branches::enter(HandleIndex& index, Volume& abo
 Outcome<std::shared_ptr<Volume>> Branches::volume_at(HandleIndex& index, BranchId id, Node root) {
   const auto kept_at = [&](const Node& place) -> std::shared_ptr<Volume> {
     const auto found = kept_.find(id);
-    if (found == kept_.end() || !same_mounted_folder(found->second.volume->root(), place)) {
+    if (found == kept_.end() || !same_mounted_directory(found->second.volume->root(), place)) {
       return nullptr;
     }
     found->second.used = Clock::now();

@@ -28,10 +28,10 @@ class Branches {
 
   Outcome<Trail> find(HandleIndex& index, BranchId id, std::size_t depth = 1);
 
-  /// Enters the branch whose root is `name` in `folder`, which is in `above`. Gives EXDEV for what
-  /// cannot be one: a mounted file, a file system with no lasting identity, such as /proc, or a
-  /// second mount of a branch, whose flags might differ from the first's.
-  Outcome<std::shared_ptr<Volume>> enter(HandleIndex& index, Volume& above, const Node& folder,
+  /// Enters the branch whose root is `name` in `directory`, which is in `above`. Gives EXDEV for
+  /// what cannot be one: a mounted file, a file system with no lasting identity, such as /proc, or
+  /// a second mount of a branch, whose flags might differ from the first's.
+  Outcome<std::shared_ptr<Volume>> enter(HandleIndex& index, Volume& above, const Node& directory,
                                          const std::string& name);
 
  private:

@@ -26,9 +26,9 @@ struct XfsGeometry {
 
 /// XFS puts its device number in f_fsid, so ask for the UUID.
 std::string xfs_identity(const Node& root) {
-  const auto folder = root.reopen(O_RDONLY | O_DIRECTORY);
+  const auto directory = root.reopen(O_RDONLY | O_DIRECTORY);
   XfsGeometry geometry{};
-  if (!folder || ::ioctl(folder->get(), _IOR('X', 100, XfsGeometry), &geometry) != 0) {
+  if (!directory || ::ioctl(directory->get(), _IOR('X', 100, XfsGeometry), &geometry) != 0) {
     return {};
   }
   return {geometry.uuid.begin(), geometry.uuid.end()};
@@ -67,12 +67,12 @@ std::optional<std::uint64_t> lasting_id_of(const Node& root) {
   if (identity.empty()) {
     return std::nullopt;
   }
-  // With the generation number, a new folder that reuses the inode is another export.
+  // With the generation number, a new directory that reuses the inode is another export.
   append_u64(identity, root.attributes.inode);
   if (const auto id = kernel_file_id(root)) {
     identity += id->bytes;
   }
-  return digest("folder " + identity);
+  return digest("directory " + identity);
 }
 
 ExportId export_id_of(const std::string& path, const Node& root) {

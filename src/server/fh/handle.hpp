@@ -38,7 +38,7 @@ struct HandleContents {
   std::optional<BranchId> branch;
 };
 
-/// Whether it claims to be of a pseudo folder (see NameSpace). Nothing else is checked.
+/// Whether it claims to be of a pseudo directory (see NameSpace). Nothing else is checked.
 bool is_pseudo(HandleView handle) noexcept;
 
 /// Makes and checks handles. Clients keep them for ever, so this layout never changes:

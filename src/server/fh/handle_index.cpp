@@ -69,9 +69,10 @@ int make_if_missing(const std::filesystem::path& file) {
   if (status != 0) {
     return status;
   }
-  const UniqueFd folder(::open(file.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  return folder && ::rename(draft.c_str(), file.c_str()) == 0 && ::fsync(folder.get()) == 0 ? 0
-                                                                                            : errno;
+  const UniqueFd directory(::open(file.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  return directory && ::rename(draft.c_str(), file.c_str()) == 0 && ::fsync(directory.get()) == 0
+             ? 0
+             : errno;
 }
 
 }  // namespace

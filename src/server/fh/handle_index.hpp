@@ -15,8 +15,8 @@ struct MDB_txn;
 
 namespace rpcrdma::storage {
 
-/// Where each file with an indexed handle is: an LMDB file in the state folder. Besides the keys of
-/// index_format.hpp it has `format`, which holds `rpcrdma-index 1`. Thread-safe.
+/// Where each file with an indexed handle is: an LMDB file in the state directory. Besides the keys
+/// of index_format.hpp it has `format`, which holds `rpcrdma-index 1`. Thread-safe.
 class HandleIndex {
  public:
   using Entry = std::optional<IndexRecord>;

@@ -24,7 +24,7 @@ std::string encode(const IndexRecord& record) {
   append_u64(bytes, record.stamp);
   append_u64(bytes, record.born);
   for (const Place& place : record.places) {
-    append_u64(bytes, place.folder);
+    append_u64(bytes, place.directory);
     bytes += static_cast<char>(place.name.size());
     bytes += place.name;
   }
@@ -56,10 +56,10 @@ std::string junction_key(ExportId export_id, BranchId branch) {
 std::string encode(const Junction& junction) {
   std::string bytes(1, static_cast<char>(junction.above.has_value()));
   append_u64(bytes, junction.above.value_or(0));
-  const FileId& folder = junction.folder;
-  bytes += {static_cast<char>(folder.kind), static_cast<char>(folder.type),
-            static_cast<char>(folder.bytes.size())};
-  return bytes + folder.bytes + junction.name;
+  const FileId& directory = junction.directory;
+  bytes += {static_cast<char>(directory.kind), static_cast<char>(directory.type),
+            static_cast<char>(directory.bytes.size())};
+  return bytes + directory.bytes + junction.name;
 }
 
 std::optional<Junction> decode_junction(std::string_view bytes) {

@@ -3,12 +3,12 @@
 // The keys and values of the handle index. A file's are:
 //
 //     key:   export id (8) | inode (8)
-//     value: stamp (8) | born (8) | { folder (8) | name size (1) | name }...
+//     value: stamp (8) | born (8) | { directory (8) | name size (1) | name }...
 //
 // A junction's key is one byte longer:
 //
 //     key:   export id (8) | branch id (8) | 'j'
-//     value: in a branch (1) | that branch, or 0 (8) | kind (1) | type (1) | size (1) | folder |
+//     value: in a branch (1) | that branch, or 0 (8) | kind (1) | type (1) | size (1) | directory |
 //            name
 
 #include <cstdint>
@@ -22,7 +22,7 @@
 namespace rpcrdma::storage {
 
 struct Place {
-  std::uint64_t folder = 0;  ///< An inode number.
+  std::uint64_t directory = 0;  ///< An inode number.
   std::string name;
 
   bool operator==(const Place&) const = default;
@@ -44,7 +44,7 @@ struct IndexKey {
 /// Where a file system below an export joins the one above it.
 struct Junction {
   std::optional<BranchId> above;  ///< None for the export's own file system.
-  FileId folder;
+  FileId directory;
   std::string name;
 };
 

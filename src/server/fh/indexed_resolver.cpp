@@ -57,12 +57,12 @@ void add_place(IndexRecord& record, Place place) {
   }
 }
 
-/// What the record of a file must be, now that it has been seen in `folder`.
-IndexRecord updated(HandleIndex::Entry old, const Node& folder, const Sighting& file) {
+/// What the record of a file must be, now that it has been seen in `directory`.
+IndexRecord updated(HandleIndex::Entry old, const Node& directory, const Sighting& file) {
   if (!old || !describes(*old, file) || (file.just_created && !file.id)) {
     old = IndexRecord{file.id ? digest(file.id->bytes) : random_u64(), nanoseconds(file.born)};
   }
-  add_place(*old, {folder.attributes.inode, file.name});
+  add_place(*old, {directory.attributes.inode, file.name});
   return std::move(*old);
 }
 
@@ -105,14 +105,14 @@ class IndexedLocator final : public Locator {
     return seen;
   }
 
-  Outcome<void> identify(const Node& folder, std::span<Sighting> files) override {
+  Outcome<void> identify(const Node& directory, std::span<Sighting> files) override {
     std::vector<Sighting*> news;
     for (Sighting& file : files) {
       const auto old = index_.get(key(file.inode));
       if (!old) {
         return old.error();
       }
-      if (*old == updated(*old, folder, file)) {
+      if (*old == updated(*old, directory, file)) {
         set_id(file, **old);
       } else {
         news.push_back(&file);
@@ -123,7 +123,7 @@ class IndexedLocator final : public Locator {
     }
     return index_.update([&](HandleIndex::Transaction& transaction) {
       for (Sighting* file : news) {
-        const IndexRecord record = updated(transaction.get(key(file->inode)), folder, *file);
+        const IndexRecord record = updated(transaction.get(key(file->inode)), directory, *file);
         transaction.put(key(file->inode), record);
         set_id(*file, record);
       }
@@ -134,8 +134,8 @@ class IndexedLocator final : public Locator {
                      const Function<Outcome<void>()>& change) override {
     const std::lock_guard moving(move_mutex_);
     // Holding both files keeps their inode numbers from being reused before the records are right.
-    auto moved = from.folder.child(from.name);
-    auto replaced = to ? to->folder.child(to->name) : Outcome<Node>(Errno{ENOENT});
+    auto moved = from.directory.child(from.name);
+    auto replaced = to ? to->directory.child(to->name) : Outcome<Node>(Errno{ENOENT});
     if (const auto changed = change(); !changed) {
       return changed;
     }
@@ -170,10 +170,10 @@ class IndexedLocator final : public Locator {
     if (!entry) {
       return;
     }
-    std::erase(entry->places, Place{from.folder.attributes.inode, from.name});
+    std::erase(entry->places, Place{from.directory.attributes.inode, from.name});
     if (to) {
-      add_place(*entry, {to->folder.attributes.inode, to->name});
-    } else if (file.is_folder() || file.attributes.links <= 1) {
+      add_place(*entry, {to->directory.attributes.inode, to->name});
+    } else if (file.is_directory() || file.attributes.links <= 1) {
       entry.reset();
     }
     transaction.put(key(file.attributes.inode), entry);
@@ -211,12 +211,12 @@ class IndexedLocator final : public Locator {
       if (--steps < 0) {
         break;
       }
-      const auto above = index_.get(key(place.folder));
+      const auto above = index_.get(key(place.directory));
       if (!above) {
         return above.error();
       }
-      const auto folder = walk_to(place.folder, above->value_or(IndexRecord{}), steps);
-      auto node = folder ? folder->child(place.name) : folder.error();
+      const auto directory = walk_to(place.directory, above->value_or(IndexRecord{}), steps);
+      auto node = directory ? directory->child(place.name) : directory.error();
       if (node && node->attributes.inode == inode) {
         return node;
       }
@@ -271,49 +271,49 @@ class IndexedLocator final : public Locator {
     });
   }
 
-  /// The folders above each file's last known place, deepest first. Most renames stay near.
+  /// The directories above each file's last known place, deepest first. Most renames stay near.
   std::deque<std::filesystem::path> starting_points(const Records& lost) {
-    std::set<std::filesystem::path, std::greater<>> folders{std::filesystem::path()};
+    std::set<std::filesystem::path, std::greater<>> directories{std::filesystem::path()};
     for (const auto& [inode, record] : lost) {
       std::vector<std::string> names;
       for (IndexRecord step = record; !step.places.empty() && names.size() < kMaxSteps;) {
         names.push_back(step.places.front().name);
-        const auto above = index_.get(key(step.places.front().folder));
+        const auto above = index_.get(key(step.places.front().directory));
         step = above && *above ? **above : IndexRecord{};
       }
       for (std::filesystem::path path; names.size() > 1; names.pop_back()) {
-        folders.insert(path /= names.back());
+        directories.insert(path /= names.back());
       }
     }
-    return {folders.begin(), folders.end()};
+    return {directories.begin(), directories.end()};
   }
 
   /// Takes each file that it finds out of `lost`.
   Outcome<void> scan(Records& lost) {
-    auto folders = starting_points(lost);
+    auto directories = starting_points(lost);
     std::set<std::uint64_t> visited;
     std::size_t names = 0;
     const auto goes_on = [&] {
       return !lost.empty() && names < kMaxNamesSearched && !searches_.stopping();
     };
-    for (; !folders.empty() && goes_on(); folders.pop_front()) {
-      const auto folder = descend(folders.front(), false);
-      if (folder && !visited.insert(folder->attributes.inode).second) {
+    for (; !directories.empty() && goes_on(); directories.pop_front()) {
+      const auto directory = descend(directories.front(), false);
+      if (directory && !visited.insert(directory->attributes.inode).second) {
         continue;
       }
       std::vector<std::filesystem::path> found;
       const auto consider = [&](const ListedName& entry) {
-        const auto child = is_dot_or_dot_dot(entry.name) ? kStale : folder->child(entry.name);
+        const auto child = is_dot_or_dot_dot(entry.name) ? kStale : directory->child(entry.name);
         if (child && lost.erase(child->attributes.inode) != 0) {
-          found.push_back(folders.front() / entry.name);
+          found.push_back(directories.front() / entry.name);
         }
-        if (child && child->is_folder()) {
-          folders.push_back(folders.front() / entry.name);
+        if (child && child->is_directory()) {
+          directories.push_back(directories.front() / entry.name);
         }
         ++names;
         return goes_on();
       };
-      const auto read = folder ? read_names(*folder, 0, consider) : folder.error();
+      const auto read = directory ? read_names(*directory, 0, consider) : directory.error();
       if (!read && !is_dead_end(read.error()) && read.error().number != EACCES) {
         return read.error();
       }

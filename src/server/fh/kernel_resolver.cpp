@@ -50,12 +50,12 @@ class KernelLocator final : public Locator {
     if (node->attributes.links == 0) {
       return Errno{ESTALE};
     }
-    if (node->is_folder() && !node->same_file(root_)) {
+    if (node->is_directory() && !node->same_file(root_)) {
       if (const auto inside = check_beneath_root(*node); !inside) {
         return inside.error();
       }
     }
-    if (!node->is_folder() && is_seen_outside(*node)) {
+    if (!node->is_directory() && is_seen_outside(*node)) {
       return Errno{ESTALE};
     }
     return node;
@@ -65,7 +65,7 @@ class KernelLocator final : public Locator {
     return {.name = std::move(name), .id = kernel_file_id(file)};
   }
 
-  Outcome<void> identify(const Node& /*folder*/, std::span<Sighting> files) override {
+  Outcome<void> identify(const Node& /*directory*/, std::span<Sighting> files) override {
     for (const Sighting& file : files) {
       if (!file.id || file.id->bytes.size() > max_id_size_) {
         return Errno{EOVERFLOW};
@@ -103,13 +103,13 @@ class KernelLocator final : public Locator {
   }
 
   /// Climbs by ever longer `../..` paths, which takes one system call a level.
-  Outcome<void> check_beneath_root(const Node& folder) const {
+  Outcome<void> check_beneath_root(const Node& directory) const {
     constexpr std::size_t kLongestClimb = 192;
     const dev_t home = makedev(root_.home.major, root_.home.minor);
     UniqueFd base;
     std::string path;
-    for (std::uint64_t below = folder.attributes.inode;;) {
-      const int from = base ? base.get() : folder.fd();
+    for (std::uint64_t below = directory.attributes.inode;;) {
+      const int from = base ? base.get() : directory.fd();
       path += "../";
       struct stat above{};
       if (::fstatat(from, path.c_str(), &above, 0) != 0) {
@@ -140,7 +140,7 @@ class KernelLocator final : public Locator {
   std::string root_path_;
 };
 
-/// Root in a user namespace may be allowed to open folders by handle, and nothing else. Without
+/// Root in a user namespace may be allowed to open directories by handle, and nothing else. Without
 /// O_DIRECTORY the kernel demands the full privilege, so finding the root proves it.
 bool can_find_root(Locator& locator, const Node& root) {
   Sighting seen = locator.observe({}, root);

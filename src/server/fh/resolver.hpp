@@ -23,9 +23,9 @@ struct Sighting {
   bool just_created = false;
 };
 
-/// One name in one folder.
+/// One name in one directory.
 struct Link {
-  const Node& folder;
+  const Node& directory;
   const std::string& name;
 };
 
@@ -44,7 +44,7 @@ class Locator {
   virtual Sighting observe(std::string name, const Node& file) const = 0;
 
   /// Sets the id of each file, for good. A listing passes many at once, which share the cost.
-  virtual Outcome<void> identify(const Node& folder, std::span<Sighting> files) = 0;
+  virtual Outcome<void> identify(const Node& directory, std::span<Sighting> files) = 0;
 
   /// Runs `change`, which takes away the name `from`, replaces the name `to` with it if there is
   /// one, and keeps every id leading to its file.

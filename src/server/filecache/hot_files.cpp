@@ -83,9 +83,9 @@ HotFiles::Medium HotFiles::medium_of(const Node& root) {
 }
 
 void HotFiles::keep(const FileId& id, Node file) {
-  // Every use of an indexed file, or of a folder below the root, must check where it now is.
+  // Every use of an indexed file, or of a directory below the root, must check where it now is.
   if (medium_ == Medium::unknown || id.kind != HandleKind::kernel ||
-      (file.is_folder() && !file.same_file(root_))) {
+      (file.is_directory() && !file.same_file(root_))) {
     return;
   }
   Entry entry{std::move(file)};

@@ -41,10 +41,10 @@ std::vector<std::span<const std::byte>> ReplyFile::Earlier::records() const {
   return found;
 }
 
-ReplyFile::ReplyFile(const std::filesystem::path& folder, std::shared_ptr<Logger> logger,
+ReplyFile::ReplyFile(const std::filesystem::path& directory, std::shared_ptr<Logger> logger,
                      std::string boot, const Layout& layout)
     : layout_(layout),
-      path_(folder / layout.name),
+      path_(directory / layout.name),
       logger_(std::move(logger)),
       stamp_{layout.stamp, 1, std::move(boot)} {}
 

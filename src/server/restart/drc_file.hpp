@@ -1,6 +1,6 @@
 #pragma once
 
-// The file `replies` of the state folder, version 1, is made of blocks of 512 bytes. The first
+// The file `replies` of the state directory, version 1, is made of blocks of 512 bytes. The first
 // holds the line `rpcrdma-replies 1 BOOT`. Each of the others holds the library's record of one
 // slot, or zeros. The file `slots` is alike, with blocks of 1,024 bytes that v4::SlotJournal fills.
 
@@ -52,8 +52,8 @@ class ReplyFile {
     std::vector<std::span<const std::byte>> records() const;
   };
 
-  /// The caller must hold the folder's lock for as long as it writes.
-  ReplyFile(const std::filesystem::path& folder, std::shared_ptr<Logger> logger,
+  /// The caller must hold the directory's lock for as long as it writes.
+  ReplyFile(const std::filesystem::path& directory, std::shared_ptr<Logger> logger,
             std::string boot = this_boot(), const Layout& layout = kReplyCache);
 
   /// Call it once, before any write. A file that cannot be trusted is replaced by an empty one.

@@ -8,11 +8,11 @@
 
 namespace rpcrdma::storage {
 
-Outcome<void> replace_file(int folder, const std::string& name, std::string_view bytes) {
+Outcome<void> replace_file(int directory, const std::string& name, std::string_view bytes) {
   const std::string draft = name + ".new";
-  ::unlinkat(folder, draft.c_str(), 0);
+  ::unlinkat(directory, draft.c_str(), 0);
   const UniqueFd file(
-      ::openat(folder, draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+      ::openat(directory, draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (!file) {
     return last_errno();
   }
@@ -23,7 +23,7 @@ Outcome<void> replace_file(int folder, const std::string& name, std::string_view
   if (::fsync(file.get()) != 0) {
     return last_errno();
   }
-  return checked(::renameat(folder, draft.c_str(), folder, name.c_str()));
+  return checked(::renameat(directory, draft.c_str(), directory, name.c_str()));
 }
 
 }  // namespace rpcrdma::storage

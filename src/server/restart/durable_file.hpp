@@ -8,7 +8,7 @@
 namespace rpcrdma::storage {
 
 /// Writes a small private file by way of NAME.new, so that a crash leaves the old one or the new.
-/// The name is durable once the folder has been flushed.
-Outcome<void> replace_file(int folder, const std::string& name, std::string_view bytes);
+/// The name is durable once the directory has been flushed.
+Outcome<void> replace_file(int directory, const std::string& name, std::string_view bytes);
 
 }  // namespace rpcrdma::storage

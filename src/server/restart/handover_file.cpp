@@ -18,8 +18,8 @@ std::chrono::seconds time_since_boot() {
   return std::chrono::seconds(now.tv_sec);
 }
 
-HandoverFile::HandoverFile(const std::filesystem::path& folder, std::string boot)
-    : path_(folder / "handover"), stamp_{"rpcrdma-handover", 1, std::move(boot)} {}
+HandoverFile::HandoverFile(const std::filesystem::path& directory, std::string boot)
+    : path_(directory / "handover"), stamp_{"rpcrdma-handover", 1, std::move(boot)} {}
 
 Result<void> HandoverFile::put(const Handover& handover, std::chrono::seconds now) const {
   std::string bytes = stamp_.line();

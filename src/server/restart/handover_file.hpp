@@ -1,7 +1,7 @@
 #pragma once
 
-// The file `handover` of the state folder, version 1: the line `rpcrdma-handover 1 BOOT`, then the
-// seconds since that boot, the serial number and the count of descriptors in 8 bytes each, the
+// The file `handover` of the state directory, version 1: the line `rpcrdma-handover 1 BOOT`, then
+// the seconds since that boot, the serial number and the count of descriptors in 8 bytes each, the
 // state, and a digest of all that.
 
 #include <chrono>
@@ -28,7 +28,7 @@ struct Handover {
 /// Counts the time that the machine spends suspended too.
 std::chrono::seconds time_since_boot();
 
-/// The caller must hold the folder's lock.
+/// The caller must hold the directory's lock.
 class HandoverFile {
  public:
   static constexpr std::size_t kMaxSize = std::size_t{256} << 20;
@@ -37,7 +37,7 @@ class HandoverFile {
   /// Later, its clients may well have gone to another server, and its locks would be ghosts.
   static constexpr std::chrono::seconds kMaxAge{120};
 
-  explicit HandoverFile(const std::filesystem::path& folder, std::string boot = this_boot());
+  explicit HandoverFile(const std::filesystem::path& directory, std::string boot = this_boot());
 
   /// An error's message is a predicate, of which path() is the subject.
   Result<void> put(const Handover& handover, std::chrono::seconds now = time_since_boot()) const;

@@ -23,16 +23,16 @@ constexpr std::size_t kMaxFileSize = 4096;
 
 Error unusable(const std::filesystem::path& path, Errno why) {
   Error error = errno_error(why.number, "cannot use " + path.string());
-  error.message += "; make the state folder writable, or choose another with --state-dir";
+  error.message += "; make the state directory writable, or choose another with --state-dir";
   return error;
 }
 
 /// Makes any missing parents too, and each new name durable.
-Outcome<void> make_folder(const std::filesystem::path& path, mode_t mode) {
+Outcome<void> make_directory(const std::filesystem::path& path, mode_t mode) {
   if (::access(path.c_str(), F_OK) == 0) {
     return {};
   }
-  if (const auto made = make_folder(path.parent_path(), 0755); !made) {
+  if (const auto made = make_directory(path.parent_path(), 0755); !made) {
     return made;
   }
   if (::mkdir(path.c_str(), mode) != 0 && errno != EEXIST) {
@@ -43,9 +43,9 @@ Outcome<void> make_folder(const std::filesystem::path& path, mode_t mode) {
 }
 
 /// A crash leaves either no file or all of it.
-Outcome<void> write_atomically(int folder, const std::string& name, std::string_view text) {
-  const Outcome<void> replaced = replace_file(folder, name, text);
-  return replaced ? checked(::fsync(folder)) : replaced;
+Outcome<void> write_atomically(int directory, const std::string& name, std::string_view text) {
+  const Outcome<void> replaced = replace_file(directory, name, text);
+  return replaced ? checked(::fsync(directory)) : replaced;
 }
 
 /// A server that has just been killed takes a moment to let go.
@@ -73,15 +73,15 @@ bool parse_key(std::string_view text, SecretKey& key) {
          text == key_text(key);
 }
 
-Result<void> load_key(int folder, bool first_use, StateFolder& state) {
-  const auto text = read_whole_file(folder, "key", kMaxFileSize);
+Result<void> load_key(int directory, bool first_use, StateDirectory& state) {
+  const auto text = read_whole_file(directory, "key", kMaxFileSize);
   if (text && parse_key(*text, state.key)) {
     return {};
   }
   const bool missing = !text && text.error().number == ENOENT;
   if (missing && first_use) {
     randombytes_buf(state.key.data(), state.key.size());
-    const auto written = write_atomically(folder, "key", key_text(state.key));
+    const auto written = write_atomically(directory, "key", key_text(state.key));
     return written ? Result<void>() : unusable(state.path / "key", written.error());
   }
   if (!text && !missing && text.error().number != EFBIG) {
@@ -94,28 +94,28 @@ Result<void> load_key(int folder, bool first_use, StateFolder& state) {
                            state.path.string())};
 }
 
-/// The format file is written last, so its absence marks a folder whose key no client has seen.
-Result<void> load(int folder, StateFolder& state) {
-  const auto format = read_whole_file(folder, "format", kMaxFileSize);
+/// The format file is written last, so its absence marks a directory whose key no client has seen.
+Result<void> load(int directory, StateDirectory& state) {
+  const auto format = read_whole_file(directory, "format", kMaxFileSize);
   if (!format && format.error().number != ENOENT) {
     return unusable(state.path / "format", format.error());
   }
   if (format && *format != kFormat) {
     return Error{ErrorCode::system, EIO,
                  fmt::format("{} is damaged or from a later release; restore it, run that release, "
-                             "or choose another folder with --state-dir",
+                             "or choose another directory with --state-dir",
                              (state.path / "format").string())};
   }
-  if (auto loaded = load_key(folder, !format, state); !loaded || format) {
+  if (auto loaded = load_key(directory, !format, state); !loaded || format) {
     return loaded;
   }
-  const auto written = write_atomically(folder, "format", kFormat);
+  const auto written = write_atomically(directory, "format", kFormat);
   return written ? Result<void>() : unusable(state.path / "format", written.error());
 }
 
 }  // namespace
 
-Result<StateFolder> StateFolder::open(const std::filesystem::path& path) {
+Result<StateDirectory> StateDirectory::open(const std::filesystem::path& path) {
   if (sodium_init() < 0) {
     return errno_error(EIO, "cannot start libsodium");
   }
@@ -124,14 +124,14 @@ Result<StateFolder> StateFolder::open(const std::filesystem::path& path) {
   if (error) {
     return unusable(path, {error.value()});
   }
-  StateFolder state{.path = absolute.has_filename() ? absolute : absolute.parent_path()};
-  if (const auto made = make_folder(state.path, 0700); !made) {
+  StateDirectory state{.path = absolute.has_filename() ? absolute : absolute.parent_path()};
+  if (const auto made = make_directory(state.path, 0700); !made) {
     return unusable(path, made.error());
   }
-  const UniqueFd folder(::open(state.path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (folder) {
+  const UniqueFd directory(::open(state.path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (directory) {
     state.lock.reset(
-        ::openat(folder.get(), "lock", O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
+        ::openat(directory.get(), "lock", O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
   }
   if (!state.lock) {
     return unusable(path, last_errno());
@@ -140,15 +140,16 @@ Result<StateFolder> StateFolder::open(const std::filesystem::path& path) {
     if (locked.error().number != EWOULDBLOCK) {
       return unusable(path, locked.error());
     }
-    return Error{ErrorCode::system, EBUSY,
-                 fmt::format("another server is using the state folder {}; stop it, or give this "
-                             "one its own with --state-dir",
-                             path.string())};
+    return Error{
+        ErrorCode::system, EBUSY,
+        fmt::format("another server is using the state directory {}; stop it, or give this "
+                    "one its own with --state-dir",
+                    path.string())};
   }
-  if (const auto loaded = load(folder.get(), state); !loaded) {
+  if (const auto loaded = load(directory.get(), state); !loaded) {
     return loaded.error();
   }
-  auto node = Node::adopt(::openat(folder.get(), ".", O_PATH | O_CLOEXEC));
+  auto node = Node::adopt(::openat(directory.get(), ".", O_PATH | O_CLOEXEC));
   if (!node) {
     return unusable(path, node.error());
   }

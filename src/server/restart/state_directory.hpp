@@ -11,14 +11,14 @@ namespace rpcrdma::storage {
 
 /// What a server keeps between runs. One server at a time holds it. Nothing in it that cannot be
 /// read is ever replaced, since that would turn every client's handles stale.
-struct StateFolder {
+struct StateDirectory {
   std::filesystem::path path;
   Node node;
   UniqueFd lock;
   SecretKey key{};
 
-  /// Makes the folder and its key on first use.
-  static Result<StateFolder> open(const std::filesystem::path& path);
+  /// Makes the directory and its key on first use.
+  static Result<StateDirectory> open(const std::filesystem::path& path);
 };
 
 }  // namespace rpcrdma::storage

@@ -1,4 +1,4 @@
-// The private program that finds the files of a folder that have no ACL.
+// The private program that finds the files of a directory that have no ACL.
 
 #include "nfs/v3/acl_hints.hpp"
 

@@ -68,7 +68,7 @@ storage::AttributeChanges from_wire(const v3::NewAttributes& attributes) {
 std::uint32_t rights_of(const storage::Permissions& may) {
   constexpr std::uint32_t kWriting = v3::kAccessModify | v3::kAccessExtend;
   const std::uint32_t reading = may.read ? v3::kAccessRead : 0;
-  if (may.attributes.type == storage::FileType::folder) {
+  if (may.attributes.type == storage::FileType::directory) {
     return reading | (may.execute ? v3::kAccessLookup : 0) |
            (may.write && may.execute ? kWriting | v3::kAccessDelete : 0);
   }

@@ -17,11 +17,11 @@ v3::LookupResults look_up(const Context& call, const v3::Place& place) {
     return failed<v3::LookupResults>(found.error());
   }
   if (!found->file) {
-    return {.status = nfs::Status::noent, .directory_attributes = to_wire(found->folder)};
+    return {.status = nfs::Status::noent, .directory_attributes = to_wire(found->directory)};
   }
   return {.file = to_wire(found->file->handle),
           .attributes = to_wire(found->file->attributes),
-          .directory_attributes = to_wire(found->folder)};
+          .directory_attributes = to_wire(found->directory)};
 }
 
 /// Counts entries against the sizes that the client has room for.
@@ -73,7 +73,7 @@ Results list(const Context& call, const auto& arguments, std::uint32_t max_names
   if (!listing) {
     return failed<Results>(listing.error());
   }
-  Results results{.directory_attributes = to_wire(listing->folder), .eof = listing->at_end};
+  Results results{.directory_attributes = to_wire(listing->directory), .eof = listing->at_end};
   if (!room.holds_empty_listing() || (listing->names.empty() && !listing->at_end)) {
     results.status = nfs::Status::toosmall;
   }

@@ -17,7 +17,7 @@ v3::CreateResults make(const Context& call, const v3::Place& place, const NewFil
   }
   return {.file = to_wire(created->file.handle),
           .attributes = to_wire(created->file.attributes),
-          .directory_change = to_wire(created->folder)};
+          .directory_change = to_wire(created->directory)};
 }
 
 v3::CreateResults make_file(const Context& call, const v3::CreateArguments& arguments) {
@@ -30,9 +30,9 @@ v3::CreateResults make_file(const Context& call, const v3::CreateArguments& argu
   return make(call, arguments.place, wanted);
 }
 
-v3::CreateResults make_folder(const Context& call, const v3::MkdirArguments& arguments) {
+v3::CreateResults make_directory(const Context& call, const v3::MkdirArguments& arguments) {
   return make(call, arguments.place,
-              {.type = FileType::folder, .attributes = from_wire(arguments.attributes)});
+              {.type = FileType::directory, .attributes = from_wire(arguments.attributes)});
 }
 
 v3::CreateResults make_symlink(const Context& call, const v3::SymlinkArguments& arguments) {
@@ -44,7 +44,7 @@ v3::CreateResults make_symlink(const Context& call, const v3::SymlinkArguments& 
 
 v3::CreateResults make_special(const Context& call, const v3::MknodArguments& arguments) {
   const FileType type = from_wire(arguments.type);
-  if (type == FileType::regular || type == FileType::folder || type == FileType::symlink) {
+  if (type == FileType::regular || type == FileType::directory || type == FileType::symlink) {
     return {.status = nfs::Status::badtype};
   }
   return make(call, arguments.place,
@@ -53,17 +53,17 @@ v3::CreateResults make_special(const Context& call, const v3::MknodArguments& ar
                .device = {arguments.device.major_number, arguments.device.minor_number}});
 }
 
-v3::ChangeResults removed(const storage::Outcome<storage::Transition>& folder) {
-  return folder ? v3::ChangeResults{.change = to_wire(*folder)}
-                : failed<v3::ChangeResults>(folder.error());
+v3::ChangeResults removed(const storage::Outcome<storage::Transition>& directory) {
+  return directory ? v3::ChangeResults{.change = to_wire(*directory)}
+                   : failed<v3::ChangeResults>(directory.error());
 }
 
 v3::ChangeResults remove_file(const Context& call, const v3::Place& place) {
   return removed(call.store.remove_file(call.caller, place.directory.bytes(), place.name));
 }
 
-v3::ChangeResults remove_folder(const Context& call, const v3::Place& place) {
-  return removed(call.store.remove_folder(call.caller, place.directory.bytes(), place.name));
+v3::ChangeResults remove_directory(const Context& call, const v3::Place& place) {
+  return removed(call.store.remove_directory(call.caller, place.directory.bytes(), place.name));
 }
 
 v3::RenameResults rename_file(const Context& call, const v3::RenameArguments& arguments) {
@@ -83,18 +83,18 @@ v3::LinkResults link_file(const Context& call, const v3::LinkArguments& argument
   if (!linked) {
     return failed<v3::LinkResults>(linked.error());
   }
-  return {.attributes = to_wire(linked->file), .directory_change = to_wire(linked->folder)};
+  return {.attributes = to_wire(linked->file), .directory_change = to_wire(linked->directory)};
 }
 
 }  // namespace
 
 void add_v3_names(Program& program, Backend& backend) {
   add<v3::Create>(program, backend, Runs::once, make_file);
-  add<v3::Mkdir>(program, backend, Runs::once, make_folder);
+  add<v3::Mkdir>(program, backend, Runs::once, make_directory);
   add<v3::Symlink>(program, backend, Runs::once, make_symlink);
   add<v3::Mknod>(program, backend, Runs::once, make_special);
   add<v3::Remove>(program, backend, Runs::once, remove_file);
-  add<v3::Rmdir>(program, backend, Runs::once, remove_folder);
+  add<v3::Rmdir>(program, backend, Runs::once, remove_directory);
   add<v3::Rename>(program, backend, Runs::once, rename_file);
   add<v3::Link>(program, backend, Runs::once, link_file);
 }

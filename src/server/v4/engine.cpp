@@ -30,7 +30,7 @@ constexpr std::size_t kLeastRoomForChange = 16 * kWord;
 /// For the few operations that need no session. Each must come alone.
 constexpr std::size_t kRoomWithoutSession = 4096;
 
-/// For operations that may wait for the state folder. No export is likely to have this number.
+/// For operations that may wait for the state directory. No export is likely to have this number.
 constexpr std::uint64_t kLaneWithoutFile = ~std::uint64_t{1};
 
 bool needs_no_session(wire::Opcode opcode) {

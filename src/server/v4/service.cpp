@@ -8,8 +8,8 @@ Service::Service(Backend& files, std::chrono::seconds lease, const std::shared_p
                  std::shared_ptr<DescriptorStore> descriptors)
     : backend(files),
       lease_time(lease),
-      journal(files.store->state_folder(), logger),
-      keeper(files.store->state_folder(), lease, files.workers, files.refusals, logger,
+      journal(files.store->state_directory(), logger),
+      keeper(files.store->state_directory(), lease, files.workers, files.refusals, logger,
              std::move(descriptors)) {
   for (const auto add_family :
        {add_session_operations, add_open_operations, add_lock_operations, add_handle_operations,

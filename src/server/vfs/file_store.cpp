@@ -23,7 +23,7 @@ Error cannot_export(const Export& entry, int number) {
     error.message = fmt::format(
         "cannot export {}: a symlink has appeared in its path; remove it, or reload", entry.path);
   } else if (number == EACCES || number == ENOSYS) {
-    error.message += "; it takes the right to search the folder, and Linux 5.8 or later";
+    error.message += "; it takes the right to search the directory, and Linux 5.8 or later";
   }
   return error;
 }
@@ -59,10 +59,10 @@ Outcome<void> check_way_to(const Node& file, const Node& root, const Credentials
 
 }  // namespace
 
-FileStore::State::State(StateFolder opened, const StoreOptions& options)
-    : folder(std::move(opened)),
+FileStore::State::State(StateDirectory opened, const StoreOptions& options)
+    : directory(std::move(opened)),
       logger(options.logger),
-      codec(folder.key),
+      codec(directory.key),
       refusals(logger),
       awaits_file_systems(options.awaits_file_systems),
       always_index(options.always_index),
@@ -71,7 +71,7 @@ FileStore::State::State(StateFolder opened, const StoreOptions& options)
 
 Result<void> FileStore::State::open_index() {
   if (const std::lock_guard lock(index_mutex); !index) {
-    auto opened = HandleIndex::open(folder.path / "index");
+    auto opened = HandleIndex::open(directory.path / "index");
     if (!opened) {
       return opened.error();
     }
@@ -115,7 +115,7 @@ Outcome<Target> FileStore::State::reach(const Caller& caller, HandleView handle,
   if (!contents) {
     refusals.write(caller.peer, "bad_handle",
                    "its file handle was not made with this server's key; mount again, or start the "
-                   "server with the state folder that it had before");
+                   "server with the state directory that it had before");
     return contents.error();
   }
   if (contents->file.kind == HandleKind::pseudo) {
@@ -154,15 +154,15 @@ Outcome<Target> FileStore::State::reach(const Caller& caller, HandleView handle,
       std::move(*node), std::move(grant->volume), std::move(*branch),    caller.open};
 }
 
-Outcome<Target> FileStore::State::reach_folder(const Caller& caller, HandleView handle,
-                                               Intent intent) {
+Outcome<Target> FileStore::State::reach_directory(const Caller& caller, HandleView handle,
+                                                  Intent intent) {
   auto target = reach(caller, handle, intent);
-  if (target && !target->node.is_folder()) {
+  if (target && !target->node.is_directory()) {
     return Errno{ENOTDIR};
   }
-  if (target && target->node.same_file(folder.node)) {
+  if (target && target->node.same_file(directory.node)) {
     refusals.write(caller.peer, "state_folder",
-                   "the state folder holds the key to every handle, so no client may enter it");
+                   "the state directory holds the key to every handle, so no client may enter it");
     return Errno{EACCES};
   }
   return target;
@@ -211,12 +211,12 @@ FileStore::~FileStore() = default;
 
 Result<std::unique_ptr<FileStore>> FileStore::open(const ExportTable& exports,
                                                    const StoreOptions& options) {
-  auto folder = StateFolder::open(options.state_folder);
-  if (!folder) {
-    return folder.error();
+  auto directory = StateDirectory::open(options.state_directory);
+  if (!directory) {
+    return directory.error();
   }
-  auto state = std::make_shared<State>(std::move(*folder), options);
-  if (const auto loaded = state->history.load(state->folder.path); !loaded) {
+  auto state = std::make_shared<State>(std::move(*directory), options);
+  if (const auto loaded = state->history.load(state->directory.path); !loaded) {
     return loaded.error();
   }
   if (const auto served = state->serve(exports, opener_of(state), false); !served) {
@@ -243,8 +243,8 @@ bool FileStore::needs_rechecks() const {
   return state_->exports.needs_rechecks() || !state_->history.is_saved();
 }
 
-const std::filesystem::path& FileStore::state_folder() const noexcept {
-  return state_->folder.path;
+const std::filesystem::path& FileStore::state_directory() const noexcept {
+  return state_->directory.path;
 }
 
 std::vector<ExportStatus> FileStore::exports() const { return state_->exports.list(); }

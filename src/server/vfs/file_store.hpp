@@ -17,7 +17,7 @@
 namespace rpcrdma::storage {
 
 struct StoreOptions {
-  std::filesystem::path state_folder;
+  std::filesystem::path state_directory;
   std::shared_ptr<Logger> logger;  ///< None means no log.
 
   /// Use the index even where the kernel could open files by handle.
@@ -59,7 +59,7 @@ class FileStore {
   // These never block.
   bool needs_rechecks() const;
   std::vector<ExportStatus> exports() const;
-  const std::filesystem::path& state_folder() const noexcept;
+  const std::filesystem::path& state_directory() const noexcept;
   Route route(const Caller& caller, HandleView file) const;
   Route route_mount(const Caller& caller, std::string_view path) const;
 
@@ -75,8 +75,9 @@ class FileStore {
   /// Whether the exports let the client mount the path, from a port that they accept.
   Explanation explain(const Address& client, std::string_view path);
 
-  /// The handle of an export, or of a folder below one. Symlinks below the export are not followed,
-  /// and no directory is passed that is closed to every identity which the caller may claim.
+  /// The handle of an export, or of a directory below one. Symlinks below the export are not
+  /// followed, and no directory is passed that is closed to every identity which the caller may
+  /// claim.
   Outcome<Handle> mount(const Caller& caller, std::string_view path);
 
   Outcome<Attributes> attributes(const Caller& caller, HandleView file);
@@ -126,20 +127,23 @@ class FileStore {
                                 std::string_view value, XattrMode mode);
   Outcome<Transition> remove_xattr(const Caller& caller, HandleView file, std::string_view name);
 
-  Outcome<Lookup> lookup(const Caller& caller, HandleView folder, std::string_view name);
+  Outcome<Lookup> lookup(const Caller& caller, HandleView directory, std::string_view name);
 
   /// Lists from `cookie` (0 is the start) until `take` declines a name.
-  Outcome<Listing> list(const Caller& caller, HandleView folder, std::uint64_t cookie,
+  Outcome<Listing> list(const Caller& caller, HandleView directory, std::uint64_t cookie,
                         ListDetail detail, const Function<bool(std::string_view name)>& take);
 
-  Outcome<Created> create(const Caller& caller, HandleView folder, std::string_view name,
+  Outcome<Created> create(const Caller& caller, HandleView directory, std::string_view name,
                           const NewFile& wanted);
-  Outcome<Linked> link(const Caller& caller, HandleView file, HandleView folder,
+  Outcome<Linked> link(const Caller& caller, HandleView file, HandleView directory,
                        std::string_view name);
-  Outcome<Transition> remove_file(const Caller& caller, HandleView folder, std::string_view name);
-  Outcome<Transition> remove_folder(const Caller& caller, HandleView folder, std::string_view name);
-  Outcome<Renamed> rename(const Caller& caller, HandleView from_folder, std::string_view from_name,
-                          HandleView to_folder, std::string_view to_name);
+  Outcome<Transition> remove_file(const Caller& caller, HandleView directory,
+                                  std::string_view name);
+  Outcome<Transition> remove_directory(const Caller& caller, HandleView directory,
+                                       std::string_view name);
+  Outcome<Renamed> rename(const Caller& caller, HandleView from_directory,
+                          std::string_view from_name, HandleView to_directory,
+                          std::string_view to_name);
 
  private:
   friend class NameSpace;

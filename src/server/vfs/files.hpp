@@ -53,7 +53,7 @@ struct Caller {
   Caller host() const { return {.peer = peer, .any_port = any_port, .is_mounting = true}; }
 };
 
-enum class FileType : std::uint8_t { regular, folder, block, character, symlink, socket, fifo };
+enum class FileType : std::uint8_t { regular, directory, block, character, symlink, socket, fifo };
 
 struct Timestamp {
   std::int64_t seconds = 0;
@@ -115,8 +115,8 @@ struct File {
 };
 
 struct Lookup {
-  Attributes folder;
-  std::optional<File> file;  ///< None if the folder has no such name.
+  Attributes directory;
+  std::optional<File> file;  ///< None if the directory has no such name.
 };
 
 struct Permissions {
@@ -150,7 +150,7 @@ using Acl = std::vector<AclEntry>;
 struct FileAcls {
   Attributes attributes;
   Acl access;    ///< Made from the mode if the file has none.
-  Acl defaults;  ///< What new files in a folder inherit. May be empty.
+  Acl defaults;  ///< What new files in a directory inherit. May be empty.
 };
 
 /// An empty ACL removes the one that is there.
@@ -230,7 +230,7 @@ struct NewFile {
 
   FileType type = FileType::regular;
   AttributeChanges attributes;
-  std::uint32_t umask = 0;  ///< Taken from the mode, unless the folder has a default ACL.
+  std::uint32_t umask = 0;  ///< Taken from the mode, unless the directory has a default ACL.
   IfExists if_exists = IfExists::fail;
   std::uint64_t verifier = 0;
   std::string link_text;
@@ -239,7 +239,7 @@ struct NewFile {
 
 struct Created {
   File file;
-  Transition folder;
+  Transition directory;
   bool is_new = false;
 };
 
@@ -250,7 +250,7 @@ struct Renamed {
 
 struct Linked {
   Attributes file;
-  Transition folder;
+  Transition directory;
 };
 
 struct ListedName {
@@ -268,7 +268,7 @@ enum class ListDetail : std::uint8_t {
 };
 
 struct Listing {
-  Attributes folder;
+  Attributes directory;
   std::vector<ListedName> names;
   bool at_end = false;
 };

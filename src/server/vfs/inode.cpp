@@ -22,7 +22,7 @@ FileType type_of(unsigned mode) {
     case S_IFREG:
       return FileType::regular;
     case S_IFDIR:
-      return FileType::folder;
+      return FileType::directory;
     case S_IFBLK:
       return FileType::block;
     case S_IFCHR:
@@ -99,7 +99,7 @@ Outcome<Node> Node::child(const std::string& name) const {
   const open_how how{.flags = O_PATH | O_NOFOLLOW | O_CLOEXEC, .resolve = RESOLVE_NO_XDEV};
   auto node = adopt(static_cast<int>(::syscall(SYS_openat2, fd(), name.c_str(), &how, sizeof how)));
   // A btrfs subvolume is no mount, but its inode numbers are its own.
-  if (node && node->is_folder() && node->home != home) {
+  if (node && node->is_directory() && node->home != home) {
     return Errno{EXDEV};
   }
   return node;
@@ -139,9 +139,9 @@ bool Node::permits(int access) const noexcept {
   return ::syscall(SYS_faccessat2, fd(), "", access, AT_EMPTY_PATH | AT_EACCESS) == 0;
 }
 
-bool is_mount_root(int folder, const char* path) {
+bool is_mount_root(int directory, const char* path) {
   struct statx facts{};
-  return ::statx(folder, path, AT_EMPTY_PATH | AT_NO_AUTOMOUNT, 0, &facts) == 0 &&
+  return ::statx(directory, path, AT_EMPTY_PATH | AT_NO_AUTOMOUNT, 0, &facts) == 0 &&
          (facts.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
 }
 
@@ -155,9 +155,9 @@ Outcome<std::string> checked_name(std::string_view name) {
   return std::string(name);
 }
 
-Outcome<bool> read_names(const Node& folder, std::uint64_t cookie,
+Outcome<bool> read_names(const Node& directory, std::uint64_t cookie,
                          const Function<bool(ListedName)>& visit) {
-  const auto opened = folder.reopen(O_RDONLY | O_DIRECTORY);
+  const auto opened = directory.reopen(O_RDONLY | O_DIRECTORY);
   if (!opened) {
     return opened.error();
   }
@@ -181,8 +181,8 @@ Outcome<bool> read_names(const Node& folder, std::uint64_t cookie,
   }
 }
 
-Outcome<std::string> read_whole_file(int folder, const char* path, std::size_t max_size) {
-  const UniqueFd file(::openat(folder, path, O_RDONLY | O_CLOEXEC));
+Outcome<std::string> read_whole_file(int directory, const char* path, std::size_t max_size) {
+  const UniqueFd file(::openat(directory, path, O_RDONLY | O_CLOEXEC));
   if (!file) {
     return last_errno();
   }

@@ -26,14 +26,14 @@ struct Node {
   static Outcome<Node> adopt(int opened);
 
   int fd() const noexcept { return descriptor.get(); }
-  bool is_folder() const noexcept { return attributes.type == FileType::folder; }
+  bool is_directory() const noexcept { return attributes.type == FileType::directory; }
   bool same_file(const Node& other) const noexcept {
     return attributes.inode == other.attributes.inode && home == other.home;
   }
 
   Outcome<void> refresh();
 
-  /// Opens one name in this folder, and never follows it. Another file system gives EXDEV.
+  /// Opens one name in this directory, and never follows it. Another file system gives EXDEV.
   Outcome<Node> child(const std::string& name) const;
 
   /// A path to exactly this file, for system calls that take no O_PATH descriptor.
@@ -42,7 +42,7 @@ struct Node {
   /// Where the kernel last saw it. Empty or `/` if it does not know.
   std::string path() const;
 
-  /// Really opens it, if the thread's identity may. Only for regular files and folders.
+  /// Really opens it, if the thread's identity may. Only for regular files and directories.
   Outcome<UniqueFd> reopen(int flags) const;
 
   /// ENODATA if it has no such extended attribute.
@@ -56,7 +56,7 @@ struct Node {
 };
 
 /// An empty path means the descriptor itself.
-bool is_mount_root(int folder, const char* path);
+bool is_mount_root(int directory, const char* path);
 
 // Linux offers POSIX ACLs as two extended attributes.
 inline constexpr const char* kAccessAclName = "system.posix_acl_access";
@@ -69,10 +69,10 @@ inline bool is_dot_or_dot_dot(std::string_view name) { return name == "." || nam
 
 /// Shows `visit` each name from `cookie` on, until it returns false. Returns whether all were
 /// shown.
-Outcome<bool> read_names(const Node& folder, std::uint64_t cookie,
+Outcome<bool> read_names(const Node& directory, std::uint64_t cookie,
                          const Function<bool(ListedName)>& visit);
 
 /// A longer file gives EFBIG.
-Outcome<std::string> read_whole_file(int folder, const char* path, std::size_t max_size);
+Outcome<std::string> read_whole_file(int directory, const char* path, std::size_t max_size);
 
 }  // namespace rpcrdma::storage

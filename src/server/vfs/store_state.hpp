@@ -20,7 +20,7 @@ namespace rpcrdma::storage {
 
 inline constexpr std::uint64_t kMaxOffset = std::numeric_limits<off_t>::max();
 
-/// Calls on pseudo folders may wait for the name service, and so share a lane with no export.
+/// Calls on pseudo directories may wait for the name service, and so share a lane with no export.
 inline constexpr std::uint64_t kPseudoLane = 1;
 
 /// A file that the exports let a caller reach. What it may do there is the file system's to say.
@@ -64,7 +64,7 @@ struct Target {
 };
 
 struct FileStore::State {
-  State(StateFolder opened, const StoreOptions& options);
+  State(StateDirectory opened, const StoreOptions& options);
 
   /// Does nothing if it is open already.
   Result<void> open_index();
@@ -77,7 +77,7 @@ struct FileStore::State {
 
   /// The one way from a handle to a file that is not held already. It enforces the exports.
   Outcome<Target> reach(const Caller& caller, HandleView handle, Intent intent);
-  Outcome<Target> reach_folder(const Caller& caller, HandleView handle, Intent intent);
+  Outcome<Target> reach_directory(const Caller& caller, HandleView handle, Intent intent);
 
   /// Asked before a second handle is reached, since its export may be hung.
   bool in_different_exports(HandleView one, HandleView other) const;
@@ -110,10 +110,10 @@ struct FileStore::State {
   /// Gives a handle to the root of the other file system that is `name` in `parent`.
   Outcome<File> cross_down(const Caller& caller, const Target& parent, const std::string& name);
 
-  /// Gives a handle to the folder that holds the root of a branch.
+  /// Gives a handle to the directory that holds the root of a branch.
   Outcome<File> cross_up(const Caller& caller, const Target& root);
 
-  StateFolder folder;
+  StateDirectory directory;
   std::shared_ptr<Logger> logger;
   HandleCodec codec;
   RefusalLog refusals;

@@ -75,8 +75,8 @@ class Control : public testing::Test {
   }
 
   std::unique_ptr<EventLoop> loop = *EventLoop::create();
-  test::ScratchFolder folder;
-  std::string path = folder.path() / "control.sock";
+  test::ScratchDirectory directory;
+  std::string path = directory.path() / "control.sock";
   ServerStatus status;
 };
 
@@ -206,7 +206,7 @@ TEST_F(Control, AFrozenProcessTimesOutEvenWithAFullBacklog) {
 TEST_F(Control, ASocketOfTheWrongUserIsNotBelieved) {
   // The raw call changes this thread alone.
   const bool root = ::geteuid() == 0;
-  fs::permissions(folder.path(), fs::perms::all);
+  fs::permissions(directory.path(), fs::perms::all);
   ASSERT_TRUE(!root || ::syscall(SYS_setresuid, -1, 1001, -1) == 0);
   const uid_t holder = ::geteuid();
   const auto socket = open();
@@ -295,8 +295,8 @@ TEST(MountTable, ListsOnlyOurMounts) {
 }
 
 TEST(MountTable, FindsTheTopmostMountWithoutLookingInsideAny) {
-  const test::ScratchFolder folder;
-  const std::string root = fs::canonical(folder.path());
+  const test::ScratchDirectory directory;
+  const std::string root = fs::canonical(directory.path());
   fs::create_directories(root + "/mnt");
   fs::create_directory_symlink("mnt", root + "/relative");
   fs::create_directory_symlink(root + "/relative/", root + "/absolute");

@@ -53,8 +53,8 @@ class Log : public testing::Test {
     return test::run_until(**EventLoop::create(), done);
   }
 
-  test::ScratchFolder folder;
-  std::string path = folder.path() / "log";
+  test::ScratchDirectory directory;
+  std::string path = directory.path() / "log";
 };
 
 TEST_F(Log, JsonHasTheFourFieldsAndThenTheRecords) {

@@ -84,7 +84,7 @@ class Transfers : public testing::Test {
     return [this](Request request) { unanswered_.push_back(std::move(request)); };
   }
 
-  test::ScratchFolder scratch_;
+  test::ScratchDirectory scratch_;
   fs::path top_ = scratch_.path() / "top";
   std::unique_ptr<EventLoop> loop_ = *EventLoop::create();
   Driver driver_{*loop_};

@@ -27,11 +27,11 @@ def parse_arguments() -> argparse.Namespace:
         description="Runs rpcrdma and each peer in turn, and prints medians, spread and ratios.",
         epilog="rows: " + " ".join(all_names()),
     )
-    parser.add_argument("build", type=Path, help="a build folder, with compare_load and compare_nfs")
+    parser.add_argument("build", type=Path, help="a build directory, with compare_load and compare_nfs")
     parser.add_argument("rows", nargs="*", help="names, or their starts; by default all")
     parser.add_argument("--rounds", type=int, help="by default 5, and 3 in the lab")
     parser.add_argument("--seconds", type=float, help="for each run: by default 1, and 3 in the lab")
-    parser.add_argument("--folder", type=Path, help="keep the files below this, and not in memory")
+    parser.add_argument("--directory", type=Path, help="keep the files below this, and not in memory")
     parser.add_argument("--save", type=Path, metavar="JSON", help="add the samples to this file")
     parser.add_argument("--chart", type=Path, metavar="SVG", help="draw all that --save holds")
     parser.add_argument("--isolated", type=Path, help=argparse.SUPPRESS)
@@ -103,7 +103,7 @@ def measure_row(site: Site, row: host_rows.Row, options: argparse.Namespace) -> 
 
 
 def measure_host(options: argparse.Namespace) -> None:
-    site = Site(options.build.resolve() / "bin", options.isolated, options.folder)
+    site = Site(options.build.resolve() / "bin", options.isolated, options.directory)
     for row in host_rows.rows():
         if is_chosen(row.result.name, options):
             measure_row(site, row, options)
@@ -115,10 +115,10 @@ def isolate_host(options: argparse.Namespace) -> int:
     if os.geteuid() != 0:
         raise SystemExit("the host's rows need root, for namespaces and mounts")
     command = [*ISOLATE, sys.executable, *sys.argv, "--isolated", run(HERE / "prepare").strip()]
-    if not options.folder:
+    if not options.directory:
         return subprocess.call(command)
-    with tempfile.TemporaryDirectory(prefix="compare.", dir=options.folder.resolve()) as folder:
-        return subprocess.call([*command, "--folder", folder])
+    with tempfile.TemporaryDirectory(prefix="compare.", dir=options.directory.resolve()) as directory:
+        return subprocess.call([*command, "--directory", directory])
 
 
 def measure_lab(options: argparse.Namespace) -> None:

@@ -100,7 +100,7 @@ def fio(find: FindMount, *options: str, figure: str = "bw_bytes") -> Contender:
 
     def measure(site: Site, seconds: float) -> float:
         direction = "write" if "--rw=write" in options else "read"
-        path = find(site).folder / site.file(FILE_SIZE, direction)
+        path = find(site).directory / site.file(FILE_SIZE, direction)
         report = run(
             *("fio", "--name=compare", f"--filename={path}", f"--size={FILE_SIZE}", "--thread"),
             *("--time_based", f"--runtime={seconds * 1000:.0f}ms", "--invalidate=1"),
@@ -144,7 +144,7 @@ def fio_version_row(name: str, title: str, options: tuple[str, ...]) -> Row:
 def names(work: str) -> Callable[[FindMount], Contender]:
     def through(find: FindMount) -> Contender:
         def measure(site: Site, seconds: float) -> float:
-            path = find(site).folder / site.file(4096)
+            path = find(site).directory / site.file(4096)
             return rate(run(site.programs / "compare_load", "names", path, work, seconds))
 
         return measure
@@ -154,7 +154,7 @@ def names(work: str) -> Callable[[FindMount], Contender]:
 
 def scan(method: str) -> Contender:
     def measure(site: Site, seconds: float) -> float:
-        path = site.our_mount.folder / site.file(FILE_SIZE)
+        path = site.our_mount.directory / site.file(FILE_SIZE)
         return rate(run(site.programs / "compare_load", "scan", path, method, seconds))
 
     return measure

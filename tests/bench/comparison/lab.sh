@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The lab's part of tests/bench/compare, on Soft-RoCE. It prints a line for each sample:
 #   sample ROW CONTENDER OPERATIONS SECONDS
-# Its command line is: BUILD_FOLDER nfs|bulk|counts, with ROUNDS and TRIAL_SECONDS in the environment.
+# Its command line is: BUILD_DIRECTORY nfs|bulk|counts, with ROUNDS and TRIAL_SECONDS in the environment.
 # shellcheck source=tests/lab/lab.sh
 source "$(dirname "$0")/../../lab/lab.sh"
 # shellcheck source=tests/lab/nfs.sh
@@ -11,7 +11,7 @@ source "$(dirname "$0")/../../../tools/shell/packages.sh"
 
 library_url=rdma://192.0.2.2:20051
 
-# Runs on the client. Both servers export one folder, and ours is on the ports after Linux's.
+# Runs on the client. Both servers export one directory, and ours is on the ports after Linux's.
 mount_each_way() {
   local linux=vers=3,nolock,retry=0,nosharecache,proto=rdma,mountproto=tcp
   modprobe --all nfsv3 nfsv4 rpcrdma

@@ -20,7 +20,7 @@ constexpr std::array kCommands{
     Command{"serve-tcp", 2, "PORT sleep|poll", serve_bare_tcp},
     Command{"tcp", 4, "PORT sleep|poll empty|fetch|store SECONDS", load_bare_tcp},
     Command{"serve-hollow", 1, "PORT", serve_hollow_nfs},
-    Command{"serve-hollow-mount", 2, "FOLDER FILE_BYTES", serve_hollow_mount},
+    Command{"serve-hollow-mount", 2, "DIRECTORY FILE_BYTES", serve_hollow_mount},
     Command{"serve-library", 1, "URL", serve_library},
     Command{"library", 5, "URL empty|fetch|store|copy BYTES DEPTH SECONDS|COUNTx", load_library},
     Command{"serve-tirpc", 1, "PORT", serve_tirpc},

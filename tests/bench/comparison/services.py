@@ -85,15 +85,15 @@ class Service:
 
 @dataclass(frozen=True)
 class Mount:
-    folder: Path
+    directory: Path
     pid: int
 
 
 class Site:
-    def __init__(self, programs: Path, peers: Path, folder: Path | None) -> None:
+    def __init__(self, programs: Path, peers: Path, directory: Path | None) -> None:
         self.programs = programs
         self.peers = peers
-        self.export = folder or WORK / "export"
+        self.export = directory or WORK / "export"
         self._services: dict[tuple[str, ...], Service] = {}
         self._mounts: dict[str, Mount] = {}
 
@@ -183,27 +183,27 @@ class Site:
     def mount_ours(self, options: str) -> Mount:
         if options not in self._mounts:
             _ = self.rpcrdmad
-            folder = WORK / f"ours-{len(self._mounts)}"
-            folder.mkdir()
+            directory = WORK / f"ours-{len(self._mounts)}"
+            directory.mkdir()
             pid = start(
-                folder.is_mount,
-                *(self.programs / "mount.rpcrdma", f"127.0.0.1:{self.export}", folder),
+                directory.is_mount,
+                *(self.programs / "mount.rpcrdma", f"127.0.0.1:{self.export}", directory),
                 *("-o", f"proto=softrdma,foreground,{options}"),
             )
-            self._mounts[options] = Mount(folder, pid)
+            self._mounts[options] = Mount(directory, pid)
         return self._mounts[options]
 
     @cached_property
     def hollow_mount(self) -> Mount:
-        folder = WORK / "hollow"
-        folder.mkdir()
+        directory = WORK / "hollow"
+        directory.mkdir()
         program = self.programs / "compare_load"
-        pid = start(folder.is_mount, program, "serve-hollow-mount", folder, str(FILE_SIZE))
-        return self._with_our_read_ahead(Mount(folder, pid))
+        pid = start(directory.is_mount, program, "serve-hollow-mount", directory, str(FILE_SIZE))
+        return self._with_our_read_ahead(Mount(directory, pid))
 
     def _with_our_read_ahead(self, mount: Mount) -> Mount:
-        ours = read_ahead_setting(self.our_mount.folder).read_text()
-        read_ahead_setting(mount.folder).write_text(ours)
+        ours = read_ahead_setting(self.our_mount.directory).read_text()
+        read_ahead_setting(mount.directory).write_text(ours)
         return mount
 
     @cached_property
@@ -214,15 +214,15 @@ class Site:
     def eager_sshfs_mount(self) -> Mount:
         return self._with_our_read_ahead(self._mount_sshfs(WORK / "eager-sshfs"))
 
-    def _mount_sshfs(self, folder: Path) -> Mount:
+    def _mount_sshfs(self, directory: Path) -> Mount:
         """It talks to sftp-server over plain TCP, with no ssh and so no encryption."""
-        folder.mkdir()
+        directory.mkdir()
         with socket.create_server(("127.0.0.1", 0)) as listener:
             listener.settimeout(PATIENCE_SECONDS)
             options = f"directport={listener.getsockname()[1]}"
-            sshfs = spawn("sshfs", "-f", "-o", options, f"127.0.0.1:{self.export}", folder)
+            sshfs = spawn("sshfs", "-f", "-o", options, f"127.0.0.1:{self.export}", directory)
             with listener.accept()[0] as connection:
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 descriptor = connection.fileno()
                 subprocess.Popen("/usr/lib/openssh/sftp-server", stdin=descriptor, stdout=descriptor)
-        return Mount(folder, await_start(sshfs, folder.is_mount))
+        return Mount(directory, await_start(sshfs, directory.is_mount))

@@ -137,14 +137,14 @@ TEST_P(LyingServerTest, ResultsThatStopAfterTheirStatusAreAnError) {
     EXPECT_EQ(error_of(run(std::move(operation))), EIO) << name_of(in_v4);
   };
   client::Protocol& protocol = *attachment->protocol;
-  const client::NewFile folder{.mode = S_IFDIR};
+  const client::NewFile directory{.mode = S_IFDIR};
   const Buffer data = test::patterned(10, 1);
   expect_failure(v3::Getattr::kNumber, Opcode::getattr, protocol.get_attributes(me, top.handle));
   expect_failure(v3::Fsstat::kNumber, Opcode::getattr, files->space(me, top));
   expect_failure(v3::Lookup::kNumber, Opcode::getfh, files->lookup(me, top, "g"));
   expect_failure(v3::Access::kNumber, Opcode::open, files->open(me, *file->node, client::kMayRead));
   expect_failure(v3::Readlink::kNumber, Opcode::readlink, files->read_link(me, *link));
-  expect_failure(v3::Mkdir::kNumber, Opcode::create, files->make(me, top, "d", folder));
+  expect_failure(v3::Mkdir::kNumber, Opcode::create, files->make(me, top, "d", directory));
   expect_failure(v3::Read::kNumber, Opcode::read, files->read(nullptr, *file, 0, 10));
   expect_failure(v3::Commit::kNumber, Opcode::commit, protocol.commit(me, top.handle));
   expect_failure(v3::Write::kNumber, Opcode::write,

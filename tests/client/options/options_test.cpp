@@ -209,7 +209,7 @@ TEST(MountCommandLine, TakesWhatMountPasses) {
   EXPECT_TRUE(line.fake && line.verbose && line.options.flags.read_only);
   EXPECT_EQ(line.options.connect.transport, Transport::tcp);
   EXPECT_EQ(command({"--help"})->action, CommandLine::Action::help);
-  EXPECT_TRUE(refused(command({"nas:/data"}), "folder"));
+  EXPECT_TRUE(refused(command({"nas:/data"}), "directory"));
   EXPECT_TRUE(refused(command({"nas:/data", "/mnt", "-o"}), "needs a value"));
   EXPECT_TRUE(refused(command({"nas:/data", "/mnt", "-x"}), "'-x'"));
 }
@@ -226,7 +226,7 @@ TEST(MountCommandLine, TakesWhatUmountPasses) {
   const CommandLine line = *parse_unmount_command_line(arguments);
   EXPECT_EQ(line.mount_point, "/mnt");
   EXPECT_EQ(line.unmount_flags, "nl");
-  EXPECT_TRUE(refused(parse_unmount_command_line({}), "folder"));
+  EXPECT_TRUE(refused(parse_unmount_command_line({}), "directory"));
 }
 
 TEST(MountOptions, CacheWordsReachTheCache) {

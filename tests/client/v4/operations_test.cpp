@@ -19,13 +19,13 @@ TEST_F(RefusalTest, ReachesTheCallerAsItsErrno) {
   const auto stale = [&](auto operation) {
     return refused(Opcode::putfh, Status::stale, std::move(operation));
   };
-  const NewFile folder{.mode = S_IFDIR | 0755};
+  const NewFile directory{.mode = S_IFDIR | 0755};
   const CopyEnd end{opener, a};
   EXPECT_EQ(stale(files.read_link(me, a)), ESTALE);
   EXPECT_EQ(stale(files.space(me, root)), ESTALE);
   EXPECT_EQ(stale(files.access(me, a, false)), ESTALE);
   EXPECT_EQ(stale(files.list(me, root, 0, 0, ListDetail::names)), ESTALE);
-  EXPECT_EQ(stale(files.make(me, root, "new", folder)), ESTALE);
+  EXPECT_EQ(stale(files.make(me, root, "new", directory)), ESTALE);
   EXPECT_EQ(stale(files.link(me, a, root, "new")), ESTALE);
   EXPECT_EQ(stale(files.rename(me, root, "a", root, "new")), ESTALE);
   EXPECT_EQ(stale(files.list_xattrs(me, a)), ESTALE);
@@ -38,7 +38,7 @@ TEST_F(RefusalTest, ReachesTheCallerAsItsErrno) {
   run(ended(files.close(opener, a)));
 }
 
-TEST_F(RefusalTest, AFolderThatCannotBeSearchedIsStillListed) {
+TEST_F(RefusalTest, ADirectoryThatCannotBeSearchedIsStillListed) {
   Protocol& files = mount();
   server.errors[Opcode::readdir] = {Status::acces};
   EXPECT_EQ(run(files.list(me, root, 0, 0, ListDetail::attributes))->entries.size(), 4U);

@@ -414,7 +414,7 @@ TEST_F(StateTest, AfterTheEndEveryCallFailsAtOnce) {
   Protocol& protocol = mount();
   const Caller caller = open_and_lock(a);
   const CopyEnd end{caller, a};
-  const NewFile folder{.mode = S_IFDIR};
+  const NewFile directory{.mode = S_IFDIR};
   protocol.shut_down();
   for (const int outcome : {
            error_of(run(protocol.commit(caller, a))),
@@ -423,7 +423,7 @@ TEST_F(StateTest, AfterTheEndEveryCallFailsAtOnce) {
            error_of(run(protocol.copy(end, end, 1, nullptr))),
            error_of(run(protocol.lookup(me, root, "a"))),
            error_of(run(protocol.list(me, root, 2, 0, ListDetail::names))),
-           error_of(run(protocol.make(me, root, "new", folder))),
+           error_of(run(protocol.make(me, root, "new", directory))),
            error_of(run(protocol.link(me, a, root, "new"))),
            error_of(run(protocol.rename(me, root, "a", root, "new"))),
            error_of(run(protocol.read_link(me, a))),

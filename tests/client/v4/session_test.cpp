@@ -124,7 +124,7 @@ TEST_F(NegotiationTest, OwnersByNameAreALastResort) {
 TEST_F(NegotiationTest, EachRefusalHasItsOwnWords) {
   settings.mount_port = settings.port;
   server.errors[Opcode::lookup] = {Status::noent, Status::acces, Status::wrongsec};
-  EXPECT_NE(complaint().find("no exported folder /data"), std::string::npos);
+  EXPECT_NE(complaint().find("no exported directory /data"), std::string::npos);
   EXPECT_NE(complaint().find("denies access"), std::string::npos);
   EXPECT_NE(complaint().find("Kerberos"), std::string::npos);
   offer_version3();

@@ -68,7 +68,7 @@ stop_daemon() {
 # Leaves systemd nothing to start but its journal: the host's own units have no business here.
 trim_systemd() {
   local units=/usr/lib/systemd/system
-  # systemd reads this folder at every reload, which is slow from the host.
+  # systemd reads this directory at every reload, which is slow from the host.
   mount -t tmpfs -o mode=755 units "$units"
   tar -b 1000 -xf "$guest_dir/units.tar" -C "$units" --no-same-owner --touch
   rm -rf /etc/{systemd,hostname,machine-id}

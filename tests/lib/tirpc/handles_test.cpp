@@ -341,8 +341,8 @@ TEST_P(OurHandles, KeepOneClientsHandleApartFromAnothers) {
 
 TEST_P(OurHandles, LeaveNothingOfAClientThatHasGone) {
   const auto descriptors = [&] {
-    const std::string folder = "/proc/" + std::to_string(server_pid) + "/fd";
-    return std::distance(std::filesystem::directory_iterator(folder), {});
+    const std::string directory = "/proc/" + std::to_string(server_pid) + "/fd";
+    return std::distance(std::filesystem::directory_iterator(directory), {});
   };
   ASSERT_EQ(call_plainly(0), RPC_SUCCESS);
   const auto before = descriptors();

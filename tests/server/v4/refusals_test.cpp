@@ -14,11 +14,11 @@
 namespace rpcrdma::server::test_v4 {
 namespace {
 
-/// An export that holds `file`, `other`, `folder` and the symbolic link `link`, and one client.
+/// An export that holds `file`, `other`, `directory` and the symbolic link `link`, and one client.
 class V4Refusals : public testing::Test {
  protected:
   void SetUp() override {
-    std::filesystem::create_directories(top_ / "folder");
+    std::filesystem::create_directories(top_ / "directory");
     std::ofstream(top_ / "file") << "contents";
     std::ofstream(top_ / "other") << "contents";
     std::filesystem::create_symlink("file", top_ / "link");
@@ -26,7 +26,7 @@ class V4Refusals : public testing::Test {
     const std::string line = top_.string() + " 127.0.0.1(rw,insecure,no_root_squash,fsid=0)";
     service_.emplace(
         *storage::FileStore::open(storage::parse_exports(line, "exports", names).table,
-                                  {.state_folder = scratch_.path() / "state", .names = names}),
+                                  {.state_directory = scratch_.path() / "state", .names = names}),
         ServiceOptions{.lease_time = std::chrono::hours(1)});
     server_.emplace(*loop_);
     permit_ = service_->serve_on(*server_);
@@ -69,7 +69,7 @@ class V4Refusals : public testing::Test {
   /// One that the server never gave out.
   static constexpr wire::StateId kForged{1, 7, 7};
 
-  test::ScratchFolder scratch_;
+  test::ScratchDirectory scratch_;
   std::filesystem::path top_ = scratch_.path() / "top";
   std::unique_ptr<EventLoop> loop_ = *EventLoop::create();
   std::optional<FileService> service_;
@@ -82,7 +82,7 @@ class V4Refusals : public testing::Test {
 TEST_F(V4Refusals, SecinfoOffersAuthSysAndUsesUpTheCurrentFile) {
   const wire::FileHandle root = peer_->find("");
   for (const auto& results : {peer_->run<wire::Secinfo>(root, {"file"}),
-                              peer_->run<wire::SecinfoNoName>(peer_->find("folder"), {true})}) {
+                              peer_->run<wire::SecinfoNoName>(peer_->find("directory"), {true})}) {
     ASSERT_EQ(results.choices.size(), 1U);
     EXPECT_EQ(results.choices[0].flavor, wire::Flavor::sys);
   }
@@ -178,17 +178,17 @@ TEST_F(V4Refusals, AForgedStateIdChangesNothing) {
 }
 
 TEST_F(V4Refusals, EachWrongKindOfFileIsNamed) {
-  EXPECT_EQ(status_on<wire::Read>("folder", {.count = 1}), Status::isdir);
+  EXPECT_EQ(status_on<wire::Read>("directory", {.count = 1}), Status::isdir);
   EXPECT_EQ(status_on<wire::Read>("link", {.count = 1}), Status::symlink);
   EXPECT_EQ(status_on<wire::Commit>("link"), Status::symlink);
   EXPECT_EQ(status_on<wire::Allocate>("link", {.length = 1}), Status::symlink);
-  EXPECT_EQ(status_on<wire::Lockt>("folder", {.length = 1}), Status::isdir);
+  EXPECT_EQ(status_on<wire::Lockt>("directory", {.length = 1}), Status::isdir);
   EXPECT_EQ(status_on<wire::Readlink>("file"), Status::wrong_type);
   EXPECT_EQ(status_on<wire::Lookup>("link", {"name"}), Status::symlink);
   EXPECT_EQ(status_on<wire::Readdir>("file", {.max_size = 4096}), Status::notdir);
   EXPECT_EQ(status_on<wire::Open>("file", {.access = wire::kShareRead, .name = "name"}),
             Status::notdir);
-  EXPECT_EQ(status_on<wire::Link>("folder", "", {"name"}), Status::isdir);
+  EXPECT_EQ(status_on<wire::Link>("directory", "", {"name"}), Status::isdir);
   EXPECT_EQ(status_on<wire::Link>("file", "other", {"name"}), Status::notdir);
   EXPECT_EQ(status_on<wire::Copy>("link", "file", {}), Status::symlink);
   EXPECT_EQ(status_on<wire::Copy>("file", "link", {}), Status::symlink);
@@ -197,13 +197,13 @@ TEST_F(V4Refusals, EachWrongKindOfFileIsNamed) {
 
 TEST_F(V4Refusals, APathIsNoName) {
   for (const char* name : {"..", "../file"}) {
-    EXPECT_EQ(status_on<wire::Lookup>("folder", {name}), Status::badname);
-    EXPECT_EQ(status_on<wire::Remove>("folder", {name}), Status::badname);
-    EXPECT_EQ(status_on<wire::Create>("folder", {.name = name}), Status::badname);
-    EXPECT_EQ(status_on<wire::Open>("folder", {.access = wire::kShareRead, .name = name}),
+    EXPECT_EQ(status_on<wire::Lookup>("directory", {name}), Status::badname);
+    EXPECT_EQ(status_on<wire::Remove>("directory", {name}), Status::badname);
+    EXPECT_EQ(status_on<wire::Create>("directory", {.name = name}), Status::badname);
+    EXPECT_EQ(status_on<wire::Open>("directory", {.access = wire::kShareRead, .name = name}),
               Status::badname);
-    EXPECT_EQ(status_on<wire::Link>("other", "folder", {name}), Status::badname);
-    EXPECT_EQ(status_on<wire::Rename>("", "folder", {"other", name}), Status::badname);
+    EXPECT_EQ(status_on<wire::Link>("other", "directory", {name}), Status::badname);
+    EXPECT_EQ(status_on<wire::Rename>("", "directory", {"other", name}), Status::badname);
   }
 }
 
@@ -242,17 +242,17 @@ TEST_F(V4Refusals, AFileThatIsGoneIsStaleToEveryOperation) {
   }
 }
 
-TEST_F(V4Refusals, AFolderThatCannotBeSearchedTellsItsNamesToThoseWhoAskWhy) {
-  std::ofstream(top_ / "folder/inner") << "contents";
-  const wire::FileHandle folder = peer_->find("folder");
-  std::filesystem::permissions(top_ / "folder", std::filesystem::perms{0444});
+TEST_F(V4Refusals, ADirectoryThatCannotBeSearchedTellsItsNamesToThoseWhoAskWhy) {
+  std::ofstream(top_ / "directory/inner") << "contents";
+  const wire::FileHandle directory = peer_->find("directory");
+  std::filesystem::permissions(top_ / "directory", std::filesystem::perms{0444});
   peer_->user.uid = ::geteuid() == 0 ? 1000 : ::geteuid();
   const auto list = [&](const wire::Bitmap& wanted) {
-    return peer_->run<wire::Readdir>(folder, {.max_size = 4096, .wanted = wanted});
+    return peer_->run<wire::Readdir>(directory, {.max_size = 4096, .wanted = wanted});
   };
   EXPECT_EQ(list({wire::Attribute::size}).status, Status::acces);
   const auto listed = list({wire::Attribute::size, wire::Attribute::listing_error});
-  std::filesystem::permissions(top_ / "folder", std::filesystem::perms::owner_all);
+  std::filesystem::permissions(top_ / "directory", std::filesystem::perms::owner_all);
   ASSERT_EQ(listed.entries.size(), 1U);
   EXPECT_EQ(listed.entries[0].attributes.listing_error, Status::acces);
   EXPECT_FALSE(listed.entries[0].attributes.size);
@@ -267,19 +267,19 @@ TEST_F(V4Refusals, ACreateThatAsksForTheImpossibleMakesNothing) {
 }
 
 TEST(ClientRecords, ADiskThatFailsIsLoggedOnceAndStopsNothing) {
-  const test::ScratchFolder state;
+  const test::ScratchDirectory state;
   std::ofstream(state.path() / "clients") << "in the way";
   const auto log = std::make_shared<test::RecordingLogger>();
-  v4::RecordFolder folder(state.path(), log);
-  EXPECT_EQ(folder.load_server_name().size(), 32U);
-  EXPECT_FALSE(folder.save({{"client", v4::state::Record()}}));
-  EXPECT_EQ(folder.load().size(), 1U) << "a stranger, who may have held anything";
+  v4::RecordDirectory directory(state.path(), log);
+  EXPECT_EQ(directory.load_server_name().size(), 32U);
+  EXPECT_FALSE(directory.save({{"client", v4::state::Record()}}));
+  EXPECT_EQ(directory.load().size(), 1U) << "a stranger, who may have held anything";
   EXPECT_EQ(log->records("records_failed").size(), 1U);
 }
 
 TEST(ClientRecords, OneOfVersion1IsReadAndNamesNoHost) {
-  const test::ScratchFolder state;
-  v4::RecordFolder folder(state.path(), nullptr);
+  const test::ScratchDirectory state;
+  v4::RecordDirectory directory(state.path(), nullptr);
   XdrWriter fields;
   fields.put_string("client");
   for (const std::uint32_t word : {1U, 1000U, 3U, 90U}) {
@@ -290,15 +290,15 @@ TEST(ClientRecords, OneOfVersion1IsReadAndNamesNoHost) {
   storage::append_u64(bytes, storage::digest(bytes));
   std::ofstream(state.path() / "clients" / fmt::format("{:016x}", storage::digest("client")))
       << bytes;
-  EXPECT_EQ(folder.load(), (v4::state::Records{{"client", {1000, 3, 90}}}));
+  EXPECT_EQ(directory.load(), (v4::state::Records{{"client", {1000, 3, 90}}}));
 }
 
 TEST(ClientRecords, ACutOffRecordAndADraftAreClearedAway) {
-  const test::ScratchFolder state;
-  v4::RecordFolder folder(state.path(), nullptr);
+  const test::ScratchDirectory state;
+  v4::RecordDirectory directory(state.path(), nullptr);
   std::ofstream(state.path() / "clients/0123456789abcdef") << "rpc";
   std::ofstream(state.path() / "clients/0123456789abcdef.new") << "rpc";
-  EXPECT_NE(folder.load().begin()->second.holdings, 0U);
+  EXPECT_NE(directory.load().begin()->second.holdings, 0U);
   EXPECT_FALSE(std::filesystem::exists(state.path() / "clients/0123456789abcdef"));
   EXPECT_FALSE(std::filesystem::exists(state.path() / "clients/0123456789abcdef.new"));
 }

@@ -36,7 +36,7 @@ class V4State : public testing::TestWithParam<Transport> {
         .table;
   }
 
-  /// Starts a new server on the same state folder, as after a crash.
+  /// Starts a new server on the same state directory, as after a crash.
   void start(std::chrono::seconds lease = std::chrono::hours(1)) {
     peers_.clear();
     permit_.reset();
@@ -44,7 +44,7 @@ class V4State : public testing::TestWithParam<Transport> {
     service_.reset();
     auto store = storage::FileStore::open(
         table("127.0.0.1(insecure)"),
-        {.state_folder = scratch_.path() / "state", .logger = log_, .names = names_});
+        {.state_directory = scratch_.path() / "state", .logger = log_, .names = names_});
     service_.emplace(*std::move(store), ServiceOptions{.logger = log_, .lease_time = lease});
     server_.emplace(*loop_);
     permit_ = service_->serve_on(*server_);
@@ -88,7 +88,7 @@ class V4State : public testing::TestWithParam<Transport> {
     ASSERT_TRUE(test::run_until(*loop_, [&] { return peer.notices.size() >= count; }));
   }
 
-  test::ScratchFolder scratch_;
+  test::ScratchDirectory scratch_;
   fs::path top_ = scratch_.path() / "top";
   std::shared_ptr<storage::FakeNames> names_ = std::make_shared<storage::FakeNames>();
   std::shared_ptr<test::RecordingLogger> log_ = std::make_shared<test::RecordingLogger>();

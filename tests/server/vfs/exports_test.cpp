@@ -17,7 +17,7 @@ class Exports : public testing::Test {
  protected:
   Exports() {
     for (const char* name : {"a", "a/in", "b", "a b", "a#"}) {
-      std::filesystem::create_directory(folder_.path() / name);
+      std::filesystem::create_directory(directory_.path() / name);
     }
     names_->add_host("node1", "192.0.2.1");
     names_->add_host("node1", "2001:db8::1");
@@ -28,11 +28,11 @@ class Exports : public testing::Test {
     names_->netgroups["gpu"] = {"gpu01.example.org", "192.0.2.5", "203.0.113.5"};
   }
 
-  /// `~` stands for the scratch folder.
+  /// `~` stands for the scratch directory.
   std::string expand(std::string_view text) const {
     std::string expanded;
     for (const char letter : text) {
-      expanded += letter == '~' ? folder_.path().string() : std::string(1, letter);
+      expanded += letter == '~' ? directory_.path().string() : std::string(1, letter);
     }
     return expanded;
   }
@@ -83,7 +83,7 @@ class Exports : public testing::Test {
     expect_messages(errors, {"exports:2: "});
   }
 
-  test::ScratchFolder folder_;
+  test::ScratchDirectory directory_;
   std::shared_ptr<FakeNames> names_ = std::make_shared<FakeNames>();
 };
 
@@ -141,7 +141,7 @@ TEST_F(Exports, ASpaceAfterTheBackslashIsNamed) {
                    "exports:2: '192.0.2.12(rw)' is not an absolute"});
 }
 
-TEST_F(Exports, QuotesAndOctalEscapesNameTheSameFolder) {
+TEST_F(Exports, QuotesAndOctalEscapesNameTheSameDirectory) {
   const auto parsed =
       parse("\"~/a b\" 192.0.2.0/24(ro)\n~/a\\040b 2001:db8:10::/64(ro)\n~/a\\043 *");
   ASSERT_EQ(parsed.table.size(), 2U);
@@ -260,7 +260,7 @@ TEST_F(Exports, GeneratedLinesMayRepeatOptionsAndTheLastWins) {
   expect_error("~/a node1(mp) *(mp=/)", "already has mountpoint");
 }
 
-TEST_F(Exports, AnFsidIsANumberOrAUuidAndBelongsToOneFolder) {
+TEST_F(Exports, AnFsidIsANumberOrAUuidAndBelongsToOneDirectory) {
   const auto parsed = parse("~/a *(fsid=17)\n~/b *(fsid=00112233-4455-6677-8899-AABBCCDDEEFF)");
   EXPECT_EQ(parsed.table.at(0).fsids, std::set<std::string>{"17"});
   EXPECT_EQ(parsed.table.at(1).fsids, std::set<std::string>{"00112233445566778899aabbccddeeff"});
@@ -305,8 +305,8 @@ TEST_F(Exports, CrlfAByteOrderMarkAndAMissingLastNewlineChangeNothing) {
   EXPECT_EQ(to_string(bare_cr.table), to_string(plain.table));
 }
 
-TEST_F(Exports, LinesForOneFolderAreJoinedAndARepeatedClientIsReported) {
-  std::filesystem::create_directory_symlink("a", folder_.path() / "link");
+TEST_F(Exports, LinesForOneDirectoryAreJoinedAndARepeatedClientIsReported) {
+  std::filesystem::create_directory_symlink("a", directory_.path() / "link");
   const auto parsed = parse(
       "~/a 192.0.2.11(rw)\n~/a/ 192.0.2.12(ro)\n~/a/in 192.0.2.12(rw)\n~/link 192.0.2.11(ro)");
   ASSERT_EQ(parsed.table.size(), 2U);

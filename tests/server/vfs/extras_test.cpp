@@ -97,7 +97,7 @@ TEST_P(Extras, OnlyTheUsersXattrsAreReached) {
 
 TEST_P(Extras, ADefaultAclTakesThePlaceOfTheUmask) {
   using Whom = AclEntry::Whom;
-  const Handle team = make(root_, "team", FileType::folder);
+  const Handle team = make(root_, "team", FileType::directory);
   const Acl acl{{Whom::owner, 0, 7}, {Whom::owning_group, 0, 7}, {Whom::others, 0, 0}};
   ASSERT_TRUE(store_->change_acls(me_, team, {.defaults = acl}));
   const NewFile wanted{.attributes = {.mode = 0666}, .umask = 022};

@@ -36,10 +36,10 @@ class Scarcity {
 
 class EachOperation : public StoreTest {
  protected:
-  /// Makes `place`, which holds `file`, `other`, `link` and `folder`.
+  /// Makes `place`, which holds `file`, `other`, `link` and `directory`.
   void furnish() {
     fs::remove_all(top_ / "place");
-    fs::create_directories(top_ / "place/folder");
+    fs::create_directories(top_ / "place/directory");
     std::ofstream(top_ / "place/file") << "contents";
     std::ofstream(top_ / "place/other") << "contents";
     fs::create_symlink("file", top_ / "place/link");
@@ -78,7 +78,7 @@ class EachOperation : public StoreTest {
         OPERATION(store_->create(me_, place_, "new", {FileType::socket})),
         OPERATION(store_->link(me_, file_, place_, "new")),
         OPERATION(store_->remove_file(me_, place_, "other")),
-        OPERATION(store_->remove_folder(me_, place_, "folder")),
+        OPERATION(store_->remove_directory(me_, place_, "directory")),
         OPERATION(store_->rename(me_, place_, "link", place_, "other")),
         OPERATION(NameSpace(*store_, me_).step_down(place_, "file")),
         OPERATION(NameSpace(*store_, me_).step_up(place_)),
@@ -99,8 +99,8 @@ TEST_P(EachOperation, FindsARemovedFileStale) {
   for (const char* name : {"file", "other", "link"}) {
     ASSERT_TRUE(store_->remove_file(me_, place_, name));
   }
-  ASSERT_TRUE(store_->remove_folder(me_, place_, "folder"));
-  ASSERT_TRUE(store_->remove_folder(me_, root_, "place"));
+  ASSERT_TRUE(store_->remove_directory(me_, place_, "directory"));
+  ASSERT_TRUE(store_->remove_directory(me_, root_, "place"));
   for (const auto& [name, operation] : operations()) {
     EXPECT_EQ(operation(), ESTALE) << name;
   }

@@ -42,13 +42,13 @@ TEST_P(Files, NoNameLeadsOutOfTheExport) {
   const auto mode = fs::status(scratch_.path() / "secret").permissions();
 
   EXPECT_EQ(find(root_, ".."), root_);
-  EXPECT_EQ(find(make(root_, "folder", FileType::folder), ".."), root_);
+  EXPECT_EQ(find(make(root_, "directory", FileType::directory), ".."), root_);
   EXPECT_EQ(errno_of(store_->lookup(me_, root_, "../secret")), EACCES);
   EXPECT_EQ(errno_of(store_->lookup(me_, root_, std::string_view("..\0x", 4))), EACCES);
   EXPECT_EQ(errno_of(store_->lookup(me_, root_, std::string(256, 'x'))), ENAMETOOLONG);
   EXPECT_EQ(errno_of(store_->lookup(me_, find(root_, "out"), "secret")), ENOTDIR);
   EXPECT_EQ(errno_of(store_->rename(me_, root_, "link", root_, "../moved")), EACCES);
-  EXPECT_EQ(errno_of(store_->remove_folder(me_, root_, "..")), EINVAL);
+  EXPECT_EQ(errno_of(store_->remove_directory(me_, root_, "..")), EINVAL);
   EXPECT_EQ(
       errno_of(store_->create(me_, root_, "link",
                               {.attributes = {.size = 0}, .if_exists = NewFile::IfExists::reuse})),
@@ -64,23 +64,23 @@ TEST_P(Files, NoNameLeadsOutOfTheExport) {
   EXPECT_EQ(fs::file_size(scratch_.path() / "secret"), 6U);
 }
 
-TEST_P(Files, OnlyFoldersInsideAnExportCanBeMounted) {
-  const Handle folder = make(root_, "folder", FileType::folder);
+TEST_P(Files, OnlyDirectoriesInsideAnExportCanBeMounted) {
+  const Handle directory = make(root_, "directory", FileType::directory);
   fs::create_symlink(scratch_.path(), top_ / "out");
   fs::create_directory(top_.string() + "2");
   const std::string top = top_;
-  EXPECT_EQ(*store_->mount(me_, top + "//folder/./"), folder);
+  EXPECT_EQ(*store_->mount(me_, top + "//directory/./"), directory);
   EXPECT_EQ(errno_of(store_->mount(me_, top + "/..")), EACCES);
   EXPECT_EQ(errno_of(store_->mount(me_, top + "2")), EACCES);
   EXPECT_EQ(errno_of(store_->mount(me_, top + "/out")), ENOTDIR);
   EXPECT_EQ(errno_of(store_->mount(me_, top + "/missing")), ENOENT);
   EXPECT_EQ(log_->records("refused").size(), 4U) << log_->transcript();
 
-  ASSERT_TRUE(open(top + " *(ro)\n" + top + "/folder *(rw,no_root_squash)"));
-  EXPECT_TRUE(store_->create(me_, *store_->mount(me_, top + "/folder"), "new", {}));
+  ASSERT_TRUE(open(top + " *(ro)\n" + top + "/directory *(rw,no_root_squash)"));
+  EXPECT_TRUE(store_->create(me_, *store_->mount(me_, top + "/directory"), "new", {}));
 }
 
-// Sites keep home folders below one that only root may enter, and mount each by its path.
+// Sites keep home directories below one that only root may enter, and mount each by its path.
 TEST_P(Files, AMountPassesOnlyADirectoryThatSomeUserOfItsHostMaySearch) {
   if (!can_act_as_others()) {
     GTEST_SKIP() << "acting as other users needs root";
@@ -135,7 +135,7 @@ TEST_P(Files, TheFileSystemJudgesTheCaller) {
   EXPECT_EQ(errno_of(store_->create(user(1000), root_, "null",
                                     {.type = FileType::character, .device = {1, 3}})),
             EPERM);
-  EXPECT_EQ(errno_of(store_->lookup(user(1000), make(root_, "d", FileType::folder, 0700), "x")),
+  EXPECT_EQ(errno_of(store_->lookup(user(1000), make(root_, "d", FileType::directory, 0700), "x")),
             EACCES);
   EXPECT_EQ(read(user(0), file), "mine");
 
@@ -165,15 +165,16 @@ TEST_P(Files, TheFileSystemJudgesByAclsAndHandsThemDown) {
   using enum AclEntry::Whom;
   using Whom = AclEntry::Whom;
   const Acl shared{{owner, 0, 6}, {Whom::user, 7, 4}, {owning_group}, {mask, 0, 4}, {others}};
-  const Handle folder = make(root_, "folder", FileType::folder, 0751);
-  EXPECT_EQ(store_->acls(me_, folder)->access,
+  const Handle directory = make(root_, "directory", FileType::directory, 0751);
+  EXPECT_EQ(store_->acls(me_, directory)->access,
             (Acl{{owner, 0, 7}, {owning_group, 0, 5}, {others, 0, 1}}));
-  EXPECT_EQ(errno_of(store_->change_acls(storage::user(7), folder, {shared})), EPERM);
-  ASSERT_TRUE(store_->change_acls(me_, folder, {.defaults = Acl(shared.rbegin(), shared.rend())}));
-  EXPECT_EQ(errno_of(store_->change_acls(me_, folder, {Acl{{mask}}, Acl{}})), EINVAL);
-  EXPECT_EQ(store_->acls(me_, folder)->defaults, shared) << "a refused change changes nothing";
+  EXPECT_EQ(errno_of(store_->change_acls(storage::user(7), directory, {shared})), EPERM);
+  ASSERT_TRUE(
+      store_->change_acls(me_, directory, {.defaults = Acl(shared.rbegin(), shared.rend())}));
+  EXPECT_EQ(errno_of(store_->change_acls(me_, directory, {Acl{{mask}}, Acl{}})), EINVAL);
+  EXPECT_EQ(store_->acls(me_, directory)->defaults, shared) << "a refused change changes nothing";
 
-  const Handle file = make(folder, "file", FileType::regular, 0666);
+  const Handle file = make(directory, "file", FileType::regular, 0666);
   ASSERT_EQ(write(me_, file, "text"), 0);
   EXPECT_EQ(store_->acls(me_, file)->access, shared);
   EXPECT_EQ(read(storage::user(7), file), "text");
@@ -186,11 +187,11 @@ TEST_P(Files, TheFileSystemJudgesByAclsAndHandsThemDown) {
   EXPECT_EQ(errno_of(store_->change_acls(me_, file, {shared})), EROFS);
 }
 
-/// How many descriptors this process has on what is below a folder.
-std::size_t count_open_below(const fs::path& folder) {
+/// How many descriptors this process has on what is below a directory.
+std::size_t count_open_below(const fs::path& directory) {
   return std::ranges::count_if(fs::directory_iterator("/proc/self/fd"), [&](const auto& entry) {
     std::error_code closed;
-    return fs::read_symlink(entry, closed).string().starts_with(folder.string() + "/");
+    return fs::read_symlink(entry, closed).string().starts_with(directory.string() + "/");
   });
 }
 
@@ -246,10 +247,10 @@ TEST_P(Files, NoChangeHidesBetweenBeforeAndAfter) {
   EXPECT_EQ(hidden, 0);
 
   const Attributes before = *store_->attributes(me_, root_);
-  const Transition made = store_->create(me_, root_, "new", {FileType::folder})->folder;
+  const Transition made = store_->create(me_, root_, "new", {FileType::directory})->directory;
   EXPECT_EQ(made.before.changed, before.changed);
   EXPECT_EQ(made.after.changed, store_->attributes(me_, root_)->changed);
-  EXPECT_EQ(store_->remove_folder(me_, root_, "new")->before.changed, made.after.changed);
+  EXPECT_EQ(store_->remove_directory(me_, root_, "new")->before.changed, made.after.changed);
 }
 
 TEST_P(Files, ADeviceIsNeverOpened) {
@@ -338,7 +339,7 @@ TEST_P(Files, AListingRepeatsNoNameWhenTheNextOneIsReplaced) {
 
 TEST_P(Files, AFailedFlushFailsTheCallAndStartsANewEpoch) {
   const Handle file = make(root_, "file");
-  const Handle folder = make(root_, "folder", FileType::folder);
+  const Handle directory = make(root_, "directory", FileType::directory);
   const WriteEpoch epoch = store_->commit(me_, file)->epoch;
   with_failing_flushes([&] {
     EXPECT_EQ(store_->write(me_, file, 0, {}, Durability::none)->epoch, epoch);
@@ -348,8 +349,8 @@ TEST_P(Files, AFailedFlushFailsTheCallAndStartsANewEpoch) {
     EXPECT_EQ(errno_of(store_->change_attributes(me_, file, {.size = 0})), EIO);
     EXPECT_EQ(errno_of(store_->create(me_, root_, "new", {})), EIO);
     EXPECT_EQ(errno_of(store_->link(me_, file, root_, "link")), EIO);
-    EXPECT_EQ(errno_of(store_->rename(me_, root_, "link", folder, "moved")), EIO);
-    EXPECT_EQ(errno_of(store_->remove_file(me_, folder, "moved")), EIO);
+    EXPECT_EQ(errno_of(store_->rename(me_, root_, "link", directory, "moved")), EIO);
+    EXPECT_EQ(errno_of(store_->remove_file(me_, directory, "moved")), EIO);
   });
   EXPECT_FALSE(log_->records("flush_failed").empty());
   start("*(rw,async,no_root_squash)");

@@ -85,13 +85,13 @@ class StoreTest : public testing::TestWithParam<bool> {
     return true;
   }
 
-  Handle make(const Handle& folder, std::string_view name, FileType type = FileType::regular,
+  Handle make(const Handle& directory, std::string_view name, FileType type = FileType::regular,
               std::uint32_t mode = 0755) {
-    return store_->create(me_, folder, name, {type, {.mode = mode}})->file.handle;
+    return store_->create(me_, directory, name, {type, {.mode = mode}})->file.handle;
   }
 
-  Handle find(const Handle& folder, std::string_view name) {
-    return store_->lookup(me_, folder, name)->file.value().handle;
+  Handle find(const Handle& directory, std::string_view name) {
+    return store_->lookup(me_, directory, name)->file.value().handle;
   }
 
   int write(const Caller& caller, const Handle& file, std::string_view text) {
@@ -115,7 +115,7 @@ class StoreTest : public testing::TestWithParam<bool> {
     return number;
   }
 
-  test::ScratchFolder scratch_;
+  test::ScratchDirectory scratch_;
   fs::path top_ = scratch_.path() / "top";
   fs::path state_ = scratch_.path() / "state";
   std::shared_ptr<test::RecordingLogger> log_ = std::make_shared<test::RecordingLogger>();

@@ -1,4 +1,4 @@
-// Handles and the state folder: what must stay valid, and what must go stale.
+// Handles and the state directory: what must stay valid, and what must go stale.
 
 #include <fcntl.h>
 
@@ -38,27 +38,28 @@ TEST(HandleFormat, NeverChanges) {
 }
 
 TEST_P(Handles, SurviveRenamesLinksAndARestart) {
-  const Handle folder = make(root_, "folder", FileType::folder);
-  const Handle file = make(folder, "file");
+  const Handle directory = make(root_, "directory", FileType::directory);
+  const Handle file = make(directory, "file");
   ASSERT_EQ(write(me_, file, "kept"), 0);
-  ASSERT_TRUE(store_->rename(me_, folder, "file", folder, "moved"));
-  ASSERT_TRUE(store_->link(me_, file, folder, "linked"));
-  ASSERT_TRUE(store_->remove_file(me_, folder, "moved"));
-  ASSERT_TRUE(store_->rename(me_, root_, "folder", make(root_, "above", FileType::folder), "new"));
+  ASSERT_TRUE(store_->rename(me_, directory, "file", directory, "moved"));
+  ASSERT_TRUE(store_->link(me_, file, directory, "linked"));
+  ASSERT_TRUE(store_->remove_file(me_, directory, "moved"));
+  ASSERT_TRUE(
+      store_->rename(me_, root_, "directory", make(root_, "above", FileType::directory), "new"));
   const WriteEpoch epoch = store_->commit(me_, file)->epoch;
   const Handle old_root = root_;
 
   start();
   EXPECT_EQ(root_, old_root);
   EXPECT_EQ(read(me_, file), "kept");
-  EXPECT_EQ(find(folder, "linked"), file);
+  EXPECT_EQ(find(directory, "linked"), file);
   EXPECT_NE(store_->commit(me_, file)->epoch, epoch);
 }
 
 TEST_P(Handles, SurviveRenamesBehindTheServersBack) {
-  const Handle file = make(make(root_, "folder", FileType::folder), "file");
+  const Handle file = make(make(root_, "directory", FileType::directory), "file");
   fs::create_directories(top_ / "x/y");
-  fs::rename(top_ / "folder", top_ / "x/y/z");
+  fs::rename(top_ / "directory", top_ / "x/y/z");
   EXPECT_EQ(probe(file), 0);
 }
 
@@ -87,9 +88,9 @@ TEST(Searches, TellCallersToRetryAndAreShared) {
   EXPECT_EQ(searches, (std::vector<SearchQueue::Inodes>{{1}, {2, 3}}));
 }
 
-TEST_P(Handles, StayValidWhileTheirFolderIsBeingRenamed) {
+TEST_P(Handles, StayValidWhileTheirDirectoryIsBeingRenamed) {
   start("*(rw,async,no_root_squash)");
-  const Handle file = make(make(root_, "0", FileType::folder), "file");
+  const Handle file = make(make(root_, "0", FileType::directory), "file");
   std::atomic<bool> done = false;
   std::thread renamer([&] {
     for (int name = 0; name < 50; ++name) {
@@ -133,13 +134,13 @@ TEST_P(Handles, GoStaleWithTheirFileEvenIfItsInodeIsReused) {
   EXPECT_EQ(probe(replaced), ESTALE);
 }
 
-TEST_P(Handles, GoStaleWhenTheirFolderLeavesTheExport) {
-  Handle deep = make(root_, "folder", FileType::folder);
+TEST_P(Handles, GoStaleWhenTheirDirectoryLeavesTheExport) {
+  Handle deep = make(root_, "directory", FileType::directory);
   for (int level = 0; level < 70; ++level) {
-    deep = make(deep, "d", FileType::folder);
+    deep = make(deep, "d", FileType::directory);
   }
   EXPECT_EQ(probe(deep), 0);
-  fs::rename(top_ / "folder", scratch_.path() / "outside");
+  fs::rename(top_ / "directory", scratch_.path() / "outside");
   EXPECT_EQ(probe(deep), ESTALE);
   EXPECT_EQ(errno_of(store_->lookup(me_, deep, "..")), ESTALE);
 }
@@ -160,10 +161,10 @@ TEST_P(Handles, AreRefusedWithAnyBitChangedOrAnotherKey) {
 
 TEST_P(Handles, WorkOnAnOverlayAndWhereTheFileSystemHasNone) {
   const std::string base = scratch_.path();
-  for (const char* name : {"lower/folder", "upper", "work"}) {
+  for (const char* name : {"lower/directory", "upper", "work"}) {
     fs::create_directories(scratch_.path() / name);
   }
-  std::ofstream(base + "/lower/folder/file") << "low";
+  std::ofstream(base + "/lower/directory/file") << "low";
   if (!mount("overlay", base + "/overlay",
              "lowerdir=" + base + "/lower,upperdir=" + base + "/upper,workdir=" + base + "/work") ||
       !mount("ramfs", base + "/ramfs", "")) {
@@ -173,10 +174,10 @@ TEST_P(Handles, WorkOnAnOverlayAndWhereTheFileSystemHasNone) {
   for (const char* name : {"overlay", "ramfs"}) {
     top_ = scratch_.path() / name;
     start();
-    const Handle folder = find(root_, "folder");
-    const Handle file = find(folder, "file");
+    const Handle directory = find(root_, "directory");
+    const Handle file = find(directory, "file");
     ASSERT_EQ(write(me_, file, "new"), 0) << name;
-    ASSERT_TRUE(store_->rename(me_, folder, "file", root_, "moved")) << name;
+    ASSERT_TRUE(store_->rename(me_, directory, "file", root_, "moved")) << name;
     start();
     EXPECT_EQ(read(me_, file), "new") << name;
     ASSERT_TRUE(store_->remove_file(me_, root_, "moved"));

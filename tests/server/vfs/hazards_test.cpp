@@ -35,15 +35,15 @@ TEST_P(Hazards, AUsersSymlinkCannotRedirectAnExport) {
   EXPECT_EQ(parse_exports(line, "exports").table.at(0).path, fs::canonical(secret));
 }
 
-TEST_P(Hazards, TheStateFolderIsShutEvenInsideAnExport) {
+TEST_P(Hazards, TheStateDirectoryIsShutEvenInsideAnExport) {
   state_ = top_ / "state";
   start();
-  const Handle folder = find(root_, "state");
-  EXPECT_EQ(probe(folder), 0);
-  EXPECT_EQ(errno_of(store_->lookup(me_, folder, "key")), EACCES);
-  EXPECT_EQ(errno_of(store_->remove_file(me_, folder, "key")), EACCES);
-  EXPECT_EQ(errno_of(store_->rename(me_, folder, "key", root_, "key")), EACCES);
-  EXPECT_EQ(errno_of(store_->list(me_, folder, 0, ListDetail::files, [](auto) { return true; })),
+  const Handle directory = find(root_, "state");
+  EXPECT_EQ(probe(directory), 0);
+  EXPECT_EQ(errno_of(store_->lookup(me_, directory, "key")), EACCES);
+  EXPECT_EQ(errno_of(store_->remove_file(me_, directory, "key")), EACCES);
+  EXPECT_EQ(errno_of(store_->rename(me_, directory, "key", root_, "key")), EACCES);
+  EXPECT_EQ(errno_of(store_->list(me_, directory, 0, ListDetail::files, [](auto) { return true; })),
             EACCES);
 }
 

@@ -146,10 +146,10 @@ TEST_P(AtOnce, AllVolumesTogetherHoldFewDescriptors) {
   EXPECT_GE(std::ranges::count_if(volumes, &HotFiles::empty), 20);
 }
 
-TEST_P(AtOnce, FoldersBelowTheRootAndOtherFileSystemsAreLeftAlone) {
-  const Handle folder = make(root_, "folder", FileType::folder);
-  ASSERT_TRUE(store_->attributes(me_, folder));
-  EXPECT_FALSE(store_->attributes_at_once(me_, folder));
+TEST_P(AtOnce, DirectoriesBelowTheRootAndOtherFileSystemsAreLeftAlone) {
+  const Handle directory = make(root_, "directory", FileType::directory);
+  ASSERT_TRUE(store_->attributes(me_, directory));
+  EXPECT_FALSE(store_->attributes_at_once(me_, directory));
 
   const auto open_root = [] { return *Node::adopt(::open("/proc", O_PATH | O_CLOEXEC)); };
   const Node root = open_root();

@@ -13,7 +13,7 @@ using Names = std::set<std::string>;
 
 class Walking : public StoreTest {
  protected:
-  /// `@` stands for the folder that holds all the exports.
+  /// `@` stands for the directory that holds all the exports.
   void serve(std::string exports) {
     for (std::size_t at = 0; (at = exports.find('@', at)) != std::string::npos;) {
       exports.replace(at, 1, top_.string());
@@ -21,7 +21,7 @@ class Walking : public StoreTest {
     ASSERT_TRUE(open(exports));
   }
 
-  void make_folders(std::initializer_list<const char*> paths) {
+  void make_directories(std::initializer_list<const char*> paths) {
     for (const char* path : paths) {
       fs::create_directories(top_ / path);
     }
@@ -38,15 +38,15 @@ class Walking : public StoreTest {
   }
 
   /// One name a page, so that every cookie is used.
-  Names list(const Handle& folder) {
+  Names list(const Handle& directory) {
     Names found;
     for (std::uint64_t cookie = 0;;) {
       int taken = 0;
       const auto page =
-          names().list(folder, cookie, ListDetail::files, [&](auto) { return ++taken == 1; });
+          names().list(directory, cookie, ListDetail::files, [&](auto) { return ++taken == 1; });
       for (const ListedName& entry : page->names) {
         EXPECT_TRUE(found.insert(entry.name).second);
-        EXPECT_EQ(entry.file.value().handle, names().step_down(folder, entry.name)->handle);
+        EXPECT_EQ(entry.file.value().handle, names().step_down(directory, entry.name)->handle);
         cookie = entry.cookie;
       }
       if (page->at_end) {
@@ -57,8 +57,8 @@ class Walking : public StoreTest {
 };
 INSTANTIATE_TEST_SUITE_P(, Walking, testing::Bool(), handle_kind_name);
 
-TEST_P(Walking, PseudoFoldersShowOnlyTheWayToTheCallersExports) {
-  make_folders({"a/one", "a/two", "b/theirs", "unexported"});
+TEST_P(Walking, PseudoDirectoriesShowOnlyTheWayToTheCallersExports) {
+  make_directories({"a/one", "a/two", "b/theirs", "unexported"});
   serve("@/a/one *(rw)\n@/a/two 192.0.2.1(ro)\n@/b/theirs 192.0.2.9(rw)");
   EXPECT_EQ(list(walk(top_)->handle), Names{"a"});
   EXPECT_EQ(list(walk(top_ / "a")->handle), (Names{"one", "two"}));
@@ -82,7 +82,7 @@ TEST_P(Walking, AHostThatNoExportListsLearnsNothing) {
 }
 
 TEST_P(Walking, APseudoHandleOutlivesARestartButNotItsExports) {
-  make_folders({"a/one", "b"});
+  make_directories({"a/one", "b"});
   serve("@/a/one *(rw)");
   const Handle pseudo = walk(top_ / "a")->handle;
   serve("@/b *(rw)\n@/a/one *(rw)");
@@ -92,7 +92,7 @@ TEST_P(Walking, APseudoHandleOutlivesARestartButNotItsExports) {
 }
 
 TEST_P(Walking, TheExportWithFsid0IsTheRootOfThoseThatItLists) {
-  make_folders({"root/inside", "other"});
+  make_directories({"root/inside", "other"});
   serve("@/root 192.0.2.1(rw,fsid=0)\n@/other *(rw)");
   const Handle root = names().root()->handle;
   EXPECT_EQ(list(root), Names{"inside"});
@@ -102,7 +102,7 @@ TEST_P(Walking, TheExportWithFsid0IsTheRootOfThoseThatItLists) {
 }
 
 TEST_P(Walking, AnInnerExportIsEnteredWithItsOwnOptions) {
-  make_folders({"plain/inner", "plain/theirs", "inner"});
+  make_directories({"plain/inner", "plain/theirs", "inner"});
   serve("@ *(ro,no_root_squash)\n@/plain/inner *(rw,no_root_squash)\n@/plain/theirs 192.0.2.9(rw)");
   const Handle plain = walk(top_ / "plain")->handle;
   const Handle inner = walk(top_ / "plain/inner")->handle;
@@ -121,7 +121,7 @@ TEST_P(CrossmntWalking, AnExportBeyondAnUnexportedFileSystemIsReachedAndNoMoreOf
   if (!mount("tmpfs", top_ / "disk", "") || !mount("tmpfs", top_ / "closed", "")) {
     GTEST_SKIP() << "mounting file systems needs root";
   }
-  make_folders({"disk/shared", "disk/secret"});
+  make_directories({"disk/shared", "disk/secret"});
   serve("@ *(ro)\n@/disk/shared *(rw)");
   EXPECT_EQ(list(walk(top_ / "disk")->handle), Names{"shared"});
   EXPECT_EQ(errno_of(walk(top_ / "disk/secret")), ENOENT);

@@ -1,4 +1,4 @@
-// The files of the state folder: their bytes, and what becomes of one that cannot be trusted.
+// The files of the state directory: their bytes, and what becomes of one that cannot be trusted.
 
 #include <lmdb.h>
 
@@ -19,11 +19,11 @@ using namespace std::literals;
 class StateFiles : public testing::Test {
  protected:
   void put(const char* name, std::string_view bytes) const {
-    std::ofstream(folder_ / name) << bytes;
+    std::ofstream(directory_ / name) << bytes;
   }
 
   std::string get(const char* name) const {
-    std::ifstream file(folder_ / name);
+    std::ifstream file(directory_ / name);
     return {std::istreambuf_iterator<char>(file), {}};
   }
 
@@ -43,8 +43,8 @@ class StateFiles : public testing::Test {
     return records.size() == 1 ? records[0].message : std::to_string(records.size()) + " records";
   }
 
-  test::ScratchFolder scratch_;
-  fs::path folder_ = scratch_.path();
+  test::ScratchDirectory scratch_;
+  fs::path directory_ = scratch_.path();
   std::shared_ptr<test::RecordingLogger> log_ = std::make_shared<test::RecordingLogger>();
 };
 
@@ -56,10 +56,10 @@ constexpr std::string_view kFirstHandover =
     "rpcrdma-handover 1 boot\n"
     "\0\0\0\0\0\0\x03\xe8\0\0\0\0\0\0\0\x07\0\0\0\0\0\0\0\x02held\x60\x3f\x2e\x14\xf2\x2e\xa0\x94"sv;
 
-TEST_F(StateFiles, AFolderOfTheFirstReleaseOpensUnchangedAndItsHandlesHold) {
+TEST_F(StateFiles, ADirectoryOfTheFirstReleaseOpensUnchangedAndItsHandlesHold) {
   put("format", "rpcrdma-state 1\n");
   put("key", kFirstKey);
-  const auto opened = StateFolder::open(folder_);
+  const auto opened = StateDirectory::open(directory_);
   ASSERT_TRUE(opened) << opened.error().message;
   const auto handle =
       HandleCodec(opened->key)
@@ -79,7 +79,7 @@ TEST_F(StateFiles, AnIndexOfTheFirstReleaseOpens) {
   MDB_txn* transaction = nullptr;
   MDB_dbi table = 0;
   ASSERT_EQ(mdb_env_create(&environment), 0);
-  ASSERT_EQ(mdb_env_open(environment, (folder_ / "index").c_str(), MDB_NOSUBDIR, 0600), 0);
+  ASSERT_EQ(mdb_env_open(environment, (directory_ / "index").c_str(), MDB_NOSUBDIR, 0600), 0);
   ASSERT_EQ(mdb_txn_begin(environment, nullptr, 0, &transaction), 0);
   ASSERT_EQ(mdb_dbi_open(transaction, nullptr, 0, &table), 0);
   for (auto [key, value] : {std::pair("format"s, "rpcrdma-index 1"s),
@@ -92,7 +92,7 @@ TEST_F(StateFiles, AnIndexOfTheFirstReleaseOpens) {
   ASSERT_EQ(mdb_txn_commit(transaction), 0);
   mdb_env_close(environment);
 
-  const auto index = HandleIndex::open(folder_ / "index");
+  const auto index = HandleIndex::open(directory_ / "index");
   ASSERT_TRUE(index) << index.error().message;
   EXPECT_EQ(*(*index)->get({1, 2}), (IndexRecord{3, 4, {{5, "name"}}}));
 }
@@ -104,12 +104,12 @@ TEST_F(StateFiles, AnIndexValueThatCouldLeadOutOfItsExportIsDamaged) {
   }
   Junction junction{1, {.bytes = std::string(FileId::kMaxSizeInBranch, 'x')}, "name"};
   EXPECT_TRUE(decode_junction(encode(junction)));
-  junction.folder.bytes += "no handle has room for this";
+  junction.directory.bytes += "no handle has room for this";
   EXPECT_FALSE(decode_junction(encode(junction)));
 }
 
 TEST_F(StateFiles, RepliesOfVersion1NeverChange) {
-  ReplyFile first(folder_, log_, "boot");
+  ReplyFile first(directory_, log_, "boot");
   EXPECT_TRUE(first.open().records().empty());
   first.write(1, bytes_of("a longer record"));
   first.write(1, bytes_of("record"));
@@ -117,7 +117,7 @@ TEST_F(StateFiles, RepliesOfVersion1NeverChange) {
             block_of("rpcrdma-replies 1 boot\n") + block_of("") + block_of("record"));
   EXPECT_EQ(fs::status(first.path()).permissions(), fs::perms(0600));
 
-  const ReplyFile::Earlier earlier = ReplyFile(folder_, log_, "boot").open();
+  const ReplyFile::Earlier earlier = ReplyFile(directory_, log_, "boot").open();
   ASSERT_EQ(earlier.records().size(), 2U);
   EXPECT_TRUE(earlier.records()[0].empty());
   EXPECT_EQ(as_text(earlier.records()[1]), block_of("record"));
@@ -129,14 +129,14 @@ TEST_F(StateFiles, RepliesThatCannotBeTrustedAreLoggedAndReplaced) {
                                    std::pair("rpcrdma-replies 2 boot\n", "later release"),
                                    std::pair("rpcrdma-rep\n", "damaged")}) {
     put("replies", block_of(line) + block_of("record"));
-    EXPECT_TRUE(ReplyFile(folder_, log_, "boot").open().records().empty());
+    EXPECT_TRUE(ReplyFile(directory_, log_, "boot").open().records().empty());
     EXPECT_NE(logged("handover_ignored").find(said), std::string::npos) << said;
     EXPECT_EQ(get("replies"), block_of("rpcrdma-replies 1 boot\n"));
   }
 }
 
 TEST_F(StateFiles, RepliesThatCannotBeKeptAreLoggedOnce) {
-  ReplyFile bounded(folder_, log_);
+  ReplyFile bounded(directory_, log_);
   bounded.open();
   bounded.write(ReplyFile::kMaxSlots, bytes_of("record"));
   bounded.write(0, bytes_of(std::string(513, 'x')));
@@ -145,14 +145,14 @@ TEST_F(StateFiles, RepliesThatCannotBeKeptAreLoggedOnce) {
 
   fs::remove(bounded.path());
   fs::create_directory(bounded.path());
-  ReplyFile blocked(folder_, log_);
+  ReplyFile blocked(directory_, log_);
   blocked.open();
   blocked.write(0, bytes_of("record"));
   EXPECT_NE(logged("handover_failed").find("exists"), std::string::npos);
 }
 
 TEST_F(StateFiles, AHandoverOfVersion1NeverChangesAndIsTakenOnce) {
-  const HandoverFile file(folder_, "boot");
+  const HandoverFile file(directory_, "boot");
   const Handover handover{7, 2, {std::byte{'h'}, std::byte{'e'}, std::byte{'l'}, std::byte{'d'}}};
   ASSERT_TRUE(file.put(handover, 1000s));
   EXPECT_EQ(get("handover"), kFirstHandover);
@@ -163,8 +163,8 @@ TEST_F(StateFiles, AHandoverOfVersion1NeverChangesAndIsTakenOnce) {
 TEST_F(StateFiles, AHandoverThatCannotBeTrustedIsRemoved) {
   const auto refusal = [&](std::string_view bytes, std::chrono::seconds now, const char* boot) {
     put("handover", bytes);
-    const auto taken = HandoverFile(folder_, boot).take(now);
-    EXPECT_FALSE(fs::exists(folder_ / "handover"));
+    const auto taken = HandoverFile(directory_, boot).take(now);
+    EXPECT_FALSE(fs::exists(directory_ / "handover"));
     return taken ? "" : taken.error().message;
   };
   EXPECT_EQ(refusal(kFirstHandover, 1121s, "boot"), "is over 120 s old");
@@ -182,39 +182,40 @@ TEST_F(StateFiles, AHandoverThatCannotBeTrustedIsRemoved) {
 TEST_F(StateFiles, AHandoverThatCannotBeWrittenLeavesNothing) {
   for (const char* function : {"write", "rename"}) {
     const test::FailingCall failing(function, ENOSPC);
-    EXPECT_EQ(HandoverFile(folder_, "boot").put({}, 1000s).error().number, ENOSPC) << function;
-    EXPECT_TRUE(fs::is_empty(folder_)) << function;
+    EXPECT_EQ(HandoverFile(directory_, "boot").put({}, 1000s).error().number, ENOSPC) << function;
+    EXPECT_TRUE(fs::is_empty(directory_)) << function;
   }
 }
 
 TEST_F(StateFiles, AFileThatCannotBeReplacedStaysWhole) {
   put("record", "old");
-  const UniqueFd folder(::open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  const UniqueFd directory(::open(directory_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   for (const char* function : {"write", "fsync", "renameat"}) {
     const test::FailingCall failing(function, EIO);
-    EXPECT_EQ(errno_of(replace_file(folder.get(), "record", "new")), EIO) << function;
+    EXPECT_EQ(errno_of(replace_file(directory.get(), "record", "new")), EIO) << function;
     EXPECT_EQ(get("record"), "old") << function;
   }
-  ASSERT_TRUE(replace_file(folder.get(), "record", "new"));
+  ASSERT_TRUE(replace_file(directory.get(), "record", "new"));
   EXPECT_EQ(get("record"), "new");
 }
 
 TEST_F(StateFiles, AFirstStartThatFailsAnywhereDoesNotSpoilTheNext) {
-  const ExportTable table = parse_exports(folder_.string() + "/top 192.0.2.1(rw)", "exports").table;
-  fs::create_directory(folder_ / "top");
+  const ExportTable table =
+      parse_exports(directory_.string() + "/top 192.0.2.1(rw)", "exports").table;
+  fs::create_directory(directory_ / "top");
   std::string_view victim = "none yet";
   for (std::size_t spared = 0; !victim.empty(); ++spared) {
-    fs::remove_all(folder_ / "state");
+    fs::remove_all(directory_ / "state");
     {
       const test::FailingCall failing(spared, EIO);
-      const auto opened = FileStore::open(table, {folder_ / "state", log_, true});
+      const auto opened = FileStore::open(table, {directory_ / "state", log_, true});
       victim = failing.victim();
       EXPECT_TRUE(opened || opened.error().number == EIO)
           << victim << ": " << opened.error().message;
     }
-    const auto store = FileStore::open(table, {folder_ / "state", log_, true});
+    const auto store = FileStore::open(table, {directory_ / "state", log_, true});
     ASSERT_TRUE(store) << victim << ": " << store.error().message;
-    EXPECT_EQ(errno_of((*store)->mount(user(::geteuid()), (folder_ / "top").string())), 0)
+    EXPECT_EQ(errno_of((*store)->mount(user(::geteuid()), (directory_ / "top").string())), 0)
         << victim;
   }
 }

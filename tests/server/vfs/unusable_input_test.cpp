@@ -1,5 +1,5 @@
-// State folders and clients that the server cannot use, and the accounts that it asks the system
-// for.
+// State directories and clients that the server cannot use, and the accounts that it asks the
+// system for.
 
 #include <gtest/gtest.h>
 
@@ -15,9 +15,9 @@
 namespace rpcrdma::storage {
 namespace {
 
-void expect_unusable_state(const std::filesystem::path& folder, const std::filesystem::path& blamed,
-                           int number) {
-  const Result<StateFolder> opened = StateFolder::open(folder);
+void expect_unusable_state(const std::filesystem::path& directory,
+                           const std::filesystem::path& blamed, int number) {
+  const Result<StateDirectory> opened = StateDirectory::open(directory);
   ASSERT_FALSE(opened) << blamed;
   const Error& error = opened.error();
   EXPECT_EQ(error.number, number) << error.message;
@@ -25,8 +25,8 @@ void expect_unusable_state(const std::filesystem::path& folder, const std::files
   EXPECT_TRUE(error.message.ends_with("--state-dir")) << error.message;
 }
 
-TEST(UnusableState, AFileInThePlaceOfTheFolderIsNamed) {
-  const test::ScratchFolder scratch;
+TEST(UnusableState, AFileInThePlaceOfTheDirectoryIsNamed) {
+  const test::ScratchDirectory scratch;
   const std::filesystem::path file = scratch.path() / "file";
   std::ofstream(file) << "kept";
   expect_unusable_state(file, file, ENOTDIR);
@@ -36,7 +36,7 @@ TEST(UnusableState, AFileInThePlaceOfTheFolderIsNamed) {
 
 TEST(UnusableState, WhatCannotBeReadIsNamedAndNeverReplaced) {
   for (const char* name : {"key", "format"}) {
-    const test::ScratchFolder state;
+    const test::ScratchDirectory state;
     std::filesystem::create_directory(state.path() / name);
     expect_unusable_state(state.path(), state.path() / name, EISDIR);
     EXPECT_TRUE(std::filesystem::is_directory(state.path() / name));
@@ -44,18 +44,18 @@ TEST(UnusableState, WhatCannotBeReadIsNamedAndNeverReplaced) {
 }
 
 TEST(UnusableState, ALinkInThePlaceOfTheLockIsNotFollowed) {
-  const test::ScratchFolder state;
+  const test::ScratchDirectory state;
   std::filesystem::create_symlink("target", state.path() / "lock");
   expect_unusable_state(state.path(), state.path(), ELOOP);
   EXPECT_FALSE(std::filesystem::exists(state.path() / "target"));
 }
 
 TEST(UnusableClients, EachIsRefusedWithItsCause) {
-  const test::ScratchFolder folder;
+  const test::ScratchDirectory directory;
   for (const auto& [client, cause] : {std::pair("@", "names no netgroup"),
                                       {"gss/krb5", "needs Kerberos"},
                                       {"fe80::1%eth0", "names an interface"}}) {
-    const ParsedExports parsed = parse_exports(folder.path().string() + ' ' + client + "(rw)",
+    const ParsedExports parsed = parse_exports(directory.path().string() + ' ' + client + "(rw)",
                                                "exports", std::make_shared<FakeNames>());
     ASSERT_EQ(parsed.errors.size(), 1U) << client;
     EXPECT_NE(parsed.errors[0].find(cause), std::string::npos) << parsed.errors[0];

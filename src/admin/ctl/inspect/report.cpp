@@ -1,4 +1,4 @@
-// The report command. It asks processes and reads /sys. It opens no state folder and no exported
+// The report command. It asks processes and reads /sys. It opens no state directory and no exported
 // file, and so cannot leak a key or a user's data.
 
 #include <fcntl.h>
@@ -201,7 +201,7 @@ class ReportCommand final : public Command {
   }
 
  private:
-  /// Not in the current folder, which may be on the very mount that hangs.
+  /// Not in the current directory, which may be on the very mount that hangs.
   std::string default_path(std::string time) const {
     time.resize(time.find('.'));
     std::erase_if(time, [](char character) { return character == '-' || character == ':'; });

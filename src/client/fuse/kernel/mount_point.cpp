@@ -15,7 +15,7 @@
 namespace rpcrdma::mount {
 
 Result<std::string> resolve_mount_point(const std::string& path) {
-  // A trailing slash would demand a folder, and that sets off an automount.
+  // A trailing slash would demand a directory, and that sets off an automount.
   const std::string bare = path.substr(0, std::max<std::size_t>(path.find_last_not_of('/') + 1, 1));
   const UniqueFd place(::open(bare.c_str(), O_PATH | O_CLOEXEC));
   struct statx status{};
@@ -24,7 +24,7 @@ Result<std::string> resolve_mount_point(const std::string& path) {
     const int number = errno;
     return cannot_mount(
         path, number,
-        number == ENOENT ? "there is no such folder; make it first" : describe_errno(number));
+        number == ENOENT ? "there is no such directory; make it first" : describe_errno(number));
   }
   if (!S_ISDIR(status.stx_mode)) {
     return cannot_mount(path, ENOTDIR, describe_errno(ENOTDIR));

@@ -12,7 +12,7 @@ namespace rpcrdma::mount {
 // Neither function asks anything of a mount at the path, which may be dead or waiting for its
 // server, and neither sets off an automount.
 
-/// Makes a path absolute and free of links, and checks that it is a folder to mount on.
+/// Makes a path absolute and free of links, and checks that it is a directory to mount on.
 Result<std::string> resolve_mount_point(const std::string& path);
 
 /// The device number of the topmost file system at `path`, such as `0:53`. Empty if there is none.

@@ -50,7 +50,7 @@ void initialize(void* user_data, fuse_conn_info* connection) {
   connection->want &=
       ~static_cast<unsigned>((shared.server_locks.posix ? 0 : FUSE_CAP_POSIX_LOCKS) |
                              (shared.server_locks.flock ? 0 : FUSE_CAP_FLOCK_LOCKS));
-  // Without the first, a lookup that waits for the server makes all others in its folder
+  // Without the first, a lookup that waits for the server makes all others in its directory
   // unkillable. With the others it is the server that clears set-id bits on a write, which the
   // writer may have no right to do. A kernel ignores a flag that it does not know.
   shared.flags_for_handshake = FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV |

@@ -110,7 +110,7 @@ ServedExports::Verdict ServedExports::judge(const Caller& caller, ExportId id, I
   }
   return {.denial = Denial{
               ESTALE, "unknown_export",
-              "its file handle is for a folder that is no longer exported, or was exported with "
+              "its file handle is for a directory that is no longer exported, or was exported with "
               "another fsid; restore the export, or mount again"}};
 }
 

@@ -19,8 +19,8 @@ ResolvedPath resolve_export_path(const std::string& written) {
   std::deque<fs::path> ahead(whole.begin(), whole.end());
   ResolvedPath found{.path = "/"};
   for (int links = 0; !ahead.empty();) {
-    const fs::path folder = found.path;
-    found.path = normal_path((folder / ahead.front()).string());
+    const fs::path directory = found.path;
+    found.path = normal_path((directory / ahead.front()).string());
     ahead.pop_front();
     struct stat seen{};
     if (found.error != 0) {
@@ -35,7 +35,7 @@ ResolvedPath resolve_export_path(const std::string& written) {
     } else {
       std::error_code error;
       const fs::path target = fs::read_symlink(found.path, error);
-      found = {folder.string(), ++links > kMostLinks ? ELOOP : error.value()};
+      found = {directory.string(), ++links > kMostLinks ? ELOOP : error.value()};
       ahead.insert(ahead.begin(), target.begin(), target.end());
     }
   }

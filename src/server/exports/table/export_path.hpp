@@ -1,7 +1,7 @@
 #pragma once
 
-// The way from an export's written path to its folder. Whoever can put a symlink on that way could
-// have any folder of the server exported, and that may be a client of an export above it.
+// The way from an export's written path to its directory. Whoever can put a symlink on that way
+// could have any directory of the server exported, and that may be a client of an export above it.
 
 #include <string>
 
@@ -11,7 +11,7 @@ namespace rpcrdma::storage {
 
 struct ResolvedPath {
   std::string path;  ///< Absolute, and with no symlink as far as it exists.
-  int error = 0;     ///< Why it is no folder.
+  int error = 0;     ///< Why it is no directory.
 
   /// The path ends at a symlink that belongs to neither root nor this process's user.
   bool ends_at_foreign_link = false;

@@ -129,15 +129,16 @@ std::string Export::options_text(const ClientRule& rule) const {
   return text;
 }
 
-Result<Export> export_to_loopback(const std::filesystem::path& folder) {
+Result<Export> export_to_loopback(const std::filesystem::path& directory) {
   std::error_code error;
-  Export shared{.path = std::filesystem::canonical(folder, error)};
+  Export shared{.path = std::filesystem::canonical(directory, error)};
   if (error || !std::filesystem::is_directory(shared.path, error)) {
-    Error failure = errno_error(error ? error.value() : ENOTDIR, "cannot share " + folder.string());
-    failure.message += "; name a folder that exists and that you may enter";
+    Error failure =
+        errno_error(error ? error.value() : ENOTDIR, "cannot share " + directory.string());
+    failure.message += "; name a directory that exists and that you may enter";
     return failure;
   }
-  shared.aliases.push_back(normal_path(std::filesystem::absolute(folder, error).string()));
+  shared.aliases.push_back(normal_path(std::filesystem::absolute(directory, error).string()));
   const auto allow = [&](const char* client, const char* address, unsigned prefix_length) {
     shared.rules.push_back({.kind = ClientRule::Kind::network,
                             .client = client,

@@ -70,7 +70,7 @@ struct Export {
   std::set<std::string> fsids;  ///< Of all its rules: decimal numbers, or 32 lower-case hex digits.
   std::optional<std::string> mountpoint;  ///< Served only while something is mounted there.
   std::vector<ClientRule> rules;          ///< In order of precedence.
-  bool is_missing = false;                ///< Its folder was not there, and is waited for.
+  bool is_missing = false;                ///< Its directory was not there, and is waited for.
 
   /// The first rule that matches. Null if none does, or if the inquiry is left unanswered.
   const ClientRule* rule_for(const Address& client, Inquiry& inquiry) const;
@@ -93,28 +93,28 @@ struct ParsedExports {
   std::vector<std::string> warnings;
 };
 
-/// Reads exports(5) syntax. It blocks, to look at the folders and to resolve host names, but gives
-/// up on those that do not answer.
+/// Reads exports(5) syntax. It blocks, to look at the directories and to resolve host names, but
+/// gives up on those that do not answer.
 ParsedExports parse_exports(std::string_view text, std::string_view file_name,
                             std::shared_ptr<NameService> names = system_name_service());
 
 /// What decides, besides the file, whether an export waits.
 struct Circumstances {
   /// Where /etc/fstab puts file systems that are not mounted. An export there waits as if it had
-  /// `mountpoint`: serving the folder underneath would make its clients' handles stale.
+  /// `mountpoint`: serving the directory underneath would make its clients' handles stale.
   std::vector<std::string> absent_mounts;
 
-  /// Nobody is there to mend the file, so a host or folder that has gone must not stop the rest.
+  /// Nobody is there to mend the file, so a host or directory that has gone must not stop the rest.
   bool unattended = false;
 };
 
-/// Reads `file`, and then the files in the folder `file`.d whose names end in `.exports`.
+/// Reads `file`, and then the files in the directory `file`.d whose names end in `.exports`.
 ParsedExports load_exports(const std::filesystem::path& file,
                            std::shared_ptr<NameService> names = system_name_service(),
                            Circumstances circumstances = {});
 
-/// Exports a folder to the loopback addresses: `rw,insecure,no_root_squash`.
-Result<Export> export_to_loopback(const std::filesystem::path& folder);
+/// Exports a directory to the loopback addresses: `rw,insecure,no_root_squash`.
+Result<Export> export_to_loopback(const std::filesystem::path& directory);
 
 /// An absolute path with no `.`, `..`, or needless slash. It does not look at the disk.
 std::string normal_path(std::string_view path);

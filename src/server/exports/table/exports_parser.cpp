@@ -59,11 +59,11 @@ bool has_number_range(std::string_view pattern) {
          inside.find_first_not_of("0123456789-") == kNowhere;
 }
 
-struct FolderFacts : ResolvedPath {
+struct DirectoryFacts : ResolvedPath {
   bool longer_name_exists = false;  ///< With a space and the next word.
 };
 
-FolderFacts look_at_folder(const std::string& written, const std::string& next_word) {
+DirectoryFacts look_at_directory(const std::string& written, const std::string& next_word) {
   std::error_code error;
   return {resolve_export_path(written),
           !next_word.empty() && std::filesystem::is_directory(written + " " + next_word, error)};
@@ -89,10 +89,10 @@ class Parser {
     }
   }
 
-  void add_folder(const std::filesystem::path& folder) {
+  void add_directory(const std::filesystem::path& directory) {
     std::error_code error;
     std::set<std::filesystem::path> files;
-    for (std::filesystem::directory_iterator at(folder, error), end; !error && at != end;
+    for (std::filesystem::directory_iterator at(directory, error), end; !error && at != end;
          at.increment(error)) {
       const std::string name = at->path().filename();
       if (name.ends_with(".exports") && !name.starts_with('.')) {
@@ -100,7 +100,7 @@ class Parser {
       }
     }
     if (error && error.value() != ENOENT && error.value() != ENOTDIR) {
-      fail_to_read(folder, error.value(), "make it readable, or remove it");
+      fail_to_read(directory, error.value(), "make it readable, or remove it");
     }
     for (const std::filesystem::path& file : files) {
       add_file(file, "make it readable, or remove it");
@@ -125,35 +125,35 @@ class Parser {
     }
     if (!words[0].text.starts_with('/')) {
       return fail(words[0], fmt::format("'{}' is not an absolute path; begin the line with the "
-                                        "folder, or end the line before it with a backslash",
+                                        "directory, or end the line before it with a backslash",
                                         words[0].text));
     }
-    const FolderFacts folder = find_folder(words);
-    Export& entry = export_of(folder.path, words[0].text);
+    const DirectoryFacts directory = find_directory(words);
+    Export& entry = export_of(directory.path, words[0].text);
     add_clients(words, entry);
-    check_folder(words[0], folder, entry);
+    check_directory(words[0], directory, entry);
   }
 
-  void check_folder(const Word& word, const FolderFacts& folder, Export& entry) {
+  void check_directory(const Word& word, const DirectoryFacts& directory, Export& entry) {
     const auto absent = entry.mountpoint ? std::nullopt : absent_mount_of(entry.path);
     if (absent) {
       warn(word, fmt::format(
                      "{} waits for {}, which is in /etc/fstab; mount that, or take it out of there",
                      word.text, *absent));
     }
-    // A folder that waits for a mount may come with it.
-    const bool is_awaited = folder.error == ENOENT && (entry.mountpoint || absent);
-    if (folder.ends_at_foreign_link) {
+    // A directory that waits for a mount may come with it.
+    const bool is_awaited = directory.error == ENOENT && (entry.mountpoint || absent);
+    if (directory.ends_at_foreign_link) {
       fail(word, fmt::format("cannot export {}: {} is another user's symlink, who could point it "
-                             "anywhere; export the folder by its real path",
-                             word.text, folder.path));
-    } else if (is_file_system_fault(folder.error)) {
+                             "anywhere; export the directory by its real path",
+                             word.text, directory.path));
+    } else if (is_file_system_fault(directory.error)) {
       warn(word, fmt::format("the file system of {} fails: {}; check it", word.text,
-                             describe_errno(folder.error)));
-    } else if (folder.error != 0 && !is_awaited) {
+                             describe_errno(directory.error)));
+    } else if (directory.error != 0 && !is_awaited) {
       entry.is_missing = circumstances_.unattended;
-      note_gone(word, fmt::format("cannot export {}: {}; create the folder, or correct the path",
-                                  word.text, describe_errno(folder.error)));
+      note_gone(word, fmt::format("cannot export {}: {}; create the directory, or correct the path",
+                                  word.text, describe_errno(directory.error)));
     }
   }
 
@@ -192,10 +192,11 @@ class Parser {
     parsed_.warnings.push_back(printable(fmt::format("{}: {}", origin(word), message)));
   }
 
-  FolderFacts find_folder(const std::vector<Word>& words) {
+  DirectoryFacts find_directory(const std::vector<Word>& words) {
     const std::string& written = words[0].text;
     const std::string next = words.size() > 1 && is_bare_client(words[1]) ? words[1].text : "";
-    auto facts = unless_stuck(normal_path(written), [=] { return look_at_folder(written, next); });
+    auto facts =
+        unless_stuck(normal_path(written), [=] { return look_at_directory(written, next); });
     if (!facts) {
       warn(words[0], fmt::format("the file system of {} does not answer; check it", written));
       return {{.path = normal_path(written)}};
@@ -331,9 +332,9 @@ class Parser {
 
   void set_mountpoint(const Word& word, std::string path, Export& entry) {
     if (entry.mountpoint && *entry.mountpoint != path) {
-      return fail(word,
-                  fmt::format("this folder already has mountpoint={}; use one for all its clients",
-                              *entry.mountpoint));
+      return fail(
+          word, fmt::format("this directory already has mountpoint={}; use one for all its clients",
+                            *entry.mountpoint));
     }
     entry.mountpoint = std::move(path);
   }
@@ -343,7 +344,7 @@ class Parser {
         parsed_.table, [&](const Export& other) { return other.fsids.contains(fsid); });
     if (owner != parsed_.table.end() && &*owner != &entry) {
       fail(word,
-           fmt::format("fsid={} is taken by {}; give each folder its own", fsid, owner->path));
+           fmt::format("fsid={} is taken by {}; give each directory its own", fsid, owner->path));
     } else {
       entry.fsids.insert(fsid);
     }
@@ -367,8 +368,8 @@ ParsedExports parse_exports(std::string_view text, std::string_view file_name,
 ParsedExports load_exports(const std::filesystem::path& file, std::shared_ptr<NameService> names,
                            Circumstances circumstances) {
   Parser parser(std::move(names), std::move(circumstances));
-  parser.add_file(file, "give one with --exports, or a folder to share");
-  parser.add_folder(file.string() + ".d");
+  parser.add_file(file, "give one with --exports, or a directory to share");
+  parser.add_directory(file.string() + ".d");
   return parser.finish();
 }
 

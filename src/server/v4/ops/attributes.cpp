@@ -171,8 +171,9 @@ Status check_name(std::string_view name) {
   return is_path || name == "." || name == ".." ? Status::badname : Status::ok;
 }
 
-Status folder_failure(const Compound& call, const Place& folder, storage::Errno why) {
-  const bool is_link = why.number == ENOTDIR && type_at(call, folder) == storage::FileType::symlink;
+Status directory_failure(const Compound& call, const Place& directory, storage::Errno why) {
+  const bool is_link =
+      why.number == ENOTDIR && type_at(call, directory) == storage::FileType::symlink;
   return is_link ? Status::symlink : to_status(why);
 }
 

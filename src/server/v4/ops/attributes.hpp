@@ -42,12 +42,12 @@ struct Settings {
 
 Result<Settings, Status> settings_from(const wire::Attributes& attributes);
 
-/// Version 4 has no names for a folder and its parent.
+/// Version 4 has no names for a directory and its parent.
 Status check_name(std::string_view name);
 
-/// The status of a failure on what had to be a folder, or a regular file. Where it was neither,
+/// The status of a failure on what had to be a directory, or a regular file. Where it was neither,
 /// version 4 tells what it was instead, and these look.
-Status folder_failure(const Compound& call, const Place& folder, storage::Errno why);
+Status directory_failure(const Compound& call, const Place& directory, storage::Errno why);
 Status file_failure(const Compound& call, const Place& file, storage::Errno why);
 
 inline Place place_of(const storage::File& file) {

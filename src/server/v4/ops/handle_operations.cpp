@@ -37,7 +37,7 @@ wire::StatusOnly restore_handle(Compound& call, nfs::Void /*none*/) {
 
 wire::StatusOnly move_to(Compound& call, const storage::Outcome<storage::File>& file) {
   if (!file) {
-    return {folder_failure(call, call.current, file.error())};
+    return {directory_failure(call, call.current, file.error())};
   }
   call.current = place_of(*file);
   return {};

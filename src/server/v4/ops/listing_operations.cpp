@@ -16,9 +16,9 @@ namespace {
 constexpr std::uint64_t kLastReservedCookie = 2;
 constexpr std::uint64_t kMovedCookie = std::uint64_t{1} << 63;
 
-/// What a folder tells of a name, with no look at the file.
-constexpr wire::Bitmap kKnownFromFolder{wire::Attribute::listing_error, wire::Attribute::file_id,
-                                        wire::Attribute::mounted_on_file_id};
+/// What a directory tells of a name, with no look at the file.
+constexpr wire::Bitmap kKnownFromDirectory{wire::Attribute::listing_error, wire::Attribute::file_id,
+                                           wire::Attribute::mounted_on_file_id};
 
 Result<wire::Attributes, Status> describe_entry(const Compound& call,
                                                 const storage::ListedName& entry,
@@ -26,7 +26,7 @@ Result<wire::Attributes, Status> describe_entry(const Compound& call,
   auto described = entry.file ? describe(call, entry.file->handle, entry.file->attributes, wanted)
                               : to_status(entry.failure);
   if (described) {
-    // The root of another file system hides a folder of this one.
+    // The root of another file system hides a directory of this one.
     described->mounted_on_file_id =
         wanted.has(wire::Attribute::mounted_on_file_id) ? std::optional(entry.inode) : std::nullopt;
     return described;
@@ -41,7 +41,7 @@ Result<wire::Attributes, Status> describe_entry(const Compound& call,
   return few;
 }
 
-wire::Readdir::Results list_folder(Compound& call, const wire::Readdir::Arguments& arguments) {
+wire::Readdir::Results list_directory(Compound& call, const wire::Readdir::Arguments& arguments) {
   const wire::Bitmap& wanted = arguments.wanted;
   if (!(wanted & kWriteOnlyAttributes).empty()) {
     return {.status = Status::inval};
@@ -51,15 +51,15 @@ wire::Readdir::Results list_folder(Compound& call, const wire::Readdir::Argument
   }
   const std::size_t room =
       std::min({std::size_t{arguments.max_size} + 4, std::size_t{kMaxTransfer}, call.room});
-  const std::size_t entry_size = 16 + largest_description(call, wanted | kKnownFromFolder);
+  const std::size_t entry_size = 16 + largest_description(call, wanted | kKnownFromDirectory);
   std::size_t size = nfs::encoded_size(wire::Readdir::Results{});
   const bool holds_empty_listing = size <= room;
   const auto take = [&](std::string_view name) {
     size += entry_size + xdr_padded(name.size());
     return size <= room;
   };
-  const auto detail = wanted.without(kKnownFromFolder).empty() ? storage::ListDetail::names
-                                                               : storage::ListDetail::files;
+  const auto detail = wanted.without(kKnownFromDirectory).empty() ? storage::ListDetail::names
+                                                                  : storage::ListDetail::files;
   auto listing = storage::NameSpace(call.store, call.caller)
                      .list(call.current.bytes(), arguments.cookie & ~kMovedCookie, detail, take);
   if (!listing) {
@@ -68,7 +68,7 @@ wire::Readdir::Results list_folder(Compound& call, const wire::Readdir::Argument
   if (!holds_empty_listing || (listing->names.empty() && !listing->at_end)) {
     return {.status = Status::toosmall};
   }
-  call.current.attributes = listing->folder;
+  call.current.attributes = listing->directory;
   wire::Readdir::Results results{.eof = listing->at_end};
   results.entries.reserve(listing->names.size());
   for (storage::ListedName& entry : listing->names) {
@@ -90,7 +90,7 @@ wire::Readdir::Results list_folder(Compound& call, const wire::Readdir::Argument
 }  // namespace
 
 void add_listing_operations(Operations& operations) {
-  operations.add<wire::Readdir>(Needs::current, Effect::looks, list_folder);
+  operations.add<wire::Readdir>(Needs::current, Effect::looks, list_directory);
 }
 
 }  // namespace rpcrdma::server::v4

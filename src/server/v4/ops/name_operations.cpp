@@ -34,29 +34,29 @@ wire::Create::Results create_name(Compound& call, const wire::Create::Arguments&
        .link_text = std::string(storage::as_text(arguments.link_text.bytes())),
        .device = {arguments.device.major_number, arguments.device.minor_number}});
   if (!created) {
-    return {.status = folder_failure(call, call.current, created.error())};
+    return {.status = directory_failure(call, call.current, created.error())};
   }
-  // A client that wants the folder's attributes too comes back to it by RESTOREFH.
+  // A client that wants the directory's attributes too comes back to it by RESTOREFH.
   if (call.saved.handle == call.current.handle) {
-    call.saved.attributes = created->folder.after;
+    call.saved.attributes = created->directory.after;
   }
   call.current = place_of(created->file);
-  return {.change = change_of(created->folder), .set = settings->set};
+  return {.change = change_of(created->directory), .set = settings->set};
 }
 
 wire::ChangeResults remove_name(Compound& call, const wire::NameArguments& arguments) {
   if (const Status status = check_name(arguments.name); status != Status::ok) {
     return {.status = status};
   }
-  auto folder = call.store.remove_file(call.caller, call.current.bytes(), arguments.name);
-  if (!folder && folder.error().number == EISDIR) {
-    folder = call.store.remove_folder(call.caller, call.current.bytes(), arguments.name);
+  auto directory = call.store.remove_file(call.caller, call.current.bytes(), arguments.name);
+  if (!directory && directory.error().number == EISDIR) {
+    directory = call.store.remove_directory(call.caller, call.current.bytes(), arguments.name);
   }
-  if (!folder) {
-    return {.status = to_status(folder.error())};
+  if (!directory) {
+    return {.status = to_status(directory.error())};
   }
-  call.current.attributes = folder->after;
-  return {.change = change_of(*folder)};
+  call.current.attributes = directory->after;
+  return {.change = change_of(*directory)};
 }
 
 wire::Rename::Results rename_name(Compound& call, const wire::Rename::Arguments& arguments) {
@@ -83,15 +83,15 @@ wire::ChangeResults link_name(Compound& call, const wire::NameArguments& argumen
       call.store.link(call.caller, call.saved.bytes(), call.current.bytes(), arguments.name);
   if (!linked && linked.error().number == EPERM) {
     const auto source = call.store.attributes(call.caller, call.saved.bytes());
-    return {.status =
-                source && source->type == storage::FileType::folder ? Status::isdir : Status::perm};
+    return {.status = source && source->type == storage::FileType::directory ? Status::isdir
+                                                                             : Status::perm};
   }
   if (!linked) {
-    return {.status = folder_failure(call, call.current, linked.error())};
+    return {.status = directory_failure(call, call.current, linked.error())};
   }
   call.saved.attributes = linked->file;
-  call.current.attributes = linked->folder.after;
-  return {.change = change_of(linked->folder)};
+  call.current.attributes = linked->directory.after;
+  return {.change = change_of(linked->directory)};
 }
 
 }  // namespace

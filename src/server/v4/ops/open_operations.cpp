@@ -45,21 +45,21 @@ Verdict<Candidate> find_by_name(Compound& call, const std::string& name) {
   const auto found = call.store.lookup(call.caller, call.current.bytes(), name);
   // RFC 8881 §18.16.4 wants WRONG_TYPE, which the Linux client makes EIO. After SYMLINK it looks
   // the name up, and opens a FIFO or a device by itself.
-  if (found && found->file && found->file->attributes.type > storage::FileType::folder) {
+  if (found && found->file && found->file->attributes.type > storage::FileType::directory) {
     return Status::symlink;
   }
   if (found && found->file) {
-    const std::uint64_t change = found->folder.change;
+    const std::uint64_t change = found->directory.change;
     return Candidate{.handle = wire::FileHandle(found->file->handle),
                      .change = {true, change, change}};
   }
   if (found) {
     return Status::noent;
   }
-  // It may be a pseudo folder, or a name that leads into another export.
+  // It may be a pseudo directory, or a name that leads into another export.
   const auto file =
       storage::NameSpace(call.store, call.caller).step_down(call.current.bytes(), name);
-  return file ? Status::isdir : folder_failure(call, call.current, file.error());
+  return file ? Status::isdir : directory_failure(call, call.current, file.error());
 }
 
 storage::NewFile::IfExists if_exists(wire::CreateMode mode) {
@@ -89,7 +89,7 @@ Verdict<Candidate> create_by_name(Compound& call, const std::string& name,
   if (is_exclusive && !settings->set.without(kSettableInExclusiveCreate).empty()) {
     return Status::inval;
   }
-  // Creating flushes the file and its folder, and needs the right to change the export.
+  // Creating flushes the file and its directory, and needs the right to change the export.
   if (creation.mode == wire::CreateMode::unchecked) {
     if (auto found = find_by_name(call, name); found || found.error() != Status::noent) {
       return reuse(found, *settings);
@@ -102,9 +102,10 @@ Verdict<Candidate> create_by_name(Compound& call, const std::string& name,
   wanted.attributes.size.reset();
   const auto made = call.store.create(call.caller, call.current.bytes(), name, wanted);
   if (!made) {
-    return folder_failure(call, call.current, made.error());
+    return directory_failure(call, call.current, made.error());
   }
-  Candidate file{.handle = wire::FileHandle(made->file.handle), .change = change_of(made->folder)};
+  Candidate file{.handle = wire::FileHandle(made->file.handle),
+                 .change = change_of(made->directory)};
   if (!made->is_new && !is_exclusive) {
     return reuse(file, *settings);
   }

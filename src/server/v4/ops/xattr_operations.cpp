@@ -17,7 +17,7 @@ Status xattr_failure(storage::Errno why) {
     case E2BIG:
     case ERANGE:
       return Status::xattr2big;
-    case EISDIR:  // A pseudo folder.
+    case EISDIR:  // A pseudo directory.
       return Status::notsupp;
     default:
       return to_status(why);

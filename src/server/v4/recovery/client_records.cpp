@@ -72,25 +72,25 @@ std::optional<StoredRecord> parse_record(std::string_view bytes) {
 
 }  // namespace
 
-RecordFolder::RecordFolder(const std::filesystem::path& state_folder,
-                           std::shared_ptr<Logger> logger)
-    : path_(state_folder / "clients"), logger_(std::move(logger)) {
+RecordDirectory::RecordDirectory(const std::filesystem::path& state_directory,
+                                 std::shared_ptr<Logger> logger)
+    : path_(state_directory / "clients"), logger_(std::move(logger)) {
   open();
 }
 
-void RecordFolder::open() {
+void RecordDirectory::open() {
   if (::mkdir(path_.c_str(), 0700) == 0) {
     const UniqueFd parent(::open(path_.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     ::fsync(parent.get());
   }
-  folder_.reset(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!folder_) {
+  directory_.reset(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!directory_) {
     complain("open", storage::last_errno());
   }
 }
 
-std::string RecordFolder::load_server_name() {
-  const auto text = storage::read_whole_file(folder_.get(), "server", kMaxRecordSize);
+std::string RecordDirectory::load_server_name() {
+  const auto text = storage::read_whole_file(directory_.get(), "server", kMaxRecordSize);
   if (text && text->starts_with(kServerPrefix) &&
       text->size() == kServerPrefix.size() + kServerNameSize + 1) {
     return text->substr(kServerPrefix.size(), kServerNameSize);
@@ -100,7 +100,7 @@ std::string RecordFolder::load_server_name() {
   return name;
 }
 
-state::Records RecordFolder::load() {
+state::Records RecordDirectory::load() {
   state::Records records;
   std::vector<std::string> damaged;
   std::error_code error;
@@ -108,9 +108,9 @@ state::Records RecordFolder::load() {
        next.increment(error)) {
     const std::string name = next->path().filename();
     if (name.ends_with(".new")) {
-      ::unlinkat(folder_.get(), name.c_str(), 0);
+      ::unlinkat(directory_.get(), name.c_str(), 0);
     } else if (name.size() == kRecordNameSize) {
-      const auto bytes = storage::read_whole_file(folder_.get(), name.c_str(), kMaxRecordSize);
+      const auto bytes = storage::read_whole_file(directory_.get(), name.c_str(), kMaxRecordSize);
       const auto stored = bytes ? parse_record(*bytes) : std::nullopt;
       if (stored && file_name_of(stored->owner) == name) {
         records[stored->owner] = stored->record;
@@ -125,32 +125,32 @@ state::Records RecordFolder::load() {
         {random_name(), {.holdings = state::kOpens | state::kLocks | state::kDenials}});
     (void)save({{stranger->first, stranger->second}});
     for (const std::string& name : damaged) {
-      ::unlinkat(folder_.get(), name.c_str(), 0);
+      ::unlinkat(directory_.get(), name.c_str(), 0);
     }
   }
   return records;
 }
 
-bool RecordFolder::save(const Changes& changes) {
-  if (!folder_) {
+bool RecordDirectory::save(const Changes& changes) {
+  if (!directory_) {
     open();
   }
   std::optional<storage::Errno> failure;
   if (!unsaved_server_name_.empty()) {
     const auto written = storage::replace_file(
-        folder_.get(), "server", fmt::format("{}{}\n", kServerPrefix, unsaved_server_name_));
+        directory_.get(), "server", fmt::format("{}{}\n", kServerPrefix, unsaved_server_name_));
     failure = written ? std::nullopt : std::optional(written.error());
   }
   for (const auto& [owner, record] : changes) {
     const std::string name = file_name_of(owner);
-    const auto saved = record ? storage::replace_file(folder_.get(), name,
+    const auto saved = record ? storage::replace_file(directory_.get(), name,
                                                       record_bytes(StoredRecord{owner, *record}))
-                              : storage::checked(::unlinkat(folder_.get(), name.c_str(), 0));
+                              : storage::checked(::unlinkat(directory_.get(), name.c_str(), 0));
     if (!saved && (record || saved.error().number != ENOENT)) {
       failure = saved.error();
     }
   }
-  if (::fsync(folder_.get()) != 0) {
+  if (::fsync(directory_.get()) != 0) {
     failure = storage::last_errno();
   }
   if (failure) {
@@ -162,7 +162,7 @@ bool RecordFolder::save(const Changes& changes) {
   return !failure;
 }
 
-void RecordFolder::complain(std::string_view what, storage::Errno why) {
+void RecordDirectory::complain(std::string_view what, storage::Errno why) {
   if (!std::exchange(is_failing_, true) && logger_) {
     logger_->write(
         {LogLevel::error,

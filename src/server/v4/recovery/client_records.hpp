@@ -11,19 +11,19 @@
 
 namespace rpcrdma::server::v4 {
 
-/// The folder `clients` in the state folder. One thread at a time, and every call may block.
+/// The directory `clients` in the state directory. One thread at a time, and every call may block.
 ///
 ///     server    `rpcrdma-server 1 `, 32 hex digits and a newline
 ///     16 hex    the line `rpcrdma-client 2`, a client's name and its Record as XDR, and a digest
 ///
 /// Version 1 of a record lacks the host and the incarnation.
 /// A failure is logged and never stops the server. At worst a client cannot reclaim, and is told.
-class RecordFolder {
+class RecordDirectory {
  public:
   /// None removes that client's record.
   using Changes = std::map<std::string, std::optional<state::Record>>;
 
-  RecordFolder(const std::filesystem::path& state_folder, std::shared_ptr<Logger> logger);
+  RecordDirectory(const std::filesystem::path& state_directory, std::shared_ptr<Logger> logger);
 
   /// Made once, at random. Servers that share a handle key but no state have different ones.
   std::string load_server_name();
@@ -39,7 +39,7 @@ class RecordFolder {
 
   std::filesystem::path path_;
   std::shared_ptr<Logger> logger_;
-  UniqueFd folder_;
+  UniqueFd directory_;
   std::string unsaved_server_name_;
   bool is_failing_ = false;
 };

@@ -14,8 +14,9 @@ std::uint64_t seconds_since_boot() {
 
 }  // namespace
 
-SlotJournal::SlotJournal(const std::filesystem::path& state_folder, std::shared_ptr<Logger> logger)
-    : file_(state_folder, std::move(logger), storage::this_boot(), kSlotsLayout) {
+SlotJournal::SlotJournal(const std::filesystem::path& state_directory,
+                         std::shared_ptr<Logger> logger)
+    : file_(state_directory, std::move(logger), storage::this_boot(), kSlotsLayout) {
   const storage::ReplyFile::Earlier found = file_.open();
   const std::vector<std::span<const std::byte>> records = found.records();
   const std::uint64_t now = seconds_since_boot();

@@ -17,14 +17,15 @@ namespace rpcrdma::server::v4 {
 /// The persistent reply cache of RFC 8881 §2.10.6.5. A crash ends every session, but a
 /// retransmission still gets the reply that its slot had, so the call runs once. Thread-safe.
 ///
-/// Each slot has a block in the state folder's file `slots`: in XDR the session id, the slot, the
-/// sequence id, the call's fingerprint, the seconds since boot and the reply; and a digest of that.
+/// Each slot has a block in the state directory's file `slots`: in XDR the session id, the slot,
+/// the sequence id, the call's fingerprint, the seconds since boot and the reply; and a digest of
+/// that.
 class SlotJournal {
  public:
   /// A client that has not come back by then is no longer remembered by a running server either.
   static constexpr std::chrono::hours kMaxAge{1};
 
-  SlotJournal(const std::filesystem::path& state_folder, std::shared_ptr<Logger> logger);
+  SlotJournal(const std::filesystem::path& state_directory, std::shared_ptr<Logger> logger);
 
   /// Call it before the reply is sent. It may block. A reply that does not fit is left out.
   void record(const nfs::v4::SlotUse& use, std::uint64_t fingerprint, const Message& reply);

@@ -18,14 +18,14 @@ constexpr std::uint64_t kRecordsLane = ~std::uint64_t{0};
 
 }  // namespace
 
-StateKeeper::StateKeeper(const std::filesystem::path& state_folder, std::chrono::seconds lease_time,
-                         WorkerPool& workers, storage::RefusalLog& refusals,
-                         std::shared_ptr<Logger> logger,
+StateKeeper::StateKeeper(const std::filesystem::path& state_directory,
+                         std::chrono::seconds lease_time, WorkerPool& workers,
+                         storage::RefusalLog& refusals, std::shared_ptr<Logger> logger,
                          std::shared_ptr<DescriptorStore> descriptors)
     : workers_(workers),
       refusals_(refusals),
       logger_(std::move(logger)),
-      records_(state_folder, logger_),
+      records_(state_directory, logger_),
       tables_{.lease_time = lease_time},
       stored_locks_(std::move(descriptors),
                     [this] {
@@ -55,7 +55,7 @@ void StateKeeper::save_records(std::optional<state::ClientId> only_for) {
     return;
   }
   const std::uint64_t saving = tables_.record_changes;
-  RecordFolder::Changes changes;
+  RecordDirectory::Changes changes;
   for (const std::string& owner : std::exchange(tables_.unsaved, {})) {
     const auto found = tables_.records.find(owner);
     changes[owner] = found == tables_.records.end() ? std::nullopt : std::optional(found->second);

@@ -21,7 +21,7 @@ namespace rpcrdma::server::v4 {
 class StateKeeper {
  public:
   /// Reads the records, and begins grace if there are any.
-  StateKeeper(const std::filesystem::path& state_folder, std::chrono::seconds lease_time,
+  StateKeeper(const std::filesystem::path& state_directory, std::chrono::seconds lease_time,
               WorkerPool& workers, storage::RefusalLog& refusals, std::shared_ptr<Logger> logger,
               std::shared_ptr<DescriptorStore> descriptors);
 
@@ -101,7 +101,7 @@ class StateKeeper {
   std::shared_ptr<Logger> logger_;
 
   std::mutex records_mutex_;  ///< Taken before the tables', and held while records are written.
-  RecordFolder records_;
+  RecordDirectory records_;
   wire::ServerIdentity identity_;
   std::atomic<bool> is_saving_ = false;
 

@@ -44,7 +44,7 @@ Outcome<void> write_acl(const Node& file, const char* name, Acl acl) {
 /// The default ACL goes first because it can be put back exactly. An access ACL changes the mode.
 Outcome<void> write_acls(const Node& file, const AclChanges& changes) {
   std::optional<Acl> old_defaults;
-  if (changes.defaults && file.is_folder()) {
+  if (changes.defaults && file.is_directory()) {
     auto old = read_acl(file, kDefaultAclName);
     const auto written = old ? write_acl(file, kDefaultAclName, *changes.defaults) : old.error();
     if (!written) {
@@ -103,7 +103,7 @@ Outcome<FileAcls> FileStore::acls(const Caller& caller, HandleView file) {
   Node& node = target->node;
   const Attributes attributes = target->volume.current(node);
   auto access = read_acl(node, kAccessAclName);
-  auto defaults = node.is_folder() ? read_acl(node, kDefaultAclName) : Acl{};
+  auto defaults = node.is_directory() ? read_acl(node, kDefaultAclName) : Acl{};
   if (!access || !defaults) {
     return access ? defaults.error() : access.error();
   }

@@ -144,7 +144,7 @@ Outcome<Committed> FileStore::commit(const Caller& caller, HandleView file) {
     return target.error();
   }
   if (target->node.attributes.type != FileType::regular) {
-    return Errno{target->node.is_folder() ? EISDIR : EINVAL};
+    return Errno{target->node.is_directory() ? EISDIR : EINVAL};
   }
   if (const auto settled = target->settle(target->node); !settled) {
     return settled.error();

@@ -77,7 +77,7 @@ Outcome<File> FileStore::State::cross_up(const Caller& caller, const Target& roo
   if (!junction || !*junction) {
     return junction ? Errno{ESTALE} : junction.error();
   }
-  Handle handle = codec.encode(root.volume.export_id(), (*junction)->folder, (*junction)->above);
+  Handle handle = codec.encode(root.volume.export_id(), (*junction)->directory, (*junction)->above);
   const auto above = reach(caller, handle, Intent::look);
   if (!above) {
     return above.error();

@@ -1,4 +1,4 @@
-// Finding names in folders.
+// Finding names in directories.
 
 #include "server/vfs/identity.hpp"
 #include "server/vfs/store_state.hpp"
@@ -7,31 +7,32 @@ namespace rpcrdma::storage {
 namespace {
 
 /// The root of an export is its own parent. That of a branch is in another volume.
-bool leaves_volume(const Target& folder, std::string_view name) {
-  return name == ".." && folder.node.same_file(folder.volume.root());
+bool leaves_volume(const Target& directory, std::string_view name) {
+  return name == ".." && directory.node.same_file(directory.volume.root());
 }
 
-Outcome<Node> open_name(const Target& folder, const std::string& name) {
-  return folder.node.child(leaves_volume(folder, name) ? "." : name);
+Outcome<Node> open_name(const Target& directory, const std::string& name) {
+  return directory.node.child(leaves_volume(directory, name) ? "." : name);
 }
 
 /// `node` is what opening the name as the caller gave.
-Outcome<File> identify_name(FileStore::State& state, const Caller& caller, const Target& folder,
+Outcome<File> identify_name(FileStore::State& state, const Caller& caller, const Target& directory,
                             const std::string& name, const Outcome<Node>& node) {
   if (!node) {
-    return node.error().number == EXDEV && name != ".." ? state.cross_down(caller, folder, name)
+    return node.error().number == EXDEV && name != ".." ? state.cross_down(caller, directory, name)
                                                         : node.error();
   }
-  if (folder.branch && leaves_volume(folder, name)) {
-    return state.cross_up(caller, folder);
+  if (directory.branch && leaves_volume(directory, name)) {
+    return state.cross_up(caller, directory);
   }
-  return state.publish(folder.volume, folder.node, name, *node);
+  return state.publish(directory.volume, directory.node, name, *node);
 }
 
 }  // namespace
 
-Outcome<Lookup> FileStore::lookup(const Caller& caller, HandleView folder, std::string_view name) {
-  const auto target = state_->reach_folder(caller, folder, Intent::look);
+Outcome<Lookup> FileStore::lookup(const Caller& caller, HandleView directory,
+                                  std::string_view name) {
+  const auto target = state_->reach_directory(caller, directory, Intent::look);
   if (!target) {
     return target.error();
   }
@@ -39,14 +40,14 @@ Outcome<Lookup> FileStore::lookup(const Caller& caller, HandleView folder, std::
   if (!leaf) {
     return leaf.error();
   }
-  Lookup result{.folder = target->volume.seen(target->node)};
+  Lookup result{.directory = target->volume.seen(target->node)};
   const auto node = act_as(target->who, [&] { return open_name(*target, *leaf); });
   if (!node && node.error().number == ENOENT) {
     return result;
   }
-  // The folder may have left the export since it was reached, and have its parent out there.
+  // The directory may have left the export since it was reached, and have its parent out there.
   if (name == "..") {
-    if (const auto again = state_->reach(caller, folder, Intent::look); !again) {
+    if (const auto again = state_->reach(caller, directory, Intent::look); !again) {
       return again.error();
     }
   }
@@ -58,9 +59,9 @@ Outcome<Lookup> FileStore::lookup(const Caller& caller, HandleView folder, std::
   return result;
 }
 
-Outcome<Listing> FileStore::list(const Caller& caller, HandleView folder, std::uint64_t cookie,
+Outcome<Listing> FileStore::list(const Caller& caller, HandleView directory, std::uint64_t cookie,
                                  ListDetail detail, const Function<bool(std::string_view)>& take) {
-  const auto target = state_->reach_folder(caller, folder, Intent::look);
+  const auto target = state_->reach_directory(caller, directory, Intent::look);
   if (!target) {
     return target.error();
   }
@@ -68,14 +69,14 @@ Outcome<Listing> FileStore::list(const Caller& caller, HandleView folder, std::u
     return Errno{EOPNOTSUPP};
   }
   Volume& volume = target->volume;
-  Listing listing{.folder = volume.seen(target->node)};
+  Listing listing{.directory = volume.seen(target->node)};
   std::vector<Sighting> sightings;
   const auto add = [&](ListedName entry) {
     if (!take(entry.name)) {
       return false;
     }
     if (leaves_volume(*target, entry.name)) {
-      entry.inode = listing.folder.inode;
+      entry.inode = listing.directory.inode;
     }
     // For `..`, a client that cares must ask by lookup, which checks where it leads.
     if (detail != ListDetail::names && entry.name != "..") {

@@ -44,29 +44,30 @@ Outcome<Handle> FileStore::mount(const Caller& caller, std::string_view path) {
   auto file = state_->publish_root(*grant->volume);
   const Caller host = caller.host();
   for (const std::filesystem::path& step : std::filesystem::path(grant->rest)) {
-    const auto folder =
-        file ? state_->reach_folder(host, file->handle, Intent::look) : file.error();
-    if (!folder) {
-      return folder.error();
+    const auto directory =
+        file ? state_->reach_directory(host, file->handle, Intent::look) : file.error();
+    if (!directory) {
+      return directory.error();
     }
-    if (!is_open_to_host(*folder)) {
+    if (!is_open_to_host(*directory)) {
       state_->refusals.write(caller.peer, "closed_directory",
                              fmt::format("cannot mount {}: no user of that host may search {}; "
                                          "open it, or export the directory itself",
-                                         normal_path(path), folder->node.path()));
+                                         normal_path(path), directory->node.path()));
       return Errno{EACCES};
     }
     const auto name = checked_name(step.native());
-    const auto next = name ? folder->node.child(*name) : name.error();
-    if (next && next->is_folder()) {
-      file = state_->publish(folder->volume, folder->node, *name, *next);
+    const auto next = name ? directory->node.child(*name) : name.error();
+    if (next && next->is_directory()) {
+      file = state_->publish(directory->volume, directory->node, *name, *next);
     } else if (!next && next.error().number == EXDEV) {
-      file = state_->cross_down(host, *folder, *name);
+      file = state_->cross_down(host, *directory, *name);
     } else {
       const Errno why = next ? Errno{ENOTDIR} : next.error();
-      state_->refusals.write(caller.peer, "no_folder",
-                             fmt::format("cannot mount {}: {}; name a folder, through no symlink",
-                                         normal_path(path), describe_errno(why.number)));
+      state_->refusals.write(
+          caller.peer, "no_folder",
+          fmt::format("cannot mount {}: {}; name a directory, through no symlink",
+                      normal_path(path), describe_errno(why.number)));
       return why;
     }
   }

@@ -14,18 +14,18 @@ namespace {
 
 using IfExists = NewFile::IfExists;
 
-/// A name in a folder that the caller's export lets it change.
+/// A name in a directory that the caller's export lets it change.
 struct Slot {
-  Target folder;
+  Target directory;
   std::string name;
 
-  int fd() const noexcept { return folder.node.fd(); }
-  Link link() const noexcept { return {folder.node, name}; }
+  int fd() const noexcept { return directory.node.fd(); }
+  Link link() const noexcept { return {directory.node, name}; }
 };
 
-Outcome<Slot> reach_slot(FileStore::State& state, const Caller& caller, HandleView folder,
+Outcome<Slot> reach_slot(FileStore::State& state, const Caller& caller, HandleView directory,
                          std::string_view name, Errno if_dots) {
-  auto target = state.reach_folder(caller, folder, Intent::change);
+  auto target = state.reach_directory(caller, directory, Intent::change);
   if (!target) {
     return target.error();
   }
@@ -36,15 +36,15 @@ Outcome<Slot> reach_slot(FileStore::State& state, const Caller& caller, HandleVi
   return Slot{std::move(*target), std::move(*leaf)};
 }
 
-/// Runs `change` between two looks at the folder. It does not flush.
+/// Runs `change` between two looks at the directory. It does not flush.
 template <typename Change>
-Outcome<Transition> change_folder(Target& folder, Change change) {
-  const std::lock_guard changing(folder.volume.change_mutex(folder.node));
-  const Attributes before = folder.volume.current(folder.node);
+Outcome<Transition> change_directory(Target& directory, Change change) {
+  const std::lock_guard changing(directory.volume.change_mutex(directory.node));
+  const Attributes before = directory.volume.current(directory.node);
   if (const Outcome<void> changed = change(); !changed) {
-    return folder.volume.noted(changed.error());
+    return directory.volume.noted(changed.error());
   }
-  return Transition{before, folder.volume.changed(folder.node)};
+  return Transition{before, directory.volume.changed(directory.node)};
 }
 
 /// Keeps a verifier in the two times, as values that every file system can store.
@@ -61,11 +61,11 @@ bool has_verifier(const Attributes& file, std::uint64_t verifier) {
          file.modified == times.modified.given;
 }
 
-mode_t first_mode(const Node& folder, const NewFile& wanted) {
+mode_t first_mode(const Node& directory, const NewFile& wanted) {
   const mode_t mode =
-      wanted.attributes.mode.value_or(wanted.type == FileType::folder ? 0700 : 0600) & 07777;
+      wanted.attributes.mode.value_or(wanted.type == FileType::directory ? 0700 : 0600) & 07777;
   const mode_t masked = mode & ~(wanted.umask & 0777);
-  return masked == mode || folder.xattr(kDefaultAclName) ? mode : masked;
+  return masked == mode || directory.xattr(kDefaultAclName) ? mode : masked;
 }
 
 Outcome<void> make_name(const Slot& slot, const NewFile& wanted, mode_t mode) {
@@ -76,7 +76,7 @@ Outcome<void> make_name(const Slot& slot, const NewFile& wanted, mode_t mode) {
       const UniqueFd file(::openat(slot.fd(), name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode));
       return checked(file.get());
     }
-    case FileType::folder:
+    case FileType::directory:
       return checked(::mkdirat(slot.fd(), name, mode));
     case FileType::symlink:
       if (wanted.link_text.find('\0') != std::string::npos) {
@@ -124,14 +124,14 @@ struct Made {
 };
 
 Outcome<void> make_or_reuse(const Slot& slot, const NewFile& wanted, Made& made) {
-  const mode_t mode = first_mode(slot.folder.node, wanted);
-  auto node = act_as(slot.folder.who, [&]() -> Outcome<Node> {
+  const mode_t mode = first_mode(slot.directory.node, wanted);
+  auto node = act_as(slot.directory.who, [&]() -> Outcome<Node> {
     const auto named = make_name(slot, wanted, mode);
     made.is_new = static_cast<bool>(named);
     if (!named && (named.error().number != EEXIST || wanted.if_exists == IfExists::fail)) {
       return named.error();
     }
-    return slot.folder.node.child(slot.name);
+    return slot.directory.node.child(slot.name);
   });
   if (!node) {
     return node.error().number == EXDEV ? Errno{EEXIST} : node.error();
@@ -141,25 +141,25 @@ Outcome<void> make_or_reuse(const Slot& slot, const NewFile& wanted, Made& made)
     return Errno{EEXIST};
   }
   if (made.is_new) {
-    const auto finished =
-        apply_changes(slot.folder, made.node, finishing_touches(slot.folder.who, wanted, mode));
-    slot.folder.volume.changed(made.node);
+    const auto finished = apply_changes(slot.directory, made.node,
+                                        finishing_touches(slot.directory.who, wanted, mode));
+    slot.directory.volume.changed(made.node);
     return finished;
   }
   if (wanted.if_exists == IfExists::match_verifier) {
     return has_verifier(made.node.attributes, wanted.verifier) ? Outcome<void>() : Errno{EEXIST};
   }
   // This is an open with O_TRUNC, so here the mode binds the owner too.
-  const auto allowed = act_as(slot.folder.who, [&] {
+  const auto allowed = act_as(slot.directory.who, [&] {
     return !wanted.attributes.size || made.node.permits(W_OK) ? Outcome<void>() : Errno{EACCES};
   });
   if (!allowed) {
     return allowed;
   }
-  const std::lock_guard changing(slot.folder.volume.change_mutex(made.node));
-  const auto resized = apply_changes(slot.folder, made.node, {.size = wanted.attributes.size});
+  const std::lock_guard changing(slot.directory.volume.change_mutex(made.node));
+  const auto resized = apply_changes(slot.directory, made.node, {.size = wanted.attributes.size});
   if (wanted.attributes.size) {
-    slot.folder.volume.changed(made.node);
+    slot.directory.volume.changed(made.node);
   }
   return resized;
 }
@@ -168,10 +168,10 @@ Outcome<void> make_or_reuse(const Slot& slot, const NewFile& wanted, Made& made)
 class RemovalWatch {
  public:
   explicit RemovalWatch(const Slot& slot)
-      : open_files_(slot.folder.volume.open_files()),
-        hot_files_(slot.folder.volume.hot_files()),
+      : open_files_(slot.directory.volume.open_files()),
+        hot_files_(slot.directory.volume.hot_files()),
         file_(open_files_.empty() && hot_files_.empty() ? Errno{ENOENT}
-                                                        : slot.folder.node.child(slot.name)) {
+                                                        : slot.directory.node.child(slot.name)) {
     if (file_) {
       open_files_.close_if_flushed(*file_);
     }
@@ -191,19 +191,19 @@ class RemovalWatch {
   Outcome<Node> file_;
 };
 
-Outcome<Transition> remove_name(FileStore::State& state, const Caller& caller, HandleView folder,
+Outcome<Transition> remove_name(FileStore::State& state, const Caller& caller, HandleView directory,
                                 std::string_view name, int flags) {
-  auto slot = reach_slot(state, caller, folder, name, {EINVAL});
+  auto slot = reach_slot(state, caller, directory, name, {EINVAL});
   if (!slot) {
     return slot.error();
   }
-  Target& target = slot->folder;
+  Target& target = slot->directory;
   const RemovalWatch watch(*slot);
   const auto unlink = [&] {
     return act_as(target.who,
                   [&] { return checked(::unlinkat(slot->fd(), slot->name.c_str(), flags)); });
   };
-  const auto transition = change_folder(
+  const auto transition = change_directory(
       target, [&] { return target.volume.locator().move(slot->link(), std::nullopt, unlink); });
   if (!transition) {
     return transition;
@@ -213,42 +213,44 @@ Outcome<Transition> remove_name(FileStore::State& state, const Caller& caller, H
 }
 
 Outcome<Renamed> rename_locked(Slot& from, Slot& to) {
-  Volume& volume = from.folder.volume;
+  Volume& volume = from.directory.volume;
   const RemovalWatch watch(to);
-  std::unique_lock first(volume.change_mutex(from.folder.node), std::defer_lock);
-  std::unique_lock second(volume.change_mutex(to.folder.node), std::defer_lock);
+  std::unique_lock first(volume.change_mutex(from.directory.node), std::defer_lock);
+  std::unique_lock second(volume.change_mutex(to.directory.node), std::defer_lock);
   if (first.mutex() == second.mutex()) {
     first.lock();
   } else {
     std::lock(first, second);
   }
-  Renamed renamed{.from = {volume.current(from.folder.node)},
-                  .to = {volume.current(to.folder.node)}};
+  Renamed renamed{.from = {volume.current(from.directory.node)},
+                  .to = {volume.current(to.directory.node)}};
   const auto moved = volume.locator().move(from.link(), to.link(), [&] {
-    return act_as(from.folder.who, [&] {
+    return act_as(from.directory.who, [&] {
       return checked(::renameat(from.fd(), from.name.c_str(), to.fd(), to.name.c_str()));
     });
   });
   if (!moved) {
     return volume.noted(moved.error());
   }
-  renamed.from.after = volume.changed(from.folder.node);
-  renamed.to.after = from.folder.node.same_file(to.folder.node) ? renamed.from.after
-                                                                : volume.changed(to.folder.node);
+  renamed.from.after = volume.changed(from.directory.node);
+  renamed.to.after = from.directory.node.same_file(to.directory.node)
+                         ? renamed.from.after
+                         : volume.changed(to.directory.node);
   return renamed;
 }
 
 }  // namespace
 
-Outcome<Created> FileStore::create(const Caller& caller, HandleView folder, std::string_view name,
-                                   const NewFile& wanted) {
-  auto slot = reach_slot(*state_, caller, folder, name, {EEXIST});
+Outcome<Created> FileStore::create(const Caller& caller, HandleView directory,
+                                   std::string_view name, const NewFile& wanted) {
+  auto slot = reach_slot(*state_, caller, directory, name, {EEXIST});
   if (!slot) {
     return slot.error();
   }
-  Target& target = slot->folder;
+  Target& target = slot->directory;
   Made made;
-  const auto transition = change_folder(target, [&] { return make_or_reuse(*slot, wanted, made); });
+  const auto transition =
+      change_directory(target, [&] { return make_or_reuse(*slot, wanted, made); });
   if (!transition) {
     return transition.error();
   }
@@ -265,21 +267,21 @@ Outcome<Created> FileStore::create(const Caller& caller, HandleView folder, std:
   return Created{std::move(*file), *transition, made.is_new};
 }
 
-Outcome<Linked> FileStore::link(const Caller& caller, HandleView file, HandleView folder,
+Outcome<Linked> FileStore::link(const Caller& caller, HandleView file, HandleView directory,
                                 std::string_view name) {
   auto source = state_->reach(caller, file, Intent::change);
-  if (source && state_->in_different_exports(file, folder)) {
+  if (source && state_->in_different_exports(file, directory)) {
     return Errno{EXDEV};
   }
-  auto slot = source ? reach_slot(*state_, caller, folder, name, {EEXIST}) : source.error();
+  auto slot = source ? reach_slot(*state_, caller, directory, name, {EEXIST}) : source.error();
   if (!slot) {
     return slot.error();
   }
-  Target& target = slot->folder;
+  Target& target = slot->directory;
   if (&source->volume != &target.volume) {
     return Errno{EXDEV};
   }
-  const auto transition = change_folder(target, [&] {
+  const auto transition = change_directory(target, [&] {
     return act_as(target.who, [&] {
       return checked(::linkat(AT_FDCWD, source->node.magic_path().c_str(), slot->fd(),
                               slot->name.c_str(), AT_SYMLINK_FOLLOW));
@@ -298,41 +300,42 @@ Outcome<Linked> FileStore::link(const Caller& caller, HandleView file, HandleVie
   return Linked{target.volume.current(source->node), *transition};
 }
 
-Outcome<Transition> FileStore::remove_file(const Caller& caller, HandleView folder,
+Outcome<Transition> FileStore::remove_file(const Caller& caller, HandleView directory,
                                            std::string_view name) {
-  return remove_name(*state_, caller, folder, name, 0);
+  return remove_name(*state_, caller, directory, name, 0);
 }
 
-Outcome<Transition> FileStore::remove_folder(const Caller& caller, HandleView folder,
-                                             std::string_view name) {
-  return remove_name(*state_, caller, folder, name, AT_REMOVEDIR);
+Outcome<Transition> FileStore::remove_directory(const Caller& caller, HandleView directory,
+                                                std::string_view name) {
+  return remove_name(*state_, caller, directory, name, AT_REMOVEDIR);
 }
 
-Outcome<Renamed> FileStore::rename(const Caller& caller, HandleView from_folder,
-                                   std::string_view from_name, HandleView to_folder,
+Outcome<Renamed> FileStore::rename(const Caller& caller, HandleView from_directory,
+                                   std::string_view from_name, HandleView to_directory,
                                    std::string_view to_name) {
-  auto from = reach_slot(*state_, caller, from_folder, from_name, {EINVAL});
-  if (from && state_->in_different_exports(from_folder, to_folder)) {
+  auto from = reach_slot(*state_, caller, from_directory, from_name, {EINVAL});
+  if (from && state_->in_different_exports(from_directory, to_directory)) {
     return Errno{EXDEV};
   }
-  auto to = from ? reach_slot(*state_, caller, to_folder, to_name, {EINVAL}) : from.error();
+  auto to = from ? reach_slot(*state_, caller, to_directory, to_name, {EINVAL}) : from.error();
   if (!to) {
     return to.error();
   }
-  if (&from->folder.volume != &to->folder.volume) {
+  if (&from->directory.volume != &to->directory.volume) {
     return Errno{EXDEV};
   }
   const auto renamed = rename_locked(*from, *to);
   if (!renamed) {
     return renamed;
   }
-  if (const auto moved = to->folder.options.crossmnt ? to->folder.node.child(to->name) : Errno{};
+  if (const auto moved =
+          to->directory.options.crossmnt ? to->directory.node.child(to->name) : Errno{};
       !moved && moved.error().number == EXDEV) {
-    (void)state_->cross_down(caller, to->folder, to->name);  // Records a subvolume's new place.
+    (void)state_->cross_down(caller, to->directory, to->name);  // Records a subvolume's new place.
   }
-  auto settled = to->folder.settle(to->folder.node);
-  if (settled && !from->folder.node.same_file(to->folder.node)) {
-    settled = from->folder.settle(from->folder.node);
+  auto settled = to->directory.settle(to->directory.node);
+  if (settled && !from->directory.node.same_file(to->directory.node)) {
+    settled = from->directory.settle(from->directory.node);
   }
   return settled ? renamed : settled.error();
 }

@@ -30,7 +30,7 @@ Outcome<Target> reach_regular(FileStore::State& state, const Caller& caller, Han
   auto target = state.reach(caller, file, intent);
   if (target && target->node.attributes.type != FileType::regular) {
     const bool is_link = target->node.attributes.type == FileType::symlink;
-    return Errno{target->node.is_folder() ? EISDIR : (is_link ? ELOOP : EINVAL)};
+    return Errno{target->node.is_directory() ? EISDIR : (is_link ? ELOOP : EINVAL)};
   }
   return target;
 }
