@@ -1,4 +1,4 @@
-# Sample alerts for Prometheus. The metrics are described in docs/metrics.md.
+# Sample alerts for Prometheus. The metrics are described in docs/reference/metrics.md.
 # RpcrdmaTargetDown expects the scrape job to be named rpcrdma.
 groups:
   - name: rpcrdma-server

@@ -35,7 +35,8 @@ struct ServerOptions {
   /// A client whose path carries nothing for this long, not even probes below RPC, is dropped.
   Duration silence_timeout = std::chrono::seconds(20);
 
-  /// One address may have a quarter of them, or 1,024 if that is more. See docs/limits.md.
+  /// One address may have a quarter of them, or 1,024 if that is more. See
+  /// docs/reference/limits.md.
   std::size_t max_connections = 4096;
 };
 

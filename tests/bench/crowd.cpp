@@ -1,4 +1,4 @@
-// Many NFSv3 clients of one rpcrdmad, some of them busy. crowd.sh runs it: see docs/limits.md.
+// Many NFSv3 clients of one rpcrdmad, some of them busy. crowd.sh runs it: see docs/performance.md.
 
 #include <fmt/core.h>
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# What a crowd of clients costs rpcrdmad, and how evenly it serves them. See docs/limits.md.
+# What a crowd of clients costs rpcrdmad, and how evenly it serves them. See docs/performance.md.
 # As root: [CONNECTIONS=1000] [BUSY=100] [LENGTH=2] crowd.sh BUILD_DIRECTORY [softrdma|tcp|storms]
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/../system/harness.sh"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# How the time and memory of a listing grow with the directory. See docs/server.md.
+# How the time and memory of a listing grow with the directory. See docs/performance.md.
 # As root: listing.sh BUILD_DIRECTORY [NAME...]
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/../system/harness.sh"

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The calls that everyday commands cost: our client beside the kernel's, on Soft-RoCE, against each
-# server. See docs/mount.md.
+# server. See docs/performance.md.
 # shellcheck source=tests/lab/lab.sh
 source "$(dirname "$0")/../lab/lab.sh"
 # shellcheck source=tests/lab/nfs.sh

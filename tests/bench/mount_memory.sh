@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The memory of a mount's process through a long write and a long walk. See docs/mount.md.
+# The memory of a mount's process through a long write and a long walk. See docs/performance.md.
 # As root: mount_memory.sh BUILD_DIRECTORY [NAME...]
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/../system/harness.sh"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The pause when one of two paths is cut, or a mount falls back, on loopback. See docs/recovery.md.
+# The pause when one of two paths is cut, or a mount falls back, on loopback. See docs/performance.md.
 # As root: paths_host.sh BUILD_DIRECTORY [NAME...]
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/../system/harness.sh"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The pause when one of two cables is cut, or RoCE is blocked, on Soft-RoCE. See docs/recovery.md.
+# The pause when one of two cables is cut, or RoCE is blocked, on Soft-RoCE. See docs/performance.md.
 # shellcheck source=tests/lab/lab.sh
 source "$(dirname "$0")/../lab/lab.sh"
 # shellcheck source=tests/lab/nfs.sh

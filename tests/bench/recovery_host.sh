@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# How soon work resumes on loopback, and what 1,000 reconnects cost. See docs/recovery.md.
+# How soon work resumes on loopback, and what 1,000 reconnects cost. See docs/performance.md.
 # As root: recovery_host.sh BUILD_DIRECTORY [NAME...]
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/../system/harness.sh"

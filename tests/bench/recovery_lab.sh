@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # How soon work resumes on Soft-RoCE once a cut cable is back: our pair of programs, and then the
-# kernel's pair in the same guests. See docs/recovery.md.
+# kernel's pair in the same guests. See docs/performance.md.
 # shellcheck source=tests/lab/lab.sh
 source "$(dirname "$0")/../lab/lab.sh"
 # shellcheck source=tests/lab/nfs.sh

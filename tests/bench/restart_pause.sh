@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# How long a restart under load pauses work, on loopback. See docs/availability.md.
+# How long a restart under load pauses work, on loopback. See docs/performance.md.
 # As root: [VERSION=3] [RESTARTS=20] restart_pause.sh BUILD_DIRECTORY [NAME...]
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/../system/harness.sh"

@@ -1,5 +1,5 @@
 // Checks what NFS promises to many processes that share files through several mounts.
-// See docs/checker.md.
+// See docs/dev/testing.md.
 #include <algorithm>
 #include <csignal>
 #include <map>

@@ -1,4 +1,4 @@
-// The checker's command line. docs/checker.md describes it.
+// The checker's command line. docs/dev/testing.md describes it.
 #pragma once
 
 #include <cstdint>

@@ -1,6 +1,6 @@
 #pragma once
 
-// What every fuzz target is made of. See docs/fuzzing.md.
+// What every fuzz target is made of. See docs/dev/testing.md.
 
 #include <cstddef>
 #include <cstdint>

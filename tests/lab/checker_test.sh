@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The concurrency checker on two mounts in one guest, over Soft-RoCE. Linux's client on Linux's
-# server is the control: it shows that the checker asks no more than NFS gives. docs/checker.md tells
+# server is the control: it shows that the checker asks no more than NFS gives. docs/dev/testing.md tells
 # how to make these runs long.
 # shellcheck source=tests/lab/lab.sh
 source "$(dirname "$0")/lab.sh"

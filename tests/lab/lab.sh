@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # The lab: two emulated Linux machines, `client` and `server`, joined by one cable and to nothing
-# else. A test runs on the host and drives both with `on`. See docs/testing.md.
+# else. A test runs on the host and drives both with `on`. See docs/dev/testing.md.
 #
 # A test sources this file, defines its scenarios as functions, and ends with `run_scenarios`.
 # Its command line is: TEST BUILD_DIRECTORY [SCENARIO...]

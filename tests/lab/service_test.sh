@@ -107,10 +107,10 @@ finish_load() {
   on client umount /mnt/srv/data
 }
 
-# follow_guide GUEST STEP: runs the commands of that step of docs/setup.md, with the installed programs.
+# follow_guide GUEST STEP: runs the commands of that step of docs/install.md, with the installed programs.
 follow_guide() {
   local commands
-  commands=$(sed -n "/^## $2\. /,/^\`\`\`\$/p" "$lab_source/docs/setup.md" | sed '1,/^```sh$/d; $d')
+  commands=$(sed -n "/^## $2\. /,/^\`\`\`\$/p" "$lab_source/docs/install.md" | sed '1,/^```sh$/d; $d')
   [[ -n $commands ]] || fail "step $2 of the guide has no commands"
   on "$1" env PATH=/usr/sbin:/usr/bin sh -ec "$commands"
 }

@@ -1,4 +1,4 @@
-// Runs the production transport and RPC code through seeded faults. See docs/testing.md.
+// Runs the production transport and RPC code through seeded faults. See docs/dev/testing.md.
 //
 //   simulate FIRST COUNT   COUNT seeds, each a different site, workload and set of faults
 //   simulate SEED          one seed, with every fault, call and log record shown

@@ -1,4 +1,4 @@
-# Judges the soak's samples by the rule in docs/soak.md, and exits 1 if anything grew, or if
+# Judges the soak's samples by the rule in docs/dev/testing.md, and exits 1 if anything grew, or if
 # must_judge is 1 and a process has too few.
 # A line is: SECONDS NAME PID RESIDENT_KIB LOCKED_KIB DESCRIPTORS THREADS CACHED_REPLIES_KIB
 

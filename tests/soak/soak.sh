@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The soak: shifts of verified work under random faults, and then a verdict. See docs/soak.md.
+# The soak: shifts of verified work under random faults, and then a verdict. See docs/dev/testing.md.
 #
 # `host` and `lab` each describe a site, and call `soak`. A site has these variables:
 #

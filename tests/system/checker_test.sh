@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The concurrency checker on two mounts and the server's own directory. docs/checker.md tells how to
+# The concurrency checker on two mounts and the server's own directory. docs/dev/testing.md tells how to
 # make these runs long.
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/harness.sh"

@@ -15,7 +15,7 @@ take_the_place_of_usr_local() {
   mount -t tmpfs hidden "$source_tree"
   PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin
 
-  # mount(8) and umount(8) look for helpers only here: see docs/setup.md.
+  # mount(8) and umount(8) look for helpers only here: see docs/install.md.
   mkdir links
   ln -s /usr/local/sbin/*mount*rpcrdma links/
   cover_sbin "$work/links"

@@ -11,9 +11,9 @@ section() {
 }
 
 event_rows() {
-  section logs.md Events
-  section server.md 'Log events'
-  section mount.md 'Log events'
+  section reference/logs.md Events
+  section reference/rpcrdmad.md 'Log events'
+  section reference/mount.md 'Log events'
 }
 
 quoted_words() {
@@ -29,9 +29,9 @@ emitted_events() {
 
 page_for() {
   case $1 in
-    src/client/*) echo '"Log events" in docs/mount.md' ;;
-    src/server/*) echo '"Log events" in docs/server.md' ;;
-    *) echo '"Events" in docs/logs.md' ;;
+    src/client/*) echo '"Log events" in docs/reference/mount.md' ;;
+    src/server/*) echo '"Log events" in docs/reference/rpcrdmad.md' ;;
+    *) echo '"Events" in docs/reference/logs.md' ;;
   esac
 }
 
@@ -52,8 +52,8 @@ test_every_event_is_listed_and_every_listed_event_exists() {
 
 test_the_reasons_are_those_of_the_code() {
   diff <(grep -oP 'case Reason::\w+:\s*return "\K\w+' "$root/src/lib/base/names.cpp" | sort) \
-    <(section logs.md Reasons | cut -d'|' -f2 | quoted_words) ||
-    fail 'under "Reasons" in docs/logs.md, add each reason marked < and remove each marked >'
+    <(section reference/logs.md Reasons | cut -d'|' -f2 | quoted_words) ||
+    fail 'under "Reasons" in docs/reference/logs.md, add each reason marked < and remove each marked >'
 }
 
 test_records_have_only_the_fields_of_their_row() {
@@ -73,7 +73,7 @@ test_records_have_only_the_fields_of_their_row() {
   while read -r event field; do
     grep "^|[^|]*\`$event\`" rows >row || fail "'$event' has no row in the log reference"
     [[ $field =~ $common ]] || grep -q "\`$field\`" row ||
-      fail "add the field \`$field\` to the row of '$event' in docs/logs.md, server.md or mount.md"
+      fail "add the field \`$field\` to the row of '$event' in docs/reference/logs.md, server.md or mount.md"
   done <fields
 }
 

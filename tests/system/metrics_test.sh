@@ -62,7 +62,7 @@ test_promtool_accepts_the_metrics_of_a_daemon_and_its_mounts() {
   wait "$exporter"
 
   while read -r name; do
-    grep -qP "\`(rpcrdma_\w+_)?${name#rpcrdma_*_}\`" "$root/docs/metrics.md" || fail "add $name to docs/metrics.md"
+    grep -qP "\`(rpcrdma_\w+_)?${name#rpcrdma_*_}\`" "$root/docs/reference/metrics.md" || fail "add $name to docs/reference/metrics.md"
   done < <(grep -oP '^# TYPE \K\w+' all.prom)
   while read -r name; do
     grep -q "^${name}[ {]" all.prom || fail "the rules use $name, which nothing exports"

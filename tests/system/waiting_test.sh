@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Nobody is stuck: what ends each wait for a server that is away. docs/mount.md has the table.
+# Nobody is stuck: what ends each wait for a server that is away. docs/reference/mount.md has the table.
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/harness.sh"
 

@@ -1,4 +1,4 @@
-# What is installed beside the programs, and the packages: see docs/setup.md.
+# What is installed beside the programs, and the packages: see docs/install.md.
 
 set(service ${PROJECT_SOURCE_DIR}/systemd)
 set(examples ${CMAKE_INSTALL_DOCDIR}/examples)

@@ -54,9 +54,9 @@ struct MountControls {
   Function<ClientStatus()> status;
   Task reconnect;
   Function<std::size_t()> unwritten_bytes;
-  std::string options;                     ///< The mount's settings, spelled as mount options.
-  std::string version = "3";               ///< Of NFS.
-  std::string locks = "local";             ///< Where they are kept: see docs/rpcrdmactl.md.
+  std::string options;          ///< The mount's settings, spelled as mount options.
+  std::string version = "3";    ///< Of NFS.
+  std::string locks = "local";  ///< Where they are kept: see docs/reference/rpcrdmactl.md.
   Function<std::string()> export_problem;  ///< Empty unless the server has taken the export away.
   Function<bool()> server_busy;            ///< It answers some call only by asking for it again.
   Function<bool()> unmounted;  ///< It has left the mount table, and only writes out what is left.

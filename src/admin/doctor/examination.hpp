@@ -8,7 +8,8 @@
 
 namespace rpcrdma::diagnosis {
 
-/// Hears of each check as it ends. `check` is a literal, and a stable name from docs/doctor.md.
+/// Hears of each check as it ends. `check` is a literal, and a stable name from
+/// docs/reference/rpcrdmactl.md.
 using OnFinding = Function<void(std::string_view check, const Finding& finding)>;
 
 /// Checks this machine and then the way to the server, from the bottom up, until a check fails.

@@ -15,7 +15,8 @@ struct Finding {
   std::string detail;  ///< What was seen.
 
   // Of a warning or a failure.
-  std::string_view cause;  ///< A literal from docs/doctor.md. Scripts rely on it: never rename one.
+  std::string_view cause;  ///< A literal from docs/reference/rpcrdmactl.md. Scripts rely on it:
+                           ///< never rename one.
   std::string remedy;
   int number = 0;  ///< The errno value, if a call failed with one.
 

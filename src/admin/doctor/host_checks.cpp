@@ -14,7 +14,7 @@
 namespace rpcrdma::diagnosis {
 namespace {
 
-/// The least that a client connects with, as in docs/memory.md.
+/// The least that a client connects with, as in docs/reference/limits.md.
 constexpr std::uint64_t kLeastLockLimit = std::uint64_t{2560} << 10;
 
 /// The most that IPv6, UDP and RoCE's own headers add to a packet's data.

@@ -24,7 +24,7 @@ Finding in_library_words(std::string_view cause, const Error& error) {
   const std::size_t split = error.message.find("; ");
   return failure(
       cause, error.message.substr(0, split),
-      split == std::string::npos ? "see docs/troubleshooting.md" : error.message.substr(split + 2),
+      split == std::string::npos ? "see docs/troubleshoot.md" : error.message.substr(split + 2),
       error.number);
 }
 

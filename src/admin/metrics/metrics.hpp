@@ -7,7 +7,7 @@
 namespace rpcrdma::control {
 
 /// Prometheus's text format, from the `daemon` (or null) and the `mounts` of `status --json`.
-/// docs/metrics.md lists the names, which users rely on.
+/// docs/reference/metrics.md lists the names, which users rely on.
 std::string render_metrics(const Json& daemon, const Json& mounts);
 
 }  // namespace rpcrdma::control

@@ -1,7 +1,7 @@
 #pragma once
 
-// Every record that clients and servers write about their connections. docs/logs.md lists them, and
-// users rely on each event and field name.
+// Every record that clients and servers write about their connections. docs/reference/logs.md lists
+// them, and users rely on each event and field name.
 
 #include <chrono>
 #include <cstddef>
