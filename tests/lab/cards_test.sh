@@ -6,7 +6,7 @@ source "$(dirname "$0")/lab.sh"
 # run_cases FILTER: those cases pass on the client's device, and there are some.
 run_cases() {
   local log=$lab_dir/client/logs/transport_test.out
-  RPCRDMA_TEST_PATIENCE=900 on client env RPCRDMA_TEST_RDMA_ADDRESS=192.0.2.1 \
+  RPCRDMA_TEST_TIMEOUT=900 on client env RPCRDMA_TEST_RDMA_ADDRESS=192.0.2.1 \
     /lab/build/tests/lib/transport/transport_test --gtest_filter="$1" >"$log" || {
     grep -Ev '^\[ +RUN +\]' "$log"
     fail 'the transport failed on real verbs'

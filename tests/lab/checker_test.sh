@@ -13,7 +13,7 @@ read -ra extra_options <<<"${RPCRDMA_CHECKER_OPTIONS-}"
 
 # check VERSION TYPE MOUNT_OPTIONS [CHECKER_OPTION...]
 check() {
-  local point options=(--seed "${RPCRDMA_CHECKER_SEED:-1}" --timeout "$RPCRDMA_TEST_PATIENCE")
+  local point options=(--seed "${RPCRDMA_CHECKER_SEED:-1}" --timeout "$RPCRDMA_TEST_TIMEOUT")
   if ((seconds > 0)); then
     options+=(--seconds "$seconds" --operations 12)
   else
@@ -25,7 +25,7 @@ check() {
     on client mount --mkdir -t "$2" -o "vers=$1,proto=rdma,$3" "192.0.2.2:$export_dir" "$point"
   done
   # The checker has a watchdog of its own, and finishes the pass that it is in.
-  RPCRDMA_TEST_PATIENCE=$((seconds + 5 * RPCRDMA_TEST_PATIENCE)) \
+  RPCRDMA_TEST_TIMEOUT=$((seconds + 5 * RPCRDMA_TEST_TIMEOUT)) \
     on client concurrency_checker "$first" "$second" "${options[@]}" "${@:4}" "${extra_options[@]}"
   on client umount "$first" "$second"
 }

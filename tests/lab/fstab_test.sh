@@ -26,7 +26,7 @@ load_fstab() {
 expect_served() {
   local pid
   expect_equal "the file on $1" "$(<"$1/file")" hello
-  pid=$(rpcrdmactl status "$1" --json | jq '.mounts[0].pid')
+  pid=$(ask_status "$1" --json | jq '.mounts[0].pid')
   expect_match "the control group of $1's process" "$(<"/proc/$pid/cgroup")" "/$2\$"
   expect_equal 'its OOM adjustment' "$(<"/proc/$pid/oom_score_adj")" -1000
 }

@@ -172,7 +172,7 @@ use_extras() {
 
 # is_held FILE: runs on the server.
 is_held() {
-  ! locker fcntl "$1" try | grep -q ok
+  [[ $(locker fcntl "$1" try) == *EAGAIN* ]]
 }
 
 knows_no_client() {
@@ -188,7 +188,7 @@ version_4_extras_to_linux() {
   on server cmp "$export_dir"/{source,copy}
   on server cmp "$export_dir"/dense{,-copy}
   expect_equal "the allocated file's size" "$(on server stat -c %s "$export_dir/allocated")" 1048576
-  expect_json "$(on client rpcrdmactl status "$mount_dir" --json)" \
+  expect_json "$(on client ask_status "$mount_dir" --json)" \
     '.mounts[0].operations | has("COPY") and has("SEEK") and has("DEALLOCATE")'
 
   on server start_daemon holder locker fcntl "$export_dir/copy" range=5+10 lock stop

@@ -44,7 +44,7 @@ the_installed_examples_run_on_rxe() {
 passes_on() {
   local log=$lab_dir/client/logs/cases.out
   on client use_device "$1"
-  on client env RPCRDMA_TEST_RDMA_ADDRESS=192.0.2.1 "/lab/build/tests/$2" --gtest_filter="$3" >"$log" ||
+  on client env RPCRDMA_TEST_RDMA_ADDRESS=192.0.2.1 "/lab/build/tests/lib/$2" --gtest_filter="$3" >"$log" ||
     fail "$(grep -Ev '^\[ +(RUN|OK) +\]' "$log")"
   grep -E '^\[  PASSED  \] [1-9]' "$log"
 }

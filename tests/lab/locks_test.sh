@@ -89,7 +89,7 @@ counters_end_exact_through_a_cut_link_and_a_restart() {
 }
 
 # hand_over GUEST DIRECTORY GUEST DIRECTORY: the first holds a lock until it is killed, and the second
-# waits for it. The lease is far longer than the test's patience.
+# waits for it. The lease is far longer than the test's timeout.
 hand_over() {
   start_locker "$1" holder fcntl "$2/file" lock stop
   await_line "$1" holder 'lock: ok'

@@ -110,8 +110,8 @@ end_guests() {
 # await_answer GUEST DESCRIPTOR WHAT: returns the job's exit status.
 await_answer() {
   local status=ended
-  [[ -e $lab_dir/$1/ended ]] || read -r -t "$RPCRDMA_TEST_PATIENCE" -u "$2" status ||
-    fail "the $1 did not finish $3 within $RPCRDMA_TEST_PATIENCE s"
+  [[ -e $lab_dir/$1/ended ]] || read -r -t "$RPCRDMA_TEST_TIMEOUT" -u "$2" status ||
+    fail "the $1 did not finish $3 within $RPCRDMA_TEST_TIMEOUT s"
   [[ $status != ended ]] || fail "the $1 went down during $3"
   return "$status"
 }
@@ -120,7 +120,7 @@ await_answer() {
 monitor() {
   local line
   echo "$2" 1<>"$lab_dir/$1/monitor.in"
-  while read -r -t "$RPCRDMA_TEST_PATIENCE" line; do
+  while read -r -t "$RPCRDMA_TEST_TIMEOUT" line; do
     case $line in
       '{"return"'*) return 0 ;;
       '{"error"'*) fail "QEMU refused $2: $line" ;;

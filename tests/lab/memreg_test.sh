@@ -39,7 +39,7 @@ carry() {
 
 # status_of GUEST: of the one program of ours that runs there.
 status_of() {
-  on "$1" rpcrdmactl status --json | jq -c '.daemon // .mounts[0]'
+  on "$1" ask_status --json | jq -c '.daemon // .mounts[0]'
 }
 
 # is_idle GUEST: leaves what it saw in $status.

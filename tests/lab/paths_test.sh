@@ -11,7 +11,7 @@ source "$(dirname "$0")/paths.sh"
 source "$(dirname "$0")/workload.sh"
 
 mount_status() {
-  { on client rpcrdmactl status "$mount_dir" --json || true; } | jq -c '.mounts[0]'
+  { on client ask_status "$mount_dir" --json || true; } | jq -c '.mounts[0]'
 }
 
 mount_is() {

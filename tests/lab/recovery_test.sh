@@ -115,7 +115,7 @@ both_ends_notice_a_silent_path_when_idle() {
   cut_cable
   expect_json "$(await_record "$mount_log" closed)" '.errno == -110' '.in_flight == 0'
   expect_json "$(await_record "$server_log" closed)" '.errno == -110'
-  expect_json "$(on server rpcrdmactl status --json)" '.daemon.connections == []'
+  expect_json "$(on server ask_status --json)" '.daemon.connections == []'
   mend_cable
   await_record "$mount_log" connected 2 >/dev/null
   on client cp /etc/hosts "$mount_dir/"

@@ -270,7 +270,7 @@ the_watchdog_replaces_a_frozen_daemon() {
 }
 
 mount_process() {
-  on client /usr/bin/rpcrdmactl status /mnt/srv/data --json | jq -e '.mounts[0].pid'
+  on client ask_status /mnt/srv/data --json | jq -e '.mounts[0].pid'
 }
 
 an_upgrade_disturbs_no_mount() {

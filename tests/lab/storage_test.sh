@@ -225,7 +225,7 @@ a_power_cut_loses_nothing_confirmed() {
   devices=$(on server "${numbers[@]}")
   serve_to_linux
   on client mkfifo /run/go_on
-  RPCRDMA_TEST_PATIENCE=$((RPCRDMA_TEST_PATIENCE * 6)) on client hold_files >"$lab_dir/held" &
+  RPCRDMA_TEST_TIMEOUT=$((RPCRDMA_TEST_TIMEOUT * 6)) on client hold_files >"$lab_dir/held" &
   holder=$!
   wait_until 'the files to be open' test -e "$lab_dir/holding"
   on client make_changes

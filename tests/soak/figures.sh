@@ -8,7 +8,7 @@ declare -A pids=() # Of rpcrdmad, and of each of our mounts.
 save_status() {
   local machine=client filter='.mounts[0]' subject=("$mounts_dir/$1")
   [[ $1 != rpcrdmad ]] || machine=server filter=.daemon subject=()
-  { on "$machine" rpcrdmactl status "${subject[@]}" --json || true; } |
+  { on "$machine" ask_status "${subject[@]}" --json || true; } |
     jq -ce "$filter | select(.pid)" >"$SOAK_RESULTS/status-$1.json"
 }
 

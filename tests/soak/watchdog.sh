@@ -4,7 +4,7 @@
 
 hang_seconds=${SOAK_HANG_SECONDS:-180}
 # The harnesses' own deadlines come later, so that every hang is reported in one way.
-export RPCRDMA_TEST_PATIENCE=$((hang_seconds + 120))
+export RPCRDMA_TEST_TIMEOUT=$((hang_seconds + 120))
 
 # step DESCRIPTION: what the soak does next. It must take its next step within hang_seconds.
 step() {

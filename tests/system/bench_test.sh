@@ -6,7 +6,7 @@ source "$(dirname "$0")/harness.sh"
 shapes='[.results[] | [.op, .size, .depth]]'
 
 server_calls() {
-  rpcrdmactl status --json | jq .daemon.calls
+  ask_status --json | jq .daemon.calls
 }
 
 server_has_run() {

@@ -77,7 +77,7 @@ test_server_faults_break_no_promise() {
   local faults=(kill_and_restart force_reconnect stop_and_restart lose_replies) count=0 status=0
   local end=$((SECONDS + seconds))
   # A phase can be long, and the checker has a watchdog of its own.
-  local RPCRDMA_TEST_PATIENCE=900
+  local RPCRDMA_TEST_TIMEOUT=900
   need nft
   mount_twice
   : >"$checker_log"

@@ -176,14 +176,14 @@ test_locks_on_version_3_are_local_only_if_asked() { # M16
   refused_line 1 "'lock': .*no locks between nodes" vers=3,lock
   mount_line vers=3,local_lock=flock
   expect_match 'the notice' "$said" 'local_lock=flock: on version 3, other locks fail with ENOLCK'
-  expect_match 'the status' "$(rpcrdmactl status "$mount_dir")" 'locks +mixed: .* fail with ENOLCK'
+  expect_match 'the status' "$(ask_status "$mount_dir")" 'locks +mixed: .* fail with ENOLCK'
   unmount_in_silence
   mount_line lock
   mount_is '.locks == "server"'
   unmount_in_silence
   mount_line vers=3,nolock
   mount_is '.locks == "local"'
-  expect_match 'the status' "$(rpcrdmactl status "$mount_dir")" 'locks +local'
+  expect_match 'the status' "$(ask_status "$mount_dir")" 'locks +local'
   exec {held}>"$mount_dir/file"
   flock "$held"
   expect_exit 1 '' flock --nonblock "$mount_dir/file" true

@@ -96,12 +96,12 @@ mount_export() {
 
 # mount_status [MOUNT_POINT]: as JSON, whether it is up or down.
 mount_status() {
-  { rpcrdmactl status "${1:-$mount_dir}" --json || true; } | jq -c '.mounts[0]'
+  { ask_status "${1:-$mount_dir}" --json || true; } | jq -c '.mounts[0]'
 }
 
 # mount_is CONDITION [MOUNT_POINT]
 mount_is() {
-  [[ $(rpcrdmactl status "${2:-$mount_dir}" --json | jq ".mounts[0] | $1") == true ]]
+  [[ $(ask_status "${2:-$mount_dir}" --json | jq ".mounts[0] | $1") == true ]]
 }
 
 # calls_for COMMAND...: runs it, and prints the calls that the mount made meanwhile, as a JSON
@@ -114,7 +114,7 @@ calls_for() {
     map_values(select(. > 0)) | .all = (add // 0)"
 }
 
-# mount_answers_with FILTER [MOUNT_POINT]: it asks again if a busy machine made the answer late.
+# mount_answers_with FILTER [MOUNT_POINT]: it waits for the mount to have a process.
 mount_answers_with() {
   wait_until 'the mount to answer' mount_answers "$@"
 }

@@ -15,7 +15,7 @@ skip() {
 
 # wait_until DESCRIPTION COMMAND...: polls until COMMAND succeeds. The deadline only catches hangs.
 wait_until() {
-  local description=$1 deadline=$((SECONDS + ${RPCRDMA_TEST_PATIENCE:-60}))
+  local description=$1 deadline=$((SECONDS + ${RPCRDMA_TEST_TIMEOUT:-60}))
   shift
   until "$@"; do
     ((SECONDS < deadline)) || fail "gave up waiting for $description"
@@ -61,6 +61,25 @@ log_has() {
 await_record() {
   wait_until "record ${3:-1} of '$2' in $1" log_has "$@"
   log_records "$1" "$2" | sed -n "${3:-1}p"
+}
+
+# ask_status [ARGUMENT...]: `rpcrdmactl status`, which gives up on a process after 750 ms. A busy
+# machine can take longer, so this asks again, unless the test has stopped one of our processes.
+ask_status() {
+  local said status deadline=$((SECONDS + ${RPCRDMA_TEST_TIMEOUT:-60}))
+  while true; do
+    status=0
+    said=$(rpcrdmactl status "$@") || status=$?
+    [[ $said == *'its process does not answer'* ]] || break
+    if ((SECONDS >= deadline)) || pgrep --runstates T rpcrdma >/dev/null; then break; fi
+  done
+  echo "$said"
+  return "$status"
+}
+
+# metrics_match REGEX [MOUNT_POINT]: for wait_until, since a process that answers late is left out.
+metrics_match() {
+  [[ $(rpcrdmactl metrics "${@:2}")$'\n' =~ $1 ]]
 }
 
 # make_awkward_files DIRECTORY: random bytes, each file named by its size. The sizes cover every XDR

@@ -101,7 +101,7 @@ expect_umount_failure() {
 test_umount_waits_for_queued_data() {
   set_up
   start_umount_with_data_queued
-  expect_json "$(rpcrdmactl status --json || true)" \
+  expect_json "$(ask_status --json || true)" \
     ".mounts[0] | .state == \"draining\" and .pid == $pid and .unwritten_bytes == 4096"
   start_server
   wait "$unmounting"

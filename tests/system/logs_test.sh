@@ -102,13 +102,13 @@ test_an_export_that_waits_is_an_outage_until_it_is_served_or_withdrawn() {
   printf '%s 127.0.0.1(rw,mountpoint,fsid=%s)\n' "$work/late" 1 "$work/never" 2 >exports
   start_server
   expect_json "$(history --outages)" 'length == 2 and all(.reason == "not_mounted" and .ended == null)'
-  expect_json "$(rpcrdmactl status --json || true)" '.daemon | .state == "degraded" and .exports_waiting == 2'
+  expect_json "$(ask_status --json || true)" '.daemon | .state == "degraded" and .exports_waiting == 2'
   mount -t tmpfs tmpfs late
   expect_json "$(await_record "$server_log" exported)" ".outage == \"export $work/late\""
   sed -i /never/d exports
   rpcrdmactl exports --reload
   expect_json "$(history --outages)" 'length == 2 and all(.ended)'
-  expect_json "$(rpcrdmactl status --json)" '.daemon | .state == "up" and .exports_waiting == 0'
+  expect_json "$(ask_status --json)" '.daemon | .state == "up" and .exports_waiting == 0'
 }
 
 test_filters_and_mistakes() {

@@ -119,10 +119,10 @@ test_status_counts_and_times_each_operation() {
   mount_export proto=softrdma,vers=3
   mkdir "$mount_dir"/{1,2,3}
   head -c 3000000 /dev/zero >"$mount_dir/file"
-  expect_json "$(rpcrdmactl status --json | jq -c '[.daemon, .mounts[0]] | map(.operations)')" \
+  expect_json "$(ask_status --json | jq -c '[.daemon, .mounts[0]] | map(.operations)')" \
     'all(.MKDIR.calls == 3 and .MOUNT_MNT.calls == 1 and .WRITE.argument_bytes > 3000000)' \
     'all(.MKDIR | .calls_per_second > 0 and 0 < .p50_ms and .p50_ms <= .p90_ms and .p90_ms <= .p99_ms)'
-  rpcrdmactl status "$mount_dir" | tee text
+  ask_status "$mount_dir" | tee text
   expect_equal 'the number of widths in the table' \
     "$(sed -n '/OPERATION/,/WRITE/p' text | awk '{ print length }' | sort -u | wc -l)" 1
 
@@ -144,9 +144,9 @@ test_private_operations_have_names() {
   mount_export proto=softrdma
   ls -l "$mount_dir" >/dev/null
   rpcrdmactl doctor softrdma://127.0.0.1 >/dev/null
-  expect_json "$(rpcrdmactl status --json | jq -c '[.daemon, .mounts[0]] | map(.operations)')" \
+  expect_json "$(ask_status --json | jq -c '[.daemon, .mounts[0]] | map(.operations)')" \
     'all(.FIND_PLAIN.calls > 0 and (keys | all(test("^[A-Z_]+$"))))' '.[0] | .PROBE_SOURCE and .PROBE_SINK'
-  expect_match 'the metrics' "$(rpcrdmactl metrics)" 'operation="FIND_PLAIN"'
+  wait_until 'the metrics to show it' metrics_match 'operation="FIND_PLAIN"'
 }
 
 test_colour_is_only_for_a_terminal_that_wants_it() {

@@ -16,7 +16,7 @@ await_traffic() {
 
 # expect_metric NAME VALUE
 expect_metric() {
-  expect_match 'the metrics' "$(rpcrdmactl metrics "$mount_dir")" "rpcrdma_mount_$1\{[^}]*\} $2"$'\n'
+  wait_until "$1 to be $2" metrics_match "rpcrdma_mount_$1\{[^}]*\} $2"$'\n' "$mount_dir"
 }
 
 # lose_each_path VERSION: the work goes on while the path is still cut.
@@ -60,7 +60,7 @@ fall_back_and_return() {
   expect_json "$(await_record "$mount_log" fallback_began)" '.transport == "tcp"' '.level == "warn"'
   await_work
   expect_json "$(mount_answers_with .)" .on_fallback '.state == "degraded"'
-  expect_match 'the status' "$(rpcrdmactl status "$mount_dir" || true)" 'its calls go by tcp'
+  expect_match 'the status' "$(ask_status "$mount_dir" || true)" 'its calls go by tcp'
   expect_metric on_fallback 1
   echo 'on tcp' >&"$held"
   mend_link
@@ -124,7 +124,7 @@ test_a_path_with_fewer_rights_is_not_used() { expect_second_path_refused '127.0.
 
 # server_is CONDITION
 server_is() {
-  [[ $({ rpcrdmactl status --json || true; } | jq ".daemon | $1") == true ]]
+  [[ $({ ask_status --json || true; } | jq ".daemon | $1") == true ]]
 }
 
 descriptors_of() {

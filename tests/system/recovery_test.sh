@@ -53,7 +53,7 @@ test_work_survives_a_cut_link() {
 reconnect_meets_the_cache() {
   rpcrdmactl reconnect "$mount_dir" >/dev/null
   await_work
-  [[ $(rpcrdmactl status --json | jq '.daemon.duplicates >= 10') == true ]]
+  [[ $(ask_status --json | jq '.daemon.duplicates >= 10') == true ]]
 }
 
 # The server lives on, so its reply cache must leave no call in doubt.
@@ -128,7 +128,7 @@ test_both_ends_notice_a_silent_path() {
   await_record "$server_log" closed 2 >/dev/null
   expect_last_closes "$mount_log" '.reason == "timeout"' '.errno == -110' '.in_flight == 0'
   expect_last_closes "$server_log" '.reason == "timeout"' '.errno == -110'
-  expect_json "$(rpcrdmactl status --json || true)" '.daemon.connections == []' '.daemon.memory.in_use_bytes == 0'
+  expect_json "$(ask_status --json || true)" '.daemon.connections == []' '.daemon.memory.in_use_bytes == 0'
   mend_link
   await_record "$mount_log" connected 4 >/dev/null
 
@@ -218,12 +218,12 @@ holdings() {
     descriptors=("/proc/$pid/fd"/*)
     echo -n "${#descriptors[@]} "
   done
-  rpcrdmactl status --json | jq -c '[.daemon, .mounts[0] | .memory, (.connections | length)]'
+  ask_status --json | jq -c '[.daemon, .mounts[0] | .memory, (.connections | length)]'
 }
 
 # Slabs, and the server's open files before them, are let go a few seconds after their last use.
 both_are_at_rest() {
-  rpcrdmactl status --json | jq -e 'all(.daemon, .mounts[0]; .memory.registered_bytes < 1048576)' >/dev/null
+  ask_status --json | jq -e 'all(.daemon, .mounts[0]; .memory.registered_bytes < 1048576)' >/dev/null
 }
 
 holdings_are() {

@@ -120,7 +120,9 @@ test_after_a_damaged_handover_clients_reclaim() {
 }
 
 has_changed() {
-  ! cmp -s "$1" "$2"
+  local status=0
+  cmp -s "$1" "$2" || status=$?
+  ((status == 1))
 }
 
 # lose_a_reply VERSION: a file is removed, and the reply is lost. Then its name is used again, so that

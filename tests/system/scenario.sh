@@ -39,7 +39,7 @@ def get(path):
         return file.read()
 
 def wait_until(what, condition):
-    deadline = time.monotonic() + ${RPCRDMA_TEST_PATIENCE:-60}
+    deadline = time.monotonic() + ${RPCRDMA_TEST_TIMEOUT:-60}
     while not condition():
         expect(f'the time left to wait for {what}', time.monotonic() < deadline, True)
         time.sleep(0.02)

@@ -9,14 +9,14 @@ test_a_client_its_open_and_its_lock_are_listed() {
   mount_export vers=4.2,proto=softrdma
   exec 8>"$mount_dir/held"
   flock 8
-  status=$(rpcrdmactl status --json)
+  status=$(ask_status --json)
   expect_json "$status" '.daemon.operations.LOCK.calls >= 1'
   expect_json "$status" '.daemon.nfs4 | .client_count == 1 and .clients[0].minor_version == 2'
   expect_json "$status" '.daemon.nfs4.opens | length == 1 and .[0].name == "held"'
   expect_json "$status" \
     ".daemon.nfs4.locks == [{client: 1, inode: $(stat -c %i "$export_dir/held"),
                              name: \"held\", type: \"write\", first: 0}]"
-  expect_match 'the text' "$(rpcrdmactl status)" 'clients 1, opens 1, locks 1.*write +0 +- +1 +[0-9]+ +held'
+  expect_match 'the text' "$(ask_status)" 'clients 1, opens 1, locks 1.*write +0 +- +1 +[0-9]+ +held'
   exec 8>&-
 }
 
@@ -29,7 +29,7 @@ test_a_reload_that_bars_a_client_ends_its_lock() {
   : >exports
   rpcrdmactl exports --reload >/dev/null
   await_record "$server_log" lock_revoked >/dev/null
-  expect_json "$(rpcrdmactl status --json)" '.daemon.nfs4.lock_count == 0'
+  expect_json "$(ask_status --json)" '.daemon.nfs4.lock_count == 0'
   mv exports.before exports
   rpcrdmactl exports --reload >/dev/null
   exec 8>&-

@@ -117,7 +117,7 @@ test_a_mount_whose_export_is_gone_is_down() {
 }
 
 mount_is_down() {
-  [[ $(mount_status | jq -r .state) == down ]] && ! rpcrdmactl status "$mount_dir" >/dev/null
+  [[ $(mount_status | jq -r .state) == down ]] && ! ask_status "$mount_dir" >/dev/null
 }
 
 test_a_full_export_is_named_in_the_log_and_the_metrics() {
@@ -126,7 +126,8 @@ test_a_full_export_is_named_in_the_log_and_the_metrics() {
   mount_export proto=softrdma
   ! dd if=/dev/zero of="$mount_dir/file" bs=1M count=3 conv=fsync 2>/dev/null || fail 'it all fitted'
   expect_json "$(await_record "$server_log" export_full)" ".export == \"$export_dir\""
-  expect_match 'the metrics' "$(rpcrdmactl metrics | grep 'export_errors_total.*no_space')" "$export_dir.* [1-9]"
+  wait_until 'the metrics to count it' \
+    metrics_match "export_errors_total\{[^}]*${export_dir}[^}]*no_space[^}]*\} [1-9]"
 }
 
 test_no_acl_and_nordirplus_are_honoured() {

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Both forms of tools/quickstart, on the finished build. These are system tests: they need no guest.
+# Both forms of tools/quickstart, on the finished build.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/../system/harness.sh"
+source "$(dirname "$0")/harness.sh"
 
 quickstart=$(realpath "$(dirname "$0")/../../tools/quickstart")
 output=$work/logs/quickstart
