@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # How the time and memory of a listing grow with the directory. See docs/performance.md.
-# As root: listing.sh BUILD_DIRECTORY [NAME...]
+# As root: [SIZES='10000 100000 1000000'] listing.sh BUILD_DIRECTORY [NAME...]
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/../system/harness.sh"
 
@@ -18,7 +18,7 @@ grow_directory() {
 # Each size gets a new server, whose peak memory and processor time are then the listing's own.
 measure() {
   local size made=0 listed started stat
-  for size in 10000 100000 1000000; do
+  for size in ${SIZES:-10000 100000 1000000}; do
     grow_directory "$made" "$size"
     made=$size
     start_server

@@ -5,9 +5,7 @@
 # whole machine's kernel cannot reclaim. It runs where the daemon does.
 footprint() {
   local status pid registered
-  # An emulated server with many connections can take longer to answer than rpcrdmactl waits.
-  # shellcheck disable=SC2016  # For the inner shell.
-  status=$(wait_until 'the daemon to answer' sh -c 'said=$(rpcrdmactl status --json) && echo "$said"')
+  status=$(ask_status --json)
   read -r pid registered < <(jq -r '.daemon | "\(.pid) \(.memory.registered_bytes)"' <<<"$status")
   awk -v registered="$registered" '
     /^(RssAnon|RssShmem):/ { resident += $2 }

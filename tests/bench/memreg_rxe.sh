@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The cost of each registration method, and of an idle connection, on Soft-RoCE in the lab.
-# Its command line is: BUILD_DIRECTORY [calls] [idle]
+# Its command line is: [TRIAL_SECONDS=2] [CONNECTIONS=100] memreg_rxe.sh BUILD_DIRECTORY [calls] [idle]
 # shellcheck source=tests/lab/lab.sh
 source "$(dirname "$0")/../lab/lab.sh"
 # shellcheck source=tests/lab/nfs.sh
@@ -19,12 +19,12 @@ start_bench() {
 calls() {
   use_devices rxe rxe
   start_bench server serve "$url"
-  on client memreg_bench calls "$url" 2
+  on client memreg_bench calls "$url" "${TRIAL_SECONDS:-2}"
   on server stop_daemon bench >/dev/null
 }
 
 idle() {
-  local count=100 before
+  local count=${CONNECTIONS:-100} before
   use_devices rxe rxe
   on server make_export
   start_our_server "$url"

@@ -10,7 +10,7 @@ declare -A calls=()
 
 # Each prints a JSON object with the mount's calls so far, by operation.
 calls_of_ours() {
-  on client rpcrdmactl status "$mount_dir" --json | jq -ce '.mounts[0].operations | map_values(.calls)'
+  on client ask_status "$mount_dir" --json | jq -ce '.mounts[0].operations | map_values(.calls)'
 }
 
 # The kernel lists no ACL calls, but its transport counts them among its sends.
@@ -105,6 +105,13 @@ linux_server() {
   on server stop_linux_server
 }
 
-tar -cf "$lab_dir/tree.tar" --owner=0 --group=0 --mtime=2020-01-01 -C "$lab_source" tools
+# The tree is made up, so that runs at different commits can be compared.
+for ((directory = 0; directory < ${TREE_DIRECTORIES:-10}; directory++)); do
+  mkdir -p "$lab_dir/tree/top/$directory"
+  for file in {1..10}; do
+    seq $((file * 150)) >"$lab_dir/tree/top/$directory/$file"
+  done
+done
+tar -cf "$lab_dir/tree.tar" --owner=0 --group=0 --mtime=2020-01-01 -C "$lab_dir/tree" top
 tar -tf "$lab_dir/tree.tar" | awk '{ count[/\/$/]++ } END { print count[0], "files in", count[1], "directories" }'
 run_scenarios our_server linux_server

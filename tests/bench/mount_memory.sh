@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # The memory of a mount's process through a long write and a long walk. See docs/performance.md.
-# As root: mount_memory.sh BUILD_DIRECTORY [NAME...]
+# As root: [GIBIBYTES=20] [FILES=1000000] mount_memory.sh BUILD_DIRECTORY [NAME...]
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/../system/harness.sh"
 
-gibibytes=20
-files=1000000
+gibibytes=${GIBIBYTES:-20}
+files=${FILES:-1000000}
 
 serve_and_mount() {
   start_server
@@ -81,7 +81,7 @@ walk() {
   while read -r seen; do
     report "$seen files walked, $(count_kernel_inodes) FUSE inodes in the kernel"
     ((seen < files)) || break
-  done < <(find "$mount_dir" -type f -printf '%s %p\n' | perl -ne '$| = 1; print "$.\n" unless $. % 100000')
+  done < <(find "$mount_dir" -type f -printf '%s %p\n' | perl -sne '$| = 1; print "$.\n" unless $. % $step' -- -step=$((files / 10)))
   wait $!
   expect_equal 'the number of files' "$seen" "$files"
 }

@@ -2,7 +2,7 @@
 # What the two benchmarks of several paths share. Source it after recovery_common.sh.
 # shellcheck disable=SC2154  # The benchmark sets mount_log and the directory probe_logs.
 #
-# It defines `start_probe NAME`, `signal_probe NAME SIGNAL`, `stop_probe NAME` and `forgive`.
+# It defines `start_probe NAME`, `signal_probe NAME SIGNAL`, `stop_probe NAME` and `reset_paths`.
 
 # longest_pause NAME: in ms, since the probe was last asked.
 longest_pause() {
@@ -44,17 +44,17 @@ report() {
   awk '{ print $3 / 1000 }' <<<"$table" | summarize "$1, to return" s
 }
 
-# time_losses LABEL EVENT ROUNDS CUT MEND [CUT MEND]: `forgive` clears the paths' records each
-# time, so that every probation is a first one.
+# time_losses LABEL EVENT ROUNDS CUT MEND [CUT MEND]: `reset_paths` makes the mount forget each
+# failure, so that a path always returns after its shortest hold-down. $ROUNDS overrides ROUNDS.
 time_losses() {
   local round
   start_probe caught
-  for ((round = 0; round < $3; round++)); do
+  for ((round = 0; round < ${ROUNDS:-$3}; round++)); do
     time_loss "$4" "$5" "$2"
-    forgive
+    reset_paths
     [[ -n ${6-} ]] || continue
     time_loss "$6" "$7" "$2"
-    forgive
+    reset_paths
   done >"$probe_logs/table"
   stop_probe caught
   report "$1" <"$probe_logs/table"

@@ -14,7 +14,7 @@ probe_logs=$work/logs
 declare -A probe_pids
 
 signal_probe() { kill -s "$2" "${probe_pids[$1]}"; }
-forgive() { rpcrdmactl reconnect "$mount_dir" >/dev/null; }
+reset_paths() { rpcrdmactl reconnect "$mount_dir" >/dev/null; }
 
 start_probe() {
   recovery_probe "$mount_dir/$1" >"$probe_logs/$1.out" &

@@ -14,7 +14,7 @@ source "$lab_source/tests/bench/paths_common.sh"
 probe_logs=$lab_dir/client/logs
 
 signal_probe() { on client signal_daemon "$1" "$2"; }
-forgive() { on client rpcrdmactl reconnect "$mount_dir" >/dev/null; }
+reset_paths() { on client rpcrdmactl reconnect "$mount_dir" >/dev/null; }
 
 stop_probe() { expect_equal "the probe's exit status" "$(on client stop_daemon "$1")" 0; }
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # How soon work resumes on loopback, and what 1,000 reconnects cost. See docs/performance.md.
-# As root: recovery_host.sh BUILD_DIRECTORY [NAME...]
+# As root: [CLOSES=50] [OUTAGES='1 2 ...'] recovery_host.sh BUILD_DIRECTORY [NAME...]
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/../system/harness.sh"
 # shellcheck source=tests/bench/recovery_common.sh
@@ -23,7 +23,7 @@ with_probe() {
 # time_closes LABEL: the server's end of the socket is closed under it.
 time_closes() {
   local close
-  for close in {1..50}; do
+  for ((close = 1; close <= ${CLOSES:-50}; close++)); do
     kill -USR1 "$probe_pid"
     ss --kill --tcp state established 'sport = 2049 or sport = 20049' >/dev/null
     wait_until 'a new connection' log_has "$mount_log" connected $((close + 1))

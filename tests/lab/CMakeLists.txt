@@ -1,11 +1,28 @@
-# Each NAME_test.sh is the test lab.NAME, which boots the two guests once for its scenarios.
-file(GLOB scripts CONFIGURE_DEPENDS *_test.sh)
-list(FILTER scripts EXCLUDE REGEX "/quickstart_test.sh$")
-foreach(script ${scripts})
-  string(REGEX REPLACE ".*/(.*)_test.sh" "lab.\\1" name ${script})
-  add_test(NAME ${name} COMMAND ${script} ${PROJECT_BINARY_DIR})
-  set_tests_properties(${name} PROPERTIES LABELS lab RUN_SERIAL ON SKIP_RETURN_CODE 77 TIMEOUT 1800)
-endforeach()
+# add_lab_test(NAME CABLES SCRIPT...): lab.NAME boots the two guests once for all of those scripts.
+# The benchmarks among them run for a moment, so that none breaks unseen.
+function(add_lab_test name cables)
+  add_test(NAME lab.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/together ${PROJECT_BINARY_DIR} ${ARGN})
+  set(brief OUTAGES=1 ROUNDS=1 TRIAL_SECONDS=0.02 CONNECTIONS=2 TREE_DIRECTORIES=1 COUNTED_WORKS=1)
+  set_tests_properties(lab.${name} PROPERTIES LABELS lab RUN_SERIAL ON SKIP_RETURN_CODE 77 TIMEOUT 2400
+                                              ENVIRONMENT "CABLES=${cables};${brief}")
+  set(scheduled ${scheduled} ${ARGN} PARENT_SCOPE)
+endfunction()
+
+# The fabric's tests need guests that have not yet loaded siw, and the storage tests cut the power.
+add_lab_test(library 1 lab/fabric_test.sh lab/cards_test.sh lab/library_test.sh lab/memreg_test.sh
+             bench/memreg_rxe.sh bench/comparison/lab.sh lab/doctor_test.sh)
+add_lab_test(nfs 1 lab/interop_test.sh lab/checker_test.sh lab/locks_test.sh lab/recovery_test.sh
+             bench/mount_calls.sh:our_server bench/recovery_lab.sh:ours lab/storage_test.sh)
+add_lab_test(paths 2 lab/paths_test.sh bench/paths_lab.sh:fallback_on_v4)
+# These make systemd process 1, and end with a shutdown and with a purged package.
+add_lab_test(fstab 1 lab/fstab_test.sh)
+add_lab_test(service 1 lab/service_test.sh)
+
+file(GLOB unscheduled CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/tests *_test.sh)
+list(REMOVE_ITEM unscheduled ${scheduled})
+if(unscheduled)
+  message(FATAL_ERROR "Add ${unscheduled} to one of the tests above")
+endif()
 
 add_executable(pin_memory pin_memory.cpp)
 set_target_properties(pin_memory PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
@@ -15,11 +32,3 @@ target_link_libraries(pin_memory PRIVATE PkgConfig::RDMA_CORE)
 add_library(refuse_reads MODULE refuse_reads.cpp)
 set_target_properties(refuse_reads PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 target_include_directories(refuse_reads PRIVATE ${RDMA_CORE_INCLUDE_DIRS})
-
-foreach(name demonstration_beside_another_server serves_a_directory_until_ctrl_c
-             cleans_up_when_its_server_dies explains_wrong_arguments)
-  add_test(NAME system.quickstart.${name}
-           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/quickstart_test.sh ${PROJECT_BINARY_DIR} ${name})
-  set_tests_properties(system.quickstart.${name} PROPERTIES LABELS system SKIP_RETURN_CODE 77
-                                                            TIMEOUT 180)
-endforeach()

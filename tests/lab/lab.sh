@@ -7,11 +7,14 @@
 set -euo pipefail
 shopt -s inherit_errexit
 
+lab_chosen=("${@:2}")
+# Under tests/lab/together, all that follows is in place and the guests are running.
+[[ ! -v lab_is_shared ]] || return 0
+
 lab_source=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 lab_build=$(realpath -e "${1:?usage: $0 BUILD_DIRECTORY [SCENARIO...]}")
-lab_chosen=("${@:2}")
 # Seconds that one command or wait may take. It only catches hangs: a loaded host is many times slower.
-RPCRDMA_TEST_PATIENCE=${RPCRDMA_TEST_PATIENCE:-180}
+RPCRDMA_TEST_TIMEOUT=${RPCRDMA_TEST_TIMEOUT:-180}
 # A test that sets this to 2 also gets eth1, on 198.51.100.0/24.
 lab_cables=1
 
@@ -97,7 +100,7 @@ cut_power() {
   monitor "$1" '{"execute": "set-action", "arguments": {"reboot": "reset"}}'
   monitor "$1" '{"execute": "system_reset"}'
   # This boot is slow: QEMU has to drop its translations of the old kernel one by one.
-  RPCRDMA_TEST_PATIENCE=$((RPCRDMA_TEST_PATIENCE * 3)) await_answer "$1" "$booted" 'its boot'
+  RPCRDMA_TEST_TIMEOUT=$((RPCRDMA_TEST_TIMEOUT * 3)) await_answer "$1" "$booted" 'its boot'
   exec {booted}>&-
   monitor "$1" '{"execute": "set-action", "arguments": {"reboot": "shutdown"}}'
 }
@@ -117,7 +120,7 @@ show_logs() {
   local guest log
   for guest in client server; do
     [[ -d $lab_dir/$guest ]] || continue
-    RPCRDMA_TEST_PATIENCE=20 on "$guest" dmesg >"$lab_dir/$guest/logs/dmesg" 2>&1 || true
+    RPCRDMA_TEST_TIMEOUT=20 on "$guest" dmesg >"$lab_dir/$guest/logs/dmesg" 2>&1 || true
     for log in "$lab_dir/$guest"/logs/*; do
       [[ -s $log ]] || continue
       echo "---- $guest: ${log##*/}"
@@ -183,6 +186,12 @@ keep_counts() {
   [[ ! -d $lab_dir/counts-client ]] || cp -a "$lab_dir"/counts-* "$(mktemp -d -p "$RPCRDMA_TEST_COUNTS")"
 }
 
+open_lab() {
+  check_host
+  make_initramfs
+  offer_counts
+}
+
 close_lab() {
   local status=$?
   [[ -z $lab_scenario_pid ]] || kill "$lab_scenario_pid" 2>/dev/null || true
@@ -200,10 +209,15 @@ run_scenarios() {
     [[ " $* " == *" $scenario "* ]] || fail "no scenario is named $scenario; there are: $*"
   done
   ((${#lab_chosen[@]} == 0)) || set -- "${lab_chosen[@]}"
-  check_host
+  if [[ -v lab_is_shared ]]; then
+    for scenario in "$@"; do
+      run_scenario "$scenario"
+      ((lab_failures == 0)) || exit 1
+    done
+    return
+  fi
 
-  make_initramfs
-  offer_counts
+  open_lab
   for scenario in "$@"; do
     ((${#qemu_pids[@]} > 0)) || start_guests
     run_scenario "$scenario"

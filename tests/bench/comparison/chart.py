@@ -1,4 +1,4 @@
-"""Draws each row's ratio to its peer as a bar, on a logarithmic scale, with a mark at its target."""
+"""Draws each row's ratio to its peer as a bar, on a logarithmic scale."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from .results import Result
 
 WIDTH, LEFT, RIGHT, TOP, LINE = 860, 400, 800, 56, 22
 LEAST, MOST = 0.25, 32
-COLOURS = {"met": "#2a7ab0", "met (client-bound)": "#8fbfdc", "MISSED": "#d9730d"}
+BETTER, WORSE = "#2a7ab0", "#d9730d"
 GROUPS = {
     "server": "Server, through libnfs on TCP",
     "mount": "Mount on softrdma, through fio",
@@ -33,20 +33,11 @@ def box(left: float, right: float, y: float, height: float, colour: str) -> str:
 
 
 def bar(result: Result, y: int) -> Iterator[str]:
-    ratio, target = result.ratio(result.rival()), result.target
+    ratio = result.ratio(result.rival())
     left, right = sorted((position(1), position(ratio)))
     yield text(24, y + 12, f"{result.title}, against {result.against}")
-    yield box(left, max(right, left + 1), y + 1, 14, COLOURS[result.verdict()])
-    yield box(position(target) - 1, position(target) + 1, y - 1, 18, "#111")
-    yield text(max(right, position(target)) + 6, y + 12, f"{ratio:.2f}×")
-
-
-def legend() -> Iterator[str]:
-    for x, (verdict, colour) in zip((LEFT, LEFT + 70, LEFT + 230), COLOURS.items()):
-        yield box(x, x + 12, 10, 12, colour)
-        yield text(x + 17, 21, verdict.lower())
-    yield box(LEFT + 325, LEFT + 327, 7, 18, "#111")
-    yield text(LEFT + 334, 21, "target")
+    yield box(left, max(right, left + 1), y + 1, 14, BETTER if ratio >= 1 else WORSE)
+    yield text(right + 6, y + 12, f"{ratio:.2f}×")
 
 
 def draw(results: list[Result]) -> str:
@@ -65,7 +56,6 @@ def draw(results: list[Result]) -> str:
         'font-family="sans-serif" font-size="13">',
         box(0, WIDTH, 0, y + 10, "#fff"),
         text(12, 21, "How many times better than the peer", 'font-weight="bold" font-size="15"'),
-        *legend(),
     ]
     for ratio in (0.25, 0.5, 1, 2, 4, 8, 16, 32):
         x = position(ratio)

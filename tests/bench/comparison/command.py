@@ -93,7 +93,7 @@ def reporting(measured: list[Result], options: argparse.Namespace) -> Iterator[N
 def measure_row(site: Site, row: host_rows.Row, options: argparse.Namespace) -> None:
     turns = list(row.contenders.items())
     for name, contender in turns:
-        contender(site, WARM_UP_SECONDS)
+        contender(site, min(WARM_UP_SECONDS, options.seconds or 1))
         row.result.samples[name] = []
     with reporting([row.result], options):
         for _ in range(options.rounds or 5):

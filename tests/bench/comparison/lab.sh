@@ -11,6 +11,11 @@ source "$(dirname "$0")/../../../tools/shell/packages.sh"
 
 library_url=rdma://192.0.2.2:20051
 
+# warm_up COMMAND...: QEMU translates code when it first runs. A single round is only a try-out.
+warm_up() {
+  ((ROUNDS == 1)) || "$@" >/dev/null
+}
+
 # Runs on the client. Both servers export one directory, and ours is on the ports after Linux's.
 mount_each_way() {
   local linux=vers=3,nolock,retry=0,nosharecache,proto=rdma,mountproto=tcp
@@ -52,7 +57,7 @@ nfs() {
   on server start_linux_server
   start_our_server rdma://192.0.2.2:20050 tcp://192.0.2.2:2050
   on client mount_each_way
-  nfs_round 1 "${pairings[@]}" >/dev/null # QEMU translates code when it first runs.
+  warm_up nfs_round 1 "${pairings[@]}"
   for ((round = 0; round < ROUNDS; round++)); do
     nfs_round "$TRIAL_SECONDS" "${pairings[@]}"
     pairings=("${pairings[@]:1}" "${pairings[0]}")
@@ -102,7 +107,7 @@ bulk() {
   use_devices rxe rxe
   start_library
   for work in fetch store; do
-    TRIAL_SECONDS=1 time_bulk "$work" ours >/dev/null # QEMU translates code when it first runs.
+    TRIAL_SECONDS=1 warm_up time_bulk "$work" ours
     for ((round = 0; round < ROUNDS; round++)); do
       for way in "${ways[@]}"; do
         time_bulk "$work" "$way"
@@ -115,6 +120,7 @@ bulk() {
 
 # Each is the kind of call, its bytes, and how many are in flight.
 counted_works=('empty 0 1' 'empty 0 32' 'fetch 65536 4' 'store 65536 4' 'copy 65536 4')
+counted_works=("${counted_works[@]:0:${COUNTED_WORKS:-5}}")
 
 # count_calls WRAPPER...: runs each work with both ends under the wrapper and verb_counter.cpp.
 count_calls() {
@@ -143,7 +149,7 @@ show_instructions() {
 
 counts() {
   install_missing valgrind >&2
-  RPCRDMA_TEST_PATIENCE=$((RPCRDMA_TEST_PATIENCE * 4))
+  RPCRDMA_TEST_TIMEOUT=$((RPCRDMA_TEST_TIMEOUT * 4))
   use_devices rxe rxe
   echo 'counts: for each call on Soft-RoCE, by kind, bytes and depth'
   count_calls

@@ -48,14 +48,14 @@ class Connections {
 
   /// Returns when no call is waiting.
   void run() {
-    constexpr int kPatienceMilliseconds = 30000;
+    constexpr int kTimeoutMilliseconds = 30000;
     std::vector<pollfd> sockets(contexts_.size());
     while (waiting_ > 0) {
       for (std::size_t index = 0; index < sockets.size(); ++index) {
         sockets[index] = {rpc_get_fd(contexts_[index]),
                           static_cast<short>(rpc_which_events(contexts_[index]))};
       }
-      if (::poll(sockets.data(), sockets.size(), kPatienceMilliseconds) <= 0) {
+      if (::poll(sockets.data(), sockets.size(), kTimeoutMilliseconds) <= 0) {
         die("the server does not answer");
       }
       for (std::size_t index = 0; index < sockets.size(); ++index) {

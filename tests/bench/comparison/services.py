@@ -19,7 +19,7 @@ MEBIBYTE = 1 << 20
 FILE_SIZE = 128 * MEBIBYTE
 WORK = Path("/run/compare")
 LOG = WORK / "log"
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 
 GANESHA_CONFIG = """
 NFS_CORE_PARAM {{
@@ -64,7 +64,7 @@ def spawn(*command: str | Path) -> subprocess.Popen[bytes]:
 
 
 def await_start(process: subprocess.Popen[bytes], ready: Callable[[], bool]) -> int:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not ready():
         if process.poll() is not None or time.monotonic() > deadline:
             raise SystemExit(f"{process.args!r} did not start:\n{LOG.read_text()[-2000:]}")
@@ -218,7 +218,7 @@ class Site:
         """It talks to sftp-server over plain TCP, with no ssh and so no encryption."""
         directory.mkdir()
         with socket.create_server(("127.0.0.1", 0)) as listener:
-            listener.settimeout(PATIENCE_SECONDS)
+            listener.settimeout(TIMEOUT_SECONDS)
             options = f"directport={listener.getsockname()[1]}"
             sshfs = spawn("sshfs", "-f", "-o", options, f"127.0.0.1:{self.export}", directory)
             with listener.accept()[0] as connection:
