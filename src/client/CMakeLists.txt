@@ -4,7 +4,7 @@ pkg_check_modules(MOUNT REQUIRED IMPORTED_TARGET mount)
 # Caches, write-behind and locks. They do not use the wire types, so they know no NFS version.
 rpcrdma_add_layer(client
   DIRECTORIES core dir fs inode io locks
-  USES rpcrdma rpcrdma_support)
+  USES rpcrdma rpcrdma_nfs_common rpcrdma_support)
 # In a coroutine's loop, GCC 12.2 can build a vector before it has computed the elements, which
 # silently gave ReadAhead::read a wrong offset. Whatever uses this layer may have coroutines too.
 target_compile_options(rpcrdma_client PUBLIC $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-tree-slp-vectorize>)

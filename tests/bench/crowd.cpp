@@ -57,7 +57,7 @@ class Crowd {
   void gather(std::size_t count, std::size_t busy) {
     add_client();
     call<nfs::mount3::Mount>(clients_[0], {server_.path},
-                             [this](const auto& results) { root_ = results.root; });
+                             [this](const auto& results) { root_ = results.fhandle; });
     run();
     const double before = daemon_.mebibytes("RssAnon");
     while (clients_.size() < count) {

@@ -1,41 +1,21 @@
 #include <random>
 
+#include "../nfs/sample_acls.hpp"
 #include "client/v3/conversions.hpp"
 #include "fake_mount.hpp"
 
 namespace rpcrdma::client {
 namespace {
 
-using Whom = AclEntry::Whom;
+using nfs::acl_with_user;
+using nfs::random_acl;
 
-Acl acl_with_user(std::uint32_t uid, std::uint8_t rights) {
-  return {{Whom::owner, 7},
-          {Whom::user, rights, uid},
-          {Whom::owning_group, 5},
-          {Whom::mask, 7},
-          {Whom::others, 5}};
-}
-
-Acl random_acl(std::mt19937& random) {
-  const auto rights = [&] { return static_cast<std::uint8_t>(random() % 8); };
-  Acl acl{{Whom::owner, rights()}};
-  for (std::uint32_t id = 1; random() % 3 != 0; ++id) {
-    acl.push_back({Whom::user, rights(), id});
-  }
-  acl.push_back({Whom::owning_group, rights()});
-  acl.push_back({Whom::group, rights(), static_cast<std::uint32_t>(random())});
-  acl.push_back({Whom::mask, rights()});
-  acl.push_back({Whom::others, rights()});
-  return acl;
-}
-
-TEST(AclCodec, AnyAclSurvivesTheKernelsFormAndTheWire) {
+TEST(AclCodec, AnyAclSurvivesTheWire) {
   std::mt19937 random(1);
   const Attributes directory{.mode = S_IFDIR | 0750, .uid = 5, .gid = 6};
   for (int round = 0; round < 500; ++round) {
     const Acls acls{round % 2 == 0 ? random_acl(random) : Acl(),
-                    round % 3 == 0 ? random_acl(random) : acl_of_mode(random())};
-    EXPECT_EQ(acl_from_xattr(acl_to_xattr(acls.defaults)), acls.defaults);
+                    round % 3 == 0 ? random_acl(random) : nfs::acl_of_mode(random())};
     const std::optional<Acls> back = v3::from_wire(v3::to_wire(acls, directory));
     ASSERT_TRUE(back);
     EXPECT_EQ(back->access, acls.access);
@@ -44,15 +24,7 @@ TEST(AclCodec, AnyAclSurvivesTheKernelsFormAndTheWire) {
 }
 
 TEST(AclCodec, RefusesWhatIsNoAcl) {
-  const std::string good = acl_to_xattr(acl_with_user(1, 7));
-  EXPECT_FALSE(acl_from_xattr(good.substr(0, 3)));
-  EXPECT_FALSE(acl_from_xattr(good.substr(0, good.size() - 1)));
-  for (const std::size_t version_tag_or_rights : {0, 4, 6}) {
-    std::string bad = good;
-    bad[version_tag_or_rights] = 9;
-    EXPECT_FALSE(acl_from_xattr(bad));
-  }
-  EXPECT_FALSE(v3::from_wire(nfs::acl3::Lists{.access = {1, {{.tag = 3}}}}));
+  EXPECT_FALSE(v3::from_wire(nfs::acl3::Secattr{.access = {1, {{.tag = 3}}}}));
 }
 
 struct AclsTest : testing::Test, Mount {

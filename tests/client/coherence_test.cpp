@@ -32,17 +32,17 @@ TEST_F(DataValidityTest, OwnWritesKeepTheDataInWhateverOrderTheirRepliesCome) {
   data.begin_change();
   own_change(2, at(3, 3));
   EXPECT_FALSE(data.suspect(Proof::unrefuted));
-  EXPECT_EQ(data.suspect(Proof::open), Range());
+  EXPECT_EQ(data.suspect(Proof::open), ByteRange());
   data.end_change(Attributes{.version = 2, .version_before = 1});
   EXPECT_FALSE(data.suspect(Proof::open));
-  EXPECT_EQ(data.suspect(Proof::lock), Range());
+  EXPECT_EQ(data.suspect(Proof::lock), ByteRange());
 }
 
 TEST_F(DataValidityTest, AnotherClientsChangeBeforeOursIsNotTakenForOurs) {
   data.written({0, 8192}, 4096);
   data.begin_change();
   own_change(2, at(3, 3));
-  EXPECT_EQ(data.suspect(Proof::unrefuted), Range());
+  EXPECT_EQ(data.suspect(Proof::unrefuted), ByteRange());
 }
 
 TEST_F(DataValidityTest, AReplyWithNoEarlierVersionProvesNothing) {
@@ -50,14 +50,14 @@ TEST_F(DataValidityTest, AReplyWithNoEarlierVersionProvesNothing) {
   data.begin_change();
   own_change(std::nullopt, at(2, 2));
   EXPECT_FALSE(data.suspect(Proof::unrefuted));
-  EXPECT_EQ(data.suspect(Proof::open), Range());
+  EXPECT_EQ(data.suspect(Proof::open), ByteRange());
 }
 
 TEST_F(DataValidityTest, ACoarseClockProvesNothing) {
   data.written({0, 8192}, 4096);
   data.begin_change();
   own_change(1, at(2, 4001));
-  EXPECT_EQ(data.suspect(Proof::open), Range());
+  EXPECT_EQ(data.suspect(Proof::open), ByteRange());
 }
 
 TEST_F(DataValidityTest, WhatWasFetchedBeforeAWriteOfOursIsFetchedAgain) {
@@ -66,7 +66,7 @@ TEST_F(DataValidityTest, WhatWasFetchedBeforeAWriteOfOursIsFetchedAgain) {
   data.written({100, 8192}, 4096);
   data.begin_change();
   own_change(1, at(2, 2));
-  const Range first_page{0, 4096};
+  const ByteRange first_page{0, 4096};
   ASSERT_EQ(data.suspect(Proof::open), first_page);
   data.dropped(first_page);
   EXPECT_FALSE(data.suspect(Proof::open));
@@ -179,9 +179,9 @@ struct ClosingLockTest : VisibilityTest {
 TEST_F(ClosingLockTest, ACloseMarksTheLockUntilItTurnsOutNotToBeTheLast) {
   ASSERT_TRUE(finish(begin_trying()));
   EXPECT_TRUE(run(locks.announce_close(nullptr, *file)));
-  EXPECT_EQ(held.begin()->second.all().front().range.end, kClosingMark);
+  EXPECT_EQ(held.begin()->second.all().front().range.last, kClosingMark - 1);
   clock.run_for(2s);
-  EXPECT_EQ(held.begin()->second.all(), std::vector<Lock>{Lock()});
+  EXPECT_EQ(held.begin()->second.all(), std::vector<RangeLock>{RangeLock()});
 }
 
 TEST_F(ClosingLockTest, OnlyAMarkedLockIsWaitedForAndNotForLong) {
@@ -206,9 +206,9 @@ TEST_F(ClosingLockTest, ASlowServerMakesTheMarkLastLonger) {
   server.stalled = "";
   EXPECT_TRUE(finish(closing));
   clock.run_for(5s);
-  EXPECT_EQ(held.begin()->second.all().front().range.end, kClosingMark);
+  EXPECT_EQ(held.begin()->second.all().front().range.last, kClosingMark - 1);
   clock.run_for(30s);
-  EXPECT_EQ(held.begin()->second.all(), std::vector<Lock>{Lock()});
+  EXPECT_EQ(held.begin()->second.all(), std::vector<RangeLock>{RangeLock()});
 }
 
 TEST_F(ClosingLockTest, ASlowServerMakesAContenderWaitLonger) {

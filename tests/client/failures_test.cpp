@@ -48,7 +48,7 @@ using Operation = std::function<Async<int>(Scene&)>;
 std::map<std::string, Operation> operations() {
   static const AttributeChanges shorter{.size = 1};
   static const NewFile directory{.mode = S_IFDIR | 0755};
-  static const Acl acl{{AclEntry::Whom::owner, 7}, {AclEntry::Whom::owning_group}, {}};
+  static const Acl acl{{AclTag::user_obj, 7}, {AclTag::group_obj}, {}};
   const auto plain = [](auto start) -> Operation {
     return [start](Scene& scene) { return errno_from(start(scene, scene.files)); };
   };
@@ -140,7 +140,7 @@ TEST(TooLarge, NothingIsSentForWhatNoFileCanHold) {
   EXPECT_EQ(error_of(scene.run(files.copy(nullptr, file, 0, file, most, 1))), EFBIG);
   const AttributeChanges longer{.size = most + 1};
   EXPECT_EQ(error_of(scene.run(files.set_attributes(scene.me, *file.node, longer))), EFBIG);
-  const Acl acl(kMaxAclEntries + 1);
+  const Acl acl(nfs::kMaxAclEntries + 1);
   EXPECT_EQ(error_of(scene.run(files.set_acl(scene.me, *file.node, AclKind::access, acl))), E2BIG);
   EXPECT_TRUE(scene.server.calls.empty());
 }

@@ -64,7 +64,7 @@ void FakeServer::drop_name(File& directory, std::string_view name) {
   }
 }
 
-Fence FakeServer::claim(const Handle& file, Range range, Fence fence) {
+Fence FakeServer::claim(const Handle& file, ByteRange range, Fence fence) {
   for (const auto& [other_file, other] : claims_) {
     EXPECT_FALSE(other_file == file && other.overlaps(range))
         << "two calls race at " << range.begin;
@@ -150,7 +150,7 @@ Pending<Granted> FakeServer::access(const Caller& caller, const Handle& file,
     auto rights =
         static_cast<Rights>(found.attributes.mode >> (uid == found.attributes.uid ? 6 : 0) & 7);
     for (const AclEntry& entry : found.acls.access) {
-      rights = entry.whom == AclEntry::Whom::user && entry.id == uid ? entry.rights : rights;
+      rights = entry.tag == AclTag::user && entry.id == uid ? entry.perm : rights;
     }
     return Granted{rights, attributes_of(found)};
   });
@@ -361,7 +361,8 @@ Pending<Opened> FakeServer::open_checked(const Caller& caller, const Handle& fil
 
 namespace {
 
-std::optional<Lock> lock_in_the_way(const FakeServer::File& file, LockOwner owner, Lock lock) {
+std::optional<RangeLock> lock_in_the_way(const FakeServer::File& file, LockOwner owner,
+                                         RangeLock lock) {
   for (const auto& [other, held] : file.locks) {
     if (other != owner && held.conflict_with(lock)) {
       return held.conflict_with(lock);
@@ -378,7 +379,7 @@ void FakeServer::revoke_locks(std::string_view name) {
 }
 
 Pending<void> FakeServer::lock(const Caller& caller, const Handle& file, LockOwner owner,
-                               Lock lock) {
+                               RangeLock lock) {
   EXPECT_NE(opens.at(caller.open_state) & (lock.kind == LockKind::shared ? kMayRead : kMayWrite),
             0);
   return call<void>("lock", caller, file, [owner, lock](File& found) -> Outcome<void> {
@@ -415,9 +416,9 @@ Async<void> FakeServer::release_locks(const Caller& caller, const Handle& file, 
   (void)co_await unlock(caller, file, owner, everything);
 }
 
-Pending<std::optional<Lock>> FakeServer::test_lock(const Caller& caller, const Handle& file,
-                                                   LockOwner owner, Lock lock) {
-  return call<std::optional<Lock>>("test_lock", caller, file, [owner, lock](File& found) {
+Pending<std::optional<RangeLock>> FakeServer::test_lock(const Caller& caller, const Handle& file,
+                                                        LockOwner owner, RangeLock lock) {
+  return call<std::optional<RangeLock>>("test_lock", caller, file, [owner, lock](File& found) {
     return lock_in_the_way(found, owner, lock);
   });
 }

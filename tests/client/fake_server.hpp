@@ -8,8 +8,8 @@
 
 #include "client/core/protocol.hpp"
 #include "client/io/extent_map.hpp"
-#include "client/locks/lock_set.hpp"
 #include "fake_clock.hpp"
+#include "nfs/common/lock_set.hpp"
 
 namespace rpcrdma::client {
 
@@ -100,14 +100,15 @@ class FakeServer final : public Protocol {
 
   Features features() const override { return offered; }
   Pending<Opened> open_checked(const Caller& caller, const Handle& file, Rights rights) override;
-  Pending<void> lock(const Caller& caller, const Handle& file, LockOwner owner, Lock lock) override;
+  Pending<void> lock(const Caller& caller, const Handle& file, LockOwner owner,
+                     RangeLock lock) override;
   Async<void> await_lock_notice(const Caller& caller, const Handle& file, LockOwner owner,
                                 Duration limit) override;
   Pending<void> unlock(const Caller& caller, const Handle& file, LockOwner owner,
                        LockRange range) override;
   Async<void> release_locks(const Caller& caller, const Handle& file, LockOwner owner) override;
-  Pending<std::optional<Lock>> test_lock(const Caller& caller, const Handle& file, LockOwner owner,
-                                         Lock lock) override;
+  Pending<std::optional<RangeLock>> test_lock(const Caller& caller, const Handle& file,
+                                              LockOwner owner, RangeLock lock) override;
   void on_lost_locks(LostLocksHandler handler) override { lost_locks_ = std::move(handler); }
   Pending<std::uint64_t> seek(const Caller& caller, const Handle& file, std::uint64_t offset,
                               SeekTarget target) override;
@@ -135,7 +136,7 @@ class FakeServer final : public Protocol {
   template <typename Value>
   Work<Value> perhaps_twice(Work<Value> work);
 
-  Fence claim(const Handle& file, Range range, Fence fence);
+  Fence claim(const Handle& file, ByteRange range, Fence fence);
   Duration delay();
   OpenState new_open(Rights rights);
   Attributes attributes_of(File& file);
@@ -143,7 +144,7 @@ class FakeServer final : public Protocol {
   FakeClock& clock_;
   std::mt19937_64 random_;
   TaskGroup network_;
-  std::list<std::pair<Handle, Range>> claims_;
+  std::list<std::pair<Handle, ByteRange>> claims_;
   TimePoint last_heard_;
   WriteVerifier verifier_ = 1;
   std::uint64_t last_id_ = 1;

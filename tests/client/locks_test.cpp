@@ -1,13 +1,11 @@
-#include <array>
-
 #include "fake_mount.hpp"
 
 namespace rpcrdma::client {
 namespace {
 
 constexpr LockOwner kOtherNode = 1'000'000;
-constexpr Lock kWholeFile;
-constexpr Lock kWholeFileShared{.kind = LockKind::shared};
+constexpr RangeLock kWholeFile;
+constexpr RangeLock kWholeFileShared{.kind = LockKind::shared};
 
 struct CountingPages : PageCache {
   Async<void> write_back(Interruption* /*interruption*/, Node& /*node*/, InodeLock /*lock*/,
@@ -41,7 +39,7 @@ struct LockTest : testing::Test, CountingPages, Mount {
   OpenFilePtr reopen(Rights rights = kMayRead | kMayWrite) {
     return *run(files.open(me, *file->node, rights));
   }
-  int take(Locker locker, Lock lock = kWholeFile) {
+  int take(Locker locker, RangeLock lock = kWholeFile) {
     return error_of(
         run(locks.lock(nullptr, file, {.locker = locker, .process = 77, .lock = lock})));
   }
@@ -56,31 +54,6 @@ struct LockTest : testing::Test, CountingPages, Mount {
   FakeServer::File& stored = server.file("f");
   FileLocks& locks = files.locks_of(*file->node);
 };
-
-TEST(LockSet, AgreesWithAByteByByteModel) {
-  constexpr std::uint64_t kSize = 24;
-  std::mt19937 random(1);
-  std::array<std::optional<LockKind>, kSize> model;
-  LockSet set;
-  for (int round = 0; round < 2000; ++round) {
-    const std::uint64_t begin = random() % kSize;
-    const LockRange range{begin, begin + 1 + random() % (kSize - begin)};
-    const auto choice = random() % 3;
-    const auto kind = choice == 2 ? std::nullopt : std::optional(static_cast<LockKind>(choice));
-    kind ? set.add({range, *kind}) : set.remove(range);
-    std::fill(model.begin() + range.begin, model.begin() + range.end, kind);
-
-    std::vector<Lock> runs;
-    for (std::uint64_t at = 0; at < kSize; ++at) {
-      if (model[at] && at > 0 && model[at - 1] == model[at]) {
-        ++runs.back().range.end;
-      } else if (model[at]) {
-        runs.push_back({{at, at + 1}, *model[at]});
-      }
-    }
-    ASSERT_EQ(set.all(), runs) << round;
-  }
-}
 
 TEST_F(LockTest, NothingCachedBeforeALockIsBelievedAfterIt) {
   stored.stable = stored.data = "from another node";
@@ -102,11 +75,11 @@ TEST_F(LockTest, AnotherLockMeanwhileDoesNotSpoilTheAttributes) {
 TEST_F(LockTest, AFileThatInheritsALockersNumberKeepsItsOwnLocks) {
   const OpenFilePtr earlier = reopen();
   ASSERT_TRUE(run(locks.lock(nullptr, earlier, {.locker = 1})));
-  const Lock later{{10, 20}};
+  const RangeLock later{{10, 19}};
   ASSERT_EQ(take(1, later), 0);
   close(earlier);
   ASSERT_EQ(stored.locks.size(), 1U);
-  EXPECT_EQ(stored.locks.begin()->second.all(), std::vector<Lock>{later});
+  EXPECT_EQ(stored.locks.begin()->second.all(), std::vector<RangeLock>{later});
   close(std::move(file));
   EXPECT_TRUE(stored.locks.empty() && server.opens.empty());
 }
@@ -155,7 +128,7 @@ TEST_F(LockTest, AWaiterGetsTheLockWithoutANotice) {
 }
 
 TEST_F(LockTest, AnInterruptedRequestLeavesJustWhatWasHeld) {
-  const Lock held{{10, 20}, LockKind::shared};
+  const RangeLock held{{10, 19}, LockKind::shared};
   ASSERT_EQ(take(1, held), 0);
   server.stalled = "lock";
   Interruption signal;
@@ -166,7 +139,7 @@ TEST_F(LockTest, AnInterruptedRequestLeavesJustWhatWasHeld) {
   server.stalled.clear();
   clock.run_for(1s);
   ASSERT_EQ(stored.locks.size(), 1U);
-  EXPECT_EQ(stored.locks.begin()->second.all(), std::vector<Lock>{held});
+  EXPECT_EQ(stored.locks.begin()->second.all(), std::vector<RangeLock>{held});
 }
 
 TEST_F(LockTest, AHandledSignalEndsTheWaitForAHolderAndNotATry) {
@@ -241,8 +214,8 @@ TEST_F(LockTest, AReadOnlyOpenBorrowsTheRightToLockAlone) {
 }
 
 TEST_F(LockTest, ATestNamesTheProcessOnlyIfItIsOnThisMount) {
-  const Lock ours{{0, 10}};
-  const Lock theirs{{10, 20}};
+  const RangeLock ours{{0, 9}};
+  const RangeLock theirs{{10, 19}};
   ASSERT_EQ(take(1, ours), 0);
   stored.locks[kOtherNode].add(theirs);
   EXPECT_FALSE(*run(locks.test(nullptr, *file, 1, ours)));

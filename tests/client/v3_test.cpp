@@ -30,8 +30,7 @@ struct Version3Test : testing::Test {
       };
     }
     server.serve(std::move(files));
-    on<wire::Fsinfo>(
-        [](auto&) { return wire::FsinfoResults{.read_max = 8192, .write_max = 1 << 30}; });
+    on<wire::Fsinfo>([](auto&) { return wire::FsinfoResults{.rtmax = 8192, .wtmax = 1 << 30}; });
     on<wire::Getattr>([](auto&) {
       return wire::GetattrResults{.attributes = {.type = wire::FileType::directory, .fileid = 9}};
     });
@@ -112,7 +111,7 @@ TEST_F(Version3Test, EachRefusalHasItsOwnWords) {
   EXPECT_NE(complaint().find("no exported directory /data"), std::string::npos);
   mount_results = {.status = Status::acces};
   EXPECT_NE(complaint().find("denies access"), std::string::npos);
-  mount_results = {.flavors = {390003}};
+  mount_results = {.auth_flavors = {390003}};
   EXPECT_NE(complaint().find("Kerberos"), std::string::npos);
 }
 
@@ -122,7 +121,8 @@ TEST_F(Version3Test, ABusyServerIsAskedAgain) {
   const TimePoint heard = protocol.last_heard();
   on<wire::Commit>([&](auto&) {
     EXPECT_EQ(protocol.last_heard(), heard) << "asking for patience must not prolong a shutdown";
-    return wire::CommitResults{.status = ++calls < 3 ? Status::jukebox : Status::ok, .verifier = 5};
+    return wire::CommitResults{.status = ++calls < 3 ? Status::jukebox : Status::ok,
+                               .writeverf = 5};
   });
   EXPECT_EQ(run(protocol.commit(me, "f"))->verifier, 5U);
   EXPECT_EQ(calls, 3);
@@ -203,7 +203,7 @@ TEST_F(Version3Test, AnUndeliverableListingGoesInline) {
   settings.port = listen(server, Transport::softrdma);
   Protocol& protocol = mounted();
   script[wire::Readdirplus::kNumber] = [](const Message& call) {
-    return nfs::decode<wire::Readdirplus::Arguments>(call).value().max_size <= 4096
+    return nfs::decode<wire::Readdirplus::Arguments>(call).value().maxcount <= 4096
                ? nfs::encode(wire::ReaddirplusResults{.eof = true})
                : Message{.stream = test::patterned(65536, 0)};
   };
@@ -213,16 +213,16 @@ TEST_F(Version3Test, AnUndeliverableListingGoesInline) {
 TEST_F(Version3Test, AnExclusiveCreateHasAVerifierAndThenGetsItsAttributes) {
   Protocol& protocol = mounted();
   std::vector<wire::Verifier> verifiers;
-  wire::NewAttributes set;
+  wire::Sattr set;
   on<wire::Create>([&](auto& arguments) {
     EXPECT_EQ(arguments.mode, wire::CreateMode::exclusive);
-    verifiers.push_back(arguments.verifier);
+    verifiers.push_back(arguments.createverf);
     return wire::CreateResults();  // With neither handle nor attributes, as a server may.
   });
   on<wire::Lookup>([](auto&) { return wire::LookupResults(); });
   on<wire::Setattr>([&](auto& arguments) {
     set = arguments.attributes;
-    return wire::ChangeResults();
+    return wire::WccResults();
   });
   for (const char* name : {"a", "b"}) {
     EXPECT_EQ(run(protocol.make(me, "d", name, {.mode = S_IFREG | 0444, .exclusive = true}))
@@ -231,7 +231,7 @@ TEST_F(Version3Test, AnExclusiveCreateHasAVerifierAndThenGetsItsAttributes) {
   }
   EXPECT_NE(verifiers.at(0), verifiers.at(1));
   EXPECT_EQ(set.mode, 0444U);
-  EXPECT_EQ(set.mtime.source, wire::TimeSource::server);
+  EXPECT_EQ(set.mtime.set_it, wire::TimeHow::set_to_server_time);
 }
 
 TEST_F(Version3Test, AServerWithoutReaddirplusCanBeListed) {

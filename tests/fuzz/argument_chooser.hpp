@@ -15,13 +15,13 @@ namespace rpcrdma::fuzz {
 /// What the server has given out, and no mutation could guess.
 struct LiveValues {
   std::vector<storage::Handle> handles;
-  std::vector<nfs::v4::StateId> states{nfs::v4::kAnonymousState, nfs::v4::kBypassState,
-                                       nfs::v4::kCurrentState, nfs::v4::kInvalidState};
+  std::vector<nfs::v4::Stateid> states{nfs::v4::kAnonymousStateid, nfs::v4::kReadBypassStateid,
+                                       nfs::v4::kCurrentStateid, nfs::v4::kInvalidStateid};
   std::vector<nfs::v4::SessionId> sessions{{}};
 
   // What a choice of 0 gives.
   storage::Handle subject;
-  nfs::v4::StateId state;
+  nfs::v4::Stateid state;
   nfs::v4::SessionId session;
 
   void add_handle(Bytes bytes) {
@@ -110,10 +110,10 @@ class ArgumentChooser {
     value = nfs::SmallOpaque<Capacity>(handle);
   }
 
-  void choose(nfs::v4::StateId& value) {
+  void choose(nfs::v4::Stateid& value) {
     value = usual_or_any(live_.state, live_.states);
     if (const std::uint8_t flaw = input_.u8(); flaw >= 0xe0) {
-      (flaw % 2 == 0 ? value.sequence : value.low) = flaw / 2 % 4;
+      (flaw % 2 == 0 ? value.seqid : value.other.low) = flaw / 2 % 4;
     }
   }
 
@@ -125,14 +125,14 @@ class ArgumentChooser {
     for (std::uint32_t number = 0; number < 96 && choice % 4 == 0; ++number) {
       value.add(static_cast<Attribute>(number));
     }
-    value =
-        value.without({Attribute::set_accessed, Attribute::set_modified, Attribute::mode_umask});
+    value = value.without(
+        {Attribute::time_access_set, Attribute::time_modify_set, Attribute::mode_umask});
     for (int left = choice % 4; left > 0; --left) {
       value.add(static_cast<Attribute>(input_.u8() % 128));
     }
   }
 
-  void choose(nfs::v4::Attributes& value) {
+  void choose(nfs::v4::Fattr& value) {
     unsigned present = input_.u8();
     const auto maybe = [&](auto&... members) {
       if (std::exchange(present, present / 2) % 2 == 1) {
@@ -142,12 +142,12 @@ class ArgumentChooser {
     maybe(value.size);
     maybe(value.mode);
     maybe(value.owner);
-    maybe(value.group);
-    maybe(value.set_accessed);
-    maybe(value.set_modified);
+    maybe(value.owner_group);
+    maybe(value.time_access_set);
+    maybe(value.time_modify_set);
     maybe(value.mode_umask);
     if (present == 1) {
-      (*this)(value.type, value.handle, value.listing_error, value.xattr_support);
+      (*this)(value.type, value.filehandle, value.rdattr_error, value.xattr_support);
     }
   }
 

@@ -178,12 +178,12 @@ Pending<void> Programs::on_node(const Caller& caller, Order order) {
     co_return co_await files_.set_attributes(caller, *node, changes);
   }
   if (order.action == Action::acl && is_odd) {
-    const client::Acl acl = order.how > 1 ? client::acl_of_mode(mode) : client::Acl();
-    co_return co_await files_.set_acl(caller, *node, client::AclKind::access, acl);
+    const nfs::Acl acl = order.how > 1 ? nfs::acl_of_mode(mode) : nfs::Acl();
+    co_return co_await files_.set_acl(caller, *node, nfs::AclKind::access, acl);
   }
   if (order.action == Action::acl) {
     const auto acls = co_await files_.get_acls(caller, *node);
-    require(!acls || client::acl_from_xattr(client::acl_to_xattr(acls->access)) == acls->access,
+    require(!acls || nfs::acl_from_xattr(nfs::acl_to_xattr(acls->access)) == acls->access,
             "an ACL survives as an attribute");
     co_return status_of(acls);
   }
@@ -299,12 +299,12 @@ Pending<void> Programs::use_extents(client::Interruption* signal, client::OpenFi
 }
 
 Pending<void> Programs::use_locks(Running& running, client::OpenFilePtr file, Order order) {
-  constexpr std::array<client::LockRange, 4> kRanges{{{}, {0, 10}, {5, 20}, {30, 40}}};
+  constexpr std::array<nfs::LockRange, 4> kRanges{{{}, {0, 9}, {5, 19}, {30, 39}}};
   client::FileLocks& locks = files_.locks_of(*file->node);
   const client::Locker locker = order.to % 2;
-  const client::Lock lock{among(kRanges, order.how), (order.how & 4) != 0
-                                                         ? client::LockKind::shared
-                                                         : client::LockKind::exclusive};
+  const nfs::RangeLock lock{among(kRanges, order.how), (order.how & 4) != 0
+                                                           ? nfs::LockKind::shared
+                                                           : nfs::LockKind::exclusive};
   const unsigned variant = order.how / 8 % 3;
   if (order.action == Action::lock) {
     const client::LockRequest request{locker, 1, lock, variant > 0, variant > 1};
@@ -318,7 +318,7 @@ Pending<void> Programs::use_locks(Running& running, client::OpenFilePtr file, Or
     co_return co_await locks.release(&running.signal, locker);
   }
   const auto found = co_await locks.test(&running.signal, *file, locker, lock);
-  require(!found || !*found || (*found)->lock.range.begin < (*found)->lock.range.end,
+  require(!found || !*found || (*found)->lock.range.first <= (*found)->lock.range.last,
           "a lock that is in the way covers something");
   co_return status_of(found);
 }

@@ -111,8 +111,8 @@ void call_back(Input& input, liar::LyingServer& server) {
   namespace callback = nfs::v4::callback;
   XdrWriter writer;
   nfs::Encoder{writer}(
-      callback::CompoundCall{.minor_version = 2, .count = 2}, callback::Opcode::sequence,
-      callback::Sequence::Arguments{.use = {{server.story.session}, 1}},
+      callback::CompoundCall{.minorversion = 2, .count = 2}, callback::Opcode::sequence,
+      callback::Sequence::Arguments{.slot = {{server.story.session}, 1}},
       std::uint32_t{input.u8() % 17U},
       callback::NotifyLock::Arguments{nfs::v4::FileHandle(bytes_of("f")), {.name = "1"}});
   Message arguments = writer.finish();

@@ -167,7 +167,7 @@ void try_slots(Input input, bool seals) {
     bytes += with_digest(text_of(input.piece()), seals);
   }
   put(directory / "slots", bytes);
-  const wire::SlotUse use{{1, 1}, 1};
+  const wire::SequenceSlot use{{1, 1}, 1};
   server::v4::SlotJournal(directory, nullptr).record(use, 7, nfs::encode(nfs::Status::ok));
   const server::v4::SlotJournal next(directory, nullptr);
   require(next.recall(use, 7).has_value(), "a new reply is found, whatever was there");
@@ -198,7 +198,7 @@ void open_and_lock(state::Tables& tables, wire::ClientId id, const std::string& 
   const auto opened = state::open(tables, {.owner = {id, "opener"}, .access = 3, .file = file});
   const auto request =
       opened ? state::begin_lock(tables, id, file,
-                                 {wire::LockType::write_waiting, false, offset, 4, true, *opened})
+                                 {wire::LockType::writew, false, offset, 4, true, *opened})
              : opened.error();
   if (request && state::check_lock(tables, *request).status == nfs::Status::ok) {
     (void)state::grant_lock(tables, *request);
@@ -207,12 +207,12 @@ void open_and_lock(state::Tables& tables, wire::ClientId id, const std::string& 
 
 wire::ClientId join(state::Tables& tables, const std::string& name, std::uint64_t fresh) {
   const state::Origin origin{0, *Address::parse("192.0.2.1", 700), 1, 2, kNow};
-  const auto known = state::exchange_id(tables, origin, {.owner = name}, fresh);
-  const wire::ChannelLimits limits{0, 4096, 4096, 4096, 8, 2};
-  state::create_session(tables, origin, {known.client, known.sequence, 0, limits, limits},
+  const auto known = state::exchange_id(tables, origin, {.co_ownerid = name}, fresh);
+  const wire::ChannelAttrs limits{0, 4096, 4096, 4096, 8, 2};
+  state::create_session(tables, origin, {known.clientid, known.sequenceid, 0, limits, limits},
                         {fresh, fresh});
-  state::complete_reclaim(tables, known.client, kNow);
-  return known.client;
+  state::complete_reclaim(tables, known.clientid, kNow);
+  return known.clientid;
 }
 
 void use_restored(state::Tables& tables, const snapshot::Snapshot& stored) {
@@ -228,7 +228,7 @@ void use_restored(state::Tables& tables, const snapshot::Snapshot& stored) {
     }
     for (const snapshot::Locks& locks : client.locks) {
       state::free_state(tables, client.id,
-                        {0, locks.number, static_cast<std::uint32_t>(client.id)});
+                        {0, {locks.number, static_cast<std::uint32_t>(client.id)}});
     }
   }
   join(tables, "one", 0x5151'5151'5151);

@@ -33,10 +33,10 @@ using RefusedLock =
 void adjust(auto& /*arguments*/, ArgumentChooser& /*chooser*/) {}
 void adjust(v3::RangeArguments& range, ArgumentChooser& /*chooser*/) { range.count ^= 4096; }
 void adjust(v3::ReaddirArguments& listing, ArgumentChooser& /*chooser*/) {
-  listing.max_size ^= 4096;
+  listing.maxcount ^= 4096;
 }
 void adjust(v3::ReaddirplusArguments& listing, ArgumentChooser& /*chooser*/) {
-  listing.max_size ^= 4096;
+  listing.maxcount ^= 4096;
 }
 void adjust(v3::WriteArguments& write, ArgumentChooser& /*chooser*/) {
   write.count = static_cast<std::uint32_t>(write.data.size()) + (write.count == 7 ? 1 : 0);
@@ -45,7 +45,7 @@ void adjust(v3::SymlinkArguments& link, ArgumentChooser& chooser) {
   link.target = choose_link_text(chooser);
 }
 
-void adjust(nfs::mount3::Path& mount, ArgumentChooser& chooser) {
+void adjust(nfs::mount3::DirPath& mount, ArgumentChooser& chooser) {
   constexpr std::array kStarts{"/rw", "/squashed", "/ro", "/squashed/closed", "/rw/directory", ""};
   if (const std::uint64_t start = chooser.number(); start < kStarts.size()) {
     std::string last;
@@ -57,8 +57,8 @@ void adjust(nfs::mount3::Path& mount, ArgumentChooser& chooser) {
 
 void adjust(nfs::acl3::SetaclArguments& arguments, ArgumentChooser& /*chooser*/) {
   constexpr std::array<std::uint32_t, 6> kTags{0x01, 0x04, 0x20, 0x10, 0x02, 0x08};
-  arguments.lists.parts ^= nfs::acl3::kAccessEntries;
-  for (nfs::acl3::List* list : {&arguments.lists.access, &arguments.lists.defaults}) {
+  arguments.secattr.mask ^= nfs::acl3::kAccessEntries;
+  for (nfs::acl3::List* list : {&arguments.secattr.access, &arguments.secattr.defaults}) {
     for (std::size_t index = 0; index < list->entries.size(); ++index) {
       std::uint32_t& tag = list->entries[index].tag;
       tag = tag < 7 ? kTags.at(index) : tag;
@@ -158,7 +158,9 @@ class V3Run {
 
   void learn(const auto& /*results*/) {}
   void learn(const v3::LookupResults& found) { live_.add_handle(found.file.bytes()); }
-  void learn(const nfs::mount3::MountResults& mounted) { live_.add_handle(mounted.root.bytes()); }
+  void learn(const nfs::mount3::MountResults& mounted) {
+    live_.add_handle(mounted.fhandle.bytes());
+  }
 
   void learn(const v3::CreateResults& made) {
     live_.add_handle(made.file.value_or(v3::FileHandle()).bytes());

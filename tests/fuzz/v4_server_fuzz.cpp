@@ -14,7 +14,7 @@ namespace wire = nfs::v4;
 using nfs::Status;
 
 constexpr std::size_t kMaxOperations = 32;
-constexpr wire::ChannelLimits kUsualLimits{0, 1U << 17, 1U << 17, 4096, 16, 4};
+constexpr wire::ChannelAttrs kUsualLimits{0, 1U << 17, 1U << 17, 4096, 16, 4};
 
 /// What one client has been told.
 struct Known {
@@ -22,8 +22,8 @@ struct Known {
   wire::ClientId id = 0;
   std::uint32_t creation = 0;
   wire::SessionId session;
-  std::map<storage::Handle, wire::StateId> opens;
-  std::map<storage::Handle, wire::StateId> locks;
+  std::map<storage::Handle, wire::Stateid> opens;
+  std::map<storage::Handle, wire::Stateid> locks;
 };
 
 class V4Run {
@@ -153,7 +153,7 @@ class V4Run {
     constexpr std::array<const char*, ServerRig::kPeers> kNames{"file", "new", "directory", "link"};
     Input none({});
     begin(peer, 0, kNoSession, none);
-    put<wire::ExchangeId>({.owner = kNames.at(peer)});
+    put<wire::ExchangeId>({.co_ownerid = kNames.at(peer)});
     send();
     begin(peer, 0, kNoSession, none);
     choose<wire::CreateSession>(none);
@@ -162,7 +162,7 @@ class V4Run {
       begin(peer, 0, 0, none);
       put<wire::ReclaimComplete>({});
       put_file(live_.handles.front());
-      put<wire::Open>({.access = wire::kShareBoth, .claim = wire::Claim::by_handle});
+      put<wire::Open>({.share_access = wire::kShareBoth, .claim = wire::OpenClaimType::fh});
       put<wire::Getfh>({});
       send();
     }
@@ -170,20 +170,21 @@ class V4Run {
 
   void begin(std::size_t peer, std::uint8_t user, std::uint8_t manner, Input& input) {
     sent_ = {peer, user, wire::kProgram, wire::kVersion, wire::kCompoundProcedure};
-    header_ = {.minor_version = manner == kMinorVersion1 ? 1U : 2U};
+    header_ = {.minorversion = manner == kMinorVersion1 ? 1U : 2U};
     is_plain_ = manner != kAnySlot && manner != kAnyHeader;
     is_resent_ = manner == kResent;
     live_.session = me().session;
     ArgumentChooser chooser(input, live_);
     if (manner == kAnyHeader) {
       chooser(header_);
-      header_.minor_version ^= 2;
+      header_.minorversion ^= 2;
     }
-    wire::Sequence::Arguments slot{.use = {.session = me().session}, .cache_reply = is_resent_};
+    wire::Sequence::Arguments slot{.slot = {.sessionid = me().session}, .cachethis = is_resent_};
     if (manner == kAnySlot) {
       chooser(slot);
     }
-    slot.use.sequence = sequences_[{slot.use.session, slot.use.slot}] + 1 - slot.use.sequence;
+    slot.slot.sequenceid =
+        sequences_[{slot.slot.sessionid, slot.slot.slotid}] + 1 - slot.slot.sequenceid;
     if (manner != kNoSession) {
       put<wire::Sequence>(slot);
     }
@@ -221,8 +222,8 @@ class V4Run {
 
   // These make the plainest choices give an operation that succeeds.
   static void adjust(auto& arguments, ArgumentChooser& /*chooser*/) {
-    if constexpr (requires { arguments.max_size; }) {
-      arguments.max_size ^= 4096;
+    if constexpr (requires { arguments.maxcount; }) {
+      arguments.maxcount ^= 4096;
     } else if constexpr (requires { arguments.offset + arguments.length; }) {
       arguments.length ^= 8;
     }
@@ -234,22 +235,22 @@ class V4Run {
   }
 
   static void adjust(wire::Open::Arguments& open, ArgumentChooser& /*chooser*/) {
-    open.access ^= wire::kShareBoth;
-    open.deny = open.deny < 8 ? std::max(open.deny, 4U) - 4 : open.deny;
+    open.share_access ^= wire::kShareBoth;
+    open.share_deny = open.share_deny < 8 ? std::max(open.share_deny, 4U) - 4 : open.share_deny;
   }
 
   void adjust(wire::Lock::Arguments& lock, ArgumentChooser& chooser) {
     lock.length ^= 8;
-    lock.new_owner = !lock.new_owner;
-    if (lock.new_owner) {
+    lock.new_lock_owner = !lock.new_lock_owner;
+    if (lock.new_lock_owner) {
       chooser(lock.owner);
-    } else if (lock.state == live_.state) {
-      lock.state = me().locks[live_.subject];
+    } else if (lock.stateid == live_.state) {
+      lock.stateid = me().locks[live_.subject];
     }
   }
 
   static void adjust(wire::Create::Arguments& create, ArgumentChooser& chooser) {
-    create.link_text = choose_link_text(chooser);
+    create.linkdata = choose_link_text(chooser);
   }
 
   static void adjust(wire::Copy::Arguments& copy, ArgumentChooser& /*chooser*/) {
@@ -261,14 +262,14 @@ class V4Run {
   }
 
   void adjust(wire::CreateSession::Arguments& creation, ArgumentChooser& chooser) {
-    adjust(creation.client, chooser);
-    creation.sequence = me().creation - creation.sequence;
-    creation.flags ^= wire::kSessionBackchannel;
-    using Limits = wire::ChannelLimits;
+    adjust(creation.clientid, chooser);
+    creation.sequenceid = me().creation - creation.sequenceid;
+    creation.flags ^= wire::kCreateSessionConnBackChan;
+    using Limits = wire::ChannelAttrs;
     for (const auto limit :
-         {&Limits::max_request_size, &Limits::max_reply_size, &Limits::max_cached_reply_size,
-          &Limits::max_operations, &Limits::slots}) {
-      for (Limits* asked : {&creation.fore, &creation.back}) {
+         {&Limits::maxrequestsize, &Limits::maxresponsesize, &Limits::maxresponsesize_cached,
+          &Limits::maxoperations, &Limits::maxrequests}) {
+      for (Limits* asked : {&creation.fore_chan_attrs, &creation.back_chan_attrs}) {
         asked->*limit =
             asked->*limit % 2 == 0 && asked->*limit < 8 ? kUsualLimits.*limit : asked->*limit;
       }
@@ -308,26 +309,28 @@ class V4Run {
 
   void learn(const wire::ExchangeId::Results& client) {
     require(sent_.peer != ServerRig::kStranger, "a host that no export lists gets no client id");
-    me().id = client.client;
-    me().creation = client.sequence;
+    me().id = client.clientid;
+    me().creation = client.sequenceid;
   }
 
   void learn(const wire::CreateSession::Results& made) {
-    me().creation = made.sequence + 1;
-    me().session = live_.sessions.emplace_back(made.session);
+    me().creation = made.sequenceid + 1;
+    me().session = live_.sessions.emplace_back(made.sessionid);
   }
 
   void learn(const wire::Sequence::Results& slot) {
-    sequences_[{slot.use.session, slot.use.slot}] = slot.use.sequence;
+    sequences_[{slot.slot.sessionid, slot.slot.slotid}] = slot.slot.sequenceid;
   }
 
-  wire::StateId remember(wire::StateId state) {
-    state.sequence = 0;
+  wire::Stateid remember(wire::Stateid state) {
+    state.seqid = 0;
     return live_.states.emplace_back(state);
   }
 
-  void learn(const wire::Open::Results& opened) { just_opened_ = remember(opened.state); }
-  void learn(const wire::Lock::Results& lock) { me().locks[live_.subject] = remember(lock.state); }
+  void learn(const wire::Open::Results& opened) { just_opened_ = remember(opened.stateid); }
+  void learn(const wire::Lock::Results& lock) {
+    me().locks[live_.subject] = remember(lock.stateid);
+  }
 
   void learn(const wire::Getfh::Results& found) {
     const Bytes handle = found.file.bytes();
@@ -365,7 +368,7 @@ class V4Run {
   bool is_resent_ = false;
   bool is_last_result_ = false;
   std::uint64_t read_offset_ = 0;
-  std::optional<wire::StateId> just_opened_;
+  std::optional<wire::Stateid> just_opened_;
 };
 
 struct Move {

@@ -39,7 +39,7 @@ TEST(NfsCodec, EveryMountMessageRoundTripsAndRefusesTruncation) {
 }
 
 TEST(NfsCodec, FieldsAreInTheOrderOfTheSpecification) {
-  const v3::Attributes attributes{
+  const v3::Fattr attributes{
       v3::FileType::symlink, 0644, 2, 3, 4, 5, 6, {7, 8}, 9, 10, {11, 12}, {13, 14}, {15, 16}};
   EXPECT_EQ(flat(encode(attributes)), Oracle()
                                           .words({5, 0644, 2, 3, 4})
@@ -51,7 +51,7 @@ TEST(NfsCodec, FieldsAreInTheOrderOfTheSpecification) {
                                           .words({11, 12, 13, 14, 15, 16})
                                           .bytes());
 
-  const v3::WriteArguments write{handle("file"), 9, 5, v3::Stability::file_sync,
+  const v3::WriteArguments write{handle("file"), 9, 5, v3::StableHow::file_sync,
                                  Buffer::copy_of(std::as_bytes(std::span("hello", 5)))};
   EXPECT_EQ(flat(encode(write)),
             Oracle().opaque("file").hyper(9).words({5, 2}).opaque("hello").bytes());
@@ -62,7 +62,7 @@ TEST(NfsCodec, FieldsAreInTheOrderOfTheSpecification) {
             Oracle().opaque("dir").opaque("name").words({2}).hyper(77).bytes());
 
   const v3::SetattrArguments set{
-      handle("f"), {.gid = 7, .mtime = {v3::TimeSource::client, {8, 9}}}, v3::Time{1, 2}};
+      handle("f"), {.gid = 7, .mtime = {v3::TimeHow::set_to_client_time, {8, 9}}}, v3::Time{1, 2}};
   EXPECT_EQ(flat(encode(set)),
             Oracle().opaque("f").words({0, 0, 1, 7, 0, 0, 2, 8, 9, 1, 1, 2}).bytes());
 }
@@ -70,9 +70,9 @@ TEST(NfsCodec, FieldsAreInTheOrderOfTheSpecification) {
 TEST(NfsCodec, RefusesWhatIsOverABoundOrMeaningless) {
   EXPECT_TRUE(decode_bytes<v3::FileHandle>(Oracle().opaque(std::string(64, 'h')).bytes()));
   EXPECT_FALSE(decode_bytes<v3::FileHandle>(Oracle().opaque(std::string(65, 'h')).bytes()));
-  EXPECT_FALSE(decode_bytes<v3::Place>(
+  EXPECT_FALSE(decode_bytes<v3::DirOpArgs>(
       Oracle().opaque("d").opaque(std::string(v3::kMaxName + 1, 'n')).bytes()));
-  EXPECT_FALSE(decode_bytes<v3::NewTime>(Oracle().words({3}).bytes()));
+  EXPECT_FALSE(decode_bytes<v3::SetTime>(Oracle().words({3}).bytes()));
   EXPECT_FALSE(decode_bytes<mount3::MountResults>(
       Oracle().words({0}).opaque("h").words({0xffffffff, 1}).bytes()));
 
@@ -83,8 +83,8 @@ TEST(NfsCodec, RefusesWhatIsOverABoundOrMeaningless) {
 }
 
 TEST(NfsCodec, AListingsSizeIsKnownBeforeItIsEncoded) {
-  v3::ReaddirplusResults listing{.directory_attributes = v3::Attributes()};
-  std::size_t size = v3::kStatusSize + v3::kEmptyListingSize;
+  v3::ReaddirplusResults listing{.dir_attributes = v3::Fattr()};
+  std::size_t size = v3::kStatusSize + v3::kEmptyDirListSize;
   for (std::uint64_t seed = 0; seed < 50; ++seed) {
     ASSERT_EQ(encode(listing).size(), size);
     Inventor{seed}(listing.entries.emplace_back());

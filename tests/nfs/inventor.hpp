@@ -123,7 +123,7 @@ class Inventor {
     value.add(static_cast<v4::Attribute>(32 + number));
     oracle.words({2, 0, 1U << number});
   }
-  void invent(v4::Attributes& value) {
+  void invent(v4::Fattr& value) {
     oracle.words({2, 1U << 4, 1U << 1, 12});
     (*this)(value.size.emplace(), value.mode.emplace());
   }

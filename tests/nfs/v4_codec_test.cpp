@@ -29,12 +29,12 @@ TEST(Nfs4Codec, EveryMessageRoundTripsAndRefusesTruncation) {
 }
 
 TEST(Nfs4Codec, AttributesTravelInTheOrderOfTheirNumbers) {
-  const Attributes attributes{.type = FileType::directory,
-                              .size = 7,
-                              .mode = 0644,
-                              .owner = Principal{"12345"},
-                              .modified = Time{-1, 2},
-                              .mode_umask = ModeAndUmask{3, 4}};
+  const Fattr attributes{.type = FileType::directory,
+                         .size = 7,
+                         .mode = 0644,
+                         .owner = Principal{"12345"},
+                         .time_modify = Time{-1, 2},
+                         .mode_umask = ModeUmask{3, 4}};
   const Bytes bytes = Oracle()
                           .words({3, 1 << 1 | 1 << 4, 1 << 1 | 1 << 4 | 1 << 21, 1 << 17, 48, 2})
                           .hyper(7)
@@ -44,21 +44,21 @@ TEST(Nfs4Codec, AttributesTravelInTheOrderOfTheirNumbers) {
                           .words({2, 3, 4})
                           .bytes();
   EXPECT_EQ(flat(encode(attributes)), bytes);
-  EXPECT_EQ(flat(encode(decode_bytes<Attributes>(bytes).value())), bytes);
+  EXPECT_EQ(flat(encode(decode_bytes<Fattr>(bytes).value())), bytes);
 }
 
 TEST(Nfs4Codec, UnknownAttributesAreSkippedAndNoted) {
-  const auto with_acl = decode_bytes<Attributes>(Oracle().words({1, 1 << 12, 4, 0}).bytes());
+  const auto with_acl = decode_bytes<Fattr>(Oracle().words({1, 1 << 12, 4, 0}).bytes());
   EXPECT_FALSE(with_acl.value().unknown.empty());
   EXPECT_TRUE(with_acl->present().empty());
-  const auto far_off = decode_bytes<Attributes>(Oracle().words({6, 0, 0, 0, 0, 0, 1, 0}).bytes());
+  const auto far_off = decode_bytes<Fattr>(Oracle().words({6, 0, 0, 0, 0, 0, 1, 0}).bytes());
   EXPECT_FALSE(far_off.value().unknown.empty());
 }
 
 TEST(Nfs4Codec, RefusesValuesThatDoNotMatchTheirBitmap) {
-  EXPECT_TRUE(decode_bytes<Attributes>(Oracle().words({1, 1 << 4, 8, 0, 0}).bytes()));
-  EXPECT_FALSE(decode_bytes<Attributes>(Oracle().words({1, 1 << 4, 4, 0}).bytes()));
-  EXPECT_FALSE(decode_bytes<Attributes>(Oracle().words({1, 1 << 4, 12, 0, 0, 0}).bytes()));
+  EXPECT_TRUE(decode_bytes<Fattr>(Oracle().words({1, 1 << 4, 8, 0, 0}).bytes()));
+  EXPECT_FALSE(decode_bytes<Fattr>(Oracle().words({1, 1 << 4, 4, 0}).bytes()));
+  EXPECT_FALSE(decode_bytes<Fattr>(Oracle().words({1, 1 << 4, 12, 0, 0, 0}).bytes()));
   EXPECT_FALSE(decode_bytes<Bitmap>(Oracle().words({0xffffffff, 0}).bytes()));
 }
 

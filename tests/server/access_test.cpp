@@ -118,8 +118,8 @@ class Access : public testing::Test {
 
 TEST_F(Access, AReloadBindsAConnectedClientAtOnce) {
   start("127.0.0.1", "*");
-  const auto a = call<Mount>({a_}).root;
-  const auto b = call<Mount>({b_}).root;
+  const auto a = call<Mount>({a_}).fhandle;
+  const auto b = call<Mount>({b_}).fhandle;
   ASSERT_TRUE(reload("127.0.0.2", "*(ro)"));
   EXPECT_EQ(call<Getattr>(a).status, Status::acces);
   EXPECT_EQ(last_refusal(), "not_listed");
@@ -133,7 +133,7 @@ TEST_F(Access, AReloadBindsAConnectedClientAtOnce) {
 
 TEST_F(Access, AReloadThatFailsHalfWayChangesNothing) {
   start("*", "");
-  const auto a = call<Mount>({a_}).root;
+  const auto a = call<Mount>({a_}).fhandle;
   const auto next = table("127.0.0.2", "*");
   std::filesystem::remove(b_);
   EXPECT_FALSE(service_->store().reload(next));
@@ -142,8 +142,8 @@ TEST_F(Access, AReloadThatFailsHalfWayChangesNothing) {
 
 TEST_F(Access, AHandleOfAnotherExportIsRefusedEvenIfRelabelled) {
   start("*", "*");
-  const auto a = call<Mount>({a_}).root;
-  const auto b = call<Mount>({b_}).root;
+  const auto a = call<Mount>({a_}).fhandle;
+  const auto b = call<Mount>({b_}).fhandle;
   ASSERT_TRUE(reload("*", "127.0.0.2"));
   EXPECT_EQ(call<Getattr>(b).status, Status::acces);
   EXPECT_EQ(call<Mount>({b_}).status, Status::acces);
@@ -165,13 +165,13 @@ TEST_F(Access, ADirectoryIsNotInAnExportThatItsNameOnlyBeginsWith) {
 
 TEST_F(Access, SlowDnsHoldsUpOnlyThoseWhoNeedItAndRefusesNobody) {
   start("*.example.org", "127.0.0.1 *.example.org");
-  const auto a = call<Mount>({a_}).root;
+  const auto a = call<Mount>({a_}).fhandle;
   ASSERT_TRUE(reload("*.example.org", "127.0.0.1 *.example.org"));
   names_->set(Health::stuck);
   const std::size_t asked = names_->questions();
   const auto calls = send_many<Getattr>(a, 200);
   const auto mounts = send_many<Mount>({a_}, 1);
-  EXPECT_EQ(call<Getattr>(call<Mount>({b_}).root).status, Status::ok);
+  EXPECT_EQ(call<Getattr>(call<Mount>({b_}).fhandle).status, Status::ok);
   await(calls, 199);
   EXPECT_EQ(*calls, std::vector(199, Status::jukebox));
   EXPECT_TRUE(mounts->empty());
@@ -193,7 +193,7 @@ TEST_F(Access, GroupsCanBeLookedUpOnTheServer) {
     names_->groups[1000].push_back(group);
   }
   start("*", "", true);
-  const auto a = call<Mount>({a_}).root;
+  const auto a = call<Mount>({a_}).fhandle;
   const auto look = [&] { return call<nfs::v3::Lookup>({a, "."}).status; };
   EXPECT_EQ(look(), Status::ok);
   me_ = {1001, 1001, {5039}};
@@ -212,12 +212,12 @@ TEST_F(Access, AHungExportHoldsUpNoCallMountOrReloadOfAnother) {
     GTEST_SKIP() << "mounting a FUSE file system needs root";
   }
   start("*", "*");
-  const auto a = call<Mount>({a_}).root;
+  const auto a = call<Mount>({a_}).fhandle;
   ASSERT_EQ(call<Getattr>(a).status, Status::ok);
   hanging->stop();
 
   const auto few = send_many<Getattr>(a, 2);
-  EXPECT_EQ(call<Getattr>(call<Mount>({b_}).root).status, Status::ok);
+  EXPECT_EQ(call<Getattr>(call<Mount>({b_}).fhandle).status, Status::ok);
   EXPECT_TRUE(few->empty());
 
   // Enough to fill the connection. One on RDMA may have too few credits even to fill the workers.
@@ -227,7 +227,7 @@ TEST_F(Access, AHungExportHoldsUpNoCallMountOrReloadOfAnother) {
   EXPECT_EQ(*reads, std::vector(400 - 30, Status::jukebox));
   EXPECT_EQ(last_refusal(), "export_busy");
   const auto mounts = send_many<Mount>({a_}, 2);
-  const auto b = call<Mount>({b_}).root;
+  const auto b = call<Mount>({b_}).fhandle;
   EXPECT_EQ(call<Getattr>(b).status, Status::ok);
   ASSERT_TRUE(reload("127.0.0.2", "*"));
   EXPECT_EQ(call<Getattr>(a).status, Status::acces);

@@ -141,9 +141,10 @@ TEST_P(HostileClient, NorDoesOneOfVersion4OrItsReplay) {
   EXPECT_TRUE(clean_results<wire::Read>("file", {.offset = 9, .count = 8192}).data.empty());
   EXPECT_EQ(clean_results<wire::Read>("", {.count = 8192}).status, Status::isdir);
   EXPECT_EQ(storage::as_text(clean_results<wire::Readlink>("link", {}).target.bytes()), "odd");
-  const wire::Bitmap wanted{wire::Attribute::owner, wire::Attribute::handle};
-  EXPECT_EQ(clean_results<wire::Readdir>("", {.max_size = 2048, .wanted = wanted}).entries.size(),
-            3U);
+  const wire::Bitmap wanted{wire::Attribute::owner, wire::Attribute::filehandle};
+  EXPECT_EQ(
+      clean_results<wire::Readdir>("", {.maxcount = 2048, .attr_request = wanted}).entries.size(),
+      3U);
 
   const bool has_xattrs = ::setxattr((top_ / "file").c_str(), "user.a", "odd", 3, 0) == 0;
   EXPECT_EQ(clean_results<wire::Getxattr>("file", {"a"}).value, has_xattrs ? "odd" : "");
@@ -193,7 +194,8 @@ TEST_P(HostileClient, OnlyOneWhoCouldOpenAFileMayTestItsLocks) {
   EXPECT_EQ(test_with_mode(0600), Status::acces);
   EXPECT_EQ(test_with_mode(0602), Status::ok);
   EXPECT_EQ(test_with_mode(0604), Status::ok);
-  ASSERT_EQ(peer_->open(file, {.access = wire::kShareRead, .claim = wire::Claim::by_handle}).status,
+  ASSERT_EQ(peer_->open(file, {.share_access = wire::kShareRead, .claim = wire::OpenClaimType::fh})
+                .status,
             Status::ok);
   EXPECT_EQ(test_with_mode(0600), Status::ok);
 }

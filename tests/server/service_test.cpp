@@ -30,7 +30,7 @@ class Service : public testing::TestWithParam<Transport> {
     fs::permissions(top_, fs::perms::all);
     start("rw,insecure,no_root_squash");
     connect();
-    root_ = ok<mount3::Mount>({top_}).root;
+    root_ = ok<mount3::Mount>({top_}).fhandle;
   }
 
   /// Starts a new server on the same state.
@@ -100,17 +100,17 @@ TEST_P(Service, ListsExportsAndMounts) {
   call<mount3::Null>({});
   const auto exports = call<mount3::Export>({}).exports;
   ASSERT_EQ(exports.size(), 1U);
-  EXPECT_EQ(exports[0].path, top_);
+  EXPECT_EQ(exports[0].dir, top_);
   EXPECT_EQ(exports[0].groups.at(0).name, "127.0.0.1");
   EXPECT_EQ(call<mount3::Mount>({"/not/exported"}).status, Status::acces);
   EXPECT_EQ(call<mount3::Mount>({top_ / "below"}).status, Status::noent);
 
   fs::create_directory(top_ / "below");
-  EXPECT_EQ(ok<mount3::Mount>({top_ / "below"}).flavors, std::vector{mount3::kAuthSys});
+  EXPECT_EQ(ok<mount3::Mount>({top_ / "below"}).auth_flavors, std::vector{mount3::kAuthSys});
   call<mount3::Unmount>({top_});
   const auto mounts = call<mount3::Dump>({}).mounts;
   ASSERT_EQ(mounts.size(), 1U);
-  EXPECT_EQ(mounts[0].path, top_ / "below");
+  EXPECT_EQ(mounts[0].directory, top_ / "below");
   call<mount3::UnmountAll>({});
   EXPECT_TRUE(call<mount3::Dump>({}).mounts.empty());
 }
@@ -118,9 +118,9 @@ TEST_P(Service, ListsExportsAndMounts) {
 TEST_P(Service, DescribesTheFileSystem) {
   call<v3::Null>({});
   EXPECT_EQ(ok<v3::Getattr>(root_).attributes.type, v3::FileType::directory);
-  EXPECT_EQ(ok<v3::Fsinfo>(root_).write_max, 1U << 20);
-  EXPECT_EQ(ok<v3::Fsstat>(root_).total_bytes, fs::space(top_).capacity);
-  EXPECT_EQ(ok<v3::Pathconf>(root_).max_name, 255U);
+  EXPECT_EQ(ok<v3::Fsinfo>(root_).wtmax, 1U << 20);
+  EXPECT_EQ(ok<v3::Fsstat>(root_).tbytes, fs::space(top_).capacity);
+  EXPECT_EQ(ok<v3::Pathconf>(root_).name_max, 255U);
   EXPECT_EQ(ok<v3::Access>({root_, 0x3f}).access, 0x3f & ~v3::kAccessExecute);
   EXPECT_EQ(ok<v3::Access>({create("file"), 0x3f}).access,
             v3::kAccessRead | v3::kAccessModify | v3::kAccessExtend);
@@ -130,11 +130,11 @@ TEST_P(Service, MovesDataOfAwkwardSizes) {
   for (const std::uint32_t size : {0U, 1U, 3U, 1021U, 4097U, 65537U, (1U << 20) - 1, 1U << 20}) {
     const v3::FileHandle file = create(std::to_string(size));
     const Buffer data = test::patterned(size, size);
-    const auto stability = static_cast<v3::Stability>(size % 3);
+    const auto stability = static_cast<v3::StableHow>(size % 3);
     const auto written = ok<v3::Write>({file, 0, size, stability, data.share()});
     EXPECT_EQ(written.count, size);
-    EXPECT_EQ(written.stability, stability);
-    EXPECT_EQ(ok<v3::Commit>({file}).verifier, written.verifier);
+    EXPECT_EQ(written.committed, stability);
+    EXPECT_EQ(ok<v3::Commit>({file}).writeverf, written.writeverf);
     EXPECT_EQ(fs::file_size(top_ / std::to_string(size)), size);
 
     const auto read = ok<v3::Read>({file, 0, 1 << 20});
@@ -155,8 +155,8 @@ TEST_P(Service, ShortensTransfersOverTheLimit) {
 
 TEST_P(Service, AWriteGivesTheAttributesBeforeAndAfter) {
   const v3::FileHandle file = create("file");
-  const auto first = ok<v3::Write>({file, 0, 5, {}, buffer_of("first")}).change;
-  const auto second = ok<v3::Write>({file, 5, 6, {}, buffer_of("second")}).change;
+  const auto first = ok<v3::Write>({file, 0, 5, {}, buffer_of("first")}).file_wcc;
+  const auto second = ok<v3::Write>({file, 5, 6, {}, buffer_of("second")}).file_wcc;
   EXPECT_EQ(first.before.value().size, 0U);
   EXPECT_EQ(second.before.value().size, 5U);
   EXPECT_EQ(second.before->mtime, first.after.value().mtime);
@@ -166,11 +166,10 @@ TEST_P(Service, AWriteGivesTheAttributesBeforeAndAfter) {
 
 TEST_P(Service, ChangesAttributesUnderAGuard) {
   const v3::FileHandle file = create("file");
-  const v3::NewAttributes wanted{
-      .mode = 0600, .size = 9, .mtime = {v3::TimeSource::client, {7, 8}}};
+  const v3::Sattr wanted{
+      .mode = 0600, .size = 9, .mtime = {v3::TimeHow::set_to_client_time, {7, 8}}};
   EXPECT_EQ(call<v3::Setattr>({file, wanted, v3::Time{1, 1}}).status, Status::not_sync);
-  const auto change =
-      ok<v3::Setattr>({file, wanted, ok<v3::Getattr>(file).attributes.ctime}).change;
+  const auto change = ok<v3::Setattr>({file, wanted, ok<v3::Getattr>(file).attributes.ctime}).wcc;
   EXPECT_EQ(change.before.value().size, 0U);
   EXPECT_EQ(change.after.value().size, 9U);
   EXPECT_EQ(change.after->mode, 0600U);
@@ -182,8 +181,8 @@ TEST_P(Service, CarriesAclsInTheFormOfTheWire) {
   using Entries = std::vector<acl3::Entry>;
   const v3::FileHandle file = create("file");
   const Entries plain{{1, me_->uid, 6}, {4, me_->gid, 4}, {0x10, 0, 4}, {0x20, 0, 4}};
-  EXPECT_EQ(ok<acl3::Getacl>({file, acl3::kAllParts}).lists.access.entries, plain);
-  const acl3::List counted = ok<acl3::Getacl>({file, acl3::kAccessCount}).lists.access;
+  EXPECT_EQ(ok<acl3::Getacl>({file, acl3::kFullMask}).secattr.access.entries, plain);
+  const acl3::List counted = ok<acl3::Getacl>({file, acl3::kAccessCount}).secattr.access;
   EXPECT_EQ(counted.count, 4U);
   EXPECT_TRUE(counted.entries.empty());
 
@@ -217,7 +216,7 @@ TEST_P(Service, MakesMovesAndRemovesNames) {
   EXPECT_EQ(call<v3::Mknod>({{root_, "x"}, v3::FileType::regular}).status, Status::badtype);
 
   EXPECT_EQ(ok<v3::Link>({file, {root_, "hard"}}).attributes.value().nlink, 2U);
-  EXPECT_EQ(ok<v3::Rename>({{root_, "hard"}, {directory, "moved"}}).to_change.after.value().fileid,
+  EXPECT_EQ(ok<v3::Rename>({{root_, "hard"}, {directory, "moved"}}).todir_wcc.after.value().fileid,
             ok<v3::Getattr>(directory).attributes.fileid);
   EXPECT_EQ(ok<v3::Lookup>({directory, "moved"}).file, file);
   EXPECT_EQ(call<v3::Lookup>({root_, "hard"}).status, Status::noent);
@@ -271,10 +270,10 @@ TEST_P(Service, RefusesBadArgumentsAndForgedHandles) {
 
 TEST_P(Service, KeepsHandlesAndChangesTheVerifierAcrossARestart) {
   const v3::FileHandle file = create("file");
-  const v3::Verifier before = ok<v3::Write>({file, 0, 4, {}, buffer_of("data")}).verifier;
+  const v3::Verifier before = ok<v3::Write>({file, 0, 4, {}, buffer_of("data")}).writeverf;
   start("ro,insecure");
   connect();
-  EXPECT_NE(ok<v3::Commit>({file}).verifier, before);
+  EXPECT_NE(ok<v3::Commit>({file}).writeverf, before);
   EXPECT_EQ(ok<v3::Read>({file, 0, 100}).count, 4U);
   EXPECT_EQ(call<v3::Remove>({root_, "file"}).status, Status::rofs);
 }

@@ -105,7 +105,7 @@ bool lists_address(std::string_view client, const Address& address) {
 }
 
 /// `session` is the one that was refused, and `rule` is the export, if the server lists it.
-Finding refused_client(const Session& session, const mount3::Exported* rule) {
+Finding refused_client(const Session& session, const mount3::ExportNode* rule) {
   const Address local = session.link().local;
   std::string detail = fmt::format("the server refuses {} access to the export", local.host());
   bool is_named = false;
@@ -137,17 +137,17 @@ Finding explain_refusal(Session& mounter, const std::string& path) {
   if (!list) {
     return refused_client(mounter, nullptr);
   }
-  const mount3::Exported* innermost = nullptr;
-  for (const mount3::Exported& entry : list->exports) {
-    if (holds_path(entry.path, path) &&
-        (innermost == nullptr || entry.path.size() > innermost->path.size())) {
+  const mount3::ExportNode* innermost = nullptr;
+  for (const mount3::ExportNode& entry : list->exports) {
+    if (holds_path(entry.dir, path) &&
+        (innermost == nullptr || entry.dir.size() > innermost->dir.size())) {
       innermost = &entry;
     }
   }
   if (innermost != nullptr) {
     return refused_client(mounter, innermost);
   }
-  const std::string others = some_names(list->exports, &mount3::Exported::path);
+  const std::string others = some_names(list->exports, &mount3::ExportNode::dir);
   return failure("not_exported",
                  fmt::format("{} is not exported; the server offers {}", path,
                              others.empty() ? "nothing" : others),
@@ -198,7 +198,7 @@ Result<OpenExport, Finding> use_root(Session& session, const nfs::v3::FileHandle
       return is_refusal(status) ? refused_client(session, nullptr) : explain_status(path, status);
     }
   }
-  return OpenExport{root, info->read_max, info->write_max};
+  return OpenExport{root, info->rtmax, info->wtmax};
 }
 
 Result<OpenExport, Finding> open_through(Session& mounter, Session& session) {
@@ -213,13 +213,13 @@ Result<OpenExport, Finding> open_through(Session& mounter, Session& session) {
     return is_refusal(mounted->status) ? explain_refusal(mounter, path)
                                        : explain_status(path, mounted->status);
   }
-  const auto& flavors = mounted->flavors;
+  const auto& flavors = mounted->auth_flavors;
   if (!flavors.empty() && std::ranges::count(flavors, mount3::kAuthSys) == 0 &&
       std::ranges::count(flavors, mount3::kAuthNone) == 0) {
     return failure("needs_kerberos", path + " is exported only with Kerberos",
                    "add sec=sys to the export's options", EACCES);
   }
-  return use_root(session, mounted->root);
+  return use_root(session, mounted->fhandle);
 }
 
 }  // namespace

@@ -41,7 +41,7 @@ class ScratchFile final : public Partner {
 
   Result<void> create() {
     const auto made = succeeded(session_.ask<v3::Create>(
-        {.place = place_, .mode = v3::CreateMode::guarded, .attributes = {.mode = 0600}}));
+        {.where = place_, .mode = v3::CreateMode::guarded, .attributes = {.mode = 0600}}));
     if (!made) {
       return made.error();
     }
@@ -155,7 +155,7 @@ class ScratchFile final : public Partner {
 
   Session& session_;
   OpenExport export_;
-  v3::Place place_;
+  v3::DirOpArgs place_;
   v3::FileHandle file_;
   Payloads payloads_;
   std::uint64_t shift_ =
@@ -182,7 +182,7 @@ Result<Sample> find_sample(Session& session, const OpenExport& exported) {
   std::deque<v3::ReaddirplusArguments> pages{{exported.root, 0, 0, kSafeSize, kSafeSize}};
   for (int listings = 0; listings < kMaxListings && !pages.empty() && best.size < kMaxTransferSize;
        ++listings) {
-    const v3::FileHandle directory = pages.front().directory;
+    const v3::FileHandle directory = pages.front().dir;
     const auto page = session.ask<v3::Readdirplus>(pages.front());
     pages.pop_front();
     if (!page) {
@@ -201,7 +201,7 @@ Result<Sample> find_sample(Session& session, const OpenExport& exported) {
     }
     if (!page->eof && !page->entries.empty()) {
       pages.push_front(
-          {directory, page->entries.back().entry.cookie, page->verifier, kSafeSize, kSafeSize});
+          {directory, page->entries.back().entry.cookie, page->cookieverf, kSafeSize, kSafeSize});
     }
   }
   return best;

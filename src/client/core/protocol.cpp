@@ -27,7 +27,7 @@ Pending<OpenedByName> Protocol::open_by_name(const Caller& /*caller*/, const Han
 }
 
 Pending<void> Protocol::lock(const Caller& /*caller*/, const Handle& /*file*/, LockOwner /*owner*/,
-                             Lock /*lock*/) {
+                             RangeLock /*lock*/) {
   return not_offered<void>();
 }
 
@@ -46,9 +46,10 @@ Async<void> Protocol::release_locks(const Caller& /*caller*/, const Handle& /*fi
   return nothing_to_do();
 }
 
-Pending<std::optional<Lock>> Protocol::test_lock(const Caller& /*caller*/, const Handle& /*file*/,
-                                                 LockOwner /*owner*/, Lock /*lock*/) {
-  return not_offered<std::optional<Lock>>();
+Pending<std::optional<RangeLock>> Protocol::test_lock(const Caller& /*caller*/,
+                                                      const Handle& /*file*/, LockOwner /*owner*/,
+                                                      RangeLock /*lock*/) {
+  return not_offered<std::optional<RangeLock>>();
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): an override keeps it.

@@ -9,7 +9,6 @@
 #include <string_view>
 #include <vector>
 
-#include "client/core/acl.hpp"
 #include "client/core/types.hpp"
 #include "rpcrdma/buffer.hpp"
 
@@ -219,7 +218,8 @@ class Protocol {
 
   /// One try: EAGAIN if another owner, here or elsewhere, is in the way. It waits out a grace
   /// period. After any other failure the owner may or may not have the lock.
-  virtual Pending<void> lock(const Caller& caller, const Handle& file, LockOwner owner, Lock lock);
+  virtual Pending<void> lock(const Caller& caller, const Handle& file, LockOwner owner,
+                             RangeLock lock);
 
   /// For a lock() that was refused: ends when the server says that it is worth another try, even
   /// if it said so between the refusal and this call; or after `limit`; or on an interruption.
@@ -234,8 +234,8 @@ class Protocol {
   virtual Async<void> release_locks(const Caller& caller, const Handle& file, LockOwner owner);
 
   /// A lock of another owner that is in the way, if there is one.
-  virtual Pending<std::optional<Lock>> test_lock(const Caller& caller, const Handle& file,
-                                                 LockOwner owner, Lock lock);
+  virtual Pending<std::optional<RangeLock>> test_lock(const Caller& caller, const Handle& file,
+                                                      LockOwner owner, RangeLock lock);
 
   /// The handler hears of a file in which a lock was held and could not be kept or reclaimed. The
   /// protocol never takes such a lock again. From then on it fails with EIO each lock() and each

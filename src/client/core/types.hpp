@@ -9,11 +9,25 @@
 #include <string>
 
 #include "client/core/waiting.hpp"
+#include "nfs/common/lock_set.hpp"
+#include "nfs/common/posix_acl.hpp"
+#include "nfs/common/ranges.hpp"
 #include "rpcrdma/call.hpp"
 #include "rpcrdma/result.hpp"
 
 /// The client's vocabulary, which belongs to no NFS version.
 namespace rpcrdma::client {
+
+using nfs::Acl;
+using nfs::AclEntry;
+using nfs::AclKind;
+using nfs::Acls;
+using nfs::AclTag;
+using nfs::ByteRange;
+using nfs::LockKind;
+using nfs::LockRange;
+using nfs::LockSet;
+using nfs::RangeLock;
 
 struct Failure {
   int number = EIO;  ///< An errno value.
@@ -103,29 +117,6 @@ struct NewFile {
 
 /// Whose a lock is. The locks of one owner never conflict: a new one replaces what it overlaps.
 using LockOwner = std::uint64_t;
-
-enum class LockKind : std::uint8_t { shared, exclusive };
-
-/// The bytes from `begin` up to `end`. Never empty.
-struct LockRange {
-  /// As an end: however far the file may grow.
-  static constexpr std::uint64_t kNoEnd = UINT64_MAX;
-
-  std::uint64_t begin = 0;
-  std::uint64_t end = kNoEnd;
-
-  bool overlaps(const LockRange& other) const noexcept {
-    return begin < other.end && other.begin < end;
-  }
-  bool operator==(const LockRange&) const = default;
-};
-
-struct Lock {
-  LockRange range;
-  LockKind kind = LockKind::exclusive;
-
-  bool operator==(const Lock&) const = default;
-};
 
 enum class SeekTarget : std::uint8_t { data, hole };
 

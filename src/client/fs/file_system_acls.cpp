@@ -127,7 +127,7 @@ Pending<void> FileSystem::set_acl(const Caller& caller, Node& node, AclKind kind
   if (S_ISLNK(node.cache.get().mode) || !context_.settings.acls) {
     co_return Failure{EOPNOTSUPP};
   }
-  if (acl.size() > kMaxAclEntries) {
+  if (acl.size() > nfs::kMaxAclEntries) {
     co_return Failure{E2BIG};
   }
   // Queued data must go while its writer still has the right to write it.

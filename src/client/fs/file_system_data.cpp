@@ -18,7 +18,7 @@ Outcome<void> tell_late_error(Node& node, std::uint64_t& told) {
 }
 
 /// Lays the extents, in order, over zeroes.
-Buffer assemble(Range range, const std::vector<Extent>& extents) {
+Buffer assemble(ByteRange range, const std::vector<Extent>& extents) {
   if (extents.size() == 1 && extents.front().data.size() == range.end - range.begin) {
     return extents.front().data.share();
   }
@@ -57,7 +57,7 @@ Pending<Buffer> FileSystem::read(Interruption* interruption, OpenFile& file, std
 
   // What is not yet committed may be missing at the server, even if it was written there. Take it
   // first: by the time of the reply it may have been committed and dropped.
-  const Range wanted{offset, offset + size};
+  const ByteRange wanted{offset, offset + size};
   ReadInFlight in_flight{wanted};
   const WatchForWrites watch(node, in_flight);
   std::vector<Extent> held;

@@ -8,7 +8,7 @@ namespace {
 /// Several times as many as there can be changes in flight. More means that one is missing.
 constexpr std::size_t kMaxEarlyReplies = 256;
 
-Range spanning(Range one, Range other) {
+ByteRange spanning(ByteRange one, ByteRange other) {
   if (one.empty() || other.empty()) {
     return one.empty() ? other : one;
   }
@@ -16,7 +16,7 @@ Range spanning(Range one, Range other) {
 }
 
 /// A hole in the middle cannot be expressed, so that leaves the span as it is.
-Range without(Range span, Range part) {
+ByteRange without(ByteRange span, ByteRange part) {
   if (part.empty()) {
     return span;
   }
@@ -25,18 +25,18 @@ Range without(Range span, Range part) {
   } else if (part.end >= span.end) {
     span.end = std::min(span.end, part.begin);
   }
-  return span.empty() ? Range{0, 0} : span;
+  return span.empty() ? ByteRange{0, 0} : span;
 }
 
 }  // namespace
 
-std::optional<Range> DataValidity::suspect(Proof proof) const {
+std::optional<ByteRange> DataValidity::suspect(Proof proof) const {
   if (!has_data_) {
     return std::nullopt;
   }
   const bool moved = attributes_.get().version != version_;
   if (invalid_ || (moved && changes_ == 0)) {
-    return Range();
+    return ByteRange();
   }
   if (proof == Proof::unrefuted) {
     return std::nullopt;
@@ -44,7 +44,7 @@ std::optional<Range> DataValidity::suspect(Proof proof) const {
   // With a coarse clock, another client's change just after ours leaves the version as it is.
   if (moved || unproven_ ||
       (changed_ && (proof == Proof::lock || !attributes_.has_exact_versions()))) {
-    return Range();
+    return ByteRange();
   }
   return doubtful_.empty() ? std::nullopt : std::optional(doubtful_);
 }
@@ -55,7 +55,7 @@ void DataValidity::start_caching() {
   }
 }
 
-void DataValidity::fetched(Range range) {
+void DataValidity::fetched(ByteRange range) {
   start_caching();
   // Bytes past the end become part of the file only with a new size, which has all pages dropped.
   if (const std::uint64_t size = attributes_.get().size; size > range.begin) {
@@ -68,7 +68,7 @@ void DataValidity::fetched(Range range) {
 }
 
 /// A page that was fetched still has its other bytes, so only whole ones stop counting as fetched.
-void DataValidity::written(Range range, std::size_t page_size) {
+void DataValidity::written(ByteRange range, std::size_t page_size) {
   start_caching();
   range.begin += (page_size - range.begin % page_size) % page_size;
   range.end -= range.end >= attributes_.get().size ? 0 : range.end % page_size;
@@ -76,10 +76,10 @@ void DataValidity::written(Range range, std::size_t page_size) {
   doubtful_ = without(doubtful_, range);
 }
 
-void DataValidity::dropped(Range range) {
+void DataValidity::dropped(ByteRange range) {
   fetched_ = without(fetched_, range);
   doubtful_ = without(doubtful_, range);
-  if (range == Range()) {
+  if (range == ByteRange()) {
     has_data_ = changed_ = unproven_ = invalid_ = false;
     early_replies_.clear();
   }

@@ -27,15 +27,15 @@ class DataValidity {
   explicit DataValidity(const AttributeCache& attributes) noexcept : attributes_(attributes) {}
 
   bool has_data() const noexcept { return has_data_; }
-  bool may_have_fetched(Range range) const noexcept { return fetched_.overlaps(range); }
+  bool may_have_fetched(ByteRange range) const noexcept { return fetched_.overlaps(range); }
 
   /// What must go before the cache meets `proof`, judged by the cached attributes.
-  std::optional<Range> suspect(Proof proof) const;
+  std::optional<ByteRange> suspect(Proof proof) const;
 
   /// Call these before the data enters or leaves the cache. `dropped` takes what suspect() gave.
-  void fetched(Range range);
-  void written(Range range, std::size_t page_size);
-  void dropped(Range range);
+  void fetched(ByteRange range);
+  void written(ByteRange range, std::size_t page_size);
+  void dropped(ByteRange range);
 
   /// The cache may hold bytes that the server does not.
   void invalidate() noexcept { invalid_ = has_data_; }
@@ -56,8 +56,8 @@ class DataValidity {
   std::size_t changes_ = 0;  ///< In flight.
 
   // Each is empty, or spans all the data that it stands for.
-  Range fetched_{0, 0};
-  Range doubtful_{0, 0};  ///< Fetched data that another's change could have outdated unseen.
+  ByteRange fetched_{0, 0};
+  ByteRange doubtful_{0, 0};  ///< Fetched data that another's change could have outdated unseen.
 
   bool has_data_ = false;
   bool changed_ = false;   ///< The version has moved on with a change of ours.

@@ -40,7 +40,7 @@ struct SharedName {
 
 /// A read that waits for the server, and what has been written in its range since it began.
 struct ReadInFlight {
-  Range range;
+  ByteRange range;
   ExtentMap newer;
 };
 

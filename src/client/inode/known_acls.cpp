@@ -10,11 +10,11 @@ std::shared_ptr<const KnownAcls> KnownAcls::of(const Acls& acls) {
   if (acls.access.empty() && acls.defaults.empty()) {
     return none();
   }
-  const auto bars = [](const AclEntry& entry) { return (entry.rights & kMayExecute) == 0; };
+  const auto bars = [](const AclEntry& entry) { return (entry.perm & kMayExecute) == 0; };
   KnownAcls known{.has_access_acl = !acls.access.empty(),
                   .bars_a_searcher = std::ranges::any_of(acls.access, bars)};
   if (!acls.defaults.empty()) {
-    known.inherited = mode_of_acl(acls.defaults);
+    known.inherited = nfs::mode_of_acl(acls.defaults);
   }
   if (acls.access.size() + acls.defaults.size() <= kMaxEntries) {
     known.lists = acls;

@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "client/core/acl.hpp"
+#include "client/core/types.hpp"
 
 namespace rpcrdma::client {
 

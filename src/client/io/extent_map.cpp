@@ -4,7 +4,7 @@
 
 namespace rpcrdma::client {
 
-Extent Extent::share(Range wanted) const {
+Extent Extent::share(ByteRange wanted) const {
   const std::uint64_t begin = std::max(offset, wanted.begin);
   const std::uint64_t end = std::min(range().end, wanted.end);
   return {begin, data.slice(begin - offset, end - begin), writer, allocated};
@@ -32,10 +32,11 @@ void ExtentMap::overwrite(Extent extent) {
 }
 
 void ExtentMap::underlay(const Extent& extent) {
-  Range rest = extent.range();
+  ByteRange rest = extent.range();
   while (rest.begin < rest.end) {
     const auto next = first_ending_after(rest.begin);
-    const Range covered = next != extents_.end() ? next->second.range() : Range{rest.end, rest.end};
+    const ByteRange covered =
+        next != extents_.end() ? next->second.range() : ByteRange{rest.end, rest.end};
     if (rest.begin < covered.begin) {
       insert(extent.share({rest.begin, covered.begin}));
     }
@@ -49,7 +50,7 @@ void ExtentMap::underlay(const ExtentMap& older) {
   }
 }
 
-void ExtentMap::erase(Range range) {
+void ExtentMap::erase(ByteRange range) {
   auto next = first_ending_after(range.begin);
   while (next != extents_.end() && next->first < range.end) {
     const Extent cut = std::move(extents_.extract(next++).mapped());
@@ -63,7 +64,7 @@ void ExtentMap::erase(Range range) {
   }
 }
 
-void ExtentMap::collect(Range range, std::vector<Extent>& found) const {
+void ExtentMap::collect(ByteRange range, std::vector<Extent>& found) const {
   for (auto next = first_ending_after(range.begin);
        next != extents_.end() && next->first < range.end; ++next) {
     found.push_back(next->second.share(range));
@@ -71,13 +72,13 @@ void ExtentMap::collect(Range range, std::vector<Extent>& found) const {
 }
 
 std::optional<Extent> ExtentMap::take_run(std::size_t max_size,
-                                          const std::function<bool(Range)>& blocked) {
+                                          const std::function<bool(ByteRange)>& blocked) {
   const auto first = std::ranges::find_if(
       extents_, [&](const auto& item) { return !blocked(item.second.range()); });
   if (first == extents_.end()) {
     return std::nullopt;
   }
-  Range range = first->second.range();
+  ByteRange range = first->second.range();
   auto after = std::next(first);
   while (range.end - range.begin < max_size && after != extents_.end() &&
          after->first == range.end && after->second.writer == first->second.writer &&

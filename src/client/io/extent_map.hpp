@@ -13,22 +13,12 @@
 
 namespace rpcrdma::client {
 
-/// Bytes of a file from `begin` up to `end`; by default, all of them.
-struct Range {
-  std::uint64_t begin = 0;
-  std::uint64_t end = std::numeric_limits<std::uint64_t>::max();
-
-  bool empty() const noexcept { return begin >= end; }
-  bool overlaps(Range other) const noexcept { return begin < other.end && other.begin < end; }
-  bool operator==(const Range&) const = default;
-};
-
 /// Written data, and whose it is.
 struct Extent {
-  Range range() const noexcept { return {offset, offset + data.size()}; }
+  ByteRange range() const noexcept { return {offset, offset + data.size()}; }
 
   /// Another owner of the bytes that lie within `wanted`, which must overlap the extent.
-  Extent share(Range wanted = {}) const;
+  Extent share(ByteRange wanted = {}) const;
 
   std::uint64_t offset = 0;
   Buffer data;
@@ -52,14 +42,15 @@ class ExtentMap {
   void underlay(const Extent& extent);
   void underlay(const ExtentMap& older);
 
-  void erase(Range range);
+  void erase(ByteRange range);
 
   /// Appends shares of what lies within `range`.
-  void collect(Range range, std::vector<Extent>& found) const;
+  void collect(ByteRange range, std::vector<Extent>& found) const;
 
   /// Removes the first run of one writer's adjacent extents that are not `blocked`, and returns at
   /// most `max_size` bytes of it as one extent.
-  std::optional<Extent> take_run(std::size_t max_size, const std::function<bool(Range)>& blocked);
+  std::optional<Extent> take_run(std::size_t max_size,
+                                 const std::function<bool(ByteRange)>& blocked);
 
  private:
   using Map = std::map<std::uint64_t, Extent>;

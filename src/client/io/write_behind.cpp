@@ -94,7 +94,7 @@ Pending<DataWritten> WriteBehind::call_write(const Caller& caller, std::uint64_t
 }
 
 Pending<void> WriteBehind::write_through(const Caller& caller, const Extent& extent) {
-  Range rest = extent.range();
+  ByteRange rest = extent.range();
   Outcome<void> outcome = co_await outwait_abandoned(caller.interruption);
   if (outcome) {
     outcome = co_await wait_until_clear(caller.interruption, rest);
@@ -146,7 +146,7 @@ Pending<void> WriteBehind::flush(Interruption* interruption, Stability goal) {
 }
 
 Pending<void> WriteBehind::change(Interruption* interruption, const Change& call) {
-  const Range everything;
+  const ByteRange everything;
   const Outcome<void> clear = co_await wait_until_clear(interruption, everything);
   if (!clear) {
     co_return clear;
@@ -182,7 +182,7 @@ Pending<void> WriteBehind::await_known_size(Interruption* interruption) {
   co_return {};
 }
 
-std::vector<Extent> WriteBehind::held(Range range) const {
+std::vector<Extent> WriteBehind::held(ByteRange range) const {
   std::vector<Extent> found;
   if (committing_) {
     committing_->extents.collect(range, found);
@@ -215,7 +215,7 @@ bool WriteBehind::reached(Stability goal) const {
   return goal == Stability::stable ? bytes() == 0 : queued_.empty() && bytes_in_flight_ == 0;
 }
 
-std::pair<WriteBehind::FlightRef, Fence> WriteBehind::take_off(Range range) {
+std::pair<WriteBehind::FlightRef, Fence> WriteBehind::take_off(ByteRange range) {
   const auto flight = flights_.insert(flights_.end(), Flight{.range = range});
   return {flight, Fence(&*flight, [this, flight, keep_alive = node_.shared_from_this()](void*) {
             settle(flight);
@@ -257,7 +257,7 @@ Pending<void> WriteBehind::outwait_abandoned(Interruption* interruption) {
   co_return {};
 }
 
-bool WriteBehind::fenced(Range range) const {
+bool WriteBehind::fenced(ByteRange range) const {
   return std::ranges::any_of(flights_,
                              [&](const Flight& flight) { return flight.range.overlaps(range); });
 }
@@ -268,7 +268,7 @@ bool WriteBehind::hopeless(const Flight& flight) const {
 }
 
 /// Clear means that nothing in the range is held, and that no earlier call can still reach it.
-Pending<void> WriteBehind::wait_until_clear(Interruption* interruption, Range range) {
+Pending<void> WriteBehind::wait_until_clear(Interruption* interruption, ByteRange range) {
   const auto hopelessly_blocks = [&](const Flight& flight) {
     return flight.range.overlaps(range) && hopeless(flight);
   };
@@ -311,7 +311,7 @@ void WriteBehind::send_queued() {
   const bool hurry = flushers_ > 0 || overdue_ || budget_.starved > 0;
   while (flights_.size() < kMaxFlights && (hurry || queued_.bytes() >= write_size)) {
     std::optional<Extent> run =
-        queued_.take_run(write_size, [this](Range range) { return fenced(range); });
+        queued_.take_run(write_size, [this](ByteRange range) { return fenced(range); });
     if (!run) {
       break;
     }
@@ -365,7 +365,7 @@ void WriteBehind::on_timer() {
   const std::size_t before = queued_.bytes();
   for (const Flight& flight : flights_) {
     if (hopeless(flight)) {
-      queued_.erase(flights_.size() < kMaxFlights ? flight.range : Range{});
+      queued_.erase(flights_.size() < kMaxFlights ? flight.range : ByteRange{});
     }
   }
   if (queued_.bytes() < before) {
@@ -375,7 +375,7 @@ void WriteBehind::on_timer() {
 }
 
 Async<void> WriteBehind::send(Extent extent, Stability stability) {
-  const Range range = extent.range();
+  const ByteRange range = extent.range();
   unstable_.extents.erase(range);
   if (committing_) {
     committing_->extents.erase(range);

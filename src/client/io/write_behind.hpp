@@ -87,7 +87,7 @@ class WriteBehind {
   AppendOrder& appends() noexcept { return appends_; }
 
   /// What the server may lack within `range`. A later extent is newer than an earlier one.
-  std::vector<Extent> held(Range range) const;
+  std::vector<Extent> held(ByteRange range) const;
 
   /// The end of the last byte held, or zero.
   std::uint64_t end() const;
@@ -99,7 +99,7 @@ class WriteBehind {
  private:
   /// A call that the server could still run.
   struct Flight {
-    Range range;
+    ByteRange range;
     Extent carried;  ///< Buffered data, until the call ends.
     std::optional<TimePoint> ended;
     bool accounted_for = false;  ///< The node's size includes what the call does.
@@ -113,16 +113,16 @@ class WriteBehind {
     WriteVerifier verifier = 0;
   };
 
-  std::pair<FlightRef, Fence> take_off(Range range);
+  std::pair<FlightRef, Fence> take_off(ByteRange range);
   void abandon(Flight& flight, std::size_t size);
   void settle(FlightRef flight);
   Pending<void> outwait_abandoned(Interruption* interruption);
   Pending<void> await_room(Interruption* interruption);
   Pending<DataWritten> call_write(const Caller& caller, std::uint64_t offset, const Buffer& data,
                                   Stability stability, Fence fence);
-  bool fenced(Range range) const;
+  bool fenced(ByteRange range) const;
   bool hopeless(const Flight& flight) const;
-  Pending<void> wait_until_clear(Interruption* interruption, Range range);
+  Pending<void> wait_until_clear(Interruption* interruption, ByteRange range);
 
   void advance();
   void send_queued();

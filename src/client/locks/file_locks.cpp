@@ -11,11 +11,6 @@ namespace {
 
 constexpr auto kInodeFree = PageCache::InodeLock::free;
 
-bool excludes(Lock one, Lock other) {
-  return one.range.overlaps(other.range) &&
-         (one.kind == LockKind::exclusive || other.kind == LockKind::exclusive);
-}
-
 }  // namespace
 
 bool barred_by_lost_lock(const OpenFile& file) {
@@ -61,7 +56,7 @@ FileLocks::HolderPtr FileLocks::enrol(const OpenFilePtr& file, const LockRequest
 
 /// The kernel tells us of a last close only after close(2) has returned. So a lock that is on its
 /// way out is waited for even by a request that may not wait.
-FileLocks::Obstacle FileLocks::obstacle_to(Locker locker, Lock lock) const {
+FileLocks::Obstacle FileLocks::obstacle_to(Locker locker, RangeLock lock) const {
   Obstacle obstacle = Obstacle::none;
   for (const HolderPtr& holder : holders_) {
     const bool own = holder->locker == locker && !holder->leaving;
@@ -69,7 +64,8 @@ FileLocks::Obstacle FileLocks::obstacle_to(Locker locker, Lock lock) const {
     if (held && holder->idle()) {
       return Obstacle::held;
     }
-    if (held || (own && !holder->idle()) || (holder->trying && excludes(*holder->trying, lock))) {
+    if (held || (own && !holder->idle()) ||
+        (holder->trying && holder->trying->conflicts_with(lock))) {
       obstacle = Obstacle::passing;
     }
   }
@@ -182,7 +178,8 @@ Pending<Caller> FileLocks::caller_for(Holder& holder, const OpenFile& file, Lock
   co_return *borrowed;
 }
 
-Async<void> FileLocks::acquire(HolderPtr holder, OpenFilePtr file, Lock lock, ErrandPtr errand) {
+Async<void> FileLocks::acquire(HolderPtr holder, OpenFilePtr file, RangeLock lock,
+                               ErrandPtr errand) {
   co_await await_turn(*holder);
   holder->trying = lock;
   // To trade an exclusive lock for a shared one lets readers in.
@@ -207,7 +204,7 @@ Async<void> FileLocks::acquire(HolderPtr holder, OpenFilePtr file, Lock lock, Er
   if (outcome && !errand->abandoned) {
     holder->forget(lock.range);
     holder->locks.add(lock);
-    if (lock.range.end == LockRange::kNoEnd) {
+    if (lock.range.last == LockRange::kLastByte) {
       holder->marked_until.reset();
     }
     holder->use_of(*file)->taken.add(lock);
@@ -238,7 +235,8 @@ Async<void> FileLocks::restore(Holder& holder, LockRange range) {
   const OpenFilePtr file = holder.through.front().file;
   LockSet surplus;
   surplus.add({range});
-  for (const Lock& held : holder.locks.all()) {
+  const std::vector<RangeLock> believed = holder.locks.all();
+  for (const RangeLock& held : believed) {
     if (!held.range.overlaps(range)) {
       continue;
     }
@@ -252,7 +250,8 @@ Async<void> FileLocks::restore(Holder& holder, LockRange range) {
       lose("another owner took it while an interrupted change to it was being undone");
     }
   }
-  for (const Lock& extra : surplus.all()) {
+  const std::vector<RangeLock> extras = surplus.all();
+  for (const RangeLock& extra : extras) {
     (void)co_await context_.protocol.unlock(*file->opener, node_.handle, holder.owner, extra.range);
   }
 }
@@ -262,7 +261,7 @@ Pending<void> FileLocks::unlock(Interruption* interruption, Locker locker, LockR
   if (holder && holder->lost) {
     co_return co_await release(interruption, locker);
   }
-  const Lock anything{range};
+  const RangeLock anything{range};
   if (!holder || !holder->locks.conflict_with(anything)) {
     co_return {};
   }
@@ -358,7 +357,7 @@ Async<void> FileLocks::await_unused(const OpenFile& file) {
 
 Pending<std::optional<LockConflict>> FileLocks::test(Interruption* interruption,
                                                      const OpenFile& file, Locker locker,
-                                                     Lock lock) {
+                                                     RangeLock lock) {
   const auto leaves = [&](const HolderPtr& holder) {
     return holder->leaving && holder->locks.conflict_with(lock);
   };
@@ -383,8 +382,8 @@ Pending<std::optional<LockConflict>> FileLocks::test(Interruption* interruption,
   if (!*found) {
     co_return std::optional<LockConflict>();
   }
-  Lock other = **found;
-  other.range.end = other.range.end == kClosingMark ? LockRange::kNoEnd : other.range.end;
+  RangeLock other = **found;
+  other.range.last = other.range.last == kClosingMark - 1 ? LockRange::kLastByte : other.range.last;
   co_return std::optional(LockConflict{other});
 }
 

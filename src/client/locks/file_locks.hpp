@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include "client/inode/open_file.hpp"
-#include "client/locks/lock_set.hpp"
+#include "nfs/common/lock_set.hpp"
 
 namespace rpcrdma::client {
 
@@ -21,7 +21,7 @@ using Locker = std::uint64_t;
 struct LockRequest {
   Locker locker = 0;
   pid_t process = 0;
-  Lock lock;
+  RangeLock lock;
   bool wait = false;
 
   /// As flock(2) converts a lock: the old one goes before the wait, or two who converted at once
@@ -35,7 +35,7 @@ struct LockRequest {
 };
 
 struct LockConflict {
-  Lock lock;
+  RangeLock lock;
   pid_t process = 0;  ///< Zero unless it is held on this mount.
 };
 
@@ -76,7 +76,7 @@ class FileLocks {
   Pending<void> release(Interruption* interruption, Locker locker);
 
   Pending<std::optional<LockConflict>> test(Interruption* interruption, const OpenFile& file,
-                                            Locker locker, Lock lock);
+                                            Locker locker, RangeLock lock);
 
   /// For each close(2), which may be the file's last.
   Pending<void> announce_close(Interruption* interruption, const OpenFile& file);
@@ -110,7 +110,7 @@ class FileLocks {
     LockOwner owner = 0;
     pid_t process = 0;
     LockSet locks;
-    std::optional<Lock> trying;
+    std::optional<RangeLock> trying;
     std::list<Use> through;                         ///< Never empty.
     std::array<std::optional<Caller>, 2> borrowed;  ///< Opens of its own, by LockKind.
     std::uint64_t turns_given = 0;                  ///< Its calls go one at a time, in order.
@@ -134,7 +134,7 @@ class FileLocks {
 
   HolderPtr holder_of(Locker locker) const;
   HolderPtr enrol(const OpenFilePtr& file, const LockRequest& request);
-  Obstacle obstacle_to(Locker locker, Lock lock) const;
+  Obstacle obstacle_to(Locker locker, RangeLock lock) const;
 
   Pending<void> try_lock(Interruption* interruption, const OpenFilePtr& file,
                          const LockRequest& request);
@@ -143,7 +143,7 @@ class FileLocks {
   void end_turn(Holder& holder);
   ErrandPtr dismiss(const HolderPtr& holder);
 
-  Async<void> acquire(HolderPtr holder, OpenFilePtr file, Lock lock, ErrandPtr errand);
+  Async<void> acquire(HolderPtr holder, OpenFilePtr file, RangeLock lock, ErrandPtr errand);
   Pending<Caller> caller_for(Holder& holder, const OpenFile& file, LockKind kind);
   Async<void> restore(Holder& holder, LockRange range);
   Async<void> give_back(HolderPtr holder, LockRange range, ErrandPtr errand);

@@ -13,15 +13,15 @@
 namespace rpcrdma::client {
 namespace {
 
-constexpr LockRange kMarkedBytes{kClosingMark, LockRange::kNoEnd};
+constexpr LockRange kMarkedBytes{kClosingMark, LockRange::kLastByte};
 
 /// The kind of the lock that runs from before the mark to the end of the file.
 std::optional<LockKind> kind_to_mark(const LockSet& locks) {
   if (locks.empty()) {
     return std::nullopt;
   }
-  const Lock& last = locks.all().back();
-  const bool fits = last.range.begin < kMarkedBytes.begin && last.range.end == kMarkedBytes.end;
+  const RangeLock last = locks.all().back();
+  const bool fits = last.range.first < kMarkedBytes.first && last.range.last == kMarkedBytes.last;
   return fits ? std::optional(last.kind) : std::nullopt;
 }
 
@@ -79,7 +79,7 @@ Async<void> FileLocks::unmark_later(HolderPtr holder) {
     const OpenFilePtr file = holder->through.front().file;
     const Outcome<Caller> caller = co_await caller_for(*holder, *file, *kind);
     if (caller) {
-      const Lock rest{kMarkedBytes, *kind};
+      const RangeLock rest{kMarkedBytes, *kind};
       (void)co_await context_.protocol.lock(*caller, node_.handle, holder->owner, rest);
     }
   }
@@ -96,13 +96,13 @@ Async<bool> FileLocks::may_be_closing(Interruption* interruption, const OpenFile
     }
   }
   // Those who lock ranges are refused often, and should not pay a call for it.
-  if (!own || request.lock.range.end != LockRange::kNoEnd) {
+  if (!own || request.lock.range.last != LockRange::kLastByte) {
     co_return false;
   }
   const Caller caller = file.caller(interruption);
   const auto found =
       co_await context_.protocol.test_lock(caller, node_.handle, own->owner, request.lock);
-  co_return found && (!*found || (*found)->range.end == kClosingMark);
+  co_return found && (!*found || (*found)->range.last == kClosingMark - 1);
 }
 
 }  // namespace rpcrdma::client

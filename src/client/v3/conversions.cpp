@@ -24,16 +24,16 @@ std::uint64_t version_at(wire::Time changed) {
 }
 
 /// Version 3 has only the years from 1970 to 2106.
-wire::NewTime time_to_wire(const std::optional<timespec>& time) {
+wire::SetTime time_to_wire(const std::optional<timespec>& time) {
   if (!time) {
     return {};
   }
   if (time->tv_nsec == UTIME_NOW) {
-    return {.source = wire::TimeSource::server};
+    return {.set_it = wire::TimeHow::set_to_server_time};
   }
   const auto seconds =
       std::clamp<std::int64_t>(time->tv_sec, 0, std::numeric_limits<std::uint32_t>::max());
-  return {wire::TimeSource::client,
+  return {wire::TimeHow::set_to_client_time,
           {static_cast<std::uint32_t>(seconds), static_cast<std::uint32_t>(time->tv_nsec)}};
 }
 
@@ -49,48 +49,15 @@ DirectoryEntry entry_from_wire(wire::EntryPlus&& plus) {
 }
 
 template <typename Item>
-DirectoryPage page_from_wire(wire::Listing<Item>& results) {
-  DirectoryPage page{.verifier = results.verifier,
+DirectoryPage page_from_wire(wire::DirListResults<Item>& results) {
+  DirectoryPage page{.verifier = results.cookieverf,
                      .last = results.eof,
-                     .directory = from_wire(results.directory_attributes)};
+                     .directory = from_wire(results.dir_attributes)};
   page.entries.reserve(results.entries.size());
   for (Item& item : results.entries) {
     page.entries.push_back(entry_from_wire(std::move(item)));
   }
   return page;
-}
-
-/// On the wire every ACL has a mask, and the entries of the owner and the group carry their ids.
-nfs::acl3::List acl_to_wire(Acl acl, const Attributes& file, std::uint32_t added_tag) {
-  using Whom = AclEntry::Whom;
-  if (acl.size() == 3) {
-    acl.insert(acl.begin() + 2, {Whom::mask, acl[1].rights});
-  }
-  nfs::acl3::List list{.count = static_cast<std::uint32_t>(acl.size())};
-  for (const AclEntry& entry : acl) {
-    const std::uint32_t owner = entry.whom == Whom::owner ? file.uid : file.gid;
-    const bool is_owner = entry.whom == Whom::owner || entry.whom == Whom::owning_group;
-    list.entries.push_back({static_cast<std::uint32_t>(entry.whom) | added_tag,
-                            is_owner ? owner : entry.id, entry.rights});
-  }
-  return list;
-}
-
-std::optional<Acl> acl_from_wire(const nfs::acl3::List& list) {
-  using Whom = AclEntry::Whom;
-  Acl acl;
-  for (const nfs::acl3::Entry& sent : list.entries) {
-    const auto entry = make_acl_entry(sent.tag & ~nfs::acl3::kDefaultTag, sent.rights, sent.id);
-    if (!entry) {
-      return std::nullopt;
-    }
-    acl.push_back(*entry);
-  }
-  std::ranges::sort(acl, {}, [](const AclEntry& entry) { return std::pair(entry.whom, entry.id); });
-  if (acl.size() == 4 && acl[2].whom == Whom::mask && acl[2].rights == acl[1].rights) {
-    acl.erase(acl.begin() + 2);
-  }
-  return acl;
 }
 
 }  // namespace
@@ -99,11 +66,11 @@ wire::FileHandle to_wire(const Handle& handle) {
   return wire::FileHandle(std::as_bytes(std::span(handle)));
 }
 
-wire::Place to_wire(const Handle& directory, std::string_view name) {
+wire::DirOpArgs to_wire(const Handle& directory, std::string_view name) {
   return {to_wire(directory), std::string(name)};
 }
 
-wire::NewAttributes to_wire(const AttributeChanges& changes) {
+wire::Sattr to_wire(const AttributeChanges& changes) {
   return {changes.permissions,
           changes.uid,
           changes.gid,
@@ -122,7 +89,7 @@ Handle from_wire(const wire::FileHandle& handle) {
   return {reinterpret_cast<const char*>(handle.bytes().data()), handle.bytes().size()};
 }
 
-Attributes from_wire(const wire::Attributes& attributes) {
+Attributes from_wire(const wire::Fattr& attributes) {
   constexpr std::uint64_t kMaxSize = std::numeric_limits<off_t>::max();
   return {.mode = type_from_wire(attributes.type) | (attributes.mode & ALLPERMS),
           .links = attributes.nlink,
@@ -139,11 +106,11 @@ Attributes from_wire(const wire::Attributes& attributes) {
           .version = version_at(attributes.ctime)};
 }
 
-MaybeAttributes from_wire(const std::optional<wire::Attributes>& attributes) {
+MaybeAttributes from_wire(const std::optional<wire::Fattr>& attributes) {
   return attributes ? MaybeAttributes(from_wire(*attributes)) : std::nullopt;
 }
 
-MaybeAttributes from_wire(const wire::Change& change) {
+MaybeAttributes from_wire(const wire::WccData& change) {
   MaybeAttributes after = from_wire(change.after);
   if (after && change.before) {
     after->version_before = version_at(change.before->ctime);
@@ -151,19 +118,20 @@ MaybeAttributes from_wire(const wire::Change& change) {
   return after;
 }
 
-nfs::acl3::Lists to_wire(const Acls& acls, const Attributes& file) {
-  const Acl access = acls.access.empty() ? acl_of_mode(file.mode) : acls.access;
+nfs::acl3::Secattr to_wire(const Acls& acls, const Attributes& file) {
+  const Acl access = acls.access.empty() ? nfs::acl_of_mode(file.mode) : acls.access;
   return {nfs::acl3::kAccessEntries | (S_ISDIR(file.mode) ? nfs::acl3::kDefaultEntries : 0),
-          acl_to_wire(access, file, 0), acl_to_wire(acls.defaults, file, nfs::acl3::kDefaultTag)};
+          nfs::acl3::to_list(access, file.uid, file.gid, 0),
+          nfs::acl3::to_list(acls.defaults, file.uid, file.gid, nfs::acl3::kDefaultTag)};
 }
 
-std::optional<Acls> from_wire(const nfs::acl3::Lists& lists) {
-  std::optional<Acl> access = acl_from_wire(lists.access);
-  std::optional<Acl> defaults = acl_from_wire(lists.defaults);
+std::optional<Acls> from_wire(const nfs::acl3::Secattr& lists) {
+  std::optional<Acl> access = nfs::acl3::from_list(lists.access);
+  std::optional<Acl> defaults = nfs::acl3::from_list(lists.defaults);
   if (!access || !defaults) {
     return std::nullopt;
   }
-  return Acls{is_only_a_mode(*access) ? Acl() : std::move(*access), std::move(*defaults)};
+  return Acls{nfs::is_only_a_mode(*access) ? Acl() : std::move(*access), std::move(*defaults)};
 }
 
 DirectoryPage from_wire(wire::ReaddirResults&& results) { return page_from_wire(results); }

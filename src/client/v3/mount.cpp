@@ -100,7 +100,7 @@ Async<Result<std::uint16_t>> find_mount_port(const Network& network,
 /// Our server answers MOUNT wherever it answers NFS. The kernel's has a separate daemon for it.
 Async<Result<mount3::MountResults>> ask_mount(const Network& network,
                                               const ConnectSettings& settings, Channel& nfs) {
-  const mount3::Path path{settings.path};
+  const mount3::DirPath path{settings.path};
   auto results = co_await ask<mount3::Mount>(nfs, settings, path);
   if (results) {
     co_return results;
@@ -158,25 +158,24 @@ Async<Result<void>> mount(const Network& network, const ConnectSettings& setting
   if (mounted->status != nfs::Status::ok) {
     co_return export_error(settings, mounted->status);
   }
-  if (!accepts_auth_sys(mounted->flavors)) {
+  if (!accepts_auth_sys(mounted->auth_flavors)) {
     co_return export_error(settings, nfs::Status::wrongsec);
   }
 
-  const auto info = co_await ask<wire::Fsinfo>(nfs, settings, mounted->root);
+  const auto info = co_await ask<wire::Fsinfo>(nfs, settings, mounted->fhandle);
   if (Result<void> checked = check(settings, nfs, info); !checked) {
     co_return checked;
   }
-  const auto root = co_await ask<wire::Getattr>(nfs, settings, mounted->root);
+  const auto root = co_await ask<wire::Getattr>(nfs, settings, mounted->fhandle);
   if (Result<void> checked = check(settings, nfs, root); !checked) {
     co_return checked;
   }
   if (root->attributes.type != wire::FileType::directory) {
     co_return export_error(settings, nfs::Status::notdir);
   }
-  attachment.root.handle = from_wire(mounted->root);
+  attachment.root.handle = from_wire(mounted->fhandle);
   attachment.root.attributes = from_wire(root->attributes);
-  const Limits limits =
-      agree_limits(settings, {info->read_max, info->write_max, info->max_file_size});
+  const Limits limits = agree_limits(settings, {info->rtmax, info->wtmax, info->maxfilesize});
   attachment.protocol = make_protocol(nfs, limits, settings.timeout_error, settings.rpc.logger);
   co_return {};
 }

@@ -90,15 +90,14 @@ class V3Protocol final : public Protocol {
 
   Pending<Space> space(const Caller& caller, const Handle& file) override {
     return ask<wire::Fsstat, Space>(caller, to_wire(file), [](auto& results) {
-      return Space{results.total_bytes, results.free_bytes, results.available_bytes,
-                   results.total_files, results.free_files};
+      return Space{results.tbytes, results.fbytes, results.abytes, results.tfiles, results.ffiles};
     });
   }
 
   Pending<AclsRead> get_acls(const Caller& caller, const Handle& file) override {
     return ask<nfs::acl3::Getacl, AclsRead>(
-        caller, {to_wire(file), nfs::acl3::kAllParts}, [](auto& results) -> Outcome<AclsRead> {
-          std::optional<Acls> acls = from_wire(results.lists);
+        caller, {to_wire(file), nfs::acl3::kFullMask}, [](auto& results) -> Outcome<AclsRead> {
+          std::optional<Acls> acls = from_wire(results.secattr);
           if (!acls) {
             return Failure{EIO};
           }
@@ -116,7 +115,7 @@ class V3Protocol final : public Protocol {
   Pending<std::vector<PlainFile>> find_plain(const Caller& caller, const Handle& directory,
                                              std::span<const std::string> names) override {
     static_assert(kMaxPlainFiles == nfs::acl_hints::kMaxNames);
-    nfs::acl_hints::FindPlainArguments arguments{.directory = to_wire(directory)};
+    nfs::acl_hints::FindPlainArguments arguments{.dir = to_wire(directory)};
     for (const std::string& name : names) {
       arguments.names.push_back({name});
     }
@@ -181,7 +180,7 @@ class V3Protocol final : public Protocol {
                             std::string_view name) override {
     return ask<wire::Link, BothChanged>(
         caller, {to_wire(file), to_wire(directory, name)}, [](auto& results) {
-          return BothChanged{from_wire(results.attributes), from_wire(results.directory_change)};
+          return BothChanged{from_wire(results.attributes), from_wire(results.linkdir_wcc)};
         });
   }
 
@@ -199,7 +198,7 @@ class V3Protocol final : public Protocol {
     return ask<wire::Rename, BothChanged>(
         caller, {to_wire(from_directory, from_name), to_wire(to_directory, to_name)},
         [](auto& results) {
-          return BothChanged{from_wire(results.from_change), from_wire(results.to_change)};
+          return BothChanged{from_wire(results.fromdir_wcc), from_wire(results.todir_wcc)};
         });
   }
 
@@ -236,7 +235,7 @@ class V3Protocol final : public Protocol {
 
   Pending<Committed> commit(const Caller& caller, const Handle& file) override {
     return ask<wire::Commit, Committed>(caller, {to_wire(file)}, [](auto& results) {
-      return Committed{results.verifier, from_wire(results.change)};
+      return Committed{results.writeverf, from_wire(results.file_wcc)};
     });
   }
 
@@ -248,13 +247,11 @@ class V3Protocol final : public Protocol {
     MaybeAttributes directory;
   };
 
-  static MaybeAttributes after_change(wire::ChangeResults& results) {
-    return from_wire(results.change);
-  }
+  static MaybeAttributes after_change(wire::WccResults& results) { return from_wire(results.wcc); }
 
   static Sighting after_make(wire::CreateResults& results) {
     return {results.file ? from_wire(*results.file) : Handle(), from_wire(results.attributes),
-            from_wire(results.directory_change)};
+            from_wire(results.dir_wcc)};
   }
 
   template <typename Results>
@@ -334,7 +331,7 @@ class V3Protocol final : public Protocol {
                                 std::string_view name) {
     return ask<wire::Lookup, Sighting>(caller, to_wire(directory, name), [](auto& results) {
       return Sighting{from_wire(results.file), from_wire(results.attributes),
-                      from_wire(results.directory_attributes)};
+                      from_wire(results.dir_attributes)};
     });
   }
 
@@ -355,14 +352,14 @@ class V3Protocol final : public Protocol {
                                   const Buffer& data, Stability stability, Fence fence) {
     const auto size = static_cast<std::uint32_t>(data.size());
     const auto how =
-        stability == Stability::stable ? wire::Stability::file_sync : wire::Stability::unstable;
+        stability == Stability::stable ? wire::StableHow::file_sync : wire::StableHow::unstable;
     const auto convert = [size](auto& results) -> Outcome<DataWritten> {
       if (results.count == 0 || results.count > size) {
         return Failure{EIO};
       }
-      const bool stable = results.stability == wire::Stability::file_sync;
+      const bool stable = results.committed == wire::StableHow::file_sync;
       return DataWritten{results.count, stable ? Stability::stable : Stability::unstable,
-                         results.verifier, from_wire(results.change)};
+                         results.writeverf, from_wire(results.file_wcc)};
     };
     return ask<wire::Write, DataWritten>(caller, {to_wire(file), offset, size, how, data.share()},
                                          convert, std::move(fence));
@@ -401,8 +398,8 @@ class V3Protocol final : public Protocol {
 
   Pending<Sighting> send_make(const Caller& caller, const Handle& directory, std::string_view name,
                               const NewFile& file) {
-    const wire::Place place = to_wire(directory, name);
-    const wire::NewAttributes attributes =
+    const wire::DirOpArgs place = to_wire(directory, name);
+    const wire::Sattr attributes =
         to_wire(AttributeChanges{.permissions = file.mode & ALLPERMS, .accessed = file.accessed});
     switch (file.mode & S_IFMT) {
       case S_IFREG: {

@@ -28,13 +28,14 @@ Compound& Compound::expect_bulk(std::size_t size) {
   return *this;
 }
 
-Call Compound::make_call(std::uint32_t minor_version, const std::optional<wire::SlotUse>& use) {
+Call Compound::make_call(std::uint32_t minor_version,
+                         const std::optional<wire::SequenceSlot>& use) {
   if (!operations_) {
     operations_ = writer_.finish();
   }
   // Each copy has a stream of its own, since an earlier one may still be on its way.
   nfs::Encoder encode(writer_);
-  encode(wire::CompoundCall{.minor_version = minor_version, .count = count_ + (use ? 1 : 0)});
+  encode(wire::CompoundCall{.minorversion = minor_version, .count = count_ + (use ? 1 : 0)});
   if (use) {
     encode(wire::Sequence::kNumber, wire::Sequence::Arguments{*use, runs_ == Runs::once});
   }

@@ -53,7 +53,7 @@ class Compound {
 
   /// A call that lacks only its credentials, led by a SEQUENCE if `use` is given. Nothing can be
   /// added afterwards.
-  Call make_call(std::uint32_t minor_version, const std::optional<wire::SlotUse>& use);
+  Call make_call(std::uint32_t minor_version, const std::optional<wire::SequenceSlot>& use);
 
  private:
   wire::Opcode purpose_;

@@ -19,14 +19,14 @@ timespec time_of(const std::optional<wire::Time>& time) {
   return time ? timespec{time->seconds, std::min(time->nanoseconds, kLastNanosecond)} : timespec{};
 }
 
-std::optional<wire::NewTime> new_time(const std::optional<timespec>& time) {
+std::optional<wire::SetTime> new_time(const std::optional<timespec>& time) {
   if (!time) {
     return std::nullopt;
   }
   if (time->tv_nsec == UTIME_NOW) {
-    return wire::NewTime{};
+    return wire::SetTime{};
   }
-  return wire::NewTime{wire::Time{time->tv_sec, static_cast<std::uint32_t>(time->tv_nsec)}};
+  return wire::SetTime{wire::Time{time->tv_sec, static_cast<std::uint32_t>(time->tv_nsec)}};
 }
 
 /// Looking a name up could block the loop, so all names but root's belong to nobody.
@@ -91,7 +91,7 @@ std::optional<Handle> take_handle(Answer& answer) {
   return from_wire(results->file);
 }
 
-MaybeAttributes from_wire(const wire::Attributes& attributes) {
+MaybeAttributes from_wire(const wire::Fattr& attributes) {
   constexpr std::uint64_t kMaxSize = std::numeric_limits<off_t>::max();
   if (!attributes.type || !attributes.change || !attributes.size) {
     return std::nullopt;
@@ -100,20 +100,20 @@ MaybeAttributes from_wire(const wire::Attributes& attributes) {
   if (!known(type)) {
     return std::nullopt;
   }
-  const wire::Device device = attributes.device.value_or(wire::Device{});
-  const wire::FileSystemId fsid = attributes.fsid.value_or(wire::FileSystemId{});
+  const wire::SpecData device = attributes.rawdev.value_or(wire::SpecData{});
+  const wire::Fsid fsid = attributes.fsid.value_or(wire::Fsid{});
   return Attributes{.mode = v3::type_from_wire(type) | (attributes.mode.value_or(0) & ALLPERMS),
-                    .links = attributes.links.value_or(1),
+                    .links = attributes.numlinks.value_or(1),
                     .uid = id_of(attributes.owner),
-                    .gid = id_of(attributes.group),
+                    .gid = id_of(attributes.owner_group),
                     .size = std::min(*attributes.size, kMaxSize),
                     .used = std::min(attributes.space_used.value_or(0), kMaxSize),
                     .device = makedev(device.major_number, device.minor_number),
-                    .file_id = attributes.file_id.value_or(0),
+                    .file_id = attributes.fileid.value_or(0),
                     .file_system = fsid.major_number ^ std::rotl(fsid.minor_number, 32),
-                    .accessed = time_of(attributes.accessed),
-                    .modified = time_of(attributes.modified),
-                    .changed = time_of(attributes.changed),
+                    .accessed = time_of(attributes.time_access),
+                    .modified = time_of(attributes.time_modify),
+                    .changed = time_of(attributes.time_metadata),
                     .version = *attributes.change};
 }
 
@@ -122,26 +122,26 @@ Handle from_wire(const wire::FileHandle& handle) {
 }
 
 DirectoryEntry from_wire(wire::Entry&& entry) {
-  const wire::Attributes& sent = entry.attributes;
+  const wire::Fattr& sent = entry.attributes;
   // Programs skip an entry whose number is 0, and one that the server could not examine has none.
   return {.name = std::move(entry.name),
-          .file_id = sent.file_id.value_or(sent.mounted_on_file_id.value_or(entry.cookie)),
+          .file_id = sent.fileid.value_or(sent.mounted_on_fileid.value_or(entry.cookie)),
           .cookie = entry.cookie,
-          .handle = sent.handle ? from_wire(*sent.handle) : Handle(),
+          .handle = sent.filehandle ? from_wire(*sent.filehandle) : Handle(),
           .attributes = from_wire(sent)};
 }
 
-wire::Attributes to_wire(const AttributeChanges& changes) {
+wire::Fattr to_wire(const AttributeChanges& changes) {
   return {.size = changes.size,
           .mode = changes.permissions,
           .owner = principal_of(changes.uid),
-          .group = principal_of(changes.gid),
-          .set_accessed = new_time(changes.accessed),
-          .set_modified = new_time(changes.modified)};
+          .owner_group = principal_of(changes.gid),
+          .time_access_set = new_time(changes.accessed),
+          .time_modify_set = new_time(changes.modified)};
 }
 
-wire::Attributes to_wire(const NewFile& file) {
-  wire::Attributes attributes{.set_accessed = new_time(file.accessed)};
+wire::Fattr to_wire(const NewFile& file) {
+  wire::Fattr attributes{.time_access_set = new_time(file.accessed)};
   if (file.umask && !S_ISLNK(file.mode)) {
     attributes.mode_umask = {file.mode & ALLPERMS, *file.umask & ACCESSPERMS};
   } else {

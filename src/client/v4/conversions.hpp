@@ -13,8 +13,9 @@ namespace rpcrdma::client::v4 {
 /// The attributes that make an Attributes.
 inline constexpr wire::Bitmap kStatAttributes = [] {
   using enum wire::Attribute;
-  return wire::Bitmap{type,  change, size,   fsid,       file_id,  mode,    links,
-                      owner, group,  device, space_used, accessed, changed, modified};
+  return wire::Bitmap{type,       change,      size,          fsid,        fileid,
+                      mode,       numlinks,    owner,         owner_group, rawdev,
+                      space_used, time_access, time_metadata, time_modify};
 }();
 
 /// Of a GETATTR of those, with room for owners that are long names.
@@ -38,14 +39,14 @@ Compound& identify(Compound& compound);
 std::optional<Handle> take_handle(Answer& answer);
 
 /// None if it lacks one that every server must give.
-MaybeAttributes from_wire(const wire::Attributes& attributes);
+MaybeAttributes from_wire(const wire::Fattr& attributes);
 Handle from_wire(const wire::FileHandle& handle);
 DirectoryEntry from_wire(wire::Entry&& entry);
 
-wire::Attributes to_wire(const AttributeChanges& changes);
+wire::Fattr to_wire(const AttributeChanges& changes);
 
 /// The attributes that a file starts with.
-wire::Attributes to_wire(const NewFile& file);
+wire::Fattr to_wire(const NewFile& file);
 
 /// Takes a decimal number, perhaps followed by `@domain`.
 std::optional<std::uint32_t> id_from_wire(std::string_view principal);

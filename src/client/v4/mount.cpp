@@ -128,7 +128,7 @@ class Mounter {
     using nfs::mount3::Mount;
     Call call = nfs::make_call<Mount>({settings_.path});
     const auto results = co_await ask_aside<Mount>(std::move(call));
-    co_return results && results->status == Status::ok ? v3::from_wire(results->root) : Handle();
+    co_return results && results->status == Status::ok ? v3::from_wire(results->fhandle) : Handle();
   }
 
   /// A call of a program that the server need not have.
@@ -172,7 +172,7 @@ class Mounter {
 
   Async<Result<void>> examine_root() {
     using enum wire::Attribute;
-    const wire::Bitmap of_the_server{supported, lease_seconds, max_file_size, max_read, max_write};
+    const wire::Bitmap of_the_server{supported_attrs, lease_time, maxfilesize, maxread, maxwrite};
     Compound compound(wire::Opcode::getattr);
     compound.on(mounted_.root.handle)
         .add<wire::Getattr>(kStatAttributes | of_the_server, kStatResultsSize + 128);
@@ -188,12 +188,12 @@ class Mounter {
     if (!S_ISDIR(attributes->mode)) {
       co_return export_error(settings_, Status::notdir);
     }
-    const wire::Attributes& sent = results->attributes;
+    const wire::Fattr& sent = results->attributes;
     mounted_.root.attributes = *attributes;
     mounted_.numeric_owners = sent.owner && id_from_wire(sent.owner->text);
-    traits_.supported = sent.supported.value_or(wire::Bitmap());
-    traits_.limits = agree_limits(settings_, {sent.max_read.value_or(0), sent.max_write.value_or(0),
-                                              sent.max_file_size.value_or(0)});
+    traits_.supported = sent.supported_attrs.value_or(wire::Bitmap());
+    traits_.limits = agree_limits(settings_, {sent.maxread.value_or(0), sent.maxwrite.value_or(0),
+                                              sent.maxfilesize.value_or(0)});
     of_root_ = sent;
     co_return {};
   }
@@ -205,7 +205,7 @@ class Mounter {
     if (root.size() > nfs::v3::FileHandle::kCapacity) {
       co_return false;
     }
-    Call call = nfs::make_call<Getacl>({v3::to_wire(root), nfs::acl3::kAllParts});
+    Call call = nfs::make_call<Getacl>({v3::to_wire(root), nfs::acl3::kFullMask});
     const auto results = co_await ask_aside<Getacl>(std::move(call));
     co_return results && (results->status == Status::ok || results->status == Status::notsupp);
   }
@@ -215,7 +215,7 @@ class Mounter {
   std::unique_ptr<Standing> standing_;
   Mounted mounted_;
   ServerTraits traits_;
-  wire::Attributes of_root_;
+  wire::Fattr of_root_;
 };
 
 }  // namespace

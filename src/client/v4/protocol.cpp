@@ -40,8 +40,8 @@ V4Protocol::V4Protocol(Channel& channel, std::unique_ptr<Standing> standing,
                   session_.settings().logger) {}
 
 Limits V4Protocol::limits() const {
-  return {std::min(read_size_.get(), data_within(session_.limits().max_reply_size)),
-          std::min(write_size_.get(), data_within(session_.limits().max_request_size)),
+  return {std::min(read_size_.get(), data_within(session_.limits().maxresponsesize)),
+          std::min(write_size_.get(), data_within(session_.limits().maxrequestsize)),
           traits_.limits.file_size};
 }
 
@@ -96,14 +96,14 @@ Pending<Answer> V4Protocol::ask_through(Through through, const Builder& build, F
     if (!reading || !writing) {
       co_return reading ? writing.error() : reading.error();
     }
-    const std::uint32_t room = session_.limits().max_request_size;
+    const std::uint32_t room = session_.limits().maxrequestsize;
     Compound compound = build(reading->id, writing->id);
     Outcome<Answer> answer = co_await session_.call(caller, compound, options);
     if (!answer || answer->ok()) {
       co_return answer;
     }
     // The call was built for a session that a smaller one has replaced.
-    if (answer->status() == Status::req_too_big && session_.limits().max_request_size < room) {
+    if (answer->status() == Status::req_too_big && session_.limits().maxrequestsize < room) {
       continue;
     }
     if (!disowns_state(answer->status())) {

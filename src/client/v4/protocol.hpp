@@ -102,7 +102,7 @@ class V4Protocol final : public Protocol {
                        Fence fence) override;
 
   Pending<void> lock(const Caller& caller, const Handle& file, LockOwner owner,
-                     Lock lock) override {
+                     RangeLock lock) override {
     return locks_.lock(caller, file, owner, lock);
   }
   Async<void> await_lock_notice(const Caller& caller, const Handle& file, LockOwner owner,
@@ -116,8 +116,8 @@ class V4Protocol final : public Protocol {
   Async<void> release_locks(const Caller& caller, const Handle& file, LockOwner owner) override {
     return locks_.release(caller, file, owner);
   }
-  Pending<std::optional<Lock>> test_lock(const Caller& caller, const Handle& file, LockOwner owner,
-                                         Lock lock) override {
+  Pending<std::optional<RangeLock>> test_lock(const Caller& caller, const Handle& file,
+                                              LockOwner owner, RangeLock lock) override {
     return locks_.test(caller, file, owner, lock);
   }
   void on_lost_locks(LostLocksHandler handler) override { locks_.on_lost(std::move(handler)); }
@@ -130,7 +130,7 @@ class V4Protocol final : public Protocol {
   };
 
   /// Takes the state ids for reading and for writing.
-  using Builder = Function<Compound(const wire::StateId&, const wire::StateId&)>;
+  using Builder = Function<Compound(const wire::Stateid&, const wire::Stateid&)>;
 
   /// These two give only an answer whose essential operations worked.
   Pending<Answer> ask(const Caller& caller, Compound& compound);

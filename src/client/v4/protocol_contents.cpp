@@ -27,7 +27,7 @@ Pending<DataRead> V4Protocol::read(const Caller& caller, const Handle& file, std
 /// It asks for no attributes: a READ that comes last lets a server send its data without a copy.
 Pending<DataRead> V4Protocol::send_read(const Caller& caller, const Handle& file,
                                         std::uint64_t offset, std::size_t size) {
-  const Builder build = [&](const wire::StateId& state, const wire::StateId&) {
+  const Builder build = [&](const wire::Stateid& state, const wire::Stateid&) {
     size = std::min(size, limits().read_size);
     Compound compound(wire::Opcode::read);
     compound.on(file).add<wire::Read>({state, offset, static_cast<std::uint32_t>(size)}, 16);
@@ -64,9 +64,9 @@ Pending<DataWritten> V4Protocol::send_write(const Caller& caller, const Handle& 
                                             std::uint64_t offset, const Buffer& data,
                                             Stability stability, Fence fence) {
   const auto how =
-      stability == Stability::stable ? wire::Stability::file_sync : wire::Stability::unstable;
+      stability == Stability::stable ? wire::StableHow::file_sync : wire::StableHow::unstable;
   std::size_t size = 0;
-  const Builder build = [&](const wire::StateId&, const wire::StateId& state) {
+  const Builder build = [&](const wire::Stateid&, const wire::Stateid& state) {
     size = std::min(data.size(), limits().write_size);
     Compound compound(wire::Opcode::write, Runs::once);
     note_version(compound.on(file)).add<wire::Write>({state, offset, how, data.slice(0, size)});
@@ -83,9 +83,9 @@ Pending<DataWritten> V4Protocol::send_write(const Caller& caller, const Handle& 
   if (!results || results->count == 0 || results->count > size) {
     co_return Failure{EIO};
   }
-  const bool stable = results->stability == wire::Stability::file_sync;
+  const bool stable = results->committed == wire::StableHow::file_sync;
   co_return DataWritten{results->count, stable ? Stability::stable : Stability::unstable,
-                        results->verifier, take_attributes(*answer, before)};
+                        results->writeverf, take_attributes(*answer, before)};
 }
 
 Pending<Committed> V4Protocol::commit(const Caller& caller, const Handle& file) {
@@ -96,13 +96,14 @@ Pending<Committed> V4Protocol::commit(const Caller& caller, const Handle& file) 
     co_return answer.error();
   }
   const auto results = answer->take<wire::Commit>();
-  co_return results ? Outcome<Committed>(Committed{results->verifier}) : Failure{EIO};
+  co_return results ? Outcome<Committed>(Committed{results->writeverf}) : Failure{EIO};
 }
 
 Pending<std::uint64_t> V4Protocol::seek(const Caller& caller, const Handle& file,
                                         std::uint64_t offset, SeekTarget target) {
-  const auto wanted = target == SeekTarget::data ? wire::Content::data : wire::Content::hole;
-  const Builder build = [&](const wire::StateId& state, const wire::StateId&) {
+  const auto wanted =
+      target == SeekTarget::data ? wire::DataContent::data : wire::DataContent::hole;
+  const Builder build = [&](const wire::Stateid& state, const wire::Stateid&) {
     Compound compound(wire::Opcode::seek);
     compound.on(file).add<wire::Seek>({state, offset, wanted});
     return compound;
@@ -126,7 +127,7 @@ Pending<MaybeAttributes> V4Protocol::change_space(const Caller& caller, const Ha
                                                   SpaceChange change, std::uint64_t offset,
                                                   std::uint64_t size, Fence fence) {
   const bool allocates = change == SpaceChange::allocate;
-  const Builder build = [&](const wire::StateId&, const wire::StateId& state) {
+  const Builder build = [&](const wire::Stateid&, const wire::Stateid& state) {
     const wire::ExtentArguments extent{state, offset, size};
     Compound compound(allocates ? wire::Opcode::allocate : wire::Opcode::deallocate, Runs::once);
     compound.on(file);
@@ -171,7 +172,7 @@ Pending<Copied> V4Protocol::copy(const CopyEnd& source, const CopyEnd& target, s
 
 Pending<Copied> V4Protocol::send_copy(const CopyEnd& source, const CopyEnd& target,
                                       std::uint64_t size, Fence fence) {
-  const Builder build = [&](const wire::StateId& from, const wire::StateId& to) {
+  const Builder build = [&](const wire::Stateid& from, const wire::Stateid& to) {
     Compound compound(wire::Opcode::copy, Runs::once);
     compound.on(source.file).add<wire::Savefh>().on(target.file);
     compound.add<wire::Copy>({{from, to, source.offset, target.offset, size}});
@@ -185,9 +186,9 @@ Pending<Copied> V4Protocol::send_copy(const CopyEnd& source, const CopyEnd& targ
   }
   const auto copied = answer->take<wire::Copy>();
   const auto committed = answer->take<wire::Commit>();
-  if (!copied || !committed || copied->still_running || copied->count > size ||
-      (copied->count > 0 && copied->stability != wire::Stability::file_sync &&
-       copied->verifier != committed->verifier)) {
+  if (!copied || !committed || copied->callback_id || copied->count > size ||
+      (copied->count > 0 && copied->committed != wire::StableHow::file_sync &&
+       copied->writeverf != committed->writeverf)) {
     co_return Failure{EIO};
   }
   co_return Copied{copied->count, take_attributes(*answer)};

@@ -21,8 +21,8 @@ constexpr std::uint64_t kAfterDotDot = 2;
 
 wire::Bitmap attributes_to_list(ListDetail detail) {
   using enum wire::Attribute;
-  const wire::Bitmap least{listing_error, file_id};
-  return detail == ListDetail::names ? least : least | kStatAttributes | wire::Bitmap{handle};
+  const wire::Bitmap least{rdattr_error, fileid};
+  return detail == ListDetail::names ? least : least | kStatAttributes | wire::Bitmap{filehandle};
 }
 
 DirectoryEntry dots(const char* name, std::uint64_t cookie, const MaybeAttributes& attributes) {
@@ -78,7 +78,7 @@ std::size_t V4Protocol::page_size() const {
     return std::max(read_size_.get(), kRest + 512) - kRest;
   }
   return std::min({std::max<std::size_t>(read_size_.get(), 4096), kUsualPage,
-                   session_.limits().max_reply_size - kRest - 512});
+                   session_.limits().maxresponsesize - kRest - 512});
 }
 
 Pending<DirectoryPage> V4Protocol::list(const Caller& caller, const Handle& directory,
@@ -120,7 +120,7 @@ Pending<DirectoryPage> V4Protocol::send_list(const Caller& caller, const Handle&
     co_return Failure{EIO};
   }
   DirectoryPage page{
-      .verifier = results->verifier, .last = results->eof, .directory = take_attributes(*answer)};
+      .verifier = results->cookieverf, .last = results->eof, .directory = take_attributes(*answer)};
   page.entries.reserve(results->entries.size() + 2);
   if (cookie < kAfterDot) {
     page.entries.push_back(dots(".", kAfterDot, page.directory));
@@ -159,7 +159,7 @@ Pending<Found> V4Protocol::make(const Caller& caller, const Handle& directory,
   if (!results) {
     co_return Failure{EIO};
   }
-  co_return co_await take_made(caller, directory, name, std::move(*answer), results->change);
+  co_return co_await take_made(caller, directory, name, std::move(*answer), results->cinfo);
 }
 
 /// Reads the new file's handle and attributes, and its directory's, or asks for them if need be.
@@ -187,7 +187,7 @@ Pending<BothChanged> V4Protocol::link(const Caller& caller, const Handle& file,
   }
   BothChanged changed;
   if (const auto results = answer->take<wire::Link>()) {
-    changed.second = take_attributes(*answer, results->change);
+    changed.second = take_attributes(*answer, results->cinfo);
     changed.first = take_attributes(*answer);
   }
   co_return changed;
@@ -215,7 +215,7 @@ Pending<MaybeAttributes> V4Protocol::remove(const Caller& caller, const Handle& 
     (void)answer->take<wire::Verify>();
   }
   const auto results = answer->take<wire::Remove>();
-  co_return results ? take_attributes(*answer, results->change) : std::nullopt;
+  co_return results ? take_attributes(*answer, results->cinfo) : std::nullopt;
 }
 
 Pending<BothChanged> V4Protocol::rename(const Caller& caller, const Handle& from_directory,
@@ -233,8 +233,8 @@ Pending<BothChanged> V4Protocol::rename(const Caller& caller, const Handle& from
   }
   BothChanged changed;
   if (const auto results = answer->take<wire::Rename>()) {
-    changed.second = take_attributes(*answer, results->to);
-    changed.first = take_attributes(*answer, results->from);
+    changed.second = take_attributes(*answer, results->target_cinfo);
+    changed.first = take_attributes(*answer, results->source_cinfo);
   }
   co_return changed;
 }

@@ -25,11 +25,10 @@ Pending<Found> V4Protocol::create_file(const Caller& caller, const Handle& direc
   const bool needs_verifier = file.exclusive && !file.accessed;
   const OpenPtr open = opens_.prepare(caller, file.open_for != 0 ? file.open_for : kMayWrite);
   wire::Open::Arguments arguments = Opens::arguments_for(*open);
-  arguments.claim = wire::Claim::by_name;
+  arguments.claim = wire::OpenClaimType::null;
   arguments.name = name;
-  arguments.create = {
-      needs_verifier ? wire::CreateMode::exclusive_with_attributes : wire::CreateMode::guarded,
-      verifiers_(), to_wire(file)};
+  arguments.create = {needs_verifier ? wire::CreateMode::exclusive4_1 : wire::CreateMode::guarded,
+                      verifiers_(), to_wire(file)};
   Compound compound(wire::Opcode::open, Runs::once);
   Opens::add_open(compound.on(directory).add<wire::Savefh>(), arguments).then_if_possible();
   describe(describe(identify(compound)).add<wire::Restorefh>());
@@ -40,7 +39,7 @@ Pending<Found> V4Protocol::create_file(const Caller& caller, const Handle& direc
     co_return results.error();
   }
   const Epoch epoch = answer->epoch;
-  auto made = co_await take_made(caller, directory, name, std::move(*answer), results->change);
+  auto made = co_await take_made(caller, directory, name, std::move(*answer), results->cinfo);
   if (!made) {
     co_return made;
   }
@@ -72,7 +71,7 @@ Pending<OpenedByName> V4Protocol::open_and_describe(const Caller& caller, const 
   wire::Open::Arguments arguments = Opens::arguments_for(*open);
   const bool by_name = !name.empty();
   if (by_name) {
-    arguments.claim = wire::Claim::by_name;
+    arguments.claim = wire::OpenClaimType::null;
     arguments.name = name;
   }
   // By handle it can run again: a second OPEN by the same owner gives the same state.

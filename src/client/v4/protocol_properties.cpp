@@ -23,7 +23,7 @@ Outcome<MaybeAttributes> after_xattr_change(Outcome<Answer>& answer) {
     return answer.error();
   }
   const auto results = answer->take<Operation>();
-  return results ? take_attributes(*answer, results->change) : std::nullopt;
+  return results ? take_attributes(*answer, results->cinfo) : std::nullopt;
 }
 
 }  // namespace
@@ -41,7 +41,7 @@ Pending<Attributes> V4Protocol::get_attributes(const Caller& caller, const Handl
 
 Pending<MaybeAttributes> V4Protocol::set_attributes(const Caller& caller, const Handle& file,
                                                     const AttributeChanges& changes, Fence fence) {
-  const Builder build = [&](const wire::StateId&, const wire::StateId& state) {
+  const Builder build = [&](const wire::Stateid&, const wire::Stateid& state) {
     Compound compound(wire::Opcode::setattr, Runs::once);
     note_version(compound.on(file));
     describe(compound.add<wire::Setattr>({state, to_wire(changes)}).then_if_possible());
@@ -78,7 +78,7 @@ Pending<Space> V4Protocol::space(const Caller& caller, const Handle& file) {
   using enum wire::Attribute;
   Compound compound(wire::Opcode::getattr);
   compound.on(file).add<wire::Getattr>(
-      {files_free, files_total, space_available, space_free, space_total}, 128);
+      {files_free, files_total, space_avail, space_free, space_total}, 128);
   Outcome<Answer> answer = co_await ask(caller, compound);
   if (!answer) {
     co_return answer.error();
@@ -87,9 +87,9 @@ Pending<Space> V4Protocol::space(const Caller& caller, const Handle& file) {
   if (!results) {
     co_return Failure{EIO};
   }
-  const wire::Attributes& sent = results->attributes;
+  const wire::Fattr& sent = results->attributes;
   co_return Space{sent.space_total.value_or(0), sent.space_free.value_or(0),
-                  sent.space_available.value_or(0), sent.files_total.value_or(0),
+                  sent.space_avail.value_or(0), sent.files_total.value_or(0),
                   sent.files_free.value_or(0)};
 }
 
@@ -185,9 +185,9 @@ Pending<std::vector<std::string>> V4Protocol::list_xattrs(const Caller& caller,
 Pending<MaybeAttributes> V4Protocol::set_xattr(const Caller& caller, const Handle& file,
                                                std::string_view name, std::string_view value,
                                                XattrMode mode) {
-  const wire::XattrMode how = mode == XattrMode::create    ? wire::XattrMode::create
-                              : mode == XattrMode::replace ? wire::XattrMode::replace
-                                                           : wire::XattrMode::either;
+  const wire::SetxattrOption how = mode == XattrMode::create    ? wire::SetxattrOption::create
+                                   : mode == XattrMode::replace ? wire::SetxattrOption::replace
+                                                                : wire::SetxattrOption::either;
   Compound compound(wire::Opcode::setxattr, Runs::once);
   compound.on(file).add<wire::Setxattr>({how, std::string(name), std::string(value)});
   describe(compound.then_if_possible());

@@ -26,19 +26,19 @@ struct Name {
 };
 
 struct FindPlainArguments {
-  v3::FileHandle directory;
+  v3::FileHandle dir;
   std::vector<Name> names;
 
   static void fields(auto& self, auto& wire) {
-    wire(self.directory);
+    wire(self.dir);
     wire.array(self.names, kMaxNames);
   }
 };
 
-/// A file whose mode says all there is to say, as it was when that was seen.
+/// A file that has no ACL beyond its mode, with its attributes at the time of the check.
 struct PlainFile {
   std::uint32_t index = 0;  ///< Among the names.
-  v3::Attributes attributes;
+  v3::Fattr attributes;
 
   static void fields(auto& self, auto& wire) { wire(self.index, self.attributes); }
 };
@@ -56,11 +56,11 @@ struct FindPlainResults {
 };
 
 struct FindPlain : Procedure<kProgram, kVersion, 1, FindPlainArguments, FindPlainResults,
-                             v3::kStatusSize + 4 + kMaxNames * (4 + v3::kAttributesSize)> {
+                             v3::kStatusSize + 4 + kMaxNames * (4 + v3::kFattrSize)> {
   static constexpr std::string_view kName = "FIND_PLAIN";
 };
 
-/// How far owners, modes and ACLs tell a client what the server will allow.
+/// Whether a client can predict the server's access decisions from owners, modes and ACLs.
 struct IdMappingResults {
   Status status = Status::ok;
   bool hides_rights = false;  ///< A caller may have rights that they do not show.

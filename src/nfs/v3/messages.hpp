@@ -9,12 +9,14 @@
 #include "nfs/v3/types.hpp"
 
 /// The arguments and results of NFS version 3 (RFC 1813 §3.3). In results, the fields inside the
-/// test of `status` travel only on success. The four bulk items are those of RFC 8267 §4.
+/// test of `status` travel only on success. The four bulk items are the DDP-eligible ones of RFC
+/// 8267 §4.
 namespace rpcrdma::nfs::v3 {
 
+/// `GETATTR3res`.
 struct GetattrResults {
   Status status = Status::ok;
-  Attributes attributes;
+  Fattr attributes;
 
   static void fields(auto& self, auto& wire) {
     wire(self.status);
@@ -24,37 +26,41 @@ struct GetattrResults {
   }
 };
 
+/// `SETATTR3args`.
 struct SetattrArguments {
   FileHandle file;
-  NewAttributes attributes;
-  std::optional<Time> guard;  ///< The ctime that the file must still have.
+  Sattr attributes;
+  std::optional<Time> guard;  ///< `sattrguard3`: the ctime that the file must still have.
 
   static void fields(auto& self, auto& wire) { wire(self.file, self.attributes, self.guard); }
 };
 
-/// Of SETATTR, about the file; of REMOVE and RMDIR, about the directory.
-struct ChangeResults {
+/// `SETATTR3res` with the file's `obj_wcc`; `REMOVE3res` and `RMDIR3res` with the directory's
+/// `dir_wcc`.
+struct WccResults {
   Status status = Status::ok;
-  Change change;
+  WccData wcc;
 
-  static void fields(auto& self, auto& wire) { wire(self.status, self.change); }
+  static void fields(auto& self, auto& wire) { wire(self.status, self.wcc); }
 };
 
+/// `LOOKUP3res`.
 struct LookupResults {
   Status status = Status::ok;
   FileHandle file;
-  std::optional<Attributes> attributes;
-  std::optional<Attributes> directory_attributes;
+  std::optional<Fattr> attributes;
+  std::optional<Fattr> dir_attributes;
 
   static void fields(auto& self, auto& wire) {
     wire(self.status);
     if (self.status == Status::ok) {
       wire(self.file, self.attributes);
     }
-    wire(self.directory_attributes);
+    wire(self.dir_attributes);
   }
 };
 
+/// `ACCESS3args`.
 struct AccessArguments {
   FileHandle file;
   std::uint32_t access = 0;
@@ -62,9 +68,10 @@ struct AccessArguments {
   static void fields(auto& self, auto& wire) { wire(self.file, self.access); }
 };
 
+/// `ACCESS3res`.
 struct AccessResults {
   Status status = Status::ok;
-  std::optional<Attributes> attributes;
+  std::optional<Fattr> attributes;
   std::uint32_t access = 0;
 
   static void fields(auto& self, auto& wire) {
@@ -75,9 +82,10 @@ struct AccessResults {
   }
 };
 
+/// `READLINK3res`.
 struct ReadlinkResults {
   Status status = Status::ok;
-  std::optional<Attributes> attributes;
+  std::optional<Fattr> attributes;
   Buffer target;
 
   static void fields(auto& self, auto& wire) {
@@ -88,7 +96,7 @@ struct ReadlinkResults {
   }
 };
 
-/// Of READ and COMMIT.
+/// `READ3args` and `COMMIT3args`.
 struct RangeArguments {
   FileHandle file;
   std::uint64_t offset = 0;
@@ -97,9 +105,10 @@ struct RangeArguments {
   static void fields(auto& self, auto& wire) { wire(self.file, self.offset, self.count); }
 };
 
+/// `READ3res`.
 struct ReadResults {
   Status status = Status::ok;
-  std::optional<Attributes> attributes;
+  std::optional<Fattr> attributes;
   std::uint32_t count = 0;  ///< A peer's may disagree with `data`.
   bool eof = false;
   Buffer data;
@@ -113,157 +122,170 @@ struct ReadResults {
   }
 };
 
+/// `WRITE3args`.
 struct WriteArguments {
   FileHandle file;
   std::uint64_t offset = 0;
   std::uint32_t count = 0;  ///< A peer's may disagree with `data`.
-  Stability stability = Stability::unstable;
+  StableHow stable = StableHow::unstable;
   Buffer data;
 
   static void fields(auto& self, auto& wire) {
-    wire(self.file, self.offset, self.count, self.stability);
+    wire(self.file, self.offset, self.count, self.stable);
     wire.bulk(self.data, kMaxData);
   }
 };
 
+/// `WRITE3res`.
 struct WriteResults {
   Status status = Status::ok;
-  Change change;
+  WccData file_wcc;
   std::uint32_t count = 0;
-  Stability stability = Stability::unstable;
-  Verifier verifier = 0;
+  StableHow committed = StableHow::unstable;
+  Verifier writeverf = 0;
 
   static void fields(auto& self, auto& wire) {
-    wire(self.status, self.change);
+    wire(self.status, self.file_wcc);
     if (self.status == Status::ok) {
-      wire(self.count, self.stability, self.verifier);
+      wire(self.count, self.committed, self.writeverf);
     }
   }
 };
 
+/// `CREATE3args`.
 struct CreateArguments {
-  Place place;
+  DirOpArgs where;
   CreateMode mode = CreateMode::unchecked;
-  NewAttributes attributes;  ///< Unless `exclusive`.
-  Verifier verifier = 0;     ///< With `exclusive` only.
+  Sattr attributes;         ///< Unless `exclusive`.
+  Verifier createverf = 0;  ///< With `exclusive` only.
 
   static void fields(auto& self, auto& wire) {
-    wire(self.place, self.mode);
+    wire(self.where, self.mode);
     if (self.mode == CreateMode::exclusive) {
-      wire(self.verifier);
+      wire(self.createverf);
     } else {
       wire(self.attributes);
     }
   }
 };
 
-/// Of CREATE, MKDIR, SYMLINK and MKNOD.
+/// `CREATE3res`, `MKDIR3res`, `SYMLINK3res` and `MKNOD3res`.
 struct CreateResults {
   Status status = Status::ok;
   std::optional<FileHandle> file;
-  std::optional<Attributes> attributes;
-  Change directory_change;
+  std::optional<Fattr> attributes;
+  WccData dir_wcc;
 
   static void fields(auto& self, auto& wire) {
     wire(self.status);
     if (self.status == Status::ok) {
       wire(self.file, self.attributes);
     }
-    wire(self.directory_change);
+    wire(self.dir_wcc);
   }
 };
 
+/// `MKDIR3args`.
 struct MkdirArguments {
-  Place place;
-  NewAttributes attributes;
+  DirOpArgs where;
+  Sattr attributes;
 
-  static void fields(auto& self, auto& wire) { wire(self.place, self.attributes); }
+  static void fields(auto& self, auto& wire) { wire(self.where, self.attributes); }
 };
 
+/// `SYMLINK3args`.
 struct SymlinkArguments {
-  Place place;
-  NewAttributes attributes;
+  DirOpArgs where;
+  Sattr attributes;
   Buffer target;
 
   static void fields(auto& self, auto& wire) {
-    wire(self.place, self.attributes);
+    wire(self.where, self.attributes);
     wire.bulk(self.target, kMaxPath);
   }
 };
 
+/// `MKNOD3args`.
 struct MknodArguments {
-  Place place;
+  DirOpArgs where;
   FileType type = FileType::fifo;
-  NewAttributes attributes;  ///< For devices, sockets and FIFOs.
-  Device device;             ///< For devices.
+  Sattr attributes;  ///< For devices, sockets and FIFOs.
+  SpecData spec;     ///< For devices.
 
   static void fields(auto& self, auto& wire) {
-    wire(self.place, self.type);
+    wire(self.where, self.type);
     if (self.type == FileType::block || self.type == FileType::character) {
-      wire(self.attributes, self.device);
+      wire(self.attributes, self.spec);
     } else if (self.type == FileType::socket || self.type == FileType::fifo) {
       wire(self.attributes);
     }
   }
 };
 
+/// `RENAME3args`.
 struct RenameArguments {
-  Place from;
-  Place to;
+  DirOpArgs from;
+  DirOpArgs to;
 
   static void fields(auto& self, auto& wire) { wire(self.from, self.to); }
 };
 
+/// `RENAME3res`.
 struct RenameResults {
   Status status = Status::ok;
-  Change from_change;
-  Change to_change;
+  WccData fromdir_wcc;
+  WccData todir_wcc;
 
   static void fields(auto& self, auto& wire) {
-    wire(self.status, self.from_change, self.to_change);
+    wire(self.status, self.fromdir_wcc, self.todir_wcc);
   }
 };
 
+/// `LINK3args`.
 struct LinkArguments {
   FileHandle file;
-  Place place;
+  DirOpArgs link;
 
-  static void fields(auto& self, auto& wire) { wire(self.file, self.place); }
+  static void fields(auto& self, auto& wire) { wire(self.file, self.link); }
 };
 
+/// `LINK3res`.
 struct LinkResults {
   Status status = Status::ok;
-  std::optional<Attributes> attributes;
-  Change directory_change;
+  std::optional<Fattr> attributes;
+  WccData linkdir_wcc;
 
   static void fields(auto& self, auto& wire) {
-    wire(self.status, self.attributes, self.directory_change);
+    wire(self.status, self.attributes, self.linkdir_wcc);
   }
 };
 
+/// `READDIR3args`.
 struct ReaddirArguments {
-  FileHandle directory;
+  FileHandle dir;
   std::uint64_t cookie = 0;
-  Verifier verifier = 0;
-  std::uint32_t max_size = 0;  ///< Of the encoded results, less their status.
+  Verifier cookieverf = 0;
+  std::uint32_t maxcount = 0;  ///< Of the encoded results, less their status.
 
   static void fields(auto& self, auto& wire) {
-    wire(self.directory, self.cookie, self.verifier, self.max_size);
+    wire(self.dir, self.cookie, self.cookieverf, self.maxcount);
   }
 };
 
+/// `READDIRPLUS3args`.
 struct ReaddirplusArguments {
-  FileHandle directory;
+  FileHandle dir;
   std::uint64_t cookie = 0;
-  Verifier verifier = 0;
-  std::uint32_t max_names_size = 0;  ///< Of the entries, less attributes and handles.
-  std::uint32_t max_size = 0;        ///< Of the encoded results, less their status.
+  Verifier cookieverf = 0;
+  std::uint32_t dircount = 0;  ///< Of the entries, less attributes and handles.
+  std::uint32_t maxcount = 0;  ///< Of the encoded results, less their status.
 
   static void fields(auto& self, auto& wire) {
-    wire(self.directory, self.cookie, self.verifier, self.max_names_size, self.max_size);
+    wire(self.dir, self.cookie, self.cookieverf, self.dircount, self.maxcount);
   }
 };
 
+/// `entry3`.
 struct Entry {
   std::uint64_t fileid = 0;
   std::string name;
@@ -276,37 +298,39 @@ struct Entry {
   }
 };
 
+/// `entryplus3`.
 struct EntryPlus {
   Entry entry;
-  std::optional<Attributes> attributes;
+  std::optional<Fattr> attributes;
   std::optional<FileHandle> file;
 
   static void fields(auto& self, auto& wire) { wire(self.entry, self.attributes, self.file); }
 };
 
+/// `DIRLIST3res`.
 template <typename Item>
-struct Listing {
+struct DirListResults {
   Status status = Status::ok;
-  std::optional<Attributes> directory_attributes;
-  Verifier verifier = 0;
+  std::optional<Fattr> dir_attributes;
+  Verifier cookieverf = 0;
   std::vector<Item> entries;
   bool eof = false;
 
   static void fields(auto& self, auto& wire) {
-    wire(self.status, self.directory_attributes);
+    wire(self.status, self.dir_attributes);
     if (self.status == Status::ok) {
-      wire(self.verifier);
+      wire(self.cookieverf);
       wire.list(self.entries, kMaxEntries);
       wire(self.eof);
     }
   }
 };
 
-using ReaddirResults = Listing<Entry>;
-using ReaddirplusResults = Listing<EntryPlus>;
+using ReaddirResults = DirListResults<Entry>;
+using ReaddirplusResults = DirListResults<EntryPlus>;
 
-/// What a listing with no entries takes of `max_size`.
-inline constexpr std::size_t kEmptyListingSize = kOptionalAttributesSize + 8 + 4 + 4;
+/// How much of `maxcount` a reply with no entries takes.
+inline constexpr std::size_t kEmptyDirListSize = kPostOpAttrSize + 8 + 4 + 4;
 
 /// What one more entry adds to a listing.
 inline std::size_t encoded_size(const Entry& entry) {
@@ -314,60 +338,62 @@ inline std::size_t encoded_size(const Entry& entry) {
 }
 
 inline std::size_t encoded_size(const EntryPlus& plus) {
-  return encoded_size(plus.entry) + 4 + (plus.attributes ? kAttributesSize : 0) + 4 +
+  return encoded_size(plus.entry) + 4 + (plus.attributes ? kFattrSize : 0) + 4 +
          (plus.file ? 4 + xdr_padded(plus.file->bytes().size()) : 0);
 }
 
+/// `FSSTAT3res`.
 struct FsstatResults {
   Status status = Status::ok;
-  std::optional<Attributes> attributes;
-  std::uint64_t total_bytes = 0;
-  std::uint64_t free_bytes = 0;
-  std::uint64_t available_bytes = 0;
-  std::uint64_t total_files = 0;
-  std::uint64_t free_files = 0;
-  std::uint64_t available_files = 0;
-  std::uint32_t unchanging_seconds = 0;
+  std::optional<Fattr> attributes;
+  std::uint64_t tbytes = 0;
+  std::uint64_t fbytes = 0;
+  std::uint64_t abytes = 0;
+  std::uint64_t tfiles = 0;
+  std::uint64_t ffiles = 0;
+  std::uint64_t afiles = 0;
+  std::uint32_t invarsec = 0;
 
   static void fields(auto& self, auto& wire) {
     wire(self.status, self.attributes);
     if (self.status == Status::ok) {
-      wire(self.total_bytes, self.free_bytes, self.available_bytes, self.total_files,
-           self.free_files, self.available_files, self.unchanging_seconds);
+      wire(self.tbytes, self.fbytes, self.abytes, self.tfiles, self.ffiles, self.afiles,
+           self.invarsec);
     }
   }
 };
 
+/// `FSINFO3res`.
 struct FsinfoResults {
   Status status = Status::ok;
-  std::optional<Attributes> attributes;
-  std::uint32_t read_max = 0;
-  std::uint32_t read_preferred = 0;
-  std::uint32_t read_multiple = 0;
-  std::uint32_t write_max = 0;
-  std::uint32_t write_preferred = 0;
-  std::uint32_t write_multiple = 0;
-  std::uint32_t readdir_preferred = 0;
-  std::uint64_t max_file_size = 0;
-  Time time_resolution;
+  std::optional<Fattr> attributes;
+  std::uint32_t rtmax = 0;
+  std::uint32_t rtpref = 0;
+  std::uint32_t rtmult = 0;
+  std::uint32_t wtmax = 0;
+  std::uint32_t wtpref = 0;
+  std::uint32_t wtmult = 0;
+  std::uint32_t dtpref = 0;
+  std::uint64_t maxfilesize = 0;
+  Time time_delta;
   std::uint32_t properties = 0;
 
   static void fields(auto& self, auto& wire) {
     wire(self.status, self.attributes);
     if (self.status == Status::ok) {
-      wire(self.read_max, self.read_preferred, self.read_multiple, self.write_max,
-           self.write_preferred, self.write_multiple, self.readdir_preferred, self.max_file_size,
-           self.time_resolution, self.properties);
+      wire(self.rtmax, self.rtpref, self.rtmult, self.wtmax, self.wtpref, self.wtmult, self.dtpref,
+           self.maxfilesize, self.time_delta, self.properties);
     }
   }
 };
 
+/// `PATHCONF3res`.
 struct PathconfResults {
   Status status = Status::ok;
-  std::optional<Attributes> attributes;
-  std::uint32_t max_links = 0;
-  std::uint32_t max_name = 0;
-  bool refuses_long_names = true;
+  std::optional<Fattr> attributes;
+  std::uint32_t linkmax = 0;
+  std::uint32_t name_max = 0;
+  bool no_trunc = true;
   bool chown_restricted = true;
   bool case_insensitive = false;
   bool case_preserving = true;
@@ -375,21 +401,22 @@ struct PathconfResults {
   static void fields(auto& self, auto& wire) {
     wire(self.status, self.attributes);
     if (self.status == Status::ok) {
-      wire(self.max_links, self.max_name, self.refuses_long_names, self.chown_restricted,
-           self.case_insensitive, self.case_preserving);
+      wire(self.linkmax, self.name_max, self.no_trunc, self.chown_restricted, self.case_insensitive,
+           self.case_preserving);
     }
   }
 };
 
+/// `COMMIT3res`.
 struct CommitResults {
   Status status = Status::ok;
-  Change change;
-  Verifier verifier = 0;
+  WccData file_wcc;
+  Verifier writeverf = 0;
 
   static void fields(auto& self, auto& wire) {
-    wire(self.status, self.change);
+    wire(self.status, self.file_wcc);
     if (self.status == Status::ok) {
-      wire(self.verifier);
+      wire(self.writeverf);
     }
   }
 };

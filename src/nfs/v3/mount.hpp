@@ -28,60 +28,67 @@ inline constexpr std::size_t kMaxListSize = std::size_t{256} << 10;
 inline constexpr std::uint32_t kAuthNone = 0;
 inline constexpr std::uint32_t kAuthSys = 1;
 
-struct Path {
+/// `dirpath`.
+struct DirPath {
   std::string path;
 
   static void fields(auto& self, auto& wire) { wire.text(self.path, kMaxPath); }
 };
 
+/// `mountres3`.
 struct MountResults {
   Status status = Status::ok;
-  v3::FileHandle root;
-  std::vector<std::uint32_t> flavors;
+  v3::FileHandle fhandle;
+  std::vector<std::uint32_t> auth_flavors;
 
   static void fields(auto& self, auto& wire) {
     wire(self.status);
     if (self.status == Status::ok) {
-      wire(self.root);
-      wire.array(self.flavors, kMaxFlavors);
+      wire(self.fhandle);
+      wire.array(self.auth_flavors, kMaxFlavors);
     }
   }
 };
 
-struct Mounted {
-  std::string host;
-  std::string path;
+/// `mountbody`.
+struct MountBody {
+  std::string hostname;
+  std::string directory;
 
   static void fields(auto& self, auto& wire) {
-    wire.text(self.host, kMaxName);
-    wire.text(self.path, kMaxPath);
+    wire.text(self.hostname, kMaxName);
+    wire.text(self.directory, kMaxPath);
   }
 };
 
+/// `mountlist`.
 struct DumpResults {
-  std::vector<Mounted> mounts;
+  std::vector<MountBody> mounts;
 
   static void fields(auto& self, auto& wire) { wire.list(self.mounts, kMaxListItems); }
 };
 
+/// `groupnode`.
 struct Group {
   std::string name;
 
   static void fields(auto& self, auto& wire) { wire.text(self.name, kMaxName); }
 };
 
-struct Exported {
-  std::string path;
+/// `exportnode`.
+struct ExportNode {
+  std::string dir;
   std::vector<Group> groups;  ///< Who may mount it.
 
   static void fields(auto& self, auto& wire) {
-    wire.text(self.path, kMaxPath);
+    wire.text(self.dir, kMaxPath);
     wire.list(self.groups, kMaxListItems);
   }
 };
 
+/// `exports`.
 struct ExportResults {
-  std::vector<Exported> exports;
+  std::vector<ExportNode> exports;
 
   static void fields(auto& self, auto& wire) { wire.list(self.exports, kMaxListItems); }
 };
@@ -94,7 +101,7 @@ struct Null : Procedure<0, Void, Void, 0> {
 };
 
 struct Mount
-    : Procedure<1, Path, MountResults, v3::kStatusSize + v3::kHandleSize + 4 + 4 * kMaxFlavors> {
+    : Procedure<1, DirPath, MountResults, v3::kStatusSize + v3::kHandleSize + 4 + 4 * kMaxFlavors> {
   static constexpr std::string_view kName = "MNT";
 };
 
@@ -102,7 +109,7 @@ struct Dump : Procedure<2, Void, DumpResults, kMaxListSize> {
   static constexpr std::string_view kName = "DUMP";
 };
 
-struct Unmount : Procedure<3, Path, Void, 0> {
+struct Unmount : Procedure<3, DirPath, Void, 0> {
   static constexpr std::string_view kName = "UMNT";
 };
 

@@ -10,6 +10,9 @@
 #include "nfs/xdr/procedure.hpp"
 
 /// The procedures of NFS version 3. Include this header for all of the protocol.
+///
+/// This directory holds the wire types of NFSv3 and of the programs beside it: MOUNT, NFSACL and
+/// our ACL hints. They are plain values, for any thread, and use only nfs/xdr and nfs/common.
 namespace rpcrdma::nfs::v3 {
 
 /// `BodySize` is the largest size of the results after their status.
@@ -17,39 +20,39 @@ template <std::uint32_t Number, typename Arguments, typename Results, std::size_
 using Procedure =
     nfs::Procedure<kProgram, kVersion, Number, Arguments, Results, kStatusSize + BodySize>;
 
-inline constexpr std::size_t kCreatedSize = 4 + kHandleSize + kOptionalAttributesSize + kChangeSize;
+inline constexpr std::size_t kCreatedSize = 4 + kHandleSize + kPostOpAttrSize + kWccDataSize;
 
 struct Null : Procedure<0, Void, Void, 0> {
   static constexpr std::string_view kName = "NULL";
 };
 
-struct Getattr : Procedure<1, FileHandle, GetattrResults, kAttributesSize> {
+struct Getattr : Procedure<1, FileHandle, GetattrResults, kFattrSize> {
   static constexpr std::string_view kName = "GETATTR";
 };
 
-struct Setattr : Procedure<2, SetattrArguments, ChangeResults, kChangeSize> {
+struct Setattr : Procedure<2, SetattrArguments, WccResults, kWccDataSize> {
   static constexpr std::string_view kName = "SETATTR";
 };
 
-struct Lookup : Procedure<3, Place, LookupResults, kHandleSize + 2 * kOptionalAttributesSize> {
+struct Lookup : Procedure<3, DirOpArgs, LookupResults, kHandleSize + 2 * kPostOpAttrSize> {
   static constexpr std::string_view kName = "LOOKUP";
 };
 
-struct Access : Procedure<4, AccessArguments, AccessResults, kOptionalAttributesSize + 4> {
+struct Access : Procedure<4, AccessArguments, AccessResults, kPostOpAttrSize + 4> {
   static constexpr std::string_view kName = "ACCESS";
 };
 
-struct Readlink : Procedure<5, FileHandle, ReadlinkResults, kOptionalAttributesSize + 4> {
+struct Readlink : Procedure<5, FileHandle, ReadlinkResults, kPostOpAttrSize + 4> {
   static constexpr std::string_view kName = "READLINK";
   static constexpr std::size_t max_bulk_size(const Arguments&) { return kMaxPath; }
 };
 
-struct Read : Procedure<6, RangeArguments, ReadResults, kOptionalAttributesSize + 12> {
+struct Read : Procedure<6, RangeArguments, ReadResults, kPostOpAttrSize + 12> {
   static constexpr std::string_view kName = "READ";
   static constexpr std::size_t max_bulk_size(const Arguments& arguments) { return arguments.count; }
 };
 
-struct Write : Procedure<7, WriteArguments, WriteResults, kChangeSize + 16> {
+struct Write : Procedure<7, WriteArguments, WriteResults, kWccDataSize + 16> {
   static constexpr std::string_view kName = "WRITE";
 };
 
@@ -69,49 +72,49 @@ struct Mknod : Procedure<11, MknodArguments, CreateResults, kCreatedSize> {
   static constexpr std::string_view kName = "MKNOD";
 };
 
-struct Remove : Procedure<12, Place, ChangeResults, kChangeSize> {
+struct Remove : Procedure<12, DirOpArgs, WccResults, kWccDataSize> {
   static constexpr std::string_view kName = "REMOVE";
 };
 
-struct Rmdir : Procedure<13, Place, ChangeResults, kChangeSize> {
+struct Rmdir : Procedure<13, DirOpArgs, WccResults, kWccDataSize> {
   static constexpr std::string_view kName = "RMDIR";
 };
 
-struct Rename : Procedure<14, RenameArguments, RenameResults, 2 * kChangeSize> {
+struct Rename : Procedure<14, RenameArguments, RenameResults, 2 * kWccDataSize> {
   static constexpr std::string_view kName = "RENAME";
 };
 
-struct Link : Procedure<15, LinkArguments, LinkResults, kOptionalAttributesSize + kChangeSize> {
+struct Link : Procedure<15, LinkArguments, LinkResults, kPostOpAttrSize + kWccDataSize> {
   static constexpr std::string_view kName = "LINK";
 };
 
-struct Readdir : Procedure<16, ReaddirArguments, ReaddirResults, kEmptyListingSize> {
+struct Readdir : Procedure<16, ReaddirArguments, ReaddirResults, kEmptyDirListSize> {
   static constexpr std::string_view kName = "READDIR";
   static constexpr std::size_t max_results_size(const Arguments& arguments) {
-    return kStatusSize + std::max<std::size_t>(arguments.max_size, kEmptyListingSize);
+    return kStatusSize + std::max<std::size_t>(arguments.maxcount, kEmptyDirListSize);
   }
 };
 
-struct Readdirplus : Procedure<17, ReaddirplusArguments, ReaddirplusResults, kEmptyListingSize> {
+struct Readdirplus : Procedure<17, ReaddirplusArguments, ReaddirplusResults, kEmptyDirListSize> {
   static constexpr std::string_view kName = "READDIRPLUS";
   static constexpr std::size_t max_results_size(const Arguments& arguments) {
-    return kStatusSize + std::max<std::size_t>(arguments.max_size, kEmptyListingSize);
+    return kStatusSize + std::max<std::size_t>(arguments.maxcount, kEmptyDirListSize);
   }
 };
 
-struct Fsstat : Procedure<18, FileHandle, FsstatResults, kOptionalAttributesSize + 52> {
+struct Fsstat : Procedure<18, FileHandle, FsstatResults, kPostOpAttrSize + 52> {
   static constexpr std::string_view kName = "FSSTAT";
 };
 
-struct Fsinfo : Procedure<19, FileHandle, FsinfoResults, kOptionalAttributesSize + 48> {
+struct Fsinfo : Procedure<19, FileHandle, FsinfoResults, kPostOpAttrSize + 48> {
   static constexpr std::string_view kName = "FSINFO";
 };
 
-struct Pathconf : Procedure<20, FileHandle, PathconfResults, kOptionalAttributesSize + 24> {
+struct Pathconf : Procedure<20, FileHandle, PathconfResults, kPostOpAttrSize + 24> {
   static constexpr std::string_view kName = "PATHCONF";
 };
 
-struct Commit : Procedure<21, RangeArguments, CommitResults, kChangeSize + 8> {
+struct Commit : Procedure<21, RangeArguments, CommitResults, kWccDataSize + 8> {
   static constexpr std::string_view kName = "COMMIT";
 };
 

@@ -21,11 +21,13 @@ inline constexpr std::size_t kMaxPath = 4096;
 inline constexpr std::size_t kMaxData = std::size_t{4} << 20;
 inline constexpr std::size_t kMaxEntries = 65536;
 
+/// `nfs_fh3`.
 using FileHandle = SmallOpaque<64>;
 
-/// Eight opaque bytes that are only ever compared.
+/// `writeverf3`, `createverf3` or `cookieverf3`: eight opaque bytes that are only ever compared.
 using Verifier = std::uint64_t;
 
+/// `ftype3`: NF3REG, NF3DIR, NF3BLK, NF3CHR, NF3LNK, NF3SOCK and NF3FIFO.
 enum class FileType : std::uint32_t {
   regular = 1,
   directory,
@@ -37,16 +39,19 @@ enum class FileType : std::uint32_t {
 };
 constexpr bool known(FileType type) { return type >= FileType::regular && type <= FileType::fifo; }
 
-enum class Stability : std::uint32_t { unstable, data_sync, file_sync };
-constexpr bool known(Stability stability) { return stability <= Stability::file_sync; }
+/// `stable_how`: UNSTABLE, DATA_SYNC or FILE_SYNC.
+enum class StableHow : std::uint32_t { unstable, data_sync, file_sync };
+constexpr bool known(StableHow stability) { return stability <= StableHow::file_sync; }
 
+/// `createmode3`: UNCHECKED, GUARDED or EXCLUSIVE.
 enum class CreateMode : std::uint32_t { unchecked, guarded, exclusive };
 constexpr bool known(CreateMode mode) { return mode <= CreateMode::exclusive; }
 
-enum class TimeSource : std::uint32_t { keep, server, client };
-constexpr bool known(TimeSource source) { return source <= TimeSource::client; }
+/// `time_how`.
+enum class TimeHow : std::uint32_t { dont_change, set_to_server_time, set_to_client_time };
+constexpr bool known(TimeHow source) { return source <= TimeHow::set_to_client_time; }
 
-/// The rights that ACCESS asks about.
+/// The bits of ACCESS, from ACCESS3_READ to ACCESS3_EXECUTE.
 inline constexpr std::uint32_t kAccessRead = 0x01;
 inline constexpr std::uint32_t kAccessLookup = 0x02;
 inline constexpr std::uint32_t kAccessModify = 0x04;
@@ -54,12 +59,14 @@ inline constexpr std::uint32_t kAccessExtend = 0x08;
 inline constexpr std::uint32_t kAccessDelete = 0x10;
 inline constexpr std::uint32_t kAccessExecute = 0x20;
 
-/// The properties that FSINFO reports.
-inline constexpr std::uint32_t kFsHardLinks = 0x01;
-inline constexpr std::uint32_t kFsSymlinks = 0x02;
-inline constexpr std::uint32_t kFsHomogeneous = 0x08;
-inline constexpr std::uint32_t kFsCanSetTime = 0x10;
+/// The properties that FSINFO reports: FSF3_LINK, FSF3_SYMLINK, FSF3_HOMOGENEOUS and
+/// FSF3_CANSETTIME.
+inline constexpr std::uint32_t kFsfLink = 0x01;
+inline constexpr std::uint32_t kFsfSymlink = 0x02;
+inline constexpr std::uint32_t kFsfHomogeneous = 0x08;
+inline constexpr std::uint32_t kFsfCanSetTime = 0x10;
 
+/// `nfstime3`.
 struct Time {
   std::uint32_t seconds = 0;
   std::uint32_t nanoseconds = 0;
@@ -69,14 +76,16 @@ struct Time {
   static void fields(auto& self, auto& wire) { wire(self.seconds, self.nanoseconds); }
 };
 
-struct Device {
+/// `specdata3`, and `specdata4` in version 4: a device number.
+struct SpecData {
   std::uint32_t major_number = 0;
   std::uint32_t minor_number = 0;
 
   static void fields(auto& self, auto& wire) { wire(self.major_number, self.minor_number); }
 };
 
-struct Attributes {
+/// `fattr3`. A std::optional<Fattr> is a `post_op_attr`.
+struct Fattr {
   FileType type = FileType::regular;
   std::uint32_t mode = 0;  ///< Permission bits only.
   std::uint32_t nlink = 0;
@@ -84,7 +93,7 @@ struct Attributes {
   std::uint32_t gid = 0;
   std::uint64_t size = 0;
   std::uint64_t used = 0;  ///< Bytes of disk.
-  Device rdev;
+  SpecData rdev;
   std::uint64_t fsid = 0;
   std::uint64_t fileid = 0;
   Time atime;
@@ -97,7 +106,8 @@ struct Attributes {
   }
 };
 
-struct PriorAttributes {
+/// `wcc_attr`. A std::optional<WccAttr> is a `pre_op_attr`.
+struct WccAttr {
   std::uint64_t size = 0;
   Time mtime;
   Time ctime;
@@ -105,46 +115,49 @@ struct PriorAttributes {
   static void fields(auto& self, auto& wire) { wire(self.size, self.mtime, self.ctime); }
 };
 
-/// A file just before and after a call changed it: weak cache consistency data.
-struct Change {
-  std::optional<PriorAttributes> before;
-  std::optional<Attributes> after;
+/// `wcc_data`, for weak cache consistency: a file's attributes just before and just after a call
+/// changed it.
+struct WccData {
+  std::optional<WccAttr> before;
+  std::optional<Fattr> after;
 
   static void fields(auto& self, auto& wire) { wire(self.before, self.after); }
 };
 
-struct NewTime {
-  TimeSource source = TimeSource::keep;
-  Time time;  ///< With `client` only.
+/// `set_atime` and `set_mtime`.
+struct SetTime {
+  TimeHow set_it = TimeHow::dont_change;
+  Time time;  ///< With `set_to_client_time` only.
 
   static void fields(auto& self, auto& wire) {
-    wire(self.source);
-    if (self.source == TimeSource::client) {
+    wire(self.set_it);
+    if (self.set_it == TimeHow::set_to_client_time) {
       wire(self.time);
     }
   }
 };
 
-struct NewAttributes {
+/// `sattr3`. An attribute that is absent stays as it is.
+struct Sattr {
   std::optional<std::uint32_t> mode;
   std::optional<std::uint32_t> uid;
   std::optional<std::uint32_t> gid;
   std::optional<std::uint64_t> size;
-  NewTime atime;
-  NewTime mtime;
+  SetTime atime;
+  SetTime mtime;
 
   static void fields(auto& self, auto& wire) {
     wire(self.mode, self.uid, self.gid, self.size, self.atime, self.mtime);
   }
 };
 
-/// A name in a directory. The name is as the peer sent it, and may hold any byte.
-struct Place {
-  FileHandle directory;
+/// `diropargs3`: a name in a directory. The name is as the peer sent it, and may hold any byte.
+struct DirOpArgs {
+  FileHandle dir;
   std::string name;
 
   static void fields(auto& self, auto& wire) {
-    wire(self.directory);
+    wire(self.dir);
     wire.text(self.name, kMaxName);
   }
 };
@@ -152,8 +165,8 @@ struct Place {
 /// Encoded sizes, at their largest.
 inline constexpr std::size_t kStatusSize = 4;
 inline constexpr std::size_t kHandleSize = 4 + FileHandle::kCapacity;
-inline constexpr std::size_t kAttributesSize = 84;
-inline constexpr std::size_t kOptionalAttributesSize = 4 + kAttributesSize;
-inline constexpr std::size_t kChangeSize = 4 + 24 + kOptionalAttributesSize;
+inline constexpr std::size_t kFattrSize = 84;
+inline constexpr std::size_t kPostOpAttrSize = 4 + kFattrSize;
+inline constexpr std::size_t kWccDataSize = 4 + 24 + kPostOpAttrSize;
 
 }  // namespace rpcrdma::nfs::v3

@@ -12,59 +12,59 @@ constexpr std::size_t kMaxValuesSize = std::size_t{1} << 20;
 
 /// In the order of their numbers, which is that of the wire.
 void for_each_attribute(auto& all, const auto& visit) {
-  visit(Attribute::supported, all.supported);
+  visit(Attribute::supported_attrs, all.supported_attrs);
   visit(Attribute::type, all.type);
-  visit(Attribute::handle_expiry, all.handle_expiry);
+  visit(Attribute::fh_expire_type, all.fh_expire_type);
   visit(Attribute::change, all.change);
   visit(Attribute::size, all.size);
   visit(Attribute::link_support, all.link_support);
   visit(Attribute::symlink_support, all.symlink_support);
-  visit(Attribute::named_attributes, all.named_attributes);
+  visit(Attribute::named_attr, all.named_attr);
   visit(Attribute::fsid, all.fsid);
   visit(Attribute::unique_handles, all.unique_handles);
-  visit(Attribute::lease_seconds, all.lease_seconds);
-  visit(Attribute::listing_error, all.listing_error);
-  visit(Attribute::acl_support, all.acl_support);
-  visit(Attribute::can_set_time, all.can_set_time);
+  visit(Attribute::lease_time, all.lease_time);
+  visit(Attribute::rdattr_error, all.rdattr_error);
+  visit(Attribute::aclsupport, all.aclsupport);
+  visit(Attribute::cansettime, all.cansettime);
   visit(Attribute::case_insensitive, all.case_insensitive);
   visit(Attribute::case_preserving, all.case_preserving);
   visit(Attribute::chown_restricted, all.chown_restricted);
-  visit(Attribute::handle, all.handle);
-  visit(Attribute::file_id, all.file_id);
-  visit(Attribute::files_available, all.files_available);
+  visit(Attribute::filehandle, all.filehandle);
+  visit(Attribute::fileid, all.fileid);
+  visit(Attribute::files_avail, all.files_avail);
   visit(Attribute::files_free, all.files_free);
   visit(Attribute::files_total, all.files_total);
   visit(Attribute::homogeneous, all.homogeneous);
-  visit(Attribute::max_file_size, all.max_file_size);
-  visit(Attribute::max_links, all.max_links);
-  visit(Attribute::max_name, all.max_name);
-  visit(Attribute::max_read, all.max_read);
-  visit(Attribute::max_write, all.max_write);
+  visit(Attribute::maxfilesize, all.maxfilesize);
+  visit(Attribute::maxlink, all.maxlink);
+  visit(Attribute::maxname, all.maxname);
+  visit(Attribute::maxread, all.maxread);
+  visit(Attribute::maxwrite, all.maxwrite);
   visit(Attribute::mode, all.mode);
-  visit(Attribute::no_truncation, all.no_truncation);
-  visit(Attribute::links, all.links);
+  visit(Attribute::no_trunc, all.no_trunc);
+  visit(Attribute::numlinks, all.numlinks);
   visit(Attribute::owner, all.owner);
-  visit(Attribute::group, all.group);
-  visit(Attribute::device, all.device);
-  visit(Attribute::space_available, all.space_available);
+  visit(Attribute::owner_group, all.owner_group);
+  visit(Attribute::rawdev, all.rawdev);
+  visit(Attribute::space_avail, all.space_avail);
   visit(Attribute::space_free, all.space_free);
   visit(Attribute::space_total, all.space_total);
   visit(Attribute::space_used, all.space_used);
-  visit(Attribute::accessed, all.accessed);
-  visit(Attribute::set_accessed, all.set_accessed);
-  visit(Attribute::time_granularity, all.time_granularity);
-  visit(Attribute::changed, all.changed);
-  visit(Attribute::modified, all.modified);
-  visit(Attribute::set_modified, all.set_modified);
-  visit(Attribute::mounted_on_file_id, all.mounted_on_file_id);
-  visit(Attribute::supported_in_exclusive_create, all.supported_in_exclusive_create);
-  visit(Attribute::clone_block_size, all.clone_block_size);
-  visit(Attribute::change_kind, all.change_kind);
+  visit(Attribute::time_access, all.time_access);
+  visit(Attribute::time_access_set, all.time_access_set);
+  visit(Attribute::time_delta, all.time_delta);
+  visit(Attribute::time_metadata, all.time_metadata);
+  visit(Attribute::time_modify, all.time_modify);
+  visit(Attribute::time_modify_set, all.time_modify_set);
+  visit(Attribute::mounted_on_fileid, all.mounted_on_fileid);
+  visit(Attribute::suppattr_exclcreat, all.suppattr_exclcreat);
+  visit(Attribute::clone_blksize, all.clone_blksize);
+  visit(Attribute::change_attr_type, all.change_attr_type);
   visit(Attribute::mode_umask, all.mode_umask);
   visit(Attribute::xattr_support, all.xattr_support);
 }
 
-void put_values(const Attributes& attributes, auto& wire) {
+void put_values(const Fattr& attributes, auto& wire) {
   for_each_attribute(attributes, [&](Attribute /*which*/, const auto& value) {
     if (value) {
       wire(*value);
@@ -73,7 +73,7 @@ void put_values(const Attributes& attributes, auto& wire) {
 }
 
 /// The values form one opaque. Each is a whole number of words, so it needs no padding.
-void put_attributes(const Attributes& attributes, auto& wire) {
+void put_attributes(const Fattr& attributes, auto& wire) {
   ByteCounter counter;
   Sizer sizer(counter);
   put_values(attributes, sizer);
@@ -108,7 +108,7 @@ void Bitmap::fields(Bitmap& self, Decoder& wire) {
   }
 }
 
-Bitmap Attributes::present() const {
+Bitmap Fattr::present() const {
   Bitmap found;
   for_each_attribute(*this, [&](Attribute which, const auto& value) {
     if (value) {
@@ -118,7 +118,7 @@ Bitmap Attributes::present() const {
   return found;
 }
 
-void Attributes::keep_only(const Bitmap& wanted) {
+void Fattr::keep_only(const Bitmap& wanted) {
   for_each_attribute(*this, [&](Attribute which, auto& value) {
     if (!wanted.has(which)) {
       value.reset();
@@ -126,10 +126,10 @@ void Attributes::keep_only(const Bitmap& wanted) {
   });
 }
 
-void Attributes::fields(const Attributes& self, Encoder& wire) { put_attributes(self, wire); }
-void Attributes::fields(const Attributes& self, Sizer& wire) { put_attributes(self, wire); }
+void Fattr::fields(const Fattr& self, Encoder& wire) { put_attributes(self, wire); }
+void Fattr::fields(const Fattr& self, Sizer& wire) { put_attributes(self, wire); }
 
-void Attributes::fields(Attributes& self, Decoder& wire) {
+void Fattr::fields(Fattr& self, Decoder& wire) {
   Bitmap sent;
   wire(sent);
   XdrReader values(wire.reader().get_opaque(kMaxValuesSize));

@@ -10,61 +10,61 @@
 /// File attributes (RFC 8881 §5, RFC 7862 §12, RFC 8275, RFC 8276 §8.2).
 namespace rpcrdma::nfs::v4 {
 
-/// Those that either end uses. Each names a member of Attributes.
+/// The FATTR4_ numbers of the attributes that either end uses. Each names a member of Fattr.
 enum class Attribute : std::uint32_t {
-  supported = 0,
+  supported_attrs = 0,
   type = 1,
-  handle_expiry = 2,
+  fh_expire_type = 2,
   change = 3,
   size = 4,
   link_support = 5,
   symlink_support = 6,
-  named_attributes = 7,
+  named_attr = 7,
   fsid = 8,
   unique_handles = 9,
-  lease_seconds = 10,
-  listing_error = 11,
-  acl_support = 13,
-  can_set_time = 15,
+  lease_time = 10,
+  rdattr_error = 11,
+  aclsupport = 13,
+  cansettime = 15,
   case_insensitive = 16,
   case_preserving = 17,
   chown_restricted = 18,
-  handle = 19,
-  file_id = 20,
-  files_available = 21,
+  filehandle = 19,
+  fileid = 20,
+  files_avail = 21,
   files_free = 22,
   files_total = 23,
   homogeneous = 26,
-  max_file_size = 27,
-  max_links = 28,
-  max_name = 29,
-  max_read = 30,
-  max_write = 31,
+  maxfilesize = 27,
+  maxlink = 28,
+  maxname = 29,
+  maxread = 30,
+  maxwrite = 31,
   mode = 33,
-  no_truncation = 34,
-  links = 35,
+  no_trunc = 34,
+  numlinks = 35,
   owner = 36,
-  group = 37,
-  device = 41,
-  space_available = 42,
+  owner_group = 37,
+  rawdev = 41,
+  space_avail = 42,
   space_free = 43,
   space_total = 44,
   space_used = 45,
-  accessed = 47,
-  set_accessed = 48,
-  time_granularity = 51,
-  changed = 52,
-  modified = 53,
-  set_modified = 54,
-  mounted_on_file_id = 55,
-  supported_in_exclusive_create = 75,
-  clone_block_size = 77,
-  change_kind = 79,
+  time_access = 47,
+  time_access_set = 48,
+  time_delta = 51,
+  time_metadata = 52,
+  time_modify = 53,
+  time_modify_set = 54,
+  mounted_on_fileid = 55,
+  suppattr_exclcreat = 75,
+  clone_blksize = 77,
+  change_attr_type = 79,
   mode_umask = 81,
   xattr_support = 82,
 };
 
-/// A set of attributes.
+/// `bitmap4`: a set of attributes.
 class Bitmap {
  public:
   constexpr Bitmap() = default;
@@ -119,11 +119,12 @@ class Bitmap {
   std::array<Word, 4> words_{};
 };
 
-struct FileSystemId {
+/// `fsid4`.
+struct Fsid {
   std::uint64_t major_number = 0;
   std::uint64_t minor_number = 0;
 
-  bool operator==(const FileSystemId&) const = default;
+  bool operator==(const Fsid&) const = default;
 
   static void fields(auto& self, auto& wire) { wire(self.major_number, self.minor_number); }
 };
@@ -131,85 +132,94 @@ struct FileSystemId {
 /// A user or a group: a decimal number, or `name@domain`.
 using Principal = Text<kMaxOpaque>;
 
-struct NewTime {
+/// `settime4`.
+struct SetTime {
   std::optional<Time> time;  ///< None means the server's.
 
   static void fields(auto& self, auto& wire) { wire(self.time); }
 };
 
-struct ModeAndUmask {
+/// `mode_umask4` (RFC 8275).
+struct ModeUmask {
   std::uint32_t mode = 0;
   std::uint32_t umask = 0;
 
   static void fields(auto& self, auto& wire) { wire(self.mode, self.umask); }
 };
 
-/// How the `change` attribute moves (RFC 7862 §12.2.3). Only `undefined` may go down.
-enum class ChangeKind : std::uint32_t { growing, counter, counter_without_pnfs, ctime, undefined };
+/// `change_attr_type4`: how the `change` attribute moves (RFC 7862 §12.2.3). Only with `undefined`
+/// may it go down.
+enum class ChangeAttrType : std::uint32_t {
+  monotonic_incr,
+  version_counter,
+  version_counter_nopnfs,
+  time_metadata,
+  undefined
+};
 
-/// Some of a file's attributes. Those that are present travel.
-struct Attributes {
-  std::optional<Bitmap> supported;
+/// `fattr4`: some of a file's attributes. Only the members that have a value are encoded.
+struct Fattr {
+  std::optional<Bitmap> supported_attrs;
   std::optional<FileType> type;
-  std::optional<std::uint32_t> handle_expiry;
+  std::optional<std::uint32_t> fh_expire_type;
   std::optional<std::uint64_t> change;
   std::optional<std::uint64_t> size;
   std::optional<bool> link_support;
   std::optional<bool> symlink_support;
-  std::optional<bool> named_attributes;
-  std::optional<FileSystemId> fsid;
+  std::optional<bool> named_attr;
+  std::optional<Fsid> fsid;
   std::optional<bool> unique_handles;
-  std::optional<std::uint32_t> lease_seconds;
-  std::optional<Status> listing_error;
-  std::optional<std::uint32_t> acl_support;
-  std::optional<bool> can_set_time;
+  std::optional<std::uint32_t> lease_time;
+  std::optional<Status> rdattr_error;
+  std::optional<std::uint32_t> aclsupport;
+  std::optional<bool> cansettime;
   std::optional<bool> case_insensitive;
   std::optional<bool> case_preserving;
   std::optional<bool> chown_restricted;
-  std::optional<FileHandle> handle;
-  std::optional<std::uint64_t> file_id;
-  std::optional<std::uint64_t> files_available;
+  std::optional<FileHandle> filehandle;
+  std::optional<std::uint64_t> fileid;
+  std::optional<std::uint64_t> files_avail;
   std::optional<std::uint64_t> files_free;
   std::optional<std::uint64_t> files_total;
   std::optional<bool> homogeneous;
-  std::optional<std::uint64_t> max_file_size;
-  std::optional<std::uint32_t> max_links;
-  std::optional<std::uint32_t> max_name;
-  std::optional<std::uint64_t> max_read;
-  std::optional<std::uint64_t> max_write;
+  std::optional<std::uint64_t> maxfilesize;
+  std::optional<std::uint32_t> maxlink;
+  std::optional<std::uint32_t> maxname;
+  std::optional<std::uint64_t> maxread;
+  std::optional<std::uint64_t> maxwrite;
   std::optional<std::uint32_t> mode;
-  std::optional<bool> no_truncation;
-  std::optional<std::uint32_t> links;
+  std::optional<bool> no_trunc;
+  std::optional<std::uint32_t> numlinks;
   std::optional<Principal> owner;
-  std::optional<Principal> group;
-  std::optional<Device> device;
-  std::optional<std::uint64_t> space_available;
+  std::optional<Principal> owner_group;
+  std::optional<SpecData> rawdev;
+  std::optional<std::uint64_t> space_avail;
   std::optional<std::uint64_t> space_free;
   std::optional<std::uint64_t> space_total;
   std::optional<std::uint64_t> space_used;
-  std::optional<Time> accessed;
-  std::optional<NewTime> set_accessed;
-  std::optional<Time> time_granularity;
-  std::optional<Time> changed;
-  std::optional<Time> modified;
-  std::optional<NewTime> set_modified;
-  std::optional<std::uint64_t> mounted_on_file_id;
-  std::optional<Bitmap> supported_in_exclusive_create;
-  std::optional<std::uint32_t> clone_block_size;
-  std::optional<ChangeKind> change_kind;
-  std::optional<ModeAndUmask> mode_umask;
+  std::optional<Time> time_access;
+  std::optional<SetTime> time_access_set;
+  std::optional<Time> time_delta;
+  std::optional<Time> time_metadata;
+  std::optional<Time> time_modify;
+  std::optional<SetTime> time_modify_set;
+  std::optional<std::uint64_t> mounted_on_fileid;
+  std::optional<Bitmap> suppattr_exclcreat;
+  std::optional<std::uint32_t> clone_blksize;
+  std::optional<ChangeAttrType> change_attr_type;
+  std::optional<ModeUmask> mode_umask;
   std::optional<bool> xattr_support;
 
-  /// Those that the peer sent and we do not know. Values carry no lengths, so if there are any,
-  /// nothing else was decoded.
+  /// Attributes that the peer sent and we do not know. Values carry no lengths, so if there are
+  /// any, nothing else was decoded.
   Bitmap unknown;
 
   Bitmap present() const;
   void keep_only(const Bitmap& wanted);
 
-  static void fields(const Attributes& self, Encoder& wire);
-  static void fields(const Attributes& self, Sizer& wire);
-  static void fields(Attributes& self, Decoder& wire);
+  static void fields(const Fattr& self, Encoder& wire);
+  static void fields(const Fattr& self, Sizer& wire);
+  static void fields(Fattr& self, Decoder& wire);
 };
 
 }  // namespace rpcrdma::nfs::v4

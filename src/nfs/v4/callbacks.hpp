@@ -12,7 +12,7 @@ namespace rpcrdma::nfs::v4::callback {
 
 inline constexpr std::uint32_t kVersion = 1;
 
-/// A peer may send a value that is not listed.
+/// `nfs_cb_opnum4`: CB_GETATTR, CB_RECALL and so on. A peer may send a value that is not listed.
 enum class Opcode : std::uint32_t {
   getattr = 3,
   recall = 4,
@@ -24,77 +24,81 @@ enum class Opcode : std::uint32_t {
   illegal = 10044,
 };
 
+/// The head of `CB_COMPOUND4args`. `count` operations follow it.
 struct CompoundCall {
   std::string tag;
-  std::uint32_t minor_version = 0;
-  std::uint32_t unused = 0;
+  std::uint32_t minorversion = 0;
+  std::uint32_t callback_ident = 0;
   std::uint32_t count = 0;
 
   static void fields(auto& self, auto& wire) {
     wire.text(self.tag, kMaxTag);
-    wire(self.minor_version, self.unused, self.count);
+    wire(self.minorversion, self.callback_ident, self.count);
   }
 };
 
-/// The client's calls that a callback follows from.
-struct ReferringCalls {
-  SessionId session;
-  std::vector<std::uint64_t> calls;  ///< A sequence number and a slot each.
+/// `referring_call_list4`: the client's calls that led to a callback.
+struct ReferringCallList {
+  SessionId sessionid;
+  std::vector<std::uint64_t> referring_calls;  ///< A sequence id and a slot id each.
 
   static void fields(auto& self, auto& wire) {
-    wire(self.session);
-    wire.array(self.calls, 64);
+    wire(self.sessionid);
+    wire.array(self.referring_calls, 64);
   }
 };
 
+/// CB_SEQUENCE (RFC 8881 §20.9). `cachethis` is `csa_cachethis`.
 struct Sequence {
   static constexpr Opcode kNumber = Opcode::sequence;
 
   struct Arguments {
-    SlotUse use;
-    bool cache_reply = false;
-    std::vector<ReferringCalls> referring;
+    SequenceSlot slot;
+    bool cachethis = false;
+    std::vector<ReferringCallList> referring_call_lists;
 
     static void fields(auto& self, auto& wire) {
-      wire(self.use, self.cache_reply);
-      wire.array(self.referring, 16);
+      wire(self.slot, self.cachethis);
+      wire.array(self.referring_call_lists, 16);
     }
   };
 
   struct Results {
     Status status = Status::ok;
-    SlotUse use;
-    std::uint32_t target_highest_slot = 0;
+    SequenceSlot slot;
+    std::uint32_t target_highest_slotid = 0;
 
     static void fields(auto& self, auto& wire) {
       wire(self.status);
       if (self.status == Status::ok) {
-        wire(self.use, self.target_highest_slot);
+        wire(self.slot, self.target_highest_slotid);
       }
     }
   };
 };
 
-/// A lock that this owner was denied may be free now. It is a hint, and grants nothing.
+/// CB_NOTIFY_LOCK (RFC 8881 §20.11): a lock that this owner was denied may be free now. It is a
+/// hint, and grants nothing.
 struct NotifyLock {
   static constexpr Opcode kNumber = Opcode::notify_lock;
 
   struct Arguments {
     FileHandle file;
-    StateOwner owner;
+    StateOwner lock_owner;
 
-    static void fields(auto& self, auto& wire) { wire(self.file, self.owner); }
+    static void fields(auto& self, auto& wire) { wire(self.file, self.lock_owner); }
   };
   using Results = StatusOnly;
 };
 
+/// CB_RECALL_SLOT (RFC 8881 §20.8).
 struct RecallSlot {
   static constexpr Opcode kNumber = Opcode::recall_slot;
 
   struct Arguments {
-    std::uint32_t target_highest_slot = 0;
+    std::uint32_t target_highest_slotid = 0;
 
-    static void fields(auto& self, auto& wire) { wire(self.target_highest_slot); }
+    static void fields(auto& self, auto& wire) { wire(self.target_highest_slotid); }
   };
   using Results = StatusOnly;
 };

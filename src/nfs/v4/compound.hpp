@@ -15,7 +15,7 @@ namespace rpcrdma::nfs::v4 {
 inline constexpr std::uint32_t kCompoundProcedure = 1;
 inline constexpr std::size_t kMaxTag = 1024;
 
-/// A peer may send a value that is not listed.
+/// `nfs_opnum4`: OP_ACCESS, OP_CLOSE and so on. A peer may send a value that is not listed.
 enum class Opcode : std::uint32_t {
   access = 3,
   close = 4,
@@ -122,17 +122,19 @@ constexpr std::string_view name_of(Opcode opcode) noexcept {
 }
 static_assert(name_of(last_opcode(2)) == "REMOVEXATTR");
 
+/// The head of `COMPOUND4args`. `count` operations follow it.
 struct CompoundCall {
   std::string tag;
-  std::uint32_t minor_version = 0;
+  std::uint32_t minorversion = 0;
   std::uint32_t count = 0;
 
   static void fields(auto& self, auto& wire) {
     wire.text(self.tag, kMaxTag);
-    wire(self.minor_version, self.count);
+    wire(self.minorversion, self.count);
   }
 };
 
+/// The head of `COMPOUND4res`. The results of `count` operations follow it.
 struct CompoundReply {
   Status status = Status::ok;  ///< That of the last operation.
   std::string tag;
@@ -151,8 +153,8 @@ struct StatusOnly {
   static void fields(auto& self, auto& wire) { wire(self.status); }
 };
 
-/// The base of each operation's type. One that takes or gives more hides these two with its own.
-/// In results, the fields inside the test of `status` travel only on success.
+/// The base of each operation's type. An operation with arguments, or with more results than a
+/// status, declares its own Arguments or Results.
 template <Opcode Number>
 struct Operation {
   static constexpr Opcode kNumber = Number;

@@ -8,16 +8,17 @@
 #include "nfs/v4/compound.hpp"
 
 /// The operations on a file's contents (RFC 8881 §18, RFC 7862 §15). The bulk items here, and the
-/// link text of CREATE, are those of RFC 8267 §6.1.
+/// link text of CREATE, are the DDP-eligible ones of RFC 8267 §6.1.
 namespace rpcrdma::nfs::v4 {
 
+/// READ (RFC 8881 §18.22).
 struct Read : Operation<Opcode::read> {
   struct Arguments {
-    StateId state;
+    Stateid stateid;
     std::uint64_t offset = 0;
     std::uint32_t count = 0;
 
-    static void fields(auto& self, auto& wire) { wire(self.state, self.offset, self.count); }
+    static void fields(auto& self, auto& wire) { wire(self.stateid, self.offset, self.count); }
   };
 
   struct Results {
@@ -35,6 +36,7 @@ struct Read : Operation<Opcode::read> {
   };
 };
 
+/// READLINK (RFC 8881 §18.24).
 struct Readlink : Operation<Opcode::readlink> {
   struct Results {
     Status status = Status::ok;
@@ -49,15 +51,16 @@ struct Readlink : Operation<Opcode::readlink> {
   };
 };
 
+/// WRITE (RFC 8881 §18.32).
 struct Write : Operation<Opcode::write> {
   struct Arguments {
-    StateId state;
+    Stateid stateid;
     std::uint64_t offset = 0;
-    Stability stability = Stability::unstable;
+    StableHow stable = StableHow::unstable;
     Buffer data;
 
     static void fields(auto& self, auto& wire) {
-      wire(self.state, self.offset, self.stability);
+      wire(self.stateid, self.offset, self.stable);
       wire.bulk(self.data, kMaxData);
     }
   };
@@ -65,18 +68,19 @@ struct Write : Operation<Opcode::write> {
   struct Results {
     Status status = Status::ok;
     std::uint32_t count = 0;
-    Stability stability = Stability::unstable;
-    Verifier verifier = 0;
+    StableHow committed = StableHow::unstable;
+    Verifier writeverf = 0;
 
     static void fields(auto& self, auto& wire) {
       wire(self.status);
       if (self.status == Status::ok) {
-        wire(self.count, self.stability, self.verifier);
+        wire(self.count, self.committed, self.writeverf);
       }
     }
   };
 };
 
+/// COMMIT (RFC 8881 §18.3).
 struct Commit : Operation<Opcode::commit> {
   struct Arguments {
     std::uint64_t offset = 0;
@@ -87,27 +91,29 @@ struct Commit : Operation<Opcode::commit> {
 
   struct Results {
     Status status = Status::ok;
-    Verifier verifier = 0;
+    Verifier writeverf = 0;
 
     static void fields(auto& self, auto& wire) {
       wire(self.status);
       if (self.status == Status::ok) {
-        wire(self.verifier);
+        wire(self.writeverf);
       }
     }
   };
 };
 
-/// A peer may send a value that is not listed, since the answer to that is `union_notsupp`.
-enum class Content : std::uint32_t { data, hole };
+/// `data_content4`. A peer may send a value that is not listed, which is answered with
+/// NFS4ERR_UNION_NOTSUPP.
+enum class DataContent : std::uint32_t { data, hole };
 
+/// SEEK (RFC 7862 §15.11).
 struct Seek : Operation<Opcode::seek> {
   struct Arguments {
-    StateId state;
+    Stateid stateid;
     std::uint64_t offset = 0;
-    Content wanted = Content::data;
+    DataContent what = DataContent::data;
 
-    static void fields(auto& self, auto& wire) { wire(self.state, self.offset, self.wanted); }
+    static void fields(auto& self, auto& wire) { wire(self.stateid, self.offset, self.what); }
   };
 
   struct Results {
@@ -125,61 +131,66 @@ struct Seek : Operation<Opcode::seek> {
 };
 
 struct ExtentArguments {
-  StateId state;
+  Stateid stateid;
   std::uint64_t offset = 0;
   std::uint64_t length = 0;
 
-  static void fields(auto& self, auto& wire) { wire(self.state, self.offset, self.length); }
+  static void fields(auto& self, auto& wire) { wire(self.stateid, self.offset, self.length); }
 };
 
+/// ALLOCATE (RFC 7862 §15.1).
 struct Allocate : Operation<Opcode::allocate> {
   using Arguments = ExtentArguments;
 };
 
+/// DEALLOCATE (RFC 7862 §15.4).
 struct Deallocate : Operation<Opcode::deallocate> {
   using Arguments = ExtentArguments;
 };
 
-/// From the saved file to the current one.
+/// What COPY and CLONE share. The source is the saved filehandle, and the destination is the
+/// current one.
 struct CopiedRange {
-  StateId from_state;
-  StateId to_state;
-  std::uint64_t from_offset = 0;
-  std::uint64_t to_offset = 0;
-  std::uint64_t length = 0;  ///< 0 means the rest of the source.
+  Stateid src_stateid;
+  Stateid dst_stateid;
+  std::uint64_t src_offset = 0;
+  std::uint64_t dst_offset = 0;
+  std::uint64_t count = 0;  ///< 0 means the rest of the source.
 
   static void fields(auto& self, auto& wire) {
-    wire(self.from_state, self.to_state, self.from_offset, self.to_offset, self.length);
+    wire(self.src_stateid, self.dst_stateid, self.src_offset, self.dst_offset, self.count);
   }
 };
 
+/// CLONE (RFC 7862 §15.13).
 struct Clone : Operation<Opcode::clone> {
   using Arguments = CopiedRange;
 };
 
-/// Another server to copy from.
-struct Location {
-  static constexpr std::uint32_t kByAddress = 3;
+/// `netloc4`: another server to copy from.
+struct Netloc {
+  static constexpr std::uint32_t kNetaddr = 3;
 
-  std::uint32_t kind = 1;
-  std::string network;  ///< With kByAddress only.
-  std::string place;
+  std::uint32_t type = 1;
+  std::string netid;  ///< With kNetaddr only.
+  std::string location;
 
   static void fields(auto& self, auto& wire) {
-    wire(self.kind);
-    if (self.kind == kByAddress) {
-      wire.text(self.network, kMaxOpaque);
+    wire(self.type);
+    if (self.type == kNetaddr) {
+      wire.text(self.netid, kMaxOpaque);
     }
-    wire.text(self.place, kMaxOpaque);
+    wire.text(self.location, kMaxOpaque);
   }
 };
 
+/// COPY (RFC 7862 §15.2).
 struct Copy : Operation<Opcode::copy> {
   struct Arguments {
     CopiedRange range;
     bool consecutive = true;
     bool synchronous = true;
-    std::vector<Location> source_servers;
+    std::vector<Netloc> source_servers;
 
     static void fields(auto& self, auto& wire) {
       wire(self.range, self.consecutive, self.synchronous);
@@ -189,17 +200,17 @@ struct Copy : Operation<Opcode::copy> {
 
   struct Results {
     Status status = Status::ok;
-    std::optional<StateId> still_running;
+    std::optional<Stateid> callback_id;
     std::uint64_t count = 0;
-    Stability stability = Stability::unstable;
-    Verifier verifier = 0;
+    StableHow committed = StableHow::unstable;
+    Verifier writeverf = 0;
     bool consecutive = true;
     bool synchronous = true;
 
     static void fields(auto& self, auto& wire) {
       wire(self.status);
       if (self.status == Status::ok) {
-        wire(self.still_running, self.count, self.stability, self.verifier);
+        wire(self.callback_id, self.count, self.committed, self.writeverf);
       }
       if (self.status == Status::ok || self.status == Status::offload_no_reqs) {
         wire(self.consecutive, self.synchronous);

@@ -12,37 +12,40 @@
 /// The operations on opens and byte-range locks (RFC 8881 §9 and §18).
 namespace rpcrdma::nfs::v4 {
 
-/// A sequence number of version 4.0, which sessions replaced. It is sent as 0 and ignored.
-using Unused = std::uint32_t;
+/// `seqid4`: an owner's sequence number in version 4.0. Sessions replaced it, so it is sent as 0
+/// and ignored.
+using OwnerSeqid = std::uint32_t;
 
-// What an open may do, and what it denies to others.
+// The bits of `share_access` (OPEN4_SHARE_ACCESS_) and of `share_deny` (OPEN4_SHARE_DENY_).
 inline constexpr std::uint32_t kShareRead = 1;
 inline constexpr std::uint32_t kShareWrite = 2;
 inline constexpr std::uint32_t kShareBoth = kShareRead | kShareWrite;
 
-// Wishes about delegations, which share a word with the access.
+// The OPEN4_SHARE_ACCESS_WANT_ values, which ask about delegations in the rest of `share_access`.
 inline constexpr std::uint32_t kWantMask = 0xff00;
-inline constexpr std::uint32_t kWantNoDelegation = 0x0400;
+inline constexpr std::uint32_t kWantNoDeleg = 0x0400;
 inline constexpr std::uint32_t kWantCancel = 0x0500;
 inline constexpr std::uint32_t kWantLaterMask = 0x3'0000;
 
-// What OPEN says of the server.
-inline constexpr std::uint32_t kOpenPosixLocks = 0x04;
-inline constexpr std::uint32_t kOpenPreservesUnlinked = 0x08;
-inline constexpr std::uint32_t kOpenMayNotifyLock = 0x20;
+// The OPEN4_RESULT_ bits of `rflags`.
+inline constexpr std::uint32_t kOpenResultLocktypePosix = 0x04;
+inline constexpr std::uint32_t kOpenResultPreserveUnlinked = 0x08;
+inline constexpr std::uint32_t kOpenResultMayNotifyLock = 0x20;
 
-enum class CreateMode : std::uint32_t { unchecked, guarded, exclusive, exclusive_with_attributes };
-constexpr bool known(CreateMode mode) { return mode <= CreateMode::exclusive_with_attributes; }
+/// `createmode4`: UNCHECKED4, GUARDED4, EXCLUSIVE4 or EXCLUSIVE4_1.
+enum class CreateMode : std::uint32_t { unchecked, guarded, exclusive, exclusive4_1 };
+constexpr bool known(CreateMode mode) { return mode <= CreateMode::exclusive4_1; }
 
-struct Creation {
+/// `createhow4`.
+struct CreateHow {
   CreateMode mode = CreateMode::unchecked;
-  Verifier verifier = 0;
-  Attributes attributes;
+  Verifier createverf = 0;
+  Fattr attributes;
 
   static void fields(auto& self, auto& wire) {
     wire(self.mode);
     if (self.mode >= CreateMode::exclusive) {
-      wire(self.verifier);
+      wire(self.createverf);
     }
     if (self.mode != CreateMode::exclusive) {
       wire(self.attributes);
@@ -50,83 +53,86 @@ struct Creation {
   }
 };
 
-enum class DelegationType : std::uint32_t { none, read, write, none_with_reason };
-constexpr bool known(DelegationType type) { return type <= DelegationType::none_with_reason; }
+/// `open_delegation_type4`.
+enum class DelegationType : std::uint32_t { none, read, write, none_ext };
+constexpr bool known(DelegationType type) { return type <= DelegationType::none_ext; }
 
-/// How an OPEN says which file it means.
-enum class Claim : std::uint32_t {
-  by_name,
-  reclaim,
-  delegated_by_name,
-  once_delegated_by_name,
-  by_handle,
-  delegated_by_handle,
-  once_delegated_by_handle
+/// `open_claim_type4`: how an OPEN says which file it means. CLAIM_NULL gives a name, CLAIM_FH the
+/// current filehandle, and CLAIM_PREVIOUS reclaims an open during the grace period.
+enum class OpenClaimType : std::uint32_t {
+  null,
+  previous,
+  delegate_cur,
+  delegate_prev,
+  fh,
+  deleg_cur_fh,
+  deleg_prev_fh
 };
-constexpr bool known(Claim claim) { return claim <= Claim::once_delegated_by_handle; }
+constexpr bool known(OpenClaimType claim) { return claim <= OpenClaimType::deleg_prev_fh; }
 
-/// A peer may send a value that is not listed.
-enum class NoDelegationReason : std::uint32_t {
+/// `why_no_delegation4`. A peer may send a value that is not listed.
+enum class WhyNoDelegation : std::uint32_t {
   not_wanted = 0,
   contention = 1,
   resource = 2,
-  unsupported_type = 3,
+  not_supp_ftype = 3,
   cancelled = 7
 };
 
-/// Neither end of ours uses one, but a client must get past it to give it back.
-struct Delegation {
+/// `open_delegation4`. Neither of our ends uses delegations, but the client must decode one to
+/// return it.
+struct OpenDelegation {
   DelegationType type = DelegationType::none;
-  StateId state;
+  Stateid stateid;
   bool recall = false;
-  std::uint32_t limit_kind = 1;
-  std::uint64_t limit = 0;
+  std::uint32_t limitby = 1;
+  std::uint64_t space_limit = 0;
   std::uint32_t ace_type = 0;
   std::uint32_t ace_flags = 0;
-  std::uint32_t ace_rights = 0;
-  Principal ace_principal;
-  NoDelegationReason reason = NoDelegationReason::not_wanted;
-  bool may_come_later = false;
+  std::uint32_t ace_access_mask = 0;
+  Principal ace_who;
+  WhyNoDelegation why = WhyNoDelegation::not_wanted;
+  bool server_will_notify = false;
 
   static void fields(auto& self, auto& wire) {
     wire(self.type);
-    if (self.type == DelegationType::none_with_reason) {
-      wire(self.reason);
-      if (self.reason == NoDelegationReason::contention ||
-          self.reason == NoDelegationReason::resource) {
-        wire(self.may_come_later);
+    if (self.type == DelegationType::none_ext) {
+      wire(self.why);
+      if (self.why == WhyNoDelegation::contention || self.why == WhyNoDelegation::resource) {
+        wire(self.server_will_notify);
       }
     } else if (self.type != DelegationType::none) {
-      wire(self.state, self.recall);
+      wire(self.stateid, self.recall);
       if (self.type == DelegationType::write) {
-        wire(self.limit_kind, self.limit);
+        wire(self.limitby, self.space_limit);
       }
-      wire(self.ace_type, self.ace_flags, self.ace_rights, self.ace_principal);
+      wire(self.ace_type, self.ace_flags, self.ace_access_mask, self.ace_who);
     }
   }
 };
 
+/// OPEN (RFC 8881 §18.16).
 struct Open : Operation<Opcode::open> {
   struct Arguments {
-    Unused unused = 0;
-    std::uint32_t access = 0;
-    std::uint32_t deny = 0;
+    OwnerSeqid seqid = 0;
+    std::uint32_t share_access = 0;
+    std::uint32_t share_deny = 0;
     StateOwner owner;
-    std::optional<Creation> create;
-    Claim claim = Claim::by_name;
+    std::optional<CreateHow> create;
+    OpenClaimType claim = OpenClaimType::null;
     std::string name;
-    DelegationType reclaimed_delegation = DelegationType::none;
-    StateId delegation;
+    DelegationType delegate_type = DelegationType::none;
+    Stateid delegate_stateid;
 
     static void fields(auto& self, auto& wire) {
-      wire(self.unused, self.access, self.deny, self.owner, self.create, self.claim);
-      if (self.claim == Claim::reclaim) {
-        wire(self.reclaimed_delegation);
+      wire(self.seqid, self.share_access, self.share_deny, self.owner, self.create, self.claim);
+      if (self.claim == OpenClaimType::previous) {
+        wire(self.delegate_type);
       }
-      if (self.claim == Claim::delegated_by_name || self.claim == Claim::delegated_by_handle) {
-        wire(self.delegation);
+      if (self.claim == OpenClaimType::delegate_cur || self.claim == OpenClaimType::deleg_cur_fh) {
+        wire(self.delegate_stateid);
       }
-      if (self.claim != Claim::reclaim && self.claim < Claim::by_handle) {
+      if (self.claim != OpenClaimType::previous && self.claim < OpenClaimType::fh) {
         wire.text(self.name, kMaxName);
       }
     }
@@ -134,181 +140,189 @@ struct Open : Operation<Opcode::open> {
 
   struct Results {
     Status status = Status::ok;
-    StateId state;
-    ChangeInfo change;
-    std::uint32_t flags = 0;
-    Bitmap set;
-    Delegation delegation;
+    Stateid stateid;
+    ChangeInfo cinfo;
+    std::uint32_t rflags = 0;
+    Bitmap attrset;
+    OpenDelegation delegation;
 
     static void fields(auto& self, auto& wire) {
       wire(self.status);
       if (self.status == Status::ok) {
-        wire(self.state, self.change, self.flags, self.set, self.delegation);
+        wire(self.stateid, self.cinfo, self.rflags, self.attrset, self.delegation);
       }
     }
   };
 };
 
-struct StateResults {
+/// The results of the operations that return only a stateid.
+struct StateidResults {
   Status status = Status::ok;
-  StateId state;
+  Stateid stateid;
 
   static void fields(auto& self, auto& wire) {
     wire(self.status);
     if (self.status == Status::ok) {
-      wire(self.state);
+      wire(self.stateid);
     }
   }
 };
 
+/// OPEN_DOWNGRADE (RFC 8881 §18.18).
 struct OpenDowngrade : Operation<Opcode::open_downgrade> {
   struct Arguments {
-    StateId state;
-    Unused unused = 0;
-    std::uint32_t access = 0;
-    std::uint32_t deny = 0;
+    Stateid stateid;
+    OwnerSeqid seqid = 0;
+    std::uint32_t share_access = 0;
+    std::uint32_t share_deny = 0;
 
     static void fields(auto& self, auto& wire) {
-      wire(self.state, self.unused, self.access, self.deny);
+      wire(self.stateid, self.seqid, self.share_access, self.share_deny);
     }
   };
-  using Results = StateResults;
+  using Results = StateidResults;
 };
 
+/// CLOSE (RFC 8881 §18.2).
 struct Close : Operation<Opcode::close> {
   struct Arguments {
-    Unused unused = 0;
-    StateId state;
+    OwnerSeqid seqid = 0;
+    Stateid stateid;
 
-    static void fields(auto& self, auto& wire) { wire(self.unused, self.state); }
+    static void fields(auto& self, auto& wire) { wire(self.seqid, self.stateid); }
   };
-  using Results = StateResults;
+  using Results = StateidResults;
 };
 
+/// DELEGRETURN (RFC 8881 §18.6).
 struct Delegreturn : Operation<Opcode::delegreturn> {
-  using Arguments = StateId;
+  using Arguments = Stateid;
 };
 
-/// With the last two, a client says that it will ask again if it is denied.
-enum class LockType : std::uint32_t { read = 1, write, read_waiting, write_waiting };
-constexpr bool known(LockType type) {
-  return type >= LockType::read && type <= LockType::write_waiting;
-}
+/// `nfs_lock_type4`: READ_LT, WRITE_LT, READW_LT or WRITEW_LT. With the last two, a client says
+/// that it will ask again if it is denied.
+enum class LockType : std::uint32_t { read = 1, write, readw, writew };
+constexpr bool known(LockType type) { return type >= LockType::read && type <= LockType::writew; }
 
-/// The lock that is in the way.
-struct Conflict {
+/// `LOCK4denied`: the lock that conflicts with the one requested.
+struct LockDenied {
   std::uint64_t offset = 0;
   std::uint64_t length = 0;
-  LockType type = LockType::read;
+  LockType locktype = LockType::read;
   StateOwner owner;
 
   static void fields(auto& self, auto& wire) {
-    wire(self.offset, self.length, self.type, self.owner);
+    wire(self.offset, self.length, self.locktype, self.owner);
   }
 };
 
+/// LOCK (RFC 8881 §18.10).
 struct Lock : Operation<Opcode::lock> {
   struct Arguments {
-    LockType type = LockType::read;
+    LockType locktype = LockType::read;
     bool reclaim = false;
     std::uint64_t offset = 0;
     std::uint64_t length = 0;
-    bool new_owner = false;
-    StateId state;     ///< The open's for a new owner, and otherwise that of its locks.
-    StateOwner owner;  ///< If it is new.
-    Unused unused_of_open = 0;
-    Unused unused = 0;
+    bool new_lock_owner = false;
+    Stateid stateid;   ///< `open_stateid` for a new lock-owner, otherwise `lock_stateid`.
+    StateOwner owner;  ///< Only with `new_lock_owner`.
+    OwnerSeqid open_seqid = 0;
+    OwnerSeqid lock_seqid = 0;
 
     static void fields(auto& self, auto& wire) {
-      wire(self.type, self.reclaim, self.offset, self.length, self.new_owner);
-      if (self.new_owner) {
-        wire(self.unused_of_open, self.state, self.unused, self.owner);
+      wire(self.locktype, self.reclaim, self.offset, self.length, self.new_lock_owner);
+      if (self.new_lock_owner) {
+        wire(self.open_seqid, self.stateid, self.lock_seqid, self.owner);
       } else {
-        wire(self.state, self.unused);
+        wire(self.stateid, self.lock_seqid);
       }
     }
   };
 
   struct Results {
     Status status = Status::ok;
-    StateId state;
-    Conflict conflict;
+    Stateid stateid;
+    LockDenied denied;
 
     static void fields(auto& self, auto& wire) {
       wire(self.status);
       if (self.status == Status::ok) {
-        wire(self.state);
+        wire(self.stateid);
       } else if (self.status == Status::denied) {
-        wire(self.conflict);
+        wire(self.denied);
       }
     }
   };
 };
 
+/// LOCKT (RFC 8881 §18.11).
 struct Lockt : Operation<Opcode::lockt> {
   struct Arguments {
-    LockType type = LockType::read;
+    LockType locktype = LockType::read;
     std::uint64_t offset = 0;
     std::uint64_t length = 0;
     StateOwner owner;
 
     static void fields(auto& self, auto& wire) {
-      wire(self.type, self.offset, self.length, self.owner);
+      wire(self.locktype, self.offset, self.length, self.owner);
     }
   };
 
   struct Results {
     Status status = Status::ok;
-    Conflict conflict;
+    LockDenied denied;
 
     static void fields(auto& self, auto& wire) {
       wire(self.status);
       if (self.status == Status::denied) {
-        wire(self.conflict);
+        wire(self.denied);
       }
     }
   };
 };
 
+/// LOCKU (RFC 8881 §18.12).
 struct Locku : Operation<Opcode::locku> {
   struct Arguments {
-    LockType type = LockType::write;  ///< Ignored.
-    Unused unused = 0;
-    StateId state;
+    LockType locktype = LockType::write;  ///< Ignored.
+    OwnerSeqid seqid = 0;
+    Stateid stateid;
     std::uint64_t offset = 0;
     std::uint64_t length = 0;
 
     static void fields(auto& self, auto& wire) {
-      wire(self.type, self.unused, self.state, self.offset, self.length);
+      wire(self.locktype, self.seqid, self.stateid, self.offset, self.length);
     }
   };
-  using Results = StateResults;
+  using Results = StateidResults;
 };
 
-inline constexpr std::size_t kMaxTestedStates = 1024;
+inline constexpr std::size_t kMaxTestedStateids = 1024;
 
+/// TEST_STATEID (RFC 8881 §18.48).
 struct TestStateid : Operation<Opcode::test_stateid> {
   struct Arguments {
-    std::vector<StateId> states;
+    std::vector<Stateid> stateids;
 
-    static void fields(auto& self, auto& wire) { wire.array(self.states, kMaxTestedStates); }
+    static void fields(auto& self, auto& wire) { wire.array(self.stateids, kMaxTestedStateids); }
   };
 
   struct Results {
     Status status = Status::ok;
-    std::vector<Status> verdicts;
+    std::vector<Status> status_codes;
 
     static void fields(auto& self, auto& wire) {
       wire(self.status);
       if (self.status == Status::ok) {
-        wire.array(self.verdicts, kMaxTestedStates);
+        wire.array(self.status_codes, kMaxTestedStateids);
       }
     }
   };
 };
 
+/// FREE_STATEID (RFC 8881 §18.38).
 struct FreeStateid : Operation<Opcode::free_stateid> {
-  using Arguments = StateId;
+  using Arguments = Stateid;
 };
 
 }  // namespace rpcrdma::nfs::v4

@@ -22,6 +22,7 @@ inline constexpr std::uint32_t kAccessReadXattrs = 0x40;
 inline constexpr std::uint32_t kAccessWriteXattrs = 0x80;
 inline constexpr std::uint32_t kAccessListXattrs = 0x100;
 
+/// ACCESS (RFC 8881 §18.1).
 struct Access : Operation<Opcode::access> {
   struct Arguments {
     std::uint32_t access = 0;
@@ -31,24 +32,25 @@ struct Access : Operation<Opcode::access> {
 
   struct Results {
     Status status = Status::ok;
-    std::uint32_t judged = 0;  ///< The rights that the server could answer for.
+    std::uint32_t supported = 0;  ///< The rights that the server could answer for.
     std::uint32_t access = 0;
 
     static void fields(auto& self, auto& wire) {
       wire(self.status);
       if (self.status == Status::ok) {
-        wire(self.judged, self.access);
+        wire(self.supported, self.access);
       }
     }
   };
 };
 
+/// GETATTR (RFC 8881 §18.7).
 struct Getattr : Operation<Opcode::getattr> {
   using Arguments = Bitmap;
 
   struct Results {
     Status status = Status::ok;
-    Attributes attributes;
+    Fattr attributes;
 
     static void fields(auto& self, auto& wire) {
       wire(self.status);
@@ -59,35 +61,38 @@ struct Getattr : Operation<Opcode::getattr> {
   };
 };
 
+/// SETATTR (RFC 8881 §18.30).
 struct Setattr : Operation<Opcode::setattr> {
   struct Arguments {
-    StateId state;  ///< Matters only to a change of size.
-    Attributes attributes;
+    Stateid stateid;  ///< Matters only to a change of size.
+    Fattr attributes;
 
-    static void fields(auto& self, auto& wire) { wire(self.state, self.attributes); }
+    static void fields(auto& self, auto& wire) { wire(self.stateid, self.attributes); }
   };
 
   /// The only results that have more than a status after any failure.
   struct Results {
     Status status = Status::ok;
-    Bitmap set;
+    Bitmap attrsset;
 
-    static void fields(auto& self, auto& wire) { wire(self.status, self.set); }
+    static void fields(auto& self, auto& wire) { wire(self.status, self.attrsset); }
   };
 };
 
+/// VERIFY (RFC 8881 §18.31).
 struct Verify : Operation<Opcode::verify> {
-  using Arguments = Attributes;
+  using Arguments = Fattr;
 };
 
+/// NVERIFY (RFC 8881 §18.15).
 struct Nverify : Operation<Opcode::nverify> {
-  using Arguments = Attributes;
+  using Arguments = Fattr;
 };
 
 /// Above Linux's 64 KiB, so that the server can answer `xattr2big`.
 inline constexpr std::size_t kMaxXattrValue = std::size_t{1} << 20;
 
-/// Names travel without their `user.` prefix.
+/// GETXATTR (RFC 8276 §8.4.1). Names travel without their `user.` prefix.
 struct Getxattr : Operation<Opcode::getxattr> {
   using Arguments = NameArguments;
 
@@ -104,30 +109,33 @@ struct Getxattr : Operation<Opcode::getxattr> {
   };
 };
 
-enum class XattrMode : std::uint32_t { either, create, replace };
-constexpr bool known(XattrMode mode) { return mode <= XattrMode::replace; }
+/// `setxattr_option4`.
+enum class SetxattrOption : std::uint32_t { either, create, replace };
+constexpr bool known(SetxattrOption mode) { return mode <= SetxattrOption::replace; }
 
+/// SETXATTR (RFC 8276 §8.4.2).
 struct Setxattr : Operation<Opcode::setxattr> {
   struct Arguments {
-    XattrMode mode = XattrMode::either;
-    std::string name;
+    SetxattrOption option = SetxattrOption::either;
+    std::string key;
     std::string value;
 
     static void fields(auto& self, auto& wire) {
-      wire(self.mode);
-      wire.text(self.name, kMaxName);
+      wire(self.option);
+      wire.text(self.key, kMaxName);
       wire.text(self.value, kMaxXattrValue);
     }
   };
   using Results = ChangeResults;
 };
 
+/// LISTXATTRS (RFC 8276 §8.4.3).
 struct Listxattrs : Operation<Opcode::listxattrs> {
   struct Arguments {
     std::uint64_t cookie = 0;
-    std::uint32_t max_size = 0;  ///< Of the results after their status.
+    std::uint32_t maxcount = 0;  ///< Of the results after their status.
 
-    static void fields(auto& self, auto& wire) { wire(self.cookie, self.max_size); }
+    static void fields(auto& self, auto& wire) { wire(self.cookie, self.maxcount); }
   };
 
   struct Results {
@@ -147,6 +155,7 @@ struct Listxattrs : Operation<Opcode::listxattrs> {
   };
 };
 
+/// REMOVEXATTR (RFC 8276 §8.4.4).
 struct Removexattr : Operation<Opcode::removexattr> {
   using Arguments = NameArguments;
   using Results = ChangeResults;

@@ -13,6 +13,9 @@
 
 #include "rpcrdma/xdr.hpp"
 
+/// The XDR codec of the wire types. It keeps no state, runs on any thread, and uses only the
+/// library's XdrReader and XdrWriter.
+///
 /// Each wire structure lists its fields once, and an Encoder or a Decoder walks that list:
 ///
 ///     static void fields(auto& self, auto& wire) {
@@ -52,7 +55,7 @@ struct Void {
   static void fields(auto& /*self*/, auto& /*wire*/) {}
 };
 
-/// An enumeration with a `known(value)` beside it is refused unless that holds.
+/// An enumeration that has a function `known(value)`. The Decoder refuses any other value.
 template <typename Enum>
 concept ClosedEnum = requires(Enum value) { known(value); };
 

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include <limits>
+
 #include "support/descriptor_shares.hpp"
 
 namespace rpcrdma::storage {
@@ -9,7 +11,7 @@ namespace {
 
 constexpr std::uint64_t kLastLockable = std::numeric_limits<off_t>::max();
 
-struct flock to_flock(const ByteRange& range, int type) {
+struct flock to_flock(const LockRange& range, int type) {
   struct flock lock{};
   lock.l_type = static_cast<short>(type);
   lock.l_whence = SEEK_SET;
@@ -19,7 +21,7 @@ struct flock to_flock(const ByteRange& range, int type) {
 }
 
 struct flock to_flock(const RangeLock& wanted) {
-  return to_flock(wanted.range, wanted.exclusive ? F_WRLCK : F_RDLCK);
+  return to_flock(wanted.range, wanted.is_exclusive() ? F_WRLCK : F_RDLCK);
 }
 
 }  // namespace
@@ -94,8 +96,8 @@ Outcome<std::optional<RangeLock>> LockableFile::test(const RangeLock& wanted) co
   }
   const auto first = static_cast<std::uint64_t>(lock.l_start);
   const auto length = static_cast<std::uint64_t>(lock.l_len);
-  return std::optional(RangeLock{{first, length == 0 ? ByteRange::kEnd : first + length - 1},
-                                 lock.l_type == F_WRLCK});
+  return std::optional(RangeLock{{first, length == 0 ? LockRange::kLastByte : first + length - 1},
+                                 lock.l_type == F_WRLCK ? LockKind::exclusive : LockKind::shared});
 }
 
 Outcome<std::optional<RangeLock>> LockableFile::take(const RangeLock& wanted) {
@@ -108,10 +110,10 @@ Outcome<std::optional<RangeLock>> LockableFile::take(const RangeLock& wanted) {
   }
   // The other lock may have gone since, and the answer is still no.
   const auto other = test(wanted);
-  return other && *other ? *other : std::optional(RangeLock{wanted.range, true});
+  return other && *other ? *other : std::optional(RangeLock{wanted.range, LockKind::exclusive});
 }
 
-Outcome<void> LockableFile::release(const ByteRange& range) {
+Outcome<void> LockableFile::release(const LockRange& range) {
   struct flock lock = to_flock(range, F_UNLCK);
   return range.first > kLastLockable ? Outcome<void>() : checked(::fcntl(fd(), F_OFD_SETLK, &lock));
 }

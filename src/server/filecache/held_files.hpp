@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 
+#include "nfs/common/ranges.hpp"
 #include "server/vfs/inode.hpp"
 
 // What the server holds on behalf of clients that open and lock files.
@@ -32,25 +32,9 @@ class HeldFiles : public std::enable_shared_from_this<HeldFiles> {
   std::map<Handle, std::weak_ptr<const HeldFile>> files_;
 };
 
-/// Bytes `first` to `last`, both included.
-struct ByteRange {
-  static constexpr std::uint64_t kEnd = std::numeric_limits<std::uint64_t>::max();
-
-  std::uint64_t first = 0;
-  std::uint64_t last = kEnd;
-
-  bool overlaps(const ByteRange& other) const noexcept {
-    return first <= other.last && other.first <= last;
-  }
-  bool operator==(const ByteRange&) const = default;
-};
-
-struct RangeLock {
-  ByteRange range;
-  bool exclusive = false;
-
-  bool operator==(const RangeLock&) const = default;
-};
+using nfs::LockKind;
+using nfs::LockRange;
+using nfs::RangeLock;
 
 /// An open file description whose locks exclude those of every other: fcntl(2) locks of local
 /// processes, and on a cluster file system those of other servers. Closing it frees them all.
@@ -67,7 +51,7 @@ class LockableFile {
   Outcome<std::optional<RangeLock>> test(const RangeLock& wanted) const;
   Outcome<std::optional<RangeLock>> take(const RangeLock& wanted);
 
-  Outcome<void> release(const ByteRange& range);
+  Outcome<void> release(const LockRange& range);
 
   int fd() const noexcept { return descriptor_.get(); }
 

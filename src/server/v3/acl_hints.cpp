@@ -19,7 +19,7 @@ hints::FindPlainResults find_plain(const Context& call,
   hints::FindPlainResults results;
   for (std::uint32_t index = 0; index < arguments.names.size(); ++index) {
     const auto found =
-        call.store.lookup(call.caller, arguments.directory.bytes(), arguments.names[index].text);
+        call.store.lookup(call.caller, arguments.dir.bytes(), arguments.names[index].text);
     if (!found) {
       return results.files.empty() ? failed<hints::FindPlainResults>(found.error()) : results;
     }

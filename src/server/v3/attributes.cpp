@@ -26,14 +26,14 @@ std::optional<v3::GetattrResults> get_attributes_at_once(const Context& call,
                     : std::nullopt;
 }
 
-v3::ChangeResults set_attributes(const Context& call, const v3::SetattrArguments& arguments) {
+v3::WccResults set_attributes(const Context& call, const v3::SetattrArguments& arguments) {
   const auto guard = arguments.guard ? std::optional(from_wire(*arguments.guard)) : std::nullopt;
   const auto changed = call.store.change_attributes(call.caller, arguments.file.bytes(),
                                                     from_wire(arguments.attributes), guard);
   if (!changed) {
-    return failed<v3::ChangeResults>(changed.error());
+    return failed<v3::WccResults>(changed.error());
   }
-  return {.change = to_wire(*changed)};
+  return {.wcc = to_wire(*changed)};
 }
 
 v3::AccessResults check_access(const Context& call, const v3::AccessArguments& arguments) {
@@ -50,12 +50,12 @@ v3::FsstatResults report_space(const Context& call, const v3::FileHandle& file) 
     return failed<v3::FsstatResults>(facts.error());
   }
   return {.attributes = to_wire(facts->attributes),
-          .total_bytes = facts->total_bytes,
-          .free_bytes = facts->free_bytes,
-          .available_bytes = facts->available_bytes,
-          .total_files = facts->total_files,
-          .free_files = facts->free_files,
-          .available_files = facts->free_files};
+          .tbytes = facts->total_bytes,
+          .fbytes = facts->free_bytes,
+          .abytes = facts->available_bytes,
+          .tfiles = facts->total_files,
+          .ffiles = facts->free_files,
+          .afiles = facts->free_files};
 }
 
 v3::FsinfoResults report_sizes(const Context& call, const v3::FileHandle& file) {
@@ -64,18 +64,17 @@ v3::FsinfoResults report_sizes(const Context& call, const v3::FileHandle& file) 
     return failed<v3::FsinfoResults>(facts.error());
   }
   const auto [seconds, nanoseconds] = facts->time_delta;
-  return {
-      .attributes = to_wire(facts->attributes),
-      .read_max = kMaxTransfer,
-      .read_preferred = kMaxTransfer,
-      .read_multiple = kPageSize,
-      .write_max = kMaxTransfer,
-      .write_preferred = kMaxTransfer,
-      .write_multiple = kPageSize,
-      .readdir_preferred = kPreferredListingSize,
-      .max_file_size = facts->max_file_size,
-      .time_resolution = {static_cast<std::uint32_t>(seconds), nanoseconds},
-      .properties = v3::kFsHardLinks | v3::kFsSymlinks | v3::kFsHomogeneous | v3::kFsCanSetTime};
+  return {.attributes = to_wire(facts->attributes),
+          .rtmax = kMaxTransfer,
+          .rtpref = kMaxTransfer,
+          .rtmult = kPageSize,
+          .wtmax = kMaxTransfer,
+          .wtpref = kMaxTransfer,
+          .wtmult = kPageSize,
+          .dtpref = kPreferredListingSize,
+          .maxfilesize = facts->max_file_size,
+          .time_delta = {static_cast<std::uint32_t>(seconds), nanoseconds},
+          .properties = v3::kFsfLink | v3::kFsfSymlink | v3::kFsfHomogeneous | v3::kFsfCanSetTime};
 }
 
 v3::PathconfResults report_limits(const Context& call, const v3::FileHandle& file) {
@@ -84,8 +83,8 @@ v3::PathconfResults report_limits(const Context& call, const v3::FileHandle& fil
     return failed<v3::PathconfResults>(facts.error());
   }
   return {.attributes = to_wire(facts->attributes),
-          .max_links = facts->max_links,
-          .max_name = facts->max_name_size};
+          .linkmax = facts->max_links,
+          .name_max = facts->max_name_size};
 }
 
 }  // namespace

@@ -44,17 +44,17 @@ v3::WriteResults write_file(const Context& call, const v3::WriteArguments& argum
   const auto data = arguments.data.bytes().first(std::min(arguments.count, kMaxTransfer));
   const auto written =
       call.store.write(call.caller, arguments.file.bytes(), arguments.offset, data,
-                       durability_of(arguments.stability), storage::PriorAttributes::wanted);
+                       durability_of(arguments.stable), storage::PriorAttributes::wanted);
   if (!written) {
     return failed<v3::WriteResults>(written.error());
   }
   // By the attributes before, a client tells its own writes from another's (RFC 1813 §2.6).
-  return {.change = written->before
-                        ? to_wire(storage::Transition{*written->before, written->attributes})
-                        : v3::Change{.after = to_wire(written->attributes)},
+  return {.file_wcc = written->before
+                          ? to_wire(storage::Transition{*written->before, written->attributes})
+                          : v3::WccData{.after = to_wire(written->attributes)},
           .count = static_cast<std::uint32_t>(written->size),
-          .stability = arguments.stability,
-          .verifier = written->epoch};
+          .committed = arguments.stable,
+          .writeverf = written->epoch};
 }
 
 v3::CommitResults commit_file(const Context& call, const v3::RangeArguments& arguments) {
@@ -62,7 +62,7 @@ v3::CommitResults commit_file(const Context& call, const v3::RangeArguments& arg
   if (!committed) {
     return failed<v3::CommitResults>(committed.error());
   }
-  return {.change = {.after = to_wire(committed->attributes)}, .verifier = committed->epoch};
+  return {.file_wcc = {.after = to_wire(committed->attributes)}, .writeverf = committed->epoch};
 }
 
 v3::ReadlinkResults read_link(const Context& call, const v3::FileHandle& file) {

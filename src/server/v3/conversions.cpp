@@ -16,17 +16,17 @@ v3::Time wire_time(storage::Timestamp time) {
           time.nanoseconds};
 }
 
-storage::TimeChange time_change(const v3::NewTime& time) {
+storage::TimeChange time_change(const v3::SetTime& time) {
   using To = storage::TimeChange::To;
-  if (time.source == v3::TimeSource::client) {
+  if (time.set_it == v3::TimeHow::set_to_client_time) {
     return {To::given, from_wire(time.time)};
   }
-  return {time.source == v3::TimeSource::server ? To::now : To::keep};
+  return {time.set_it == v3::TimeHow::set_to_server_time ? To::now : To::keep};
 }
 
 }  // namespace
 
-v3::Attributes to_wire(const storage::Attributes& attributes) {
+v3::Fattr to_wire(const storage::Attributes& attributes) {
   return {.type = static_cast<v3::FileType>(static_cast<unsigned>(attributes.type) + 1),
           .mode = attributes.mode,
           .nlink = attributes.links,
@@ -42,9 +42,9 @@ v3::Attributes to_wire(const storage::Attributes& attributes) {
           .ctime = wire_time(attributes.changed)};
 }
 
-v3::Change to_wire(const storage::Transition& transition) {
+v3::WccData to_wire(const storage::Transition& transition) {
   const storage::Attributes& before = transition.before;
-  return {v3::PriorAttributes{before.size, wire_time(before.modified), wire_time(before.changed)},
+  return {v3::WccAttr{before.size, wire_time(before.modified), wire_time(before.changed)},
           to_wire(transition.after)};
 }
 
@@ -56,7 +56,7 @@ storage::FileType from_wire(v3::FileType type) {
   return static_cast<storage::FileType>(static_cast<unsigned>(type) - 1);
 }
 
-storage::AttributeChanges from_wire(const v3::NewAttributes& attributes) {
+storage::AttributeChanges from_wire(const v3::Sattr& attributes) {
   return {.mode = attributes.mode,
           .uid = attributes.uid,
           .gid = attributes.gid,
@@ -75,11 +75,11 @@ std::uint32_t rights_of(const storage::Permissions& may) {
   return reading | (may.execute ? v3::kAccessExecute : 0) | (may.write ? kWriting : 0);
 }
 
-storage::Durability durability_of(v3::Stability stability) {
-  if (stability == v3::Stability::unstable) {
+storage::Durability durability_of(v3::StableHow stability) {
+  if (stability == v3::StableHow::unstable) {
     return storage::Durability::none;
   }
-  return stability == v3::Stability::data_sync ? storage::Durability::data
+  return stability == v3::StableHow::data_sync ? storage::Durability::data
                                                : storage::Durability::data_and_metadata;
 }
 

@@ -8,16 +8,16 @@ namespace rpcrdma::server {
 
 namespace v3 = nfs::v3;
 
-v3::Attributes to_wire(const storage::Attributes& attributes);
-v3::Change to_wire(const storage::Transition& transition);
+v3::Fattr to_wire(const storage::Attributes& attributes);
+v3::WccData to_wire(const storage::Transition& transition);
 v3::FileHandle to_wire(const storage::Handle& handle);
 
 storage::Timestamp from_wire(v3::Time time);
 storage::FileType from_wire(v3::FileType type);
-storage::AttributeChanges from_wire(const v3::NewAttributes& attributes);
+storage::AttributeChanges from_wire(const v3::Sattr& attributes);
 
 // These hold for version 4 too.
 std::uint32_t rights_of(const storage::Permissions& may);
-storage::Durability durability_of(v3::Stability stability);
+storage::Durability durability_of(v3::StableHow stability);
 
 }  // namespace rpcrdma::server

@@ -11,17 +11,17 @@
 namespace rpcrdma::server {
 namespace {
 
-v3::LookupResults look_up(const Context& call, const v3::Place& place) {
-  const auto found = call.store.lookup(call.caller, place.directory.bytes(), place.name);
+v3::LookupResults look_up(const Context& call, const v3::DirOpArgs& place) {
+  const auto found = call.store.lookup(call.caller, place.dir.bytes(), place.name);
   if (!found) {
     return failed<v3::LookupResults>(found.error());
   }
   if (!found->file) {
-    return {.status = nfs::Status::noent, .directory_attributes = to_wire(found->directory)};
+    return {.status = nfs::Status::noent, .dir_attributes = to_wire(found->directory)};
   }
   return {.file = to_wire(found->file->handle),
           .attributes = to_wire(found->file->attributes),
-          .directory_attributes = to_wire(found->directory)};
+          .dir_attributes = to_wire(found->directory)};
 }
 
 /// Counts entries against the sizes that the client has room for.
@@ -32,7 +32,7 @@ class Room {
         max_names_size_(max_names_size == 0 ? max_size : max_names_size),
         extra_(detail == storage::ListDetail::names ? 0 : kLargestDetail) {}
 
-  bool holds_empty_listing() const noexcept { return v3::kEmptyListingSize <= max_size_; }
+  bool holds_empty_listing() const noexcept { return v3::kEmptyDirListSize <= max_size_; }
 
   bool take(std::string_view name) {
     const bool first = names_size_ == 0;
@@ -43,12 +43,12 @@ class Room {
   }
 
  private:
-  static constexpr std::size_t kLargestDetail = v3::kOptionalAttributesSize + 4 + v3::kHandleSize;
+  static constexpr std::size_t kLargestDetail = v3::kPostOpAttrSize + 4 + v3::kHandleSize;
 
   std::size_t max_size_;
   std::size_t max_names_size_;
   std::size_t extra_;
-  std::size_t size_ = v3::kEmptyListingSize;
+  std::size_t size_ = v3::kEmptyDirListSize;
   std::size_t names_size_ = 0;
 };
 
@@ -67,13 +67,13 @@ void append(std::vector<v3::EntryPlus>& entries, storage::ListedName& name) {
 template <typename Results>
 Results list(const Context& call, const auto& arguments, std::uint32_t max_names_size,
              storage::ListDetail detail) {
-  Room room(arguments.max_size, max_names_size, detail);
-  auto listing = call.store.list(call.caller, arguments.directory.bytes(), arguments.cookie, detail,
+  Room room(arguments.maxcount, max_names_size, detail);
+  auto listing = call.store.list(call.caller, arguments.dir.bytes(), arguments.cookie, detail,
                                  [&](std::string_view name) { return room.take(name); });
   if (!listing) {
     return failed<Results>(listing.error());
   }
-  Results results{.directory_attributes = to_wire(listing->directory), .eof = listing->at_end};
+  Results results{.dir_attributes = to_wire(listing->directory), .eof = listing->at_end};
   if (!room.holds_empty_listing() || (listing->names.empty() && !listing->at_end)) {
     results.status = nfs::Status::toosmall;
   }
@@ -89,7 +89,7 @@ v3::ReaddirResults list_names(const Context& call, const v3::ReaddirArguments& a
 }
 
 v3::ReaddirplusResults list_files(const Context& call, const v3::ReaddirplusArguments& arguments) {
-  return list<v3::ReaddirplusResults>(call, arguments, arguments.max_names_size,
+  return list<v3::ReaddirplusResults>(call, arguments, arguments.dircount,
                                       storage::ListDetail::files_if_offered);
 }
 

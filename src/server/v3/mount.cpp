@@ -69,7 +69,7 @@ mount3::MountResults mount(MountList& mounts, const Context& call, const std::st
     return {.status = to_mount_status(root.error())};
   }
   mounts.add(call.caller.peer, path);
-  return {.root = to_wire(*root), .flavors = {mount3::kAuthSys}};
+  return {.fhandle = to_wire(*root), .auth_flavors = {mount3::kAuthSys}};
 }
 
 /// Leaves out what the protocol cannot carry, and what does not fit in one reply.
@@ -78,7 +78,7 @@ mount3::ExportResults list_exports(const Context& call, const Void& /*none*/) {
   std::size_t size = 4;
   for (const storage::ExportStatus& status : call.store.exports()) {
     const storage::Export& entry = status.entry;
-    mount3::Exported exported{.path = entry.path};
+    mount3::ExportNode exported{.dir = entry.path};
     size += listed_size(entry.path) + 4;
     for (const storage::ClientRule& rule : entry.rules) {
       exported.groups.push_back({rule.client.substr(0, mount3::kMaxName)});
@@ -111,7 +111,7 @@ void add_mount3(Program& program, Backend& backend) {
   const auto mounts = std::make_shared<MountList>();
   add<mount3::Mount>(
       program, backend, Runs::again,
-      [mounts](const Context& call, const mount3::Path& wanted) {
+      [mounts](const Context& call, const mount3::DirPath& wanted) {
         return mount(*mounts, call, wanted.path);
       },
       Subject::path);
@@ -120,7 +120,7 @@ void add_mount3(Program& program, Backend& backend) {
       [mounts](const Context&, const Void&) { return mounts->dump(); }, Subject::none);
   add<mount3::Unmount>(
       program, backend, Runs::again,
-      [mounts](const Context& call, const mount3::Path& mounted) {
+      [mounts](const Context& call, const mount3::DirPath& mounted) {
         mounts->remove(call.caller.peer, mounted.path);
         return Void{};
       },

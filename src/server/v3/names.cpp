@@ -10,33 +10,33 @@ namespace {
 using storage::FileType;
 using storage::NewFile;
 
-v3::CreateResults make(const Context& call, const v3::Place& place, const NewFile& wanted) {
-  const auto created = call.store.create(call.caller, place.directory.bytes(), place.name, wanted);
+v3::CreateResults make(const Context& call, const v3::DirOpArgs& place, const NewFile& wanted) {
+  const auto created = call.store.create(call.caller, place.dir.bytes(), place.name, wanted);
   if (!created) {
     return failed<v3::CreateResults>(created.error());
   }
   return {.file = to_wire(created->file.handle),
           .attributes = to_wire(created->file.attributes),
-          .directory_change = to_wire(created->directory)};
+          .dir_wcc = to_wire(created->directory)};
 }
 
 v3::CreateResults make_file(const Context& call, const v3::CreateArguments& arguments) {
-  NewFile wanted{.attributes = from_wire(arguments.attributes), .verifier = arguments.verifier};
+  NewFile wanted{.attributes = from_wire(arguments.attributes), .verifier = arguments.createverf};
   if (arguments.mode == v3::CreateMode::unchecked) {
     wanted.if_exists = NewFile::IfExists::reuse;
   } else if (arguments.mode == v3::CreateMode::exclusive) {
     wanted.if_exists = NewFile::IfExists::match_verifier;
   }
-  return make(call, arguments.place, wanted);
+  return make(call, arguments.where, wanted);
 }
 
 v3::CreateResults make_directory(const Context& call, const v3::MkdirArguments& arguments) {
-  return make(call, arguments.place,
+  return make(call, arguments.where,
               {.type = FileType::directory, .attributes = from_wire(arguments.attributes)});
 }
 
 v3::CreateResults make_symlink(const Context& call, const v3::SymlinkArguments& arguments) {
-  return make(call, arguments.place,
+  return make(call, arguments.where,
               {.type = FileType::symlink,
                .attributes = from_wire(arguments.attributes),
                .link_text = std::string(storage::as_text(arguments.target.bytes()))});
@@ -47,43 +47,42 @@ v3::CreateResults make_special(const Context& call, const v3::MknodArguments& ar
   if (type == FileType::regular || type == FileType::directory || type == FileType::symlink) {
     return {.status = nfs::Status::badtype};
   }
-  return make(call, arguments.place,
+  return make(call, arguments.where,
               {.type = type,
                .attributes = from_wire(arguments.attributes),
-               .device = {arguments.device.major_number, arguments.device.minor_number}});
+               .device = {arguments.spec.major_number, arguments.spec.minor_number}});
 }
 
-v3::ChangeResults removed(const storage::Outcome<storage::Transition>& directory) {
-  return directory ? v3::ChangeResults{.change = to_wire(*directory)}
-                   : failed<v3::ChangeResults>(directory.error());
+v3::WccResults removed(const storage::Outcome<storage::Transition>& directory) {
+  return directory ? v3::WccResults{.wcc = to_wire(*directory)}
+                   : failed<v3::WccResults>(directory.error());
 }
 
-v3::ChangeResults remove_file(const Context& call, const v3::Place& place) {
-  return removed(call.store.remove_file(call.caller, place.directory.bytes(), place.name));
+v3::WccResults remove_file(const Context& call, const v3::DirOpArgs& place) {
+  return removed(call.store.remove_file(call.caller, place.dir.bytes(), place.name));
 }
 
-v3::ChangeResults remove_directory(const Context& call, const v3::Place& place) {
-  return removed(call.store.remove_directory(call.caller, place.directory.bytes(), place.name));
+v3::WccResults remove_directory(const Context& call, const v3::DirOpArgs& place) {
+  return removed(call.store.remove_directory(call.caller, place.dir.bytes(), place.name));
 }
 
 v3::RenameResults rename_file(const Context& call, const v3::RenameArguments& arguments) {
   const auto& [from, to] = arguments;
-  const auto renamed = call.store.rename(call.caller, from.directory.bytes(), from.name,
-                                         to.directory.bytes(), to.name);
+  const auto renamed =
+      call.store.rename(call.caller, from.dir.bytes(), from.name, to.dir.bytes(), to.name);
   if (!renamed) {
     return failed<v3::RenameResults>(renamed.error());
   }
-  return {.from_change = to_wire(renamed->from), .to_change = to_wire(renamed->to)};
+  return {.fromdir_wcc = to_wire(renamed->from), .todir_wcc = to_wire(renamed->to)};
 }
 
 v3::LinkResults link_file(const Context& call, const v3::LinkArguments& arguments) {
   const auto& [file, place] = arguments;
-  const auto linked =
-      call.store.link(call.caller, file.bytes(), place.directory.bytes(), place.name);
+  const auto linked = call.store.link(call.caller, file.bytes(), place.dir.bytes(), place.name);
   if (!linked) {
     return failed<v3::LinkResults>(linked.error());
   }
-  return {.attributes = to_wire(linked->file), .directory_change = to_wire(linked->directory)};
+  return {.attributes = to_wire(linked->file), .linkdir_wcc = to_wire(linked->directory)};
 }
 
 }  // namespace

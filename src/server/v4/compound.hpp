@@ -7,6 +7,7 @@
 #include <optional>
 #include <utility>
 
+#include "nfs/common/lock_set.hpp"
 #include "nfs/v4/compound.hpp"
 #include "rpcrdma/program.hpp"
 #include "server/vfs/file_store.hpp"
@@ -15,6 +16,10 @@
 namespace rpcrdma::server::v4 {
 
 namespace wire = nfs::v4;
+using nfs::LockKind;
+using nfs::LockRange;
+using nfs::LockSet;
+using nfs::RangeLock;
 using nfs::Status;
 
 class StateKeeper;
@@ -28,7 +33,7 @@ struct Place {
   /// before each operation that may change a file.
   std::optional<storage::Attributes> attributes;
 
-  wire::StateId state = wire::kInvalidState;  ///< The current stateid.
+  wire::Stateid state = wire::kInvalidStateid;  ///< The current stateid.
 
   storage::HandleView bytes() const noexcept { return handle.bytes(); }
   bool empty() const noexcept { return bytes().empty(); }
@@ -70,7 +75,7 @@ struct Compound {
 
 /// Whether `state` lets the caller read or write `file`, which is the current or the saved one.
 /// On success `call.caller` is the caller to do it as. It never blocks.
-Status check_stateid(Compound& call, const Place& file, const wire::StateId& state,
+Status check_stateid(Compound& call, const Place& file, const wire::Stateid& state,
                      storage::Access access);
 
 /// What the engine sees to before a handler runs.

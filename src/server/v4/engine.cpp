@@ -40,7 +40,7 @@ bool needs_no_session(wire::Opcode opcode) {
 }
 
 Status check_header(const wire::CompoundCall& header) {
-  if (header.minor_version != 1 && header.minor_version != 2) {
+  if (header.minorversion != 1 && header.minorversion != 2) {
     return Status::minor_vers_mismatch;
   }
   const bool is_ascii =
@@ -131,7 +131,7 @@ class Run {
     nfs::Encoder{writer_}(wire::CompoundReply{.tag = std::move(header->tag)});
     count_position_ = writer_.size() - kWord;
     count_ = header->count;
-    call_.minor_version = header->minor_version;
+    call_.minor_version = header->minorversion;
     if (status != Status::ok || count_ == 0) {
       finish(status);
       return false;
@@ -264,7 +264,7 @@ class Run {
       service_.tallies.count_duplicate();
     }
     if (grant.results.status == Status::badsession) {
-      grant.reply = service_.journal.recall(arrival.arguments.use, arrival.fingerprint);
+      grant.reply = service_.journal.recall(arrival.arguments.slot, arrival.fingerprint);
     }
     if (!grant.reply && (grant.kind == Kind::refused || grant.kind == Kind::running)) {
       return fail_with(grant.kind == Kind::refused ? grant.results.status : Status::delay);
@@ -274,15 +274,15 @@ class Run {
       return Stop::answered;
     }
     if (grant.kind == Kind::fresh) {
-      const wire::SlotUse& use = arrival.arguments.use;
-      call_.seat = {grant.client, use.session, use.slot};
+      const wire::SequenceSlot& use = arrival.arguments.slot;
+      call_.seat = {grant.client, use.sessionid, use.slotid};
       slot_use_ = use;
       fingerprint_ = arrival.fingerprint;
-      session_slots_ = grant.limits.slots;
-      must_cache_ = arrival.arguments.cache_reply;
-      cache_limit_ = grant.limits.max_cached_reply_size;
-      const bool cache_binds = must_cache_ && cache_limit_ < grant.limits.max_reply_size;
-      left_ = (cache_binds ? cache_limit_ : grant.limits.max_reply_size) - used;
+      session_slots_ = grant.limits.maxrequests;
+      must_cache_ = arrival.arguments.cachethis;
+      cache_limit_ = grant.limits.maxresponsesize_cached;
+      const bool cache_binds = must_cache_ && cache_limit_ < grant.limits.maxresponsesize;
+      left_ = (cache_binds ? cache_limit_ : grant.limits.maxresponsesize) - used;
       call_.too_big = cache_binds ? Status::rep_too_big_to_cache : Status::rep_too_big;
     }
     nfs::Encoder{writer_}(opcode_, grant.results);
@@ -458,7 +458,7 @@ class Run {
   bool is_admitted_ = false;
 
   std::size_t left_ = kRoomWithoutSession;  ///< Of the reply.
-  wire::SlotUse slot_use_;
+  wire::SequenceSlot slot_use_;
   std::uint64_t fingerprint_ = 0;
   std::uint32_t session_slots_ = UINT32_MAX;
   std::size_t cache_limit_ = 0;

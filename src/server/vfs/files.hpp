@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "nfs/common/posix_acl.hpp"
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/call.hpp"
 #include "server/vfs/outcome.hpp"
@@ -126,26 +127,9 @@ struct Permissions {
   bool execute = false;
 };
 
-/// One line of a POSIX ACL.
-struct AclEntry {
-  /// In the order of an ACL. Linux and the protocols all use these numbers.
-  enum class Whom : std::uint8_t {
-    owner = 0x01,
-    user = 0x02,
-    owning_group = 0x04,
-    group = 0x08,
-    mask = 0x10,
-    others = 0x20
-  };
-
-  Whom whom = Whom::others;
-  std::uint32_t id = 0;      ///< For `user` and `group`.
-  std::uint32_t rights = 0;  ///< As in a mode: read 4, write 2, execute 1.
-
-  bool operator==(const AclEntry&) const = default;
-};
-
-using Acl = std::vector<AclEntry>;
+using nfs::Acl;
+using nfs::AclEntry;
+using nfs::AclTag;
 
 struct FileAcls {
   Attributes attributes;

@@ -63,7 +63,7 @@ TEST_F(ExportAccess, HasAPathThatNoServerTakes) {
 }
 
 TEST_F(ExportAccess, IsOnlyForKerberos) {
-  answer<mount3::Mount>(mountd_, {.flavors = {390003}});
+  answer<mount3::Mount>(mountd_, {.auth_flavors = {390003}});
   EXPECT_EQ(cause(), "needs_kerberos");
 }
 

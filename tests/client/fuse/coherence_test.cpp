@@ -322,7 +322,7 @@ class Slots : Workload {
   struct Slot {
     std::size_t size() const { return range.end - range.begin; }
 
-    client::Range range;
+    nfs::ByteRange range;
     int owner = 0;
     char begun = 0;
     char written = 0;
@@ -353,8 +353,8 @@ class Slots : Workload {
 
   /// A page is written back whole, so it cannot be shared with another client.
   bool may_map(const Slot& slot) const {
-    const client::Range pages{slot.range.begin / kPage * kPage,
-                              (slot.range.end + kPage - 1) / kPage * kPage};
+    const nfs::ByteRange pages{slot.range.begin / kPage * kPage,
+                               (slot.range.end + kPage - 1) / kPage * kPage};
     return slot.begun > 0 && std::ranges::none_of(slots_, [&](const Slot& other) {
              return other.owner == kOtherClient && other.range.overlaps(pages);
            });

@@ -209,7 +209,7 @@ TEST(WriterMemory, GivesTheBytesThatEachKindOfWriteHasForARange) {
   const UniqueFd file(::memfd_create("file", MFD_CLOEXEC));
   ASSERT_EQ(::lseek(file.get(), 100, SEEK_SET), 100);
   const auto bytes = [&](long number, const void* address, std::uint64_t count,
-                         std::uint64_t offset, client::Range range, bool appends = false) {
+                         std::uint64_t offset, nfs::ByteRange range, bool appends = false) {
     const BlockedCall call{number,
                            {static_cast<std::uint64_t>(file.get()),
                             reinterpret_cast<std::uintptr_t>(address), count, offset}};
@@ -281,7 +281,7 @@ TEST(BackwardReads, ADescentIsHelpedAndScatteredOrForwardReadsAreNot) {
     const std::uint64_t begin = step * 37 % 100 * kMiB;
     EXPECT_FALSE(reads.note({begin, begin + kStep}));
   }
-  std::optional<client::Range> first;
+  std::optional<nfs::ByteRange> first;
   for (std::uint64_t end = 200 * kMiB; !first && end > 199 * kMiB; end -= kStep) {
     first = reads.note({end - kStep, end});
   }

@@ -130,7 +130,7 @@ void ModelInode::drop(Page& page) {
   pages_.erase(page.index);
 }
 
-Async<void> ModelInode::invalidate(client::Range range) {
+Async<void> ModelInode::invalidate(nfs::ByteRange range) {
   PagePtr page = co_await lock_next_page(range.begin / kPage, range.end);
   while (page) {
     if (page->dirtied_by != 0) {

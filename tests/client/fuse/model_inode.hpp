@@ -56,7 +56,7 @@ class ModelInode {
   Pending<PagePtr> read_page(std::uint64_t index, std::uint64_t handle, pid_t thread);
 
   /// Writes back and drops each page in turn, or just cuts off all from an offset on.
-  Async<void> invalidate(client::Range range = {});
+  Async<void> invalidate(nfs::ByteRange range = {});
   Async<void> truncate_pages(std::uint64_t offset);
 
   Async<void> write_dirty_pages();

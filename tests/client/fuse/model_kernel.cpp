@@ -110,7 +110,7 @@ void ModelKernel::expire_attributes(NodeId id) {
   }
 }
 
-Async<void> ModelKernel::drop_pages(NodeId id, client::Range range) {
+Async<void> ModelKernel::drop_pages(NodeId id, nfs::ByteRange range) {
   co_await channel_.preempt();
   if (ModelInode* const inode = find(id)) {
     channel_.note(fmt::format("the mount drops pages from {} on", range.begin));

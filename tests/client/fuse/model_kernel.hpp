@@ -55,13 +55,13 @@ class ModelKernel final : public Kernel {
   // Kernel.
 
   void expire_attributes(NodeId id) override;
-  Async<void> drop_pages(NodeId id, client::Range range) override;
+  Async<void> drop_pages(NodeId id, nfs::ByteRange range) override;
   Async<void> raise_size(NodeId id, std::uint64_t size) override;
   Async<bool> drop_all_pages(NodeId id, pid_t user) override;
   Async<void> lock_inode(NodeId id, pid_t user) override;
   Async<std::optional<std::uint64_t>> read_size(NodeId id, pid_t user) override;
   Async<bool> write_back(NodeId id, pid_t user) override;
-  Async<void> read_pages(NodeId /*id*/, pid_t /*user*/, client::Range /*range*/) override {
+  Async<void> read_pages(NodeId /*id*/, pid_t /*user*/, nfs::ByteRange /*range*/) override {
     co_return;
   }
   Async<bool> start_write_back(NodeId /*id*/, pid_t /*user*/) override { co_return false; }

@@ -247,7 +247,7 @@ Async<std::vector<std::byte>> ModelKernel::read_written(Written written) {
 
 Pending<void> ModelKernel::write_direct(ModelFile file, std::uint64_t offset, std::string data) {
   ModelInode& inode = *file.inode;
-  const client::Range range{offset, offset + data.size()};
+  const nfs::ByteRange range{offset, offset + data.size()};
   co_await inode.invalidate(range);
   for (std::uint64_t index = offset / kPage; index * kPage < range.end; ++index) {
     co_await inode.await_writeback(index);

@@ -343,7 +343,7 @@ TEST_F(LyingVersion4Test, ANewSessionThatIsAlwaysPutOff) {
 }
 
 TEST_F(LyingVersion4Test, AServerThatAlwaysWantsAReclaimGetsOneASecond) {
-  claims.session_flags = nfs::v4::kReclaimNeeded;
+  claims.session_flags = nfs::v4::kSeqRestartReclaimNeeded;
   EXPECT_TRUE(read(10));
   world.run_for(30s);
   EXPECT_GT(log->records("session_replaced").size(), 10U);
@@ -405,9 +405,9 @@ TEST_F(LyingVersion4Test, AListOfXattrsIsBoundedAndHoldsOnlyNames) {
 TEST_F(LyingVersion4Test, ACallbackThatIsCutAnywhereGetsAnError) {
   namespace callback = nfs::v4::callback;
   XdrWriter writer;
-  nfs::Encoder{writer}(callback::CompoundCall{.minor_version = 2, .count = 2},
+  nfs::Encoder{writer}(callback::CompoundCall{.minorversion = 2, .count = 2},
                        callback::Opcode::sequence,
-                       callback::Sequence::Arguments{.use = {{server->story.session}, 1}},
+                       callback::Sequence::Arguments{.slot = {{server->story.session}, 1}},
                        callback::Opcode::notify_lock, callback::NotifyLock::Arguments{});
   const Buffer whole = writer.finish().stream;
   for (std::size_t size = 0; size <= whole.size(); size += 4) {
@@ -421,9 +421,9 @@ TEST_F(LyingVersion4Test, ACallbackThatIsCutAnywhereGetsAnError) {
 
 TEST_F(LyingVersion4Test, CallbacksThatMakeNoSenseAreRefused) {
   namespace callback = nfs::v4::callback;
-  const nfs::v4::SlotUse proper{{server->story.session}, 1};
-  const auto status_of = [this](const callback::CompoundCall& header, const nfs::v4::SlotUse& use,
-                                callback::Opcode opcode) {
+  const nfs::v4::SequenceSlot proper{{server->story.session}, 1};
+  const auto status_of = [this](const callback::CompoundCall& header,
+                                const nfs::v4::SequenceSlot& use, callback::Opcode opcode) {
     XdrWriter writer;
     nfs::Encoder{writer}(header, callback::Opcode::sequence, callback::Sequence::Arguments{use},
                          opcode, std::uint64_t{0});
@@ -433,13 +433,13 @@ TEST_F(LyingVersion4Test, CallbacksThatMakeNoSenseAreRefused) {
     return static_cast<Status>(XdrReader(*server->callback_results[0]).get_u32());
   };
   using enum callback::Opcode;
-  const callback::CompoundCall two{.minor_version = 2, .count = 2};
-  EXPECT_EQ(status_of({.minor_version = 9, .count = 2}, proper, recall_any),
+  const callback::CompoundCall two{.minorversion = 2, .count = 2};
+  EXPECT_EQ(status_of({.minorversion = 9, .count = 2}, proper, recall_any),
             Status::minor_vers_mismatch);
-  EXPECT_EQ(status_of({.minor_version = 2, .count = UINT32_MAX}, proper, recall_any),
+  EXPECT_EQ(status_of({.minorversion = 2, .count = UINT32_MAX}, proper, recall_any),
             Status::too_many_ops);
   EXPECT_EQ(status_of(two, {{999}, 1}, recall_any), Status::badsession);
-  EXPECT_EQ(status_of(two, {proper.session, 1, 7}, recall_any), Status::badslot);
+  EXPECT_EQ(status_of(two, {proper.sessionid, 1, 7}, recall_any), Status::badslot);
   EXPECT_EQ(status_of(two, proper, illegal), Status::op_illegal);
   EXPECT_EQ(status_of(two, proper, sequence), Status::sequence_pos);
   EXPECT_EQ(status_of(two, proper, recall), Status::bad_stateid);

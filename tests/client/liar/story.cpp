@@ -40,8 +40,8 @@ Buffer Story::read(std::uint64_t offset, std::uint32_t size) {
   return data;
 }
 
-nfs::v3::Stability Story::stability_for(nfs::v3::Stability asked) const {
-  return claims.never_stable ? nfs::v3::Stability::unstable : asked;
+nfs::v3::StableHow Story::stability_for(nfs::v3::StableHow asked) const {
+  return claims.never_stable ? nfs::v3::StableHow::unstable : asked;
 }
 
 void Story::restart() {

@@ -71,7 +71,7 @@ struct Story {
   Buffer read(std::uint64_t offset, std::uint32_t size);
   bool ends_at(std::uint64_t offset) const { return offset >= claims.size; }
 
-  nfs::v3::Stability stability_for(nfs::v3::Stability asked) const;
+  nfs::v3::StableHow stability_for(nfs::v3::StableHow asked) const;
   nfs::v3::Verifier verifier() { return claims.verifier_changes ? ++verifiers : boots; }
 
   /// Forgets its client, and the data that was not committed.

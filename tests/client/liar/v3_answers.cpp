@@ -21,7 +21,7 @@ class Version3Call {
       case Getattr::kNumber:
         return nfs::encode(GetattrResults{.attributes = describe(subject())});
       case Lookup::kNumber:
-        return nfs::encode(lookup(take<Place>()));
+        return nfs::encode(lookup(take<DirOpArgs>()));
       case Access::kNumber:
         return nfs::encode(AccessResults{.attributes = describe(subject()), .access = 0x3f});
       case Readlink::kNumber:
@@ -32,18 +32,18 @@ class Version3Call {
       case Write::kNumber:
         return nfs::encode(write(take<WriteArguments>()));
       case Commit::kNumber:
-        return nfs::encode(CommitResults{.change = change(), .verifier = story_.verifier()});
+        return nfs::encode(CommitResults{.file_wcc = change(), .writeverf = story_.verifier()});
       case Create::kNumber:
       case Mkdir::kNumber:
       case Symlink::kNumber:
       case Mknod::kNumber:
-        return nfs::encode(make(take<Place>()));
+        return nfs::encode(make(take<DirOpArgs>()));
       case Setattr::kNumber:
       case Remove::kNumber:
       case Rmdir::kNumber:
-        return nfs::encode(ChangeResults{.change = change()});
+        return nfs::encode(WccResults{.wcc = change()});
       case Rename::kNumber:
-        return nfs::encode(RenameResults{.from_change = change()});
+        return nfs::encode(RenameResults{.fromdir_wcc = change()});
       case Link::kNumber:
         return nfs::encode(LinkResults{.attributes = change().after});
       case Readdir::kNumber:
@@ -51,10 +51,10 @@ class Version3Call {
       case Readdirplus::kNumber:
         return nfs::encode(list<EntryPlus>());
       case Fsstat::kNumber:
-        return nfs::encode(FsstatResults{.total_bytes = story_.claims.size});
+        return nfs::encode(FsstatResults{.tbytes = story_.claims.size});
       case Fsinfo::kNumber:
-        return nfs::encode(FsinfoResults{.read_max = story_.claims.transfer_size,
-                                         .write_max = story_.claims.transfer_size});
+        return nfs::encode(FsinfoResults{.rtmax = story_.claims.transfer_size,
+                                         .wtmax = story_.claims.transfer_size});
       default:
         return std::nullopt;
     }
@@ -65,7 +65,7 @@ class Version3Call {
     const nfs::acl3::List list{5, {{1, 0, 7}, {2, 9, 5}, {4, 0, 5}, {0x10, 0, 7}, {0x20, 0, 5}}};
     return nfs::encode(nfs::acl3::GetaclResults{
         .attributes = describe(subject()),
-        .lists = {nfs::acl3::kAllParts, subject() == "g" ? list : nfs::acl3::List()}});
+        .secattr = {nfs::acl3::kFullMask, subject() == "g" ? list : nfs::acl3::List()}});
   }
 
   Message of_hints() const {
@@ -83,7 +83,7 @@ class Version3Call {
 
   std::string subject() const { return text_of(take<v3::FileHandle>()); }
 
-  v3::Attributes describe(const std::string& handle) const {
+  v3::Fattr describe(const std::string& handle) const {
     return {.type = story_.type_of(handle),
             .mode = 0755,
             .nlink = 1,
@@ -92,19 +92,19 @@ class Version3Call {
             .ctime = {static_cast<std::uint32_t>(story_.claims.seconds), story_.changes}};
   }
 
-  v3::Change change() {
-    const v3::PriorAttributes before{.ctime = describe(subject()).ctime};
+  v3::WccData change() {
+    const v3::WccAttr before{.ctime = describe(subject()).ctime};
     ++story_.changes;
     return {before, describe(subject())};
   }
 
-  v3::LookupResults lookup(const v3::Place& place) const {
+  v3::LookupResults lookup(const v3::DirOpArgs& place) const {
     const std::string handle = story_.handle_of(place.name);
     return {place.name == "missing" ? nfs::Status::noent : nfs::Status::ok,
             v3::FileHandle(bytes_of(handle)), describe(handle), describe(subject())};
   }
 
-  v3::CreateResults make(const v3::Place& place) {
+  v3::CreateResults make(const v3::DirOpArgs& place) {
     const std::string handle = story_.handle_of(place.name);
     return {nfs::Status::ok, v3::FileHandle(bytes_of(handle)), describe(handle), change()};
   }
@@ -118,13 +118,13 @@ class Version3Call {
 
   v3::WriteResults write(const v3::WriteArguments& sent) {
     return {nfs::Status::ok, change(), story_.claims.write_size.value_or(sent.count),
-            story_.stability_for(sent.stability), story_.verifier()};
+            story_.stability_for(sent.stable), story_.verifier()};
   }
 
   template <typename Item>
-  v3::Listing<Item> list() const {
+  v3::DirListResults<Item> list() const {
     const Story::Page page = story_.page_after(take<v3::ReaddirArguments>().cookie);
-    v3::Listing<Item> listing{.directory_attributes = describe(subject()), .eof = page.last};
+    v3::DirListResults<Item> listing{.dir_attributes = describe(subject()), .eof = page.last};
     for (const auto& [name, cookie] : page.entries) {
       const std::string handle = story_.handle_of(name);
       const v3::Entry entry{Story::id_of(handle), name, cookie};
@@ -152,8 +152,8 @@ std::optional<Message> answer_v3(Story& story, std::uint32_t program, std::uint3
     results = call.of_nfs(procedure);
   } else if (program == nfs::mount3::kProgram) {
     topic = kMountTopic;
-    results = nfs::encode(nfs::mount3::MountResults{.root = v3::FileHandle(bytes_of(kRootHandle)),
-                                                    .flavors = {nfs::mount3::kAuthSys}});
+    results = nfs::encode(nfs::mount3::MountResults{
+        .fhandle = v3::FileHandle(bytes_of(kRootHandle)), .auth_flavors = {nfs::mount3::kAuthSys}});
   } else if (program == nfs::acl3::kProgram) {
     const bool gets = procedure == nfs::acl3::Getacl::kNumber;
     topic = gets ? kGetaclTopic : kSetaclTopic;

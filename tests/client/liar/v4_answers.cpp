@@ -13,20 +13,20 @@ using nfs::Status;
 
 /// One COMPOUND.
 struct Run {
-  v4::Attributes describe(const std::string& handle) const {
-    return {.supported = {{v4::Attribute::mode_umask, v4::Attribute::xattr_support}},
+  v4::Fattr describe(const std::string& handle) const {
+    return {.supported_attrs = {{v4::Attribute::mode_umask, v4::Attribute::xattr_support}},
             .type = static_cast<v4::FileType>(story.type_of(handle)),
             .change = story.changes,
             .size = story.claims.size,
-            .lease_seconds = story.claims.lease_seconds,
-            .handle = v4::FileHandle(bytes_of(handle)),
-            .file_id = Story::id_of(handle),
-            .max_read = story.claims.transfer_size,
-            .max_write = story.claims.transfer_size,
+            .lease_time = story.claims.lease_seconds,
+            .filehandle = v4::FileHandle(bytes_of(handle)),
+            .fileid = Story::id_of(handle),
+            .maxread = story.claims.transfer_size,
+            .maxwrite = story.claims.transfer_size,
             .mode = 0755,
-            .links = 1,
+            .numlinks = 1,
             .owner = v4::Principal{"1000"},
-            .changed = v4::Time{story.claims.seconds, story.changes}};
+            .time_metadata = v4::Time{story.claims.seconds, story.changes}};
   }
 
   v4::ChangeInfo change() const {
@@ -34,12 +34,13 @@ struct Run {
     return {true, story.changes - 1, story.changes};
   }
 
-  v4::StateId new_state() const {
-    return {1, story.state_era, static_cast<std::uint32_t>(++story.last_id)};
+  v4::Stateid new_state() const {
+    return {1, {story.state_era, static_cast<std::uint32_t>(++story.last_id)}};
   }
 
-  Status check(const v4::StateId& id) const {
-    return id.high == 0 || id.high == story.state_era ? Status::ok : Status::bad_stateid;
+  Status check(const v4::Stateid& id) const {
+    return id.other.high == 0 || id.other.high == story.state_era ? Status::ok
+                                                                  : Status::bad_stateid;
   }
 
   Story& story;
@@ -78,29 +79,32 @@ class Operations {
 
   template <typename... Operation>
   void change_on() {
-    (on<Operation>([](Run& run, auto&, auto& out) { out.change = run.change(); }), ...);
+    (on<Operation>([](Run& run, auto&, auto& out) { out.cinfo = run.change(); }), ...);
   }
 
   void add_sessions() {
     agree_to<v4::DestroySession, v4::DestroyClientid, v4::ReclaimComplete>();
     on<v4::ExchangeId>([](Run& run, auto&, auto& out) {
-      out = {.client = run.story.boots,
-             .flags = run.story.knows_client ? v4::kExchangeConfirmed : 0,
+      out = {.clientid = run.story.boots,
+             .flags = run.story.knows_client ? v4::kExchgidConfirmedR : 0,
              .server = {0, "liar", "liar"}};
     });
     on<v4::CreateSession>([](Run& run, auto& in, auto& out) {
       run.story.knows_client = true;
       run.story.session = ++run.story.last_id;
-      out = {.session = {run.story.session}, .flags = in.flags, .fore = in.fore, .back = in.back};
-      out.fore.slots = run.story.claims.slots;
+      out = {.sessionid = {run.story.session},
+             .flags = in.flags,
+             .fore_chan_attrs = in.fore_chan_attrs,
+             .back_chan_attrs = in.back_chan_attrs};
+      out.fore_chan_attrs.maxrequests = run.story.claims.slots;
     });
     on<v4::BindConnToSession>([](Run& run, auto& in, auto& out) {
-      out = {in.session.high == run.story.session ? Status::ok : Status::badsession, in};
+      out = {in.sessionid.high == run.story.session ? Status::ok : Status::badsession, in};
     });
     on<v4::Sequence>([](Run& run, auto& in, auto& out) {
       const std::uint32_t highest = run.story.claims.slots - 1;
-      out = {in.use.session.high == run.story.session ? Status::ok : Status::badsession,
-             {in.use.session, in.use.sequence, in.use.slot, highest},
+      out = {in.slot.sessionid.high == run.story.session ? Status::ok : Status::badsession,
+             {in.slot.sessionid, in.slot.sequenceid, in.slot.slotid, highest},
              highest,
              run.story.claims.session_flags};
     });
@@ -121,9 +125,10 @@ class Operations {
     });
     on<v4::Create>([](Run& run, auto& in, auto& out) {
       run.current = run.story.handle_of(in.name);
-      out.change = run.change();
+      out.cinfo = run.change();
     });
-    on<v4::Rename>([](Run& run, auto&, auto& out) { out.from = out.to = run.change(); });
+    on<v4::Rename>(
+        [](Run& run, auto&, auto& out) { out.source_cinfo = out.target_cinfo = run.change(); });
     on<v4::Readlink>([](Run& run, auto&, auto& out) {
       out.target = Buffer::copy_of(bytes_of(run.story.claims.link_target));
     });
@@ -131,7 +136,7 @@ class Operations {
       const Story::Page page = run.story.page_after(in.cookie);
       for (const auto& [name, cookie] : page.entries) {
         out.entries.push_back({cookie, name, run.describe(run.story.handle_of(name))});
-        out.entries.back().attributes.keep_only(in.wanted);
+        out.entries.back().attributes.keep_only(in.attr_request);
       }
       out.eof = page.last;
     });
@@ -145,7 +150,7 @@ class Operations {
       out.attributes.keep_only(wanted);
     });
     on<v4::Setattr>([](Run& run, auto&, auto&) { run.change(); });
-    on<v4::Access>([](Run&, auto& in, auto& out) { out.judged = out.access = in.access; });
+    on<v4::Access>([](Run&, auto& in, auto& out) { out.supported = out.access = in.access; });
     on<v4::Getxattr>([](Run& run, auto&, auto& out) { out.value = run.story.claims.link_target; });
     on<v4::Listxattrs>([](Run& run, auto& in, auto& out) {
       const Story::Page page = run.story.page_after(in.cookie);
@@ -161,40 +166,40 @@ class Operations {
     agree_to<v4::Allocate, v4::Deallocate>();
     on<v4::Read>([](Run& run, auto& in, auto& out) {
       Buffer data = run.story.read(in.offset, in.count);
-      out = {run.check(in.state), run.story.ends_at(in.offset + data.size()), std::move(data)};
+      out = {run.check(in.stateid), run.story.ends_at(in.offset + data.size()), std::move(data)};
     });
     on<v4::Write>([](Run& run, auto& in, auto& out) {
       run.change();
-      out = {run.check(in.state), run.story.claims.write_size.value_or(in.data.size()),
-             run.story.stability_for(in.stability), run.story.verifier()};
+      out = {run.check(in.stateid), run.story.claims.write_size.value_or(in.data.size()),
+             run.story.stability_for(in.stable), run.story.verifier()};
     });
-    on<v4::Commit>([](Run& run, auto&, auto& out) { out.verifier = run.story.verifier(); });
+    on<v4::Commit>([](Run& run, auto&, auto& out) { out.writeverf = run.story.verifier(); });
     on<v4::Seek>([](Run&, auto& in, auto& out) { out.offset = in.offset; });
     on<v4::Copy>([](Run& run, auto& in, auto& out) {
-      out = {.status = run.check(in.range.to_state),
-             .count = in.range.length,
-             .verifier = run.story.verifier()};
+      out = {.status = run.check(in.range.dst_stateid),
+             .count = in.range.count,
+             .writeverf = run.story.verifier()};
     });
   }
 
   void add_state() {
     agree_to<v4::Close, v4::Delegreturn, v4::FreeStateid, v4::Lockt>();
     on<v4::Open>([](Run& run, auto& in, auto& out) {
-      if (in.claim == v4::Claim::by_name) {
+      if (in.claim == v4::OpenClaimType::null) {
         run.current = run.story.handle_of(in.name);
-        out.change = run.change();
+        out.cinfo = run.change();
       }
-      out.state = run.new_state();
+      out.stateid = run.new_state();
       out.delegation.type =
           run.story.claims.delegates ? v4::DelegationType::write : v4::DelegationType::none;
     });
     on<v4::Lock>([](Run& run, auto& in, auto& out) {
-      out = {run.check(in.state), in.new_owner ? run.new_state() : in.state};
+      out = {run.check(in.stateid), in.new_lock_owner ? run.new_state() : in.stateid};
     });
-    on<v4::Locku>([](Run& run, auto& in, auto& out) { out = {run.check(in.state), in.state}; });
+    on<v4::Locku>([](Run& run, auto& in, auto& out) { out = {run.check(in.stateid), in.stateid}; });
     on<v4::TestStateid>([](Run& run, auto& in, auto& out) {
-      for (const v4::StateId& id : in.states) {
-        out.verdicts.push_back(run.check(id));
+      for (const v4::Stateid& id : in.stateids) {
+        out.status_codes.push_back(run.check(id));
       }
     });
   }

@@ -97,7 +97,7 @@ TEST_F(StateTest, AnIdleMountReclaimsJustWhatItHolds) {
   Protocol& protocol = mount();
   const Caller caller = open_and_lock(a);
   open(b);
-  ASSERT_TRUE(run(protocol.unlock(caller, a, kOwner, {10, 20})));
+  ASSERT_TRUE(run(protocol.unlock(caller, a, kOwner, {10, 19})));
   server.restart(true);
   attachment.channel->reconnect();
   await_recoveries(1);
@@ -197,7 +197,7 @@ TEST_F(StateTest, UnlocksThatOvertakeAWriteDoNotFailIt) {
   const Caller caller = open(a);
   constexpr LockOwner kOwners = 8;
   for (LockOwner owner = 0; owner < kOwners; ++owner) {
-    ASSERT_TRUE(run(protocol.lock(caller, a, owner, {{owner, owner + 1}})));
+    ASSERT_TRUE(run(protocol.lock(caller, a, owner, {{owner, owner}})));
   }
   server.holds = Opcode::write;
   server.refuses_writes_under_locks = true;  // As if each release below had come first.
@@ -217,7 +217,7 @@ TEST_F(StateTest, AFlagTellsAnIdleHolderOfItsLoss) {
   open_and_lock(a);
   server.revoke_locks();
   open_and_lock(b);
-  server.flags = nfs::v4::kStateRevokedByAdmin;
+  server.flags = nfs::v4::kSeqAdminStateRevoked;
   ASSERT_TRUE(run(protocol.get_attributes(me, root)));
   await([this] { return server.runs[Opcode::free_stateid] == 1; });
   EXPECT_EQ(lost, std::vector<Handle>{a});
@@ -387,7 +387,7 @@ INSTANTIATE_TEST_SUITE_P(
 
 TEST_F(StateTest, ALockNeedsAnOpenThatTheServerWillWiden) {
   Protocol& protocol = mount();
-  const Lock exclusive{.kind = LockKind::exclusive};
+  const RangeLock exclusive{.kind = LockKind::exclusive};
   EXPECT_EQ(error_of(run(protocol.lock(me, a, kOwner, exclusive))), EBADF);
   const Caller reader{.open_state = *run(protocol.open(me, a, kMayRead))};
   server.errors[Opcode::open] = {Status::acces};

@@ -60,7 +60,7 @@ void V4Script::answer(Request request) {
   const auto call = nfs::decode<v4w::CompoundCall>(arguments).value();
   Run run{arguments};
   v4w::CompoundReply header;
-  if (call.minor_version > newest_minor_version) {
+  if (call.minorversion > newest_minor_version) {
     header.status = Status::minor_vers_mismatch;
   }
   bool is_held = false;
@@ -115,9 +115,9 @@ std::size_t V4Script::count(bool locks) const {
 void ScriptedV4Server::call_back(v4w::callback::Opcode opcode, const Message& arguments,
                                  std::optional<Status>& status) {
   XdrWriter writer;
-  nfs::Encoder{writer}(v4w::callback::CompoundCall{.minor_version = 2, .count = 2},
+  nfs::Encoder{writer}(v4w::callback::CompoundCall{.minorversion = 2, .count = 2},
                        v4w::callback::Opcode::sequence,
-                       v4w::callback::Sequence::Arguments{.use = {{session_}, 1}}, opcode);
+                       v4w::callback::Sequence::Arguments{.slot = {{session_}, 1}}, opcode);
   writer.put_fixed(arguments.stream.bytes());
   rpc.call(backchannel_,
            {.program = v4::kCallbackProgram,
@@ -130,33 +130,33 @@ void ScriptedV4Server::call_back(v4w::callback::Opcode opcode, const Message& ar
 }
 
 v4w::Sequence::Results V4Script::sequence(Run& run, Arguments<v4w::Sequence> arguments) {
-  const v4w::SlotUse& use = arguments.use;
-  if (use.session.high != session_) {
+  const v4w::SequenceSlot& use = arguments.slot;
+  if (use.sessionid.high != session_) {
     return {Status::badsession};
   }
-  Slot& slot = slots_.at(use.slot);
-  if (use.sequence == slot.sequence) {
+  Slot& slot = slots_.at(use.slotid);
+  if (use.sequenceid == slot.sequence) {
     run.kept_reply = slot.reply ? &*slot.reply : nullptr;
     return {Status::retry_uncached_rep};
   }
-  if (use.sequence != slot.sequence + 1) {
+  if (use.sequenceid != slot.sequence + 1) {
     return {Status::seq_misordered};
   }
-  slot = {use.sequence};
-  run.slot_to_fill = arguments.cache_reply ? &slot : nullptr;
-  return {Status::ok, {use.session, use.sequence, use.slot, slots - 1}, slots - 1, flags};
+  slot = {use.sequenceid};
+  run.slot_to_fill = arguments.cachethis ? &slot : nullptr;
+  return {Status::ok, {use.sessionid, use.sequenceid, use.slotid, slots - 1}, slots - 1, flags};
 }
 
 void V4Script::add_session_operations() {
   on<v4w::ExchangeId>([this](Run&, auto& arguments, auto& results) {
-    client_names.push_back(arguments.owner);
-    incarnations.insert(arguments.incarnation);
+    client_names.push_back(arguments.co_ownerid);
+    incarnations.insert(arguments.co_verifier);
     if (client_ == 0) {
       client_ = ++last_id_;
       confirmed_ = false;
     }
-    results = {.client = client_,
-               .flags = confirmed_ ? v4w::kExchangeConfirmed : 0,
+    results = {.clientid = client_,
+               .flags = confirmed_ ? v4w::kExchgidConfirmedR : 0,
                .server = {0, name, name}};
   });
   on<v4w::CreateSession>([this](Run&, auto& arguments, auto& results) {
@@ -164,12 +164,15 @@ void V4Script::add_session_operations() {
     session_ = ++last_id_;
     backchannel_ = connection_;
     slots_ = std::vector<Slot>(slots);
-    results = {.session = {session_}, .flags = arguments.flags, .fore = arguments.fore};
-    results.fore.slots = slots;
-    results.fore.max_request_size = std::min(results.fore.max_request_size, max_request_size);
+    results = {.sessionid = {session_},
+               .flags = arguments.flags,
+               .fore_chan_attrs = arguments.fore_chan_attrs};
+    results.fore_chan_attrs.maxrequests = slots;
+    results.fore_chan_attrs.maxrequestsize =
+        std::min(results.fore_chan_attrs.maxrequestsize, max_request_size);
   });
   on<v4w::BindConnToSession>([this](Run&, auto& arguments, auto& results) {
-    results = {arguments.session.high == session_ ? Status::ok : Status::badsession, arguments};
+    results = {arguments.sessionid.high == session_ ? Status::ok : Status::badsession, arguments};
     backchannel_ = connection_;
   });
   on<v4w::DestroySession>([this](Run&, auto&, auto&) { session_ = 0; });
@@ -182,14 +185,14 @@ void V4Script::add_session_operations() {
       [this](Run& run, auto& arguments, auto& results) { results = sequence(run, arguments); });
 }
 
-v4w::Attributes V4Script::attributes_of(const std::string& file) const {
+v4w::Fattr V4Script::attributes_of(const std::string& file) const {
   const bool is_directory = file == "/" || file == "data";
   return {.type = is_directory ? v4w::FileType::directory : v4w::FileType::regular,
           .change = files.size(),
           .size = size_of_files,
-          .lease_seconds = lease_seconds,
-          .file_id = static_cast<std::uint64_t>(file.front()),
-          .max_read = 8192,
+          .lease_time = lease_seconds,
+          .fileid = static_cast<std::uint64_t>(file.front()),
+          .maxread = 8192,
           .mode = 0777,
           .owner = v4w::Principal{owner_of_files}};
 }
@@ -213,7 +216,7 @@ void V4Script::add_file_operations() {
   on<v4w::Access>([](Run&, auto& arguments, auto& results) { results.access = arguments.access; });
   on<v4w::Remove>([this](Run&, auto& arguments, auto& results) {
     results.status = files.erase(arguments.name) > 0 ? Status::ok : Status::noent;
-    results.change = {true, files.size() + 1, files.size()};
+    results.cinfo = {true, files.size() + 1, files.size()};
   });
   on<v4w::Readdir>([this](Run&, auto&, auto& results) {
     for (const std::string& file : files) {
@@ -222,17 +225,17 @@ void V4Script::add_file_operations() {
     results.eof = true;
   });
   on<v4w::Read>([this](Run&, auto& arguments, auto& results) {
-    results = {check(arguments.state), false, Buffer::copy_of(std::as_bytes(std::span("abc")))};
+    results = {check(arguments.stateid), false, Buffer::copy_of(std::as_bytes(std::span("abc")))};
   });
   on<v4w::Commit>([](Run&, auto&, auto&) {});
   on<v4w::Copy>([this](Run&, auto& arguments, auto& results) {
-    const bool fits = arguments.range.from_offset + arguments.range.length <= size_of_files;
-    results = {.status = fits ? Status::ok : Status::inval, .count = arguments.range.length};
+    const bool fits = arguments.range.src_offset + arguments.range.count <= size_of_files;
+    results = {.status = fits ? Status::ok : Status::inval, .count = arguments.range.count};
   });
   on<v4w::Write>([this](Run&, auto& arguments, auto& results) {
-    results = {check(arguments.state), static_cast<std::uint32_t>(arguments.data.size())};
+    results = {check(arguments.stateid), static_cast<std::uint32_t>(arguments.data.size())};
     if (refuses_writes_under_locks && results.status == Status::ok &&
-        state.at(arguments.state.high).is_lock) {
+        state.at(arguments.stateid.other.high).is_lock) {
       results.status = Status::bad_stateid;
     }
   });
@@ -249,13 +252,14 @@ std::uint64_t V4Script::state_of(const Held& wanted) {
   return last_id_;
 }
 
-nfs::Status V4Script::check(const v4w::StateId& id) const {
-  return id == v4w::kAnonymousState || state.contains(id.high) ? Status::ok : Status::bad_stateid;
+nfs::Status V4Script::check(const v4w::Stateid& id) const {
+  return id == v4w::kAnonymousStateid || state.contains(id.other.high) ? Status::ok
+                                                                       : Status::bad_stateid;
 }
 
 void V4Script::add_open_operations() {
   on<v4w::Open>([this](Run& run, auto& arguments, auto& results) {
-    if (in_grace_ != (arguments.claim == v4w::Claim::reclaim)) {
+    if (in_grace_ != (arguments.claim == v4w::OpenClaimType::previous)) {
       results.status = in_grace_ ? Status::grace : Status::no_grace;
       return;
     }
@@ -263,14 +267,15 @@ void V4Script::add_open_operations() {
       results.status = Status::exist;
       return;
     }
-    run.current = arguments.claim == v4w::Claim::by_name ? arguments.name : run.current;
+    run.current = arguments.claim == v4w::OpenClaimType::null ? arguments.name : run.current;
     run.current_state = state_of({run.current, arguments.owner.name});
-    results.state = {1, run.current_state};
+    results.stateid = {1, {run.current_state}};
     results.delegation.type = delegates ? v4w::DelegationType::read : v4w::DelegationType::none;
   });
   on<v4w::Close>([this](Run& run, auto& arguments, auto& results) {
-    const bool is_current = arguments.state == v4w::kCurrentState;
-    const bool known = state.erase(is_current ? run.current_state : arguments.state.high) > 0;
+    const bool is_current = arguments.stateid == v4w::kCurrentStateid;
+    const bool known =
+        state.erase(is_current ? run.current_state : arguments.stateid.other.high) > 0;
     results.status = known ? Status::ok : Status::bad_stateid;
   });
   on<v4w::Delegreturn>([](Run&, auto&, auto&) {});
@@ -278,22 +283,24 @@ void V4Script::add_open_operations() {
 
 void V4Script::add_lock_operations() {
   on<v4w::Lock>([this](Run& run, auto& arguments, auto& results) {
-    results.status = check(arguments.state);
+    results.status = check(arguments.stateid);
     if (in_grace_ != arguments.reclaim) {
       results.status = in_grace_ ? Status::grace : Status::no_grace;
     }
     if (results.status == Status::ok) {
-      results.state = {1, arguments.new_owner ? state_of({run.current, arguments.owner.name, true})
-                                              : arguments.state.high};
-      state.at(results.state.high).locks.push_back(arguments);
+      results.stateid = {
+          1,
+          {arguments.new_lock_owner ? state_of({run.current, arguments.owner.name, true})
+                                    : arguments.stateid.other.high}};
+      state.at(results.stateid.other.high).locks.push_back(arguments);
     }
   });
   on<v4w::Locku>(
-      [this](Run&, auto& arguments, auto& results) { results.status = check(arguments.state); });
-  on<v4w::FreeStateid>([this](Run&, auto& id, auto&) { state.erase(id.high); });
+      [this](Run&, auto& arguments, auto& results) { results.status = check(arguments.stateid); });
+  on<v4w::FreeStateid>([this](Run&, auto& id, auto&) { state.erase(id.other.high); });
   on<v4w::TestStateid>([this](Run&, auto& arguments, auto& results) {
-    for (const v4w::StateId& id : arguments.states) {
-      results.verdicts.push_back(check(id));
+    for (const v4w::Stateid& id : arguments.stateids) {
+      results.status_codes.push_back(check(id));
     }
   });
 }

@@ -108,9 +108,9 @@ class V4Script {
   void add_open_operations();
   void add_lock_operations();
   nfs::v4::Sequence::Results sequence(Run& run, Arguments<nfs::v4::Sequence> arguments);
-  nfs::v4::Attributes attributes_of(const std::string& file) const;
+  nfs::v4::Fattr attributes_of(const std::string& file) const;
   std::uint64_t state_of(const Held& wanted);
-  Status check(const nfs::v4::StateId& id) const;
+  Status check(const nfs::v4::Stateid& id) const;
   void answer(Request request);
 
   std::map<Opcode, std::function<Status(Run&)>> operations_;

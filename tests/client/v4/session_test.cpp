@@ -93,7 +93,7 @@ TEST_F(NegotiationTest, APathThatOnlyVersion3HasIsMountedWithIt) {
 }
 
 TEST_F(NegotiationTest, WithNoVersionNamedAPathMeansWhatItDoesToMount) {
-  offer_version3({.root = nfs::v3::FileHandle(std::as_bytes(std::span("/", 1)))});
+  offer_version3({.fhandle = nfs::v3::FileHandle(std::as_bytes(std::span("/", 1)))});
   mount();
   EXPECT_EQ(attachment.version, NfsVersion::v4_2);
   EXPECT_EQ(attachment.root.handle, "/");

@@ -97,7 +97,7 @@ class Peer {
   struct Opened {
     Status status = Status::ok;
     wire::FileHandle file;
-    wire::StateId state;
+    wire::Stateid state;
   };
 
   Peer(EventLoop& loop, const Url& url, std::string name)
@@ -146,23 +146,23 @@ class Peer {
   }
 
   wire::ExchangeId::Results introduce() {
-    return send(Script().add<wire::ExchangeId>({.owner = name_})).take<wire::ExchangeId>();
+    return send(Script().add<wire::ExchangeId>({.co_ownerid = name_})).take<wire::ExchangeId>();
   }
 
   /// Gets a session, and may then reclaim.
   void join() {
     const auto known = introduce();
-    const wire::ChannelLimits limits{0, 65536, 65536, 4096, 16, 4};
-    const auto made = send(Script().add<wire::CreateSession>({known.client,
-                                                              known.sequence,
-                                                              wire::kSessionBackchannel,
+    const wire::ChannelAttrs limits{0, 65536, 65536, 4096, 16, 4};
+    const auto made = send(Script().add<wire::CreateSession>({known.clientid,
+                                                              known.sequenceid,
+                                                              wire::kCreateSessionConnBackChan,
                                                               limits,
                                                               limits,
                                                               {kCallbackProgram, {{}}}}))
                           .take<wire::CreateSession>();
     ASSERT_EQ(made.status, Status::ok);
-    id = known.client;
-    session = made.session;
+    id = known.clientid;
+    session = made.sessionid;
     sequence = 0;
   }
 
@@ -181,7 +181,7 @@ class Peer {
 
   Opened open(const wire::FileHandle& where, const wire::Open::Arguments& arguments) {
     Answer answer = run(at(where).add<wire::Open>(arguments).add<wire::Getfh>());
-    const wire::StateId state = answer.take<wire::Open>().state;
+    const wire::Stateid state = answer.take<wire::Open>().stateid;
     return {answer.status(), answer.take<wire::Getfh>().file, state};
   }
 
@@ -214,10 +214,10 @@ class Peer {
     callback::NotifyLock::Arguments notice;
     nfs::Decoder{reader}(header, first, slot, second, notice);
     EXPECT_TRUE(reader.ok() && second == callback::Opcode::notify_lock);
-    notices.emplace_back(slot.use.sequence, notice);
+    notices.emplace_back(slot.slot.sequenceid, notice);
     XdrWriter writer;
     nfs::Encoder{writer}(wire::CompoundReply{.count = 2}, first,
-                         callback::Sequence::Results{.use = slot.use}, second, Status::ok);
+                         callback::Sequence::Results{.slot = slot.slot}, second, Status::ok);
     request.reply(writer.finish());
   }
 

@@ -50,8 +50,9 @@ class V4Refusals : public testing::Test {
   }
 
   Peer::Opened open_file(std::uint32_t access, std::uint32_t deny = 0, const char* owner = "") {
-    return peer_->open(peer_->find(""),
-                       {.access = access, .deny = deny, .owner = {0, owner}, .name = "file"});
+    return peer_->open(
+        peer_->find(""),
+        {.share_access = access, .share_deny = deny, .owner = {0, owner}, .name = "file"});
   }
 
   static wire::ExchangeId::Results exchange(Peer& peer,
@@ -61,13 +62,13 @@ class V4Refusals : public testing::Test {
 
   static wire::CreateSession::Results make_session(Peer& peer, wire::ClientId id,
                                                    std::uint32_t sequence) {
-    const wire::ChannelLimits limits{0, 8192, 8192, 1024, 8, 1};
+    const wire::ChannelAttrs limits{0, 8192, 8192, 1024, 8, 1};
     return peer.send(Script().add<wire::CreateSession>({id, sequence, 0, limits, limits}))
         .take<wire::CreateSession>();
   }
 
   /// One that the server never gave out.
-  static constexpr wire::StateId kForged{1, 7, 7};
+  static constexpr wire::Stateid kForged{1, {7, 7}};
 
   test::ScratchDirectory scratch_;
   std::filesystem::path top_ = scratch_.path() / "top";
@@ -83,8 +84,8 @@ TEST_F(V4Refusals, SecinfoOffersAuthSysAndUsesUpTheCurrentFile) {
   const wire::FileHandle root = peer_->find("");
   for (const auto& results : {peer_->run<wire::Secinfo>(root, {"file"}),
                               peer_->run<wire::SecinfoNoName>(peer_->find("directory"), {true})}) {
-    ASSERT_EQ(results.choices.size(), 1U);
-    EXPECT_EQ(results.choices[0].flavor, wire::Flavor::sys);
+    ASSERT_EQ(results.flavors.size(), 1U);
+    EXPECT_EQ(results.flavors[0].flavor, wire::Flavor::sys);
   }
   EXPECT_EQ(peer_->run(at(root).add<wire::SecinfoNoName>().add<wire::Getfh>()).status(),
             Status::nofilehandle);
@@ -94,25 +95,26 @@ TEST_F(V4Refusals, SecinfoOffersAuthSysAndUsesUpTheCurrentFile) {
 
 TEST_F(V4Refusals, ADowngradeOnlyGivesUpWhatIsHeld) {
   const Peer::Opened opened = open_file(wire::kShareBoth, wire::kShareWrite);
-  const auto downgrade = [&](wire::StateId state, std::uint32_t access, std::uint32_t deny) {
+  const auto downgrade = [&](wire::Stateid state, std::uint32_t access, std::uint32_t deny) {
     return peer_->run<wire::OpenDowngrade>(opened.file, {state, 0, access, deny});
   };
   EXPECT_EQ(open_file(wire::kShareWrite, 0, "second").status, Status::share_denied);
   EXPECT_EQ(downgrade(opened.state, 0, 0).status, Status::inval);
   EXPECT_EQ(downgrade(opened.state, wire::kShareRead, wire::kShareBoth).status, Status::inval);
 
-  const wire::StateResults less = downgrade(opened.state, wire::kShareRead, 0);
+  const wire::StateidResults less = downgrade(opened.state, wire::kShareRead, 0);
   ASSERT_EQ(less.status, Status::ok);
   EXPECT_EQ(open_file(wire::kShareWrite, 0, "second").status, Status::ok);
-  EXPECT_EQ(status_on<wire::Write>("file", {.state = less.state, .data = test::patterned(4, 1)}),
-            Status::openmode);
-  EXPECT_EQ(downgrade(less.state, wire::kShareBoth, 0).status, Status::inval);
+  EXPECT_EQ(
+      status_on<wire::Write>("file", {.stateid = less.stateid, .data = test::patterned(4, 1)}),
+      Status::openmode);
+  EXPECT_EQ(downgrade(less.stateid, wire::kShareBoth, 0).status, Status::inval);
   EXPECT_EQ(downgrade(opened.state, wire::kShareRead, 0).status, Status::old_stateid);
 }
 
 TEST_F(V4Refusals, AnUpdateMustComeFromTheSameClient) {
-  constexpr std::uint32_t kUpdate = wire::kExchangeUpdate;
-  EXPECT_EQ(exchange(*peer_, {0, "a", kUpdate}).client, peer_->id);
+  constexpr std::uint32_t kUpdate = wire::kExchgidUpdConfirmedRecA;
+  EXPECT_EQ(exchange(*peer_, {0, "a", kUpdate}).clientid, peer_->id);
   EXPECT_EQ(exchange(*peer_, {0, "unknown", kUpdate}).status, Status::noent);
   EXPECT_EQ(exchange(*peer_, {1, "a", kUpdate}).status, Status::not_same);
   EXPECT_EQ(exchange(*peer_, {0, ""}).status, Status::inval);
@@ -132,20 +134,22 @@ TEST_F(V4Refusals, ARestartedClientLosesItsStateOnlyOnceItHasASession) {
   ASSERT_EQ(open_file(wire::kShareRead, wire::kShareWrite).status, Status::ok);
   const auto reborn = exchange(*peer_, {1, "a"});
   EXPECT_EQ(open_file(wire::kShareWrite, 0, "second").status, Status::share_denied);
-  ASSERT_EQ(make_session(*peer_, reborn.client, reborn.sequence).status, Status::ok);
+  ASSERT_EQ(make_session(*peer_, reborn.clientid, reborn.sequenceid).status, Status::ok);
   EXPECT_EQ(peer_->run(Script()).status(), Status::badsession);
 }
 
 TEST_F(V4Refusals, ASessionIsMadeOnceAndAClientHasEightAtMost) {
   const auto known = exchange(*peer_, {0, "b"});
-  EXPECT_EQ(make_session(*peer_, ~known.client, known.sequence).status, Status::stale_clientid);
-  EXPECT_EQ(make_session(*peer_, known.client, known.sequence + 5).status, Status::seq_misordered);
+  EXPECT_EQ(make_session(*peer_, ~known.clientid, known.sequenceid).status, Status::stale_clientid);
+  EXPECT_EQ(make_session(*peer_, known.clientid, known.sequenceid + 5).status,
+            Status::seq_misordered);
   for (std::uint32_t made = 0; made < 8; ++made) {
-    const auto first = make_session(*peer_, known.client, known.sequence + made);
+    const auto first = make_session(*peer_, known.clientid, known.sequenceid + made);
     ASSERT_EQ(first.status, Status::ok);
-    EXPECT_EQ(make_session(*peer_, known.client, known.sequence + made).session, first.session);
+    EXPECT_EQ(make_session(*peer_, known.clientid, known.sequenceid + made).sessionid,
+              first.sessionid);
   }
-  EXPECT_EQ(make_session(*peer_, known.client, known.sequence + 8).status, Status::nospc);
+  EXPECT_EQ(make_session(*peer_, known.clientid, known.sequenceid + 8).status, Status::nospc);
 }
 
 TEST_F(V4Refusals, OperationsOnTheSessionItself) {
@@ -169,9 +173,9 @@ TEST_F(V4Refusals, AForgedStateIdChangesNothing) {
   EXPECT_EQ(status_on<wire::Deallocate>("file", {kForged, 0, 8}), refusal);
   EXPECT_EQ(status_on<wire::Setattr>("file", {kForged, {.size = 0}}), refusal);
   EXPECT_EQ(status_on<wire::OpenDowngrade>("file", {kForged, 0, wire::kShareRead}), refusal);
-  EXPECT_EQ(status_on<wire::Copy>("other", "file", {{.from_state = kForged, .to_offset = 1}}),
+  EXPECT_EQ(status_on<wire::Copy>("other", "file", {{.src_stateid = kForged, .dst_offset = 1}}),
             refusal);
-  EXPECT_EQ(status_on<wire::Clone>("other", "file", {.to_state = kForged}), refusal);
+  EXPECT_EQ(status_on<wire::Clone>("other", "file", {.dst_stateid = kForged}), refusal);
   std::string contents;
   std::ifstream(top_ / "file") >> contents;
   EXPECT_EQ(contents, "contents");
@@ -185,8 +189,8 @@ TEST_F(V4Refusals, EachWrongKindOfFileIsNamed) {
   EXPECT_EQ(status_on<wire::Lockt>("directory", {.length = 1}), Status::isdir);
   EXPECT_EQ(status_on<wire::Readlink>("file"), Status::wrong_type);
   EXPECT_EQ(status_on<wire::Lookup>("link", {"name"}), Status::symlink);
-  EXPECT_EQ(status_on<wire::Readdir>("file", {.max_size = 4096}), Status::notdir);
-  EXPECT_EQ(status_on<wire::Open>("file", {.access = wire::kShareRead, .name = "name"}),
+  EXPECT_EQ(status_on<wire::Readdir>("file", {.maxcount = 4096}), Status::notdir);
+  EXPECT_EQ(status_on<wire::Open>("file", {.share_access = wire::kShareRead, .name = "name"}),
             Status::notdir);
   EXPECT_EQ(status_on<wire::Link>("directory", "", {"name"}), Status::isdir);
   EXPECT_EQ(status_on<wire::Link>("file", "other", {"name"}), Status::notdir);
@@ -200,7 +204,7 @@ TEST_F(V4Refusals, APathIsNoName) {
     EXPECT_EQ(status_on<wire::Lookup>("directory", {name}), Status::badname);
     EXPECT_EQ(status_on<wire::Remove>("directory", {name}), Status::badname);
     EXPECT_EQ(status_on<wire::Create>("directory", {.name = name}), Status::badname);
-    EXPECT_EQ(status_on<wire::Open>("directory", {.access = wire::kShareRead, .name = name}),
+    EXPECT_EQ(status_on<wire::Open>("directory", {.share_access = wire::kShareRead, .name = name}),
               Status::badname);
     EXPECT_EQ(status_on<wire::Link>("other", "directory", {name}), Status::badname);
     EXPECT_EQ(status_on<wire::Rename>("", "directory", {"other", name}), Status::badname);
@@ -208,8 +212,8 @@ TEST_F(V4Refusals, APathIsNoName) {
 }
 
 TEST_F(V4Refusals, ListingsRefuseCookiesAndSizesThatCannotWork) {
-  EXPECT_EQ(status_on<wire::Readdir>("", {.cookie = 2, .max_size = 4096}), Status::bad_cookie);
-  EXPECT_EQ(status_on<wire::Readdir>("", {.max_size = 20}), Status::toosmall);
+  EXPECT_EQ(status_on<wire::Readdir>("", {.cookie = 2, .maxcount = 4096}), Status::bad_cookie);
+  EXPECT_EQ(status_on<wire::Readdir>("", {.maxcount = 20}), Status::toosmall);
   EXPECT_EQ(status_on<wire::Listxattrs>("file", {9, 4096}), Status::bad_cookie);
   EXPECT_EQ(status_on<wire::Listxattrs>("file", {0, 1}), Status::toosmall);
 }
@@ -217,15 +221,16 @@ TEST_F(V4Refusals, ListingsRefuseCookiesAndSizesThatCannotWork) {
 TEST_F(V4Refusals, ArgumentsThatMeanNothing) {
   const wire::Bitmap write_only{wire::Attribute::mode_umask};
   EXPECT_EQ(status_on<wire::Getattr>("file", write_only), Status::inval);
-  EXPECT_EQ(status_on<wire::Readdir>("", {.max_size = 4096, .wanted = write_only}), Status::inval);
-  EXPECT_EQ(status_on<wire::Setattr>("file", {.attributes = {.file_id = 1}}), Status::inval);
+  EXPECT_EQ(status_on<wire::Readdir>("", {.maxcount = 4096, .attr_request = write_only}),
+            Status::inval);
+  EXPECT_EQ(status_on<wire::Setattr>("file", {.attributes = {.fileid = 1}}), Status::inval);
   EXPECT_EQ(status_on<wire::Lockt>("file", {.length = 0}), Status::inval);
   EXPECT_EQ(status_on<wire::Copy>("file", "other", {.source_servers = {{}}}), Status::notsupp);
-  const auto claiming = [&](wire::Claim claim) {
-    return status_on<wire::Open>("file", {.access = wire::kShareRead, .claim = claim});
+  const auto claiming = [&](wire::OpenClaimType claim) {
+    return status_on<wire::Open>("file", {.share_access = wire::kShareRead, .claim = claim});
   };
-  EXPECT_EQ(claiming(wire::Claim::delegated_by_handle), Status::bad_stateid);
-  EXPECT_EQ(claiming(wire::Claim::once_delegated_by_handle), Status::notsupp);
+  EXPECT_EQ(claiming(wire::OpenClaimType::deleg_cur_fh), Status::bad_stateid);
+  EXPECT_EQ(claiming(wire::OpenClaimType::deleg_prev_fh), Status::notsupp);
 }
 
 TEST_F(V4Refusals, AFileThatIsGoneIsStaleToEveryOperation) {
@@ -236,7 +241,8 @@ TEST_F(V4Refusals, AFileThatIsGoneIsStaleToEveryOperation) {
            at(file).add<wire::Commit>(),
            at(file).add<wire::Lockt>({.length = 1}),
            at(file).add<wire::Listxattrs>({0, 4096}),
-           at(file).add<wire::Open>({.access = wire::kShareRead, .claim = wire::Claim::by_handle}),
+           at(file).add<wire::Open>(
+               {.share_access = wire::kShareRead, .claim = wire::OpenClaimType::fh}),
        }) {
     EXPECT_EQ(peer_->run(script).status(), Status::stale);
   }
@@ -248,21 +254,21 @@ TEST_F(V4Refusals, ADirectoryThatCannotBeSearchedTellsItsNamesToThoseWhoAskWhy) 
   std::filesystem::permissions(top_ / "directory", std::filesystem::perms{0444});
   peer_->user.uid = ::geteuid() == 0 ? 1000 : ::geteuid();
   const auto list = [&](const wire::Bitmap& wanted) {
-    return peer_->run<wire::Readdir>(directory, {.max_size = 4096, .wanted = wanted});
+    return peer_->run<wire::Readdir>(directory, {.maxcount = 4096, .attr_request = wanted});
   };
   EXPECT_EQ(list({wire::Attribute::size}).status, Status::acces);
-  const auto listed = list({wire::Attribute::size, wire::Attribute::listing_error});
+  const auto listed = list({wire::Attribute::size, wire::Attribute::rdattr_error});
   std::filesystem::permissions(top_ / "directory", std::filesystem::perms::owner_all);
   ASSERT_EQ(listed.entries.size(), 1U);
-  EXPECT_EQ(listed.entries[0].attributes.listing_error, Status::acces);
+  EXPECT_EQ(listed.entries[0].attributes.rdattr_error, Status::acces);
   EXPECT_FALSE(listed.entries[0].attributes.size);
 }
 
 TEST_F(V4Refusals, ACreateThatAsksForTheImpossibleMakesNothing) {
-  const wire::Creation creation{.attributes = {.file_id = 1}};
-  EXPECT_EQ(
-      status_on<wire::Open>("", {.access = wire::kShareRead, .create = creation, .name = "new"}),
-      Status::inval);
+  const wire::CreateHow creation{.attributes = {.fileid = 1}};
+  EXPECT_EQ(status_on<wire::Open>(
+                "", {.share_access = wire::kShareRead, .create = creation, .name = "new"}),
+            Status::inval);
   EXPECT_FALSE(std::filesystem::exists(top_ / "new"));
 }
 

@@ -12,34 +12,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-TEST(RangeSet, AgreesWithAnArrayOfBytesAtBothEndsOfAFile) {
-  // The middle cell stands for all but the first and last few bytes.
-  constexpr std::size_t kCells = 17;
-  const auto start_of = [](std::size_t cell) -> std::uint64_t {
-    return cell <= kCells / 2 ? cell : cell - kCells;
-  };
-  std::mt19937 random(1);
-  RangeSet set;
-  std::array<std::optional<bool>, kCells> model{};
-  for (int step = 0; step < 5000; ++step) {
-    const auto [first, last] = std::minmax({random() % kCells, random() % kCells});
-    const auto mode = random() % 3 == 0 ? std::nullopt : std::optional(random() % 2 == 0);
-    const ByteRange range{start_of(first), start_of(last + 1) - 1};
-    mode ? set.lock({range, *mode}) : set.unlock(range);
-    std::fill(model.begin() + first, model.begin() + last + 1, mode);
-
-    std::vector<RangeLock> expected;
-    for (std::size_t cell = 0; cell < kCells; ++cell) {
-      if (model[cell] && cell > 0 && model[cell] == model[cell - 1]) {
-        expected.back().range.last = start_of(cell + 1) - 1;
-      } else if (model[cell]) {
-        expected.push_back({{start_of(cell), start_of(cell + 1) - 1}, *model[cell]});
-      }
-    }
-    ASSERT_EQ(set.within(), expected) << "step " << step;
-  }
-}
-
 class Rules : public testing::Test {
  protected:
   Origin origin(const char* host = "192.0.2.1") const {
@@ -47,33 +19,34 @@ class Rules : public testing::Test {
   }
 
   wire::CreateSession::Results join(const std::string& name, const char* host = "192.0.2.1") {
-    const auto known = exchange_id(tables_, origin(host), {.owner = name}, ++last_id_);
+    const auto known = exchange_id(tables_, origin(host), {.co_ownerid = name}, ++last_id_);
     if (known.status != Status::ok) {
       return {.status = known.status};
     }
-    const wire::ChannelLimits limits{0, 4096, 4096, 4096, 8, 1000};
-    return create_session(tables_, origin(host), {known.client, known.sequence, 0, limits, limits},
-                          {known.client, ++last_id_});
+    const wire::ChannelAttrs limits{0, 4096, 4096, 4096, 8, 1000};
+    return create_session(tables_, origin(host),
+                          {known.clientid, known.sequenceid, 0, limits, limits},
+                          {known.clientid, ++last_id_});
   }
 
   ClientId ready(const std::string& name, const char* host = "192.0.2.1") {
-    const ClientId id = join(name, host).session.high;
+    const ClientId id = join(name, host).sessionid.high;
     complete_reclaim(tables_, id, now_);
     return id;
   }
 
-  Verdict<StateId> open_file(ClientId id, const std::string& file, std::uint32_t deny = 0,
+  Verdict<Stateid> open_file(ClientId id, const std::string& file, std::uint32_t deny = 0,
                              bool reclaim = false, const std::string& owner = "") {
     return open(
         tables_,
         {.owner = {id, owner}, .access = 3, .deny = deny, .reclaim = reclaim, .file = file});
   }
 
-  Verdict<StateId> lock(ClientId id, const std::string& file, StateId opened, std::uint64_t offset,
+  Verdict<Stateid> lock(ClientId id, const std::string& file, Stateid opened, std::uint64_t offset,
                         std::uint64_t length = 1, const std::string& owner = "") {
-    const auto request = begin_lock(
-        tables_, id, file,
-        {wire::LockType::write_waiting, false, offset, length, true, opened, {id, owner}});
+    const auto request =
+        begin_lock(tables_, id, file,
+                   {wire::LockType::writew, false, offset, length, true, opened, {id, owner}});
     const Status status = request ? check_lock(tables_, *request).status : request.error();
     return status == Status::ok ? grant_lock(tables_, *request) : status;
   }
@@ -95,7 +68,7 @@ class Rules : public testing::Test {
     begin_grace(tables_, std::move(saved), now_);
   }
 
-  static Status status_of(const Verdict<StateId>& verdict) {
+  static Status status_of(const Verdict<Stateid>& verdict) {
     return verdict ? Status::ok : verdict.error();
   }
 
@@ -106,7 +79,7 @@ class Rules : public testing::Test {
 
 TEST_F(Rules, AnotherHostCannotTakeAClientsName) {
   const auto claim = [this](const char* host, wire::Verifier incarnation) {
-    return exchange_id(tables_, origin(host), {.incarnation = incarnation, .owner = "victim"},
+    return exchange_id(tables_, origin(host), {.co_verifier = incarnation, .co_ownerid = "victim"},
                        ++last_id_)
         .status;
   };
@@ -126,7 +99,7 @@ TEST_F(Rules, ALockGoesWithItsLeaseAndPlainOpensOnlyWhenTheyAreInTheWay) {
   const ClientId alive = ready("alive");
   ASSERT_TRUE(lock(locker, "a", *open_file(locker, "a"), 0));
   ASSERT_TRUE(open_file(idle, "b"));
-  const StateId waiting = *open_file(alive, "a");
+  const Stateid waiting = *open_file(alive, "a");
   pass(90s, {alive});
   EXPECT_EQ(status_of(lock(alive, "a", waiting, 0)), Status::denied);
   EXPECT_EQ(status_of(open_file(alive, "b", wire::kShareWrite)), Status::share_denied);
@@ -145,7 +118,7 @@ TEST_F(Rules, ALockGoesWithItsLeaseAndPlainOpensOnlyWhenTheyAreInTheWay) {
 }
 
 TEST_F(Rules, NeitherARunningCallNorAStoppedServerCostsALease) {
-  const SessionId session = join("a").session;
+  const SessionId session = join("a").sessionid;
   const ClientId id = session.high;
   complete_reclaim(tables_, id, now_);
   ASSERT_TRUE(lock(id, "a", *open_file(id, "a"), 0));
@@ -164,7 +137,7 @@ TEST_F(Rules, NeitherARunningCallNorAStoppedServerCostsALease) {
 TEST_F(Rules, ARecordFollowsWhatItsClientHolds) {
   const ClientId id = ready("a");
   EXPECT_TRUE(tables_.records.empty());
-  const StateId opened = *open_file(id, "a", wire::kShareWrite);
+  const Stateid opened = *open_file(id, "a", wire::kShareWrite);
   ASSERT_TRUE(lock(id, "a", opened, 0));
   pass(200s, {id});
   EXPECT_EQ(tables_.records.at("a").holdings, kOpens | kLocks | kDenials);
@@ -177,9 +150,9 @@ TEST_F(Rules, ARecordFollowsWhatItsClientHolds) {
 
 TEST_F(Rules, NoLockIsOnRecordUntilARevokedOneIsFreed) {
   const ClientId id = ready("a");
-  const StateId opened = *open_file(id, "barred");
-  const StateId lost = *lock(id, "barred", opened, 0);
-  EXPECT_TRUE(evict_open(tables_, tables_.clients.at(id), opened.high));
+  const Stateid opened = *open_file(id, "barred");
+  const Stateid lost = *lock(id, "barred", opened, 0);
+  EXPECT_TRUE(evict_open(tables_, tables_.clients.at(id), opened.other.high));
   ASSERT_TRUE(lock(id, "other", *open_file(id, "other"), 0));
   pass(200s, {id});
   EXPECT_EQ(tables_.records.at("a").holdings, kOpens);
@@ -192,8 +165,8 @@ TEST_F(Rules, WhoeverMissesOneGraceCannotReclaimInTheNext) {
     ASSERT_TRUE(open_file(ready(name), name));
   }
   crash();
-  const ClientId slow = join("slow").session.high;
-  const ClientId prompt = join("prompt").session.high;
+  const ClientId slow = join("slow").sessionid.high;
+  const ClientId prompt = join("prompt").sessionid.high;
   EXPECT_TRUE(open_file(slow, "slow", 0, true));
   EXPECT_EQ(status_of(open_file(prompt, "prompt", wire::kShareRead, true)), Status::reclaim_bad);
   EXPECT_TRUE(open_file(prompt, "prompt", 0, true));
@@ -211,7 +184,7 @@ TEST_F(Rules, ReclaimsProlongGraceByOneLeaseAtMost) {
   ASSERT_TRUE(open_file(ready("a"), "a"));
   crash();
   const TimePoint began = now_;
-  const ClientId id = join("a").session.high;
+  const ClientId id = join("a").sessionid.high;
   while (open_file(id, "a", 0, true) && now_ < began + 1h) {
     pass(1s, {id});
   }
@@ -222,14 +195,14 @@ TEST_F(Rules, OneClientOrHostCannotTakeEverything) {
   tables_.limits = {
       .clients_per_host = 40, .slots_per_host = 4096, .bytes_per_client = 8192, .lock_owners = 4};
   const ClientId greedy = ready("greedy");
-  const StateId opened = *open_file(greedy, "a");
+  const Stateid opened = *open_file(greedy, "a");
   EXPECT_TRUE(lock(greedy, "a", opened, 1000, 1, "other"));
-  const StateId locks = *lock(greedy, "a", opened, 2000, 1000);
+  const Stateid locks = *lock(greedy, "a", opened, 2000, 1000);
   EXPECT_EQ(status_of(lock(greedy, "a", opened, 1002, 1, "third")), Status::nospc);
   std::uint64_t offset = 2001;
   const auto punch = [&] {
     return unlock(tables_, greedy, "a",
-                  {.state = {0, locks.high, locks.low}, .offset = offset += 2, .length = 1});
+                  {.stateid = {0, locks.other}, .offset = offset += 2, .length = 1});
   };
   while (offset < 2900 && punch()) {
   }
@@ -239,11 +212,11 @@ TEST_F(Rules, OneClientOrHostCannotTakeEverything) {
 
   std::uint32_t slots = 0;
   for (int count = 2; count < 40; ++count) {
-    slots = join(std::to_string(count)).fore.slots;
+    slots = join(std::to_string(count)).fore_chan_attrs.maxrequests;
   }
   EXPECT_LT(slots, 32U);
   EXPECT_EQ(join("one too many").status, Status::delay);
-  EXPECT_EQ(join("elsewhere", "192.0.2.2").fore.slots, 256U);
+  EXPECT_EQ(join("elsewhere", "192.0.2.2").fore_chan_attrs.maxrequests, 256U);
   pass(91s);
   EXPECT_EQ(join("one too many").status, Status::ok);
 }
@@ -271,11 +244,12 @@ TEST_F(Rules, AHostGainsNothingByMakingMoreClients) {
 
 TEST_F(Rules, AFloodOfUnconfirmedClientsPushesOutOnlyItsOwn) {
   tables_.limits.clients_per_host = 4;
-  const ClientId pending = exchange_id(tables_, origin("192.0.2.2"), {.owner = "b"}, 1000).client;
+  const ClientId pending =
+      exchange_id(tables_, origin("192.0.2.2"), {.co_ownerid = "b"}, 1000).clientid;
   const ClientId settled = ready("a");
   for (ClientId fresh = 2000; fresh < 2100; ++fresh) {
     now_ += 1ms;
-    EXPECT_EQ(exchange_id(tables_, origin(), {.owner = std::to_string(fresh)}, fresh).client,
+    EXPECT_EQ(exchange_id(tables_, origin(), {.co_ownerid = std::to_string(fresh)}, fresh).clientid,
               fresh);
   }
   EXPECT_EQ(tables_.clients.size(), 5U);
@@ -296,16 +270,16 @@ TEST_F(Rules, AHostsClientsShareItsLockOwners) {
 TEST_F(Rules, WaitsAndNoticesAreBoundedAndPaidFor) {
   tables_.limits = {.waiters_per_client = 3, .waiters_per_host = 5};
   const ClientId holder = ready("holder");
-  const StateId held = *lock(holder, "a", *open_file(holder, "a"), 0);
+  const Stateid held = *lock(holder, "a", *open_file(holder, "a"), 0);
   const std::array waiting{ready("first"), ready("second"), ready("elsewhere", "192.0.2.2")};
   for (const ClientId id : waiting) {
-    const StateId opened = *open_file(id, "a");
+    const Stateid opened = *open_file(id, "a");
     for (int owner = 0; owner < 10; ++owner) {
       EXPECT_EQ(status_of(lock(id, "a", opened, 0, 1, std::to_string(owner))), Status::denied);
     }
   }
   const std::size_t while_waiting = tables_.clients.at(waiting[0]).bytes;
-  ASSERT_TRUE(unlock(tables_, holder, "a", {.state = held, .length = 1}));
+  ASSERT_TRUE(unlock(tables_, holder, "a", {.stateid = held, .length = 1}));
   EXPECT_EQ(tables_.clients.at(waiting[0]).notices.size(), 3U);
   EXPECT_EQ(tables_.clients.at(waiting[1]).notices.size(), 2U);
   EXPECT_EQ(tables_.clients.at(waiting[2]).notices.size(), 3U);
@@ -314,16 +288,16 @@ TEST_F(Rules, WaitsAndNoticesAreBoundedAndPaidFor) {
 
 TEST_F(Rules, WhereWaitersAndLocksAreManyAReleaseDoesNotCompareThemAll) {
   const ClientId holder = ready("holder");
-  const StateId opened = *open_file(holder, "a");
+  const Stateid opened = *open_file(holder, "a");
   const ClientId waiter = ready("waiter");
-  const StateId waiters_open = *open_file(waiter, "a");
+  const Stateid waiters_open = *open_file(waiter, "a");
   const auto notices_after_a_release = [&](std::uint64_t count) {
-    StateId held;
+    Stateid held;
     for (std::uint64_t index = 0; index < count; ++index) {
       held = *lock(holder, "a", opened, 2 * index);
       (void)lock(waiter, "a", waiters_open, 0, wire::kToTheEnd, std::to_string(index));
     }
-    EXPECT_TRUE(unlock(tables_, holder, "a", {.state = held, .length = 1}));
+    EXPECT_TRUE(unlock(tables_, holder, "a", {.stateid = held, .length = 1}));
     return tables_.clients.at(waiter).notices.size();
   };
   EXPECT_EQ(notices_after_a_release(10), 0U);
@@ -348,7 +322,7 @@ TEST_F(Rules, OneHostsOpensLeaveDescriptorsForOthers) {
 TEST_F(Rules, NothingIsLeftOfAnyMixOfOpensAndLocks) {
   std::mt19937 random(1);
   const auto pick = [&] { return std::to_string(random() % 3); };
-  std::vector<std::tuple<ClientId, std::string, StateId>> states;
+  std::vector<std::tuple<ClientId, std::string, Stateid>> states;
   const std::array ids{ready("a"), ready("b"), ready("c")};
   for (int step = 0; step < 20000; ++step) {
     if (states.size() < 20 || random() % 4 == 0) {
@@ -358,13 +332,13 @@ TEST_F(Rules, NothingIsLeftOfAnyMixOfOpensAndLocks) {
     }
     auto [id, file, state] =
         states[states.size() - 1 - random() % std::min<std::size_t>(states.size(), 20)];
-    state.sequence = 0;
+    state.seqid = 0;
     if (const auto choice = random() % 10; choice == 0) {
       close(tables_, id, file, state);
     } else if (choice == 1) {
       free_state(tables_, id, state);
     } else if (choice < 5) {
-      (void)unlock(tables_, id, file, {.state = state, .offset = random() % 16, .length = 5});
+      (void)unlock(tables_, id, file, {.stateid = state, .offset = random() % 16, .length = 5});
     } else if (const auto locks = lock(id, file, state, random() % 16, 1 + random() % 3, pick())) {
       states.emplace_back(id, file, *locks);
     }

@@ -62,17 +62,18 @@ class V4State : public testing::TestWithParam<Transport> {
   }
 
   Peer::Opened open(Peer& peer, std::uint32_t access = wire::kShareBoth, std::uint32_t deny = 0) {
-    return peer.open(root_, {.access = access, .deny = deny, .name = "file"});
+    return peer.open(root_, {.share_access = access, .share_deny = deny, .name = "file"});
   }
 
   static Peer::Opened reclaim(Peer& peer, const Peer::Opened& lost, std::uint32_t deny = 0) {
-    return peer.open(lost.file,
-                     {.access = wire::kShareBoth, .deny = deny, .claim = wire::Claim::reclaim});
+    return peer.open(lost.file, {.share_access = wire::kShareBoth,
+                                 .share_deny = deny,
+                                 .claim = wire::OpenClaimType::previous});
   }
 
   static Status write(Peer& peer, const Peer::Opened& opened) {
     return peer
-        .run<wire::Write>(opened.file, {.state = opened.state, .data = test::patterned(4, 1)})
+        .run<wire::Write>(opened.file, {.stateid = opened.state, .data = test::patterned(4, 1)})
         .status;
   }
 
@@ -174,7 +175,8 @@ TEST_P(V4State, CallsThatCrossIntoAHungExportHoldUpNoOther) {
 
 TEST_P(V4State, ACallThatIsCutShortAnywhereIsAnsweredAndLeavesItsSlot) {
   Peer& peer = joined("a");
-  const Script script = at(root_).add<wire::Open>({.access = 1, .name = "file"}).add<wire::Getfh>();
+  const Script script =
+      at(root_).add<wire::Open>({.share_access = 1, .name = "file"}).add<wire::Getfh>();
   const std::size_t whole = peer.in_next_slot(script).encode(2).size();
   --peer.sequence;
   constexpr std::size_t kHeaderSize = 12;
@@ -234,13 +236,13 @@ TEST_P(V4State, ADeniedOpenNeitherTruncatesNorWrites) {
   Peer& other = joined("b");
   const auto held = open(holder, wire::kShareRead, wire::kShareWrite);
   const wire::Open::Arguments truncating{
-      .access = wire::kShareRead, .create = {{.attributes = {.size = 0}}}, .name = "file"};
+      .share_access = wire::kShareRead, .create = {{.attributes = {.size = 0}}}, .name = "file"};
   EXPECT_EQ(other.open(root_, truncating).status, Status::share_denied);
   EXPECT_EQ(write(other, {.file = held.file}), Status::locked);
   EXPECT_EQ(write(other, held), Status::bad_stateid);
   EXPECT_EQ(write(holder, held), Status::openmode);
   EXPECT_EQ(fs::file_size(top_ / "file"), 8U);
-  EXPECT_EQ(holder.run<wire::Close>(held.file, {.state = held.state}).status, Status::ok);
+  EXPECT_EQ(holder.run<wire::Close>(held.file, {.stateid = held.state}).status, Status::ok);
   EXPECT_EQ(other.open(root_, truncating).status, Status::ok);
   EXPECT_EQ(fs::file_size(top_ / "file"), 0U);
 }
@@ -259,10 +261,10 @@ TEST_P(V4State, AnOpenOutlastsItsFilesModeAndName) {
   }
   fs::remove(top_ / "file");
   EXPECT_EQ(write(peer, opened), Status::ok);
-  EXPECT_EQ(peer.open(opened.file, {.access = 1, .claim = wire::Claim::by_handle}).status,
+  EXPECT_EQ(peer.open(opened.file, {.share_access = 1, .claim = wire::OpenClaimType::fh}).status,
             Status::stale);
   EXPECT_EQ(write(joined("b"), {.file = opened.file}), Status::stale);
-  EXPECT_EQ(peer.run<wire::Close>(opened.file, {.state = opened.state}).status, Status::ok);
+  EXPECT_EQ(peer.run<wire::Close>(opened.file, {.stateid = opened.state}).status, Status::ok);
   EXPECT_EQ(peer.run<wire::Getattr>(opened.file, {wire::Attribute::size}).status, Status::stale);
 }
 
@@ -273,22 +275,22 @@ TEST_P(V4State, AWaiterIsToldWhenALockComesFreeEvenAcrossAReconnect) {
   const auto wanted = open(waiter);
   for (const std::uint32_t round : {1U, 2U}) {
     const auto lock = holder.lock(held, LockType::write, 10, 10);
-    const auto denied = waiter.lock(wanted, LockType::read_waiting, 0, wire::kToTheEnd);
+    const auto denied = waiter.lock(wanted, LockType::readw, 0, wire::kToTheEnd);
     EXPECT_EQ(denied.status, Status::denied);
-    EXPECT_EQ(denied.conflict.offset, 10U);
-    EXPECT_EQ(denied.conflict.owner, (wire::StateOwner{0, "a"}));
+    EXPECT_EQ(denied.denied.offset, 10U);
+    EXPECT_EQ(denied.denied.owner, (wire::StateOwner{0, "a"}));
     if (round == 2) {
       waiter.client().reconnect();
-      while (waiter.run({}).take<wire::Sequence>().flags != wire::kSessionCallbackPathDown) {
+      while (waiter.run({}).take<wire::Sequence>().status_flags != wire::kSeqCbPathDownSession) {
       }
     }
-    holder.run<wire::Locku>(held.file, {.state = lock.state, .length = wire::kToTheEnd});
+    holder.run<wire::Locku>(held.file, {.stateid = lock.stateid, .length = wire::kToTheEnd});
     if (round == 2) {
       waiter.send(Script().add<wire::BindConnToSession>({waiter.session}));
     }
     await_notices(waiter, round);
     EXPECT_EQ(waiter.notices.back().first, round);
-    EXPECT_EQ(waiter.notices.back().second.owner, (wire::StateOwner{waiter.id, "b"}));
+    EXPECT_EQ(waiter.notices.back().second.lock_owner, (wire::StateOwner{waiter.id, "b"}));
     EXPECT_EQ(waiter.notices.back().second.file, wanted.file);
   }
 }
@@ -308,18 +310,16 @@ TEST_P(V4State, LocksAndThoseOfLocalProgramsExcludeEachOther) {
   EXPECT_EQ(writer.run<wire::Lockt>(writing.file, {LockType::write, 40, 10, {0, "b"}}).status,
             Status::ok);
 
-  reader.run<wire::Close>(reading.file, {.state = reading.state});
+  reader.run<wire::Close>(reading.file, {.stateid = reading.state});
   EXPECT_TRUE(lock_locally(F_WRLCK, 0, 10));
   EXPECT_FALSE(lock_locally(F_WRLCK, 10, 1)) << "the other client still holds this";
-  EXPECT_EQ(writer.run(Script().add<wire::FreeStateid>({0, shared.state.high, shared.state.low}))
-                .status(),
+  EXPECT_EQ(writer.run(Script().add<wire::FreeStateid>({0, shared.stateid.other})).status(),
             Status::locks_held);
 
   UniqueFd local = lock_locally(F_WRLCK, 100, 5);
-  EXPECT_EQ(
-      writer.run<wire::Lockt>(writing.file, {LockType::read, 0, 200, {0, "b"}}).conflict.offset,
-      100U);
-  EXPECT_EQ(writer.lock(writing, LockType::write_waiting, 90, 20).conflict.length, 5U);
+  EXPECT_EQ(writer.run<wire::Lockt>(writing.file, {LockType::read, 0, 200, {0, "b"}}).denied.offset,
+            100U);
+  EXPECT_EQ(writer.lock(writing, LockType::writew, 90, 20).denied.length, 5U);
   local.reset();
   await_notices(writer, 1);
   EXPECT_EQ(writer.lock(writing, LockType::write, 90, 20).status, Status::ok);
@@ -341,8 +341,8 @@ TEST_P(V4State, AReloadEndsTheLocksOfAHostThatItBars) {
     return lock_locally(F_WRLCK, 0, 1) && !log_->records("lock_revoked").empty();
   }));
   reload("*.example.org(insecure)");
-  EXPECT_EQ(peer.run({}).take<wire::Sequence>().flags, wire::kStateRevokedByAdmin);
-  EXPECT_EQ(write(peer, {.file = opened.file, .state = lock.state}), Status::admin_revoked);
+  EXPECT_EQ(peer.run({}).take<wire::Sequence>().status_flags, wire::kSeqAdminStateRevoked);
+  EXPECT_EQ(write(peer, {.file = opened.file, .state = lock.stateid}), Status::admin_revoked);
   start();
   Peer& after = stranger("a");
   after.join();
@@ -356,17 +356,17 @@ TEST_P(V4State, ASilentClientLosesItsLockAndTheRightToReclaimIt) {
   for (Status status = Status::delay; status != Status::ok;) {
     Peer& peer = stranger("a");
     const auto known = peer.introduce();
-    const wire::ChannelLimits limits{0, 4096, 4096, 4096, 8, 1};
+    const wire::ChannelAttrs limits{0, 4096, 4096, 4096, 8, 1};
     peer.session = peer.send(Script().add<wire::CreateSession>(
-                                 {known.client, known.sequence, 0, limits, limits}))
+                                 {known.clientid, known.sequenceid, 0, limits, limits}))
                        .take<wire::CreateSession>()
-                       .session;
+                       .sessionid;
     peer.run(Script().add<wire::ReclaimComplete>());
     status =
         peer.run(Script()
                      .add<wire::Putrootfh>()
-                     .add<wire::Open>({.access = wire::kShareBoth, .name = "file"})
-                     .add<wire::Lock>({LockType::write, false, 0, 1, true, wire::kCurrentState}))
+                     .add<wire::Open>({.share_access = wire::kShareBoth, .name = "file"})
+                     .add<wire::Lock>({LockType::write, false, 0, 1, true, wire::kCurrentStateid}))
             .status();
   }
   ASSERT_TRUE(test::run_until(*loop_, [&] { return bool(lock_locally(F_WRLCK, 0, 1)); }));
@@ -423,7 +423,7 @@ TEST_P(V4State, ADenyModeOrADamagedRecordHoldsUpOpensToo) {
 TEST_P(V4State, AClientThatLeavesProperlyCausesNoGrace) {
   Peer& peer = joined("a");
   const auto opened = open(peer);
-  peer.run<wire::Close>(opened.file, {.state = opened.state});
+  peer.run<wire::Close>(opened.file, {.stateid = opened.state});
   peer.send(Script().add<wire::DestroySession>(peer.session));
   EXPECT_EQ(peer.send(Script().add<wire::DestroyClientid>(peer.id)).status(), Status::ok);
   start();

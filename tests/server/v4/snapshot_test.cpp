@@ -87,12 +87,12 @@ TEST_F(Snapshots, SlotsStateidsAndLocksMeanWhatTheyDid) {
   ASSERT_EQ(refusal(tables), "");
   const auto arrive = [&](std::uint32_t sequence) {
     return state::take_slot(
-        tables, {.arguments = {.use = {{7, 8}, sequence, 1}}, .fingerprint = 10, .now = now});
+        tables, {.arguments = {.slot = {{7, 8}, sequence, 1}}, .fingerprint = 10, .now = now});
   };
   const state::SlotGrant resent = arrive(9);
   EXPECT_EQ(resent.kind, state::SlotGrant::Kind::answered);
   EXPECT_EQ(storage::as_text(resent.reply.value().bulk.at(0).data.bytes()), "bulk");
-  EXPECT_EQ(resent.results.flags, wire::kSessionCallbackPathDown);
+  EXPECT_EQ(resent.results.status_flags, wire::kSeqCbPathDownSession);
   EXPECT_EQ(arrive(10).kind, state::SlotGrant::Kind::fresh);
   EXPECT_TRUE(state::find_state(tables, 5, {12, 1, 5}, "file"));
   EXPECT_TRUE(state::find_state(tables, 5, {13, 2, 5}, "file"));
@@ -102,7 +102,7 @@ TEST_F(Snapshots, SlotsStateidsAndLocksMeanWhatTheyDid) {
   tables.files.at("file").waiters[{5, "other"}] = {};
   const Client client = take(tables, now).clients.at(0);
   EXPECT_FALSE(client.sessions.at(0).slots.at(0).reply) << "a call that never ended";
-  EXPECT_EQ(client.notices.back().owner.name, "other");
+  EXPECT_EQ(client.notices.back().lock_owner.name, "other");
 }
 
 TEST_F(Snapshots, GraceGoesOnOnlyForThoseWhomTheLastServerAwaited) {

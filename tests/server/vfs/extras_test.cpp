@@ -74,13 +74,12 @@ TEST_P(Extras, TheFileSystemJudgesCopiesAndXattrs) {
 }
 
 TEST_P(Extras, OnlyTheUsersXattrsAreReached) {
-  using Whom = AclEntry::Whom;
   const Handle file = make(root_, "file");
-  const Acl acl{{Whom::owner, 0, 6},
-                {Whom::user, 7, 4},
-                {Whom::owning_group, 0, 4},
-                {Whom::mask, 0, 4},
-                {Whom::others, 0, 0}};
+  const Acl acl{{AclTag::user_obj, 6},
+                {AclTag::user, 4, 7},
+                {AclTag::group_obj, 4},
+                {AclTag::mask, 4},
+                {AclTag::other, 0}};
   ASSERT_TRUE(store_->change_acls(me_, file, {.access = acl}));
   const std::string value(2000, '\0');
   EXPECT_EQ(errno_of(store_->set_xattr(me_, file, "a", value, XattrMode::replace)), ENODATA);
@@ -96,9 +95,8 @@ TEST_P(Extras, OnlyTheUsersXattrsAreReached) {
 }
 
 TEST_P(Extras, ADefaultAclTakesThePlaceOfTheUmask) {
-  using Whom = AclEntry::Whom;
   const Handle team = make(root_, "team", FileType::directory);
-  const Acl acl{{Whom::owner, 0, 7}, {Whom::owning_group, 0, 7}, {Whom::others, 0, 0}};
+  const Acl acl{{AclTag::user_obj, 7}, {AclTag::group_obj, 7}, {AclTag::other, 0}};
   ASSERT_TRUE(store_->change_acls(me_, team, {.defaults = acl}));
   const NewFile wanted{.attributes = {.mode = 0666}, .umask = 022};
   EXPECT_EQ(store_->create(me_, root_, "file", wanted)->file.attributes.mode, 0644U);

@@ -162,12 +162,10 @@ TEST_P(Files, TheFileSystemJudgesByAclsAndHandsThemDown) {
   if (!can_act_as_others()) {
     GTEST_SKIP() << "acting as other users needs root";
   }
-  using enum AclEntry::Whom;
-  using Whom = AclEntry::Whom;
-  const Acl shared{{owner, 0, 6}, {Whom::user, 7, 4}, {owning_group}, {mask, 0, 4}, {others}};
+  using enum AclTag;
+  const Acl shared{{user_obj, 6}, {AclTag::user, 4, 7}, {group_obj}, {mask, 4}, {other}};
   const Handle directory = make(root_, "directory", FileType::directory, 0751);
-  EXPECT_EQ(store_->acls(me_, directory)->access,
-            (Acl{{owner, 0, 7}, {owning_group, 0, 5}, {others, 0, 1}}));
+  EXPECT_EQ(store_->acls(me_, directory)->access, (Acl{{user_obj, 7}, {group_obj, 5}, {other, 1}}));
   EXPECT_EQ(errno_of(store_->change_acls(storage::user(7), directory, {shared})), EPERM);
   ASSERT_TRUE(
       store_->change_acls(me_, directory, {.defaults = Acl(shared.rbegin(), shared.rend())}));

@@ -13,7 +13,7 @@ constexpr std::uint64_t kLastWindow = 16 << 20;
 
 }  // namespace
 
-std::optional<client::Range> BackwardReads::note(client::Range read) noexcept {
+std::optional<nfs::ByteRange> BackwardReads::note(nfs::ByteRange read) noexcept {
   const std::uint64_t size = read.end - read.begin;
   const bool descends = std::exchange(last_begin_, read.begin) == read.end;
   run_ = descends ? run_ + size : 0;

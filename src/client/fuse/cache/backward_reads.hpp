@@ -14,12 +14,12 @@ namespace rpcrdma::mount {
 class BackwardReads {
  public:
   /// Takes each READ of one file. Gives the range that the kernel had better read at once, if any.
-  std::optional<client::Range> note(client::Range read) noexcept;
+  std::optional<nfs::ByteRange> note(nfs::ByteRange read) noexcept;
 
  private:
   std::uint64_t last_begin_ = 0;
   std::uint64_t run_ = 0;  ///< The bytes of the present descent.
-  client::Range advised_{0, 0};
+  nfs::ByteRange advised_{0, 0};
 };
 
 }  // namespace rpcrdma::mount

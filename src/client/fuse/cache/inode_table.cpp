@@ -16,8 +16,8 @@ bool Inode::size_is_wrong(Proof proof) const {
   return size != file_size() || (!size_is_known && proof != Proof::unrefuted);
 }
 
-std::optional<client::Range> Inode::suspect_pages(Proof proof) const {
-  return size_is_wrong(proof) && node->data.has_data() ? client::Range()
+std::optional<nfs::ByteRange> Inode::suspect_pages(Proof proof) const {
+  return size_is_wrong(proof) && node->data.has_data() ? nfs::ByteRange()
                                                        : node->data.suspect(proof);
 }
 

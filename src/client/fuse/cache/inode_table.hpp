@@ -28,7 +28,7 @@ struct Inode {
 
   // What keeps the kernel's copy from meeting a proof, by the node's attributes.
   bool size_is_wrong(Proof proof) const;
-  std::optional<client::Range> suspect_pages(Proof proof) const;
+  std::optional<nfs::ByteRange> suspect_pages(Proof proof) const;
   bool falls_short(Proof proof) const;
 
   client::NodePtr node;

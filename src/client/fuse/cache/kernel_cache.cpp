@@ -9,7 +9,7 @@ namespace {
 using client::Async;
 using client::Interruption;
 using client::Pending;
-using client::Range;
+using nfs::ByteRange;
 using Proof = KernelCache::Proof;
 
 constexpr Duration kPollPeriod = std::chrono::seconds(1);
@@ -43,7 +43,7 @@ KernelCache::KernelCache(Scheduler& scheduler, client::FileSystem& files, Kernel
       background_(background),
       read_ahead_(scheduler, files, background),
       revalidator_(scheduler, files, kernel, background,
-                   [this](client::NodeId node, Range range) { discard_copies(node, range); }),
+                   [this](client::NodeId node, ByteRange range) { discard_copies(node, range); }),
       poll_timer_(scheduler) {}
 
 /// The kernel would take the size first and drop its pages after, and in between a reader would
@@ -190,10 +190,10 @@ Pending<void> KernelCache::await_quiet(Interruption* interruption, const Inode& 
 }
 
 Pending<Buffer> KernelCache::read_pages(Interruption* interruption, const InodePtr& inode,
-                                        const client::OpenFilePtr& file, Range range) {
+                                        const client::OpenFilePtr& file, ByteRange range) {
   client::Node& node = *inode->node;
   last_page_.note_read(*inode, range);
-  const Range in_file{range.begin, std::min(range.end, inode->file_size())};
+  const ByteRange in_file{range.begin, std::min(range.end, inode->file_size())};
   if (const auto written = partial_pages_.read(node.id, in_file);
       written && !file->lost_lock && inode->size == inode->file_size()) {
     co_return Buffer::copy_of(*written);
@@ -212,11 +212,11 @@ Pending<Buffer> KernelCache::read_pages(Interruption* interruption, const InodeP
 }
 
 void KernelCache::help_backward_reader(const InodePtr& inode, const client::OpenFilePtr& file,
-                                       Range read) {
+                                       ByteRange read) {
   if (!inode->backward_reads) {
     inode->backward_reads = std::make_unique<BackwardReads>();
   }
-  if (const std::optional<Range> range = inode->backward_reads->note(read)) {
+  if (const std::optional<ByteRange> range = inode->backward_reads->note(read)) {
     inode->reader = file;
     background_.spawn([this, inode, range](Interruption*) -> Async<void> {
       ++inode->page_reads;
@@ -239,7 +239,7 @@ Pending<void> KernelCache::hold_reply(Interruption* interruption, Async<void> wo
 /// After a short reply the kernel takes the rest from its pages, up to its own size. That size may
 /// be larger than the last one that it was told.
 Pending<Buffer> KernelCache::read_direct(Interruption* interruption, const InodePtr& inode,
-                                         client::OpenFile& file, Range range) {
+                                         client::OpenFile& file, ByteRange range) {
   auto data = co_await files_.read(interruption, file, range.begin, range.end - range.begin);
   if (!data || range.begin + data->size() == range.end) {
     co_return data;
@@ -256,20 +256,20 @@ Pending<Buffer> KernelCache::read_direct(Interruption* interruption, const Inode
 
 void KernelCache::note_pages_written(Inode& inode, std::uint64_t offset,
                                      std::span<const std::byte> data) {
-  const Range range{offset, offset + data.size()};
+  const ByteRange range{offset, offset + data.size()};
   inode.node->data.written(range, partial_pages_.page_size());
   read_ahead_.discard(inode.node->id, range);
   partial_pages_.write(inode.node->id, offset, data);
 }
 
-bool KernelCache::may_lack_write(Inode& inode, Range range) const {
+bool KernelCache::may_lack_write(Inode& inode, ByteRange range) const {
   range.begin -= range.begin % partial_pages_.page_size();
   const bool dropped = std::exchange(inode.dropped_unlocked, false) || inode.unlocked_drops > 0;
   return dropped && inode.node->data.may_have_fetched(range);
 }
 
 /// The writer has the inode's lock, and may have that of a last page which it does not fill.
-Async<void> KernelCache::drop_written(Interruption* interruption, InodePtr inode, Range range) {
+Async<void> KernelCache::drop_written(Interruption* interruption, InodePtr inode, ByteRange range) {
   const std::size_t page_size = partial_pages_.page_size();
   const bool fills_last_page = range.end % page_size == 0 && range.end - range.begin >= page_size;
   inode->node->data.invalidate();
@@ -284,7 +284,7 @@ Async<void> KernelCache::drop_written(Interruption* interruption, InodePtr inode
 }
 
 /// A WRITE goes on past a page only if that was cached. Otherwise the writer may have it locked.
-Async<void> KernelCache::drop_last_page(Interruption* interruption, InodePtr inode, Range part,
+Async<void> KernelCache::drop_last_page(Interruption* interruption, InodePtr inode, ByteRange part,
                                         std::uint64_t end) {
   return last_page_.drop(interruption, std::move(inode), part,
                          end > part.end ? kLongestHold : kLockTimeout);
@@ -300,11 +300,13 @@ Async<void> KernelCache::prepare_truncation(Interruption* interruption, Inode& i
   }
 }
 
-void KernelCache::note_bypass(Inode& inode, Range range) { discard_copies(inode.node->id, range); }
+void KernelCache::note_bypass(Inode& inode, ByteRange range) {
+  discard_copies(inode.node->id, range);
+}
 
 /// The kernel drops the pages before a direct write, and not always after.
 Pending<void> KernelCache::drop_refetched(Interruption* interruption, const InodePtr& inode,
-                                          Range range) {
+                                          ByteRange range) {
   range.begin -= range.begin % partial_pages_.page_size();
   if (inode->update == Inode::Update::none && !inode->node->data.may_have_fetched(range)) {
     co_return {};
@@ -338,7 +340,7 @@ void KernelCache::forget(client::Node& node) {
   node.data.dropped({});
 }
 
-void KernelCache::discard_copies(client::NodeId node, Range range) {
+void KernelCache::discard_copies(client::NodeId node, ByteRange range) {
   read_ahead_.discard(node, range);
   partial_pages_.discard(node, range);
 }

@@ -72,30 +72,30 @@ class KernelCache final : public client::PageCache {
   // Data.
 
   client::Pending<Buffer> read_pages(client::Interruption* interruption, const InodePtr& inode,
-                                     const client::OpenFilePtr& file, client::Range range);
+                                     const client::OpenFilePtr& file, nfs::ByteRange range);
   client::Pending<Buffer> read_direct(client::Interruption* interruption, const InodePtr& inode,
-                                      client::OpenFile& file, client::Range range);
+                                      client::OpenFile& file, nfs::ByteRange range);
 
   /// The kernel has put these bytes in its pages. Call it as soon as the request arrives.
   void note_pages_written(Inode& inode, std::uint64_t offset, std::span<const std::byte> data);
 
   /// Ask before that, for a write(2): whether its pages may have been dropped after it copied into
   /// them, and read again without it. If so, queue the data and then drop them once more.
-  bool may_lack_write(Inode& inode, client::Range range) const;
+  bool may_lack_write(Inode& inode, nfs::ByteRange range) const;
   client::Async<void> drop_written(client::Interruption* interruption, InodePtr inode,
-                                   client::Range range);
+                                   nfs::ByteRange range);
 
   /// LastPage::drop, for that part of a write that ends at `end`.
   client::Async<void> drop_last_page(client::Interruption* interruption, InodePtr inode,
-                                     client::Range part, std::uint64_t end);
+                                     nfs::ByteRange part, std::uint64_t end);
 
   /// Just before the reply to a SETATTR of the size.
   client::Async<void> prepare_truncation(client::Interruption* interruption, Inode& inode);
 
   /// Before the reply to a direct write, a fallocate or a copy, which have passed the pages by.
-  void note_bypass(Inode& inode, client::Range range);
+  void note_bypass(Inode& inode, nfs::ByteRange range);
   client::Pending<void> drop_refetched(client::Interruption* interruption, const InodePtr& inode,
-                                       client::Range range);
+                                       nfs::ByteRange range);
 
   /// Before the reply to any write. The server clears set-id bits.
   void note_write_accepted(Inode& inode);
@@ -123,8 +123,8 @@ class KernelCache final : public client::PageCache {
                                           Proof proof);
   client::Pending<void> hold_reply(client::Interruption* interruption, client::Async<void> work);
   void help_backward_reader(const InodePtr& inode, const client::OpenFilePtr& file,
-                            client::Range read);
-  void discard_copies(client::NodeId node, client::Range range);
+                            nfs::ByteRange read);
+  void discard_copies(client::NodeId node, nfs::ByteRange range);
   void expire_if_outdated(Inode& inode);
 
   void arm_poll();

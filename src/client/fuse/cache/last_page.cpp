@@ -6,7 +6,7 @@ namespace rpcrdma::mount {
 namespace {
 
 using client::Async;
-using client::Range;
+using nfs::ByteRange;
 
 /// The writer's memory may be a mapping of a page that it has locked.
 constexpr Duration kWriterMemoryTimeout = std::chrono::seconds(5);
@@ -16,7 +16,7 @@ Async<void> read_writer_memory(Kernel& kernel, Kernel::Written written,
   *bytes = co_await kernel.read_written(written);
 }
 
-Async<void> drop_one_page(Kernel& kernel, InodePtr inode, Range page) {
+Async<void> drop_one_page(Kernel& kernel, InodePtr inode, ByteRange page) {
   ++inode->unlocked_drops;  // It may outlast the write.
   co_await kernel.drop_pages(inode->node->id, page);
   --inode->unlocked_drops;
@@ -24,20 +24,21 @@ Async<void> drop_one_page(Kernel& kernel, InodePtr inode, Range page) {
 
 }  // namespace
 
-void LastPage::note_read(Inode& inode, Range read) const {
+void LastPage::note_read(Inode& inode, ByteRange read) const {
   if (read.begin < inode.size && inode.size < read.end) {
     inode.cached_last_page = page_of(inode.size);
   }
 }
 
-Range LastPage::at_risk(const Inode& inode, Range written) const {
+ByteRange LastPage::at_risk(const Inode& inode, ByteRange written) const {
   const std::uint64_t page = page_of(inode.size);
   if (!kernel_.clears_last_page() || inode.node->mappable_opens == 0 ||
       inode.cached_last_page != page || page == inode.size) {
     return {0, 0};
   }
-  const Range part{std::max(written.begin, inode.size), std::min(written.end, page + page_size_)};
-  return part.begin < part.end ? part : Range{0, 0};
+  const ByteRange part{std::max(written.begin, inode.size),
+                       std::min(written.end, page + page_size_)};
+  return part.begin < part.end ? part : ByteRange{0, 0};
 }
 
 Async<void> LastPage::restore(client::Interruption* interruption, Kernel::Written written,
@@ -56,9 +57,9 @@ Async<void> LastPage::restore(client::Interruption* interruption, Kernel::Writte
   }
 }
 
-Async<void> LastPage::drop(client::Interruption* interruption, InodePtr inode, Range part,
+Async<void> LastPage::drop(client::Interruption* interruption, InodePtr inode, ByteRange part,
                            Duration limit) {
-  const Range page{page_of(part.begin), page_of(part.begin) + page_size_};
+  const ByteRange page{page_of(part.begin), page_of(part.begin) + page_size_};
   inode->cached_last_page.reset();
   const auto done =
       co_await background_.await(interruption, drop_one_page(kernel_, inode, page), limit);

@@ -20,17 +20,17 @@ class LastPage {
       : kernel_(kernel), background_(background), page_size_(page_size) {}
 
   /// Only a READ makes the kernel cache a page that the file does not fill.
-  void note_read(Inode& inode, client::Range read) const;
+  void note_read(Inode& inode, nfs::ByteRange read) const;
 
   /// The part of a buffered WRITE that may be cleared. Ask before the size grows. Mostly empty.
-  client::Range at_risk(const Inode& inode, client::Range written) const;
+  nfs::ByteRange at_risk(const Inode& inode, nfs::ByteRange written) const;
 
   /// If those bytes of the WRITE have a zero, takes them from the writer's memory once more.
   client::Async<void> restore(client::Interruption* interruption, Kernel::Written written,
                               std::span<std::byte> bytes);
 
   /// Once they are queued, and before the reply. A page that is gone cannot be cleared.
-  client::Async<void> drop(client::Interruption* interruption, InodePtr inode, client::Range part,
+  client::Async<void> drop(client::Interruption* interruption, InodePtr inode, nfs::ByteRange part,
                            Duration limit);
 
   /// Whether a writeback that ends there has cleared bytes of the file in a page that stays.

@@ -47,7 +47,7 @@ void PartialPages::write_in_page(Key key, std::size_t start, std::span<const std
 }
 
 std::optional<std::span<const std::byte>> PartialPages::read(client::NodeId node,
-                                                             client::Range range) const {
+                                                             nfs::ByteRange range) const {
   const auto found = pages_.find({node, range.begin});
   if (found == pages_.end() || range.empty() ||
       range.end - range.begin > found->second.bytes.size()) {
@@ -56,7 +56,7 @@ std::optional<std::span<const std::byte>> PartialPages::read(client::NodeId node
   return std::span(found->second.bytes).first(range.end - range.begin);
 }
 
-void PartialPages::discard(client::NodeId node, client::Range range) {
+void PartialPages::discard(client::NodeId node, nfs::ByteRange range) {
   auto page = pages_.lower_bound({node, range.begin - range.begin % page_size_});
   while (page != pages_.end() && page->first < Key(node, range.end)) {
     by_age_.erase(page->second.age);

@@ -28,9 +28,9 @@ class PartialPages {
   void write(client::NodeId node, std::uint64_t offset, std::span<const std::byte> data);
 
   /// None unless all of the range is here. It lasts until the next change.
-  std::optional<std::span<const std::byte>> read(client::NodeId node, client::Range range) const;
+  std::optional<std::span<const std::byte>> read(client::NodeId node, nfs::ByteRange range) const;
 
-  void discard(client::NodeId node, client::Range range = {});
+  void discard(client::NodeId node, nfs::ByteRange range = {});
 
  private:
   using Key = std::pair<client::NodeId, std::uint64_t>;  ///< With the page's offset.

@@ -20,7 +20,7 @@ constexpr Duration kChunkLifetime = std::chrono::seconds(2);
 }  // namespace
 
 client::Pending<Buffer> ReadAhead::read(client::Interruption* interruption,
-                                        const client::OpenFilePtr& file, client::Range range) {
+                                        const client::OpenFilePtr& file, nfs::ByteRange range) {
   const client::Node& node = *file->node;
   const std::size_t size = range.end - range.begin;
   if (!file->lost_lock) {
@@ -29,7 +29,7 @@ client::Pending<Buffer> ReadAhead::read(client::Interruption* interruption,
   Buffer whole;
   std::size_t done = 0;
   for (bool more = true; more;) {
-    const client::Range rest{range.begin + done, range.end};
+    const nfs::ByteRange rest{range.begin + done, range.end};
     Buffer piece;
     if (!file->lost_lock) {
       piece = co_await take(interruption, node.id, rest);
@@ -57,7 +57,7 @@ client::Pending<Buffer> ReadAhead::read(client::Interruption* interruption,
 
 /// As much of the start of the range as one chunk has.
 client::Async<Buffer> ReadAhead::take(client::Interruption* interruption, client::NodeId node,
-                                      client::Range range) {
+                                      nfs::ByteRange range) {
   const ChunkPtr chunk = chunk_in(node, {range.begin, range.begin + 1});
   if (chunk && !chunk->data) {
     co_await chunk->arrived.wait(interruption);
@@ -74,7 +74,7 @@ client::Async<Buffer> ReadAhead::take(client::Interruption* interruption, client
   co_return piece;
 }
 
-void ReadAhead::follow(const client::OpenFilePtr& file, client::Range range) {
+void ReadAhead::follow(const client::OpenFilePtr& file, nfs::ByteRange range) {
   client::Node& node = *file->node;
   const std::uint64_t read_size = files_.limits().read_size;
   Stream stream{node.id, range.begin};
@@ -101,7 +101,7 @@ void ReadAhead::follow(const client::OpenFilePtr& file, client::Range range) {
   const std::uint64_t file_size = node.attributes().size;
   while (run > kKernelWindow && stream.fetched_to < file_size &&
          stream.fetched_to + step / 2 <= stream.end + window && bytes_ + step <= kMaxBytes) {
-    const client::Range next{stream.fetched_to, std::min(stream.fetched_to + step, file_size)};
+    const nfs::ByteRange next{stream.fetched_to, std::min(stream.fetched_to + step, file_size)};
     stream.fetched_to = next.end;
     if (chunk_in(node.id, next)) {
       continue;
@@ -131,18 +131,18 @@ client::Async<void> ReadAhead::fetch(client::Interruption* interruption, client:
 }
 
 /// The first that overlaps the range.
-ReadAhead::ChunkPtr ReadAhead::chunk_in(client::NodeId node, client::Range range) const {
+ReadAhead::ChunkPtr ReadAhead::chunk_in(client::NodeId node, nfs::ByteRange range) const {
   const auto found = chunks_.upper_bound({node, range.begin});
   const bool overlaps =
       found != chunks_.end() && found->first.first == node && found->second->range.overlaps(range);
   return overlaps ? found->second : nullptr;
 }
 
-void ReadAhead::discard(client::NodeId node, client::Range range) {
+void ReadAhead::discard(client::NodeId node, nfs::ByteRange range) {
   while (const ChunkPtr chunk = chunk_in(node, range)) {
     erase(chunks_.find({node, chunk->range.end}));
   }
-  if (range == client::Range()) {
+  if (range == nfs::ByteRange()) {
     std::erase_if(streams_, [node](const Stream& stream) { return stream.node == node; });
   }
 }

@@ -28,10 +28,10 @@ class ReadAhead {
 
   /// As FileSystem::read, for pages.
   client::Pending<Buffer> read(client::Interruption* interruption, const client::OpenFilePtr& file,
-                               client::Range range);
+                               nfs::ByteRange range);
 
   /// For each change to a file, and whenever the kernel's pages are dropped.
-  void discard(client::NodeId node, client::Range range = {});
+  void discard(client::NodeId node, nfs::ByteRange range = {});
 
  private:
   /// A run of reads, each of which began where the last ended.
@@ -44,7 +44,7 @@ class ReadAhead {
 
   /// One READ that nobody has asked for yet.
   struct Chunk {
-    client::Range range;
+    nfs::ByteRange range;
     client::Condition arrived;
     std::optional<Buffer> data;  ///< Empty if the READ failed.
     TimePoint last_use;
@@ -56,12 +56,12 @@ class ReadAhead {
   using Key = std::pair<client::NodeId, std::uint64_t>;  ///< With the chunk's end.
   using Chunks = std::map<Key, ChunkPtr>;
 
-  void follow(const client::OpenFilePtr& file, client::Range range);
+  void follow(const client::OpenFilePtr& file, nfs::ByteRange range);
   client::Async<void> fetch(client::Interruption* interruption, client::OpenFilePtr file,
                             ChunkPtr chunk);
-  ChunkPtr chunk_in(client::NodeId node, client::Range range) const;
+  ChunkPtr chunk_in(client::NodeId node, nfs::ByteRange range) const;
   client::Async<Buffer> take(client::Interruption* interruption, client::NodeId node,
-                             client::Range range);
+                             nfs::ByteRange range);
   Chunks::iterator erase(Chunks::iterator chunk);
   void age();
 

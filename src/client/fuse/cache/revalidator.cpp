@@ -8,7 +8,7 @@ namespace {
 using client::Async;
 using client::Interruption;
 using client::Pending;
-using client::Range;
+using nfs::ByteRange;
 
 /// The kernel drops the size in a reply if a write or another reply overtakes it.
 constexpr int kMostResizes = 16;
@@ -102,7 +102,7 @@ Async<void> Revalidator::update(InodePtr inode, Proof proof, InodeLock lock) {
   while (inode->update != Inode::Update::none) {
     co_await progress_.wait(nullptr);
   }
-  std::optional<Range> pages = inode->suspect_pages(proof);
+  std::optional<ByteRange> pages = inode->suspect_pages(proof);
   const bool resizes = inode->size_is_wrong(Proof::open);
   const std::uint32_t unlocked = lock == InodeLock::free && (pages || resizes) ? 1 : 0;
   inode->unlocked_drops += unlocked;
@@ -112,9 +112,9 @@ Async<void> Revalidator::update(InodePtr inode, Proof proof, InodeLock lock) {
     inode->doubt_size();
   }
   if (pages) {
-    pages = inode->opens > 0 ? Range() : *pages;
+    pages = inode->opens > 0 ? ByteRange() : *pages;
     node.data.dropped(*pages);
-    inode->cached_last_page = *pages == Range() ? std::nullopt : inode->cached_last_page;
+    inode->cached_last_page = *pages == ByteRange() ? std::nullopt : inode->cached_last_page;
     discard_copies_(node.id, *pages);
     co_await drop_pages(inode, *pages);
   }
@@ -131,7 +131,7 @@ Async<void> Revalidator::update(InodePtr inode, Proof proof, InodeLock lock) {
 }
 
 /// At least the range.
-Async<void> Revalidator::drop_pages(InodePtr inode, Range range) {
+Async<void> Revalidator::drop_pages(InodePtr inode, ByteRange range) {
   bool dropped = false;
   if (inode->opens > 0) {
     dropped = co_await kernel_.drop_all_pages(inode->node->id, inode->user);
@@ -178,7 +178,7 @@ Async<void> Revalidator::write_back(InodePtr inode, InodeLock lock) {
       co_return;
     }
   }
-  const Range all;
+  const ByteRange all;
   const std::uint32_t unlocked = lock == InodeLock::free ? 1 : 0;
   inode->unlocked_drops += unlocked;
   co_await drop_pages(inode, all);

@@ -26,7 +26,7 @@ class Revalidator {
 
   /// `discard_copies` hears of pages that are about to be dropped.
   Revalidator(Scheduler& scheduler, client::FileSystem& files, Kernel& kernel,
-              Background& background, Function<void(client::NodeId, client::Range)> discard_copies)
+              Background& background, Function<void(client::NodeId, nfs::ByteRange)> discard_copies)
       : scheduler_(scheduler),
         files_(files),
         kernel_(kernel),
@@ -60,14 +60,14 @@ class Revalidator {
  private:
   client::Async<void> run(client::Interruption* interruption, InodePtr inode);
   client::Pending<void> know_size(client::Interruption* interruption, Inode& inode);
-  client::Async<void> drop_pages(InodePtr inode, client::Range range);
+  client::Async<void> drop_pages(InodePtr inode, nfs::ByteRange range);
   client::Async<void> resize(Inode& inode);
 
   Scheduler& scheduler_;
   client::FileSystem& files_;
   Kernel& kernel_;
   Background& background_;
-  Function<void(client::NodeId, client::Range)> discard_copies_;
+  Function<void(client::NodeId, nfs::ByteRange)> discard_copies_;
   client::Condition progress_;
 };
 

@@ -66,7 +66,7 @@ void FuseKernel::expire_attributes(client::NodeId id) {
   }
 }
 
-client::Async<void> FuseKernel::drop_pages(client::NodeId id, client::Range range) {
+client::Async<void> FuseKernel::drop_pages(client::NodeId id, nfs::ByteRange range) {
   constexpr std::int64_t kToTheEnd = 0;
   const Task job = [&] {
     invalidate(
@@ -265,7 +265,7 @@ client::Async<bool> FuseKernel::start_write_back(client::NodeId id, pid_t user) 
   co_return started;
 }
 
-client::Async<void> FuseKernel::read_pages(client::NodeId id, pid_t user, client::Range range) {
+client::Async<void> FuseKernel::read_pages(client::NodeId id, pid_t user, nfs::ByteRange range) {
   constexpr std::uint64_t kMostAtOnce = 128 << 10;  // It reads no more than its own window.
   const Task job = [&] {
     const UniqueFd file = open_alias(id, user, O_RDONLY | O_NONBLOCK | kSkipFlush);

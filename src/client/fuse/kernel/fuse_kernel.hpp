@@ -33,14 +33,14 @@ class FuseKernel final : public Kernel {
   }
 
   void expire_attributes(client::NodeId id) override;
-  client::Async<void> drop_pages(client::NodeId id, client::Range range) override;
+  client::Async<void> drop_pages(client::NodeId id, nfs::ByteRange range) override;
   client::Async<void> raise_size(client::NodeId id, std::uint64_t size) override;
   client::Async<bool> drop_all_pages(client::NodeId id, pid_t user) override;
   client::Async<bool> start_write_back(client::NodeId id, pid_t user) override;
   client::Async<void> lock_inode(client::NodeId id, pid_t user) override;
   client::Async<std::optional<std::uint64_t>> read_size(client::NodeId id, pid_t user) override;
   client::Async<bool> write_back(client::NodeId id, pid_t user) override;
-  client::Async<void> read_pages(client::NodeId id, pid_t user, client::Range range) override;
+  client::Async<void> read_pages(client::NodeId id, pid_t user, nfs::ByteRange range) override;
   client::Async<void> await_requests() override;
   client::Async<std::vector<std::byte>> read_written(Written written) override;
 

@@ -48,7 +48,7 @@ class Kernel {
   /// Bytes of a buffered WRITE that is unanswered. For an append, they must be its first.
   struct Written {
     pid_t thread = 0;
-    client::Range range;
+    nfs::ByteRange range;
     bool appends = false;
   };
 
@@ -62,7 +62,7 @@ class Kernel {
   // hangs until it is aborted. So for a file that is in use they are the last resort.
 
   /// Writes back and drops the pages, and expires the attributes. It needs the pages' locks.
-  virtual client::Async<void> drop_pages(client::NodeId id, client::Range range) = 0;
+  virtual client::Async<void> drop_pages(client::NodeId id, nfs::ByteRange range) = 0;
 
   /// Makes the size at least this. It needs the last page's lock.
   virtual client::Async<void> raise_size(client::NodeId id, std::uint64_t size) = 0;
@@ -84,7 +84,7 @@ class Kernel {
   virtual client::Async<bool> write_back(client::NodeId id, pid_t user) = 0;
 
   /// Has the kernel begin to read the range, by READs with no handle.
-  virtual client::Async<void> read_pages(client::NodeId id, pid_t user, client::Range range) = 0;
+  virtual client::Async<void> read_pages(client::NodeId id, pid_t user, nfs::ByteRange range) = 0;
 
   /// Ends once the requests that the kernel has queued by now have been begun. A drop does not wait
   /// for a page that was on its way to us already.

@@ -13,15 +13,15 @@
 namespace rpcrdma::mount {
 namespace {
 
-using client::Range;
 using client::Stability;
+using nfs::ByteRange;
 
 /// O_DIRECT is among the flags of a fault's READ too, but only a direct transfer has an owner.
 bool is_direct(const fuse_file_info& info) {
   return (info.flags & O_DIRECT) != 0 && info.lock_owner != 0;
 }
 
-Async<void> read_file(Request request, Range range, fuse_file_info info) {
+Async<void> read_file(Request request, ByteRange range, fuse_file_info info) {
   KernelCache& cache = request.shared.cache;
   client::Outcome<Buffer> data = client::Failure{EBADF};
   if (info.fh == kNoHandle) {
@@ -84,8 +84,8 @@ Pending<void> write_or_append(Request& request, std::uint64_t offset, Buffer dat
 Pending<void> write_buffered(Request& request, std::uint64_t offset, Buffer data,
                              const fuse_file_info& info) {
   KernelCache& cache = request.shared.cache;
-  const Range range{offset, offset + data.size()};
-  const Range at_risk = cache.last_page().at_risk(*request.inode, range);
+  const ByteRange range{offset, offset + data.size()};
+  const ByteRange at_risk = cache.last_page().at_risk(*request.inode, range);
   if (!at_risk.empty()) {
     const Kernel::Written part{request.thread(), at_risk, (info.flags & O_APPEND) != 0};
     co_await cache.last_page().restore(
@@ -115,7 +115,7 @@ Pending<void> write_buffered(Request& request, std::uint64_t offset, Buffer data
 Pending<void> write_direct(Request& request, std::uint64_t offset, Buffer data,
                            const fuse_file_info& info) {
   KernelCache& cache = request.shared.cache;
-  const Range range{offset, offset + data.size()};
+  const ByteRange range{offset, offset + data.size()};
   cache.note_bypass(*request.inode, range);
   const auto written =
       co_await write_or_append(request, offset, std::move(data), info, Stability::stable);
@@ -191,7 +191,7 @@ void add_file_operations(fuse_lowlevel_ops& operations) {
   operations.read = [](fuse_req_t raw, fuse_ino_t id, std::size_t size, off_t offset,
                        fuse_file_info* info) {
     const auto begin = static_cast<std::uint64_t>(offset);
-    start(raw, id, read_file, Range{begin, begin + size}, *info);
+    start(raw, id, read_file, ByteRange{begin, begin + size}, *info);
   };
   operations.write = [](fuse_req_t raw, fuse_ino_t id, const char* data, std::size_t size,
                         off_t offset, fuse_file_info* info) {

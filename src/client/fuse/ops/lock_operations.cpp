@@ -12,15 +12,15 @@
 namespace rpcrdma::mount {
 namespace {
 
-using client::LockKind;
-using client::LockRange;
+using nfs::LockKind;
+using nfs::LockRange;
 
 /// The kernel has made the range absolute, and its length positive or zero.
-client::Lock lock_of(const struct flock& lock) {
-  const auto begin = static_cast<std::uint64_t>(lock.l_start);
-  return {
-      {begin, lock.l_len == 0 ? LockRange::kNoEnd : begin + static_cast<std::uint64_t>(lock.l_len)},
-      lock.l_type == F_RDLCK ? LockKind::shared : LockKind::exclusive};
+nfs::RangeLock lock_of(const struct flock& lock) {
+  const auto first = static_cast<std::uint64_t>(lock.l_start);
+  return {{first, lock.l_len == 0 ? LockRange::kLastByte
+                                  : first + static_cast<std::uint64_t>(lock.l_len) - 1},
+          lock.l_type == F_RDLCK ? LockKind::shared : LockKind::exclusive};
 }
 
 /// Another client's lock may reach further than an offset can here.
@@ -30,8 +30,8 @@ struct flock described(const client::LockConflict& conflict) {
   struct flock lock{};
   lock.l_type = conflict.lock.kind == LockKind::shared ? F_RDLCK : F_WRLCK;
   lock.l_whence = SEEK_SET;
-  lock.l_start = static_cast<off_t>(std::min(range.begin, kLast));
-  lock.l_len = range.end > kLast ? 0 : static_cast<off_t>(range.end - range.begin);
+  lock.l_start = static_cast<off_t>(std::min(range.first, kLast));
+  lock.l_len = range.last >= kLast ? 0 : static_cast<off_t>(range.last - range.first + 1);
   lock.l_pid = conflict.process;
   return lock;
 }
@@ -68,7 +68,7 @@ Async<void> drop_lock(Request request, client::Locker locker, LockRange range) {
   reply_to_change(request, outcome);
 }
 
-Async<void> test_lock(Request request, fuse_file_info info, client::Lock lock) {
+Async<void> test_lock(Request request, fuse_file_info info, nfs::RangeLock lock) {
   if (!can_lock(request)) {
     co_return request.reply_error(ENOLCK);
   }

@@ -12,19 +12,18 @@ client::Rights rights_by_mode(const client::Attributes& file, const Credentials&
 }
 
 std::vector<std::uint32_t> groups_that_add_rights(const client::Node& node) {
-  using Whom = client::AclEntry::Whom;
+  using nfs::AclTag;
   const client::Attributes& file = node.cache.get();
   const mode_t of_others = file.mode & S_IRWXO;
   const mode_t mask = file.mode >> 3 & S_IRWXO;
   const client::KnownAcls* const known = node.cache.acls();
   const bool has_acl = known != nullptr && known->has_access_acl && known->lists;
   std::vector<std::uint32_t> groups;
-  for (const client::AclEntry& entry :
-       has_acl ? known->lists->access : client::acl_of_mode(file.mode)) {
-    const mode_t rights = entry.rights & mask;
-    if ((entry.whom == Whom::owning_group || entry.whom == Whom::group) && rights != of_others &&
+  for (const nfs::AclEntry& entry : has_acl ? known->lists->access : nfs::acl_of_mode(file.mode)) {
+    const mode_t rights = entry.perm & mask;
+    if ((entry.tag == AclTag::group_obj || entry.tag == AclTag::group) && rights != of_others &&
         (rights & of_others) == of_others) {
-      groups.push_back(entry.whom == Whom::group ? entry.id : file.gid);
+      groups.push_back(entry.tag == AclTag::group ? entry.id : file.gid);
     }
   }
   return groups;

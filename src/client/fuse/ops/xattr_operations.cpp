@@ -15,7 +15,7 @@
 namespace rpcrdma::mount {
 namespace {
 
-using client::AclKind;
+using nfs::AclKind;
 
 std::string_view xattr_name(AclKind kind) {
   return kind == AclKind::access ? XATTR_NAME_POSIX_ACL_ACCESS : XATTR_NAME_POSIX_ACL_DEFAULT;
@@ -51,8 +51,8 @@ void reply_value(Request& request, std::string_view value, std::size_t capacity)
   }
 }
 
-Pending<client::Acls> acls_of(Request& request) {
-  if (std::optional<client::Acls> cached = request.files().cached_acls(*request.node)) {
+Pending<nfs::Acls> acls_of(Request& request) {
+  if (std::optional<nfs::Acls> cached = request.files().cached_acls(*request.node)) {
     co_return std::move(*cached);
   }
   const client::Caller caller = request.caller();
@@ -64,7 +64,7 @@ Async<void> get_acl(Request request, AclKind kind, std::size_t capacity) {
   const client::KnownAcls* const known = request.node->cache.acls();
   const bool is_ours = request.shared.kernel.is_own_thread(request.thread());
   // After EAGAIN the kernel goes by the mode.
-  client::Outcome<client::Acls> acls = client::Failure{EAGAIN};
+  client::Outcome<nfs::Acls> acls = client::Failure{EAGAIN};
   if (is_ours && known != nullptr && known->lists) {
     acls = *known->lists;
   } else if (!is_ours || request.node->is_directory()) {
@@ -73,14 +73,14 @@ Async<void> get_acl(Request request, AclKind kind, std::size_t capacity) {
   // The request that follows the check finds out for itself that a file has gone.
   if (const int error = acls ? 0 : acls.error().number;
       request.files().kernel_checks_access() && (error == EOPNOTSUPP || error == ESTALE)) {
-    acls = client::Acls();
+    acls = nfs::Acls();
   }
   if (!acls) {
     request.reply_status(acls);
   } else if (acls->of(kind).empty()) {
     request.reply_error(ENODATA);
   } else {
-    reply_value(request, client::acl_to_xattr(acls->of(kind)), capacity);
+    reply_value(request, nfs::acl_to_xattr(acls->of(kind)), capacity);
   }
 }
 
@@ -133,7 +133,7 @@ Async<void> remove_xattr(Request request, std::string name) {
   request.reply_status(outcome);
 }
 
-Async<void> set_acl(Request request, AclKind kind, std::optional<client::Acl> acl) {
+Async<void> set_acl(Request request, AclKind kind, std::optional<nfs::Acl> acl) {
   if (!acl) {
     co_return request.reply_error(EINVAL);
   }
@@ -161,15 +161,14 @@ void add_xattr_operations(fuse_lowlevel_ops& operations) {
     if (const auto own = user_name(raw, name)) {
       start(raw, id, set_xattr, *own, std::string(value, size), flags);
     } else if (const auto kind = acl_named(raw, name)) {
-      start(raw, id, set_acl, *kind,
-            size == 0 ? client::Acl() : client::acl_from_xattr({value, size}));
+      start(raw, id, set_acl, *kind, size == 0 ? nfs::Acl() : nfs::acl_from_xattr({value, size}));
     }
   };
   operations.removexattr = [](fuse_req_t raw, fuse_ino_t id, const char* name) {
     if (const auto own = user_name(raw, name)) {
       start(raw, id, remove_xattr, *own);
     } else if (const auto kind = acl_named(raw, name)) {
-      start(raw, id, set_acl, *kind, client::Acl());
+      start(raw, id, set_acl, *kind, nfs::Acl());
     }
   };
 }

@@ -16,13 +16,13 @@ class CallbackRun {
 
   Message answer(const callback::CompoundCall& call) {
     wire::CompoundReply header{.tag = call.tag};
-    if (targets_ != nullptr && call.minor_version != targets_->session.minor_version()) {
+    if (targets_ != nullptr && call.minorversion != targets_->session.minor_version()) {
       header.status = Status::minor_vers_mismatch;
     } else if (call.count > kMostCallbackOperations) {
       header.status = Status::too_many_ops;
     }
     while (header.status == Status::ok && header.count < call.count) {
-      header.status = run_next(call.minor_version, header.count++ == 0);
+      header.status = run_next(call.minorversion, header.count++ == 0);
     }
     XdrWriter reply;
     nfs::Encoder{reply}(header);
@@ -52,14 +52,14 @@ class CallbackRun {
     if (!call) {
       return conclude(Status::badxdr);
     }
-    if (targets_ == nullptr || targets_->session.id() != call->use.session) {
+    if (targets_ == nullptr || targets_->session.id() != call->slot.sessionid) {
       return conclude(Status::badsession);
     }
-    if (call->use.slot != 0) {
+    if (call->slot.slotid != 0) {
       return conclude(Status::badslot);
     }
     nfs::Encoder{results_}(
-        callback::Sequence::Results{.use = {call->use.session, call->use.sequence}});
+        callback::Sequence::Results{.slot = {call->slot.sessionid, call->slot.sequenceid}});
     return Status::ok;
   }
 
@@ -67,12 +67,12 @@ class CallbackRun {
     switch (opcode) {
       case callback::Opcode::notify_lock:
         if (const auto notice = nfs::decode<callback::NotifyLock::Arguments>(arguments_)) {
-          targets_->locks.notice(from_wire(notice->file), notice->owner.name);
+          targets_->locks.notice(from_wire(notice->file), notice->lock_owner.name);
         }
         break;
       case callback::Opcode::recall_slot:
         if (const auto recall = nfs::decode<callback::RecallSlot::Arguments>(arguments_)) {
-          targets_->session.limit_slots(recall->target_highest_slot);
+          targets_->session.limit_slots(recall->target_highest_slotid);
         }
         break;
       // We hold no delegation: any that the server gives is already on its way back.

@@ -23,20 +23,20 @@ constexpr Duration kBetweenBindings = std::chrono::seconds(10);
 constexpr Duration kRefusalsBorneFor = std::chrono::seconds(10);
 
 constexpr std::uint32_t kLargestMessage = kMaxTransferSize + 4096;
-constexpr wire::ChannelLimits kWantedLimits{.max_request_size = kLargestMessage,
-                                            .max_reply_size = kLargestMessage,
-                                            .max_cached_reply_size = 3072,
-                                            .max_operations = 34,
-                                            .slots = 128};
+constexpr wire::ChannelAttrs kWantedLimits{.maxrequestsize = kLargestMessage,
+                                           .maxresponsesize = kLargestMessage,
+                                           .maxresponsesize_cached = 3072,
+                                           .maxoperations = 34,
+                                           .maxrequests = 128};
 
 /// Less than this could not carry our longest COMPOUND, or a page of data.
 constexpr std::uint32_t kFewestOperations = 8;
 constexpr std::uint32_t kSmallestMessage = 8192;
 
-constexpr wire::ChannelLimits kCallbackLimits{.max_request_size = 4096,
-                                              .max_reply_size = 4096,
-                                              .max_operations = kMostCallbackOperations,
-                                              .slots = 1};
+constexpr wire::ChannelAttrs kCallbackLimits{.maxrequestsize = 4096,
+                                             .maxresponsesize = 4096,
+                                             .maxoperations = kMostCallbackOperations,
+                                             .maxrequests = 1};
 
 /// Two mounts must never share one, even in containers that share a host name (RFC 8881 §2.4).
 std::string new_owner_name() {
@@ -114,7 +114,7 @@ Async<Result<void>> Lease::establish(const Caller& task) {
 }
 
 wire::ExchangeId::Arguments Lease::introduction() const {
-  return {.incarnation = incarnation_, .owner = owner_, .flags = wire::kExchangeNoPnfs};
+  return {.co_verifier = incarnation_, .co_ownerid = owner_, .flags = wire::kExchgidUseNonPnfs};
 }
 
 /// A server that still knows us gives the same client id again, and has kept our state.
@@ -136,9 +136,9 @@ Async<Result<void>> Lease::identify(const Caller& task) {
     co_return lost_again();
   }
   server_ = results->server;
-  if (client_ != results->client || (results->flags & wire::kExchangeConfirmed) == 0) {
-    client_ = results->client;
-    next_creation_ = results->sequence;
+  if (client_ != results->clientid || (results->flags & wire::kExchgidConfirmedR) == 0) {
+    client_ = results->clientid;
+    next_creation_ = results->sequenceid;
     latest_session_.reset();
     stage_ = Stage::reclaim;
     session_.begin_epoch();
@@ -152,13 +152,13 @@ Async<Result<void>> Lease::create_session(const Caller& task) {
     const wire::SessionId old = *latest_session_;
     (void)co_await session_.call_alone<wire::DestroySession>(task.interruption, old, kStepDeadline);
   }
-  wire::CreateSession::Arguments arguments{.client = *client_,
-                                           .sequence = next_creation_,
-                                           .flags = wire::kSessionBackchannel,
-                                           .fore = kWantedLimits,
-                                           .back = kCallbackLimits,
-                                           .callbacks = {.program = kCallbackProgram}};
-  arguments.callbacks.security.push_back({.flavor = wire::CallbackFlavor::sys});
+  wire::CreateSession::Arguments arguments{.clientid = *client_,
+                                           .sequenceid = next_creation_,
+                                           .flags = wire::kCreateSessionConnBackChan,
+                                           .fore_chan_attrs = kWantedLimits,
+                                           .back_chan_attrs = kCallbackLimits,
+                                           .callbacks = {.cb_program = kCallbackProgram}};
+  arguments.callbacks.sec_parms.push_back({.flavor = wire::CallbackFlavor::sys});
   const auto results = co_await session_.call_alone<wire::CreateSession>(task.interruption,
                                                                          arguments, kStepDeadline);
   if (!results) {
@@ -175,15 +175,15 @@ Async<Result<void>> Lease::create_session(const Caller& task) {
     co_return session_refusal(wire::CreateSession::kName, results->status);
   }
   ++next_creation_;
-  latest_session_ = results->session;
-  wire::ChannelLimits limits = results->fore;
-  if (limits.slots == 0 || limits.max_operations < kFewestOperations ||
-      std::min(limits.max_request_size, limits.max_reply_size) < kSmallestMessage) {
+  latest_session_ = results->sessionid;
+  wire::ChannelAttrs limits = results->fore_chan_attrs;
+  if (limits.maxrequests == 0 || limits.maxoperations < kFewestOperations ||
+      std::min(limits.maxrequestsize, limits.maxresponsesize) < kSmallestMessage) {
     co_return Error{ErrorCode::bad_reply, EPROTO, "the server's sessions are too small to use"};
   }
-  limits.slots = std::min(limits.slots, kWantedLimits.slots);
-  has_backchannel_ = (results->flags & wire::kSessionBackchannel) != 0;
-  session_.install(results->session, limits);
+  limits.maxrequests = std::min(limits.maxrequests, kWantedLimits.maxrequests);
+  has_backchannel_ = (results->flags & wire::kCreateSessionConnBackChan) != 0;
+  session_.install(results->sessionid, limits);
   co_return {};
 }
 
@@ -280,16 +280,16 @@ Async<void> Lease::recover(const Caller& task) {
                            {"locks", static_cast<std::int64_t>(count.locks)}}});
 }
 
-void Lease::keep(Handle root, const wire::Attributes& attributes) {
+void Lease::keep(Handle root, const wire::Fattr& attributes) {
   root_ = std::move(root);
   note_length(attributes);
   session_.in_background([this](const Caller& task) { return renew(task); });
 }
 
-void Lease::note_length(const wire::Attributes& attributes) {
+void Lease::note_length(const wire::Fattr& attributes) {
   constexpr std::uint32_t kLongestSeconds = 3600;
-  if (attributes.lease_seconds) {
-    length_ = std::chrono::seconds(std::clamp(*attributes.lease_seconds, 1U, kLongestSeconds));
+  if (attributes.lease_time) {
+    length_ = std::chrono::seconds(std::clamp(*attributes.lease_time, 1U, kLongestSeconds));
   }
 }
 
@@ -311,7 +311,7 @@ Async<void> Lease::renew(const Caller& task) {
     }
     tried = clock.now();
     Compound compound(wire::Opcode::sequence);
-    compound.then_if_possible().on(root_).add<wire::Getattr>({wire::Attribute::lease_seconds});
+    compound.then_if_possible().on(root_).add<wire::Getattr>({wire::Attribute::lease_time});
     const CallOptions options{.persistent = true};
     Outcome<Answer> answer = co_await session_.call(task, compound, options);
     if (const auto results = answer ? answer->take<wire::Getattr>() : std::nullopt) {
@@ -321,15 +321,16 @@ Async<void> Lease::renew(const Caller& task) {
 }
 
 void Lease::on_status_flags(std::uint32_t flags) {
-  constexpr std::uint32_t kRevoked =
-      wire::kAllStateRevoked | wire::kSomeStateRevoked | wire::kStateRevokedByAdmin;
+  constexpr std::uint32_t kRevoked = wire::kSeqExpiredAllStateRevoked |
+                                     wire::kSeqExpiredSomeStateRevoked |
+                                     wire::kSeqAdminStateRevoked;
   constexpr std::uint32_t kNoCallbacks =
-      wire::kCallbackPathDown | wire::kSessionCallbackPathDown | wire::kBackchannelFault;
+      wire::kSeqCbPathDown | wire::kSeqCbPathDownSession | wire::kSeqBackchannelFault;
   const TimePoint now = session_.scheduler().now();
   if (recovering_) {
     return;
   }
-  if ((flags & wire::kReclaimNeeded) != 0) {
+  if ((flags & wire::kSeqRestartReclaimNeeded) != 0) {
     client_.reset();
     session_.lose();
   } else if ((flags & kRevoked) != 0 && !std::exchange(auditing_, true)) {

@@ -24,7 +24,7 @@ class Lease final : Session::Keeper {
   Async<Result<void>> begin(std::uint32_t minor_version);
 
   /// Starts the renewals. `root` is a file of which to ask the lease's length.
-  void keep(Handle root, const wire::Attributes& attributes);
+  void keep(Handle root, const wire::Fattr& attributes);
 
   /// From now on each new connection joins the session. With `several_paths` it must first prove
   /// to lead to the same server (RFC 8881 §2.10.5).
@@ -47,7 +47,7 @@ class Lease final : Session::Keeper {
   Async<void> recover(const Caller& task);
   Async<void> renew(const Caller& task);
   void renew_now();
-  void note_length(const wire::Attributes& attributes);
+  void note_length(const wire::Fattr& attributes);
   Async<void> audit(const Caller& task);
   wire::ExchangeId::Arguments introduction() const;
 

@@ -166,7 +166,7 @@ Async<void> Lease::bind(const Caller& task, std::optional<ConnectionId> connecti
   if (!id) {
     co_return;
   }
-  const wire::Binding binding{.session = *id};
+  const wire::ConnBinding binding{.sessionid = *id};
   const auto results = co_await session_.call_alone<wire::BindConnToSession>(
       task.interruption, binding, kStepDeadline, connection);
   if (results && session_.id() == id &&

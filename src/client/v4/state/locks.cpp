@@ -16,20 +16,21 @@ constexpr int kMostLockTries = 4;
 constexpr std::size_t kLockResultsSize = 64 + wire::kMaxOpaque;
 
 std::uint64_t length_of(LockRange range) {
-  return range.end == LockRange::kNoEnd ? wire::kToTheEnd : range.end - range.begin;
+  return range.last == LockRange::kLastByte ? wire::kToTheEnd : range.last - range.first + 1;
 }
 
 wire::StateOwner lock_owner(LockOwner owner) { return {.name = std::to_string(owner)}; }
 
-std::optional<Lock> lock_in_the_way(const wire::Conflict& conflict) {
-  if (conflict.length == 0 || conflict.offset == LockRange::kNoEnd) {
+std::optional<RangeLock> lock_in_the_way(const wire::LockDenied& conflict) {
+  if (conflict.length == 0 || conflict.offset == LockRange::kLastByte) {
     return std::nullopt;
   }
-  const std::uint64_t length = std::min(conflict.length, LockRange::kNoEnd - conflict.offset);
+  const bool to_the_end = conflict.length >= LockRange::kLastByte - conflict.offset;
+  const std::uint64_t last =
+      to_the_end ? LockRange::kLastByte : conflict.offset + conflict.length - 1;
   const bool shared =
-      conflict.type == wire::LockType::read || conflict.type == wire::LockType::read_waiting;
-  return Lock{{conflict.offset, conflict.offset + length},
-              shared ? LockKind::shared : LockKind::exclusive};
+      conflict.locktype == wire::LockType::read || conflict.locktype == wire::LockType::readw;
+  return RangeLock{{conflict.offset, last}, shared ? LockKind::shared : LockKind::exclusive};
 }
 
 }  // namespace
@@ -52,7 +53,8 @@ Locks::Locks(Session& session, Opens& opens)
       noticed_(session.scheduler()),
       change_ended_(session.scheduler()) {}
 
-Pending<void> Locks::lock(const Caller& caller, const Handle& file, LockOwner owner, Lock lock) {
+Pending<void> Locks::lock(const Caller& caller, const Handle& file, LockOwner owner,
+                          RangeLock lock) {
   OpenPtr through = opens_.find(caller.open_state);
   if (!through) {
     co_return Failure{EBADF};
@@ -128,7 +130,8 @@ Async<void> Locks::carry_out(const Caller& task, std::shared_ptr<Change> change)
   change_ended_.notify_all();
 }
 
-Pending<void> Locks::acquire(const Caller& caller, HolderPtr holder, OpenPtr through, Lock lock) {
+Pending<void> Locks::acquire(const Caller& caller, HolderPtr holder, OpenPtr through,
+                             RangeLock lock) {
   for (int tries = 0; tries < kMostLockTries;) {
     const Outcome<void> opened = co_await ensure_open(caller, *holder, through, lock.kind);
     if (!opened || through->lost_lock) {
@@ -179,7 +182,7 @@ Pending<void> Locks::ensure_open(const Caller& caller, Holder& holder, const Ope
   open.opener = through->opener;
   const CallOptions options{.persistent = true};
   const Outcome<Status> status =
-      co_await opens_.reopen(caller.interruption, holder.open, wire::Claim::by_handle, options);
+      co_await opens_.reopen(caller.interruption, holder.open, wire::OpenClaimType::fh, options);
   if (status && *status == Status::ok) {
     co_return {};
   }
@@ -193,17 +196,18 @@ Pending<void> Locks::ensure_open(const Caller& caller, Holder& holder, const Ope
 }
 
 /// Keeps the state id that it brings.
-Pending<Answer> Locks::send_lock(const Caller& caller, Holder& holder, Lock lock, bool reclaim) {
+Pending<Answer> Locks::send_lock(const Caller& caller, Holder& holder, RangeLock lock,
+                                 bool reclaim) {
   using enum wire::LockType;
   const bool shared = lock.kind == LockKind::shared;
   const bool is_new = !opens_.is_good(holder.grant);
   const wire::Lock::Arguments arguments{
-      .type = reclaim ? (shared ? read : write) : (shared ? read_waiting : write_waiting),
+      .locktype = reclaim ? (shared ? read : write) : (shared ? readw : writew),
       .reclaim = reclaim,
-      .offset = lock.range.begin,
+      .offset = lock.range.first,
       .length = length_of(lock.range),
-      .new_owner = is_new,
-      .state = is_new ? holder.open->grant.id : holder.grant.id,
+      .new_lock_owner = is_new,
+      .stateid = is_new ? holder.open->grant.id : holder.grant.id,
       .owner = lock_owner(holder.owner)};
   Compound compound(wire::Opcode::lock, Runs::once);
   compound.on(holder.file).add<wire::Lock>(arguments, kLockResultsSize);
@@ -217,7 +221,7 @@ Pending<Answer> Locks::send_lock(const Caller& caller, Holder& holder, Lock lock
       co_return Answer(Status::io);
     }
     if (answer->epoch == session_.epoch()) {
-      holder.grant = Grant::of(results->state, answer->epoch);
+      holder.grant = Grant::of(results->stateid, answer->epoch);
     }
   }
   co_return answer;
@@ -243,7 +247,7 @@ Pending<void> Locks::send_unlock(const Caller& caller, HolderPtr holder, LockRan
     }
     Compound compound(wire::Opcode::locku, Runs::once);
     compound.on(holder->file)
-        .add<wire::Locku>({.state = grant.id, .offset = range.begin, .length = length_of(range)});
+        .add<wire::Locku>({.stateid = grant.id, .offset = range.first, .length = length_of(range)});
     if (forget) {
       compound.then_if_possible().add<wire::FreeStateid>(grant.id);
     }
@@ -265,24 +269,24 @@ Pending<void> Locks::send_unlock(const Caller& caller, HolderPtr holder, LockRan
   }
 }
 
-Pending<std::optional<Lock>> Locks::test(const Caller& caller, const Handle& file, LockOwner owner,
-                                         Lock lock) {
+Pending<std::optional<RangeLock>> Locks::test(const Caller& caller, const Handle& file,
+                                              LockOwner owner, RangeLock lock) {
   const auto type = lock.kind == LockKind::shared ? wire::LockType::read : wire::LockType::write;
   Compound compound(wire::Opcode::lockt);
   compound.on(file).add<wire::Lockt>(
-      {type, lock.range.begin, length_of(lock.range), lock_owner(owner)}, kLockResultsSize);
+      {type, lock.range.first, length_of(lock.range), lock_owner(owner)}, kLockResultsSize);
   Outcome<Answer> answer = co_await session_.call(caller, compound);
   if (!answer) {
     co_return answer.error();
   }
   if (answer->ok()) {
-    co_return std::optional<Lock>();
+    co_return std::optional<RangeLock>();
   }
   if (answer->status() != Status::denied) {
     co_return answer->failure();
   }
   const auto results = answer->take_any<wire::Lockt>();
-  const std::optional<Lock> other = results ? lock_in_the_way(results->conflict) : std::nullopt;
+  const std::optional<RangeLock> other = results ? lock_in_the_way(results->denied) : std::nullopt;
   if (!other) {
     co_return Failure{EIO};
   }
@@ -312,8 +316,8 @@ void Locks::notice(const Handle& file, std::string_view owner_name) {
 
 Pending<Status> Locks::reclaim(const Caller& task, HolderPtr holder) {
   const Caller opener{.credentials = holder->open->opener, .interruption = task.interruption};
-  const std::vector<Lock> locks = holder->held.all();
-  for (const Lock& lock : locks) {
+  const std::vector<RangeLock> locks = holder->held.all();
+  for (const RangeLock& lock : locks) {
     const Outcome<Answer> answer = co_await send_lock(opener, *holder, lock, true);
     if (!answer) {
       co_return answer.error();

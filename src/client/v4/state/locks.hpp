@@ -7,8 +7,8 @@
 #include <string_view>
 #include <utility>
 
-#include "client/locks/lock_set.hpp"
 #include "client/v4/state/opens.hpp"
+#include "nfs/common/lock_set.hpp"
 
 namespace rpcrdma::client::v4 {
 
@@ -39,11 +39,11 @@ class Locks {
   Locks(Session& session, Opens& opens);
 
   // As in Protocol.
-  Pending<void> lock(const Caller& caller, const Handle& file, LockOwner owner, Lock lock);
+  Pending<void> lock(const Caller& caller, const Handle& file, LockOwner owner, RangeLock lock);
   Pending<void> unlock(const Caller& caller, const Handle& file, LockOwner owner, LockRange range);
   Async<void> release(const Caller& caller, const Handle& file, LockOwner owner);
-  Pending<std::optional<Lock>> test(const Caller& caller, const Handle& file, LockOwner owner,
-                                    Lock lock);
+  Pending<std::optional<RangeLock>> test(const Caller& caller, const Handle& file, LockOwner owner,
+                                         RangeLock lock);
   Async<void> await_notice(const Caller& caller, const Handle& file, LockOwner owner,
                            Duration limit);
   void on_lost(LostLocksHandler handler) { on_lost_ = std::move(handler); }
@@ -72,12 +72,12 @@ class Locks {
 
   Pending<void> in_turn(const Caller& caller, HolderPtr holder, Work work);
   Async<void> carry_out(const Caller& task, std::shared_ptr<Change> change);
-  Pending<void> acquire(const Caller& caller, HolderPtr holder, OpenPtr through, Lock lock);
+  Pending<void> acquire(const Caller& caller, HolderPtr holder, OpenPtr through, RangeLock lock);
   Pending<void> ensure_open(const Caller& caller, Holder& holder, const OpenPtr& through,
                             LockKind kind);
   Pending<void> give_up(const Caller& caller, HolderPtr holder, LockRange range, bool forget);
   Pending<void> send_unlock(const Caller& caller, HolderPtr holder, LockRange range, bool forget);
-  Pending<Answer> send_lock(const Caller& caller, Holder& holder, Lock lock, bool reclaim);
+  Pending<Answer> send_lock(const Caller& caller, Holder& holder, RangeLock lock, bool reclaim);
   Async<void> free_state(const Caller& task, Grant grant);
 
   Session& session_;

@@ -27,9 +27,9 @@ OpenPtr Opens::prepare(const Caller& caller, Rights rights) {
 }
 
 wire::Open::Arguments Opens::arguments_for(const HeldOpen& open) {
-  return {.access = open.access | wire::kWantNoDelegation,
+  return {.share_access = open.access | wire::kWantNoDeleg,
           .owner = {.name = std::to_string(open.number)},
-          .claim = wire::Claim::by_handle};
+          .claim = wire::OpenClaimType::fh};
 }
 
 Compound& Opens::add_open(Compound& compound, const wire::Open::Arguments& arguments) {
@@ -50,10 +50,10 @@ Fence Opens::undo_if_unaccounted(const OpenPtr& open, const Handle& place, std::
 Async<void> Opens::undo(const Caller& task, OpenPtr open, Handle place, std::string name) {
   co_await session_.pause(task.interruption, Duration::zero());
   wire::Open::Arguments arguments = arguments_for(*open);
-  arguments.claim = name.empty() ? wire::Claim::by_handle : wire::Claim::by_name;
+  arguments.claim = name.empty() ? wire::OpenClaimType::fh : wire::OpenClaimType::null;
   arguments.name = std::move(name);
   Compound compound(wire::Opcode::close, Runs::once);
-  add_open(compound.on(place), arguments).add<wire::Close>({.state = wire::kCurrentState});
+  add_open(compound.on(place), arguments).add<wire::Close>({.stateid = wire::kCurrentStateid});
   const Caller opener{.credentials = open->opener, .interruption = task.interruption};
   const CallOptions options{.revision = session_.revision()};
   (void)co_await session_.call(opener, compound, options);
@@ -67,26 +67,26 @@ void Opens::adopt(const OpenPtr& open, const wire::Open::Results& results, Epoch
 
 void Opens::note(const OpenPtr& open, const wire::Open::Results& results, Epoch epoch) {
   if (epoch >= open->grant.epoch) {
-    open->grant = Grant::of(results.state, epoch);
+    open->grant = Grant::of(results.stateid, epoch);
   }
-  const wire::Delegation& delegation = results.delegation;
+  const wire::OpenDelegation& delegation = results.delegation;
   if (delegation.type == wire::DelegationType::read ||
       delegation.type == wire::DelegationType::write) {
-    session_.in_background([this, open, id = delegation.state](const Caller& task) {
+    session_.in_background([this, open, id = delegation.stateid](const Caller& task) {
       return return_delegation(task, open, id);
     });
   }
 }
 
-Async<void> Opens::return_delegation(const Caller& task, OpenPtr open, wire::StateId delegation) {
+Async<void> Opens::return_delegation(const Caller& task, OpenPtr open, wire::Stateid delegation) {
   Compound compound(wire::Opcode::delegreturn, Runs::once);
   compound.on(open->file).add<wire::Delegreturn>(delegation);
   const Caller opener{.credentials = open->opener, .interruption = task.interruption};
   (void)co_await session_.call(opener, compound);
 }
 
-Pending<Status> Opens::reopen(Interruption* interruption, const OpenPtr& open, wire::Claim claim,
-                              const CallOptions& options) {
+Pending<Status> Opens::reopen(Interruption* interruption, const OpenPtr& open,
+                              wire::OpenClaimType claim, const CallOptions& options) {
   wire::Open::Arguments arguments = arguments_for(*open);
   arguments.claim = claim;
   Compound compound(wire::Opcode::open);
@@ -127,7 +127,7 @@ void Opens::close(OpenState number) {
 }
 
 std::size_t Opens::closes_in_a_call() const {
-  return std::min<std::size_t>((session_.limits().max_operations - 1) / 2, kMostClosesInACall);
+  return std::min<std::size_t>((session_.limits().maxoperations - 1) / 2, kMostClosesInACall);
 }
 
 void Opens::send_closes() {
@@ -156,7 +156,7 @@ Async<void> Opens::close_together(const Caller& task, std::vector<OpenPtr> batch
     }
     Compound compound(wire::Opcode::close);
     for (const OpenPtr& open : batch) {
-      compound.on(open->file).add<wire::Close>({.state = open->grant.id}, 24);
+      compound.on(open->file).add<wire::Close>({.stateid = open->grant.id}, 24);
     }
     const CallOptions options{.revision = session_.revision(), .persistent = true};
     const Outcome<Answer> answer = co_await session_.call(opener, compound, options);

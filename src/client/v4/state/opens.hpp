@@ -13,10 +13,10 @@ namespace rpcrdma::client::v4 {
 
 /// A state id, and the epoch in which it is good. Its sequence number is 0, which means the latest.
 struct Grant {
-  wire::StateId id;
+  wire::Stateid id;
   Epoch epoch = 0;  ///< 0 if there is none.
 
-  static Grant of(const wire::StateId& id, Epoch epoch) { return {{0, id.high, id.low}, epoch}; }
+  static Grant of(const wire::Stateid& id, Epoch epoch) { return {{0, id.other}, epoch}; }
   bool operator==(const Grant&) const = default;
 };
 
@@ -54,8 +54,8 @@ class Opens {
   /// Takes in what the server granted to a first OPEN.
   void adopt(const OpenPtr& open, const wire::Open::Results& results, Epoch epoch);
 
-  /// Opens it again or further, as its opener. `claim` is `by_handle` or `reclaim`.
-  Pending<Status> reopen(Interruption* interruption, const OpenPtr& open, wire::Claim claim,
+  /// Opens it again or further, as its opener. `claim` is `fh` or `previous`.
+  Pending<Status> reopen(Interruption* interruption, const OpenPtr& open, wire::OpenClaimType claim,
                          const CallOptions& options);
 
   /// The server is told a little later, so that one call can close several.
@@ -74,7 +74,7 @@ class Opens {
   void send_closes();
   Async<void> close_together(const Caller& task, std::vector<OpenPtr> batch);
   Async<void> undo(const Caller& task, OpenPtr open, Handle place, std::string name);
-  Async<void> return_delegation(const Caller& task, OpenPtr open, wire::StateId delegation);
+  Async<void> return_delegation(const Caller& task, OpenPtr open, wire::Stateid delegation);
 
   Session& session_;
   OpenState last_number_ = 0;

@@ -192,8 +192,8 @@ Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compou
                                           std::optional<TimePoint> deadline,
                                           std::shared_ptr<Tenancy> tenancy, Suspicion suspicion) {
   const Link& link = *tenancy->link;
-  const wire::SlotUse use{link.id, tenancy->slot.sequence, tenancy->slot.index,
-                          link.slots.highest_in_use()};
+  const wire::SequenceSlot use{link.id, tenancy->slot.sequence, tenancy->slot.index,
+                               link.slots.highest_in_use()};
   // The RPC client need not follow a copy that we shall send again ourselves.
   const Fence held = options.persistent ? nullptr : tenancy;
   Attempt tried;
@@ -264,9 +264,9 @@ void Session::judge(Attempt& attempt, Tenancy& tenancy, TimePoint sent) {
   answer.epoch = link.epoch;
   const auto sequence = answer.take_any<wire::Sequence>();
   const Status status = sequence ? sequence->status : answer.status();
-  if (status == Status::ok &&
-      (!sequence || sequence->use.session != link.id || sequence->use.slot != tenancy.slot.index ||
-       sequence->use.sequence != tenancy.slot.sequence)) {
+  if (status == Status::ok && (!sequence || sequence->slot.sessionid != link.id ||
+                               sequence->slot.slotid != tenancy.slot.index ||
+                               sequence->slot.sequenceid != tenancy.slot.sequence)) {
     attempt.outcome = Failure{EIO};
     lose(link);
   } else if (status == Status::ok || status == Status::retry_uncached_rep) {
@@ -276,9 +276,9 @@ void Session::judge(Attempt& attempt, Tenancy& tenancy, TimePoint sent) {
     attempt.next = forgotten ? new_slot : end;
     if (status == Status::ok && link.owner != nullptr) {
       last_renewed_ = std::max(last_renewed_, sent);
-      link.slots.limit_to(std::min(sequence->target_highest_slot, sequence->use.highest_slot));
-      if (sequence->flags != 0) {
-        keeper_->on_status_flags(sequence->flags);
+      link.slots.limit_to(std::min(sequence->target_highest_slotid, sequence->slot.highest_slotid));
+      if (sequence->status_flags != 0) {
+        keeper_->on_status_flags(sequence->status_flags);
       }
     }
   } else if (status == Status::delay) {
@@ -298,8 +298,8 @@ Async<void> Session::settle(const Caller& caller, std::shared_ptr<Tenancy> tenan
   // Not from inside whatever let go of the call.
   co_await pause(caller.interruption, Duration::zero());
   for (Duration delay = kFirstPause; link.owner != nullptr; delay = longer(delay)) {
-    const wire::SlotUse use{link.id, tenancy->slot.sequence, tenancy->slot.index,
-                            link.slots.highest_in_use()};
+    const wire::SequenceSlot use{link.id, tenancy->slot.sequence, tenancy->slot.index,
+                                 link.slots.highest_in_use()};
     Call call = lone.make_call(minor_version_, use);
     call.credentials = caller.credentials;
     call.max_results_size = kKeptReplySize;
@@ -420,11 +420,12 @@ void Session::begin_epoch() {
   revise();
 }
 
-void Session::install(const wire::SessionId& id, const wire::ChannelLimits& limits) {
+void Session::install(const wire::SessionId& id, const wire::ChannelAttrs& limits) {
   if (!stopped_) {
     limits_ = limits;
     last_renewed_ = scheduler_.now();
-    link_ = std::make_shared<Link>(Link{this, id, epoch_, SlotTable(scheduler_, limits.slots)});
+    link_ =
+        std::make_shared<Link>(Link{this, id, epoch_, SlotTable(scheduler_, limits.maxrequests)});
   }
 }
 

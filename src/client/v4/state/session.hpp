@@ -117,7 +117,7 @@ class Session {
   void set_keeper(Keeper& keeper) noexcept { keeper_ = &keeper; }
   void set_minor_version(std::uint32_t minor_version) noexcept { minor_version_ = minor_version; }
   void begin_epoch();
-  void install(const wire::SessionId& id, const wire::ChannelLimits& limits);
+  void install(const wire::SessionId& id, const wire::ChannelAttrs& limits);
   void resume();
   void lose();
   void limit_slots(std::uint32_t highest);
@@ -127,7 +127,7 @@ class Session {
 
   /// None while it is lost.
   std::optional<wire::SessionId> id() const;
-  const wire::ChannelLimits& limits() const noexcept { return limits_; }
+  const wire::ChannelAttrs& limits() const noexcept { return limits_; }
   std::uint32_t minor_version() const noexcept { return minor_version_; }
   Epoch epoch() const noexcept { return epoch_; }
 
@@ -176,7 +176,7 @@ class Session {
   std::uint32_t minor_version_ = 0;
 
   std::shared_ptr<Link> link_;  ///< Null while the session is lost.
-  wire::ChannelLimits limits_;
+  wire::ChannelAttrs limits_;
   Epoch epoch_ = 0;
   Epoch grace_logged_in_ = 0;
   std::uint64_t revision_ = 0;

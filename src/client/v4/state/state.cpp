@@ -58,7 +58,7 @@ Pending<Grant> State::choose(const Caller& caller, Use use) {
     const OpenPtr open = opens_.find(caller.open_state);
     const CallOptions options{.for_queued_data = use.for_queued_data};
     const Outcome<Status> status =
-        co_await opens_.reopen(caller.interruption, open, wire::Claim::by_handle, options);
+        co_await opens_.reopen(caller.interruption, open, wire::OpenClaimType::fh, options);
     if (!status) {
       co_return status.error();
     }
@@ -85,8 +85,8 @@ Async<std::optional<State::Reclaimed>> State::reclaim(const Caller& task) {
   for (const Locks::HolderPtr& holder : holders) {
     Outcome<Status> status = Status::ok;
     if (holder->has_something_to_lose() && !opens_.is_good(holder->open->grant)) {
-      status =
-          co_await opens_.reopen(task.interruption, holder->open, wire::Claim::reclaim, options);
+      status = co_await opens_.reopen(task.interruption, holder->open,
+                                      wire::OpenClaimType::previous, options);
     }
     if (status && *status == Status::ok) {
       status = co_await locks_.reclaim(task, holder);
@@ -97,13 +97,14 @@ Async<std::optional<State::Reclaimed>> State::reclaim(const Caller& task) {
     if (!status || *status != Status::ok) {
       locks_.lose(*holder, cause_of_refused_reclaim(status ? *status : Status::io));
     }
-    reclaimed.locks += holder->held.all().size();
+    reclaimed.locks += holder->held.size();
   }
   const std::map<OpenState, OpenPtr> opens = opens_.all();
   for (const auto& [number, open] : opens) {
     Outcome<Status> status = Status::ok;
     if (!opens_.is_good(open->grant) && opens_.find(number)) {
-      status = co_await opens_.reopen(task.interruption, open, wire::Claim::reclaim, options);
+      status =
+          co_await opens_.reopen(task.interruption, open, wire::OpenClaimType::previous, options);
     }
     if (!session_.id()) {
       co_return std::nullopt;
@@ -136,17 +137,17 @@ Async<void> State::audit(const Caller& task) {
     rest = rest.subspan(batch.size());
     wire::TestStateid::Arguments arguments;
     for (const Grant& grant : batch) {
-      arguments.states.push_back(grant.id);
+      arguments.stateids.push_back(grant.id);
     }
     Compound compound(wire::Opcode::test_stateid);
     compound.add<wire::TestStateid>(arguments, 12 + 4 * batch.size());
     Outcome<Answer> answer = co_await session_.call(task, compound);
     const auto results = answer ? answer->take<wire::TestStateid>() : std::nullopt;
-    if (!results || results->verdicts.size() != batch.size()) {
+    if (!results || results->status_codes.size() != batch.size()) {
       co_return;
     }
     for (std::size_t index = 0; index < batch.size(); ++index) {
-      if (disowns_state(results->verdicts[index])) {
+      if (disowns_state(results->status_codes[index])) {
         locks_.revoke(batch[index], "the server has revoked it");
       }
     }

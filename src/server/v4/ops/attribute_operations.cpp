@@ -50,7 +50,7 @@ wire::Setattr::Results set_attributes(Compound& call, const wire::Setattr::Argum
   }
   if (settings->changes.size) {
     const Status status =
-        check_stateid(call, call.current, arguments.state, storage::Access::write);
+        check_stateid(call, call.current, arguments.stateid, storage::Access::write);
     if (status != Status::ok) {
       return {.status = status};
     }
@@ -61,17 +61,17 @@ wire::Setattr::Results set_attributes(Compound& call, const wire::Setattr::Argum
     return {.status = to_status(changed.error())};
   }
   call.current.attributes = changed->after;
-  return {.set = settings->set};
+  return {.attrsset = settings->set};
 }
 
 /// Gives `same`, `not_same`, or why they could not be compared.
-Status compare_attributes(Compound& call, const wire::Attributes& expected) {
+Status compare_attributes(Compound& call, const wire::Fattr& expected) {
   const wire::Bitmap named = expected.present();
   if (!expected.unknown.empty() ||
       !named.without(supported_attributes(call.minor_version)).empty()) {
     return Status::attrnotsupp;
   }
-  if (expected.listing_error) {
+  if (expected.rdattr_error) {
     return Status::inval;
   }
   const wire::Getattr::Results found = get_attributes(call, named);
@@ -85,7 +85,7 @@ Status compare_attributes(Compound& call, const wire::Attributes& expected) {
 }
 
 template <Status Passing>
-wire::StatusOnly verify(Compound& call, const wire::Attributes& expected) {
+wire::StatusOnly verify(Compound& call, const wire::Fattr& expected) {
   const Status verdict = compare_attributes(call, expected);
   return {verdict == Passing ? Status::ok : verdict};
 }
@@ -104,7 +104,7 @@ wire::Access::Results check_access(Compound& call, const wire::Access::Arguments
       arguments.access & (kOfFiles | (call.minor_version >= 2 ? kOfXattrs : 0));
   const std::uint32_t rights = rights_of(*may) | (may->read ? kToReadXattrs : 0) |
                                (may->write ? wire::kAccessWriteXattrs : 0);
-  return {.judged = judged, .access = judged & rights};
+  return {.supported = judged, .access = judged & rights};
 }
 
 }  // namespace

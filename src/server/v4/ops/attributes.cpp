@@ -13,66 +13,66 @@ namespace {
 
 using Name = wire::Attribute;
 
-constexpr wire::Bitmap kSince42{Name::clone_block_size, Name::change_kind, Name::mode_umask,
+constexpr wire::Bitmap kSince42{Name::clone_blksize, Name::change_attr_type, Name::mode_umask,
                                 Name::xattr_support};
 constexpr wire::Bitmap kSettable = kWriteOnlyAttributes | kSettableInExclusiveCreate;
-constexpr wire::Bitmap kOfFileSystem{
-    Name::files_available, Name::files_free,       Name::files_total,   Name::max_links,
-    Name::max_name,        Name::space_available,  Name::space_free,    Name::space_total,
-    Name::xattr_support,   Name::clone_block_size, Name::max_file_size, Name::time_granularity};
+constexpr wire::Bitmap kOfFileSystem{Name::files_avail,   Name::files_free,  Name::files_total,
+                                     Name::maxlink,       Name::maxname,     Name::space_avail,
+                                     Name::space_free,    Name::space_total, Name::xattr_support,
+                                     Name::clone_blksize, Name::maxfilesize, Name::time_delta};
 
 wire::Time time_on_wire(storage::Timestamp time) { return {time.seconds, time.nanoseconds}; }
 
-void add_file(wire::Attributes& all, storage::HandleView bytes, const storage::Attributes& file) {
+void add_file(wire::Fattr& all, storage::HandleView bytes, const storage::Attributes& file) {
   all.type = static_cast<wire::FileType>(static_cast<unsigned>(file.type) + 1);
   all.change = file.change;
   all.size = file.size;
   all.fsid = {.major_number = file.file_system};
-  all.listing_error = Status::ok;
-  all.handle.emplace(bytes);
-  all.file_id = all.mounted_on_file_id = file.inode;
+  all.rdattr_error = Status::ok;
+  all.filehandle.emplace(bytes);
+  all.fileid = all.mounted_on_fileid = file.inode;
   all.mode = file.mode;
-  all.links = file.links;
+  all.numlinks = file.links;
   all.owner = {std::to_string(file.uid)};
-  all.group = {std::to_string(file.gid)};
-  all.device = {file.device.major, file.device.minor};
+  all.owner_group = {std::to_string(file.gid)};
+  all.rawdev = {file.device.major, file.device.minor};
   all.space_used = file.used;
-  all.accessed = time_on_wire(file.accessed);
-  all.changed = time_on_wire(file.changed);
-  all.modified = time_on_wire(file.modified);
+  all.time_access = time_on_wire(file.accessed);
+  all.time_metadata = time_on_wire(file.changed);
+  all.time_modify = time_on_wire(file.modified);
 }
 
-void add_file_system(wire::Attributes& all, const storage::FileSystemFacts& facts) {
-  all.files_available = all.files_free = facts.free_files;
+void add_file_system(wire::Fattr& all, const storage::FileSystemFacts& facts) {
+  all.files_avail = all.files_free = facts.free_files;
   all.files_total = facts.total_files;
-  all.max_links = facts.max_links;
-  all.max_name = facts.max_name_size;
-  all.space_available = facts.available_bytes;
+  all.maxlink = facts.max_links;
+  all.maxname = facts.max_name_size;
+  all.space_avail = facts.available_bytes;
   all.space_free = facts.free_bytes;
   all.space_total = facts.total_bytes;
-  all.clone_block_size = facts.block_size;
+  all.clone_blksize = facts.block_size;
   all.xattr_support = facts.has_xattrs;
-  all.max_file_size = facts.max_file_size;
-  all.time_granularity = time_on_wire(facts.time_delta);
+  all.maxfilesize = facts.max_file_size;
+  all.time_delta = time_on_wire(facts.time_delta);
 }
 
-void add_server(wire::Attributes& all, const wire::Bitmap& offered, std::chrono::seconds lease) {
-  all.supported = offered;
-  all.supported_in_exclusive_create = offered & kSettableInExclusiveCreate;
-  all.handle_expiry = 0;
-  all.lease_seconds = static_cast<std::uint32_t>(lease.count());
-  all.acl_support = 0;
-  all.link_support = all.symlink_support = all.can_set_time = all.case_preserving = true;
-  all.chown_restricted = all.homogeneous = all.no_truncation = true;
+void add_server(wire::Fattr& all, const wire::Bitmap& offered, std::chrono::seconds lease) {
+  all.supported_attrs = offered;
+  all.suppattr_exclcreat = offered & kSettableInExclusiveCreate;
+  all.fh_expire_type = 0;
+  all.lease_time = static_cast<std::uint32_t>(lease.count());
+  all.aclsupport = 0;
+  all.link_support = all.symlink_support = all.cansettime = all.case_preserving = true;
+  all.chown_restricted = all.homogeneous = all.no_trunc = true;
   // A file inside two exports has a handle from each.
-  all.named_attributes = all.case_insensitive = all.unique_handles = false;
-  all.max_read = all.max_write = kMaxTransfer;
-  all.change_kind = wire::ChangeKind::ctime;
+  all.named_attr = all.case_insensitive = all.unique_handles = false;
+  all.maxread = all.maxwrite = kMaxTransfer;
+  all.change_attr_type = wire::ChangeAttrType::time_metadata;
 }
 
 /// Every attribute that can be read, each at its largest.
-wire::Attributes largest_attributes(const wire::Bitmap& offered) {
-  wire::Attributes all;
+wire::Fattr largest_attributes(const wire::Bitmap& offered) {
+  wire::Fattr all;
   add_file(all, std::array<std::byte, storage::kMaxHandleSize>{}, {.uid = ~0U, .gid = ~0U});
   add_file_system(all, {});
   add_server(all, offered, {});
@@ -87,7 +87,7 @@ bool take_id(const std::optional<wire::Principal>& name, std::optional<std::uint
   return id || !name;
 }
 
-storage::TimeChange time_wanted(const std::optional<wire::NewTime>& wanted) {
+storage::TimeChange time_wanted(const std::optional<wire::SetTime>& wanted) {
   using To = storage::TimeChange::To;
   if (wanted && wanted->time) {
     return {To::given, {wanted->time->seconds, wanted->time->nanoseconds}};
@@ -113,11 +113,10 @@ wire::ChangeInfo change_of(const storage::Transition& transition) {
 
 bool needs_file_system(const wire::Bitmap& wanted) { return !(wanted & kOfFileSystem).empty(); }
 
-Result<wire::Attributes, Status> describe(const Compound& call, storage::HandleView bytes,
-                                          const storage::Attributes& file,
-                                          const wire::Bitmap& wanted) {
+Result<wire::Fattr, Status> describe(const Compound& call, storage::HandleView bytes,
+                                     const storage::Attributes& file, const wire::Bitmap& wanted) {
   const wire::Bitmap offered = supported_attributes(call.minor_version);
-  wire::Attributes all;
+  wire::Fattr all;
   if (needs_file_system(wanted)) {
     const auto facts = storage::NameSpace(call.store, call.caller).file_system(bytes);
     if (!facts) {
@@ -132,25 +131,25 @@ Result<wire::Attributes, Status> describe(const Compound& call, storage::HandleV
 }
 
 std::size_t largest_description(const Compound& call, const wire::Bitmap& wanted) {
-  wire::Attributes all = largest_attributes(supported_attributes(call.minor_version));
+  wire::Fattr all = largest_attributes(supported_attributes(call.minor_version));
   all.keep_only(wanted);
   return nfs::encoded_size(all);
 }
 
-Result<Settings, Status> settings_from(const wire::Attributes& attributes) {
+Result<Settings, Status> settings_from(const wire::Fattr& attributes) {
   if (!attributes.unknown.empty()) {
     return Status::attrnotsupp;
   }
   Settings settings{.changes = {.mode = attributes.mode,
                                 .size = attributes.size,
-                                .accessed = time_wanted(attributes.set_accessed),
-                                .modified = time_wanted(attributes.set_modified)},
+                                .accessed = time_wanted(attributes.time_access_set),
+                                .modified = time_wanted(attributes.time_modify_set)},
                     .set = attributes.present()};
   if (!settings.set.without(kSettable).empty() || (attributes.mode && attributes.mode_umask)) {
     return Status::inval;
   }
   if (!take_id(attributes.owner, settings.changes.uid) ||
-      !take_id(attributes.group, settings.changes.gid)) {
+      !take_id(attributes.owner_group, settings.changes.gid)) {
     return Status::badowner;
   }
   if (attributes.mode_umask) {

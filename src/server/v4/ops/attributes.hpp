@@ -11,12 +11,13 @@ namespace rpcrdma::server::v4 {
 
 /// All but the two times, in which an exclusive create keeps its verifier.
 inline constexpr wire::Bitmap kSettableInExclusiveCreate{
-    wire::Attribute::size, wire::Attribute::mode, wire::Attribute::owner, wire::Attribute::group,
-    wire::Attribute::mode_umask};
+    wire::Attribute::size, wire::Attribute::mode, wire::Attribute::owner,
+    wire::Attribute::owner_group, wire::Attribute::mode_umask};
 
 /// Those that can be set and not read.
-inline constexpr wire::Bitmap kWriteOnlyAttributes{
-    wire::Attribute::set_accessed, wire::Attribute::set_modified, wire::Attribute::mode_umask};
+inline constexpr wire::Bitmap kWriteOnlyAttributes{wire::Attribute::time_access_set,
+                                                   wire::Attribute::time_modify_set,
+                                                   wire::Attribute::mode_umask};
 
 wire::Bitmap supported_attributes(std::uint32_t minor_version);
 
@@ -26,9 +27,8 @@ wire::ChangeInfo change_of(const storage::Transition& transition);
 bool needs_file_system(const wire::Bitmap& wanted);
 
 /// Those of the wanted attributes that we have.
-Result<wire::Attributes, Status> describe(const Compound& call, storage::HandleView bytes,
-                                          const storage::Attributes& file,
-                                          const wire::Bitmap& wanted);
+Result<wire::Fattr, Status> describe(const Compound& call, storage::HandleView bytes,
+                                     const storage::Attributes& file, const wire::Bitmap& wanted);
 
 /// The most that describe() can give, as encoded.
 std::size_t largest_description(const Compound& call, const wire::Bitmap& wanted);
@@ -40,7 +40,7 @@ struct Settings {
   wire::Bitmap set;  ///< For the reply.
 };
 
-Result<Settings, Status> settings_from(const wire::Attributes& attributes);
+Result<Settings, Status> settings_from(const wire::Fattr& attributes);
 
 /// Version 4 has no names for a directory and its parent.
 Status check_name(std::string_view name);

@@ -29,7 +29,7 @@ wire::Read::Results results_of(Compound& call, DataRead read) {
 }
 
 wire::Read::Results read_file(Compound& call, const wire::Read::Arguments& arguments) {
-  const Status status = check_stateid(call, call.current, arguments.state, storage::Access::read);
+  const Status status = check_stateid(call, call.current, arguments.stateid, storage::Access::read);
   if (status != Status::ok) {
     return {.status = status};
   }
@@ -43,7 +43,8 @@ wire::Read::Results read_file(Compound& call, const wire::Read::Arguments& argum
 struct ReadAtOnce {
   std::optional<wire::Read::Results> operator()(Compound& call,
                                                 const wire::Read::Arguments& arguments) {
-    const Status status = check_stateid(call, call.current, arguments.state, storage::Access::read);
+    const Status status =
+        check_stateid(call, call.current, arguments.stateid, storage::Access::read);
     auto read = status == Status::ok ? shortcut.read(reading_of(call, arguments)) : std::nullopt;
     return read ? std::optional(results_of(call, std::move(*read))) : std::nullopt;
   }
@@ -52,20 +53,21 @@ struct ReadAtOnce {
 };
 
 wire::Write::Results write_file(Compound& call, const wire::Write::Arguments& arguments) {
-  const Status status = check_stateid(call, call.current, arguments.state, storage::Access::write);
+  const Status status =
+      check_stateid(call, call.current, arguments.stateid, storage::Access::write);
   if (status != Status::ok) {
     return {.status = status};
   }
   const Buffer data = arguments.data.slice(0, kMaxTransfer);
   const auto written = call.store.write(call.caller, call.current.bytes(), arguments.offset,
-                                        data.bytes(), durability_of(arguments.stability));
+                                        data.bytes(), durability_of(arguments.stable));
   if (!written) {
     return {.status = file_failure(call, call.current, written.error())};
   }
   call.current.attributes = written->attributes;
   return {.count = static_cast<std::uint32_t>(written->size),
-          .stability = arguments.stability,
-          .verifier = written->epoch};
+          .committed = arguments.stable,
+          .writeverf = written->epoch};
 }
 
 wire::Commit::Results commit_file(Compound& call, const wire::Commit::Arguments& /*range*/) {
@@ -74,7 +76,7 @@ wire::Commit::Results commit_file(Compound& call, const wire::Commit::Arguments&
     return {.status = file_failure(call, call.current, committed.error())};
   }
   call.current.attributes = committed->attributes;
-  return {.verifier = committed->epoch};
+  return {.writeverf = committed->epoch};
 }
 
 wire::Readlink::Results read_link(Compound& call, nfs::Void /*none*/) {

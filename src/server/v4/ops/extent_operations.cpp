@@ -11,15 +11,15 @@ using storage::Extent;
 
 wire::Seek::Results seek_extent(Compound& call, const wire::Seek::Arguments& arguments) {
   const Status status =
-      arguments.wanted > wire::Content::hole
+      arguments.what > wire::DataContent::hole
           ? Status::union_notsupp
-          : check_stateid(call, call.current, arguments.state, storage::Access::read);
+          : check_stateid(call, call.current, arguments.stateid, storage::Access::read);
   if (status != Status::ok) {
     return {.status = status};
   }
   const auto found =
       call.store.seek(call.caller, call.current.bytes(), arguments.offset,
-                      arguments.wanted == wire::Content::data ? Extent::data : Extent::hole);
+                      arguments.what == wire::DataContent::data ? Extent::data : Extent::hole);
   if (!found) {
     return {.status = file_failure(call, call.current, found.error())};
   }
@@ -28,7 +28,8 @@ wire::Seek::Results seek_extent(Compound& call, const wire::Seek::Arguments& arg
 
 template <Extent Wanted>
 wire::StatusOnly make_extent(Compound& call, const wire::ExtentArguments& arguments) {
-  const Status status = check_stateid(call, call.current, arguments.state, storage::Access::write);
+  const Status status =
+      check_stateid(call, call.current, arguments.stateid, storage::Access::write);
   if (status != Status::ok) {
     return {status};
   }
@@ -42,12 +43,12 @@ wire::StatusOnly make_extent(Compound& call, const wire::ExtentArguments& argume
 }
 
 Result<storage::CopyRange, Status> check_copy(Compound& call, const wire::CopiedRange& wanted) {
-  storage::CopyRange range{.length = wanted.length};
-  Status status = check_stateid(call, call.saved, wanted.from_state, storage::Access::read);
+  storage::CopyRange range{.length = wanted.count};
+  Status status = check_stateid(call, call.saved, wanted.src_stateid, storage::Access::read);
   if (status == Status::ok) {
-    range.from = {call.caller, call.saved.bytes(), wanted.from_offset};
-    status = check_stateid(call, call.current, wanted.to_state, storage::Access::write);
-    range.to = {call.caller, call.current.bytes(), wanted.to_offset};
+    range.from = {call.caller, call.saved.bytes(), wanted.src_offset};
+    status = check_stateid(call, call.current, wanted.dst_stateid, storage::Access::write);
+    range.to = {call.caller, call.current.bytes(), wanted.dst_offset};
   }
   if (status != Status::ok) {
     return status;
@@ -72,7 +73,7 @@ wire::Copy::Results copy_range(Compound& call, const wire::Copy::Arguments& argu
     return {.status = copy_failure(call, copied.error())};
   }
   call.current.attributes = copied->attributes;
-  return {.count = copied->size, .verifier = copied->epoch};
+  return {.count = copied->size, .writeverf = copied->epoch};
 }
 
 wire::StatusOnly clone_range(Compound& call, const wire::CopiedRange& arguments) {

@@ -65,7 +65,7 @@ wire::Secinfo::Results tell_security(Compound& call, wire::StatusOnly found) {
     return {.status = found.status};
   }
   call.current = {};
-  return {.choices = {{.flavor = wire::Flavor::sys}}};
+  return {.flavors = {{.flavor = wire::Flavor::sys}}};
 }
 
 wire::Secinfo::Results security_of_name(Compound& call, const wire::NameArguments& arguments) {

@@ -17,32 +17,30 @@ constexpr std::uint64_t kLastReservedCookie = 2;
 constexpr std::uint64_t kMovedCookie = std::uint64_t{1} << 63;
 
 /// What a directory tells of a name, with no look at the file.
-constexpr wire::Bitmap kKnownFromDirectory{wire::Attribute::listing_error, wire::Attribute::file_id,
-                                           wire::Attribute::mounted_on_file_id};
+constexpr wire::Bitmap kKnownFromDirectory{wire::Attribute::rdattr_error, wire::Attribute::fileid,
+                                           wire::Attribute::mounted_on_fileid};
 
-Result<wire::Attributes, Status> describe_entry(const Compound& call,
-                                                const storage::ListedName& entry,
-                                                const wire::Bitmap& wanted) {
+Result<wire::Fattr, Status> describe_entry(const Compound& call, const storage::ListedName& entry,
+                                           const wire::Bitmap& wanted) {
   auto described = entry.file ? describe(call, entry.file->handle, entry.file->attributes, wanted)
                               : to_status(entry.failure);
   if (described) {
     // The root of another file system hides a directory of this one.
-    described->mounted_on_file_id =
-        wanted.has(wire::Attribute::mounted_on_file_id) ? std::optional(entry.inode) : std::nullopt;
+    described->mounted_on_fileid =
+        wanted.has(wire::Attribute::mounted_on_fileid) ? std::optional(entry.inode) : std::nullopt;
     return described;
   }
-  if (described.error() != Status::ok && !wanted.has(wire::Attribute::listing_error)) {
+  if (described.error() != Status::ok && !wanted.has(wire::Attribute::rdattr_error)) {
     return described;
   }
-  wire::Attributes few{.listing_error = described.error(),
-                       .file_id = entry.inode,
-                       .mounted_on_file_id = entry.inode};
+  wire::Fattr few{
+      .rdattr_error = described.error(), .fileid = entry.inode, .mounted_on_fileid = entry.inode};
   few.keep_only(wanted);
   return few;
 }
 
 wire::Readdir::Results list_directory(Compound& call, const wire::Readdir::Arguments& arguments) {
-  const wire::Bitmap& wanted = arguments.wanted;
+  const wire::Bitmap& wanted = arguments.attr_request;
   if (!(wanted & kWriteOnlyAttributes).empty()) {
     return {.status = Status::inval};
   }
@@ -50,7 +48,7 @@ wire::Readdir::Results list_directory(Compound& call, const wire::Readdir::Argum
     return {.status = Status::bad_cookie};
   }
   const std::size_t room =
-      std::min({std::size_t{arguments.max_size} + 4, std::size_t{kMaxTransfer}, call.room});
+      std::min({std::size_t{arguments.maxcount} + 4, std::size_t{kMaxTransfer}, call.room});
   const std::size_t entry_size = 16 + largest_description(call, wanted | kKnownFromDirectory);
   std::size_t size = nfs::encoded_size(wire::Readdir::Results{});
   const bool holds_empty_listing = size <= room;

@@ -11,7 +11,7 @@ namespace {
 /// Sees that the mirror has a descriptor that can take the lock. Needs the mirror's mutex.
 Status prepare_mirror(Compound& call, const state::LockRequest& request) {
   std::optional<storage::LockableFile>& descriptor = request.mirror->descriptor;
-  const bool exclusive = request.wanted.exclusive;
+  const bool exclusive = request.wanted.is_exclusive();
   if (descriptor && descriptor->can_take(exclusive)) {
     return Status::ok;
   }
@@ -27,7 +27,7 @@ Status prepare_mirror(Compound& call, const state::LockRequest& request) {
   const auto held = call.keeper.change([&](const state::Tables& tables) {
     return state::mirrored_locks(tables, {.file = request.file, .mirror = request.mirror});
   });
-  for (const RangeLock& lock : held ? held->within() : std::vector<RangeLock>()) {
+  for (const RangeLock& lock : held ? held->all() : std::vector<RangeLock>()) {
     if (const auto other = next.descriptor->take(lock); !other || *other) {
       return Status::delay;
     }
@@ -53,10 +53,10 @@ wire::Lock::Results take_from_kernel(Compound& call, const state::LockRequest& r
   return call.keeper.change([&](state::Tables& tables) -> wire::Lock::Results {
     if (*other) {
       state::wait_for_stranger(tables, request);
-      return {.status = Status::denied, .conflict = state::conflict_of(**other, {})};
+      return {.status = Status::denied, .denied = state::conflict_of(**other, {})};
     }
     const auto granted = state::grant_lock(tables, request);
-    return granted ? wire::Lock::Results{.state = *granted}
+    return granted ? wire::Lock::Results{.stateid = *granted}
                    : wire::Lock::Results{.status = granted.error()};
   });
 }
@@ -82,7 +82,7 @@ wire::Lock::Results try_lock(Compound& call, const state::LockRequest& request) 
 }
 
 wire::Lock::Results lock_range(Compound& call, wire::Lock::Arguments arguments) {
-  arguments.state = resolve(call.current, arguments.state);
+  arguments.stateid = resolve(call.current, arguments.stateid);
   const auto request = call.keeper.change([&](state::Tables& tables) {
     return state::begin_lock(tables, call.seat->client, key_of(call.current), arguments);
   });
@@ -91,7 +91,7 @@ wire::Lock::Results lock_range(Compound& call, wire::Lock::Arguments arguments) 
   }
   wire::Lock::Results results = try_lock(call, *request);
   if (results.status == Status::ok) {
-    call.current.state = results.state;
+    call.current.state = results.stateid;
   } else if (results.status == Status::denied && arguments.reclaim) {
     results.status = Status::reclaim_conflict;
   }
@@ -123,7 +123,7 @@ wire::Lockt::Results test_range(Compound& call, const wire::Lockt::Arguments& ar
   if (!may_test_locks(call)) {
     return {.status = Status::acces};
   }
-  const RangeLock wanted = state::lock_of(*range, arguments.type);
+  const RangeLock wanted = state::lock_of(*range, arguments.locktype);
   auto mirror = std::make_shared<state::LockMirror>();
   auto results = call.keeper.change([&](const state::Tables& tables) -> wire::Lockt::Results {
     if (state::in_grace(tables)) {
@@ -149,18 +149,18 @@ wire::Lockt::Results test_range(Compound& call, const wire::Lockt::Arguments& ar
   return *other ? wire::Lockt::Results{Status::denied, state::conflict_of(**other, {})} : results;
 }
 
-wire::StateResults unlock_range(Compound& call, wire::Locku::Arguments arguments) {
-  arguments.state = resolve(call.current, arguments.state);
+wire::StateidResults unlock_range(Compound& call, wire::Locku::Arguments arguments) {
+  arguments.stateid = resolve(call.current, arguments.stateid);
   const auto changed = call.keeper.change_and_release([&](state::Tables& tables) {
     return state::unlock(tables, call.seat->client, key_of(call.current), arguments);
   });
   if (!changed) {
     return {.status = noting_limit(call, changed.error())};
   }
-  return {.state = call.current.state = *changed};
+  return {.stateid = call.current.state = *changed};
 }
 
-wire::StatusOnly free_stateid(Compound& call, const wire::StateId& given) {
+wire::StatusOnly free_stateid(Compound& call, const wire::Stateid& given) {
   return {call.keeper.change([&](state::Tables& tables) {
     return state::free_state(tables, call.seat->client, resolve(call.current, given));
   })};
@@ -170,9 +170,9 @@ wire::TestStateid::Results test_stateids(Compound& call,
                                          const wire::TestStateid::Arguments& arguments) {
   return call.keeper.change([&](state::Tables& tables) {
     wire::TestStateid::Results results;
-    for (const wire::StateId& given : arguments.states) {
+    for (const wire::Stateid& given : arguments.stateids) {
       const auto named = state::find_state(tables, call.seat->client, given, std::nullopt);
-      results.verdicts.push_back(named ? Status::ok : named.error());
+      results.status_codes.push_back(named ? Status::ok : named.error());
     }
     return results;
   });

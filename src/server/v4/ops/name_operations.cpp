@@ -13,11 +13,11 @@ Status check_creation(const wire::Create::Arguments& arguments) {
   if (arguments.type <= wire::FileType::regular || arguments.type > wire::FileType::fifo) {
     return Status::badtype;
   }
-  if (arguments.type == wire::FileType::symlink && arguments.link_text.empty()) {
+  if (arguments.type == wire::FileType::symlink && arguments.linkdata.empty()) {
     return Status::inval;
   }
-  return arguments.link_text.size() < wire::kMaxPath ? check_name(arguments.name)
-                                                     : Status::nametoolong;
+  return arguments.linkdata.size() < wire::kMaxPath ? check_name(arguments.name)
+                                                    : Status::nametoolong;
 }
 
 wire::Create::Results create_name(Compound& call, const wire::Create::Arguments& arguments) {
@@ -31,8 +31,8 @@ wire::Create::Results create_name(Compound& call, const wire::Create::Arguments&
       {.type = static_cast<storage::FileType>(static_cast<unsigned>(arguments.type) - 1),
        .attributes = settings->changes,
        .umask = settings->umask,
-       .link_text = std::string(storage::as_text(arguments.link_text.bytes())),
-       .device = {arguments.device.major_number, arguments.device.minor_number}});
+       .link_text = std::string(storage::as_text(arguments.linkdata.bytes())),
+       .device = {arguments.devdata.major_number, arguments.devdata.minor_number}});
   if (!created) {
     return {.status = directory_failure(call, call.current, created.error())};
   }
@@ -41,7 +41,7 @@ wire::Create::Results create_name(Compound& call, const wire::Create::Arguments&
     call.saved.attributes = created->directory.after;
   }
   call.current = place_of(created->file);
-  return {.change = change_of(created->directory), .set = settings->set};
+  return {.cinfo = change_of(created->directory), .attrset = settings->set};
 }
 
 wire::ChangeResults remove_name(Compound& call, const wire::NameArguments& arguments) {
@@ -56,23 +56,23 @@ wire::ChangeResults remove_name(Compound& call, const wire::NameArguments& argum
     return {.status = to_status(directory.error())};
   }
   call.current.attributes = directory->after;
-  return {.change = change_of(*directory)};
+  return {.cinfo = change_of(*directory)};
 }
 
 wire::Rename::Results rename_name(Compound& call, const wire::Rename::Arguments& arguments) {
-  for (const Status status : {check_name(arguments.from), check_name(arguments.to)}) {
+  for (const Status status : {check_name(arguments.oldname), check_name(arguments.newname)}) {
     if (status != Status::ok) {
       return {.status = status};
     }
   }
-  const auto renamed = call.store.rename(call.caller, call.saved.bytes(), arguments.from,
-                                         call.current.bytes(), arguments.to);
+  const auto renamed = call.store.rename(call.caller, call.saved.bytes(), arguments.oldname,
+                                         call.current.bytes(), arguments.newname);
   if (!renamed) {
     return {.status = to_status(renamed.error())};
   }
   call.saved.attributes = renamed->from.after;
   call.current.attributes = renamed->to.after;
-  return {.from = change_of(renamed->from), .to = change_of(renamed->to)};
+  return {.source_cinfo = change_of(renamed->from), .target_cinfo = change_of(renamed->to)};
 }
 
 wire::ChangeResults link_name(Compound& call, const wire::NameArguments& arguments) {
@@ -91,7 +91,7 @@ wire::ChangeResults link_name(Compound& call, const wire::NameArguments& argumen
   }
   call.saved.attributes = linked->file;
   call.current.attributes = linked->directory.after;
-  return {.change = change_of(linked->directory)};
+  return {.cinfo = change_of(linked->directory)};
 }
 
 }  // namespace

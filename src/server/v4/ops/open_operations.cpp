@@ -24,20 +24,20 @@ struct Candidate {
 };
 
 Status check_open(const wire::Open::Arguments& arguments) {
-  using wire::Claim;
-  const std::uint32_t access = arguments.access & ~(wire::kWantMask | wire::kWantLaterMask);
-  if (access == 0 || access > wire::kShareBoth || arguments.deny > wire::kShareBoth ||
-      (arguments.access & wire::kWantMask) > wire::kWantCancel) {
+  using wire::OpenClaimType;
+  const std::uint32_t access = arguments.share_access & ~(wire::kWantMask | wire::kWantLaterMask);
+  if (access == 0 || access > wire::kShareBoth || arguments.share_deny > wire::kShareBoth ||
+      (arguments.share_access & wire::kWantMask) > wire::kWantCancel) {
     return Status::inval;
   }
-  if (arguments.claim == Claim::by_name) {
+  if (arguments.claim == OpenClaimType::null) {
     return check_name(arguments.name);
   }
-  if (arguments.claim == Claim::by_handle || arguments.claim == Claim::reclaim) {
-    return arguments.create && arguments.claim == Claim::by_handle ? Status::inval : Status::ok;
+  if (arguments.claim == OpenClaimType::fh || arguments.claim == OpenClaimType::previous) {
+    return arguments.create && arguments.claim == OpenClaimType::fh ? Status::inval : Status::ok;
   }
-  const bool names_delegation =
-      arguments.claim == Claim::delegated_by_name || arguments.claim == Claim::delegated_by_handle;
+  const bool names_delegation = arguments.claim == OpenClaimType::delegate_cur ||
+                                arguments.claim == OpenClaimType::deleg_cur_fh;
   return names_delegation ? Status::bad_stateid : Status::notsupp;
 }
 
@@ -80,7 +80,7 @@ Verdict<Candidate> reuse(Verdict<Candidate> found, const Settings& settings) {
 }
 
 Verdict<Candidate> create_by_name(Compound& call, const std::string& name,
-                                  const wire::Creation& creation) {
+                                  const wire::CreateHow& creation) {
   const auto settings = settings_from(creation.attributes);
   if (!settings) {
     return settings.error();
@@ -98,7 +98,7 @@ Verdict<Candidate> create_by_name(Compound& call, const std::string& name,
   storage::NewFile wanted{.attributes = settings->changes,
                           .umask = settings->umask,
                           .if_exists = if_exists(creation.mode),
-                          .verifier = creation.verifier};
+                          .verifier = creation.createverf};
   wanted.attributes.size.reset();
   const auto made = call.store.create(call.caller, call.current.bytes(), name, wanted);
   if (!made) {
@@ -117,7 +117,7 @@ Verdict<Candidate> create_by_name(Compound& call, const std::string& name,
   }
   if (is_exclusive) {
     // This tells the client where the verifier is, so that it sets those itself.
-    file.set = file.set | wire::Bitmap{wire::Attribute::accessed, wire::Attribute::modified};
+    file.set = file.set | wire::Bitmap{wire::Attribute::time_access, wire::Attribute::time_modify};
     rest.uid = settings->changes.uid;
     rest.gid = settings->changes.gid;
   }
@@ -128,9 +128,9 @@ Verdict<Candidate> create_by_name(Compound& call, const std::string& name,
 }
 
 Verdict<Candidate> find_candidate(Compound& call, const wire::Open::Arguments& arguments) {
-  if (arguments.claim != wire::Claim::by_name) {
+  if (arguments.claim != wire::OpenClaimType::null) {
     // The mode may have changed since a reclaimed open was first allowed.
-    const bool reclaims = arguments.claim == wire::Claim::reclaim;
+    const bool reclaims = arguments.claim == wire::OpenClaimType::previous;
     return Candidate{call.current.handle, reclaims ? Scrutiny::owner_passes : Scrutiny::full};
   }
   return arguments.create ? create_by_name(call, arguments.name, *arguments.create)
@@ -168,15 +168,15 @@ Verdict<storage::Attributes> prepare_open(Compound& call, const Candidate& file,
 }
 
 /// A client that has said what it wants is told why it gets nothing (§18.16.3).
-wire::Delegation no_delegation(std::uint32_t access) {
-  using Reason = wire::NoDelegationReason;
+wire::OpenDelegation no_delegation(std::uint32_t access) {
+  using Reason = wire::WhyNoDelegation;
   const std::uint32_t wish = access & wire::kWantMask;
   if (wish == 0) {
     return {};
   }
-  const Reason refusal = wish == wire::kWantCancel ? Reason::cancelled : Reason::unsupported_type;
-  return {.type = wire::DelegationType::none_with_reason,
-          .reason = wish == wire::kWantNoDelegation ? Reason::not_wanted : refusal};
+  const Reason refusal = wish == wire::kWantCancel ? Reason::cancelled : Reason::not_supp_ftype;
+  return {.type = wire::DelegationType::none_ext,
+          .why = wish == wire::kWantNoDeleg ? Reason::not_wanted : refusal};
 }
 
 void note_unheld(Compound& call, const state::OpenRequest& request) {
@@ -194,9 +194,9 @@ wire::Open::Results open_file(Compound& call, const wire::Open::Arguments& argum
   // A client that opens by a handle in its cache must learn that the name now leads elsewhere.
   call.caller.has_it_open = false;
   state::OpenRequest request{.owner = {call.seat->client, arguments.owner.name},
-                             .access = arguments.access & wire::kShareBoth,
-                             .deny = arguments.deny,
-                             .reclaim = arguments.claim == wire::Claim::reclaim,
+                             .access = arguments.share_access & wire::kShareBoth,
+                             .deny = arguments.share_deny,
+                             .reclaim = arguments.claim == wire::OpenClaimType::previous,
                              .caller = call.caller,
                              .name = arguments.name};
   // Asked first, so that an open that must wait creates nothing.
@@ -225,30 +225,30 @@ wire::Open::Results open_file(Compound& call, const wire::Open::Arguments& argum
   }
   call.keeper.save_records(request.deny == 0 ? std::optional(call.seat->client) : std::nullopt);
   call.current = {file->handle, *attributes, *opened};
-  return {.state = *opened,
-          .change = file->change,
-          .flags = wire::kOpenPosixLocks | wire::kOpenMayNotifyLock,
-          .set = file->set,
-          .delegation = no_delegation(arguments.access)};
+  return {.stateid = *opened,
+          .cinfo = file->change,
+          .rflags = wire::kOpenResultLocktypePosix | wire::kOpenResultMayNotifyLock,
+          .attrset = file->set,
+          .delegation = no_delegation(arguments.share_access)};
 }
 
-wire::StateResults downgrade_open(Compound& call, wire::OpenDowngrade::Arguments arguments) {
-  arguments.state = resolve(call.current, arguments.state);
+wire::StateidResults downgrade_open(Compound& call, wire::OpenDowngrade::Arguments arguments) {
+  arguments.stateid = resolve(call.current, arguments.stateid);
   const auto changed = call.keeper.change([&](state::Tables& tables) {
     return state::downgrade(tables, call.seat->client, key_of(call.current), arguments);
   });
   if (!changed) {
     return {.status = changed.error()};
   }
-  return {.state = call.current.state = *changed};
+  return {.stateid = call.current.state = *changed};
 }
 
-wire::StateResults close_file(Compound& call, const wire::Close::Arguments& arguments) {
-  const wire::StateId closing = resolve(call.current, arguments.state);
+wire::StateidResults close_file(Compound& call, const wire::Close::Arguments& arguments) {
+  const wire::Stateid closing = resolve(call.current, arguments.stateid);
   const Status status = call.keeper.change_and_release([&](state::Tables& tables) {
     return state::close(tables, call.seat->client, key_of(call.current), closing);
   });
-  return {status, call.current.state = wire::kInvalidState};
+  return {status, call.current.state = wire::kInvalidStateid};
 }
 
 }  // namespace
@@ -260,7 +260,7 @@ Status open_failure(storage::Errno why) {
   return why.number == EINVAL ? Status::wrong_type : to_status(why);
 }
 
-Status check_stateid(Compound& call, const Place& file, const wire::StateId& state,
+Status check_stateid(Compound& call, const Place& file, const wire::Stateid& state,
                      storage::Access access) {
   const auto opened = call.keeper.change([&](state::Tables& tables) {
     return state::check_io(tables, call.seat->client, key_of(file), resolve(file, state), access,

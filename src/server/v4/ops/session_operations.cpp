@@ -122,7 +122,7 @@ wire::StatusOnly end_client(Compound& call, wire::ClientId id) {
   return {status};
 }
 
-wire::BindConnToSession::Results bind_to_session(Compound& call, const wire::Binding& binding) {
+wire::BindConnToSession::Results bind_to_session(Compound& call, const wire::ConnBinding& binding) {
   return call.keeper.change([&](state::Tables& tables) {
     return state::bind_connection(tables, call.request.connection(), binding);
   });
@@ -145,7 +145,7 @@ wire::StatusOnly control_backchannel(Compound& call, const wire::CallbackTarget&
 }
 
 wire::StatusOnly end_reclaims(Compound& call, const wire::ReclaimComplete::Arguments& arguments) {
-  if (arguments.one_file_system) {  // That is for file systems that migrate.
+  if (arguments.one_fs) {  // That is for file systems that migrate.
     return {call.current.empty() ? Status::nofilehandle : Status::ok};
   }
   const TimePoint now = std::chrono::steady_clock::now();

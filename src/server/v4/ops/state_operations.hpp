@@ -11,8 +11,8 @@ namespace rpcrdma::server::v4 {
 inline std::string_view key_of(const Place& file) { return storage::as_text(file.bytes()); }
 
 /// The stateid that an operation on `file` means (RFC 8881 §16.2.3.1.2).
-inline wire::StateId resolve(const Place& file, const wire::StateId& given) {
-  return given == wire::kCurrentState ? file.state : given;
+inline wire::Stateid resolve(const Place& file, const wire::Stateid& given) {
+  return given == wire::kCurrentStateid ? file.state : given;
 }
 
 /// The status of a failure to open or lock.

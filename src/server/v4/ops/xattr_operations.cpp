@@ -30,7 +30,7 @@ wire::ChangeResults xattr_changed(Compound& call,
     return {.status = xattr_failure(file.error())};
   }
   call.current.attributes = file->after;
-  return {.change = change_of(*file)};
+  return {.cinfo = change_of(*file)};
 }
 
 wire::Getxattr::Results get_xattr(Compound& call, const wire::NameArguments& arguments) {
@@ -43,11 +43,11 @@ wire::Getxattr::Results get_xattr(Compound& call, const wire::NameArguments& arg
 
 // Both list the modes in the same order.
 static_assert(static_cast<unsigned>(storage::XattrMode::replace) ==
-              static_cast<unsigned>(wire::XattrMode::replace));
+              static_cast<unsigned>(wire::SetxattrOption::replace));
 
 wire::ChangeResults set_xattr(Compound& call, const wire::Setxattr::Arguments& arguments) {
-  const auto mode = static_cast<storage::XattrMode>(arguments.mode);
-  return xattr_changed(call, call.store.set_xattr(call.caller, call.current.bytes(), arguments.name,
+  const auto mode = static_cast<storage::XattrMode>(arguments.option);
+  return xattr_changed(call, call.store.set_xattr(call.caller, call.current.bytes(), arguments.key,
                                                   arguments.value, mode));
 }
 
@@ -67,7 +67,7 @@ wire::Listxattrs::Results list_xattrs(Compound& call,
     return {.status = Status::bad_cookie};
   }
   wire::Listxattrs::Results results{.cookie = arguments.cookie};
-  const std::size_t room = std::min(std::size_t{arguments.max_size} + 4, call.room);
+  const std::size_t room = std::min(std::size_t{arguments.maxcount} + 4, call.room);
   std::size_t size = nfs::encoded_size(results);
   for (; results.cookie < names->size(); ++results.cookie) {
     std::string& name = (*names)[results.cookie];

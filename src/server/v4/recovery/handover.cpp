@@ -52,14 +52,14 @@ Heirloom heirloom_of(const state::Tables& tables, const snapshot::File& stored) 
   Heirloom heirloom{.key = stored.handle, .mirror = file.mirror, .contents = stored.contents};
   for (const auto& [owner, locks] : file.locks) {
     if (!locks->ranges.empty()) {
-      heirloom.holders.push_back({owner, locks->ranges.within()});
+      heirloom.holders.push_back({owner, locks->ranges.all()});
       heirloom.openers.push_back(
-          tables.clients.at(owner.client).opens.at(*locks->opens.begin()).opener);
+          tables.clients.at(owner.clientid).opens.at(*locks->opens.begin()).opener);
     }
   }
   if (heirloom.openers.empty()) {
     const auto& [owner, number] = *file.opens.begin();
-    heirloom.openers.push_back(tables.clients.at(owner.client).opens.at(number).opener);
+    heirloom.openers.push_back(tables.clients.at(owner.clientid).opens.at(number).opener);
   }
   return heirloom;
 }
@@ -97,7 +97,7 @@ void revoke_inherited(state::Tables& tables, const state::FileKey& key,
   if (file == tables.files.end() || !file->second.locks.contains(owner)) {
     return;
   }
-  state::Client& client = tables.clients.at(owner.client);
+  state::Client& client = tables.clients.at(owner.clientid);
   tables.duties.log.push_back(
       {LogLevel::warn,
        "lock_revoked",
@@ -115,7 +115,7 @@ void restore_kernel_locks(Service& service, const Heirloom& file) {
   const bool was_unlocked = !descriptor;
   if (was_unlocked) {
     const bool writes = std::ranges::any_of(file.holders, [](const Heirloom::Holder& holder) {
-      return std::ranges::any_of(holder.locks, &RangeLock::exclusive);
+      return std::ranges::any_of(holder.locks, &RangeLock::is_exclusive);
     });
     storage::FileStore& store = *service.backend.store;
     auto opened = as_an_opener(store, file, [&](const storage::Caller& opener) {

@@ -57,23 +57,23 @@ std::size_t SlotJournal::block_for(const Key& key) {
   return known->second->number;
 }
 
-void SlotJournal::record(const nfs::v4::SlotUse& use, std::uint64_t fingerprint,
+void SlotJournal::record(const nfs::v4::SequenceSlot& use, std::uint64_t fingerprint,
                          const Message& reply) {
   if (!reply.bulk.empty() || reply.size() > kSlotsLayout.block_size) {
     return;
   }
   const std::string bytes =
-      bytes_of({use.session, use.slot, use.sequence, fingerprint, seconds_since_boot(),
+      bytes_of({use.sessionid, use.slotid, use.sequenceid, fingerprint, seconds_since_boot(),
                 std::string(storage::as_text(reply.stream.bytes()))});
   if (bytes.size() <= kSlotsLayout.block_size) {
-    file_.write(block_for({use.session, use.slot}), std::as_bytes(std::span(bytes)));
+    file_.write(block_for({use.sessionid, use.slotid}), std::as_bytes(std::span(bytes)));
   }
 }
 
-std::optional<Message> SlotJournal::recall(const nfs::v4::SlotUse& use,
+std::optional<Message> SlotJournal::recall(const nfs::v4::SequenceSlot& use,
                                            std::uint64_t fingerprint) const {
-  const auto found = earlier_.find({use.session, use.slot});
-  if (found == earlier_.end() || found->second.sequence != use.sequence ||
+  const auto found = earlier_.find({use.sessionid, use.slotid});
+  if (found == earlier_.end() || found->second.sequence != use.sequenceid ||
       found->second.fingerprint != fingerprint) {
     return std::nullopt;
   }

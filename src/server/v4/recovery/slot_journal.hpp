@@ -28,10 +28,10 @@ class SlotJournal {
   SlotJournal(const std::filesystem::path& state_directory, std::shared_ptr<Logger> logger);
 
   /// Call it before the reply is sent. It may block. A reply that does not fit is left out.
-  void record(const nfs::v4::SlotUse& use, std::uint64_t fingerprint, const Message& reply);
+  void record(const nfs::v4::SequenceSlot& use, std::uint64_t fingerprint, const Message& reply);
 
   /// What an earlier server replied to this very call. It never blocks.
-  std::optional<Message> recall(const nfs::v4::SlotUse& use, std::uint64_t fingerprint) const;
+  std::optional<Message> recall(const nfs::v4::SequenceSlot& use, std::uint64_t fingerprint) const;
 
  private:
   using Key = std::pair<nfs::v4::SessionId, std::uint32_t>;

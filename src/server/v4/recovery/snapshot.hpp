@@ -73,7 +73,7 @@ struct Slot {
 struct Session {
   wire::SessionId id;
   std::uint32_t minor_version = 0;
-  wire::ChannelLimits fore;
+  wire::ChannelAttrs fore;
   std::vector<Slot> slots;
   bool wants_callbacks = false;
   std::uint32_t callback_program = 0;

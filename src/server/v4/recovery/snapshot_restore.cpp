@@ -33,8 +33,8 @@ Message revived(const KeptReply& kept) {
 }
 
 bool restore_session(state::Tables& tables, state::Client& client, const Session& kept) {
-  if (tables.sessions.contains(kept.id) || kept.fore.slots == 0 ||
-      kept.fore.slots > tables.limits.slots) {
+  if (tables.sessions.contains(kept.id) || kept.fore.maxrequests == 0 ||
+      kept.fore.maxrequests > tables.limits.slots) {
     return false;
   }
   state::Session& session = state::add_session(tables, kept.id,
@@ -112,7 +112,8 @@ bool restore_locks(state::Tables& tables, state::Client& client, const Locks& ke
     if (range.first > range.last) {
       return false;
     }
-    locks.ranges.lock({{range.first, range.last}, range.exclusive});
+    locks.ranges.add(
+        {{range.first, range.last}, range.exclusive ? LockKind::exclusive : LockKind::shared});
   }
   if (!locks.ranges.empty() && !file.mirror) {
     file.mirror = std::make_shared<state::LockMirror>();
@@ -143,7 +144,7 @@ bool restore_client(state::Tables& tables, const Client& kept, const std::vector
                .creation_sequence = kept.creation_sequence,
                .last_creation = kept.last_creation});
   for (const auto& notice : kept.notices) {
-    if (notice.owner.client == client.id) {
+    if (notice.lock_owner.clientid == client.id) {
       state::queue_notice(tables, client, notice);
     }
   }

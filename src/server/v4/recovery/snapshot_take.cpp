@@ -68,8 +68,8 @@ Locks stored(const state::OwnerLocks& locks) {
              .sequence = locks.sequence,
              .revoked = locks.revoked,
              .opens = {locks.opens.begin(), locks.opens.end()}};
-  for (const RangeLock& lock : locks.ranges.within()) {
-    kept.ranges.push_back({lock.range.first, lock.range.last, lock.exclusive});
+  for (const RangeLock& lock : locks.ranges.all()) {
+    kept.ranges.push_back({lock.range.first, lock.range.last, lock.is_exclusive()});
   }
   return kept;
 }
@@ -116,7 +116,7 @@ Snapshot take(const state::Tables& tables, TimePoint now) {
   }
   for (const auto& [handle, file] : tables.files) {
     for (const auto& [owner, waiter] : file.waiters) {
-      std::ranges::lower_bound(snapshot.clients, owner.client, {}, &Client::id)
+      std::ranges::lower_bound(snapshot.clients, owner.clientid, {}, &Client::id)
           ->notices.push_back({wire::FileHandle(std::as_bytes(std::span(handle))), owner});
     }
   }

@@ -7,14 +7,14 @@
 namespace rpcrdma::server::v4::state {
 
 void aim_backchannel(Backchannel& channel, const wire::CallbackTarget& target) {
-  const auto usable = std::ranges::find_if(target.security, [](const auto& security) {
+  const auto usable = std::ranges::find_if(target.sec_parms, [](const auto& security) {
     return security.flavor != wire::CallbackFlavor::gss;
   });
-  channel.program = target.program;
-  channel.has_flavor = usable != target.security.end();
+  channel.program = target.cb_program;
+  channel.has_flavor = usable != target.sec_parms.end();
   channel.credentials.reset();
   if (channel.has_flavor && usable->flavor == wire::CallbackFlavor::sys) {
-    channel.credentials = {usable->uid, usable->gid, usable->groups};
+    channel.credentials = {usable->uid, usable->gid, usable->gids};
   }
 }
 
@@ -26,7 +26,7 @@ std::optional<ConnectionId> callback_connection(const Session& session) {
 }
 
 void queue_notice(Tables& tables, Client& client, wire::callback::NotifyLock::Arguments notice) {
-  const std::size_t cost = cost_of(notice.owner.name);
+  const std::size_t cost = cost_of(notice.lock_owner.name);
   if (client.notices.size() < tables.limits.notices_per_client &&
       can_afford(tables, client, cost)) {
     charge(tables, client, cost);
@@ -35,7 +35,7 @@ void queue_notice(Tables& tables, Client& client, wire::callback::NotifyLock::Ar
 }
 
 void send_notice(Tables& tables, const FileKey& file, const StateOwner& owner) {
-  Client& client = tables.clients.at(owner.client);
+  Client& client = tables.clients.at(owner.clientid);
   queue_notice(tables, client, {wire::FileHandle(std::as_bytes(std::span(file))), owner});
   start_callbacks(tables, client);
 }
@@ -46,7 +46,7 @@ void start_callbacks(Tables& tables, Client& client) {
     const auto connection = callback_connection(session);
     if (!client.notices.empty() && connection && session.back.has_flavor && !session.back.busy) {
       session.back.busy = true;
-      refund(tables, client, cost_of(client.notices.front().owner.name));
+      refund(tables, client, cost_of(client.notices.front().lock_owner.name));
       tables.duties.callbacks.push_back({*connection, id, session.minor_version, session.back,
                                          std::move(client.notices.front())});
       client.notices.pop_front();
@@ -55,7 +55,7 @@ void start_callbacks(Tables& tables, Client& client) {
 }
 
 void end_callback(Tables& tables, const Callback& callback, CallbackOutcome outcome) {
-  Client* client = find_client(tables, callback.notice.owner.client);
+  Client* client = find_client(tables, callback.notice.lock_owner.clientid);
   if (client == nullptr) {
     return;
   }
@@ -72,7 +72,7 @@ void end_callback(Tables& tables, const Callback& callback, CallbackOutcome outc
     }
   }
   if (outcome == CallbackOutcome::lost) {
-    charge(tables, *client, cost_of(callback.notice.owner.name));
+    charge(tables, *client, cost_of(callback.notice.lock_owner.name));
     client->notices.push_front(callback.notice);
   }
   start_callbacks(tables, *client);

@@ -7,9 +7,9 @@ namespace callback = wire::callback;
 Call encode_callback(const state::Callback& callback) {
   XdrWriter writer;
   nfs::Encoder{writer}(
-      callback::CompoundCall{.minor_version = callback.minor_version, .count = 2},
+      callback::CompoundCall{.minorversion = callback.minor_version, .count = 2},
       callback::Sequence::kNumber,
-      callback::Sequence::Arguments{.use = {callback.session, callback.channel.sequence}},
+      callback::Sequence::Arguments{.slot = {callback.session, callback.channel.sequence}},
       callback::NotifyLock::kNumber, callback.notice);
   return {.program = callback.channel.program,
           .version = callback::kVersion,

@@ -16,21 +16,21 @@ Client* find_by_owner(Tables& tables, const std::map<std::string, ClientId>& ind
 bool has_state(const Client& client) { return !client.sessions.empty() || !client.opens.empty(); }
 
 wire::ExchangeId::Results exchange_results(const Client& client) {
-  return {.client = client.id,
-          .sequence = client.creation_sequence + 1,
-          .flags = wire::kExchangeNoPnfs | (client.confirmed ? wire::kExchangeConfirmed : 0)};
+  return {.clientid = client.id,
+          .sequenceid = client.creation_sequence + 1,
+          .flags = wire::kExchgidUseNonPnfs | (client.confirmed ? wire::kExchgidConfirmedR : 0)};
 }
 
 Status check_exchange(const wire::ExchangeId::Arguments& arguments) {
-  constexpr std::uint32_t kDefined = wire::kExchangeReferrals | wire::kExchangeMigration |
-                                     wire::kExchangeBindPrincipal | wire::kExchangePnfsMask |
-                                     wire::kExchangeUpdate;
-  if (arguments.protection.kind == wire::Protection::secret) {
+  constexpr std::uint32_t kDefined = wire::kExchgidSuppMovedRefer | wire::kExchgidSuppMovedMigr |
+                                     wire::kExchgidBindPrincStateid | wire::kExchgidMaskPnfs |
+                                     wire::kExchgidUpdConfirmedRecA;
+  if (arguments.state_protect.how == wire::StateProtectHow::ssv) {
     return Status::encr_alg_unsupp;
   }
   // A machine credential needs RPCSEC_GSS (§18.35.3).
-  const bool is_valid = (arguments.flags & ~kDefined) == 0 && !arguments.owner.empty() &&
-                        arguments.protection.kind == wire::Protection::none;
+  const bool is_valid = (arguments.flags & ~kDefined) == 0 && !arguments.co_ownerid.empty() &&
+                        arguments.state_protect.how == wire::StateProtectHow::none;
   return is_valid ? Status::ok : Status::inval;
 }
 
@@ -40,7 +40,7 @@ wire::ExchangeId::Results update_client(const Client* known, const Origin& origi
   if (known == nullptr) {
     return {.status = Status::noent};
   }
-  if (known->incarnation != arguments.incarnation) {
+  if (known->incarnation != arguments.co_verifier) {
     return {.status = Status::not_same};
   }
   return known->principal == origin.principal ? exchange_results(*known)
@@ -98,7 +98,7 @@ void drop_client(Tables& tables, Client& client) {
   }
   (client.confirmed ? tables.confirmed : tables.unconfirmed).erase(client.owner);
   for (const auto& notice : client.notices) {
-    refund(tables, client, cost_of(notice.owner.name));
+    refund(tables, client, cost_of(notice.lock_owner.name));
   }
   if (--client.host->clients == 0) {
     tables.hosts.erase(client.peer.with_port(0));
@@ -139,11 +139,11 @@ wire::ExchangeId::Results exchange_id(Tables& tables, const Origin& origin,
   if (const Status status = check_exchange(arguments); status != Status::ok) {
     return {.status = status};
   }
-  if (is_impostor(tables, arguments.owner, arguments.incarnation, origin.peer)) {
+  if (is_impostor(tables, arguments.co_ownerid, arguments.co_verifier, origin.peer)) {
     return {.status = Status::clid_inuse};
   }
-  Client* known = find_by_owner(tables, tables.confirmed, arguments.owner);
-  if ((arguments.flags & wire::kExchangeUpdate) != 0) {
+  Client* known = find_by_owner(tables, tables.confirmed, arguments.co_ownerid);
+  if ((arguments.flags & wire::kExchgidUpdConfirmedRecA) != 0) {
     return update_client(known, origin, arguments);
   }
   if (known != nullptr && known->principal != origin.principal) {  // Case 3.
@@ -151,22 +151,23 @@ wire::ExchangeId::Results exchange_id(Tables& tables, const Origin& origin,
       return {.status = Status::clid_inuse};
     }
     drop_client(tables, *known);
-  } else if (known != nullptr && known->incarnation == arguments.incarnation) {  // Case 2.
+  } else if (known != nullptr && known->incarnation == arguments.co_verifier) {  // Case 2.
     if (known->other_hosts.size() < tables.limits.connections_per_session) {
       known->other_hosts.insert(origin.peer.with_port(0));
     }
     return exchange_results(*known);
   }
   // A client that has restarted (case 5) keeps its old state until it confirms the new id.
-  if (Client* pending = find_by_owner(tables, tables.unconfirmed, arguments.owner)) {  // Case 4.
+  if (Client* pending =
+          find_by_owner(tables, tables.unconfirmed, arguments.co_ownerid)) {  // Case 4.
     drop_client(tables, *pending);
   }
   if (tables.clients.contains(fresh) || !make_room_for_client(tables, origin.peer.with_port(0))) {
     return {.status = Status::delay};
   }
   return exchange_results(add_client(tables, {.id = fresh,
-                                              .owner = arguments.owner,
-                                              .incarnation = arguments.incarnation,
+                                              .owner = arguments.co_ownerid,
+                                              .incarnation = arguments.co_verifier,
                                               .principal = origin.principal,
                                               .peer = origin.peer,
                                               .renewed = origin.now}));

@@ -166,15 +166,15 @@ void StateKeeper::release(const state::Release& released) {
   if (released.mirror->has_earlier_locks && state::in_grace(tables_)) {
     return;
   }
-  const std::optional<RangeSet> kept = state::mirrored_locks(tables_, released);
+  const std::optional<LockSet> kept = state::mirrored_locks(tables_, released);
   lock.unlock();
   // If the kernel fails to unlock a part, it stays locked until the file's last lock goes.
-  RangeSet freed;
-  freed.lock({kept ? released.range : ByteRange()});
-  for (const RangeLock& held : kept ? kept->within() : std::vector<RangeLock>()) {
-    freed.unlock(held.range);
+  LockSet freed;
+  freed.add({kept ? released.range : LockRange()});
+  for (const RangeLock& held : kept ? kept->all() : std::vector<RangeLock>()) {
+    freed.remove(held.range);
   }
-  for (const RangeLock& part : freed.within()) {
+  for (const RangeLock& part : freed.all()) {
     (void)descriptor->release(part.range);
   }
   if (!kept) {

@@ -21,7 +21,7 @@ void change_ranges(Tables& tables, Client& client, OwnerLocks& locks, Change cha
 constexpr std::size_t kMaxStepsToWake = 65536;
 
 void refund_wait(Tables& tables, const StateOwner& owner) {
-  Client& client = tables.clients.at(owner.client);
+  Client& client = tables.clients.at(owner.clientid);
   --client.waiters;
   --client.host->waiters;
   refund(tables, client, cost_of(owner.name));
@@ -44,7 +44,7 @@ std::vector<StateOwner> end_waits_if(Tables& tables, File& file, Predicate shoul
 
 /// A notice is only a hint. So where it would hold up every other client to compare each waiter
 /// with each lock, all who wait for the range get one.
-void wake_waiters(Tables& tables, const FileKey& key, const ByteRange& freed) {
+void wake_waiters(Tables& tables, const FileKey& key, const LockRange& freed) {
   File& file = tables.files.at(key);
   if (file.waiters.empty()) {
     return;
@@ -63,11 +63,11 @@ void wake_waiters(Tables& tables, const FileKey& key, const ByteRange& freed) {
   }
 }
 
-void release_range(Tables& tables, Client& client, OwnerLocks& locks, const ByteRange& range) {
-  if (!locks.ranges.conflict_with({range, true})) {
+void release_range(Tables& tables, Client& client, OwnerLocks& locks, const LockRange& range) {
+  if (!locks.ranges.conflict_with({range, LockKind::exclusive})) {
     return;
   }
-  change_ranges(tables, client, locks, [&](RangeSet& ranges) { ranges.unlock(range); });
+  change_ranges(tables, client, locks, [&](LockSet& ranges) { ranges.remove(range); });
   const File& file = tables.files.at(locks.file);
   tables.duties.releases.push_back({file.lane, locks.file, file.mirror, range});
   wake_waiters(tables, locks.file, range);
@@ -95,7 +95,7 @@ void add_waiter(Tables& tables, Client& client, const LockRequest& request) {
 
 /// The open may have been closed, or its client dropped, between the steps of a lock.
 Verdict<Client*> client_of(Tables& tables, const LockRequest& request) {
-  Client* client = find_client(tables, request.owner.client);
+  Client* client = find_client(tables, request.owner.clientid);
   if (client == nullptr) {
     return Status::expired;
   }
@@ -103,7 +103,7 @@ Verdict<Client*> client_of(Tables& tables, const LockRequest& request) {
 }
 
 bool has_room_for(const Tables& tables, const Client& client, const LockRequest& request) {
-  constexpr std::size_t kGrowth = (RangeSet::kMaxGrowth + 1) * kSmallCost;
+  constexpr std::size_t kGrowth = (LockSet::kMaxGrowth + 1) * kSmallCost;
   if (tables.files.at(request.file).locks.contains(request.owner)) {
     return can_afford(tables, client, kGrowth);
   }
@@ -115,7 +115,7 @@ bool has_room_for(const Tables& tables, const Client& client, const LockRequest&
 
 /// One of the opens behind a stateid that allows such a lock.
 std::optional<StateNumber> open_for_lock(const Named& named, const RangeLock& wanted) {
-  const std::uint32_t needed = wanted.exclusive ? wire::kShareWrite : wire::kShareRead;
+  const std::uint32_t needed = wanted.is_exclusive() ? wire::kShareWrite : wire::kShareRead;
   for (const StateNumber number : named.locks ? named.locks->opens : std::set{named.number}) {
     if ((named.client->opens.at(number).access & needed) != 0) {
       return number;
@@ -126,28 +126,29 @@ std::optional<StateNumber> open_for_lock(const Named& named, const RangeLock& wa
 
 }  // namespace
 
-Verdict<ByteRange> range_of(std::uint64_t offset, std::uint64_t length) {
+Verdict<LockRange> range_of(std::uint64_t offset, std::uint64_t length) {
   if (length == wire::kToTheEnd) {
-    return ByteRange{offset};
+    return LockRange{offset};
   }
-  if (length == 0 || length > ByteRange::kEnd - offset) {
+  if (length == 0 || length > LockRange::kLastByte - offset) {
     return Status::inval;
   }
-  return ByteRange{offset, offset + length - 1};
+  return LockRange{offset, offset + length - 1};
 }
 
-RangeLock lock_of(const ByteRange& range, wire::LockType type) {
-  return {range, type == wire::LockType::write || type == wire::LockType::write_waiting};
+RangeLock lock_of(const LockRange& range, wire::LockType type) {
+  const bool writes = type == wire::LockType::write || type == wire::LockType::writew;
+  return {range, writes ? LockKind::exclusive : LockKind::shared};
 }
 
-wire::Conflict conflict_of(const RangeLock& lock, StateOwner owner) {
+wire::LockDenied conflict_of(const RangeLock& lock, StateOwner owner) {
   const auto [first, last] = lock.range;
-  return {first, last == ByteRange::kEnd ? wire::kToTheEnd : last - first + 1,
-          lock.exclusive ? wire::LockType::write : wire::LockType::read, std::move(owner)};
+  return {first, last == LockRange::kLastByte ? wire::kToTheEnd : last - first + 1,
+          lock.is_exclusive() ? wire::LockType::write : wire::LockType::read, std::move(owner)};
 }
 
-std::optional<wire::Conflict> find_conflict(const Tables& tables, std::string_view file,
-                                            const StateOwner& owner, const RangeLock& wanted) {
+std::optional<wire::LockDenied> find_conflict(const Tables& tables, std::string_view file,
+                                              const StateOwner& owner, const RangeLock& wanted) {
   const auto found = tables.files.find(file);
   if (found == tables.files.end()) {
     return std::nullopt;
@@ -155,7 +156,8 @@ std::optional<wire::Conflict> find_conflict(const Tables& tables, std::string_vi
   for (const auto& [other, locks] : found->second.locks) {
     if (const auto held = locks->ranges.conflict_with(wanted); held && other != owner) {
       // Its client id is withheld: whoever knows that can make a session and take its state.
-      return conflict_of(*held, {other.client == owner.client ? other.client : 0, other.name});
+      return conflict_of(*held,
+                         {other.clientid == owner.clientid ? other.clientid : 0, other.name});
     }
   }
   return std::nullopt;
@@ -164,18 +166,18 @@ std::optional<wire::Conflict> find_conflict(const Tables& tables, std::string_vi
 Verdict<LockRequest> begin_lock(Tables& tables, ClientId id, std::string_view file,
                                 const wire::Lock::Arguments& arguments) {
   const auto range = range_of(arguments.offset, arguments.length);
-  const auto named = range ? find_state(tables, id, arguments.state, file) : range.error();
+  const auto named = range ? find_state(tables, id, arguments.stateid, file) : range.error();
   if (!named) {
     return named.error();
   }
-  if (arguments.new_owner != (named->open != nullptr)) {
+  if (arguments.new_lock_owner != (named->open != nullptr)) {
     return Status::bad_stateid;
   }
   if (const Status status = may_take(tables, *named->client, kLocks, arguments.reclaim);
       status != Status::ok) {
     return status;
   }
-  const RangeLock wanted = lock_of(*range, arguments.type);
+  const RangeLock wanted = lock_of(*range, arguments.locktype);
   const auto through = open_for_lock(*named, wanted);
   if (!through) {
     return Status::openmode;
@@ -189,7 +191,7 @@ Verdict<LockRequest> begin_lock(Tables& tables, ClientId id, std::string_view fi
                      .open = *through,
                      .wanted = wanted,
                      .reclaim = arguments.reclaim,
-                     .waits = arguments.type >= wire::LockType::read_waiting,
+                     .waits = arguments.locktype >= wire::LockType::readw,
                      .mirror = mirror};
 }
 
@@ -205,7 +207,7 @@ wire::Lock::Results check_lock(Tables& tables, const LockRequest& request) {
   }
   if (auto conflict = find_conflict(tables, request.file, request.owner, request.wanted)) {
     add_waiter(tables, **client, request);
-    return {.status = Status::denied, .conflict = std::move(*conflict)};
+    return {.status = Status::denied, .denied = std::move(*conflict)};
   }
   if (!has_room_for(tables, **client, request)) {
     return {.status = Status::nospc};
@@ -240,7 +242,7 @@ OwnerLocks& add_locks(Tables& tables, Client& client, StateNumber number, OwnerL
   return locks;
 }
 
-Verdict<StateId> grant_lock(Tables& tables, const LockRequest& request) {
+Verdict<Stateid> grant_lock(Tables& tables, const LockRequest& request) {
   const auto found = client_of(tables, request);
   if (!found) {
     return found.error();
@@ -255,21 +257,21 @@ Verdict<StateId> grant_lock(Tables& tables, const LockRequest& request) {
     client.opens.at(request.open).locks.insert(locks.number);
     charge(tables, client, kSmallCost);
   }
-  change_ranges(tables, client, locks, [&](RangeSet& ranges) { ranges.lock(request.wanted); });
+  change_ranges(tables, client, locks, [&](LockSet& ranges) { ranges.add(request.wanted); });
   locks.sequence = next_sequence(locks.sequence);
   if (file.waiters.erase(request.owner) > 0) {
     refund_wait(tables, request.owner);
   }
-  if (!request.wanted.exclusive) {
+  if (!request.wanted.is_exclusive()) {
     wake_waiters(tables, request.file, request.wanted.range);  // It may have been exclusive.
   }
   return stateid_of(client, locks.number, locks.sequence);
 }
 
-Verdict<StateId> unlock(Tables& tables, ClientId id, std::string_view file,
+Verdict<Stateid> unlock(Tables& tables, ClientId id, std::string_view file,
                         const wire::Locku::Arguments& arguments) {
   const auto range = range_of(arguments.offset, arguments.length);
-  const auto named = range ? find_state(tables, id, arguments.state, file) : range.error();
+  const auto named = range ? find_state(tables, id, arguments.stateid, file) : range.error();
   if (!named) {
     return named.error();
   }
@@ -285,18 +287,18 @@ Verdict<StateId> unlock(Tables& tables, ClientId id, std::string_view file,
   return stateid_of(*named->client, named->number, locks.sequence);
 }
 
-std::optional<RangeSet> mirrored_locks(const Tables& tables, const Release& release) {
+std::optional<LockSet> mirrored_locks(const Tables& tables, const Release& release) {
   const auto found = tables.files.find(release.file);
   if (found == tables.files.end() || found->second.mirror != release.mirror) {
     return std::nullopt;
   }
-  std::optional<RangeSet> all;
+  std::optional<LockSet> all;
   for (const auto& [owner, locks] : found->second.locks) {
     if (!locks->ranges.empty() && !all) {
       all.emplace();
     }
     for (const RangeLock& held : locks->ranges.within(release.range)) {
-      all->lock(held);
+      all->add(held);
     }
   }
   return all;

@@ -35,7 +35,7 @@ bool is_share_denied(const Tables& tables, const OpenRequest& request) {
 void drop_lapsed_rivals(Tables& tables, const OpenRequest& request) {
   std::set<ClientId> rivals;
   for (const auto& [owner, number] : tables.files.at(request.file).opens) {
-    const Client& client = tables.clients.at(owner.client);
+    const Client& client = tables.clients.at(owner.clientid);
     if (client.lapsed && (client.opens.at(number).access & request.deny) != 0) {
       rivals.insert(client.id);
     }
@@ -50,7 +50,7 @@ bool has_revoked_locks(const Client& client, const Open& open) {
                              [&](StateNumber number) { return client.locks.at(number).revoked; });
 }
 
-Verdict<Named> find_open(Tables& tables, ClientId id, std::string_view file, const StateId& state) {
+Verdict<Named> find_open(Tables& tables, ClientId id, std::string_view file, const Stateid& state) {
   auto named = find_state(tables, id, state, file);
   return named && named->open == nullptr ? Status::bad_stateid : named;
 }
@@ -63,11 +63,11 @@ bool has_open(const Tables& tables, ClientId id, std::string_view file) {
     return false;
   }
   const auto first = found->second.opens.lower_bound({id, ""});
-  return first != found->second.opens.end() && first->first.client == id;
+  return first != found->second.opens.end() && first->first.clientid == id;
 }
 
 Status may_open(Tables& tables, const OpenRequest& request) {
-  const Client* client = find_client(tables, request.owner.client);
+  const Client* client = find_client(tables, request.owner.clientid);
   if (client == nullptr) {
     return Status::badsession;
   }
@@ -99,11 +99,11 @@ Open& add_open(Tables& tables, Client& client, StateNumber number, Open added) {
   return open;
 }
 
-Verdict<StateId> open(Tables& tables, const OpenRequest& request) {
+Verdict<Stateid> open(Tables& tables, const OpenRequest& request) {
   if (const Status status = may_open(tables, request); status != Status::ok) {
     return status;
   }
-  Client& client = tables.clients.at(request.owner.client);
+  Client& client = tables.clients.at(request.owner.clientid);
   File& file = tables.files[request.file];
   file.lane = request.lane;
   file.inode = request.inode;
@@ -128,25 +128,25 @@ Verdict<StateId> open(Tables& tables, const OpenRequest& request) {
   return stateid_of(client, number, held.sequence);
 }
 
-Verdict<StateId> downgrade(Tables& tables, ClientId id, std::string_view file,
+Verdict<Stateid> downgrade(Tables& tables, ClientId id, std::string_view file,
                            const wire::OpenDowngrade::Arguments& arguments) {
-  const auto named = find_open(tables, id, file, arguments.state);
+  const auto named = find_open(tables, id, file, arguments.stateid);
   if (!named) {
     return named.error();
   }
   Open& held = *named->open;
-  const std::uint32_t access = arguments.access & ~(wire::kWantMask | wire::kWantLaterMask);
-  if (access == 0 || (access & ~held.access) != 0 || (arguments.deny & ~held.deny) != 0) {
+  const std::uint32_t access = arguments.share_access & ~(wire::kWantMask | wire::kWantLaterMask);
+  if (access == 0 || (access & ~held.access) != 0 || (arguments.share_deny & ~held.deny) != 0) {
     return Status::inval;
   }
-  set_shares(*named->client, tables.files.at(held.file), held, access, arguments.deny);
+  set_shares(*named->client, tables.files.at(held.file), held, access, arguments.share_deny);
   held.opener.open =
       static_cast<storage::Access>(static_cast<std::uint32_t>(held.opener.open) & access);
   held.sequence = next_sequence(held.sequence);
   return stateid_of(*named->client, named->number, held.sequence);
 }
 
-Status close(Tables& tables, ClientId id, std::string_view file, const StateId& state) {
+Status close(Tables& tables, ClientId id, std::string_view file, const Stateid& state) {
   const auto named = find_open(tables, id, file, state);
   if (!named) {
     return named.error();
@@ -170,7 +170,7 @@ bool evict_open(Tables& tables, Client& client, StateNumber number) {
     drop_open(tables, client, number);
   }
   const auto is_evicted = [&](const auto& entry) {
-    const Client& holder = tables.clients.at(entry.first.client);
+    const Client& holder = tables.clients.at(entry.first.clientid);
     return has_revoked_locks(holder, holder.opens.at(entry.second));
   };
   if (const auto left = tables.files.find(key);

@@ -39,10 +39,11 @@ void report_files(const Tables& tables, const Client& client, StateReport& told)
   }
   for (auto locks = client.locks.begin();
        locks != client.locks.end() && told.locks.size() < StateReport::kMaxListed; ++locks) {
-    for (const auto& [range, exclusive] : locks->second.ranges.within()) {
+    for (const auto& [range, kind] : locks->second.ranges.all()) {
       if (told.locks.size() < StateReport::kMaxListed) {
-        const bool to_the_end = range.last == ByteRange::kEnd || range.last == kClosingMark - 1;
-        told.locks.push_back({file_of(locks->second.file), exclusive, range.first,
+        const bool to_the_end =
+            range.last == LockRange::kLastByte || range.last == kClosingMark - 1;
+        told.locks.push_back({file_of(locks->second.file), kind == LockKind::exclusive, range.first,
                               to_the_end ? std::nullopt : std::optional(range.last)});
       }
     }

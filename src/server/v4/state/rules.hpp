@@ -54,7 +54,7 @@ void drop_session(Tables& tables, SessionId id);
 Session& add_session(Tables& tables, SessionId id, Session added);
 
 wire::BindConnToSession::Results bind_connection(Tables& tables, ConnectionId connection,
-                                                 const wire::Binding& binding);
+                                                 const wire::ConnBinding& binding);
 void forget_connection(Tables& tables, ConnectionId connection);
 
 /// What a COMPOUND shows of itself at its SEQUENCE. Sizes include the RPC header.
@@ -79,7 +79,7 @@ struct SlotGrant {
   Kind kind = Kind::refused;
   wire::Sequence::Results results;
   ClientId client = 0;
-  wire::ChannelLimits limits;
+  wire::ChannelAttrs limits;
   std::optional<Message> reply;
   Task* resume_copy = nullptr;  ///< If `running`: the slot's, to be set before the tables change.
 };
@@ -110,7 +110,7 @@ void end_callback(Tables& tables, const Callback& callback, CallbackOutcome outc
 
 // stateids.cpp (RFC 8881 §8.2)
 
-StateId stateid_of(const Client& client, StateNumber number, std::uint32_t sequence);
+Stateid stateid_of(const Client& client, StateNumber number, std::uint32_t sequence);
 
 /// The next after `sequence`, which is never 0.
 std::uint32_t next_sequence(std::uint32_t sequence);
@@ -124,14 +124,14 @@ struct Named {
 };
 
 /// With a file, it must be state on that file.
-Verdict<Named> find_state(Tables& tables, ClientId id, const StateId& state,
+Verdict<Named> find_state(Tables& tables, ClientId id, const Stateid& state,
                           std::optional<std::string_view> file);
 
 /// Gives what the caller has the file open for, if it may go on.
 Verdict<storage::Access> check_io(Tables& tables, ClientId id, std::string_view file,
-                                  const StateId& state, storage::Access access,
+                                  const Stateid& state, storage::Access access,
                                   const storage::Caller& caller);
-Status free_state(Tables& tables, ClientId id, const StateId& state);
+Status free_state(Tables& tables, ClientId id, const Stateid& state);
 
 /// About the memory that an open, an owner's locks, a wait or a notice takes; and a range or a
 /// link.
@@ -165,12 +165,12 @@ bool has_open(const Tables& tables, ClientId id, std::string_view file);
 Status may_open(Tables& tables, const OpenRequest& request);
 
 /// Save the records before the client hears of it.
-Verdict<StateId> open(Tables& tables, const OpenRequest& request);
-Verdict<StateId> downgrade(Tables& tables, ClientId id, std::string_view file,
+Verdict<Stateid> open(Tables& tables, const OpenRequest& request);
+Verdict<Stateid> downgrade(Tables& tables, ClientId id, std::string_view file,
                            const wire::OpenDowngrade::Arguments& arguments);
 
 /// The locks that were taken through it alone end with it.
-Status close(Tables& tables, ClientId id, std::string_view file, const StateId& state);
+Status close(Tables& tables, ClientId id, std::string_view file, const Stateid& state);
 
 /// Enters an open that has no locks, and its file if need be.
 Open& add_open(Tables& tables, Client& client, StateNumber number, Open added);
@@ -192,27 +192,27 @@ struct LockRequest {
   std::shared_ptr<LockMirror> mirror;
 };
 
-Verdict<ByteRange> range_of(std::uint64_t offset, std::uint64_t length);
-RangeLock lock_of(const ByteRange& range, wire::LockType type);
-wire::Conflict conflict_of(const RangeLock& lock, StateOwner owner);
+Verdict<LockRange> range_of(std::uint64_t offset, std::uint64_t length);
+RangeLock lock_of(const LockRange& range, wire::LockType type);
+wire::LockDenied conflict_of(const RangeLock& lock, StateOwner owner);
 
 /// The lock of another owner that is in the way.
-std::optional<wire::Conflict> find_conflict(const Tables& tables, std::string_view file,
-                                            const StateOwner& owner, const RangeLock& wanted);
+std::optional<wire::LockDenied> find_conflict(const Tables& tables, std::string_view file,
+                                              const StateOwner& owner, const RangeLock& wanted);
 
 /// A lock is taken in steps. After this one, hold the request's mirror throughout: check_lock(),
 /// save the records, ask the kernel, and then grant_lock() or wait_for_stranger().
 Verdict<LockRequest> begin_lock(Tables& tables, ClientId id, std::string_view file,
                                 const wire::Lock::Arguments& arguments);
 wire::Lock::Results check_lock(Tables& tables, const LockRequest& request);
-Verdict<StateId> grant_lock(Tables& tables, const LockRequest& request);
+Verdict<Stateid> grant_lock(Tables& tables, const LockRequest& request);
 void wait_for_stranger(Tables& tables, const LockRequest& request);
 
-Verdict<StateId> unlock(Tables& tables, ClientId id, std::string_view file,
+Verdict<Stateid> unlock(Tables& tables, ClientId id, std::string_view file,
                         const wire::Locku::Arguments& arguments);
 
 /// The locks of all owners that overlap the range. None if the mirror should hold nothing at all.
-std::optional<RangeSet> mirrored_locks(const Tables& tables, const Release& release);
+std::optional<LockSet> mirrored_locks(const Tables& tables, const Release& release);
 
 /// Has the kernel let go of every range that no owner holds, as one that was not reclaimed.
 void release_all_unheld(Tables& tables);

@@ -11,8 +11,8 @@ namespace {
 constexpr std::uint32_t kLeastCallSize = 88;
 constexpr std::uint32_t kLeastReplySize = 80;
 
-bool is_too_small(const wire::ChannelLimits& asked) {
-  return asked.max_request_size < kLeastCallSize || asked.max_reply_size < kLeastReplySize;
+bool is_too_small(const wire::ChannelAttrs& asked) {
+  return asked.maxrequestsize < kLeastCallSize || asked.maxresponsesize < kLeastReplySize;
 }
 
 /// A sixteenth of what is left, so that those who come later are not starved.
@@ -25,31 +25,33 @@ std::uint32_t slots_to_spare(const Tables& tables, const Client& client) {
       std::min(left_in_all, left_for_host) / 16, limits.least_slots, limits.slots));
 }
 
-wire::ChannelLimits fore_channel_for(const Tables& tables, const Client& client,
-                                     const wire::ChannelLimits& asked) {
+wire::ChannelAttrs fore_channel_for(const Tables& tables, const Client& client,
+                                    const wire::ChannelAttrs& asked) {
   const Limits& limits = tables.limits;
-  return {.max_request_size = std::min(asked.max_request_size, limits.message_size),
-          .max_reply_size = std::min(asked.max_reply_size, limits.message_size),
-          .max_cached_reply_size = std::min(asked.max_cached_reply_size, limits.cached_reply_size),
-          .max_operations = std::min(asked.max_operations, limits.operations),
-          .slots = std::min(asked.slots, slots_to_spare(tables, client))};
+  return {
+      .maxrequestsize = std::min(asked.maxrequestsize, limits.message_size),
+      .maxresponsesize = std::min(asked.maxresponsesize, limits.message_size),
+      .maxresponsesize_cached = std::min(asked.maxresponsesize_cached, limits.cached_reply_size),
+      .maxoperations = std::min(asked.maxoperations, limits.operations),
+      .maxrequests = std::min(asked.maxrequests, slots_to_spare(tables, client))};
 }
 
 Status check_creation(const Client& client, const Origin& origin,
                       const wire::CreateSession::Arguments& arguments) {
   constexpr std::uint32_t kDefined =
-      wire::kSessionPersistent | wire::kSessionBackchannel | wire::kSessionRdma;
+      wire::kCreateSessionPersist | wire::kCreateSessionConnBackChan | wire::kCreateSessionConnRdma;
   if (!client.confirmed && client.principal != origin.principal) {
     return Status::clid_inuse;
   }
-  if (arguments.sequence != client.creation_sequence + 1) {
+  if (arguments.sequenceid != client.creation_sequence + 1) {
     return Status::seq_misordered;
   }
   if ((arguments.flags & ~kDefined) != 0) {
     return Status::inval;
   }
-  const bool is_useless = is_too_small(arguments.fore) || is_too_small(arguments.back) ||
-                          arguments.fore.slots == 0 || arguments.fore.max_operations == 0;
+  const bool is_useless =
+      is_too_small(arguments.fore_chan_attrs) || is_too_small(arguments.back_chan_attrs) ||
+      arguments.fore_chan_attrs.maxrequests == 0 || arguments.fore_chan_attrs.maxoperations == 0;
   return is_useless ? Status::toosmall : Status::ok;
 }
 
@@ -77,27 +79,27 @@ bool& associate(const Tables& tables, Session& session, ConnectionId connection)
 }
 
 Status check_arrival(const Session& session, const Arrival& arrival) {
-  const wire::ChannelLimits& limits = session.fore;
-  if (arrival.arguments.use.slot >= session.slots.size()) {
+  const wire::ChannelAttrs& limits = session.fore;
+  if (arrival.arguments.slot.slotid >= session.slots.size()) {
     return Status::badslot;
   }
-  if (arrival.operations > limits.max_operations) {
+  if (arrival.operations > limits.maxoperations) {
     return Status::too_many_ops;
   }
-  if (arrival.size > limits.max_request_size) {
+  if (arrival.size > limits.maxrequestsize) {
     return Status::req_too_big;
   }
-  if (arrival.least_reply_size > limits.max_reply_size) {
+  if (arrival.least_reply_size > limits.maxresponsesize) {
     return Status::rep_too_big;
   }
-  if (arrival.arguments.cache_reply && arrival.least_reply_size > limits.max_cached_reply_size) {
+  if (arrival.arguments.cachethis && arrival.least_reply_size > limits.maxresponsesize_cached) {
     return Status::rep_too_big_to_cache;
   }
-  const Slot& slot = session.slots[arrival.arguments.use.slot];
-  if (arrival.arguments.use.sequence == slot.sequence && slot.phase != Slot::Phase::unused) {
+  const Slot& slot = session.slots[arrival.arguments.slot.slotid];
+  if (arrival.arguments.slot.sequenceid == slot.sequence && slot.phase != Slot::Phase::unused) {
     return arrival.fingerprint == slot.fingerprint ? Status::ok : Status::seq_false_retry;
   }
-  if (arrival.arguments.use.sequence != slot.sequence + 1) {
+  if (arrival.arguments.slot.sequenceid != slot.sequence + 1) {
     return Status::seq_misordered;
   }
   // Its client has given up on the call that holds the slot.
@@ -106,8 +108,8 @@ Status check_arrival(const Session& session, const Arrival& arrival) {
 
 std::uint32_t status_flags(const Client& client, const Session& session) {
   const bool is_down = session.back.wanted && !callback_connection(session);
-  return (is_down ? wire::kSessionCallbackPathDown : 0) |
-         (client.revoked > 0 ? wire::kStateRevokedByAdmin : 0);
+  return (is_down ? wire::kSeqCbPathDownSession : 0) |
+         (client.revoked > 0 ? wire::kSeqAdminStateRevoked : 0);
 }
 
 void resume_copy_of(Tables& tables, Slot& slot) {
@@ -121,11 +123,11 @@ void resume_copy_of(Tables& tables, Slot& slot) {
 wire::CreateSession::Results create_session(Tables& tables, const Origin& origin,
                                             const wire::CreateSession::Arguments& arguments,
                                             SessionId fresh) {
-  Client* client = find_client(tables, arguments.client);
+  Client* client = find_client(tables, arguments.clientid);
   if (client == nullptr) {
     return {.status = Status::stale_clientid};
   }
-  if (arguments.sequence == client->creation_sequence && client->last_creation) {
+  if (arguments.sequenceid == client->creation_sequence && client->last_creation) {
     return *client->last_creation;
   }
   if (const Status status = check_creation(*client, origin, arguments); status != Status::ok) {
@@ -146,20 +148,20 @@ wire::CreateSession::Results create_session(Tables& tables, const Origin& origin
       add_session(tables, fresh,
                   {.client = client->id,
                    .minor_version = origin.minor_version,
-                   .fore = fore_channel_for(tables, *client, arguments.fore),
-                   .back = {.wanted = (arguments.flags & wire::kSessionBackchannel) != 0}});
+                   .fore = fore_channel_for(tables, *client, arguments.fore_chan_attrs),
+                   .back = {.wanted = (arguments.flags & wire::kCreateSessionConnBackChan) != 0}});
   aim_backchannel(session.back, arguments.callbacks);
   associate(tables, session, origin.connection) = session.back.wanted;
 
-  wire::ChannelLimits back = arguments.back;
-  back.header_padding = 0;
-  back.read_depth.reset();
-  client->creation_sequence = arguments.sequence;
-  client->last_creation = {.session = fresh,
-                           .sequence = arguments.sequence,
-                           .flags = arguments.flags & wire::kSessionBackchannel,
-                           .fore = session.fore,
-                           .back = back};
+  wire::ChannelAttrs back = arguments.back_chan_attrs;
+  back.headerpadsize = 0;
+  back.rdma_ird.reset();
+  client->creation_sequence = arguments.sequenceid;
+  client->last_creation = {.sessionid = fresh,
+                           .sequenceid = arguments.sequenceid,
+                           .flags = arguments.flags & wire::kCreateSessionConnBackChan,
+                           .fore_chan_attrs = session.fore,
+                           .back_chan_attrs = back};
   start_callbacks(tables, *client);
   return *client->last_creation;
 }
@@ -167,7 +169,7 @@ wire::CreateSession::Results create_session(Tables& tables, const Origin& origin
 Session& add_session(Tables& tables, SessionId id, Session added) {
   Client& client = tables.clients.at(added.client);
   client.sessions.push_back(id);
-  added.slots.resize(added.fore.slots);
+  added.slots.resize(added.fore.maxrequests);
   client.host->slots += added.slots.size();
   tables.slots += added.slots.size();
   return tables.sessions[id] = std::move(added);
@@ -197,19 +199,19 @@ Status destroy_session(Tables& tables, SessionId id, ConnectionId connection) {
 }
 
 wire::BindConnToSession::Results bind_connection(Tables& tables, ConnectionId connection,
-                                                 const wire::Binding& binding) {
-  const auto found = tables.sessions.find(binding.session);
+                                                 const wire::ConnBinding& binding) {
+  const auto found = tables.sessions.find(binding.sessionid);
   if (found == tables.sessions.end()) {
     return {.status = Status::badsession};
   }
   Session& session = found->second;
-  const bool calls_back = binding.direction != wire::Direction::fore;
+  const bool calls_back = binding.direction != wire::ChannelDir::fore;
   associate(tables, session, connection) = calls_back;
   session.back.wanted = session.back.wanted || calls_back;
   start_callbacks(tables, tables.clients.at(session.client));
   // The Linux client insists on getting its RDMA flag back.
-  return {.binding = {binding.session, std::min(binding.direction, wire::Direction::both),
-                      binding.rdma_mode}};
+  return {.binding = {binding.sessionid, std::min(binding.direction, wire::ChannelDir::both),
+                      binding.use_conn_in_rdma_mode}};
 }
 
 void forget_connection(Tables& tables, ConnectionId connection) {
@@ -219,8 +221,8 @@ void forget_connection(Tables& tables, ConnectionId connection) {
 }
 
 SlotGrant take_slot(Tables& tables, const Arrival& arrival) {
-  const wire::SlotUse& use = arrival.arguments.use;
-  const auto found = tables.sessions.find(use.session);
+  const wire::SequenceSlot& use = arrival.arguments.slot;
+  const auto found = tables.sessions.find(use.sessionid);
   const Status status =
       found == tables.sessions.end() ? Status::badsession : check_arrival(found->second, arrival);
   if (status != Status::ok) {
@@ -231,15 +233,15 @@ SlotGrant take_slot(Tables& tables, const Arrival& arrival) {
   associate(tables, session, arrival.connection);
   renew_lease(tables, client, arrival.now);
 
-  const std::uint32_t highest = session.fore.slots - 1;
-  SlotGrant grant{.results = {.use = {use.session, use.sequence, use.slot, highest},
-                              .target_highest_slot = highest,
-                              .flags = status_flags(client, session)},
+  const std::uint32_t highest = session.fore.maxrequests - 1;
+  SlotGrant grant{.results = {.slot = {use.sessionid, use.sequenceid, use.slotid, highest},
+                              .target_highest_slotid = highest,
+                              .status_flags = status_flags(client, session)},
                   .client = client.id,
                   .limits = session.fore};
-  Slot& slot = session.slots[use.slot];
-  if (use.sequence != slot.sequence) {
-    slot = {Slot::Phase::running, use.sequence, arrival.fingerprint};
+  Slot& slot = session.slots[use.slotid];
+  if (use.sequenceid != slot.sequence) {
+    slot = {Slot::Phase::running, use.sequenceid, arrival.fingerprint};
     ++client.running;
     grant.kind = SlotGrant::Kind::fresh;
   } else if (slot.phase == Slot::Phase::running) {

@@ -29,27 +29,28 @@ Principal user_of(const storage::Caller& caller) {
 
 }  // namespace
 
-StateId stateid_of(const Client& client, StateNumber number, std::uint32_t sequence) {
-  return {sequence, number, static_cast<std::uint32_t>(client.id)};
+Stateid stateid_of(const Client& client, StateNumber number, std::uint32_t sequence) {
+  return {sequence, {number, static_cast<std::uint32_t>(client.id)}};
 }
 
 std::uint32_t next_sequence(std::uint32_t sequence) { return sequence == ~0U ? 1 : sequence + 1; }
 
-Verdict<Named> find_state(Tables& tables, ClientId id, const StateId& state,
+Verdict<Named> find_state(Tables& tables, ClientId id, const Stateid& state,
                           std::optional<std::string_view> file) {
-  Named named{find_client(tables, id), state.high};
+  Named named{find_client(tables, id), state.other.high};
   if (named.client == nullptr) {
     return Status::expired;
   }
-  if (const auto open = named.client->opens.find(state.high); open != named.client->opens.end()) {
+  if (const auto open = named.client->opens.find(state.other.high);
+      open != named.client->opens.end()) {
     named.open = &open->second;
-  } else if (const auto locks = named.client->locks.find(state.high);
+  } else if (const auto locks = named.client->locks.find(state.other.high);
              locks != named.client->locks.end()) {
     named.locks = &locks->second;
   } else {
     return Status::bad_stateid;
   }
-  if (state.low != static_cast<std::uint32_t>(id) ||
+  if (state.other.low != static_cast<std::uint32_t>(id) ||
       (file && *file != (named.open ? named.open->file : named.locks->file))) {
     return Status::bad_stateid;
   }
@@ -57,16 +58,16 @@ Verdict<Named> find_state(Tables& tables, ClientId id, const StateId& state,
     return Status::admin_revoked;
   }
   const Status status =
-      check_sequence(state.sequence, named.open ? named.open->sequence : named.locks->sequence);
+      check_sequence(state.seqid, named.open ? named.open->sequence : named.locks->sequence);
   return status == Status::ok ? Verdict<Named>(named) : status;
 }
 
 Verdict<storage::Access> check_io(Tables& tables, ClientId id, std::string_view file,
-                                  const StateId& state, storage::Access access,
+                                  const Stateid& state, storage::Access access,
                                   const storage::Caller& caller) {
   std::uint32_t opened = 0;
   std::uint32_t vouched = 0;
-  if (state != wire::kAnonymousState && state != wire::kBypassState) {
+  if (state != wire::kAnonymousStateid && state != wire::kReadBypassStateid) {
     const auto named = find_state(tables, id, state, file);
     if (!named) {
       return named.error();
@@ -97,7 +98,7 @@ Verdict<storage::Access> check_io(Tables& tables, ClientId id, std::string_view 
   return static_cast<storage::Access>(vouched);
 }
 
-Status free_state(Tables& tables, ClientId id, const StateId& state) {
+Status free_state(Tables& tables, ClientId id, const Stateid& state) {
   const auto named = find_state(tables, id, state, std::nullopt);
   if (!named && named.error() != Status::admin_revoked) {
     return named.error();
@@ -105,7 +106,7 @@ Status free_state(Tables& tables, ClientId id, const StateId& state) {
   if (named && (named->open != nullptr || !named->locks->ranges.empty())) {
     return Status::locks_held;
   }
-  drop_locks(tables, tables.clients.at(id), state.high);
+  drop_locks(tables, tables.clients.at(id), state.other.high);
   return Status::ok;
 }
 

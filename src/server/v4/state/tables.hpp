@@ -13,11 +13,12 @@
 #include <string_view>
 #include <vector>
 
+#include "nfs/common/lock_set.hpp"
 #include "nfs/v4/callbacks.hpp"
 #include "nfs/v4/opens.hpp"
 #include "rpcrdma/log.hpp"
+#include "server/filecache/held_files.hpp"
 #include "server/v4/compound.hpp"
-#include "server/v4/state/range_set.hpp"
 
 /// All that the server knows of its version 4 clients, as plain data. The functions of rules.hpp
 /// change it. They read no clock and do no I/O: what has to be done outside goes into `Duties`.
@@ -25,7 +26,7 @@ namespace rpcrdma::server::v4::state {
 
 using wire::ClientId;
 using wire::SessionId;
-using wire::StateId;
+using wire::Stateid;
 using wire::StateOwner;
 
 /// The bytes of a handle. A file that two exports hold has two, and then only the kernel's locks
@@ -108,7 +109,7 @@ struct Backchannel {
 struct Session {
   ClientId client = 0;
   std::uint32_t minor_version = 0;
-  wire::ChannelLimits fore;
+  wire::ChannelAttrs fore;
   std::vector<Slot> slots;
   std::map<ConnectionId, bool> connections;  ///< With whether each carries callbacks.
   Backchannel back;
@@ -129,7 +130,7 @@ struct OwnerLocks {
   std::string owner;
   std::uint32_t sequence = 0;
   std::set<StateNumber> opens;  ///< It ends with the last of them.
-  RangeSet ranges;
+  LockSet ranges;
   bool revoked = false;  ///< Its locks were lost, and the client has yet to free it.
   StateNumber number = 0;
 };
@@ -235,7 +236,7 @@ struct Release {
   std::uint64_t lane = 0;
   FileKey file;
   std::shared_ptr<LockMirror> mirror;
-  ByteRange range;
+  LockRange range;
   std::shared_ptr<const storage::HeldFile> hold;
 };
 

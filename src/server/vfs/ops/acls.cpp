@@ -1,12 +1,7 @@
 // POSIX ACLs, which Linux offers as two extended attributes. The kernel validates and enforces
 // them.
 
-#include <endian.h>
-#include <linux/posix_acl_xattr.h>
 #include <sys/xattr.h>
-
-#include <algorithm>
-#include <cstring>
 
 #include "server/vfs/identity.hpp"
 #include "server/vfs/store_state.hpp"
@@ -14,30 +9,13 @@
 namespace rpcrdma::storage {
 namespace {
 
-using Whom = AclEntry::Whom;
-
-Acl acl_of_mode(std::uint32_t mode) {
-  return {{Whom::owner, 0, mode >> 6 & 7},
-          {Whom::owning_group, 0, mode >> 3 & 7},
-          {Whom::others, 0, mode & 7}};
-}
-
 Outcome<void> write_acl(const Node& file, const char* name, Acl acl) {
   if (acl.empty()) {
     const auto removed = checked(::removexattr(file.magic_path().c_str(), name));
     return removed || removed.error().number == ENODATA ? Outcome<void>() : removed;
   }
-  std::ranges::sort(acl, {}, [](const AclEntry& entry) { return std::pair(entry.whom, entry.id); });
-  std::string bytes;
-  const auto append = [&](const auto& part) {
-    bytes.append(reinterpret_cast<const char*>(&part), sizeof part);
-  };
-  append(posix_acl_xattr_header{htole32(POSIX_ACL_XATTR_VERSION)});
-  for (const AclEntry& entry : acl) {
-    append(posix_acl_xattr_entry{htole16(static_cast<std::uint16_t>(entry.whom)),
-                                 htole16(static_cast<std::uint16_t>(entry.rights)),
-                                 htole32(entry.id)});
-  }
+  nfs::sort_acl(acl);
+  const std::string bytes = nfs::acl_to_xattr(acl);
   return checked(::setxattr(file.magic_path().c_str(), name, bytes.data(), bytes.size(), 0));
 }
 
@@ -70,16 +48,11 @@ Outcome<Acl> read_acl(const Node& file, const char* name) {
     const int number = bytes.error().number;
     return number == ENODATA || number == EOPNOTSUPP ? Outcome<Acl>(Acl{}) : bytes.error();
   }
-  Acl acl;
-  posix_acl_xattr_entry stored{};
-  for (std::size_t at = sizeof(posix_acl_xattr_header); at + sizeof stored <= bytes->size();
-       at += sizeof stored) {
-    std::memcpy(&stored, &(*bytes)[at], sizeof stored);
-    const auto whom = static_cast<Whom>(le16toh(stored.e_tag));
-    const bool named = whom == Whom::user || whom == Whom::group;
-    acl.push_back({whom, named ? le32toh(stored.e_id) : 0, le16toh(stored.e_perm)});
+  std::optional<Acl> acl = bytes->empty() ? Acl() : nfs::acl_from_xattr(*bytes);
+  if (!acl) {
+    return Errno{EIO};
   }
-  return acl;
+  return std::move(*acl);
 }
 
 Outcome<IdMapping> FileStore::id_mapping(const Caller& caller, HandleView file) {
@@ -107,7 +80,8 @@ Outcome<FileAcls> FileStore::acls(const Caller& caller, HandleView file) {
   if (!access || !defaults) {
     return access ? defaults.error() : access.error();
   }
-  return FileAcls{attributes, access->empty() ? acl_of_mode(attributes.mode) : std::move(*access),
+  return FileAcls{attributes,
+                  access->empty() ? nfs::acl_of_mode(attributes.mode) : std::move(*access),
                   std::move(*defaults)};
 }
 

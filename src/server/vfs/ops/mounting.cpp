@@ -22,9 +22,9 @@ bool is_open_to_host(const Target& directory) {
                                   {kStranger, kStranger}};
   const Outcome<Acl> acl = read_acl(directory.node, kAccessAclName);
   for (const AclEntry& entry : acl ? *acl : Acl()) {
-    if (entry.whom == AclEntry::Whom::user) {
+    if (entry.tag == AclTag::user) {
       claims.push_back({entry.id, kStranger});
-    } else if (entry.whom == AclEntry::Whom::group) {
+    } else if (entry.tag == AclTag::group) {
       claims.push_back({kStranger, entry.id});
     }
   }

@@ -1,4 +1,4 @@
-#include "client/core/acl.hpp"
+#include "nfs/common/posix_acl.hpp"
 
 #include <endian.h>
 #include <linux/posix_acl_xattr.h>
@@ -6,20 +6,19 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <utility>
 
-namespace rpcrdma::client {
+namespace rpcrdma::nfs {
 namespace {
 
-using Whom = AclEntry::Whom;
-
-constexpr std::uint32_t kEveryRight = 7;
+constexpr std::uint32_t kAllPerms = 7;
 constexpr std::uint32_t kNoId = ~std::uint32_t{0};
 
-bool names_someone(Whom whom) { return whom == Whom::user || whom == Whom::group; }
+bool has_qualifier(AclTag tag) { return tag == AclTag::user || tag == AclTag::group; }
 
-std::optional<mode_t> rights_of(const Acl& acl, Whom whom) {
-  const auto entry = std::ranges::find(acl, whom, &AclEntry::whom);
-  return entry != acl.end() ? std::optional<mode_t>(entry->rights) : std::nullopt;
+std::optional<mode_t> perm_of(const Acl& acl, AclTag tag) {
+  const auto entry = std::ranges::find(acl, tag, &AclEntry::tag);
+  return entry != acl.end() ? std::optional<mode_t>(entry->perm) : std::nullopt;
 }
 
 template <typename Record>
@@ -37,33 +36,37 @@ Record take_record(std::span<const char>& bytes) {
 
 }  // namespace
 
-std::optional<AclEntry> make_acl_entry(std::uint32_t tag, std::uint32_t rights, std::uint32_t id) {
-  if (!std::has_single_bit(tag) || tag > static_cast<std::uint32_t>(Whom::others) ||
-      rights > kEveryRight) {
+std::optional<AclEntry> make_acl_entry(std::uint32_t tag, std::uint32_t perm, std::uint32_t id) {
+  if (!std::has_single_bit(tag) || tag > static_cast<std::uint32_t>(AclTag::other) ||
+      perm > kAllPerms) {
     return std::nullopt;
   }
-  const auto whom = static_cast<Whom>(tag);
-  return AclEntry{whom, static_cast<std::uint8_t>(rights), names_someone(whom) ? id : 0};
+  const auto valid_tag = static_cast<AclTag>(tag);
+  return AclEntry{valid_tag, static_cast<std::uint8_t>(perm), has_qualifier(valid_tag) ? id : 0};
+}
+
+void sort_acl(Acl& acl) {
+  std::ranges::sort(acl, {}, [](const AclEntry& entry) { return std::pair(entry.tag, entry.id); });
 }
 
 Acl acl_of_mode(mode_t mode) {
   const auto bits = [mode](int shift) {
-    return static_cast<std::uint8_t>(mode >> shift & kEveryRight);
+    return static_cast<std::uint8_t>(mode >> shift & kAllPerms);
   };
-  return {{Whom::owner, bits(6)}, {Whom::owning_group, bits(3)}, {Whom::others, bits(0)}};
+  return {{AclTag::user_obj, bits(6)}, {AclTag::group_obj, bits(3)}, {AclTag::other, bits(0)}};
 }
 
 bool is_only_a_mode(const Acl& acl) {
   return std::ranges::none_of(acl, [](const AclEntry& entry) {
-    return names_someone(entry.whom) || entry.whom == Whom::mask;
+    return has_qualifier(entry.tag) || entry.tag == AclTag::mask;
   });
 }
 
 mode_t mode_of_acl(const Acl& acl) {
   const mode_t group =
-      rights_of(acl, Whom::mask).value_or(rights_of(acl, Whom::owning_group).value_or(0));
-  return rights_of(acl, Whom::owner).value_or(0) << 6 | group << 3 |
-         rights_of(acl, Whom::others).value_or(0);
+      perm_of(acl, AclTag::mask).value_or(perm_of(acl, AclTag::group_obj).value_or(0));
+  return perm_of(acl, AclTag::user_obj).value_or(0) << 6 | group << 3 |
+         perm_of(acl, AclTag::other).value_or(0);
 }
 
 std::string acl_to_xattr(const Acl& acl) {
@@ -71,8 +74,8 @@ std::string acl_to_xattr(const Acl& acl) {
   append_record(value, posix_acl_xattr_header{htole32(POSIX_ACL_XATTR_VERSION)});
   for (const AclEntry& entry : acl) {
     append_record(value, posix_acl_xattr_entry{
-                             htole16(static_cast<std::uint16_t>(entry.whom)), htole16(entry.rights),
-                             htole32(names_someone(entry.whom) ? entry.id : kNoId)});
+                             htole16(static_cast<std::uint16_t>(entry.tag)), htole16(entry.perm),
+                             htole32(has_qualifier(entry.tag) ? entry.id : kNoId)});
   }
   return value;
 }
@@ -95,4 +98,4 @@ std::optional<Acl> acl_from_xattr(std::span<const char> value) {
   return acl;
 }
 
-}  // namespace rpcrdma::client
+}  // namespace rpcrdma::nfs

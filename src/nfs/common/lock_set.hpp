@@ -6,31 +6,31 @@
 #include <optional>
 #include <vector>
 
-#include "server/filecache/held_files.hpp"
+#include "nfs/common/ranges.hpp"
 
-namespace rpcrdma::server::v4 {
-
-using storage::ByteRange;
-using storage::RangeLock;
+namespace rpcrdma::nfs {
 
 /// One owner's locks on one file. They split and merge as those of fcntl(2) do.
-class RangeSet {
+class LockSet {
  public:
   /// The most ranges that one change adds.
   static constexpr std::size_t kMaxGrowth = 2;
 
   /// Replaces whatever is held of that range.
-  void lock(const RangeLock& wanted);
-  void unlock(const ByteRange& range);
+  void add(const RangeLock& wanted);
+  void remove(const LockRange& range);
 
-  /// The first lock here that keeps `wanted` from another owner.
+  /// The first lock here that conflicts with another owner's `wanted`.
   std::optional<RangeLock> conflict_with(const RangeLock& wanted) const;
 
-  /// Those that overlap the range, whole and in order.
-  std::vector<RangeLock> within(const ByteRange& range = {}) const;
+  /// In order, and none overlapping.
+  std::vector<RangeLock> all() const { return within({}); }
+
+  /// The locks that overlap the range, whole and in order.
+  std::vector<RangeLock> within(const LockRange& range) const;
 
   /// Whether unlocking the range would cut one lock in two.
-  bool would_split(const ByteRange& range) const;
+  bool would_split(const LockRange& range) const;
 
   std::size_t size() const noexcept { return locks_.size(); }
   bool empty() const noexcept { return locks_.empty(); }
@@ -41,4 +41,4 @@ class RangeSet {
   Locks locks_;
 };
 
-}  // namespace rpcrdma::server::v4
+}  // namespace rpcrdma::nfs
