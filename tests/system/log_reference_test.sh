@@ -5,15 +5,9 @@ source "$(dirname "$0")/harness.sh"
 
 root=$(realpath "$(dirname "$0")/../..")
 
-# section PAGE HEADING: the rows of its tables.
+# section HEADING: the rows of its tables, those of its subsections included.
 section() {
-  sed -n "/^## $2\$/,/^## /p" "$root/docs/$1" | grep '^| `'
-}
-
-event_rows() {
-  section reference/logs.md Events
-  section reference/rpcrdmad.md 'Log events'
-  section reference/mount.md 'Log events'
+  sed -n "/^## $1\$/,/^## /p" "$root/docs/reference/logs.md" | grep '^| `'
 }
 
 quoted_words() {
@@ -27,32 +21,33 @@ emitted_events() {
     tr '\n\0' ' \n' | awk -F'"' '{ sub(/:.*/, "", $1); for (i = 2; i < NF; i += 2) print $i, $1 }' | sort -u
 }
 
-page_for() {
+heading_for() {
   case $1 in
-    src/client/*) echo '"Log events" in docs/reference/mount.md' ;;
-    src/server/*) echo '"Log events" in docs/reference/rpcrdmad.md' ;;
-    *) echo '"Events" in docs/reference/logs.md' ;;
+    src/client/*) echo Mounts ;;
+    src/server/*) echo 'The server' ;;
+    *) echo Connections ;;
   esac
 }
 
 test_every_event_is_listed_and_every_listed_event_exists() {
   local event file mistakes=''
-  event_rows | cut -d'|' -f2 | quoted_words >listed
+  section Events | cut -d'|' -f2 | quoted_words >listed
   emitted_events >emitted
   while read -r event file; do
     grep -qx "$event" listed ||
-      mistakes+=$'\n'"$file logs '$event': add a row | \`$event\` | FIELDS | WHEN | under $(page_for "$file")"
+      mistakes+=$'\n'"$file logs '$event': add a row | \`$event\` | FIELDS | WHEN | under '$(heading_for "$file")'"
   done <emitted
   while read -r event; do
     grep -q "^$event " emitted ||
       mistakes+=$'\n'"no code logs '$event': remove its row, or write the name as a literal after the level"
   done <listed
-  [[ -z $mistakes ]] || fail "the log reference and the code differ:$mistakes"
+  [[ -z $mistakes ]] || fail "docs/reference/logs.md and the code differ:$mistakes"
+  expect_equal 'the events that are listed twice' "$(section Events | cut -d'|' -f2 | grep -oP '\w+' | sort | uniq -d)" ''
 }
 
 test_the_reasons_are_those_of_the_code() {
   diff <(grep -oP 'case Reason::\w+:\s*return "\K\w+' "$root/src/lib/base/names.cpp" | sort) \
-    <(section reference/logs.md Reasons | cut -d'|' -f2 | quoted_words) ||
+    <(section Reasons | cut -d'|' -f2 | quoted_words) ||
     fail 'under "Reasons" in docs/reference/logs.md, add each reason marked < and remove each marked >'
 }
 
@@ -68,12 +63,12 @@ test_records_have_only_the_fields_of_their_row() {
   expect_error unexported mount.rpcrdma "127.0.0.1:$work/unexported" "$second_dir" -o proto=tcp
   unmount_export "$mount_dir"
   stop_server
-  event_rows >rows
+  section Events >rows
   jq -r '.event + " " + keys[]' "$server_log" "$mount_log" | sort -u >fields
   while read -r event field; do
     grep "^|[^|]*\`$event\`" rows >row || fail "'$event' has no row in the log reference"
     [[ $field =~ $common ]] || grep -q "\`$field\`" row ||
-      fail "add the field \`$field\` to the row of '$event' in docs/reference/logs.md, server.md or mount.md"
+      fail "add the field \`$field\` to the row of '$event' in docs/reference/logs.md"
   done <fields
 }
 

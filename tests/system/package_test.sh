@@ -40,9 +40,13 @@ test_the_deb_is_laid_out_as_debian_expects() {
   dpkg-deb --raw-extract packages/rpcrdma_*.deb root
   for path in bin/rpcrdmactl sbin/{rpcrdmad,mount.rpcrdma} lib/systemd/system/rpcrdmad.service \
     share/man/{man1/rpcrdmactl.1,man5/rpcrdmad.conf.5,man8/{rpcrdmad,mount.rpcrdma}.8}.gz \
-    share/bash-completion/completions/rpcrdma{d,ctl} share/doc/rpcrdma/examples/rpcrdma.rules.yml; do
+    share/bash-completion/completions/rpcrdma{d,ctl} share/doc/rpcrdma/examples/rpcrdma.rules.yml \
+    share/doc/rpcrdma/docs/{install,reference/logs,dev/testing}.md; do
     [[ -s root/usr/$path ]] || fail "the package lacks /usr/$path"
   done
+  while read -r path; do
+    [[ -s root$path ]] || fail "a manual page refers to $path, which the package lacks"
+  done < <(grep -rhoP '/usr/share/doc/\S+' "$packaging/man")
   expect_equal 'the files that an upgrade keeps' "$(<root/DEBIAN/conffiles)" "$(cd root && find etc -type f -printf '/%p\n' | sort)"
   expect_match 'the dependencies' "$(grep ^Depends: root/DEBIAN/control)" ' fuse3.* libibverbs1 '
   ! dpkg-deb --contents packages/rpcrdma_*.deb | grep -vE '^(l.{9}|[-d]rw.r-.r-.) root/root' ||
