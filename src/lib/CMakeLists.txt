@@ -11,7 +11,7 @@ rpcrdma_add_layer(fabric
   USES rpcrdma_base
   USES_PRIVATELY PkgConfig::ISAL PkgConfig::RDMA_CORE)
 # It needs the kernel's tcp.h, which cannot share a unit with the C library's.
-set_source_files_properties(fabric/socket/path_monitor.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(fabric/socket/keepalive_monitor.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 rpcrdma_add_layer(transport DIRECTORIES transport USES rpcrdma_fabric)
 rpcrdma_add_layer(rpc DIRECTORIES rpc USES rpcrdma_transport USES_PRIVATELY PkgConfig::ISAL)

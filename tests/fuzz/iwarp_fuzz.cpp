@@ -9,8 +9,8 @@
 #include "fuzz/fuzz.hpp"
 #include "fuzz/scripted_network.hpp"
 #include "lib/fabric/providers.hpp"
-#include "lib/fabric/soft/memory.hpp"
-#include "lib/fabric/soft/setup.hpp"
+#include "lib/fabric/soft/protection.hpp"
+#include "lib/fabric/soft/mpa.hpp"
 #include "rpcrdma/buffer.hpp"
 #include "world/world.hpp"
 

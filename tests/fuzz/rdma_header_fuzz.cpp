@@ -8,7 +8,7 @@
 #include "fuzz/scripted_device.hpp"
 #include "lib/transport/carriers.hpp"
 #include "lib/transport/envelope.hpp"
-#include "lib/transport/rdma/header.hpp"
+#include "lib/transport/rdma/protocol/header.hpp"
 #include "rpcrdma/call.hpp"
 #include "world/world.hpp"
 

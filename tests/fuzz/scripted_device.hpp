@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "fuzz/fuzz.hpp"
-#include "lib/fabric/soft/memory.hpp"
+#include "lib/fabric/soft/protection.hpp"
 
 namespace rpcrdma::fuzz {
 

@@ -1,6 +1,6 @@
 add_subdirectory(world)
 
-add_executable(simulate mischief.cpp simulate.cpp site.cpp workload.cpp)
+add_executable(simulate fault_injector.cpp simulate.cpp scenario.cpp workload.cpp)
 target_compile_options(simulate PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
 target_link_libraries(simulate PRIVATE rpcrdma_world)
 

@@ -1,4 +1,4 @@
-#include "mischief.hpp"
+#include "fault_injector.hpp"
 
 #include <array>
 #include <cerrno>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "site.hpp"
+#include "scenario.hpp"
 
 namespace rpcrdma::sim {
 

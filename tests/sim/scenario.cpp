@@ -1,4 +1,4 @@
-#include "site.hpp"
+#include "scenario.hpp"
 
 #include <fmt/core.h>
 

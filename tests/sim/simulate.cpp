@@ -10,9 +10,9 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "mischief.hpp"
+#include "fault_injector.hpp"
 #include "workload.hpp"
-#include "world/stage.hpp"
+#include "world/testbed.hpp"
 
 namespace rpcrdma::sim {
 namespace {

@@ -14,7 +14,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "lib/base/seat.hpp"
+#include "lib/base/loop_lock.hpp"
 #include "support/errors.hpp"
 #include "support/invariant.hpp"
 #include "support/polling.hpp"

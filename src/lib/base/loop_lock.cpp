@@ -1,4 +1,4 @@
-#include "lib/base/seat.hpp"
+#include "lib/base/loop_lock.hpp"
 
 namespace rpcrdma::detail {
 

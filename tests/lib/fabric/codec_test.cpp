@@ -1,7 +1,7 @@
 #include <random>
 
 #include "lib/fabric/soft/frames.hpp"
-#include "lib/fabric/soft/setup.hpp"
+#include "lib/fabric/soft/mpa.hpp"
 #include "rig.hpp"
 
 namespace rpcrdma::fabric::soft {

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "lib/fabric/soft/frames.hpp"
-#include "lib/fabric/soft/setup.hpp"
+#include "lib/fabric/soft/mpa.hpp"
 #include "rig.hpp"
 
 namespace rpcrdma::fabric::soft {

@@ -1,7 +1,7 @@
 pkg_check_modules(TIRPC REQUIRED IMPORTED_TARGET libtirpc)
 rpcrdma_add_test(rpc
   SOURCES connection_log_test.cpp in_place_test.cpp message_test.cpp paths_test.cpp
-          reconnect_test.cpp reply_cache_test.cpp reply_journal_test.cpp statistics_test.cpp
+          reconnect_test.cpp drc_test.cpp drc_journal_test.cpp statistics_test.cpp
           failure_texts_test.cpp
   USES rpcrdma_world PkgConfig::TIRPC)
 

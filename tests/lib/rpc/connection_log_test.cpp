@@ -5,7 +5,7 @@
 #include <gtest/gtest.h>
 
 #include "testing/helpers.hpp"
-#include "world/stage_test.hpp"
+#include "world/testbed_test.hpp"
 
 namespace rpcrdma::rpc {
 namespace {

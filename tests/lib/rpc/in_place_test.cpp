@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "rpcrdma/xdr.hpp"
-#include "world/stage_test.hpp"
+#include "world/testbed_test.hpp"
 
 namespace rpcrdma {
 namespace {

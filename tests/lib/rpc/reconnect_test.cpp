@@ -1,6 +1,6 @@
 // Losing a connection and getting it back. The clock is simulated, so times here are exact.
 
-#include "world/stage_test.hpp"
+#include "world/testbed_test.hpp"
 
 namespace rpcrdma::rpc {
 namespace {

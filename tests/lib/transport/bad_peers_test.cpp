@@ -6,7 +6,7 @@
 #include "../fabric/rig.hpp"
 #include "lib/rpc/rpc_message.hpp"
 #include "lib/transport/tcp/record_reader.hpp"
-#include "world/stage_test.hpp"
+#include "world/testbed_test.hpp"
 
 namespace rpcrdma::transport {
 namespace {

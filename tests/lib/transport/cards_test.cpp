@@ -2,7 +2,7 @@
 
 #include <cerrno>
 
-#include "world/stage_test.hpp"
+#include "world/testbed_test.hpp"
 
 namespace rpcrdma::transport {
 namespace {

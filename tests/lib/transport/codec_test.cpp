@@ -4,9 +4,9 @@
 
 #include <cstring>
 
-#include "lib/transport/rdma/call_layout.hpp"
-#include "lib/transport/rdma/chunk_plan.hpp"
-#include "lib/transport/rdma/transfer_plan.hpp"
+#include "lib/transport/rdma/protocol/call_layout.hpp"
+#include "lib/transport/rdma/protocol/chunk_plan.hpp"
+#include "lib/transport/rdma/queues/transfer_plan.hpp"
 #include "lib/transport/tcp/record_reader.hpp"
 #include "rpcrdma/xdr.hpp"
 #include "testing/flatten.hpp"

@@ -1,7 +1,7 @@
 // One client, or one application, that takes all that it can.
 
-#include "lib/transport/memory/shares.hpp"
-#include "world/stage_test.hpp"
+#include "lib/transport/memory/quotas.hpp"
+#include "world/testbed_test.hpp"
 
 namespace rpcrdma::transport {
 namespace {

@@ -3,8 +3,8 @@
 // One end of a connection played by hand, for what our own client and server would never send.
 
 #include "../fabric/rig.hpp"
-#include "lib/transport/rdma/header.hpp"
-#include "world/stage_test.hpp"
+#include "lib/transport/rdma/protocol/header.hpp"
+#include "world/testbed_test.hpp"
 
 namespace rpcrdma::transport {
 

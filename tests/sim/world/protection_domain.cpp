@@ -1,4 +1,4 @@
-#include "world/keys.hpp"
+#include "world/protection_domain.hpp"
 
 #include <algorithm>
 

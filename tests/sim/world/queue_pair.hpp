@@ -8,8 +8,8 @@
 #include <memory>
 #include <vector>
 
-#include "lib/fabric/work_ledger.hpp"
-#include "world/keys.hpp"
+#include "lib/fabric/completion_sequencer.hpp"
+#include "world/protection_domain.hpp"
 
 namespace rpcrdma::sim {
 

@@ -1,4 +1,4 @@
-#include "world/errands.hpp"
+#include "world/test_program.hpp"
 
 #include <algorithm>
 #include <cstring>

@@ -1,4 +1,4 @@
-#include "world/stage.hpp"
+#include "world/testbed.hpp"
 
 #include <algorithm>
 #include <cstdlib>

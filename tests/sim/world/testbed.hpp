@@ -11,7 +11,7 @@
 #include "lib/rpc/client/client_core.hpp"
 #include "lib/rpc/server/server_core.hpp"
 #include "testing/helpers.hpp"
-#include "world/errands.hpp"
+#include "world/test_program.hpp"
 #include "world/host.hpp"
 
 namespace rpcrdma::sim {

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "world/stage.hpp"
+#include "world/testbed.hpp"
 
 namespace rpcrdma::sim {
 

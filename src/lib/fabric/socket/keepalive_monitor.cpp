@@ -1,4 +1,4 @@
-#include "lib/fabric/socket/path_monitor.hpp"
+#include "lib/fabric/socket/keepalive_monitor.hpp"
 
 #include <linux/tcp.h>
 #include <netinet/in.h>

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "lib/fabric/socket/closer.hpp"
-#include "lib/fabric/socket/path_monitor.hpp"
+#include "lib/fabric/socket/keepalive_monitor.hpp"
 #include "lib/fabric/stream.hpp"
 #include "rpcrdma/event_loop.hpp"
 #include "support/unique_fd.hpp"

@@ -1,4 +1,4 @@
-#include "lib/fabric/soft/setup.hpp"
+#include "lib/fabric/soft/mpa.hpp"
 
 #include <fmt/core.h>
 

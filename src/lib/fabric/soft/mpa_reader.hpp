@@ -4,7 +4,7 @@
 #include <chrono>
 #include <optional>
 
-#include "lib/fabric/soft/setup.hpp"
+#include "lib/fabric/soft/mpa.hpp"
 #include "lib/fabric/stream.hpp"
 
 namespace rpcrdma::fabric::soft {

@@ -1,4 +1,4 @@
-#include "lib/fabric/soft/memory.hpp"
+#include "lib/fabric/soft/protection.hpp"
 
 #include <algorithm>
 #include <cerrno>

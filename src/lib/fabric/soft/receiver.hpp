@@ -7,9 +7,9 @@
 #include <span>
 #include <vector>
 
-#include "lib/fabric/soft/breach.hpp"
+#include "lib/fabric/soft/termination.hpp"
 #include "lib/fabric/soft/frames.hpp"
-#include "lib/fabric/soft/memory.hpp"
+#include "lib/fabric/soft/protection.hpp"
 #include "lib/fabric/soft/sender.hpp"
 #include "lib/fabric/stream.hpp"
 

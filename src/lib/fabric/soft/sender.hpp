@@ -6,11 +6,11 @@
 #include <optional>
 #include <vector>
 
-#include "lib/fabric/soft/breach.hpp"
+#include "lib/fabric/soft/termination.hpp"
 #include "lib/fabric/soft/frames.hpp"
-#include "lib/fabric/soft/memory.hpp"
+#include "lib/fabric/soft/protection.hpp"
 #include "lib/fabric/stream.hpp"
-#include "lib/fabric/work_ledger.hpp"
+#include "lib/fabric/completion_sequencer.hpp"
 
 namespace rpcrdma::fabric::soft {
 

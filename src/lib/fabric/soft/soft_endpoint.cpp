@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "lib/fabric/nudge.hpp"
+#include "lib/fabric/zero_length_write.hpp"
 
 namespace rpcrdma::fabric::soft {
 namespace {

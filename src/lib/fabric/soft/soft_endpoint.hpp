@@ -6,7 +6,7 @@
 #include "lib/fabric/fabric.hpp"
 #include "lib/fabric/soft/receiver.hpp"
 #include "lib/fabric/soft/sender.hpp"
-#include "lib/fabric/soft/setup_reader.hpp"
+#include "lib/fabric/soft/mpa_reader.hpp"
 #include "lib/fabric/stream.hpp"
 
 namespace rpcrdma::fabric::soft {

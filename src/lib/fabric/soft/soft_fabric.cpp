@@ -6,7 +6,7 @@
 #include <list>
 
 #include "lib/fabric/providers.hpp"
-#include "lib/fabric/soft/setup_reader.hpp"
+#include "lib/fabric/soft/mpa_reader.hpp"
 #include "lib/fabric/soft/soft_endpoint.hpp"
 
 namespace rpcrdma::fabric {

@@ -5,7 +5,7 @@
 
 #include "lib/base/fault.hpp"
 #include "lib/fabric/soft/frames.hpp"
-#include "lib/fabric/soft/memory.hpp"
+#include "lib/fabric/soft/protection.hpp"
 
 namespace rpcrdma::fabric::soft {
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "lib/fabric/verbs/dispatcher.hpp"
+#include "lib/fabric/verbs/event_router.hpp"
 
 namespace rpcrdma::fabric::verbs {
 

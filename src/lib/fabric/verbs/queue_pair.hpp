@@ -8,7 +8,7 @@
 #include "lib/fabric/fabric.hpp"
 #include "lib/fabric/verbs/device.hpp"
 #include "lib/fabric/verbs/handles.hpp"
-#include "lib/fabric/work_ledger.hpp"
+#include "lib/fabric/completion_sequencer.hpp"
 
 namespace rpcrdma::fabric::verbs {
 

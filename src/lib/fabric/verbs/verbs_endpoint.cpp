@@ -6,7 +6,7 @@
 #include <cerrno>
 
 #include "lib/fabric/faults.hpp"
-#include "lib/fabric/nudge.hpp"
+#include "lib/fabric/zero_length_write.hpp"
 #include "lib/fabric/verbs/diagnosis.hpp"
 #include "lib/fabric/verbs/source_port.hpp"
 #include "support/executor.hpp"

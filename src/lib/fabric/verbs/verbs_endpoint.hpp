@@ -6,7 +6,7 @@
 
 #include "lib/fabric/fabric.hpp"
 #include "lib/fabric/verbs/address_check.hpp"
-#include "lib/fabric/verbs/dispatcher.hpp"
+#include "lib/fabric/verbs/event_router.hpp"
 #include "lib/fabric/verbs/queue_pair.hpp"
 
 namespace rpcrdma::fabric::verbs {

@@ -2,7 +2,7 @@
 
 #include <cerrno>
 
-#include "lib/base/seat.hpp"
+#include "lib/base/loop_lock.hpp"
 #include "lib/rpc/client/client_core.hpp"
 
 namespace rpcrdma {

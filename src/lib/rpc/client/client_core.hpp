@@ -8,7 +8,7 @@
 #include "lib/rpc/client/pending_call.hpp"
 #include "lib/rpc/environment.hpp"
 #include "lib/rpc/multipath/path_set.hpp"
-#include "lib/rpc/refusals.hpp"
+#include "lib/rpc/deferred_errors.hpp"
 #include "rpcrdma/client.hpp"
 
 namespace rpcrdma::rpc {

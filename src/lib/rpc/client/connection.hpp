@@ -16,7 +16,7 @@
 #include <optional>
 #include <vector>
 
-#include "lib/rpc/client/dialer.hpp"
+#include "lib/rpc/client/connector.hpp"
 #include "lib/rpc/connection_log.hpp"
 #include "lib/rpc/connection_watch.hpp"
 #include "lib/rpc/server/dispatcher.hpp"

@@ -1,4 +1,4 @@
-#include "lib/rpc/client/dialer.hpp"
+#include "lib/rpc/client/connector.hpp"
 
 #include <algorithm>
 #include <cerrno>

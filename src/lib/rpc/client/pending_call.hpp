@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "lib/rpc/call_statistics.hpp"
-#include "lib/rpc/multipath/route.hpp"
+#include "lib/rpc/multipath/connection_identity.hpp"
 #include "rpcrdma/client.hpp"
 #include "rpcrdma/scheduler.hpp"
 

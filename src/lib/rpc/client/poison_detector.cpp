@@ -1,4 +1,4 @@
-#include "lib/rpc/client/quarantine.hpp"
+#include "lib/rpc/client/poison_detector.hpp"
 
 #include <algorithm>
 

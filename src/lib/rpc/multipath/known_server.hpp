@@ -6,7 +6,7 @@
 #include <optional>
 #include <utility>
 
-#include "lib/rpc/multipath/route.hpp"
+#include "lib/rpc/multipath/connection_identity.hpp"
 
 namespace rpcrdma::rpc {
 

@@ -16,10 +16,10 @@
 
 #include "lib/rpc/client/connection.hpp"
 #include "lib/rpc/client/pending_call.hpp"
-#include "lib/rpc/client/quarantine.hpp"
+#include "lib/rpc/client/poison_detector.hpp"
 #include "lib/rpc/environment.hpp"
 #include "lib/rpc/multipath/probation.hpp"
-#include "lib/rpc/multipath/route.hpp"
+#include "lib/rpc/multipath/connection_identity.hpp"
 #include "rpcrdma/client.hpp"
 
 namespace rpcrdma::rpc {

@@ -14,7 +14,7 @@
 #include "lib/rpc/drc/drc_journal.hpp"
 #include "lib/rpc/introduction.hpp"
 #include "lib/rpc/rpc_message.hpp"
-#include "lib/rpc/server/orphans.hpp"
+#include "lib/rpc/server/orphaned_calls.hpp"
 #include "lib/transport/channel.hpp"
 #include "rpcrdma/program.hpp"
 

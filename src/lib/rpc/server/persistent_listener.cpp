@@ -1,4 +1,4 @@
-#include "lib/rpc/server/listener_keeper.hpp"
+#include "lib/rpc/server/persistent_listener.hpp"
 
 #include <fmt/core.h>
 

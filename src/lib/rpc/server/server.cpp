@@ -1,6 +1,6 @@
 #include "rpcrdma/server.hpp"
 
-#include "lib/base/seat.hpp"
+#include "lib/base/loop_lock.hpp"
 #include "lib/rpc/server/server_core.hpp"
 
 namespace rpcrdma {

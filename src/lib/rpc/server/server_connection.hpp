@@ -7,7 +7,7 @@
 
 #include "lib/rpc/connection_log.hpp"
 #include "lib/rpc/connection_watch.hpp"
-#include "lib/rpc/refusals.hpp"
+#include "lib/rpc/deferred_errors.hpp"
 #include "lib/rpc/server/admission.hpp"
 #include "lib/rpc/server/dispatcher.hpp"
 #include "lib/transport/channel.hpp"

@@ -6,7 +6,7 @@
 
 #include "lib/rpc/environment.hpp"
 #include "lib/rpc/graveyard.hpp"
-#include "lib/rpc/server/listener_keeper.hpp"
+#include "lib/rpc/server/persistent_listener.hpp"
 #include "lib/rpc/server/server_connection.hpp"
 #include "rpcrdma/server.hpp"
 

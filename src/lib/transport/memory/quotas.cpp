@@ -1,4 +1,4 @@
-#include "lib/transport/memory/shares.hpp"
+#include "lib/transport/memory/quotas.hpp"
 
 #include <fmt/core.h>
 

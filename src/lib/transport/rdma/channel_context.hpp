@@ -5,7 +5,7 @@
 #include "lib/fabric/fabric.hpp"
 #include "lib/transport/channel.hpp"
 #include "lib/transport/memory/buffer_pool.hpp"
-#include "lib/transport/rdma/send_queue.hpp"
+#include "lib/transport/rdma/queues/send_queue.hpp"
 #include "lib/transport/wait.hpp"
 #include "rpcrdma/memory.hpp"
 

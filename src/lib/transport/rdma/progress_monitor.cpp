@@ -1,4 +1,4 @@
-#include "lib/transport/rdma/path_monitor.hpp"
+#include "lib/transport/rdma/progress_monitor.hpp"
 
 #include <algorithm>
 #include <cerrno>

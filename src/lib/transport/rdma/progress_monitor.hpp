@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "lib/base/fault.hpp"
-#include "lib/transport/rdma/send_queue.hpp"
+#include "lib/transport/rdma/queues/send_queue.hpp"
 #include "rpcrdma/scheduler.hpp"
 
 namespace rpcrdma::transport {

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "lib/transport/channel.hpp"
-#include "lib/transport/rdma/path_monitor.hpp"
+#include "lib/transport/rdma/progress_monitor.hpp"
 #include "lib/transport/rdma/requester.hpp"
 #include "lib/transport/rdma/resources.hpp"
 #include "lib/transport/rdma/responder.hpp"

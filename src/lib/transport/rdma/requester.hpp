@@ -16,9 +16,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "lib/transport/rdma/chunk_plan.hpp"
-#include "lib/transport/rdma/exposure.hpp"
-#include "lib/transport/rdma/link.hpp"
+#include "lib/transport/rdma/protocol/chunk_plan.hpp"
+#include "lib/transport/rdma/registration/registration_mode.hpp"
+#include "lib/transport/rdma/channel_context.hpp"
 
 namespace rpcrdma::transport {
 

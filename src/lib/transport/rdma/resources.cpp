@@ -1,6 +1,6 @@
 #include "lib/transport/rdma/resources.hpp"
 
-#include "lib/transport/rdma/message_buffers.hpp"
+#include "lib/transport/rdma/queues/message_buffers.hpp"
 
 namespace rpcrdma::transport {
 

@@ -5,8 +5,8 @@
 
 #include "lib/fabric/fabric.hpp"
 #include "lib/transport/memory/buffer_pool.hpp"
-#include "lib/transport/memory/shares.hpp"
-#include "lib/transport/rdma/method_chooser.hpp"
+#include "lib/transport/memory/quotas.hpp"
+#include "lib/transport/rdma/registration/registration_chooser.hpp"
 #include "lib/transport/settings.hpp"
 
 namespace rpcrdma::transport {

@@ -17,9 +17,9 @@
 #include <optional>
 #include <unordered_map>
 
-#include "lib/transport/memory/shares.hpp"
-#include "lib/transport/rdma/call_layout.hpp"
-#include "lib/transport/rdma/link.hpp"
+#include "lib/transport/memory/quotas.hpp"
+#include "lib/transport/rdma/protocol/call_layout.hpp"
+#include "lib/transport/rdma/channel_context.hpp"
 
 namespace rpcrdma::transport {
 

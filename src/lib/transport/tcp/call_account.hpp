@@ -4,7 +4,7 @@
 #include <map>
 
 #include "lib/transport/channel.hpp"
-#include "lib/transport/memory/shares.hpp"
+#include "lib/transport/memory/quotas.hpp"
 
 namespace rpcrdma::transport {
 

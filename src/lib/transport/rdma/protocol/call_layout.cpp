@@ -1,4 +1,4 @@
-#include "lib/transport/rdma/call_layout.hpp"
+#include "lib/transport/rdma/protocol/call_layout.hpp"
 
 #include <fmt/core.h>
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "lib/transport/rdma/header.hpp"
+#include "lib/transport/rdma/protocol/header.hpp"
 #include "rpcrdma/message.hpp"
 #include "rpcrdma/result.hpp"
 

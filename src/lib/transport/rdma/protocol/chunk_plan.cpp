@@ -1,4 +1,4 @@
-#include "lib/transport/rdma/chunk_plan.hpp"
+#include "lib/transport/rdma/protocol/chunk_plan.hpp"
 
 #include <algorithm>
 #include <cerrno>

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "lib/transport/channel.hpp"
-#include "lib/transport/rdma/header.hpp"
+#include "lib/transport/rdma/protocol/header.hpp"
 
 namespace rpcrdma::transport {
 

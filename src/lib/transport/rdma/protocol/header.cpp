@@ -1,4 +1,4 @@
-#include "lib/transport/rdma/header.hpp"
+#include "lib/transport/rdma/protocol/header.hpp"
 
 #include <algorithm>
 #include <array>

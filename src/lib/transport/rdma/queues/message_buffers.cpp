@@ -1,4 +1,4 @@
-#include "lib/transport/rdma/message_buffers.hpp"
+#include "lib/transport/rdma/queues/message_buffers.hpp"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "lib/transport/rdma/send_queue.hpp"
+#include "lib/transport/rdma/queues/send_queue.hpp"
 
 #include <fmt/core.h>
 

@@ -16,9 +16,9 @@
 #include <vector>
 
 #include "lib/fabric/fabric.hpp"
-#include "lib/transport/memory/shares.hpp"
-#include "lib/transport/rdma/message_buffers.hpp"
-#include "lib/transport/rdma/transfer_plan.hpp"
+#include "lib/transport/memory/quotas.hpp"
+#include "lib/transport/rdma/queues/message_buffers.hpp"
+#include "lib/transport/rdma/queues/transfer_plan.hpp"
 #include "lib/transport/wait.hpp"
 #include "rpcrdma/scheduler.hpp"
 

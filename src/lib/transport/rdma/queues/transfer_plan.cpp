@@ -1,4 +1,4 @@
-#include "lib/transport/rdma/transfer_plan.hpp"
+#include "lib/transport/rdma/queues/transfer_plan.hpp"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "lib/transport/rdma/method_chooser.hpp"
+#include "lib/transport/rdma/registration/registration_chooser.hpp"
 
 #include <fmt/core.h>
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "lib/fabric/fabric.hpp"
-#include "lib/transport/rdma/exposure.hpp"
-#include "lib/transport/rdma/self_test.hpp"
+#include "lib/transport/rdma/registration/registration_mode.hpp"
+#include "lib/transport/rdma/registration/self_test.hpp"
 #include "lib/transport/settings.hpp"
 
 namespace rpcrdma::transport {

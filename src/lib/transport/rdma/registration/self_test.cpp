@@ -1,10 +1,10 @@
-#include "lib/transport/rdma/self_test.hpp"
+#include "lib/transport/rdma/registration/self_test.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
 
-#include "lib/transport/rdma/exposure.hpp"
+#include "lib/transport/rdma/registration/registration_mode.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::transport {
