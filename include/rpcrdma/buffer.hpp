@@ -13,7 +13,7 @@ namespace detail {
 class Storage;
 }
 
-/// A range of bytes together with a share in whatever keeps them alive.
+/// A range of bytes, with a counted reference (a "share") to the storage that holds them.
 ///
 /// Any thread may use or destroy a buffer, and it may outlive the client, server and loop that it
 /// came from. Shares see the same bytes, so do not change a buffer once it is part of a message.
@@ -23,8 +23,9 @@ class RPCRDMA_EXPORT Buffer {
   static Buffer allocate(std::size_t size);
   static Buffer copy_of(std::span<const std::byte> bytes);
 
-  /// The caller's own memory, not copied. It must stay valid until `on_released` runs, on the
-  /// thread that drops the last share. A loop may keep one until its next turn, or its destruction.
+  /// Wraps the caller's own memory without copying it. The memory must stay valid until
+  /// `on_released` runs, on the thread that drops the last share. A loop may hold a share until its
+  /// next turn, or until it is destroyed.
   static Buffer wrap(std::span<std::byte> bytes, Task on_released);
 
   Buffer() = default;

@@ -43,8 +43,8 @@ struct ClientOptions {
   /// The most memory to register. On an RDMA device, RLIMIT_MEMLOCK lowers it.
   std::size_t memory_budget = std::size_t{64} << 20;
 
-  /// A call unanswered for this long is sent again on a new connection. Each further wait is longer
-  /// by the same amount, up to ten minutes: `timeo` in nfs(5).
+  /// A call unanswered for this long is retransmitted on a new connection. Each further wait is
+  /// longer by the same amount, up to ten minutes: `timeo` in nfs(5).
   Duration reply_timeout = std::chrono::seconds(60);
 
   /// With a value, a call ends as `timed_out` once it has waited as long as its first try and this
@@ -58,8 +58,9 @@ struct ClientOptions {
   /// A connection unused for this long is closed. The next call reopens it.
   Duration idle_timeout = std::chrono::minutes(5);
 
-  /// Runs on each new connection. Until it runs the task that it is given, only calls marked
-  /// `ahead_of_replay` go out. The task of a connection that has since closed does nothing.
+  /// Runs on each new connection, before any call is retransmitted ("replayed"). Until it runs
+  /// `resume`, only calls marked `ahead_of_replay` go out. The `resume` of a connection that has
+  /// since closed does nothing.
   Function<void(Task resume)> before_replay;
 
   /// How many connections to keep, up to Client::kMaxConnections: `nconnect` in nfs(5). They are
@@ -74,14 +75,15 @@ struct ClientOptions {
   /// With a value, calls go by `tcp` to this port of the same hosts while RDMA does not work.
   std::optional<std::uint16_t> fallback_port;
 
-  /// Runs on each new connection, before `before_replay`. Until the verdict, only calls that name
-  /// it in Call::connection go out on it. An error closes it, and its path is tried again later.
-  /// Give the verdict on the loop. That of a connection that has since closed does nothing.
+  /// Runs on each new connection, before `before_replay`. Until `verdict` is called, the connection
+  /// carries only calls that name it in Call::connection. An error closes the connection, and its
+  /// path is tried again later. Call `verdict` on the loop; it does nothing once its connection has
+  /// closed.
   Function<void(const ConnectionStatus&, Function<void(Result<void>)> verdict)> vet_connection;
 };
 
 /// Makes calls to one server. A call belongs to the client and not to a connection: a lost
-/// connection is reopened, and the calls that were waiting are sent again with the same XIDs.
+/// connection is reopened, and the calls that were waiting are retransmitted with the same XIDs.
 ///
 /// Any thread may call it or destroy it, and so may its loop's callbacks. Other threads wait for
 /// the loop's turn, so another loop's callbacks must use EventLoop::post instead. Nothing may enter
@@ -117,7 +119,8 @@ class RPCRDMA_EXPORT Client {
   /// Changes what a waiting call will carry when it is next sent. Returns false if it has ended.
   bool replace_arguments(CallId id, Message arguments);
 
-  /// Drops each connection and opens a fresh one, which serves no probation. No call is lost.
+  /// Drops each connection and opens a fresh one, which is trusted at once (see
+  /// PathUse::probation). No call is lost.
   ///
   /// A client keeps to the address that first worked for as long as the server's name has it. Asked
   /// to reconnect during an outage, it also tries the name's other addresses of the same family.

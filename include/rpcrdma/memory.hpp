@@ -9,21 +9,25 @@
 
 namespace rpcrdma {
 
-/// The same bytes, marked so that RDMA moves them where they lie. Pass Buffer::allocate for the
-/// library's memory, or Buffer::wrap for your own. Any thread may call this.
+/// The same bytes, marked so that RDMA registers them as a memory region (MR) and moves them with
+/// no copy. Pass Buffer::allocate for the library's memory, or Buffer::wrap for your own. Any
+/// thread may call this.
 ///
-/// It applies to the buffer and its slices as a message's only bulk item, and as a call's
-/// `bulk_destination`, on any client or server. Each registers it at first use, within its memory
-/// budget, and again after a reconnect. A peer can reach only the bytes of one call, until its
-/// reply. Memory that the budget or the device cannot take is copied: see MemoryStatus::in_place.
+/// The mark applies to the buffer and its slices as a message's only bulk item, and as a call's
+/// `bulk_destination`, on any client or server. Each client or server registers the memory at first
+/// use, within its memory budget, and again after a reconnect. A peer can reach only the bytes of
+/// one call, until its reply. Memory that the budget or the device cannot take is copied: see
+/// MemoryStatus::in_place.
 RPCRDMA_EXPORT Buffer registered(Buffer memory);
 
-/// How a client lets the server reach the memory of a call.
+/// The registration mode: how a client lets the server reach the memory of a call.
 enum class MemoryRegistration : std::uint8_t {
   automatic,  ///< `auto`: one of the following that works on the device.
-  windows,    ///< `windows`: a type 2 window for each call, revoked before its data is used.
-  pool,       ///< `pool`: memory that stays open to that one connection.
-  per_call,   ///< `register`: one registration for each call.
+  /// `windows`: a type 2 memory window is bound for each call, and invalidated before the call's
+  /// data is used.
+  windows,
+  pool,      ///< `pool`: MRs that stay open to that one connection.
+  per_call,  ///< `register`: one MR for each call.
 };
 
 RPCRDMA_EXPORT std::string_view to_string(MemoryRegistration method) noexcept;

@@ -10,8 +10,9 @@
 
 namespace rpcrdma {
 
-/// The bytes of an opaque, kept beside the XDR stream so that RDMA can move them without a copy.
-/// The opaque's length word stays in the stream; its padding is in neither place.
+/// A DDP-eligible data item (RFC 8166 §3.4): the bytes of an opaque, kept beside the XDR stream so
+/// that RDMA can move them in a chunk with no copy. The opaque's length word stays in the stream;
+/// its padding is in neither place.
 struct BulkItem {
   /// The stream offset just past the length word. A result that arrived by RDMA Write has none,
   /// since only its decoder knows where it belongs (RFC 8166 §3.4.6).

@@ -52,8 +52,9 @@ class RPCRDMA_EXPORT Request {
   Transport transport() const noexcept;
   const Address& peer() const noexcept;
 
-  /// How many calls its connection may have in progress, as far as the client knows. Only a reply
-  /// raises that, so a server that holds this many back hears no more from the connection.
+  /// The credit grant that the client last heard of: how many calls it may have in progress on this
+  /// connection. Only a reply raises the grant, so a server that holds this many calls unanswered
+  /// hears no more from the connection.
   std::uint32_t credits() const noexcept;
 
   /// Room for a bulk result, with unspecified contents. Where it can be, this is registered memory
@@ -76,8 +77,9 @@ struct Procedure {
   /// Runs on the loop, so it must not block: hand slow work, with the request, to another thread.
   Function<void(Request)> handler;
 
-  /// Running it twice would do harm. A resent copy then gets the first copy's reply, even on a new
-  /// connection and while the first is still running.
+  /// Marks the procedure as non-idempotent, so that its replies go into the duplicate request cache
+  /// (DRC). A retransmission then gets the first copy's reply, even on a new connection and while
+  /// the first copy is still running.
   bool run_once = false;
 };
 

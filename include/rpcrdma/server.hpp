@@ -35,12 +35,13 @@ struct ServerOptions {
   /// A client whose path carries nothing for this long, not even probes below RPC, is dropped.
   Duration silence_timeout = std::chrono::seconds(20);
 
-  /// One address may have a quarter of them, or 1,024 if that is more. See
+  /// One address may have a quarter of the connections, or 1,024 if that is more. See
   /// docs/reference/limits.md.
   std::size_t max_connections = 4096;
 };
 
-/// Stores a record in place of the last one of its slot. See Server::record_replies.
+/// Stores one entry of the duplicate request cache, in place of the last record with the same slot
+/// number. See Server::record_replies.
 using ReplyRecorder = Function<void(std::size_t slot, std::span<const std::byte> record)>;
 
 struct RestoredReplies {
@@ -66,9 +67,9 @@ class RPCRDMA_EXPORT Server {
   /// Add each version of a program once, before the loop can deliver a call to it.
   void serve(Program program);
 
-  /// Takes every call for a program that serve() was not given, as a proxy does. Call it once.
-  /// Here `run_once` looks for resent calls only on a connection that began with procedure 0, as
-  /// that of a Client with calls to resend does.
+  /// Takes every call for a program that serve() was not given, as a proxy does. Call it once. Here
+  /// `run_once` looks for retransmissions only on a connection whose first call was to procedure 0,
+  /// which is how a Client that has calls to retransmit begins.
   void serve_others(Procedure procedure);
 
   /// The host must be a numeric address: `0.0.0.0` for all of IPv4, `::` for all of IPv6 (and no
@@ -76,9 +77,9 @@ class RPCRDMA_EXPORT Server {
   /// status says so, and the listener starts when it appears, and again whenever it comes back.
   Result<ListenerStatus> listen(const Url& url);
 
-  /// Stops listening and taking calls for good, lets running ones answer for at most `patience`,
+  /// Stops listening and taking calls for good, lets running ones answer for at most `timeout`,
   /// closes every connection and runs `on_stopped`, unless the server is destroyed first.
-  void stop(Duration patience, Task on_stopped);
+  void stop(Duration timeout, Task on_stopped);
 
   /// Calls a client in the reverse direction (RFC 8167). The call ends with its connection, as
   /// `unreachable`, and is never sent again.
@@ -89,9 +90,10 @@ class RPCRDMA_EXPORT Server {
 
   ServerStatus status() const;
 
-  /// Lets the replies to `run_once` calls outlive this server. Call it once, before the loop can
-  /// deliver a call. `earlier` has what the last server recorded, by slot; a record may be empty,
-  /// or have bytes after its end. Give none after the machine has restarted.
+  /// Lets the duplicate request cache (the replies to `run_once` calls) outlive this server. Call
+  /// it once, before the loop can deliver a call. `earlier` has what the last server recorded, by
+  /// slot; a record may be empty, or have bytes after its end. Pass no records after the machine
+  /// has restarted.
   ///
   /// `recorder` runs inside Request::reply, before the reply is sent: so on several threads at
   /// once, and after the server is gone if a request outlives it. Slots count from 0 and are

@@ -56,9 +56,9 @@ struct ConnectionStatus {
   // What was negotiated. On `tcp`, only `slots` applies.
   std::string device;
   std::string memreg;
-  std::uint32_t slots = 0;        ///< Calls that may be in flight now.
+  std::uint32_t slots = 0;        ///< The credit grant: calls that may be in flight now.
   std::uint32_t read_depth = 0;   ///< RDMA Reads that the server may have in flight.
-  std::uint32_t inline_size = 0;  ///< The largest message that this end sends without chunks.
+  std::uint32_t inline_size = 0;  ///< The inline threshold for what this end sends.
 
   std::size_t in_flight = 0;
   std::vector<WaitStatus> waits;
@@ -141,20 +141,20 @@ struct ClientStatus {
   MemoryStatus memory;
   std::vector<ProcedureStatus> procedures;  ///< By program, version and procedure.
   bool on_fallback = false;                 ///< Calls go by `tcp` because RDMA does not work.
-  std::uint64_t fallbacks = 0;              ///< How often that has begun.
+  std::uint64_t fallbacks = 0;              ///< How often the fallback has begun.
 };
 
 struct ListenerStatus {
   Url url;  ///< With the real port, if 0 was asked for.
   bool listening = false;
-  std::string problem;  ///< Why not. The server keeps trying.
+  std::string problem;  ///< Why it is not listening. The server keeps trying.
 };
 
 struct ServerStatus {
   std::vector<ListenerStatus> listeners;
   std::vector<ConnectionStatus> connections;
   std::uint64_t calls = 0;
-  std::uint64_t duplicates = 0;  ///< Calls that the reply cache kept from running again.
+  std::uint64_t duplicates = 0;  ///< Retransmissions that the duplicate request cache absorbed.
   MemoryStatus memory;
   std::vector<ProcedureStatus> procedures;  ///< By program, version and procedure.
 };

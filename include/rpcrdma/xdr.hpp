@@ -25,8 +25,9 @@ class RPCRDMA_EXPORT XdrWriter {
   void put_opaque(std::span<const std::byte> bytes);
   void put_string(std::string_view text);
 
-  /// An opaque that may travel by RDMA Read or Write. It is not copied. Both ends must agree on
-  /// which items these are (for NFS, RFC 8267), and the reader takes them with get_bulk.
+  /// A DDP-eligible opaque, which may travel by RDMA Read or Write. It is not copied. Both ends
+  /// must agree on which items these are (for NFS, RFC 8267), and the reader takes them with
+  /// get_bulk.
   void put_bulk(Buffer data);
 
   /// Bytes in the stream so far, bulk items not counted.

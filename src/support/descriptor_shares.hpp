@@ -6,8 +6,9 @@
 
 namespace rpcrdma {
 
-/// How a server divides RLIMIT_NOFILE, so that clients who fill one use cannot starve another.
-/// An eighth is left for running calls, the files that are kept open, and the daemon's own.
+/// How a server divides RLIMIT_NOFILE, so that clients who exhaust one kind of descriptor cannot
+/// starve the other kinds. An eighth is left for running calls, the files that are kept open, and
+/// the daemon's own.
 struct DescriptorShares {
   std::size_t all = 0;
   std::size_t connections = all / 4;

@@ -1,5 +1,8 @@
 #pragma once
 
+// src/support holds small helpers that the library and the programs share. None is public. They
+// belong to no thread, and call only the C and C++ libraries, fmt and the public headers.
+
 #include <cerrno>
 #include <string>
 #include <string_view>

@@ -11,13 +11,14 @@
 namespace rpcrdma {
 namespace {
 
-/// A thread inherits its starter's mask. One that set its own could take a signal first.
+/// Blocks signals while a thread is started, so that the thread inherits the mask. A thread that
+/// set its own mask could take a signal before it had done so.
 class SignalsBlocked {
  public:
   SignalsBlocked() {
     sigset_t blocked;
     ::sigfillset(&blocked);
-    // Blocking these would only keep a crash from its handler.
+    // Blocking these signals would only keep a crash from reaching its handler.
     for (const int fault : {SIGBUS, SIGFPE, SIGILL, SIGSEGV}) {
       ::sigdelset(&blocked, fault);
     }

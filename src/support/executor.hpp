@@ -24,15 +24,15 @@ class BackgroundJob {
   /// ended.
   static Result<BackgroundJob> start(const char* name, Task work);
 
-  /// False once it has been waited for or abandoned.
+  /// False once the job has been waited for or abandoned.
   explicit operator bool() const noexcept { return thread_.joinable(); }
 
   void wait();
 
-  /// Whether it ended in time. If so it has been waited for.
+  /// Whether the job ended in time. If so, it has been waited for.
   [[nodiscard]] bool wait_for(std::chrono::nanoseconds timeout);
 
-  /// Lets it run on with nobody waiting, so its work must own all that it uses.
+  /// Detaches the job. Nobody waits for it, so its work must own all that it uses.
   void abandon();
 
  private:

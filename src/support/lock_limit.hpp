@@ -12,7 +12,8 @@
 
 namespace rpcrdma {
 
-/// The capability counts only in the first user namespace, which has a fixed inode number.
+/// Whether the process has CAP_IPC_LOCK. The capability counts only in the initial user namespace,
+/// which has a fixed inode number.
 inline bool may_lock_any_amount() {
   constexpr ino_t kFirstUserNamespace = 0xeffffffd;
   struct stat status{};
@@ -25,7 +26,7 @@ inline bool may_lock_any_amount() {
          (sets[0].effective & (1U << CAP_IPC_LOCK)) != 0;
 }
 
-/// The bytes that this process may lock, or none if nothing limits it.
+/// RLIMIT_MEMLOCK in bytes, or none if nothing limits what this process may lock.
 inline std::optional<std::uint64_t> lock_limit() {
   rlimit limit{};
   if (::getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY ||

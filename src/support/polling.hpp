@@ -9,16 +9,17 @@
 
 namespace rpcrdma {
 
-/// Decides whether a thread that has run out of work looks for more before it sleeps. A sleep and
-/// its wake-up cost tens of microseconds, so a short look pays while work keeps coming. It is
-/// waste when work is sparse, and harm when other programs want the processor, so each look that
-/// fails buys a pause. It reads no clock.
+/// Decides whether a thread that has run out of work busy-polls before it sleeps. A sleep and its
+/// wake-up cost tens of microseconds, so a short poll pays while work keeps coming. Polling is
+/// waste when work is sparse, and harm when other programs want the processor, so each poll that
+/// finds nothing is followed by a pause in polling. It reads no clock.
 class PollingPolicy {
  public:
-  /// How long one look may last.
+  /// How long one poll may last.
   static constexpr Duration kWindow = std::chrono::microseconds(100);
 
-  /// With one processor, whatever would bring the work cannot run meanwhile.
+  /// With one processor, polling is useless: the thread that would bring the work cannot run
+  /// meanwhile.
   static bool has_second_processor() {
     cpu_set_t allowed;
     return ::sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) > 1;
@@ -29,7 +30,7 @@ class PollingPolicy {
 
   bool allows(TimePoint now) const { return now >= paused_until_; }
 
-  /// Of a look that was allowed. `found` tells whether the look ended with work.
+  /// Records a poll that allows() permitted. `found` tells whether the poll ended with work.
   void record(TimePoint began, TimePoint ended, bool found) {
     const Duration took = ended - began;
     if (took > kDisplaced) {
@@ -43,11 +44,11 @@ class PollingPolicy {
   }
 
  private:
-  /// So looks that fail take about 1% of the time at worst.
+  /// The longest pause, in windows. Fruitless polls thus take about 1% of the time at worst.
   static constexpr int kMostWindows = 100;
 
-  /// A look this long lost the processor to a program that kept it for a whole time slice, which
-  /// a sleeper would have been woken out of.
+  /// A poll that took this long was preempted for a whole time slice. A sleeping thread would have
+  /// been woken sooner.
   static constexpr Duration kDisplaced = std::chrono::milliseconds(1);
   static constexpr Duration kLongestPause = std::chrono::milliseconds(250);
 

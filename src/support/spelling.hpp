@@ -10,7 +10,8 @@
 
 namespace rpcrdma {
 
-/// How many letters must be added, removed or replaced to turn one word into the other.
+/// The edit distance: how many letters must be added, removed or replaced to turn one word into the
+/// other.
 inline std::size_t letters_apart(std::string_view left, std::string_view right) {
   std::vector<std::size_t> row(right.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -24,7 +25,7 @@ inline std::size_t letters_apart(std::string_view left, std::string_view right) 
   return row.back();
 }
 
-/// The known word that `word` is most likely a slip for, if any is close enough to suggest.
+/// The known word that `word` is most likely a typo for, if any is close enough to suggest.
 inline std::optional<std::string_view> likely_meant(std::string_view word,
                                                     std::span<const std::string_view> known) {
   const auto distance = [&](std::string_view other) { return letters_apart(word, other); };

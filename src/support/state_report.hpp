@@ -11,7 +11,7 @@ namespace rpcrdma {
 
 /// What a server's NFSv4 clients hold, for `status`. Names are as clients gave them: any bytes.
 struct StateReport {
-  /// Each list is cut at this length, and each name at the next.
+  /// Each list is cut at kMaxListed entries, and each name at kMaxName bytes.
   static constexpr std::size_t kMaxListed = 1000;
   static constexpr std::size_t kMaxName = 128;
 
@@ -30,7 +30,7 @@ struct StateReport {
   struct File {
     std::uint64_t client = 0;
     std::uint64_t inode = 0;
-    std::string name;  ///< One that it was opened by. May be empty.
+    std::string name;  ///< A name that the file was opened by. May be empty.
   };
 
   struct Open {
@@ -47,7 +47,7 @@ struct StateReport {
   };
 
   std::chrono::seconds lease_time{};
-  std::size_t awaited_clients = 0;  ///< It is grace while there are any.
+  std::size_t awaited_clients = 0;  ///< The grace period lasts while any are awaited.
   std::chrono::milliseconds grace_left{};
 
   std::size_t client_count = 0;

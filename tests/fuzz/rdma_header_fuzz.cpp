@@ -9,6 +9,7 @@
 #include "lib/transport/carriers.hpp"
 #include "lib/transport/envelope.hpp"
 #include "lib/transport/rdma/protocol/header.hpp"
+#include "lib/transport/rdma/protocol/private_data.hpp"
 #include "rpcrdma/call.hpp"
 #include "world/world.hpp"
 
@@ -17,8 +18,8 @@ namespace {
 
 using namespace transport;
 using fabric::Opcode;
-using fabric::RemoteSegment;
-using Verdict = DecodedMessage::Verdict;
+using fabric::RdmaSegment;
+using Status = DecodedMessage::Status;
 
 enum class Step : std::uint8_t { arrive, answer, call, wait, kCount };
 
@@ -44,7 +45,7 @@ Message take_message(Input& step, Xid xid, Direction direction, const Buffer& ro
 }
 
 void check_round_trip(Bytes bytes, const DecodedMessage& decoded) {
-  if (decoded.verdict == Verdict::sound && decoded.header.kind != MessageKind::error) {
+  if (decoded.status == Status::valid && decoded.header.proc != RdmaProc::RDMA_ERROR) {
     const Buffer again = encode_message(decoded.header, {.stream = Buffer::copy_of(decoded.body)});
     require(text_of(again.bytes()) == text_of(bytes) &&
                 decoded.header.size() + decoded.body.size() == bytes.size(),
@@ -52,9 +53,9 @@ void check_round_trip(Bytes bytes, const DecodedMessage& decoded) {
   }
 }
 
-bool lies_within(const RemoteSegment& part, const Chunk& offered) {
-  return std::ranges::any_of(offered, [&](const RemoteSegment& whole) {
-    return part.key == whole.key && part.length <= whole.length &&
+bool lies_within(const RdmaSegment& part, const Chunk& offered) {
+  return std::ranges::any_of(offered, [&](const RdmaSegment& whole) {
+    return part.rkey == whole.rkey && part.length <= whole.length &&
            part.offset - whole.offset <= whole.length - part.length;
   });
 }
@@ -69,14 +70,14 @@ class Conversation final : private ChannelObserver {
             MemoryRegistration::windows, MemoryRegistration::pool, MemoryRegistration::per_call}),
         .memory_budget = input.flag() ? std::size_t{256} << 10 : std::size_t{16} << 20,
         .tuning = {.rdma_slots = 4,
-                   .reverse_slots = 2,
-                   .first_slots = 2,
+                   .reverse_credits = 2,
+                   .initial_credits = 2,
                    .send_queue_depth = input.flag() ? 4U : 64U,
                    .slab_size = std::size_t{128} << 10}};
     const std::uint32_t read_depth = input.u8() % 4;
-    const Bytes announcement = input.piece();
-    device_.peer_offer = {{announcement.begin(), announcement.end()}, read_depth, read_depth};
-    device_.on_transfer = [this](auto& work, auto memory) { on_transfer(work, memory); };
+    const Bytes offer = input.piece();
+    device_.peer_offer = {{offer.begin(), offer.end()}, read_depth, read_depth};
+    device_.on_transfer = [this](auto& wr, auto memory) { on_transfer(wr, memory); };
     peer_memory_ = input.piece();
 
     carrier_ = make_rdma_carrier(world_.spawn(), device_, settings);
@@ -118,7 +119,7 @@ class Conversation final : private ChannelObserver {
       if (!incoming_.empty()) {
         answer(nothing);
       } else {
-        arrive(encode_message({.xid = sent_.begin()->first, .kind = MessageKind::error}).bytes());
+        arrive(encode_message({.xid = sent_.begin()->first, .proc = RdmaProc::RDMA_ERROR}).bytes());
       }
     }
     require(!is_open() || (outgoing_.empty() && channel_->status().in_flight == 0 &&
@@ -137,23 +138,24 @@ class Conversation final : private ChannelObserver {
     bytes = Input(bytes).bytes(Tuning().inline_size);
     const DecodedMessage decoded = decode_message(bytes);
     check_round_trip(bytes, decoded);
-    const Header& header = decoded.header;
-    for (const ReadSegment& read : header.reads) {
+    const TransportHeader& header = decoded.header;
+    for (const ReadSegment& read : header.read_list) {
       readable_.push_back(read.source);
     }
-    for (const Chunk& chunk : header.writes) {
+    for (const Chunk& chunk : header.write_list) {
       writable_.insert(writable_.end(), chunk.begin(), chunk.end());
     }
-    if (header.reply) {
-      writable_.insert(writable_.end(), header.reply->begin(), header.reply->end());
+    if (header.reply_chunk) {
+      writable_.insert(writable_.end(), header.reply_chunk->begin(), header.reply_chunk->end());
     }
-    // Chance would never find the key of a call's Reply chunk.
+    // Chance would never find the rkey of a call's Reply chunk.
     std::uint32_t key = 0;
-    if (const auto call = sent_.find(header.xid); call != sent_.end() && call->second.reply) {
-      const RemoteSegment& chunk = call->second.reply->front();
-      const std::span<std::byte> room = device_.reach(chunk, ScriptedDevice::Use::remote_write);
+    if (const auto call = sent_.find(header.xid); call != sent_.end() && call->second.reply_chunk) {
+      const RdmaSegment& chunk = call->second.reply_chunk->front();
+      const std::span<std::byte> room =
+          device_.reach(chunk, ScriptedDevice::AccessKind::remote_write);
       std::ranges::copy(Input(decoded.body).bytes(room.size()), room.begin());
-      key = header.kind == MessageKind::without_body && !decoded.body.empty() ? chunk.key : 0;
+      key = header.proc == RdmaProc::RDMA_NOMSG && !decoded.body.empty() ? chunk.rkey : 0;
     }
     device_.send(bytes, key);
   }
@@ -170,19 +172,19 @@ class Conversation final : private ChannelObserver {
     OutgoingCall call{.xid = ++last_xid_,
                       .max_reply_size = step.u16(),
                       .max_bulk_size = step.u16(),
-                      .plainest = step.flag()};
+                      .no_data_chunks = step.flag()};
     call.message = take_message(step, call.xid, Direction::call);
     outgoing_[call.xid] = xdr_padded(call.max_reply_size) + xdr_padded(call.max_bulk_size);
     channel_->send_call(std::move(call));
   }
 
-  void on_transfer(const fabric::Work& work, std::span<std::byte> memory) {
-    if (work.opcode == Opcode::write) {
-      require(lies_within(work.remote, writable_), "a Write stays within a chunk of the peer's");
-    } else if (work.opcode == Opcode::read) {
-      require(lies_within(work.remote, readable_), "a Read stays within a chunk of the peer's");
+  void on_transfer(const fabric::WorkRequest& wr, std::span<std::byte> memory) {
+    if (wr.opcode == Opcode::rdma_write) {
+      require(lies_within(wr.remote, writable_), "a Write stays within a chunk of the peer's");
+    } else if (wr.opcode == Opcode::rdma_read) {
+      require(lies_within(wr.remote, readable_), "a Read stays within a chunk of the peer's");
       Input source(peer_memory_);
-      source.bytes(work.remote.offset);
+      source.bytes(wr.remote.offset);
       std::ranges::copy(source.bytes(memory.size()), memory.begin());
     } else {
       on_sent(memory);
@@ -190,15 +192,15 @@ class Conversation final : private ChannelObserver {
   }
 
   void on_sent(Bytes bytes) {
-    require(bytes.size() <= decode_announcement(device_.peer_offer.private_data).receive_size,
+    require(bytes.size() <= decode_private_data(device_.peer_offer.private_data).receive_size,
             "a Send fits the peer's receive");
     const DecodedMessage sent = decode_message(bytes);
     require(sent.header.credits > 0, "no message takes all credits away");
-    require(sent.verdict == Verdict::sound || sent.header.kind == MessageKind::error,
+    require(sent.status == Status::valid || sent.header.proc == RdmaProc::RDMA_ERROR,
             "what we send is sound");
     const std::optional<Envelope> envelope = read_envelope(sent.body);
     const bool is_call =
-        !sent.header.reads.empty() || (envelope && envelope->direction == Direction::call);
+        !sent.header.read_list.empty() || (envelope && envelope->direction == Direction::call);
     if (is_call && outgoing_.contains(sent.header.xid)) {
       sent_[sent.header.xid] = sent.header;
     }
@@ -238,18 +240,18 @@ class Conversation final : private ChannelObserver {
   Chunk writable_;
   std::vector<IncomingCall> incoming_;
   std::map<Xid, std::size_t> outgoing_;  ///< With the room that each left for its reply.
-  std::map<Xid, Header> sent_;           ///< Those of them that the peer has seen.
+  std::map<Xid, TransportHeader> sent_;  ///< Those of them that the peer has seen.
   Xid last_xid_ = 0;
 };
 
 Seed begin_seed(bool listens, std::uint8_t method) {
   Seed seed;
   seed.flag(listens).u8(method).flag(method == 1).flag(method == 2).u8(2);
-  return seed.piece(encode_announcement({4096, 4096, true}))
+  return seed.piece(encode_private_data({4096, 4096, true}))
       .piece(rpc_message(7, Direction::call, 32).bytes());
 }
 
-void add_arrival(Seed& seed, const Header& header, Direction direction) {
+void add_arrival(Seed& seed, const TransportHeader& header, Direction direction) {
   const Message body{.stream = rpc_message(header.xid, direction, 16)};
   seed.u8(std::uint8_t(Step::arrive)).piece(encode_message(header, body).bytes());
 }
@@ -272,12 +274,12 @@ void add_call(Seed& seed, std::uint16_t size) {
 
 std::vector<Seed> make_seeds() {
   const Chunk two{{1, 3000, 0}, {2, 9000, 1 << 20}};
-  constexpr MessageKind kLong = MessageKind::without_body;
+  constexpr RdmaProc kLong = RdmaProc::RDMA_NOMSG;
   std::vector<Seed> seeds;
   for (std::uint8_t method = 0; method < 3; ++method) {
     Seed server = begin_seed(true, method);
-    add_arrival(server, {.xid = 5, .reads = {{12, two[0]}, {12, two[1]}}}, Direction::call);
-    add_arrival(server, {.xid = 6, .writes = {two, {}}}, Direction::call);
+    add_arrival(server, {.xid = 5, .read_list = {{12, two[0]}, {12, two[1]}}}, Direction::call);
+    add_arrival(server, {.xid = 6, .write_list = {two, {}}}, Direction::call);
     add_answer(server, 0, 3);
     add_answer(server, 8, 5000);
     add_arrival(server, {7, 1, 1, kLong, {{0, {3, 40, 0}}}, {}, two}, Direction::call);

@@ -5,25 +5,25 @@
 namespace rpcrdma::sim {
 
 /// The faults of one seed. They overlap freely, and every one of them ends.
-class Mischief {
+class FaultInjector {
  public:
-  /// Schedules them to begin within `span`.
-  Mischief(Site& site, Duration span);
+  /// Schedules the faults to begin within `span`.
+  FaultInjector(Scenario& scenario, Duration span);
 
   bool is_over() const { return remaining_ == 0; }
 
  private:
-  void strike();
-  void strike_network(Host& host);
-  void strike_path(Host& host);
-  void strike_card(Host& host);
+  void inject();
+  void inject_network_fault(Host& host);
+  void inject_path_fault(Host& host);
+  void inject_card_fault(Host& host);
   void restart_server();
   void refuse_posts(Host& host);
 
-  /// Notes the fault, and runs `mend` after a while.
-  void lasting(const Host& host, const char* fault, Task mend);
+  /// Notes the fault, and runs `repair` after a while.
+  void lasting(const Host& host, const char* fault, Task repair);
 
-  Site& site_;
+  Scenario& scenario_;
   std::uint32_t remaining_;
   bool restarting_ = false;
   std::map<const Host*, int> idle_refusals_;

@@ -19,7 +19,7 @@ void print(World& world, const std::string& who, const std::string& what) {
 
 }  // namespace
 
-void Witness::write(LogRecord record) {
+void CheckingLogger::write(LogRecord record) {
   if (verbose_) {
     print(world_, name_, record.message);
   }
@@ -28,7 +28,7 @@ void Witness::write(LogRecord record) {
   }
 }
 
-Site::Site(std::uint64_t seed, bool verbose)
+Scenario::Scenario(std::uint64_t seed, bool verbose)
     : cluster(seed), server_host(cluster, "server"), verbose_(verbose) {
   choose_conditions();
   start_server();
@@ -38,13 +38,13 @@ Site::Site(std::uint64_t seed, bool verbose)
   }
 }
 
-void Site::note(const std::string& event) {
+void Scenario::note(const std::string& event) {
   if (verbose_) {
     print(world(), "", event);
   }
 }
 
-void Site::choose_conditions() {
+void Scenario::choose_conditions() {
   using enum Transport;
   url.transport = random().pick(std::array{rdma, rdma, rdma, rdma, softrdma, tcp});
   url.host = server_host.machine.name;
@@ -58,8 +58,8 @@ void Site::choose_conditions() {
   tuning = {.inline_size = random().pick(std::array{1024U, 1024U, 4096U}),
             .rdma_slots = random().between(1, 8),
             .tcp_slots = random().between(1, 8),
-            .reverse_slots = 1,
-            .first_slots = random().between(1, 2),
+            .reverse_credits = 1,
+            .initial_credits = random().between(1, 2),
             .send_queue_depth = random().pick(std::array{2U, 5U, 64U}),
             .read_depth = random().between(1, 4),
             .slab_size = kSlabSize};
@@ -75,27 +75,27 @@ void Site::choose_conditions() {
     server_host.is_ours = random().chance(70);
     note(server_host.is_ours ? "the server is ours" : "the server answers no introduction");
   }
-  note(fmt::format("{}{}, server's card {}, {} slots, inline {}, send queue {}, budget {}",
+  note(fmt::format("{}{}, server's card {}, {} credits, inline {}, send queue {}, budget {}",
                    url.to_string(), server_host.machine.is_iwarp ? " on iWARP" : "",
                    server_host.card.profile.name, tuning.rdma_slots, tuning.inline_size,
                    tuning.send_queue_depth, server_budget_));
 }
 
-void Site::add_caller(const std::string& name) {
+void Scenario::add_caller(const std::string& name) {
   using enum MemoryRegistration;
-  Caller& caller = callers.emplace_back(Caller{.host = {cluster, name}});
+  ClientNode& caller = callers.emplace_back(ClientNode{.host = {cluster, name}});
   caller.host.machine.is_iwarp = server_host.machine.is_iwarp;
   const Profile& card = caller.host.card.profile = random().pick(profiles());
-  const bool has_windows = card.windows > 0 && !card.fails_binds && !card.refuses_binds;
+  const bool has_memory_windows = card.windows > 0 && !card.fails_binds && !card.refuses_binds;
 
   // Only on iWARP may the reply timeout be what notices a fault. Elsewhere it is either out of the
   // way, so that it rescues nothing, or so short that it interferes.
-  const Duration patient = caller.host.machine.is_iwarp ? 20s : 1h;
-  ClientOptions options{.logger = std::make_shared<Witness>(world(), name, verbose_),
+  const Duration long_timeout = caller.host.machine.is_iwarp ? 20s : 1h;
+  ClientOptions options{.logger = std::make_shared<CheckingLogger>(world(), name, verbose_),
                         .memory_registration = random().pick(std::array{
-                            automatic, has_windows ? windows : automatic, pool, per_call}),
+                            automatic, has_memory_windows ? windows : automatic, pool, per_call}),
                         .memory_budget = kSlabSize * random().pick(std::array{3U, 4U, 32U}),
-                        .reply_timeout = random().chance(85) ? patient : 2s,
+                        .reply_timeout = random().chance(85) ? long_timeout : 2s,
                         .idle_timeout = random().chance(80) ? 5min : 1s};
   note(fmt::format("{}: card {}, memreg {}, budget {}", name, card.name,
                    to_string(options.memory_registration), options.memory_budget));
@@ -106,7 +106,7 @@ void Site::add_caller(const std::string& name) {
       std::make_unique<rpc::ClientCore>(caller.host.environment(tuning), url, std::move(options));
 }
 
-void Site::choose_paths(ClientOptions& options) {
+void Scenario::choose_paths(ClientOptions& options) {
   const Machine& machine = server_host.machine;
   options.connections = random().between(1, 4);
   if (url.transport != Transport::tcp && random().chance(50)) {
@@ -115,7 +115,8 @@ void Site::choose_paths(ClientOptions& options) {
   if (random().chance(50)) {
     options.hosts = {machine.address.host(), machine.second_address().host()};
   } else if (options.connections == 1) {
-    // Asked to reconnect, a lone path tries the name's other address, where it is a stranger.
+    // Asked to reconnect, a lone path tries the name's other address, where the server's DRC does
+    // not know it.
     options.hosts = {machine.address.host()};
   }
   options.memory_budget *= std::max(options.connections, 2U);
@@ -137,17 +138,17 @@ void Site::choose_paths(ClientOptions& options) {
                    options.vet_connection ? ", vetted" : ""));
 }
 
-void Site::start_server() {
-  service_ = std::make_unique<ErrandService>(server_host.process);
-  service_->on_start = [this](const Errand& errand) {
-    if (recorded_errands_.contains(errand.id)) {
-      world().violation(fmt::format("errand {} ran again after a hand-over", errand.id));
+void Scenario::start_server() {
+  service_ = std::make_unique<TestService>(server_host.process);
+  service_->on_start = [this](const TestCall& test_call) {
+    if (recorded_calls_.contains(test_call.id)) {
+      world().violation(fmt::format("call {} ran again after a hand-over", test_call.id));
     }
-    on_errand_start(errand);
+    on_call_start(test_call);
   };
   server = std::make_unique<rpc::ServerCore>(
       server_host.environment(tuning),
-      ServerOptions{.logger = std::make_shared<Witness>(world(), "server", verbose_),
+      ServerOptions{.logger = std::make_shared<CheckingLogger>(world(), "server", verbose_),
                     .memory_budget = server_budget_});
   server->serve(service_->program());
   if (hands_over_) {
@@ -161,7 +162,7 @@ void Site::start_server() {
   }
 }
 
-void Site::take_over_replies() {
+void Scenario::take_over_replies() {
   const std::vector<std::span<const std::byte>> earlier(records_.begin(), records_.end());
   const RestoredReplies found =
       server->record_replies(earlier, [this](std::size_t slot, std::span<const std::byte> record) {
@@ -172,29 +173,29 @@ void Site::take_over_replies() {
   if (found.unreadable > 0) {
     world().violation("the server cannot read what its predecessor recorded");
   }
-  service_->on_answer = [this](const Errand& errand) {
-    if (errand.run_once) {
-      recorded_errands_.insert(errand.id);
+  service_->on_answer = [this](const TestCall& test_call) {
+    if (test_call.run_once) {
+      recorded_calls_.insert(test_call.id);
     }
   };
 }
 
-void Site::lose_records() {
+void Scenario::lose_records() {
   records_.clear();
-  recorded_errands_.clear();
+  recorded_calls_.clear();
 }
 
-void Site::kill_server() {
+void Scenario::kill_server() {
   server_host.process.thaw();
   rpc::ServerCore::dispose(std::move(server));
-  for (std::string& complaint : service_->complaints) {
-    world().violation(std::move(complaint));
+  for (std::string& problem : service_->violations) {
+    world().violation(std::move(problem));
   }
   service_.reset();
 }
 
-void Site::tear_down() {
-  for (Caller& caller : callers) {
+void Scenario::tear_down() {
+  for (ClientNode& caller : callers) {
     caller.host.process.thaw();
     rpc::ClientCore::dispose(std::move(caller.core));
   }
@@ -211,7 +212,7 @@ void Site::tear_down() {
   }
   world().run_for(1min);
   audit(server_host);
-  for (const Caller& caller : callers) {
+  for (const ClientNode& caller : callers) {
     audit(caller.host);
   }
   if (cluster.objects_alive != 0) {
@@ -219,9 +220,9 @@ void Site::tear_down() {
   }
 }
 
-void Site::audit(const Host& host) {
-  for (const std::string& breach : host.card.breaches) {
-    world().violation(host.machine.name + " " + breach);
+void Scenario::audit(const Host& host) {
+  for (const std::string& overstep : host.card.violations) {
+    world().violation(host.machine.name + " " + overstep);
   }
   if (host.process.armed_timers() > 0 || host.card.regions_alive > 0) {
     world().violation(host.machine.name + " leaked a timer or a region");

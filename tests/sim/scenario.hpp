@@ -9,18 +9,19 @@
 
 #include "lib/rpc/client/client_core.hpp"
 #include "lib/rpc/server/server_core.hpp"
-#include "world/test_program.hpp"
 #include "world/host.hpp"
+#include "world/test_program.hpp"
 
 namespace rpcrdma::sim {
 
 /// Small, so that a few calls of a few pages reach every shortage.
 inline constexpr std::size_t kSlabSize = 32 * 1024;
 
-/// Reports what no honest peer can cause, and prints every record if asked to.
-class Witness final : public Logger {
+/// Records a violation for any protocol error, which no correct peer can cause, and prints every
+/// record if asked to.
+class CheckingLogger final : public Logger {
  public:
-  Witness(World& world, std::string name, bool verbose)
+  CheckingLogger(World& world, std::string name, bool verbose)
       : world_(world), name_(std::move(name)), verbose_(verbose) {}
   void write(LogRecord record) override;
 
@@ -30,14 +31,14 @@ class Witness final : public Logger {
   bool verbose_;
 };
 
-class Site {
+class Scenario {
  public:
-  struct Caller {
+  struct ClientNode {
     Host host;
     std::unique_ptr<rpc::ClientCore> core;
   };
 
-  Site(std::uint64_t seed, bool verbose);
+  Scenario(std::uint64_t seed, bool verbose);
 
   World& world() { return cluster.world; }
   Random& random() { return cluster.world.random(); }
@@ -56,9 +57,9 @@ class Site {
   Url url;
   transport::Tuning tuning;
   Host server_host;
-  std::deque<Caller> callers;
+  std::deque<ClientNode> callers;
   std::unique_ptr<rpc::ServerCore> server;
-  std::function<void(const Errand&)> on_errand_start;
+  std::function<void(const TestCall&)> on_call_start;
 
   /// Clients have several paths, and the server listens on `tcp` too.
   bool has_several_paths = false;
@@ -75,11 +76,11 @@ class Site {
 
   bool verbose_;
   std::size_t server_budget_ = 0;
-  std::unique_ptr<ErrandService> service_;
+  std::unique_ptr<TestService> service_;
 
   bool hands_over_ = false;
   std::vector<std::vector<std::byte>> records_;  ///< By slot.
-  std::set<std::uint32_t> recorded_errands_;
+  std::set<std::uint32_t> recorded_calls_;
 };
 
 }  // namespace rpcrdma::sim

@@ -1,6 +1,6 @@
 // Runs the production transport and RPC code through seeded faults. See docs/dev/testing.md.
 //
-//   simulate FIRST COUNT   COUNT seeds, each a different site, workload and set of faults
+//   simulate FIRST COUNT   COUNT seeds, each a different scenario, workload and set of faults
 //   simulate SEED          one seed, with every fault, call and log record shown
 
 #include <fmt/core.h>
@@ -23,18 +23,18 @@ using namespace std::chrono_literals;
 constexpr std::uint64_t kReplayPeriod = 50;
 constexpr int kFailuresShown = 10;
 
-bool has_come_to_rest(const Site& site) {
-  const ServerStatus server = site.server->status();
+bool has_come_to_rest(const Scenario& scenario) {
+  const ServerStatus server = scenario.server->status();
   return is_at_rest(server.connections, server.memory) && server.listeners.front().listening &&
-         std::ranges::all_of(site.callers, [](const Site::Caller& caller) {
+         std::ranges::all_of(scenario.callers, [](const Scenario::ClientNode& caller) {
            const ClientStatus client = caller.core->status();
            return client.waiting == 0 && is_at_rest(client.connections, client.memory);
          });
 }
 
-/// Every path that failed has earned its way back, and no client is on its fallback.
-bool has_healed(const Site& site) {
-  return std::ranges::all_of(site.callers, [](const Site::Caller& caller) {
+/// Every path that failed has finished its probation, and no client is on its fallback.
+bool has_healed(const Scenario& scenario) {
+  return std::ranges::all_of(scenario.callers, [](const Scenario::ClientNode& caller) {
     const ClientStatus client = caller.core->status();
     const auto is_well = [](const ConnectionStatus& path) {
       return path.state == ConnectionState::idle ||
@@ -48,41 +48,41 @@ bool has_healed(const Site& site) {
   });
 }
 
-struct Verdict {
+struct RunResult {
   std::vector<std::string> violations;
   std::uint64_t history = 0;
 };
 
-Verdict run(std::uint64_t seed, bool verbose) {
-  Site site(seed, verbose);
-  World& world = site.world();
+RunResult run(std::uint64_t seed, bool verbose) {
+  Scenario scenario(seed, verbose);
+  World& world = scenario.world();
   const Duration span =
-      site.random().pick(std::array<Duration, 3>{30 * site.cluster.latency, 300ms, 10s});
-  Workload workload(site, span);
-  Mischief mischief(site, span);
-  if (!world.run_until([&] { return mischief.is_over(); }, 1h)) {
+      scenario.random().pick(std::array<Duration, 3>{30 * scenario.cluster.latency, 300ms, 10s});
+  Workload workload(scenario, span);
+  FaultInjector faults(scenario, span);
+  if (!world.run_until([&] { return faults.is_over(); }, 1h)) {
     world.violation("the server never finished stopping");
   }
 
-  // Finding a poisoned call takes many connections, and iWARP leaves a silent path to timeouts.
-  const Duration patience =
-      workload.has_poison() || site.server_host.machine.is_iwarp ? 30min : 2min;
-  (void)world.run_until([&] { return workload.is_finished(); }, patience);
-  workload.settle_accounts();
-  for (const TimePoint limit = world.now() + patience;
-       world.violations().empty() && !has_come_to_rest(site); world.run_for(500ms)) {
+  // Finding a poison call takes many connections, and iWARP leaves a silent path to timeouts.
+  const Duration timeout =
+      workload.has_poison() || scenario.server_host.machine.is_iwarp ? 30min : 2min;
+  (void)world.run_until([&] { return workload.is_finished(); }, timeout);
+  workload.check_all_ended();
+  for (const TimePoint limit = world.now() + timeout;
+       world.violations().empty() && !has_come_to_rest(scenario); world.run_for(500ms)) {
     if (world.now() > limit) {
       world.violation("a queue, a call or some memory is still held when all work is done");
     }
   }
   for (const TimePoint limit = world.now() + 30min;
-       site.has_several_paths && world.violations().empty() && !has_healed(site);
+       scenario.has_several_paths && world.violations().empty() && !has_healed(scenario);
        world.run_for(5s)) {
     if (world.now() > limit) {
-      world.violation("a path never earned its way back");
+      world.violation("a path never finished its probation");
     }
   }
-  site.tear_down();
+  scenario.tear_down();
   return {world.violations(), world.history()};
 }
 
@@ -97,13 +97,13 @@ void name_the_seed(int signal) {
 int run_seeds(std::uint64_t first, std::uint64_t count, bool verbose) {
   int failures = 0;
   for (current_seed = first; current_seed < first + count; ++current_seed) {
-    Verdict verdict = run(current_seed, verbose);
-    if (current_seed % kReplayPeriod == 0 && run(current_seed, false).history != verdict.history) {
-      verdict.violations.emplace_back("it went differently the second time");
+    RunResult result = run(current_seed, verbose);
+    if (current_seed % kReplayPeriod == 0 && run(current_seed, false).history != result.history) {
+      result.violations.emplace_back("it went differently the second time");
     }
-    if (!verdict.violations.empty() && ++failures <= kFailuresShown) {
-      verdict.violations.resize(verbose ? verdict.violations.size() : 1);
-      for (const std::string& violation : verdict.violations) {
+    if (!result.violations.empty() && ++failures <= kFailuresShown) {
+      result.violations.resize(verbose ? result.violations.size() : 1);
+      for (const std::string& violation : result.violations) {
         fmt::print("seed {}: {}\n", current_seed, violation);
       }
     }

@@ -25,31 +25,31 @@ std::uint32_t awkward_size(Random& random, std::uint32_t threshold, std::uint32_
 
 }  // namespace
 
-Workload::Workload(Site& site, Duration span) : site_(site) {
-  Random& random = site_.random();
-  site_.on_errand_start = [this](const Errand& errand) { on_start(errand); };
+Workload::Workload(Scenario& scenario, Duration span) : scenario_(scenario) {
+  Random& random = scenario_.random();
+  scenario_.on_call_start = [this](const TestCall& test_call) { on_start(test_call); };
   has_poison_ = random.chance(3);
   Duration start{};
   for (std::uint32_t id = 0, count = random.between(4, 24); id < count; ++id) {
-    Entry& entry = entries_.emplace_back(
-        Entry{invent_errand(id), &site_.callers[random.between(0, site_.callers.size() - 1)]});
+    Entry& entry = entries_.emplace_back(Entry{
+        random_test_call(id), &scenario_.callers[random.between(0, scenario_.callers.size() - 1)]});
     if (has_poison_ && id == 0) {
       entry.poison = true;
-      entry.errand.run_once = false;
-      entry.errand.takes = 1s + (random.chance(30) ? random.up_to(10s) : Duration());
+      entry.test_call.run_once = false;
+      entry.test_call.takes = 1s + (random.chance(30) ? random.up_to(10s) : Duration());
     }
     // Calls come in bursts, which is what fills queues.
     start = random.chance(70) ? start : random.up_to(span);
     ++unfinished_;
-    site_.world().after(start, [this, &entry] {
+    scenario_.world().after(start, [this, &entry] {
       entry.caller->host.process.post([this, &entry] { make_call(entry); });
     });
   }
 }
 
-Errand Workload::invent_errand(std::uint32_t id) {
-  Random& random = site_.random();
-  const std::uint32_t threshold = site_.tuning.inline_size;
+TestCall Workload::random_test_call(std::uint32_t id) {
+  Random& random = scenario_.random();
+  const std::uint32_t threshold = scenario_.tuning.inline_size;
   return {.id = id,
           .stream_out = awkward_size(random, threshold, 3000),
           .bulk_out = awkward_size(random, threshold, 10000),
@@ -61,31 +61,32 @@ Errand Workload::invent_errand(std::uint32_t id) {
 }
 
 void Workload::make_call(Entry& entry) {
-  Random& random = site_.random();
-  Call call = entry.errand.to_call();
-  call.may_move = !entry.errand.run_once && random.chance(80);
+  Random& random = scenario_.random();
+  Call call = entry.test_call.to_call();
+  call.may_move = !entry.test_call.run_once && random.chance(80);
   if (random.chance(8)) {
     call.deadline = 1ns + random.any_scale(10s);
     entry.may_time_out = true;
   }
-  if (entry.errand.run_once && random.chance(50)) {
+  if (entry.test_call.run_once && random.chance(50)) {
     ++unfinished_;
     call.on_settled = [this, &entry] {
       if (!entry.ended || std::exchange(entry.settled, true)) {
-        complain(entry, "was settled twice, or before it ended");
+        report_violation(entry, "was settled twice, or before it ended");
       }
       --unfinished_;
     };
   }
-  const Errand& errand = entry.errand;
-  site_.note(fmt::format("{}: errand {}: out {}+{}, back {}+{}, {} us",
-                         entry.caller->host.machine.name, errand.id, errand.stream_out,
-                         errand.bulk_out, errand.stream_back, errand.bulk_back,
-                         errand.takes / 1us));
+  const TestCall& test_call = entry.test_call;
+  scenario_.note(fmt::format("{}: call {}: out {}+{}, back {}+{}, {} us",
+                             entry.caller->host.machine.name, test_call.id, test_call.stream_out,
+                             test_call.bulk_out, test_call.stream_back, test_call.bulk_back,
+                             test_call.takes / 1us));
   const CallId id = entry.caller->core->call(
-      std::move(call), [this, &entry](Result<Reply> outcome) { judge(entry, std::move(outcome)); });
+      std::move(call),
+      [this, &entry](Result<Reply> outcome) { check_result(entry, std::move(outcome)); });
   if (random.chance(8)) {
-    site_.world().after(random.any_scale(10s), [&entry, id] {
+    scenario_.world().after(random.any_scale(10s), [&entry, id] {
       entry.caller->host.process.post([&entry, id] {
         entry.cancelled = true;
         if (entry.caller->core) {
@@ -96,13 +97,13 @@ void Workload::make_call(Entry& entry) {
   }
 }
 
-void Workload::on_start(const Errand& errand) {
-  const Entry& entry = entries_.at(errand.id);
+void Workload::on_start(const TestCall& test_call) {
+  const Entry& entry = entries_.at(test_call.id);
   if (entry.settled) {
-    complain(entry, "started after its caller was told that it no longer could");
+    report_violation(entry, "started after its caller was told that it no longer could");
   }
   if (entry.poison) {
-    site_.world().after(errand.takes - 1s, [ends = entry.caller->host.machine.ends()] {
+    scenario_.world().after(test_call.takes - 1s, [ends = entry.caller->host.machine.ends()] {
       for (const auto& end : ends) {
         end->fail({Reason::peer_reset, ECONNRESET, "poisoned"});
       }
@@ -110,20 +111,20 @@ void Workload::on_start(const Errand& errand) {
   }
 }
 
-void Workload::judge(Entry& entry, Result<Reply> outcome) {
-  site_.note(fmt::format("errand {}: {}", entry.errand.id,
-                         outcome ? "answered" : outcome.error().message));
+void Workload::check_result(Entry& entry, Result<Reply> outcome) {
+  scenario_.note(fmt::format("call {}: {}", entry.test_call.id,
+                             outcome ? "answered" : outcome.error().message));
   if (std::exchange(entry.ended, true)) {
-    complain(entry, "ended twice");
+    report_violation(entry, "ended twice");
     return;
   }
   --unfinished_;
   if (outcome) {
-    if (!entry.errand.is_answered_by(outcome->results)) {
-      complain(entry, "was answered with the wrong bytes");
+    if (!entry.test_call.is_answered_by(outcome->results)) {
+      report_violation(entry, "was answered with the wrong bytes");
     }
     // A caller may sit on a reply for as long as it likes.
-    if (site_.random().chance(30)) {
+    if (scenario_.random().chance(30)) {
       entry.kept = std::move(outcome->results);
     }
     return;
@@ -131,27 +132,27 @@ void Workload::judge(Entry& entry, Result<Reply> outcome) {
   const ErrorCode code = outcome.error().code;
   if (!(code == ErrorCode::cancelled && entry.cancelled) &&
       !(code == ErrorCode::timed_out && entry.may_time_out) &&
-      !(code == ErrorCode::undeliverable && (entry.poison || site_.calls_may_fail_alone))) {
-    complain(entry, "failed for no good reason: " + outcome.error().message);
+      !(code == ErrorCode::undeliverable && (entry.poison || scenario_.calls_may_fail_alone))) {
+    report_violation(entry, "failed for no good reason: " + outcome.error().message);
   }
 }
 
-void Workload::settle_accounts() {
+void Workload::check_all_ended() {
   for (Entry& entry : entries_) {
     if (!entry.ended) {
-      complain(entry, "never ended, though the faults had");
-    } else if (entry.kept && !entry.errand.is_answered_by(*entry.kept)) {
-      complain(entry, "had its reply overwritten while the caller held it");
+      report_violation(entry, "never ended, though the faults had");
+    } else if (entry.kept && !entry.test_call.is_answered_by(*entry.kept)) {
+      report_violation(entry, "had its reply overwritten while the caller held it");
     }
     entry.kept.reset();
   }
   if (!is_finished()) {
-    site_.world().violation(fmt::format("{} calls are unended or unsettled", unfinished_));
+    scenario_.world().violation(fmt::format("{} calls are unended or unsettled", unfinished_));
   }
 }
 
-void Workload::complain(const Entry& entry, const std::string& what) {
-  site_.world().violation(fmt::format("errand {} {}", entry.errand.id, what));
+void Workload::report_violation(const Entry& entry, const std::string& what) {
+  scenario_.world().violation(fmt::format("call {} {}", entry.test_call.id, what));
 }
 
 }  // namespace rpcrdma::sim

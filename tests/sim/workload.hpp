@@ -4,22 +4,22 @@
 
 namespace rpcrdma::sim {
 
-/// The calls of one seed, and the judge of how each one ends.
+/// Makes the calls of one seed, and checks how each one ends.
 class Workload {
  public:
-  /// Schedules them to be made within `span`.
-  Workload(Site& site, Duration span);
+  /// Schedules the calls to be made within `span`.
+  Workload(Scenario& scenario, Duration span);
 
   bool is_finished() const { return unfinished_ == 0; }
   bool has_poison() const { return has_poison_; }
 
   /// Checks the replies that were kept, drops them, and reports the calls that never ended.
-  void settle_accounts();
+  void check_all_ended();
 
  private:
   struct Entry {
-    Errand errand;
-    Site::Caller* caller = nullptr;
+    TestCall test_call;
+    Scenario::ClientNode* caller = nullptr;
     bool poison = false;  ///< It breaks each connection that it arrives on, at once or later.
     bool may_time_out = false;
     bool cancelled = false;
@@ -28,13 +28,13 @@ class Workload {
     std::optional<Message> kept;
   };
 
-  Errand invent_errand(std::uint32_t id);
+  TestCall random_test_call(std::uint32_t id);
   void make_call(Entry& entry);
-  void judge(Entry& entry, Result<Reply> outcome);
-  void on_start(const Errand& errand);
-  void complain(const Entry& entry, const std::string& what);
+  void check_result(Entry& entry, Result<Reply> outcome);
+  void on_start(const TestCall& test_call);
+  void report_violation(const Entry& entry, const std::string& what);
 
-  Site& site_;
+  Scenario& scenario_;
   std::deque<Entry> entries_;
   std::size_t unfinished_ = 0;
   bool has_poison_ = false;

@@ -15,7 +15,7 @@ class FailingCall {
     armed_ = this;
   }
 
-  /// The first call to that function does.
+  /// The first call to the function `only` fails.
   FailingCall(std::string_view only, int number) : FailingCall(0, number) { only_ = only; }
 
   FailingCall(const FailingCall&) = delete;

@@ -14,8 +14,8 @@
 
 namespace rpcrdma::test {
 
-bool run_until(EventLoop& loop, const std::function<bool()>& done, Duration patience) {
-  const TimePoint give_up = loop.now() + patience;
+bool run_until(EventLoop& loop, const std::function<bool()>& done, Duration timeout) {
+  const TimePoint give_up = loop.now() + timeout;
   Timer turn(loop);
   while (!done()) {
     if (loop.now() >= give_up) {

@@ -1,5 +1,8 @@
 #pragma once
 
+// tests/testing has the helpers that all test programs share. They run on the test's thread, and
+// use only the library's public headers.
+
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -17,9 +20,9 @@
 
 namespace rpcrdma::test {
 
-/// Runs the loop until `done` holds. Returns false if `patience` runs out, which only a hang does.
+/// Runs the loop until `done` holds. Returns false if `timeout` runs out, which only a hang does.
 [[nodiscard]] bool run_until(EventLoop& loop, const std::function<bool()>& done,
-                             Duration patience = std::chrono::seconds(60));
+                             Duration timeout = std::chrono::seconds(60));
 
 /// Bytes that depend on the seed and on their offset, so that any shift or swap shows.
 Buffer patterned(std::size_t size, std::uint64_t seed);

@@ -12,16 +12,16 @@ namespace rpcrdma {
 namespace {
 
 /// Freed blocks for messages of about 1 MiB, the usual size of bulk data. malloc would give their
-/// pages back to the system, and then each use would cost 256 faults.
+/// pages back to the system, and then each use would cost 256 page faults.
 class SpareBlocks {
  public:
   static constexpr std::size_t kSize = (1024 + 8) * std::size_t{1024};
 
-  static bool suit(std::size_t size) { return kKept > 0 && size > kSize / 2 && size <= kSize; }
+  static bool fit(std::size_t size) { return kKept > 0 && size > kSize / 2 && size <= kSize; }
 
   void* take() {
-    for (std::atomic<void*>& slot : slots_) {
-      if (void* block = slot.exchange(nullptr)) {
+    for (std::atomic<void*>& spare : blocks_) {
+      if (void* block = spare.exchange(nullptr)) {
         return block;
       }
     }
@@ -29,8 +29,8 @@ class SpareBlocks {
   }
 
   void give(void* block) noexcept {
-    for (std::atomic<void*>& slot : slots_) {
-      if (void* none = nullptr; slot.compare_exchange_strong(none, block)) {
+    for (std::atomic<void*>& spare : blocks_) {
+      if (void* none = nullptr; spare.compare_exchange_strong(none, block)) {
         return;
       }
     }
@@ -44,19 +44,19 @@ class SpareBlocks {
   static constexpr std::size_t kKept = 8;
 #endif
 
-  std::array<std::atomic<void*>, kKept> slots_{};
+  std::array<std::atomic<void*>, kKept> blocks_{};
 };
 
 constinit SpareBlocks spare_blocks;
 
-/// Sits in front of its bytes, so that a buffer costs one allocation.
+/// Lies in front of its bytes in one block, so that a buffer costs one allocation.
 class HeapStorage final : public detail::Storage {
  public:
   static Buffer allocate(std::size_t size) {
     const std::size_t total = sizeof(HeapStorage) + size;
-    const bool is_spare = SpareBlocks::suit(total);
+    const bool is_spare = SpareBlocks::fit(total);
     auto* block = static_cast<std::byte*>(is_spare ? spare_blocks.take() : ::operator new(total));
-    return (new (block) HeapStorage(is_spare))->lend({block + sizeof(HeapStorage), size});
+    return (new (block) HeapStorage(is_spare))->make_buffer({block + sizeof(HeapStorage), size});
   }
 
  private:
@@ -97,7 +97,7 @@ class WrappedStorage final : public detail::Storage {
 }  // namespace
 
 Buffer Buffer::wrap(std::span<std::byte> bytes, Task on_released) {
-  return (new WrappedStorage(std::move(on_released)))->lend(bytes);
+  return (new WrappedStorage(std::move(on_released)))->make_buffer(bytes);
 }
 
 Buffer Buffer::allocate(std::size_t size) {
@@ -131,7 +131,7 @@ Buffer Buffer::slice(std::size_t offset, std::size_t length) const noexcept {
   if (offset >= size() || length == 0) {
     return {};
   }
-  return storage_->lend(bytes_.subspan(offset, std::min(length, size() - offset)));
+  return storage_->make_buffer(bytes_.subspan(offset, std::min(length, size() - offset)));
 }
 
 }  // namespace rpcrdma

@@ -42,9 +42,10 @@ epoll_event to_epoll(std::uint64_t id, Readiness interest) {
 struct EventLoop::State {
   UniqueFd epoll;
   UniqueFd wake;
-  detail::Seat seat;
+  detail::LoopLock loop_lock;
   std::atomic<bool> stopping = false;
-  bool in_run = false;  ///< Any other owner leaves `stopping` for the next run().
+  /// Whether the owner is run(). Any other owner leaves `stopping` set for the next run().
+  bool in_run = false;
 
   // Events name their watcher by an id that is never reused, so one that was already fetched when
   // its watch ended finds nothing.
@@ -53,17 +54,18 @@ struct EventLoop::State {
   std::uint64_t next_id = kWakeId + 1;
 
   PollingPolicy polling;
-  bool was_busy = false;  ///< With more than timers, since it last slept.
+  bool was_busy = false;  ///< It has handled an event or a posted task since it last slept.
 
   std::mutex mutex;
   std::vector<Task> posted;  ///< Guarded by the mutex.
   bool asleep = false;       ///< Guarded by the mutex. Only a sleeping loop costs a wake-up call.
 
-  /// Guarded by the mutex. What stop() brings about for a run() that does not have the seat yet.
-  detail::Seat::Goal* waiting_run = nullptr;
+  /// Guarded by the mutex. stop() sets this latch to release a run() that is still waiting for the
+  /// loop lock.
+  detail::LoopLock::Latch* waiting_run = nullptr;
 
   /// The caller holds the mutex.
-  void rouse() {
+  void wake_up() {
     if (std::exchange(asleep, false)) {
       ::eventfd_write(wake.get(), 1);
     }
@@ -104,8 +106,9 @@ struct EventLoop::State {
     return !posted.empty();
   }
 
-  /// Stays awake for a moment. Gives nothing if no work came, and else the events, if any.
-  std::optional<Events> look_for_work(Events room, TimePoint began) {
+  /// Busy-polls for a moment. Returns nothing if no work came, and otherwise the ready events,
+  /// which may be none.
+  std::optional<Events> busy_poll(Events room, TimePoint began) {
     const TimePoint next_timer = timers.empty() ? TimePoint::max() : timers.begin()->first.first;
     for (TimePoint now = began;; now = std::chrono::steady_clock::now()) {
       const Events events = fetch(room, 0);
@@ -131,7 +134,7 @@ struct EventLoop::State {
 
   void poll(TimePoint now) {
     std::array<epoll_event, kEventsPerTurn> room;
-    const auto found = was_busy && polling.allows(now) ? look_for_work(room, now) : std::nullopt;
+    const auto found = was_busy && polling.allows(now) ? busy_poll(room, now) : std::nullopt;
     for (const epoll_event& event : found ? *found : sleep(room)) {
       was_busy = true;
       deliver(event.data.u64, event.events);
@@ -169,16 +172,16 @@ Result<std::unique_ptr<EventLoop>> EventLoop::create() {
 EventLoop::EventLoop(std::unique_ptr<State> state) : state_(std::move(state)) {}
 
 EventLoop::~EventLoop() {
-  // Tasks that never ran may own things that post, or hold timers and watches, as they die.
-  const detail::Seat::Held held = state_->seat.take_if_free();
+  // Destroying a task that never ran may post another, or cancel timers and watches.
+  const detail::LoopLock::Guard held = state_->loop_lock.try_acquire();
   while (!state_->take_posted().empty()) {
   }
 }
 
 void EventLoop::run() {
   invariant(!on_owner_thread(), "a loop is not run from its own callback");
-  // A thread that is blocked in a call may keep the seat for as long as an outage lasts.
-  detail::Seat::Goal stopped;
+  // A thread that is blocked in a call may hold the loop lock for as long as an outage lasts.
+  detail::LoopLock::Latch stopped;
   {
     const std::scoped_lock lock(state_->mutex);
     if (state_->stopping.exchange(false)) {
@@ -186,7 +189,7 @@ void EventLoop::run() {
     }
     state_->waiting_run = &stopped;
   }
-  const detail::Seat::Held held = state_->seat.take_unless(stopped);
+  const detail::LoopLock::Guard held = state_->loop_lock.acquire_unless(stopped);
   {
     const std::scoped_lock lock(state_->mutex);
     state_->waiting_run = nullptr;
@@ -202,48 +205,49 @@ void EventLoop::run() {
 }
 
 void EventLoop::turn() {
-  // Descriptors come before timers: after a stall of our own, the answer that is already here must
-  // be seen before the deadline that it met.
+  // Descriptors come before timers: if this process was stalled, a reply that arrived in time must
+  // be seen before its timeout fires.
   state_->poll(now());
   state_->run_posted();
   run_due_timers();
 }
 
 void EventLoop::run_and_wait(Task task) {
-  detail::Seat& seat = state_->seat;
-  if (seat.is_held_here()) {
+  detail::LoopLock& loop_lock = state_->loop_lock;
+  if (loop_lock.is_held_here()) {
     task();
     return;
   }
-  if (const detail::Seat::Held held = seat.take_if_free()) {
+  if (const detail::LoopLock::Guard held = loop_lock.try_acquire()) {
     task();
     return;
   }
-  // Whoever has the seat first runs it: the present owner, or this thread once that one has left.
-  struct Errand {
+  // The task runs on whichever thread holds the loop lock first: the present owner, or this thread
+  // once that owner has left.
+  struct PendingTask {
     Task task;
-    detail::Seat::Goal done;
+    detail::LoopLock::Latch done;
   };
-  const auto errand = std::make_shared<Errand>();
-  errand->task = std::move(task);
-  const auto attend = [&seat, errand] {
-    if (errand->task) {
-      std::exchange(errand->task, {})();
-      seat.reach(errand->done);
+  const auto pending = std::make_shared<PendingTask>();
+  pending->task = std::move(task);
+  const auto run_if_pending = [&loop_lock, pending] {
+    if (pending->task) {
+      std::exchange(pending->task, {})();
+      loop_lock.signal(pending->done);
     }
   };
-  post(attend);
-  if (const detail::Seat::Held held = seat.take_unless(errand->done)) {
-    attend();
+  post(run_if_pending);
+  if (const detail::LoopLock::Guard held = loop_lock.acquire_unless(pending->done)) {
+    run_if_pending();
   }
 }
 
-detail::Seat& detail::LoopAccess::seat(EventLoop& loop) { return loop.state_->seat; }
+detail::LoopLock& detail::LoopAccess::loop_lock(EventLoop& loop) { return loop.state_->loop_lock; }
 
-void detail::LoopAccess::await(EventLoop& loop, Seat::Goal& goal) {
-  if (const Seat::Held held = seat(loop).take_unless(goal)) {
+void detail::LoopAccess::await(EventLoop& loop, LoopLock::Latch& latch) {
+  if (const LoopLock::Guard held = loop_lock(loop).acquire_unless(latch)) {
     loop.state_->in_run = false;
-    while (!goal.reached()) {
+    while (!latch.is_set()) {
       loop.turn();
     }
   }
@@ -261,9 +265,9 @@ void EventLoop::stop() {
   const std::scoped_lock lock(state_->mutex);
   state_->stopping = true;
   if (state_->waiting_run != nullptr) {
-    state_->seat.reach(*state_->waiting_run);
+    state_->loop_lock.signal(*state_->waiting_run);
   }
-  state_->rouse();
+  state_->wake_up();
 }
 
 TimePoint EventLoop::now() const { return std::chrono::steady_clock::now(); }
@@ -271,10 +275,10 @@ TimePoint EventLoop::now() const { return std::chrono::steady_clock::now(); }
 void EventLoop::post(Task task) {
   const std::scoped_lock lock(state_->mutex);
   state_->posted.push_back(std::move(task));
-  state_->rouse();
+  state_->wake_up();
 }
 
-bool EventLoop::on_owner_thread() const { return state_->seat.is_held_here(); }
+bool EventLoop::on_owner_thread() const { return state_->loop_lock.is_held_here(); }
 
 Scheduler::TimerKey EventLoop::arm(TimePoint due, Timer& timer) {
   const TimerKey key{due, state_->next_id++};

@@ -1,5 +1,12 @@
 #pragma once
 
+// src/lib/base is the bottom layer of the library: buffers, XDR, addresses, the event loop, the
+// resolver and Fault. Each type says which threads may use it. The layer calls only src/support and
+// the system.
+//
+// The library has two error types. The public Error tells a caller why an operation failed. Fault,
+// which is internal, tells why a connection closed or could not be made.
+
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -27,8 +34,8 @@ enum class Reason : std::uint8_t {
   device_error,     ///< A failed completion or verb, or an asynchronous device event.
   device_removed,   ///< The RDMA device went away.
   address_changed,  ///< The local address moved to another device or port.
-  protocol_error,   ///< One side broke the rules of the wire, by its own or the other's account.
-  registration,     ///< The way of registering memory does not work on this device.
+  protocol_error,   ///< One side broke the wire protocol, as either side reports.
+  registration,     ///< The registration mode does not work on this device.
   local_error,      ///< This machine refused a resource: descriptors, locked memory, a port.
 };
 

@@ -2,41 +2,41 @@
 
 namespace rpcrdma::detail {
 
-Seat::Held::~Held() {
-  if (seat_ != nullptr) {
-    const std::scoped_lock lock(seat_->mutex_);
-    seat_->holder_ = std::thread::id();
-    for (Goal* goal : seat_->waiting_) {
-      goal->changed_.notify_one();
+LoopLock::Guard::~Guard() {
+  if (lock_ != nullptr) {
+    const std::scoped_lock lock(lock_->mutex_);
+    lock_->holder_ = std::thread::id();
+    for (Latch* latch : lock_->waiting_) {
+      latch->changed_.notify_one();
     }
   }
 }
 
-Seat::Held Seat::take_if_free() {
+LoopLock::Guard LoopLock::try_acquire() {
   const std::scoped_lock lock(mutex_);
   if (!is_free()) {
-    return Held(nullptr);
+    return Guard(nullptr);
   }
   holder_ = std::this_thread::get_id();
-  return Held(this);
+  return Guard(this);
 }
 
-Seat::Held Seat::take_unless(Goal& goal) {
+LoopLock::Guard LoopLock::acquire_unless(Latch& latch) {
   std::unique_lock lock(mutex_);
-  waiting_.push_back(&goal);
-  goal.changed_.wait(lock, [&] { return goal.reached_ || is_free(); });
-  std::erase(waiting_, &goal);
-  if (goal.reached_) {
-    return Held(nullptr);
+  waiting_.push_back(&latch);
+  latch.changed_.wait(lock, [&] { return latch.is_set_ || is_free(); });
+  std::erase(waiting_, &latch);
+  if (latch.is_set_) {
+    return Guard(nullptr);
   }
   holder_ = std::this_thread::get_id();
-  return Held(this);
+  return Guard(this);
 }
 
-void Seat::reach(Goal& goal) {
+void LoopLock::signal(Latch& latch) {
   const std::scoped_lock lock(mutex_);
-  goal.reached_ = true;
-  goal.changed_.notify_one();
+  latch.is_set_ = true;
+  latch.changed_.notify_one();
 }
 
 }  // namespace rpcrdma::detail

@@ -12,71 +12,73 @@
 
 namespace rpcrdma::detail {
 
-/// The right to drive a loop and to touch what belongs to it. One thread holds it at a time.
+/// The lock that makes a thread a loop's owner, free to drive the loop and to touch what belongs to
+/// it.
 ///
-/// A thread that waits for the loop to do something waits for the seat as well. So it does the work
-/// itself if nobody else is there to, and never hangs on a loop that has stopped.
-class Seat {
+/// A thread that waits for the loop to do something waits for this lock as well. If no other thread
+/// is driving the loop, the waiter gets the lock and does the work itself, so it never hangs on a
+/// loop that has stopped.
+class LoopLock {
  public:
-  /// Something that one thread waits for, and the seat's holder brings about.
-  class Goal {
+  /// An event that one thread waits for, and that the lock's holder signals.
+  class Latch {
    public:
-    /// For the seat's holder.
-    bool reached() const { return reached_; }
+    /// The caller must hold the lock.
+    bool is_set() const { return is_set_; }
 
    private:
-    friend class Seat;
+    friend class LoopLock;
 
-    bool reached_ = false;
+    bool is_set_ = false;
     std::condition_variable changed_;
   };
 
-  /// Leaves the seat, also when a callback throws.
-  class Held {
+  /// Releases the lock, also when a callback throws.
+  class Guard {
    public:
-    explicit Held(Seat* seat) : seat_(seat) {}
-    Held(const Held&) = delete;
-    Held& operator=(const Held&) = delete;
-    ~Held();
+    explicit Guard(LoopLock* loop_lock) : lock_(loop_lock) {}
+    Guard(const Guard&) = delete;
+    Guard& operator=(const Guard&) = delete;
+    ~Guard();
 
-    explicit operator bool() const { return seat_ != nullptr; }
+    explicit operator bool() const { return lock_ != nullptr; }
 
    private:
-    Seat* seat_;
+    LoopLock* lock_;
   };
 
   bool is_held_here() const {
     return holder_.load(std::memory_order_relaxed) == std::this_thread::get_id();
   }
 
-  Held take_if_free();
+  Guard try_acquire();
 
-  /// Waits for the seat, or returns without it once the goal is reached.
-  Held take_unless(Goal& goal);
+  /// Waits for the lock, or returns without it once the latch is set.
+  Guard acquire_unless(Latch& latch);
 
-  /// For the seat's holder. The goal's waiter may go on before this returns.
-  void reach(Goal& goal);
+  /// The caller must hold the lock. The latch's waiter may go on before this returns.
+  void signal(Latch& latch);
 
  private:
   bool is_free() const { return holder_ == std::thread::id(); }
 
   std::mutex mutex_;
   std::atomic<std::thread::id> holder_;  ///< Changed under the mutex.
-  std::vector<Goal*> waiting_;
+  std::vector<Latch*> waiting_;
 };
 
 /// What the library's blocking calls need of a loop.
 struct LoopAccess {
-  static Seat& seat(EventLoop& loop);
+  static LoopLock& loop_lock(EventLoop& loop);
 
-  /// Returns once the goal is reached, and drives the loop for as long as no other thread does.
-  /// The caller must not hold the seat.
-  static void await(EventLoop& loop, Seat::Goal& goal);
+  /// Returns once the latch is set, and drives the loop for as long as no other thread does. The
+  /// caller must not hold the loop lock.
+  static void await(EventLoop& loop, LoopLock::Latch& latch);
 };
 
 /// EventLoop::run_and_wait, with a result. On the loop's own thread it is a plain call.
-template <typename Work>
-auto on_loop(EventLoop& loop, Work work) {
+template <typename Callable>
+auto on_loop(EventLoop& loop, Callable work) {
   if (loop.on_owner_thread()) {
     return work();
   }

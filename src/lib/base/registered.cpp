@@ -27,7 +27,7 @@ Buffer registered(Buffer memory) {
     return memory;
   }
   const std::span<std::byte> bytes = memory.bytes();
-  return (new RegisteredStorage(std::move(memory)))->lend(bytes);
+  return (new RegisteredStorage(std::move(memory)))->make_buffer(bytes);
 }
 
 }  // namespace rpcrdma

@@ -21,8 +21,8 @@ Fault lookup_fault(std::string detail) {
   return {Reason::name_lookup, EHOSTUNREACH, std::move(detail)};
 }
 
-Resolver::Outcome keep_family(std::vector<Address> addresses, const std::string& host,
-                              AddressFamily family) {
+Resolver::LookupResult keep_family(std::vector<Address> addresses, const std::string& host,
+                                   AddressFamily family) {
   std::erase_if(addresses, [&](const Address& address) {
     return family != AddressFamily::any && address.family() != family;
   });
@@ -33,7 +33,7 @@ Resolver::Outcome keep_family(std::vector<Address> addresses, const std::string&
   return addresses;
 }
 
-Resolver::Outcome look_up(const std::string& host, std::uint16_t port, AddressFamily family) {
+Resolver::LookupResult look_up(const std::string& host, std::uint16_t port, AddressFamily family) {
   const addrinfo hints{.ai_family = AF_UNSPEC, .ai_socktype = SOCK_STREAM};
   addrinfo* list = nullptr;
   if (const int status = ::getaddrinfo(host.c_str(), nullptr, &hints, &list); status != 0) {
@@ -63,7 +63,7 @@ class SystemResolver final : public Resolver {
   }
 
   void resolve(const std::string& host, std::uint16_t port, AddressFamily family,
-               Function<void(Outcome)> on_done) override {
+               Function<void(LookupResult)> on_done) override {
     const std::scoped_lock lock(shared_->mutex);
     if (const std::optional<Address> address = Address::parse(host, port)) {
       deliver(scheduler_, std::move(on_done), keep_family({*address}, host, family));
@@ -91,10 +91,11 @@ class SystemResolver final : public Resolver {
   /// the mutex and its callback is still waiting.
   struct Shared {
     std::mutex mutex;
-    std::map<std::uint64_t, Function<void(Outcome)>> waiting;
+    std::map<std::uint64_t, Function<void(LookupResult)>> waiting;
   };
 
-  static void deliver(Scheduler& scheduler, Function<void(Outcome)> on_done, Outcome outcome) {
+  static void deliver(Scheduler& scheduler, Function<void(LookupResult)> on_done,
+                      LookupResult outcome) {
     scheduler.post([on_done = std::move(on_done), outcome = std::move(outcome)]() mutable {
       on_done(std::move(outcome));
     });
@@ -103,7 +104,7 @@ class SystemResolver final : public Resolver {
   static void run_lookup(const std::shared_ptr<Shared>& shared, Scheduler* scheduler,
                          std::uint64_t id, const std::string& host, std::uint16_t port,
                          AddressFamily family) {
-    Outcome outcome = look_up(host, port, family);
+    LookupResult outcome = look_up(host, port, family);
     const std::scoped_lock lock(shared->mutex);
     if (auto node = shared->waiting.extract(id)) {
       deliver(*scheduler, std::move(node.mapped()), std::move(outcome));

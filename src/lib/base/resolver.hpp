@@ -16,13 +16,13 @@ namespace rpcrdma {
 /// Turns host names into addresses without blocking the loop.
 class Resolver {
  public:
-  using Outcome = Result<std::vector<Address>, Fault>;  ///< Never an empty list.
+  using LookupResult = Result<std::vector<Address>, Fault>;  ///< Never an empty list.
 
   virtual ~Resolver() = default;
 
-  /// `on_done` runs later, on the loop. It may take for ever, so the caller keeps a deadline.
+  /// `on_done` runs later, on the loop. A lookup may never end, so the caller keeps a deadline.
   virtual void resolve(const std::string& host, std::uint16_t port, AddressFamily family,
-                       Function<void(Outcome)> on_done) = 0;
+                       Function<void(LookupResult)> on_done) = 0;
 };
 
 /// getaddrinfo on threads of its own. Once it is destroyed, no further answer is posted.

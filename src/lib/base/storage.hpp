@@ -10,8 +10,8 @@
 
 namespace rpcrdma::detail {
 
-/// All that one call of registered() covered. It expires when that memory is released, so a cached
-/// registration is never taken for one of other memory that comes to lie at the same address.
+/// The range that one call of registered() covered. Weak pointers to it expire when that memory is
+/// released, so a cached MR is never mistaken for the MR of new memory at the same address.
 using RegisteredRange = std::shared_ptr<const std::span<std::byte>>;
 
 /// What keeps a Buffer's bytes alive: the heap, or a pool of registered memory.
@@ -21,7 +21,7 @@ class Storage {
   Storage& operator=(const Storage&) = delete;
 
   /// A new owner of `bytes`, which this storage keeps alive.
-  Buffer lend(std::span<std::byte> bytes) noexcept {
+  Buffer make_buffer(std::span<std::byte> bytes) noexcept {
     owners_.fetch_add(1, std::memory_order_relaxed);
     Buffer buffer;
     buffer.storage_ = this;

@@ -6,24 +6,24 @@
 
 namespace rpcrdma::fabric {
 
-/// Work finishes in any order, since a Read waits for its answer while later Sends go out, and siw
-/// reports it so. The ledger releases completions in the order of posting.
-class WorkLedger {
+/// Reports work completions in the order of posting. WRs can finish in any order, since a Read
+/// waits for its response while later Sends go out, and siw reports them in that order.
+class CompletionSequencer {
  public:
-  using Ticket = std::uint64_t;
+  using WrIndex = std::uint64_t;
 
   std::size_t outstanding() const { return finished_.size(); }
 
-  Ticket next_ticket() const { return oldest_ + finished_.size(); }
+  WrIndex next_index() const { return oldest_ + finished_.size(); }
 
-  Ticket open() {
+  WrIndex open() {
     finished_.push_back(false);
-    return next_ticket() - 1;
+    return next_index() - 1;
   }
 
-  void finish(Ticket ticket) { finished_[ticket - oldest_] = true; }
+  void finish(WrIndex wr_index) { finished_[wr_index - oldest_] = true; }
 
-  /// How many of the oldest have finished. They are then forgotten.
+  /// Returns how many of the oldest WRs have finished, and forgets them.
   std::size_t collect() {
     std::size_t count = 0;
     for (; !finished_.empty() && finished_.front(); ++count) {
@@ -35,7 +35,7 @@ class WorkLedger {
 
  private:
   std::deque<bool> finished_;
-  Ticket oldest_ = 0;
+  WrIndex oldest_ = 0;
 };
 
 }  // namespace rpcrdma::fabric

@@ -27,7 +27,7 @@ struct PathOptions {
 
 enum class CloseMode : std::uint8_t {
   orderly,  ///< What the kernel has already taken is still delivered.
-  abort,    ///< Nothing more may reach the peer: a late call could land on newer data.
+  abort,    ///< Discards unsent data: a late WRITE could overwrite newer data.
 };
 
 /// Accepts connections until it is destroyed. Those already handed over live on.
@@ -49,7 +49,8 @@ struct ListenerEvents {
   Function<void(const Address& peer, const Fault&)> on_refused;
 };
 
-/// The events to give the layer below, whose connections `wrap` turns into those of `events`.
+/// Adapts `events` for the layer below. `wrap` turns each connection of that layer into the type
+/// that `events` expects.
 template <typename Inner, typename Outer, typename Wrap>
 ListenerEvents<Inner> wrapping(ListenerEvents<Outer> events, Wrap wrap) {
   return {[hand_over = std::move(events.on_connection), convert = std::move(wrap)](

@@ -1,7 +1,11 @@
 #pragma once
 
-// Reliable-connected RDMA, reduced to what RPC needs. Real devices, iWARP on a socket and the
-// simulator all stand behind it. Everything here belongs to the loop's thread.
+// src/lib/fabric moves bytes between machines, and knows nothing of RPC. This header is the verbs
+// interface for a reliable-connected queue pair, reduced to what RPC needs; stream.hpp is its
+// counterpart for TCP. The providers are verbs/ (real devices), soft/ (iWARP on a socket), socket/
+// (TCP) and the simulator.
+//
+// Everything here belongs to the loop's thread. The layer calls base, the kernel and rdma-core.
 
 #include <array>
 #include <cstddef>
@@ -19,45 +23,46 @@
 
 namespace rpcrdma::fabric {
 
-/// Our memory, inside a region with this local key.
-struct LocalSegment {
+/// A scatter/gather element (SGE): local memory, inside the memory region that has this lkey.
+struct Sge {
   std::byte* data = nullptr;
   std::uint32_t length = 0;
-  std::uint32_t key = 0;
+  std::uint32_t lkey = 0;
 };
 
-/// The peer's memory. For memory of ours that we advertise, the offset is its virtual address.
-struct RemoteSegment {
-  std::uint32_t key = 0;
+/// An RDMA segment of RFC 8166: memory that is reached under an rkey (a "handle" there, and an STag
+/// in iWARP). For memory that we advertise, the offset is its virtual address.
+struct RdmaSegment {
+  std::uint32_t rkey = 0;
   std::uint32_t length = 0;
   std::uint64_t offset = 0;
 
-  bool operator==(const RemoteSegment&) const = default;
+  bool operator==(const RdmaSegment&) const = default;
 };
 
-struct Access {
+struct AccessFlags {
   bool local_write = false;
   bool remote_read = false;
-  bool remote_write = false;  ///< A region needs `local_write` with it.
-  bool bind_windows = false;
+  bool remote_write = false;  ///< A memory region needs `local_write` with it.
+  bool mw_bind = false;
 };
 
 /// What a device claims. A claim can be false, so every verb may still fail.
 struct DeviceInfo {
   std::string name;
   std::uint32_t max_queue_depth = 0;
-  std::uint32_t max_write_segments = 1;  ///< Local segments in one Send or Write.
-  std::uint32_t max_read_segments = 1;   ///< Local segments in one Read.
-  std::uint32_t max_transfer_size = 0;   ///< Bytes in one work request.
-  std::uint32_t max_inbound_reads = 0;
-  std::uint32_t max_outbound_reads = 0;
-  bool has_windows = false;  ///< Type 2.
+  std::uint32_t max_send_sge = 1;       ///< SGEs in one Send or Write.
+  std::uint32_t max_read_sge = 1;       ///< SGEs in one Read.
+  std::uint32_t max_transfer_size = 0;  ///< Bytes in one work request.
+  std::uint32_t max_ird = 0;
+  std::uint32_t max_ord = 0;
+  bool has_memory_windows = false;  ///< Type 2.
   bool has_send_with_invalidate = false;
   bool read_sink_needs_remote_write = false;  ///< iWARP cards.
 
-  /// When it retransmits, the device runs the binds and invalidations behind the lost packet again,
-  /// and the second run fails: Soft-RoCE.
-  bool repeats_window_work = false;
+  /// When it retransmits, the device runs the binds and invalidations that were posted after the
+  /// lost packet again, and the second run fails. Soft-RoCE does this.
+  bool repeats_mw_operations = false;
 
   /// The kernel crashes if a window is invalidated twice, which any peer can ask for: Soft-RoCE.
   bool windows_are_unsafe = false;
@@ -69,61 +74,62 @@ struct DeviceInfo {
   std::size_t lockable_bytes = std::numeric_limits<std::size_t>::max();
 };
 
-/// Registered memory. Destroying it revokes both keys; no window may be bound over it then.
-/// It keeps its domain alive.
-class Region {
+/// A memory region (MR). Destroying it invalidates its lkey and rkey; no memory window may be bound
+/// over it then. It keeps its protection domain alive.
+class MemoryRegion {
  public:
-  virtual ~Region() = default;
-  virtual std::uint32_t local_key() const = 0;
-  virtual std::uint32_t remote_key() const = 0;
+  virtual ~MemoryRegion() = default;
+  virtual std::uint32_t lkey() const = 0;
+  virtual std::uint32_t rkey() const = 0;
 };
 
-/// A protection domain: a key works only on endpoints of the domain that issued it.
-class Domain {
+/// An lkey or rkey works only on endpoints of the protection domain (PD) that issued it.
+class ProtectionDomain {
  public:
-  virtual ~Domain() = default;
-  virtual Result<std::unique_ptr<Region>, Fault> register_memory(std::span<std::byte> memory,
-                                                                 Access access) = 0;
+  virtual ~ProtectionDomain() = default;
+  virtual Result<std::unique_ptr<MemoryRegion>, Fault> register_memory(std::span<std::byte> memory,
+                                                                       AccessFlags access) = 0;
 };
 
-/// A type 2 memory window. Only the low eight bits of its key are ours to change at each bind.
-struct Window {
+/// A type 2 memory window (MW). Only the low eight bits of its rkey are ours to change at each
+/// bind.
+struct MemoryWindow {
   std::uint32_t index = 0;  ///< Counts from 0 on each endpoint.
-  std::uint32_t key = 0;
+  std::uint32_t rkey = 0;
 };
 
 enum class Opcode : std::uint8_t {
-  send,                  ///< `local`
-  send_with_invalidate,  ///< `local`; revokes the peer's `remote.key`
-  write,                 ///< `local` to `remote`; with no segments it is a probe, and needs no key
-  read,                  ///< `remote` to `local`
-  bind,                  ///< Opens `local[0]` of `region` as `window`, under `window.key`.
-  invalidate,            ///< Revokes our own `window`.
+  send,                  ///< Sends `sg_list`.
+  send_with_invalidate,  ///< Sends `sg_list`, and invalidates the peer's `remote.rkey`.
+  rdma_write,            ///< Writes `sg_list` to `remote`. A zero-length Write needs no rkey.
+  rdma_read,             ///< Reads `remote` into `sg_list`.
+  bind_mw,               ///< Binds memory window `window` to `sg_list[0]`, which lies in `region`.
+  local_inv,             ///< Invalidates the rkey of our own `window`.
 };
 
-/// Work that the device does for itself, and that puts nothing on the wire.
-constexpr bool is_window_work(Opcode opcode) {
-  return opcode == Opcode::bind || opcode == Opcode::invalidate;
+/// Whether this is a memory window bind or a local invalidate, which put nothing on the wire.
+constexpr bool is_mw_operation(Opcode opcode) {
+  return opcode == Opcode::bind_mw || opcode == Opcode::local_inv;
 }
 
-/// One work request for the send queue.
-struct Work {
-  static constexpr std::size_t kMaxSegments = 4;
+/// One work request (WR) for the send queue.
+struct WorkRequest {
+  static constexpr std::size_t kMaxSges = 4;
 
   Opcode opcode = Opcode::send;
-  std::uint8_t local_count = 0;
-  std::array<LocalSegment, kMaxSegments> local{};
-  RemoteSegment remote;  ///< Its length is the sum of the local ones.
-  Window window;
-  const Region* region = nullptr;
-  Access access;  ///< Of the window.
+  std::uint8_t num_sge = 0;
+  std::array<Sge, kMaxSges> sg_list{};
+  RdmaSegment remote;  ///< Its length is the sum of the SGEs' lengths.
+  MemoryWindow window;
+  const MemoryRegion* region = nullptr;
+  AccessFlags access;  ///< The rights that a bind gives the window.
 
-  std::span<const LocalSegment> segments() const { return {local.data(), local_count}; }
+  std::span<const Sge> sges() const { return {sg_list.data(), num_sge}; }
 };
 
-struct PostOutcome {
-  std::size_t posted = 0;  ///< This many from the front were taken, and will complete.
-  int error = 0;           ///< Why the next was not. The endpoint is unharmed.
+struct PostResult {
+  std::size_t posted = 0;  ///< This many WRs from the front were taken, and will complete.
+  int error = 0;  ///< An errno value for the first WR that was not taken. The endpoint is unharmed.
 };
 
 struct QueueDepths {
@@ -131,17 +137,21 @@ struct QueueDepths {
   std::uint32_t receive = 0;
 };
 
-/// What the two ends tell each other while connecting, always from our point of view.
-struct Handshake {
+/// What the two ends tell each other while connecting, like rdma_conn_param. The depths are always
+/// from our point of view.
+struct ConnectionParams {
   std::vector<std::byte> private_data;  ///< At most 56 bytes out. It may come in zero-padded.
-  std::uint32_t inbound_reads = 0;      ///< Reads that the peer may have in flight to us (IRD).
-  std::uint32_t outbound_reads = 0;     ///< Reads that we may have in flight to the peer (ORD).
+  /// Inbound Read depth: Reads that the peer may have in flight to us.
+  std::uint32_t ird = 0;
+  /// Outbound Read depth: Reads that we may have in flight to the peer.
+  std::uint32_t ord = 0;
 };
 
-struct Arrival {
+/// The work completion of a Receive.
+struct ReceiveCompletion {
   std::uint32_t length = 0;
-  bool invalidated = false;  ///< It was a Send With Invalidate, and revoked this key of ours:
-  std::uint32_t invalidated_key = 0;
+  bool invalidated = false;  ///< It was a Send With Invalidate, of the rkey below.
+  std::uint32_t invalidated_rkey = 0;
 };
 
 /// Called from the loop, never from inside an Endpoint method. A callback may call any method of
@@ -157,13 +167,13 @@ class EndpointObserver {
   virtual void on_established() = 0;
 
   /// The oldest posted receive is filled.
-  virtual void on_received(Arrival arrival) = 0;
+  virtual void on_received(ReceiveCompletion wc) = 0;
 
   /// The oldest `count` posted work requests have succeeded.
   virtual void on_completed(std::size_t count) = 0;
 
-  /// The last call, with the first cause: a failed completion, a disconnect, a device event. A
-  /// failed bind or invalidate is Reason::registration.
+  /// The last callback, with the first cause: a work completion in error, a disconnect or a device
+  /// event. A failed bind or invalidate is Reason::registration.
   virtual void on_failed(Fault fault) = 0;
 };
 
@@ -182,36 +192,38 @@ class Endpoint {
   // From here down, valid once routed. An incoming endpoint is routed from the start.
   virtual const DeviceInfo& device() const = 0;
 
-  /// A new domain on the endpoint's device.
-  virtual Result<std::shared_ptr<Domain>, Fault> create_domain() = 0;
+  /// A new protection domain on the endpoint's device.
+  virtual Result<std::shared_ptr<ProtectionDomain>, Fault> create_domain() = 0;
 
-  /// Whether `domain`, made by another endpoint of this fabric, is on this very device. One from a
-  /// device that was removed and added again is not.
-  virtual bool can_use(const Domain& domain) const = 0;
+  /// Whether `domain`, made by another endpoint of this fabric, is on this very device. A domain
+  /// from a device that was removed and added again is not.
+  virtual bool can_use(const ProtectionDomain& domain) const = 0;
 
-  virtual Result<void, Fault> open_queues(std::shared_ptr<Domain> domain, QueueDepths depths) = 0;
+  virtual Result<void, Fault> open_queues(std::shared_ptr<ProtectionDomain> domain,
+                                          QueueDepths depths) = 0;
 
   /// Connects or accepts. An incoming endpoint must offer no more than negotiated() allows.
-  virtual Result<void, Fault> establish(const Handshake& offer) = 0;
+  virtual Result<void, Fault> establish(const ConnectionParams& offer) = 0;
 
   /// The peer's private data and the Read depths that it allows. An incoming endpoint has them from
   /// the start. Once established, the depths are the ones in force.
-  virtual const Handshake& negotiated() const = 0;
+  virtual const ConnectionParams& negotiated() const = 0;
 
-  /// It lives as long as the endpoint, and starts unbound.
-  virtual Result<Window, Fault> create_window() = 0;
+  /// Allocates a memory window, which starts unbound and lives as long as the endpoint.
+  virtual Result<MemoryWindow, Fault> create_window() = 0;
 
   /// Returns 0 or an errno value.
-  virtual int post_receive(LocalSegment segment) = 0;
+  virtual int post_receive(Sge sge) = 0;
 
-  /// Only once established. The caller keeps within the queue depth and the Read depth.
-  virtual PostOutcome post(std::span<const Work> chain) = 0;
+  /// Posts a WR chain, once established. The caller keeps within the send queue's depth and the
+  /// ORD.
+  virtual PostResult post(std::span<const WorkRequest> chain) = 0;
 
   /// Disconnects. No callback follows. It may be called at any stage, and more than once.
   virtual void close(CloseMode mode) = 0;
 
-  /// How far our own work has got. It may fall back, and nothing that the peer does unasked raises
-  /// it. A device tells of no progress short of a completion, and gives none.
+  /// The bytes that our own WRs have moved so far. The count may go down, and the peer's Reads and
+  /// Writes never raise it. A real device reports only completions, and returns nothing here.
   virtual std::optional<std::uint64_t> bytes_moved() const { return std::nullopt; }
 
   /// Both stay valid after the endpoint closes.

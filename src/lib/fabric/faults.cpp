@@ -15,6 +15,8 @@ Fault silent_for(Duration silence) {
           fmt::format("no answer for {:.1f} s", std::chrono::duration<double>(silence).count())};
 }
 
+Fault misuse(const char* detail) { return {Reason::local_error, EINVAL, detail}; }
+
 Fault local_fault(int number, std::string_view action) {
   return {Reason::local_error, number,
           fmt::format("cannot {}: {}{}", action, describe_errno(number),
@@ -51,12 +53,12 @@ Fault path_fault(int number) {
   }
 }
 
-Fault listen_fault(int number, const Address& local, std::string_view suspects) {
+Fault listen_fault(int number, const Address& local, std::string_view likely_holders) {
   switch (number) {
     case EADDRINUSE:
       return {Reason::port_in_use, number,
               fmt::format("port {} is taken, perhaps by {}; stop that, or choose another port",
-                          local.port(), suspects)};
+                          local.port(), likely_holders)};
     case EADDRNOTAVAIL:
       return {Reason::no_address, number,
               fmt::format("{} is not an address of this machine", local.host())};

@@ -28,7 +28,7 @@ class StreamObserver {
   virtual void on_readable() = 0;
   virtual void on_writable() = 0;
 
-  /// The last call: the connect failed, or the path broke or fell silent.
+  /// The last callback: the connect failed, or the path broke or fell silent.
   virtual void on_failed(Fault fault) = 0;
 };
 
@@ -50,7 +50,7 @@ class Stream {
   /// No callback follows. It may be called more than once, and after a failure.
   virtual void close(CloseMode mode) = 0;
 
-  /// Of all that was written, the bytes that the peer has taken. 0 if it keeps no count.
+  /// The bytes written that the peer has acknowledged. 0 if the stream keeps no count.
   virtual std::uint64_t bytes_taken() const { return 0; }
 
   /// Both stay valid after the stream closes.

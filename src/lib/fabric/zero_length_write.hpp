@@ -1,9 +1,9 @@
 #pragma once
 
-// siw replies to a connection request before it starts to watch its socket, so the caller's first
-// frame can lie unread there until another follows. On iWARP a caller that has heard nothing
-// therefore sends empty RDMA Writes, at intervals that double. They also free a responder that
-// wants to speak first.
+// siw replies to a connection request before it starts to watch its socket, so the initiator's
+// first frame can lie unread there until another follows. On iWARP an initiator that has heard
+// nothing therefore sends zero-length RDMA Writes, at intervals that double. They also release an
+// MPA responder that wants to send first, which it may not do until it has received a frame.
 
 #include <chrono>
 
@@ -11,7 +11,7 @@
 
 namespace rpcrdma::fabric {
 
-inline constexpr Duration kFirstNudge = std::chrono::milliseconds(50);
-inline constexpr Duration kLastNudge = std::chrono::seconds(2);
+inline constexpr Duration kFirstZeroWriteDelay = std::chrono::milliseconds(50);
+inline constexpr Duration kLastZeroWriteDelay = std::chrono::seconds(2);
 
 }  // namespace rpcrdma::fabric

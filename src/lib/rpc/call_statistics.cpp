@@ -6,7 +6,7 @@
 
 namespace rpcrdma::rpc {
 
-void Tally::end(std::optional<std::size_t> result_bytes, TimePoint now) noexcept {
+void CallTimer::end(std::optional<std::size_t> result_bytes, TimePoint now) noexcept {
   if (ProcedureStatus* row = std::exchange(row_, nullptr)) {
     ++row->calls;
     row->errors += result_bytes ? 0U : 1U;
@@ -16,8 +16,9 @@ void Tally::end(std::optional<std::size_t> result_bytes, TimePoint now) noexcept
   }
 }
 
-Tally CallStatistics::begin(std::uint32_t program, std::uint32_t version, std::uint32_t procedure,
-                            std::size_t argument_bytes, TimePoint now) {
+CallTimer CallStatistics::begin(std::uint32_t program, std::uint32_t version,
+                                std::uint32_t procedure, std::size_t argument_bytes,
+                                TimePoint now) {
   const std::tuple key{program, version, procedure};
   auto row = rows_.find(key);
   if (row == rows_.end()) {

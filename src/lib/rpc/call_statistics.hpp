@@ -11,12 +11,12 @@
 
 namespace rpcrdma::rpc {
 
-/// One call that is being timed. The table that it came from must be alive when it is ended.
-class Tally {
+/// Times one call. The CallStatistics that it came from must still exist when end() is called.
+class CallTimer {
  public:
   /// Counts nothing.
-  Tally() = default;
-  Tally(ProcedureStatus& row, std::size_t argument_bytes, TimePoint now) noexcept
+  CallTimer() = default;
+  CallTimer(ProcedureStatus& row, std::size_t argument_bytes, TimePoint now) noexcept
       : row_(&row), argument_bytes_(argument_bytes), began_(now) {}
 
   /// A call that failed has no `result_bytes`. Only the first end counts.
@@ -31,8 +31,8 @@ class Tally {
 /// The counts for each procedure. Only a procedure's first call allocates. Loop's thread only.
 class CallStatistics {
  public:
-  Tally begin(std::uint32_t program, std::uint32_t version, std::uint32_t procedure,
-              std::size_t argument_bytes, TimePoint now);
+  CallTimer begin(std::uint32_t program, std::uint32_t version, std::uint32_t procedure,
+                  std::size_t argument_bytes, TimePoint now);
 
   std::vector<ProcedureStatus> rows() const;
 

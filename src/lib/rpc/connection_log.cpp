@@ -9,8 +9,8 @@
 namespace rpcrdma::rpc {
 namespace {
 
-constexpr int kRation = 20;
-constexpr Duration kRationPeriod = std::chrono::seconds(10);
+constexpr int kRecordsPerPeriod = 20;
+constexpr Duration kRateLimitPeriod = std::chrono::seconds(10);
 
 /// Reminders come each time that an outage has doubled in length, within these bounds.
 constexpr Duration kFirstReminder = std::chrono::minutes(1);
@@ -81,7 +81,7 @@ std::string remedy(const Url& server, Reason reason) {
   }
 }
 
-/// A path whose first attempt is still under way has no fault to tell of.
+/// A path whose first attempt is still under way has no fault to report.
 std::string cause_of(const Fault& fault) {
   return fault.detail.empty() ? "it has not answered" : fault.detail;
 }
@@ -141,7 +141,7 @@ void ConnectionLog::connected(const ConnectionStatus& connection,
     record.fields.push_back(number("attempts", recovery->attempts));
     record.fields.push_back(number("replayed", recovery->replayed));
   } else {
-    note_return(record, lost_);  // Dialing paused, once no call wanted the server any more.
+    note_return(record, lost_);  // Attempts had paused, since no call needed the server.
   }
   write(std::move(record));
 }
@@ -185,7 +185,7 @@ void ConnectionLog::note_departure(LogRecord& closed, const ConnectionStatus& co
   }
   open_by_host_.erase(open);
   if (is_missed && closed.level >= LogLevel::warn) {
-    // It may be switched off on purpose, so its absence is no news to be woken for.
+    // The client may be switched off on purpose, so the reminders are only informational.
     note_loss(closed, lost_client(connection.peer),
               LogRecord{LogLevel::info,
                         "still_down",
@@ -224,7 +224,7 @@ void ConnectionLog::accept_failed(const ConnectionStatus& connection, const Faul
             fmt::format("{} failed ({}): {}", subject(connection), -fault.number, fault.detail));
   add_fault(record, fault);
   record.fields.push_back(number("in_flight", 0));
-  write_rationed(std::move(record));
+  write_rate_limited(std::move(record));
 }
 
 void ConnectionLog::call_failed(const ConnectionStatus& connection, transport::Xid xid,
@@ -233,7 +233,7 @@ void ConnectionLog::call_failed(const ConnectionStatus& connection, transport::X
       connection, LogLevel::error, "call_failed",
       fmt::format("{}: {} (xid {:#010x}) failed alone: {}", subject(connection), call, xid, cause));
   record.fields.push_back(number("xid", xid));
-  write_rationed(std::move(record));
+  write_rate_limited(std::move(record));
 }
 
 void ConnectionLog::path_restored(const ConnectionStatus& connection, Duration healthy_for) {
@@ -354,20 +354,20 @@ void ConnectionLog::write(LogRecord record) {
   }
 }
 
-void ConnectionLog::write_rationed(LogRecord record) {
-  Ration& ration = rations_.try_emplace(record.event, scheduler_).first->second;
-  ration.highest = ration.used == 0 ? record.level : std::max(ration.highest, record.level);
-  if (++ration.used == 1) {
-    ration.period.start(kRationPeriod, [this, &ration, event = record.event] {
-      if (const std::int64_t held = std::exchange(ration.used, 0) - kRation; held > 0) {
-        write({.level = ration.highest,
+void ConnectionLog::write_rate_limited(LogRecord record) {
+  RateLimit& limit = rate_limits_.try_emplace(record.event, scheduler_).first->second;
+  limit.highest = limit.used == 0 ? record.level : std::max(limit.highest, record.level);
+  if (++limit.used == 1) {
+    limit.period.start(kRateLimitPeriod, [this, &limit, event = record.event] {
+      if (const std::int64_t held = std::exchange(limit.used, 0) - kRecordsPerPeriod; held > 0) {
+        write({.level = limit.highest,
                .event = "suppressed",
                .message = fmt::format("{} more '{}' records went unlogged", held, event),
                .fields = {{"repeated", event}, {"suppressed", held}}});
       }
     });
   }
-  if (ration.used <= kRation) {
+  if (limit.used <= kRecordsPerPeriod) {
     write(std::move(record));
   }
 }

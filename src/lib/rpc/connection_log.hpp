@@ -22,12 +22,12 @@ struct Recovery {
   Duration outage{};
   std::uint64_t attempts = 0;
   std::size_t replayed = 0;
-  bool needs_answer = false;  ///< The outage goes on until answered().
+  bool needs_answer = false;  ///< The outage goes on until answered() is called.
 };
 
 class ConnectionLog {
  public:
-  /// A client's records name their outage `lost`, and none if that is empty.
+  /// `lost` is the `outage` field of a client's records. If it is empty, they have no such field.
   ConnectionLog(Scheduler& scheduler, std::shared_ptr<Logger> logger, transport::Role role,
                 std::string lost = "server")
       : scheduler_(scheduler), logger_(std::move(logger)), role_(role), lost_(std::move(lost)) {}
@@ -35,24 +35,27 @@ class ConnectionLog {
   void connected(const ConnectionStatus& connection, const std::optional<Recovery>& recovery);
   void answered(const ConnectionStatus& connection);
 
-  /// `is_missed`: a client reconnects; a server had a call on it, so its peer was no mere probe.
+  /// `is_missed` says that the close begins an outage. On a client, it means that the client is
+  /// reconnecting. On a server, it means that the connection carried a call, and so was no mere
+  /// port probe.
   void closed(const ConnectionStatus& connection, const Fault& fault, bool is_missed);
 
   /// `outage` is absent if the failure is final, and goes to someone who asked to connect.
   void connect_failed(const ConnectionStatus& connection, const Url& server, const Fault& fault,
                       const std::optional<Recovery>& outage);
 
-  /// A server could not take a connection. A peer can cause these at will, so they are rationed.
+  /// A server could not take a connection. A peer can cause these at will, so they are
+  /// rate-limited.
   void accept_failed(const ConnectionStatus& connection, const Fault& fault);
 
-  /// One call failed and its connection lives on. Rationed.
+  /// One call failed and its connection lives on. Rate-limited.
   void call_failed(const ConnectionStatus& connection, transport::Xid xid, const std::string& call,
                    const std::string& cause);
 
   // For a client with several paths.
   void path_restored(const ConnectionStatus& connection, Duration healthy_for);
   void server_lost(Duration gap, std::size_t waiting, const Fault& fault);
-  void server_back(const ConnectionStatus& connection);  ///< Nothing, unless it was lost.
+  void server_back(const ConnectionStatus& connection);  ///< Logs only if the server was lost.
   void fallback_began(const ConnectionStatus& standby, Transport failed, const Fault& fault);
   void fallback_ended(const ConnectionStatus& trusted);
 
@@ -69,16 +72,16 @@ class ConnectionLog {
   };
 
   /// How much of one event has been logged in the current period.
-  struct Ration {
-    explicit Ration(Scheduler& scheduler) : period(scheduler) {}
+  struct RateLimit {
+    explicit RateLimit(Scheduler& scheduler) : period(scheduler) {}
 
     std::int64_t used = 0;
     LogLevel highest = LogLevel::debug;
     Timer period;
   };
 
-  /// Makes the record part of the outage, which begins now unless it has already. The reminder, if
-  /// there is one, is logged from time to time until it ends.
+  /// Makes the record part of the outage, which begins now unless it has already begun. The
+  /// reminder, if there is one, is logged from time to time until it ends.
   void note_loss(LogRecord& record, const std::string& lost, std::optional<LogRecord> reminder);
   void note_return(LogRecord& record, const std::string& lost);
   void remind_later(const std::string& lost, LogRecord reminder);
@@ -88,7 +91,7 @@ class ConnectionLog {
   Duration server_lost_for(Duration gap);
 
   void write(LogRecord record);
-  void write_rationed(LogRecord record);
+  void write_rate_limited(LogRecord record);
   std::string subject(const ConnectionStatus& connection) const;
 
   Scheduler& scheduler_;
@@ -98,7 +101,7 @@ class ConnectionLog {
 
   std::map<std::string, Outage> outages_;            ///< By what is lost.
   std::map<std::string, std::size_t> open_by_host_;  ///< A server's connections.
-  std::map<std::string, Ration> rations_;            ///< By event.
+  std::map<std::string, RateLimit> rate_limits_;     ///< By event.
 };
 
 /// The fault as users of the library get it, with a remedy where the fault does not bring its own.

@@ -9,19 +9,19 @@
 
 namespace rpcrdma::rpc {
 
-/// Tells the application of connection events, in order and from the loop: they arise where its
-/// code could not safely run. Nothing waits here for longer than a turn.
+/// Delivers connection events to the application, in order and from the loop, because they arise
+/// where the application's code could not safely run. No event waits here for longer than a turn.
 class ConnectionWatch {
  public:
   explicit ConnectionWatch(Scheduler& scheduler) : next_turn_(scheduler) {}
 
-  /// An empty watcher ends the telling, of events that are waiting too.
+  /// An empty watcher stops delivery, and drops the events that are waiting.
   void set(ConnectionWatcher watcher);
 
   void connected(const ConnectionStatus& connection);
   void failed(ConnectionEvent::Kind kind, const ConnectionStatus& connection, const Fault& fault);
 
-  /// Tells now what is waiting. The watcher may close the client or server.
+  /// Delivers the waiting events now. The watcher may close the client or server.
   void flush();
 
  private:

@@ -7,39 +7,41 @@
 
 namespace rpcrdma::rpc {
 
-/// The handlers of what was refused at once. They may not run inside the function that they were
-/// passed to, and unlike posted tasks they must not run after their client or server has gone.
-class Refusals {
+/// Runs the handlers of operations that failed at once. A handler may not run inside the function
+/// that it was passed to, and unlike a posted task it must not run after its client or server has
+/// gone.
+class DeferredErrors {
  public:
-  explicit Refusals(Scheduler& scheduler) : next_turn_(scheduler) {}
+  explicit DeferredErrors(Scheduler& scheduler) : next_turn_(scheduler) {}
 
-  void add(Task tell) {
-    untold_.push_back(std::move(tell));
+  void add(Task handler) {
+    handlers_.push_back(std::move(handler));
     if (!next_turn_.armed()) {
-      // Only those that are there by then, so a handler that tries again cannot hold the loop.
+      // Run only the handlers that are queued by then, so that a handler that retries cannot hold
+      // the loop.
       next_turn_.start({}, [this] {
-        for (std::size_t left = untold_.size(); left > 0 && !untold_.empty(); --left) {
-          tell_first();
+        for (std::size_t left = handlers_.size(); left > 0 && !handlers_.empty(); --left) {
+          run_first();
         }
       });
     }
   }
 
-  void tell_all() {
-    while (!untold_.empty()) {
-      tell_first();
+  void run_all() {
+    while (!handlers_.empty()) {
+      run_first();
     }
     next_turn_.cancel();
   }
 
  private:
-  void tell_first() {
-    const Task tell = std::move(untold_.front());
-    untold_.pop_front();
-    tell();
+  void run_first() {
+    const Task handler = std::move(handlers_.front());
+    handlers_.pop_front();
+    handler();
   }
 
-  std::deque<Task> untold_;
+  std::deque<Task> handlers_;
   Timer next_turn_;
 };
 

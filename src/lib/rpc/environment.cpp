@@ -16,13 +16,14 @@ Environment Environment::real(EventLoop& loop) {
   ::gethostname(host_name.data(), HOST_NAME_MAX);
   std::random_device chance;
   std::uniform_int_distribution<std::uint64_t> any_word;
-  Environment environment{.scheduler = loop,
-                          .resolver = make_system_resolver(loop),
-                          .network = fabric::make_socket_network(loop),
-                          .verbs_fabric = fabric::make_verbs_fabric(loop),
-                          .seed = chance(),
-                          .host_name = host_name.data(),
-                          .token = introduction::Token{any_word(chance), any_word(chance)}};
+  Environment environment{
+      .scheduler = loop,
+      .resolver = make_system_resolver(loop),
+      .network = fabric::make_socket_network(loop),
+      .verbs_fabric = fabric::make_verbs_fabric(loop),
+      .seed = chance(),
+      .host_name = host_name.data(),
+      .instance_id = introduction::InstanceId{any_word(chance), any_word(chance)}};
   environment.soft_fabric = fabric::make_soft_fabric(loop, *environment.network);
   return environment;
 }

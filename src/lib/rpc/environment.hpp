@@ -1,5 +1,9 @@
 #pragma once
 
+// src/lib/rpc is ONC RPC (RFC 5531) above the transports: client/ and multipath/ make calls, and
+// server/ and drc/ answer them. This directory has what both ends share. It runs on the loop's
+// thread, calls the transport layer, and reaches the outside world only through an Environment.
+
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -15,12 +19,12 @@
 
 namespace rpcrdma::rpc {
 
-/// Everything that a client or server takes from the world: time, names, wires and chance. The
-/// simulator supplies its own, and nothing else differs.
+/// Everything that a client or server takes from outside: the clock, the resolver, the network and
+/// randomness. The simulator supplies its own, and nothing else differs.
 struct Environment {
   static Environment real(EventLoop& loop);
 
-  /// The carrier must not outlive this. The settings' tuning is replaced by ours.
+  /// The result must not outlive this object. `settings.tuning` is replaced by our own.
   std::unique_ptr<transport::Carrier> make_carrier(Transport kind,
                                                    transport::Settings settings) const;
 
@@ -33,8 +37,8 @@ struct Environment {
   std::string host_name;
   transport::Tuning tuning;
 
-  /// A server with none is like those of others, and answers no introduction.
-  std::optional<introduction::Token> token;
+  /// Without an id, a server answers no introduction, like any other vendor's.
+  std::optional<introduction::InstanceId> instance_id;
 };
 
 }  // namespace rpcrdma::rpc

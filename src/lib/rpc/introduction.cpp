@@ -8,49 +8,49 @@
 
 namespace rpcrdma::rpc::introduction {
 
-Message encode(Token token) {
+Message encode(InstanceId instance_id) {
   XdrWriter writer;
-  writer.put_u64(token.high);
-  writer.put_u64(token.low);
+  writer.put_u64(instance_id.high);
+  writer.put_u64(instance_id.low);
   return writer.finish();
 }
 
-Message encode(const Greeting& greeting) {
+Message encode(const Arguments& arguments) {
   XdrWriter writer;
   for (const std::uint64_t word :
-       {greeting.client.high, greeting.client.low, greeting.connection, greeting.roll.newest}) {
+       {arguments.client.high, arguments.client.low, arguments.connection, arguments.live.newest}) {
     writer.put_u64(word);
   }
-  writer.put_u32(static_cast<std::uint32_t>(greeting.roll.kept.size()));
-  for (const ConnectionId id : greeting.roll.kept) {
+  writer.put_u32(static_cast<std::uint32_t>(arguments.live.kept.size()));
+  for (const ConnectionId id : arguments.live.kept) {
     writer.put_u64(id);
   }
   return writer.finish();
 }
 
-std::optional<Greeting> decode_greeting(const Message& message) {
+std::optional<Arguments> decode_arguments(const Message& message) {
   XdrReader reader(message);
-  Greeting greeting{{reader.get_u64(), reader.get_u64()}, reader.get_u64(), {reader.get_u64()}};
+  Arguments arguments{{reader.get_u64(), reader.get_u64()}, reader.get_u64(), {reader.get_u64()}};
   const std::uint32_t count = reader.get_u32();
-  if (count > Roll::kMaxKept) {
+  if (count > LiveConnections::kMaxKept) {
     return std::nullopt;
   }
   for (std::uint32_t index = 0; index < count; ++index) {
-    greeting.roll.kept.push_back(reader.get_u64());
+    arguments.live.kept.push_back(reader.get_u64());
   }
-  return reader.ok() ? std::optional(std::move(greeting)) : std::nullopt;
+  return reader.ok() ? std::optional(std::move(arguments)) : std::nullopt;
 }
 
-std::optional<Token> decode_token(const Message& message) {
+std::optional<InstanceId> decode_instance_id(const Message& message) {
   XdrReader reader(message);
-  const Token token{reader.get_u64(), reader.get_u64()};
-  return reader.ok() ? std::optional(token) : std::nullopt;
+  const InstanceId instance_id{reader.get_u64(), reader.get_u64()};
+  return reader.ok() ? std::optional(instance_id) : std::nullopt;
 }
 
-Address alias_of(Token token) {
+Address alias_of(InstanceId instance_id) {
   sockaddr_in6 address{.sin6_family = AF_INET6};
-  static_assert(sizeof token == sizeof address.sin6_addr);
-  std::memcpy(&address.sin6_addr, &token, sizeof token);
+  static_assert(sizeof instance_id == sizeof address.sin6_addr);
+  std::memcpy(&address.sin6_addr, &instance_id, sizeof instance_id);
   address.sin6_addr.s6_addr[0] = 0xff;
   return *Address::from_sockaddr(reinterpret_cast<const sockaddr&>(address));
 }

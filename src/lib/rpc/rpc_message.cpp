@@ -23,16 +23,16 @@ constexpr std::size_t kReplyHeaderSize = 32;
 // These go on the wire as they are, so they are plain words and not scoped enums.
 enum MessageType : std::uint32_t { kCall = 0, kReply = 1 };
 enum Flavor : std::uint32_t { kAuthNone = 0, kAuthSys = 1 };
-enum ReplyStatus : std::uint32_t { kAccepted = 0, kDenied = 1 };
-enum DenialStatus : std::uint32_t { kRpcMismatch = 0, kAuthError = 1 };
-enum AuthStatus : std::uint32_t { kBadCredentials = 1, kBadVerifier = 3, kTooWeak = 5 };
-enum AcceptStatus : std::uint32_t {
+enum ReplyStat : std::uint32_t { kMsgAccepted = 0, kMsgDenied = 1 };
+enum RejectStat : std::uint32_t { kRpcMismatch = 0, kAuthError = 1 };
+enum AuthStat : std::uint32_t { kAuthBadCred = 1, kAuthBadVerf = 3, kAuthTooWeak = 5 };
+enum AcceptStat : std::uint32_t {
   kSuccess = 0,
-  kNoProgram = 1,
-  kNoVersion = 2,
-  kNoProcedure = 3,
-  kGarbageArguments = 4,
-  kSystemError = 5,
+  kProgUnavail = 1,
+  kProgMismatch = 2,
+  kProcUnavail = 3,
+  kGarbageArgs = 4,
+  kSystemErr = 5,
 };
 
 void put_words(XdrWriter& writer, std::initializer_list<std::uint32_t> words) {
@@ -43,14 +43,14 @@ void put_words(XdrWriter& writer, std::initializer_list<std::uint32_t> words) {
 
 Buffer accepted(Xid xid, std::initializer_list<std::uint32_t> outcome) {
   XdrWriter writer;
-  put_words(writer, {xid, kReply, kAccepted, kAuthNone, 0});
+  put_words(writer, {xid, kReply, kMsgAccepted, kAuthNone, 0});
   put_words(writer, outcome);
   return writer.finish().stream;
 }
 
 Buffer denied(Xid xid, std::initializer_list<std::uint32_t> outcome) {
   XdrWriter writer;
-  put_words(writer, {xid, kReply, kDenied});
+  put_words(writer, {xid, kReply, kMsgDenied});
   put_words(writer, outcome);
   return writer.finish().stream;
 }
@@ -95,7 +95,7 @@ Error read_denial(XdrReader& reader) {
   const std::uint32_t status = reader.get_u32();
   return {ErrorCode::denied,
           EACCES,
-          status == kTooWeak
+          status == kAuthTooWeak
               ? "the server wants stronger credentials, or a source port below 1024"
               : fmt::format("the server refused the credentials (auth_stat {})", status),
           {},
@@ -104,10 +104,10 @@ Error read_denial(XdrReader& reader) {
 
 Error read_failure(std::uint32_t status, XdrReader& reader) {
   switch (status) {
-    case kNoProgram:
+    case kProgUnavail:
       return {ErrorCode::program_unavailable, EPROTONOSUPPORT,
               "the server does not offer that RPC program on this port"};
-    case kNoVersion: {
+    case kProgMismatch: {
       const std::uint32_t lowest = reader.get_u32();
       const std::uint32_t highest = reader.get_u32();
       return {ErrorCode::version_unavailable,
@@ -116,12 +116,12 @@ Error read_failure(std::uint32_t status, XdrReader& reader) {
                           highest),
               {lowest, highest}};
     }
-    case kNoProcedure:
+    case kProcUnavail:
       return {ErrorCode::procedure_unavailable, EOPNOTSUPP,
               "the server does not offer that procedure"};
-    case kGarbageArguments:
+    case kGarbageArgs:
       return {ErrorCode::bad_arguments, EIO, "the server could not decode the call's arguments"};
-    case kSystemError:
+    case kSystemErr:
       return {ErrorCode::server_fault, EIO, "the server failed while it ran the call"};
     default:
       return unreadable_reply();
@@ -186,7 +186,7 @@ Result<DecodedCall, Buffer> decode_call(Message call) {
   decoded.version = reader.get_u32();
   decoded.procedure = reader.get_u32();
   if (!is_call || !reader.ok()) {
-    return accepted(decoded.xid, {kGarbageArguments});
+    return accepted(decoded.xid, {kGarbageArgs});
   }
   const std::uint32_t flavor = reader.get_u32();
   const std::span<const std::byte> body = reader.get_opaque(kMaxAuthSize);
@@ -194,12 +194,12 @@ Result<DecodedCall, Buffer> decode_call(Message call) {
     decoded.credentials = get_auth_sys(body, decoded.machine_name);
   }
   if (!reader.ok() || (flavor != kAuthNone && !decoded.credentials)) {
-    return denied(decoded.xid, {kAuthError, kBadCredentials});
+    return denied(decoded.xid, {kAuthError, kAuthBadCred});
   }
   reader.get_u32();
   reader.get_opaque(kMaxAuthSize);
   if (!reader.ok()) {
-    return denied(decoded.xid, {kAuthError, kBadVerifier});
+    return denied(decoded.xid, {kAuthError, kAuthBadVerf});
   }
   const std::size_t header_size = reader.offset();
   decoded.header = call.stream.slice(0, header_size);
@@ -213,15 +213,15 @@ Message encode_success(Xid xid, const Message& results) {
 
 Buffer encode_refusal(Xid xid, Refusal refusal) {
   if (refusal == Refusal::weak_credentials) {
-    return denied(xid, {kAuthError, kTooWeak});
+    return denied(xid, {kAuthError, kAuthTooWeak});
   }
-  return accepted(xid, {refusal == Refusal::bad_arguments ? kGarbageArguments : kSystemError});
+  return accepted(xid, {refusal == Refusal::bad_arguments ? kGarbageArgs : kSystemErr});
 }
 
 Buffer encode_refusal(Xid xid, const Error& error) {
   switch (error.code) {
     case ErrorCode::denied:
-      return denied(xid, {kAuthError, std::max<std::uint32_t>(error.auth_status, kBadCredentials)});
+      return denied(xid, {kAuthError, std::max<std::uint32_t>(error.auth_status, kAuthBadCred)});
     case ErrorCode::program_unavailable:
       return encode_no_program(xid);
     case ErrorCode::version_unavailable:
@@ -235,12 +235,12 @@ Buffer encode_refusal(Xid xid, const Error& error) {
   }
 }
 
-Buffer encode_no_program(Xid xid) { return accepted(xid, {kNoProgram}); }
+Buffer encode_no_program(Xid xid) { return accepted(xid, {kProgUnavail}); }
 
 Buffer encode_no_version(Xid xid, std::uint32_t lowest, std::uint32_t highest) {
-  return accepted(xid, {kNoVersion, lowest, highest});
+  return accepted(xid, {kProgMismatch, lowest, highest});
 }
 
-Buffer encode_no_procedure(Xid xid) { return accepted(xid, {kNoProcedure}); }
+Buffer encode_no_procedure(Xid xid) { return accepted(xid, {kProcUnavail}); }
 
 }  // namespace rpcrdma::rpc

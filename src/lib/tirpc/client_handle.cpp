@@ -80,8 +80,8 @@ class ClientHandle {
   ClientHandle(std::unique_ptr<EventLoop> loop, const Url& server, rpcprog_t program,
                rpcvers_t version)
       : loop_(std::move(loop)),
-        // The caller's timeout judges the server. A slow call must not be sent twice on our
-        // account.
+        // Only the caller's timeout applies. The library must not retransmit a call that is merely
+        // slow.
         client_(*loop_, server,
                 {.logger = make_logger(),
                  .reserved_port = true,
@@ -89,7 +89,7 @@ class ClientHandle {
         program_(program),
         version_(version) {}
 
-  static ClientHandle& of(CLIENT* face) { return *static_cast<ClientHandle*>(face->cl_private); }
+  static ClientHandle& of(CLIENT* clnt) { return *static_cast<ClientHandle*>(clnt->cl_private); }
 
   Result<CLIENT*> connect();
   clnt_stat call(rpcproc_t procedure, xdrproc_t put, void* arguments, xdrproc_t get, void* results,
@@ -103,14 +103,14 @@ class ClientHandle {
 
  private:
   clnt_stat fail(rpc_err error, std::string message) {
-    remember_error(std::move(message));
+    set_last_error(std::move(message));
     error_ = error;
     return error.re_status;
   }
 
   void make_room();
 
-  CLIENT face_{};
+  CLIENT clnt_{};
   std::string netid_;
   std::unique_ptr<EventLoop> loop_;
   Client client_;
@@ -121,7 +121,7 @@ class ClientHandle {
   std::uint32_t last_xid_ = std::random_device()();
   timeval timeout_ = kUsualTimeout;
   bool timeout_is_set_ = false;  ///< By clnt_control, and then it overrides each call's own.
-  bool has_timed_out_ = false;   ///< In its latest call.
+  bool has_timed_out_ = false;   ///< Whether the latest call timed out.
   u_int max_reply_ = kMaxResultsSize;
   NetAddress server_address_;
   rpc_err error_{};
@@ -130,18 +130,18 @@ class ClientHandle {
 // libtirpc wants it writable.
 CLIENT::clnt_ops client_operations{
     .cl_call =
-        [](CLIENT* face, rpcproc_t procedure, xdrproc_t put, void* arguments, xdrproc_t get,
+        [](CLIENT* clnt, rpcproc_t procedure, xdrproc_t put, void* arguments, xdrproc_t get,
            void* results, timeval timeout) noexcept {
-          return ClientHandle::of(face).call(procedure, put, arguments, get, results, timeout);
+          return ClientHandle::of(clnt).call(procedure, put, arguments, get, results, timeout);
         },
     .cl_abort = [](CLIENT*) noexcept {},
-    .cl_geterr = [](CLIENT* face,
-                    rpc_err* error) noexcept { *error = ClientHandle::of(face).error(); },
+    .cl_geterr = [](CLIENT* clnt,
+                    rpc_err* error) noexcept { *error = ClientHandle::of(clnt).error(); },
     .cl_freeres = [](CLIENT*, xdrproc_t routine,
                      void* results) noexcept { return release(routine, results); },
-    .cl_destroy = [](CLIENT* face) noexcept { delete &ClientHandle::of(face); },
-    .cl_control = [](CLIENT* face, u_int request, void* value) noexcept -> bool_t {
-      return ClientHandle::of(face).control(request, value) ? TRUE : FALSE;
+    .cl_destroy = [](CLIENT* clnt) noexcept { delete &ClientHandle::of(clnt); },
+    .cl_control = [](CLIENT* clnt, u_int request, void* value) noexcept -> bool_t {
+      return ClientHandle::of(clnt).control(request, value) ? TRUE : FALSE;
     }};
 
 Result<CLIENT*> ClientHandle::connect() {
@@ -150,11 +150,11 @@ Result<CLIENT*> ClientHandle::connect() {
   }
   const ConnectionStatus connection = client_.status().connections.front();
   netid_ = netid_of(connection.transport, connection.peer.family());
-  face_ = {.cl_auth = authnone_create(),
+  clnt_ = {.cl_auth = authnone_create(),
            .cl_ops = &client_operations,
            .cl_private = this,
            .cl_netid = netid_.data()};
-  return &face_;
+  return &clnt_;
 }
 
 clnt_stat ClientHandle::call(rpcproc_t procedure, xdrproc_t put, void* arguments, xdrproc_t get,
@@ -175,7 +175,7 @@ clnt_stat ClientHandle::call(rpcproc_t procedure, xdrproc_t put, void* arguments
             .max_results_size = max_reply_,
             .deadline = to_duration(timerisset(&timeout_) ? timeout_ : kUsualTimeout),
             .xid = ++last_xid_};
-  if (!set_credentials(call, face_.cl_auth)) {
+  if (!set_credentials(call, clnt_.cl_auth)) {
     return fail({RPC_AUTHERROR, {.RE_why = AUTH_FAILED}},
                 "only AUTH_NONE and AUTH_SYS can be sent");
   }
@@ -272,11 +272,11 @@ Result<CLIENT*> create_client(const char* text, rpcprog_t program, rpcvers_t ver
     return loop.error();
   }
   auto handle = std::make_unique<ClientHandle>(std::move(*loop), std::move(*url), program, version);
-  Result<CLIENT*> face = handle->connect();
-  if (face) {
+  Result<CLIENT*> clnt = handle->connect();
+  if (clnt) {
     std::ignore = handle.release();  // To clnt_destroy.
   }
-  return face;
+  return clnt;
 }
 
 }  // namespace
@@ -284,14 +284,14 @@ Result<CLIENT*> create_client(const char* text, rpcprog_t program, rpcvers_t ver
 
 CLIENT* rpcrdma_clnt_create(const char* url, rpcprog_t program, rpcvers_t version) {
   using namespace rpcrdma;
-  const Result<CLIENT*> face = tirpc::create_client(url, program, version);
-  if (face) {
-    return *face;
+  const Result<CLIENT*> clnt = tirpc::create_client(url, program, version);
+  if (clnt) {
+    return *clnt;
   }
-  const Error& error = face.error();
+  const Error& error = clnt.error();
   const clnt_stat status =
       error.code == ErrorCode::invalid_argument ? RPC_UNKNOWNPROTO : RPC_SYSTEMERROR;
   rpc_createerr = {status, {status, {.RE_errno = error.number}}};
-  tirpc::remember_error(error.message);
+  tirpc::set_last_error(error.message);
   return nullptr;
 }

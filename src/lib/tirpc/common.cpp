@@ -64,7 +64,7 @@ netbuf NetAddress::assign(const Address& address) {
   return {.maxlen = sizeof storage_, .len = address.to_sockaddr(storage_), .buf = &storage_};
 }
 
-void remember_error(std::string message) { last_error = std::move(message); }
+void set_last_error(std::string message) { last_error = std::move(message); }
 
 std::shared_ptr<Logger> make_logger() { return std::make_shared<ForwardingLogger>(); }
 

@@ -1,6 +1,8 @@
 #pragma once
 
-// What the client's and the server's handles share.
+// src/lib/tirpc is librpcrdma-tirpc: libtirpc's CLIENT and SVCXPRT, for rpcgen programs. It uses
+// only the public interface of librpcrdma. A CLIENT runs on its caller's thread, and a listening
+// SVCXPRT has a thread of its own. This file has what the two share.
 
 #include <memory>
 #include <optional>
@@ -37,7 +39,7 @@ class NetAddress {
 };
 
 /// For rpcrdma_last_error.
-void remember_error(std::string message);
+void set_last_error(std::string message);
 
 /// Writes to whatever rpcrdma_set_log was last given.
 std::shared_ptr<Logger> make_logger();

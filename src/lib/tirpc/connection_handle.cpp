@@ -53,46 +53,46 @@ Error to_refusal(const reply_body& reply) {
 }  // namespace
 
 const struct SVCXPRT::xp_ops ConnectionHandle::kOperations{
-    .xp_recv = [](SVCXPRT* face, rpc_msg* header) noexcept -> bool_t {
-      return of(face).receive(*header) ? TRUE : FALSE;
+    .xp_recv = [](SVCXPRT* xprt, rpc_msg* header) noexcept -> bool_t {
+      return of(xprt).receive(*header) ? TRUE : FALSE;
     },
     .xp_stat =
-        [](SVCXPRT* face) noexcept {
-          of(face).end_call();
+        [](SVCXPRT* xprt) noexcept {
+          of(xprt).end_call();
           return XPRT_IDLE;
         },
-    .xp_getargs = [](SVCXPRT* face, xdrproc_t routine, void* arguments) noexcept -> bool_t {
-      const std::optional<Request>& call = of(face).current_;
+    .xp_getargs = [](SVCXPRT* xprt, xdrproc_t routine, void* arguments) noexcept -> bool_t {
+      const std::optional<Request>& call = of(xprt).current_;
       return call && decode(call->arguments(), routine, arguments) ? TRUE : FALSE;
     },
-    .xp_reply = [](SVCXPRT* face, rpc_msg* message) noexcept -> bool_t {
-      return of(face).reply(message->rm_reply) ? TRUE : FALSE;
+    .xp_reply = [](SVCXPRT* xprt, rpc_msg* message) noexcept -> bool_t {
+      return of(xprt).reply(message->rm_reply) ? TRUE : FALSE;
     },
     .xp_freeargs = [](SVCXPRT*, xdrproc_t routine,
                       void* arguments) noexcept { return release(routine, arguments); },
-    .xp_destroy = [](SVCXPRT* face) noexcept { std::exchange(of(face).on_destroy_, {})(); }};
+    .xp_destroy = [](SVCXPRT* xprt) noexcept { std::exchange(of(xprt).on_destroy_, {})(); }};
 
 ConnectionHandle::ConnectionHandle(const SVCXPRT& listener, UniqueFd name, const Address& peer,
                                    Task on_destroy)
-    : name_(std::move(name)), on_destroy_(std::move(on_destroy)), face_(listener) {
-  face_.xp_fd = name_.get();
-  face_.xp_port = 0;
-  face_.xp_ops = &kOperations;
-  face_.xp_p1 = this;
-  face_.xp_p3 = &extension_;
+    : name_(std::move(name)), on_destroy_(std::move(on_destroy)), xprt_(listener) {
+  xprt_.xp_fd = name_.get();
+  xprt_.xp_port = 0;
+  xprt_.xp_ops = &kOperations;
+  xprt_.xp_p1 = this;
+  xprt_.xp_p3 = &extension_;
 
   // For svc_getrpccaller, and for the older svc_getcaller.
-  face_.xp_rtaddr = caller_.assign(peer);
-  face_.xp_addrlen = static_cast<int>(face_.xp_rtaddr.len);
-  std::memcpy(&face_.xp_raddr, face_.xp_rtaddr.buf, sizeof face_.xp_raddr);
-  xprt_register(&face_);
+  xprt_.xp_rtaddr = caller_.assign(peer);
+  xprt_.xp_addrlen = static_cast<int>(xprt_.xp_rtaddr.len);
+  std::memcpy(&xprt_.xp_raddr, xprt_.xp_rtaddr.buf, sizeof xprt_.xp_raddr);
+  xprt_register(&xprt_);
 }
 
-ConnectionHandle::~ConnectionHandle() { xprt_unregister(&face_); }
+ConnectionHandle::~ConnectionHandle() { xprt_unregister(&xprt_); }
 
 void ConnectionHandle::run(Request request) {
   current_.emplace(std::move(request));
-  svc_getreq_common(face_.xp_fd);
+  svc_getreq_common(xprt_.xp_fd);
 }
 
 bool ConnectionHandle::receive(rpc_msg& header) const {
@@ -115,7 +115,7 @@ bool ConnectionHandle::receive(rpc_msg& header) const {
 /// After a failure the call still awaits its answer: rpcgen's code goes on to svcerr_systemerr.
 bool ConnectionHandle::reply(const reply_body& reply) {
   if (!current_) {
-    remember_error("no call awaits a reply");
+    set_last_error("no call awaits a reply");
     return false;
   }
   if (reply.rp_stat != MSG_ACCEPTED || reply.rp_acpt.ar_stat != SUCCESS) {
@@ -126,11 +126,11 @@ bool ConnectionHandle::reply(const reply_body& reply) {
   std::optional<Message> results =
       encode(reply.rp_acpt.ar_results.proc, reply.rp_acpt.ar_results.where);
   if (!results) {
-    remember_error("the results break a limit of their XDR type");
+    set_last_error("the results break a limit of their XDR type");
     return false;
   }
   if (results->size() > kMaxResultsSize) {
-    remember_error(fmt::format("the results are {} bytes and the limit is {}", results->size(),
+    set_last_error(fmt::format("the results are {} bytes and the limit is {}", results->size(),
                                kMaxResultsSize));
     return false;
   }

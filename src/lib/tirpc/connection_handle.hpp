@@ -6,7 +6,7 @@
 #include "rpcrdma/program.hpp"
 #include "support/unique_fd.hpp"
 
-// It needs libtirpc's other headers first.
+// This header needs libtirpc's other headers first.
 #include <rpc/svc_mt.h>
 
 namespace rpcrdma::tirpc {
@@ -15,7 +15,7 @@ namespace rpcrdma::tirpc {
 /// TCP, so that a reply can never go to another client. It belongs to the thread in svc_run.
 class ConnectionHandle {
  public:
-  /// libtirpc finds a handle by its descriptor. `name` is one that is never readable.
+  /// libtirpc finds a handle by its descriptor. `name` is a descriptor that is never readable.
   /// `on_destroy` is what svc_destroy does. It must not destroy this inside run().
   ConnectionHandle(const SVCXPRT& listener, UniqueFd name, const Address& peer, Task on_destroy);
   ConnectionHandle(const ConnectionHandle&) = delete;
@@ -28,8 +28,8 @@ class ConnectionHandle {
  private:
   static const struct SVCXPRT::xp_ops kOperations;
 
-  static ConnectionHandle& of(SVCXPRT* face) {
-    return *static_cast<ConnectionHandle*>(face->xp_p1);
+  static ConnectionHandle& of(SVCXPRT* xprt) {
+    return *static_cast<ConnectionHandle*>(xprt->xp_p1);
   }
 
   bool receive(rpc_msg& header) const;
@@ -41,7 +41,7 @@ class ConnectionHandle {
   UniqueFd name_;
   Task on_destroy_;
   std::optional<Request> current_;
-  SVCXPRT face_;
+  SVCXPRT xprt_;
   SVCXPRT_EXT extension_{};
   NetAddress caller_;
 };

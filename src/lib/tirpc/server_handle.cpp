@@ -36,54 +36,56 @@ class ServerHandle {
   ServerHandle& operator=(const ServerHandle&) = delete;
   ~ServerHandle();
 
-  static ServerHandle& of(SVCXPRT* face) { return *static_cast<ServerHandle*>(face->xp_p1); }
+  static ServerHandle& of(SVCXPRT* xprt) { return *static_cast<ServerHandle*>(xprt->xp_p1); }
 
   Result<SVCXPRT*> start(const Url& url);
 
-  /// Attends to the first thing in the queue.
-  void attend();
+  /// Handles the first item in the queue.
+  void serve_next();
 
-  /// From inside a procedure, it takes effect when that has returned.
+  /// Called from inside a procedure, it takes effect when the procedure has returned.
   void destroy();
 
  private:
   /// A call, or with none, the end of its connection.
-  struct Arrival {
+  struct QueueItem {
     ConnectionId connection = 0;
     std::optional<Request> request;
   };
 
-  void enqueue(Arrival arrival);
+  void enqueue(QueueItem item);
   void run(Request request);
-  void dismiss(ConnectionId connection);
+  void destroy_connection(ConnectionId connection);
 
   std::unique_ptr<EventLoop> loop_;
   UniqueFd queued_count_;
   std::mutex mutex_;
-  std::deque<Arrival> queue_;  ///< Guarded by the mutex.
+  std::deque<QueueItem> queue_;  ///< Guarded by the mutex.
 
-  /// The loop's. Open connections that have queued a call: only their ends are queued, which bounds
-  /// those.
+  /// Loop's thread only. The open connections that have queued a call. Only their closes are
+  /// queued, which bounds the number of closes in the queue.
   std::set<ConnectionId> callers_;
 
   // These belong to the thread in svc_run.
   std::map<ConnectionId, ConnectionHandle> connections_;
-  std::vector<ConnectionId> dismissed_;  ///< While a procedure ran, which may be using them.
+  /// Handles to destroy once the running procedure, which may use them, returns.
+  std::vector<ConnectionId> to_destroy_;
   bool is_in_procedure_ = false;
-  bool is_doomed_ = false;
-  SVCXPRT face_{};
+  bool destroy_pending_ = false;
+  SVCXPRT xprt_{};
   SVCXPRT_EXT extension_{};
   std::string netid_;
   NetAddress local_;
 
-  /// It ends before the queue, so that calls which never ran go unanswered, and are sent again.
+  /// Destroyed before the queue, so that calls which never ran go unanswered, and are
+  /// retransmitted.
   Server server_;
   BackgroundJob thread_;
 };
 
 constexpr struct SVCXPRT::xp_ops kServerOperations{
-    .xp_recv = [](SVCXPRT* face, rpc_msg*) noexcept -> bool_t {
-      ServerHandle::of(face).attend();
+    .xp_recv = [](SVCXPRT* xprt, rpc_msg*) noexcept -> bool_t {
+      ServerHandle::of(xprt).serve_next();
       return FALSE;
     },
     // Even with more in the queue, so that other handles get their turns.
@@ -92,7 +94,7 @@ constexpr struct SVCXPRT::xp_ops kServerOperations{
     .xp_reply = [](SVCXPRT*, rpc_msg*) noexcept -> bool_t { return FALSE; },
     .xp_freeargs = [](SVCXPRT*, xdrproc_t routine,
                       void* arguments) noexcept { return release(routine, arguments); },
-    .xp_destroy = [](SVCXPRT* face) noexcept { ServerHandle::of(face).destroy(); }};
+    .xp_destroy = [](SVCXPRT* xprt) noexcept { ServerHandle::of(xprt).destroy(); }};
 
 constexpr struct SVCXPRT::xp_ops2 kServerControls{
     .xp_control = [](SVCXPRT*, u_int, void*) noexcept -> bool_t { return FALSE; }};
@@ -102,7 +104,7 @@ Result<SVCXPRT*> ServerHandle::start(const Url& url) {
   if (!queued_count_) {
     return errno_error(errno, "cannot create an eventfd");
   }
-  // Procedures written for TCP never expect a call twice, and our clients do send them again.
+  // Procedures written for TCP never expect a call twice, and our clients do retransmit.
   server_.serve_others(
       {.handler = [this](Request request) { enqueue({request.connection(), std::move(request)}); },
        .run_once = true});
@@ -127,7 +129,7 @@ Result<SVCXPRT*> ServerHandle::start(const Url& url) {
 
   const Address local = Address::parse(url.host, listener->url.port).value();
   netid_ = netid_of(url.transport, local.family());
-  face_ = {.xp_fd = queued_count_.get(),
+  xprt_ = {.xp_fd = queued_count_.get(),
            .xp_port = local.port(),
            .xp_ops = &kServerOperations,
            .xp_ops2 = &kServerControls,
@@ -135,8 +137,8 @@ Result<SVCXPRT*> ServerHandle::start(const Url& url) {
            .xp_ltaddr = local_.assign(local),
            .xp_p1 = this,
            .xp_p3 = &extension_};
-  xprt_register(&face_);
-  return &face_;
+  xprt_register(&xprt_);
+  return &xprt_;
 }
 
 ServerHandle::~ServerHandle() {
@@ -147,50 +149,50 @@ ServerHandle::~ServerHandle() {
 }
 
 void ServerHandle::destroy() {
-  is_doomed_ = true;
+  destroy_pending_ = true;
   if (!is_in_procedure_) {
-    xprt_unregister(&face_);
+    xprt_unregister(&xprt_);
     delete this;
   }
 }
 
-void ServerHandle::enqueue(Arrival arrival) {
+void ServerHandle::enqueue(QueueItem item) {
   const std::scoped_lock lock(mutex_);
-  if (arrival.request ? queue_.size() < kMaxQueuedCalls : callers_.erase(arrival.connection) > 0) {
-    if (arrival.request) {
-      callers_.insert(arrival.connection);
+  if (item.request ? queue_.size() < kMaxQueuedCalls : callers_.erase(item.connection) > 0) {
+    if (item.request) {
+      callers_.insert(item.connection);
     }
-    queue_.push_back(std::move(arrival));
+    queue_.push_back(std::move(item));
     ::eventfd_write(queued_count_.get(), 1);
   }
 }
 
-void ServerHandle::attend() {
+void ServerHandle::serve_next() {
   if (eventfd_t one = 0; ::eventfd_read(queued_count_.get(), &one) != 0) {
     return;
   }
   std::unique_lock lock(mutex_);
-  Arrival arrival = std::move(queue_.front());
+  QueueItem item = std::move(queue_.front());
   queue_.pop_front();
   lock.unlock();
-  if (!arrival.request) {
-    dismiss(arrival.connection);
+  if (!item.request) {
+    destroy_connection(item.connection);
     return;
   }
   const bool was_in_procedure = std::exchange(is_in_procedure_, true);
-  run(std::move(*arrival.request));
+  run(std::move(*item.request));
   is_in_procedure_ = was_in_procedure;
-  for (const ConnectionId connection : std::exchange(dismissed_, {})) {
-    dismiss(connection);
+  for (const ConnectionId connection : std::exchange(to_destroy_, {})) {
+    destroy_connection(connection);
   }
-  if (is_doomed_) {
+  if (destroy_pending_) {
     destroy();
   }
 }
 
-void ServerHandle::dismiss(ConnectionId connection) {
+void ServerHandle::destroy_connection(ConnectionId connection) {
   if (is_in_procedure_) {
-    dismissed_.push_back(connection);
+    to_destroy_.push_back(connection);
   } else {
     connections_.erase(connection);
   }
@@ -201,11 +203,11 @@ void ServerHandle::run(Request request) {
   if (!connections_.contains(id)) {
     UniqueFd name(::eventfd(0, EFD_CLOEXEC));
     if (!name) {
-      remember_error(errno_error(errno, "cannot create an eventfd").message);
+      set_last_error(errno_error(errno, "cannot create an eventfd").message);
       return;
     }
-    connections_.try_emplace(id, face_, std::move(name), request.peer(),
-                             [this, id] { dismiss(id); });
+    connections_.try_emplace(id, xprt_, std::move(name), request.peer(),
+                             [this, id] { destroy_connection(id); });
   }
   connections_.at(id).run(std::move(request));
 }
@@ -220,22 +222,22 @@ Result<SVCXPRT*> create_server(const char* text) {
     return loop.error();
   }
   auto handle = std::make_unique<ServerHandle>(std::move(*loop));
-  Result<SVCXPRT*> face = handle->start(*url);
-  if (face) {
+  Result<SVCXPRT*> xprt = handle->start(*url);
+  if (xprt) {
     std::ignore = handle.release();  // To svc_destroy.
   }
-  return face;
+  return xprt;
 }
 
 }  // namespace
 }  // namespace rpcrdma::tirpc
 
 SVCXPRT* rpcrdma_svc_create(const char* url) {
-  const rpcrdma::Result<SVCXPRT*> face = rpcrdma::tirpc::create_server(url);
-  if (face) {
-    return *face;
+  const rpcrdma::Result<SVCXPRT*> xprt = rpcrdma::tirpc::create_server(url);
+  if (xprt) {
+    return *xprt;
   }
-  rpcrdma::tirpc::remember_error(face.error().message);
-  errno = face.error().number;
+  rpcrdma::tirpc::set_last_error(xprt.error().message);
+  errno = xprt.error().number;
   return nullptr;
 }

@@ -1,6 +1,11 @@
 #pragma once
 
-// One connection that carries whole RPC messages in both directions, whatever the transport.
+// src/lib/transport carries whole RPC messages in both directions, on RPC-over-RDMA (rdma/) or on
+// TCP with record marking (tcp/). A Channel is one connection of either kind. Of an RPC message the
+// layer reads only the XID and the direction; retransmission belongs to src/lib/rpc.
+//
+// Everything here belongs to the loop's thread. The layer calls fabric and base, and reads time
+// only from its Scheduler.
 
 #include <cstddef>
 #include <cstdint>
@@ -17,7 +22,8 @@ namespace rpcrdma::transport {
 
 using Xid = std::uint32_t;
 
-/// Pairs a reply with the incoming call that it answers. A peer may repeat an XID; this is unique.
+/// Pairs a reply with the incoming call that it answers. A peer may repeat an XID, but this number
+/// is unique on its channel.
 using Ticket = std::uint64_t;
 
 /// The end that connected makes forward calls, and the end that accepted makes reverse ones.
@@ -29,8 +35,9 @@ struct OutgoingCall {
   std::size_t max_reply_size = 0;  ///< RPC header included, bulk bytes not.
   std::size_t max_bulk_size = 0;
 
-  /// Move call and reply whole, for a peer or device that chokes on data chunks.
-  bool plainest = false;
+  /// Do not reduce DDP-eligible items: move call and reply whole, for a peer or device that fails
+  /// on data chunks.
+  bool no_data_chunks = false;
 
   Buffer bulk_destination;  ///< As in Call. May be empty.
 };
@@ -50,7 +57,7 @@ class ChannelObserver {
 
   virtual void on_open() = 0;
 
-  /// Each must get exactly one send_reply, or the peer loses a credit for good.
+  /// Each call must get exactly one send_reply, or the peer loses a credit for good.
   virtual void on_call(IncomingCall call) = 0;
 
   /// The peer can no longer reach the call's memory. An error is final, and the channel lives on.
@@ -59,7 +66,7 @@ class ChannelObserver {
   /// An incoming call, or its reply, could not be moved, and the peer has been told so.
   virtual void on_undeliverable(Xid xid, const std::string& cause) = 0;
 
-  /// The last call. A channel fails once, and is never reopened.
+  /// The last callback. A channel fails once, and is never reopened.
   virtual void on_closed(Fault fault) = 0;
 };
 
@@ -70,7 +77,8 @@ class Channel {
   Channel& operator=(const Channel&) = delete;
   virtual ~Channel() = default;
 
-  /// Must be called before control returns to the loop. It may be called again, to change hands.
+  /// Must be called before control returns to the loop. It may be called again, to replace the
+  /// observer.
   virtual void observe(ChannelObserver& observer) = 0;
 
   /// Whether the channel is open and has a credit for another call.
@@ -83,17 +91,17 @@ class Channel {
   /// Whether some reply has yet to leave this process.
   virtual bool replying() const = 0;
 
-  /// No callback follows. The peer may reach exposed memory until the channel is destroyed.
+  /// No callback follows. The peer may reach advertised memory until the channel is destroyed.
   virtual void close(fabric::CloseMode mode) = 0;
 
   /// Addresses, what was negotiated, and what is waiting.
   virtual ConnectionStatus status() const = 0;
 
-  /// How many of its own calls an open channel of a client may have in flight now.
-  virtual std::uint32_t slots() const = 0;
+  /// The credits that an open channel of a client has now: how many calls it may have in flight.
+  virtual std::uint32_t credits() const = 0;
 
   /// The most forward calls that this end will ever allow in flight.
-  virtual std::uint32_t max_slots() const = 0;
+  virtual std::uint32_t max_credits() const = 0;
 };
 
 /// Makes the channels of one transport for one client or server. It must outlive them.
@@ -108,7 +116,7 @@ class Carrier {
 
   virtual MemoryStatus memory() = 0;
 
-  /// Whether its memory has no room for another connection.
+  /// Whether the memory budget has no room for another connection.
   virtual bool is_full() const = 0;
 };
 

@@ -13,16 +13,18 @@ namespace rpcrdma::transport {
 
 /// Limits that users do not set. Tests shrink them, to reach every shortage with little data.
 struct Tuning {
-  /// The size of receive buffers. Linux's server sends up to 4096 whatever we announce.
+  /// The inline threshold that we offer, and so the size of receive buffers. Linux's server sends
+  /// up to 4096 whatever we offer.
   std::uint32_t inline_size = 4096;
 
+  /// The most forward credits on RDMA, like Linux's rdma_slot_table_entries.
   std::uint32_t rdma_slots = 64;
+  /// The most calls in flight on TCP, like Linux's tcp_slot_table_entries.
   std::uint32_t tcp_slots = 128;
-  std::uint32_t reverse_slots = 4;
+  std::uint32_t reverse_credits = 4;
 
-  /// Receive buffers for forward calls at first. They double with demand, so idle clients are
-  /// cheap.
-  std::uint32_t first_slots = 8;
+  /// The forward credits of a new connection. They double with demand, so idle clients are cheap.
+  std::uint32_t initial_credits = 8;
 
   std::uint32_t send_queue_depth = 256;
   std::uint32_t read_depth = 16;
@@ -45,7 +47,7 @@ struct Tuning {
 struct Settings {
   fabric::PathOptions path;
   MemoryRegistration memory_registration = MemoryRegistration::automatic;
-  bool test_device = false;  ///< Try the method before trusting it. Our own iWARP needs no test.
+  bool test_device = false;  ///< Self-test a registration mode first. softrdma needs no test.
   std::size_t memory_budget = 0;
   std::shared_ptr<Logger> logger;
   Tuning tuning;

@@ -25,7 +25,7 @@ enum class Shortage : std::uint8_t {
 /// Counts, for each shortage, the work that is queued behind it and how often a queue has stopped.
 class Waits {
  public:
-  /// One queue's account.
+  /// One queue's part of the counts.
   class Queue {
    public:
     explicit Queue(Waits& waits) : waits_(waits) {}

@@ -40,11 +40,11 @@ class Loop : public testing::Test {
     loop.run();
   }
 
-  Resolver::Outcome resolve(const std::string& host, AddressFamily family) {
-    std::optional<Resolver::Outcome> outcome;
+  Resolver::LookupResult resolve(const std::string& host, AddressFamily family) {
+    std::optional<Resolver::LookupResult> outcome;
     const auto resolver = make_system_resolver(loop);
     resolver->resolve(host, 7, family,
-                      [&](Resolver::Outcome found) { outcome = std::move(found); });
+                      [&](Resolver::LookupResult found) { outcome = std::move(found); });
     EXPECT_FALSE(outcome) << "it must answer later, on the loop";
     EXPECT_TRUE(run_until(loop, [&] { return outcome.has_value(); }));
     return outcome.value();
@@ -197,7 +197,7 @@ TEST_F(Loop, ResolvesNumbersAndNames) {
 TEST_F(Loop, AResolverMayEndDuringALookup) {
   const auto held = std::make_shared<int>();
   make_system_resolver(loop)->resolve("localhost", 7, AddressFamily::any,
-                                      [held](const Resolver::Outcome&) {});
+                                      [held](const Resolver::LookupResult&) {});
   owner.reset();
   EXPECT_EQ(held.use_count(), 1);
 }

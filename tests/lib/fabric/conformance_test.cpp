@@ -27,19 +27,19 @@ class Connected : public Connecting {
 
   /// A Send arrives after the Writes before it, so this waits for those to land.
   void ping(Side& from, Side& to) {
-    const std::size_t before = to.arrivals.size();
+    const std::size_t before = to.receive_completions.size();
     ASSERT_EQ(to.endpoint->post_receive(to.memory(Bytes(4)).local()), 0);
-    from.post({work(Opcode::send, {from.memory(Bytes(4)).local()})});
-    ASSERT_TRUE(until([&] { return to.arrivals.size() > before || to.fault; }));
+    from.post({make_wr(Opcode::send, {from.memory(Bytes(4)).local()})});
+    ASSERT_TRUE(until([&] { return to.receive_completions.size() > before || to.fault; }));
     ASSERT_FALSE(to.fault) << to.fault->detail;
   }
 
   /// The access must end the connection, and move no byte either way.
-  void expect_refused(Side& from, Opcode opcode, RemoteSegment target, const Memory& guarded) {
+  void expect_refused(Side& from, Opcode opcode, RdmaSegment target, const Memory& guarded) {
     const Bytes before = guarded.data;
     const Bytes ours = pattern(target.length, 99);
     Memory& local = from.memory(ours);
-    from.post({work(opcode, {local.local()}, target)});
+    from.post({make_wr(opcode, {local.local()}, target)});
     ASSERT_TRUE(until([&] { return from.fault.has_value(); }));
     if (!GetParam().verbs || from.endpoint->device().write_proves_path) {
       EXPECT_EQ(from.fault->reason, Reason::protocol_error) << from.fault->detail;
@@ -51,37 +51,37 @@ class Connected : public Connecting {
 
 class Windows : public Connected {
  protected:
-  static constexpr Access kBindable{.local_write = true, .bind_windows = true};
+  static constexpr AccessFlags kBindable{.local_write = true, .mw_bind = true};
 };
 
 class WindowBounds : public Windows {};
 
 TEST_P(Connecting, ExchangesPrivateDataDepthsAndAddresses) {
-  const Handshake request{pattern(56, 1), 16, 0};
-  const Handshake reply{pattern(8, 2), 0, 4};
-  dial(client, listener->address(), request);
+  const ConnectionParams request{pattern(56, 1), 16, 0};
+  const ConnectionParams reply{pattern(8, 2), 0, 4};
+  start_connect(client, listener->address(), request);
   ASSERT_NO_FATAL_FAILURE(take_call(server));
-  const Handshake asked = server.endpoint->negotiated();
+  const ConnectionParams asked = server.endpoint->negotiated();
   EXPECT_TRUE(asked.private_data == request.private_data);
-  EXPECT_EQ(asked.outbound_reads, 16U);
-  EXPECT_EQ(asked.inbound_reads, 0U);
+  EXPECT_EQ(asked.ord, 16U);
+  EXPECT_EQ(asked.ird, 0U);
 
   ASSERT_TRUE(server.endpoint->establish(reply));
   ASSERT_TRUE(until([&] { return client.established && server.established; }));
-  Handshake agreed = client.endpoint->negotiated();
+  ConnectionParams agreed = client.endpoint->negotiated();
   agreed.private_data.resize(reply.private_data.size());
   EXPECT_TRUE(agreed.private_data == reply.private_data);
-  EXPECT_GE(agreed.inbound_reads, 4U);
-  EXPECT_LE(agreed.inbound_reads, 16U);
-  EXPECT_EQ(agreed.outbound_reads, 0U);
-  EXPECT_EQ(server.endpoint->negotiated().outbound_reads, 4U);
+  EXPECT_GE(agreed.ird, 4U);
+  EXPECT_LE(agreed.ird, 16U);
+  EXPECT_EQ(agreed.ord, 0U);
+  EXPECT_EQ(server.endpoint->negotiated().ord, 4U);
   EXPECT_EQ(client.endpoint->peer().to_string(), listener->address().to_string());
   EXPECT_EQ(client.endpoint->local().to_string(), server.endpoint->peer().to_string());
   EXPECT_EQ(server.endpoint->local().to_string(), listener->address().to_string());
 }
 
 TEST_P(Connecting, DestroyingACallerRejectsIt) {
-  dial(client, listener->address(), {});
+  start_connect(client, listener->address(), {});
   ASSERT_TRUE(until([&] { return caller != nullptr; }));
   caller.reset();
   ASSERT_TRUE(until([&] { return client.fault.has_value(); }));
@@ -92,7 +92,7 @@ TEST_P(Connecting, DestroyingACallerRejectsIt) {
 TEST_P(Connecting, IsRefusedWhereNothingListens) {
   const Address vacated = listener->address();
   listener.reset();
-  dial(client, vacated, {});
+  start_connect(client, vacated, {});
   ASSERT_TRUE(until([&] { return client.fault.has_value(); }));
   EXPECT_EQ(client.fault->reason, Reason::refused) << client.fault->detail;
   EXPECT_EQ(client.fault->number, ECONNREFUSED);
@@ -114,8 +114,8 @@ TEST_P(Connecting, CannotListenOnAnAddressThatIsNotHere) {
 TEST_P(Connecting, SurvivesAttemptsThatAreGivenUp) {
   ASSERT_TRUE(fabric->connect(listener->address(), {}));
   {
-    Side impatient;
-    dial(impatient, listener->address(), {});
+    Side abandoned;
+    start_connect(abandoned, listener->address(), {});
     ASSERT_TRUE(until([&] { return caller != nullptr; }));
   }
   caller.reset();
@@ -149,16 +149,16 @@ TEST_P(Connected, SendsFillReceivesInOrder) {
   }
   for (const std::size_t size : sizes) {
     Memory& message = client.memory(pattern(size + 1, size));
-    client.post({work(Opcode::send,
-                      {message.local(0, size / 3), message.local(size / 3, size - size / 3)})});
+    client.post({make_wr(Opcode::send,
+                         {message.local(0, size / 3), message.local(size / 3, size - size / 3)})});
   }
   ASSERT_TRUE(completes(client));
-  ASSERT_TRUE(until([&] { return server.arrivals.size() == sizes.size(); }));
+  ASSERT_TRUE(until([&] { return server.receive_completions.size() == sizes.size(); }));
   for (std::size_t index = 0; index < sizes.size(); ++index) {
     Bytes expected = pattern(sizes[index], sizes[index]);
     expected.resize(sizes[index] + 8);
-    EXPECT_EQ(server.arrivals[index].length, sizes[index]);
-    EXPECT_FALSE(server.arrivals[index].invalidated);
+    EXPECT_EQ(server.receive_completions[index].length, sizes[index]);
+    EXPECT_FALSE(server.receive_completions[index].invalidated);
     EXPECT_TRUE(inboxes[index]->data == expected) << sizes[index];
   }
 }
@@ -170,12 +170,13 @@ TEST_P(Connected, WritesAndReadsMoveExactlyTheirBytes) {
     Memory& target = client.memory(Bytes(size + 6));
     Memory& sink = server.memory(Bytes(size + 6));
     const std::size_t half = size / 2;
-    server.post({work(Opcode::write, {source.local(0, half), source.local(half, size - half)},
-                      target.remote(3, size)),
-                 server.endpoint->device().max_read_segments > 1
-                     ? work(Opcode::read, {sink.local(3, half), sink.local(3 + half, size - half)},
-                            target.remote(3, size))
-                     : work(Opcode::read, {sink.local(3, size)}, target.remote(3, size))});
+    server.post(
+        {make_wr(Opcode::rdma_write, {source.local(0, half), source.local(half, size - half)},
+                 target.remote(3, size)),
+         server.endpoint->device().max_read_sge > 1
+             ? make_wr(Opcode::rdma_read, {sink.local(3, half), sink.local(3 + half, size - half)},
+                       target.remote(3, size))
+             : make_wr(Opcode::rdma_read, {sink.local(3, size)}, target.remote(3, size))});
     ASSERT_TRUE(completes(server));
     Bytes expected(size + 6);
     std::ranges::copy(source.data, expected.begin() + 3);
@@ -193,8 +194,8 @@ TEST_P(Connected, CarriesFullQueuesBothWaysAtOnce) {
     Memory& source = from->memory(expected);
     Memory& target = *targets.emplace_back(&to->memory(Bytes(expected.size())));
     for (std::size_t offset = 0; offset < expected.size(); offset += kPiece) {
-      from->post(
-          {work(Opcode::write, {source.local(offset, kPiece)}, target.remote(offset, kPiece))});
+      from->post({make_wr(Opcode::rdma_write, {source.local(offset, kPiece)},
+                          target.remote(offset, kPiece))});
     }
   }
   ping(client, server);
@@ -203,18 +204,19 @@ TEST_P(Connected, CarriesFullQueuesBothWaysAtOnce) {
   EXPECT_TRUE(targets[1]->data == expected);
 }
 
-TEST_P(Connected, WorkBehindAReadCompletesAfterIt) {
+TEST_P(Connected, AWrBehindAReadCompletesAfterIt) {
   Memory& source = server.memory(pattern(1 << 20, 3));
   Memory& sink = client.memory(Bytes(1 << 20));
-  client.post({work(Opcode::read, {sink.local()}, source.remote()), work(Opcode::write, {})});
+  client.post({make_wr(Opcode::rdma_read, {sink.local()}, source.remote()),
+               make_wr(Opcode::rdma_write, {})});
   ASSERT_TRUE(until([&] { return client.completed > 0; }));
   EXPECT_TRUE(sink.data == source.data);
   EXPECT_TRUE(completes(client));
 }
 
 TEST_P(Connected, AFullQueueRefusesWorkAndIsUnharmed) {
-  const std::vector<Work> probes(Side::kDepths.send + 3, work(Opcode::write, {}));
-  const PostOutcome outcome = client.endpoint->post(probes);
+  const std::vector<WorkRequest> probes(Side::kDepths.send + 3, make_wr(Opcode::rdma_write, {}));
+  const PostResult outcome = client.endpoint->post(probes);
   EXPECT_EQ(outcome.posted, Side::kDepths.send);
   EXPECT_EQ(outcome.error, ENOMEM);
   client.posted = outcome.posted;
@@ -222,44 +224,44 @@ TEST_P(Connected, AFullQueueRefusesWorkAndIsUnharmed) {
   ping(client, server);
 }
 
-TEST_P(Connected, RefusesARevokedKey) {
+TEST_P(Connected, RefusesADeregisteredRkey) {
   Memory& target = server.memory(Bytes(64));
-  const RemoteSegment stale = target.remote();
+  const RdmaSegment stale = target.remote();
   target.region.reset();
-  expect_refused(client, Opcode::write, stale, target);
+  expect_refused(client, Opcode::rdma_write, stale, target);
 }
 
 TEST_P(Connected, RefusesAWritePastTheEnd) {
   Memory& target = server.memory(Bytes(64));
-  expect_refused(client, Opcode::write, target.remote(1, 64), target);
+  expect_refused(client, Opcode::rdma_write, target.remote(1, 64), target);
 }
 
 TEST_P(Connected, RefusesAReadPastTheEnd) {
   Memory& target = server.memory(Bytes(64));
-  expect_refused(client, Opcode::read, target.remote(0, 65), target);
+  expect_refused(client, Opcode::rdma_read, target.remote(0, 65), target);
 }
 
 TEST_P(Connected, RefusesAWriteToReadOnlyMemory) {
   Memory& target = server.memory(Bytes(64), {.local_write = true, .remote_read = true});
-  expect_refused(client, Opcode::write, target.remote(), target);
+  expect_refused(client, Opcode::rdma_write, target.remote(), target);
 }
 
 TEST_P(Connected, RefusesAReadOfWriteOnlyMemory) {
   Memory& target = server.memory(Bytes(64), {.local_write = true, .remote_write = true});
-  expect_refused(client, Opcode::read, target.remote(), target);
+  expect_refused(client, Opcode::rdma_read, target.remote(), target);
 }
 
-TEST_P(Connected, RefusesAKeyOfAnotherDomain) {
+TEST_P(Connected, RefusesAnRkeyOfAnotherDomain) {
   Memory& target = client.memory(Bytes(64));
-  expect_refused(client, Opcode::write, target.remote(), target);
+  expect_refused(client, Opcode::rdma_write, target.remote(), target);
 }
 
 TEST_P(Connected, ASendTooLongForItsReceiveEndsTheConnection) {
   Memory& inbox = server.memory(Bytes(64));
   ASSERT_EQ(server.endpoint->post_receive(inbox.local(0, 32)), 0);
-  client.post({work(Opcode::send, {client.memory(pattern(33, 1)).local()})});
+  client.post({make_wr(Opcode::send, {client.memory(pattern(33, 1)).local()})});
   ASSERT_TRUE(until([&] { return client.fault && server.fault; }));
-  EXPECT_TRUE(server.arrivals.empty());
+  EXPECT_TRUE(server.receive_completions.empty());
   EXPECT_EQ(inbox.data[32], std::byte{0});
 }
 
@@ -273,7 +275,7 @@ TEST_P(Connected, ACloseReachesThePeerAndSilencesUs) {
   EXPECT_EQ(server.fault->number, ECONNABORTED);
   EXPECT_FALSE(client.fault);
   EXPECT_EQ(client.endpoint->peer(), listener->address());
-  EXPECT_NE(client.endpoint->post({{work(Opcode::write, {})}}).error, 0);
+  EXPECT_NE(client.endpoint->post({{make_wr(Opcode::rdma_write, {})}}).error, 0);
 }
 
 TEST_P(Connected, ADomainOutlivesItsEndpointAndServesTheNext) {
@@ -286,69 +288,69 @@ TEST_P(Connected, ADomainOutlivesItsEndpointAndServesTheNext) {
   ASSERT_NO_FATAL_FAILURE(connect(next_client, next_server));
   EXPECT_TRUE(next_server.endpoint->can_use(*server.domain));
   Memory& source = next_client.memory(pattern(64, 1));
-  next_client.post({work(Opcode::write, {source.local()}, target.remote())});
+  next_client.post({make_wr(Opcode::rdma_write, {source.local()}, target.remote())});
   ping(next_client, next_server);
   EXPECT_TRUE(target.data == source.data);
 }
 
-TEST_P(Windows, AreBoundUsedAndRevokedByThePeerAgainAndAgain) {
+TEST_P(Windows, AreBoundUsedAndInvalidatedRemotelyAgainAndAgain) {
   ping(client, server);
   Memory& pool = client.memory(Bytes(8192), kBindable);
-  Window window = *client.endpoint->create_window();
-  RemoteSegment exposed;
+  MemoryWindow window = *client.endpoint->create_window();
+  RdmaSegment exposed;
   for (std::size_t round = 0; round < 3; ++round) {
     exposed = client.bind(window, pool, pool.local(round + 1, 5000), {.remote_write = true});
     ASSERT_TRUE(completes(client));
     ASSERT_EQ(client.endpoint->post_receive(client.memory(Bytes(4)).local()), 0);
     Memory& source = server.memory(pattern(5000, round));
-    server.post({work(Opcode::write, {source.local()}, exposed),
-                 work(Opcode::send_with_invalidate, {source.local(0, 4)}, exposed)});
-    ASSERT_TRUE(until([&] { return client.arrivals.size() > round; }));
-    EXPECT_TRUE(client.arrivals[round].invalidated);
-    EXPECT_EQ(client.arrivals[round].invalidated_key, window.key);
+    server.post({make_wr(Opcode::rdma_write, {source.local()}, exposed),
+                 make_wr(Opcode::send_with_invalidate, {source.local(0, 4)}, exposed)});
+    ASSERT_TRUE(until([&] { return client.receive_completions.size() > round; }));
+    EXPECT_TRUE(client.receive_completions[round].invalidated);
+    EXPECT_EQ(client.receive_completions[round].invalidated_rkey, window.rkey);
     EXPECT_TRUE(test::same_bytes(std::span(pool.data).subspan(round + 1, 5000), source.data));
   }
-  expect_refused(server, Opcode::write, exposed, pool);
+  expect_refused(server, Opcode::rdma_write, exposed, pool);
 }
 
-TEST_P(Windows, AreRevokedLocallyAndTheirOldKeysStayDead) {
+TEST_P(Windows, AreInvalidatedLocallyAndTheirOldRkeysStayInvalid) {
   Memory& pool = server.memory(pattern(4096, 1), kBindable);
-  Window window = *server.endpoint->create_window();
-  const RemoteSegment old = server.bind(window, pool, pool.local(), {.remote_read = true});
-  server.post({{.opcode = Opcode::invalidate, .window = window}});
-  const RemoteSegment fresh = server.bind(window, pool, pool.local(), {.remote_read = true});
+  MemoryWindow window = *server.endpoint->create_window();
+  const RdmaSegment old = server.bind(window, pool, pool.local(), {.remote_read = true});
+  server.post({{.opcode = Opcode::local_inv, .window = window}});
+  const RdmaSegment fresh = server.bind(window, pool, pool.local(), {.remote_read = true});
   ASSERT_TRUE(completes(server));
   Memory& sink = client.memory(Bytes(4096));
-  client.post({work(Opcode::read, {sink.local()}, fresh)});
+  client.post({make_wr(Opcode::rdma_read, {sink.local()}, fresh)});
   ASSERT_TRUE(completes(client));
   EXPECT_TRUE(sink.data == pool.data);
-  expect_refused(client, Opcode::read, old, pool);
+  expect_refused(client, Opcode::rdma_read, old, pool);
 }
 
 TEST_P(WindowBounds, HideTheRestOfTheRegion) {
   Memory& pool = server.memory(Bytes(4096), kBindable);
-  Window window = *server.endpoint->create_window();
-  RemoteSegment exposed = server.bind(window, pool, pool.local(100, 100), {.remote_write = true});
+  MemoryWindow window = *server.endpoint->create_window();
+  RdmaSegment exposed = server.bind(window, pool, pool.local(100, 100), {.remote_write = true});
   ASSERT_TRUE(completes(server));
   --exposed.offset;
-  expect_refused(client, Opcode::write, exposed, pool);
+  expect_refused(client, Opcode::rdma_write, exposed, pool);
 }
 
 TEST_P(Windows, WorkOnlyOnTheirOwnEndpoint) {
   Memory& pool = server.memory(Bytes(64), kBindable);
-  Window window = *server.endpoint->create_window();
-  const RemoteSegment exposed = server.bind(window, pool, pool.local(), {.remote_write = true});
+  MemoryWindow window = *server.endpoint->create_window();
+  const RdmaSegment exposed = server.bind(window, pool, pool.local(), {.remote_write = true});
   ASSERT_TRUE(completes(server));
   Side other_client;
   Side other_server;
   other_server.domain = server.domain;
   ASSERT_NO_FATAL_FAILURE(connect(other_client, other_server));
-  expect_refused(other_client, Opcode::write, exposed, pool);
+  expect_refused(other_client, Opcode::rdma_write, exposed, pool);
 }
 
 TEST_P(Windows, AFailedBindIsARegistrationFault) {
   Memory& unbindable = client.memory(Bytes(64));
-  Window window = *client.endpoint->create_window();
+  MemoryWindow window = *client.endpoint->create_window();
   client.bind(window, unbindable, unbindable.local(), {.remote_write = true});
   ASSERT_TRUE(until([&] { return client.fault && server.fault; }));
   EXPECT_EQ(client.fault->reason, Reason::registration) << client.fault->detail;

@@ -82,11 +82,11 @@ class EachFailingCall : public FabricTest, public testing::WithParamInterface<Pr
         GetParam().address, options,
         {.on_connection = [&](std::unique_ptr<Endpoint> made) { to.adopt(std::move(made)); },
          .on_lost = [&](Fault fault) { lost = std::move(fault); }});
-    auto dialled = service ? fabric->connect((*service)->address(), options) : service.error();
-    if (!dialled) {
-      return dialled.error();
+    auto outgoing = service ? fabric->connect((*service)->address(), options) : service.error();
+    if (!outgoing) {
+      return outgoing.error();
     }
-    from.adopt(*std::move(dialled));
+    from.adopt(*std::move(outgoing));
     auto so_far = await([&] { return from.routed; });
     so_far = so_far ? answer_or_call(from) : so_far;
     so_far = so_far ? await([&] { return to.endpoint && !to.fault; }) : so_far;
@@ -95,8 +95,8 @@ class EachFailingCall : public FabricTest, public testing::WithParamInterface<Pr
     if (!so_far) {
       return so_far;
     }
-    from.post({work(Opcode::send, {from.memory(pattern(8, 1)).local()})});
-    so_far = await([&] { return !to.arrivals.empty(); });
+    from.post({make_wr(Opcode::send, {from.memory(pattern(8, 1)).local()})});
+    so_far = await([&] { return !to.receive_completions.empty(); });
     EXPECT_TRUE(!so_far || to.memories.front()->data == pattern(8, 1));
     return so_far;
   }

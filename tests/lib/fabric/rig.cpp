@@ -34,19 +34,19 @@ std::vector<Address> rdma_addresses() {
   return addresses;
 }
 
-LocalSegment Memory::local(std::size_t offset, std::size_t length) {
-  return {data.data() + offset, static_cast<std::uint32_t>(length), region->local_key()};
+Sge Memory::local(std::size_t offset, std::size_t length) {
+  return {data.data() + offset, static_cast<std::uint32_t>(length), region->lkey()};
 }
 
-RemoteSegment Memory::remote(std::size_t offset, std::size_t length) const {
-  return {region->remote_key(), static_cast<std::uint32_t>(length),
+RdmaSegment Memory::remote(std::size_t offset, std::size_t length) const {
+  return {region->rkey(), static_cast<std::uint32_t>(length),
           reinterpret_cast<std::uintptr_t>(data.data()) + offset};
 }
 
-Work work(Opcode opcode, std::initializer_list<LocalSegment> local, RemoteSegment remote) {
-  Work result{.opcode = opcode, .remote = remote};
-  for (const LocalSegment& segment : local) {
-    result.local.at(result.local_count++) = segment;
+WorkRequest make_wr(Opcode opcode, std::initializer_list<Sge> local, RdmaSegment remote) {
+  WorkRequest result{.opcode = opcode, .remote = remote};
+  for (const Sge& sge : local) {
+    result.sg_list.at(result.num_sge++) = sge;
   }
   return result;
 }
@@ -64,32 +64,32 @@ void Side::open_queues() {
   ASSERT_TRUE(opened) << opened.error().detail;
 }
 
-Memory& Side::memory(Bytes data, Access access) {
+Memory& Side::memory(Bytes data, AccessFlags access) {
   Memory& made = *memories.emplace_back(new Memory{std::move(data)});
   made.region = *domain->register_memory(made.data, access);
   return made;
 }
 
-void Side::post(std::initializer_list<Work> chain) {
-  const PostOutcome outcome = endpoint->post(chain);
+void Side::post(std::initializer_list<WorkRequest> chain) {
+  const PostResult outcome = endpoint->post(chain);
   EXPECT_EQ(outcome.error, 0);
   EXPECT_EQ(outcome.posted, chain.size());
   posted += outcome.posted;
 }
 
-RemoteSegment Side::bind(Window& window, Memory& over, LocalSegment range, Access access) {
-  window.key = (window.key & ~0xffU) | ((window.key + 1) & 0xffU);
-  Work request = work(Opcode::bind, {range});
+RdmaSegment Side::bind(MemoryWindow& window, Memory& over, Sge range, AccessFlags access) {
+  window.rkey = (window.rkey & ~0xffU) | ((window.rkey + 1) & 0xffU);
+  WorkRequest request = make_wr(Opcode::bind_mw, {range});
   request.window = window;
   request.region = over.region.get();
   request.access = access;
   post({request});
-  return {window.key, range.length, reinterpret_cast<std::uintptr_t>(range.data)};
+  return {window.rkey, range.length, reinterpret_cast<std::uintptr_t>(range.data)};
 }
 
-void Side::on_received(Arrival arrival) {
+void Side::on_received(ReceiveCompletion wc) {
   EXPECT_TRUE(established && !fault);
-  arrivals.push_back(arrival);
+  receive_completions.push_back(wc);
 }
 
 void Side::on_completed(std::size_t count) {
@@ -119,7 +119,7 @@ void FabricTest::listen(const Address& local) {
   listener = *std::move(made);
 }
 
-void FabricTest::dial(Side& from, const Address& peer, const Handshake& offer) {
+void FabricTest::start_connect(Side& from, const Address& peer, const ConnectionParams& offer) {
   auto made = fabric->connect(peer, {});
   if (!made) {
     from.fault = made.error();
@@ -140,8 +140,8 @@ void FabricTest::take_call(Side& to) {
 }
 
 void FabricTest::connect(Side& from, Side& to) {
-  const Handshake offer{.inbound_reads = 8, .outbound_reads = 8};
-  ASSERT_NO_FATAL_FAILURE(dial(from, listener->address(), offer));
+  const ConnectionParams offer{.ird = 8, .ord = 8};
+  ASSERT_NO_FATAL_FAILURE(start_connect(from, listener->address(), offer));
   ASSERT_FALSE(from.fault) << from.fault->detail;
   ASSERT_NO_FATAL_FAILURE(take_call(to));
   ASSERT_TRUE(to.endpoint->establish(offer));

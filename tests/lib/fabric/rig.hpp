@@ -19,24 +19,24 @@ using Bytes = std::vector<std::byte>;
 Bytes bytes(std::initializer_list<int> values);
 Bytes pattern(std::size_t size, std::uint64_t seed);
 
-constexpr Access kEveryRight{.local_write = true, .remote_read = true, .remote_write = true};
+constexpr AccessFlags kAllAccess{.local_write = true, .remote_read = true, .remote_write = true};
 
 /// The local addresses of RDMA devices that RPCRDMA_TEST_RDMA_ADDRESS lists, between spaces.
 std::vector<Address> rdma_addresses();
 
 /// Registered bytes.
 struct Memory {
-  LocalSegment local(std::size_t offset, std::size_t length);
-  LocalSegment local() { return local(0, data.size()); }
-  RemoteSegment remote(std::size_t offset, std::size_t length) const;
-  RemoteSegment remote() const { return remote(0, data.size()); }
+  Sge local(std::size_t offset, std::size_t length);
+  Sge local() { return local(0, data.size()); }
+  RdmaSegment remote(std::size_t offset, std::size_t length) const;
+  RdmaSegment remote() const { return remote(0, data.size()); }
   bool is_zero() const { return data == Bytes(data.size()); }
 
   Bytes data;
-  std::unique_ptr<Region> region;
+  std::unique_ptr<MemoryRegion> region;
 };
 
-Work work(Opcode opcode, std::initializer_list<LocalSegment> local, RemoteSegment remote = {});
+WorkRequest make_wr(Opcode opcode, std::initializer_list<Sge> local, RdmaSegment remote = {});
 
 /// One end of a connection, and all that it has been told.
 struct Side final : EndpointObserver {
@@ -45,15 +45,15 @@ struct Side final : EndpointObserver {
   /// In `domain`, or else in a new one.
   void open_queues();
 
-  Memory& memory(Bytes data, Access access = kEveryRight);
-  void post(std::initializer_list<Work> chain);
+  Memory& memory(Bytes data, AccessFlags access = kAllAccess);
+  void post(std::initializer_list<WorkRequest> chain);
 
   /// Posts a bind under the window's next key, and returns what to tell the peer.
-  RemoteSegment bind(Window& window, Memory& over, LocalSegment range, Access access);
+  RdmaSegment bind(MemoryWindow& window, Memory& over, Sge range, AccessFlags access);
 
   void on_routed() override { routed = true; }
   void on_established() override { established = true; }
-  void on_received(Arrival arrival) override;
+  void on_received(ReceiveCompletion wc) override;
   void on_completed(std::size_t count) override;
   void on_failed(Fault cause) override;
 
@@ -61,12 +61,12 @@ struct Side final : EndpointObserver {
 
   bool routed = false;
   bool established = false;
-  std::vector<Arrival> arrivals;
+  std::vector<ReceiveCompletion> receive_completions;
   std::size_t posted = 0;
   std::size_t completed = 0;
   std::optional<Fault> fault;
 
-  std::shared_ptr<Domain> domain;
+  std::shared_ptr<ProtectionDomain> domain;
   std::vector<std::unique_ptr<Memory>> memories;
   std::unique_ptr<Endpoint> endpoint;
 };
@@ -87,7 +87,7 @@ class FabricTest : public LoopTest {
   void listen(const Address& local);
 
   /// Takes `from` as far as establish().
-  void dial(Side& from, const Address& peer, const Handshake& offer);
+  void start_connect(Side& from, const Address& peer, const ConnectionParams& offer);
   void take_call(Side& to);
   void connect(Side& from, Side& to);
 

@@ -10,12 +10,12 @@ namespace {
 
 using std::chrono::seconds;
 
-constexpr PathOptions kImpatient{.silence_timeout = seconds(2)};
+constexpr PathOptions kShortTimeout{.silence_timeout = seconds(2)};
 
 /// `stream` is ours, and `raw` is its peer.
 class Sockets : public LoopTest, protected StreamObserver {
  protected:
-  void dial(const Address& peer, const PathOptions& options = {}) {
+  void start_connect(const Address& peer, const PathOptions& options = {}) {
     auto made = network->connect(peer, options);
     if (!made) {
       fault = made.error();
@@ -29,7 +29,7 @@ class Sockets : public LoopTest, protected StreamObserver {
 
   void open(const PathOptions& options = {}) {
     const RawSocket service = RawSocket::listen(loopback);
-    dial(service.address(), options);
+    start_connect(service.address(), options);
     ASSERT_TRUE(until([&] {
       auto accepted = service.accept();
       raw = accepted ? *std::move(accepted) : RawSocket();
@@ -141,7 +141,7 @@ TEST_F(Sockets, AResetIsReportedEvenIfNothingIsWanted) {
 TEST_F(Sockets, UseReservedPortsIfTheyMay) {
   const auto listener = listen(loopback);
   for (int round = 0; round < 400; ++round) {  // More than there are ports.
-    dial((*listener)->address(), {.reserved_port = true, .traffic_class = 0x68});
+    start_connect((*listener)->address(), {.reserved_port = true, .traffic_class = 0x68});
     ASSERT_TRUE(connected) << fault->detail;
     EXPECT_TRUE(::geteuid() != 0 || stream->local().port() < 1024);
     accepted_streams.clear();
@@ -163,23 +163,23 @@ TEST_F(Sockets, AListenerWaitsOutALackOfDescriptors) {
 }
 
 TEST_F(Sockets, NoticeAnIdlePathGoingSilent) {
-  open(kImpatient);
+  open(kShortTimeout);
   raw.go_silent();
   expect_silence_noticed();
 }
 
 TEST_F(Sockets, NoticeABusyPathGoingSilent) {
-  open(kImpatient);
+  open(kShortTimeout);
   raw.go_silent();
   ASSERT_TRUE(write(100));
   expect_silence_noticed();
 }
 
 TEST_F(Sockets, KeepAPeerThatStopsReadingUntilItsPathGoesSilent) {
-  open(kImpatient);
+  open(kShortTimeout);
   fill();
   EXPECT_FALSE(
-      test::run_until(*loop, [&] { return fault.has_value(); }, 2 * kImpatient.silence_timeout));
+      test::run_until(*loop, [&] { return fault.has_value(); }, 2 * kShortTimeout.silence_timeout));
   raw.go_silent();
   expect_silence_noticed();
 }

@@ -17,20 +17,20 @@ Bytes frame(FrameHeader header, std::span<const std::byte> payload = {}) {
   Bytes result(encoded.begin(), encoded.end());
   result.insert(result.end(), payload.begin(), payload.end());
   result.resize(result.size() + trailer_size(payload.size()) - kCrcSize);
-  Checksum checksum;
+  Crc32c checksum;
   checksum.add(result);
   std::ranges::copy(checksum.bytes(), std::back_inserter(result));
   return result;
 }
 
-FrameHeader write_to(RemoteSegment target) {
-  return {.operation = Operation::write, .key = target.key, .offset = target.offset};
+FrameHeader write_to(RdmaSegment target) {
+  return {.opcode = RdmapOpcode::write, .stag = target.rkey, .offset = target.offset};
 }
 
-FrameHeader read_of(RemoteSegment source, std::uint32_t sequence) {
-  return {.operation = Operation::read_request,
-          .sequence = sequence,
-          .read = {0x42, 1000, source.length, source.key, source.offset}};
+FrameHeader read_of(RdmaSegment source, std::uint32_t msn) {
+  return {.opcode = RdmapOpcode::read_request,
+          .msn = msn,
+          .read = {0x42, 1000, source.length, source.rkey, source.offset}};
 }
 
 /// The raw socket is the initiator, and `server` answers it.
@@ -44,27 +44,27 @@ class SoftWire : public FabricTest {
 
   void SetUp() override { listen(loopback); }
 
-  SetupFrame take_setup(SetupKind kind) {
-    EXPECT_TRUE(until([&] { return raw.pull() > 0 && decode_setup(raw.input, kind)->frame; }));
-    const SetupFrame setup = decode_setup(raw.input, kind)->frame.value();
+  MpaFrame take_mpa_frame(MpaFrameKind kind) {
+    EXPECT_TRUE(until([&] { return raw.pull() > 0 && decode_mpa(raw.input, kind)->frame; }));
+    const MpaFrame setup = decode_mpa(raw.input, kind)->frame.value();
     raw.input.erase(raw.input.begin(), raw.input.begin() + std::ssize(encode(setup)));
     return setup;
   }
 
-  SetupFrame open(const SetupFrame& request = {.enhanced = Enhancement{2, 2}}) {
+  MpaFrame open(const MpaFrame& request = {.enhanced = EnhancedData{2, 2}}) {
     raw = RawSocket::connect(listener->address());
     raw.send(encode(request));
     take_call(server);
-    EXPECT_TRUE(server.endpoint->establish({.inbound_reads = 2, .outbound_reads = 2}));
-    return take_setup(SetupKind::reply);
+    EXPECT_TRUE(server.endpoint->establish({.ird = 2, .ord = 2}));
+    return take_mpa_frame(MpaFrameKind::reply);
   }
 
   /// Turns the roles round: `client` calls the raw socket, which is left to answer.
   void be_called() {
     const RawSocket service = RawSocket::listen(loopback);
-    dial(client, service.address(), {.inbound_reads = 4, .outbound_reads = 4});
+    start_connect(client, service.address(), {.ird = 4, .ord = 4});
     raw = service.accept().value();
-    take_setup(SetupKind::request);
+    take_mpa_frame(MpaFrameKind::request);
   }
 
   Received take_frame() {
@@ -72,16 +72,16 @@ class SoftWire : public FabricTest {
     const std::span<const std::byte> whole =
         std::span(raw.input).first(frame_size(raw.input).value());
     const FrameHeader header = decode_header(whole)->value();
-    const auto payload = whole.subspan(header_size(header.operation), header.payload_size);
+    const auto payload = whole.subspan(header_size(header.opcode), header.payload_size);
     Received received{header, {payload.begin(), payload.end()}, has_good_crc(whole)};
     raw.input.erase(raw.input.begin(), raw.input.begin() + std::ssize(whole));
     return received;
   }
 
-  void expect_terminate(Violation violation) {
+  void expect_terminate(TerminateCause cause) {
     const FrameHeader header = take_frame().header;
-    EXPECT_EQ(header.operation, Operation::terminate);
-    EXPECT_EQ(describe(header.violation), describe(violation));
+    EXPECT_EQ(header.opcode, RdmapOpcode::terminate);
+    EXPECT_EQ(describe(header.cause), describe(cause));
     EXPECT_EQ(server.fault.value().reason, Reason::protocol_error);
   }
 
@@ -97,25 +97,25 @@ class SoftWireEitherWay : public SoftWire, public testing::WithParamInterface<bo
 
 TEST_P(SoftWireEitherWay, TakesFramesAByteAtATime) {
   const bool crc = GetParam();
-  EXPECT_EQ(open({.crc = crc, .enhanced = Enhancement{2, 2}}).crc, crc);
+  EXPECT_EQ(open({.crc = crc, .enhanced = EnhancedData{2, 2}}).crc, crc);
   Memory& target = server.memory(Bytes(41));
   Memory& inbox = server.memory(Bytes(30));
   ASSERT_EQ(server.endpoint->post_receive(inbox.local()), 0);
   const Bytes data = pattern(41, 1);
   for (const Bytes& one : {frame(write_to(target.remote()), data),
-                           frame({.last = false, .sequence = 1}, std::span(data).first(13)),
+                           frame({.last = false, .msn = 1}, std::span(data).first(13)),
                            frame(read_of(target.remote(), 1)),
-                           frame({.offset = 13, .sequence = 1}, std::span(data).subspan(13, 17))}) {
+                           frame({.offset = 13, .msn = 1}, std::span(data).subspan(13, 17))}) {
     for (const std::byte& byte : one) {
-      EXPECT_TRUE(server.arrivals.empty());
+      EXPECT_TRUE(server.receive_completions.empty());
       raw.send({&byte, 1});
       turn_the_loop();
     }
   }
-  ASSERT_TRUE(until([&] { return !server.arrivals.empty(); }));
+  ASSERT_TRUE(until([&] { return !server.receive_completions.empty(); }));
   EXPECT_TRUE(test::same_bytes(inbox.data, std::span(data).first(30)));
   const Received response = take_frame();
-  EXPECT_TRUE(response.header == (FrameHeader{Operation::read_response, true, 41, 0x42, 1000}));
+  EXPECT_TRUE(response.header == (FrameHeader{RdmapOpcode::read_response, true, 41, 0x42, 1000}));
   EXPECT_EQ(response.payload, data);
   EXPECT_EQ(response.good_crc, crc);
 }
@@ -140,34 +140,34 @@ TEST_F(SoftWire, PlacesNothingFromAFrameWithABadCrc) {
   Bytes damaged = frame(write_to(target.remote()), pattern(100, 1));
   damaged[50] ^= std::byte{1};
   raw.send(damaged);
-  expect_terminate(Violation::bad_crc);
+  expect_terminate(TerminateCause::bad_crc);
   EXPECT_TRUE(target.is_zero());
 }
 
 TEST_F(SoftWire, AnswersRevisionOneInKind) {
-  const SetupFrame reply = open({.revision = 1, .private_data = pattern(8, 1)});
+  const MpaFrame reply = open({.revision = 1, .private_data = pattern(8, 1)});
   EXPECT_EQ(reply.revision, 1);
   EXPECT_FALSE(reply.enhanced);
   EXPECT_EQ(server.endpoint->negotiated().private_data, pattern(8, 1));
-  EXPECT_EQ(server.endpoint->negotiated().outbound_reads, 1U);
+  EXPECT_EQ(server.endpoint->negotiated().ord, 1U);
 }
 
 TEST_F(SoftWire, HoldsItsFramesUntilThePeerIsReadyToReceive) {
-  const Enhancement granted =
-      open({.enhanced = Enhancement{.peer_to_peer = true, .ready_by_read = true}}).enhanced.value();
-  EXPECT_TRUE(granted.peer_to_peer && granted.ready_by_read && !granted.ready_by_write);
-  server.post({work(Opcode::send, {})});
+  const EnhancedData granted =
+      open({.enhanced = EnhancedData{.peer_to_peer = true, .rtr_read = true}}).enhanced.value();
+  EXPECT_TRUE(granted.peer_to_peer && granted.rtr_read && !granted.rtr_write);
+  server.post({make_wr(Opcode::send, {})});
   turn_the_loop();
   EXPECT_EQ(raw.pull(), 0U);
   raw.send(frame(read_of({}, 1)));
-  EXPECT_EQ(take_frame().header.operation, Operation::send);
-  EXPECT_EQ(take_frame().header.operation, Operation::read_response);
+  EXPECT_EQ(take_frame().header.opcode, RdmapOpcode::send);
+  EXPECT_EQ(take_frame().header.opcode, RdmapOpcode::read_response);
 }
 
 TEST_F(SoftWire, RejectsMarkersAndDropsStrangers) {
   raw = RawSocket::connect(listener->address());
   raw.send(encode({.markers = true}));
-  EXPECT_TRUE(take_setup(SetupKind::reply).rejected);
+  EXPECT_TRUE(take_mpa_frame(MpaFrameKind::reply).rejected);
   raw = RawSocket::connect(listener->address());
   raw.send(bytes({0x80, 0, 0, 40}));
   EXPECT_TRUE(until([&] { return raw.pull() == 0 && raw.end; }));
@@ -185,12 +185,12 @@ TEST_F(SoftWire, SilentCallersCannotKeepOthersOut) {
   EXPECT_TRUE(silent.front().end);
 }
 
-TEST_F(SoftWire, NudgesAResponderThatSaysNothing) {
+TEST_F(SoftWire, SendsAZeroLengthWriteToASilentResponder) {
   be_called();
-  raw.send(encode({.kind = SetupKind::reply, .crc = true, .enhanced = Enhancement{4, 4}}));
-  const Received nudge = take_frame();
-  EXPECT_TRUE(nudge.header == FrameHeader{.operation = Operation::write});
-  EXPECT_TRUE(nudge.good_crc);
+  raw.send(encode({.kind = MpaFrameKind::reply, .crc = true, .enhanced = EnhancedData{4, 4}}));
+  const Received zero_write = take_frame();
+  EXPECT_TRUE(zero_write.header == FrameHeader{.opcode = RdmapOpcode::write});
+  EXPECT_TRUE(zero_write.good_crc);
   EXPECT_EQ(client.completed, 0U);
 }
 
@@ -214,53 +214,53 @@ TEST_F(SoftWire, TerminatesOverEachBrokenRule) {
     whole[position] = static_cast<std::byte>(value);
     return whole;
   };
-  const Bytes send = frame({.sequence = 1}, data);
-  const std::vector<std::pair<Bytes, Violation>> cases{
-      {altered(send, 1, 17), Violation::malformed},
-      {altered(send, 2, 0x42), Violation::untagged_version},
-      {altered(send, 2, 0xc1), Violation::unexpected_operation},
-      {altered(send, 3, 0x83), Violation::rdmap_version},
-      {altered(send, 3, 0x4f), Violation::unexpected_operation},
-      {altered(send, 11, 1), Violation::wrong_queue},
-      {frame({.sequence = 2}, data), Violation::wrong_sequence},
-      {frame({.offset = 4, .sequence = 1}, data), Violation::wrong_offset},
-      {frame({.sequence = 1}, Bytes(9)), Violation::too_long},
-      {frame({.operation = Operation::send_invalidate, .key = 0x700, .sequence = 1}),
-       Violation::cannot_invalidate},
-      {frame({.operation = Operation::read_response}, data), Violation::unexpected_operation},
-      {frame(read_of({}, 2)), Violation::wrong_sequence},
-      {frame(write_to({}), data), Violation::unknown_key}};
-  for (const auto& [hostile, violation] : cases) {
+  const Bytes send = frame({.msn = 1}, data);
+  const std::vector<std::pair<Bytes, TerminateCause>> cases{
+      {altered(send, 1, 17), TerminateCause::malformed},
+      {altered(send, 2, 0x42), TerminateCause::untagged_version},
+      {altered(send, 2, 0xc1), TerminateCause::unexpected_opcode},
+      {altered(send, 3, 0x83), TerminateCause::rdmap_version},
+      {altered(send, 3, 0x4f), TerminateCause::unexpected_opcode},
+      {altered(send, 11, 1), TerminateCause::wrong_queue},
+      {frame({.msn = 2}, data), TerminateCause::invalid_msn},
+      {frame({.offset = 4, .msn = 1}, data), TerminateCause::wrong_offset},
+      {frame({.msn = 1}, Bytes(9)), TerminateCause::too_long},
+      {frame({.opcode = RdmapOpcode::send_invalidate, .stag = 0x700, .msn = 1}),
+       TerminateCause::cannot_invalidate},
+      {frame({.opcode = RdmapOpcode::read_response}, data), TerminateCause::unexpected_opcode},
+      {frame(read_of({}, 2)), TerminateCause::invalid_msn},
+      {frame(write_to({}), data), TerminateCause::invalid_stag}};
+  for (const auto& [hostile, cause] : cases) {
     server.fault.reset();
     open();
     ASSERT_EQ(server.endpoint->post_receive(server.memory(data).local()), 0);
     raw.send(hostile);
-    expect_terminate(violation);
-    EXPECT_TRUE(server.arrivals.empty());
+    expect_terminate(cause);
+    EXPECT_TRUE(server.receive_completions.empty());
   }
 }
 
 TEST_F(SoftWire, TerminatesOverASendWithNoReceive) {
   open();
-  raw.send(frame({.sequence = 1}));
-  expect_terminate(Violation::no_buffer);
+  raw.send(frame({.msn = 1}));
+  expect_terminate(TerminateCause::no_buffer);
 }
 
 TEST_F(SoftWire, TerminatesOverMoreReadsThanAgreed) {
   open();
   Bytes burst;
-  for (std::uint32_t sequence = 1; sequence <= 3; ++sequence) {
-    std::ranges::copy(frame(read_of({}, sequence)), std::back_inserter(burst));
+  for (std::uint32_t msn = 1; msn <= 3; ++msn) {
+    std::ranges::copy(frame(read_of({}, msn)), std::back_inserter(burst));
   }
   raw.send(burst);
-  expect_terminate(Violation::no_buffer);
+  expect_terminate(TerminateCause::no_buffer);
 }
 
 TEST_F(SoftWire, AnOffsetCannotWrapIntoARegion) {
   open();
   Memory& target = server.memory(Bytes(64));
-  raw.send(frame(write_to({.key = target.remote().key, .offset = UINT64_MAX - 3}), Bytes(8)));
-  expect_terminate(Violation::out_of_bounds);
+  raw.send(frame(write_to({.rkey = target.remote().rkey, .offset = UINT64_MAX - 3}), Bytes(8)));
+  expect_terminate(TerminateCause::out_of_bounds);
 }
 
 TEST_F(SoftWire, AResponseLandsOnlyInItsOwnRead) {
@@ -269,13 +269,14 @@ TEST_F(SoftWire, AResponseLandsOnlyInItsOwnRead) {
     open();
     raw.send(frame(write_to({})));
     Memory& pool = server.memory(Bytes(64));
-    server.post({work(Opcode::read, {pool.local(0, 32)}, {.key = 7, .length = 32})});
+    server.post({make_wr(Opcode::rdma_read, {pool.local(0, 32)}, {.rkey = 7, .length = 32})});
     const ReadRequest request = take_frame().header.read;
-    raw.send(frame({.operation = Operation::read_response,
-                    .key = trick == 0 ? pool.remote().key : request.sink_key,
+    raw.send(frame({.opcode = RdmapOpcode::read_response,
+                    .stag = trick == 0 ? pool.remote().rkey : request.sink_stag,
                     .offset = request.sink_offset + (trick == 1 ? 32 : 0)},
                    pattern(trick < 2 ? 32 : 27 + 2 * trick, 1)));
-    expect_terminate(trick == 0 ? Violation::unknown_sink : Violation::sink_out_of_bounds);
+    expect_terminate(trick == 0 ? TerminateCause::invalid_sink_stag
+                                : TerminateCause::sink_out_of_bounds);
     EXPECT_TRUE(pool.is_zero());
     EXPECT_EQ(server.completed, 0U);
   }
@@ -285,22 +286,22 @@ TEST_F(SoftWire, OnlyItsOwnWorkCountsAsProgress) {
   open();
   raw.send(frame(write_to({})));
   Memory& sink = server.memory(Bytes(1000));
-  server.post({work(Opcode::read, {sink.local()}, {.key = 7, .length = 1000})});
+  server.post({make_wr(Opcode::rdma_read, {sink.local()}, {.rkey = 7, .length = 1000})});
   const ReadRequest request = take_frame().header.read;
-  for (std::uint32_t sequence = 1; sequence <= 100; ++sequence) {
+  for (std::uint32_t msn = 1; msn <= 100; ++msn) {
     raw.send(frame(write_to({})));
-    raw.send(frame(read_of({}, sequence)));
+    raw.send(frame(read_of({}, msn)));
     take_frame();
   }
   EXPECT_LT(server.endpoint->bytes_moved(), 100U);
 
   const Bytes response =
-      frame({.operation = Operation::read_response, .key = request.sink_key}, pattern(1000, 1));
+      frame({.opcode = RdmapOpcode::read_response, .stag = request.sink_stag}, pattern(1000, 1));
   raw.send(std::span(response).first(600));
   EXPECT_TRUE(until([&] { return server.endpoint->bytes_moved() > 500U; }));
 }
 
-TEST_F(SoftWire, AKeyRevokedInMidFrameProtectsTheRest) {
+TEST_F(SoftWire, AnStagInvalidatedInMidFrameProtectsTheRest) {
   open();
   Memory& target = server.memory(Bytes(1000));
   const Bytes whole = frame(write_to(target.remote()), pattern(1000, 1));
@@ -309,11 +310,11 @@ TEST_F(SoftWire, AKeyRevokedInMidFrameProtectsTheRest) {
   target.region.reset();
   const Bytes at_revocation = target.data;
   raw.send(std::span(whole).subspan(500));
-  expect_terminate(Violation::unknown_key);
+  expect_terminate(TerminateCause::invalid_stag);
   EXPECT_TRUE(target.data == at_revocation);
 }
 
-TEST_F(SoftWire, AKeyRevokedInMidResponseLeaksNothingLater) {
+TEST_F(SoftWire, AnStagInvalidatedInMidResponseLeaksNothingLater) {
   open();
   constexpr std::byte kSecret{0x5e};
   Memory& source = server.memory(Bytes(64 << 20));

@@ -21,7 +21,7 @@ class VerbsAnywhere : public FabricTest {};
 TEST_F(VerbsAnywhere, LoopbackHasNoDevice) {
   fabric = make_verbs_fabric(*loop);
   testing::internal::CaptureStderr();
-  dial(client, loopback.with_port(9), {});
+  start_connect(client, loopback.with_port(9), {});
   EXPECT_TRUE(until([&] { return client.fault.has_value(); }));
   EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
   EXPECT_EQ(client.fault.value().reason, Reason::no_device) << client.fault->detail;
@@ -55,7 +55,7 @@ class VerbsUnderALockLimit : public FabricTest, public testing::WithParamInterfa
     listen(GetParam());
     connect(client, server);
     Bytes memory(2 << 20);
-    const Fault fault = client.domain->register_memory(memory, kEveryRight).error();
+    const Fault fault = client.domain->register_memory(memory, kAllAccess).error();
     std::fputs(fault.detail.c_str(), stderr);
     std::_Exit(client.endpoint->device().lockable_bytes == 1 << 20 ? fault.number : 0);
   }
@@ -82,8 +82,8 @@ TEST_P(Verbs, AWildcardListenerHearsOtherFabricsOnTheSameLoop) {
   ASSERT_TRUE(until([&] { return from.established && server.established; }));
 
   // The victim posted nothing, so only a device event can tell it the cause. rxe raises none.
-  from.post(
-      {work(Opcode::write, {from.memory(Bytes(8)).local()}, server.memory(Bytes(4)).remote(0, 8))});
+  from.post({make_wr(Opcode::rdma_write, {from.memory(Bytes(8)).local()},
+                     server.memory(Bytes(4)).remote(0, 8))});
   ASSERT_TRUE(until([&] { return from.fault && server.fault; }));
   const bool on_rxe = server.endpoint->device().name.starts_with("rxe");
   EXPECT_EQ(server.fault->reason, on_rxe ? Reason::peer_closed : Reason::protocol_error)
@@ -101,11 +101,11 @@ class SoftAndSiw : public FabricTest, public testing::WithParamInterface<Address
       Memory& sink = from->memory(Bytes(source.data.size()));
       Memory& inbox = to->memory(Bytes(70001));
       ASSERT_EQ(to->endpoint->post_receive(inbox.local()), 0);
-      from->post({work(Opcode::write, {source.local()}, target.remote()),
-                  work(Opcode::read, {sink.local()}, target.remote()),
-                  work(Opcode::send, {source.local(0, inbox.data.size())})});
+      from->post({make_wr(Opcode::rdma_write, {source.local()}, target.remote()),
+                  make_wr(Opcode::rdma_read, {sink.local()}, target.remote()),
+                  make_wr(Opcode::send, {source.local(0, inbox.data.size())})});
       ASSERT_TRUE(completes(*from));
-      ASSERT_TRUE(until([side = to] { return !side->arrivals.empty(); }));
+      ASSERT_TRUE(until([side = to] { return !side->receive_completions.empty(); }));
       EXPECT_TRUE(sink.data == source.data);
       EXPECT_TRUE(inbox.data == pattern(inbox.data.size(), 1));
     }
@@ -134,13 +134,13 @@ TEST_P(SoftAndSiw, SiwAnswers) {
 }
 
 // An iWARP responder may send nothing until it has had a frame (RFC 5044 §7.1.2).
-TEST_P(SoftAndSiw, SiwNudgesAPeerThatStaysSilent) {
+TEST_P(SoftAndSiw, SiwSendsAZeroLengthWriteToASilentPeer) {
   listen(GetParam());
   std::swap(fabric, other);
   ASSERT_NO_FATAL_FAILURE(connect(client, server));
   ASSERT_EQ(client.endpoint->post_receive(client.memory(Bytes(8)).local()), 0);
-  server.post({work(Opcode::send, {server.memory(Bytes(8)).local()})});
-  ASSERT_TRUE(until([&] { return !client.arrivals.empty(); }));
+  server.post({make_wr(Opcode::send, {server.memory(Bytes(8)).local()})});
+  ASSERT_TRUE(until([&] { return !client.receive_completions.empty(); }));
   EXPECT_EQ(client.completed, 0U);
 }
 
@@ -171,7 +171,7 @@ TEST_P(DisposableDevice, CanBeDeletedAndIsFoundAgain) {
     ASSERT_EQ(deleting.get(), 0);
 
     Side early;
-    dial(early, GetParam().with_port(9), {});
+    start_connect(early, GetParam().with_port(9), {});
     EXPECT_EQ(early.fault.value().reason, Reason::no_device) << early.fault->detail;
 
     const std::string add = "rdma link add " + device + " type " + disposable_driver();

@@ -303,7 +303,7 @@ TEST_P(Api, AProxyGetsOtherProgramsAndCanPassOnAnyRefusal) {
   EXPECT_TRUE(server->status().procedures.empty());
 }
 
-TEST_P(Api, AProxyRunsAResentCallOnceAndAnotherClientsEqualCallToo) {
+TEST_P(Api, AProxyRunsARetransmittedCallOnceAndAnotherClientsEqualCallToo) {
   server->serve_others({.handler =
                             [&](Request request) {
                               if (request.procedure() == 0) {

@@ -1,4 +1,4 @@
-// Reminders, rations and silences, on a simulated clock.
+// Reminders, rate limits and silences, on a simulated clock.
 
 #include "lib/rpc/connection_log.hpp"
 
@@ -66,7 +66,7 @@ TEST_F(ServerLog, CountsTheFailedHandshakesThatItLeavesOut) {
   EXPECT_EQ(fields_of("suppressed", "suppressed"), Texts{"30"});
 }
 
-using Silence = sim::StageTest;
+using Silence = sim::TestbedTest;
 
 TEST_P(Silence, ShowsInStatusAfterTenSecondsOfWaitingAndNotOfRest) {
   start_server();
@@ -86,7 +86,7 @@ TEST_P(Silence, ShowsInStatusAfterTenSecondsOfWaitingAndNotOfRest) {
   EXPECT_EQ(outage(), std::nullopt);
 }
 
-INSTANTIATE_TEST_SUITE_P(, Silence, testing::ValuesIn(sim::simulated_places()),
+INSTANTIATE_TEST_SUITE_P(, Silence, testing::ValuesIn(sim::simulated_backends()),
                          testing::PrintToStringParamName());
 
 }  // namespace

@@ -18,21 +18,21 @@ using namespace std::chrono_literals;
 
 Buffer buffer_of(std::string_view text) { return Buffer::copy_of(std::as_bytes(std::span(text))); }
 
-ReplyRecord sample_record(const char* host) {
+DrcRecord sample_record(const char* host) {
   const DecodedCall call{.xid = 5,
                          .program = 100003,
                          .version = 3,
                          .procedure = 12,
                          .credentials = Credentials{1000, 100},
                          .arguments = {buffer_of("name")}};
-  ReplyRecord record{2, TimePoint(3s), 4, CallKey::of(*Address::parse(host, 700), call)};
+  DrcRecord record{2, TimePoint(3s), 4, DrcKey::of(*Address::parse(host, 700), call)};
   record.reply.stream = buffer_of("head");
   record.reply.bulk.push_back({4, buffer_of("bulky")});
   return record;
 }
 
 // The expected bytes were worked out from the format with another implementation of the CRC.
-TEST(ReplyRecord, Version1NeverChanges) {
+TEST(DrcRecord, Version1NeverChanges) {
   EXPECT_EQ(
       fmt::format("{:02x}", fmt::join(encode_record(sample_record("192.0.2.1")).bytes(), "")),
       "00000001000000000000000200000000b2d05e00000000000000000400000005000186a300000003000000"
@@ -40,10 +40,10 @@ TEST(ReplyRecord, Version1NeverChanges) {
       "00562756c6b79000000b08f67c7fc4298d7");
 }
 
-TEST(ReplyRecord, ComesBackWholeOrNotAtAll) {
+TEST(DrcRecord, ComesBackWholeOrNotAtAll) {
   for (const char* host : {"192.0.2.1", "2001:db8::1", "fe80::1%1"}) {
     const Buffer bytes = encode_record(sample_record(host));
-    const ReplyRecord decoded = decode_record(bytes.bytes()).value();
+    const DrcRecord decoded = decode_record(bytes.bytes()).value();
     EXPECT_EQ(decoded.key, sample_record(host).key);
     EXPECT_TRUE(test::same_bytes(encode_record(decoded).bytes(), bytes.bytes()));
     for (std::size_t bit = 0; bit < bytes.size() * 8; ++bit) {
@@ -56,7 +56,7 @@ TEST(ReplyRecord, ComesBackWholeOrNotAtAll) {
 }
 
 /// What a file would hold.
-struct RecordShelf {
+struct RecordStore {
   ReplyRecorder recorder() {
     return [this](std::size_t slot, std::span<const std::byte> record) {
       slots.resize(std::max(slots.size(), slot + 1));
@@ -69,17 +69,17 @@ struct RecordShelf {
 };
 
 /// The cache and journal of one server.
-struct JournalLife {
-  explicit JournalLife(RecordShelf& shelf, TimePoint start = {})
-      : journal(shelf.recorder()), outcome(journal.restore(shelf.records(), cache, start)) {}
+struct JournalingServer {
+  explicit JournalingServer(RecordStore& store, TimePoint start = {})
+      : journal(store.recorder()), outcome(journal.restore(store.records(), cache, start)) {}
 
-  static CallKey key(Xid xid) { return {.xid = xid, .host = *Address::parse("192.0.2.1", 0)}; }
+  static DrcKey key(Xid xid) { return {.xid = xid, .host = *Address::parse("192.0.2.1", 0)}; }
 
   void answer(Xid xid, ConnectionId connection, TimePoint now = {}) {
     const Message reply{test::patterned(8, xid)};
-    const ReplyCache::Slot slot = cache.take_slot();
+    const ReplyCache::Index slot = cache.allocate_index();
     journal.record(slot, key(xid), reply, connection, now);
-    cache.remember(key(xid), reply, connection, now, slot);
+    cache.insert(key(xid), reply, connection, now, slot);
   }
 
   bool knows(Xid xid, TimePoint now = {}) {
@@ -92,44 +92,44 @@ struct JournalLife {
   RestoredReplies outcome;
 };
 
-TEST(ReplyJournal, KeepsTheReplyOfACutOffClientThroughManyBusyLivesInBoundedRoom) {
-  RecordShelf shelf;
-  JournalLife(shelf).answer(0, 1);
+TEST(ReplyJournal, KeepsTheReplyOfACutOffClientThroughManyRestartsInBoundedRoom) {
+  RecordStore store;
+  JournalingServer(store).answer(0, 1);
   Xid xid = 0;
-  for (int lives = 0; lives < 5; ++lives) {
-    JournalLife life(shelf);
+  for (int restarts = 0; restarts < 5; ++restarts) {
+    JournalingServer instance(store);
     for (int calls = 0; calls < 333; ++calls) {
-      life.answer(++xid, 1);
+      instance.answer(++xid, 1);
     }
   }
-  EXPECT_LE(shelf.slots.size(), 101U);
-  JournalLife last(shelf);
+  EXPECT_LE(store.slots.size(), 101U);
+  JournalingServer last(store);
   EXPECT_TRUE(last.knows(0));
   EXPECT_TRUE(last.knows(xid));
   EXPECT_FALSE(last.knows(1));
 }
 
 TEST(ReplyJournal, TrustsNoRecordThatIsDamagedTooOldOrFromTheFuture) {
-  RecordShelf shelf;
-  JournalLife first(shelf);
+  RecordStore store;
+  JournalingServer first(store);
   for (const Xid hour : {0, 10, 11, 40}) {
     first.answer(hour, 1, TimePoint(hour * 1h));
   }
-  shelf.slots[2][40] ^= std::byte{1};
-  shelf.slots.emplace_back();
+  store.slots[2][40] ^= std::byte{1};
+  store.slots.emplace_back();
   const TimePoint now(25h);
-  JournalLife second(shelf, now);
+  JournalingServer second(store, now);
   EXPECT_EQ(second.outcome.restored, 1U);
   EXPECT_EQ(second.outcome.expired, 2U);
   EXPECT_EQ(second.outcome.unreadable, 1U);
   EXPECT_TRUE(second.knows(10, now));
-  EXPECT_EQ(second.cache.take_slot(), 0U);
+  EXPECT_EQ(second.cache.allocate_index(), 0U);
 }
 
 TEST(ReplyJournal, TheNextServerRepeatsWhatWasAnsweredAndRunsWhatWasDropped) {
   constexpr std::uint32_t kProgram = 0x20000001;
   const std::unique_ptr<EventLoop> loop = *EventLoop::create();
-  RecordShelf shelf;
+  RecordStore store;
   std::deque<Request> held;
   Url url{Transport::tcp, "127.0.0.1", 0};
   const auto start = [&] {
@@ -137,7 +137,7 @@ TEST(ReplyJournal, TheNextServerRepeatsWhatWasAnsweredAndRunsWhatWasDropped) {
     Program program{kProgram, 1};
     program.procedures[1] = {[&](Request request) { held.push_back(std::move(request)); }, true};
     server.serve(std::move(program));
-    server.record_replies(shelf.records(), shelf.recorder());
+    server.record_replies(store.records(), store.recorder());
     url = server.listen(url)->url;
     return server;
   };

@@ -9,36 +9,36 @@
 namespace rpcrdma::rpc {
 namespace {
 
-CallKey key_for(Xid xid) { return {.xid = xid}; }
+DrcKey key_for(Xid xid) { return {.xid = xid}; }
 
 Message reply_of(std::size_t size) { return {.stream = test::patterned(size, size)}; }
 
-TEST(CallKey, IgnoresPortAndChunkLayoutButTellsAReusedXidFromARetry) {
+TEST(DrcKey, IgnoresPortAndChunkLayoutButTellsAReusedXidFromARetransmission) {
   const Address host = *Address::parse("192.0.2.1", 700);
   const auto write_of = [](std::uint64_t seed) {
     XdrWriter writer;
     writer.put_bulk(test::patterned(5001, seed));
     return DecodedCall{.xid = 9, .procedure = 7, .arguments = writer.finish()};
   };
-  const CallKey original = CallKey::of(host, write_of(1));
+  const DrcKey original = DrcKey::of(host, write_of(1));
   DecodedCall retry = write_of(1);
   retry.arguments = flatten(retry.arguments);
-  EXPECT_EQ(CallKey::of(host.with_port(701), retry), original);
+  EXPECT_EQ(DrcKey::of(host.with_port(701), retry), original);
 
-  EXPECT_NE(CallKey::of(host, write_of(2)), original);
-  EXPECT_NE(CallKey::of(*Address::parse("192.0.2.2", 700), retry), original);
+  EXPECT_NE(DrcKey::of(host, write_of(2)), original);
+  EXPECT_NE(DrcKey::of(*Address::parse("192.0.2.2", 700), retry), original);
   retry.credentials = Credentials{.uid = 1};
-  EXPECT_NE(CallKey::of(host, retry), original);
+  EXPECT_NE(DrcKey::of(host, retry), original);
 }
 
 TEST(ReplyCache, BusyConnectionsCannotPushOutTheRepliesOfOneThatIsCutOff) {
   ReplyCache cache({.entries = 100, .most_per_connection = 80, .safe_per_connection = 10});
-  cache.remember(key_for(0), reply_of(8), 1, {}, cache.take_slot());
+  cache.insert(key_for(0), reply_of(8), 1, {}, cache.allocate_index());
   for (Xid xid = 1; xid <= 5000; ++xid) {
-    cache.remember(key_for(xid), reply_of(4), 2 + xid % 3, {}, cache.take_slot());
+    cache.insert(key_for(xid), reply_of(4), 2 + xid % 3, {}, cache.allocate_index());
     ASSERT_LE(cache.size(), 100U);
   }
-  EXPECT_LE(cache.take_slot(), 100U) << "slots are reused";
+  EXPECT_LE(cache.allocate_index(), 100U) << "indexes are reused";
   EXPECT_TRUE(test::same_bytes(cache.recall(key_for(0), 9, {}).value().stream.bytes(),
                                reply_of(8).stream.bytes()));
   EXPECT_TRUE(cache.recall(key_for(5000), 9, {}));
@@ -48,7 +48,7 @@ TEST(ReplyCache, BusyConnectionsCannotPushOutTheRepliesOfOneThatIsCutOff) {
 TEST(ReplyCache, IsBoundedInBytesAndInTime) {
   ReplyCache cache({.bytes = 1000, .lifetime = std::chrono::hours(1)});
   for (Xid xid = 0; xid < 10; ++xid) {
-    cache.remember(key_for(xid), reply_of(300), xid, {}, cache.take_slot());
+    cache.insert(key_for(xid), reply_of(300), xid, {}, cache.allocate_index());
   }
   EXPECT_EQ(cache.size(), 3U);
   EXPECT_TRUE(cache.recall(key_for(9), 1, TimePoint(std::chrono::minutes(59))));

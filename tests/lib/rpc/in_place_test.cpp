@@ -13,7 +13,7 @@ namespace {
 constexpr std::uint32_t kMirror = 0x20000003;
 
 /// The server answers with the argument's bytes, from registered memory of its own.
-class InPlace : public sim::StageTest {
+class InPlace : public sim::TestbedTest {
  protected:
   void open(MemoryRegistration method, std::size_t budget = std::size_t{64} << 20) {
     start_server();
@@ -78,7 +78,7 @@ class InPlace : public sim::StageTest {
     EXPECT_EQ(server->status().memory.in_place, 3U);
   }
 
-  void TearDown() override { dismiss_clients(); }
+  void TearDown() override { destroy_clients(); }
 
   rpc::ClientCore* client = nullptr;
   int unanswered = 0;
@@ -128,7 +128,7 @@ TEST_P(InPlace, WhatIsSmallOrOverTheBudgetOrReadOnlyStillArrives) {
   expect_calm_end();
 }
 
-INSTANTIATE_TEST_SUITE_P(, InPlace, testing::ValuesIn(sim::rdma_places()),
+INSTANTIATE_TEST_SUITE_P(, InPlace, testing::ValuesIn(sim::rdma_backends()),
                          testing::PrintToStringParamName());
 
 }  // namespace

@@ -7,7 +7,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-class SeveralPaths : public sim::StageTest {
+class SeveralPaths : public sim::TestbedTest {
  protected:
   static constexpr std::uint16_t kTcpPort = default_port(Transport::tcp);
 
@@ -32,7 +32,7 @@ class SeveralPaths : public sim::StageTest {
   ConnectionStatus path(std::size_t index) const { return client->status().connections.at(index); }
   std::size_t logged(const char* event) const { return client_log->records(event).size(); }
 
-  bool ends_within(const Outcome& outcome, Duration limit) {
+  bool ends_within(const CallResult& outcome, Duration limit) {
     return run_until([&] { return outcome.ended; }, limit);
   }
 
@@ -47,10 +47,11 @@ class SeveralPaths : public sim::StageTest {
     return slowest;
   }
 
-  /// A run-once call that the server has begun, and the path that it is on.
-  std::pair<const Outcome&, std::size_t> call_in_doubt(bool may_move = false) {
-    const Outcome& outcome = send(*client, {.takes = 1s, .run_once = !may_move},
-                                  [&](Call& call) { call.may_move = may_move; });
+  /// A call that the server has begun, non-idempotent unless `may_move`, and the path that it is
+  /// on.
+  std::pair<const CallResult&, std::size_t> call_in_progress(bool may_move = false) {
+    const CallResult& outcome = send(*client, {.takes = 1s, .run_once = !may_move},
+                                     [&](Call& call) { call.may_move = may_move; });
     world.run_for(10ms);
     return {outcome, path(0).in_flight > 0 ? 0 : 1};
   }
@@ -74,11 +75,11 @@ TEST_P(SeveralPaths, ACutPausesOnlyThatPathsCallsAndTrafficReturns) {
   open({.hosts = both_cables()});
   for (int round = 0; round < 2; ++round) {
     work_for(round * 20ms + 100ms);
-    const auto [caught, cut] = call_in_doubt();
+    const auto [caught, cut] = call_in_progress();
     client_host.machine.cable_cut[cut] = true;
     EXPECT_LT(work_for(4900ms), 10ms);
     EXPECT_TRUE(caught.ended && caught.resent);
-    EXPECT_EQ(service->runs[caught.errand.id], 1);
+    EXPECT_EQ(service->runs[caught.test_call.id], 1);
     EXPECT_EQ(last(*client_log, "closed", "outage"), "path " + std::to_string(cut + 1));
 
     client_host.machine.cable_cut[cut] = false;
@@ -94,30 +95,30 @@ TEST_P(SeveralPaths, ACutPausesOnlyThatPathsCallsAndTrafficReturns) {
   EXPECT_EQ(finish(), "");
 }
 
-TEST_P(SeveralPaths, WithAnotherServerACallInDoubtWaitsForItsPathAndOthersMove) {
+TEST_P(SeveralPaths, WithAnotherServerANonIdempotentCallWaitsForItsPathAndOthersMove) {
   server_host.is_ours = false;
   open({.hosts = both_cables()});
-  const auto [staying, cut] = call_in_doubt();
+  const auto [staying, cut] = call_in_progress();
   client_host.machine.cable_cut[cut] = true;
   EXPECT_LT(work_for(1min), 10ms);
   EXPECT_FALSE(staying.ended);
   EXPECT_EQ(sim::waits_for(path(cut), "path"), 1U);
   client_host.machine.cable_cut[cut] = false;
   EXPECT_TRUE(ends_within(staying, 1s));
-  EXPECT_EQ(service->runs[staying.errand.id], 1);
+  EXPECT_EQ(service->runs[staying.test_call.id], 1);
 
   world.run_for(15s);
-  const auto [moving, next] = call_in_doubt(true);
+  const auto [moving, next] = call_in_progress(true);
   client_host.machine.cable_cut[next] = true;
   EXPECT_TRUE(ends_within(moving, 6s));
   EXPECT_EQ(finish(), "");
 }
 
-TEST_P(SeveralPaths, AJammedCopyCannotRunAfterTheCacheHasForgottenTheCall) {
+TEST_P(SeveralPaths, ADelayedCopyCannotRunAfterTheDrcHasEvictedTheCall) {
   open({.hosts = both_cables()});
   client_host.machine.cable_jammed[0] = true;
-  const Outcome& one = send(*client, {.run_once = true});
-  const Outcome& other = send(*client, {.run_once = true});
+  const CallResult& one = send(*client, {.run_once = true});
+  const CallResult& other = send(*client, {.run_once = true});
   EXPECT_EQ(finish(), "");
   EXPECT_TRUE(one.resent || other.resent);
   for (std::size_t count = 0; count < ReplyCache::Limits().most_per_connection; ++count) {
@@ -126,12 +127,12 @@ TEST_P(SeveralPaths, AJammedCopyCannotRunAfterTheCacheHasForgottenTheCall) {
   EXPECT_EQ(finish(), "");
   client_host.machine.cable_jammed[0] = false;
   world.run_for(5s);
-  EXPECT_EQ(service->runs[one.errand.id] + service->runs[other.errand.id], 2);
+  EXPECT_EQ(service->runs[one.test_call.id] + service->runs[other.test_call.id], 2);
 }
 
-TEST_P(SeveralPaths, ACallInDoubtMovesToTheSuccessorOfItsServer) {
+TEST_P(SeveralPaths, ANonIdempotentCallMovesToARestartedServer) {
   open({.hosts = both_cables()});
-  const auto [caught, cut] = call_in_doubt();
+  const auto [caught, cut] = call_in_progress();
   client_host.machine.cable_cut[cut] = true;
   kill_server();
   start_both_transports();
@@ -191,7 +192,7 @@ TEST_P(SeveralPaths, APathThatFlapsCostsOnePause) {
 }
 
 TEST_P(SeveralPaths, SmallCallsDoNotQueueBehindBulk) {
-  tuning.rdma_slots = tuning.first_slots = 8;
+  tuning.rdma_slots = tuning.initial_credits = 8;
   for (const bool has_twins : {true, false}) {
     open(has_twins ? ClientOptions{.connections = 2} : ClientOptions{.hosts = both_cables()});
     for (int count = 0; count < 40; ++count) {
@@ -209,7 +210,7 @@ TEST_P(SeveralPaths, RestartsOfTheServerAreNoFaultOfAnyPath) {
   open({.hosts = both_cables(), .fallback_port = kTcpPort});
   for (const Duration away : {0ms, 300ms, 1600ms, 5000ms, 20000ms}) {
     kill_server();
-    const Outcome& waiting = send(*client, {});
+    const CallResult& waiting = send(*client, {});
     world.run_for(away);
     start_both_transports();
     EXPECT_TRUE(ends_within(waiting, 1100ms));
@@ -227,7 +228,7 @@ TEST_P(SeveralPaths, RestartsOfTheServerAreNoFaultOfAnyPath) {
 TEST_P(SeveralPaths, APathToAnotherServerIsNotUsed) {
   sim::Host other_host(cluster, "other");
   auto other = std::make_unique<ServerCore>(other_host.environment(), ServerOptions());
-  sim::ErrandService other_service(other_host.process);
+  sim::TestService other_service(other_host.process);
   other->serve(other_service.program());
   start_server();
   ASSERT_TRUE(other->listen({url.transport, "0.0.0.0", url.port}));
@@ -244,7 +245,7 @@ TEST_P(SeveralPaths, APathToAnotherServerIsNotUsed) {
   EXPECT_EQ(finish(), "");
   EXPECT_TRUE(other_service.runs.empty());
   ServerCore::dispose(std::move(other));
-  dismiss_clients();
+  destroy_clients();
   world.run_for(1min);
 }
 
@@ -262,10 +263,10 @@ TEST_P(SeveralPaths, OnlyItsOwnCallsUseAConnectionThatIsBeingVetted) {
   EXPECT_LT(work_for(1s), 10ms);
   EXPECT_EQ(std::min(path(0).answered, path(1).answered), 1U);
 
-  const Outcome& caught = send(*client, {.takes = 1s}, on_second);
+  const CallResult& caught = send(*client, {.takes = 1s}, on_second);
   asked[1].second(Error{ErrorCode::denied, EACCES, "it is unfit"});
   asked[1].second({});
-  const Outcome& late = send(*client, {}, on_second);
+  const CallResult& late = send(*client, {}, on_second);
   EXPECT_EQ(finish(true), "");
   EXPECT_EQ(caught.error.value().code, ErrorCode::unreachable);
   EXPECT_EQ(late.error.value().code, ErrorCode::unreachable);
@@ -274,16 +275,16 @@ TEST_P(SeveralPaths, OnlyItsOwnCallsUseAConnectionThatIsBeingVetted) {
   EXPECT_EQ(asked.size(), 2U);
   world.run_for(2s);
   EXPECT_EQ(asked.size(), 3U);
-  dismiss_clients();
+  destroy_clients();
 }
 
 TEST_P(SeveralPaths, TheFallbackTakesOverAndGivesBack) {
   open({.fallback_port = kTcpPort});
   EXPECT_EQ(path(1).state, ConnectionState::idle);
-  const Outcome& caught = call_in_doubt().first;
+  const CallResult& caught = call_in_progress().first;
   server_host.machine.rdma_blocked = true;
   EXPECT_TRUE(ends_within(caught, 5s));
-  EXPECT_EQ(service->runs[caught.errand.id], 1);
+  EXPECT_EQ(service->runs[caught.test_call.id], 1);
   EXPECT_LT(work_for(1min), 10ms);
   EXPECT_TRUE(client->status().on_fallback);
   EXPECT_EQ(last(*client_log, "fallback_began", "transport"), "tcp");
@@ -299,10 +300,10 @@ TEST_P(SeveralPaths, TheFallbackTakesOverAndGivesBack) {
   EXPECT_EQ(finish(), "");
 }
 
-TEST_P(SeveralPaths, WithAnotherServerACallInDoubtKeepsItsTransport) {
+TEST_P(SeveralPaths, WithAnotherServerANonIdempotentCallKeepsItsTransport) {
   server_host.is_ours = false;
   open({.fallback_port = kTcpPort});
-  const Outcome& caught = call_in_doubt().first;
+  const CallResult& caught = call_in_progress().first;
   server_host.machine.rdma_blocked = true;
   world.run_for(5s);
   EXPECT_LT(work_for(1min), 10ms);
@@ -318,7 +319,7 @@ TEST_P(SeveralPaths, ConnectingSucceedsIfAnyPathOpensAndFailsInTimeIfNone) {
     std::optional<Result<void>> outcome;
     add_client(std::move(options)).connect([&](Result<void> told) { outcome = std::move(told); });
     EXPECT_TRUE(run_until([&] { return outcome.has_value(); }, 10s));
-    dismiss_clients();
+    destroy_clients();
     return outcome && *outcome;
   };
   client_host.machine.cable_cut[0] = true;
@@ -331,8 +332,8 @@ TEST_P(SeveralPaths, ConnectingSucceedsIfAnyPathOpensAndFailsInTimeIfNone) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, SeveralPaths,
-                         testing::Values(sim::Place{Transport::rdma},
-                                         sim::Place{Transport::softrdma}),
+                         testing::Values(sim::Backend{Transport::rdma},
+                                         sim::Backend{Transport::softrdma}),
                          testing::PrintToStringParamName());
 
 }  // namespace

@@ -8,7 +8,7 @@ namespace {
 using namespace std::chrono_literals;
 using sim::Machine;
 
-class Reconnecting : public sim::StageTest {
+class Reconnecting : public sim::TestbedTest {
  protected:
   ClientCore& connected_client(ClientOptions options = {}) {
     start_server();
@@ -23,7 +23,7 @@ class Reconnecting : public sim::StageTest {
     return run_until([&] { return client_log->records("closed").size() > before; }, limit);
   }
 
-  bool ends_within(const Outcome& outcome, Duration limit) {
+  bool ends_within(const CallResult& outcome, Duration limit) {
     return run_until([&] { return outcome.ended; }, limit);
   }
 };
@@ -32,7 +32,7 @@ TEST_P(Reconnecting, NeverReopened_WhileACallWaitsAnotherAttemptIsAlwaysSchedule
   ClientCore& client = connected_client();
   sim::Host other_host(cluster, "other");
   auto other_server = std::make_unique<ServerCore>(other_host.environment(), ServerOptions());
-  sim::ErrandService other_service(other_host.process);
+  sim::TestService other_service(other_host.process);
   other_server->serve(other_service.program());
   const Url first = std::exchange(url, {url.transport, "192.0.2.3", 2050});
   ASSERT_TRUE(other_server->listen(url));
@@ -44,7 +44,7 @@ TEST_P(Reconnecting, NeverReopened_WhileACallWaitsAnotherAttemptIsAlwaysSchedule
   EXPECT_EQ(closes(*client_log), "idle");
 
   // The reopening meets one obstacle after another, for an hour in all.
-  const Outcome& waiting = send(client, {.bulk_out = 9000});
+  const CallResult& waiting = send(client, {.bulk_out = 9000});
   kill_server();
   for (int second = 0; second < 3600; second += 20) {
     client_host.machine.name_service = static_cast<Machine::NameService>(second / 100 % 3);
@@ -63,7 +63,7 @@ TEST_P(Reconnecting, NeverReopened_WhileACallWaitsAnotherAttemptIsAlwaysSchedule
   EXPECT_TRUE(ends_within(waiting, 1100ms));
   EXPECT_EQ(finish(), "");
   ServerCore::dispose(std::move(other_server));
-  dismiss_clients();
+  destroy_clients();
   world.run_for(1min);
 }
 
@@ -74,7 +74,7 @@ TEST_P(Reconnecting, DeadlockWhileConnecting_AStuckStepHasADeadlineAndDelaysNoOt
   client.reconnect();
   std::optional<Result<void>> asked;
   client.connect([&](Result<void> outcome) { asked = std::move(outcome); });
-  const Outcome& waiting = send(client, {});
+  const CallResult& waiting = send(client, {});
   ASSERT_TRUE(run_until([&] { return asked.has_value(); }, 10s));
   EXPECT_EQ(asked->error().number, ETIMEDOUT);
   world.run_for(5s);
@@ -96,13 +96,13 @@ TEST_P(Reconnecting, DeadlockWhileConnecting_AStuckStepHasADeadlineAndDelaysNoOt
 
 TEST_P(Reconnecting, TheFirstRetryIsImmediateAndTheLogTellsTheStory) {
   ClientCore& client = connected_client();
-  const Outcome& slow = send(client, {.bulk_out = 9000, .takes = 1s, .run_once = true});
+  const CallResult& slow = send(client, {.bulk_out = 9000, .takes = 1s, .run_once = true});
   world.run_for(500ms);
   client_host.machine.reset_connections();
   EXPECT_TRUE(run_until([&] { return client.status().replayed == 1; }, 5ms));
   EXPECT_EQ(finish(), "");
   EXPECT_TRUE(slow.resent);
-  EXPECT_EQ(service->runs[slow.errand.id], 1);
+  EXPECT_EQ(service->runs[slow.test_call.id], 1);
   EXPECT_EQ(server->status().duplicates, 1U);
 
   EXPECT_EQ(last(*client_log, "closed", "errno"), "-103");
@@ -112,14 +112,14 @@ TEST_P(Reconnecting, TheFirstRetryIsImmediateAndTheLogTellsTheStory) {
   EXPECT_EQ(last(*client_log, "connected", "local"), last(*server_log, "connected", "peer"));
 }
 
-TEST_P(Reconnecting, AReplyThatWasLostComesFromTheCache) {
+TEST_P(Reconnecting, AReplyThatWasLostComesFromTheDrc) {
   ClientCore& client = connected_client();
-  const Outcome& lost = send(client, {.stream_back = 9000, .takes = 1s, .run_once = true});
+  const CallResult& lost = send(client, {.stream_back = 9000, .takes = 1s, .run_once = true});
   world.run_for(500ms);
   client_host.machine.sever_connections();
   EXPECT_EQ(finish(), "");
   EXPECT_TRUE(lost.resent);
-  EXPECT_EQ(service->runs[lost.errand.id], 1);
+  EXPECT_EQ(service->runs[lost.test_call.id], 1);
 }
 
 TEST_P(Reconnecting, ASilentPathIsNoticedWithinTheTimeoutBusyOrIdle) {
@@ -132,7 +132,7 @@ TEST_P(Reconnecting, ASilentPathIsNoticedWithinTheTimeoutBusyOrIdle) {
     client_host.machine.unplugged = true;
     ASSERT_TRUE(sees_close_within(5s)) << round;
     EXPECT_EQ(last(*client_log, "closed", "errno"), "-110");
-    const Outcome& waiting = send(client, {});
+    const CallResult& waiting = send(client, {});
     world.run_for(world.random().up_to(30s));
     client_host.machine.unplugged = false;
     EXPECT_TRUE(ends_within(waiting, 300ms)) << round;
@@ -166,8 +166,8 @@ TEST_P(Reconnecting, TheReplyTimeoutCatchesAFrozenServer) {
 TEST_P(Reconnecting, ASoftClientGivesUpAfterItsRetriesAndADeadlineSooner) {
   ClientCore& client = connected_client({.reply_timeout = 10s, .max_retries = 2});
   server_host.machine.unplugged = true;
-  const Outcome& soft = send(client, {});
-  const Outcome& hurried = send(client, {}, [](Call& call) { call.deadline = 1s; });
+  const CallResult& soft = send(client, {});
+  const CallResult& hurried = send(client, {}, [](Call& call) { call.deadline = 1s; });
   EXPECT_TRUE(ends_within(hurried, 1001ms));
   EXPECT_FALSE(ends_within(soft, 58s));  // 10 s, 20 s and 30 s.
   EXPECT_TRUE(ends_within(soft, 2s));
@@ -178,8 +178,8 @@ TEST_P(Reconnecting, ASoftClientGivesUpAfterItsRetriesAndADeadlineSooner) {
 TEST_P(Reconnecting, ACancelledCallIsSettledOnlyWhenItCanNoLongerRun) {
   ClientCore& client = connected_client();
   bool settled = false;
-  const Outcome& write = send(client, {.takes = 20s, .run_once = true},
-                              [&](Call& call) { call.on_settled = [&] { settled = true; }; });
+  const CallResult& write = send(client, {.takes = 20s, .run_once = true},
+                                 [&](Call& call) { call.on_settled = [&] { settled = true; }; });
   world.run_for(1s);
   client.cancel(write.id);
   EXPECT_TRUE(ends_within(write, 1ms));
@@ -193,7 +193,7 @@ TEST_P(Reconnecting, ACancelledCallIsSettledOnlyWhenItCanNoLongerRun) {
 TEST_P(Reconnecting, RefusalsAndConnectionsThatDieAtOnceBackOffToAboutASecond) {
   ClientCore& client = connected_client();
   kill_server();
-  const Outcome& waiting = send(client, {});
+  const CallResult& waiting = send(client, {});
   world.run_for(1min);
   start_server();
   ASSERT_TRUE(ends_within(waiting, 1100ms));
@@ -265,8 +265,8 @@ TEST_P(Reconnecting, OutagesNeverCountAgainstACall) {
 
 TEST_P(Reconnecting, AnHourAsleepDoesNotCountAgainstACall) {
   ClientCore& client = connected_client();
-  const Outcome& suspect = send(client, {.takes = 10s});
-  for (int close = 0; close < Quarantine::kClosesToSuspect; ++close) {
+  const CallResult& held_call = send(client, {.takes = 10s});
+  for (int close = 0; close < PoisonDetector::kLossesToHold; ++close) {
     world.run_for(1s);
     client_host.machine.reset_connections();
   }
@@ -275,7 +275,7 @@ TEST_P(Reconnecting, AnHourAsleepDoesNotCountAgainstACall) {
   client_host.machine.sever_connections();
   world.run_for(1h);
   client_host.process.thaw();
-  EXPECT_TRUE(ends_within(suspect, 1min));
+  EXPECT_TRUE(ends_within(held_call, 1min));
   EXPECT_EQ(finish(), "");
 }
 
@@ -290,12 +290,12 @@ TEST_P(Reconnecting, TheLayerAboveGoesFirstAndMayRewriteWhatWaits) {
   Task resume;
   start_server();
   ClientCore& client = add_client({.before_replay = [&](Task task) { resume = std::move(task); }});
-  Outcome& held = send(client, {.stream_out = 4});
-  const Outcome& first = send(client, {}, [](Call& call) { call.ahead_of_replay = true; });
+  CallResult& held = send(client, {.stream_out = 4});
+  const CallResult& first = send(client, {}, [](Call& call) { call.ahead_of_replay = true; });
   ASSERT_TRUE(ends_within(first, 1s));
   EXPECT_FALSE(ends_within(held, 1s));
-  held.errand.id = 500;
-  EXPECT_TRUE(client.replace_arguments(held.id, held.errand.to_call().arguments));
+  held.test_call.id = 500;
+  EXPECT_TRUE(client.replace_arguments(held.id, held.test_call.to_call().arguments));
   resume();
   EXPECT_EQ(finish(), "");
   EXPECT_EQ(service->runs[500], 1);
@@ -318,46 +318,49 @@ TEST_P(Reconnecting, AServerThatHandsOverWaitsForItsCallsAndNotForAClientThatIsC
   EXPECT_EQ(finish(), "");
 }
 
-INSTANTIATE_TEST_SUITE_P(, Reconnecting, testing::ValuesIn(sim::simulated_places()),
+INSTANTIATE_TEST_SUITE_P(, Reconnecting, testing::ValuesIn(sim::simulated_backends()),
                          testing::PrintToStringParamName());
 
 TEST(Devices, AReplayThatCannotBePostedIsSettledOnlyOnceItsFirstCopyMustBeGone) {
-  sim::Stage stage({Transport::rdma});
-  stage.start_server();
-  ClientCore& client = stage.add_client();
+  sim::Testbed testbed({Transport::rdma});
+  testbed.start_server();
+  ClientCore& client = testbed.add_client();
   bool settled = false;
-  const sim::Stage::Outcome& write =
-      stage.send(client, {.takes = 1min, .run_once = true},
-                 [&](Call& call) { call.on_settled = [&] { settled = true; }; });
-  stage.cluster.world.run_for(1s);
-  stage.client_host.card.refuse_post = [](const fabric::Work&, std::size_t) { return ENOMEM; };
+  const sim::Testbed::CallResult& write =
+      testbed.send(client, {.takes = 1min, .run_once = true},
+                   [&](Call& call) { call.on_settled = [&] { settled = true; }; });
+  testbed.cluster.world.run_for(1s);
+  testbed.client_host.card.refuse_post = [](const fabric::WorkRequest&, std::size_t) {
+    return ENOMEM;
+  };
   client.reconnect();
-  ASSERT_TRUE(stage.run_until([&] { return write.ended; }, 500ms));
+  ASSERT_TRUE(testbed.run_until([&] { return write.ended; }, 500ms));
   EXPECT_EQ(write.error.value().code, ErrorCode::undeliverable);
-  stage.client_host.card.refuse_post = {};
-  EXPECT_FALSE(stage.run_until([&] { return settled; }, 4s));
-  EXPECT_TRUE(stage.run_until([&] { return settled; }, 1s));
-  EXPECT_EQ(stage.finish(true), "");
+  testbed.client_host.card.refuse_post = {};
+  EXPECT_FALSE(testbed.run_until([&] { return settled; }, 4s));
+  EXPECT_TRUE(testbed.run_until([&] { return settled; }, 1s));
+  EXPECT_EQ(testbed.finish(true), "");
 }
 
 TEST(Devices, MayComeAfterTheServerAndComeBackOnEitherSide) {
-  sim::Stage stage({Transport::rdma});
-  stage.url.port = default_port(Transport::rdma);
-  stage.server_host.machine.has_device = false;
-  stage.start_server();
-  EXPECT_FALSE(stage.server->status().listeners[0].listening);
-  ClientCore& client = stage.add_client();
-  for (sim::Host* host : {&stage.server_host, &stage.client_host, &stage.server_host}) {
-    const sim::Stage::Outcome& waiting = stage.send(client, {.bulk_out = 9000, .takes = 1ms});
+  sim::Testbed testbed({Transport::rdma});
+  testbed.url.port = default_port(Transport::rdma);
+  testbed.server_host.machine.has_device = false;
+  testbed.start_server();
+  EXPECT_FALSE(testbed.server->status().listeners[0].listening);
+  ClientCore& client = testbed.add_client();
+  for (sim::Host* host : {&testbed.server_host, &testbed.client_host, &testbed.server_host}) {
+    const sim::Testbed::CallResult& waiting =
+        testbed.send(client, {.bulk_out = 9000, .takes = 1ms});
     host->machine.disturb_device(Reason::device_removed);
-    stage.cluster.world.run_for(1ms);
+    testbed.cluster.world.run_for(1ms);
     // The kernel cannot finish removing a device while anything of it is held.
     EXPECT_EQ(host->card.regions_alive, 0U);
-    stage.cluster.world.run_for(1min);
+    testbed.cluster.world.run_for(1min);
     host->machine.has_device = true;
-    EXPECT_TRUE(stage.run_until([&] { return waiting.ended; }, 1600ms));
+    EXPECT_TRUE(testbed.run_until([&] { return waiting.ended; }, 1600ms));
   }
-  EXPECT_EQ(stage.finish(), "");
+  EXPECT_EQ(testbed.finish(), "");
 }
 
 }  // namespace

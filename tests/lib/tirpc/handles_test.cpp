@@ -297,7 +297,7 @@ TEST_P(Handles, RunEqualCallsOfDifferentHandles) {
   }
 }
 
-TEST_P(OurHandles, RunAResentCallOnce) {
+TEST_P(OurHandles, RunARetransmittedCallOnce) {
   const auto count_of = [](const Result<Reply>& reply) {
     return XdrReader(reply->results).get_u32();
   };

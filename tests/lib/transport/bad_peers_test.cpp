@@ -1,5 +1,5 @@
-// Peers that are many, silent, slow or deaf. Each time a good client is served, and the log says
-// why the bad one was not.
+// Peers that are many, silent, slow or never read. Each time a good client is served, and the log
+// says why the bad one was not.
 
 #include <sys/resource.h>
 
@@ -21,7 +21,7 @@ std::size_t count_saying(const test::RecordingLogger& log, const char* event,
       [&](const LogRecord& record) { return record.message.find(words) != std::string::npos; }));
 }
 
-class BadPeers : public sim::StageTest {
+class BadPeers : public sim::TestbedTest {
  protected:
   static constexpr std::size_t kBudget = 8 << 20;
   static constexpr std::uint32_t kBulk = 600'000;  ///< It takes a slab, or a call's allowance.
@@ -53,15 +53,15 @@ class BadPeers : public sim::StageTest {
     return rogue;
   }
 
-  void ask(rpc::ClientCore& rogue, sim::Errand errand, int times = 1) {
+  void ask(rpc::ClientCore& rogue, sim::TestCall test_call, int times = 1) {
     for (; times > 0; --times) {
-      errand.id = next_id_++;
-      rogue.call(errand.to_call(), [](const Result<Reply>& /*reply*/) {});
+      test_call.id = next_id_++;
+      rogue.call(test_call.to_call(), [](const Result<Reply>& /*reply*/) {});
     }
   }
 
   /// A host whose connections each begin these calls. Then its process stops, and its kernel lives.
-  void add_frozen_host(int connections, const sim::Errand& errand, int times) {
+  void add_frozen_host(int connections, const sim::TestCall& test_call, int times) {
     sim::Host& host = add_host();
     std::vector<rpc::ClientCore*> rogues;
     for (; connections > 0; --connections) {
@@ -69,26 +69,25 @@ class BadPeers : public sim::StageTest {
     }
     world.run_for(10ms);
     for (rpc::ClientCore* rogue : rogues) {
-      ask(*rogue, errand, times);
+      ask(*rogue, test_call, times);
     }
     world.run_for(1ns);
     host.process.freeze();
     world.run_for(10ms);
   }
 
-  fabric::Stream& dial_bare(sim::Host& host) {
+  fabric::Stream& connect_bare(sim::Host& host) {
     return *streams_.emplace_back(
         *sim::make_network(host.machine, host.process)
              ->connect(server_host.machine.address.with_port(url.port), {}));
   }
 
-  testing::AssertionResult serves_a_good_client_within(Duration patience) {
+  testing::AssertionResult serves_a_good_client_within(Duration timeout) {
     rpc::ClientCore& client = add_client();
-    const Outcome& write = send(client, {.bulk_out = kBulk});
-    const Outcome& read = send(client, {.bulk_back = kBulk});
-    return testing::AssertionResult(
-               run_until([&] { return write.ended && read.ended; }, patience) && !write.error &&
-               !read.error)
+    const CallResult& write = send(client, {.bulk_out = kBulk});
+    const CallResult& read = send(client, {.bulk_back = kBulk});
+    return testing::AssertionResult(run_until([&] { return write.ended && read.ended; }, timeout) &&
+                                    !write.error && !read.error)
            << server_log->transcript();
   }
 
@@ -107,7 +106,7 @@ class BadPeers : public sim::StageTest {
     return count_saying(*server_log, event, words);
   }
   std::size_t open_connections() const { return server->status().connections.size(); }
-  bool is_tcp() const { return place.transport == Transport::tcp; }
+  bool is_tcp() const { return backend.transport == Transport::tcp; }
 
   std::deque<sim::Host> hosts;
 
@@ -162,7 +161,7 @@ TEST_P(BadPeers, TheAddressWithTheMostMakesWayInAFullServer) {
 
 TEST_P(BadPeers, OneThatNeverSpeaksIsClosedInTheEnd) {
   start_server();
-  dial_bare(add_host());
+  connect_bare(add_host());
   EXPECT_TRUE(serves_a_good_client_within(100ms));
   world.run_for(is_tcp() ? 361s : 11s);
   EXPECT_EQ(is_tcp() ? logged("closed", "unused for over")
@@ -172,7 +171,7 @@ TEST_P(BadPeers, OneThatNeverSpeaksIsClosedInTheEnd) {
 
 TEST_P(BadPeers, OneThatSpeaksAnotherProtocolIsClosedAtOnce) {
   start_server();
-  fabric::Stream& stream = dial_bare(add_host());
+  fabric::Stream& stream = connect_bare(add_host());
   world.run_for(1ms);
   std::string text = "GET /metrics HTTP/1.0\r\n\r\n";
   while (!text.empty()) {
@@ -282,7 +281,7 @@ TEST_P(BadPeers, ReverseCallsThatAreNeverAnsweredAreBoundedAndEnd) {
   add_frozen_host(1, {}, 0);
   std::map<ErrorCode, int> ends;
   for (int count = 0; count < 1030; ++count) {
-    Call call = sim::Errand().to_call();
+    Call call = sim::TestCall().to_call();
     call.deadline = 1s;
     server->call(1, call, [&](const Result<Reply>& reply) { ++ends[reply.error().code]; });
   }
@@ -293,8 +292,8 @@ TEST_P(BadPeers, ReverseCallsThatAreNeverAnsweredAreBoundedAndEnd) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, BadPeers,
-                         testing::Values(sim::Place{Transport::softrdma},
-                                         sim::Place{Transport::tcp}),
+                         testing::Values(sim::Backend{Transport::softrdma},
+                                         sim::Backend{Transport::tcp}),
                          testing::PrintToStringParamName());
 
 using BadTcpPeers = BadPeers;
@@ -312,7 +311,7 @@ TEST_P(BadTcpPeers, ARecordMarkAloneClaimsNoMemory) {
   start_server({.memory_budget = kBudget});
   RecordMark mark = mark_whole_record(4 << 20);
   for (int count = 0; count < 8; ++count) {
-    fabric::Stream& stream = dial_bare(add_host());
+    fabric::Stream& stream = connect_bare(add_host());
     world.run_for(1ms);
     const iovec whole{mark.data(), mark.size()};
     ASSERT_EQ(*stream.write({&whole, 1}), mark.size());
@@ -326,9 +325,9 @@ TEST_P(BadTcpPeers, ARecordMarkAloneClaimsNoMemory) {
 TEST_P(BadTcpPeers, AReaderIsNotStalledWhileItsFullSocketDrains) {
   cluster.least_room = cluster.socket_buffer / 2;
   start_server();
-  fabric::Stream& stream = dial_bare(add_host());
+  fabric::Stream& stream = connect_bare(add_host());
   world.run_for(1ms);
-  const auto encoded = rpc::encode_call(1, sim::Errand{.bulk_back = kBulk}.to_call(), "slow");
+  const auto encoded = rpc::encode_call(1, sim::TestCall{.bulk_back = kBulk}.to_call(), "slow");
   const Buffer& call = encoded->message.stream;
   RecordMark mark = mark_whole_record(call.size());
   const std::array<iovec, 2> record{
@@ -346,7 +345,7 @@ TEST_P(BadTcpPeers, AReaderIsNotStalledWhileItsFullSocketDrains) {
   EXPECT_EQ(logged("closed", "took no data"), 1U);
 }
 
-INSTANTIATE_TEST_SUITE_P(, BadTcpPeers, testing::Values(sim::Place{Transport::tcp}),
+INSTANTIATE_TEST_SUITE_P(, BadTcpPeers, testing::Values(sim::Backend{Transport::tcp}),
                          testing::PrintToStringParamName());
 
 using BadSoftPeers = BadPeers;
@@ -355,7 +354,7 @@ TEST_P(BadSoftPeers, UnfinishedHandshakesMakeWay) {
   start_server();
   sim::Host& host = add_host();
   for (int count = 0; count < 256; ++count) {
-    dial_bare(host);
+    connect_bare(host);
   }
   world.run_for(1ms);
   EXPECT_TRUE(serves_a_good_client_within(100ms));
@@ -387,10 +386,10 @@ TEST_P(BadSoftPeers, IdleConnectionsLeaveABusyOneItsCredits) {
   EXPECT_EQ(busy.status().connections[0].slots, 64U);
 }
 
-INSTANTIATE_TEST_SUITE_P(, BadSoftPeers, testing::Values(sim::Place{Transport::softrdma}),
+INSTANTIATE_TEST_SUITE_P(, BadSoftPeers, testing::Values(sim::Backend{Transport::softrdma}),
                          testing::PrintToStringParamName());
 
-using NoDescriptors = sim::StageTest;
+using NoDescriptors = sim::TestbedTest;
 
 TEST_P(NoDescriptors, ANewcomerIsRefusedAtOnceAndOthersAreServed) {
   start_server();
@@ -402,7 +401,7 @@ TEST_P(NoDescriptors, ANewcomerIsRefusedAtOnceAndOthersAreServed) {
   ::getrlimit(RLIMIT_NOFILE, &usual);
   const rlimit spent{static_cast<rlim_t>(UniqueFd(::dup(newcomer.get())).get()), usual.rlim_max};
   ::setrlimit(RLIMIT_NOFILE, &spent);
-  const Outcome& outcome = send(client, {.bulk_back = 5000});
+  const CallResult& outcome = send(client, {.bulk_back = 5000});
   const bool is_settled = run_until(
       [&] {
         newcomer.pull();
@@ -417,8 +416,8 @@ TEST_P(NoDescriptors, ANewcomerIsRefusedAtOnceAndOthersAreServed) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, NoDescriptors,
-                         testing::Values(sim::Place{Transport::softrdma, "127.0.0.1"},
-                                         sim::Place{Transport::tcp, "127.0.0.1"}),
+                         testing::Values(sim::Backend{Transport::softrdma, "127.0.0.1"},
+                                         sim::Backend{Transport::tcp, "127.0.0.1"}),
                          testing::PrintToStringParamName());
 
 }  // namespace

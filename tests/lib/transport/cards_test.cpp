@@ -9,22 +9,22 @@ namespace {
 
 using namespace std::chrono_literals;
 using fabric::Opcode;
-using sim::Errand;
+using sim::TestCall;
 using enum MemoryRegistration;
 
 constexpr std::uint32_t kMebibyte = 1 << 20;
 
-class Cards : public sim::StageTest {
+class Cards : public sim::TestbedTest {
  protected:
   /// Reads and writes of every shape: inline, bulk, and long in the stream.
   void send_mixture(rpc::ClientCore& client, std::uint32_t count, std::uint32_t largest) {
     sim::Random random(count);
     for (std::uint32_t index = 0; index < count; ++index) {
-      Errand errand{.takes = index % 4 == 0 ? 1ms : 0ms, .in_place = index % 3 != 0};
-      std::uint32_t& size = *random.pick(
-          std::array{&errand.bulk_out, &errand.bulk_back, &errand.stream_out, &errand.stream_back});
+      TestCall test_call{.takes = index % 4 == 0 ? 1ms : 0ms, .in_place = index % 3 != 0};
+      std::uint32_t& size = *random.pick(std::array{&test_call.bulk_out, &test_call.bulk_back,
+                                                    &test_call.stream_out, &test_call.stream_back});
       size = random.between(0, largest >> random.between(0, 6));
-      send(client, errand);
+      send(client, test_call);
     }
   }
 
@@ -54,28 +54,28 @@ TEST_P(Cards, EveryLengthWithRegister) { expect_every_length(per_call); }
 
 TEST_P(Cards, EveryProfileCarriesEveryShapeOfCall) {
   for (const sim::Profile& profile : sim::profiles()) {
-    sim::Stage stage(place);
-    stage.client_host.card.profile = profile;
-    stage.server_host.card.profile = profile;
-    stage.server_host.card.profile.refuses_reads = false;
-    stage.start_server();
-    rpc::ClientCore& client = stage.add_client();
+    sim::Testbed testbed(backend);
+    testbed.client_host.card.profile = profile;
+    testbed.server_host.card.profile = profile;
+    testbed.server_host.card.profile.refuses_reads = false;
+    testbed.start_server();
+    rpc::ClientCore& client = testbed.add_client();
     for (std::uint32_t size = 1; size < 100'000; size *= 5) {
-      stage.send(client, {.bulk_out = size, .bulk_back = size});
-      stage.send(client, {.stream_out = size, .stream_back = size});
+      testbed.send(client, {.bulk_out = size, .bulk_back = size});
+      testbed.send(client, {.stream_out = size, .stream_back = size});
     }
-    EXPECT_EQ(stage.finish(), "") << profile.name;
+    EXPECT_EQ(testbed.finish(), "") << profile.name;
   }
 }
 
-TEST_P(Cards, SoftRoceNeverHasWindowWorkBehindAnUnacknowledgedSend) {
+TEST_P(Cards, SoftRoceNeverHasABindOrInvalidateBehindAnUnacknowledgedSend) {
   client_host.card.profile = sim::profile("soft_roce");
   server_host.card.profile = sim::profile("no_remote_invalidation");
   start_server();
   send_mixture(add_client({.memory_registration = windows}), 200, 200'000);
   expect_no_trouble();
-  EXPECT_GT(client_host.card.posted[Opcode::bind], 100U);
-  EXPECT_GT(client_host.card.posted[Opcode::invalidate], 100U);
+  EXPECT_GT(client_host.card.posted[Opcode::bind_mw], 100U);
+  EXPECT_GT(client_host.card.posted[Opcode::local_inv], 100U);
 }
 
 TEST_P(Cards, RegistrationFailsUnderLoad_WorkSlowsAndNoConnectionCloses) {
@@ -97,7 +97,7 @@ TEST_P(Cards, RegistrationFailsUnderLoad_WorkSlowsAndNoConnectionCloses) {
     EXPECT_GT(sim::waits_for(client.status().connections[0], "buffer"), 0U);
     EXPECT_EQ(client.status().connections[0].reconnects, 0U);
     EXPECT_TRUE(comes_to_rest());
-    dismiss_clients();
+    destroy_clients();
   }
 }
 
@@ -119,9 +119,9 @@ TEST_P(Cards, ReadsWorkWritesFail_EachWriteFailsAloneAndTheLogNamesTheVerb) {
   server_host.card.profile = sim::profile("refuses_reads");
   start_server();
   rpc::ClientCore& client = add_client();
-  const Outcome& write = send(client, {.bulk_out = 100'000});
-  const Outcome& read = send(client, {.bulk_back = 100'000});
-  const Outcome& inline_write = send(client, {.bulk_out = 3000});
+  const CallResult& write = send(client, {.bulk_out = 100'000});
+  const CallResult& read = send(client, {.bulk_back = 100'000});
+  const CallResult& inline_write = send(client, {.bulk_out = 3000});
   EXPECT_EQ(finish(true), "");
   EXPECT_EQ(write.error.value().code, ErrorCode::undeliverable);
   EXPECT_FALSE(read.error || inline_write.error);
@@ -136,8 +136,8 @@ TEST_P(Cards, ReadsWorkWritesFail_EachWriteFailsAloneAndTheLogNamesTheVerb) {
 }
 
 TEST_P(Cards, ReadsWorkWritesFail_ACardThatRefusesOnlyLargeTransfersGetsSmallOnes) {
-  server_host.card.refuse_post = [](const fabric::Work& work, std::size_t) {
-    return work.remote.length > 4096 ? ENOMEM : 0;
+  server_host.card.refuse_post = [](const fabric::WorkRequest& wr, std::size_t) {
+    return wr.remote.length > 4096 ? ENOMEM : 0;
   };
   start_server();
   send(add_client(), {.bulk_out = 100'000, .bulk_back = 100'000});
@@ -151,7 +151,7 @@ TEST_P(Cards, ReadsWorkWritesFail_APassingShortageIsAQueue) {
   send(client, {});
   ASSERT_EQ(finish(), "");
   for (sim::Card* card : {&client_host.card, &server_host.card}) {
-    card->refuse_post = [](const fabric::Work&, std::size_t outstanding) {
+    card->refuse_post = [](const fabric::WorkRequest&, std::size_t outstanding) {
       return outstanding > 0 ? ENOMEM : 0;
     };
   }
@@ -161,18 +161,18 @@ TEST_P(Cards, ReadsWorkWritesFail_APassingShortageIsAQueue) {
   EXPECT_GT(sim::waits_for(server->status().connections.at(0), "device"), 0U);
 }
 
-TEST_P(Cards, TooManyFragments_ACallThatBreaksEveryConnectionFailsAloneAndSpeedReturns) {
+TEST_P(Cards, TooManyFragments_APoisonCallFailsAloneAndSpeedReturns) {
   constexpr std::uint32_t kFatal = 77'777;
-  server_host.card.fail_completion = [](const fabric::Work& work) {
-    return work.opcode == Opcode::read && work.remote.length >= kFatal;
+  server_host.card.fail_completion = [](const fabric::WorkRequest& wr) {
+    return wr.opcode == Opcode::rdma_read && wr.remote.length >= kFatal;
   };
   start_server();
   rpc::ClientCore& client = add_client();
   send_mixture(client, 10, 50'000);
-  const Outcome& bad = send(client, {.bulk_out = kFatal});
+  const CallResult& bad = send(client, {.bulk_out = kFatal});
   send_mixture(client, 11, 50'000);
   EXPECT_EQ(finish(true), "");
-  for (const Outcome& outcome : outcomes) {
+  for (const CallResult& outcome : outcomes) {
     EXPECT_EQ(outcome.error.has_value(), &outcome == &bad) << client_log->transcript();
   }
   ASSERT_EQ(client_log->records("call_failed").size(), 1U);
@@ -187,8 +187,8 @@ TEST_P(Cards, TooManyFragments_ACallThatBreaksEveryConnectionFailsAloneAndSpeedR
 }
 
 TEST_P(Cards, TooManyFragments_ACallThatBreaksConnectionsOnlyInChunksIsReshaped) {
-  server_host.card.fail_completion = [](const fabric::Work& work) {
-    return work.opcode == Opcode::read && work.remote.length == 77'777;
+  server_host.card.fail_completion = [](const fabric::WorkRequest& wr) {
+    return wr.opcode == Opcode::rdma_read && wr.remote.length == 77'777;
   };
   start_server();
   EXPECT_FALSE(send(add_client(), {.bulk_out = 77'777}).error);
@@ -196,26 +196,26 @@ TEST_P(Cards, TooManyFragments_ACallThatBreaksConnectionsOnlyInChunksIsReshaped)
   EXPECT_TRUE(outcomes[0].resent);
 }
 
-TEST_P(Cards, AWindowIsRevokedByTheServerWhereItCanAndElseByTheClient) {
+TEST_P(Cards, AWindowIsInvalidatedByTheServerWhereItCanAndElseByTheClient) {
   for (const bool remotely : {true, false}) {
-    sim::Stage stage(place);
-    stage.server_host.card.profile.send_with_invalidate = remotely;
-    stage.start_server();
-    rpc::ClientCore& client = stage.add_client({.memory_registration = windows});
-    stage.send(client, {});
-    ASSERT_EQ(stage.finish(), "");
-    stage.client_host.card.posted.clear();
-    stage.send(client, {.bulk_out = 9000, .stream_back = 9000, .bulk_back = 9000});
-    ASSERT_EQ(stage.finish(), "");
-    EXPECT_EQ(stage.client_host.card.posted[Opcode::bind], 1U);
-    EXPECT_EQ(stage.client_host.card.posted[Opcode::invalidate], remotely ? 0U : 1U);
-    EXPECT_EQ(stage.server_host.card.posted[Opcode::send_with_invalidate], remotely ? 1U : 0U);
+    sim::Testbed testbed(backend);
+    testbed.server_host.card.profile.send_with_invalidate = remotely;
+    testbed.start_server();
+    rpc::ClientCore& client = testbed.add_client({.memory_registration = windows});
+    testbed.send(client, {});
+    ASSERT_EQ(testbed.finish(), "");
+    testbed.client_host.card.posted.clear();
+    testbed.send(client, {.bulk_out = 9000, .stream_back = 9000, .bulk_back = 9000});
+    ASSERT_EQ(testbed.finish(), "");
+    EXPECT_EQ(testbed.client_host.card.posted[Opcode::bind_mw], 1U);
+    EXPECT_EQ(testbed.client_host.card.posted[Opcode::local_inv], remotely ? 0U : 1U);
+    EXPECT_EQ(testbed.server_host.card.posted[Opcode::send_with_invalidate], remotely ? 1U : 0U);
   }
 }
 
 TEST_P(Cards, ACardThatRefusesSendWithInvalidateIsNotAskedAgain) {
-  server_host.card.refuse_post = [](const fabric::Work& work, std::size_t) {
-    return work.opcode == Opcode::send_with_invalidate ? EINVAL : 0;
+  server_host.card.refuse_post = [](const fabric::WorkRequest& wr, std::size_t) {
+    return wr.opcode == Opcode::send_with_invalidate ? EINVAL : 0;
   };
   start_server();
   rpc::ClientCore& client = add_client();
@@ -266,7 +266,7 @@ TEST_P(Cards, AnIdleConnectionCostsTheServerLittleRegisteredMemory) {
   EXPECT_LE(server_host.card.bytes_locked, 64U * 1024);
 }
 
-INSTANTIATE_TEST_SUITE_P(, Cards, testing::ValuesIn(sim::rdma_places()),
+INSTANTIATE_TEST_SUITE_P(, Cards, testing::ValuesIn(sim::rdma_backends()),
                          testing::PrintToStringParamName());
 
 }  // namespace

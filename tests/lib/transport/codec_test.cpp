@@ -6,6 +6,7 @@
 
 #include "lib/transport/rdma/protocol/call_layout.hpp"
 #include "lib/transport/rdma/protocol/chunk_plan.hpp"
+#include "lib/transport/rdma/protocol/private_data.hpp"
 #include "lib/transport/rdma/queues/transfer_plan.hpp"
 #include "lib/transport/tcp/record_reader.hpp"
 #include "rpcrdma/xdr.hpp"
@@ -17,7 +18,7 @@ namespace rpcrdma::transport {
 namespace {
 
 using sim::Random;
-using Verdict = DecodedMessage::Verdict;
+using Status = DecodedMessage::Status;
 
 Buffer words(std::initializer_list<std::uint32_t> values) {
   XdrWriter writer;
@@ -29,31 +30,31 @@ Buffer words(std::initializer_list<std::uint32_t> values) {
 
 Chunk random_chunk(Random& random) {
   Chunk chunk(random.between(0, 5));
-  for (fabric::RemoteSegment& segment : chunk) {
+  for (fabric::RdmaSegment& segment : chunk) {
     segment = {random.between(0, ~0U), random.between(0, ~0U), random.next()};
   }
   return chunk;
 }
 
-Header random_header(Random& random) {
-  Header header{.xid = random.between(0, ~0U), .credits = random.between(0, 999)};
-  header.kind = random.chance(50) ? MessageKind::with_body : MessageKind::without_body;
-  for (const fabric::RemoteSegment& segment : random_chunk(random)) {
-    header.reads.push_back({random.between(0, 9) * 4, segment});
+TransportHeader random_header(Random& random) {
+  TransportHeader header{.xid = random.between(0, ~0U), .credits = random.between(0, 999)};
+  header.proc = random.chance(50) ? RdmaProc::RDMA_MSG : RdmaProc::RDMA_NOMSG;
+  for (const fabric::RdmaSegment& segment : random_chunk(random)) {
+    header.read_list.push_back({random.between(0, 9) * 4, segment});
   }
   for (std::uint32_t count = random.between(0, 3); count > 0; --count) {
-    header.writes.push_back(random_chunk(random));
+    header.write_list.push_back(random_chunk(random));
   }
-  header.reply = random.chance(50) ? std::optional(random_chunk(random)) : std::nullopt;
+  header.reply_chunk = random.chance(50) ? std::optional(random_chunk(random)) : std::nullopt;
   return header;
 }
 
 TEST(RdmaHeader, HasTheWordsThatTheStandardGives) {
-  const Header header{.xid = 7,
-                      .credits = 32,
-                      .reads = {{144, {0xa1, 5000, 0x100000002}}},
-                      .writes = {{{0xb2, 4096, 8}}},
-                      .reply = Chunk{{0xc3, 100, 16}}};
+  const TransportHeader header{.xid = 7,
+                               .credits = 32,
+                               .read_list = {{144, {0xa1, 5000, 0x100000002}}},
+                               .write_list = {{{0xb2, 4096, 8}}},
+                               .reply_chunk = Chunk{{0xc3, 100, 16}}};
   const Buffer expected = words({7, 1,   32,   0,              // RDMA_MSG
                                  1, 144, 0xa1, 5000, 1, 2, 0,  // the Read list
                                  1, 1,   0xb2, 4096, 0, 8, 0,  // the Write list
@@ -64,15 +65,15 @@ TEST(RdmaHeader, HasTheWordsThatTheStandardGives) {
 TEST(RdmaHeader, SurvivesARoundTripAndNoTruncationOfIt) {
   for (std::uint64_t seed = 0; seed < 300; ++seed) {
     Random random(seed);
-    const Header header = random_header(random);
+    const TransportHeader header = random_header(random);
     const Buffer body = test::patterned(random.between(0, 10) * 4, seed);
     const Buffer bytes = encode_message(header, {.stream = body.share()});
     ASSERT_EQ(bytes.size(), header.size() + body.size()) << seed;
     const DecodedMessage decoded = decode_message(bytes.bytes());
-    ASSERT_TRUE(decoded.verdict == Verdict::sound && decoded.header == header) << seed;
+    ASSERT_TRUE(decoded.status == Status::valid && decoded.header == header) << seed;
     ASSERT_TRUE(test::same_bytes(decoded.body, body.bytes())) << seed;
     for (std::size_t size = 0; size < header.size(); ++size) {
-      ASSERT_NE(decode_message(bytes.bytes().first(size)).verdict, Verdict::sound) << seed;
+      ASSERT_NE(decode_message(bytes.bytes().first(size)).status, Status::valid) << seed;
     }
   }
 }
@@ -80,18 +81,18 @@ TEST(RdmaHeader, SurvivesARoundTripAndNoTruncationOfIt) {
 TEST(RdmaHeader, ACountIsNotBelieved) {
   const Buffer bytes = words({1, 1, 1, 0, 0, 1, 0xffffffff, 0, 0, 0, 0});
   const DecodedMessage decoded = decode_message(bytes.bytes());
-  EXPECT_EQ(decoded.verdict, Verdict::malformed);
+  EXPECT_EQ(decoded.status, Status::malformed);
   EXPECT_LE(decoded.header.size(), 2 * bytes.size());
 }
 
 TEST(PrivateData, IsFoundAtAnyOffsetAndDefaultsToOneKibibyte) {
-  const Announcement ours{4096, 262144, true};
-  std::vector<std::byte> bytes = encode_announcement(ours);
+  const CmPrivateData ours{4096, 262144, true};
+  std::vector<std::byte> bytes = encode_private_data(ours);
   EXPECT_TRUE(test::same_bytes(bytes, words({0xf6ab0e18, 0x010103ff}).bytes()));
   bytes.insert(bytes.begin(), 5, std::byte{0xf6});
   bytes.resize(56);
-  EXPECT_EQ(decode_announcement(bytes), ours);
-  EXPECT_EQ(decode_announcement(std::span(bytes).first(12)), (Announcement{1024, 1024, false}));
+  EXPECT_EQ(decode_private_data(bytes), ours);
+  EXPECT_EQ(decode_private_data(std::span(bytes).first(12)), (CmPrivateData{1024, 1024, false}));
 }
 
 TEST(RecordMarking, JoinsFragmentsHoweverTheStreamIsCut) {
@@ -162,33 +163,33 @@ TEST(TransferPlan, MovesAnyFragmentsOntoAnySegmentsWithinTheLimits) {
     Random random(seed);
     const std::uint32_t total = random.between(0, 6000);
     const Buffer source = test::patterned(total, seed);
-    std::vector<fabric::LocalSegment> local;
+    std::vector<fabric::Sge> local;
     std::byte* next = source.data();
     for (const std::uint32_t length : cut_up(random, total)) {
       local.push_back({std::exchange(next, next + length), length, 1});
     }
     // Each remote segment has a key and memory of its own, so that straying from one shows.
-    std::vector<fabric::RemoteSegment> remote;
+    std::vector<fabric::RdmaSegment> remote;
     std::vector<std::vector<std::byte>> targets;
     for (const std::uint32_t length : cut_up(random, total)) {
       remote.push_back({static_cast<std::uint32_t>(targets.size()), length, random.next() >> 1});
       targets.emplace_back(length);
     }
-    const WorkShape shape{random.between(1, 32), random.between(16, 4000)};
-    std::vector<fabric::Work> works;
-    plan_transfer(fabric::Opcode::write, local, remote, shape, works);
+    const WrLimits shape{random.between(1, 32), random.between(16, 4000)};
+    std::vector<fabric::WorkRequest> wrs;
+    plan_transfer(fabric::Opcode::rdma_write, local, remote, shape, wrs);
 
-    ASSERT_LE(works.size(), local.size() + remote.size() + total / shape.max_length) << seed;
-    for (const fabric::Work& work : works) {
-      ASSERT_TRUE(work.local_count <= shape.max_segments && work.remote.length <= shape.max_length);
-      const std::size_t start = work.remote.offset - remote.at(work.remote.key).offset;
+    ASSERT_LE(wrs.size(), local.size() + remote.size() + total / shape.max_length) << seed;
+    for (const fabric::WorkRequest& wr : wrs) {
+      ASSERT_TRUE(wr.num_sge <= shape.max_sges && wr.remote.length <= shape.max_length);
+      const std::size_t start = wr.remote.offset - remote.at(wr.remote.rkey).offset;
       std::size_t at = start;
-      for (const fabric::LocalSegment& piece : work.segments()) {
-        ASSERT_TRUE(piece.length > 0 && at + piece.length <= targets[work.remote.key].size());
-        std::memcpy(&targets[work.remote.key][at], piece.data, piece.length);
+      for (const fabric::Sge& piece : wr.sges()) {
+        ASSERT_TRUE(piece.length > 0 && at + piece.length <= targets[wr.remote.rkey].size());
+        std::memcpy(&targets[wr.remote.rkey][at], piece.data, piece.length);
         at += piece.length;
       }
-      ASSERT_EQ(at - start, work.remote.length) << seed;
+      ASSERT_EQ(at - start, wr.remote.length) << seed;
     }
     std::vector<std::byte> joined;
     for (const std::vector<std::byte>& target : targets) {
@@ -223,9 +224,8 @@ TEST(ChunkPlan, WhatARequesterMarshalsAResponderPutsBackTogether) {
     ASSERT_LE(sent.size(), kThreshold) << seed;
 
     const DecodedMessage decoded = decode_message(sent.bytes());
-    const Result<CallLayout, ChunkProblem> layout =
-        lay_out_call(decoded.header, decoded.body.size());
-    ASSERT_TRUE(layout) << seed << ": " << layout.error();
+    const Result<CallLayout> layout = lay_out_call(decoded.header, decoded.body.size());
+    ASSERT_TRUE(layout) << seed << ": " << layout.error().message;
     const Buffer sink = Buffer::allocate(layout->read_size);
     for (const CallLayout::ReadChunk& chunk : layout->chunks) {
       std::memcpy(sink.data() + chunk.offset, reinterpret_cast<void*>(chunk.source[0].offset),
@@ -239,23 +239,23 @@ TEST(ChunkPlan, WhatARequesterMarshalsAResponderPutsBackTogether) {
 }
 
 TEST(ChunkPlan, AReplyCannotClaimMoreThanWasOffered) {
-  const ChunkPlan plan{.write_room = 100, .reply_room = 100};
+  const ChunkPlan plan{.write_chunk_size = 100, .reply_chunk_size = 100};
   const Buffer memory = Buffer::allocate(plan.size());
-  const auto is_accepted = [&](const Header& header) {
+  const auto is_accepted = [&](const TransportHeader& header) {
     return static_cast<bool>(unmarshal_reply(header, words({5, 1, 0}), plan, memory));
   };
-  EXPECT_TRUE(is_accepted({.xid = 5, .writes = {{{1, 100, 0}}}}));
-  EXPECT_FALSE(is_accepted({.xid = 5, .writes = {{{1, 101, 0}}}}));
-  EXPECT_FALSE(is_accepted({.xid = 5, .writes = {{{1, 0xffffffff, 0}, {1, 2, 0}}}}));
-  EXPECT_FALSE(is_accepted({.xid = 5, .kind = MessageKind::without_body}));
-  EXPECT_FALSE(is_accepted({.xid = 5, .reads = {{4, {1, 4, 0}}}}));
+  EXPECT_TRUE(is_accepted({.xid = 5, .write_list = {{{1, 100, 0}}}}));
+  EXPECT_FALSE(is_accepted({.xid = 5, .write_list = {{{1, 101, 0}}}}));
+  EXPECT_FALSE(is_accepted({.xid = 5, .write_list = {{{1, 0xffffffff, 0}, {1, 2, 0}}}}));
+  EXPECT_FALSE(is_accepted({.xid = 5, .proc = RdmaProc::RDMA_NOMSG}));
+  EXPECT_FALSE(is_accepted({.xid = 5, .read_list = {{4, {1, 4, 0}}}}));
   EXPECT_FALSE(is_accepted({.xid = 6}));
 }
 
-TEST(CallLayout, OnlyAKeyThatServesTheWholeCallIsInvalidated) {
-  EXPECT_EQ(sole_key({.reads = {{4, {7, 1, 0}}}, .writes = {{{7, 1, 0}}}}), 7U);
-  EXPECT_EQ(sole_key({.writes = {{{7, 1, 0}, {8, 4, 0}}}}), std::nullopt);
-  EXPECT_EQ(sole_key({}), std::nullopt);
+TEST(CallLayout, OnlyAnRkeyThatServesTheWholeCallIsInvalidated) {
+  EXPECT_EQ(sole_rkey({.read_list = {{4, {7, 1, 0}}}, .write_list = {{{7, 1, 0}}}}), 7U);
+  EXPECT_EQ(sole_rkey({.write_list = {{{7, 1, 0}, {8, 4, 0}}}}), std::nullopt);
+  EXPECT_EQ(sole_rkey({}), std::nullopt);
 }
 
 }  // namespace

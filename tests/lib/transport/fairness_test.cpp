@@ -8,7 +8,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-class Fairness : public sim::StageTest {
+class Fairness : public sim::TestbedTest {
  protected:
   static constexpr std::uint32_t kLarge = 1 << 20;
 
@@ -35,7 +35,7 @@ TEST_P(Fairness, AGreedyClientLeavesMemoryForOthers) {
     send(*greedy, {.bulk_back = kLarge, .takes = 10s});
   }
   world.run_for(1s);
-  const Outcome& modest = send(add_client(), {.bulk_out = kLarge, .bulk_back = kLarge});
+  const CallResult& modest = send(add_client(), {.bulk_out = kLarge, .bulk_back = kLarge});
   EXPECT_TRUE(run_until([&] { return modest.ended; }, 5s));
   EXPECT_EQ(finish(), "");
 }
@@ -50,7 +50,7 @@ TEST_P(Fairness, AStalledClientStarvesNobodyAndLosesItsBuffers) {
   EXPECT_GT(server->status().memory.in_use, 0U);
 
   std::unique_ptr<rpc::ClientCore> neighbour = make_neighbour();
-  const Outcome& modest = send(*neighbour, {.bulk_back = kLarge});
+  const CallResult& modest = send(*neighbour, {.bulk_back = kLarge});
   EXPECT_TRUE(run_until([&] { return modest.ended; }, 1s));
   EXPECT_TRUE(run_until([&] { return server->status().memory.in_use == 0; }, 31s));
   client_host.machine.unplugged = false;
@@ -58,13 +58,13 @@ TEST_P(Fairness, AStalledClientStarvesNobodyAndLosesItsBuffers) {
   rpc::ClientCore::dispose(std::move(neighbour));
 }
 
-TEST_P(Fairness, TheGrantShrinksUnderPressureAndRecovers) {
+TEST_P(Fairness, TheCreditGrantShrinksUnderPressureAndRecovers) {
   rpc::ClientCore* const crowd[] = {greedy, &add_client(), &add_client(), &add_client()};
   for (rpc::ClientCore* client : crowd) {
     send(*client, {});
   }
   ASSERT_EQ(finish(), "");
-  const Outcome& first = send(*greedy, {.bulk_back = kLarge, .takes = 50ms});
+  const CallResult& first = send(*greedy, {.bulk_back = kLarge, .takes = 50ms});
   for (int count = 0; count < 40; ++count) {
     send(*crowd[count % 4], {.bulk_back = kLarge, .takes = 100ms});
   }
@@ -94,16 +94,16 @@ TEST_P(Fairness, ABusyServerAdmitsEveryConnectionThatFitsItsBudget) {
 
 TEST_P(Fairness, RepliesThatAreKeptForEverDoNotDrainThePool) {
   rpc::ClientCore& hoarder = add_client({.memory_budget = 4 << 20});
-  const sim::Errand errand{.bulk_back = kLarge};
+  const sim::TestCall test_call{.bulk_back = kLarge};
   std::vector<Message> kept;
   for (int count = 0; count < 12; ++count) {
-    hoarder.call(errand.to_call(),
+    hoarder.call(test_call.to_call(),
                  [&](Result<Reply> reply) { kept.push_back(std::move(reply->results)); });
   }
   ASSERT_TRUE(run_until([&] { return kept.size() == 12; }));
   EXPECT_LE(hoarder.status().memory.registered, 4U << 20);
   for (const Message& results : kept) {
-    EXPECT_TRUE(errand.is_answered_by(results));
+    EXPECT_TRUE(test_call.is_answered_by(results));
   }
 }
 
@@ -116,16 +116,16 @@ TEST_P(Fairness, SlabsGoBackToTheSystemWhenIdle) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Fairness,
-                         testing::Values(sim::Place{Transport::rdma},
-                                         sim::Place{Transport::softrdma}),
+                         testing::Values(sim::Backend{Transport::rdma},
+                                         sim::Backend{Transport::softrdma}),
                          testing::PrintToStringParamName());
 
-TEST(SharesOfMemory, WhatComesFreeGoesFirstToOneThatWaitedAndHoldsNoMore) {
+TEST(MemoryQuotas, WhatComesFreeGoesFirstToOneThatWaitedAndHoldsNoMore) {
   sim::World world(1);
-  Shares shares(world.spawn(), {.capacity = [] { return std::size_t{5}; }});
+  QuotaTable quotas(world.spawn(), {.capacity = [] { return std::size_t{5}; }});
   int turns = 0;
-  Shares::Share ahead(shares, *Address::parse("192.0.2.1", 1), {});
-  Shares::Share behind(shares, *Address::parse("192.0.2.2", 1), {.on_turn = [&] { ++turns; }});
+  QuotaTable::Quota ahead(quotas, *Address::parse("192.0.2.1", 1), {});
+  QuotaTable::Quota behind(quotas, *Address::parse("192.0.2.2", 1), {.on_turn = [&] { ++turns; }});
   ahead.hold(2);
   behind.hold(1);
   EXPECT_FALSE(behind.admits(1));
@@ -136,14 +136,15 @@ TEST(SharesOfMemory, WhatComesFreeGoesFirstToOneThatWaitedAndHoldsNoMore) {
   EXPECT_EQ(turns, 1);
 }
 
-TEST(SharesOfMemory, ATransferThatShowsNoProgressUntilItsEndIsGivenTimeForItsSize) {
+TEST(MemoryQuotas, ATransferThatShowsNoProgressUntilItsEndIsGivenTimeForItsSize) {
   sim::World world(1);
-  Shares shares(world.spawn(), {.capacity = [] { return std::size_t{1}; }});
+  QuotaTable quotas(world.spawn(), {.capacity = [] { return std::size_t{1}; }});
   bool evicted = false;
-  Shares::Share slow(shares, *Address::parse("192.0.2.1", 1),
-                     {.on_review = [] { return std::optional(Shares::Progress{0, 256 << 10}); },
-                      .on_evicted = [&](const Fault& /*fault*/) { evicted = true; }});
-  Shares::Share waiter(shares, *Address::parse("192.0.2.2", 1), {});
+  QuotaTable::Quota slow(
+      quotas, *Address::parse("192.0.2.1", 1),
+      {.on_review = [] { return std::optional(QuotaTable::Progress{0, 256 << 10}); },
+       .on_evicted = [&](const Fault& /*fault*/) { evicted = true; }});
+  QuotaTable::Quota waiter(quotas, *Address::parse("192.0.2.2", 1), {});
   slow.hold(1);
   EXPECT_FALSE(waiter.admits(1));
   world.run_for(19s);

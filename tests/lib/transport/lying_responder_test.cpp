@@ -4,42 +4,30 @@
 
 #include "lib/rpc/rpc_message.hpp"
 #include "raw_peer.hpp"
-#include "rpcrdma/xdr.hpp"
 
 namespace rpcrdma::transport {
 namespace {
 
-class LyingResponder : public RawPeerTest {
+class LyingResponder : public RawServerTest {
  protected:
   static constexpr std::size_t kRoom = 6000;
 
   /// Makes a call that is given a Write chunk, or else a Reply chunk, and takes it.
-  Header ask(bool for_bulk, MemoryRegistration method = MemoryRegistration::automatic) {
-    const bool is_first = client == nullptr;
-    if (is_first) {
-      pose_as_server();
-      client = &add_client({.memory_registration = method});
-    }
-    client->call({.max_results_size = for_bulk ? 4 : kRoom, .max_bulk_size = for_bulk ? kRoom : 0},
-                 [this](Result<Reply> reply) { replies.push_back(std::move(reply)); });
-    if (is_first) {
-      take_connection();
-    }
+  TransportHeader ask(bool for_bulk, MemoryRegistration method = MemoryRegistration::automatic) {
+    make_call({.max_results_size = for_bulk ? 4 : kRoom, .max_bulk_size = for_bulk ? kRoom : 0},
+              method);
     return receive().header;
   }
 
-  void place(const Buffer& bytes, fabric::RemoteSegment target) {
+  void place(const Buffer& bytes, fabric::RdmaSegment target) {
     target.length = static_cast<std::uint32_t>(bytes.size());
     const std::vector<std::byte> copy(bytes.bytes().begin(), bytes.bytes().end());
-    peer->post({fabric::work(fabric::Opcode::write, {peer->memory(copy).local()}, target)});
+    peer->post({fabric::make_wr(fabric::Opcode::rdma_write, {peer->memory(copy).local()}, target)});
   }
 
   /// Says that the call's Write chunk is full.
-  void claim_bulk(const Header& call, std::uint32_t credits = 1) {
-    XdrWriter results;
-    results.put_u32(kRoom);
-    transmit({.xid = call.xid, .credits = credits, .writes = call.writes},
-             rpc::encode_success(call.xid, results.finish()));
+  void claim_bulk(const TransportHeader& call, std::uint32_t credits = 1) {
+    reply_with_bulk(call, kRoom, credits);
   }
 
   Message next_results() {
@@ -51,26 +39,26 @@ class LyingResponder : public RawPeerTest {
 
   /// Leaves data in the memory that the next call will be given.
   void read_a_secret(MemoryRegistration method) {
-    const Header call = ask(true, method);
-    place(test::patterned(kRoom, 1), call.writes.at(0).at(0));
+    const TransportHeader call = ask(true, method);
+    place(test::patterned(kRoom, 1), call.write_list.at(0).at(0));
     claim_bulk(call);
     EXPECT_FALSE(is_blank(next_results().bulk.at(0).data));
   }
 
   void expect_no_earlier_data(MemoryRegistration method) {
     read_a_secret(method);
-    const Header for_bulk = ask(true);
-    place(test::patterned(100, 2), for_bulk.writes.at(0).at(0));
+    const TransportHeader for_bulk = ask(true);
+    place(test::patterned(100, 2), for_bulk.write_list.at(0).at(0));
     claim_bulk(for_bulk);
     EXPECT_TRUE(is_blank(next_results().bulk.at(0).data.slice(100, kRoom)));
 
     read_a_secret(method);
-    const Header for_reply = ask(false);
-    place(rpc::encode_success(for_reply.xid, {}).stream, for_reply.reply->at(0));
+    const TransportHeader for_reply = ask(false);
+    place(rpc::encode_success(for_reply.xid, {}).stream, for_reply.reply_chunk->at(0));
     transmit({.xid = for_reply.xid,
               .credits = 1,
-              .kind = MessageKind::without_body,
-              .reply = for_reply.reply});
+              .proc = RdmaProc::RDMA_NOMSG,
+              .reply_chunk = for_reply.reply_chunk});
     EXPECT_TRUE(is_blank(next_results().stream));
   }
 
@@ -79,14 +67,6 @@ class LyingResponder : public RawPeerTest {
              return value == std::byte{0};
            });
   }
-
-  void TearDown() override {
-    RawPeerTest::TearDown();
-    dismiss_clients();
-  }
-
-  rpc::ClientCore* client = nullptr;
-  std::deque<Result<Reply>> replies;
 };
 
 TEST_P(LyingResponder, WithWindowsBytesThatWereNeverWrittenAreZero) {
@@ -98,14 +78,14 @@ TEST_P(LyingResponder, WithThePoolBytesThatWereNeverWrittenAreZero) {
 }
 
 TEST_P(LyingResponder, AReplyToNoCallGrantsNothingAndAHugeGrantIsCutDown) {
-  const Header first = ask(true);
-  Header stray = first;
+  const TransportHeader first = ask(true);
+  TransportHeader stray = first;
   stray.xid += 1000;
   claim_bulk(stray, 5);
   claim_bulk(first);
   next_results();
   claim_bulk(first, 5);
-  const Header second = ask(true);
+  const TransportHeader second = ask(true);
   EXPECT_EQ(client->status().connections[0].slots, 1U);
 
   claim_bulk(second, UINT32_MAX);
@@ -116,7 +96,7 @@ TEST_P(LyingResponder, AReplyToNoCallGrantsNothingAndAHugeGrantIsCutDown) {
   EXPECT_EQ(closes(*client_log), "");
 }
 
-INSTANTIATE_TEST_SUITE_P(, LyingResponder, testing::ValuesIn(sim::rdma_places()),
+INSTANTIATE_TEST_SUITE_P(, LyingResponder, testing::ValuesIn(sim::rdma_backends()),
                          testing::PrintToStringParamName());
 
 }  // namespace

@@ -1,10 +1,14 @@
 #include "raw_peer.hpp"
 
+#include "lib/rpc/rpc_message.hpp"
+#include "lib/transport/rdma/protocol/private_data.hpp"
+#include "rpcrdma/xdr.hpp"
+
 namespace rpcrdma::transport {
 namespace {
 
-constexpr std::size_t kInboxSlots = 32;
-constexpr std::size_t kInboxSlotSize = 4096;
+constexpr std::size_t kReceiveBuffers = 32;
+constexpr std::size_t kReceiveBufferSize = 4096;
 
 }  // namespace
 
@@ -16,19 +20,20 @@ void RawPeerTest::TearDown() {
 
 fabric::Fabric& RawPeerTest::open_fabric(sim::Host& host) {
   environment_.emplace(environment(host));
-  return place.transport == Transport::rdma ? *environment_->verbs_fabric
-                                            : *environment_->soft_fabric;
+  return backend.transport == Transport::rdma ? *environment_->verbs_fabric
+                                              : *environment_->soft_fabric;
 }
 
-void RawPeerTest::establish(fabric::Handshake offer) {
+void RawPeerTest::establish(fabric::ConnectionParams offer) {
   peer->domain = *peer->endpoint->create_domain();
-  ASSERT_TRUE(peer->endpoint->open_queues(peer->domain, {kInboxSlots, kInboxSlots}));
-  inbox_ = &peer->memory(fabric::Bytes(kInboxSlots * kInboxSlotSize));
-  for (std::size_t slot = 0; slot < kInboxSlots; ++slot) {
-    ASSERT_EQ(peer->endpoint->post_receive(inbox_->local(slot * kInboxSlotSize, kInboxSlotSize)),
-              0);
+  ASSERT_TRUE(peer->endpoint->open_queues(peer->domain, {kReceiveBuffers, kReceiveBuffers}));
+  inbox_ = &peer->memory(fabric::Bytes(kReceiveBuffers * kReceiveBufferSize));
+  for (std::size_t index = 0; index < kReceiveBuffers; ++index) {
+    ASSERT_EQ(
+        peer->endpoint->post_receive(inbox_->local(index * kReceiveBufferSize, kReceiveBufferSize)),
+        0);
   }
-  offer.private_data = encode_announcement({kInboxSlotSize, kInboxSlotSize});
+  offer.private_data = encode_private_data({kReceiveBufferSize, kReceiveBufferSize});
   ASSERT_TRUE(peer->endpoint->establish(offer));
   ASSERT_TRUE(run_until([&] { return peer->established || peer->fault; }));
 }
@@ -38,10 +43,10 @@ Address RawPeerTest::server_address() const {
               : server_host.machine.address.with_port(url.port);
 }
 
-void RawPeerTest::dial_server() {
+void RawPeerTest::connect_to_server() {
   peer->adopt(*open_fabric(client_host).connect(server_address(), {}));
   ASSERT_TRUE(run_until([&] { return peer->routed; }));
-  establish({.inbound_reads = 4});
+  establish({.ird = 4});
 }
 
 void RawPeerTest::pose_as_server() {
@@ -56,31 +61,32 @@ void RawPeerTest::pose_as_server() {
   url.port = listener_->address().port();
 }
 
-void RawPeerTest::take_connection(fabric::Handshake offer) {
+void RawPeerTest::take_connection(fabric::ConnectionParams offer) {
   ASSERT_TRUE(run_until([&] { return peer->endpoint != nullptr; }));
   establish(std::move(offer));
 }
 
 void RawPeerTest::transmit(const Buffer& message) {
   fabric::Memory& memory = peer->memory({message.data(), message.data() + message.size()});
-  peer->post({fabric::work(fabric::Opcode::send, {memory.local()})});
+  peer->post({fabric::make_wr(fabric::Opcode::send, {memory.local()})});
 }
 
-void RawPeerTest::transmit(const Header& header, const Message& body) {
+void RawPeerTest::transmit(const TransportHeader& header, const Message& body) {
   transmit(encode_message(header, body));
 }
 
 RawPeerTest::Received RawPeerTest::receive() {
-  if (!run_until([&] { return peer->arrivals.size() > taken_ || peer->fault; }) ||
-      peer->arrivals.size() == taken_) {
+  if (!run_until([&] { return peer->receive_completions.size() > taken_ || peer->fault; }) ||
+      peer->receive_completions.size() == taken_) {
     ADD_FAILURE() << "no message came\n" << server_log->transcript() << client_log->transcript();
     return {};
   }
-  const std::size_t slot = taken_++;
+  const std::size_t index = taken_++;
   DecodedMessage decoded = decode_message(
-      std::span(inbox_->data).subspan(slot * kInboxSlotSize, peer->arrivals[slot].length));
-  if (decoded.verdict == DecodedMessage::Verdict::wrong_version) {
-    decoded.header.error = HeaderError::version;
+      std::span(inbox_->data)
+          .subspan(index * kReceiveBufferSize, peer->receive_completions[index].length));
+  if (decoded.status == DecodedMessage::Status::wrong_version) {
+    decoded.header.error = RdmaErrorCode::ERR_VERS;
   }
   return {std::move(decoded.header), Buffer::copy_of(decoded.body)};
 }
@@ -89,7 +95,7 @@ bool RawPeerTest::drains() {
   return run_until([&] { return peer->completed == peer->posted || peer->fault; }) && !peer->fault;
 }
 
-Chunk RawPeerTest::expose(std::span<const std::byte> bytes, std::size_t count) {
+Chunk RawPeerTest::advertise(std::span<const std::byte> bytes, std::size_t count) {
   Chunk chunk;
   for (std::size_t left = count; left > 0; --left) {
     const std::size_t size = left == 1 ? bytes.size() : bytes.size() / left * (2 + left % 3) / 3;
@@ -102,10 +108,31 @@ Chunk RawPeerTest::expose(std::span<const std::byte> bytes, std::size_t count) {
 Buffer RawPeerTest::contents(const Chunk& chunk) {
   Buffer joined = Buffer::allocate(chunk_size(chunk));
   std::byte* next = joined.data();
-  for (const fabric::RemoteSegment& segment : chunk) {
+  for (const fabric::RdmaSegment& segment : chunk) {
     next = std::copy_n(reinterpret_cast<const std::byte*>(segment.offset), segment.length, next);
   }
   return joined;
+}
+
+void RawServerTest::make_call(Call call, MemoryRegistration method) {
+  const bool is_first = client == nullptr;
+  if (is_first) {
+    pose_as_server();
+    client = &add_client({.memory_registration = method});
+  }
+  client->call(std::move(call),
+               [this](Result<Reply> reply) { replies.push_back(std::move(reply)); });
+  if (is_first) {
+    take_connection();
+  }
+}
+
+void RawServerTest::reply_with_bulk(const TransportHeader& call, std::uint32_t size,
+                                    std::uint32_t credits) {
+  XdrWriter results;
+  results.put_u32(size);
+  transmit({.xid = call.xid, .credits = credits, .write_list = call.write_list},
+           rpc::encode_success(call.xid, results.finish()));
 }
 
 }  // namespace rpcrdma::transport

@@ -1,6 +1,5 @@
 // Our client, against a server that is played by hand.
 
-#include "lib/rpc/rpc_message.hpp"
 #include "raw_peer.hpp"
 #include "rpcrdma/xdr.hpp"
 
@@ -9,32 +8,23 @@ namespace {
 
 using fabric::Opcode;
 
-class Requesting : public RawPeerTest {
+class Requesting : public RawServerTest {
  protected:
   static constexpr std::size_t kBulkSize = 6000;
 
   void open(MemoryRegistration method = MemoryRegistration::automatic) {
-    pose_as_server();
-    client = &add_client({.memory_registration = method});
-    call();
-    take_connection();
+    make_call({.max_bulk_size = kBulkSize}, method);
   }
 
-  void call() {
-    client->call({.max_bulk_size = kBulkSize},
-                 [this](Result<Reply> reply) { replies.push_back(std::move(reply)); });
+  void call() { make_call({.max_bulk_size = kBulkSize}, MemoryRegistration::automatic); }
+
+  void write(std::uint64_t seed, fabric::RdmaSegment target) {
+    peer->post({fabric::make_wr(Opcode::rdma_write,
+                                {peer->memory(fabric::pattern(kBulkSize, seed)).local()}, target)});
   }
 
-  void write(std::uint64_t seed, fabric::RemoteSegment target) {
-    peer->post({fabric::work(Opcode::write,
-                             {peer->memory(fabric::pattern(kBulkSize, seed)).local()}, target)});
-  }
-
-  void answer(const Header& call, std::uint32_t credits = 1) {
-    XdrWriter results;
-    results.put_u32(kBulkSize);
-    transmit({.xid = call.xid, .credits = credits, .writes = call.writes},
-             rpc::encode_success(call.xid, results.finish()));
+  void answer(const TransportHeader& call, std::uint32_t credits = 1) {
+    reply_with_bulk(call, kBulkSize, credits);
   }
 
   bool has_replies(std::size_t count) {
@@ -43,12 +33,12 @@ class Requesting : public RawPeerTest {
 
   void expect_late_write_to_fail(MemoryRegistration method) {
     open(method);
-    const Header request = receive().header;
-    write(1, request.writes.at(0).at(0));
+    const TransportHeader request = receive().header;
+    write(1, request.write_list.at(0).at(0));
     answer(request);
     ASSERT_TRUE(has_replies(1) && replies[0]);
 
-    write(2, request.writes[0][0]);
+    write(2, request.write_list[0][0]);
     ASSERT_TRUE(run_until([&] { return peer->fault.has_value(); }));
     EXPECT_EQ(peer->fault->reason, Reason::protocol_error) << peer->fault->detail;
     EXPECT_EQ(peer->fault->number, EREMOTEIO) << peer->fault->detail;
@@ -56,27 +46,19 @@ class Requesting : public RawPeerTest {
     EXPECT_TRUE(
         test::same_bytes(reader.get_bulk(kBulkSize).bytes(), fabric::pattern(kBulkSize, 1)));
   }
-
-  void TearDown() override {
-    RawPeerTest::TearDown();
-    dismiss_clients();
-  }
-
-  rpc::ClientCore* client = nullptr;
-  std::deque<Result<Reply>> replies;
 };
 
-TEST_P(Requesting, WithWindowsAKeyIsDeadAfterItsReply) {
+TEST_P(Requesting, WithWindowsAnRkeyIsInvalidAfterItsReply) {
   expect_late_write_to_fail(MemoryRegistration::windows);
 }
 
-TEST_P(Requesting, WithRegisterAKeyIsDeadAfterItsReply) {
+TEST_P(Requesting, WithRegisterAnRkeyIsInvalidAfterItsReply) {
   expect_late_write_to_fail(MemoryRegistration::per_call);
 }
 
 TEST_P(Requesting, HasOneCreditUntilItIsGrantedMore) {
   open();
-  const Header first = receive().header;
+  const TransportHeader first = receive().header;
   for (int count = 0; count < 6; ++count) {
     call();
   }
@@ -106,10 +88,10 @@ TEST_P(Requesting, UsesAllItsCreditsThoughNoCallIsAnswered) {
 
 TEST_P(Requesting, AnErrorOrALieFailsOneCallAndNotTheConnection) {
   open();
-  transmit({.xid = receive().header.xid, .credits = 1, .kind = MessageKind::error});
+  transmit({.xid = receive().header.xid, .credits = 1, .proc = RdmaProc::RDMA_ERROR});
   call();
-  Header lie = receive().header;
-  ++lie.writes.at(0).at(0).length;
+  TransportHeader lie = receive().header;
+  ++lie.write_list.at(0).at(0).length;
   answer(lie);
   answer(lie);
   call();
@@ -121,7 +103,7 @@ TEST_P(Requesting, AnErrorOrALieFailsOneCallAndNotTheConnection) {
   EXPECT_EQ(closes(*client_log), "");
 }
 
-INSTANTIATE_TEST_SUITE_P(, Requesting, testing::ValuesIn(sim::rdma_places()),
+INSTANTIATE_TEST_SUITE_P(, Requesting, testing::ValuesIn(sim::rdma_backends()),
                          testing::PrintToStringParamName());
 
 }  // namespace

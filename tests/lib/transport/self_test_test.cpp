@@ -8,7 +8,7 @@ namespace {
 using namespace std::chrono_literals;
 using fabric::Opcode;
 
-class SelfTesting : public sim::StageTest {
+class SelfTesting : public sim::TestbedTest {
  protected:
   void SetUp() override { start_server(); }
 
@@ -34,7 +34,8 @@ TEST_P(SelfTesting, BindsWritesReadsAndInvalidatesOnceForADevice) {
   client.reconnect();
   ASSERT_TRUE(connect(client));
   EXPECT_EQ(last(*client_log, "connected", "memreg"), "windows");
-  for (const Opcode verb : {Opcode::bind, Opcode::write, Opcode::read, Opcode::invalidate}) {
+  for (const Opcode verb :
+       {Opcode::bind_mw, Opcode::rdma_write, Opcode::rdma_read, Opcode::local_inv}) {
     EXPECT_EQ(client_host.card.posted[verb], 1U) << static_cast<int>(verb);
   }
   EXPECT_EQ(client_host.card.regions_alive, 1U);
@@ -52,15 +53,15 @@ TEST_P(SelfTesting, CatchesACardThatRefusesEveryBind) {
 }
 
 TEST_P(SelfTesting, CatchesACardThatCannotInvalidate) {
-  client_host.card.fail_completion = [](const fabric::Work& work) {
-    return work.opcode == Opcode::invalidate;
+  client_host.card.fail_completion = [](const fabric::WorkRequest& wr) {
+    return wr.opcode == Opcode::local_inv;
   };
   expect_fallback_to_pool();
 }
 
 TEST_P(SelfTesting, CatchesACardThatLosesEveryBind) {
-  client_host.card.swallow_work = [](const fabric::Work& work) {
-    return work.opcode == Opcode::bind;
+  client_host.card.swallow_work = [](const fabric::WorkRequest& wr) {
+    return wr.opcode == Opcode::bind_mw;
   };
   expect_fallback_to_pool();
 }
@@ -80,30 +81,31 @@ TEST_P(SelfTesting, ADeviceThatCannotConnectToItselfIsTakenAtItsWord) {
   client_host.card.swallow_connect = [connects = 0]() mutable { return ++connects == 2; };
   ASSERT_TRUE(connect(add_client()));
   EXPECT_EQ(last(*client_log, "connected", "memreg"), "windows");
-  EXPECT_EQ(client_host.card.posted[Opcode::bind], 0U);
+  EXPECT_EQ(client_host.card.posted[Opcode::bind_mw], 0U);
   EXPECT_EQ(last(*client_log, "memreg_untested", "memreg"), "windows");
 }
 
-std::vector<sim::Place> places_with_devices() {
-  std::vector<sim::Place> places = sim::rdma_places();
-  std::erase_if(places, [](const sim::Place& place) { return place.transport != Transport::rdma; });
-  return places;
+std::vector<sim::Backend> backends_with_devices() {
+  std::vector<sim::Backend> backends = sim::rdma_backends();
+  std::erase_if(backends,
+                [](const sim::Backend& backend) { return backend.transport != Transport::rdma; });
+  return backends;
 }
 
-INSTANTIATE_TEST_SUITE_P(, SelfTesting, testing::ValuesIn(places_with_devices()),
+INSTANTIATE_TEST_SUITE_P(, SelfTesting, testing::ValuesIn(backends_with_devices()),
                          testing::PrintToStringParamName());
 
-TEST(MethodChoice, AMethodThatWasSetAsideGetsAnotherChanceAfterTenMinutes) {
-  sim::Stage stage({Transport::rdma});
-  stage.client_host.card.profile = sim::profile("fails_binds");
-  stage.start_server();
-  rpc::ClientCore& client = stage.add_client({.idle_timeout = 1min});
+TEST(RegistrationChoice, ADisabledMethodIsTriedAgainAfterTenMinutes) {
+  sim::Testbed testbed({Transport::rdma});
+  testbed.client_host.card.profile = sim::profile("fails_binds");
+  testbed.start_server();
+  rpc::ClientCore& client = testbed.add_client({.idle_timeout = 1min});
   for (const char* expected : {"pool", "pool", "windows"}) {
-    stage.send(client, {.bulk_out = 9000});
-    ASSERT_EQ(stage.finish(), "");
+    testbed.send(client, {.bulk_out = 9000});
+    ASSERT_EQ(testbed.finish(), "");
     EXPECT_EQ(client.status().connections[0].memreg, expected);
-    stage.client_host.card.profile = {};
-    stage.cluster.world.run_for(6min);
+    testbed.client_host.card.profile = {};
+    testbed.cluster.world.run_for(6min);
   }
 }
 

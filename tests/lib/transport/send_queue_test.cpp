@@ -14,18 +14,18 @@ class Fragments : public RawPeerTest {
   static constexpr std::uint32_t kDepth = 32;
 
   void SetUp() override {
-    client_host.card.profile = {.queue_depth = kDepth, .write_segments = 1, .read_segments = 1};
+    client_host.card.profile = {.queue_depth = kDepth, .send_sge = 1, .read_sge = 1};
     pose_as_server();
     environment_.emplace(environment(client_host));
-    fabric::Fabric& wire = place.transport == Transport::rdma ? *environment_->verbs_fabric
-                                                              : *environment_->soft_fabric;
+    fabric::Fabric& wire = backend.transport == Transport::rdma ? *environment_->verbs_fabric
+                                                                : *environment_->soft_fabric;
     mover = std::make_unique<fabric::Side>();
     mover->adopt(*wire.connect(server_address(), {}));
     ASSERT_TRUE(run_until([&] { return mover->routed; }));
     mover->domain = *mover->endpoint->create_domain();
     ASSERT_TRUE(mover->endpoint->open_queues(mover->domain, {kDepth, 1}));
-    ASSERT_TRUE(mover->endpoint->establish({.outbound_reads = 4}));
-    take_connection({.inbound_reads = 4});
+    ASSERT_TRUE(mover->endpoint->establish({.ord = 4}));
+    take_connection({.ird = 4});
     ASSERT_TRUE(run_until([&] { return mover->established; }));
   }
 
@@ -36,8 +36,8 @@ class Fragments : public RawPeerTest {
   }
 
   /// Whole pages, but for the first and last, as a page cache would give them.
-  std::vector<fabric::LocalSegment> pages_of(fabric::Memory& memory) {
-    std::vector<fabric::LocalSegment> pages;
+  std::vector<fabric::Sge> pages_of(fabric::Memory& memory) {
+    std::vector<fabric::Sge> pages;
     for (std::size_t offset = 0; offset < memory.data.size(); offset += pages.back().length) {
       pages.push_back(memory.local(
           offset, std::min<std::size_t>(offset == 0 ? 1001 : 4096, memory.data.size() - offset)));
@@ -55,18 +55,18 @@ TEST_P(Fragments, TooManyFragments_27Against27MisalignedWithALimitOf32) {
   const std::size_t size = (kCount - 1) * 4096 + 500;
   fabric::Memory& source = mover->memory(fabric::pattern(size, 1));
   fabric::Memory& sink = mover->memory(fabric::Bytes(size));
-  const Chunk remote = expose(fabric::Bytes(size), kCount);
+  const Chunk remote = advertise(fabric::Bytes(size), kCount);
   ASSERT_EQ(pages_of(source).size(), kCount);
 
   MessageBuffers buffers(*mover->endpoint, *mover->domain, 1024);
   Waits waits;
   SendQueue queue(scheduler(client_host), *mover->endpoint, buffers, waits, {kDepth, 4});
-  for (const Opcode opcode : {Opcode::write, Opcode::read}) {
+  for (const Opcode opcode : {Opcode::rdma_write, Opcode::rdma_read}) {
     bool done = false;
-    Job job{.on_done = [&](const Result<void, RefusedPost>& posted) { done = bool(posted); }};
-    queue.plan(job, opcode, pages_of(opcode == Opcode::write ? source : sink), remote);
-    EXPECT_EQ(job.works.size(), 2 * kCount - 1);
-    queue.submit(std::move(job));
+    WrChain chain{.on_done = [&](const Result<void, PostFailure>& posted) { done = bool(posted); }};
+    queue.plan(chain, opcode, pages_of(opcode == Opcode::rdma_write ? source : sink), remote);
+    EXPECT_EQ(chain.wrs.size(), 2 * kCount - 1);
+    queue.submit(std::move(chain));
     ASSERT_TRUE(run_until([&] {
       queue.on_completed(std::exchange(mover->completed, 0));
       return done || mover->fault;
@@ -77,7 +77,7 @@ TEST_P(Fragments, TooManyFragments_27Against27MisalignedWithALimitOf32) {
   EXPECT_EQ(finish(), "");
 }
 
-INSTANTIATE_TEST_SUITE_P(, Fragments, testing::ValuesIn(sim::rdma_places()),
+INSTANTIATE_TEST_SUITE_P(, Fragments, testing::ValuesIn(sim::rdma_backends()),
                          testing::PrintToStringParamName());
 
 }  // namespace

@@ -7,23 +7,23 @@
 namespace rpcrdma::sim {
 namespace {
 
-using fabric::is_window_work;
+using fabric::is_mw_operation;
 using fabric::Opcode;
 
-struct CardDomain final : fabric::Domain, std::enable_shared_from_this<CardDomain> {
-  CardDomain(Card& owner, std::shared_ptr<fabric::Domain> wrapped)
+struct CardDomain final : fabric::ProtectionDomain, std::enable_shared_from_this<CardDomain> {
+  CardDomain(Card& owner, std::shared_ptr<fabric::ProtectionDomain> wrapped)
       : card(owner), real(std::move(wrapped)) {}
 
-  Result<std::unique_ptr<fabric::Region>, Fault> register_memory(std::span<std::byte> memory,
-                                                                 fabric::Access access) override;
+  Result<std::unique_ptr<fabric::MemoryRegion>, Fault> register_memory(
+      std::span<std::byte> memory, fabric::AccessFlags access) override;
 
   Card& card;
-  std::shared_ptr<fabric::Domain> real;
-  std::map<std::uint32_t, fabric::Access> rights;  ///< By local key.
+  std::shared_ptr<fabric::ProtectionDomain> real;
+  std::map<std::uint32_t, fabric::AccessFlags> rights;  ///< By local key.
 };
 
-struct CardRegion final : fabric::Region {
-  CardRegion(std::shared_ptr<CardDomain> owner, std::unique_ptr<fabric::Region> wrapped,
+struct CardRegion final : fabric::MemoryRegion {
+  CardRegion(std::shared_ptr<CardDomain> owner, std::unique_ptr<fabric::MemoryRegion> wrapped,
              std::size_t length)
       : domain(std::move(owner)), real(std::move(wrapped)), size(length) {
     ++domain->card.registrations;
@@ -31,21 +31,21 @@ struct CardRegion final : fabric::Region {
     domain->card.bytes_locked += size;
   }
   ~CardRegion() override {
-    domain->rights.erase(real->local_key());
+    domain->rights.erase(real->lkey());
     --domain->card.regions_alive;
     domain->card.bytes_locked -= size;
   }
 
-  std::uint32_t local_key() const override { return real->local_key(); }
-  std::uint32_t remote_key() const override { return real->remote_key(); }
+  std::uint32_t lkey() const override { return real->lkey(); }
+  std::uint32_t rkey() const override { return real->rkey(); }
 
   std::shared_ptr<CardDomain> domain;
-  std::unique_ptr<fabric::Region> real;
+  std::unique_ptr<fabric::MemoryRegion> real;
   std::size_t size;
 };
 
-Result<std::unique_ptr<fabric::Region>, Fault> CardDomain::register_memory(
-    std::span<std::byte> memory, fabric::Access access) {
+Result<std::unique_ptr<fabric::MemoryRegion>, Fault> CardDomain::register_memory(
+    std::span<std::byte> memory, fabric::AccessFlags access) {
   int error = card.refuse_registration ? card.refuse_registration(memory.size()) : 0;
   if (card.regions_alive >= card.profile.regions ||
       memory.size() > card.lockable_bytes - card.bytes_locked) {
@@ -59,8 +59,8 @@ Result<std::unique_ptr<fabric::Region>, Fault> CardDomain::register_memory(
   if (!region) {
     return region.error();
   }
-  rights[(*region)->local_key()] = access;
-  return std::unique_ptr<fabric::Region>(
+  rights[(*region)->lkey()] = access;
+  return std::unique_ptr<fabric::MemoryRegion>(
       std::make_unique<CardRegion>(shared_from_this(), std::move(*region), memory.size()));
 }
 
@@ -76,19 +76,19 @@ class CardEndpoint final : public fabric::Endpoint, private fabric::EndpointObse
 
   const fabric::DeviceInfo& device() const override;
 
-  Result<std::shared_ptr<fabric::Domain>, Fault> create_domain() override {
+  Result<std::shared_ptr<fabric::ProtectionDomain>, Fault> create_domain() override {
     auto domain = real_->create_domain();
     if (!domain) {
       return domain.error();
     }
-    return std::shared_ptr<fabric::Domain>(std::make_shared<CardDomain>(card_, *domain));
+    return std::shared_ptr<fabric::ProtectionDomain>(std::make_shared<CardDomain>(card_, *domain));
   }
 
-  bool can_use(const fabric::Domain& domain) const override {
+  bool can_use(const fabric::ProtectionDomain& domain) const override {
     return real_->can_use(*static_cast<const CardDomain&>(domain).real);
   }
 
-  Result<void, Fault> open_queues(std::shared_ptr<fabric::Domain> domain,
+  Result<void, Fault> open_queues(std::shared_ptr<fabric::ProtectionDomain> domain,
                                   fabric::QueueDepths depths) override {
     require(std::max(depths.send, depths.receive) <= device().max_queue_depth, "queue depth");
     depths_ = depths;
@@ -96,14 +96,12 @@ class CardEndpoint final : public fabric::Endpoint, private fabric::EndpointObse
     return real_->open_queues(domain_->real, depths);
   }
 
-  Result<void, Fault> establish(const fabric::Handshake& offer) override {
-    require(offer.inbound_reads <= device().max_inbound_reads &&
-                offer.outbound_reads <= device().max_outbound_reads,
-            "Read depth offered");
+  Result<void, Fault> establish(const fabric::ConnectionParams& offer) override {
+    require(offer.ird <= device().max_ird && offer.ord <= device().max_ord, "Read depth offered");
     return real_->establish(offer);
   }
 
-  Result<fabric::Window, Fault> create_window() override {
+  Result<fabric::MemoryWindow, Fault> create_window() override {
     if (windows_ == card_.profile.windows) {
       return Fault{Reason::registration, ENOMEM, "the card has no more windows"};
     }
@@ -111,19 +109,19 @@ class CardEndpoint final : public fabric::Endpoint, private fabric::EndpointObse
     return real_->create_window();
   }
 
-  int post_receive(fabric::LocalSegment segment) override {
+  int post_receive(fabric::Sge segment) override {
     require(++receives_ <= depths_.receive, "receive queue");
     return real_->post_receive(segment);
   }
 
-  fabric::PostOutcome post(std::span<const fabric::Work> chain) override;
+  fabric::PostResult post(std::span<const fabric::WorkRequest> chain) override;
 
   void close(fabric::CloseMode mode) override {
     failure_.cancel();
     real_->close(mode);
   }
 
-  const fabric::Handshake& negotiated() const override { return real_->negotiated(); }
+  const fabric::ConnectionParams& negotiated() const override { return real_->negotiated(); }
   std::optional<std::uint64_t> bytes_moved() const override {
     return card_.shows_only_completions ? std::nullopt : real_->bytes_moved();
   }
@@ -137,9 +135,9 @@ class CardEndpoint final : public fabric::Endpoint, private fabric::EndpointObse
     }
   }
   void on_established() override { observer_->on_established(); }
-  void on_received(fabric::Arrival arrival) override {
+  void on_received(fabric::ReceiveCompletion wc) override {
     --receives_;
-    observer_->on_received(arrival);
+    observer_->on_received(wc);
   }
   void on_completed(std::size_t count) override {
     outstanding_.erase(outstanding_.begin(),
@@ -154,11 +152,11 @@ class CardEndpoint final : public fabric::Endpoint, private fabric::EndpointObse
 
   void require(bool holds, const char* limit) {
     if (!holds) {
-      card_.breaches.push_back(std::string("overstepped the card's ") + limit);
+      card_.violations.push_back(std::string("overstepped the card's ") + limit);
     }
   }
-  void check_limits(const fabric::Work& work);
-  int refusal(const fabric::Work& work) const;
+  void check_limits(const fabric::WorkRequest& wr);
+  int refusal(const fabric::WorkRequest& wr) const;
   void complete_in_error(Opcode opcode);
 
   Card& card_;
@@ -180,55 +178,53 @@ const fabric::DeviceInfo& CardEndpoint::device() const {
     const Profile& limits = card_.profile;
     fabric::DeviceInfo& info = device_.emplace(real_->device());
     info.max_queue_depth = std::min(info.max_queue_depth, limits.queue_depth);
-    info.max_write_segments = std::min(info.max_write_segments, limits.write_segments);
-    info.max_read_segments = std::min(info.max_read_segments, limits.read_segments);
+    info.max_send_sge = std::min(info.max_send_sge, limits.send_sge);
+    info.max_read_sge = std::min(info.max_read_sge, limits.read_sge);
     info.max_transfer_size = std::min(info.max_transfer_size, limits.transfer_size);
-    info.max_inbound_reads = std::min(info.max_inbound_reads, limits.read_depth);
-    info.max_outbound_reads = std::min(info.max_outbound_reads, limits.read_depth);
-    info.has_windows &= limits.windows > 0;
+    info.max_ird = std::min(info.max_ird, limits.read_depth);
+    info.max_ord = std::min(info.max_ord, limits.read_depth);
+    info.has_memory_windows &= limits.windows > 0;
     info.has_send_with_invalidate &= limits.send_with_invalidate;
     info.read_sink_needs_remote_write |= limits.read_sink_needs_remote_write;
-    info.repeats_window_work |= limits.repeats_window_work;
+    info.repeats_mw_operations |= limits.repeats_mw_operations;
     info.windows_are_unsafe = false;  // Soft-RoCE stands in for a card, and the peer is ours.
     info.lockable_bytes = std::min(info.lockable_bytes, card_.lockable_bytes);
   }
   return *device_;
 }
 
-void CardEndpoint::check_limits(const fabric::Work& work) {
+void CardEndpoint::check_limits(const fabric::WorkRequest& wr) {
   const fabric::DeviceInfo& info = device();
   require(outstanding_.size() < depths_.send, "send queue");
-  if (work.opcode == Opcode::read) {
-    require(std::ranges::count(outstanding_, Opcode::read) < negotiated().outbound_reads,
-            "Read depth");
-    require(work.local_count <= info.max_read_segments, "scatter entries of a Read");
-    for (const fabric::LocalSegment& sink : work.segments()) {
-      require(!info.read_sink_needs_remote_write || domain_->rights[sink.key].remote_write,
+  if (wr.opcode == Opcode::rdma_read) {
+    require(std::ranges::count(outstanding_, Opcode::rdma_read) < negotiated().ord, "Read depth");
+    require(wr.num_sge <= info.max_read_sge, "scatter entries of a Read");
+    for (const fabric::Sge& sink : wr.sges()) {
+      require(!info.read_sink_needs_remote_write || domain_->rights[sink.lkey].remote_write,
               "need for remote write on a Read's sink");
     }
   }
-  require(work.local_count <= info.max_write_segments || work.opcode == Opcode::read,
-          "scatter entries");
-  require(work.remote.length <= info.max_transfer_size, "transfer size");
-  require(work.opcode != Opcode::send_with_invalidate || info.has_send_with_invalidate,
+  require(wr.num_sge <= info.max_send_sge || wr.opcode == Opcode::rdma_read, "scatter entries");
+  require(wr.remote.length <= info.max_transfer_size, "transfer size");
+  require(wr.opcode != Opcode::send_with_invalidate || info.has_send_with_invalidate,
           "lack of Send With Invalidate");
-  require(!info.repeats_window_work || !is_window_work(work.opcode) ||
-              std::ranges::all_of(outstanding_, is_window_work),
+  require(!info.repeats_mw_operations || !is_mw_operation(wr.opcode) ||
+              std::ranges::all_of(outstanding_, is_mw_operation),
           "rule that no window work stands behind a transfer");
 }
 
-int CardEndpoint::refusal(const fabric::Work& work) const {
-  if (work.opcode == Opcode::bind && card_.profile.refuses_binds) {
+int CardEndpoint::refusal(const fabric::WorkRequest& wr) const {
+  if (wr.opcode == Opcode::bind_mw && card_.profile.refuses_binds) {
     return EINVAL;
   }
-  if (work.opcode == Opcode::read && card_.profile.refuses_reads) {
+  if (wr.opcode == Opcode::rdma_read && card_.profile.refuses_reads) {
     return ENOMEM;
   }
-  return card_.refuse_post ? card_.refuse_post(work, outstanding_.size()) : 0;
+  return card_.refuse_post ? card_.refuse_post(wr, outstanding_.size()) : 0;
 }
 
 void CardEndpoint::complete_in_error(Opcode opcode) {
-  const bool is_window = is_window_work(opcode);
+  const bool is_window = is_mw_operation(opcode);
   real_->close(fabric::CloseMode::abort);
   failure_.start({}, [this, is_window] {
     observer_->on_failed({is_window ? Reason::registration : Reason::device_error, EIO,
@@ -236,31 +232,31 @@ void CardEndpoint::complete_in_error(Opcode opcode) {
   });
 }
 
-fabric::PostOutcome CardEndpoint::post(std::span<const fabric::Work> chain) {
+fabric::PostResult CardEndpoint::post(std::span<const fabric::WorkRequest> chain) {
   for (std::size_t index = 0; index < chain.size() && !failure_.armed() && !stuck_; ++index) {
-    fabric::Work work = chain[index];
-    check_limits(work);
-    if (const int error = refusal(work); error != 0) {
+    fabric::WorkRequest wr = chain[index];
+    check_limits(wr);
+    if (const int error = refusal(wr); error != 0) {
       ++card_.refusals;
       return {index, error};
     }
-    if ((work.opcode == Opcode::bind && card_.profile.fails_binds) ||
-        (card_.fail_completion && card_.fail_completion(work))) {
-      complete_in_error(work.opcode);
+    if ((wr.opcode == Opcode::bind_mw && card_.profile.fails_binds) ||
+        (card_.fail_completion && card_.fail_completion(wr))) {
+      complete_in_error(wr.opcode);
       break;
     }
-    if (card_.swallow_work && card_.swallow_work(work)) {
+    if (card_.swallow_work && card_.swallow_work(wr)) {
       stuck_ = true;
       break;
     }
-    if (work.region != nullptr) {
-      work.region = static_cast<const CardRegion*>(work.region)->real.get();
+    if (wr.region != nullptr) {
+      wr.region = static_cast<const CardRegion*>(wr.region)->real.get();
     }
-    if (const fabric::PostOutcome outcome = real_->post({&work, 1}); outcome.posted == 0) {
+    if (const fabric::PostResult outcome = real_->post({&wr, 1}); outcome.posted == 0) {
       return {index, outcome.error};
     }
-    outstanding_.push_back(work.opcode);
-    ++card_.posted[work.opcode];
+    outstanding_.push_back(wr.opcode);
+    ++card_.posted[wr.opcode];
   }
   return {chain.size()};
 }

@@ -23,15 +23,15 @@ struct Profile {
 
   std::string_view name = "plain";
   std::uint32_t queue_depth = kUnlimited;
-  std::uint32_t write_segments = kUnlimited;
-  std::uint32_t read_segments = kUnlimited;
+  std::uint32_t send_sge = kUnlimited;
+  std::uint32_t read_sge = kUnlimited;
   std::uint32_t transfer_size = kUnlimited;
   std::uint32_t read_depth = kUnlimited;
   std::uint32_t regions = kUnlimited;
   std::uint32_t windows = kUnlimited;  ///< On one connection. With 0, it claims none.
   bool send_with_invalidate = true;
   bool read_sink_needs_remote_write = false;
-  bool repeats_window_work = false;
+  bool repeats_mw_operations = false;
 
   bool fails_binds = false;    ///< Each completes in error, though it claims windows.
   bool refuses_binds = false;  ///< With EINVAL, though it claims windows.
@@ -44,23 +44,23 @@ const Profile& profile(std::string_view name);
 struct Card {
   Profile profile;
   std::size_t lockable_bytes = std::numeric_limits<std::size_t>::max();
-  bool shows_only_completions = false;  ///< Of a transfer's progress, as real devices do.
+  bool shows_only_completions = false;  ///< Reports no progress within a WR, like a real device.
 
-  /// These return an errno value, or 0 to let the verb through. `outstanding` is the work that is
-  /// posted on that connection and has not completed.
-  std::function<int(const fabric::Work& work, std::size_t outstanding)> refuse_post;
+  /// These return an errno value, or 0 to let the verb through. `outstanding` counts the WRs that
+  /// are posted on that connection and have not completed.
+  std::function<int(const fabric::WorkRequest& wr, std::size_t outstanding)> refuse_post;
   std::function<int(std::size_t size)> refuse_registration;
 
-  /// The work is taken, and completes in error.
-  std::function<bool(const fabric::Work& work)> fail_completion;
+  /// The WR is taken, and completes in error.
+  std::function<bool(const fabric::WorkRequest& wr)> fail_completion;
 
-  /// The work is taken, and neither it nor any after it ever completes.
-  std::function<bool(const fabric::Work& work)> swallow_work;
+  /// The WR is taken, and neither it nor any after it ever completes.
+  std::function<bool(const fabric::WorkRequest& wr)> swallow_work;
 
   /// The attempt is taken, and no event ever comes of it.
   std::function<bool()> swallow_connect;
 
-  std::vector<std::string> breaches;
+  std::vector<std::string> violations;
   std::map<fabric::Opcode, std::size_t> posted;
   std::size_t refusals = 0;
   std::size_t registrations = 0;

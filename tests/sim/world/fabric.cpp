@@ -20,12 +20,12 @@ class SimEndpoint final : public fabric::Endpoint {
         pair_(std::move(pair)),
         device_{.name = "sim0",
                 .max_queue_depth = 16384,
-                .max_write_segments = 32,
-                .max_read_segments = 32,
+                .max_send_sge = 32,
+                .max_read_sge = 32,
                 .max_transfer_size = 1U << 30,
-                .max_inbound_reads = 16,
-                .max_outbound_reads = 16,
-                .has_windows = true,
+                .max_ird = 16,
+                .max_ord = 16,
+                .has_memory_windows = true,
                 .has_send_with_invalidate = true,
                 .write_proves_path = !pair_->machine.is_iwarp} {
     pair_->machine.adopt(pair_);
@@ -35,42 +35,42 @@ class SimEndpoint final : public fabric::Endpoint {
   void observe(fabric::EndpointObserver& observer) override { pair_->observer = &observer; }
   const fabric::DeviceInfo& device() const override { return device_; }
 
-  Result<std::shared_ptr<fabric::Domain>, Fault> create_domain() override {
-    return std::shared_ptr<fabric::Domain>(std::make_shared<Keys>(pair_->machine));
+  Result<std::shared_ptr<fabric::ProtectionDomain>, Fault> create_domain() override {
+    return std::shared_ptr<fabric::ProtectionDomain>(std::make_shared<SimDomain>(pair_->machine));
   }
 
-  bool can_use(const fabric::Domain& domain) const override {
-    return static_cast<const Keys&>(domain).is_on_current_device();
+  bool can_use(const fabric::ProtectionDomain& domain) const override {
+    return static_cast<const SimDomain&>(domain).is_on_current_device();
   }
 
-  Result<void, Fault> open_queues(std::shared_ptr<fabric::Domain> domain,
+  Result<void, Fault> open_queues(std::shared_ptr<fabric::ProtectionDomain> domain,
                                   fabric::QueueDepths /*depths*/) override {
     if (!can_use(*domain)) {
       return no_device();
     }
-    pair_->keys = std::static_pointer_cast<Keys>(domain);
+    pair_->domain = std::static_pointer_cast<SimDomain>(domain);
     return {};
   }
 
-  Result<void, Fault> establish(const fabric::Handshake& offer) override {
+  Result<void, Fault> establish(const fabric::ConnectionParams& offer) override {
     pair_->establish(offer, &wrap);
     return {};
   }
 
-  const fabric::Handshake& negotiated() const override { return pair_->negotiated; }
+  const fabric::ConnectionParams& negotiated() const override { return pair_->negotiated; }
 
-  Result<fabric::Window, Fault> create_window() override {
-    return fabric::Window{windows_++, pair_->keys->new_key()};
+  Result<fabric::MemoryWindow, Fault> create_window() override {
+    return fabric::MemoryWindow{windows_++, pair_->domain->new_key()};
   }
 
-  int post_receive(fabric::LocalSegment segment) override {
+  int post_receive(fabric::Sge segment) override {
     pair_->post_receive(segment);
     return 0;
   }
 
-  fabric::PostOutcome post(std::span<const fabric::Work> chain) override {
-    for (const fabric::Work& work : chain) {
-      pair_->post(work);
+  fabric::PostResult post(std::span<const fabric::WorkRequest> chain) override {
+    for (const fabric::WorkRequest& wr : chain) {
+      pair_->post(wr);
     }
     return {chain.size()};
   }
@@ -80,7 +80,7 @@ class SimEndpoint final : public fabric::Endpoint {
   Address peer() const override { return pair_->peer; }
 
  private:
-  Alive alive_;
+  LeakCounter alive_;
   std::shared_ptr<QueuePair> pair_;
   fabric::DeviceInfo device_;
   std::uint32_t windows_ = 0;

@@ -13,7 +13,7 @@ rpc::Environment Host::environment(const transport::Tuning& tuning) {
                         .host_name = machine.name,
                         .tuning = tuning};
   if (is_ours) {
-    made.token = {made.seed, Random(made.seed).next()};
+    made.instance_id = {made.seed, Random(made.seed).next()};
   }
   made.soft_fabric = fit_card(card, process, fabric::make_soft_fabric(process, *made.network));
   return made;

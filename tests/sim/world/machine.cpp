@@ -20,8 +20,8 @@ class NameService final : public Resolver {
   NameService(Machine& machine, Process& process) : machine_(machine), process_(process) {}
 
   void resolve(const std::string& host, std::uint16_t port, AddressFamily /*family*/,
-               Function<void(Outcome)> on_done) override {
-    Outcome outcome = Fault{Reason::name_lookup, EAGAIN, "the name does not resolve"};
+               Function<void(LookupResult)> on_done) override {
+    LookupResult outcome = Fault{Reason::name_lookup, EAGAIN, "the name does not resolve"};
     const Machine* named = machine_.cluster.find(host);
     if (const std::optional<Address> numeric = Address::parse(host, port)) {
       outcome = std::vector{*numeric};
@@ -51,7 +51,7 @@ class NameService final : public Resolver {
 
 }  // namespace
 
-bool End::path_is_whole() const {
+bool ConnectionEnd::path_is_whole() const {
   const std::uint16_t tcp_port = default_port(Transport::tcp);
   const bool is_rdma = local.port() != tcp_port && peer.port() != tcp_port;
   const auto passes = [&](const Machine& side) {
@@ -62,7 +62,7 @@ bool End::path_is_whole() const {
          (far_machine == &machine || (passes(machine) && passes(*far_machine)));
 }
 
-void End::transmit(Task on_arrival) {
+void ConnectionEnd::transmit(Task on_arrival) {
   if (forgotten) {
     return;
   }
@@ -74,7 +74,7 @@ void End::transmit(Task on_arrival) {
   }
 }
 
-void End::deliver() {
+void ConnectionEnd::deliver() {
   World& world = machine.cluster.world;
   if (!path_is_whole()) {
     const bool is_jammed = machine.cable_jammed[network_of(peer)];
@@ -104,13 +104,13 @@ Address Machine::source_for(const Address& peer) {
   return (network_of(peer) == 0 ? address : second_address()).with_port(free_port());
 }
 
-void Machine::adopt(const std::shared_ptr<End>& end) {
+void Machine::adopt(const std::shared_ptr<ConnectionEnd>& end) {
   std::erase_if(ends_, [](const auto& other) { return other.expired(); });
   ends_.push_back(end);
 }
 
-std::vector<std::shared_ptr<End>> Machine::ends() {
-  std::vector<std::shared_ptr<End>> alive;
+std::vector<std::shared_ptr<ConnectionEnd>> Machine::ends() {
+  std::vector<std::shared_ptr<ConnectionEnd>> alive;
   for (const auto& weak : ends_) {
     if (auto end = weak.lock()) {
       alive.push_back(std::move(end));

@@ -22,12 +22,12 @@ class Machine;
 /// One end of a connection, of either kind, as its machine's kernel or card sees it.
 ///
 /// What it sends arrives in order and late. While the path is broken it is held and tried again.
-class End : public std::enable_shared_from_this<End> {
+class ConnectionEnd : public std::enable_shared_from_this<ConnectionEnd> {
  public:
-  End(Machine& here, Process& owner) : machine(here), process(owner) {}
-  End(const End&) = delete;
-  End& operator=(const End&) = delete;
-  virtual ~End() = default;
+  ConnectionEnd(Machine& here, Process& owner) : machine(here), process(owner) {}
+  ConnectionEnd(const ConnectionEnd&) = delete;
+  ConnectionEnd& operator=(const ConnectionEnd&) = delete;
+  virtual ~ConnectionEnd() = default;
 
   /// Tells its owner, from the owner's loop.
   virtual void fail(Fault fault) = 0;
@@ -87,8 +87,8 @@ class Machine {
   /// `reason` is device_removed, after which `has_device` is false, or address_changed.
   void disturb_device(Reason reason);
 
-  std::vector<std::shared_ptr<End>> ends();
-  void adopt(const std::shared_ptr<End>& end);
+  std::vector<std::shared_ptr<ConnectionEnd>> ends();
+  void adopt(const std::shared_ptr<ConnectionEnd>& end);
 
   /// Its address on the second network, which every machine has a cable to.
   Address second_address() const;
@@ -108,14 +108,14 @@ class Machine {
   NameService name_service = NameService::answers;
 
   bool has_device = true;
-  bool is_iwarp = false;  ///< Sends and Writes then complete without the peer's word.
+  bool is_iwarp = false;  ///< Sends and Writes then complete without an acknowledgement.
   std::uint32_t device_generation = 0;
 
   Ports<fabric::Stream> stream_ports;
   Ports<fabric::Endpoint> device_ports;
 
  private:
-  std::vector<std::weak_ptr<End>> ends_;
+  std::vector<std::weak_ptr<ConnectionEnd>> ends_;
   std::uint16_t next_port_ = 32768;
 };
 
@@ -143,12 +143,12 @@ class Cluster {
 };
 
 /// Counts its owner among Cluster::objects_alive.
-class Alive {
+class LeakCounter {
  public:
-  explicit Alive(Cluster& cluster) : cluster_(cluster) { ++cluster_.objects_alive; }
-  Alive(const Alive&) = delete;
-  Alive& operator=(const Alive&) = delete;
-  ~Alive() { --cluster_.objects_alive; }
+  explicit LeakCounter(Cluster& cluster) : cluster_(cluster) { ++cluster_.objects_alive; }
+  LeakCounter(const LeakCounter&) = delete;
+  LeakCounter& operator=(const LeakCounter&) = delete;
+  ~LeakCounter() { --cluster_.objects_alive; }
 
  private:
   Cluster& cluster_;

@@ -10,11 +10,12 @@ namespace {
 
 Fault reset_by_peer() { return {Reason::peer_reset, ECONNRESET, "the peer reset the connection"}; }
 
-class Socket final : public End {
+class Socket final : public ConnectionEnd {
  public:
-  Socket(Machine& here, Process& owner, Duration silence) : End(here, owner), silence_(silence) {}
+  Socket(Machine& here, Process& owner, Duration silence)
+      : ConnectionEnd(here, owner), silence_(silence) {}
 
-  void dial();
+  void start_connect();
   void keep_alive();
   Result<std::size_t, Fault> read(std::span<const iovec> into);
   Result<std::size_t, Fault> write(std::span<const iovec> from);
@@ -32,7 +33,7 @@ class Socket final : public End {
 
  private:
   std::shared_ptr<Socket> self() { return std::static_pointer_cast<Socket>(shared_from_this()); }
-  void answer_dial();
+  void answer_connect();
   void send(Function<void(Socket&)> on_arrival);
   void notify();
   std::size_t room() const { return machine.cluster.socket_buffer - unread_; }
@@ -80,15 +81,15 @@ class SimStream final : public fabric::Stream {
   Address peer() const override { return socket_->peer; }
 
  private:
-  Alive alive_;
+  LeakCounter alive_;
   std::shared_ptr<Socket> socket_;
 };
 
-void Socket::dial() {
-  transmit([caller = self()] { caller->answer_dial(); });
+void Socket::start_connect() {
+  transmit([caller = self()] { caller->answer_connect(); });
 }
 
-void Socket::answer_dial() {
+void Socket::answer_connect() {
   const auto port = far_machine->stream_ports.find(peer.port());
   if (port == far_machine->stream_ports.end()) {
     fail({Reason::refused, ECONNREFUSED, "nothing listens there"});
@@ -237,7 +238,7 @@ class SimNetwork final : public fabric::Network {
     socket->far_machine = machine_.cluster.find(peer);
     socket->local = machine_.source_for(peer);
     socket->peer = peer;
-    socket->dial();
+    socket->start_connect();
     return std::unique_ptr<fabric::Stream>(std::make_unique<SimStream>(socket));
   }
 

@@ -36,7 +36,7 @@ class PortListener final : public fabric::Listener {
         address_(machine.address.with_port(number)),
         port_(std::move(port)) {}
 
-  Alive alive_;
+  LeakCounter alive_;
   Ports<Connection>& ports_;
   Address address_;
   std::shared_ptr<Port<Connection>> port_;

@@ -5,49 +5,50 @@
 namespace rpcrdma::sim {
 namespace {
 
-bool allows(fabric::Access given, fabric::Access wanted) {
+bool allows(fabric::AccessFlags given, fabric::AccessFlags wanted) {
   return given.local_write >= wanted.local_write && given.remote_read >= wanted.remote_read &&
-         given.remote_write >= wanted.remote_write && given.bind_windows >= wanted.bind_windows;
+         given.remote_write >= wanted.remote_write && given.mw_bind >= wanted.mw_bind;
 }
 
 }  // namespace
 
-class Keys::Registration final : public fabric::Region {
+class SimDomain::Registration final : public fabric::MemoryRegion {
  public:
-  Registration(std::shared_ptr<Keys> keys, std::uint32_t key)
-      : alive_(keys->machine_.cluster), keys_(std::move(keys)), key_(key) {}
+  Registration(std::shared_ptr<SimDomain> domain, std::uint32_t key)
+      : alive_(domain->machine_.cluster), domain_(std::move(domain)), key_(key) {}
 
   ~Registration() override {
-    keys_->grants_.erase(key_);
-    if (std::erase_if(keys_->grants_,
+    domain_->entries_.erase(key_);
+    if (std::erase_if(domain_->entries_,
                       [this](const auto& entry) { return entry.second.region_key == key_; }) > 0) {
-      keys_->machine_.cluster.world.violation("a region was destroyed under a bound window");
+      domain_->machine_.cluster.world.violation("a region was destroyed under a bound window");
     }
   }
 
-  std::uint32_t local_key() const override { return key_; }
-  std::uint32_t remote_key() const override { return key_; }
+  std::uint32_t lkey() const override { return key_; }
+  std::uint32_t rkey() const override { return key_; }
 
  private:
-  Alive alive_;
-  std::shared_ptr<Keys> keys_;
+  LeakCounter alive_;
+  std::shared_ptr<SimDomain> domain_;
   std::uint32_t key_;
 };
 
-Result<std::unique_ptr<fabric::Region>, Fault> Keys::register_memory(std::span<std::byte> memory,
-                                                                     fabric::Access access) {
+Result<std::unique_ptr<fabric::MemoryRegion>, Fault> SimDomain::register_memory(
+    std::span<std::byte> memory, fabric::AccessFlags access) {
   if (access.remote_write && !access.local_write) {
     machine_.cluster.world.violation("remote write was asked for without local write");
   }
   const std::uint32_t key = new_key();
-  grants_[key] = {memory, access};
-  return std::unique_ptr<fabric::Region>(std::make_unique<Registration>(shared_from_this(), key));
+  entries_[key] = {memory, access};
+  return std::unique_ptr<fabric::MemoryRegion>(
+      std::make_unique<Registration>(shared_from_this(), key));
 }
 
-const Keys::Grant* Keys::find(std::uint32_t key, std::uintptr_t start, std::size_t length,
-                              fabric::Access rights) const {
-  const auto found = grants_.find(key);
-  if (found == grants_.end() || !allows(found->second.access, rights)) {
+const SimDomain::KeyEntry* SimDomain::find(std::uint32_t key, std::uintptr_t start,
+                                           std::size_t length, fabric::AccessFlags rights) const {
+  const auto found = entries_.find(key);
+  if (found == entries_.end() || !allows(found->second.access, rights)) {
     return nullptr;
   }
   const std::span<std::byte> memory = found->second.memory;
@@ -55,43 +56,43 @@ const Keys::Grant* Keys::find(std::uint32_t key, std::uintptr_t start, std::size
   return offset <= memory.size() && length <= memory.size() - offset ? &found->second : nullptr;
 }
 
-bool Keys::covers(const fabric::LocalSegment& segment, fabric::Access rights) const {
-  const Grant* grant =
-      find(segment.key, reinterpret_cast<std::uintptr_t>(segment.data), segment.length, rights);
-  return grant != nullptr && grant->window_owner == nullptr;
+bool SimDomain::covers(const fabric::Sge& segment, fabric::AccessFlags rights) const {
+  const KeyEntry* entry =
+      find(segment.lkey, reinterpret_cast<std::uintptr_t>(segment.data), segment.length, rights);
+  return entry != nullptr && entry->window_owner == nullptr;
 }
 
-std::byte* Keys::reach(const End& through, const fabric::RemoteSegment& segment,
-                       fabric::Access rights) const {
-  const Grant* grant = find(segment.key, segment.offset, segment.length, rights);
-  if (grant == nullptr || (grant->window_owner != nullptr && grant->window_owner != &through)) {
+std::byte* SimDomain::reach(const ConnectionEnd& through, const fabric::RdmaSegment& segment,
+                            fabric::AccessFlags rights) const {
+  const KeyEntry* entry = find(segment.rkey, segment.offset, segment.length, rights);
+  if (entry == nullptr || (entry->window_owner != nullptr && entry->window_owner != &through)) {
     return nullptr;
   }
   return reinterpret_cast<std::byte*>(segment.offset);
 }
 
-bool Keys::bind(const End& owner, const fabric::Work& work) {
-  const fabric::LocalSegment& range = work.local[0];
-  const auto same_window = grants_.lower_bound(work.window.key & ~0xffU);
-  if ((same_window != grants_.end() && same_window->first >> 8 == work.window.key >> 8) ||
-      !covers(range, {.local_write = work.access.remote_write, .bind_windows = true})) {
+bool SimDomain::bind(const ConnectionEnd& owner, const fabric::WorkRequest& wr) {
+  const fabric::Sge& range = wr.sg_list[0];
+  const auto same_window = entries_.lower_bound(wr.window.rkey & ~0xffU);
+  if ((same_window != entries_.end() && same_window->first >> 8 == wr.window.rkey >> 8) ||
+      !covers(range, {.local_write = wr.access.remote_write, .mw_bind = true})) {
     return false;
   }
-  grants_[work.window.key] = {{range.data, range.length}, work.access, &owner, range.key};
+  entries_[wr.window.rkey] = {{range.data, range.length}, wr.access, &owner, range.lkey};
   return true;
 }
 
-bool Keys::invalidate(const End& owner, std::uint32_t key) {
-  const auto found = grants_.find(key);
-  if (found == grants_.end() || found->second.window_owner != &owner) {
+bool SimDomain::invalidate(const ConnectionEnd& owner, std::uint32_t key) {
+  const auto found = entries_.find(key);
+  if (found == entries_.end() || found->second.window_owner != &owner) {
     return false;
   }
-  grants_.erase(found);
+  entries_.erase(found);
   return true;
 }
 
-void Keys::free_windows(const End& owner) {
-  std::erase_if(grants_, [&](const auto& entry) { return entry.second.window_owner == &owner; });
+void SimDomain::free_windows(const ConnectionEnd& owner) {
+  std::erase_if(entries_, [&](const auto& entry) { return entry.second.window_owner == &owner; });
 }
 
 }  // namespace rpcrdma::sim

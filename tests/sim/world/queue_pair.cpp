@@ -16,8 +16,8 @@ bool is_send(Opcode opcode) {
   return opcode == Opcode::send || opcode == Opcode::send_with_invalidate;
 }
 
-fabric::Handshake mirrored(const fabric::Handshake& offer) {
-  return {offer.private_data, offer.outbound_reads, offer.inbound_reads};
+fabric::ConnectionParams mirrored(const fabric::ConnectionParams& offer) {
+  return {offer.private_data, offer.ord, offer.ird};
 }
 
 }  // namespace
@@ -56,7 +56,7 @@ void QueuePair::fail(Fault fault) {
   }
 }
 
-void QueuePair::breach(const char* what) {
+void QueuePair::violate(const char* what) {
   machine.cluster.world.violation(machine.name + ": " + what);
   const Fault fault{Reason::protocol_error, EREMOTEIO, what};
   send([fault](QueuePair& other) { other.fail(fault); });
@@ -74,16 +74,16 @@ void QueuePair::route() {
   }
 }
 
-void QueuePair::establish(const fabric::Handshake& offer, Wrap wrap) {
+void QueuePair::establish(const fabric::ConnectionParams& offer, Wrap wrap) {
   if (!is_incoming_) {
     transmit([caller = self(), offer, wrap] { caller->answer_request(offer, wrap); });
     return;
   }
-  if (offer.outbound_reads > negotiated.outbound_reads) {
-    breach("it accepted with more Reads than the caller allows");
+  if (offer.ord > negotiated.ord) {
+    violate("it accepted with more Reads than the caller allows");
   }
-  negotiated.inbound_reads = offer.inbound_reads;
-  negotiated.outbound_reads = offer.outbound_reads;
+  negotiated.ird = offer.ird;
+  negotiated.ord = offer.ord;
   send([offer](QueuePair& caller) {
     caller.negotiated = mirrored(offer);
     caller.open();
@@ -91,7 +91,7 @@ void QueuePair::establish(const fabric::Handshake& offer, Wrap wrap) {
   });
 }
 
-void QueuePair::answer_request(const fabric::Handshake& offer, Wrap wrap) {
+void QueuePair::answer_request(const fabric::ConnectionParams& offer, Wrap wrap) {
   const auto port = far_machine->device_ports.find(peer.port());
   if (port == far_machine->device_ports.end()) {
     if (far_machine->has_device) {
@@ -130,18 +130,18 @@ void QueuePair::close() {
 void QueuePair::destroy() {
   close();
   destroyed_ = true;
-  if (const std::shared_ptr<Keys> domain = std::move(keys)) {
-    domain->free_windows(*this);
+  if (const std::shared_ptr<SimDomain> released = std::move(domain)) {
+    released->free_windows(*this);
   }
 }
 
-void QueuePair::post_receive(fabric::LocalSegment segment) { receives_.push_back(segment); }
+void QueuePair::post_receive(fabric::Sge segment) { receives_.push_back(segment); }
 
-QueuePair::Bytes QueuePair::gather(const fabric::Work& work) {
+QueuePair::Bytes QueuePair::gather(const fabric::WorkRequest& wr) {
   Bytes bytes;
-  for (const fabric::LocalSegment& segment : work.segments()) {
-    if (!keys->covers(segment, {})) {
-      breach("posted memory is not registered");
+  for (const fabric::Sge& segment : wr.sges()) {
+    if (!domain->covers(segment, {})) {
+      violate("posted memory is not registered");
       break;
     }
     bytes.insert(bytes.end(), segment.data, segment.data + segment.length);
@@ -149,114 +149,116 @@ QueuePair::Bytes QueuePair::gather(const fabric::Work& work) {
   return bytes;
 }
 
-void QueuePair::post(const fabric::Work& work) {
+void QueuePair::post(const fabric::WorkRequest& wr) {
   if (!established_) {
-    breach("work was posted before the connection was established");
+    violate("work was posted before the connection was established");
   }
-  const Ticket ticket = ledger_.open();
+  const WrIndex wr_index = sequencer_.open();
   if (ending_) {
     return;
   }
-  if (work.opcode == Opcode::bind || work.opcode == Opcode::invalidate) {
-    // It takes its turn behind earlier work, so a window stays open for a while after this post.
-    transmit([pair = self(), work, ticket] {
+  if (wr.opcode == Opcode::bind_mw || wr.opcode == Opcode::local_inv) {
+    // A bind or invalidate runs behind earlier WRs, so a window stays bound for a while after its
+    // invalidate is posted.
+    transmit([pair = self(), wr, wr_index] {
       if (pair->destroyed_) {
         return;
       }
-      if (work.opcode == Opcode::bind ? pair->keys->bind(*pair, work)
-                                      : pair->keys->invalidate(*pair, work.window.key)) {
-        pair->complete(ticket);
+      if (wr.opcode == Opcode::bind_mw ? pair->domain->bind(*pair, wr)
+                                       : pair->domain->invalidate(*pair, wr.window.rkey)) {
+        pair->complete(wr_index);
       } else {
-        pair->breach("a window was bound or invalidated against the rules");
+        pair->violate("a window was bound or invalidated against the rules");
       }
     });
     return;
   }
-  if (is_send(work.opcode)) {
+  if (is_send(wr.opcode)) {
     audit_call();
   }
-  send([work, ticket, payload = work.opcode == Opcode::read ? Bytes() : gather(work)](
-           QueuePair& target) { target.take(work, payload, ticket); });
-  if (machine.is_iwarp && work.opcode != Opcode::read) {
-    complete(ticket);
+  send([wr, wr_index, payload = wr.opcode == Opcode::rdma_read ? Bytes() : gather(wr)](
+           QueuePair& target) { target.take(wr, payload, wr_index); });
+  if (machine.is_iwarp && wr.opcode != Opcode::rdma_read) {
+    complete(wr_index);
   }
 }
 
 /// The peer's work request arrives.
-void QueuePair::take(const fabric::Work& work, const Bytes& payload, Ticket ticket) {
+void QueuePair::take(const fabric::WorkRequest& wr, const Bytes& payload, WrIndex wr_index) {
   Bytes echo = payload;
-  if (is_send(work.opcode)) {
-    if (!take_send(work, payload)) {
+  if (is_send(wr.opcode)) {
+    if (!take_send(wr, payload)) {
       return;
     }
-  } else if (work.remote.length > 0) {
-    const bool is_read = work.opcode == Opcode::read;
+  } else if (wr.remote.length > 0) {
+    const bool is_read = wr.opcode == Opcode::rdma_read;
     std::byte* memory =
-        keys->reach(*this, work.remote, {.remote_read = is_read, .remote_write = !is_read});
+        domain->reach(*this, wr.remote, {.remote_read = is_read, .remote_write = !is_read});
     if (memory == nullptr) {
       if (!ending_) {
-        breach("the peer used a key that does not open that memory");
+        violate("the peer used a key that does not open that memory");
       }
       return;
     }
     if (is_read) {
-      echo.assign(memory, memory + work.remote.length);
+      echo.assign(memory, memory + wr.remote.length);
     } else {
       std::ranges::copy(payload, memory);
     }
   }
-  if (work.opcode == Opcode::read || !far_machine->is_iwarp) {
-    send([work, ticket, bytes = std::move(echo)](QueuePair& poster) {
-      poster.acknowledged(work, bytes, ticket);
+  if (wr.opcode == Opcode::rdma_read || !far_machine->is_iwarp) {
+    send([wr, wr_index, bytes = std::move(echo)](QueuePair& poster) {
+      poster.acknowledged(wr, bytes, wr_index);
     });
   }
 }
 
-bool QueuePair::take_send(const fabric::Work& work, const Bytes& payload) {
+bool QueuePair::take_send(const fabric::WorkRequest& wr, const Bytes& payload) {
   if (ending_) {
     return false;
   }
-  const bool invalidates = work.opcode == Opcode::send_with_invalidate;
+  const bool invalidates = wr.opcode == Opcode::send_with_invalidate;
   if (receives_.empty()) {
-    breach("a Send found no receive posted");
+    violate("a Send found no receive posted");
   } else if (payload.size() > receives_.front().length) {
-    breach("a Send was larger than its receive");
-  } else if (!keys->covers(receives_.front(), {.local_write = true})) {
-    breach("a posted receive is not registered");
-  } else if (invalidates && !keys->invalidate(*this, work.remote.key)) {
-    breach("the peer invalidated a key that is no bound window");
+    violate("a Send was larger than its receive");
+  } else if (!domain->covers(receives_.front(), {.local_write = true})) {
+    violate("a posted receive is not registered");
+  } else if (invalidates && !domain->invalidate(*this, wr.remote.rkey)) {
+    violate("the peer invalidated a key that is no bound window");
   } else {
     std::ranges::copy(payload, receives_.front().data);
     receives_.pop_front();
     audit_reply(payload);
-    tell([arrival = fabric::Arrival{static_cast<std::uint32_t>(payload.size()), invalidates,
-                                    invalidates ? work.remote.key : 0}](
-             fabric::EndpointObserver& owner) { owner.on_received(arrival); });
+    tell([wc = fabric::ReceiveCompletion{static_cast<std::uint32_t>(payload.size()), invalidates,
+                                         invalidates ? wr.remote.rkey : 0}](
+             fabric::EndpointObserver& owner) { owner.on_received(wc); });
   }
   return !ending_;
 }
 
-/// `payload` is what a Read fetched, or else what the work carried when it was posted.
-void QueuePair::acknowledged(const fabric::Work& work, const Bytes& payload, Ticket ticket) {
-  if (work.opcode != Opcode::read) {
-    if (gather(work) != payload) {
-      breach("posted memory was changed before its completion");
+/// `payload` is what a Read fetched, or else what the WR carried when it was posted.
+void QueuePair::acknowledged(const fabric::WorkRequest& wr, const Bytes& payload,
+                             WrIndex wr_index) {
+  if (wr.opcode != Opcode::rdma_read) {
+    if (gather(wr) != payload) {
+      violate("posted memory was changed before its completion");
     }
   } else {
     const std::byte* next = payload.data();
-    for (const fabric::LocalSegment& sink : work.segments()) {
-      if (!keys->covers(sink, {.local_write = true})) {
-        breach("a Read's sink is not registered");
+    for (const fabric::Sge& sink : wr.sges()) {
+      if (!domain->covers(sink, {.local_write = true})) {
+        violate("a Read's sink is not registered");
         return;
       }
       std::copy_n(std::exchange(next, next + sink.length), sink.length, sink.data);
     }
   }
-  complete(ticket);
+  complete(wr_index);
 }
 
-void QueuePair::complete(Ticket ticket) {
-  ledger_.finish(ticket);
+void QueuePair::complete(WrIndex wr_index) {
+  sequencer_.finish(wr_index);
   if (!std::exchange(report_due_, true)) {
     World& world = machine.cluster.world;
     world.after(world.random().any_scale(machine.cluster.completion_delay),
@@ -266,7 +268,7 @@ void QueuePair::complete(Ticket ticket) {
 
 void QueuePair::report_completions() {
   report_due_ = false;
-  if (const std::size_t count = ledger_.collect(); count > 0) {
+  if (const std::size_t count = sequencer_.collect(); count > 0) {
     tell([count](fabric::EndpointObserver& owner) { owner.on_completed(count); });
   }
 }
@@ -274,7 +276,7 @@ void QueuePair::report_completions() {
 void QueuePair::audit_call() {
   if (machine.cluster.audit_credits && peer.port() == default_port(Transport::rdma) &&
       ++calls_in_flight_ > most_granted_) {
-    breach("it sent more calls than it was ever granted credits");
+    violate("it sent more calls than it was ever granted credits");
   }
 }
 

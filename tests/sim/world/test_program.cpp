@@ -9,7 +9,7 @@
 namespace rpcrdma::sim {
 namespace {
 
-enum Procedures : std::uint8_t { kRepeatable = 1, kRunOnce = 2 };
+enum Procedures : std::uint8_t { kIdempotent = 1, kNonIdempotent = 2 };
 enum class Part : std::uint8_t { stream_out, bulk_out, stream_back, bulk_back };
 
 void fill(std::span<std::byte> bytes, std::uint32_t id, Part part) {
@@ -31,7 +31,7 @@ bool matches(std::span<const std::byte> bytes, std::uint32_t id, Part part, std:
          (size == 0 || std::memcmp(bytes.data(), bytes_of(id, part, size).data(), size) == 0);
 }
 
-Errand read_errand(XdrReader& reader) {
+TestCall read_test_call(XdrReader& reader) {
   return {.id = reader.get_u32(),
           .stream_out = reader.get_u32(),
           .bulk_out = reader.get_u32(),
@@ -45,7 +45,7 @@ Errand read_errand(XdrReader& reader) {
 }  // namespace
 
 // Bulk data has more stream after it in both directions, so that a wrong position or padding shows.
-Call Errand::to_call() const {
+Call TestCall::to_call() const {
   XdrWriter writer;
   for (const std::uint32_t word : {id, stream_out, bulk_out, stream_back, bulk_back}) {
     writer.put_u32(word);
@@ -57,13 +57,13 @@ Call Errand::to_call() const {
   writer.put_opaque(bytes_of(id, Part::stream_out, stream_out).bytes());
   return {.program = kProgram,
           .version = kVersion,
-          .procedure = run_once ? kRunOnce : kRepeatable,
+          .procedure = run_once ? kNonIdempotent : kIdempotent,
           .arguments = writer.finish(),
           .max_results_size = 12 + xdr_padded(stream_back),
           .max_bulk_size = bulk_back};
 }
 
-bool Errand::is_answered_by(const Message& results) const {
+bool TestCall::is_answered_by(const Message& results) const {
   XdrReader reader(results);
   return reader.get_u32() == id &&
          matches(reader.get_bulk(bulk_back).bytes(), id, Part::bulk_back, bulk_back) &&
@@ -71,55 +71,57 @@ bool Errand::is_answered_by(const Message& results) const {
          reader.ok() && reader.remaining() == 0;
 }
 
-Program ErrandService::program() {
-  Program made{.number = Errand::kProgram, .version = Errand::kVersion};
-  for (const Procedures number : {kRepeatable, kRunOnce}) {
+Program TestService::program() {
+  Program made{.number = TestCall::kProgram, .version = TestCall::kVersion};
+  for (const Procedures number : {kIdempotent, kNonIdempotent}) {
     made.procedures[number] = {[this](Request request) { start(std::move(request)); },
-                               number == kRunOnce};
+                               number == kNonIdempotent};
   }
   return made;
 }
 
-void ErrandService::start(Request request) {
+void TestService::start(Request request) {
   XdrReader reader(request.arguments());
-  const Errand errand = read_errand(reader);
-  if (++runs[errand.id] > 1 && errand.run_once) {
-    complaints.push_back("errand " + std::to_string(errand.id) + " ran twice in one server life");
+  const TestCall test_call = read_test_call(reader);
+  if (++runs[test_call.id] > 1 && test_call.run_once) {
+    violations.push_back("call " + std::to_string(test_call.id) + " ran twice in one server life");
   }
   if (on_start) {
-    on_start(errand);
+    on_start(test_call);
   }
-  if (errand.takes == Duration()) {
-    finish(errand, std::move(request));
+  if (test_call.takes == Duration()) {
+    finish(test_call, std::move(request));
     return;
   }
   const auto timer = running_.emplace(running_.end(), scheduler_);
-  timer->start(errand.takes, [this, timer, errand, held = std::move(request)]() mutable {
+  timer->start(test_call.takes, [this, timer, test_call, held = std::move(request)]() mutable {
     running_.erase(timer);
-    finish(errand, std::move(held));
+    finish(test_call, std::move(held));
   });
 }
 
 // The arguments are checked last of all, when a buffer that was reused too soon has been spoiled.
-void ErrandService::finish(const Errand& errand, Request request) {
+void TestService::finish(const TestCall& test_call, Request request) {
   XdrReader reader(request.arguments());
-  read_errand(reader);
-  const std::uint32_t id = errand.id;
-  if (!matches(reader.get_bulk(errand.bulk_out).bytes(), id, Part::bulk_out, errand.bulk_out) ||
-      !matches(reader.get_opaque(errand.stream_out), id, Part::stream_out, errand.stream_out) ||
+  read_test_call(reader);
+  const std::uint32_t id = test_call.id;
+  if (!matches(reader.get_bulk(test_call.bulk_out).bytes(), id, Part::bulk_out,
+               test_call.bulk_out) ||
+      !matches(reader.get_opaque(test_call.stream_out), id, Part::stream_out,
+               test_call.stream_out) ||
       !reader.ok() || reader.remaining() > 0) {
-    complaints.push_back("errand " + std::to_string(id) + " came with the wrong bytes");
+    violations.push_back("call " + std::to_string(id) + " came with the wrong bytes");
   }
-  Buffer bulk =
-      errand.in_place ? request.bulk_buffer(errand.bulk_back) : Buffer::allocate(errand.bulk_back);
+  Buffer bulk = test_call.in_place ? request.bulk_buffer(test_call.bulk_back)
+                                   : Buffer::allocate(test_call.bulk_back);
   fill(bulk.bytes(), id, Part::bulk_back);
   XdrWriter writer;
   writer.put_u32(id);
   writer.put_bulk(std::move(bulk));
-  writer.put_opaque(bytes_of(id, Part::stream_back, errand.stream_back).bytes());
+  writer.put_opaque(bytes_of(id, Part::stream_back, test_call.stream_back).bytes());
   request.reply(writer.finish());
   if (on_answer) {
-    on_answer(errand);
+    on_answer(test_call);
   }
 }
 

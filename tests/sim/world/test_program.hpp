@@ -14,7 +14,7 @@
 namespace rpcrdma::sim {
 
 /// One call. Its bytes, out and back, follow from its id.
-struct Errand {
+struct TestCall {
   static constexpr std::uint32_t kProgram = 0x20000123;
   static constexpr std::uint32_t kVersion = 1;
 
@@ -31,21 +31,22 @@ struct Errand {
   bool in_place = true;  ///< The server builds its bulk result in Request::bulk_buffer.
 };
 
-/// One life of the server's side. Errands that are running when it ends are never answered.
-class ErrandService {
+/// The server's side, for the life of one server. Calls that are running when it ends are never
+/// answered.
+class TestService {
  public:
-  explicit ErrandService(Scheduler& scheduler) : scheduler_(scheduler) {}
+  explicit TestService(Scheduler& scheduler) : scheduler_(scheduler) {}
 
   Program program();
 
-  std::function<void(const Errand&)> on_start;
-  std::function<void(const Errand&)> on_answer;
+  std::function<void(const TestCall&)> on_start;
+  std::function<void(const TestCall&)> on_answer;
   std::map<std::uint32_t, int> runs;  ///< By id.
-  std::vector<std::string> complaints;
+  std::vector<std::string> violations;
 
  private:
   void start(Request request);
-  void finish(const Errand& errand, Request request);
+  void finish(const TestCall& test_call, Request request);
 
   Scheduler& scheduler_;
   std::list<Timer> running_;

@@ -5,30 +5,30 @@
 
 namespace rpcrdma::sim {
 
-std::ostream& operator<<(std::ostream& out, const Place& place) {
-  return out << (place.address.empty() ? "simulated_" : "real_") << to_string(place.transport);
+std::ostream& operator<<(std::ostream& out, const Backend& backend) {
+  return out << (backend.address.empty() ? "simulated_" : "real_") << to_string(backend.transport);
 }
 
-std::vector<Place> rdma_places() {
-  std::vector<Place> places{{Transport::rdma}, {Transport::softrdma, "127.0.0.1"}};
+std::vector<Backend> rdma_backends() {
+  std::vector<Backend> backends{{Transport::rdma}, {Transport::softrdma, "127.0.0.1"}};
   if (const char* address = std::getenv("RPCRDMA_TEST_RDMA_ADDRESS")) {
-    places.push_back({Transport::rdma, address});
+    backends.push_back({Transport::rdma, address});
   }
-  return places;
+  return backends;
 }
 
-std::vector<Place> simulated_places() {
+std::vector<Backend> simulated_backends() {
   return {{Transport::rdma}, {Transport::softrdma}, {Transport::tcp}};
 }
 
-Stage::Stage(Place where, std::uint64_t seed)
-    : place(std::move(where)),
+Testbed::Testbed(Backend where, std::uint64_t seed)
+    : backend(std::move(where)),
       cluster(seed),
-      loop(place.address.empty() ? nullptr : *EventLoop::create()),
-      url{place.transport, loop ? place.address : server_host.machine.name, 0} {}
+      loop(backend.address.empty() ? nullptr : *EventLoop::create()),
+      url{backend.transport, loop ? backend.address : server_host.machine.name, 0} {}
 
-Stage::~Stage() {
-  dismiss_clients();
+Testbed::~Testbed() {
+  destroy_clients();
   if (server) {
     kill_server();
   }
@@ -42,11 +42,11 @@ Stage::~Stage() {
   }
 }
 
-Scheduler& Stage::scheduler(Host& host) {
+Scheduler& Testbed::scheduler(Host& host) {
   return loop ? static_cast<Scheduler&>(*loop) : host.process;
 }
 
-rpc::Environment Stage::environment(Host& host) {
+rpc::Environment Testbed::environment(Host& host) {
   if (!loop) {
     return host.environment(tuning);
   }
@@ -57,42 +57,42 @@ rpc::Environment Stage::environment(Host& host) {
   return real;
 }
 
-bool Stage::run_until(const std::function<bool()>& done, Duration patience) {
-  return loop ? test::run_until(*loop, done, patience) : cluster.world.run_until(done, patience);
+bool Testbed::run_until(const std::function<bool()>& done, Duration timeout) {
+  return loop ? test::run_until(*loop, done, timeout) : cluster.world.run_until(done, timeout);
 }
 
-void Stage::start_server(ServerOptions options) {
+void Testbed::start_server(ServerOptions options) {
   options.logger = server_log;
-  service = std::make_unique<ErrandService>(scheduler(server_host));
+  service = std::make_unique<TestService>(scheduler(server_host));
   server = std::make_unique<rpc::ServerCore>(environment(server_host), std::move(options));
   server->serve(service->program());
   url.port = server->listen({url.transport, loop ? url.host : "0.0.0.0", url.port})->url.port;
 }
 
-void Stage::kill_server() {
+void Testbed::kill_server() {
   server_host.process.thaw();
   rpc::ServerCore::dispose(std::move(server));
-  std::ranges::move(service->complaints, std::back_inserter(complaints_));
+  std::ranges::move(service->violations, std::back_inserter(violations_));
   service.reset();
 }
 
-rpc::ClientCore& Stage::add_client(ClientOptions options) {
+rpc::ClientCore& Testbed::add_client(ClientOptions options) {
   options.logger = client_log;
   return *clients_.emplace_back(
       std::make_unique<rpc::ClientCore>(environment(client_host), url, std::move(options)));
 }
 
-void Stage::dismiss_clients() {
+void Testbed::destroy_clients() {
   for (auto& client : std::exchange(clients_, {})) {
     rpc::ClientCore::dispose(std::move(client));
   }
 }
 
-Stage::Outcome& Stage::send(rpc::ClientCore& client, Errand errand,
-                            const std::function<void(Call&)>& adjust) {
-  errand.id = static_cast<std::uint32_t>(outcomes.size());
-  Outcome& outcome = outcomes.emplace_back(Outcome{errand});
-  Call call = errand.to_call();
+Testbed::CallResult& Testbed::send(rpc::ClientCore& client, TestCall test_call,
+                                   const std::function<void(Call&)>& adjust) {
+  test_call.id = static_cast<std::uint32_t>(outcomes.size());
+  CallResult& outcome = outcomes.emplace_back(CallResult{test_call});
+  Call call = test_call.to_call();
   if (adjust) {
     adjust(call);
   }
@@ -103,27 +103,27 @@ Stage::Outcome& Stage::send(rpc::ClientCore& client, Errand errand,
     outcome.resent = reply && reply->resent;
     if (!reply) {
       outcome.error = reply.error();
-    } else if (!outcome.errand.is_answered_by(reply->results)) {
-      complaints_.push_back("wrong bytes for errand " + std::to_string(outcome.errand.id));
+    } else if (!outcome.test_call.is_answered_by(reply->results)) {
+      violations_.push_back("wrong bytes for call " + std::to_string(outcome.test_call.id));
     }
   });
   return outcome;
 }
 
-std::string Stage::finish(bool errors_expected) {
-  const Duration patience = loop ? std::chrono::minutes(3) : std::chrono::minutes(30);
-  std::string problems = run_until([this] { return unended_ == 0; }, patience) ? "" : "it hangs\n";
+std::string Testbed::finish(bool errors_expected) {
+  const Duration timeout = loop ? std::chrono::minutes(3) : std::chrono::minutes(30);
+  std::string problems = run_until([this] { return unended_ == 0; }, timeout) ? "" : "it hangs\n";
   const auto add = [&](const std::vector<std::string>& list) {
     for (const std::string& problem : list) {
       problems += problem + "\n";
     }
   };
-  add(complaints_);
-  add(service ? service->complaints : std::vector<std::string>());
+  add(violations_);
+  add(service ? service->violations : std::vector<std::string>());
   add(cluster.world.violations());
-  add(server_host.card.breaches);
-  add(client_host.card.breaches);
-  for (const Outcome& outcome : outcomes) {
+  add(server_host.card.violations);
+  add(client_host.card.violations);
+  for (const CallResult& outcome : outcomes) {
     if (outcome.error && !errors_expected) {
       problems += outcome.error->message + "\n";
     }
@@ -131,7 +131,7 @@ std::string Stage::finish(bool errors_expected) {
   return problems.empty() ? "" : problems + client_log->transcript() + server_log->transcript();
 }
 
-bool Stage::comes_to_rest() {
+bool Testbed::comes_to_rest() {
   return run_until([this] {
     const ServerStatus served = server->status();
     return is_at_rest(served.connections, served.memory) &&

@@ -11,52 +11,52 @@
 #include "lib/rpc/client/client_core.hpp"
 #include "lib/rpc/server/server_core.hpp"
 #include "testing/helpers.hpp"
-#include "world/test_program.hpp"
 #include "world/host.hpp"
+#include "world/test_program.hpp"
 
 namespace rpcrdma::sim {
 
-struct Place {
+struct Backend {
   Transport transport = Transport::rdma;
   std::string address;  ///< Of this machine. Empty in the simulator.
 };
 
-std::ostream& operator<<(std::ostream& out, const Place& place);
+std::ostream& operator<<(std::ostream& out, const Backend& backend);
 
 /// The simulator, `softrdma` on loopback, and the device of RPCRDMA_TEST_RDMA_ADDRESS if it is set.
-std::vector<Place> rdma_places();
+std::vector<Backend> rdma_backends();
 
-std::vector<Place> simulated_places();
+std::vector<Backend> simulated_backends();
 
-class Stage {
+class Testbed {
  public:
-  struct Outcome {
-    Errand errand;
+  struct CallResult {
+    TestCall test_call;
     CallId id = 0;
     bool ended = false;
     bool resent = false;
     std::optional<Error> error;
   };
 
-  explicit Stage(Place where, std::uint64_t seed = 1);
-  Stage(const Stage&) = delete;
-  Stage& operator=(const Stage&) = delete;
-  ~Stage();
+  explicit Testbed(Backend where, std::uint64_t seed = 1);
+  Testbed(const Testbed&) = delete;
+  Testbed& operator=(const Testbed&) = delete;
+  ~Testbed();
 
   rpc::Environment environment(Host& host);
   Scheduler& scheduler(Host& host);
   [[nodiscard]] bool run_until(const std::function<bool()>& done,
-                               Duration patience = std::chrono::minutes(3));
+                               Duration timeout = std::chrono::minutes(3));
 
   /// The first start picks the port, which `url` then has.
   void start_server(ServerOptions options = {});
   void kill_server();
   rpc::ClientCore& add_client(ClientOptions options = {});
-  void dismiss_clients();
+  void destroy_clients();
 
-  /// Numbers the errand, and makes the call. `adjust` may change it first.
-  Outcome& send(rpc::ClientCore& client, Errand errand,
-                const std::function<void(Call&)>& adjust = {});
+  /// Gives the test call its id, and sends it. `adjust` may change the Call first.
+  CallResult& send(rpc::ClientCore& client, TestCall test_call,
+                   const std::function<void(Call&)>& adjust = {});
 
   /// Runs until every call has ended. Returns what went wrong, or "": a hang, a wrong byte, a
   /// broken rule or, unless `errors_expected`, a call that failed.
@@ -65,7 +65,7 @@ class Stage {
   /// Waits until neither side has a call, a queue or memory in use.
   [[nodiscard]] bool comes_to_rest();
 
-  Place place;
+  Backend backend;
   Cluster cluster;
   Host server_host{cluster, "server"};
   Host client_host{cluster, "client"};
@@ -74,17 +74,17 @@ class Stage {
   Url url;
   std::shared_ptr<test::RecordingLogger> server_log = std::make_shared<test::RecordingLogger>();
   std::shared_ptr<test::RecordingLogger> client_log = std::make_shared<test::RecordingLogger>();
-  std::unique_ptr<ErrandService> service;
+  std::unique_ptr<TestService> service;
   std::unique_ptr<rpc::ServerCore> server;
-  std::deque<Outcome> outcomes;
+  std::deque<CallResult> outcomes;
 
  private:
   std::vector<std::unique_ptr<rpc::ClientCore>> clients_;
   std::size_t unended_ = 0;
-  std::vector<std::string> complaints_;
+  std::vector<std::string> violations_;
 };
 
-/// No call is in flight, nothing is queued, and no memory is lent.
+/// No call is in flight, nothing is queued, and no memory is in use.
 bool is_at_rest(const std::vector<ConnectionStatus>& connections, const MemoryStatus& memory);
 
 /// How often work has had to wait for that shortage.

@@ -6,9 +6,9 @@
 
 namespace rpcrdma::sim {
 
-class StageTest : public testing::TestWithParam<Place>, protected Stage {
+class TestbedTest : public testing::TestWithParam<Backend>, protected Testbed {
  protected:
-  StageTest() : Stage(GetParam()) {}
+  TestbedTest() : Testbed(GetParam()) {}
 
   /// The reason of each `closed` record, between spaces.
   static std::string closes(const test::RecordingLogger& log) {

@@ -36,7 +36,7 @@ void Process::take_turn() {
 }
 
 World::~World() {
-  // What never ran may own things that post, or schedule, as they die.
+  // Destroying a task that never ran may post or schedule another.
   for (bool any = true; any;) {
     any = !std::exchange(events_, {}).empty();
     for (Process& process : processes_) {
@@ -73,8 +73,8 @@ bool World::step(TimePoint limit) {
   return true;
 }
 
-bool World::run_until(const std::function<bool()>& done, Duration patience) {
-  const TimePoint limit = now_ + patience;
+bool World::run_until(const std::function<bool()>& done, Duration timeout) {
+  const TimePoint limit = now_ + timeout;
   while (!done()) {
     if (!step(limit)) {
       now_ = limit;

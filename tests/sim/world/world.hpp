@@ -1,6 +1,8 @@
 #pragma once
 
-// Simulated time. Nothing here reads a clock or an address, so a seed decides every step.
+// tests/sim/world is the simulator: time, machines, networks and RDMA devices, under the production
+// transport and RPC code, all on one thread. This file has simulated time. Nothing here reads a
+// clock or depends on a memory address, so a seed decides every step.
 
 #include <deque>
 #include <functional>
@@ -59,11 +61,11 @@ class World {
   /// For what goes on outside any process: wires, devices, and the faults that befall them.
   void after(Duration delay, Task task) { events_.emplace(now_ + delay, std::move(task)); }
 
-  /// False if `patience` passes first, or nothing is left that could happen.
-  [[nodiscard]] bool run_until(const std::function<bool()>& done, Duration patience);
+  /// False if `timeout` passes first, or nothing is left that could happen.
+  [[nodiscard]] bool run_until(const std::function<bool()>& done, Duration timeout);
   void run_for(Duration span);
 
-  /// A rule was broken. The run goes on, and its verdict is failure.
+  /// A rule was broken. The run goes on, and fails at its end.
   void violation(std::string what);
   const std::vector<std::string>& violations() const { return violations_; }
 

@@ -14,13 +14,13 @@ namespace rpcrdma::fabric {
 /// data or window probes that go unanswered. TCP_USER_TIMEOUT would be simpler, but it also drops
 /// a live peer that has stopped reading.
 ///
-/// Two limits remain. Keepalive counts whole seconds, so an idle path takes at least 2 s to judge.
-/// And before Linux 6.15 window probes back off to two minutes apart: a cut that comes after the
-/// peer has refused data for a time T is seen within about 3 T, and at most four minutes.
-class PathMonitor {
+/// Two limits remain. Keepalive counts whole seconds, so a silent idle path takes at least 2 s to
+/// detect. And before Linux 6.15 window probes back off to two minutes apart: a cut that comes
+/// after the peer has refused data for a time T is seen within about 3 T, and at most four minutes.
+class KeepaliveMonitor {
  public:
   /// `on_silent` is told for how long nothing was heard, and may stop the monitor.
-  PathMonitor(Scheduler& scheduler, Duration timeout, Function<void(Duration)> on_silent);
+  KeepaliveMonitor(Scheduler& scheduler, Duration timeout, Function<void(Duration)> on_silent);
 
   /// The socket is connected, and stays open until stop().
   void start(int socket);
@@ -33,18 +33,19 @@ class PathMonitor {
   }
 
   /// The silence after which keepalive gives up with ETIMEDOUT.
-  Duration keepalive_patience() const;
+  Duration keepalive_timeout() const;
 
  private:
   void schedule();
   void inspect();
 
   Scheduler& scheduler_;
-  Duration patience_;  ///< Short of the timeout by the two inspections that a verdict needs.
+  Duration silence_limit_;  ///< The timeout, less the two inspections that confirm a silence.
   Duration interval_;
   Function<void(Duration)> on_silent_;
   int socket_ = -1;
-  std::optional<TimePoint> owed_at_;  ///< The last inspection, if it found an answer owed.
+  /// When the last inspection ran, if it found an ACK outstanding.
+  std::optional<TimePoint> unacked_at_;
   Timer timer_;
 };
 

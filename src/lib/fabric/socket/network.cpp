@@ -1,4 +1,5 @@
-// Opens TCP sockets: outgoing ones and listeners.
+// src/lib/fabric/socket implements Network and Stream on the kernel's TCP sockets, on the loop's
+// thread. This file opens them: outgoing ones and listeners.
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -18,7 +19,7 @@ namespace {
 constexpr int kAcceptsPerTurn = 32;
 constexpr Duration kAcceptPause = std::chrono::milliseconds(100);
 
-constexpr std::string_view kPortSuspects =
+constexpr std::string_view kLikelyPortHolders =
     "the kernel's NFS server (nfsd), a listener on a siw device, or another rpcrdmad";
 
 /// Calls bind or connect, and returns 0 or an errno value.
@@ -164,7 +165,8 @@ class SocketListener final : public Listener {
     }
   }
 
-  /// Returns 0, or why it could not even do that.
+  /// With no descriptor free, accepts the next connection on the spare one and resets it. Returns
+  /// 0, or the errno value of an accept that failed even so.
   int refuse_next(int cause) {
     spare_.reset();
     Accepted next = take_next();
@@ -224,10 +226,10 @@ class SocketNetwork final : public Network {
     }
     set_option(socket->get(), SOL_SOCKET, SO_REUSEADDR, 1);
     if (const int number = call_with<::bind>(socket->get(), local); number != 0) {
-      return listen_fault(number, local, kPortSuspects);
+      return listen_fault(number, local, kLikelyPortHolders);
     }
     if (::listen(socket->get(), SOMAXCONN) != 0) {
-      return listen_fault(errno, local, kPortSuspects);
+      return listen_fault(errno, local, kLikelyPortHolders);
     }
     auto listener = std::make_unique<SocketListener>(loop_, closer_, *std::move(socket), options,
                                                      std::move(events));

@@ -82,27 +82,27 @@ void SocketStream::want(bool readable, bool writable) {
 
 Result<std::size_t, Fault> SocketStream::read(std::span<const iovec> into) {
   if (state_ != State::open) {
-    return outcome_of(state_ == State::connecting ? EAGAIN : ENOTCONN);
+    return result_of(state_ == State::connecting ? EAGAIN : ENOTCONN);
   }
   msghdr message = message_of(into);
   const ssize_t count = ::recvmsg(socket_.get(), &message, 0);
   if (count < 0) {
-    return outcome_of(errno);
+    return result_of(errno);
   }
   if (count == 0 && has_room(message)) {
-    return remember(closed_by_peer());
+    return record_fault(closed_by_peer());
   }
   return static_cast<std::size_t>(count);
 }
 
 Result<std::size_t, Fault> SocketStream::write(std::span<const iovec> from) {
   if (state_ != State::open) {
-    return outcome_of(state_ == State::connecting ? EAGAIN : ENOTCONN);
+    return result_of(state_ == State::connecting ? EAGAIN : ENOTCONN);
   }
   const msghdr message = message_of(from);
   const ssize_t count = ::sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
   if (count < 0) {
-    return outcome_of(errno);
+    return result_of(errno);
   }
   monitor_.note_write();
   bytes_written_ += static_cast<std::size_t>(count);
@@ -133,10 +133,10 @@ void SocketStream::on_ready(Readiness ready) {
     finish_connecting();
     return;
   }
-  // What arrived before a break is still worth reading, and the reader then meets the cause.
+  // Data that arrived before the break is still delivered, and the read after it reports the cause.
   if (ready.broken && (!ready.readable || first_fault_)) {
     const int number = take_error(socket_.get());
-    fail(outcome_of(number != 0 ? number : EPIPE).error());
+    fail(result_of(number != 0 ? number : EPIPE).error());
     return;
   }
   if (ready.readable) {
@@ -163,17 +163,17 @@ void SocketStream::finish_connecting() {
   observer_->on_connected();
 }
 
-Result<std::size_t, Fault> SocketStream::outcome_of(int number) {
+Result<std::size_t, Fault> SocketStream::result_of(int number) {
   if (number == EAGAIN || number == EINTR) {
     return std::size_t{0};
   }
   // When keepalive gives up, the kernel names the last routing error that it saw, if any.
   const Fault fault = path_fault(number);
   const bool gave_up = fault.reason == Reason::timeout || fault.reason == Reason::no_route;
-  return remember(gave_up ? silent_for(monitor_.keepalive_patience()) : fault);
+  return record_fault(gave_up ? silent_for(monitor_.keepalive_timeout()) : fault);
 }
 
-const Fault& SocketStream::remember(Fault fault) {
+const Fault& SocketStream::record_fault(Fault fault) {
   if (!first_fault_) {
     first_fault_ = std::move(fault);
   }
@@ -182,7 +182,7 @@ const Fault& SocketStream::remember(Fault fault) {
 
 void SocketStream::fail(Fault fault) {
   close(CloseMode::abort);
-  observer_->on_failed(remember(std::move(fault)));
+  observer_->on_failed(record_fault(std::move(fault)));
 }
 
 }  // namespace rpcrdma::fabric

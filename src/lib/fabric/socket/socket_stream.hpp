@@ -40,8 +40,8 @@ class SocketStream final : public Stream {
 
   void on_ready(Readiness ready);
   void finish_connecting();
-  Result<std::size_t, Fault> outcome_of(int number);
-  const Fault& remember(Fault fault);
+  Result<std::size_t, Fault> result_of(int number);
+  const Fault& record_fault(Fault fault);
   void fail(Fault fault);
 
   std::shared_ptr<Closer> closer_;
@@ -53,7 +53,7 @@ class SocketStream final : public Stream {
   std::uint64_t bytes_written_ = 0;
   StreamObserver* observer_ = nullptr;
   std::optional<Fault> first_fault_;  ///< The kernel tells the cause only once.
-  PathMonitor monitor_;
+  KeepaliveMonitor monitor_;
   EventLoop::Watch watch_;
 };
 

@@ -1,7 +1,8 @@
 #pragma once
 
-// The frames of an established connection: RDMAP (RFC 5040) in DDP (RFC 5041) in MPA (RFC 5044).
-// Pure functions: any bytes may be given to the decoder.
+// The frames (FPDUs) of an established connection:
+// RDMAP (RFC 5040) in DDP (RFC 5041) in MPA (RFC 5044).
+// These are pure functions, and any bytes may be given to the decoder.
 //
 //   length (2) | header (14 to 46) | payload | pad to a multiple of 4 | CRC (4, even when unused)
 
@@ -16,17 +17,17 @@
 
 namespace rpcrdma::fabric::soft {
 
-/// What we put in one frame. With any header it is within RFC 5044's 64,768 bytes.
+/// The most payload that we put in one frame. With any header it is within RFC 5044's 64,768 bytes.
 constexpr std::uint32_t kMaxPayload = 63 * 1024;
 
 constexpr std::size_t kMaxHeaderSize = 2 + 46;
 constexpr std::size_t kCrcSize = 4;
 constexpr std::size_t kMaxTrailerSize = 3 + kCrcSize;
 
-/// What a peer can send.
+/// The largest frame that a peer can send.
 constexpr std::size_t kMaxFrameSize = 2 + 0xffff + kMaxTrailerSize;
 
-enum class Operation : std::uint8_t {
+enum class RdmapOpcode : std::uint8_t {
   write = 0,
   read_request = 1,
   read_response = 2,
@@ -38,22 +39,22 @@ enum class Operation : std::uint8_t {
 };
 
 /// The cause that a Terminate gives: layer, error type and code (RFC 5040 section 4.8).
-enum class Violation : std::uint16_t {
+enum class TerminateCause : std::uint16_t {
   local_failure = 0x0000,
-  unknown_key = 0x0100,
+  invalid_stag = 0x0100,
   out_of_bounds = 0x0101,
   no_rights = 0x0102,
-  foreign_key = 0x0103,
+  foreign_stag = 0x0103,
   rdmap_version = 0x0205,
-  unexpected_operation = 0x0206,
+  unexpected_opcode = 0x0206,
   malformed = 0x0207,
   cannot_invalidate = 0x0209,
-  unknown_sink = 0x1100,
+  invalid_sink_stag = 0x1100,
   sink_out_of_bounds = 0x1101,
   tagged_version = 0x1104,
   wrong_queue = 0x1201,
   no_buffer = 0x1202,
-  wrong_sequence = 0x1203,
+  invalid_msn = 0x1203,
   wrong_offset = 0x1204,
   too_long = 0x1205,
   untagged_version = 0x1206,
@@ -61,39 +62,39 @@ enum class Violation : std::uint16_t {
 };
 
 /// A noun phrase, for any value. It is for people only: siw lays the bits out differently.
-std::string describe(Violation violation);
+std::string describe(TerminateCause cause);
 
 struct ReadRequest {
-  std::uint32_t sink_key = 0;
+  std::uint32_t sink_stag = 0;
   std::uint64_t sink_offset = 0;
   std::uint32_t length = 0;
-  std::uint32_t source_key = 0;
+  std::uint32_t source_stag = 0;
   std::uint64_t source_offset = 0;
 
   bool operator==(const ReadRequest&) const = default;
 };
 
 struct FrameHeader {
-  Operation operation = Operation::send;
-  bool last = true;  ///< Of its message.
+  RdmapOpcode opcode = RdmapOpcode::send;
+  bool last = true;  ///< DDP's Last flag: the frame ends its message.
   std::uint32_t payload_size = 0;
-  std::uint32_t key = 0;       ///< Where a tagged payload goes, or what a Send revokes.
-  std::uint64_t offset = 0;    ///< Within the key if tagged, and else within the message.
-  std::uint32_t sequence = 0;  ///< Untagged only.
-  ReadRequest read;            ///< Of a Read Request.
-  Violation violation{};       ///< Of a Terminate.
+  std::uint32_t stag = 0;    ///< The target of a tagged payload, or what a Send invalidates.
+  std::uint64_t offset = 0;  ///< The tagged offset (TO), or else the message offset (MO).
+  std::uint32_t msn = 0;     ///< The message sequence number. Untagged only.
+  ReadRequest read;          ///< Of a Read Request.
+  TerminateCause cause{};    ///< Of a Terminate.
 
   bool operator==(const FrameHeader&) const = default;
 };
 
-constexpr bool is_tagged(Operation operation) {
-  return operation == Operation::write || operation == Operation::read_response;
+constexpr bool is_tagged(RdmapOpcode opcode) {
+  return opcode == RdmapOpcode::write || opcode == RdmapOpcode::read_response;
 }
 
 /// The bytes before the payload, the length field included.
-std::size_t header_size(Operation operation);
+std::size_t header_size(RdmapOpcode opcode);
 
-/// The bytes after it. Every header is a multiple of 4.
+/// The bytes after the payload: pad and CRC. Every header is a multiple of 4.
 constexpr std::size_t trailer_size(std::size_t payload_size) {
   return (4 - payload_size % 4) % 4 + kCrcSize;
 }
@@ -102,13 +103,13 @@ constexpr std::size_t trailer_size(std::size_t payload_size) {
 std::span<std::byte> encode(const FrameHeader& header, std::span<std::byte, kMaxHeaderSize> room);
 
 /// Empty if `bytes` is still too short.
-Result<std::optional<FrameHeader>, Violation> decode_header(std::span<const std::byte> bytes);
+Result<std::optional<FrameHeader>, TerminateCause> decode_header(std::span<const std::byte> bytes);
 
 /// The size of the whole frame that `bytes` begins, if its length field is there.
 std::optional<std::size_t> frame_size(std::span<const std::byte> bytes);
 
-/// CRC32c.
-class Checksum {
+/// The checksum of an FPDU.
+class Crc32c {
  public:
   void add(std::span<const std::byte> bytes);
 

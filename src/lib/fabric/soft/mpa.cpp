@@ -20,11 +20,11 @@ constexpr unsigned kEnhanced = 0x10;
 constexpr unsigned kFirstFlag = 0x8000;
 constexpr unsigned kSecondFlag = 0x4000;
 constexpr unsigned kDepthMask = 0x3fff;
-constexpr std::size_t kEnhancementSize = 4;
+constexpr std::size_t kEnhancedDataSize = 4;
 
-std::span<const std::byte> magic_of(SetupKind kind) {
+std::span<const std::byte> magic_of(MpaFrameKind kind) {
   const std::string_view text =
-      kind == SetupKind::request ? "MPA ID Req Frame" : "MPA ID Rep Frame";
+      kind == MpaFrameKind::request ? "MPA ID Req Frame" : "MPA ID Rep Frame";
   return std::as_bytes(std::span(text));
 }
 
@@ -33,30 +33,29 @@ std::uint16_t depth_word(bool first, bool second, std::uint16_t depth) {
                                     (depth & kDepthMask));
 }
 
-Enhancement take_enhancement(std::span<const std::byte>& bytes) {
+EnhancedData take_enhanced_data(std::span<const std::byte>& bytes) {
   const unsigned inbound = take<std::uint16_t>(bytes);
   const unsigned outbound = take<std::uint16_t>(bytes);
-  return {.inbound_reads = static_cast<std::uint16_t>(inbound & kDepthMask),
-          .outbound_reads = static_cast<std::uint16_t>(outbound & kDepthMask),
+  return {.ird = static_cast<std::uint16_t>(inbound & kDepthMask),
+          .ord = static_cast<std::uint16_t>(outbound & kDepthMask),
           .peer_to_peer = (inbound & kFirstFlag) != 0,
-          .ready_by_send = (inbound & kSecondFlag) != 0,
-          .ready_by_write = (outbound & kFirstFlag) != 0,
-          .ready_by_read = (outbound & kSecondFlag) != 0};
+          .rtr_send = (inbound & kSecondFlag) != 0,
+          .rtr_write = (outbound & kFirstFlag) != 0,
+          .rtr_read = (outbound & kSecondFlag) != 0};
 }
 
-Enhancement depths_of(const Handshake& offer) {
-  return {
-      .inbound_reads = static_cast<std::uint16_t>(std::min(offer.inbound_reads, kMaxReadDepth)),
-      .outbound_reads = static_cast<std::uint16_t>(std::min(offer.outbound_reads, kMaxReadDepth))};
+EnhancedData depths_of(const ConnectionParams& offer) {
+  return {.ird = static_cast<std::uint16_t>(std::min(offer.ird, kMaxReadDepth)),
+          .ord = static_cast<std::uint16_t>(std::min(offer.ord, kMaxReadDepth))};
 }
 
-Fault bad_setup(std::string detail) { return {Reason::protocol_error, EPROTO, std::move(detail)}; }
+Fault bad_mpa(std::string detail) { return {Reason::protocol_error, EPROTO, std::move(detail)}; }
 
 }  // namespace
 
-std::vector<std::byte> encode(const SetupFrame& frame) {
-  const std::size_t length = frame.private_data.size() + (frame.enhanced ? kEnhancementSize : 0);
-  std::vector<std::byte> bytes(SetupFrame::kHeaderSize + length);
+std::vector<std::byte> encode(const MpaFrame& frame) {
+  const std::size_t length = frame.private_data.size() + (frame.enhanced ? kEnhancedDataSize : 0);
+  std::vector<std::byte> bytes(MpaFrame::kHeaderSize + length);
   std::span<std::byte> room(std::ranges::copy(magic_of(frame.kind), bytes.begin()).out,
                             bytes.end());
   put(room, static_cast<std::uint8_t>((frame.markers ? kMarkers : 0) | (frame.crc ? kCrc : 0) |
@@ -65,117 +64,118 @@ std::vector<std::byte> encode(const SetupFrame& frame) {
   put(room, frame.revision);
   put(room, static_cast<std::uint16_t>(length));
   if (const auto& extra = frame.enhanced) {
-    put(room, depth_word(extra->peer_to_peer, extra->ready_by_send, extra->inbound_reads));
-    put(room, depth_word(extra->ready_by_write, extra->ready_by_read, extra->outbound_reads));
+    put(room, depth_word(extra->peer_to_peer, extra->rtr_send, extra->ird));
+    put(room, depth_word(extra->rtr_write, extra->rtr_read, extra->ord));
   }
   std::ranges::copy(frame.private_data, room.begin());
   return bytes;
 }
 
-Result<SetupProgress, Fault> decode_setup(std::span<const std::byte> bytes, SetupKind kind) {
+Result<MpaProgress, Fault> decode_mpa(std::span<const std::byte> bytes, MpaFrameKind kind) {
   const std::span<const std::byte> magic = magic_of(kind);
   const std::size_t comparable = std::min(bytes.size(), magic.size());
   if (!std::ranges::equal(bytes.first(comparable), magic.first(comparable))) {
-    return bad_setup("the peer does not speak iWARP, so another service has that port");
+    return bad_mpa("the peer does not speak iWARP, so another service has that port");
   }
-  if (bytes.size() < SetupFrame::kHeaderSize) {
-    return SetupProgress{.missing = SetupFrame::kHeaderSize - bytes.size()};
+  if (bytes.size() < MpaFrame::kHeaderSize) {
+    return MpaProgress{.missing = MpaFrame::kHeaderSize - bytes.size()};
   }
   bytes = bytes.subspan(magic.size());
   const unsigned flags = take<std::uint8_t>(bytes);
-  SetupFrame frame{.kind = kind,
-                   .revision = take<std::uint8_t>(bytes),
-                   .markers = (flags & kMarkers) != 0,
-                   .crc = (flags & kCrc) != 0,
-                   .rejected = (flags & kRejected) != 0};
+  MpaFrame frame{.kind = kind,
+                 .revision = take<std::uint8_t>(bytes),
+                 .markers = (flags & kMarkers) != 0,
+                 .crc = (flags & kCrc) != 0,
+                 .rejected = (flags & kRejected) != 0};
   const std::size_t length = take<std::uint16_t>(bytes);
   if (frame.revision != 1 && frame.revision != 2) {
-    return bad_setup(fmt::format("the peer speaks MPA revision {}, not 1 or 2", frame.revision));
+    return bad_mpa(fmt::format("the peer speaks MPA revision {}, not 1 or 2", frame.revision));
   }
   const bool enhanced = frame.revision == 2 && (flags & kEnhanced) != 0;
   // siw's rejections keep the flag and leave the depths out.
-  const bool has_depths = enhanced && length >= kEnhancementSize;
-  if (length > SetupFrame::kMaxSize - SetupFrame::kHeaderSize ||
+  const bool has_depths = enhanced && length >= kEnhancedDataSize;
+  if (length > MpaFrame::kMaxSize - MpaFrame::kHeaderSize ||
       (enhanced && !has_depths && !frame.rejected)) {
-    return bad_setup(fmt::format("the peer's MPA frame has {} bytes of private data", length));
+    return bad_mpa(fmt::format("the peer's MPA frame has {} bytes of private data", length));
   }
   if (bytes.size() < length) {
-    return SetupProgress{.missing = length - bytes.size()};
+    return MpaProgress{.missing = length - bytes.size()};
   }
   bytes = bytes.first(length);
   if (has_depths) {
-    frame.enhanced = take_enhancement(bytes);
+    frame.enhanced = take_enhanced_data(bytes);
   }
   frame.private_data.assign(bytes.begin(), bytes.end());
-  return SetupProgress{.frame = std::move(frame)};
+  return MpaProgress{.frame = std::move(frame)};
 }
 
-SetupFrame make_request(const Handshake& offer) {
-  // Linux's NFS server finds a Read depth of 0 in any plainer request, and refuses it.
+MpaFrame make_request(const ConnectionParams& offer) {
+  // Linux's NFS server finds a Read depth of 0 in a request without enhanced data, and refuses it.
   return {.enhanced = depths_of(offer), .private_data = offer.private_data};
 }
 
-SetupFrame make_reply(const SetupFrame& request, const Handshake& offer) {
-  SetupFrame reply{.kind = SetupKind::reply,
-                   .revision = request.revision,
-                   .crc = request.crc,
-                   .private_data = offer.private_data};
+MpaFrame make_reply(const MpaFrame& request, const ConnectionParams& offer) {
+  MpaFrame reply{.kind = MpaFrameKind::reply,
+                 .revision = request.revision,
+                 .crc = request.crc,
+                 .private_data = offer.private_data};
   if (!request.enhanced) {
     return reply;
   }
-  const Enhancement& asked = *request.enhanced;
-  Enhancement& granted = reply.enhanced.emplace(depths_of(offer));
-  if (asked.outbound_reads == Enhancement::kNotNegotiated) {
-    granted.inbound_reads = Enhancement::kNotNegotiated;
+  const EnhancedData& asked = *request.enhanced;
+  EnhancedData& granted = reply.enhanced.emplace(depths_of(offer));
+  if (asked.ord == EnhancedData::kNotNegotiated) {
+    granted.ird = EnhancedData::kNotNegotiated;
   }
-  if (asked.inbound_reads == Enhancement::kNotNegotiated) {
-    granted.outbound_reads = Enhancement::kNotNegotiated;
+  if (asked.ird == EnhancedData::kNotNegotiated) {
+    granted.ord = EnhancedData::kNotNegotiated;
   }
   if (asked.peer_to_peer) {
-    // Never a Send, which would use up a receive that the layer above has counted.
+    // The RTR is never a Send, which would use up a Receive that the layer above counts as a
+    // credit.
     granted.peer_to_peer = true;
-    granted.ready_by_read = asked.ready_by_read && !asked.ready_by_write;
-    granted.ready_by_write = !granted.ready_by_read;
-    if (granted.ready_by_read) {
-      granted.inbound_reads = std::max<std::uint16_t>(granted.inbound_reads, 1);
+    granted.rtr_read = asked.rtr_read && !asked.rtr_write;
+    granted.rtr_write = !granted.rtr_read;
+    if (granted.rtr_read) {
+      granted.ird = std::max<std::uint16_t>(granted.ird, 1);
     }
   }
   return reply;
 }
 
-SetupFrame make_rejection(const SetupFrame& request) {
-  SetupFrame reply = make_reply(request, {});
+MpaFrame make_rejection(const MpaFrame& request) {
+  MpaFrame reply = make_reply(request, {});
   reply.rejected = true;
   return reply;
 }
 
-Handshake allowed_by(const SetupFrame& frame) {
-  // Of a peer that names no depths, expect any number of Reads, and assume that it can answer one.
-  Handshake allowed{frame.private_data, kMaxReadDepth, 1};
+ConnectionParams allowed_by(const MpaFrame& frame) {
+  // If the peer names no depths, allow it any number of Reads, and assume that it can answer one at
+  // a time.
+  ConnectionParams allowed{frame.private_data, kMaxReadDepth, 1};
   if (frame.enhanced) {
-    allowed.inbound_reads = std::min<std::uint32_t>(frame.enhanced->outbound_reads, kMaxReadDepth);
-    if (frame.enhanced->inbound_reads != Enhancement::kNotNegotiated) {
-      allowed.outbound_reads =
-          std::min<std::uint32_t>(frame.enhanced->inbound_reads, kMaxReadDepth);
+    allowed.ird = std::min<std::uint32_t>(frame.enhanced->ord, kMaxReadDepth);
+    if (frame.enhanced->ird != EnhancedData::kNotNegotiated) {
+      allowed.ord = std::min<std::uint32_t>(frame.enhanced->ird, kMaxReadDepth);
     }
   }
   return allowed;
 }
 
-Result<Handshake, Fault> conclude(const Handshake& offer, const SetupFrame& reply) {
+Result<ConnectionParams, Fault> conclude(const ConnectionParams& offer, const MpaFrame& reply) {
   if (reply.rejected) {
     return Fault{Reason::rejected, ECONNREFUSED, "the peer rejected the connection"};
   }
   if (reply.markers) {
-    return bad_setup("the peer needs MPA markers, which softrdma does not send");
+    return bad_mpa("the peer needs MPA markers, which softrdma does not send");
   }
-  if (reply.enhanced && reply.enhanced->outbound_reads != Enhancement::kNotNegotiated &&
-      reply.enhanced->outbound_reads > depths_of(offer).inbound_reads) {
-    return bad_setup("the peer wants more RDMA Reads in flight than it was offered");
+  if (reply.enhanced && reply.enhanced->ord != EnhancedData::kNotNegotiated &&
+      reply.enhanced->ord > depths_of(offer).ird) {
+    return bad_mpa("the peer wants more RDMA Reads in flight than it was offered");
   }
-  Handshake agreed = allowed_by(reply);
-  agreed.inbound_reads = std::min(agreed.inbound_reads, offer.inbound_reads);
-  agreed.outbound_reads = std::min(agreed.outbound_reads, offer.outbound_reads);
+  ConnectionParams agreed = allowed_by(reply);
+  agreed.ird = std::min(agreed.ird, offer.ird);
+  agreed.ord = std::min(agreed.ord, offer.ord);
   return agreed;
 }
 

@@ -1,7 +1,8 @@
 #pragma once
 
-// The two frames that turn a TCP connection into an iWARP one, and what they agree on
-// (RFC 5044 section 7.1, RFC 6581). Pure functions: any bytes may be given to the decoder.
+// The MPA Request and Reply, which turn a TCP connection into an iWARP one, and what they negotiate
+// (RFC 5044 section 7.1, RFC 6581). These are pure functions, and any bytes may be given to the
+// decoder.
 
 #include <cstddef>
 #include <cstdint>
@@ -13,61 +14,62 @@
 
 namespace rpcrdma::fabric::soft {
 
-/// Reads in flight, in each direction.
+/// The largest IRD and ORD.
 constexpr std::uint32_t kMaxReadDepth = 128;
 
-enum class SetupKind : std::uint8_t { request, reply };
+enum class MpaFrameKind : std::uint8_t { request, reply };
 
-/// The sender's side of RFC 6581's enhanced set-up.
-struct Enhancement {
+/// The sender's IRD, ORD and ready-to-receive (RTR) options, from RFC 6581's enhanced connection
+/// establishment.
+struct EnhancedData {
   static constexpr std::uint16_t kNotNegotiated = 0x3fff;
 
-  std::uint16_t inbound_reads = 0;
-  std::uint16_t outbound_reads = 0;
+  std::uint16_t ird = 0;
+  std::uint16_t ord = 0;
 
-  /// The initiator's first message will be an empty one, of a kind that both frames allow.
+  /// The initiator's first message will be a zero-length RTR, of a kind that both frames allow.
   bool peer_to_peer = false;
-  bool ready_by_send = false;
-  bool ready_by_write = false;
-  bool ready_by_read = false;
+  bool rtr_send = false;
+  bool rtr_write = false;
+  bool rtr_read = false;
 
-  bool operator==(const Enhancement&) const = default;
+  bool operator==(const EnhancedData&) const = default;
 };
 
-struct SetupFrame {
+struct MpaFrame {
   static constexpr std::size_t kHeaderSize = 20;
   static constexpr std::size_t kMaxSize = kHeaderSize + 512;
 
-  SetupKind kind = SetupKind::request;
+  MpaFrameKind kind = MpaFrameKind::request;
   std::uint8_t revision = 2;
   bool markers = false;
   bool crc = false;
   bool rejected = false;
-  std::optional<Enhancement> enhanced;  ///< Revision 2 only.
+  std::optional<EnhancedData> enhanced;  ///< Revision 2 only.
   std::vector<std::byte> private_data;
 
-  bool operator==(const SetupFrame&) const = default;
+  bool operator==(const MpaFrame&) const = default;
 };
 
-std::vector<std::byte> encode(const SetupFrame& frame);
+std::vector<std::byte> encode(const MpaFrame& frame);
 
 /// Either the frame, or how many more bytes to bring, which never reaches past the frame's end.
-struct SetupProgress {
-  std::optional<SetupFrame> frame;
+struct MpaProgress {
+  std::optional<MpaFrame> frame;
   std::size_t missing = 0;
 };
 
 /// Fails at the first byte that cannot belong to a frame of this kind.
-Result<SetupProgress, Fault> decode_setup(std::span<const std::byte> bytes, SetupKind kind);
+Result<MpaProgress, Fault> decode_mpa(std::span<const std::byte> bytes, MpaFrameKind kind);
 
-SetupFrame make_request(const Handshake& offer);
-SetupFrame make_reply(const SetupFrame& request, const Handshake& offer);
-SetupFrame make_rejection(const SetupFrame& request);
+MpaFrame make_request(const ConnectionParams& offer);
+MpaFrame make_reply(const MpaFrame& request, const ConnectionParams& offer);
+MpaFrame make_rejection(const MpaFrame& request);
 
 /// The most that the sender of `frame` allows us.
-Handshake allowed_by(const SetupFrame& frame);
+ConnectionParams allowed_by(const MpaFrame& frame);
 
 /// What is in force once `reply` has answered make_request(offer).
-Result<Handshake, Fault> conclude(const Handshake& offer, const SetupFrame& reply);
+Result<ConnectionParams, Fault> conclude(const ConnectionParams& offer, const MpaFrame& reply);
 
 }  // namespace rpcrdma::fabric::soft

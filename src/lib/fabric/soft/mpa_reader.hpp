@@ -9,18 +9,18 @@
 
 namespace rpcrdma::fabric::soft {
 
-/// How long either end waits for the other's set-up frame.
-constexpr std::chrono::seconds kSetupPatience(10);
+/// How long either end waits for the other's MPA Request or Reply.
+constexpr std::chrono::seconds kMpaTimeout(10);
 
-/// Reads one set-up frame from a stream, and not a byte more.
-class SetupReader {
+/// Reads one MPA Request or Reply from a stream, and not a byte more.
+class MpaReader {
  public:
-  explicit SetupReader(SetupKind kind) : kind_(kind) {}
+  explicit MpaReader(MpaFrameKind kind) : kind_(kind) {}
 
   /// Empty until the frame is whole.
-  Result<std::optional<SetupFrame>, Fault> read(Stream& stream) {
+  Result<std::optional<MpaFrame>, Fault> read(Stream& stream) {
     while (true) {
-      auto progress = decode_setup({bytes_.data(), size_}, kind_);
+      auto progress = decode_mpa({bytes_.data(), size_}, kind_);
       if (!progress) {
         return progress.error();
       }
@@ -33,15 +33,15 @@ class SetupReader {
         return received.error();
       }
       if (*received == 0) {
-        return std::optional<SetupFrame>();
+        return std::optional<MpaFrame>();
       }
       size_ += *received;
     }
   }
 
  private:
-  SetupKind kind_;
-  std::array<std::byte, SetupFrame::kMaxSize> bytes_{};
+  MpaFrameKind kind_;
+  std::array<std::byte, MpaFrame::kMaxSize> bytes_{};
   std::size_t size_ = 0;
 };
 

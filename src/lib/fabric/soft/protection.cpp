@@ -8,12 +8,13 @@
 namespace rpcrdma::fabric::soft {
 namespace {
 
-/// One in sixteen of all indexes, so that a free one is soon found and a used one seldom guessed.
-constexpr std::size_t kMaxGrants = std::size_t{1} << 20U;
+/// A sixteenth of all STag indexes, so that a free index is soon found and a used one seldom
+/// guessed.
+constexpr std::size_t kMaxStags = std::size_t{1} << 20U;
 
-std::uint32_t index_of(std::uint32_t key) { return key >> 8U; }
+std::uint32_t index_of(std::uint32_t stag) { return stag >> 8U; }
 
-std::uint32_t random_key() {
+std::uint32_t random_stag() {
   thread_local std::random_device source;
   return source();
 }
@@ -27,20 +28,20 @@ std::optional<std::span<std::byte>> part_of(std::span<std::byte> memory, const E
   return memory.subspan(extent.address - base, extent.length);
 }
 
-bool allows(Access access, Use use) {
-  return use == Use::local_read || (use == Use::local_write && access.local_write) ||
-         (use == Use::remote_read && access.remote_read) ||
-         (use == Use::remote_write && access.remote_write);
+bool allows(AccessFlags access, AccessKind use) {
+  return use == AccessKind::local_read || (use == AccessKind::local_write && access.local_write) ||
+         (use == AccessKind::remote_read && access.remote_read) ||
+         (use == AccessKind::remote_write && access.remote_write);
 }
 
 Fault window_fault(const char* detail) { return {Reason::registration, EINVAL, detail}; }
 
 }  // namespace
 
-Extents extents_of(std::span<const LocalSegment> segments) {
+Extents extents_of(std::span<const Sge> sges) {
   Extents extents{};
-  std::ranges::transform(segments, extents.begin(), [](const LocalSegment& segment) {
-    return Extent{segment.key, segment.length, reinterpret_cast<std::uintptr_t>(segment.data)};
+  std::ranges::transform(sges, extents.begin(), [](const Sge& sge) {
+    return Extent{sge.lkey, sge.length, reinterpret_cast<std::uintptr_t>(sge.data)};
   });
   return extents;
 }
@@ -53,24 +54,24 @@ std::uint64_t total_length(const Extents& extents) {
   return total;
 }
 
-class SoftDomain::SoftRegion final : public Region {
+class SoftDomain::SoftRegion final : public MemoryRegion {
  public:
-  SoftRegion(std::shared_ptr<SoftDomain> domain, std::uint32_t key)
-      : domain_(std::move(domain)), key_(key) {}
+  SoftRegion(std::shared_ptr<SoftDomain> domain, std::uint32_t stag)
+      : domain_(std::move(domain)), key_(stag) {}
   SoftRegion(const SoftRegion&) = delete;
   SoftRegion& operator=(const SoftRegion&) = delete;
-  ~SoftRegion() override { domain_->withdraw(key_); }
+  ~SoftRegion() override { domain_->deallocate(key_); }
 
-  std::uint32_t local_key() const override { return key_; }
-  std::uint32_t remote_key() const override { return key_; }
+  std::uint32_t lkey() const override { return key_; }
+  std::uint32_t rkey() const override { return key_; }
 
  private:
   std::shared_ptr<SoftDomain> domain_;
   std::uint32_t key_;
 };
 
-Result<std::unique_ptr<Region>, Fault> SoftDomain::register_memory(std::span<std::byte> memory,
-                                                                   Access access) {
+Result<std::unique_ptr<MemoryRegion>, Fault> SoftDomain::register_memory(
+    std::span<std::byte> memory, AccessFlags access) {
   if (access.remote_write && !access.local_write) {
     return Fault{Reason::registration, EINVAL, "remote write access needs local write access"};
   }
@@ -78,80 +79,82 @@ Result<std::unique_ptr<Region>, Fault> SoftDomain::register_memory(std::span<std
   if (!issued) {
     return issued.error();
   }
-  Grant& region = **issued;
+  StagEntry& region = **issued;
   region.memory = memory;
   region.access = access;
-  return std::unique_ptr<Region>(std::make_unique<SoftRegion>(shared_from_this(), region.key));
+  return std::unique_ptr<MemoryRegion>(
+      std::make_unique<SoftRegion>(shared_from_this(), region.stag));
 }
 
-Result<SoftDomain::Grant*, Fault> SoftDomain::issue() {
-  if (grants_.size() >= kMaxGrants) {
+Result<SoftDomain::StagEntry*, Fault> SoftDomain::issue() {
+  if (entries_.size() >= kMaxStags) {
     return Fault{Reason::local_error, ENOMEM, "the protection domain has no keys left"};
   }
   while (true) {
-    const std::uint32_t key = random_key();
-    if (index_of(key) != 0 && !grants_.contains(index_of(key))) {
-      return &grants_.emplace(index_of(key), Grant{.key = key}).first->second;
+    const std::uint32_t stag = random_stag();
+    if (index_of(stag) != 0 && !entries_.contains(index_of(stag))) {
+      return &entries_.emplace(index_of(stag), StagEntry{.stag = stag}).first->second;
     }
   }
 }
 
-SoftDomain::Grant* SoftDomain::find(std::uint32_t key) {
-  const auto found = grants_.find(index_of(key));
-  return found != grants_.end() && found->second.key == key ? &found->second : nullptr;
+SoftDomain::StagEntry* SoftDomain::find(std::uint32_t stag) {
+  const auto found = entries_.find(index_of(stag));
+  return found != entries_.end() && found->second.stag == stag ? &found->second : nullptr;
 }
 
-void SoftDomain::withdraw(std::uint32_t key) { grants_.erase(index_of(key)); }
+void SoftDomain::deallocate(std::uint32_t stag) { entries_.erase(index_of(stag)); }
 
 Protection::~Protection() {
-  for (const SoftDomain::Grant* window : windows_) {
-    domain_->withdraw(window->key);
+  for (const SoftDomain::StagEntry* window : windows_) {
+    domain_->deallocate(window->stag);
   }
 }
 
-Result<Window, Fault> Protection::create_window() {
+Result<MemoryWindow, Fault> Protection::create_window() {
   const auto issued = domain_->issue();
   if (!issued) {
     return issued.error();
   }
   (*issued)->owner = this;
   windows_.push_back(*issued);
-  return Window{.index = static_cast<std::uint32_t>(windows_.size() - 1), .key = (*issued)->key};
+  return MemoryWindow{.index = static_cast<std::uint32_t>(windows_.size() - 1),
+                      .rkey = (*issued)->stag};
 }
 
-Result<void, Fault> Protection::bind(const Work& work) {
-  if (work.window.index >= windows_.size() ||
-      index_of(windows_[work.window.index]->key) != index_of(work.window.key)) {
+Result<void, Fault> Protection::bind(const WorkRequest& wr) {
+  if (wr.window.index >= windows_.size() ||
+      index_of(windows_[wr.window.index]->stag) != index_of(wr.window.rkey)) {
     return window_fault("a bind named an unknown window");
   }
-  SoftDomain::Grant& window = *windows_[work.window.index];
+  SoftDomain::StagEntry& window = *windows_[wr.window.index];
   if (!window.memory.empty()) {
     return window_fault("a bind named a window that is still bound");
   }
-  const SoftDomain::Grant* region =
-      work.region != nullptr ? domain_->find(work.region->remote_key()) : nullptr;
-  if (region == nullptr || !region->access.bind_windows ||
-      (work.access.remote_write && !region->access.local_write)) {
+  const SoftDomain::StagEntry* region =
+      wr.region != nullptr ? domain_->find(wr.region->rkey()) : nullptr;
+  if (region == nullptr || !region->access.mw_bind ||
+      (wr.access.remote_write && !region->access.local_write)) {
     return window_fault("a bind named a region that does not allow it");
   }
-  const auto memory = part_of(region->memory, extents_of(work.segments()).front());
+  const auto memory = part_of(region->memory, extents_of(wr.sges()).front());
   if (!memory || memory->empty()) {
     return window_fault("a bind named memory outside its region");
   }
-  window = {work.window.key, *memory, work.access, this, region->key};
+  window = {wr.window.rkey, *memory, wr.access, this, region->stag};
   return {};
 }
 
-Result<void, Fault> Protection::invalidate(Window window) {
-  if (window.index >= windows_.size() || windows_[window.index]->key != window.key) {
+Result<void, Fault> Protection::invalidate(MemoryWindow window) {
+  if (window.index >= windows_.size() || windows_[window.index]->stag != window.rkey) {
     return window_fault("an invalidate named an unknown key");
   }
   windows_[window.index]->memory = {};
   return {};
 }
 
-bool Protection::invalidate_for_peer(std::uint32_t key) {
-  SoftDomain::Grant* window = domain_->find(key);
+bool Protection::invalidate_for_peer(std::uint32_t stag) {
+  SoftDomain::StagEntry* window = domain_->find(stag);
   if (window == nullptr || window->owner != this || window->memory.empty()) {
     return false;
   }
@@ -159,8 +162,8 @@ bool Protection::invalidate_for_peer(std::uint32_t key) {
   return true;
 }
 
-Result<Resolved, Violation> Protection::resolve(const Extents& extents, std::uint64_t offset,
-                                                std::size_t length, Use use) const {
+Result<Resolved, TerminateCause> Protection::resolve(const Extents& extents, std::uint64_t offset,
+                                                     std::size_t length, AccessKind use) const {
   Resolved resolved;
   for (const Extent& extent : extents) {
     if (length == 0) {
@@ -182,26 +185,27 @@ Result<Resolved, Violation> Protection::resolve(const Extents& extents, std::uin
   return resolved;
 }
 
-Result<std::span<std::byte>, Violation> Protection::check(const Extent& extent, Use use) const {
-  const SoftDomain::Grant* grant = domain_->find(extent.key);
-  if (grant == nullptr) {
-    return Violation::unknown_key;
+Result<std::span<std::byte>, TerminateCause> Protection::check(const Extent& extent,
+                                                               AccessKind use) const {
+  const SoftDomain::StagEntry* entry = domain_->find(extent.stag);
+  if (entry == nullptr) {
+    return TerminateCause::invalid_stag;
   }
-  if (grant->owner != nullptr) {
-    const bool remote = use == Use::remote_read || use == Use::remote_write;
-    if (!remote || grant->memory.empty() || domain_->find(grant->region_key) == nullptr) {
-      return Violation::unknown_key;
+  if (entry->owner != nullptr) {
+    const bool remote = use == AccessKind::remote_read || use == AccessKind::remote_write;
+    if (!remote || entry->memory.empty() || domain_->find(entry->region_stag) == nullptr) {
+      return TerminateCause::invalid_stag;
     }
-    if (grant->owner != this) {
-      return Violation::foreign_key;
+    if (entry->owner != this) {
+      return TerminateCause::foreign_stag;
     }
   }
-  if (!allows(grant->access, use)) {
-    return Violation::no_rights;
+  if (!allows(entry->access, use)) {
+    return TerminateCause::no_rights;
   }
-  const auto memory = part_of(grant->memory, extent);
+  const auto memory = part_of(entry->memory, extent);
   if (!memory) {
-    return Violation::out_of_bounds;
+    return TerminateCause::out_of_bounds;
   }
   return *memory;
 }

@@ -1,9 +1,10 @@
 #pragma once
 
-// Keys, and the checks that a card makes on them.
+// STags (iWARP's lkeys and rkeys), and the checks that a card makes on them.
 //
-// Nobody keeps a resolved pointer across a turn of the loop. Each read from or write to the stream
-// asks again, so a key that is revoked in the middle of a frame protects the rest of it.
+// No resolved pointer is kept across a turn of the loop. Each read from or write to the stream
+// resolves its STag again, so invalidating an STag in the middle of a frame protects the rest of
+// that frame's memory.
 
 #include <sys/uio.h>
 
@@ -20,24 +21,24 @@ namespace rpcrdma::fabric::soft {
 
 class Protection;
 
-enum class Use : std::uint8_t { local_read, local_write, remote_read, remote_write };
+enum class AccessKind : std::uint8_t { local_read, local_write, remote_read, remote_write };
 
-/// A range of memory as a key names it. Nothing is known about it until it is resolved.
+/// A range of memory under an STag. It is unchecked until it is resolved.
 struct Extent {
-  std::uint32_t key = 0;
+  std::uint32_t stag = 0;
   std::uint32_t length = 0;
   std::uint64_t address = 0;
 };
 
-/// The memory of one message. Unused places are empty.
-using Extents = std::array<Extent, Work::kMaxSegments>;
+/// The memory of one message. Unused elements are empty.
+using Extents = std::array<Extent, WorkRequest::kMaxSges>;
 
-Extents extents_of(std::span<const LocalSegment> segments);
+Extents extents_of(std::span<const Sge> sges);
 std::uint64_t total_length(const Extents& extents);
 
 /// Memory that may be touched until control returns to the loop or to an observer.
 struct Resolved {
-  std::array<iovec, Work::kMaxSegments> storage{};
+  std::array<iovec, WorkRequest::kMaxSges> storage{};
   std::size_t count = 0;
 
   std::span<const iovec> pieces() const { return {storage.data(), count}; }
@@ -47,32 +48,32 @@ inline std::span<std::byte> bytes_of(const iovec& piece) {
   return {static_cast<std::byte*>(piece.iov_base), piece.iov_len};
 }
 
-class SoftDomain final : public Domain, public std::enable_shared_from_this<SoftDomain> {
+class SoftDomain final : public ProtectionDomain, public std::enable_shared_from_this<SoftDomain> {
  public:
-  Result<std::unique_ptr<Region>, Fault> register_memory(std::span<std::byte> memory,
-                                                         Access access) override;
+  Result<std::unique_ptr<MemoryRegion>, Fault> register_memory(std::span<std::byte> memory,
+                                                               AccessFlags access) override;
 
  private:
   friend class Protection;
   class SoftRegion;
 
-  /// A region or a window.
-  struct Grant {
-    std::uint32_t key = 0;
+  /// What one STag gives access to: a memory region or a memory window.
+  struct StagEntry {
+    std::uint32_t stag = 0;
     std::span<std::byte> memory;  ///< Empty while a window is unbound.
-    Access access;
-    const Protection* owner = nullptr;  ///< Windows only: the one endpoint that honours it,
-    std::uint32_t region_key = 0;       ///< and the region beneath.
+    AccessFlags access;
+    const Protection* owner = nullptr;  ///< For a window: the one endpoint that honours it.
+    std::uint32_t region_stag = 0;      ///< For a window: the MR that it is bound to.
   };
 
-  Result<Grant*, Fault> issue();
-  Grant* find(std::uint32_t key);
-  void withdraw(std::uint32_t key);
+  Result<StagEntry*, Fault> issue();
+  StagEntry* find(std::uint32_t stag);
+  void deallocate(std::uint32_t stag);
 
-  std::unordered_map<std::uint32_t, Grant> grants_;  ///< By the upper 24 bits of the key.
+  std::unordered_map<std::uint32_t, StagEntry> entries_;  ///< By STag index: the upper 24 bits.
 };
 
-/// One endpoint's view of its domain, with the windows that belong to it.
+/// One endpoint's view of its protection domain, with the memory windows that belong to it.
 class Protection {
  public:
   explicit Protection(std::shared_ptr<SoftDomain> domain) : domain_(std::move(domain)) {}
@@ -80,22 +81,23 @@ class Protection {
   Protection& operator=(const Protection&) = delete;
   ~Protection();
 
-  Result<Window, Fault> create_window();
-  Result<void, Fault> bind(const Work& work);
-  Result<void, Fault> invalidate(Window window);
+  Result<MemoryWindow, Fault> create_window();
+  Result<void, Fault> bind(const WorkRequest& wr);
+  Result<void, Fault> invalidate(MemoryWindow window);
 
-  /// Only a bound window of this endpoint can be revoked by the peer: a region serves many calls.
-  [[nodiscard]] bool invalidate_for_peer(std::uint32_t key);
+  /// Handles a Send With Invalidate. The peer may invalidate only a bound window of this endpoint,
+  /// since an MR serves many calls.
+  [[nodiscard]] bool invalidate_for_peer(std::uint32_t stag);
 
   /// The `length` bytes from `offset` on, which must lie within `extents`.
-  Result<Resolved, Violation> resolve(const Extents& extents, std::uint64_t offset,
-                                      std::size_t length, Use use) const;
+  Result<Resolved, TerminateCause> resolve(const Extents& extents, std::uint64_t offset,
+                                           std::size_t length, AccessKind use) const;
 
  private:
-  Result<std::span<std::byte>, Violation> check(const Extent& extent, Use use) const;
+  Result<std::span<std::byte>, TerminateCause> check(const Extent& extent, AccessKind use) const;
 
   std::shared_ptr<SoftDomain> domain_;
-  std::vector<SoftDomain::Grant*> windows_;
+  std::vector<SoftDomain::StagEntry*> windows_;
 };
 
 }  // namespace rpcrdma::fabric::soft

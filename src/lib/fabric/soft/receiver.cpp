@@ -17,7 +17,7 @@ constexpr std::size_t kBulkPayload = 8 * std::size_t{1024};
 }  // namespace
 
 Receiver::Receiver(Stream& stream, Protection& protection, Sender& sender,
-                   Function<bool(Arrival)> on_message)
+                   Function<bool(ReceiveCompletion)> on_message)
     : stream_(stream),
       protection_(protection),
       sender_(sender),
@@ -29,36 +29,36 @@ void Receiver::enable_crc() {
   staging_.resize(kMaxFrameSize + kStagingSize);
 }
 
-Result<void, Breach> Receiver::receive() {
+Result<void, Termination> Receiver::receive() {
   for (int turn = 0; turn < kReadsPerTurn && !stopped_; ++turn) {
     const auto more = fill();
     if (!more) {
       return more.error();
     }
-    if (auto digested = digest(); !digested || !*more) {
-      return digested;
+    if (auto parsed = parse_staged(); !parsed || !*more) {
+      return parsed;
     }
   }
   return {};
 }
 
 std::uint64_t Receiver::bytes_read() const {
-  const bool is_within_one = frame_ && frame_->header.operation == Operation::read_response;
+  const bool is_within_one = frame_ && frame_->header.opcode == RdmapOpcode::read_response;
   return bytes_read_ + (is_within_one ? frame_->header.payload_size - frame_->payload_left : 0);
 }
 
-Result<bool, Breach> Receiver::fill() {
+Result<bool, Termination> Receiver::fill() {
   std::memmove(staging_.data(), staging_.data() + begin_, end_ - begin_);
   end_ -= std::exchange(begin_, 0);
 
-  std::array<iovec, Work::kMaxSegments + 1> pieces{};
+  std::array<iovec, WorkRequest::kMaxSges + 1> pieces{};
   std::size_t count = 0;
   std::size_t room = staging_.size() - end_;
   const std::size_t direct = frame_ ? frame_->payload_left : 0;
-  if (direct > 0) {  // Nothing is staged then: digest() has placed it.
+  if (direct > 0) {  // Nothing is staged then: parse_staged() has placed it.
     const auto memory = protection_.resolve(frame_->memory, frame_->position, direct, frame_->use);
     if (!memory) {
-      return blame_key(memory.error(), frame_->use);
+      return blame_stag(memory.error(), frame_->use);
     }
     std::ranges::copy(memory->pieces(), pieces.begin());
     count = memory->count;
@@ -70,7 +70,7 @@ Result<bool, Breach> Receiver::fill() {
 
   const auto received = stream_.read({pieces.data(), count});
   if (!received) {
-    return Breach{received.error()};
+    return Termination{received.error()};
   }
   const std::size_t placed = std::min(*received, direct);
   if (placed > 0) {
@@ -81,7 +81,7 @@ Result<bool, Breach> Receiver::fill() {
   return *received == direct + room;
 }
 
-Result<void, Breach> Receiver::digest() {
+Result<void, Termination> Receiver::parse_staged() {
   while (!stopped_) {
     if (!frame_) {
       if (auto started = start_frame(); !started || !frame_) {
@@ -101,14 +101,14 @@ Result<void, Breach> Receiver::digest() {
   return {};
 }
 
-Result<void, Breach> Receiver::start_frame() {
+Result<void, Termination> Receiver::start_frame() {
   if (crc_) {
     const std::optional<std::size_t> size = frame_size(staged());
     if (!size || staged().size() < *size) {
       return {};
     }
     if (!has_good_crc(staged().first(*size))) {
-      return blame_peer(Violation::bad_crc);
+      return blame_peer(TerminateCause::bad_crc);
     }
   }
   const auto decoded = decode_header(staged());
@@ -119,71 +119,71 @@ Result<void, Breach> Receiver::start_frame() {
     return {};
   }
   const FrameHeader& header = **decoded;
-  if (header.operation == Operation::terminate) {
-    return Breach{{Reason::protocol_error, EREMOTEIO,
-                   "the peer ended the connection over " + describe(header.violation)}};
+  if (header.opcode == RdmapOpcode::terminate) {
+    return Termination{{Reason::protocol_error, EREMOTEIO,
+                        "the peer ended the connection over " + describe(header.cause)}};
   }
   Frame frame{.header = header,
               .payload_left = header.payload_size,
               .trailer_left = trailer_size(header.payload_size)};
-  if (const auto aimed = aim(frame); !aimed) {
-    return blame_peer(aimed.error());
+  if (const auto located = locate_payload(frame); !located) {
+    return blame_peer(located.error());
   }
-  begin_ += header_size(header.operation);
+  begin_ += header_size(header.opcode);
   frame_ = frame;
   return {};
 }
 
-Result<void, Violation> Receiver::aim(Frame& frame) const {
+Result<void, TerminateCause> Receiver::locate_payload(Frame& frame) const {
   const FrameHeader& header = frame.header;
-  if (header.operation == Operation::read_request) {
+  if (header.opcode == RdmapOpcode::read_request) {
     return {};
   }
-  if (header.operation == Operation::write) {
-    frame.memory = {Extent{header.key, header.payload_size, header.offset}};
-    frame.use = Use::remote_write;
+  if (header.opcode == RdmapOpcode::write) {
+    frame.memory = {Extent{header.stag, header.payload_size, header.offset}};
+    frame.use = AccessKind::remote_write;
     return {};
   }
-  if (header.operation == Operation::read_response) {
+  if (header.opcode == RdmapOpcode::read_response) {
     const AwaitedRead* read = sender_.oldest_read();
     if (read == nullptr) {
-      return Violation::unexpected_operation;
+      return TerminateCause::unexpected_opcode;
     }
-    // An empty frame's key and offset mean nothing (RFC 5041 section 5.2).
-    if (header.payload_size > 0 && header.key != read->sink_key) {
-      return Violation::unknown_sink;
+    // An empty frame's STag and offset mean nothing (RFC 5041 section 5.2).
+    if (header.payload_size > 0 && header.stag != read->sink_stag) {
+      return TerminateCause::invalid_sink_stag;
     }
     const std::uint64_t left = total_length(read->sink) - response_progress_;
     if ((header.payload_size > 0 && header.offset != response_progress_) ||
         header.payload_size > left || (header.last && header.payload_size != left)) {
-      return Violation::sink_out_of_bounds;
+      return TerminateCause::sink_out_of_bounds;
     }
     frame.memory = read->sink;
     frame.position = response_progress_;
     return {};
   }
-  if (header.sequence != next_send_) {
-    return Violation::wrong_sequence;
+  if (header.msn != next_send_msn_) {
+    return TerminateCause::invalid_msn;
   }
   if (header.offset != send_progress_) {
-    return Violation::wrong_offset;
+    return TerminateCause::wrong_offset;
   }
   if (receives_.empty()) {
-    return Violation::no_buffer;
+    return TerminateCause::no_buffer;
   }
   if (header.payload_size > total_length(receives_.front()) - send_progress_) {
-    return Violation::too_long;
+    return TerminateCause::too_long;
   }
   frame.memory = receives_.front();
   frame.position = send_progress_;
   return {};
 }
 
-Result<void, Breach> Receiver::place_staged(Frame& frame) {
+Result<void, Termination> Receiver::place_staged(Frame& frame) {
   const std::size_t length = std::min(frame.payload_left, staged().size());
   const auto memory = protection_.resolve(frame.memory, frame.position, length, frame.use);
   if (!memory) {
-    return blame_key(memory.error(), frame.use);
+    return blame_stag(memory.error(), frame.use);
   }
   for (const iovec& piece : memory->pieces()) {
     std::memcpy(piece.iov_base, staged().data(), piece.iov_len);
@@ -198,15 +198,15 @@ Result<void, Breach> Receiver::place_staged(Frame& frame) {
   return {};
 }
 
-Result<void, Breach> Receiver::finish_frame(const FrameHeader& header) {
+Result<void, Termination> Receiver::finish_frame(const FrameHeader& header) {
   heard_ = true;
   sender_.release();
-  switch (header.operation) {
-    case Operation::write:
+  switch (header.opcode) {
+    case RdmapOpcode::write:
       return {};
-    case Operation::read_request:
+    case RdmapOpcode::read_request:
       return finish_read_request(header);
-    case Operation::read_response:
+    case RdmapOpcode::read_response:
       bytes_read_ += header.payload_size;
       response_progress_ += header.payload_size;
       if (header.last) {
@@ -219,43 +219,45 @@ Result<void, Breach> Receiver::finish_frame(const FrameHeader& header) {
   }
 }
 
-Result<void, Breach> Receiver::finish_send(const FrameHeader& header) {
+Result<void, Termination> Receiver::finish_send(const FrameHeader& header) {
   send_progress_ += header.payload_size;
   if (!header.last) {
     return {};
   }
-  Arrival arrival{.length = std::exchange(send_progress_, 0)};
-  if (header.operation == Operation::send_invalidate ||
-      header.operation == Operation::send_solicited_invalidate) {
-    if (!protection_.invalidate_for_peer(header.key)) {
-      return blame_peer(Violation::cannot_invalidate);
+  ReceiveCompletion wc{.length = std::exchange(send_progress_, 0)};
+  if (header.opcode == RdmapOpcode::send_invalidate ||
+      header.opcode == RdmapOpcode::send_solicited_invalidate) {
+    if (!protection_.invalidate_for_peer(header.stag)) {
+      return blame_peer(TerminateCause::cannot_invalidate);
     }
-    arrival.invalidated = true;
-    arrival.invalidated_key = header.key;
+    wc.invalidated = true;
+    wc.invalidated_rkey = header.stag;
   }
-  ++next_send_;
+  ++next_send_msn_;
   receives_.pop_front();
-  stopped_ = !on_message_(arrival);
+  stopped_ = !on_message_(wc);
   return {};
 }
 
-Result<void, Breach> Receiver::finish_read_request(const FrameHeader& header) {
-  if (header.sequence != next_read_++) {
-    return blame_peer(Violation::wrong_sequence);
+Result<void, Termination> Receiver::finish_read_request(const FrameHeader& header) {
+  if (header.msn != next_read_msn_++) {
+    return blame_peer(TerminateCause::invalid_msn);
   }
   // Even at depth 0 there is room for the empty Read that says "ready to receive".
   const std::uint32_t depth = header.read.length == 0 ? std::max(read_depth_, 1U) : read_depth_;
-  if (sender_.answers_owed() >= depth) {
-    return blame_peer(Violation::no_buffer);
+  if (sender_.responses_owed() >= depth) {
+    return blame_peer(TerminateCause::no_buffer);
   }
-  // The sender checks again, frame by frame. This check keeps a later bind from excusing the Read.
+  // The sender checks the STag again for each frame. This check stops a later bind from making an
+  // invalid Read valid.
   const ReadRequest& read = header.read;
-  const auto memory = protection_.resolve(
-      {Extent{read.source_key, read.length, read.source_offset}}, 0, read.length, Use::remote_read);
+  const auto memory =
+      protection_.resolve({Extent{read.source_stag, read.length, read.source_offset}}, 0,
+                          read.length, AccessKind::remote_read);
   if (!memory) {
     return blame_peer(memory.error());
   }
-  sender_.answer(read);
+  sender_.queue_read_response(read);
   return {};
 }
 

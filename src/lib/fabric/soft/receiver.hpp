@@ -7,10 +7,10 @@
 #include <span>
 #include <vector>
 
-#include "lib/fabric/soft/termination.hpp"
 #include "lib/fabric/soft/frames.hpp"
 #include "lib/fabric/soft/protection.hpp"
 #include "lib/fabric/soft/sender.hpp"
+#include "lib/fabric/soft/termination.hpp"
 #include "lib/fabric/stream.hpp"
 
 namespace rpcrdma::fabric::soft {
@@ -24,20 +24,20 @@ class Receiver {
  public:
   /// `on_message` returns whether to go on.
   Receiver(Stream& stream, Protection& protection, Sender& sender,
-           Function<bool(Arrival)> on_message);
+           Function<bool(ReceiveCompletion)> on_message);
 
   void enable_crc();
   void allow_reads(std::uint32_t depth) { read_depth_ = depth; }
 
-  void post(LocalSegment segment) { receives_.push_back(extents_of({&segment, 1})); }
+  void post(Sge sge) { receives_.push_back(extents_of({&sge, 1})); }
   std::size_t posted() const { return receives_.size(); }
 
-  /// Reads until the stream is empty, or others deserve a turn.
-  Result<void, Breach> receive();
+  /// Reads until the stream is empty, or other connections are due a turn.
+  Result<void, Termination> receive();
 
   bool heard_from_peer() const { return heard_; }
 
-  /// What our Reads have brought so far.
+  /// The bytes that our RDMA Reads have fetched so far.
   std::uint64_t bytes_read() const;
 
  private:
@@ -45,7 +45,7 @@ class Receiver {
   struct Frame {
     FrameHeader header;
     Extents memory{};
-    Use use = Use::local_write;
+    AccessKind use = AccessKind::local_write;
     std::uint64_t position = 0;  ///< Where in `memory` the next byte goes.
     std::size_t payload_left = 0;
     std::size_t trailer_left = 0;
@@ -54,19 +54,19 @@ class Receiver {
   std::span<const std::byte> staged() const { return {staging_.data() + begin_, end_ - begin_}; }
 
   /// Returns whether the stream may hold more.
-  Result<bool, Breach> fill();
-  Result<void, Breach> digest();
-  Result<void, Breach> start_frame();
-  Result<void, Violation> aim(Frame& frame) const;
-  Result<void, Breach> place_staged(Frame& frame);
-  Result<void, Breach> finish_frame(const FrameHeader& header);
-  Result<void, Breach> finish_send(const FrameHeader& header);
-  Result<void, Breach> finish_read_request(const FrameHeader& header);
+  Result<bool, Termination> fill();
+  Result<void, Termination> parse_staged();
+  Result<void, Termination> start_frame();
+  Result<void, TerminateCause> locate_payload(Frame& frame) const;
+  Result<void, Termination> place_staged(Frame& frame);
+  Result<void, Termination> finish_frame(const FrameHeader& header);
+  Result<void, Termination> finish_send(const FrameHeader& header);
+  Result<void, Termination> finish_read_request(const FrameHeader& header);
 
   Stream& stream_;
   Protection& protection_;
   Sender& sender_;
-  Function<bool(Arrival)> on_message_;
+  Function<bool(ReceiveCompletion)> on_message_;
   bool crc_ = false;
   bool heard_ = false;
   bool stopped_ = false;
@@ -78,8 +78,8 @@ class Receiver {
   std::optional<Frame> frame_;
 
   std::deque<Extents> receives_;
-  std::uint32_t next_send_ = 1;
-  std::uint32_t next_read_ = 1;
+  std::uint32_t next_send_msn_ = 1;
+  std::uint32_t next_read_msn_ = 1;
   std::uint32_t send_progress_ = 0;
   std::uint32_t response_progress_ = 0;
   std::uint64_t bytes_read_ = 0;  ///< By whole frames.

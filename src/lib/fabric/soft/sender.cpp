@@ -48,7 +48,7 @@ class Sender::Batch {
     frame.trailer = {};
     const std::size_t pad = trailer_size(header.payload_size) - kCrcSize;
     if (crc) {
-      Checksum checksum;
+      Crc32c checksum;
       for (const iovec& piece : pieces().subspan(first_piece)) {
         checksum.add(bytes_of(piece));
       }
@@ -64,55 +64,55 @@ class Sender::Batch {
 
  private:
   std::array<Frame, kFramesPerWrite> frames_;
-  std::array<iovec, 1 + kFramesPerWrite*(Work::kMaxSegments + 2)> pieces_;
+  std::array<iovec, 1 + kFramesPerWrite*(WorkRequest::kMaxSges + 2)> pieces_;
   std::size_t frame_count_ = 0;
   std::size_t piece_count_ = 0;
   std::size_t size_ = 0;
 };
 
-void Sender::submit(const Work& work, WorkLedger::Ticket ticket) {
-  Message message{.memory = extents_of(work.segments()), .ticket = ticket};
+void Sender::submit(const WorkRequest& wr, CompletionSequencer::WrIndex wr_index) {
+  QueuedMessage message{.memory = extents_of(wr.sges()), .wr_index = wr_index};
   message.length = static_cast<std::uint32_t>(total_length(message.memory));
-  if (work.opcode == Opcode::write) {
+  if (wr.opcode == Opcode::rdma_write) {
     message.header = {
-        .operation = Operation::write, .key = work.remote.key, .offset = work.remote.offset};
-  } else if (work.opcode == Opcode::read) {
-    // The sink's key is only a name for this Read. The peer learns no key or address of ours.
-    const std::uint32_t sequence = next_read_++;
-    message.header = {.operation = Operation::read_request,
-                      .sequence = sequence,
-                      .read = {.sink_key = sequence,
+        .opcode = RdmapOpcode::write, .stag = wr.remote.rkey, .offset = wr.remote.offset};
+  } else if (wr.opcode == Opcode::rdma_read) {
+    // The sink STag only identifies this Read. The peer learns no real STag or address of ours.
+    const std::uint32_t msn = next_read_msn_++;
+    message.header = {.opcode = RdmapOpcode::read_request,
+                      .msn = msn,
+                      .read = {.sink_stag = msn,
                                .length = std::exchange(message.length, 0),
-                               .source_key = work.remote.key,
-                               .source_offset = work.remote.offset}};
+                               .source_stag = wr.remote.rkey,
+                               .source_offset = wr.remote.offset}};
     ++reads_in_flight_;
-  } else if (work.opcode == Opcode::send_with_invalidate) {
+  } else if (wr.opcode == Opcode::send_with_invalidate) {
     message.header = {
-        .operation = Operation::send_invalidate, .key = work.remote.key, .sequence = next_send_++};
+        .opcode = RdmapOpcode::send_invalidate, .stag = wr.remote.rkey, .msn = next_send_msn_++};
   } else {
-    message.header = {.operation = Operation::send, .sequence = next_send_++};
+    message.header = {.opcode = RdmapOpcode::send, .msn = next_send_msn_++};
   }
   queue_.push_back(message);
 }
 
-void Sender::answer(const ReadRequest& request) {
-  queue_.push_back({.header = {.operation = Operation::read_response,
-                               .key = request.sink_key,
+void Sender::queue_read_response(const ReadRequest& request) {
+  queue_.push_back({.header = {.opcode = RdmapOpcode::read_response,
+                               .stag = request.sink_stag,
                                .offset = request.sink_offset},
-                    .memory = {Extent{request.source_key, request.length, request.source_offset}},
+                    .memory = {Extent{request.source_stag, request.length, request.source_offset}},
                     .length = request.length});
-  ++answers_owed_;
+  ++responses_owed_;
 }
 
-void Sender::nudge() { queue_.push_back({.header = {.operation = Operation::write}}); }
+void Sender::post_zero_write() { queue_.push_back({.header = {.opcode = RdmapOpcode::write}}); }
 
 void Sender::finish_read() {
-  ledger_.finish(awaited_.front().ticket);
+  sequencer_.finish(awaited_.front().wr_index);
   awaited_.pop_front();
   --reads_in_flight_;
 }
 
-Result<void, Breach> Sender::flush() {
+Result<void, Termination> Sender::flush() {
   for (int turn = 0; turn < kWritesPerTurn && has_output(); ++turn) {
     Batch batch;
     if (!unsent_.empty()) {
@@ -123,7 +123,7 @@ Result<void, Breach> Sender::flush() {
     }
     const auto written = stream_.write(batch.pieces());
     if (!written) {
-      return Breach{written.error()};
+      return Termination{written.error()};
     }
     advance(batch, *written);
     if (*written < batch.size()) {
@@ -133,26 +133,25 @@ Result<void, Breach> Sender::flush() {
   return {};
 }
 
-void Sender::terminate(Violation violation) {
-  queue_.assign(
-      1, {.header = {.operation = Operation::terminate, .sequence = 1, .violation = violation}});
+void Sender::terminate(TerminateCause cause) {
+  queue_.assign(1, {.header = {.opcode = RdmapOpcode::terminate, .msn = 1, .cause = cause}});
   framed_ = 0;
   release();
   (void)flush();
 }
 
-Result<void, Breach> Sender::gather(Batch& batch) const {
+Result<void, Termination> Sender::gather(Batch& batch) const {
   std::uint32_t offset = framed_;
   for (auto message = queue_.begin(); released_ && message != queue_.end() && !batch.full();) {
     FrameHeader header = message->header;
     header.payload_size = std::min(message->length - offset, kMaxPayload);
     header.last = offset + header.payload_size == message->length;
     header.offset += offset;
-    const Use use =
-        header.operation == Operation::read_response ? Use::remote_read : Use::local_read;
+    const AccessKind use = header.opcode == RdmapOpcode::read_response ? AccessKind::remote_read
+                                                                       : AccessKind::local_read;
     const auto payload = protection_.resolve(message->memory, offset, header.payload_size, use);
     if (!payload) {
-      return blame_key(payload.error(), use);
+      return blame_stag(payload.error(), use);
     }
     batch.add_frame(header, *payload, crc_);
     offset += header.payload_size;
@@ -170,8 +169,8 @@ void Sender::advance(const Batch& batch, std::size_t written) {
     return;
   }
   written -= std::exchange(unsent_, {}).size();
-  if (const auto ticket = std::exchange(unsent_ticket_, std::nullopt)) {
-    ledger_.finish(*ticket);
+  if (const auto wr_index = std::exchange(unsent_wr_, std::nullopt)) {
+    sequencer_.finish(*wr_index);
   }
   for (const Batch::Frame& frame : batch.frames()) {
     if (written == 0) {
@@ -189,8 +188,8 @@ void Sender::advance(const Batch& batch, std::size_t written) {
       }
     }
     framed_ += frame.payload_size;
-    if (queue_.front().header.operation == Operation::read_response) {
-      bytes_answered_ += frame.size;
+    if (queue_.front().header.opcode == RdmapOpcode::read_response) {
+      response_bytes_ += frame.size;
     }
     if (frame.last) {
       retire_oldest(unsent_.empty());
@@ -199,15 +198,15 @@ void Sender::advance(const Batch& batch, std::size_t written) {
 }
 
 void Sender::retire_oldest(bool wholly_written) {
-  const Message& message = queue_.front();
-  if (message.header.operation == Operation::read_request) {
-    awaited_.push_back({*message.ticket, message.header.read.sink_key, message.memory});
-  } else if (message.header.operation == Operation::read_response) {
-    --answers_owed_;
+  const QueuedMessage& message = queue_.front();
+  if (message.header.opcode == RdmapOpcode::read_request) {
+    awaited_.push_back({*message.wr_index, message.header.read.sink_stag, message.memory});
+  } else if (message.header.opcode == RdmapOpcode::read_response) {
+    --responses_owed_;
   } else if (!wholly_written) {
-    unsent_ticket_ = message.ticket;
-  } else if (message.ticket) {
-    ledger_.finish(*message.ticket);
+    unsent_wr_ = message.wr_index;
+  } else if (message.wr_index) {
+    sequencer_.finish(*message.wr_index);
   }
   queue_.pop_front();
   framed_ = 0;

@@ -6,18 +6,18 @@
 #include <optional>
 #include <vector>
 
-#include "lib/fabric/soft/termination.hpp"
+#include "lib/fabric/completion_sequencer.hpp"
 #include "lib/fabric/soft/frames.hpp"
 #include "lib/fabric/soft/protection.hpp"
+#include "lib/fabric/soft/termination.hpp"
 #include "lib/fabric/stream.hpp"
-#include "lib/fabric/completion_sequencer.hpp"
 
 namespace rpcrdma::fabric::soft {
 
 /// One of our Reads, whose request has gone out.
 struct AwaitedRead {
-  WorkLedger::Ticket ticket = 0;
-  std::uint32_t sink_key = 0;
+  CompletionSequencer::WrIndex wr_index = 0;
+  std::uint32_t sink_stag = 0;
   Extents sink{};
 };
 
@@ -30,35 +30,35 @@ struct AwaitedRead {
 /// The queue is bounded by the send queue's depth plus the inbound Read depth.
 class Sender {
  public:
-  Sender(Stream& stream, const Protection& protection, WorkLedger& ledger)
-      : stream_(stream), protection_(protection), ledger_(ledger) {}
+  Sender(Stream& stream, const Protection& protection, CompletionSequencer& sequencer)
+      : stream_(stream), protection_(protection), sequencer_(sequencer) {}
 
   void enable_crc() { crc_ = true; }
 
-  /// Queues a set-up frame, ahead of everything.
+  /// Queues an MPA Request or Reply, ahead of everything.
   void begin_with(std::vector<std::byte> frame) { unsent_ = std::move(frame); }
 
   /// Lets messages out. A responder must first hear from the initiator (RFC 5044 section 7.1.2).
   void release() { released_ = true; }
 
   /// A Send, Write or Read.
-  void submit(const Work& work, WorkLedger::Ticket ticket);
-  void answer(const ReadRequest& request);
+  void submit(const WorkRequest& wr, CompletionSequencer::WrIndex wr_index);
+  void queue_read_response(const ReadRequest& request);
 
-  /// An empty Write, which any peer takes and ignores.
-  void nudge();
+  /// Queues a zero-length Write, which any peer takes and ignores. See zero_length_write.hpp.
+  void post_zero_write();
 
-  /// Writes until nothing is left, the stream is full, or others deserve a turn.
-  Result<void, Breach> flush();
+  /// Writes until nothing is left, the stream is full, or other connections are due a turn.
+  Result<void, Termination> flush();
 
   /// Drops what is queued, and tells the peer why if the stream has room.
-  void terminate(Violation violation);
+  void terminate(TerminateCause cause);
 
   bool has_output() const { return !unsent_.empty() || (released_ && !queue_.empty()); }
-  std::size_t answers_owed() const { return answers_owed_; }
+  std::size_t responses_owed() const { return responses_owed_; }
 
-  /// What the stream has been given in answer to the peer's Reads, with the framing.
-  std::uint64_t bytes_answered() const { return bytes_answered_; }
+  /// The bytes written to the stream as Read Responses, with their framing.
+  std::uint64_t response_bytes() const { return response_bytes_; }
 
   /// Our Reads, from submit() until finish_read().
   std::size_t reads_in_flight() const { return reads_in_flight_; }
@@ -68,34 +68,35 @@ class Sender {
  private:
   class Batch;
 
-  struct Message {
+  struct QueuedMessage {
     FrameHeader header;  ///< Of its first frame.
     Extents memory{};    ///< The payload, or a Read's sink.
     std::uint32_t length = 0;
-    std::optional<WorkLedger::Ticket> ticket;
+    std::optional<CompletionSequencer::WrIndex> wr_index;
   };
 
-  Result<void, Breach> gather(Batch& batch) const;
+  Result<void, Termination> gather(Batch& batch) const;
   void advance(const Batch& batch, std::size_t written);
   void retire_oldest(bool wholly_written);
 
   Stream& stream_;
   const Protection& protection_;
-  WorkLedger& ledger_;
+  CompletionSequencer& sequencer_;
   bool crc_ = false;
   bool released_ = false;
 
-  std::deque<Message> queue_;
+  std::deque<QueuedMessage> queue_;
   std::uint32_t framed_ = 0;  ///< Payload bytes of the oldest message that have left the queue.
   std::vector<std::byte> unsent_;
-  std::optional<WorkLedger::Ticket> unsent_ticket_;  ///< Work that ends with those bytes.
+  /// The WR that completes when `unsent_` has been written.
+  std::optional<CompletionSequencer::WrIndex> unsent_wr_;
 
-  std::uint32_t next_send_ = 1;
-  std::uint32_t next_read_ = 1;
+  std::uint32_t next_send_msn_ = 1;
+  std::uint32_t next_read_msn_ = 1;
   std::deque<AwaitedRead> awaited_;
   std::size_t reads_in_flight_ = 0;
-  std::size_t answers_owed_ = 0;
-  std::uint64_t bytes_answered_ = 0;
+  std::size_t responses_owed_ = 0;
+  std::uint64_t response_bytes_ = 0;
 };
 
 }  // namespace rpcrdma::fabric::soft

@@ -5,14 +5,13 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "lib/fabric/faults.hpp"
 #include "lib/fabric/zero_length_write.hpp"
 
 namespace rpcrdma::fabric::soft {
 namespace {
 
 constexpr std::size_t kMaxPrivateData = 56;
-
-Fault misuse(const char* detail) { return {Reason::local_error, EINVAL, detail}; }
 
 /// A plain RPC server takes our request for an absurd record mark, and hangs up.
 Fault explain_unanswered(Fault fault) {
@@ -29,43 +28,44 @@ SoftEndpoint::Queues::Queues(SoftEndpoint& endpoint, std::shared_ptr<SoftDomain>
                              QueueDepths limits)
     : depths(limits),
       protection(std::move(domain)),
-      sender(*endpoint.stream_, protection, ledger),
+      sender(*endpoint.stream_, protection, sequencer),
       receiver(*endpoint.stream_, protection, sender,
-               [&endpoint](Arrival arrival) { return endpoint.deliver(arrival); }) {}
+               [&endpoint](ReceiveCompletion wc) { return endpoint.deliver(wc); }) {}
 
 SoftEndpoint::SoftEndpoint(Scheduler& scheduler, std::unique_ptr<Stream> stream,
-                           std::optional<SetupFrame> request)
+                           std::optional<MpaFrame> request)
     : stream_(std::move(stream)),
       request_(std::move(request)),
       state_(request_ ? State::routed : State::connecting),
-      negotiated_(request_ ? allowed_by(*request_) : Handshake{}),
+      negotiated_(request_ ? allowed_by(*request_) : ConnectionParams{}),
       service_timer_(scheduler),
-      setup_timer_(scheduler) {
+      mpa_timer_(scheduler) {
   stream_->observe(*this);
 }
 
 const DeviceInfo& SoftEndpoint::device() const {
   static const DeviceInfo info{.name = "soft",
                                .max_queue_depth = 16384,
-                               .max_write_segments = Work::kMaxSegments,
-                               .max_read_segments = Work::kMaxSegments,
+                               .max_send_sge = WorkRequest::kMaxSges,
+                               .max_read_sge = WorkRequest::kMaxSges,
                                .max_transfer_size = 1U << 30U,
-                               .max_inbound_reads = kMaxReadDepth,
-                               .max_outbound_reads = kMaxReadDepth,
-                               .has_windows = true,
+                               .max_ird = kMaxReadDepth,
+                               .max_ord = kMaxReadDepth,
+                               .has_memory_windows = true,
                                .has_send_with_invalidate = true};
   return info;
 }
 
-Result<std::shared_ptr<Domain>, Fault> SoftEndpoint::create_domain() {
-  return std::shared_ptr<Domain>(std::make_shared<SoftDomain>());
+Result<std::shared_ptr<ProtectionDomain>, Fault> SoftEndpoint::create_domain() {
+  return std::shared_ptr<ProtectionDomain>(std::make_shared<SoftDomain>());
 }
 
-bool SoftEndpoint::can_use(const Domain& domain) const {
+bool SoftEndpoint::can_use(const ProtectionDomain& domain) const {
   return dynamic_cast<const SoftDomain*>(&domain) != nullptr;
 }
 
-Result<void, Fault> SoftEndpoint::open_queues(std::shared_ptr<Domain> domain, QueueDepths depths) {
+Result<void, Fault> SoftEndpoint::open_queues(std::shared_ptr<ProtectionDomain> domain,
+                                              QueueDepths depths) {
   if (queues_ || !domain || !can_use(*domain) ||
       std::max(depths.send, depths.receive) > device().max_queue_depth) {
     return misuse("cannot open queues of that depth in that domain");
@@ -74,57 +74,57 @@ Result<void, Fault> SoftEndpoint::open_queues(std::shared_ptr<Domain> domain, Qu
   return {};
 }
 
-Result<void, Fault> SoftEndpoint::establish(const Handshake& offer) {
+Result<void, Fault> SoftEndpoint::establish(const ConnectionParams& offer) {
   if (state_ != State::routed || !queues_ || offer.private_data.size() > kMaxPrivateData) {
     return misuse("cannot establish a connection in that state, or with that much private data");
   }
   offer_ = offer;
   if (request_) {
-    offer_.inbound_reads = std::min(offer.inbound_reads, negotiated_.inbound_reads);
-    offer_.outbound_reads = std::min(offer.outbound_reads, negotiated_.outbound_reads);
-    negotiated_.inbound_reads = offer_.inbound_reads;
-    negotiated_.outbound_reads = offer_.outbound_reads;
+    offer_.ird = std::min(offer.ird, negotiated_.ird);
+    offer_.ord = std::min(offer.ord, negotiated_.ord);
+    negotiated_.ird = offer_.ird;
+    negotiated_.ord = offer_.ord;
     queues_->sender.begin_with(encode(make_reply(*request_, offer_)));
     state_ = State::accepting;
   } else {
     queues_->sender.begin_with(encode(make_request(offer_)));
     state_ = State::requesting;
-    setup_timer_.start(kSetupPatience, [this] {
+    mpa_timer_.start(kMpaTimeout, [this] {
       fail({{Reason::timeout, ETIMEDOUT,
              fmt::format("the port is open, but the iWARP handshake got no answer for {} s",
-                         kSetupPatience.count())}});
+                         kMpaTimeout.count())}});
     });
   }
   schedule_service();
   return {};
 }
 
-Result<Window, Fault> SoftEndpoint::create_window() {
+Result<MemoryWindow, Fault> SoftEndpoint::create_window() {
   if (!queues_) {
     return misuse("cannot create a window before the queues");
   }
   return queues_->protection.create_window();
 }
 
-int SoftEndpoint::post_receive(LocalSegment segment) {
+int SoftEndpoint::post_receive(Sge sge) {
   if (!queues_ || state_ == State::closed) {
     return ENOTCONN;
   }
   if (queues_->receiver.posted() >= queues_->depths.receive) {
     return ENOMEM;
   }
-  queues_->receiver.post(segment);
+  queues_->receiver.post(sge);
   return 0;
 }
 
-PostOutcome SoftEndpoint::post(std::span<const Work> chain) {
-  PostOutcome outcome;
-  for (const Work& work : chain) {
-    outcome.error = refusal_of(work);
+PostResult SoftEndpoint::post(std::span<const WorkRequest> chain) {
+  PostResult outcome;
+  for (const WorkRequest& wr : chain) {
+    outcome.error = post_error_for(wr);
     if (outcome.error != 0) {
       break;
     }
-    execute(work);
+    execute(wr);
     ++outcome.posted;
   }
   if (outcome.posted > 0) {
@@ -138,45 +138,46 @@ std::optional<std::uint64_t> SoftEndpoint::bytes_moved() const {
     return 0;
   }
   const std::uint64_t taken = stream_->bytes_taken();
-  return taken - std::min(taken, queues_->sender.bytes_answered()) + queues_->receiver.bytes_read();
+  return taken - std::min(taken, queues_->sender.response_bytes()) + queues_->receiver.bytes_read();
 }
 
-int SoftEndpoint::refusal_of(const Work& work) const {
+int SoftEndpoint::post_error_for(const WorkRequest& wr) const {
   if (state_ != State::established) {
     return ENOTCONN;
   }
-  if (work.local_count > Work::kMaxSegments ||
-      total_length(extents_of(work.segments())) > device().max_transfer_size) {
+  if (wr.num_sge > WorkRequest::kMaxSges ||
+      total_length(extents_of(wr.sges())) > device().max_transfer_size) {
     return EINVAL;
   }
-  const bool too_many_reads = work.opcode == Opcode::read &&
-                              queues_->sender.reads_in_flight() >= negotiated_.outbound_reads;
-  return too_many_reads || queues_->ledger.outstanding() >= queues_->depths.send ? ENOMEM : 0;
+  const bool too_many_reads =
+      wr.opcode == Opcode::rdma_read && queues_->sender.reads_in_flight() >= negotiated_.ord;
+  return too_many_reads || queues_->sequencer.outstanding() >= queues_->depths.send ? ENOMEM : 0;
 }
 
-void SoftEndpoint::execute(const Work& work) {
-  const WorkLedger::Ticket ticket = queues_->ledger.open();
-  if (failed_work_) {
-    return;  // A Send must not advertise a key that failed to bind.
+void SoftEndpoint::execute(const WorkRequest& wr) {
+  const CompletionSequencer::WrIndex wr_index = queues_->sequencer.open();
+  if (failed_wr_) {
+    return;  // A Send must not advertise an rkey that failed to bind.
   }
-  if (!is_window_work(work.opcode)) {
-    queues_->sender.submit(work, ticket);
+  if (!is_mw_operation(wr.opcode)) {
+    queues_->sender.submit(wr, wr_index);
     return;
   }
-  // These touch no wire, so they need not wait their turn. Only their completions do.
-  const auto done = work.opcode == Opcode::bind ? queues_->protection.bind(work)
-                                                : queues_->protection.invalidate(work.window);
+  // Binds and invalidates put nothing on the wire, so they run at once. Only their completions keep
+  // the order of posting.
+  const auto done = wr.opcode == Opcode::bind_mw ? queues_->protection.bind(wr)
+                                                 : queues_->protection.invalidate(wr.window);
   if (done) {
-    queues_->ledger.finish(ticket);
+    queues_->sequencer.finish(wr_index);
   } else {
-    failed_work_ = done.error();
+    failed_wr_ = done.error();
   }
 }
 
 void SoftEndpoint::close(CloseMode mode) {
   const State before = std::exchange(state_, State::closed);
   service_timer_.cancel();
-  setup_timer_.cancel();
+  mpa_timer_.cancel();
   if (before == State::routed && request_) {
     std::vector<std::byte> rejection = encode(make_rejection(*request_));
     const iovec piece{rejection.data(), rejection.size()};
@@ -223,7 +224,7 @@ void SoftEndpoint::read_reply() {
   }
   negotiated_ = *std::move(agreed);
   queues_->sender.release();
-  nudge_after(kFirstNudge);
+  schedule_zero_write(kFirstZeroWriteDelay);
   start_exchange((*reply)->crc);
 }
 
@@ -232,20 +233,20 @@ void SoftEndpoint::start_exchange(bool crc) {
     queues_->sender.enable_crc();
     queues_->receiver.enable_crc();
   }
-  queues_->receiver.allow_reads(negotiated_.inbound_reads);
+  queues_->receiver.allow_reads(negotiated_.ird);
   state_ = State::established;
   observer_->on_established();
 }
 
-void SoftEndpoint::nudge_after(Duration delay) {
-  setup_timer_.start(delay, [this, delay] {
+void SoftEndpoint::schedule_zero_write(Duration delay) {
+  mpa_timer_.start(delay, [this, delay] {
     if (queues_->receiver.heard_from_peer()) {
       return;
     }
-    if (delay * 2 <= kLastNudge) {
-      nudge_after(delay * 2);
+    if (delay * 2 <= kLastZeroWriteDelay) {
+      schedule_zero_write(delay * 2);
     }
-    queues_->sender.nudge();
+    queues_->sender.post_zero_write();
     service();
   });
 }
@@ -266,7 +267,7 @@ void SoftEndpoint::service() {
   service_timer_.cancel();
   if (const auto flushed = queues_->sender.flush(); !flushed) {
     // If the stream broke, a Terminate that came first tells why.
-    if (!flushed.error().violation && state_ == State::established) {
+    if (!flushed.error().cause && state_ == State::established) {
       on_readable();
     }
     fail(flushed.error());
@@ -274,39 +275,39 @@ void SoftEndpoint::service() {
   }
   stream_->want(true, queues_->sender.has_output());
   report_completions();
-  if (failed_work_) {
-    fail({*failed_work_, Violation::local_failure});
+  if (failed_wr_) {
+    fail({*failed_wr_, TerminateCause::local_failure});
   }
 }
 
-bool SoftEndpoint::deliver(Arrival arrival) {
+bool SoftEndpoint::deliver(ReceiveCompletion wc) {
   report_completions();
   if (state_ == State::established) {
-    observer_->on_received(arrival);
+    observer_->on_received(wc);
   }
   return state_ == State::established;
 }
 
 void SoftEndpoint::report_completions() {
-  const std::size_t count = queues_->ledger.collect();
+  const std::size_t count = queues_->sequencer.collect();
   if (count > 0 && state_ == State::established) {
     observer_->on_completed(count);
   }
 }
 
-void SoftEndpoint::fail(Breach breach) {
+void SoftEndpoint::fail(Termination termination) {
   if (state_ == State::closed) {
     return;
   }
   if (state_ == State::requesting) {
-    breach.fault = explain_unanswered(std::move(breach.fault));
+    termination.fault = explain_unanswered(std::move(termination.fault));
   }
-  if (breach.violation) {
-    queues_->sender.terminate(*breach.violation);
+  if (termination.cause) {
+    queues_->sender.terminate(*termination.cause);
   }
-  // An abort may cost the peer its Terminate, but no call of ours can then arrive late.
+  // An abort may discard the Terminate, but it ensures that no call of ours arrives late.
   close(CloseMode::abort);
-  observer_->on_failed(failed_work_ ? *failed_work_ : std::move(breach.fault));
+  observer_->on_failed(failed_wr_ ? *failed_wr_ : std::move(termination.fault));
 }
 
 }  // namespace rpcrdma::fabric::soft

@@ -1,35 +1,39 @@
 #pragma once
 
+// src/lib/fabric/soft is `softrdma`: iWARP in user space, on the loop's thread. It reaches the
+// network only through Stream, so the simulator runs the same code.
+
 #include <memory>
 #include <optional>
 
 #include "lib/fabric/fabric.hpp"
+#include "lib/fabric/soft/mpa_reader.hpp"
 #include "lib/fabric/soft/receiver.hpp"
 #include "lib/fabric/soft/sender.hpp"
-#include "lib/fabric/soft/mpa_reader.hpp"
 #include "lib/fabric/stream.hpp"
 
 namespace rpcrdma::fabric::soft {
 
-/// One iWARP connection. Posting only queues; all that one turn of the loop posts is written
+/// One iWARP connection. Posting only queues; all the WRs of one turn of the loop are written
 /// together at its end.
 class SoftEndpoint final : public Endpoint, private StreamObserver {
  public:
-  /// An incoming endpoint comes with its request. Without one, the stream is still connecting.
+  /// An incoming endpoint comes with its MPA Request. Without one, the stream is still connecting.
   SoftEndpoint(Scheduler& scheduler, std::unique_ptr<Stream> stream,
-               std::optional<SetupFrame> request);
+               std::optional<MpaFrame> request);
   ~SoftEndpoint() override { close(CloseMode::abort); }
 
   void observe(EndpointObserver& observer) override { observer_ = &observer; }
   const DeviceInfo& device() const override;
-  Result<std::shared_ptr<Domain>, Fault> create_domain() override;
-  bool can_use(const Domain& domain) const override;
-  Result<void, Fault> open_queues(std::shared_ptr<Domain> domain, QueueDepths depths) override;
-  Result<void, Fault> establish(const Handshake& offer) override;
-  const Handshake& negotiated() const override { return negotiated_; }
-  Result<Window, Fault> create_window() override;
-  int post_receive(LocalSegment segment) override;
-  PostOutcome post(std::span<const Work> chain) override;
+  Result<std::shared_ptr<ProtectionDomain>, Fault> create_domain() override;
+  bool can_use(const ProtectionDomain& domain) const override;
+  Result<void, Fault> open_queues(std::shared_ptr<ProtectionDomain> domain,
+                                  QueueDepths depths) override;
+  Result<void, Fault> establish(const ConnectionParams& offer) override;
+  const ConnectionParams& negotiated() const override { return negotiated_; }
+  Result<MemoryWindow, Fault> create_window() override;
+  int post_receive(Sge sge) override;
+  PostResult post(std::span<const WorkRequest> chain) override;
   void close(CloseMode mode) override;
   std::optional<std::uint64_t> bytes_moved() const override;
   Address local() const override { return stream_->local(); }
@@ -39,7 +43,7 @@ class SoftEndpoint final : public Endpoint, private StreamObserver {
   enum class State : std::uint8_t {
     connecting,  ///< Outgoing: TCP is not open yet.
     routed,      ///< Our owner has yet to call establish().
-    requesting,  ///< Outgoing: the reply is due.
+    requesting,  ///< Outgoing: the MPA Reply is due.
     accepting,   ///< Incoming: our owner has yet to hear that it is established.
     established,
     closed,
@@ -50,7 +54,7 @@ class SoftEndpoint final : public Endpoint, private StreamObserver {
 
     QueueDepths depths;
     Protection protection;
-    WorkLedger ledger;
+    CompletionSequencer sequencer;
     Sender sender;
     Receiver receiver;
   };
@@ -62,26 +66,27 @@ class SoftEndpoint final : public Endpoint, private StreamObserver {
 
   void read_reply();
   void start_exchange(bool crc);
-  void nudge_after(Duration delay);
-  int refusal_of(const Work& work) const;
-  void execute(const Work& work);
+  void schedule_zero_write(Duration delay);
+  int post_error_for(const WorkRequest& wr) const;
+  void execute(const WorkRequest& wr);
   void schedule_service();
   void service();
-  bool deliver(Arrival arrival);
+  bool deliver(ReceiveCompletion wc);
   void report_completions();
-  void fail(Breach breach);
+  void fail(Termination termination);
 
   std::unique_ptr<Stream> stream_;
-  std::optional<SetupFrame> request_;
+  std::optional<MpaFrame> request_;
   State state_;
   EndpointObserver* observer_ = nullptr;
-  Handshake offer_;
-  Handshake negotiated_;
-  SetupReader reply_reader_{SetupKind::reply};
+  ConnectionParams offer_;
+  ConnectionParams negotiated_;
+  MpaReader reply_reader_{MpaFrameKind::reply};
   std::optional<Queues> queues_;
-  std::optional<Fault> failed_work_;  ///< Found inside post(), where no callback may be made.
+  /// A bind or invalidate that failed inside post(), where no callback may be made.
+  std::optional<Fault> failed_wr_;
   Timer service_timer_;
-  Timer setup_timer_;  ///< The deadline for the reply, and then the nudges.
+  Timer mpa_timer_;  ///< The MPA Reply's timeout, and then the zero-length Writes.
 };
 
 }  // namespace rpcrdma::fabric::soft

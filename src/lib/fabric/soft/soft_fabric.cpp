@@ -13,20 +13,21 @@ namespace rpcrdma::fabric {
 namespace soft {
 namespace {
 
-constexpr std::size_t kMaxCallers = 256;
+constexpr std::size_t kMaxHandshakes = 256;
 
-/// An accepted stream whose request is still to come.
-class Caller final : private StreamObserver {
+/// An accepted stream whose MPA Request is still to come.
+class PendingHandshake final : private StreamObserver {
  public:
-  /// `on_settled` runs outside any callback of the stream, and may destroy the caller.
-  Caller(Scheduler& scheduler, std::unique_ptr<Stream> stream, Function<void(Caller&)> on_settled)
+  /// `on_settled` runs outside any callback of the stream, and may destroy this object.
+  PendingHandshake(Scheduler& scheduler, std::unique_ptr<Stream> stream,
+                   Function<void(PendingHandshake&)> on_settled)
       : peer_(stream->peer()),
         stream_(std::move(stream)),
         on_settled_(std::move(on_settled)),
         timer_(scheduler) {
     stream_->observe(*this);
     stream_->want(true, false);
-    settle_after(kSetupPatience);
+    settle_after(kMpaTimeout);
   }
 
   /// Null unless a good request came.
@@ -39,7 +40,7 @@ class Caller final : private StreamObserver {
         std::make_unique<SoftEndpoint>(scheduler, std::move(stream_), std::move(request_));
     if (needs_markers) {
       fault_ = {Reason::protocol_error, EPROTO, "it wants MPA markers, which softrdma never sends"};
-      return nullptr;  // Which rejects it.
+      return nullptr;  // Destroying the endpoint rejects the connection.
     }
     return endpoint;
   }
@@ -50,7 +51,7 @@ class Caller final : private StreamObserver {
   Fault fault() const {
     return fault_.value_or(
         Fault{Reason::timeout, ETIMEDOUT,
-              fmt::format("the iWARP handshake took over {} s", kSetupPatience.count())});
+              fmt::format("the iWARP handshake took over {} s", kMpaTimeout.count())});
   }
 
  private:
@@ -82,9 +83,9 @@ class Caller final : private StreamObserver {
 
   Address peer_;
   std::unique_ptr<Stream> stream_;
-  Function<void(Caller&)> on_settled_;
-  SetupReader reader_{SetupKind::request};
-  std::optional<SetupFrame> request_;
+  Function<void(PendingHandshake&)> on_settled_;
+  MpaReader reader_{MpaFrameKind::request};
+  std::optional<MpaFrame> request_;
   std::optional<Fault> fault_;
   Timer timer_;
 };
@@ -111,29 +112,31 @@ class SoftListener final : public Listener {
 
  private:
   void admit(std::unique_ptr<Stream> stream) {
-    // The oldest makes way, so that silent callers cannot keep out one that speaks at once.
-    if (callers_.size() >= kMaxCallers) {
-      report(callers_.front().peer(),
+    // Drop the oldest handshake, so that silent peers cannot keep out a peer that sends its request
+    // at once.
+    if (handshakes_.size() >= kMaxHandshakes) {
+      report(handshakes_.front().peer(),
              {Reason::local_error, EMFILE,
-              fmt::format("it was the oldest of {} unfinished iWARP handshakes", kMaxCallers)});
-      callers_.pop_front();
+              fmt::format("it was the oldest of {} unfinished iWARP handshakes", kMaxHandshakes)});
+      handshakes_.pop_front();
     }
-    callers_.emplace_back(scheduler_, std::move(stream),
-                          [this](Caller& caller) { settle(caller); });
+    handshakes_.emplace_back(scheduler_, std::move(stream),
+                             [this](PendingHandshake& handshake) { settle(handshake); });
   }
 
-  void settle(Caller& caller) {
-    std::unique_ptr<Endpoint> endpoint = caller.take_endpoint(scheduler_);
+  void settle(PendingHandshake& handshake) {
+    std::unique_ptr<Endpoint> endpoint = handshake.take_endpoint(scheduler_);
     if (!endpoint) {
-      report(caller.peer(), caller.fault());
+      report(handshake.peer(), handshake.fault());
     }
-    callers_.remove_if([&caller](const Caller& other) { return &other == &caller; });
+    handshakes_.remove_if(
+        [&handshake](const PendingHandshake& other) { return &other == &handshake; });
     if (endpoint) {
       events_.on_connection(std::move(endpoint));
     }
   }
 
-  /// One that hung up by itself, as a check of the port does, was not refused.
+  /// A peer that hung up by itself, as a port scan does, is not reported as refused.
   void report(const Address& peer, const Fault& fault) const {
     if (events_.on_refused && fault.reason != Reason::peer_closed &&
         fault.reason != Reason::peer_reset) {
@@ -143,7 +146,7 @@ class SoftListener final : public Listener {
 
   Scheduler& scheduler_;
   ListenerEvents<Endpoint> events_;
-  std::list<Caller> callers_;
+  std::list<PendingHandshake> handshakes_;
   std::unique_ptr<Listener> listener_;
 };
 

@@ -9,24 +9,26 @@
 
 namespace rpcrdma::fabric::soft {
 
-/// Why a connection cannot go on: what to tell its owner, and what, if anything, to tell the peer.
-struct Breach {
+/// Why a connection must end: the Fault for its owner, and the cause to send the peer in a
+/// Terminate message, if one is due.
+struct Termination {
   Fault fault;
-  std::optional<Violation> violation;
+  std::optional<TerminateCause> cause;
 };
 
-inline Breach blame_peer(Violation violation) {
-  return {{Reason::protocol_error, EPROTO, "the peer broke iWARP's rules: " + describe(violation)},
-          violation};
+inline Termination blame_peer(TerminateCause cause) {
+  return {{Reason::protocol_error, EPROTO, "the peer broke iWARP's rules: " + describe(cause)},
+          cause};
 }
 
-/// A key failed its check, which is the fault of whoever chose it.
-inline Breach blame_key(Violation violation, Use use) {
-  if (use == Use::remote_read || use == Use::remote_write) {
-    return blame_peer(violation);
+/// An STag failed its check. That is the peer's error for a remote access, and ours for a local
+/// one.
+inline Termination blame_stag(TerminateCause cause, AccessKind use) {
+  if (use == AccessKind::remote_read || use == AccessKind::remote_write) {
+    return blame_peer(cause);
   }
-  return {{Reason::device_error, EFAULT, "local protection error: " + describe(violation)},
-          Violation::local_failure};
+  return {{Reason::device_error, EFAULT, "local protection error: " + describe(cause)},
+          TerminateCause::local_failure};
 }
 
 }  // namespace rpcrdma::fabric::soft

@@ -29,16 +29,16 @@ sockaddr_storage without_port(const sockaddr* address) {
 }  // namespace
 
 Result<std::unique_ptr<AddressCheck>, Fault> AddressCheck::begin(
-    Dispatcher& dispatcher, rdma_cm_id& request, Function<void(Result<void, Fault>)> on_done) {
-  auto id = dispatcher.create_id({});
+    EventRouter& router, rdma_cm_id& request, Function<void(Result<void, Fault>)> on_done) {
+  auto id = router.create_id({});
   if (!id) {
     return id.error();
   }
   if (request.route.num_paths < 1) {
     return unverified(ENODATA);
   }
-  std::unique_ptr<AddressCheck> self(new AddressCheck(
-      dispatcher, *std::move(id), request.route.path_rec->dgid, std::move(on_done)));
+  std::unique_ptr<AddressCheck> self(
+      new AddressCheck(router, *std::move(id), request.route.path_rec->dgid, std::move(on_done)));
   sockaddr_storage ours = without_port(::rdma_get_local_addr(&request));
   sockaddr_storage theirs = without_port(::rdma_get_peer_addr(&request));
   if (::rdma_resolve_addr(self->id_.handle.get(), reinterpret_cast<sockaddr*>(&ours),
@@ -48,16 +48,16 @@ Result<std::unique_ptr<AddressCheck>, Fault> AddressCheck::begin(
   return self;
 }
 
-AddressCheck::AddressCheck(Dispatcher& dispatcher, ManagedId id, const ibv_gid& sender,
+AddressCheck::AddressCheck(EventRouter& router, CmId id, const ibv_gid& sender,
                            Function<void(Result<void, Fault>)> on_done)
-    : dispatcher_(dispatcher),
+    : router_(router),
       id_(std::move(id)),
-      token_(dispatcher.join(*id_.handle, *this)),
+      handler_id_(router.join(*id_.handle, *this)),
       sender_(sender),
       on_done_(std::move(on_done)) {}
 
-void AddressCheck::on_manager_event(ManagerEvent event) {
-  dispatcher_.leave(token_);
+void AddressCheck::on_cm_event(CmEvent event) {
+  router_.leave(handler_id_);
   const auto on_done = std::move(on_done_);
   if (event.type != RDMA_CM_EVENT_ADDR_RESOLVED) {
     return on_done(unverified(event.status < 0 ? -event.status : EHOSTUNREACH));

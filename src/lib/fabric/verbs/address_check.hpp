@@ -11,25 +11,26 @@ namespace rpcrdma::fabric::verbs {
 /// On InfiniBand and RoCE the address is in the request's private data, which a user of an AF_IB id
 /// writes. Its GID is filled in by the sender's kernel. So the address is resolved here, by ARP on
 /// IPoIB, and the two GIDs are compared. Nothing can vouch for the port number.
-class AddressCheck final : private Recipient {
+class AddressCheck final : private EventHandler {
  public:
   /// `on_done` runs once, from the loop, and may destroy the check.
   static Result<std::unique_ptr<AddressCheck>, Fault> begin(
-      Dispatcher& dispatcher, rdma_cm_id& request, Function<void(Result<void, Fault>)> on_done);
+      EventRouter& router, rdma_cm_id& request, Function<void(Result<void, Fault>)> on_done);
 
-  ~AddressCheck() override { dispatcher_.leave(token_); }
+  ~AddressCheck() override { router_.leave(handler_id_); }
 
  private:
-  AddressCheck(Dispatcher& dispatcher, ManagedId id, const ibv_gid& sender,
+  AddressCheck(EventRouter& router, CmId id, const ibv_gid& sender,
                Function<void(Result<void, Fault>)> on_done);
 
-  void on_manager_event(ManagerEvent event) override;
+  void on_cm_event(CmEvent event) override;
   void on_device_event(ibv_event_type /*type*/) override {}
-  void on_device_lost(const Fault& /*fault*/) override {}  // The request's own id hears of it.
+  // The request's own CM id reports the loss.
+  void on_device_lost(const Fault& /*fault*/) override {}
 
-  Dispatcher& dispatcher_;
-  ManagedId id_;
-  Token token_;
+  EventRouter& router_;
+  CmId id_;
+  HandlerId handler_id_;
   ibv_gid sender_;
   Function<void(Result<void, Fault>)> on_done_;
 };

@@ -21,26 +21,26 @@ std::uint32_t limited(int claim, int lowest, int highest) {
 }
 
 DeviceInfo summarize(ibv_device& device, const ibv_device_attr& claims) {
-  constexpr int kMaxSegments = Work::kMaxSegments;
+  constexpr int kMaxSges = WorkRequest::kMaxSges;
   const bool iwarp = device.transport_type == IBV_TRANSPORT_IWARP;
   const unsigned flags = claims.device_cap_flags;
-  const bool has_windows =
+  const bool has_memory_windows =
       (flags & (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) != 0;
-  return {
-      .name = ::ibv_get_device_name(&device),
-      // Both queues share one completion queue.
-      .max_queue_depth = limited(std::min(claims.max_qp_wr, claims.max_cqe / 2) - kNudgeSlots, 0,
-                                 claims.max_qp_wr),
-      .max_write_segments = limited(claims.max_sge, 1, kMaxSegments),
-      .max_read_segments = limited(std::min(claims.max_sge, claims.max_sge_rd), 1, kMaxSegments),
-      .max_inbound_reads = limited(claims.max_qp_rd_atom, 0, kMaxReadDepth),
-      .max_outbound_reads = limited(claims.max_qp_init_rd_atom, 0, kMaxReadDepth),
-      .has_windows = has_windows,
-      .has_send_with_invalidate = has_windows || (flags & IBV_DEVICE_MEM_MGT_EXTENSIONS) != 0,
-      .read_sink_needs_remote_write = iwarp,
-      .repeats_window_work = claims.vendor_id == kSoftRoceVendor,
-      .windows_are_unsafe = claims.vendor_id == kSoftRoceVendor,
-      .write_proves_path = !iwarp};
+  return {.name = ::ibv_get_device_name(&device),
+          // Both queues share one completion queue.
+          .max_queue_depth = limited(std::min(claims.max_qp_wr, claims.max_cqe / 2) - kZeroWriteWrs,
+                                     0, claims.max_qp_wr),
+          .max_send_sge = limited(claims.max_sge, 1, kMaxSges),
+          .max_read_sge = limited(std::min(claims.max_sge, claims.max_sge_rd), 1, kMaxSges),
+          .max_ird = limited(claims.max_qp_rd_atom, 0, kMaxReadDepth),
+          .max_ord = limited(claims.max_qp_init_rd_atom, 0, kMaxReadDepth),
+          .has_memory_windows = has_memory_windows,
+          .has_send_with_invalidate =
+              has_memory_windows || (flags & IBV_DEVICE_MEM_MGT_EXTENSIONS) != 0,
+          .read_sink_needs_remote_write = iwarp,
+          .repeats_mw_operations = claims.vendor_id == kSoftRoceVendor,
+          .windows_are_unsafe = claims.vendor_id == kSoftRoceVendor,
+          .write_proves_path = !iwarp};
 }
 
 std::optional<ino_t> identity_of(const ibv_device& device) {
@@ -54,9 +54,11 @@ std::optional<DeviceEvent> copy_of(const ibv_async_event& event) {
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
     case IBV_EVENT_COMM_EST:
-      return DeviceEvent{event.event_type, reinterpret_cast<Token>(event.element.qp->qp_context)};
+      return DeviceEvent{event.event_type,
+                         reinterpret_cast<HandlerId>(event.element.qp->qp_context)};
     case IBV_EVENT_CQ_ERR:
-      return DeviceEvent{event.event_type, reinterpret_cast<Token>(event.element.cq->cq_context)};
+      return DeviceEvent{event.event_type,
+                         reinterpret_cast<HandlerId>(event.element.cq->cq_context)};
     case IBV_EVENT_DEVICE_FATAL:
       return DeviceEvent{event.event_type};
     default:
@@ -66,15 +68,15 @@ std::optional<DeviceEvent> copy_of(const ibv_async_event& event) {
 
 }  // namespace
 
-Device::Lease::Lease(std::shared_ptr<Device> device) : device_(std::move(device)) {
+Device::Reference::Reference(std::shared_ptr<Device> device) : device_(std::move(device)) {
   const std::scoped_lock lock(device_->mutex_);
-  ++device_->leases_;
+  ++device_->references_;
 }
 
-Device::Lease::~Lease() {
+Device::Reference::~Reference() {
   const std::scoped_lock lock(device_->mutex_);
-  if (--device_->leases_ == 0 && device_->removed_) {
-    device_->let_go();
+  if (--device_->references_ == 0 && device_->removed_) {
+    device_->close_descriptors();
   }
 }
 
@@ -117,7 +119,7 @@ bool Device::pin(rdma_cm_id& id) {
     }
     anchor_.reset();
   }
-  // The second choice, because it opens every other device too.
+  // This is the second choice, because it opens every other device too.
   all_devices_.reset(::rdma_get_devices(nullptr));
   return all_devices_ != nullptr;
 }
@@ -174,29 +176,29 @@ bool Device::is_removed() {
 // With drivers such as rxe and siw, `rdma link delete` waits until every process has closed the
 // device, and librdmacm does not close it until some other device has appeared. So we close it,
 // and leave a harmless file under each number for librdmacm to close in its own time.
-void Device::let_go() {
+void Device::close_descriptors() {
   const UniqueFd nothing(::open("/dev/null", O_RDONLY | O_CLOEXEC));
   for (const int descriptor : {context_->async_fd, context_->cmd_fd}) {
     ::dup3(nothing.get(), descriptor, O_CLOEXEC);
   }
 }
 
-unsigned remote_flags(Access access) {
+unsigned remote_flags(AccessFlags access) {
   return (access.remote_read ? unsigned{IBV_ACCESS_REMOTE_READ} : 0U) |
          (access.remote_write ? unsigned{IBV_ACCESS_REMOTE_WRITE} : 0U);
 }
 
-Result<std::unique_ptr<Region>, Fault> VerbsDomain::register_memory(std::span<std::byte> memory,
-                                                                    Access access) {
+Result<std::unique_ptr<MemoryRegion>, Fault> VerbsDomain::register_memory(
+    std::span<std::byte> memory, AccessFlags access) {
   const unsigned flags = remote_flags(access) |
                          (access.local_write ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0U) |
-                         (access.bind_windows ? unsigned{IBV_ACCESS_MW_BIND} : 0U);
-  OwnedRegion region(::ibv_reg_mr_iova2(handle(), memory.data(), memory.size(),
-                                        reinterpret_cast<std::uintptr_t>(memory.data()), flags));
+                         (access.mw_bind ? unsigned{IBV_ACCESS_MW_BIND} : 0U);
+  OwnedMr region(::ibv_reg_mr_iova2(handle(), memory.data(), memory.size(),
+                                    reinterpret_cast<std::uintptr_t>(memory.data()), flags));
   if (!region) {
     return explain_registration(errno, memory.size(), device_->name());
   }
-  return std::unique_ptr<Region>(
+  return std::unique_ptr<MemoryRegion>(
       std::make_unique<VerbsRegion>(shared_from_this(), std::move(region)));
 }
 

@@ -14,29 +14,30 @@
 
 namespace rpcrdma::fabric::verbs {
 
-/// A send queue is this much deeper than its user asks, for a nudge.
-inline constexpr int kNudgeSlots = 1;
+/// A send queue is this much deeper than its user asks, for a zero-length Write.
+inline constexpr int kZeroWriteWrs = 1;
 
 /// Names an endpoint or listener in this process. It is never reused, so a late event is harmless.
-using Token = std::uintptr_t;
+using HandlerId = std::uintptr_t;
 
 /// An asynchronous event, copied out of the library.
 struct DeviceEvent {
   ibv_event_type type = IBV_EVENT_DEVICE_FATAL;
-  Token target = 0;  ///< 0 if it concerns the whole device.
+  HandlerId target = 0;  ///< 0 if it concerns the whole device.
 };
 
 /// An open RDMA device. librdmacm opens each one once for the whole process, so all fabrics on all
 /// threads share this object, and any thread may call it.
 class Device {
  public:
-  /// Held by whatever has queues on the device, or watches its descriptors.
-  class Lease {
+  /// A counted reference, held by whatever has queues on the device or watches its descriptors. A
+  /// removed device is closed when its last reference ends.
+  class Reference {
    public:
-    explicit Lease(std::shared_ptr<Device> device);
-    Lease(const Lease&) = delete;
-    Lease& operator=(const Lease&) = delete;
-    ~Lease();
+    explicit Reference(std::shared_ptr<Device> device);
+    Reference(const Reference&) = delete;
+    Reference& operator=(const Reference&) = delete;
+    ~Reference();
 
    private:
     std::shared_ptr<Device> device_;
@@ -59,7 +60,8 @@ class Device {
 
   void mark_removed() { removed_ = true; }
 
-  /// Also looks, since the kernel may wait for us to let go before it says anything.
+  /// Checks sysfs too, since the kernel may wait for us to close the device before it sends any
+  /// event.
   bool is_removed();
 
  private:
@@ -67,54 +69,56 @@ class Device {
 
   bool pin(rdma_cm_id& id);
 
-  void let_go();
+  void close_descriptors();
 
   ibv_context* context_;
   DeviceInfo info_;
-  std::optional<ino_t> identity_;  ///< Of its entry in sysfs, which a successor does not share.
+  /// The inode number of its entry in sysfs, which a device that is added again does not share.
+  std::optional<ino_t> identity_;
   std::atomic<bool> removed_ = false;
 
-  // librdmacm frees a removed device's context with its last id, although domains still point at
-  // it. Either of these keeps it from doing so.
+  // librdmacm frees a removed device's context with its last CM id, although protection domains
+  // still point at the context. Holding either of these prevents that.
   OwnedId anchor_;
   OwnedDeviceList all_devices_;
 
   std::mutex mutex_;
   std::map<const void*, Function<void(DeviceEvent)>> subscribers_;  ///< Guarded by the mutex.
-  std::size_t leases_ = 0;                                          ///< Guarded by the mutex.
+  std::size_t references_ = 0;                                      ///< Guarded by the mutex.
 };
 
-class VerbsDomain final : public Domain, public std::enable_shared_from_this<VerbsDomain> {
+class VerbsDomain final : public ProtectionDomain,
+                          public std::enable_shared_from_this<VerbsDomain> {
  public:
-  VerbsDomain(std::shared_ptr<Device> device, OwnedDomain handle)
+  VerbsDomain(std::shared_ptr<Device> device, OwnedPd handle)
       : device_(std::move(device)), handle_(std::move(handle)) {}
 
-  Result<std::unique_ptr<Region>, Fault> register_memory(std::span<std::byte> memory,
-                                                         Access access) override;
+  Result<std::unique_ptr<MemoryRegion>, Fault> register_memory(std::span<std::byte> memory,
+                                                               AccessFlags access) override;
 
   const Device& device() const { return *device_; }
   ibv_pd* handle() const { return handle_.get(); }
 
  private:
   std::shared_ptr<Device> device_;
-  OwnedDomain handle_;
+  OwnedPd handle_;
 };
 
-class VerbsRegion final : public Region {
+class VerbsRegion final : public MemoryRegion {
  public:
-  VerbsRegion(std::shared_ptr<VerbsDomain> domain, OwnedRegion handle)
+  VerbsRegion(std::shared_ptr<VerbsDomain> domain, OwnedMr handle)
       : domain_(std::move(domain)), handle_(std::move(handle)) {}
 
-  std::uint32_t local_key() const override { return handle_->lkey; }
-  std::uint32_t remote_key() const override { return handle_->rkey; }
+  std::uint32_t lkey() const override { return handle_->lkey; }
+  std::uint32_t rkey() const override { return handle_->rkey; }
   ibv_mr* handle() const { return handle_.get(); }
 
  private:
   std::shared_ptr<VerbsDomain> domain_;
-  OwnedRegion handle_;
+  OwnedMr handle_;
 };
 
-/// The flags that a window can have, which a region has too.
-unsigned remote_flags(Access access);
+/// The remote access flags, which memory windows and MRs share.
+unsigned remote_flags(AccessFlags access);
 
 }  // namespace rpcrdma::fabric::verbs

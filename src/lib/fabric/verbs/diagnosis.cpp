@@ -140,7 +140,7 @@ Fault explain_completion(ibv_wc_status status, std::optional<Opcode> opcode,
                          std::string_view device) {
   std::string detail =
       fmt::format("{} failed on {}: {}", name_of(opcode), device, ::ibv_wc_status_str(status));
-  if (opcode && is_window_work(*opcode)) {
+  if (opcode && is_mw_operation(*opcode)) {
     return {Reason::registration, EINVAL, std::move(detail)};
   }
   switch (status) {

@@ -31,7 +31,7 @@ Fault explain_connect(int number);
 /// A connection manager's event that ends a connection or an attempt.
 Fault explain_event(rdma_cm_event_type type, int status, std::string_view device);
 
-/// A completion that failed, and was no mere flush. A receive has no opcode.
+/// A work completion with an error other than a flush. A Receive has no opcode.
 Fault explain_completion(ibv_wc_status status, std::optional<Opcode> opcode,
                          std::string_view device);
 

@@ -14,23 +14,23 @@ namespace {
 constexpr int kEventsPerTurn = 16;
 constexpr Duration kPresenceInterval = std::chrono::seconds(1);
 
-Handshake handshake_of(const rdma_conn_param& param) {
+ConnectionParams params_of(const rdma_conn_param& param) {
   const auto* data = static_cast<const std::byte*>(param.private_data);
   return {.private_data = {data, data + (data != nullptr ? param.private_data_len : 0)},
-          .inbound_reads = param.responder_resources,
-          .outbound_reads = param.initiator_depth};
+          .ird = param.responder_resources,
+          .ord = param.initiator_depth};
 }
 
 }  // namespace
 
 /// Brings one device's events to one loop.
-class Dispatcher::DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
+class EventRouter::DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
  public:
-  DeviceWatch(Dispatcher& dispatcher, std::shared_ptr<Device> device)
-      : dispatcher_(dispatcher),
+  DeviceWatch(EventRouter& router, std::shared_ptr<Device> device)
+      : router_(router),
         device_(std::move(device)),
-        lease_(device_),
-        presence_(dispatcher.loop_) {}
+        device_reference_(device_),
+        presence_(router.loop_) {}
   ~DeviceWatch() { device_->unsubscribe(this); }
 
   Device& device() const { return *device_; }
@@ -41,13 +41,13 @@ class Dispatcher::DeviceWatch : public std::enable_shared_from_this<DeviceWatch>
     if (!events_) {
       return local_fault(errno, "watch an RDMA device");
     }
-    EventLoop& loop = dispatcher_.loop_;
+    EventLoop& loop = router_.loop_;
     auto watch = loop.watch(events_.get(), {.readable = true}, [this](Readiness ready) {
       device_->read_events();
       if (ready.broken) {
         device_->mark_removed();
       }
-      dispatcher_.check_presence(*device_);
+      router_.check_presence(*device_);
     });
     if (!watch) {
       return local_fault(watch.error().number, "watch an RDMA device");
@@ -56,7 +56,7 @@ class Dispatcher::DeviceWatch : public std::enable_shared_from_this<DeviceWatch>
     device_->subscribe(this, [&loop, weak = weak_from_this()](DeviceEvent event) {
       loop.post([weak, event] {
         if (const auto self = weak.lock()) {
-          self->dispatcher_.dispatch(*self->device_, event);
+          self->router_.dispatch(*self->device_, event);
         }
       });
     });
@@ -68,28 +68,28 @@ class Dispatcher::DeviceWatch : public std::enable_shared_from_this<DeviceWatch>
   void schedule_check() {
     presence_.start(kPresenceInterval, [this] {
       schedule_check();
-      dispatcher_.check_presence(*device_);
+      router_.check_presence(*device_);
     });
   }
 
-  Dispatcher& dispatcher_;
+  EventRouter& router_;
   std::shared_ptr<Device> device_;
-  Device::Lease lease_;
+  Device::Reference device_reference_;
   UniqueFd events_;
   EventLoop::Watch watch_;
   Timer presence_;
 };
 
-Dispatcher::Dispatcher(EventLoop& loop) : loop_(loop) {}
-Dispatcher::~Dispatcher() = default;
+EventRouter::EventRouter(EventLoop& loop) : loop_(loop) {}
+EventRouter::~EventRouter() = default;
 
-Result<void, Fault> Dispatcher::open_channel() {
+Result<void, Fault> EventRouter::open_channel() {
   OwnedEventChannel channel(::rdma_create_event_channel());
   if (!channel || !make_nonblocking(channel->fd)) {
     return explain_no_rdma(errno);
   }
   auto watch =
-      loop_.watch(channel->fd, {.readable = true}, [this](Readiness) { read_manager_events(); });
+      loop_.watch(channel->fd, {.readable = true}, [this](Readiness) { read_cm_events(); });
   if (!watch) {
     return local_fault(watch.error().number, "watch the RDMA connection manager");
   }
@@ -98,7 +98,7 @@ Result<void, Fault> Dispatcher::open_channel() {
   return {};
 }
 
-Result<ManagedId, Fault> Dispatcher::create_id(const PathOptions& options) {
+Result<CmId, Fault> EventRouter::create_id(const PathOptions& options) {
   if (!channel_) {
     if (const auto opened = open_channel(); !opened) {
       return opened.error();
@@ -108,7 +108,7 @@ Result<ManagedId, Fault> Dispatcher::create_id(const PathOptions& options) {
   if (::rdma_create_id(channel_.get(), &created, nullptr, RDMA_PS_TCP) != 0) {
     return explain_no_rdma(errno);
   }
-  ManagedId id{channel_, OwnedId(created)};
+  CmId id{channel_, OwnedId(created)};
   if (auto traffic_class = options.traffic_class;
       traffic_class && ::rdma_set_option(created, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS,
                                          &*traffic_class, sizeof *traffic_class) != 0) {
@@ -117,15 +117,15 @@ Result<ManagedId, Fault> Dispatcher::create_id(const PathOptions& options) {
   return id;
 }
 
-Token Dispatcher::join(rdma_cm_id& id, Recipient& recipient) {
-  static std::atomic<Token> next_token = 1;
-  const Token token = next_token++;
-  id.context = reinterpret_cast<void*>(token);
-  members_.emplace(token, Member{&recipient});
-  return token;
+HandlerId EventRouter::join(rdma_cm_id& id, EventHandler& handler) {
+  static std::atomic<HandlerId> next_handler_id = 1;
+  const HandlerId handler_id = next_handler_id++;
+  id.context = reinterpret_cast<void*>(handler_id);
+  members_.emplace(handler_id, Member{&handler});
+  return handler_id;
 }
 
-Result<std::shared_ptr<Device>, Fault> Dispatcher::attach(Token token, rdma_cm_id& id) {
+Result<std::shared_ptr<Device>, Fault> EventRouter::attach(HandlerId handler_id, rdma_cm_id& id) {
   auto device = Device::of(id);
   if (!device) {
     return device;
@@ -141,23 +141,24 @@ Result<std::shared_ptr<Device>, Fault> Dispatcher::attach(Token token, rdma_cm_i
     }
     devices_.emplace(device->get(), std::move(watch));
   }
-  members_.at(token).device = device->get();
+  members_.at(handler_id).device = device->get();
   return device;
 }
 
-void Dispatcher::read_manager_events() {
+void EventRouter::read_cm_events() {
   rdma_cm_event* raw = nullptr;
   for (int turn = 0; turn < kEventsPerTurn && ::rdma_get_cm_event(channel_.get(), &raw) == 0;
        ++turn) {
-    ManagerEvent event{raw->event, raw->status, handshake_of(raw->param.conn)};
+    CmEvent event{raw->event, raw->status, params_of(raw->param.conn)};
     const bool is_request = event.type == RDMA_CM_EVENT_CONNECT_REQUEST;
-    const auto token = reinterpret_cast<Token>((is_request ? raw->listen_id : raw->id)->context);
+    const auto handler_id =
+        reinterpret_cast<HandlerId>((is_request ? raw->listen_id : raw->id)->context);
     if (is_request) {
-      event.caller = {channel_, OwnedId(raw->id)};
+      event.request_id = {channel_, OwnedId(raw->id)};
     }
     ::rdma_ack_cm_event(raw);
 
-    const auto member = members_.find(token);
+    const auto member = members_.find(handler_id);
     if (member == members_.end()) {
       continue;
     }
@@ -166,37 +167,37 @@ void Dispatcher::read_manager_events() {
       watch->second->device().mark_removed();
       check_presence(watch->second->device());
     } else {
-      member->second.recipient->on_manager_event(std::move(event));
+      member->second.handler->on_cm_event(std::move(event));
     }
   }
 }
 
-void Dispatcher::dispatch(Device& device, DeviceEvent event) {
+void EventRouter::dispatch(Device& device, DeviceEvent event) {
   if (event.type == IBV_EVENT_DEVICE_FATAL) {
     report_loss(device, device.is_removed() ? device_removed(device.name())
                                             : explain_async(event.type, device.name()));
   } else if (const auto member = members_.find(event.target); member != members_.end()) {
-    member->second.recipient->on_device_event(event.type);
+    member->second.handler->on_device_event(event.type);
   }
 }
 
-void Dispatcher::check_presence(Device& device) {
+void EventRouter::check_presence(Device& device) {
   if (device.is_removed()) {
     const auto last_watch = devices_.extract(&device);
     report_loss(device, device_removed(device.name()));
   }
 }
 
-void Dispatcher::report_loss(const Device& device, const Fault& fault) {
-  std::vector<Token> affected;  // Each recipient may make others join or leave.
-  for (const auto& [token, member] : members_) {
+void EventRouter::report_loss(const Device& device, const Fault& fault) {
+  std::vector<HandlerId> affected;  // Each handler may make others join or leave.
+  for (const auto& [handler_id, member] : members_) {
     if (member.device == &device) {
-      affected.push_back(token);
+      affected.push_back(handler_id);
     }
   }
-  for (const Token token : affected) {
-    if (const auto member = members_.find(token); member != members_.end()) {
-      member->second.recipient->on_device_lost(fault);
+  for (const HandlerId handler_id : affected) {
+    if (const auto member = members_.find(handler_id); member != members_.end()) {
+      member->second.handler->on_device_lost(fault);
     }
   }
 }

@@ -11,61 +11,61 @@
 
 namespace rpcrdma::fabric::verbs {
 
-/// An id, with the channel that must outlive it. Any thread may destroy it.
-struct ManagedId {
+/// An rdma_cm_id, with the event channel that must outlive it. Any thread may destroy it.
+struct CmId {
   std::shared_ptr<rdma_event_channel> channel;
   OwnedId handle;
 };
 
 /// A connection manager's event, copied and acknowledged.
-struct ManagerEvent {
+struct CmEvent {
   rdma_cm_event_type type = RDMA_CM_EVENT_ADDR_ERROR;
   int status = 0;
-  Handshake handshake;
-  ManagedId caller;  ///< Of a connect request.
+  ConnectionParams handshake;
+  CmId request_id;  ///< The new id of a connect request.
 };
 
 /// An endpoint or a listener.
-class Recipient {
+class EventHandler {
  public:
-  virtual ~Recipient() = default;
-  virtual void on_manager_event(ManagerEvent event) = 0;
+  virtual ~EventHandler() = default;
+  virtual void on_cm_event(CmEvent event) = 0;
   virtual void on_device_event(ibv_event_type type) = 0;
   virtual void on_device_lost(const Fault& fault) = 0;
 };
 
-/// Reads one fabric's connection-manager and device events on its loop, and hands each to its
-/// recipient once the libraries have been told that we are done with it. So a recipient is free to
-/// call them, and to destroy the very id that the event named.
-class Dispatcher {
+/// Reads one fabric's connection manager (CM) events and asynchronous device events on its loop. It
+/// acknowledges each event before it calls the handler, so a handler is free to call rdma-core, and
+/// to destroy the very id that the event named.
+class EventRouter {
  public:
-  explicit Dispatcher(EventLoop& loop);
-  ~Dispatcher();
+  explicit EventRouter(EventLoop& loop);
+  ~EventRouter();
 
   EventLoop& loop() const { return loop_; }
 
-  /// One for all connections, so that many quiet ones waste no more time than one.
+  /// One policy for all connections, so that many quiet ones waste no more time than one.
   PollingPolicy& polling() { return polling_; }
 
-  Result<ManagedId, Fault> create_id(const PathOptions& options);
+  Result<CmId, Fault> create_id(const PathOptions& options);
 
-  /// The recipient gets the id's events until it leaves.
-  Token join(rdma_cm_id& id, Recipient& recipient);
-  void leave(Token token) { members_.erase(token); }
+  /// The handler gets the id's CM events until leave().
+  HandlerId join(rdma_cm_id& id, EventHandler& handler);
+  void leave(HandlerId handler_id) { members_.erase(handler_id); }
 
-  /// From now on it also gets those of the device that the id is bound to.
-  Result<std::shared_ptr<Device>, Fault> attach(Token token, rdma_cm_id& id);
+  /// From now on the handler also gets the events of the device that the id is bound to.
+  Result<std::shared_ptr<Device>, Fault> attach(HandlerId handler_id, rdma_cm_id& id);
 
  private:
   class DeviceWatch;
 
   struct Member {
-    Recipient* recipient = nullptr;
+    EventHandler* handler = nullptr;
     const Device* device = nullptr;
   };
 
   Result<void, Fault> open_channel();
-  void read_manager_events();
+  void read_cm_events();
   void dispatch(Device& device, DeviceEvent event);
   void check_presence(Device& device);
   void report_loss(const Device& device, const Fault& fault);
@@ -74,7 +74,7 @@ class Dispatcher {
   PollingPolicy polling_;
   std::shared_ptr<rdma_event_channel> channel_;
   EventLoop::Watch watch_;
-  std::unordered_map<Token, Member> members_;
+  std::unordered_map<HandlerId, Member> members_;
 
   /// Each device once used is watched until it is removed, since librdmacm keeps it open that long.
   std::map<const Device*, std::shared_ptr<DeviceWatch>> devices_;

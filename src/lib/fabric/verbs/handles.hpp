@@ -22,8 +22,8 @@ struct Releaser {
 using OwnedEventChannel = std::unique_ptr<rdma_event_channel, Releaser<rdma_destroy_event_channel>>;
 using OwnedId = std::unique_ptr<rdma_cm_id, Releaser<rdma_destroy_id>>;
 using OwnedDeviceList = std::unique_ptr<ibv_context*, Releaser<rdma_free_devices>>;
-using OwnedDomain = std::unique_ptr<ibv_pd, Releaser<ibv_dealloc_pd>>;
-using OwnedRegion = std::unique_ptr<ibv_mr, Releaser<ibv_dereg_mr>>;
+using OwnedPd = std::unique_ptr<ibv_pd, Releaser<ibv_dealloc_pd>>;
+using OwnedMr = std::unique_ptr<ibv_mr, Releaser<ibv_dereg_mr>>;
 using OwnedCompletionChannel =
     std::unique_ptr<ibv_comp_channel, Releaser<ibv_destroy_comp_channel>>;
 using OwnedCompletionQueue = std::unique_ptr<ibv_cq, Releaser<ibv_destroy_cq>>;
@@ -35,7 +35,7 @@ using OwnedQueuePair = std::unique_ptr<rdma_cm_id, Releaser<rdma_destroy_qp>>;
 struct WindowReleaser {
   void operator()(ibv_mw* window) const { window->context->ops.dealloc_mw(window); }
 };
-using OwnedWindow = std::unique_ptr<ibv_mw, WindowReleaser>;
+using OwnedMw = std::unique_ptr<ibv_mw, WindowReleaser>;
 
 inline bool make_nonblocking(int descriptor) {
   const int flags = ::fcntl(descriptor, F_GETFL);

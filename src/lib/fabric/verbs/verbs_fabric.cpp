@@ -16,7 +16,7 @@ namespace {
 
 constexpr int kBacklog = 1024;
 
-constexpr std::string_view kPortSuspects =
+constexpr std::string_view kLikelyPortHolders =
     "the kernel's NFS server (nfsd), another rpcrdmad or, on a siw device, any TCP listener";
 
 Fault explain_listen(int number, const Address& local) {
@@ -24,18 +24,18 @@ Fault explain_listen(int number, const Address& local) {
     return {Reason::no_device, ENODEV,
             fmt::format("no RDMA device has the address {} (see `rdma link`)", local.host())};
   }
-  return listen_fault(number, local, kPortSuspects);
+  return listen_fault(number, local, kLikelyPortHolders);
 }
 
 /// On a wildcard address it belongs to no device, and the kernel extends it to each new one.
-class VerbsListener final : public Listener, private Recipient {
+class VerbsListener final : public Listener, private EventHandler {
  public:
-  VerbsListener(Dispatcher& dispatcher, ManagedId id, ListenerEvents<Endpoint> events)
-      : dispatcher_(dispatcher),
+  VerbsListener(EventRouter& router, CmId id, ListenerEvents<Endpoint> events)
+      : router_(router),
         id_(std::move(id)),
-        token_(dispatcher.join(*id_.handle, *this)),
+        handler_id_(router.join(*id_.handle, *this)),
         events_(std::move(events)) {}
-  ~VerbsListener() override { dispatcher_.leave(token_); }
+  ~VerbsListener() override { router_.leave(handler_id_); }
 
   Result<void, Fault> start(const Address& local) {
     if (local.is_loopback()) {
@@ -53,7 +53,7 @@ class VerbsListener final : public Listener, private Recipient {
       return explain_listen(errno, local);
     }
     if (id->verbs != nullptr) {
-      const auto device = dispatcher_.attach(token_, *id);
+      const auto device = router_.attach(handler_id_, *id);
       if (!device) {
         return device.error();
       }
@@ -69,10 +69,10 @@ class VerbsListener final : public Listener, private Recipient {
   Address address() const override { return address_; }
 
  private:
-  void on_manager_event(ManagerEvent event) override {
+  void on_cm_event(CmEvent event) override {
     if (event.type != RDMA_CM_EVENT_CONNECT_REQUEST) {
       on_device_lost(explain_event(event.type, event.status, device_name_));
-    } else if (auto endpoint = VerbsEndpoint::answer(dispatcher_, std::move(event))) {
+    } else if (auto endpoint = VerbsEndpoint::answer(router_, std::move(event))) {
       events_.on_connection(std::move(endpoint));
     }
   }
@@ -80,14 +80,14 @@ class VerbsListener final : public Listener, private Recipient {
   void on_device_event(ibv_event_type /*type*/) override {}  // Those are about queues.
 
   void on_device_lost(const Fault& fault) override {
-    dispatcher_.leave(token_);
-    id_.handle.reset();  // Frees the port for our successor.
+    router_.leave(handler_id_);
+    id_.handle.reset();  // Frees the port for the next listener.
     events_.on_lost(fault);
   }
 
-  Dispatcher& dispatcher_;
-  ManagedId id_;
-  Token token_;
+  EventRouter& router_;
+  CmId id_;
+  HandlerId handler_id_;
   ListenerEvents<Endpoint> events_;
   Address address_;
   std::string device_name_ = "its RDMA device";
@@ -95,20 +95,20 @@ class VerbsListener final : public Listener, private Recipient {
 
 class VerbsFabric final : public Fabric {
  public:
-  explicit VerbsFabric(EventLoop& loop) : dispatcher_(loop) {}
+  explicit VerbsFabric(EventLoop& loop) : router_(loop) {}
 
   Result<std::unique_ptr<Endpoint>, Fault> connect(const Address& peer,
                                                    const PathOptions& options) override {
-    return VerbsEndpoint::connect(dispatcher_, peer, options);
+    return VerbsEndpoint::connect(router_, peer, options);
   }
 
   Result<std::unique_ptr<Listener>, Fault> listen(const Address& local, const PathOptions& options,
                                                   ListenerEvents<Endpoint> events) override {
-    auto id = dispatcher_.create_id(options);
+    auto id = router_.create_id(options);
     if (!id) {
       return id.error();
     }
-    auto listener = std::make_unique<VerbsListener>(dispatcher_, *std::move(id), std::move(events));
+    auto listener = std::make_unique<VerbsListener>(router_, *std::move(id), std::move(events));
     if (auto started = listener->start(local); !started) {
       return started.error();
     }
@@ -116,7 +116,7 @@ class VerbsFabric final : public Fabric {
   }
 
  private:
-  Dispatcher dispatcher_;
+  EventRouter router_;
 };
 
 }  // namespace

@@ -26,7 +26,7 @@ struct detail::ClientState {
 
   EventLoop& loop;
   std::unique_ptr<rpc::ClientCore> owned;
-  rpc::ClientCore& core;  ///< Still good in the handlers that run while it is disposed of.
+  rpc::ClientCore& core;  ///< Still valid in the handlers that dispose() runs.
 };
 
 namespace {
@@ -43,21 +43,21 @@ class Awaited : public std::enable_shared_from_this<Awaited<Value>> {
   Function<void(Result<Value>)> handler() {
     return [self = this->shared_from_this()](Result<Value> outcome) {
       self->outcome_.emplace(std::move(outcome));
-      LoopAccess::seat(self->loop_).reach(self->goal_);
+      LoopAccess::loop_lock(self->loop_).signal(self->latch_);
     };
   }
 
   /// On the loop only.
-  bool has_come() const { return goal_.reached(); }
+  bool has_ended() const { return latch_.is_set(); }
 
   Result<Value> wait() {
-    LoopAccess::await(loop_, goal_);
+    LoopAccess::await(loop_, latch_);
     return std::move(*outcome_);
   }
 
  private:
   EventLoop& loop_;
-  detail::Seat::Goal goal_;
+  detail::LoopLock::Latch latch_;
   std::optional<Result<Value>> outcome_;
 };
 
@@ -75,7 +75,8 @@ Client::Client(Client&& other) noexcept = default;
 Client& Client::operator=(Client&& other) noexcept = default;
 
 Client::~Client() {
-  // Before the members go, because the handlers of cancelled calls may call the client.
+  // Close before `state_` is destroyed, because the handlers of cancelled calls may call the
+  // client.
   if (state_) {
     state_->close();
   }
@@ -116,7 +117,7 @@ Result<Reply> Client::call_and_wait(Call call, const std::stop_token& stop) {
   const std::stop_callback on_stop(stop, [&] {
     loop.post([&core, awaited, id] {
       // Closing the client ends its calls, so while this one has not ended the core is there.
-      if (!awaited->has_come()) {
+      if (!awaited->has_ended()) {
         core.cancel(id);
       }
     });

@@ -19,7 +19,7 @@ std::optional<Duration> time_allowed(const ClientOptions& options, const Call& c
   constexpr std::uint32_t kMostRetries = 1000;
   Duration total{};
   for (std::uint32_t tries = 0; tries <= std::min(*options.max_retries, kMostRetries); ++tries) {
-    total += std::min(reply_wait(options, tries), kAsGoodAsNever / kMostRetries);
+    total += std::min(reply_timeout_after(options, tries), kAsGoodAsNever / kMostRetries);
   }
   return std::min(total, call.deadline.value_or(total));
 }
@@ -34,8 +34,8 @@ Error timed_out(Duration waited, const std::string& trouble) {
   return {ErrorCode::timed_out, ETIMEDOUT, std::move(message)};
 }
 
-ClientOptions made_workable(ClientOptions options) {
-  // With none at all, a connection would close before anybody had heard that it opened.
+ClientOptions sanitized(ClientOptions options) {
+  // With an idle timeout of zero, a connection would close before anybody had heard that it opened.
   options.idle_timeout = std::max<Duration>(options.idle_timeout, std::chrono::milliseconds(1));
   return options;
 }
@@ -44,12 +44,12 @@ ClientOptions made_workable(ClientOptions options) {
 
 ClientCore::ClientCore(Environment environment, const Url& server, ClientOptions options)
     : environment_(std::move(environment)),
-      options_(made_workable(std::move(options))),
+      options_(sanitized(std::move(options))),
       log_(environment_.scheduler, options_.logger, transport::Role::client),
       watch_(environment_.scheduler),
       dispatcher_(std::make_shared<Dispatcher>(environment_.scheduler, log_)),
       paths_({environment_, options_, *dispatcher_, log_, watch_, *this}, server),
-      clearing_(environment_.scheduler) {}
+      teardown_wait_(environment_.scheduler) {}
 
 void ClientCore::dispose(std::unique_ptr<ClientCore> core) {
   core->disposed_ = true;
@@ -58,7 +58,7 @@ void ClientCore::dispose(std::unique_ptr<ClientCore> core) {
   while (!core->calls_.empty()) {
     core->finish(core->calls_.begin()->first, cancelled("the client was closed"));
   }
-  core->refusals_.tell_all();
+  core->deferred_errors_.run_all();
   Scheduler& scheduler = core->environment_.scheduler;
   scheduler.post([remains = std::move(core)] {});
 }
@@ -68,7 +68,8 @@ void ClientCore::connect(Function<void(Result<void>)> on_done) {
     on_done = [](const Result<void>&) {};
   }
   if (disposed_) {
-    refusals_.add([handler = std::move(on_done)] { handler(cancelled("the client was closed")); });
+    deferred_errors_.add(
+        [handler = std::move(on_done)] { handler(cancelled("the client was closed")); });
   } else {
     paths_.connect(std::move(on_done));
   }
@@ -101,19 +102,19 @@ std::optional<Error> ClientCore::reason_to_refuse(const Call& call) {
 
 CallId ClientCore::call(Call call, ReplyHandler on_reply) {
   if (std::optional<Error> error = reason_to_refuse(call)) {
-    refusals_.add([pending = std::make_unique<PendingCall>(environment_.scheduler, std::move(call),
-                                                           std::move(on_reply)),
-                   cause = std::move(*error)] { pending->end(cause); });
+    deferred_errors_.add([pending = std::make_unique<PendingCall>(
+                              environment_.scheduler, std::move(call), std::move(on_reply)),
+                          cause = std::move(*error)] { pending->end(cause); });
     return ++last_call_;
   }
   ++calls_made_;
   const std::optional<Duration> allowed = time_allowed(options_, call);
-  const Tally tally =
+  const CallTimer call_timer =
       statistics_.begin(call.program, call.version, call.counted_as.value_or(call.procedure),
                         call.arguments.size(), environment_.scheduler.now());
   const CallId id = admit(std::move(call), std::move(on_reply));
   PendingCall& pending = calls_.rbegin()->second;
-  pending.tally = tally;
+  pending.call_timer = call_timer;
   if (allowed) {
     pending.expiry.start(*allowed, [this, id, waited = *allowed] {
       give_up(id, timed_out(waited, paths_.trouble()));
@@ -125,10 +126,10 @@ CallId ClientCore::call(Call call, ReplyHandler on_reply) {
   return id;
 }
 
-void ClientCore::make_own_call(Path& path, Call call, ReplyHandler on_reply) {
+void ClientCore::make_internal_call(Path& path, Call call, ReplyHandler on_reply) {
   call.connection = path.connection().id();
-  calls_.at(admit(std::move(call), std::move(on_reply))).is_own = true;
-  ++own_calls_;
+  calls_.at(admit(std::move(call), std::move(on_reply))).is_internal = true;
+  ++internal_calls_;
 }
 
 CallId ClientCore::admit(Call call, ReplyHandler on_reply) {
@@ -141,34 +142,35 @@ CallId ClientCore::admit(Call call, ReplyHandler on_reply) {
   const auto entry = calls_.try_emplace(calls_.end(), last_call_, environment_.scheduler,
                                         std::move(call), std::move(on_reply));
   entry->second.xid = xid;
-  if (!inherit_suspicion(entry->first, entry->second)) {
+  if (!inherit_strikes(entry->first, entry->second)) {
     enqueue(entry->first, entry->second);
   }
   return entry->first;
 }
 
 void ClientCore::cancel(CallId id) {
-  if (const auto found = calls_.find(id); found != calls_.end() && !found->second.is_own) {
+  if (const auto found = calls_.find(id); found != calls_.end() && !found->second.is_internal) {
     give_up(id, cancelled("the call was cancelled"));
   }
 }
 
 /// Ends the caller's wait, from the loop. The call itself may have to stay: in flight it holds a
-/// credit and memory until its reply, and one that others must not overtake is followed to its end.
+/// credit and memory until its reply, and a call with `on_settled` is retransmitted until it is
+/// answered.
 void ClientCore::give_up(CallId id, Error error) {
   PendingCall& pending = calls_.at(id);
   if (std::exchange(pending.is_abandoned, true)) {
     return;
   }
-  if (!pending.must_go_on()) {
+  if (!pending.must_retransmit()) {
     withdraw(id, pending);
   }
   pending.expiry.start({}, [this, id, cause = std::move(error)] {
     PendingCall& abandoned = calls_.at(id);
-    if (abandoned.carrier == nullptr && !abandoned.must_go_on()) {
+    if (abandoned.sent_on == nullptr && !abandoned.must_retransmit()) {
       finish(id, cause);
     } else {
-      abandoned.tell_caller(cause);
+      abandoned.notify_caller(cause);
     }
     send_waiting();
   });
@@ -176,7 +178,7 @@ void ClientCore::give_up(CallId id, Error error) {
 
 bool ClientCore::replace_arguments(CallId id, Message arguments) {
   const auto found = calls_.find(id);
-  if (found == calls_.end() || found->second.is_own) {
+  if (found == calls_.end() || found->second.is_internal) {
     return false;
   }
   found->second.call.arguments = std::move(arguments);
@@ -200,27 +202,28 @@ void ClientCore::fail_soon(CallId id, Error error) {
   pending.expiry.start({}, [this, id, cause = std::move(error)] { fail(id, cause); });
 }
 
-/// Ends a call that the server has not answered. Its reply cache therefore cannot stop a stray
-/// copy, so the calls that must not overtake this one wait until there can be none.
+/// Ends a call that the server has not answered. The server's DRC has no entry that would stop a
+/// delayed copy from running, so `on_settled` waits until no such copy can still arrive.
 void ClientCore::fail(CallId id, Error error) {
   PendingCall& pending = calls_.at(id);
   const TimePoint now = environment_.scheduler.now();
-  if (!pending.must_go_on() || now >= pending.strays_gone_at) {
+  if (!pending.must_retransmit() || now >= pending.delayed_copies_gone_at) {
     finish(id, std::move(error));
     return;
   }
   withdraw(id, pending);
   pending.is_abandoned = true;
-  pending.patience.cancel();
-  pending.expiry.start(pending.strays_gone_at - now, [this, id, error] { finish(id, error); });
-  pending.tell_caller(std::move(error));
+  pending.reply_timer.cancel();
+  pending.expiry.start(pending.delayed_copies_gone_at - now,
+                       [this, id, error] { finish(id, error); });
+  pending.notify_caller(std::move(error));
 }
 
 void ClientCore::finish(CallId id, Result<Reply> outcome) {
   const auto node = calls_.extract(id);
   withdraw(id, node.mapped());
   by_xid_.erase(node.mapped().xid);
-  own_calls_ -= node.mapped().is_own ? 1U : 0U;
+  internal_calls_ -= node.mapped().is_internal ? 1U : 0U;
   node.mapped().end(std::move(outcome));
 }
 
@@ -230,7 +233,7 @@ ClientStatus ClientCore::status() const {
                       .replayed = replayed_,
                       .procedures = statistics_.rows()};
   paths_.describe(status);
-  // The queues are common to all paths, so that they are listed once.
+  // The queues are common to all paths, so they are listed once, under the first open connection.
   const auto open =
       std::ranges::find(status.connections, ConnectionState::connected, &ConnectionStatus::state);
   if (open != status.connections.end()) {

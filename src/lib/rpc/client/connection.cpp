@@ -11,13 +11,13 @@ using namespace std::chrono_literals;
 
 constexpr Duration kConnectTimeout = 8s;
 
-/// A connection that lasts this long did not die at once, even if it carried nothing.
-constexpr Duration kRespectableLife = 2s;
+/// A connection that lasts this long resets the reconnect backoff, even if it carried nothing.
+constexpr Duration kStableAfter = 2s;
 
 /// A gap longer than this was an outage, even if no attempt had failed by its end.
 constexpr Duration kBriefGap = 2s;
 
-/// Status tells of calls that have waited this long with none answered.
+/// Status reports an outage once calls have waited this long with none answered.
 constexpr Duration kLongSilence = 10s;
 
 /// An outage's failures are logged when their reason changes, and otherwise as reminders.
@@ -26,19 +26,20 @@ constexpr Duration kNewReasonPeriod = 2s;
 
 }  // namespace
 
-Connection::Connection(Context context, Dialer::Target target, std::uint32_t seed)
+Connection::Connection(Context context, Connector::Target target, std::uint32_t seed)
     : context_(context),
       server_(target.url),
       idle_(context.scheduler),
       connect_deadline_(context.scheduler),
-      dialer_(context.scheduler, context.resolver, context.carrier, std::move(target), seed, *this),
+      connector_(context.scheduler, context.resolver, context.carrier, std::move(target), seed,
+                 *this),
       graveyard_(context.scheduler) {}
 
 void Connection::need() {
   if (state_ == ConnectionState::idle) {
-    start_dialing(false);
+    start_connecting(false);
   } else if (state_ == ConnectionState::connecting) {
-    dialer_.hurry();
+    connector_.reschedule();
   }
 }
 
@@ -60,25 +61,25 @@ void Connection::connect(Function<void(Result<void>)> on_done) {
   need();
 }
 
-void Connection::start_dialing(bool follows_loss) {
+void Connection::start_connecting(bool follows_loss) {
   state_ = ConnectionState::connecting;
   id_ = context_.owner.next_connection_id();
   gap_ = {.began = context_.scheduler.now(), .follows_loss = follows_loss};
   if (!follows_loss) {
-    dialer_.forgive();
+    connector_.reset_backoff();
   }
-  dialer_.start();
+  connector_.start();
 }
 
-Dialer::Pace Connection::pace() const {
+Connector::Pace Connection::pace() const {
   if (context_.owner.calls_waiting() == 0 && connects_.empty()) {
-    return Dialer::Pace::relaxed;
+    return Connector::Pace::relaxed;
   }
-  const bool is_first = !gap_.follows_loss && gap_.failures == 0 && dialer_.attempts() == 0;
-  return is_first ? Dialer::Pace::first : Dialer::Pace::urgent;
+  const bool is_first = !gap_.follows_loss && gap_.failures == 0 && connector_.attempts() == 0;
+  return is_first ? Connector::Pace::first : Connector::Pace::urgent;
 }
 
-void Connection::on_dialed(std::unique_ptr<transport::Channel> channel) {
+void Connection::on_channel_opened(std::unique_ptr<transport::Channel> channel) {
   channel_ = std::move(channel);
   channel_->observe(*this);
   context_.dispatcher.attach(id_, *channel_);
@@ -86,7 +87,8 @@ void Connection::on_dialed(std::unique_ptr<transport::Channel> channel) {
   opened_at_ = used_at_ = context_.scheduler.now();
   reconnects_ += gap_.follows_loss ? 1 : 0;
   close_when_idle();
-  // If the server was there all along, or its kernel was, a new connection shows nothing.
+  // After a reply timeout, a quick reconnect shows only that the server's kernel is alive. The
+  // outage goes on until a call is answered.
   needs_answer_ = needs_answer_ && gap_.failures == 0 && opened_at_ - gap_.began <= kBriefGap &&
                   context_.owner.calls_waiting() > 0;
   if (!needs_answer_) {
@@ -95,8 +97,8 @@ void Connection::on_dialed(std::unique_ptr<transport::Channel> channel) {
 
   ConnectionStatus opened = status();
   peer_ = opened.peer;
-  opened.slots = channel_->max_slots();
-  const Recovery recovery{opened_at_ - gap_.began, dialer_.attempts(),
+  opened.slots = channel_->max_credits();
+  const Recovery recovery{opened_at_ - gap_.began, connector_.attempts(),
                           context_.owner.calls_to_replay(), needs_answer_};
   const bool was_logged_as_down = gap_.follows_loss || (gap_.logged_reason && connects_.empty());
   context_.log.connected(opened, was_logged_as_down ? std::optional(recovery) : std::nullopt);
@@ -111,7 +113,7 @@ void Connection::on_attempt_failed(const Address& peer, const Fault& fault) {
   peer_ = peer;
   log_failure(fault);
   context_.watch.failed(ConnectionEvent::Kind::connect_failed, status(), fault);
-  if (connects_.empty() || ++failures_seen_by_connects_ >= dialer_.address_count()) {
+  if (connects_.empty() || ++failures_seen_by_connects_ >= connector_.address_count()) {
     give_up_connecting(fault);
   }
 }
@@ -128,15 +130,16 @@ void Connection::log_failure(const Fault& fault) {
   ConnectionStatus failed = status();
   failed.in_flight = context_.owner.calls_waiting();
   const bool goes_on = gap_.follows_loss || failed.in_flight > 0 || context_.owner.is_wanted();
-  const Recovery so_far{now - gap_.began, dialer_.attempts()};
+  const Recovery so_far{now - gap_.began, connector_.attempts()};
   context_.log.connect_failed(failed, server_, fault,
                               goes_on ? std::optional(so_far) : std::nullopt);
 }
 
-/// Tells those who asked to connect. Dialing goes on if it is wanted or a connection was lost.
+/// Fails the pending connect() requests. Attempts go on if the connection is still wanted, or was
+/// lost.
 void Connection::give_up_connecting(const Fault& fault) {
   if (!gap_.follows_loss && context_.owner.calls_waiting() == 0 && !context_.owner.is_wanted()) {
-    dialer_.stop();
+    connector_.stop();
     state_ = ConnectionState::idle;
   }
   answer_connects(connect_error(server_, fault));
@@ -164,7 +167,7 @@ void Connection::on_undeliverable(Xid xid, const std::string& cause) {
 
 void Connection::note_progress() {
   unanswered_since_ = used_at_ = context_.scheduler.now();
-  dialer_.forgive();
+  connector_.reset_backoff();
   if (std::exchange(needs_answer_, false)) {
     context_.log.answered(status());
   }
@@ -186,26 +189,26 @@ void Connection::close_when_idle() {
 
 void Connection::replace(const Fault& fault) {
   if (fault.reason == Reason::requested) {
-    dialer_.forgive();
+    connector_.reset_backoff();
   }
   if (state_ == ConnectionState::connected) {
     close(fault, ConnectionState::connecting);
   } else if (state_ == ConnectionState::idle) {
-    start_dialing(false);
+    start_connecting(false);
   } else {
-    dialer_.roam();
-    dialer_.try_now();
+    connector_.try_all_addresses();
+    connector_.try_now();
   }
 }
 
 void Connection::skip_backoff() {
   if (state_ == ConnectionState::connecting) {
-    dialer_.try_now();
+    connector_.try_now();
   }
 }
 
-void Connection::end_rest() {
-  if (dialer_.is_resting()) {
+void Connection::end_hold_off() {
+  if (connector_.is_held_off()) {
     skip_backoff();
   }
 }
@@ -214,7 +217,7 @@ void Connection::retire(const Fault& fault) {
   if (state_ == ConnectionState::connected) {
     close(fault, ConnectionState::idle);
   } else {
-    dialer_.stop();
+    connector_.stop();
     state_ = ConnectionState::idle;
   }
   answer_connects(Error{ErrorCode::cancelled, ECANCELED, "the client was closed"});
@@ -233,17 +236,17 @@ void Connection::close(const Fault& fault, ConnectionState next) {
   context_.dispatcher.detach(id_);
   idle_.cancel();
 
-  // The graveyard's turn comes before the dialer's. So the old channel is gone, and with it every
-  // key that it gave out, before anything is sent again.
+  // The old channel is destroyed before the Connector's timer runs. So every rkey that it
+  // advertised is invalid before any call is retransmitted.
   graveyard_.bury(std::move(channel_));
   state_ = next;
   needs_answer_ = reconnecting && (needs_answer_ || fault.reason == Reason::reply_timeout);
   if (reconnecting) {
     last_fault_ = fault;
-    if (context_.scheduler.now() - opened_at_ >= kRespectableLife) {
-      dialer_.forgive();
+    if (context_.scheduler.now() - opened_at_ >= kStableAfter) {
+      connector_.reset_backoff();
     }
-    start_dialing(true);
+    start_connecting(true);
   }
   context_.owner.on_lost(fault);
 }
@@ -257,7 +260,7 @@ ConnectionStatus Connection::status() const {
   status.last_error = last_fault_.detail;
   if (state_ == ConnectionState::connecting) {
     status.outage = context_.scheduler.now() - gap_.began;
-    status.next_attempt = dialer_.time_to_next_attempt();
+    status.next_attempt = connector_.time_to_next_attempt();
   } else if (state_ == ConnectionState::connected && context_.owner.calls_waiting() > 0) {
     const Duration silence = context_.scheduler.now() - unanswered_since_;
     if (needs_answer_ || silence >= kLongSilence) {

@@ -1,6 +1,7 @@
 #pragma once
 
-// A client's place for one connection, and the story of its losses and returns.
+// One connection of a client, which is reopened whenever it is lost. Each reopening has a new
+// transport Channel and a new ConnectionId.
 //
 //            need()                 a channel opens
 //     idle ----------> connecting -------------------> connected
@@ -9,7 +10,7 @@
 //       |  and unwanted  |                                    |
 //       +----------------+------------------------------------+
 //
-// While it is `connecting`, the dialer's timer is armed.
+// While it is `connecting`, the Connector's timer is armed.
 
 #include <cstdint>
 #include <memory>
@@ -23,7 +24,7 @@
 
 namespace rpcrdma::rpc {
 
-class Connection final : private transport::ChannelObserver, private Dialer::Owner {
+class Connection final : private transport::ChannelObserver, private Connector::Owner {
  public:
   /// Any of these may call back into the connection.
   class Owner {
@@ -32,7 +33,7 @@ class Connection final : private transport::ChannelObserver, private Dialer::Own
     virtual std::size_t calls_waiting() const = 0;
     virtual std::size_t calls_to_replay() const = 0;
 
-    /// Whether to go on dialing although it has never opened and no call waits for it.
+    /// Whether to go on connecting although it has never opened and no call waits for it.
     virtual bool is_wanted() const = 0;
     virtual ConnectionId next_connection_id() = 0;
 
@@ -55,7 +56,7 @@ class Connection final : private transport::ChannelObserver, private Dialer::Own
     Duration idle_timeout;
   };
 
-  Connection(Context context, Dialer::Target target, std::uint32_t seed);
+  Connection(Context context, Connector::Target target, std::uint32_t seed);
 
   /// A call is waiting.
   void need();
@@ -63,17 +64,17 @@ class Connection final : private transport::ChannelObserver, private Dialer::Own
   /// A call is waiting where none was.
   void begin_waiting() { unanswered_since_ = context_.scheduler.now(); }
 
-  /// It is not idle, though the client's calls go other ways.
+  /// Restarts the idle timeout, although the client's calls take other paths.
   void note_use() { used_at_ = context_.scheduler.now(); }
 
   /// As Client::connect.
   void connect(Function<void(Result<void>)> on_done);
 
   bool can_call() const { return state_ == ConnectionState::connected && channel_->can_call(); }
-  std::uint32_t slots() const { return channel_->slots(); }  ///< Only while it is connected.
+  std::uint32_t credits() const { return channel_->credits(); }  ///< Only while it is connected.
   void send(transport::OutgoingCall call) { channel_->send_call(std::move(call)); }
 
-  /// A caller's call was answered, so this connection was worth having.
+  /// A caller's call was answered, which resets the reconnect backoff.
   void note_progress();
 
   /// Closes the connection if it is open, and opens another.
@@ -82,19 +83,20 @@ class Connection final : private transport::ChannelObserver, private Dialer::Own
   /// If it is connecting, the next attempt starts now.
   void skip_backoff();
 
-  /// As in Dialer.
-  void follow(const Address& leader, std::uint32_t step) { dialer_.follow(leader, step); }
-  void rest(Duration length) { dialer_.rest(length); }
-  void end_rest();
+  /// As in Connector.
+  void follow(const Address& leader, std::uint32_t step) { connector_.follow(leader, step); }
+  void hold_off(Duration length) { connector_.hold_off(length); }
+  void end_hold_off();
 
-  /// Closes it, or stops dialing, until it is needed again.
+  /// Closes it, or stops connecting, until it is needed again.
   void retire(const Fault& fault);
 
   /// Closes it for good.
   void shut_down();
 
   ConnectionId id() const { return id_; }
-  const Fault& last_fault() const { return last_fault_; }  ///< It has no detail before the first.
+  /// Its `detail` is empty before the first fault.
+  const Fault& last_fault() const { return last_fault_; }
   ConnectionState state() const { return state_; }
   ConnectionStatus status() const;
 
@@ -108,8 +110,8 @@ class Connection final : private transport::ChannelObserver, private Dialer::Own
     TimePoint logged_at;
   };
 
-  Dialer::Pace pace() const override;
-  void on_dialed(std::unique_ptr<transport::Channel> channel) override;
+  Connector::Pace pace() const override;
+  void on_channel_opened(std::unique_ptr<transport::Channel> channel) override;
   void on_attempt_failed(const Address& peer, const Fault& fault) override;
 
   void on_open() override {}
@@ -118,7 +120,7 @@ class Connection final : private transport::ChannelObserver, private Dialer::Own
   void on_undeliverable(Xid xid, const std::string& cause) override;
   void on_closed(Fault fault) override { close(fault, ConnectionState::connecting); }
 
-  void start_dialing(bool follows_loss);
+  void start_connecting(bool follows_loss);
   void close(const Fault& fault, ConnectionState next);
   void close_when_idle();
   void log_failure(const Fault& fault);
@@ -134,7 +136,7 @@ class Connection final : private transport::ChannelObserver, private Dialer::Own
   TimePoint opened_at_;
   TimePoint used_at_;
   TimePoint unanswered_since_;  ///< Meaningful while a call waits.
-  bool needs_answer_ = false;   ///< It was lost for want of a reply, and none has come since.
+  bool needs_answer_ = false;   ///< It was closed by a reply timeout, and no reply has come since.
   std::uint64_t reconnects_ = 0;
   Fault last_fault_{Reason::timeout};
   Timer idle_;
@@ -143,7 +145,7 @@ class Connection final : private transport::ChannelObserver, private Dialer::Own
   std::size_t failures_seen_by_connects_ = 0;
   Timer connect_deadline_;
 
-  Dialer dialer_;
+  Connector connector_;
   Graveyard graveyard_;
   std::unique_ptr<transport::Channel> channel_;
 };

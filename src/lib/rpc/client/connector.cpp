@@ -17,7 +17,8 @@ constexpr std::size_t kMaxUnderWay = 6;
 constexpr Duration kFirstBackoff = 10ms;
 constexpr std::uint32_t kMaxDoublings = 10;
 
-/// Attempts on a silent path cost the server nothing, and one must be there when the path returns.
+/// Attempts on a silent path cost the server nothing, and an attempt must be under way when the
+/// path returns.
 constexpr Duration kSilentPause = 250ms;
 constexpr Duration kRefusedPause = 1s;
 constexpr Duration kFirstPause = 2s;
@@ -25,15 +26,15 @@ constexpr Duration kRelaxedPause = 2s;
 
 }  // namespace
 
-class Dialer::Attempt final : public transport::ChannelObserver {
+class Connector::Attempt final : public transport::ChannelObserver {
  public:
-  Attempt(Dialer& owner, std::uint64_t index)
-      : number(index), deadline(owner.scheduler_), dialer_(owner) {}
+  Attempt(Connector& owner, std::uint64_t index)
+      : number(index), deadline(owner.scheduler_), connector_(owner) {}
 
-  void on_open() override { dialer_.on_opened(*this); }
-  void on_closed(Fault fault) override { dialer_.on_failed(*this, fault); }
+  void on_open() override { connector_.on_opened(*this); }
+  void on_closed(Fault fault) override { connector_.on_failed(*this, fault); }
 
-  // The channel changes hands as it opens, before any of these can happen.
+  // The channel gets a new observer as it opens, before any of these can happen.
   void on_call(transport::IncomingCall /*call*/) override {}
   void on_reply(transport::Xid /*xid*/, Result<Message> /*reply*/) override {}
   void on_undeliverable(transport::Xid /*xid*/, const std::string& /*cause*/) override {}
@@ -44,11 +45,11 @@ class Dialer::Attempt final : public transport::ChannelObserver {
   std::unique_ptr<transport::Channel> channel;
 
  private:
-  Dialer& dialer_;
+  Connector& connector_;
 };
 
-Dialer::Dialer(Scheduler& scheduler, Resolver& resolver, transport::Carrier& carrier, Target target,
-               std::uint32_t seed, Owner& owner)
+Connector::Connector(Scheduler& scheduler, Resolver& resolver, transport::Carrier& carrier,
+                     Target target, std::uint32_t seed, Owner& owner)
     : scheduler_(scheduler),
       resolver_(resolver),
       carrier_(carrier),
@@ -58,43 +59,43 @@ Dialer::Dialer(Scheduler& scheduler, Resolver& resolver, transport::Carrier& car
       next_(scheduler),
       graveyard_(scheduler) {}
 
-Dialer::~Dialer() = default;
+Connector::~Connector() = default;
 
-void Dialer::start() {
+void Connector::start() {
   attempts_ = 0;
   last_failure_ = Reason::peer_closed;
   pause_began_ = scheduler_.now();
   schedule();
 }
 
-void Dialer::stop() {
+void Connector::stop() {
   next_.cancel();
   while (!under_way_.empty()) {
     abandon(*under_way_.front());
   }
 }
 
-void Dialer::hurry() {
+void Connector::reschedule() {
   if (next_.armed() && scheduled_pace_ == Pace::relaxed) {
     schedule();
   }
 }
 
-void Dialer::rest(Duration length) {
+void Connector::hold_off(Duration length) {
   if (next_.armed()) {
-    rest_ends_ = scheduler_.now() + length;
+    hold_off_until_ = scheduler_.now() + length;
     schedule();
   }
 }
 
-std::optional<Duration> Dialer::time_to_next_attempt() const {
+std::optional<Duration> Connector::time_to_next_attempt() const {
   if (!next_.armed()) {
     return std::nullopt;
   }
   return std::max(next_.due() - scheduler_.now(), Duration::zero());
 }
 
-Duration Dialer::pause() const {
+Duration Connector::pause() const {
   const bool is_silent =
       !last_failure_ || *last_failure_ == Reason::timeout || *last_failure_ == Reason::no_route;
   Duration longest = is_silent ? kSilentPause : kRefusedPause;
@@ -104,27 +105,28 @@ Duration Dialer::pause() const {
   if (!last_failure_) {
     return scheduled_pace_ == Pace::first ? kFirstPause : longest;
   }
-  if (setbacks_ == 0) {
+  if (backoff_steps_ == 0) {
     return Duration::zero();
   }
-  return std::min(kFirstBackoff * (1U << std::min(setbacks_ - 1, kMaxDoublings)), longest);
+  return std::min(kFirstBackoff * (1U << std::min(backoff_steps_ - 1, kMaxDoublings)), longest);
 }
 
-void Dialer::schedule() {
+void Connector::schedule() {
   scheduled_pace_ = owner_.pace();
   // Jitter spreads out the clients that one outage has lined up.
   const Duration full = pause();
   const Duration jittered = full - full * static_cast<int>(random_() % 400) / 1000;
   const TimePoint now = scheduler_.now();
-  next_.start(std::max({pause_began_ + jittered, rest_ends_, now}) - now, [this] { launch(); });
+  next_.start(std::max({pause_began_ + jittered, hold_off_until_, now}) - now,
+              [this] { launch(); });
 }
 
-void Dialer::launch() {
-  ++setbacks_;
+void Connector::launch() {
+  ++backoff_steps_;
   last_failure_.reset();
   pause_began_ = scheduler_.now();
   schedule();
-  // The eldest keeps its place to its deadline, so that even a very slow path can connect.
+  // The oldest attempt is left to run until its timeout, so that even a very slow path can connect.
   if (under_way_.size() == kMaxUnderWay) {
     abandon(**std::next(under_way_.begin()));
   }
@@ -137,24 +139,25 @@ void Dialer::launch() {
                                            "the name service gave " + waited});
   });
   resolver_.resolve(target_.url.host, target_.url.port, target_.family,
-                    [this, weak = std::weak_ptr(attempt)](const Resolver::Outcome& addresses) {
+                    [this, weak = std::weak_ptr(attempt)](const Resolver::LookupResult& addresses) {
                       if (const auto live = weak.lock(); live && live->deadline.armed()) {
                         on_resolved(*live, addresses);
                       }
                     });
 }
 
-// A server knows its clients by their source address, in its exports and in its reply cache. On the
-// way to another of its addresses we could be a stranger: refused, or with calls that run twice.
-std::vector<Address> Dialer::candidates(std::vector<Address> addresses) const {
-  if (!roaming_ && std::ranges::count(addresses, last_good_) > 0) {
+// A server knows its clients by their source address, in its exports and in its DRC. Connecting to
+// another of its addresses may change our source address, and then we could be refused, or have
+// non-idempotent calls run twice.
+std::vector<Address> Connector::candidates(std::vector<Address> addresses) const {
+  if (!tries_all_addresses_ && std::ranges::count(addresses, last_good_) > 0) {
     return {last_good_};
   }
   const AddressFamily family = (last_good_ == Address() ? leader_ : last_good_).family();
   if (std::ranges::count(addresses, family, &Address::family) > 0) {
     std::erase_if(addresses, [family](const Address& other) { return other.family() != family; });
   }
-  if (!roaming_ && leader_ != Address()) {
+  if (!tries_all_addresses_ && leader_ != Address()) {
     // A name service may give them in another order each time.
     std::ranges::sort(addresses);
     const auto place = std::ranges::lower_bound(addresses, leader_) - addresses.begin();
@@ -163,7 +166,7 @@ std::vector<Address> Dialer::candidates(std::vector<Address> addresses) const {
   return addresses;
 }
 
-void Dialer::on_resolved(Attempt& attempt, const Resolver::Outcome& addresses) {
+void Connector::on_resolved(Attempt& attempt, const Resolver::LookupResult& addresses) {
   if (!addresses) {
     address_count_ = 1;
     on_failed(attempt, addresses.error());
@@ -181,15 +184,15 @@ void Dialer::on_resolved(Attempt& attempt, const Resolver::Outcome& addresses) {
   attempt.channel->observe(attempt);
 }
 
-void Dialer::on_opened(Attempt& attempt) {
+void Connector::on_opened(Attempt& attempt) {
   std::unique_ptr<transport::Channel> channel = std::move(attempt.channel);
   last_good_ = attempt.peer;
-  roaming_ = false;
+  tries_all_addresses_ = false;
   stop();
-  owner_.on_dialed(std::move(channel));
+  owner_.on_channel_opened(std::move(channel));
 }
 
-void Dialer::on_failed(Attempt& attempt, const Fault& fault) {
+void Connector::on_failed(Attempt& attempt, const Fault& fault) {
   abandon(attempt);
   if (attempt.number + 1 == attempts_) {
     last_failure_ = fault.reason;
@@ -198,7 +201,7 @@ void Dialer::on_failed(Attempt& attempt, const Fault& fault) {
   owner_.on_attempt_failed(attempt.peer, fault);
 }
 
-void Dialer::abandon(Attempt& attempt) {
+void Connector::abandon(Attempt& attempt) {
   attempt.deadline.cancel();
   if (attempt.channel) {
     // It has carried no call, so the server need not see an abort.

@@ -19,7 +19,7 @@
 
 namespace rpcrdma::rpc {
 
-class Dialer {
+class Connector {
  public:
   /// How soon attempts follow one another.
   enum class Pace : std::uint8_t {
@@ -33,8 +33,8 @@ class Dialer {
     virtual ~Owner() = default;
     virtual Pace pace() const = 0;
 
-    /// The dialer has stopped. The channel needs a new observer.
-    virtual void on_dialed(std::unique_ptr<transport::Channel> channel) = 0;
+    /// The Connector has stopped. The channel needs a new observer.
+    virtual void on_channel_opened(std::unique_ptr<transport::Channel> channel) = 0;
 
     /// The address is empty if the name did not resolve.
     virtual void on_attempt_failed(const Address& peer, const Fault& fault) = 0;
@@ -45,39 +45,40 @@ class Dialer {
     AddressFamily family = AddressFamily::any;
   };
 
-  Dialer(Scheduler& scheduler, Resolver& resolver, transport::Carrier& carrier, Target target,
-         std::uint32_t seed, Owner& owner);
-  ~Dialer();
+  Connector(Scheduler& scheduler, Resolver& resolver, transport::Carrier& carrier, Target target,
+            std::uint32_t seed, Owner& owner);
+  ~Connector();
 
   /// The first attempt is immediate, unless the last connection died before it was any use.
   void start();
   void stop();
 
-  /// The pace has quickened.
-  void hurry();
+  /// Reschedules the next attempt, because calls are now waiting.
+  void reschedule();
 
   /// Skips what is left of the pause.
   void try_now() {
-    rest_ends_ = {};
+    hold_off_until_ = {};
     next_.start({}, [this] { launch(); });
   }
 
-  /// Until one opens, attempts go round the name's addresses and not just to the one that worked.
-  void roam() { roaming_ = true; }
+  /// Until an attempt succeeds, attempts go round all the name's addresses, and not just to the one
+  /// that worked last.
+  void try_all_addresses() { tries_all_addresses_ = true; }
 
   /// No attempt starts for this long, unless try_now() says so.
-  void rest(Duration length);
-  bool is_resting() const { return scheduler_.now() < rest_ends_; }
+  void hold_off(Duration length);
+  bool is_held_off() const { return scheduler_.now() < hold_off_until_; }
 
-  /// Until one has worked, attempts go to the address that comes `step` after `leader` among the
-  /// name's addresses of that family.
+  /// Until an attempt has succeeded, attempts go to the address that comes `step` after `leader`
+  /// among the name's addresses of that family.
   void follow(const Address& leader, std::uint32_t step) {
     leader_ = leader;
     step_ = step;
   }
 
   /// The last connection was of use, so its loss is no reason to back off.
-  void forgive() { setbacks_ = 0; }
+  void reset_backoff() { backoff_steps_ = 0; }
 
   std::uint64_t attempts() const { return attempts_; }  ///< Since start().
   std::size_t address_count() const { return address_count_; }
@@ -88,7 +89,7 @@ class Dialer {
 
   void launch();
   std::vector<Address> candidates(std::vector<Address> addresses) const;
-  void on_resolved(Attempt& attempt, const Resolver::Outcome& addresses);
+  void on_resolved(Attempt& attempt, const Resolver::LookupResult& addresses);
   void on_opened(Attempt& attempt);
   void on_failed(Attempt& attempt, const Fault& fault);
   void abandon(Attempt& attempt);
@@ -104,17 +105,18 @@ class Dialer {
 
   Timer next_;
   TimePoint pause_began_;
-  TimePoint rest_ends_;
+  TimePoint hold_off_until_;
   Pace scheduled_pace_ = Pace::urgent;
-  std::uint32_t setbacks_ = 0;
-  std::optional<Reason> last_failure_;  ///< Of the newest attempt; none while that is under way.
+  std::uint32_t backoff_steps_ = 0;
+  /// Of the newest attempt; none while that attempt is under way.
+  std::optional<Reason> last_failure_;
   std::uint64_t attempts_ = 0;
 
   std::size_t address_count_ = 1;
   Address last_good_;
   Address leader_;
   std::uint32_t step_ = 0;
-  bool roaming_ = false;
+  bool tries_all_addresses_ = false;
 
   Graveyard graveyard_;
   std::list<std::shared_ptr<Attempt>> under_way_;  ///< Oldest first.

@@ -16,7 +16,7 @@ namespace rpcrdma::rpc {
 
 class Path;
 
-/// Ids rise, so a queue is in the order of calling, and replays keep that.
+/// Ids rise, so a queue is in the order of calling, and retransmissions keep that order.
 using CallQueue = std::set<CallId>;
 
 /// How much a call loads its path: the bytes that it may move, and something for being a call.
@@ -29,17 +29,18 @@ inline std::size_t weight_of(const Call& call) {
 constexpr bool is_bulk(std::size_t weight) { return weight >= std::size_t{32} * 1024; }
 
 /// The wait for a reply after `timeouts` earlier ones: linear backoff, as nfs(5) has it for TCP.
-inline Duration reply_wait(const ClientOptions& options, std::uint32_t timeouts) {
+inline Duration reply_timeout_after(const ClientOptions& options, std::uint32_t timeouts) {
   constexpr Duration kLongest = std::chrono::minutes(10);
   const Duration step = options.reply_timeout;
   return step >= kLongest / (std::int64_t{timeouts} + 1) ? std::max(step, kLongest)
                                                          : step * (timeouts + 1);
 }
 
-/// Where a call was last lost. The server may have run it, or may yet.
-struct Doubt {
+/// The connection on which a call was last in flight when it closed. The server may have run the
+/// call, or may yet.
+struct LastLoss {
   Path* path = nullptr;
-  Route route;
+  ConnectionIdentity identity;
 };
 
 /// A call from when it is made until nothing more can come of it.
@@ -49,25 +50,26 @@ struct PendingCall {
         call(std::move(made)),
         on_reply(std::move(handler)),
         expiry(scheduler),
-        patience(scheduler) {}
+        reply_timer(scheduler) {}
 
-  /// Whether it is still to be sent again after its caller has stopped waiting.
-  bool must_go_on() const { return sends > 0 && call.on_settled; }
+  /// Whether the call is still retransmitted after its caller has stopped waiting.
+  bool must_retransmit() const { return transmissions > 0 && call.on_settled; }
 
-  /// Whether it may go out only where the server's reply cache will know it.
-  bool must_be_known() const { return doubt && !call.may_move; }
+  /// Whether this is the retransmission of a non-idempotent call, which may go out only where the
+  /// server's DRC will recognise it.
+  bool needs_drc() const { return last_loss && !call.may_move; }
 
-  bool was_lost_on(const Path& path) const { return doubt && doubt->path == &path; }
+  bool was_lost_on(const Path& path) const { return last_loss && last_loss->path == &path; }
 
-  void tell_caller(Result<Reply> outcome) {
-    tally.end(outcome ? std::optional(outcome->results.size()) : std::nullopt, clock.now());
+  void notify_caller(Result<Reply> outcome) {
+    call_timer.end(outcome ? std::optional(outcome->results.size()) : std::nullopt, clock.now());
     if (const ReplyHandler handler = std::move(on_reply)) {
       handler(std::move(outcome));
     }
   }
 
   void end(Result<Reply> outcome) {
-    tell_caller(std::move(outcome));
+    notify_caller(std::move(outcome));
     if (const Task on_settled = std::move(call.on_settled)) {
       on_settled();
     }
@@ -76,19 +78,20 @@ struct PendingCall {
   const Scheduler& clock;
   Call call;
   std::uint32_t xid = 0;
-  Tally tally;
+  CallTimer call_timer;
   ReplyHandler on_reply;       ///< Empty once the caller has been told.
-  CallQueue* queue = nullptr;  ///< Set while it is in one.
-  Path* carrier = nullptr;     ///< Set while it is in flight.
-  std::size_t weight = 0;      ///< As it was last sent.
-  std::unique_ptr<Doubt> doubt;
-  std::uint32_t sends = 0;
+  CallQueue* queue = nullptr;  ///< Set while the call is queued.
+  Path* sent_on = nullptr;     ///< Set while it is in flight.
+  std::size_t weight = 0;      ///< weight_of() the call when it was last sent.
+  std::unique_ptr<LastLoss> last_loss;
+  std::uint32_t transmissions = 0;
   std::uint32_t timeouts = 0;
-  TimePoint strays_gone_at;   ///< Until then, a copy sent on a lost connection may still arrive.
-  bool is_own = false;        ///< The client made it for itself.
-  bool is_abandoned = false;  ///< Its caller has been told of an error, or is about to be.
-  Timer expiry;               ///< Ends the caller's wait.
-  Timer patience;             ///< Ends the connection that it is in flight on.
+  TimePoint
+      delayed_copies_gone_at;  ///< Until then, a copy sent on a lost connection may still arrive.
+  bool is_internal = false;    ///< The library made the call for itself.
+  bool is_abandoned = false;   ///< Its caller has been told of an error, or is about to be.
+  Timer expiry;                ///< Ends the caller's wait.
+  Timer reply_timer;           ///< The reply timeout, which replaces the call's connection.
 };
 
 }  // namespace rpcrdma::rpc

@@ -6,48 +6,48 @@ namespace rpcrdma::rpc {
 namespace {
 
 using namespace std::chrono_literals;
-using Action = Quarantine::Ruling::Action;
+using Action = PoisonDetector::Decision::Action;
 
-constexpr int kProbationFactor = 4;
+constexpr int kQuietPeriodFactor = 4;
 
-/// A trial may have lasted this long only because the process was stopped. Its probation would keep
-/// the call waiting several times as long again, so the first such close convicts nobody.
+/// A test may have lasted this long only because the process was stopped. The quiet period would
+/// then keep the call waiting several times as long again, so the first such close gives no strike.
 constexpr Duration kLateClose = 10s;
 
 /// How long other calls are held back so that those in flight can end. If some are slower than
-/// that, suspects with no conviction go out together: a slow server must not stall everything.
-constexpr Duration kDrainPatience = 1s;
+/// that, held calls with no strike go out together: a slow server must not stall everything.
+constexpr Duration kDrainTimeout = 1s;
 
 Duration with_margin(Duration measured) { return measured + measured / 4 + 50ms; }
 
 }  // namespace
 
-Quarantine::Quarantine(Scheduler& scheduler, Duration slowest_break, Task on_change)
+PoisonDetector::PoisonDetector(Scheduler& scheduler, Duration slowest_break, Task on_change)
     : scheduler_(scheduler),
       slowest_break_(slowest_break),
       on_change_(std::move(on_change)),
       timer_(scheduler) {}
 
-void Quarantine::on_lost(std::span<const CallId> in_flight, bool suspicious) {
-  if (suspicious) {
-    judge_close();
+void PoisonDetector::on_lost(std::span<const CallId> in_flight, bool call_may_be_cause) {
+  if (call_may_be_cause) {
+    count_strikes();
   }
   for (const CallId call : in_flight) {
-    if (suspicious || records_.contains(call)) {
+    if (call_may_be_cause || records_.contains(call)) {
       Record& record = records_[call];
-      record.closes += suspicious && record.closes < kClosesToSuspect ? 1 : 0;
+      record.losses += call_may_be_cause && record.losses < kLossesToHold ? 1 : 0;
       record.released_at.reset();
-      record.held = record.closes == kClosesToSuspect;
+      record.held = record.losses == kLossesToHold;
       held_count_ += record.held ? 1U : 0U;
     }
   }
   proven_at_.reset();
   drain_deadline_.reset();
-  on_trial_.reset();
+  under_test_.reset();
   timer_.cancel();
 }
 
-void Quarantine::judge_close() {
+void PoisonDetector::count_strikes() {
   bool is_explained = false;
   for (auto& [call, record] : records_) {
     if (!record.released_at) {
@@ -55,15 +55,15 @@ void Quarantine::judge_close() {
     }
     is_explained = true;
     const Duration lasted = scheduler_.now() - *record.released_at;
-    if (on_trial_.value_or(call) != call) {
-      record.convictions = 0;
-    } else if (record.convictions > 0 && lasted <= record.time_to_break) {
-      ++record.convictions;
+    if (under_test_.value_or(call) != call) {
+      record.strikes = 0;
+    } else if (record.strikes > 0 && lasted <= record.time_to_break) {
+      ++record.strikes;
     } else if (lasted > kLateClose && !record.has_closed_late) {
       record.has_closed_late = true;
-      record.convictions = 0;
+      record.strikes = 0;
     } else {
-      record.convictions = 1;
+      record.strikes = 1;
       record.time_to_break = with_margin(lasted);
     }
   }
@@ -72,102 +72,101 @@ void Quarantine::judge_close() {
   }
 }
 
-void Quarantine::on_outage() {
+void PoisonDetector::on_outage() {
   for (auto& [call, record] : records_) {
-    record.convictions = 0;
+    record.strikes = 0;
   }
 }
 
-void Quarantine::on_reply() {
+void PoisonDetector::on_reply() {
   if (!proven_at_) {
     proven_at_ = scheduler_.now();
   }
 }
 
-void Quarantine::forget(CallId call) {
+void PoisonDetector::forget(CallId call) {
   if (const auto node = records_.extract(call)) {
     held_count_ -= node.mapped().held ? 1U : 0U;
   }
-  if (on_trial_ == call) {
-    on_trial_.reset();
+  if (under_test_ == call) {
+    under_test_.reset();
     timer_.cancel();
   }
 }
 
-std::optional<Quarantine::Record> Quarantine::record_of(CallId call) const {
+std::optional<PoisonDetector::Record> PoisonDetector::record_of(CallId call) const {
   const auto found = records_.find(call);
   return found != records_.end() ? std::optional(found->second) : std::nullopt;
 }
 
-bool Quarantine::adopt(CallId call, Record record, bool may_hold) {
+bool PoisonDetector::adopt(CallId call, Record record, bool may_hold) {
   record.released_at.reset();
-  record.held = may_hold && record.closes == kClosesToSuspect;
+  record.held = may_hold && record.losses == kLossesToHold;
   held_count_ += record.held ? 1U : 0U;
   records_[call] = record;
   return record.held;
 }
 
-bool Quarantine::has_convictions() const {
-  return std::ranges::any_of(records_,
-                             [](const auto& entry) { return entry.second.convictions > 0; });
+bool PoisonDetector::has_strikes() const {
+  return std::ranges::any_of(records_, [](const auto& entry) { return entry.second.strikes > 0; });
 }
 
-bool Quarantine::holds(CallId call) const {
+bool PoisonDetector::holds(CallId call) const {
   const auto found = records_.find(call);
   return found != records_.end() && found->second.held;
 }
 
-Quarantine::Ruling Quarantine::next(std::size_t in_flight) {
-  if (on_trial_) {
+PoisonDetector::Decision PoisonDetector::next(std::size_t in_flight) {
+  if (under_test_) {
     return {Action::hold};
   }
   if (held_count_ == 0 || !proven_at_) {
     return {Action::carry_on};
   }
-  // The guilty go first, and then whoever has the least probation to serve.
+  // Calls that are to fail come first, and then the call with the shortest quiet period.
   auto& [call, record] = *std::ranges::min_element(records_, {}, [](const auto& entry) {
-    const Record& suspect = entry.second;
-    return std::tuple(!suspect.held, suspect.convictions != kConvictionsToFail,
-                      suspect.probation());
+    const Record& candidate = entry.second;
+    return std::tuple(!candidate.held, candidate.strikes != kStrikesToFail,
+                      candidate.quiet_period());
   });
-  if (record.convictions == kConvictionsToFail) {
+  if (record.strikes == kStrikesToFail) {
     return {Action::fail, call};
   }
   const TimePoint now = scheduler_.now();
-  if (const TimePoint due = *proven_at_ + record.probation(); now < due) {
+  if (const TimePoint due = *proven_at_ + record.quiet_period(); now < due) {
     wake_at(due);
     return {Action::carry_on};
   }
   if (in_flight == 0) {
     drain_deadline_.reset();
-  } else if (drain_deadline_ = drain_deadline_.value_or(now + kDrainPatience);
+  } else if (drain_deadline_ = drain_deadline_.value_or(now + kDrainTimeout);
              now < *drain_deadline_) {
     wake_at(*drain_deadline_);
     return {Action::hold};
-  } else if (record.convictions == 0) {
+  } else if (record.strikes == 0) {
     return release(call, record);
   }
-  on_trial_ = call;
+  under_test_ = call;
   const Duration longest = with_margin(slowest_break_);
-  timer_.start(record.convictions > 0 ? std::min(record.time_to_break, longest) : longest, [this] {
-    on_trial_.reset();
+  timer_.start(record.strikes > 0 ? std::min(record.time_to_break, longest) : longest, [this] {
+    under_test_.reset();
     on_change_();
   });
   return release(call, record);
 }
 
-Duration Quarantine::Record::probation() const {
-  return convictions > 0 ? kProbationFactor * time_to_break : Duration();
+Duration PoisonDetector::Record::quiet_period() const {
+  return strikes > 0 ? kQuietPeriodFactor * time_to_break : Duration();
 }
 
-Quarantine::Ruling Quarantine::release(CallId call, Record& record) {
+PoisonDetector::Decision PoisonDetector::release(CallId call, Record& record) {
   record.held = false;
   record.released_at = scheduler_.now();
   --held_count_;
-  return {record.convictions > 0 ? Action::send_plainest : Action::send, call};
+  return {record.strikes > 0 ? Action::send_without_data_chunks : Action::send, call};
 }
 
-void Quarantine::wake_at(TimePoint when) {
+void PoisonDetector::wake_at(TimePoint when) {
   if (!timer_.armed() || timer_.due() > when) {
     timer_.start(when - scheduler_.now(), [this] { on_change_(); });
   }

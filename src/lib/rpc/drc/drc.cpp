@@ -26,7 +26,7 @@ std::uint64_t crc64_of(std::span<const std::byte> bytes) {
   return ::crc64_ecma_refl(0, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
 }
 
-CallKey CallKey::of(const Address& peer, const DecodedCall& call) {
+DrcKey DrcKey::of(const Address& peer, const DecodedCall& call) {
   const std::array<std::uint32_t, 2> ids{call.credentials ? htonl(call.credentials->uid) : ~0U,
                                          call.credentials ? htonl(call.credentials->gid) : ~0U};
   std::array<std::byte, sizeof ids + kDigestedSize> sample;
@@ -42,40 +42,40 @@ CallKey CallKey::of(const Address& peer, const DecodedCall& call) {
           .host = peer.with_port(0)};
 }
 
-ReplyCache::Slot ReplyCache::take_slot() {
-  if (free_slots_.empty()) {
-    return slots_++;
+ReplyCache::Index ReplyCache::allocate_index() {
+  if (free_indexes_.empty()) {
+    return next_index_++;
   }
-  const Slot slot = free_slots_.back();
-  free_slots_.pop_back();
-  return slot;
+  const Index index = free_indexes_.back();
+  free_indexes_.pop_back();
+  return index;
 }
 
-void ReplyCache::remember(const CallKey& key, const Message& reply, ConnectionId connection,
-                          TimePoint now, Slot slot) {
-  adopt(key, copy_of(reply), connection, now, slot);
+void ReplyCache::insert(const DrcKey& key, const Message& reply, ConnectionId connection,
+                        TimePoint now, Index index) {
+  insert_owned(key, copy_of(reply), connection, now, index);
 }
 
-std::optional<Message> ReplyCache::recall(const CallKey& key, ConnectionId connection,
+std::optional<Message> ReplyCache::recall(const DrcKey& key, ConnectionId connection,
                                           TimePoint now) {
   const auto found = entries_.find(key);
   if (found == entries_.end() || now - found->second.made >= limits_.lifetime) {
     return std::nullopt;
   }
   Entry entry = extract(found);
-  adopt(key, entry.reply.share(), connection, now, entry.slot);
+  insert_owned(key, entry.reply.share(), connection, now, entry.index);
   return std::move(entry.reply);
 }
 
-void ReplyCache::adopt(const CallKey& key, Message reply, ConnectionId connection, TimePoint made,
-                       Slot slot) {
+void ReplyCache::insert_owned(const DrcKey& key, Message reply, ConnectionId connection,
+                              TimePoint made, Index index) {
   auto place = entries_.lower_bound(key);
   if (place != entries_.end() && place->first == key) {
-    give_back(extract(place++).slot);
+    free_index(extract(place++).index);
   }
   bytes_ += reply.size();
   const auto entry =
-      entries_.emplace_hint(place, key, Entry{std::move(reply), made, connection, slot});
+      entries_.emplace_hint(place, key, Entry{std::move(reply), made, connection, index});
   Order& own = by_connection_[connection];
   entry->second.overall = overall_.insert(overall_.end(), &entry->first);
   entry->second.in_connection = own.insert(own.end(), &entry->first);

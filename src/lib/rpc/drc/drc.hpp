@@ -1,10 +1,13 @@
 #pragma once
 
-// The replies to calls that must run once, kept for when their callers ask again.
+// src/lib/rpc/drc is the duplicate request cache (DRC). It keeps the replies to non-idempotent
+// (`run_once`) calls, so that a retransmission gets the first reply and does not run again. The
+// Dispatcher looks calls up and inserts replies, on the loop's thread; only the journal is written
+// from other threads. The cache itself does no I/O and reads no clock.
 //
 // A reply that its caller never saw is always among the last few on its connection, since that
-// connection has stopped moving. So the cache keeps the newest replies of each connection, and busy
-// connections cannot push out those of one that is cut off.
+// connection has stopped moving. So the DRC keeps the newest replies of each connection, and busy
+// connections cannot evict those of a connection that is cut off.
 
 #include <compare>
 #include <cstddef>
@@ -23,10 +26,11 @@ namespace rpcrdma::rpc {
 /// CRC-64/XZ. What it gives is stored, so it must never change.
 std::uint64_t crc64_of(std::span<const std::byte> bytes);
 
-/// What a call has in common with its own retries, and with no other call. A retry may come from
-/// another port, on another transport and in other chunks, so none of those is in it.
-struct CallKey {
-  static CallKey of(const Address& peer, const DecodedCall& call);
+/// What a call has in common with its own retransmissions, and with no other call. A retransmission
+/// may come from another port, on another transport and in other chunks, so none of those is in the
+/// key.
+struct DrcKey {
+  static DrcKey of(const Address& peer, const DecodedCall& call);
 
   Xid xid = 0;
   std::uint32_t program = 0;
@@ -36,9 +40,10 @@ struct CallKey {
   std::uint64_t digest = 0;  ///< Of the caller's ids and the start of the arguments.
   Address host;
 
-  auto operator<=>(const CallKey&) const = default;
+  auto operator<=>(const DrcKey&) const = default;
 };
 
+/// The duplicate request cache: completed calls only. The Dispatcher tracks those in progress.
 class ReplyCache {
  public:
   struct Limits {
@@ -46,52 +51,54 @@ class ReplyCache {
     std::size_t bytes = std::size_t{32} << 20;
     std::size_t most_per_connection = 4096;
 
-    /// A connection loses these only once every other is down to as few.
+    /// A connection keeps this many entries until every other connection is down to as few.
     std::size_t safe_per_connection = 256;
 
-    /// An equal call after this long is more likely a rebooted client's than a retry.
+    /// An equal call after this long is more likely a rebooted client's than a retransmission.
     Duration lifetime = std::chrono::hours(24);
   };
 
-  /// A small number that no other kept reply has, nor any call that is running.
-  using Slot = std::size_t;
+  /// A small number that no other entry has, nor any call in progress. It is the "slot" of
+  /// Server::record_replies.
+  using Index = std::size_t;
 
   explicit ReplyCache(Limits limits) : limits_(limits) {}
 
-  /// The slot is the caller's until it passes it to one of the next three.
-  Slot take_slot();
-  void give_back(Slot slot) { free_slots_.push_back(slot); }
+  /// The caller owns the index until it passes it to free_index(), insert() or insert_owned().
+  Index allocate_index();
+  void free_index(Index index) { free_indexes_.push_back(index); }
 
-  /// Keeps a copy, in ordinary memory.
-  void remember(const CallKey& key, const Message& reply, ConnectionId connection, TimePoint now,
-                Slot slot);
+  /// Inserts a copy of the reply, in ordinary memory.
+  void insert(const DrcKey& key, const Message& reply, ConnectionId connection, TimePoint now,
+              Index index);
 
-  /// Keeps the reply itself.
-  void adopt(const CallKey& key, Message reply, ConnectionId connection, TimePoint made, Slot slot);
+  /// Inserts the reply itself, with no copy.
+  void insert_owned(const DrcKey& key, Message reply, ConnectionId connection, TimePoint made,
+                    Index index);
 
-  /// The reply, which from now on counts as the newest of `connection`.
-  std::optional<Message> recall(const CallKey& key, ConnectionId connection, TimePoint now);
+  /// The DRC lookup. On a hit, the entry becomes the newest of `connection`.
+  std::optional<Message> recall(const DrcKey& key, ConnectionId connection, TimePoint now);
 
   std::size_t size() const { return entries_.size(); }
   const Limits& limits() const { return limits_; }
 
  private:
   struct Entry;
-  using Entries = std::map<CallKey, Entry>;
-  using Order = std::list<const CallKey*>;  ///< Oldest first.
+  using Entries = std::map<DrcKey, Entry>;
+  using Order = std::list<const DrcKey*>;  ///< Oldest first.
 
   struct Entry {
     Message reply;
     TimePoint made;
     ConnectionId connection = 0;
-    Slot slot = 0;
+    Index index = 0;
     Order::iterator overall;
     Order::iterator in_connection;
   };
 
-  /// The entry's slot is then the caller's.
+  /// The caller then owns the entry's index.
   Entry extract(Entries::iterator found);
-  void evict(const CallKey& key) { give_back(extract(entries_.find(key)).slot); }
+  void evict(const DrcKey& key) { free_index(extract(entries_.find(key)).index); }
 
   Limits limits_;
   Entries entries_;
@@ -99,8 +106,8 @@ class ReplyCache {
   Order overall_;
   std::map<ConnectionId, Order> by_connection_;
   std::set<ConnectionId> over_safe_share_;
-  Slot slots_ = 0;
-  std::vector<Slot> free_slots_;
+  Index next_index_ = 0;
+  std::vector<Index> free_indexes_;
 };
 
 }  // namespace rpcrdma::rpc

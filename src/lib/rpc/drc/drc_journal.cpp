@@ -16,42 +16,42 @@ constexpr ConnectionId kOfEarlierServer = ConnectionId{1} << 63;
 RestoredReplies ReplyJournal::restore(std::span<const std::span<const std::byte>> records,
                                       ReplyCache& cache, TimePoint now) {
   RestoredReplies outcome;
-  std::vector<std::optional<ReplyRecord>> by_slot(records.size());
-  std::vector<std::pair<std::uint64_t, ReplyCache::Slot>> in_order;
-  std::vector<ReplyCache::Slot> unused;
+  std::vector<std::optional<DrcRecord>> by_index(records.size());
+  std::vector<std::pair<std::uint64_t, ReplyCache::Index>> in_order;
+  std::vector<ReplyCache::Index> unused;
   for (const std::span<const std::byte> bytes : records) {
-    const ReplyCache::Slot slot = cache.take_slot();
-    const std::optional<ReplyRecord>& record = by_slot[slot] = decode_record(bytes);
+    const ReplyCache::Index index = cache.allocate_index();
+    const std::optional<DrcRecord>& record = by_index[index] = decode_record(bytes);
     if (record && record->made <= now && record->made > now - cache.limits().lifetime) {
-      in_order.emplace_back(record->sequence, slot);
+      in_order.emplace_back(record->sequence, index);
       earlier_connections_ = std::max(earlier_connections_, record->connection);
       continue;
     }
-    unused.push_back(slot);
+    unused.push_back(index);
     outcome.expired += record ? 1U : 0U;
     outcome.unreadable += !record && !bytes.empty() ? 1U : 0U;
   }
-  // The lowest are then used first.
-  std::for_each(unused.rbegin(), unused.rend(), [&](auto slot) { cache.give_back(slot); });
+  // Free them from the top down, so that the lowest indexes are reused first.
+  std::for_each(unused.rbegin(), unused.rend(), [&](auto index) { cache.free_index(index); });
   std::ranges::sort(in_order);
-  for (const auto& [sequence, slot] : in_order) {
-    ReplyRecord& record = *by_slot[slot];
-    cache.adopt(record.key, std::move(record.reply), record.connection | kOfEarlierServer,
-                record.made, slot);
+  for (const auto& [sequence, index] : in_order) {
+    DrcRecord& record = *by_index[index];
+    cache.insert_owned(record.key, std::move(record.reply), record.connection | kOfEarlierServer,
+                       record.made, index);
     last_sequence_ = sequence;
   }
   outcome.restored = cache.size();
   return outcome;
 }
 
-void ReplyJournal::record(ReplyCache::Slot slot, const CallKey& key, const Message& reply,
+void ReplyJournal::record(ReplyCache::Index index, const DrcKey& key, const Message& reply,
                           ConnectionId connection, TimePoint made) {
   const Buffer bytes = encode_record({.sequence = ++last_sequence_,
                                       .made = made,
                                       .connection = earlier_connections_ + connection,
                                       .key = key,
                                       .reply = reply.share()});
-  recorder_(slot, bytes.bytes());
+  recorder_(index, bytes.bytes());
 }
 
 }  // namespace rpcrdma::rpc

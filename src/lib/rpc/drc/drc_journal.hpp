@@ -9,10 +9,11 @@
 
 namespace rpcrdma::rpc {
 
-/// Carries the reply cache from one server to the next, as Server::record_replies describes.
+/// Carries the DRC from one server to the next, as Server::record_replies describes.
 ///
-/// A record lies in the slot that its reply has in the cache, so the records obey the cache's
-/// limits. One that the cache has let go of stays until its slot is reused: it is still true.
+/// A record is stored under its DRC entry's index, so the records obey the DRC's limits. The record
+/// of an evicted entry stays until its index is reused, which is harmless: the reply is still the
+/// right one.
 class ReplyJournal {
  public:
   explicit ReplyJournal(ReplyRecorder recorder) : recorder_(std::move(recorder)) {}
@@ -22,13 +23,14 @@ class ReplyJournal {
                           TimePoint now);
 
   /// Any thread may call it.
-  void record(ReplyCache::Slot slot, const CallKey& key, const Message& reply,
+  void record(ReplyCache::Index index, const DrcKey& key, const Message& reply,
               ConnectionId connection, TimePoint made);
 
  private:
   ReplyRecorder recorder_;
   std::atomic<std::uint64_t> last_sequence_ = 0;
-  std::uint64_t earlier_connections_ = 0;  ///< The highest number that earlier servers gave one.
+  /// The highest connection id in the records of earlier servers.
+  std::uint64_t earlier_connections_ = 0;
 };
 
 }  // namespace rpcrdma::rpc

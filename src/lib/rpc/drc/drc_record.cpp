@@ -37,7 +37,7 @@ Address get_host(XdrReader& reader) {
   return {};
 }
 
-Message get_kept_reply(XdrReader& reader) {
+Message get_cached_reply(XdrReader& reader) {
   Message reply{.stream = Buffer::copy_of(reader.get_opaque(kMaxMessageSize))};
   for (std::uint32_t left = reader.get_u32(); left > 0 && reader.ok(); --left) {
     const std::uint32_t position = reader.get_u32();
@@ -53,8 +53,8 @@ Message get_kept_reply(XdrReader& reader) {
 
 }  // namespace
 
-Buffer encode_record(const ReplyRecord& record) {
-  const CallKey& key = record.key;
+Buffer encode_record(const DrcRecord& record) {
+  const DrcKey& key = record.key;
   XdrWriter writer;
   writer.put_u32(kRecordVersion);
   writer.put_u64(record.sequence);
@@ -81,22 +81,22 @@ Buffer encode_record(const ReplyRecord& record) {
   return bytes;
 }
 
-std::optional<ReplyRecord> decode_record(std::span<const std::byte> bytes) {
+std::optional<DrcRecord> decode_record(std::span<const std::byte> bytes) {
   XdrReader reader(bytes);
   if (reader.get_u32() != kRecordVersion) {
     return std::nullopt;
   }
-  ReplyRecord record{.sequence = reader.get_u64(),
-                     .made = TimePoint(std::chrono::nanoseconds(reader.get_u64())),
-                     .connection = reader.get_u64(),
-                     .key = {.xid = reader.get_u32(),
-                             .program = reader.get_u32(),
-                             .version = reader.get_u32(),
-                             .procedure = reader.get_u32(),
-                             .size = reader.get_u32(),
-                             .digest = reader.get_u64(),
-                             .host = get_host(reader)},
-                     .reply = get_kept_reply(reader)};
+  DrcRecord record{.sequence = reader.get_u64(),
+                   .made = TimePoint(std::chrono::nanoseconds(reader.get_u64())),
+                   .connection = reader.get_u64(),
+                   .key = {.xid = reader.get_u32(),
+                           .program = reader.get_u32(),
+                           .version = reader.get_u32(),
+                           .procedure = reader.get_u32(),
+                           .size = reader.get_u32(),
+                           .digest = reader.get_u64(),
+                           .host = get_host(reader)},
+                   .reply = get_cached_reply(reader)};
   const std::uint64_t checksum = crc64_of(bytes.first(reader.offset()));
   if (reader.get_u64() != checksum || !reader.ok()) {
     return std::nullopt;

@@ -1,7 +1,6 @@
 #pragma once
 
-// A kept reply as bytes, for a later server. Version 1 is this XDR, and whatever follows is
-// ignored:
+// A DRC entry as bytes, for a later server. Version 1 is this XDR, and whatever follows is ignored:
 //
 //   u32 version, u64 sequence, u64 time in nanoseconds, u64 connection
 //   u32 XID, program, version, procedure and size of the arguments, u64 digest of the call
@@ -17,17 +16,17 @@
 
 namespace rpcrdma::rpc {
 
-struct ReplyRecord {
+struct DrcRecord {
   std::uint64_t sequence = 0;  ///< Orders the replies of all the servers that shared these records.
   TimePoint made;
   std::uint64_t connection = 0;  ///< Unique among those servers too.
-  CallKey key;
+  DrcKey key;
   Message reply;
 };
 
-Buffer encode_record(const ReplyRecord& record);
+Buffer encode_record(const DrcRecord& record);
 
 /// None if it is damaged, or of another version.
-std::optional<ReplyRecord> decode_record(std::span<const std::byte> bytes);
+std::optional<DrcRecord> decode_record(std::span<const std::byte> bytes);
 
 }  // namespace rpcrdma::rpc

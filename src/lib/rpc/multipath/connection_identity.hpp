@@ -8,20 +8,21 @@
 
 namespace rpcrdma::rpc {
 
-/// What a server's reply cache can tell about a connection.
-struct Route {
-  /// Whether the copy of a call that went by `earlier` is harmless when the call comes this way.
-  bool is_safe_after(const Route& earlier) const {
+/// What a server's duplicate request cache (DRC) can tell about a connection.
+struct ConnectionIdentity {
+  /// Whether a non-idempotent call that was sent on `earlier` may be retransmitted on this
+  /// connection without running twice.
+  bool is_safe_after(const ConnectionIdentity& earlier) const {
     if (server && earlier.server) {
       // It is the same server or, as when a single path reconnects, its successor.
-      return told.has_given_up(earlier.connection);
+      return reported.has_abandoned(earlier.connection);
     }
-    // Linux's server keys its cache by the client's address and by the transport.
+    // Linux's server keys its DRC by the client's address and by the transport.
     return !server && !earlier.server && has_same_end(earlier) &&
            local.with_port(0) == earlier.local.with_port(0);
   }
 
-  bool has_same_end(const Route& other) const {
+  bool has_same_end(const ConnectionIdentity& other) const {
     return transport == other.transport && peer == other.peer;
   }
 
@@ -29,8 +30,8 @@ struct Route {
   Transport transport = Transport::rdma;
   Address peer;
   Address local;
-  std::optional<introduction::Token> server;  ///< If it answered our introduction.
-  introduction::Roll told;                    ///< In the latest one that it answered.
+  std::optional<introduction::InstanceId> server;  ///< Set if the server answered our introduction.
+  introduction::LiveConnections reported;  ///< As of the latest introduction that it answered.
 };
 
 }  // namespace rpcrdma::rpc

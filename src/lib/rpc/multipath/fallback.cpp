@@ -20,7 +20,7 @@ bool is_trusted(const Path& path) { return has_opened(path) && !path.is_on_proba
 bool is_being_checked(const Path& path) {
   return path.stage() != Path::Stage::closed && !path.is_on_probation();
 }
-bool sleeps(const Path& path) { return path.is_dormant(); }
+bool is_idle(const Path& path) { return path.is_dormant(); }
 bool is_awake(const Path& path) { return path.connection().state() != ConnectionState::idle; }
 bool may_return_at_once(const Path& path) { return is_awake(path) && !path.is_on_probation(); }
 
@@ -41,11 +41,11 @@ void Fallback::need() {
   }
 }
 
-void Fallback::dial() {
+void Fallback::open_standbys() {
   if (state_ == State::off) {
-    state_ = State::dialing;
+    state_ = State::opening;
     was_down_too_ = false;
-    dialed_at_ = context_.environment.scheduler.now();
+    opening_since_ = context_.environment.scheduler.now();
     step_.cancel();
     closing_.cancel();
     need();
@@ -55,8 +55,8 @@ void Fallback::dial() {
 void Fallback::review() {
   if (const Path* trusted = first_of(preferred_, is_trusted)) {
     end(*trusted);
-  } else if (first_of(preferred_, sleeps) != nullptr) {
-    // Nothing is known against RDMA until a call has had it dialed.
+  } else if (first_of(preferred_, is_idle) != nullptr) {
+    // RDMA is not known to be failing until a call has made it try to connect.
     if (state_ == State::off || (state_ != State::on && first_of(standbys_, is_awake) == nullptr)) {
       state_ = State::off;
       step_.cancel();
@@ -67,14 +67,14 @@ void Fallback::review() {
     const Duration grace = first_of(preferred_, may_return_at_once) ? kGrace : Duration();
     if (!step_.armed() || grace == Duration()) {
       step_.start(grace, [this] {
-        dial();
+        open_standbys();
         review();
       });
     }
   } else if (const Path* standby = first_of(standbys_, has_opened);
-             standby != nullptr && state_ == State::dialing) {
+             standby != nullptr && state_ == State::opening) {
     // A frozen server's kernel accepts a connection at once, and only its first reply is late.
-    const bool was_slow = context_.environment.scheduler.now() - dialed_at_ > kSlowOpening;
+    const bool was_slow = context_.environment.scheduler.now() - opening_since_ > kSlowOpening;
     was_down_too_ || was_slow ? take_second_look() : begin(*standby);
   }
 }
@@ -90,9 +90,9 @@ void Fallback::take_second_look() {
         path->lift_probation();
       }
     }
-    state_ = State::dialing;
+    state_ = State::opening;
     was_down_too_ = false;
-    dialed_at_ = context_.environment.scheduler.now();
+    opening_since_ = context_.environment.scheduler.now();
     review();
     context_.owner.send_waiting();
   });
@@ -105,7 +105,7 @@ void Fallback::begin(const Path& standby) {
   context_.log.fallback_began(standby.status(), failed.status().transport,
                               failed.connection().last_fault());
   for (Path* path : preferred_) {
-    path->release_suspects();  // What breaks RDMA every time may pass on TCP.
+    path->release_held_calls();  // A call that breaks every RDMA connection may pass on TCP.
   }
   context_.owner.send_waiting();
 }
@@ -121,7 +121,7 @@ void Fallback::end(const Path& trusted) {
   }
 }
 
-/// Each waits for the calls that depend on it.
+/// Each standby stays open until no call depends on it.
 void Fallback::close_standbys() {
   closing_.start(kClosingPeriod, [this] { close_standbys(); });
   for (Path* standby : standbys_) {

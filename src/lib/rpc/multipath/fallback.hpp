@@ -2,12 +2,12 @@
 
 // Decides when calls leave RDMA for the standby paths on TCP, and when they return.
 //
-//     off --RDMA fails--> dialing --a standby opens--> on --an RDMA path is trusted--> off
+//     off --RDMA fails--> opening --a standby opens--> on --an RDMA path is trusted--> off
 //                            |                          ^
 //                            +--it too was down--> second_look
 //
-// When the server itself was away, whichever transport is first to find it again proves nothing
-// about the other. So then RDMA gets a second look.
+// When the server itself was down, the transport that is first to find it again proves nothing
+// about the other. So RDMA then gets a second look before calls move to TCP.
 
 #include <cstdint>
 #include <span>
@@ -31,7 +31,7 @@ class Fallback {
   void need();
 
   /// Opens the standbys now.
-  void dial();
+  void open_standbys();
   void on_standby_connected(bool after_outage) { was_down_too_ = after_outage; }
 
   /// Looks at the paths again. Call it whenever one has changed.
@@ -39,7 +39,7 @@ class Fallback {
   void shut_down();
 
  private:
-  enum class State : std::uint8_t { off, dialing, second_look, on };
+  enum class State : std::uint8_t { off, opening, second_look, on };
 
   void take_second_look();
   void begin(const Path& standby);
@@ -51,7 +51,7 @@ class Fallback {
   std::vector<Path*> standbys_;
   State state_ = State::off;
   bool was_down_too_ = false;
-  TimePoint dialed_at_;
+  TimePoint opening_since_;
   std::uint64_t count_ = 0;
   Timer step_;
   Timer closing_;

@@ -12,11 +12,11 @@ using namespace std::chrono_literals;
 
 constexpr Duration kQuietAfter = 100ms;
 
-/// How long suspects wait for their path to reopen, when there may be others.
-constexpr Duration kSuspectsWait = 2s;
+/// How long held calls wait for their path to reopen, when there may be other paths.
+constexpr Duration kHeldCallsTimeout = 2s;
 
-/// The pause before a rejected path is tried again, when calls have no other.
-constexpr Duration kShortestRest = 2s;
+/// The pause before a rejected path is tried again, when calls have no other path.
+constexpr Duration kShortestHoldOff = 2s;
 
 enum class Blame : std::uint8_t { nobody, path, path_or_server };
 
@@ -35,38 +35,38 @@ Blame blame_for(Reason reason) {
   }
 }
 
-std::optional<ConnectionLog> log_for(const Path::Context& context, const Path::Place& place) {
-  if (place.team == nullptr) {
+std::optional<ConnectionLog> log_for(const Path::Context& context, const Path::Config& config) {
+  if (config.group == nullptr) {
     return std::nullopt;
   }
   // A standby may be dropped while it is down, and then nothing would end its outage.
   return std::make_optional<ConnectionLog>(
       context.environment.scheduler, context.options.logger, transport::Role::client,
-      place.is_standby ? "" : fmt::format("path {}", place.number));
+      config.is_standby ? "" : fmt::format("path {}", config.number));
 }
 
 }  // namespace
 
-Path::Path(Context context, Place place)
+Path::Path(Context context, Config config)
     : context_(context),
-      place_(std::move(place)),
-      own_log_(log_for(context_, place_)),
-      connection_({context.environment.scheduler, *context.environment.resolver, place_.carrier,
+      config_(std::move(config)),
+      own_log_(log_for(context_, config_)),
+      connection_({context.environment.scheduler, *context.environment.resolver, config_.carrier,
                    context.dispatcher, log(), context.watch, *this, context.options.idle_timeout},
-                  {place_.url, context.options.family},
-                  context.environment.seed + place_.number - 1),
-      quarantine_(context.environment.scheduler, context.options.silence_timeout,
-                  [this] { context_.owner.send_waiting(); }),
+                  {config_.url, context.options.family},
+                  context.environment.seed + config_.number - 1),
+      poison_detector_(context.environment.scheduler, context.options.silence_timeout,
+                       [this] { context_.owner.send_waiting(); }),
       probation_(context.options.silence_timeout),
       probation_end_(context.environment.scheduler),
-      suspects_wait_(context.environment.scheduler) {}
+      held_calls_timer_(context.environment.scheduler) {}
 
-bool Path::may_dial() const {
-  return is_leader() || place_.leader->route().peer.family() != AddressFamily::any;
+bool Path::may_connect() const {
+  return is_leader() || config_.leader->identity().peer.family() != AddressFamily::any;
 }
 
 void Path::need() {
-  if (place_.team == nullptr) {
+  if (config_.group == nullptr) {
     if (calls_waiting() == 1) {
       connection_.begin_waiting();
     }
@@ -75,7 +75,7 @@ void Path::need() {
     connection_.note_use();
   } else if (is_dormant()) {
     if (!is_leader()) {
-      connection_.follow(place_.leader->route().peer, place_.step);
+      connection_.follow(config_.leader->identity().peer, config_.step);
     }
     connection_.need();
   } else if (connection_.state() == ConnectionState::connecting && calls_waiting() > 0) {
@@ -83,121 +83,124 @@ void Path::need() {
   }
 }
 
-void Path::reconnect(bool may_roam) {
+void Path::reconnect(bool may_try_all_addresses) {
   probation_.forget();
-  unjudged_loss_.reset();
-  if (connection_.state() == ConnectionState::connecting && !may_roam) {
+  unattributed_loss_.reset();
+  if (connection_.state() == ConnectionState::connecting && !may_try_all_addresses) {
     connection_.skip_backoff();
-  } else if (connection_.state() != ConnectionState::idle || place_.team == nullptr) {
+  } else if (connection_.state() != ConnectionState::idle || config_.group == nullptr) {
     connection_.replace({Reason::requested, 0, "a fresh connection was asked for"});
   }
 }
 
 void Path::send(PendingCall& pending, transport::OutgoingCall call) {
-  if (place_.team != nullptr && in_flight_ == 0) {
+  if (config_.group != nullptr && in_flight_ == 0) {
     heard_at_ = now();
     connection_.begin_waiting();
   }
-  pending.carrier = this;
+  pending.sent_on = this;
   pending.weight = weight_of(pending.call);
   ++in_flight_;
-  own_in_flight_ += pending.is_own ? 1U : 0U;
+  internal_in_flight_ += pending.is_internal ? 1U : 0U;
   bulk_in_flight_ += is_bulk(pending.weight) ? 1U : 0U;
-  resent_in_flight_ += pending.was_lost_on(*this) ? 1U : 0U;
+  retransmits_in_flight_ += pending.was_lost_on(*this) ? 1U : 0U;
   load_ += pending.weight;
   connection_.send(std::move(call));
 }
 
-void Path::unload(PendingCall& pending) {
-  pending.carrier = nullptr;
+void Path::end_flight(PendingCall& pending) {
+  pending.sent_on = nullptr;
   --in_flight_;
-  own_in_flight_ -= pending.is_own ? 1U : 0U;
+  internal_in_flight_ -= pending.is_internal ? 1U : 0U;
   bulk_in_flight_ -= is_bulk(pending.weight) ? 1U : 0U;
-  resent_in_flight_ -= pending.was_lost_on(*this) ? 1U : 0U;
+  retransmits_in_flight_ -= pending.was_lost_on(*this) ? 1U : 0U;
   load_ -= pending.weight;
 }
 
 /// An eighth of the credits is kept for small calls.
 bool Path::has_room_for_bulk() const {
-  const std::uint32_t slots = connection_.slots();
-  return bulk_in_flight_ < slots - slots / 8;
+  const std::uint32_t credits = connection_.credits();
+  return bulk_in_flight_ < credits - credits / 8;
 }
 
 bool Path::is_quiet(TimePoint at) const { return in_flight_ > 0 && at - heard_at_ > kQuietAfter; }
 
 std::size_t Path::calls_depending() const {
-  return in_flight_ - own_in_flight_ + in_doubt_ahead.size() + in_doubt.size() +
-         quarantine_.held_count();
+  return in_flight_ - internal_in_flight_ + retransmits_ahead.size() + retransmits.size() +
+         poison_detector_.held_count();
 }
 
 std::size_t Path::calls_waiting() const {
-  return place_.team != nullptr && place_.team->has_open_path() ? calls_depending()
-                                                                : context_.owner.calls_waiting();
+  return config_.group != nullptr && config_.group->has_open_path()
+             ? calls_depending()
+             : context_.owner.calls_waiting();
 }
 
 std::size_t Path::calls_to_replay() const { return context_.owner.calls_to_replay(*this); }
 
 bool Path::is_wanted() const {
-  return place_.team != nullptr && (place_.team->is_in_use() || calls_waiting() > 0);
+  return config_.group != nullptr && (config_.group->is_in_use() || calls_waiting() > 0);
 }
 
 void Path::on_connected(bool after_outage) {
   const ConnectionStatus opened = connection_.status();
-  route_ = {opened.id, opened.transport, opened.peer, opened.local};
+  identity_ = {opened.id, opened.transport, opened.peer, opened.local};
   connected_at_ = now();
-  life_ = std::make_shared<Path*>(this);
+  alive_ = std::make_shared<Path*>(this);
   if (after_outage) {
-    quarantine_.on_outage();
+    poison_detector_.on_outage();
   }
   context_.owner.on_connected(*this);
-  if (place_.team == nullptr) {
+  if (config_.group == nullptr) {
     vet();
     return;
   }
-  const std::optional<TimePoint> lost_at = std::exchange(unjudged_loss_, std::nullopt);
+  const std::optional<TimePoint> lost_at = std::exchange(unattributed_loss_, std::nullopt);
   if (!is_on_probation() && (lost_at || after_outage) &&
-      place_.team->carried_on_without(*this, lost_at.value_or(connected_at_ - kSuspectsWait))) {
+      config_.group->carried_on_without(*this,
+                                        lost_at.value_or(connected_at_ - kHeldCallsTimeout))) {
     probation_.impose(now());
   }
   stage_ = Stage::introducing;
-  ask_who_answers(&Path::vet);
-  place_.team->on_connected(*this, after_outage);
+  introduce(&Path::vet);
+  config_.group->on_connected(*this, after_outage);
 }
 
 void Path::report_losses() {
-  // Whether it is one that can is not known while the first introduction is under way.
-  if (stage_ == Stage::introducing || (stage_ != Stage::closed && route_.server)) {
-    ask_who_answers(nullptr);
+  // Whether the server answers introductions is not known while the first one is under way.
+  if (stage_ == Stage::introducing || (stage_ != Stage::closed && identity_.server)) {
+    introduce(nullptr);
   }
 }
 
-void Path::ask_who_answers(void (Path::*next)()) {
-  const introduction::Greeting greeting{context_.environment.token.value(), route_.connection,
-                                        place_.team->roll()};
+void Path::introduce(void (Path::*next)()) {
+  const introduction::Arguments arguments{context_.environment.instance_id.value(),
+                                          identity_.connection, config_.group->live()};
   Call call{.program = introduction::kProgram,
             .version = introduction::kVersion,
             .procedure = introduction::kProcedure,
-            .arguments = introduction::encode(greeting)};
-  auto on_reply = [this, life = std::weak_ptr(life_), roll = greeting.roll,
+            .arguments = introduction::encode(arguments)};
+  auto on_reply = [this, alive = std::weak_ptr(alive_), live = arguments.live,
                    next](const Result<Reply>& reply) {
-    if (life.expired()) {
+    if (alive.expired()) {
       return;
     }
     if (!reply && reply.error().code == ErrorCode::undeliverable) {
-      // The server may have taken note or not, so nobody could tell how it will know our calls.
+      // The server may or may not have recorded the introduction, so its DRC key for our calls is
+      // unknown.
       connection_.replace({Reason::device_error, EIO, reply.error().message});
       return;
     }
-    route_.server = reply ? introduction::decode_token(reply->results) : std::nullopt;
-    route_.told.add(roll);
-    if (stage_ == Stage::introducing && !place_.team->admits_server_of(*this)) {
+    identity_.server = reply ? introduction::decode_instance_id(reply->results) : std::nullopt;
+    identity_.reported.add(live);
+    if (stage_ == Stage::introducing && !config_.group->admits_server_of(*this)) {
       reject({Reason::rejected, EXDEV,
               "it leads to another server than the other paths do; give the addresses of one"});
     } else if (next != nullptr) {
       (this->*next)();
     }
   };
-  context_.owner.make_own_call(*this, std::move(call), std::move(on_reply));
+  context_.owner.make_internal_call(*this, std::move(call), std::move(on_reply));
   context_.owner.send_waiting();
 }
 
@@ -208,8 +211,8 @@ void Path::vet() {
     return;
   }
   context_.options.vet_connection(
-      status(), [life = std::weak_ptr(life_)](const Result<void>& verdict) {
-        Path* path = life.expired() ? nullptr : *life.lock();
+      status(), [alive = std::weak_ptr(alive_)](const Result<void>& verdict) {
+        Path* path = alive.expired() ? nullptr : *alive.lock();
         if (path == nullptr || path->stage_ != Stage::vetting) {
           return;
         }
@@ -228,8 +231,8 @@ void Path::hold_replay() {
     open();
     return;
   }
-  context_.options.before_replay([life = std::weak_ptr(life_)] {
-    Path* path = life.expired() ? nullptr : *life.lock();
+  context_.options.before_replay([alive = std::weak_ptr(alive_)] {
+    Path* path = alive.expired() ? nullptr : *alive.lock();
     if (path != nullptr && path->stage_ == Stage::gated) {
       path->open();
     }
@@ -239,13 +242,13 @@ void Path::hold_replay() {
 
 void Path::open() {
   stage_ = Stage::open;
-  suspects_wait_.cancel();
+  held_calls_timer_.cancel();
   if (is_on_probation()) {
     // Not every transport probes its path, so only a reply shows that it still works.
-    probation_end_.start(probation_.length(), [this] { ask_who_answers(&Path::end_probation); });
+    probation_end_.start(probation_.length(), [this] { introduce(&Path::end_probation); });
   }
-  if (place_.team != nullptr) {
-    place_.team->on_changed(*this);
+  if (config_.group != nullptr) {
+    config_.group->on_changed(*this);
   }
   context_.owner.send_waiting();
 }
@@ -254,62 +257,63 @@ void Path::end_probation() {
   if (is_on_probation()) {
     lift_probation();
     log().path_restored(status(), now() - connected_at_);
-    place_.team->on_changed(*this);
+    config_.group->on_changed(*this);
   }
 }
 
 void Path::reject(const Fault& fault) {
   connection_.replace(fault);
-  const bool is_spare = place_.team != nullptr && place_.team->has_open_path();
-  connection_.rest(is_spare && calls_depending() == 0 ? probation_.length() : kShortestRest);
+  const bool is_spare = config_.group != nullptr && config_.group->has_open_path();
+  connection_.hold_off(is_spare && calls_depending() == 0 ? probation_.length() : kShortestHoldOff);
 }
 
 void Path::on_reply(Xid xid, Result<Message> reply) {
-  if (place_.team != nullptr) {
+  if (config_.group != nullptr) {
     heard_at_ = now();
   }
-  quarantine_.on_reply();
+  poison_detector_.on_reply();
   context_.owner.on_reply(*this, xid, std::move(reply));
 }
 
 void Path::on_lost(const Fault& fault) {
-  life_.reset();
+  alive_.reset();
   stage_ = Stage::closed;
   is_held = false;
   probation_end_.cancel();
-  if (place_.team != nullptr) {
-    judge_loss(fault);
-    if (!suspects_wait_.armed()) {
-      suspects_wait_.start(kSuspectsWait, [this] { release_suspects(); });
+  if (config_.group != nullptr) {
+    attribute_loss(fault);
+    if (!held_calls_timer_.armed()) {
+      held_calls_timer_.start(kHeldCallsTimeout, [this] { release_held_calls(); });
     }
   }
   context_.owner.on_lost(*this, fault);
-  if (place_.team != nullptr) {
-    place_.team->on_changed(*this);
+  if (config_.group != nullptr) {
+    config_.group->on_changed(*this);
   }
 }
 
-/// A close by the peer is mostly a restart, which is no fault of the path's. It is the path's if it
-/// hits calls that it has lost before, or if the others turn out to have stayed open.
-void Path::judge_loss(const Fault& fault) {
+/// A close by the peer is mostly a restart, which is not the path's fault. The path is blamed if
+/// the close hits calls that it has lost before, or if the other paths turn out to have stayed
+/// open.
+void Path::attribute_loss(const Fault& fault) {
   const Blame blame = blame_for(fault.reason);
-  if (blame == Blame::path || (blame == Blame::path_or_server && resent_in_flight_ > 0)) {
+  if (blame == Blame::path || (blame == Blame::path_or_server && retransmits_in_flight_ > 0)) {
     probation_.impose(now());
   } else if (blame == Blame::path_or_server) {
-    unjudged_loss_ = now();
+    unattributed_loss_ = now();
   } else if (fault.reason == Reason::idle) {
-    lift_probation();  // Or a client that is seldom used would never see it served.
+    lift_probation();  // Otherwise a client that is seldom used would never finish the probation.
   }
 }
 
 ConnectionStatus Path::status() const {
   ConnectionStatus status = connection_.status();
-  if (!may_dial() && place_.leader->connection().state() == ConnectionState::connecting) {
+  if (!may_connect() && config_.leader->connection().state() == ConnectionState::connecting) {
     // It is wanted, and waits for its leader to find the server.
-    status = place_.leader->connection().status();
+    status = config_.leader->connection().status();
     status.id = 0;
   }
-  if (const std::size_t kept = in_doubt.size() + in_doubt_ahead.size(); kept > 0) {
+  if (const std::size_t kept = retransmits.size() + retransmits_ahead.size(); kept > 0) {
     status.waits.push_back({"path", kept, kept});
   }
   status.use = is_on_probation() ? PathUse::probation : PathUse::active;

@@ -1,7 +1,7 @@
 #pragma once
 
-// One way to the server: a connection that is reopened whenever it is lost, the checks that each
-// new one goes through, the calls that depend on it, and how far it is trusted.
+// One path to the server: a connection that is reopened whenever it is lost, the checks that each
+// new connection goes through, the calls that depend on the path, and whether it is on probation.
 //
 //     closed --> introducing --> vetting --> gated --> open
 //                (if it is one   vet_connection  before_replay
@@ -18,8 +18,8 @@
 #include "lib/rpc/client/pending_call.hpp"
 #include "lib/rpc/client/poison_detector.hpp"
 #include "lib/rpc/environment.hpp"
-#include "lib/rpc/multipath/probation.hpp"
 #include "lib/rpc/multipath/connection_identity.hpp"
+#include "lib/rpc/multipath/probation.hpp"
 #include "rpcrdma/client.hpp"
 
 namespace rpcrdma::rpc {
@@ -37,35 +37,36 @@ class Path final : private Connection::Owner {
     virtual ConnectionId next_connection_id() = 0;
 
     /// Queues a call of the library's own, which ends with the path's connection.
-    virtual void make_own_call(Path& path, Call call, ReplyHandler on_reply) = 0;
+    virtual void make_internal_call(Path& path, Call call, ReplyHandler on_reply) = 0;
     virtual void on_connected(Path& path) = 0;
     virtual void on_reply(Path& path, Xid xid, Result<Message> reply) = 0;
 
     /// No reply will come to any call that was in flight on it.
     virtual void on_lost(Path& path, const Fault& fault) = 0;
 
-    /// The calls in its quarantine are not to wait for it.
-    virtual void release_suspects(Path& path) = 0;
+    /// Requeues the calls that the path's PoisonDetector holds, so that they do not wait for this
+    /// path.
+    virtual void release_held_calls(Path& path) = 0;
     virtual void send_waiting() = 0;
   };
 
   /// The paths of a client that has several.
-  class Team {
+  class Group {
    public:
-    virtual ~Team() = default;
+    virtual ~Group() = default;
     virtual bool has_open_path() const = 0;
 
     /// Some path that has been open is open, or is being reopened.
     virtual bool is_in_use() const = 0;
 
-    /// Whether calls had another way for as long as this path was away, from `since`.
+    /// Whether calls had another path for as long as this one was down, from `since`.
     virtual bool carried_on_without(const Path& path, TimePoint since) const = 0;
 
     virtual bool admits_server_of(const Path& path) = 0;
-    virtual introduction::Roll roll() const = 0;
+    virtual introduction::LiveConnections live() const = 0;
     virtual void on_connected(Path& path, bool after_outage) = 0;
 
-    /// Its stage or its standing is another.
+    /// The path's stage or probation has changed.
     virtual void on_changed(Path& path) = 0;
   };
 
@@ -78,49 +79,52 @@ class Path final : private Connection::Owner {
     Owner& owner;
   };
 
-  struct Place {
+  struct Config {
     Url url;
     transport::Carrier& carrier;
-    Team* team = nullptr;  ///< None if it is the client's only path.
+    Group* group = nullptr;  ///< None if it is the client's only path.
     std::uint32_t number = 1;
     bool is_standby = false;
 
-    /// It takes its address from this path, and is not dialed before that has one.
+    /// The new path takes its address from this one, and does not connect before the leader has an
+    /// address.
     const Path* leader = nullptr;
     std::uint32_t step = 0;  ///< How far past the leader's, among the addresses of the name.
   };
 
-  Path(Context context, Place place);
+  Path(Context context, Config config);
 
   Connection& connection() { return connection_; }
   const Connection& connection() const { return connection_; }
-  Quarantine& quarantine() { return quarantine_; }
-  const Route& route() const { return route_; }  ///< Of its latest connection.
+  PoisonDetector& poison_detector() { return poison_detector_; }
+  const ConnectionIdentity& identity() const { return identity_; }  ///< Of the latest connection.
   Stage stage() const { return stage_; }
-  std::uint32_t number() const { return place_.number; }
+  std::uint32_t number() const { return config_.number; }
   TimePoint connected_at() const { return connected_at_; }
-  bool is_standby() const { return place_.is_standby; }
-  bool is_leader() const { return place_.leader == nullptr; }
+  bool is_standby() const { return config_.is_standby; }
+  bool is_leader() const { return config_.leader == nullptr; }
   bool is_on_probation() const { return probation_.is_owed(); }
 
   /// Closed only because nothing has needed it.
-  bool is_dormant() const { return connection_.state() == ConnectionState::idle && may_dial(); }
+  bool is_dormant() const { return connection_.state() == ConnectionState::idle && may_connect(); }
 
   /// The client is in use, so the path is to be open.
   void need();
 
-  /// As Client::reconnect. With `may_roam` one that is down also tries the name's other addresses.
-  void reconnect(bool may_roam);
+  /// As Client::reconnect. With `may_try_all_addresses` a path that is down also tries the name's
+  /// other addresses.
+  void reconnect(bool may_try_all_addresses);
 
-  /// Has the server close the connections that the client has lost, if it is one that can.
+  /// Asks the server to close the connections that the client has lost, if the server answers
+  /// introductions.
   void report_losses();
   void lift_probation() { probation_.lift(now()); }
-  void release_suspects() { context_.owner.release_suspects(*this); }
+  void release_held_calls() { context_.owner.release_held_calls(*this); }
 
   void send(PendingCall& pending, transport::OutgoingCall call);
 
   /// The call is no longer in flight.
-  void unload(PendingCall& pending);
+  void end_flight(PendingCall& pending);
 
   /// A caller's call was answered.
   void note_progress() {
@@ -135,15 +139,17 @@ class Path final : private Connection::Owner {
   /// Calls have waited on it for a while with no reply, so it may be cut.
   bool is_quiet(TimePoint at) const;
 
-  /// The callers' calls that are in flight on it, or can go no other way.
+  /// The callers' calls that are in flight on this path, or can take no other.
   std::size_t calls_depending() const;
 
   ConnectionStatus status() const;
 
-  CallQueue pinned;          ///< For its present connection alone.
-  CallQueue in_doubt_ahead;  ///< As `in_doubt`, and marked `ahead_of_replay`.
-  CallQueue in_doubt;        ///< Lost on it, and free to move only where they will be known.
-  bool is_held = false;      ///< By its quarantine's latest ruling.
+  CallQueue pinned;             ///< Calls for the present connection alone.
+  CallQueue retransmits_ahead;  ///< As `retransmits`, for calls marked `ahead_of_replay`.
+  /// Non-idempotent calls that were lost on this path. They may move only to a path on which the
+  /// server's DRC will recognise them.
+  CallQueue retransmits;
+  bool is_held = false;  ///< The PoisonDetector is holding back other calls.
   std::uint64_t last_turn = 0;
 
  private:
@@ -156,40 +162,41 @@ class Path final : private Connection::Owner {
   void on_lost(const Fault& fault) override;
 
   TimePoint now() const { return context_.environment.scheduler.now(); }
-  bool may_dial() const;
+  bool may_connect() const;
   ConnectionLog& log() { return own_log_ ? *own_log_ : context_.log; }
 
   /// Introduces the client, and runs `next`, if any, once the right server has answered.
-  void ask_who_answers(void (Path::*next)());
+  void introduce(void (Path::*next)());
 
   void vet();
   void hold_replay();
   void open();
   void end_probation();
   void reject(const Fault& fault);
-  void judge_loss(const Fault& fault);
+  void attribute_loss(const Fault& fault);
 
   Context context_;
-  Place place_;
-  std::optional<ConnectionLog> own_log_;  ///< One of several paths has outages of its own.
+  Config config_;
+  std::optional<ConnectionLog> own_log_;  ///< With several paths, each logs its own outages.
   Connection connection_;
-  Quarantine quarantine_;
-  Route route_;
+  PoisonDetector poison_detector_;
+  ConnectionIdentity identity_;
   Stage stage_ = Stage::closed;
   TimePoint connected_at_;
 
-  /// As old as the connection. What is handed to the layer above holds it weakly.
-  std::shared_ptr<Path*> life_;
+  /// Lives as long as the connection. Callbacks that are handed to the layer above hold it weakly.
+  std::shared_ptr<Path*> alive_;
 
   Probation probation_;
-  std::optional<TimePoint> unjudged_loss_;  ///< Whether it was the path's fault is not yet known.
+  /// The time of a loss that may have been the path's fault or the server's.
+  std::optional<TimePoint> unattributed_loss_;
   Timer probation_end_;
-  Timer suspects_wait_;
+  Timer held_calls_timer_;
 
   std::size_t in_flight_ = 0;
-  std::size_t own_in_flight_ = 0;
+  std::size_t internal_in_flight_ = 0;
   std::size_t bulk_in_flight_ = 0;
-  std::size_t resent_in_flight_ = 0;
+  std::size_t retransmits_in_flight_ = 0;
   std::size_t load_ = 0;
   std::uint64_t answered_ = 0;
   TimePoint heard_at_;

@@ -43,18 +43,18 @@ void PathSet::add_paths(const Url& server) {
   hosts.resize(std::min<std::size_t>(hosts.size(), Client::kMaxConnections));
   const auto host_count = static_cast<std::uint32_t>(hosts.size());
   const std::uint32_t count = std::clamp(options.connections, host_count, Client::kMaxConnections);
-  Path::Team* const team = count > 1 || standby_carrier_ ? this : nullptr;
+  Path::Group* const group = count > 1 || standby_carrier_ ? this : nullptr;
 
   std::vector<Path*> preferred;
   for (std::uint32_t index = 0; index < count; ++index) {
     const std::uint32_t host = index % host_count;
     preferred.push_back(&paths_.emplace_back(
-        context_, Path::Place{.url = {server.transport, hosts[host], server.port, server.path},
-                              .carrier = *carrier_,
-                              .team = team,
-                              .number = index + 1,
-                              .leader = index < host_count ? nullptr : &paths_[host],
-                              .step = index / host_count}));
+        context_, Path::Config{.url = {server.transport, hosts[host], server.port, server.path},
+                               .carrier = *carrier_,
+                               .group = group,
+                               .number = index + 1,
+                               .leader = index < host_count ? nullptr : &paths_[host],
+                               .step = index / host_count}));
   }
   if (!standby_carrier_) {
     return;
@@ -63,11 +63,11 @@ void PathSet::add_paths(const Url& server) {
   standbys.reserve(host_count);
   for (std::uint32_t host = 0; host < host_count; ++host) {
     standbys.push_back(&paths_.emplace_back(
-        context_, Path::Place{.url = {Transport::tcp, hosts[host], *options.fallback_port},
-                              .carrier = *standby_carrier_,
-                              .team = team,
-                              .number = count + host + 1,
-                              .is_standby = true}));
+        context_, Path::Config{.url = {Transport::tcp, hosts[host], *options.fallback_port},
+                               .carrier = *standby_carrier_,
+                               .group = group,
+                               .number = count + host + 1,
+                               .is_standby = true}));
   }
   fallback_.emplace(context_, std::move(preferred), std::move(standbys));
 }
@@ -90,12 +90,13 @@ void PathSet::connect(Function<void(Result<void>)> on_done) {
   }
 }
 
-/// Success is told by on_connected(), since any path may bring it.
+/// Asks the preferred paths, or the standbys, to connect. on_connected() reports success, since any
+/// path may bring it.
 void PathSet::ask(bool standbys) {
   if (standbys) {
     round_->has_asked_standbys = true;
     round_->timer.cancel();
-    fallback_->dial();
+    fallback_->open_standbys();
   }
   for (Path& path : paths_) {
     if (!path.is_leader() || path.is_standby() != standbys) {
@@ -133,10 +134,11 @@ void PathSet::end_round(const Result<void>& outcome) {
 void PathSet::reconnect() {
   server_.forget_others();
   // Paths that are spread over the server's addresses have no others to try.
-  const bool may_roam = !has_connected_path() && (is_single() || paths_[1].is_standby());
+  const bool may_try_all_addresses =
+      !has_connected_path() && (is_single() || paths_[1].is_standby());
   for (Path& path : paths_) {
     if (!is_shut_down_) {
-      path.reconnect(may_roam);
+      path.reconnect(may_try_all_addresses);
     }
   }
   if (!is_single()) {
@@ -201,13 +203,13 @@ void PathSet::on_changed(Path& path) {
     return;
   }
   if (path.stage() == Path::Stage::open) {
-    server_.adopt(path.route());
+    server_.adopt(path.identity());
     context_.log.server_back(path.status());
   }
   if (was_connected_ && !has_connected_path() && context_.owner.calls_waiting() > 0) {
     for (Path& other : paths_) {
       if (&other != &path) {
-        other.connection().end_rest();
+        other.connection().end_hold_off();
       }
     }
   }
@@ -222,17 +224,17 @@ void PathSet::review() {
     return;
   }
   const bool had_connection = std::exchange(was_connected_, has_connected_path());
-  const auto sleeps = [this](const Path& path) {
+  const auto is_idle = [this](const Path& path) {
     return path.is_dormant() && (!path.is_standby() || fallback_->is_on());
   };
-  if (!was_connected_ && std::ranges::none_of(paths_, sleeps) && (had_connection || was_asleep_)) {
+  if (!was_connected_ && std::ranges::none_of(paths_, is_idle) && (had_connection || was_asleep_)) {
     absence_.start(kServerAbsence, [this] {
       context_.log.server_lost(kServerAbsence, context_.owner.calls_waiting(),
                                paths_.front().connection().last_fault());
     });
   }
   was_asleep_ =
-      !was_connected_ && (had_connection || was_asleep_) && std::ranges::any_of(paths_, sleeps);
+      !was_connected_ && (had_connection || was_asleep_) && std::ranges::any_of(paths_, is_idle);
   if (fallback_) {
     fallback_->review();
   }
@@ -250,7 +252,7 @@ bool PathSet::has_open_path() const {
 
 bool PathSet::is_in_use() const {
   return std::ranges::any_of(paths_, [](const Path& path) {
-    return path.route().connection != 0 && path.connection().state() != ConnectionState::idle;
+    return path.identity().connection != 0 && path.connection().state() != ConnectionState::idle;
   });
 }
 
@@ -265,24 +267,26 @@ bool PathSet::carried_on_without(const Path& path, TimePoint since) const {
 }
 
 bool PathSet::admits_server_of(const Path& path) {
-  // One that ends at the very same port has only not yet noticed that its server is gone.
-  const auto is_rival = [&route = path.route()](const Path& other) {
-    return other.stage() > Path::Stage::introducing && other.route().server != route.server &&
-           !other.route().has_same_end(route);
+  // A path to the very same address and port is no conflict: it has just not yet noticed that its
+  // server is gone.
+  const auto conflicts = [&identity = path.identity()](const Path& other) {
+    return other.stage() > Path::Stage::introducing && other.identity().server != identity.server &&
+           !other.identity().has_same_end(identity);
   };
-  return server_.admits(path.route(), std::ranges::any_of(paths_, is_rival));
+  return server_.admits(path.identity(), std::ranges::any_of(paths_, conflicts));
 }
 
-introduction::Roll PathSet::roll() const {
-  static_assert(std::size_t{2} * Client::kMaxConnections <= introduction::Roll::kMaxKept);
-  introduction::Roll roll;
+introduction::LiveConnections PathSet::live() const {
+  static_assert(std::size_t{2} * Client::kMaxConnections <=
+                introduction::LiveConnections::kMaxKept);
+  introduction::LiveConnections live;
   for (const Path& path : paths_) {
-    roll.newest = std::max(roll.newest, path.connection().id());
+    live.newest = std::max(live.newest, path.connection().id());
     if (path.connection().state() != ConnectionState::idle) {
-      roll.kept.push_back(path.connection().id());
+      live.kept.push_back(path.connection().id());
     }
   }
-  return roll;
+  return live;
 }
 
 Path* PathSet::find(ConnectionId id) {
@@ -296,20 +300,28 @@ std::optional<int> PathSet::rank(const Path& path, const PendingCall& pending) c
   const bool awaits_it = pending.call.ahead_of_replay && path.stage() == Path::Stage::gated;
   const bool is_home = pending.was_lost_on(path);
   if ((path.stage() != Path::Stage::open && !awaits_it) ||
-      (pending.must_be_known() && !is_home && !path.route().is_safe_after(pending.doubt->route))) {
+      (pending.needs_drc() && !is_home &&
+       !path.identity().is_safe_after(pending.last_loss->identity))) {
     return std::nullopt;
   }
-  enum Rank : std::uint8_t { awaiting, trusted, standby, shaky_standby, shaky, last_resort };
+  enum Rank : std::uint8_t {
+    awaiting,
+    trusted,
+    standby,
+    standby_on_probation,
+    on_probation,
+    last_resort
+  };
   if (awaits_it) {
     return awaiting;
   }
   if (!path.is_standby()) {
-    return path.is_on_probation() ? shaky : trusted;
+    return path.is_on_probation() ? on_probation : trusted;
   }
   if (fallback_->is_on()) {
-    return path.is_on_probation() ? shaky_standby : standby;
+    return path.is_on_probation() ? standby_on_probation : standby;
   }
-  return is_home && pending.must_be_known() ? std::optional<int>(last_resort) : std::nullopt;
+  return is_home && pending.needs_drc() ? std::optional<int>(last_resort) : std::nullopt;
 }
 
 /// Bulk data holds up whatever follows it on its connection. So while small calls are being made,
@@ -320,11 +332,11 @@ const Path* PathSet::lane_for_small_calls(const PendingCall& pending, int best,
     return nullptr;
   }
   for (auto lane = paths_.begin(); lane != paths_.end(); ++lane) {
-    const auto is_twin = [&](const Path& other) {
-      return other.route().peer == lane->route().peer && !other.is_held &&
+    const auto has_same_peer = [&](const Path& other) {
+      return other.identity().peer == lane->identity().peer && !other.is_held &&
              rank(other, pending) == best;
     };
-    if (rank(*lane, pending) == best && std::any_of(std::next(lane), paths_.end(), is_twin)) {
+    if (rank(*lane, pending) == best && std::any_of(std::next(lane), paths_.end(), has_same_peer)) {
       return &*lane;
     }
   }

@@ -1,7 +1,11 @@
 #pragma once
 
-// All the paths of a client: makes them from its options, keeps them open while it is in use, and
-// says which one a call is to take. With one path it decides nothing.
+// src/lib/rpc/multipath owns a client's paths to its server (`nconnect`, several hosts, and the TCP
+// fallback). It runs on the loop's thread, drives client/connection.hpp, and calls back into
+// ClientCore through Path::Owner.
+//
+// PathSet makes the paths from the client's options, keeps them open while the client is in use,
+// and says which path a call is to take. With one path it decides nothing.
 
 #include <cstdint>
 #include <deque>
@@ -15,7 +19,7 @@
 
 namespace rpcrdma::rpc {
 
-class PathSet final : private Path::Team {
+class PathSet final : private Path::Group {
  public:
   PathSet(Path::Context context, const Url& server);
 
@@ -31,7 +35,7 @@ class PathSet final : private Path::Team {
   /// A call has been made.
   void need(const Call& call);
 
-  /// The path whose open connection that is, if any.
+  /// The path that has this connection open, if any.
   Path* find(ConnectionId id);
 
   /// The path that the call is to go out on now. None means that it must wait.
@@ -59,7 +63,7 @@ class PathSet final : private Path::Team {
   bool is_in_use() const override;
   bool carried_on_without(const Path& path, TimePoint since) const override;
   bool admits_server_of(const Path& path) override;
-  introduction::Roll roll() const override;
+  introduction::LiveConnections live() const override;
   void on_connected(Path& path, bool after_outage) override;
   void on_changed(Path& path) override;
 
@@ -86,7 +90,7 @@ class PathSet final : private Path::Team {
   std::uint64_t turns_ = 0;
   std::optional<TimePoint> small_call_at_;
   bool was_connected_ = false;  ///< At the latest review.
-  bool was_asleep_ = false;     ///< Then, the paths that worked had closed for want of calls.
+  bool was_asleep_ = false;     ///< At the latest review, the paths that worked were idle.
   bool is_shut_down_ = false;
   Timer absence_;
 };

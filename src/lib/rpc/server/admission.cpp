@@ -9,7 +9,8 @@
 namespace rpcrdma::rpc {
 namespace {
 
-/// Long enough for a handshake and a first call, so that a crowd does not push itself out.
+/// Long enough for a handshake and a first call, so that many new connections do not evict one
+/// another.
 constexpr Duration kTimeForFirstCall = std::chrono::seconds(10);
 
 Admission::Closure for_want_of_room(ConnectionId id, std::string detail) {
@@ -30,7 +31,8 @@ std::optional<Admission::Closure> Admission::displace(const Member& newcomer,
   const std::pair<const ConnectionId, Member>* chosen = nullptr;
   for (const auto& entry : members_) {
     const Member& member = entry.second;
-    // The loser keeps as many as the winner then has, so it cannot win the place back.
+    // The address that loses a connection keeps at least as many as the newcomer's then has, so it
+    // cannot take the place back.
     if ((is_silent(member) || member.host->second > newcomer.host->second) && is_eligible(member) &&
         (chosen == nullptr || rank(member) > rank(chosen->second))) {
       chosen = &entry;

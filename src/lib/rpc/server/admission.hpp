@@ -10,8 +10,9 @@
 
 namespace rpcrdma::rpc {
 
-/// Decides which connections a server keeps. When it is full, a newcomer takes the place of one
-/// that has never made a call, or else of the least used one of the address that has the most.
+/// Decides which connections a server keeps. When the server is full, a new connection replaces one
+/// that has never made a call, or else the least recently used connection of the address that has
+/// the most.
 class Admission {
  public:
   struct Limits {
@@ -27,7 +28,7 @@ class Admission {
   explicit Admission(Limits limits) : limits_(limits) {}
 
   /// Adds the connection, and says which must go for it: none, another, or itself.
-  /// `transport_is_full` says that only the place of one of its own kind would help.
+  /// `transport_is_full` says that only closing a connection of the same transport would help.
   std::optional<Closure> add(ConnectionId id, Transport transport, const Address& peer,
                              bool transport_is_full, TimePoint now);
   void note_call(ConnectionId id, TimePoint now);

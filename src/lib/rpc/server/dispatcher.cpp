@@ -29,81 +29,84 @@ RestoredReplies Dispatcher::record_replies(std::span<const std::span<const std::
                                            ReplyRecorder recorder) {
   invariant(recorder && !journal_ && calls_ == 0, "replies get one recorder, before any call");
   journal_ = std::make_shared<ReplyJournal>(std::move(recorder));
-  return journal_->restore(earlier, cache_, scheduler_.now());
+  return journal_->restore(earlier, drc_, scheduler_.now());
 }
 
 void Dispatcher::dispatch(const Origin& origin, transport::IncomingCall incoming) {
   ++calls_;
-  const Route route{origin.connection, incoming.ticket};
+  const ReplyTarget target{origin.connection, incoming.ticket};
   Result<DecodedCall, Buffer> call = decode_call(std::move(incoming.message));
   if (!call) {
-    send(route, {.stream = call.error().share()});
+    send(target, {.stream = call.error().share()});
     return;
   }
-  if (take_introduction(*call, route)) {
+  if (take_introduction(*call, target)) {
     return;
   }
-  const bool was_greeted = began_with_greeting(origin.connection, *call);
+  const bool began_as_retransmitter = began_with_null(origin.connection, *call);
   const Result<const Procedure*, Buffer> procedure = find_procedure(*call);
   if (!procedure) {
-    send(route, {.stream = procedure.error().share()});
+    send(target, {.stream = procedure.error().share()});
     return;
   }
-  std::optional<Keeping> keeping;
+  std::optional<DrcReservation> drc_reservation;
   if ((*procedure)->run_once) {
     const std::optional<Address> alias = alias_on(origin.connection);
-    const CallKey key = CallKey::of(alias.value_or(origin.peer), *call);
+    const DrcKey key = DrcKey::of(alias.value_or(origin.peer), *call);
     // Nothing says that equal calls of an unknown program are rare, and libtirpc draws the XIDs of
-    // one process's handles from about 20 bits. So there an equal call alone proves no resend.
-    const bool may_be_resent = *procedure != &for_others_ || was_greeted || alias;
-    if (may_be_resent && absorb_duplicate(key, route)) {
+    // one process's handles from about 20 bits. So there an equal call alone proves no
+    // retransmission.
+    const bool may_be_retransmission =
+        *procedure != &for_others_ || began_as_retransmitter || alias;
+    if (may_be_retransmission && answer_from_drc(key, target)) {
       ++duplicates_;
       return;
     }
     if (in_progress_.try_emplace(key).second) {
-      keeping = Keeping{key, cache_.take_slot(), scheduler_.now(), journal_};
+      drc_reservation = DrcReservation{key, drc_.allocate_index(), scheduler_.now(), journal_};
     }
   }
   ++running_;
   const std::size_t weight = kWeightOfAnyCall + call->arguments.size() + incoming.bulk_room.size();
   orphans_.begin(origin.connection, origin.peer, weight);
   // A peer chooses the numbers of other programs, and must not fill the table with them.
-  const Tally tally = *procedure == &for_others_
-                          ? Tally()
-                          : statistics_.begin(call->program, call->version, call->procedure,
-                                              call->arguments.size(), scheduler_.now());
+  const CallTimer call_timer =
+      *procedure == &for_others_ ? CallTimer()
+                                 : statistics_.begin(call->program, call->version, call->procedure,
+                                                     call->arguments.size(), scheduler_.now());
   (*procedure)
       ->handler(Request(std::make_unique<detail::RequestState>(detail::RequestState{
           scheduler_, weak_from_this(), origin, incoming.ticket, std::move(*call),
-          std::move(keeping), std::move(incoming.bulk_room), tally, weight, incoming.credits})));
+          std::move(drc_reservation), std::move(incoming.bulk_room), call_timer, weight,
+          incoming.credits})));
 }
 
-bool Dispatcher::take_introduction(const DecodedCall& call, Route route) {
+bool Dispatcher::take_introduction(const DecodedCall& call, ReplyTarget target) {
   if (call.program != introduction::kProgram || call.version != introduction::kVersion ||
-      call.procedure != introduction::kProcedure || !token_) {
+      call.procedure != introduction::kProcedure || !instance_id_) {
     return false;
   }
-  const std::optional<introduction::Greeting> theirs =
-      introduction::decode_greeting(call.arguments);
-  const auto found = channels_.find(route.connection);
+  const std::optional<introduction::Arguments> theirs =
+      introduction::decode_arguments(call.arguments);
+  const auto found = channels_.find(target.connection);
   if (!theirs || found == channels_.end()) {
     return false;
   }
   const Address alias = introduction::alias_of(theirs->client);
   found->second.alias = alias;
   found->second.clients_id = theirs->connection;
-  std::vector<ConnectionId> given_up;
+  std::vector<ConnectionId> abandoned;
   for (const auto& [id, other] : channels_) {
-    if (other.alias == alias && id != route.connection &&
-        theirs->roll.has_given_up(other.clients_id)) {
-      given_up.push_back(id);
+    if (other.alias == alias && id != target.connection &&
+        theirs->live.has_abandoned(other.clients_id)) {
+      abandoned.push_back(id);
     }
   }
-  std::ranges::sort(given_up);
-  for (const ConnectionId id : given_up) {
+  std::ranges::sort(abandoned);
+  for (const ConnectionId id : abandoned) {
     close_(id);
   }
-  send(route, encode_success(call.xid, introduction::encode(*token_)));
+  send(target, encode_success(call.xid, introduction::encode(*instance_id_)));
   return true;
 }
 
@@ -112,7 +115,7 @@ std::optional<Address> Dispatcher::alias_on(ConnectionId connection) const {
   return found == channels_.end() ? std::nullopt : found->second.alias;
 }
 
-bool Dispatcher::began_with_greeting(ConnectionId connection, const DecodedCall& call) {
+bool Dispatcher::began_with_null(ConnectionId connection, const DecodedCall& call) {
   const auto found = channels_.find(connection);
   if (found == channels_.end()) {
     return false;
@@ -142,16 +145,17 @@ Result<const Procedure*, Buffer> Dispatcher::find_procedure(const DecodedCall& c
   return &procedure->second;
 }
 
-bool Dispatcher::absorb_duplicate(const CallKey& key, Route route) {
+bool Dispatcher::answer_from_drc(const DrcKey& key, ReplyTarget target) {
   if (const auto found = in_progress_.find(key); found != in_progress_.end()) {
-    // Each copy that stays holds a credit of a live connection, which bounds the list.
-    std::erase_if(found->second, [&](Route copy) { return !channels_.contains(copy.connection); });
-    found->second.push_back(route);
+    // Each retransmission that stays holds a credit of a live connection, which bounds the list.
+    std::erase_if(found->second,
+                  [&](ReplyTarget copy) { return !channels_.contains(copy.connection); });
+    found->second.push_back(target);
     return true;
   }
-  std::optional<Message> reply = cache_.recall(key, route.connection, scheduler_.now());
+  std::optional<Message> reply = drc_.recall(key, target.connection, scheduler_.now());
   if (reply) {
-    send(route, std::move(*reply));
+    send(target, std::move(*reply));
   }
   return reply.has_value();
 }
@@ -160,27 +164,28 @@ void Dispatcher::complete(detail::RequestState& request, Message reply,
                           std::optional<std::size_t> result_bytes) {
   --running_;
   orphans_.end(request.origin.connection, request.weight);
-  request.tally.end(result_bytes, scheduler_.now());
+  request.call_timer.end(result_bytes, scheduler_.now());
   if (!request.problem.empty()) {
     const Origin& origin = request.origin;
     log_.call_failed({.id = origin.connection, .transport = origin.transport, .peer = origin.peer},
                      request.call.xid, "a call", request.problem);
   }
-  if (const std::optional<Keeping>& keeping = request.keeping) {
-    const std::vector<Route> copies = std::move(in_progress_.extract(keeping->key).mapped());
+  if (const std::optional<DrcReservation>& drc_reservation = request.drc_reservation) {
+    const std::vector<ReplyTarget> copies =
+        std::move(in_progress_.extract(drc_reservation->key).mapped());
     const ConnectionId latest =
         copies.empty() ? request.origin.connection : copies.back().connection;
-    cache_.remember(keeping->key, reply, latest, scheduler_.now(), keeping->slot);
-    for (const Route copy : copies) {
+    drc_.insert(drc_reservation->key, reply, latest, scheduler_.now(), drc_reservation->index);
+    for (const ReplyTarget copy : copies) {
       send(copy, reply.share());
     }
   }
   send({request.origin.connection, request.ticket}, std::move(reply));
 }
 
-void Dispatcher::send(Route route, Message reply) {
-  if (const auto found = channels_.find(route.connection); found != channels_.end()) {
-    found->second.channel->send_reply(route.ticket, std::move(reply));
+void Dispatcher::send(ReplyTarget target, Message reply) {
+  if (const auto found = channels_.find(target.connection); found != channels_.end()) {
+    found->second.channel->send_reply(target.ticket, std::move(reply));
   }
 }
 

@@ -27,16 +27,17 @@ struct Origin {
   Address peer;
 };
 
-/// What a run-once call needs to have its reply kept.
-struct Keeping {
-  CallKey key;
-  ReplyCache::Slot slot = 0;
+/// The DRC entry that a non-idempotent call will fill when it is answered.
+struct DrcReservation {
+  DrcKey key;
+  ReplyCache::Index index = 0;
   TimePoint began;
   std::shared_ptr<ReplyJournal> journal;  ///< May be null.
 };
 
-/// Runs incoming calls, on either end of a connection, and gives each exactly one answer.
-/// Requests hold it weakly, so make it with std::make_shared.
+/// Runs incoming calls, on either end of a connection, and gives each exactly one answer. It
+/// consults the duplicate request cache (DRC) for non-idempotent procedures. Requests hold it
+/// weakly, so make it with std::make_shared.
 class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
  public:
   Dispatcher(Scheduler& scheduler, ConnectionLog& log) : scheduler_(scheduler), log_(log) {}
@@ -46,14 +47,16 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   RestoredReplies record_replies(std::span<const std::span<const std::byte>> earlier,
                                  ReplyRecorder recorder);
 
-  /// `close` ends a connection that its client has given up, so that no further call comes from it.
-  void answer_introductions(std::optional<introduction::Token> own,
+  /// `close` ends a connection that its client has abandoned, so that no further call comes from
+  /// it.
+  void answer_introductions(std::optional<introduction::InstanceId> own,
                             Function<void(ConnectionId)> close) {
-    token_ = own;
+    instance_id_ = own;
     close_ = std::move(close);
   }
 
-  /// Replies go only to connections that are attached. The rest are kept, if run-once, or dropped.
+  /// Replies go only to connections that are attached. Any other reply is dropped, though that of a
+  /// non-idempotent call still enters the DRC.
   void attach(ConnectionId id, transport::Channel& channel) { channels_[id] = {&channel}; }
   void detach(ConnectionId id) {
     channels_.erase(id);
@@ -68,13 +71,13 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
 
   bool records_replies() const { return journal_ != nullptr; }
   std::size_t running() const { return running_; }
-  const Orphans& orphans() const { return orphans_; }
+  const OrphanedCalls& orphans() const { return orphans_; }
   std::uint64_t calls() const { return calls_; }
   std::uint64_t duplicates() const { return duplicates_; }
   const CallStatistics& statistics() const { return statistics_; }
 
  private:
-  struct Route {
+  struct ReplyTarget {
     ConnectionId connection = 0;
     transport::Ticket ticket = 0;
   };
@@ -83,34 +86,35 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
     transport::Channel* channel = nullptr;
     std::optional<std::uint32_t> first_procedure;
     std::optional<Address> alias;  ///< Of a client that has introduced itself.
-    ConnectionId clients_id = 0;   ///< What that client calls the connection.
+    ConnectionId clients_id = 0;   ///< That client's own id for the connection.
   };
 
-  /// Notes the call, and tells whether its connection began as that of a client that resends.
-  bool began_with_greeting(ConnectionId connection, const DecodedCall& call);
+  /// Notes the call, and returns whether its connection began with a NULL call, as that of a client
+  /// with calls to retransmit does.
+  bool began_with_null(ConnectionId connection, const DecodedCall& call);
 
   /// True if the call was an introduction, and has been answered.
-  bool take_introduction(const DecodedCall& call, Route route);
+  bool take_introduction(const DecodedCall& call, ReplyTarget target);
   std::optional<Address> alias_on(ConnectionId connection) const;
 
   Result<const Procedure*, Buffer> find_procedure(const DecodedCall& call) const;
-  bool absorb_duplicate(const CallKey& key, Route route);
-  void send(Route route, Message reply);
+  bool answer_from_drc(const DrcKey& key, ReplyTarget target);
+  void send(ReplyTarget target, Message reply);
 
   Scheduler& scheduler_;
   ConnectionLog& log_;
   Procedure for_others_;
-  std::optional<introduction::Token> token_;
+  std::optional<introduction::InstanceId> instance_id_;
   Function<void(ConnectionId)> close_;
   std::map<std::uint32_t, std::map<std::uint32_t, Program>> programs_;  ///< By number and version.
   std::unordered_map<ConnectionId, Attachment> channels_;
 
-  /// Run-once calls that are running, with the copies that wait for their reply.
-  std::map<CallKey, std::vector<Route>> in_progress_;
-  ReplyCache cache_{{}};
+  /// Non-idempotent calls that are running, with the retransmissions that wait for their reply.
+  std::map<DrcKey, std::vector<ReplyTarget>> in_progress_;
+  ReplyCache drc_{{}};
   std::shared_ptr<ReplyJournal> journal_;  ///< Only if replies are recorded.
 
-  Orphans orphans_;
+  OrphanedCalls orphans_;
   CallStatistics statistics_;
   std::size_t running_ = 0;
   std::uint64_t calls_ = 0;
@@ -127,10 +131,10 @@ struct RequestState {
   rpc::Origin origin;
   transport::Ticket ticket = 0;
   rpc::DecodedCall call;
-  std::optional<rpc::Keeping> keeping;  ///< Run-once calls only.
+  std::optional<rpc::DrcReservation> drc_reservation;  ///< Non-idempotent calls only.
   Buffer bulk_room;
-  rpc::Tally tally;
-  std::size_t weight = 0;  ///< About the memory that it holds while it runs.
+  rpc::CallTimer call_timer;
+  std::size_t weight = 0;  ///< Roughly the memory that the call holds while it runs.
   std::uint32_t credits = 1;
   std::string problem;  ///< Why the library refused it after all, for the log.
 };

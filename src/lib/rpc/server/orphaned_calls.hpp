@@ -11,7 +11,7 @@ namespace rpcrdma::rpc {
 
 /// Counts, for each address, the memory of calls that still run after their connection has closed.
 /// No credit bounds that: a peer could send all that it may, hang up, and come again.
-class Orphans {
+class OrphanedCalls {
  public:
   void begin(ConnectionId connection, const Address& peer, std::size_t bytes) {
     Running& running = running_[connection];
@@ -35,7 +35,7 @@ class Orphans {
     }
   }
 
-  /// No call may begin on it afterwards.
+  /// No call may begin on the connection afterwards.
   void close(ConnectionId connection) {
     const auto found = running_.find(connection);
     if (found == running_.end() || found->second.is_closed) {

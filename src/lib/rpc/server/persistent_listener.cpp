@@ -9,8 +9,9 @@ constexpr Duration kRetryPeriod = std::chrono::milliseconds(500);
 
 }  // namespace
 
-ListenerKeeper::ListenerKeeper(Scheduler& scheduler, transport::Carrier& carrier,
-                               ConnectionLog& log, Url url, Address address, OnChannel on_channel)
+PersistentListener::PersistentListener(Scheduler& scheduler, transport::Carrier& carrier,
+                                       ConnectionLog& log, Url url, Address address,
+                                       OnChannel on_channel)
     : carrier_(carrier),
       log_(log),
       address_(address),
@@ -18,7 +19,7 @@ ListenerKeeper::ListenerKeeper(Scheduler& scheduler, transport::Carrier& carrier
       status_{.url = std::move(url)},
       retry_(scheduler) {}
 
-Result<void> ListenerKeeper::start() {
+Result<void> PersistentListener::start() {
   const Result<void, Fault> outcome = try_to_listen();
   if (outcome) {
     return {};
@@ -32,7 +33,7 @@ Result<void> ListenerKeeper::start() {
   return {};
 }
 
-Result<void, Fault> ListenerKeeper::try_to_listen() {
+Result<void, Fault> PersistentListener::try_to_listen() {
   listener_.reset();
   auto listener = carrier_.listen(
       address_,
@@ -57,7 +58,7 @@ Result<void, Fault> ListenerKeeper::try_to_listen() {
   return {};
 }
 
-void ListenerKeeper::retry_after(const Fault& fault, LogLevel level) {
+void PersistentListener::retry_after(const Fault& fault, LogLevel level) {
   const bool was_listening = std::exchange(status_.listening, false);
   if (std::exchange(status_.problem, fault.detail) != fault.detail) {
     log_.listen_failed(status_.url, fault, level);

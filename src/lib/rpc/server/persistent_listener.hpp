@@ -7,15 +7,16 @@
 
 namespace rpcrdma::rpc {
 
-/// Keeps one address listened on, through the coming and going of its device and of the address.
-class ListenerKeeper {
+/// Listens on one address, and listens again whenever the device or the address goes away and comes
+/// back.
+class PersistentListener {
  public:
   using OnChannel = Function<void(std::unique_ptr<transport::Channel>)>;
 
-  ListenerKeeper(Scheduler& scheduler, transport::Carrier& carrier, ConnectionLog& log, Url url,
-                 Address address, OnChannel on_channel);
+  PersistentListener(Scheduler& scheduler, transport::Carrier& carrier, ConnectionLog& log, Url url,
+                     Address address, OnChannel on_channel);
 
-  /// Fails only for what time will not mend, such as a port that is taken.
+  /// Fails only for a cause that retrying will not cure, such as a port that is in use.
   Result<void> start();
 
   const ListenerStatus& status() const { return status_; }

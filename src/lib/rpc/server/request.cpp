@@ -84,10 +84,13 @@ void Request::reply(Message results) {
     refuse(Refusal::server_fault);
     return;
   }
-  // Here and not on the loop, so that little time parts a call's effect from its record. A refusal
-  // is not recorded: it is also what a server that is stopping gives to the calls that it drops.
-  if (const auto& keeping = state_->keeping; keeping && keeping->journal) {
-    keeping->journal->record(keeping->slot, keeping->key, whole, connection(), keeping->began);
+  // The DRC journal is written here and not on the loop, to keep the gap between a call's effect
+  // and its record short. A refusal is not recorded, since a server that is stopping also refuses
+  // the calls that it drops.
+  if (const auto& drc_reservation = state_->drc_reservation;
+      drc_reservation && drc_reservation->journal) {
+    drc_reservation->journal->record(drc_reservation->index, drc_reservation->key, whole,
+                                     connection(), drc_reservation->began);
   }
   const std::size_t result_bytes = std::exchange(results, {}).size();
   answer(std::move(state_), std::move(whole), result_bytes);

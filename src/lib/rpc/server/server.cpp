@@ -26,7 +26,7 @@ struct detail::ServerState {
 
   EventLoop& loop;
   std::unique_ptr<rpc::ServerCore> owned;
-  rpc::ServerCore& core;  ///< Still good in the handlers that run while it is disposed of.
+  rpc::ServerCore& core;  ///< Still valid in the handlers that dispose() runs.
 };
 
 Server::Server(EventLoop& loop, ServerOptions options)
@@ -36,7 +36,7 @@ Server::Server(Server&& other) noexcept = default;
 Server& Server::operator=(Server&& other) noexcept = default;
 
 Server::~Server() {
-  // Before the members go, because the handlers of reverse calls may call the server.
+  // Close before `state_` is destroyed, because the handlers of reverse calls may call the server.
   if (state_) {
     state_->close();
   }
@@ -54,8 +54,8 @@ Result<ListenerStatus> Server::listen(const Url& url) {
   return on_loop(state_->loop, [&] { return state_->core.listen(url); });
 }
 
-void Server::stop(Duration patience, Task on_stopped) {
-  on_loop(state_->loop, [&] { state_->core.stop(patience, std::move(on_stopped)); });
+void Server::stop(Duration timeout, Task on_stopped) {
+  on_loop(state_->loop, [&] { state_->core.stop(timeout, std::move(on_stopped)); });
 }
 
 void Server::call(ConnectionId connection, Call call, ReplyHandler on_reply) {

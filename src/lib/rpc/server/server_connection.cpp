@@ -11,7 +11,8 @@ namespace {
 
 constexpr Duration kOpenTimeout = std::chrono::seconds(10);
 
-/// Longer than clients' own five minutes. It is for those that vanish where no probe can tell.
+/// Longer than a client's own idle timeout of five minutes. It catches clients that vanish where no
+/// probe can detect it.
 constexpr Duration kIdlePeriod = std::chrono::minutes(6);
 
 constexpr std::size_t kMaxReverseCalls = 1024;
@@ -42,7 +43,7 @@ void ServerConnection::on_open() {
   state_ = State::open;
   context_.dispatcher.attach(origin_.connection, *channel_);
   ConnectionStatus opened = status();
-  opened.slots = channel_->max_slots();
+  opened.slots = channel_->max_credits();
   context_.log.connected(opened, std::nullopt);
   watch_for_idleness();
   context_.watch.connected(opened);
@@ -104,7 +105,7 @@ void ServerConnection::close(const Fault& fault) {
 void ServerConnection::call(transport::OutgoingCall call, std::optional<Duration> deadline,
                             ReplyHandler on_reply) {
   if (std::max(reverse_calls_.size(), unsent_.size()) >= kMaxReverseCalls) {
-    context_.refusals.add([handler = std::move(on_reply)] {
+    context_.deferred_errors.add([handler = std::move(on_reply)] {
       if (handler) {
         handler(Error{ErrorCode::overloaded, EAGAIN, "too many calls are waiting for that client"});
       }

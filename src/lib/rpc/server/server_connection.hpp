@@ -26,10 +26,10 @@ class ServerConnection final : private transport::ChannelObserver {
     std::size_t max_orphan_bytes;            ///< Of one address.
     Function<void(ConnectionId)> on_closed;  ///< Must not destroy the connection there and then.
 
-    /// While the server stops, new calls stay unanswered: their clients will send them again.
+    /// While the server stops, new calls stay unanswered: their clients will retransmit them.
     bool taking_calls = true;
 
-    Refusals refusals{scheduler};
+    DeferredErrors deferred_errors{scheduler};
   };
 
   ServerConnection(Context& context, ConnectionId id, Transport kind,

@@ -12,9 +12,9 @@ namespace {
 
 constexpr Duration kStopPollPeriod = std::chrono::milliseconds(2);
 
-/// The next server repeats a reply that did not get out, so one client that is cut off need not
-/// keep all the others waiting.
-constexpr Duration kPatienceForRecordedReplies = std::chrono::milliseconds(200);
+/// With a DRC journal, the next server repeats any reply that did not get out, so one client that
+/// is cut off need not keep all the others waiting.
+constexpr Duration kRecordedRepliesTimeout = std::chrono::milliseconds(200);
 
 }  // namespace
 
@@ -39,7 +39,7 @@ ServerCore::ServerCore(Environment environment, ServerOptions options)
       next_xid_(environment_.seed),
       stopping_(environment_.scheduler),
       graveyard_(environment_.scheduler) {
-  dispatcher_->answer_introductions(environment_.token, [this](ConnectionId id) {
+  dispatcher_->answer_introductions(environment_.instance_id, [this](ConnectionId id) {
     if (const auto found = connections_.find(id); found != connections_.end()) {
       found->second->close({Reason::peer_reset, ECONNRESET, "the client has given it up"});
     }
@@ -50,7 +50,7 @@ void ServerCore::dispose(std::unique_ptr<ServerCore> core) {
   core->watch_.set({});
   core->listeners_.clear();
   core->close_connections();
-  core->context_.refusals.tell_all();
+  core->context_.deferred_errors.run_all();
   core->stopping_.cancel();
   core->on_stopped_.clear();
   Scheduler& scheduler = core->environment_.scheduler;
@@ -80,7 +80,7 @@ Result<ListenerStatus> ServerCore::listen(const Url& url) {
         fmt::format("cannot listen on {}: give a numeric address, such as 0.0.0.0 or [::] for all",
                     url.to_string()));
   }
-  auto listener = std::make_unique<ListenerKeeper>(
+  auto listener = std::make_unique<PersistentListener>(
       environment_.scheduler, carrier_for(url.transport), log_, url, *address,
       [this, kind = url.transport](std::unique_ptr<transport::Channel> channel) {
         accept(kind, std::move(channel));
@@ -101,18 +101,18 @@ void ServerCore::accept(Transport kind, std::unique_ptr<transport::Channel> chan
   }
 }
 
-void ServerCore::stop(Duration patience, Task on_stopped) {
+void ServerCore::stop(Duration timeout, Task on_stopped) {
   listeners_.clear();
   context_.taking_calls = false;
   on_stopped_.push_back(std::move(on_stopped));
   const TimePoint now = environment_.scheduler.now();
-  const TimePoint give_up = now + std::min(patience, TimePoint::max() - now);
+  const TimePoint give_up = now + std::min(timeout, TimePoint::max() - now);
   stopping_.start({}, [this, give_up] { finish_stopping(give_up); });
 }
 
 void ServerCore::finish_stopping(TimePoint give_up) {
   if (dispatcher_->running() == 0 && dispatcher_->records_replies()) {
-    give_up = std::min(give_up, environment_.scheduler.now() + kPatienceForRecordedReplies);
+    give_up = std::min(give_up, environment_.scheduler.now() + kRecordedRepliesTimeout);
   }
   const bool is_busy =
       dispatcher_->running() > 0 ||
@@ -144,7 +144,7 @@ void ServerCore::call(ConnectionId connection, const Call& call, ReplyHandler on
   if (encoded) {
     found->second->call(std::move(*encoded), call.deadline, std::move(on_reply));
   } else if (on_reply) {
-    context_.refusals.add(
+    context_.deferred_errors.add(
         [handler = std::move(on_reply), error = encoded.error()] { handler(error); });
   }
 }

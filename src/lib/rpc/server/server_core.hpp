@@ -1,5 +1,9 @@
 #pragma once
 
+// src/lib/rpc/server owns a server's listeners and connections, and dispatches calls to programs.
+// It runs on the loop's thread: server.cpp and request.cpp bring the public Server's and Request's
+// methods there. It calls drc/, the transports and the application's handlers.
+
 #include <map>
 #include <memory>
 #include <vector>
@@ -12,7 +16,8 @@
 
 namespace rpcrdma::rpc {
 
-/// rpcrdma::Server, in any environment. Its methods mean the same.
+/// The implementation of rpcrdma::Server, for a real or a simulated Environment. Its methods mean
+/// the same as Server's.
 class ServerCore {
  public:
   ServerCore(Environment environment, ServerOptions options);
@@ -24,7 +29,7 @@ class ServerCore {
   void serve_others(Procedure procedure) { dispatcher_->add_for_others(std::move(procedure)); }
   void watch(ConnectionWatcher watcher) { watch_.set(std::move(watcher)); }
   Result<ListenerStatus> listen(const Url& url);
-  void stop(Duration patience, Task on_stopped);
+  void stop(Duration timeout, Task on_stopped);
   void call(ConnectionId connection, const Call& call, ReplyHandler on_reply);
   ServerStatus status() const;
   RestoredReplies record_replies(std::span<const std::span<const std::byte>> earlier,
@@ -54,7 +59,7 @@ class ServerCore {
   std::map<Transport, std::unique_ptr<transport::Carrier>> carriers_;
   Graveyard graveyard_;
   std::map<ConnectionId, std::unique_ptr<ServerConnection>> connections_;
-  std::vector<std::unique_ptr<ListenerKeeper>> listeners_;
+  std::vector<std::unique_ptr<PersistentListener>> listeners_;
 };
 
 }  // namespace rpcrdma::rpc

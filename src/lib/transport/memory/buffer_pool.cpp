@@ -19,15 +19,15 @@ using namespace std::chrono_literals;
 /// A slab that served nothing for one such period is given back to the system.
 constexpr Duration kShrinkPeriod = 5s;
 
-/// How long the application may sit on memory that others are queued for. A worker thread that is
-/// about to drop its buffer should not cost a registration.
+/// How long the application may hold memory that others are queued for, before its slab is
+/// replaced. A worker thread that is about to drop its buffer should not cost a registration.
 constexpr Duration kReclaimDelay = 20ms;
 
 /// One slab for a full transfer, and as much again for inline messages.
 constexpr std::size_t kMinimumSlabs = 2;
 
-/// Entries are searched in order, and a device has only so many registrations.
-constexpr std::size_t kMaxGuests = 256;
+/// Entries are searched linearly, and a device has only so many MRs.
+constexpr std::size_t kMaxUserMrs = 256;
 
 }  // namespace
 
@@ -46,13 +46,13 @@ struct BufferPool::Returns {
 };
 
 /// Keeps a run of pages for the Buffers that share it.
-class BufferPool::Lease final : public detail::Storage {
+class BufferPool::RunStorage final : public detail::Storage {
  public:
-  Lease(std::shared_ptr<Returns> returns, Returns::Run run)
+  RunStorage(std::shared_ptr<Returns> returns, Returns::Run run)
       : returns_(std::move(returns)), run_(std::move(run)) {}
 
  private:
-  ~Lease() override = default;
+  ~RunStorage() override = default;
 
   void release() noexcept override {
     if (const std::scoped_lock lock(returns_->mutex); returns_->pool != nullptr) {
@@ -118,8 +118,9 @@ std::size_t BufferPool::footprint(std::size_t size) const {
   return size == 0 || size >= slab_size_ ? size : std::bit_ceil(round_to_pages(size));
 }
 
-/// A quarter of the budget is kept for messages. New connections may take more, for a server that
-/// cannot be reached is worse than a slow one; but idle ones must leave the busy ones something.
+/// A quarter of the budget is set aside for inline buffers. New connections may take more, since a
+/// server that cannot be reached is worse than a slow one; but idle connections must leave some
+/// memory for the busy ones.
 bool BufferPool::has_room_to_reserve(std::size_t size) const {
   return reserved_ + size + std::max(slab_size_, budget_ / 8) <= budget_;
 }
@@ -130,7 +131,8 @@ bool BufferPool::can_reserve(std::size_t size) {
 }
 
 std::optional<BufferPool::Reservation> BufferPool::reserve_spare(std::size_t size) {
-  // Counted apart, so that a crowd of idle connections does not keep the busy ones from growing.
+  // Growth is counted apart, so that many idle connections do not keep the busy ones from gaining
+  // credits.
   if (spared_ + size > budget_ / 8 || reserved_ + size > budget_ / 8 * 3 || !can_reserve(size)) {
     return std::nullopt;
   }
@@ -141,17 +143,19 @@ MemoryStatus BufferPool::status() {
   collect_returns();
   MemoryStatus memory{.registered = in_slabs_ + reserved_, .in_place = in_place_};
   for (const Entry& entry : entries_) {
-    memory.in_use += entry.is_guest && entry.loans > 0 ? entry.slab->size() : entry.slab->taken();
+    memory.in_use +=
+        entry.is_user_mr && entry.allocations > 0 ? entry.slab->size() : entry.slab->taken();
   }
   return memory;
 }
 
-BufferPool::Answer BufferPool::lend(const Zone& zone, fabric::Access access, std::size_t size) {
+BufferPool::AllocateResult BufferPool::try_allocate(const MrPool& mr_pool,
+                                                    fabric::AccessFlags access, std::size_t size) {
   collect_returns();
-  for (auto entry = entries_.begin(); zone.access_ && entry != entries_.end(); ++entry) {
-    if (entry->zone == &zone) {
+  for (auto entry = entries_.begin(); mr_pool.access_ && entry != entries_.end(); ++entry) {
+    if (entry->mr_pool == &mr_pool) {
       if (const auto run = entry->slab->take(size)) {
-        return lend_from(entry, *run);
+        return allocate_from(entry, *run);
       }
     }
   }
@@ -162,12 +166,12 @@ BufferPool::Answer BufferPool::lend(const Zone& zone, fabric::Access access, std
                              "the locked-memory limit",
                              spell_bytes(size), spell_bytes(budget_))};
   }
-  const std::size_t preferred = zone.access_ ? std::max(needed, slab_size_) : needed;
-  auto entry = add_slab(zone, zone.access_.value_or(access), preferred);
-  if (!entry && loans_ == 0) {
+  const std::size_t preferred = mr_pool.access_ ? std::max(needed, slab_size_) : needed;
+  auto entry = add_slab(mr_pool, mr_pool.access_.value_or(access), preferred);
+  if (!entry && allocations_ == 0) {
     // No completion is coming to help. Give up every slab, and ask for no more than is needed.
-    retire_unlent([](const Entry&) { return true; });
-    entry = add_slab(zone, zone.access_.value_or(access), needed);
+    retire_unused([](const Entry&) { return true; });
+    entry = add_slab(mr_pool, mr_pool.access_.value_or(access), needed);
     if (!entry) {
       return entry.error();
     }
@@ -175,92 +179,95 @@ BufferPool::Answer BufferPool::lend(const Zone& zone, fabric::Access access, std
   if (!entry) {
     return Queued{};
   }
-  return lend_from(*entry, *(*entry)->slab->take(size));
+  return allocate_from(*entry, *(*entry)->slab->take(size));
 }
 
-BufferPool::Loan BufferPool::lend_from(Entries::iterator entry, std::span<std::byte> run) {
-  return open_loan(entry, (new Lease(returns_, {entry->slab, run}))->lend(run));
+BufferPool::Allocation BufferPool::allocate_from(Entries::iterator entry,
+                                                 std::span<std::byte> run) {
+  return begin_allocation(entry, (new RunStorage(returns_, {entry->slab, run}))->make_buffer(run));
 }
 
-BufferPool::Loan BufferPool::open_loan(Entries::iterator entry, Buffer bytes) {
-  ++entry->loans;
-  ++loans_;
+BufferPool::Allocation BufferPool::begin_allocation(Entries::iterator entry, Buffer bytes) {
+  ++entry->allocations;
+  ++allocations_;
   entry->used_lately = true;
-  Loan loan;
-  loan.pool_ = this;
-  loan.entry_ = entry;
-  loan.buffer_ = std::move(bytes);
-  return loan;
+  Allocation allocation;
+  allocation.pool_ = this;
+  allocation.entry_ = entry;
+  allocation.buffer_ = std::move(bytes);
+  return allocation;
 }
 
-std::optional<BufferPool::Loan> BufferPool::lend_in_place(const Zone& zone, const Buffer& bytes,
-                                                          fabric::Access access) {
+std::optional<BufferPool::Allocation> BufferPool::use_in_place(const MrPool& mr_pool,
+                                                               const Buffer& bytes,
+                                                               fabric::AccessFlags access) {
   const detail::RegisteredRange range = detail::Storage::registered_range_of(bytes);
   if (!range) {
     return std::nullopt;
   }
   if (!access.remote_read && !access.remote_write) {
     const auto known = std::ranges::find_if(entries_, [&](const Entry& entry) {
-      return entry.zone == &zone && !entry.range.owner_before(range) &&
+      return entry.mr_pool == &mr_pool && !entry.range.owner_before(range) &&
              !range.owner_before(entry.range);
     });
     if (known != entries_.end()) {
-      return open_loan(known, bytes.share());
+      return begin_allocation(known, bytes.share());
     }
-    if (const auto whole = add_guest(zone, *range, access)) {
+    if (const auto whole = add_user_mr(mr_pool, *range, access)) {
       (*whole)->range = range;
-      return open_loan(*whole, bytes.share());
+      return begin_allocation(*whole, bytes.share());
     }
   }
-  const auto part = add_guest(zone, bytes.bytes(), access);
+  const auto part = add_user_mr(mr_pool, bytes.bytes(), access);
   if (!part) {
     return std::nullopt;
   }
-  (*part)->is_for_one_loan = true;
-  return open_loan(*part, bytes.share());
+  (*part)->is_single_use = true;
+  return begin_allocation(*part, bytes.share());
 }
 
-/// Guests get half of the pool at most, and none of it while others are queued.
-std::optional<BufferPool::Entries::iterator> BufferPool::add_guest(const Zone& zone,
-                                                                   std::span<std::byte> bytes,
-                                                                   fabric::Access access) {
+/// User MRs get half of the pool at most, and none of it while others are queued.
+std::optional<BufferPool::Entries::iterator> BufferPool::add_user_mr(const MrPool& mr_pool,
+                                                                     std::span<std::byte> bytes,
+                                                                     fabric::AccessFlags access) {
   const std::size_t size =
       round_to_pages(reinterpret_cast<std::uintptr_t>(bytes.data()) % kPageSize + bytes.size());
   if (has_queue() || size > capacity() / 2) {
     return std::nullopt;
   }
   const auto is_crowded = [&] {
-    return guests_ >= kMaxGuests || in_guests_ + size > capacity() / 2;
+    return user_mrs_ >= kMaxUserMrs || in_user_mrs_ + size > capacity() / 2;
   };
-  retire_unlent([](const Entry& entry) { return entry.is_guest && entry.range.expired(); });
-  retire_unlent([&](const Entry& entry) { return entry.is_guest && is_crowded(); });
+  retire_unused([](const Entry& entry) { return entry.is_user_mr && entry.range.expired(); });
+  retire_unused([&](const Entry& entry) { return entry.is_user_mr && is_crowded(); });
   collect_returns();
   if (is_crowded() || !make_room(size, capacity())) {
     return std::nullopt;
   }
-  auto region = zone.domain_->register_memory(bytes, access);
+  auto region = mr_pool.domain_->register_memory(bytes, access);
   if (!region) {
     return std::nullopt;
   }
-  ++guests_;
-  in_guests_ += size;
-  return add_entry(
-      {.slab = std::make_shared<Slab>(std::move(*region), size), .zone = &zone, .is_guest = true});
+  ++user_mrs_;
+  in_user_mrs_ += size;
+  return add_entry({.slab = std::make_shared<Slab>(std::move(*region), size),
+                    .mr_pool = &mr_pool,
+                    .is_user_mr = true});
 }
 
-Result<BufferPool::Entries::iterator, Fault> BufferPool::add_slab(const Zone& zone,
-                                                                  fabric::Access access,
+Result<BufferPool::Entries::iterator, Fault> BufferPool::add_slab(const MrPool& mr_pool,
+                                                                  fabric::AccessFlags access,
                                                                   std::size_t size) {
   if (!make_room(size, capacity())) {
     return Fault{Reason::local_error, ENOMEM, "the memory budget is spent"};
   }
-  auto memory = RegisteredPages::create(*zone.domain_, size, access);
+  auto memory = RegisteredPages::create(*mr_pool.domain_, size, access);
   if (!memory) {
     return memory.error();
   }
   return add_entry({.slab = std::make_shared<Slab>(std::move(*memory)),
-                    .zone = &zone,
-                    .is_for_one_loan = !zone.access_});
+                    .mr_pool = &mr_pool,
+                    .is_single_use = !mr_pool.access_});
 }
 
 BufferPool::Entries::iterator BufferPool::add_entry(Entry entry) {
@@ -274,34 +281,34 @@ BufferPool::Entries::iterator BufferPool::add_entry(Entry entry) {
 /// Retires empty slabs until `size` more bytes fit under `limit`.
 bool BufferPool::make_room(std::size_t size, std::size_t limit) {
   const auto is_over = [&] { return in_slabs_ + size > limit; };
-  retire_unlent([&](const Entry& entry) { return is_over() && entry.slab->taken() == 0; });
+  retire_unused([&](const Entry& entry) { return is_over() && entry.slab->taken() == 0; });
   return !is_over();
 }
 
-void BufferPool::end_loan(Entries::iterator entry) {
-  --entry->loans;
-  --loans_;
-  if (entry->is_for_one_loan) {
+void BufferPool::end_allocation(Entries::iterator entry) {
+  --entry->allocations;
+  --allocations_;
+  if (entry->is_single_use) {
     retire(entry);
   }
   serve_queue_soon();
 }
 
 void BufferPool::retire(Entries::iterator entry) {
-  invariant(entry->loans == 0, "no slab is deregistered while the device uses it");
-  entry->slab->revoke();
+  invariant(entry->allocations == 0, "no slab is deregistered while the device uses it");
+  entry->slab->deregister();
   in_slabs_ -= entry->slab->size();
-  if (entry->is_guest) {
-    --guests_;
-    in_guests_ -= entry->slab->size();
+  if (entry->is_user_mr) {
+    --user_mrs_;
+    in_user_mrs_ -= entry->slab->size();
   }
   entries_.erase(entry);
 }
 
 template <typename Predicate>
-void BufferPool::retire_unlent(Predicate is_wanted) {
+void BufferPool::retire_unused(Predicate is_wanted) {
   for (auto next = entries_.begin(); next != entries_.end();) {
-    if (const auto entry = next++; entry->loans == 0 && is_wanted(*entry)) {
+    if (const auto entry = next++; entry->allocations == 0 && is_wanted(*entry)) {
       retire(entry);
     }
   }
@@ -323,7 +330,7 @@ void BufferPool::serve_queue_soon() {
 
 void BufferPool::serve_queue() {
   for (std::size_t turns = queue_.size(); turns > 0 && !queue_.empty(); --turns) {
-    Borrower& first = *queue_.front();
+    Waiter& first = *queue_.front();
     first.refused_ = false;
     first.on_turn_();
     if (!queue_.empty() && queue_.front() == &first) {
@@ -338,7 +345,7 @@ void BufferPool::serve_queue() {
 
 void BufferPool::shrink() {
   collect_returns();
-  retire_unlent([](const Entry& entry) { return !entry.used_lately; });
+  retire_unused([](const Entry& entry) { return !entry.used_lately; });
   for (Entry& entry : entries_) {
     entry.used_lately = false;
   }
@@ -348,35 +355,36 @@ void BufferPool::shrink() {
   }
 }
 
-BufferPool::Zone::~Zone() {
-  pool_.retire_unlent([this](const Entry& entry) { return entry.zone == this; });
+BufferPool::MrPool::~MrPool() {
+  pool_.retire_unused([this](const Entry& entry) { return entry.mr_pool == this; });
   pool_.serve_queue_soon();
 }
 
-BufferPool::Loan& BufferPool::Loan::operator=(Loan&& other) noexcept {
+BufferPool::Allocation& BufferPool::Allocation::operator=(Allocation&& other) noexcept {
   if (BufferPool* pool = std::exchange(pool_, std::exchange(other.pool_, nullptr))) {
-    pool->end_loan(entry_);
+    pool->end_allocation(entry_);
   }
   entry_ = other.entry_;
   buffer_ = std::move(other.buffer_);
   return *this;
 }
 
-BufferPool::Loan::~Loan() {
+BufferPool::Allocation::~Allocation() {
   if (pool_ != nullptr) {
-    pool_->end_loan(entry_);
+    pool_->end_allocation(entry_);
   }
 }
 
-bool BufferPool::Loan::contains(std::span<const std::byte> bytes) const {
+bool BufferPool::Allocation::contains(std::span<const std::byte> bytes) const {
   const std::less_equal<const std::byte*> ordered;
   return ordered(buffer_.data(), bytes.data()) &&
          ordered(bytes.data() + bytes.size(), buffer_.data() + buffer_.size());
 }
 
-BufferPool::Answer BufferPool::Borrower::borrow(const Zone& zone, std::size_t size,
-                                                fabric::Access access) {
-  Answer answer = is_first() ? pool_.lend(zone, access, size) : Answer(Queued{});
+BufferPool::AllocateResult BufferPool::Waiter::allocate(const MrPool& mr_pool, std::size_t size,
+                                                        fabric::AccessFlags access) {
+  AllocateResult answer =
+      is_first() ? pool_.try_allocate(mr_pool, access, size) : AllocateResult(Queued{});
   if (std::holds_alternative<Queued>(answer)) {
     join_queue();
   } else {
@@ -385,7 +393,7 @@ BufferPool::Answer BufferPool::Borrower::borrow(const Zone& zone, std::size_t si
   return answer;
 }
 
-BufferPool::Admission BufferPool::Borrower::reserve(std::size_t size) {
+BufferPool::ReserveResult BufferPool::Waiter::reserve(std::size_t size) {
   if (!pool_.has_room_to_reserve(size)) {
     leave_queue();
     return Fault{Reason::local_error, ENOMEM,
@@ -401,7 +409,7 @@ BufferPool::Admission BufferPool::Borrower::reserve(std::size_t size) {
   return Reservation(pool_, size);
 }
 
-void BufferPool::Borrower::join_queue() {
+void BufferPool::Waiter::join_queue() {
   if (!std::exchange(queued_, true)) {
     pool_.queue_.push_back(this);
   }
@@ -419,20 +427,21 @@ void BufferPool::await_returns() {
       serve_queue_soon();
     }
   }
-  const bool any_kept = std::ranges::any_of(
-      entries_, [](const Entry& entry) { return entry.loans == 0 && entry.slab->taken() > 0; });
+  const bool any_kept = std::ranges::any_of(entries_, [](const Entry& entry) {
+    return entry.allocations == 0 && entry.slab->taken() > 0;
+  });
   if (!any_kept) {
     reclaim_.cancel();
   } else if (!reclaim_.armed()) {
     reclaim_.start(kReclaimDelay, [this] {
       collect_returns();
-      retire_unlent([this](const Entry& entry) { return has_queue() && entry.slab->taken() > 0; });
+      retire_unused([this](const Entry& entry) { return has_queue() && entry.slab->taken() > 0; });
       serve_queue();
     });
   }
 }
 
-void BufferPool::Borrower::leave_queue() {
+void BufferPool::Waiter::leave_queue() {
   if (std::exchange(queued_, false)) {
     std::erase(pool_.queue_, this);
     pool_.serve_queue_soon();

@@ -1,14 +1,17 @@
 #pragma once
 
-// All the registered memory of one client or server, under one budget and behind one fair queue.
+// src/lib/transport/memory owns all the registered memory of one client or server, under one budget
+// and behind one fair queue. It belongs to the loop's thread, though any thread may free a Buffer
+// that came from it. It calls the fabric only to register memory.
 //
-// A call borrows everything that it needs in one loan, so nobody holds memory while waiting for
-// more. The loan ends when the device is done with it; the bytes then live on as an ordinary Buffer
-// for as long as the application likes. If it keeps them while others wait, their slab is
-// deregistered and a fresh one takes its place, so that no application can starve the pool.
+// A call gets all the memory that it needs in one Allocation, so no call holds memory while it
+// waits for more. The allocation ends when the device is done with it; its bytes then live on as an
+// ordinary Buffer for as long as the application likes. If the application keeps them while other
+// calls wait, their slab is deregistered and a fresh one takes its place, so that no application
+// can starve the pool.
 //
-// The application's own registered() memory is a guest here: it counts against the same budget,
-// never waits, and its registration is dropped whenever it is idle and the room is wanted.
+// The application's own registered() memory becomes a user MR. A user MR counts against the same
+// budget, is never waited for, and is deregistered whenever it is idle and the room is needed.
 
 #include <cstddef>
 #include <deque>
@@ -29,18 +32,18 @@ namespace rpcrdma::transport {
 
 class BufferPool {
  public:
-  class Zone;
-  class Loan;
-  class Borrower;
+  class MrPool;
+  class Allocation;
+  class Waiter;
   class Reservation;
 
-  /// The borrower is in the queue, and will be told when to ask again.
+  /// The Waiter is in the queue, and will be told when to ask again.
   struct Queued {};
 
-  /// A fault means that nothing outstanding could help: asking again is futile for now.
-  using Answer = std::variant<Loan, Queued, Fault>;
+  /// A Fault means that no outstanding allocation could free enough, so waiting is futile.
+  using AllocateResult = std::variant<Allocation, Queued, Fault>;
 
-  using Admission = std::variant<Reservation, Queued, Fault>;
+  using ReserveResult = std::variant<Reservation, Queued, Fault>;
 
   BufferPool(Scheduler& scheduler, std::size_t budget, std::size_t slab_size);
   BufferPool(const BufferPool&) = delete;
@@ -54,16 +57,18 @@ class BufferPool {
   /// budget can easily spare it.
   std::optional<Reservation> reserve_spare(std::size_t size);
 
-  /// A loan of `bytes` themselves, if they are registered() memory and there is room; otherwise
-  /// they must be copied. Unless `access` opens them to the peer, the registration is kept for
-  /// the next time, so each zone must always be asked for the same.
-  std::optional<Loan> lend_in_place(const Zone& zone, const Buffer& bytes, fabric::Access access);
+  /// An allocation that is `bytes` themselves, as a user MR, if they are registered() memory and
+  /// there is room; otherwise they must be copied. Unless `access` opens them to the peer, the MR
+  /// is cached for the next use, so every request for one MrPool must give the same `access`.
+  std::optional<Allocation> use_in_place(const MrPool& mr_pool, const Buffer& bytes,
+                                         fabric::AccessFlags access);
   void count_in_place() { ++in_place_; }
 
-  /// The most that can be on loan at once.
+  /// The most that can be allocated at once.
   std::size_t capacity() const;
 
-  /// What a loan of that size keeps from others, with the gap that it may leave in its slab.
+  /// What an allocation of that size denies to others, including the gap that it may leave in its
+  /// slab.
   std::size_t footprint(std::size_t size) const;
 
   /// Whether new connections can still reserve that much, if need be after a wait.
@@ -74,33 +79,33 @@ class BufferPool {
 
  private:
   struct Returns;
-  class Lease;
+  class RunStorage;
 
   struct Entry {
     std::shared_ptr<Slab> slab;
-    const Zone* zone = nullptr;
-    std::size_t loans = 0;
+    const MrPool* mr_pool = nullptr;
+    std::size_t allocations = 0;
     bool used_lately = true;
-    bool is_for_one_loan = false;
-    bool is_guest = false;
-    std::weak_ptr<const std::span<std::byte>> range;  ///< Of a guest that is kept.
+    bool is_single_use = false;
+    bool is_user_mr = false;
+    std::weak_ptr<const std::span<std::byte>> range;  ///< The memory of a cached user MR.
   };
   using Entries = std::list<Entry>;
 
   bool can_reserve(std::size_t size);
-  Answer lend(const Zone& zone, fabric::Access access, std::size_t size);
-  Loan lend_from(Entries::iterator entry, std::span<std::byte> run);
-  Loan open_loan(Entries::iterator entry, Buffer bytes);
-  std::optional<Entries::iterator> add_guest(const Zone& zone, std::span<std::byte> bytes,
-                                             fabric::Access access);
+  AllocateResult try_allocate(const MrPool& mr_pool, fabric::AccessFlags access, std::size_t size);
+  Allocation allocate_from(Entries::iterator entry, std::span<std::byte> run);
+  Allocation begin_allocation(Entries::iterator entry, Buffer bytes);
+  std::optional<Entries::iterator> add_user_mr(const MrPool& mr_pool, std::span<std::byte> bytes,
+                                               fabric::AccessFlags access);
   Entries::iterator add_entry(Entry entry);
-  Result<Entries::iterator, Fault> add_slab(const Zone& zone, fabric::Access access,
+  Result<Entries::iterator, Fault> add_slab(const MrPool& mr_pool, fabric::AccessFlags access,
                                             std::size_t size);
   bool make_room(std::size_t size, std::size_t limit);
-  void end_loan(Entries::iterator entry);
+  void end_allocation(Entries::iterator entry);
   void retire(Entries::iterator entry);
   template <typename Predicate>
-  void retire_unlent(Predicate is_wanted);
+  void retire_unused(Predicate is_wanted);
   void collect_returns();
   void await_returns();
   void serve_queue_soon();
@@ -113,53 +118,56 @@ class BufferPool {
   std::size_t in_slabs_ = 0;
   std::size_t reserved_ = 0;
   std::size_t spared_ = 0;  ///< The part of `reserved_` that reserve_spare() gave.
-  std::size_t loans_ = 0;
-  std::size_t guests_ = 0;
-  std::size_t in_guests_ = 0;  ///< A part of `in_slabs_`.
+  std::size_t allocations_ = 0;
+  std::size_t user_mrs_ = 0;
+  std::size_t in_user_mrs_ = 0;  ///< A part of `in_slabs_`.
   std::uint64_t in_place_ = 0;
-  std::deque<Borrower*> queue_;
+  std::deque<Waiter*> queue_;
   std::shared_ptr<Returns> returns_;
   Timer next_turn_;
   Timer reclaim_;
   Timer shrink_;
 };
 
-/// The slabs that are registered in one domain in one way. It must outlive its loans.
-class BufferPool::Zone {
+/// The slabs that are registered in one protection domain with the same access flags. It must
+/// outlive its allocations.
+class BufferPool::MrPool {
  public:
-  /// With no `access`, each loan is registered afresh as its borrower asks, and revoked at its end.
-  Zone(BufferPool& pool, std::shared_ptr<fabric::Domain> domain,
-       std::optional<fabric::Access> access)
+  /// With no `access`, each allocation is an MR of its own, with the flags that it asks for, and is
+  /// deregistered when it ends.
+  MrPool(BufferPool& pool, std::shared_ptr<fabric::ProtectionDomain> domain,
+         std::optional<fabric::AccessFlags> access)
       : pool_(pool), domain_(std::move(domain)), access_(access) {}
-  Zone(const Zone&) = delete;
-  Zone& operator=(const Zone&) = delete;
-  ~Zone();
+  MrPool(const MrPool&) = delete;
+  MrPool& operator=(const MrPool&) = delete;
+  ~MrPool();
 
-  const std::shared_ptr<fabric::Domain>& domain() const { return domain_; }
+  const std::shared_ptr<fabric::ProtectionDomain>& domain() const { return domain_; }
 
  private:
   friend class BufferPool;
 
   BufferPool& pool_;
-  std::shared_ptr<fabric::Domain> domain_;
-  std::optional<fabric::Access> access_;
+  std::shared_ptr<fabric::ProtectionDomain> domain_;
+  std::optional<fabric::AccessFlags> access_;
 };
 
-/// Memory that is certain to stay registered. Loop thread only, unlike shares of its buffer.
-class BufferPool::Loan {
+/// Memory that stays registered while this object lives. It belongs to the loop's thread, though
+/// shares of its buffer may go to any.
+class BufferPool::Allocation {
  public:
-  Loan() = default;
-  Loan(Loan&& other) noexcept { *this = std::move(other); }
-  Loan& operator=(Loan&& other) noexcept;
-  ~Loan();
+  Allocation() = default;
+  Allocation(Allocation&& other) noexcept { *this = std::move(other); }
+  Allocation& operator=(Allocation&& other) noexcept;
+  ~Allocation();
 
   const Buffer& buffer() const { return buffer_; }
-  const fabric::Region& region() const { return *entry_->slab->region(); }
+  const fabric::MemoryRegion& region() const { return *entry_->slab->region(); }
   bool contains(std::span<const std::byte> bytes) const;
 
-  /// `bytes` must lie within the loan.
-  fabric::LocalSegment segment(std::span<std::byte> bytes) const {
-    return {bytes.data(), static_cast<std::uint32_t>(bytes.size()), region().local_key()};
+  /// `bytes` must lie within the allocation.
+  fabric::Sge sge(std::span<std::byte> bytes) const {
+    return {bytes.data(), static_cast<std::uint32_t>(bytes.size()), region().lkey()};
   }
 
  private:
@@ -170,21 +178,21 @@ class BufferPool::Loan {
   Buffer buffer_;
 };
 
-/// One connection's place in the queue. It goes to the back after each loan, so that connections
-/// take turns however many calls each has waiting.
-class BufferPool::Borrower {
+/// One connection's place in the queue for memory. It goes to the back after each allocation, so
+/// that connections take turns however many calls each has waiting.
+class BufferPool::Waiter {
  public:
-  /// `on_turn` should ask again, and must not destroy the borrower.
-  Borrower(BufferPool& pool, Task on_turn) : pool_(pool), on_turn_(std::move(on_turn)) {}
-  Borrower(const Borrower&) = delete;
-  Borrower& operator=(const Borrower&) = delete;
-  ~Borrower() { leave_queue(); }
+  /// `on_turn` should ask again, and must not destroy the Waiter.
+  Waiter(BufferPool& pool, Task on_turn) : pool_(pool), on_turn_(std::move(on_turn)) {}
+  Waiter(const Waiter&) = delete;
+  Waiter& operator=(const Waiter&) = delete;
+  ~Waiter() { leave_queue(); }
 
-  /// `access` matters only in a zone that registers each loan afresh.
-  Answer borrow(const Zone& zone, std::size_t size, fabric::Access access = {});
+  /// `access` matters only in an MrPool that registers each allocation afresh.
+  AllocateResult allocate(const MrPool& mr_pool, std::size_t size, fabric::AccessFlags access = {});
 
-  /// Reserves what a new connection cannot do without. It queues only if loans must end first.
-  Admission reserve(std::size_t size);
+  /// Reserves the inline buffers of a new connection. It queues only if allocations must end first.
+  ReserveResult reserve(std::size_t size);
   void leave_queue();
 
  private:

@@ -23,8 +23,9 @@ std::byte* allocate(std::size_t size, bool is_mapped) {
 
 }  // namespace
 
-Pages::Pages(std::size_t size, Stay stay) {
-  const Release release{round_to_pages(size), size >= kMappedFrom || stay == Stay::long_lived};
+Pages::Pages(std::size_t size, Lifetime lifetime) {
+  const Release release{round_to_pages(size),
+                        size >= kMappedFrom || lifetime == Lifetime::long_lived};
   data_ = {allocate(release.size, release.is_mapped), release};
 }
 

@@ -7,7 +7,7 @@
 
 namespace rpcrdma::transport {
 
-/// The unit in which memory is pinned, counted and lent.
+/// The unit in which memory is pinned, counted and allocated.
 inline constexpr std::size_t kPageSize = 4096;
 
 constexpr std::size_t pages_for(std::size_t size) { return (size + kPageSize - 1) / kPageSize; }
@@ -16,13 +16,13 @@ constexpr std::size_t round_to_pages(std::size_t size) { return pages_for(size) 
 /// Whole, zeroed pages that share nothing with other data, since a peer may come to see them.
 class Pages {
  public:
-  /// Aligned blocks that stay for long fragment malloc's heap, so those are mapped on their own.
-  enum class Stay : std::uint8_t { any, long_lived };
+  /// Long-lived aligned blocks fragment malloc's heap, so they are mapped on their own.
+  enum class Lifetime : std::uint8_t { any, long_lived };
 
   Pages() = default;
 
   /// Empty if the system has no memory to give.
-  explicit Pages(std::size_t size, Stay stay = Stay::any);
+  explicit Pages(std::size_t size, Lifetime lifetime = Lifetime::any);
 
   std::span<std::byte> bytes() const { return {data_.get(), data_ ? data_.get_deleter().size : 0}; }
 

@@ -2,10 +2,11 @@
 
 // Divides a server's memory for calls among its connections, so that none can keep the others out.
 //
-// A connection may hold as much as it leaves free, and an address three times as much. So one
-// connection gets half at most, one address three quarters, and a crowd gets equal parts with one
-// part to spare. Many addresses can still take it all: then those that do not move their data are
-// evicted, as soon as somebody has to wait with nothing.
+// A connection may hold no more than the memory that is still free, and all the connections of one
+// address no more than three times that. So one connection gets half at most, one address three
+// quarters, and N busy connections get 1/(N+1) each. Many addresses together can still take it all.
+// Then connections that do not move their data are evicted, as soon as a connection that holds
+// nothing has to wait.
 
 #include <chrono>
 #include <cstddef>
@@ -20,22 +21,22 @@
 
 namespace rpcrdma::transport {
 
-class Shares {
+class QuotaTable {
  public:
-  class Share;
+  class Quota;
 
-  /// Of a connection that is waiting for its peer.
+  /// The progress of a connection that is waiting for its peer.
   struct Progress {
     std::uint64_t moved = 0;  ///< Bytes, since it opened.
-    std::uint64_t step = 0;   ///< So many more may have to move before that count changes.
+    std::uint64_t step = 0;   ///< This many more bytes may have to move before `moved` changes.
   };
 
   struct Supply {
     Function<std::size_t()> capacity;
-    Function<bool()> has_own_queue;  ///< Whether somebody waits for it elsewhere. May be empty.
+    Function<bool()> has_own_queue;  ///< Whether the pool has waiters too. May be empty.
   };
 
-  Shares(Scheduler& scheduler, Supply supply)
+  QuotaTable(Scheduler& scheduler, Supply supply)
       : supply_(std::move(supply)), next_turn_(scheduler), review_(scheduler) {}
 
  private:
@@ -46,7 +47,7 @@ class Shares {
   using Hosts = std::map<Address, Host>;
 
   std::size_t unheld() const;
-  bool is_promised_ahead_of(const Share& asker) const;
+  bool is_promised_ahead_of(const Quota& asker) const;
   void serve_soon();
   void serve();
   void review_soon();
@@ -54,59 +55,60 @@ class Shares {
 
   Supply supply_;
   Hosts hosts_;
-  std::list<Share*> members_;
-  std::list<Share*> queue_;
+  std::list<Quota*> members_;
+  std::list<Quota*> queue_;
   std::size_t held_ = 0;
   bool serving_ = false;
-  const Share* turn_ = nullptr;
+  const Quota* turn_ = nullptr;
   Timer next_turn_;
   Timer review_;
 };
 
-/// One connection's part. Its callbacks come from the loop, and must not destroy any share.
-class Shares::Share {
+/// One connection's quota. Its callbacks come from the loop, and must not destroy any quota.
+class QuotaTable::Quota {
  public:
   struct Events {
-    Task on_turn;  ///< Ask again.
+    Task on_turn;  ///< Call admits() again.
 
-    /// Twice a second while it holds memory. It gives none unless it is waiting for its peer.
+    /// Runs twice a second while the connection holds memory. Returns nothing unless the connection
+    /// is waiting for its peer.
     Function<std::optional<Progress>()> on_review;
 
     Function<void(Fault)> on_evicted;
   };
 
-  Share(Shares& shares, const Address& peer, Events events);
-  Share(const Share&) = delete;
-  Share& operator=(const Share&) = delete;
-  ~Share();
+  Quota(QuotaTable& quotas, const Address& peer, Events events);
+  Quota(const Quota&) = delete;
+  Quota& operator=(const Quota&) = delete;
+  ~Quota();
 
-  /// Whether it may hold `size` more now. If not, it is in the queue.
+  /// Whether the connection may hold `size` more now. If not, it joins the queue.
   bool admits(std::size_t size);
   void leave_queue();
 
-  /// Says what it holds in all, admitted or not.
+  /// Reports all that the connection holds, whether or not it was admitted.
   void hold(std::size_t total);
 
-  /// No callback follows. What it holds counts until it is destroyed.
+  /// No callback follows. The memory that is held still counts until the quota is destroyed.
   void stop();
 
-  /// It is in the queue, and not only because it has much itself.
-  bool is_crowded_out() const { return place_ && shares_.held_ > held_; }
+  /// Whether the connection is queued while other connections hold memory too.
+  bool is_crowded_out() const { return queue_position_ && quotas_.held_ > held_; }
 
  private:
-  friend class Shares;
+  friend class QuotaTable;
 
   bool fits(std::size_t size, std::size_t free) const;
   bool is_lagging();
 
-  Shares& shares_;
+  QuotaTable& quotas_;
   Events events_;
   Hosts::iterator host_;
-  std::list<Share*>::iterator membership_;
-  std::optional<std::list<Share*>::iterator> place_;
+  std::list<Quota*>::iterator membership_;
+  std::optional<std::list<Quota*>::iterator> queue_position_;
   std::size_t held_ = 0;
   std::size_t wanted_ = 0;
-  std::uint64_t moved_ = 0;  ///< When it last kept up.
+  std::uint64_t moved_ = 0;  ///< Progress::moved at the last review that found enough progress.
   int lagging_reviews_ = 0;
   bool stopped_ = false;
 };

@@ -7,9 +7,10 @@
 
 namespace rpcrdma::transport {
 
-Result<RegisteredPages, Fault> RegisteredPages::create(fabric::Domain& domain, std::size_t size,
-                                                       fabric::Access access, Pages::Stay stay) {
-  Pages pages(size, stay);
+Result<RegisteredPages, Fault> RegisteredPages::create(fabric::ProtectionDomain& domain,
+                                                       std::size_t size, fabric::AccessFlags access,
+                                                       Pages::Lifetime lifetime) {
+  Pages pages(size, lifetime);
   if (pages.bytes().empty()) {
     return Fault{Reason::local_error, ENOMEM, "no memory for a buffer of " + spell_bytes(size)};
   }
@@ -25,7 +26,7 @@ Slab::Slab(RegisteredPages memory)
       size_(memory_.pages.bytes().size()),
       is_taken_(pages_for(size_), 0) {}
 
-Slab::Slab(std::unique_ptr<fabric::Region> region, std::size_t size)
+Slab::Slab(std::unique_ptr<fabric::MemoryRegion> region, std::size_t size)
     : memory_{Pages(), std::move(region)}, size_(size) {}
 
 std::optional<std::span<std::byte>> Slab::take(std::size_t size) {

@@ -14,21 +14,21 @@ namespace rpcrdma::transport {
 
 /// Pages and their registration. The pages stay usable as ordinary memory once `region` is reset.
 struct RegisteredPages {
-  static Result<RegisteredPages, Fault> create(fabric::Domain& domain, std::size_t size,
-                                               fabric::Access access,
-                                               Pages::Stay stay = Pages::Stay::any);
+  static Result<RegisteredPages, Fault> create(fabric::ProtectionDomain& domain, std::size_t size,
+                                               fabric::AccessFlags access,
+                                               Pages::Lifetime lifetime = Pages::Lifetime::any);
 
   Pages pages;
-  std::unique_ptr<fabric::Region> region;
+  std::unique_ptr<fabric::MemoryRegion> region;
 };
 
-/// One registration, lent out in runs of pages.
+/// One MR, allocated in runs of pages.
 class Slab {
  public:
   explicit Slab(RegisteredPages memory);
 
-  /// The registration of memory that is somebody else's. It has no pages to lend.
-  Slab(std::unique_ptr<fabric::Region> region, std::size_t size);
+  /// A user MR: the application owns the memory, so the slab has no pages to allocate.
+  Slab(std::unique_ptr<fabric::MemoryRegion> region, std::size_t size);
 
   /// The lowest free run that holds `size` bytes, now taken.
   std::optional<std::span<std::byte>> take(std::size_t size);
@@ -37,9 +37,9 @@ class Slab {
   std::size_t size() const { return size_; }
   std::size_t taken() const { return taken_pages_ * kPageSize; }
 
-  /// Null once revoked.
-  const fabric::Region* region() const { return memory_.region.get(); }
-  void revoke() { memory_.region.reset(); }
+  /// Null once deregistered.
+  const fabric::MemoryRegion* region() const { return memory_.region.get(); }
+  void deregister() { memory_.region.reset(); }
 
  private:
   RegisteredPages memory_;

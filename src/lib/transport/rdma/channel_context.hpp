@@ -11,35 +11,25 @@
 
 namespace rpcrdma::transport {
 
-/// What the two ends settled on for the life of a connection.
-struct Terms {
-  std::uint32_t send_threshold = 0;
-  std::uint32_t receive_threshold = 0;
-  std::uint32_t read_depth = 0;  ///< Of Reads from the server.
+/// What the two ends negotiated for the life of a connection: the inline thresholds and remote
+/// invalidation (RFC 8797), and the Read depth.
+struct NegotiatedLimits {
+  std::uint32_t inline_send_threshold = 0;
+  std::uint32_t inline_receive_threshold = 0;
+  std::uint32_t read_depth = 0;  ///< RDMA Reads that the server may have in flight.
   bool may_invalidate_remotely = false;
 };
 
-/// How many calls may be in flight in one direction, as far as our own receive buffers go.
-class Slots {
- public:
-  virtual ~Slots() = default;
-  virtual std::uint32_t available() const = 0;
-  virtual std::uint32_t most() const = 0;
-
-  /// Demand has reached what is available. More may come of it, if memory allows.
-  virtual void want_more() = 0;
-};
-
-/// What a connection lends to its requester and its responder.
-struct Link {
+/// What an RdmaChannel shares with its requester and its responder.
+struct ChannelContext {
   fabric::Endpoint& endpoint;
   SendQueue& queue;
   BufferPool& pool;
-  const BufferPool::Zone& zone;
+  const BufferPool::MrPool& mr_pool;
   Waits& waits;
-  Terms terms;
+  NegotiatedLimits negotiated;
 
-  /// Goes deaf once the connection has closed, so callers need not check.
+  /// Drops events once the connection has closed, so callers need not check.
   ChannelObserver& observer;
 
   /// The connection's one way to fail. The observer hears of it later, from the loop.

@@ -8,7 +8,7 @@
 namespace rpcrdma::transport {
 namespace {
 
-/// Silence can begin just after a tick, so the verdict comes up to one period later than this.
+/// Silence can begin just after a tick, so it is reported up to one period later than this.
 constexpr int kSilentTicks = 4;
 
 /// A little under the timeout in all, to leave time for noticing.
@@ -16,8 +16,8 @@ Duration period_for(Duration timeout) { return (timeout - timeout / 20) / (kSile
 
 }  // namespace
 
-PathMonitor::PathMonitor(Scheduler& scheduler, SendQueue& queue, Mode mode, Duration timeout,
-                         Function<void(Fault)> on_silent)
+ProgressMonitor::ProgressMonitor(Scheduler& scheduler, SendQueue& queue, Mode mode,
+                                 Duration timeout, Function<void(Fault)> on_silent)
     : queue_(queue),
       mode_(mode),
       period_(period_for(timeout)),
@@ -26,7 +26,7 @@ PathMonitor::PathMonitor(Scheduler& scheduler, SendQueue& queue, Mode mode, Dura
   timer_.start(period_, [this] { tick(); });
 }
 
-void PathMonitor::tick() {
+void ProgressMonitor::tick() {
   const std::uint64_t moved = queue_.progress().moved;
   const bool progressed = completed_ != queue_.transfers_completed() || moved > most_moved_;
   completed_ = queue_.transfers_completed();
@@ -44,8 +44,8 @@ void PathMonitor::tick() {
   timer_.start(period_, [this] { tick(); });
   if (mode_ == Mode::probe && !alive && queue_.idle()) {
     // A device that will not post the probe says nothing about the path.
-    queue_.submit({.works = {{.opcode = fabric::Opcode::write}},
-                   .on_done = [this](const Result<void, RefusedPost>&) { heard_ = true; }});
+    queue_.submit({.wrs = {{.opcode = fabric::Opcode::rdma_write}},
+                   .on_done = [this](const Result<void, PostFailure>&) { heard_ = true; }});
   }
 }
 

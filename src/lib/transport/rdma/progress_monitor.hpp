@@ -8,23 +8,24 @@
 
 namespace rpcrdma::transport {
 
-/// Notices a peer that no longer takes or gives anything below RPC.
+/// Detects a path or peer on which no WR completes and no message arrives.
 ///
 /// It counts its own ticks and not elapsed time, so a stall of this process is never blamed on the
 /// path.
-class PathMonitor {
+class ProgressMonitor {
  public:
   enum class Mode : std::uint8_t {
-    /// Completions come from the peer's device, however busy its software is. When there is no
-    /// work to complete, a zero-length Write stands in: it needs no credit and no key.
+    /// A completion proves that the peer's device answered, however busy its software is. When no
+    /// WR is outstanding, a zero-length Write serves as a probe: it needs no credit and no rkey.
     probe,
 
-    /// Completions prove less than that, so only work that does not advance counts.
+    /// On iWARP a completion does not prove the path, so only outstanding WRs that make no progress
+    /// count as a failure.
     watch_for_stall,
   };
 
-  PathMonitor(Scheduler& scheduler, SendQueue& queue, Mode mode, Duration timeout,
-              Function<void(Fault)> on_silent);
+  ProgressMonitor(Scheduler& scheduler, SendQueue& queue, Mode mode, Duration timeout,
+                  Function<void(Fault)> on_silent);
 
   void heard_from_peer() { heard_ = true; }
   void stop() { timer_.cancel(); }

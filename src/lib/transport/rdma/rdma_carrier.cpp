@@ -37,7 +37,7 @@ class RdmaCarrier final : public Carrier {
   }
 
   fabric::Fabric& fabric_;
-  Resources resources_;
+  SharedResources resources_;
 };
 
 }  // namespace

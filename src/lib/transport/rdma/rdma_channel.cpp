@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lib/transport/envelope.hpp"
+#include "lib/transport/rdma/protocol/private_data.hpp"
 
 namespace rpcrdma::transport {
 namespace {
@@ -13,14 +14,15 @@ constexpr Duration kGrowthPause = std::chrono::seconds(1);
 /// A connection that is closed to make way for a new one gives its memory back on the next turn.
 constexpr Duration kTimeToMakeWay = std::chrono::milliseconds(1);
 
-/// A body says which way it is going (RFC 8167 §4.1). Anything else is what this end mostly gets.
+/// An inline RPC message gives its own direction (RFC 8167 §4.1). Anything else is taken for the
+/// forward direction: a call at a server, and a reply at a client.
 Direction direction_of(const DecodedMessage& decoded, Role role) {
-  if (decoded.verdict == DecodedMessage::Verdict::sound) {
-    if (decoded.header.kind == MessageKind::error) {
+  if (decoded.status == DecodedMessage::Status::valid) {
+    if (decoded.header.proc == RdmaProc::RDMA_ERROR) {
       return Direction::reply;
     }
     if (const std::optional<Envelope> envelope = read_envelope(decoded.body);
-        envelope && decoded.header.kind == MessageKind::with_body) {
+        envelope && decoded.header.proc == RdmaProc::RDMA_MSG) {
       return envelope->direction;
     }
   }
@@ -29,28 +31,28 @@ Direction direction_of(const DecodedMessage& decoded, Role role) {
 
 }  // namespace
 
-RdmaChannel::RdmaChannel(Resources& resources, std::unique_ptr<fabric::Endpoint> endpoint,
+RdmaChannel::RdmaChannel(SharedResources& resources, std::unique_ptr<fabric::Endpoint> endpoint,
                          Role role)
     : resources_(resources),
       tuning_(resources.settings().tuning),
       role_(role),
       next_turn_(resources.scheduler()),
-      applicant_(resources.pool(), [this] { establish_when_admitted(); }),
+      waiter_(resources.pool(), [this] { establish_when_admitted(); }),
       endpoint_(std::move(endpoint)) {
   endpoint_->observe(*this);
   if (role_ == Role::server) {
-    // Not at once, so that a connection which is turned away costs no queues and no memory.
+    // Set-up is deferred, so that a connection which is turned away costs no queues and no memory.
     next_turn_.start(resources.is_full() ? kTimeToMakeWay : Duration(),
-                     [this] { set_up(resources_.zone_for_server(*endpoint_)); });
+                     [this] { set_up(resources_.mr_pool_for_server(*endpoint_)); });
   }
 }
 
-// Until the endpoint is gone, the device may still be using the memory that the rest holds.
+// Until the endpoint is gone, the device may still be using the memory that the other members hold.
 RdmaChannel::~RdmaChannel() { endpoint_.reset(); }
 
 void RdmaChannel::on_routed() {
   on_device_tested_ = std::make_shared<Task>([this] { on_routed(); });
-  const auto choice = resources_.methods().choose(*endpoint_, on_device_tested_);
+  const auto choice = resources_.chooser().choose(*endpoint_, on_device_tested_);
   if (!choice) {
     return;
   }
@@ -58,28 +60,28 @@ void RdmaChannel::on_routed() {
     fail(choice->error());
     return;
   }
-  exposure_ = **choice;
-  set_up(resources_.zone_for_client(*endpoint_, exposure_->method));
+  registration_ = **choice;
+  set_up(resources_.mr_pool_for_client(*endpoint_, registration_->method));
 }
 
-void RdmaChannel::set_up(Result<std::shared_ptr<BufferPool::Zone>, Fault> zone) {
-  if (!zone) {
-    fail(zone.error());
+void RdmaChannel::set_up(Result<std::shared_ptr<BufferPool::MrPool>, Fault> mr_pool) {
+  if (!mr_pool) {
+    fail(mr_pool.error());
     return;
   }
-  zone_ = std::move(*zone);
-  buffers_.emplace(*endpoint_, *zone_->domain(), tuning_.inline_size);
+  mr_pool_ = std::move(*mr_pool);
+  buffers_.emplace(*endpoint_, *mr_pool_->domain(), tuning_.inline_size);
   const std::uint32_t deepest = std::max(endpoint_->device().max_queue_depth, 2U);
   send_queue_depth_ = std::min(tuning_.send_queue_depth, deepest);
-  reverse_slots_.count = std::min(tuning_.reverse_slots, deepest / 2);
-  forward_slots_.limit = std::min(tuning_.rdma_slots, deepest - reverse_slots_.count);
+  reverse_credits_.count = std::min(tuning_.reverse_credits, deepest / 2);
+  forward_credits_.limit = std::min(tuning_.rdma_slots, deepest - reverse_credits_.count);
   establish_when_admitted();
 }
 
 void RdmaChannel::establish_when_admitted() {
   const std::uint32_t receives =
-      std::min(tuning_.first_slots, forward_slots_.limit) + reverse_slots_.count;
-  BufferPool::Admission admission = applicant_.reserve(buffers_->size_for(receives));
+      std::min(tuning_.initial_credits, forward_credits_.limit) + reverse_credits_.count;
+  BufferPool::ReserveResult admission = waiter_.reserve(buffers_->size_for(receives));
   if (const auto* fault = std::get_if<Fault>(&admission)) {
     fail(*fault);
   } else if (auto* reservation = std::get_if<BufferPool::Reservation>(&admission)) {
@@ -92,8 +94,8 @@ void RdmaChannel::establish_when_admitted() {
 Result<void, Fault> RdmaChannel::establish(std::uint32_t receives,
                                            BufferPool::Reservation reservation) {
   const fabric::QueueDepths depths{.send = send_queue_depth_,
-                                   .receive = forward_slots_.limit + reverse_slots_.count};
-  if (auto opened = endpoint_->open_queues(zone_->domain(), depths); !opened) {
+                                   .receive = forward_credits_.limit + reverse_credits_.count};
+  if (auto opened = endpoint_->open_queues(mr_pool_->domain(), depths); !opened) {
     return opened;
   }
   if (auto posted = buffers_->grow(receives, std::move(reservation)); !posted) {
@@ -102,44 +104,46 @@ Result<void, Fault> RdmaChannel::establish(std::uint32_t receives,
   return endpoint_->establish(offer());
 }
 
-fabric::Handshake RdmaChannel::offer() const {
+fabric::ConnectionParams RdmaChannel::offer() const {
   const fabric::DeviceInfo& device = endpoint_->device();
-  // From a client, the flag promises that every key it will ever advertise is safe to invalidate.
-  const bool invalidation = role_ == Role::client ? exposure_->method == MemoryRegistration::windows
-                                                  : device.has_send_with_invalidate;
-  fabric::Handshake offered{.private_data = encode_announcement(
-                                {tuning_.inline_size, tuning_.inline_size, invalidation})};
+  // From a client, the flag promises that every rkey it will ever advertise is safe to invalidate.
+  const bool invalidation = role_ == Role::client
+                                ? registration_->method == MemoryRegistration::windows
+                                : device.has_send_with_invalidate;
+  fabric::ConnectionParams offered{.private_data = encode_private_data(
+                                       {tuning_.inline_size, tuning_.inline_size, invalidation})};
   if (role_ == Role::client) {
-    offered.inbound_reads = std::min(tuning_.read_depth, device.max_inbound_reads);
+    offered.ird = std::min(tuning_.read_depth, device.max_ird);
   } else {
-    offered.outbound_reads = std::min(
-        {tuning_.read_depth, device.max_outbound_reads, endpoint_->negotiated().outbound_reads});
+    offered.ord = std::min({tuning_.read_depth, device.max_ord, endpoint_->negotiated().ord});
   }
   return offered;
 }
 
-Terms RdmaChannel::agreed_terms() const {
-  const fabric::Handshake& agreed = endpoint_->negotiated();
-  const Announcement peer = decode_announcement(agreed.private_data);
-  return {.send_threshold = std::min(tuning_.inline_size, peer.receive_size),
-          .receive_threshold = std::min(tuning_.inline_size, peer.send_size),
-          .read_depth = std::min(tuning_.read_depth, role_ == Role::client ? agreed.inbound_reads
-                                                                           : agreed.outbound_reads),
-          .may_invalidate_remotely = role_ == Role::server && peer.remote_invalidation &&
-                                     endpoint_->device().has_send_with_invalidate};
+NegotiatedLimits RdmaChannel::negotiated_limits() const {
+  const fabric::ConnectionParams& agreed = endpoint_->negotiated();
+  const CmPrivateData peer = decode_private_data(agreed.private_data);
+  return {
+      .inline_send_threshold = std::min(tuning_.inline_size, peer.receive_size),
+      .inline_receive_threshold = std::min(tuning_.inline_size, peer.send_size),
+      .read_depth = std::min(tuning_.read_depth, role_ == Role::client ? agreed.ird : agreed.ord),
+      .may_invalidate_remotely = role_ == Role::server && peer.remote_invalidation &&
+                                 endpoint_->device().has_send_with_invalidate};
 }
 
 void RdmaChannel::on_established() {
   Scheduler& scheduler = resources_.scheduler();
-  const Terms terms = agreed_terms();
+  const NegotiatedLimits negotiated = negotiated_limits();
   queue_.emplace(scheduler, *endpoint_, *buffers_, waits_,
-                 SendQueue::Limits{send_queue_depth_, terms.read_depth});
-  link_.emplace(Link{*endpoint_, *queue_, resources_.pool(), *zone_, waits_, terms, relay_,
-                     [this](Fault fault) { fail(std::move(fault)); }});
-  Slots& forward = forward_slots_;
-  Slots& reverse = reverse_slots_;
-  requester_.emplace(scheduler, *link_, role_ == Role::client ? forward : reverse, exposure_);
-  responder_.emplace(scheduler, *link_, resources_.shares(),
+                 SendQueue::Limits{send_queue_depth_, negotiated.read_depth});
+  context_.emplace(ChannelContext{*endpoint_, *queue_, resources_.pool(), *mr_pool_, waits_,
+                                  negotiated, relay_,
+                                  [this](Fault fault) { fail(std::move(fault)); }});
+  CreditPool& forward = forward_credits_;
+  CreditPool& reverse = reverse_credits_;
+  requester_.emplace(scheduler, *context_, role_ == Role::client ? forward : reverse,
+                     registration_);
+  responder_.emplace(scheduler, *context_, resources_.quotas(),
                      role_ == Role::client ? reverse : forward, role_);
   start_monitor();
   state_ = State::open;
@@ -147,19 +151,19 @@ void RdmaChannel::on_established() {
 }
 
 void RdmaChannel::start_monitor() {
-  const auto start = [this](PathMonitor::Mode mode, Duration timeout) {
+  const auto start = [this](ProgressMonitor::Mode mode, Duration timeout) {
     monitor_.emplace(resources_.scheduler(), *queue_, mode, timeout,
                      [this](Fault fault) { fail(std::move(fault)); });
   };
   if (endpoint_->device().write_proves_path) {
-    start(PathMonitor::Mode::probe, resources_.settings().path.silence_timeout);
+    start(ProgressMonitor::Mode::probe, resources_.settings().path.silence_timeout);
   } else if (role_ == Role::server) {
-    start(PathMonitor::Mode::watch_for_stall, tuning_.stall_timeout);
+    start(ProgressMonitor::Mode::watch_for_stall, tuning_.stall_timeout);
   }
 }
 
-void RdmaChannel::on_received(fabric::Arrival arrival) {
-  const Result<Buffer, Fault> message = buffers_->take_received(arrival.length);
+void RdmaChannel::on_received(fabric::ReceiveCompletion wc) {
+  const Result<Buffer, Fault> message = buffers_->take_received(wc.length);
   if (!message) {
     fail(message.error());
     return;
@@ -169,13 +173,13 @@ void RdmaChannel::on_received(fabric::Arrival arrival) {
   }
   DecodedMessage decoded = decode_message(message->bytes());
   Buffer body = message->slice(message->size() - decoded.body.size(), decoded.body.size());
-  if (decoded.verdict == DecodedMessage::Verdict::ignore) {
+  if (decoded.status == DecodedMessage::Status::ignore) {
     return;
   }
   if (direction_of(decoded, role_) == Direction::call) {
     responder_->on_call(std::move(decoded), std::move(body));
-  } else if (decoded.verdict == DecodedMessage::Verdict::sound) {
-    requester_->on_reply(decoded.header, std::move(body), arrival);
+  } else if (decoded.status == DecodedMessage::Status::valid) {
+    requester_->on_reply(decoded.header, std::move(body), wc);
   }
 }
 
@@ -189,8 +193,8 @@ void RdmaChannel::fail(Fault fault) {
   if (state_ == State::closed) {
     return;
   }
-  if (fault.reason == Reason::registration && exposure_ && exposure_->has_fallback) {
-    resources_.methods().note_failure(endpoint_->device().name, exposure_->method, fault);
+  if (fault.reason == Reason::registration && registration_ && registration_->has_fallback) {
+    resources_.chooser().note_failure(endpoint_->device().name, registration_->method, fault);
   }
   close(fabric::CloseMode::abort);
   next_turn_.start({}, [this, cause = std::move(fault)] { relay_.on_closed(cause); });
@@ -199,7 +203,7 @@ void RdmaChannel::fail(Fault fault) {
 void RdmaChannel::close(fabric::CloseMode mode) {
   next_turn_.cancel();
   on_device_tested_.reset();
-  applicant_.leave_queue();
+  waiter_.leave_queue();
   relay_.muted = true;
   if (std::exchange(state_, State::closed) == State::open) {
     queue_->stop();
@@ -214,24 +218,24 @@ void RdmaChannel::close(fabric::CloseMode mode) {
 
 ConnectionStatus RdmaChannel::status() const {
   ConnectionStatus status{.peer = endpoint_->peer(), .local = endpoint_->local()};
-  if (link_) {
+  if (context_) {
     status.device = endpoint_->device().name;
-    status.memreg = to_string(exposure_ ? exposure_->method : MemoryRegistration::pool);
-    status.slots = role_ == Role::client ? requester_->credits() : responder_->grant();
-    status.read_depth = link_->terms.read_depth;
-    status.inline_size = link_->terms.send_threshold;
+    status.memreg = to_string(registration_ ? registration_->method : MemoryRegistration::pool);
+    status.slots = role_ == Role::client ? requester_->credits() : responder_->credit_grant();
+    status.read_depth = context_->negotiated.read_depth;
+    status.inline_size = context_->negotiated.inline_send_threshold;
     status.in_flight = requester_->in_flight() + responder_->in_flight();
     status.waits = waits_.status();
   }
   return status;
 }
 
-std::uint32_t RdmaChannel::ForwardSlots::available() const {
+std::uint32_t RdmaChannel::ForwardCredits::available() const {
   const std::uint32_t receives = channel.buffers_->receives();
-  return receives - std::min(receives, channel.reverse_slots_.count);
+  return receives - std::min(receives, channel.reverse_credits_.count);
 }
 
-void RdmaChannel::ForwardSlots::want_more() {
+void RdmaChannel::ForwardCredits::grow() {
   const std::uint32_t more = std::min(available(), limit - available());
   if (more == 0) {
     return;

@@ -1,5 +1,11 @@
 #pragma once
 
+// src/lib/transport/rdma is RPC-over-RDMA version 1 (RFC 8166, 8167, 8797). An RdmaChannel joins a
+// Requester and a Responder to one queue pair. The wire format is in protocol/, the registration
+// modes in registration/, and the send queue and inline buffers in queues/.
+//
+// Everything here belongs to the loop's thread, and reaches the device only through the fabric.
+
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -15,7 +21,7 @@ namespace rpcrdma::transport {
 /// One RDMA connection: sets it up, routes each message to its requester or responder, and fails.
 class RdmaChannel final : public Channel, private fabric::EndpointObserver {
  public:
-  RdmaChannel(Resources& resources, std::unique_ptr<fabric::Endpoint> endpoint, Role role);
+  RdmaChannel(SharedResources& resources, std::unique_ptr<fabric::Endpoint> endpoint, Role role);
   ~RdmaChannel() override;
 
   void observe(ChannelObserver& observer) override { relay_.target = &observer; }
@@ -25,11 +31,11 @@ class RdmaChannel final : public Channel, private fabric::EndpointObserver {
   bool replying() const override { return state_ == State::open && responder_->replying(); }
   void close(fabric::CloseMode mode) override;
   ConnectionStatus status() const override;
-  std::uint32_t slots() const override { return requester_->credits(); }
-  std::uint32_t max_slots() const override { return forward_slots_.most(); }
+  std::uint32_t credits() const override { return requester_->credits(); }
+  std::uint32_t max_credits() const override { return forward_credits_.maximum(); }
 
  private:
-  enum class State : std::uint8_t { opening, open, closed };
+  enum class State : std::uint8_t { memory_part, open, closed };
 
   /// Passes events on until the channel closes.
   struct Relay final : ChannelObserver {
@@ -43,21 +49,21 @@ class RdmaChannel final : public Channel, private fabric::EndpointObserver {
     bool muted = false;
   };
 
-  /// The reverse direction has a fixed few of the receive buffers (RFC 8167 §4.3),
-  struct ReverseSlots final : Slots {
+  /// The reverse direction has a small fixed number of the receive buffers (RFC 8167 §4.3).
+  struct ReverseCredits final : CreditPool {
     std::uint32_t available() const override { return count; }
-    std::uint32_t most() const override { return count; }
-    void want_more() override {}
+    std::uint32_t maximum() const override { return count; }
+    void grow() override {}
 
     std::uint32_t count = 0;
   };
 
-  /// and the forward direction has the rest.
-  struct ForwardSlots final : Slots {
-    explicit ForwardSlots(RdmaChannel& owner) : channel(owner) {}
+  /// The forward direction has the rest, and gains more with demand.
+  struct ForwardCredits final : CreditPool {
+    explicit ForwardCredits(RdmaChannel& owner) : channel(owner) {}
     std::uint32_t available() const override;
-    std::uint32_t most() const override { return limit; }
-    void want_more() override;
+    std::uint32_t maximum() const override { return limit; }
+    void grow() override;
 
     RdmaChannel& channel;
     std::uint32_t limit = 0;
@@ -66,41 +72,41 @@ class RdmaChannel final : public Channel, private fabric::EndpointObserver {
 
   void on_routed() override;
   void on_established() override;
-  void on_received(fabric::Arrival arrival) override;
+  void on_received(fabric::ReceiveCompletion wc) override;
   void on_completed(std::size_t count) override { queue_->on_completed(count); }
   void on_failed(Fault fault) override { fail(std::move(fault)); }
 
-  void set_up(Result<std::shared_ptr<BufferPool::Zone>, Fault> zone);
+  void set_up(Result<std::shared_ptr<BufferPool::MrPool>, Fault> mr_pool);
   void establish_when_admitted();
   Result<void, Fault> establish(std::uint32_t receives, BufferPool::Reservation reservation);
-  fabric::Handshake offer() const;
-  Terms agreed_terms() const;
+  fabric::ConnectionParams offer() const;
+  NegotiatedLimits negotiated_limits() const;
   void start_monitor();
   void fail(Fault fault);
 
-  Resources& resources_;
+  SharedResources& resources_;
   const Tuning& tuning_;
   Role role_;
-  State state_ = State::opening;
+  State state_ = State::memory_part;
   Relay relay_;
   Timer next_turn_;
-  BufferPool::Borrower applicant_;
+  BufferPool::Waiter waiter_;
   std::shared_ptr<Task> on_device_tested_;
-  std::optional<Exposure> exposure_;
+  std::optional<RegistrationMode> registration_;
   std::uint32_t send_queue_depth_ = 0;
-  ForwardSlots forward_slots_{*this};
-  ReverseSlots reverse_slots_;
+  ForwardCredits forward_credits_{*this};
+  ReverseCredits reverse_credits_;
   Waits waits_;
 
   // Each of these uses those before it. The destructor ends the endpoint before any of them.
   std::unique_ptr<fabric::Endpoint> endpoint_;
-  std::shared_ptr<BufferPool::Zone> zone_;
+  std::shared_ptr<BufferPool::MrPool> mr_pool_;
   std::optional<MessageBuffers> buffers_;
   std::optional<SendQueue> queue_;
-  std::optional<Link> link_;
+  std::optional<ChannelContext> context_;
   std::optional<Requester> requester_;
   std::optional<Responder> responder_;
-  std::optional<PathMonitor> monitor_;
+  std::optional<ProgressMonitor> monitor_;
 };
 
 }  // namespace rpcrdma::transport

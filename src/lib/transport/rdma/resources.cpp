@@ -4,45 +4,45 @@
 
 namespace rpcrdma::transport {
 
-Resources::Resources(Scheduler& scheduler, fabric::Fabric& fabric, Settings settings)
+SharedResources::SharedResources(Scheduler& scheduler, fabric::Fabric& fabric, Settings settings)
     : scheduler_(scheduler),
       settings_(std::move(settings)),
       pool_(scheduler, settings_.memory_budget, settings_.tuning.slab_size),
-      shares_(scheduler, {.capacity = [this] { return pool_.capacity(); },
+      quotas_(scheduler, {.capacity = [this] { return pool_.capacity(); },
                           .has_own_queue = [this] { return pool_.has_queue(); }}),
-      methods_(scheduler, fabric, settings_) {}
+      chooser_(scheduler, fabric, settings_) {}
 
-Result<std::shared_ptr<BufferPool::Zone>, Fault> Resources::zone_for_client(
+Result<std::shared_ptr<BufferPool::MrPool>, Fault> SharedResources::mr_pool_for_client(
     fabric::Endpoint& endpoint, MemoryRegistration method) {
-  return new_zone(endpoint, zone_access(method));
+  return new_mr_pool(endpoint, mr_access_for(method));
 }
 
-Result<std::shared_ptr<BufferPool::Zone>, Fault> Resources::zone_for_server(
+Result<std::shared_ptr<BufferPool::MrPool>, Fault> SharedResources::mr_pool_for_server(
     fabric::Endpoint& endpoint) {
   if (endpoint.device().read_sink_needs_remote_write) {
-    return new_zone(endpoint, fabric::Access{.local_write = true, .remote_write = true});
+    return new_mr_pool(endpoint, fabric::AccessFlags{.local_write = true, .remote_write = true});
   }
-  std::erase_if(shared_zones_, [](const auto& zone) { return zone.expired(); });
-  for (const auto& candidate : shared_zones_) {
-    if (auto zone = candidate.lock(); endpoint.can_use(*zone->domain())) {
-      return zone;
+  std::erase_if(shared_mr_pools_, [](const auto& mr_pool) { return mr_pool.expired(); });
+  for (const auto& candidate : shared_mr_pools_) {
+    if (auto mr_pool = candidate.lock(); endpoint.can_use(*mr_pool->domain())) {
+      return mr_pool;
     }
   }
-  auto zone = new_zone(endpoint, fabric::Access{.local_write = true});
-  if (zone) {
-    shared_zones_.push_back(*zone);
+  auto mr_pool = new_mr_pool(endpoint, fabric::AccessFlags{.local_write = true});
+  if (mr_pool) {
+    shared_mr_pools_.push_back(*mr_pool);
   }
-  return zone;
+  return mr_pool;
 }
 
-bool Resources::is_full() const {
+bool SharedResources::is_full() const {
   const Tuning& tuning = settings_.tuning;
-  return !pool_.has_room_to_reserve(
-      MessageBuffers::size_for(tuning.first_slots + tuning.reverse_slots, tuning.inline_size));
+  return !pool_.has_room_to_reserve(MessageBuffers::size_for(
+      tuning.initial_credits + tuning.reverse_credits, tuning.inline_size));
 }
 
-Result<std::shared_ptr<BufferPool::Zone>, Fault> Resources::new_zone(
-    fabric::Endpoint& endpoint, std::optional<fabric::Access> access) {
+Result<std::shared_ptr<BufferPool::MrPool>, Fault> SharedResources::new_mr_pool(
+    fabric::Endpoint& endpoint, std::optional<fabric::AccessFlags> access) {
   if (const auto fits = pool_.fit_within(endpoint.device().lockable_bytes); !fits) {
     return fits.error();
   }
@@ -50,7 +50,7 @@ Result<std::shared_ptr<BufferPool::Zone>, Fault> Resources::new_zone(
   if (!domain) {
     return domain.error();
   }
-  return std::make_shared<BufferPool::Zone>(pool_, std::move(*domain), access);
+  return std::make_shared<BufferPool::MrPool>(pool_, std::move(*domain), access);
 }
 
 }  // namespace rpcrdma::transport

@@ -13,73 +13,75 @@ namespace {
 
 using fabric::Opcode;
 
-/// A client that keeps this busy for each credit gets more, even if we answer too fast to see its
-/// calls pile up.
+/// After this many calls for each credit, the grant grows even if we answer too fast for calls to
+/// pile up.
 constexpr std::uint64_t kCallsPerCreditToGrow = 64;
 
 /// A client regains a credit before we see our reply complete, so it may have this many calls here
-/// for each. Past that it is not reading its replies.
+/// for each credit. Past that, it is not reading its replies.
 constexpr std::size_t kCallsPerCredit = 4;
 
-bool is_in_place(const ReplyLayout::Transfer& transfer, const BufferPool::Loan& loan) {
-  return transfer.source.bulk.empty() && loan.contains(transfer.source.stream.bytes());
+bool is_in_place(const ReplyLayout::Transfer& transfer, const BufferPool::Allocation& allocation) {
+  return transfer.source.bulk.empty() && allocation.contains(transfer.source.stream.bytes());
 }
 
 }  // namespace
 
-Responder::Responder(Scheduler& scheduler, Link& link, Shares& shares, Slots& slots, Role role)
-    : link_(link),
-      slots_(slots),
+Responder::Responder(Scheduler& scheduler, ChannelContext& context, QuotaTable& quotas,
+                     CreditPool& credit_pool, Role role)
+    : context_(context),
+      credit_pool_(credit_pool),
       role_(role),
-      share_(shares, link.endpoint.peer(),
+      quota_(quotas, context.endpoint.peer(),
              {.on_turn = [this] { serve_queues(); },
               .on_review = [this] { return progress(); },
-              .on_evicted = [this](Fault fault) { link_.fail(std::move(fault)); }}),
-      borrower_(link.pool, [this] { serve_queues(); }),
-      account_(link.waits),
+              .on_evicted = [this](Fault fault) { context_.fail(std::move(fault)); }}),
+      waiter_(context.pool, [this] { serve_queues(); }),
+      account_(context.waits),
       next_turn_(scheduler) {}
 
 void Responder::stop() {
   stopped_ = true;
-  share_.stop();
-  borrower_.leave_queue();
+  quota_.stop();
+  waiter_.leave_queue();
   next_turn_.cancel();
 }
 
-std::optional<Shares::Progress> Responder::progress() const {
-  return link_.queue.idle() ? std::nullopt : std::optional(link_.queue.progress());
+std::optional<QuotaTable::Progress> Responder::progress() const {
+  return context_.queue.idle() ? std::nullopt : std::optional(context_.queue.progress());
 }
 
-std::uint32_t Responder::grant() const {
-  // More calls would only lengthen the queue for memory.
+std::uint32_t Responder::credit_grant() const {
+  // Grant fewer credits while memory is short: more calls would only lengthen the queue for it.
   const bool is_pressed =
-      (link_.pool.has_queue() || share_.is_crowded_out()) && !queued_calls_.empty();
-  return std::max(is_pressed ? slots_.available() / 4 : slots_.available(), 1U);
+      (context_.pool.has_queue() || quota_.is_crowded_out()) && !queued_calls_.empty();
+  return std::max(is_pressed ? credit_pool_.available() / 4 : credit_pool_.available(), 1U);
 }
 
 void Responder::on_call(DecodedMessage decoded, Buffer body) {
-  if (holding_credit_ >= slots_.available() || calls_.size() >= kCallsPerCredit * slots_.most()) {
-    link_.fail({Reason::protocol_error, EPROTO, "the peer sent more calls than it has credits"});
+  if (holding_credit_ >= credit_pool_.available() ||
+      calls_.size() >= kCallsPerCredit * credit_pool_.maximum()) {
+    context_.fail({Reason::protocol_error, EPROTO, "the peer sent more calls than it has credits"});
     return;
   }
   const Ticket ticket = next_ticket_++;
   ++holding_credit_;
-  if (2 * calls_.size() >= slots_.available() ||
-      next_ticket_ >= kCallsPerCreditToGrow * slots_.available()) {
-    slots_.want_more();
+  if (2 * calls_.size() >= credit_pool_.available() ||
+      next_ticket_ >= kCallsPerCreditToGrow * credit_pool_.available()) {
+    credit_pool_.grow();
   }
   Incoming& call = calls_[ticket];
   call.header = std::move(decoded.header);
   call.body = std::move(body);
 
-  if (decoded.verdict == DecodedMessage::Verdict::wrong_version) {
-    refuse(ticket, HeaderError::version,
+  if (decoded.status == DecodedMessage::Status::wrong_version) {
+    refuse(ticket, RdmaErrorCode::ERR_VERS,
            fmt::format("it is RPC-over-RDMA version {}, not 1", call.header.version));
-  } else if (decoded.verdict == DecodedMessage::Verdict::malformed) {
-    refuse(ticket, HeaderError::chunk, "its RPC-over-RDMA header is malformed");
-  } else if (std::optional<ChunkProblem> problem = admit(call)) {
-    refuse(ticket, HeaderError::chunk, std::move(*problem));
-  } else if (loan_size(call) == 0) {
+  } else if (decoded.status == DecodedMessage::Status::malformed) {
+    refuse(ticket, RdmaErrorCode::ERR_CHUNK, "its RPC-over-RDMA header is malformed");
+  } else if (std::optional<std::string> problem = admit(call)) {
+    refuse(ticket, RdmaErrorCode::ERR_CHUNK, std::move(*problem));
+  } else if (allocation_size(call) == 0) {
     dispatch(ticket);
   } else {
     queued_calls_.push_back(ticket);
@@ -88,26 +90,27 @@ void Responder::on_call(DecodedMessage decoded, Buffer body) {
 }
 
 /// Whatever would keep us from answering is found here, before the call has had any effect.
-std::optional<ChunkProblem> Responder::admit(Incoming& call) const {
-  const Header& header = call.header;
+std::optional<std::string> Responder::admit(Incoming& call) const {
+  const TransportHeader& header = call.header;
   if (role_ == Role::client && header.has_chunks()) {
     return "calls in the reverse direction may not have chunks";
   }
-  if (header.size() - header.reads.size() * kReadEntrySize > link_.terms.send_threshold) {
+  if (header.size() - header.read_list.size() * kReadEntrySize >
+      context_.negotiated.inline_send_threshold) {
     return "it has more segments than a reply's header can repeat";
   }
-  Result<CallLayout, ChunkProblem> layout = lay_out_call(header, call.body.size());
+  Result<CallLayout> layout = lay_out_call(header, call.body.size());
   if (!layout) {
-    return layout.error();
+    return layout.error().message;
   }
-  if (layout->read_size > 0 && link_.terms.read_depth == 0) {
+  if (layout->read_size > 0 && context_.negotiated.read_depth == 0) {
     return "it has Read chunks, and the client allows no RDMA Reads";
   }
   call.layout = std::move(*layout);
   return std::nullopt;
 }
 
-std::size_t Responder::loan_size(const Incoming& call) const {
+std::size_t Responder::allocation_size(const Incoming& call) const {
   if (call.reply) {
     std::size_t total = 0;
     for (const ReplyLayout::Transfer& transfer : call.reply->transfers) {
@@ -115,10 +118,13 @@ std::size_t Responder::loan_size(const Incoming& call) const {
     }
     return total;
   }
-  // The room is a convenience, so a huge Write chunk gets only as much as is easy to give.
-  const std::uint64_t offered = call.header.writes.empty() ? 0 : chunk_size(call.header.writes[0]);
-  const std::size_t most = std::min(kMaxMessageSize, link_.pool.capacity() / kPageSize * kPageSize);
-  return std::max(call.layout.read_size, std::min(call.layout.read_size + offered, most));
+  // Room for the result only saves a copy, so a huge Write chunk gets no more than the pool can
+  // give.
+  const std::uint64_t offered =
+      call.header.write_list.empty() ? 0 : chunk_size(call.header.write_list[0]);
+  const std::size_t maximum =
+      std::min(kMaxMessageSize, context_.pool.capacity() / kPageSize * kPageSize);
+  return std::max(call.layout.read_size, std::min(call.layout.read_size + offered, maximum));
 }
 
 void Responder::serve_queues() {
@@ -135,23 +141,23 @@ void Responder::serve_queues() {
 bool Responder::serve_first(std::deque<Ticket>& queue) {
   const Ticket ticket = queue.front();
   Incoming& call = calls_.at(ticket);
-  const std::size_t size = loan_size(call);
-  if (!is_within_share(call, size)) {
-    borrower_.leave_queue();
+  const std::size_t size = allocation_size(call);
+  if (!is_within_quota(call, size)) {
+    waiter_.leave_queue();
     return false;
   }
-  BufferPool::Answer answer = borrower_.borrow(link_.zone, size);
+  BufferPool::AllocateResult answer = waiter_.allocate(context_.mr_pool, size);
   if (std::holds_alternative<BufferPool::Queued>(answer)) {
     return false;
   }
   queue.pop_front();
   promised_ = 0;
   if (const auto* fault = std::get_if<Fault>(&answer)) {
-    share_.hold(borrowed_);
-    refuse(ticket, HeaderError::chunk, fault->detail);
+    quota_.hold(allocated_);
+    refuse(ticket, RdmaErrorCode::ERR_CHUNK, fault->detail);
     return true;
   }
-  set_loan(call, std::get<BufferPool::Loan>(std::move(answer)));
+  set_allocation(call, std::get<BufferPool::Allocation>(std::move(answer)));
   if (call.reply) {
     stage_reply(call);
     send_reply(ticket, call);
@@ -161,61 +167,61 @@ bool Responder::serve_first(std::deque<Ticket>& queue) {
   return true;
 }
 
-bool Responder::is_within_share(const Incoming& call, std::size_t size) {
-  // A reply may go past it while no other is leaving: the calls that hold the memory could be
-  // waiting for that one.
-  const bool may_exceed = call.reply && borrowed_ > 0 && replying_ == queued_replies_.size();
-  const std::size_t footprint = link_.pool.footprint(size);
-  if (promised_ == 0 && !may_exceed && !share_.admits(footprint)) {
+bool Responder::is_within_quota(const Incoming& call, std::size_t size) {
+  // A reply may exceed the quota while no other reply is being sent: the calls that hold the memory
+  // could be waiting for this one.
+  const bool may_exceed = call.reply && allocated_ > 0 && replying_ == queued_replies_.size();
+  const std::size_t footprint = context_.pool.footprint(size);
+  if (promised_ == 0 && !may_exceed && !quota_.admits(footprint)) {
     return false;
   }
-  share_.leave_queue();
+  quota_.leave_queue();
   promised_ = footprint;
-  share_.hold(borrowed_ + promised_);
+  quota_.hold(allocated_ + promised_);
   return true;
 }
 
 void Responder::read_chunks(Ticket ticket, Incoming& call) {
-  Job job;
+  WrChain chain;
   for (const CallLayout::ReadChunk& chunk : call.layout.chunks) {
-    const fabric::LocalSegment sink =
-        call.loan.segment(call.loan.buffer().bytes().subspan(chunk.offset, chunk.size));
-    link_.queue.plan(job, Opcode::read, {&sink, 1}, chunk.source);
+    const fabric::Sge sink =
+        call.allocation.sge(call.allocation.buffer().bytes().subspan(chunk.offset, chunk.size));
+    context_.queue.plan(chain, Opcode::rdma_read, {&sink, 1}, chunk.source);
   }
-  if (job.works.empty()) {
+  if (chain.wrs.empty()) {
     dispatch(ticket);
     return;
   }
-  job.on_done = [this, ticket](const Result<void, RefusedPost>& posted) {
+  chain.on_done = [this, ticket](const Result<void, PostFailure>& posted) {
     if (posted) {
       dispatch(ticket);
     } else {
-      refuse(ticket, HeaderError::chunk, posted.error().detail);
+      refuse(ticket, RdmaErrorCode::ERR_CHUNK, posted.error().detail);
     }
   };
-  link_.queue.submit(std::move(job));
+  context_.queue.submit(std::move(chain));
 }
 
 void Responder::dispatch(Ticket ticket) {
   Incoming& call = calls_.at(ticket);
-  const Buffer& memory = call.loan.buffer();
+  const Buffer& memory = call.allocation.buffer();
   Message message = assemble_call(call.layout, std::move(call.body), memory);
   XdrReader reader(message.stream.bytes());
   if (reader.get_u32() != call.header.xid || !reader.ok()) {
-    refuse(ticket, HeaderError::chunk, "its two XIDs differ");
+    refuse(ticket, RdmaErrorCode::ERR_CHUNK, "its two XIDs differ");
     return;
   }
-  link_.observer.on_call({ticket, std::move(message),
-                          memory.slice(call.layout.read_size, memory.size()),
-                          granted_ != 0 ? granted_ : slots_.available()});
+  context_.observer.on_call({ticket, std::move(message),
+                             memory.slice(call.layout.read_size, memory.size()),
+                             last_available_ != 0 ? last_available_ : credit_pool_.available()});
 }
 
 void Responder::reply(Ticket ticket, Message reply) {
   Incoming& call = calls_.at(ticket);
-  Result<ReplyLayout, ChunkProblem> layout =
-      lay_out_reply(call.header, std::move(reply), link_.terms.send_threshold);
+  Result<ReplyLayout> layout =
+      lay_out_reply(call.header, std::move(reply), context_.negotiated.inline_send_threshold);
   if (!layout) {
-    refuse(ticket, HeaderError::chunk, layout.error());
+    refuse(ticket, RdmaErrorCode::ERR_CHUNK, layout.error().message);
     return;
   }
   call.reply = std::move(*layout);
@@ -224,7 +230,7 @@ void Responder::reply(Ticket ticket, Message reply) {
     send_reply(ticket, call);
     return;
   }
-  set_loan(call, {});
+  set_allocation(call, {});
   queued_replies_.push_back(ticket);
   // Serving the queues may dispatch a call, which must not happen inside our caller.
   next_turn_.start({}, [this] { serve_queues(); });
@@ -232,7 +238,9 @@ void Responder::reply(Ticket ticket, Message reply) {
 
 bool Responder::can_reply_in_place(Incoming& call) {
   const std::vector<ReplyLayout::Transfer>& transfers = call.reply->transfers;
-  const auto is_outside = [&](const auto& transfer) { return !is_in_place(transfer, call.loan); };
+  const auto is_outside = [&](const auto& transfer) {
+    return !is_in_place(transfer, call.allocation);
+  };
   const auto outside = std::ranges::find_if(transfers, is_outside);
   if (outside == transfers.end()) {
     return true;
@@ -240,19 +248,19 @@ bool Responder::can_reply_in_place(Incoming& call) {
   if (!outside->source.bulk.empty() || std::any_of(outside + 1, transfers.end(), is_outside)) {
     return false;
   }
-  std::optional<BufferPool::Loan> loan =
-      link_.pool.lend_in_place(link_.zone, outside->source.stream, {});
-  if (loan) {
-    call.in_place = std::move(*loan);
-    link_.pool.count_in_place();
+  std::optional<BufferPool::Allocation> allocation =
+      context_.pool.use_in_place(context_.mr_pool, outside->source.stream, {});
+  if (allocation) {
+    call.in_place = std::move(*allocation);
+    context_.pool.count_in_place();
   }
-  return loan.has_value();
+  return allocation.has_value();
 }
 
 void Responder::stage_reply(Incoming& call) {
   std::size_t offset = 0;
   for (ReplyLayout::Transfer& transfer : call.reply->transfers) {
-    Buffer staged = call.loan.buffer().slice(offset, transfer.source.size());
+    Buffer staged = call.allocation.buffer().slice(offset, transfer.source.size());
     offset += transfer.source.copy_to(staged.bytes());
     transfer.source = {.stream = std::move(staged)};
   }
@@ -260,68 +268,69 @@ void Responder::stage_reply(Incoming& call) {
 
 void Responder::send_reply(Ticket ticket, Incoming& call) {
   ReplyLayout& reply = *call.reply;
-  Job job;
+  WrChain chain;
   for (const ReplyLayout::Transfer& transfer : reply.transfers) {
-    const BufferPool::Loan& loan = is_in_place(transfer, call.loan) ? call.loan : call.in_place;
-    const fabric::LocalSegment source = loan.segment(transfer.source.stream.bytes());
-    link_.queue.plan(job, Opcode::write, {&source, 1}, transfer.target);
+    const BufferPool::Allocation& allocation =
+        is_in_place(transfer, call.allocation) ? call.allocation : call.in_place;
+    const fabric::Sge source = allocation.sge(transfer.source.stream.bytes());
+    context_.queue.plan(chain, Opcode::rdma_write, {&source, 1}, transfer.target);
   }
-  reply.header.credits = grant();
-  granted_ = slots_.available();
-  job.message = encode_message(reply.header, reply.body);
-  if (link_.terms.may_invalidate_remotely) {
-    job.key_to_invalidate = sole_key(call.header);
+  reply.header.credits = credit_grant();
+  last_available_ = credit_pool_.available();
+  chain.message = encode_message(reply.header, reply.body);
+  if (context_.negotiated.may_invalidate_remotely) {
+    chain.rkey_to_invalidate = sole_rkey(call.header);
   }
-  job.on_done = [this, ticket](const Result<void, RefusedPost>& posted) {
+  chain.on_done = [this, ticket](const Result<void, PostFailure>& posted) {
     if (posted) {
       finish(ticket);
     } else {
-      refuse(ticket, HeaderError::chunk, posted.error().detail);
+      refuse(ticket, RdmaErrorCode::ERR_CHUNK, posted.error().detail);
     }
   };
-  submit_answer(call, std::move(job));
+  submit_answer(call, std::move(chain));
 }
 
-void Responder::refuse(Ticket ticket, HeaderError error, ChunkProblem problem) {
+void Responder::refuse(Ticket ticket, RdmaErrorCode error, std::string problem) {
   Incoming& call = calls_.at(ticket);
   if (!call.reply) {
     call.reply.emplace();
     ++replying_;
   }
-  Job job{.message = encode_message({.xid = call.header.xid,
-                                     .version = call.header.version,
-                                     .credits = grant(),
-                                     .kind = MessageKind::error,
-                                     .error = error})};
-  job.on_done = [this, ticket, xid = call.header.xid,
-                 cause = std::move(problem)](const Result<void, RefusedPost>& posted) {
+  WrChain chain{.message = encode_message({.xid = call.header.xid,
+                                           .version = call.header.version,
+                                           .credits = credit_grant(),
+                                           .proc = RdmaProc::RDMA_ERROR,
+                                           .error = error})};
+  chain.on_done = [this, ticket, xid = call.header.xid,
+                   cause = std::move(problem)](const Result<void, PostFailure>& posted) {
     if (posted) {
-      link_.observer.on_undeliverable(xid, cause);
+      context_.observer.on_undeliverable(xid, cause);
       finish(ticket);
     } else {
       // With no way to answer, only a disconnect tells the caller (RFC 8166 §4.5.4).
-      link_.fail({Reason::device_error, posted.error().error, posted.error().detail});
+      context_.fail({Reason::device_error, posted.error().error, posted.error().detail});
     }
   };
-  submit_answer(call, std::move(job));
+  submit_answer(call, std::move(chain));
 }
 
-void Responder::submit_answer(Incoming& call, Job job) {
+void Responder::submit_answer(Incoming& call, WrChain chain) {
   if (!std::exchange(call.answered, true)) {
     --holding_credit_;
   }
-  link_.queue.submit(std::move(job));
+  context_.queue.submit(std::move(chain));
 }
 
-void Responder::set_loan(Incoming& call, BufferPool::Loan loan) {
-  borrowed_ -= link_.pool.footprint(call.loan.buffer().size());
-  borrowed_ += link_.pool.footprint(loan.buffer().size());
-  share_.hold(borrowed_ + promised_);
-  call.loan = std::move(loan);
+void Responder::set_allocation(Incoming& call, BufferPool::Allocation allocation) {
+  allocated_ -= context_.pool.footprint(call.allocation.buffer().size());
+  allocated_ += context_.pool.footprint(allocation.buffer().size());
+  quota_.hold(allocated_ + promised_);
+  call.allocation = std::move(allocation);
 }
 
 void Responder::finish(Ticket ticket) {
-  set_loan(calls_.at(ticket), {});
+  set_allocation(calls_.at(ticket), {});
   calls_.erase(ticket);
   --replying_;
   serve_queues();

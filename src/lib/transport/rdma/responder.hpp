@@ -1,12 +1,13 @@
 #pragma once
 
-// The answering half of an RDMA connection. A call passes through these stages:
+// The responder of RFC 8166: the half of an RDMA connection that answers calls. A call passes
+// through these stages:
 //
-//   queued     for one loan that holds its Read chunks and has room for its bulk result
+//   queued     for one allocation that holds its Read chunks and has room for its bulk result
 //   reading    its Read chunks
 //   running    in the layer above, which may take any time
-//   staging    only if the reply has data that is neither in the loan nor registered(): the old
-//              loan ends, and a new one is awaited
+//   staging    only if the reply has data that is neither in that allocation nor registered():
+//              the allocation is freed, and a new one is awaited to copy the data into
 //   replying   its Writes, and then its Send
 //
 // A call that cannot be moved gets ERR_CHUNK, so that each gets exactly one answer and the
@@ -18,66 +19,70 @@
 #include <unordered_map>
 
 #include "lib/transport/memory/quotas.hpp"
-#include "lib/transport/rdma/protocol/call_layout.hpp"
 #include "lib/transport/rdma/channel_context.hpp"
+#include "lib/transport/rdma/credit_pool.hpp"
+#include "lib/transport/rdma/protocol/call_layout.hpp"
 
 namespace rpcrdma::transport {
 
 class Responder {
  public:
   /// A client's responder serves the reverse direction, where chunks are refused (RFC 8167 §5.3).
-  Responder(Scheduler& scheduler, Link& link, Shares& shares, Slots& slots, Role role);
+  Responder(Scheduler& scheduler, ChannelContext& context, QuotaTable& quotas,
+            CreditPool& credit_pool, Role role);
 
   void on_call(DecodedMessage decoded, Buffer body);
   void reply(Ticket ticket, Message reply);
   void stop();
 
-  std::uint32_t grant() const;
+  /// The credit grant that the next reply will carry (RFC 8166 §3.3.1).
+  std::uint32_t credit_grant() const;
   std::size_t in_flight() const { return calls_.size(); }
   bool replying() const { return replying_ > 0; }
 
  private:
   struct Incoming {
-    Header header;
+    TransportHeader header;
     Buffer body;
     CallLayout layout;
-    BufferPool::Loan loan;
-    BufferPool::Loan in_place;  ///< Of a bulk result in the application's own memory.
+    BufferPool::Allocation allocation;
+    BufferPool::Allocation in_place;  ///< The user MR of a bulk result, if it has one.
     std::optional<ReplyLayout> reply;
-    bool answered = false;  ///< Its answer is with the send queue, so its credit is the peer's.
+    bool answered = false;  ///< Its answer is in the send queue, so it no longer holds a credit.
   };
 
-  std::optional<Shares::Progress> progress() const;
-  std::optional<ChunkProblem> admit(Incoming& call) const;
-  std::size_t loan_size(const Incoming& call) const;
+  std::optional<QuotaTable::Progress> progress() const;
+  /// Returns why the call must get ERR_CHUNK, if it must.
+  std::optional<std::string> admit(Incoming& call) const;
+  std::size_t allocation_size(const Incoming& call) const;
   void serve_queues();
   bool serve_first(std::deque<Ticket>& queue);
-  bool is_within_share(const Incoming& call, std::size_t size);
+  bool is_within_quota(const Incoming& call, std::size_t size);
   void read_chunks(Ticket ticket, Incoming& call);
   void dispatch(Ticket ticket);
   bool can_reply_in_place(Incoming& call);
   void stage_reply(Incoming& call);
   void send_reply(Ticket ticket, Incoming& call);
-  void refuse(Ticket ticket, HeaderError error, ChunkProblem problem);
-  void submit_answer(Incoming& call, Job job);
-  void set_loan(Incoming& call, BufferPool::Loan loan);
+  void refuse(Ticket ticket, RdmaErrorCode error, std::string problem);
+  void submit_answer(Incoming& call, WrChain chain);
+  void set_allocation(Incoming& call, BufferPool::Allocation allocation);
   void finish(Ticket ticket);
 
-  Link& link_;
-  Slots& slots_;
+  ChannelContext& context_;
+  CreditPool& credit_pool_;
   Role role_;
   std::unordered_map<Ticket, Incoming> calls_;
   Ticket next_ticket_ = 0;
   std::uint32_t holding_credit_ = 0;
-  std::uint32_t granted_ = 0;  ///< What was available at the last reply.
+  std::uint32_t last_available_ = 0;  ///< The credits that were available at the last reply.
   std::size_t replying_ = 0;
 
   std::deque<Ticket> queued_calls_;
   std::deque<Ticket> queued_replies_;
-  std::size_t borrowed_ = 0;
-  std::size_t promised_ = 0;  ///< What the share has admitted, and the pool has yet to lend.
-  Shares::Share share_;
-  BufferPool::Borrower borrower_;
+  std::size_t allocated_ = 0;
+  std::size_t promised_ = 0;  ///< What the quota has admitted, and the pool has yet to allocate.
+  QuotaTable::Quota quota_;
+  BufferPool::Waiter waiter_;
   Waits::Queue account_;
   Timer next_turn_;
   bool stopped_ = false;

@@ -12,7 +12,7 @@ constexpr std::size_t kReplyAllowance = std::size_t{1} << 20;
 
 bool CallAccount::admits(std::size_t size) {
   const std::size_t charge = std::max(size, kReplyAllowance);
-  if (for_next_ == 0 && share_.admits(charge)) {
+  if (for_next_ == 0 && quota_.admits(charge)) {
     for_next_ = charge;
     report();
   }

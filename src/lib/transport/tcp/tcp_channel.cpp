@@ -1,5 +1,9 @@
-// RPC on a byte stream. TCP has no credits, so each end limits itself: a caller to its slots, and
-// an answerer by not reading while that many calls are unanswered, or its share of memory is spent.
+// src/lib/transport/tcp is RPC on a byte stream, with record marking (RFC 5531 §11). It runs on the
+// loop's thread, and calls the fabric's Stream.
+//
+// TCP has no credits, so each end limits itself. A caller keeps to Tuning::tcp_slots calls in
+// flight. A server stops reading while that many calls are unanswered, or its memory quota is
+// spent.
 
 #include <fmt/core.h>
 
@@ -29,9 +33,9 @@ std::string over_the_limit(const char* what) {
 
 class TcpChannel final : public Channel, private fabric::StreamObserver {
  public:
-  /// Only a server's channels take a share.
+  /// Only a server's channels have a quota.
   TcpChannel(Scheduler& scheduler, std::unique_ptr<fabric::Stream> stream, Role role,
-             const Tuning& tuning, Shares& shares)
+             const Tuning& tuning, QuotaTable& quotas)
       : role_(role),
         tuning_(tuning),
         next_turn_(scheduler),
@@ -40,8 +44,8 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
         stream_(std::move(stream)) {
     stream_->observe(*this);
     if (role_ == Role::server) {
-      account_.emplace(shares, stream_->peer(),
-                       Shares::Share::Events{
+      account_.emplace(quotas, stream_->peer(),
+                       QuotaTable::Quota::Events{
                            .on_turn = [this] { serve_backlog(); },
                            .on_review = [this] { return review(); },
                            .on_evicted = [this](Fault fault) { on_failed(std::move(fault)); }});
@@ -52,7 +56,7 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
   void observe(ChannelObserver& observer) override { observer_ = &observer; }
 
   bool can_call() const override {
-    const std::uint32_t limit = role_ == Role::client ? tuning_.tcp_slots : tuning_.reverse_slots;
+    const std::uint32_t limit = role_ == Role::client ? tuning_.tcp_slots : tuning_.reverse_credits;
     return state_ == State::open && awaited_.size() < limit;
   }
 
@@ -95,11 +99,11 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
     return status;
   }
 
-  std::uint32_t slots() const override { return tuning_.tcp_slots; }
-  std::uint32_t max_slots() const override { return tuning_.tcp_slots; }
+  std::uint32_t credits() const override { return tuning_.tcp_slots; }
+  std::uint32_t max_credits() const override { return tuning_.tcp_slots; }
 
  private:
-  enum class State : std::uint8_t { opening, open, closed };
+  enum class State : std::uint8_t { memory_part, open, closed };
 
   void on_connected() override {
     state_ = State::open;
@@ -201,7 +205,7 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
     watch_input(reads && unfinished > 0);
   }
 
-  /// Whoever sees progress cancels the timer first, here and for the output.
+  /// Code that sees progress cancels the stall timer before it calls this, or watch_output().
   void watch_input(bool awaits_peer) {
     if (!awaits_peer) {
       input_stall_.cancel();
@@ -230,10 +234,10 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
                fmt::format("the client {} for {}", lapse, spell_duration(tuning_.stall_timeout))});
   }
 
-  std::optional<Shares::Progress> review() {
+  std::optional<QuotaTable::Progress> review() {
     account_->lapse();
     const bool awaits_peer = input_stall_.armed() || output_stall_.armed();
-    return awaits_peer ? std::optional(Shares::Progress{bytes_read_ + stream_->bytes_taken()})
+    return awaits_peer ? std::optional(QuotaTable::Progress{bytes_read_ + stream_->bytes_taken()})
                        : std::nullopt;
   }
 
@@ -274,7 +278,7 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
   Role role_;
   const Tuning& tuning_;
   ChannelObserver* observer_ = nullptr;
-  State state_ = State::opening;
+  State state_ = State::memory_part;
 
   RecordReader reader_{kMaxMessageSize};
   std::deque<Buffer> backlog_;  ///< Calls over the limit: at most one read's worth.
@@ -303,7 +307,7 @@ class TcpCarrier final : public Carrier {
       : scheduler_(scheduler),
         network_(network),
         settings_(std::move(settings)),
-        shares_(scheduler, {.capacity = [this] {
+        quotas_(scheduler, {.capacity = [this] {
                   return std::max(settings_.memory_budget, settings_.tuning.least_tcp_budget);
                 }}) {}
 
@@ -329,13 +333,13 @@ class TcpCarrier final : public Carrier {
  private:
   std::unique_ptr<Channel> wrap(std::unique_ptr<fabric::Stream> stream, Role role) {
     return std::make_unique<TcpChannel>(scheduler_, std::move(stream), role, settings_.tuning,
-                                        shares_);
+                                        quotas_);
   }
 
   Scheduler& scheduler_;
   fabric::Network& network_;
   Settings settings_;
-  Shares shares_;
+  QuotaTable quotas_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <map>
 
 #include "rpcrdma/call.hpp"
@@ -14,26 +15,30 @@ namespace {
 
 /// Cuts the chunk's lengths down to what `size` bytes fill. Unused segments stay, empty (§4.3.2).
 void fill(Chunk& chunk, std::size_t size) {
-  for (fabric::RemoteSegment& segment : chunk) {
+  for (fabric::RdmaSegment& segment : chunk) {
     segment.length = static_cast<std::uint32_t>(std::min<std::size_t>(segment.length, size));
     size -= segment.length;
   }
 }
 
-ChunkProblem too_small(const char* what, std::size_t size, std::uint64_t room) {
-  return fmt::format("the {} is {} and the call left room for {}", what, spell_bytes(size),
-                     spell_bytes(room));
+Error chunk_error(std::string message) {
+  return {ErrorCode::undeliverable, EIO, std::move(message)};
+}
+
+Error too_small(const char* what, std::size_t size, std::uint64_t room) {
+  return chunk_error(fmt::format("the {} is {} and the call left room for {}", what,
+                                 spell_bytes(size), spell_bytes(room)));
 }
 
 }  // namespace
 
-Result<CallLayout, ChunkProblem> lay_out_call(const Header& header, std::size_t body_size) {
+Result<CallLayout> lay_out_call(const TransportHeader& header, std::size_t body_size) {
   std::map<std::size_t, Chunk> by_position;
-  for (const ReadSegment& read : header.reads) {
+  for (const ReadSegment& read : header.read_list) {
     by_position[read.position].push_back(read.source);
   }
-  if (by_position.contains(0) != (header.kind == MessageKind::without_body)) {
-    return ChunkProblem("the call is both inline and in a position-zero chunk, or neither");
+  if (by_position.contains(0) != (header.proc == RdmaProc::RDMA_NOMSG)) {
+    return chunk_error("the call is both inline and in a position-zero chunk, or neither");
   }
   CallLayout layout;
   std::size_t stream_size = body_size;
@@ -42,13 +47,13 @@ Result<CallLayout, ChunkProblem> lay_out_call(const Header& header, std::size_t 
   for (auto& [position, source] : by_position) {
     const std::uint64_t size = chunk_size(source);
     if (layout.read_size + size > kMaxMessageSize) {
-      return "the call is over the limit of " + spell_bytes(kMaxMessageSize);
+      return chunk_error("the call is over the limit of " + spell_bytes(kMaxMessageSize));
     }
     CallLayout::ReadChunk chunk{std::move(source), layout.read_size, size};
     if (position == 0) {
       stream_size = size;
     } else if (position % 4 != 0 || position < earliest || position - taken_out > stream_size) {
-      return fmt::format("a Read chunk has the impossible position {}", position);
+      return chunk_error(fmt::format("a Read chunk has the impossible position {}", position));
     } else {
       chunk.position = position - taken_out;
       taken_out += xdr_padded(size);
@@ -73,11 +78,12 @@ Message assemble_call(const CallLayout& layout, Buffer body, const Buffer& memor
   return call;
 }
 
-Result<ReplyLayout, ChunkProblem> lay_out_reply(const Header& call, Message reply,
-                                                std::size_t threshold) {
-  ReplyLayout layout{.header = {.xid = call.xid, .writes = call.writes, .reply = call.reply},
-                     .body = {.stream = std::move(reply.stream)}};
-  std::vector<Chunk>& writes = layout.header.writes;
+Result<ReplyLayout> lay_out_reply(const TransportHeader& call, Message reply,
+                                  std::size_t threshold) {
+  ReplyLayout layout{
+      .header = {.xid = call.xid, .write_list = call.write_list, .reply_chunk = call.reply_chunk},
+      .body = {.stream = std::move(reply.stream)}};
+  std::vector<Chunk>& writes = layout.header.write_list;
   for (std::size_t index = 0; index < reply.bulk.size(); ++index) {
     BulkItem& item = reply.bulk[index];
     // A chunk with no segments asks for its item inline (§4.3.2.3).
@@ -97,7 +103,7 @@ Result<ReplyLayout, ChunkProblem> lay_out_reply(const Header& call, Message repl
     fill(writes[unused], 0);
   }
 
-  std::optional<Chunk>& reply_chunk = layout.header.reply;
+  std::optional<Chunk>& reply_chunk = layout.header.reply_chunk;
   const std::size_t size = layout.body.size();
   const std::size_t inline_room = threshold - std::min(threshold, layout.header.size());
   if (size <= inline_room) {
@@ -110,28 +116,28 @@ Result<ReplyLayout, ChunkProblem> lay_out_reply(const Header& call, Message repl
     return too_small("reply", size, reply_chunk ? chunk_size(*reply_chunk) : inline_room);
   }
   fill(*reply_chunk, size);
-  layout.header.kind = MessageKind::without_body;
+  layout.header.proc = RdmaProc::RDMA_NOMSG;
   layout.transfers.push_back({std::exchange(layout.body, {}), *reply_chunk});
   return layout;
 }
 
-std::optional<std::uint32_t> sole_key(const Header& call) {
-  std::optional<std::uint32_t> key;
+std::optional<std::uint32_t> sole_rkey(const TransportHeader& call) {
+  std::optional<std::uint32_t> rkey;
   bool is_sole = true;
-  const auto meet = [&](const fabric::RemoteSegment& segment) {
-    is_sole = is_sole && key.value_or(segment.key) == segment.key;
-    key = segment.key;
+  const auto meet = [&](const fabric::RdmaSegment& segment) {
+    is_sole = is_sole && rkey.value_or(segment.rkey) == segment.rkey;
+    rkey = segment.rkey;
   };
-  for (const ReadSegment& read : call.reads) {
+  for (const ReadSegment& read : call.read_list) {
     meet(read.source);
   }
-  for (const Chunk& chunk : call.writes) {
+  for (const Chunk& chunk : call.write_list) {
     std::ranges::for_each(chunk, meet);
   }
-  if (call.reply) {
-    std::ranges::for_each(*call.reply, meet);
+  if (call.reply_chunk) {
+    std::ranges::for_each(*call.reply_chunk, meet);
   }
-  return is_sole ? key : std::nullopt;
+  return is_sole ? rkey : std::nullopt;
 }
 
 }  // namespace rpcrdma::transport

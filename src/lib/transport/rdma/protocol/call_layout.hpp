@@ -1,11 +1,11 @@
 #pragma once
 
-// What a responder makes of the chunks in a call, and how it fills those for the reply.
+// The responder's side of chunks: it lays out a call's Read chunks, and fills the Write and Reply
+// chunks for the reply. An Error from here is answered with ERR_CHUNK.
 
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "lib/transport/rdma/protocol/header.hpp"
@@ -14,9 +14,6 @@
 
 namespace rpcrdma::transport {
 
-/// Why a call gets ERR_CHUNK.
-using ChunkProblem = std::string;
-
 /// The Read chunks of a call, placed one after another in one buffer.
 struct CallLayout {
   struct ReadChunk {
@@ -24,7 +21,8 @@ struct CallLayout {
     std::size_t offset = 0;  ///< In the buffer.
     std::size_t size = 0;
 
-    /// In the stream once all chunks are taken out of it. None for the chunk that is the stream.
+    /// The item's offset in the reduced stream. None for a position-zero chunk, which is the
+    /// stream.
     std::optional<std::size_t> position;
   };
 
@@ -32,7 +30,7 @@ struct CallLayout {
   std::size_t read_size = 0;
 };
 
-Result<CallLayout, ChunkProblem> lay_out_call(const Header& header, std::size_t body_size);
+Result<CallLayout> lay_out_call(const TransportHeader& header, std::size_t body_size);
 
 /// The call, once its chunks have been read into `memory`.
 Message assemble_call(const CallLayout& layout, Buffer body, const Buffer& memory);
@@ -43,17 +41,19 @@ struct ReplyLayout {
     Chunk target;
   };
 
-  Header header;  ///< Complete but for the credits.
-  Message body;   ///< What follows the header inline.
+  TransportHeader header;  ///< Complete but for the credit grant.
+  Message body;            ///< What follows the header inline.
   std::vector<Transfer> transfers;
 };
 
-/// Puts bulk items in the call's Write chunks, and the rest inline or in its Reply chunk.
-Result<ReplyLayout, ChunkProblem> lay_out_reply(const Header& call, Message reply,
-                                                std::size_t threshold);
+/// Puts DDP-eligible (bulk) items in the call's Write chunks, and the rest inline or in its Reply
+/// chunk.
+Result<ReplyLayout> lay_out_reply(const TransportHeader& call, Message reply,
+                                  std::size_t threshold);
 
-/// The key of all the call's chunks, if they share one. Only then is it known to belong to this
-/// call alone: Linux ends some Write chunks with a segment whose key serves a whole connection.
-std::optional<std::uint32_t> sole_key(const Header& call);
+/// The rkey to invalidate remotely: that of all the call's chunks, if they share one. Only then is
+/// it known to belong to this call alone: Linux ends some Write chunks with a segment whose rkey
+/// serves a whole connection.
+std::optional<std::uint32_t> sole_rkey(const TransportHeader& call);
 
 }  // namespace rpcrdma::transport

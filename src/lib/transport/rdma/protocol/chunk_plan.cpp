@@ -13,9 +13,9 @@ Error bad_reply(const char* problem) {
   return {ErrorCode::bad_reply, EPROTO, std::string("the server's reply ") + problem};
 }
 
-Error refusal(HeaderError error) {
+Error refusal(RdmaErrorCode error) {
   return {ErrorCode::undeliverable, EIO,
-          error == HeaderError::version
+          error == RdmaErrorCode::ERR_VERS
               ? "the server does not speak RPC-over-RDMA version 1 (ERR_VERS)"
               : "the server could not move the call or its reply (ERR_CHUNK): the reply may be "
                 "larger than the call left room for; see the server's log"};
@@ -26,16 +26,17 @@ Error refusal(HeaderError error) {
 ChunkPlan plan_chunks(const OutgoingCall& call, std::size_t call_threshold,
                       std::size_t reply_threshold) {
   ChunkPlan plan;
-  std::size_t header_size = kBareHeaderSize;
+  std::size_t header_size = kMinimalHeaderSize;
   std::size_t reply_size = call.max_reply_size + xdr_padded(call.max_bulk_size);
-  if (header_size + reply_size > reply_threshold && call.max_bulk_size > 0 && !call.plainest) {
+  if (header_size + reply_size > reply_threshold && call.max_bulk_size > 0 &&
+      !call.no_data_chunks) {
     // Room for the padding too: some older servers write it, though they should not.
-    plan.write_room = xdr_padded(call.max_bulk_size);
+    plan.write_chunk_size = xdr_padded(call.max_bulk_size);
     header_size += kWriteChunkOverhead + kSegmentSize;
     reply_size = call.max_reply_size;
   }
   if (header_size + reply_size > reply_threshold) {
-    plan.reply_room = xdr_padded(reply_size);
+    plan.reply_chunk_size = xdr_padded(reply_size);
     header_size += kReplyChunkOverhead + kSegmentSize;
   }
 
@@ -47,49 +48,50 @@ ChunkPlan plan_chunks(const OutgoingCall& call, std::size_t call_threshold,
       header_size + message.bulk.size() * kReadEntrySize + message.stream.size();
   const bool all_placed = std::ranges::all_of(
       message.bulk, [](const BulkItem& item) { return item.position.has_value(); });
-  if (reduced_size <= call_threshold && all_placed && !call.plainest) {
-    plan.form = ChunkPlan::Form::bulk_by_read;
+  if (reduced_size <= call_threshold && all_placed && !call.no_data_chunks) {
+    plan.form = ChunkPlan::Form::chunked_call;
     plan.read_size = message.size() - message.stream.size();
   } else {
-    plan.form = ChunkPlan::Form::whole_by_read;
+    plan.form = ChunkPlan::Form::long_call;
     plan.read_size = message.size();
   }
   return plan;
 }
 
 Buffer marshal_call(const OutgoingCall& call, const ChunkPlan& plan, std::uint32_t credits,
-                    std::span<std::byte> memory, std::uint32_t key) {
+                    std::span<std::byte> memory, std::uint32_t rkey) {
   const auto advertise_next = [&](std::size_t size) {
-    const fabric::RemoteSegment segment{key, static_cast<std::uint32_t>(size),
-                                        reinterpret_cast<std::uintptr_t>(memory.data())};
+    const fabric::RdmaSegment segment{rkey, static_cast<std::uint32_t>(size),
+                                      reinterpret_cast<std::uintptr_t>(memory.data())};
     memory = memory.subspan(xdr_padded(size));
     return segment;
   };
-  Header header{.xid = call.xid, .credits = credits};
+  TransportHeader header{.xid = call.xid, .credits = credits};
   if (plan.result_in_place) {
-    header.writes.push_back({*plan.result_in_place});
-  } else if (plan.write_room > 0) {
-    header.writes.push_back({advertise_next(plan.write_room)});
+    header.write_list.push_back({*plan.result_in_place});
+  } else if (plan.write_chunk_size > 0) {
+    header.write_list.push_back({advertise_next(plan.write_chunk_size)});
   }
-  if (plan.reply_room > 0) {
-    header.reply = Chunk{advertise_next(plan.reply_room)};
+  if (plan.reply_chunk_size > 0) {
+    header.reply_chunk = Chunk{advertise_next(plan.reply_chunk_size)};
   }
-  if (plan.form == ChunkPlan::Form::all_inline) {
+  if (plan.form == ChunkPlan::Form::short_call) {
     return encode_message(header, call.message);
   }
-  if (plan.form == ChunkPlan::Form::whole_by_read) {
-    header.kind = MessageKind::without_body;
-    header.reads.push_back({0, advertise_next(call.message.copy_to(memory))});
+  if (plan.form == ChunkPlan::Form::long_call) {
+    header.proc = RdmaProc::RDMA_NOMSG;
+    header.read_list.push_back({0, advertise_next(call.message.copy_to(memory))});
     return encode_message(header);
   }
   // A position counts the chunks before it as if they were in place, padding and all (§3.4.5).
   std::size_t moved = 0;
   for (const BulkItem& item : call.message.bulk) {
     if (plan.argument_in_place) {
-      header.reads.push_back({static_cast<std::uint32_t>(*item.position), *plan.argument_in_place});
+      header.read_list.push_back(
+          {static_cast<std::uint32_t>(*item.position), *plan.argument_in_place});
     } else if (!item.data.empty()) {
       std::ranges::copy(item.data.bytes(), memory.data());
-      header.reads.push_back(
+      header.read_list.push_back(
           {static_cast<std::uint32_t>(*item.position + moved), advertise_next(item.data.size())});
       moved += xdr_padded(item.data.size());
     }
@@ -97,24 +99,26 @@ Buffer marshal_call(const OutgoingCall& call, const ChunkPlan& plan, std::uint32
   return encode_message(header, {.stream = call.message.stream.share()});
 }
 
-Result<Message> unmarshal_reply(const Header& header, Buffer body, const ChunkPlan& plan,
+Result<Message> unmarshal_reply(const TransportHeader& header, Buffer body, const ChunkPlan& plan,
                                 const Buffer& memory, const Buffer& destination) {
-  if (header.kind == MessageKind::error) {
+  if (header.proc == RdmaProc::RDMA_ERROR) {
     return refusal(header.error);
   }
-  const std::uint64_t written = header.writes.empty() ? 0 : chunk_size(header.writes.front());
-  const std::uint64_t replied = header.reply ? chunk_size(*header.reply) : 0;
-  const std::size_t write_room =
-      plan.result_in_place ? plan.result_in_place->length : plan.write_room;
-  if (!header.reads.empty() || header.writes.size() > 1 || written > write_room ||
-      replied > plan.reply_room) {
+  const std::uint64_t written =
+      header.write_list.empty() ? 0 : chunk_size(header.write_list.front());
+  const std::uint64_t replied = header.reply_chunk ? chunk_size(*header.reply_chunk) : 0;
+  const std::size_t write_chunk_size =
+      plan.result_in_place ? plan.result_in_place->length : plan.write_chunk_size;
+  if (!header.read_list.empty() || header.write_list.size() > 1 || written > write_chunk_size ||
+      replied > plan.reply_chunk_size) {
     return bad_reply("names chunks that the call did not offer");
   }
-  const bool has_body = header.kind == MessageKind::with_body;
+  const bool has_body = header.proc == RdmaProc::RDMA_MSG;
   if (has_body == (replied > 0)) {
     return bad_reply("is both inline and in a chunk, or neither");
   }
-  Message reply{.stream = has_body ? std::move(body) : memory.slice(plan.write_room, replied)};
+  Message reply{.stream =
+                    has_body ? std::move(body) : memory.slice(plan.write_chunk_size, replied)};
   const std::optional<Envelope> envelope = read_envelope(reply.stream.bytes());
   if (!envelope || envelope->xid != header.xid || envelope->direction != Direction::reply) {
     return bad_reply("does not hold the answer that its header announces");

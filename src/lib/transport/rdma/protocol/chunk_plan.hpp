@@ -1,5 +1,8 @@
 #pragma once
 
+// The requester's side of chunks: it chooses them, marshals the call, and checks the reply against
+// what the call offered.
+
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -10,36 +13,37 @@
 namespace rpcrdma::transport {
 
 /// How a call and its reply will travel (RFC 8166 §3.5). A call's chunks are parts of one pooled
-/// buffer under one key: Write room, then Reply room, then what the responder reads. The exceptions
-/// are the two that may lie in the caller's own memory, and then take no room there.
+/// buffer under one rkey: the Write chunk, then the Reply chunk, then the Read chunks. A
+/// DDP-eligible argument or result that lies in the caller's own registered() memory has an rkey of
+/// its own, and takes no room in that buffer.
 struct ChunkPlan {
   enum class Form : std::uint8_t {
-    all_inline,
-    bulk_by_read,   ///< Each bulk item is a Read chunk, and the stream goes inline.
-    whole_by_read,  ///< The whole call is a position-zero Read chunk.
+    short_call,
+    chunked_call,  ///< Each DDP-eligible item is a Read chunk, and the rest goes inline.
+    long_call,     ///< The whole call is a position-zero Read chunk.
   };
 
-  Form form = Form::all_inline;
-  std::size_t write_room = 0;
-  std::size_t reply_room = 0;
+  Form form = Form::short_call;
+  std::size_t write_chunk_size = 0;
+  std::size_t reply_chunk_size = 0;
   std::size_t read_size = 0;
-  std::optional<fabric::RemoteSegment> argument_in_place;
-  std::optional<fabric::RemoteSegment> result_in_place;
+  std::optional<fabric::RdmaSegment> argument_in_place;
+  std::optional<fabric::RdmaSegment> result_in_place;
 
-  std::size_t size() const { return write_room + reply_room + read_size; }
+  std::size_t size() const { return write_chunk_size + reply_chunk_size + read_size; }
 };
 
 ChunkPlan plan_chunks(const OutgoingCall& call, std::size_t call_threshold,
                       std::size_t reply_threshold);
 
-/// Copies into `memory`, which the peer reaches under `key`, whatever the plan has it read, and
-/// returns the message to send.
+/// Copies the plan's Read chunks into `memory`, which the peer reaches under `rkey`, and returns
+/// the message to send.
 Buffer marshal_call(const OutgoingCall& call, const ChunkPlan& plan, std::uint32_t credits,
-                    std::span<std::byte> memory, std::uint32_t key);
+                    std::span<std::byte> memory, std::uint32_t rkey);
 
 /// Puts a reply together from its inline `body` and the chunks that `header` says were filled.
 /// `destination` is the memory of the plan's `result_in_place`.
-Result<Message> unmarshal_reply(const Header& header, Buffer body, const ChunkPlan& plan,
+Result<Message> unmarshal_reply(const TransportHeader& header, Buffer body, const ChunkPlan& plan,
                                 const Buffer& memory, const Buffer& destination = {});
 
 }  // namespace rpcrdma::transport

@@ -1,52 +1,45 @@
 #include "lib/transport/rdma/protocol/header.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "rpcrdma/xdr.hpp"
 
 namespace rpcrdma::transport {
 namespace {
 
-constexpr std::array kAnnouncementPrefix{std::byte{0xf6}, std::byte{0xab}, std::byte{0x0e},
-                                         std::byte{0x18}, std::byte{1}};  // Magic, then version.
-constexpr std::size_t kAnnouncementSize = 8;
-constexpr std::byte kRemoteInvalidationFlag{0x01};
-constexpr std::uint32_t kSizeUnit = 1024;
-
-void put_segment(XdrWriter& writer, const fabric::RemoteSegment& segment) {
-  writer.put_u32(segment.key);
+void put_segment(XdrWriter& writer, const fabric::RdmaSegment& segment) {
+  writer.put_u32(segment.rkey);
   writer.put_u32(segment.length);
   writer.put_u64(segment.offset);
 }
 
 void put_chunk(XdrWriter& writer, const Chunk& chunk) {
   writer.put_u32(static_cast<std::uint32_t>(chunk.size()));
-  for (const fabric::RemoteSegment& segment : chunk) {
+  for (const fabric::RdmaSegment& segment : chunk) {
     put_segment(writer, segment);
   }
 }
 
-void put_lists(XdrWriter& writer, const Header& header) {
-  for (const ReadSegment& read : header.reads) {
+void put_lists(XdrWriter& writer, const TransportHeader& header) {
+  for (const ReadSegment& read : header.read_list) {
     writer.put_bool(true);
     writer.put_u32(read.position);
     put_segment(writer, read.source);
   }
   writer.put_bool(false);
-  for (const Chunk& chunk : header.writes) {
+  for (const Chunk& chunk : header.write_list) {
     writer.put_bool(true);
     put_chunk(writer, chunk);
   }
   writer.put_bool(false);
-  writer.put_bool(header.reply.has_value());
-  if (header.reply) {
-    put_chunk(writer, *header.reply);
+  writer.put_bool(header.reply_chunk.has_value());
+  if (header.reply_chunk) {
+    put_chunk(writer, *header.reply_chunk);
   }
 }
 
-fabric::RemoteSegment get_segment(XdrReader& reader) {
-  return {.key = reader.get_u32(), .length = reader.get_u32(), .offset = reader.get_u64()};
+fabric::RdmaSegment get_segment(XdrReader& reader) {
+  return {.rkey = reader.get_u32(), .length = reader.get_u32(), .offset = reader.get_u64()};
 }
 
 Chunk get_chunk(XdrReader& reader) {
@@ -60,15 +53,15 @@ Chunk get_chunk(XdrReader& reader) {
   return chunk;
 }
 
-void get_lists(XdrReader& reader, Header& header) {
+void get_lists(XdrReader& reader, TransportHeader& header) {
   while (reader.get_bool()) {
-    header.reads.push_back({.position = reader.get_u32(), .source = get_segment(reader)});
+    header.read_list.push_back({.position = reader.get_u32(), .source = get_segment(reader)});
   }
   while (reader.get_bool()) {
-    header.writes.push_back(get_chunk(reader));
+    header.write_list.push_back(get_chunk(reader));
   }
   if (reader.get_bool()) {
-    header.reply = get_chunk(reader);
+    header.reply_chunk = get_chunk(reader);
   }
 }
 
@@ -76,31 +69,31 @@ void get_lists(XdrReader& reader, Header& header) {
 
 std::uint64_t chunk_size(const Chunk& chunk) {
   std::uint64_t total = 0;
-  for (const fabric::RemoteSegment& segment : chunk) {
+  for (const fabric::RdmaSegment& segment : chunk) {
     total += segment.length;
   }
   return total;
 }
 
-std::size_t Header::size() const {
-  std::size_t total = kBareHeaderSize + reads.size() * kReadEntrySize;
-  for (const Chunk& chunk : writes) {
+std::size_t TransportHeader::size() const {
+  std::size_t total = kMinimalHeaderSize + read_list.size() * kReadEntrySize;
+  for (const Chunk& chunk : write_list) {
     total += kWriteChunkOverhead + chunk.size() * kSegmentSize;
   }
-  return total + (reply ? kReplyChunkOverhead + reply->size() * kSegmentSize : 0);
+  return total + (reply_chunk ? kReplyChunkOverhead + reply_chunk->size() * kSegmentSize : 0);
 }
 
-Buffer encode_message(const Header& header, const Message& body) {
+Buffer encode_message(const TransportHeader& header, const Message& body) {
   XdrWriter writer;
   writer.put_u32(header.xid);
   writer.put_u32(header.version);
   writer.put_u32(header.credits);
-  writer.put_u32(static_cast<std::uint32_t>(header.kind));
-  if (header.kind != MessageKind::error) {
+  writer.put_u32(static_cast<std::uint32_t>(header.proc));
+  if (header.proc != RdmaProc::RDMA_ERROR) {
     put_lists(writer, header);
   } else {
     writer.put_u32(static_cast<std::uint32_t>(header.error));
-    if (header.error == HeaderError::version) {
+    if (header.error == RdmaErrorCode::ERR_VERS) {
       writer.put_u32(kProtocolVersion);  // The lowest that we speak,
       writer.put_u32(kProtocolVersion);  // and the highest.
     }
@@ -113,56 +106,29 @@ Buffer encode_message(const Header& header, const Message& body) {
 }
 
 DecodedMessage decode_message(std::span<const std::byte> bytes) {
-  using enum DecodedMessage::Verdict;
+  using enum DecodedMessage::Status;
   XdrReader reader(bytes);
   DecodedMessage decoded{.header = {.xid = reader.get_u32(),
                                     .version = reader.get_u32(),
                                     .credits = reader.get_u32(),
-                                    .kind = static_cast<MessageKind>(reader.get_u32())}};
-  Header& header = decoded.header;
+                                    .proc = static_cast<RdmaProc>(reader.get_u32())}};
+  TransportHeader& header = decoded.header;
   // A valid ERR_CHUNK is shorter than any other header, so it is tested for first.
-  if (header.kind == MessageKind::error && header.version == kProtocolVersion) {
-    header.error = static_cast<HeaderError>(reader.get_u32());
-    decoded.verdict = reader.ok() ? sound : ignore;
-  } else if (bytes.size() < kBareHeaderSize) {
-    decoded.verdict = ignore;
+  if (header.proc == RdmaProc::RDMA_ERROR && header.version == kProtocolVersion) {
+    header.error = static_cast<RdmaErrorCode>(reader.get_u32());
+    decoded.status = reader.ok() ? valid : ignore;
+  } else if (bytes.size() < kMinimalHeaderSize) {
+    decoded.status = ignore;
   } else if (header.version != kProtocolVersion) {
-    decoded.verdict = wrong_version;
-  } else if (header.kind == MessageKind::with_body || header.kind == MessageKind::without_body) {
+    decoded.status = wrong_version;
+  } else if (header.proc == RdmaProc::RDMA_MSG || header.proc == RdmaProc::RDMA_NOMSG) {
     get_lists(reader, header);
-    decoded.verdict = reader.ok() ? sound : malformed;
+    decoded.status = reader.ok() ? valid : malformed;
     decoded.body = bytes.subspan(reader.offset());
   } else {
-    decoded.verdict = header.kind == MessageKind::done ? ignore : malformed;
+    decoded.status = header.proc == RdmaProc::RDMA_DONE ? ignore : malformed;
   }
   return decoded;
-}
-
-std::vector<std::byte> encode_announcement(const Announcement& announcement) {
-  const auto encode_size = [](std::uint32_t size) {
-    return static_cast<std::byte>(size / kSizeUnit - 1);
-  };
-  std::vector<std::byte> bytes(kAnnouncementSize);
-  std::ranges::copy(kAnnouncementPrefix, bytes.begin());
-  bytes[5] = announcement.remote_invalidation ? kRemoteInvalidationFlag : std::byte{0};
-  bytes[6] = encode_size(announcement.send_size);
-  bytes[7] = encode_size(announcement.receive_size);
-  return bytes;
-}
-
-Announcement decode_announcement(std::span<const std::byte> private_data) {
-  // It may follow other layers' private data, at any offset (RFC 8797 §5.2).
-  const auto found = std::ranges::search(private_data, kAnnouncementPrefix);
-  const std::span<const std::byte> bytes(found.begin(), private_data.end());
-  if (bytes.size() < kAnnouncementSize) {
-    return {};
-  }
-  const auto decode_size = [](std::byte size) {
-    return (std::to_integer<std::uint32_t>(size) + 1) * kSizeUnit;
-  };
-  return {.send_size = decode_size(bytes[6]),
-          .receive_size = decode_size(bytes[7]),
-          .remote_invalidation = (bytes[5] & kRemoteInvalidationFlag) != std::byte{0}};
 }
 
 }  // namespace rpcrdma::transport

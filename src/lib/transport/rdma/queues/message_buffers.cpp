@@ -27,7 +27,7 @@ Result<void, Fault> MessageBuffers::grow(std::uint32_t receives,
                                          BufferPool::Reservation reservation) {
   const std::uint32_t sends = sends_for(receives);
   auto memory = RegisteredPages::create(domain_, size_for(receives), {.local_write = true},
-                                        Pages::Stay::long_lived);
+                                        Pages::Lifetime::long_lived);
   if (!memory) {
     return memory.error();
   }
@@ -35,8 +35,8 @@ Result<void, Fault> MessageBuffers::grow(std::uint32_t receives,
 
   const RegisteredPages& block = blocks_.back().memory;
   for (std::size_t index = 0; index < sends + receives; ++index) {
-    const fabric::LocalSegment buffer{block.pages.bytes().data() + index * buffer_size_,
-                                      buffer_size_, block.region->local_key()};
+    const fabric::Sge buffer{block.pages.bytes().data() + index * buffer_size_, buffer_size_,
+                             block.region->lkey()};
     if (index < sends) {
       free_for_send_.push_back(buffer);
     } else if (auto posted = post(buffer); !posted) {
@@ -46,7 +46,7 @@ Result<void, Fault> MessageBuffers::grow(std::uint32_t receives,
   return {};
 }
 
-Result<void, Fault> MessageBuffers::post(fabric::LocalSegment buffer) {
+Result<void, Fault> MessageBuffers::post(fabric::Sge buffer) {
   if (const int error = endpoint_.post_receive(buffer); error != 0) {
     return Fault{Reason::device_error, error,
                  fmt::format("{} refuses to post a Receive: {}", endpoint_.device().name,
@@ -58,7 +58,7 @@ Result<void, Fault> MessageBuffers::post(fabric::LocalSegment buffer) {
 
 Result<Buffer, Fault> MessageBuffers::take_received(std::uint32_t length) {
   invariant(!posted_.empty(), "only a posted receive completes");
-  const fabric::LocalSegment buffer = posted_.front();
+  const fabric::Sge buffer = posted_.front();
   posted_.pop_front();
   Buffer message = Buffer::copy_of({buffer.data, std::min(length, buffer.length)});
   if (const auto posted = post(buffer); !posted) {
@@ -67,16 +67,16 @@ Result<Buffer, Fault> MessageBuffers::take_received(std::uint32_t length) {
   return message;
 }
 
-std::optional<fabric::LocalSegment> MessageBuffers::take_for_send() {
+std::optional<fabric::Sge> MessageBuffers::take_for_send() {
   if (free_for_send_.empty()) {
     return std::nullopt;
   }
-  const fabric::LocalSegment buffer = free_for_send_.back();
+  const fabric::Sge buffer = free_for_send_.back();
   free_for_send_.pop_back();
   return buffer;
 }
 
-void MessageBuffers::give_back(fabric::LocalSegment buffer) {
+void MessageBuffers::give_back(fabric::Sge buffer) {
   buffer.length = buffer_size_;
   free_for_send_.push_back(buffer);
 }

@@ -12,10 +12,11 @@
 namespace rpcrdma::transport {
 
 /// One connection's registered buffers for inline messages. Every receive buffer is posted at all
-/// times, except while it is being read, so the count of them is the count of credits to give.
+/// times, except while it is being read, so each one backs one credit.
 class MessageBuffers {
  public:
-  MessageBuffers(fabric::Endpoint& endpoint, fabric::Domain& domain, std::uint32_t buffer_size)
+  MessageBuffers(fabric::Endpoint& endpoint, fabric::ProtectionDomain& domain,
+                 std::uint32_t buffer_size)
       : endpoint_(endpoint), domain_(domain), buffer_size_(buffer_size) {}
 
   /// The memory that grow() takes for so many receives.
@@ -30,8 +31,8 @@ class MessageBuffers {
   /// The message in the oldest receive, copied out. Its buffer is posted again at once.
   Result<Buffer, Fault> take_received(std::uint32_t length);
 
-  std::optional<fabric::LocalSegment> take_for_send();
-  void give_back(fabric::LocalSegment buffer);
+  std::optional<fabric::Sge> take_for_send();
+  void give_back(fabric::Sge buffer);
 
  private:
   struct Block {
@@ -39,14 +40,14 @@ class MessageBuffers {
     RegisteredPages memory;
   };
 
-  Result<void, Fault> post(fabric::LocalSegment buffer);
+  Result<void, Fault> post(fabric::Sge buffer);
 
   fabric::Endpoint& endpoint_;
-  fabric::Domain& domain_;
+  fabric::ProtectionDomain& domain_;
   std::uint32_t buffer_size_;
   std::vector<Block> blocks_;
-  std::deque<fabric::LocalSegment> posted_;
-  std::vector<fabric::LocalSegment> free_for_send_;
+  std::deque<fabric::Sge> posted_;
+  std::vector<fabric::Sge> free_for_send_;
 };
 
 }  // namespace rpcrdma::transport

@@ -13,7 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 using fabric::Opcode;
 
-/// What is tried, in turn, for a job that an idle device refuses.
+/// What is tried, in turn, for a chain that an idle device refuses.
 struct Retry {
   Duration delay;
   std::uint32_t max_length;
@@ -27,13 +27,13 @@ bool is_send(Opcode opcode) {
 
 std::string_view verb_name(Opcode opcode) {
   switch (opcode) {
-    case Opcode::read:
+    case Opcode::rdma_read:
       return "an RDMA Read";
-    case Opcode::write:
+    case Opcode::rdma_write:
       return "an RDMA Write";
-    case Opcode::bind:
+    case Opcode::bind_mw:
       return "a window bind";
-    case Opcode::invalidate:
+    case Opcode::local_inv:
       return "a window invalidation";
     case Opcode::send:
     case Opcode::send_with_invalidate:
@@ -42,26 +42,26 @@ std::string_view verb_name(Opcode opcode) {
   return "a Send";
 }
 
-/// Recasts the works from `first` on with one local segment each, short transfers and plain Sends.
-void simplify(std::vector<fabric::Work>& works, std::size_t first, std::uint32_t max_length) {
-  const std::vector rest(works.begin() + static_cast<std::ptrdiff_t>(first), works.end());
-  works.resize(first);
-  for (const fabric::Work& work : rest) {
-    if ((work.opcode == Opcode::read || work.opcode == Opcode::write) && work.local_count > 0) {
-      plan_transfer(work.opcode, work.segments(), {&work.remote, 1}, {1, max_length}, works);
+/// Rebuilds the WRs from `first` on with one SGE each, short transfers and plain Sends.
+void simplify(std::vector<fabric::WorkRequest>& wrs, std::size_t first, std::uint32_t max_length) {
+  const std::vector rest(wrs.begin() + static_cast<std::ptrdiff_t>(first), wrs.end());
+  wrs.resize(first);
+  for (const fabric::WorkRequest& wr : rest) {
+    if ((wr.opcode == Opcode::rdma_read || wr.opcode == Opcode::rdma_write) && wr.num_sge > 0) {
+      plan_transfer(wr.opcode, wr.sges(), {&wr.remote, 1}, {1, max_length}, wrs);
     } else {
-      works.push_back(work);
-      works.back().opcode = is_send(work.opcode) ? Opcode::send : work.opcode;
+      wrs.push_back(wr);
+      wrs.back().opcode = is_send(wr.opcode) ? Opcode::send : wr.opcode;
     }
   }
 }
 
-std::uint64_t bytes_carried_by(const fabric::Work& work) {
+std::uint64_t bytes_carried_by(const fabric::WorkRequest& wr) {
   std::uint64_t total = 0;
-  for (const fabric::LocalSegment& segment : work.segments()) {
-    total += segment.length;
+  for (const fabric::Sge& sge : wr.sges()) {
+    total += sge.length;
   }
-  return is_window_work(work.opcode) ? 0 : total;
+  return is_mw_operation(wr.opcode) ? 0 : total;
 }
 
 }  // namespace
@@ -75,25 +75,25 @@ SendQueue::SendQueue(Scheduler& scheduler, fabric::Endpoint& endpoint, MessageBu
       others_(waits),
       retry_(scheduler) {}
 
-void SendQueue::plan(Job& job, Opcode opcode, std::span<const fabric::LocalSegment> local,
-                     std::span<const fabric::RemoteSegment> remote) const {
+void SendQueue::plan(WrChain& chain, Opcode opcode, std::span<const fabric::Sge> local,
+                     std::span<const fabric::RdmaSegment> remote) const {
   const fabric::DeviceInfo& device = endpoint_.device();
-  const std::uint32_t max_segments =
-      opcode == Opcode::read ? device.max_read_segments : device.max_write_segments;
+  const std::uint32_t max_sges =
+      opcode == Opcode::rdma_read ? device.max_read_sge : device.max_send_sge;
   plan_transfer(opcode, local, remote,
-                {std::max(max_segments, 1U), std::max(device.max_transfer_size, 1U)}, job.works);
+                {std::max(max_sges, 1U), std::max(device.max_transfer_size, 1U)}, chain.wrs);
 }
 
-void SendQueue::submit(Job job) {
-  if (!job.message.empty()) {
-    job.works.push_back({.opcode = job.key_to_invalidate && !plain_sends_only_
+void SendQueue::submit(WrChain chain) {
+  if (!chain.message.empty()) {
+    chain.wrs.push_back({.opcode = chain.rkey_to_invalidate && !plain_sends_only_
                                        ? Opcode::send_with_invalidate
                                        : Opcode::send,
-                         .remote = {.key = job.key_to_invalidate.value_or(0)}});
+                         .remote = {.rkey = chain.rkey_to_invalidate.value_or(0)}});
   }
-  invariant(!job.works.empty(), "a job has something to post");
-  Lane& lane = job.works.front().opcode == Opcode::read ? reads_ : others_;
-  lane.jobs.push_back(std::make_shared<Active>(Active{std::move(job)}));
+  invariant(!chain.wrs.empty(), "a WR chain has something to post");
+  Lane& lane = chain.wrs.front().opcode == Opcode::rdma_read ? reads_ : others_;
+  lane.chains.push_back(std::make_shared<QueuedChain>(QueuedChain{std::move(chain)}));
   if (refused_ == nullptr) {
     pump();
   }
@@ -102,17 +102,17 @@ void SendQueue::submit(Job job) {
 void SendQueue::on_completed(std::size_t count) {
   for (; count > 0 && !stopped_; --count) {
     invariant(!outstanding_.empty(), "only posted work completes");
-    const std::shared_ptr<Active> active = std::move(outstanding_.front());
+    const std::shared_ptr<QueuedChain> queued = std::move(outstanding_.front());
     outstanding_.pop_front();
-    const fabric::Work& work = active->job.works[active->completed++];
-    reads_outstanding_ -= work.opcode == Opcode::read ? 1 : 0;
-    transfers_completed_ += is_window_work(work.opcode) ? 0U : 1U;
-    bytes_completed_ += bytes_carried_by(work);
-    if (is_send(work.opcode)) {
-      buffers_.give_back(work.local[0]);
+    const fabric::WorkRequest& wr = queued->chain.wrs[queued->completed++];
+    reads_outstanding_ -= wr.opcode == Opcode::rdma_read ? 1 : 0;
+    transfers_completed_ += is_mw_operation(wr.opcode) ? 0U : 1U;
+    bytes_completed_ += bytes_carried_by(wr);
+    if (is_send(wr.opcode)) {
+      buffers_.give_back(wr.sg_list[0]);
     }
-    if (active->completed == active->job.works.size() && active->job.on_done) {
-      active->job.on_done({});
+    if (queued->completed == queued->chain.wrs.size() && queued->chain.on_done) {
+      queued->chain.on_done({});
     }
   }
   pump();
@@ -124,16 +124,16 @@ void SendQueue::stop() {
 }
 
 bool SendQueue::idle() const {
-  return outstanding_.empty() && reads_.jobs.empty() && others_.jobs.empty();
+  return outstanding_.empty() && reads_.chains.empty() && others_.chains.empty();
 }
 
-Shares::Progress SendQueue::progress() const {
+QuotaTable::Progress SendQueue::progress() const {
   const std::optional<std::uint64_t> moved = endpoint_.bytes_moved();
   if (moved || outstanding_.empty()) {
     return {.moved = moved.value_or(bytes_completed_)};
   }
-  const Active& oldest = *outstanding_.front();
-  return {.moved = bytes_completed_, .step = bytes_carried_by(oldest.job.works[oldest.completed])};
+  const QueuedChain& oldest = *outstanding_.front();
+  return {.moved = bytes_completed_, .step = bytes_carried_by(oldest.chain.wrs[oldest.completed])};
 }
 
 void SendQueue::pump() {
@@ -149,100 +149,101 @@ void SendQueue::pump() {
     drain(reads_first_ ? others_ : reads_);
   }
   if (refused_ != nullptr && outstanding_.empty()) {
-    const std::size_t tried = refused_->jobs.front()->refusals_when_idle;
+    const std::size_t tried = refused_->chains.front()->refusals_when_idle;
     retry_.start(tried < kRetries.size() ? kRetries[tried].delay : Duration(),
                  [this] { retry_refused(); });
   }
 }
 
 void SendQueue::drain(Lane& lane) {
-  while (!lane.jobs.empty()) {
+  while (!lane.chains.empty()) {
     if (const std::optional<Shortage> shortage = post_more(lane)) {
-      lane.account.stopped(*shortage, lane.jobs.size());
+      lane.account.stopped(*shortage, lane.chains.size());
       return;
     }
   }
   lane.account.moving();
 }
 
-/// Posts what fits of the lane's first job, or says why nothing more can go.
+/// Posts what fits of the lane's first chain, or says why nothing more can go.
 std::optional<Shortage> SendQueue::post_more(Lane& lane) {
-  const std::shared_ptr<Active> active = lane.jobs.front();
-  std::vector<fabric::Work>& works = active->job.works;
-  std::size_t count = std::min(works.size() - active->posted, limits_.depth - outstanding_.size());
-  if (count == 0 || could_run_twice(works[active->posted])) {
+  const std::shared_ptr<QueuedChain> queued = lane.chains.front();
+  std::vector<fabric::WorkRequest>& wrs = queued->chain.wrs;
+  std::size_t count = std::min(wrs.size() - queued->posted, limits_.depth - outstanding_.size());
+  if (count == 0 || could_run_twice(wrs[queued->posted])) {
     return Shortage::send_queue;
   }
   if (&lane == &reads_) {
     count = std::min(count, limits_.read_depth - reads_outstanding_);
-  } else if (active->posted + count == works.size() && !load_message(*active)) {
+  } else if (queued->posted + count == wrs.size() && !load_message(*queued)) {
     --count;
   }
   if (count == 0) {
     return &lane == &reads_ ? Shortage::read_depth : Shortage::send_buffer;
   }
 
-  const fabric::PostOutcome outcome =
-      endpoint_.post(std::span(works).subspan(active->posted, count));
-  outstanding_.insert(outstanding_.end(), outcome.posted, active);
+  const fabric::PostResult outcome = endpoint_.post(std::span(wrs).subspan(queued->posted, count));
+  outstanding_.insert(outstanding_.end(), outcome.posted, queued);
   reads_outstanding_ += &lane == &reads_ ? outcome.posted : 0;
-  active->posted += outcome.posted;
+  queued->posted += outcome.posted;
   if (outcome.posted > 0) {
-    active->refusals_when_idle = 0;
+    queued->refusals_when_idle = 0;
   }
   if (outcome.posted < count) {
     refused_ = &lane;
     refusal_error_ = outcome.error;
     return Shortage::device;
   }
-  if (active->posted == works.size()) {
-    lane.jobs.pop_front();
+  if (queued->posted == wrs.size()) {
+    lane.chains.pop_front();
   }
   return std::nullopt;
 }
 
-/// Window work leads its job, so on an empty queue no retransmission can reach back to it.
-bool SendQueue::could_run_twice(const fabric::Work& work) const {
-  return is_window_work(work.opcode) && !outstanding_.empty() &&
-         endpoint_.device().repeats_window_work;
+/// Binds and invalidates come first in their chain. Posted on an empty send queue, they follow no
+/// packet that the device could retransmit.
+bool SendQueue::could_run_twice(const fabric::WorkRequest& wr) const {
+  return is_mw_operation(wr.opcode) && !outstanding_.empty() &&
+         endpoint_.device().repeats_mw_operations;
 }
 
-/// Moves the job's message, if it still has one, into a send buffer. False if none is free.
-bool SendQueue::load_message(Active& active) {
-  Job& job = active.job;
-  if (job.message.empty()) {
+/// Moves the chain's message, if it still has one, into a send buffer. False if none is free.
+bool SendQueue::load_message(QueuedChain& queued) {
+  WrChain& chain = queued.chain;
+  if (chain.message.empty()) {
     return true;
   }
-  std::optional<fabric::LocalSegment> buffer = buffers_.take_for_send();
+  std::optional<fabric::Sge> buffer = buffers_.take_for_send();
   if (!buffer) {
     return false;
   }
-  invariant(job.message.size() <= buffer->length, "a message fits the inline threshold");
-  buffer->length = static_cast<std::uint32_t>(job.message.size());
-  std::ranges::copy(std::exchange(job.message, {}).bytes(), buffer->data);
-  job.works.back().local[0] = *buffer;
-  job.works.back().local_count = 1;
+  invariant(chain.message.size() <= buffer->length, "a message fits the inline threshold");
+  buffer->length = static_cast<std::uint32_t>(chain.message.size());
+  std::ranges::copy(std::exchange(chain.message, {}).bytes(), buffer->data);
+  chain.wrs.back().sg_list[0] = *buffer;
+  chain.wrs.back().num_sge = 1;
   return true;
 }
 
 void SendQueue::retry_refused() {
-  const std::shared_ptr<Active> active = refused_->jobs.front();
-  Job& job = active->job;
-  if (active->refusals_when_idle < kRetries.size()) {
-    plain_sends_only_ |= job.works[active->posted].opcode == Opcode::send_with_invalidate;
-    simplify(job.works, active->posted, kRetries[active->refusals_when_idle++].max_length);
+  const std::shared_ptr<QueuedChain> queued = refused_->chains.front();
+  WrChain& chain = queued->chain;
+  if (queued->refusals_when_idle < kRetries.size()) {
+    plain_sends_only_ |= chain.wrs[queued->posted].opcode == Opcode::send_with_invalidate;
+    simplify(chain.wrs, queued->posted, kRetries[queued->refusals_when_idle++].max_length);
     pump();
     return;
   }
-  std::exchange(refused_, nullptr)->jobs.pop_front();
-  if (const fabric::Work& last = job.works.back(); is_send(last.opcode) && last.local_count > 0) {
-    buffers_.give_back(last.local[0]);
+  std::exchange(refused_, nullptr)->chains.pop_front();
+  if (const fabric::WorkRequest& last = chain.wrs.back();
+      is_send(last.opcode) && last.num_sge > 0) {
+    buffers_.give_back(last.sg_list[0]);
   }
-  if (job.on_done) {
-    const Opcode opcode = job.works[active->posted].opcode;
-    job.on_done(RefusedPost{opcode, refusal_error_,
-                            fmt::format("{} refuses to post {}: {}", endpoint_.device().name,
-                                        verb_name(opcode), describe_errno(refusal_error_))});
+  if (chain.on_done) {
+    const Opcode opcode = chain.wrs[queued->posted].opcode;
+    chain.on_done(PostFailure{opcode, refusal_error_,
+                              fmt::format("{} refuses to post {}: {}", endpoint_.device().name,
+                                          verb_name(opcode), describe_errno(refusal_error_))});
   }
   if (refused_ == nullptr) {
     pump();

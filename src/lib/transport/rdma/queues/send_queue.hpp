@@ -1,10 +1,12 @@
 #pragma once
 
-// Feeds a queue pair's send queue with jobs of any size, never posting more than it can take.
+// src/lib/transport/rdma/queues feeds a queue pair, on the loop's thread, through the fabric's
+// Endpoint. SendQueue takes WR chains of any length, and never posts more than the device's send
+// queue can hold.
 //
-// A device may still refuse a post. While other work is outstanding, that is a passing shortage,
-// and each completion is a new chance. On an idle queue nothing will cure it, so the job is tried a
-// few times in ever simpler shapes, and then fails alone.
+// A device may still refuse a post. While other WRs are outstanding, that is a passing shortage,
+// and the post is tried again after each completion. On an idle queue no completion is coming, so
+// the chain is tried a few times with ever smaller WRs, and then fails alone.
 
 #include <array>
 #include <cstdint>
@@ -24,8 +26,8 @@
 
 namespace rpcrdma::transport {
 
-/// A post that the device went on refusing. Everything before it in its job has completed.
-struct RefusedPost {
+/// A post that the device went on refusing. Every WR before it in its chain has completed.
+struct PostFailure {
   fabric::Opcode opcode = fabric::Opcode::send;
   int error = 0;
   std::string detail;  ///< Names the device and the verb.
@@ -33,15 +35,15 @@ struct RefusedPost {
 
 /// Work requests that are posted in order. Either all are Reads, or none is. Binds and
 /// invalidations come first.
-struct Job {
-  std::vector<fabric::Work> works;
+struct WrChain {
+  std::vector<fabric::WorkRequest> wrs;
 
-  /// If not empty, it is sent after the works.
+  /// If not empty, it is sent in a Send after the other WRs.
   Buffer message;
-  std::optional<std::uint32_t> key_to_invalidate;
+  std::optional<std::uint32_t> rkey_to_invalidate;
 
-  /// Runs when the device is done with the job's memory, and never inside submit().
-  Function<void(Result<void, RefusedPost>)> on_done;
+  /// Runs when the device is done with the chain's memory, and never inside submit().
+  Function<void(Result<void, PostFailure>)> on_done;
 };
 
 class SendQueue {
@@ -54,15 +56,15 @@ class SendQueue {
   SendQueue(Scheduler& scheduler, fabric::Endpoint& endpoint, MessageBuffers& buffers, Waits& waits,
             Limits limits);
 
-  /// Adds to `job` the Reads or Writes that move these bytes, shaped for this device.
-  void plan(Job& job, fabric::Opcode opcode, std::span<const fabric::LocalSegment> local,
-            std::span<const fabric::RemoteSegment> remote) const;
+  /// Adds to `chain` the Reads or Writes that move these bytes, shaped for this device.
+  void plan(WrChain& chain, fabric::Opcode opcode, std::span<const fabric::Sge> local,
+            std::span<const fabric::RdmaSegment> remote) const;
 
-  /// The job must have something to post.
-  void submit(Job job);
+  /// The chain must have something to post.
+  void submit(WrChain chain);
   void on_completed(std::size_t count);
 
-  /// Nothing more is posted, and no job is told anything.
+  /// Nothing more is posted, and no chain's `on_done` runs.
   void stop();
 
   bool idle() const;
@@ -70,12 +72,12 @@ class SendQueue {
   /// How many Sends, Reads and Writes have completed.
   std::uint64_t transfers_completed() const { return transfers_completed_; }
 
-  /// As finely as the endpoint can tell.
-  Shares::Progress progress() const;
+  /// The bytes moved, as finely as the endpoint can tell.
+  QuotaTable::Progress progress() const;
 
  private:
-  struct Active {
-    Job job;
+  struct QueuedChain {
+    WrChain chain;
     std::size_t posted = 0;
     std::size_t completed = 0;
     std::size_t refusals_when_idle = 0;
@@ -85,15 +87,15 @@ class SendQueue {
   struct Lane {
     explicit Lane(Waits& waits) : account(waits) {}
 
-    std::deque<std::shared_ptr<Active>> jobs;
+    std::deque<std::shared_ptr<QueuedChain>> chains;
     Waits::Queue account;
   };
 
   void pump();
   void drain(Lane& lane);
   std::optional<Shortage> post_more(Lane& lane);
-  bool could_run_twice(const fabric::Work& work) const;
-  bool load_message(Active& active);
+  bool could_run_twice(const fabric::WorkRequest& wr) const;
+  bool load_message(QueuedChain& queued);
   void retry_refused();
 
   fabric::Endpoint& endpoint_;
@@ -102,12 +104,13 @@ class SendQueue {
   Lane reads_;
   Lane others_;
   bool reads_first_ = false;
-  std::deque<std::shared_ptr<Active>> outstanding_;  ///< One for each posted work request.
+  std::deque<std::shared_ptr<QueuedChain>> outstanding_;  ///< One for each posted work request.
   std::size_t reads_outstanding_ = 0;
   std::uint64_t transfers_completed_ = 0;
   std::uint64_t bytes_completed_ = 0;
 
-  /// The lane whose first job was refused. Nothing overtakes it, so that the queue can run dry.
+  /// The lane whose first chain was refused. Nothing overtakes that chain, so that the send queue
+  /// can drain.
   Lane* refused_ = nullptr;
   int refusal_error_ = 0;
   Timer retry_;

@@ -8,16 +8,14 @@ namespace {
 /// Hands out a list's bytes from the front.
 class LocalCursor {
  public:
-  explicit LocalCursor(std::span<const fabric::LocalSegment> segments) : rest_(segments) {
-    skip_spent();
-  }
+  explicit LocalCursor(std::span<const fabric::Sge> sges) : rest_(sges) { skip_spent(); }
 
   bool empty() const { return rest_.empty(); }
 
-  fabric::LocalSegment take(std::uint32_t at_most) {
-    const fabric::LocalSegment& front = rest_.front();
-    const fabric::LocalSegment piece{front.data + used_, std::min(at_most, front.length - used_),
-                                     front.key};
+  fabric::Sge take(std::uint32_t at_most) {
+    const fabric::Sge& front = rest_.front();
+    const fabric::Sge piece{front.data + used_, std::min(at_most, front.length - used_),
+                            front.lkey};
     used_ += piece.length;
     skip_spent();
     return piece;
@@ -31,31 +29,30 @@ class LocalCursor {
     }
   }
 
-  std::span<const fabric::LocalSegment> rest_;
+  std::span<const fabric::Sge> rest_;
   std::uint32_t used_ = 0;
 };
 
 }  // namespace
 
-void plan_transfer(fabric::Opcode opcode, std::span<const fabric::LocalSegment> local,
-                   std::span<const fabric::RemoteSegment> remote, WorkShape shape,
-                   std::vector<fabric::Work>& works) {
-  const std::size_t max_segments =
-      std::min<std::size_t>(shape.max_segments, fabric::Work::kMaxSegments);
+void plan_transfer(fabric::Opcode opcode, std::span<const fabric::Sge> local,
+                   std::span<const fabric::RdmaSegment> remote, WrLimits shape,
+                   std::vector<fabric::WorkRequest>& wrs) {
+  const std::size_t max_sges = std::min<std::size_t>(shape.max_sges, fabric::WorkRequest::kMaxSges);
   LocalCursor cursor(local);
-  for (fabric::RemoteSegment rest : remote) {
+  for (fabric::RdmaSegment rest : remote) {
     while (rest.length > 0 && !cursor.empty()) {
-      fabric::Work& work = works.emplace_back();
-      work.opcode = opcode;
-      work.remote = {.key = rest.key, .offset = rest.offset};
+      fabric::WorkRequest& wr = wrs.emplace_back();
+      wr.opcode = opcode;
+      wr.remote = {.rkey = rest.rkey, .offset = rest.offset};
       const std::uint32_t limit = std::min(rest.length, shape.max_length);
-      while (work.remote.length < limit && work.local_count < max_segments && !cursor.empty()) {
-        const fabric::LocalSegment piece = cursor.take(limit - work.remote.length);
-        work.local[work.local_count++] = piece;
-        work.remote.length += piece.length;
+      while (wr.remote.length < limit && wr.num_sge < max_sges && !cursor.empty()) {
+        const fabric::Sge piece = cursor.take(limit - wr.remote.length);
+        wr.sg_list[wr.num_sge++] = piece;
+        wr.remote.length += piece.length;
       }
-      rest.offset += work.remote.length;
-      rest.length -= work.remote.length;
+      rest.offset += wr.remote.length;
+      rest.length -= wr.remote.length;
     }
   }
 }

@@ -13,23 +13,24 @@
 
 namespace rpcrdma::transport {
 
-/// Picks the way in which each new connection of a client exposes memory. It tests a method before
-/// its first use on a device, and learns from later failures.
-class MethodChooser {
+/// Picks the registration mode for each new connection of a client. It tests a method before its
+/// first use on a device, and learns from later failures.
+class RegistrationChooser {
  public:
-  using Choice = Result<Exposure, Fault>;
+  using Choice = Result<RegistrationMode, Fault>;
 
-  MethodChooser(Scheduler& scheduler, fabric::Fabric& fabric, const Settings& settings)
+  RegistrationChooser(Scheduler& scheduler, fabric::Fabric& fabric, const Settings& settings)
       : scheduler_(scheduler), fabric_(fabric), settings_(settings) {}
 
-  /// Gives nothing while a self-test runs. `ask_again` then runs at its end, if it still lives.
+  /// Returns nothing while a self-test runs. `ask_again` then runs when the test ends, unless it
+  /// has expired.
   std::optional<Choice> choose(const fabric::Endpoint& endpoint, std::weak_ptr<Task> ask_again);
 
   /// A connection on `device` closed because `method` did not work.
   void note_failure(const std::string& device, MemoryRegistration method, const Fault& fault);
 
  private:
-  using Subject = std::pair<std::string, MemoryRegistration>;
+  using DeviceMethod = std::pair<std::string, MemoryRegistration>;
 
   struct Record {
     bool tested = false;
@@ -38,21 +39,22 @@ class MethodChooser {
   };
 
   Choice best_candidate(const fabric::DeviceInfo& device);
-  bool is_set_aside(const Subject& subject);
-  void set_aside(const Subject& subject, const Fault& fault);
-  void on_tested(const Subject& subject, const SelfTest::Verdict& verdict);
-  void log(LogLevel level, const char* event, const Subject& subject, std::string message,
-           std::optional<int> error = std::nullopt) const;
+  bool is_disabled(const DeviceMethod& device_method);
+  void disable(const DeviceMethod& device_method, const Fault& fault);
+  void on_tested(const DeviceMethod& device_method, const SelfTest::Report& report);
+  void log(LogLevel level, const char* event, const DeviceMethod& device_method,
+           std::string message, std::optional<int> error = std::nullopt) const;
 
   Scheduler& scheduler_;
   fabric::Fabric& fabric_;
   const Settings& settings_;
-  std::map<Subject, Record> records_;
+  std::map<DeviceMethod, Record> records_;
 
   std::unique_ptr<SelfTest> test_;
   std::vector<std::weak_ptr<Task>> waiting_;
 
-  /// Why the method that the user named failed its test, while those who waited are told.
+  /// Why the method that the user named failed its test. Set only while the waiting connections are
+  /// told.
   std::optional<Fault> refusal_;
 };
 

@@ -1,5 +1,9 @@
 #pragma once
 
+// src/lib/transport/rdma/registration decides how a requester registers memory for its peer: the
+// modes, the choice among them, and the self-test behind that choice. It runs on the loop's thread,
+// and calls the fabric.
+
 #include <optional>
 
 #include "lib/fabric/fabric.hpp"
@@ -7,28 +11,29 @@
 
 namespace rpcrdma::transport {
 
-/// How a requester opens memory to its peer.
-struct Exposure {
+/// How a requester gives its peer access to memory.
+struct RegistrationMode {
   MemoryRegistration method = MemoryRegistration::pool;
 
   /// If this method fails for good, the next connection can try another, and no call need fail.
   bool has_fallback = false;
 };
 
-/// How a zone must be registered for the method, or nothing if each loan is registered alone.
-inline std::optional<fabric::Access> zone_access(MemoryRegistration method) {
+/// The access flags of an MrPool for the method, or nothing if each allocation is an MR of its own.
+inline std::optional<fabric::AccessFlags> mr_access_for(MemoryRegistration method) {
   if (method == MemoryRegistration::windows) {
-    return fabric::Access{.local_write = true, .bind_windows = true};
+    return fabric::AccessFlags{.local_write = true, .mw_bind = true};
   }
   if (method == MemoryRegistration::pool) {
-    return fabric::Access{.local_write = true, .remote_read = true, .remote_write = true};
+    return fabric::AccessFlags{.local_write = true, .remote_read = true, .remote_write = true};
   }
   return std::nullopt;
 }
 
-/// Steps the eight bits of a window's key that are ours, so that the last call's key stays dead.
-inline fabric::Window with_next_key(fabric::Window window) {
-  return {window.index, (window.key & ~0xffU) | ((window.key + 1) & 0xffU)};
+/// Increments the eight bits of a memory window's rkey that are ours, so that the last call's rkey
+/// stays invalid.
+inline fabric::MemoryWindow with_next_rkey(fabric::MemoryWindow window) {
+  return {window.index, (window.rkey & ~0xffU) | ((window.rkey + 1) & 0xffU)};
 }
 
 }  // namespace rpcrdma::transport

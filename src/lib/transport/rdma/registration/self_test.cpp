@@ -12,20 +12,20 @@ namespace {
 
 constexpr Duration kSelfTestTimeout = std::chrono::seconds(2);
 
-/// The mover's page holds what it writes, and then what it reads back.
+/// The initiator's page holds what it writes, and then what it reads back.
 constexpr std::uint32_t kSampleSize = kPageSize / 2;
 
-constexpr fabric::Access kOpenToPeer{
+constexpr fabric::AccessFlags kOpenToPeer{
     .local_write = true, .remote_read = true, .remote_write = true};
 
-fabric::LocalSegment sample_at(const RegisteredPages& memory, std::size_t offset) {
-  return {memory.pages.bytes().data() + offset, kSampleSize, memory.region->local_key()};
+fabric::Sge sample_at(const RegisteredPages& memory, std::size_t offset) {
+  return {memory.pages.bytes().data() + offset, kSampleSize, memory.region->lkey()};
 }
 
 }  // namespace
 
 SelfTest::SelfTest(Scheduler& scheduler, fabric::Fabric& fabric, const Address& local,
-                   MemoryRegistration method, Function<void(const Verdict&)> on_done)
+                   MemoryRegistration method, Function<void(const Report&)> on_done)
     : method_(method), on_done_(std::move(on_done)), timer_(scheduler) {
   timer_.start(kSelfTestTimeout, [this] { on_deadline(); });
   auto listener = fabric.listen(
@@ -42,20 +42,20 @@ SelfTest::SelfTest(Scheduler& scheduler, fabric::Fabric& fabric, const Address& 
     conclude({});
     return;
   }
-  mover_.endpoint = std::move(*endpoint);
-  mover_.endpoint->observe(mover_);
+  initiator_.endpoint = std::move(*endpoint);
+  initiator_.endpoint->observe(initiator_);
 }
 
 void SelfTest::accept(std::unique_ptr<fabric::Endpoint> endpoint) {
   const bool is_from_here = endpoint->peer().host() == listener_->address().host();
-  if (is_from_here && step_ == Step::connecting && !exposer_.endpoint) {
-    exposer_.endpoint = std::move(endpoint);
-    exposer_.endpoint->observe(exposer_);
-    establish(exposer_, {.inbound_reads = 1});
+  if (is_from_here && step_ == Step::connecting && !target_.endpoint) {
+    target_.endpoint = std::move(endpoint);
+    target_.endpoint->observe(target_);
+    establish(target_, {.ird = 1});
   }
 }
 
-void SelfTest::establish(End& end, const fabric::Handshake& offer) {
+void SelfTest::establish(End& end, const fabric::ConnectionParams& offer) {
   if (auto domain = end.endpoint->create_domain()) {
     end.domain = std::move(*domain);
   }
@@ -67,8 +67,8 @@ void SelfTest::establish(End& end, const fabric::Handshake& offer) {
 
 void SelfTest::End::on_established() {
   established = true;
-  if (test.exposer_.established && test.mover_.established) {
-    test.expose();
+  if (test.target_.established && test.initiator_.established) {
+    test.register_target();
   }
 }
 
@@ -79,74 +79,73 @@ void SelfTest::End::on_completed(std::size_t count) {
   }
 }
 
-void SelfTest::expose() {
-  auto memory = RegisteredPages::create(*exposer_.domain, kPageSize,
-                                        zone_access(method_).value_or(kOpenToPeer));
+void SelfTest::register_target() {
+  auto memory = RegisteredPages::create(*target_.domain, kPageSize,
+                                        mr_access_for(method_).value_or(kOpenToPeer));
   if (!memory) {
     // A lack of memory is not the method's fault, and the connection will report it better.
     conclude({memory.error().number == ENOMEM ? std::nullopt : std::optional(memory.error())});
     return;
   }
-  const RegisteredPages& page = exposer_.memory.emplace(std::move(*memory));
+  const RegisteredPages& page = target_.memory.emplace(std::move(*memory));
   if (method_ != MemoryRegistration::windows) {
-    move_data(page.region->remote_key());
+    move_data(page.region->rkey());
     return;
   }
-  const Result<fabric::Window, Fault> window = exposer_.endpoint->create_window();
+  const Result<fabric::MemoryWindow, Fault> window = target_.endpoint->create_window();
   if (!window) {
     conclude({window.error()});
     return;
   }
-  window_ = with_next_key(*window);
-  post_to_exposer(Step::binding, {.opcode = fabric::Opcode::bind,
-                                  .local_count = 1,
-                                  .local = {sample_at(page, 0)},
-                                  .window = window_,
-                                  .region = page.region.get(),
-                                  .access = {.remote_read = true, .remote_write = true}});
+  window_ = with_next_rkey(*window);
+  post_to_target(Step::binding, {.opcode = fabric::Opcode::bind_mw,
+                                 .num_sge = 1,
+                                 .sg_list = {sample_at(page, 0)},
+                                 .window = window_,
+                                 .region = page.region.get(),
+                                 .access = {.remote_read = true, .remote_write = true}});
 }
 
-void SelfTest::move_data(std::uint32_t key) {
-  const bool sink_is_remote = mover_.endpoint->device().read_sink_needs_remote_write;
-  auto memory = RegisteredPages::create(*mover_.domain, kPageSize,
+void SelfTest::move_data(std::uint32_t rkey) {
+  const bool sink_is_remote = initiator_.endpoint->device().read_sink_needs_remote_write;
+  auto memory = RegisteredPages::create(*initiator_.domain, kPageSize,
                                         {.local_write = true, .remote_write = sink_is_remote});
   if (!memory) {
     conclude({});
     return;
   }
-  const RegisteredPages& page = mover_.memory.emplace(std::move(*memory));
+  const RegisteredPages& page = initiator_.memory.emplace(std::move(*memory));
   std::ranges::generate(page.pages.bytes().first(kSampleSize),
                         [next = 0U]() mutable { return static_cast<std::byte>(++next % 251); });
-  const fabric::RemoteSegment target{
-      key, kSampleSize, reinterpret_cast<std::uintptr_t>(exposer_.memory->pages.bytes().data())};
-  const std::array<fabric::Work, 2> chain{
-      {{fabric::Opcode::write, 1, {sample_at(page, 0)}, target},
-       {fabric::Opcode::read, 1, {sample_at(page, kSampleSize)}, target}}};
+  const fabric::RdmaSegment target{
+      rkey, kSampleSize, reinterpret_cast<std::uintptr_t>(target_.memory->pages.bytes().data())};
+  const std::array<fabric::WorkRequest, 2> chain{
+      {{fabric::Opcode::rdma_write, 1, {sample_at(page, 0)}, target},
+       {fabric::Opcode::rdma_read, 1, {sample_at(page, kSampleSize)}, target}}};
   step_ = Step::moving;
-  mover_.outstanding = chain.size();
-  // A client never posts these itself, so their refusal here says nothing against it.
-  if (mover_.endpoint->post(chain).posted < chain.size()) {
+  initiator_.outstanding = chain.size();
+  // A client never posts Reads or Writes itself, so a refusal here says nothing against the method.
+  if (initiator_.endpoint->post(chain).posted < chain.size()) {
     conclude({});
   }
 }
 
 void SelfTest::check_data() {
-  const std::span<const std::byte> sent = mover_.memory->pages.bytes().first(kSampleSize);
-  if (!std::ranges::equal(sent, exposer_.memory->pages.bytes().first(kSampleSize)) ||
-      !std::ranges::equal(sent, mover_.memory->pages.bytes().last(kSampleSize))) {
+  const std::span<const std::byte> sent = initiator_.memory->pages.bytes().first(kSampleSize);
+  if (!std::ranges::equal(sent, target_.memory->pages.bytes().first(kSampleSize)) ||
+      !std::ranges::equal(sent, initiator_.memory->pages.bytes().last(kSampleSize))) {
     conclude({Fault{Reason::registration, EIO, "a Write and a Read moved the wrong bytes"}});
   } else if (method_ == MemoryRegistration::windows) {
-    post_to_exposer(Step::invalidating, {.opcode = fabric::Opcode::invalidate, .window = window_});
+    post_to_target(Step::invalidating, {.opcode = fabric::Opcode::local_inv, .window = window_});
   } else {
     conclude({.proven = true});
   }
 }
 
-void SelfTest::post_to_exposer(Step step, const fabric::Work& work) {
+void SelfTest::post_to_target(Step step, const fabric::WorkRequest& wr) {
   step_ = step;
-  exposer_.outstanding = 1;
-  if (const fabric::PostOutcome outcome = exposer_.endpoint->post({&work, 1});
-      outcome.posted == 0) {
+  target_.outstanding = 1;
+  if (const fabric::PostResult outcome = target_.endpoint->post({&wr, 1}); outcome.posted == 0) {
     const std::string verb = step == Step::binding ? "bind" : "invalidate";
     conclude({Fault{Reason::registration, outcome.error,
                     "it refuses to " + verb + " a window: " + describe_errno(outcome.error)}});
@@ -155,7 +154,7 @@ void SelfTest::post_to_exposer(Step step, const fabric::Work& work) {
 
 void SelfTest::on_drained() {
   if (step_ == Step::binding) {
-    move_data(window_.key);
+    move_data(window_.rkey);
   } else if (step_ == Step::moving) {
     check_data();
   } else {
@@ -174,7 +173,7 @@ void SelfTest::on_failed(const Fault& fault) {
 }
 
 void SelfTest::on_deadline() {
-  // These two need nothing of the other end, so only the device can have lost them.
+  // A bind or an invalidate needs nothing from the other end, so only the device can have lost it.
   if (step_ == Step::binding || step_ == Step::invalidating) {
     conclude({Fault{Reason::registration, ETIMEDOUT, "work on a window never completed"}});
   } else {
@@ -182,15 +181,16 @@ void SelfTest::on_deadline() {
   }
 }
 
-void SelfTest::conclude(Verdict verdict) {
+void SelfTest::conclude(Report report) {
   step_ = Step::done;
-  for (const End* end : {&exposer_, &mover_}) {
+  for (const End* end : {&target_, &initiator_}) {
     if (end->endpoint) {
       end->endpoint->close(fabric::CloseMode::orderly);
     }
   }
   if (on_done_) {
-    timer_.start({}, [report = std::move(on_done_), found = std::move(verdict)] { report(found); });
+    timer_.start({},
+                 [on_done = std::move(on_done_), found = std::move(report)] { on_done(found); });
   }
 }
 
