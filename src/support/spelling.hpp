@@ -10,9 +10,9 @@
 
 namespace rpcrdma {
 
-/// The edit distance: how many letters must be added, removed or replaced to turn one word into the
+/// How many letters must be added, removed or replaced to turn one word into the
 /// other.
-inline std::size_t letters_apart(std::string_view left, std::string_view right) {
+inline std::size_t edit_distance(std::string_view left, std::string_view right) {
   std::vector<std::size_t> row(right.size() + 1);
   std::iota(row.begin(), row.end(), 0);
   for (const char letter : left) {
@@ -28,7 +28,7 @@ inline std::size_t letters_apart(std::string_view left, std::string_view right) 
 /// The known word that `word` is most likely a typo for, if any is close enough to suggest.
 inline std::optional<std::string_view> likely_meant(std::string_view word,
                                                     std::span<const std::string_view> known) {
-  const auto distance = [&](std::string_view other) { return letters_apart(word, other); };
+  const auto distance = [&](std::string_view other) { return edit_distance(word, other); };
   const auto nearest = std::ranges::min_element(known, {}, distance);
   if (nearest == known.end() || distance(*nearest) > std::min<std::size_t>(2, word.size() / 2)) {
     return std::nullopt;

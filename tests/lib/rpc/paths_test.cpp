@@ -332,8 +332,8 @@ TEST_P(SeveralPaths, ConnectingSucceedsIfAnyPathOpensAndFailsInTimeIfNone) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, SeveralPaths,
-                         testing::Values(sim::Backend{Transport::rdma},
-                                         sim::Backend{Transport::softrdma}),
+                         testing::Values(sim::TestBackend{Transport::rdma},
+                                         sim::TestBackend{Transport::softrdma}),
                          testing::PrintToStringParamName());
 
 }  // namespace

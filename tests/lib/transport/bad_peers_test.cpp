@@ -292,8 +292,8 @@ TEST_P(BadPeers, ReverseCallsThatAreNeverAnsweredAreBoundedAndEnd) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, BadPeers,
-                         testing::Values(sim::Backend{Transport::softrdma},
-                                         sim::Backend{Transport::tcp}),
+                         testing::Values(sim::TestBackend{Transport::softrdma},
+                                         sim::TestBackend{Transport::tcp}),
                          testing::PrintToStringParamName());
 
 using BadTcpPeers = BadPeers;
@@ -345,7 +345,7 @@ TEST_P(BadTcpPeers, AReaderIsNotStalledWhileItsFullSocketDrains) {
   EXPECT_EQ(logged("closed", "took no data"), 1U);
 }
 
-INSTANTIATE_TEST_SUITE_P(, BadTcpPeers, testing::Values(sim::Backend{Transport::tcp}),
+INSTANTIATE_TEST_SUITE_P(, BadTcpPeers, testing::Values(sim::TestBackend{Transport::tcp}),
                          testing::PrintToStringParamName());
 
 using BadSoftPeers = BadPeers;
@@ -386,7 +386,7 @@ TEST_P(BadSoftPeers, IdleConnectionsLeaveABusyOneItsCredits) {
   EXPECT_EQ(busy.status().connections[0].slots, 64U);
 }
 
-INSTANTIATE_TEST_SUITE_P(, BadSoftPeers, testing::Values(sim::Backend{Transport::softrdma}),
+INSTANTIATE_TEST_SUITE_P(, BadSoftPeers, testing::Values(sim::TestBackend{Transport::softrdma}),
                          testing::PrintToStringParamName());
 
 using NoDescriptors = sim::TestbedTest;
@@ -416,8 +416,8 @@ TEST_P(NoDescriptors, ANewcomerIsRefusedAtOnceAndOthersAreServed) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, NoDescriptors,
-                         testing::Values(sim::Backend{Transport::softrdma, "127.0.0.1"},
-                                         sim::Backend{Transport::tcp, "127.0.0.1"}),
+                         testing::Values(sim::TestBackend{Transport::softrdma, "127.0.0.1"},
+                                         sim::TestBackend{Transport::tcp, "127.0.0.1"}),
                          testing::PrintToStringParamName());
 
 }  // namespace

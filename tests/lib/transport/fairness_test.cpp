@@ -116,8 +116,8 @@ TEST_P(Fairness, SlabsGoBackToTheSystemWhenIdle) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Fairness,
-                         testing::Values(sim::Backend{Transport::rdma},
-                                         sim::Backend{Transport::softrdma}),
+                         testing::Values(sim::TestBackend{Transport::rdma},
+                                         sim::TestBackend{Transport::softrdma}),
                          testing::PrintToStringParamName());
 
 TEST(MemoryQuotas, WhatComesFreeGoesFirstToOneThatWaitedAndHoldsNoMore) {

@@ -85,10 +85,11 @@ TEST_P(SelfTesting, ADeviceThatCannotConnectToItselfIsTakenAtItsWord) {
   EXPECT_EQ(last(*client_log, "memreg_untested", "memreg"), "windows");
 }
 
-std::vector<sim::Backend> backends_with_devices() {
-  std::vector<sim::Backend> backends = sim::rdma_backends();
-  std::erase_if(backends,
-                [](const sim::Backend& backend) { return backend.transport != Transport::rdma; });
+std::vector<sim::TestBackend> backends_with_devices() {
+  std::vector<sim::TestBackend> backends = sim::rdma_backends();
+  std::erase_if(backends, [](const sim::TestBackend& backend) {
+    return backend.transport != Transport::rdma;
+  });
   return backends;
 }
 

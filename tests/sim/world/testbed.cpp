@@ -5,23 +5,23 @@
 
 namespace rpcrdma::sim {
 
-std::ostream& operator<<(std::ostream& out, const Backend& backend) {
+std::ostream& operator<<(std::ostream& out, const TestBackend& backend) {
   return out << (backend.address.empty() ? "simulated_" : "real_") << to_string(backend.transport);
 }
 
-std::vector<Backend> rdma_backends() {
-  std::vector<Backend> backends{{Transport::rdma}, {Transport::softrdma, "127.0.0.1"}};
+std::vector<TestBackend> rdma_backends() {
+  std::vector<TestBackend> backends{{Transport::rdma}, {Transport::softrdma, "127.0.0.1"}};
   if (const char* address = std::getenv("RPCRDMA_TEST_RDMA_ADDRESS")) {
     backends.push_back({Transport::rdma, address});
   }
   return backends;
 }
 
-std::vector<Backend> simulated_backends() {
+std::vector<TestBackend> simulated_backends() {
   return {{Transport::rdma}, {Transport::softrdma}, {Transport::tcp}};
 }
 
-Testbed::Testbed(Backend where, std::uint64_t seed)
+Testbed::Testbed(TestBackend where, std::uint64_t seed)
     : backend(std::move(where)),
       cluster(seed),
       loop(backend.address.empty() ? nullptr : *EventLoop::create()),

@@ -16,17 +16,17 @@
 
 namespace rpcrdma::sim {
 
-struct Backend {
+struct TestBackend {
   Transport transport = Transport::rdma;
   std::string address;  ///< Of this machine. Empty in the simulator.
 };
 
-std::ostream& operator<<(std::ostream& out, const Backend& backend);
+std::ostream& operator<<(std::ostream& out, const TestBackend& backend);
 
 /// The simulator, `softrdma` on loopback, and the device of RPCRDMA_TEST_RDMA_ADDRESS if it is set.
-std::vector<Backend> rdma_backends();
+std::vector<TestBackend> rdma_backends();
 
-std::vector<Backend> simulated_backends();
+std::vector<TestBackend> simulated_backends();
 
 class Testbed {
  public:
@@ -38,7 +38,7 @@ class Testbed {
     std::optional<Error> error;
   };
 
-  explicit Testbed(Backend where, std::uint64_t seed = 1);
+  explicit Testbed(TestBackend where, std::uint64_t seed = 1);
   Testbed(const Testbed&) = delete;
   Testbed& operator=(const Testbed&) = delete;
   ~Testbed();
@@ -65,7 +65,7 @@ class Testbed {
   /// Waits until neither side has a call, a queue or memory in use.
   [[nodiscard]] bool comes_to_rest();
 
-  Backend backend;
+  TestBackend backend;
   Cluster cluster;
   Host server_host{cluster, "server"};
   Host client_host{cluster, "client"};

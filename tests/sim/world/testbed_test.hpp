@@ -6,7 +6,7 @@
 
 namespace rpcrdma::sim {
 
-class TestbedTest : public testing::TestWithParam<Backend>, protected Testbed {
+class TestbedTest : public testing::TestWithParam<TestBackend>, protected Testbed {
  protected:
   TestbedTest() : Testbed(GetParam()) {}
 

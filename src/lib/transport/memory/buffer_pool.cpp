@@ -330,7 +330,7 @@ void BufferPool::serve_queue_soon() {
 
 void BufferPool::serve_queue() {
   for (std::size_t turns = queue_.size(); turns > 0 && !queue_.empty(); --turns) {
-    Waiter& first = *queue_.front();
+    MemoryWaiter& first = *queue_.front();
     first.refused_ = false;
     first.on_turn_();
     if (!queue_.empty() && queue_.front() == &first) {
@@ -381,8 +381,9 @@ bool BufferPool::Allocation::contains(std::span<const std::byte> bytes) const {
          ordered(bytes.data() + bytes.size(), buffer_.data() + buffer_.size());
 }
 
-BufferPool::AllocateResult BufferPool::Waiter::allocate(const MrPool& mr_pool, std::size_t size,
-                                                        fabric::AccessFlags access) {
+BufferPool::AllocateResult BufferPool::MemoryWaiter::allocate(const MrPool& mr_pool,
+                                                              std::size_t size,
+                                                              fabric::AccessFlags access) {
   AllocateResult answer =
       is_first() ? pool_.try_allocate(mr_pool, access, size) : AllocateResult(Queued{});
   if (std::holds_alternative<Queued>(answer)) {
@@ -393,7 +394,7 @@ BufferPool::AllocateResult BufferPool::Waiter::allocate(const MrPool& mr_pool, s
   return answer;
 }
 
-BufferPool::ReserveResult BufferPool::Waiter::reserve(std::size_t size) {
+BufferPool::ReserveResult BufferPool::MemoryWaiter::reserve(std::size_t size) {
   if (!pool_.has_room_to_reserve(size)) {
     leave_queue();
     return Fault{Reason::local_error, ENOMEM,
@@ -409,7 +410,7 @@ BufferPool::ReserveResult BufferPool::Waiter::reserve(std::size_t size) {
   return Reservation(pool_, size);
 }
 
-void BufferPool::Waiter::join_queue() {
+void BufferPool::MemoryWaiter::join_queue() {
   if (!std::exchange(queued_, true)) {
     pool_.queue_.push_back(this);
   }
@@ -441,7 +442,7 @@ void BufferPool::await_returns() {
   }
 }
 
-void BufferPool::Waiter::leave_queue() {
+void BufferPool::MemoryWaiter::leave_queue() {
   if (std::exchange(queued_, false)) {
     std::erase(pool_.queue_, this);
     pool_.serve_queue_soon();

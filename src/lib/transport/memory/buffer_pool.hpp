@@ -34,10 +34,10 @@ class BufferPool {
  public:
   class MrPool;
   class Allocation;
-  class Waiter;
+  class MemoryWaiter;
   class Reservation;
 
-  /// The Waiter is in the queue, and will be told when to ask again.
+  /// The MemoryWaiter is in the queue, and will be told when to ask again.
   struct Queued {};
 
   /// A Fault means that no outstanding allocation could free enough, so waiting is futile.
@@ -122,7 +122,7 @@ class BufferPool {
   std::size_t user_mrs_ = 0;
   std::size_t in_user_mrs_ = 0;  ///< A part of `in_slabs_`.
   std::uint64_t in_place_ = 0;
-  std::deque<Waiter*> queue_;
+  std::deque<MemoryWaiter*> queue_;
   std::shared_ptr<Returns> returns_;
   Timer next_turn_;
   Timer reclaim_;
@@ -180,13 +180,13 @@ class BufferPool::Allocation {
 
 /// One connection's place in the queue for memory. It goes to the back after each allocation, so
 /// that connections take turns however many calls each has waiting.
-class BufferPool::Waiter {
+class BufferPool::MemoryWaiter {
  public:
-  /// `on_turn` should ask again, and must not destroy the Waiter.
-  Waiter(BufferPool& pool, Task on_turn) : pool_(pool), on_turn_(std::move(on_turn)) {}
-  Waiter(const Waiter&) = delete;
-  Waiter& operator=(const Waiter&) = delete;
-  ~Waiter() { leave_queue(); }
+  /// `on_turn` should ask again, and must not destroy the MemoryWaiter.
+  MemoryWaiter(BufferPool& pool, Task on_turn) : pool_(pool), on_turn_(std::move(on_turn)) {}
+  MemoryWaiter(const MemoryWaiter&) = delete;
+  MemoryWaiter& operator=(const MemoryWaiter&) = delete;
+  ~MemoryWaiter() { leave_queue(); }
 
   /// `access` matters only in an MrPool that registers each allocation afresh.
   AllocateResult allocate(const MrPool& mr_pool, std::size_t size, fabric::AccessFlags access = {});

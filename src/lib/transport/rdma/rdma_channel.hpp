@@ -90,7 +90,7 @@ class RdmaChannel final : public Channel, private fabric::EndpointObserver {
   State state_ = State::memory_part;
   Relay relay_;
   Timer next_turn_;
-  BufferPool::Waiter waiter_;
+  BufferPool::MemoryWaiter waiter_;
   std::shared_ptr<Task> on_device_tested_;
   std::optional<RegistrationMode> registration_;
   std::uint32_t send_queue_depth_ = 0;

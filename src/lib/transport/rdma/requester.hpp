@@ -85,7 +85,7 @@ class Requester {
 
   std::unordered_map<Xid, Pending> calls_;
   std::deque<Xid> queued_;
-  BufferPool::Waiter waiter_;
+  BufferPool::MemoryWaiter waiter_;
   Waits::Queue account_;
 
   std::deque<fabric::MemoryWindow> free_windows_;

@@ -82,7 +82,7 @@ class Responder {
   std::size_t allocated_ = 0;
   std::size_t promised_ = 0;  ///< What the quota has admitted, and the pool has yet to allocate.
   QuotaTable::Quota quota_;
-  BufferPool::Waiter waiter_;
+  BufferPool::MemoryWaiter waiter_;
   Waits::Queue account_;
   Timer next_turn_;
   bool stopped_ = false;
