@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # One daemon hands over to the next, and its clients notice nothing but a pause.
-# RPCRDMA_TEST_RESTARTS=100 makes the long run of docs/availability.md.
+# RPCRDMA_TEST_RESTARTS=100 makes a long run.
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/harness.sh"
 # shellcheck source=tests/system/host_workload.sh
