@@ -8,8 +8,8 @@
 #include <nlohmann/json.hpp>
 
 #include "admin/control/control_socket.hpp"
-#include "admin/control/endpoint.hpp"
 #include "admin/control/protocol.hpp"
+#include "admin/control/socket_location.hpp"
 #include "admin/log/log_history.hpp"
 #include "admin/metrics/metrics.hpp"
 #include "admin/metrics/metrics_endpoint.hpp"

@@ -8,8 +8,8 @@
 
 #include "client/fuse/kernel/mount_point.hpp"
 #include "client/helper/daemon.hpp"
+#include "client/helper/daemonizer.hpp"
 #include "client/helper/exit_code.hpp"
-#include "client/helper/launch.hpp"
 #include "client/helper/remount.hpp"
 #include "client/helper/unmount.hpp"
 #include "client/options/command_line.hpp"

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "admin/bench/latencies.hpp"
-#include "admin/doctor/partner.hpp"
+#include "admin/doctor/transfer_target.hpp"
 
 namespace rpcrdma::diagnosis {
 

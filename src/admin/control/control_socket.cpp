@@ -4,9 +4,9 @@
 #include <fmt/core.h>
 #include <sys/stat.h>
 
-#include "admin/control/endpoint.hpp"
 #include "admin/control/protocol.hpp"
 #include "admin/control/request_listener.hpp"
+#include "admin/control/socket_location.hpp"
 #include "support/errors.hpp"
 #include "support/printable.hpp"
 #include "support/unique_fd.hpp"

@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "admin/control/endpoint.hpp"
 #include "admin/control/protocol.hpp"
+#include "admin/control/socket_location.hpp"
 
 namespace rpcrdma::control {
 

@@ -10,7 +10,7 @@
 #include "admin/bench/workload.hpp"
 #include "admin/ctl/bench_report.hpp"
 #include "admin/ctl/client_command.hpp"
-#include "admin/doctor/reach.hpp"
+#include "admin/doctor/connect_checks.hpp"
 #include "support/errors.hpp"
 #include "support/quantities.hpp"
 #include "support/wording.hpp"

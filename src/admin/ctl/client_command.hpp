@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "admin/ctl/command.hpp"
-#include "admin/doctor/session.hpp"
+#include "admin/doctor/sync_client.hpp"
 
 // What ping, doctor and bench share.
 namespace rpcrdma::ctl {

@@ -9,7 +9,7 @@
 
 #include "admin/control/protocol.hpp"
 #include "admin/ctl/client_command.hpp"
-#include "admin/doctor/reach.hpp"
+#include "admin/doctor/connect_checks.hpp"
 #include "support/quantities.hpp"
 
 namespace rpcrdma::ctl {

@@ -4,9 +4,9 @@
 
 #include <memory>
 
+#include "admin/doctor/connect_checks.hpp"
 #include "admin/doctor/export_access.hpp"
 #include "admin/doctor/host_checks.hpp"
-#include "admin/doctor/reach.hpp"
 #include "admin/doctor/transfer_checks.hpp"
 
 namespace rpcrdma::diagnosis {

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "admin/doctor/finding.hpp"
-#include "admin/doctor/session.hpp"
+#include "admin/doctor/sync_client.hpp"
 
 namespace rpcrdma::diagnosis {
 

@@ -7,7 +7,7 @@
 #include <limits>
 #include <optional>
 
-#include "admin/doctor/reach.hpp"
+#include "admin/doctor/connect_checks.hpp"
 #include "nfs/v3/mount.hpp"
 #include "nfs/v3/procedures.hpp"
 #include "support/errors.hpp"

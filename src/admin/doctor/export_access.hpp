@@ -3,7 +3,7 @@
 #include <cstddef>
 
 #include "admin/doctor/finding.hpp"
-#include "admin/doctor/session.hpp"
+#include "admin/doctor/sync_client.hpp"
 #include "nfs/v3/types.hpp"
 
 namespace rpcrdma::diagnosis {

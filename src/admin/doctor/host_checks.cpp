@@ -7,7 +7,7 @@
 #include <iterator>
 #include <set>
 
-#include "admin/doctor/session.hpp"
+#include "admin/doctor/sync_client.hpp"
 #include "support/errors.hpp"
 #include "support/wording.hpp"
 

@@ -6,7 +6,7 @@
 #include <array>
 #include <vector>
 
-#include "admin/doctor/reach.hpp"
+#include "admin/doctor/connect_checks.hpp"
 #include "support/wording.hpp"
 
 namespace rpcrdma::diagnosis {

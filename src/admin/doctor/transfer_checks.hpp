@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "admin/doctor/finding.hpp"
-#include "admin/doctor/partner.hpp"
+#include "admin/doctor/transfer_target.hpp"
 
 namespace rpcrdma::diagnosis {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/helper/launch.hpp"
+#include "client/helper/daemonizer.hpp"
 #include "client/options/command_line.hpp"
 
 namespace rpcrdma::mount {

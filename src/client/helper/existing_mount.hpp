@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "admin/control/endpoint.hpp"
 #include "admin/control/mount_table.hpp"
+#include "admin/control/socket_location.hpp"
 
 namespace rpcrdma::mount {
 

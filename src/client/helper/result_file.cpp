@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <limits>
 
-#include "admin/control/endpoint.hpp"
+#include "admin/control/socket_location.hpp"
 
 namespace rpcrdma::mount {
 namespace {

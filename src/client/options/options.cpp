@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "client/options/option_words.hpp"
+#include "client/options/option_table.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::mount {

@@ -12,7 +12,7 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "admin/control/endpoint.hpp"
+#include "admin/control/socket_location.hpp"
 #include "support/printable.hpp"
 #include "support/unique_fd.hpp"
 #include "testing/helpers.hpp"

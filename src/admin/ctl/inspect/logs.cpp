@@ -5,9 +5,9 @@
 #include <thread>
 
 #include "admin/control/json_access.hpp"
+#include "admin/ctl/inspect/collect_status.hpp"
 #include "admin/ctl/inspect/commands.hpp"
 #include "admin/ctl/inspect/log_reader.hpp"
-#include "admin/ctl/inspect/survey.hpp"
 #include "admin/ctl/inspect/times.hpp"
 #include "admin/log/log_output.hpp"
 #include "support/errors.hpp"

@@ -6,8 +6,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "admin/ctl/inspect/collect_status.hpp"
 #include "admin/ctl/inspect/commands.hpp"
-#include "admin/ctl/inspect/survey.hpp"
 #include "admin/metrics/metrics_endpoint.hpp"
 #include "admin/process/signals.hpp"
 

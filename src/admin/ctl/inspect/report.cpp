@@ -10,11 +10,11 @@
 #include <fstream>
 
 #include "admin/control/json_access.hpp"
+#include "admin/ctl/inspect/collect_status.hpp"
 #include "admin/ctl/inspect/commands.hpp"
 #include "admin/ctl/inspect/log_reader.hpp"
 #include "admin/ctl/inspect/rates.hpp"
 #include "admin/ctl/inspect/status_text.hpp"
-#include "admin/ctl/inspect/survey.hpp"
 #include "admin/ctl/terminal.hpp"
 #include "admin/log/log_record.hpp"
 #include "support/errors.hpp"

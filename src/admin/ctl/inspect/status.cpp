@@ -6,10 +6,10 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
+#include "admin/ctl/inspect/collect_status.hpp"
 #include "admin/ctl/inspect/commands.hpp"
 #include "admin/ctl/inspect/rates.hpp"
 #include "admin/ctl/inspect/status_text.hpp"
-#include "admin/ctl/inspect/survey.hpp"
 #include "admin/ctl/terminal.hpp"
 #include "support/quantities.hpp"
 

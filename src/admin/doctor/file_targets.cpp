@@ -6,7 +6,7 @@
 #include <deque>
 #include <random>
 
-#include "admin/doctor/partner.hpp"
+#include "admin/doctor/transfer_target.hpp"
 #include "nfs/v3/procedures.hpp"
 #include "support/errors.hpp"
 

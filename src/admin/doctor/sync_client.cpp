@@ -1,4 +1,4 @@
-#include "admin/doctor/session.hpp"
+#include "admin/doctor/sync_client.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "admin/ctl/inspect/survey.hpp"
+#include "admin/ctl/inspect/collect_status.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>

@@ -9,7 +9,7 @@
 #include <string_view>
 
 #include "admin/doctor/export_access.hpp"
-#include "admin/doctor/session.hpp"
+#include "admin/doctor/sync_client.hpp"
 
 namespace rpcrdma::diagnosis {
 

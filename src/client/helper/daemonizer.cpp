@@ -1,4 +1,4 @@
-#include "client/helper/launch.hpp"
+#include "client/helper/daemonizer.hpp"
 
 #include <fcntl.h>
 #include <sys/prctl.h>

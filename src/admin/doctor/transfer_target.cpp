@@ -1,4 +1,4 @@
-#include "admin/doctor/partner.hpp"
+#include "admin/doctor/transfer_target.hpp"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "admin/doctor/reach.hpp"
+#include "admin/doctor/connect_checks.hpp"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "client/helper/user_table.hpp"
+#include "client/helper/utab.hpp"
 
 #include <libmount.h>
 

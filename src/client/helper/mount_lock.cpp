@@ -1,4 +1,4 @@
-#include "client/helper/claim.hpp"
+#include "client/helper/mount_lock.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <functional>
 
-#include "admin/control/endpoint.hpp"
+#include "admin/control/socket_location.hpp"
 
 namespace rpcrdma::mount {
 namespace {

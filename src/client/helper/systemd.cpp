@@ -1,4 +1,4 @@
-#include "client/helper/service_manager.hpp"
+#include "client/helper/systemd.hpp"
 
 #include <fmt/core.h>
 #include <systemd/sd-bus.h>

@@ -1,4 +1,4 @@
-#include "admin/control/endpoint.hpp"
+#include "admin/control/socket_location.hpp"
 
 #include <fmt/core.h>
 #include <sys/stat.h>

@@ -2,7 +2,7 @@
 
 #include "admin/doctor/finding.hpp"
 #include "admin/doctor/host_facts.hpp"
-#include "admin/doctor/session.hpp"
+#include "admin/doctor/sync_client.hpp"
 
 // Whether a server can be reached, and if not, which of the faults that look alike it is.
 namespace rpcrdma::diagnosis {

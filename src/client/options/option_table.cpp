@@ -1,4 +1,4 @@
-#include "client/options/option_words.hpp"
+#include "client/options/option_table.hpp"
 
 #include <fmt/core.h>
 
