@@ -13,7 +13,8 @@
 namespace checker {
 namespace {
 
-// With no lock and no turn, a reader may see any mixture of old and new, but nothing else.
+// A reader that takes neither a lock nor a turn may see any mixture of old and new bytes, but no
+// other bytes.
 void expect_written_bytes(Process& process, size_t offset, const Bytes& got) {
   const SharedFile& file = process.file();
   for (size_t i = 0; i < got.size(); i++) {
@@ -30,13 +31,14 @@ void expect_written_bytes(Process& process, size_t offset, const Bytes& got) {
 
 void read_something(Process& process, OpenFile& file) {
   const SharedFile& model = process.file();
-  const Way way = choose_way(process, {Way::kBuffered, Way::kBuffered, Way::kBuffered, Way::kMapped,
-                                       Way::kSendfile, Way::kDirect});
+  const IoMethod method =
+      choose_method(process, {IoMethod::kBuffered, IoMethod::kBuffered, IoMethod::kBuffered,
+                              IoMethod::kMapped, IoMethod::kSendfile, IoMethod::kDirect});
   const bool is_fixed = model.kind == FileKind::kFixed;
   const size_t end = is_fixed ? model.size.load() : std::min(model.size + kBlock, kCapacity);
   const size_t offset = process.one_in(2) ? 0 : process.below(end);
   const size_t length = std::min(end - offset, process.one_in(4) ? kCapacity : 4 * kBlock);
-  const Bytes got = file.read(way, offset, length);
+  const Bytes got = file.read(method, offset, length);
   expect_written_bytes(process, offset, got);
   if (is_fixed) {
     expect_size(process, kSyncedStays, offset + length, offset + got.size());
@@ -49,7 +51,7 @@ void stat_by_name(Process& process) {
   process.note("stat");
   const int result = stat(process.path(file.name.data()).c_str(), &status);
   if (file.kind != FileKind::kAbsent || (result < 0 && errno != ENOENT && errno != ESTALE)) {
-    process.must(result, kNameOpens);
+    process.require_success(result, kNameOpens);
   }
 }
 
@@ -57,15 +59,15 @@ void stat_by_name(Process& process) {
 void list_directory(Process& process) {
   process.note("list the directory");
   DIR* directory = opendir(process.path("").c_str());
-  process.must(directory == nullptr ? -1 : 0);
+  process.require_success(directory == nullptr ? -1 : 0);
   std::multiset<std::string> names;
   errno = 0;
   while (const dirent* entry = readdir(directory)) {
     names.emplace(entry->d_name);
     errno = 0;
   }
-  process.must(errno == 0 ? 0 : -1);
-  process.must(closedir(directory));
+  process.require_success(errno == 0 ? 0 : -1);
+  process.require_success(closedir(directory));
   for (const SharedFile& file :
        std::span(process.shared().files).first(process.shared().file_count)) {
     const size_t times = names.count(file.name.data());
@@ -90,9 +92,9 @@ void use_briefly(Process& process) {
 
 }  // namespace
 
-void stand_by(Process& process, const std::vector<SharedFile*>& files) {
+void run_bystander(Process& process, const std::vector<SharedFile*>& files) {
   for (;;) {
-    process.turn_to(*files[process.below(files.size())]);
+    process.set_file(*files[process.below(files.size())]);
     process.jitter();
     if (process.one_in(10)) {
       list_directory(process);

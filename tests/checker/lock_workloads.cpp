@@ -26,7 +26,7 @@ void set_lock(Process& process, OpenFile& file, LockKind kind, short type, size_
     const int operation = type == F_UNLCK ? LOCK_UN : type == F_RDLCK ? LOCK_SH : LOCK_EX;
     process.note("{} by flock", verb);
     process.expect_to_wait();
-    process.must(TEMP_FAILURE_RETRY(flock(descriptor, operation)));
+    process.require_success(TEMP_FAILURE_RETRY(flock(descriptor, operation)));
     return;
   }
   struct flock range{};
@@ -37,7 +37,8 @@ void set_lock(Process& process, OpenFile& file, LockKind kind, short type, size_
   process.note("{} by {}, start {} length {}", verb, is_posix ? "F_SETLKW" : "F_OFD_SETLKW", offset,
                length);
   process.expect_to_wait();
-  process.must(TEMP_FAILURE_RETRY(fcntl(descriptor, is_posix ? F_SETLKW : F_OFD_SETLKW, &range)));
+  process.require_success(
+      TEMP_FAILURE_RETRY(fcntl(descriptor, is_posix ? F_SETLKW : F_OFD_SETLKW, &range)));
 }
 
 void enter_range(Process& process, size_t range, short type) {
@@ -56,20 +57,22 @@ void leave_range(Process& process, size_t range, short type) {
 
 void use_under_lock(Process& process, OpenFile& file, bool may_change) {
   if (choose_direct(process)) {
-    expect_whole(process, kLockSeesHolder, file, choose_way(process, {Way::kDirect, Way::kAsync}));
+    expect_whole(process, kLockSeesHolder, file,
+                 choose_method(process, {IoMethod::kDirect, IoMethod::kAsync}));
     if (may_change) {
       change_directly(process, file);
     }
     return;
   }
   const size_t size = process.file().size;
-  // An append must find the end by itself, with no look beforehand to refresh the size.
+  // An append must find the end of the file by itself, with no stat beforehand to refresh the
+  // cached size.
   if (may_change && size + 4 <= kCapacity && process.one_in(5) &&
       !process.options().avoids("append")) {
-    write_and_model(process, file, Way::kAppend, size, 4);
-    expect_size(process, kLockSeesHolder, size + 4, file.position(Way::kAppend));
+    write_and_model(process, file, IoMethod::kAppend, size, 4);
+    expect_size(process, kLockSeesHolder, size + 4, file.position(IoMethod::kAppend));
   }
-  expect_by_any_way(process, kLockSeesHolder, file);
+  expect_by_any_method(process, kLockSeesHolder, file);
   if (may_change) {
     change_cached(process, file);
   }
@@ -83,7 +86,7 @@ void lock_whole_file(Process& process, std::initializer_list<LockKind> kinds) {
     process.jitter();
     set_lock(process, file, kind, type);
     enter_range(process, 0, type);
-    process.linger();
+    process.maybe_pause();
     use_under_lock(process, file, type == F_WRLCK);
     leave_range(process, 0, type);
     if (process.one_in(8)) {
@@ -102,8 +105,9 @@ void lock_records(Process& process) {
     const size_t record = process.below(kRecords);
     const size_t start = record * kRecordLength;
     const auto expect_record = [&](Promise promise) {
-      const Way way = choose_way(process, {Way::kBuffered, Way::kMapped, Way::kSendfile});
-      expect_range(process, promise, file, way, start, kRecordLength);
+      const IoMethod method =
+          choose_method(process, {IoMethod::kBuffered, IoMethod::kMapped, IoMethod::kSendfile});
+      expect_range(process, promise, file, method, start, kRecordLength);
     };
     process.jitter();
     set_lock(process, file, kind, type, start, kRecordLength);
@@ -112,7 +116,7 @@ void lock_records(Process& process) {
     if (type == F_WRLCK) {
       // No store through the mapping: that would write the neighbours' old bytes back too.
       const size_t skipped = process.below(kRecordLength);
-      write_and_model(process, file, Way::kBuffered, start + skipped,
+      write_and_model(process, file, IoMethod::kBuffered, start + skipped,
                       1 + process.below(kRecordLength - skipped));
       if (process.one_in(2)) {
         expect_record(kOwnWrites);
@@ -130,7 +134,8 @@ void pass_flock_by_closing(Process& process) {
     const int descriptor = file.descriptor();
     process.take_turn();
     process.note("flock LOCK_EX|LOCK_NB");
-    process.must(TEMP_FAILURE_RETRY(flock(descriptor, LOCK_EX | LOCK_NB)), kCloseFreesFlock);
+    process.require_success(TEMP_FAILURE_RETRY(flock(descriptor, LOCK_EX | LOCK_NB)),
+                            kCloseFreesFlock);
     process.count(kCloseFreesFlock);
     use_under_lock(process, file, true);
     file.close();

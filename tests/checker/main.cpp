@@ -32,10 +32,11 @@ volatile std::sig_atomic_t is_last_pass = 0;
 
 bool can_run(const Options& options, const Workload& workload) {
   return !options.avoids(workload.needs) &&
-         (options.full_disk ? workload.bears_full_disk : workload.name != "full");
+         (options.full_disk ? workload.tolerates_full_disk : workload.name != "full");
 }
 
-// Alone, a workload's processes meet most often. Mixed, they compete for the mount's resources.
+// Run alone, a workload's processes race most often. Run together, the workloads compete for the
+// mount's resources.
 std::vector<Phase> choose_phases(const Options& options) {
   std::vector<Phase> phases;
   Phase mixed{"mixed", {}};

@@ -38,22 +38,23 @@ void truncate_somewhere(Process& process, OpenFile& file) {
 
 void change_once(Process& process, OpenFile& file) {
   const size_t size = process.file().size;
-  Way way = choose_way(process, {Way::kBuffered, Way::kBuffered, Way::kMapped, Way::kAppend});
+  IoMethod method = choose_method(
+      process, {IoMethod::kBuffered, IoMethod::kBuffered, IoMethod::kMapped, IoMethod::kAppend});
   // A store on the server need not change the file's times, and then no client can know of it.
-  if (way == Way::kMapped && (size == 0 || process.on_server())) {
-    way = Way::kBuffered;
+  if (method == IoMethod::kMapped && (size == 0 || process.on_server())) {
+    method = IoMethod::kBuffered;
   }
   if (size == kCapacity || process.one_in(4)) {
     truncate_somewhere(process, file);
-  } else if (way == Way::kMapped) {
+  } else if (method == IoMethod::kMapped) {
     const size_t offset = process.below(size);
-    write_and_model(process, file, way, offset, choose_length(process, size - offset));
-  } else if (way == Way::kAppend) {
-    write_and_model(process, file, way, size, choose_length(process, kCapacity - size));
-    expect_size(process, kAppendsLand, process.file().size, file.position(way));
+    write_and_model(process, file, method, offset, choose_length(process, size - offset));
+  } else if (method == IoMethod::kAppend) {
+    write_and_model(process, file, method, size, choose_length(process, kCapacity - size));
+    expect_size(process, kAppendsLand, process.file().size, file.position(method));
   } else {
     const size_t offset = process.below(std::min(size + 2 * kBlock, kCapacity));
-    write_and_model(process, file, way, offset, choose_length(process, kCapacity - offset));
+    write_and_model(process, file, method, offset, choose_length(process, kCapacity - offset));
   }
 }
 
@@ -82,9 +83,10 @@ void add_to_model(SharedFile& file, size_t offset, const Bytes& data) {
   std::ranges::copy(data, file.bytes.begin() + offset);
 }
 
-void write_and_model(Process& process, OpenFile& file, Way way, size_t offset, size_t length) {
+void write_and_model(Process& process, OpenFile& file, IoMethod method, size_t offset,
+                     size_t length) {
   const Bytes data = make_data(process.file(), offset, length);
-  file.write(way, offset, data);
+  file.write(method, offset, data);
   add_to_model(process.file(), offset, data);
 }
 
@@ -96,7 +98,7 @@ void expect_size(Process& process, Promise promise, size_t expected, size_t got)
 }
 
 void expect_bytes(Process& process, Promise promise, size_t offset,
-                  std::span<const uint8_t> expected, const Bytes& got, Way way) {
+                  std::span<const uint8_t> expected, const Bytes& got, IoMethod method) {
   const auto [wanted, found] = std::ranges::mismatch(expected, got);
   const size_t at = offset + (found - got.begin());
   if (wanted != expected.end() && found != got.end()) {
@@ -113,39 +115,40 @@ void expect_bytes(Process& process, Promise promise, size_t offset,
                              at, describe_byte(process.file(), at, *wanted),
                              describe_byte(process.file(), at, *found), wrong, last));
   }
-  if (way == Way::kMapped && got.size() < expected.size()) {
+  if (method == IoMethod::kMapped && got.size() < expected.size()) {
     process.fail(promise, fmt::format("at offset {} expected data up to {}, got SIGBUS", at,
                                       offset + expected.size()));
   }
   expect_size(process, promise, offset + expected.size(), offset + got.size());
 }
 
-void expect_range(Process& process, Promise promise, OpenFile& file, Way way, size_t offset,
+void expect_range(Process& process, Promise promise, OpenFile& file, IoMethod method, size_t offset,
                   size_t length) {
   expect_bytes(process, promise, offset, model_range(process.file(), offset, length),
-               file.read(way, offset, length), way);
+               file.read(method, offset, length), method);
 }
 
-void expect_whole(Process& process, Promise promise, OpenFile& file, Way way) {
+void expect_whole(Process& process, Promise promise, OpenFile& file, IoMethod method) {
   const size_t size = process.file().size;
-  const size_t beyond = way == Way::kMapped ? 0 : kBlock;
+  const size_t beyond = method == IoMethod::kMapped ? 0 : kBlock;
   expect_bytes(process, promise, 0, model_range(process.file(), 0, size),
-               file.read(way, 0, size + beyond), way);
+               file.read(method, 0, size + beyond), method);
 }
 
-void expect_by_any_way(Process& process, Promise promise, OpenFile& file) {
+void expect_by_any_method(Process& process, Promise promise, OpenFile& file) {
   if (process.one_in(4)) {
     expect_size(process, promise, process.file().size,
                 process.one_in(2) ? file.size_by_fstat() : file.size_by_lseek());
   } else {
-    expect_whole(process, promise, file,
-                 choose_way(process, {Way::kBuffered, Way::kMapped, Way::kSendfile}));
+    expect_whole(
+        process, promise, file,
+        choose_method(process, {IoMethod::kBuffered, IoMethod::kMapped, IoMethod::kSendfile}));
   }
 }
 
 Bytes read_from_server(Process& process, size_t offset, size_t length) {
-  OpenFile witness(process, O_RDONLY, process.file().name.data(), process.witness_view());
-  return witness.read(Way::kDirect, offset, length);
+  OpenFile witness(process, O_RDONLY, process.file().name.data(), process.other_view());
+  return witness.read(IoMethod::kDirect, offset, length);
 }
 
 void expect_on_server(Process& process, size_t offset, size_t length) {
@@ -163,7 +166,7 @@ void change_cached(Process& process, OpenFile& file) {
   for (size_t left = 1 + process.below(3); left > 0; left--) {
     change_once(process, file);
     if (process.one_in(2)) {
-      expect_by_any_way(process, kOwnWrites, file);
+      expect_by_any_method(process, kOwnWrites, file);
     }
   }
 }
@@ -174,10 +177,11 @@ void change_directly(Process& process, OpenFile& file) {
     const size_t end = std::min(process.file().size / kBlock + 1, kBlocks - 1);
     const size_t first = process.one_in(2) ? end : process.below(end);
     const size_t count = 1 + process.below(std::min<size_t>(8, kBlocks - first));
-    write_and_model(process, file, choose_way(process, {Way::kDirect, Way::kAsync}), first * kBlock,
-                    count * kBlock);
+    write_and_model(process, file, choose_method(process, {IoMethod::kDirect, IoMethod::kAsync}),
+                    first * kBlock, count * kBlock);
     if (process.one_in(2)) {
-      expect_whole(process, kOwnWrites, file, choose_way(process, {Way::kDirect, Way::kAsync}));
+      expect_whole(process, kOwnWrites, file,
+                   choose_method(process, {IoMethod::kDirect, IoMethod::kAsync}));
     }
   }
 }

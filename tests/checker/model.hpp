@@ -1,5 +1,5 @@
-// Changes a file and its model together, and holds the one against the other. The caller must be
-// the only process that may change the bytes in question.
+// Changes a file and its model together, and compares the two. The caller must be the only process
+// that may change the bytes in question.
 #pragma once
 
 #include "open_file.hpp"
@@ -11,17 +11,20 @@ Bytes make_data(SharedFile& file, size_t offset, size_t length, uint8_t stamp = 
 
 void add_to_model(SharedFile& file, size_t offset, const Bytes& data);
 void resize_model(SharedFile& file, size_t size);
-void write_and_model(Process& process, OpenFile& file, Way way, size_t offset, size_t length);
+void write_and_model(Process& process, OpenFile& file, IoMethod method, size_t offset,
+                     size_t length);
 
 void expect_size(Process& process, Promise promise, size_t expected, size_t got);
 void expect_bytes(Process& process, Promise promise, size_t offset,
-                  std::span<const uint8_t> expected, const Bytes& got, Way way = Way::kBuffered);
-void expect_range(Process& process, Promise promise, OpenFile& file, Way way, size_t offset,
+                  std::span<const uint8_t> expected, const Bytes& got,
+                  IoMethod method = IoMethod::kBuffered);
+void expect_range(Process& process, Promise promise, OpenFile& file, IoMethod method, size_t offset,
                   size_t length);
 // The file must also end where the model does.
-void expect_whole(Process& process, Promise promise, OpenFile& file, Way way);
-// The size or the bytes, by one way through the page cache. One look must not prepare for another.
-void expect_by_any_way(Process& process, Promise promise, OpenFile& file);
+void expect_whole(Process& process, Promise promise, OpenFile& file, IoMethod method);
+// Checks either the size or the bytes, by one I/O method that uses the page cache. It makes only
+// one check, since that would refresh the cache for a second.
+void expect_by_any_method(Process& process, Promise promise, OpenFile& file);
 
 // Reads what the server has, past every cache.
 Bytes read_from_server(Process& process, size_t offset, size_t length);

@@ -16,23 +16,23 @@ namespace {
 constexpr size_t kLongestVersion = 20000;
 
 void create_with(Process& process, OpenFile& file, const Bytes& data) {
-  process.must(file.try_open(Way::kBuffered, O_CREAT | O_EXCL) ? 0 : -1);
-  file.write(Way::kBuffered, 0, data);
+  process.require_success(file.try_open(IoMethod::kBuffered, O_CREAT | O_EXCL) ? 0 : -1);
+  file.write(IoMethod::kBuffered, 0, data);
 }
 
 void rename_name(Process& process, const std::string& from, const std::string& to) {
   process.note("rename {} to {}", from, to);
-  process.must(std::rename(process.path(from).c_str(), process.path(to).c_str()));
+  process.require_success(std::rename(process.path(from).c_str(), process.path(to).c_str()));
 }
 
 void link_name(Process& process, const std::string& from, const std::string& to) {
   process.note("link {} to {}", from, to);
-  process.must(link(process.path(from).c_str(), process.path(to).c_str()));
+  process.require_success(link(process.path(from).c_str(), process.path(to).c_str()));
 }
 
 void unlink_name(Process& process, const std::string& name) {
   process.note("unlink {}", name);
-  process.must(unlink(process.path(name).c_str()));
+  process.require_success(unlink(process.path(name).c_str()));
 }
 
 // Some versions keep a second name for a while, so that a mount cannot count on ESTALE to learn
@@ -54,7 +54,7 @@ void replace_repeatedly(Process& process) {
       kept = draft + ".kept";
       link_name(process, draft, kept);
     }
-    process.linger();
+    process.maybe_pause();
     model.version_begun = version;
     rename_name(process, draft, name);
     model.version_published = version;
@@ -91,7 +91,7 @@ void open_current_version(Process& process) {
            (model.version_begun > least || process.options().allows("old-names"));
   };
   OpenFile file(process, O_RDONLY);
-  if (!file.try_open(Way::kBuffered)) {
+  if (!file.try_open(IoMethod::kBuffered)) {
     if (!is_excused("stale-opens")) {
       process.fail_call(kNameOpens);
     }
@@ -99,7 +99,7 @@ void open_current_version(Process& process) {
   }
   const uint32_t most = model.version_begun;
   process.count(kNameOpens);
-  if (const auto got = file.try_read(Way::kBuffered, 0, kLongestVersion + 1)) {
+  if (const auto got = file.try_read(IoMethod::kBuffered, 0, kLongestVersion + 1)) {
     expect_version(process, *got, least, most);
   } else if (!is_excused("stale-reads")) {
     process.fail_call();
@@ -134,17 +134,17 @@ void publish_and_remove(Process& process) {
       const int other = (process.view() + 1 + static_cast<int>(process.below(views - 1))) % views;
       OpenFile published(process, O_RDONLY, name, other);
       expect_bytes(process, kDataBeforeName, 0, data,
-                   published.read(Way::kBuffered, 0, data.size() + 1));
+                   published.read(IoMethod::kBuffered, 0, data.size() + 1));
     }
     unlink_name(process, name);
     if (links) {
       unlink_name(process, draft);
     }
     const Bytes later = make_data(process.file(), 0, data.size());
-    file.write(Way::kBuffered, 0, later);
+    file.write(IoMethod::kBuffered, 0, later);
     file.sync();
     expect_bytes(process, kUnlinkedStaysOpen, 0, later,
-                 file.read(Way::kBuffered, 0, later.size() + 1));
+                 file.read(IoMethod::kBuffered, 0, later.size() + 1));
   }
 }
 
@@ -160,36 +160,36 @@ void bring_into_cache(Process& process, const std::string& name) {
 void race_to_create(Process& process) {
   SharedFile& model = process.file();
   for (int round = 0; round < process.options().operations; round++) {
-    // A mount caches a name that it has never seen in another way than one that it has seen go.
+    // A mount caches a name that never existed differently from a name that it has seen removed.
     const std::string name =
         round % 4 < 2 ? model.name.data() : fmt::format("exclusive.{}", round / 4);
     const bool must_try = (process.index() + round * 3 + round / 4) % model.actors == 0;
     bool has_won = false;
     if (must_try || (round % 3 == 0 && process.one_in(2))) {
       OpenFile file(process, O_RDWR, name, process.view());
-      has_won = file.try_open(Way::kBuffered, O_CREAT | O_EXCL);
+      has_won = file.try_open(IoMethod::kBuffered, O_CREAT | O_EXCL);
       if (!has_won && errno != EEXIST) {
         process.fail_call(kExclusiveCreate);
       }
       process.note("{}", has_won ? "created it" : "got EEXIST");
       model.winners += has_won ? 1 : 0;
     }
-    process.meet_the_others();
+    process.wait_at_barrier();
     if (model.winners != 1) {
       process.fail(kExclusiveCreate, fmt::format("expected one process to create the name, got {}",
                                                  model.winners.load()));
     }
-    process.linger();
+    process.maybe_pause();
     if (process.one_in(2)) {
       bring_into_cache(process, name);
     }
-    process.meet_the_others();
+    process.wait_at_barrier();
     if (has_won) {
       process.count(kExclusiveCreate);
       unlink_name(process, name);
       model.winners = 0;
     }
-    process.meet_the_others();
+    process.wait_at_barrier();
   }
 }
 
@@ -202,9 +202,9 @@ Bytes contents_of_version(SharedFile& file, uint32_t version) {
   return data;
 }
 
-// A client that renames over a file which it has open first moves that file aside, and for that
-// moment other nodes find no such name. So a name's readers are either all on its writer's view,
-// or all on the others.
+// A client that renames over a file which it has open first silly-renames that file, and for that
+// moment other nodes find no such name. So a name's readers are either all on its writer's view, or
+// all on the others.
 void plan_replace(Plan& plan) {
   const Options& options = plan.options();
   for (int writer = 0; writer < options.view_count(); writer++) {

@@ -14,7 +14,7 @@ constexpr size_t kSlotLength = 64;
 constexpr size_t kAppendLength = 700;
 
 // Each process owns a slot of the file. A stale page shows when a neighbour's store writes it back.
-void keep_slot(Process& process, size_t offset, Way usual_way) {
+void keep_slot(Process& process, size_t offset, IoMethod usual_way) {
   OpenFile file(process, O_RDWR);
   bool is_synced = true;
   for (int left = process.options().operations; left > 0; left--) {
@@ -22,29 +22,31 @@ void keep_slot(Process& process, size_t offset, Way usual_way) {
     if (is_synced) {
       expect_on_server(process, offset, kSlotLength);
     }
-    const Way way = choose_way(
-        process, {process.one_in(8) ? process.pick({Way::kBuffered, Way::kMapped}) : usual_way});
-    write_and_model(process, file, way, offset, kSlotLength);
+    const IoMethod method = choose_method(
+        process,
+        {process.one_in(8) ? process.pick({IoMethod::kBuffered, IoMethod::kMapped}) : usual_way});
+    write_and_model(process, file, method, offset, kSlotLength);
     if (process.one_in(2)) {
-      const Way back = choose_way(process, {Way::kBuffered, Way::kMapped, Way::kSendfile});
+      const IoMethod back =
+          choose_method(process, {IoMethod::kBuffered, IoMethod::kMapped, IoMethod::kSendfile});
       expect_range(process, kOwnWrites, file, back, offset, kSlotLength);
     }
     is_synced = left == 1 || !process.one_in(4);
     if (is_synced && process.one_in(3)) {
       file.close();
     } else if (is_synced) {
-      file.sync(way);
+      file.sync(method);
     }
   }
-  process.meet_the_others();
+  process.wait_at_barrier();
   expect_on_server(process, offset, kSlotLength);
 }
 
 void append_record(Process& process, OpenFile& file) {
   SharedFile& model = process.file();
   const Bytes data = make_data(model, 0, kAppendLength);
-  file.write(Way::kAppend, 0, data);
-  const size_t end = file.position(Way::kAppend);
+  file.write(IoMethod::kAppend, 0, data);
+  const size_t end = file.position(IoMethod::kAppend);
   process.note("appended stamp {} up to {}", SharedFile::stamp_of(data[0]), end);
   if (end == 0 || end > kCapacity || end % kAppendLength != 0) {
     process.fail(kAppendsLand, fmt::format("expected the end of a record, got offset {}", end));
@@ -52,8 +54,9 @@ void append_record(Process& process, OpenFile& file) {
   std::ranges::copy(data, model.bytes.begin() + (end - kAppendLength));
   model.size += kAppendLength;
   if (process.one_in(2)) {
-    const Way way = choose_way(process, {Way::kBuffered, Way::kMapped, Way::kSendfile});
-    expect_range(process, kAppendsLand, file, way, end - kAppendLength, kAppendLength);
+    const IoMethod method =
+        choose_method(process, {IoMethod::kBuffered, IoMethod::kMapped, IoMethod::kSendfile});
+    expect_range(process, kAppendsLand, file, method, end - kAppendLength, kAppendLength);
   }
 }
 
@@ -68,9 +71,9 @@ void append_in_rounds(Process& process, bool leads) {
         file.close();
       }
     }
-    process.meet_the_others();
+    process.wait_at_barrier();
     if (leads) {
-      expect_by_any_way(process, kAppendsLand, file);
+      expect_by_any_method(process, kAppendsLand, file);
       file.sync();
       expect_whole_on_server(process);
       if (process.file().size > kCapacity / 8) {
@@ -78,7 +81,7 @@ void append_in_rounds(Process& process, bool leads) {
         resize_model(process.file(), 0);
       }
     }
-    process.meet_the_others();
+    process.wait_at_barrier();
   }
 }
 
@@ -89,14 +92,14 @@ void plan_page(Plan& plan) {
   for (int view = 0; view < plan.options().mounts; view++) {
     const std::string name = fmt::format("page-{}", view_letter(plan.options(), view));
     SharedFile& file = plan.add_file(name, FileKind::kFixed, 4 * kBlock);
-    const auto add = [&](size_t offset, Way way) {
-      plan.add_actors(file, view, 1, [=](Process& process) { keep_slot(process, offset, way); });
+    const auto add = [&](size_t offset, IoMethod method) {
+      plan.add_actors(file, view, 1, [=](Process& process) { keep_slot(process, offset, method); });
     };
     for (int i = 0; i < plan.options().processes; i++) {
-      add(i * kSlotLength, Way::kBuffered);
+      add(i * kSlotLength, IoMethod::kBuffered);
     }
-    add(kBlock - kSlotLength, Way::kMapped);
-    add(2 * kBlock, Way::kBuffered);
+    add(kBlock - kSlotLength, IoMethod::kMapped);
+    add(2 * kBlock, IoMethod::kBuffered);
     files.push_back(&file);
   }
   plan.add_bystanders(files);

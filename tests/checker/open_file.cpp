@@ -18,14 +18,18 @@
 namespace checker {
 namespace {
 
-// It is aligned for direct I/O, and has room to see that a file is longer than it should be.
+// The buffer is aligned for direct I/O, and is large enough to show that a file is too long.
 alignas(kBlock) std::array<uint8_t, kCapacity + 2 * kBlock> transfer_buffer;
 
 sigjmp_buf after_sigbus;
 
-bool is_direct(Way way) { return way == Way::kDirect || way == Way::kAsync; }
+bool is_direct(IoMethod method) {
+  return method == IoMethod::kDirect || method == IoMethod::kAsync;
+}
 
-size_t slot_of(Way way) { return is_direct(way) ? 1 : way == Way::kAppend ? 2 : 0; }
+size_t slot_of(IoMethod method) {
+  return is_direct(method) ? 1 : method == IoMethod::kAppend ? 2 : 0;
+}
 
 // Returns false if the mapping gave SIGBUS.
 bool copy_mapped(uint8_t* to, const uint8_t* from, size_t length) {
@@ -91,19 +95,19 @@ ssize_t transfer_async(uint16_t opcode, int descriptor, size_t offset, std::span
 
 }  // namespace
 
-std::string_view name_of(Way way) {
+std::string_view name_of(IoMethod method) {
   static constexpr std::array kNames = {"buffered", "mapped", "sendfile",
                                         "append",   "direct", "async"};
-  return kNames.at(static_cast<size_t>(way));
+  return kNames.at(static_cast<size_t>(method));
 }
 
-Way choose_way(Process& process, std::initializer_list<Way> ways) {
-  std::vector<Way> left(ways);
-  std::erase_if(left, [&](Way way) {
-    return process.options().avoids(name_of(way)) ||
-           (is_direct(way) && process.options().avoids("direct"));
+IoMethod choose_method(Process& process, std::initializer_list<IoMethod> methods) {
+  std::vector<IoMethod> left(methods);
+  std::erase_if(left, [&](IoMethod method) {
+    return process.options().avoids(name_of(method)) ||
+           (is_direct(method) && process.options().avoids("direct"));
   });
-  return left.empty() ? Way::kBuffered : left[process.below(left.size())];
+  return left.empty() ? IoMethod::kBuffered : left[process.below(left.size())];
 }
 
 OpenFile::OpenFile(Process& process, int flags)
@@ -119,10 +123,10 @@ OpenFile::OpenFile(Process& process, int flags, std::string_view name, int view)
   }
 }
 
-bool OpenFile::try_open(Way way, int extra_flags) {
+bool OpenFile::try_open(IoMethod method, int extra_flags) {
   // The server uses its page cache, which a disk file system does not keep in step with O_DIRECT.
   const std::array way_flags = {0, is_on_server_ ? 0 : O_DIRECT, O_APPEND};
-  const int flags = flags_ | way_flags.at(slot_of(way)) | extra_flags;
+  const int flags = flags_ | way_flags.at(slot_of(method)) | extra_flags;
   std::string words = (flags & O_ACCMODE) == O_RDONLY ? "O_RDONLY" : "O_RDWR";
   for (const auto& [flag, word] : {std::pair{O_DIRECT, "|O_DIRECT"},
                                    {O_APPEND, "|O_APPEND"},
@@ -132,23 +136,23 @@ bool OpenFile::try_open(Way way, int extra_flags) {
     words += (flags & flag) != 0 ? word : "";
   }
   process_.note("open {}{}", words, remark_);
-  return (descriptors_.at(slot_of(way)) = open(path_.c_str(), flags, 0644)) >= 0;
+  return (descriptors_.at(slot_of(method)) = open(path_.c_str(), flags, 0644)) >= 0;
 }
 
-int OpenFile::descriptor(Way way) {
-  if (descriptors_.at(slot_of(way)) < 0) {
-    if (!try_open(way)) {
+int OpenFile::descriptor(IoMethod method) {
+  if (descriptors_.at(slot_of(method)) < 0) {
+    if (!try_open(method)) {
       process_.fail_call(kNameOpens);
     }
     process_.count(kNameOpens);
   }
-  return descriptors_.at(slot_of(way));
+  return descriptors_.at(slot_of(method));
 }
 
 bool OpenFile::try_close() {
   if (mapping_ != nullptr) {
     process_.note("munmap{}", remark_);
-    process_.must(munmap(std::exchange(mapping_, nullptr), kCapacity));
+    process_.require_success(munmap(std::exchange(mapping_, nullptr), kCapacity));
   }
   int error = 0;
   for (int& descriptor : descriptors_) {
@@ -181,36 +185,37 @@ uint8_t* OpenFile::mapping() {
   return mapping_;
 }
 
-ssize_t OpenFile::read_some(Way way, size_t offset, std::span<uint8_t> buffer) {
-  switch (way) {
-    case Way::kMapped: {
+ssize_t OpenFile::read_some(IoMethod method, size_t offset, std::span<uint8_t> buffer) {
+  switch (method) {
+    case IoMethod::kMapped: {
       const size_t length = std::min(buffer.size(), kBlock - offset % kBlock);
       const bool copied = copy_mapped(buffer.data(), mapping() + offset, length);
       return copied ? static_cast<ssize_t>(length) : 0;
     }
-    case Way::kSendfile:
-      return read_by_sendfile(descriptor(way), offset, buffer);
-    case Way::kAsync:
-      return transfer_async(IOCB_CMD_PREAD, descriptor(way), offset, buffer);
+    case IoMethod::kSendfile:
+      return read_by_sendfile(descriptor(method), offset, buffer);
+    case IoMethod::kAsync:
+      return transfer_async(IOCB_CMD_PREAD, descriptor(method), offset, buffer);
     default:
-      return pread(descriptor(way), buffer.data(), buffer.size(), static_cast<off_t>(offset));
+      return pread(descriptor(method), buffer.data(), buffer.size(), static_cast<off_t>(offset));
   }
 }
 
-std::optional<Bytes> OpenFile::try_read(Way way, size_t offset, size_t length) {
-  const size_t unit = is_direct(way) ? kBlock : 1;
+std::optional<Bytes> OpenFile::try_read(IoMethod method, size_t offset, size_t length) {
+  const size_t unit = is_direct(method) ? kBlock : 1;
   const size_t skipped = offset % unit;
   const auto buffer = std::span(transfer_buffer).first((skipped + length + unit - 1) / unit * unit);
-  descriptor(way);
-  if (way == Way::kMapped) {
+  descriptor(method);
+  if (method == IoMethod::kMapped) {
     mapping();
   }
-  process_.note("read {} [{}, {}){}", name_of(way), offset, offset + length, remark_);
-  // A read that claims bytes and delivers none must not pass on what an earlier one left here.
+  process_.note("read {} [{}, {}){}", name_of(method), offset, offset + length, remark_);
+  // Overwrite the buffer, so that a read which returns a count but no data cannot pass on an
+  // earlier read's bytes.
   std::ranges::fill(buffer, 0xe0);
   size_t done = 0;
   while (done < buffer.size() && done % unit == 0) {
-    const ssize_t got = read_some(way, offset - skipped + done, buffer.subspan(done));
+    const ssize_t got = read_some(method, offset - skipped + done, buffer.subspan(done));
     if (got < 0) {
       return std::nullopt;
     }
@@ -223,40 +228,40 @@ std::optional<Bytes> OpenFile::try_read(Way way, size_t offset, size_t length) {
                buffer.data() + std::clamp(done, skipped, skipped + length));
 }
 
-Bytes OpenFile::read(Way way, size_t offset, size_t length) {
-  std::optional<Bytes> bytes = try_read(way, offset, length);
-  process_.must(bytes ? 0 : -1);
+Bytes OpenFile::read(IoMethod method, size_t offset, size_t length) {
+  std::optional<Bytes> bytes = try_read(method, offset, length);
+  process_.require_success(bytes ? 0 : -1);
   return std::move(*bytes);
 }
 
-ssize_t OpenFile::write_some(Way way, size_t offset, std::span<uint8_t> data) {
-  switch (way) {
-    case Way::kMapped:
+ssize_t OpenFile::write_some(IoMethod method, size_t offset, std::span<uint8_t> data) {
+  switch (method) {
+    case IoMethod::kMapped:
       if (copy_mapped(mapping() + offset, data.data(), data.size())) {
         return std::ssize(data);
       }
       errno = EFAULT;
       return -1;
-    case Way::kAppend:
-      return ::write(descriptor(way), data.data(), data.size());
-    case Way::kAsync:
-      return transfer_async(IOCB_CMD_PWRITE, descriptor(way), offset, data);
+    case IoMethod::kAppend:
+      return ::write(descriptor(method), data.data(), data.size());
+    case IoMethod::kAsync:
+      return transfer_async(IOCB_CMD_PWRITE, descriptor(method), offset, data);
     default:
-      return pwrite(descriptor(way), data.data(), data.size(), static_cast<off_t>(offset));
+      return pwrite(descriptor(method), data.data(), data.size(), static_cast<off_t>(offset));
   }
 }
 
-bool OpenFile::try_write(Way way, size_t offset, std::span<const uint8_t> data) {
+bool OpenFile::try_write(IoMethod method, size_t offset, std::span<const uint8_t> data) {
   const auto buffer = std::span(transfer_buffer).first(data.size());
   std::ranges::copy(data, buffer.begin());
-  descriptor(way);
-  if (way == Way::kMapped) {
+  descriptor(method);
+  if (method == IoMethod::kMapped) {
     mapping();
   }
-  process_.note("write {} [{}, {}) stamp {}{}", name_of(way), offset, offset + data.size(),
+  process_.note("write {} [{}, {}) stamp {}{}", name_of(method), offset, offset + data.size(),
                 SharedFile::stamp_of(data.back()), remark_);
   for (size_t done = 0; done < buffer.size();) {
-    const ssize_t written = write_some(way, offset + done, buffer.subspan(done));
+    const ssize_t written = write_some(method, offset + done, buffer.subspan(done));
     if (written < 0) {
       return false;
     }
@@ -268,29 +273,29 @@ bool OpenFile::try_write(Way way, size_t offset, std::span<const uint8_t> data) 
   return true;
 }
 
-void OpenFile::write(Way way, size_t offset, std::span<const uint8_t> data) {
-  const bool written = try_write(way, offset, data);
+void OpenFile::write(IoMethod method, size_t offset, std::span<const uint8_t> data) {
+  const bool written = try_write(method, offset, data);
   if (!written && errno == EFAULT) {
     process_.fail(kCallsSucceed, "expected a store within the file to succeed, got SIGBUS");
   }
-  process_.must(written ? 0 : -1);
+  process_.require_success(written ? 0 : -1);
 }
 
 void OpenFile::truncate(size_t size) {
   const int truncated = descriptor();
   process_.note("ftruncate {}{}", size, remark_);
-  process_.must(ftruncate(truncated, static_cast<off_t>(size)));
+  process_.require_success(ftruncate(truncated, static_cast<off_t>(size)));
 }
 
-void OpenFile::sync(Way way) {
-  const int synced = descriptor(way);
-  if (way == Way::kMapped) {
+void OpenFile::sync(IoMethod method) {
+  const int synced = descriptor(method);
+  if (method == IoMethod::kMapped) {
     uint8_t* address = mapping();
     process_.note("msync{}", remark_);
-    process_.must(msync(address, kCapacity, MS_SYNC));
+    process_.require_success(msync(address, kCapacity, MS_SYNC));
   } else {
     process_.note("fsync{}", remark_);
-    process_.must(fsync(synced));
+    process_.require_success(fsync(synced));
   }
 }
 
@@ -298,16 +303,18 @@ size_t OpenFile::size_by_fstat() {
   const int asked = descriptor();
   struct stat status{};
   process_.note("fstat{}", remark_);
-  process_.must(fstat(asked, &status));
+  process_.require_success(fstat(asked, &status));
   return status.st_size;
 }
 
 size_t OpenFile::size_by_lseek() {
   const int asked = descriptor();
   process_.note("lseek SEEK_END{}", remark_);
-  return process_.must(lseek(asked, 0, SEEK_END));
+  return process_.require_success(lseek(asked, 0, SEEK_END));
 }
 
-size_t OpenFile::position(Way way) { return process_.must(lseek(descriptor(way), 0, SEEK_CUR)); }
+size_t OpenFile::position(IoMethod method) {
+  return process_.require_success(lseek(descriptor(method), 0, SEEK_CUR));
+}
 
 }  // namespace checker

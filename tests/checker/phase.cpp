@@ -33,34 +33,34 @@ std::atomic<uint64_t>* signals_handled = nullptr;
 void fill_disk(Process& process) {
   struct statvfs space{};
   process.note("fill the disk");
-  process.must(statvfs(process.path("").c_str(), &space));
+  process.require_success(statvfs(process.path("").c_str(), &space));
   if (space.f_bavail * space.f_frsize > kMostToFill) {
     refuse("--full-disk needs a file system of its own, with at most 256 MiB free");
   }
   OpenFile ballast(process, O_RDWR | O_CREAT, "ballast", process.view());
   const Bytes data(8 * kBlock, 1);
   size_t size = 0;
-  while (ballast.try_write(Way::kDirect, size, data)) {
+  while (ballast.try_write(IoMethod::kDirect, size, data)) {
     size += data.size();
   }
-  process.must(errno == ENOSPC || errno == EDQUOT ? 0 : -1);
+  process.require_success(errno == ENOSPC || errno == EDQUOT ? 0 : -1);
   ballast.truncate(size - std::min(size, kRoomOnFullDisk));
 }
 
 void create_files(Process& process) {
   process.note("mkdir");
-  process.must(mkdir(process.path("").c_str(), 0755));
+  process.require_success(mkdir(process.path("").c_str(), 0755));
   for (SharedFile& model : std::span(process.shared().files).first(process.shared().file_count)) {
     if (model.kind == FileKind::kAbsent) {
       continue;
     }
-    process.turn_to(model);
+    process.set_file(model);
     OpenFile file(process, O_RDWR | O_CREAT | O_EXCL);
     file.descriptor();
     if (model.kind == FileKind::kFixed) {
-      write_and_model(process, file, Way::kBuffered, 0, model.size);
+      write_and_model(process, file, IoMethod::kBuffered, 0, model.size);
     } else if (model.kind == FileKind::kReplaced) {
-      file.write(Way::kBuffered, 0, contents_of_version(model, 0));
+      file.write(IoMethod::kBuffered, 0, contents_of_version(model, 0));
     }
   }
   if (process.options().full_disk) {
@@ -92,15 +92,15 @@ void handle_signals() {
 
 class Supervisor {
  public:
-  Supervisor(const Setting& setting, std::vector<Role> roles, bool disturbs)
-      : setting_(setting), roles_(std::move(roles)), disturbs_(disturbs), random_(setting.seed) {}
+  Supervisor(const PhaseContext& context, std::vector<Role> roles, bool disturbs)
+      : context_(context), roles_(std::move(roles)), disturbs_(disturbs), random_(context.seed) {}
 
   // Returns once every actor has finished or a promise is broken, and the processes have ended.
   void run() {
     for (size_t index = 0; index < roles_.size(); index++) {
       start(index);
     }
-    while (!setting_.shared.failed && has_actors()) {
+    while (!context_.shared.failed && has_actors()) {
       if (disturbs_) {
         disturb();
       }
@@ -119,7 +119,7 @@ class Supervisor {
 
   void start(size_t index) {
     const Role& role = roles_[index];
-    Activity& activity = setting_.shared.activities.at(index);
+    Activity& activity = context_.shared.activities.at(index);
     activity.since = monotonic_microseconds();
     activity.file = role.file;
     activity.waits_for_others = false;
@@ -133,7 +133,7 @@ class Supervisor {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
       handle_signals();
       sigprocmask(SIG_SETMASK, &before, nullptr);
-      Process process(setting_, index, role.view, role.is_bystander,
+      Process process(context_, index, role.view, role.is_bystander,
                       role.is_bystander ? lives_ : 0);
       role.work(process);
       process.count(kNoHang);
@@ -156,10 +156,10 @@ class Supervisor {
     auto& [pid, child] =
         *std::next(children_.begin(), static_cast<int>(random_() % children_.size()));
     const bool is_kill = random_() % 16 == 0 && roles_[child.index].is_bystander;
-    if (is_kill && !setting_.options.avoids("kills")) {
+    if (is_kill && !context_.options.avoids("kills")) {
       child.is_killed = true;
       kill(pid, SIGKILL);
-    } else if (!setting_.options.avoids("signals")) {
+    } else if (!context_.options.avoids("signals")) {
       kill(pid, random_() % 2 == 0 ? SIGTERM : SIGUSR1);
     }
   }
@@ -184,11 +184,12 @@ class Supervisor {
   }
 
   void watch_for_hangs() {
-    const int timeout = setting_.options.timeout;
+    const int timeout = context_.options.timeout;
     const int64_t limit = monotonic_microseconds() - int64_t{timeout} * 1'000'000;
     for (const auto& [pid, child] : children_) {
-      const Activity& activity = setting_.shared.activities.at(child.index);
-      // One that waits for others gets a second longer, so that the one in its way is blamed.
+      const Activity& activity = context_.shared.activities.at(child.index);
+      // A process that waits for others gets a second longer, so that the process which blocks it
+      // is reported.
       const int64_t since =
           activity.waits_for_others
               ? std::max(activity.since, activity.file.load()->last_progress).load() + 1'000'000
@@ -204,22 +205,22 @@ class Supervisor {
   }
 
   void blame(pid_t pid, const Child& child, Promise promise, std::string detail) const {
-    const Activity& activity = setting_.shared.activities.at(child.index);
+    const Activity& activity = context_.shared.activities.at(child.index);
     detail += fmt::format("\n  in: {}", activity.text.data());
     for (const auto& [other_pid, other] : children_) {
       std::string place;
       std::ifstream(fmt::format("/proc/{}/wchan", other_pid)) >> place;
       detail += fmt::format("\n  pid {} sleeps in {}, after: {}", other_pid, place,
-                            setting_.shared.activities.at(other.index).text.data());
+                            context_.shared.activities.at(other.index).text.data());
     }
-    const std::string& view = setting_.options.views.at(roles_[child.index].view);
-    report(setting_, promise, fmt::format("{} on view {}", pid, view), activity.file, detail);
+    const std::string& view = context_.options.views.at(roles_[child.index].view);
+    report(context_, promise, fmt::format("{} on view {}", pid, view), activity.file, detail);
   }
 
   // A process that has found a fault is left to finish its report.
   void end_all() {
     is_ending_ = true;
-    while (setting_.shared.failed && setting_.shared.broken == kPromiseCount) {
+    while (context_.shared.failed && context_.shared.broken == kPromiseCount) {
       usleep(kTick);
     }
     for (auto& [pid, child] : children_) {
@@ -233,7 +234,7 @@ class Supervisor {
     }
   }
 
-  const Setting& setting_;
+  const PhaseContext& context_;
   std::vector<Role> roles_;
   bool disturbs_;
   std::mt19937_64 random_;
@@ -246,10 +247,10 @@ class Supervisor {
 }  // namespace
 
 SharedFile& Plan::add_file(std::string_view name, FileKind kind, size_t size) {
-  SharedFile& file = setting_.shared.files.at(setting_.shared.file_count++);
+  SharedFile& file = context_.shared.files.at(context_.shared.file_count++);
   set_line(file.name, name);
   file.kind = kind;
-  file.salt = (setting_.seed * kMaxFiles + setting_.shared.file_count) * (kCapacity + 1);
+  file.salt = (context_.seed * kMaxFiles + context_.shared.file_count) * (kCapacity + 1);
   file.period = kCapacity;
   file.size = size;
   return file;
@@ -267,13 +268,13 @@ void Plan::add_actors_on_views(SharedFile& file, int views, const Work& work) {
 }
 
 void Plan::add_bystanders(const std::vector<SharedFile*>& files) {
-  // They can also hide a fault, by refreshing a cache that would have been stale.
-  if (setting_.seed % 2 == 0) {
+  // Bystanders can also hide a fault, by refreshing a cache that would have been stale.
+  if (context_.seed % 2 == 0) {
     return;
   }
-  const Work work = [files](Process& process) { stand_by(process, files); };
+  const Work work = [files](Process& process) { run_bystander(process, files); };
   for (int view = 0; view < options().view_count(); view++) {
-    // On the server they disturb no cache, and would only take the processor.
+    // On the server, bystanders would disturb no cache and only use the processor.
     const int count = std::min(options().bystanders, view < options().mounts ? INT_MAX : 1);
     roles_.insert(roles_.end(), count, {view, files[0], work, true});
   }
@@ -288,30 +289,30 @@ std::optional<Promise> run_phase(const Options& options, std::string_view name, 
   if (memory == MAP_FAILED) {
     refuse("cannot map shared memory");
   }
-  // The kernel has zeroed it, and constructing it would touch every page of every model.
+  // The kernel has zeroed the mapping, and a constructor would touch every page of every model.
   Shared& shared = *static_cast<Shared*>(memory);
   shared.broken = kPromiseCount;
   signals_handled = &shared.checks[kNoEintr];
   // No mount can have cached the absence of a name that was never used.
   const std::string directory = fmt::format("{}-{}-{:08x}", name, seed, std::random_device()());
-  const Setting setting{options, shared, std::string(name), directory, seed};
-  Plan plan(setting);
+  const PhaseContext context{options, shared, std::string(name), directory, seed};
+  Plan plan(context);
   for (const Workload* workload : workloads) {
     workload->plan(plan);
   }
 
   const int home = options.view_count() - 1;
-  Supervisor(setting, {{home, nullptr, create_files}}, false).run();
+  Supervisor(context, {{home, nullptr, create_files}}, false).run();
   if (!shared.failed) {
     fmt::print("phase {}, seed {}: {} processes, at {:.1f} s\n", name, seed, plan.roles().size(),
                seconds_run());
     std::fflush(stdout);
-    Supervisor(setting, plan.roles(), true).run();
+    Supervisor(context, plan.roles(), true).run();
   }
   const Promise broken_by_work = shared.broken;
   if (broken_by_work != kNoHang) {
     shared.failed = false;
-    Supervisor(setting,
+    Supervisor(context,
                {{home, nullptr, broken_by_work == kPromiseCount ? remove_files : remove_ballast}},
                false)
         .run();

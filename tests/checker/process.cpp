@@ -23,42 +23,43 @@ std::string describe_history(std::string_view title, const History& history, uin
 
 }  // namespace
 
-void report(const Setting& setting, Promise promise, std::string_view who, const SharedFile* file,
-            std::string_view detail) {
-  if (setting.shared.failed.exchange(true)) {
+void report(const PhaseContext& context, Promise promise, std::string_view who,
+            const SharedFile* file, std::string_view detail) {
+  if (context.shared.failed.exchange(true)) {
     return;
   }
   std::string text = fmt::format("BROKEN {}: {}\n  seed {}, phase {}, process {}\n",
-                                 name_of(promise), detail, setting.seed, setting.phase, who);
+                                 name_of(promise), detail, context.seed, context.phase, who);
   if (file != nullptr) {
-    text += fmt::format("  file {}/{}\n", setting.directory, file->name.data());
+    text += fmt::format("  file {}/{}\n", context.directory, file->name.data());
     text += describe_history("the last calls on it, as each began", file->history, 30);
     text += describe_history("and those of bystanders", file->bystander_history, 10);
   }
   fmt::print("{}", text);
   std::fflush(stdout);
-  setting.shared.broken = promise;
+  context.shared.broken = promise;
 }
 
 char view_letter(const Options& options, int view) {
   return view == options.mounts ? 'S' : static_cast<char>('A' + view);
 }
 
-Process::Process(const Setting& setting, size_t index, int view, bool is_bystander, uint64_t life)
-    : setting_(setting),
-      activity_(setting.shared.activities.at(index)),
+Process::Process(const PhaseContext& context, size_t index, int view, bool is_bystander,
+                 uint64_t generation)
+    : context_(context),
+      activity_(context.shared.activities.at(index)),
       index_(index),
       view_(view),
       is_bystander_(is_bystander),
-      label_(fmt::format("{}{}", view_letter(setting.options, view), index)),
-      random_((setting.seed * kMaxProcesses + index) ^ (life << 40)) {}
+      label_(fmt::format("{}{}", view_letter(context.options, view), index)),
+      random_((context.seed * kMaxProcesses + index) ^ (generation << 40)) {}
 
-int Process::witness_view() const {
+int Process::other_view() const {
   return options().has_server() ? options().mounts : (view_ + 1) % options().mounts;
 }
 
 std::string Process::path(std::string_view name, int view) const {
-  return fmt::format("{}/{}/{}", options().views.at(view), setting_.directory, name);
+  return fmt::format("{}/{}/{}", options().views.at(view), context_.directory, name);
 }
 
 void Process::jitter() {
@@ -67,7 +68,7 @@ void Process::jitter() {
   }
 }
 
-void Process::linger() {
+void Process::maybe_pause() {
   if (one_in(8)) {
     usleep(10'000 + below(20'000));
   }
@@ -91,7 +92,7 @@ void Process::record(std::string_view text) {
 }
 
 void Process::fail(Promise promise, std::string_view detail) const {
-  report(setting_, promise, fmt::format("{} on view {}", label_, options().views.at(view_)),
+  report(context_, promise, fmt::format("{} on view {}", label_, options().views.at(view_)),
          activity_.file, fmt::format("{}\n  in: {}", detail, activity_.text.data()));
   _exit(1);
 }
@@ -102,7 +103,7 @@ void Process::fail_call(Promise promise) const {
        fmt::format("expected success, got {}", strerrorname_np(error)));
 }
 
-ssize_t Process::must(ssize_t result, Promise promise) {
+ssize_t Process::require_success(ssize_t result, Promise promise) {
   if (result < 0) {
     fail_call(promise);
   }
@@ -116,7 +117,7 @@ void Process::take_turn() {
   file().turns_ended.await(file().tickets++);
 }
 
-void Process::meet_the_others() {
+void Process::wait_at_barrier() {
   const uint32_t actors = file().actors;
   expect_to_wait();
   file().arrivals.await((file().arrivals.advance() / actors + 1) * actors);

@@ -13,7 +13,7 @@
 namespace checker {
 
 // What all the processes of one phase have in common.
-struct Setting {
+struct PhaseContext {
   const Options& options;
   Shared& shared;
   std::string phase;
@@ -22,28 +22,29 @@ struct Setting {
 };
 
 // Prints a broken promise with the file's history, unless another process was first.
-void report(const Setting& setting, Promise promise, std::string_view who, const SharedFile* file,
-            std::string_view detail);
+void report(const PhaseContext& context, Promise promise, std::string_view who,
+            const SharedFile* file, std::string_view detail);
 
 // A, B and so on for the mounts, and S for the server.
 char view_letter(const Options& options, int view);
 
 class Process {
  public:
-  Process(const Setting& setting, size_t index, int view, bool is_bystander, uint64_t life);
+  Process(const PhaseContext& context, size_t index, int view, bool is_bystander,
+          uint64_t generation);
 
-  const Options& options() const { return setting_.options; }
-  Shared& shared() const { return setting_.shared; }
+  const Options& options() const { return context_.options; }
+  Shared& shared() const { return context_.shared; }
   size_t index() const { return index_; }
   int view() const { return view_; }
   bool on_server() const { return view_ == options().mounts; }
   // The server's view if there is one, and otherwise another mount.
-  int witness_view() const;
+  int other_view() const;
   std::string path(std::string_view name, int view) const;
   std::string path(std::string_view name) const { return path(name, view_); }
 
   SharedFile& file() const { return *activity_.file; }
-  void turn_to(SharedFile& file) { activity_.file = &file; }
+  void set_file(SharedFile& file) { activity_.file = &file; }
 
   size_t below(size_t limit) { return random_() % limit; }
   bool one_in(size_t odds) { return below(odds) == 0; }
@@ -51,10 +52,10 @@ class Process {
   Choice pick(std::initializer_list<Choice> choices) {
     return choices.begin()[below(choices.size())];
   }
-  // Shifts this process against the others, so that they meet in ever different orders.
+  // Delays this process at random, so that the processes interleave in different orders.
   void jitter();
-  // Now and then leaves a file alone, since a mount may trust its caches only for a quiet one.
-  void linger();
+  // Now and then pauses, since a mount may trust its caches only for a file that has been idle.
+  void maybe_pause();
 
   // Names the call that comes next, for the history and the watchdog.
   template <typename... Values>
@@ -69,17 +70,17 @@ class Process {
   // The call last noted has failed, with errno.
   [[noreturn]] void fail_call(Promise promise = kCallsSucceed) const;
   // Passes on a system call's result, unless that is a failure.
-  ssize_t must(ssize_t result, Promise promise = kCallsSucceed);
+  ssize_t require_success(ssize_t result, Promise promise = kCallsSucceed);
 
-  // These order the file's users by shared memory alone, so the file system learns nothing.
+  // These synchronize the file's users through shared memory alone, unseen by the file system.
   void take_turn();
   void end_turn() { file().turns_ended.advance(); }
-  void meet_the_others();
+  void wait_at_barrier();
 
  private:
   void record(std::string_view text);
 
-  const Setting& setting_;
+  const PhaseContext& context_;
   Activity& activity_;
   size_t index_;
   int view_;

@@ -56,7 +56,8 @@ class Counter {
   std::atomic<uint32_t> value_;
 };
 
-// It takes no lock, because a process may be killed at any point in adding to it.
+// The latest calls on a file. It has no lock, because a process may be killed while it adds an
+// entry.
 struct History {
   struct Entry {
     int64_t time;
@@ -117,7 +118,7 @@ struct Activity {
 
 struct Shared {
   std::atomic<bool> failed;
-  std::atomic<Promise> broken;  // It is kPromiseCount until the failure has been printed.
+  std::atomic<Promise> broken;  // kPromiseCount until the failure has been printed.
   std::array<std::atomic<uint64_t>, kPromiseCount> checks;
   std::array<Activity, kMaxProcesses> activities;
   size_t file_count;

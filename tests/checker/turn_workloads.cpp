@@ -14,15 +14,16 @@ void look_after_open(Process& process) {
   // Linux's client keeps its cached pages while it has the file open for writing.
   OpenFile file(process, O_RDONLY);
   if (choose_direct(process)) {
-    expect_whole(process, kOpenSeesClose, file, choose_way(process, {Way::kDirect, Way::kAsync}));
+    expect_whole(process, kOpenSeesClose, file,
+                 choose_method(process, {IoMethod::kDirect, IoMethod::kAsync}));
   }
-  expect_by_any_way(process, kOpenSeesClose, file);
+  expect_by_any_method(process, kOpenSeesClose, file);
 }
 
 void change_and_close(Process& process) {
   OpenFile file(process, O_RDWR);
   if (process.one_in(4)) {
-    process.must(file.try_open(Way::kBuffered, O_TRUNC) ? 0 : -1, kNameOpens);
+    process.require_success(file.try_open(IoMethod::kBuffered, O_TRUNC) ? 0 : -1, kNameOpens);
     resize_model(process.file(), 0);
   }
   if (choose_direct(process)) {
@@ -41,7 +42,7 @@ void hand_over(Process& process) {
     process.take_turn();
     look_after_open(process);
     change_and_close(process);
-    process.linger();
+    process.maybe_pause();
     process.end_turn();
   }
 }
@@ -49,11 +50,11 @@ void hand_over(Process& process) {
 // The descriptor stays open, so nothing but O_DIRECT tells the mount to ask the server.
 void share_directly(Process& process) {
   OpenFile file(process, O_RDWR);
-  file.descriptor(Way::kDirect);
+  file.descriptor(IoMethod::kDirect);
   for (int left = process.options().operations; left > 0; left--) {
     process.take_turn();
     expect_whole(process, kDirectSeesDirect, file,
-                 choose_way(process, {Way::kDirect, Way::kAsync}));
+                 choose_method(process, {IoMethod::kDirect, IoMethod::kAsync}));
     if (process.file().size > kCapacity / 2 && process.one_in(2)) {
       const size_t size = process.below(4) * kBlock;
       OpenFile(process, O_RDWR).truncate(size);
@@ -74,16 +75,17 @@ bool had_room(Process& process, bool succeeded) {
   return succeeded;
 }
 
-// A direct descriptor stays open from turn to turn, so that the size its mount knows grows old.
+// An O_DIRECT descriptor stays open from turn to turn, so that its mount's cached size goes stale.
 bool extend_and_sync(Process& process, OpenFile& file, const Bytes& data) {
-  const Way way = choose_way(process, {Way::kDirect, Way::kAsync, Way::kBuffered, Way::kAppend});
-  const bool is_cached = way == Way::kBuffered || way == Way::kAppend;
+  const IoMethod method = choose_method(
+      process, {IoMethod::kDirect, IoMethod::kAsync, IoMethod::kBuffered, IoMethod::kAppend});
+  const bool is_cached = method == IoMethod::kBuffered || method == IoMethod::kAppend;
   if (is_cached) {
     had_room(process, file.try_close());
   }
-  bool stored = had_room(process, file.try_write(way, process.file().size, data));
+  bool stored = had_room(process, file.try_write(method, process.file().size, data));
   process.note("fsync");
-  stored = had_room(process, fsync(file.descriptor(way)) == 0) && stored;
+  stored = had_room(process, fsync(file.descriptor(method)) == 0) && stored;
   if (is_cached) {
     had_room(process, file.try_close());
   }
@@ -117,7 +119,7 @@ void write_until_full(Process& process) {
                    read_from_server(process, 0, size));
       had_room(process, file.try_close());
       cut_back(process);
-      file.descriptor(choose_way(process, {Way::kDirect}));
+      file.descriptor(choose_method(process, {IoMethod::kDirect}));
     }
     process.end_turn();
   }

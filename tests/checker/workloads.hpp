@@ -19,9 +19,9 @@ struct Role {
 
 class Plan {
  public:
-  explicit Plan(const Setting& setting) : setting_(setting) {}
+  explicit Plan(const PhaseContext& context) : context_(context) {}
 
-  const Options& options() const { return setting_.options; }
+  const Options& options() const { return context_.options; }
   SharedFile& add_file(std::string_view name, FileKind kind, size_t size = 0);
   void add_actors(SharedFile& file, int view, int count, const Work& work);
   // On each of the first `views` views, as many as the options say.
@@ -30,7 +30,7 @@ class Plan {
   const std::vector<Role>& roles() const { return roles_; }
 
  private:
-  const Setting& setting_;
+  const PhaseContext& context_;
   std::vector<Role> roles_;
 };
 
@@ -39,7 +39,7 @@ struct Workload {
   void (*plan)(Plan&);
   std::vector<Promise> promises;  // A run that never checked one of these fails.
   std::string_view needs;         // A feature that --avoid can name.
-  bool bears_full_disk;
+  bool tolerates_full_disk;
 };
 
 void plan_handover(Plan& plan);
@@ -58,6 +58,6 @@ void plan_exclusive(Plan& plan);
 std::vector<uint8_t> contents_of_version(SharedFile& file, uint32_t version);
 
 // Opens, reads, maps, stats and lists the files until it is killed.
-[[noreturn]] void stand_by(Process& process, const std::vector<SharedFile*>& files);
+[[noreturn]] void run_bystander(Process& process, const std::vector<SharedFile*>& files);
 
 }  // namespace checker

@@ -20,14 +20,14 @@ namespace {
 
 using namespace control;
 
-enum class Door : std::uint8_t { daemon, mount, socket, http, reply, mount_table, kCount };
+enum class InputKind : std::uint8_t { daemon, mount, socket, http, reply, mount_table, kCount };
 
 constexpr const char* kSocketPath = "/run/control.sock";
 
 /// A daemon and a mount, with `text` wherever a peer or a user could have put it.
-class Subject {
+class FakeProcesses {
  public:
-  explicit Subject(std::string_view text) : text_(text) {
+  explicit FakeProcesses(std::string_view text) : text_(text) {
     history_->write({LogLevel::warn, "closed", text_, {{"peer", text_}, {"outage", text_}}});
   }
 
@@ -91,7 +91,7 @@ class Sockets {
   }
 
  private:
-  /// Ends its half at once, so that a request with no end gets no reply and takes no time.
+  /// Shuts down its sending side at once, so that an unterminated request ends without a timeout.
   std::string exchange(const sockaddr& address, socklen_t size, std::string_view request) {
     const UniqueFd socket(::socket(address.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
     require(::connect(socket.get(), &address, size) == 0, "it still listens");
@@ -111,9 +111,9 @@ class Sockets {
   }
 
   std::unique_ptr<EventLoop> loop_ = *EventLoop::create();
-  Subject subject_{"text"};
+  FakeProcesses processes_{"text"};
   std::unique_ptr<ControlSocket> control_ =
-      *open_daemon_socket(*loop_, kSocketPath, subject_.daemon());
+      *open_daemon_socket(*loop_, kSocketPath, processes_.daemon());
   std::unique_ptr<MetricsEndpoint> metrics_ =
       *open_metrics(*loop_, *Address::parse("127.0.0.1", 0), [] { return std::string("up 1\n"); });
 };
@@ -150,12 +150,12 @@ Result<Json> read_reply(std::string_view reply) {
   return result;
 }
 
-void check_answer(const std::string& reply, Rights rights, bool was_commanded) {
+void check_answer(const std::string& reply, Privilege privilege, bool was_commanded) {
   require(reply.ends_with('\n'), "every request is answered");
   require_printable(reply.substr(0, reply.size() - 1));
   const Result<Json> result = read_reply(reply);
   require(result || result.error().code == ErrorCode::denied, "the answer is in our protocol");
-  require(rights == Rights::change || (!was_commanded && (!result || result->contains("pid"))),
+  require(privilege == Privilege::full || (!was_commanded && (!result || result->contains("pid"))),
           "other users get the status and nothing else");
 }
 
@@ -172,50 +172,53 @@ void check_http(std::string_view request, std::string_view reply) {
 
 std::vector<Seed> make_seeds() {
   std::vector<Seed> seeds;
-  const auto add = [&seeds](Door door, std::string_view text) {
-    seeds.emplace_back().u8(std::uint8_t(door)).flag(true).text("a\"\n\xff").bytes(bytes_of(text));
+  const auto add = [&seeds](InputKind kind, std::string_view text) {
+    seeds.emplace_back().u8(std::uint8_t(kind)).flag(true).text("a\"\n\xff").bytes(bytes_of(text));
   };
   for (const std::string& request :
        {encode_request("status"), encode_request("outages"), encode_request("settings"),
         encode_request("reconnect"), encode_request(LogsQuery{1}),
         encode_request(ExportsQuery{ExportsQuery::Action::explain, "192.0.2.1", "/srv"})}) {
-    for (const Door door : {Door::daemon, Door::mount, Door::socket}) {
-      add(door, request);
+    for (const InputKind kind : {InputKind::daemon, InputKind::mount, InputKind::socket}) {
+      add(kind, request);
     }
   }
-  Subject subject("text");
-  add(Door::reply, answer({}, subject.mount(), encode_request("status"), Rights::look));
-  answer(subject.daemon(), encode_request("status"), Rights::look,
-         [&](const std::string& reply) { add(Door::reply, reply); });
-  add(Door::reply, R"({"protocol":1,"result":{"k\u001b":["\u202e",-1e9,null]},"error":0})");
-  add(Door::http, "GET /metrics?a HTTP/1.1\r\nHost: a\r\n\r\n");
-  add(Door::http, "HEAD / HTTP/1.0\r\n\r\n");
-  add(Door::mount_table, "1 2 0:53 / /a\\040b rw shared:1 - fuse.rpcrdma nas:/ rw,user_id=7\n");
+  FakeProcesses processes("text");
+  add(InputKind::reply,
+      answer({}, processes.mount(), encode_request("status"), Privilege::status_only));
+  answer(processes.daemon(), encode_request("status"), Privilege::status_only,
+         [&](const std::string& reply) { add(InputKind::reply, reply); });
+  add(InputKind::reply, R"({"protocol":1,"result":{"k\u001b":["\u202e",-1e9,null]},"error":0})");
+  add(InputKind::http, "GET /metrics?a HTTP/1.1\r\nHost: a\r\n\r\n");
+  add(InputKind::http, "HEAD / HTTP/1.0\r\n\r\n");
+  add(InputKind::mount_table,
+      "1 2 0:53 / /a\\040b rw shared:1 - fuse.rpcrdma nas:/ rw,user_id=7\n");
   return seeds;
 }
 
 void run(Input input) {
   static Sockets sockets;
-  const auto door = Door(input.u8() % std::uint8_t(Door::kCount));
-  const Rights rights = input.flag() ? Rights::change : Rights::look;
+  const auto kind = InputKind(input.u8() % std::uint8_t(InputKind::kCount));
+  const Privilege privilege = input.flag() ? Privilege::full : Privilege::status_only;
   const std::string name(input.text());
   const std::string_view text = text_of(input.rest());
-  if (door == Door::daemon || door == Door::mount) {
-    Subject subject(name);
+  if (kind == InputKind::daemon || kind == InputKind::mount) {
+    FakeProcesses processes(name);
     std::string reply;
-    if (door == Door::daemon) {
-      answer(subject.daemon(), text, rights, [&](const std::string& given) { reply += given; });
+    if (kind == InputKind::daemon) {
+      answer(processes.daemon(), text, privilege,
+             [&](const std::string& given) { reply += given; });
     } else {
-      reply = answer({name, name}, subject.mount(), text, rights);
+      reply = answer({name, name}, processes.mount(), text, privilege);
     }
-    check_answer(reply, rights, subject.was_commanded);
-  } else if (door == Door::socket) {
+    check_answer(reply, privilege, processes.was_commanded);
+  } else if (kind == InputKind::socket) {
     const std::string reply = sockets.ask_daemon(text);
     require(reply.empty() || read_reply(reply) || decode_reply(reply).error().number == EPERM,
             "the answer on a socket is in our protocol");
-  } else if (door == Door::http) {
+  } else if (kind == InputKind::http) {
     check_http(text, sockets.ask_metrics(text));
-  } else if (door == Door::reply) {
+  } else if (kind == InputKind::reply) {
     (void)read_reply(text);
   } else {
     require(parse_mount_table(text).empty() || text.find(" fuse.rpcrdma ") != std::string::npos,

@@ -1,4 +1,4 @@
-// The command lines of the mount and unmount helpers, with the source and the words of -o.
+// The command lines of the mount and unmount helpers, with the source and the options of -o.
 
 #include "client/options/command_line.hpp"
 #include "client/options/settings.hpp"
@@ -27,24 +27,26 @@ void check_bounds(const Options& options) {
   }
 }
 
-/// A remount compares its words with these, so no value may turn into words of its own.
+/// A remount compares its options with the formatted settings, so no value may parse back as
+/// further options.
 void check_settings(const CommandLine& command) {
-  const std::string settings = spell_settings(command.options);
+  const std::string settings = format_settings(command.options);
   const Result<Options> again = parse_options(command.source, settings, false);
-  require(again && spell_settings(*again) == settings,
+  require(again && format_settings(*again) == settings,
           "the settings read back as they are spelled: " + settings);
-  if (const auto kept = check_settings_kept(command.source, settings, command.words); !kept) {
+  if (const auto kept = check_settings_unchanged(command.source, settings, command.option_list);
+      !kept) {
     fail("a mount's own words change nothing: " + kept.error().message);
   }
-  const std::string plain = plain_source(command.source);
-  require(plain_source(plain) == plain, "a plain source stays as it is");
+  const std::string plain = normalize_source(command.source);
+  require(normalize_source(plain) == plain, "a plain source stays as it is");
 }
 
 }  // namespace
 
 std::vector<Seed> make_seeds() {
   std::vector<Seed> seeds;
-  for (const char* words : {
+  for (const char* option_list : {
            "proto=rdma6,port=20049,vers=4.1,nconnect=32,remoteports=a~[::1],fallback=tcp:7",
            "tcp,v3,mountport=1,mountproto=udp,mountvers=3,nolock,softerr,timeo=5,retrans=1,bg",
            "rsize=64k,wsize=1,noac,actimeo=.5,acregmin=1,acdirmax=2,lookupcache=pos,nocto,noacl",
@@ -54,7 +56,7 @@ std::vector<Seed> make_seeds() {
            "remoteports=192.0.2.1-192.0.2.4~[::1]-[::3],fatal_neterrors=none,max_connect=2",
            "minorversion=2,lock,retry=3,x-a=b,addr=1,write=eager,default_permissions,sloppy,odd",
        }) {
-    seeds.emplace_back().text("nas:/srv//data/").text("/mnt").text("-o").text(words);
+    seeds.emplace_back().text("nas:/srv//data/").text("/mnt").text("-o").text(option_list);
   }
   seeds.emplace_back().text("-sfnv").text("[fe80::1%lo]:/").text("-tnfs4").text("-N1").text("/m");
   seeds.emplace_back().text("192.0.2.1:/").text("/mnt").text("-oproto=softrdma");

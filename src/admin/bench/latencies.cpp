@@ -8,7 +8,7 @@
 namespace rpcrdma::diagnosis {
 namespace {
 
-/// A bucket holds the times that agree in length and in this many leading bits.
+/// Durations share a bucket if they have the same bit length and this many leading bits in common.
 constexpr unsigned kKeptBits = 7;
 constexpr std::size_t kBucketsPerDoubling = std::size_t{1} << (kKeptBits - 1);
 

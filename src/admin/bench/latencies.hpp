@@ -7,7 +7,8 @@
 
 namespace rpcrdma::diagnosis {
 
-/// Any number of times, in constant space. Percentiles are good to 1%, and the rest is exact.
+/// A fine-grained latency histogram of constant size. Percentiles are accurate to 1%, and the other
+/// figures are exact.
 class Latencies {
  public:
   Latencies();
@@ -16,12 +17,12 @@ class Latencies {
 
   std::uint64_t count() const { return count_; }
 
-  // Each is zero if there are no times.
+  // Each figure is zero while the histogram is empty.
   Duration least() const { return least_; }
   Duration most() const { return most_; }
   Duration mean() const;
 
-  /// The time that this percentage of them do not exceed.
+  /// The latency that `percent` of the samples do not exceed.
   Duration percentile(double percent) const;
 
  private:

@@ -10,34 +10,34 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// Keeps a number of calls waiting, until its time is up and the last has ended.
-class Series {
+/// Keeps `depth` calls outstanding until the duration is over, then waits for the last reply.
+class WorkloadRun {
  public:
-  Series(Session& session, Partner* partner, const Workload& workload,
-         const OnProgress& on_progress)
-      : session_(session),
-        partner_(partner),
+  WorkloadRun(Session& client, TransferTarget* target, const Workload& workload,
+              const OnProgress& on_progress)
+      : client_(client),
+        target_(target),
         workload_(workload),
         on_progress_(on_progress),
-        ticker_(session.driver().loop()) {}
+        ticker_(client.runner().loop()) {}
 
   Result<Measurement> run(Duration duration) {
-    const std::uint64_t reconnects = session_.link().reconnects;
+    const std::uint64_t reconnects = client_.connection().reconnects;
     began_ = Clock::now();
     last_call_by_ = began_ + duration;
     tick();
     while (waiting_ < workload_.depth) {
       send();
     }
-    const auto waited = session_.driver().run_until([this] { return waiting_ == 0 || failure_; });
+    const auto waited = client_.runner().run_until([this] { return waiting_ == 0 || failure_; });
     if (!waited) {
-      give_up(waited.error());
+      stop_with(waited.error());
     }
     if (failure_) {
-      session_.renew();  // The handlers of the calls that still wait point at this object.
+      client_.reset();  // Cancels the outstanding calls, whose handlers point at this object.
       return *failure_;
     }
-    measured_.reconnects = session_.link().reconnects - reconnects;
+    measured_.reconnects = client_.connection().reconnects - reconnects;
     return std::move(measured_);
   }
 
@@ -51,12 +51,12 @@ class Series {
   void send() {
     const std::uint64_t number = sent_++;
     ++waiting_;
-    Call call = workload_.direction ? partner_->make_call(transfer(number))
+    Call call = workload_.direction ? target_->make_call(transfer(number))
                                     : nfs::make_call<nfs::v3::Null>({});
-    session_.client().call(std::move(call),
-                           [this, number, sent = Clock::now()](const Result<Reply>& reply) {
-                             on_reply(number, sent, reply);
-                           });
+    client_.rpc_client().call(std::move(call),
+                              [this, number, sent = Clock::now()](const Result<Reply>& reply) {
+                                on_reply(number, sent, reply);
+                              });
   }
 
   void on_reply(std::uint64_t number, TimePoint sent, const Result<Reply>& reply) {
@@ -66,11 +66,11 @@ class Series {
       return;
     }
     if (!reply) {
-      return give_up(reply.error());
+      return stop_with(reply.error());
     }
     if (workload_.direction) {
-      if (const Result<void> good = partner_->check(transfer(number), reply); !good) {
-        return give_up(good.error());
+      if (const Result<void> good = target_->check(transfer(number), reply); !good) {
+        return stop_with(good.error());
       }
     }
     measured_.latencies.add(now - sent);
@@ -78,16 +78,17 @@ class Series {
     if (now < last_call_by_) {
       send();
     } else if (waiting_ == 0) {
-      session_.driver().loop().stop();
+      client_.runner().loop().stop();
     }
   }
 
-  /// One timer watches all the calls, so that their own cost no more than a mount's.
+  /// One timer detects the timeout for all calls. A deadline on each call would add a cost that a
+  /// mount's calls do not have.
   void tick() {
     ticker_.start(kTick, [this] {
-      if (Clock::now() - began_ - measured_.elapsed > session_.patience()) {
-        return give_up({ErrorCode::timed_out, ETIMEDOUT,
-                        "the server gave no reply in " + in_seconds(session_.patience())});
+      if (Clock::now() - began_ - measured_.elapsed > client_.timeout()) {
+        return stop_with({ErrorCode::timed_out, ETIMEDOUT,
+                          "the server gave no reply in " + in_seconds(client_.timeout())});
       }
       if (on_progress_) {
         on_progress_(measured_);
@@ -96,13 +97,13 @@ class Series {
     });
   }
 
-  void give_up(const Error& error) {
+  void stop_with(const Error& error) {
     failure_ = failure_.value_or(error);
-    session_.driver().loop().stop();
+    client_.runner().loop().stop();
   }
 
-  Session& session_;
-  Partner* partner_;
+  Session& client_;
+  TransferTarget* target_;
   const Workload& workload_;
   const OnProgress& on_progress_;
   TimePoint began_;
@@ -114,28 +115,28 @@ class Series {
   Timer ticker_;
 };
 
-Result<Measurement> run_series(Session& session, Partner* partner, const Workload& workload,
-                               Duration duration, const OnProgress& on_progress) {
+Result<Measurement> run_for(Session& client, TransferTarget* target, const Workload& workload,
+                            Duration duration, const OnProgress& on_progress) {
   constexpr std::uint64_t kAnyNumber = std::numeric_limits<std::uint64_t>::max();
   if (workload.direction) {
-    if (auto ready = partner->prepare(*workload.direction, workload.size, kAnyNumber); !ready) {
+    if (auto ready = target->prepare(*workload.direction, workload.size, kAnyNumber); !ready) {
       return ready.error();
     }
   }
-  return Series(session, partner, workload, on_progress).run(duration);
+  return WorkloadRun(client, target, workload, on_progress).run(duration);
 }
 
 }  // namespace
 
-Result<Measurement> measure(Session& session, Partner* partner, const Workload& workload,
+Result<Measurement> measure(Session& client, TransferTarget* target, const Workload& workload,
                             Duration duration, const OnProgress& on_progress) {
-  // Credits and registered memory grow with demand.
-  if (auto warm = run_series(session, partner, workload, duration / 10, {}); !warm) {
+  // Warm up first: credits and registered memory grow with demand.
+  if (auto warm = run_for(client, target, workload, duration / 10, {}); !warm) {
     return warm;
   }
-  Result<Measurement> measured = run_series(session, partner, workload, duration, on_progress);
+  Result<Measurement> measured = run_for(client, target, workload, duration, on_progress);
   if (measured && workload.direction == Direction::write) {
-    if (const Result<void> same = partner->read_back(); !same) {
+    if (const Result<void> same = target->read_back(); !same) {
       return same.error();
     }
   }

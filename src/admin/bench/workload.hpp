@@ -1,3 +1,5 @@
+// src/admin/bench measures a server's latency and throughput without a mount. It runs on the
+// caller's thread, which it blocks, and makes its calls through admin/doctor.
 #pragma once
 
 #include <cstddef>
@@ -12,7 +14,8 @@ namespace rpcrdma::diagnosis {
 struct Workload {
   std::optional<Direction> direction;  ///< None means NFSv3 NULL calls.
   std::size_t size = 0;
-  std::size_t depth = 1;  ///< The calls that are kept waiting. The server's credits may send fewer.
+  /// Calls kept outstanding. The server's credit grant may let fewer be sent.
+  std::size_t depth = 1;
 
   bool operator==(const Workload&) const = default;
 };
@@ -25,9 +28,10 @@ struct Measurement {
 
 using OnProgress = Function<void(const Measurement& so_far)>;
 
-/// Makes calls for `duration`, after a tenth as long to warm up, and checks each reply. It fails at
-/// the first bad one, or when none comes for the session's patience. NULL calls need no partner.
-Result<Measurement> measure(Session& session, Partner* partner, const Workload& workload,
+/// Makes calls for `duration`, after a warm-up a tenth as long, and checks each reply. Fails at the
+/// first bad reply, or when no reply comes within the client's timeout. `target` may be null for
+/// NULL calls.
+Result<Measurement> measure(Session& client, TransferTarget* target, const Workload& workload,
                             Duration duration, const OnProgress& on_progress);
 
 }  // namespace rpcrdma::diagnosis

@@ -14,9 +14,9 @@
 namespace rpcrdma::control {
 namespace {
 
-constexpr auto kVisitDeadline = std::chrono::seconds(2);
+constexpr auto kConnectionTimeout = std::chrono::seconds(2);
 
-using Responder = decltype(Reception::Rules::respond);
+using Responder = decltype(RequestListener::Config::respond);
 
 UniqueFd unix_socket() {
   return UniqueFd(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
@@ -55,10 +55,11 @@ Result<void> clear_if_stale(const std::string& path) {
   return {};
 }
 
-class Listener final : public ControlSocket {
+class UnixControlSocket final : public ControlSocket {
  public:
-  ~Listener() override {
-    // A successor may have taken the name. The open socket pins our inode, so none can share it.
+  ~UnixControlSocket() override {
+    // A newer process may have bound the same path, so unlink only our own inode. The open socket
+    // pins that inode, so its number cannot have been reused.
     struct stat found{};
     if (!path_.empty() && ::lstat(path_.c_str(), &found) == 0 && found.st_dev == file_.st_dev &&
         found.st_ino == file_.st_ino) {
@@ -74,39 +75,41 @@ class Listener final : public ControlSocket {
     UniqueFd socket = unix_socket();
     if (!socket ||
         ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) != 0 ||
-        ::listen(socket.get(), Reception::kBacklog) != 0 || ::lstat(path.c_str(), &file_) != 0) {
+        ::listen(socket.get(), RequestListener::kBacklog) != 0 ||
+        ::lstat(path.c_str(), &file_) != 0) {
       return socket_error(errno, path);
     }
     path_ = path;
-    // Rights come from the caller's credentials. If this fails, fewer users can look: no harm.
+    // Privilege comes from SO_PEERCRED and not from the mode. If this call fails, fewer users can
+    // ask for status, which is harmless.
     ::fchmodat(AT_FDCWD, path.c_str(), 0666, AT_SYMLINK_NOFOLLOW);
-    const auto rights_of = [owner = ::geteuid()](int visitor) {
-      const std::optional<uid_t> user = peer_user(visitor);
-      return user == 0U || user == owner ? Rights::change : Rights::look;
+    const auto privilege_of = [owner = ::geteuid()](int connection) {
+      const std::optional<uid_t> user = peer_user(connection);
+      return user == 0U || user == owner ? Privilege::full : Privilege::status_only;
     };
-    auto reception = Reception::open(loop, std::move(socket),
-                                     {.request_end = "\n",
-                                      .max_request_size = kMaxRequestSize,
-                                      .patience = kVisitDeadline,
-                                      .answer_patience = kExportsPatience,
-                                      .rights_of = rights_of,
-                                      .respond = std::move(respond)});
-    if (!reception) {
-      return reception.error();
+    auto requests = RequestListener::open(loop, std::move(socket),
+                                          {.request_end = "\n",
+                                           .max_request_size = kMaxRequestSize,
+                                           .io_timeout = kConnectionTimeout,
+                                           .answer_timeout = kExportsTimeout,
+                                           .privilege_of = privilege_of,
+                                           .respond = std::move(respond)});
+    if (!requests) {
+      return requests.error();
     }
-    reception_ = std::move(*reception);
+    requests_ = std::move(*requests);
     return {};
   }
 
  private:
-  std::string path_;  ///< Empty until the file is ours.
+  std::string path_;  ///< Empty until the socket is bound.
   struct stat file_{};
-  std::unique_ptr<Reception> reception_;
+  std::unique_ptr<RequestListener> requests_;
 };
 
 Result<std::unique_ptr<ControlSocket>> open_at(EventLoop& loop, const std::string& path,
                                                Responder respond) {
-  auto listener = std::make_unique<Listener>();
+  auto listener = std::make_unique<UnixControlSocket>();
   if (const Result<void> listening = listener->listen(loop, path, std::move(respond)); !listening) {
     return listening.error();
   }
@@ -119,12 +122,13 @@ Result<std::unique_ptr<ControlSocket>> open_for_mount(EventLoop& loop, const Mou
   if (!path) {
     return path.error();
   }
-  // The number in its name is ours now, even if an earlier holder is still on its way out.
+  // The path holds a device number or process id that is now ours, so an existing socket is stale
+  // even if its process has yet to exit.
   ::unlink(path->c_str());
   return open_at(loop, *path,
-                 [mount, held = std::move(controls)](std::string_view request, Rights rights,
+                 [mount, held = std::move(controls)](std::string_view request, Privilege privilege,
                                                      const OnReply& reply) {
-                   reply(answer(mount, held, request, rights));
+                   reply(answer(mount, held, request, privilege));
                  });
 }
 
@@ -141,8 +145,8 @@ Result<std::unique_ptr<ControlSocket>> open_daemon_socket(EventLoop& loop, const
   }
   return open_at(
       loop, *chosen,
-      [held = std::move(controls)](std::string_view request, Rights rights, OnReply reply) {
-        answer(held, request, rights, std::move(reply));
+      [held = std::move(controls)](std::string_view request, Privilege privilege, OnReply reply) {
+        answer(held, request, privilege, std::move(reply));
       });
 }
 

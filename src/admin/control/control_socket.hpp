@@ -1,3 +1,8 @@
+// src/admin/control is both ends of the control socket, through which rpcrdmactl talks to rpcrdmad
+// and to each mount: where the sockets are, the protocol, and the JSON of a status. The listening
+// end runs on the program's event loop, and reaches the program only through controls.hpp. The
+// querying end (query.hpp) blocks its caller. It may call admin/log, admin/metrics and the
+// library's public interface.
 #pragma once
 
 #include <memory>
@@ -10,9 +15,11 @@
 
 namespace rpcrdma::control {
 
-/// Answers rpcrdmactl for as long as it lives, and removes its socket afterwards. Any local user
-/// may ask for status. Only root and this process's user may ask for anything else, since even the
-/// log names other users' files.
+/// Answers rpcrdmactl until it is destroyed, and then removes its socket. Any local user may ask
+/// for status. Only root and this process's user may ask for anything else, since even the log
+/// names other users' files.
+///
+/// Create and destroy it on the loop's thread. Once open, it never blocks the loop.
 ///
 /// Make and destroy it on the loop's thread, which it never blocks once it is open.
 class ControlSocket {
@@ -21,8 +28,8 @@ class ControlSocket {
 };
 
 /// An empty `path` means the default: /run/rpcrdma/rpcrdmad.sock for root, and the same name in a
-/// runtime directory of their own for other users. A socket left by a killed daemon is replaced.
-/// One that a daemon still holds is not, and the error's number is then EADDRINUSE.
+/// private runtime directory for other users. A socket left by a killed daemon is replaced. If a
+/// daemon still listens on the socket, this fails with EADDRINUSE.
 Result<std::unique_ptr<ControlSocket>> open_daemon_socket(EventLoop& loop, const std::string& path,
                                                           DaemonControls controls);
 

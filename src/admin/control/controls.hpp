@@ -1,6 +1,6 @@
 #pragma once
 
-// What a program gives its control socket to answer with.
+// The callbacks and facts from which a control socket builds its answers.
 
 #include <cstdint>
 #include <memory>
@@ -23,7 +23,7 @@ struct ExportsQuery {
   enum class Action : std::uint8_t { list, reload, explain };
 
   Action action = Action::list;
-  std::string client;  ///< To explain.
+  std::string client;  ///< `client` and `path` are used only by Action::explain.
   std::string path;
 };
 
@@ -36,30 +36,34 @@ struct ExportTrouble {
   std::uint64_t io = 0;
 };
 
-/// What rpcrdmactl may ask of the daemon. Each runs on the loop.
+/// What rpcrdmactl may ask of the daemon. Every callback runs on the loop.
 struct DaemonControls {
   Function<ServerStatus()> status;
-  /// Whether nobody misses a listener that is waiting. Without it, every one is missed.
+  /// Whether the daemon counts as healthy while this listener is not listening. If the callback is
+  /// unset, every listener is required.
   Function<bool(const Url&)> is_optional;
   Function<std::vector<ExportTrouble>()> troubled_exports;
-  /// It may answer later, on the loop, even after the socket is gone.
+  /// May answer later, on the loop, even after the socket has been destroyed.
   Function<void(const ExportsQuery&, OnResult)> exports;
   std::shared_ptr<LogHistory> history;
-  std::string settings;  ///< Those in force, as lines for a bug report. They must hold no secret.
+  /// The settings in force, as lines for a bug report. They must hold no secret.
+  std::string settings;
   Function<StateReport()> state_report;
 };
 
-/// What rpcrdmactl may ask of a mount. Each runs on the loop.
+/// What rpcrdmactl may ask of a mount. Every callback runs on the loop.
 struct MountControls {
   Function<ClientStatus()> status;
   Task reconnect;
   Function<std::size_t()> unwritten_bytes;
   std::string options;          ///< The mount's settings, spelled as mount options.
   std::string version = "3";    ///< Of NFS.
-  std::string locks = "local";  ///< Where they are kept: see docs/reference/rpcrdmactl.md.
+  std::string locks = "local";  ///< Where locks are held: see docs/reference/rpcrdmactl.md.
   Function<std::string()> export_problem;  ///< Empty unless the server has taken the export away.
-  Function<bool()> server_busy;            ///< It answers some call only by asking for it again.
-  Function<bool()> unmounted;  ///< It has left the mount table, and only writes out what is left.
+  /// Whether the server keeps telling the client to retry some call later.
+  Function<bool()> server_busy;
+  /// Whether the mount has left the mount table, and only writes out queued data.
+  Function<bool()> unmounted;
   std::shared_ptr<LogHistory> history;
 };
 

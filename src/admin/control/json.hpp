@@ -1,6 +1,6 @@
 #pragma once
 
-// The name alone, since the whole of nlohmann/json.hpp takes seconds to compile.
+// Only a forward declaration, since the whole of nlohmann/json.hpp takes seconds to compile.
 
 #include <nlohmann/json_fwd.hpp>
 

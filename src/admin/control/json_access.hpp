@@ -1,6 +1,6 @@
 #pragma once
 
-// For reading what another process said: one of another version may leave any key out.
+// Tolerant access to JSON from another process, which may be of another version and lack any key.
 
 #include <nlohmann/json.hpp>
 #include <string>
@@ -9,22 +9,22 @@
 
 namespace rpcrdma::control {
 
-/// Null if it is absent.
-inline const Json& part(const Json& object, const std::string& key) {
+/// Null if the key is absent.
+inline const Json& value_at(const Json& object, const std::string& key) {
   static const Json kNothing;
   const auto found = object.find(key);
   return found != object.end() ? *found : kNothing;
 }
 
-/// Zero if it is absent.
+/// Zero if the key is absent.
 inline double number_at(const Json& object, const std::string& key) {
-  const Json& value = part(object, key);
+  const Json& value = value_at(object, key);
   return value.is_number() ? value.get<double>() : 0;
 }
 
-/// Empty if it is absent.
+/// Empty if the key is absent.
 inline std::string text_at(const Json& object, const std::string& key) {
-  const Json& value = part(object, key);
+  const Json& value = value_at(object, key);
   return value.is_string() ? value.get<std::string>() : "";
 }
 

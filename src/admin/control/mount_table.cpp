@@ -83,7 +83,7 @@ bool is_within_any(const std::vector<MountEntry>& mounts, const fs::path& path) 
   });
 }
 
-/// realpath, except that names in our mounts are taken as they are.
+/// Like realpath(3), except that names inside our mounts are not looked up.
 fs::path resolve_outside(const std::vector<MountEntry>& mounts, const fs::path& absolute) {
   std::deque<fs::path> names(absolute.begin(), absolute.end());
   fs::path resolved;
@@ -131,7 +131,8 @@ Result<std::vector<MountEntry>> read_mount_table() {
 }
 
 Result<MountEntry> find_mount(const std::vector<MountEntry>& mounts, const std::string& path) {
-  // An exact name needs no look-up at all, so not even another's dead mount above it is touched.
+  // Try the exact path first. That needs no lookup, so it cannot hang on a dead mount of another
+  // file system further up the path.
   const MountEntry* mount = topmost_at(mounts, path);
   if (mount == nullptr) {
     std::error_code ignored;

@@ -15,7 +15,7 @@ struct MountEntry {
   std::string mount_point;
   std::string source;  ///< `HOST:/EXPORT`
   std::string device;  ///< `0:53`. Unique on the machine, and the same through binds and moves.
-  uid_t owner = 0;     ///< Who mounted it. Only root can claim to be another.
+  uid_t owner = 0;     ///< Who mounted it. Only root can mount under another user's id.
 
   bool operator==(const MountEntry&) const = default;
 };

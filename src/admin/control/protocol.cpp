@@ -24,7 +24,7 @@ namespace {
 /// Copying and printing JSON recurse, so nothing deeper is accepted from a peer.
 constexpr std::size_t kMaxDepth = 16;
 
-/// Each key is compared with all before it in its object.
+/// Bounds the keys of one object, since the parser compares each key with all earlier keys.
 constexpr std::size_t kMaxKeys = 4 * ProcedureStatus::kMaxListed;
 
 /// In the order of ExportsQuery::Action.
@@ -32,24 +32,25 @@ constexpr std::array<std::string_view, 3> kExportsCommands{"exports", "reload", 
 
 const TimePoint kStarted = std::chrono::steady_clock::now();
 
-/// Builds nothing: with a callback, the library takes quadratic time to build a list of objects.
+/// Checks depth and keys in a separate pass that builds no value. With a callback, nlohmann/json
+/// takes quadratic time to build an array of objects.
 bool is_within_limits(std::string_view text) {
   std::array<std::size_t, kMaxDepth + 2> keys{};  // In the open object at each depth.
-  bool is_sound = true;
-  const auto vet = [&](int signed_depth, Json::parse_event_t event, const Json& parsed) {
+  bool is_valid = true;
+  const auto check_event = [&](int signed_depth, Json::parse_event_t event, const Json& parsed) {
     const auto depth = static_cast<std::size_t>(signed_depth);
     if (depth > kMaxDepth) {
-      is_sound = false;
+      is_valid = false;
     } else if (event == Json::parse_event_t::object_start) {
       keys.at(depth + 1) = 0;
     } else if (event == Json::parse_event_t::key) {
       const auto& key = parsed.get_ref<const std::string&>();
-      is_sound = is_sound && ++keys.at(depth) <= kMaxKeys && printable(key) == key;
+      is_valid = is_valid && ++keys.at(depth) <= kMaxKeys && printable(key) == key;
     }
     return false;
   };
-  std::ignore = Json::parse(text, vet, /*allow_exceptions=*/false);
-  return is_sound;
+  std::ignore = Json::parse(text, check_event, /*allow_exceptions=*/false);
+  return is_valid;
 }
 
 void make_printable(Json& json) {
@@ -70,14 +71,14 @@ Json parse_object(std::string_view text) {
   return parsed.is_object() ? std::move(parsed) : Json();
 }
 
-std::string envelope(const char* key, Json value) {
+std::string encode_message(const char* key, Json value) {
   Json message{{"protocol", kProtocolVersion}};
   message[key] = std::move(value);
   // By default one string that is not UTF-8 would throw, and end the process.
   return message.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 
-std::string refusal(std::string_view why) { return envelope("error", printable(why)); }
+std::string error_reply(std::string_view why) { return encode_message("error", printable(why)); }
 
 std::int64_t milliseconds(Duration duration) {
   return std::chrono::duration_cast<std::chrono::milliseconds>(duration).count();
@@ -85,7 +86,7 @@ std::int64_t milliseconds(Duration duration) {
 
 Json describe(const ConnectionStatus& connection) {
   Json json{{"conn", connection.id}, {"state", to_string(connection.state)}};
-  json.update(describe_link(connection));
+  json.update(describe_negotiated(connection));
   json["in_flight"] = connection.in_flight;
   Json& waits = json["waits"] = Json::array();
   for (const WaitStatus& wait : connection.waits) {
@@ -118,13 +119,13 @@ Json describe(const ListenerStatus& listener) {
 }
 
 void describe_exports(const DaemonControls& controls, Json& daemon) {
-  constexpr std::size_t kMostListed = 256;
+  constexpr std::size_t kMaxListed = 256;
   const auto troubled =
       controls.troubled_exports ? controls.troubled_exports() : std::vector<ExportTrouble>();
   daemon["exports_waiting"] = std::ranges::count(troubled, false, &ExportTrouble::is_served);
   Json& listed = daemon["export_trouble"] = Json::array();
   for (const ExportTrouble& one :
-       std::span(troubled).first(std::min(troubled.size(), kMostListed))) {
+       std::span(troubled).first(std::min(troubled.size(), kMaxListed))) {
     listed.push_back(
         {{"export", printable(one.path)},
          {"served", one.is_served},
@@ -185,28 +186,29 @@ Json split_to_json(std::istream&& text, char separator) {
   return pieces;
 }
 
-/// The commands that the daemon and mounts share. They change nothing, but tell what is private.
-bool is_inquiry(std::string_view command) {
+/// The commands that the daemon and mounts share. They change nothing, but their answers are
+/// private.
+bool is_private_query(std::string_view command) {
   return command == "logs" || command == "outages" || command == "settings";
 }
 
-std::string answer_inquiry(std::string_view command, std::string_view request, LogHistory* history,
-                           const std::string& settings) {
+std::string answer_private_query(std::string_view command, std::string_view request,
+                                 LogHistory* history, const std::string& settings) {
   if (command == "settings") {
-    return envelope("result",
-                    {{"command_line", split_to_json(std::ifstream("/proc/self/cmdline"), '\0')},
-                     {"settings", split_to_json(std::istringstream(settings), '\n')},
-                     {"limits", split_to_json(std::ifstream("/proc/self/limits"), '\n')}});
+    return encode_message(
+        "result", {{"command_line", split_to_json(std::ifstream("/proc/self/cmdline"), '\0')},
+                   {"settings", split_to_json(std::istringstream(settings), '\n')},
+                   {"limits", split_to_json(std::ifstream("/proc/self/limits"), '\n')}});
   }
   if (history == nullptr) {
-    return refusal("it keeps no history of its log");
+    return error_reply("it keeps no history of its log");
   }
   if (command == "outages") {
-    return envelope("result", {{"outages", history->outages()}});
+    return encode_message("result", {{"outages", history->outages()}});
   }
   const Json from = parse_object(request)["from"];
-  return envelope("result",
-                  history->page(from.is_number_unsigned() ? from.get<std::uint64_t>() : 0));
+  return encode_message("result",
+                        history->page(from.is_number_unsigned() ? from.get<std::uint64_t>() : 0));
 }
 
 Result<std::string> decode_request(std::string_view text) {
@@ -222,12 +224,12 @@ Result<std::string> decode_request(std::string_view text) {
 }
 
 std::string unknown_command(std::string_view program, std::string_view command) {
-  return refusal(fmt::format("{} {} has no command '{}'", program, RPCRDMA_VERSION, command));
+  return error_reply(fmt::format("{} {} has no command '{}'", program, RPCRDMA_VERSION, command));
 }
 
 }  // namespace
 
-Json describe_link(const ConnectionStatus& connection) {
+Json describe_negotiated(const ConnectionStatus& connection) {
   Json json{{"transport", to_string(connection.transport)}};
   if (connection.peer.family() != AddressFamily::any) {
     json["peer"] = printable(connection.peer.to_string());
@@ -265,60 +267,62 @@ Json describe_daemon(const DaemonControls& controls) {
   return json;
 }
 
-void answer(const DaemonControls& controls, std::string_view request, Rights rights,
+void answer(const DaemonControls& controls, std::string_view request, Privilege privilege,
             OnReply reply) {
   const Result<std::string> command = decode_request(request);
   if (!command) {
-    return reply(refusal(command.error().message));
+    return reply(error_reply(command.error().message));
   }
   if (*command == "status") {
     Json status = describe_daemon(controls);
     if (controls.state_report) {
-      status["nfs4"] = describe_state(controls.state_report(), rights);
+      status["nfs4"] = describe_state(controls.state_report(), privilege);
     }
-    return reply(envelope("result", std::move(status)));
+    return reply(encode_message("result", std::move(status)));
   }
   const auto* const action = std::ranges::find(kExportsCommands, *command);
-  if (!is_inquiry(*command) && (action == kExportsCommands.end() || !controls.exports)) {
+  if (!is_private_query(*command) && (action == kExportsCommands.end() || !controls.exports)) {
     return reply(unknown_command("rpcrdmad", *command));
   }
-  if (rights != Rights::change) {
-    return reply(refusal("only root and the user who runs it may do that; use sudo"));
+  if (privilege != Privilege::full) {
+    return reply(error_reply("only root and the user who runs it may do that; use sudo"));
   }
-  if (is_inquiry(*command)) {
-    return reply(answer_inquiry(*command, request, controls.history.get(), controls.settings));
+  if (is_private_query(*command)) {
+    return reply(
+        answer_private_query(*command, request, controls.history.get(), controls.settings));
   }
   const Json fields = parse_object(request);
-  controls.exports({static_cast<ExportsQuery::Action>(action - kExportsCommands.begin()),
-                    text_at(fields, "client"), text_at(fields, "path")},
-                   [send = std::move(reply)](const Result<Json>& result) {
-                     send(result ? envelope("result", *result) : refusal(result.error().message));
-                   });
+  controls.exports(
+      {static_cast<ExportsQuery::Action>(action - kExportsCommands.begin()),
+       text_at(fields, "client"), text_at(fields, "path")},
+      [send = std::move(reply)](const Result<Json>& result) {
+        send(result ? encode_message("result", *result) : error_reply(result.error().message));
+      });
 }
 
 std::string answer(const MountEntry& mount, const MountControls& controls, std::string_view request,
-                   Rights rights) {
+                   Privilege privilege) {
   const Result<std::string> command = decode_request(request);
   if (!command) {
-    return refusal(command.error().message);
+    return error_reply(command.error().message);
   }
   if (*command == "status") {
-    return envelope("result", describe_mount(mount, controls));
+    return encode_message("result", describe_mount(mount, controls));
   }
-  if (!is_inquiry(*command) && *command != "reconnect") {
+  if (!is_private_query(*command) && *command != "reconnect") {
     return unknown_command("mount.rpcrdma", *command);
   }
-  if (rights != Rights::change) {
-    return refusal("only root and the user who mounted it may do that; use sudo");
+  if (privilege != Privilege::full) {
+    return error_reply("only root and the user who mounted it may do that; use sudo");
   }
-  if (is_inquiry(*command)) {
-    return answer_inquiry(*command, request, controls.history.get(), controls.options);
+  if (is_private_query(*command)) {
+    return answer_private_query(*command, request, controls.history.get(), controls.options);
   }
   controls.reconnect();
-  return envelope("result", Json::object());
+  return encode_message("result", Json::object());
 }
 
-std::string encode_request(std::string_view command) { return envelope("command", command); }
+std::string encode_request(std::string_view command) { return encode_message("command", command); }
 
 std::string encode_request(const ExportsQuery& query) {
   const Json request{{"protocol", kProtocolVersion},

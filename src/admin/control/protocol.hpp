@@ -24,17 +24,18 @@ inline constexpr std::size_t kMaxRequestSize = 4096;
 inline constexpr std::size_t kMaxReplySize = std::size_t{16} << 20;
 
 /// How long both ends wait for an answer about the exports, which may take lookups.
-inline constexpr std::chrono::seconds kExportsPatience{60};
+inline constexpr std::chrono::seconds kExportsTimeout{60};
 
 /// Asks for LogHistory::page().
 struct LogsQuery {
   std::uint64_t from = 0;
 };
 
-/// The reply to any bytes at all. The daemon may give it later.
-void answer(const DaemonControls& controls, std::string_view request, Rights rights, OnReply reply);
+/// Answers a request, which may be arbitrary bytes. The daemon may call `reply` after returning.
+void answer(const DaemonControls& controls, std::string_view request, Privilege privilege,
+            OnReply reply);
 std::string answer(const MountEntry& mount, const MountControls& controls, std::string_view request,
-                   Rights rights);
+                   Privilege privilege);
 
 std::string encode_request(std::string_view command);
 std::string encode_request(const ExportsQuery& query);
@@ -46,7 +47,7 @@ Result<Json> decode_reply(std::string_view reply);
 /// The result of `status`.
 Json describe_daemon(const DaemonControls& controls);
 
-/// Who is connected to whom, and what they negotiated, under the connection log's names.
-Json describe_link(const ConnectionStatus& connection);
+/// A connection's addresses and negotiated parameters, under the field names of the connection log.
+Json describe_negotiated(const ConnectionStatus& connection);
 
 }  // namespace rpcrdma::control

@@ -14,19 +14,19 @@
 namespace rpcrdma::control {
 namespace {
 
-Error silence() {
+Error no_answer_error() {
   return {ErrorCode::timed_out, ETIMEDOUT,
           "its process does not answer; look for a stopped or stuck one with ps"};
 }
 
-Error hang_up() {
+Error hang_up_error() {
   return {ErrorCode::timed_out, ECONNRESET,
           "its process hung up without an answer, so it is stopping or busy; try again"};
 }
 
 Error connect_error(int number, const std::string& path) {
   if (number == EAGAIN) {
-    return silence();  // Earlier callers fill its backlog.
+    return no_answer_error();  // Earlier callers fill its backlog.
   }
   if (number == ENOENT || number == ECONNREFUSED) {
     return {ErrorCode::unreachable, number, "no process listens on " + printable(path)};
@@ -34,33 +34,33 @@ Error connect_error(int number, const std::string& path) {
   return errno_error(number, "cannot connect to " + printable(path));
 }
 
-Result<UniqueFd> send_request(const Endpoint& endpoint, const std::string& request) {
-  const Result<sockaddr_un> address = unix_address(endpoint.path);
+Result<UniqueFd> send_request(const SocketLocation& location, const std::string& request) {
+  const Result<sockaddr_un> address = unix_address(location.path);
   if (!address) {
     return address.error();
   }
   UniqueFd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (!socket ||
       ::connect(socket.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) != 0) {
-    return connect_error(errno, endpoint.path);
+    return connect_error(errno, location.path);
   }
   if (const auto user = peer_user(socket.get());
-      endpoint.owner && user != 0U && user != endpoint.owner) {
+      location.owner && user != 0U && user != location.owner) {
     return Error{ErrorCode::denied, EPERM,
                  fmt::format("{} is held by a user other than its owner, {}; remove it",
-                             printable(endpoint.path), *endpoint.owner)};
+                             printable(location.path), *location.owner)};
   }
   // A request is far smaller than a new socket's buffer.
   if (::send(socket.get(), request.data(), request.size(), MSG_NOSIGNAL) < 0) {
-    return hang_up();
+    return hang_up_error();
   }
   return socket;
 }
 
-struct Exchange {
-  UniqueFd socket;  ///< Open until the outcome is known.
+struct PendingQuery {
+  UniqueFd socket;  ///< Open until the result is known.
   std::string reply;
-  Result<Json> outcome = silence();
+  Result<Json> result = no_answer_error();
 
   void receive() {
     std::array<char, 65536> bytes{};
@@ -70,25 +70,25 @@ struct Exchange {
     }
     reply.append(bytes.data(), static_cast<std::size_t>(std::max<ssize_t>(count, 0)));
     if (count <= 0 || reply.ends_with('\n') || reply.size() > kMaxReplySize) {
-      outcome = reply.empty() ? hang_up() : decode_reply(reply);
+      result = reply.empty() ? hang_up_error() : decode_reply(reply);
       socket.reset();
     }
   }
 };
 
-void receive_all(std::vector<Exchange>& exchanges, TimePoint deadline) {
-  while (std::ranges::any_of(exchanges, [](const Exchange& one) { return bool(one.socket); })) {
+void receive_all(std::vector<PendingQuery>& queries, TimePoint deadline) {
+  while (std::ranges::any_of(queries, [](const PendingQuery& one) { return bool(one.socket); })) {
     const auto left =
         std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
     std::vector<pollfd> wanted;
-    wanted.reserve(exchanges.size());
-    for (const Exchange& exchange : exchanges) {
-      wanted.push_back({.fd = exchange.socket.get(), .events = POLLIN});
+    wanted.reserve(queries.size());
+    for (const PendingQuery& pending : queries) {
+      wanted.push_back({.fd = pending.socket.get(), .events = POLLIN});
     }
     ::poll(wanted.data(), wanted.size(), std::max(static_cast<int>(left.count()), 0));
     for (std::size_t index = 0; index < wanted.size(); ++index) {
       if (wanted[index].revents != 0) {
-        exchanges[index].receive();
+        queries[index].receive();
       }
     }
     if (left.count() <= 0) {
@@ -97,45 +97,44 @@ void receive_all(std::vector<Exchange>& exchanges, TimePoint deadline) {
   }
 }
 
-std::vector<Result<Json>> exchange_all(std::span<const Endpoint> endpoints,
-                                       const std::string& request, Duration patience) {
-  const TimePoint deadline = std::chrono::steady_clock::now() + patience;
-  std::vector<Exchange> exchanges;
-  for (const Endpoint& endpoint : endpoints) {
-    Exchange& exchange = exchanges.emplace_back();
-    if (Result<UniqueFd> socket = send_request(endpoint, request)) {
-      exchange.socket = std::move(*socket);
+std::vector<Result<Json>> ask_all(std::span<const SocketLocation> locations,
+                                  const std::string& request, Duration timeout) {
+  const TimePoint deadline = std::chrono::steady_clock::now() + timeout;
+  std::vector<PendingQuery> queries;
+  for (const SocketLocation& location : locations) {
+    PendingQuery& pending = queries.emplace_back();
+    if (Result<UniqueFd> socket = send_request(location, request)) {
+      pending.socket = std::move(*socket);
     } else {
-      exchange.outcome = socket.error();
+      pending.result = socket.error();
     }
   }
-  receive_all(exchanges, deadline);
-  std::vector<Result<Json>> outcomes;
-  outcomes.reserve(exchanges.size());
-  for (Exchange& exchange : exchanges) {
-    outcomes.push_back(std::move(exchange.outcome));
+  receive_all(queries, deadline);
+  std::vector<Result<Json>> results;
+  results.reserve(queries.size());
+  for (PendingQuery& pending : queries) {
+    results.push_back(std::move(pending.result));
   }
-  return outcomes;
+  return results;
 }
 
 }  // namespace
 
-std::vector<Result<Json>> ask(std::span<const Endpoint> endpoints, std::string_view command,
-                              Duration patience) {
-  return exchange_all(endpoints, encode_request(command), patience);
+std::vector<Result<Json>> ask(std::span<const SocketLocation> locations, std::string_view command,
+                              Duration timeout) {
+  return ask_all(locations, encode_request(command), timeout);
 }
 
-Result<Json> ask(const Endpoint& daemon, const ExportsQuery& query) {
+Result<Json> ask(const SocketLocation& daemon, const ExportsQuery& query) {
   // A listing needs no lookup, so only a frozen daemon is slow with it.
-  constexpr std::chrono::seconds kListPatience{10};
+  constexpr std::chrono::seconds kListTimeout{10};
   const bool only_lists = query.action == ExportsQuery::Action::list;
-  return exchange_all({&daemon, 1}, encode_request(query),
-                      only_lists ? kListPatience : kExportsPatience)
+  return ask_all({&daemon, 1}, encode_request(query), only_lists ? kListTimeout : kExportsTimeout)
       .front();
 }
 
-Result<Json> ask(const Endpoint& endpoint, LogsQuery query, Duration patience) {
-  return exchange_all({&endpoint, 1}, encode_request(query), patience).front();
+Result<Json> ask(const SocketLocation& location, LogsQuery query, Duration timeout) {
+  return ask_all({&location, 1}, encode_request(query), timeout).front();
 }
 
 }  // namespace rpcrdma::control

@@ -9,18 +9,21 @@
 
 namespace rpcrdma::control {
 
-/// Sends one command to all of the endpoints at once, and returns their results in the same order.
-/// It blocks for at most `patience` in all, however many are frozen.
+/// Sends one command to all of the sockets at once, and returns the results in the same order.
+/// Blocks for at most `timeout` in total, however many processes are frozen.
+///
+/// An error's code is `timed_out` if the process exists but does not answer, and `unreachable` if
+/// it is gone. The message calls the process "it", so the caller must put a name in front.
 ///
 /// An error's code is `timed_out` if the process is there and silent, and `unreachable` if it is
 /// gone. Its message calls the process "it", for the caller to name.
-std::vector<Result<Json>> ask(std::span<const Endpoint> endpoints, std::string_view command,
-                              Duration patience);
+std::vector<Result<Json>> ask(std::span<const SocketLocation> locations, std::string_view command,
+                              Duration timeout);
 
-/// The same, for a daemon's exports. It blocks for at most kExportsPatience.
-Result<Json> ask(const Endpoint& daemon, const ExportsQuery& query);
+/// Asks the daemon about its exports. Blocks for at most kExportsTimeout.
+Result<Json> ask(const SocketLocation& daemon, const ExportsQuery& query);
 
-/// The same, for a page of a log.
-Result<Json> ask(const Endpoint& endpoint, LogsQuery query, Duration patience);
+/// Asks for one page of a process's log history.
+Result<Json> ask(const SocketLocation& location, LogsQuery query, Duration timeout);
 
 }  // namespace rpcrdma::control

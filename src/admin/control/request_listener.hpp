@@ -14,68 +14,77 @@
 
 namespace rpcrdma::control {
 
-enum class Rights : std::uint8_t { look, change };
+/// What a caller may ask for.
+enum class Privilege : std::uint8_t {
+  status_only,  ///< Any local user.
+  full,         ///< Root, and the user who runs the process.
+};
 
 using OnReply = Function<void(std::string reply)>;
 
-/// Serves a listening socket whose every connection carries one request and one reply. It never
-/// blocks the loop, and bounds the number of visitors, their time and the size of their requests.
-class Reception {
+/// Serves a listening socket on which each connection carries one request and one reply. It never
+/// blocks the loop, and it bounds the number of connections, their idle time and the size of a
+/// request.
+class RequestListener {
  public:
-  /// For each kind of rights, so that other users cannot crowd out root.
-  static constexpr std::ptrdiff_t kMaxVisitors = 16;
+  /// Counted for each privilege separately, so that other users cannot crowd out root.
+  static constexpr std::ptrdiff_t kMaxConnections = 16;
   static constexpr int kBacklog = 64;
 
-  struct Rules {
-    std::string_view request_end;  ///< A constant.
+  struct Config {
+    std::string_view request_end;  ///< The terminator of a request. It must be a string literal.
     std::size_t max_request_size = 0;
-    Duration patience{};         ///< For the request, and then for each part of the reply,
-    Duration answer_patience{};  ///< and this much more if the answer comes later.
-    Function<Rights(int socket)> rights_of;
-    /// Gets the request without its end, or as much as is allowed of one that has none.
-    Function<void(std::string_view request, Rights rights, OnReply reply)> respond;
+    Duration io_timeout{};      ///< For the whole request, and then for each part of the reply.
+    Duration answer_timeout{};  ///< Added to io_timeout while `respond` has yet to answer.
+    Function<Privilege(int socket)> privilege_of;
+    /// Gets the request without its terminator, or the first max_request_size bytes of a request
+    /// that has no terminator.
+    Function<void(std::string_view request, Privilege privilege, OnReply reply)> respond;
   };
 
-  static Result<std::unique_ptr<Reception>> open(EventLoop& loop, UniqueFd listener, Rules rules);
+  static Result<std::unique_ptr<RequestListener>> open(EventLoop& loop, UniqueFd listener,
+                                                       Config config);
 
  private:
-  struct Visitor {
-    Visitor(EventLoop& loop, UniqueFd accepted, Rights granted)
-        : socket(std::move(accepted)), rights(granted), deadline(loop) {}
+  struct AcceptedConnection {
+    AcceptedConnection(EventLoop& loop, UniqueFd accepted, Privilege granted)
+        : socket(std::move(accepted)), privilege(granted), deadline(loop) {}
 
-    /// A part of a request counts for nothing, or a trickle could hold a place for hours.
-    std::size_t progress() const { return asked ? 1 + sent : 0; }
+    /// A partial request is not progress, or a peer that trickles bytes could stay for hours.
+    std::size_t progress() const { return reply_target ? 1 + sent : 0; }
 
     UniqueFd socket;
-    Rights rights;
+    Privilege privilege;
     EventLoop::Watch watch;
     Timer deadline;
     std::string request;
-    std::shared_ptr<Visitor*> asked;  ///< Set once the request is whole. A late reply watches it.
+    /// Set once the request is complete. The reply callback holds a weak_ptr to this, so that a
+    /// late reply to a closed connection is dropped.
+    std::shared_ptr<AcceptedConnection*> reply_target;
     std::string reply;
     std::size_t sent = 0;
   };
 
-  Reception(EventLoop& loop, UniqueFd listener, Rules rules)
+  RequestListener(EventLoop& loop, UniqueFd listener, Config config)
       : loop_(loop),
-        rules_(std::move(rules)),
+        config_(std::move(config)),
         listener_(std::move(listener)),
         accept_retry_(loop) {}
 
-  void admit();
-  bool make_room(Rights rights);
-  void pass_on(Visitor& visitor, std::string_view request);
-  void allow(Visitor& visitor, Duration time);
-  /// Returns false when the visit is over.
-  bool attend(Visitor& visitor);
+  void accept_connection();
+  bool make_room(Privilege privilege);
+  void dispatch(AcceptedConnection& connection, std::string_view request);
+  void start_timeout(AcceptedConnection& connection, Duration time);
+  /// Receives or sends what it can. Returns false when the connection is to be closed.
+  bool handle_io(AcceptedConnection& connection);
 
   EventLoop& loop_;
-  Rules rules_;
+  Config config_;
   UniqueFd listener_;
   EventLoop::Watch watch_;
   Timer accept_retry_;
-  std::uint64_t visits_ = 0;
-  std::map<std::uint64_t, Visitor> visitors_;  ///< In order of arrival.
+  std::uint64_t accepted_ = 0;
+  std::map<std::uint64_t, AcceptedConnection> connections_;  ///< In order of arrival.
 };
 
 }  // namespace rpcrdma::control

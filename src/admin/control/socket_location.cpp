@@ -16,11 +16,11 @@ namespace {
 
 constexpr std::string_view kDaemonDirectory = "rpcrdma";
 constexpr std::string_view kDaemonSocket = "rpcrdmad.sock";
-/// Apart from the daemon's directory, which a service manager removes when the daemon stops.
+/// Separate from the daemon's directory, which systemd removes when the daemon stops.
 constexpr std::string_view kMountDirectory = "rpcrdma-mounts";
 constexpr std::string_view kDrainingPrefix = "draining-";
 
-/// Best first.
+/// The directories that may hold a user's sockets, in order of preference.
 std::vector<std::string> directories_for(uid_t user, std::string_view name) {
   if (user == 0) {
     return {fmt::format("/run/{}", name)};
@@ -49,7 +49,8 @@ Result<void> make_directory(const std::string& directory, uid_t user) {
   return {};
 }
 
-Result<std::string> prepare(uid_t user, std::string_view directory_name, std::string_view socket) {
+Result<std::string> prepare_socket_path(uid_t user, std::string_view directory_name,
+                                        std::string_view socket) {
   Error last;
   for (const std::string& directory : directories_for(user, directory_name)) {
     const Result<void> made = make_directory(directory, user);
@@ -61,11 +62,12 @@ Result<std::string> prepare(uid_t user, std::string_view directory_name, std::st
   return last;
 }
 
-std::optional<Endpoint> find(uid_t user, std::string_view directory_name, std::string_view socket) {
+std::optional<SocketLocation> find_socket(uid_t user, std::string_view directory_name,
+                                          std::string_view socket) {
   for (const std::string& directory : directories_for(user, directory_name)) {
     std::string path = fmt::format("{}/{}", directory, socket);
     if (::access(path.c_str(), F_OK) == 0) {
-      return Endpoint{std::move(path), user};
+      return SocketLocation{std::move(path), user};
     }
   }
   return std::nullopt;
@@ -74,42 +76,43 @@ std::optional<Endpoint> find(uid_t user, std::string_view directory_name, std::s
 }  // namespace
 
 Result<std::string> prepare_daemon_path(uid_t user) {
-  return prepare(user, kDaemonDirectory, kDaemonSocket);
+  return prepare_socket_path(user, kDaemonDirectory, kDaemonSocket);
 }
 
 Result<std::string> prepare_mount_path(const MountEntry& mount) {
-  return prepare(mount.owner, kMountDirectory, socket_name(mount));
+  return prepare_socket_path(mount.owner, kMountDirectory, socket_name(mount));
 }
 
 Result<std::string> prepare_draining_path(uid_t user) {
-  return prepare(user, kMountDirectory, fmt::format("{}{}.sock", kDrainingPrefix, ::getpid()));
+  return prepare_socket_path(user, kMountDirectory,
+                             fmt::format("{}{}.sock", kDrainingPrefix, ::getpid()));
 }
 
-std::optional<Endpoint> find_daemon_endpoint(uid_t user) {
-  std::optional<Endpoint> own = find(user, kDaemonDirectory, kDaemonSocket);
-  return own ? own : find(0, kDaemonDirectory, kDaemonSocket);
+std::optional<SocketLocation> locate_daemon_socket(uid_t user) {
+  std::optional<SocketLocation> own = find_socket(user, kDaemonDirectory, kDaemonSocket);
+  return own ? own : find_socket(0, kDaemonDirectory, kDaemonSocket);
 }
 
-Endpoint find_mount_endpoint(const MountEntry& mount) {
+SocketLocation locate_mount_socket(const MountEntry& mount) {
   const std::string name = socket_name(mount);
-  return find(mount.owner, kMountDirectory, name)
-      .value_or(Endpoint{directories_for(mount.owner, kMountDirectory).front() + "/" + name,
-                         mount.owner});
+  return find_socket(mount.owner, kMountDirectory, name)
+      .value_or(SocketLocation{directories_for(mount.owner, kMountDirectory).front() + "/" + name,
+                               mount.owner});
 }
 
-std::vector<Endpoint> find_mount_sockets(uid_t user) {
-  std::vector<Endpoint> endpoints;
+std::vector<SocketLocation> find_mount_sockets(uid_t user) {
+  std::vector<SocketLocation> locations;
   for (const uid_t owner : std::set<uid_t>{0, user}) {
     for (const std::string& directory : directories_for(owner, kMountDirectory)) {
       std::error_code absent;
       for (const auto& entry : std::filesystem::directory_iterator(directory, absent)) {
         if (entry.path().extension() == ".sock") {
-          endpoints.push_back({entry.path(), owner});
+          locations.push_back({entry.path(), owner});
         }
       }
     }
   }
-  return endpoints;
+  return locations;
 }
 
 Result<sockaddr_un> unix_address(const std::string& path) {

@@ -13,30 +13,32 @@
 
 namespace rpcrdma::control {
 
-/// Where a control socket is, and who must be behind it.
-struct Endpoint {
+/// The path of a control socket, and the user whose process must be listening there.
+struct SocketLocation {
   std::string path;
-  std::optional<uid_t> owner;  ///< Root is believed too. None means that anyone is.
+  std::optional<uid_t> owner;  ///< Root is trusted too. None means that any user is trusted.
 };
 
 // Root's sockets are under /run. Another user's are under /run/user/UID, or under /tmp when there
-// is no such directory. The environment has no say, so that root can work out any user's paths.
+// is no such directory. No environment variable is read, so that root can work out any user's
+// paths.
 
-/// Where to listen. The directory is made if need be, and refused if another user could change it.
+/// The path to listen on. Its directory is created if need be, and refused if another user could
+/// write to it.
 Result<std::string> prepare_daemon_path(uid_t user);
 Result<std::string> prepare_mount_path(const MountEntry& mount);
 Result<std::string> prepare_draining_path(uid_t user);
 
 /// The daemon at this user's default socket or else at root's, if either socket exists.
-std::optional<Endpoint> find_daemon_endpoint(uid_t user);
-Endpoint find_mount_endpoint(const MountEntry& mount);
-/// Those of root and of this user, whether or not their mounts are still in the mount table. A
-/// killed process leaves one that nobody listens on.
-std::vector<Endpoint> find_mount_sockets(uid_t user);
+std::optional<SocketLocation> locate_daemon_socket(uid_t user);
+SocketLocation locate_mount_socket(const MountEntry& mount);
+/// The mount sockets of root and of this user, whether or not their mounts are still in the mount
+/// table. A killed process leaves a socket that nobody listens on.
+std::vector<SocketLocation> find_mount_sockets(uid_t user);
 
 Result<sockaddr_un> unix_address(const std::string& path);
 
-/// The user at the other end of a connected Unix socket, as the kernel vouches.
+/// The user at the other end of a connected Unix socket, from SO_PEERCRED.
 std::optional<uid_t> peer_user(int socket);
 
 }  // namespace rpcrdma::control

@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::array<std::string_view, 4> kShareNames{"none", "read", "write", "both"};
 
-Json describe_holder(const StateReport::Client& client) {
+Json describe_client(const StateReport::Client& client) {
   return {{"client", client.id},
           {"name", printable(client.name)},
           {"host", printable(client.host)},
@@ -32,7 +32,7 @@ Json describe_held_file(const StateReport::File& file) {
 
 }  // namespace
 
-Json describe_state(const StateReport& report, Rights rights) {
+Json describe_state(const StateReport& report, Privilege privilege) {
   Json json{{"lease_ms", std::chrono::milliseconds(report.lease_time).count()},
             {"client_count", report.client_count},
             {"open_count", report.open_count},
@@ -40,12 +40,12 @@ Json describe_state(const StateReport& report, Rights rights) {
   if (report.awaited_clients > 0) {
     json["grace"] = {{"clients", report.awaited_clients}, {"left_ms", report.grace_left.count()}};
   }
-  if (rights != Rights::change) {
+  if (privilege != Privilege::full) {
     return json;
   }
   json["clients"] = json["opens"] = json["locks"] = Json::array();
   for (const StateReport::Client& client : report.clients) {
-    json["clients"].push_back(describe_holder(client));
+    json["clients"].push_back(describe_client(client));
   }
   for (const StateReport::Open& open : report.opens) {
     Json& described = json["opens"].emplace_back(describe_held_file(open.file));

@@ -7,7 +7,7 @@
 namespace rpcrdma::control {
 
 /// The `nfs4` object of the daemon's status. Anyone gets the counts. The lists name other users'
-/// files, so they take the right to make changes.
-Json describe_state(const StateReport& report, Rights rights);
+/// files, so they need Privilege::full.
+Json describe_state(const StateReport& report, Privilege privilege);
 
 }  // namespace rpcrdma::control

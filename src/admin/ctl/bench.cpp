@@ -24,12 +24,12 @@ using diagnosis::Workload;
 
 constexpr std::size_t kMaxBenchDepth = 1024;
 
-constexpr std::array<Workload, 6> kUsualWorkloads{{{std::nullopt, 0, 1},
-                                                   {std::nullopt, 0, 64},
-                                                   {Direction::write, 4096, 32},
-                                                   {Direction::read, 4096, 32},
-                                                   {Direction::write, kMaxTransferSize, 8},
-                                                   {Direction::read, kMaxTransferSize, 8}}};
+constexpr std::array<Workload, 6> kDefaultWorkloads{{{std::nullopt, 0, 1},
+                                                     {std::nullopt, 0, 64},
+                                                     {Direction::write, 4096, 32},
+                                                     {Direction::read, 4096, 32},
+                                                     {Direction::write, kMaxTransferSize, 8},
+                                                     {Direction::read, kMaxTransferSize, 8}}};
 
 struct BenchPlan {
   std::vector<Workload> workloads;
@@ -39,21 +39,21 @@ struct BenchPlan {
 
 class Bench {
  public:
-  Bench(diagnosis::Session& session, const BenchPlan& plan, BenchReport& report)
-      : session_(session), plan_(plan), report_(report) {}
+  Bench(diagnosis::Session& client, const BenchPlan& plan, BenchReport& report)
+      : client_(client), plan_(plan), report_(report) {}
 
   Result<void> run() {
-    Result<void> outcome = set_up();
-    for (auto next = plan_.workloads.begin(); outcome && next != plan_.workloads.end(); ++next) {
-      outcome = run_workload(*next);
+    Result<void> result = set_up();
+    for (auto next = plan_.workloads.begin(); result && next != plan_.workloads.end(); ++next) {
+      result = run_workload(*next);
     }
-    const Result<void> removed = partner_ ? partner_->clean_up() : Result<void>();
-    if (!outcome && !removed) {
-      Error both = outcome.error();
+    const Result<void> removed = target_ ? target_->clean_up() : Result<void>();
+    if (!result && !removed) {
+      Error both = result.error();
       both.message += "; " + removed.error().message;
       return both;
     }
-    return outcome ? removed : outcome;
+    return result ? removed : result;
   }
 
  private:
@@ -63,60 +63,60 @@ class Bench {
 
   Result<void> set_up() {
     for (const auto check : {diagnosis::check_connect, diagnosis::check_rpc}) {
-      if (const diagnosis::Finding finding = check(session_); finding.failed()) {
+      if (const diagnosis::Finding finding = check(client_); finding.failed()) {
         return error_from(finding);
       }
     }
     std::optional<diagnosis::OpenExport> exported;
-    if (!session_.url().path.empty()) {
-      const auto opened = diagnosis::open_export(session_);
+    if (!client_.url().path.empty()) {
+      const auto opened = diagnosis::open_export(client_);
       if (!opened) {
         return error_from(opened.error());
       }
       exported = *opened;
     }
     if (std::ranges::any_of(plan_.workloads, [](const Workload& each) { return each.size > 0; })) {
-      auto chosen = diagnosis::choose_partner(session_, exported);
+      auto chosen = diagnosis::choose_partner(client_, exported);
       if (chosen) {
-        partner_ = std::move(*chosen);
+        target_ = std::move(*chosen);
       } else if (chosen.error().code == ErrorCode::program_unavailable) {
-        why_no_partner_ = chosen.error().message;
+        why_no_target_ = chosen.error().message;
       } else {
         return chosen.error();
       }
     }
-    report_.begin(session_.link(), partner_.get());
+    report_.begin(client_.connection(), target_.get());
     return {};
   }
 
-  std::optional<std::string> obstacle_to(const Workload& workload) const {
+  std::optional<std::string> why_unavailable(const Workload& workload) const {
     if (!workload.direction) {
       return std::nullopt;
     }
-    if (!partner_) {
-      return why_no_partner_;
+    if (!target_) {
+      return why_no_target_;
     }
-    // The rate of writes that are all refused would pass for that of real ones.
-    if (workload.direction == Direction::write && !partner_->verifies()) {
-      return partner_->description();
+    // Without a scratch file the server refuses every write, and their rate would be misleading.
+    if (workload.direction == Direction::write && !target_->verifies()) {
+      return target_->description();
     }
-    if (const std::size_t limit = partner_->max_size(*workload.direction); workload.size > limit) {
+    if (const std::size_t limit = target_->max_size(*workload.direction); workload.size > limit) {
       return fmt::format("at most {} can be moved with {}", spell_bytes(limit),
-                         partner_->description());
+                         target_->description());
     }
     return std::nullopt;
   }
 
   Result<void> run_workload(const Workload& workload) {
-    if (const auto obstacle = obstacle_to(workload)) {
+    if (const auto reason = why_unavailable(workload)) {
       if (!plan_.may_skip) {
         return Error{ErrorCode::invalid_argument, EOPNOTSUPP,
-                     fmt::format("cannot {}: {}", operation_name(workload), *obstacle)};
+                     fmt::format("cannot {}: {}", operation_name(workload), *reason)};
       }
-      report_.skip(workload, *obstacle);
+      report_.skip(workload, *reason);
       return {};
     }
-    const auto measured = diagnosis::measure(session_, partner_.get(), workload, plan_.duration,
+    const auto measured = diagnosis::measure(client_, target_.get(), workload, plan_.duration,
                                              [&](const diagnosis::Measurement& so_far) {
                                                report_.progress(workload, so_far, plan_.duration);
                                              });
@@ -132,16 +132,16 @@ class Bench {
     return error;
   }
 
-  diagnosis::Session& session_;
+  diagnosis::Session& client_;
   const BenchPlan& plan_;
   BenchReport& report_;
-  std::unique_ptr<diagnosis::Partner> partner_;
-  std::string why_no_partner_;
+  std::unique_ptr<diagnosis::TransferTarget> target_;
+  std::string why_no_target_;
 };
 
 class BenchCommand final : public Command {
  public:
-  void declare(Syntax& syntax) override {
+  void declare(CommandSyntax& syntax) override {
     syntax.required_argument("URL", url_, "SCHEME://HOST[:PORT][/EXPORT]");
     syntax.option("--op", "NAME", operation_, "Only null, read or write (all three)");
     syntax.option("-s,--size", "BYTES", size_, "Of each read or write, up to 1M (4K, and 1M)");
@@ -155,22 +155,22 @@ class BenchCommand final : public Command {
         "  rpcrdmactl bench rdma://server/srv/data -s 1M -t 10   any NFS server, given an export");
   }
 
-  Exit run() override {
+  ExitCode run() override {
     const Result<Url> url = Url::parse(url_);
     const auto options = url ? flags_.options() : url.error();
     const auto plan = options ? make_plan() : options.error();
     if (!plan) {
-      return fail(plan.error().message, Exit::usage);
+      return fail(plan.error().message, ExitCode::usage);
     }
-    return drive([&](diagnosis::Driver& driver) {
-      diagnosis::Session session(driver, *url, *options);
+    return run_interruptible([&](diagnosis::Driver& runner) {
+      diagnosis::Session client(runner, *url, *options);
       BenchReport report(*url, json_);
-      return report.finish(Bench(session, *plan, report).run());
+      return report.finish(Bench(client, *plan, report).run());
     });
   }
 
  private:
-  /// The usual workloads, with what the command line says in place of their own figures.
+  /// The default workloads, with the command line's size, depth and operation applied.
   Result<BenchPlan> make_plan() const {
     const auto duration = seconds_option("duration", duration_, std::chrono::seconds(2));
     if (!duration) {
@@ -189,7 +189,7 @@ class BenchCommand final : public Command {
       return invalid_argument("a null call has no size; leave out --size, or use --op read");
     }
     BenchPlan plan{.duration = *duration, .may_skip = !operation_ && !size_};
-    for (Workload workload : kUsualWorkloads) {
+    for (Workload workload : kDefaultWorkloads) {
       const bool is_wanted = operation_ ? operation_ == operation_name(workload)
                                         : !size_ || workload.direction.has_value();
       if (size_) {
@@ -208,11 +208,11 @@ class BenchCommand final : public Command {
   }
 
   std::string url_;
-  Syntax::Word operation_;
-  Syntax::Word size_;
-  Syntax::Word depth_;
-  Syntax::Word duration_;
-  SessionFlags flags_;
+  CommandSyntax::Value operation_;
+  CommandSyntax::Value size_;
+  CommandSyntax::Value depth_;
+  CommandSyntax::Value duration_;
+  ConnectionFlags flags_;
   bool json_ = false;
 };
 

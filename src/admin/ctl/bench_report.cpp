@@ -62,24 +62,25 @@ BenchReport::BenchReport(const Url& url, bool as_json)
   json_["url"] = printable(url.to_string());
 }
 
-void BenchReport::begin(const ConnectionStatus& link, const diagnosis::Partner* partner) {
-  json_.update(control::describe_link(link));
+void BenchReport::begin(const ConnectionStatus& connection,
+                        const diagnosis::TransferTarget* target) {
+  json_.update(control::describe_negotiated(connection));
   std::string title =
-      fmt::format("BENCH {} ({})", json_["url"].get<std::string>(), link.peer.to_string());
-  if (link.transport != Transport::tcp) {
-    title += fmt::format(" on {}, memreg {}", link.device, link.memreg);
+      fmt::format("BENCH {} ({})", json_["url"].get<std::string>(), connection.peer.to_string());
+  if (connection.transport != Transport::tcp) {
+    title += fmt::format(" on {}, memreg {}", connection.device, connection.memreg);
   }
-  if (partner != nullptr) {
-    verified_ = partner->verifies();
-    json_["data"] = partner->kind();
+  if (target != nullptr) {
+    verified_ = target->verifies();
+    json_["data"] = target->kind();
     title += fmt::format(": data {} with {}", verified_ ? "verified" : "not compared,",
-                         partner->description());
+                         target->description());
   }
   print_line(printable(title));
   print_line(
-      paint(fmt::format("{:<5} {:>11} {:>5} {:>9} {:>8} {:>9} {:>9} {:>9} {:>9}", "op", "size",
-                        "depth", "calls/s", "MiB/s", "p50 us", "p99 us", "p99.9 us", "max us"),
-            Tone::strong));
+      colourize(fmt::format("{:<5} {:>11} {:>5} {:>9} {:>8} {:>9} {:>9} {:>9} {:>9}", "op", "size",
+                            "depth", "calls/s", "MiB/s", "p50 us", "p99 us", "p99.9 us", "max us"),
+                TextStyle::strong));
 }
 
 void BenchReport::progress(const Workload& workload, const Measurement& so_far,
@@ -98,7 +99,7 @@ void BenchReport::add(const Workload& workload, const Measurement& measured) {
       percentile(99), percentile(99.9), as_microseconds(times.most()),
       measured.reconnects == 0
           ? ""
-          : paint(fmt::format("  reconnects: {}", measured.reconnects), Tone::warning)));
+          : colourize(fmt::format("  reconnects: {}", measured.reconnects), TextStyle::warning)));
   control::Json& json = results_.emplace_back(workload_json(workload));
   json["calls"] = times.count();
   json["seconds"] = std::chrono::duration<double>(measured.elapsed).count();
@@ -118,21 +119,22 @@ void BenchReport::add(const Workload& workload, const Measurement& measured) {
 }
 
 void BenchReport::skip(const Workload& workload, const std::string& why) {
-  print_line(paint(fmt::format("{}   skipped: {}", workload_columns(workload), why), Tone::faint));
+  print_line(colourize(fmt::format("{}   skipped: {}", workload_columns(workload), why),
+                       TextStyle::faint));
   results_.emplace_back(workload_json(workload))["skipped"] = printable(why);
 }
 
-Exit BenchReport::finish(const Result<void>& outcome) {
+ExitCode BenchReport::finish(const Result<void>& result) {
   overwrite_progress("");
   json_["results"] = std::move(results_);
-  if (!outcome) {
-    json_["errno"] = -outcome.error().number;
-    json_["problem"] = printable(outcome.error().message);
+  if (!result) {
+    json_["errno"] = -result.error().number;
+    json_["problem"] = printable(result.error().message);
   }
   if (as_json_) {
     fmt::print("{}\n", json_.dump());
   }
-  return outcome ? Exit::ok : fail(outcome.error().message);
+  return result ? ExitCode::ok : fail(result.error().message);
 }
 
 void BenchReport::print_line(const std::string& line) const {

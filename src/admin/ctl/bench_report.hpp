@@ -18,14 +18,14 @@ class BenchReport {
  public:
   BenchReport(const Url& url, bool as_json);
 
-  /// There is no partner if only NULL calls are to be made.
-  void begin(const ConnectionStatus& link, const diagnosis::Partner* partner);
+  /// `target` is null if only NULL calls are to be made.
+  void begin(const ConnectionStatus& connection, const diagnosis::TransferTarget* target);
   void progress(const diagnosis::Workload& workload, const diagnosis::Measurement& so_far,
                 Duration duration) const;
   void add(const diagnosis::Workload& workload, const diagnosis::Measurement& measured);
   void skip(const diagnosis::Workload& workload, const std::string& why);
 
-  Exit finish(const Result<void>& outcome);
+  ExitCode finish(const Result<void>& result);
 
  private:
   void print_line(const std::string& line) const;

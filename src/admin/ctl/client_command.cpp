@@ -10,42 +10,43 @@
 
 namespace rpcrdma::ctl {
 
-Exit drive(const Function<Exit(diagnosis::Driver&)>& work) {
+ExitCode run_interruptible(const Function<ExitCode(diagnosis::Driver&)>& work) {
   const Result<std::unique_ptr<EventLoop>> loop = EventLoop::create();
   if (!loop) {
     return fail(loop.error().message);
   }
-  diagnosis::Driver driver(**loop);
-  // SIGPIPE too: a reader that leaves, as `head` does, must not strand a scratch file.
+  diagnosis::Driver runner(**loop);
+  // SIGPIPE too, so that the scratch file is removed when a reader such as `head` exits early.
   const auto signals = control::SignalWatch::create(**loop, {SIGINT, SIGTERM, SIGPIPE},
-                                                    [&driver](int) { driver.interrupt(); });
-  return signals ? work(driver) : fail(signals.error().message);
+                                                    [&runner](int) { runner.interrupt(); });
+  return signals ? work(runner) : fail(signals.error().message);
 }
 
-Result<Duration> seconds_option(std::string_view name, const Syntax::Word& word, Duration usual) {
-  const std::optional<Duration> time = word ? parse_seconds(*word) : usual;
+Result<Duration> seconds_option(std::string_view name, const CommandSyntax::Value& value,
+                                Duration default_value) {
+  const std::optional<Duration> time = value ? parse_seconds(*value) : default_value;
   if (!time || *time == Duration::zero()) {
     return invalid_argument(
-        fmt::format("bad {} '{}': give seconds above 0, such as 2.5", name, word.value_or("")));
+        fmt::format("bad {} '{}': give seconds above 0, such as 2.5", name, value.value_or("")));
   }
   return *time;
 }
 
-void SessionFlags::declare(Syntax& syntax) {
+void ConnectionFlags::declare(CommandSyntax& syntax) {
   syntax.option("--timeout", "SECONDS", timeout_, "How long to wait for each answer (10)");
   syntax.option("--memreg", "METHOD", memreg_, "auto, windows, pool or register, as for a mount");
 }
 
-Result<diagnosis::SessionOptions> SessionFlags::options() const {
-  const auto patience = seconds_option("timeout", timeout_, diagnosis::SessionOptions().patience);
-  if (!patience) {
-    return patience.error();
+Result<diagnosis::SyncClientOptions> ConnectionFlags::options() const {
+  const auto timeout = seconds_option("timeout", timeout_, diagnosis::SyncClientOptions().timeout);
+  if (!timeout) {
+    return timeout.error();
   }
   const auto method = parse_memory_registration(memreg_.value_or("auto"));
   if (!method) {
     return invalid_argument("bad memreg '" + *memreg_ + "': give auto, windows, pool or register");
   }
-  return diagnosis::SessionOptions{*patience, *method};
+  return diagnosis::SyncClientOptions{*timeout, *method};
 }
 
 }  // namespace rpcrdma::ctl

@@ -8,21 +8,22 @@
 // What ping, doctor and bench share.
 namespace rpcrdma::ctl {
 
-/// Runs `work` with a driver that SIGINT and SIGTERM interrupt.
-Exit drive(const Function<Exit(diagnosis::Driver&)>& work);
+/// Creates an event loop and runs `work`, whose waits SIGINT and SIGTERM interrupt.
+ExitCode run_interruptible(const Function<ExitCode(diagnosis::Driver&)>& work);
 
-/// The value of an option in seconds, which must be above zero, or else `usual`.
-Result<Duration> seconds_option(std::string_view name, const Syntax::Word& word, Duration usual);
+/// Parses an option in seconds, which must be above zero. An absent option gives `default_value`.
+Result<Duration> seconds_option(std::string_view name, const CommandSyntax::Value& value,
+                                Duration default_value);
 
 /// The options --timeout and --memreg.
-class SessionFlags {
+class ConnectionFlags {
  public:
-  void declare(Syntax& syntax);
-  Result<diagnosis::SessionOptions> options() const;
+  void declare(CommandSyntax& syntax);
+  Result<diagnosis::SyncClientOptions> options() const;
 
  private:
-  Syntax::Word timeout_;
-  Syntax::Word memreg_;
+  CommandSyntax::Value timeout_;
+  CommandSyntax::Value memreg_;
 };
 
 }  // namespace rpcrdma::ctl

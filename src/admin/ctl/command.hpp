@@ -12,20 +12,21 @@
 
 namespace rpcrdma::ctl {
 
-enum class Exit : std::uint8_t { ok = 0, trouble = 1, usage = 2 };
+enum class ExitCode : std::uint8_t { ok = 0, failure = 1, usage = 2 };
 
-/// How a command says what it accepts. It keeps the slow-to-compile parser in one file.
-/// `names` is a list such as "-c,--count". Each target must live as long as its command.
-class Syntax {
+/// The interface through which a command declares its arguments. It keeps CLI11, which is slow to
+/// compile, in command_line.cpp. `names` is a list such as "-c,--count". Each target must live as
+/// long as its command.
+class CommandSyntax {
  public:
-  using Word = std::optional<std::string>;
+  using Value = std::optional<std::string>;
 
-  virtual ~Syntax() = default;
+  virtual ~CommandSyntax() = default;
 
-  virtual void argument(const char* name, Word& target, const char* help) = 0;
+  virtual void argument(const char* name, Value& target, const char* help) = 0;
   virtual void required_argument(const char* name, std::string& target, const char* help) = 0;
   virtual void flag(const char* names, bool& target, const char* help) = 0;
-  virtual void option(const char* names, const char* value, Word& target, const char* help) = 0;
+  virtual void option(const char* names, const char* value, Value& target, const char* help) = 0;
   /// An option that takes one value for each word of `values`.
   virtual void option(const char* names, const char* values, std::vector<std::string>& target,
                       const char* help) = 0;
@@ -37,9 +38,9 @@ class Command {
  public:
   virtual ~Command() = default;
 
-  virtual void declare(Syntax& syntax) = 0;
+  virtual void declare(CommandSyntax& syntax) = 0;
   /// Called once the command line is parsed into what declare() named.
-  virtual Exit run() = 0;
+  virtual ExitCode run() = 0;
 };
 
 struct NamedCommand {
@@ -52,7 +53,7 @@ struct NamedCommand {
 std::vector<NamedCommand> all_commands();
 
 /// Says what went wrong, in one line on standard error.
-inline Exit fail(std::string_view message, Exit exit = Exit::trouble) {
+inline ExitCode fail(std::string_view message, ExitCode exit = ExitCode::failure) {
   (void)std::fflush(stdout);
   (void)std::fprintf(stderr, "rpcrdmactl: %s\n", printable(message).c_str());
   return exit;

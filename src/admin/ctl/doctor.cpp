@@ -39,7 +39,7 @@ class DoctorReport {
     }
   }
 
-  Exit finish() {
+  ExitCode finish() {
     if (as_json_) {
       json_["checks"] = std::move(checks_);
       fmt::print("{}\n", json_.dump());
@@ -48,34 +48,36 @@ class DoctorReport {
     } else {
       fmt::print("\nStopped at {}: {}.\n", failed_check_, json_["cause"].get<std::string>());
     }
-    return failed_check_.empty() ? Exit::ok : Exit::trouble;
+    return failed_check_.empty() ? ExitCode::ok : ExitCode::failure;
   }
 
  private:
-  struct Style {
-    const char* word;
-    Tone tone;
+  struct StatusLabel {
+    const char* text;
+    TextStyle style;
   };
 
-  static Style style_of(const Finding& finding) {
-    constexpr std::array<Style, 4> kStyles{
-        {{"ok", Tone::good}, {"warn", Tone::warning}, {"fail", Tone::bad}, {"skip", Tone::faint}}};
-    return kStyles.at(static_cast<std::size_t>(finding.verdict));
+  static StatusLabel label_of(const Finding& finding) {
+    constexpr std::array<StatusLabel, 4> kLabels{{{"ok", TextStyle::good},
+                                                  {"warn", TextStyle::warning},
+                                                  {"fail", TextStyle::bad},
+                                                  {"skip", TextStyle::faint}}};
+    return kLabels.at(static_cast<std::size_t>(finding.verdict));
   }
 
   static void print(std::string_view check, const Finding& finding) {
-    const auto [word, tone] = style_of(finding);
-    fmt::print("{}  {:<11}  {}\n", paint(fmt::format("{:<4}", word), tone), check,
-               paint(finding.detail, tone == Tone::faint ? tone : Tone::plain));
+    const auto [text, style] = label_of(finding);
+    fmt::print("{}  {:<11}  {}\n", colourize(fmt::format("{:<4}", text), style), check,
+               colourize(finding.detail, style == TextStyle::faint ? style : TextStyle::plain));
     if (!finding.remedy.empty()) {
-      fmt::print("{:19}{}\n", "", paint("remedy: " + finding.remedy, Tone::strong));
+      fmt::print("{:19}{}\n", "", colourize("remedy: " + finding.remedy, TextStyle::strong));
     }
     (void)std::fflush(stdout);
   }
 
   static control::Json finding_json(std::string_view check, const Finding& finding) {
     control::Json json{{"check", check},
-                       {"status", style_of(finding).word},
+                       {"status", label_of(finding).text},
                        {"detail", printable(finding.detail)}};
     if (!finding.cause.empty()) {
       json["cause"] = finding.cause;
@@ -98,7 +100,7 @@ class DoctorReport {
 
 class DoctorCommand final : public Command {
  public:
-  void declare(Syntax& syntax) override {
+  void declare(CommandSyntax& syntax) override {
     syntax.argument("URL", url_, "SCHEME://HOST[:PORT][/EXPORT]; with none, only this machine");
     flags_.declare(syntax);
     syntax.flag("--json", json_, "Print one JSON object");
@@ -107,31 +109,31 @@ class DoctorCommand final : public Command {
         "  rpcrdmactl doctor rdma://server/srv/data   why does this not mount?");
   }
 
-  Exit run() override {
+  ExitCode run() override {
     std::optional<Url> server;
     if (url_) {
       const Result<Url> parsed = Url::parse(*url_);
       if (!parsed) {
-        return fail(parsed.error().message, Exit::usage);
+        return fail(parsed.error().message, ExitCode::usage);
       }
       server = *parsed;
     }
     const auto options = flags_.options();
     if (!options) {
-      return fail(options.error().message, Exit::usage);
+      return fail(options.error().message, ExitCode::usage);
     }
-    return drive([&](diagnosis::Driver& driver) {
+    return run_interruptible([&](diagnosis::Driver& runner) {
       DoctorReport report(server, json_);
       diagnosis::examine(
-          driver, server, *options,
+          runner, server, *options,
           [&](std::string_view check, const Finding& finding) { report.add(check, finding); });
       return report.finish();
     });
   }
 
  private:
-  Syntax::Word url_;
-  SessionFlags flags_;
+  CommandSyntax::Value url_;
+  ConnectionFlags flags_;
   bool json_ = false;
 };
 

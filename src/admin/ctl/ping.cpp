@@ -19,14 +19,14 @@ using control::Json;
 
 constexpr std::uint32_t kNfsProgram = 100003;
 constexpr std::uint32_t kNfsVersion = 3;
-constexpr auto kReplyPatience = std::chrono::seconds(3);
+constexpr auto kReplyTimeout = std::chrono::seconds(3);
 
 struct PingOptions {
   Url url;
   std::uint64_t count = 0;
   Duration interval{};
-  Duration reply_patience{};
-  diagnosis::SessionOptions session;
+  Duration reply_timeout{};
+  diagnosis::SyncClientOptions client;
   bool json = false;
 };
 
@@ -57,11 +57,11 @@ struct RoundTrips {
 /// Connects, then makes one call at a time until the count is reached or it is interrupted.
 class Pinger {
  public:
-  Pinger(diagnosis::Driver& driver, const PingOptions& options)
-      : options_(options), session_(driver, options.url, options.session) {}
+  Pinger(diagnosis::Driver& runner, const PingOptions& options)
+      : options_(options), client_(runner, options.url, options.client) {}
 
-  Exit run() {
-    if (const diagnosis::Finding found = diagnosis::check_connect(session_); found.failed()) {
+  ExitCode run() {
+    if (const diagnosis::Finding found = diagnosis::check_connect(client_); found.failed()) {
       note_failure(found);
     } else {
       make_calls();
@@ -74,59 +74,60 @@ class Pinger {
     } else if (ended_ > 0) {
       print_summary();
     }
-    return failure_ ? fail(failure_->sentence()) : Exit::ok;
+    return failure_ ? fail(failure_->sentence()) : ExitCode::ok;
   }
 
  private:
   static TimePoint now() { return std::chrono::steady_clock::now(); }
 
   void make_calls() {
-    link_ = session_.link();
-    say(link_->transport == Transport::tcp
-            ? fmt::format("PING {} ({}): NFSv3 NULL", options_.url.to_string(), peer())
-            : fmt::format("PING {} ({}) on {}, memreg {}: NFSv3 NULL", options_.url.to_string(),
-                          peer(), link_->device, link_->memreg));
+    connection_ = client_.connection();
+    print_line(connection_->transport == Transport::tcp
+                   ? fmt::format("PING {} ({}): NFSv3 NULL", options_.url.to_string(), peer())
+                   : fmt::format("PING {} ({}) on {}, memreg {}: NFSv3 NULL",
+                                 options_.url.to_string(), peer(), connection_->device,
+                                 connection_->memreg));
     started_ = now();
     TimePoint sent = started_;
     while (make_call() && ended_ < options_.count &&
-           session_.driver().sleep(std::max(sent + options_.interval - now(), Duration::zero()))) {
+           client_.runner().sleep(std::max(sent + options_.interval - now(), Duration::zero()))) {
       sent = now();
     }
   }
 
-  /// Returns whether another is worth making.
+  /// Returns whether another call is worth making.
   bool make_call() {
     const TimePoint sent = now();
-    const Result<Reply> reply = session_.call(
-        {.program = kNfsProgram, .version = kNfsVersion, .deadline = options_.reply_patience});
+    const Result<Reply> reply = client_.call(
+        {.program = kNfsProgram, .version = kNfsVersion, .deadline = options_.reply_timeout});
     const double took = milliseconds(now() - sent);
-    if (!reply && session_.driver().interrupted()) {
+    if (!reply && client_.runner().interrupted()) {
       return false;
     }
     ++ended_;
     if (reply) {
       times_.add(took);
-      say(fmt::format("reply from {}: seq={} time={:.3f} ms{}", peer(), ended_, took,
-                      reply->resent ? " (sent again after a reconnect)" : ""));
+      print_line(fmt::format("reply from {}: seq={} time={:.3f} ms{}", peer(), ended_, took,
+                             reply->resent ? " (sent again after a reconnect)" : ""));
       return true;
     }
-    say(fmt::format("no result from {}: seq={}", peer(), ended_));
-    note_failure(diagnosis::explain_call(session_, reply.error()));
-    // Silence may pass. Any other failure is the server's answer, and would only be repeated.
+    print_line(fmt::format("no result from {}: seq={}", peer(), ended_));
+    note_failure(diagnosis::explain_call(client_, reply.error()));
+    // A timeout may be transient. Any other failure is the server's answer, and would be repeated.
     return reply.error().code == ErrorCode::timed_out && failure_ &&
            failure_->cause != "wrong_transport";
   }
 
-  /// An explanation that was cut short may be wrong, so it is kept only for want of another.
+  /// An interrupted diagnosis may be wrong, so it is kept only if there is no other.
   void note_failure(const diagnosis::Finding& found) {
-    if (!session_.driver().interrupted() || (ended_ > 0 && !failure_)) {
+    if (!client_.runner().interrupted() || (ended_ > 0 && !failure_)) {
       failure_ = found;
     }
   }
 
-  std::string peer() const { return link_->peer.to_string(); }
+  std::string peer() const { return connection_->peer.to_string(); }
 
-  void say(const std::string& line) const {
+  void print_line(const std::string& line) const {
     if (!options_.json) {
       fmt::print("{}\n", printable(line));
       (void)std::fflush(stdout);
@@ -146,8 +147,8 @@ class Pinger {
 
   Json summary_json() const {
     Json json{{"url", printable(options_.url.to_string())}};
-    if (link_) {
-      json.update(control::describe_link(*link_));
+    if (connection_) {
+      json.update(control::describe_negotiated(*connection_));
     }
     json["sent"] = ended_;
     json["received"] = times_.count;
@@ -166,17 +167,17 @@ class Pinger {
   }
 
   const PingOptions& options_;
-  diagnosis::Session session_;
-  std::optional<ConnectionStatus> link_;  ///< As it was when it first connected.
+  diagnosis::Session client_;
+  std::optional<ConnectionStatus> connection_;  ///< As it was when it first connected.
   TimePoint started_;
-  std::uint64_t ended_ = 0;  ///< Calls with an outcome. One that Ctrl-C cuts short is not a loss.
+  std::uint64_t ended_ = 0;  ///< Completed calls. A call that Ctrl-C interrupts is not a loss.
   RoundTrips times_;
-  std::optional<diagnosis::Finding> failure_;  ///< The latest.
+  std::optional<diagnosis::Finding> failure_;  ///< The latest failure.
 };
 
 class PingCommand final : public Command {
  public:
-  void declare(Syntax& syntax) override {
+  void declare(CommandSyntax& syntax) override {
     syntax.required_argument("URL", url_, "rdma://, softrdma:// or tcp://, then HOST[:PORT]");
     syntax.option("-c,--count", "COUNT", count_, "Calls to make (4)");
     syntax.option("-i,--interval", "SECONDS", interval_, "Time from one call to the next (1)");
@@ -188,35 +189,37 @@ class PingCommand final : public Command {
         "  rpcrdmactl ping tcp://server -c 100 -i 0.1   a hundred round trips over TCP");
   }
 
-  Exit run() override {
+  ExitCode run() override {
     const Result<Url> url = Url::parse(url_);
     if (!url) {
-      return fail(url.error().message, Exit::usage);
+      return fail(url.error().message, ExitCode::usage);
     }
-    const std::string count_word = count_.value_or("4");
-    const std::optional<std::uint64_t> count = parse_count(count_word);
+    const std::string count_text = count_.value_or("4");
+    const std::optional<std::uint64_t> count = parse_count(count_text);
     if (!count || *count == 0) {
-      return fail("bad count '" + count_word + "': give a whole number above 0", Exit::usage);
+      return fail("bad count '" + count_text + "': give a whole number above 0", ExitCode::usage);
     }
-    const std::string interval_word = interval_.value_or("1");
-    const std::optional<Duration> interval = parse_seconds(interval_word);
+    const std::string interval_text = interval_.value_or("1");
+    const std::optional<Duration> interval = parse_seconds(interval_text);
     if (!interval) {
-      return fail("bad interval '" + interval_word + "': give seconds, such as 0.2", Exit::usage);
+      return fail("bad interval '" + interval_text + "': give seconds, such as 0.2",
+                  ExitCode::usage);
     }
-    const Result<Duration> patience = seconds_option("timeout", timeout_, kReplyPatience);
-    if (!patience) {
-      return fail(patience.error().message, Exit::usage);
+    const Result<Duration> timeout = seconds_option("timeout", timeout_, kReplyTimeout);
+    if (!timeout) {
+      return fail(timeout.error().message, ExitCode::usage);
     }
-    PingOptions options{*url, *count, *interval, *patience, {}, json_};
-    options.session.patience = timeout_ ? *patience : options.session.patience;
-    return drive([&](diagnosis::Driver& driver) { return Pinger(driver, options).run(); });
+    PingOptions options{*url, *count, *interval, *timeout, {}, json_};
+    options.client.timeout = timeout_ ? *timeout : options.client.timeout;
+    return run_interruptible(
+        [&](diagnosis::Driver& runner) { return Pinger(runner, options).run(); });
   }
 
  private:
   std::string url_;
-  Syntax::Word count_;
-  Syntax::Word interval_;
-  Syntax::Word timeout_;
+  CommandSyntax::Value count_;
+  CommandSyntax::Value interval_;
+  CommandSyntax::Value timeout_;
   bool json_ = false;
 };
 

@@ -17,19 +17,19 @@ std::string_view environment_value(const char* name) {
 }
 
 /// The parameter of ECMA-48's Select Graphic Rendition.
-int rendition(Tone tone) {
-  switch (tone) {
-    case Tone::good:
+int rendition(TextStyle style) {
+  switch (style) {
+    case TextStyle::good:
       return 32;
-    case Tone::warning:
+    case TextStyle::warning:
       return 33;
-    case Tone::bad:
+    case TextStyle::bad:
       return 31;
-    case Tone::strong:
+    case TextStyle::strong:
       return 1;
-    case Tone::faint:
+    case TextStyle::faint:
       return 2;
-    case Tone::plain:
+    case TextStyle::plain:
       break;
   }
   return 0;
@@ -53,14 +53,14 @@ bool is_capable_terminal() {
   return ::isatty(STDOUT_FILENO) == 1 && environment_value("TERM") != "dumb";
 }
 
-std::string paint(std::string_view text, Tone tone) {
-  if (!uses_colour() || tone == Tone::plain) {
+std::string colourize(std::string_view text, TextStyle style) {
+  if (!uses_colour() || style == TextStyle::plain) {
     return printable(text);
   }
-  return fmt::format("\x1b[{}m{}\x1b[0m", rendition(tone), printable(text));
+  return fmt::format("\x1b[{}m{}\x1b[0m", rendition(style), printable(text));
 }
 
-void forgo_colour() { uses_colour() = false; }
+void disable_colour() { uses_colour() = false; }
 
 std::string table(const std::vector<Row>& rows) {
   std::vector<std::size_t> widths;
@@ -77,7 +77,7 @@ std::string table(const std::vector<Row>& rows) {
       const std::size_t padding = widths[column] - shown_width(cell);
       const bool pads_after = cell.align == Align::left && column + 1 < row.size();
       text.append(2 + (cell.align == Align::right ? padding : 0), ' ');
-      text += paint(cell.text, cell.tone);
+      text += colourize(cell.text, cell.style);
       text.append(pads_after ? padding : 0, ' ');
     }
     text += '\n';

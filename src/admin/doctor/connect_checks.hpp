@@ -4,18 +4,18 @@
 #include "admin/doctor/host_facts.hpp"
 #include "admin/doctor/sync_client.hpp"
 
-// Whether a server can be reached, and if not, which of the faults that look alike it is.
+// Checks that a server can be reached, and tells apart the faults that have the same symptom.
 namespace rpcrdma::diagnosis {
 
-/// find_route(), whose name lookup is given up after `patience` or at an interruption.
-Result<Route, NoRoute> find_route_within(Driver& driver, const Url& url, Duration patience);
+/// Like find_route(), but abandons the name lookup after `timeout` or at an interruption.
+Result<Route, Finding> find_route_within(Driver& runner, const Url& url, Duration timeout);
 
-Finding check_connect(Session& session);
+Finding check_connect(Session& client);
 
 /// Makes one NFSv3 NULL call.
-Finding check_rpc(Session& session);
+Finding check_rpc(Session& client);
 
 /// Why an NFSv3 call got no results from a server that had accepted the connection.
-Finding explain_call(Session& session, const Error& error);
+Finding explain_call(Session& client, const Error& error);
 
 }  // namespace rpcrdma::diagnosis

@@ -1,3 +1,7 @@
+// src/admin/doctor finds out why a server cannot be used, by checking one layer after another:
+// device, route, connection, RPC, export and transfers. It runs on the caller's thread, which it
+// blocks; only a name lookup runs in the background. It may call the library's public interface,
+// src/nfs, admin/probe, admin/process, libibverbs and librdmacm.
 #pragma once
 
 #include <optional>
@@ -8,13 +12,13 @@
 
 namespace rpcrdma::diagnosis {
 
-/// Hears of each check as it ends. `check` is a literal, and a stable name from
+/// Called as each check ends. `check` is a string literal, and a stable name from
 /// docs/reference/rpcrdmactl.md.
 using OnFinding = Function<void(std::string_view check, const Finding& finding)>;
 
 /// Checks this machine and then the way to the server, from the bottom up, until a check fails.
 /// With no server it checks that this machine is ready for `rdma`.
-void examine(Driver& driver, const std::optional<Url>& server, const SessionOptions& options,
+void examine(Driver& runner, const std::optional<Url>& server, const SyncClientOptions& options,
              const OnFinding& on_finding);
 
 }  // namespace rpcrdma::diagnosis

@@ -21,7 +21,7 @@ namespace mount3 = nfs::mount3;
 constexpr std::uint16_t kRpcbindPort = 111;
 constexpr std::uint16_t kFirstUnreservedPort = 1024;
 
-/// The names of a server's exports or clients that one message shows.
+/// The most export or client names that one message lists.
 constexpr std::size_t kMaxNamesShown = 8;
 
 /// For PMAPPROC_GETPORT (RFC 1833 §3).
@@ -33,28 +33,28 @@ struct MountOverTcp {
 };
 using FindMountPort = nfs::Procedure<100000, 2, 3, MountOverTcp, std::uint32_t, 4>;
 
-Finding no_mount_service(const Session& session, const std::string& why, int number) {
+Finding no_mount_service(const Session& client, const std::string& why, int number) {
   return failure("no_mount_service",
-                 fmt::format("{} does not answer MOUNT, and {}", session.name(), why),
+                 fmt::format("{} does not answer MOUNT, and {}", client.name(), why),
                  "start rpcbind and rpc.mountd on the server, and open their TCP ports", number);
 }
 
 /// Our server answers MOUNT wherever it answers NFS. The kernel's has a separate daemon for it.
-Result<Session, Finding> find_mount_daemon(const Session& session) {
-  Session rpcbind = session.beside(Transport::tcp, kRpcbindPort);
+Result<Session, Finding> find_mount_daemon(const Session& client) {
+  Session rpcbind = client.to_same_host(Transport::tcp, kRpcbindPort);
   const Result<void> connected = rpcbind.connect();
   const auto port = connected ? rpcbind.ask<FindMountPort>({}) : connected.error();
   if (!port) {
     const int number = port.error().number;
-    return no_mount_service(session, "rpcbind cannot be asked: " + describe_errno(number), number);
+    return no_mount_service(client, "rpcbind cannot be asked: " + describe_errno(number), number);
   }
   if (*port == 0 || *port > std::numeric_limits<std::uint16_t>::max()) {
-    return no_mount_service(session, "rpcbind knows no version 3 of it", EPROTONOSUPPORT);
+    return no_mount_service(client, "rpcbind knows no version 3 of it", EPROTONOSUPPORT);
   }
-  Session daemon = session.beside(Transport::tcp, static_cast<std::uint16_t>(*port));
+  Session daemon = client.to_same_host(Transport::tcp, static_cast<std::uint16_t>(*port));
   if (const Result<void> reached = daemon.connect(); !reached) {
     const int number = reached.error().number;
-    return no_mount_service(session, fmt::format("at port {}: {}", *port, describe_errno(number)),
+    return no_mount_service(client, fmt::format("at port {}: {}", *port, describe_errno(number)),
                             number);
   }
   return daemon;
@@ -73,7 +73,7 @@ std::string some_names(const std::vector<Item>& items, std::string Item::* name)
   return fmt::format("{}", fmt::join(names, ", "));
 }
 
-bool holds_path(std::string_view top, std::string_view path) {
+bool contains_path(std::string_view top, std::string_view path) {
   return path.starts_with(top) &&
          (top.ends_with('/') || path.size() == top.size() || path[top.size()] == '/');
 }
@@ -104,9 +104,9 @@ bool lists_address(std::string_view client, const Address& address) {
   return true;
 }
 
-/// `session` is the one that was refused, and `rule` is the export, if the server lists it.
-Finding refused_client(const Session& session, const mount3::ExportNode* rule) {
-  const Address local = session.link().local;
+/// `client` was refused. `rule` is the export's entry in the MOUNT EXPORT list, or null.
+Finding refused_client(const Session& client, const mount3::ExportNode* rule) {
+  const Address local = client.connection().local;
   std::string detail = fmt::format("the server refuses {} access to the export", local.host());
   bool is_named = false;
   if (rule != nullptr && !rule->groups.empty()) {
@@ -131,21 +131,22 @@ Finding refused_client(const Session& session, const mount3::ExportNode* rule) {
       EACCES);
 }
 
-/// Servers give one status for a wrong path and for a wrong client. Their list tells which it is.
-Finding explain_refusal(Session& mounter, const std::string& path) {
-  const auto list = mounter.ask<mount3::Export>({});
+/// Servers return the same status for a wrong path and for a wrong client. The export list tells
+/// the two apart.
+Finding explain_refusal(Session& mount_client, const std::string& path) {
+  const auto list = mount_client.ask<mount3::Export>({});
   if (!list) {
-    return refused_client(mounter, nullptr);
+    return refused_client(mount_client, nullptr);
   }
   const mount3::ExportNode* innermost = nullptr;
   for (const mount3::ExportNode& entry : list->exports) {
-    if (holds_path(entry.dir, path) &&
+    if (contains_path(entry.dir, path) &&
         (innermost == nullptr || entry.dir.size() > innermost->dir.size())) {
       innermost = &entry;
     }
   }
   if (innermost != nullptr) {
-    return refused_client(mounter, innermost);
+    return refused_client(mount_client, innermost);
   }
   const std::string others = some_names(list->exports, &mount3::ExportNode::dir);
   return failure("not_exported",
@@ -174,43 +175,43 @@ Finding explain_status(const std::string& path, nfs::Status status) {
 }
 
 /// NULL needs no file system, so it tells a stuck export from a stuck server.
-Finding explain_no_results(Session& session, const std::string& path, const Error& error) {
-  if (error.code == ErrorCode::timed_out && session.ask<nfs::v3::Null>({})) {
+Finding explain_no_results(Session& client, const std::string& path, const Error& error) {
+  if (error.code == ErrorCode::timed_out && client.ask<nfs::v3::Null>({})) {
     return stalled_export(path, error.number);
   }
-  return explain_call(session, error);
+  return explain_call(client, error);
 }
 
 bool is_refusal(nfs::Status status) {
   return status == nfs::Status::acces || status == nfs::Status::perm;
 }
 
-Result<OpenExport, Finding> use_root(Session& session, const nfs::v3::FileHandle& root) {
-  const std::string& path = session.url().path;
-  const auto info = session.ask<nfs::v3::Fsinfo>(root);
+Result<OpenExport, Finding> check_root(Session& client, const nfs::v3::FileHandle& root) {
+  const std::string& path = client.url().path;
+  const auto info = client.ask<nfs::v3::Fsinfo>(root);
   // A server may let anyone ask FSINFO of an export's root (RFC 2623 §2.3.2).
-  const auto found = info ? session.ask<nfs::v3::Getattr>(root) : info.error();
+  const auto found = info ? client.ask<nfs::v3::Getattr>(root) : info.error();
   if (!found) {
-    return explain_no_results(session, path, found.error());
+    return explain_no_results(client, path, found.error());
   }
   for (const nfs::Status status : {info->status, found->status}) {
     if (status != nfs::Status::ok) {
-      return is_refusal(status) ? refused_client(session, nullptr) : explain_status(path, status);
+      return is_refusal(status) ? refused_client(client, nullptr) : explain_status(path, status);
     }
   }
   return OpenExport{root, info->rtmax, info->wtmax};
 }
 
-Result<OpenExport, Finding> open_through(Session& mounter, Session& session) {
-  const std::string& path = session.url().path;
-  const auto mounted = mounter.ask<mount3::Mount>({path});
+Result<OpenExport, Finding> mount_export(Session& mount_client, Session& client) {
+  const std::string& path = client.url().path;
+  const auto mounted = mount_client.ask<mount3::Mount>({path});
   if (!mounted) {
     return mounted.error().code == ErrorCode::denied
-               ? refused_client(mounter, nullptr)
-               : explain_no_results(session, path, mounted.error());
+               ? refused_client(mount_client, nullptr)
+               : explain_no_results(client, path, mounted.error());
   }
   if (mounted->status != nfs::Status::ok) {
-    return is_refusal(mounted->status) ? explain_refusal(mounter, path)
+    return is_refusal(mounted->status) ? explain_refusal(mount_client, path)
                                        : explain_status(path, mounted->status);
   }
   const auto& flavors = mounted->auth_flavors;
@@ -219,29 +220,29 @@ Result<OpenExport, Finding> open_through(Session& mounter, Session& session) {
     return failure("needs_kerberos", path + " is exported only with Kerberos",
                    "add sec=sys to the export's options", EACCES);
   }
-  return use_root(session, mounted->fhandle);
+  return check_root(client, mounted->fhandle);
 }
 
 }  // namespace
 
-Result<OpenExport, Finding> open_export(Session& session) {
-  if (session.url().path.size() > mount3::kMaxPath) {
+Result<OpenExport, Finding> open_export(Session& client) {
+  if (client.url().path.size() > mount3::kMaxPath) {
     return failure("not_exported", fmt::format("the path is over {} bytes", mount3::kMaxPath),
                    "NFS allows no more; export a shorter one", ENAMETOOLONG);
   }
-  const auto offered = session.ask<mount3::Null>({});
+  const auto offered = client.ask<mount3::Null>({});
   if (offered) {
-    return open_through(session, session);
+    return mount_export(client, client);
   }
   if (offered.error().code != ErrorCode::program_unavailable &&
       offered.error().code != ErrorCode::version_unavailable) {
-    return explain_call(session, offered.error());
+    return explain_call(client, offered.error());
   }
-  auto daemon = find_mount_daemon(session);
+  auto daemon = find_mount_daemon(client);
   if (!daemon) {
     return daemon.error();
   }
-  return open_through(*daemon, session);
+  return mount_export(*daemon, client);
 }
 
 }  // namespace rpcrdma::diagnosis

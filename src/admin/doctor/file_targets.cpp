@@ -1,4 +1,4 @@
-// Transfers with a server that has no probe, by standard calls.
+// Transfer targets for a server without the probe program. They use NFSv3 READ and WRITE.
 
 #include <fmt/core.h>
 
@@ -15,10 +15,11 @@ namespace {
 
 namespace v3 = nfs::v3;
 
-/// With its headers, this fits the least inline threshold and one packet of any usual path.
+/// With its headers, a transfer of this size fits the smallest inline threshold, and one packet on
+/// any usual path.
 constexpr std::uint32_t kSafeSize = 700;
 
-/// Makes an NFS status an error like any other.
+/// Turns an NFS status other than NFS3_OK into an Error.
 template <typename Results>
 Result<Results> succeeded(Result<Results> results) {
   if (!results || results->status == nfs::Status::ok) {
@@ -33,15 +34,15 @@ std::size_t transfer_limit(const OpenExport& exported, Direction direction) {
   return limit == 0 ? kMaxTransferSize : std::min(limit, kMaxTransferSize);
 }
 
-/// A new file in the export. A series of transfers goes round its first few blocks.
-class ScratchFile final : public Partner {
+/// A new file in the export. A series of transfers cycles through its first kBlocks blocks.
+class ScratchFile final : public TransferTarget {
  public:
-  ScratchFile(Session& session, const OpenExport& exported)
-      : session_(session), export_(exported), place_{exported.root, unused_name()} {}
+  ScratchFile(Session& client, const OpenExport& exported)
+      : client_(client), export_(exported), where_{exported.root, unused_name()} {}
 
   Result<void> create() {
-    const auto made = succeeded(session_.ask<v3::Create>(
-        {.where = place_, .mode = v3::CreateMode::guarded, .attributes = {.mode = 0600}}));
+    const auto made = succeeded(client_.ask<v3::Create>(
+        {.where = where_, .mode = v3::CreateMode::guarded, .attributes = {.mode = 0600}}));
     if (!made) {
       return made.error();
     }
@@ -49,7 +50,7 @@ class ScratchFile final : public Partner {
       file_ = *made->file;
       return {};
     }
-    const auto found = succeeded(session_.ask<v3::Lookup>(place_));
+    const auto found = succeeded(client_.ask<v3::Lookup>(where_));
     if (!found) {
       return Error{ErrorCode::bad_reply, found.error().number, found.error().message};
     }
@@ -74,7 +75,7 @@ class ScratchFile final : public Partner {
       const std::size_t piece = has_failed_write_ ? kSafeSize : max_size(Direction::write);
       const std::size_t length = std::min(piece, size * std::min(count, kBlocks) - filled_);
       const std::uint64_t offset = filled_;
-      if (auto done = check_write(offset, length, session_.call(write(offset, length))); !done) {
+      if (auto done = check_write(offset, length, client_.call(write(offset, length))); !done) {
         return done;
       }
     }
@@ -96,7 +97,7 @@ class ScratchFile final : public Partner {
     const std::size_t piece = max_size(Direction::read);
     for (std::uint64_t offset = 0; offset < filled_; offset += piece) {
       const std::size_t length = std::min(piece, filled_ - offset);
-      if (auto same = check_read(offset, length, session_.call(read(offset, length))); !same) {
+      if (auto same = check_read(offset, length, client_.call(read(offset, length))); !same) {
         return same;
       }
     }
@@ -104,15 +105,15 @@ class ScratchFile final : public Partner {
   }
 
   Result<void> clean_up() override {
-    session_.driver().resume();
-    session_.renew();
-    const auto removed = succeeded(session_.ask<v3::Remove>(place_));
+    client_.runner().resume();
+    client_.reset();
+    const auto removed = succeeded(client_.ask<v3::Remove>(where_));
     if (removed || removed.error().number == ENOENT) {
       return {};
     }
     Error error = removed.error();
-    error.message = fmt::format("could not remove the scratch file {}/{}: {}", session_.url().path,
-                                place_.name, error.message);
+    error.message = fmt::format("could not remove the scratch file {}/{}: {}", client_.url().path,
+                                where_.name, error.message);
     return error;
   }
 
@@ -129,19 +130,19 @@ class ScratchFile final : public Partner {
   }
 
   Call write(std::uint64_t offset, std::size_t size) const {
-    return session_.call_to<v3::Write>({.file = file_,
-                                        .offset = offset,
-                                        .count = static_cast<std::uint32_t>(size),
-                                        .data = payloads_.at(shift_ + offset, size)});
+    return client_.call_to<v3::Write>({.file = file_,
+                                       .offset = offset,
+                                       .count = static_cast<std::uint32_t>(size),
+                                       .data = payloads_.at(shift_ + offset, size)});
   }
 
   Call read(std::uint64_t offset, std::size_t size) const {
-    return session_.call_to<v3::Read>({file_, offset, static_cast<std::uint32_t>(size)});
+    return client_.call_to<v3::Read>({file_, offset, static_cast<std::uint32_t>(size)});
   }
 
   Result<void> check_write(std::uint64_t offset, std::size_t size, const Result<Reply>& reply) {
     const auto written = succeeded(Session::results_of<v3::Write>(reply));
-    Result<void> whole = written ? judge_arrival(written->count, size, {}) : written.error();
+    Result<void> whole = written ? check_received(written->count, size, {}) : written.error();
     has_failed_write_ = has_failed_write_ || !whole;
     filled_ = whole ? std::max(filled_, offset + size) : 0;
     return whole;
@@ -153,9 +154,9 @@ class ScratchFile final : public Partner {
     return got ? compare_with_pattern(got->data.bytes(), size, shift_ + offset) : got.error();
   }
 
-  Session& session_;
+  Session& client_;
   OpenExport export_;
-  v3::DirOpArgs place_;
+  v3::DirOpArgs where_;
   v3::FileHandle file_;
   Payloads payloads_;
   std::uint64_t shift_ =
@@ -164,26 +165,26 @@ class ScratchFile final : public Partner {
   bool has_failed_write_ = false;  ///< Reads can still be tried, on a file filled in small pieces.
 };
 
-struct Sample {
+struct ReadableFile {
   v3::FileHandle file;
   std::size_t size = 0;
 };
 
-bool may_read(Session& session, const v3::FileHandle& file) {
-  const auto rights = succeeded(session.ask<v3::Access>({file, v3::kAccessRead}));
+bool may_read(Session& client, const v3::FileHandle& file) {
+  const auto rights = succeeded(client.ask<v3::Access>({file, v3::kAccessRead}));
   return rights && (rights->access & v3::kAccessRead) != 0;
 }
 
-/// The largest readable file among the first in the export. Its calls are small, so that they pass
-/// where large ones do not.
-Result<Sample> find_sample(Session& session, const OpenExport& exported) {
+/// Finds the largest readable file among the first entries of the export. It uses only small calls,
+/// so that it works on a path that loses large messages.
+Result<ReadableFile> find_readable_file(Session& client, const OpenExport& exported) {
   constexpr int kMaxListings = 100;
-  Sample best;
+  ReadableFile best;
   std::deque<v3::ReaddirplusArguments> pages{{exported.root, 0, 0, kSafeSize, kSafeSize}};
   for (int listings = 0; listings < kMaxListings && !pages.empty() && best.size < kMaxTransferSize;
        ++listings) {
     const v3::FileHandle directory = pages.front().dir;
-    const auto page = session.ask<v3::Readdirplus>(pages.front());
+    const auto page = client.ask<v3::Readdirplus>(pages.front());
     pages.pop_front();
     if (!page) {
       return page.error();
@@ -195,7 +196,7 @@ Result<Sample> find_sample(Session& session, const OpenExport& exported) {
       if (attributes->type == v3::FileType::directory && pages.size() < kMaxListings) {
         pages.push_back({*file, 0, 0, kSafeSize, kSafeSize});
       } else if (attributes->type == v3::FileType::regular && attributes->size > best.size &&
-                 may_read(session, *file)) {
+                 may_read(client, *file)) {
         best = {*file, std::min<std::size_t>(attributes->size, kMaxTransferSize)};
       }
     }
@@ -207,15 +208,15 @@ Result<Sample> find_sample(Session& session, const OpenExport& exported) {
   return best;
 }
 
-/// Reads the start of a file that is there. Its writes go to the export's directory: the server has
-/// to fetch the data before it can say no, and a directory cannot be written.
-class ExistingFile final : public Partner {
+/// Reads the start of an existing file. WRITEs are addressed to the export's root directory: the
+/// server has to fetch the data before it can refuse them, and they cannot change anything.
+class ExistingFile final : public TransferTarget {
  public:
-  ExistingFile(Session& session, const OpenExport& exported, Sample sample, std::string obstacle)
-      : session_(session), export_(exported), sample_(sample), obstacle_(std::move(obstacle)) {}
+  ExistingFile(Session& client, const OpenExport& exported, ReadableFile sample, std::string reason)
+      : client_(client), export_(exported), sample_(sample), reason_(std::move(reason)) {}
 
   std::string_view kind() const override { return "existing_file"; }
-  std::string description() const override { return "no scratch file (" + obstacle_ + ")"; }
+  std::string description() const override { return "no scratch file (" + reason_ + ")"; }
   bool verifies() const override { return false; }
 
   std::size_t max_size(Direction direction) const override {
@@ -226,9 +227,9 @@ class ExistingFile final : public Partner {
   Call make_call(const Transfer& transfer) override {
     const auto count = static_cast<std::uint32_t>(transfer.size);
     if (transfer.direction == Direction::read) {
-      return session_.call_to<v3::Read>({sample_.file, 0, count});
+      return client_.call_to<v3::Read>({sample_.file, 0, count});
     }
-    return session_.call_to<v3::Write>(
+    return client_.call_to<v3::Write>(
         {.file = export_.root, .count = count, .data = payloads_.at(0, count)});
   }
 
@@ -237,36 +238,38 @@ class ExistingFile final : public Partner {
       return reply ? Result<void>() : reply.error();
     }
     const auto got = succeeded(Session::results_of<v3::Read>(reply));
-    return got ? judge_arrival(got->data.size(), transfer.size, {}) : got.error();
+    return got ? check_received(got->data.size(), transfer.size, {}) : got.error();
   }
 
  private:
-  Session& session_;
+  Session& client_;
   OpenExport export_;
-  Sample sample_;
-  std::string obstacle_;
+  ReadableFile sample_;
+  std::string reason_;
   Payloads payloads_;
 };
 
 }  // namespace
 
-Result<std::unique_ptr<Partner>> choose_file_partner(Session& session, const OpenExport& exported) {
-  auto scratch = std::make_unique<ScratchFile>(session, exported);
+Result<std::unique_ptr<TransferTarget>> choose_file_target(Session& client,
+                                                           const OpenExport& exported) {
+  auto scratch = std::make_unique<ScratchFile>(client, exported);
   const Result<void> created = scratch->create();
   if (created) {
-    return std::unique_ptr<Partner>(std::move(scratch));
+    return std::unique_ptr<TransferTarget>(std::move(scratch));
   }
-  // Unless the server said no, the file may be there. EEXIST is its answer to a resent call.
+  // Unless the server refused the CREATE, the file may exist. EEXIST can be the answer to a
+  // retransmitted CREATE that had succeeded.
   if (created.error().code != ErrorCode::server_fault || created.error().number == EEXIST) {
     const Result<void> removed = scratch->clean_up();
     return removed ? created.error() : removed.error();
   }
-  const Result<Sample> sample = find_sample(session, exported);
+  const Result<ReadableFile> sample = find_readable_file(client, exported);
   if (!sample) {
     return sample.error();
   }
-  return std::unique_ptr<Partner>(
-      std::make_unique<ExistingFile>(session, exported, *sample, created.error().message));
+  return std::unique_ptr<TransferTarget>(
+      std::make_unique<ExistingFile>(client, exported, *sample, created.error().message));
 }
 
 }  // namespace rpcrdma::diagnosis

@@ -9,20 +9,20 @@ namespace rpcrdma::diagnosis {
 
 enum class Verdict : std::uint8_t { ok, warn, fail, skip };
 
-/// The outcome of one check. Its text may hold any bytes that a peer chose.
+/// The result of one check. Its text may hold any bytes that a peer chose.
 struct Finding {
   Verdict verdict = Verdict::ok;
   std::string detail;  ///< What was seen.
 
-  // Of a warning or a failure.
-  std::string_view cause;  ///< A literal from docs/reference/rpcrdmactl.md. Scripts rely on it:
-                           ///< never rename one.
+  // The remaining members are set only for a warning or a failure.
+  /// A string literal from docs/reference/rpcrdmactl.md. Scripts rely on these: never rename one.
+  std::string_view cause;
   std::string remedy;
   int number = 0;  ///< The errno value, if a call failed with one.
 
   bool failed() const { return verdict == Verdict::fail; }
 
-  /// For a command that has only one line to say it in.
+  /// The detail and the remedy as one line.
   std::string sentence() const { return remedy.empty() ? detail : detail + "; " + remedy; }
 };
 

@@ -14,8 +14,8 @@
 namespace rpcrdma::diagnosis {
 namespace {
 
-/// The least that a client connects with, as in docs/reference/limits.md.
-constexpr std::uint64_t kLeastLockLimit = std::uint64_t{2560} << 10;
+/// The smallest RLIMIT_MEMLOCK with which a client connects. See docs/reference/limits.md.
+constexpr std::uint64_t kMinLockLimit = std::uint64_t{2560} << 10;
 
 /// The most that IPv6, UDP and RoCE's own headers add to a packet's data.
 constexpr std::uint32_t kRoceHeaders = 96;
@@ -52,11 +52,11 @@ std::vector<Port> ports_where(std::span<const Port> ports, const auto& wanted) {
   return chosen;
 }
 
-/// The finding for the active port that comes off best.
-Finding best_of(std::span<const Port> ports, const auto& judge) {
+/// Checks each active port, and returns the best finding.
+Finding best_of(std::span<const Port> ports, const auto& check) {
   std::optional<Finding> best;
   for (const Port& port : ports_where(ports, is_active)) {
-    Finding finding = judge(port);
+    Finding finding = check(port);
     if (!best || finding.verdict < best->verdict) {
       best = std::move(finding);
     }
@@ -81,7 +81,7 @@ Finding node_failure(const DeviceNode& node, std::string_view module) {
                  "that device");
 }
 
-Finding judge_roce_gids(const Port& port, const std::optional<Route>& route) {
+Finding check_roce_gids(const Port& port, const std::optional<Route>& route) {
   const auto is_source = [&](const Gid& gid) {
     return route && std::ranges::equal(gid.address.octets(), route->source.octets());
   };
@@ -109,7 +109,7 @@ Finding judge_roce_gids(const Port& port, const std::optional<Route>& route) {
   return passed(std::move(detail));
 }
 
-Finding judge_mtu(const Port& port) {
+Finding check_port_mtu(const Port& port) {
   const auto widest =
       std::ranges::max_element(port.gids, {}, [](const Gid& gid) { return gid.interface.mtu; });
   if (port.link == Link::infiniband || widest == port.gids.end() || widest->interface.mtu == 0) {
@@ -169,7 +169,7 @@ Finding check_provider(const RdmaFacts& facts) {
 }
 
 std::vector<Port> ports_in_question(const RdmaFacts& facts, const std::optional<Route>& route) {
-  // The connection manager may disown an address whose port is down, so its interface also counts.
+  // The RDMA CM may not resolve an address whose port is down, so also match by interface.
   const std::vector<Port> routed = ports_where(facts.ports, [&](const Port& port) {
     if (route && !route->device.empty()) {
       return port.device == route->device && port.number == route->port;
@@ -203,23 +203,23 @@ Finding check_port(std::span<const Port> ports) {
 Finding check_gid(std::span<const Port> ports, const std::optional<Route>& route) {
   return best_of(ports, [&](const Port& port) {
     if (port.link == Link::roce) {
-      return judge_roce_gids(port, route);
+      return check_roce_gids(port, route);
     }
     return passed(fmt::format("{} is {}, so there is no RoCE GID to choose", label(port),
                               port.link == Link::iwarp ? "iWARP" : "InfiniBand"));
   });
 }
 
-Finding check_mtu(std::span<const Port> ports) { return best_of(ports, judge_mtu); }
+Finding check_mtu(std::span<const Port> ports) { return best_of(ports, check_port_mtu); }
 
 Finding check_locked_memory(const RdmaFacts& facts) {
   if (!facts.lock_limit) {
     return passed("this process may lock any amount");
   }
   const std::string detail = "the locked-memory limit is " + spell_bytes(*facts.lock_limit);
-  if (*facts.lock_limit < kLeastLockLimit) {
+  if (*facts.lock_limit < kMinLockLimit) {
     return failure("lock_limit",
-                   fmt::format("{}, and RDMA needs {}", detail, spell_bytes(kLeastLockLimit)),
+                   fmt::format("{}, and RDMA needs {}", detail, spell_bytes(kMinLockLimit)),
                    "raise it: `ulimit -l`, memlock in /etc/security/limits.conf, LimitMEMLOCK= in "
                    "a systemd unit, or `--ulimit memlock=-1` for a container");
   }
@@ -238,13 +238,10 @@ Finding check_fuse(const DeviceNode& node) {
                            : "mount as root, or give /dev/fuse the mode 0666");
 }
 
-Finding check_route(const Result<Route, NoRoute>& route, Transport transport,
+Finding check_route(const Result<Route, Finding>& route, Transport transport,
                     const RdmaFacts& facts) {
   if (!route) {
-    return route.error().problem == RouteProblem::name_lookup
-               ? failure("name_lookup", route.error().why, "check the name with `getent ahosts`")
-               : failure("no_route", route.error().why,
-                         "bring the interface up with an address, or add a route; see `ip route`");
+    return route.error();
   }
   const std::string detail =
       fmt::format("{} is reached from {} through {} (MTU {})", route->peer.host(),

@@ -7,7 +7,7 @@
 #include "admin/doctor/finding.hpp"
 #include "admin/doctor/host_facts.hpp"
 
-// Judgements of this machine, in the order in which to make them. They do no I/O.
+// Checks of this machine, in the order in which to run them. They do no I/O.
 namespace rpcrdma::diagnosis {
 
 Finding check_devices(const RdmaFacts& facts);
@@ -24,7 +24,7 @@ Finding check_mtu(std::span<const Port> ports);
 
 Finding check_locked_memory(const RdmaFacts& facts);
 Finding check_fuse(const DeviceNode& node);
-Finding check_route(const Result<Route, NoRoute>& route, Transport transport,
+Finding check_route(const Result<Route, Finding>& route, Transport transport,
                     const RdmaFacts& facts);
 
 }  // namespace rpcrdma::diagnosis

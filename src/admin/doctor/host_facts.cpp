@@ -42,7 +42,7 @@ std::vector<std::string> names_in(const std::filesystem::path& directory) {
   return names;
 }
 
-/// It asks a socket, since /sys may show another network namespace.
+/// Gets the MTU by ioctl, since /sys may show another network namespace.
 Interface interface_named(const char* name) {
   ifreq request{};
   std::string_view(name).copy(request.ifr_name, IFNAMSIZ - 1);
@@ -140,7 +140,7 @@ void add_rdma_device(Route& route) {
 }
 
 /// Connecting a datagram socket looks the route up, and sends nothing.
-Result<Route, NoRoute> route_to(const addrinfo& target, Transport transport) {
+Result<Route, Finding> route_to(const addrinfo& target, Transport transport) {
   const Address peer = Address::from_sockaddr(*target.ai_addr).value_or(Address());
   const UniqueFd socket(::socket(target.ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   sockaddr_storage storage{};
@@ -149,8 +149,9 @@ Result<Route, NoRoute> route_to(const addrinfo& target, Transport transport) {
   if (!socket || ::connect(socket.get(), target.ai_addr, target.ai_addrlen) != 0 ||
       ::getsockname(socket.get(), &source, &size) != 0) {
     const int number = errno;
-    return NoRoute{RouteProblem::no_route,
-                   fmt::format("no route to {}: {}", peer.host(), describe_errno(number))};
+    return failure("no_route",
+                   fmt::format("no route to {}: {}", peer.host(), describe_errno(number)),
+                   "bring the interface up with an address, or add a route; see `ip route`");
   }
   Route route{peer, Address::from_sockaddr(source).value_or(Address()).with_port(0)};
   route.interface = interface_with(route.source);
@@ -184,19 +185,23 @@ RdmaFacts gather_rdma_facts() {
   return facts;
 }
 
-Result<Route, NoRoute> find_route(const Url& url) {
+Finding name_lookup_failure(std::string detail) {
+  return failure("name_lookup", std::move(detail), "check the name with `getent ahosts`");
+}
+
+Result<Route, Finding> find_route(const Url& url) {
   const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_DGRAM};
   addrinfo* first = nullptr;
   const int status =
       ::getaddrinfo(url.host.c_str(), std::to_string(url.port).c_str(), &hints, &first);
   if (status != 0) {
-    return NoRoute{RouteProblem::name_lookup,
-                   fmt::format("cannot resolve {}: {}", url.host, ::gai_strerror(status))};
+    return name_lookup_failure(
+        fmt::format("cannot resolve {}: {}", url.host, ::gai_strerror(status)));
   }
   const Owned<addrinfo, ::freeaddrinfo> list(first);
-  Result<Route, NoRoute> best = route_to(*first, url.transport);
+  Result<Route, Finding> best = route_to(*first, url.transport);
   for (const addrinfo* other = first->ai_next; other != nullptr; other = other->ai_next) {
-    Result<Route, NoRoute> route = route_to(*other, url.transport);
+    Result<Route, Finding> route = route_to(*other, url.transport);
     if (route && (!best || (best->device.empty() && !route->device.empty()))) {
       best = std::move(route);
     }

@@ -6,10 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "admin/doctor/finding.hpp"
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/url.hpp"
 
-// What this machine says about itself. Gathering it sends nothing but a name lookup.
+// Facts about this machine. Gathering them sends nothing but a name lookup.
 namespace rpcrdma::diagnosis {
 
 enum class Link : std::uint8_t { infiniband, roce, iwarp };
@@ -23,7 +24,7 @@ struct Interface {
 struct Gid {
   Address address;       ///< On RoCE, a GID is an IP address.
   int roce_version = 0;  ///< 0 on other links.
-  Interface interface;   ///< It has no name on InfiniBand.
+  Interface interface;   ///< Its name is empty on InfiniBand.
 };
 
 struct Port {
@@ -33,12 +34,12 @@ struct Port {
   PortState state = PortState::active;
   std::uint32_t mtu = 0;  ///< The data in one RDMA packet.
   std::vector<Gid> gids;
-  bool prefers_roce_v1 = false;  ///< Someone has set the connection manager's default to it.
+  bool prefers_roce_v1 = false;  ///< The RDMA CM's default_roce_mode is v1.
 };
 
 struct DeviceNode {
   std::string path;
-  int error = 0;  ///< From asking whether this user may read and write it.
+  int error = 0;  ///< The errno from access(2) for reading and writing.
 };
 
 struct RdmaFacts {
@@ -55,22 +56,19 @@ struct Route {
   Address source;
   Interface interface;
 
-  // What the connection manager would use. There is no device if it knows of none.
+  // The device and port that the RDMA CM would use. `device` is empty if there is none.
   std::string device;
   std::uint32_t port = 0;
-};
-
-enum class RouteProblem : std::uint8_t { name_lookup, no_route };
-
-struct NoRoute {
-  RouteProblem problem = RouteProblem::no_route;
-  std::string why;
 };
 
 RdmaFacts gather_rdma_facts();
 DeviceNode inspect_node(std::string path);
 
-/// To the first of the host's addresses that the URL's transport could use, or else to the first.
-Result<Route, NoRoute> find_route(const Url& url);
+/// The `name_lookup` failure, with its remedy.
+Finding name_lookup_failure(std::string detail);
+
+/// The route to the first of the host's addresses that the URL's transport could use, or else to
+/// its first address. The failure's cause is `name_lookup` or `no_route`.
+Result<Route, Finding> find_route(const Url& url);
 
 }  // namespace rpcrdma::diagnosis

@@ -7,43 +7,37 @@
 #include <mutex>
 #include <variant>
 
+#include "admin/process/credentials.hpp"
+
 namespace rpcrdma::diagnosis {
 namespace {
 
-Credentials own_credentials() {
-  Credentials user{.uid = ::geteuid(), .gid = ::getegid()};
-  user.groups.resize(static_cast<std::size_t>(std::max(::getgroups(0, nullptr), 0)));
-  const int count = ::getgroups(static_cast<int>(user.groups.size()), user.groups.data());
-  user.groups.resize(std::min(user.groups.size(), static_cast<std::size_t>(std::max(count, 0))));
-  return user;
-}
-
-/// The first outcome that is delivered to it. An interrupted wait leaves its handler behind, so the
-/// two share the place for it.
+/// Holds the first result that its handlers receive. A handler can outlive an interrupted wait, so
+/// the storage is shared with it.
 template <typename Value>
-class Awaited {
+class PendingResult {
  public:
-  explicit Awaited(Driver& driver) : driver_(driver) {}
+  explicit PendingResult(Driver& runner) : runner_(runner) {}
 
   auto handler() const {
-    return [&loop = driver_.loop(), place = outcome_](Result<Value> outcome) {
-      if (!place->has_value()) {
-        place->emplace(std::move(outcome));
+    return [&loop = runner_.loop(), shared = result_](Result<Value> result) {
+      if (!shared->has_value()) {
+        shared->emplace(std::move(result));
         loop.stop();
       }
     };
   }
 
   Result<Value> wait() {
-    if (const auto waited = driver_.run_until([this] { return outcome_->has_value(); }); !waited) {
+    if (const auto waited = runner_.run_until([this] { return result_->has_value(); }); !waited) {
       return waited.error();
     }
-    return std::move(**outcome_);
+    return std::move(**result_);
   }
 
  private:
-  Driver& driver_;
-  std::shared_ptr<std::optional<Result<Value>>> outcome_ =
+  Driver& runner_;
+  std::shared_ptr<std::optional<Result<Value>>> result_ =
       std::make_shared<std::optional<Result<Value>>>();
 };
 
@@ -60,7 +54,7 @@ Result<void> Driver::run_until(const Function<bool()>& done) {
 }
 
 Result<void> Driver::sleep(Duration time) {
-  Awaited<void> woken(*this);
+  PendingResult<void> woken(*this);
   Timer alarm(loop_);
   alarm.start(time, [wake = woken.handler()] { wake({}); });
   return woken.wait();
@@ -71,86 +65,86 @@ void Driver::interrupt() {
   loop_.stop();
 }
 
-/// The library's errors say what went wrong in words. Its log also has names that a program can
-/// use.
-class Session::Witness final : public Logger {
+/// Records the library's connection log. Its errors have only a message for people, whereas its log
+/// records carry a `reason` that a program can compare.
+class Session::EventRecorder final : public Logger {
  public:
   void write(LogRecord record) override {
     const std::lock_guard lock(mutex_);
     if (record.event == "memreg_fallback") {
-      evidence_.fallback = std::move(record.message);
+      events_.fallback = std::move(record.message);
     } else if (record.event == "closed" || record.event == "connect_failed") {
-      evidence_.closes += record.event == "closed" ? 1U : 0U;
-      evidence_.message = std::move(record.message);
+      events_.closes += record.event == "closed" ? 1U : 0U;
+      events_.message = std::move(record.message);
       const auto reason = std::ranges::find(record.fields, "reason", &LogField::name);
-      evidence_.reason = reason == record.fields.end() ? "" : std::get<std::string>(reason->value);
+      events_.reason = reason == record.fields.end() ? "" : std::get<std::string>(reason->value);
     }
   }
 
   void note_recovery() {
     const std::lock_guard lock(mutex_);
-    evidence_.reason.clear();
+    events_.reason.clear();
   }
 
-  Evidence evidence() const {
+  ConnectionEvents events() const {
     const std::lock_guard lock(mutex_);
-    return evidence_;
+    return events_;
   }
 
  private:
   mutable std::mutex mutex_;
-  Evidence evidence_;
+  ConnectionEvents events_;
 };
 
-Session::Session(Driver& driver, Url url, SessionOptions options)
-    : driver_(driver), url_(std::move(url)), options_(options), user_(own_credentials()) {
-  renew();
+Session::Session(Driver& runner, Url url, SyncClientOptions options)
+    : runner_(runner), url_(std::move(url)), options_(options), user_(control::own_credentials()) {
+  reset();
 }
 
-Session Session::beside(Transport transport, std::uint16_t port) const {
-  const Address peer = link().peer;
+Session Session::to_same_host(Transport transport, std::uint16_t port) const {
+  const Address peer = connection().peer;
   const bool knows_address = peer.family() != AddressFamily::any;
-  return {driver_, Url{transport, knows_address ? peer.host() : url_.host, port}, options_};
+  return {runner_, Url{transport, knows_address ? peer.host() : url_.host, port}, options_};
 }
 
-void Session::renew() {
-  client_.reset();
-  witness_ = std::make_shared<Witness>();
-  client_.emplace(driver_.loop(), url_,
-                  ClientOptions{.logger = witness_,
-                                .reserved_port = ::geteuid() == 0,
-                                .memory_registration = options_.memory_registration});
+void Session::reset() {
+  rpc_.reset();
+  recorder_ = std::make_shared<EventRecorder>();
+  rpc_.emplace(runner_.loop(), url_,
+               ClientOptions{.logger = recorder_,
+                             .reserved_port = ::geteuid() == 0,
+                             .memory_registration = options_.memory_registration});
 }
 
 Result<void> Session::connect() {
-  Awaited<void> connected(driver_);
-  client_->connect(connected.handler());
-  Timer deadline(driver_.loop());
-  deadline.start(options_.patience, [this, end = connected.handler()] {
+  PendingResult<void> connected(runner_);
+  rpc_->connect(connected.handler());
+  Timer deadline(runner_.loop());
+  deadline.start(options_.timeout, [this, end = connected.handler()] {
     end(Error{ErrorCode::timed_out, ETIMEDOUT,
               fmt::format("cannot connect to {}: no answer for {}", name(),
-                          in_seconds(options_.patience))});
+                          in_seconds(options_.timeout))});
   });
   return connected.wait();
 }
 
 Result<Reply> Session::call(Call call) {
-  Awaited<Reply> reply(driver_);
-  call.deadline = call.deadline.value_or(options_.patience);
-  client_->call(std::move(call), reply.handler());
-  Result<Reply> outcome = reply.wait();
-  if (outcome) {
-    witness_->note_recovery();
+  PendingResult<Reply> reply(runner_);
+  call.deadline = call.deadline.value_or(options_.timeout);
+  rpc_->call(std::move(call), reply.handler());
+  Result<Reply> result = reply.wait();
+  if (result) {
+    recorder_->note_recovery();
   }
-  return outcome;
+  return result;
 }
 
-ConnectionStatus Session::link() const {
-  ClientStatus status = client_->status();
+ConnectionStatus Session::connection() const {
+  ClientStatus status = rpc_->status();
   return status.connections.empty() ? ConnectionStatus() : std::move(status.connections.front());
 }
 
-Evidence Session::evidence() const { return witness_->evidence(); }
+ConnectionEvents Session::events() const { return recorder_->events(); }
 
 std::string Session::name() const { return Url{url_.transport, url_.host, url_.port}.to_string(); }
 

@@ -20,7 +20,7 @@ class Driver {
 
   EventLoop& loop() const { return loop_; }
 
-  /// Runs the loop until `done` holds. Whatever makes it hold must stop the loop.
+  /// Runs the loop until `done` returns true. The code that makes it true must stop the loop.
   Result<void> run_until(const Function<bool()>& done);
   Result<void> sleep(Duration time);
 
@@ -34,27 +34,27 @@ class Driver {
   bool interrupted_ = false;
 };
 
-struct SessionOptions {
+struct SyncClientOptions {
   /// For connecting, and for each call.
-  Duration patience = std::chrono::seconds(10);
+  Duration timeout = std::chrono::seconds(10);
   MemoryRegistration memory_registration = MemoryRegistration::automatic;
 };
 
-/// What the connection log has said since the session was last renewed.
-struct Evidence {
+/// What the connection log has reported since the client was last reset.
+struct ConnectionEvents {
   std::size_t closes = 0;
   std::string reason;    ///< The log's word for the latest failure, unless a call has worked since.
-  std::string message;   ///< Of the latest close or failed attempt.
+  std::string message;   ///< The message of the latest close or failed attempt.
   std::string fallback;  ///< The message of the latest `memreg_fallback`.
 };
 
-/// A client that connects as a mount would, and whose calls return their results.
+/// A blocking RPC client that connects as a mount would.
 class Session {
  public:
-  Session(Driver& driver, Url url, SessionOptions options);
+  Session(Driver& runner, Url url, SyncClientOptions options);
 
-  /// Another session with the same machine.
-  Session beside(Transport transport, std::uint16_t port) const;
+  /// A new client for another transport or port of the same server address.
+  Session to_same_host(Transport transport, std::uint16_t port) const;
 
   Result<void> connect();
   Result<Reply> call(Call call);
@@ -84,28 +84,28 @@ class Session {
     return std::move(*results);
   }
 
-  /// Cancels every call and starts afresh, so that one that failed cannot spoil the next.
-  void renew();
+  /// Cancels every call and drops the connection, so that a failed call cannot affect the next.
+  void reset();
 
-  Driver& driver() const { return driver_; }
-  Client& client() { return *client_; }
+  Driver& runner() const { return runner_; }
+  Client& rpc_client() { return *rpc_; }
   const Url& url() const { return url_; }
-  Duration patience() const { return options_.patience; }
-  ConnectionStatus link() const;
-  Evidence evidence() const;
+  Duration timeout() const { return options_.timeout; }
+  ConnectionStatus connection() const;
+  ConnectionEvents events() const;
 
   /// `SCHEME://HOST:PORT`
   std::string name() const;
 
  private:
-  class Witness;
+  class EventRecorder;
 
-  Driver& driver_;
+  Driver& runner_;
   Url url_;
-  SessionOptions options_;
+  SyncClientOptions options_;
   Credentials user_;
-  std::shared_ptr<Witness> witness_;
-  std::optional<Client> client_;
+  std::shared_ptr<EventRecorder> recorder_;
+  std::optional<Client> rpc_;
 };
 
 /// `10 s`, `0.5 s`

@@ -12,25 +12,28 @@
 namespace rpcrdma::diagnosis {
 namespace {
 
-/// One packet on any path; one on a usual path; and inline, but more than Ethernet's usual frame.
+/// Sizes that fit: one packet on any path; one packet on a usual path; the inline threshold, but
+/// not a standard Ethernet frame.
 constexpr std::array<std::size_t, 3> kSmallSizes{1, 701, 3001};
 
-/// More than the largest frame; many packets; and the most that NFS moves. XDR pads the odd ones.
+/// Sizes of more than a jumbo frame, of many packets, and of the largest READ or WRITE. The odd
+/// sizes exercise XDR padding.
 constexpr std::array<std::size_t, 3> kLargeSizes{12287, 65537, kMaxTransferSize};
 
-/// The least that surely does not travel inline to or from the kernel's server.
-constexpr std::size_t kLeastLargeSize = 4097;
+/// The smallest size that never travels inline to or from the kernel's server.
+constexpr std::size_t kMinLargeSize = 4097;
 
-Result<void> move_once(Session& session, Partner& partner, Direction direction, std::size_t size) {
-  if (auto ready = partner.prepare(direction, size, 1); !ready) {
+Result<void> transfer_once(Session& client, TransferTarget& target, Direction direction,
+                           std::size_t size) {
+  if (auto ready = target.prepare(direction, size, 1); !ready) {
     return ready;
   }
   const Transfer transfer{direction, size};
-  return partner.check(transfer, session.call(partner.make_call(transfer)));
+  return target.check(transfer, client.call(target.make_call(transfer)));
 }
 
 /// A transfer that got no good result.
-struct Mishap {
+struct FailedTransfer {
   Transfer transfer;
   Error error;
   bool broke_connection = false;
@@ -45,73 +48,75 @@ struct Mishap {
   }
 };
 
-Finding blame_rdma(const Mishap& mishap) {
-  const char* verb = mishap.is_write() ? "Read" : "Write";
+Finding rdma_failure(const FailedTransfer& failed) {
+  const char* verb = failed.is_write() ? "Read" : "Write";
   return failure(
-      mishap.is_write() ? "rdma_read_fails" : "rdma_write_fails",
-      fmt::format("the server's RDMA {}s fail: inline data passes, but {}", verb, mishap.detail()),
+      failed.is_write() ? "rdma_read_fails" : "rdma_write_fails",
+      fmt::format("the server's RDMA {}s fail: inline data passes, but {}", verb, failed.detail()),
       fmt::format("see the server's log and dmesg, and update its card's driver and "
                   "firmware; `ib_{}_bw` tests the same verb{}",
-                  mishap.is_write() ? "read" : "write",
-                  mishap.broke_connection ? ", and if it passes, compare the two ends' MTU" : ""),
-      mishap.error.number);
+                  failed.is_write() ? "read" : "write",
+                  failed.broke_connection ? ", and if it passes, compare the two ends' MTU" : ""),
+      failed.error.number);
 }
 
-Finding blame_mtu(const Session& session, const Mishap& mishap) {
+Finding mtu_failure(const Session& client, const FailedTransfer& failed) {
   return failure(
       "mtu_mismatch",
-      "only small messages pass, as when the MTU differs along the path: " + mishap.detail(),
+      "only small messages pass, as when the MTU differs along the path: " + failed.detail(),
       fmt::format("give both machines and every switch between them the same MTU; "
                   "`ping -M do -s SIZE {}` finds what the path carries",
-                  session.url().host),
-      mishap.error.number);
+                  client.url().host),
+      failed.error.number);
 }
 
-/// Finds the cause by what else works.
-Finding explain_mishap(Session& session, Partner& partner, const Mishap& mishap) {
-  const auto [direction, size, number] = mishap.transfer;
-  const Error& error = mishap.error;
+/// Narrows the cause down by trying other sizes and the other direction.
+Finding explain_failed_transfer(Session& client, TransferTarget& target,
+                                const FailedTransfer& failed) {
+  const auto [direction, size, number] = failed.transfer;
+  const Error& error = failed.error;
   if (error.number == EILSEQ) {
-    return failure("corruption", mishap.detail(),
+    return failure("corruption", failed.detail(),
                    "keep no data on this path; check both cards' drivers, firmware and memory",
                    EILSEQ);
   }
   if (error.code != ErrorCode::timed_out && error.code != ErrorCode::undeliverable) {
-    return failure("transfer_refused", mishap.detail(), "see the server's log", error.number);
+    return failure("transfer_refused", failed.detail(), "see the server's log", error.number);
   }
-  const bool uses_rdma = session.url().transport != Transport::tcp && size >= kLeastLargeSize;
+  const bool uses_rdma = client.url().transport != Transport::tcp && size >= kMinLargeSize;
   // The client also gives up as `undeliverable` on a call that breaks every connection.
-  if (uses_rdma && error.code == ErrorCode::undeliverable && !mishap.broke_connection) {
-    return blame_rdma(mishap);
+  if (uses_rdma && error.code == ErrorCode::undeliverable && !failed.broke_connection) {
+    return rdma_failure(failed);
   }
-  session.renew();
-  if (size == 1 || !move_once(session, partner, direction, 1)) {
-    Finding rpc = check_rpc(session);
+  client.reset();
+  if (size == 1 || !transfer_once(client, target, direction, 1)) {
+    Finding rpc = check_rpc(client);
     return rpc.failed()
                ? rpc
-               : failure("export_stalled", "the server answers NULL, but " + mishap.detail(),
+               : failure("export_stalled", "the server answers NULL, but " + failed.detail(),
                          "look at the export's file system on the server", error.number);
   }
   if (size > kLargeSizes[1]) {
     return failure("lossy_path",
-                   fmt::format("{} pass, but {}", spell_bytes(kLargeSizes[1]), mishap.detail()),
+                   fmt::format("{} pass, but {}", spell_bytes(kLargeSizes[1]), failed.detail()),
                    "look for dropped packets on the cards and switches, and for RoCE's flow "
                    "control; on a slow path, raise --timeout",
                    error.number);
   }
-  const Direction reverse = mishap.is_write() ? Direction::read : Direction::write;
+  const Direction reverse = failed.is_write() ? Direction::read : Direction::write;
   if (uses_rdma &&
-      (size > partner.max_size(reverse) || move_once(session, partner, reverse, size))) {
-    return blame_rdma(mishap);
+      (size > target.max_size(reverse) || transfer_once(client, target, reverse, size))) {
+    return rdma_failure(failed);
   }
-  return blame_mtu(session, mishap);
+  return mtu_failure(client, failed);
 }
 
-std::vector<std::size_t> sizes_to_try(Bulk bulk, std::size_t limit) {
+std::vector<std::size_t> sizes_to_try(SizeClass size_class, std::size_t limit) {
   std::vector<std::size_t> sizes;
-  for (const std::size_t wanted : bulk == Bulk::small ? kSmallSizes : kLargeSizes) {
+  for (const std::size_t wanted : size_class == SizeClass::small ? kSmallSizes : kLargeSizes) {
     const std::size_t size = std::min(wanted, limit);
-    if (size >= (bulk == Bulk::small ? 1 : kLeastLargeSize) && !std::ranges::count(sizes, size)) {
+    if (size >= (size_class == SizeClass::small ? 1 : kMinLargeSize) &&
+        !std::ranges::count(sizes, size)) {
       sizes.push_back(size);
     }
   }
@@ -120,24 +125,25 @@ std::vector<std::size_t> sizes_to_try(Bulk bulk, std::size_t limit) {
 
 }  // namespace
 
-Finding check_transfers(Session& session, Partner& partner, Bulk bulk, Direction direction) {
-  const std::vector<std::size_t> sizes = sizes_to_try(bulk, partner.max_size(direction));
+Finding check_transfers(Session& client, TransferTarget& target, SizeClass size_class,
+                        Direction direction) {
+  const std::vector<std::size_t> sizes = sizes_to_try(size_class, target.max_size(direction));
   if (sizes.empty()) {
     return skipped(
-        fmt::format("found no file that is large enough, with {}", partner.description()));
+        fmt::format("found no file that is large enough, with {}", target.description()));
   }
-  const std::size_t closes = session.evidence().closes;
+  const std::size_t closes = client.events().closes;
   for (const std::size_t size : sizes) {
-    if (const auto moved = move_once(session, partner, direction, size); !moved) {
-      return explain_mishap(session, partner,
-                            {{direction, size}, moved.error(), session.evidence().closes > closes});
+    if (const auto moved = transfer_once(client, target, direction, size); !moved) {
+      return explain_failed_transfer(
+          client, target, {{direction, size}, moved.error(), client.events().closes > closes});
     }
   }
   std::string detail = fmt::format(
       "{} to {}, {} with {}", spell_bytes(sizes.front()), spell_bytes(sizes.back()),
-      partner.verifies() ? "verified" : "carried but not compared,", partner.description());
-  if (const Evidence evidence = session.evidence(); evidence.closes > closes) {
-    return warning("connection_lost", fmt::format("{}, after a loss: {}", detail, evidence.message),
+      target.verifies() ? "verified" : "carried but not compared,", target.description());
+  if (const ConnectionEvents events = client.events(); events.closes > closes) {
+    return warning("connection_lost", fmt::format("{}, after a loss: {}", detail, events.message),
                    "see the server's log, and look for errors on the link");
   }
   return passed(std::move(detail));

@@ -8,10 +8,11 @@
 namespace rpcrdma::diagnosis {
 
 /// Small transfers travel inline. Large ones need RDMA Reads or Writes.
-enum class Bulk : std::uint8_t { small, large };
+enum class SizeClass : std::uint8_t { small, large };
 
-/// Moves a few sizes, smallest first. If one fails, it makes further transfers to find out why, and
-/// counts on the small checks of both directions having passed before a large one.
-Finding check_transfers(Session& session, Partner& partner, Bulk bulk, Direction direction);
+/// Transfers a few sizes, smallest first. After a failure it makes further transfers to find the
+/// cause. The large class assumes that the small class has passed in both directions.
+Finding check_transfers(Session& client, TransferTarget& target, SizeClass size_class,
+                        Direction direction);
 
 }  // namespace rpcrdma::diagnosis

@@ -11,7 +11,7 @@ namespace {
 
 static_assert(kMaxTransferSize <= probe::kMaxSize);
 
-class ProbePartner final : public Partner {
+class ProbeTarget final : public TransferTarget {
  public:
   std::string_view kind() const override { return "probe"; }
   std::string description() const override { return "the server's probe"; }
@@ -37,11 +37,11 @@ class ProbePartner final : public Partner {
                    : given.error();
     }
     const auto taken = Session::results_of<probe::Sink>(reply);
-    return taken ? judge_arrival(taken->size, transfer.size, taken->damage) : taken.error();
+    return taken ? check_received(taken->size, transfer.size, taken->damage) : taken.error();
   }
 
  private:
-  /// Each transfer has other bytes, so that a buffer which kept those of the last one shows.
+  /// Each transfer carries different bytes, so that stale data in a reused buffer is detected.
   std::uint64_t position_of(const Transfer& transfer) const {
     constexpr std::uint64_t kSeriesApart = 7919;
     constexpr std::uint64_t kTransfersApart = 64;
@@ -64,11 +64,11 @@ Buffer Payloads::at(std::uint64_t position, std::size_t size) const {
 
 Result<void> compare_with_pattern(std::span<const std::byte> arrived, std::size_t size,
                                   std::uint64_t position) {
-  return judge_arrival(arrived.size(), size, probe::find_damage(arrived, position));
+  return check_received(arrived.size(), size, probe::find_damage(arrived, position));
 }
 
-Result<void> judge_arrival(std::size_t arrived, std::size_t size,
-                           std::optional<std::size_t> damage) {
+Result<void> check_received(std::size_t arrived, std::size_t size,
+                            std::optional<std::size_t> damage) {
   if (damage) {
     return Error{ErrorCode::bad_reply, EILSEQ,
                  fmt::format("the data is wrong from offset {}", *damage)};
@@ -80,11 +80,11 @@ Result<void> judge_arrival(std::size_t arrived, std::size_t size,
   return {};
 }
 
-Result<std::unique_ptr<Partner>> choose_partner(Session& session,
-                                                const std::optional<OpenExport>& exported) {
-  const auto answer = session.ask<probe::Source>({});
+Result<std::unique_ptr<TransferTarget>> choose_partner(Session& client,
+                                                       const std::optional<OpenExport>& exported) {
+  const auto answer = client.ask<probe::Source>({});
   if (answer) {
-    return std::unique_ptr<Partner>(std::make_unique<ProbePartner>());
+    return std::unique_ptr<TransferTarget>(std::make_unique<ProbeTarget>());
   }
   const ErrorCode code = answer.error().code;
   if (code != ErrorCode::denied && code != ErrorCode::program_unavailable &&
@@ -92,7 +92,7 @@ Result<std::unique_ptr<Partner>> choose_partner(Session& session,
     return answer.error();
   }
   if (exported) {
-    return choose_file_partner(session, *exported);
+    return choose_file_target(client, *exported);
   }
   return Error{ErrorCode::program_unavailable, answer.error().number,
                code == ErrorCode::denied

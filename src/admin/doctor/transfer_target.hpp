@@ -24,25 +24,27 @@ struct Transfer {
   std::uint64_t number = 0;  ///< Counts from 0 in each series.
 };
 
-/// What gives and takes the bytes of transfers at the server. It changes no file that it did not
-/// make.
+/// The source and sink of test transfers at the server: the probe program, or a file. A target
+/// changes no file that it did not create.
 ///
 /// Wrong bytes are reported as EILSEQ, and an NFS status as `server_fault`.
-class Partner {
+///
+/// Wrong bytes are reported as EILSEQ, and an NFS status as `server_fault`.
+class TransferTarget {
  public:
-  virtual ~Partner() = default;
+  virtual ~TransferTarget() = default;
 
-  /// A stable word, and a phrase for people.
+  /// kind() is a stable word for JSON, and description() a phrase for messages.
   virtual std::string_view kind() const = 0;
   virtual std::string description() const = 0;
 
-  /// Whether it knows which bytes to expect.
+  /// Whether the target knows which bytes to expect.
   virtual bool verifies() const { return true; }
 
-  /// 0 if it has nothing to offer in that direction.
+  /// 0 if the target cannot transfer in that direction.
   virtual std::size_t max_size(Direction /*direction*/) const { return kMaxTransferSize; }
 
-  /// Call it before each series of at most `count` transfers, and let none be in flight.
+  /// Call before each series of at most `count` transfers, with no transfer in flight.
   virtual Result<void> prepare(Direction /*direction*/, std::size_t /*size*/,
                                std::uint64_t /*count*/) {
     return {};
@@ -51,20 +53,22 @@ class Partner {
   virtual Call make_call(const Transfer& transfer) = 0;
   virtual Result<void> check(const Transfer& transfer, const Result<Reply>& reply) = 0;
 
-  /// Compares what a series of writes left, if check() could not.
+  /// Reads back and compares the data of a series of writes, if check() could not verify it.
   virtual Result<void> read_back() { return {}; }
 
-  /// Removes what it made, even after an interruption. A further one gives that up.
+  /// Removes any file that the target created, even after an interruption. A second interruption
+  /// abandons the attempt.
   virtual Result<void> clean_up() { return {}; }
 };
 
-/// The probe if the server offers it to us, and otherwise files in the export. With neither, the
-/// error is `program_unavailable`. The session must outlive the partner.
-Result<std::unique_ptr<Partner>> choose_partner(Session& session,
-                                                const std::optional<OpenExport>& exported);
+/// Chooses the probe program if the server offers it to this host, and otherwise a file in the
+/// export. With neither, the error is `program_unavailable`. `client` must outlive the target.
+Result<std::unique_ptr<TransferTarget>> choose_partner(Session& client,
+                                                       const std::optional<OpenExport>& exported);
 
-/// A scratch file if this user may make one, and otherwise what can be done without.
-Result<std::unique_ptr<Partner>> choose_file_partner(Session& session, const OpenExport& exported);
+/// Chooses a scratch file if this user may create one, and otherwise an existing file.
+Result<std::unique_ptr<TransferTarget>> choose_file_target(Session& client,
+                                                           const OpenExport& exported);
 
 /// The probe's pattern, ready to be sent without a copy.
 class Payloads {
@@ -81,8 +85,8 @@ class Payloads {
 Result<void> compare_with_pattern(std::span<const std::byte> arrived, std::size_t size,
                                   std::uint64_t position);
 
-/// Whether all of a transfer arrived, and none of it damaged.
-Result<void> judge_arrival(std::size_t arrived, std::size_t size,
-                           std::optional<std::size_t> damage);
+/// Fails if a transfer was short, or if there is the offset of a wrong byte.
+Result<void> check_received(std::size_t arrived, std::size_t size,
+                            std::optional<std::size_t> damage);
 
 }  // namespace rpcrdma::diagnosis

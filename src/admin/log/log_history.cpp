@@ -33,7 +33,7 @@ Json record_json(WallTime time, const LogRecord& record) {
 }  // namespace
 
 void LogHistory::write(LogRecord record) {
-  shorten(record);
+  truncate_texts(record);
   const std::scoped_lock lock(mutex_);
   ++counts_[{record.event, record.level}];
   keep_repeat_reports();
@@ -51,7 +51,7 @@ void LogHistory::keep(LogRecord record) {
   while (entries_.size() > kMaxRecords || text_size_ > kMaxText) {
     text_size_ -= text_size(entries_.front().record);
     entries_.pop_front();
-    ++forgotten_;
+    ++evicted_;
   }
 }
 
@@ -84,12 +84,12 @@ void LogHistory::track_outage(const LogRecord& record) {
 Json LogHistory::page(std::uint64_t from) {
   const std::scoped_lock lock(mutex_);
   keep_repeat_reports();
-  const std::uint64_t end = forgotten_ + entries_.size();
-  const std::uint64_t first = std::clamp(from, forgotten_, end);
+  const std::uint64_t end = evicted_ + entries_.size();
+  const std::uint64_t first = std::clamp(from, evicted_, end);
   const std::uint64_t next = std::min(first + kPageSize, end);
   Json records = Json::array();
   for (std::uint64_t number = first; number < next; ++number) {
-    const Entry& entry = entries_[number - forgotten_];
+    const Entry& entry = entries_[number - evicted_];
     records.push_back(record_json(entry.time, entry.record));
   }
   return {{"run", run_},

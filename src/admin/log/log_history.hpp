@@ -16,25 +16,25 @@
 
 namespace rpcrdma::control {
 
-/// A process's memory of its own log, for `rpcrdmactl logs`: tee() it with the real output. It
-/// keeps every level, and works while that output is blocked. Thread-safe.
+/// A process's recent log records, kept in memory for `rpcrdmactl logs`. Combine it with the real
+/// output through tee(). It keeps every level, and works while that output is blocked. Thread-safe.
 class LogHistory final : public Logger {
  public:
   static constexpr std::size_t kMaxRecords = 4096;
   static constexpr std::size_t kMaxText = std::size_t{2} << 20;
-  /// They are kept apart, so that chatter does not push them out.
+  /// Outages are stored separately, so that routine records do not evict them.
   static constexpr std::size_t kMaxOutages = 512;
   /// One reply must not hold up the loop for long.
   static constexpr std::size_t kPageSize = 256;
 
   void write(LogRecord record) override;
 
-  /// A page of `records` as the JSON log has them, from number `from` on. `next` is where to go on,
-  /// `more` whether there are any, and `missed` how many were forgotten before they were asked for.
-  /// `run` tells this process's numbers from those of one before it.
+  /// A page of `records` in the form of the JSON log, starting at sequence number `from`. `next` is
+  /// the number to ask for next, `more` says whether that record exists yet, and `missed` counts
+  /// the requested records that were already evicted. `run` changes when the process restarts.
   Json page(std::uint64_t from);
 
-  /// The first record of each, with its whole `outage_ms` and, once it is over, when it `ended`.
+  /// The first record of each outage, with its total `outage_ms` and, once it is over, `ended`.
   Json outages() const;
 
   /// An array of `event`, `level` and `count`, repeats included.
@@ -47,12 +47,12 @@ class LogHistory final : public Logger {
   };
   struct Outage {
     std::string subject;
-    Entry cause;  ///< Its first record, at the time that it began.
+    Entry cause;  ///< The outage's first record, with the time that the outage began.
     TimePoint began;
-    std::optional<std::int64_t> length_ms;  ///< Once it is over.
+    std::optional<std::int64_t> length_ms;  ///< Set once the outage is over.
   };
 
-  // These need the lock.
+  // The caller of these must hold mutex_.
   void keep(LogRecord record);
   void keep_repeat_reports();
   void track_outage(const LogRecord& record);
@@ -61,7 +61,7 @@ class LogHistory final : public Logger {
   mutable std::mutex mutex_;
   RepeatLimiter limiter_;
   std::deque<Entry> entries_;
-  std::uint64_t forgotten_ = 0;  ///< Also the number of the first entry.
+  std::uint64_t evicted_ = 0;  ///< Also the number of the first entry.
   std::size_t text_size_ = 0;
   std::deque<Outage> outages_;
   std::map<std::pair<std::string, LogLevel>, std::uint64_t> counts_;

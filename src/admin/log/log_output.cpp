@@ -19,7 +19,7 @@ constexpr std::size_t kMaxQueued = 2048;
 /// Room that only the records of outages may use: enough for every connection that a server
 /// allows by default to close and come back.
 constexpr std::size_t kReservedForOutages = 8192;
-constexpr auto kFlushPatience = std::chrono::seconds(2);
+constexpr auto kFlushTimeout = std::chrono::seconds(2);
 constexpr auto kRetryDelay = std::chrono::seconds(1);
 
 LogRecord dropped_record(std::int64_t count) {
@@ -29,10 +29,11 @@ LogRecord dropped_record(std::int64_t count) {
           {{"dropped", count}}};
 }
 
-/// Between the threads that log and the one that writes. The mutex is never held during output.
-class Backlog {
+/// The queue between the threads that log and the thread that writes. The mutex is never held
+/// during output.
+class LogQueue {
  public:
-  Backlog(std::unique_ptr<LogWriter> writer, std::vector<LogField> common_fields)
+  LogQueue(std::unique_ptr<LogWriter> writer, std::vector<LogField> common_fields)
       : writer_(std::move(writer)), common_fields_(std::move(common_fields)) {}
 
   void add(LogRecord record) {
@@ -47,7 +48,7 @@ class Backlog {
     }
   }
 
-  /// The writing thread's whole life.
+  /// The main function of the writing thread.
   void write_until_closed() {
     std::unique_lock lock(mutex_);
     for (bool is_last = false; !is_last;) {
@@ -61,12 +62,12 @@ class Backlog {
     changed_.notify_all();
   }
 
-  /// Returns false if the output is still blocked when patience runs out.
+  /// Returns false if the output is still blocked after kFlushTimeout.
   bool close() {
     std::unique_lock lock(mutex_);
     closing_ = true;
     changed_.notify_all();
-    return changed_.wait_for(lock, kFlushPatience, [this] { return finished_; });
+    return changed_.wait_for(lock, kFlushTimeout, [this] { return finished_; });
   }
 
  private:
@@ -90,7 +91,7 @@ class Backlog {
     }
   }
 
-  /// It may return with nothing to do.
+  /// May return when there is no work.
   void await_work(std::unique_lock<std::mutex>& lock) {
     if (closing_ || !queue_.empty()) {
       return;
@@ -113,7 +114,8 @@ class Backlog {
     return written;
   }
 
-  /// Only those that are queued now, so that a queue that never empties still reports its drops.
+  /// Writes only the records queued so far, so that drops are reported even if the queue never
+  /// empties.
   void write_queued(std::unique_lock<std::mutex>& lock) {
     for (std::size_t left = queue_.size(); left > 0; --left) {
       Entry entry = std::move(queue_.front());
@@ -145,26 +147,26 @@ class Backlog {
 
 class QueuedLogger final : public Logger {
  public:
-  QueuedLogger(LogLevel level, std::shared_ptr<Backlog> backlog, BackgroundJob writer)
-      : level_(level), backlog_(std::move(backlog)), writer_(std::move(writer)) {}
+  QueuedLogger(LogLevel level, std::shared_ptr<LogQueue> queue, BackgroundJob writer)
+      : level_(level), queue_(std::move(queue)), writer_(std::move(writer)) {}
 
   ~QueuedLogger() override {
-    if (!backlog_->close()) {
+    if (!queue_->close()) {
       writer_.abandon();
     }
   }
 
   void write(LogRecord record) override {
-    if (importance(record) < level_) {
+    if (filter_level(record) < level_) {
       return;
     }
-    shorten(record);
-    backlog_->add(std::move(record));
+    truncate_texts(record);
+    queue_->add(std::move(record));
   }
 
  private:
   LogLevel level_;
-  std::shared_ptr<Backlog> backlog_;  ///< Shared with the thread, which outlives us if it is stuck.
+  std::shared_ptr<LogQueue> queue_;  ///< Shared with the thread, which outlives us if it is stuck.
   BackgroundJob writer_;
 };
 
@@ -190,13 +192,13 @@ Result<std::shared_ptr<Logger>> open_log(const LogSettings& settings) {
   if (!writer) {
     return writer.error();
   }
-  const auto backlog = std::make_shared<Backlog>(std::move(*writer), settings.fields);
-  auto job = BackgroundJob::start("log", [backlog] { backlog->write_until_closed(); });
+  const auto queue = std::make_shared<LogQueue>(std::move(*writer), settings.fields);
+  auto job = BackgroundJob::start("log", [queue] { queue->write_until_closed(); });
   if (!job) {
     return errno_error(job.error().number, "cannot start the log's thread");
   }
   return std::shared_ptr<Logger>(
-      std::make_shared<QueuedLogger>(settings.level, backlog, std::move(*job)));
+      std::make_shared<QueuedLogger>(settings.level, queue, std::move(*job)));
 }
 
 std::shared_ptr<Logger> tee(std::shared_ptr<Logger> first, std::shared_ptr<Logger> second) {

@@ -17,7 +17,7 @@ const Value* find_field(const LogRecord& record, std::string_view name) {
   return found == record.fields.end() ? nullptr : std::get_if<Value>(&found->value);
 }
 
-void shorten_text(std::string& text) {
+void truncate_text(std::string& text) {
   if (text.size() > kMaxTextSize) {
     text = text.substr(0, kMaxTextSize) + "...";
   }
@@ -62,15 +62,15 @@ bool ends_outage(const LogRecord& record) {
   return belongs_to_outage(record) && std::ranges::count(kEndings, record.event) > 0;
 }
 
-LogLevel importance(const LogRecord& record) {
+LogLevel filter_level(const LogRecord& record) {
   return ends_outage(record) ? std::max(record.level, LogLevel::warn) : record.level;
 }
 
-void shorten(LogRecord& record) {
-  shorten_text(record.message);
+void truncate_texts(LogRecord& record) {
+  truncate_text(record.message);
   for (LogField& field : record.fields) {
     if (auto* text = std::get_if<std::string>(&field.value)) {
-      shorten_text(*text);
+      truncate_text(*text);
     }
   }
 }

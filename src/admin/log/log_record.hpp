@@ -24,15 +24,15 @@ std::optional<std::int64_t> number_field(const LogRecord& record, std::string_vi
 /// `192.0.2.1` of `192.0.2.1:700`, and `::1` of `[::1]:700`. A host alone stays as it is.
 std::string_view host_of(std::string_view peer);
 
-/// Whether it opens an outage, reminds of one or ends one.
+/// Whether the record begins an outage, is a reminder of an outage, or ends an outage.
 bool belongs_to_outage(const LogRecord& record);
 bool ends_outage(const LogRecord& record);
 
-/// The level to filter it by. Whoever is shown the warning that opened an outage must be shown its
-/// end too.
-LogLevel importance(const LogRecord& record);
+/// The level by which to filter the record. A reader who sees the warning that began an outage must
+/// see its end too.
+LogLevel filter_level(const LogRecord& record);
 
-/// Cuts each text to a size that a queue of records can afford.
-void shorten(LogRecord& record);
+/// Truncates the message and each text field, which bounds the memory of a queue of records.
+void truncate_texts(LogRecord& record);
 
 }  // namespace rpcrdma::control

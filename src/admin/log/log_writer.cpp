@@ -1,6 +1,6 @@
 #include "admin/log/log_writer.hpp"
 
-// The place in this file that sends every record would tell a reader nothing.
+// Every record is sent from the same source line, so CODE_FILE and CODE_LINE would be useless.
 #define SD_JOURNAL_SUPPRESS_LOCATION
 
 #include <fcntl.h>
@@ -18,6 +18,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "admin/log/quoting.hpp"
 #include "support/errors.hpp"
 #include "support/printable.hpp"
 #include "support/unique_fd.hpp"
@@ -52,32 +53,20 @@ void send(spdlog::sinks::sink& sink, WallTime time, LogLevel level, const std::s
   sink.log({time, {}, "", severity_of(level).spdlog_level, payload});
 }
 
-/// printable() leaves valid UTF-8 with no control character, so JSON needs only two more escapes.
-std::string json_string(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char character : printable(text)) {
-    if (character == '"' || character == '\\') {
-      quoted += '\\';
-    }
-    quoted += character;
-  }
-  return quoted + '"';
-}
-
 std::string json_members(const LogRecord& record) {
   std::string members = fmt::format(R"("level":"{}","event":{},"msg":{})", to_string(record.level),
-                                    json_string(record.event), json_string(record.message));
+                                    double_quoted(record.event), double_quoted(record.message));
   for (const auto& [name, value] : record.fields) {
     const auto* number = std::get_if<std::int64_t>(&value);
     members += fmt::format(
-        ",{}:{}", json_string(name),
-        number != nullptr ? std::to_string(*number) : json_string(std::get<std::string>(value)));
+        ",{}:{}", double_quoted(name),
+        number != nullptr ? std::to_string(*number) : double_quoted(std::get<std::string>(value)));
   }
   return members;
 }
 
-/// Where lines go. With no file it follows descriptor 2, so that a process can let go of its
-/// terminal later.
+/// The destination of log lines. With no path it writes to whatever descriptor 2 is at the time, so
+/// that a process can detach from its terminal later.
 class LogFile {
  public:
   static Result<LogFile> open(const std::string& path) {
@@ -99,10 +88,10 @@ class LogFile {
     return file;
   }
 
-  /// If rotation has taken the file's name and no new one can be made, the old one goes on.
+  /// Reopens the file after log rotation. If that fails, writing continues in the old file.
   int descriptor() {
-    if (!rotating_path_.empty() && !has_its_name()) {
-      // A link that appears later is somebody else's doing.
+    if (!rotating_path_.empty() && !is_still_at_path()) {
+      // The path was canonical when it was opened, so a symbolic link there now is not ours.
       if (UniqueFd fresh(::open(rotating_path_.c_str(), kFlags | O_NOFOLLOW, kMode)); fresh) {
         file_ = std::move(fresh);
       }
@@ -115,11 +104,11 @@ class LogFile {
   static constexpr int kFlags = O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
   static constexpr mode_t kMode = 0640;
 
-  bool has_its_name() const {
+  bool is_still_at_path() const {
     struct stat named{};
-    struct stat held{};
-    return ::lstat(rotating_path_.c_str(), &named) == 0 && ::fstat(file_.get(), &held) == 0 &&
-           named.st_dev == held.st_dev && named.st_ino == held.st_ino;
+    struct stat opened{};
+    return ::lstat(rotating_path_.c_str(), &named) == 0 && ::fstat(file_.get(), &opened) == 0 &&
+           named.st_dev == opened.st_dev && named.st_ino == opened.st_ino;
   }
 
   UniqueFd file_;
@@ -150,7 +139,7 @@ class LineSink final : public spdlog::sinks::base_sink<spdlog::details::null_mut
   void sink_it_(const spdlog::details::log_msg& message) override {
     spdlog::memory_buf_t line;
     if (torn_) {
-      line.push_back('\n');  // What a full disk cut short must not spoil this record too.
+      line.push_back('\n');  // End the line that a full disk cut short.
     }
     formatter_->format(message, line);
     line_written_ = write_all({line.data(), line.size()});

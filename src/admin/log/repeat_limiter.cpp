@@ -16,37 +16,38 @@ bool RepeatLimiter::admit(const LogRecord& record, TimePoint now) {
   // A peer can begin outages at will, by resetting its connections.
   const bool begins_one = record.event == "closed" && number_field(record, "outage_ms") == 0 &&
                           unlogged_outages_.size() < kMaxKinds;
-  Tally* tally = outage.empty() || begins_one || ends_unlogged ? tally_of(record, now) : nullptr;
-  if (tally == nullptr) {
+  Counts* counts =
+      outage.empty() || begins_one || ends_unlogged ? counts_for(record, now) : nullptr;
+  if (counts == nullptr) {
     return true;
   }
-  if (!ends_unlogged && tally->passed < kRation) {
-    ++tally->passed;
+  if (!ends_unlogged && counts->passed < kMaxPerPeriod) {
+    ++counts->passed;
     return true;
   }
   if (begins_one) {
     unlogged_outages_.insert(outage);
   }
-  ++tally->held;
-  tally->highest_held = std::max(tally->highest_held, record.level);
-  holds_any_ = true;
+  ++counts->suppressed;
+  counts->highest_suppressed = std::max(counts->highest_suppressed, record.level);
+  has_suppressed_ = true;
   return false;
 }
 
-RepeatLimiter::Tally* RepeatLimiter::tally_of(const LogRecord& record, TimePoint now) {
-  if (tallies_.empty()) {
+RepeatLimiter::Counts* RepeatLimiter::counts_for(const LogRecord& record, TimePoint now) {
+  if (by_kind_.empty()) {
     period_ends_ = now + kPeriod;
   }
   const std::string_view host = host_of(text_field(record, "peer"));
   Kind kind{record.event, std::string(host),
             host.empty() ? std::hash<std::string>()(record.message) : 0};
-  if (tallies_.size() >= kMaxKinds && !tallies_.contains(kind)) {
+  if (by_kind_.size() >= kMaxKinds && !by_kind_.contains(kind)) {
     if (host.empty()) {
       return nullptr;
     }
     kind.host.clear();
   }
-  return &tallies_[kind];
+  return &by_kind_[kind];
 }
 
 std::vector<LogRecord> RepeatLimiter::end_period_if_over(TimePoint now) {
@@ -54,15 +55,15 @@ std::vector<LogRecord> RepeatLimiter::end_period_if_over(TimePoint now) {
   if (now < period_ends_) {
     return reports;
   }
-  holds_any_ = false;
-  for (const auto& [kind, tally] : std::exchange(tallies_, {})) {
-    if (const std::int64_t held = tally.held; held > 0) {
+  has_suppressed_ = false;
+  for (const auto& [kind, counts] : std::exchange(by_kind_, {})) {
+    if (const std::int64_t suppressed = counts.suppressed; suppressed > 0) {
       LogRecord report{
-          .level = tally.highest_held,
+          .level = counts.highest_suppressed,
           .event = "suppressed",
-          .message = fmt::format("{} more '{}' records{}{} went unlogged", held, kind.event,
+          .message = fmt::format("{} more '{}' records{}{} went unlogged", suppressed, kind.event,
                                  kind.host.empty() ? "" : " of ", kind.host),
-          .fields = {{"repeated", kind.event}, {"suppressed", held}}};
+          .fields = {{"repeated", kind.event}, {"suppressed", suppressed}}};
       if (!kind.host.empty()) {
         report.fields.push_back({"peer", kind.host});
       }
@@ -73,7 +74,7 @@ std::vector<LogRecord> RepeatLimiter::end_period_if_over(TimePoint now) {
 }
 
 std::optional<TimePoint> RepeatLimiter::next_report() const {
-  return holds_any_ ? std::optional(period_ends_) : std::nullopt;
+  return has_suppressed_ ? std::optional(period_ends_) : std::nullopt;
 }
 
 }  // namespace rpcrdma::control

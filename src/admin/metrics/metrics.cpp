@@ -9,26 +9,19 @@
 #include <vector>
 
 #include "admin/control/json_access.hpp"
+#include "admin/log/quoting.hpp"
 #include "rpcrdma/status.hpp"
-#include "support/printable.hpp"
 
 namespace rpcrdma::control {
 namespace {
 
-/// A label, and the comma that may always follow one.
+/// A label with a trailing comma.
 std::string label(std::string_view name, std::string_view value) {
-  std::string text = fmt::format("{}=\"", name);
-  for (const char character : printable(value)) {
-    if (character == '"' || character == '\\') {
-      text += '\\';
-    }
-    text += character;
-  }
-  return text + "\",";
+  return fmt::format("{}={},", name, double_quoted(value));
 }
 
-/// The format wants each family's samples together, whichever process they are of.
-class Families {
+/// Groups samples by metric family, as the text format requires, across all processes.
+class MetricFamilies {
  public:
   /// Where to append the family's samples.
   std::string& text_of(const std::string& name, std::string_view type, std::string_view help) {
@@ -52,12 +45,12 @@ class Families {
 };
 
 /// Writes one process's samples, under its prefix and with its labels.
-class Sampler {
+class SampleWriter {
  public:
-  Sampler(Families& families, std::string prefix, std::string labels)
+  SampleWriter(MetricFamilies& families, std::string prefix, std::string labels)
       : families_(families), prefix_(std::move(prefix)), labels_(std::move(labels)) {}
 
-  Sampler with(std::string_view name, std::string_view value) const {
+  SampleWriter with(std::string_view name, std::string_view value) const {
     return {families_, prefix_, labels_ + label(name, value)};
   }
 
@@ -92,16 +85,16 @@ class Sampler {
     return fmt::format("{}{{{}}} {}\n", name, labels_.substr(0, labels_.size() - 1), value);
   }
 
-  Families& families_;
+  MetricFamilies& families_;
   std::string prefix_;
   std::string labels_;
 };
 
-void sample_operations(const Sampler& out, const Json& process) {
-  for (const auto& [name, operation] : part(process, "operations").items()) {
-    const Sampler of = out.with("operation", name);
-    of.histogram("operation_duration_seconds", "How long calls took.", part(operation, "histogram"),
-                 number_at(operation, "seconds"));
+void sample_operations(const SampleWriter& out, const Json& process) {
+  for (const auto& [name, operation] : value_at(process, "operations").items()) {
+    const SampleWriter of = out.with("operation", name);
+    of.histogram("operation_duration_seconds", "How long calls took.",
+                 value_at(operation, "histogram"), number_at(operation, "seconds"));
     of.counter("operation_errors_total", "Calls that ended with no results.",
                number_at(operation, "errors"));
     of.counter("operation_argument_bytes_total", "Arguments, with the data of writes.",
@@ -112,14 +105,15 @@ void sample_operations(const Sampler& out, const Json& process) {
 }
 
 /// Summed, since a series for each connection would grow without bound.
-void sample_connections(const Sampler& out, const Json& process) {
+void sample_connections(const SampleWriter& out, const Json& process) {
   std::map<std::string, double> connected{{"rdma", 0}, {"softrdma", 0}, {"tcp", 0}};
   std::map<std::string, double> waiting;
   double in_flight = 0;
-  for (const Json& connection : part(process, "connections")) {
-    connected[text_at(connection, "transport")] += part(connection, "state") == "connected" ? 1 : 0;
+  for (const Json& connection : value_at(process, "connections")) {
+    connected[text_at(connection, "transport")] +=
+        value_at(connection, "state") == "connected" ? 1 : 0;
     in_flight += number_at(connection, "in_flight");
-    for (const Json& wait : part(connection, "waits")) {
+    for (const Json& wait : value_at(connection, "waits")) {
       waiting[text_at(wait, "name")] += number_at(wait, "waiting");
     }
   }
@@ -133,7 +127,7 @@ void sample_connections(const Sampler& out, const Json& process) {
 }
 
 /// Returns false if the process did not answer.
-bool sample_process(const Sampler& out, const Json& process) {
+bool sample_process(const SampleWriter& out, const Json& process) {
   const bool answered = process.contains("pid");
   out.gauge("responding", "Whether the process answered.", answered ? 1 : 0);
   if (!answered) {
@@ -142,11 +136,11 @@ bool sample_process(const Sampler& out, const Json& process) {
   out.with("version", text_at(process, "version")).gauge("build_info", "The version.", 1);
   out.gauge("uptime_seconds", "Time since it started.", number_at(process, "uptime_ms") / 1000);
   out.counter("calls_total", "Calls.", number_at(process, "calls"));
-  const Json& memory = part(process, "memory");
+  const Json& memory = value_at(process, "memory");
   out.gauge("registered_bytes", "Registered memory.", number_at(memory, "registered_bytes"));
   out.gauge("registered_in_use_bytes", "Registered memory that calls hold.",
             number_at(memory, "in_use_bytes"));
-  for (const Json& kind : part(process, "log_records")) {
+  for (const Json& kind : value_at(process, "log_records")) {
     out.with("event", text_at(kind, "event"))
         .with("level", text_at(kind, "level"))
         .counter("log_records_total", "Log records, repeats included.", number_at(kind, "count"));
@@ -156,7 +150,7 @@ bool sample_process(const Sampler& out, const Json& process) {
   return true;
 }
 
-void sample_daemon(const Sampler& out, const Json& daemon) {
+void sample_daemon(const SampleWriter& out, const Json& daemon) {
   if (!sample_process(out, daemon)) {
     return;
   }
@@ -164,39 +158,40 @@ void sample_daemon(const Sampler& out, const Json& daemon) {
               number_at(daemon, "duplicates"));
   out.gauge("exports_waiting", "Exports that are not being served.",
             number_at(daemon, "exports_waiting"));
-  for (const Json& trouble : part(daemon, "export_trouble")) {
-    const Sampler of = out.with("export", text_at(trouble, "export"));
+  for (const Json& trouble : value_at(daemon, "export_trouble")) {
+    const SampleWriter of = out.with("export", text_at(trouble, "export"));
     of.gauge("export_up", "Whether an export that has had trouble is served.",
-             part(trouble, "served") == true ? 1 : 0);
+             value_at(trouble, "served") == true ? 1 : 0);
     for (const char* error : {"no_space", "quota", "io"}) {
       of.with("error", error)
           .counter("export_errors_total", "Calls that its file system failed.",
-                   number_at(part(trouble, "errors"), error));
+                   number_at(value_at(trouble, "errors"), error));
     }
   }
-  for (const Json& listener : part(daemon, "listeners")) {
+  for (const Json& listener : value_at(daemon, "listeners")) {
     if (!listener.contains("optional")) {
       out.with("url", text_at(listener, "url"))
-          .gauge("listener_up", "Whether it listens.", part(listener, "listening") == true ? 1 : 0);
+          .gauge("listener_up", "Whether it listens.",
+                 value_at(listener, "listening") == true ? 1 : 0);
     }
   }
 }
 
-void sample_mount(const Sampler& out, const Json& mount) {
-  out.gauge("up", "Whether its state is up.", part(mount, "state") == "up" ? 1 : 0);
+void sample_mount(const SampleWriter& out, const Json& mount) {
+  out.gauge("up", "Whether its state is up.", value_at(mount, "state") == "up" ? 1 : 0);
   if (!sample_process(out, mount)) {
     return;
   }
   double reconnects = 0;
   double paths_down = 0;
   std::optional<double> outage_ms;
-  for (const Json& connection : part(mount, "connections")) {
+  for (const Json& connection : value_at(mount, "connections")) {
     reconnects += number_at(connection, "reconnects");
-    if (part(connection, "use") != "standby") {
+    if (value_at(connection, "use") != "standby") {
       // The server is lost for only as long as every path has been.
       const double own = number_at(connection, "outage_ms");
       outage_ms = std::min(own, outage_ms.value_or(own));
-      paths_down += part(connection, "state") == "connecting" ? 1 : 0;
+      paths_down += value_at(connection, "state") == "connecting" ? 1 : 0;
     }
   }
   out.counter("reconnects_total", "Connections opened after a loss.", reconnects);
@@ -204,7 +199,7 @@ void sample_mount(const Sampler& out, const Json& mount) {
             outage_ms.value_or(0) / 1000);
   out.gauge("paths_down", "Connections that are wanted and not open.", paths_down);
   out.gauge("on_fallback", "Whether calls go by tcp because RDMA does not work.",
-            part(mount, "on_fallback") == true ? 1 : 0);
+            value_at(mount, "on_fallback") == true ? 1 : 0);
   out.counter("fallbacks_total", "Moves from RDMA to tcp.", number_at(mount, "fallbacks"));
   out.counter("replayed_calls_total", "Calls that were sent again.", number_at(mount, "replayed"));
   out.gauge("calls_waiting", "Calls that have not ended.", number_at(mount, "waiting"));
@@ -215,7 +210,7 @@ void sample_mount(const Sampler& out, const Json& mount) {
 }  // namespace
 
 std::string render_metrics(const Json& daemon, const Json& mounts) {
-  Families families;
+  MetricFamilies families;
   if (!daemon.is_null()) {
     sample_daemon({families, "rpcrdma_server_", ""}, daemon);
   }
@@ -224,8 +219,8 @@ std::string render_metrics(const Json& daemon, const Json& mounts) {
   for (auto mount = mounts.rbegin(); mount != mounts.rend(); ++mount) {
     std::string labels = label("mountpoint", text_at(*mount, "mountpoint")) +
                          label("source", text_at(*mount, "source"));
-    if (part(*mount, "state") == "draining") {
-      labels += label("draining", part(*mount, "pid").dump());
+    if (value_at(*mount, "state") == "draining") {
+      labels += label("draining", value_at(*mount, "pid").dump());
     }
     if (sampled.insert(labels).second) {
       sample_mount({families, "rpcrdma_mount_", labels}, *mount);

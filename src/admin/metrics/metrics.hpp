@@ -1,3 +1,6 @@
+// src/admin/metrics turns a status into Prometheus metrics, serves them over HTTP, and names RPC
+// procedures for both. It runs on the program's event loop. It may call admin/control, and src/nfs
+// for the names.
 #pragma once
 
 #include <string>

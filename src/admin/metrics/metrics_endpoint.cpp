@@ -19,8 +19,8 @@ namespace rpcrdma::control {
 namespace {
 
 constexpr std::size_t kMaxHttpRequestSize = 8192;
-constexpr auto kScrapePatience = std::chrono::seconds(10);
-constexpr auto kFreshFor = std::chrono::milliseconds(250);
+constexpr auto kScrapeTimeout = std::chrono::seconds(10);
+constexpr auto kMetricsCacheTime = std::chrono::milliseconds(250);
 
 /// RFC 9112. A reply to HEAD is this alone.
 std::string http_head(std::string_view status, std::size_t body_size) {
@@ -39,7 +39,7 @@ Result<UniqueFd> listen_for_scrapes(const Address& address) {
   if (!socket || ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
       ::setsockopt(socket.get(), IPPROTO_IP, IP_FREEBIND, &on, sizeof on) != 0 ||
       ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&storage), size) != 0 ||
-      ::listen(socket.get(), Reception::kBacklog) != 0) {
+      ::listen(socket.get(), RequestListener::kBacklog) != 0) {
     const int number = errno;
     Error error = errno_error(number, "cannot serve metrics on " + address.to_string());
     error.message += "; choose another address or port";
@@ -58,18 +58,18 @@ class HttpEndpoint final : public MetricsEndpoint {
     socklen_t size = sizeof storage;
     ::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&storage), &size);
     address_ = Address::from_sockaddr(reinterpret_cast<sockaddr&>(storage)).value_or(Address());
-    auto reception =
-        Reception::open(loop_, std::move(socket),
-                        {.request_end = "\r\n\r\n",
-                         .max_request_size = kMaxHttpRequestSize,
-                         .patience = kScrapePatience,
-                         .rights_of = [](int) { return Rights::look; },
-                         .respond = [this](std::string_view request, Rights,
-                                           const OnReply& reply) { reply(respond(request)); }});
-    if (!reception) {
-      return reception.error();
+    auto requests = RequestListener::open(
+        loop_, std::move(socket),
+        {.request_end = "\r\n\r\n",
+         .max_request_size = kMaxHttpRequestSize,
+         .io_timeout = kScrapeTimeout,
+         .privilege_of = [](int) { return Privilege::status_only; },
+         .respond = [this](std::string_view request, Privilege,
+                           const OnReply& reply) { reply(respond(request)); }});
+    if (!requests) {
+      return requests.error();
     }
-    reception_ = std::move(*reception);
+    requests_ = std::move(*requests);
     return {};
   }
 
@@ -94,7 +94,7 @@ class HttpEndpoint final : public MetricsEndpoint {
     }
     if (loop_.now() >= stale_at_) {
       rendered_ = render_();
-      stale_at_ = std::chrono::steady_clock::now() + kFreshFor;
+      stale_at_ = std::chrono::steady_clock::now() + kMetricsCacheTime;
     }
     return reply("200 OK", rendered_);
   }
@@ -104,7 +104,7 @@ class HttpEndpoint final : public MetricsEndpoint {
   std::string rendered_;
   TimePoint stale_at_;
   Address address_;
-  std::unique_ptr<Reception> reception_;
+  std::unique_ptr<RequestListener> requests_;
 };
 
 }  // namespace

@@ -27,7 +27,7 @@ Result<Address> parse_metrics_address(std::string_view text);
 Result<std::unique_ptr<MetricsEndpoint>> open_metrics(EventLoop& loop, const Address& address,
                                                       Function<std::string()> render);
 
-/// It uses `status`, `is_optional` and `history`.
+/// Serves the daemon's own metrics from the same `controls` as its status.
 Result<std::unique_ptr<MetricsEndpoint>> open_daemon_metrics(EventLoop& loop,
                                                              const Address& address,
                                                              DaemonControls controls);

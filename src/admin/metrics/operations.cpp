@@ -29,7 +29,7 @@ struct NamedProcedure {
 constexpr std::uint32_t kNlmProgram = 100021;
 constexpr std::uint32_t kNlmVersion = 4;
 
-/// Those whose types do not bring a name.
+/// The procedures that have no type with a kName.
 constexpr std::array<NamedProcedure, 11> kOtherProcedures{{
     {nfs::v4::kProgram, nfs::v4::kVersion, 0, "V4_NULL"},
     {nfs::acl3::kProgram, nfs::acl3::kVersion, 0, "ACL_NULL"},

@@ -9,7 +9,7 @@ namespace rpcrdma::probe {
 namespace {
 
 /// What is left of one period at `position`, up to `limit` bytes.
-std::span<const std::byte> stretch(std::uint64_t position, std::size_t limit) noexcept {
+std::span<const std::byte> pattern_run(std::uint64_t position, std::size_t limit) noexcept {
   static const auto period = [] {
     std::array<std::byte, kPatternPeriod> bytes{};
     // NOLINTNEXTLINE(cert-msc32-c,cert-msc51-cpp): both ends must get the standard's sequence.
@@ -25,7 +25,7 @@ std::span<const std::byte> stretch(std::uint64_t position, std::size_t limit) no
 
 void fill_pattern(std::span<std::byte> bytes, std::uint64_t position) noexcept {
   for (std::size_t done = 0; done < bytes.size();) {
-    const auto part = stretch(position % kPatternPeriod + done, bytes.size() - done);
+    const auto part = pattern_run(position % kPatternPeriod + done, bytes.size() - done);
     std::memcpy(&bytes[done], part.data(), part.size());
     done += part.size();
   }
@@ -34,7 +34,7 @@ void fill_pattern(std::span<std::byte> bytes, std::uint64_t position) noexcept {
 std::optional<std::size_t> find_damage(std::span<const std::byte> bytes,
                                        std::uint64_t position) noexcept {
   for (std::size_t done = 0; done < bytes.size();) {
-    const auto part = stretch(position % kPatternPeriod + done, bytes.size() - done);
+    const auto part = pattern_run(position % kPatternPeriod + done, bytes.size() - done);
     if (std::memcmp(&bytes[done], part.data(), part.size()) != 0) {
       const auto first = std::ranges::mismatch(part, bytes.subspan(done)).in1;
       return done + static_cast<std::size_t>(first - part.begin());

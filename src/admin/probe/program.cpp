@@ -11,34 +11,34 @@
 namespace rpcrdma::probe {
 namespace {
 
-/// Remembers verdicts briefly: asking for each call would be most of what a benchmark measures.
-class Doorkeeper {
+/// Caches each host's access check briefly. A check on every call would dominate a benchmark.
+class AccessCache {
  public:
-  explicit Doorkeeper(Admission admits) : admits_(std::move(admits)) {}
+  explicit AccessCache(AccessCheck is_allowed) : check_(std::move(is_allowed)) {}
 
-  bool admits(const Address& peer) {
+  bool is_allowed(const Address& peer) {
     const TimePoint now = std::chrono::steady_clock::now();
-    if (now >= expiry_ || verdicts_.size() >= kMaxVerdicts) {
-      verdicts_.clear();
-      expiry_ = now + kMemory;
+    if (now >= expiry_ || results_.size() >= kMaxResults) {
+      results_.clear();
+      expiry_ = now + kLifetime;
     }
-    const auto [verdict, is_new] = verdicts_.try_emplace(peer.with_port(0));
+    const auto [result, is_new] = results_.try_emplace(peer.with_port(0));
     if (is_new) {
-      verdict->second = admits_(peer);
+      result->second = check_(peer);
     }
-    return verdict->second;
+    return result->second;
   }
 
  private:
-  static constexpr std::size_t kMaxVerdicts = 4096;
-  static constexpr Duration kMemory = std::chrono::seconds(1);
+  static constexpr std::size_t kMaxResults = 4096;
+  static constexpr Duration kLifetime = std::chrono::seconds(1);
 
-  Admission admits_;
-  std::map<Address, bool> verdicts_;
+  AccessCheck check_;
+  std::map<Address, bool> results_;
   TimePoint expiry_;
 };
 
-void give_bytes(Request& request) {
+void serve_source(Request& request) {
   const auto wanted = nfs::decode<SourceArguments>(request.arguments());
   if (!wanted || wanted->size > kMaxSize) {
     return request.refuse(Refusal::bad_arguments);
@@ -48,7 +48,7 @@ void give_bytes(Request& request) {
   request.reply(nfs::encode(results));
 }
 
-void take_bytes(Request& request) {
+void serve_sink(Request& request) {
   const auto given = nfs::decode<SinkArguments>(request.arguments());
   if (!given) {
     return request.refuse(Refusal::bad_arguments);
@@ -62,13 +62,13 @@ void take_bytes(Request& request) {
 
 }  // namespace
 
-Program make_program(Admission admits) {
-  const auto doorkeeper = std::make_shared<Doorkeeper>(std::move(admits));
+Program make_program(AccessCheck is_allowed) {
+  const auto access = std::make_shared<AccessCache>(std::move(is_allowed));
   Program program{.number = kProgram, .version = kVersion};
   for (const auto& [number, serve] :
-       {std::pair(Source::kNumber, &give_bytes), std::pair(Sink::kNumber, &take_bytes)}) {
-    program.procedures[number].handler = [doorkeeper, answer = serve](Request request) {
-      if (doorkeeper->admits(request.peer())) {
+       {std::pair(Source::kNumber, &serve_source), std::pair(Sink::kNumber, &serve_sink)}) {
+    program.procedures[number].handler = [access, answer = serve](Request request) {
+      if (access->is_allowed(request.peer())) {
         answer(request);
       } else {
         request.refuse(Refusal::weak_credentials);

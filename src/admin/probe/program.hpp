@@ -1,3 +1,6 @@
+// src/admin/probe is a private RPC program that sends and receives a known pattern, so that
+// `rpcrdmactl doctor` and `bench` can test transfers without touching a file. Its handlers run on
+// the server's loop. It may call the library's public interface and the XDR codec in src/nfs.
 #pragma once
 
 #include "rpcrdma/address.hpp"
@@ -7,11 +10,11 @@
 namespace rpcrdma::probe {
 
 /// Whether a host may use the probe. It runs on the loop, so it must not block.
-using Admission = Function<bool(const Address& peer)>;
+using AccessCheck = Function<bool(const Address& peer)>;
 
-/// The server's half of the probe, for one Server. A short call asks for a long reply, so a host
-/// that `admits` turns down is refused as AUTH_TOOWEAK. It is asked about a host about once a
-/// second.
-Program make_program(Admission admits);
+/// The server's half of the probe, for one Server. A short call can ask for a long reply, so a host
+/// for which `is_allowed` returns false is refused with AUTH_TOOWEAK. `is_allowed` is called about
+/// once a second for each host.
+Program make_program(AccessCheck is_allowed);
 
 }  // namespace rpcrdma::probe

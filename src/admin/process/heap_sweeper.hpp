@@ -7,8 +7,10 @@
 
 namespace rpcrdma::control {
 
-/// Gives freed memory back to the system, once after each spell of work. malloc keeps it for ever,
+/// Calls malloc_trim() once after each period of activity. malloc otherwise keeps freed memory,
 /// which is right under load, where every fresh page costs a fault.
+///
+/// Only programs use it: a library must not trim the heap of its host process.
 ///
 /// It is for programs: a library has no business with its host's heap.
 class HeapSweeper {

@@ -1,3 +1,6 @@
+// src/admin/process holds what concerns a program's process as a whole: signals, the heap and its
+// own credentials. It runs on the main thread's loop, and calls only the library's public interface
+// and src/support.
 #pragma once
 
 #include <csignal>
@@ -14,8 +17,8 @@ namespace rpcrdma::control {
 /// Turns signals into calls on the loop, for as long as it lives.
 class SignalWatch {
  public:
-  /// Blocks the signals in this thread, for good. Call it on the main thread: a BackgroundJob
-  /// blocks them already. `on_signal` may destroy the watch.
+  /// Blocks the signals in this thread permanently. Call it on the main thread; background threads
+  /// already block all signals. `on_signal` may destroy the watch.
   static Result<std::unique_ptr<SignalWatch>> create(EventLoop& loop,
                                                      std::initializer_list<int> signals,
                                                      Function<void(int signal)> on_signal);

@@ -13,6 +13,7 @@
 #include "admin/control/control_socket.hpp"
 #include "admin/log/log_history.hpp"
 #include "admin/log/log_output.hpp"
+#include "admin/process/credentials.hpp"
 #include "admin/process/heap_sweeper.hpp"
 #include "admin/process/signals.hpp"
 #include "client/fuse/kernel/mount_point.hpp"
@@ -29,13 +30,6 @@
 
 namespace rpcrdma::mount {
 namespace {
-
-Credentials own_credentials() {
-  std::vector<gid_t> groups(static_cast<std::size_t>(std::max(::getgroups(0, nullptr), 0)));
-  groups.resize(static_cast<std::size_t>(
-      std::max(::getgroups(static_cast<int>(groups.size()), groups.data()), 0)));
-  return {::geteuid(), ::getegid(), std::move(groups)};
-}
 
 Result<std::shared_ptr<Logger>> open_logs(const CommandLine& command) {
   using control::LogFormat;
@@ -59,7 +53,7 @@ bool is_ignored(int signal) {
   return ::sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
 }
 
-/// In the words of `rpcrdmactl status`.
+/// The `locks` value of `rpcrdmactl status`.
 const char* scope_of_locks(const ServerLocks& wanted, bool server_has_locks) {
   if (wanted.flock != wanted.posix) {
     return "mixed";
@@ -70,17 +64,19 @@ const char* scope_of_locks(const ServerLocks& wanted, bool server_has_locks) {
   return server_has_locks ? "server" : "none";
 }
 
-/// Killing this process frees little, and loses data that others have written. It takes privilege.
-void shield_from_oom_killer() { std::ofstream("/proc/self/oom_score_adj") << "-1000"; }
+/// Killing this process frees little memory, and loses data that other processes have written. The
+/// setting needs privilege, and a failure is ignored.
+void disable_oom_kill() { std::ofstream("/proc/self/oom_score_adj") << "-1000"; }
 
 /// Arranges for the mount to outlive whoever started it, and to end before the network does.
 /// Returns whether systemd may be told that it needs the network.
-bool settle_with_systemd(CommandLine& command) {
+bool register_with_systemd(CommandLine& command) {
   Options& options = command.options;
   if (::geteuid() != 0 || !systemd_sees_our_mounts()) {
     return true;
   }
-  // If it has been declared local, saying otherwise now would make a cycle in the order of units.
+  // If systemd already takes the mount for a local one, declaring it a network mount now would make
+  // an ordering cycle among the units.
   const bool in_unit = runs_in_mount_unit();
   const bool needs_network =
       options.retry.at_boot || !(in_unit || fstab_calls_it_local(command.mount_point));
@@ -99,17 +95,17 @@ bool settle_with_systemd(CommandLine& command) {
   return needs_network;
 }
 
-/// What must be done before any thread starts, and the fruits of it.
-struct Preparations {
-  Claim claim;
+/// The results of the set-up that must happen before any thread starts.
+struct StartupState {
+  MountLock lock;
   bool needs_network = true;
   std::shared_ptr<control::LogHistory> history = std::make_shared<control::LogHistory>();
 };
 
-class Daemon {
+class MountDaemon {
  public:
-  Daemon(EventLoop& loop, CommandLine& command, Launch& launch, Preparations prepared)
-      : loop_(loop), command_(command), launch_(launch), prepared_(std::move(prepared)) {}
+  MountDaemon(EventLoop& loop, CommandLine& command, Daemonizer& daemonizer, StartupState startup)
+      : loop_(loop), command_(command), daemonizer_(daemonizer), startup_(std::move(startup)) {}
 
   int run() {
     const auto signals = control::SignalWatch::create(loop_, {SIGTERM, SIGINT, SIGHUP},
@@ -118,7 +114,7 @@ class Daemon {
       return fail(signals.error(), kExitSystemError);
     }
     client::TaskGroup tasks(loop_);
-    tasks.spawn(live_and_stop());
+    tasks.spawn(serve_and_stop());
     loop_.run();
     return exit_code_;
   }
@@ -131,29 +127,29 @@ class Daemon {
     if (session_ != nullptr) {
       session_->stop();
     } else {
-      prepared_.claim.release();
+      startup_.lock.release();
       ::_exit(kExitInterrupted);  // Nothing is mounted, so there is no more to undo.
     }
   }
 
-  client::Async<void> live_and_stop() {
-    exit_code_ = co_await live();
+  client::Async<void> serve_and_stop() {
+    exit_code_ = co_await mount_and_serve();
     loop_.stop();
   }
 
-  client::Async<int> live() {
+  client::Async<int> mount_and_serve() {
     const Options& options = command_.options;
-    const Result<client::Attachment> attachment = co_await reach_server();
+    const Result<client::Attachment> attachment = co_await attach_with_retries();
     if (!attachment) {
-      co_return give_up(attachment.error());
+      co_return report_failure(attachment.error());
     }
     if (!attachment->fallback_notice.empty() && !options.foreground) {
-      tell(attachment->fallback_notice);
+      print_message(attachment->fallback_notice);
     }
     choose_access_checks(*attachment);
     adopt_version(attachment->version);
     for (const std::string& notice : options.notices) {
-      announce({LogLevel::warn, "option_notice", notice});
+      print_and_log({LogLevel::warn, "option_notice", notice});
     }
     if (command_.fake) {
       describe(*attachment, "would mount");
@@ -184,12 +180,13 @@ class Daemon {
       result->record(unwritten);
     }
     if (!mounted) {
-      co_return give_up(mounted.error());
+      co_return report_failure(mounted.error());
     }
     co_return unwritten == 0 ? kExitSuccess : kExitMountFailed;
   }
 
-  /// The kernel's checks would refuse what an export that maps ids allows.
+  /// Turns default_permissions off for an export that maps ids, since the kernel's checks would
+  /// refuse what the server allows.
   void choose_access_checks(const client::Attachment& attachment) {
     Options& options = command_.options;
     options.flags.default_permissions = options.flags.default_permissions.value_or(
@@ -207,7 +204,7 @@ class Daemon {
           "between nodes fail with ENOLCK (vers=3 accepts that; nolock keeps locks to this mount)");
     }
     options.connect.versions.assign(1, version);
-    settings_ = spell_settings(options);
+    settings_ = format_settings(options);
   }
 
   void log_mounted(client::NfsVersion version) const {
@@ -219,7 +216,7 @@ class Daemon {
          .fields = {{"version", std::string(to_string(version))}}});
   }
 
-  client::Async<Result<client::Attachment>> reach_server() {
+  client::Async<Result<client::Attachment>> attach_with_retries() {
     const RetrySettings& retry = command_.options.retry;
     const TimePoint began = loop_.now();
     client::Condition never(loop_);
@@ -233,10 +230,10 @@ class Daemon {
       }
       if (first) {
         const bool leaves = retry.background && !command_.options.foreground;
-        announce({LogLevel::warn, "mount_retrying",
-                  fmt::format("{}; trying again for {} min{} (see retry=)",
-                              attachment.error().message, retry_limit(retry).count(),
-                              leaves ? fmt::format(" in process {}", ::getpid()) : "")});
+        print_and_log({LogLevel::warn, "mount_retrying",
+                       fmt::format("{}; trying again for {} min{} (see retry=)",
+                                   attachment.error().message, retry_limit(retry).count(),
+                                   leaves ? fmt::format(" in process {}", ::getpid()) : "")});
         if (leaves) {
           detach();
         }
@@ -246,50 +243,51 @@ class Daemon {
   }
 
   client::Async<Result<void>> mount(Session& session) {
-    // Not before the server has answered: a dead mount at least keeps writers off the bare
-    // directory.
+    // Only now that the server has answered: until then, a dead mount at least keeps writers out of
+    // the underlying directory.
     clear_dead_mounts(command_.mount_point);
-    // First, so that systemd never sees the mount without it.
+    // Before mounting, so that systemd never sees the mount without its utab entry.
     const bool recorded = command_.record && ::geteuid() == 0;
     if (recorded) {
-      record_mount(command_.source, command_.mount_point, prepared_.needs_network);
+      add_utab_entry(command_.source, command_.mount_point, startup_.needs_network);
     }
     Result<void> mounted =
         co_await session.mount(command_.source, command_.mount_point, command_.options);
     if (!mounted && recorded) {
-      forget_mount(command_.mount_point);
+      remove_utab_entry(command_.mount_point);
     }
-    prepared_.claim.release();
+    startup_.lock.release();
     co_return mounted;
   }
 
   void detach() {
     detached_ = !command_.options.foreground;
     outlives_terminal_ = outlives_terminal_ || detached_;
-    launch_.detach();
+    daemonizer_.detach();
   }
 
   /// With `foreground`, the log is on the terminal already.
-  void announce(LogRecord record) const {
+  void print_and_log(LogRecord record) const {
     if (!command_.options.foreground) {
-      tell(record.message);
+      print_message(record.message);
     }
     command_.options.connect.rpc.logger->write(std::move(record));
   }
 
-  int give_up(const Error& error) const {
+  int report_failure(const Error& error) const {
     if (detached_) {
-      announce({LogLevel::error, "mount_failed", error.message});
+      print_and_log({LogLevel::error, "mount_failed", error.message});
     }
     return fail(error, kExitMountFailed);
   }
 
-  /// A mount works without it.
+  /// Returns null on failure, since a mount works without a control socket.
   std::unique_ptr<control::ControlSocket> open_control(client::Channel& channel,
                                                        const client::FileSystem& files) {
     auto socket = control::open_mount_socket(loop_, command_.mount_point, controls(channel, files));
     if (!socket) {
-      tell(fmt::format("rpcrdmactl will not reach this mount: {}", socket.error().message));
+      print_message(
+          fmt::format("rpcrdmactl will not reach this mount: {}", socket.error().message));
       return nullptr;
     }
     return std::move(*socket);
@@ -313,7 +311,7 @@ class Daemon {
     controls.unwritten_bytes = [&files] { return files.unwritten_bytes(); };
     controls.export_problem = [&files] { return files.export_problem(); };
     controls.server_busy = [&files] { return files.is_server_busy(); };
-    controls.history = prepared_.history;
+    controls.history = startup_.history;
     controls.options = settings_;
     controls.version = to_string(command_.options.connect.versions.front());
     controls.locks = scope_of_locks(command_.options.locks, files.features().locks);
@@ -327,34 +325,34 @@ class Daemon {
     }
     const Url& server = attachment.channel->server();
     const client::Limits limits = attachment.protocol->limits();
-    const auto agreed =
-        parse_options(command_.source,
-                      fmt::format("{},vers={},proto={},port={},rsize={},wsize={}", command_.words,
-                                  to_string(attachment.version), to_string(server.transport),
-                                  server.port, limits.read_size, limits.write_size),
-                      true);
+    const auto agreed = parse_options(
+        command_.source,
+        fmt::format("{},vers={},proto={},port={},rsize={},wsize={}", command_.option_list,
+                    to_string(attachment.version), to_string(server.transport), server.port,
+                    limits.read_size, limits.write_size),
+        true);
     fmt::print("{} {} on {} through {}, {}\n", verb, printable(command_.source),
                printable(command_.mount_point), server.to_string(),
-               printable(spell_settings(agreed ? *agreed : command_.options)));
-    if (const auto patience = client::patience_of(command_.options.connect.rpc)) {
+               printable(format_settings(agreed ? *agreed : command_.options)));
+    if (const auto timeout = client::patience_of(command_.options.connect.rpc)) {
       fmt::print("a call fails after {:.1f} s without an answer\n",
-                 std::chrono::duration<double>(*patience).count());
+                 std::chrono::duration<double>(*timeout).count());
     }
     (void)std::fflush(stdout);
   }
 
   EventLoop& loop_;
   CommandLine& command_;
-  Launch& launch_;
-  Preparations prepared_;
-  std::string settings_;  ///< With the version that was agreed.
+  Daemonizer& daemonizer_;
+  StartupState startup_;
+  std::string settings_;  ///< The mount's options, with the negotiated NFS version.
   Session* session_ = nullptr;
   bool detached_ = false;
-  bool outlives_terminal_ = is_ignored(SIGHUP);  ///< It is detached, or under nohup(1).
+  bool outlives_terminal_ = is_ignored(SIGHUP);  ///< Detached, or under nohup(1).
   int exit_code_ = kExitSystemError;
 };
 
-int run_daemon(CommandLine& command, Launch& launch, Preparations prepared) {
+int run_daemon(CommandLine& command, Daemonizer& daemonizer, StartupState startup) {
   (void)std::signal(SIGPIPE, SIG_IGN);
   // Write-behind turns over large blocks all the time, and fresh pages cost a fault each.
   ::mallopt(M_MMAP_THRESHOLD, 4 << 20);
@@ -369,34 +367,35 @@ int run_daemon(CommandLine& command, Launch& launch, Preparations prepared) {
     return fail(loop.error(), kExitSystemError);
   }
   client::ConnectSettings& connect = command.options.connect;
-  connect.mounter = own_credentials();
+  connect.mounter = control::own_credentials();
   connect.rpc.reserved_port = connect.rpc.reserved_port && ::geteuid() == 0;
-  connect.rpc.logger = control::tee(std::move(*logger), prepared.history);
+  connect.rpc.logger = control::tee(std::move(*logger), startup.history);
   const control::HeapSweeper sweeper(**loop);
-  return Daemon(**loop, command, launch, std::move(prepared)).run();
+  return MountDaemon(**loop, command, daemonizer, std::move(startup)).run();
 }
 
 }  // namespace
 
-int serve_mount(CommandLine& command, Launch& launch) {
+int serve_mount(CommandLine& command, Daemonizer& daemonizer) {
   if (command.fake) {
-    return run_daemon(command, launch, {});
+    return run_daemon(command, daemonizer, {});
   }
-  std::optional<Claim> claim = Claim::take(plain_source(command.source), command.mount_point);
-  if (!claim) {
-    tell(fmt::format("another process is already trying to mount {} on {}", command.source,
-                     command.mount_point));
+  std::optional<MountLock> lock =
+      MountLock::try_acquire(normalize_source(command.source), command.mount_point);
+  if (!lock) {
+    print_message(fmt::format("another process is already trying to mount {} on {}", command.source,
+                              command.mount_point));
     return command.options.retry.background ? kExitSuccess : kExitMountFailed;
   }
-  if (const auto there = Occupant::at(command.mount_point);
-      there && there->is_of(command.source) && !there->is_dead()) {
+  if (const auto existing = ExistingMount::at(command.mount_point);
+      existing && existing->is_of(command.source) && !existing->is_dead()) {
     return fail(cannot_mount(command.mount_point, EBUSY,
                              command.source + " is already mounted there; unmount it first"),
                 kExitMountFailed);
   }
-  shield_from_oom_killer();
-  const bool needs_network = settle_with_systemd(command);
-  return run_daemon(command, launch, {std::move(*claim), needs_network});
+  disable_oom_kill();
+  const bool needs_network = register_with_systemd(command);
+  return run_daemon(command, daemonizer, {std::move(*lock), needs_network});
 }
 
 }  // namespace rpcrdma::mount

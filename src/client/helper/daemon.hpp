@@ -5,8 +5,9 @@
 
 namespace rpcrdma::mount {
 
-/// Lives the life of the process that serves one mount, from first contact to last write. The mount
-/// point must be resolved. Returns the exit code.
-int serve_mount(CommandLine& command, Launch& launch);
+/// The main function of the process that serves one mount: connects, mounts, serves until the
+/// unmount, and writes out queued data. The mount point must be a resolved path. Returns the exit
+/// code.
+int serve_mount(CommandLine& command, Daemonizer& daemonizer);
 
 }  // namespace rpcrdma::mount

@@ -13,10 +13,11 @@
 
 namespace rpcrdma::mount {
 
-Result<Launch> Launch::fork() {
+Result<Daemonizer> Daemonizer::fork() {
   // A mount outlives its caller, so it must not hold the caller's pipes, locks or files open.
   ::closefrom(STDERR_FILENO + 1);
-  // Nor may a descriptor of ours take a standard one's number, which detach() replaces.
+  // Fill any closed standard descriptor, so that none of our own gets a number that detach()
+  // replaces.
   for (int standard = STDIN_FILENO; standard <= STDERR_FILENO; ++standard) {
     if (::fcntl(standard, F_GETFD) < 0 && ::open("/dev/null", O_RDWR) < 0) {
       return errno_error(errno, "cannot open /dev/null");
@@ -28,20 +29,20 @@ Result<Launch> Launch::fork() {
   }
   UniqueFd reader(ends[0]);
   UniqueFd writer(ends[1]);
-  Launch launch;
-  launch.child_ = ::fork();
-  if (launch.child_ < 0) {
+  Daemonizer daemonizer;
+  daemonizer.child_ = ::fork();
+  if (daemonizer.child_ < 0) {
     return errno_error(errno, "cannot start the client process");
   }
-  launch.pipe_ = std::move(launch.is_parent() ? reader : writer);
-  if (!launch.is_parent()) {
-    // A command that is given up, as by a timeout, must not mount later.
+  daemonizer.pipe_ = std::move(daemonizer.is_parent() ? reader : writer);
+  if (!daemonizer.is_parent()) {
+    // If the parent is killed, as by a timeout, the child must not mount later.
     ::prctl(PR_SET_PDEATHSIG, SIGTERM);
   }
-  return launch;
+  return daemonizer;
 }
 
-int Launch::wait_for_child() {
+int Daemonizer::wait_for_child() {
   char ready = 0;
   if (TEMP_FAILURE_RETRY(::read(pipe_.get(), &ready, 1)) == 1) {
     return kExitSuccess;
@@ -50,11 +51,11 @@ int Launch::wait_for_child() {
   if (TEMP_FAILURE_RETRY(::waitpid(child_, &status, 0)) == child_ && WIFEXITED(status)) {
     return WEXITSTATUS(status);
   }
-  tell("the client process died before it had mounted");
+  print_message("the client process died before it had mounted");
   return kExitSystemError;
 }
 
-void Launch::detach() {
+void Daemonizer::detach() {
   if (!pipe_) {
     return;
   }
@@ -66,7 +67,7 @@ void Launch::detach() {
   for (int standard = STDIN_FILENO; standard <= STDERR_FILENO; ++standard) {
     ::dup2(null.get(), standard);
   }
-  [[maybe_unused]] const ssize_t told = ::write(pipe_.get(), "", 1);
+  [[maybe_unused]] const ssize_t notified = ::write(pipe_.get(), "", 1);
   pipe_.reset();
 }
 

@@ -5,21 +5,21 @@
 
 namespace rpcrdma::mount {
 
-/// Splits the command that the user waits for from the process that serves the mount.
-class Launch {
+/// Forks into the parent, which the user waits for, and the child, which serves the mount.
+class Daemonizer {
  public:
   /// Call it before opening any device or starting any thread: neither survives a fork.
-  static Result<Launch> fork();
+  static Result<Daemonizer> fork();
 
-  /// No split: this process does both.
-  Launch() = default;
+  /// Does not fork, for `foreground`.
+  Daemonizer() = default;
 
   bool is_parent() const noexcept { return child_ > 0; }
 
   /// In the parent: returns success once the child calls detach(), or else the child's exit code.
   int wait_for_child();
 
-  /// In the child, once nobody need wait any longer: lets go of the terminal, and of the parent.
+  /// In the child: detaches from the terminal, and lets the parent exit with success.
   void detach();
 
  private:

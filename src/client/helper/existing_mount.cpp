@@ -13,44 +13,44 @@
 namespace rpcrdma::mount {
 namespace {
 
-constexpr Duration kStatusPatience = std::chrono::seconds(5);
+constexpr Duration kStatusTimeout = std::chrono::seconds(5);
 
 }  // namespace
 
-std::optional<Occupant> Occupant::at(const std::string& mount_point) {
+std::optional<ExistingMount> ExistingMount::at(const std::string& mount_point) {
   if (const auto mounts = control::read_mount_table()) {
     const std::string device = device_at(mount_point);
     for (const control::MountEntry& mount : *mounts) {
       if (mount.mount_point == mount_point && mount.device == device) {
-        return Occupant(mount);
+        return ExistingMount(mount);
       }
     }
   }
   return std::nullopt;
 }
 
-bool Occupant::is_of(const std::string& source) const {
-  return plain_source(entry_.source) == plain_source(source);
+bool ExistingMount::is_of(const std::string& source) const {
+  return normalize_source(entry_.source) == normalize_source(source);
 }
 
-Result<Occupant::Report> Occupant::ask() const {
-  Result<control::Json> reply = control::ask({&endpoint_, 1}, "status", kStatusPatience).front();
+Result<ExistingMount::DaemonState> ExistingMount::ask() const {
+  Result<control::Json> reply = control::ask({&location_, 1}, "status", kStatusTimeout).front();
   if (!reply) {
     return reply.error();
   }
-  Report report;
+  DaemonState state;
   if (const control::Json& settings = (*reply)["options"]; settings.is_string()) {
-    report.settings = settings.get<std::string>();
+    state.settings = settings.get<std::string>();
   }
   if (const control::Json& bytes = (*reply)["unwritten_bytes"]; bytes.is_number_unsigned()) {
-    report.unwritten_bytes = bytes.get<std::uint64_t>();
+    state.unwritten_bytes = bytes.get<std::uint64_t>();
   }
-  report.unmounted = (*reply)["unmounted"] == true;
-  return report;
+  state.unmounted = (*reply)["unmounted"] == true;
+  return state;
 }
 
-pid_t Occupant::process() const {
-  const Result<sockaddr_un> address = control::unix_address(endpoint_.path);
+pid_t ExistingMount::process() const {
+  const Result<sockaddr_un> address = control::unix_address(location_.path);
   const UniqueFd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   ucred peer{};
   socklen_t size = sizeof peer;
@@ -63,10 +63,11 @@ pid_t Occupant::process() const {
   return peer.pid;
 }
 
-bool Occupant::is_dead() const {
-  // Only the kernel can prove it. But asking that of a live mount waits for the server.
-  const Result<Report> report = ask();
-  if (report ? !report->unmounted : report.error().code == ErrorCode::timed_out) {
+bool ExistingMount::is_dead() const {
+  // Only a stat that fails in the kernel proves that a mount is dead. On a live mount that stat
+  // would wait for the server, so ask the mount's process first.
+  const Result<DaemonState> state = ask();
+  if (state ? !state->unmounted : state.error().code == ErrorCode::timed_out) {
     return false;
   }
   struct statx status{};

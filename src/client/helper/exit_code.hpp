@@ -16,12 +16,12 @@ inline constexpr int kExitSystemError = 2;
 inline constexpr int kExitInterrupted = 8;
 inline constexpr int kExitMountFailed = 32;
 
-inline void tell(std::string_view message) {
+inline void print_message(std::string_view message) {
   (void)std::fputs(("mount.rpcrdma: " + printable(message) + "\n").c_str(), stderr);
 }
 
 inline int fail(const Error& error, int exit_code) {
-  tell(error.message);
+  print_message(error.message);
   return exit_code;
 }
 

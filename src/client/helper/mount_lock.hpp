@@ -7,17 +7,19 @@
 
 namespace rpcrdma::mount {
 
-/// The sole right to mount one source on one directory. An attempt may take days and is in no mount
-/// table meanwhile, so without this a second `mount -a` would end in two stacked mounts.
-class Claim {
+/// An exclusive lock on mounting one source on one directory. An attempt may retry for days and is
+/// in no mount table meanwhile, so without the lock a second `mount -a` would end in two stacked
+/// mounts.
+class MountLock {
  public:
-  /// None if another process has it. Where there is no place for a lock, everyone gets it.
-  static std::optional<Claim> take(const std::string& source, const std::string& mount_point);
+  /// None if another process holds the lock. If no lock file can be created, every caller succeeds.
+  static std::optional<MountLock> try_acquire(const std::string& source,
+                                              const std::string& mount_point);
 
-  /// Claims nothing.
-  Claim() = default;
-  Claim(Claim&&) noexcept = default;
-  ~Claim() { release(); }
+  /// Holds no lock.
+  MountLock() = default;
+  MountLock(MountLock&&) noexcept = default;
+  ~MountLock() { release(); }
 
   void release();
 

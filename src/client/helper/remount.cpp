@@ -11,37 +11,38 @@
 namespace rpcrdma::mount {
 namespace {
 
-unsigned long kernel_flags(const GenericFlags& flags, bool is_roots) {
+unsigned long kernel_flags(const GenericFlags& flags, bool owner_is_root) {
   const auto when = [](bool wanted, unsigned long flag) { return wanted ? flag : 0; };
-  return when(flags.read_only, MS_RDONLY) | when(!flags.suid || !is_roots, MS_NOSUID) |
-         when(!flags.devices || !is_roots, MS_NODEV) | when(!flags.exec, MS_NOEXEC) |
+  return when(flags.read_only, MS_RDONLY) | when(!flags.suid || !owner_is_root, MS_NOSUID) |
+         when(!flags.devices || !owner_is_root, MS_NODEV) | when(!flags.exec, MS_NOEXEC) |
          when(flags.synchronous, MS_SYNCHRONOUS) | (flags.access_times ? MS_RELATIME : MS_NOATIME);
 }
 
 int refuse_remount(const CommandLine& command, std::string_view cause, int exit_code) {
-  tell(fmt::format("cannot remount {}: {}", command.mount_point, cause));
+  print_message(fmt::format("cannot remount {}: {}", command.mount_point, cause));
   return exit_code;
 }
 
 }  // namespace
 
 int remount(const CommandLine& command) {
-  const std::optional<Occupant> mount = Occupant::at(command.mount_point);
+  const std::optional<ExistingMount> mount = ExistingMount::at(command.mount_point);
   if (!mount || !mount->is_of(command.source)) {
     return refuse_remount(command, command.source + " is not mounted there", kExitMountFailed);
   }
-  const Result<Occupant::Report> report = mount->ask();
-  if (!report || report->unmounted || report->settings.empty()) {
+  const Result<ExistingMount::DaemonState> state = mount->ask();
+  if (!state || state->unmounted || state->settings.empty()) {
     return refuse_remount(command,
                           "its process does not tell its options; unmount, and mount again",
                           kExitMountFailed);
   }
-  if (const auto kept = check_settings_kept(command.source, report->settings, command.words);
+  if (const auto kept =
+          check_settings_unchanged(command.source, state->settings, command.option_list);
       !kept) {
     return refuse_remount(command, kept.error().message, kExitMountFailed);
   }
   const Result<Options> wanted =
-      parse_options(command.source, report->settings + command.words, true);
+      parse_options(command.source, state->settings + command.option_list, true);
   if (!wanted) {
     return refuse_remount(command, wanted.error().message, kExitMisuse);
   }

@@ -4,8 +4,8 @@
 
 namespace rpcrdma::mount {
 
-/// Changes the kernel's flags of a running mount. A change to anything else is refused whole.
-/// Returns the exit code.
+/// Changes the kernel's flags of a running mount. If any other setting would change, the whole
+/// remount is refused. Returns the exit code.
 int remount(const CommandLine& command);
 
 }  // namespace rpcrdma::mount

@@ -51,7 +51,7 @@ void ResultWriter::remove() {
 
 std::optional<ResultReader> ResultReader::open(const control::MountEntry& mount) {
   // Root may be unmounting for a user, who can put anything at this path.
-  const std::string path = result_path_beside(control::find_mount_endpoint(mount).path);
+  const std::string path = result_path_beside(control::locate_mount_socket(mount).path);
   UniqueFd file(::open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
   struct stat status{};
   if (::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode) ||

@@ -1,9 +1,9 @@
 #pragma once
 
-// How the umount helper learns whether a mount's data was written. It is not the parent of the
-// mount's process, so it gets no exit status, and the control socket is silent just when it
-// matters. The process therefore keeps a small file beside that socket. The helper opens the file
-// before it unmounts, and reads it once the process has ended.
+// How the umount helper learns whether a mount's data was written. The helper is not the parent of
+// the mount's process, so it gets no exit status, and the control socket is gone by the time that
+// the result is known. The process therefore keeps a small file beside that socket. The helper
+// opens the file before it unmounts, and reads it once the process has ended.
 
 #include <cstdint>
 #include <optional>
@@ -34,10 +34,10 @@ class ResultWriter {
 /// The side of the helper.
 class ResultReader {
  public:
-  /// None if the process keeps no such file, as one of release 0.1.0 does not.
+  /// None if the mount's process keeps no result file.
   static std::optional<ResultReader> open(const control::MountEntry& mount);
 
-  /// None if the process has not recorded it.
+  /// None if the process has not recorded a result.
   std::optional<std::uint64_t> lost_bytes() const;
 
  private:

@@ -19,7 +19,7 @@
 namespace rpcrdma::mount {
 namespace {
 
-constexpr std::chrono::microseconds kSystemdPatience = std::chrono::seconds(10);
+constexpr std::chrono::microseconds kSystemdTimeout = std::chrono::seconds(10);
 constexpr std::size_t kMaxUnitName = 255;
 
 std::string own_unit() {
@@ -47,14 +47,14 @@ std::string mount_unit_of(std::string_view mount_point) {
   return (name.empty() ? "-" : name) + ".mount";
 }
 
-/// Returns a negative errno value on failure. The socket is root's direct line, which needs no
-/// D-Bus.
+/// Returns a negative errno value on failure. Uses systemd's private socket, which is for root and
+/// needs no D-Bus daemon.
 int start_scope(const std::string& scope, const std::string& description, const char* before) {
   sd_bus* opened = nullptr;
   int status = sd_bus_new(&opened);
   const std::unique_ptr<sd_bus, sd_bus* (*)(sd_bus*)> bus(opened, sd_bus_close_unref);
   status = status < 0 ? status : sd_bus_set_address(opened, "unix:path=/run/systemd/private");
-  status = status < 0 ? status : sd_bus_set_method_call_timeout(opened, kSystemdPatience.count());
+  status = status < 0 ? status : sd_bus_set_method_call_timeout(opened, kSystemdTimeout.count());
   status = status < 0 ? status : sd_bus_start(opened);
   if (status < 0) {
     return status;
@@ -93,7 +93,8 @@ Result<void> enter_own_scope(const std::string& mount_point, bool outlasts_mount
   if (status < 0) {
     return errno_error(-status, "systemd gives it no scope of its own");
   }
-  // The move follows the answer. If the caller ended before it, we would end too.
+  // systemd replies before it moves the process. Wait for the move: if the caller's unit stopped
+  // first, this process would be killed with it.
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
   while (own_unit() != scope && std::chrono::steady_clock::now() < deadline) {
     std::this_thread::sleep_for(std::chrono::milliseconds(5));

@@ -13,8 +13,8 @@ bool systemd_sees_our_mounts();
 bool runs_in_mount_unit();
 
 /// Moves this process out of the login session or service that started it, whose end would kill it,
-/// into a scope that a shutdown stops before the network. With `outlasts_mount_unit`, which only a
-/// mount that systemd knows to need the network may ask, that is after the unmount.
+/// into a scope that a shutdown stops before the network. With `outlasts_mount_unit` the scope also
+/// stops after the mount unit. Ask for that only if systemd knows that the mount needs the network.
 Result<void> enter_own_scope(const std::string& mount_point, bool outlasts_mount_unit);
 
 }  // namespace rpcrdma::mount

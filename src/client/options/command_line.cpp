@@ -52,17 +52,17 @@ Examples:
   nas:/srv/data /mnt/data rpcrdma proto=rdma,_netdev 0 0      (in /etc/fstab)
 )";
 
-Error misuse(std::string_view problem) {
+Error usage_error(std::string_view problem) {
   return invalid_argument(fmt::format("{}; see 'mount.rpcrdma --help'", problem));
 }
 
-/// The flags that a program has.
-struct Syntax {
+/// The one-letter flags that a program accepts.
+struct FlagSet {
   std::string_view switches;
   std::string_view with_values;
 };
 
-struct Scan {
+struct ScannedArguments {
   bool has(char flag) const { return switches.find(flag) != std::string::npos; }
 
   CommandLine command;
@@ -71,9 +71,9 @@ struct Scan {
   std::string_view type;
 };
 
-void take_value(char flag, std::string_view value, Scan& scan) {
+void take_value(char flag, std::string_view value, ScannedArguments& scan) {
   if (flag == 'o') {
-    scan.command.words += fmt::format(",{}", value);
+    scan.command.option_list += fmt::format(",{}", value);
   } else if (flag == 't') {
     scan.type = value;
   } else {
@@ -84,14 +84,14 @@ void take_value(char flag, std::string_view value, Scan& scan) {
 }
 
 /// Takes a cluster such as `-sv` or `-oro`, and from `rest` the value that it may need.
-Result<void> scan_flags(const Syntax& syntax, std::string_view cluster,
-                        std::span<const std::string_view>& rest, Scan& scan) {
+Result<void> scan_flags(const FlagSet& syntax, std::string_view cluster,
+                        std::span<const std::string_view>& rest, ScannedArguments& scan) {
   for (std::size_t at = 1; at < cluster.size(); ++at) {
     const char flag = cluster[at];
     if (syntax.with_values.find(flag) != std::string_view::npos) {
       std::string_view value = cluster.substr(at + 1);
       if (value.empty() && rest.empty()) {
-        return misuse(fmt::format("-{} needs a value", flag));
+        return usage_error(fmt::format("-{} needs a value", flag));
       }
       if (value.empty()) {
         value = rest.front();
@@ -101,24 +101,24 @@ Result<void> scan_flags(const Syntax& syntax, std::string_view cluster,
       return {};
     }
     if (syntax.switches.find(flag) == std::string_view::npos) {
-      return misuse(fmt::format("unknown flag '{}'", printable(cluster)));
+      return usage_error(fmt::format("unknown flag '{}'", printable(cluster)));
     }
     scan.switches += flag;
   }
   return {};
 }
 
-Result<Scan> scan_arguments(CommandLine::Action action, const Syntax& syntax,
-                            std::span<const std::string_view> arguments) {
-  Scan scan{.command = {.action = action}};
+Result<ScannedArguments> scan_arguments(CommandLine::Action action, const FlagSet& syntax,
+                                        std::span<const std::string_view> arguments) {
+  ScannedArguments scan{.command = {.action = action}};
   while (!arguments.empty()) {
     const std::string_view argument = arguments.front();
     arguments = arguments.subspan(1);
     if (argument == "-h" || argument == "--help") {
-      return Scan{.command = {.action = CommandLine::Action::help}};
+      return ScannedArguments{.command = {.action = CommandLine::Action::help}};
     }
     if (argument == "-V" || argument == "--version") {
-      return Scan{.command = {.action = CommandLine::Action::version}};
+      return ScannedArguments{.command = {.action = CommandLine::Action::version}};
     }
     if (!argument.starts_with('-')) {
       scan.operands.push_back(argument);
@@ -133,7 +133,8 @@ Result<Scan> scan_arguments(CommandLine::Action action, const Syntax& syntax,
 }  // namespace
 
 Result<CommandLine> parse_command_line(std::span<const std::string_view> arguments) {
-  Result<Scan> scan = scan_arguments(CommandLine::Action::mount, {"sfnv", "otN"}, arguments);
+  Result<ScannedArguments> scan =
+      scan_arguments(CommandLine::Action::mount, {"sfnv", "otN"}, arguments);
   if (!scan) {
     return scan.error();
   }
@@ -142,13 +143,13 @@ Result<CommandLine> parse_command_line(std::span<const std::string_view> argumen
     return std::move(command);
   }
   if (scan->operands.size() != 2) {
-    return misuse("give one HOST:/EXPORT and one directory to mount it on");
+    return usage_error("give one HOST:/EXPORT and one directory to mount it on");
   }
   if (scan->type.ends_with("nfs4")) {
-    command.words.insert(0, ",vers=4");
+    command.option_list.insert(0, ",vers=4");
   }
-  command.words += scan->has('s') ? ",sloppy" : "";
-  Result<Options> options = parse_options(scan->operands[0], command.words, false);
+  command.option_list += scan->has('s') ? ",sloppy" : "";
+  Result<Options> options = parse_options(scan->operands[0], command.option_list, false);
   if (!options) {
     return options.error();
   }
@@ -161,7 +162,8 @@ Result<CommandLine> parse_command_line(std::span<const std::string_view> argumen
 }
 
 Result<CommandLine> parse_unmount_command_line(std::span<const std::string_view> arguments) {
-  Result<Scan> scan = scan_arguments(CommandLine::Action::unmount, {"flnrv", "tN"}, arguments);
+  Result<ScannedArguments> scan =
+      scan_arguments(CommandLine::Action::unmount, {"flnrv", "tN"}, arguments);
   if (!scan) {
     return scan.error();
   }
@@ -170,7 +172,7 @@ Result<CommandLine> parse_unmount_command_line(std::span<const std::string_view>
     return std::move(command);
   }
   if (scan->operands.size() != 1) {
-    return misuse("give one directory to unmount");
+    return usage_error("give one directory to unmount");
   }
   command.mount_point = scan->operands[0];
   command.unmount_flags = scan->switches;

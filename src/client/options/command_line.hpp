@@ -15,16 +15,17 @@ struct CommandLine {
   Action action = Action::mount;
   std::string source;
   std::string mount_point;
-  std::string words;  ///< All that was given with -o.
+  std::string option_list;  ///< The values of every -o, joined by commas.
   Options options;
-  std::string mount_namespace;  ///< The file of one to work in, if not our own.
+  std::string mount_namespace;  ///< The mount namespace file from -N, or empty.
   std::string unmount_flags;    ///< The letters to hand on to umount(8).
   bool fake = false;            ///< Do everything but mount.
   bool verbose = false;
   bool record = true;  ///< Off with -n.
 };
 
-// What mount(8) and umount(8) pass to a helper, less its name. Flags may follow the operands.
+// These parse what mount(8) and umount(8) pass to a helper, without argv[0]. Flags may follow the
+// operands.
 Result<CommandLine> parse_command_line(std::span<const std::string_view> arguments);
 Result<CommandLine> parse_unmount_command_line(std::span<const std::string_view> arguments);
 

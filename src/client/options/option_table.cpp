@@ -20,17 +20,17 @@ using Draft = OptionsDraft;
 using Text = std::string_view;
 using client::NfsVersion;
 
-struct Rule {
+struct OptionRule {
   Text name;
 
-  /// What its value must be, to finish "use ...". Empty for a word that takes none.
+  /// Describes a valid value, to complete "use ...". Empty for an option that takes no value.
   Text expects;
 
   /// Returns whether the value was good.
   bool (*apply)(Draft& draft, Text value);
 };
 
-struct Refusal {
+struct UnsupportedOption {
   Text name;
   Text reason;
 };
@@ -113,7 +113,7 @@ bool set_timeout(Draft& draft, Text text) {
   return good;
 }
 
-bool set_softness(Draft& draft, bool soft, int timeout_error) {
+bool set_soft(Draft& draft, bool soft, int timeout_error) {
   draft.soft = soft;
   draft.connect.timeout_error = timeout_error;
   return true;
@@ -158,7 +158,7 @@ bool set_minor_version(Draft& draft, Text number) {
   return is_one_of(number, {"1", "2"});
 }
 
-/// A bare 4 leaves the minor version to another word, wherever that stands.
+/// A bare 4 leaves the minor version to `minorversion=`, before or after it in the list.
 bool set_version(Draft& draft, Text number) {
   draft.major_version = number == "3" ? 3 : 4;
   if (number == "3") {
@@ -194,7 +194,8 @@ bool add_label(Draft& draft, Text name, Text label) {
   return !label.empty() && label.find('"') == Text::npos;
 }
 
-/// The path is spelled in quotes for a remount, where one of its own would let a comma out.
+/// format_settings() puts the path in quotes, where a quote in the path would expose a comma as a
+/// separator.
 bool set_log_file(Draft& draft, Text path) {
   draft.log_file = path;
   return !path.empty() && (path.find('"') == Text::npos || path.find(',') == Text::npos);
@@ -221,7 +222,7 @@ bool set_flag(Draft& draft, Text /*value*/) {
   return set(draft.flags.*Flag, Value);
 }
 
-/// An ordinary user's mount is never suid or dev, but these words also imply noexec.
+/// An ordinary user's mount is never suid or dev, but `user` and `users` also imply noexec.
 bool set_user_mount(Draft& draft, Text /*value*/) {
   draft.flags.suid = draft.flags.devices = draft.flags.exec = false;
   return true;
@@ -246,7 +247,7 @@ constexpr Text kPositiveSeconds = "a number of seconds above 0";
 constexpr Text kLabel = "an SELinux label";
 constexpr Text kVersions = "3, 4, 4.1 or 4.2; this client has no version 2 or 4.0";
 
-constexpr auto kRules = std::to_array<Rule>({
+constexpr auto kRules = std::to_array<OptionRule>({
     {"proto", "auto, rdma, softrdma, tcp, rdma6 or tcp6", set_protocol},
     {"rdma", "", [](Draft& d, Text) { return set_protocol(d, "rdma"); }},
     {"rdma6", "", [](Draft& d, Text) { return set_protocol(d, "rdma6"); }},
@@ -278,9 +279,9 @@ constexpr auto kRules = std::to_array<Rule>({
     {"xprtsec", "none, since this client has no TLS", [](Draft&, Text v) { return v == "none"; }},
     {"rsize", kBytes, [](Draft& d, Text v) { return set_transfer_size(d.connect.read_size, v); }},
     {"wsize", kBytes, [](Draft& d, Text v) { return set_transfer_size(d.connect.write_size, v); }},
-    {"hard", "", [](Draft& d, Text) { return set_softness(d, false, EIO); }},
-    {"soft", "", [](Draft& d, Text) { return set_softness(d, true, EIO); }},
-    {"softerr", "", [](Draft& d, Text) { return set_softness(d, true, ETIMEDOUT); }},
+    {"hard", "", [](Draft& d, Text) { return set_soft(d, false, EIO); }},
+    {"soft", "", [](Draft& d, Text) { return set_soft(d, true, EIO); }},
+    {"softerr", "", [](Draft& d, Text) { return set_soft(d, true, ETIMEDOUT); }},
     {"timeo", "tenths of a second, from 1 to 6000", set_timeout},
     {"retrans", "a number from 0 to 1000",
      [](Draft& d, Text v) { return set_number(d.retries, v, 0, 1000); }},
@@ -357,9 +358,9 @@ constexpr auto kRules = std::to_array<Rule>({
     {"rootcontext", kLabel, [](Draft& d, Text v) { return add_label(d, "rootcontext", v); }},
 });
 
-/// Words that are meant for mount(8) or systemd, that only tune, or that ask for what happens
+/// Options that are meant for mount(8) or systemd, that only tune, or that ask for what happens
 /// anyway.
-constexpr auto kHarmless = std::to_array<Text>(
+constexpr auto kIgnored = std::to_array<Text>(
     {// For mount(8) and systemd.
      "defaults", "auto", "noauto", "nouser", "nofail", "sloppy",
      // For any file system.
@@ -370,16 +371,15 @@ constexpr auto kHarmless = std::to_array<Text>(
      "trunkdiscovery", "notrunkdiscovery", "migration", "nomigration", "alignwrite",
      "noalignwrite"});
 
-/// Keys that a mount table shows about a running mount, and that are worked out afresh for a new
-/// one.
+/// Keys that a mount table shows for a running mount. A new mount works their values out itself.
 constexpr auto kInformational =
     std::to_array<Text>({"addr", "clientaddr", "mountaddr", "namlen", "user_id", "group_id",
                          "max_read", "helper", "uhelper", "comment"});
 
 constexpr Text kNoSuchVersion = "this client has no such version; use vers=3, 4.1 or 4.2";
 
-/// Known and not honoured, so that even `sloppy` must not skip them.
-constexpr auto kRefusals = std::to_array<Refusal>({
+/// Options that are known but not supported. Even `sloppy` must not skip them.
+constexpr auto kUnsupported = std::to_array<UnsupportedOption>({
     {"udp", "UDP is not supported; use proto=rdma or proto=tcp"},
     {"v2", kNoSuchVersion},
     {"v4.0", kNoSuchVersion},
@@ -393,8 +393,8 @@ Text unquoted(Text value) {
 }
 
 std::string advice_on_unknown(Text name) {
-  std::vector<Text> known(kHarmless.begin(), kHarmless.end());
-  std::ranges::transform(kRules, std::inserter(known, known.begin()), &Rule::name);
+  std::vector<Text> known(kIgnored.begin(), kIgnored.end());
+  std::ranges::transform(kRules, std::inserter(known, known.begin()), &OptionRule::name);
   const std::optional<Text> meant = likely_meant(name, known);
   return meant ? fmt::format("did you mean '{}'?", *meant)
                : "see 'mount.rpcrdma --help' for the list";
@@ -402,34 +402,34 @@ std::string advice_on_unknown(Text name) {
 
 }  // namespace
 
-Result<void> apply_option(OptionsDraft& draft, std::string_view word, bool sloppy) {
-  const auto bad = [word](Text problem) {
-    return invalid_argument(fmt::format("option '{}': {}", printable(word), problem));
+Result<void> apply_option(OptionsDraft& draft, std::string_view option, bool sloppy) {
+  const auto bad = [option](Text problem) {
+    return invalid_argument(fmt::format("option '{}': {}", printable(option), problem));
   };
-  const Text name = word.substr(0, word.find('='));
-  const bool has_value = name.size() < word.size();
-  if (std::ranges::count(word, '"') % 2 != 0) {
+  const Text name = option.substr(0, option.find('='));
+  const bool has_value = name.size() < option.size();
+  if (std::ranges::count(option, '"') % 2 != 0) {
     return bad("its quote is never closed");
   }
-  if (word.empty() || word.starts_with("x-") || word.starts_with("X-") ||
-      std::ranges::count(kHarmless, word) > 0 ||
+  if (option.empty() || option.starts_with("x-") || option.starts_with("X-") ||
+      std::ranges::count(kIgnored, option) > 0 ||
       (has_value && std::ranges::count(kInformational, name) > 0)) {
     return {};
   }
-  if (const auto* refusal = std::ranges::find(kRefusals, name, &Refusal::name);
-      refusal != kRefusals.end()) {
-    return bad(refusal->reason);
+  if (const auto* unsupported = std::ranges::find(kUnsupported, name, &UnsupportedOption::name);
+      unsupported != kUnsupported.end()) {
+    return bad(unsupported->reason);
   }
-  const auto* rule = std::ranges::find_if(kRules, [&](const Rule& candidate) {
+  const auto* rule = std::ranges::find_if(kRules, [&](const OptionRule& candidate) {
     return candidate.name == name && candidate.expects.empty() != has_value;
   });
   if (rule != kRules.end()) {
-    if (rule->apply(draft, has_value ? unquoted(word.substr(name.size() + 1)) : Text())) {
+    if (rule->apply(draft, has_value ? unquoted(option.substr(name.size() + 1)) : Text())) {
       return {};
     }
     return bad(fmt::format("use {}", rule->expects));
   }
-  if (rule = std::ranges::find(kRules, name, &Rule::name); rule != kRules.end()) {
+  if (rule = std::ranges::find(kRules, name, &OptionRule::name); rule != kRules.end()) {
     return bad(has_value ? "it takes no value" : fmt::format("add = and {}", rule->expects));
   }
   if (sloppy) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// What each word of `-o` means by itself.
+// The meaning of each mount option on its own. options.cpp resolves how they combine.
 
 #include <cstdint>
 #include <optional>
@@ -10,7 +10,7 @@
 
 namespace rpcrdma::mount {
 
-/// Options, and the words whose effect depends on others.
+/// Options while they are being parsed, with the values whose effect depends on other options.
 struct OptionsDraft : Options {
   bool soft = false;
   std::uint32_t retries = 2;
@@ -24,7 +24,7 @@ struct OptionsDraft : Options {
   bool names_mount_service = false;
 };
 
-/// The draft may keep a view of `word`. If `sloppy`, an unknown word is skipped.
-Result<void> apply_option(OptionsDraft& draft, std::string_view word, bool sloppy);
+/// The draft may keep a view of `option`. If `sloppy`, an unknown option is skipped.
+Result<void> apply_option(OptionsDraft& draft, std::string_view option, bool sloppy);
 
 }  // namespace rpcrdma::mount

@@ -10,7 +10,7 @@
 
 namespace rpcrdma::mount {
 
-/// What the kernel is told, with mount(8)'s defaults except for `nodev`.
+/// The mount flags for the kernel, with mount(8)'s defaults except for `nodev`.
 struct GenericFlags {
   bool read_only = false;
   bool suid = true;
@@ -20,7 +20,7 @@ struct GenericFlags {
   bool access_times = true;
   bool allow_other = false;                 ///< Root's mounts have it anyway.
   std::optional<bool> default_permissions;  ///< None leaves it to what the server says.
-  std::vector<std::string> labels;          ///< SELinux's words, such as `context="..."`.
+  std::vector<std::string> labels;          ///< SELinux options, such as `context="..."`.
 };
 
 /// How long the first contact with the server is tried for.
@@ -30,8 +30,8 @@ struct RetrySettings {
   std::optional<std::chrono::minutes> limit;
 };
 
-/// The kinds of lock that are wanted from the server. Where its protocol has none, they fail with
-/// ENOLCK. The others exclude only the users of this mount.
+/// The kinds of lock to take on the server. If the NFS version has no locks, these fail with
+/// ENOLCK. The other kinds are local, and exclude only the users of this mount.
 struct ServerLocks {
   bool flock = true;
   bool posix = true;
@@ -48,7 +48,7 @@ struct Options {
   bool foreground = false;
   bool remount = false;
 
-  /// A line for each word that was accepted although it gets less than it asks for.
+  /// A warning for each option that was accepted but is not fully honoured.
   std::vector<std::string> notices;
 };
 

@@ -13,9 +13,9 @@ namespace {
 
 using client::NfsVersion;
 
-Result<void> settle_versions(OptionsDraft& draft) {
+Result<void> resolve_versions(OptionsDraft& draft) {
   const bool must_lock = draft.lock.value_or(false);
-  // Only version 3 has a MOUNT service, so whoever says how to reach that means that version.
+  // Only version 3 has a MOUNT service, so mountproto= or mountvers= implies that version.
   const bool is_three = draft.major_version == 3 ||
                         (!draft.major_version && !draft.minor_version && draft.names_mount_service);
   if (is_three && draft.minor_version) {
@@ -45,11 +45,11 @@ Result<void> settle_versions(OptionsDraft& draft) {
   return {};
 }
 
-/// Applies what could not be known before the last word.
-Result<void> settle(OptionsDraft& draft) {
+/// Applies the options whose effect is known only once the whole list has been read.
+Result<void> resolve_dependent_options(OptionsDraft& draft) {
   client::ConnectSettings& connect = draft.connect;
-  if (const Result<void> settled = settle_versions(draft); !settled) {
-    return settled;
+  if (const Result<void> resolved = resolve_versions(draft); !resolved) {
+    return resolved;
   }
   if (const auto address = Address::parse(connect.host, 0);
       address && address->family() == AddressFamily::ipv4 &&
@@ -85,36 +85,36 @@ Result<void> settle(OptionsDraft& draft) {
 
 }  // namespace
 
-std::vector<std::string_view> split_options(std::string_view words) {
+std::vector<std::string_view> split_options(std::string_view option_list) {
   std::vector<std::string_view> found;
   std::size_t start = 0;
   bool quoted = false;
-  for (std::size_t at = 0; at <= words.size(); ++at) {
-    if (at == words.size() || (words[at] == ',' && !quoted)) {
-      found.push_back(words.substr(start, at - start));
+  for (std::size_t at = 0; at <= option_list.size(); ++at) {
+    if (at == option_list.size() || (option_list[at] == ',' && !quoted)) {
+      found.push_back(option_list.substr(start, at - start));
       start = at + 1;
-    } else if (words[at] == '"') {
+    } else if (option_list[at] == '"') {
       quoted = !quoted;
     }
   }
   return found;
 }
 
-Result<Options> parse_options(std::string_view source, std::string_view words, bool sloppy) {
+Result<Options> parse_options(std::string_view source, std::string_view option_list, bool sloppy) {
   OptionsDraft draft;
   draft.connect.rpc.reserved_port = true;
   if (const Result<void> parsed = parse_source(source, draft.connect); !parsed) {
     return parsed.error();
   }
-  const std::vector<std::string_view> list = split_options(words);
+  const std::vector<std::string_view> list = split_options(option_list);
   sloppy = sloppy || std::ranges::count(list, "sloppy") > 0;
-  for (const std::string_view word : list) {
-    if (const Result<void> applied = apply_option(draft, word, sloppy); !applied) {
+  for (const std::string_view option : list) {
+    if (const Result<void> applied = apply_option(draft, option, sloppy); !applied) {
       return applied.error();
     }
   }
-  if (const Result<void> settled = settle(draft); !settled) {
-    return settled.error();
+  if (const Result<void> resolved = resolve_dependent_options(draft); !resolved) {
+    return resolved.error();
   }
   return Options(std::move(draft));
 }

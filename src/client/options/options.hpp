@@ -1,3 +1,6 @@
+// src/client/options parses the command lines of the mount and umount helpers, and the options of
+// nfs(5), into the settings of a mount. Its functions do no I/O and keep no state, so any thread
+// may call them. They use only the settings types of the rest of src/client.
 #pragma once
 
 #include <string_view>
@@ -8,11 +11,11 @@
 
 namespace rpcrdma::mount {
 
-/// `HOST:/EXPORT`, and the comma-separated words of `-o`, of which the later wins. If `sloppy`, or
-/// with that word, unknown ones are skipped.
-Result<Options> parse_options(std::string_view source, std::string_view words, bool sloppy);
+/// Parses `HOST:/EXPORT` and the comma-separated options of `-o`, where a later option overrides an
+/// earlier. Unknown options are skipped if `sloppy` is true or is among the options.
+Result<Options> parse_options(std::string_view source, std::string_view option_list, bool sloppy);
 
-/// The words of `-o`. A comma inside double quotes belongs to the value.
-std::vector<std::string_view> split_options(std::string_view words);
+/// Splits the value of `-o` at its commas. A comma inside double quotes belongs to the value.
+std::vector<std::string_view> split_options(std::string_view option_list);
 
 }  // namespace rpcrdma::mount

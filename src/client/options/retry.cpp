@@ -12,15 +12,16 @@ constexpr std::chrono::minutes kBackgroundLimit{10000};
 constexpr Duration kShortestPause = std::chrono::seconds(1);
 constexpr Duration kLongestPause = std::chrono::minutes(1);
 
-/// How a server looks while it, or the way to it, is down or starting.
-bool server_is_away(const Error& error) {
+/// Whether the error is typical of a server, or a network, that is down or starting.
+bool server_is_down(const Error& error) {
   constexpr std::array kCauses{ECONNREFUSED, ECONNRESET, ECONNABORTED, EPIPE,    ETIMEDOUT,
                                EHOSTUNREACH, EHOSTDOWN,  ENETUNREACH,  ENETDOWN, EADDRNOTAVAIL};
   return error.code == ErrorCode::timed_out || error.code == ErrorCode::program_unavailable ||
          (error.code == ErrorCode::unreachable && std::ranges::count(kCauses, error.number) > 0);
 }
 
-/// At a prompt these are mistakes, but during boot the device or name service may be yet to come.
+/// A missing device or an unknown name is usually a mistake, but during boot the device or the name
+/// service may not be up yet.
 bool machine_may_be_starting(const Error& error) {
   return error.code == ErrorCode::no_device ||
          (error.code == ErrorCode::unreachable && error.number == client::kUnresolvedName);
@@ -37,7 +38,7 @@ std::optional<Duration> retry_pause(const RetrySettings& settings, const Error& 
   const bool asked_to_wait = settings.background || settings.at_boot || settings.limit;
   const Duration left = retry_limit(settings) - elapsed;
   if (left <= Duration::zero() ||
-      !(server_is_away(error) || (asked_to_wait && machine_may_be_starting(error)))) {
+      !(server_is_down(error) || (asked_to_wait && machine_may_be_starting(error)))) {
     return std::nullopt;
   }
   return std::min(left, std::clamp(elapsed / 8, kShortestPause, kLongestPause));

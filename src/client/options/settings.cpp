@@ -11,125 +11,130 @@
 namespace rpcrdma::mount {
 namespace {
 
-using Words = std::vector<std::string>;
+using OptionList = std::vector<std::string>;
 
-std::string seconds_word(std::string_view name, Duration time) {
+std::string seconds_option(std::string_view name, Duration time) {
   constexpr Duration kSecond = std::chrono::seconds(1);
-  std::string word = fmt::format("{}={}.{:09}", name, time / kSecond,
-                                 std::chrono::nanoseconds(time % kSecond).count());
-  word.erase(word.find_last_not_of('0') + 1);
-  word.erase(word.find_last_not_of('.') + 1);
-  return word;
+  std::string option = fmt::format("{}={}.{:09}", name, time / kSecond,
+                                   std::chrono::nanoseconds(time % kSecond).count());
+  option.erase(option.find_last_not_of('0') + 1);
+  option.erase(option.find_last_not_of('.') + 1);
+  return option;
 }
 
-void add_if(Words& words, bool wanted, std::string word) {
+void add_if(OptionList& option_list, bool wanted, std::string option) {
   if (wanted) {
-    words.push_back(std::move(word));
+    option_list.push_back(std::move(option));
   }
 }
 
-const char* locking_word(const ServerLocks& locks) {
+const char* locking_option(const ServerLocks& locks) {
   if (!locks.flock && !locks.posix) {
     return "nolock";
   }
   return !locks.flock ? "local_lock=flock" : !locks.posix ? "local_lock=posix" : "local_lock=none";
 }
 
-Words connection_words(const client::ConnectSettings& connect) {
+OptionList connection_options(const client::ConnectSettings& connect) {
   const ClientOptions& rpc = connect.rpc;
-  Words words;
+  OptionList option_list;
   if (connect.versions.size() == 1) {
-    words.push_back(fmt::format("vers={}", to_string(connect.versions.front())));
+    option_list.push_back(fmt::format("vers={}", to_string(connect.versions.front())));
   } else if (connect.versions.back() != client::NfsVersion::v3) {
-    words.emplace_back("vers=4");
+    option_list.emplace_back("vers=4");
   }
-  words.push_back(fmt::format("proto={}{}",
-                              connect.transport ? to_string(*connect.transport) : "auto",
-                              rpc.family == AddressFamily::ipv6 ? "6" : ""));
-  add_if(words, connect.port || connect.transport,
+  option_list.push_back(fmt::format("proto={}{}",
+                                    connect.transport ? to_string(*connect.transport) : "auto",
+                                    rpc.family == AddressFamily::ipv6 ? "6" : ""));
+  add_if(option_list, connect.port || connect.transport,
          fmt::format("port={}", connect.port.value_or(
                                     default_port(connect.transport.value_or(Transport::rdma)))));
-  add_if(words, connect.mount_port.has_value(),
+  add_if(option_list, connect.mount_port.has_value(),
          fmt::format("mountport={}", connect.mount_port.value_or(0)));
-  words.push_back(fmt::format("rsize={}", connect.read_size));
-  words.push_back(fmt::format("wsize={}", connect.write_size));
+  option_list.push_back(fmt::format("rsize={}", connect.read_size));
+  option_list.push_back(fmt::format("wsize={}", connect.write_size));
   const char* softness = connect.timeout_error == ETIMEDOUT ? "softerr" : "soft";
-  words.emplace_back(rpc.max_retries ? softness : "hard");
-  words.push_back(fmt::format("timeo={}", rpc.reply_timeout / std::chrono::milliseconds(100)));
-  add_if(words, rpc.max_retries.has_value(),
+  option_list.emplace_back(rpc.max_retries ? softness : "hard");
+  option_list.push_back(
+      fmt::format("timeo={}", rpc.reply_timeout / std::chrono::milliseconds(100)));
+  add_if(option_list, rpc.max_retries.has_value(),
          fmt::format("retrans={}", rpc.max_retries.value_or(0)));
-  add_if(words, !rpc.reserved_port, "noresvport");
+  add_if(option_list, !rpc.reserved_port, "noresvport");
 
-  const ClientOptions usual;
-  add_if(words, rpc.connections != usual.connections, fmt::format("nconnect={}", rpc.connections));
-  add_if(words, !rpc.hosts.empty(), fmt::format("remoteports={}", fmt::join(rpc.hosts, "~")));
-  add_if(words, rpc.fallback_port.has_value(),
+  const ClientOptions defaults;
+  add_if(option_list, rpc.connections != defaults.connections,
+         fmt::format("nconnect={}", rpc.connections));
+  add_if(option_list, !rpc.hosts.empty(), fmt::format("remoteports={}", fmt::join(rpc.hosts, "~")));
+  add_if(option_list, rpc.fallback_port.has_value(),
          rpc.fallback_port == default_port(Transport::tcp)
              ? "fallback=tcp"
              : fmt::format("fallback=tcp:{}", rpc.fallback_port.value_or(0)));
-  add_if(words, rpc.memory_registration != usual.memory_registration,
+  add_if(option_list, rpc.memory_registration != defaults.memory_registration,
          fmt::format("memreg={}", to_string(rpc.memory_registration)));
-  add_if(words, rpc.memory_budget != usual.memory_budget,
+  add_if(option_list, rpc.memory_budget != defaults.memory_budget,
          fmt::format("membudget={}", rpc.memory_budget));
-  add_if(words, rpc.silence_timeout != usual.silence_timeout,
-         seconds_word("silence", rpc.silence_timeout));
-  add_if(words, rpc.idle_timeout != usual.idle_timeout, seconds_word("idle", rpc.idle_timeout));
-  add_if(words, rpc.traffic_class.has_value(),
+  add_if(option_list, rpc.silence_timeout != defaults.silence_timeout,
+         seconds_option("silence", rpc.silence_timeout));
+  add_if(option_list, rpc.idle_timeout != defaults.idle_timeout,
+         seconds_option("idle", rpc.idle_timeout));
+  add_if(option_list, rpc.traffic_class.has_value(),
          fmt::format("tos={}", rpc.traffic_class.value_or(0)));
-  return words;
+  return option_list;
 }
 
-void add_cache_words(Words& words, const client::CacheSettings& cache) {
-  const client::CacheSettings usual;
-  const auto add_time = [&words](std::string_view name, Duration time, Duration usual_time) {
-    add_if(words, time != usual_time, seconds_word(name, time));
+void add_cache_options(OptionList& option_list, const client::CacheSettings& cache) {
+  const client::CacheSettings defaults;
+  const auto add_time = [&option_list](std::string_view name, Duration time,
+                                       Duration default_time) {
+    add_if(option_list, time != default_time, seconds_option(name, time));
   };
-  add_time("acregmin", cache.files.least, usual.files.least);
-  add_time("acregmax", cache.files.most, usual.files.most);
-  add_time("acdirmin", cache.directories.least, usual.directories.least);
-  add_time("acdirmax", cache.directories.most, usual.directories.most);
-  add_if(words, !cache.close_to_open, "nocto");
-  add_if(words, cache.lookups == client::LookupCache::positive, "lookupcache=positive");
-  add_if(words, cache.lookups == client::LookupCache::none, "lookupcache=none");
-  add_if(words, !cache.list_with_attributes, "nordirplus");
-  add_if(words, !cache.acls, "noacl");
-  add_if(words, cache.max_nodes != usual.max_nodes, fmt::format("inodes={}", cache.max_nodes));
+  add_time("acregmin", cache.files.least, defaults.files.least);
+  add_time("acregmax", cache.files.most, defaults.files.most);
+  add_time("acdirmin", cache.directories.least, defaults.directories.least);
+  add_time("acdirmax", cache.directories.most, defaults.directories.most);
+  add_if(option_list, !cache.close_to_open, "nocto");
+  add_if(option_list, cache.lookups == client::LookupCache::positive, "lookupcache=positive");
+  add_if(option_list, cache.lookups == client::LookupCache::none, "lookupcache=none");
+  add_if(option_list, !cache.list_with_attributes, "nordirplus");
+  add_if(option_list, !cache.acls, "noacl");
+  add_if(option_list, cache.max_nodes != defaults.max_nodes,
+         fmt::format("inodes={}", cache.max_nodes));
 }
 
 }  // namespace
 
-std::string spell_settings(const Options& options) {
-  Words words = connection_words(options.connect);
-  add_cache_words(words, options.cache);
-  words.emplace_back(locking_word(options.locks));
-  add_if(words, options.wait_for_writes, "write=wait");
+std::string format_settings(const Options& options) {
+  OptionList option_list = connection_options(options.connect);
+  add_cache_options(option_list, options.cache);
+  option_list.emplace_back(locking_option(options.locks));
+  add_if(option_list, options.wait_for_writes, "write=wait");
   const GenericFlags& flags = options.flags;
-  add_if(words, flags.synchronous, "sync");
-  add_if(words, flags.devices, "dev");
-  add_if(words, flags.default_permissions == false, "nodefault_permissions");
-  words.insert(words.end(), flags.labels.begin(), flags.labels.end());
-  add_if(words, !options.log_file.empty(), fmt::format("logfile=\"{}\"", options.log_file));
-  return fmt::format("{}", fmt::join(words, ","));
+  add_if(option_list, flags.synchronous, "sync");
+  add_if(option_list, flags.devices, "dev");
+  add_if(option_list, flags.default_permissions == false, "nodefault_permissions");
+  option_list.insert(option_list.end(), flags.labels.begin(), flags.labels.end());
+  add_if(option_list, !options.log_file.empty(), fmt::format("logfile=\"{}\"", options.log_file));
+  return fmt::format("{}", fmt::join(option_list, ","));
 }
 
-Result<void> check_settings_kept(std::string_view source, std::string_view settings,
-                                 std::string_view words) {
-  // Sloppily, since the mount may be of a later release than this program.
-  const auto outcome_of = [&](std::string_view added) {
+Result<void> check_settings_unchanged(std::string_view source, std::string_view settings,
+                                      std::string_view option_list) {
+  // Skip unknown options, since the mount's process may be of a later release than this program.
+  const auto settings_with = [&](std::string_view added) {
     const auto options = parse_options(source, fmt::format("{},{}", settings, added), true);
-    return options ? spell_settings(*options) : options.error().message;
+    return options ? format_settings(*options) : options.error().message;
   };
-  const std::string present = outcome_of("");
-  if (outcome_of(words) == present) {
+  const std::string present = settings_with("");
+  if (settings_with(option_list) == present) {
     return {};
   }
-  const std::vector<std::string_view> list = split_options(words);
-  const auto culprit = std::find_if(list.rbegin(), list.rend(), [&](std::string_view word) {
-    return outcome_of(word) != present;
+  const std::vector<std::string_view> list = split_options(option_list);
+  const auto offending = std::find_if(list.rbegin(), list.rend(), [&](std::string_view option) {
+    return settings_with(option) != present;
   });
   return invalid_argument(
       fmt::format("option '{}' cannot be changed in place; unmount, and mount again",
-                  printable(culprit != list.rend() ? *culprit : words)));
+                  printable(offending != list.rend() ? *offending : option_list)));
 }
 
 }  // namespace rpcrdma::mount

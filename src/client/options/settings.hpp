@@ -7,11 +7,12 @@
 
 namespace rpcrdma::mount {
 
-/// All that is fixed for the life of a mount, as words that parse_options() reads back.
-std::string spell_settings(const Options& options);
+/// The settings that are fixed for the life of a mount, as options that parse_options() reads back.
+std::string format_settings(const Options& options);
 
-/// Refuses the first of `words` that would change `settings`, which spell_settings() gave.
-Result<void> check_settings_kept(std::string_view source, std::string_view settings,
-                                 std::string_view words);
+/// Fails, naming the option, if `option_list` would change `settings`, which format_settings()
+/// gave.
+Result<void> check_settings_unchanged(std::string_view source, std::string_view settings,
+                                      std::string_view option_list);
 
 }  // namespace rpcrdma::mount

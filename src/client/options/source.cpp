@@ -28,8 +28,8 @@ std::string_view without_brackets(std::string_view host) {
   return has_them ? host.substr(1, host.size() - 2) : host;
 }
 
-/// Adds the addresses from `first` to `last`, up to one more than can be used. False if those are
-/// no range.
+/// Adds the addresses from `first` to `last`, stopping at one more than the client can use. Returns
+/// false if the two do not form a range.
 bool add_range(const Address& first, const Address& last, std::vector<std::string>& hosts) {
   std::vector<std::uint8_t> octets(first.octets().begin(), first.octets().end());
   const auto is_past_last = [&] {
@@ -79,8 +79,8 @@ Result<void> parse_source(std::string_view source, client::ConnectSettings& conn
   if (parse_transport(host) && source.substr(separator).starts_with("://")) {
     return bad("write it as HOST:/EXPORT, and choose the transport with -o proto=");
   }
-  if (host.size() > 2 && host.front() == '[' && host.back() == ']') {
-    host = host.substr(1, host.size() - 2);
+  if (without_brackets(host) != host) {
+    host = without_brackets(host);
   } else if (std::ranges::count(host, ':') == 1) {
     return bad("write it as HOST:/EXPORT, and give a port with -o port=");
   } else if (host.find_first_of(":[]") != std::string_view::npos) {
@@ -122,7 +122,7 @@ std::vector<std::string> parse_hosts(std::string_view list) {
   return hosts;
 }
 
-std::string plain_source(std::string_view source) {
+std::string normalize_source(std::string_view source) {
   std::string plain;
   std::ranges::unique_copy(source, std::back_inserter(plain),
                            [](char left, char right) { return left == '/' && right == '/'; });

@@ -46,7 +46,7 @@ class Control : public testing::Test {
   /// Asks from another thread while the loop runs.
   Result<Json> query(std::string_view command, std::optional<uid_t> owner = {}) {
     auto asked = std::async(std::launch::async, [&] {
-      return ask(std::vector{Endpoint{path, owner}}, command, 60s).front();
+      return ask(std::vector{SocketLocation{path, owner}}, command, 60s).front();
     });
     EXPECT_TRUE(
         test::run_until(*loop, [&] { return asked.wait_for(0s) == std::future_status::ready; }));
@@ -102,50 +102,50 @@ TEST_F(Control, BothVersionsOfAnOperationAreAddedUp) {
   EXPECT_EQ(operations["OPEN"]["calls"], 7);
 }
 
-TEST(StateStatus, NamesFilesOnlyToThoseWhoMayMakeChanges) {
+TEST(StateStatus, NamesFilesOnlyToPrivilegedCallers) {
   const StateReport report{
       .client_count = 1,
       .lock_count = 1,
       .clients = {{.id = 1, .name = "node\xff\n"}},
       .locks = {{.file = {1, 12, "secret\x1b"}, .exclusive = true, .first = 5}}};
-  EXPECT_EQ(describe_state(report, Rights::look).dump(),
+  EXPECT_EQ(describe_state(report, Privilege::status_only).dump(),
             R"({"lease_ms":0,"client_count":1,"open_count":0,"lock_count":1})");
-  const Json all = describe_state(report, Rights::change);
+  const Json all = describe_state(report, Privilege::full);
   EXPECT_EQ(all["clients"][0]["name"], R"(node\xff\x0a)");
   EXPECT_EQ(all["locks"].dump(),
             R"([{"client":1,"inode":12,"name":"secret\\x1b","type":"write","first":5}])");
 }
 
-TEST_F(Control, AVisitorThatNeverReadsHoldsUpNobody) {
+TEST_F(Control, AConnectionThatNeverReadsBlocksNoOther) {
   status.connections.assign(1500, open_connection());  // More than a socket's buffer holds.
   const auto socket = open();
-  const UniqueFd deaf = raw_socket(::connect);
+  const UniqueFd never_read = raw_socket(::connect);
   const std::string request = encode_request("status");
-  ASSERT_GT(::write(deaf.get(), request.data(), request.size()), 0);
+  ASSERT_GT(::write(never_read.get(), request.data(), request.size()), 0);
   EXPECT_EQ((*query("status"))["connections"].size(), 1500U);
 }
 
-TEST_F(Control, AVisitorIsNotBlamedForOurOwnDelay) {
+TEST_F(Control, OurOwnDelayDoesNotTimeAConnectionOut) {
   UniqueFd listener = raw_socket(::bind);
   ASSERT_EQ(::listen(listener.get(), 1), 0);
-  // With no patience, every deadline has passed by the time that the loop comes round.
-  const auto reception = Reception::open(
+  // With a timeout of zero, every timer has expired by the loop's next iteration.
+  const auto requests = RequestListener::open(
       *loop, std::move(listener),
       {.request_end = "\n",
        .max_request_size = 100,
-       .rights_of = [](int) { return Rights::look; },
-       .respond = [](std::string_view, Rights, const OnReply& reply) { reply("pong"); }});
-  const UniqueFd visitor = raw_socket(::connect);
-  ASSERT_EQ(::write(visitor.get(), "ping\n", 5), 5);
-  EXPECT_EQ(read_to_end(visitor), "pong");
+       .privilege_of = [](int) { return Privilege::status_only; },
+       .respond = [](std::string_view, Privilege, const OnReply& reply) { reply("pong"); }});
+  const UniqueFd connection = raw_socket(::connect);
+  ASSERT_EQ(::write(connection.get(), "ping\n", 5), 5);
+  EXPECT_EQ(read_to_end(connection), "pong");
 }
 
-TEST_F(Control, SilentVisitorsAreShownOut) {
+TEST_F(Control, IdleConnectionsAreClosed) {
   const auto socket = open();
-  std::vector<UniqueFd> crowd(40);
-  std::ranges::generate(crowd, [this] { return raw_socket(::connect); });
-  for (const UniqueFd& visitor : crowd) {
-    EXPECT_EQ(read_to_end(visitor), "");
+  std::vector<UniqueFd> idle(40);
+  std::ranges::generate(idle, [this] { return raw_socket(::connect); });
+  for (const UniqueFd& connection : idle) {
+    EXPECT_EQ(read_to_end(connection), "");
   }
   EXPECT_TRUE(query("status"));
 }
@@ -161,9 +161,9 @@ TEST_F(Control, BadRequestsGetAnErrorAndChangeNothing) {
       {"{\"protocol\":1,\"command\":\"\\u001b\"}\n", "no command '\\x1b'"},
   };
   for (const auto& [request, expected] : cases) {
-    const UniqueFd visitor = raw_socket(::connect);
-    ASSERT_GT(::write(visitor.get(), request.data(), request.size()), 0);
-    const std::string message = decode_reply(read_to_end(visitor)).error().message;
+    const UniqueFd connection = raw_socket(::connect);
+    ASSERT_GT(::write(connection.get(), request.data(), request.size()), 0);
+    const std::string message = decode_reply(read_to_end(connection)).error().message;
     EXPECT_NE(message.find(expected), std::string::npos) << message;
   }
   EXPECT_TRUE(query("status"));
@@ -198,12 +198,12 @@ TEST_F(Control, LeavesASuccessorsSocketAlone) {
 
 TEST_F(Control, AFrozenProcessTimesOutEvenWithAFullBacklog) {
   const auto socket = open();
-  for (const Result<Json>& answer : ask(std::vector(100, Endpoint{path}), "status", 20ms)) {
+  for (const Result<Json>& answer : ask(std::vector(100, SocketLocation{path}), "status", 20ms)) {
     EXPECT_EQ(answer.error().code, ErrorCode::timed_out);
   }
 }
 
-TEST_F(Control, ASocketOfTheWrongUserIsNotBelieved) {
+TEST_F(Control, ASocketOfTheWrongUserIsNotTrusted) {
   // The raw call changes this thread alone.
   const bool root = ::geteuid() == 0;
   fs::permissions(directory.path(), fs::perms::all);
@@ -234,15 +234,15 @@ TEST(Protocol, AnyoneMayLookAtAMountAndOnlyItsOwnerMayReconnect) {
   const MountControls controls{.status = [&] { return ClientStatus{.connections = {lost}}; },
                                .reconnect = [&] { ++reconnects; },
                                .unwritten_bytes = [] { return std::size_t{0}; }};
-  const auto request = [&](std::string_view command, Rights rights) {
-    return decode_reply(answer({}, controls, encode_request(command), rights));
+  const auto request = [&](std::string_view command, Privilege privilege) {
+    return decode_reply(answer({}, controls, encode_request(command), privilege));
   };
-  EXPECT_EQ((*request("status", Rights::look))["connections"].dump(),
+  EXPECT_EQ((*request("status", Privilege::status_only))["connections"].dump(),
             R"([{"conn":0,"state":"connecting","transport":"rdma","in_flight":0,"waits":[],)"
             R"("reconnects":2,"last_error":"refused","outage_ms":1500,"next_attempt_ms":250}])");
-  EXPECT_FALSE(request("reconnect", Rights::look));
+  EXPECT_FALSE(request("reconnect", Privilege::status_only));
   EXPECT_EQ(reconnects, 0);
-  EXPECT_TRUE(request("reconnect", Rights::change));
+  EXPECT_TRUE(request("reconnect", Privilege::full));
   EXPECT_EQ(reconnects, 1);
 }
 
@@ -261,7 +261,7 @@ TEST(Protocol, AReplyCannotReachTheTerminalThroughAKey) {
   EXPECT_FALSE(decode_reply(R"({"protocol":1,"result":{"operations":{"\u001b[2J":{}}}})"));
 }
 
-// The time for either must not grow with the square of its size.
+// Neither reply may take time that grows with the square of its size.
 TEST(Protocol, AReplyMayHaveManyObjectsButNotManyKeysInOne) {
   std::string objects = R"({"protocol":1,"result":{"a":[{})";
   std::string keys = R"({"protocol":1,"result":{"a":0)";
@@ -277,7 +277,7 @@ TEST(Protocol, TextThatIsNotUtf8DoesNotEndTheProcess) {
   const DaemonControls controls{
       .exports = [](const ExportsQuery&, const OnResult& reply) { reply(Json{{"a", "\xff"}}); }};
   std::string reply;
-  answer(controls, encode_request(ExportsQuery{}), Rights::change,
+  answer(controls, encode_request(ExportsQuery{}), Privilege::full,
          [&](const std::string& given) { reply = given; });
   EXPECT_EQ(decode_reply(reply)->at("a"), "\uFFFD");
 }

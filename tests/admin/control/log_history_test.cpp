@@ -1,4 +1,4 @@
-// What a process remembers of its log, and what it holds back.
+// The log history, and the limit on repeated records.
 
 #include "admin/log/log_history.hpp"
 
@@ -21,21 +21,22 @@ LogRecord of_lost_client(const char* event, std::int64_t outage_ms) {
 
 TEST(Repeats, AFloodOfOutagesIsLimitedInPairs) {
   RepeatLimiter limiter;
-  for (std::int64_t round = 0; round < 3 * RepeatLimiter::kRation; ++round) {
-    ASSERT_EQ(limiter.admit(of_lost_client("closed", 0), {}), round < RepeatLimiter::kRation);
-    ASSERT_EQ(limiter.admit(of_lost_client("connected", 0), {}), round < RepeatLimiter::kRation);
+  for (std::int64_t round = 0; round < 3 * RepeatLimiter::kMaxPerPeriod; ++round) {
+    ASSERT_EQ(limiter.admit(of_lost_client("closed", 0), {}), round < RepeatLimiter::kMaxPerPeriod);
+    ASSERT_EQ(limiter.admit(of_lost_client("connected", 0), {}),
+              round < RepeatLimiter::kMaxPerPeriod);
   }
   const std::vector<LogRecord> reports = limiter.end_period_if_over(TimePoint::max());
   ASSERT_EQ(reports.size(), 2U);
   for (const LogRecord& report : reports) {
-    EXPECT_EQ(number_field(report, "suppressed"), 2 * RepeatLimiter::kRation);
+    EXPECT_EQ(number_field(report, "suppressed"), 2 * RepeatLimiter::kMaxPerPeriod);
     EXPECT_EQ(test::field(report, "peer"), "192.0.2.1");
   }
 }
 
 TEST(Repeats, AnOutageThatLastsIsLoggedThoughItBeganInAFlood) {
   RepeatLimiter limiter;
-  for (std::int64_t round = 0; round <= RepeatLimiter::kRation; ++round) {
+  for (std::int64_t round = 0; round <= RepeatLimiter::kMaxPerPeriod; ++round) {
     limiter.admit(of_lost_client("closed", 0), {});
   }
   EXPECT_TRUE(limiter.admit(of_lost_client("still_down", 60000), {}));
@@ -47,14 +48,14 @@ TEST(Repeats, OneHostDoesNotSilenceAnother) {
   const auto admits = [&](const char* peer) {
     return limiter.admit({LogLevel::info, "closed", "closed", {{"peer", peer}}}, {});
   };
-  for (std::int64_t round = 0; round < RepeatLimiter::kRation; ++round) {
+  for (std::int64_t round = 0; round < RepeatLimiter::kMaxPerPeriod; ++round) {
     ASSERT_TRUE(admits("[2001:db8::1]:700"));
   }
   EXPECT_FALSE(admits("[2001:db8::1]:701"));
   EXPECT_TRUE(admits("[2001:db8::2]:700"));
 }
 
-TEST(History, ChatterPushesOutOldRecordsButNoOutage) {
+TEST(History, RoutineRecordsEvictOldRecordsButNoOutage) {
   LogHistory history;
   history.write(of_lost_client("closed", 0));
   history.write(of_lost_client("connected", 1500));

@@ -16,7 +16,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-Options parsed(std::string_view words) { return *parse_options("nas:/data", words, false); }
+Options parsed(std::string_view option_list) {
+  return *parse_options("nas:/data", option_list, false);
+}
 
 template <typename Value>
 testing::AssertionResult refused(const Result<Value>& result, std::string_view with) {
@@ -43,7 +45,7 @@ TEST(MountOptions, DefaultsAreThoseOfNfs) {
   EXPECT_EQ(options.connect.write_size, 1U << 20);
 }
 
-TEST(MountOptions, TheLaterWordWins) {
+TEST(MountOptions, TheLaterOptionWins) {
   EXPECT_EQ(parsed("tcp,proto=rdma").connect.transport, Transport::rdma);
   EXPECT_FALSE(parsed("rdma,proto=auto").connect.transport);
   EXPECT_EQ(parsed("proto=rdma6").connect.rpc.family, AddressFamily::ipv6);
@@ -68,48 +70,48 @@ TEST(MountOptions, ValuesHaveTheirUnits) {
   EXPECT_EQ(parsed("logfile=\"/a,b\",ro").log_file, "/a,b");
 }
 
-TEST(MountOptions, ABadWordIsRefusedByName) {
-  for (const char* word : {"prot=20049",
-                           "port=65536",
-                           "port=-1",
-                           "port",
-                           "hard=1",
-                           "proto=udp",
-                           "udp",
-                           "vers=4.0",
-                           "vers=2",
-                           "v4.0",
-                           "minorversion=0",
-                           "vers=4.",
-                           "remoteports=",
-                           "remoteports=a~",
-                           "remoteports=192.0.2.4-192.0.2.1",
-                           "remoteports=192.0.2.1-::1",
-                           "fatal_neterrors=some",
-                           "remoteports=nas:2049",
-                           "fallback=udp",
-                           "fallback=tcp:0",
-                           "sec=krb5",
-                           "timeo=0",
-                           "tos=256",
-                           "memreg=frwr",
-                           "membudget=1K",
-                           "silence=0",
-                           "logfile=",
-                           "logfile=a\",suid,\"b",
-                           "retry=-1",
-                           "nconnect=0",
-                           "lookupcache=some",
-                           "write=later",
-                           "rdirplus=often",
-                           "local_lock=both",
-                           "inodes=1",
-                           "context=",
-                           "xprtsec=tls",
-                           "context=\"a"}) {
-    EXPECT_TRUE(refused(parse_options("nas:/data", fmt::format("ro,{}", word), false),
-                        fmt::format("'{}'", word)))
-        << word;
+TEST(MountOptions, ABadOptionIsRefusedByName) {
+  for (const char* option : {"prot=20049",
+                             "port=65536",
+                             "port=-1",
+                             "port",
+                             "hard=1",
+                             "proto=udp",
+                             "udp",
+                             "vers=4.0",
+                             "vers=2",
+                             "v4.0",
+                             "minorversion=0",
+                             "vers=4.",
+                             "remoteports=",
+                             "remoteports=a~",
+                             "remoteports=192.0.2.4-192.0.2.1",
+                             "remoteports=192.0.2.1-::1",
+                             "fatal_neterrors=some",
+                             "remoteports=nas:2049",
+                             "fallback=udp",
+                             "fallback=tcp:0",
+                             "sec=krb5",
+                             "timeo=0",
+                             "tos=256",
+                             "memreg=frwr",
+                             "membudget=1K",
+                             "silence=0",
+                             "logfile=",
+                             "logfile=a\",suid,\"b",
+                             "retry=-1",
+                             "nconnect=0",
+                             "lookupcache=some",
+                             "write=later",
+                             "rdirplus=often",
+                             "local_lock=both",
+                             "inodes=1",
+                             "context=",
+                             "xprtsec=tls",
+                             "context=\"a"}) {
+    EXPECT_TRUE(refused(parse_options("nas:/data", fmt::format("ro,{}", option), false),
+                        fmt::format("'{}'", option)))
+        << option;
   }
   EXPECT_TRUE(refused(parse_options("nas:/data", "a\nb", false), "a\\x0"));
 }
@@ -127,9 +129,9 @@ TEST(MountOptions, DevicesNeedTheKernelsChecks) {
   EXPECT_TRUE(refused(parse_options("nas:/data", "dev,nodefault_permissions", false), "device"));
 }
 
-std::string versions_for(std::string_view words) {
+std::string versions_for(std::string_view option_list) {
   std::string names;
-  for (const client::NfsVersion version : parsed(words).connect.versions) {
+  for (const client::NfsVersion version : parsed(option_list).connect.versions) {
     names += fmt::format("{} ", to_string(version));
   }
   return names;
@@ -149,8 +151,8 @@ TEST(MountOptions, VersionsAreTriedNewestFirstUnlessOneIsNamed) {
 }
 
 TEST(MountOptions, LockAndNolockOverrideLocalLock) {
-  const auto at_server = [](std::string_view words) {
-    const ServerLocks locks = parsed(words).locks;
+  const auto at_server = [](std::string_view option_list) {
+    const ServerLocks locks = parsed(option_list).locks;
     return fmt::format("{}{}", locks.flock ? "flock" : "", locks.posix ? "posix" : "");
   };
   EXPECT_EQ(at_server(""), "flockposix");
@@ -161,9 +163,9 @@ TEST(MountOptions, LockAndNolockOverrideLocalLock) {
 }
 
 TEST(MountOptions, VersionThreeHasLocalLocksOnlyIfAsked) {
-  const std::string settings = spell_settings(parsed("vers=3"));
+  const std::string settings = format_settings(parsed("vers=3"));
   EXPECT_TRUE(parsed(settings).locks.flock && parsed(settings).locks.posix) << settings;
-  EXPECT_TRUE(refused(check_settings_kept("nas:/data", settings, "nolock"), "'nolock'"));
+  EXPECT_TRUE(refused(check_settings_unchanged("nas:/data", settings, "nolock"), "'nolock'"));
 }
 
 TEST(MountOptions, TheLastWritePolicyWins) {
@@ -172,7 +174,7 @@ TEST(MountOptions, TheLastWritePolicyWins) {
   EXPECT_FALSE(parsed("write=wait,write=lazy").wait_for_writes);
 }
 
-TEST(MountOptions, PathWordsReachTheRpcClient) {
+TEST(MountOptions, MultipathOptionsReachTheRpcClient) {
   const Options options =
       parsed("nconnect=24,remoteports=nas-a~[2001:db8::1]~192.0.2.1,fallback=tcp");
   EXPECT_EQ(options.connect.rpc.connections, 16U);
@@ -198,8 +200,8 @@ TEST(MountOptions, SourcesAreHostAndPath) {
   EXPECT_TRUE(refused(parse_options("nas:2049:/data", "", false), "port="));
   EXPECT_TRUE(refused(parse_options("rdma://nas/data", "", false), "proto="));
   EXPECT_TRUE(refused(parse_options("/data", "", false), "HOST:/EXPORT"));
-  EXPECT_EQ(plain_source("nas://srv//data/"), "nas:/srv/data");
-  EXPECT_EQ(plain_source("nas://"), "nas:/");
+  EXPECT_EQ(normalize_source("nas://srv//data/"), "nas:/srv/data");
+  EXPECT_EQ(normalize_source("nas://"), "nas:/");
 }
 
 TEST(MountCommandLine, TakesWhatMountPasses) {
@@ -229,16 +231,16 @@ TEST(MountCommandLine, TakesWhatUmountPasses) {
   EXPECT_TRUE(refused(parse_unmount_command_line({}), "directory"));
 }
 
-TEST(MountOptions, CacheWordsReachTheCache) {
+TEST(MountOptions, CacheOptionsReachTheCache) {
   const client::CacheSettings cache = parsed("lookupcache=pos,nordirplus,noacl,inodes=2000").cache;
   EXPECT_EQ(cache.lookups, client::LookupCache::positive);
   EXPECT_FALSE(cache.list_with_attributes || cache.acls);
   EXPECT_EQ(cache.max_nodes, 2000U);
   EXPECT_FALSE(parsed("rdirplus=none").cache.list_with_attributes);
-  EXPECT_EQ(spell_settings(parsed("nordirplus,rdirplus=force,softreval,fsc=tag,write=eager")),
-            spell_settings(parsed("")));
-  EXPECT_EQ(spell_settings(parsed("noac,ac,noacl,acl,nordirplus,rdirplus,nolock,lock,vers=4")),
-            spell_settings(parsed("vers=4")));
+  EXPECT_EQ(format_settings(parsed("nordirplus,rdirplus=force,softreval,fsc=tag,write=eager")),
+            format_settings(parsed("")));
+  EXPECT_EQ(format_settings(parsed("noac,ac,noacl,acl,nordirplus,rdirplus,nolock,lock,vers=4")),
+            format_settings(parsed("vers=4")));
 }
 
 TEST(MountOptions, ALabelKeepsItsCommas) {
@@ -248,11 +250,11 @@ TEST(MountOptions, ALabelKeepsItsCommas) {
 }
 
 TEST(MountOptions, AMountByItsOwnerHasNoSetIdOrDevicesUnlessTheyFollow) {
-  for (const std::string word : {"owner", "group"}) {
-    const auto closed = parsed("suid,dev," + word).flags;
-    EXPECT_FALSE(closed.suid || closed.devices) << word;
-    const auto open = parsed(word + ",suid,dev").flags;
-    EXPECT_TRUE(open.suid && open.devices) << word;
+  for (const std::string option : {"owner", "group"}) {
+    const auto closed = parsed("suid,dev," + option).flags;
+    EXPECT_FALSE(closed.suid || closed.devices) << option;
+    const auto open = parsed(option + ",suid,dev").flags;
+    EXPECT_TRUE(open.suid && open.devices) << option;
   }
 }
 
@@ -261,92 +263,95 @@ TEST(MountOptions, AMountPortForUdpIsNotUsedForTcp) {
   EXPECT_FALSE(parsed("mountport=20048,mountproto=udp").connect.mount_port);
 }
 
-TEST(MountSettings, ReadBackAsTheyWereSpelled) {
-  constexpr std::array kWords{"rdma6",
-                              "vers=3",
-                              "vers=4",
-                              "v4.1",
-                              "nolock",
-                              "local_lock=flock",
-                              "local_lock=posix",
-                              "write=wait",
-                              "nconnect=4",
-                              "remoteports=a~[2001:db8::1]",
-                              "fallback=tcp",
-                              "fallback=tcp:2050",
-                              "tcp",
-                              "proto=softrdma",
-                              "port=2050",
-                              "mountport=9",
-                              "rsize=5000",
-                              "wsize=64K",
-                              "soft",
-                              "softerr",
-                              "hard",
-                              "timeo=7",
-                              "retrans=0",
-                              "noresvport",
-                              "memreg=pool",
-                              "membudget=3M",
-                              "silence=0.25",
-                              "idle=100",
-                              "tos=0",
-                              "actimeo=10",
-                              "acdirmax=0.001",
-                              "noac",
-                              "nocto",
-                              "lookupcache=none",
-                              "nordirplus",
-                              "noacl",
-                              "inodes=5000",
-                              "sync",
-                              "dev",
-                              "context=\"a,b\"",
-                              "logfile=\"/a,b\""};
-  for (const std::string_view word : kWords) {
-    const bool changes = word != "hard" && word != "retrans=0";
-    EXPECT_EQ(spell_settings(parsed(word)) != spell_settings(parsed("")), changes) << word;
+TEST(MountSettings, ParseBackAsTheyWereFormatted) {
+  constexpr std::array kOptions{"rdma6",
+                                "vers=3",
+                                "vers=4",
+                                "v4.1",
+                                "nolock",
+                                "local_lock=flock",
+                                "local_lock=posix",
+                                "write=wait",
+                                "nconnect=4",
+                                "remoteports=a~[2001:db8::1]",
+                                "fallback=tcp",
+                                "fallback=tcp:2050",
+                                "tcp",
+                                "proto=softrdma",
+                                "port=2050",
+                                "mountport=9",
+                                "rsize=5000",
+                                "wsize=64K",
+                                "soft",
+                                "softerr",
+                                "hard",
+                                "timeo=7",
+                                "retrans=0",
+                                "noresvport",
+                                "memreg=pool",
+                                "membudget=3M",
+                                "silence=0.25",
+                                "idle=100",
+                                "tos=0",
+                                "actimeo=10",
+                                "acdirmax=0.001",
+                                "noac",
+                                "nocto",
+                                "lookupcache=none",
+                                "nordirplus",
+                                "noacl",
+                                "inodes=5000",
+                                "sync",
+                                "dev",
+                                "context=\"a,b\"",
+                                "logfile=\"/a,b\""};
+  for (const std::string_view option : kOptions) {
+    const bool changes = option != "hard" && option != "retrans=0";
+    EXPECT_EQ(format_settings(parsed(option)) != format_settings(parsed("")), changes) << option;
   }
-  EXPECT_TRUE(spell_settings(parsed("nodefault_permissions")).ends_with(",nodefault_permissions"));
+  EXPECT_TRUE(format_settings(parsed("nodefault_permissions")).ends_with(",nodefault_permissions"));
   std::mt19937 random(1);
   for (int round = 0; round < 500; ++round) {
-    std::string words;
+    std::string option_list;
     for (int count = 0; count < 8; ++count) {
-      words += fmt::format(",{}", kWords[random() % kWords.size()]);
+      option_list += fmt::format(",{}", kOptions[random() % kOptions.size()]);
     }
-    const std::string settings = spell_settings(parsed(words));
-    ASSERT_EQ(spell_settings(parsed(settings)), settings) << words;
-    ASSERT_TRUE(check_settings_kept("nas:/data", settings, words + ",remount,ro")) << words;
+    const std::string settings = format_settings(parsed(option_list));
+    ASSERT_EQ(format_settings(parsed(settings)), settings) << option_list;
+    ASSERT_TRUE(check_settings_unchanged("nas:/data", settings, option_list + ",remount,ro"))
+        << option_list;
   }
 }
 
-TEST(MountSettings, ARemountNamesTheWordThatItCannotChange) {
-  const std::string settings = spell_settings(parsed("rdma,soft"));
-  EXPECT_TRUE(check_settings_kept("nas:/data", settings, "ro,noexec,tcp,rdma,port=20049"));
-  EXPECT_TRUE(refused(check_settings_kept("nas:/data", settings, "rdma,hard,ro"), "'hard'"));
-  EXPECT_TRUE(refused(check_settings_kept("nas:/data", settings, "rdma,tcp"), "'tcp'"));
-  const std::string agreed = spell_settings(parsed("vers=4.1"));
-  EXPECT_TRUE(check_settings_kept("nas:/data", agreed, "vers=4,lock"));
-  EXPECT_TRUE(refused(check_settings_kept("nas:/data", agreed, "nolock"), "'nolock'"));
+TEST(MountSettings, ARemountNamesTheOptionThatItCannotChange) {
+  const std::string settings = format_settings(parsed("rdma,soft"));
+  EXPECT_TRUE(check_settings_unchanged("nas:/data", settings, "ro,noexec,tcp,rdma,port=20049"));
+  EXPECT_TRUE(refused(check_settings_unchanged("nas:/data", settings, "rdma,hard,ro"), "'hard'"));
+  EXPECT_TRUE(refused(check_settings_unchanged("nas:/data", settings, "rdma,tcp"), "'tcp'"));
+  const std::string agreed = format_settings(parsed("vers=4.1"));
+  EXPECT_TRUE(check_settings_unchanged("nas:/data", agreed, "vers=4,lock"));
+  EXPECT_TRUE(refused(check_settings_unchanged("nas:/data", agreed, "nolock"), "'nolock'"));
 }
 
-TEST(MountRetry, OnlyWhatCanPassIsTriedAgain) {
-  const auto retried = [](std::string_view words, ErrorCode code, int number) {
-    return retry_pause(parsed(words).retry, {code, number}, 0s).has_value();
+TEST(MountRetry, OnlyTransientErrorsAreRetried) {
+  const auto retried = [](std::string_view option_list, ErrorCode code, int number) {
+    return retry_pause(parsed(option_list).retry, {code, number}, 0s).has_value();
   };
   EXPECT_TRUE(retried("", ErrorCode::unreachable, ECONNREFUSED));
   EXPECT_TRUE(retried("", ErrorCode::timed_out, ETIMEDOUT));
   EXPECT_FALSE(retried("bg", ErrorCode::denied, EACCES));
   EXPECT_FALSE(retried("bg", ErrorCode::unreachable, ENOMEM));
-  for (const std::string_view words : {"", "bg", "_netdev", "retry=1"}) {
-    EXPECT_EQ(retried(words, ErrorCode::no_device, ENODEV), !words.empty()) << words;
-    EXPECT_EQ(retried(words, ErrorCode::unreachable, client::kUnresolvedName), !words.empty());
+  for (const std::string_view option_list : {"", "bg", "_netdev", "retry=1"}) {
+    EXPECT_EQ(retried(option_list, ErrorCode::no_device, ENODEV), !option_list.empty())
+        << option_list;
+    EXPECT_EQ(retried(option_list, ErrorCode::unreachable, client::kUnresolvedName),
+              !option_list.empty());
   }
 }
 
 TEST(MountRetry, TheLimitIsInMinutes) {
-  const auto pause = [](std::string_view words, Duration elapsed) {
-    return retry_pause(parsed(words).retry, {ErrorCode::unreachable, ETIMEDOUT}, elapsed);
+  const auto pause = [](std::string_view option_list, Duration elapsed) {
+    return retry_pause(parsed(option_list).retry, {ErrorCode::unreachable, ETIMEDOUT}, elapsed);
   };
   EXPECT_EQ(pause("", 0s), 1s);
   EXPECT_EQ(pause("", 118s), 2s);

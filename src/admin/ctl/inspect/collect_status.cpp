@@ -11,14 +11,14 @@
 namespace rpcrdma::ctl {
 namespace {
 
-using control::Endpoint;
 using control::Json;
 using control::MountEntry;
+using control::SocketLocation;
 
 /// Leaves time to start and to print within the second that `status` promises.
-constexpr auto kStatusPatience = std::chrono::milliseconds(750);
+constexpr auto kStatusTimeout = std::chrono::milliseconds(750);
 
-/// The mount at the path, or with none every mount.
+/// The mount at `path`, or every mount if there is no path.
 Result<std::vector<MountEntry>> choose_mounts(const std::optional<std::string>& path) {
   Result<std::vector<MountEntry>> mounts = control::read_mount_table();
   if (!mounts || !path) {
@@ -31,15 +31,16 @@ Result<std::vector<MountEntry>> choose_mounts(const std::optional<std::string>& 
   return std::vector{*mount};
 }
 
-std::optional<Endpoint> choose_daemon(const Selection& options) {
+std::optional<SocketLocation> choose_daemon(const ProcessSelection& options) {
   if (options.control) {
-    return Endpoint{.path = *options.control};
+    return SocketLocation{.path = *options.control};
   }
-  return options.mount_point ? std::nullopt : control::find_daemon_endpoint(::geteuid());
+  return options.mount_point ? std::nullopt : control::locate_daemon_socket(::geteuid());
 }
 
-/// Judges a process by its listeners: those whose `key` is `broken` do not work.
-Json verdict(const Json& parts, const char* key, const Json& broken, std::string_view problem) {
+/// Derives a process's state from its listeners. A listener whose `key` equals `broken` is down.
+Json process_state(const Json& parts, const char* key, const Json& broken,
+                   std::string_view problem) {
   const auto count =
       static_cast<std::size_t>(std::count_if(parts.begin(), parts.end(), [&](const Json& part) {
         return part.contains(key) && part[key] == broken;
@@ -50,7 +51,7 @@ Json verdict(const Json& parts, const char* key, const Json& broken, std::string
   return {{"state", count == parts.size() ? "down" : "degraded"}, {"problem", problem}};
 }
 
-Json verdict(const Error& error, std::string_view remedy_if_gone) {
+Json process_state(const Error& error, std::string_view remedy_if_gone) {
   if (error.code == ErrorCode::unreachable) {
     return {{"state", "down"}, {"problem", fmt::format("{}; {}", error.message, remedy_if_gone)}};
   }
@@ -58,7 +59,7 @@ Json verdict(const Error& error, std::string_view remedy_if_gone) {
           {"problem", error.message}};
 }
 
-/// Adds what a process says of itself. It cannot overrule what we know.
+/// Adds the process's own answer, without overwriting the keys that rpcrdmactl has set.
 void add_new_keys(Json& report, const Json& answer) {
   for (const auto& [key, value] : answer.items()) {
     report.emplace(key, Json(value));
@@ -75,14 +76,15 @@ Json needed_listeners(const Json& answer) {
   return needed;
 }
 
-Json daemon_report(const Endpoint& endpoint, const Result<Json>& answer) {
-  Json report{{"control", printable(endpoint.path)}};
+Json daemon_report(const SocketLocation& location, const Result<Json>& answer) {
+  Json report{{"control", printable(location.path)}};
   if (!answer) {
-    report.update(verdict(answer.error(), "start rpcrdmad, or name its socket with --control"));
+    report.update(
+        process_state(answer.error(), "start rpcrdmad, or name its socket with --control"));
     return report;
   }
-  report.update(verdict(needed_listeners(*answer), "listening", false,
-                        "a listener is waiting for its device, address or port"));
+  report.update(process_state(needed_listeners(*answer), "listening", false,
+                              "a listener is waiting for its device, address or port"));
   if (report["state"] == "up" && control::number_at(*answer, "exports_waiting") > 0) {
     report.update({{"state", "degraded"},
                    {"problem", "an export is not being served; see rpcrdmactl exports"}});
@@ -91,17 +93,19 @@ Json daemon_report(const Endpoint& endpoint, const Result<Json>& answer) {
   return report;
 }
 
-Json mount_verdict(const Json& answer) {
+Json mount_state(const Json& answer) {
   std::size_t down = 0;
   std::size_t others = 0;
   std::size_t unanswered = 0;
   bool has_stuck_calls = false;
-  for (const Json& connection : control::part(answer, "connections")) {
-    if (control::part(connection, "use") != "standby") {
-      const bool is_down = control::part(connection, "state") == "connecting";
+  for (const Json& connection : control::value_at(answer, "connections")) {
+    if (control::value_at(connection, "use") != "standby") {
+      const bool is_down = control::value_at(connection, "state") == "connecting";
       ++(is_down ? down : others);
-      // While it is down, the only wait that it lists is that of its calls in doubt.
-      has_stuck_calls = has_stuck_calls || (is_down && !control::part(connection, "waits").empty());
+      // A connection that is down lists only one wait: calls that were sent on it and can be
+      // retransmitted safely on no other path.
+      has_stuck_calls =
+          has_stuck_calls || (is_down && !control::value_at(connection, "waits").empty());
       unanswered += !is_down && connection.contains("outage_ms") ? 1U : 0U;
     }
   }
@@ -118,7 +122,7 @@ Json mount_verdict(const Json& answer) {
     return degraded(
         "it is connected, but its server answers no call; see the server's process and disks");
   }
-  if (control::part(answer, "server_busy") == true) {
+  if (control::value_at(answer, "server_busy") == true) {
     return degraded("its server keeps putting calls off; see the server's log and its exports");
   }
   if (has_stuck_calls) {
@@ -126,7 +130,7 @@ Json mount_verdict(const Json& answer) {
         "calls wait for a path that is down, since on another this server might run them twice; "
         "mend that path");
   }
-  if (control::part(answer, "on_fallback") == true) {
+  if (control::value_at(answer, "on_fallback") == true) {
     return degraded("its calls go by tcp until RDMA has proved itself again");
   }
   if (down > 0) {
@@ -135,25 +139,27 @@ Json mount_verdict(const Json& answer) {
   return {{"state", "up"}};
 }
 
-Json mount_report(const MountEntry& mount, const Endpoint& endpoint, const Result<Json>& answer) {
+Json mount_report(const MountEntry& mount, const SocketLocation& location,
+                  const Result<Json>& answer) {
   Json report{{"mountpoint", printable(mount.mount_point)}, {"source", printable(mount.source)}};
-  report["control"] = printable(endpoint.path);
+  report["control"] = printable(location.path);
   if (!answer) {
-    report.update(verdict(answer.error(), "unmount it and mount it again"));
+    report.update(process_state(answer.error(), "unmount it and mount it again"));
     return report;
   }
-  report.update(mount_verdict(*answer));
+  report.update(mount_state(*answer));
   add_new_keys(report, *answer);
   return report;
 }
 
-/// A process whose mount is gone, which only it can name.
-Json draining_report(const Endpoint& endpoint, const Result<Json>& answer) {
+/// The report on a process whose mount has left the mount table. Only the process itself still
+/// knows the mount point.
+Json draining_report(const SocketLocation& location, const Result<Json>& answer) {
   Json report{{"mountpoint", "an unmounted file system"},
               {"source", "unknown"},
-              {"control", printable(endpoint.path)}};
+              {"control", printable(location.path)}};
   if (!answer) {
-    report.update(verdict(answer.error(), ""));
+    report.update(process_state(answer.error(), ""));
     return report;
   }
   report.update(*answer);
@@ -162,67 +168,69 @@ Json draining_report(const Endpoint& endpoint, const Result<Json>& answer) {
   return report;
 }
 
-/// After `umount -l` a process goes on with its mount's socket, and later has a second one.
+/// After `umount -l` a process keeps its mount's socket and later opens a draining socket too. It
+/// must be listed only once.
 bool is_draining(const Result<Json>& answer, const Json& listed) {
   if (!answer) {
     return answer.error().code != ErrorCode::unreachable;
   }
   return control::number_at(*answer, "unwritten_bytes") > 0 &&
          std::none_of(listed.begin(), listed.end(), [&](const Json& other) {
-           return control::part(other, "pid") == control::part(*answer, "pid");
+           return control::value_at(other, "pid") == control::value_at(*answer, "pid");
          });
 }
 
 }  // namespace
 
-void Selection::declare(Syntax& syntax, const char* mount_point_help) {
+void ProcessSelection::declare(CommandSyntax& syntax, const char* mount_point_help) {
   syntax.argument("MOUNTPOINT", mount_point, mount_point_help);
   syntax.option("--control", "SOCKET", control, "The daemon's control socket");
 }
 
-Result<Process> choose_process(const Selection& selection) {
+Result<SelectedProcess> choose_process(const ProcessSelection& selection) {
   if (selection.mount_point) {
     const Result<std::vector<MountEntry>> mounts = choose_mounts(selection.mount_point);
     if (!mounts) {
       return mounts.error();
     }
-    return Process{mounts->front().mount_point, control::find_mount_endpoint(mounts->front())};
+    return SelectedProcess{mounts->front().mount_point,
+                           control::locate_mount_socket(mounts->front())};
   }
-  if (std::optional<Endpoint> daemon = choose_daemon(selection)) {
-    return Process{"rpcrdmad", std::move(*daemon)};
+  if (std::optional<SocketLocation> daemon = choose_daemon(selection)) {
+    return SelectedProcess{"rpcrdmad", std::move(*daemon)};
   }
   return Error{ErrorCode::unreachable, ENOENT,
                "found no daemon; name a mount point, or the daemon's socket with --control"};
 }
 
-Result<Json> survey(const Selection& selection) {
+Result<Json> collect_status(const ProcessSelection& selection) {
   const Result<std::vector<MountEntry>> mounts = choose_mounts(selection.mount_point);
   if (!mounts) {
     return mounts.error();
   }
-  std::vector<Endpoint> endpoints;
-  std::ranges::transform(*mounts, std::back_inserter(endpoints), control::find_mount_endpoint);
+  std::vector<SocketLocation> locations;
+  std::ranges::transform(*mounts, std::back_inserter(locations), control::locate_mount_socket);
   if (!selection.mount_point) {
-    for (Endpoint& other : control::find_mount_sockets(::geteuid())) {
-      if (std::ranges::count(endpoints, other.path, &Endpoint::path) == 0) {
-        endpoints.push_back(std::move(other));
+    for (SocketLocation& other : control::find_mount_sockets(::geteuid())) {
+      if (std::ranges::count(locations, other.path, &SocketLocation::path) == 0) {
+        locations.push_back(std::move(other));
       }
     }
   }
-  const std::size_t mount_processes = endpoints.size();
-  const std::optional<Endpoint> daemon = choose_daemon(selection);
+  const std::size_t mount_processes = locations.size();
+  const std::optional<SocketLocation> daemon = choose_daemon(selection);
   if (daemon) {
-    endpoints.push_back(*daemon);
+    locations.push_back(*daemon);
   }
-  const std::vector<Result<Json>> answers = control::ask(endpoints, "status", kStatusPatience);
+  const std::vector<Result<Json>> answers = control::ask(locations, "status", kStatusTimeout);
   Json report{{"daemon", daemon ? daemon_report(*daemon, answers.back()) : Json()},
               {"mounts", Json::array()}};
   for (std::size_t index = 0; index < mount_processes; ++index) {
     const Result<Json>& answer = answers[index];
     if (index < mounts->size()) {
-      report["mounts"].push_back(mount_report((*mounts)[index], endpoints[index], answer));
+      report["mounts"].push_back(mount_report((*mounts)[index], locations[index], answer));
     } else if (is_draining(answer, report["mounts"])) {
-      report["mounts"].push_back(draining_report(endpoints[index], answer));
+      report["mounts"].push_back(draining_report(locations[index], answer));
     }
   }
   return report;

@@ -10,23 +10,23 @@
 namespace rpcrdma::ctl {
 
 /// Which processes a command is about.
-struct Selection {
-  void declare(Syntax& syntax, const char* mount_point_help);
+struct ProcessSelection {
+  void declare(CommandSyntax& syntax, const char* mount_point_help);
 
-  Syntax::Word mount_point;
-  Syntax::Word control;
+  CommandSyntax::Value mount_point;
+  CommandSyntax::Value control;
 };
 
-struct Process {
+struct SelectedProcess {
   std::string name;  ///< `rpcrdmad`, or the mount point.
-  control::Endpoint endpoint;
+  control::SocketLocation location;
 };
 
 /// The mount if one is named, and otherwise the daemon.
-Result<Process> choose_process(const Selection& selection);
+Result<SelectedProcess> choose_process(const ProcessSelection& selection);
 
-/// The `daemon` and `mounts` of `status --json`, within a second. With nothing named, it takes in
-/// every process that it finds.
-Result<control::Json> survey(const Selection& selection);
+/// Collects the `daemon` and `mounts` of `status --json` within a second. An empty selection means
+/// every process that can be found.
+Result<control::Json> collect_status(const ProcessSelection& selection);
 
 }  // namespace rpcrdma::ctl

@@ -1,6 +1,7 @@
 #pragma once
 
-// The commands that talk to the control socket of a daemon or a mount.
+// src/admin/ctl/inspect holds the commands that query the control socket of the daemon or of a
+// mount. They block the main thread, and never touch a mounted file system, which may be hung.
 
 #include <memory>
 #include <vector>

@@ -5,6 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "admin/control/json_access.hpp"
 #include "admin/control/query.hpp"
 #include "admin/ctl/inspect/commands.hpp"
 
@@ -13,23 +14,22 @@ namespace {
 
 using control::ExportsQuery;
 using control::Json;
-
-std::string string_at(const Json& object, const char* key) { return object.value(key, ""); }
+using control::text_at;
 
 std::string rule_text(const Json& rule) {
-  return fmt::format("{}({}) at {}", string_at(rule, "client"), string_at(rule, "options"),
-                     string_at(rule, "origin"));
+  return fmt::format("{}({}) at {}", text_at(rule, "client"), text_at(rule, "options"),
+                     text_at(rule, "origin"));
 }
 
-// Each of these adds to the text for people, and returns whether all is well.
+// Each of these appends to the human-readable text, and returns whether all is well.
 
-bool tell_list(const Json& result, std::string& text) {
+bool format_list(const Json& result, std::string& text) {
   bool all_served = true;
   for (const Json& entry : result.at("exports")) {
     const bool served = entry.at("state") == "served";
     all_served = all_served && served;
-    text += string_at(entry, "path") +
-            (served ? "" : " is not served: " + string_at(entry, "problem")) + '\n';
+    text += text_at(entry, "path") +
+            (served ? "" : " is not served: " + text_at(entry, "problem")) + '\n';
     for (const Json& rule : entry.at("rules")) {
       text += "  " + rule_text(rule) + '\n';
     }
@@ -38,7 +38,7 @@ bool tell_list(const Json& result, std::string& text) {
   return all_served;
 }
 
-bool tell_reload(const Json& result, std::string& text) {
+bool format_reload(const Json& result, std::string& text) {
   const bool reloaded = result.at("reloaded") == true;
   for (const Json& warning : result.at("warnings")) {
     text += "warning: " + warning.get<std::string>() + '\n';
@@ -50,15 +50,15 @@ bool tell_reload(const Json& result, std::string& text) {
   return reloaded;
 }
 
-bool tell_answers(const Json& result, std::string& text) {
+bool format_answers(const Json& result, std::string& text) {
   bool all_allowed = true;
   for (const Json& answer : result.at("answers")) {
     const bool allowed = answer.at("allowed") == true;
     all_allowed = all_allowed && allowed;
     text += allowed ? fmt::format("{} may mount it, from the export {}\n",
-                                  string_at(answer, "address"), string_at(answer, "export"))
-                    : fmt::format("{} may not mount it: {}\n", string_at(answer, "address"),
-                                  string_at(answer, "problem"));
+                                  text_at(answer, "address"), text_at(answer, "export"))
+                    : fmt::format("{} may not mount it: {}\n", text_at(answer, "address"),
+                                  text_at(answer, "problem"));
     if (answer.contains("rule")) {
       text += "  " + rule_text(answer["rule"]) + '\n';
     }
@@ -73,9 +73,9 @@ struct ExportsOptions {
   bool json = false;
 };
 
-Exit exports(const ExportsOptions& options) {
-  const auto daemon = options.control ? control::Endpoint{.path = *options.control}
-                                      : control::find_daemon_endpoint(::geteuid());
+ExitCode exports(const ExportsOptions& options) {
+  const auto daemon = options.control ? control::SocketLocation{.path = *options.control}
+                                      : control::locate_daemon_socket(::geteuid());
   if (!daemon) {
     return fail("found no daemon; if rpcrdmad runs, name its socket with --control");
   }
@@ -83,7 +83,7 @@ Exit exports(const ExportsOptions& options) {
   if (!options.explain.empty()) {
     query = {ExportsQuery::Action::explain, options.explain.at(0), options.explain.at(1)};
     if (!query.path.starts_with('/')) {
-      return fail("give --explain a client and then an absolute path", Exit::usage);
+      return fail("give --explain a client and then an absolute path", ExitCode::usage);
     }
   }
   const Result<Json> result = control::ask(*daemon, query);
@@ -93,17 +93,17 @@ Exit exports(const ExportsOptions& options) {
                             may_go_on ? " (it may yet reload; see its log)" : ""));
   }
   std::string text;
-  const auto tell = options.reload            ? tell_reload
-                    : options.explain.empty() ? tell_list
-                                              : tell_answers;
-  const bool is_well = tell(*result, text);
+  const auto format_result = options.reload            ? format_reload
+                             : options.explain.empty() ? format_list
+                                                       : format_answers;
+  const bool is_ok = format_result(*result, text);
   fmt::print("{}", options.json ? result->dump() + '\n' : text);
-  return is_well ? Exit::ok : Exit::trouble;
+  return is_ok ? ExitCode::ok : ExitCode::failure;
 }
 
 class ExportsCommand final : public Command {
  public:
-  void declare(Syntax& syntax) override {
+  void declare(CommandSyntax& syntax) override {
     syntax.flag("--reload", options_.reload, "Read the exports again: all or nothing");
     syntax.option("--explain", "CLIENT PATH", options_.explain,
                   "Say whether CLIENT may mount PATH, and by which line");
@@ -113,9 +113,9 @@ class ExportsCommand final : public Command {
   rpcrdmactl exports --explain node7 /srv/data)");
   }
 
-  Exit run() override {
+  ExitCode run() override {
     if (options_.reload && !options_.explain.empty()) {
-      return fail("--reload excludes --explain; see rpcrdmactl --help", Exit::usage);
+      return fail("--reload excludes --explain; see rpcrdmactl --help", ExitCode::usage);
     }
     return exports(options_);
   }

@@ -9,30 +9,31 @@
 
 namespace rpcrdma::ctl {
 
-/// Reads a process's log history. Each call gives, as an array, what no call before it gave.
+/// Reads a process's log history. Each call returns an array of the entries that no earlier call
+/// returned.
 class LogReader {
  public:
-  static constexpr std::chrono::seconds kPatience{2};
+  static constexpr std::chrono::seconds kTimeout{2};
 
-  explicit LogReader(control::Endpoint endpoint) : endpoint_(std::move(endpoint)) {}
+  explicit LogReader(control::SocketLocation location) : location_(std::move(location)) {}
 
   Result<control::Json> records();
 
-  /// An outage is new when it begins, and again when it ends.
+  /// An outage is returned once when it begins, and again when it ends.
   Result<control::Json> outages();
 
-  /// Records that the process forgot before they were read, since this was last asked.
+  /// The number of records that the process evicted before they were read. Resets the count.
   std::uint64_t take_missed() { return std::exchange(missed_, 0); }
 
  private:
-  control::Endpoint endpoint_;
+  control::SocketLocation location_;
   std::string run_;
   std::uint64_t next_ = 0;
   std::uint64_t missed_ = 0;
-  std::set<std::string> outages_given_;
+  std::set<std::string> outages_returned_;
 };
 
-/// Each gives one line.
+/// Each formats one line, with its newline.
 std::string record_line(const control::Json& record);
 std::string outage_line(const control::Json& outage);
 

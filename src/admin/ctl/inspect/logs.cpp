@@ -36,13 +36,13 @@ std::optional<std::string> parse_peer(const std::string& text) {
 
 struct LogFilter {
   bool passes(const Json& record, const std::string& time) const {
-    const std::string its_peer = text_at(record, "peer");
-    const Result<LogLevel> its_level = control::parse_log_level(text_at(record, "level"));
-    const LogRecord gist{.level = its_level ? *its_level : LogLevel::error,
-                         .event = text_at(record, "event"),
-                         .fields = {{"outage", text_at(record, "outage")}}};
-    return time >= since && control::importance(gist) >= level &&
-           (peer.empty() || peer == its_peer || peer == control::host_of(its_peer));
+    const std::string record_peer = text_at(record, "peer");
+    const Result<LogLevel> record_level = control::parse_log_level(text_at(record, "level"));
+    const LogRecord summary{.level = record_level ? *record_level : LogLevel::error,
+                            .event = text_at(record, "event"),
+                            .fields = {{"outage", text_at(record, "outage")}}};
+    return time >= since && control::filter_level(summary) >= level &&
+           (peer.empty() || peer == record_peer || peer == control::host_of(record_peer));
   }
 
   std::string since;  ///< As a record's `ts`.
@@ -52,7 +52,7 @@ struct LogFilter {
 
 class LogsCommand final : public Command {
  public:
-  void declare(Syntax& syntax) override {
+  void declare(CommandSyntax& syntax) override {
     selection_.declare(syntax, "This mount's log, and not the daemon's");
     syntax.flag("-f,--follow", follow_, "Go on with new records as they come");
     syntax.option("--since", "WHEN", since_, "An age such as 10m or 2h, or 'YYYY-MM-DD HH:MM'");
@@ -65,29 +65,29 @@ class LogsCommand final : public Command {
   rpcrdmactl logs /mnt/data --outages)");
   }
 
-  Exit run() override {
-    if (const Result<void> understood = understand_flags(); !understood) {
-      return fail(understood.error().message, Exit::usage);
+  ExitCode run() override {
+    if (const Result<void> parsed = parse_flags(); !parsed) {
+      return fail(parsed.error().message, ExitCode::usage);
     }
-    const Result<Process> process = choose_process(selection_);
+    const Result<SelectedProcess> process = choose_process(selection_);
     if (!process) {
       return fail(process.error().message);
     }
-    LogReader reader(process->endpoint);
-    if (const Result<void> shown = show_news(reader); !shown) {
+    LogReader reader(process->location);
+    if (const Result<void> shown = show_new_records(reader); !shown) {
       const bool is_denied = shown.error().code == ErrorCode::denied;
-      return fail(complaint(*process, shown.error()) +
+      return fail(read_error_message(*process, shown.error()) +
                   (is_denied ? "" : "; see the journal or its log file"));
     }
-    return follow_ ? follow(*process, reader) : Exit::ok;
+    return follow_ ? follow(*process, reader) : ExitCode::ok;
   }
 
  private:
-  static std::string complaint(const Process& process, const Error& error) {
+  static std::string read_error_message(const SelectedProcess& process, const Error& error) {
     return fmt::format("cannot read the log of {}: {}", process.name, error.message);
   }
 
-  Result<void> understand_flags() {
+  Result<void> parse_flags() {
     if (selection_.mount_point && selection_.control) {
       return invalid_argument("give a mount point or --control, and not both");
     }
@@ -95,12 +95,12 @@ class LogsCommand final : public Command {
       return invalid_argument("an outage has no level; give --outages or --level, and not both");
     }
     if (since_) {
-      const std::optional<control::WallTime> moment = parse_moment(*since_);
-      if (!moment) {
+      const std::optional<control::WallTime> time = parse_time(*since_);
+      if (!time) {
         return invalid_argument("bad time '" + *since_ +
                                 "': give an age such as 10m or 2h, or 'YYYY-MM-DD HH:MM'");
       }
-      filter_.since = control::format_time(*moment);
+      filter_.since = control::format_time(*time);
     }
     if (peer_) {
       filter_.peer = parse_peer(*peer_).value_or("");
@@ -116,18 +116,18 @@ class LogsCommand final : public Command {
     return {};
   }
 
-  Result<void> show_news(LogReader& reader) const {
-    const Result<Json> news = outages_ ? reader.outages() : reader.records();
-    if (!news) {
-      return news.error();
+  Result<void> show_new_records(LogReader& reader) const {
+    const Result<Json> fresh = outages_ ? reader.outages() : reader.records();
+    if (!fresh) {
+      return fresh.error();
     }
     const std::uint64_t missed = reader.take_missed();
-    if (missed > 0 && !news->empty() && text_at(news->front(), "ts") > filter_.since) {
+    if (missed > 0 && !fresh->empty() && text_at(fresh->front(), "ts") > filter_.since) {
       fail(fmt::format("{} earlier records are no longer kept; see the journal or the log file",
                        missed));
     }
-    for (const Json& record : *news) {
-      // An outage counts for as long as it lasted.
+    for (const Json& record : *fresh) {
+      // --since selects an outage by its end, and always selects an ongoing outage.
       const std::string time = !outages_                  ? text_at(record, "ts")
                                : record.contains("ended") ? text_at(record, "ended")
                                                           : filter_.since;
@@ -141,27 +141,27 @@ class LogsCommand final : public Command {
     return {};
   }
 
-  /// It outlasts a frozen process and a daemon's restart, but not a mount's end.
-  Exit follow(const Process& process, LogReader& reader) const {
+  /// Keeps following through a frozen process and a daemon's restart. Stops when a mount ends.
+  ExitCode follow(const SelectedProcess& process, LogReader& reader) const {
     bool was_answering = true;
     while (std::ferror(stdout) == 0) {
       std::this_thread::sleep_for(kFollowPeriod);
-      const Result<void> shown = show_news(reader);
+      const Result<void> shown = show_new_records(reader);
       if (!shown && selection_.mount_point && shown.error().code == ErrorCode::unreachable) {
         return fail(fmt::format("the process of {} has ended", process.name));
       }
       if (std::exchange(was_answering, bool(shown)) && !shown) {
-        fail(complaint(process, shown.error()) + "; waiting for it");
+        fail(read_error_message(process, shown.error()) + "; waiting for it");
       }
     }
-    return Exit::trouble;
+    return ExitCode::failure;
   }
 
-  Selection selection_;
+  ProcessSelection selection_;
   bool follow_ = false;
-  Syntax::Word since_;
-  Syntax::Word peer_;
-  Syntax::Word level_;
+  CommandSyntax::Value since_;
+  CommandSyntax::Value peer_;
+  CommandSyntax::Value level_;
   bool outages_ = false;
   bool json_ = false;
   LogFilter filter_;

@@ -16,33 +16,34 @@ namespace {
 
 class MetricsCommand final : public Command {
  public:
-  void declare(Syntax& syntax) override {
+  void declare(CommandSyntax& syntax) override {
     selection_.declare(syntax, "Only this mount");
     syntax.option("--listen", "ADDR:PORT", listen_, "Serve them over HTTP until stopped");
     syntax.examples(R"(  rpcrdmactl metrics /mnt/data
   rpcrdmactl metrics --listen 127.0.0.1:9521)");
   }
 
-  Exit run() override {
+  ExitCode run() override {
     const Result<std::string> text = measure();
     if (!text) {
       return fail(text.error().message);
     }
     if (listen_) {
       const Result<Address> address = control::parse_metrics_address(*listen_);
-      return address ? serve(*address) : fail(address.error().message, Exit::usage);
+      return address ? serve(*address) : fail(address.error().message, ExitCode::usage);
     }
     fmt::print("{}", *text);
-    return Exit::ok;
+    return ExitCode::ok;
   }
 
  private:
   Result<std::string> measure() {
-    Result<control::Json> status = survey(selection_);
+    Result<control::Json> status = collect_status(selection_);
     if (!status) {
       return status.error();
     }
-    // A daemon that stops takes its socket with it, and must not just vanish from the metrics.
+    // A daemon that stops removes its socket. Report it as not responding, rather than dropping its
+    // series.
     control::Json& daemon = status->at("daemon");
     has_seen_daemon_ = has_seen_daemon_ || !daemon.is_null();
     if (has_seen_daemon_ && daemon.is_null()) {
@@ -51,8 +52,8 @@ class MetricsCommand final : public Command {
     return control::render_metrics(daemon, status->at("mounts"));
   }
 
-  /// A survey blocks this loop, which has nothing else to do, for under a second.
-  Exit serve(const Address& address) {
+  /// collect_status() blocks this loop for under a second. The loop has nothing else to do.
+  ExitCode serve(const Address& address) {
     const auto loop = EventLoop::create();
     if (!loop) {
       return fail(loop.error().message);
@@ -69,11 +70,11 @@ class MetricsCommand final : public Command {
     fmt::print("serving http://{}/metrics\n", (*endpoint)->address().to_string());
     (void)std::fflush(stdout);
     (*loop)->run();
-    return Exit::ok;
+    return ExitCode::ok;
   }
 
-  Selection selection_;
-  Syntax::Word listen_;
+  ProcessSelection selection_;
+  CommandSyntax::Value listen_;
   bool has_seen_daemon_ = false;
 };
 

@@ -12,13 +12,13 @@ namespace {
 
 using control::Json;
 using control::number_at;
-using control::part;
+using control::value_at;
 
 double to_thousandths(double value) { return std::round(value * 1000) / 1000; }
 
 std::vector<std::uint64_t> histogram_of(const Json& operation) {
   std::vector<std::uint64_t> counts;
-  for (const Json& count : part(operation, "histogram")) {
+  for (const Json& count : value_at(operation, "histogram")) {
     counts.push_back(count.is_number_unsigned() ? count.get<std::uint64_t>() : 0);
   }
   counts.resize(LatencyHistogram::kBounds + 1);
@@ -45,12 +45,12 @@ void add_operation_rates(Json& operation, const Json& earlier, double seconds) {
 }
 
 void add_process_rates(Json& process, const Json& candidates) {
-  if (!part(process, "operations").is_object()) {
+  if (!value_at(process, "operations").is_object()) {
     return;
   }
   const auto same = std::find_if(candidates.begin(), candidates.end(), [&](const Json& other) {
-    return part(other, "pid") == part(process, "pid") &&
-           part(other, "uptime_ms") < part(process, "uptime_ms");
+    return value_at(other, "pid") == value_at(process, "pid") &&
+           value_at(other, "uptime_ms") < value_at(process, "uptime_ms");
   });
   const Json earlier = same != candidates.end() ? *same : Json();
   const double interval_ms =
@@ -58,7 +58,8 @@ void add_process_rates(Json& process, const Json& candidates) {
   process["interval_ms"] = std::llround(interval_ms);
   for (const auto& [name, operation] : process["operations"].items()) {
     if (operation.is_object()) {
-      add_operation_rates(operation, part(part(earlier, "operations"), name), interval_ms / 1000);
+      add_operation_rates(operation, value_at(value_at(earlier, "operations"), name),
+                          interval_ms / 1000);
     }
   }
 }
@@ -66,9 +67,9 @@ void add_process_rates(Json& process, const Json& candidates) {
 }  // namespace
 
 void add_rates(Json& status, const Json& earlier) {
-  add_process_rates(status["daemon"], Json::array({part(earlier, "daemon")}));
+  add_process_rates(status["daemon"], Json::array({value_at(earlier, "daemon")}));
   for (Json& mount : status["mounts"]) {
-    add_process_rates(mount, part(earlier, "mounts"));
+    add_process_rates(mount, value_at(earlier, "mounts"));
   }
 }
 

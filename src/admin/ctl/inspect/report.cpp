@@ -25,8 +25,8 @@ namespace {
 
 namespace fs = std::filesystem;
 using control::Json;
-using control::part;
 using control::text_at;
+using control::value_at;
 
 /// The rest of the file's first line that starts with `start`.
 std::string line_after(const fs::path& path, std::string_view start = "") {
@@ -65,9 +65,10 @@ Json versions() {
           {"system", system}};
 }
 
-/// All that a process tells beyond its status. One that refuses or is silent gives a `problem`.
-Json particulars(const std::string& name, const Json& status) {
-  const control::Endpoint endpoint{.path = text_at(status, "control")};
+/// A process's settings, outages, log and exports. If the process refuses or does not answer, the
+/// result has a `problem`.
+Json process_details(const std::string& name, const Json& status) {
+  const control::SocketLocation location{.path = text_at(status, "control")};
   Json found{{"name", name}};
   const auto take = [&](const char* key, const Result<Json>& answer) {
     found[answer ? key : "problem"] = answer ? *answer : Json(answer.error().message);
@@ -77,11 +78,11 @@ Json particulars(const std::string& name, const Json& status) {
     found["problem"] = text_at(status, "problem");
     return found;
   }
-  LogReader reader(endpoint);
-  if (take("setup", control::ask({&endpoint, 1}, "settings", LogReader::kPatience).front()) &&
+  LogReader reader(location);
+  if (take("setup", control::ask({&location, 1}, "settings", LogReader::kTimeout).front()) &&
       take("outages", reader.outages()) && take("log", reader.records()) &&
       status.contains("listeners")) {
-    take("exports", control::ask({&endpoint, 1}, "exports", LogReader::kPatience).front());
+    take("exports", control::ask({&location, 1}, "exports", LogReader::kTimeout).front());
   }
   return found;
 }
@@ -90,10 +91,10 @@ Json gather_report(Json status) {
   add_rates(status, Json());
   Json processes = Json::array();
   if (!status["daemon"].is_null()) {
-    processes.push_back(particulars("rpcrdmad", status["daemon"]));
+    processes.push_back(process_details("rpcrdmad", status["daemon"]));
   }
   for (const Json& mount : status["mounts"]) {
-    processes.push_back(particulars(text_at(mount, "mountpoint"), mount));
+    processes.push_back(process_details(text_at(mount, "mountpoint"), mount));
   }
   return {{"ts", control::format_time(std::chrono::system_clock::now())},
           {"versions", versions()},
@@ -130,19 +131,19 @@ std::string report_text(const Json& report) {
     if (!process.contains("setup")) {
       continue;
     }
-    text += report_section(name + ": command line", part(process["setup"], "command_line"));
-    text += report_section(name + ": settings", part(process["setup"], "settings"));
-    text += report_section(name + ": limits", part(process["setup"], "limits"));
+    text += report_section(name + ": command line", value_at(process["setup"], "command_line"));
+    text += report_section(name + ": settings", value_at(process["setup"], "settings"));
+    text += report_section(name + ": limits", value_at(process["setup"], "limits"));
     if (process.contains("exports")) {
-      text += report_section(name + ": exports", part(process["exports"], "exports"));
+      text += report_section(name + ": exports", value_at(process["exports"], "exports"));
     }
-    text += report_section(name + ": outages", part(process, "outages"), outage_line);
-    text += report_section(name + ": log", part(process, "log"), record_line);
+    text += report_section(name + ": outages", value_at(process, "outages"), outage_line);
+    text += report_section(name + ": log", value_at(process, "log"), record_line);
   }
   return text;
 }
 
-/// For its owner alone, and never in another file's place.
+/// Creates the file with mode 0600, and never overwrites an existing file.
 Result<void> write_new_file(const std::string& path, std::string_view text) {
   UniqueFd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (!file) {
@@ -164,7 +165,7 @@ Result<void> write_new_file(const std::string& path, std::string_view text) {
 
 class ReportCommand final : public Command {
  public:
-  void declare(Syntax& syntax) override {
+  void declare(CommandSyntax& syntax) override {
     selection_.declare(syntax, "Only this mount");
     syntax.option("-o,--output", "FILE", output_,
                   "A new file, or - for standard output (/tmp/rpcrdma-report-TIME.txt)");
@@ -173,9 +174,9 @@ class ReportCommand final : public Command {
   sudo rpcrdmactl report /mnt/data -o - | less)");
   }
 
-  Exit run() override {
-    forgo_colour();
-    Result<Json> status = survey(selection_);
+  ExitCode run() override {
+    disable_colour();
+    Result<Json> status = collect_status(selection_);
     if (!status) {
       return fail(status.error().message);
     }
@@ -189,7 +190,7 @@ class ReportCommand final : public Command {
     }
     if (output_ == "-") {
       fmt::print("{}", text);
-      return Exit::ok;
+      return ExitCode::ok;
     }
     const std::string path = output_.value_or(default_path(text_at(report, "ts")));
     if (const Result<void> written = write_new_file(path, text); !written) {
@@ -197,7 +198,7 @@ class ReportCommand final : public Command {
     }
     fmt::print("wrote {}; it holds addresses and file names, so read it before you share it\n",
                printable(path));
-    return Exit::ok;
+    return ExitCode::ok;
   }
 
  private:
@@ -208,8 +209,8 @@ class ReportCommand final : public Command {
     return fmt::format("/tmp/rpcrdma-report-{}Z.{}", time, json_ ? "json" : "txt");
   }
 
-  Selection selection_;
-  Syntax::Word output_;
+  ProcessSelection selection_;
+  CommandSyntax::Value output_;
   bool json_ = false;
 };
 

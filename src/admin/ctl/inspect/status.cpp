@@ -18,14 +18,14 @@ namespace {
 
 using control::Json;
 
-constexpr auto kReconnectPatience = std::chrono::seconds(2);
+constexpr auto kReconnectTimeout = std::chrono::seconds(2);
 constexpr auto kShortestWatchInterval = std::chrono::milliseconds(100);
 constexpr const char* kNothingFound =
     "found no daemon and no mount; if rpcrdmad runs, name its socket with --control";
 
 class StatusCommand final : public Command {
  public:
-  void declare(Syntax& syntax) override {
+  void declare(CommandSyntax& syntax) override {
     selection_.declare(syntax, "Show only this mount");
     syntax.flag("-w,--watch", watch_, "Show it again and again, with the rates in between");
     syntax.option("--interval", "SECONDS", interval_, "Time between showings; implies --watch (1)");
@@ -34,20 +34,20 @@ class StatusCommand final : public Command {
   rpcrdmactl status /mnt/data --watch)");
   }
 
-  Exit run() override {
+  ExitCode run() override {
     if (!watch_ && !interval_) {
       return show_once();
     }
     const std::optional<Duration> interval = parse_seconds(interval_.value_or("1"));
     if (!interval || *interval < kShortestWatchInterval) {
-      return fail("bad interval '" + *interval_ + "': give seconds, at least 0.1", Exit::usage);
+      return fail("bad interval '" + *interval_ + "': give seconds, at least 0.1", ExitCode::usage);
     }
     return watch(*interval);
   }
 
  private:
-  Exit show_once() const {
-    Result<Json> status = survey(selection_);
+  ExitCode show_once() const {
+    Result<Json> status = collect_status(selection_);
     if (!status) {
       return fail(status.error().message);
     }
@@ -61,16 +61,16 @@ class StatusCommand final : public Command {
     const auto is_up = [](const Json& process) {
       return process.is_null() || process["state"] == "up";
     };
-    return is_up(daemon) && std::all_of(mounts.begin(), mounts.end(), is_up) ? Exit::ok
-                                                                             : Exit::trouble;
+    return is_up(daemon) && std::all_of(mounts.begin(), mounts.end(), is_up) ? ExitCode::ok
+                                                                             : ExitCode::failure;
   }
 
-  /// Until a signal ends it, or its mount or its reader goes.
-  Exit watch(Duration interval) const {
+  /// Runs until a signal arrives, the mount is gone or standard output is closed.
+  ExitCode watch(Duration interval) const {
     const char* between = is_capable_terminal() ? "\x1b[H\x1b[J" : "\n";
     Json earlier;
     for (; std::ferror(stdout) == 0; std::this_thread::sleep_for(interval)) {
-      Result<Json> status = survey(selection_);
+      Result<Json> status = collect_status(selection_);
       if (!status) {
         return fail(status.error().message);
       }
@@ -84,34 +84,34 @@ class StatusCommand final : public Command {
       (void)std::fflush(stdout);
       earlier = std::move(*status);
     }
-    return Exit::trouble;
+    return ExitCode::failure;
   }
 
-  Selection selection_;
+  ProcessSelection selection_;
   bool watch_ = false;
-  Syntax::Word interval_;
+  CommandSyntax::Value interval_;
   bool json_ = false;
 };
 
 class ReconnectCommand final : public Command {
  public:
-  void declare(Syntax& syntax) override {
+  void declare(CommandSyntax& syntax) override {
     syntax.required_argument("MOUNTPOINT", mount_point_, "The mount");
     syntax.examples("  rpcrdmactl reconnect /mnt/data");
   }
 
-  Exit run() override {
-    const Result<Process> mount = choose_process({.mount_point = mount_point_});
+  ExitCode run() override {
+    const Result<SelectedProcess> mount = choose_process({.mount_point = mount_point_});
     if (!mount) {
       return fail(mount.error().message);
     }
     const Result<Json> answer =
-        control::ask({&mount->endpoint, 1}, "reconnect", kReconnectPatience).front();
+        control::ask({&mount->location, 1}, "reconnect", kReconnectTimeout).front();
     if (!answer) {
       return fail(fmt::format("cannot reconnect {}: {}", mount->name, answer.error().message));
     }
     fmt::print("{} is reconnecting\n", printable(mount->name));
-    return Exit::ok;
+    return ExitCode::ok;
   }
 
  private:

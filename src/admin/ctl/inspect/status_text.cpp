@@ -14,9 +14,9 @@ namespace {
 
 using control::Json;
 using control::number_at;
-using control::part;
+using control::value_at;
 
-/// A value for people, or a dash: a process of another version may leave any key out.
+/// The value as text, or a dash: a process of another version may leave any key out.
 std::string show(const Json& object, const char* key) {
   const auto found = object.find(key);
   if (found == object.end() || found->is_structured()) {
@@ -25,27 +25,27 @@ std::string show(const Json& object, const char* key) {
   return found->is_string() ? found->get<std::string>() : found->dump();
 }
 
-Tone tone_of_state(const std::string& state) {
+TextStyle style_of_state(const std::string& state) {
   if (state == "up" || state == "connected") {
-    return Tone::good;
+    return TextStyle::good;
   }
   if (state == "idle") {
-    return Tone::plain;
+    return TextStyle::plain;
   }
-  return state == "degraded" || state == "draining" ? Tone::warning : Tone::bad;
+  return state == "degraded" || state == "draining" ? TextStyle::warning : TextStyle::bad;
 }
 
 std::string heading(const std::string& name, const Json& process) {
   const std::string state = show(process, "state");
   const std::string problem = process.contains("problem") ? ": " + show(process, "problem") : "";
-  return fmt::format("{} is {}{}\n", paint(name, Tone::strong), paint(state, tone_of_state(state)),
-                     problem);
+  return fmt::format("{} is {}{}\n", colourize(name, TextStyle::strong),
+                     colourize(state, style_of_state(state)), problem);
 }
 
 Row titles(std::initializer_list<const char*> names) {
   Row row;
   for (const char* name : names) {
-    row.emplace_back(name, Tone::faint);
+    row.emplace_back(name, TextStyle::faint);
   }
   return row;
 }
@@ -54,15 +54,16 @@ std::string operation_table(const Json& process) {
   constexpr double kMebibyte = 1024 * 1024;
   std::vector<Row> rows{
       titles({"OPERATION", "CALLS", "ERRORS", "CALLS/S", "MiB/S", "P50", "P90", "P99"})};
-  for (const auto& [name, operation] : part(process, "operations").items()) {
-    Row row{
-        name,
-        show(operation, "calls"),
-        {show(operation, "errors"), number_at(operation, "errors") > 0 ? Tone::bad : Tone::plain},
-        fmt::format("{:.1f}", number_at(operation, "calls_per_second")),
-        fmt::format("{:.1f}", number_at(operation, "bytes_per_second") / kMebibyte)};
+  for (const auto& [name, operation] : value_at(process, "operations").items()) {
+    Row row{name,
+            show(operation, "calls"),
+            {show(operation, "errors"),
+             number_at(operation, "errors") > 0 ? TextStyle::bad : TextStyle::plain},
+            fmt::format("{:.1f}", number_at(operation, "calls_per_second")),
+            fmt::format("{:.1f}", number_at(operation, "bytes_per_second") / kMebibyte)};
     for (const char* key : {"p50_ms", "p90_ms", "p99_ms"}) {
-      row.emplace_back(operation.contains(key) ? spell_span(number_at(operation, key)) : "-");
+      row.emplace_back(operation.contains(key) ? format_milliseconds(number_at(operation, key))
+                                               : "-");
     }
     rows.push_back(std::move(row));
   }
@@ -70,16 +71,16 @@ std::string operation_table(const Json& process) {
     std::for_each(row.begin() + 1, row.end(), [](Cell& cell) { cell.align = Align::right; });
   }
   const std::string note = fmt::format("rates and times are over the last {}",
-                                       spell_span(number_at(process, "interval_ms")));
-  return rows.size() > 1 ? table(rows) + table({{{note, Tone::faint}}}) : "";
+                                       format_milliseconds(number_at(process, "interval_ms")));
+  return rows.size() > 1 ? table(rows) + table({{{note, TextStyle::faint}}}) : "";
 }
 
 std::vector<Row> process_rows(const Json& process) {
   constexpr double kMebibyte = 1024 * 1024;
-  const Json& memory = part(process, "memory");
-  return {{"process",
-           fmt::format("{}, version {}, running for {}", show(process, "pid"),
-                       show(process, "version"), spell_span(number_at(process, "uptime_ms")))},
+  const Json& memory = value_at(process, "memory");
+  return {{"process", fmt::format("{}, version {}, running for {}", show(process, "pid"),
+                                  show(process, "version"),
+                                  format_milliseconds(number_at(process, "uptime_ms")))},
           {"memory", fmt::format("{:.1f} MiB registered, {:.1f} MiB in use",
                                  number_at(memory, "registered_bytes") / kMebibyte,
                                  number_at(memory, "in_use_bytes") / kMebibyte)}};
@@ -88,7 +89,7 @@ std::vector<Row> process_rows(const Json& process) {
 /// Such as "credit 12, buffer 3".
 std::string current_waits(const Json& connection) {
   std::string text;
-  for (const Json& wait : part(connection, "waits")) {
+  for (const Json& wait : value_at(connection, "waits")) {
     if (number_at(wait, "waiting") > 0) {
       text += fmt::format("{}{} {}", text.empty() ? "" : ", ", show(wait, "name"),
                           show(wait, "waiting"));
@@ -100,14 +101,14 @@ std::string current_waits(const Json& connection) {
 std::string connection_table(const Json& process) {
   std::vector<Row> rows{titles({"CONN", "STATE", "TRANSPORT", "PEER", "DEVICE", "MEMREG", "SLOTS",
                                 "IN FLIGHT", "WAITING FOR"})};
-  for (const Json& connection : part(process, "connections")) {
+  for (const Json& connection : value_at(process, "connections")) {
     Row& row = rows.emplace_back();
     for (const char* key :
          {"conn", "state", "transport", "peer", "device", "memreg", "slots", "in_flight"}) {
       row.emplace_back(show(connection, key));
     }
-    row[1].tone = tone_of_state(row[1].text);
-    if (connection.contains("use") && part(connection, "use") != "active") {
+    row[1].style = style_of_state(row[1].text);
+    if (connection.contains("use") && value_at(connection, "use") != "active") {
       row[1].text += ", " + show(connection, "use");
     }
     row.emplace_back(current_waits(connection));
@@ -115,13 +116,13 @@ std::string connection_table(const Json& process) {
   return rows.size() > 1 ? table(rows) : "";
 }
 
-/// Each title begins with `path`, which tells several apart.
+/// Each row's title begins with `path`, which tells the connections of a multipath mount apart.
 void add_history(std::vector<Row>& rows, const Json& connection, const std::string& path) {
   if (path.empty() || number_at(connection, "reconnects") > 0) {
     rows.push_back({path + "reconnects", show(connection, "reconnects")});
   }
   if (connection.contains("outage_ms")) {
-    std::string outage = spell_span(number_at(connection, "outage_ms"));
+    std::string outage = format_milliseconds(number_at(connection, "outage_ms"));
     if (connection.contains("next_attempt_ms")) {
       outage += fmt::format(", next attempt in {} ms", show(connection, "next_attempt_ms"));
     }
@@ -138,25 +139,26 @@ void add_state_summary(std::vector<Row>& rows, const Json& state) {
         {"NFSv4", fmt::format("clients {}, opens {}, locks {}", show(state, "client_count"),
                               show(state, "open_count"), show(state, "lock_count"))});
   }
-  if (const Json& grace = part(state, "grace"); grace.is_object()) {
-    rows.push_back({"grace",
-                    {fmt::format("new locks wait up to {} for earlier clients: {}",
-                                 spell_span(number_at(grace, "left_ms")), show(grace, "clients")),
-                     Tone::warning}});
+  if (const Json& grace = value_at(state, "grace"); grace.is_object()) {
+    rows.push_back(
+        {"grace",
+         {fmt::format("new locks wait up to {} for earlier clients: {}",
+                      format_milliseconds(number_at(grace, "left_ms")), show(grace, "clients")),
+          TextStyle::warning}});
   }
 }
 
-/// The start of a list, with a column for each key.
+/// A table of the first items of a list, with a column for each key.
 std::string state_table(const Json& list, Row heads, std::initializer_list<const char*> keys) {
   constexpr std::size_t kMaxRows = 20;
   std::vector<Row> rows{std::move(heads)};
   for (const Json& item : list) {
     if (rows.size() > kMaxRows) {
-      return table(rows) + table({{{"--json lists more", Tone::faint}}});
+      return table(rows) + table({{{"--json lists more", TextStyle::faint}}});
     }
     Row& row = rows.emplace_back();
     for (const std::string key : keys) {
-      row.emplace_back(key.ends_with("_ms") ? spell_span(number_at(item, key))
+      row.emplace_back(key.ends_with("_ms") ? format_milliseconds(number_at(item, key))
                                             : show(item, key.c_str()));
     }
   }
@@ -164,12 +166,12 @@ std::string state_table(const Json& list, Row heads, std::initializer_list<const
 }
 
 std::string state_tables(const Json& state) {
-  return state_table(part(state, "clients"),
+  return state_table(value_at(state, "clients"),
                      titles({"CLIENT", "HOST", "OPENS", "LOCKS", "LEASE LEFT", "NAME"}),
                      {"client", "host", "opens", "locks", "lease_left_ms", "name"}) +
-         state_table(part(state, "opens"), titles({"OPEN", "DENY", "CLIENT", "INODE", "NAME"}),
+         state_table(value_at(state, "opens"), titles({"OPEN", "DENY", "CLIENT", "INODE", "NAME"}),
                      {"access", "deny", "client", "inode", "name"}) +
-         state_table(part(state, "locks"),
+         state_table(value_at(state, "locks"),
                      titles({"LOCK", "FIRST", "LAST", "CLIENT", "INODE", "NAME"}),
                      {"type", "first", "last", "client", "inode", "name"});
 }
@@ -182,7 +184,7 @@ std::string daemon_text(const Json& daemon) {
   std::vector<Row> rows = process_rows(daemon);
   rows.push_back({"calls", fmt::format("{}, {} duplicates", show(daemon, "calls"),
                                        show(daemon, "duplicates"))});
-  for (const Json& listener : part(daemon, "listeners")) {
+  for (const Json& listener : value_at(daemon, "listeners")) {
     if (listener.contains("problem")) {
       rows.push_back({listener.contains("optional") ? "standing by" : "not listening",
                       show(listener, "url") + ": " + show(listener, "problem")});
@@ -190,7 +192,7 @@ std::string daemon_text(const Json& daemon) {
       rows.push_back({"listening", show(listener, "url")});
     }
   }
-  const Json& state = part(daemon, "nfs4");
+  const Json& state = value_at(daemon, "nfs4");
   add_state_summary(rows, state);
   return text + table(rows) + connection_table(daemon) + state_tables(state) +
          operation_table(daemon);
@@ -204,17 +206,17 @@ std::string mount_text(const Json& mount) {
   }
   std::vector<Row> rows = process_rows(mount);
   rows.push_back({"options", show(mount, "options")});
-  if (part(mount, "locks") == "local") {
+  if (value_at(mount, "locks") == "local") {
     rows.push_back({"locks", "local: they exclude only the users of this mount"});
-  } else if (part(mount, "locks") == "server") {
+  } else if (value_at(mount, "locks") == "server") {
     rows.push_back({"locks", "server: they exclude other nodes"});
-  } else if (part(mount, "locks") == "none") {
+  } else if (value_at(mount, "locks") == "none") {
     rows.push_back({"locks", "none: they fail with ENOLCK; mount with version 4, or with nolock"});
-  } else if (part(mount, "locks") == "mixed") {
+  } else if (value_at(mount, "locks") == "mixed") {
     rows.push_back(
         {"locks", fmt::format("mixed: those of local_lock= are local, and the others {}",
-                              part(mount, "nfs_version") == "3" ? "fail with ENOLCK"
-                                                                : "exclude other nodes")});
+                              value_at(mount, "nfs_version") == "3" ? "fail with ENOLCK"
+                                                                    : "exclude other nodes")});
   }
   rows.push_back({"calls", fmt::format("{}, {} waiting, {} replayed", show(mount, "calls"),
                                        show(mount, "waiting"), show(mount, "replayed"))});
@@ -222,7 +224,7 @@ std::string mount_text(const Json& mount) {
   if (number_at(mount, "fallbacks") > 0) {
     rows.push_back({"moves to tcp", show(mount, "fallbacks")});
   }
-  const Json& connections = part(mount, "connections");
+  const Json& connections = value_at(mount, "connections");
   std::size_t number = 0;
   for (const Json& connection : connections) {
     add_history(rows, connection, connections.size() > 1 ? fmt::format("path {} ", ++number) : "");

@@ -51,7 +51,7 @@ std::optional<WallTime> parse_date(std::string text) {
 
 }  // namespace
 
-std::string spell_span(double milliseconds) {
+std::string format_milliseconds(double milliseconds) {
   if (milliseconds < 1) {
     return fmt::format("{:.0f} us", milliseconds * 1000);
   }
@@ -73,7 +73,7 @@ std::string spell_span(double milliseconds) {
   return seconds < 86400 ? in_two_units(3600, "h", 60, "min") : in_two_units(86400, "d", 3600, "h");
 }
 
-std::optional<WallTime> parse_moment(const std::string& text) {
+std::optional<WallTime> parse_time(const std::string& text) {
   const std::optional<WallTime> ago = parse_age(text);
   return ago ? ago : parse_date(text);
 }

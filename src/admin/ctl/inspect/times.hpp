@@ -8,10 +8,10 @@
 namespace rpcrdma::ctl {
 
 /// `85 us`, `1.2 ms`, `6.1 s`, `4 min 10 s`, `3 h 2 min` or `12 d 5 h`.
-std::string spell_span(double milliseconds);
+std::string format_milliseconds(double milliseconds);
 
 /// An age such as `90s`, `10m`, `2h` or `1d`, or `YYYY-MM-DD[ HH:MM[:SS]]` in local time, or a
 /// time as the log prints it.
-std::optional<control::WallTime> parse_moment(const std::string& text);
+std::optional<control::WallTime> parse_time(const std::string& text);
 
 }  // namespace rpcrdma::ctl
