@@ -147,8 +147,8 @@ void expect_by_any_method(Process& process, Promise promise, OpenFile& file) {
 }
 
 Bytes read_from_server(Process& process, size_t offset, size_t length) {
-  OpenFile witness(process, O_RDONLY, process.file().name.data(), process.other_view());
-  return witness.read(IoMethod::kDirect, offset, length);
+  OpenFile other(process, O_RDONLY, process.file().name.data(), process.other_view());
+  return other.read(IoMethod::kDirect, offset, length);
 }
 
 void expect_on_server(Process& process, size_t offset, size_t length) {

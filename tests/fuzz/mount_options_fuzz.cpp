@@ -20,7 +20,7 @@ void check_bounds(const Options& options) {
           "the connections are within their limit");
   for (const std::string& label : options.flags.labels) {
     require(split_options(label + ",suid") == std::vector<std::string_view>{label, "suid"},
-            "a label reaches the kernel as one word");
+            "a label reaches the kernel as one option");
   }
   for (const std::string& notice : options.notices) {
     require_printable(notice);
@@ -36,7 +36,7 @@ void check_settings(const CommandLine& command) {
           "the settings read back as they are spelled: " + settings);
   if (const auto kept = check_settings_unchanged(command.source, settings, command.option_list);
       !kept) {
-    fail("a mount's own words change nothing: " + kept.error().message);
+    fail("a mount's own options change nothing: " + kept.error().message);
   }
   const std::string plain = normalize_source(command.source);
   require(normalize_source(plain) == plain, "a plain source stays as it is");

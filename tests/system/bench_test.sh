@@ -15,6 +15,7 @@ server_has_run() {
 
 test_measures_and_verifies() {
   local json
+  expect_error 'nothing listens' rpcrdmactl bench tcp://127.0.0.1
   start_server
   json=$(rpcrdmactl bench softrdma://127.0.0.1 -t 0.05 --json)
   expect_json "$json" '.data == "probe" and .transport == "softrdma"' \
@@ -31,7 +32,7 @@ test_measures_and_verifies() {
   expect_equal 'what is in the export' "$(ls -A "$export_dir")" ''
 }
 
-test_a_stranger_may_time_only_empty_calls() {
+test_an_unlisted_host_may_time_only_null_calls() {
   echo "$export_dir ::1(rw)" >exports
   start_server
   expect_json "$(rpcrdmactl bench tcp://127.0.0.1 -t 0.01 --json)" \
@@ -58,15 +59,6 @@ test_ends_when_interrupted_or_unanswered() {
   crash_server
   ! wait "$bench" || fail 'a run without a server passed'
   expect_json "$(<unanswered)" '.errno == -110' '.problem | test("no reply")'
-}
-
-test_wrong_command_lines() {
-  expect_error 'bad size' rpcrdmactl bench tcp://127.0.0.1 -s 2M
-  expect_error 'bad depth' rpcrdmactl bench tcp://127.0.0.1 -d 0
-  expect_error 'bad duration' rpcrdmactl bench tcp://127.0.0.1 -t soon
-  expect_error 'bad op' rpcrdmactl bench tcp://127.0.0.1 --op getattr
-  expect_error 'no size' rpcrdmactl bench tcp://127.0.0.1 --op null -s 1
-  expect_error 'nothing listens' rpcrdmactl bench tcp://127.0.0.1
 }
 
 run_tests "$@"

@@ -96,7 +96,7 @@ test_a_refused_client() {
   expect_cause export insecure_port as_user 1001 rpcrdmactl doctor "tcp://[::1]$export_dir"
   expect_cause export not_exported rpcrdmactl doctor "tcp://[::1]${export_dir}s"
   expect_cause export not_exported rpcrdmactl doctor "tcp://[::1]$export_dir/"$'absent\e[2J\xff'
-  # A stranger gets no bytes from the probe.
+  # A host that no export lists gets no bytes from the probe.
   expect_healthy '.checks[-4:] | all(.status == "skip")' softrdma://127.0.0.1
 }
 
@@ -152,12 +152,6 @@ test_a_path_that_drops_large_packets() {
     unblock_ports
   done
   crash_server
-}
-
-test_wrong_command_lines() {
-  expect_error 'softrdma://' rpcrdmactl doctor server:/export
-  expect_error 'bad timeout' rpcrdmactl doctor tcp://127.0.0.1 --timeout 0
-  expect_error 'bad memreg' rpcrdmactl doctor tcp://127.0.0.1 --memreg fast
 }
 
 run_tests "$@"

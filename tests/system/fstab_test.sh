@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Lines of fstab as people write them for NFS, with only the type changed. They are numbered M01 to
 # M24. There is no RDMA device here, so most say softrdma; tests/lab/fstab_test.sh has the rest.
+# Lines that test only the parser are in tests/client/options/options_test.cpp.
 # shellcheck source=tests/system/fstab.sh
 source "$(dirname "$0")/fstab.sh"
 
@@ -25,7 +26,6 @@ unmount_in_silence() {
 }
 
 test_transports_and_versions() {
-  local words
   mount -t tmpfs tmpfs /sys/class
   set_up
   # M01, M02: the server is there on two other transports, and neither is taken.
@@ -37,15 +37,11 @@ test_transports_and_versions() {
     nfsvers=3,proto=softrdma,port=20049,mountproto=tcp,mountport=20048
   # M05
   try_line ', vers=4.1,' proto=softrdma,vers=4,minorversion=1
-  for words in vers=4.0,rdma minorversion=0 v4.0,sloppy; do
-    refused_line 1 "'${words%%,*}': .*this client has no" "$words"
-  done
+  refused_line 1 "'vers=4.0': .*this client has no" vers=4.0,rdma
   # M12
   try_line 'nconnect=24: using 16 connections' proto=softrdma,nconnect=24
-  refused_line 1 "'remoteports=.*ranges such as" remoteports=127.0.0.2-127.0.0.1,sloppy
   # M19
   try_line 'through softrdma:.*,soft,' vers=3,tcp,proto=softrdma,port=20049,hard,soft
-  refused_line 1 'UDP is not supported' udp
 }
 
 test_ipv6_literals() { # M06
@@ -57,9 +53,6 @@ test_ipv6_literals() { # M06
   mount_line proto=tcp6 "[fe80::10%lo]:$export_dir"
   mount_is '.connections[0].peer == "[fe80::10%lo]:2049"'
   umount "$mount_dir"
-  refused_line 1 'needs its interface' proto=tcp6 "[fe80::10]:$export_dir"
-  refused_line 1 'in brackets' proto=tcp6 "::1:$export_dir"
-  refused_line 1 'rdma6 means IPv6' proto=rdma6
 }
 
 test_defaults_and_mount_a_twice() { # M03, M10
@@ -80,14 +73,10 @@ test_defaults_and_mount_a_twice() { # M03, M10
 
 test_timeouts_and_sizes() {
   set_up
-  # M07
-  try_line 'rsize=1048576,wsize=1048576,hard,timeo=600' \
-    rw,hard,intr,rsize=1048576,wsize=1048576,timeo=600,retrans=2
   # M08: 3, 6, 9 and 12 seconds.
   try_line 'soft,timeo=30,retrans=3.*fails after 30.0 s' soft,timeo=30,retrans=3
   # M09
   try_line 'rsize=99328,wsize=1048576' rsize=100000,wsize=4194304
-  try_line 'rsize=4096,wsize=1048576' rsize=512,wsize=1M
 }
 
 test_background_and_retry() { # M11
@@ -173,7 +162,6 @@ expect_fresh_attributes() {
 test_locks_on_version_3_are_local_only_if_asked() { # M16
   local held
   set_up
-  refused_line 1 "'lock': .*no locks between nodes" vers=3,lock
   mount_line vers=3,local_lock=flock
   expect_match 'the notice' "$said" 'local_lock=flock: on version 3, other locks fail with ENOLCK'
   expect_match 'the status' "$(ask_status "$mount_dir")" 'locks +mixed: .* fail with ENOLCK'
@@ -230,7 +218,6 @@ test_pasted_lines() { # M18
   pasted+=,retrans=2,sec=sys,mountaddr=127.0.0.1,mountvers=3,mountport=20048,mountproto=udp
   pasted+=,clientaddr=127.0.0.1,local_lock=none,addr=127.0.0.1
   set_up
-  refused_line 1 "'sec=krb5': use sys" "$pasted,sec=krb5"
   mount_line "$pasted,ro"
   expect_match 'the notice' "$said" 'local_lock=none: on version 3, all locks fail with ENOLCK'
   grep ' fuse.rpcrdma ' /proc/self/mounts >fstab

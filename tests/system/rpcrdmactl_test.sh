@@ -6,7 +6,7 @@ source "$(dirname "$0")/harness.sh"
 # status_exiting STATUS ARGUMENT...: its output, if that is how it exits.
 status_exiting() {
   local status=0
-  timeout 20 rpcrdmactl status "${@:2}" || status=$?
+  ask_status "${@:2}" || status=$?
   expect_equal 'the exit status' "$status" "$1"
 }
 
@@ -46,6 +46,9 @@ test_status_answers_when_processes_are_frozen_or_dead() {
   mount_export proto=softrdma
   pid=$(mount_pid "$mount_dir")
   kill -STOP "$server_pid" "$pid"
+  wait_until 'the server to stop' is_stopped "$server_pid"
+  wait_until 'the mount to stop' is_stopped "$pid"
+  expect_match 'the text' "$(timeout 20 rpcrdmactl status || true)" 'rpcrdmad is unresponsive'
   expect_json "$(status_exiting 1 --json)" '[.daemon, .mounts[]] | all(.state == "unresponsive")'
   expect_match 'the text' "$(status_exiting 1 mnt/.)" 'is unresponsive'
   kill -CONT "$server_pid" "$pid"
@@ -113,7 +116,7 @@ test_status_misses_default_rdma_only_once_there_is_a_device() {
 test_only_the_owner_may_reconnect() {
   start_server
   mount_export proto=softrdma
-  as_user 1001 rpcrdmactl status >/dev/null
+  wait_until "another user's status" as_user 1001 rpcrdmactl status >/dev/null
   expect_error 'only root' as_user 1001 rpcrdmactl reconnect "$mount_dir"
   mount_is '.connections[0].reconnects == 0'
 
@@ -144,9 +147,6 @@ test_ping() {
 
 test_ping_tells_failures_apart() {
   start_server
-  expect_error 'softrdma://' rpcrdmactl ping 127.0.0.1
-  expect_error 'bad count' rpcrdmactl ping tcp://127.0.0.1 -c 0
-  expect_error 'bad interval' rpcrdmactl ping tcp://127.0.0.1 -i soon
   expect_error 'resolve.*no-such-host' rpcrdmactl ping tcp://no-such-host
   expect_error 'RDMA device' rpcrdmactl ping rdma://127.0.0.1
   expect_error 'refused|listen' rpcrdmactl ping softrdma://127.0.0.1:20050
@@ -155,6 +155,34 @@ test_ping_tells_failures_apart() {
   kill -STOP "$server_pid"
   expect_error frozen rpcrdmactl ping tcp://127.0.0.1 -c 1
   kill -CONT "$server_pid"
+}
+
+# Each row is what the one line of the error must match, and then the arguments.
+test_wrong_command_lines() {
+  local pattern line arguments
+  while IFS='|' read -r pattern line; do
+    read -ra arguments <<<"$line"
+    expect_error "$pattern" rpcrdmactl "${arguments[@]}" </dev/null
+  done <<'END'
+bad interval|status --interval 0
+bad time|logs --since yesterday
+bad time|logs --since 9999-01-01
+bad peer|logs --peer node7
+warn or error|logs --level loud
+not both|logs --outages --level warn
+softrdma://|ping 127.0.0.1
+bad count|ping tcp://127.0.0.1 -c 0
+bad interval|ping tcp://127.0.0.1 -i soon
+softrdma://|doctor server:/export
+bad timeout|doctor tcp://127.0.0.1 --timeout 0
+bad memreg|doctor tcp://127.0.0.1 --memreg fast
+bad size|bench tcp://127.0.0.1 -s 2M
+bad depth|bench tcp://127.0.0.1 -d 0
+bad duration|bench tcp://127.0.0.1 -t soon
+bad op|bench tcp://127.0.0.1 --op getattr
+no size|bench tcp://127.0.0.1 --op null -s 1
+bad metrics address|metrics --listen 9521
+END
 }
 
 run_tests "$@"

@@ -5,6 +5,7 @@
 #include <array>
 #include <csignal>
 #include <random>
+#include <regex>
 
 #include "client/fuse/kernel/process_state.hpp"
 #include "client/options/command_line.hpp"
@@ -122,6 +123,51 @@ TEST(MountOptions, LinesOfOtherClientsLoad) {
   EXPECT_EQ(parsed("remoteports=[::1]-[ffff::]").connect.rpc.hosts.size(), Client::kMaxConnections);
   EXPECT_TRUE(parsed("fatal_neterrors=none,max_connect=4,trunkdiscovery").notices.empty());
   EXPECT_EQ(parse_options("nas:srv/data", "", false)->connect.path, "/srv/data");
+}
+
+// tests/system/fstab_test.sh shows that mount(8) passes such a refusal on, with exit code 1.
+TEST(MountOptions, ARefusedFstabLineSaysWhy) {
+  struct Case {
+    const char* source;
+    const char* options;
+    const char* message;  // A regular expression.
+  };
+  const Case cases[] = {
+      {"nas:/data", "vers=4.0,rdma", "'vers=4.0': .*this client has no"},
+      {"nas:/data", "minorversion=0", "'minorversion=0': .*this client has no"},
+      {"nas:/data", "v4.0,sloppy", "'v4.0': .*this client has no"},
+      {"nas:/data", "remoteports=127.0.0.2-127.0.0.1,sloppy", "'remoteports=.*ranges such as"},
+      {"nas:/data", "udp", "UDP is not supported"},
+      {"nas:/data", "vers=3,lock", "'lock': .*no locks between nodes"},
+      {"nas:/data", "tcp,prot=20049", "'prot=20049': unknown.*did you mean 'proto'"},
+      {"nas:/data",
+       "rw,relatime,vers=3,rsize=65536,namlen=255,hard,proto=softrdma,port=20049,timeo=600,"
+       "retrans=2,sec=sys,mountaddr=127.0.0.1,mountvers=3,mountport=20048,mountproto=udp,"
+       "clientaddr=127.0.0.1,local_lock=none,addr=127.0.0.1,sec=krb5",
+       "'sec=krb5': use sys"},
+      {"[fe80::10]:/data", "proto=tcp6", "needs its interface"},
+      {"::1:/data", "proto=tcp6", "in brackets"},
+      {"127.0.0.1:/data", "proto=rdma6", "rdma6 means IPv6"},
+  };
+  for (const auto& [source, options, message] : cases) {
+    const Result<CommandLine> line = command({source, "/mnt", "-o", options});
+    ASSERT_FALSE(line) << options;
+    EXPECT_TRUE(std::regex_search(line.error().message, std::regex(message)))
+        << line.error().message;
+  }
+}
+
+TEST(MountOptions, AnFstabLineGivesItsSettings) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"rw,hard,intr,rsize=1048576,wsize=1048576,timeo=600,retrans=2",
+       "rsize=1048576,wsize=1048576,hard,timeo=600"},
+      {"rsize=100000,wsize=4194304", "rsize=99328,wsize=1048576"},
+      {"rsize=512,wsize=1M", "rsize=4096,wsize=1048576"},
+  };
+  for (const auto& [options, expected] : cases) {
+    const std::string settings = format_settings(parsed(options));
+    EXPECT_NE(settings.find(expected), std::string::npos) << settings;
+  }
 }
 
 TEST(MountOptions, DevicesNeedTheKernelsChecks) {
