@@ -7,7 +7,9 @@
 #include <sys/sysmacros.h>
 
 #include <array>
+#include <chrono>
 #include <cstring>
+#include <thread>
 
 #include "server/fh/resolver.hpp"
 
@@ -25,6 +27,24 @@ class KernelHandle {
   alignas(file_handle) std::array<char, sizeof(file_handle) + MAX_HANDLE_SZ> storage_{};
 };
 
+/// open_by_handle_at(2), which returns a descriptor, or -1 with errno set.
+///
+/// While another process is creating a file that reuses the handle's inode number, the kernel's
+/// iget_locked finds an inode that is marked I_CREATING, and the call fails with ENOMEM. Once that
+/// creation is over the call gives the true answer, ESTALE. So ENOMEM is retried, for 255 ms in
+/// all. Sleeping is safe because a resolver may block on the disk anyway: it runs only on workers
+/// and on the threads that open exports, never on the event loop.
+int open_by_handle(int mount, KernelHandle& handle) {
+  constexpr std::chrono::milliseconds kLongestPause{128};
+  for (std::chrono::milliseconds pause{1};; pause *= 2) {
+    const int opened = ::open_by_handle_at(mount, handle.get(), O_PATH | O_CLOEXEC);
+    if (opened >= 0 || errno != ENOMEM || pause > kLongestPause) {
+      return opened;
+    }
+    std::this_thread::sleep_for(pause);
+  }
+}
+
 class KernelLocator final : public Locator {
  public:
   KernelLocator(const Node& root, UniqueFd mount, std::size_t max_id_size)
@@ -41,7 +61,7 @@ class KernelLocator final : public Locator {
     handle.get()->handle_type = id.type;
     handle.get()->handle_bytes =
         static_cast<unsigned>(id.bytes.copy(handle.bytes(), MAX_HANDLE_SZ));
-    auto node = Node::adopt(::open_by_handle_at(mount_.get(), handle.get(), O_PATH | O_CLOEXEC));
+    auto node = Node::adopt(open_by_handle(mount_.get(), handle));
     if (!node) {
       const int number = node.error().number;
       return Errno{number == ENOENT || number == EINVAL ? ESTALE : number};

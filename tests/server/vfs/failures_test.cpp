@@ -6,6 +6,7 @@
 
 #include <map>
 
+#include "failing_calls.hpp"
 #include "fixture.hpp"
 #include "server/exports/pseudo_fs.hpp"
 #include "testing/failing_call.hpp"
@@ -104,6 +105,22 @@ TEST_P(EachOperation, FindsARemovedFileStale) {
   for (const auto& [name, operation] : operations()) {
     EXPECT_EQ(operation(), ESTALE) << name;
   }
+}
+
+// The kernel says ENOMEM while another process is creating a file with the same inode number.
+TEST_P(EachOperation, RetriesEnomemFromOpenByHandleABoundedNumberOfTimes) {
+  furnish();
+  ASSERT_TRUE(store_->remove_file(me_, place_, "file"));
+  int& failures_left = test::open_by_handle_enomem_count;
+  failures_left = 3;
+  EXPECT_EQ(errno_of(store_->attributes(me_, file_)), ESTALE);
+  if (std::exchange(failures_left, 0) == 3) {
+    return;  // Indexed handles do not use that system call.
+  }
+  failures_left = 100;
+  EXPECT_EQ(errno_of(store_->attributes(me_, other_)), ENOMEM);
+  EXPECT_EQ(100 - std::exchange(failures_left, 0), 9);
+  EXPECT_EQ(errno_of(store_->attributes(me_, other_)), 0);
 }
 
 // A client forgets a file that is called stale or missing, so a shortage must never pass for that.
