@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "../server/vfs/fake_names.hpp"
+#include "../server/exports/fake_name_service.hpp"
 #include "fuzz/fuzz.hpp"
 #include "server/exports/table/exports_syntax.hpp"
 
@@ -18,7 +18,7 @@ using namespace storage;
 constexpr std::size_t kMaxWords = 24;
 
 std::shared_ptr<NameService> make_names() {
-  auto names = std::make_shared<FakeNames>();
+  auto names = std::make_shared<FakeNameService>();
   names->add_host("a", "192.0.2.1");
   names->add_host("node1", "192.0.2.11");
   names->add_host("node1", "2001:db8::11");
@@ -39,7 +39,7 @@ bool stays_in_scratch(std::string_view text) {
 }
 
 /// On a busy machine the parser may give up on a directory, and then leaves its links unresolved.
-bool ran_out_of_patience(const ParsedExports& parsed) {
+bool timed_out(const ParsedExports& parsed) {
   return std::ranges::any_of(parsed.warnings, [](const std::string& warning) {
     return warning.ends_with("does not answer; check it");
   });
@@ -53,7 +53,7 @@ void check_messages(const std::vector<std::string>& messages) {
 }
 
 void check_table(const ExportTable& table) {
-  for (const Export& entry : table) {
+  for (const ExportEntry& entry : table) {
     require(normal_path(entry.path) == entry.path, "an export's path is normal");
     require(!entry.rules.empty() && std::ranges::is_sorted(entry.rules, {}, &ClientRule::kind),
             "an export has rules, in order of precedence");
@@ -107,14 +107,14 @@ void run(Input input) {
   }
   check_table(parsed.table);
   // Only a dash can give such a mountpoint: the syntax has no way to put it in parentheses.
-  if (std::ranges::any_of(parsed.table, [](const Export& entry) {
+  if (std::ranges::any_of(parsed.table, [](const ExportEntry& entry) {
         return entry.mountpoint.value_or("").find(')') != kNowhere;
       })) {
     return;
   }
   const std::string spelled = to_string(parsed.table);
   const ParsedExports again = parse_exports(spelled, "exports", names);
-  require(ran_out_of_patience(parsed) || ran_out_of_patience(again) ||
+  require(timed_out(parsed) || timed_out(again) ||
               (again.errors.empty() && to_string(again.table) == spelled),
           "the table reads back as it is printed: " + spelled);
 }

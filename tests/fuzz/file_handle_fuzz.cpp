@@ -15,15 +15,15 @@ HandleContents take_contents(Input& input) {
       .export_id = input.u64(),
       .file = {.kind = static_cast<HandleKind>(input.u8()), .type = input.u8()}};
   if (input.flag()) {
-    contents.branch = input.u64();
+    contents.submount = input.u64();
   }
   contents.file.bytes =
-      input.text().substr(0, contents.branch ? FileId::kMaxSizeInBranch : FileId::kMaxSize);
+      input.text().substr(0, contents.submount ? FileId::kMaxSizeInSubmount : FileId::kMaxSize);
   return contents;
 }
 
 void require_refusal(const HandleCodec& codec, const Handle& handle) {
-  const Outcome<HandleContents> decoded = codec.decode(handle);
+  const ErrnoOr<HandleContents> decoded = codec.decode(handle);
   require(!decoded, "a handle that this key did not sign is refused");
   require(decoded.error() == (could_be_handle(handle) ? Errno{ESTALE} : kMalformedHandle),
           "its size alone decides between stale and malformed");
@@ -42,19 +42,19 @@ std::vector<Seed> make_seeds() {
 
 void run(Input input) {
   static const HandleCodec codec(SecretKey{1});
-  static const HandleCodec stranger(SecretKey{2});
+  static const HandleCodec other_key(SecretKey{2});
 
   const HandleContents contents = take_contents(input);
   if (contents.file.bytes.empty()) {
     return;  // Every file has an id.
   }
-  const Handle handle = codec.encode(contents.export_id, contents.file, contents.branch);
-  const Outcome<HandleContents> decoded = codec.decode(handle);
+  const Handle handle = codec.encode(contents.export_id, contents.file, contents.submount);
+  const ErrnoOr<HandleContents> decoded = codec.decode(handle);
   require(decoded && decoded->export_id == contents.export_id && decoded->file == contents.file &&
-              decoded->branch == contents.branch,
+              decoded->submount == contents.submount,
           "a handle survives a round trip");
   require(is_pseudo(handle) == (contents.file.kind == HandleKind::pseudo), "its kind shows");
-  require_refusal(stranger, handle);
+  require_refusal(other_key, handle);
 
   Handle forged(input.u8());
   std::copy_n(handle.begin(), std::min(handle.size(), forged.size()), forged.begin());

@@ -99,7 +99,7 @@ void ServedTree::reset() {
 
 storage::ExportTable ServedTree::exports(bool narrow, bool crossmnt) const {
   storage::ExportTable table = table_;
-  for (storage::Export& entry : table) {
+  for (storage::ExportEntry& entry : table) {
     if (narrow && entry.path.ends_with("/rw")) {
       entry.rules.pop_back();
     }

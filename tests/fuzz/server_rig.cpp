@@ -107,7 +107,7 @@ ServerRig::~ServerRig() {
   tree_.require_guarded_files_unchanged();
 }
 
-void ServerRig::start(server::Legacy legacy) {
+void ServerRig::start(server::HandoverState saved_state) {
   const auto logger = std::make_shared<SilentLogger>();
   auto store = storage::FileStore::open(tree_.exports(is_narrow_, crosses_),
                                         {ServedTree::kStateDirectory, logger, indexes_});
@@ -115,21 +115,22 @@ void ServerRig::start(server::Legacy legacy) {
   await_exports(**store);
   service_.emplace(std::move(*store),
                    server::ServiceOptions{.logger = logger, .lease_time = std::chrono::hours(1)});
-  require(legacy.state.empty() || service_->inherit(legacy), "a server takes the last one's state");
+  require(saved_state.state.empty() || service_->restore_state(saved_state),
+          "a server takes the last one's state");
   server_.emplace(loop_);
   permit_ = service_->serve_on(*server_);
   port_ = server_->listen({Transport::tcp, "127.0.0.1", 0})->url.port;
 }
 
-server::Legacy ServerRig::stop(bool hands_over) {
+server::HandoverState ServerRig::stop(bool hands_over) {
   lines_ = {};
   permit_.reset();
   server_.reset();
   require(service_->drain(std::chrono::minutes(1)), "no worker is stuck");
   (void)service_->report();
-  server::Legacy legacy = hands_over ? service_->bequeath() : server::Legacy();
+  server::HandoverState saved_state = hands_over ? service_->save_state() : server::HandoverState();
   service_.reset();
-  return legacy;
+  return saved_state;
 }
 
 void ServerRig::restart(bool hands_over) { start(stop(hands_over)); }
@@ -146,7 +147,7 @@ std::vector<storage::Handle> ServerRig::known_handles() {
   storage::FileStore& store = service_->store();
   std::vector<storage::Handle> handles;
   const auto add = [&](const char* host, const char* top, std::vector<const char*> names) {
-    const storage::Caller caller{*Address::parse(host, 700), Credentials{}};
+    const storage::NfsCaller caller{*Address::parse(host, 700), Credentials{}};
     const storage::Handle root = *store.mount(caller, fmt::format("{}/{}", ServedTree::kTop, top));
     for (const char* name : names) {
       handles.push_back(store.lookup(caller, root, name)->file.value().handle);

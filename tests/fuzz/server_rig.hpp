@@ -38,7 +38,7 @@ class ServerRig {
  public:
   /// Each has a connection. Two share 127.0.0.1, one is at 127.0.0.2, and the last is in no export.
   static constexpr std::size_t kPeers = 4;
-  static constexpr std::size_t kStranger = 3;
+  static constexpr std::size_t kOtherId = 3;
 
   struct Sent {
     std::size_t peer = 0;
@@ -76,8 +76,8 @@ class ServerRig {
     std::string outgoing;
   };
 
-  void start(server::Legacy legacy);
-  server::Legacy stop(bool hands_over);
+  void start(server::HandoverState saved_state);
+  server::HandoverState stop(bool hands_over);
   Line& line_of(std::size_t peer);
   std::string await_record(Line& line);
 

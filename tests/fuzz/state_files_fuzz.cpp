@@ -21,7 +21,7 @@
 #include "server/v4/recovery/client_records.hpp"
 #include "server/v4/recovery/slot_journal.hpp"
 #include "server/v4/recovery/snapshot.hpp"
-#include "server/v4/state/rules.hpp"
+#include "server/v4/state/transitions.hpp"
 #include "server/vfs/bytes.hpp"
 
 namespace rpcrdma::fuzz {
@@ -83,8 +83,7 @@ void try_replies(Input input, bool seals) {
   const fs::path directory = empty_directory();
   std::string bytes(input.text());
   while (!input.empty()) {
-    bytes.resize((bytes.size() / storage::ReplyFile::kBlockSize + 1) *
-                 storage::ReplyFile::kBlockSize);
+    bytes.resize((bytes.size() / storage::DrcFile::kBlockSize + 1) * storage::DrcFile::kBlockSize);
     const Bytes record = input.piece();
     bytes += text_of(record);
     if (seals) {
@@ -92,7 +91,7 @@ void try_replies(Input input, bool seals) {
     }
   }
   put(directory / "replies", bytes);
-  const auto earlier = storage::ReplyFile(directory, std::make_shared<NoLog>(), "boot").open();
+  const auto earlier = storage::DrcFile(directory, std::make_shared<NoLog>(), "boot").open();
   require(earlier.blocks.empty() || bytes.starts_with("rpcrdma-replies 1 boot\n"),
           "only this boot's replies are used");
 
@@ -142,7 +141,7 @@ void try_client_record(Input input, bool seals) {
           "a record stands for one client, even if it is damaged");
   state::Tables tables;
   state::begin_grace(tables, found, kNow);
-  state::pass_time(tables, kNow + 1h);
+  state::expire_state(tables, kNow + 1h);
 }
 
 void try_history(Input input, bool seals) {
@@ -159,7 +158,7 @@ void try_history(Input input, bool seals) {
 }
 
 void try_slots(Input input, bool seals) {
-  constexpr std::size_t kBlockSize = storage::ReplyFile::kSessionSlots.block_size;
+  constexpr std::size_t kBlockSize = storage::DrcFile::kSessionSlots.block_size;
   const fs::path directory = empty_directory();
   std::string bytes = fmt::format("rpcrdma-slots 1 {}\n", storage::this_boot());
   while (!input.empty()) {
@@ -170,7 +169,7 @@ void try_slots(Input input, bool seals) {
   const wire::SequenceSlot use{{1, 1}, 1};
   server::v4::SlotJournal(directory, nullptr).record(use, 7, nfs::encode(nfs::Status::ok));
   const server::v4::SlotJournal next(directory, nullptr);
-  require(next.recall(use, 7).has_value(), "a new reply is found, whatever was there");
+  require(next.lookup(use, 7).has_value(), "a new reply is found, whatever was there");
 }
 
 void try_index_value(Input input, bool /*seals*/) {
@@ -181,14 +180,15 @@ void try_index_value(Input input, bool /*seals*/) {
   };
   if (const auto record = storage::decode_index_record(bytes)) {
     require(encode(*record) == bytes, "a record survives a round trip");
-    for (const storage::Place& place : record->places) {
-      require_one_step(place.name);
+    for (const storage::Location& location : record->locations) {
+      require_one_step(location.name);
     }
   }
-  if (const auto junction = storage::decode_junction(bytes)) {
-    require(encode(*junction).substr(9) == bytes.substr(9), "a junction survives a round trip");
-    require_one_step(junction->name);
-    (void)storage::HandleCodec({}).encode(1, junction->directory, junction->above);
+  if (const auto submount_point = storage::decode_submount_point(bytes)) {
+    require(encode(*submount_point).substr(9) == bytes.substr(9),
+            "a junction survives a round trip");
+    require_one_step(submount_point->name);
+    (void)storage::HandleCodec({}).encode(1, submount_point->directory, submount_point->above);
   }
 }
 
@@ -218,9 +218,9 @@ wire::ClientId join(state::Tables& tables, const std::string& name, std::uint64_
 void use_restored(state::Tables& tables, const snapshot::Snapshot& stored) {
   for (const snapshot::Client& client : stored.clients) {
     for (const snapshot::Session& session : client.sessions) {
-      const auto taken = state::take_slot(tables, {.arguments = {{session.id, 1}}, .now = kNow});
-      if (taken.kind == state::SlotGrant::Kind::fresh) {
-        state::leave_slot(tables, {taken.client, session.id}, std::nullopt, kNow);
+      const auto taken = state::acquire_slot(tables, {.arguments = {{session.id, 1}}, .now = kNow});
+      if (taken.kind == state::SequenceOutcome::Kind::fresh) {
+        state::release_slot(tables, {taken.client, session.id}, std::nullopt, kNow);
       }
     }
     for (const snapshot::File& file : stored.files) {
@@ -242,27 +242,28 @@ void try_snapshot(Input input, bool /*seals*/) {
   if (stored && snapshot::restore(tables, *stored, kNow)) {
     state::Tables next;
     require(static_cast<bool>(snapshot::restore(next, snapshot::take(tables, kNow), kNow)),
-            "what was inherited can be handed on");
+            "what was restored can be saved again");
     use_restored(tables, *stored);
   }
-  state::pass_time(tables, kNow + 2h);
+  state::expire_state(tables, kNow + 2h);
   require(tables.clients.empty() && tables.hosts.empty() && tables.sessions.empty() &&
               tables.files.empty() && tables.bytes + tables.lock_owners + tables.slots == 0,
           "nothing is left once every lease has run out");
 }
 
 /// The same bytes, for a whole service. No handle in them is its own, so the locks are revoked.
-void try_inheritance(Input input, bool /*seals*/) {
+void try_restore_state(Input input, bool /*seals*/) {
   const Bytes bytes = input.rest();
   if (!snapshot::parse(bytes)) {
     return;
   }
   server::FileService service(*storage::FileStore::open({}, {empty_directory()}), {});
-  server::Legacy legacy{{bytes.begin(), bytes.end()}};
-  (void)service.inherit(legacy);
+  server::HandoverState saved_state{{bytes.begin(), bytes.end()}};
+  (void)service.restore_state(saved_state);
   require(service.drain(1min), "no worker is stuck");
-  const server::Legacy next = service.bequeath();
-  require(next.state.empty() || snapshot::parse(next.state), "what was inherited can be handed on");
+  const server::HandoverState next = service.save_state();
+  require(next.state.empty() || snapshot::parse(next.state),
+          "what was restored can be saved again");
 }
 
 Buffer sample_snapshot() {
@@ -271,8 +272,8 @@ Buffer sample_snapshot() {
   open_and_lock(tables, 1, "other", 0);
   open_and_lock(tables, join(tables, "two", 2), "file", 8);
   open_and_lock(tables, 2, "file", 0);
-  state::take_slot(tables, {.arguments = {{{1, 1}, 1}}, .now = kNow});
-  state::leave_slot(tables, {1, {1, 1}}, nfs::encode(wire::Read::Results{}), kNow);
+  state::acquire_slot(tables, {.arguments = {{{1, 1}, 1}}, .now = kNow});
+  state::release_slot(tables, {1, {1, 1}}, nfs::encode(wire::Read::Results{}), kNow);
   snapshot::Snapshot taken = snapshot::take(tables, kNow);
   taken.awaited = {{"late"}};
   return nfs::encode(taken).stream;
@@ -285,13 +286,13 @@ enum Format : std::uint8_t {
   kRecord,
   kIndex,
   kSnapshot,
-  kInheritance,
+  kRestoreState,
   kHistory,
   kSlots
 };
 constexpr std::array kTrials{try_key,           try_replies,     try_handover,
                              try_client_record, try_index_value, try_snapshot,
-                             try_inheritance,   try_history,     try_slots};
+                             try_restore_state, try_history,     try_slots};
 
 Seed start(Format format) { return Seed().u8(format).flag(true); }
 
@@ -323,7 +324,7 @@ std::vector<Seed> make_seeds() {
   require(static_cast<bool>(history.load(directory)), "no history is an empty one");
   history.remember({{"/a", {.fsid = "1", .placement = {1, 2, "/", "boot"}}}}, nullptr);
   server::v4::SlotJournal(directory, nullptr).record({{1, 1}, 1}, 7, nfs::encode(nfs::Status::ok));
-  std::string slot = get(directory / "slots").substr(storage::ReplyFile::kSessionSlots.block_size);
+  std::string slot = get(directory / "slots").substr(storage::DrcFile::kSessionSlots.block_size);
   slot.resize(slot.find_last_not_of('\0') + 1);
   const std::string key = get(directory / "key");
   const std::string record =
@@ -336,9 +337,10 @@ std::vector<Seed> make_seeds() {
           .text(get(directory / "clients/server"))
           .piece(without_checksum(bytes_of(record))),
       start(kIndex).bytes(bytes_of(encode(storage::IndexRecord{1, 2, {{3, "a"}, {4, "name"}}}))),
-      start(kIndex).bytes(bytes_of(encode(storage::Junction{1, {.bytes = "directory"}, "name"}))),
+      start(kIndex).bytes(
+          bytes_of(encode(storage::SubmountPoint{1, {.bytes = "directory"}, "name"}))),
       start(kSnapshot).bytes(sample_snapshot().bytes()),
-      start(kInheritance).bytes(sample_snapshot().bytes()),
+      start(kRestoreState).bytes(sample_snapshot().bytes()),
       start(kHistory).bytes(without_checksum(bytes_of(get(directory / "exports")))),
       start(kSlots).piece(without_checksum(bytes_of(slot)))};
 }

@@ -94,7 +94,7 @@ class V3Run {
 
   static const std::vector<Step>& steps() {
     static const std::vector<Step> kAll = [] {
-      std::vector<Step> all{&V3Run::upset};
+      std::vector<Step> all{&V3Run::inject_fault};
       add_steps(all, v3::Procedures());
       add_steps(all, nfs::mount3::Procedures());
       add_steps(all, std::tuple<nfs::acl3::Getacl, nfs::acl3::Setacl, nfs::acl_hints::FindPlain,
@@ -104,7 +104,7 @@ class V3Run {
     return kAll;
   }
 
-  void upset(Input& input) { input.flag() ? rig_.restart(false) : rig_.reload(); }
+  void inject_fault(Input& input) { input.flag() ? rig_.restart(false) : rig_.reload(); }
 
   template <typename Wire>
   void call(Input& input) {
@@ -124,13 +124,13 @@ class V3Run {
     const auto results = take_results<typename Wire::Results>(*reply, reader);
     require(reader.remaining() == 0, "a reply ends with its results");
     if constexpr (Wire::kProgram == v3::kProgram && requires { results.status; }) {
-      require(sent_.peer != ServerRig::kStranger || results.status != Status::ok,
+      require(sent_.peer != ServerRig::kOtherId || results.status != Status::ok,
               "a host that no export lists is refused");
     }
-    learn(results);
+    resolve_query(results);
   }
 
-  /// Gives nothing if there are no results of the procedure that was chosen.
+  /// Returns nothing if there are no results of the procedure that was chosen.
   std::optional<Message> exchange(Input& input) {
     if (manner_ == kOtherProcedure) {
       sent_.version ^= input.u8() % 8 == 7 ? 1U : 0U;
@@ -156,23 +156,23 @@ class V3Run {
     return reply;
   }
 
-  void learn(const auto& /*results*/) {}
-  void learn(const v3::LookupResults& found) { live_.add_handle(found.file.bytes()); }
-  void learn(const nfs::mount3::MountResults& mounted) {
+  void resolve_query(const auto& /*results*/) {}
+  void resolve_query(const v3::LookupResults& found) { live_.add_handle(found.file.bytes()); }
+  void resolve_query(const nfs::mount3::MountResults& mounted) {
     live_.add_handle(mounted.fhandle.bytes());
   }
 
-  void learn(const v3::CreateResults& made) {
+  void resolve_query(const v3::CreateResults& made) {
     live_.add_handle(made.file.value_or(v3::FileHandle()).bytes());
   }
 
-  void learn(const v3::ReaddirplusResults& listing) {
+  void resolve_query(const v3::ReaddirplusResults& listing) {
     for (const v3::EntryPlus& entry : listing.entries) {
       live_.add_handle(entry.file.value_or(v3::FileHandle()).bytes());
     }
   }
 
-  void learn(const v3::ReadResults& read) {
+  void resolve_query(const v3::ReadResults& read) {
     XdrReader reader(bytes_of(sent_.arguments));
     const v3::RangeArguments asked = nfs::decode<v3::RangeArguments>(reader).value();
     require(read.count == read.data.size() && read.count <= asked.count &&

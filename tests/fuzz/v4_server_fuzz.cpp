@@ -53,9 +53,9 @@ class V4Run {
     const std::size_t kind = input.u8() % kinds();
     const std::uint8_t who = input.u8();
     const std::uint8_t manner = input.u8() % 16;
-    const std::size_t peer = who % 16 == 15 ? ServerRig::kStranger : who % 16 % 3;
+    const std::size_t peer = who % 16 == 15 ? ServerRig::kOtherId : who % 16 % 3;
     if (kind == operations().size()) {
-      return upset(peer, input);
+      return inject_fault(peer, input);
     }
     const bool joins = count_ > 0 && manner >= kJoined && manner <= kJoinedElsewhere;
     if (!joins) {
@@ -133,7 +133,7 @@ class V4Run {
 
   Known& me() { return known_.at(sent_.peer); }
 
-  void upset(std::size_t peer, Input& input) {
+  void inject_fault(std::size_t peer, Input& input) {
     send();
     const std::uint8_t what = input.u8() % 5;
     if (what == 0) {
@@ -148,8 +148,8 @@ class V4Run {
     }
   }
 
-  /// Gets a session. A client that does not settle may still reclaim.
-  void join(std::size_t peer, bool settles) {
+  /// Gets a session. A client that sends no RECLAIM_COMPLETE may still reclaim.
+  void join(std::size_t peer, bool completes_reclaim) {
     constexpr std::array<const char*, ServerRig::kPeers> kNames{"file", "new", "directory", "link"};
     Input none({});
     begin(peer, 0, kNoSession, none);
@@ -158,7 +158,7 @@ class V4Run {
     begin(peer, 0, kNoSession, none);
     choose<wire::CreateSession>(none);
     send();
-    if (settles) {
+    if (completes_reclaim) {
       begin(peer, 0, 0, none);
       put<wire::ReclaimComplete>({});
       put_file(live_.handles.front());
@@ -300,25 +300,25 @@ class V4Run {
   Status take(const Message& reply, XdrReader& reader) {
     const auto results = take_results<Results>(reply, reader);
     if (results.status == Status::ok) {
-      learn(results);
+      resolve_query(results);
     }
     return results.status;
   }
 
-  static void learn(const auto& /*results*/) {}
+  static void resolve_query(const auto& /*results*/) {}
 
-  void learn(const wire::ExchangeId::Results& client) {
-    require(sent_.peer != ServerRig::kStranger, "a host that no export lists gets no client id");
+  void resolve_query(const wire::ExchangeId::Results& client) {
+    require(sent_.peer != ServerRig::kOtherId, "a host that no export lists gets no client id");
     me().id = client.clientid;
     me().creation = client.sequenceid;
   }
 
-  void learn(const wire::CreateSession::Results& made) {
+  void resolve_query(const wire::CreateSession::Results& made) {
     me().creation = made.sequenceid + 1;
     me().session = live_.sessions.emplace_back(made.sessionid);
   }
 
-  void learn(const wire::Sequence::Results& slot) {
+  void resolve_query(const wire::Sequence::Results& slot) {
     sequences_[{slot.slot.sessionid, slot.slot.slotid}] = slot.slot.sequenceid;
   }
 
@@ -327,12 +327,12 @@ class V4Run {
     return live_.states.emplace_back(state);
   }
 
-  void learn(const wire::Open::Results& opened) { just_opened_ = remember(opened.stateid); }
-  void learn(const wire::Lock::Results& lock) {
+  void resolve_query(const wire::Open::Results& opened) { just_opened_ = remember(opened.stateid); }
+  void resolve_query(const wire::Lock::Results& lock) {
     me().locks[live_.subject] = remember(lock.stateid);
   }
 
-  void learn(const wire::Getfh::Results& found) {
+  void resolve_query(const wire::Getfh::Results& found) {
     const Bytes handle = found.file.bytes();
     live_.add_handle(handle);
     if (just_opened_) {
@@ -341,13 +341,13 @@ class V4Run {
   }
 
   // After these an open file may have no name.
-  void learn(const wire::ChangeResults& /*of_remove_among_others*/) {
+  void resolve_query(const wire::ChangeResults& /*of_remove_among_others*/) {
     all_files_have_names_ = false;
   }
-  void learn(const wire::Rename::Results& /*renamed*/) { all_files_have_names_ = false; }
+  void resolve_query(const wire::Rename::Results& /*renamed*/) { all_files_have_names_ = false; }
 
-  void learn(const wire::Read::Results& read) const {
-    require(sent_.peer != ServerRig::kStranger || !is_plain_, "an unlisted host reads nothing");
+  void resolve_query(const wire::Read::Results& read) const {
+    require(sent_.peer != ServerRig::kOtherId || !is_plain_, "an unlisted host reads nothing");
     require(!is_plain_ || !is_last_result_ || !all_files_have_names_ ||
                 ServedTree::some_file_has(read_offset_, read.data.bytes()),
             "a READ gives a file's bytes");
@@ -372,7 +372,7 @@ class V4Run {
 };
 
 struct Move {
-  wire::Opcode opcode;  ///< One that is not served stands for an upset.
+  wire::Opcode opcode;  ///< One that is not served injects a fault.
   std::uint8_t who = 0;
   std::uint8_t manner = 0;
   std::vector<std::uint8_t> choices;  ///< The subject first.
@@ -391,14 +391,20 @@ Seed seed_of(std::initializer_list<Move> moves) {
 
 std::vector<Seed> make_seeds() {
   using enum wire::Opcode;
-  constexpr wire::Opcode kUpset = renew;
+  constexpr wire::Opcode kInjectFault = renew;
   const Move holds{lock, 0, 0, {0, 2, 0, 0, 0, 0}};
   const Move waits{lock, 2, 0, {0, 4, 0, 0, 0, 0}};
   std::vector<Seed> seeds{
       seed_of({holds, waits, {lockt, 1}, {locku}, waits, {free_stateid}, {close, 2}}),
-      seed_of({holds, waits, {kUpset, 0, 0, {2}}, {locku}, waits, {kUpset, 0, 0, {1}}, {read, 2}}),
       seed_of({holds,
-               {kUpset, 0, 0, {3}},
+               waits,
+               {kInjectFault, 0, 0, {2}},
+               {locku},
+               waits,
+               {kInjectFault, 0, 0, {1}},
+               {read, 2}}),
+      seed_of({holds,
+               {kInjectFault, 0, 0, {3}},
                {open, 0, 0, {0, 0, 0, 0, 0, 0, 0, 1}},
                {lock, 0, 0, {0, 2, 1}},
                {reclaim_complete}}),

@@ -10,12 +10,6 @@ settings_in() {
   rpcrdmad --check --config "$@" | sed -n 's/^# from the config file: //p'
 }
 
-# refused TEXT REGEX: a config file with that text as its second line.
-refused() {
-  printf '# A comment\n%b\n' "$1" >bad.conf
-  expect_error "^rpcrdmad: bad.conf:$2" rpcrdmad --config bad.conf --exports exports --check
-}
-
 listening_ports() {
   ss --no-header --listening --tcp --numeric | grep -oP ':\K\d+' | sort | xargs
 }
@@ -78,35 +72,12 @@ test_the_sample_has_every_flag_as_a_key() {
   expect_equal 'what the sample sets' "$(settings_in "$sample" --exports exports)" ''
 }
 
-test_it_reads_what_editors_write() {
-  printf '\xef\xbb\xbftos=106\r\n\r\n\tmanage-gids\t=\tYes  # why\r\nlog-file = "/run/a #b" # c\rcontrol = /run/d#e\nrdma-secure=n' >odd.conf
-  expect_equal 'the settings' "$(settings_in odd.conf --exports exports | paste -sd,)" \
-    'tos = 106,manage-gids = Yes,log-file = /run/a #b,control = /run/d#e,rdma-secure = n'
-}
-
-test_each_mistake_is_explained() {
+# tests/server/config has the wording of every mistake. This is how the program reports them.
+test_a_mistake_is_printed_safely_and_ends_the_start() {
   local status=0
-  refused 'log-levle = debug' "2: unknown key 'log-levle'; did you mean 'log-level'"
-  refused 'MEMORY_BUDGET = 1G' "2: .*did you mean 'memory-budget'"
-  refused '--listen=tcp://[::]' "2: .*did you mean 'listen'"
-  refused 'threads = 8' "2: unknown key 'threads'; the keys are exports, listen"
-  refused 'rdma-port=20049' "2: unknown key 'rdma-port'; .*'listen = rdma://"
-  refused 'state-dir = ~/state' '2: state-dir: ~ is not expanded'
-  refused 'tos = 256' "2: tos: '256' is not a number from 0 to 255"
-  refused 'tos = 1\ntos = 2' '3: tos is set on line 2 too'
-  refused 'lease-time = 0' "2: lease-time: '0' is not .* from 1 to 3600"
-  refused 'tos =' '2: tos has no value'
-  refused 'manage-gids' '2: write .* as KEY = VALUE'
-  refused 'manage-gids = maybe' '2: .*not yes or no'
-  refused 'listen = tcp://[::] rdma://[::]' "2: .*repeat 'listen'"
-  refused 'log-file = "/a' '2: the quote is never closed'
-  refused 'log-file =\xc2\xa0/a' '2: replace the no-break space'
-  refused '[nfsd]' '2: .*no sections'
-  refused '/srv 192.0.2.1(rw,fsid=1)' '2: .*move it to the exports file'
-  refused '\x1b[2J = 1' '2: unknown key ..x1b'
-  expect_error 'not plain text' rpcrdmad --config /dev/zero
+  printf '# A comment\n\x1b[2J = 1\n' >bad.conf
+  expect_error '^rpcrdmad: bad.conf:2: unknown key ..x1b' rpcrdmad --config bad.conf --exports exports --check
   expect_error 'cannot read the config file missing: No such file' rpcrdmad --config missing
-  expect_error 'cannot read the config file .*Is a directory' rpcrdmad --config "$work"
 
   printf 'tos = x\nbad = 1\n' >bad.conf
   rpcrdmad --config bad.conf 2>said || status=$?
@@ -137,10 +108,6 @@ test_check_finds_what_a_start_would() {
 
   expect_error 'log-file: cannot make /missing/log: No such' rpcrdmad --check --exports exports --log-file /missing/log
   expect_error 'control: /run is a directory' rpcrdmad --check --exports exports --control /run
-  expect_error 'listen softrdma://127.0.0.1:3001 needs the port of listen tcp://0.0.0.0:3001' \
-    rpcrdmad --check --exports exports --listen={tcp://0.0.0.0,softrdma://127.0.0.1}:3001
-  expect_error 'metrics .* needs the port' rpcrdmad --check --exports exports --listen tcp://127.0.0.1 --metrics 127.0.0.1:2049
-  rpcrdmad --check --exports exports --listen={rdma,softrdma}://{0.0.0.0,'[::]'} >/dev/null
 
   start_server
   export_with rw,mountpoint

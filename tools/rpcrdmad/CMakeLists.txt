@@ -1,4 +1,4 @@
 rpcrdma_add_program(rpcrdmad
   SOURCES main.cpp
-  USES rpcrdma_daemon PkgConfig::SYSTEMD
+  USES rpcrdma_daemon
   DESTINATION ${CMAKE_INSTALL_SBINDIR})

@@ -7,11 +7,13 @@
 
 namespace rpcrdma::rpcrdmad {
 
-/// What the settings give away that the exports do not show. An admin should hear it at each start.
-std::vector<LogRecord> access_notices(const Settings& settings,
-                                      const storage::ExportTable& exports);
+/// Log records about access that the settings grant or deny and the exports file does not show.
+/// They are logged at each start and reload.
+std::vector<LogRecord> access_messages(const Settings& settings,
+                                       const storage::ExportTable& exports);
 
-/// Logs those, and the warnings.
-void log_notices(const Settings& settings, const storage::ParsedExports& exports, Logger& log);
+/// Logs the warnings from parsing the exports, and then access_messages().
+void log_access_messages(const Settings& settings, const storage::ParsedExports& exports,
+                         Logger& log);
 
 }  // namespace rpcrdma::rpcrdmad

@@ -7,8 +7,8 @@
 #include <filesystem>
 #include <vector>
 
+#include "server/config/access_messages.hpp"
 #include "server/config/keys.hpp"
-#include "server/config/notices.hpp"
 #include "server/vfs/file_store.hpp"
 #include "support/errors.hpp"
 #include "support/printable.hpp"
@@ -25,7 +25,7 @@ Result<std::vector<storage::ExportStatus>> open_exports(const storage::ExportTab
   return (*store)->exports();
 }
 
-Result<std::vector<storage::ExportStatus>> rehearse(const storage::ExportTable& exports) {
+Result<std::vector<storage::ExportStatus>> dry_run(const storage::ExportTable& exports) {
   std::error_code ignored;
   std::string scratch = std::filesystem::temp_directory_path(ignored) / "rpcrdmad-check.XXXXXX";
   if (!scratch.starts_with('/') || ::mkdtemp(scratch.data()) == nullptr) {
@@ -36,11 +36,11 @@ Result<std::vector<storage::ExportStatus>> rehearse(const storage::ExportTable& 
   return statuses;
 }
 
-/// Whether the server could make or open that file. An empty path is a default, which needs no
-/// check.
+/// Checks that the server could create or open `file`. An empty path means the default, which needs
+/// no check.
 Result<void> check_place(std::string_view key, const std::filesystem::path& file) {
   const std::filesystem::path directory = file.parent_path() / ".";
-  // The unit makes these two when it starts.
+  // The systemd unit creates these two directories when it starts.
   if (file.empty() || file.parent_path() == "/var/log/rpcrdma" ||
       file.parent_path() == "/run/rpcrdma") {
     return {};
@@ -66,7 +66,7 @@ Result<std::string> check(const Settings& settings, const storage::ExportTable& 
       return place.error();
     }
   }
-  const auto statuses = rehearse(exports);
+  const auto statuses = dry_run(exports);
   if (!statuses) {
     return statuses.error();
   }
@@ -77,8 +77,8 @@ Result<std::string> check(const Settings& settings, const storage::ExportTable& 
       comment(status.problem);
     }
   }
-  for (const LogRecord& notice : access_notices(settings, exports)) {
-    comment(notice.message);
+  for (const LogRecord& record : access_messages(settings, exports)) {
+    comment(record.message);
   }
   for (const std::string& risk : storage::risks_of(exports)) {
     comment(risk);

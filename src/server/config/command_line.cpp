@@ -37,12 +37,12 @@ CLI::Option* add_option(CLI::App& app, const std::string& flag, std::string_view
       ->type_name(std::string(value_name));
 }
 
-void add_key(CLI::App& app, const Key& key, std::vector<Choice>& choices) {
+void add_key(CLI::App& app, const Key& key, std::vector<Assignment>& assignments) {
   const std::string flag = fmt::format("--{}", key.name);
-  const auto choose = [&](const std::string& value) { choices.push_back({&key, value}); };
+  const auto assign = [&](const std::string& value) { assignments.push_back({&key, value}); };
   if (key.kind == Key::Kind::toggle) {
-    app.add_flag(flag)->description(std::string(key.help))->each(choose);
-  } else if (auto* option = add_option(app, flag, key.value_name, key.help, choose);
+    app.add_flag(flag)->description(std::string(key.help))->each(assign);
+  } else if (auto* option = add_option(app, flag, key.value_name, key.help, assign);
              key.kind == Key::Kind::repeated) {
     option->take_all();
   }
@@ -66,7 +66,7 @@ Result<CommandLine> parse_command_line(int argc, const char* const* argv) {
              [&](const std::string& value) { line.config_file = value; });
   app.add_flag("--check", line.check_only, "Check the settings and exports, print them, and exit");
   for (const Key& key : all_keys()) {
-    add_key(app, key, line.choices);
+    add_key(app, key, line.assignments);
   }
   app.get_option("--exports")->excludes(directory);
   try {

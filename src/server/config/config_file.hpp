@@ -8,12 +8,12 @@
 
 namespace rpcrdma::rpcrdmad {
 
-/// One `key = value`. What the keys mean is no concern of this file.
+/// One `key = value` line. keys.hpp gives the keys their meaning.
 struct ConfigLine {
   std::size_t number = 0;
   std::string key;
   std::string value;
-  std::string mistake;  ///< If set, the line could not be read, and this says how to mend it.
+  std::string mistake;  ///< If set, the line is invalid, and this says how to fix it.
 };
 
 /// The lines that are neither blank nor comments. It blocks.

@@ -23,7 +23,8 @@ struct Key {
   Kind kind;
   std::string_view value_name;
   std::string_view help;
-  /// The value is never empty. An error names neither the key nor where it stood.
+  /// Parses `value`, which is never empty, into `settings`. The caller adds the key and its
+  /// location to any error.
   Result<void> (*set)(Settings& settings, const std::string& value);
 };
 

@@ -11,7 +11,7 @@
 
 #include "server/config/config_file.hpp"
 #include "server/config/keys.hpp"
-#include "server/daemon/supervisor.hpp"
+#include "server/daemon/systemd_notifier.hpp"
 #include "support/errors.hpp"
 #include "support/printable.hpp"
 #include "support/spelling.hpp"
@@ -34,14 +34,15 @@ std::filesystem::path default_state_directory() {
   return {};
 }
 
-bool chooses(const std::vector<Choice>& choices, std::string_view name) {
-  return std::ranges::any_of(choices,
-                             [&](const Choice& choice) { return choice.key->name == name; });
+bool assigns(const std::vector<Assignment>& assignments, std::string_view name) {
+  return std::ranges::any_of(
+      assignments, [&](const Assignment& assignment) { return assignment.key->name == name; });
 }
 
-/// A server with exports of its own is not the system's, and must not take that one's listeners.
+/// A server that is given its own exports is not the system's server. It skips the system's config
+/// file, so that it does not take that server's listeners.
 std::optional<std::filesystem::path> config_to_read(const CommandLine& line) {
-  if (line.config_file || line.shared_directory || chooses(line.choices, "exports")) {
+  if (line.config_file || line.shared_directory || assigns(line.assignments, "exports")) {
     return line.config_file;
   }
   const bool missing = ::access(kSystemConfig, F_OK) != 0 && errno == ENOENT;
@@ -69,7 +70,7 @@ std::string unknown_key(const std::string& word) {
   return fmt::format("unknown key '{}'; the keys are {}", word, fmt::join(names, ", "));
 }
 
-Result<Choice> to_choice(const ConfigLine& line, const std::filesystem::path& file) {
+Result<Assignment> to_assignment(const ConfigLine& line, const std::filesystem::path& file) {
   if (!line.mistake.empty()) {
     return invalid_argument(line.mistake);
   }
@@ -84,44 +85,44 @@ Result<Choice> to_choice(const ConfigLine& line, const std::filesystem::path& fi
   if (is_path && line.value.starts_with('~')) {
     return invalid_argument(line.key + ": ~ is not expanded here; write the whole path");
   }
-  Choice choice{&*key, is_path ? (file.parent_path() / line.value).string() : line.value};
-  // A line that a flag overrides today is checked too.
+  Assignment assignment{&*key, is_path ? (file.parent_path() / line.value).string() : line.value};
+  // Check the value now, even if a flag overrides this line.
   Settings scratch;
-  if (const auto set = key->set(scratch, choice.value); !set) {
+  if (const auto set = key->set(scratch, assignment.value); !set) {
     return invalid_argument(line.key + ": " + set.error().message);
   }
-  return choice;
+  return assignment;
 }
 
-std::vector<Choice> read_choices(const std::filesystem::path& file,
-                                 std::vector<std::string>& errors) {
+std::vector<Assignment> read_assignments(const std::filesystem::path& file,
+                                         std::vector<std::string>& errors) {
   const auto lines = read_config(file);
   if (!lines) {
     errors.push_back(lines.error().message);
     return {};
   }
-  std::vector<Choice> choices;
+  std::vector<Assignment> assignments;
   std::map<const Key*, std::size_t> first_lines;
   for (const ConfigLine& line : *lines) {
     const std::string origin = fmt::format("{}:{}", file.string(), line.number);
-    auto choice = to_choice(line, file);
-    if (!choice) {
-      errors.push_back(fmt::format("{}: {}", origin, choice.error().message));
-    } else if (const auto [first, is_new] = first_lines.emplace(choice->key, line.number);
-               !is_new && choice->key->kind != Key::Kind::repeated) {
+    auto assignment = to_assignment(line, file);
+    if (!assignment) {
+      errors.push_back(fmt::format("{}: {}", origin, assignment.error().message));
+    } else if (const auto [first, is_new] = first_lines.emplace(assignment->key, line.number);
+               !is_new && assignment->key->kind != Key::Kind::repeated) {
       errors.push_back(
           fmt::format("{}: {} is set on line {} too; keep one", origin, line.key, first->second));
     } else {
-      choices.push_back(std::move(*choice));
+      assignments.push_back(std::move(*assignment));
     }
   }
-  return choices;
+  return assignments;
 }
 
-std::vector<Choice> in_force(const Settings& settings) {
-  std::vector<Choice> choices = settings.from_config;
-  std::ranges::copy(settings.command_line.choices, std::back_inserter(choices));
-  return choices;
+std::vector<Assignment> in_force(const Settings& settings) {
+  std::vector<Assignment> assignments = settings.from_config;
+  std::ranges::copy(settings.command_line.assignments, std::back_inserter(assignments));
+  return assignments;
 }
 
 struct PortClaim {
@@ -170,20 +171,20 @@ LoadedSettings load_settings(const CommandLine& line) {
                          .state_directory = default_state_directory()}};
   Settings& settings = loaded.settings;
   if (settings.config_file) {
-    settings.from_config = read_choices(*settings.config_file, loaded.errors);
-    std::erase_if(settings.from_config, [&](const Choice& choice) {
-      return chooses(line.choices, choice.key->name) ||
-             (line.shared_directory && choice.key->name == "exports");
+    settings.from_config = read_assignments(*settings.config_file, loaded.errors);
+    std::erase_if(settings.from_config, [&](const Assignment& assignment) {
+      return assigns(line.assignments, assignment.key->name) ||
+             (line.shared_directory && assignment.key->name == "exports");
     });
   }
-  const std::vector<Choice> choices = in_force(settings);
-  for (const auto& [key, value] : choices) {
+  const std::vector<Assignment> assignments = in_force(settings);
+  for (const auto& [key, value] : assignments) {
     if (const auto set = key->set(settings, value); !set) {
       loaded.errors.push_back(
           fmt::format("--{}: {} (see rpcrdmad --help)", key->name, set.error().message));
     }
   }
-  if (!chooses(choices, "log-format") && settings.log.file.empty() && errors_go_to_journal()) {
+  if (!assigns(assignments, "log-format") && settings.log.file.empty() && errors_go_to_journal()) {
     settings.log.format = control::LogFormat::journal;
   }
   if (settings.log.format == control::LogFormat::journal && !settings.log.file.empty()) {

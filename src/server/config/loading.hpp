@@ -12,10 +12,10 @@ struct LoadedSettings {
   std::vector<std::string> errors;  ///< Every mistake, each with its flag, or its file and line.
 };
 
-/// The defaults, then the config file, then the flags. It blocks.
+/// Applies the defaults, then the config file, then the flags. It blocks.
 LoadedSettings load_settings(const CommandLine& line);
 
-/// Those that are not at their defaults, as a config file.
+/// The settings that differ from their defaults, in the syntax of the config file.
 std::string to_config_text(const Settings& settings);
 
 }  // namespace rpcrdma::rpcrdmad

@@ -1,5 +1,9 @@
 #pragma once
 
+// This directory owns rpcrdmad's settings: the flags, the config file, and `--check`. It runs on
+// the main thread at a start, and on a worker at a reload, and may block. It may call the file
+// layer, and the log and metrics parsers of src/admin.
+
 #include <chrono>
 #include <filesystem>
 #include <optional>
@@ -15,11 +19,11 @@ namespace rpcrdma::rpcrdmad {
 struct Key;
 
 /// A value for a key, not yet checked.
-struct Choice {
+struct Assignment {
   const Key* key = nullptr;
   std::string value;
 
-  bool operator==(const Choice&) const = default;
+  bool operator==(const Assignment&) const = default;
 };
 
 struct CommandLine {
@@ -27,13 +31,13 @@ struct CommandLine {
   bool check_only = false;
   std::optional<std::filesystem::path> shared_directory;
   std::optional<std::filesystem::path> config_file;
-  std::vector<Choice> choices;
+  std::vector<Assignment> assignments;
 };
 
 struct Settings {
   CommandLine command_line;
   std::optional<std::filesystem::path> config_file;  ///< If one was read.
-  std::vector<Choice> from_config;                   ///< Those that no flag overrides.
+  std::vector<Assignment> from_config;               ///< The file's lines that no flag overrides.
 
   std::optional<std::filesystem::path> shared_directory;  ///< In place of the exports file.
   std::filesystem::path exports_file = "/etc/rpcrdma/exports";

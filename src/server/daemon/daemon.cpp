@@ -15,13 +15,13 @@
 #include "admin/probe/program.hpp"
 #include "admin/process/heap_sweeper.hpp"
 #include "admin/process/signals.hpp"
+#include "server/config/access_messages.hpp"
 #include "server/config/loading.hpp"
-#include "server/config/notices.hpp"
 #include "server/daemon/descriptor_store.hpp"
-#include "server/daemon/exports_keeper.hpp"
+#include "server/daemon/exports_manager.hpp"
 #include "server/daemon/handover.hpp"
 #include "server/daemon/status_line.hpp"
-#include "server/daemon/supervisor.hpp"
+#include "server/daemon/systemd_notifier.hpp"
 #include "server/service/file_service.hpp"
 #include "server/service/rpcbind.hpp"
 #include "support/descriptor_shares.hpp"
@@ -32,8 +32,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kPatienceForCalls = 5s;
-constexpr Duration kPatienceForWorkers = 2s;
+constexpr Duration kCallsStopTimeout = 5s;
+constexpr Duration kWorkersStopTimeout = 2s;
 
 /// `rdma` comes first: on siw it needs the TCP port that `softrdma` would take.
 std::vector<Url> default_listeners(bool loopback_only) {
@@ -52,16 +52,18 @@ bool machine_has_device() {
   return !std::filesystem::is_empty("/sys/class/infiniband", error) && !error;
 }
 
-/// A taken port most likely means another NFS server, and to serve on the rest would split the
-/// clients between the two. But on siw, our own `rdma` listener has the port of `softrdma`.
+/// Whether the server may start without this default listener. A port that is in use most likely
+/// means another NFS server, and serving on the remaining ports would split the clients between the
+/// two. The exception is siw, where our own `rdma` listener holds the port of `softrdma`.
 bool can_do_without(const Url& url, const Error& error, const Settings& settings) {
   return settings.listeners.empty() &&
          (error.number != EADDRINUSE || settings.shared_directory ||
           (url.transport == Transport::softrdma && machine_has_device()));
 }
 
-/// Nobody misses the default `rdma` listeners of a machine that has no RDMA device. They listen on
-/// every address, and such a listener outlives its devices, so one that waits was never lost.
+/// Tells status which waiting listeners are not a fault: the default `rdma` listeners of a machine
+/// that has had no RDMA device. They listen on every address, and such a listener survives the loss
+/// of its devices, so one that is still waiting has never worked.
 class OptionalListeners {
  public:
   explicit OptionalListeners(const Settings& settings)
@@ -117,25 +119,27 @@ LogRecord ready_record(const std::vector<ListenerStatus>& listeners) {
                        : fmt::format("ready on {}", fmt::join(urls, " "))};
 }
 
-/// The probe is for hosts that may mount something. They can draw as many bytes with READ.
+/// The diagnostic probe answers only hosts that may mount an export, since those could fetch as
+/// many bytes with READ.
 bool has_export_for(const storage::FileStore& store, const Address& peer) {
   return std::ranges::any_of(store.exports(), [&](const storage::ExportStatus& status) {
-    return store.route_mount({.peer = peer, .any_port = true}, status.entry.path).lane != 0;
+    return store.select_mount_queue({.peer = peer, .any_port = true}, status.entry.path).queue_id !=
+           0;
   });
 }
 
-/// As under nohup. A watched signal arrives even so.
+/// Whether SIGHUP is ignored, as under nohup. A watched signal is delivered even then.
 bool ignores_hang_ups() {
   struct sigaction action{};
   return ::sigaction(SIGHUP, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
 }
 
-/// What outlives the server.
-struct Surroundings {
+/// The objects that outlive the RPC server.
+struct DaemonContext {
   EventLoop& loop;
   const Settings& settings;
   server::FileService& service;
-  ExportsKeeper& keeper;
+  ExportsManager& exports_manager;
   server::DescriptorStore& descriptors;
   std::shared_ptr<Logger> log;
   std::shared_ptr<control::LogHistory> history;
@@ -152,37 +156,38 @@ std::vector<control::ExportTrouble> troubled_exports(const storage::FileStore& s
   return troubled;
 }
 
-control::DaemonControls controls_of(const Server& server, const Surroundings& around) {
-  return {.status = [&] { return around.service.amended(server.status()); },
-          .is_optional = OptionalListeners(around.settings),
-          .troubled_exports = [&] { return troubled_exports(around.service.store()); },
+control::DaemonControls controls_of(const Server& server, const DaemonContext& context) {
+  return {.status = [&] { return context.service.amended(server.status()); },
+          .is_optional = OptionalListeners(context.settings),
+          .troubled_exports = [&] { return troubled_exports(context.service.store()); },
           .exports =
               [&](const control::ExportsQuery& query, control::OnResult on_done) {
-                around.keeper.answer(query, std::move(on_done));
+                context.exports_manager.answer(query, std::move(on_done));
               },
-          .history = around.history,
-          .settings = to_config_text(around.settings),
-          .state_report = [&] { return around.service.report(); }};
+          .history = context.history,
+          .settings = to_config_text(context.settings),
+          .state_report = [&] { return context.service.report(); }};
 }
 
-/// Null if they are off.
+/// Returns null if metrics are off.
 Result<std::unique_ptr<control::MetricsEndpoint>> serve_metrics(const Server& server,
-                                                                const Surroundings& around) {
-  if (!around.settings.metrics) {
+                                                                const DaemonContext& context) {
+  if (!context.settings.metrics) {
     return std::unique_ptr<control::MetricsEndpoint>();
   }
-  return control::open_daemon_metrics(around.loop, *around.settings.metrics,
-                                      controls_of(server, around));
+  return control::open_daemon_metrics(context.loop, *context.settings.metrics,
+                                      controls_of(server, context));
 }
 
-/// Connections get a quarter of the descriptors at most, so that no crowd leaves none for files.
-ServerOptions options_of(const Surroundings& around) {
-  ServerOptions options = around.settings.server;
-  options.logger = around.log;
+/// Connections get a quarter of the descriptors at most, so that many clients cannot use up the
+/// descriptors that files need.
+ServerOptions options_of(const DaemonContext& context) {
+  ServerOptions options = context.settings.server;
+  options.logger = context.log;
   if (const DescriptorShares shares = descriptor_shares();
       shares.connections < options.max_connections) {
     const std::size_t wanted = std::exchange(options.max_connections, shares.connections);
-    around.log->write(
+    context.log->write(
         {LogLevel::info,
          "connections_limited",
          fmt::format("taking {} connections and not {}, since only {} files may be open; for more, "
@@ -193,40 +198,40 @@ ServerOptions options_of(const Surroundings& around) {
   return options;
 }
 
-Result<void> run_server(const Surroundings& around) {
-  const Settings& settings = around.settings;
-  server::FileService& service = around.service;
-  EventLoop& loop = around.loop;
-  Logger& log = *around.log;
-  Server server(loop, options_of(around));
+Result<void> run_server(const DaemonContext& context) {
+  const Settings& settings = context.settings;
+  server::FileService& service = context.service;
+  EventLoop& loop = context.loop;
+  Logger& log = *context.log;
+  Server server(loop, options_of(context));
   server.serve(probe::make_program(
       [&service](const Address& peer) { return has_export_for(service.store(), peer); }));
 
   std::optional<server::RpcbindRegistration> registration;
-  std::optional<Supervisor> supervisor;
+  std::optional<SystemdNotifier> notifier;
   bool stopping = false;
   const auto signals =
       control::SignalWatch::create(loop, {SIGTERM, SIGINT, SIGHUP}, [&](int signal) {
         // A shared directory has no file to read again, and must not outlive its terminal.
         if (signal == SIGHUP && !settings.shared_directory) {
-          around.keeper.reload();
+          context.exports_manager.reload();
         } else if (signal == SIGHUP && ignores_hang_ups()) {
           return;
         } else if (!std::exchange(stopping, true)) {
           log.write({LogLevel::info, "stopping", "stopping; running calls may finish"});
-          supervisor->stopping();
-          server.stop(kPatienceForCalls, [&] { loop.stop(); });
+          notifier->stopping();
+          server.stop(kCallsStopTimeout, [&] { loop.stop(); });
         }
       });
   if (!signals) {
     return signals.error();
   }
   const auto control_socket =
-      control::open_daemon_socket(loop, settings.control_socket, controls_of(server, around));
+      control::open_daemon_socket(loop, settings.control_socket, controls_of(server, context));
   if (!control_socket && !settings.control_socket.empty()) {
     return control_socket.error();
   }
-  const auto metrics = serve_metrics(server, around);
+  const auto metrics = serve_metrics(server, context);
   if (!metrics) {
     return metrics.error();
   }
@@ -239,8 +244,8 @@ Result<void> run_server(const Surroundings& around) {
                "rpcrdmactl cannot reach this server: " + control_socket.error().message});
   }
   // After the listeners, so that clients wait in their backlogs and do not back off.
-  inherit_clients(service, around.descriptors, settings.state_directory, log);
-  carry_replies(server, loop, settings.state_directory, around.log);
+  restore_clients(service, context.descriptors, settings.state_directory, log);
+  persist_drc(server, loop, settings.state_directory, context.log);
   server::CallbackPermit calling_back = service.serve_on(server);
   std::vector<Url> urls;
   for (const ListenerStatus& listener : *listeners) {
@@ -249,15 +254,16 @@ Result<void> run_server(const Surroundings& around) {
   }
   registration.emplace(urls, log);
   log.write(ready_record(*listeners));
-  supervisor.emplace(loop, [&] { return status_line(server.status(), service.store().exports()); });
+  notifier.emplace(loop, [&] { return status_line(server.status(), service.store().exports()); });
   const control::HeapSweeper sweeper(loop);
   loop.run();
-  calling_back.reset();  // Or a callback could take the idle loop while its timers are destroyed.
+  // Otherwise an NFSv4 callback could run the idle loop while its timers are being destroyed.
+  calling_back.reset();
   return {};
 }
 
 void prepare_process() {
-  // Both must come back as errors from a write, and not end the server.
+  // Both signals must become errors from write(2), and not end the server.
   (void)std::signal(SIGPIPE, SIG_IGN);
   (void)std::signal(SIGXFSZ, SIG_IGN);
   if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
@@ -268,11 +274,11 @@ void prepare_process() {
 
 /// A thread that is stuck in a file system cannot be joined, so then the process just ends. Nothing
 /// is lost: no client was told that its call had finished, and NFSv4 clients will reclaim.
-void drain_or_exit(server::FileService& service, ExportsKeeper& keeper, Logger& log) {
+void drain_or_exit(server::FileService& service, ExportsManager& exports_manager, Logger& log) {
   const auto drain = [&] {
-    const TimePoint deadline = std::chrono::steady_clock::now() + kPatienceForWorkers;
-    const bool calls_ended = service.drain(kPatienceForWorkers);
-    return keeper.drain(deadline - std::chrono::steady_clock::now()) && calls_ended;
+    const TimePoint deadline = std::chrono::steady_clock::now() + kWorkersStopTimeout;
+    const bool calls_ended = service.drain(kWorkersStopTimeout);
+    return exports_manager.drain(deadline - std::chrono::steady_clock::now()) && calls_ended;
   };
   if (drain()) {
     return;
@@ -286,6 +292,13 @@ void drain_or_exit(server::FileService& service, ExportsKeeper& keeper, Logger& 
 }
 
 }  // namespace
+
+void defer_reload_signal() {
+  sigset_t hang_up;
+  ::sigemptyset(&hang_up);
+  ::sigaddset(&hang_up, SIGHUP);
+  ::pthread_sigmask(SIG_BLOCK, &hang_up, nullptr);
+}
 
 Result<void> serve(const Settings& settings, const storage::ParsedExports& exports) {
   if (settings.state_directory.empty()) {
@@ -310,7 +323,7 @@ Result<void> serve(const Settings& settings, const storage::ParsedExports& expor
   if (!store) {
     return store.error();
   }
-  log_notices(settings, exports, *log);
+  log_access_messages(settings, exports, *log);
   const auto descriptors = std::make_shared<SystemdDescriptorStore>();
   server::FileService service(std::move(*store),
                               {.logger = log,
@@ -318,13 +331,14 @@ Result<void> serve(const Settings& settings, const storage::ParsedExports& expor
                                .own_user_only = settings.shared_directory.has_value(),
                                .lease_time = settings.lease_time,
                                .descriptor_store = is_supervised() ? descriptors : nullptr});
-  ExportsKeeper keeper(**loop, settings, service, *log);
-  if (auto ran = run_server({**loop, settings, service, keeper, *descriptors, log, history});
+  ExportsManager exports_manager(**loop, settings, service, *log);
+  if (auto ran =
+          run_server({**loop, settings, service, exports_manager, *descriptors, log, history});
       !ran) {
     return ran;
   }
-  drain_or_exit(service, keeper, *log);
-  bequeath_clients(service, settings.state_directory, *log);
+  drain_or_exit(service, exports_manager, *log);
+  save_clients(service, settings.state_directory, *log);
   log->write({LogLevel::info, "stopped", "stopped"});
   return {};
 }

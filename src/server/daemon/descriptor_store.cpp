@@ -17,11 +17,11 @@ SystemdDescriptorStore::SystemdDescriptorStore() {
   std::free(static_cast<void*>(names));
 }
 
-/// systemd cannot tell whose a message is once its sender has gone.
+/// Waits until systemd has read our messages: it cannot attribute one whose sender has exited.
 SystemdDescriptorStore::~SystemdDescriptorStore() {
-  constexpr std::uint64_t kPatienceUs = 5'000'000;
+  constexpr std::uint64_t kTimeoutUs = 5'000'000;
   if (has_stored_) {
-    ::sd_notify_barrier(0, kPatienceUs);
+    ::sd_notify_barrier(0, kTimeoutUs);
   }
 }
 

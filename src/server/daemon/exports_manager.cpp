@@ -1,11 +1,11 @@
-#include "server/daemon/exports_keeper.hpp"
+#include "server/daemon/exports_manager.hpp"
 
 #include <fmt/core.h>
 
 #include <nlohmann/json.hpp>
 
+#include "server/config/access_messages.hpp"
 #include "server/config/loading.hpp"
-#include "server/config/notices.hpp"
 #include "server/daemon/absent_mounts.hpp"
 #include "support/errors.hpp"
 #include "support/printable.hpp"
@@ -19,11 +19,11 @@ using server::WorkerPool;
 
 constexpr auto kRecheckPeriod = std::chrono::seconds(1);
 
-/// A lane for each kind of query, and one for rechecks. Reloads take turns, so the last one to be
-/// asked for reads the file last.
-constexpr WorkerPool::Limits kKeeperLimits{
-    .running_per_lane = 1, .running = 4, .threads = 4, .queued_per_lane = 16};
-constexpr std::uint64_t kRecheckLane = 3;
+/// One queue for each kind of query, and one for rechecks. Reloads run in order, so the last to be
+/// requested reads the file last.
+constexpr WorkerPool::Limits kExportsWorkers{
+    .running_per_queue = 1, .running = 4, .threads = 4, .waiting_per_queue = 16};
+constexpr std::uint64_t kRecheckQueue = 3;
 
 Json describe_rule(const storage::ClientRule& rule, const std::string& options) {
   return {{"client", printable(rule.client)},
@@ -61,7 +61,7 @@ Json describe_answer(const Address& client, const storage::Explanation& explanat
   return answer;
 }
 
-/// Whoever edits the config file and reloads must hear that this was not enough. It blocks.
+/// Warns that the config file has changed, since a reload rereads only the exports. It blocks.
 std::vector<std::string> config_warnings(const Settings& running) {
   const auto [settings, errors] = load_settings(running.command_line);
   std::vector<std::string> warnings;
@@ -77,10 +77,10 @@ std::vector<std::string> config_warnings(const Settings& running) {
 
 }  // namespace
 
-storage::ParsedExports read_exports(const Settings& settings, Attendance attendance) {
+storage::ParsedExports read_exports(const Settings& settings, Invocation invocation) {
   if (!settings.shared_directory) {
     return storage::load_exports(settings.exports_file, storage::system_name_service(),
-                                 {absent_mounts(), attendance == Attendance::unattended});
+                                 {absent_mounts(), invocation == Invocation::unattended});
   }
   auto shared = storage::export_to_loopback(*settings.shared_directory);
   if (!shared) {
@@ -89,24 +89,24 @@ storage::ParsedExports read_exports(const Settings& settings, Attendance attenda
   return {.table = {std::move(*shared)}};
 }
 
-ExportsKeeper::ExportsKeeper(EventLoop& loop, const Settings& settings,
-                             server::FileService& service, Logger& log)
+ExportsManager::ExportsManager(EventLoop& loop, const Settings& settings,
+                               server::FileService& service, Logger& log)
     : loop_(loop),
       settings_(settings),
       service_(service),
       store_(service.store()),
       log_(log),
       recheck_(loop),
-      workers_(kKeeperLimits) {
+      workers_(kExportsWorkers) {
   recheck_later();
 }
 
-void ExportsKeeper::recheck_later() {
+void ExportsManager::recheck_later() {
   recheck_.start(kRecheckPeriod, [this] {
     if (store_.needs_rechecks()) {
-      workers_.submit(kRecheckLane, WorkerPool::Patience::until_stalled,
-                      [this](WorkerPool::Turn turn) {
-                        if (turn == WorkerPool::Turn::run) {
+      workers_.submit(kRecheckQueue, WorkerPool::OnStall::cancel,
+                      [this](WorkerPool::Disposition disposition) {
+                        if (disposition == WorkerPool::Disposition::run) {
                           store_.recheck_exports();
                         }
                       });
@@ -115,26 +115,26 @@ void ExportsKeeper::recheck_later() {
   });
 }
 
-void ExportsKeeper::reload() {
+void ExportsManager::reload() {
   answer({.action = ExportsQuery::Action::reload}, [](const Result<Json>&) {});
 }
 
-void ExportsKeeper::answer(const ExportsQuery& query, control::OnResult on_done) {
-  auto job = [this, query, done = std::move(on_done)](WorkerPool::Turn turn) mutable {
+void ExportsManager::answer(const ExportsQuery& query, control::OnResult on_done) {
+  auto job = [this, query, done = std::move(on_done)](WorkerPool::Disposition disposition) mutable {
     Result<Json> result = Error{ErrorCode::overloaded, EAGAIN, "it is busy or stopping; try again"};
-    if (turn == WorkerPool::Turn::run) {
+    if (disposition == WorkerPool::Disposition::run) {
       result = query.action == ExportsQuery::Action::explain  ? explain(query)
                : query.action == ExportsQuery::Action::reload ? reload_now()
                                                               : describe_exports(store_.exports());
     }
     loop_.post([deliver = std::move(done), outcome = std::move(result)] { deliver(outcome); });
   };
-  workers_.submit(static_cast<std::uint64_t>(query.action), WorkerPool::Patience::endless,
+  workers_.submit(static_cast<std::uint64_t>(query.action), WorkerPool::OnStall::wait,
                   std::move(job));
 }
 
-Json ExportsKeeper::reload_now() {
-  storage::ParsedExports parsed = read_exports(settings_, Attendance::attended);
+Json ExportsManager::reload_now() {
+  storage::ParsedExports parsed = read_exports(settings_, Invocation::interactive);
   if (parsed.errors.empty()) {
     if (const auto reloaded = store_.reload(parsed.table); !reloaded) {
       parsed.errors.push_back(printable(reloaded.error().message));
@@ -145,7 +145,7 @@ Json ExportsKeeper::reload_now() {
   }
   if (parsed.errors.empty()) {
     service_.exports_changed();
-    log_notices(settings_, parsed, log_);
+    log_access_messages(settings_, parsed, log_);
     log_.write({LogLevel::info, "reloaded", "reloaded the exports"});
   } else {
     log_.write({LogLevel::error, "reload_failed",
@@ -160,7 +160,7 @@ Json ExportsKeeper::reload_now() {
           {"warnings", parsed.warnings}};
 }
 
-Result<Json> ExportsKeeper::explain(const ExportsQuery& query) {
+Result<Json> ExportsManager::explain(const ExportsQuery& query) {
   const auto address = Address::parse(query.client, 0);
   const auto addresses =
       address ? std::vector{*address} : storage::system_name_service()->addresses_of(query.client);

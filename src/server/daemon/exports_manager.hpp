@@ -12,18 +12,19 @@
 
 namespace rpcrdma::rpcrdmad {
 
-/// Whether someone asked for the reading, and so will see an error.
-enum class Attendance : std::uint8_t { attended, unattended };
+/// Whether an admin asked for the exports to be read, and so will see an error.
+enum class Invocation : std::uint8_t { interactive, unattended };
 
 /// The exports that the settings name. It blocks.
-storage::ParsedExports read_exports(const Settings& settings, Attendance attendance);
+storage::ParsedExports read_exports(const Settings& settings, Invocation invocation);
 
 /// Reloads the exports, follows file systems that come and go, and answers `rpcrdmactl exports`.
-/// Use it on the loop's thread; the work runs elsewhere. What it is given must outlive it.
-class ExportsKeeper {
+/// Use it on the loop's thread; the work runs on its own workers. The constructor's arguments must
+/// outlive it.
+class ExportsManager {
  public:
-  ExportsKeeper(EventLoop& loop, const Settings& settings, server::FileService& service,
-                Logger& log);
+  ExportsManager(EventLoop& loop, const Settings& settings, server::FileService& service,
+                 Logger& log);
 
   /// The outcome goes to the log.
   void reload();
@@ -31,8 +32,8 @@ class ExportsKeeper {
   /// `on_done` runs later, on the loop.
   void answer(const control::ExportsQuery& query, control::OnResult on_done);
 
-  /// Takes no more work. Returns false if some is still stuck after `patience`.
-  bool drain(Duration patience) { return workers_.drain(patience); }
+  /// Takes no more work. Returns false if some is still stuck after `timeout`.
+  bool drain(Duration timeout) { return workers_.drain(timeout); }
 
  private:
   void recheck_later();

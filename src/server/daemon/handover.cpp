@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "server/daemon/supervisor.hpp"
+#include "server/daemon/systemd_notifier.hpp"
 #include "server/restart/drc_file.hpp"
 #include "server/restart/handover_file.hpp"
 #include "server/vfs/bytes.hpp"
@@ -11,42 +11,44 @@ namespace rpcrdma::rpcrdmad {
 namespace {
 
 /// Release 0.1.0 stored descriptors only as it stopped, as `locks-SERIAL-INDEX`.
-Result<server::Inherited> take_legacy(server::FileService& service, server::DescriptorStore& store,
-                                      const storage::HandoverFile& file) {
+Result<server::RestoredCounts> restore_from_file(server::FileService& service,
+                                                 server::DescriptorStore& store,
+                                                 const storage::HandoverFile& file) {
   std::map<std::string, UniqueFd> stored = store.take_earlier("locks-");
   for (const auto& [name, descriptor] : stored) {
     store.remove(name);
   }
   Result<storage::Handover> handover = file.take();
-  server::Legacy legacy;
+  server::HandoverState saved_state;
   for (std::uint64_t index = 0; handover && index < handover->descriptors; ++index) {
     auto found = stored.extract(fmt::format("locks-{:016x}-{}", handover->serial, index));
-    legacy.descriptors.push_back(found ? std::move(found.mapped()) : UniqueFd());
+    saved_state.descriptors.push_back(found ? std::move(found.mapped()) : UniqueFd());
   }
   if (handover) {
-    legacy.state = std::move(handover->state);
+    saved_state.state = std::move(handover->state);
   }
-  Result<server::Inherited> inherited = handover ? service.inherit(legacy) : handover.error();
+  Result<server::RestoredCounts> counts =
+      handover ? service.restore_state(saved_state) : handover.error();
   for (auto& [name, descriptor] : stored) {
-    legacy.descriptors.push_back(std::move(descriptor));
+    saved_state.descriptors.push_back(std::move(descriptor));
   }
-  // Closing them would not do, while systemd may still have copies.
-  for (UniqueFd& unwanted : legacy.descriptors) {
+  // Unlock explicitly. Closing is not enough while systemd may hold copies of the descriptors.
+  for (UniqueFd& unwanted : saved_state.descriptors) {
     (void)storage::LockableFile(std::move(unwanted)).release({});
   }
-  return inherited;
+  return counts;
 }
 
 }  // namespace
 
-void carry_replies(Server& server, EventLoop& loop, const std::filesystem::path& state_directory,
-                   const std::shared_ptr<Logger>& log) {
-  const auto file = std::make_shared<storage::ReplyFile>(state_directory, log);
-  const storage::ReplyFile::Earlier earlier = file->open();
+void persist_drc(Server& server, EventLoop& loop, const std::filesystem::path& state_directory,
+                 const std::shared_ptr<Logger>& log) {
+  const auto file = std::make_shared<storage::DrcFile>(state_directory, log);
+  const storage::DrcFile::Earlier earlier = file->open();
   const RestoredReplies replies = server.record_replies(
       earlier.records(), [file, &loop](std::size_t slot, std::span<const std::byte> record) {
-        // The loop must not wait for a disk. It answers such a call only to say that it did not
-        // run.
+        // The loop must not wait for a disk. It answers a non-idempotent call only to say that the
+        // call did not run, and that reply need not survive a restart.
         if (!loop.on_owner_thread()) {
           file->write(slot, record);
         }
@@ -68,10 +70,10 @@ void carry_replies(Server& server, EventLoop& loop, const std::filesystem::path&
   }
 }
 
-void inherit_clients(server::FileService& service, server::DescriptorStore& descriptors,
+void restore_clients(server::FileService& service, server::DescriptorStore& descriptors,
                      const std::filesystem::path& state_directory, Logger& log) {
   const storage::HandoverFile file(state_directory);
-  const Result<server::Inherited> taken = take_legacy(service, descriptors, file);
+  const Result<server::RestoredCounts> taken = restore_from_file(service, descriptors, file);
   if (taken) {
     const auto count = [](std::size_t number) { return static_cast<std::int64_t>(number); };
     log.write(
@@ -94,14 +96,14 @@ void inherit_clients(server::FileService& service, server::DescriptorStore& desc
   }
 }
 
-void bequeath_clients(server::FileService& service, const std::filesystem::path& state_directory,
-                      Logger& log) {
-  server::Legacy legacy = service.bequeath();
-  if (legacy.state.empty()) {
+void save_clients(server::FileService& service, const std::filesystem::path& state_directory,
+                  Logger& log) {
+  server::HandoverState saved_state = service.save_state();
+  if (saved_state.state.empty()) {
     return;
   }
   const storage::HandoverFile file(state_directory);
-  const Result<void> put = file.put({.state = std::move(legacy.state)});
+  const Result<void> put = file.put({.state = std::move(saved_state.state)});
   if (put) {
     return;
   }

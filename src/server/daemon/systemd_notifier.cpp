@@ -1,4 +1,4 @@
-#include "server/daemon/supervisor.hpp"
+#include "server/daemon/systemd_notifier.hpp"
 
 #include <fmt/core.h>
 #include <sys/stat.h>
@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <iostream>
 #include <utility>
 
 #include "support/printable.hpp"
@@ -15,10 +16,21 @@ namespace rpcrdma::rpcrdmad {
 namespace {
 
 constexpr Duration kStatusPeriod = std::chrono::seconds(2);
-/// So that a busy machine can be late with most of them.
+/// The watchdog is fed this often per timeout, so that a busy machine can be late with most feeds.
 constexpr int kFeedsPerTimeout = 4;
 
+/// The journal names the program itself, and takes the priority from a prefix: see sd-daemon(3).
+void print_line(const char* priority, std::string_view message) {
+  std::cerr << (errors_go_to_journal() ? priority : "rpcrdmad: ") + printable(message) + "\n";
+}
+
 }  // namespace
+
+void print_error(std::string_view message) { print_line(SD_ERR, message); }
+
+void print_warning(std::string_view message) {
+  print_line(SD_WARNING, fmt::format("warning: {}", message));
+}
 
 bool is_supervised() { return std::getenv("NOTIFY_SOCKET") != nullptr; }
 
@@ -30,7 +42,7 @@ bool errors_go_to_journal() {
          fmt::format("{}:{}", errors.st_dev, errors.st_ino) == stream;
 }
 
-Supervisor::Supervisor(EventLoop& loop, Function<std::string()> describe)
+SystemdNotifier::SystemdNotifier(EventLoop& loop, Function<std::string()> describe)
     : describe_(std::move(describe)), period_(kStatusPeriod), timer_(loop) {
   if (!is_supervised()) {
     return;
@@ -42,12 +54,12 @@ Supervisor::Supervisor(EventLoop& loop, Function<std::string()> describe)
   report("READY=1\n");
 }
 
-void Supervisor::stopping() {
+void SystemdNotifier::stopping() {
   timer_.cancel();
   ::sd_notify(0, "STOPPING=1\nSTATUS=Stopping\n");
 }
 
-void Supervisor::report(std::string message) {
+void SystemdNotifier::report(std::string message) {
   if (std::string now = printable(describe_()); now != description_) {
     description_ = std::move(now);
     message += fmt::format("STATUS={}\n", description_);

@@ -1,4 +1,4 @@
-#include "server/exports/export_volume.hpp"
+#include "server/exports/export.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -11,8 +11,8 @@
 #include <limits>
 #include <numeric>
 
+#include "server/exports/export_id.hpp"
 #include "server/exports/submounts.hpp"
-#include "server/exports/volume_id.hpp"
 #include "server/vfs/identity.hpp"
 #include "support/errors.hpp"
 
@@ -24,7 +24,7 @@ bool covers(Access open, int flags) {
 }
 
 /// No system call gives the limit, but FIEMAP refuses offsets past it, and needs no file to write.
-std::uint64_t find_max_file_size(const Node& root) {
+std::uint64_t find_max_file_size(const Inode& root) {
   const auto directory = root.reopen(O_RDONLY | O_DIRECTORY);
   const auto error_at = [&](std::uint64_t offset) {
     fiemap range;  // Its flexible array bars an initializer.
@@ -48,66 +48,67 @@ std::uint64_t find_max_file_size(const Node& root) {
 
 }  // namespace
 
-Volume::Volume(const Export& entry, Node root, ExportIdentity identity,
-               std::atomic<WriteEpoch>& epoch, Logger* logger)
+Export::Export(const ExportEntry& entry, Inode root, ExportIdentity identity,
+               std::atomic<WriteVerifier>& write_verifier, Logger* logger)
     : entry_(entry),
       root_(std::move(root)),
       identity_(std::move(identity)),
-      epoch_(epoch),
+      write_verifier_(write_verifier),
       logger_(logger),
       errors_(std::make_shared<ExportErrors>(entry.path, logger)),
       snapshots_(has_unstable_offsets(root_) ? std::make_unique<DirectorySnapshots>() : nullptr),
-      branches_(std::make_unique<Branches>(*this)) {}
+      submounts_(std::make_unique<Submounts>(*this)) {}
 
-Volume::~Volume() {
-  // Nobody could vouch for those writes any more, and flushing them here might never end.
+Export::~Export() {
+  // No COMMIT could confirm the unstable writes any more, and flushing them here might hang. A new
+  // write verifier makes clients send them again.
   if (open_files_.any_unflushed()) {
-    ++epoch_;
+    ++write_verifier_;
   }
 }
 
-std::shared_ptr<Volume> Volume::make_branch(Node root) const {
-  const Export entry{.path = root.path()};
+std::shared_ptr<Export> Export::make_submount(Inode root) const {
+  const ExportEntry entry{.path = root.path()};
   ExportIdentity identity{.id = export_id_of(entry.path, root)};
-  auto branch =
-      std::make_shared<Volume>(entry, std::move(root), std::move(identity), epoch_, logger_);
-  branch->trunk_id_ = id();
-  branch->errors_ = errors_;
-  return branch;
+  auto submount = std::make_shared<Export>(entry, std::move(root), std::move(identity),
+                                           write_verifier_, logger_);
+  submount->parent_id_ = id();
+  submount->errors_ = errors_;
+  return submount;
 }
 
-Attributes Volume::seen(Attributes attributes) const {
+FileStat Export::seen(FileStat attributes) const {
   attributes.file_system = id();
   attributes.change = change_attribute_.of(attributes);
   return attributes;
 }
 
-Attributes Volume::current(Node& node) {
+FileStat Export::current(Inode& inode) {
   const std::shared_lock true_mode(mode_mutex_);
-  (void)node.refresh();
-  return seen(node);
+  (void)inode.refresh();
+  return seen(inode);
 }
 
-Attributes Volume::changed(Node& node) {
-  Attributes attributes = current(node);
+FileStat Export::changed(Inode& inode) {
+  FileStat attributes = current(inode);
   attributes.change = change_attribute_.after_own_change(attributes);
   return attributes;
 }
 
-std::uint64_t Volume::max_file_size() {
+std::uint64_t Export::max_file_size() {
   if (max_file_size_ == 0) {
     max_file_size_ = find_max_file_size(root_);
   }
   return max_file_size_;
 }
 
-Outcome<bool> Volume::list(const Node& directory, std::uint64_t cookie,
+ErrnoOr<bool> Export::list(const Inode& directory, std::uint64_t cookie,
                            const Function<bool(ListedName)>& visit) {
   return snapshots_ ? snapshots_->read(directory, cookie, visit)
                     : read_names(directory, cookie, visit);
 }
 
-Outcome<UniqueFd> Volume::open_for(const Credentials& who, const Node& file, int flags,
+ErrnoOr<UniqueFd> Export::open_for(const Credentials& who, const Inode& file, int flags,
                                    Access open) {
   if (file.attributes.type != FileType::regular) {
     return Errno{file.is_directory() ? EISDIR : EINVAL};
@@ -123,7 +124,7 @@ Outcome<UniqueFd> Volume::open_for(const Credentials& who, const Node& file, int
   return entitled ? open_despite_mode(file, flags) : std::move(opened);
 }
 
-Outcome<OpenFiles::Held> Volume::share_for(const Credentials& who, const Node& file, int flags,
+ErrnoOr<OpenFiles::Held> Export::share_for(const Credentials& who, const Inode& file, int flags,
                                            Access open) {
   if (auto kept = file.append_only ? nullptr : open_files_.find(file, flags)) {
     if (covers(open, flags)) {
@@ -141,73 +142,75 @@ Outcome<OpenFiles::Held> Volume::share_for(const Credentials& who, const Node& f
   return open_files_.keep(file, flags, std::move(*opened));
 }
 
-Outcome<UniqueFd> Volume::open_despite_mode(const Node& node, int flags) {
-  auto opened = node.reopen(flags);
+ErrnoOr<UniqueFd> Export::open_despite_mode(const Inode& inode, int flags) {
+  auto opened = inode.reopen(flags);
   if (opened || opened.error().number != EACCES) {
     return opened;
   }
-  // With no privilege, the only way into one's own file is to lend oneself the bit for a moment.
-  const std::lock_guard lending(mode_mutex_);
-  const std::string path = node.magic_path();
+  // Without privilege, the only way to open one's own file against its mode is to set the
+  // permission bit for a moment.
+  const std::lock_guard mode_lock(mode_mutex_);
+  const std::string path = inode.proc_path();
   struct stat now{};
-  if (::fstat(node.fd(), &now) != 0 ||
+  if (::fstat(inode.fd(), &now) != 0 ||
       ::chmod(path.c_str(), now.st_mode | (flags != O_RDONLY ? S_IWUSR : 0) |
                                 (flags != O_WRONLY ? S_IRUSR : 0)) != 0) {
     return opened;
   }
-  opened = node.reopen(flags);
+  opened = inode.reopen(flags);
   if (::chmod(path.c_str(), now.st_mode) != 0) {
     return last_errno();
   }
   return opened;
 }
 
-Outcome<void> Volume::flush(const Node& node) {
-  if (node.attributes.type != FileType::regular && !node.is_directory()) {
+ErrnoOr<void> Export::flush(const Inode& inode) {
+  if (inode.attributes.type != FileType::regular && !inode.is_directory()) {
     return {};
   }
-  if (const auto written = open_files_.find(node, O_WRONLY)) {
+  if (const auto written = open_files_.find(inode, O_WRONLY)) {
     return flush(*written, Durability::data_and_metadata);
   }
-  auto opened = open_despite_mode(node, O_RDONLY);
-  if (!opened && !node.is_directory()) {
-    opened = node.reopen(O_WRONLY);
+  auto opened = open_despite_mode(inode, O_RDONLY);
+  if (!opened && !inode.is_directory()) {
+    opened = inode.reopen(O_WRONLY);
   }
-  if (opened && node.is_directory()) {
-    return flush_directory(node, opened->get());
+  if (opened && inode.is_directory()) {
+    return flush_directory(inode, opened->get());
   }
   if (opened) {
-    OpenFile file{std::move(*opened), node.attributes.inode};
+    OpenFile file{std::move(*opened), inode.attributes.ino};
     return flush(file, Durability::data_and_metadata);
   }
-  // Such as another user's drop box, which can be changed but not opened.
+  // The file cannot be opened, as with another user's write-only directory. Sync the whole file
+  // system.
   const auto file_system = root_.reopen(O_RDONLY | O_DIRECTORY);
   if (!file_system) {
     return file_system.error();
   }
-  return ::syncfs(file_system->get()) == 0 ? Outcome<void>()
-                                           : flush_failed(node.attributes.inode, last_errno());
+  return ::syncfs(file_system->get()) == 0 ? ErrnoOr<void>()
+                                           : flush_failed(inode.attributes.ino, last_errno());
 }
 
-Outcome<void> Volume::flush_directory(const Node& directory, int descriptor) {
+ErrnoOr<void> Export::flush_directory(const Inode& directory, int descriptor) {
   // Some file systems have nothing to flush for a directory, and say EINVAL.
   return ::fsync(descriptor) == 0 || errno == EINVAL
-             ? Outcome<void>()
-             : flush_failed(directory.attributes.inode, last_errno());
+             ? ErrnoOr<void>()
+             : flush_failed(directory.attributes.ino, last_errno());
 }
 
-Outcome<void> Volume::flush(OpenFile& file, Durability durability) {
-  // The kernel may report a lost write to just one flush. Any other flush of that file must not
-  // return, and read the epoch, until this one has changed it.
-  const std::lock_guard one_at_a_time(flush_mutexes_[file.inode % kStripes]);
+ErrnoOr<void> Export::flush(OpenFile& file, Durability durability) {
+  // The kernel may report a lost write to only one fsync. Any other flush of the same file must not
+  // return, and read the write verifier, until this flush has changed the verifier.
+  const std::lock_guard one_at_a_time(flush_mutexes_[file.ino % kStripes]);
   file.unflushed = false;
   const int descriptor = file.descriptor.get();
   const int status = durability == Durability::data ? ::fdatasync(descriptor) : ::fsync(descriptor);
-  return status == 0 ? Outcome<void>() : flush_failed(file.inode, last_errno());
+  return status == 0 ? ErrnoOr<void>() : flush_failed(file.ino, last_errno());
 }
 
-Errno Volume::flush_failed(std::uint64_t inode, Errno why) {
-  ++epoch_;
+Errno Export::flush_failed(std::uint64_t ino, Errno why) {
+  ++write_verifier_;
   errors_->note(why);
   if (logger_ != nullptr) {
     logger_->write(
@@ -215,7 +218,7 @@ Errno Volume::flush_failed(std::uint64_t inode, Errno why) {
          "flush_failed",
          fmt::format("cannot flush inode {} of {}: {}; clients will send their uncommitted writes "
                      "again; check the disk and its free space",
-                     inode, entry_.path, describe_errno(why.number)),
+                     ino, entry_.path, describe_errno(why.number)),
          {{"export", entry_.path}, {"errno", -why.number}}});
   }
   return why;

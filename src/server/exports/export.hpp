@@ -18,112 +18,113 @@
 
 namespace rpcrdma::storage {
 
-class Branches;
+class Submounts;
 
-/// An export that is being served, or a branch of one: a file system below it.
-/// Thread-safe; call it as the daemon.
-class Volume {
+/// An export that is being served, or a submount of one: a file system below it that `crossmnt`
+/// enters. It holds the root, the handle resolver, the file caches and the write verifier.
+/// Thread-safe. Call it with the daemon's own credentials.
+class Export {
  public:
-  Volume(const Export& entry, Node root, ExportIdentity identity, std::atomic<WriteEpoch>& epoch,
-         Logger* logger);
-  ~Volume();
+  Export(const ExportEntry& entry, Inode root, ExportIdentity identity,
+         std::atomic<WriteVerifier>& write_verifier, Logger* logger);
+  ~Export();
 
-  /// Call it once, before the volume is used.
-  void use(std::unique_ptr<Locator> locator) { locator_ = std::move(locator); }
+  /// Call it once, before the export is used.
+  void use(std::unique_ptr<HandleResolver> resolver) { resolver_ = std::move(resolver); }
 
-  const Export& entry() const noexcept { return entry_; }
-  const Node& root() const noexcept { return root_; }
+  const ExportEntry& entry() const noexcept { return entry_; }
+  const Inode& root() const noexcept { return root_; }
   ExportId id() const noexcept { return identity_.id; }
   const ExportIdentity& identity() const noexcept { return identity_; }
-  Locator& locator() const noexcept { return *locator_; }
-  WriteEpoch epoch() const noexcept { return epoch_; }
+  HandleResolver& resolver() const noexcept { return *resolver_; }
+  WriteVerifier write_verifier() const noexcept { return write_verifier_; }
 
-  /// A branch's id() is its own. These two are what its handles hold.
-  ExportId export_id() const noexcept { return trunk_id_.value_or(id()); }
-  std::optional<BranchId> branch() const noexcept {
-    return trunk_id_ ? std::optional(id()) : std::nullopt;
+  /// A submount has its own id(). Its handles hold these two: the parent export's id, and its own.
+  ExportId export_id() const noexcept { return parent_id_.value_or(id()); }
+  std::optional<SubmountId> submount() const noexcept {
+    return parent_id_ ? std::optional(id()) : std::nullopt;
   }
 
-  /// Only for an export.
-  Branches& branches() noexcept { return *branches_; }
-  std::shared_ptr<Volume> make_branch(Node root) const;
+  /// Only for an export that is not itself a submount.
+  Submounts& submounts() noexcept { return *submounts_; }
+  std::shared_ptr<Export> make_submount(Inode root) const;
 
-  /// The attributes that the node holds, as a client must see them.
-  Attributes seen(const Node& node) const { return seen(node.attributes); }
-  Attributes seen(Attributes attributes) const;
+  /// The inode's cached attributes, with the fsid and change attribute that a client must see.
+  FileStat seen(const Inode& inode) const { return seen(inode.attributes); }
+  FileStat seen(FileStat attributes) const;
 
-  /// The same, read afresh. If that fails they are the old ones, since it follows changes that
-  /// must be reported as done.
-  Attributes current(Node& node);
+  /// The same after a new statx. If that fails the old attributes are returned, because this
+  /// follows changes that must be reported as done.
+  FileStat current(Inode& inode);
 
   /// The same, just after a change that was made under change_mutex().
-  Attributes changed(Node& node);
+  FileStat changed(Inode& inode);
 
   Timestamp time_delta() const noexcept { return change_attribute_.time_delta(); }
   std::uint64_t max_file_size();
 
   /// As read_names(), with cookies that hold while the directory changes. Call it as the caller.
-  Outcome<bool> list(const Node& directory, std::uint64_t cookie,
+  ErrnoOr<bool> list(const Inode& directory, std::uint64_t cookie,
                      const Function<bool(ListedName)>& visit);
 
-  /// Gives the error back. One that is the file system's fault is counted and logged.
-  Errno noted(Errno error) {
+  /// Returns `error`, after counting and logging it if it is the file system's fault.
+  Errno record_error(Errno error) {
     errors_->note(error);
     return error;
   }
   ErrorCounts error_counts() const noexcept { return errors_->counts(); }
 
-  /// Held around a change to a file or directory, so that its attributes before and after are
-  /// exact. A directory's may be held while a file's is taken, and never the other way round.
-  std::mutex& change_mutex(const Node& node) {
-    return (node.is_directory() ? directory_mutexes_
-                                : file_mutexes_)[node.attributes.inode % kStripes];
+  /// Held around a change to a file or directory, so that its wcc data is exact. A directory's
+  /// mutex may be held while a file's is taken, and never the other way round.
+  std::mutex& change_mutex(const Inode& inode) {
+    return (inode.is_directory() ? directory_mutexes_
+                                 : file_mutexes_)[inode.attributes.ino % kStripes];
   }
 
-  /// Opens a regular file for `who` with O_RDONLY or O_WRONLY. The client judged access when its
-  /// program opened the file, and the mode may have changed since, so an owner is never refused.
-  /// Nor is reading a file that one may execute: the client cannot run it otherwise. Nor is
-  /// what `who` has the file `open` for.
-  Outcome<UniqueFd> open_for(const Credentials& who, const Node& file, int flags, Access open);
+  /// Opens a regular file for `who` with O_RDONLY or O_WRONLY. The mode is overridden in three
+  /// cases, as in nfsd. The owner is never refused, because the client checked access at open(2)
+  /// and the mode may have changed since. A file that `who` may execute can be read, because the
+  /// client cannot run it otherwise. And access that `who` has the file `open` for is allowed.
+  ErrnoOr<UniqueFd> open_for(const Credentials& who, const Inode& file, int flags, Access open);
 
-  /// The same judgement, on a descriptor that is kept for the next call.
-  Outcome<OpenFiles::Held> share_for(const Credentials& who, const Node& file, int flags,
+  /// The same permission check, for a descriptor that is cached for the next call.
+  ErrnoOr<OpenFiles::Held> share_for(const Credentials& who, const Inode& file, int flags,
                                      Access open);
 
-  /// As the daemon, with no judgement at all.
-  Outcome<UniqueFd> open_despite_mode(const Node& node, int flags);
+  /// Opens as the daemon, with no permission check.
+  ErrnoOr<UniqueFd> open_despite_mode(const Inode& inode, int flags);
 
   OpenFiles& open_files() noexcept { return open_files_; }
   HotFiles& hot_files() noexcept { return hot_files_; }
 
-  /// Held to change a mode, so that open_for does not put the old one back.
+  /// Held shared around a chmod, so that open_despite_mode() does not restore the old mode.
   std::shared_mutex& mode_mutex() noexcept { return mode_mutex_; }
 
   /// Makes a regular file or a directory durable. Other types cannot be opened to do so.
-  Outcome<void> flush(const Node& node);
+  ErrnoOr<void> flush(const Inode& inode);
 
-  /// A failure starts a new write epoch, which makes every client send its uncommitted writes
+  /// A failure changes the write verifier, which makes every client send its uncommitted writes
   /// again.
-  Outcome<void> flush(OpenFile& file, Durability durability);
+  ErrnoOr<void> flush(OpenFile& file, Durability durability);
 
  private:
   static constexpr std::size_t kStripes = 64;
 
-  Outcome<void> flush_directory(const Node& directory, int descriptor);
+  ErrnoOr<void> flush_directory(const Inode& directory, int descriptor);
 
-  /// Starts a new write epoch, logs why, and gives `why` back.
-  Errno flush_failed(std::uint64_t inode, Errno why);
+  /// Changes the write verifier, logs the failure, and returns `why`.
+  Errno flush_failed(std::uint64_t ino, Errno why);
 
-  const Export entry_;  ///< Its rules may be outdated.
-  Node root_;
+  const ExportEntry entry_;  ///< Its rules may be outdated.
+  Inode root_;
   const ExportIdentity identity_;
-  std::optional<ExportId> trunk_id_;
-  std::atomic<WriteEpoch>& epoch_;
+  std::optional<ExportId> parent_id_;
+  std::atomic<WriteVerifier>& write_verifier_;
   Logger* logger_;
-  std::shared_ptr<ExportErrors> errors_;  ///< A branch has its export's.
-  std::unique_ptr<Locator> locator_;
+  std::shared_ptr<ExportErrors> errors_;  ///< A submount shares its parent export's.
+  std::unique_ptr<HandleResolver> resolver_;
   ChangeAttribute change_attribute_{ChangeAttribute::granularity_of(root_)};
-  std::atomic<std::uint64_t> max_file_size_ = 0;   ///< Once it is known.
+  std::atomic<std::uint64_t> max_file_size_ = 0;   ///< 0 until it is first needed.
   std::unique_ptr<DirectorySnapshots> snapshots_;  ///< Only where offsets are unstable.
   std::array<std::mutex, kStripes> directory_mutexes_;
   std::array<std::mutex, kStripes> file_mutexes_;
@@ -131,7 +132,7 @@ class Volume {
   std::shared_mutex mode_mutex_;
   OpenFiles open_files_{[this](OpenFile& file) { (void)flush(file, Durability::data); }};
   HotFiles hot_files_{root_};
-  std::unique_ptr<Branches> branches_;
+  std::unique_ptr<Submounts> submounts_;
 };
 
 }  // namespace rpcrdma::storage

@@ -6,7 +6,7 @@
 
 #include "rpcrdma/log.hpp"
 #include "server/exports/export_reports.hpp"
-#include "server/vfs/outcome.hpp"
+#include "server/vfs/errno.hpp"
 
 namespace rpcrdma::storage {
 

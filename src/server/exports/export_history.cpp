@@ -10,7 +10,7 @@
 #include <set>
 
 #include "rpcrdma/xdr.hpp"
-#include "server/exports/volume_id.hpp"
+#include "server/exports/export_id.hpp"
 #include "server/fh/resolver.hpp"
 #include "server/restart/boot_stamp.hpp"
 #include "server/restart/durable_file.hpp"
@@ -25,21 +25,20 @@ constexpr std::string_view kHistoryHeader = "rpcrdma-exports 1\n";
 constexpr std::size_t kMaxHistorySize = std::size_t{64} << 20;
 constexpr std::size_t kHistoryDigestSize = 8;
 
-bool has_no_entries(const Node& directory) {
+bool has_no_entries(const Inode& directory) {
   const auto at_end = read_names(
       directory, 0, [](const ListedName& entry) { return is_dot_or_dot_dot(entry.name); });
   return at_end && *at_end;
 }
 
-Outcome<void> save_history(const std::filesystem::path& directory, std::string_view bytes) {
+ErrnoOr<void> save_history(const std::filesystem::path& directory, std::string_view bytes) {
   const UniqueFd opened(::open(directory.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  const auto replaced = opened ? replace_file(opened.get(), kHistoryName, bytes) : last_errno();
-  return replaced ? checked(::fsync(opened.get())) : replaced;
+  return opened ? replace_file_durably(opened.get(), kHistoryName, bytes) : last_errno();
 }
 
 }  // namespace
 
-Placement Placement::of(const std::string& path, const Node& root) {
+Placement Placement::of(const std::string& path, const Inode& root) {
   std::filesystem::path mount_point = path;
   while (mount_point.has_relative_path() && !is_mount_root(AT_FDCWD, mount_point.c_str())) {
     mount_point = mount_point.parent_path();
@@ -115,10 +114,10 @@ std::string ExportHistory::encoded() const {
   return bytes;
 }
 
-/// The first directory to have an fsid gets the id that depends on nothing else, as every directory
-/// did before there was a history. All clients share the id, so it lasts while any of them keeps
-/// its fsid.
-ExportIdentity ExportHistory::identify(const Export& entry, const Node& root) const {
+/// The first directory to have an fsid gets an id that depends on the fsid alone, so that handles
+/// made without a history file stay valid. All clients of an export share its id, which therefore
+/// lasts while any of their rules keeps its fsid.
+ExportIdentity ExportHistory::identify(const ExportEntry& entry, const Inode& root) const {
   ExportIdentity identity{.fsids = entry.fsids,
                           .root = replica_id_of(root),
                           .placement = Placement::of(entry.path, root)};
@@ -148,8 +147,9 @@ ExportIdentity ExportHistory::identify(const Export& entry, const Node& root) co
   return identity;
 }
 
-std::optional<std::string> ExportHistory::objection(const std::string& path, const Placement& found,
-                                                    const Node& root, bool is_reload) const {
+std::optional<std::string> ExportHistory::reason_to_wait(const std::string& path,
+                                                         const Placement& found, const Inode& root,
+                                                         bool is_reload) const {
   std::unique_lock lock(mutex_);
   const auto entry = known_.find(path);
   if (entry == known_.end() || entry->second.placement.directory == found.directory) {
@@ -181,7 +181,7 @@ std::optional<std::string> ExportHistory::objection(const std::string& path, con
 
 void ExportHistory::forget_all_but(const ExportTable& table) {
   std::set<std::string_view> paths;
-  for (const Export& entry : table) {
+  for (const ExportEntry& entry : table) {
     paths.insert(entry.path);
     paths.insert(entry.aliases.begin(), entry.aliases.end());
   }
@@ -207,10 +207,10 @@ void ExportHistory::remember(const Served& served, Logger* logger) {
   }
   const std::string bytes = encoded();
   lock.unlock();
-  const Outcome<void> saved = save_history(directory_, bytes);
+  const ErrnoOr<void> saved = save_history(directory_, bytes);
   lock.lock();
   is_saved_ = is_saved_ && saved;
-  if (!std::exchange(has_complained_, !saved) && !saved && logger != nullptr) {
+  if (!std::exchange(logged_failure_, !saved) && !saved && logger != nullptr) {
     logger->write(
         {LogLevel::error,
          "records_failed",

@@ -22,28 +22,28 @@ namespace rpcrdma::storage {
 
 /// Where an export's directory was found.
 struct Placement {
-  static Placement of(const std::string& path, const Node& root);
+  static Placement of(const std::string& path, const Inode& root);
 
-  std::uint64_t directory = 0;    ///< It tells directories apart, on any file system.
-  std::uint64_t file_system = 0;  ///< Only its type, if it has no identity that lasts.
+  std::uint64_t directory = 0;    ///< Identifies the directory, on any file system.
+  std::uint64_t file_system = 0;  ///< Its persistent id, or only its type if it has none.
   std::string mount_point;
   std::string boot;  ///< For a tmpfs, which no reboot brings back. Otherwise empty.
 
   bool operator==(const Placement&) const = default;
 };
 
-/// An export's name in handles, and what that was made from.
+/// The export id that handles carry, and what it was derived from.
 struct ExportIdentity {
   ExportId id = 0;
-  std::optional<std::string> fsid;  ///< The one that `id` was made from, if that was just now.
+  std::optional<std::string> fsid;  ///< The fsid that `id` was derived from, if it is new.
   std::set<std::string> fsids;
   std::uint64_t root = 0;  ///< See replica_id_of().
   Placement placement;
 };
 
-/// What earlier servers exported. With it, an `fsid=` that goes to another directory takes no
-/// handles along, and the directory under an absent file system is not taken for the export.
-/// Thread-safe. Only load() and the two that save wait for the state directory.
+/// What earlier servers exported. It ensures that an `fsid=` which moves to another directory does
+/// not make old handles valid there, and that the empty mount point of an absent file system is not
+/// served as the export. Thread-safe. Only load() and remember() do I/O on the state directory.
 class ExportHistory {
  public:
   using Served = std::map<std::string, ExportIdentity>;  ///< By path.
@@ -51,11 +51,12 @@ class ExportHistory {
   /// A file that cannot be read is an error, since handles depend on it.
   Result<void> load(const std::filesystem::path& state_directory);
 
-  ExportIdentity identify(const Export& entry, const Node& root) const;
+  ExportIdentity identify(const ExportEntry& entry, const Inode& root) const;
 
-  /// Why an export that is found so must wait, if it must. An admin's reload may accept a change.
-  std::optional<std::string> objection(const std::string& path, const Placement& found,
-                                       const Node& root, bool is_reload) const;
+  /// Why an export with this placement must not be served yet, if so. A reload by the admin may
+  /// accept the change.
+  std::optional<std::string> reason_to_wait(const std::string& path, const Placement& found,
+                                            const Inode& root, bool is_reload) const;
 
   /// A failure to save is logged, and the next call tries again.
   void remember(const Served& served, Logger* logger);
@@ -80,7 +81,7 @@ class ExportHistory {
   std::map<std::string, std::uint64_t> first_roots_;  ///< By fsid.
   std::map<std::string, Known> known_;                ///< By path.
   bool is_saved_ = true;
-  bool has_complained_ = false;
+  bool logged_failure_ = false;
 };
 
 }  // namespace rpcrdma::storage

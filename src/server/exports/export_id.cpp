@@ -8,7 +8,7 @@
 
 #include <array>
 
-#include "server/exports/volume_id.hpp"
+#include "server/exports/export_id.hpp"
 #include "server/fh/resolver.hpp"
 #include "server/vfs/bytes.hpp"
 
@@ -25,7 +25,7 @@ struct XfsGeometry {
 };
 
 /// XFS puts its device number in f_fsid, so ask for the UUID.
-std::string xfs_identity(const Node& root) {
+std::string xfs_identity(const Inode& root) {
   const auto directory = root.reopen(O_RDONLY | O_DIRECTORY);
   XfsGeometry geometry{};
   if (!directory || ::ioctl(directory->get(), _IOR('X', 100, XfsGeometry), &geometry) != 0) {
@@ -34,7 +34,7 @@ std::string xfs_identity(const Node& root) {
   return {geometry.uuid.begin(), geometry.uuid.end()};
 }
 
-std::string statfs_identity(const Node& root) {
+std::string statfs_identity(const Inode& root) {
   struct statfs facts{};
   std::string identity;
   if (::fstatfs(root.fd(), &facts) == 0 && (facts.f_fsid.__val[0] | facts.f_fsid.__val[1]) != 0) {
@@ -46,7 +46,7 @@ std::string statfs_identity(const Node& root) {
 }
 
 /// Empty if the file system has no identity that is known to last.
-std::string file_system_identity(const Node& root) {
+std::string file_system_identity(const Inode& root) {
   switch (file_system_type(root)) {
     case XFS_SUPER_MAGIC:
       return xfs_identity(root);
@@ -62,24 +62,24 @@ std::string file_system_identity(const Node& root) {
 
 }  // namespace
 
-std::optional<std::uint64_t> lasting_id_of(const Node& root) {
+std::optional<std::uint64_t> lasting_id_of(const Inode& root) {
   std::string identity = file_system_identity(root);
   if (identity.empty()) {
     return std::nullopt;
   }
   // With the generation number, a new directory that reuses the inode is another export.
-  append_u64(identity, root.attributes.inode);
+  append_u64(identity, root.attributes.ino);
   if (const auto id = kernel_file_id(root)) {
     identity += id->bytes;
   }
   return digest("directory " + identity);
 }
 
-ExportId export_id_of(const std::string& path, const Node& root) {
+ExportId export_id_of(const std::string& path, const Inode& root) {
   return lasting_id_of(root).value_or(digest("path " + path));
 }
 
-std::uint64_t replica_id_of(const Node& root) {
+std::uint64_t replica_id_of(const Inode& root) {
   const std::uint32_t type = file_system_type(root);
   std::string identity;
   append_u64(identity, type);
@@ -89,7 +89,7 @@ std::uint64_t replica_id_of(const Node& root) {
   return digest(identity);
 }
 
-std::uint64_t file_system_id_of(const Node& root) {
+std::uint64_t file_system_id_of(const Inode& root) {
   std::string identity = file_system_identity(root);
   append_u64(identity, file_system_type(root));
   return digest(identity);

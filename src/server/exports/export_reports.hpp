@@ -5,10 +5,10 @@
 #include <string>
 #include <string_view>
 
-#include "server/exports/access/name_cache.hpp"
+#include "server/exports/access/nss_cache.hpp"
 #include "server/exports/table/exports.hpp"
 
-// What a store tells of its exports.
+// What a FileStore reports about its exports.
 namespace rpcrdma::storage {
 
 enum class ExportState : std::uint8_t { served, not_mounted, not_answering, failed };
@@ -25,26 +25,27 @@ struct ErrorCounts {
 };
 
 struct ExportStatus {
-  Export entry;
+  ExportEntry entry;
   ExportState state = ExportState::served;
   std::string problem;  ///< Why it is not served.
   ErrorCounts errors;
 };
 
-/// What must happen to a call before it runs. It grants nothing.
-struct Route {
-  /// Calls with the same number use the same export, and may hang together. Those that will be
-  /// refused have 0.
-  std::uint64_t lane = 0;
+/// Which worker queue a call belongs on, and any lookup that must come first. It grants no access.
+struct QueueSelection {
+  /// Calls with the same id use the same export, and may hang together. Calls that will be refused
+  /// have 0.
+  std::uint64_t queue_id = 0;
 
-  /// If set, have the store learn it and then ask again. Otherwise the call may be told to retry.
-  std::optional<Question> question;
+  /// If set, call FileStore::resolve_query() and select again. Otherwise the call may be told to
+  /// retry.
+  std::optional<NssQuery> query;
 };
 
 struct Explanation {
   std::string export_path;         ///< Empty if no export holds the path.
-  std::optional<ClientRule> rule;  ///< The one that decides, if any lists the client.
-  std::string options;             ///< All that the rule gives.
+  std::optional<ClientRule> rule;  ///< The deciding rule, if any lists the client.
+  std::string options;             ///< The rule's options, in full.
   std::string reason;              ///< As in the log's refusals. Empty if the client may mount.
   std::string why;
 };

@@ -24,10 +24,10 @@ std::uint64_t cookie_of(const PseudoTree::Directory& directory) {
 
 }  // namespace
 
-NameSpace::NameSpace(FileStore& store, const Caller& caller)
+PseudoFs::PseudoFs(FileStore& store, const NfsCaller& caller)
     : store_(store), state_(*store.state_), caller_(caller) {}
 
-const PseudoTree& NameSpace::tree() const {
+const PseudoTree& PseudoFs::tree() const {
   if (!tree_) {
     const std::lock_guard lock(state_.tree_mutex);
     tree_ = state_.tree;
@@ -35,44 +35,45 @@ const PseudoTree& NameSpace::tree() const {
   return *tree_;
 }
 
-/// Which export a step will meet is known only here, too late for a Route's question.
-Outcome<const ClientRule*> NameSpace::rule_of(const Export* entry) {
+/// It may wait for the name service: which export a lookup meets is known only here, too late for a
+/// QueueSelection's query.
+ErrnoOr<const ClientRule*> PseudoFs::rule_of(const ExportEntry* entry) {
   if (entry == nullptr) {
     return nullptr;
   }
-  // Each round settles one rule.
+  // Each round resolves the query of one rule.
   for (std::size_t round = 0;; ++round) {
-    Inquiry inquiry(state_.names);
-    const ClientRule* rule = entry->rule_for(caller_.peer, inquiry);
-    if (!inquiry.to_learn() || round == entry->rules.size()) {
-      return inquiry.unanswered() ? Outcome<const ClientRule*>(Errno{EAGAIN}) : rule;
+    NssLookups lookups(state_.nss_cache);
+    const ClientRule* rule = entry->rule_for(caller_.peer, lookups);
+    if (!lookups.query_to_resolve() || round == entry->rules.size()) {
+      return lookups.unanswered() ? ErrnoOr<const ClientRule*>(Errno{EAGAIN}) : rule;
     }
-    state_.names.learn(*inquiry.to_learn());
+    state_.nss_cache.resolve_query(*lookups.query_to_resolve());
   }
 }
 
-Outcome<bool> NameSpace::lists_caller(const Export* entry) {
+ErrnoOr<bool> PseudoFs::lists_caller(const ExportEntry* entry) {
   const auto rule = rule_of(entry);
-  return rule ? Outcome<bool>(*rule != nullptr) : rule.error();
+  return rule ? ErrnoOr<bool>(*rule != nullptr) : rule.error();
 }
 
-Outcome<bool> NameSpace::is_root_for_caller(const Export* entry) {
+ErrnoOr<bool> PseudoFs::is_root_for_caller(const ExportEntry* entry) {
   const auto rule = rule_of(entry == tree().root_export() ? entry : nullptr);
-  return rule ? Outcome<bool>(*rule != nullptr && entry->fsid_for(**rule) == "0") : rule.error();
+  return rule ? ErrnoOr<bool>(*rule != nullptr && entry->fsid_for(**rule) == "0") : rule.error();
 }
 
-Outcome<bool> NameSpace::leads_to_export(const Directory& directory) {
+ErrnoOr<bool> PseudoFs::leads_to_export(const Directory& directory) {
   // A caller that some export is known to list need not wait for the names that others ask about.
-  const auto known_to_list = [&](const Export* entry) {
-    Inquiry inquiry(state_.names);
-    return entry->rule_for(caller_.peer, inquiry) != nullptr && !inquiry.to_learn();
+  const auto known_to_list = [&](const ExportEntry* entry) {
+    NssLookups lookups(state_.nss_cache);
+    return entry->rule_for(caller_.peer, lookups) != nullptr && !lookups.query_to_resolve();
   };
   if (std::ranges::any_of(directory.beneath, known_to_list)) {
     return true;
   }
-  Outcome<bool> verdict = false;
-  for (const Export* entry : directory.beneath) {
-    const Outcome<bool> listed = lists_caller(entry);
+  ErrnoOr<bool> verdict = false;
+  for (const ExportEntry* entry : directory.beneath) {
+    const ErrnoOr<bool> listed = lists_caller(entry);
     if (listed && *listed) {
       return true;
     }
@@ -81,16 +82,16 @@ Outcome<bool> NameSpace::leads_to_export(const Directory& directory) {
   return verdict;
 }
 
-Outcome<const NameSpace::Directory*> NameSpace::find_pseudo(HandleView handle) const {
+ErrnoOr<const PseudoFs::Directory*> PseudoFs::find_pseudo(HandleView handle) const {
   const auto contents = state_.codec.decode(handle);
   if (!contents) {
     return contents.error();
   }
   const Directory* directory = tree().find(read_u64(contents->file.bytes));
-  return directory != nullptr ? Outcome<const Directory*>(directory) : Errno{ESTALE};
+  return directory != nullptr ? ErrnoOr<const Directory*>(directory) : Errno{ESTALE};
 }
 
-Outcome<const NameSpace::Directory*> NameSpace::reach_pseudo(HandleView handle) {
+ErrnoOr<const PseudoFs::Directory*> PseudoFs::verify_pseudo(HandleView handle) {
   const auto directory = find_pseudo(handle);
   const auto allowed = directory ? leads_to_export(**directory) : directory.error();
   if (!allowed) {
@@ -99,23 +100,24 @@ Outcome<const NameSpace::Directory*> NameSpace::reach_pseudo(HandleView handle) 
   return *allowed ? directory : Errno{EACCES};
 }
 
-File NameSpace::pseudo_file(const Directory& directory) const {
+File PseudoFs::pseudo_file(const Directory& directory) const {
   FileId id{.kind = HandleKind::pseudo};
   append_u64(id.bytes, directory.id);
   return {state_.codec.encode(0, id), tree().attributes_of(directory)};
 }
 
-Outcome<File> NameSpace::mount(std::string_view path) {
+ErrnoOr<File> PseudoFs::mount(std::string_view path) {
   auto handle = store_.mount(caller_, path);
-  const auto target = handle ? state_.reach(caller_.host(), *handle, Intent::look) : handle.error();
+  const auto target =
+      handle ? state_.verify_handle(caller_.host(), *handle, Intent::read) : handle.error();
   if (!target) {
     return target.error();
   }
-  return File{std::move(*handle), target->volume.seen(target->node)};
+  return File{std::move(*handle), target->exp.seen(target->inode)};
 }
 
-/// None if the caller has no business there.
-Outcome<std::optional<File>> NameSpace::arrive_at(const Directory& directory) {
+/// Returns nullopt if nothing at or below the directory is exported to the caller.
+ErrnoOr<std::optional<File>> PseudoFs::enter(const Directory& directory) {
   const auto exported = lists_caller(directory.exported);
   const auto allowed = exported && !*exported ? leads_to_export(directory) : exported;
   if (!allowed) {
@@ -125,11 +127,11 @@ Outcome<std::optional<File>> NameSpace::arrive_at(const Directory& directory) {
     return std::optional<File>();
   }
   auto file = *exported ? mount(directory.path) : pseudo_file(directory);
-  return file ? Outcome<std::optional<File>>(std::move(*file)) : file.error();
+  return file ? ErrnoOr<std::optional<File>>(std::move(*file)) : file.error();
 }
 
 /// Logs why the caller cannot go to `path`, in the words that a MOUNT would get.
-Outcome<File> NameSpace::refuse(std::string_view path) {
+ErrnoOr<File> PseudoFs::refuse(std::string_view path) {
   const Directory* directory = tree().find(path);
   if (directory == nullptr) {
     state_.refusals.write(
@@ -144,77 +146,78 @@ Outcome<File> NameSpace::refuse(std::string_view path) {
   return Errno{EACCES};
 }
 
-Outcome<File> NameSpace::root() {
-  const Export* entry = tree().root_export();
+ErrnoOr<File> PseudoFs::root() {
+  const ExportEntry* entry = tree().root_export();
   const auto is_root = is_root_for_caller(entry);
   if (is_root && *is_root) {
     return mount(entry->path);
   }
-  auto top = is_root ? arrive_at(tree().top()) : is_root.error();
+  auto top = is_root ? enter(tree().top()) : is_root.error();
   if (!top) {
     return top.error();
   }
   return *top ? std::move(**top) : refuse("/");
 }
 
-/// A caller that the export refuses may still be led past it, to one further down.
-Route NameSpace::route_into(std::string_view path) const {
-  const Route route = store_.route_mount(caller_, path);
-  return {route.lane != 0 ? route.lane : kPseudoLane, route.question};
+/// A caller that this export refuses may still pass through it to an export further down.
+QueueSelection PseudoFs::select_export_queue(std::string_view path) const {
+  const QueueSelection selection = store_.select_mount_queue(caller_, path);
+  return {selection.queue_id != 0 ? selection.queue_id : kPseudoFsQueue, selection.query};
 }
 
-Route NameSpace::route_to_root() const {
-  const Export* entry =
+QueueSelection PseudoFs::select_root_queue() const {
+  const ExportEntry* entry =
       tree().root_export() != nullptr ? tree().root_export() : tree().top().exported;
-  return entry != nullptr ? route_into(entry->path) : Route{.lane = kPseudoLane};
+  return entry != nullptr ? select_export_queue(entry->path)
+                          : QueueSelection{.queue_id = kPseudoFsQueue};
 }
 
-Route NameSpace::route_down(HandleView directory, std::string_view name) const {
+QueueSelection PseudoFs::select_lookup_queue(HandleView directory, std::string_view name) const {
   if (const auto pseudo = is_pseudo(directory) ? find_pseudo(directory) : Errno{}) {
     const auto child = (*pseudo)->children.find(name);
     if (child != (*pseudo)->children.end() && child->second->exported != nullptr) {
-      return route_into(child->second->path);
+      return select_export_queue(child->second->path);
     }
   }
-  return store_.route(caller_, directory);
+  return store_.select_queue(caller_, directory);
 }
 
-/// Where a name in a real directory leads, if that is into another export, or towards one across a
-/// file system that the caller may not enter.
-Outcome<std::optional<File>> NameSpace::leave_export(HandleView directory, std::string_view name) {
+/// Resolves a name in a real directory if it leads into another export, or towards one across a
+/// file system that the caller may not enter. Otherwise returns nullopt.
+ErrnoOr<std::optional<File>> PseudoFs::leave_export(HandleView directory, std::string_view name) {
   const auto target =
-      tree().has_name(name) ? state_.reach_directory(caller_, directory, Intent::look) : Errno{};
-  const Directory* next = target ? tree().find(path_in(target->node.path(), name)) : nullptr;
+      tree().has_name(name) ? state_.verify_directory(caller_, directory, Intent::read) : Errno{};
+  const Directory* next = target ? tree().find(path_in(target->inode.path(), name)) : nullptr;
   if (next == nullptr) {
     return std::optional<File>();
   }
-  const auto node = act_as(target->who, [&] { return target->node.child(std::string(name)); });
-  if (!node && node.error().number == EXDEV && !target->options.crossmnt) {
-    return arrive_at(*next);
+  const auto inode = act_as(target->who, [&] { return target->inode.child(std::string(name)); });
+  if (!inode && inode.error().number == EXDEV && !target->options.crossmnt) {
+    return enter(*next);
   }
-  const bool is_directory = node ? node->is_directory() : node.error().number == EXDEV;
+  const bool is_directory = inode ? inode->is_directory() : inode.error().number == EXDEV;
   const auto exported = is_directory ? lists_caller(next->exported) : false;
   if (!exported) {
     return exported.error();
   }
-  return *exported ? arrive_at(*next) : std::optional<File>();
+  return *exported ? enter(*next) : std::optional<File>();
 }
 
-Outcome<File> NameSpace::step_down(HandleView directory, std::string_view name) {
-  const auto pseudo = is_pseudo(directory) ? reach_pseudo(directory) : nullptr;
+ErrnoOr<File> PseudoFs::lookup(HandleView directory, std::string_view name) {
+  const auto pseudo = is_pseudo(directory) ? verify_pseudo(directory) : nullptr;
   if (!pseudo) {
     return pseudo.error();
   }
   if (const Directory* from = *pseudo) {
     const auto child = from->children.find(name);
-    auto next = child != from->children.end() ? arrive_at(*child->second) : std::optional<File>();
+    auto next = child != from->children.end() ? enter(*child->second) : std::optional<File>();
     if (!next) {
       return next.error();
     }
     return *next ? std::move(**next) : refuse(path_in(from->path, name));
   }
   if (auto outside = leave_export(directory, name); !outside || *outside) {
-    return outside ? Outcome<File>(std::move(**outside)) : outside.error();
+    return outside ? ErrnoOr<File>(std::move(**outside)) : outside.error();
   }
   auto found = store_.lookup(caller_, directory, name);
   if (!found || !found->file) {
@@ -223,8 +226,9 @@ Outcome<File> NameSpace::step_down(HandleView directory, std::string_view name) 
   return std::move(*found->file);
 }
 
-/// A real directory if an export further up gives it to the caller.
-Outcome<File> NameSpace::parent_of(const Directory& directory) {
+/// The parent is a real directory if an export further up gives the caller access to it, and
+/// otherwise a pseudo directory.
+ErrnoOr<File> PseudoFs::parent_of(const Directory& directory) {
   const auto is_root = is_root_for_caller(directory.exported);
   if (!is_root || *is_root || directory.parent == nullptr) {
     return is_root ? Errno{ENOENT} : is_root.error();
@@ -244,17 +248,17 @@ Outcome<File> NameSpace::parent_of(const Directory& directory) {
   return pseudo_file(*directory.parent);
 }
 
-Outcome<File> NameSpace::step_up(HandleView directory) {
+ErrnoOr<File> PseudoFs::lookup_parent(HandleView directory) {
   if (is_pseudo(directory)) {
-    const auto pseudo = reach_pseudo(directory);
+    const auto pseudo = verify_pseudo(directory);
     return pseudo ? parent_of(**pseudo) : pseudo.error();
   }
-  const auto target = state_.reach_directory(caller_, directory, Intent::look);
+  const auto target = state_.verify_directory(caller_, directory, Intent::read);
   if (!target) {
     return target.error();
   }
-  if (!target->branch && target->node.same_file(target->volume.root())) {
-    const Directory* place = tree().find(target->volume.entry().path);
+  if (!target->submount && target->inode.same_file(target->exp.root())) {
+    const Directory* place = tree().find(target->exp.entry().path);
     return place != nullptr ? parent_of(*place) : Errno{ENOENT};
   }
   auto found = store_.lookup(caller_, directory, "..");
@@ -264,15 +268,15 @@ Outcome<File> NameSpace::step_up(HandleView directory) {
   return std::move(*found->file);
 }
 
-Outcome<Listing> NameSpace::list_pseudo(const Directory& directory, std::uint64_t cookie,
-                                        const Function<bool(std::string_view)>& take) {
+ErrnoOr<DirectoryPage> PseudoFs::list_pseudo(const Directory& directory, std::uint64_t cookie,
+                                             const Function<bool(std::string_view)>& take) {
   std::map<std::uint64_t, ListedName> in_order;
   for (const auto& [name, child] : directory.children) {
     in_order[cookie_of(*child)] = {name, child->id, cookie_of(*child)};
   }
-  Listing listing{.directory = tree().attributes_of(directory)};
+  DirectoryPage listing{.directory = tree().attributes_of(directory)};
   for (auto next = in_order.upper_bound(cookie); next != in_order.end(); ++next) {
-    const Directory& child = *tree().find(next->second.inode);
+    const Directory& child = *tree().find(next->second.ino);
     const auto exported = lists_caller(child.exported);
     const auto shown = exported && !*exported ? leads_to_export(child) : exported;
     if (!shown) {
@@ -289,9 +293,9 @@ Outcome<Listing> NameSpace::list_pseudo(const Directory& directory, std::uint64_
   return listing;
 }
 
-Outcome<Listing> NameSpace::list(HandleView directory, std::uint64_t cookie, ListDetail detail,
-                                 const Function<bool(std::string_view)>& take) {
-  const auto pseudo = is_pseudo(directory) ? reach_pseudo(directory) : nullptr;
+ErrnoOr<DirectoryPage> PseudoFs::list(HandleView directory, std::uint64_t cookie, ListDetail detail,
+                                      const Function<bool(std::string_view)>& take) {
+  const auto pseudo = is_pseudo(directory) ? verify_pseudo(directory) : nullptr;
   if (!pseudo) {
     return pseudo.error();
   }
@@ -307,7 +311,7 @@ Outcome<Listing> NameSpace::list(HandleView directory, std::uint64_t cookie, Lis
   std::erase_if(listing->names, [](const ListedName& it) { return is_dot_or_dot_dot(it.name); });
   for (ListedName& entry : listing->names) {
     if (detail == ListDetail::files && (!entry.file || tree().has_name(entry.name))) {
-      auto file = step_down(directory, entry.name);
+      auto file = lookup(directory, entry.name);
       entry.failure = file ? Errno{} : file.error();
       entry.file = file ? std::optional(std::move(*file)) : std::nullopt;
     }
@@ -315,15 +319,15 @@ Outcome<Listing> NameSpace::list(HandleView directory, std::uint64_t cookie, Lis
   return listing;
 }
 
-Outcome<Attributes> NameSpace::attributes(HandleView file) {
+ErrnoOr<FileStat> PseudoFs::attributes(HandleView file) {
   if (!is_pseudo(file)) {
     return store_.attributes(caller_, file);
   }
-  const auto directory = reach_pseudo(file);
-  return directory ? Outcome<Attributes>(tree().attributes_of(**directory)) : directory.error();
+  const auto directory = verify_pseudo(file);
+  return directory ? ErrnoOr<FileStat>(tree().attributes_of(**directory)) : directory.error();
 }
 
-Outcome<Permissions> NameSpace::permissions(HandleView file) {
+ErrnoOr<Permissions> PseudoFs::permissions(HandleView file) {
   if (!is_pseudo(file)) {
     return store_.permissions(caller_, file);
   }
@@ -334,18 +338,18 @@ Outcome<Permissions> NameSpace::permissions(HandleView file) {
   return Permissions{.attributes = *found, .read = true, .execute = true};
 }
 
-Outcome<FileSystemFacts> NameSpace::file_system(HandleView file) {
+ErrnoOr<FileSystemInfo> PseudoFs::file_system_info(HandleView file) {
   if (!is_pseudo(file)) {
-    return store_.file_system(caller_, file);
+    return store_.file_system_info(caller_, file);
   }
   const auto found = attributes(file);
   if (!found) {
     return found.error();
   }
-  return FileSystemFacts{.attributes = *found,
-                         .max_name_size = kMaxNameSize,
-                         .max_links = 1,
-                         .max_file_size = kMaxOffset};
+  return FileSystemInfo{.attributes = *found,
+                        .max_name_size = kMaxNameSize,
+                        .max_links = 1,
+                        .max_file_size = kMaxOffset};
 }
 
 }  // namespace rpcrdma::storage

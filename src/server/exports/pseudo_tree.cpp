@@ -8,7 +8,7 @@ namespace rpcrdma::storage {
 
 PseudoTree::PseudoTree(ExportTable exports, Timestamp made)
     : exports_(std::move(exports)), made_(made), top_(&directory_at("/")) {
-  for (const Export& entry : exports_) {
+  for (const ExportEntry& entry : exports_) {
     add(entry, entry.path);
     for (const std::string& alias : entry.aliases) {
       add(entry, alias);
@@ -24,7 +24,7 @@ PseudoTree::Directory& PseudoTree::directory_at(const std::string& path) {
   return directories_.try_emplace(id, Directory{.path = path, .id = id}).first->second;
 }
 
-void PseudoTree::add(const Export& entry, const std::string& path) {
+void PseudoTree::add(const ExportEntry& entry, const std::string& path) {
   Directory* directory = top_;
   for (const std::filesystem::path& name : std::filesystem::path(path).relative_path()) {
     Directory& child = directory_at(directory->path / name);
@@ -47,15 +47,15 @@ const PseudoTree::Directory* PseudoTree::find(std::string_view path) const {
   return directory != nullptr && directory->path == path ? directory : nullptr;
 }
 
-Attributes PseudoTree::attributes_of(const Directory& directory) const {
+FileStat PseudoTree::attributes_of(const Directory& directory) const {
   return {.type = FileType::directory,
           .mode = 0555,
-          .links = 2,
+          .nlink = 2,
           .file_system = top_->id,
-          .inode = directory.id,
-          .accessed = made_,
-          .modified = made_,
-          .changed = made_,
+          .ino = directory.id,
+          .atime = made_,
+          .mtime = made_,
+          .ctime = made_,
           .change = static_cast<std::uint64_t>(made_.seconds) << 32 | made_.nanoseconds};
 }
 

@@ -22,8 +22,8 @@ class PseudoTree {
     std::uint64_t id = 0;  ///< A digest of the path. Handles hold it.
     const Directory* parent = nullptr;
     std::map<std::string, const Directory*, std::less<>> children;
-    const Export* exported = nullptr;    ///< The export that has this very path.
-    std::vector<const Export*> beneath;  ///< Those further down.
+    const ExportEntry* exported = nullptr;    ///< The export that has this very path.
+    std::vector<const ExportEntry*> beneath;  ///< The exports further down.
   };
 
   PseudoTree(ExportTable exports, Timestamp made);
@@ -37,16 +37,16 @@ class PseudoTree {
   const Directory* find(std::string_view path) const;
 
   /// The export with `fsid=0`, or null.
-  const Export* root_export() const noexcept { return root_export_; }
+  const ExportEntry* root_export() const noexcept { return root_export_; }
 
-  /// Whether some directory has this name. For all other names, a real directory need not look
-  /// here.
+  /// Whether some directory has this name. A lookup of any other name in a real directory can skip
+  /// the tree.
   bool has_name(std::string_view name) const { return names_.contains(name); }
 
-  Attributes attributes_of(const Directory& directory) const;
+  FileStat attributes_of(const Directory& directory) const;
 
  private:
-  void add(const Export& entry, const std::string& path);
+  void add(const ExportEntry& entry, const std::string& path);
   Directory& directory_at(const std::string& path);
 
   const ExportTable exports_;
@@ -54,7 +54,7 @@ class PseudoTree {
   std::map<std::uint64_t, Directory> directories_;
   std::set<std::string, std::less<>> names_;
   Directory* top_;
-  const Export* root_export_ = nullptr;
+  const ExportEntry* root_export_ = nullptr;
 };
 
 }  // namespace rpcrdma::storage

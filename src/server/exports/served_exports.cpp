@@ -1,4 +1,4 @@
-// Putting a table of exports in force.
+// Installing a table of exports, at a start, a reload or a recheck.
 
 #include "server/exports/served_exports.hpp"
 
@@ -15,25 +15,25 @@ namespace rpcrdma::storage {
 namespace {
 
 /// Null if the export's mount is missing.
-Result<std::shared_ptr<Volume>> open_if_mounted(const Export& entry,
+Result<std::shared_ptr<Export>> open_if_mounted(const ExportEntry& entry,
                                                 const ServedExports::Opener& open) {
   if (!entry.mountpoint) {
     return open(entry);
   }
   if (!is_mount_root(AT_FDCWD, entry.mountpoint->c_str())) {
-    return std::shared_ptr<Volume>();
+    return std::shared_ptr<Export>();
   }
-  // It may have been unmounted meanwhile, so ask again of the directory that was really opened.
-  auto volume = open(entry);
+  // The file system may have been unmounted meanwhile, so check the directory that was opened.
+  auto exp = open(entry);
   const bool is_own = entry.mountpoint == entry.path;
-  if (volume && !(is_own ? is_mount_root((*volume)->root().fd(), "")
-                         : is_mount_root(AT_FDCWD, entry.mountpoint->c_str()))) {
-    return std::shared_ptr<Volume>();
+  if (exp && !(is_own ? is_mount_root((*exp)->root().fd(), "")
+                      : is_mount_root(AT_FDCWD, entry.mountpoint->c_str()))) {
+    return std::shared_ptr<Export>();
   }
-  return volume;
+  return exp;
 }
 
-std::string twins_problem(const Export& one, const Export& other) {
+std::string duplicate_id_problem(const ExportEntry& one, const ExportEntry& other) {
   return fmt::format("{}: handles cannot tell {} from {}; give each its own fsid=",
                      one.rules.front().origin, one.path, other.path);
 }
@@ -54,24 +54,24 @@ std::string_view to_string(ExportState state) noexcept {
   return "failed";
 }
 
-ServedExports::Served ServedExports::prepare(Export entry, const Served* before,
+ServedExports::Served ServedExports::prepare(ExportEntry entry, const Served* before,
                                              const Opener& open) {
   Served next{{.entry = std::move(entry)}};
   const std::string& path = next.entry.path;
   if (before != nullptr && before->entry.fsids == next.entry.fsids) {
-    next.volume = before->volume;
+    next.exp = before->exp;
     next.id = before->id;
   }
   const auto wait = [&](ExportState state, std::string problem) {
     next.state = state;
     next.problem = std::move(problem);
-    next.volume = nullptr;
+    next.exp = nullptr;
   };
   const auto opened =
       unless_stuck(path, [wanted = next.entry, open] { return open_if_mounted(wanted, open); });
   if (!opened) {
-    // One that hangs while it is served stays as it is, under the new rules.
-    if (!next.volume) {
+    // An export that hangs while it is being served stays open, under the new rules.
+    if (!next.exp) {
       wait(ExportState::not_answering,
            fmt::format("the file system of {} does not answer; it is served once it does", path));
     }
@@ -80,15 +80,15 @@ ServedExports::Served ServedExports::prepare(Export entry, const Served* before,
   } else if (!*opened) {
     wait(ExportState::failed, opened->error().message);
     next.is_mistake = opened->error().code != ErrorCode::unreachable && !next.entry.is_missing;
-  } else if (const std::shared_ptr<Volume>& volume = **opened; !volume) {
+  } else if (const std::shared_ptr<Export>& exp = **opened; !exp) {
     wait(ExportState::not_mounted,
          fmt::format("nothing is mounted on {}; {} is served once something is",
                      next.entry.mountpoint.value_or(path), path));
-  } else if (!next.volume || next.id != volume->id() ||
-             next.volume->locator().kind() != volume->locator().kind() ||
-             !next.volume->root().same_file(volume->root())) {
-    next.volume = volume;
-    next.id = volume->id();
+  } else if (!next.exp || next.id != exp->id() ||
+             next.exp->resolver().kind() != exp->resolver().kind() ||
+             !next.exp->root().same_file(exp->root())) {
+    next.exp = exp;
+    next.id = exp->id();
   }
   return next;
 }
@@ -105,15 +105,15 @@ Result<void> ServedExports::replace(ExportTable table, const Opener& open) {
   const std::lock_guard changing(change_mutex_);
   std::vector<Served> next;
   std::map<ExportId, std::size_t> taken;
-  for (Export& entry : table) {
+  for (ExportEntry& entry : table) {
     const Served* before = find(entry.path);
     const Served& added = next.emplace_back(prepare(std::move(entry), before, open));
     if (added.is_mistake) {
       return invalid_argument(added.entry.rules.front().origin + ": " + added.problem);
     }
-    if (added.volume) {
-      if (const auto [twin, is_new] = taken.emplace(added.volume->id(), next.size() - 1); !is_new) {
-        return invalid_argument(twins_problem(added.entry, next[twin->second].entry));
+    if (added.exp) {
+      if (const auto [twin, is_new] = taken.emplace(added.exp->id(), next.size() - 1); !is_new) {
+        return invalid_argument(duplicate_id_problem(added.entry, next[twin->second].entry));
       }
     }
   }
@@ -125,15 +125,16 @@ void ServedExports::recheck(const Opener& open) {
   const std::lock_guard changing(change_mutex_);
   std::vector<Served> next = exports_;
   for (Served& served : next) {
-    if (served.volume && !served.entry.mountpoint) {
+    if (served.exp && !served.entry.mountpoint) {
       continue;
     }
     served = prepare(served.entry, &served, open);
     const auto twin = std::ranges::find_if(next, [&](const Served& other) {
-      return &other != &served && other.volume && other.id == served.id;
+      return &other != &served && other.exp && other.id == served.id;
     });
-    if (served.volume && twin != next.end()) {
-      served = {{served.entry, ExportState::failed, twins_problem(served.entry, twin->entry)}};
+    if (served.exp && twin != next.end()) {
+      served = {
+          {served.entry, ExportState::failed, duplicate_id_problem(served.entry, twin->entry)}};
     }
   }
   install(std::move(next));
@@ -149,7 +150,7 @@ void ServedExports::install(std::vector<Served> next) {
   }
   for (Served& served : next) {
     announce(served, find(served.entry.path));
-    if (served.id && (served.volume || !by_id.contains(*served.id))) {
+    if (served.id && (served.exp || !by_id.contains(*served.id))) {
       by_id[*served.id] = &served;
     }
   }
@@ -163,11 +164,11 @@ void ServedExports::install(std::vector<Served> next) {
     exports_.swap(next);
     by_id_.swap(by_id);
   }
-  // Closing a volume's files can hang too.
+  // Closing an export's files can hang too.
   for (Served& old : next) {
-    if (old.volume.use_count() == 1) {
-      run_unless_stuck(fmt::format("{}", static_cast<const void*>(old.volume.get())),
-                       [volume = std::move(old.volume)]() mutable { volume.reset(); });
+    if (old.exp.use_count() == 1) {
+      run_unless_stuck(fmt::format("{}", static_cast<const void*>(old.exp.get())),
+                       [exp = std::move(old.exp)]() mutable { exp.reset(); });
     }
   }
 }
@@ -176,12 +177,11 @@ void ServedExports::announce(Served& now, const Served* before) const {
   using namespace std::chrono_literals;
   const auto time = std::chrono::steady_clock::now();
   now.outage = before != nullptr ? before->outage : std::nullopt;
-  const bool is_news =
-      before == nullptr || before->volume != now.volume || before->state != now.state;
+  const bool is_news = before == nullptr || before->exp != now.exp || before->state != now.state;
   if (logger_ == nullptr || !(is_news || (now.outage && time >= now.outage->reminder_due))) {
     return;
   }
-  if (!now.volume) {
+  if (!now.exp) {
     // As for connections: a reminder each time that the wait has doubled.
     const auto began = now.outage ? now.outage->began : time;
     now.outage = {began, time + std::clamp<std::chrono::nanoseconds>(time - began, 1min, 24h)};
@@ -193,7 +193,7 @@ void ServedExports::announce(Served& now, const Served* before) const {
     return;
   }
   const std::string handles =
-      now.volume->locator().kind() == HandleKind::kernel ? "kernel" : "indexed";
+      now.exp->resolver().kind() == HandleKind::kernel ? "kernel" : "indexed";
   log_about({LogLevel::info,
              "exported",
              fmt::format("exporting {} with {} handles", now.entry.path, handles),
@@ -218,7 +218,7 @@ std::vector<ExportStatus> ServedExports::list() const {
   all.reserve(exports_.size());
   for (const Served& served : exports_) {
     all.push_back({served.entry, served.state, served.problem,
-                   served.volume ? served.volume->error_counts() : ErrorCounts()});
+                   served.exp ? served.exp->error_counts() : ErrorCounts()});
   }
   return all;
 }
@@ -227,30 +227,30 @@ ExportHistory::Served ServedExports::identities() const {
   const std::shared_lock lock(mutex_);
   ExportHistory::Served all;
   for (const Served& served : exports_) {
-    if (served.volume) {
-      all.emplace(served.entry.path, served.volume->identity());
+    if (served.exp) {
+      all.emplace(served.entry.path, served.exp->identity());
     }
   }
   return all;
 }
 
-Outcome<std::shared_ptr<Volume>> ServedExports::exported_at(const Volume& branch) const {
+ErrnoOr<std::shared_ptr<Export>> ServedExports::exported_at(const Export& submount) const {
   const std::shared_lock lock(mutex_);
   for (const Served& served : exports_) {
-    if (served.volume && served.volume->root().same_file(branch.root())) {
-      return served.volume;
+    if (served.exp && served.exp->root().same_file(submount.root())) {
+      return served.exp;
     }
   }
-  if (const Served* served = find(branch.entry().path); served != nullptr && !served->volume) {
+  if (const Served* served = find(submount.entry().path); served != nullptr && !served->exp) {
     return Errno{EAGAIN};
   }
-  return std::shared_ptr<Volume>();
+  return std::shared_ptr<Export>();
 }
 
 bool ServedExports::needs_rechecks() const {
   const std::shared_lock lock(mutex_);
   return std::ranges::any_of(
-      exports_, [](const Served& served) { return !served.volume || served.entry.mountpoint; });
+      exports_, [](const Served& served) { return !served.exp || served.entry.mountpoint; });
 }
 
 }  // namespace rpcrdma::storage

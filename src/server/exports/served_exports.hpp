@@ -1,5 +1,11 @@
 #pragma once
 
+// This directory owns the exports: the table that is in force, the access decision for each call,
+// each open Export with its submounts, and the NFSv4 pseudo file system. Access decisions never
+// block, and run on the event loop too. Everything that touches a file system runs on workers. It
+// is part of the file layer, and may call the rest of that layer (fh, filecache, restart, vfs) but
+// no NFS version's wire types.
+
 #include <chrono>
 #include <functional>
 #include <map>
@@ -13,35 +19,35 @@
 #include <vector>
 
 #include "server/exports/access/refusal_log.hpp"
+#include "server/exports/export.hpp"
 #include "server/exports/export_reports.hpp"
-#include "server/exports/export_volume.hpp"
 
 namespace rpcrdma::storage {
 
-enum class Intent : std::uint8_t { look, change };
+enum class Intent : std::uint8_t { read, modify };
 
-/// What the exports give a caller.
-struct Grant {
-  std::shared_ptr<Volume> volume;
+/// What the exports allow one caller.
+struct ExportAccess {
+  std::shared_ptr<Export> exp;
   ExportOptions options;
   Credentials who;   ///< After squashing.
-  std::string rest;  ///< Of a path, the part below the export.
+  std::string rest;  ///< For a mount by path, the part below the export.
 };
 
-/// The exports that are in force, and the volume behind each. Thread-safe. Only replace() and
-/// recheck() block, and nothing else waits for them.
+/// The table of exports that is in force, with the open Export for each entry. Thread-safe. Only
+/// replace() and recheck() block, and no other method waits for them.
 class ServedExports {
  public:
-  /// It may never return, so it must own what it uses.
-  using Opener = std::function<Result<std::shared_ptr<Volume>>(const Export&)>;
+  /// Opens an export. It may hang for ever, so it must own what it uses.
+  using Opener = std::function<Result<std::shared_ptr<Export>>(const ExportEntry&)>;
 
-  /// The number of an Opener's error that says that the export's file system is not the right one.
+  /// The errno with which an Opener reports that the export is on the wrong file system.
   static constexpr int kMisplaced = ENOMEDIUM;
 
-  ServedExports(const NameCache& names, bool manage_gids, RefusalLog& refusals, Logger* logger)
-      : names_(names), manage_gids_(manage_gids), refusals_(refusals), logger_(logger) {}
+  ServedExports(const NssCache& nss_cache, bool manage_gids, RefusalLog& refusals, Logger* logger)
+      : nss_cache_(nss_cache), manage_gids_(manage_gids), refusals_(refusals), logger_(logger) {}
 
-  /// All or nothing. An export whose directory is unchanged keeps its volume.
+  /// All or nothing. An entry whose directory is unchanged keeps its open Export.
   Result<void> replace(ExportTable table, const Opener& open);
 
   /// Looks again at the exports that wait, and at those that depend on a mount.
@@ -53,33 +59,35 @@ class ServedExports {
 
   IdMapping id_mapping(const ExportOptions& options) const;
 
-  /// For a mount that has `own` at its root, and can enter the client's exports at or below `path`.
+  /// The combined mapping for a mount whose root has the mapping `own`, and which can enter the
+  /// client's exports at or below `path`.
   IdMapping id_mapping(const Address& client, const std::string& path,
                        std::optional<IdMapping> own = std::nullopt) const;
 
-  /// The export whose directory is the root of this branch, or null. EAGAIN if it is not served
+  /// The export whose directory is the root of this submount, or null. EAGAIN if it is not served
   /// yet.
-  Outcome<std::shared_ptr<Volume>> exported_at(const Volume& branch) const;
+  ErrnoOr<std::shared_ptr<Export>> exported_at(const Export& submount) const;
 
   /// The export at that path, if it is `nohide` for the caller. EAGAIN if that cannot be had yet.
-  Outcome<std::shared_ptr<Volume>> unhidden_at(const Caller& caller, const std::string& path) const;
+  ErrnoOr<std::shared_ptr<Export>> unhidden_at(const NfsCaller& caller,
+                                               const std::string& path) const;
 
-  /// These log each refusal.
-  Outcome<Grant> admit(const Caller& caller, ExportId id, Intent intent) const;
-  Outcome<Grant> admit(const Caller& caller, std::string_view path) const;
+  /// Check the caller against the export's rules, and log each refusal.
+  ErrnoOr<ExportAccess> admit(const NfsCaller& caller, ExportId id, Intent intent) const;
+  ErrnoOr<ExportAccess> admit(const NfsCaller& caller, std::string_view path) const;
 
-  /// Calls `use` with the volume and the caller's squashed identity, if the caller may look at the
-  /// export and no lookup is due. `use` must not block. The table's lock is held throughout, so
-  /// this thread is never the one that closes a volume, which can.
+  /// Calls `use` with the export and the caller's squashed credentials, if the caller may read the
+  /// export and no name lookup is due. `use` must not block. The table's lock is held throughout,
+  /// so this thread never drops the last reference to an export: closing one can block.
   template <typename Use>
-  auto glance(const Caller& caller, ExportId id, Use use) const {
+  auto with_export_nowait(const NfsCaller& caller, ExportId id, Use use) const {
     const std::shared_lock lock(mutex_);
-    const std::optional<Grant> grant = admit_at_once(caller, id);
-    return grant ? use(*grant->volume, grant->who) : std::nullopt;
+    const std::optional<ExportAccess> grant = admit_nowait(caller, id);
+    return grant ? use(*grant->exp, grant->who) : std::nullopt;
   }
 
-  Route route(const Caller& caller, ExportId id) const;
-  Route route(const Caller& caller, std::string_view path) const;
+  QueueSelection select_queue(const NfsCaller& caller, ExportId id) const;
+  QueueSelection select_queue(const NfsCaller& caller, std::string_view path) const;
   Explanation explain(const Address& client, std::string_view path) const;
 
  private:
@@ -88,38 +96,40 @@ class ServedExports {
     std::chrono::steady_clock::time_point reminder_due;
   };
   struct Served : ExportStatus {
-    std::shared_ptr<Volume> volume;  ///< Only while it is `served`.
-    std::optional<ExportId> id;      ///< Of the volume that it has, or last had.
-    bool is_mistake = false;         ///< It failed for a cause that the admin must mend.
-    std::optional<Outage> outage;    ///< While it is logged as waiting.
+    std::shared_ptr<Export> exp;   ///< Only while it is `served`.
+    std::optional<ExportId> id;    ///< Of its current or latest Export.
+    bool is_mistake = false;       ///< It failed for a cause that the admin must mend.
+    std::optional<Outage> outage;  ///< While it is logged as waiting.
   };
-  struct Verdict;
+  struct Decision;
 
   static constexpr std::size_t kMaxRetired = 4096;
 
-  static Served prepare(Export entry, const Served* before, const Opener& open);
+  static Served prepare(ExportEntry entry, const Served* before, const Opener& open);
   const Served* find(const std::string& path) const;
   void install(std::vector<Served> next);
   void announce(Served& now, const Served* before) const;
   void log_about(LogRecord record, const Served& served) const;
 
   // These need the lock.
-  Verdict judge(const Caller& caller, ExportId id, Intent intent, Inquiry& inquiry) const;
-  Verdict judge(const Caller& caller, std::string_view path, Inquiry& inquiry) const;
-  Verdict judge(const Caller& caller, const Served& served, Intent intent, Inquiry& inquiry) const;
-  Outcome<Grant> carry_out(const Caller& caller, Verdict verdict) const;
-  std::optional<Grant> admit_at_once(const Caller& caller, ExportId id) const;
+  Decision decide_access(const NfsCaller& caller, ExportId id, Intent intent,
+                         NssLookups& lookups) const;
+  Decision decide_access(const NfsCaller& caller, std::string_view path, NssLookups& lookups) const;
+  Decision decide_access(const NfsCaller& caller, const Served& served, Intent intent,
+                         NssLookups& lookups) const;
+  ErrnoOr<ExportAccess> apply_decision(const NfsCaller& caller, Decision decision) const;
+  std::optional<ExportAccess> admit_nowait(const NfsCaller& caller, ExportId id) const;
 
-  const NameCache& names_;
+  const NssCache& nss_cache_;
   const bool manage_gids_;
   RefusalLog& refusals_;
   Logger* logger_;
 
-  std::mutex change_mutex_;          ///< Whoever holds it may read what follows with no other lock.
+  std::mutex change_mutex_;          ///< Its holder may read the members below without `mutex_`.
   mutable std::shared_mutex mutex_;  ///< Never held across anything that can block.
   std::vector<Served> exports_;
   std::map<ExportId, const Served*> by_id_;
-  std::set<ExportId> retired_;  ///< Taken away by a reload, and so not worth waiting for.
+  std::set<ExportId> retired_;  ///< Removed by a reload, so their handles are stale at once.
 };
 
 }  // namespace rpcrdma::storage

@@ -2,48 +2,48 @@
 
 #include <fcntl.h>
 
-#include "server/exports/volume_id.hpp"
+#include "server/exports/export_id.hpp"
 #include "server/vfs/bytes.hpp"
 
 namespace rpcrdma::storage {
 namespace {
 
-Outcome<Node> open_across(const Node& directory, const std::string& name) {
-  return Node::adopt(
+ErrnoOr<Inode> open_across(const Inode& directory, const std::string& name) {
+  return Inode::adopt(
       ::openat(directory.fd(), name.c_str(), O_PATH | O_NOFOLLOW | O_DIRECTORY | O_CLOEXEC));
 }
 
-bool same_mounted_directory(const Node& one, const Node& other) {
+bool same_mounted_directory(const Inode& one, const Inode& other) {
   return one.same_file(other) && one.mount == other.mount;
 }
 
 }  // namespace
 
-Outcome<Branches::Trail> Branches::find(HandleIndex& index, BranchId id, std::size_t depth) {
-  const auto junction = index.junction(trunk_.id(), id);
-  if (!junction || !*junction || depth > kMaxDepth) {
-    return junction ? Errno{ESTALE} : junction.error();
+ErrnoOr<Submounts::Chain> Submounts::find(HandleIndex& index, SubmountId id, std::size_t depth) {
+  const auto submount_point = index.submount_point(parent_.id(), id);
+  if (!submount_point || !*submount_point || depth > kMaxDepth) {
+    return submount_point ? Errno{ESTALE} : submount_point.error();
   }
-  const auto& [above, directory_id, name] = **junction;
-  auto trail = above ? find(index, *above, depth + 1) : Trail{};
-  if (!trail) {
-    return trail;
+  const auto& [above, directory_id, name] = **submount_point;
+  auto chain = above ? find(index, *above, depth + 1) : Chain{};
+  if (!chain) {
+    return chain;
   }
-  Locator& locator = (trail->empty() ? trunk_ : *trail->back()).locator();
+  HandleResolver& resolver = (chain->empty() ? parent_ : *chain->back()).resolver();
   const auto directory =
-      locator.kind() == directory_id.kind ? locator.find(directory_id) : Errno{ESTALE};
+      resolver.kind() == directory_id.kind ? resolver.find(directory_id) : Errno{ESTALE};
   auto root = directory ? open_across(*directory, name) : directory.error();
-  auto volume = root ? volume_at(index, id, std::move(*root)) : root.error();
-  if (!volume) {
-    const int number = volume.error().number;
+  auto exp = root ? export_at(index, id, std::move(*root)) : root.error();
+  if (!exp) {
+    const int number = exp.error().number;
     return Errno{number == ENOENT || number == ENOTDIR ? ESTALE : number};
   }
-  trail->push_back(std::move(*volume));
-  return trail;
+  chain->push_back(std::move(*exp));
+  return chain;
 }
 
-Outcome<std::shared_ptr<Volume>> Branches::enter(HandleIndex& index, Volume& above,
-                                                 const Node& directory, const std::string& name) {
+ErrnoOr<std::shared_ptr<Export>> Submounts::enter(HandleIndex& index, Export& above,
+                                                  const Inode& directory, const std::string& name) {
   const auto root = open_across(directory, name);
   if (!root) {
     return root.error().number == ENOTDIR ? Errno{EXDEV} : root.error();
@@ -52,38 +52,39 @@ Outcome<std::shared_ptr<Volume>> Branches::enter(HandleIndex& index, Volume& abo
   if (!id) {
     return Errno{EXDEV};
   }
-  auto trail = find(index, *id);
-  if (!trail && trail.error().number == ESTALE) {
-    Sighting seen = above.locator().observe({}, directory);
-    auto recorded = above.locator().identify(directory, {&seen, 1});
+  auto chain = find(index, *id);
+  if (!chain && chain.error().number == ESTALE) {
+    ObservedFile seen = above.resolver().observe({}, directory);
+    auto recorded = above.resolver().identify(directory, {&seen, 1});
     if (recorded) {
-      recorded = index.set_junction(trunk_.id(), *id, {above.branch(), *seen.id, name});
+      recorded = index.set_submount_point(parent_.id(), *id, {above.submount(), *seen.id, name});
     }
-    trail = recorded ? find(index, *id) : recorded.error();
+    chain = recorded ? find(index, *id) : recorded.error();
   }
-  if (!trail) {
-    return trail.error().number == ESTALE ? Errno{EXDEV} : trail.error();
+  if (!chain) {
+    return chain.error().number == ESTALE ? Errno{EXDEV} : chain.error();
   }
-  if (!same_mounted_directory(trail->back()->root(), *root)) {
+  if (!same_mounted_directory(chain->back()->root(), *root)) {
     return Errno{EXDEV};
   }
-  return trail->back();
+  return chain->back();
 }
 
-Outcome<std::shared_ptr<Volume>> Branches::volume_at(HandleIndex& index, BranchId id, Node root) {
-  const auto kept_at = [&](const Node& place) -> std::shared_ptr<Volume> {
+ErrnoOr<std::shared_ptr<Export>> Submounts::export_at(HandleIndex& index, SubmountId id,
+                                                      Inode root) {
+  const auto kept_at = [&](const Inode& place) -> std::shared_ptr<Export> {
     const auto found = kept_.find(id);
-    if (found == kept_.end() || !same_mounted_directory(found->second.volume->root(), place)) {
+    if (found == kept_.end() || !same_mounted_directory(found->second.exp->root(), place)) {
       return nullptr;
     }
     found->second.used = Clock::now();
-    return found->second.volume;
+    return found->second.exp;
   };
-  std::shared_ptr<Volume>
+  std::shared_ptr<Export>
       replaced;  // Declared first, so that it closes after the lock is released.
   std::unique_lock lock(mutex_);
-  if (auto volume = kept_at(root)) {
-    return volume;
+  if (auto exp = kept_at(root)) {
+    return exp;
   }
   const bool full = kept_.size() >= kCapacity;
   lock.unlock();
@@ -94,33 +95,33 @@ Outcome<std::shared_ptr<Volume>> Branches::volume_at(HandleIndex& index, BranchI
     return Errno{EAGAIN};
   }
 
-  auto volume = trunk_.make_branch(std::move(root));
-  const bool by_kernel = trunk_.locator().kind() == HandleKind::kernel;
-  auto locator =
-      by_kernel ? make_kernel_locator(volume->root(), FileId::kMaxSizeInBranch) : nullptr;
+  auto exp = parent_.make_submount(std::move(root));
+  const bool by_kernel = parent_.resolver().kind() == HandleKind::kernel;
+  auto resolver =
+      by_kernel ? make_kernel_resolver(exp->root(), FileId::kMaxSizeInSubmount) : nullptr;
   std::string both_ids;
-  append_u64(both_ids, trunk_.id());
+  append_u64(both_ids, parent_.id());
   append_u64(both_ids, id);
-  volume->use(locator ? std::move(locator)
-                      : make_indexed_locator(volume->root(), digest(both_ids), index));
+  exp->use(resolver ? std::move(resolver)
+                    : make_indexed_resolver(exp->root(), digest(both_ids), index));
   lock.lock();
-  if (auto earlier = kept_at(volume->root())) {
+  if (auto earlier = kept_at(exp->root())) {
     lock.unlock();
     return earlier;
   }
-  replaced = std::exchange(kept_[id], {volume, Clock::now()}).volume;
+  replaced = std::exchange(kept_[id], {exp, Clock::now()}).exp;
   sweeper_.request();
-  return volume;
+  return exp;
 }
 
-std::size_t Branches::release_unused(Clock::time_point limit) {
-  Trail released;  // Declared first, so that they close after the lock is released.
+std::size_t Submounts::release_unused(Clock::time_point limit) {
+  Chain released;  // Declared first, so that they close after the lock is released.
   const std::lock_guard lock(mutex_);
   std::erase_if(kept_, [&](auto& entry) {
-    const auto& [volume, used] = entry.second;
-    const bool unused = volume.use_count() == 1 && used <= limit && volume->open_files().empty();
+    const auto& [exp, used] = entry.second;
+    const bool unused = exp.use_count() == 1 && used <= limit && exp->open_files().empty();
     if (unused) {
-      released.push_back(volume);
+      released.push_back(exp);
     }
     return unused;
   });

@@ -9,7 +9,7 @@ namespace rpcrdma::storage {
 namespace {
 
 constexpr char kVersion = 1;
-constexpr char kInBranch = 1;
+constexpr char kInSubmount = 1;
 constexpr std::size_t kHeaderSize = 12;
 constexpr std::size_t kMacSize = crypto_shorthash_siphashx24_BYTES;
 static_assert(kHeaderSize + FileId::kMaxSize + kMacSize == kMaxHandleSize);
@@ -35,14 +35,14 @@ HandleCodec::Mac HandleCodec::sign(std::string_view bytes) const noexcept {
 }
 
 Handle HandleCodec::encode(ExportId export_id, const FileId& file,
-                           std::optional<BranchId> branch) const {
-  invariant(file.bytes.size() <= (branch ? FileId::kMaxSizeInBranch : FileId::kMaxSize),
+                           std::optional<SubmountId> submount) const {
+  invariant(file.bytes.size() <= (submount ? FileId::kMaxSizeInSubmount : FileId::kMaxSize),
             "a file id fits in a handle");
   std::string bytes{kVersion, static_cast<char>(file.kind), static_cast<char>(file.type),
-                    branch ? kInBranch : char{0}};
+                    submount ? kInSubmount : char{0}};
   append_u64(bytes, export_id);
-  if (branch) {
-    append_u64(bytes, *branch);
+  if (submount) {
+    append_u64(bytes, *submount);
   }
   bytes += file.bytes;
   const Mac mac = sign(bytes);
@@ -51,7 +51,7 @@ Handle HandleCodec::encode(ExportId export_id, const FileId& file,
   return {view.begin(), view.end()};
 }
 
-Outcome<HandleContents> HandleCodec::decode(HandleView handle) const {
+ErrnoOr<HandleContents> HandleCodec::decode(HandleView handle) const {
   if (!could_be_handle(handle)) {
     return kMalformedHandle;
   }
@@ -59,15 +59,15 @@ Outcome<HandleContents> HandleCodec::decode(HandleView handle) const {
   if (sodium_memcmp(sign(body).data(), handle.last(kMacSize).data(), kMacSize) != 0) {
     return Errno{ESTALE};
   }
-  if (body[0] != kVersion || (body[3] & ~kInBranch) != 0) {
+  if (body[0] != kVersion || (body[3] & ~kInSubmount) != 0) {
     return Errno{ESTALE};  // From a later release with the same key.
   }
   HandleContents contents{.export_id = read_u64(body.substr(4)),
                           .file = {static_cast<HandleKind>(body[1]), octets(body)[2],
                                    std::string(body.substr(kHeaderSize))}};
-  if (body[3] == kInBranch) {
-    contents.branch = read_u64(contents.file.bytes);
-    contents.file.bytes.erase(0, sizeof(BranchId));
+  if (body[3] == kInSubmount) {
+    contents.submount = read_u64(contents.file.bytes);
+    contents.file.bytes.erase(0, sizeof(SubmountId));
   }
   return contents;
 }

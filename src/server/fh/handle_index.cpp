@@ -166,7 +166,7 @@ int HandleIndex::transact(unsigned flags, const Function<void(Transaction&)>& wo
   return transaction.status_ != 0 ? transaction.status_ : mdb_txn_commit(owner.release());
 }
 
-Outcome<HandleIndex::Entry> HandleIndex::get(IndexKey key) {
+ErrnoOr<HandleIndex::Entry> HandleIndex::get(IndexKey key) {
   Entry entry;
   if (const int status = transact(MDB_RDONLY, [&](Transaction& in) { entry = in.get(key); })) {
     return errno_of(status);
@@ -174,30 +174,32 @@ Outcome<HandleIndex::Entry> HandleIndex::get(IndexKey key) {
   return entry;
 }
 
-Outcome<std::optional<Junction>> HandleIndex::junction(ExportId export_id, BranchId branch) {
-  std::optional<Junction> junction;
+ErrnoOr<std::optional<SubmountPoint>> HandleIndex::submount_point(ExportId export_id,
+                                                                  SubmountId submount) {
+  std::optional<SubmountPoint> submount_point;
   const int status = transact(MDB_RDONLY, [&](Transaction& in) {
-    if (const auto bytes = in.get_bytes(junction_key(export_id, branch))) {
-      junction = decode_junction(*bytes);
-      in.status_ = junction ? 0 : MDB_CORRUPTED;
+    if (const auto bytes = in.get_bytes(submount_point_key(export_id, submount))) {
+      submount_point = decode_submount_point(*bytes);
+      in.status_ = submount_point ? 0 : MDB_CORRUPTED;
     }
   });
   if (status != 0) {
     return errno_of(status);
   }
-  return junction;
+  return submount_point;
 }
 
-Outcome<void> HandleIndex::set_junction(ExportId export_id, BranchId branch,
-                                        const Junction& junction) {
-  return update(
-      [&](Transaction& in) { in.put_bytes(junction_key(export_id, branch), encode(junction)); });
+ErrnoOr<void> HandleIndex::set_submount_point(ExportId export_id, SubmountId submount,
+                                              const SubmountPoint& submount_point) {
+  return update([&](Transaction& in) {
+    in.put_bytes(submount_point_key(export_id, submount), encode(submount_point));
+  });
 }
 
-Outcome<void> HandleIndex::update(const Function<void(Transaction&)>& change) {
+ErrnoOr<void> HandleIndex::update(const Function<void(Transaction&)>& change) {
   const int status = transact(0, change);
   reserve_room(environment_);
-  return status == 0 ? Outcome<void>() : errno_of(status);
+  return status == 0 ? ErrnoOr<void>() : errno_of(status);
 }
 
 }  // namespace rpcrdma::storage

@@ -15,8 +15,9 @@ struct MDB_txn;
 
 namespace rpcrdma::storage {
 
-/// Where each file with an indexed handle is: an LMDB file in the state directory. Besides the keys
-/// of index_format.hpp it has `format`, which holds `rpcrdma-index 1`. Thread-safe.
+/// Records the location of each file that has an indexed handle: an LMDB file in the state
+/// directory. Besides the keys of index_format.hpp it has `format`, which holds `rpcrdma-index 1`.
+/// Thread-safe.
 class HandleIndex {
  public:
   using Entry = std::optional<IndexRecord>;
@@ -43,13 +44,14 @@ class HandleIndex {
   HandleIndex& operator=(const HandleIndex&) = delete;
   ~HandleIndex();
 
-  Outcome<Entry> get(IndexKey key);
+  ErrnoOr<Entry> get(IndexKey key);
 
   /// All of the changes are on disk when it returns, or none.
-  Outcome<void> update(const Function<void(Transaction&)>& change);
+  ErrnoOr<void> update(const Function<void(Transaction&)>& change);
 
-  Outcome<std::optional<Junction>> junction(ExportId export_id, BranchId branch);
-  Outcome<void> set_junction(ExportId export_id, BranchId branch, const Junction& junction);
+  ErrnoOr<std::optional<SubmountPoint>> submount_point(ExportId export_id, SubmountId submount);
+  ErrnoOr<void> set_submount_point(ExportId export_id, SubmountId submount,
+                                   const SubmountPoint& submount_point);
 
  private:
   HandleIndex() = default;

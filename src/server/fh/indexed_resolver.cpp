@@ -19,13 +19,13 @@
 namespace rpcrdma::storage {
 namespace {
 
-constexpr std::size_t kMaxPlaces = 8;
+constexpr std::size_t kMaxLocations = 8;
 constexpr int kMaxSteps = 2048;
 constexpr std::size_t kMaxNamesSearched = 100000;
 constexpr int kMaxSearchPasses = 3;
 
 /// How long a call waits for a search before its client is told to retry.
-constexpr std::chrono::milliseconds kSearchPatience{250};
+constexpr std::chrono::milliseconds kSearchTimeout{250};
 
 // AT_HANDLE_FID, since Linux 6.6: a handle that names a file but cannot open it.
 constexpr int kHandleForComparing = 0x200;
@@ -35,9 +35,10 @@ constexpr Errno kStale{ESTALE};
 /// The index knows the file, but it is not where the index says.
 constexpr Errno kLost{EIDRM};
 
-bool is_lost(const Outcome<Node>& found) { return !found && found.error() == kLost; }
+bool is_lost(const ErrnoOr<Inode>& found) { return !found && found.error() == kLost; }
 
-/// Whether a failure to walk somewhere means that the way has changed, and not that walking failed.
+/// Whether a failure to walk somewhere means that the path has changed, and is not an I/O error or
+/// a shortage.
 bool is_dead_end(Errno why) {
   return why == kStale || why.number == ENOENT || why.number == ENOTDIR || why.number == EXDEV;
 }
@@ -46,69 +47,70 @@ std::uint64_t nanoseconds(Timestamp time) {
   return static_cast<std::uint64_t>(time.seconds) * 1000000000 + time.nanoseconds;
 }
 
-bool describes(const IndexRecord& record, const Sighting& file) {
-  return file.id ? record.stamp == digest(file.id->bytes) : record.born == nanoseconds(file.born);
+bool describes(const IndexRecord& record, const ObservedFile& file) {
+  return file.id ? record.stamp == digest(file.id->bytes) : record.btime == nanoseconds(file.btime);
 }
 
-void add_place(IndexRecord& record, Place place) {
-  if (!place.name.empty() && std::ranges::find(record.places, place) == record.places.end()) {
-    record.places.insert(record.places.begin(), std::move(place));
-    record.places.resize(std::min(record.places.size(), kMaxPlaces));
+void add_location(IndexRecord& record, Location location) {
+  if (!location.name.empty() &&
+      std::ranges::find(record.locations, location) == record.locations.end()) {
+    record.locations.insert(record.locations.begin(), std::move(location));
+    record.locations.resize(std::min(record.locations.size(), kMaxLocations));
   }
 }
 
 /// What the record of a file must be, now that it has been seen in `directory`.
-IndexRecord updated(HandleIndex::Entry old, const Node& directory, const Sighting& file) {
+IndexRecord updated(HandleIndex::Entry old, const Inode& directory, const ObservedFile& file) {
   if (!old || !describes(*old, file) || (file.just_created && !file.id)) {
-    old = IndexRecord{file.id ? digest(file.id->bytes) : random_u64(), nanoseconds(file.born)};
+    old = IndexRecord{file.id ? digest(file.id->bytes) : random_u64(), nanoseconds(file.btime)};
   }
-  add_place(*old, {directory.attributes.inode, file.name});
+  add_location(*old, {directory.attributes.ino, file.name});
   return std::move(*old);
 }
 
-class IndexedLocator final : public Locator {
+class IndexedResolver final : public HandleResolver {
  public:
-  IndexedLocator(const Node& root, ExportId export_id, HandleIndex& index)
+  IndexedResolver(const Inode& root, ExportId export_id, HandleIndex& index)
       : root_(root), export_id_(export_id), index_(index), type_(file_system_type(root)) {}
 
   HandleKind kind() const noexcept override { return HandleKind::indexed; }
 
-  Outcome<Node> find(const FileId& id) override {
+  ErrnoOr<Inode> find(const FileId& id) override {
     if (id.bytes.size() != 16) {
       return kStale;
     }
-    const std::uint64_t inode = read_u64(id.bytes);
+    const std::uint64_t ino = read_u64(id.bytes);
     const std::uint64_t stamp = read_u64(std::string_view(id.bytes).substr(8));
-    auto found = follow_record(inode, stamp);
+    auto found = follow_record(ino, stamp);
     if (is_lost(found)) {
       const std::lock_guard no_moves(move_mutex_);
-      found = follow_record(inode, stamp);
+      found = follow_record(ino, stamp);
     }
     if (is_lost(found)) {
-      const auto searched = searches_.await(inode, kSearchPatience);
-      found = searched ? follow_record(inode, stamp) : searched.error();
+      const auto searched = searches_.await(ino, kSearchTimeout);
+      found = searched ? follow_record(ino, stamp) : searched.error();
     }
     return is_lost(found) ? Errno{EAGAIN} : std::move(found);
   }
 
-  Sighting observe(std::string name, const Node& file) const override {
-    Sighting seen{.name = std::move(name), .inode = file.attributes.inode};
+  ObservedFile observe(std::string name, const Inode& file) const override {
+    ObservedFile seen{.name = std::move(name), .ino = file.attributes.ino};
     // The first change to a file in an overlay's lower layer gives it a new birth time.
     if (type_ == OVERLAYFS_SUPER_MAGIC) {
       seen.id = kernel_file_id(file, kHandleForComparing);
       return seen;
     }
-    seen.born = file.born;
+    seen.btime = file.btime;
     if (type_ != FUSE_SUPER_MAGIC) {
       seen.id = kernel_file_id(file);
     }
     return seen;
   }
 
-  Outcome<void> identify(const Node& directory, std::span<Sighting> files) override {
-    std::vector<Sighting*> news;
-    for (Sighting& file : files) {
-      const auto old = index_.get(key(file.inode));
+  ErrnoOr<void> identify(const Inode& directory, std::span<ObservedFile> files) override {
+    std::vector<ObservedFile*> news;
+    for (ObservedFile& file : files) {
+      const auto old = index_.get(key(file.ino));
       if (!old) {
         return old.error();
       }
@@ -122,20 +124,20 @@ class IndexedLocator final : public Locator {
       return {};
     }
     return index_.update([&](HandleIndex::Transaction& transaction) {
-      for (Sighting* file : news) {
-        const IndexRecord record = updated(transaction.get(key(file->inode)), directory, *file);
-        transaction.put(key(file->inode), record);
+      for (ObservedFile* file : news) {
+        const IndexRecord record = updated(transaction.get(key(file->ino)), directory, *file);
+        transaction.put(key(file->ino), record);
         set_id(*file, record);
       }
     });
   }
 
-  Outcome<void> move(Link from, std::optional<Link> to,
-                     const Function<Outcome<void>()>& change) override {
+  ErrnoOr<void> move(NameInDirectory from, std::optional<NameInDirectory> to,
+                     const Function<ErrnoOr<void>()>& change) override {
     const std::lock_guard moving(move_mutex_);
     // Holding both files keeps their inode numbers from being reused before the records are right.
     auto moved = from.directory.child(from.name);
-    auto replaced = to ? to->directory.child(to->name) : Outcome<Node>(Errno{ENOENT});
+    auto replaced = to ? to->directory.child(to->name) : ErrnoOr<Inode>(Errno{ENOENT});
     if (const auto changed = change(); !changed) {
       return changed;
     }
@@ -156,31 +158,31 @@ class IndexedLocator final : public Locator {
   }
 
  private:
-  IndexKey key(std::uint64_t inode) const { return {export_id_, inode}; }
+  IndexKey key(std::uint64_t ino) const { return {export_id_, ino}; }
 
-  static void set_id(Sighting& file, const IndexRecord& record) {
+  static void set_id(ObservedFile& file, const IndexRecord& record) {
     file.id = FileId{HandleKind::indexed};
-    append_u64(file.id->bytes, file.inode);
+    append_u64(file.id->bytes, file.ino);
     append_u64(file.id->bytes, record.stamp);
   }
 
-  void relink(HandleIndex::Transaction& transaction, Node& file, Link from,
-              std::optional<Link> to) const {
-    HandleIndex::Entry entry = transaction.get(key(file.attributes.inode));
+  void relink(HandleIndex::Transaction& transaction, Inode& file, NameInDirectory from,
+              std::optional<NameInDirectory> to) const {
+    HandleIndex::Entry entry = transaction.get(key(file.attributes.ino));
     if (!entry) {
       return;
     }
-    std::erase(entry->places, Place{from.directory.attributes.inode, from.name});
+    std::erase(entry->locations, Location{from.directory.attributes.ino, from.name});
     if (to) {
-      add_place(*entry, {to->directory.attributes.inode, to->name});
-    } else if (file.is_directory() || file.attributes.links <= 1) {
+      add_location(*entry, {to->directory.attributes.ino, to->name});
+    } else if (file.is_directory() || file.attributes.nlink <= 1) {
       entry.reset();
     }
-    transaction.put(key(file.attributes.inode), entry);
+    transaction.put(key(file.attributes.ino), entry);
   }
 
-  Outcome<Node> follow_record(std::uint64_t inode, std::uint64_t stamp) {
-    const auto entry = index_.get(key(inode));
+  ErrnoOr<Inode> follow_record(std::uint64_t ino, std::uint64_t stamp) {
+    const auto entry = index_.get(key(ino));
     if (!entry) {
       return entry.error();
     }
@@ -188,40 +190,40 @@ class IndexedLocator final : public Locator {
       return kStale;
     }
     int steps = kMaxSteps;
-    auto node = walk_to(inode, **entry, steps);
-    if (!node && node.error() == kStale) {
+    auto inode = walk_to(ino, **entry, steps);
+    if (!inode && inode.error() == kStale) {
       return kLost;
     }
-    if (node && (node->attributes.links == 0 || !describes(**entry, observe({}, *node)))) {
+    if (inode && (inode->attributes.nlink == 0 || !describes(**entry, observe({}, *inode)))) {
       return kStale;
     }
-    return node;
+    return inode;
   }
 
-  Outcome<Node> open_root() const { return Node::adopt(::fcntl(root_.fd(), F_DUPFD_CLOEXEC, 0)); }
+  ErrnoOr<Inode> open_root() const { return Inode::adopt(::fcntl(root_.fd(), F_DUPFD_CLOEXEC, 0)); }
 
   /// Only ever goes down from the root, so what it finds is inside the export. Outdated records
   /// can form a loop, hence the count of steps.
-  Outcome<Node> walk_to(std::uint64_t inode, const IndexRecord& record, int& steps) {
-    if (inode == root_.attributes.inode) {
+  ErrnoOr<Inode> walk_to(std::uint64_t ino, const IndexRecord& record, int& steps) {
+    if (ino == root_.attributes.ino) {
       return open_root();
     }
     Errno failure = kStale;
-    for (const Place& place : record.places) {
+    for (const Location& location : record.locations) {
       if (--steps < 0) {
         break;
       }
-      const auto above = index_.get(key(place.directory));
+      const auto above = index_.get(key(location.directory));
       if (!above) {
         return above.error();
       }
-      const auto directory = walk_to(place.directory, above->value_or(IndexRecord{}), steps);
-      auto node = directory ? directory->child(place.name) : directory.error();
-      if (node && node->attributes.inode == inode) {
-        return node;
+      const auto directory = walk_to(location.directory, above->value_or(IndexRecord{}), steps);
+      auto inode = directory ? directory->child(location.name) : directory.error();
+      if (inode && inode->attributes.ino == ino) {
+        return inode;
       }
-      if (!node && !is_dead_end(node.error())) {
-        failure = node.error();
+      if (!inode && !is_dead_end(inode.error())) {
+        failure = inode.error();
       }
     }
     return failure;
@@ -231,15 +233,15 @@ class IndexedLocator final : public Locator {
 
   /// Looks for files that were moved behind the server's back, and records where they are. Those
   /// that it does not find are stale until a lookup brings their record back.
-  Outcome<void> search(const SearchQueue::Inodes& inodes) {
+  ErrnoOr<void> search(const SearchQueue::Inodes& inodes) {
     Records lost;
-    for (const std::uint64_t inode : inodes) {
-      const auto record = index_.get(key(inode));
+    for (const std::uint64_t ino : inodes) {
+      const auto record = index_.get(key(ino));
       if (!record) {
         return record.error();
       }
       if (*record) {
-        lost[inode] = **record;
+        lost[ino] = **record;
       }
     }
     // A client's rename can carry a file past the search, which is then repeated.
@@ -253,19 +255,20 @@ class IndexedLocator final : public Locator {
     }
     const std::lock_guard no_moves(move_mutex_);
     Records gone;
-    for (const std::uint64_t inode : inodes) {
-      // One that is too deep to walk to goes too, or its client would retry for ever.
-      const auto record = index_.get(key(inode));
+    for (const std::uint64_t ino : inodes) {
+      // The record of a file that is too deep to walk to is removed too, or its client would retry
+      // for ever.
+      const auto record = index_.get(key(ino));
       int steps = kMaxSteps;
-      if (record && *record && !walk_to(inode, **record, steps) &&
-          (lost.contains(inode) || steps < 0)) {
-        gone[inode] = **record;
+      if (record && *record && !walk_to(ino, **record, steps) &&
+          (lost.contains(ino) || steps < 0)) {
+        gone[ino] = **record;
       }
     }
     return index_.update([&](HandleIndex::Transaction& transaction) {
-      for (const auto& [inode, record] : gone) {
-        if (transaction.get(key(inode)) == record) {
-          transaction.put(key(inode), std::nullopt);
+      for (const auto& [ino, record] : gone) {
+        if (transaction.get(key(ino)) == record) {
+          transaction.put(key(ino), std::nullopt);
         }
       }
     });
@@ -274,11 +277,11 @@ class IndexedLocator final : public Locator {
   /// The directories above each file's last known place, deepest first. Most renames stay near.
   std::deque<std::filesystem::path> starting_points(const Records& lost) {
     std::set<std::filesystem::path, std::greater<>> directories{std::filesystem::path()};
-    for (const auto& [inode, record] : lost) {
+    for (const auto& [ino, record] : lost) {
       std::vector<std::string> names;
-      for (IndexRecord step = record; !step.places.empty() && names.size() < kMaxSteps;) {
-        names.push_back(step.places.front().name);
-        const auto above = index_.get(key(step.places.front().directory));
+      for (IndexRecord step = record; !step.locations.empty() && names.size() < kMaxSteps;) {
+        names.push_back(step.locations.front().name);
+        const auto above = index_.get(key(step.locations.front().directory));
         step = above && *above ? **above : IndexRecord{};
       }
       for (std::filesystem::path path; names.size() > 1; names.pop_back()) {
@@ -289,7 +292,7 @@ class IndexedLocator final : public Locator {
   }
 
   /// Takes each file that it finds out of `lost`.
-  Outcome<void> scan(Records& lost) {
+  ErrnoOr<void> scan(Records& lost) {
     auto directories = starting_points(lost);
     std::set<std::uint64_t> visited;
     std::size_t names = 0;
@@ -298,13 +301,13 @@ class IndexedLocator final : public Locator {
     };
     for (; !directories.empty() && goes_on(); directories.pop_front()) {
       const auto directory = descend(directories.front(), false);
-      if (directory && !visited.insert(directory->attributes.inode).second) {
+      if (directory && !visited.insert(directory->attributes.ino).second) {
         continue;
       }
       std::vector<std::filesystem::path> found;
       const auto consider = [&](const ListedName& entry) {
         const auto child = is_dot_or_dot_dot(entry.name) ? kStale : directory->child(entry.name);
-        if (child && lost.erase(child->attributes.inode) != 0) {
+        if (child && lost.erase(child->attributes.ino) != 0) {
           found.push_back(directories.front() / entry.name);
         }
         if (child && child->is_directory()) {
@@ -324,25 +327,25 @@ class IndexedLocator final : public Locator {
         }
       }
     }
-    return searches_.stopping() ? Errno{EAGAIN} : Outcome<void>();
+    return searches_.stopping() ? Errno{EAGAIN} : ErrnoOr<void>();
   }
 
-  Outcome<Node> descend(const std::filesystem::path& path, bool record_the_way) {
-    auto node = open_root();
-    for (auto name = path.begin(); node && name != path.end(); ++name) {
-      auto child = node->child(*name);
+  ErrnoOr<Inode> descend(const std::filesystem::path& path, bool record_the_way) {
+    auto inode = open_root();
+    for (auto name = path.begin(); inode && name != path.end(); ++name) {
+      auto child = inode->child(*name);
       if (child && record_the_way) {
-        Sighting seen = observe(*name, *child);
-        if (const auto recorded = identify(*node, {&seen, 1}); !recorded) {
+        ObservedFile seen = observe(*name, *child);
+        if (const auto recorded = identify(*inode, {&seen, 1}); !recorded) {
           return recorded.error();
         }
       }
-      node = std::move(child);
+      inode = std::move(child);
     }
-    return node;
+    return inode;
   }
 
-  const Node& root_;
+  const Inode& root_;
   ExportId export_id_;
   HandleIndex& index_;
   std::uint32_t type_;
@@ -355,9 +358,9 @@ class IndexedLocator final : public Locator {
 
 }  // namespace
 
-std::unique_ptr<Locator> make_indexed_locator(const Node& root, ExportId export_id,
-                                              HandleIndex& index) {
-  return std::make_unique<IndexedLocator>(root, export_id, index);
+std::unique_ptr<HandleResolver> make_indexed_resolver(const Inode& root, ExportId export_id,
+                                                      HandleIndex& index) {
+  return std::make_unique<IndexedResolver>(root, export_id, index);
 }
 
 }  // namespace rpcrdma::storage

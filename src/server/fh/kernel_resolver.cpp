@@ -45,9 +45,9 @@ int open_by_handle(int mount, KernelHandle& handle) {
   }
 }
 
-class KernelLocator final : public Locator {
+class KernelResolver final : public HandleResolver {
  public:
-  KernelLocator(const Node& root, UniqueFd mount, std::size_t max_id_size)
+  KernelResolver(const Inode& root, UniqueFd mount, std::size_t max_id_size)
       : root_(root),
         mount_(std::move(mount)),
         max_id_size_(max_id_size),
@@ -56,37 +56,37 @@ class KernelLocator final : public Locator {
 
   HandleKind kind() const noexcept override { return HandleKind::kernel; }
 
-  Outcome<Node> find(const FileId& id) override {
+  ErrnoOr<Inode> find(const FileId& id) override {
     KernelHandle handle;
     handle.get()->handle_type = id.type;
     handle.get()->handle_bytes =
         static_cast<unsigned>(id.bytes.copy(handle.bytes(), MAX_HANDLE_SZ));
-    auto node = Node::adopt(open_by_handle(mount_.get(), handle));
-    if (!node) {
-      const int number = node.error().number;
+    auto inode = Inode::adopt(open_by_handle(mount_.get(), handle));
+    if (!inode) {
+      const int number = inode.error().number;
       return Errno{number == ENOENT || number == EINVAL ? ESTALE : number};
     }
     // The kernel still finds a deleted file that something holds open.
-    if (node->attributes.links == 0) {
+    if (inode->attributes.nlink == 0) {
       return Errno{ESTALE};
     }
-    if (node->is_directory() && !node->same_file(root_)) {
-      if (const auto inside = check_beneath_root(*node); !inside) {
+    if (inode->is_directory() && !inode->same_file(root_)) {
+      if (const auto inside = check_beneath_root(*inode); !inside) {
         return inside.error();
       }
     }
-    if (!node->is_directory() && is_seen_outside(*node)) {
+    if (!inode->is_directory() && is_seen_outside(*inode)) {
       return Errno{ESTALE};
     }
-    return node;
+    return inode;
   }
 
-  Sighting observe(std::string name, const Node& file) const override {
+  ObservedFile observe(std::string name, const Inode& file) const override {
     return {.name = std::move(name), .id = kernel_file_id(file)};
   }
 
-  Outcome<void> identify(const Node& /*directory*/, std::span<Sighting> files) override {
-    for (const Sighting& file : files) {
+  ErrnoOr<void> identify(const Inode& /*directory*/, std::span<ObservedFile> files) override {
+    for (const ObservedFile& file : files) {
       if (!file.id || file.id->bytes.size() > max_id_size_) {
         return Errno{EOVERFLOW};
       }
@@ -94,8 +94,8 @@ class KernelLocator final : public Locator {
     return {};
   }
 
-  Outcome<void> move(Link /*from*/, std::optional<Link> /*to*/,
-                     const Function<Outcome<void>()>& change) override {
+  ErrnoOr<void> move(NameInDirectory /*from*/, std::optional<NameInDirectory> /*to*/,
+                     const Function<ErrnoOr<void>()>& change) override {
     return change();
   }
 
@@ -103,8 +103,8 @@ class KernelLocator final : public Locator {
   /// The kernel knows the path of a file whose dentry it has cached, as after a rename. It gives
   /// only one of several links, and a directory above may be renamed meanwhile, so the path is a
   /// hint.
-  bool is_seen_outside(const Node& file) const {
-    if (is_whole_mount_ || file.attributes.links > 1) {
+  bool is_seen_outside(const Inode& file) const {
+    if (is_whole_mount_ || file.attributes.nlink > 1) {
       return false;
     }
     const std::string path = file.path();
@@ -112,33 +112,33 @@ class KernelLocator final : public Locator {
       return false;
     }
     const std::size_t slash = path.rfind('/');
-    const auto parent = Node::adopt(::open(path.substr(0, slash + 1).c_str(), O_PATH | O_CLOEXEC));
+    const auto parent = Inode::adopt(::open(path.substr(0, slash + 1).c_str(), O_PATH | O_CLOEXEC));
     const auto named = parent ? parent->child(path.substr(slash + 1)) : parent.error();
-    if (!named || !named->same_file(file) || named->attributes.links > 1 ||
+    if (!named || !named->same_file(file) || named->attributes.nlink > 1 ||
         parent->same_file(root_)) {
       return false;
     }
-    const Outcome<void> inside = check_beneath_root(*parent);
+    const ErrnoOr<void> inside = check_beneath_root(*parent);
     return !inside && inside.error().number == ESTALE;
   }
 
   /// Climbs by ever longer `../..` paths, which takes one system call a level.
-  Outcome<void> check_beneath_root(const Node& directory) const {
+  ErrnoOr<void> check_beneath_root(const Inode& directory) const {
     constexpr std::size_t kLongestClimb = 192;
-    const dev_t home = makedev(root_.home.major, root_.home.minor);
+    const dev_t dev = makedev(root_.dev.major, root_.dev.minor);
     UniqueFd base;
     std::string path;
-    for (std::uint64_t below = directory.attributes.inode;;) {
+    for (std::uint64_t below = directory.attributes.ino;;) {
       const int from = base ? base.get() : directory.fd();
       path += "../";
       struct stat above{};
       if (::fstatat(from, path.c_str(), &above, 0) != 0) {
         return errno == ENOENT ? Errno{ESTALE} : last_errno();
       }
-      if (above.st_dev != home || above.st_ino == below) {
+      if (above.st_dev != dev || above.st_ino == below) {
         return Errno{ESTALE};
       }
-      if (above.st_ino == root_.attributes.inode) {
+      if (above.st_ino == root_.attributes.ino) {
         return {};
       }
       below = above.st_ino;
@@ -153,7 +153,7 @@ class KernelLocator final : public Locator {
     }
   }
 
-  const Node& root_;
+  const Inode& root_;
   UniqueFd mount_;  ///< open_by_handle_at takes no O_PATH descriptor.
   std::size_t max_id_size_;
   bool is_whole_mount_;  ///< Then no path outside it can be seen.
@@ -162,18 +162,18 @@ class KernelLocator final : public Locator {
 
 /// Root in a user namespace may be allowed to open directories by handle, and nothing else. Without
 /// O_DIRECTORY the kernel demands the full privilege, so finding the root proves it.
-bool can_find_root(Locator& locator, const Node& root) {
-  Sighting seen = locator.observe({}, root);
-  if (!locator.identify(root, {&seen, 1})) {
+bool can_find_root(HandleResolver& resolver, const Inode& root) {
+  ObservedFile seen = resolver.observe({}, root);
+  if (!resolver.identify(root, {&seen, 1})) {
     return false;
   }
-  const auto found = locator.find(*seen.id);
+  const auto found = resolver.find(*seen.id);
   return found && found->same_file(root);
 }
 
 }  // namespace
 
-std::optional<FileId> kernel_file_id(const Node& file, int flags) {
+std::optional<FileId> kernel_file_id(const Inode& file, int flags) {
   KernelHandle handle;
   int mount_id = 0;
   if (::name_to_handle_at(file.fd(), "", handle.get(), &mount_id, AT_EMPTY_PATH | flags) != 0 ||
@@ -184,7 +184,7 @@ std::optional<FileId> kernel_file_id(const Node& file, int flags) {
                 std::string(handle.bytes(), handle.get()->handle_bytes)};
 }
 
-std::uint32_t file_system_type(const Node& file) {
+std::uint32_t file_system_type(const Inode& file) {
   struct statfs facts{};
   return ::fstatfs(file.fd(), &facts) == 0 ? static_cast<std::uint32_t>(facts.f_type) : 0;
 }
@@ -194,13 +194,13 @@ bool has_lasting_handles(std::uint32_t type) noexcept {
   return type != FUSE_SUPER_MAGIC && type != OVERLAYFS_SUPER_MAGIC;
 }
 
-std::unique_ptr<Locator> make_kernel_locator(const Node& root, std::size_t max_id_size) {
+std::unique_ptr<HandleResolver> make_kernel_resolver(const Inode& root, std::size_t max_id_size) {
   auto mount = root.reopen(O_RDONLY | O_DIRECTORY);
   if (!mount || !has_lasting_handles(file_system_type(root))) {
     return nullptr;
   }
-  auto locator = std::make_unique<KernelLocator>(root, std::move(*mount), max_id_size);
-  return can_find_root(*locator, root) ? std::move(locator) : nullptr;
+  auto resolver = std::make_unique<KernelResolver>(root, std::move(*mount), max_id_size);
+  return can_find_root(*resolver, root) ? std::move(resolver) : nullptr;
 }
 
 }  // namespace rpcrdma::storage

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <set>
 
-#include "server/vfs/outcome.hpp"
+#include "server/vfs/errno.hpp"
 #include "server/vfs/periodic_task.hpp"
 
 namespace rpcrdma::storage {
@@ -20,27 +20,27 @@ class SearchQueue {
 
   static constexpr std::size_t kCapacity = 1024;
 
-  explicit SearchQueue(Function<Outcome<void>(const Inodes&)> search)
+  explicit SearchQueue(Function<ErrnoOr<void>(const Inodes&)> search)
       : search_(std::move(search)) {}
 
-  /// Succeeds once a search for the file has ended, whether or not it found it. Gives EAGAIN if
-  /// that takes longer than `patience`: the search goes on, and the caller should come back.
-  Outcome<void> await(std::uint64_t inode, std::chrono::milliseconds patience);
+  /// Succeeds once a search for the file has ended, whether or not it found it. Returns EAGAIN if
+  /// that takes longer than `timeout`: the search goes on, and the caller should come back.
+  ErrnoOr<void> await(std::uint64_t ino, std::chrono::milliseconds timeout);
 
   bool stopping() const noexcept { return searcher_.stopping(); }
 
  private:
   bool search_once();
 
-  Function<Outcome<void>(const Inodes&)> search_;
+  Function<ErrnoOr<void>(const Inodes&)> search_;
   std::mutex mutex_;
   std::condition_variable ended_;
   Inodes waiting_;
   Inodes sought_;
 
-  /// Kept until the caller comes back, which would otherwise be told to retry for ever.
+  /// Each failure is kept until its caller retries, or the caller would be told to retry for ever.
   std::map<std::uint64_t, Errno> failures_;
-  Chore searcher_{{}, [this] { return search_once(); }};
+  PeriodicTask searcher_{{}, [this] { return search_once(); }};
 };
 
 }  // namespace rpcrdma::storage

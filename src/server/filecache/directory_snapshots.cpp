@@ -21,16 +21,16 @@ std::uint64_t cookie_of_name(std::string_view name) {
 
 }  // namespace
 
-bool has_unstable_offsets(const Node& root) {
+bool has_unstable_offsets(const Inode& root) {
   const std::uint32_t type = file_system_type(root);
   return type == OVERLAYFS_SUPER_MAGIC || type == RAMFS_MAGIC || type == TMPFS_MAGIC;
 }
 
-Outcome<DirectorySnapshots::SnapshotPtr> DirectorySnapshots::take(const Node& directory) {
+ErrnoOr<DirectorySnapshots::SnapshotPtr> DirectorySnapshots::take(const Inode& directory) {
   const Clock::time_point began = Clock::now();
-  Snapshot taken{directory.attributes.inode, directory.attributes.changed};
+  Snapshot taken{directory.attributes.ino, directory.attributes.ctime};
   const auto whole = read_names(directory, 0, [&](ListedName entry) {
-    taken.entries.push_back({cookie_of_name(entry.name), entry.inode, std::move(entry.name)});
+    taken.entries.push_back({cookie_of_name(entry.name), entry.ino, std::move(entry.name)});
     return true;
   });
   if (!whole) {
@@ -41,22 +41,22 @@ Outcome<DirectorySnapshots::SnapshotPtr> DirectorySnapshots::take(const Node& di
   return std::make_shared<const Snapshot>(std::move(taken));
 }
 
-DirectorySnapshots::SnapshotPtr DirectorySnapshots::extract(std::uint64_t inode) {
+DirectorySnapshots::SnapshotPtr DirectorySnapshots::extract(std::uint64_t ino) {
   const std::lock_guard lock(mutex_);
-  const auto found = std::ranges::find(kept_, inode, &Snapshot::inode);
+  const auto found = std::ranges::find(kept_, ino, &Snapshot::ino);
   SnapshotPtr snapshot = found != kept_.end() ? *found : nullptr;
-  kept_.remove_if([inode](const SnapshotPtr& other) { return other->inode == inode; });
+  kept_.remove_if([ino](const SnapshotPtr& other) { return other->ino == ino; });
   return snapshot;
 }
 
-Outcome<bool> DirectorySnapshots::read(const Node& directory, std::uint64_t cookie,
+ErrnoOr<bool> DirectorySnapshots::read(const Inode& directory, std::uint64_t cookie,
                                        const Function<bool(ListedName)>& visit) {
-  // Another caller may have taken the snapshot, so this one's right is checked each time.
+  // Another caller may have made the snapshot, so check this caller's permission each time.
   if (const auto opened = directory.reopen(O_RDONLY | O_DIRECTORY); !opened) {
     return opened.error();
   }
-  SnapshotPtr snapshot = extract(directory.attributes.inode);
-  const auto is_outdated = [&] { return snapshot->changed != directory.attributes.changed; };
+  SnapshotPtr snapshot = extract(directory.attributes.ino);
+  const auto is_outdated = [&] { return snapshot->ctime != directory.attributes.ctime; };
   if (cookie == 0 || !snapshot || (is_outdated() && Clock::now() >= snapshot->worth_renewing)) {
     auto taken = take(directory);
     if (!taken) {
@@ -73,7 +73,7 @@ Outcome<bool> DirectorySnapshots::read(const Node& directory, std::uint64_t cook
   const std::vector<Entry>& entries = snapshot->entries;
   for (auto next = std::ranges::upper_bound(entries, cookie, {}, &Entry::cookie);
        next != entries.end(); ++next) {
-    if (!is_gone(*next) && !visit({next->name, next->inode, next->cookie})) {
+    if (!is_gone(*next) && !visit({next->name, next->ino, next->cookie})) {
       const std::lock_guard lock(mutex_);
       kept_.push_front(snapshot);
       kept_.resize(std::min(kept_.size(), kCapacity));

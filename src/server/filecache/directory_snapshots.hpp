@@ -13,7 +13,7 @@ namespace rpcrdma::storage {
 /// Whether a listing that resumes at a directory offset can skip or repeat names that stayed. On
 /// overlayfs, ramfs and tmpfs before Linux 6.6, offsets count entries. Later tmpfs (seen on 6.12)
 /// moves a replaced name to the front with its old offset, so resuming there starts again.
-bool has_unstable_offsets(const Node& root);
+bool has_unstable_offsets(const Inode& root);
 
 /// Lists such directories by cookies that are hashes of the names, and so hold across changes and
 /// restarts. That takes the whole directory in order, which is kept between pages. Thread-safe.
@@ -22,7 +22,7 @@ class DirectorySnapshots {
   static constexpr std::size_t kCapacity = 16;
 
   /// As read_names().
-  Outcome<bool> read(const Node& directory, std::uint64_t cookie,
+  ErrnoOr<bool> read(const Inode& directory, std::uint64_t cookie,
                      const Function<bool(ListedName)>& visit);
 
  private:
@@ -30,25 +30,25 @@ class DirectorySnapshots {
 
   struct Entry {
     std::uint64_t cookie = 0;
-    std::uint64_t inode = 0;
+    std::uint64_t ino = 0;
     std::string name;
   };
 
   struct Snapshot {
-    std::uint64_t inode = 0;
-    Timestamp changed;
-    Clock::time_point worth_renewing;  ///< If the directory has changed.
+    std::uint64_t ino = 0;
+    Timestamp ctime;
+    Clock::time_point worth_renewing;  ///< From when a changed directory is read again.
     std::vector<Entry> entries;        ///< By cookie.
   };
   using SnapshotPtr = std::shared_ptr<const Snapshot>;
 
-  static Outcome<SnapshotPtr> take(const Node& directory);
+  static ErrnoOr<SnapshotPtr> take(const Inode& directory);
 
-  /// Takes the directory's out of the list, if it is there.
-  SnapshotPtr extract(std::uint64_t inode);
+  /// Removes the directory's snapshot from the list and returns it, or null.
+  SnapshotPtr extract(std::uint64_t ino);
 
   std::mutex mutex_;
-  std::list<SnapshotPtr> kept_;  ///< Of unfinished listings, the latest first.
+  std::list<SnapshotPtr> kept_;  ///< For unfinished listings, the latest first.
 };
 
 }  // namespace rpcrdma::storage

@@ -28,7 +28,7 @@ struct flock to_flock(const RangeLock& wanted) {
 
 class HeldFile {
  public:
-  HeldFile(std::shared_ptr<HeldFiles> all, Handle handle, Node file)
+  HeldFile(std::shared_ptr<HeldFiles> all, Handle handle, Inode file)
       : all_(std::move(all)), handle_(std::move(handle)), file_(std::move(file)) {}
   HeldFile(const HeldFile&) = delete;
   HeldFile& operator=(const HeldFile&) = delete;
@@ -46,10 +46,10 @@ class HeldFile {
  private:
   std::shared_ptr<HeldFiles> all_;
   Handle handle_;
-  Node file_;
+  Inode file_;
 };
 
-std::shared_ptr<const HeldFile> HeldFiles::hold(HandleView handle, Node file) {
+std::shared_ptr<const HeldFile> HeldFiles::hold(HandleView handle, Inode file) {
   static const std::size_t most = descriptor_shares().held_files;
   Handle key(handle.begin(), handle.end());
   const std::lock_guard lock(mutex_);
@@ -64,7 +64,7 @@ std::shared_ptr<const HeldFile> HeldFiles::hold(HandleView handle, Node file) {
   return held;
 }
 
-Outcome<Node> HeldFiles::find(HandleView handle) {
+ErrnoOr<Inode> HeldFiles::find(HandleView handle) {
   std::shared_ptr<const HeldFile> held;
   {
     const std::lock_guard lock(mutex_);
@@ -72,18 +72,18 @@ Outcome<Node> HeldFiles::find(HandleView handle) {
       held = found->second.lock();
     }
   }
-  auto node = held ? Node::adopt(::fcntl(held->fd(), F_DUPFD_CLOEXEC, 0)) : Errno{ESTALE};
-  if (!node && node.error().number == ENOENT) {
+  auto inode = held ? Inode::adopt(::fcntl(held->fd(), F_DUPFD_CLOEXEC, 0)) : Errno{ESTALE};
+  if (!inode && inode.error().number == ENOENT) {
     return Errno{ESTALE};
   }
-  return node;
+  return inode;
 }
 
 bool LockableFile::can_take(bool exclusive) const noexcept {
   return (::fcntl(fd(), F_GETFL) & O_ACCMODE) != (exclusive ? O_RDONLY : O_WRONLY);
 }
 
-Outcome<std::optional<RangeLock>> LockableFile::test(const RangeLock& wanted) const {
+ErrnoOr<std::optional<RangeLock>> LockableFile::test(const RangeLock& wanted) const {
   if (wanted.range.first > kLastLockable) {
     return std::optional<RangeLock>();
   }
@@ -100,7 +100,7 @@ Outcome<std::optional<RangeLock>> LockableFile::test(const RangeLock& wanted) co
                                  lock.l_type == F_WRLCK ? LockKind::exclusive : LockKind::shared});
 }
 
-Outcome<std::optional<RangeLock>> LockableFile::take(const RangeLock& wanted) {
+ErrnoOr<std::optional<RangeLock>> LockableFile::take(const RangeLock& wanted) {
   struct flock lock = to_flock(wanted);
   if (wanted.range.first > kLastLockable || ::fcntl(fd(), F_OFD_SETLK, &lock) == 0) {
     return std::optional<RangeLock>();
@@ -108,14 +108,14 @@ Outcome<std::optional<RangeLock>> LockableFile::take(const RangeLock& wanted) {
   if (errno != EAGAIN && errno != EACCES) {
     return last_errno();
   }
-  // The other lock may have gone since, and the answer is still no.
+  // The conflicting lock may have gone since, but the request is still denied.
   const auto other = test(wanted);
   return other && *other ? *other : std::optional(RangeLock{wanted.range, LockKind::exclusive});
 }
 
-Outcome<void> LockableFile::release(const LockRange& range) {
+ErrnoOr<void> LockableFile::release(const LockRange& range) {
   struct flock lock = to_flock(range, F_UNLCK);
-  return range.first > kLastLockable ? Outcome<void>() : checked(::fcntl(fd(), F_OFD_SETLK, &lock));
+  return range.first > kLastLockable ? ErrnoOr<void>() : checked(::fcntl(fd(), F_OFD_SETLK, &lock));
 }
 
 }  // namespace rpcrdma::storage

@@ -12,18 +12,18 @@
 // What the server holds on behalf of clients that open and lock files.
 namespace rpcrdma::storage {
 
-/// While it lives, the handle that it was opened by leads to the file even once that has no name,
-/// for a Caller that `has_it_open`. Letting go of it may block.
+/// Keeps an open file's handle valid after its last link is removed, for an NfsCaller that
+/// `has_it_open`. Destroying it may block.
 class HeldFile;
 
 /// The files that are held, by handle. Thread-safe.
 class HeldFiles : public std::enable_shared_from_this<HeldFiles> {
  public:
-  /// Null once its share of the process's descriptors is used up.
-  std::shared_ptr<const HeldFile> hold(HandleView handle, Node file);
+  /// Returns null once held files have used up their share of the process's descriptors.
+  std::shared_ptr<const HeldFile> hold(HandleView handle, Inode file);
 
   /// ESTALE unless it is held.
-  Outcome<Node> find(HandleView handle);
+  ErrnoOr<Inode> find(HandleView handle);
 
  private:
   friend class HeldFile;
@@ -37,21 +37,21 @@ using nfs::LockRange;
 using nfs::RangeLock;
 
 /// An open file description whose locks exclude those of every other: fcntl(2) locks of local
-/// processes, and on a cluster file system those of other servers. Closing it frees them all.
-/// The kernel knows no byte past 2^63 - 1, so those are locked against nobody. Every call may
+/// processes, and on a cluster file system those of other servers. Closing it frees them all. The
+/// kernel knows no byte past 2^63 - 1, so locks on such bytes are not passed to it. Every call may
 /// block.
 class LockableFile {
  public:
   explicit LockableFile(UniqueFd descriptor) noexcept : descriptor_(std::move(descriptor)) {}
 
-  /// Whether it is open in the way that such a lock needs.
+  /// Whether the descriptor's access mode allows such a lock.
   bool can_take(bool exclusive) const noexcept;
 
-  /// Each gives the lock that is in the way, if any. Neither waits for it.
-  Outcome<std::optional<RangeLock>> test(const RangeLock& wanted) const;
-  Outcome<std::optional<RangeLock>> take(const RangeLock& wanted);
+  /// Each returns the conflicting lock, if any. Neither waits for it.
+  ErrnoOr<std::optional<RangeLock>> test(const RangeLock& wanted) const;
+  ErrnoOr<std::optional<RangeLock>> take(const RangeLock& wanted);
 
-  Outcome<void> release(const LockRange& range);
+  ErrnoOr<void> release(const LockRange& range);
 
   int fd() const noexcept { return descriptor_.get(); }
 

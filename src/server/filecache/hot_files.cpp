@@ -21,19 +21,20 @@ namespace {
 /// change time. Only an older one is sure to move at the next change.
 constexpr std::int64_t kSecondsToSettle = 2;
 
-/// Whom no mode or ACL keeps from reading: see Volume::open_for.
-bool is_above_modes(const Credentials& who, const Attributes& file) {
+/// Whether `who` may read the file whatever its mode or ACL: see Export::open_for.
+bool overrides_mode(const Credentials& who, const FileStat& file) {
   return who.uid == 0 || who.uid == file.uid;
 }
 
-/// Looking at the pages of this many bytes costs about as much as one ordinary read.
-constexpr std::size_t kBytesPerLook = std::size_t{4} << 20;
+/// Checking this many bytes with mincore costs about as much as one read on a worker.
+constexpr std::size_t kBytesPerResidencyCheck = std::size_t{4} << 20;
 
-bool is_wholly_cached(const Node& file) {
+bool is_wholly_cached(const Inode& file) {
   const auto page = static_cast<std::size_t>(::getpagesize());
   std::vector<unsigned char> pages;
-  for (std::uint64_t offset = 0; offset < file.attributes.size; offset += kBytesPerLook) {
-    const std::size_t size = std::min<std::uint64_t>(kBytesPerLook, file.attributes.size - offset);
+  for (std::uint64_t offset = 0; offset < file.attributes.size; offset += kBytesPerResidencyCheck) {
+    const std::size_t size =
+        std::min<std::uint64_t>(kBytesPerResidencyCheck, file.attributes.size - offset);
     void* view =
         ::mmap(nullptr, size, PROT_NONE, MAP_SHARED, file.fd(), static_cast<off_t>(offset));
     if (view == MAP_FAILED) {
@@ -65,11 +66,11 @@ HotFiles::Permit& HotFiles::Permit::operator=(Permit&& other) noexcept {
 
 HotFiles::Permit::~Permit() { permits_out -= granted_ ? 1 : 0; }
 
-HotFiles::HotFiles(const Node& root) : root_(root), medium_(medium_of(root)) {}
+HotFiles::HotFiles(const Inode& root) : root_(root), medium_(medium_of(root)) {}
 
-/// Each of these gives a held inode's attributes with no lock and no I/O. ZFS and the network file
-/// systems do not.
-HotFiles::Medium HotFiles::medium_of(const Node& root) {
+/// Each of these file systems returns a held inode's attributes with no lock and no I/O. ZFS and
+/// the network file systems do not.
+HotFiles::Medium HotFiles::medium_of(const Inode& root) {
   switch (file_system_type(root)) {
     case TMPFS_MAGIC:
       return Medium::memory;
@@ -82,7 +83,7 @@ HotFiles::Medium HotFiles::medium_of(const Node& root) {
   }
 }
 
-void HotFiles::keep(const FileId& id, Node file) {
+void HotFiles::keep(const FileId& id, Inode file) {
   // Every use of an indexed file, or of a directory below the root, must check where it now is.
   if (medium_ == Medium::unknown || id.kind != HandleKind::kernel ||
       (file.is_directory() && !file.same_file(root_))) {
@@ -95,17 +96,17 @@ void HotFiles::keep(const FileId& id, Node file) {
   sweeper_.request();
 }
 
-void HotFiles::keep_for(const Credentials& reader, const FileId& id, const Node& file) {
-  const Attributes& judged = file.attributes;
-  const bool is_settled = judged.changed.seconds + kSecondsToSettle < std::time(nullptr);
+void HotFiles::keep_for(const Credentials& reader, const FileId& id, const Inode& file) {
+  const FileStat& checked_stat = file.attributes;
+  const bool is_settled = checked_stat.ctime.seconds + kSecondsToSettle < std::time(nullptr);
   if (medium_ == Medium::unknown || id.kind != HandleKind::kernel ||
-      !(is_settled || is_above_modes(reader, judged))) {
+      !(is_settled || overrides_mode(reader, checked_stat))) {
     return;
   }
   sweeper_.request();
-  if (const std::lock_guard lock(mutex_); add_reader(id, {reader, judged.changed}) ||
+  if (const std::lock_guard lock(mutex_); add_reader(id, {reader, checked_stat.ctime}) ||
                                           files_.size() >= kCapacity ||
-                                          !is_worth_a_look(id, judged.size)) {
+                                          !should_check_residency(id, checked_stat.size)) {
     return;
   }
   // Setting the access time can wait for the journal. The ordinary path, which each file takes
@@ -116,7 +117,7 @@ void HotFiles::keep_for(const Credentials& reader, const FileId& id, const Node&
     return;
   }
   entry.file.descriptor = std::move(*opened);
-  entry.readers.push_back({reader, judged.changed});
+  entry.readers.push_back({reader, checked_stat.ctime});
   if (!entry.file.refresh() || (medium_ == Medium::local_disk && !is_wholly_cached(entry.file))) {
     return;
   }
@@ -141,15 +142,15 @@ bool HotFiles::add_reader(const FileId& id, const Reader& reader) {
   return true;
 }
 
-bool HotFiles::is_worth_a_look(const FileId& id, std::uint64_t size) {
+bool HotFiles::should_check_residency(const FileId& id, std::uint64_t size) {
   if (medium_ == Medium::memory) {
     return true;
   }
   return (slow_reads_.size() < kCapacity || slow_reads_.contains(id)) &&
-         slow_reads_[id]++ == size / kBytesPerLook;
+         slow_reads_[id]++ == size / kBytesPerResidencyCheck;
 }
 
-void HotFiles::forget(const Node& file) {
+void HotFiles::forget(const Inode& file) {
   decltype(files_)::node_type closing;  // Declared first, so that it closes after the unlock.
   const std::lock_guard lock(mutex_);
   const auto found = std::ranges::find_if(
@@ -179,20 +180,20 @@ HotFiles::Entry* HotFiles::look_at(const FileId& id) {
       std::chrono::steady_clock::now() - found->second.made > 2 * kLifetime) {
     return nullptr;
   }
-  Node& file = found->second.file;
-  return file.refresh() && file.attributes.links > 0 ? &found->second : nullptr;
+  Inode& file = found->second.file;
+  return file.refresh() && file.attributes.nlink > 0 ? &found->second : nullptr;
 }
 
-std::optional<Attributes> HotFiles::attributes(const FileId& id) {
+std::optional<FileStat> HotFiles::attributes(const FileId& id) {
   const std::lock_guard lock(mutex_);
   const Entry* entry = look_at(id);
   return entry != nullptr ? std::optional(entry->file.attributes) : std::nullopt;
 }
 
 bool HotFiles::may_read(const Credentials& who, const Entry& entry) {
-  const Attributes& now = entry.file.attributes;
+  const FileStat& now = entry.file.attributes;
   return std::ranges::any_of(entry.readers, [&](const Reader& reader) {
-    return reader.who == who && (reader.changed == now.changed || is_above_modes(who, now));
+    return reader.who == who && (reader.ctime == now.ctime || overrides_mode(who, now));
   });
 }
 
@@ -203,7 +204,7 @@ std::optional<BytesRead> HotFiles::read(const Credentials& who, const FileId& id
   if (entry == nullptr || !may_read(who, *entry) || offset >= entry->file.attributes.size) {
     return std::nullopt;
   }
-  const Attributes& attributes = entry->file.attributes;
+  const FileStat& attributes = entry->file.attributes;
   if (attributes.size > entry->size_in_memory) {
     return std::nullopt;
   }

@@ -16,7 +16,7 @@
 
 namespace rpcrdma::storage {
 
-/// The files of one volume that were used within the last second, held so that the next call to
+/// The files of one export that were used within the last second, held so that the next call to
 /// them can be answered by a thread that must not block. Thread-safe.
 ///
 /// No attributes or data are cached: each answer comes from the kernel, through a descriptor that
@@ -34,22 +34,23 @@ class HotFiles {
   static constexpr std::chrono::milliseconds kLifetime{1000};
 
   /// It stays empty unless the root's file system is one that is known not to wait.
-  explicit HotFiles(const Node& root);
+  explicit HotFiles(const Inode& root);
 
-  // These may block. Call them as the daemon.
+  // These may block. Call them with the daemon's own credentials.
 
-  /// Of a file that has just been found.
-  void keep(const FileId& id, Node file);
+  /// Caches a file whose handle has just been verified.
+  void keep(const FileId& id, Inode file);
 
-  /// The same, if `reader` has just been allowed to read the file, which was seen before that.
-  void keep_for(const Credentials& reader, const FileId& id, const Node& file);
+  /// The same, once `reader` has passed the permission check. The file's attributes must date from
+  /// before that check.
+  void keep_for(const Credentials& reader, const FileId& id, const Inode& file);
 
   /// Call it when a file has lost its last name, so that its space is freed at once.
-  void forget(const Node& file);
+  void forget(const Inode& file);
 
-  // These never block. `file_system` in the attributes is the volume's to fill in.
+  // These never block. `file_system` in the attributes is the export's to fill in.
   bool empty();
-  std::optional<Attributes> attributes(const FileId& id);
+  std::optional<FileStat> attributes(const FileId& id);
   std::optional<BytesRead> read(const Credentials& who, const FileId& id, std::uint64_t offset,
                                 std::span<std::byte> destination);
 
@@ -58,10 +59,10 @@ class HotFiles {
 
   struct Reader {
     Credentials who;
-    Timestamp changed;  ///< The file's change time when it was judged.
+    Timestamp ctime;  ///< The file's ctime at the permission check.
   };
 
-  /// The right to hold one descriptor. All volumes together get a sixteenth of the process's limit.
+  /// The right to hold one descriptor. All exports together get a sixteenth of the process's limit.
   class Permit {
    public:
     Permit();
@@ -76,14 +77,14 @@ class HotFiles {
   };
 
   struct Entry {
-    Node file;  ///< Open for reading if there are readers.
+    Inode file;  ///< Open for reading if there are readers.
     Permit permit;
     std::chrono::steady_clock::time_point made = std::chrono::steady_clock::now();
     std::vector<Reader> readers;
-    std::uint64_t size_in_memory = 0;  ///< It is not read once it has grown past this.
+    std::uint64_t size_in_memory = 0;  ///< Larger files are not read nowait.
   };
 
-  static Medium medium_of(const Node& root);
+  static Medium medium_of(const Inode& root);
   static bool may_read(const Credentials& who, const Entry& entry);
 
   /// Null unless the file was seen lately and still has a name. Its attributes are fresh. Needs the
@@ -93,17 +94,17 @@ class HotFiles {
   /// Returns false if the file must be opened for reading first. Needs the lock.
   bool add_reader(const FileId& id, const Reader& reader);
 
-  /// Counts a read that went the ordinary way. True once in a lifetime, when those have cost as
-  /// much as a look at each of the file's pages will. Needs the lock.
-  bool is_worth_a_look(const FileId& id, std::uint64_t size);
+  /// Counts a read on a worker. Returns true once per kLifetime, when those reads have cost as much
+  /// as checking all the file's pages with mincore will. Needs the lock.
+  bool should_check_residency(const FileId& id, std::uint64_t size);
   bool sweep();
 
-  const Node& root_;
+  const Inode& root_;
   const Medium medium_;
   std::mutex mutex_;  ///< Never held across anything that can block, closing a file included.
   std::map<FileId, Entry> files_;
   std::map<FileId, std::uint64_t> slow_reads_;  ///< Of at most kCapacity files.
-  Chore sweeper_{kLifetime, [this] { return sweep(); }};
+  PeriodicTask sweeper_{kLifetime, [this] { return sweep(); }};
 };
 
 }  // namespace rpcrdma::storage

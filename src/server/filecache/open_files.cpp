@@ -6,12 +6,12 @@
 
 namespace rpcrdma::storage {
 
-OpenFiles::Key OpenFiles::key(const Node& file, int flags) {
-  return {file.home.major,   file.home.minor,       file.attributes.inode,
-          file.born.seconds, file.born.nanoseconds, flags};
+OpenFiles::Key OpenFiles::key(const Inode& file, int flags) {
+  return {file.dev.major,     file.dev.minor,         file.attributes.ino,
+          file.btime.seconds, file.btime.nanoseconds, flags};
 }
 
-OpenFiles::Held OpenFiles::find(const Node& file, int flags) {
+OpenFiles::Held OpenFiles::find(const Inode& file, int flags) {
   const std::lock_guard lock(mutex_);
   const auto found = files_.find(key(file, flags));
   if (found == files_.end()) {
@@ -21,19 +21,19 @@ OpenFiles::Held OpenFiles::find(const Node& file, int flags) {
   return found->second.file;
 }
 
-OpenFiles::Held OpenFiles::keep(const Node& file, int flags, UniqueFd descriptor) {
+OpenFiles::Held OpenFiles::keep(const Inode& file, int flags, UniqueFd descriptor) {
   if (Held earlier = find(file, flags)) {
     return earlier;
   }
   while (retire_oldest(Clock::now(), kCapacity - 1)) {
   }
-  const auto opened = std::make_shared<OpenFile>(std::move(descriptor), file.attributes.inode);
+  const auto opened = std::make_shared<OpenFile>(std::move(descriptor), file.attributes.ino);
   const std::lock_guard lock(mutex_);
   sweeper_.request();
   return files_.try_emplace(key(file, flags), opened, Clock::now()).first->second.file;
 }
 
-void OpenFiles::close_if_flushed(const Node& file) {
+void OpenFiles::close_if_flushed(const Inode& file) {
   for (const int flags : {O_RDONLY, O_WRONLY}) {
     Held closing;
     const std::lock_guard lock(mutex_);
@@ -45,7 +45,7 @@ void OpenFiles::close_if_flushed(const Node& file) {
   }
 }
 
-void OpenFiles::forget(const Node& file) {
+void OpenFiles::forget(const Inode& file) {
   for (const int flags : {O_RDONLY, O_WRONLY}) {
     std::unique_lock lock(mutex_);
     const auto closing = files_.extract(key(file, flags));
@@ -82,7 +82,7 @@ bool OpenFiles::retire_oldest(Clock::time_point limit, std::size_t spared) {
   retiring = oldest->second.file;
   if (retiring->unflushed) {
     lock.unlock();
-    flush_(*retiring);  // It stays in the map meanwhile. A later turn closes it.
+    flush_(*retiring);  // It stays in the map meanwhile. A later call closes it.
   } else {
     files_.erase(oldest);
   }

@@ -1,5 +1,10 @@
 #pragma once
 
+// This directory owns what the server keeps of files between calls: descriptors for I/O
+// (OpenFiles), for nowait reads (HotFiles) and for NFSv4 opens and locks (HeldFiles), and directory
+// snapshots. It runs on workers and on its own sweeper threads. Only the nowait methods of HotFiles
+// run on the event loop. It may call fh and the basic types of vfs.
+
 #include <atomic>
 #include <chrono>
 #include <map>
@@ -11,25 +16,25 @@
 
 namespace rpcrdma::storage {
 
-/// How long something may go unused before the server lets go of it, give or take a sweep.
+/// How long something may go unused before the server closes it, give or take a sweep.
 inline constexpr std::chrono::milliseconds kIdleTime{2000};
 inline constexpr std::chrono::milliseconds kSweepPause{500};
 
 struct OpenFile {
   UniqueFd descriptor;
-  std::uint64_t inode = 0;
+  std::uint64_t ino = 0;
 
-  /// Holds writes that a commit will have to vouch for. Set it after writing, and clear it before
-  /// flushing.
+  /// The file has unstable writes that a COMMIT must flush. Set it after writing, and clear it
+  /// before flushing.
   std::atomic<bool> unflushed = false;
 };
 
-/// The regular files of one volume that are kept open between calls. Thread-safe. It judges no
-/// access: whoever takes a file from it must.
+/// The regular files of one export that are kept open between calls, as in nfsd's file cache.
+/// Thread-safe. It checks no permissions: whoever takes a file from it must.
 ///
-/// For reading, this keeps the kernel's read-ahead going. For writing, it is what makes a commit
-/// honest: the kernel is sure to report a lost write only to a descriptor that was open at the
-/// time. So a file stays here, where a commit finds it, until its writes have been flushed.
+/// For reading, this keeps the kernel's read-ahead going. For writing, it makes COMMIT reliable:
+/// the kernel is sure to report a lost write only to a descriptor that was open at the time. So a
+/// file stays here, where a commit finds it, until its writes have been flushed.
 class OpenFiles {
  public:
   using Held = std::shared_ptr<OpenFile>;
@@ -40,16 +45,17 @@ class OpenFiles {
   explicit OpenFiles(Function<void(OpenFile&)> flush) : flush_(std::move(flush)) {}
 
   /// `flags` is O_RDONLY or O_WRONLY. Null if the file is not open that way.
-  Held find(const Node& file, int flags);
+  Held find(const Inode& file, int flags);
 
-  /// Gives the one that is kept, which is an earlier one if there is any. It may have to flush.
-  Held keep(const Node& file, int flags, UniqueFd descriptor);
+  /// Caches the descriptor and returns it, or returns an earlier one for the same file. It may have
+  /// to flush another file to make room.
+  Held keep(const Inode& file, int flags, UniqueFd descriptor);
 
-  /// Call it before taking a name away: NFS and FUSE would leave a hidden one for an open file.
-  void close_if_flushed(const Node& file);
+  /// Call it before an unlink: on NFS and FUSE, unlinking an open file causes a silly rename.
+  void close_if_flushed(const Inode& file);
 
   /// Call it when a file has lost its last name, so that its space is freed at once.
-  void forget(const Node& file);
+  void forget(const Inode& file);
 
   bool empty();
   bool any_unflushed();
@@ -66,7 +72,7 @@ class OpenFiles {
     Clock::time_point used;
   };
 
-  static Key key(const Node& file, int flags);
+  static Key key(const Inode& file, int flags);
 
   /// Flushes and closes the file that has gone unused longest, if that is since before `limit` and
   /// more than `spared` are open. Returns whether there was one.
@@ -76,7 +82,7 @@ class OpenFiles {
   Function<void(OpenFile&)> flush_;
   std::mutex mutex_;  ///< Never held while a file is flushed or closed.
   std::map<Key, Kept> files_;
-  Chore sweeper_{kSweepPause, [this] { return sweep(); }};
+  PeriodicTask sweeper_{kSweepPause, [this] { return sweep(); }};
 };
 
 }  // namespace rpcrdma::storage

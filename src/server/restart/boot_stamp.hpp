@@ -5,11 +5,11 @@
 
 #include "rpcrdma/result.hpp"
 
-// Files that are never flushed, and that tell of changes which may not be on disk either, are true
-// only until the machine restarts. Each begins with the line `NAME VERSION BOOT`.
+// Some state files are never flushed, and describe changes that may not be on disk either. They are
+// valid only until the machine reboots, so each begins with the line `NAME VERSION BOOT`.
 namespace rpcrdma::storage {
 
-/// The kernel's id of this boot. If it does not say, one that no other process has.
+/// The kernel's boot id. If that cannot be read, a random one, which matches no other process's.
 std::string this_boot();
 
 struct BootStamp {
@@ -19,8 +19,8 @@ struct BootStamp {
 
   std::string line() const;
 
-  /// Whether a file with these contents has this stamp. An error says why not, as a predicate. Its
-  /// number is ESTALE for another boot, which is nobody's fault.
+  /// Checks that a file's contents begin with this stamp. An error's message completes a sentence
+  /// that begins with the file's name. Its number is ESTALE for another boot, which is not a fault.
   Result<void> check(std::string_view contents) const;
 };
 

@@ -13,12 +13,12 @@
 namespace rpcrdma::storage {
 namespace {
 
-constexpr std::chrono::seconds kPatienceForStateDisk{3};
+constexpr std::chrono::seconds kStateDiskTimeout{3};
 
 /// Returns an errno value, or 0. A block lies within one page, so a killed process leaves it whole.
 int write_block(int file, std::size_t size, std::size_t number,
                 std::span<const std::byte> contents) {
-  std::array<std::byte, ReplyFile::kSessionSlots.block_size> room{};
+  std::array<std::byte, DrcFile::kSessionSlots.block_size> room{};
   const std::span<std::byte> block = std::span(room).first(size);
   std::ranges::copy(contents, block.begin());
   const ssize_t written =
@@ -31,7 +31,7 @@ int write_block(int file, std::size_t size, std::size_t number,
 
 }  // namespace
 
-std::vector<std::span<const std::byte>> ReplyFile::Earlier::records() const {
+std::vector<std::span<const std::byte>> DrcFile::Earlier::records() const {
   std::vector<std::span<const std::byte>> found;
   for (std::size_t offset = block_size; offset < blocks.size(); offset += block_size) {
     const std::string_view block = std::string_view(blocks).substr(offset, block_size);
@@ -41,14 +41,14 @@ std::vector<std::span<const std::byte>> ReplyFile::Earlier::records() const {
   return found;
 }
 
-ReplyFile::ReplyFile(const std::filesystem::path& directory, std::shared_ptr<Logger> logger,
-                     std::string boot, const Layout& layout)
+DrcFile::DrcFile(const std::filesystem::path& directory, std::shared_ptr<Logger> logger,
+                 std::string boot, const Layout& layout)
     : layout_(layout),
       path_(directory / layout.name),
       logger_(std::move(logger)),
       stamp_{layout.stamp, 1, std::move(boot)} {}
 
-ReplyFile::Earlier ReplyFile::open() {
+DrcFile::Earlier DrcFile::open() {
   Result<Earlier> earlier = read_earlier();
   if (earlier) {
     return std::move(*earlier);
@@ -62,11 +62,11 @@ ReplyFile::Earlier ReplyFile::open() {
                                 path_.string(), error.message),
                     {{"file", path_.string()}}});
   }
-  start_afresh();
+  recreate();
   return {};
 }
 
-Result<ReplyFile::Earlier> ReplyFile::read_earlier() {
+Result<DrcFile::Earlier> DrcFile::read_earlier() {
   file_.reset(::open(path_.c_str(), O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
   struct stat facts{};
   if (!file_ || ::fstat(file_.get(), &facts) != 0) {
@@ -86,7 +86,7 @@ Result<ReplyFile::Earlier> ReplyFile::read_earlier() {
   return earlier;
 }
 
-void ReplyFile::start_afresh() {
+void DrcFile::recreate() {
   ::unlink(path_.c_str());
   file_.reset(::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   const std::string line = stamp_.line();
@@ -94,44 +94,45 @@ void ReplyFile::start_afresh() {
           file_ ? write_block(file_.get(), layout_.block_size, 0, std::as_bytes(std::span(line)))
                 : errno) {
     file_.reset();
-    complain(describe_errno(failure));
+    log_failure(describe_errno(failure));
   }
 }
 
-void ReplyFile::write(std::size_t slot, std::span<const std::byte> record) {
+void DrcFile::write(std::size_t slot, std::span<const std::byte> record) {
   if (!file_) {
     return;
   }
   if (slot >= layout_.max_slots || record.size() > layout_.block_size) {
-    return complain("it has no room for one");
+    return log_failure("it has no room for one");
   }
-  if (!begin_turn()) {
-    return complain("its disk does not answer");
+  if (!begin_write()) {
+    return log_failure("its disk does not answer");
   }
   const int failure = write_block(file_.get(), layout_.block_size, 1 + slot, record);
-  end_turn();
+  end_write();
   if (failure != 0) {
-    complain(describe_errno(failure));
+    log_failure(describe_errno(failure));
   }
 }
 
-/// The kernel lets one thread at a time write to a file, and the others cannot give up there.
-bool ReplyFile::begin_turn() {
+/// Waits for the right to write, with a timeout. The kernel serializes writes to a file too, but a
+/// thread that waits there cannot time out.
+bool DrcFile::begin_write() {
   std::unique_lock lock(mutex_);
-  const auto patience = stalled_ ? std::chrono::seconds(0) : kPatienceForStateDisk;
-  stalled_ = !turn_ended_.wait_for(lock, patience, [this] { return !writing_; });
+  const auto timeout = stalled_ ? std::chrono::seconds(0) : kStateDiskTimeout;
+  stalled_ = !write_ended_.wait_for(lock, timeout, [this] { return !writing_; });
   writing_ = true;
   return !stalled_;
 }
 
-void ReplyFile::end_turn() {
+void DrcFile::end_write() {
   const std::lock_guard lock(mutex_);
   writing_ = false;
-  turn_ended_.notify_one();
+  write_ended_.notify_one();
 }
 
-void ReplyFile::complain(std::string_view cause) {
-  if (!complained_.exchange(true) && logger_) {
+void DrcFile::log_failure(std::string_view cause) {
+  if (!logged_failure_.exchange(true) && logger_) {
     logger_->write({LogLevel::warn,
                     "handover_failed",
                     fmt::format("cannot keep replies in {}: {}; a call that is under way at a "

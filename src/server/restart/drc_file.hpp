@@ -21,12 +21,14 @@
 
 namespace rpcrdma::storage {
 
-/// Where the records of Server::record_replies outlive the process. The page cache is all that this
-/// takes, so nothing is flushed. The file is written and not mapped, because through a mapping a
-/// full or failing disk would end the server with SIGBUS.
+/// Keeps the duplicate request cache (DRC) across a restart of the process, so that a retransmitted
+/// non-idempotent call does not run twice. The cache itself is the library's: see
+/// Server::record_replies. The page cache outlives the process, so nothing is flushed. The file is
+/// written and not mapped, because through a mapping a full or failing disk would end the server
+/// with SIGBUS.
 ///
 /// Nothing here is fatal: trouble is logged, and the server goes on without those records.
-class ReplyFile {
+class DrcFile {
  public:
   /// Holds any record of NFSv3: the longest, of a CREATE over IPv6, has 400 bytes.
   static constexpr std::size_t kBlockSize = 512;
@@ -37,13 +39,13 @@ class ReplyFile {
   struct Layout {
     const char* name;  ///< Of the file.
     std::string_view stamp;
-    std::size_t block_size;  ///< It divides a page.
+    std::size_t block_size;  ///< A divisor of the page size.
     std::size_t max_slots;
   };
-  static constexpr Layout kReplyCache{"replies", "rpcrdma-replies", kBlockSize, kMaxSlots};
+  static constexpr Layout kDrc{"replies", "rpcrdma-replies", kBlockSize, kMaxSlots};
   static constexpr Layout kSessionSlots{"slots", "rpcrdma-slots", 1024, 32768};
 
-  /// What an earlier server left.
+  /// The records that the previous server wrote.
   struct Earlier {
     std::string blocks;
     std::size_t block_size = kBlockSize;
@@ -53,8 +55,8 @@ class ReplyFile {
   };
 
   /// The caller must hold the directory's lock for as long as it writes.
-  ReplyFile(const std::filesystem::path& directory, std::shared_ptr<Logger> logger,
-            std::string boot = this_boot(), const Layout& layout = kReplyCache);
+  DrcFile(const std::filesystem::path& directory, std::shared_ptr<Logger> logger,
+          std::string boot = this_boot(), const Layout& layout = kDrc);
 
   /// Call it once, before any write. A file that cannot be trusted is replaced by an empty one.
   Earlier open();
@@ -66,12 +68,12 @@ class ReplyFile {
 
  private:
   Result<Earlier> read_earlier();
-  void start_afresh();
-  bool begin_turn();
-  void end_turn();
+  void recreate();
+  bool begin_write();
+  void end_write();
 
-  /// Only the first complaint is logged.
-  void complain(std::string_view cause);
+  /// Only the first failure is logged.
+  void log_failure(std::string_view cause);
 
   const Layout layout_;
   std::filesystem::path path_;
@@ -79,10 +81,10 @@ class ReplyFile {
   BootStamp stamp_;
   UniqueFd file_;
   std::mutex mutex_;  ///< Not a timed one: GCC 12's ThreadSanitizer misses those being taken.
-  std::condition_variable turn_ended_;
+  std::condition_variable write_ended_;
   bool writing_ = false;
   bool stalled_ = false;
-  std::atomic<bool> complained_ = false;
+  std::atomic<bool> logged_failure_ = false;
 };
 
 }  // namespace rpcrdma::storage

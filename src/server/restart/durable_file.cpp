@@ -8,7 +8,7 @@
 
 namespace rpcrdma::storage {
 
-Outcome<void> replace_file(int directory, const std::string& name, std::string_view bytes) {
+ErrnoOr<void> replace_file(int directory, const std::string& name, std::string_view bytes) {
   const std::string draft = name + ".new";
   ::unlinkat(directory, draft.c_str(), 0);
   const UniqueFd file(
@@ -24,6 +24,11 @@ Outcome<void> replace_file(int directory, const std::string& name, std::string_v
     return last_errno();
   }
   return checked(::renameat(directory, draft.c_str(), directory, name.c_str()));
+}
+
+ErrnoOr<void> replace_file_durably(int directory, const std::string& name, std::string_view bytes) {
+  const ErrnoOr<void> replaced = replace_file(directory, name, bytes);
+  return replaced ? checked(::fsync(directory)) : replaced;
 }
 
 }  // namespace rpcrdma::storage

@@ -16,9 +16,9 @@
 
 namespace rpcrdma::storage {
 
-/// What a server that has stopped tells the next one.
+/// The contents of the handover file.
 struct Handover {
-  std::uint64_t serial = 0;  ///< Tells its descriptors from those of another hand-over.
+  std::uint64_t serial = 0;  ///< Tells its descriptors from those of another handover.
   std::uint64_t descriptors = 0;
   std::vector<std::byte> state;
 
@@ -34,12 +34,13 @@ class HandoverFile {
   static constexpr std::size_t kMaxSize = std::size_t{256} << 20;
   static constexpr std::uint64_t kMaxDescriptors = 1U << 20;
 
-  /// Later, its clients may well have gone to another server, and its locks would be ghosts.
+  /// After this long, the clients may have moved to another server, and nobody would release their
+  /// restored locks.
   static constexpr std::chrono::seconds kMaxAge{120};
 
   explicit HandoverFile(const std::filesystem::path& directory, std::string boot = this_boot());
 
-  /// An error's message is a predicate, of which path() is the subject.
+  /// An error's message completes a sentence that begins with path().
   Result<void> put(const Handover& handover, std::chrono::seconds now = time_since_boot()) const;
 
   /// Removes the file, whatever it holds: once a server has served, that is out of date. The error

@@ -28,7 +28,7 @@ Error unusable(const std::filesystem::path& path, Errno why) {
 }
 
 /// Makes any missing parents too, and each new name durable.
-Outcome<void> make_directory(const std::filesystem::path& path, mode_t mode) {
+ErrnoOr<void> make_directory(const std::filesystem::path& path, mode_t mode) {
   if (::access(path.c_str(), F_OK) == 0) {
     return {};
   }
@@ -39,17 +39,12 @@ Outcome<void> make_directory(const std::filesystem::path& path, mode_t mode) {
     return last_errno();
   }
   const UniqueFd parent(::open(path.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  return parent ? checked(::fsync(parent.get())) : Outcome<void>();
+  return parent ? checked(::fsync(parent.get())) : ErrnoOr<void>();
 }
 
-/// A crash leaves either no file or all of it.
-Outcome<void> write_atomically(int directory, const std::string& name, std::string_view text) {
-  const Outcome<void> replaced = replace_file(directory, name, text);
-  return replaced ? checked(::fsync(directory)) : replaced;
-}
-
-/// A server that has just been killed takes a moment to let go.
-Outcome<void> take_lock(int lock) {
+/// Retries for a second, since a server that has just been killed takes a moment to release the
+/// lock.
+ErrnoOr<void> take_lock(int lock) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
   while (true) {
     const auto taken = checked(::flock(lock, LOCK_EX | LOCK_NB));
@@ -81,7 +76,7 @@ Result<void> load_key(int directory, bool first_use, StateDirectory& state) {
   const bool missing = !text && text.error().number == ENOENT;
   if (missing && first_use) {
     randombytes_buf(state.key.data(), state.key.size());
-    const auto written = write_atomically(directory, "key", key_text(state.key));
+    const auto written = replace_file_durably(directory, "key", key_text(state.key));
     return written ? Result<void>() : unusable(state.path / "key", written.error());
   }
   if (!text && !missing && text.error().number != EFBIG) {
@@ -109,7 +104,7 @@ Result<void> load(int directory, StateDirectory& state) {
   if (auto loaded = load_key(directory, !format, state); !loaded || format) {
     return loaded;
   }
-  const auto written = write_atomically(directory, "format", kFormat);
+  const auto written = replace_file_durably(directory, "format", kFormat);
   return written ? Result<void>() : unusable(state.path / "format", written.error());
 }
 
@@ -149,11 +144,11 @@ Result<StateDirectory> StateDirectory::open(const std::filesystem::path& path) {
   if (const auto loaded = load(directory.get(), state); !loaded) {
     return loaded.error();
   }
-  auto node = Node::adopt(::openat(directory.get(), ".", O_PATH | O_CLOEXEC));
-  if (!node) {
-    return unusable(path, node.error());
+  auto inode = Inode::adopt(::openat(directory.get(), ".", O_PATH | O_CLOEXEC));
+  if (!inode) {
+    return unusable(path, inode.error());
   }
-  state.node = std::move(*node);
+  state.inode = std::move(*inode);
   return state;
 }
 

@@ -1,5 +1,10 @@
 #pragma once
 
+// This directory owns the state directory and the files in it that carry a server across a restart:
+// the handle key, the duplicate request cache (DRC) and the handover file. All of it blocks, so it
+// runs at a start, at a stop or on workers. It may call the basic types of fh and vfs, and treats
+// the NFS state that it stores as opaque bytes.
+
 #include <filesystem>
 
 #include "rpcrdma/result.hpp"
@@ -9,11 +14,11 @@
 
 namespace rpcrdma::storage {
 
-/// What a server keeps between runs. One server at a time holds it. Nothing in it that cannot be
-/// read is ever replaced, since that would turn every client's handles stale.
+/// What a server keeps between runs. One server at a time holds it. An unreadable key is never
+/// replaced, since that would make every client's handles stale.
 struct StateDirectory {
   std::filesystem::path path;
-  Node node;
+  Inode inode;
   UniqueFd lock;
   SecretKey key{};
 

@@ -13,7 +13,8 @@ class DescriptorStore {
  public:
   virtual ~DescriptorStore() = default;
 
-  /// Those that earlier servers stored under names that begin so. They stay in the store.
+  /// The descriptors that earlier servers stored under names with this prefix. They stay in the
+  /// store.
   virtual std::map<std::string, UniqueFd> take_earlier(std::string_view prefix) = 0;
 
   virtual void store(const std::string& name, int descriptor) = 0;

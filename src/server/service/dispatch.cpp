@@ -14,45 +14,46 @@ struct QueuedCall {
   const Address& peer() const { return caller.peer; }
   WorkerPool::Share share() const { return share_of(request); }
 
-  storage::Route route(const Backend& backend) const {
+  storage::QueueSelection select_queue(const Backend& backend) const {
     XdrReader arguments(request.arguments());
-    switch (steps.subject) {
-      case Subject::handle:
-        return backend.store->route(caller, arguments.get_opaque(storage::kMaxHandleSize));
-      case Subject::path:
-        return backend.store->route_mount(caller, arguments.get_string(nfs::mount3::kMaxPath));
-      case Subject::none:
+    switch (handlers.first_argument) {
+      case FirstArgument::handle:
+        return backend.store->select_queue(caller, arguments.get_opaque(storage::kMaxHandleSize));
+      case FirstArgument::path:
+        return backend.store->select_mount_queue(caller,
+                                                 arguments.get_string(nfs::mount3::kMaxPath));
+      case FirstArgument::none:
         break;
     }
     return {};
   }
 
-  bool run_at_once(Backend& backend) {
-    return steps.run_at_once &&
+  bool run_nowait(Backend& backend) {
+    return handlers.run_nowait &&
            (!backend.local_peers || backend.local_peers->has_admitted(request)) &&
-           steps.run_at_once({*backend.store, caller, request, room});
+           handlers.run_nowait({*backend.store, caller, request, bulk_buffer});
   }
 
   void perform(Backend& backend) {
     if (backend.local_peers) {
       if (const auto verdict = backend.local_peers->check(request); !verdict) {
-        return steps.turn_away(request, verdict.error());
+        return handlers.reject(request, verdict.error());
       }
     }
-    steps.run({*backend.store, caller, request, room});
+    handlers.run({*backend.store, caller, request, bulk_buffer});
   }
 
-  void tell_to_retry() { steps.turn_away(request, {EAGAIN}); }
+  void reply_retry_later() { handlers.reject(request, {EAGAIN}); }
 
-  const Steps& steps;
+  const ProcedureHandlers& handlers;
   Request request;
-  storage::Caller caller;
-  Buffer room;
+  storage::NfsCaller caller;
+  Buffer bulk_buffer;
 };
 
 }  // namespace
 
-storage::Caller caller_of(const Backend& backend, const Request& request) {
+storage::NfsCaller caller_of(const Backend& backend, const Request& request) {
   const bool any_port = request.transport() == Transport::rdma && !backend.rdma_secure;
   return {request.peer(), request.credentials(), any_port};
 }
@@ -62,12 +63,12 @@ WorkerPool::Share share_of(const Request& request, std::uint32_t session_slots) 
   return {request.connection(), std::max<std::size_t>(most * 3 / 4, 1)};
 }
 
-std::uint64_t lane_of(const storage::Question& question) {
-  return std::hash<std::string>()(question.client.to_string() + question.to_string());
+std::uint64_t queue_id_of(const storage::NssQuery& query) {
+  return std::hash<std::string>()(query.client.to_string() + query.to_string());
 }
 
-void log_retry(Backend& backend, const Address& peer, const storage::Question* question) {
-  if (question == nullptr) {
+void log_retry(Backend& backend, const Address& peer, const storage::NssQuery* query) {
+  if (query == nullptr) {
     return backend.refusals.write(
         peer, "export_busy",
         "calls to its export are not finishing, so it must try again; check that file system");
@@ -75,7 +76,7 @@ void log_retry(Backend& backend, const Address& peer, const storage::Question* q
   backend.refusals.write(
       peer, "lookup_failed",
       fmt::format("looking up {} is slow, so it must try again; check that with getent",
-                  question->to_string()));
+                  query->to_string()));
 }
 
 void log_bad_arguments(storage::RefusalLog& refusals, const Address& peer,
@@ -86,17 +87,19 @@ void log_bad_arguments(storage::RefusalLog& refusals, const Address& peer,
                              procedure));
 }
 
-void dispatch(Backend& backend, const Steps& steps, Request request) {
-  storage::Caller caller = caller_of(backend, request);
-  QueuedCall call{steps, std::move(request), std::move(caller)};
-  if (call.run_at_once(backend)) {
+void dispatch(Backend& backend, const ProcedureHandlers& handlers, Request request) {
+  storage::NfsCaller caller = caller_of(backend, request);
+  QueuedCall call{handlers, std::move(request), std::move(caller)};
+  if (call.run_nowait(backend)) {
     return;
   }
-  // A waiting call holds a credit and memory, which calls to other exports need. A mount holds
-  // next to nothing, and its protocol has no way to say "later".
-  const auto patience = steps.subject == Subject::handle ? WorkerPool::Patience::until_stalled
-                                                         : WorkerPool::Patience::endless;
-  enqueue(backend, patience, std::move(call));
+  // A waiting call holds a credit and memory, which calls to other exports need, so it is cancelled
+  // if its queue stalls. A MOUNT call holds next to nothing, and its protocol has no status that
+  // means "retry later".
+  const auto on_stall = handlers.first_argument == FirstArgument::handle
+                            ? WorkerPool::OnStall::cancel
+                            : WorkerPool::OnStall::wait;
+  enqueue(backend, on_stall, std::move(call));
 }
 
 }  // namespace rpcrdma::server

@@ -15,39 +15,42 @@
 #include "server/vfs/file_store.hpp"
 #include "server/workers/worker_pool.hpp"
 
-// The path that every procedure takes: from the loop to a worker, through its handler, to a reply.
+// The path that every NFSv3 and MOUNT procedure takes: from the event loop to a worker, through its
+// handler, to a reply. NFSv4 shares the Backend and enqueue().
 namespace rpcrdma::server {
 
 /// The most that one READ, WRITE or listing moves.
 inline constexpr std::uint32_t kMaxTransfer = 1U << 20;
 
-/// A lane for each export.
+/// A queue for each export.
 inline constexpr WorkerPool::Limits kFileWorkers{
-    .running_per_lane = 32, .running = 256, .threads = 1024, .queued_per_lane = 65536};
+    .running_per_queue = 32, .running = 256, .threads = 1024, .waiting_per_queue = 65536};
 
-/// A lane for each question to the name service.
+/// A queue for each query to the name service.
 inline constexpr WorkerPool::Limits kLookupWorkers{
-    .running_per_lane = 1, .running = 256, .threads = 256, .queued_per_lane = 1024};
+    .running_per_queue = 1, .running = 256, .threads = 256, .waiting_per_queue = 1024};
 
-/// What a handler works with. Unless it is a shortcut it runs on a worker, and may block.
-struct Context {
+/// What a procedure's handler works with. A handler runs on a worker and may block, unless it is a
+/// nowait handler.
+struct ProcedureContext {
   storage::FileStore& store;
-  const storage::Caller& caller;
+  const storage::NfsCaller& caller;
   Request& request;
-  Buffer& room;  ///< For a bulk result, if an attempt to answer at once has taken it already.
+  /// The READ buffer, if a nowait attempt has already taken it from the request.
+  Buffer& bulk_buffer;
 };
 
-/// What a procedure's arguments begin with, which tells the export that it will use.
-enum class Subject : std::uint8_t { handle, path, none };
+/// A procedure's first argument, which identifies the export that the call will use.
+enum class FirstArgument : std::uint8_t { handle, path, none };
 
-/// What differs from one procedure to the next.
-struct Steps {
-  Subject subject = Subject::handle;
-  Function<void(const Context&)> run;
-  void (*turn_away)(Request&, storage::Errno) = nullptr;
+/// The functions that serve one procedure.
+struct ProcedureHandlers {
+  FirstArgument first_argument = FirstArgument::handle;
+  Function<void(const ProcedureContext&)> run;
+  void (*reject)(Request&, storage::Errno) = nullptr;
 
   /// Tried first, on the loop, so it must not block. It returns whether it has answered.
-  Function<bool(const Context&)> run_at_once;
+  Function<bool(const ProcedureContext&)> run_nowait;
 };
 
 namespace v4 {
@@ -61,7 +64,7 @@ struct Backend {
   bool rdma_secure = true;
   std::unique_ptr<LocalPeers> local_peers;  ///< Only with `own_user_only`.
   storage::RefusalLog refusals;
-  std::deque<Steps> procedures;
+  std::deque<ProcedureHandlers> procedures;
   std::shared_ptr<v4::Service> v4;
 
   /// Last, so that no worker outlives what it uses. A lookup hands its job on to `workers`.
@@ -69,9 +72,11 @@ struct Backend {
   WorkerPool lookups{kLookupWorkers};
 };
 
-enum class Runs : std::uint8_t {
-  again,  ///< A resent call may simply run again.
-  once,
+/// Whether a procedure's replies go into the duplicate request cache (DRC). The cache is the
+/// library's, and restart/drc_file.hpp carries it across a restart.
+enum class Idempotency : std::uint8_t {
+  idempotent,      ///< A retransmission may simply run again.
+  non_idempotent,  ///< A retransmission gets the cached reply.
 };
 
 nfs::Status to_status(storage::Errno failure) noexcept;
@@ -86,7 +91,7 @@ Results failed(storage::Errno failure) {
 
 /// Answers a call that is not going to run.
 template <typename Results>
-void turn_away(Request& request, storage::Errno why) {
+void reject(Request& request, storage::Errno why) {
   if constexpr (std::is_same_v<Results, nfs::mount3::MountResults>) {
     request.reply(nfs::encode(Results{.status = to_mount_status(why)}));
   } else if constexpr (requires(Results results) { results.status; }) {
@@ -96,61 +101,63 @@ void turn_away(Request& request, storage::Errno why) {
   }
 }
 
-storage::Caller caller_of(const Backend& backend, const Request& request);
+storage::NfsCaller caller_of(const Backend& backend, const Request& request);
 
 /// A call that hangs keeps its credit and its slot, and only a reply can grant more. So one export
 /// runs at most three quarters of a connection's. The rest wait, and can still be turned away.
 WorkerPool::Share share_of(const Request& request, std::uint32_t session_slots = UINT32_MAX);
 
-/// Those who wait for one answer share a lane, and so a thread.
-std::uint64_t lane_of(const storage::Question& question);
+/// Calls that wait for the same query share a queue, and so one thread.
+std::uint64_t queue_id_of(const storage::NssQuery& query);
 
-/// Logs why a call must be sent again: its question is slow, or with none, its export.
-void log_retry(Backend& backend, const Address& peer, const storage::Question* question);
+/// Logs why a call must be retried: `query` is slow or, if that is null, the export is.
+void log_retry(Backend& backend, const Address& peer, const storage::NssQuery* query);
 
 void log_bad_arguments(storage::RefusalLog& refusals, const Address& peer,
                        std::string_view procedure);
 
-/// Queues a call for its export, after any lookup that it must wait for. It never blocks.
-/// It ends in `perform(backend)` on a worker, or in `tell_to_retry()` on any thread.
+/// Queues a call for its export, after any lookup that it must wait for. It never blocks. It ends
+/// in `perform(backend)` on a worker, or in `reply_retry_later()` on any thread.
 template <typename Job>
-void enqueue(Backend& backend, WorkerPool::Patience patience, Job job) {
-  using Turn = WorkerPool::Turn;
-  const storage::Route route = job.route(backend);
-  if (!route.question) {
+void enqueue(Backend& backend, WorkerPool::OnStall on_stall, Job job) {
+  using Disposition = WorkerPool::Disposition;
+  const storage::QueueSelection selection = job.select_queue(backend);
+  if (!selection.query) {
     const WorkerPool::Share share = job.share();
     return backend.workers.submit(
-        route.lane, patience,
-        [&backend, held = std::move(job)](Turn turn) mutable {
-          if (turn == Turn::run) {
+        selection.queue_id, on_stall,
+        [&backend, held = std::move(job)](Disposition disposition) mutable {
+          if (disposition == Disposition::run) {
             return held.perform(backend);
           }
           log_retry(backend, held.peer(), nullptr);
-          held.tell_to_retry();
+          held.reply_retry_later();
         },
         share);
   }
-  backend.lookups.submit(
-      lane_of(*route.question), patience,
-      [&backend, patience, question = *route.question, held = std::move(job)](Turn turn) mutable {
-        if (turn == Turn::run) {
-          backend.store->learn(question);
-          return enqueue(backend, patience, std::move(held));
-        }
-        log_retry(backend, held.peer(), &question);
-        held.tell_to_retry();
-      });
+  backend.lookups.submit(queue_id_of(*selection.query), on_stall,
+                         [&backend, on_stall, query = *selection.query,
+                          held = std::move(job)](Disposition disposition) mutable {
+                           if (disposition == Disposition::run) {
+                             backend.store->resolve_query(query);
+                             return enqueue(backend, on_stall, std::move(held));
+                           }
+                           log_retry(backend, held.peer(), &query);
+                           held.reply_retry_later();
+                         });
 }
 
 /// Answers the call if that takes no waiting. Otherwise it queues it for its export, after any
 /// lookup that it must wait for. It never blocks.
-void dispatch(Backend& backend, const Steps& steps, Request request);
+void dispatch(Backend& backend, const ProcedureHandlers& handlers, Request request);
 
-/// Adds the procedure `Wire`. Its handler takes a Context and the arguments, and gives the results.
+/// Adds the procedure `Wire`. Its handler takes a ProcedureContext and the arguments, and gives the
+/// results.
 template <typename Wire, typename Handler>
-Steps& add(Program& program, Backend& backend, Runs runs, const Handler& handler,
-           Subject subject = Subject::handle) {
-  const auto run = [&backend, handle = handler](const Context& call) {
+ProcedureHandlers& add(Program& program, Backend& backend, Idempotency idempotency,
+                       const Handler& handler,
+                       FirstArgument first_argument = FirstArgument::handle) {
+  const auto run = [&backend, handle = handler](const ProcedureContext& call) {
     const auto arguments = nfs::decode<typename Wire::Arguments>(call.request.arguments());
     if (!arguments) {
       log_bad_arguments(backend.refusals, call.caller.peer, Wire::kName);
@@ -159,21 +166,23 @@ Steps& add(Program& program, Backend& backend, Runs runs, const Handler& handler
     const typename Wire::Results results = handle(call, *arguments);
     call.request.reply(nfs::encode(results));
   };
-  Steps& steps =
-      backend.procedures.emplace_back(Steps{subject, run, turn_away<typename Wire::Results>});
-  const auto hand_over = [&backend, &steps](Request request) {
-    dispatch(backend, steps, std::move(request));
+  ProcedureHandlers& handlers = backend.procedures.emplace_back(
+      ProcedureHandlers{first_argument, run, reject<typename Wire::Results>});
+  const auto hand_over = [&backend, &handlers](Request request) {
+    dispatch(backend, handlers, std::move(request));
   };
-  program.procedures[Wire::kNumber] = {.handler = hand_over, .run_once = runs == Runs::once};
-  return steps;
+  program.procedures[Wire::kNumber] = {.handler = hand_over,
+                                       .run_once = idempotency == Idempotency::non_idempotent};
+  return handlers;
 }
 
-/// The same, with a second handler that is tried on the loop, and may give no results.
-template <typename Wire, typename Handler, typename QuickHandler>
-void add_with_shortcut(Program& program, Backend& backend, const Handler& handler,
-                       QuickHandler quick_handler) {
-  add<Wire>(program, backend, Runs::again, handler).run_at_once =
-      [handle = std::move(quick_handler)](const Context& call) mutable {
+/// Adds an idempotent procedure with a nowait handler, which is tried first, on the loop. If that
+/// returns nullopt, `handler` runs on a worker.
+template <typename Wire, typename Handler, typename NowaitHandler>
+void add_with_nowait(Program& program, Backend& backend, const Handler& handler,
+                     NowaitHandler nowait_handler) {
+  add<Wire>(program, backend, Idempotency::idempotent, handler).run_nowait =
+      [handle = std::move(nowait_handler)](const ProcedureContext& call) mutable {
         const auto arguments = nfs::decode<typename Wire::Arguments>(call.request.arguments());
         const auto results = arguments ? handle(call, *arguments) : std::nullopt;
         if (results) {
@@ -183,7 +192,7 @@ void add_with_shortcut(Program& program, Backend& backend, const Handler& handle
       };
 }
 
-// One family of procedures each.
+// Each of these registers one group of procedures.
 void add_acl_hints(Program& program, Backend& backend);
 void add_v3_acls(Program& program, Backend& backend);
 void add_v3_attributes(Program& program, Backend& backend);

@@ -34,7 +34,7 @@ FileService::FileService(std::unique_ptr<storage::FileStore> store, const Servic
                                                options.descriptor_store);
 }
 
-FileService::~FileService() { backend_->v4->keeper.stop(); }
+FileService::~FileService() { backend_->v4->state_manager.stop(); }
 
 storage::FileStore& FileService::store() noexcept { return *backend_->store; }
 
@@ -61,20 +61,20 @@ CallbackPermit FileService::serve_on(Server& server) {
   server.serve(make_lock_refuser());
 
   backend_->v4->serve_on(server);
-  return {&backend_->v4->keeper,
-          [](v4::StateKeeper* keeper) { keeper->call_back_through(nullptr); }};
+  return {&backend_->v4->state_manager,
+          [](v4::StateManager* state_manager) { state_manager->call_back_through(nullptr); }};
 }
 
 void FileService::exports_changed() { v4::evict_barred_clients(*backend_->v4); }
 
 StateReport FileService::report() const {
-  return backend_->v4->keeper.change([](const v4::state::Tables& tables) {
+  return backend_->v4->state_manager.change([](const v4::state::Tables& tables) {
     return v4::state::report(tables, std::chrono::steady_clock::now());
   });
 }
 
 ServerStatus FileService::amended(ServerStatus status) const {
-  backend_->v4->tallies.amend(status);
+  backend_->v4->statistics.amend(status);
   return status;
 }
 
@@ -84,9 +84,9 @@ void FileService::add_listener(const Url& url) {
   }
 }
 
-bool FileService::drain(Duration patience) {
-  const TimePoint deadline = std::chrono::steady_clock::now() + patience;
-  backend_->v4->keeper.stop();
+bool FileService::drain(Duration timeout) {
+  const TimePoint deadline = std::chrono::steady_clock::now() + timeout;
+  backend_->v4->state_manager.stop();
   bool drained = true;
   for (WorkerPool* pool : {&backend_->workers, &backend_->lookups}) {
     drained = pool->drain(deadline - std::chrono::steady_clock::now()) && drained;
@@ -94,10 +94,10 @@ bool FileService::drain(Duration patience) {
   return drained;
 }
 
-Legacy FileService::bequeath() { return v4::bequeath(*backend_->v4); }
+HandoverState FileService::save_state() { return v4::save_state(*backend_->v4); }
 
-Result<Inherited> FileService::inherit(Legacy& legacy) {
-  return v4::inherit(*backend_->v4, legacy);
+Result<RestoredCounts> FileService::restore_state(HandoverState& saved_state) {
+  return v4::restore_state(*backend_->v4, saved_state);
 }
 
 }  // namespace rpcrdma::server

@@ -1,5 +1,9 @@
 #pragma once
 
+// This directory owns the RPC programs as a whole: their registration, with rpcbind too, and the
+// dispatch of each call from the event loop to a worker. FileService is used on the loop's thread.
+// It may call the library's Server, v3, v4, workers and the file layer.
+
 #include <chrono>
 #include <memory>
 
@@ -26,11 +30,11 @@ struct ServiceOptions {
   /// How long a silent NFSv4 client keeps its locks, and the longest grace after a restart.
   std::chrono::seconds lease_time{90};
 
-  /// With none, the kernel releases clients' locks when the process ends.
+  /// If null, the kernel releases clients' locks when the process ends.
   std::shared_ptr<DescriptorStore> descriptor_store;
 };
 
-/// The service calls its clients back only while this lives. Destroy it before the server, and not
+/// The service sends NFSv4 callbacks only while this lives. Destroy it before the server, and not
 /// from one of the loop's callbacks.
 using CallbackPermit = std::shared_ptr<const void>;
 
@@ -44,10 +48,11 @@ class FileService {
 
   storage::FileStore& store() noexcept;
 
-  /// It takes the server's watcher.
+  /// Registers every program with the server, and installs the server's one connection watcher.
   CallbackPermit serve_on(Server& server);
 
-  /// Call it after a reload, on any thread. Clients soon lose what they hold and may not reach.
+  /// Call it after a reload, on any thread. Opens and locks that the new exports do not allow are
+  /// revoked soon after.
   void exports_changed();
 
   StateReport report() const;
@@ -60,15 +65,16 @@ class FileService {
 
   /// Once the server has stopped, drops the calls that have not begun and waits for the rest.
   /// If this returns false a file system is stuck, and so would the destructor be.
-  bool drain(Duration patience);
+  bool drain(Duration timeout);
 
-  /// Once it is drained.
-  Legacy bequeath();
+  /// Serializes the NFSv4 state for the next server. Call it after drain().
+  HandoverState save_state();
 
-  /// Call it before serve_on(). It takes the descriptors that it needs, and blocks for a few
-  /// seconds at most. After an error, whose message is a predicate, clients reclaim as after a
-  /// crash.
-  Result<Inherited> inherit(Legacy& legacy);
+  /// Restores the previous server's NFSv4 state. Call it before serve_on(). It takes the
+  /// descriptors that it needs, and blocks for a few seconds at most. After an error, clients
+  /// reclaim as after a crash. The error's message completes a sentence that begins with the
+  /// handover file's name.
+  Result<RestoredCounts> restore_state(HandoverState& saved_state);
 
  private:
   std::unique_ptr<Backend> backend_;

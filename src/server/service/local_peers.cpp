@@ -81,7 +81,7 @@ std::optional<std::uint32_t> LocalPeers::find_owner(const Address& peer, Transpo
   return owner;
 }
 
-storage::Outcome<void> LocalPeers::check_connection(const Request& request) {
+storage::ErrnoOr<void> LocalPeers::check_connection(const Request& request) {
   const Address& peer = request.peer();
   if (request.transport() == Transport::rdma) {
     refusals_.write(peer, "other_user",
@@ -115,7 +115,7 @@ bool LocalPeers::has_admitted(const Request& request) {
   return admitted_.contains(request.connection()) && can_act_as(request.credentials());
 }
 
-storage::Outcome<void> LocalPeers::check(const Request& request) {
+storage::ErrnoOr<void> LocalPeers::check(const Request& request) {
   if (!request.peer().is_loopback()) {
     return {};  // The exports refuse it, and say so.
   }

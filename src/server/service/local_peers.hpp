@@ -9,7 +9,7 @@
 
 #include "rpcrdma/program.hpp"
 #include "server/exports/access/refusal_log.hpp"
-#include "server/vfs/outcome.hpp"
+#include "server/vfs/errno.hpp"
 
 namespace rpcrdma::server {
 
@@ -24,15 +24,15 @@ class LocalPeers {
 
   void add_listener(const Url& url);
 
-  /// Gives EACCES unless root or this process's user made the connection, and EAGAIN if it has
+  /// Returns EACCES unless root or this process's user made the connection, and EAGAIN if it has
   /// closed, so that a client which sends the call again is not told no. It may block.
-  storage::Outcome<void> check(const Request& request);
+  storage::ErrnoOr<void> check(const Request& request);
 
   /// Whether check() is known to pass. It never blocks.
   bool has_admitted(const Request& request);
 
  private:
-  storage::Outcome<void> check_connection(const Request& request);
+  storage::ErrnoOr<void> check_connection(const Request& request);
   std::optional<std::uint32_t> find_owner(const Address& peer, Transport transport);
 
   storage::RefusalLog refusals_;

@@ -9,46 +9,48 @@ namespace {
 
 constexpr std::uint32_t kSmallRead = 64 * 1024;
 
-/// A request gives its registered memory only once, so that is kept for a second attempt.
-std::span<std::byte> room_for(const Reading& reading) {
-  Buffer& room = reading.call.room;
-  if (room.empty()) {
-    room = reading.call.request.bulk_buffer(std::min(reading.count, kMaxTransfer));
+/// A request hands out its registered memory only once, so the buffer is kept for a second attempt.
+std::span<std::byte> bulk_buffer_for(const FileRead& wanted) {
+  Buffer& bulk_buffer = wanted.call.bulk_buffer;
+  if (bulk_buffer.empty()) {
+    bulk_buffer = wanted.call.request.bulk_buffer(std::min(wanted.count, kMaxTransfer));
   }
-  return room.bytes();
+  return bulk_buffer.bytes();
 }
 
-DataRead take_data(const Reading& reading, const storage::BytesRead& read) {
-  return {std::exchange(reading.call.room, {}).slice(0, read.size), read.at_end, read.attributes};
+DataRead take_data(const FileRead& wanted, const storage::BytesRead& read) {
+  return {std::exchange(wanted.call.bulk_buffer, {}).slice(0, read.size), read.at_end,
+          read.attributes};
 }
 
-std::optional<DataRead> read_from_memory(const Reading& reading) {
-  const Context& call = reading.call;
+std::optional<DataRead> read_from_memory(const FileRead& wanted) {
+  const ProcedureContext& call = wanted.call;
   const auto read =
-      call.store.read_at_once(call.caller, reading.file, reading.offset, room_for(reading));
-  return read ? std::optional(take_data(reading, *read)) : std::nullopt;
+      call.store.read_nowait(call.caller, wanted.file, wanted.offset, bulk_buffer_for(wanted));
+  return read ? std::optional(take_data(wanted, *read)) : std::nullopt;
 }
 
 }  // namespace
 
-storage::Outcome<DataRead> read_data(const Reading& reading) {
-  const Context& call = reading.call;
-  const auto read = call.store.read(call.caller, reading.file, reading.offset, room_for(reading));
+storage::ErrnoOr<DataRead> read_data(const FileRead& wanted) {
+  const ProcedureContext& call = wanted.call;
+  const auto read =
+      call.store.read(call.caller, wanted.file, wanted.offset, bulk_buffer_for(wanted));
   if (!read) {
     return read.error();
   }
-  return take_data(reading, *read);
+  return take_data(wanted, *read);
 }
 
-std::optional<DataRead> ReadShortcut::read(const Reading& reading) {
-  if (reading.count <= kSmallRead) {
-    return read_from_memory(reading);
+std::optional<DataRead> NowaitReader::read(const FileRead& wanted) {
+  if (wanted.count <= kSmallRead) {
+    return read_from_memory(wanted);
   }
   const TimePoint began = std::chrono::steady_clock::now();
   if (began < next_large_read_) {
     return std::nullopt;
   }
-  auto read = read_from_memory(reading);
+  auto read = read_from_memory(wanted);
   const TimePoint ended = std::chrono::steady_clock::now();
   next_large_read_ = ended + (ended - began);
   return read;

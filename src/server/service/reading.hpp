@@ -8,8 +8,8 @@
 // Reading a file into memory that goes to the wire, for every version.
 namespace rpcrdma::server {
 
-struct Reading {
-  Context call;
+struct FileRead {
+  ProcedureContext call;
   storage::HandleView file;
   std::uint64_t offset = 0;
   std::uint32_t count = 0;
@@ -18,17 +18,18 @@ struct Reading {
 struct DataRead {
   Buffer data;
   bool at_end = false;
-  storage::Attributes attributes;
+  storage::FileStat attributes;
 };
 
-storage::Outcome<DataRead> read_data(const Reading& reading);
+storage::ErrnoOr<DataRead> read_data(const FileRead& wanted);
 
-/// Reads on the loop. A small read costs less than handing it to a worker would. A large one saves
-/// a lone reader two wake-ups, but many are better copied side by side, so they get at most half of
-/// the loop's time and the workers take the rest.
-class ReadShortcut {
+/// Serves READ on the event loop when the data is in the page cache. A small read costs less than
+/// handing it to a worker would. A large read on the loop saves a lone reader two wake-ups, but
+/// many large reads are better copied in parallel. So they get at most half of the loop's time, and
+/// the workers take the rest.
+class NowaitReader {
  public:
-  std::optional<DataRead> read(const Reading& reading);
+  std::optional<DataRead> read(const FileRead& wanted);
 
  private:
   TimePoint next_large_read_;

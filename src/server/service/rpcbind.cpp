@@ -41,9 +41,9 @@ xdrproc_t as_codec(Codec* codec) {
 
 /// One connection to rpcbind, with one deadline for all of its calls. libtirpc's rpcb_set would
 /// wait a minute, and knows no `rdma` netid.
-class Session {
+class RpcbindConnection {
  public:
-  explicit Session(const std::string& path)
+  explicit RpcbindConnection(const std::string& path)
       : socket_(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)) {
     sockaddr_un address{.sun_family = AF_UNIX};
     path.copy(address.sun_path, sizeof address.sun_path - 1);
@@ -52,9 +52,9 @@ class Session {
       client_ = ::clnt_vc_create(socket_.get(), &remote, RPCBPROG, RPCBVERS, 0, 0);
     }
   }
-  Session(const Session&) = delete;
-  Session& operator=(const Session&) = delete;
-  ~Session() {
+  RpcbindConnection(const RpcbindConnection&) = delete;
+  RpcbindConnection& operator=(const RpcbindConnection&) = delete;
+  ~RpcbindConnection() {
     if (client_ != nullptr) {
       CLNT_DESTROY(client_);
     }
@@ -160,7 +160,7 @@ bool is_wildcard(const Address& address) {
 }
 
 /// Whether some other process listens where the entry points. Binding there finds out, and sends
-/// nothing to it. When in doubt, one does.
+/// nothing to it. When in doubt, the answer is yes.
 bool is_another_live_server(const RpcbindEntry& entry, std::span<const Url> listeners) {
   if (!entry.netid.starts_with("tcp")) {
     return false;
@@ -188,8 +188,8 @@ bool is_another_live_server(const RpcbindEntry& entry, std::span<const Url> list
          errno != EADDRNOTAVAIL;
 }
 
-/// The kernel runs one on any machine that has NFS mounts, and it refuses locks just as ours does.
-/// Ours is known by sharing its port with NFS.
+/// The kernel runs a lock manager on any machine that has NFS mounts, and it refuses locks just as
+/// ours does. Our own entry is recognized by sharing its port with NFS.
 bool has_kernel_lock_manager(const Entries& entries) {
   return std::ranges::any_of(entries, [&](const RpcbindEntry& entry) {
     return entry.program == kLockProgram &&
@@ -198,10 +198,11 @@ bool has_kernel_lock_manager(const Entries& entries) {
   });
 }
 
-/// Returns why not, or "". Whatever it has set is in `registered`.
-std::string register_all(Session& session, std::span<const Url> listeners, Entries& registered) {
+/// Returns the reason for a failure, or "". The entries that it has set are in `registered`.
+std::string register_all(RpcbindConnection& connection, std::span<const Url> listeners,
+                         Entries& registered) {
   Entries wanted = entries_for(listeners);
-  auto existing = session.dump();
+  auto existing = connection.dump();
   if (!existing) {
     return "it does not answer";
   }
@@ -219,14 +220,14 @@ std::string register_all(Session& session, std::span<const Url> listeners, Entri
   }
   for (const RpcbindEntry& entry : *existing) {
     const bool our_kind = entry.netid.starts_with("tcp") || entry.netid.starts_with("rdma");
-    if (our_kind && !session.unset(entry)) {
+    if (our_kind && !connection.unset(entry)) {
       return "it holds another user's outdated entries, which `rpcinfo -d` removes";
     }
   }
   for (const RpcbindEntry& entry : wanted) {
-    if (!session.set(entry)) {
+    if (!connection.set(entry)) {
       for (const RpcbindEntry& partial : std::exchange(registered, {})) {
-        session.unset(partial);
+        connection.unset(partial);
       }
       return "it refused an entry";
     }
@@ -244,15 +245,16 @@ RpcbindRegistration::RpcbindRegistration(std::span<const Url> listeners, Logger&
   if (wanted.empty()) {
     return;
   }
-  Session session(socket_path_);
-  const std::string problem =
-      session.connected() ? register_all(session, listeners, registered_) : "it is not running";
+  RpcbindConnection connection(socket_path_);
+  const std::string problem = connection.connected()
+                                  ? register_all(connection, listeners, registered_)
+                                  : "it is not running";
   if (problem.empty()) {
     logger.write({LogLevel::info, "rpcbind", "registered NFS and MOUNT with rpcbind"});
     return;
   }
   logger.write(
-      {session.connected() ? LogLevel::warn : LogLevel::info, "rpcbind",
+      {connection.connected() ? LogLevel::warn : LogLevel::info, "rpcbind",
        fmt::format("not registered with rpcbind, since {}; the Linux client needs "
                    "mountproto=tcp,mountport={}",
                    problem, parse_universal(wanted.front().address).value_or(Address()).port())});
@@ -263,10 +265,10 @@ RpcbindRegistration::~RpcbindRegistration() {
     return;
   }
   // Another server may have taken the entries over since.
-  Session session(socket_path_);
-  for (const RpcbindEntry& entry : session.dump().value_or(Entries())) {
+  RpcbindConnection connection(socket_path_);
+  for (const RpcbindEntry& entry : connection.dump().value_or(Entries())) {
     if (std::ranges::find(registered_, entry) != registered_.end()) {
-      session.unset(entry);
+      connection.unset(entry);
     }
   }
 }

@@ -14,7 +14,7 @@ namespace hints = nfs::acl_hints;
 constexpr std::size_t kEntriesOfAMode = 3;
 
 /// It tells the caller nothing that a LOOKUP and a GETACL of each name would not.
-hints::FindPlainResults find_plain(const Context& call,
+hints::FindPlainResults find_plain(const ProcedureContext& call,
                                    const hints::FindPlainArguments& arguments) {
   hints::FindPlainResults results;
   for (std::uint32_t index = 0; index < arguments.names.size(); ++index) {
@@ -34,7 +34,8 @@ hints::FindPlainResults find_plain(const Context& call,
   return results;
 }
 
-hints::IdMappingResults describe_id_mapping(const Context& call, const nfs::v3::FileHandle& file) {
+hints::IdMappingResults describe_id_mapping(const ProcedureContext& call,
+                                            const nfs::v3::FileHandle& file) {
   const auto mapping = call.store.id_mapping(call.caller, file.bytes());
   if (!mapping) {
     return failed<hints::IdMappingResults>(mapping.error());
@@ -46,8 +47,8 @@ hints::IdMappingResults describe_id_mapping(const Context& call, const nfs::v3::
 }  // namespace
 
 void add_acl_hints(Program& program, Backend& backend) {
-  add<hints::FindPlain>(program, backend, Runs::again, find_plain);
-  add<hints::IdMapping>(program, backend, Runs::again, describe_id_mapping);
+  add<hints::FindPlain>(program, backend, Idempotency::idempotent, find_plain);
+  add<hints::IdMapping>(program, backend, Idempotency::idempotent, describe_id_mapping);
 }
 
 }  // namespace rpcrdma::server

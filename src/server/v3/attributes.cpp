@@ -11,7 +11,7 @@ namespace {
 constexpr std::uint32_t kPageSize = 4096;
 constexpr std::uint32_t kPreferredListingSize = 128 * 1024;
 
-v3::GetattrResults get_attributes(const Context& call, const v3::FileHandle& file) {
+v3::GetattrResults proc_getattr(const ProcedureContext& call, const v3::FileHandle& file) {
   const auto attributes = call.store.attributes(call.caller, file.bytes());
   if (!attributes) {
     return failed<v3::GetattrResults>(attributes.error());
@@ -19,14 +19,14 @@ v3::GetattrResults get_attributes(const Context& call, const v3::FileHandle& fil
   return {.attributes = to_wire(*attributes)};
 }
 
-std::optional<v3::GetattrResults> get_attributes_at_once(const Context& call,
-                                                         const v3::FileHandle& file) {
-  const auto attributes = call.store.attributes_at_once(call.caller, file.bytes());
+std::optional<v3::GetattrResults> proc_getattr_nowait(const ProcedureContext& call,
+                                                      const v3::FileHandle& file) {
+  const auto attributes = call.store.attributes_nowait(call.caller, file.bytes());
   return attributes ? std::optional(v3::GetattrResults{.attributes = to_wire(*attributes)})
                     : std::nullopt;
 }
 
-v3::WccResults set_attributes(const Context& call, const v3::SetattrArguments& arguments) {
+v3::WccResults proc_setattr(const ProcedureContext& call, const v3::SetattrArguments& arguments) {
   const auto guard = arguments.guard ? std::optional(from_wire(*arguments.guard)) : std::nullopt;
   const auto changed = call.store.change_attributes(call.caller, arguments.file.bytes(),
                                                     from_wire(arguments.attributes), guard);
@@ -36,7 +36,7 @@ v3::WccResults set_attributes(const Context& call, const v3::SetattrArguments& a
   return {.wcc = to_wire(*changed)};
 }
 
-v3::AccessResults check_access(const Context& call, const v3::AccessArguments& arguments) {
+v3::AccessResults proc_access(const ProcedureContext& call, const v3::AccessArguments& arguments) {
   const auto may = call.store.permissions(call.caller, arguments.file.bytes());
   if (!may) {
     return failed<v3::AccessResults>(may.error());
@@ -44,8 +44,8 @@ v3::AccessResults check_access(const Context& call, const v3::AccessArguments& a
   return {.attributes = to_wire(may->attributes), .access = arguments.access & rights_of(*may)};
 }
 
-v3::FsstatResults report_space(const Context& call, const v3::FileHandle& file) {
-  const auto facts = call.store.file_system(call.caller, file.bytes());
+v3::FsstatResults proc_fsstat(const ProcedureContext& call, const v3::FileHandle& file) {
+  const auto facts = call.store.file_system_info(call.caller, file.bytes());
   if (!facts) {
     return failed<v3::FsstatResults>(facts.error());
   }
@@ -58,8 +58,8 @@ v3::FsstatResults report_space(const Context& call, const v3::FileHandle& file) 
           .afiles = facts->free_files};
 }
 
-v3::FsinfoResults report_sizes(const Context& call, const v3::FileHandle& file) {
-  const auto facts = call.store.file_system(call.caller, file.bytes());
+v3::FsinfoResults proc_fsinfo(const ProcedureContext& call, const v3::FileHandle& file) {
+  const auto facts = call.store.file_system_info(call.caller, file.bytes());
   if (!facts) {
     return failed<v3::FsinfoResults>(facts.error());
   }
@@ -77,8 +77,8 @@ v3::FsinfoResults report_sizes(const Context& call, const v3::FileHandle& file) 
           .properties = v3::kFsfLink | v3::kFsfSymlink | v3::kFsfHomogeneous | v3::kFsfCanSetTime};
 }
 
-v3::PathconfResults report_limits(const Context& call, const v3::FileHandle& file) {
-  const auto facts = call.store.file_system(call.caller, file.bytes());
+v3::PathconfResults proc_pathconf(const ProcedureContext& call, const v3::FileHandle& file) {
+  const auto facts = call.store.file_system_info(call.caller, file.bytes());
   if (!facts) {
     return failed<v3::PathconfResults>(facts.error());
   }
@@ -90,12 +90,12 @@ v3::PathconfResults report_limits(const Context& call, const v3::FileHandle& fil
 }  // namespace
 
 void add_v3_attributes(Program& program, Backend& backend) {
-  add_with_shortcut<v3::Getattr>(program, backend, get_attributes, get_attributes_at_once);
-  add<v3::Setattr>(program, backend, Runs::once, set_attributes);
-  add<v3::Access>(program, backend, Runs::again, check_access);
-  add<v3::Fsstat>(program, backend, Runs::again, report_space);
-  add<v3::Fsinfo>(program, backend, Runs::again, report_sizes);
-  add<v3::Pathconf>(program, backend, Runs::again, report_limits);
+  add_with_nowait<v3::Getattr>(program, backend, proc_getattr, proc_getattr_nowait);
+  add<v3::Setattr>(program, backend, Idempotency::non_idempotent, proc_setattr);
+  add<v3::Access>(program, backend, Idempotency::idempotent, proc_access);
+  add<v3::Fsstat>(program, backend, Idempotency::idempotent, proc_fsstat);
+  add<v3::Fsinfo>(program, backend, Idempotency::idempotent, proc_fsinfo);
+  add<v3::Pathconf>(program, backend, Idempotency::idempotent, proc_pathconf);
 }
 
 }  // namespace rpcrdma::server

@@ -11,7 +11,7 @@
 namespace rpcrdma::server {
 namespace {
 
-Reading reading_of(const Context& call, const v3::RangeArguments& arguments) {
+FileRead file_read_of(const ProcedureContext& call, const v3::RangeArguments& arguments) {
   return {call, arguments.file.bytes(), arguments.offset, arguments.count};
 }
 
@@ -22,50 +22,50 @@ v3::ReadResults results_of(DataRead read) {
           .data = std::move(read.data)};
 }
 
-v3::ReadResults read_file(const Context& call, const v3::RangeArguments& arguments) {
-  auto read = read_data(reading_of(call, arguments));
+v3::ReadResults proc_read(const ProcedureContext& call, const v3::RangeArguments& arguments) {
+  auto read = read_data(file_read_of(call, arguments));
   return read ? results_of(std::move(*read)) : failed<v3::ReadResults>(read.error());
 }
 
-struct ReadFromMemory {
-  std::optional<v3::ReadResults> operator()(const Context& call,
+struct ProcReadNowait {
+  std::optional<v3::ReadResults> operator()(const ProcedureContext& call,
                                             const v3::RangeArguments& arguments) {
-    auto read = shortcut.read(reading_of(call, arguments));
+    auto read = nowait_reader.read(file_read_of(call, arguments));
     return read ? std::optional(results_of(std::move(*read))) : std::nullopt;
   }
 
-  ReadShortcut shortcut;
+  NowaitReader nowait_reader;
 };
 
-v3::WriteResults write_file(const Context& call, const v3::WriteArguments& arguments) {
+v3::WriteResults proc_write(const ProcedureContext& call, const v3::WriteArguments& arguments) {
   if (arguments.count != arguments.data.size()) {
     return {.status = nfs::Status::inval};
   }
   const auto data = arguments.data.bytes().first(std::min(arguments.count, kMaxTransfer));
   const auto written =
       call.store.write(call.caller, arguments.file.bytes(), arguments.offset, data,
-                       durability_of(arguments.stable), storage::PriorAttributes::wanted);
+                       durability_of(arguments.stable), storage::PreOpAttributes::wanted);
   if (!written) {
     return failed<v3::WriteResults>(written.error());
   }
-  // By the attributes before, a client tells its own writes from another's (RFC 1813 §2.6).
-  return {.file_wcc = written->before
-                          ? to_wire(storage::Transition{*written->before, written->attributes})
-                          : v3::WccData{.after = to_wire(written->attributes)},
+  // The wcc data lets a client tell its own writes from another client's (RFC 1813 §2.6).
+  return {.file_wcc = written->before ? to_wire(storage::Wcc{*written->before, written->attributes})
+                                      : v3::WccData{.after = to_wire(written->attributes)},
           .count = static_cast<std::uint32_t>(written->size),
           .committed = arguments.stable,
-          .writeverf = written->epoch};
+          .writeverf = written->write_verifier};
 }
 
-v3::CommitResults commit_file(const Context& call, const v3::RangeArguments& arguments) {
+v3::CommitResults proc_commit(const ProcedureContext& call, const v3::RangeArguments& arguments) {
   const auto committed = call.store.commit(call.caller, arguments.file.bytes());
   if (!committed) {
     return failed<v3::CommitResults>(committed.error());
   }
-  return {.file_wcc = {.after = to_wire(committed->attributes)}, .writeverf = committed->epoch};
+  return {.file_wcc = {.after = to_wire(committed->attributes)},
+          .writeverf = committed->write_verifier};
 }
 
-v3::ReadlinkResults read_link(const Context& call, const v3::FileHandle& file) {
+v3::ReadlinkResults proc_readlink(const ProcedureContext& call, const v3::FileHandle& file) {
   const auto link = call.store.read_link(call.caller, file.bytes());
   if (!link) {
     return failed<v3::ReadlinkResults>(link.error());
@@ -77,10 +77,10 @@ v3::ReadlinkResults read_link(const Context& call, const v3::FileHandle& file) {
 }  // namespace
 
 void add_v3_contents(Program& program, Backend& backend) {
-  add_with_shortcut<v3::Read>(program, backend, read_file, ReadFromMemory());
-  add<v3::Write>(program, backend, Runs::once, write_file);
-  add<v3::Commit>(program, backend, Runs::again, commit_file);
-  add<v3::Readlink>(program, backend, Runs::again, read_link);
+  add_with_nowait<v3::Read>(program, backend, proc_read, ProcReadNowait());
+  add<v3::Write>(program, backend, Idempotency::non_idempotent, proc_write);
+  add<v3::Commit>(program, backend, Idempotency::idempotent, proc_commit);
+  add<v3::Readlink>(program, backend, Idempotency::idempotent, proc_readlink);
 }
 
 }  // namespace rpcrdma::server

@@ -26,26 +26,26 @@ storage::TimeChange time_change(const v3::SetTime& time) {
 
 }  // namespace
 
-v3::Fattr to_wire(const storage::Attributes& attributes) {
+v3::Fattr to_wire(const storage::FileStat& attributes) {
   return {.type = static_cast<v3::FileType>(static_cast<unsigned>(attributes.type) + 1),
           .mode = attributes.mode,
-          .nlink = attributes.links,
+          .nlink = attributes.nlink,
           .uid = attributes.uid,
           .gid = attributes.gid,
           .size = attributes.size,
           .used = attributes.used,
           .rdev = {attributes.device.major, attributes.device.minor},
           .fsid = attributes.file_system,
-          .fileid = attributes.inode,
-          .atime = wire_time(attributes.accessed),
-          .mtime = wire_time(attributes.modified),
-          .ctime = wire_time(attributes.changed)};
+          .fileid = attributes.ino,
+          .atime = wire_time(attributes.atime),
+          .mtime = wire_time(attributes.mtime),
+          .ctime = wire_time(attributes.ctime)};
 }
 
-v3::WccData to_wire(const storage::Transition& transition) {
-  const storage::Attributes& before = transition.before;
-  return {v3::WccAttr{before.size, wire_time(before.modified), wire_time(before.changed)},
-          to_wire(transition.after)};
+v3::WccData to_wire(const storage::Wcc& wcc) {
+  const storage::FileStat& before = wcc.before;
+  return {v3::WccAttr{before.size, wire_time(before.mtime), wire_time(before.ctime)},
+          to_wire(wcc.after)};
 }
 
 v3::FileHandle to_wire(const storage::Handle& handle) { return v3::FileHandle(handle); }
@@ -61,8 +61,8 @@ storage::AttributeChanges from_wire(const v3::Sattr& attributes) {
           .uid = attributes.uid,
           .gid = attributes.gid,
           .size = attributes.size,
-          .accessed = time_change(attributes.atime),
-          .modified = time_change(attributes.mtime)};
+          .atime = time_change(attributes.atime),
+          .mtime = time_change(attributes.mtime)};
 }
 
 std::uint32_t rights_of(const storage::Permissions& may) {

@@ -1,5 +1,10 @@
 #pragma once
 
+// This directory owns the procedures of NFSv3 and MOUNT (RFC 1813), NFSACL, and the stub that
+// refuses NLM locks. The `proc_` handlers keep no state. They run on workers, except for the nowait
+// ones, which run on the event loop. They may call the FileStore, and are registered through
+// service/dispatch.hpp.
+
 #include "nfs/v3/procedures.hpp"
 #include "server/vfs/files.hpp"
 
@@ -8,8 +13,8 @@ namespace rpcrdma::server {
 
 namespace v3 = nfs::v3;
 
-v3::Fattr to_wire(const storage::Attributes& attributes);
-v3::WccData to_wire(const storage::Transition& transition);
+v3::Fattr to_wire(const storage::FileStat& attributes);
+v3::WccData to_wire(const storage::Wcc& wcc);
 v3::FileHandle to_wire(const storage::Handle& handle);
 
 storage::Timestamp from_wire(v3::Time time);

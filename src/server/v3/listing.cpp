@@ -1,7 +1,7 @@
 // LOOKUP, READDIR and READDIRPLUS (RFC 1813 §3.3).
 //
 // Cookies are the file system's own, and hold across changes and restarts. So the cookie verifier
-// has nothing to say: it is always 0, and never checked.
+// is not needed: it is always 0, and never checked.
 
 #include <algorithm>
 
@@ -11,8 +11,8 @@
 namespace rpcrdma::server {
 namespace {
 
-v3::LookupResults look_up(const Context& call, const v3::DirOpArgs& place) {
-  const auto found = call.store.lookup(call.caller, place.dir.bytes(), place.name);
+v3::LookupResults proc_lookup(const ProcedureContext& call, const v3::DirOpArgs& where) {
+  const auto found = call.store.lookup(call.caller, where.dir.bytes(), where.name);
   if (!found) {
     return failed<v3::LookupResults>(found.error());
   }
@@ -53,11 +53,11 @@ class Room {
 };
 
 void append(std::vector<v3::Entry>& entries, storage::ListedName& name) {
-  entries.push_back({name.inode, std::move(name.name), name.cookie});
+  entries.push_back({name.ino, std::move(name.name), name.cookie});
 }
 
 void append(std::vector<v3::EntryPlus>& entries, storage::ListedName& name) {
-  entries.push_back({.entry = {name.inode, std::move(name.name), name.cookie}});
+  entries.push_back({.entry = {name.ino, std::move(name.name), name.cookie}});
   if (name.file) {
     entries.back().attributes = to_wire(name.file->attributes);
     entries.back().file = to_wire(name.file->handle);
@@ -65,7 +65,7 @@ void append(std::vector<v3::EntryPlus>& entries, storage::ListedName& name) {
 }
 
 template <typename Results>
-Results list(const Context& call, const auto& arguments, std::uint32_t max_names_size,
+Results list(const ProcedureContext& call, const auto& arguments, std::uint32_t max_names_size,
              storage::ListDetail detail) {
   Room room(arguments.maxcount, max_names_size, detail);
   auto listing = call.store.list(call.caller, arguments.dir.bytes(), arguments.cookie, detail,
@@ -84,11 +84,13 @@ Results list(const Context& call, const auto& arguments, std::uint32_t max_names
   return results;
 }
 
-v3::ReaddirResults list_names(const Context& call, const v3::ReaddirArguments& arguments) {
+v3::ReaddirResults proc_readdir(const ProcedureContext& call,
+                                const v3::ReaddirArguments& arguments) {
   return list<v3::ReaddirResults>(call, arguments, 0, storage::ListDetail::names);
 }
 
-v3::ReaddirplusResults list_files(const Context& call, const v3::ReaddirplusArguments& arguments) {
+v3::ReaddirplusResults proc_readdirplus(const ProcedureContext& call,
+                                        const v3::ReaddirplusArguments& arguments) {
   return list<v3::ReaddirplusResults>(call, arguments, arguments.dircount,
                                       storage::ListDetail::files_if_offered);
 }
@@ -96,9 +98,9 @@ v3::ReaddirplusResults list_files(const Context& call, const v3::ReaddirplusArgu
 }  // namespace
 
 void add_v3_listing(Program& program, Backend& backend) {
-  add<v3::Lookup>(program, backend, Runs::again, look_up);
-  add<v3::Readdir>(program, backend, Runs::again, list_names);
-  add<v3::Readdirplus>(program, backend, Runs::again, list_files);
+  add<v3::Lookup>(program, backend, Idempotency::idempotent, proc_lookup);
+  add<v3::Readdir>(program, backend, Idempotency::idempotent, proc_readdir);
+  add<v3::Readdirplus>(program, backend, Idempotency::idempotent, proc_readdirplus);
 }
 
 }  // namespace rpcrdma::server

@@ -15,7 +15,7 @@ namespace mount3 = nfs::mount3;
 using nfs::Status;
 using nfs::Void;
 
-/// What a string adds to a list, with a flag before it.
+/// The encoded size of a string in a list, with the flag before it.
 std::size_t listed_size(std::string_view text) { return 8 + xdr_padded(text.size()); }
 
 /// Who has mounted what since the server started, as much as fits in one reply. It is only ever
@@ -63,7 +63,8 @@ class MountList {
   std::size_t size_ = 0;
 };
 
-mount3::MountResults mount(MountList& mounts, const Context& call, const std::string& path) {
+mount3::MountResults mount(MountList& mounts, const ProcedureContext& call,
+                           const std::string& path) {
   const auto root = call.store.mount(call.caller, path);
   if (!root) {
     return {.status = to_mount_status(root.error())};
@@ -73,11 +74,11 @@ mount3::MountResults mount(MountList& mounts, const Context& call, const std::st
 }
 
 /// Leaves out what the protocol cannot carry, and what does not fit in one reply.
-mount3::ExportResults list_exports(const Context& call, const Void& /*none*/) {
+mount3::ExportResults list_exports(const ProcedureContext& call, const Void& /*none*/) {
   mount3::ExportResults results;
   std::size_t size = 4;
   for (const storage::ExportStatus& status : call.store.exports()) {
-    const storage::Export& entry = status.entry;
+    const storage::ExportEntry& entry = status.entry;
     mount3::ExportNode exported{.dir = entry.path};
     size += listed_size(entry.path) + 4;
     for (const storage::ClientRule& rule : entry.rules) {
@@ -110,29 +111,30 @@ Status to_mount_status(storage::Errno failure) noexcept {
 void add_mount3(Program& program, Backend& backend) {
   const auto mounts = std::make_shared<MountList>();
   add<mount3::Mount>(
-      program, backend, Runs::again,
-      [mounts](const Context& call, const mount3::DirPath& wanted) {
+      program, backend, Idempotency::idempotent,
+      [mounts](const ProcedureContext& call, const mount3::DirPath& wanted) {
         return mount(*mounts, call, wanted.path);
       },
-      Subject::path);
+      FirstArgument::path);
   add<mount3::Dump>(
-      program, backend, Runs::again,
-      [mounts](const Context&, const Void&) { return mounts->dump(); }, Subject::none);
+      program, backend, Idempotency::idempotent,
+      [mounts](const ProcedureContext&, const Void&) { return mounts->dump(); },
+      FirstArgument::none);
   add<mount3::Unmount>(
-      program, backend, Runs::again,
-      [mounts](const Context& call, const mount3::DirPath& mounted) {
+      program, backend, Idempotency::idempotent,
+      [mounts](const ProcedureContext& call, const mount3::DirPath& mounted) {
         mounts->remove(call.caller.peer, mounted.path);
         return Void{};
       },
-      Subject::none);
+      FirstArgument::none);
   add<mount3::UnmountAll>(
-      program, backend, Runs::again,
-      [mounts](const Context& call, const Void&) {
+      program, backend, Idempotency::idempotent,
+      [mounts](const ProcedureContext& call, const Void&) {
         mounts->remove(call.caller.peer, std::nullopt);
         return Void{};
       },
-      Subject::none);
-  add<mount3::Export>(program, backend, Runs::again, list_exports, Subject::none);
+      FirstArgument::none);
+  add<mount3::Export>(program, backend, Idempotency::idempotent, list_exports, FirstArgument::none);
 }
 
 }  // namespace rpcrdma::server

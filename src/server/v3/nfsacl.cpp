@@ -12,7 +12,7 @@ namespace {
 namespace acl3 = nfs::acl3;
 using storage::Acl;
 
-acl3::List to_acl_list(const Acl& acl, const storage::Attributes& file, std::uint32_t added_tag,
+acl3::List to_acl_list(const Acl& acl, const storage::FileStat& file, std::uint32_t added_tag,
                        bool with_entries) {
   acl3::List list = acl3::to_list(acl, file.uid, file.gid, added_tag);
   if (!with_entries) {
@@ -25,7 +25,8 @@ std::optional<Acl> from_acl_list(const acl3::List& list) {
   return list.count == list.entries.size() ? acl3::from_list(list) : std::nullopt;
 }
 
-acl3::GetaclResults get_acls(const Context& call, const acl3::GetaclArguments& arguments) {
+acl3::GetaclResults proc_getacl(const ProcedureContext& call,
+                                const acl3::GetaclArguments& arguments) {
   const std::uint32_t parts = arguments.mask;
   if ((parts & ~acl3::kFullMask) != 0) {
     return {.status = nfs::Status::inval};
@@ -37,7 +38,7 @@ acl3::GetaclResults get_acls(const Context& call, const acl3::GetaclArguments& a
   if (std::max(acls->access.size(), acls->defaults.size()) > acl3::kMaxEntries) {
     return {.status = nfs::Status::fbig};
   }
-  const storage::Attributes& file = acls->attributes;
+  const storage::FileStat& file = acls->attributes;
   return {
       .attributes = to_wire(file),
       .secattr = {parts, to_acl_list(acls->access, file, 0, (parts & acl3::kAccessEntries) != 0),
@@ -45,7 +46,8 @@ acl3::GetaclResults get_acls(const Context& call, const acl3::GetaclArguments& a
                               (parts & acl3::kDefaultEntries) != 0)}};
 }
 
-acl3::SetaclResults set_acls(const Context& call, const acl3::SetaclArguments& arguments) {
+acl3::SetaclResults proc_setacl(const ProcedureContext& call,
+                                const acl3::SetaclArguments& arguments) {
   const acl3::Secattr& lists = arguments.secattr;
   storage::AclChanges changes;
   bool valid = (lists.mask & ~acl3::kFullMask) == 0;
@@ -70,8 +72,8 @@ acl3::SetaclResults set_acls(const Context& call, const acl3::SetaclArguments& a
 }  // namespace
 
 void add_v3_acls(Program& program, Backend& backend) {
-  add<acl3::Getacl>(program, backend, Runs::again, get_acls);
-  add<acl3::Setacl>(program, backend, Runs::once, set_acls);
+  add<acl3::Getacl>(program, backend, Idempotency::idempotent, proc_getacl);
+  add<acl3::Setacl>(program, backend, Idempotency::non_idempotent, proc_setacl);
 }
 
 }  // namespace rpcrdma::server

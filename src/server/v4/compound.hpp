@@ -22,25 +22,25 @@ using nfs::LockSet;
 using nfs::RangeLock;
 using nfs::Status;
 
-class StateKeeper;
+class StateManager;
 
-/// The current or the saved file of a COMPOUND (RFC 8881 §16.2.3.1). To move to another file,
-/// assign a whole new one, so that nothing of the old one is left.
-struct Place {
+/// The current or the saved filehandle of a COMPOUND (RFC 8881 §16.2.3.1). To change the
+/// filehandle, assign a whole new object, so that no attributes or stateid of the old file remain.
+struct CompoundFh {
   wire::FileHandle handle;
 
-  /// What the latest operation saw of the file, which spares the next one a look. They are dropped
-  /// before each operation that may change a file.
-  std::optional<storage::Attributes> attributes;
+  /// The attributes that the latest operation saw, which save the next one a statx. They are
+  /// dropped before each operation that may change a file.
+  std::optional<storage::FileStat> attributes;
 
-  wire::Stateid state = wire::kInvalidStateid;  ///< The current stateid.
+  wire::Stateid stateid = wire::kInvalidStateid;  ///< The current stateid.
 
   storage::HandleView bytes() const noexcept { return handle.bytes(); }
   bool empty() const noexcept { return bytes().empty(); }
 };
 
-/// The slot that a COMPOUND holds from its SEQUENCE until its reply.
-struct Seat {
+/// A reference to the session slot that a COMPOUND holds from its SEQUENCE until its reply.
+struct SlotRef {
   wire::ClientId client = 0;
   wire::SessionId session;
   std::uint32_t slot = 0;
@@ -49,60 +49,64 @@ struct Seat {
 /// One COMPOUND in progress. It moves between threads, and one at a time uses it.
 struct Compound {
   storage::FileStore& store;
-  StateKeeper& keeper;
+  StateManager& state_manager;
   Request request;
-  storage::Caller caller;  ///< Its `open` is set by check_stateid(), for one operation.
+  storage::NfsCaller caller;  ///< Its `open` is set by check_stateid(), for one operation.
   std::chrono::seconds lease_time{};
   std::uint32_t minor_version = 0;
 
-  Place current;
-  Place saved;
-  std::optional<Seat> seat;
+  CompoundFh current_fh;
+  CompoundFh saved_fh;
+  std::optional<SlotRef> slot_ref;
   bool is_last_operation = false;
 
   /// The most that this operation's results may take, status and bulk data included. Larger ones
   /// are replaced by `too_big`.
-  std::size_t room = 0;
+  std::size_t reply_space = 0;
   Status too_big = Status::rep_too_big;
 
-  /// For a bulk result, if an attempt to answer at once has taken it from the request already.
-  Buffer bulk_room;
+  /// The READ buffer, if a nowait attempt has already taken it from the request.
+  Buffer bulk_buffer;
   bool has_read = false;
 
-  /// It may have changed a file, so its reply must outlast a crash: see SlotJournal.
-  bool must_run_once = false;
+  /// The call may have changed a file, so its cached reply must survive a crash: see SlotJournal.
+  bool is_non_idempotent = false;
 };
 
-/// Whether `state` lets the caller read or write `file`, which is the current or the saved one.
-/// On success `call.caller` is the caller to do it as. It never blocks.
-Status check_stateid(Compound& call, const Place& file, const wire::Stateid& state,
+/// The stateid check for I/O: whether `stateid` lets the caller read or write `file`, which is the
+/// current or the saved filehandle. On success, `call.caller.open` has the access that the caller's
+/// open grants. It never blocks.
+Status check_stateid(Compound& call, const CompoundFh& file, const wire::Stateid& stateid,
                      storage::Access access);
 
-/// What the engine sees to before a handler runs.
+/// The filehandles that the engine requires before a handler runs.
 enum class Needs : std::uint8_t {
   nothing,
-  current,  ///< There is a current file; otherwise the answer is `nofilehandle`.
-  both,     ///< There is a saved one too.
+  current,  ///< A current filehandle, or the status is `nofilehandle`.
+  both,     ///< A saved filehandle too.
 };
 
-/// Whether the attributes in `current` and `saved` outlast the start of an operation.
-enum class Effect : std::uint8_t { looks, changes };
+/// Whether an operation may change a file. If so, the attributes cached in the filehandles are
+/// dropped first, and the COMPOUND may count as non-idempotent.
+enum class Effect : std::uint8_t { read_only, modifies };
 
 /// The operations that are served. Any other is refused as the protocol says.
 ///
 /// A handler takes a Compound& and the operation's arguments, and gives its results.
 class Operations {
  public:
-  /// Takes the arguments and puts the results. With none, it has put nothing.
+  /// Decodes the arguments, runs a handler and encodes its results. If it returns nullopt, it has
+  /// encoded nothing.
   using Step = Function<std::optional<Status>(Compound&, XdrReader&, XdrWriter&)>;
 
   struct Entry {
     Needs needs = Needs::nothing;
-    Effect effect = Effect::looks;
-    Step run;          ///< On a worker in the current file's lane. Empty if it never blocks.
-    Step run_at_once;  ///< It never blocks, and may give no results if there is a `run`.
+    Effect effect = Effect::read_only;
+    Step run;         ///< Runs on the export's worker queue. Empty if it never blocks.
+    Step run_nowait;  ///< Never blocks. It may return nullopt if there is a `run`.
     void (*put_failure)(XdrWriter&, Status) = put_failure_of<wire::StatusOnly>;
-    Function<storage::Route(const Compound&, XdrReader&)> route;  ///< See route_by().
+    /// See select_queue_by().
+    Function<storage::QueueSelection(const Compound&, XdrReader&)> select_queue;
   };
 
   /// The handler runs on a worker, and may block.
@@ -113,31 +117,31 @@ class Operations {
 
   /// The handler never blocks, so it runs on the loop or on any worker.
   template <typename Wire, typename Handler>
-  void add_instant(Needs needs, Handler handler) {
-    entry_for<Wire>(needs, Effect::looks).run_at_once = step<Wire>(std::move(handler));
+  void add_nowait(Needs needs, Handler handler) {
+    entry_for<Wire>(needs, Effect::read_only).run_nowait = step<Wire>(std::move(handler));
   }
 
   /// As add(), with a second handler that is tried first while the call is still on the loop, and
-  /// never elsewhere. That one must not block, and gives an optional.
-  template <typename Wire, typename Handler, typename QuickHandler>
-  void add_with_shortcut(Needs needs, Handler handler, QuickHandler quick_handler) {
-    Entry& entry = entry_for<Wire>(needs, Effect::looks);
+  /// never elsewhere. The second handler must not block, and returns an optional.
+  template <typename Wire, typename Handler, typename NowaitHandler>
+  void add_with_nowait(Needs needs, Handler handler, NowaitHandler nowait_handler) {
+    Entry& entry = entry_for<Wire>(needs, Effect::read_only);
     entry.run = step<Wire>(std::move(handler));
-    entry.run_at_once = step<Wire>(std::move(quick_handler));
+    entry.run_nowait = step<Wire>(std::move(nowait_handler));
   }
 
-  /// For an added operation that may use another export than its current file's. `router` takes
-  /// what a handler does, and gives a storage::Route without blocking.
-  template <typename Wire, typename Router>
-  void route_by(Router router) {
-    entries_.at(static_cast<std::size_t>(Wire::kNumber)).route = [router](const Compound& call,
-                                                                          XdrReader& reader) {
-      const auto arguments = nfs::decode<typename Wire::Arguments>(reader);
-      return arguments ? router(call, *arguments) : storage::Route();
-    };
+  /// For an added operation that may use another export than its current file's. `selector` takes
+  /// what a handler does, and gives a storage::QueueSelection without blocking.
+  template <typename Wire, typename Selector>
+  void select_queue_by(Selector selector) {
+    entries_.at(static_cast<std::size_t>(Wire::kNumber)).select_queue =
+        [selector](const Compound& call, XdrReader& reader) {
+          const auto arguments = nfs::decode<typename Wire::Arguments>(reader);
+          return arguments ? selector(call, *arguments) : storage::QueueSelection();
+        };
   }
 
-  /// It has no steps if that operation is not served.
+  /// The entry has no handlers if the operation is not served.
   const Entry& operator[](wire::Opcode opcode) const {
     const auto index = static_cast<std::size_t>(opcode);
     return entries_[index < entries_.size() ? index : 0];
@@ -175,10 +179,10 @@ class Operations {
         return std::nullopt;
       }
       const std::size_t size = nfs::encoded_size(*results);
-      if (size > call.room) {
+      if (size > call.reply_space) {
         return fail(call.too_big);
       }
-      call.room -= size;
+      call.reply_space -= size;
       nfs::Encoder{writer}(*results);
       return results->status;
     };

@@ -28,8 +28,8 @@ nfs::v4::Opcode main_of(nfs::v4::Opcode earlier, nfs::v4::Opcode later) noexcept
   return weight_of(later) > weight_of(earlier) ? later : earlier;
 }
 
-void Tallies::count_call(nfs::v4::Opcode main, std::size_t argument_bytes, std::size_t result_bytes,
-                         Duration latency) {
+void OperationStatistics::count_call(nfs::v4::Opcode main, std::size_t argument_bytes,
+                                     std::size_t result_bytes, Duration latency) {
   const std::lock_guard lock(mutex_);
   ProcedureStatus& row = rows_[main];
   ++row.calls;
@@ -38,7 +38,7 @@ void Tallies::count_call(nfs::v4::Opcode main, std::size_t argument_bytes, std::
   add_latency(row.latency, latency);
 }
 
-void Tallies::amend(ServerStatus& status) const {
+void OperationStatistics::amend(ServerStatus& status) const {
   status.duplicates += duplicates_;
   std::erase_if(status.procedures, [](const ProcedureStatus& row) {
     return row.program == nfs::v4::kProgram && row.version == nfs::v4::kVersion &&

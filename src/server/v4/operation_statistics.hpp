@@ -11,11 +11,11 @@
 
 namespace rpcrdma::server::v4 {
 
-/// Of two operations in one COMPOUND, the one that it is counted under.
+/// Returns whichever of two operations the statistics count their COMPOUND under.
 nfs::v4::Opcode main_of(nfs::v4::Opcode earlier, nfs::v4::Opcode later) noexcept;
 
 /// What the RPC layer cannot count, since to it every COMPOUND is alike. Thread-safe.
-class Tallies {
+class OperationStatistics {
  public:
   void count_call(nfs::v4::Opcode main, std::size_t argument_bytes, std::size_t result_bytes,
                   Duration latency);

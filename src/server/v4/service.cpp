@@ -1,6 +1,6 @@
 #include "server/v4/service.hpp"
 
-#include "server/v4/ops/families.hpp"
+#include "server/v4/ops/registration.hpp"
 
 namespace rpcrdma::server::v4 {
 
@@ -9,13 +9,13 @@ Service::Service(Backend& files, std::chrono::seconds lease, const std::shared_p
     : backend(files),
       lease_time(lease),
       journal(files.store->state_directory(), logger),
-      keeper(files.store->state_directory(), lease, files.workers, files.refusals, logger,
-             std::move(descriptors)) {
-  for (const auto add_family :
+      state_manager(files.store->state_directory(), lease, files.workers, files.refusals, logger,
+                    std::move(descriptors)) {
+  for (const auto add_group :
        {add_session_operations, add_open_operations, add_lock_operations, add_handle_operations,
         add_attribute_operations, add_name_operations, add_listing_operations,
         add_content_operations, add_extent_operations, add_xattr_operations}) {
-    add_family(operations);
+    add_group(operations);
   }
 }
 
@@ -27,13 +27,13 @@ void Service::serve_on(Server& server) {
   server.serve(std::move(program));
   server.watch([this](const ConnectionEvent& event) {
     if (event.kind == ConnectionEvent::Kind::closed) {
-      keeper.change(
+      state_manager.change(
           [&](state::Tables& tables) { state::forget_connection(tables, event.connection.id); });
     }
   });
-  keeper.call_back_through(&server);
-  keeper.keep_time();
-  keeper.stored_locks().begin_sweeping();
+  state_manager.call_back_through(&server);
+  state_manager.start_lease_timer();
+  state_manager.stored_locks().begin_sweeping();
 }
 
 }  // namespace rpcrdma::server::v4

@@ -30,20 +30,19 @@ std::uint64_t packed(Nanoseconds time) {
          static_cast<std::uint64_t>((time % kSecond).count());
 }
 
-/// Each file is judged alone, since a cluster file system may hold both kinds of time.
-bool has_whole_seconds(const Attributes& file) { return file.changed.nanoseconds == 0; }
+/// This is decided for each file, since a cluster file system may hold both kinds of time.
+bool has_whole_seconds(const FileStat& file) { return file.ctime.nanoseconds == 0; }
 
-std::uint64_t by_the_clock(const Attributes& file, Timestamp looked) {
+std::uint64_t by_the_clock(const FileStat& file, Timestamp looked) {
   const Nanoseconds granule = kLongestTick + std::chrono::seconds(has_whole_seconds(file) ? 1 : 0);
-  const Nanoseconds changed = since_epoch(file.changed);
+  const Nanoseconds changed = since_epoch(file.ctime);
   const Nanoseconds now = since_epoch(looked);
   // A ctime in the future is left from before the clock was set back.
   return packed(now < changed - granule ? changed + granule : std::min(now, changed + granule));
 }
 
-auto what_changes_touch(const Attributes& file) {
-  return std::tie(file.changed, file.modified, file.size, file.links, file.mode, file.uid,
-                  file.gid);
+auto what_changes_touch(const FileStat& file) {
+  return std::tie(file.ctime, file.mtime, file.size, file.nlink, file.mode, file.uid, file.gid);
 }
 
 }  // namespace
@@ -54,13 +53,13 @@ Timestamp wall_clock_now() noexcept {
   return {now.tv_sec, static_cast<std::uint32_t>(now.tv_nsec)};
 }
 
-ChangeAttribute::Granularity ChangeAttribute::granularity_of(const Node& root) {
+ChangeAttribute::Granularity ChangeAttribute::granularity_of(const Inode& root) {
   const std::uint32_t type = file_system_type(root);
   const bool is_known = type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC ||
                         type == BTRFS_SUPER_MAGIC || type == TMPFS_MAGIC;
   // mke2fs gives any root whole seconds. An inode too small for nanoseconds has no birth time.
   if (has_whole_seconds(root.attributes) &&
-      (!is_known || (type == EXT4_SUPER_MAGIC && root.born == Timestamp()))) {
+      (!is_known || (type == EXT4_SUPER_MAGIC && root.btime == Timestamp()))) {
     return Granularity::second;
   }
   return is_known && kernel_is_at_least(6, 13) ? Granularity::exact : Granularity::tick;
@@ -76,19 +75,19 @@ Timestamp ChangeAttribute::time_delta() const noexcept {
              : Timestamp{0, static_cast<std::uint32_t>(tick.tv_nsec)};
 }
 
-std::uint64_t ChangeAttribute::of(const Attributes& file) const {
+std::uint64_t ChangeAttribute::of(const FileStat& file) const {
   if (granularity_ == Granularity::exact) {
-    return packed(since_epoch(file.changed));
+    return packed(since_epoch(file.ctime));
   }
   const std::lock_guard lock(mutex_);
-  const auto own = own_changes_.find(file.inode);
+  const auto own = own_changes_.find(file.ino);
   const bool is_own = own != own_changes_.end() &&
                       since_epoch(file.observed) < own->second.expires &&
                       what_changes_touch(own->second.file) == what_changes_touch(file);
   return is_own ? own->second.file.change : by_the_clock(file, file.observed);
 }
 
-std::uint64_t ChangeAttribute::after_own_change(const Attributes& file, Timestamp now) {
+std::uint64_t ChangeAttribute::after_own_change(const FileStat& file, Timestamp now) {
   // A second is long enough for a local program to follow a client's close.
   if (granularity_ == Granularity::exact || has_whole_seconds(file)) {
     return of(file);
@@ -97,7 +96,7 @@ std::uint64_t ChangeAttribute::after_own_change(const Attributes& file, Timestam
   if (own_changes_.size() >= kMaxOwnChanges) {
     own_changes_.clear();  // Those files only seem to change once more.
   }
-  OwnChange& own = own_changes_[file.inode] = {file, since_epoch(now) + kOwnChangeLifetime};
+  OwnChange& own = own_changes_[file.ino] = {file, since_epoch(now) + kOwnChangeLifetime};
   return own.file.change = by_the_clock(file, now);
 }
 

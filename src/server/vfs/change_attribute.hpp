@@ -16,7 +16,7 @@ Timestamp wall_clock_now() noexcept;
 /// read i_version, so it comes from ctime. Thread-safe, and it never blocks.
 ///
 /// Where ctime moves in ticks, two changes can share one. Until a tick is over the value is
-/// therefore the time of the look, which never repeats, and from then on it is the end of that
+/// therefore the time of the statx, which never repeats, and from then on it is the end of that
 /// tick. So it rises with every change, a local program's too, and nothing has to be stored.
 ///
 /// That alone would make each change by a client look like another's, and cost it its caches. So
@@ -34,21 +34,21 @@ class ChangeAttribute {
   static constexpr std::chrono::seconds kOwnChangeLifetime{1};
   static constexpr std::size_t kMaxOwnChanges = 4096;
 
-  static Granularity granularity_of(const Node& root);
+  static Granularity granularity_of(const Inode& root);
 
   explicit ChangeAttribute(Granularity granularity) noexcept : granularity_(granularity) {}
 
   /// The least difference between two of the file system's times.
   Timestamp time_delta() const noexcept;
 
-  std::uint64_t of(const Attributes& file) const;
+  std::uint64_t of(const FileStat& file) const;
 
   /// For a file that this server has just changed, and whose next change it is holding back.
-  std::uint64_t after_own_change(const Attributes& file, Timestamp now = wall_clock_now());
+  std::uint64_t after_own_change(const FileStat& file, Timestamp now = wall_clock_now());
 
  private:
   struct OwnChange {
-    Attributes file;  ///< With its `change`.
+    FileStat file;  ///< With its `change`.
     std::chrono::nanoseconds expires;
   };
 

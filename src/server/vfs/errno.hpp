@@ -13,10 +13,11 @@ struct Errno {
   bool operator==(const Errno&) const = default;
 };
 
+/// The result of a file operation. Setup code, whose failures need a message, uses Error instead.
 template <typename Value>
-using Outcome = Result<Value, Errno>;
+using ErrnoOr = Result<Value, Errno>;
 
-// Faults that no system call has a number for.
+// Failures that have no errno of their own.
 inline constexpr Errno kMalformedHandle{EBADF};
 inline constexpr Errno kGuardMismatch{ECANCELED};
 inline constexpr Errno kBadCookie{ESPIPE};
@@ -24,8 +25,8 @@ inline constexpr Errno kBadCookie{ESPIPE};
 inline Errno last_errno() noexcept { return {errno}; }
 
 /// For a system call that returns a negative number and sets errno.
-inline Outcome<void> checked(long returned) noexcept {
-  return returned < 0 ? Outcome<void>(last_errno()) : Outcome<void>();
+inline ErrnoOr<void> checked(long returned) noexcept {
+  return returned < 0 ? ErrnoOr<void>(last_errno()) : ErrnoOr<void>();
 }
 
 }  // namespace rpcrdma::storage

@@ -1,4 +1,5 @@
-// Opening the store and its exports, and the way from a handle or a path to a file.
+// Opening the store and its exports, and verify_handle(), which resolves a file handle and checks
+// the caller's access to its export, as nfsd's fh_verify does.
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -14,7 +15,7 @@
 namespace rpcrdma::storage {
 namespace {
 
-Error cannot_export(const Export& entry, int number) {
+Error cannot_export(const ExportEntry& entry, int number) {
   Error error = errno_error(number, "cannot export " + entry.path);
   if (is_file_system_fault(number)) {
     error.code = ErrorCode::unreachable;
@@ -28,7 +29,7 @@ Error cannot_export(const Export& entry, int number) {
   return error;
 }
 
-Result<Node> open_root(const Export& entry) {
+Result<Inode> open_root(const ExportEntry& entry) {
   auto root = open_resolved(entry.path);
   if (!root) {
     return cannot_export(entry, root.error().number);
@@ -43,17 +44,17 @@ Result<Node> open_root(const Export& entry) {
 }
 
 ServedExports::Opener opener_of(std::shared_ptr<FileStore::State> state, bool is_reload = false) {
-  return [held = std::move(state), is_reload](const Export& entry) {
-    return held->open_volume(entry, is_reload);
+  return [held = std::move(state), is_reload](const ExportEntry& entry) {
+    return held->open_export(entry, is_reload);
   };
 }
 
 /// For `subtree_check`: the caller must be able to search each directory from the root to the file.
-Outcome<void> check_way_to(const Node& file, const Node& root, const Credentials& who) {
+ErrnoOr<void> check_subtree(const Inode& file, const Inode& root, const Credentials& who) {
   const std::string way = std::filesystem::path(file.path()).lexically_relative(root.path());
-  return act_as(who, [&]() -> Outcome<void> {
+  return act_as(who, [&]() -> ErrnoOr<void> {
     const UniqueFd found(::openat(root.fd(), way.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
-    return !found && errno == EACCES && !file.same_file(root) ? Errno{EACCES} : Outcome<void>();
+    return !found && errno == EACCES && !file.same_file(root) ? Errno{EACCES} : ErrnoOr<void>();
   });
 }
 
@@ -66,8 +67,8 @@ FileStore::State::State(StateDirectory opened, const StoreOptions& options)
       refusals(logger),
       awaits_file_systems(options.awaits_file_systems),
       always_index(options.always_index),
-      names(options.names),
-      exports(names, options.manage_gids, refusals, logger.get()) {}
+      nss_cache(options.names),
+      exports(nss_cache, options.manage_gids, refusals, logger.get()) {}
 
 Result<void> FileStore::State::open_index() {
   if (const std::lock_guard lock(index_mutex); !index) {
@@ -80,37 +81,39 @@ Result<void> FileStore::State::open_index() {
   return {};
 }
 
-std::atomic<WriteEpoch>& FileStore::State::epoch_of(ExportId id) {
-  const std::lock_guard lock(epochs_mutex);
-  return epochs.try_emplace(id, random_u64()).first->second;
+std::atomic<WriteVerifier>& FileStore::State::write_verifier_of(ExportId id) {
+  const std::lock_guard lock(write_verifiers_mutex);
+  return write_verifiers.try_emplace(id, random_u64()).first->second;
 }
 
-Result<std::shared_ptr<Volume>> FileStore::State::open_volume(const Export& entry, bool is_reload) {
+Result<std::shared_ptr<Export>> FileStore::State::open_export(const ExportEntry& entry,
+                                                              bool is_reload) {
   auto root = open_root(entry);
   if (!root) {
     return root.error();
   }
   ExportIdentity identity = history.identify(entry, *root);
-  if (auto objection = history.objection(entry.path, identity.placement, *root, is_reload);
-      objection && awaits_file_systems) {
-    return Error{ErrorCode::unreachable, ServedExports::kMisplaced, std::move(*objection)};
+  if (auto reason_to_wait =
+          history.reason_to_wait(entry.path, identity.placement, *root, is_reload);
+      reason_to_wait && awaits_file_systems) {
+    return Error{ErrorCode::unreachable, ServedExports::kMisplaced, std::move(*reason_to_wait)};
   }
-  std::atomic<WriteEpoch>& epoch = epoch_of(identity.id);
-  auto volume =
-      std::make_shared<Volume>(entry, std::move(*root), std::move(identity), epoch, logger.get());
+  std::atomic<WriteVerifier>& write_verifier = write_verifier_of(identity.id);
+  auto exp = std::make_shared<Export>(entry, std::move(*root), std::move(identity), write_verifier,
+                                      logger.get());
   // The index finds a file by its names from the root down, which proves that it is in the export.
   const bool by_names = always_index || entry.any_rule_has(&ExportOptions::subtree_check);
-  auto locator = by_names ? nullptr : make_kernel_locator(volume->root());
-  const bool needs_index = !locator || entry.any_rule_has(&ExportOptions::crossmnt);
+  auto resolver = by_names ? nullptr : make_kernel_resolver(exp->root());
+  const bool needs_index = !resolver || entry.any_rule_has(&ExportOptions::crossmnt);
   if (const auto opened = needs_index ? open_index() : Result<void>(); !opened) {
     return opened.error();
   }
-  volume->use(locator ? std::move(locator)
-                      : make_indexed_locator(volume->root(), volume->id(), *index));
-  return volume;
+  exp->use(resolver ? std::move(resolver) : make_indexed_resolver(exp->root(), exp->id(), *index));
+  return exp;
 }
 
-Outcome<Target> FileStore::State::reach(const Caller& caller, HandleView handle, Intent intent) {
+ErrnoOr<VerifiedHandle> FileStore::State::verify_handle(const NfsCaller& caller, HandleView handle,
+                                                        Intent intent) {
   auto contents = codec.decode(handle);
   if (!contents) {
     refusals.write(caller.peer, "bad_handle",
@@ -119,48 +122,53 @@ Outcome<Target> FileStore::State::reach(const Caller& caller, HandleView handle,
     return contents.error();
   }
   if (contents->file.kind == HandleKind::pseudo) {
-    return Errno{intent == Intent::change ? EROFS : EISDIR};
+    return Errno{intent == Intent::modify ? EROFS : EISDIR};
   }
   auto grant = exports.admit(caller, contents->export_id, intent);
   if (!grant) {
     return grant.error();
   }
-  auto branch = contents->branch ? reach_branch(caller, *grant, *contents->branch)
-                                 : std::shared_ptr<Volume>();
-  if (!branch) {
-    return branch.error();
+  auto submount = contents->submount ? verify_submount(caller, *grant, *contents->submount)
+                                     : std::shared_ptr<Export>();
+  if (!submount) {
+    return submount.error();
   }
-  Volume& volume = *branch ? **branch : *grant->volume;
-  if (volume.locator().kind() != contents->file.kind) {
+  Export& exp = *submount ? **submount : *grant->exp;
+  if (exp.resolver().kind() != contents->file.kind) {
     refusals.write(caller.peer, "other_handle_kind",
                    "its file handle was made by a server with other privileges; start this one "
                    "as that one was, or mount again");
     return Errno{ESTALE};
   }
-  auto node = volume.locator().find(contents->file);
-  if (!node) {
-    auto kept = caller.has_it_open ? held->find(handle) : node.error();
-    if (!kept || (grant->options.subtree_check && kept->attributes.links > 0)) {
-      return volume.noted(node.error());
+  auto inode = exp.resolver().find(contents->file);
+  if (!inode) {
+    auto kept = caller.has_it_open ? held->find(handle) : inode.error();
+    if (!kept || (grant->options.subtree_check && kept->attributes.nlink > 0)) {
+      return exp.record_error(inode.error());
     }
-    node = std::move(kept);
+    inode = std::move(kept);
   } else if (grant->options.subtree_check && !caller.is_mounting) {
-    if (const auto open = check_way_to(*node, grant->volume->root(), grant->who); !open) {
+    if (const auto open = check_subtree(*inode, grant->exp->root(), grant->who); !open) {
       return open.error();
     }
   }
-  return Target{
-      volume,           grant->options,           std::move(grant->who), std::move(contents->file),
-      std::move(*node), std::move(grant->volume), std::move(*branch),    caller.open};
+  return VerifiedHandle{exp,
+                        grant->options,
+                        std::move(grant->who),
+                        std::move(contents->file),
+                        std::move(*inode),
+                        std::move(grant->exp),
+                        std::move(*submount),
+                        caller.open};
 }
 
-Outcome<Target> FileStore::State::reach_directory(const Caller& caller, HandleView handle,
-                                                  Intent intent) {
-  auto target = reach(caller, handle, intent);
-  if (target && !target->node.is_directory()) {
+ErrnoOr<VerifiedHandle> FileStore::State::verify_directory(const NfsCaller& caller,
+                                                           HandleView handle, Intent intent) {
+  auto target = verify_handle(caller, handle, intent);
+  if (target && !target->inode.is_directory()) {
     return Errno{ENOTDIR};
   }
-  if (target && target->node.same_file(directory.node)) {
+  if (target && target->inode.same_file(directory.inode)) {
     refusals.write(caller.peer, "state_folder",
                    "the state directory holds the key to every handle, so no client may enter it");
     return Errno{EACCES};
@@ -191,19 +199,20 @@ Result<void> FileStore::State::serve(const ExportTable& table, const ServedExpor
   return {};
 }
 
-Outcome<File> FileStore::State::publish(Volume& volume, const Node& parent, const std::string& name,
-                                        const Node& file, bool just_created) const {
-  Sighting seen = volume.locator().observe(is_dot_or_dot_dot(name) ? "" : name, file);
+ErrnoOr<File> FileStore::State::compose_handle(Export& exp, const Inode& parent,
+                                               const std::string& name, const Inode& file,
+                                               bool just_created) const {
+  ObservedFile seen = exp.resolver().observe(is_dot_or_dot_dot(name) ? "" : name, file);
   seen.just_created = just_created;
-  if (const auto identified = volume.locator().identify(parent, {&seen, 1}); !identified) {
+  if (const auto identified = exp.resolver().identify(parent, {&seen, 1}); !identified) {
     return identified.error();
   }
-  return File{codec.encode(volume.export_id(), *seen.id, volume.branch()), volume.seen(file)};
+  return File{codec.encode(exp.export_id(), *seen.id, exp.submount()), exp.seen(file)};
 }
 
-Outcome<File> FileStore::State::publish_root(Volume& volume) const {
-  const auto root = volume.root().child(".");
-  return root ? publish(volume, *root, ".", *root) : root.error();
+ErrnoOr<File> FileStore::State::compose_root_handle(Export& exp) const {
+  const auto root = exp.root().child(".");
+  return root ? compose_handle(exp, *root, ".", *root) : root.error();
 }
 
 FileStore::FileStore(std::shared_ptr<State> state) : state_(std::move(state)) {}
@@ -229,7 +238,7 @@ Result<std::unique_ptr<FileStore>> FileStore::open(const ExportTable& exports,
 Result<void> FileStore::reload(const ExportTable& exports) {
   auto replaced = state_->serve(exports, opener_of(state_, true), true);
   if (replaced) {
-    state_->names.expire_all();
+    state_->nss_cache.expire_all();
   }
   return replaced;
 }
@@ -249,23 +258,23 @@ const std::filesystem::path& FileStore::state_directory() const noexcept {
 
 std::vector<ExportStatus> FileStore::exports() const { return state_->exports.list(); }
 
-Route FileStore::route(const Caller& caller, HandleView file) const {
+QueueSelection FileStore::select_queue(const NfsCaller& caller, HandleView file) const {
   if (is_pseudo(file)) {
-    return {.lane = kPseudoLane};
+    return {.queue_id = kPseudoFsQueue};
   }
   const auto contents = state_->codec.decode(file);
-  return contents ? state_->exports.route(caller, contents->export_id) : Route();
+  return contents ? state_->exports.select_queue(caller, contents->export_id) : QueueSelection();
 }
 
-Route FileStore::route_mount(const Caller& caller, std::string_view path) const {
-  return state_->exports.route(caller, path);
+QueueSelection FileStore::select_mount_queue(const NfsCaller& caller, std::string_view path) const {
+  return state_->exports.select_queue(caller, path);
 }
 
-void FileStore::learn(const Question& question) { state_->names.learn(question); }
+void FileStore::resolve_query(const NssQuery& query) { state_->nss_cache.resolve_query(query); }
 
 Explanation FileStore::explain(const Address& client, std::string_view path) {
-  while (const auto question = route_mount({.peer = client, .any_port = true}, path).question) {
-    learn(*question);
+  while (const auto query = select_mount_queue({.peer = client, .any_port = true}, path).query) {
+    resolve_query(*query);
   }
   return state_->exports.explain(client, path);
 }

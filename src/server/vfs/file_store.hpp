@@ -1,5 +1,10 @@
 #pragma once
 
+// This directory owns the operations on exported files, as nfsd's vfs.c does. FileStore is the file
+// layer's interface to the protocols, and knows no NFS version. It runs on workers, with the
+// caller's credentials, except for the methods that are marked as never blocking. It may call the
+// kernel and the rest of the file layer: exports, fh, filecache and restart.
+
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -11,8 +16,8 @@
 #include "rpcrdma/log.hpp"
 #include "server/exports/export_reports.hpp"
 #include "server/filecache/held_files.hpp"
+#include "server/vfs/errno.hpp"
 #include "server/vfs/files.hpp"
-#include "server/vfs/outcome.hpp"
 
 namespace rpcrdma::storage {
 
@@ -33,7 +38,7 @@ struct StoreOptions {
 };
 
 struct OpenedFile {
-  Attributes attributes;
+  FileStat attributes;
   std::shared_ptr<const HeldFile> hold;  ///< Null if the server holds too many.
 };
 
@@ -50,7 +55,7 @@ class FileStore {
                                                  const StoreOptions& options);
   ~FileStore();
 
-  /// Puts another table in force, or changes nothing. It binds every call that begins afterwards.
+  /// Installs another table, or changes nothing. It applies to every call that begins afterwards.
   Result<void> reload(const ExportTable& exports);
 
   /// Call it now and then while needs_rechecks(), to follow file systems that come and go.
@@ -60,17 +65,19 @@ class FileStore {
   bool needs_rechecks() const;
   std::vector<ExportStatus> exports() const;
   const std::filesystem::path& state_directory() const noexcept;
-  Route route(const Caller& caller, HandleView file) const;
-  Route route_mount(const Caller& caller, std::string_view path) const;
+  QueueSelection select_queue(const NfsCaller& caller, HandleView file) const;
+  QueueSelection select_mount_queue(const NfsCaller& caller, std::string_view path) const;
 
-  // Nor do these. They answer only for a file that is in use and whose data is in memory, and never
-  // with a failure. With no answer, ask attributes() or read().
-  std::optional<Attributes> attributes_at_once(const Caller& caller, HandleView file);
-  std::optional<BytesRead> read_at_once(const Caller& caller, HandleView file, std::uint64_t offset,
-                                        std::span<std::byte> destination);
+  // The nowait calls never block either. They answer only for a file that is in use and whose data
+  // is in memory, and never with a failure. If they return nullopt, call attributes() or read() on
+  // a worker.
+  std::optional<FileStat> attributes_nowait(const NfsCaller& caller, HandleView file);
+  std::optional<BytesRead> read_nowait(const NfsCaller& caller, HandleView file,
+                                       std::uint64_t offset, std::span<std::byte> destination);
 
-  /// Answers a route's question. No other call waits for a name service, apart from explain().
-  void learn(const Question& question);
+  /// Resolves the query of a QueueSelection, and caches the answer. No other call waits for a name
+  /// service, apart from explain().
+  void resolve_query(const NssQuery& query);
 
   /// Whether the exports let the client mount the path, from a port that they accept.
   Explanation explain(const Address& client, std::string_view path);
@@ -78,75 +85,78 @@ class FileStore {
   /// The handle of an export, or of a directory below one. Symlinks below the export are not
   /// followed, and no directory is passed that is closed to every identity which the caller may
   /// claim.
-  Outcome<Handle> mount(const Caller& caller, std::string_view path);
+  ErrnoOr<Handle> mount(const NfsCaller& caller, std::string_view path);
 
-  Outcome<Attributes> attributes(const Caller& caller, HandleView file);
-  Outcome<Permissions> permissions(const Caller& caller, HandleView file);
-  Outcome<FileSystemFacts> file_system(const Caller& caller, HandleView file);
+  ErrnoOr<FileStat> attributes(const NfsCaller& caller, HandleView file);
+  ErrnoOr<Permissions> permissions(const NfsCaller& caller, HandleView file);
+  ErrnoOr<FileSystemInfo> file_system_info(const NfsCaller& caller, HandleView file);
 
   /// With a guard, it fails as kGuardMismatch unless that is the file's change time.
-  Outcome<Transition> change_attributes(const Caller& caller, HandleView file,
-                                        const AttributeChanges& changes,
-                                        std::optional<Timestamp> guard = {});
+  ErrnoOr<Wcc> change_attributes(const NfsCaller& caller, HandleView file,
+                                 const AttributeChanges& changes,
+                                 std::optional<Timestamp> guard = {});
 
-  Outcome<IdMapping> id_mapping(const Caller& caller, HandleView file);
-  Outcome<FileAcls> acls(const Caller& caller, HandleView file);
-  Outcome<Attributes> change_acls(const Caller& caller, HandleView file, const AclChanges& changes);
+  ErrnoOr<IdMapping> id_mapping(const NfsCaller& caller, HandleView file);
+  ErrnoOr<FileAcls> acls(const NfsCaller& caller, HandleView file);
+  ErrnoOr<FileStat> change_acls(const NfsCaller& caller, HandleView file,
+                                const AclChanges& changes);
 
-  /// Judges an open of a regular file. Anything else gives EISDIR, ELOOP (a symlink) or EINVAL.
-  Outcome<OpenedFile> open_file(const Caller& caller, HandleView file, Access access,
-                                Scrutiny scrutiny);
+  /// Checks permission to open a regular file. Anything else gives EISDIR, ELOOP (a symlink) or
+  /// EINVAL.
+  ErrnoOr<OpenedFile> open_file(const NfsCaller& caller, HandleView file, Access access,
+                                PermissionCheck permission_check);
 
-  /// For locks that need this access. Only the exports are judged, and other types are as above.
-  Outcome<LockableFile> open_for_locks(const Caller& caller, HandleView file, Access access);
+  /// Opens a regular file for locks that need this access. Only the export's rules are checked, and
+  /// not the mode. Other types fail as in open_file().
+  ErrnoOr<LockableFile> open_for_locks(const NfsCaller& caller, HandleView file, Access access);
 
-  Outcome<LinkText> read_link(const Caller& caller, HandleView file);
-  Outcome<BytesRead> read(const Caller& caller, HandleView file, std::uint64_t offset,
+  ErrnoOr<LinkText> read_link(const NfsCaller& caller, HandleView file);
+  ErrnoOr<BytesRead> read(const NfsCaller& caller, HandleView file, std::uint64_t offset,
                           std::span<std::byte> destination);
-  Outcome<BytesWritten> write(const Caller& caller, HandleView file, std::uint64_t offset,
+  ErrnoOr<BytesWritten> write(const NfsCaller& caller, HandleView file, std::uint64_t offset,
                               std::span<const std::byte> data, Durability durability,
-                              PriorAttributes prior = PriorAttributes::skipped);
-  Outcome<Committed> commit(const Caller& caller, HandleView file);
+                              PreOpAttributes pre_op = PreOpAttributes::skipped);
+  ErrnoOr<Committed> commit(const NfsCaller& caller, HandleView file);
 
   /// The next extent of that kind. ENXIO if there is none before the end of the file.
-  Outcome<Sought> seek(const Caller& caller, HandleView file, std::uint64_t offset, Extent wanted);
+  ErrnoOr<SeekResult> seek(const NfsCaller& caller, HandleView file, std::uint64_t offset,
+                           Extent wanted);
 
   /// Reserves space for data, growing the file if need be, or punches a hole.
-  Outcome<Attributes> make_extent(const Caller& caller, HandleView file, std::uint64_t offset,
-                                  std::uint64_t length, Extent wanted);
+  ErrnoOr<FileStat> make_extent(const NfsCaller& caller, HandleView file, std::uint64_t offset,
+                                std::uint64_t length, Extent wanted);
 
   /// Both stay within one export, or fail with EXDEV. A copy is like a write that asks for no
   /// durability, and may be as short. A clone shares the blocks, where the file system can.
-  Outcome<BytesWritten> copy(const CopyRange& range);
-  Outcome<Attributes> clone(const CopyRange& range);
+  ErrnoOr<BytesWritten> copy(const CopyRange& range);
+  ErrnoOr<FileStat> clone(const CopyRange& range);
 
   // Extended attributes, named without their `user.` prefix. ENODATA if there is no such name.
-  Outcome<std::string> xattr(const Caller& caller, HandleView file, std::string_view name);
-  Outcome<std::vector<std::string>> xattr_names(const Caller& caller, HandleView file);
-  Outcome<Transition> set_xattr(const Caller& caller, HandleView file, std::string_view name,
-                                std::string_view value, XattrMode mode);
-  Outcome<Transition> remove_xattr(const Caller& caller, HandleView file, std::string_view name);
+  ErrnoOr<std::string> xattr(const NfsCaller& caller, HandleView file, std::string_view name);
+  ErrnoOr<std::vector<std::string>> xattr_names(const NfsCaller& caller, HandleView file);
+  ErrnoOr<Wcc> set_xattr(const NfsCaller& caller, HandleView file, std::string_view name,
+                         std::string_view value, XattrMode mode);
+  ErrnoOr<Wcc> remove_xattr(const NfsCaller& caller, HandleView file, std::string_view name);
 
-  Outcome<Lookup> lookup(const Caller& caller, HandleView directory, std::string_view name);
+  ErrnoOr<Lookup> lookup(const NfsCaller& caller, HandleView directory, std::string_view name);
 
   /// Lists from `cookie` (0 is the start) until `take` declines a name.
-  Outcome<Listing> list(const Caller& caller, HandleView directory, std::uint64_t cookie,
-                        ListDetail detail, const Function<bool(std::string_view name)>& take);
+  ErrnoOr<DirectoryPage> list(const NfsCaller& caller, HandleView directory, std::uint64_t cookie,
+                              ListDetail detail, const Function<bool(std::string_view name)>& take);
 
-  Outcome<Created> create(const Caller& caller, HandleView directory, std::string_view name,
+  ErrnoOr<Created> create(const NfsCaller& caller, HandleView directory, std::string_view name,
                           const NewFile& wanted);
-  Outcome<Linked> link(const Caller& caller, HandleView file, HandleView directory,
+  ErrnoOr<Linked> link(const NfsCaller& caller, HandleView file, HandleView directory,
                        std::string_view name);
-  Outcome<Transition> remove_file(const Caller& caller, HandleView directory,
-                                  std::string_view name);
-  Outcome<Transition> remove_directory(const Caller& caller, HandleView directory,
-                                       std::string_view name);
-  Outcome<Renamed> rename(const Caller& caller, HandleView from_directory,
+  ErrnoOr<Wcc> remove_file(const NfsCaller& caller, HandleView directory, std::string_view name);
+  ErrnoOr<Wcc> remove_directory(const NfsCaller& caller, HandleView directory,
+                                std::string_view name);
+  ErrnoOr<Renamed> rename(const NfsCaller& caller, HandleView from_directory,
                           std::string_view from_name, HandleView to_directory,
                           std::string_view to_name);
 
  private:
-  friend class NameSpace;
+  friend class PseudoFs;
 
   explicit FileStore(std::shared_ptr<State> state);
 

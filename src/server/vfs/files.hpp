@@ -10,7 +10,7 @@
 #include "nfs/common/posix_acl.hpp"
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/call.hpp"
-#include "server/vfs/outcome.hpp"
+#include "server/vfs/errno.hpp"
 
 // What the file interface takes and gives. Nothing here belongs to one version of NFS.
 namespace rpcrdma::storage {
@@ -23,7 +23,7 @@ using Handle = std::vector<std::byte>;
 /// A handle as a client sent it: any bytes at all.
 using HandleView = std::span<const std::byte>;
 
-/// By its size alone.
+/// Checks only the size.
 bool could_be_handle(HandleView handle) noexcept;
 
 enum class Access : std::uint8_t { none = 0, read = 1, write = 2, both = 3 };
@@ -32,11 +32,11 @@ constexpr bool includes(Access all, Access some) noexcept {
   return (static_cast<unsigned>(some) & ~static_cast<unsigned>(all)) == 0;
 }
 
-/// How far a file's mode and ACL bind one who opens it.
-enum class Scrutiny : std::uint8_t { full, owner_passes, none };
+/// How the mode and ACL apply to an open. `owner_override` always admits the file's owner.
+enum class PermissionCheck : std::uint8_t { full, owner_override, none };
 
-/// Who asks. Every operation judges this afresh against the exports.
-struct Caller {
+/// The sender of a call. Every operation checks it against the exports again.
+struct NfsCaller {
   Address peer;
   std::optional<Credentials> claimed;  ///< None acts as the export's anonymous user.
   bool any_port = false;               ///< The transport is exempt from `secure`.
@@ -45,13 +45,20 @@ struct Caller {
   /// file's mode no longer bars that. The exports still do.
   Access open = Access::none;
 
-  /// Its client has the file open, and so may reach it with no name. To all others it is stale.
+  /// The caller's client has the file open, so the handle works after the last unlink. For all
+  /// others it is stale.
   bool has_it_open = false;
 
-  /// It is the host that asks, on the way to a mount's root, and no user of it.
+  /// The call is made for the host, on the way to a mount's root, and not for a user.
   bool is_mounting = false;
 
-  Caller host() const { return {.peer = peer, .any_port = any_port, .is_mounting = true}; }
+  /// Whether an export with the `secure` option accepts the caller's port.
+  bool passes_secure() const {
+    constexpr std::uint16_t kFirstUnreservedPort = 1024;
+    return any_port || peer.port() < kFirstUnreservedPort;
+  }
+
+  NfsCaller host() const { return {.peer = peer, .any_port = any_port, .is_mounting = true}; }
 };
 
 enum class FileType : std::uint8_t { regular, directory, block, character, symlink, socket, fifo };
@@ -70,20 +77,20 @@ struct DeviceNumber {
   bool operator==(const DeviceNumber&) const = default;
 };
 
-struct Attributes {
+struct FileStat {
   FileType type = FileType::regular;
   std::uint32_t mode = 0;  ///< Permission bits only.
-  std::uint32_t links = 0;
+  std::uint32_t nlink = 0;
   std::uint32_t uid = 0;
   std::uint32_t gid = 0;
   std::uint64_t size = 0;
   std::uint64_t used = 0;
   DeviceNumber device;
   std::uint64_t file_system = 0;  ///< The same after a restart, unlike a device number.
-  std::uint64_t inode = 0;
-  Timestamp accessed;
-  Timestamp modified;
-  Timestamp changed;
+  std::uint64_t ino = 0;
+  Timestamp atime;
+  Timestamp mtime;
+  Timestamp ctime;
   Timestamp observed;        ///< The time just before these were read.
   std::uint64_t change = 0;  ///< Rises with every change to the file: see ChangeAttribute.
 };
@@ -100,28 +107,29 @@ struct AttributeChanges {
   std::optional<std::uint32_t> uid;
   std::optional<std::uint32_t> gid;
   std::optional<std::uint64_t> size;
-  TimeChange accessed;
-  TimeChange modified;
+  TimeChange atime;
+  TimeChange mtime;
 };
 
-/// A file on each side of one change, with no other change by this server in between.
-struct Transition {
-  Attributes before;
-  Attributes after;
+/// Weak cache consistency (wcc) data: a file's attributes before and after one change, with no
+/// other change by this server in between. It becomes wcc_data in NFSv3 and change_info4 in NFSv4.
+struct Wcc {
+  FileStat before;
+  FileStat after;
 };
 
 struct File {
   Handle handle;
-  Attributes attributes;
+  FileStat attributes;
 };
 
 struct Lookup {
-  Attributes directory;
+  FileStat directory;
   std::optional<File> file;  ///< None if the directory has no such name.
 };
 
 struct Permissions {
-  Attributes attributes;
+  FileStat attributes;
   bool read = false;
   bool write = false;
   bool execute = false;
@@ -132,7 +140,7 @@ using nfs::AclEntry;
 using nfs::AclTag;
 
 struct FileAcls {
-  Attributes attributes;
+  FileStat attributes;
   Acl access;    ///< Made from the mode if the file has none.
   Acl defaults;  ///< What new files in a directory inherit. May be empty.
 };
@@ -151,48 +159,50 @@ enum class IdMapping : std::uint8_t {
 };
 
 struct LinkText {
-  Attributes attributes;
+  FileStat attributes;
   std::string text;
 };
 
 struct BytesRead {
-  Attributes attributes;
+  FileStat attributes;
   std::size_t size = 0;
   bool at_end = false;
 };
 
 enum class Durability : std::uint8_t { none, data, data_and_metadata };
 
-/// Writes that are not yet durable are safe only if a later commit reports the same epoch.
-using WriteEpoch = std::uint64_t;
+/// The write verifier (RFC 1813 §3.3.7). Unstable writes are safe only if a later COMMIT returns
+/// the same verifier. Each export starts with a random one, which changes whenever writes may have
+/// been lost: see Export::flush_failed().
+using WriteVerifier = std::uint64_t;
 
-/// Attributes from just before a write cost a system call, and only some callers have a use for
-/// them.
-enum class PriorAttributes : std::uint8_t { skipped, wanted };
+/// Whether a write returns the attributes from just before it, for wcc data. They cost a system
+/// call, and only NFSv3 uses them.
+enum class PreOpAttributes : std::uint8_t { skipped, wanted };
 
 struct BytesWritten {
   /// No change made through this export comes between the write and either of these.
-  std::optional<Attributes> before;
-  Attributes attributes;
+  std::optional<FileStat> before;
+  FileStat attributes;
   std::size_t size = 0;  ///< May be short. Writing the rest then gives the reason.
-  WriteEpoch epoch = 0;
+  WriteVerifier write_verifier = 0;
 };
 
 struct Committed {
-  Attributes attributes;
-  WriteEpoch epoch = 0;
+  FileStat attributes;
+  WriteVerifier write_verifier = 0;
 };
 
 enum class Extent : std::uint8_t { data, hole };
 
-struct Sought {
+struct SeekResult {
   std::uint64_t offset = 0;
   bool at_end = false;
 };
 
 struct CopyRange {
   struct End {
-    Caller caller;
+    NfsCaller caller;
     HandleView file;
     std::uint64_t offset = 0;
   };
@@ -223,26 +233,26 @@ struct NewFile {
 
 struct Created {
   File file;
-  Transition directory;
+  Wcc directory;
   bool is_new = false;
 };
 
 struct Renamed {
-  Transition from;
-  Transition to;
+  Wcc from;
+  Wcc to;
 };
 
 struct Linked {
-  Attributes file;
-  Transition directory;
+  FileStat file;
+  Wcc directory;
 };
 
 struct ListedName {
   std::string name;
-  std::uint64_t inode = 0;
+  std::uint64_t ino = 0;
   std::uint64_t cookie = 0;  ///< Where the listing goes on after this name.
   std::optional<File> file;  ///< If asked for, and the caller may look the name up.
-  Errno failure;             ///< From a NameSpace: why there is no `file`, if one was asked for.
+  Errno failure;             ///< From a PseudoFs: why there is no `file`, if one was asked for.
 };
 
 enum class ListDetail : std::uint8_t {
@@ -251,14 +261,14 @@ enum class ListDetail : std::uint8_t {
   files_if_offered,  ///< EOPNOTSUPP on a `nordirplus` export.
 };
 
-struct Listing {
-  Attributes directory;
+struct DirectoryPage {
+  FileStat directory;
   std::vector<ListedName> names;
   bool at_end = false;
 };
 
-struct FileSystemFacts {
-  Attributes attributes;
+struct FileSystemInfo {
+  FileStat attributes;
   std::uint64_t total_bytes = 0;
   std::uint64_t free_bytes = 0;
   std::uint64_t available_bytes = 0;

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "rpcrdma/call.hpp"
-#include "server/vfs/outcome.hpp"
+#include "server/vfs/errno.hpp"
 
 namespace rpcrdma::storage {
 
@@ -17,8 +17,9 @@ bool can_act_as_others();
 /// The user that the file system sees while the thread acts as `who`.
 std::uint32_t acting_uid(const Credentials& who);
 
-/// While it lives, the file system judges this thread, and no other, as `who`. Unless that is root,
-/// the thread has no effective capability, so quotas and reserved blocks bind it too. Do not nest.
+/// While it lives, the kernel checks this thread's file access, and no other thread's, with the
+/// credentials of `who`. Unless that is root, the thread has no effective capability, so quotas and
+/// reserved blocks bind it too. Do not nest.
 class ActingAs {
  public:
   explicit ActingAs(const Credentials& who);
@@ -42,7 +43,7 @@ class ActingAs {
   bool succeeded_ = true;
 };
 
-/// Runs `work`, which returns an Outcome, as `who`.
+/// Runs `work`, which returns an ErrnoOr, as `who`.
 template <typename Work>
 auto act_as(const Credentials& who, Work work) -> decltype(work()) {
   const ActingAs acting(who);

@@ -40,7 +40,7 @@ Timestamp time_of(const statx_timestamp& time) { return {time.tv_sec, time.tv_ns
 
 /// The kernel clears as much memory as it is offered, and nearly every answer is small.
 template <typename SystemCall>
-Outcome<std::string> fetch_xattr_bytes(SystemCall call) {
+ErrnoOr<std::string> fetch_xattr_bytes(SystemCall call) {
   static_assert(XATTR_LIST_MAX <= XATTR_SIZE_MAX);
   std::string bytes(512, '\0');
   ssize_t size = call(bytes);
@@ -57,18 +57,18 @@ Outcome<std::string> fetch_xattr_bytes(SystemCall call) {
 
 }  // namespace
 
-Outcome<Node> Node::adopt(int opened) {
+ErrnoOr<Inode> Inode::adopt(int opened) {
   if (opened < 0) {
     return last_errno();
   }
-  Node node{.descriptor = UniqueFd(opened)};
-  if (const auto seen = node.refresh(); !seen) {
+  Inode inode{.descriptor = UniqueFd(opened)};
+  if (const auto seen = inode.refresh(); !seen) {
     return seen.error();
   }
-  return node;
+  return inode;
 }
 
-Outcome<void> Node::refresh() {
+ErrnoOr<void> Inode::refresh() {
   const Timestamp observed = wall_clock_now();
   struct statx seen{};
   if (::statx(fd(), "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID, &seen) !=
@@ -77,65 +77,66 @@ Outcome<void> Node::refresh() {
   }
   attributes = {.type = type_of(seen.stx_mode),
                 .mode = seen.stx_mode & 07777U,
-                .links = seen.stx_nlink,
+                .nlink = seen.stx_nlink,
                 .uid = seen.stx_uid,
                 .gid = seen.stx_gid,
                 .size = seen.stx_size,
                 .used = seen.stx_blocks * 512,
                 .device = {seen.stx_rdev_major, seen.stx_rdev_minor},
-                .inode = seen.stx_ino,
-                .accessed = time_of(seen.stx_atime),
-                .modified = time_of(seen.stx_mtime),
-                .changed = time_of(seen.stx_ctime),
+                .ino = seen.stx_ino,
+                .atime = time_of(seen.stx_atime),
+                .mtime = time_of(seen.stx_mtime),
+                .ctime = time_of(seen.stx_ctime),
                 .observed = observed};
-  home = {seen.stx_dev_major, seen.stx_dev_minor};
+  dev = {seen.stx_dev_major, seen.stx_dev_minor};
   mount = seen.stx_mnt_id;
   append_only = (seen.stx_attributes & STATX_ATTR_APPEND) != 0;
-  born = (seen.stx_mask & STATX_BTIME) != 0 ? time_of(seen.stx_btime) : Timestamp{};
+  btime = (seen.stx_mask & STATX_BTIME) != 0 ? time_of(seen.stx_btime) : Timestamp{};
   return {};
 }
 
-Outcome<Node> Node::child(const std::string& name) const {
+ErrnoOr<Inode> Inode::child(const std::string& name) const {
   const open_how how{.flags = O_PATH | O_NOFOLLOW | O_CLOEXEC, .resolve = RESOLVE_NO_XDEV};
-  auto node = adopt(static_cast<int>(::syscall(SYS_openat2, fd(), name.c_str(), &how, sizeof how)));
+  auto inode =
+      adopt(static_cast<int>(::syscall(SYS_openat2, fd(), name.c_str(), &how, sizeof how)));
   // A btrfs subvolume is no mount, but its inode numbers are its own.
-  if (node && node->is_directory() && node->home != home) {
+  if (inode && inode->is_directory() && inode->dev != dev) {
     return Errno{EXDEV};
   }
-  return node;
+  return inode;
 }
 
-std::string Node::magic_path() const { return "/proc/self/fd/" + std::to_string(fd()); }
+std::string Inode::proc_path() const { return "/proc/self/fd/" + std::to_string(fd()); }
 
-std::string Node::path() const {
+std::string Inode::path() const {
   std::array<char, PATH_MAX> text;
-  const ssize_t size = ::readlink(magic_path().c_str(), text.data(), text.size());
+  const ssize_t size = ::readlink(proc_path().c_str(), text.data(), text.size());
   return {text.data(), static_cast<std::size_t>(std::max<ssize_t>(size, 0))};
 }
 
-Outcome<UniqueFd> Node::reopen(int flags) const {
+ErrnoOr<UniqueFd> Inode::reopen(int flags) const {
   // O_NONBLOCK: another program's lease on the file gives EAGAIN, and does not hold a worker.
-  UniqueFd opened(::open(magic_path().c_str(), flags | O_NONBLOCK | O_CLOEXEC));
+  UniqueFd opened(::open(proc_path().c_str(), flags | O_NONBLOCK | O_CLOEXEC));
   if (!opened) {
     return last_errno();
   }
   return opened;
 }
 
-Outcome<std::string> Node::xattr(const char* name) const {
+ErrnoOr<std::string> Inode::xattr(const char* name) const {
   return fetch_xattr_bytes([&](std::string& room) {
-    return ::getxattr(magic_path().c_str(), name, room.data(), room.size());
+    return ::getxattr(proc_path().c_str(), name, room.data(), room.size());
   });
 }
 
-Outcome<std::string> Node::xattr_names() const {
+ErrnoOr<std::string> Inode::xattr_names() const {
   return fetch_xattr_bytes([&](std::string& room) {
-    return ::listxattr(magic_path().c_str(), room.data(), room.size());
+    return ::listxattr(proc_path().c_str(), room.data(), room.size());
   });
 }
 
-bool Node::permits(int access) const noexcept {
-  // Not through glibc, whose fallback judges by mode bits and the process's own ids.
+bool Inode::permits(int access) const noexcept {
+  // Not through glibc, whose fallback checks only the mode bits, with the process's own ids.
   return ::syscall(SYS_faccessat2, fd(), "", access, AT_EMPTY_PATH | AT_EACCESS) == 0;
 }
 
@@ -145,7 +146,7 @@ bool is_mount_root(int directory, const char* path) {
          (facts.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
 }
 
-Outcome<std::string> checked_name(std::string_view name) {
+ErrnoOr<std::string> checked_name(std::string_view name) {
   if (name.size() > kMaxNameSize) {
     return Errno{ENAMETOOLONG};
   }
@@ -155,7 +156,7 @@ Outcome<std::string> checked_name(std::string_view name) {
   return std::string(name);
 }
 
-Outcome<bool> read_names(const Node& directory, std::uint64_t cookie,
+ErrnoOr<bool> read_names(const Inode& directory, std::uint64_t cookie,
                          const Function<bool(ListedName)>& visit) {
   const auto opened = directory.reopen(O_RDONLY | O_DIRECTORY);
   if (!opened) {
@@ -169,7 +170,7 @@ Outcome<bool> read_names(const Node& directory, std::uint64_t cookie,
   while (true) {
     const ssize_t filled = ::getdents64(opened->get(), batch.data(), batch.size());
     if (filled <= 0) {
-      return filled == 0 ? Outcome<bool>(true) : last_errno();
+      return filled == 0 ? ErrnoOr<bool>(true) : last_errno();
     }
     for (const char* next = batch.data(); next < batch.data() + filled;) {
       const auto* entry = reinterpret_cast<const dirent64*>(next);
@@ -181,7 +182,7 @@ Outcome<bool> read_names(const Node& directory, std::uint64_t cookie,
   }
 }
 
-Outcome<std::string> read_whole_file(int directory, const char* path, std::size_t max_size) {
+ErrnoOr<std::string> read_whole_file(int directory, const char* path, std::size_t max_size) {
   const UniqueFd file(::openat(directory, path, O_RDONLY | O_CLOEXEC));
   if (!file) {
     return last_errno();
@@ -191,7 +192,7 @@ Outcome<std::string> read_whole_file(int directory, const char* path, std::size_
   while (text.size() <= max_size) {
     const ssize_t got = ::read(file.get(), piece.data(), piece.size());
     if (got <= 0) {
-      return got == 0 ? Outcome<std::string>(std::move(text)) : last_errno();
+      return got == 0 ? ErrnoOr<std::string>(std::move(text)) : last_errno();
     }
     text.append(piece.data(), static_cast<std::size_t>(got));
   }

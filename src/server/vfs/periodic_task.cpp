@@ -4,7 +4,7 @@
 
 namespace rpcrdma::storage {
 
-Chore::~Chore() {
+PeriodicTask::~PeriodicTask() {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
@@ -13,7 +13,7 @@ Chore::~Chore() {
   job_.wait();
 }
 
-void Chore::request() {
+void PeriodicTask::request() {
   const std::lock_guard lock(mutex_);
   requested_ = true;
   if (running_) {
@@ -27,7 +27,7 @@ void Chore::request() {
   }
 }
 
-void Chore::run() {
+void PeriodicTask::run() {
   std::unique_lock lock(mutex_);
   while (requested_ && !stop_.wait_for(lock, pause_, [&] { return stopping(); })) {
     requested_ = false;

@@ -10,18 +10,19 @@
 
 namespace rpcrdma::storage {
 
-/// Background work on a thread that exists only while there is some. Each volume has its own, so a
+/// A periodic task, on a thread that exists only while there is work. Each export has its own, so a
 /// stuck file system holds up no other. Declare it after everything that its step uses.
-class Chore {
+class PeriodicTask {
  public:
   /// `step` runs after each pause, until it returns false for "nothing is left".
-  Chore(std::chrono::milliseconds pause, Function<bool()> step)
+  PeriodicTask(std::chrono::milliseconds pause, Function<bool()> step)
       : pause_(pause), step_(std::move(step)) {}
-  Chore(const Chore&) = delete;
-  Chore& operator=(const Chore&) = delete;
-  ~Chore();
+  PeriodicTask(const PeriodicTask&) = delete;
+  PeriodicTask& operator=(const PeriodicTask&) = delete;
+  ~PeriodicTask();
 
-  /// Has the step run at least once more. Call it as the daemon: a thread inherits its identity.
+  /// Has the step run at least once more. Call it with the daemon's own credentials: a thread
+  /// inherits its identity.
   void request();
 
   /// A long step should give up when this is true.

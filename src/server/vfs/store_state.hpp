@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "server/exports/access/refusal_log.hpp"
-#include "server/exports/export_volume.hpp"
+#include "server/exports/export.hpp"
 #include "server/exports/pseudo_tree.hpp"
 #include "server/exports/served_exports.hpp"
 #include "server/fh/handle_index.hpp"
@@ -15,52 +15,54 @@
 #include "server/vfs/file_store.hpp"
 #include "server/vfs/identity.hpp"
 
-// What the files that implement FileStore share.
+// What the implementation of FileStore shares. The operations are in vfs/ops. They run on workers,
+// and each begins with verify_handle().
 namespace rpcrdma::storage {
 
 inline constexpr std::uint64_t kMaxOffset = std::numeric_limits<off_t>::max();
 
-/// Calls on pseudo directories may wait for the name service, and so share a lane with no export.
-inline constexpr std::uint64_t kPseudoLane = 1;
+/// Calls on pseudo directories may wait for the name service, so they have a queue of their own.
+inline constexpr std::uint64_t kPseudoFsQueue = 1;
 
-/// A file that the exports let a caller reach. What it may do there is the file system's to say.
-struct Target {
-  Volume& volume;
+/// The result of verify_handle(): a file in an export that the caller may use. The kernel still
+/// checks the file's own permissions.
+struct VerifiedHandle {
+  Export& exp;
   ExportOptions options;
   Credentials who;  ///< After squashing.
   FileId id;
-  Node node;
-  std::shared_ptr<Volume> pin;     ///< Keeps the export open, though a reload removes it.
-  std::shared_ptr<Volume> branch;  ///< The same for `volume`, if that is below the export.
-  Access opened = Access::none;    ///< See Caller::open.
+  Inode inode;
+  std::shared_ptr<Export> parent_export;  ///< Keeps the export open, even if a reload removes it.
+  std::shared_ptr<Export> submount;       ///< The same for `exp`, if that is a submount.
+  Access opened = Access::none;           ///< See NfsCaller::open.
 
-  /// The file itself, with O_RDONLY or O_WRONLY, on a descriptor that is kept for the next call.
-  Outcome<OpenFiles::Held> share(int flags) const {
-    auto shared = volume.share_for(who, node, flags, opened);
-    return shared ? std::move(shared) : volume.noted(shared.error());
+  /// Opens the file with O_RDONLY or O_WRONLY, on a descriptor that is cached for the next call.
+  ErrnoOr<OpenFiles::Held> share(int flags) const {
+    auto shared = exp.share_for(who, inode, flags, opened);
+    return shared ? std::move(shared) : exp.record_error(shared.error());
   }
 
-  /// Flushes a change, if the export promises to.
-  Outcome<void> settle(const Node& changed) const {
-    return options.sync ? volume.flush(changed) : Outcome<void>();
+  /// Flushes a change, if the export is `sync`.
+  ErrnoOr<void> commit_metadata(const Inode& changed) const {
+    return options.sync ? exp.flush(changed) : ErrnoOr<void>();
   }
 
-  /// Runs `work` as the caller between two looks at the file, and settles it.
+  /// Runs `work` as the caller, commits the change, and returns the file's wcc data.
   template <typename Work>
-  Outcome<Transition> change(Work work) {
-    std::unique_lock changing(volume.change_mutex(node));
-    const Attributes before = volume.current(node);
-    const Outcome<void> done = act_as(who, work);
-    const Transition transition{before, volume.changed(node)};
+  ErrnoOr<Wcc> change(Work work) {
+    std::unique_lock changing(exp.change_mutex(inode));
+    const FileStat before = exp.current(inode);
+    const ErrnoOr<void> done = act_as(who, work);
+    const Wcc wcc{before, exp.changed(inode)};
     changing.unlock();
-    const auto settled = done ? settle(node) : volume.noted(done.error());
-    return settled ? Outcome<Transition>(transition) : settled.error();
+    const auto committed = done ? commit_metadata(inode) : exp.record_error(done.error());
+    return committed ? ErrnoOr<Wcc>(wcc) : committed.error();
   }
 
-  /// Runs `work` as the caller, which writes to `file` and gives the size, and makes that as
-  /// durable as was asked.
-  Outcome<BytesWritten> write(OpenFile& file, Durability durability, PriorAttributes prior,
-                              const Function<Outcome<std::size_t>()>& work);
+  /// Runs `work` as the caller, to write to `file` and return the size. Then makes the data as
+  /// durable as was asked, and returns the write verifier with the result.
+  ErrnoOr<BytesWritten> write(OpenFile& file, Durability durability, PreOpAttributes pre_op,
+                              const Function<ErrnoOr<std::size_t>()>& work);
 };
 
 struct FileStore::State {
@@ -69,74 +71,80 @@ struct FileStore::State {
   /// Does nothing if it is open already.
   Result<void> open_index();
 
-  /// Each export has its own, so that a failing disk costs the others nothing. It outlives volumes.
-  std::atomic<WriteEpoch>& epoch_of(ExportId id);
+  /// Each export has its own write verifier, so that a failing disk costs the others nothing. The
+  /// verifier outlives the Export object.
+  std::atomic<WriteVerifier>& write_verifier_of(ExportId id);
 
-  /// It may hang, and the volume may be thrown away unused.
-  Result<std::shared_ptr<Volume>> open_volume(const Export& entry, bool is_reload);
+  /// It may hang, and the export may be thrown away unused.
+  Result<std::shared_ptr<Export>> open_export(const ExportEntry& entry, bool is_reload);
 
-  /// The one way from a handle to a file that is not held already. It enforces the exports.
-  Outcome<Target> reach(const Caller& caller, HandleView handle, Intent intent);
-  Outcome<Target> reach_directory(const Caller& caller, HandleView handle, Intent intent);
+  /// The counterpart of nfsd's fh_verify, with which every blocking operation on a handle starts.
+  /// It checks the handle's signature, applies the export's rules to the caller, squashes the
+  /// credentials, and resolves the handle to an inode.
+  ErrnoOr<VerifiedHandle> verify_handle(const NfsCaller& caller, HandleView handle, Intent intent);
+  ErrnoOr<VerifiedHandle> verify_directory(const NfsCaller& caller, HandleView handle,
+                                           Intent intent);
 
-  /// Asked before a second handle is reached, since its export may be hung.
+  /// Call it before verifying a second handle, since that handle's export may be hung.
   bool in_different_exports(HandleView one, HandleView other) const;
 
-  /// Puts a table in force, or changes nothing.
+  /// Installs a table of exports, or changes nothing.
   Result<void> serve(const ExportTable& table, const ServedExports::Opener& open, bool is_reload);
 
-  /// The way that never blocks: `use` gets the export's volume, the squashed caller and the file's
-  /// id, and returns an optional.
+  /// The nowait form of verify_handle(). It does not resolve the handle: `use` gets the export, the
+  /// squashed credentials and the file id, and returns an optional.
   template <typename Use>
-  auto glance(const Caller& caller, HandleView handle, Use use) const {
+  auto verify_handle_nowait(const NfsCaller& caller, HandleView handle, Use use) const {
     const auto contents = codec.decode(handle);
-    const auto use_file = [&](Volume& volume, const Credentials& who) {
-      return use(volume, who, contents->file);
+    const auto use_file = [&](Export& exp, const Credentials& who) {
+      return use(exp, who, contents->file);
     };
-    return contents && !contents->branch ? exports.glance(caller, contents->export_id, use_file)
-                                         : std::nullopt;
+    return contents && !contents->submount
+               ? exports.with_export_nowait(caller, contents->export_id, use_file)
+               : std::nullopt;
   }
 
-  /// Gives a handle to `file`, which is `name` in `parent`.
-  Outcome<File> publish(Volume& volume, const Node& parent, const std::string& name,
-                        const Node& file, bool just_created = false) const;
+  /// Makes the handle of `file`, which is `name` in `parent`, as nfsd's fh_compose does.
+  ErrnoOr<File> compose_handle(Export& exp, const Inode& parent, const std::string& name,
+                               const Inode& file, bool just_created = false) const;
 
-  Outcome<File> publish_root(Volume& volume) const;
+  ErrnoOr<File> compose_root_handle(Export& exp) const;
 
-  /// The volume of a handle's branch, if the export's options let it be reached.
-  Outcome<std::shared_ptr<Volume>> reach_branch(const Caller& caller, const Grant& grant,
-                                                BranchId id);
+  /// The Export of a handle's submount, if the parent export's options allow access to it.
+  ErrnoOr<std::shared_ptr<Export>> verify_submount(const NfsCaller& caller,
+                                                   const ExportAccess& grant, SubmountId id);
 
   /// Gives a handle to the root of the other file system that is `name` in `parent`.
-  Outcome<File> cross_down(const Caller& caller, const Target& parent, const std::string& name);
+  ErrnoOr<File> cross_down(const NfsCaller& caller, const VerifiedHandle& parent,
+                           const std::string& name);
 
-  /// Gives a handle to the directory that holds the root of a branch.
-  Outcome<File> cross_up(const Caller& caller, const Target& root);
+  /// Gives a handle to the directory that holds the root of a submount.
+  ErrnoOr<File> cross_up(const NfsCaller& caller, const VerifiedHandle& root);
 
   StateDirectory directory;
   std::shared_ptr<Logger> logger;
   HandleCodec codec;
   RefusalLog refusals;
-  std::mutex epochs_mutex;
-  std::map<ExportId, std::atomic<WriteEpoch>> epochs;
+  std::mutex write_verifiers_mutex;
+  std::map<ExportId, std::atomic<WriteVerifier>> write_verifiers;
   ExportHistory history;
   bool awaits_file_systems;
 
   bool always_index;
   std::mutex index_mutex;              ///< Held to open it.
-  std::unique_ptr<HandleIndex> index;  ///< Only if a volume needs it.
+  std::unique_ptr<HandleIndex> index;  ///< Only if an export needs it.
   std::shared_ptr<HeldFiles> held = std::make_shared<HeldFiles>();
   std::mutex tree_mutex;
   std::shared_ptr<const PseudoTree> tree;
-  NameCache names;
-  ServedExports exports;  ///< Last, since its volumes use the rest.
+  NssCache nss_cache;
+  ServedExports exports;  ///< Last, since each open Export uses the rest.
 };
 
 /// Empty if the file has none.
-Outcome<Acl> read_acl(const Node& file, const char* name);
+ErrnoOr<Acl> read_acl(const Inode& file, const char* name);
 
 /// Applies changes to a file as the target's caller.
-Outcome<void> apply_changes(const Target& target, const Node& file,
+ErrnoOr<void> apply_changes(const VerifiedHandle& target, const Inode& file,
                             const AttributeChanges& changes);
 
 }  // namespace rpcrdma::storage

@@ -13,21 +13,22 @@ WorkerPool::~WorkerPool() {
   watcher_.wait();
 }
 
-bool WorkerPool::has_room(const Lane& lane) const {
-  return lane.running < limits_.running_per_lane &&
-         running_ < (lane.running == 0 ? limits_.threads : limits_.running);
+bool WorkerPool::has_room(const Queue& queue) const {
+  return queue.running < limits_.running_per_queue &&
+         running_ < (queue.running == 0 ? limits_.threads : limits_.running);
 }
 
-const WorkerPool::Usage* WorkerPool::usage_if_full(const Lane& lane, Share share) {
-  const auto usage = lane.shares.find(share.key);
-  const bool is_full = usage != lane.shares.end() && usage->second.running >= share.running;
+const WorkerPool::Usage* WorkerPool::usage_if_full(const Queue& queue, Share share) {
+  const auto usage = queue.shares.find(share.key);
+  const bool is_full = usage != queue.shares.end() && usage->second.running >= share.running;
   return is_full ? &usage->second : nullptr;
 }
 
-bool WorkerPool::is_stalled(const Lane& lane, Share share) const {
-  const Usage* const usage = usage_if_full(lane, share);
-  return lane.stalled ||
-         (usage != nullptr && std::chrono::steady_clock::now() - usage->moved >= limits_.stall);
+bool WorkerPool::is_stalled(const Queue& queue, Share share) const {
+  const Usage* const usage = usage_if_full(queue, share);
+  return queue.stalled ||
+         (usage != nullptr &&
+          std::chrono::steady_clock::now() - usage->last_progress >= limits_.stall);
 }
 
 /// Makes sure of a thread for one more job, and returns whether there is any.
@@ -47,20 +48,19 @@ bool WorkerPool::start_threads() {
   return !threads_.empty();  // At a limit on threads, those that exist will have to do.
 }
 
-void WorkerPool::submit(std::uint64_t number, Patience patience, Job job, Share share) {
+void WorkerPool::submit(std::uint64_t number, OnStall on_stall, Job job, Share share) {
   std::unique_lock lock(mutex_);
-  const auto known = lanes_.find(number);
+  const auto known = queues_.find(number);
   const bool is_blocked =
-      known != lanes_.end() &&
-      (known->second.queue.size() >= limits_.queued_per_lane ||
-       (patience == Patience::until_stalled && is_stalled(known->second, share)));
+      known != queues_.end() && (known->second.jobs.size() >= limits_.waiting_per_queue ||
+                                 (on_stall == OnStall::cancel && is_stalled(known->second, share)));
   if (closed_ || is_blocked || !start_threads()) {
     lock.unlock();
-    return job(Turn::give_up);
+    return job(Disposition::cancel);
   }
-  const auto place = lanes_.try_emplace(known, number);
-  Lane& lane = place->second;
-  lane.queue.push_back({std::move(job), patience, share});
+  const auto place = queues_.try_emplace(known, number);
+  Queue& queue = place->second;
+  queue.jobs.push_back({std::move(job), on_stall, share});
   ++queued_;
   if (advance(place)) {
     const bool wakes = should_wake_a_thread();
@@ -70,86 +70,86 @@ void WorkerPool::submit(std::uint64_t number, Patience patience, Job job, Share 
     }
     return;
   }
-  if (lane.queue.size() == 1) {
-    lane.moved = std::chrono::steady_clock::now();
+  if (queue.jobs.size() == 1) {
+    queue.last_progress = std::chrono::steady_clock::now();
   }
   if (!watching_) {
     watch_needed_.notify_one();
   }
 }
 
-/// Makes the lane's first job that may begin ready, and returns whether there was one.
-bool WorkerPool::advance(Lanes::iterator lane) {
-  std::deque<Waiting>& queue = lane->second.queue;
+/// Makes the queue's first job that may begin ready, and returns whether there was one.
+bool WorkerPool::advance(Queues::iterator queue) {
+  std::deque<Waiting>& jobs = queue->second.jobs;
   const auto may_begin = [&](const Waiting& waiting) {
-    return usage_if_full(lane->second, waiting.share) == nullptr;
+    return usage_if_full(queue->second, waiting.share) == nullptr;
   };
-  const auto next = has_room(lane->second) ? std::ranges::find_if(queue, may_begin) : queue.end();
-  if (next == queue.end()) {
+  const auto next = has_room(queue->second) ? std::ranges::find_if(jobs, may_begin) : jobs.end();
+  if (next == jobs.end()) {
     return false;
   }
-  Usage& usage = lane->second.shares[next->share.key];
-  ready_.push_back({lane, std::move(next->job), next->share.key});
-  queue.erase(next);
+  Usage& usage = queue->second.shares[next->share.key];
+  ready_.push_back({queue, std::move(next->job), next->share.key});
+  jobs.erase(next);
   ++usage.running;
-  usage.moved = lane->second.moved = std::chrono::steady_clock::now();
-  lane->second.stalled = false;
-  ++lane->second.running;
+  usage.last_progress = queue->second.last_progress = std::chrono::steady_clock::now();
+  queue->second.stalled = false;
+  ++queue->second.running;
   ++running_;
   --queued_;
   return true;
 }
 
-/// Gives the room that has come free to the waiting lanes in turn.
-void WorkerPool::finish(Lanes::iterator lane, std::uint64_t share_key) {
+/// Offers the freed capacity to the waiting queues, round robin.
+void WorkerPool::finish(Queues::iterator queue, std::uint64_t share_key) {
   --running_;
-  if (Usage& usage = lane->second.shares.at(share_key); --usage.running == 0) {
-    lane->second.shares.erase(share_key);
+  if (Usage& usage = queue->second.shares.at(share_key); --usage.running == 0) {
+    queue->second.shares.erase(share_key);
   } else {
-    usage.moved = std::chrono::steady_clock::now();
+    usage.last_progress = std::chrono::steady_clock::now();
   }
-  lane->second.stalled = false;
-  if (--lane->second.running == 0 && lane->second.queue.empty()) {
-    lanes_.erase(lane);
+  queue->second.stalled = false;
+  if (--queue->second.running == 0 && queue->second.jobs.empty()) {
+    queues_.erase(queue);
   }
-  auto next = lanes_.upper_bound(last_served_);
-  for (std::size_t left = lanes_.size(); left > 0 && queued_ > 0; --left, ++next) {
-    next = next == lanes_.end() ? lanes_.begin() : next;
+  auto next = queues_.upper_bound(last_served_);
+  for (std::size_t left = queues_.size(); left > 0 && queued_ > 0; --left, ++next) {
+    next = next == queues_.end() ? queues_.begin() : next;
     if (advance(next)) {
       last_served_ = next->first;
     }
   }
 }
 
-bool WorkerPool::drain(Duration patience) {
+bool WorkerPool::drain(Duration timeout) {
   // Destroyed after the lock is released.
   std::vector<std::deque<Waiting>> dropped;
-  std::deque<Ready> unbegun;
+  std::deque<Ready> not_started;
   std::unique_lock lock(mutex_);
   closed_ = true;
-  for (auto& [number, lane] : lanes_) {
-    dropped.emplace_back().swap(lane.queue);
+  for (auto& [number, queue] : queues_) {
+    dropped.emplace_back().swap(queue.jobs);
   }
-  unbegun.swap(ready_);
-  running_ -= unbegun.size();
+  not_started.swap(ready_);
+  running_ -= not_started.size();
   queued_ = 0;
   work_arrived_.notify_all();
   watch_needed_.notify_all();
-  return work_ended_.wait_for(lock, patience, [this] { return running_ == 0; });
+  return work_ended_.wait_for(lock, timeout, [this] { return running_ == 0; });
 }
 
-/// One thread is sent for at a time, and it sends for the next before it begins a job. So no job
-/// waits behind one that blocks, and a burst of short ones does not wake a thread for each.
+/// One thread is woken at a time, and it wakes the next before it begins a job. So no job waits
+/// behind one that blocks, and a burst of short jobs does not wake a thread for each.
 bool WorkerPool::should_wake_a_thread() {
   constexpr Duration kOverdue = std::chrono::milliseconds(1);
-  if (ready_.empty() || looker_is_free_.exchange(false) || sleepers_ == 0) {
+  if (ready_.empty() || poller_is_free_.exchange(false) || sleepers_ == 0) {
     return false;
   }
   const TimePoint now = std::chrono::steady_clock::now();
-  if (now < summoned_ + kOverdue) {
+  if (now < wake_requested_ + kOverdue) {
     return false;
   }
-  summoned_ = now;
+  wake_requested_ = now;
   return true;
 }
 
@@ -160,7 +160,7 @@ void WorkerPool::work() {
       ++sleepers_;
       work_arrived_.wait(lock);
       --sleepers_;
-      summoned_ = TimePoint::min();
+      wake_requested_ = TimePoint::min();
     }
     if (closed_) {
       return;
@@ -172,39 +172,41 @@ void WorkerPool::work() {
     if (wakes) {
       work_arrived_.notify_one();
     }
-    next.job(Turn::run);
+    next.job(Disposition::run);
     next.job = {};
     lock.lock();
-    finish(next.lane, next.share_key);
+    finish(next.queue, next.share_key);
     if (running_ == 0 && closed_) {
       work_ended_.notify_all();
     }
-    if (ready_.empty() && !looking_ && !closed_) {
-      look_for_work(lock);
+    if (ready_.empty() && !is_polling_ && !closed_) {
+      poll_for_work(lock);
     }
   }
 }
 
-/// A client that makes one call after another then pays for no wake-up, and finds a warm cache.
-void WorkerPool::look_for_work(std::unique_lock<std::mutex>& lock) {
+/// Polls briefly before sleeping. A client that makes one call after another then pays for no
+/// wake-up, and finds a warm CPU cache.
+void WorkerPool::poll_for_work(std::unique_lock<std::mutex>& lock) {
   const TimePoint began = std::chrono::steady_clock::now();
   if (!polling_.allows(began)) {
     return;
   }
-  looking_ = true;
-  looker_is_free_ = true;
+  is_polling_ = true;
+  poller_is_free_ = true;
   lock.unlock();
   TimePoint now = began;
-  while (looker_is_free_ && now - began < PollingPolicy::kWindow) {
+  while (poller_is_free_ && now - began < PollingPolicy::kWindow) {
     std::this_thread::yield();
     now = std::chrono::steady_clock::now();
   }
   lock.lock();
-  looking_ = false;
-  polling_.record(began, now, !looker_is_free_.exchange(false));
+  is_polling_ = false;
+  polling_.record(began, now, !poller_is_free_.exchange(false));
 }
 
-/// It cannot be left to submit(): the waiting jobs may be what keeps new ones from arriving.
+/// Cancels the jobs of stalled queues. This cannot be left to submit(): the waiting jobs may hold
+/// the credits that new calls need in order to arrive.
 void WorkerPool::watch_for_stalls() {
   std::unique_lock lock(mutex_);
   while (!closed_) {
@@ -213,27 +215,28 @@ void WorkerPool::watch_for_stalls() {
     watching_ = true;
     watch_needed_.wait_for(lock, limits_.stall / 4, [this] { return closed_; });
 
-    std::vector<Job> given_up;
+    std::vector<Job> cancelled;
     const TimePoint long_ago = std::chrono::steady_clock::now() - limits_.stall;
-    for (auto& [number, lane] : lanes_) {
-      lane.stalled =
-          lane.stalled || (!lane.queue.empty() && lane.moved <= long_ago && !has_room(lane));
-      for (Waiting& waiting : std::exchange(lane.queue, {})) {
-        if (waiting.patience == Patience::endless || !is_stalled(lane, waiting.share)) {
-          lane.queue.push_back(std::move(waiting));
+    for (auto& [number, queue] : queues_) {
+      queue.stalled = queue.stalled ||
+                      (!queue.jobs.empty() && queue.last_progress <= long_ago && !has_room(queue));
+      for (Waiting& waiting : std::exchange(queue.jobs, {})) {
+        if (waiting.on_stall == OnStall::wait || !is_stalled(queue, waiting.share)) {
+          queue.jobs.push_back(std::move(waiting));
         } else {
-          given_up.push_back(std::move(waiting.job));
+          cancelled.push_back(std::move(waiting.job));
         }
       }
     }
-    queued_ -= given_up.size();
-    std::erase_if(lanes_,
-                  [](auto& lane) { return lane.second.running == 0 && lane.second.queue.empty(); });
+    queued_ -= cancelled.size();
+    std::erase_if(queues_, [](auto& queue) {
+      return queue.second.running == 0 && queue.second.jobs.empty();
+    });
     lock.unlock();
-    for (const Job& job : given_up) {
-      job(Turn::give_up);
+    for (const Job& job : cancelled) {
+      job(Disposition::cancel);
     }
-    given_up.clear();
+    cancelled.clear();
     lock.lock();
   }
 }

@@ -1,5 +1,8 @@
 #pragma once
 
+// This directory owns the threads that run blocking work. Any thread may submit a job, the event
+// loop included. It calls only the jobs that it is given, and the executor of src/support.
+
 #include <atomic>
 #include <condition_variable>
 #include <cstddef>
@@ -16,37 +19,38 @@
 
 namespace rpcrdma::server {
 
-/// Threads for work that blocks, shared among lanes so that one that hangs holds up no other.
-/// Threads start as they are needed, and each lane's jobs begin in order. Thread-safe.
+/// Threads for work that blocks, shared among queues so that one that hangs holds up no other.
+/// Threads start as they are needed, and each queue's jobs begin in order. Thread-safe.
 class WorkerPool {
  public:
   struct Limits {
-    std::size_t running_per_lane = 1;
-    std::size_t running = 1;  ///< Beyond this, a job begins only if its lane has none running.
+    std::size_t running_per_queue = 1;
+    std::size_t running = 1;  ///< Beyond this, a job begins only if its queue has none running.
     std::size_t threads = 1;
-    std::size_t queued_per_lane = 1;
+    std::size_t waiting_per_queue = 1;
 
-    /// A lane is stalled once its jobs have waited this long with none of them beginning.
+    /// A queue is stalled once its jobs have waited this long with none of them beginning.
     Duration stall = std::chrono::seconds(3);
   };
 
-  enum class Turn : std::uint8_t {
+  enum class Disposition : std::uint8_t {
     run,
-    give_up  ///< It will never run. This comes on any thread, and the job must not block then.
+    cancel  ///< The job will never run. This comes on any thread, and must not block.
   };
 
-  /// Whether a job waits in a stalled lane. One that holds what other lanes need must not.
-  enum class Patience : std::uint8_t { until_stalled, endless };
+  /// What happens to a job in a stalled queue. A job that holds what other queues need must be
+  /// cancelled.
+  enum class OnStall : std::uint8_t { cancel, wait };
 
-  using Job = Function<void(Turn)>;
+  using Job = Function<void(Disposition)>;
 
-  /// A job begins only while fewer than `running` with its key run in its lane. Others overtake it
+  /// A job begins only while fewer than `running` with its key run in its queue. Others overtake it
   /// meanwhile, and it counts as stalled if none with that key has begun or ended for as long.
   struct Share {
     std::uint64_t key;
     std::size_t running;
   };
-  static constexpr Share kWholeLane{0, SIZE_MAX};
+  static constexpr Share kWholeQueue{0, SIZE_MAX};
 
   explicit WorkerPool(const Limits& limits) : limits_(limits) {}
   WorkerPool(const WorkerPool&) = delete;
@@ -55,50 +59,50 @@ class WorkerPool {
   /// Drops the queued jobs, and waits for the running ones however long they take.
   ~WorkerPool();
 
-  /// Adds a job to the lane with that number. New threads inherit this thread's identity and signal
+  /// Adds a job to the queue with that id. New threads inherit this thread's identity and signal
   /// mask.
-  void submit(std::uint64_t number, Patience patience, Job job, Share share = kWholeLane);
+  void submit(std::uint64_t number, OnStall on_stall, Job job, Share share = kWholeQueue);
 
-  /// Drops the queued jobs and takes no more. Returns false if some still run after `patience`.
-  bool drain(Duration patience);
+  /// Drops the queued jobs and takes no more. Returns false if some still run after `timeout`.
+  bool drain(Duration timeout);
 
  private:
   struct Waiting {
     Job job;
-    Patience patience;
+    OnStall on_stall;
     Share share;
   };
 
   struct Usage {
     std::size_t running = 0;
-    TimePoint moved;
+    TimePoint last_progress;
   };
 
-  struct Lane {
-    std::deque<Waiting> queue;
-    std::size_t running = 0;  ///< With those that are ready.
-    TimePoint moved;          ///< When a job last began, or began an empty queue.
+  struct Queue {
+    std::deque<Waiting> jobs;
+    std::size_t running = 0;  ///< Including the jobs in `ready_`.
+    TimePoint last_progress;  ///< When a job last began, or entered the empty queue.
     bool stalled = false;
-    std::map<std::uint64_t, Usage> shares;  ///< Those with a job running.
+    std::map<std::uint64_t, Usage> shares;  ///< The shares that have a job running.
   };
 
-  using Lanes = std::map<std::uint64_t, Lane>;
+  using Queues = std::map<std::uint64_t, Queue>;
 
   struct Ready {
-    Lanes::iterator lane;
+    Queues::iterator queue;
     Job job;
     std::uint64_t share_key;
   };
 
-  bool has_room(const Lane& lane) const;
+  bool has_room(const Queue& queue) const;
   bool start_threads();
-  static const Usage* usage_if_full(const Lane& lane, Share share);
-  bool is_stalled(const Lane& lane, Share share) const;
-  bool advance(Lanes::iterator lane);
-  void finish(Lanes::iterator lane, std::uint64_t share_key);
+  static const Usage* usage_if_full(const Queue& queue, Share share);
+  bool is_stalled(const Queue& queue, Share share) const;
+  bool advance(Queues::iterator queue);
+  void finish(Queues::iterator queue, std::uint64_t share_key);
   [[nodiscard]] bool should_wake_a_thread();
   void work();
-  void look_for_work(std::unique_lock<std::mutex>& lock);
+  void poll_for_work(std::unique_lock<std::mutex>& lock);
   void watch_for_stalls();
 
   const Limits limits_;
@@ -108,16 +112,16 @@ class WorkerPool {
   std::condition_variable watch_needed_;
   std::vector<BackgroundJob> threads_;
   BackgroundJob watcher_;
-  Lanes lanes_;              ///< Only those with jobs.
+  Queues queues_;            ///< Only the queues that have jobs.
   std::deque<Ready> ready_;  ///< For the next free thread.
-  std::size_t running_ = 0;  ///< With those that are ready.
+  std::size_t running_ = 0;  ///< Including the jobs in `ready_`.
   std::size_t queued_ = 0;
   std::uint64_t last_served_ = 0;
   std::size_t sleepers_ = 0;
-  TimePoint summoned_ = TimePoint::min();  ///< When a sleeper was told to wake, until one has.
+  TimePoint wake_requested_ = TimePoint::min();  ///< When a sleeper was signalled, until one wakes.
   PollingPolicy polling_;
-  bool looking_ = false;  ///< One idle thread at most stays awake, for a moment.
-  std::atomic<bool> looker_is_free_ = false;
+  bool is_polling_ = false;  ///< One idle thread at most stays awake, for a moment.
+  std::atomic<bool> poller_is_free_ = false;
   bool watching_ = false;
   bool closed_ = false;
 };

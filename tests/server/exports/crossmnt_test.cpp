@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "fixture.hpp"
+#include "../vfs/fixture.hpp"
 
 namespace rpcrdma::storage {
 namespace {

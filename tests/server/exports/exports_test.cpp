@@ -7,7 +7,7 @@
 #include <fstream>
 #include <random>
 
-#include "fake_names.hpp"
+#include "fake_name_service.hpp"
 #include "testing/helpers.hpp"
 
 namespace rpcrdma::storage {
@@ -41,17 +41,17 @@ class Exports : public testing::Test {
     return parse_exports(expand(text), "exports", names_);
   }
 
-  std::string granted(const Export& entry, const char* client) const {
-    NameCache cache(names_);
+  std::string granted(const ExportEntry& entry, const char* client) const {
+    NssCache cache(names_);
     while (true) {
-      Inquiry inquiry(cache);
-      const ClientRule* rule = entry.rule_for(*Address::parse(client, 700), inquiry);
-      if (inquiry.to_learn()) {
-        cache.learn(*inquiry.to_learn());
+      NssLookups lookups(cache);
+      const ClientRule* rule = entry.rule_for(*Address::parse(client, 700), lookups);
+      if (lookups.query_to_resolve()) {
+        cache.resolve_query(*lookups.query_to_resolve());
       } else if (rule != nullptr) {
         return entry.options_text(*rule);
       } else {
-        return inquiry.unanswered() ? "undecided" : "nothing";
+        return lookups.unanswered() ? "undecided" : "nothing";
       }
     }
   }
@@ -84,7 +84,7 @@ class Exports : public testing::Test {
   }
 
   test::ScratchDirectory directory_;
-  std::shared_ptr<FakeNames> names_ = std::make_shared<FakeNames>();
+  std::shared_ptr<FakeNameService> names_ = std::make_shared<FakeNameService>();
 };
 
 TEST_F(Exports, ASubnetGetsItsOptionsAndTheDefaultsAndOthersGetNothing) {
@@ -266,7 +266,7 @@ TEST_F(Exports, AnFsidIsANumberOrAUuidAndBelongsToOneDirectory) {
   EXPECT_EQ(parsed.table.at(1).fsids, std::set<std::string>{"00112233445566778899aabbccddeeff"});
   expect_messages(parse("~/a *(fsid=7)\n~/b *(fsid=007)").errors, {"exports:2: fsid=7 is taken"});
   expect_error("~/a *(fsid=x)", "needs a number");
-  const Export each_its_own = parse("~/a node1(fsid=1) *(fsid=2)").table.at(0);
+  const ExportEntry each_its_own = parse("~/a node1(fsid=1) *(fsid=2)").table.at(0);
   EXPECT_TRUE(granted(each_its_own, "192.0.2.1").ends_with(",fsid=1"));
   EXPECT_TRUE(granted(each_its_own, "192.0.2.2").ends_with(",fsid=2"));
 }
@@ -335,14 +335,14 @@ TEST_F(Exports, ExtraFilesAreReadAfterwardsInOrderOfName) {
 }
 
 TEST_F(Exports, ARuleThatCannotBeLookedUpIsNeverPassedOver) {
-  names_->set(FakeNames::Health::down);
+  names_->set(FakeNameService::Health::down);
   for (const std::string client : {"node1", "node*", "@gpu"}) {
     expect_grants("~/a 192.0.2.9(async) " + client + "(ro) *(rw)",
                   {{"192.0.2.1", "undecided"}, {"192.0.2.9", "ro,async"}});
   }
   const auto parsed = parse("~/a node1(ro) @gpu(ro) *(rw)");
   expect_messages(parsed.warnings, {"cannot look up 'node1'", "cannot find netgroup 'gpu'"});
-  names_->set(FakeNames::Health::up);
+  names_->set(FakeNameService::Health::up);
   EXPECT_TRUE(granted(parsed.table.at(0), "192.0.2.1").starts_with("ro"));
   EXPECT_TRUE(granted(parsed.table.at(0), "192.0.2.2").starts_with("rw"));
 }
@@ -360,17 +360,17 @@ TEST_F(Exports, PrintAClientWithTheEscapesThatItNeeds) {
   EXPECT_EQ(again.table.at(0).rules.at(0).client, R"(#"\*)");
 }
 
-TEST_F(Exports, RememberABoundedNumberOfAnswers) {
-  NameCache cache(names_);
+TEST_F(Exports, CacheABoundedNumberOfAnswers) {
+  NssCache cache(names_);
   const auto user = [](std::size_t uid) {
-    return Question{.kind = Question::Kind::groups_of_user, .uid = static_cast<std::uint32_t>(uid)};
+    return NssQuery{.kind = NssQuery::Kind::groups_of_user, .uid = static_cast<std::uint32_t>(uid)};
   };
-  for (std::size_t uid = 0; uid <= NameCache::kMaxAnswers; ++uid) {
-    cache.learn(user(uid));
+  for (std::size_t uid = 0; uid <= NssCache::kMaxAnswers; ++uid) {
+    cache.resolve_query(user(uid));
   }
-  cache.learn(user(1));
-  EXPECT_EQ(names_->questions(), NameCache::kMaxAnswers + 1);
-  EXPECT_FALSE(cache.recall(user(0)).answer);
+  cache.resolve_query(user(1));
+  EXPECT_EQ(names_->queries(), NssCache::kMaxAnswers + 1);
+  EXPECT_FALSE(cache.lookup(user(0)).answer);
 }
 
 TEST_F(Exports, NeverYieldAnExportWithNoRuleFromAnyJumbleOfWords) {

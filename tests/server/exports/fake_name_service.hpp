@@ -10,7 +10,7 @@
 namespace rpcrdma::storage {
 
 /// A name service that a test fills in, breaks and holds up. Fill it in while nothing asks.
-class FakeNames final : public NameService {
+class FakeNameService final : public NameService {
  public:
   std::multimap<std::string, std::string> addresses;  ///< By name.
   std::map<std::string, std::string> claims;          ///< By address.
@@ -30,9 +30,9 @@ class FakeNames final : public NameService {
     changed_.notify_all();
   }
 
-  std::size_t questions() {
+  std::size_t queries() {
     const std::lock_guard lock(mutex_);
-    return questions_;
+    return queries_;
   }
 
   std::optional<std::vector<Address>> addresses_of(const std::string& host) override {
@@ -70,7 +70,7 @@ class FakeNames final : public NameService {
  private:
   bool answers() {
     std::unique_lock lock(mutex_);
-    ++questions_;
+    ++queries_;
     changed_.wait(lock, [this] { return health_ != Health::stuck; });
     return health_ == Health::up;
   }
@@ -78,7 +78,7 @@ class FakeNames final : public NameService {
   std::mutex mutex_;
   std::condition_variable changed_;
   Health health_ = Health::up;
-  std::size_t questions_ = 0;
+  std::size_t queries_ = 0;
 };
 
 }  // namespace rpcrdma::storage

@@ -1,17 +1,17 @@
-// The one tree in which version 4 finds the exports.
+// The NFSv4 pseudo file system.
 
 #include "server/exports/pseudo_fs.hpp"
 
 #include <set>
 
-#include "fixture.hpp"
+#include "../vfs/fixture.hpp"
 
 namespace rpcrdma::storage {
 namespace {
 
 using Names = std::set<std::string>;
 
-class Walking : public StoreTest {
+class PseudoFsWalk : public StoreTest {
  protected:
   /// `@` stands for the directory that holds all the exports.
   void serve(std::string exports) {
@@ -27,12 +27,12 @@ class Walking : public StoreTest {
     }
   }
 
-  NameSpace names() { return {*store_, me_}; }
+  PseudoFs names() { return {*store_, me_}; }
 
-  Outcome<File> walk(const fs::path& path) {
+  ErrnoOr<File> walk(const fs::path& path) {
     auto file = names().root();
     for (const fs::path& name : path.relative_path()) {
-      file = file ? names().step_down(file->handle, name.native()) : file;
+      file = file ? names().lookup(file->handle, name.native()) : file;
     }
     return file;
   }
@@ -46,7 +46,7 @@ class Walking : public StoreTest {
           names().list(directory, cookie, ListDetail::files, [&](auto) { return ++taken == 1; });
       for (const ListedName& entry : page->names) {
         EXPECT_TRUE(found.insert(entry.name).second);
-        EXPECT_EQ(entry.file.value().handle, names().step_down(directory, entry.name)->handle);
+        EXPECT_EQ(entry.file.value().handle, names().lookup(directory, entry.name)->handle);
         cookie = entry.cookie;
       }
       if (page->at_end) {
@@ -55,9 +55,9 @@ class Walking : public StoreTest {
     }
   }
 };
-INSTANTIATE_TEST_SUITE_P(, Walking, testing::Bool(), handle_kind_name);
+INSTANTIATE_TEST_SUITE_P(, PseudoFsWalk, testing::Bool(), handle_kind_name);
 
-TEST_P(Walking, PseudoDirectoriesShowOnlyTheWayToTheCallersExports) {
+TEST_P(PseudoFsWalk, PseudoDirectoriesShowOnlyTheWayToTheCallersExports) {
   make_directories({"a/one", "a/two", "b/theirs", "unexported"});
   serve("@/a/one *(rw)\n@/a/two 192.0.2.1(ro)\n@/b/theirs 192.0.2.9(rw)");
   EXPECT_EQ(list(walk(top_)->handle), Names{"a"});
@@ -73,15 +73,15 @@ TEST_P(Walking, PseudoDirectoriesShowOnlyTheWayToTheCallersExports) {
   EXPECT_FALSE(names().permissions(pseudo)->write);
 }
 
-TEST_P(Walking, AHostThatNoExportListsLearnsNothing) {
+TEST_P(PseudoFsWalk, AHostThatNoExportListsLearnsNothing) {
   const Handle pseudo = names().root()->handle;
   me_.peer = *Address::parse("192.0.2.9", 700);
   EXPECT_EQ(errno_of(names().root()), EACCES);
   EXPECT_EQ(errno_of(names().attributes(pseudo)), EACCES);
-  EXPECT_EQ(errno_of(names().step_up(pseudo)), EACCES);
+  EXPECT_EQ(errno_of(names().lookup_parent(pseudo)), EACCES);
 }
 
-TEST_P(Walking, APseudoHandleOutlivesARestartButNotItsExports) {
+TEST_P(PseudoFsWalk, APseudoHandleOutlivesARestartButNotItsExports) {
   make_directories({"a/one", "b"});
   serve("@/a/one *(rw)");
   const Handle pseudo = walk(top_ / "a")->handle;
@@ -91,17 +91,17 @@ TEST_P(Walking, APseudoHandleOutlivesARestartButNotItsExports) {
   EXPECT_EQ(errno_of(names().attributes(pseudo)), ESTALE);
 }
 
-TEST_P(Walking, TheExportWithFsid0IsTheRootOfThoseThatItLists) {
+TEST_P(PseudoFsWalk, TheExportWithFsid0IsTheRootOfThoseThatItLists) {
   make_directories({"root/inside", "other"});
   serve("@/root 192.0.2.1(rw,fsid=0)\n@/other *(rw)");
   const Handle root = names().root()->handle;
   EXPECT_EQ(list(root), Names{"inside"});
-  EXPECT_EQ(errno_of(names().step_up(root)), ENOENT);
+  EXPECT_EQ(errno_of(names().lookup_parent(root)), ENOENT);
   me_.peer = *Address::parse("192.0.2.9", 700);
   EXPECT_EQ(list(walk(top_)->handle), Names{"other"});
 }
 
-TEST_P(Walking, AnInnerExportIsEnteredWithItsOwnOptions) {
+TEST_P(PseudoFsWalk, AnInnerExportIsEnteredWithItsOwnOptions) {
   make_directories({"plain/inner", "plain/theirs", "inner"});
   serve("@ *(ro,no_root_squash)\n@/plain/inner *(rw,no_root_squash)\n@/plain/theirs 192.0.2.9(rw)");
   const Handle plain = walk(top_ / "plain")->handle;
@@ -110,14 +110,14 @@ TEST_P(Walking, AnInnerExportIsEnteredWithItsOwnOptions) {
   EXPECT_EQ(errno_of(store_->create(me_, walk(top_ / "inner")->handle, "new", {})), EROFS);
   EXPECT_EQ(errno_of(store_->create(me_, walk(top_ / "plain/theirs")->handle, "new", {})), EROFS);
   EXPECT_EQ(list(plain), (Names{"inner", "theirs"}));
-  EXPECT_EQ(names().step_up(inner)->handle, plain);
-  EXPECT_EQ(names().step_up(walk(top_)->handle)->handle, walk(top_.parent_path())->handle);
+  EXPECT_EQ(names().lookup_parent(inner)->handle, plain);
+  EXPECT_EQ(names().lookup_parent(walk(top_)->handle)->handle, walk(top_.parent_path())->handle);
 }
 
-class CrossmntWalking : public Walking {};
-INSTANTIATE_TEST_SUITE_P(Crossmnt, CrossmntWalking, testing::Bool(), handle_kind_name);
+class CrossmntPseudoFsWalk : public PseudoFsWalk {};
+INSTANTIATE_TEST_SUITE_P(Crossmnt, CrossmntPseudoFsWalk, testing::Bool(), handle_kind_name);
 
-TEST_P(CrossmntWalking, AnExportBeyondAnUnexportedFileSystemIsReachedAndNoMoreOfIt) {
+TEST_P(CrossmntPseudoFsWalk, AnExportBeyondAnUnexportedFileSystemIsReachedAndNoMoreOfIt) {
   if (!mount("tmpfs", top_ / "disk", "") || !mount("tmpfs", top_ / "closed", "")) {
     GTEST_SKIP() << "mounting file systems needs root";
   }
@@ -126,7 +126,7 @@ TEST_P(CrossmntWalking, AnExportBeyondAnUnexportedFileSystemIsReachedAndNoMoreOf
   EXPECT_EQ(list(walk(top_ / "disk")->handle), Names{"shared"});
   EXPECT_EQ(errno_of(walk(top_ / "disk/secret")), ENOENT);
   EXPECT_EQ(errno_of(walk(top_ / "closed")), EACCES);
-  EXPECT_EQ(names().step_up(walk(top_ / "disk/shared")->handle)->handle,
+  EXPECT_EQ(names().lookup_parent(walk(top_ / "disk/shared")->handle)->handle,
             walk(top_ / "disk")->handle);
 }
 

@@ -6,7 +6,7 @@
 #include <future>
 #include <thread>
 
-#include "fixture.hpp"
+#include "../vfs/fixture.hpp"
 #include "server/fh/handle.hpp"
 #include "server/fh/search_queue.hpp"
 #include "server/vfs/bytes.hpp"
@@ -46,14 +46,14 @@ TEST_P(Handles, SurviveRenamesLinksAndARestart) {
   ASSERT_TRUE(store_->remove_file(me_, directory, "moved"));
   ASSERT_TRUE(
       store_->rename(me_, root_, "directory", make(root_, "above", FileType::directory), "new"));
-  const WriteEpoch epoch = store_->commit(me_, file)->epoch;
+  const WriteVerifier write_verifier = store_->commit(me_, file)->write_verifier;
   const Handle old_root = root_;
 
   start();
   EXPECT_EQ(root_, old_root);
   EXPECT_EQ(read(me_, file), "kept");
   EXPECT_EQ(find(directory, "linked"), file);
-  EXPECT_NE(store_->commit(me_, file)->epoch, epoch);
+  EXPECT_NE(store_->commit(me_, file)->write_verifier, write_verifier);
 }
 
 TEST_P(Handles, SurviveRenamesBehindTheServersBack) {
@@ -68,7 +68,7 @@ TEST(Searches, TellCallersToRetryAndAreShared) {
   std::promise<void> begun;
   std::promise<void> may_end;
   std::vector<SearchQueue::Inodes> searches;
-  SearchQueue queue([&](const SearchQueue::Inodes& inodes) -> Outcome<void> {
+  SearchQueue queue([&](const SearchQueue::Inodes& inodes) -> ErrnoOr<void> {
     searches.push_back(inodes);
     if (searches.size() > 1) {
       return Errno{EIO};
@@ -79,8 +79,8 @@ TEST(Searches, TellCallersToRetryAndAreShared) {
   });
   EXPECT_EQ(errno_of(queue.await(1, 0ms)), EAGAIN);
   begun.get_future().wait();
-  for (const std::uint64_t inode : {1, 2, 3}) {
-    EXPECT_EQ(errno_of(queue.await(inode, 1ms)), EAGAIN);
+  for (const std::uint64_t ino : {1, 2, 3}) {
+    EXPECT_EQ(errno_of(queue.await(ino, 1ms)), EAGAIN);
   }
   may_end.set_value();
   EXPECT_EQ(errno_of(queue.await(2, 1min)), EIO);

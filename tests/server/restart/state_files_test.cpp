@@ -2,7 +2,7 @@
 
 #include <lmdb.h>
 
-#include "fixture.hpp"
+#include "../vfs/fixture.hpp"
 #include "server/fh/handle_index.hpp"
 #include "server/restart/drc_file.hpp"
 #include "server/restart/durable_file.hpp"
@@ -100,16 +100,16 @@ TEST_F(StateFiles, AnIndexOfTheFirstReleaseOpens) {
 TEST_F(StateFiles, AnIndexValueThatCouldLeadOutOfItsExportIsDamaged) {
   for (const std::string& name : {".."s, "."s, "../name"s, "/name"s, "..\0name"s, ""s}) {
     EXPECT_FALSE(decode_index_record(encode(IndexRecord{3, 4, {{5, name}}}))) << name;
-    EXPECT_FALSE(decode_junction(encode(Junction{.name = name}))) << name;
+    EXPECT_FALSE(decode_submount_point(encode(SubmountPoint{.name = name}))) << name;
   }
-  Junction junction{1, {.bytes = std::string(FileId::kMaxSizeInBranch, 'x')}, "name"};
-  EXPECT_TRUE(decode_junction(encode(junction)));
-  junction.directory.bytes += "no handle has room for this";
-  EXPECT_FALSE(decode_junction(encode(junction)));
+  SubmountPoint submount_point{1, {.bytes = std::string(FileId::kMaxSizeInSubmount, 'x')}, "name"};
+  EXPECT_TRUE(decode_submount_point(encode(submount_point)));
+  submount_point.directory.bytes += "no handle has room for this";
+  EXPECT_FALSE(decode_submount_point(encode(submount_point)));
 }
 
 TEST_F(StateFiles, RepliesOfVersion1NeverChange) {
-  ReplyFile first(directory_, log_, "boot");
+  DrcFile first(directory_, log_, "boot");
   EXPECT_TRUE(first.open().records().empty());
   first.write(1, bytes_of("a longer record"));
   first.write(1, bytes_of("record"));
@@ -117,7 +117,7 @@ TEST_F(StateFiles, RepliesOfVersion1NeverChange) {
             block_of("rpcrdma-replies 1 boot\n") + block_of("") + block_of("record"));
   EXPECT_EQ(fs::status(first.path()).permissions(), fs::perms(0600));
 
-  const ReplyFile::Earlier earlier = ReplyFile(directory_, log_, "boot").open();
+  const DrcFile::Earlier earlier = DrcFile(directory_, log_, "boot").open();
   ASSERT_EQ(earlier.records().size(), 2U);
   EXPECT_TRUE(earlier.records()[0].empty());
   EXPECT_EQ(as_text(earlier.records()[1]), block_of("record"));
@@ -129,23 +129,23 @@ TEST_F(StateFiles, RepliesThatCannotBeTrustedAreLoggedAndReplaced) {
                                    std::pair("rpcrdma-replies 2 boot\n", "later release"),
                                    std::pair("rpcrdma-rep\n", "damaged")}) {
     put("replies", block_of(line) + block_of("record"));
-    EXPECT_TRUE(ReplyFile(directory_, log_, "boot").open().records().empty());
+    EXPECT_TRUE(DrcFile(directory_, log_, "boot").open().records().empty());
     EXPECT_NE(logged("handover_ignored").find(said), std::string::npos) << said;
     EXPECT_EQ(get("replies"), block_of("rpcrdma-replies 1 boot\n"));
   }
 }
 
 TEST_F(StateFiles, RepliesThatCannotBeKeptAreLoggedOnce) {
-  ReplyFile bounded(directory_, log_);
+  DrcFile bounded(directory_, log_);
   bounded.open();
-  bounded.write(ReplyFile::kMaxSlots, bytes_of("record"));
+  bounded.write(DrcFile::kMaxSlots, bytes_of("record"));
   bounded.write(0, bytes_of(std::string(513, 'x')));
   EXPECT_EQ(get("replies").size(), 512U);
   EXPECT_NE(logged("handover_failed").find("no room"), std::string::npos);
 
   fs::remove(bounded.path());
   fs::create_directory(bounded.path());
-  ReplyFile blocked(directory_, log_);
+  DrcFile blocked(directory_, log_);
   blocked.open();
   blocked.write(0, bytes_of("record"));
   EXPECT_NE(logged("handover_failed").find("exists"), std::string::npos);
@@ -171,11 +171,11 @@ TEST_F(StateFiles, AHandoverThatCannotBeTrustedIsRemoved) {
   EXPECT_EQ(refusal(kFirstHandover, 999s, "boot"), "is over 120 s old");
   EXPECT_EQ(refusal(kFirstHandover, 1000s, "next"), "is from another machine, or an earlier boot");
   EXPECT_EQ(refusal("rpcrdma-handover 2\n", 1000s, "boot"), "is from a later release");
-  for (std::size_t place = 0; place < kFirstHandover.size(); ++place) {
+  for (std::size_t location = 0; location < kFirstHandover.size(); ++location) {
     std::string damaged(kFirstHandover);
-    damaged[place] ^= 1;
-    EXPECT_NE(refusal(damaged, 1000s, "boot"), "") << place;
-    EXPECT_NE(refusal(kFirstHandover.substr(0, place), 1000s, "boot"), "") << place;
+    damaged[location] ^= 1;
+    EXPECT_NE(refusal(damaged, 1000s, "boot"), "") << location;
+    EXPECT_NE(refusal(kFirstHandover.substr(0, location), 1000s, "boot"), "") << location;
   }
 }
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <fstream>
 
-#include "fake_names.hpp"
+#include "../exports/fake_name_service.hpp"
 #include "server/exports/access/name_service.hpp"
 #include "server/exports/table/exports.hpp"
 #include "server/restart/state_directory.hpp"
@@ -56,7 +56,7 @@ TEST(UnusableClients, EachIsRefusedWithItsCause) {
                                       {"gss/krb5", "needs Kerberos"},
                                       {"fe80::1%eth0", "names an interface"}}) {
     const ParsedExports parsed = parse_exports(directory.path().string() + ' ' + client + "(rw)",
-                                               "exports", std::make_shared<FakeNames>());
+                                               "exports", std::make_shared<FakeNameService>());
     ASSERT_EQ(parsed.errors.size(), 1U) << client;
     EXPECT_NE(parsed.errors[0].find(cause), std::string::npos) << parsed.errors[0];
   }

@@ -2,10 +2,9 @@
 
 #include <gtest/gtest.h>
 
-#include <future>
-#include <latch>
 #include <thread>
 
+#include "../exports/fake_name_service.hpp"
 #include "nfs/v3/mount.hpp"
 #include "nfs/v3/procedures.hpp"
 #include "rpcrdma/client.hpp"
@@ -14,7 +13,6 @@
 #include "server/workers/worker_pool.hpp"
 #include "stoppable_file_system.hpp"
 #include "testing/helpers.hpp"
-#include "vfs/fake_names.hpp"
 
 namespace rpcrdma::server {
 namespace {
@@ -22,7 +20,7 @@ namespace {
 using nfs::Status;
 using nfs::mount3::Mount;
 using nfs::v3::Getattr;
-using Health = storage::FakeNames::Health;
+using Health = storage::FakeNameService::Health;
 
 class Access : public testing::Test {
  protected:
@@ -107,7 +105,7 @@ class Access : public testing::Test {
   test::ScratchDirectory scratch_;
   std::string a_ = scratch_.path() / "a";
   std::string b_ = scratch_.path() / "b";
-  std::shared_ptr<storage::FakeNames> names_ = std::make_shared<storage::FakeNames>();
+  std::shared_ptr<storage::FakeNameService> names_ = std::make_shared<storage::FakeNameService>();
   std::shared_ptr<test::RecordingLogger> log_ = std::make_shared<test::RecordingLogger>();
   std::unique_ptr<EventLoop> loop_ = *EventLoop::create();
   std::optional<FileService> service_;
@@ -151,7 +149,7 @@ TEST_F(Access, AHandleOfAnotherExportIsRefusedEvenIfRelabelled) {
 
   std::vector<std::byte> forged(b.bytes().begin(), b.bytes().end());
   std::ranges::copy(a.bytes().subspan(4, 8), forged.begin() + 4);  // The export's id.
-  const storage::Caller caller{*Address::parse("127.0.0.1", 700), me_};
+  const storage::NfsCaller caller{*Address::parse("127.0.0.1", 700), me_};
   EXPECT_EQ(service_->store().attributes(caller, forged).error().number, ESTALE);
   EXPECT_EQ(last_refusal(), "bad_handle");
 }
@@ -168,14 +166,14 @@ TEST_F(Access, SlowDnsHoldsUpOnlyThoseWhoNeedItAndRefusesNobody) {
   const auto a = call<Mount>({a_}).fhandle;
   ASSERT_TRUE(reload("*.example.org", "127.0.0.1 *.example.org"));
   names_->set(Health::stuck);
-  const std::size_t asked = names_->questions();
+  const std::size_t asked = names_->queries();
   const auto calls = send_many<Getattr>(a, 200);
   const auto mounts = send_many<Mount>({a_}, 1);
   EXPECT_EQ(call<Getattr>(call<Mount>({b_}).fhandle).status, Status::ok);
   await(calls, 199);
   EXPECT_EQ(*calls, std::vector(199, Status::jukebox));
   EXPECT_TRUE(mounts->empty());
-  EXPECT_EQ(names_->questions(), asked + 1);
+  EXPECT_EQ(names_->queries(), asked + 1);
 
   names_->set(Health::up);
   await(calls, 200);
@@ -237,64 +235,6 @@ TEST_F(Access, AHungExportHoldsUpNoCallMountOrReloadOfAnother) {
   hanging.reset();
   await(reads, 400);
   await(mounts, 2);
-}
-
-TEST(Workers, NoJobOfABurstWaitsBehindOneThatBlocks) {
-  constexpr std::size_t kJobs = 8;
-  WorkerPool pool(
-      {.running_per_lane = kJobs, .running = kJobs, .threads = kJobs, .queued_per_lane = kJobs});
-  for (int round = 0; round < 50; ++round) {
-    // It passes with no pause too, but then the threads are seldom asleep when the burst comes.
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
-    const auto all_begun = std::make_shared<std::latch>(kJobs + 1);
-    for (std::size_t job = 0; job < kJobs; ++job) {
-      pool.submit(1, WorkerPool::Patience::endless,
-                  [all_begun](auto) { all_begun->arrive_and_wait(); });
-    }
-    all_begun->arrive_and_wait();
-  }
-  EXPECT_TRUE(pool.drain(std::chrono::seconds(60)));
-}
-
-TEST(Workers, AConnectionsStuckCallsLeaveItCreditsAndHoldUpNoOtherConnection) {
-  using Turn = WorkerPool::Turn;
-  std::promise<void> release;
-  std::promise<Turn> same_connection;
-  std::promise<Turn> other_connection;
-  WorkerPool::Limits limits{
-      .running_per_lane = 4, .running = 4, .threads = 4, .queued_per_lane = 4};
-  limits.stall = std::chrono::milliseconds(10);
-  WorkerPool pool(limits);
-  const auto patience = WorkerPool::Patience::until_stalled;
-  pool.submit(1, patience, [&](auto) { release.get_future().wait(); }, {7, 1});
-  pool.submit(1, patience, [&](Turn turn) { same_connection.set_value(turn); }, {7, 1});
-  pool.submit(1, patience, [&](Turn turn) { other_connection.set_value(turn); }, {8, 1});
-  EXPECT_EQ(other_connection.get_future().get(), Turn::run);
-  EXPECT_EQ(same_connection.get_future().get(), Turn::give_up);
-  release.set_value();
-  EXPECT_TRUE(pool.drain(std::chrono::seconds(60)));
-}
-
-TEST(Workers, AreBoundedAndAStuckLaneHoldsUpNeitherAnotherNorADrain) {
-  std::promise<void> started;
-  std::promise<void> release;
-  std::promise<WorkerPool::Turn> other_lane;
-  std::vector<WorkerPool::Turn> same_lane;
-  WorkerPool pool({.running_per_lane = 2, .running = 1, .threads = 2, .queued_per_lane = 1});
-  const auto patience = WorkerPool::Patience::endless;
-  pool.submit(1, patience, [&](auto) {
-    started.set_value();
-    release.get_future().wait();
-  });
-  started.get_future().wait();
-  pool.submit(1, patience, [&](auto turn) { same_lane.push_back(turn); });
-  pool.submit(1, patience, [&](auto turn) { same_lane.push_back(turn); });
-  pool.submit(2, patience, [&](auto turn) { other_lane.set_value(turn); });
-  EXPECT_EQ(other_lane.get_future().get(), WorkerPool::Turn::run);
-  EXPECT_FALSE(pool.drain(Duration::zero()));
-  release.set_value();
-  EXPECT_TRUE(pool.drain(std::chrono::seconds(60)));
-  EXPECT_EQ(same_lane, std::vector{WorkerPool::Turn::give_up});
 }
 
 }  // namespace

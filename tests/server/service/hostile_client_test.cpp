@@ -4,13 +4,13 @@
 
 #include <fstream>
 
+#include "../v4/peer.hpp"
 #include "nfs/v3/mount.hpp"
 #include "nfs/v3/procedures.hpp"
 #include "server/exports/access/refusal_log.hpp"
 #include "server/service/file_service.hpp"
 #include "server/vfs/bytes.hpp"
 #include "server/vfs/identity.hpp"
-#include "v4/peer.hpp"
 
 namespace rpcrdma::server::test_v4 {
 namespace {
@@ -77,7 +77,7 @@ class HostileClient : public testing::TestWithParam<Transport> {
     return results;
   }
 
-  /// The same for version 4, where the slot must also give the same reply again.
+  /// The same for NFSv4, where the slot must also give the same reply again.
   template <typename Wire>
   typename Wire::Results clean_results(const char* name,
                                        const typename Wire::Arguments& arguments) {

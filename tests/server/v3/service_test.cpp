@@ -153,7 +153,7 @@ TEST_P(Service, ShortensTransfersOverTheLimit) {
   EXPECT_EQ(call<v3::Write>({file, 0, 9, {}, buffer_of("short")}).status, Status::inval);
 }
 
-TEST_P(Service, AWriteGivesTheAttributesBeforeAndAfter) {
+TEST_P(Service, AWriteGivesWccData) {
   const v3::FileHandle file = create("file");
   const auto first = ok<v3::Write>({file, 0, 5, {}, buffer_of("first")}).file_wcc;
   const auto second = ok<v3::Write>({file, 5, 6, {}, buffer_of("second")}).file_wcc;
@@ -268,7 +268,7 @@ TEST_P(Service, RefusesBadArgumentsAndForgedHandles) {
   EXPECT_EQ(call<v3::Getattr>({}).status, Status::badhandle);
 }
 
-TEST_P(Service, KeepsHandlesAndChangesTheVerifierAcrossARestart) {
+TEST_P(Service, KeepsHandlesAndChangesTheWriteVerifierAcrossARestart) {
   const v3::FileHandle file = create("file");
   const v3::Verifier before = ok<v3::Write>({file, 0, 4, {}, buffer_of("data")}).writeverf;
   start("ro,insecure");

@@ -104,7 +104,7 @@ class Peer {
       : loop_(loop), client_(loop, url), name_(std::move(name)) {
     Program callbacks{kCallbackProgram, wire::callback::kVersion};
     callbacks.procedures[wire::kCompoundProcedure].handler = [this](Request request) {
-      take_notice(std::move(request));
+      take_notification(std::move(request));
     };
     client_.serve(std::move(callbacks));
   }
@@ -199,22 +199,22 @@ class Peer {
   std::uint32_t sequence = 0;
 
   /// With the sequence number of each.
-  std::vector<std::pair<std::uint32_t, wire::callback::NotifyLock::Arguments>> notices;
+  std::vector<std::pair<std::uint32_t, wire::callback::NotifyLock::Arguments>> notifications;
 
  private:
   static constexpr std::uint32_t kCallbackProgram = 0x4000'0000;
 
-  void take_notice(Request request) {
+  void take_notification(Request request) {
     namespace callback = wire::callback;
     XdrReader reader(request.arguments());
     callback::CompoundCall header;
     callback::Opcode first{};
     callback::Opcode second{};
     callback::Sequence::Arguments slot;
-    callback::NotifyLock::Arguments notice;
-    nfs::Decoder{reader}(header, first, slot, second, notice);
+    callback::NotifyLock::Arguments notification;
+    nfs::Decoder{reader}(header, first, slot, second, notification);
     EXPECT_TRUE(reader.ok() && second == callback::Opcode::notify_lock);
-    notices.emplace_back(slot.slot.sequenceid, notice);
+    notifications.emplace_back(slot.slot.sequenceid, notification);
     XdrWriter writer;
     nfs::Encoder{writer}(wire::CompoundReply{.count = 2}, first,
                          callback::Sequence::Results{.slot = slot.slot}, second, Status::ok);

@@ -5,7 +5,7 @@
 
 #include <fstream>
 
-#include "../vfs/fake_names.hpp"
+#include "../exports/fake_name_service.hpp"
 #include "peer.hpp"
 #include "server/service/file_service.hpp"
 #include "server/v4/recovery/client_records.hpp"
@@ -22,7 +22,7 @@ class V4Refusals : public testing::Test {
     std::ofstream(top_ / "file") << "contents";
     std::ofstream(top_ / "other") << "contents";
     std::filesystem::create_symlink("file", top_ / "link");
-    const auto names = std::make_shared<storage::FakeNames>();
+    const auto names = std::make_shared<storage::FakeNameService>();
     const std::string line = top_.string() + " 127.0.0.1(rw,insecure,no_root_squash,fsid=0)";
     service_.emplace(
         *storage::FileStore::open(storage::parse_exports(line, "exports", names).table,
@@ -45,8 +45,8 @@ class V4Refusals : public testing::Test {
   /// For an operation that takes a saved file too.
   template <typename Wire>
   Status status_on(const char* saved, const char* name, const typename Wire::Arguments& arguments) {
-    const Script places = at(peer_->find(saved)).add<wire::Savefh>().then(at(peer_->find(name)));
-    return peer_->run(Script(places).add<Wire>(arguments)).status();
+    const Script locations = at(peer_->find(saved)).add<wire::Savefh>().then(at(peer_->find(name)));
+    return peer_->run(Script(locations).add<Wire>(arguments)).status();
   }
 
   Peer::Opened open_file(std::uint32_t access, std::uint32_t deny = 0, const char* owner = "") {
@@ -80,7 +80,7 @@ class V4Refusals : public testing::Test {
   std::optional<Peer> peer_;
 };
 
-TEST_F(V4Refusals, SecinfoOffersAuthSysAndUsesUpTheCurrentFile) {
+TEST_F(V4Refusals, SecinfoOffersAuthSysAndConsumesTheCurrentFilehandle) {
   const wire::FileHandle root = peer_->find("");
   for (const auto& results : {peer_->run<wire::Secinfo>(root, {"file"}),
                               peer_->run<wire::SecinfoNoName>(peer_->find("directory"), {true})}) {
@@ -166,7 +166,7 @@ TEST_F(V4Refusals, OperationsOnTheSessionItself) {
   EXPECT_EQ(peer_->run(Script()).status(), Status::ok);
 }
 
-TEST_F(V4Refusals, AForgedStateIdChangesNothing) {
+TEST_F(V4Refusals, AForgedStateidChangesNothing) {
   const Status refusal = status_on<wire::Read>("file", {kForged, 0, 1});
   EXPECT_EQ(refusal, Status::bad_stateid);
   EXPECT_EQ(status_on<wire::Seek>("file", {kForged}), refusal);
@@ -279,7 +279,7 @@ TEST(ClientRecords, ADiskThatFailsIsLoggedOnceAndStopsNothing) {
   v4::RecordDirectory directory(state.path(), log);
   EXPECT_EQ(directory.load_server_name().size(), 32U);
   EXPECT_FALSE(directory.save({{"client", v4::state::Record()}}));
-  EXPECT_EQ(directory.load().size(), 1U) << "a stranger, who may have held anything";
+  EXPECT_EQ(directory.load().size(), 1U) << "an unknown client, who may have held anything";
   EXPECT_EQ(log->records("records_failed").size(), 1U);
 }
 

@@ -5,8 +5,8 @@
 #include <deque>
 #include <fstream>
 
-#include "../stoppable_file_system.hpp"
-#include "../vfs/fake_names.hpp"
+#include "../exports/fake_name_service.hpp"
+#include "../service/stoppable_file_system.hpp"
 #include "peer.hpp"
 #include "server/service/dispatch.hpp"
 #include "server/service/file_service.hpp"
@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using wire::LockType;
-using Health = storage::FakeNames::Health;
+using Health = storage::FakeNameService::Health;
 
 class V4State : public testing::TestWithParam<Transport> {
  protected:
@@ -51,10 +51,10 @@ class V4State : public testing::TestWithParam<Transport> {
     url_ = server_->listen({GetParam(), "127.0.0.1", 0})->url;
   }
 
-  Peer& stranger(const std::string& name) { return peers_.emplace_back(*loop_, url_, name); }
+  Peer& new_peer(const std::string& name) { return peers_.emplace_back(*loop_, url_, name); }
 
   Peer& joined(const std::string& name) {
-    Peer& peer = stranger(name);
+    Peer& peer = new_peer(name);
     peer.join();
     peer.end_reclaims();
     root_ = peer.find("");
@@ -85,13 +85,13 @@ class V4State : public testing::TestWithParam<Transport> {
     return ::fcntl(file.get(), F_OFD_SETLK, &lock) == 0 ? std::move(file) : UniqueFd();
   }
 
-  void await_notices(const Peer& peer, std::size_t count) {
-    ASSERT_TRUE(test::run_until(*loop_, [&] { return peer.notices.size() >= count; }));
+  void await_notifications(const Peer& peer, std::size_t count) {
+    ASSERT_TRUE(test::run_until(*loop_, [&] { return peer.notifications.size() >= count; }));
   }
 
   test::ScratchDirectory scratch_;
   fs::path top_ = scratch_.path() / "top";
-  std::shared_ptr<storage::FakeNames> names_ = std::make_shared<storage::FakeNames>();
+  std::shared_ptr<storage::FakeNameService> names_ = std::make_shared<storage::FakeNameService>();
   std::shared_ptr<test::RecordingLogger> log_ = std::make_shared<test::RecordingLogger>();
   std::unique_ptr<EventLoop> loop_ = *EventLoop::create();
   std::optional<FileService> service_;
@@ -127,7 +127,7 @@ TEST_P(V4State, OnlyAHostThatAnExportAdmitsGetsAClientId) {
   for (const auto& [clients, reason] :
        {std::pair("127.0.0.2(insecure)", "not_listed"), {"127.0.0.1(secure)", "insecure_port"}}) {
     ASSERT_TRUE(service_->store().reload(table(clients)));
-    EXPECT_EQ(stranger("a").introduce().status, Status::acces);
+    EXPECT_EQ(new_peer("a").introduce().status, Status::acces);
     EXPECT_EQ(test::field(log_->records("refused").back(), "reason"), reason);
   }
 }
@@ -138,7 +138,7 @@ TEST_P(V4State, AHostThatIsListedByAddressGetsAClientIdWhileDnsHangs) {
                             (top_ / "inner").string() + " 127.0.0.1(insecure)";
   ASSERT_TRUE(service_->store().reload(storage::parse_exports(lines, "exports", names_).table));
   names_->set(Health::stuck);
-  EXPECT_EQ(stranger("a").introduce().status, Status::ok);
+  EXPECT_EQ(new_peer("a").introduce().status, Status::ok);
 }
 
 TEST_P(V4State, CallsThatCrossIntoAHungExportHoldUpNoOther) {
@@ -154,7 +154,7 @@ TEST_P(V4State, CallsThatCrossIntoAHungExportHoldUpNoOther) {
   Peer& bystander = joined("bystander");
   const wire::FileHandle hung = bystander.find("hung");
   const Script crossing = at(root_).add<wire::Access>().then(at(hung)).add<wire::Access>();
-  std::vector<Peer*> callers(kFileWorkers.running_per_lane + 1);
+  std::vector<Peer*> callers(kFileWorkers.running_per_queue + 1);
   std::ranges::generate(callers, [&] { return &joined(std::to_string(peers_.size())); });
   hanging.stop();
 
@@ -189,7 +189,7 @@ TEST_P(V4State, ACallThatIsCutShortAnywhereIsAnsweredAndLeavesItsSlot) {
   EXPECT_EQ(peer.run(script).status(), Status::ok);
 }
 
-TEST_P(V4State, AResentCallRunsOnceEvenWhileItsFirstCopyRuns) {
+TEST_P(V4State, ARetransmittedCallRunsOnceEvenWhileItsFirstCopyRuns) {
   Peer& peer = joined("a");
   ASSERT_TRUE(service_->store().reload(table("*.example.org(insecure)")));
   names_->set(Health::stuck);
@@ -214,7 +214,7 @@ TEST_P(V4State, AResentCallRunsOnceEvenWhileItsFirstCopyRuns) {
   EXPECT_EQ(peer.run(Script().add<wire::Putrootfh>()).status(), Status::seq_false_retry);
 }
 
-TEST_P(V4State, AReplyIsKeptOnlyWithinTheSessionsLimit) {
+TEST_P(V4State, AReplyIsCachedOnlyWithinTheSessionsLimit) {
   fs::resize_file(top_ / "file", 1 << 20);
   Peer& peer = joined("a");
   const auto opened = open(peer);
@@ -288,10 +288,10 @@ TEST_P(V4State, AWaiterIsToldWhenALockComesFreeEvenAcrossAReconnect) {
     if (round == 2) {
       waiter.send(Script().add<wire::BindConnToSession>({waiter.session}));
     }
-    await_notices(waiter, round);
-    EXPECT_EQ(waiter.notices.back().first, round);
-    EXPECT_EQ(waiter.notices.back().second.lock_owner, (wire::StateOwner{waiter.id, "b"}));
-    EXPECT_EQ(waiter.notices.back().second.file, wanted.file);
+    await_notifications(waiter, round);
+    EXPECT_EQ(waiter.notifications.back().first, round);
+    EXPECT_EQ(waiter.notifications.back().second.lock_owner, (wire::StateOwner{waiter.id, "b"}));
+    EXPECT_EQ(waiter.notifications.back().second.file, wanted.file);
   }
 }
 
@@ -321,7 +321,7 @@ TEST_P(V4State, LocksAndThoseOfLocalProgramsExcludeEachOther) {
             100U);
   EXPECT_EQ(writer.lock(writing, LockType::writew, 90, 20).denied.length, 5U);
   local.reset();
-  await_notices(writer, 1);
+  await_notifications(writer, 1);
   EXPECT_EQ(writer.lock(writing, LockType::write, 90, 20).status, Status::ok);
   EXPECT_EQ(service_->report().lock_count, 3U);
 }
@@ -344,7 +344,7 @@ TEST_P(V4State, AReloadEndsTheLocksOfAHostThatItBars) {
   EXPECT_EQ(peer.run({}).take<wire::Sequence>().status_flags, wire::kSeqAdminStateRevoked);
   EXPECT_EQ(write(peer, {.file = opened.file, .state = lock.stateid}), Status::admin_revoked);
   start();
-  Peer& after = stranger("a");
+  Peer& after = new_peer("a");
   after.join();
   EXPECT_EQ(after.lock(reclaim(after, opened), LockType::write, 0, 1, true).status,
             Status::reclaim_bad);
@@ -354,7 +354,7 @@ TEST_P(V4State, ASilentClientLosesItsLockAndTheRightToReclaimIt) {
   start(std::chrono::seconds(1));
   // On a busy machine the lease may run out before the lock is taken.
   for (Status status = Status::delay; status != Status::ok;) {
-    Peer& peer = stranger("a");
+    Peer& peer = new_peer("a");
     const auto known = peer.introduce();
     const wire::ChannelAttrs limits{0, 4096, 4096, 4096, 8, 1};
     peer.session = peer.send(Script().add<wire::CreateSession>(
@@ -384,7 +384,7 @@ TEST_P(V4State, AfterACrashOnlyNewLocksWaitAndOnlyUntilEveryoneIsBack) {
   start();
   start();
 
-  Peer& newcomer = stranger("b");
+  Peer& newcomer = new_peer("b");
   newcomer.join();
   EXPECT_EQ(reclaim(newcomer, lost).status, Status::reclaim_bad);
   newcomer.end_reclaims();
@@ -393,7 +393,7 @@ TEST_P(V4State, AfterACrashOnlyNewLocksWaitAndOnlyUntilEveryoneIsBack) {
   EXPECT_EQ(newcomer.lock(fresh, LockType::write, 5, 1).status, Status::grace);
   EXPECT_EQ(open(newcomer, wire::kShareRead, wire::kShareRead).status, Status::grace);
 
-  Peer& after = stranger("a");
+  Peer& after = new_peer("a");
   EXPECT_EQ(after.introduce().server, identity);
   after.join();
   EXPECT_EQ(after.lock(reclaim(after, lost), LockType::write, 0, 1, true).status, Status::ok);

@@ -4,7 +4,7 @@
 
 #include <gtest/gtest.h>
 
-#include "server/v4/state/rules.hpp"
+#include "server/v4/state/transitions.hpp"
 #include "server/vfs/bytes.hpp"
 #include "testing/helpers.hpp"
 
@@ -38,7 +38,7 @@ constexpr std::string_view kFirstVersion =
     // Its lock on bytes 10 to 19
     "000000010000000000000002000000046c6f636b0000000d0000000000000001000000000000000100000001"
     "000000000000000a000000000000001300000001"
-    // A notice
+    // A notification
     "000000010000000466696c6500000000000000050000000477616974"
     // Grace, for one more client and 30 s
     "00000001000000046c6174650000001e";
@@ -86,23 +86,23 @@ TEST_F(Snapshots, SlotsStateidsAndLocksMeanWhatTheyDid) {
   state::Tables tables = started();
   ASSERT_EQ(refusal(tables), "");
   const auto arrive = [&](std::uint32_t sequence) {
-    return state::take_slot(
+    return state::acquire_slot(
         tables, {.arguments = {.slot = {{7, 8}, sequence, 1}}, .fingerprint = 10, .now = now});
   };
-  const state::SlotGrant resent = arrive(9);
-  EXPECT_EQ(resent.kind, state::SlotGrant::Kind::answered);
+  const state::SequenceOutcome resent = arrive(9);
+  EXPECT_EQ(resent.kind, state::SequenceOutcome::Kind::answered);
   EXPECT_EQ(storage::as_text(resent.reply.value().bulk.at(0).data.bytes()), "bulk");
   EXPECT_EQ(resent.results.status_flags, wire::kSeqCbPathDownSession);
-  EXPECT_EQ(arrive(10).kind, state::SlotGrant::Kind::fresh);
-  EXPECT_TRUE(state::find_state(tables, 5, {12, 1, 5}, "file"));
-  EXPECT_TRUE(state::find_state(tables, 5, {13, 2, 5}, "file"));
+  EXPECT_EQ(arrive(10).kind, state::SequenceOutcome::Kind::fresh);
+  EXPECT_TRUE(state::find_stateid(tables, 5, {12, {1, 5}}, "file"));
+  EXPECT_TRUE(state::find_stateid(tables, 5, {13, {2, 5}}, "file"));
   EXPECT_TRUE(state::find_conflict(tables, "file", {5, "other"}, {{19, 19}}));
   EXPECT_FALSE(state::find_conflict(tables, "file", {5, "other"}, {{20, 20}}));
 
   tables.files.at("file").waiters[{5, "other"}] = {};
   const Client client = take(tables, now).clients.at(0);
   EXPECT_FALSE(client.sessions.at(0).slots.at(0).reply) << "a call that never ended";
-  EXPECT_EQ(client.notices.back().lock_owner.name, "other");
+  EXPECT_EQ(client.notifications.back().lock_owner.name, "other");
 }
 
 TEST_F(Snapshots, GraceGoesOnOnlyForThoseWhomTheLastServerAwaited) {
@@ -114,7 +114,7 @@ TEST_F(Snapshots, GraceGoesOnOnlyForThoseWhomTheLastServerAwaited) {
   state::Tables tables = started({"stranger"});
   ASSERT_EQ(refusal(tables), "");
   EXPECT_FALSE(state::in_grace(tables));
-  EXPECT_TRUE(tables.duties.log.empty());
+  EXPECT_TRUE(tables.deferred.log.empty());
   EXPECT_EQ(tables.records,
             (state::Records{{"node", {0, state::kOpens | state::kLocks, 90, "192.0.2.1", 6}}}));
 }

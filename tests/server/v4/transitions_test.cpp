@@ -1,18 +1,18 @@
-// The rules of version 4's state, with a clock that the tests move.
+// The transitions of the NFSv4 state tables, with a clock that the tests move.
 
 #include <gtest/gtest.h>
 
 #include <array>
 #include <random>
 
-#include "server/v4/state/rules.hpp"
+#include "server/v4/state/transitions.hpp"
 
 namespace rpcrdma::server::v4::state {
 namespace {
 
 using namespace std::chrono_literals;
 
-class Rules : public testing::Test {
+class StateTransitions : public testing::Test {
  protected:
   Origin origin(const char* host = "192.0.2.1") const {
     return {0, *Address::parse(host, 700), 1, 2, now_};
@@ -35,15 +35,15 @@ class Rules : public testing::Test {
     return id;
   }
 
-  Verdict<Stateid> open_file(ClientId id, const std::string& file, std::uint32_t deny = 0,
-                             bool reclaim = false, const std::string& owner = "") {
+  StatusOr<Stateid> open_file(ClientId id, const std::string& file, std::uint32_t deny = 0,
+                              bool reclaim = false, const std::string& owner = "") {
     return open(
         tables_,
         {.owner = {id, owner}, .access = 3, .deny = deny, .reclaim = reclaim, .file = file});
   }
 
-  Verdict<Stateid> lock(ClientId id, const std::string& file, Stateid opened, std::uint64_t offset,
-                        std::uint64_t length = 1, const std::string& owner = "") {
+  StatusOr<Stateid> lock(ClientId id, const std::string& file, Stateid opened, std::uint64_t offset,
+                         std::uint64_t length = 1, const std::string& owner = "") {
     const auto request =
         begin_lock(tables_, id, file,
                    {wire::LockType::writew, false, offset, length, true, opened, {id, owner}});
@@ -58,7 +58,7 @@ class Rules : public testing::Test {
       for (const ClientId id : alive) {
         renew_lease(tables_, tables_.clients.at(id), now_);
       }
-      pass_time(tables_, now_);
+      expire_state(tables_, now_);
     }
   }
 
@@ -68,7 +68,7 @@ class Rules : public testing::Test {
     begin_grace(tables_, std::move(saved), now_);
   }
 
-  static Status status_of(const Verdict<Stateid>& verdict) {
+  static Status status_of(const StatusOr<Stateid>& verdict) {
     return verdict ? Status::ok : verdict.error();
   }
 
@@ -77,9 +77,9 @@ class Rules : public testing::Test {
   std::uint64_t last_id_ = 0;
 };
 
-TEST_F(Rules, AnotherHostCannotTakeAClientsName) {
-  const auto claim = [this](const char* host, wire::Verifier incarnation) {
-    return exchange_id(tables_, origin(host), {.co_verifier = incarnation, .co_ownerid = "victim"},
+TEST_F(StateTransitions, AnotherHostCannotTakeAClientsName) {
+  const auto claim = [this](const char* host, wire::Verifier co_verifier) {
+    return exchange_id(tables_, origin(host), {.co_verifier = co_verifier, .co_ownerid = "victim"},
                        ++last_id_)
         .status;
   };
@@ -92,7 +92,7 @@ TEST_F(Rules, AnotherHostCannotTakeAClientsName) {
   EXPECT_EQ(claim("192.0.2.9", 77), Status::clid_inuse) << "during grace";
 }
 
-TEST_F(Rules, ALockGoesWithItsLeaseAndPlainOpensOnlyWhenTheyAreInTheWay) {
+TEST_F(StateTransitions, ALockGoesWithItsLeaseAndPlainOpensOnlyWhenTheyAreInTheWay) {
   const ClientId locker = ready("locker");
   const ClientId idle = ready("idle");
   const ClientId forgotten = ready("forgotten");
@@ -105,7 +105,7 @@ TEST_F(Rules, ALockGoesWithItsLeaseAndPlainOpensOnlyWhenTheyAreInTheWay) {
   EXPECT_EQ(status_of(open_file(alive, "b", wire::kShareWrite)), Status::share_denied);
 
   pass(1s, {alive});
-  EXPECT_EQ(tables_.clients.at(alive).notices.size(), 1U);
+  EXPECT_EQ(tables_.clients.at(alive).notifications.size(), 1U);
   EXPECT_FALSE(tables_.records.contains("locker") || tables_.records.contains("idle"));
   EXPECT_TRUE(lock(alive, "a", waiting, 0));
   EXPECT_TRUE(find_client(tables_, idle));
@@ -117,30 +117,30 @@ TEST_F(Rules, ALockGoesWithItsLeaseAndPlainOpensOnlyWhenTheyAreInTheWay) {
   EXPECT_FALSE(find_client(tables_, forgotten));
 }
 
-TEST_F(Rules, NeitherARunningCallNorAStoppedServerCostsALease) {
+TEST_F(StateTransitions, NeitherARunningCallNorAStoppedServerCostsALease) {
   const SessionId session = join("a").sessionid;
   const ClientId id = session.high;
   complete_reclaim(tables_, id, now_);
   ASSERT_TRUE(lock(id, "a", *open_file(id, "a"), 0));
-  ASSERT_EQ(take_slot(tables_, {.arguments = {{session, 1}}, .now = now_}).kind,
-            SlotGrant::Kind::fresh);
+  ASSERT_EQ(acquire_slot(tables_, {.arguments = {{session, 1}}, .now = now_}).kind,
+            SequenceOutcome::Kind::fresh);
   pass(200s);
-  leave_slot(tables_, {id, session, 0}, {}, now_);
+  release_slot(tables_, {id, session, 0}, {}, now_);
   now_ += 200s;
-  excuse_pause(tables_, 200s, now_);
+  discount_pause(tables_, 200s, now_);
   pass(90s);
   EXPECT_TRUE(find_client(tables_, id));
   pass(1s);
   EXPECT_FALSE(find_client(tables_, id));
 }
 
-TEST_F(Rules, ARecordFollowsWhatItsClientHolds) {
+TEST_F(StateTransitions, ARecordFollowsWhatItsClientHolds) {
   const ClientId id = ready("a");
   EXPECT_TRUE(tables_.records.empty());
   const Stateid opened = *open_file(id, "a", wire::kShareWrite);
   ASSERT_TRUE(lock(id, "a", opened, 0));
   pass(200s, {id});
-  EXPECT_EQ(tables_.records.at("a").holdings, kOpens | kLocks | kDenials);
+  EXPECT_EQ(tables_.records.at("a").holdings, kOpens | kLocks | kDenyModes);
   ASSERT_EQ(close(tables_, id, "a", opened), Status::ok);
   pass(1s, {id});
   EXPECT_EQ(tables_.records.at("a").holdings, kOpens | kLocks);
@@ -148,7 +148,7 @@ TEST_F(Rules, ARecordFollowsWhatItsClientHolds) {
   EXPECT_TRUE(tables_.records.empty());
 }
 
-TEST_F(Rules, NoLockIsOnRecordUntilARevokedOneIsFreed) {
+TEST_F(StateTransitions, NoLockIsOnRecordUntilARevokedOneIsFreed) {
   const ClientId id = ready("a");
   const Stateid opened = *open_file(id, "barred");
   const Stateid lost = *lock(id, "barred", opened, 0);
@@ -160,7 +160,7 @@ TEST_F(Rules, NoLockIsOnRecordUntilARevokedOneIsFreed) {
   EXPECT_EQ(tables_.records.at("a").holdings, kOpens | kLocks);
 }
 
-TEST_F(Rules, WhoeverMissesOneGraceCannotReclaimInTheNext) {
+TEST_F(StateTransitions, WhoeverMissesOneGraceCannotReclaimInTheNext) {
   for (const char* name : {"absent", "slow", "prompt"}) {
     ASSERT_TRUE(open_file(ready(name), name));
   }
@@ -180,7 +180,7 @@ TEST_F(Rules, WhoeverMissesOneGraceCannotReclaimInTheNext) {
   EXPECT_TRUE(tables_.awaited.contains("prompt"));
 }
 
-TEST_F(Rules, ReclaimsProlongGraceByOneLeaseAtMost) {
+TEST_F(StateTransitions, ReclaimsProlongGraceByOneLeaseAtMost) {
   ASSERT_TRUE(open_file(ready("a"), "a"));
   crash();
   const TimePoint began = now_;
@@ -191,7 +191,7 @@ TEST_F(Rules, ReclaimsProlongGraceByOneLeaseAtMost) {
   EXPECT_EQ(now_ - began, 180s);
 }
 
-TEST_F(Rules, OneClientOrHostCannotTakeEverything) {
+TEST_F(StateTransitions, OneClientOrHostCannotTakeEverything) {
   tables_.limits = {
       .clients_per_host = 40, .slots_per_host = 4096, .bytes_per_client = 8192, .lock_owners = 4};
   const ClientId greedy = ready("greedy");
@@ -221,7 +221,7 @@ TEST_F(Rules, OneClientOrHostCannotTakeEverything) {
   EXPECT_EQ(join("one too many").status, Status::ok);
 }
 
-TEST_F(Rules, AHostGainsNothingByMakingMoreClients) {
+TEST_F(StateTransitions, AHostGainsNothingByMakingMoreClients) {
   tables_.limits = {
       .bytes_per_client = 1 << 14, .bytes_per_host = 1 << 15, .bytes = 1 << 16, .lock_owners = 8};
   for (int count = 0; count < 8; ++count) {
@@ -242,7 +242,7 @@ TEST_F(Rules, AHostGainsNothingByMakingMoreClients) {
   EXPECT_TRUE(lock(other, "b", *opened, 0));
 }
 
-TEST_F(Rules, AFloodOfUnconfirmedClientsPushesOutOnlyItsOwn) {
+TEST_F(StateTransitions, AFloodOfUnconfirmedClientsPushesOutOnlyItsOwn) {
   tables_.limits.clients_per_host = 4;
   const ClientId pending =
       exchange_id(tables_, origin("192.0.2.2"), {.co_ownerid = "b"}, 1000).clientid;
@@ -256,7 +256,7 @@ TEST_F(Rules, AFloodOfUnconfirmedClientsPushesOutOnlyItsOwn) {
   EXPECT_TRUE(tables_.clients.contains(pending) && tables_.clients.contains(settled));
 }
 
-TEST_F(Rules, AHostsClientsShareItsLockOwners) {
+TEST_F(StateTransitions, AHostsClientsShareItsLockOwners) {
   tables_.limits.lock_owners = 8;
   for (std::uint64_t count = 0; count < 8; ++count) {
     const ClientId id = ready(std::to_string(count));
@@ -267,7 +267,7 @@ TEST_F(Rules, AHostsClientsShareItsLockOwners) {
   EXPECT_TRUE(lock(other, "b", *open_file(other, "b"), 0));
 }
 
-TEST_F(Rules, WaitsAndNoticesAreBoundedAndPaidFor) {
+TEST_F(StateTransitions, WaitsAndNotificationsAreBoundedAndPaidFor) {
   tables_.limits = {.waiters_per_client = 3, .waiters_per_host = 5};
   const ClientId holder = ready("holder");
   const Stateid held = *lock(holder, "a", *open_file(holder, "a"), 0);
@@ -280,13 +280,13 @@ TEST_F(Rules, WaitsAndNoticesAreBoundedAndPaidFor) {
   }
   const std::size_t while_waiting = tables_.clients.at(waiting[0]).bytes;
   ASSERT_TRUE(unlock(tables_, holder, "a", {.stateid = held, .length = 1}));
-  EXPECT_EQ(tables_.clients.at(waiting[0]).notices.size(), 3U);
-  EXPECT_EQ(tables_.clients.at(waiting[1]).notices.size(), 2U);
-  EXPECT_EQ(tables_.clients.at(waiting[2]).notices.size(), 3U);
+  EXPECT_EQ(tables_.clients.at(waiting[0]).notifications.size(), 3U);
+  EXPECT_EQ(tables_.clients.at(waiting[1]).notifications.size(), 2U);
+  EXPECT_EQ(tables_.clients.at(waiting[2]).notifications.size(), 3U);
   EXPECT_EQ(tables_.clients.at(waiting[0]).bytes, while_waiting);
 }
 
-TEST_F(Rules, WhereWaitersAndLocksAreManyAReleaseDoesNotCompareThemAll) {
+TEST_F(StateTransitions, WhereWaitersAndLocksAreManyAReleaseDoesNotCompareThemAll) {
   const ClientId holder = ready("holder");
   const Stateid opened = *open_file(holder, "a");
   const ClientId waiter = ready("waiter");
@@ -298,15 +298,15 @@ TEST_F(Rules, WhereWaitersAndLocksAreManyAReleaseDoesNotCompareThemAll) {
       (void)lock(waiter, "a", waiters_open, 0, wire::kToTheEnd, std::to_string(index));
     }
     EXPECT_TRUE(unlock(tables_, holder, "a", {.stateid = held, .length = 1}));
-    return tables_.clients.at(waiter).notices.size();
+    return tables_.clients.at(waiter).notifications.size();
   };
   EXPECT_EQ(notices_after_a_release(10), 0U);
   EXPECT_EQ(notices_after_a_release(300), 300U);
 }
 
-TEST_F(Rules, OneHostsOpensLeaveDescriptorsForOthers) {
+TEST_F(StateTransitions, OneHostsOpensLeaveDescriptorsForOthers) {
   tables_.limits.holding_opens_per_host = 2;
-  // The rules never look at a held file, so any address stands for one.
+  // The tables never dereference a held file, so any address stands for one.
   const std::shared_ptr<const storage::HeldFile> hold(
       std::make_shared<int>(), reinterpret_cast<const storage::HeldFile*>(this));
   const auto is_held = [&](ClientId id, const char* file) {
@@ -319,7 +319,7 @@ TEST_F(Rules, OneHostsOpensLeaveDescriptorsForOthers) {
   EXPECT_TRUE(is_held(ready("elsewhere", "192.0.2.2"), "d"));
 }
 
-TEST_F(Rules, NothingIsLeftOfAnyMixOfOpensAndLocks) {
+TEST_F(StateTransitions, NothingIsLeftOfAnyMixOfOpensAndLocks) {
   std::mt19937 random(1);
   const auto pick = [&] { return std::to_string(random() % 3); };
   std::vector<std::tuple<ClientId, std::string, Stateid>> states;

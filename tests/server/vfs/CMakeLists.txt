@@ -1,7 +1,10 @@
+# One program tests the whole file layer: exports, fh, filecache, restart and vfs.
 pkg_check_modules(LMDB REQUIRED IMPORTED_TARGET lmdb)
-rpcrdma_add_test(storage SOURCES change_attribute_test.cpp crossmnt_test.cpp exports_test.cpp extras_test.cpp failing_calls.cpp
-                 failures_test.cpp files_test.cpp handles_test.cpp hazards_test.cpp hot_files_test.cpp
-                 name_space_test.cpp state_files_test.cpp unusable_input_test.cpp
+rpcrdma_add_test(storage SOURCES change_attribute_test.cpp extents_and_xattrs_test.cpp failing_calls.cpp
+                 failures_test.cpp files_test.cpp hazards_test.cpp
+                 ../exports/crossmnt_test.cpp ../exports/exports_test.cpp ../exports/pseudo_fs_test.cpp
+                 ../fh/handles_test.cpp ../filecache/hot_files_test.cpp
+                 ../restart/state_files_test.cpp ../restart/unusable_input_test.cpp
                  USES rpcrdma_storage PkgConfig::LMDB
                  CAN_FAIL chmod copy_file_range fdatasync fstat fstatfs fsync getdents64 getxattr listxattr
                           open_by_handle_at pread pwrite readlinkat removexattr rename renameat setxattr

@@ -7,8 +7,8 @@ namespace {
 
 using Granularity = ChangeAttribute::Granularity;
 
-Attributes seen(Timestamp changed, Timestamp observed) {
-  return {.changed = changed, .observed = observed};
+FileStat seen(Timestamp ctime, Timestamp observed) {
+  return {.ctime = ctime, .observed = observed};
 }
 
 TEST(ChangeAttribute, TwoLooksWithinOneTickNeverAgreeAndLaterOnesAlwaysDo) {

@@ -9,16 +9,16 @@ namespace {
 
 constexpr std::uint64_t kBlocks = 1 << 20;
 
-class Extras : public StoreTest {
+class ExtentsAndXattrs : public StoreTest {
  protected:
   CopyRange range(const Handle& from, std::uint64_t from_offset, const Handle& to,
                   std::uint64_t to_offset, std::uint64_t length) {
     return {{me_, from, from_offset}, {me_, to, to_offset}, length};
   }
 };
-INSTANTIATE_TEST_SUITE_P(, Extras, testing::Values(false), handle_kind_name);
+INSTANTIATE_TEST_SUITE_P(, ExtentsAndXattrs, testing::Values(false), handle_kind_name);
 
-TEST_P(Extras, HolesArePunchedAndFound) {
+TEST_P(ExtentsAndXattrs, HolesArePunchedAndFound) {
   std::ofstream(top_ / "file") << std::string(3 * kBlocks, 'x');
   const Handle file = find(root_, "file");
   EXPECT_EQ(store_->make_extent(me_, file, kBlocks, kBlocks, Extent::hole)->size, 3 * kBlocks);
@@ -30,13 +30,13 @@ TEST_P(Extras, HolesArePunchedAndFound) {
   EXPECT_EQ(errno_of(store_->make_extent(me_, file, 1, ~0ULL, Extent::data)), EFBIG);
 }
 
-TEST_P(Extras, ACopyIsAnUncommittedWrite) {
+TEST_P(ExtentsAndXattrs, ACopyIsAnUncommittedWrite) {
   const Handle from = make(root_, "from");
   const Handle to = make(root_, "to");
   ASSERT_EQ(write(me_, from, "0123456789"), 0);
   const auto copied = store_->copy(range(from, 2, to, 0, 0));
   EXPECT_EQ(copied->size, 8U);
-  EXPECT_EQ(copied->epoch, store_->commit(me_, to)->epoch);
+  EXPECT_EQ(copied->write_verifier, store_->commit(me_, to)->write_verifier);
   EXPECT_EQ(store_->copy(range(from, 8, to, 1, 100))->size, 2U);
   EXPECT_EQ(read(me_, to), "28956789");
 
@@ -46,7 +46,7 @@ TEST_P(Extras, ACopyIsAnUncommittedWrite) {
   EXPECT_EQ(errno_of(store_->copy(range(root_, 0, to, 0, 4))), EISDIR);
 }
 
-TEST_P(Extras, AReadOnlyExportRefusesEveryNewKindOfChange) {
+TEST_P(ExtentsAndXattrs, AReadOnlyExportRefusesEveryNewKindOfChange) {
   const Handle file = make(root_, "file");
   const Handle other = make(root_, "other");
   start("192.0.2.1(ro,no_root_squash)");
@@ -57,7 +57,7 @@ TEST_P(Extras, AReadOnlyExportRefusesEveryNewKindOfChange) {
   EXPECT_EQ(errno_of(store_->remove_xattr(me_, file, "a")), EROFS);
 }
 
-TEST_P(Extras, TheFileSystemJudgesCopiesAndXattrs) {
+TEST_P(ExtentsAndXattrs, TheFileSystemJudgesCopiesAndXattrs) {
   if (!can_act_as_others()) {
     GTEST_SKIP() << "acting as other users needs root";
   }
@@ -73,7 +73,7 @@ TEST_P(Extras, TheFileSystemJudgesCopiesAndXattrs) {
   EXPECT_EQ(errno_of(store_->remove_xattr(me_, secret, "a")), EACCES);
 }
 
-TEST_P(Extras, OnlyTheUsersXattrsAreReached) {
+TEST_P(ExtentsAndXattrs, OnlyTheUsersXattrsAreReached) {
   const Handle file = make(root_, "file");
   const Acl acl{{AclTag::user_obj, 6},
                 {AclTag::user, 4, 7},
@@ -94,7 +94,7 @@ TEST_P(Extras, OnlyTheUsersXattrsAreReached) {
   EXPECT_EQ(errno_of(store_->xattr(me_, file, "a")), ENODATA);
 }
 
-TEST_P(Extras, ADefaultAclTakesThePlaceOfTheUmask) {
+TEST_P(ExtentsAndXattrs, ADefaultAclTakesThePlaceOfTheUmask) {
   const Handle team = make(root_, "team", FileType::directory);
   const Acl acl{{AclTag::user_obj, 7}, {AclTag::group_obj, 7}, {AclTag::other, 0}};
   ASSERT_TRUE(store_->change_acls(me_, team, {.defaults = acl}));

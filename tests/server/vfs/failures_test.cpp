@@ -15,9 +15,9 @@ namespace rpcrdma::storage {
 namespace {
 
 /// While it lives, the process can open just so many more descriptors.
-class Scarcity {
+class DescriptorShortage {
  public:
-  explicit Scarcity(std::size_t left) {
+  explicit DescriptorShortage(std::size_t left) {
     ::getrlimit(RLIMIT_NOFILE, &usual_);
     const rlimit few{1024, usual_.rlim_max};
     ::setrlimit(RLIMIT_NOFILE, &few);
@@ -26,9 +26,9 @@ class Scarcity {
     }
     taken_.resize(taken_.size() - left);
   }
-  Scarcity(const Scarcity&) = delete;
-  Scarcity& operator=(const Scarcity&) = delete;
-  ~Scarcity() { ::setrlimit(RLIMIT_NOFILE, &usual_); }
+  DescriptorShortage(const DescriptorShortage&) = delete;
+  DescriptorShortage& operator=(const DescriptorShortage&) = delete;
+  ~DescriptorShortage() { ::setrlimit(RLIMIT_NOFILE, &usual_); }
 
  private:
   rlimit usual_{};
@@ -38,7 +38,7 @@ class Scarcity {
 class EachOperation : public StoreTest {
  protected:
   /// Makes `place`, which holds `file`, `other`, `link` and `directory`.
-  void furnish() {
+  void populate() {
     fs::remove_all(top_ / "place");
     fs::create_directories(top_ / "place/directory");
     std::ofstream(top_ / "place/file") << "contents";
@@ -57,11 +57,11 @@ class EachOperation : public StoreTest {
     return {
         OPERATION(store_->attributes(me_, file_)),
         OPERATION(store_->permissions(me_, file_)),
-        OPERATION(store_->file_system(me_, file_)),
+        OPERATION(store_->file_system_info(me_, file_)),
         OPERATION(store_->change_attributes(me_, file_, {.mode = 0600, .size = 8})),
         OPERATION(store_->acls(me_, place_)),
         OPERATION(store_->change_acls(me_, place_, {.defaults = Acl()})),
-        OPERATION(store_->open_file(me_, file_, Access::write, Scrutiny::full)),
+        OPERATION(store_->open_file(me_, file_, Access::write, PermissionCheck::full)),
         OPERATION(store_->open_for_locks(me_, file_, Access::write)),
         OPERATION(store_->read_link(me_, link_)),
         OPERATION(store_->read(me_, file_, 0, bytes_)),
@@ -81,11 +81,11 @@ class EachOperation : public StoreTest {
         OPERATION(store_->remove_file(me_, place_, "other")),
         OPERATION(store_->remove_directory(me_, place_, "directory")),
         OPERATION(store_->rename(me_, place_, "link", place_, "other")),
-        OPERATION(NameSpace(*store_, me_).step_down(place_, "file")),
-        OPERATION(NameSpace(*store_, me_).step_up(place_)),
-        OPERATION(NameSpace(*store_, me_).list(place_, 0, ListDetail::names, all)),
-        OPERATION(NameSpace(*store_, me_).permissions(place_)),
-        OPERATION(NameSpace(*store_, me_).file_system(place_)),
+        OPERATION(PseudoFs(*store_, me_).lookup(place_, "file")),
+        OPERATION(PseudoFs(*store_, me_).lookup_parent(place_)),
+        OPERATION(PseudoFs(*store_, me_).list(place_, 0, ListDetail::names, all)),
+        OPERATION(PseudoFs(*store_, me_).permissions(place_)),
+        OPERATION(PseudoFs(*store_, me_).file_system_info(place_)),
     };
 #undef OPERATION
   }
@@ -96,7 +96,7 @@ class EachOperation : public StoreTest {
 INSTANTIATE_TEST_SUITE_P(, EachOperation, testing::Bool(), handle_kind_name);
 
 TEST_P(EachOperation, FindsARemovedFileStale) {
-  furnish();
+  populate();
   for (const char* name : {"file", "other", "link"}) {
     ASSERT_TRUE(store_->remove_file(me_, place_, name));
   }
@@ -109,7 +109,7 @@ TEST_P(EachOperation, FindsARemovedFileStale) {
 
 // The kernel says ENOMEM while another process is creating a file with the same inode number.
 TEST_P(EachOperation, RetriesEnomemFromOpenByHandleABoundedNumberOfTimes) {
-  furnish();
+  populate();
   ASSERT_TRUE(store_->remove_file(me_, place_, "file"));
   int& failures_left = test::open_by_handle_enomem_count;
   failures_left = 3;
@@ -128,9 +128,9 @@ TEST_P(EachOperation, WithTooFewDescriptorsSaysSoAndHarmsNothing) {
   for (const auto& [name, operation] : operations()) {
     int outcome = EMFILE;
     for (std::size_t left = 0; left < 16 && outcome != 0; ++left) {
-      furnish();
+      populate();
       {
-        const Scarcity scarcity(left);
+        const DescriptorShortage shortage(left);
         outcome = operation();
       }
       EXPECT_TRUE(outcome == 0 || outcome == EMFILE) << name << " with " << left << ": " << outcome;
@@ -140,7 +140,8 @@ TEST_P(EachOperation, WithTooFewDescriptorsSaysSoAndHarmsNothing) {
   }
 }
 
-// Nor may a disk's error, and a flush that failed must never pass for one that worked.
+// A disk's error must not pass for a stale or missing file either, nor a failed flush for one that
+// worked.
 TEST_P(EachOperation, WithEachOfItsCallsFailingSaysSoAndHarmsNothing) {
   store_.reset();
   mount("tmpfs", state_, "mode=700");  // If it may: on a disk, the index is flushed 7,000 times.
@@ -149,7 +150,7 @@ TEST_P(EachOperation, WithEachOfItsCallsFailingSaysSoAndHarmsNothing) {
   for (const auto& [name, operation] : operations()) {
     std::string_view victim = "none yet";
     for (std::size_t spared = 0; !victim.empty(); ++spared) {
-      furnish();
+      populate();
       int outcome = 0;
       {
         const test::FailingCall failing(spared, EIO);
@@ -170,7 +171,7 @@ TEST_P(EachOperation, WithEachOfItsCallsFailingSaysSoAndHarmsNothing) {
 
 TEST_P(EachOperation, ACopyThatTheKernelDeclinesIsMadeByHand) {
   for (const int refusal : {EXDEV, EOPNOTSUPP}) {
-    furnish();
+    populate();
     const test::FailingCall failing("copy_file_range", refusal);
     EXPECT_EQ(store_->copy({{me_, file_, 3}, {me_, other_, 1}, 100})->size, 5U);
     EXPECT_EQ(read(me_, other_), "ctentsts");

@@ -56,9 +56,9 @@ TEST_P(Files, NoNameLeadsOutOfTheExport) {
 
   const Handle link = find(root_, "link");
   EXPECT_EQ(read(me_, link), "EINVAL");
-  const auto changed = store_->change_attributes(
-      me_, link, {.mode = 0, .modified = {TimeChange::To::given, {5, 0}}});
-  EXPECT_EQ(changed->after.modified.seconds, 5);
+  const auto changed =
+      store_->change_attributes(me_, link, {.mode = 0, .mtime = {TimeChange::To::given, {5, 0}}});
+  EXPECT_EQ(changed->after.mtime.seconds, 5);
   EXPECT_EQ(store_->link(me_, link, root_, "hard")->file.type, FileType::symlink);
   EXPECT_EQ(fs::status(scratch_.path() / "secret").permissions(), mode);
   EXPECT_EQ(fs::file_size(scratch_.path() / "secret"), 6U);
@@ -99,7 +99,7 @@ TEST_P(Files, AMountPassesOnlyADirectoryThatSomeUserOfItsHostMaySearch) {
 TEST_P(Files, EveryCallIsCheckedAgainstTheExports) {
   const Handle file = make(root_, "file");
   start("192.0.2.1(ro)");
-  Caller caller = me_;
+  NfsCaller caller = me_;
   EXPECT_EQ(write(caller, file, "x"), EROFS);
   EXPECT_FALSE(store_->permissions(caller, file)->write);
   caller.peer = caller.peer.with_port(1024);
@@ -218,11 +218,12 @@ TEST_P(Files, OpenFilesAreBoundedAndLetGoWhenRemovedOrIdle) {
 TEST_P(Files, AFlushThatFailsOnClosingAFileIsNotForgotten) {
   std::ofstream(top_ / "file") << "x";
   const Handle file = find(root_, "file");
-  WriteEpoch epoch = 0;
+  WriteVerifier write_verifier = 0;
   // The thread that closes idle files starts here, and so has the failing disk too.
-  with_failing_flushes([&] { epoch = store_->write(me_, file, 0, {}, Durability::none)->epoch; });
+  with_failing_flushes(
+      [&] { write_verifier = store_->write(me_, file, 0, {}, Durability::none)->write_verifier; });
   ASSERT_TRUE(eventually([&] { return count_open_below(top_) == 0; }));
-  EXPECT_NE(store_->commit(me_, file)->epoch, epoch);
+  EXPECT_NE(store_->commit(me_, file)->write_verifier, write_verifier);
 }
 
 TEST_P(Files, NoChangeHidesBetweenBeforeAndAfter) {
@@ -244,11 +245,11 @@ TEST_P(Files, NoChangeHidesBetweenBeforeAndAfter) {
   writer.join();
   EXPECT_EQ(hidden, 0);
 
-  const Attributes before = *store_->attributes(me_, root_);
-  const Transition made = store_->create(me_, root_, "new", {FileType::directory})->directory;
-  EXPECT_EQ(made.before.changed, before.changed);
-  EXPECT_EQ(made.after.changed, store_->attributes(me_, root_)->changed);
-  EXPECT_EQ(store_->remove_directory(me_, root_, "new")->before.changed, made.after.changed);
+  const FileStat before = *store_->attributes(me_, root_);
+  const Wcc made = store_->create(me_, root_, "new", {FileType::directory})->directory;
+  EXPECT_EQ(made.before.ctime, before.ctime);
+  EXPECT_EQ(made.after.ctime, store_->attributes(me_, root_)->ctime);
+  EXPECT_EQ(store_->remove_directory(me_, root_, "new")->before.ctime, made.after.ctime);
 }
 
 TEST_P(Files, ADeviceIsNeverOpened) {
@@ -288,7 +289,7 @@ TEST_P(Files, CreateKeepsItsModeAndRepeatsSafely) {
   NewFile reuse{.attributes = {.mode = 0777}, .if_exists = NewFile::IfExists::reuse};
   EXPECT_EQ(store_->create(me_, root_, "once", reuse)->file.attributes.size, 3U);
   reuse.attributes.size = 0;
-  const Attributes reused = store_->create(me_, root_, "once", reuse)->file.attributes;
+  const FileStat reused = store_->create(me_, root_, "once", reuse)->file.attributes;
   EXPECT_EQ(reused.size, 0U);
   EXPECT_EQ(reused.mode, 0600U);
 }
@@ -306,7 +307,7 @@ TEST_P(Files, AListingGoesOnAcrossChangesAndRestarts) {
         store_->list(me_, root_, cookie, ListDetail::files, [&](auto) { return room-- > 0; });
     for (const ListedName& entry : page->names) {
       const Handle file = entry.name == ".." ? root_ : entry.file.value().handle;
-      EXPECT_EQ(store_->attributes(me_, file)->inode, entry.inode);
+      EXPECT_EQ(store_->attributes(me_, file)->ino, entry.ino);
       if (*seen.insert(entry.name) > "..") {
         fs::remove(top_ / entry.name);
       }
@@ -335,14 +336,14 @@ TEST_P(Files, AListingRepeatsNoNameWhenTheNextOneIsReplaced) {
                                  &ListedName::name));
 }
 
-TEST_P(Files, AFailedFlushFailsTheCallAndStartsANewEpoch) {
+TEST_P(Files, AFailedFlushFailsTheCallAndChangesTheWriteVerifier) {
   const Handle file = make(root_, "file");
   const Handle directory = make(root_, "directory", FileType::directory);
-  const WriteEpoch epoch = store_->commit(me_, file)->epoch;
+  const WriteVerifier write_verifier = store_->commit(me_, file)->write_verifier;
   with_failing_flushes([&] {
-    EXPECT_EQ(store_->write(me_, file, 0, {}, Durability::none)->epoch, epoch);
+    EXPECT_EQ(store_->write(me_, file, 0, {}, Durability::none)->write_verifier, write_verifier);
     EXPECT_EQ(errno_of(store_->commit(me_, file)), EIO);
-    EXPECT_NE(store_->write(me_, file, 0, {}, Durability::none)->epoch, epoch);
+    EXPECT_NE(store_->write(me_, file, 0, {}, Durability::none)->write_verifier, write_verifier);
     EXPECT_EQ(write(me_, file, "x"), EIO);
     EXPECT_EQ(errno_of(store_->change_attributes(me_, file, {.size = 0})), EIO);
     EXPECT_EQ(errno_of(store_->create(me_, root_, "new", {})), EIO);
@@ -363,7 +364,7 @@ TEST_P(Files, NoOtherWriteComesBetweenAWriteAndItsAttributes) {
     for (int count = 0; count < 200; ++count) {
       const std::uint64_t offset = next_offset++;
       const BytesWritten written = *store_->write(me_, file, offset, byte.bytes(), Durability::data,
-                                                  PriorAttributes::wanted);
+                                                  PreOpAttributes::wanted);
       ASSERT_EQ(written.attributes.size, std::max(written.before.value().size, offset + 1));
     }
   };

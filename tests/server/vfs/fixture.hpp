@@ -18,11 +18,11 @@ namespace rpcrdma::storage {
 namespace fs = std::filesystem;
 
 template <typename Value>
-int errno_of(const Outcome<Value>& outcome) {
+int errno_of(const ErrnoOr<Value>& outcome) {
   return outcome ? 0 : outcome.error().number;
 }
 
-inline Caller user(std::uint32_t uid, std::vector<std::uint32_t> groups = {}) {
+inline NfsCaller user(std::uint32_t uid, std::vector<std::uint32_t> groups = {}) {
   return {*Address::parse("192.0.2.1", 700), Credentials{uid, uid, std::move(groups)}};
 }
 
@@ -94,13 +94,13 @@ class StoreTest : public testing::TestWithParam<bool> {
     return store_->lookup(me_, directory, name)->file.value().handle;
   }
 
-  int write(const Caller& caller, const Handle& file, std::string_view text) {
+  int write(const NfsCaller& caller, const Handle& file, std::string_view text) {
     return errno_of(
         store_->write(caller, file, 0, std::as_bytes(std::span(text)), Durability::data));
   }
 
   /// The file's first bytes, or the name of the error.
-  std::string read(const Caller& caller, const Handle& file) {
+  std::string read(const NfsCaller& caller, const Handle& file) {
     std::string text(100, '\0');
     const auto got = store_->read(caller, file, 0, std::as_writable_bytes(std::span(text)));
     return got ? text.substr(0, got->size) : ::strerrorname_np(got.error().number);
@@ -121,7 +121,7 @@ class StoreTest : public testing::TestWithParam<bool> {
   std::shared_ptr<test::RecordingLogger> log_ = std::make_shared<test::RecordingLogger>();
   std::unique_ptr<FileStore> store_;
   std::vector<fs::path> mounts_;
-  Caller me_ = user(::geteuid());
+  NfsCaller me_ = user(::geteuid());
   Handle root_;
 };
 

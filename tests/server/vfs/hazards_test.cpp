@@ -1,4 +1,4 @@
-// What users and disks can do to an export from the side.
+// What local users and failing disks can do to an export.
 
 #include "fixture.hpp"
 
@@ -61,7 +61,7 @@ TEST_P(Hazards, ADiskThatIsFullCanBeClearedThoughTheIndexIsOnIt) {
   EXPECT_EQ(errno_of(store_->remove_file(me_, root_, "large")), 0);
 }
 
-TEST_P(Hazards, LosingOneExportsWritesLeavesAnothersEpochAlone) {
+TEST_P(Hazards, LosingOneExportsWritesLeavesAnothersWriteVerifierAlone) {
   const fs::path other = scratch_.path() / "other";
   const std::string kept = other.string() + " *(rw,no_root_squash)\n";
   const std::string both = kept + top_.string() + " *(rw,no_root_squash)";
@@ -69,13 +69,13 @@ TEST_P(Hazards, LosingOneExportsWritesLeavesAnothersEpochAlone) {
   ASSERT_TRUE(open(both));
   const Handle lost = make(*store_->mount(me_, top_.string()), "file");
   const Handle safe = make(*store_->mount(me_, other.string()), "file");
-  const WriteEpoch before = store_->commit(me_, safe)->epoch;
-  const WriteEpoch unflushed =
-      store_->write(me_, lost, 0, std::as_bytes(std::span("x")), Durability::none)->epoch;
+  const WriteVerifier before = store_->commit(me_, safe)->write_verifier;
+  const WriteVerifier unflushed =
+      store_->write(me_, lost, 0, std::as_bytes(std::span("x")), Durability::none)->write_verifier;
   ASSERT_TRUE(store_->reload(parse_exports(kept, "exports").table));
   ASSERT_TRUE(store_->reload(parse_exports(both, "exports").table));
-  EXPECT_NE(store_->commit(me_, lost)->epoch, unflushed);
-  EXPECT_EQ(store_->commit(me_, safe)->epoch, before);
+  EXPECT_NE(store_->commit(me_, lost)->write_verifier, unflushed);
+  EXPECT_EQ(store_->commit(me_, safe)->write_verifier, before);
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
-// Deciding who may reach what. Calls, their routes and an admin's questions all get one verdict.
+// Deciding which client may access which export. Calls, the choice of their queues and `rpcrdmactl
+// exports` all use the same decision.
 
 #include <fmt/core.h>
 
@@ -17,10 +18,8 @@ struct Denial {
 
 namespace {
 
-constexpr std::uint16_t kFirstUnreservedPort = 1024;
-
-/// What is left of `path` below the export, or nothing if it is not in there.
-std::optional<std::string_view> below(const Export& entry, std::string_view path) {
+/// The part of `path` below the export, or nothing if the path is outside the export.
+std::optional<std::string_view> below(const ExportEntry& entry, std::string_view path) {
   const auto rest = [&](std::string_view top) -> std::optional<std::string_view> {
     if (path == top) {
       return "";
@@ -36,26 +35,26 @@ std::optional<std::string_view> below(const Export& entry, std::string_view path
   return found;
 }
 
-Denial undecided(const Question& question) {
+Denial undecided(const NssQuery& query) {
   return {EAGAIN, "lookup_failed",
           fmt::format("cannot look up {}, so it must try again; check that with getent",
-                      question.to_string())};
+                      query.to_string())};
 }
 
-std::optional<Denial> apply_rule(const Caller& caller, const Export& entry, const ClientRule* rule,
-                                 Intent intent) {
+std::optional<Denial> apply_rule(const NfsCaller& caller, const ExportEntry& entry,
+                                 const ClientRule* rule, Intent intent) {
   if (rule == nullptr) {
     return Denial{EACCES, "not_listed",
                   fmt::format("{} is not exported to it; add {} to the clients of that export",
                               entry.path, caller.peer.host())};
   }
-  if (rule->options.secure && !caller.any_port && caller.peer.port() >= kFirstUnreservedPort) {
+  if (rule->options.secure && !caller.passes_secure()) {
     return Denial{EACCES, "insecure_port",
                   fmt::format("{} needs a source port below 1024; mount as root, or add 'insecure' "
                               "at {}, which the Linux client always needs on RDMA",
                               entry.path, rule->origin)};
   }
-  if (intent == Intent::change && !rule->options.writable) {
+  if (intent == Intent::modify && !rule->options.writable) {
     return Denial{EROFS, "read_only",
                   fmt::format("{} is read-only for it; to allow changes, add 'rw' at {}",
                               entry.path, rule->origin)};
@@ -65,46 +64,46 @@ std::optional<Denial> apply_rule(const Caller& caller, const Export& entry, cons
 
 }  // namespace
 
-/// It points into the table, so it is good only under the lock.
-struct ServedExports::Verdict {
+/// A decision points into the table, so it is valid only while the lock is held.
+struct ServedExports::Decision {
   const Served* served = nullptr;
   const ClientRule* rule = nullptr;
   std::optional<Denial> denial;
   std::optional<std::vector<std::uint32_t>> groups;  ///< In place of those that the caller sent.
   std::string rest;
 
-  std::uint64_t lane() const { return denial ? 0 : served->volume->id(); }
+  std::uint64_t queue_id() const { return denial ? 0 : served->exp->id(); }
 };
 
-ServedExports::Verdict ServedExports::judge(const Caller& caller, const Served& served,
-                                            Intent intent, Inquiry& inquiry) const {
-  Verdict verdict{&served, served.entry.rule_for(caller.peer, inquiry)};
-  verdict.denial = apply_rule(caller, served.entry, verdict.rule, intent);
-  if (!verdict.denial && !served.volume) {
-    verdict.denial = {EAGAIN, to_string(served.state), served.problem};
+ServedExports::Decision ServedExports::decide_access(const NfsCaller& caller, const Served& served,
+                                                     Intent intent, NssLookups& lookups) const {
+  Decision decision{&served, served.entry.rule_for(caller.peer, lookups)};
+  decision.denial = apply_rule(caller, served.entry, decision.rule, intent);
+  if (!decision.denial && !served.exp) {
+    decision.denial = {EAGAIN, to_string(served.state), served.problem};
   }
-  if (!verdict.denial && manage_gids_ && caller.claimed && !verdict.rule->options.all_squash) {
-    verdict.groups = inquiry.ask<std::vector<std::uint32_t>>(
-        {.kind = Question::Kind::groups_of_user, .uid = caller.claimed->uid});
+  if (!decision.denial && manage_gids_ && caller.claimed && !decision.rule->options.all_squash) {
+    decision.groups = lookups.ask<std::vector<std::uint32_t>>(
+        {.kind = NssQuery::Kind::groups_of_user, .uid = caller.claimed->uid});
   }
-  if (const auto& question = inquiry.unanswered()) {
-    verdict.denial = undecided(*question);
+  if (const auto& query = lookups.unanswered()) {
+    decision.denial = undecided(*query);
   }
-  return verdict;
+  return decision;
 }
 
-ServedExports::Verdict ServedExports::judge(const Caller& caller, ExportId id, Intent intent,
-                                            Inquiry& inquiry) const {
+ServedExports::Decision ServedExports::decide_access(const NfsCaller& caller, ExportId id,
+                                                     Intent intent, NssLookups& lookups) const {
   if (const auto found = by_id_.find(id); found != by_id_.end()) {
-    return judge(caller, *found->second, intent, inquiry);
+    return decide_access(caller, *found->second, intent, lookups);
   }
-  // After a restart, the handle may be of an export that has not been opened yet. Calling it stale
-  // would fail the client's programs, where a wait loses nothing.
+  // After a restart, the handle may be of an export that has not been opened yet. ESTALE would fail
+  // the client's programs, whereas a retry loses nothing.
   for (const Served& served : exports_) {
     if (!served.id && !retired_.contains(id)) {
-      Verdict verdict = judge(caller, served, Intent::look, inquiry);
-      if (verdict.denial && verdict.denial->error == EAGAIN) {
-        return verdict;
+      Decision decision = decide_access(caller, served, Intent::read, lookups);
+      if (decision.denial && decision.denial->error == EAGAIN) {
+        return decision;
       }
     }
   }
@@ -116,8 +115,8 @@ ServedExports::Verdict ServedExports::judge(const Caller& caller, ExportId id, I
 
 /// The innermost export that holds the path and lists the client decides. The path is matched as
 /// text, so a client cannot make the server look outside its exports.
-ServedExports::Verdict ServedExports::judge(const Caller& caller, std::string_view path,
-                                            Inquiry& inquiry) const {
+ServedExports::Decision ServedExports::decide_access(const NfsCaller& caller, std::string_view path,
+                                                     NssLookups& lookups) const {
   const std::string wanted = normal_path(path);
   std::multimap<std::size_t, std::pair<const Served*, std::string_view>> holders;
   for (const Served& served : exports_) {
@@ -131,58 +130,61 @@ ServedExports::Verdict ServedExports::judge(const Caller& caller, std::string_vi
                 fmt::format("{} is not in any export; correct the path, or export it", wanted)}};
   }
   const auto decides = std::ranges::find_if(holders, [&](const auto& holder) {
-    return holder.second.first->entry.rule_for(caller.peer, inquiry) != nullptr ||
-           inquiry.unanswered();
+    return holder.second.first->entry.rule_for(caller.peer, lookups) != nullptr ||
+           lookups.unanswered();
   });
   const auto [served, rest] = (decides != holders.end() ? decides : holders.begin())->second;
-  // A mount acts as nobody, so it needs nobody's groups.
-  Verdict verdict = judge(caller.host(), *served, Intent::look, inquiry);
-  if (verdict.denial && verdict.denial->reason == to_string(ExportState::not_mounted)) {
-    verdict.denial->error = ENOENT;  // As the kernel's server answers.
+  // A mount is made for the host and not for a user, so no groups are looked up.
+  Decision decision = decide_access(caller.host(), *served, Intent::read, lookups);
+  if (decision.denial && decision.denial->reason == to_string(ExportState::not_mounted)) {
+    decision.denial->error = ENOENT;  // As the kernel's server answers.
   }
-  verdict.rest = rest;
-  return verdict;
+  decision.rest = rest;
+  return decision;
 }
 
-Outcome<Grant> ServedExports::carry_out(const Caller& caller, Verdict verdict) const {
-  if (verdict.denial) {
-    refusals_.write(caller.peer, verdict.denial->reason, verdict.denial->why);
-    return Errno{verdict.denial->error};
+ErrnoOr<ExportAccess> ServedExports::apply_decision(const NfsCaller& caller,
+                                                    Decision decision) const {
+  if (decision.denial) {
+    refusals_.write(caller.peer, decision.denial->reason, decision.denial->why);
+    return Errno{decision.denial->error};
   }
   std::optional<Credentials> claimed = caller.claimed;
-  if (claimed && verdict.groups) {
-    claimed->groups = std::move(*verdict.groups);
+  if (claimed && decision.groups) {
+    claimed->groups = std::move(*decision.groups);
   }
-  const ExportOptions& options = verdict.rule->options;
-  return Grant{verdict.served->volume, options, options.squash(claimed), std::move(verdict.rest)};
+  const ExportOptions& options = decision.rule->options;
+  return ExportAccess{decision.served->exp, options, options.squash(claimed),
+                      std::move(decision.rest)};
 }
 
-Outcome<Grant> ServedExports::admit(const Caller& caller, ExportId id, Intent intent) const {
-  Inquiry inquiry(names_);
+ErrnoOr<ExportAccess> ServedExports::admit(const NfsCaller& caller, ExportId id,
+                                           Intent intent) const {
+  NssLookups lookups(nss_cache_);
   const std::shared_lock lock(mutex_);
-  return carry_out(caller, judge(caller, id, intent, inquiry));
+  return apply_decision(caller, decide_access(caller, id, intent, lookups));
 }
 
-Outcome<Grant> ServedExports::admit(const Caller& caller, std::string_view path) const {
-  Inquiry inquiry(names_);
+ErrnoOr<ExportAccess> ServedExports::admit(const NfsCaller& caller, std::string_view path) const {
+  NssLookups lookups(nss_cache_);
   const std::shared_lock lock(mutex_);
-  return carry_out(caller, judge(caller, path, inquiry));
+  return apply_decision(caller, decide_access(caller, path, lookups));
 }
 
-Outcome<std::shared_ptr<Volume>> ServedExports::unhidden_at(const Caller& caller,
+ErrnoOr<std::shared_ptr<Export>> ServedExports::unhidden_at(const NfsCaller& caller,
                                                             const std::string& path) const {
-  Inquiry inquiry(names_);
+  NssLookups lookups(nss_cache_);
   const std::shared_lock lock(mutex_);
   const Served* served = find(path);
   if (served == nullptr || !served->entry.any_rule_has(&ExportOptions::nohide)) {
-    return std::shared_ptr<Volume>();
+    return std::shared_ptr<Export>();
   }
-  const ClientRule* rule = served->entry.rule_for(caller.peer, inquiry);
+  const ClientRule* rule = served->entry.rule_for(caller.peer, lookups);
   const bool is_shown = rule != nullptr && rule->options.nohide;
-  if (inquiry.unanswered() || (is_shown && !served->volume)) {
+  if (lookups.unanswered() || (is_shown && !served->exp)) {
     return Errno{EAGAIN};
   }
-  return is_shown ? served->volume : nullptr;
+  return is_shown ? served->exp : nullptr;
 }
 
 IdMapping ServedExports::id_mapping(const ExportOptions& options) const {
@@ -195,7 +197,7 @@ IdMapping ServedExports::id_mapping(const ExportOptions& options) const {
 
 IdMapping ServedExports::id_mapping(const Address& client, const std::string& path,
                                     std::optional<IdMapping> own) const {
-  const Export top{.path = path};
+  const ExportEntry top{.path = path};
   const auto add = [&](const ClientRule& rule) {
     const IdMapping mapping = id_mapping(rule.options);
     own = own.value_or(mapping) == mapping ? mapping : IdMapping::hidden_rights;
@@ -205,49 +207,50 @@ IdMapping ServedExports::id_mapping(const Address& client, const std::string& pa
     if (!below(top, served.entry.path)) {
       continue;
     }
-    Inquiry inquiry(names_);
-    if (const ClientRule* rule = served.entry.rule_for(client, inquiry)) {
+    NssLookups lookups(nss_cache_);
+    if (const ClientRule* rule = served.entry.rule_for(client, lookups)) {
       add(*rule);
-    } else if (inquiry.unanswered()) {
+    } else if (lookups.unanswered()) {
       std::ranges::for_each(served.entry.rules, add);
     }
   }
   return own.value_or(IdMapping::none);
 }
 
-std::optional<Grant> ServedExports::admit_at_once(const Caller& caller, ExportId id) const {
-  Inquiry inquiry(names_);
-  Verdict verdict = judge(caller, id, Intent::look, inquiry);
-  if (verdict.denial || inquiry.to_learn()) {
+std::optional<ExportAccess> ServedExports::admit_nowait(const NfsCaller& caller,
+                                                        ExportId id) const {
+  NssLookups lookups(nss_cache_);
+  Decision decision = decide_access(caller, id, Intent::read, lookups);
+  if (decision.denial || lookups.query_to_resolve()) {
     return std::nullopt;
   }
-  return *carry_out(caller, std::move(verdict));
+  return *apply_decision(caller, std::move(decision));
 }
 
-Route ServedExports::route(const Caller& caller, ExportId id) const {
-  Inquiry inquiry(names_);
+QueueSelection ServedExports::select_queue(const NfsCaller& caller, ExportId id) const {
+  NssLookups lookups(nss_cache_);
   const std::shared_lock lock(mutex_);
-  return {judge(caller, id, Intent::look, inquiry).lane(), inquiry.to_learn()};
+  return {decide_access(caller, id, Intent::read, lookups).queue_id(), lookups.query_to_resolve()};
 }
 
-Route ServedExports::route(const Caller& caller, std::string_view path) const {
-  Inquiry inquiry(names_);
+QueueSelection ServedExports::select_queue(const NfsCaller& caller, std::string_view path) const {
+  NssLookups lookups(nss_cache_);
   const std::shared_lock lock(mutex_);
-  return {judge(caller, path, inquiry).lane(), inquiry.to_learn()};
+  return {decide_access(caller, path, lookups).queue_id(), lookups.query_to_resolve()};
 }
 
 Explanation ServedExports::explain(const Address& client, std::string_view path) const {
-  Inquiry inquiry(names_);
+  NssLookups lookups(nss_cache_);
   const std::shared_lock lock(mutex_);
-  const Verdict verdict = judge({.peer = client, .any_port = true}, path, inquiry);
-  Explanation explanation{.export_path = verdict.served ? verdict.served->entry.path : ""};
-  if (verdict.rule != nullptr) {
-    explanation.rule = *verdict.rule;
-    explanation.options = verdict.served->entry.options_text(*verdict.rule);
+  const Decision decision = decide_access({.peer = client, .any_port = true}, path, lookups);
+  Explanation explanation{.export_path = decision.served ? decision.served->entry.path : ""};
+  if (decision.rule != nullptr) {
+    explanation.rule = *decision.rule;
+    explanation.options = decision.served->entry.options_text(*decision.rule);
   }
-  if (verdict.denial) {
-    explanation.reason = verdict.denial->reason;
-    explanation.why = verdict.denial->why;
+  if (decision.denial) {
+    explanation.reason = decision.denial->reason;
+    explanation.why = decision.denial->why;
   }
   return explanation;
 }

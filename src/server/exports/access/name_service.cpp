@@ -52,8 +52,8 @@ class SystemNameService final : public NameService {
     if (::innetgr(netgroup.c_str(), host.c_str(), nullptr, nullptr) == 1) {
       return true;
     }
-    // innetgr also says no when it fails, so a no counts only if the netgroup can be read, and it
-    // says so again after that.
+    // innetgr also returns 0 when it fails. So a negative answer counts only if the netgroup can be
+    // read, and innetgr then gives the same answer again.
     {
       static std::mutex one_reader;
       const std::lock_guard lock(one_reader);

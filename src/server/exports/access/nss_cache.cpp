@@ -1,4 +1,4 @@
-#include "server/exports/access/name_cache.hpp"
+#include "server/exports/access/nss_cache.hpp"
 
 #include <fmt/core.h>
 
@@ -6,7 +6,7 @@
 
 namespace rpcrdma::storage {
 
-std::string Question::to_string() const {
+std::string NssQuery::to_string() const {
   switch (kind) {
     case Kind::name_of_client:
       return "the name of " + client.host();
@@ -20,24 +20,24 @@ std::string Question::to_string() const {
   return fmt::format("the groups of user {}", uid);
 }
 
-NameCache::Memory NameCache::recall(const Question& question) const {
+NssCache::CachedAnswer NssCache::lookup(const NssQuery& query) const {
   const std::lock_guard lock(mutex_);
-  const auto found = entries_.find(question);
+  const auto found = entries_.find(query);
   if (found == entries_.end()) {
     return {};
   }
   return {found->second.answer, std::chrono::steady_clock::now() < found->second.expires};
 }
 
-void NameCache::learn(const Question& question) {
-  if (recall(question).fresh) {
+void NssCache::resolve_query(const NssQuery& query) {
+  if (lookup(query).fresh) {
     return;
   }
-  Entry entry{ask(question), std::chrono::steady_clock::now()};
+  Entry entry{ask(query), std::chrono::steady_clock::now()};
   entry.expires += entry.answer ? kAnswerLifetime : kFailureLifetime;
 
   const std::lock_guard lock(mutex_);
-  if (const auto [place, is_new] = entries_.insert_or_assign(question, std::move(entry)); is_new) {
+  if (const auto [place, is_new] = entries_.insert_or_assign(query, std::move(entry)); is_new) {
     oldest_first_.push_back(place);
   }
   if (entries_.size() > kMaxAnswers) {
@@ -46,28 +46,28 @@ void NameCache::learn(const Question& question) {
   }
 }
 
-void NameCache::expire_all() {
+void NssCache::expire_all() {
   const std::lock_guard lock(mutex_);
-  for (auto& [question, entry] : entries_) {
+  for (auto& [query, entry] : entries_) {
     entry.expires = {};
   }
 }
 
-std::optional<Answer> NameCache::ask(const Question& question) {
-  switch (question.kind) {
-    case Question::Kind::name_of_client:
-      return confirmed_name(question.client);
-    case Question::Kind::client_is_host:
-      return has_address(question.name, question.client);
-    case Question::Kind::client_in_netgroup:
-      return in_netgroup(question.name, question.client);
-    case Question::Kind::groups_of_user:
+std::optional<NssAnswer> NssCache::ask(const NssQuery& query) {
+  switch (query.kind) {
+    case NssQuery::Kind::name_of_client:
+      return confirmed_name(query.client);
+    case NssQuery::Kind::client_is_host:
+      return has_address(query.name, query.client);
+    case NssQuery::Kind::client_in_netgroup:
+      return in_netgroup(query.name, query.client);
+    case NssQuery::Kind::groups_of_user:
       break;
   }
-  return service_->groups_of(question.uid);
+  return service_->groups_of(query.uid);
 }
 
-std::optional<bool> NameCache::has_address(const std::string& host, const Address& client) {
+std::optional<bool> NssCache::has_address(const std::string& host, const Address& client) {
   const auto addresses = service_->addresses_of(host);
   if (!addresses) {
     return std::nullopt;
@@ -77,7 +77,7 @@ std::optional<bool> NameCache::has_address(const std::string& host, const Addres
   });
 }
 
-std::optional<std::string> NameCache::confirmed_name(const Address& client) {
+std::optional<std::string> NssCache::confirmed_name(const Address& client) {
   auto name = service_->claimed_name_of(client);
   if (!name || name->empty()) {
     return name;
@@ -90,7 +90,7 @@ std::optional<std::string> NameCache::confirmed_name(const Address& client) {
 }
 
 /// A netgroup may list a host by its address, its full name or its short name.
-std::optional<bool> NameCache::in_netgroup(const std::string& netgroup, const Address& client) {
+std::optional<bool> NssCache::in_netgroup(const std::string& netgroup, const Address& client) {
   if (const auto listed = service_->in_netgroup(netgroup, client.host()); listed != false) {
     return listed;
   }
@@ -103,7 +103,8 @@ std::optional<bool> NameCache::in_netgroup(const std::string& netgroup, const Ad
       listed != false || short_name == *name) {
     return listed;
   }
-  // Anyone can have a host of that name in a domain of their own, so it must lead here too.
+  // Anyone can have a host with that short name in a domain of their own, so the short name must
+  // resolve to the client too.
   const auto listed = service_->in_netgroup(netgroup, short_name);
   return listed == true ? has_address(short_name, client) : listed;
 }

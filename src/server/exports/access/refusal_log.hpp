@@ -14,9 +14,9 @@
 
 namespace rpcrdma::storage {
 
-/// Tells the admin why clients are turned away, without letting them flood the log: each distinct
-/// refusal once a minute, and at most kMaxPerMinute of them, of which one address gets only a part.
-/// The next record counts the rest. Thread-safe.
+/// Logs why clients are refused, without letting them flood the log. Each distinct refusal is
+/// logged once a minute, up to kMaxPerMinute in all and kMaxPerHost for one address. The next
+/// record counts those that were suppressed. Thread-safe.
 class RefusalLog {
  public:
   static constexpr std::size_t kMaxPerMinute = 100;

@@ -41,7 +41,7 @@ bool run_unless_stuck(const std::string& subject, Task work) {
   if (!job) {
     return false;
   }
-  if (!job->wait_for(kPatience)) {
+  if (!job->wait_for(kStuckTimeout)) {
     job->abandon();
     stuck.add(subject, shared);
     return false;

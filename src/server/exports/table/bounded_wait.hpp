@@ -11,12 +11,12 @@
 // Reading the exports touches file systems and name servers, any of which may never answer.
 namespace rpcrdma::storage {
 
-/// How long one of them may hold up a start or a reload.
-inline constexpr std::chrono::seconds kPatience{3};
+/// How long one file system or name server may hold up a start or a reload.
+inline constexpr std::chrono::seconds kStuckTimeout{3};
 
-/// Runs `work` on a thread of its own, and returns whether it ended within kPatience. If not it is
-/// left running, so it must own all that it uses. Until it ends, further work on the same `subject`
-/// is not begun; nor is any work while 256 threads are left like that.
+/// Runs `work` on a thread of its own, and returns whether it ended within kStuckTimeout. Otherwise
+/// the work is left running, so it must own all that it uses. Until it ends, no further work on the
+/// same `subject` starts. No work at all starts while 256 threads are stuck.
 bool run_unless_stuck(const std::string& subject, Task work);
 
 /// The same, for work that gives a value.

@@ -45,7 +45,8 @@ constexpr auto kSwitches = std::to_array<Switch>({
     {"nordirplus", &ExportOptions::rdirplus, false},
 });
 
-// Each asks for what the server does anyway, or tunes something that it does not have.
+// Options that are accepted and ignored. Each asks for what the server does anyway, or tunes
+// something that it does not have.
 constexpr auto kHarmless = std::to_array<std::string_view>(
     {"wdelay", "no_wdelay", "secure_locks", "insecure_locks", "auth_nlm", "no_auth_nlm", "no_pnfs",
      "sec=sys", "xprtsec=none"});

@@ -42,9 +42,9 @@ ResolvedPath resolve_export_path(const std::string& written) {
   return found;
 }
 
-Outcome<Node> open_resolved(const std::string& path) {
+ErrnoOr<Inode> open_resolved(const std::string& path) {
   const open_how how{.flags = O_PATH | O_DIRECTORY | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
-  return Node::adopt(
+  return Inode::adopt(
       static_cast<int>(::syscall(SYS_openat2, AT_FDCWD, path.c_str(), &how, sizeof how)));
 }
 

@@ -80,18 +80,18 @@ std::string Network::to_string() const {
   return fmt::format("{}/{}", text.data(), prefix_length);
 }
 
-std::optional<bool> ClientRule::matches(const Address& address, Inquiry& inquiry) const {
+std::optional<bool> ClientRule::matches(const Address& address, NssLookups& lookups) const {
   if (!networks.empty()) {
     return std::ranges::any_of(networks, [&](auto& network) { return network.contains(address); });
   }
   const Address host = address.with_port(0);
   switch (kind) {
     case Kind::host:
-      return inquiry.ask<bool>({Question::Kind::client_is_host, host, client});
+      return lookups.ask<bool>({NssQuery::Kind::client_is_host, host, client});
     case Kind::netgroup:
-      return inquiry.ask<bool>({Question::Kind::client_in_netgroup, host, client.substr(1)});
+      return lookups.ask<bool>({NssQuery::Kind::client_in_netgroup, host, client.substr(1)});
     case Kind::pattern:
-      if (const auto name = inquiry.ask<std::string>({Question::Kind::name_of_client, host})) {
+      if (const auto name = lookups.ask<std::string>({NssQuery::Kind::name_of_client, host})) {
         return !name->empty() && ::fnmatch(client.c_str(), name->c_str(), FNM_CASEFOLD) == 0;
       }
       return std::nullopt;
@@ -100,25 +100,25 @@ std::optional<bool> ClientRule::matches(const Address& address, Inquiry& inquiry
   }
 }
 
-const ClientRule* Export::rule_for(const Address& client, Inquiry& inquiry) const {
+const ClientRule* ExportEntry::rule_for(const Address& client, NssLookups& lookups) const {
   for (const ClientRule& rule : rules) {
     // A later rule may give more, so one that cannot be decided is never passed over.
-    if (const auto matched = rule.matches(client, inquiry); matched != false) {
+    if (const auto matched = rule.matches(client, lookups); matched != false) {
       return matched ? &rule : nullptr;
     }
   }
   return nullptr;
 }
 
-std::optional<std::string> Export::fsid_for(const ClientRule& rule) const {
+std::optional<std::string> ExportEntry::fsid_for(const ClientRule& rule) const {
   return rule.fsid || fsids.empty() ? rule.fsid : *fsids.begin();
 }
 
-bool Export::any_rule_has(bool ExportOptions::* option) const {
+bool ExportEntry::any_rule_has(bool ExportOptions::* option) const {
   return std::ranges::any_of(rules, [&](const ClientRule& rule) { return rule.options.*option; });
 }
 
-std::string Export::options_text(const ClientRule& rule) const {
+std::string ExportEntry::options_text(const ClientRule& rule) const {
   std::string text = rule.options.to_string();
   if (const auto fsid = fsid_for(rule)) {
     text += ",fsid=" + *fsid;
@@ -129,9 +129,9 @@ std::string Export::options_text(const ClientRule& rule) const {
   return text;
 }
 
-Result<Export> export_to_loopback(const std::filesystem::path& directory) {
+Result<ExportEntry> export_to_loopback(const std::filesystem::path& directory) {
   std::error_code error;
-  Export shared{.path = std::filesystem::canonical(directory, error)};
+  ExportEntry shared{.path = std::filesystem::canonical(directory, error)};
   if (error || !std::filesystem::is_directory(shared.path, error)) {
     Error failure =
         errno_error(error ? error.value() : ENOTDIR, "cannot share " + directory.string());
@@ -167,7 +167,7 @@ std::string normal_path(std::string_view path) {
 
 std::string to_string(const ExportTable& table) {
   std::string text;
-  for (const Export& entry : table) {
+  for (const ExportEntry& entry : table) {
     for (const ClientRule& rule : entry.rules) {
       text += fmt::format("{} {}({})\n", with_octal_escapes(entry.path),
                           with_octal_escapes(rule.client), entry.options_text(rule));
@@ -178,7 +178,7 @@ std::string to_string(const ExportTable& table) {
 
 std::vector<std::string> risks_of(const ExportTable& table) {
   std::vector<std::string> risks;
-  for (const Export& entry : table) {
+  for (const ExportEntry& entry : table) {
     for (const ClientRule& rule : entry.rules) {
       const ExportOptions& options = rule.options;
       if (rule.kind == ClientRule::Kind::everyone && options.writable) {

@@ -1,5 +1,9 @@
 #pragma once
 
+// This directory owns the exports(5) file: its parser, and the table that results. Parsing blocks,
+// and runs at a start or on a reload's worker. Any thread may read a finished table. It may call
+// the name service of exports/access, and look at the exported directories.
+
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -12,7 +16,7 @@
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/call.hpp"
 #include "rpcrdma/result.hpp"
-#include "server/exports/access/name_cache.hpp"
+#include "server/exports/access/nss_cache.hpp"
 
 namespace rpcrdma::storage {
 
@@ -31,7 +35,7 @@ struct ExportOptions {
   std::uint32_t anonymous_uid = 65534;
   std::uint32_t anonymous_gid = 65534;
 
-  /// Whom a caller that claims this identity, or none, acts as.
+  /// The credentials that a caller acts with, given those in its call, if any.
   Credentials squash(const std::optional<Credentials>& claimed) const;
 
   std::string to_string() const;
@@ -60,11 +64,11 @@ struct ClientRule {
   std::optional<std::string> fsid;
   std::string origin;  ///< `FILE:LINE`
 
-  /// Nothing if the inquiry cannot tell.
-  std::optional<bool> matches(const Address& address, Inquiry& inquiry) const;
+  /// Returns nullopt if a name lookup that it needs has no answer.
+  std::optional<bool> matches(const Address& address, NssLookups& lookups) const;
 };
 
-struct Export {
+struct ExportEntry {
   std::string path;                  ///< With symlinks resolved.
   std::vector<std::string> aliases;  ///< Other spellings that clients may mount it by.
   std::set<std::string> fsids;  ///< Of all its rules: decimal numbers, or 32 lower-case hex digits.
@@ -72,8 +76,8 @@ struct Export {
   std::vector<ClientRule> rules;          ///< In order of precedence.
   bool is_missing = false;                ///< Its directory was not there, and is waited for.
 
-  /// The first rule that matches. Null if none does, or if the inquiry is left unanswered.
-  const ClientRule* rule_for(const Address& client, Inquiry& inquiry) const;
+  /// The first rule that matches. Null if none does, or if a name lookup has no answer.
+  const ClientRule* rule_for(const Address& client, NssLookups& lookups) const;
 
   /// A rule with no `fsid=` has the lowest of the others'.
   std::optional<std::string> fsid_for(const ClientRule& rule) const;
@@ -84,7 +88,7 @@ struct Export {
   std::string options_text(const ClientRule& rule) const;
 };
 
-using ExportTable = std::vector<Export>;
+using ExportTable = std::vector<ExportEntry>;
 
 /// Each message begins `FILE:LINE: `. Use the table only if there are no errors.
 struct ParsedExports {
@@ -99,22 +103,22 @@ ParsedExports parse_exports(std::string_view text, std::string_view file_name,
                             std::shared_ptr<NameService> names = system_name_service());
 
 /// What decides, besides the file, whether an export waits.
-struct Circumstances {
+struct LoadOptions {
   /// Where /etc/fstab puts file systems that are not mounted. An export there waits as if it had
   /// `mountpoint`: serving the directory underneath would make its clients' handles stale.
   std::vector<std::string> absent_mounts;
 
-  /// Nobody is there to mend the file, so a host or directory that has gone must not stop the rest.
+  /// No admin is present to fix the file, so a missing host or directory is only a warning.
   bool unattended = false;
 };
 
 /// Reads `file`, and then the files in the directory `file`.d whose names end in `.exports`.
 ParsedExports load_exports(const std::filesystem::path& file,
                            std::shared_ptr<NameService> names = system_name_service(),
-                           Circumstances circumstances = {});
+                           LoadOptions load_options = {});
 
 /// Exports a directory to the loopback addresses: `rw,insecure,no_root_squash`.
-Result<Export> export_to_loopback(const std::filesystem::path& directory);
+Result<ExportEntry> export_to_loopback(const std::filesystem::path& directory);
 
 /// An absolute path with no `.`, `..`, or needless slash. It does not look at the disk.
 std::string normal_path(std::string_view path);

@@ -59,11 +59,11 @@ bool has_number_range(std::string_view pattern) {
          inside.find_first_not_of("0123456789-") == kNowhere;
 }
 
-struct DirectoryFacts : ResolvedPath {
+struct DirectoryInfo : ResolvedPath {
   bool longer_name_exists = false;  ///< With a space and the next word.
 };
 
-DirectoryFacts look_at_directory(const std::string& written, const std::string& next_word) {
+DirectoryInfo look_at_directory(const std::string& written, const std::string& next_word) {
   std::error_code error;
   return {resolve_export_path(written),
           !next_word.empty() && std::filesystem::is_directory(written + " " + next_word, error)};
@@ -71,8 +71,8 @@ DirectoryFacts look_at_directory(const std::string& written, const std::string& 
 
 class Parser {
  public:
-  explicit Parser(std::shared_ptr<NameService> names, Circumstances circumstances = {})
-      : names_(std::move(names)), circumstances_(std::move(circumstances)) {}
+  explicit Parser(std::shared_ptr<NameService> names, LoadOptions load_options = {})
+      : names_(std::move(names)), load_options_(std::move(load_options)) {}
 
   void add_text(std::string_view text, std::string_view file_name) {
     file_name_ = file_name;
@@ -108,7 +108,7 @@ class Parser {
   }
 
   ParsedExports finish() {
-    for (Export& entry : parsed_.table) {
+    for (ExportEntry& entry : parsed_.table) {
       std::ranges::stable_sort(entry.rules, {}, &ClientRule::kind);
       if (!entry.mountpoint) {
         entry.mountpoint = absent_mount_of(entry.path);
@@ -128,13 +128,13 @@ class Parser {
                                         "directory, or end the line before it with a backslash",
                                         words[0].text));
     }
-    const DirectoryFacts directory = find_directory(words);
-    Export& entry = export_of(directory.path, words[0].text);
+    const DirectoryInfo directory = find_directory(words);
+    ExportEntry& entry = export_of(directory.path, words[0].text);
     add_clients(words, entry);
     check_directory(words[0], directory, entry);
   }
 
-  void check_directory(const Word& word, const DirectoryFacts& directory, Export& entry) {
+  void check_directory(const Word& word, const DirectoryInfo& directory, ExportEntry& entry) {
     const auto absent = entry.mountpoint ? std::nullopt : absent_mount_of(entry.path);
     if (absent) {
       warn(word, fmt::format(
@@ -151,16 +151,16 @@ class Parser {
       warn(word, fmt::format("the file system of {} fails: {}; check it", word.text,
                              describe_errno(directory.error)));
     } else if (directory.error != 0 && !is_awaited) {
-      entry.is_missing = circumstances_.unattended;
+      entry.is_missing = load_options_.unattended;
       note_gone(word, fmt::format("cannot export {}: {}; create the directory, or correct the path",
                                   word.text, describe_errno(directory.error)));
     }
   }
 
-  /// The innermost, since it can be mounted only after those above it.
+  /// Returns the innermost absent mount, since that can be mounted only after those above it.
   std::optional<std::string> absent_mount_of(const std::string& path) const {
     std::optional<std::string> found;
-    for (const std::string& mount : circumstances_.absent_mounts) {
+    for (const std::string& mount : load_options_.absent_mounts) {
       if ((path + "/").starts_with(mount + "/") && (!found || mount.size() > found->size())) {
         found = mount;
       }
@@ -168,9 +168,9 @@ class Parser {
     return found;
   }
 
-  /// Of something that may have been there when the line was written.
+  /// Reports a host or directory that is missing, but may have existed when the line was written.
   void note_gone(const Word& word, std::string_view message) {
-    if (circumstances_.unattended) {
+    if (load_options_.unattended) {
       warn(word, message);
     } else {
       fail(word, message);
@@ -192,7 +192,7 @@ class Parser {
     parsed_.warnings.push_back(printable(fmt::format("{}: {}", origin(word), message)));
   }
 
-  DirectoryFacts find_directory(const std::vector<Word>& words) {
+  DirectoryInfo find_directory(const std::vector<Word>& words) {
     const std::string& written = words[0].text;
     const std::string next = words.size() > 1 && is_bare_client(words[1]) ? words[1].text : "";
     auto facts =
@@ -208,10 +208,10 @@ class Parser {
     return std::move(*facts);
   }
 
-  Export& export_of(const std::string& path, const std::string& written) {
-    auto entry = std::ranges::find(parsed_.table, path, &Export::path);
+  ExportEntry& export_of(const std::string& path, const std::string& written) {
+    auto entry = std::ranges::find(parsed_.table, path, &ExportEntry::path);
     if (entry == parsed_.table.end()) {
-      entry = parsed_.table.insert(entry, Export{.path = path});
+      entry = parsed_.table.insert(entry, ExportEntry{.path = path});
     }
     if (std::string alias = normal_path(written); alias != path) {
       entry->aliases.push_back(std::move(alias));
@@ -219,7 +219,7 @@ class Parser {
     return *entry;
   }
 
-  void add_clients(const std::vector<Word>& words, Export& entry) {
+  void add_clients(const std::vector<Word>& words, ExportEntry& entry) {
     OptionList defaults;
     bool has_defaults = false;
     bool has_client = false;
@@ -261,7 +261,7 @@ class Parser {
     }
   }
 
-  void add_client(const Word& word, OptionList list, Export& entry) {
+  void add_client(const Word& word, OptionList list, ExportEntry& entry) {
     const std::size_t open = word.text.find('(');
     const std::size_t close = word.text.find(')');
     if (close != kNowhere && (open == kNowhere || close != word.text.size() - 1)) {
@@ -330,7 +330,7 @@ class Parser {
     }
   }
 
-  void set_mountpoint(const Word& word, std::string path, Export& entry) {
+  void set_mountpoint(const Word& word, std::string path, ExportEntry& entry) {
     if (entry.mountpoint && *entry.mountpoint != path) {
       return fail(
           word, fmt::format("this directory already has mountpoint={}; use one for all its clients",
@@ -339,9 +339,9 @@ class Parser {
     entry.mountpoint = std::move(path);
   }
 
-  void set_fsid(const Word& word, const std::string& fsid, Export& entry) {
+  void set_fsid(const Word& word, const std::string& fsid, ExportEntry& entry) {
     const auto owner = std::ranges::find_if(
-        parsed_.table, [&](const Export& other) { return other.fsids.contains(fsid); });
+        parsed_.table, [&](const ExportEntry& other) { return other.fsids.contains(fsid); });
     if (owner != parsed_.table.end() && &*owner != &entry) {
       fail(word,
            fmt::format("fsid={} is taken by {}; give each directory its own", fsid, owner->path));
@@ -351,7 +351,7 @@ class Parser {
   }
 
   std::shared_ptr<NameService> names_;
-  Circumstances circumstances_;
+  LoadOptions load_options_;
   std::string file_name_;
   ParsedExports parsed_;
 };
@@ -366,8 +366,8 @@ ParsedExports parse_exports(std::string_view text, std::string_view file_name,
 }
 
 ParsedExports load_exports(const std::filesystem::path& file, std::shared_ptr<NameService> names,
-                           Circumstances circumstances) {
-  Parser parser(std::move(names), std::move(circumstances));
+                           LoadOptions load_options) {
+  Parser parser(std::move(names), std::move(load_options));
   parser.add_file(file, "give one with --exports, or a directory to share");
   parser.add_directory(file.string() + ".d");
   return parser.finish();

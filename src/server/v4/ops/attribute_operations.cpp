@@ -7,18 +7,18 @@
 #include "server/service/dispatch.hpp"
 #include "server/v3/conversions.hpp"
 #include "server/v4/ops/attributes.hpp"
-#include "server/v4/ops/families.hpp"
+#include "server/v4/ops/registration.hpp"
 
 namespace rpcrdma::server::v4 {
 namespace {
 
-wire::Getattr::Results get_attributes(Compound& call, const wire::Bitmap& wanted) {
+wire::Getattr::Results op_getattr(Compound& call, const wire::Bitmap& wanted) {
   if (!(wanted & kWriteOnlyAttributes).empty()) {
     return {.status = Status::inval};
   }
-  Place& file = call.current;
+  CompoundFh& file = call.current_fh;
   if (!file.attributes) {
-    const auto found = storage::NameSpace(call.store, call.caller).attributes(file.bytes());
+    const auto found = storage::PseudoFs(call.store, call.caller).attributes(file.bytes());
     if (!found) {
       return {.status = to_status(found.error())};
     }
@@ -31,40 +31,40 @@ wire::Getattr::Results get_attributes(Compound& call, const wire::Bitmap& wanted
   return {.attributes = std::move(*described)};
 }
 
-std::optional<wire::Getattr::Results> get_attributes_at_once(Compound& call,
-                                                             const wire::Bitmap& wanted) {
-  Place& file = call.current;
+std::optional<wire::Getattr::Results> op_getattr_nowait(Compound& call,
+                                                        const wire::Bitmap& wanted) {
+  CompoundFh& file = call.current_fh;
   if (!file.attributes) {
-    file.attributes = call.store.attributes_at_once(call.caller, file.bytes());
+    file.attributes = call.store.attributes_nowait(call.caller, file.bytes());
   }
   if (!file.attributes || needs_file_system(wanted)) {
     return std::nullopt;
   }
-  return get_attributes(call, wanted);
+  return op_getattr(call, wanted);
 }
 
-wire::Setattr::Results set_attributes(Compound& call, const wire::Setattr::Arguments& arguments) {
-  const auto settings = settings_from(arguments.attributes);
-  if (!settings || arguments.attributes.mode_umask) {
-    return {.status = settings ? Status::inval : settings.error()};
+wire::Setattr::Results op_setattr(Compound& call, const wire::Setattr::Arguments& arguments) {
+  const auto to_set = attributes_to_set(arguments.attributes);
+  if (!to_set || arguments.attributes.mode_umask) {
+    return {.status = to_set ? Status::inval : to_set.error()};
   }
-  if (settings->changes.size) {
+  if (to_set->changes.size) {
     const Status status =
-        check_stateid(call, call.current, arguments.stateid, storage::Access::write);
+        check_stateid(call, call.current_fh, arguments.stateid, storage::Access::write);
     if (status != Status::ok) {
       return {.status = status};
     }
   }
   const auto changed =
-      call.store.change_attributes(call.caller, call.current.bytes(), settings->changes);
+      call.store.change_attributes(call.caller, call.current_fh.bytes(), to_set->changes);
   if (!changed) {
     return {.status = to_status(changed.error())};
   }
-  call.current.attributes = changed->after;
-  return {.attrsset = settings->set};
+  call.current_fh.attributes = changed->after;
+  return {.attrsset = to_set->set};
 }
 
-/// Gives `same`, `not_same`, or why they could not be compared.
+/// Returns `same`, `not_same`, or why they could not be compared.
 Status compare_attributes(Compound& call, const wire::Fattr& expected) {
   const wire::Bitmap named = expected.present();
   if (!expected.unknown.empty() ||
@@ -74,7 +74,7 @@ Status compare_attributes(Compound& call, const wire::Fattr& expected) {
   if (expected.rdattr_error) {
     return Status::inval;
   }
-  const wire::Getattr::Results found = get_attributes(call, named);
+  const wire::Getattr::Results found = op_getattr(call, named);
   if (found.status != Status::ok) {
     return found.status;
   }
@@ -90,32 +90,31 @@ wire::StatusOnly verify(Compound& call, const wire::Fattr& expected) {
   return {verdict == Passing ? Status::ok : verdict};
 }
 
-wire::Access::Results check_access(Compound& call, const wire::Access::Arguments& arguments) {
+wire::Access::Results op_access(Compound& call, const wire::Access::Arguments& arguments) {
   constexpr std::uint32_t kToReadXattrs = wire::kAccessReadXattrs | wire::kAccessListXattrs;
   constexpr std::uint32_t kOfXattrs = kToReadXattrs | wire::kAccessWriteXattrs;
   constexpr std::uint32_t kOfFiles = wire::kAccessReadXattrs - 1;
 
-  const auto may = storage::NameSpace(call.store, call.caller).permissions(call.current.bytes());
+  const auto may = storage::PseudoFs(call.store, call.caller).permissions(call.current_fh.bytes());
   if (!may) {
     return {.status = to_status(may.error())};
   }
-  call.current.attributes = may->attributes;
-  const std::uint32_t judged =
+  call.current_fh.attributes = may->attributes;
+  const std::uint32_t supported =
       arguments.access & (kOfFiles | (call.minor_version >= 2 ? kOfXattrs : 0));
   const std::uint32_t rights = rights_of(*may) | (may->read ? kToReadXattrs : 0) |
                                (may->write ? wire::kAccessWriteXattrs : 0);
-  return {.supported = judged, .access = judged & rights};
+  return {.supported = supported, .access = supported & rights};
 }
 
 }  // namespace
 
 void add_attribute_operations(Operations& operations) {
-  operations.add_with_shortcut<wire::Getattr>(Needs::current, get_attributes,
-                                              get_attributes_at_once);
-  operations.add<wire::Setattr>(Needs::current, Effect::changes, set_attributes);
-  operations.add<wire::Verify>(Needs::current, Effect::looks, verify<Status::same>);
-  operations.add<wire::Nverify>(Needs::current, Effect::looks, verify<Status::not_same>);
-  operations.add<wire::Access>(Needs::current, Effect::looks, check_access);
+  operations.add_with_nowait<wire::Getattr>(Needs::current, op_getattr, op_getattr_nowait);
+  operations.add<wire::Setattr>(Needs::current, Effect::modifies, op_setattr);
+  operations.add<wire::Verify>(Needs::current, Effect::read_only, verify<Status::same>);
+  operations.add<wire::Nverify>(Needs::current, Effect::read_only, verify<Status::not_same>);
+  operations.add<wire::Access>(Needs::current, Effect::read_only, op_access);
 }
 
 }  // namespace rpcrdma::server::v4

@@ -23,26 +23,26 @@ constexpr wire::Bitmap kOfFileSystem{Name::files_avail,   Name::files_free,  Nam
 
 wire::Time time_on_wire(storage::Timestamp time) { return {time.seconds, time.nanoseconds}; }
 
-void add_file(wire::Fattr& all, storage::HandleView bytes, const storage::Attributes& file) {
+void add_file(wire::Fattr& all, storage::HandleView bytes, const storage::FileStat& file) {
   all.type = static_cast<wire::FileType>(static_cast<unsigned>(file.type) + 1);
   all.change = file.change;
   all.size = file.size;
   all.fsid = {.major_number = file.file_system};
   all.rdattr_error = Status::ok;
   all.filehandle.emplace(bytes);
-  all.fileid = all.mounted_on_fileid = file.inode;
+  all.fileid = all.mounted_on_fileid = file.ino;
   all.mode = file.mode;
-  all.numlinks = file.links;
+  all.numlinks = file.nlink;
   all.owner = {std::to_string(file.uid)};
   all.owner_group = {std::to_string(file.gid)};
   all.rawdev = {file.device.major, file.device.minor};
   all.space_used = file.used;
-  all.time_access = time_on_wire(file.accessed);
-  all.time_metadata = time_on_wire(file.changed);
-  all.time_modify = time_on_wire(file.modified);
+  all.time_access = time_on_wire(file.atime);
+  all.time_metadata = time_on_wire(file.ctime);
+  all.time_modify = time_on_wire(file.mtime);
 }
 
-void add_file_system(wire::Fattr& all, const storage::FileSystemFacts& facts) {
+void add_file_system(wire::Fattr& all, const storage::FileSystemInfo& facts) {
   all.files_avail = all.files_free = facts.free_files;
   all.files_total = facts.total_files;
   all.maxlink = facts.max_links;
@@ -95,8 +95,8 @@ storage::TimeChange time_wanted(const std::optional<wire::SetTime>& wanted) {
   return {wanted ? To::now : To::keep};
 }
 
-std::optional<storage::FileType> type_at(const Compound& call, const Place& place) {
-  const auto found = storage::NameSpace(call.store, call.caller).attributes(place.bytes());
+std::optional<storage::FileType> type_at(const Compound& call, const CompoundFh& place) {
+  const auto found = storage::PseudoFs(call.store, call.caller).attributes(place.bytes());
   return found ? std::optional(found->type) : std::nullopt;
 }
 
@@ -107,18 +107,18 @@ wire::Bitmap supported_attributes(std::uint32_t minor_version) {
   return minor_version >= 2 ? kAll : kAll.without(kSince42);
 }
 
-wire::ChangeInfo change_of(const storage::Transition& transition) {
-  return {true, transition.before.change, transition.after.change};
+wire::ChangeInfo change_info_of(const storage::Wcc& wcc) {
+  return {true, wcc.before.change, wcc.after.change};
 }
 
 bool needs_file_system(const wire::Bitmap& wanted) { return !(wanted & kOfFileSystem).empty(); }
 
 Result<wire::Fattr, Status> describe(const Compound& call, storage::HandleView bytes,
-                                     const storage::Attributes& file, const wire::Bitmap& wanted) {
+                                     const storage::FileStat& file, const wire::Bitmap& wanted) {
   const wire::Bitmap offered = supported_attributes(call.minor_version);
   wire::Fattr all;
   if (needs_file_system(wanted)) {
-    const auto facts = storage::NameSpace(call.store, call.caller).file_system(bytes);
+    const auto facts = storage::PseudoFs(call.store, call.caller).file_system_info(bytes);
     if (!facts) {
       return to_status(facts.error());
     }
@@ -136,27 +136,27 @@ std::size_t largest_description(const Compound& call, const wire::Bitmap& wanted
   return nfs::encoded_size(all);
 }
 
-Result<Settings, Status> settings_from(const wire::Fattr& attributes) {
+Result<AttributesToSet, Status> attributes_to_set(const wire::Fattr& attributes) {
   if (!attributes.unknown.empty()) {
     return Status::attrnotsupp;
   }
-  Settings settings{.changes = {.mode = attributes.mode,
-                                .size = attributes.size,
-                                .accessed = time_wanted(attributes.time_access_set),
-                                .modified = time_wanted(attributes.time_modify_set)},
-                    .set = attributes.present()};
-  if (!settings.set.without(kSettable).empty() || (attributes.mode && attributes.mode_umask)) {
+  AttributesToSet to_set{.changes = {.mode = attributes.mode,
+                                     .size = attributes.size,
+                                     .atime = time_wanted(attributes.time_access_set),
+                                     .mtime = time_wanted(attributes.time_modify_set)},
+                         .set = attributes.present()};
+  if (!to_set.set.without(kSettable).empty() || (attributes.mode && attributes.mode_umask)) {
     return Status::inval;
   }
-  if (!take_id(attributes.owner, settings.changes.uid) ||
-      !take_id(attributes.owner_group, settings.changes.gid)) {
+  if (!take_id(attributes.owner, to_set.changes.uid) ||
+      !take_id(attributes.owner_group, to_set.changes.gid)) {
     return Status::badowner;
   }
   if (attributes.mode_umask) {
-    settings.changes.mode = attributes.mode_umask->mode;
-    settings.umask = attributes.mode_umask->umask;
+    to_set.changes.mode = attributes.mode_umask->mode;
+    to_set.umask = attributes.mode_umask->umask;
   }
-  return settings;
+  return to_set;
 }
 
 Status check_name(std::string_view name) {
@@ -170,13 +170,13 @@ Status check_name(std::string_view name) {
   return is_path || name == "." || name == ".." ? Status::badname : Status::ok;
 }
 
-Status directory_failure(const Compound& call, const Place& directory, storage::Errno why) {
+Status directory_failure(const Compound& call, const CompoundFh& directory, storage::Errno why) {
   const bool is_link =
       why.number == ENOTDIR && type_at(call, directory) == storage::FileType::symlink;
   return is_link ? Status::symlink : to_status(why);
 }
 
-Status file_failure(const Compound& call, const Place& file, storage::Errno why) {
+Status file_failure(const Compound& call, const CompoundFh& file, storage::Errno why) {
   const auto found = why.number == EINVAL ? type_at(call, file) : std::nullopt;
   if (!found || found == storage::FileType::regular) {
     return to_status(why);

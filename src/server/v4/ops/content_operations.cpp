@@ -8,94 +8,97 @@
 #include "server/service/reading.hpp"
 #include "server/v3/conversions.hpp"
 #include "server/v4/ops/attributes.hpp"
-#include "server/v4/ops/families.hpp"
+#include "server/v4/ops/registration.hpp"
 
 namespace rpcrdma::server::v4 {
 namespace {
 
-Reading reading_of(Compound& call, const wire::Read::Arguments& arguments) {
-  return {{call.store, call.caller, call.request, call.bulk_room},
-          call.current.bytes(),
+FileRead file_read_of(Compound& call, const wire::Read::Arguments& arguments) {
+  return {{call.store, call.caller, call.request, call.bulk_buffer},
+          call.current_fh.bytes(),
           arguments.offset,
           arguments.count};
 }
 
 wire::Read::Results results_of(Compound& call, DataRead read) {
-  call.current.attributes = read.attributes;
-  // A short result holds all the memory that was asked for, which only one in a reply may.
+  call.current_fh.attributes = read.attributes;
+  // A short read still holds a buffer of the requested size. Only the first READ of a COMPOUND may
+  // do that, so later ones are copied.
   const bool is_further = std::exchange(call.has_read, true);
   return {.eof = read.at_end,
           .data = is_further ? Buffer::copy_of(read.data.bytes()) : std::move(read.data)};
 }
 
-wire::Read::Results read_file(Compound& call, const wire::Read::Arguments& arguments) {
-  const Status status = check_stateid(call, call.current, arguments.stateid, storage::Access::read);
+wire::Read::Results op_read(Compound& call, const wire::Read::Arguments& arguments) {
+  const Status status =
+      check_stateid(call, call.current_fh, arguments.stateid, storage::Access::read);
   if (status != Status::ok) {
     return {.status = status};
   }
-  auto read = read_data(reading_of(call, arguments));
+  auto read = read_data(file_read_of(call, arguments));
   if (!read) {
-    return {.status = file_failure(call, call.current, read.error())};
+    return {.status = file_failure(call, call.current_fh, read.error())};
   }
   return results_of(call, std::move(*read));
 }
 
-struct ReadAtOnce {
+struct OpReadNowait {
   std::optional<wire::Read::Results> operator()(Compound& call,
                                                 const wire::Read::Arguments& arguments) {
     const Status status =
-        check_stateid(call, call.current, arguments.stateid, storage::Access::read);
-    auto read = status == Status::ok ? shortcut.read(reading_of(call, arguments)) : std::nullopt;
+        check_stateid(call, call.current_fh, arguments.stateid, storage::Access::read);
+    auto read =
+        status == Status::ok ? nowait_reader.read(file_read_of(call, arguments)) : std::nullopt;
     return read ? std::optional(results_of(call, std::move(*read))) : std::nullopt;
   }
 
-  ReadShortcut shortcut;
+  NowaitReader nowait_reader;
 };
 
-wire::Write::Results write_file(Compound& call, const wire::Write::Arguments& arguments) {
+wire::Write::Results op_write(Compound& call, const wire::Write::Arguments& arguments) {
   const Status status =
-      check_stateid(call, call.current, arguments.stateid, storage::Access::write);
+      check_stateid(call, call.current_fh, arguments.stateid, storage::Access::write);
   if (status != Status::ok) {
     return {.status = status};
   }
   const Buffer data = arguments.data.slice(0, kMaxTransfer);
-  const auto written = call.store.write(call.caller, call.current.bytes(), arguments.offset,
+  const auto written = call.store.write(call.caller, call.current_fh.bytes(), arguments.offset,
                                         data.bytes(), durability_of(arguments.stable));
   if (!written) {
-    return {.status = file_failure(call, call.current, written.error())};
+    return {.status = file_failure(call, call.current_fh, written.error())};
   }
-  call.current.attributes = written->attributes;
+  call.current_fh.attributes = written->attributes;
   return {.count = static_cast<std::uint32_t>(written->size),
           .committed = arguments.stable,
-          .writeverf = written->epoch};
+          .writeverf = written->write_verifier};
 }
 
-wire::Commit::Results commit_file(Compound& call, const wire::Commit::Arguments& /*range*/) {
-  const auto committed = call.store.commit(call.caller, call.current.bytes());
+wire::Commit::Results op_commit(Compound& call, const wire::Commit::Arguments& /*range*/) {
+  const auto committed = call.store.commit(call.caller, call.current_fh.bytes());
   if (!committed) {
-    return {.status = file_failure(call, call.current, committed.error())};
+    return {.status = file_failure(call, call.current_fh, committed.error())};
   }
-  call.current.attributes = committed->attributes;
-  return {.writeverf = committed->epoch};
+  call.current_fh.attributes = committed->attributes;
+  return {.writeverf = committed->write_verifier};
 }
 
-wire::Readlink::Results read_link(Compound& call, nfs::Void /*none*/) {
-  const auto link = call.store.read_link(call.caller, call.current.bytes());
+wire::Readlink::Results op_readlink(Compound& call, nfs::Void /*none*/) {
+  const auto link = call.store.read_link(call.caller, call.current_fh.bytes());
   if (!link) {
     const bool is_no_link = link.error().number == EINVAL || link.error().number == EISDIR;
     return {.status = is_no_link ? Status::wrong_type : to_status(link.error())};
   }
-  call.current.attributes = link->attributes;
+  call.current_fh.attributes = link->attributes;
   return {.target = Buffer::copy_of(std::as_bytes(std::span(link->text)))};
 }
 
 }  // namespace
 
 void add_content_operations(Operations& operations) {
-  operations.add_with_shortcut<wire::Read>(Needs::current, read_file, ReadAtOnce());
-  operations.add<wire::Write>(Needs::current, Effect::changes, write_file);
-  operations.add<wire::Commit>(Needs::current, Effect::looks, commit_file);
-  operations.add<wire::Readlink>(Needs::current, Effect::looks, read_link);
+  operations.add_with_nowait<wire::Read>(Needs::current, op_read, OpReadNowait());
+  operations.add<wire::Write>(Needs::current, Effect::modifies, op_write);
+  operations.add<wire::Commit>(Needs::current, Effect::read_only, op_commit);
+  operations.add<wire::Readlink>(Needs::current, Effect::read_only, op_readlink);
 }
 
 }  // namespace rpcrdma::server::v4

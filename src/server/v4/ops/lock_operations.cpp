@@ -1,30 +1,33 @@
 // LOCK, LOCKT, LOCKU, FREE_STATEID and TEST_STATEID (RFC 8881 §18.10 to §18.12, §18.38, §18.48).
-// The tables keep this server's owners apart, and the kernel keeps them from everyone else.
+// The tables detect conflicts between this server's lock-owners, and the kernel detects conflicts
+// with all other programs.
 
 #include "server/service/dispatch.hpp"
-#include "server/v4/ops/families.hpp"
+#include "server/v4/ops/registration.hpp"
 #include "server/v4/ops/state_operations.hpp"
 
 namespace rpcrdma::server::v4 {
 namespace {
 
-/// Sees that the mirror has a descriptor that can take the lock. Needs the mirror's mutex.
+/// Ensures that the mirror has a descriptor that can take the lock. Needs the mirror's mutex.
 Status prepare_mirror(Compound& call, const state::LockRequest& request) {
   std::optional<storage::LockableFile>& descriptor = request.mirror->descriptor;
   const bool exclusive = request.wanted.is_exclusive();
   if (descriptor && descriptor->can_take(exclusive)) {
     return Status::ok;
   }
-  auto opened = call.store.open_for_locks(
-      call.caller, call.current.bytes(), exclusive ? storage::Access::both : storage::Access::read);
+  auto opened =
+      call.store.open_for_locks(call.caller, call.current_fh.bytes(),
+                                exclusive ? storage::Access::both : storage::Access::read);
   if (!opened) {
     return open_failure(opened.error());
   }
   state::LockMirror next;
-  call.keeper.stored_locks().equip(next, request.file, std::move(*opened));
+  call.state_manager.stored_locks().attach(next, request.file, std::move(*opened));
 
-  // The old one holds only shared locks, so the new one can take them too before that goes.
-  const auto held = call.keeper.change([&](const state::Tables& tables) {
+  // The old descriptor holds only shared locks, so the new one can take them too before the old one
+  // is closed.
+  const auto held = call.state_manager.change([&](const state::Tables& tables) {
     return state::mirrored_locks(tables, {.file = request.file, .mirror = request.mirror});
   });
   for (const RangeLock& lock : held ? held->all() : std::vector<RangeLock>()) {
@@ -33,7 +36,7 @@ Status prepare_mirror(Compound& call, const state::LockRequest& request) {
     }
   }
   if (descriptor) {
-    (void)descriptor->release({});  // Closing it would not do, since the store has a copy.
+    (void)descriptor->release({});  // Closing is not enough: the descriptor store has a copy.
   }
   descriptor = std::move(next.descriptor);
   request.mirror->stored = std::move(next.stored);
@@ -50,9 +53,9 @@ wire::Lock::Results take_from_kernel(Compound& call, const state::LockRequest& r
   if (!other) {
     return {.status = to_status(other.error())};
   }
-  return call.keeper.change([&](state::Tables& tables) -> wire::Lock::Results {
+  return call.state_manager.change([&](state::Tables& tables) -> wire::Lock::Results {
     if (*other) {
-      state::wait_for_stranger(tables, request);
+      state::wait_for_local_lock(tables, request);
       return {.status = Status::denied, .denied = state::conflict_of(**other, {})};
     }
     const auto granted = state::grant_lock(tables, request);
@@ -63,60 +66,61 @@ wire::Lock::Results take_from_kernel(Compound& call, const state::LockRequest& r
 
 wire::Lock::Results try_lock(Compound& call, const state::LockRequest& request) {
   std::unique_lock mirroring(request.mirror->mutex);
-  wire::Lock::Results results =
-      call.keeper.change([&](state::Tables& tables) { return state::check_lock(tables, request); });
+  wire::Lock::Results results = call.state_manager.change(
+      [&](state::Tables& tables) { return state::check_lock(tables, request); });
   if (results.status != Status::ok) {
-    noting_limit(call, results.status);
+    log_if_at_limit(call, results.status);
     return results;
   }
-  call.keeper.save_records();
+  call.state_manager.save_records();
   results = take_from_kernel(call, request);
   mirroring.unlock();
   if (results.status != Status::ok) {
     // The kernel may have granted it to an owner who has gone, or hold a descriptor for nothing.
-    call.keeper.change_and_release([&](state::Tables& tables) {
-      tables.duties.releases.push_back({0, request.file, request.mirror, request.wanted.range});
+    call.state_manager.change_and_release([&](state::Tables& tables) {
+      tables.deferred.releases.push_back({0, request.file, request.mirror, request.wanted.range});
     });
   }
   return results;
 }
 
-wire::Lock::Results lock_range(Compound& call, wire::Lock::Arguments arguments) {
-  arguments.stateid = resolve(call.current, arguments.stateid);
-  const auto request = call.keeper.change([&](state::Tables& tables) {
-    return state::begin_lock(tables, call.seat->client, key_of(call.current), arguments);
+wire::Lock::Results op_lock(Compound& call, wire::Lock::Arguments arguments) {
+  arguments.stateid = resolve_stateid(call.current_fh, arguments.stateid);
+  const auto request = call.state_manager.change([&](state::Tables& tables) {
+    return state::begin_lock(tables, call.slot_ref->client, key_of(call.current_fh), arguments);
   });
   if (!request) {
     return {.status = request.error()};
   }
   wire::Lock::Results results = try_lock(call, *request);
   if (results.status == Status::ok) {
-    call.current.state = results.stateid;
+    call.current_fh.stateid = results.stateid;
   } else if (results.status == Status::denied && arguments.reclaim) {
     results.status = Status::reclaim_conflict;
   }
   return results;
 }
 
-/// The answer tells of the file's use, and names an owner. That is for those who could open it.
+/// LOCKT reveals that a file is in use and names a lock-owner, so it is only for callers who could
+/// open the file.
 bool may_test_locks(Compound& call) {
-  const bool is_open = call.keeper.change([&](const state::Tables& tables) {
-    return state::has_open(tables, call.seat->client, key_of(call.current));
+  const bool is_open = call.state_manager.change([&](const state::Tables& tables) {
+    return state::has_open(tables, call.slot_ref->client, key_of(call.current_fh));
   });
   if (is_open) {
     return true;
   }
-  const auto may = call.store.permissions(call.caller, call.current.bytes());
+  const auto may = call.store.permissions(call.caller, call.current_fh.bytes());
   return may && (may->read || may->write || may->execute);
 }
 
-wire::Lockt::Results test_range(Compound& call, const wire::Lockt::Arguments& arguments) {
+wire::Lockt::Results op_lockt(Compound& call, const wire::Lockt::Arguments& arguments) {
   const auto range = state::range_of(arguments.offset, arguments.length);
   if (!range) {
     return {.status = range.error()};
   }
   const auto opened =
-      call.store.open_for_locks(call.caller, call.current.bytes(), storage::Access::read);
+      call.store.open_for_locks(call.caller, call.current_fh.bytes(), storage::Access::read);
   if (!opened) {
     return {.status = open_failure(opened.error())};
   }
@@ -125,22 +129,23 @@ wire::Lockt::Results test_range(Compound& call, const wire::Lockt::Arguments& ar
   }
   const RangeLock wanted = state::lock_of(*range, arguments.locktype);
   auto mirror = std::make_shared<state::LockMirror>();
-  auto results = call.keeper.change([&](const state::Tables& tables) -> wire::Lockt::Results {
-    if (state::in_grace(tables)) {
-      return {.status = Status::grace};
-    }
-    const auto file = tables.files.find(key_of(call.current));
-    if (file != tables.files.end() && file->second.mirror) {
-      mirror = file->second.mirror;
-    }
-    const auto conflict = state::find_conflict(tables, key_of(call.current),
-                                               {call.seat->client, arguments.owner.name}, wanted);
-    return conflict ? wire::Lockt::Results{Status::denied, *conflict} : wire::Lockt::Results{};
-  });
+  auto results =
+      call.state_manager.change([&](const state::Tables& tables) -> wire::Lockt::Results {
+        if (state::in_grace(tables)) {
+          return {.status = Status::grace};
+        }
+        const auto file = tables.files.find(key_of(call.current_fh));
+        if (file != tables.files.end() && file->second.mirror) {
+          mirror = file->second.mirror;
+        }
+        const auto conflict = state::find_conflict(
+            tables, key_of(call.current_fh), {call.slot_ref->client, arguments.owner.name}, wanted);
+        return conflict ? wire::Lockt::Results{Status::denied, *conflict} : wire::Lockt::Results{};
+      });
   if (results.status != Status::ok) {
     return results;
   }
-  // Through any other descriptor, the owner's own locks would seem to be in its way.
+  // Test through the mirror: through any other descriptor, the owner's own locks would conflict.
   const std::lock_guard mirroring(mirror->mutex);
   const auto other = (mirror->descriptor ? *mirror->descriptor : *opened).test(wanted);
   if (!other) {
@@ -149,30 +154,32 @@ wire::Lockt::Results test_range(Compound& call, const wire::Lockt::Arguments& ar
   return *other ? wire::Lockt::Results{Status::denied, state::conflict_of(**other, {})} : results;
 }
 
-wire::StateidResults unlock_range(Compound& call, wire::Locku::Arguments arguments) {
-  arguments.stateid = resolve(call.current, arguments.stateid);
-  const auto changed = call.keeper.change_and_release([&](state::Tables& tables) {
-    return state::unlock(tables, call.seat->client, key_of(call.current), arguments);
+wire::StateidResults op_locku(Compound& call, wire::Locku::Arguments arguments) {
+  arguments.stateid = resolve_stateid(call.current_fh, arguments.stateid);
+  const auto changed = call.state_manager.change_and_release([&](state::Tables& tables) {
+    return state::unlock(tables, call.slot_ref->client, key_of(call.current_fh), arguments);
   });
   if (!changed) {
-    return {.status = noting_limit(call, changed.error())};
+    return {.status = log_if_at_limit(call, changed.error())};
   }
-  return {.stateid = call.current.state = *changed};
+  return {.stateid = call.current_fh.stateid = *changed};
 }
 
-wire::StatusOnly free_stateid(Compound& call, const wire::Stateid& given) {
-  return {call.keeper.change([&](state::Tables& tables) {
-    return state::free_state(tables, call.seat->client, resolve(call.current, given));
+wire::StatusOnly op_free_stateid(Compound& call, const wire::Stateid& given) {
+  return {call.state_manager.change([&](state::Tables& tables) {
+    return state::free_state(tables, call.slot_ref->client,
+                             resolve_stateid(call.current_fh, given));
   })};
 }
 
-wire::TestStateid::Results test_stateids(Compound& call,
-                                         const wire::TestStateid::Arguments& arguments) {
-  return call.keeper.change([&](state::Tables& tables) {
+wire::TestStateid::Results op_test_stateid(Compound& call,
+                                           const wire::TestStateid::Arguments& arguments) {
+  return call.state_manager.change([&](state::Tables& tables) {
     wire::TestStateid::Results results;
     for (const wire::Stateid& given : arguments.stateids) {
-      const auto named = state::find_state(tables, call.seat->client, given, std::nullopt);
-      results.status_codes.push_back(named ? Status::ok : named.error());
+      const auto found_state =
+          state::find_stateid(tables, call.slot_ref->client, given, std::nullopt);
+      results.status_codes.push_back(found_state ? Status::ok : found_state.error());
     }
     return results;
   });
@@ -181,11 +188,11 @@ wire::TestStateid::Results test_stateids(Compound& call,
 }  // namespace
 
 void add_lock_operations(Operations& operations) {
-  operations.add<wire::Lock>(Needs::current, Effect::changes, lock_range);
-  operations.add<wire::Lockt>(Needs::current, Effect::looks, test_range);
-  operations.add<wire::Locku>(Needs::current, Effect::looks, unlock_range);
-  operations.add_instant<wire::FreeStateid>(Needs::nothing, free_stateid);
-  operations.add_instant<wire::TestStateid>(Needs::nothing, test_stateids);
+  operations.add<wire::Lock>(Needs::current, Effect::modifies, op_lock);
+  operations.add<wire::Lockt>(Needs::current, Effect::read_only, op_lockt);
+  operations.add<wire::Locku>(Needs::current, Effect::read_only, op_locku);
+  operations.add_nowait<wire::FreeStateid>(Needs::nothing, op_free_stateid);
+  operations.add_nowait<wire::TestStateid>(Needs::nothing, op_test_stateid);
 }
 
 }  // namespace rpcrdma::server::v4

@@ -3,7 +3,7 @@
 #include "nfs/v4/names.hpp"
 #include "server/service/dispatch.hpp"
 #include "server/v4/ops/attributes.hpp"
-#include "server/v4/ops/families.hpp"
+#include "server/v4/ops/registration.hpp"
 #include "server/vfs/bytes.hpp"
 
 namespace rpcrdma::server::v4 {
@@ -20,87 +20,88 @@ Status check_creation(const wire::Create::Arguments& arguments) {
                                                     : Status::nametoolong;
 }
 
-wire::Create::Results create_name(Compound& call, const wire::Create::Arguments& arguments) {
+wire::Create::Results op_create(Compound& call, const wire::Create::Arguments& arguments) {
   const Status checked = check_creation(arguments);
-  const auto settings = checked == Status::ok ? settings_from(arguments.attributes) : checked;
-  if (!settings) {
-    return {.status = settings.error()};
+  const auto to_set = checked == Status::ok ? attributes_to_set(arguments.attributes) : checked;
+  if (!to_set) {
+    return {.status = to_set.error()};
   }
   const auto created = call.store.create(
-      call.caller, call.current.bytes(), arguments.name,
+      call.caller, call.current_fh.bytes(), arguments.name,
       {.type = static_cast<storage::FileType>(static_cast<unsigned>(arguments.type) - 1),
-       .attributes = settings->changes,
-       .umask = settings->umask,
+       .attributes = to_set->changes,
+       .umask = to_set->umask,
        .link_text = std::string(storage::as_text(arguments.linkdata.bytes())),
        .device = {arguments.devdata.major_number, arguments.devdata.minor_number}});
   if (!created) {
-    return {.status = directory_failure(call, call.current, created.error())};
+    return {.status = directory_failure(call, call.current_fh, created.error())};
   }
   // A client that wants the directory's attributes too comes back to it by RESTOREFH.
-  if (call.saved.handle == call.current.handle) {
-    call.saved.attributes = created->directory.after;
+  if (call.saved_fh.handle == call.current_fh.handle) {
+    call.saved_fh.attributes = created->directory.after;
   }
-  call.current = place_of(created->file);
-  return {.cinfo = change_of(created->directory), .attrset = settings->set};
+  call.current_fh = fh_of(created->file);
+  return {.cinfo = change_info_of(created->directory), .attrset = to_set->set};
 }
 
-wire::ChangeResults remove_name(Compound& call, const wire::NameArguments& arguments) {
+wire::ChangeResults op_remove(Compound& call, const wire::NameArguments& arguments) {
   if (const Status status = check_name(arguments.name); status != Status::ok) {
     return {.status = status};
   }
-  auto directory = call.store.remove_file(call.caller, call.current.bytes(), arguments.name);
+  auto directory = call.store.remove_file(call.caller, call.current_fh.bytes(), arguments.name);
   if (!directory && directory.error().number == EISDIR) {
-    directory = call.store.remove_directory(call.caller, call.current.bytes(), arguments.name);
+    directory = call.store.remove_directory(call.caller, call.current_fh.bytes(), arguments.name);
   }
   if (!directory) {
     return {.status = to_status(directory.error())};
   }
-  call.current.attributes = directory->after;
-  return {.cinfo = change_of(*directory)};
+  call.current_fh.attributes = directory->after;
+  return {.cinfo = change_info_of(*directory)};
 }
 
-wire::Rename::Results rename_name(Compound& call, const wire::Rename::Arguments& arguments) {
+wire::Rename::Results op_rename(Compound& call, const wire::Rename::Arguments& arguments) {
   for (const Status status : {check_name(arguments.oldname), check_name(arguments.newname)}) {
     if (status != Status::ok) {
       return {.status = status};
     }
   }
-  const auto renamed = call.store.rename(call.caller, call.saved.bytes(), arguments.oldname,
-                                         call.current.bytes(), arguments.newname);
+  const auto renamed = call.store.rename(call.caller, call.saved_fh.bytes(), arguments.oldname,
+                                         call.current_fh.bytes(), arguments.newname);
   if (!renamed) {
     return {.status = to_status(renamed.error())};
   }
-  call.saved.attributes = renamed->from.after;
-  call.current.attributes = renamed->to.after;
-  return {.source_cinfo = change_of(renamed->from), .target_cinfo = change_of(renamed->to)};
+  call.saved_fh.attributes = renamed->from.after;
+  call.current_fh.attributes = renamed->to.after;
+  return {.source_cinfo = change_info_of(renamed->from),
+          .target_cinfo = change_info_of(renamed->to)};
 }
 
-wire::ChangeResults link_name(Compound& call, const wire::NameArguments& arguments) {
+wire::ChangeResults op_link(Compound& call, const wire::NameArguments& arguments) {
   if (const Status status = check_name(arguments.name); status != Status::ok) {
     return {.status = status};
   }
   const auto linked =
-      call.store.link(call.caller, call.saved.bytes(), call.current.bytes(), arguments.name);
+      call.store.link(call.caller, call.saved_fh.bytes(), call.current_fh.bytes(), arguments.name);
   if (!linked && linked.error().number == EPERM) {
-    const auto source = call.store.attributes(call.caller, call.saved.bytes());
+    const auto source = call.store.attributes(call.caller, call.saved_fh.bytes());
     return {.status = source && source->type == storage::FileType::directory ? Status::isdir
                                                                              : Status::perm};
   }
   if (!linked) {
-    return {.status = directory_failure(call, call.current, linked.error())};
+    return {.status = directory_failure(call, call.current_fh, linked.error())};
   }
-  call.saved.attributes = linked->file;
-  call.current.attributes = linked->directory.after;
-  return {.cinfo = change_of(linked->directory)};
+  call.saved_fh.attributes = linked->file;
+  call.current_fh.attributes = linked->directory.after;
+  return {.cinfo = change_info_of(linked->directory)};
 }
 
 }  // namespace
 
 void add_name_operations(Operations& operations) {
-  operations.add<wire::Create>(Needs::current, Effect::changes, create_name);
-  operations.add<wire::Remove>(Needs::current, Effect::changes, remove_name);
-  operations.add<wire::Rename>(Needs::both, Effect::changes, rename_name);
-  operations.add<wire::Link>(Needs::both, Effect::changes, link_name);
+  operations.add<wire::Create>(Needs::current, Effect::modifies, op_create);
+  operations.add<wire::Remove>(Needs::current, Effect::modifies, op_remove);
+  operations.add<wire::Rename>(Needs::both, Effect::modifies, op_rename);
+  operations.add<wire::Link>(Needs::both, Effect::modifies, op_link);
 }
 
 }  // namespace rpcrdma::server::v4

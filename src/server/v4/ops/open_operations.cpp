@@ -3,23 +3,23 @@
 #include "server/exports/pseudo_fs.hpp"
 #include "server/service/dispatch.hpp"
 #include "server/v4/ops/attributes.hpp"
-#include "server/v4/ops/families.hpp"
+#include "server/v4/ops/registration.hpp"
 #include "server/v4/ops/state_operations.hpp"
 
 namespace rpcrdma::server::v4 {
 namespace {
 
-using state::Verdict;
-using storage::Scrutiny;
+using state::StatusOr;
+using storage::PermissionCheck;
 
-/// The file that an OPEN means, before it is judged.
+/// The file that an OPEN names, before the permission check.
 struct Candidate {
   wire::FileHandle handle;
-  Scrutiny scrutiny = Scrutiny::full;
+  PermissionCheck permission_check = PermissionCheck::full;
   wire::ChangeInfo change;
   wire::Bitmap set;
 
-  /// To be made once nobody is known to deny the open.
+  /// Applied once no share reservation is known to deny the open.
   std::optional<storage::AttributeChanges> changes;
 };
 
@@ -41,8 +41,8 @@ Status check_open(const wire::Open::Arguments& arguments) {
   return names_delegation ? Status::bad_stateid : Status::notsupp;
 }
 
-Verdict<Candidate> find_by_name(Compound& call, const std::string& name) {
-  const auto found = call.store.lookup(call.caller, call.current.bytes(), name);
+StatusOr<Candidate> find_by_name(Compound& call, const std::string& name) {
+  const auto found = call.store.lookup(call.caller, call.current_fh.bytes(), name);
   // RFC 8881 §18.16.4 wants WRONG_TYPE, which the Linux client makes EIO. After SYMLINK it looks
   // the name up, and opens a FIFO or a device by itself.
   if (found && found->file && found->file->attributes.type > storage::FileType::directory) {
@@ -58,8 +58,8 @@ Verdict<Candidate> find_by_name(Compound& call, const std::string& name) {
   }
   // It may be a pseudo directory, or a name that leads into another export.
   const auto file =
-      storage::NameSpace(call.store, call.caller).step_down(call.current.bytes(), name);
-  return file ? Status::isdir : directory_failure(call, call.current, file.error());
+      storage::PseudoFs(call.store, call.caller).lookup(call.current_fh.bytes(), name);
+  return file ? Status::isdir : directory_failure(call, call.current_fh, file.error());
 }
 
 storage::NewFile::IfExists if_exists(wire::CreateMode mode) {
@@ -71,55 +71,56 @@ storage::NewFile::IfExists if_exists(wire::CreateMode mode) {
 }
 
 /// Of all that an unchecked create asks for, only a size of zero applies to a file that exists.
-Verdict<Candidate> reuse(Verdict<Candidate> found, const Settings& settings) {
-  if (found && settings.changes.size == 0U) {
+StatusOr<Candidate> reuse(StatusOr<Candidate> found, const AttributesToSet& to_set) {
+  if (found && to_set.changes.size == 0U) {
     found->changes = storage::AttributeChanges{.size = 0};
     found->set = {wire::Attribute::size};
   }
   return found;
 }
 
-Verdict<Candidate> create_by_name(Compound& call, const std::string& name,
-                                  const wire::CreateHow& creation) {
-  const auto settings = settings_from(creation.attributes);
-  if (!settings) {
-    return settings.error();
+StatusOr<Candidate> create_by_name(Compound& call, const std::string& name,
+                                   const wire::CreateHow& creation) {
+  const auto to_set = attributes_to_set(creation.attributes);
+  if (!to_set) {
+    return to_set.error();
   }
   const bool is_exclusive = creation.mode >= wire::CreateMode::exclusive;
-  if (is_exclusive && !settings->set.without(kSettableInExclusiveCreate).empty()) {
+  if (is_exclusive && !to_set->set.without(kSettableInExclusiveCreate).empty()) {
     return Status::inval;
   }
   // Creating flushes the file and its directory, and needs the right to change the export.
   if (creation.mode == wire::CreateMode::unchecked) {
     if (auto found = find_by_name(call, name); found || found.error() != Status::noent) {
-      return reuse(found, *settings);
+      return reuse(found, *to_set);
     }
   }
-  storage::NewFile wanted{.attributes = settings->changes,
-                          .umask = settings->umask,
+  storage::NewFile wanted{.attributes = to_set->changes,
+                          .umask = to_set->umask,
                           .if_exists = if_exists(creation.mode),
                           .verifier = creation.createverf};
   wanted.attributes.size.reset();
-  const auto made = call.store.create(call.caller, call.current.bytes(), name, wanted);
+  const auto made = call.store.create(call.caller, call.current_fh.bytes(), name, wanted);
   if (!made) {
-    return directory_failure(call, call.current, made.error());
+    return directory_failure(call, call.current_fh, made.error());
   }
   Candidate file{.handle = wire::FileHandle(made->file.handle),
-                 .change = change_of(made->directory)};
+                 .change = change_info_of(made->directory)};
   if (!made->is_new && !is_exclusive) {
-    return reuse(file, *settings);
+    return reuse(file, *to_set);
   }
-  file.scrutiny = made->is_new ? Scrutiny::none : Scrutiny::owner_passes;
-  file.set = settings->set;
+  file.permission_check = made->is_new ? PermissionCheck::none : PermissionCheck::owner_override;
+  file.set = to_set->set;
   storage::AttributeChanges rest;
-  if (settings->changes.size.value_or(0) > 0) {
-    rest.size = settings->changes.size;
+  if (to_set->changes.size.value_or(0) > 0) {
+    rest.size = to_set->changes.size;
   }
   if (is_exclusive) {
-    // This tells the client where the verifier is, so that it sets those itself.
+    // This tells the client which attributes hold the create verifier, so that it sets them
+    // afterwards.
     file.set = file.set | wire::Bitmap{wire::Attribute::time_access, wire::Attribute::time_modify};
-    rest.uid = settings->changes.uid;
-    rest.gid = settings->changes.gid;
+    rest.uid = to_set->changes.uid;
+    rest.gid = to_set->changes.gid;
   }
   if (rest.size || rest.uid || rest.gid) {
     file.changes = rest;
@@ -127,47 +128,50 @@ Verdict<Candidate> create_by_name(Compound& call, const std::string& name,
   return file;
 }
 
-Verdict<Candidate> find_candidate(Compound& call, const wire::Open::Arguments& arguments) {
+StatusOr<Candidate> find_candidate(Compound& call, const wire::Open::Arguments& arguments) {
   if (arguments.claim != wire::OpenClaimType::null) {
     // The mode may have changed since a reclaimed open was first allowed.
     const bool reclaims = arguments.claim == wire::OpenClaimType::previous;
-    return Candidate{call.current.handle, reclaims ? Scrutiny::owner_passes : Scrutiny::full};
+    return Candidate{call.current_fh.handle,
+                     reclaims ? PermissionCheck::owner_override : PermissionCheck::full};
   }
   return arguments.create ? create_by_name(call, arguments.name, *arguments.create)
                           : find_by_name(call, arguments.name);
 }
 
-/// Judges the open, makes its changes, and fills in the rest of the request.
-Verdict<storage::Attributes> prepare_open(Compound& call, const Candidate& file,
-                                          state::OpenRequest& request) {
+/// Checks permission for the open, applies its attribute changes, and fills in the rest of the
+/// request.
+StatusOr<storage::FileStat> prepare_open(Compound& call, const Candidate& file,
+                                         state::OpenRequest& request) {
   const bool resizes = file.changes && file.changes->size;
   const auto access =
       static_cast<storage::Access>(request.access | (resizes ? wire::kShareWrite : 0));
-  auto opened = call.store.open_file(call.caller, file.handle.bytes(), access, file.scrutiny);
+  auto opened =
+      call.store.open_file(call.caller, file.handle.bytes(), access, file.permission_check);
   if (!opened) {
     return open_failure(opened.error());
   }
   request.file = storage::as_text(file.handle.bytes());
   request.hold = std::move(opened->hold);
-  request.lane = opened->attributes.file_system;
-  request.inode = opened->attributes.inode;
+  request.queue_id = opened->attributes.file_system;
+  request.ino = opened->attributes.ino;
   if (!file.changes) {
     return opened->attributes;
   }
   state::OpenRequest changing = request;
   changing.access = static_cast<std::uint32_t>(access);
-  const Status status =
-      call.keeper.change([&](state::Tables& tables) { return state::may_open(tables, changing); });
+  const Status status = call.state_manager.change(
+      [&](state::Tables& tables) { return state::may_open(tables, changing); });
   if (status != Status::ok) {
     return status;
   }
   call.caller.open = access;
   const auto changed =
       call.store.change_attributes(call.caller, file.handle.bytes(), *file.changes);
-  return changed ? Verdict<storage::Attributes>(changed->after) : to_status(changed.error());
+  return changed ? StatusOr<storage::FileStat>(changed->after) : to_status(changed.error());
 }
 
-/// A client that has said what it wants is told why it gets nothing (§18.16.3).
+/// No delegation is ever granted. A client that has set a want flag is told why (§18.16.3).
 wire::OpenDelegation no_delegation(std::uint32_t access) {
   using Reason = wire::WhyNoDelegation;
   const std::uint32_t wish = access & wire::kWantMask;
@@ -179,52 +183,53 @@ wire::OpenDelegation no_delegation(std::uint32_t access) {
           .why = wish == wire::kWantNoDeleg ? Reason::not_wanted : refusal};
 }
 
-void note_unheld(Compound& call, const state::OpenRequest& request) {
-  call.keeper.refusals().write(
+void log_unheld(Compound& call, const state::OpenRequest& request) {
+  call.state_manager.refusals().write(
       call.caller.peer, "too_many_open_files",
       std::string("a file that it opened will go stale if it is removed, because ") +
           (request.hold ? "this address has" : "all clients together have") +
           " too many open; raise RLIMIT_NOFILE");
 }
 
-wire::Open::Results open_file(Compound& call, const wire::Open::Arguments& arguments) {
+wire::Open::Results op_open(Compound& call, const wire::Open::Arguments& arguments) {
   if (const Status status = check_open(arguments); status != Status::ok) {
     return {.status = status};
   }
   // A client that opens by a handle in its cache must learn that the name now leads elsewhere.
   call.caller.has_it_open = false;
-  state::OpenRequest request{.owner = {call.seat->client, arguments.owner.name},
+  state::OpenRequest request{.owner = {call.slot_ref->client, arguments.owner.name},
                              .access = arguments.share_access & wire::kShareBoth,
                              .deny = arguments.share_deny,
                              .reclaim = arguments.claim == wire::OpenClaimType::previous,
                              .caller = call.caller,
                              .name = arguments.name};
-  // Asked first, so that an open that must wait creates nothing.
-  const Status status =
-      call.keeper.change([&](state::Tables& tables) { return state::may_open(tables, request); });
+  // Checked first, so that an open that must wait for grace creates nothing.
+  const Status status = call.state_manager.change(
+      [&](state::Tables& tables) { return state::may_open(tables, request); });
   if (status != Status::ok) {
-    return {.status = noting_limit(call, status)};
+    return {.status = log_if_at_limit(call, status)};
   }
-  call.must_run_once = call.must_run_once || arguments.create;
+  call.is_non_idempotent = call.is_non_idempotent || arguments.create;
   const auto file = find_candidate(call, arguments);
   const auto attributes = file ? prepare_open(call, *file, request) : file.error();
   if (!attributes) {
     return {.status = attributes.error()};
   }
   bool is_held = false;
-  const auto opened = call.keeper.change([&](state::Tables& tables) {
+  const auto opened = call.state_manager.change([&](state::Tables& tables) {
     const auto verdict = state::open(tables, request);
     is_held = verdict && tables.files.at(request.file).hold;
     return verdict;
   });
   if (!opened) {
-    return {.status = noting_limit(call, opened.error())};
+    return {.status = log_if_at_limit(call, opened.error())};
   }
   if (!is_held) {
-    note_unheld(call, request);
+    log_unheld(call, request);
   }
-  call.keeper.save_records(request.deny == 0 ? std::optional(call.seat->client) : std::nullopt);
-  call.current = {file->handle, *attributes, *opened};
+  call.state_manager.save_records(request.deny == 0 ? std::optional(call.slot_ref->client)
+                                                    : std::nullopt);
+  call.current_fh = {file->handle, *attributes, *opened};
   return {.stateid = *opened,
           .cinfo = file->change,
           .rflags = wire::kOpenResultLocktypePosix | wire::kOpenResultMayNotifyLock,
@@ -232,23 +237,23 @@ wire::Open::Results open_file(Compound& call, const wire::Open::Arguments& argum
           .delegation = no_delegation(arguments.share_access)};
 }
 
-wire::StateidResults downgrade_open(Compound& call, wire::OpenDowngrade::Arguments arguments) {
-  arguments.stateid = resolve(call.current, arguments.stateid);
-  const auto changed = call.keeper.change([&](state::Tables& tables) {
-    return state::downgrade(tables, call.seat->client, key_of(call.current), arguments);
+wire::StateidResults op_open_downgrade(Compound& call, wire::OpenDowngrade::Arguments arguments) {
+  arguments.stateid = resolve_stateid(call.current_fh, arguments.stateid);
+  const auto changed = call.state_manager.change([&](state::Tables& tables) {
+    return state::downgrade(tables, call.slot_ref->client, key_of(call.current_fh), arguments);
   });
   if (!changed) {
     return {.status = changed.error()};
   }
-  return {.stateid = call.current.state = *changed};
+  return {.stateid = call.current_fh.stateid = *changed};
 }
 
-wire::StateidResults close_file(Compound& call, const wire::Close::Arguments& arguments) {
-  const wire::Stateid closing = resolve(call.current, arguments.stateid);
-  const Status status = call.keeper.change_and_release([&](state::Tables& tables) {
-    return state::close(tables, call.seat->client, key_of(call.current), closing);
+wire::StateidResults op_close(Compound& call, const wire::Close::Arguments& arguments) {
+  const wire::Stateid closing = resolve_stateid(call.current_fh, arguments.stateid);
+  const Status status = call.state_manager.change_and_release([&](state::Tables& tables) {
+    return state::close(tables, call.slot_ref->client, key_of(call.current_fh), closing);
   });
-  return {status, call.current.state = wire::kInvalidStateid};
+  return {status, call.current_fh.stateid = wire::kInvalidStateid};
 }
 
 }  // namespace
@@ -260,20 +265,20 @@ Status open_failure(storage::Errno why) {
   return why.number == EINVAL ? Status::wrong_type : to_status(why);
 }
 
-Status check_stateid(Compound& call, const Place& file, const wire::Stateid& state,
+Status check_stateid(Compound& call, const CompoundFh& file, const wire::Stateid& stateid,
                      storage::Access access) {
-  const auto opened = call.keeper.change([&](state::Tables& tables) {
-    return state::check_io(tables, call.seat->client, key_of(file), resolve(file, state), access,
-                           call.caller);
+  const auto opened = call.state_manager.change([&](state::Tables& tables) {
+    return state::check_io_stateid(tables, call.slot_ref->client, key_of(file),
+                                   resolve_stateid(file, stateid), access, call.caller);
   });
   call.caller.open = opened ? *opened : storage::Access::none;
   return opened ? Status::ok : opened.error();
 }
 
 void add_open_operations(Operations& operations) {
-  operations.add<wire::Open>(Needs::current, Effect::changes, open_file);
-  operations.add_instant<wire::OpenDowngrade>(Needs::current, downgrade_open);
-  operations.add<wire::Close>(Needs::current, Effect::looks, close_file);
+  operations.add<wire::Open>(Needs::current, Effect::modifies, op_open);
+  operations.add_nowait<wire::OpenDowngrade>(Needs::current, op_open_downgrade);
+  operations.add<wire::Close>(Needs::current, Effect::read_only, op_close);
 }
 
 }  // namespace rpcrdma::server::v4

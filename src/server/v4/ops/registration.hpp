@@ -1,8 +1,12 @@
 #pragma once
 
+// This directory owns the handlers of the NFSv4 operations. Those registered with Operations::add
+// run on a worker, and the nowait ones on any thread, the event loop included. They may call the
+// file layer, and reach the state tables only through the StateManager.
+
 #include "server/v4/compound.hpp"
 
-// One family of operations each.
+// Each of these registers one group of operations.
 namespace rpcrdma::server::v4 {
 
 void add_session_operations(Operations& operations);

@@ -5,7 +5,7 @@
 #include "nfs/v4/properties.hpp"
 #include "server/service/dispatch.hpp"
 #include "server/v4/ops/attributes.hpp"
-#include "server/v4/ops/families.hpp"
+#include "server/v4/ops/registration.hpp"
 
 namespace rpcrdma::server::v4 {
 namespace {
@@ -24,17 +24,16 @@ Status xattr_failure(storage::Errno why) {
   }
 }
 
-wire::ChangeResults xattr_changed(Compound& call,
-                                  const storage::Outcome<storage::Transition>& file) {
+wire::ChangeResults xattr_changed(Compound& call, const storage::ErrnoOr<storage::Wcc>& file) {
   if (!file) {
     return {.status = xattr_failure(file.error())};
   }
-  call.current.attributes = file->after;
-  return {.cinfo = change_of(*file)};
+  call.current_fh.attributes = file->after;
+  return {.cinfo = change_info_of(*file)};
 }
 
-wire::Getxattr::Results get_xattr(Compound& call, const wire::NameArguments& arguments) {
-  auto value = call.store.xattr(call.caller, call.current.bytes(), arguments.name);
+wire::Getxattr::Results op_getxattr(Compound& call, const wire::NameArguments& arguments) {
+  auto value = call.store.xattr(call.caller, call.current_fh.bytes(), arguments.name);
   if (!value) {
     return {.status = xattr_failure(value.error())};
   }
@@ -45,21 +44,21 @@ wire::Getxattr::Results get_xattr(Compound& call, const wire::NameArguments& arg
 static_assert(static_cast<unsigned>(storage::XattrMode::replace) ==
               static_cast<unsigned>(wire::SetxattrOption::replace));
 
-wire::ChangeResults set_xattr(Compound& call, const wire::Setxattr::Arguments& arguments) {
+wire::ChangeResults op_setxattr(Compound& call, const wire::Setxattr::Arguments& arguments) {
   const auto mode = static_cast<storage::XattrMode>(arguments.option);
-  return xattr_changed(call, call.store.set_xattr(call.caller, call.current.bytes(), arguments.key,
-                                                  arguments.value, mode));
+  return xattr_changed(call, call.store.set_xattr(call.caller, call.current_fh.bytes(),
+                                                  arguments.key, arguments.value, mode));
 }
 
-wire::ChangeResults remove_xattr(Compound& call, const wire::NameArguments& arguments) {
-  return xattr_changed(call,
-                       call.store.remove_xattr(call.caller, call.current.bytes(), arguments.name));
+wire::ChangeResults op_removexattr(Compound& call, const wire::NameArguments& arguments) {
+  return xattr_changed(
+      call, call.store.remove_xattr(call.caller, call.current_fh.bytes(), arguments.name));
 }
 
 /// A cookie counts the names that have been given.
-wire::Listxattrs::Results list_xattrs(Compound& call,
-                                      const wire::Listxattrs::Arguments& arguments) {
-  auto names = call.store.xattr_names(call.caller, call.current.bytes());
+wire::Listxattrs::Results op_listxattrs(Compound& call,
+                                        const wire::Listxattrs::Arguments& arguments) {
+  auto names = call.store.xattr_names(call.caller, call.current_fh.bytes());
   if (!names) {
     return {.status = xattr_failure(names.error())};
   }
@@ -67,7 +66,7 @@ wire::Listxattrs::Results list_xattrs(Compound& call,
     return {.status = Status::bad_cookie};
   }
   wire::Listxattrs::Results results{.cookie = arguments.cookie};
-  const std::size_t room = std::min(std::size_t{arguments.maxcount} + 4, call.room);
+  const std::size_t room = std::min(std::size_t{arguments.maxcount} + 4, call.reply_space);
   std::size_t size = nfs::encoded_size(results);
   for (; results.cookie < names->size(); ++results.cookie) {
     std::string& name = (*names)[results.cookie];
@@ -87,10 +86,10 @@ wire::Listxattrs::Results list_xattrs(Compound& call,
 }  // namespace
 
 void add_xattr_operations(Operations& operations) {
-  operations.add<wire::Getxattr>(Needs::current, Effect::looks, get_xattr);
-  operations.add<wire::Setxattr>(Needs::current, Effect::changes, set_xattr);
-  operations.add<wire::Listxattrs>(Needs::current, Effect::looks, list_xattrs);
-  operations.add<wire::Removexattr>(Needs::current, Effect::changes, remove_xattr);
+  operations.add<wire::Getxattr>(Needs::current, Effect::read_only, op_getxattr);
+  operations.add<wire::Setxattr>(Needs::current, Effect::modifies, op_setxattr);
+  operations.add<wire::Listxattrs>(Needs::current, Effect::read_only, op_listxattrs);
+  operations.add<wire::Removexattr>(Needs::current, Effect::modifies, op_removexattr);
 }
 
 }  // namespace rpcrdma::server::v4

@@ -85,7 +85,7 @@ void RecordDirectory::open() {
   }
   directory_.reset(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!directory_) {
-    complain("open", storage::last_errno());
+    log_failure("open", storage::last_errno());
   }
 }
 
@@ -120,10 +120,10 @@ state::Records RecordDirectory::load() {
     }
   }
   if (error || !damaged.empty()) {
-    complain("read all of", {error ? error.value() : EBADMSG});
-    const auto [stranger, is_new] = records.insert(
-        {random_name(), {.holdings = state::kOpens | state::kLocks | state::kDenials}});
-    (void)save({{stranger->first, stranger->second}});
+    log_failure("read all of", {error ? error.value() : EBADMSG});
+    const auto [unknown, is_new] = records.insert(
+        {random_name(), {.holdings = state::kOpens | state::kLocks | state::kDenyModes}});
+    (void)save({{unknown->first, unknown->second}});
     for (const std::string& name : damaged) {
       ::unlinkat(directory_.get(), name.c_str(), 0);
     }
@@ -154,7 +154,7 @@ bool RecordDirectory::save(const Changes& changes) {
     failure = storage::last_errno();
   }
   if (failure) {
-    complain("write to", *failure);
+    log_failure("write to", *failure);
   } else {
     unsaved_server_name_.clear();
   }
@@ -162,7 +162,7 @@ bool RecordDirectory::save(const Changes& changes) {
   return !failure;
 }
 
-void RecordDirectory::complain(std::string_view what, storage::Errno why) {
+void RecordDirectory::log_failure(std::string_view what, storage::Errno why) {
   if (!std::exchange(is_failing_, true) && logger_) {
     logger_->write(
         {LogLevel::error,

@@ -1,14 +1,15 @@
 // Leases, the records that outlast a crash, and the grace period that follows one.
 //
-// A client has a record for as long as it may hold something, and the record is saved before it is
-// told that it does. When it loses its state the record goes, and that is saved before anything of
-// the kind is given to another. So whoever has a record has lost nothing to anyone (§8.4.3).
+// A client has a record on stable storage for as long as it may hold state, and the record is saved
+// before the reply that grants the state. When a client loses its state the record is removed, and
+// the removal is saved before conflicting state is granted to another client. So a client that has
+// a record can safely reclaim (RFC 8881 §8.4.3).
 
 #include <fmt/core.h>
 
 #include <algorithm>
 
-#include "server/v4/state/rules.hpp"
+#include "server/v4/state/transitions.hpp"
 
 namespace rpcrdma::server::v4::state {
 namespace {
@@ -26,10 +27,11 @@ void mark_unsaved(Tables& tables, const std::string& owner) {
 }
 
 void write_record(Tables& tables, Client& client, std::uint32_t holdings) {
-  // Until it has heard which locks it has lost, it would reclaim those too.
+  // Until the client has freed its revoked stateids it would reclaim those locks too, so the record
+  // allows none.
   const Record wanted{client.principal, client.revoked > 0 ? holdings & ~kLocks : holdings,
                       static_cast<std::uint32_t>(tables.lease_time.count()), client.peer.host(),
-                      client.incarnation};
+                      client.co_verifier};
   if (Record& record = tables.records[client.owner]; record != wanted) {
     record = wanted;
     mark_unsaved(tables, client.owner);
@@ -39,18 +41,19 @@ void write_record(Tables& tables, Client& client, std::uint32_t holdings) {
 
 void stop_awaiting(Tables& tables, const std::string& owner) {
   if (const auto gone = tables.awaited.extract(owner)) {
-    tables.awaited_denials -= (gone.mapped().holdings & kDenials) != 0 ? 1U : 0U;
+    tables.awaited_deny_modes -= (gone.mapped().holdings & kDenyModes) != 0 ? 1U : 0U;
   }
 }
 
-/// Those who are not done have missed their chance, even if the server restarts again.
+/// Clients that have not finished reclaiming lose their records, so they cannot reclaim after
+/// another restart either.
 void end_grace(Tables& tables, TimePoint now) {
   const std::int64_t missing = std::ssize(tables.awaited);
   while (!tables.awaited.empty()) {
     forget_record(tables, std::string(tables.awaited.begin()->first));
   }
   const Duration length = now - *std::exchange(tables.grace_began, std::nullopt);
-  tables.duties.log.push_back(
+  tables.deferred.log.push_back(
       {missing == 0 ? LogLevel::info : LogLevel::warn,
        "grace_ended",
        missing == 0 ? "every client is back, so new locks are granted again"
@@ -62,29 +65,31 @@ void end_grace(Tables& tables, TimePoint now) {
 
 /// A client that is in the middle of its reclaims gets time to finish, up to one more lease.
 void extend_grace(Tables& tables, TimePoint now) {
-  constexpr Duration kPatience = std::chrono::seconds(2);
-  const Duration more = std::clamp<Duration>(now + kPatience - tables.grace_ends, Duration::zero(),
-                                             tables.lease_time - tables.grace_extension);
+  constexpr Duration kReclaimExtension = std::chrono::seconds(2);
+  const Duration more =
+      std::clamp<Duration>(now + kReclaimExtension - tables.grace_ends, Duration::zero(),
+                           tables.lease_time - tables.grace_extension);
   tables.grace_extension += more;
   tables.grace_ends += more;
 }
 
 std::uint32_t present_holdings(const Client& client) {
   return (client.opens.empty() ? 0U : kOpens) | (client.ranges == 0 ? 0U : kLocks) |
-         (client.denials == 0 ? 0U : kDenials);
+         (client.deny_opens == 0 ? 0U : kDenyModes);
 }
 
 /// Opens and locks come and go too fast to follow on disk, so they stay in a record until a whole
-/// lease has passed without any. A denial would hold up everyone after a restart, and goes at once.
+/// lease has passed without any. A deny mode would hold up every open after a restart, so it leaves
+/// the record at once.
 void review_record(Tables& tables, Client& client, bool period_is_over) {
-  if (!period_is_over && (client.denials > 0 || (client.recent_holdings & kDenials) == 0)) {
+  if (!period_is_over && (client.deny_opens > 0 || (client.recent_holdings & kDenyModes) == 0)) {
     return;
   }
-  // One that grace ended on in the middle of its reclaims does not know yet what it has lost.
-  if (!client.reclaim_complete || client.lapsed) {
+  // A client whose reclaims were cut short by the end of grace does not know yet what it has lost.
+  if (!client.reclaim_complete || client.lease_expired) {
     return;
   }
-  const std::uint32_t holdings = present_holdings(client) | (client.recent_holdings & ~kDenials);
+  const std::uint32_t holdings = present_holdings(client) | (client.recent_holdings & ~kDenyModes);
   client.recent_holdings = period_is_over ? present_holdings(client) : holdings;
   if (holdings == 0) {
     forget_record(tables, client.owner);
@@ -105,16 +110,17 @@ LogRecord expiry_record(const Client& client, Duration silence, bool is_dropped)
            {"locks", static_cast<std::int64_t>(client.ranges)}}};
 }
 
-/// Locks must go on time: a program on the server may be waiting, and that cannot be seen. Other
-/// clients keep their sessions, so that a call still runs only once after a long outage.
+/// A client with locks or deny modes is dropped as soon as its lease expires, because a local
+/// program may be waiting unseen. Any other becomes a courtesy client and keeps its sessions, so
+/// that a retransmission after a long outage still gets its cached reply.
 void check_lease(Tables& tables, Client& client, TimePoint now) {
   const Duration silence = now - client.renewed;
   if (silence <= tables.lease_time || client.running > 0) {
     return;
   }
-  const bool is_in_the_way = client.ranges > 0 || client.denials > 0;
-  if (client.confirmed && !std::exchange(client.lapsed, true)) {
-    tables.duties.log.push_back(expiry_record(client, silence, is_in_the_way));
+  const bool is_in_the_way = client.ranges > 0 || client.deny_opens > 0;
+  if (client.confirmed && !std::exchange(client.lease_expired, true)) {
+    tables.deferred.log.push_back(expiry_record(client, silence, is_in_the_way));
     forget_record(tables, client.owner);
   }
   if (!client.confirmed || is_in_the_way || silence > tables.lease_time + tables.limits.courtesy) {
@@ -134,8 +140,8 @@ void begin_grace(Tables& tables, Records found, TimePoint now) {
   for (const auto& [owner, record] : found) {
     length = std::max(length, std::chrono::seconds(record.lease_seconds));
   }
-  const std::int64_t denying = count_holders(found, kDenials);
-  tables.duties.log.push_back(
+  const std::int64_t denying = count_holders(found, kDenyModes);
+  tables.deferred.log.push_back(
       {LogLevel::info,
        "grace_began",
        fmt::format("new {} wait up to {} s for earlier clients to reclaim: {}, of which {} held "
@@ -145,14 +151,15 @@ void begin_grace(Tables& tables, Records found, TimePoint now) {
        {{"clients", std::ssize(found)}, {"grace_ms", in_milliseconds(length)}}});
   tables.records = found;
   tables.awaited = std::move(found);
-  tables.awaited_denials = static_cast<std::size_t>(denying);
+  tables.awaited_deny_modes = static_cast<std::size_t>(denying);
   tables.grace_began = now;
   tables.grace_ends = now + length;
 }
 
 bool in_grace(const Tables& tables) { return !tables.awaited.empty(); }
 
-Status may_take(const Tables& tables, const Client& client, std::uint32_t holdings, bool reclaim) {
+Status check_grace(const Tables& tables, const Client& client, std::uint32_t holdings,
+                   bool reclaim) {
   if (reclaim) {
     if (!in_grace(tables) || client.reclaim_complete) {
       return Status::no_grace;
@@ -163,8 +170,8 @@ Status may_take(const Tables& tables, const Client& client, std::uint32_t holdin
                          (holdings & ~found->second.holdings) == 0;
     return held_it ? Status::ok : Status::reclaim_bad;
   }
-  // Locks are advisory, so only a denial can conflict with a plain open (§8.4.2.1).
-  const bool must_wait = holdings == kOpens ? tables.awaited_denials > 0 : in_grace(tables);
+  // Locks are advisory, so only a deny mode can conflict with a plain open (§8.4.2.1).
+  const bool must_wait = holdings == kOpens ? tables.awaited_deny_modes > 0 : in_grace(tables);
   return must_wait || !client.reclaim_complete ? Status::grace : Status::ok;
 }
 
@@ -209,12 +216,12 @@ void forget_record(Tables& tables, const std::string& owner) {
 
 void renew_lease(Tables& tables, Client& client, TimePoint now) {
   client.renewed = std::max(client.renewed, now);
-  if (std::exchange(client.lapsed, false) && client.reclaim_complete) {
+  if (std::exchange(client.lease_expired, false) && client.reclaim_complete) {
     record_holdings(tables, client, present_holdings(client));
   }
 }
 
-void pass_time(Tables& tables, TimePoint now) {
+void expire_state(Tables& tables, TimePoint now) {
   if (std::exchange(tables.is_reclaiming, false)) {
     extend_grace(tables, now);
   }
@@ -233,7 +240,7 @@ void pass_time(Tables& tables, TimePoint now) {
   poll_waiters(tables);
 }
 
-void excuse_pause(Tables& tables, Duration pause, TimePoint now) {
+void discount_pause(Tables& tables, Duration pause, TimePoint now) {
   tables.grace_ends += pause;
   for (auto& [id, client] : tables.clients) {
     client.renewed = std::min(client.renewed + pause, now);

@@ -6,7 +6,7 @@
 namespace rpcrdma::server::v4 {
 namespace {
 
-constexpr storage::ReplyFile::Layout kSlotsLayout = storage::ReplyFile::kSessionSlots;
+constexpr storage::DrcFile::Layout kSlotsLayout = storage::DrcFile::kSessionSlots;
 
 std::uint64_t seconds_since_boot() {
   return static_cast<std::uint64_t>(storage::time_since_boot().count());
@@ -17,7 +17,7 @@ std::uint64_t seconds_since_boot() {
 SlotJournal::SlotJournal(const std::filesystem::path& state_directory,
                          std::shared_ptr<Logger> logger)
     : file_(state_directory, std::move(logger), storage::this_boot(), kSlotsLayout) {
-  const storage::ReplyFile::Earlier found = file_.open();
+  const storage::DrcFile::Earlier found = file_.open();
   const std::vector<std::span<const std::byte>> records = found.records();
   const std::uint64_t now = seconds_since_boot();
   const auto max_age = static_cast<std::uint64_t>(std::chrono::seconds(kMaxAge).count());
@@ -70,10 +70,10 @@ void SlotJournal::record(const nfs::v4::SequenceSlot& use, std::uint64_t fingerp
   }
 }
 
-std::optional<Message> SlotJournal::recall(const nfs::v4::SequenceSlot& use,
+std::optional<Message> SlotJournal::lookup(const nfs::v4::SequenceSlot& use,
                                            std::uint64_t fingerprint) const {
   const auto found = earlier_.find({use.sessionid, use.slotid});
-  if (found == earlier_.end() || found->second.sequence != use.sequenceid ||
+  if (found == earlier_.end() || found->second.seqid != use.sequenceid ||
       found->second.fingerprint != fingerprint) {
     return std::nullopt;
   }

@@ -22,7 +22,7 @@ namespace rpcrdma::server::v4 {
 /// that.
 class SlotJournal {
  public:
-  /// A client that has not come back by then is no longer remembered by a running server either.
+  /// A running server would have dropped a silent client after this long too.
   static constexpr std::chrono::hours kMaxAge{1};
 
   SlotJournal(const std::filesystem::path& state_directory, std::shared_ptr<Logger> logger);
@@ -30,8 +30,8 @@ class SlotJournal {
   /// Call it before the reply is sent. It may block. A reply that does not fit is left out.
   void record(const nfs::v4::SequenceSlot& use, std::uint64_t fingerprint, const Message& reply);
 
-  /// What an earlier server replied to this very call. It never blocks.
-  std::optional<Message> recall(const nfs::v4::SequenceSlot& use, std::uint64_t fingerprint) const;
+  /// The previous server's cached reply to exactly this call. It never blocks.
+  std::optional<Message> lookup(const nfs::v4::SequenceSlot& use, std::uint64_t fingerprint) const;
 
  private:
   using Key = std::pair<nfs::v4::SessionId, std::uint32_t>;
@@ -39,14 +39,14 @@ class SlotJournal {
   struct Entry {
     nfs::v4::SessionId session;
     std::uint32_t slot = 0;
-    std::uint32_t sequence = 0;
+    std::uint32_t seqid = 0;
     std::uint64_t fingerprint = 0;
     std::uint64_t seconds = 0;
     std::string reply;
 
     static void fields(auto& self, auto& wire) {
-      wire(self.session, self.slot, self.sequence, self.fingerprint, self.seconds);
-      wire.text(self.reply, storage::ReplyFile::kSessionSlots.block_size);
+      wire(self.session, self.slot, self.seqid, self.fingerprint, self.seconds);
+      wire.text(self.reply, storage::DrcFile::kSessionSlots.block_size);
     }
   };
 
@@ -58,8 +58,8 @@ class SlotJournal {
   static std::string bytes_of(const Entry& entry);
   std::size_t block_for(const Key& key);
 
-  storage::ReplyFile file_;
-  std::map<Key, Entry> earlier_;  ///< It does not change once it is read.
+  storage::DrcFile file_;
+  std::map<Key, Entry> earlier_;  ///< From the previous server. Constant after the start.
 
   std::mutex mutex_;
   std::list<Block> blocks_;  ///< The least recently written first.

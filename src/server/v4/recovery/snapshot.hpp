@@ -48,7 +48,7 @@ struct Bulk {
   }
 };
 
-struct KeptReply {
+struct CachedReply {
   std::string stream;
   std::vector<Bulk> bulk;
 
@@ -58,15 +58,15 @@ struct KeptReply {
   }
 };
 
-/// One that has been used.
+/// A slot that has been used.
 struct Slot {
   std::uint32_t number = 0;
-  std::uint32_t sequence = 0;
+  std::uint32_t seqid = 0;
   std::uint64_t fingerprint = 0;
-  std::optional<KeptReply> reply;
+  std::optional<CachedReply> reply;
 
   static void fields(auto& self, auto& wire) {
-    wire(self.number, self.sequence, self.fingerprint, self.reply);
+    wire(self.number, self.seqid, self.fingerprint, self.reply);
   }
 };
 
@@ -79,13 +79,13 @@ struct Session {
   std::uint32_t callback_program = 0;
   bool has_callback_flavor = false;
   std::optional<User> callback_user;
-  std::uint32_t callback_sequence = 0;
+  std::uint32_t callback_seqid = 0;
 
   static void fields(auto& self, auto& wire) {
     wire(self.id, self.minor_version, self.fore);
     wire.array(self.slots, kMaxItems);
     wire(self.wants_callbacks, self.callback_program, self.has_callback_flavor, self.callback_user,
-         self.callback_sequence);
+         self.callback_seqid);
   }
 };
 
@@ -93,7 +93,7 @@ struct Open {
   state::StateNumber number = 0;
   std::uint32_t file = 0;  ///< An index into the snapshot's files.
   std::string owner;
-  std::uint32_t sequence = 0;
+  std::uint32_t seqid = 0;
   std::uint32_t access = 0;
   std::uint32_t deny = 0;
   Peer peer;
@@ -104,7 +104,7 @@ struct Open {
   static void fields(auto& self, auto& wire) {
     wire(self.number, self.file);
     wire.text(self.owner, wire::kMaxOpaque);
-    wire(self.sequence, self.access, self.deny, self.peer, self.user, self.any_port, self.allowed);
+    wire(self.seqid, self.access, self.deny, self.peer, self.user, self.any_port, self.allowed);
   }
 };
 
@@ -119,15 +119,15 @@ struct Range {
 struct Locks {
   state::StateNumber number = 0;
   std::string owner;
-  std::uint32_t sequence = 0;
+  std::uint32_t seqid = 0;
   bool revoked = false;
-  std::vector<state::StateNumber> opens;  ///< They tell the file.
+  std::vector<state::StateNumber> opens;  ///< These also identify the file.
   std::vector<Range> ranges;
 
   static void fields(auto& self, auto& wire) {
     wire(self.number);
     wire.text(self.owner, wire::kMaxOpaque);
-    wire(self.sequence, self.revoked);
+    wire(self.seqid, self.revoked);
     wire.array(self.opens, kMaxItems);
     wire.array(self.ranges, kMaxItems);
   }
@@ -136,58 +136,58 @@ struct Locks {
 struct Client {
   wire::ClientId id = 0;
   std::string owner;
-  wire::Verifier incarnation = 0;
+  wire::Verifier co_verifier = 0;
   state::Principal principal;
   Peer peer;
   bool confirmed = false;
   bool reclaim_complete = false;
-  bool lapsed = false;
+  bool lease_expired = false;
   std::uint32_t silent_seconds = 0;
   std::uint32_t recent_holdings = 0;
-  std::uint32_t creation_sequence = 0;
-  std::optional<wire::CreateSession::Results> last_creation;
+  std::uint32_t create_session_seqid = 0;
+  std::optional<wire::CreateSession::Results> create_session_reply;
   std::vector<Session> sessions;
   std::vector<Open> opens;
   std::vector<Locks> locks;
 
-  /// A wait for a lock becomes one of these, so that its owner asks again.
-  std::vector<wire::callback::NotifyLock::Arguments> notices;
+  /// Each lock waiter is saved as a pending CB_NOTIFY_LOCK, so that its owner retries.
+  std::vector<wire::callback::NotifyLock::Arguments> notifications;
 
   static void fields(auto& self, auto& wire) {
     wire(self.id);
     wire.text(self.owner, wire::kMaxOpaque);
-    wire(self.incarnation, self.principal, self.peer, self.confirmed, self.reclaim_complete,
-         self.lapsed, self.silent_seconds, self.recent_holdings, self.creation_sequence,
-         self.last_creation);
+    wire(self.co_verifier, self.principal, self.peer, self.confirmed, self.reclaim_complete,
+         self.lease_expired, self.silent_seconds, self.recent_holdings, self.create_session_seqid,
+         self.create_session_reply);
     wire.array(self.sessions, kMaxItems);
     wire.array(self.opens, kMaxItems);
     wire.array(self.locks, kMaxItems);
-    wire.array(self.notices, kMaxItems);
+    wire.array(self.notifications, kMaxItems);
   }
 };
 
 /// What shows that a file was written to.
 struct Contents {
-  wire::Time modified;
+  wire::Time mtime;
   std::uint64_t size = 0;
 
   bool operator==(const Contents&) const = default;
 
-  static void fields(auto& self, auto& wire) { wire(self.modified, self.size); }
+  static void fields(auto& self, auto& wire) { wire(self.mtime, self.size); }
 };
 
 struct File {
   state::FileKey handle;
-  std::uint64_t lane = 0;
-  std::uint64_t inode = 0;
+  std::uint64_t queue_id = 0;
+  std::uint64_t ino = 0;
   std::string name;
-  std::optional<std::uint32_t> descriptor;  ///< An index into the legacy's.
+  std::optional<std::uint32_t> descriptor;  ///< An index into HandoverState::descriptors.
   std::optional<Contents>
       contents;  ///< If it is locked: as they were before the locks were let go.
 
   static void fields(auto& self, auto& wire) {
     wire.text(self.handle, wire::FileHandle::kCapacity);
-    wire(self.lane, self.inode);
+    wire(self.queue_id, self.ino);
     wire.text(self.name, kMaxMessageSize);
     wire(self.descriptor, self.contents);
   }
@@ -216,7 +216,7 @@ struct Snapshot {
 /// No call may be running. The files have no descriptors or contents yet.
 Snapshot take(const state::Tables& tables, TimePoint now);
 
-// An error's message is a predicate, such as "is damaged".
+// An error's message completes a sentence about the file, such as "is damaged".
 Result<Snapshot> parse(std::span<const std::byte> bytes);
 
 /// Fills tables that have only their limits and the records from disk, in place of the grace period

@@ -1,33 +1,34 @@
-// From a snapshot to the tables. Whatever the rules take for granted is checked first.
+// From a snapshot to the tables. Every invariant that the state transitions rely on is checked
+// first.
 
 #include <algorithm>
 
 #include "server/v4/recovery/snapshot.hpp"
-#include "server/v4/state/rules.hpp"
+#include "server/v4/state/transitions.hpp"
 
 namespace rpcrdma::server::v4::snapshot {
 namespace {
 
 Error unusable(std::string predicate) { return {ErrorCode::system, EIO, std::move(predicate)}; }
 
-/// None if its interface has gone since.
-Address revived(const Peer& peer) {
+/// Returns an empty address if the peer's interface has gone since.
+Address from_snapshot(const Peer& peer) {
   return Address::parse(peer.host, static_cast<std::uint16_t>(peer.port)).value_or(Address());
 }
 
-std::optional<Credentials> revived(const std::optional<User>& user) {
+std::optional<Credentials> from_snapshot(const std::optional<User>& user) {
   return user ? std::optional(Credentials{user->uid, user->gid, user->groups}) : std::nullopt;
 }
 
-Buffer revived(const std::string& bytes) {
+Buffer from_snapshot(const std::string& bytes) {
   return Buffer::copy_of(std::as_bytes(std::span(bytes)));
 }
 
-Message revived(const KeptReply& kept) {
-  Message reply{revived(kept.stream)};
+Message from_snapshot(const CachedReply& kept) {
+  Message reply{from_snapshot(kept.stream)};
   for (const Bulk& item : kept.bulk) {
     reply.bulk.push_back(
-        {std::min<std::size_t>(item.position, kept.stream.size()), revived(item.data)});
+        {std::min<std::size_t>(item.position, kept.stream.size()), from_snapshot(item.data)});
   }
   return reply;
 }
@@ -37,24 +38,25 @@ bool restore_session(state::Tables& tables, state::Client& client, const Session
       kept.fore.maxrequests > tables.limits.slots) {
     return false;
   }
-  state::Session& session = state::add_session(tables, kept.id,
-                                               {.client = client.id,
-                                                .minor_version = kept.minor_version,
-                                                .fore = kept.fore,
-                                                .back = {.wanted = kept.wants_callbacks,
-                                                         .program = kept.callback_program,
-                                                         .has_flavor = kept.has_callback_flavor,
-                                                         .credentials = revived(kept.callback_user),
-                                                         .sequence = kept.callback_sequence}});
+  state::Session& session =
+      state::add_session(tables, kept.id,
+                         {.client = client.id,
+                          .minor_version = kept.minor_version,
+                          .fore = kept.fore,
+                          .back = {.wanted = kept.wants_callbacks,
+                                   .program = kept.callback_program,
+                                   .has_flavor = kept.has_callback_flavor,
+                                   .credentials = from_snapshot(kept.callback_user),
+                                   .seqid = kept.callback_seqid}});
   for (const Slot& slot : kept.slots) {
     if (slot.number >= session.slots.size()) {
       return false;
     }
     session.slots[slot.number] = {
         .phase = state::Slot::Phase::answered,
-        .sequence = slot.sequence,
+        .seqid = slot.seqid,
         .fingerprint = slot.fingerprint,
-        .reply = slot.reply ? std::optional(revived(*slot.reply)) : std::nullopt};
+        .reply = slot.reply ? std::optional(from_snapshot(*slot.reply)) : std::nullopt};
   }
   return true;
 }
@@ -76,16 +78,16 @@ bool restore_open(state::Tables& tables, state::Client& client, const Open& kept
   if (file.opens.contains({client.id, kept.owner})) {
     return false;
   }
-  file.lane = described.lane;
-  file.inode = described.inode;
+  file.queue_id = described.queue_id;
+  file.ino = described.ino;
   file.name = described.name;
   state::add_open(tables, client, kept.number,
                   {.file = described.handle,
                    .owner = kept.owner,
-                   .sequence = kept.sequence,
+                   .seqid = kept.seqid,
                    .access = kept.access,
                    .deny = kept.deny,
-                   .opener = {revived(kept.peer), revived(kept.user), kept.any_port,
+                   .opener = {from_snapshot(kept.peer), from_snapshot(kept.user), kept.any_port,
                               static_cast<storage::Access>(kept.allowed)}});
   return true;
 }
@@ -97,7 +99,7 @@ bool restore_locks(state::Tables& tables, state::Client& client, const Locks& ke
   }
   state::OwnerLocks locks{.file = client.opens.at(kept.opens.front()).file,
                           .owner = kept.owner,
-                          .sequence = kept.sequence,
+                          .seqid = kept.seqid,
                           .opens = {kept.opens.begin(), kept.opens.end()},
                           .revoked = kept.revoked};
   const bool is_of_one_file = std::ranges::all_of(kept.opens, [&](state::StateNumber number) {
@@ -131,24 +133,25 @@ bool restore_client(state::Tables& tables, const Client& kept, const std::vector
   // The pause does not count against a lease, and half of one is left in which to connect again.
   const Duration silence = std::chrono::seconds(kept.silent_seconds);
   state::Client& client = state::add_client(
-      tables, {.id = kept.id,
-               .owner = kept.owner,
-               .incarnation = kept.incarnation,
-               .principal = kept.principal,
-               .peer = revived(kept.peer),
-               .confirmed = kept.confirmed,
-               .reclaim_complete = kept.reclaim_complete,
-               .lapsed = kept.lapsed,
-               .renewed = now - (kept.lapsed ? silence
-                                             : std::min(silence, Duration(tables.lease_time) / 2)),
-               .creation_sequence = kept.creation_sequence,
-               .last_creation = kept.last_creation});
-  for (const auto& notice : kept.notices) {
-    if (notice.lock_owner.clientid == client.id) {
-      state::queue_notice(tables, client, notice);
+      tables,
+      {.id = kept.id,
+       .owner = kept.owner,
+       .co_verifier = kept.co_verifier,
+       .principal = kept.principal,
+       .peer = from_snapshot(kept.peer),
+       .confirmed = kept.confirmed,
+       .reclaim_complete = kept.reclaim_complete,
+       .lease_expired = kept.lease_expired,
+       .renewed = now - (kept.lease_expired ? silence
+                                            : std::min(silence, Duration(tables.lease_time) / 2)),
+       .create_session_seqid = kept.create_session_seqid,
+       .create_session_reply = kept.create_session_reply});
+  for (const auto& notification : kept.notifications) {
+    if (notification.lock_owner.clientid == client.id) {
+      state::queue_notify_lock(tables, client, notification);
     }
   }
-  if (kept.confirmed && !kept.lapsed) {
+  if (kept.confirmed && !kept.lease_expired) {
     state::record_holdings(tables, client, kept.recent_holdings);
   }
   using std::ranges::all_of;

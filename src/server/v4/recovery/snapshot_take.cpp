@@ -14,14 +14,14 @@ std::uint32_t whole_seconds(Duration length) {
   return static_cast<std::uint32_t>(std::max(length, Duration::zero()) / std::chrono::seconds(1));
 }
 
-Peer stored(const Address& peer) { return {peer.host(), peer.port()}; }
+Peer to_snapshot(const Address& peer) { return {peer.host(), peer.port()}; }
 
-std::optional<User> stored(const std::optional<Credentials>& user) {
+std::optional<User> to_snapshot(const std::optional<Credentials>& user) {
   return user ? std::optional(User{user->uid, user->gid, user->groups}) : std::nullopt;
 }
 
-KeptReply stored(const Message& reply) {
-  KeptReply kept{std::string(storage::as_text(reply.stream.bytes()))};
+CachedReply to_snapshot(const Message& reply) {
+  CachedReply kept{std::string(storage::as_text(reply.stream.bytes()))};
   for (const BulkItem& item : reply.bulk) {
     kept.bulk.push_back({static_cast<std::uint32_t>(item.position.value_or(kept.stream.size())),
                          std::string(storage::as_text(item.data.bytes()))});
@@ -29,43 +29,44 @@ KeptReply stored(const Message& reply) {
   return kept;
 }
 
-/// A call that was dropped with its slot may have run in part. It passes for one whose reply was
-/// not kept, so that its client is told that much, and it does not run again.
-Session stored(wire::SessionId id, const state::Session& session) {
+/// A call that was dropped while it held its slot may have run in part. It is saved as answered
+/// with no cached reply, so a retransmission gets NFS4ERR_RETRY_UNCACHED_REP and does not run
+/// again.
+Session to_snapshot(wire::SessionId id, const state::Session& session) {
   Session kept{.id = id,
                .minor_version = session.minor_version,
                .fore = session.fore,
                .wants_callbacks = session.back.wanted,
                .callback_program = session.back.program,
                .has_callback_flavor = session.back.has_flavor,
-               .callback_user = stored(session.back.credentials),
-               .callback_sequence = session.back.sequence};
+               .callback_user = to_snapshot(session.back.credentials),
+               .callback_seqid = session.back.seqid};
   for (std::uint32_t number = 0; number < session.slots.size(); ++number) {
     if (const state::Slot& slot = session.slots[number]; slot.phase != state::Slot::Phase::unused) {
-      kept.slots.push_back({number, slot.sequence, slot.fingerprint,
-                            slot.reply ? std::optional(stored(*slot.reply)) : std::nullopt});
+      kept.slots.push_back({number, slot.seqid, slot.fingerprint,
+                            slot.reply ? std::optional(to_snapshot(*slot.reply)) : std::nullopt});
     }
   }
   return kept;
 }
 
-Open stored(state::StateNumber number, const state::Open& open, const FileNumbers& files) {
+Open to_snapshot(state::StateNumber number, const state::Open& open, const FileNumbers& files) {
   return {.number = number,
           .file = files.at(open.file),
           .owner = open.owner,
-          .sequence = open.sequence,
+          .seqid = open.seqid,
           .access = open.access,
           .deny = open.deny,
-          .peer = stored(open.opener.peer),
-          .user = stored(open.opener.claimed),
+          .peer = to_snapshot(open.opener.peer),
+          .user = to_snapshot(open.opener.claimed),
           .any_port = open.opener.any_port,
           .allowed = static_cast<std::uint32_t>(open.opener.open)};
 }
 
-Locks stored(const state::OwnerLocks& locks) {
+Locks to_snapshot(const state::OwnerLocks& locks) {
   Locks kept{.number = locks.number,
              .owner = locks.owner,
-             .sequence = locks.sequence,
+             .seqid = locks.seqid,
              .revoked = locks.revoked,
              .opens = {locks.opens.begin(), locks.opens.end()}};
   for (const RangeLock& lock : locks.ranges.all()) {
@@ -74,29 +75,29 @@ Locks stored(const state::OwnerLocks& locks) {
   return kept;
 }
 
-Client stored(const state::Tables& tables, const state::Client& client, const FileNumbers& files,
-              TimePoint now) {
+Client to_snapshot(const state::Tables& tables, const state::Client& client,
+                   const FileNumbers& files, TimePoint now) {
   Client kept{.id = client.id,
               .owner = client.owner,
-              .incarnation = client.incarnation,
+              .co_verifier = client.co_verifier,
               .principal = client.principal,
-              .peer = stored(client.peer),
+              .peer = to_snapshot(client.peer),
               .confirmed = client.confirmed,
               .reclaim_complete = client.reclaim_complete,
-              .lapsed = client.lapsed,
+              .lease_expired = client.lease_expired,
               .silent_seconds = whole_seconds(now - client.renewed),
               .recent_holdings = client.recent_holdings,
-              .creation_sequence = client.creation_sequence,
-              .last_creation = client.last_creation,
-              .notices = {client.notices.begin(), client.notices.end()}};
+              .create_session_seqid = client.create_session_seqid,
+              .create_session_reply = client.create_session_reply,
+              .notifications = {client.notifications.begin(), client.notifications.end()}};
   for (const wire::SessionId id : client.sessions) {
-    kept.sessions.push_back(stored(id, tables.sessions.at(id)));
+    kept.sessions.push_back(to_snapshot(id, tables.sessions.at(id)));
   }
   for (const auto& [number, open] : client.opens) {
-    kept.opens.push_back(stored(number, open, files));
+    kept.opens.push_back(to_snapshot(number, open, files));
   }
   for (const auto& [number, locks] : client.locks) {
-    kept.locks.push_back(stored(locks));
+    kept.locks.push_back(to_snapshot(locks));
   }
   return kept;
 }
@@ -109,15 +110,15 @@ Snapshot take(const state::Tables& tables, TimePoint now) {
   FileNumbers numbers;
   for (const auto& [handle, file] : tables.files) {
     numbers[handle] = static_cast<std::uint32_t>(snapshot.files.size());
-    snapshot.files.push_back({handle, file.lane, file.inode, file.name});
+    snapshot.files.push_back({handle, file.queue_id, file.ino, file.name});
   }
   for (const auto& [id, client] : tables.clients) {
-    snapshot.clients.push_back(stored(tables, client, numbers, now));
+    snapshot.clients.push_back(to_snapshot(tables, client, numbers, now));
   }
   for (const auto& [handle, file] : tables.files) {
     for (const auto& [owner, waiter] : file.waiters) {
       std::ranges::lower_bound(snapshot.clients, owner.clientid, {}, &Client::id)
-          ->notices.push_back({wire::FileHandle(std::as_bytes(std::span(handle))), owner});
+          ->notifications.push_back({wire::FileHandle(std::as_bytes(std::span(handle))), owner});
     }
   }
   for (const auto& [owner, record] : tables.awaited) {

@@ -48,7 +48,7 @@ StoredLocks::StoredLocks(std::shared_ptr<DescriptorStore> store, Function<bool()
   }
 }
 
-/// Of two, the one that is open for writing has taken over the other's locks.
+/// If a file has two stored descriptors, the writable one has taken over the other's locks.
 StoredLocks::Stored* StoredLocks::find_free(const state::FileKey& file, bool exclusive) {
   Stored* found = nullptr;
   for (auto [next, end] = stored_.equal_range(file); next != end; ++next) {
@@ -60,7 +60,7 @@ StoredLocks::Stored* StoredLocks::find_free(const state::FileKey& file, bool exc
   return found;
 }
 
-bool StoredLocks::lend(Stored& stored, state::LockMirror& mirror) {
+bool StoredLocks::attach_copy(Stored& stored, state::LockMirror& mirror) {
   UniqueFd copy(::fcntl(stored.descriptor.fd(), F_DUPFD_CLOEXEC, 0));
   if (!copy) {
     return false;
@@ -72,19 +72,19 @@ bool StoredLocks::lend(Stored& stored, state::LockMirror& mirror) {
   return true;
 }
 
-bool StoredLocks::equip_from_earlier(state::LockMirror& mirror, const state::FileKey& file) {
+bool StoredLocks::attach_earlier(state::LockMirror& mirror, const state::FileKey& file) {
   const std::lock_guard lock(mutex_);
   Stored* const stored = find_free(file, false);
-  return stored != nullptr && lend(*stored, mirror);
+  return stored != nullptr && attach_copy(*stored, mirror);
 }
 
-void StoredLocks::equip(state::LockMirror& mirror, const state::FileKey& file,
-                        storage::LockableFile opened) {
+void StoredLocks::attach(state::LockMirror& mirror, const state::FileKey& file,
+                         storage::LockableFile opened) {
   const bool exclusive = opened.can_take(true);
   const bool in_grace = store_ && in_grace_();
   std::unique_lock lock(mutex_);
   if (Stored* const stored = find_free(file, exclusive);
-      stored != nullptr && lend(*stored, mirror)) {
+      stored != nullptr && attach_copy(*stored, mirror)) {
     stored->is_earlier = mirror.has_earlier_locks = stored->is_earlier && in_grace;
     const bool keeps_locks = stored->is_earlier;
     lock.unlock();

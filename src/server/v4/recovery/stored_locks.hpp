@@ -27,10 +27,11 @@ class StoredLocks {
 
   /// Gives the mirror, whose mutex must be held, a descriptor that is open as `opened` is: one that
   /// is stored for this file if there is any, and otherwise `opened` itself.
-  void equip(state::LockMirror& mirror, const state::FileKey& file, storage::LockableFile opened);
+  void attach(state::LockMirror& mirror, const state::FileKey& file, storage::LockableFile opened);
 
-  /// The same with one that an earlier server stored, locks and all. False if there is none.
-  bool equip_from_earlier(state::LockMirror& mirror, const state::FileKey& file);
+  /// The same with a descriptor that an earlier server stored, keeping its locks. Returns false if
+  /// there is none.
+  bool attach_earlier(state::LockMirror& mirror, const state::FileKey& file);
 
   /// From now on, locks of earlier servers that nobody has claimed are released outside grace.
   void begin_sweeping() { sweeper_.request(); }
@@ -43,14 +44,14 @@ class StoredLocks {
     storage::LockableFile descriptor;
     std::weak_ptr<const void> user;  ///< LockMirror::stored
     Clock::time_point last_used;
-    bool is_earlier = false;  ///< It may hold locks that are yet to be reclaimed.
+    bool is_earlier = false;  ///< From an earlier server, whose locks may yet be reclaimed.
   };
 
   /// Null if none is free. Needs the lock.
   Stored* find_free(const state::FileKey& file, bool exclusive);
 
-  /// False for want of a descriptor. Needs the lock.
-  static bool lend(Stored& stored, state::LockMirror& mirror);
+  /// Returns false if the process is out of descriptors. Needs the lock.
+  static bool attach_copy(Stored& stored, state::LockMirror& mirror);
 
   bool sweep();
 
@@ -59,7 +60,7 @@ class StoredLocks {
 
   std::mutex mutex_;  ///< Never held across anything that can block.
   std::multimap<state::FileKey, Stored> stored_;
-  storage::Chore sweeper_{std::chrono::milliseconds(250), [this] { return sweep(); }};
+  storage::PeriodicTask sweeper_{std::chrono::milliseconds(250), [this] { return sweep(); }};
 };
 
 }  // namespace rpcrdma::server::v4

@@ -1,12 +1,12 @@
-// Which callback goes out when. The only one is the notice that a lock may be free.
+// The backchannel: which callback is sent when. The only one is CB_NOTIFY_LOCK.
 
 #include <algorithm>
 
-#include "server/v4/state/rules.hpp"
+#include "server/v4/state/transitions.hpp"
 
 namespace rpcrdma::server::v4::state {
 
-void aim_backchannel(Backchannel& channel, const wire::CallbackTarget& target) {
+void set_callback_target(Backchannel& channel, const wire::CallbackTarget& target) {
   const auto usable = std::ranges::find_if(target.sec_parms, [](const auto& security) {
     return security.flavor != wire::CallbackFlavor::gss;
   });
@@ -25,18 +25,19 @@ std::optional<ConnectionId> callback_connection(const Session& session) {
   return found == session.connections.rend() ? std::nullopt : std::optional(found->first);
 }
 
-void queue_notice(Tables& tables, Client& client, wire::callback::NotifyLock::Arguments notice) {
-  const std::size_t cost = cost_of(notice.lock_owner.name);
-  if (client.notices.size() < tables.limits.notices_per_client &&
+void queue_notify_lock(Tables& tables, Client& client,
+                       wire::callback::NotifyLock::Arguments notification) {
+  const std::size_t cost = cost_of(notification.lock_owner.name);
+  if (client.notifications.size() < tables.limits.notifications_per_client &&
       can_afford(tables, client, cost)) {
     charge(tables, client, cost);
-    client.notices.push_back(std::move(notice));
+    client.notifications.push_back(std::move(notification));
   }
 }
 
-void send_notice(Tables& tables, const FileKey& file, const StateOwner& owner) {
+void send_notify_lock(Tables& tables, const FileKey& file, const StateOwner& owner) {
   Client& client = tables.clients.at(owner.clientid);
-  queue_notice(tables, client, {wire::FileHandle(std::as_bytes(std::span(file))), owner});
+  queue_notify_lock(tables, client, {wire::FileHandle(std::as_bytes(std::span(file))), owner});
   start_callbacks(tables, client);
 }
 
@@ -44,18 +45,19 @@ void start_callbacks(Tables& tables, Client& client) {
   for (const SessionId id : client.sessions) {
     Session& session = tables.sessions.at(id);
     const auto connection = callback_connection(session);
-    if (!client.notices.empty() && connection && session.back.has_flavor && !session.back.busy) {
+    if (!client.notifications.empty() && connection && session.back.has_flavor &&
+        !session.back.busy) {
       session.back.busy = true;
-      refund(tables, client, cost_of(client.notices.front().lock_owner.name));
-      tables.duties.callbacks.push_back({*connection, id, session.minor_version, session.back,
-                                         std::move(client.notices.front())});
-      client.notices.pop_front();
+      refund(tables, client, cost_of(client.notifications.front().lock_owner.name));
+      tables.deferred.callbacks.push_back({*connection, id, session.minor_version, session.back,
+                                           std::move(client.notifications.front())});
+      client.notifications.pop_front();
     }
   }
 }
 
 void end_callback(Tables& tables, const Callback& callback, CallbackOutcome outcome) {
-  Client* client = find_client(tables, callback.notice.lock_owner.clientid);
+  Client* client = find_client(tables, callback.notification.lock_owner.clientid);
   if (client == nullptr) {
     return;
   }
@@ -68,12 +70,12 @@ void end_callback(Tables& tables, const Callback& callback, CallbackOutcome outc
         session.connections[callback.connection] = false;
       }
     } else if (outcome != CallbackOutcome::refused) {
-      ++session.back.sequence;
+      ++session.back.seqid;
     }
   }
   if (outcome == CallbackOutcome::lost) {
-    charge(tables, *client, cost_of(callback.notice.lock_owner.name));
-    client->notices.push_front(callback.notice);
+    charge(tables, *client, cost_of(callback.notification.lock_owner.name));
+    client->notifications.push_front(callback.notification);
   }
   start_callbacks(tables, *client);
 }

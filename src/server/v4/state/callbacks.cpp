@@ -9,8 +9,8 @@ Call encode_callback(const state::Callback& callback) {
   nfs::Encoder{writer}(
       callback::CompoundCall{.minorversion = callback.minor_version, .count = 2},
       callback::Sequence::kNumber,
-      callback::Sequence::Arguments{.slot = {callback.session, callback.channel.sequence}},
-      callback::NotifyLock::kNumber, callback.notice);
+      callback::Sequence::Arguments{.slot = {callback.session, callback.channel.seqid}},
+      callback::NotifyLock::kNumber, callback.notification);
   return {.program = callback.channel.program,
           .version = callback::kVersion,
           .procedure = wire::kCompoundProcedure,
@@ -32,7 +32,7 @@ state::CallbackOutcome outcome_of(const Result<Reply>& reply) {
   callback::Opcode first{};
   Status status{};
   nfs::Decoder{reader}(header, first, status);
-  // The Linux client answers a copy from CB_SEQUENCE itself.
+  // The Linux client answers a retransmission from CB_SEQUENCE itself.
   const bool used_number = status == Status::ok || status == Status::retry_uncached_rep ||
                            status == Status::seq_false_retry;
   return reader.ok() && first == callback::Opcode::sequence && used_number

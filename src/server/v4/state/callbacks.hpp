@@ -1,9 +1,9 @@
 #pragma once
 
 #include "rpcrdma/call.hpp"
-#include "server/v4/state/rules.hpp"
+#include "server/v4/state/transitions.hpp"
 
-// A callback as it travels: CB_SEQUENCE, and then CB_NOTIFY_LOCK.
+// Encoding a callback (CB_SEQUENCE, then CB_NOTIFY_LOCK) and decoding its reply.
 namespace rpcrdma::server::v4 {
 
 Call encode_callback(const state::Callback& callback);

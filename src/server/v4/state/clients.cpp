@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/v4/state/rules.hpp"
+#include "server/v4/state/transitions.hpp"
 
 namespace rpcrdma::server::v4::state {
 namespace {
@@ -17,7 +17,7 @@ bool has_state(const Client& client) { return !client.sessions.empty() || !clien
 
 wire::ExchangeId::Results exchange_results(const Client& client) {
   return {.clientid = client.id,
-          .sequenceid = client.creation_sequence + 1,
+          .sequenceid = client.create_session_seqid + 1,
           .flags = wire::kExchgidUseNonPnfs | (client.confirmed ? wire::kExchgidConfirmedR : 0)};
 }
 
@@ -40,7 +40,7 @@ wire::ExchangeId::Results update_client(const Client* known, const Origin& origi
   if (known == nullptr) {
     return {.status = Status::noent};
   }
-  if (known->incarnation != arguments.co_verifier) {
+  if (known->co_verifier != arguments.co_verifier) {
     return {.status = Status::not_same};
   }
   return known->principal == origin.principal ? exchange_results(*known)
@@ -57,7 +57,7 @@ bool make_room_for_client(Tables& tables, const Address& host) {
   }
   Client* oldest = nullptr;
   for (auto& [id, client] : tables.clients) {
-    if ((client.lapsed || !client.confirmed) &&
+    if ((client.lease_expired || !client.confirmed) &&
         (!host_is_full || client.peer.with_port(0) == host) &&
         (oldest == nullptr || client.renewed < oldest->renewed)) {
       oldest = &client;
@@ -97,8 +97,8 @@ void drop_client(Tables& tables, Client& client) {
     forget_record(tables, client.owner);
   }
   (client.confirmed ? tables.confirmed : tables.unconfirmed).erase(client.owner);
-  for (const auto& notice : client.notices) {
-    refund(tables, client, cost_of(notice.lock_owner.name));
+  for (const auto& notification : client.notifications) {
+    refund(tables, client, cost_of(notification.lock_owner.name));
   }
   if (--client.host->clients == 0) {
     tables.hosts.erase(client.peer.with_port(0));
@@ -106,22 +106,22 @@ void drop_client(Tables& tables, Client& client) {
   tables.clients.erase(ClientId{client.id});
 }
 
-bool is_impostor(const Tables& tables, const std::string& owner, wire::Verifier incarnation,
-                 const Address& peer) {
+bool is_ownerid_conflict(const Tables& tables, const std::string& owner, wire::Verifier co_verifier,
+                         const Address& peer) {
   const Address host = peer.with_port(0);
   if (const auto found = tables.confirmed.find(owner); found != tables.confirmed.end()) {
     const Client& known = tables.clients.at(found->second);
-    if (known.incarnation == incarnation || known.peer.with_port(0) == host ||
+    if (known.co_verifier == co_verifier || known.peer.with_port(0) == host ||
         known.other_hosts.contains(host)) {
       return false;
     }
-    if (has_state(known) && !known.lapsed) {
+    if (has_state(known) && !known.lease_expired) {
       return true;
     }
   }
   const auto awaited = tables.awaited.find(owner);
   return awaited != tables.awaited.end() && !awaited->second.host.empty() &&
-         awaited->second.incarnation != incarnation && awaited->second.host != peer.host();
+         awaited->second.co_verifier != co_verifier && awaited->second.host != peer.host();
 }
 
 void confirm_client(Tables& tables, Client& client) {
@@ -139,7 +139,7 @@ wire::ExchangeId::Results exchange_id(Tables& tables, const Origin& origin,
   if (const Status status = check_exchange(arguments); status != Status::ok) {
     return {.status = status};
   }
-  if (is_impostor(tables, arguments.co_ownerid, arguments.co_verifier, origin.peer)) {
+  if (is_ownerid_conflict(tables, arguments.co_ownerid, arguments.co_verifier, origin.peer)) {
     return {.status = Status::clid_inuse};
   }
   Client* known = find_by_owner(tables, tables.confirmed, arguments.co_ownerid);
@@ -147,11 +147,11 @@ wire::ExchangeId::Results exchange_id(Tables& tables, const Origin& origin,
     return update_client(known, origin, arguments);
   }
   if (known != nullptr && known->principal != origin.principal) {  // Case 3.
-    if (has_state(*known) && !known->lapsed) {
+    if (has_state(*known) && !known->lease_expired) {
       return {.status = Status::clid_inuse};
     }
     drop_client(tables, *known);
-  } else if (known != nullptr && known->incarnation == arguments.co_verifier) {  // Case 2.
+  } else if (known != nullptr && known->co_verifier == arguments.co_verifier) {  // Case 2.
     if (known->other_hosts.size() < tables.limits.connections_per_session) {
       known->other_hosts.insert(origin.peer.with_port(0));
     }
@@ -167,7 +167,7 @@ wire::ExchangeId::Results exchange_id(Tables& tables, const Origin& origin,
   }
   return exchange_results(add_client(tables, {.id = fresh,
                                               .owner = arguments.co_ownerid,
-                                              .incarnation = arguments.co_verifier,
+                                              .co_verifier = arguments.co_verifier,
                                               .principal = origin.principal,
                                               .peer = origin.peer,
                                               .renewed = origin.now}));

@@ -8,17 +8,18 @@
 namespace rpcrdma::server::v4 {
 namespace {
 
-/// Among the lookups' lanes, since a sweep may wait for the name service.
-constexpr std::uint64_t kEvictionLane = 0;
+/// A queue of the name lookup pool, since a sweep may wait for the name service.
+constexpr std::uint64_t kEvictionQueue = 0;
 
-/// Only for certain: not while a name cannot be looked up, or a file system is awaited.
+/// True only if access is certainly denied: not while a name lookup fails, or the export waits for
+/// its file system.
 bool is_barred(storage::FileStore& store, const state::Open& open) {
   const storage::HandleView file = std::as_bytes(std::span(open.file));
-  storage::Route route = store.route(open.opener, file);
-  for (; route.question; route = store.route(open.opener, file)) {
-    store.learn(*route.question);
+  storage::QueueSelection selection = store.select_queue(open.opener, file);
+  for (; selection.query; selection = store.select_queue(open.opener, file)) {
+    store.resolve_query(*selection.query);
   }
-  if (route.lane != 0) {
+  if (selection.queue_id != 0) {
     return false;
   }
   const auto refused = store.attributes(open.opener, file);
@@ -30,26 +31,26 @@ void evict(state::Tables& tables, state::ClientId id, state::StateNumber number)
   if (client == nullptr || !client->opens.contains(number)) {
     return;
   }
-  const std::uint64_t inode = tables.files.at(client->opens.at(number).file).inode;
+  const std::uint64_t ino = tables.files.at(client->opens.at(number).file).ino;
   if (state::evict_open(tables, *client, number)) {
-    tables.duties.log.push_back(
+    tables.deferred.log.push_back(
         {LogLevel::warn,
          "lock_revoked",
          fmt::format(
              "the client at {} has lost its lock on inode {}: that is no longer exported to it",
-             client->peer.host(), inode),
-         {{"peer", client->peer.to_string()}, {"inode", std::to_string(inode)}}});
+             client->peer.host(), ino),
+         {{"peer", client->peer.to_string()}, {"inode", std::to_string(ino)}}});
   }
 }
 
 void sweep_client(Service& service, state::ClientId id) {
-  const auto opens = service.keeper.change([&](state::Tables& tables) {
+  const auto opens = service.state_manager.change([&](state::Tables& tables) {
     const state::Client* client = state::find_client(tables, id);
     return client != nullptr ? client->opens : decltype(client->opens)();
   });
   for (const auto& open : opens) {
     if (is_barred(*service.backend.store, open.second)) {
-      service.keeper.change([&](state::Tables& tables) { evict(tables, id, open.first); });
+      service.state_manager.change([&](state::Tables& tables) { evict(tables, id, open.first); });
     }
   }
 }
@@ -57,16 +58,16 @@ void sweep_client(Service& service, state::ClientId id) {
 }  // namespace
 
 void evict_barred_clients(Service& service) {
-  const auto sweep = [&service](WorkerPool::Turn turn) {
-    if (turn == WorkerPool::Turn::run) {
-      const auto clients =
-          service.keeper.change([](const state::Tables& tables) { return tables.confirmed; });
+  const auto sweep = [&service](WorkerPool::Disposition disposition) {
+    if (disposition == WorkerPool::Disposition::run) {
+      const auto clients = service.state_manager.change(
+          [](const state::Tables& tables) { return tables.confirmed; });
       for (const auto& [owner, id] : clients) {
         sweep_client(service, id);
       }
     }
   };
-  service.backend.lookups.submit(kEvictionLane, WorkerPool::Patience::endless, sweep);
+  service.backend.lookups.submit(kEvictionQueue, WorkerPool::OnStall::wait, sweep);
 }
 
 }  // namespace rpcrdma::server::v4

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/v4/state/rules.hpp"
+#include "server/v4/state/transitions.hpp"
 
 namespace rpcrdma::server::v4::state {
 namespace {
@@ -42,8 +42,8 @@ std::vector<StateOwner> end_waits_if(Tables& tables, File& file, Predicate shoul
   return ended;
 }
 
-/// A notice is only a hint. So where it would hold up every other client to compare each waiter
-/// with each lock, all who wait for the range get one.
+/// CB_NOTIFY_LOCK is only a hint. So if comparing each waiter with each lock would hold up every
+/// other client, all waiters for the range are notified.
 void wake_waiters(Tables& tables, const FileKey& key, const LockRange& freed) {
   File& file = tables.files.at(key);
   if (file.waiters.empty()) {
@@ -59,7 +59,7 @@ void wake_waiters(Tables& tables, const FileKey& key, const LockRange& freed) {
            !(compares && find_conflict(tables, key, owner, waiter.wanted));
   };
   for (const StateOwner& owner : end_waits_if(tables, file, may_be_free)) {
-    send_notice(tables, key, owner);
+    send_notify_lock(tables, key, owner);
   }
 }
 
@@ -69,7 +69,7 @@ void release_range(Tables& tables, Client& client, OwnerLocks& locks, const Lock
   }
   change_ranges(tables, client, locks, [&](LockSet& ranges) { ranges.remove(range); });
   const File& file = tables.files.at(locks.file);
-  tables.duties.releases.push_back({file.lane, locks.file, file.mirror, range});
+  tables.deferred.releases.push_back({file.queue_id, locks.file, file.mirror, range});
   wake_waiters(tables, locks.file, range);
 }
 
@@ -94,12 +94,12 @@ void add_waiter(Tables& tables, Client& client, const LockRequest& request) {
 }
 
 /// The open may have been closed, or its client dropped, between the steps of a lock.
-Verdict<Client*> client_of(Tables& tables, const LockRequest& request) {
+StatusOr<Client*> client_of(Tables& tables, const LockRequest& request) {
   Client* client = find_client(tables, request.owner.clientid);
   if (client == nullptr) {
     return Status::expired;
   }
-  return client->opens.contains(request.open) ? Verdict<Client*>(client) : Status::bad_stateid;
+  return client->opens.contains(request.open) ? StatusOr<Client*>(client) : Status::bad_stateid;
 }
 
 bool has_room_for(const Tables& tables, const Client& client, const LockRequest& request) {
@@ -114,10 +114,11 @@ bool has_room_for(const Tables& tables, const Client& client, const LockRequest&
 }
 
 /// One of the opens behind a stateid that allows such a lock.
-std::optional<StateNumber> open_for_lock(const Named& named, const RangeLock& wanted) {
+std::optional<StateNumber> open_for_lock(const FoundStateid& found_state, const RangeLock& wanted) {
   const std::uint32_t needed = wanted.is_exclusive() ? wire::kShareWrite : wire::kShareRead;
-  for (const StateNumber number : named.locks ? named.locks->opens : std::set{named.number}) {
-    if ((named.client->opens.at(number).access & needed) != 0) {
+  for (const StateNumber number :
+       found_state.locks ? found_state.locks->opens : std::set{found_state.number}) {
+    if ((found_state.client->opens.at(number).access & needed) != 0) {
       return number;
     }
   }
@@ -126,7 +127,7 @@ std::optional<StateNumber> open_for_lock(const Named& named, const RangeLock& wa
 
 }  // namespace
 
-Verdict<LockRange> range_of(std::uint64_t offset, std::uint64_t length) {
+StatusOr<LockRange> range_of(std::uint64_t offset, std::uint64_t length) {
   if (length == wire::kToTheEnd) {
     return LockRange{offset};
   }
@@ -155,7 +156,8 @@ std::optional<wire::LockDenied> find_conflict(const Tables& tables, std::string_
   }
   for (const auto& [other, locks] : found->second.locks) {
     if (const auto held = locks->ranges.conflict_with(wanted); held && other != owner) {
-      // Its client id is withheld: whoever knows that can make a session and take its state.
+      // Another client's id is withheld: whoever knows it can create a session and take over that
+      // client's state.
       return conflict_of(*held,
                          {other.clientid == owner.clientid ? other.clientid : 0, other.name});
     }
@@ -163,22 +165,23 @@ std::optional<wire::LockDenied> find_conflict(const Tables& tables, std::string_
   return std::nullopt;
 }
 
-Verdict<LockRequest> begin_lock(Tables& tables, ClientId id, std::string_view file,
-                                const wire::Lock::Arguments& arguments) {
+StatusOr<LockRequest> begin_lock(Tables& tables, ClientId id, std::string_view file,
+                                 const wire::Lock::Arguments& arguments) {
   const auto range = range_of(arguments.offset, arguments.length);
-  const auto named = range ? find_state(tables, id, arguments.stateid, file) : range.error();
-  if (!named) {
-    return named.error();
+  const auto found_state =
+      range ? find_stateid(tables, id, arguments.stateid, file) : range.error();
+  if (!found_state) {
+    return found_state.error();
   }
-  if (arguments.new_lock_owner != (named->open != nullptr)) {
+  if (arguments.new_lock_owner != (found_state->open != nullptr)) {
     return Status::bad_stateid;
   }
-  if (const Status status = may_take(tables, *named->client, kLocks, arguments.reclaim);
+  if (const Status status = check_grace(tables, *found_state->client, kLocks, arguments.reclaim);
       status != Status::ok) {
     return status;
   }
   const RangeLock wanted = lock_of(*range, arguments.locktype);
-  const auto through = open_for_lock(*named, wanted);
+  const auto through = open_for_lock(*found_state, wanted);
   if (!through) {
     return Status::openmode;
   }
@@ -186,13 +189,14 @@ Verdict<LockRequest> begin_lock(Tables& tables, ClientId id, std::string_view fi
   if (!mirror) {
     mirror = std::make_shared<LockMirror>();
   }
-  return LockRequest{.owner = {id, named->locks ? named->locks->owner : arguments.owner.name},
-                     .file = FileKey(file),
-                     .open = *through,
-                     .wanted = wanted,
-                     .reclaim = arguments.reclaim,
-                     .waits = arguments.locktype >= wire::LockType::readw,
-                     .mirror = mirror};
+  return LockRequest{
+      .owner = {id, found_state->locks ? found_state->locks->owner : arguments.owner.name},
+      .file = FileKey(file),
+      .open = *through,
+      .wanted = wanted,
+      .reclaim = arguments.reclaim,
+      .waits = arguments.locktype >= wire::LockType::readw,
+      .mirror = mirror};
 }
 
 wire::Lock::Results check_lock(Tables& tables, const LockRequest& request) {
@@ -201,7 +205,7 @@ wire::Lock::Results check_lock(Tables& tables, const LockRequest& request) {
     return {.status = client.error()};
   }
   // A reclaim that has waited for the mirror may have outlasted grace.
-  if (const Status status = may_take(tables, **client, kLocks, request.reclaim);
+  if (const Status status = check_grace(tables, **client, kLocks, request.reclaim);
       status != Status::ok) {
     return {.status = status};
   }
@@ -216,7 +220,7 @@ wire::Lock::Results check_lock(Tables& tables, const LockRequest& request) {
   return {};
 }
 
-void wait_for_stranger(Tables& tables, const LockRequest& request) {
+void wait_for_local_lock(Tables& tables, const LockRequest& request) {
   if (const auto client = client_of(tables, request); client && request.waits) {
     add_waiter(tables, **client, request);
     tables.polled.insert(request.file);
@@ -242,7 +246,7 @@ OwnerLocks& add_locks(Tables& tables, Client& client, StateNumber number, OwnerL
   return locks;
 }
 
-Verdict<Stateid> grant_lock(Tables& tables, const LockRequest& request) {
+StatusOr<Stateid> grant_lock(Tables& tables, const LockRequest& request) {
   const auto found = client_of(tables, request);
   if (!found) {
     return found.error();
@@ -258,33 +262,35 @@ Verdict<Stateid> grant_lock(Tables& tables, const LockRequest& request) {
     charge(tables, client, kSmallCost);
   }
   change_ranges(tables, client, locks, [&](LockSet& ranges) { ranges.add(request.wanted); });
-  locks.sequence = next_sequence(locks.sequence);
+  locks.seqid = next_seqid(locks.seqid);
   if (file.waiters.erase(request.owner) > 0) {
     refund_wait(tables, request.owner);
   }
   if (!request.wanted.is_exclusive()) {
-    wake_waiters(tables, request.file, request.wanted.range);  // It may have been exclusive.
+    // The range may have been exclusive until now.
+    wake_waiters(tables, request.file, request.wanted.range);
   }
-  return stateid_of(client, locks.number, locks.sequence);
+  return stateid_of(client, locks.number, locks.seqid);
 }
 
-Verdict<Stateid> unlock(Tables& tables, ClientId id, std::string_view file,
-                        const wire::Locku::Arguments& arguments) {
+StatusOr<Stateid> unlock(Tables& tables, ClientId id, std::string_view file,
+                         const wire::Locku::Arguments& arguments) {
   const auto range = range_of(arguments.offset, arguments.length);
-  const auto named = range ? find_state(tables, id, arguments.stateid, file) : range.error();
-  if (!named) {
-    return named.error();
+  const auto found_state =
+      range ? find_stateid(tables, id, arguments.stateid, file) : range.error();
+  if (!found_state) {
+    return found_state.error();
   }
-  if (named->locks == nullptr) {
+  if (found_state->locks == nullptr) {
     return Status::bad_stateid;
   }
-  OwnerLocks& locks = *named->locks;
-  if (locks.ranges.would_split(*range) && !can_afford(tables, *named->client, kSmallCost)) {
+  OwnerLocks& locks = *found_state->locks;
+  if (locks.ranges.would_split(*range) && !can_afford(tables, *found_state->client, kSmallCost)) {
     return Status::nospc;
   }
-  release_range(tables, *named->client, locks, *range);
-  locks.sequence = next_sequence(locks.sequence);
-  return stateid_of(*named->client, named->number, locks.sequence);
+  release_range(tables, *found_state->client, locks, *range);
+  locks.seqid = next_seqid(locks.seqid);
+  return stateid_of(*found_state->client, found_state->number, locks.seqid);
 }
 
 std::optional<LockSet> mirrored_locks(const Tables& tables, const Release& release) {
@@ -307,7 +313,7 @@ std::optional<LockSet> mirrored_locks(const Tables& tables, const Release& relea
 void release_all_unheld(Tables& tables) {
   for (const auto& [key, file] : tables.files) {
     if (file.mirror) {
-      tables.duties.releases.push_back({file.lane, key, file.mirror});
+      tables.deferred.releases.push_back({file.queue_id, key, file.mirror});
     }
   }
 }

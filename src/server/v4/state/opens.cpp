@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/v4/state/rules.hpp"
+#include "server/v4/state/transitions.hpp"
 
 namespace rpcrdma::server::v4::state {
 namespace {
@@ -15,32 +15,33 @@ void recount(File::Shares& shares, std::uint32_t before, std::uint32_t after) {
 void set_shares(Client& client, File& file, Open& open, std::uint32_t access, std::uint32_t deny) {
   recount(file.access, open.access, access);
   recount(file.deny, open.deny, deny);
-  client.denials = client.denials + (deny != 0 ? 1 : 0) - (open.deny != 0 ? 1 : 0);
+  client.deny_opens = client.deny_opens + (deny != 0 ? 1 : 0) - (open.deny != 0 ? 1 : 0);
   open.access = access;
   open.deny = deny;
 }
 
 std::uint32_t holdings_of(const OpenRequest& request) {
-  return request.deny != 0 ? kOpens | kDenials : kOpens;
+  return request.deny != 0 ? kOpens | kDenyModes : kOpens;
 }
 
-/// An owner's own earlier open counts too (RFC 8881 §9.7).
+/// The share reservation check. An owner's own earlier open counts too (RFC 8881 §9.7).
 bool is_share_denied(const Tables& tables, const OpenRequest& request) {
   const auto found = tables.files.find(request.file);
   return found != tables.files.end() && ((request.access & found->second.deny.bits()) != 0 ||
                                          (request.deny & found->second.access.bits()) != 0);
 }
 
-/// Courtesy ends where a client is in another's way.
-void drop_lapsed_rivals(Tables& tables, const OpenRequest& request) {
-  std::set<ClientId> rivals;
+/// A courtesy client, whose lease has expired, is dropped once it conflicts with another client's
+/// open.
+void drop_conflicting_courtesy_clients(Tables& tables, const OpenRequest& request) {
+  std::set<ClientId> conflicting;
   for (const auto& [owner, number] : tables.files.at(request.file).opens) {
     const Client& client = tables.clients.at(owner.clientid);
-    if (client.lapsed && (client.opens.at(number).access & request.deny) != 0) {
-      rivals.insert(client.id);
+    if (client.lease_expired && (client.opens.at(number).access & request.deny) != 0) {
+      conflicting.insert(client.id);
     }
   }
-  for (const ClientId id : rivals) {
+  for (const ClientId id : conflicting) {
     drop_client(tables, tables.clients.at(id));
   }
 }
@@ -50,9 +51,10 @@ bool has_revoked_locks(const Client& client, const Open& open) {
                              [&](StateNumber number) { return client.locks.at(number).revoked; });
 }
 
-Verdict<Named> find_open(Tables& tables, ClientId id, std::string_view file, const Stateid& state) {
-  auto named = find_state(tables, id, state, file);
-  return named && named->open == nullptr ? Status::bad_stateid : named;
+StatusOr<FoundStateid> find_open(Tables& tables, ClientId id, std::string_view file,
+                                 const Stateid& stateid) {
+  auto found_state = find_stateid(tables, id, stateid, file);
+  return found_state && found_state->open == nullptr ? Status::bad_stateid : found_state;
 }
 
 }  // namespace
@@ -71,7 +73,7 @@ Status may_open(Tables& tables, const OpenRequest& request) {
   if (client == nullptr) {
     return Status::badsession;
   }
-  if (const Status status = may_take(tables, *client, holdings_of(request), request.reclaim);
+  if (const Status status = check_grace(tables, *client, holdings_of(request), request.reclaim);
       status != Status::ok) {
     return status;
   }
@@ -79,7 +81,7 @@ Status may_open(Tables& tables, const OpenRequest& request) {
     return Status::nospc;
   }
   if (is_share_denied(tables, request)) {
-    drop_lapsed_rivals(tables, request);
+    drop_conflicting_courtesy_clients(tables, request);
   }
   if (is_share_denied(tables, request)) {
     return request.reclaim ? Status::reclaim_conflict : Status::share_denied;
@@ -99,14 +101,14 @@ Open& add_open(Tables& tables, Client& client, StateNumber number, Open added) {
   return open;
 }
 
-Verdict<Stateid> open(Tables& tables, const OpenRequest& request) {
+StatusOr<Stateid> open(Tables& tables, const OpenRequest& request) {
   if (const Status status = may_open(tables, request); status != Status::ok) {
     return status;
   }
   Client& client = tables.clients.at(request.owner.clientid);
   File& file = tables.files[request.file];
-  file.lane = request.lane;
-  file.inode = request.inode;
+  file.queue_id = request.queue_id;
+  file.ino = request.ino;
   if (!file.hold && client.host->opens < tables.limits.holding_opens_per_host) {
     file.hold = request.hold;
   }
@@ -123,35 +125,35 @@ Verdict<Stateid> open(Tables& tables, const OpenRequest& request) {
       held.opener.claimed == request.caller.claimed ? held.opener.open : storage::Access::none);
   held.opener = request.caller;
   held.opener.open = static_cast<storage::Access>(earlier | request.access);
-  held.sequence = next_sequence(held.sequence);
+  held.seqid = next_seqid(held.seqid);
   record_holdings(tables, client, holdings_of(request));
-  return stateid_of(client, number, held.sequence);
+  return stateid_of(client, number, held.seqid);
 }
 
-Verdict<Stateid> downgrade(Tables& tables, ClientId id, std::string_view file,
-                           const wire::OpenDowngrade::Arguments& arguments) {
-  const auto named = find_open(tables, id, file, arguments.stateid);
-  if (!named) {
-    return named.error();
+StatusOr<Stateid> downgrade(Tables& tables, ClientId id, std::string_view file,
+                            const wire::OpenDowngrade::Arguments& arguments) {
+  const auto found_state = find_open(tables, id, file, arguments.stateid);
+  if (!found_state) {
+    return found_state.error();
   }
-  Open& held = *named->open;
+  Open& held = *found_state->open;
   const std::uint32_t access = arguments.share_access & ~(wire::kWantMask | wire::kWantLaterMask);
   if (access == 0 || (access & ~held.access) != 0 || (arguments.share_deny & ~held.deny) != 0) {
     return Status::inval;
   }
-  set_shares(*named->client, tables.files.at(held.file), held, access, arguments.share_deny);
+  set_shares(*found_state->client, tables.files.at(held.file), held, access, arguments.share_deny);
   held.opener.open =
       static_cast<storage::Access>(static_cast<std::uint32_t>(held.opener.open) & access);
-  held.sequence = next_sequence(held.sequence);
-  return stateid_of(*named->client, named->number, held.sequence);
+  held.seqid = next_seqid(held.seqid);
+  return stateid_of(*found_state->client, found_state->number, held.seqid);
 }
 
-Status close(Tables& tables, ClientId id, std::string_view file, const Stateid& state) {
-  const auto named = find_open(tables, id, file, state);
-  if (!named) {
-    return named.error();
+Status close(Tables& tables, ClientId id, std::string_view file, const Stateid& stateid) {
+  const auto found_state = find_open(tables, id, file, stateid);
+  if (!found_state) {
+    return found_state.error();
   }
-  drop_open(tables, *named->client, named->number);
+  drop_open(tables, *found_state->client, found_state->number);
   return Status::ok;
 }
 
@@ -175,8 +177,8 @@ bool evict_open(Tables& tables, Client& client, StateNumber number) {
   };
   if (const auto left = tables.files.find(key);
       left != tables.files.end() && std::ranges::all_of(left->second.opens, is_evicted)) {
-    tables.duties.releases.push_back(
-        {.lane = left->second.lane, .hold = std::move(left->second.hold)});
+    tables.deferred.releases.push_back(
+        {.queue_id = left->second.queue_id, .hold = std::move(left->second.hold)});
   }
   return client.ranges < ranges;
 }
@@ -199,8 +201,8 @@ void drop_open(Tables& tables, Client& client, StateNumber number) {
   --client.host->opens;
   refund(tables, client, cost_of(held.owner));
   if (file.opens.empty()) {
-    tables.duties.releases.push_back(
-        {file.lane, held.file, std::move(file.mirror), {}, std::move(file.hold)});
+    tables.deferred.releases.push_back(
+        {file.queue_id, held.file, std::move(file.mirror), {}, std::move(file.hold)});
     tables.polled.erase(held.file);
     tables.files.erase(place);
   }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/v4/state/rules.hpp"
+#include "server/v4/state/transitions.hpp"
 #include "support/closing_mark.hpp"
 
 namespace rpcrdma::server::v4::state {
@@ -31,7 +31,7 @@ StateReport::Client report_client(const Tables& tables, const Client& client, Ti
 void report_files(const Tables& tables, const Client& client, StateReport& told) {
   const auto file_of = [&](const FileKey& key) {
     const File& file = tables.files.at(key);
-    return StateReport::File{client.serial, file.inode, file.name.substr(0, StateReport::kMaxName)};
+    return StateReport::File{client.serial, file.ino, file.name.substr(0, StateReport::kMaxName)};
   };
   for (auto open = client.opens.begin();
        open != client.opens.end() && told.opens.size() < StateReport::kMaxListed; ++open) {

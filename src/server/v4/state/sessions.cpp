@@ -1,8 +1,8 @@
-// Sessions, their connections, and the slots that make each call run once.
+// Sessions, their connections, and the slots whose reply cache gives exactly-once semantics.
 
 #include <algorithm>
 
-#include "server/v4/state/rules.hpp"
+#include "server/v4/state/transitions.hpp"
 
 namespace rpcrdma::server::v4::state {
 namespace {
@@ -15,7 +15,8 @@ bool is_too_small(const wire::ChannelAttrs& asked) {
   return asked.maxrequestsize < kLeastCallSize || asked.maxresponsesize < kLeastReplySize;
 }
 
-/// A sixteenth of what is left, so that those who come later are not starved.
+/// A new session gets a sixteenth of the slots that are left, so that those who come later are not
+/// starved.
 std::uint32_t slots_to_spare(const Tables& tables, const Client& client) {
   const Limits& limits = tables.limits;
   const std::size_t left_in_all = limits.slots_in_all - std::min(limits.slots_in_all, tables.slots);
@@ -43,7 +44,7 @@ Status check_creation(const Client& client, const Origin& origin,
   if (!client.confirmed && client.principal != origin.principal) {
     return Status::clid_inuse;
   }
-  if (arguments.sequenceid != client.creation_sequence + 1) {
+  if (arguments.sequenceid != client.create_session_seqid + 1) {
     return Status::seq_misordered;
   }
   if ((arguments.flags & ~kDefined) != 0) {
@@ -69,7 +70,7 @@ bool make_room_for_session(Tables& tables, const Client& client) {
   return true;
 }
 
-/// Gives whether the connection carries callbacks.
+/// Returns whether the connection carries callbacks.
 bool& associate(const Tables& tables, Session& session, ConnectionId connection) {
   if (session.connections.size() >= tables.limits.connections_per_session &&
       !session.connections.contains(connection)) {
@@ -78,28 +79,28 @@ bool& associate(const Tables& tables, Session& session, ConnectionId connection)
   return session.connections[connection];
 }
 
-Status check_arrival(const Session& session, const Arrival& arrival) {
+Status check_sequence_call(const Session& session, const SequenceCall& incoming) {
   const wire::ChannelAttrs& limits = session.fore;
-  if (arrival.arguments.slot.slotid >= session.slots.size()) {
+  if (incoming.arguments.slot.slotid >= session.slots.size()) {
     return Status::badslot;
   }
-  if (arrival.operations > limits.maxoperations) {
+  if (incoming.operations > limits.maxoperations) {
     return Status::too_many_ops;
   }
-  if (arrival.size > limits.maxrequestsize) {
+  if (incoming.size > limits.maxrequestsize) {
     return Status::req_too_big;
   }
-  if (arrival.least_reply_size > limits.maxresponsesize) {
+  if (incoming.least_reply_size > limits.maxresponsesize) {
     return Status::rep_too_big;
   }
-  if (arrival.arguments.cachethis && arrival.least_reply_size > limits.maxresponsesize_cached) {
+  if (incoming.arguments.cachethis && incoming.least_reply_size > limits.maxresponsesize_cached) {
     return Status::rep_too_big_to_cache;
   }
-  const Slot& slot = session.slots[arrival.arguments.slot.slotid];
-  if (arrival.arguments.slot.sequenceid == slot.sequence && slot.phase != Slot::Phase::unused) {
-    return arrival.fingerprint == slot.fingerprint ? Status::ok : Status::seq_false_retry;
+  const Slot& slot = session.slots[incoming.arguments.slot.slotid];
+  if (incoming.arguments.slot.sequenceid == slot.seqid && slot.phase != Slot::Phase::unused) {
+    return incoming.fingerprint == slot.fingerprint ? Status::ok : Status::seq_false_retry;
   }
-  if (arrival.arguments.slot.sequenceid != slot.sequence + 1) {
+  if (incoming.arguments.slot.sequenceid != slot.seqid + 1) {
     return Status::seq_misordered;
   }
   // Its client has given up on the call that holds the slot.
@@ -112,9 +113,9 @@ std::uint32_t status_flags(const Client& client, const Session& session) {
          (client.revoked > 0 ? wire::kSeqAdminStateRevoked : 0);
 }
 
-void resume_copy_of(Tables& tables, Slot& slot) {
-  if (slot.resume_copy) {
-    tables.duties.tasks.push_back(std::exchange(slot.resume_copy, {}));
+void resume_retransmission_of(Tables& tables, Slot& slot) {
+  if (slot.resume_retransmission) {
+    tables.deferred.tasks.push_back(std::exchange(slot.resume_retransmission, {}));
   }
 }
 
@@ -127,14 +128,15 @@ wire::CreateSession::Results create_session(Tables& tables, const Origin& origin
   if (client == nullptr) {
     return {.status = Status::stale_clientid};
   }
-  if (arguments.sequenceid == client->creation_sequence && client->last_creation) {
-    return *client->last_creation;
+  if (arguments.sequenceid == client->create_session_seqid && client->create_session_reply) {
+    return *client->create_session_reply;
   }
   if (const Status status = check_creation(*client, origin, arguments); status != Status::ok) {
     return {.status = status};
   }
-  // The name's owner may have come by since this id was given out.
-  if (!client->confirmed && is_impostor(tables, client->owner, client->incarnation, client->peer)) {
+  // The rightful holder of the co_ownerid may have connected since this client id was issued.
+  if (!client->confirmed &&
+      is_ownerid_conflict(tables, client->owner, client->co_verifier, client->peer)) {
     return {.status = Status::clid_inuse};
   }
   if (!make_room_for_session(tables, *client)) {
@@ -150,20 +152,20 @@ wire::CreateSession::Results create_session(Tables& tables, const Origin& origin
                    .minor_version = origin.minor_version,
                    .fore = fore_channel_for(tables, *client, arguments.fore_chan_attrs),
                    .back = {.wanted = (arguments.flags & wire::kCreateSessionConnBackChan) != 0}});
-  aim_backchannel(session.back, arguments.callbacks);
+  set_callback_target(session.back, arguments.callbacks);
   associate(tables, session, origin.connection) = session.back.wanted;
 
   wire::ChannelAttrs back = arguments.back_chan_attrs;
   back.headerpadsize = 0;
   back.rdma_ird.reset();
-  client->creation_sequence = arguments.sequenceid;
-  client->last_creation = {.sessionid = fresh,
-                           .sequenceid = arguments.sequenceid,
-                           .flags = arguments.flags & wire::kCreateSessionConnBackChan,
-                           .fore_chan_attrs = session.fore,
-                           .back_chan_attrs = back};
+  client->create_session_seqid = arguments.sequenceid;
+  client->create_session_reply = {.sessionid = fresh,
+                                  .sequenceid = arguments.sequenceid,
+                                  .flags = arguments.flags & wire::kCreateSessionConnBackChan,
+                                  .fore_chan_attrs = session.fore,
+                                  .back_chan_attrs = back};
   start_callbacks(tables, *client);
-  return *client->last_creation;
+  return *client->create_session_reply;
 }
 
 Session& add_session(Tables& tables, SessionId id, Session added) {
@@ -178,7 +180,7 @@ Session& add_session(Tables& tables, SessionId id, Session added) {
 void drop_session(Tables& tables, SessionId id) {
   auto dropped = tables.sessions.extract(id);
   for (Slot& slot : dropped.mapped().slots) {
-    resume_copy_of(tables, slot);
+    resume_retransmission_of(tables, slot);
   }
   Client& client = tables.clients.at(dropped.mapped().client);
   std::erase(client.sessions, id);
@@ -220,50 +222,52 @@ void forget_connection(Tables& tables, ConnectionId connection) {
   }
 }
 
-SlotGrant take_slot(Tables& tables, const Arrival& arrival) {
-  const wire::SequenceSlot& use = arrival.arguments.slot;
+SequenceOutcome acquire_slot(Tables& tables, const SequenceCall& incoming) {
+  const wire::SequenceSlot& use = incoming.arguments.slot;
   const auto found = tables.sessions.find(use.sessionid);
-  const Status status =
-      found == tables.sessions.end() ? Status::badsession : check_arrival(found->second, arrival);
+  const Status status = found == tables.sessions.end()
+                            ? Status::badsession
+                            : check_sequence_call(found->second, incoming);
   if (status != Status::ok) {
     return {.results = {.status = status}};
   }
   Session& session = found->second;
   Client& client = tables.clients.at(session.client);
-  associate(tables, session, arrival.connection);
-  renew_lease(tables, client, arrival.now);
+  associate(tables, session, incoming.connection);
+  renew_lease(tables, client, incoming.now);
 
   const std::uint32_t highest = session.fore.maxrequests - 1;
-  SlotGrant grant{.results = {.slot = {use.sessionid, use.sequenceid, use.slotid, highest},
-                              .target_highest_slotid = highest,
-                              .status_flags = status_flags(client, session)},
-                  .client = client.id,
-                  .limits = session.fore};
+  SequenceOutcome outcome{.results = {.slot = {use.sessionid, use.sequenceid, use.slotid, highest},
+                                      .target_highest_slotid = highest,
+                                      .status_flags = status_flags(client, session)},
+                          .client = client.id,
+                          .limits = session.fore};
   Slot& slot = session.slots[use.slotid];
-  if (use.sequenceid != slot.sequence) {
-    slot = {Slot::Phase::running, use.sequenceid, arrival.fingerprint};
+  if (use.sequenceid != slot.seqid) {
+    slot = {Slot::Phase::running, use.sequenceid, incoming.fingerprint};
     ++client.running;
-    grant.kind = SlotGrant::Kind::fresh;
+    outcome.kind = SequenceOutcome::Kind::fresh;
   } else if (slot.phase == Slot::Phase::running) {
-    grant.kind = SlotGrant::Kind::running;
-    grant.resume_copy = &slot.resume_copy;
+    outcome.kind = SequenceOutcome::Kind::running;
+    outcome.resume_retransmission = &slot.resume_retransmission;
   } else {
-    grant.kind = SlotGrant::Kind::answered;
-    grant.reply = slot.reply ? std::optional(slot.reply->share()) : std::nullopt;
+    outcome.kind = SequenceOutcome::Kind::answered;
+    outcome.reply = slot.reply ? std::optional(slot.reply->share()) : std::nullopt;
   }
-  return grant;
+  return outcome;
 }
 
-void leave_slot(Tables& tables, const Seat& seat, std::optional<Message> reply, TimePoint now) {
-  if (Client* client = find_client(tables, seat.client)) {
+void release_slot(Tables& tables, const SlotRef& slot_ref, std::optional<Message> reply,
+                  TimePoint now) {
+  if (Client* client = find_client(tables, slot_ref.client)) {
     --client->running;
     renew_lease(tables, *client, now);
   }
-  if (const auto found = tables.sessions.find(seat.session); found != tables.sessions.end()) {
-    Slot& slot = found->second.slots[seat.slot];
+  if (const auto found = tables.sessions.find(slot_ref.session); found != tables.sessions.end()) {
+    Slot& slot = found->second.slots[slot_ref.slot];
     slot.phase = Slot::Phase::answered;
     slot.reply = std::move(reply);
-    resume_copy_of(tables, slot);
+    resume_retransmission_of(tables, slot);
   }
 }
 

@@ -1,4 +1,4 @@
-#include "server/v4/state/keeper.hpp"
+#include "server/v4/state/state_manager.hpp"
 
 #include <algorithm>
 
@@ -13,15 +13,15 @@ constexpr std::chrono::milliseconds kTickPause{250};
 /// A longer gap between ticks means that the process or its machine was stopped.
 constexpr Duration kLongestTick = std::chrono::seconds(2);
 
-/// No export is likely to have this number.
-constexpr std::uint64_t kRecordsLane = ~std::uint64_t{0};
+/// No export is likely to have this id.
+constexpr std::uint64_t kRecordsQueue = ~std::uint64_t{0};
 
 }  // namespace
 
-StateKeeper::StateKeeper(const std::filesystem::path& state_directory,
-                         std::chrono::seconds lease_time, WorkerPool& workers,
-                         storage::RefusalLog& refusals, std::shared_ptr<Logger> logger,
-                         std::shared_ptr<DescriptorStore> descriptors)
+StateManager::StateManager(const std::filesystem::path& state_directory,
+                           std::chrono::seconds lease_time, WorkerPool& workers,
+                           storage::RefusalLog& refusals, std::shared_ptr<Logger> logger,
+                           std::shared_ptr<DescriptorStore> descriptors)
     : workers_(workers),
       refusals_(refusals),
       logger_(std::move(logger)),
@@ -32,16 +32,17 @@ StateKeeper::StateKeeper(const std::filesystem::path& state_directory,
                       const std::lock_guard lock(mutex_);
                       return state::in_grace(tables_);
                     }),
-      clock_(std::make_unique<storage::Chore>(kTickPause, [this] { return tick(); })) {
+      clock_(std::make_unique<storage::PeriodicTask>(kTickPause, [this] { return tick(); })) {
   identity_.major_id = identity_.scope = "rpcrdma-" + records_.load_server_name();
   const DescriptorShares shares = descriptor_shares();
   tables_.limits.lock_owners = shares.lock_owners;
   tables_.limits.holding_opens_per_host = shares.held_files / 4 * 3;
-  // Its log record waits for the first change, so that state which is handed over can cancel it.
+  // The grace_began record is logged at the first change to the tables, so that a restored handover
+  // state can cancel it.
   state::begin_grace(tables_, records_.load(), std::chrono::steady_clock::now());
 }
 
-void StateKeeper::save_records(std::optional<state::ClientId> only_for) {
+void StateManager::save_records(std::optional<state::ClientId> only_for) {
   std::unique_lock lock(mutex_);
   const state::Client* client = only_for ? state::find_client(tables_, *only_for) : nullptr;
   const std::uint64_t needed = client != nullptr ? client->record_change : tables_.record_changes;
@@ -72,31 +73,31 @@ void StateKeeper::save_records(std::optional<state::ClientId> only_for) {
   }
 }
 
-void StateKeeper::keep_time() {
+void StateManager::start_lease_timer() {
   if (const std::lock_guard lock(clock_mutex_); clock_) {
     clock_->request();
   }
 }
 
-void StateKeeper::stop() {
+void StateManager::stop() {
   std::unique_lock lock(clock_mutex_);
   const auto stopping = std::move(clock_);
   lock.unlock();
 }
 
-void StateKeeper::call_back_through(Server* server) {
+void StateManager::call_back_through(Server* server) {
   const std::lock_guard lock(server_mutex_);
   server_ = server;
 }
 
-bool StateKeeper::tick() {
+bool StateManager::tick() {
   const TimePoint now = std::chrono::steady_clock::now();
   bool has_unsaved = false;
   const bool has_more = change([&](state::Tables& tables) {
     if (last_tick_ && now - *last_tick_ > kLongestTick) {
-      state::excuse_pause(tables, now - *last_tick_, now);
+      state::discount_pause(tables, now - *last_tick_, now);
     }
-    state::pass_time(tables, now);
+    state::expire_state(tables, now);
     if (!state::in_grace(tables) && std::exchange(has_deferred_releases_, false)) {
       state::release_all_unheld(tables);
     }
@@ -106,45 +107,47 @@ bool StateKeeper::tick() {
     return is_needed;
   });
   if (has_unsaved && !is_saving_.exchange(true)) {
-    workers_.submit(kRecordsLane, WorkerPool::Patience::endless, [this](WorkerPool::Turn turn) {
-      if (turn == WorkerPool::Turn::run) {
-        save_records();
-      }
-      is_saving_ = false;
-    });
+    workers_.submit(kRecordsQueue, WorkerPool::OnStall::wait,
+                    [this](WorkerPool::Disposition disposition) {
+                      if (disposition == WorkerPool::Disposition::run) {
+                        save_records();
+                      }
+                      is_saving_ = false;
+                    });
   }
   return has_more;
 }
 
-void StateKeeper::carry_out(state::Duties duties, Releasing releasing) {
-  for (LogRecord& record : duties.log) {
+void StateManager::run_deferred(state::DeferredActions deferred, Releasing releasing) {
+  for (LogRecord& record : deferred.log) {
     if (logger_) {
       logger_->write(std::move(record));
     }
   }
   if (releasing == Releasing::later) {
-    release_later(std::move(duties.releases));
+    release_later(std::move(deferred.releases));
   } else {
-    std::ranges::for_each(duties.releases, [this](const auto& released) { release(released); });
+    std::ranges::for_each(deferred.releases, [this](const auto& released) { release(released); });
   }
-  for (state::Callback& callback : duties.callbacks) {
+  for (state::Callback& callback : deferred.callbacks) {
     send(std::move(callback));
   }
-  for (const Task& task : duties.tasks) {
+  for (const Task& task : deferred.tasks) {
     task();
   }
 }
 
-void StateKeeper::release_later(std::vector<state::Release> releases) {
-  std::map<std::uint64_t, std::vector<state::Release>> by_lane;
+void StateManager::release_later(std::vector<state::Release> releases) {
+  std::map<std::uint64_t, std::vector<state::Release>> by_queue;
   for (state::Release& released : releases) {
-    by_lane[released.lane].push_back(std::move(released));
+    by_queue[released.queue_id].push_back(std::move(released));
   }
-  for (auto& [lane, batch] : by_lane) {
-    workers_.submit(lane, WorkerPool::Patience::endless,
-                    [this, held = std::move(batch)](WorkerPool::Turn turn) {
-                      if (turn == WorkerPool::Turn::run) {
-                        // Their owner must be unable to reclaim what a local program then takes.
+  for (auto& [queue_id, batch] : by_queue) {
+    workers_.submit(queue_id, WorkerPool::OnStall::wait,
+                    [this, held = std::move(batch)](WorkerPool::Disposition disposition) {
+                      if (disposition == WorkerPool::Disposition::run) {
+                        // Save first, so that the former owner cannot reclaim a lock that a local
+                        // program then takes.
                         save_records();
                         std::ranges::for_each(held, [this](const auto& one) { release(one); });
                       }
@@ -152,7 +155,7 @@ void StateKeeper::release_later(std::vector<state::Release> releases) {
   }
 }
 
-void StateKeeper::release(const state::Release& released) {
+void StateManager::release(const state::Release& released) {
   if (!released.mirror) {
     return;
   }
@@ -162,7 +165,7 @@ void StateKeeper::release(const state::Release& released) {
     return;
   }
   std::unique_lock lock(mutex_);
-  // The tables do not know yet which of its other ranges are somebody's.
+  // During grace, the descriptor's other ranges may still be reclaimed.
   if (released.mirror->has_earlier_locks && state::in_grace(tables_)) {
     return;
   }
@@ -183,7 +186,7 @@ void StateKeeper::release(const state::Release& released) {
   }
 }
 
-void StateKeeper::send(state::Callback callback) {
+void StateManager::send(state::Callback callback) {
   const std::shared_lock lock(server_mutex_, std::try_to_lock);
   if (!lock || server_ == nullptr) {
     return;

@@ -10,46 +10,49 @@
 #include "server/exports/access/refusal_log.hpp"
 #include "server/v4/recovery/client_records.hpp"
 #include "server/v4/recovery/stored_locks.hpp"
-#include "server/v4/state/rules.hpp"
+#include "server/v4/state/transitions.hpp"
 #include "server/vfs/periodic_task.hpp"
 #include "server/workers/worker_pool.hpp"
 
 namespace rpcrdma::server::v4 {
 
-/// Guards the tables, and does for them all that takes a clock, a disk or a connection.
-/// Thread-safe. Call stop() before the workers go, and destroy it after them.
-class StateKeeper {
+/// Owns the NFSv4 state tables and their lock, and does everything for them that needs a clock, a
+/// disk or a connection: the lease timer, client records, kernel unlocks and callbacks.
+/// Thread-safe. Call stop() before the workers are destroyed, and destroy it after them.
+class StateManager {
  public:
   /// Reads the records, and begins grace if there are any.
-  StateKeeper(const std::filesystem::path& state_directory, std::chrono::seconds lease_time,
-              WorkerPool& workers, storage::RefusalLog& refusals, std::shared_ptr<Logger> logger,
-              std::shared_ptr<DescriptorStore> descriptors);
+  StateManager(const std::filesystem::path& state_directory, std::chrono::seconds lease_time,
+               WorkerPool& workers, storage::RefusalLog& refusals, std::shared_ptr<Logger> logger,
+               std::shared_ptr<DescriptorStore> descriptors);
 
-  /// Runs `change` on the tables, and gives what that gives. It must not block, and nor does this.
+  /// Runs `change` on the locked tables, and returns its result. `change` must not block. Nor does
+  /// this method: kernel unlocks are left to a worker.
   template <typename Change>
   auto change(Change change) {
-    const Aftermath aftermath{*this, Releasing::later};
-    return locked(change, aftermath.duties);
+    const DeferredRunner runner{*this, Releasing::later};
+    return locked(change, runner.deferred);
   }
 
-  /// The same, on a worker, and the kernel has heard of what was released when it returns.
+  /// The same for a caller on a worker. Kernel locks that `change` frees are released before it
+  /// returns.
   template <typename Change>
   auto change_and_release(Change change) {
-    const Aftermath aftermath{*this, Releasing::here};
-    return locked(change, aftermath.duties);
+    const DeferredRunner runner{*this, Releasing::here};
+    return locked(change, runner.deferred);
   }
 
   /// Returns once every change so far, or every one to this client's record, is on disk.
   void save_records(std::optional<state::ClientId> only_for = {});
 
   /// Call it whenever there may be a new lease to watch.
-  void keep_time();
+  void start_lease_timer();
 
   /// From now on no lease runs out and no record is pruned.
   void stop();
 
-  /// Callbacks go through this server, until it is replaced with none. That waits for any thread
-  /// that is making one, so do not do it on the loop.
+  /// Sends callbacks through this server, or stops them if it is null. It waits for any thread that
+  /// is sending one, so do not call it on the loop.
   void call_back_through(Server* server);
 
   const wire::ServerIdentity& identity() const noexcept { return identity_; }
@@ -59,38 +62,38 @@ class StateKeeper {
  private:
   enum class Releasing : std::uint8_t { here, later };
 
-  /// Does the duties as it goes out of scope, which is after the tables are unlocked.
-  struct Aftermath {
-    ~Aftermath() {
-      if (duties) {
-        keeper.carry_out(std::move(*duties), releasing);
+  /// Runs the deferred actions in its destructor, which is after the tables are unlocked.
+  struct DeferredRunner {
+    ~DeferredRunner() {
+      if (deferred) {
+        state_manager.run_deferred(std::move(*deferred), releasing);
       }
     }
 
-    StateKeeper& keeper;
+    StateManager& state_manager;
     Releasing releasing;
-    mutable std::optional<state::Duties> duties;
+    mutable std::optional<state::DeferredActions> deferred;
   };
 
   template <typename Change>
-  auto locked(Change& change, std::optional<state::Duties>& duties) {
+  auto locked(Change& change, std::optional<state::DeferredActions>& deferred) {
     const std::lock_guard lock(mutex_);
-    const auto take_duties = [&] {
-      if (!tables_.duties.empty()) {
-        duties = std::exchange(tables_.duties, {});
+    const auto take_deferred = [&] {
+      if (!tables_.deferred.empty()) {
+        deferred = std::exchange(tables_.deferred, {});
       }
     };
     if constexpr (std::is_void_v<decltype(change(tables_))>) {
       change(tables_);
-      take_duties();
+      take_deferred();
     } else {
       auto result = change(tables_);
-      take_duties();
+      take_deferred();
       return result;
     }
   }
 
-  void carry_out(state::Duties duties, Releasing releasing);
+  void run_deferred(state::DeferredActions deferred, Releasing releasing);
   void release_later(std::vector<state::Release> releases);
   void release(const state::Release& released);
   void send(state::Callback callback);
@@ -116,7 +119,7 @@ class StateKeeper {
   StoredLocks stored_locks_;
 
   std::mutex clock_mutex_;
-  std::unique_ptr<storage::Chore> clock_;
+  std::unique_ptr<storage::PeriodicTask> clock_;
 };
 
 }  // namespace rpcrdma::server::v4

@@ -1,20 +1,22 @@
-// What stateids name, what they allow, and what the state behind them may cost.
+// Stateid checks (RFC 8881 §8.2): which state a stateid identifies and what I/O it allows. Also the
+// accounting of the memory that state takes.
 
-#include "server/v4/state/rules.hpp"
+#include "server/v4/state/transitions.hpp"
 
 namespace rpcrdma::server::v4::state {
 namespace {
 
-Status check_sequence(std::uint32_t given, std::uint32_t current) {
+Status check_seqid(std::uint32_t given, std::uint32_t current) {
   if (given == 0 || given == current) {
     return Status::ok;
   }
   return static_cast<std::int32_t>(given - current) < 0 ? Status::old_stateid : Status::bad_stateid;
 }
 
-/// For access that no open of the caller's covers.
-Status check_denials(const Tables& tables, std::string_view file, storage::Access access) {
-  if (tables.awaited_denials > 0) {
+/// Checks deny modes, for access that none of the caller's opens covers.
+Status check_share_reservations(const Tables& tables, std::string_view file,
+                                storage::Access access) {
+  if (tables.awaited_deny_modes > 0) {
     return Status::grace;
   }
   const auto found = tables.files.find(file);
@@ -23,66 +25,66 @@ Status check_denials(const Tables& tables, std::string_view file, storage::Acces
   return is_denied ? Status::locked : Status::ok;
 }
 
-Principal user_of(const storage::Caller& caller) {
+Principal user_of(const storage::NfsCaller& caller) {
   return caller.claimed ? Principal(caller.claimed->uid) : std::nullopt;
 }
 
 }  // namespace
 
-Stateid stateid_of(const Client& client, StateNumber number, std::uint32_t sequence) {
-  return {sequence, {number, static_cast<std::uint32_t>(client.id)}};
+Stateid stateid_of(const Client& client, StateNumber number, std::uint32_t seqid) {
+  return {seqid, {number, static_cast<std::uint32_t>(client.id)}};
 }
 
-std::uint32_t next_sequence(std::uint32_t sequence) { return sequence == ~0U ? 1 : sequence + 1; }
+std::uint32_t next_seqid(std::uint32_t seqid) { return seqid == ~0U ? 1 : seqid + 1; }
 
-Verdict<Named> find_state(Tables& tables, ClientId id, const Stateid& state,
-                          std::optional<std::string_view> file) {
-  Named named{find_client(tables, id), state.other.high};
-  if (named.client == nullptr) {
+StatusOr<FoundStateid> find_stateid(Tables& tables, ClientId id, const Stateid& stateid,
+                                    std::optional<std::string_view> file) {
+  FoundStateid found_state{find_client(tables, id), stateid.other.high};
+  if (found_state.client == nullptr) {
     return Status::expired;
   }
-  if (const auto open = named.client->opens.find(state.other.high);
-      open != named.client->opens.end()) {
-    named.open = &open->second;
-  } else if (const auto locks = named.client->locks.find(state.other.high);
-             locks != named.client->locks.end()) {
-    named.locks = &locks->second;
+  if (const auto open = found_state.client->opens.find(stateid.other.high);
+      open != found_state.client->opens.end()) {
+    found_state.open = &open->second;
+  } else if (const auto locks = found_state.client->locks.find(stateid.other.high);
+             locks != found_state.client->locks.end()) {
+    found_state.locks = &locks->second;
   } else {
     return Status::bad_stateid;
   }
-  if (state.other.low != static_cast<std::uint32_t>(id) ||
-      (file && *file != (named.open ? named.open->file : named.locks->file))) {
+  if (stateid.other.low != static_cast<std::uint32_t>(id) ||
+      (file && *file != (found_state.open ? found_state.open->file : found_state.locks->file))) {
     return Status::bad_stateid;
   }
-  if (named.locks != nullptr && named.locks->revoked) {
+  if (found_state.locks != nullptr && found_state.locks->revoked) {
     return Status::admin_revoked;
   }
-  const Status status =
-      check_sequence(state.seqid, named.open ? named.open->sequence : named.locks->sequence);
-  return status == Status::ok ? Verdict<Named>(named) : status;
+  const Status status = check_seqid(
+      stateid.seqid, found_state.open ? found_state.open->seqid : found_state.locks->seqid);
+  return status == Status::ok ? StatusOr<FoundStateid>(found_state) : status;
 }
 
-Verdict<storage::Access> check_io(Tables& tables, ClientId id, std::string_view file,
-                                  const Stateid& state, storage::Access access,
-                                  const storage::Caller& caller) {
+StatusOr<storage::Access> check_io_stateid(Tables& tables, ClientId id, std::string_view file,
+                                           const Stateid& stateid, storage::Access access,
+                                           const storage::NfsCaller& caller) {
   std::uint32_t opened = 0;
-  std::uint32_t vouched = 0;
-  if (state != wire::kAnonymousStateid && state != wire::kReadBypassStateid) {
-    const auto named = find_state(tables, id, state, file);
-    if (!named) {
-      return named.error();
+  std::uint32_t granted = 0;
+  if (stateid != wire::kAnonymousStateid && stateid != wire::kReadBypassStateid) {
+    const auto found_state = find_stateid(tables, id, stateid, file);
+    if (!found_state) {
+      return found_state.error();
     }
     const auto count = [&](const Open& open) {
       opened |= open.access;
       if (user_of(open.opener) == user_of(caller)) {
-        vouched |= static_cast<std::uint32_t>(open.opener.open);
+        granted |= static_cast<std::uint32_t>(open.opener.open);
       }
     };
-    if (named->open != nullptr) {
-      count(*named->open);
+    if (found_state->open != nullptr) {
+      count(*found_state->open);
     } else {
-      for (const StateNumber number : named->locks->opens) {
-        count(named->client->opens.at(number));
+      for (const StateNumber number : found_state->locks->opens) {
+        count(found_state->client->opens.at(number));
       }
     }
     // A client may have to read a page in order to write a part of it (RFC 8881 §9.1.2).
@@ -91,22 +93,23 @@ Verdict<storage::Access> check_io(Tables& tables, ClientId id, std::string_view 
     }
   }
   if (!includes(static_cast<storage::Access>(opened), access)) {
-    if (const Status status = check_denials(tables, file, access); status != Status::ok) {
+    if (const Status status = check_share_reservations(tables, file, access);
+        status != Status::ok) {
       return status;
     }
   }
-  return static_cast<storage::Access>(vouched);
+  return static_cast<storage::Access>(granted);
 }
 
-Status free_state(Tables& tables, ClientId id, const Stateid& state) {
-  const auto named = find_state(tables, id, state, std::nullopt);
-  if (!named && named.error() != Status::admin_revoked) {
-    return named.error();
+Status free_state(Tables& tables, ClientId id, const Stateid& stateid) {
+  const auto found_state = find_stateid(tables, id, stateid, std::nullopt);
+  if (!found_state && found_state.error() != Status::admin_revoked) {
+    return found_state.error();
   }
-  if (named && (named->open != nullptr || !named->locks->ranges.empty())) {
+  if (found_state && (found_state->open != nullptr || !found_state->locks->ranges.empty())) {
     return Status::locks_held;
   }
-  drop_locks(tables, tables.clients.at(id), state.other.high);
+  drop_locks(tables, tables.clients.at(id), stateid.other.high);
   return Status::ok;
 }
 

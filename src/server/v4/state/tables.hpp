@@ -1,5 +1,10 @@
 #pragma once
 
+// This directory owns the NFSv4 state: clients, sessions, stateids, opens, share reservations and
+// locks. Any thread may use it, under the lock of the StateManager. The tables and their
+// transitions call nothing outside. The manager and eviction.cpp may call the workers, the file
+// layer, v4/recovery and the backchannel.
+
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -20,8 +25,9 @@
 #include "server/filecache/held_files.hpp"
 #include "server/v4/compound.hpp"
 
-/// All that the server knows of its version 4 clients, as plain data. The functions of rules.hpp
-/// change it. They read no clock and do no I/O: what has to be done outside goes into `Duties`.
+/// All that the server knows of its version 4 clients, as plain data. The functions of
+/// transitions.hpp change it. They read no clock and do no I/O: what has to be done outside goes
+/// into `DeferredActions`.
 namespace rpcrdma::server::v4::state {
 
 using wire::ClientId;
@@ -33,7 +39,7 @@ using wire::StateOwner;
 /// keep its owners apart.
 using FileKey = std::string;
 
-/// Names an open, or an owner's locks on a file.
+/// Identifies an open, or a lock-owner's locks on a file. It is part of the stateid's `other`.
 using StateNumber = std::uint64_t;
 
 /// The uid that a client's machine calls with. None stands for AUTH_NONE.
@@ -46,10 +52,11 @@ struct Limits {
   std::size_t sessions_per_client = 8;
   std::size_t connections_per_session = 64;
 
-  /// Past these a lock is denied all the same, and its owner gets no notice when it comes free.
+  /// Past these a lock is denied all the same, and its owner gets no notification when it comes
+  /// free.
   std::size_t waiters_per_client = 1024;
   std::size_t waiters_per_host = 4096;
-  std::size_t notices_per_client = 1024;
+  std::size_t notifications_per_client = 1024;
 
   /// Each slot may hold a reply. As either sum runs low sessions get fewer, down to `least_slots`.
   std::uint32_t slots = 256;
@@ -61,19 +68,20 @@ struct Limits {
   std::uint32_t message_size = (1024 + 16) * 1024;
   std::uint32_t cached_reply_size = 4096;
 
-  /// For opens, locks, waits for locks and notices.
+  /// For opens, locks, waits for locks and notifications.
   std::size_t bytes_per_client = std::size_t{64} << 20;
   std::size_t bytes_per_host = std::size_t{512} << 20;
   std::size_t bytes = std::size_t{2} << 30;
 
-  /// Of OwnerLocks, since each may take a descriptor. One client gets half, and one host three
-  /// quarters.
+  /// The most OwnerLocks, since each may take a descriptor. One client gets half, and one host
+  /// three quarters.
   std::size_t lock_owners = 65536;
 
-  /// A host's further opens take no descriptor, so their files go stale with their last names.
+  /// A host's opens beyond this hold no descriptor, so their files go stale when they are unlinked.
   std::size_t holding_opens_per_host = 65536;
 
-  /// How long a client that is in nobody's way is remembered after its lease has run out.
+  /// How long a courtesy client, which conflicts with no other, is kept after its lease has
+  /// expired.
   Duration courtesy = std::chrono::hours(1);
 };
 
@@ -91,10 +99,10 @@ struct Slot {
   enum class Phase : std::uint8_t { unused, running, answered };
 
   Phase phase = Phase::unused;
-  std::uint32_t sequence = 0;
-  std::uint64_t fingerprint = 0;  ///< Tells a resent call from another with the same number.
-  std::optional<Message> reply;   ///< If it is answered, and the reply was kept.
-  Task resume_copy;               ///< A resent copy that waits for the call to end.
+  std::uint32_t seqid = 0;
+  std::uint64_t fingerprint = 0;  ///< Tells a retransmission from a false retry.
+  std::optional<Message> reply;   ///< The cached reply, if there is one.
+  Task resume_retransmission;     ///< Resumes a retransmission once the original ends.
 };
 
 struct Backchannel {
@@ -102,7 +110,7 @@ struct Backchannel {
   std::uint32_t program = 0;
   bool has_flavor = false;  ///< The client accepts AUTH_NONE or AUTH_SYS.
   std::optional<Credentials> credentials;
-  std::uint32_t sequence = 1;  ///< For the next call. Only slot 0 is used.
+  std::uint32_t seqid = 1;  ///< For the next call. Only slot 0 is used.
   bool busy = false;
 };
 
@@ -118,25 +126,25 @@ struct Session {
 struct Open {
   FileKey file;
   std::string owner;
-  std::uint32_t sequence = 0;
+  std::uint32_t seqid = 0;
   std::uint32_t access = 0;
   std::uint32_t deny = 0;
-  storage::Caller opener;       ///< The latest. Its `open` is what that user was allowed.
+  storage::NfsCaller opener;    ///< The latest opener. Its `open` is what that user was allowed.
   std::set<StateNumber> locks;  ///< The OwnerLocks that were taken through it.
 };
 
 struct OwnerLocks {
   FileKey file;
   std::string owner;
-  std::uint32_t sequence = 0;
-  std::set<StateNumber> opens;  ///< It ends with the last of them.
+  std::uint32_t seqid = 0;
+  std::set<StateNumber> opens;  ///< This state is freed with the last of these opens.
   LockSet ranges;
   bool revoked = false;  ///< Its locks were lost, and the client has yet to free it.
   StateNumber number = 0;
 };
 
 /// What a client may have to reclaim, as bits. Stored in records: never renumber.
-enum Holding : std::uint32_t { kOpens = 1, kLocks = 2, kDenials = 4 };
+enum Holding : std::uint32_t { kOpens = 1, kLocks = 2, kDenyModes = 4 };
 
 /// What must outlast a crash, for one client (RFC 8881 §8.4.3).
 struct Record {
@@ -144,47 +152,47 @@ struct Record {
   std::uint32_t holdings = 0;
   std::uint32_t lease_seconds = 0;
   std::string host;  ///< Empty in a record of version 1, which any host may claim.
-  wire::Verifier incarnation = 0;
+  wire::Verifier co_verifier = 0;
 
   bool operator==(const Record&) const = default;
 
   static void fields(auto& self, auto& wire) {
     wire(self.principal, self.holdings, self.lease_seconds);
     wire.text(self.host, wire::kMaxOpaque);
-    wire(self.incarnation);
+    wire(self.co_verifier);
   }
 };
 
-/// By the name that each client gives itself.
+/// By co_ownerid.
 using Records = std::map<std::string, Record>;
 
 struct Client {
   ClientId id = 0;
   std::string owner;
-  wire::Verifier incarnation = 0;
+  wire::Verifier co_verifier = 0;
   Principal principal;
   Address peer;                   ///< Where it first came from.
-  std::set<Address> other_hosts;  ///< From which it has shown its incarnation since.
+  std::set<Address> other_hosts;  ///< Other addresses that have shown its co_verifier.
   Host* host = nullptr;           ///< That of `peer`.
-  std::uint64_t serial = 0;       ///< Names it to people, since its id is a secret.
+  std::uint64_t serial = 0;       ///< Shown in status, since the client id is a secret.
 
   bool confirmed = false;
   bool reclaim_complete = false;
-  bool lapsed = false;  ///< Its lease has run out, and it is kept as a courtesy.
+  bool lease_expired = false;  ///< It is kept only as a courtesy client.
   TimePoint renewed;
-  std::size_t running = 0;  ///< Calls. While there are any, the lease does not run out.
+  std::size_t running = 0;  ///< Calls in progress, which keep the lease alive.
 
-  std::uint32_t creation_sequence = 0;
-  std::optional<wire::CreateSession::Results> last_creation;
+  std::uint32_t create_session_seqid = 0;
+  std::optional<wire::CreateSession::Results> create_session_reply;
   std::vector<SessionId> sessions;  ///< The oldest first.
 
   std::map<StateNumber, Open> opens;
   std::map<StateNumber, OwnerLocks> locks;
-  std::deque<wire::callback::NotifyLock::Arguments> notices;
+  std::deque<wire::callback::NotifyLock::Arguments> notifications;
 
   // Sums over `opens` and `locks`.
   std::size_t bytes = 0;
-  std::size_t denials = 0;
+  std::size_t deny_opens = 0;
   std::size_t ranges = 0;
   std::size_t revoked = 0;
   std::size_t waiters = 0;
@@ -193,13 +201,13 @@ struct Client {
   std::uint64_t record_change = 0;    ///< The number of the latest change to its record.
 };
 
-/// The kernel's copy of a file's locks: one descriptor that holds those of all owners together.
-/// The rules only hand it out. Take its mutex before the tables', and never on the loop.
+/// The kernel's copy of a file's locks: one descriptor that holds those of all owners together. The
+/// state transitions only pass it on. Take its mutex before the tables', and never on the loop.
 struct LockMirror {
   std::mutex mutex;
   std::optional<storage::LockableFile> descriptor;  ///< While there are locks.
   std::shared_ptr<const void> stored;               ///< Its claim on an entry of StoredLocks.
-  bool has_earlier_locks = false;  ///< The descriptor holds those of the last server's clients too.
+  bool has_earlier_locks = false;  ///< The descriptor also holds the previous server's locks.
 };
 
 struct Waiter {
@@ -220,20 +228,21 @@ struct File {
 
   std::shared_ptr<const storage::HeldFile> hold;
   std::shared_ptr<LockMirror> mirror;  ///< From the first attempt to lock it.
-  std::uint64_t lane = 0;
-  std::uint64_t inode = 0;
-  std::string name;  ///< One that it was opened by, if any. Only for people.
+  std::uint64_t queue_id = 0;
+  std::uint64_t ino = 0;
+  std::string name;  ///< A name that it was opened by, if any. Only for status.
 
   std::map<StateOwner, StateNumber> opens;
-  std::map<StateOwner, OwnerLocks*> locks;  ///< Those that are not revoked.
+  std::map<StateOwner, OwnerLocks*> locks;  ///< Without the revoked ones.
   std::map<StateOwner, Waiter> waiters;
   Shares access;
   Shares deny;
 };
 
-/// What a file's owners have let go of, and the kernel has yet to hear of.
+/// A lock range or an open file that is gone from the tables, and has yet to be released in the
+/// kernel.
 struct Release {
-  std::uint64_t lane = 0;
+  std::uint64_t queue_id = 0;
   FileKey file;
   std::shared_ptr<LockMirror> mirror;
   LockRange range;
@@ -245,11 +254,11 @@ struct Callback {
   SessionId session;
   std::uint32_t minor_version = 0;
   Backchannel channel;
-  wire::callback::NotifyLock::Arguments notice;
+  wire::callback::NotifyLock::Arguments notification;
 };
 
-/// What is to be done once the tables are unlocked.
-struct Duties {
+/// Actions that must wait until the tables are unlocked.
+struct DeferredActions {
   std::vector<Release> releases;
   std::vector<Callback> callbacks;
   std::vector<Task> tasks;
@@ -272,27 +281,27 @@ struct Tables {
   std::size_t slots = 0;
   std::uint64_t last_serial = 0;
 
-  std::map<FileKey, File, std::less<>> files;  ///< Those that are open.
-  std::set<FileKey> polled;  ///< Those with a waiter that a lock of another program keeps out.
+  std::map<FileKey, File, std::less<>> files;  ///< The files that are open.
+  std::set<FileKey> polled;  ///< Files with a waiter that a local program's lock keeps out.
   StateNumber last_state = 0;
   std::size_t bytes = 0;
   std::size_t lock_owners = 0;
 
   Records records;                ///< As they should be on disk.
-  std::set<std::string> unsaved;  ///< Those that are not.
+  std::set<std::string> unsaved;  ///< The records that are not yet on disk.
   std::uint64_t record_changes = 0;
   std::uint64_t saved_record_changes = 0;
   TimePoint next_review;
 
   /// The clients from before the restart that may still reclaim. It is grace while there are any.
   Records awaited;
-  std::size_t awaited_denials = 0;
+  std::size_t awaited_deny_modes = 0;
   std::optional<TimePoint> grace_began;  ///< Until its end has been logged.
   TimePoint grace_ends;
-  bool is_reclaiming = false;  ///< Something was reclaimed since time last passed.
+  bool is_reclaiming = false;  ///< Something was reclaimed since the last tick.
   Duration grace_extension{};
 
-  Duties duties;
+  DeferredActions deferred;
 };
 
 }  // namespace rpcrdma::server::v4::state

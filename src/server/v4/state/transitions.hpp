@@ -3,12 +3,13 @@
 #include "server/v4/state/tables.hpp"
 #include "support/state_report.hpp"
 
-// The ways in which the tables change. A ClientId may be that of a client which has gone since its
-// call began; the answer is then `badsession`, or `expired` for a stateid.
+// Every state transition of the NFSv4 tables, grouped by the file that implements it. Call them
+// through StateManager::change(). A ClientId may belong to a client that was dropped after its call
+// began; the status is then `badsession`, or `expired` for a stateid.
 namespace rpcrdma::server::v4::state {
 
 template <typename Value>
-using Verdict = Result<Value, Status>;
+using StatusOr = Result<Value, Status>;
 
 /// Where a call on client ids and sessions came from, and when.
 struct Origin {
@@ -26,7 +27,7 @@ Client* find_client(Tables& tables, ClientId id);
 /// Enters a client that has no sessions and no state yet.
 Client& add_client(Tables& tables, Client client);
 
-/// Ends all of its state, and its record.
+/// Removes the client with all of its state and its record.
 void drop_client(Tables& tables, Client& client);
 
 /// `fresh` is random, and names the client if it is new. The server's identity is left out.
@@ -34,12 +35,13 @@ wire::ExchangeId::Results exchange_id(Tables& tables, const Origin& origin,
                                       const wire::ExchangeId::Arguments& arguments, ClientId fresh);
 Status destroy_client(Tables& tables, ClientId id);
 
-/// Whether it is another host that gives the name of this client or record. A name is no secret,
-/// but an incarnation is, and it is all that a client with several addresses has to show.
-bool is_impostor(const Tables& tables, const std::string& owner, wire::Verifier incarnation,
-                 const Address& peer);
+/// Whether a different host is presenting the co_ownerid of this client or record. A co_ownerid is
+/// no secret but a co_verifier is, so the verifier is how a client with several addresses proves
+/// that it is the same one.
+bool is_ownerid_conflict(const Tables& tables, const std::string& owner, wire::Verifier co_verifier,
+                         const Address& peer);
 
-/// Makes a client the confirmed one of its name, in place of any other.
+/// Confirms a client, in place of any other with the same co_ownerid.
 void confirm_client(Tables& tables, Client& client);
 
 // sessions.cpp (RFC 8881 §2.10)
@@ -57,8 +59,8 @@ wire::BindConnToSession::Results bind_connection(Tables& tables, ConnectionId co
                                                  const wire::ConnBinding& binding);
 void forget_connection(Tables& tables, ConnectionId connection);
 
-/// What a COMPOUND shows of itself at its SEQUENCE. Sizes include the RPC header.
-struct Arrival {
+/// What SEQUENCE checks of its COMPOUND. Sizes include the RPC header.
+struct SequenceCall {
   wire::Sequence::Arguments arguments;
   ConnectionId connection = 0;
   std::uint32_t operations = 0;
@@ -68,12 +70,12 @@ struct Arrival {
   TimePoint now;
 };
 
-struct SlotGrant {
+struct SequenceOutcome {
   enum class Kind : std::uint8_t {
     refused,
-    fresh,     ///< It holds the slot until leave_slot().
-    answered,  ///< It has run before. `reply` is there if that was kept.
-    running,   ///< An earlier copy holds the slot.
+    fresh,     ///< A new call, which holds the slot until release_slot().
+    answered,  ///< A retransmission. `reply` is set if the reply was cached.
+    running,   ///< A retransmission whose original still holds the slot.
   };
 
   Kind kind = Kind::refused;
@@ -81,28 +83,30 @@ struct SlotGrant {
   ClientId client = 0;
   wire::ChannelAttrs limits;
   std::optional<Message> reply;
-  Task* resume_copy = nullptr;  ///< If `running`: the slot's, to be set before the tables change.
+  Task* resume_retransmission = nullptr;  ///< If `running`: set it before the tables are unlocked.
 };
 
-SlotGrant take_slot(Tables& tables, const Arrival& arrival);
-void leave_slot(Tables& tables, const Seat& seat, std::optional<Message> reply, TimePoint now);
+SequenceOutcome acquire_slot(Tables& tables, const SequenceCall& incoming);
+void release_slot(Tables& tables, const SlotRef& slot_ref, std::optional<Message> reply,
+                  TimePoint now);
 
 // backchannel.cpp (RFC 8881 §2.10.3.1, §20.11)
 
 enum class CallbackOutcome : std::uint8_t {
-  delivered,  ///< Or taken for a copy of one that seemed lost. Either way its number is used.
+  delivered,  ///< Or seen as a retransmission. Either way the seqid is used.
   refused,
   lost,
 };
 
-void aim_backchannel(Backchannel& channel, const wire::CallbackTarget& target);
+void set_callback_target(Backchannel& channel, const wire::CallbackTarget& target);
 std::optional<ConnectionId> callback_connection(const Session& session);
 
-/// Drops the notice if there are too many: clients also ask again by themselves.
-void queue_notice(Tables& tables, Client& client, wire::callback::NotifyLock::Arguments notice);
+/// Drops the notification if there are too many: clients also ask again by themselves.
+void queue_notify_lock(Tables& tables, Client& client,
+                       wire::callback::NotifyLock::Arguments notification);
 
-/// Queues one, and sends it if it can.
-void send_notice(Tables& tables, const FileKey& file, const StateOwner& owner);
+/// Queues a CB_NOTIFY_LOCK, and sends it if the backchannel is free.
+void send_notify_lock(Tables& tables, const FileKey& file, const StateOwner& owner);
 
 /// Starts as many callbacks as the client's sessions have room for.
 void start_callbacks(Tables& tables, Client& client);
@@ -110,31 +114,33 @@ void end_callback(Tables& tables, const Callback& callback, CallbackOutcome outc
 
 // stateids.cpp (RFC 8881 §8.2)
 
-Stateid stateid_of(const Client& client, StateNumber number, std::uint32_t sequence);
+Stateid stateid_of(const Client& client, StateNumber number, std::uint32_t seqid);
 
-/// The next after `sequence`, which is never 0.
-std::uint32_t next_sequence(std::uint32_t sequence);
+/// The next seqid, which is never 0.
+std::uint32_t next_seqid(std::uint32_t seqid);
 
-/// What a stateid names. Exactly one of `open` and `locks` is set.
-struct Named {
+/// The state that a stateid identifies. Exactly one of `open` and `locks` is set.
+struct FoundStateid {
   Client* client = nullptr;
   StateNumber number = 0;
   Open* open = nullptr;
   OwnerLocks* locks = nullptr;
 };
 
-/// With a file, it must be state on that file.
-Verdict<Named> find_state(Tables& tables, ClientId id, const Stateid& state,
-                          std::optional<std::string_view> file);
+/// Validates a stateid (RFC 8881 §8.2.4) and returns its state. If `file` is given, the state must
+/// be on that file.
+StatusOr<FoundStateid> find_stateid(Tables& tables, ClientId id, const Stateid& stateid,
+                                    std::optional<std::string_view> file);
 
-/// Gives what the caller has the file open for, if it may go on.
-Verdict<storage::Access> check_io(Tables& tables, ClientId id, std::string_view file,
-                                  const Stateid& state, storage::Access access,
-                                  const storage::Caller& caller);
-Status free_state(Tables& tables, ClientId id, const Stateid& state);
+/// The stateid check for READ, WRITE and their like: validity, open mode and share reservations.
+/// Returns the access that this user has the file open for.
+StatusOr<storage::Access> check_io_stateid(Tables& tables, ClientId id, std::string_view file,
+                                           const Stateid& stateid, storage::Access access,
+                                           const storage::NfsCaller& caller);
+Status free_state(Tables& tables, ClientId id, const Stateid& stateid);
 
-/// About the memory that an open, an owner's locks, a wait or a notice takes; and a range or a
-/// link.
+/// The approximate memory that an open, a lock-owner, a waiter or a notification takes. kSmallCost
+/// is that of a locked range, or of the link between an open and a lock-owner.
 std::size_t cost_of(std::string_view owner);
 inline constexpr std::size_t kSmallCost = 96;
 
@@ -149,13 +155,13 @@ struct OpenRequest {
   std::uint32_t access = 0;
   std::uint32_t deny = 0;
   bool reclaim = false;
-  storage::Caller caller;
+  storage::NfsCaller caller;
 
   // Once the file is known.
   FileKey file;
   std::shared_ptr<const storage::HeldFile> hold;
-  std::uint64_t lane = 0;
-  std::uint64_t inode = 0;
+  std::uint64_t queue_id = 0;
+  std::uint64_t ino = 0;
   std::string name;
 };
 
@@ -164,20 +170,20 @@ bool has_open(const Tables& tables, ClientId id, std::string_view file);
 /// Whether open() would succeed, as far as the request tells yet.
 Status may_open(Tables& tables, const OpenRequest& request);
 
-/// Save the records before the client hears of it.
-Verdict<Stateid> open(Tables& tables, const OpenRequest& request);
-Verdict<Stateid> downgrade(Tables& tables, ClientId id, std::string_view file,
-                           const wire::OpenDowngrade::Arguments& arguments);
+/// The caller must save the client records before it replies.
+StatusOr<Stateid> open(Tables& tables, const OpenRequest& request);
+StatusOr<Stateid> downgrade(Tables& tables, ClientId id, std::string_view file,
+                            const wire::OpenDowngrade::Arguments& arguments);
 
-/// The locks that were taken through it alone end with it.
-Status close(Tables& tables, ClientId id, std::string_view file, const Stateid& state);
+/// Also frees the locks that were taken through this open alone.
+Status close(Tables& tables, ClientId id, std::string_view file, const Stateid& stateid);
 
 /// Enters an open that has no locks, and its file if need be.
 Open& add_open(Tables& tables, Client& client, StateNumber number, Open added);
 void drop_open(Tables& tables, Client& client, StateNumber number);
 
-/// Ends an open against its client's will, and gives whether that cost it a lock. If so the open
-/// stays, denying nothing, so that the revoked stateid can tell the client.
+/// Revokes an open, and returns whether that cost its client a lock. If so the open stays, with no
+/// deny mode, so that the revoked lock stateid can inform the client.
 bool evict_open(Tables& tables, Client& client, StateNumber number);
 
 // locks.cpp (RFC 8881 §9.1 to §9.6)
@@ -192,51 +198,53 @@ struct LockRequest {
   std::shared_ptr<LockMirror> mirror;
 };
 
-Verdict<LockRange> range_of(std::uint64_t offset, std::uint64_t length);
+StatusOr<LockRange> range_of(std::uint64_t offset, std::uint64_t length);
 RangeLock lock_of(const LockRange& range, wire::LockType type);
 wire::LockDenied conflict_of(const RangeLock& lock, StateOwner owner);
 
-/// The lock of another owner that is in the way.
+/// A conflicting lock of another lock-owner, if there is one.
 std::optional<wire::LockDenied> find_conflict(const Tables& tables, std::string_view file,
                                               const StateOwner& owner, const RangeLock& wanted);
 
 /// A lock is taken in steps. After this one, hold the request's mirror throughout: check_lock(),
-/// save the records, ask the kernel, and then grant_lock() or wait_for_stranger().
-Verdict<LockRequest> begin_lock(Tables& tables, ClientId id, std::string_view file,
-                                const wire::Lock::Arguments& arguments);
+/// save the records, ask the kernel, and then grant_lock() or wait_for_local_lock().
+StatusOr<LockRequest> begin_lock(Tables& tables, ClientId id, std::string_view file,
+                                 const wire::Lock::Arguments& arguments);
 wire::Lock::Results check_lock(Tables& tables, const LockRequest& request);
-Verdict<Stateid> grant_lock(Tables& tables, const LockRequest& request);
-void wait_for_stranger(Tables& tables, const LockRequest& request);
+StatusOr<Stateid> grant_lock(Tables& tables, const LockRequest& request);
+void wait_for_local_lock(Tables& tables, const LockRequest& request);
 
-Verdict<Stateid> unlock(Tables& tables, ClientId id, std::string_view file,
-                        const wire::Locku::Arguments& arguments);
+StatusOr<Stateid> unlock(Tables& tables, ClientId id, std::string_view file,
+                         const wire::Locku::Arguments& arguments);
 
 /// The locks of all owners that overlap the range. None if the mirror should hold nothing at all.
 std::optional<LockSet> mirrored_locks(const Tables& tables, const Release& release);
 
-/// Has the kernel let go of every range that no owner holds, as one that was not reclaimed.
+/// Releases each kernel lock that no lock-owner holds, such as one that was not reclaimed.
 void release_all_unheld(Tables& tables);
 
 /// Enters an owner's locks, whose opens must be there.
 OwnerLocks& add_locks(Tables& tables, Client& client, StateNumber number, OwnerLocks added);
 void drop_locks(Tables& tables, Client& client, StateNumber number);
 
-/// Takes the locks away. The stateid stays, to tell the client so.
+/// Revokes the locks. The stateid stays until FREE_STATEID, to inform the client.
 void revoke_locks(Tables& tables, Client& client, OwnerLocks& locks);
 
 /// Ends the waits that were begun through this open.
 void drop_waiters(Tables& tables, File& file, StateNumber open);
 
-/// Tells those who wait for another program's lock to try again: the kernel gives no notice.
+/// Notifies the waiters that a local program's lock keeps out, so that they retry. The kernel does
+/// not report when such a lock is released.
 void poll_waiters(Tables& tables);
 
-// recovery.cpp (RFC 8881 §8.3, §8.4)
+// recovery/grace.cpp (RFC 8881 §8.3, §8.4)
 
 void begin_grace(Tables& tables, Records found, TimePoint now);
 bool in_grace(const Tables& tables);
 
-/// Whether the client may take or reclaim such state just now.
-Status may_take(const Tables& tables, const Client& client, std::uint32_t holdings, bool reclaim);
+/// Whether the grace period lets the client acquire or reclaim such state now.
+Status check_grace(const Tables& tables, const Client& client, std::uint32_t holdings,
+                   bool reclaim);
 Status complete_reclaim(Tables& tables, ClientId id, TimePoint now);
 
 void record_holdings(Tables& tables, Client& client, std::uint32_t holdings);
@@ -247,11 +255,12 @@ void forget_record(Tables& tables, const std::string& owner);
 
 void renew_lease(Tables& tables, Client& client, TimePoint now);
 
-/// Ends grace and leases, and prunes records. Call it a few times a second.
-void pass_time(Tables& tables, TimePoint now);
+/// Ends grace, expires leases and prunes records, as nfsd's laundromat does. Call it a few times a
+/// second.
+void expire_state(Tables& tables, TimePoint now);
 
 /// The server was not running for this long, which must not count against any client.
-void excuse_pause(Tables& tables, Duration pause, TimePoint now);
+void discount_pause(Tables& tables, Duration pause, TimePoint now);
 
 // report.cpp
 

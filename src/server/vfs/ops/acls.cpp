@@ -9,18 +9,18 @@
 namespace rpcrdma::storage {
 namespace {
 
-Outcome<void> write_acl(const Node& file, const char* name, Acl acl) {
+ErrnoOr<void> write_acl(const Inode& file, const char* name, Acl acl) {
   if (acl.empty()) {
-    const auto removed = checked(::removexattr(file.magic_path().c_str(), name));
-    return removed || removed.error().number == ENODATA ? Outcome<void>() : removed;
+    const auto removed = checked(::removexattr(file.proc_path().c_str(), name));
+    return removed || removed.error().number == ENODATA ? ErrnoOr<void>() : removed;
   }
   nfs::sort_acl(acl);
   const std::string bytes = nfs::acl_to_xattr(acl);
-  return checked(::setxattr(file.magic_path().c_str(), name, bytes.data(), bytes.size(), 0));
+  return checked(::setxattr(file.proc_path().c_str(), name, bytes.data(), bytes.size(), 0));
 }
 
 /// The default ACL goes first because it can be put back exactly. An access ACL changes the mode.
-Outcome<void> write_acls(const Node& file, const AclChanges& changes) {
+ErrnoOr<void> write_acls(const Inode& file, const AclChanges& changes) {
   std::optional<Acl> old_defaults;
   if (changes.defaults && file.is_directory()) {
     auto old = read_acl(file, kDefaultAclName);
@@ -33,7 +33,7 @@ Outcome<void> write_acls(const Node& file, const AclChanges& changes) {
     return Errno{EACCES};
   }
   const auto written =
-      changes.access ? write_acl(file, kAccessAclName, *changes.access) : Outcome<void>();
+      changes.access ? write_acl(file, kAccessAclName, *changes.access) : ErrnoOr<void>();
   if (!written && old_defaults) {
     (void)write_acl(file, kDefaultAclName, *old_defaults);
   }
@@ -42,11 +42,11 @@ Outcome<void> write_acls(const Node& file, const AclChanges& changes) {
 
 }  // namespace
 
-Outcome<Acl> read_acl(const Node& file, const char* name) {
+ErrnoOr<Acl> read_acl(const Inode& file, const char* name) {
   const auto bytes = file.xattr(name);
   if (!bytes) {
     const int number = bytes.error().number;
-    return number == ENODATA || number == EOPNOTSUPP ? Outcome<Acl>(Acl{}) : bytes.error();
+    return number == ENODATA || number == EOPNOTSUPP ? ErrnoOr<Acl>(Acl{}) : bytes.error();
   }
   std::optional<Acl> acl = bytes->empty() ? Acl() : nfs::acl_from_xattr(*bytes);
   if (!acl) {
@@ -55,28 +55,28 @@ Outcome<Acl> read_acl(const Node& file, const char* name) {
   return std::move(*acl);
 }
 
-Outcome<IdMapping> FileStore::id_mapping(const Caller& caller, HandleView file) {
+ErrnoOr<IdMapping> FileStore::id_mapping(const NfsCaller& caller, HandleView file) {
   if (is_pseudo(file)) {
     return state_->exports.id_mapping(caller.peer, "/");
   }
-  const auto target = state_->reach(caller.host(), file, Intent::look);
+  const auto target = state_->verify_handle(caller.host(), file, Intent::read);
   if (!target) {
     return target.error();
   }
   const IdMapping own = state_->exports.id_mapping(target->options);
-  return state_->exports.id_mapping(caller.peer, target->volume.entry().path, own);
+  return state_->exports.id_mapping(caller.peer, target->exp.entry().path, own);
 }
 
-Outcome<FileAcls> FileStore::acls(const Caller& caller, HandleView file) {
-  auto target = state_->reach(caller, file, Intent::look);
+ErrnoOr<FileAcls> FileStore::acls(const NfsCaller& caller, HandleView file) {
+  auto target = state_->verify_handle(caller, file, Intent::read);
   if (!target || !target->options.acl) {
     return target ? Errno{EOPNOTSUPP} : target.error();
   }
   // Like the mode, an ACL is open to anyone who can reach the file.
-  Node& node = target->node;
-  const Attributes attributes = target->volume.current(node);
-  auto access = read_acl(node, kAccessAclName);
-  auto defaults = node.is_directory() ? read_acl(node, kDefaultAclName) : Acl{};
+  Inode& inode = target->inode;
+  const FileStat attributes = target->exp.current(inode);
+  auto access = read_acl(inode, kAccessAclName);
+  auto defaults = inode.is_directory() ? read_acl(inode, kDefaultAclName) : Acl{};
   if (!access || !defaults) {
     return access ? defaults.error() : access.error();
   }
@@ -85,23 +85,24 @@ Outcome<FileAcls> FileStore::acls(const Caller& caller, HandleView file) {
                   std::move(*defaults)};
 }
 
-Outcome<Attributes> FileStore::change_acls(const Caller& caller, HandleView file,
-                                           const AclChanges& changes) {
-  auto target = state_->reach(caller, file, Intent::change);
+ErrnoOr<FileStat> FileStore::change_acls(const NfsCaller& caller, HandleView file,
+                                         const AclChanges& changes) {
+  auto target = state_->verify_handle(caller, file, Intent::modify);
   if (!target || !target->options.acl) {
     return target ? Errno{EOPNOTSUPP} : target.error();
   }
-  Volume& volume = target->volume;
+  Export& exp = target->exp;
   const auto written = act_as(target->who, [&] {
-    const std::lock_guard changing(volume.change_mutex(target->node));
-    const std::shared_lock no_lending(volume.mode_mutex());
-    return write_acls(target->node, changes);
+    const std::lock_guard changing(exp.change_mutex(target->inode));
+    const std::shared_lock mode_lock(exp.mode_mutex());
+    return write_acls(target->inode, changes);
   });
-  if (const auto settled = written ? target->settle(target->node) : written; !settled) {
-    return settled.error();
+  if (const auto committed = written ? target->commit_metadata(target->inode) : written;
+      !committed) {
+    return committed.error();
   }
-  const std::lock_guard changing(volume.change_mutex(target->node));
-  return volume.changed(target->node);
+  const std::lock_guard changing(exp.change_mutex(target->inode));
+  return exp.changed(target->inode);
 }
 
 }  // namespace rpcrdma::storage

@@ -1,4 +1,4 @@
-// Reading and changing what is known about a file.
+// Getting and setting attributes, access checks, and file system statistics.
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -26,11 +26,11 @@ bool is_valid(const TimeChange& change) {
   return change.to != TimeChange::To::given || change.given.nanoseconds < 1000000000;
 }
 
-Outcome<void> change_size(const Target& target, const Node& file, std::uint64_t size) {
+ErrnoOr<void> change_size(const VerifiedHandle& target, const Inode& file, std::uint64_t size) {
   if (size > kMaxOffset) {
     return Errno{EFBIG};
   }
-  const auto opened = target.volume.open_for(target.who, file, O_WRONLY, target.opened);
+  const auto opened = target.exp.open_for(target.who, file, O_WRONLY, target.opened);
   if (!opened) {
     return opened.error();
   }
@@ -38,22 +38,22 @@ Outcome<void> change_size(const Target& target, const Node& file, std::uint64_t 
                 [&] { return checked(::ftruncate(opened->get(), static_cast<off_t>(size))); });
 }
 
-Outcome<void> change_times(const Node& file, const AttributeChanges& changes) {
+ErrnoOr<void> change_times(const Inode& file, const AttributeChanges& changes) {
   // Truncating has set the modification time, and setting it alone would need the file's owner.
-  const bool modified_is_right = changes.modified.to == TimeChange::To::keep ||
-                                 (changes.size && changes.modified.to == TimeChange::To::now);
-  if (changes.accessed.to == TimeChange::To::keep && modified_is_right) {
+  const bool modified_is_right = changes.mtime.to == TimeChange::To::keep ||
+                                 (changes.size && changes.mtime.to == TimeChange::To::now);
+  if (changes.atime.to == TimeChange::To::keep && modified_is_right) {
     return {};
   }
-  const std::array times{to_timespec(changes.accessed), to_timespec(changes.modified)};
-  return checked(::utimensat(AT_FDCWD, file.magic_path().c_str(), times.data(), 0));
+  const std::array times{to_timespec(changes.atime), to_timespec(changes.mtime)};
+  return checked(::utimensat(AT_FDCWD, file.proc_path().c_str(), times.data(), 0));
 }
 
 }  // namespace
 
-Outcome<void> apply_changes(const Target& target, const Node& file,
+ErrnoOr<void> apply_changes(const VerifiedHandle& target, const Inode& file,
                             const AttributeChanges& changes) {
-  if (!is_valid(changes.accessed) || !is_valid(changes.modified)) {
+  if (!is_valid(changes.atime) || !is_valid(changes.mtime)) {
     return Errno{EINVAL};
   }
   // In this order, since a new size or owner clears set-id bits and a new size sets the time.
@@ -62,15 +62,15 @@ Outcome<void> apply_changes(const Target& target, const Node& file,
       return resized;
     }
   }
-  return act_as(target.who, [&]() -> Outcome<void> {
+  return act_as(target.who, [&]() -> ErrnoOr<void> {
     if ((changes.uid || changes.gid) &&
         ::fchownat(file.fd(), "", changes.uid.value_or(kKeepId), changes.gid.value_or(kKeepId),
                    AT_EMPTY_PATH) != 0) {
       return last_errno();
     }
     if (changes.mode && file.attributes.type != FileType::symlink) {
-      const std::shared_lock no_lending(target.volume.mode_mutex());
-      if (::chmod(file.magic_path().c_str(), *changes.mode & 07777) != 0) {
+      const std::shared_lock mode_lock(target.exp.mode_mutex());
+      if (::chmod(file.proc_path().c_str(), *changes.mode & 07777) != 0) {
         return last_errno();
       }
     }
@@ -78,52 +78,53 @@ Outcome<void> apply_changes(const Target& target, const Node& file,
   });
 }
 
-Outcome<Attributes> FileStore::attributes(const Caller& caller, HandleView file) {
-  auto target = state_->reach(caller, file, Intent::look);
+ErrnoOr<FileStat> FileStore::attributes(const NfsCaller& caller, HandleView file) {
+  auto target = state_->verify_handle(caller, file, Intent::read);
   if (!target) {
     return target.error();
   }
-  const Attributes attributes = target->volume.current(target->node);
-  if (!target->branch) {
-    target->volume.hot_files().keep(target->id, std::move(target->node));
+  const FileStat attributes = target->exp.current(target->inode);
+  if (!target->submount) {
+    target->exp.hot_files().keep(target->id, std::move(target->inode));
   }
   return attributes;
 }
 
-std::optional<Attributes> FileStore::attributes_at_once(const Caller& caller, HandleView file) {
-  return state_->glance(caller, file, [](Volume& volume, const Credentials&, const FileId& id) {
-    const std::optional<Attributes> attributes = volume.hot_files().attributes(id);
-    return attributes ? std::optional(volume.seen(*attributes)) : std::nullopt;
-  });
+std::optional<FileStat> FileStore::attributes_nowait(const NfsCaller& caller, HandleView file) {
+  return state_->verify_handle_nowait(
+      caller, file, [](Export& exp, const Credentials&, const FileId& id) {
+        const std::optional<FileStat> attributes = exp.hot_files().attributes(id);
+        return attributes ? std::optional(exp.seen(*attributes)) : std::nullopt;
+      });
 }
 
-Outcome<Permissions> FileStore::permissions(const Caller& caller, HandleView file) {
-  auto target = state_->reach(caller, file, Intent::look);
+ErrnoOr<Permissions> FileStore::permissions(const NfsCaller& caller, HandleView file) {
+  auto target = state_->verify_handle(caller, file, Intent::read);
   if (!target) {
     return target.error();
   }
-  const Node& node = target->node;
-  return act_as(target->who, [&]() -> Outcome<Permissions> {
-    return Permissions{.attributes = target->volume.seen(node),
-                       .read = node.permits(R_OK),
-                       .write = target->options.writable && node.permits(W_OK),
-                       .execute = node.permits(X_OK)};
+  const Inode& inode = target->inode;
+  return act_as(target->who, [&]() -> ErrnoOr<Permissions> {
+    return Permissions{.attributes = target->exp.seen(inode),
+                       .read = inode.permits(R_OK),
+                       .write = target->options.writable && inode.permits(W_OK),
+                       .execute = inode.permits(X_OK)};
   });
 }
 
-Outcome<FileSystemFacts> FileStore::file_system(const Caller& caller, HandleView file) {
-  const auto target = state_->reach(caller, file, Intent::look);
+ErrnoOr<FileSystemInfo> FileStore::file_system_info(const NfsCaller& caller, HandleView file) {
+  const auto target = state_->verify_handle(caller, file, Intent::read);
   if (!target) {
     return target.error();
   }
   struct statvfs facts{};
-  if (::fstatvfs(target->node.fd(), &facts) != 0) {
+  if (::fstatvfs(target->inode.fd(), &facts) != 0) {
     return last_errno();
   }
-  const long max_links = ::fpathconf(target->node.fd(), _PC_LINK_MAX);
-  const auto probe = target->volume.root().xattr("user.rpcrdma");
-  return FileSystemFacts{
-      .attributes = target->volume.seen(target->node),
+  const long max_links = ::fpathconf(target->inode.fd(), _PC_LINK_MAX);
+  const auto probe = target->exp.root().xattr("user.rpcrdma");
+  return FileSystemInfo{
+      .attributes = target->exp.seen(target->inode),
       .total_bytes = std::uint64_t{facts.f_blocks} * facts.f_frsize,
       .free_bytes = std::uint64_t{facts.f_bfree} * facts.f_frsize,
       .available_bytes = std::uint64_t{facts.f_bavail} * facts.f_frsize,
@@ -133,33 +134,33 @@ Outcome<FileSystemFacts> FileStore::file_system(const Caller& caller, HandleView
       .max_links = static_cast<std::uint32_t>(std::clamp(max_links, 1L, 0x7fffffffL)),
       .block_size = static_cast<std::uint32_t>(facts.f_frsize),
       .has_xattrs = probe || probe.error().number != EOPNOTSUPP,
-      .max_file_size = target->volume.max_file_size(),
-      .time_delta = target->volume.time_delta()};
+      .max_file_size = target->exp.max_file_size(),
+      .time_delta = target->exp.time_delta()};
 }
 
-Outcome<Transition> FileStore::change_attributes(const Caller& caller, HandleView file,
-                                                 const AttributeChanges& changes,
-                                                 std::optional<Timestamp> guard) {
-  auto target = state_->reach(caller, file, Intent::change);
+ErrnoOr<Wcc> FileStore::change_attributes(const NfsCaller& caller, HandleView file,
+                                          const AttributeChanges& changes,
+                                          std::optional<Timestamp> guard) {
+  auto target = state_->verify_handle(caller, file, Intent::modify);
   if (!target) {
     return target.error();
   }
-  Volume& volume = target->volume;
-  std::unique_lock changing(volume.change_mutex(target->node));
-  const Attributes before = volume.current(target->node);
-  if (guard && *guard != before.changed) {
+  Export& exp = target->exp;
+  std::unique_lock changing(exp.change_mutex(target->inode));
+  const FileStat before = exp.current(target->inode);
+  if (guard && *guard != before.ctime) {
     return kGuardMismatch;
   }
-  const Outcome<void> applied = apply_changes(*target, target->node, changes);
-  const Attributes after = volume.changed(target->node);  // A part may have been applied.
+  const ErrnoOr<void> applied = apply_changes(*target, target->inode, changes);
+  const FileStat after = exp.changed(target->inode);  // A part may have been applied.
   if (!applied) {
-    return volume.noted(applied.error());
+    return exp.record_error(applied.error());
   }
   changing.unlock();
-  if (const auto settled = target->settle(target->node); !settled) {
-    return settled.error();
+  if (const auto committed = target->commit_metadata(target->inode); !committed) {
+    return committed.error();
   }
-  return Transition{before, after};
+  return Wcc{before, after};
 }
 
 }  // namespace rpcrdma::storage

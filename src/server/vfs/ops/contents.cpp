@@ -1,4 +1,4 @@
-// Reading, writing and committing what a file holds.
+// Reading, writing and committing file data, and reading symlinks.
 
 #include <fcntl.h>
 
@@ -14,7 +14,7 @@ namespace {
 /// Repeats pread or pwrite until all is moved or it stops. A failure after some progress shows as a
 /// short count, and again as itself when the client asks for the rest.
 template <typename Byte, typename SystemCall>
-Outcome<std::size_t> transfer(SystemCall call, int file, std::span<Byte> bytes,
+ErrnoOr<std::size_t> transfer(SystemCall call, int file, std::span<Byte> bytes,
                               std::uint64_t offset) {
   std::size_t done = 0;
   while (done < bytes.size()) {
@@ -33,26 +33,26 @@ Outcome<std::size_t> transfer(SystemCall call, int file, std::span<Byte> bytes,
 
 }  // namespace
 
-Outcome<LinkText> FileStore::read_link(const Caller& caller, HandleView file) {
-  const auto target = state_->reach(caller, file, Intent::look);
+ErrnoOr<LinkText> FileStore::read_link(const NfsCaller& caller, HandleView file) {
+  const auto target = state_->verify_handle(caller, file, Intent::read);
   if (!target) {
     return target.error();
   }
-  if (target->node.attributes.type != FileType::symlink) {
+  if (target->inode.attributes.type != FileType::symlink) {
     return Errno{EINVAL};
   }
   std::string text(PATH_MAX, '\0');
-  const ssize_t size = ::readlinkat(target->node.fd(), "", text.data(), text.size());
+  const ssize_t size = ::readlinkat(target->inode.fd(), "", text.data(), text.size());
   if (size < 0) {
     return last_errno();
   }
   text.resize(static_cast<std::size_t>(size));
-  return LinkText{target->volume.seen(target->node), std::move(text)};
+  return LinkText{target->exp.seen(target->inode), std::move(text)};
 }
 
-Outcome<BytesRead> FileStore::read(const Caller& caller, HandleView file, std::uint64_t offset,
+ErrnoOr<BytesRead> FileStore::read(const NfsCaller& caller, HandleView file, std::uint64_t offset,
                                    std::span<std::byte> destination) {
-  auto target = state_->reach(caller, file, Intent::look);
+  auto target = state_->verify_handle(caller, file, Intent::read);
   if (!target) {
     return target.error();
   }
@@ -63,36 +63,36 @@ Outcome<BytesRead> FileStore::read(const Caller& caller, HandleView file, std::u
   offset = std::min(offset, kMaxOffset);
   destination = destination.first(std::min<std::uint64_t>(destination.size(), kMaxOffset - offset));
   // A file that one call reads whole is unlikely to be asked for again.
-  if (!target->branch && target->node.attributes.size > destination.size()) {
-    target->volume.hot_files().keep_for(target->who, target->id, target->node);
+  if (!target->submount && target->inode.attributes.size > destination.size()) {
+    target->exp.hot_files().keep_for(target->who, target->id, target->inode);
   }
   const auto size = transfer(::pread, (*opened)->descriptor.get(), destination, offset);
   if (!size) {
-    return target->volume.noted(size.error());
+    return target->exp.record_error(size.error());
   }
-  const Attributes after = target->volume.current(target->node);
+  const FileStat after = target->exp.current(target->inode);
   // Nothing read means the end, even if the file has grown since: the client must make progress.
   const bool at_end = offset + *size >= after.size || (*size == 0 && !destination.empty());
   return BytesRead{after, *size, at_end};
 }
 
-std::optional<BytesRead> FileStore::read_at_once(const Caller& caller, HandleView file,
-                                                 std::uint64_t offset,
-                                                 std::span<std::byte> destination) {
-  return state_->glance(
-      caller, file, [&](Volume& volume, const Credentials& who, const FileId& id) {
-        std::optional<BytesRead> read = volume.hot_files().read(who, id, offset, destination);
+std::optional<BytesRead> FileStore::read_nowait(const NfsCaller& caller, HandleView file,
+                                                std::uint64_t offset,
+                                                std::span<std::byte> destination) {
+  return state_->verify_handle_nowait(
+      caller, file, [&](Export& exp, const Credentials& who, const FileId& id) {
+        std::optional<BytesRead> read = exp.hot_files().read(who, id, offset, destination);
         if (read) {
-          read->attributes = volume.seen(read->attributes);
+          read->attributes = exp.seen(read->attributes);
         }
         return read;
       });
 }
 
-Outcome<BytesWritten> FileStore::write(const Caller& caller, HandleView file, std::uint64_t offset,
-                                       std::span<const std::byte> data, Durability durability,
-                                       PriorAttributes prior) {
-  auto target = state_->reach(caller, file, Intent::change);
+ErrnoOr<BytesWritten> FileStore::write(const NfsCaller& caller, HandleView file,
+                                       std::uint64_t offset, std::span<const std::byte> data,
+                                       Durability durability, PreOpAttributes pre_op) {
+  auto target = state_->verify_handle(caller, file, Intent::modify);
   if (!target) {
     return target.error();
   }
@@ -103,53 +103,54 @@ Outcome<BytesWritten> FileStore::write(const Caller& caller, HandleView file, st
   if (!opened) {
     return opened.error();
   }
-  return target->write(**opened, durability, prior, [&] {
+  return target->write(**opened, durability, pre_op, [&] {
     return transfer(::pwrite, (*opened)->descriptor.get(), data, offset);
   });
 }
 
-Outcome<BytesWritten> Target::write(OpenFile& file, Durability durability, PriorAttributes prior,
-                                    const Function<Outcome<std::size_t>()>& work) {
-  // Read first: a flush that fails while this write runs may have lost it.
-  const WriteEpoch epoch = volume.epoch();
-  std::unique_lock changing(volume.change_mutex(node));
-  // Old attributes must not stand in for these: they would hide another client's write.
-  const auto before = prior == PriorAttributes::wanted && node.refresh()
-                          ? std::optional(volume.seen(node))
+ErrnoOr<BytesWritten> VerifiedHandle::write(OpenFile& file, Durability durability,
+                                            PreOpAttributes pre_op,
+                                            const Function<ErrnoOr<std::size_t>()>& work) {
+  // Read the write verifier first: a flush that fails while this write runs may have lost it.
+  const WriteVerifier write_verifier = exp.write_verifier();
+  std::unique_lock changing(exp.change_mutex(inode));
+  // The wcc data needs a new statx: older attributes would hide another client's write.
+  const auto before = pre_op == PreOpAttributes::wanted && inode.refresh()
+                          ? std::optional(exp.seen(inode))
                           : std::nullopt;
   const auto size = act_as(who, [&] { return work(); });
   if (!size) {
-    return volume.noted(size.error());
+    return exp.record_error(size.error());
   }
-  const Attributes after = volume.changed(node);
+  const FileStat after = exp.changed(inode);
   changing.unlock();
   if (options.sync && durability == Durability::none) {
     file.unflushed = true;
   } else if (options.sync) {
-    if (const auto flushed = volume.flush(file, durability); !flushed) {
+    if (const auto flushed = exp.flush(file, durability); !flushed) {
       return flushed.error();
     }
     // The descriptor is shared, so another call's flush may have been told of this write's loss.
-    if (volume.epoch() != epoch) {
+    if (exp.write_verifier() != write_verifier) {
       return Errno{EAGAIN};
     }
   }
-  return BytesWritten{before, after, *size, epoch};
+  return BytesWritten{before, after, *size, write_verifier};
 }
 
-Outcome<Committed> FileStore::commit(const Caller& caller, HandleView file) {
+ErrnoOr<Committed> FileStore::commit(const NfsCaller& caller, HandleView file) {
   // No right to write is asked for: it may have been taken away since the writes were accepted.
-  auto target = state_->reach(caller, file, Intent::look);
+  auto target = state_->verify_handle(caller, file, Intent::read);
   if (!target) {
     return target.error();
   }
-  if (target->node.attributes.type != FileType::regular) {
-    return Errno{target->node.is_directory() ? EISDIR : EINVAL};
+  if (target->inode.attributes.type != FileType::regular) {
+    return Errno{target->inode.is_directory() ? EISDIR : EINVAL};
   }
-  if (const auto settled = target->settle(target->node); !settled) {
-    return settled.error();
+  if (const auto committed = target->commit_metadata(target->inode); !committed) {
+    return committed.error();
   }
-  return Committed{target->volume.current(target->node), target->volume.epoch()};
+  return Committed{target->exp.current(target->inode), target->exp.write_verifier()};
 }
 
 }  // namespace rpcrdma::storage

@@ -1,7 +1,7 @@
 // Passing between an export and the file systems below it (`crossmnt`).
 //
-// One that is an export itself is served only as that export, so `crossmnt` above it can never give
-// more than its own line does.
+// A submount that is an export itself is served only as that export, so `crossmnt` above it can
+// never give more than its own line does.
 
 #include <fmt/core.h>
 
@@ -10,79 +10,83 @@
 
 namespace rpcrdma::storage {
 
-Outcome<std::shared_ptr<Volume>> FileStore::State::reach_branch(const Caller& caller,
-                                                                const Grant& grant, BranchId id) {
+ErrnoOr<std::shared_ptr<Export>> FileStore::State::verify_submount(const NfsCaller& caller,
+                                                                   const ExportAccess& grant,
+                                                                   SubmountId id) {
   if (!grant.options.crossmnt) {
     refusals.write(caller.peer, "other_file_system",
                    fmt::format("its file handle is for a file system below {}; add 'crossmnt' to "
                                "that export, or mount again",
-                               grant.volume->entry().path));
+                               grant.exp->entry().path));
     return Errno{ESTALE};
   }
   // A reload can add `crossmnt` to an export that is too hung to be opened again.
   if (!open_index()) {
     return Errno{EIO};
   }
-  const auto trail = grant.volume->branches().find(*index, id);
-  if (!trail) {
-    return trail.error();
+  const auto chain = grant.exp->submounts().find(*index, id);
+  if (!chain) {
+    return chain.error();
   }
-  for (const auto& branch : *trail) {
-    if (const auto own = exports.exported_at(*branch); !own || *own) {
+  for (const auto& submount : *chain) {
+    if (const auto own = exports.exported_at(*submount); !own || *own) {
       return own ? Errno{ESTALE} : own.error();
     }
   }
-  return trail->back();
+  return chain->back();
 }
 
-Outcome<File> FileStore::State::cross_down(const Caller& caller, const Target& parent,
+ErrnoOr<File> FileStore::State::cross_down(const NfsCaller& caller, const VerifiedHandle& parent,
                                            const std::string& name) {
   const auto refuse = [&](std::string_view remedy) {
     refusals.write(caller.peer, "other_file_system",
                    fmt::format("'{}' below {} is another file system; {}", name,
-                               parent.volume.entry().path, remedy));
+                               parent.exp.entry().path, remedy));
     return Errno{EACCES};
   };
   if (!parent.options.crossmnt) {
-    const std::string path = std::filesystem::path(parent.node.path()) / name;
-    // No route has seen this export, so the name service has not been asked about its clients.
-    if (const auto question = exports.route(caller, path).question) {
-      names.learn(*question);
+    const std::string path = std::filesystem::path(parent.inode.path()) / name;
+    // The call's queue was selected for another export, so this export's clients have not been
+    // looked up.
+    if (const auto query = exports.select_queue(caller, path).query) {
+      nss_cache.resolve_query(*query);
     }
     const auto shown = exports.unhidden_at(caller, path);
     if (!shown) {
       return shown.error();
     }
-    return *shown ? publish_root(**shown)
+    return *shown ? compose_root_handle(**shown)
                   : refuse("add 'crossmnt' to the export, or export and mount it separately");
   }
   if (!open_index()) {
     return Errno{EIO};
   }
-  const auto branch = parent.pin->branches().enter(*index, parent.volume, parent.node, name);
-  if (!branch && branch.error().number == EXDEV) {
+  const auto submount =
+      parent.parent_export->submounts().enter(*index, parent.exp, parent.inode, name);
+  if (!submount && submount.error().number == EXDEV) {
     return refuse(
         "'crossmnt' enters only ext4, xfs, btrfs, zfs and tmpfs, each at one place, so export and "
         "mount it separately");
   }
-  const auto own = branch ? exports.exported_at(**branch) : branch.error();
+  const auto own = submount ? exports.exported_at(**submount) : submount.error();
   if (!own) {
     return own.error();
   }
-  return publish_root(*own ? **own : **branch);
+  return compose_root_handle(*own ? **own : **submount);
 }
 
-Outcome<File> FileStore::State::cross_up(const Caller& caller, const Target& root) {
-  const auto junction = index->junction(root.volume.export_id(), root.volume.id());
-  if (!junction || !*junction) {
-    return junction ? Errno{ESTALE} : junction.error();
+ErrnoOr<File> FileStore::State::cross_up(const NfsCaller& caller, const VerifiedHandle& root) {
+  const auto submount_point = index->submount_point(root.exp.export_id(), root.exp.id());
+  if (!submount_point || !*submount_point) {
+    return submount_point ? Errno{ESTALE} : submount_point.error();
   }
-  Handle handle = codec.encode(root.volume.export_id(), (*junction)->directory, (*junction)->above);
-  const auto above = reach(caller, handle, Intent::look);
+  Handle handle =
+      codec.encode(root.exp.export_id(), (*submount_point)->directory, (*submount_point)->above);
+  const auto above = verify_handle(caller, handle, Intent::read);
   if (!above) {
     return above.error();
   }
-  return File{std::move(handle), above->volume.seen(above->node)};
+  return File{std::move(handle), above->exp.seen(above->inode)};
 }
 
 }  // namespace rpcrdma::storage

@@ -13,7 +13,7 @@
 namespace rpcrdma::storage {
 namespace {
 
-/// One call holds a worker and the file for no longer than this much takes.
+/// The most that one COPY moves, which bounds how long it holds a worker and the file's mutex.
 constexpr std::uint64_t kMaxCopy = std::uint64_t{32} << 20;
 constexpr std::size_t kCopyPiece = std::size_t{256} << 10;
 
@@ -23,26 +23,27 @@ bool fits_in_a_file(std::uint64_t offset, std::uint64_t length) {
 
 /// Both files of a copy, each open as its own export allows.
 struct CopyEnds {
-  Target from;
-  Target to;
+  VerifiedHandle from;
+  VerifiedHandle to;
   OpenFiles::Held source;
   OpenFiles::Held sink;
   std::uint64_t length = 0;
 };
 
-Outcome<CopyEnds> reach_ends(FileStore::State& state, const CopyRange& range) {
-  auto to = state.reach(range.to.caller, range.to.file, Intent::change);
+ErrnoOr<CopyEnds> verify_copy_ends(FileStore::State& state, const CopyRange& range) {
+  auto to = state.verify_handle(range.to.caller, range.to.file, Intent::modify);
   // The source's export has workers of its own, and may be hung.
   if (to && state.in_different_exports(range.from.file, range.to.file)) {
     return Errno{EXDEV};
   }
-  auto from = to ? state.reach(range.from.caller, range.from.file, Intent::look) : to.error();
+  auto from =
+      to ? state.verify_handle(range.from.caller, range.from.file, Intent::read) : to.error();
   auto source = from ? from->share(O_RDONLY) : from.error();
   auto sink = source ? to->share(O_WRONLY) : source.error();
   if (!sink) {
     return sink.error();
   }
-  const std::uint64_t size = from->node.attributes.size;
+  const std::uint64_t size = from->inode.attributes.size;
   if (range.from.offset > size) {
     return Errno{EINVAL};
   }
@@ -55,13 +56,13 @@ Outcome<CopyEnds> reach_ends(FileStore::State& state, const CopyRange& range) {
   }
   const bool overlap =
       range.from.offset < range.to.offset + length && range.to.offset < range.from.offset + length;
-  if (overlap && from->node.same_file(to->node)) {
+  if (overlap && from->inode.same_file(to->inode)) {
     return Errno{EINVAL};
   }
   return CopyEnds{std::move(*from), std::move(*to), std::move(*source), std::move(*sink), length};
 }
 
-/// Gives 0 at the end of the source.
+/// Returns 0 at the end of the source.
 ssize_t copy_piece(int source, off_t from, int sink, off_t to, std::size_t length) {
   const ssize_t copied = ::copy_file_range(source, &from, sink, &to, length, 0);
   if (copied >= 0 || (errno != EXDEV && errno != EOPNOTSUPP)) {
@@ -74,9 +75,9 @@ ssize_t copy_piece(int source, off_t from, int sink, off_t to, std::size_t lengt
 
 }  // namespace
 
-Outcome<Sought> FileStore::seek(const Caller& caller, HandleView file, std::uint64_t offset,
-                                Extent wanted) {
-  auto target = state_->reach(caller, file, Intent::look);
+ErrnoOr<SeekResult> FileStore::seek(const NfsCaller& caller, HandleView file, std::uint64_t offset,
+                                    Extent wanted) {
+  auto target = state_->verify_handle(caller, file, Intent::read);
   const auto opened = target ? target->share(O_RDONLY) : target.error();
   if (!opened) {
     return opened.error();
@@ -89,13 +90,13 @@ Outcome<Sought> FileStore::seek(const Caller& caller, HandleView file, std::uint
     return last_errno();
   }
   const auto at = static_cast<std::uint64_t>(found);
-  return Sought{at, at >= target->node.attributes.size};
+  return SeekResult{at, at >= target->inode.attributes.size};
 }
 
-Outcome<Attributes> FileStore::make_extent(const Caller& caller, HandleView file,
-                                           std::uint64_t offset, std::uint64_t length,
-                                           Extent wanted) {
-  auto target = state_->reach(caller, file, Intent::change);
+ErrnoOr<FileStat> FileStore::make_extent(const NfsCaller& caller, HandleView file,
+                                         std::uint64_t offset, std::uint64_t length,
+                                         Extent wanted) {
+  auto target = state_->verify_handle(caller, file, Intent::modify);
   const auto opened = target ? target->share(O_WRONLY) : target.error();
   if (!opened) {
     return opened.error();
@@ -108,15 +109,15 @@ Outcome<Attributes> FileStore::make_extent(const Caller& caller, HandleView file
     return checked(::fallocate((*opened)->descriptor.get(), mode, static_cast<off_t>(offset),
                                static_cast<off_t>(length)));
   });
-  return made ? Outcome<Attributes>(made->after) : made.error();
+  return made ? ErrnoOr<FileStat>(made->after) : made.error();
 }
 
-Outcome<BytesWritten> FileStore::copy(const CopyRange& range) {
-  auto ends = reach_ends(*state_, range);
+ErrnoOr<BytesWritten> FileStore::copy(const CopyRange& range) {
+  auto ends = verify_copy_ends(*state_, range);
   if (!ends) {
     return ends.error();
   }
-  const auto copy_all = [&]() -> Outcome<std::size_t> {
+  const auto copy_all = [&]() -> ErrnoOr<std::size_t> {
     const std::size_t length = std::min(ends->length, kMaxCopy);
     std::size_t done = 0;
     while (done < length) {
@@ -124,17 +125,17 @@ Outcome<BytesWritten> FileStore::copy(const CopyRange& range) {
           ends->source->descriptor.get(), static_cast<off_t>(range.from.offset + done),
           ends->sink->descriptor.get(), static_cast<off_t>(range.to.offset + done), length - done);
       if (copied <= 0) {
-        return copied == 0 || done > 0 ? Outcome<std::size_t>(done) : last_errno();
+        return copied == 0 || done > 0 ? ErrnoOr<std::size_t>(done) : last_errno();
       }
       done += static_cast<std::size_t>(copied);
     }
     return done;
   };
-  return ends->to.write(*ends->sink, Durability::none, PriorAttributes::skipped, copy_all);
+  return ends->to.write(*ends->sink, Durability::none, PreOpAttributes::skipped, copy_all);
 }
 
-Outcome<Attributes> FileStore::clone(const CopyRange& range) {
-  auto ends = reach_ends(*state_, range);
+ErrnoOr<FileStat> FileStore::clone(const CopyRange& range) {
+  auto ends = verify_copy_ends(*state_, range);
   if (!ends) {
     return ends.error();
   }
@@ -144,7 +145,7 @@ Outcome<Attributes> FileStore::clone(const CopyRange& range) {
                           .dest_offset = range.to.offset};
   const auto cloned = ends->to.change(
       [&] { return checked(::ioctl(ends->sink->descriptor.get(), FICLONERANGE, &wanted)); });
-  return cloned ? Outcome<Attributes>(cloned->after) : cloned.error();
+  return cloned ? ErrnoOr<FileStat>(cloned->after) : cloned.error();
 }
 
 }  // namespace rpcrdma::storage

@@ -6,33 +6,36 @@
 namespace rpcrdma::storage {
 namespace {
 
-/// The root of an export is its own parent. That of a branch is in another volume.
-bool leaves_volume(const Target& directory, std::string_view name) {
-  return name == ".." && directory.node.same_file(directory.volume.root());
+/// Whether the name is `..` at a root. The root of an export is its own parent, and the parent of a
+/// submount's root is in the Export above.
+bool leaves_export(const VerifiedHandle& directory, std::string_view name) {
+  return name == ".." && directory.inode.same_file(directory.exp.root());
 }
 
-Outcome<Node> open_name(const Target& directory, const std::string& name) {
-  return directory.node.child(leaves_volume(directory, name) ? "." : name);
+ErrnoOr<Inode> open_name(const VerifiedHandle& directory, const std::string& name) {
+  return directory.inode.child(leaves_export(directory, name) ? "." : name);
 }
 
-/// `node` is what opening the name as the caller gave.
-Outcome<File> identify_name(FileStore::State& state, const Caller& caller, const Target& directory,
-                            const std::string& name, const Outcome<Node>& node) {
-  if (!node) {
-    return node.error().number == EXDEV && name != ".." ? state.cross_down(caller, directory, name)
-                                                        : node.error();
+/// Returns the handle and attributes for a name. `inode` is the result of opening the name as the
+/// caller.
+ErrnoOr<File> identify_name(FileStore::State& state, const NfsCaller& caller,
+                            const VerifiedHandle& directory, const std::string& name,
+                            const ErrnoOr<Inode>& inode) {
+  if (!inode) {
+    return inode.error().number == EXDEV && name != ".." ? state.cross_down(caller, directory, name)
+                                                         : inode.error();
   }
-  if (directory.branch && leaves_volume(directory, name)) {
+  if (directory.submount && leaves_export(directory, name)) {
     return state.cross_up(caller, directory);
   }
-  return state.publish(directory.volume, directory.node, name, *node);
+  return state.compose_handle(directory.exp, directory.inode, name, *inode);
 }
 
 }  // namespace
 
-Outcome<Lookup> FileStore::lookup(const Caller& caller, HandleView directory,
+ErrnoOr<Lookup> FileStore::lookup(const NfsCaller& caller, HandleView directory,
                                   std::string_view name) {
-  const auto target = state_->reach_directory(caller, directory, Intent::look);
+  const auto target = state_->verify_directory(caller, directory, Intent::read);
   if (!target) {
     return target.error();
   }
@@ -40,68 +43,70 @@ Outcome<Lookup> FileStore::lookup(const Caller& caller, HandleView directory,
   if (!leaf) {
     return leaf.error();
   }
-  Lookup result{.directory = target->volume.seen(target->node)};
-  const auto node = act_as(target->who, [&] { return open_name(*target, *leaf); });
-  if (!node && node.error().number == ENOENT) {
+  Lookup result{.directory = target->exp.seen(target->inode)};
+  const auto inode = act_as(target->who, [&] { return open_name(*target, *leaf); });
+  if (!inode && inode.error().number == ENOENT) {
     return result;
   }
   // The directory may have left the export since it was reached, and have its parent out there.
   if (name == "..") {
-    if (const auto again = state_->reach(caller, directory, Intent::look); !again) {
+    if (const auto again = state_->verify_handle(caller, directory, Intent::read); !again) {
       return again.error();
     }
   }
-  auto file = identify_name(*state_, caller, *target, *leaf, node);
+  auto file = identify_name(*state_, caller, *target, *leaf, inode);
   if (!file) {
-    return target->volume.noted(file.error());
+    return target->exp.record_error(file.error());
   }
   result.file = std::move(*file);
   return result;
 }
 
-Outcome<Listing> FileStore::list(const Caller& caller, HandleView directory, std::uint64_t cookie,
-                                 ListDetail detail, const Function<bool(std::string_view)>& take) {
-  const auto target = state_->reach_directory(caller, directory, Intent::look);
+ErrnoOr<DirectoryPage> FileStore::list(const NfsCaller& caller, HandleView directory,
+                                       std::uint64_t cookie, ListDetail detail,
+                                       const Function<bool(std::string_view)>& take) {
+  const auto target = state_->verify_directory(caller, directory, Intent::read);
   if (!target) {
     return target.error();
   }
   if (detail == ListDetail::files_if_offered && !target->options.rdirplus) {
     return Errno{EOPNOTSUPP};
   }
-  Volume& volume = target->volume;
-  Listing listing{.directory = volume.seen(target->node)};
-  std::vector<Sighting> sightings;
+  Export& exp = target->exp;
+  DirectoryPage listing{.directory = exp.seen(target->inode)};
+  std::vector<ObservedFile> observed_files;
   const auto add = [&](ListedName entry) {
     if (!take(entry.name)) {
       return false;
     }
-    if (leaves_volume(*target, entry.name)) {
-      entry.inode = listing.directory.inode;
+    if (leaves_export(*target, entry.name)) {
+      entry.ino = listing.directory.ino;
     }
     // For `..`, a client that cares must ask by lookup, which checks where it leads.
     if (detail != ListDetail::names && entry.name != "..") {
-      if (const auto node = open_name(*target, entry.name)) {
-        entry.inode = node->attributes.inode;
-        entry.file = File{.attributes = volume.seen(*node)};
-        sightings.push_back(volume.locator().observe(entry.name == "." ? "" : entry.name, *node));
+      if (const auto inode = open_name(*target, entry.name)) {
+        entry.ino = inode->attributes.ino;
+        entry.file = File{.attributes = exp.seen(*inode)};
+        observed_files.push_back(
+            exp.resolver().observe(entry.name == "." ? "" : entry.name, *inode));
       }
     }
     listing.names.push_back(std::move(entry));
     return true;
   };
-  const auto at_end = act_as(target->who, [&] { return volume.list(target->node, cookie, add); });
+  const auto at_end = act_as(target->who, [&] { return exp.list(target->inode, cookie, add); });
   if (!at_end) {
-    return volume.noted(at_end.error());
+    return exp.record_error(at_end.error());
   }
   listing.at_end = *at_end;
 
   // The names are worth having even if handles cannot be made, as when the index's disk is full.
-  const bool identified = static_cast<bool>(volume.locator().identify(target->node, sightings));
-  auto sighting = sightings.begin();
+  const bool identified = static_cast<bool>(exp.resolver().identify(target->inode, observed_files));
+  auto observed_file = observed_files.begin();
   for (ListedName& entry : listing.names) {
     if (entry.file && identified) {
       entry.file->handle =
-          state_->codec.encode(volume.export_id(), *sighting++->id, volume.branch());
+          state_->codec.encode(exp.export_id(), *observed_file++->id, exp.submount());
     } else {
       entry.file.reset();
     }

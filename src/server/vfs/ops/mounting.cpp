@@ -11,41 +11,39 @@
 namespace rpcrdma::storage {
 namespace {
 
-/// A mount is no user's act, so it passes a directory if any identity that its host may claim
-/// could. The owner, the group, each one that the ACL names and a stranger stand for all of those.
-bool is_open_to_host(const Target& directory) {
-  constexpr std::uint32_t kStranger = 65534;
-  const Attributes& attributes = directory.node.attributes;
-  std::vector<Credentials> claims{{0, 0},
-                                  {attributes.uid, attributes.gid},
-                                  {kStranger, attributes.gid},
-                                  {kStranger, kStranger}};
-  const Outcome<Acl> acl = read_acl(directory.node, kAccessAclName);
+/// A mount is made for a host, so it may pass a directory if any identity that the host may claim
+/// could. It is enough to try root, the owner, the group, each id in the ACL, and one other user.
+bool is_open_to_host(const VerifiedHandle& directory) {
+  constexpr std::uint32_t kOtherId = 65534;
+  const FileStat& attributes = directory.inode.attributes;
+  std::vector<Credentials> claims{
+      {0, 0}, {attributes.uid, attributes.gid}, {kOtherId, attributes.gid}, {kOtherId, kOtherId}};
+  const ErrnoOr<Acl> acl = read_acl(directory.inode, kAccessAclName);
   for (const AclEntry& entry : acl ? *acl : Acl()) {
     if (entry.tag == AclTag::user) {
-      claims.push_back({entry.id, kStranger});
+      claims.push_back({entry.id, kOtherId});
     } else if (entry.tag == AclTag::group) {
-      claims.push_back({kStranger, entry.id});
+      claims.push_back({kOtherId, entry.id});
     }
   }
   return std::ranges::any_of(claims, [&](const Credentials& claimed) {
     const ActingAs acting(directory.options.squash(claimed));
-    return acting.succeeded() && directory.node.permits(X_OK);
+    return acting.succeeded() && directory.inode.permits(X_OK);
   });
 }
 
 }  // namespace
 
-Outcome<Handle> FileStore::mount(const Caller& caller, std::string_view path) {
+ErrnoOr<Handle> FileStore::mount(const NfsCaller& caller, std::string_view path) {
   const auto grant = state_->exports.admit(caller, path);
   if (!grant) {
     return grant.error();
   }
-  auto file = state_->publish_root(*grant->volume);
-  const Caller host = caller.host();
+  auto file = state_->compose_root_handle(*grant->exp);
+  const NfsCaller host = caller.host();
   for (const std::filesystem::path& step : std::filesystem::path(grant->rest)) {
     const auto directory =
-        file ? state_->reach_directory(host, file->handle, Intent::look) : file.error();
+        file ? state_->verify_directory(host, file->handle, Intent::read) : file.error();
     if (!directory) {
       return directory.error();
     }
@@ -53,13 +51,13 @@ Outcome<Handle> FileStore::mount(const Caller& caller, std::string_view path) {
       state_->refusals.write(caller.peer, "closed_directory",
                              fmt::format("cannot mount {}: no user of that host may search {}; "
                                          "open it, or export the directory itself",
-                                         normal_path(path), directory->node.path()));
+                                         normal_path(path), directory->inode.path()));
       return Errno{EACCES};
     }
     const auto name = checked_name(step.native());
-    const auto next = name ? directory->node.child(*name) : name.error();
+    const auto next = name ? directory->inode.child(*name) : name.error();
     if (next && next->is_directory()) {
-      file = state_->publish(directory->volume, directory->node, *name, *next);
+      file = state_->compose_handle(directory->exp, directory->inode, *name, *next);
     } else if (!next && next.error().number == EXDEV) {
       file = state_->cross_down(host, *directory, *name);
     } else {

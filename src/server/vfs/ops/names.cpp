@@ -15,17 +15,17 @@ namespace {
 using IfExists = NewFile::IfExists;
 
 /// A name in a directory that the caller's export lets it change.
-struct Slot {
-  Target directory;
+struct VerifiedEntry {
+  VerifiedHandle directory;
   std::string name;
 
-  int fd() const noexcept { return directory.node.fd(); }
-  Link link() const noexcept { return {directory.node, name}; }
+  int fd() const noexcept { return directory.inode.fd(); }
+  NameInDirectory link() const noexcept { return {directory.inode, name}; }
 };
 
-Outcome<Slot> reach_slot(FileStore::State& state, const Caller& caller, HandleView directory,
-                         std::string_view name, Errno if_dots) {
-  auto target = state.reach_directory(caller, directory, Intent::change);
+ErrnoOr<VerifiedEntry> verify_entry(FileStore::State& state, const NfsCaller& caller,
+                                    HandleView directory, std::string_view name, Errno if_dots) {
+  auto target = state.verify_directory(caller, directory, Intent::modify);
   if (!target) {
     return target.error();
   }
@@ -33,70 +33,72 @@ Outcome<Slot> reach_slot(FileStore::State& state, const Caller& caller, HandleVi
   if (!leaf) {
     return leaf.error();
   }
-  return Slot{std::move(*target), std::move(*leaf)};
+  return VerifiedEntry{std::move(*target), std::move(*leaf)};
 }
 
-/// Runs `change` between two looks at the directory. It does not flush.
+/// Runs `change`, and returns the directory's wcc data. It does not flush.
 template <typename Change>
-Outcome<Transition> change_directory(Target& directory, Change change) {
-  const std::lock_guard changing(directory.volume.change_mutex(directory.node));
-  const Attributes before = directory.volume.current(directory.node);
-  if (const Outcome<void> changed = change(); !changed) {
-    return directory.volume.noted(changed.error());
+ErrnoOr<Wcc> change_directory(VerifiedHandle& directory, Change change) {
+  const std::lock_guard changing(directory.exp.change_mutex(directory.inode));
+  const FileStat before = directory.exp.current(directory.inode);
+  if (const ErrnoOr<void> changed = change(); !changed) {
+    return directory.exp.record_error(changed.error());
   }
-  return Transition{before, directory.volume.changed(directory.node)};
+  return Wcc{before, directory.exp.changed(directory.inode)};
 }
 
-/// Keeps a verifier in the two times, as values that every file system can store.
+/// Stores an exclusive create's verifier in atime and mtime, as values that every file system can
+/// store.
 AttributeChanges verifier_times(std::uint64_t verifier) {
   const auto time = [](std::uint64_t half) {
     return TimeChange{TimeChange::To::given, {static_cast<std::int64_t>(half & 0x7fffffff), 0}};
   };
-  return {.accessed = time(verifier), .modified = time(verifier >> 32)};
+  return {.atime = time(verifier), .mtime = time(verifier >> 32)};
 }
 
-bool has_verifier(const Attributes& file, std::uint64_t verifier) {
+bool has_verifier(const FileStat& file, std::uint64_t verifier) {
   const AttributeChanges times = verifier_times(verifier);
-  return file.size == 0 && file.accessed == times.accessed.given &&
-         file.modified == times.modified.given;
+  return file.size == 0 && file.atime == times.atime.given && file.mtime == times.mtime.given;
 }
 
-mode_t first_mode(const Node& directory, const NewFile& wanted) {
+mode_t first_mode(const Inode& directory, const NewFile& wanted) {
   const mode_t mode =
       wanted.attributes.mode.value_or(wanted.type == FileType::directory ? 0700 : 0600) & 07777;
   const mode_t masked = mode & ~(wanted.umask & 0777);
   return masked == mode || directory.xattr(kDefaultAclName) ? mode : masked;
 }
 
-Outcome<void> make_name(const Slot& slot, const NewFile& wanted, mode_t mode) {
-  const char* name = slot.name.c_str();
+ErrnoOr<void> make_name(const VerifiedEntry& entry, const NewFile& wanted, mode_t mode) {
+  const char* name = entry.name.c_str();
   const dev_t device = makedev(wanted.device.major, wanted.device.minor);
   switch (wanted.type) {
     case FileType::regular: {
-      const UniqueFd file(::openat(slot.fd(), name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode));
+      const UniqueFd file(
+          ::openat(entry.fd(), name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode));
       return checked(file.get());
     }
     case FileType::directory:
-      return checked(::mkdirat(slot.fd(), name, mode));
+      return checked(::mkdirat(entry.fd(), name, mode));
     case FileType::symlink:
       if (wanted.link_text.find('\0') != std::string::npos) {
         return Errno{EINVAL};
       }
-      return checked(::symlinkat(wanted.link_text.c_str(), slot.fd(), name));
+      return checked(::symlinkat(wanted.link_text.c_str(), entry.fd(), name));
     case FileType::block:
-      return checked(::mknodat(slot.fd(), name, S_IFBLK | mode, device));
+      return checked(::mknodat(entry.fd(), name, S_IFBLK | mode, device));
     case FileType::character:
-      return checked(::mknodat(slot.fd(), name, S_IFCHR | mode, device));
+      return checked(::mknodat(entry.fd(), name, S_IFCHR | mode, device));
     case FileType::socket:
-      return checked(::mknodat(slot.fd(), name, S_IFSOCK | mode, 0));
+      return checked(::mknodat(entry.fd(), name, S_IFSOCK | mode, 0));
     case FileType::fifo:
-      return checked(::mknodat(slot.fd(), name, S_IFIFO | mode, 0));
+      return checked(::mknodat(entry.fd(), name, S_IFIFO | mode, 0));
   }
   return Errno{EINVAL};
 }
 
 /// What is left to set once a file has been made.
-AttributeChanges finishing_touches(const Credentials& who, const NewFile& wanted, mode_t mode) {
+AttributeChanges attributes_after_create(const Credentials& who, const NewFile& wanted,
+                                         mode_t mode) {
   if (wanted.if_exists == IfExists::match_verifier) {
     return verifier_times(wanted.verifier);
   }
@@ -119,59 +121,60 @@ AttributeChanges finishing_touches(const Credentials& who, const NewFile& wanted
 }
 
 struct Made {
-  Node node;
+  Inode inode;
   bool is_new = false;
 };
 
-Outcome<void> make_or_reuse(const Slot& slot, const NewFile& wanted, Made& made) {
-  const mode_t mode = first_mode(slot.directory.node, wanted);
-  auto node = act_as(slot.directory.who, [&]() -> Outcome<Node> {
-    const auto named = make_name(slot, wanted, mode);
+ErrnoOr<void> make_or_reuse(const VerifiedEntry& entry, const NewFile& wanted, Made& made) {
+  const mode_t mode = first_mode(entry.directory.inode, wanted);
+  auto inode = act_as(entry.directory.who, [&]() -> ErrnoOr<Inode> {
+    const auto named = make_name(entry, wanted, mode);
     made.is_new = static_cast<bool>(named);
     if (!named && (named.error().number != EEXIST || wanted.if_exists == IfExists::fail)) {
       return named.error();
     }
-    return slot.directory.node.child(slot.name);
+    return entry.directory.inode.child(entry.name);
   });
-  if (!node) {
-    return node.error().number == EXDEV ? Errno{EEXIST} : node.error();
+  if (!inode) {
+    return inode.error().number == EXDEV ? Errno{EEXIST} : inode.error();
   }
-  made.node = std::move(*node);
-  if (made.node.attributes.type != wanted.type) {
+  made.inode = std::move(*inode);
+  if (made.inode.attributes.type != wanted.type) {
     return Errno{EEXIST};
   }
   if (made.is_new) {
-    const auto finished = apply_changes(slot.directory, made.node,
-                                        finishing_touches(slot.directory.who, wanted, mode));
-    slot.directory.volume.changed(made.node);
+    const auto finished = apply_changes(entry.directory, made.inode,
+                                        attributes_after_create(entry.directory.who, wanted, mode));
+    entry.directory.exp.changed(made.inode);
     return finished;
   }
   if (wanted.if_exists == IfExists::match_verifier) {
-    return has_verifier(made.node.attributes, wanted.verifier) ? Outcome<void>() : Errno{EEXIST};
+    return has_verifier(made.inode.attributes, wanted.verifier) ? ErrnoOr<void>() : Errno{EEXIST};
   }
   // This is an open with O_TRUNC, so here the mode binds the owner too.
-  const auto allowed = act_as(slot.directory.who, [&] {
-    return !wanted.attributes.size || made.node.permits(W_OK) ? Outcome<void>() : Errno{EACCES};
+  const auto allowed = act_as(entry.directory.who, [&] {
+    return !wanted.attributes.size || made.inode.permits(W_OK) ? ErrnoOr<void>() : Errno{EACCES};
   });
   if (!allowed) {
     return allowed;
   }
-  const std::lock_guard changing(slot.directory.volume.change_mutex(made.node));
-  const auto resized = apply_changes(slot.directory, made.node, {.size = wanted.attributes.size});
+  const std::lock_guard changing(entry.directory.exp.change_mutex(made.inode));
+  const auto resized = apply_changes(entry.directory, made.inode, {.size = wanted.attributes.size});
   if (wanted.attributes.size) {
-    slot.directory.volume.changed(made.node);
+    entry.directory.exp.changed(made.inode);
   }
   return resized;
 }
 
-/// Watches the file that has a name. If that was its last name by the end, the volume closes it.
+/// Guards an unlink or a rename over a name. If the file has no links afterwards, its cached
+/// descriptors are closed.
 class RemovalWatch {
  public:
-  explicit RemovalWatch(const Slot& slot)
-      : open_files_(slot.directory.volume.open_files()),
-        hot_files_(slot.directory.volume.hot_files()),
+  explicit RemovalWatch(const VerifiedEntry& entry)
+      : open_files_(entry.directory.exp.open_files()),
+        hot_files_(entry.directory.exp.hot_files()),
         file_(open_files_.empty() && hot_files_.empty() ? Errno{ENOENT}
-                                                        : slot.directory.node.child(slot.name)) {
+                                                        : entry.directory.inode.child(entry.name)) {
     if (file_) {
       open_files_.close_if_flushed(*file_);
     }
@@ -179,7 +182,7 @@ class RemovalWatch {
   RemovalWatch(const RemovalWatch&) = delete;
   RemovalWatch& operator=(const RemovalWatch&) = delete;
   ~RemovalWatch() {
-    if (file_ && file_->refresh() && file_->attributes.links == 0) {
+    if (file_ && file_->refresh() && file_->attributes.nlink == 0) {
       open_files_.forget(*file_);
       hot_files_.forget(*file_);
     }
@@ -188,140 +191,140 @@ class RemovalWatch {
  private:
   OpenFiles& open_files_;
   HotFiles& hot_files_;
-  Outcome<Node> file_;
+  ErrnoOr<Inode> file_;
 };
 
-Outcome<Transition> remove_name(FileStore::State& state, const Caller& caller, HandleView directory,
-                                std::string_view name, int flags) {
-  auto slot = reach_slot(state, caller, directory, name, {EINVAL});
-  if (!slot) {
-    return slot.error();
+ErrnoOr<Wcc> remove_name(FileStore::State& state, const NfsCaller& caller, HandleView directory,
+                         std::string_view name, int flags) {
+  auto entry = verify_entry(state, caller, directory, name, {EINVAL});
+  if (!entry) {
+    return entry.error();
   }
-  Target& target = slot->directory;
-  const RemovalWatch watch(*slot);
+  VerifiedHandle& target = entry->directory;
+  const RemovalWatch watch(*entry);
   const auto unlink = [&] {
     return act_as(target.who,
-                  [&] { return checked(::unlinkat(slot->fd(), slot->name.c_str(), flags)); });
+                  [&] { return checked(::unlinkat(entry->fd(), entry->name.c_str(), flags)); });
   };
-  const auto transition = change_directory(
-      target, [&] { return target.volume.locator().move(slot->link(), std::nullopt, unlink); });
-  if (!transition) {
-    return transition;
+  const auto wcc = change_directory(
+      target, [&] { return target.exp.resolver().move(entry->link(), std::nullopt, unlink); });
+  if (!wcc) {
+    return wcc;
   }
-  const auto settled = target.settle(target.node);
-  return settled ? transition : settled.error();
+  const auto committed = target.commit_metadata(target.inode);
+  return committed ? wcc : committed.error();
 }
 
-Outcome<Renamed> rename_locked(Slot& from, Slot& to) {
-  Volume& volume = from.directory.volume;
+ErrnoOr<Renamed> rename_locked(VerifiedEntry& from, VerifiedEntry& to) {
+  Export& exp = from.directory.exp;
   const RemovalWatch watch(to);
-  std::unique_lock first(volume.change_mutex(from.directory.node), std::defer_lock);
-  std::unique_lock second(volume.change_mutex(to.directory.node), std::defer_lock);
+  std::unique_lock first(exp.change_mutex(from.directory.inode), std::defer_lock);
+  std::unique_lock second(exp.change_mutex(to.directory.inode), std::defer_lock);
   if (first.mutex() == second.mutex()) {
     first.lock();
   } else {
     std::lock(first, second);
   }
-  Renamed renamed{.from = {volume.current(from.directory.node)},
-                  .to = {volume.current(to.directory.node)}};
-  const auto moved = volume.locator().move(from.link(), to.link(), [&] {
+  Renamed renamed{.from = {exp.current(from.directory.inode)},
+                  .to = {exp.current(to.directory.inode)}};
+  const auto moved = exp.resolver().move(from.link(), to.link(), [&] {
     return act_as(from.directory.who, [&] {
       return checked(::renameat(from.fd(), from.name.c_str(), to.fd(), to.name.c_str()));
     });
   });
   if (!moved) {
-    return volume.noted(moved.error());
+    return exp.record_error(moved.error());
   }
-  renamed.from.after = volume.changed(from.directory.node);
-  renamed.to.after = from.directory.node.same_file(to.directory.node)
+  renamed.from.after = exp.changed(from.directory.inode);
+  renamed.to.after = from.directory.inode.same_file(to.directory.inode)
                          ? renamed.from.after
-                         : volume.changed(to.directory.node);
+                         : exp.changed(to.directory.inode);
   return renamed;
 }
 
 }  // namespace
 
-Outcome<Created> FileStore::create(const Caller& caller, HandleView directory,
+ErrnoOr<Created> FileStore::create(const NfsCaller& caller, HandleView directory,
                                    std::string_view name, const NewFile& wanted) {
-  auto slot = reach_slot(*state_, caller, directory, name, {EEXIST});
-  if (!slot) {
-    return slot.error();
+  auto entry = verify_entry(*state_, caller, directory, name, {EEXIST});
+  if (!entry) {
+    return entry.error();
   }
-  Target& target = slot->directory;
+  VerifiedHandle& target = entry->directory;
   Made made;
-  const auto transition =
-      change_directory(target, [&] { return make_or_reuse(*slot, wanted, made); });
-  if (!transition) {
-    return transition.error();
+  const auto wcc = change_directory(target, [&] { return make_or_reuse(*entry, wanted, made); });
+  if (!wcc) {
+    return wcc.error();
   }
-  for (const Node* changed : {&made.node, &target.node}) {
-    if (const auto settled = target.settle(*changed); !settled) {
-      return settled.error();
+  for (const Inode* changed : {&made.inode, &target.inode}) {
+    if (const auto committed = target.commit_metadata(*changed); !committed) {
+      return committed.error();
     }
   }
-  target.volume.current(made.node);
-  auto file = state_->publish(target.volume, target.node, slot->name, made.node, made.is_new);
+  target.exp.current(made.inode);
+  auto file =
+      state_->compose_handle(target.exp, target.inode, entry->name, made.inode, made.is_new);
   if (!file) {
     return file.error();
   }
-  return Created{std::move(*file), *transition, made.is_new};
+  return Created{std::move(*file), *wcc, made.is_new};
 }
 
-Outcome<Linked> FileStore::link(const Caller& caller, HandleView file, HandleView directory,
+ErrnoOr<Linked> FileStore::link(const NfsCaller& caller, HandleView file, HandleView directory,
                                 std::string_view name) {
-  auto source = state_->reach(caller, file, Intent::change);
+  auto source = state_->verify_handle(caller, file, Intent::modify);
   if (source && state_->in_different_exports(file, directory)) {
     return Errno{EXDEV};
   }
-  auto slot = source ? reach_slot(*state_, caller, directory, name, {EEXIST}) : source.error();
-  if (!slot) {
-    return slot.error();
+  auto entry = source ? verify_entry(*state_, caller, directory, name, {EEXIST}) : source.error();
+  if (!entry) {
+    return entry.error();
   }
-  Target& target = slot->directory;
-  if (&source->volume != &target.volume) {
+  VerifiedHandle& target = entry->directory;
+  if (&source->exp != &target.exp) {
     return Errno{EXDEV};
   }
-  const auto transition = change_directory(target, [&] {
+  const auto wcc = change_directory(target, [&] {
     return act_as(target.who, [&] {
-      return checked(::linkat(AT_FDCWD, source->node.magic_path().c_str(), slot->fd(),
-                              slot->name.c_str(), AT_SYMLINK_FOLLOW));
+      return checked(::linkat(AT_FDCWD, source->inode.proc_path().c_str(), entry->fd(),
+                              entry->name.c_str(), AT_SYMLINK_FOLLOW));
     });
   });
-  if (!transition) {
-    return transition.error();
+  if (!wcc) {
+    return wcc.error();
   }
-  for (const Node* changed : {&source->node, &target.node}) {
-    if (const auto settled = target.settle(*changed); !settled) {
-      return settled.error();
+  for (const Inode* changed : {&source->inode, &target.inode}) {
+    if (const auto committed = target.commit_metadata(*changed); !committed) {
+      return committed.error();
     }
   }
   // The new name may outlive the old one. If it cannot be recorded, a search finds it.
-  (void)state_->publish(target.volume, target.node, slot->name, source->node);
-  return Linked{target.volume.current(source->node), *transition};
+  (void)state_->compose_handle(target.exp, target.inode, entry->name, source->inode);
+  return Linked{target.exp.current(source->inode), *wcc};
 }
 
-Outcome<Transition> FileStore::remove_file(const Caller& caller, HandleView directory,
-                                           std::string_view name) {
+ErrnoOr<Wcc> FileStore::remove_file(const NfsCaller& caller, HandleView directory,
+                                    std::string_view name) {
   return remove_name(*state_, caller, directory, name, 0);
 }
 
-Outcome<Transition> FileStore::remove_directory(const Caller& caller, HandleView directory,
-                                                std::string_view name) {
+ErrnoOr<Wcc> FileStore::remove_directory(const NfsCaller& caller, HandleView directory,
+                                         std::string_view name) {
   return remove_name(*state_, caller, directory, name, AT_REMOVEDIR);
 }
 
-Outcome<Renamed> FileStore::rename(const Caller& caller, HandleView from_directory,
+ErrnoOr<Renamed> FileStore::rename(const NfsCaller& caller, HandleView from_directory,
                                    std::string_view from_name, HandleView to_directory,
                                    std::string_view to_name) {
-  auto from = reach_slot(*state_, caller, from_directory, from_name, {EINVAL});
+  auto from = verify_entry(*state_, caller, from_directory, from_name, {EINVAL});
   if (from && state_->in_different_exports(from_directory, to_directory)) {
     return Errno{EXDEV};
   }
-  auto to = from ? reach_slot(*state_, caller, to_directory, to_name, {EINVAL}) : from.error();
+  auto to = from ? verify_entry(*state_, caller, to_directory, to_name, {EINVAL}) : from.error();
   if (!to) {
     return to.error();
   }
-  if (&from->directory.volume != &to->directory.volume) {
+  if (&from->directory.exp != &to->directory.exp) {
     return Errno{EXDEV};
   }
   const auto renamed = rename_locked(*from, *to);
@@ -329,15 +332,15 @@ Outcome<Renamed> FileStore::rename(const Caller& caller, HandleView from_directo
     return renamed;
   }
   if (const auto moved =
-          to->directory.options.crossmnt ? to->directory.node.child(to->name) : Errno{};
+          to->directory.options.crossmnt ? to->directory.inode.child(to->name) : Errno{};
       !moved && moved.error().number == EXDEV) {
     (void)state_->cross_down(caller, to->directory, to->name);  // Records a subvolume's new place.
   }
-  auto settled = to->directory.settle(to->directory.node);
-  if (settled && !from->directory.node.same_file(to->directory.node)) {
-    settled = from->directory.settle(from->directory.node);
+  auto committed = to->directory.commit_metadata(to->directory.inode);
+  if (committed && !from->directory.inode.same_file(to->directory.inode)) {
+    committed = from->directory.commit_metadata(from->directory.inode);
   }
-  return settled ? renamed : settled.error();
+  return committed ? renamed : committed.error();
 }
 
 }  // namespace rpcrdma::storage

@@ -7,13 +7,15 @@
 namespace rpcrdma::storage {
 namespace {
 
-Outcome<void> judge_open(const Target& target, Access access, Scrutiny scrutiny) {
-  const Node& file = target.node;
-  if (scrutiny == Scrutiny::none ||
-      (scrutiny == Scrutiny::owner_passes && file.attributes.uid == acting_uid(target.who))) {
+ErrnoOr<void> check_open_permission(const VerifiedHandle& target, Access access,
+                                    PermissionCheck permission_check) {
+  const Inode& file = target.inode;
+  if (permission_check == PermissionCheck::none ||
+      (permission_check == PermissionCheck::owner_override &&
+       file.attributes.uid == acting_uid(target.who))) {
     return {};
   }
-  return act_as(target.who, [&]() -> Outcome<void> {
+  return act_as(target.who, [&]() -> ErrnoOr<void> {
     // A client cannot run a program without reading it.
     if (includes(access, Access::read) && !file.permits(R_OK) && !file.permits(X_OK)) {
       return last_errno();
@@ -25,40 +27,40 @@ Outcome<void> judge_open(const Target& target, Access access, Scrutiny scrutiny)
   });
 }
 
-Outcome<Target> reach_regular(FileStore::State& state, const Caller& caller, HandleView file,
-                              Intent intent) {
-  auto target = state.reach(caller, file, intent);
-  if (target && target->node.attributes.type != FileType::regular) {
-    const bool is_link = target->node.attributes.type == FileType::symlink;
-    return Errno{target->node.is_directory() ? EISDIR : (is_link ? ELOOP : EINVAL)};
+ErrnoOr<VerifiedHandle> verify_regular_file(FileStore::State& state, const NfsCaller& caller,
+                                            HandleView file, Intent intent) {
+  auto target = state.verify_handle(caller, file, intent);
+  if (target && target->inode.attributes.type != FileType::regular) {
+    const bool is_link = target->inode.attributes.type == FileType::symlink;
+    return Errno{target->inode.is_directory() ? EISDIR : (is_link ? ELOOP : EINVAL)};
   }
   return target;
 }
 
 }  // namespace
 
-Outcome<OpenedFile> FileStore::open_file(const Caller& caller, HandleView file, Access access,
-                                         Scrutiny scrutiny) {
-  auto target = reach_regular(*state_, caller, file,
-                              includes(access, Access::write) ? Intent::change : Intent::look);
+ErrnoOr<OpenedFile> FileStore::open_file(const NfsCaller& caller, HandleView file, Access access,
+                                         PermissionCheck permission_check) {
+  auto target = verify_regular_file(
+      *state_, caller, file, includes(access, Access::write) ? Intent::modify : Intent::read);
   if (!target) {
     return target.error();
   }
-  if (const auto allowed = judge_open(*target, access, scrutiny); !allowed) {
+  if (const auto allowed = check_open_permission(*target, access, permission_check); !allowed) {
     return allowed.error();
   }
-  return OpenedFile{target->volume.seen(target->node),
-                    state_->held->hold(file, std::move(target->node))};
+  return OpenedFile{target->exp.seen(target->inode),
+                    state_->held->hold(file, std::move(target->inode))};
 }
 
-Outcome<LockableFile> FileStore::open_for_locks(const Caller& caller, HandleView file,
+ErrnoOr<LockableFile> FileStore::open_for_locks(const NfsCaller& caller, HandleView file,
                                                 Access access) {
-  const auto target = reach_regular(*state_, caller, file, Intent::look);
+  const auto target = verify_regular_file(*state_, caller, file, Intent::read);
   if (!target) {
     return target.error();
   }
-  auto opened = target->volume.open_despite_mode(
-      target->node, includes(access, Access::write) ? O_RDWR : O_RDONLY);
+  auto opened = target->exp.open_despite_mode(target->inode,
+                                              includes(access, Access::write) ? O_RDWR : O_RDONLY);
   if (!opened) {
     return opened.error();
   }

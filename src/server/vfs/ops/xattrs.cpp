@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::string_view kUserPrefix = "user.";
 
-Outcome<std::string> full_name(std::string_view name) {
+ErrnoOr<std::string> full_name(std::string_view name) {
   if (name.size() > XATTR_NAME_MAX - kUserPrefix.size()) {
     return Errno{ENAMETOOLONG};
   }
@@ -24,35 +24,35 @@ Outcome<std::string> full_name(std::string_view name) {
 }
 
 template <typename Change>
-Outcome<Transition> change_xattr(FileStore::State& state, const Caller& caller, HandleView file,
-                                 std::string_view name, Change change) {
-  auto target = state.reach(caller, file, Intent::change);
+ErrnoOr<Wcc> change_xattr(FileStore::State& state, const NfsCaller& caller, HandleView file,
+                          std::string_view name, Change change) {
+  auto target = state.verify_handle(caller, file, Intent::modify);
   const auto full = target ? full_name(name) : target.error();
   if (!full) {
     return full.error();
   }
   return target->change(
-      [&] { return checked(change(target->node.magic_path().c_str(), full->c_str())); });
+      [&] { return checked(change(target->inode.proc_path().c_str(), full->c_str())); });
 }
 
 }  // namespace
 
-Outcome<std::string> FileStore::xattr(const Caller& caller, HandleView file,
+ErrnoOr<std::string> FileStore::xattr(const NfsCaller& caller, HandleView file,
                                       std::string_view name) {
-  const auto target = state_->reach(caller, file, Intent::look);
+  const auto target = state_->verify_handle(caller, file, Intent::read);
   const auto full = target ? full_name(name) : target.error();
   if (!full) {
     return full.error();
   }
-  return act_as(target->who, [&] { return target->node.xattr(full->c_str()); });
+  return act_as(target->who, [&] { return target->inode.xattr(full->c_str()); });
 }
 
-Outcome<std::vector<std::string>> FileStore::xattr_names(const Caller& caller, HandleView file) {
-  const auto target = state_->reach(caller, file, Intent::look);
+ErrnoOr<std::vector<std::string>> FileStore::xattr_names(const NfsCaller& caller, HandleView file) {
+  const auto target = state_->verify_handle(caller, file, Intent::read);
   if (!target) {
     return target.error();
   }
-  const auto all = act_as(target->who, [&] { return target->node.xattr_names(); });
+  const auto all = act_as(target->who, [&] { return target->inode.xattr_names(); });
   if (!all) {
     return all.error();
   }
@@ -67,17 +67,16 @@ Outcome<std::vector<std::string>> FileStore::xattr_names(const Caller& caller, H
   return names;
 }
 
-Outcome<Transition> FileStore::set_xattr(const Caller& caller, HandleView file,
-                                         std::string_view name, std::string_view value,
-                                         XattrMode mode) {
+ErrnoOr<Wcc> FileStore::set_xattr(const NfsCaller& caller, HandleView file, std::string_view name,
+                                  std::string_view value, XattrMode mode) {
   const int only = mode == XattrMode::create ? XATTR_CREATE : XATTR_REPLACE;
   return change_xattr(*state_, caller, file, name, [&](const char* path, const char* full) {
     return ::setxattr(path, full, value.data(), value.size(), mode == XattrMode::either ? 0 : only);
   });
 }
 
-Outcome<Transition> FileStore::remove_xattr(const Caller& caller, HandleView file,
-                                            std::string_view name) {
+ErrnoOr<Wcc> FileStore::remove_xattr(const NfsCaller& caller, HandleView file,
+                                     std::string_view name) {
   return change_xattr(*state_, caller, file, name, ::removexattr);
 }
 
