@@ -3,15 +3,15 @@ pkg_check_modules(MOUNT REQUIRED IMPORTED_TARGET mount)
 
 # Caches, write-behind and locks. They do not use the wire types, so they know no NFS version.
 rpcrdma_add_layer(client
-  DIRECTORIES core dir fs inode io locks
+  DIRECTORIES core dir fs inode io locks protocol
   USES rpcrdma rpcrdma_nfs_common rpcrdma_support)
 # In a coroutine's loop, GCC 12.2 can build a vector before it has computed the elements, which
-# silently gave ReadAhead::read a wrong offset. Whatever uses this layer may have coroutines too.
+# silently gave Readahead::read a wrong offset. Whatever uses this layer may have coroutines too.
 target_compile_options(rpcrdma_client PUBLIC $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-tree-slp-vectorize>)
 
 # One Protocol for each NFS version, and the choice between them.
 rpcrdma_add_layer(client_protocols
-  DIRECTORIES attach rpc v3 v4
+  DIRECTORIES connect rpc v3 v4
   USES rpcrdma_client
   USES_PRIVATELY rpcrdma_nfs)
 

@@ -1,8 +1,9 @@
 rpcrdma_add_test(client
-  SOURCES acl_test.cpp cache_test.cpp coherence_test.cpp fake_clock.cpp fake_server.cpp
-          failures_test.cpp features_test.cpp locks_test.cpp file_system_test.cpp
-          integrity_test.cpp v3_test.cpp v4/operations_test.cpp v4/recovery_test.cpp
-          v4/server.cpp v4/session_test.cpp
+  SOURCES dir/dentry_cache_test.cpp dir/namespace_test.cpp fakes/fake_clock.cpp
+          fakes/fake_server.cpp fs/failures_test.cpp fs/features_test.cpp fs/integrity_test.cpp
+          inode/acl_test.cpp inode/coherence_test.cpp io/write_behind_test.cpp locks/locks_test.cpp
+          v3/protocol_test.cpp v4/operations_test.cpp v4/recovery_test.cpp v4/server.cpp
+          v4/session_test.cpp
   USES rpcrdma_client_protocols rpcrdma_nfs rpcrdma_support)
 
 add_subdirectory(fuse)

@@ -10,10 +10,10 @@
 namespace rpcrdma::fuzz {
 namespace {
 
+using client::AsyncResult;
 using client::Caller;
-using client::NodePtr;
-using client::Outcome;
-using client::Pending;
+using client::FileResult;
+using client::InodePtr;
 using client::Stability;
 
 constexpr std::array<std::string_view, 6> kFileNames{"f", "g", "d", "l", "missing", "dd"};
@@ -27,8 +27,8 @@ auto& among(Array& choices, unsigned index) {
 }
 
 template <typename Value>
-Outcome<void> status_of(const Outcome<Value>& outcome) {
-  return outcome ? Outcome<void>() : outcome.error();
+FileResult<void> status_of(const FileResult<Value>& outcome) {
+  return outcome ? FileResult<void>() : outcome.error();
 }
 
 Buffer data_to_write(unsigned how) {
@@ -41,27 +41,27 @@ bool has_no_zero(std::string_view text) { return text.find('\0') == std::string_
 
 }  // namespace
 
-Programs::Programs(liar::Scene& scene) : scene_(scene), files_(*scene.files) {
-  nodes_.fill(files_.root());
+Programs::Programs(liar::SimulatedMount& mount) : mount_(mount), files_(*mount.files) {
+  inodes_.fill(files_.root());
   types_.fill(S_IFDIR);
 }
 
-void Programs::start(Order order) { scene_.tasks.spawn(carry_out(order)); }
+void Programs::start(Order order) { mount_.tasks.spawn(carry_out(order)); }
 
 void Programs::kill_all() {
   for (Running& running : running_) {
     running.signal.request();
   }
-  require(scene_.world.run_until([this] { return running_.empty(); }, std::chrono::milliseconds(1)),
+  require(mount_.world.run_until([this] { return running_.empty(); }, std::chrono::milliseconds(1)),
           "a signal ends every operation");
 }
 
 void Programs::finish() {
-  scene_.await([this] { return std::ranges::all_of(running_, &Running::may_wait_for_ever); },
+  mount_.await([this] { return std::ranges::all_of(running_, &Running::may_wait_for_ever); },
                "an operation on an honest server");
   kill_all();
-  for (std::size_t index = 0; index < nodes_.size(); ++index) {
-    require((nodes_[index]->attributes().mode & S_IFMT) == types_[index], "a file keeps its type");
+  for (std::size_t index = 0; index < inodes_.size(); ++index) {
+    require((inodes_[index]->attributes().mode & S_IFMT) == types_[index], "a file keeps its type");
   }
   open_ = {};
 }
@@ -69,11 +69,11 @@ void Programs::finish() {
 client::Async<void> Programs::carry_out(Order order) {
   const auto running = running_.emplace(running_.end());
   const Caller caller{.credentials = {order.to / 128U}, .interruption = &running->signal};
-  Outcome<void> outcome;
+  FileResult<void> outcome;
   if (order.action <= Action::list) {
     outcome = co_await on_directory(caller, order);
   } else if (order.action <= Action::open) {
-    outcome = co_await on_node(caller, order);
+    outcome = co_await on_inode(caller, order);
   } else {
     outcome = co_await on_file(*running, order);
   }
@@ -84,18 +84,18 @@ client::Async<void> Programs::carry_out(Order order) {
   running_.erase(running);
 }
 
-Outcome<void> Programs::keep(const Outcome<NodePtr>& node, Order order) {
-  if (node) {
-    among(nodes_, order.to) = *node;
-    among(types_, order.to) = (*node)->attributes().mode & S_IFMT;
-    require((*node)->attributes().size <= INT64_MAX, "a size fits an off_t");
+FileResult<void> Programs::keep(const FileResult<InodePtr>& inode, Order order) {
+  if (inode) {
+    among(inodes_, order.to) = *inode;
+    among(types_, order.to) = (*inode)->attributes().mode & S_IFMT;
+    require((*inode)->attributes().size <= INT64_MAX, "a size fits an off_t");
   }
-  return status_of(node);
+  return status_of(inode);
 }
 
-Outcome<void> Programs::keep(const Outcome<client::OpenFilePtr>& file, Order order) {
+FileResult<void> Programs::keep(const FileResult<client::OpenFilePtr>& file, Order order) {
   if (file) {
-    require(S_ISREG((*file)->node->attributes().mode), "an open file is a regular one");
+    require(S_ISREG((*file)->inode->attributes().mode), "an open file is a regular one");
     among(open_, order.to).reset(new client::OpenFilePtr(*file), [this](client::OpenFilePtr* last) {
       files_.release(std::move(*last));
       delete last;
@@ -104,9 +104,9 @@ Outcome<void> Programs::keep(const Outcome<client::OpenFilePtr>& file, Order ord
   return status_of(file);
 }
 
-Pending<void> Programs::on_directory(const Caller& caller, Order order) {
-  const NodePtr directory = among(nodes_, order.from);
-  const NodePtr other = among(nodes_, order.to);
+AsyncResult<void> Programs::on_directory(const Caller& caller, Order order) {
+  const InodePtr directory = among(inodes_, order.from);
+  const InodePtr other = among(inodes_, order.to);
   const std::string_view name = among(kFileNames, order.how % 8);
   const unsigned variant = order.how / 8;
   if (!directory->is_directory()) {
@@ -143,12 +143,12 @@ Pending<void> Programs::on_directory(const Caller& caller, Order order) {
   co_return co_await list(caller, *directory);
 }
 
-Pending<void> Programs::list(const Caller& caller, client::Node& directory) {
-  constexpr int kMostReads = 24;
+AsyncResult<void> Programs::list(const Caller& caller, client::Inode& directory) {
+  constexpr int kMaxReads = 24;
   const auto listing = co_await files_.open_directory(caller, directory);
-  std::vector<NodePtr> known_to_the_kernel;
+  std::vector<InodePtr> known_to_the_kernel;
   std::uint64_t cookie = 0;
-  for (int reads = 0; listing && reads < kMostReads; ++reads) {
+  for (int reads = 0; listing && reads < kMaxReads; ++reads) {
     const auto entries = co_await (*listing)->read(caller.interruption, cookie);
     if (!entries || entries->empty()) {
       co_return status_of(entries);
@@ -158,7 +158,7 @@ Pending<void> Programs::list(const Caller& caller, client::Node& directory) {
       require(!name.empty() && name.size() <= 1024 && has_no_zero(name) &&
                   name.find('/') == std::string::npos,
               "a listing holds only names");
-      known_to_the_kernel.push_back(files_.node_of(**listing, entry));
+      known_to_the_kernel.push_back(files_.inode_of(**listing, entry));
       require(!known_to_the_kernel.back() || !client::is_dot_or_dot_dot(name), "dots lead nowhere");
       (void)files_.share_name(directory, name, known_to_the_kernel.back().get());
     }
@@ -168,57 +168,57 @@ Pending<void> Programs::list(const Caller& caller, client::Node& directory) {
   co_return status_of(listing);
 }
 
-Pending<void> Programs::on_node(const Caller& caller, Order order) {
-  const NodePtr node = among(nodes_, order.from);
-  const mode_t mode = node->attributes().mode;
+AsyncResult<void> Programs::on_inode(const Caller& caller, Order order) {
+  const InodePtr inode = among(inodes_, order.from);
+  const mode_t mode = inode->attributes().mode;
   const bool is_odd = order.how % 2 != 0;
   if (order.action == Action::change) {
     client::AttributeChanges changes{.permissions = 0700};
     changes.size = is_odd && S_ISREG(mode) ? std::optional(order.how) : std::nullopt;
-    co_return co_await files_.set_attributes(caller, *node, changes);
+    co_return co_await files_.set_attributes(caller, *inode, changes);
   }
   if (order.action == Action::acl && is_odd) {
     const nfs::Acl acl = order.how > 1 ? nfs::acl_of_mode(mode) : nfs::Acl();
-    co_return co_await files_.set_acl(caller, *node, nfs::AclKind::access, acl);
+    co_return co_await files_.set_acl(caller, *inode, nfs::AclKind::access, acl);
   }
   if (order.action == Action::acl) {
-    const auto acls = co_await files_.get_acls(caller, *node);
+    const auto acls = co_await files_.get_acls(caller, *inode);
     require(!acls || nfs::acl_from_xattr(nfs::acl_to_xattr(acls->access)) == acls->access,
             "an ACL survives as an attribute");
     co_return status_of(acls);
   }
   if (order.action == Action::xattr && files_.features().xattrs) {
-    co_return co_await use_xattrs(caller, *node, order);
+    co_return co_await use_xattrs(caller, *inode, order);
   }
   if (order.action == Action::read_link && S_ISLNK(mode)) {
-    const auto target = co_await files_.read_link(caller, *node);
+    const auto target = co_await files_.read_link(caller, *inode);
     require(!target || (has_no_zero(*target) && target->size() <= 4096), "a target is a path");
     co_return status_of(target);
   }
   if (order.action == Action::open && S_ISREG(mode)) {
     const auto file =
-        co_await files_.open(caller, *node, client::rights_to_open(is_odd ? O_RDONLY : O_RDWR));
+        co_await files_.open(caller, *inode, client::rights_to_open(is_odd ? O_RDONLY : O_RDWR));
     co_return keep(file, order);
   }
   if (is_odd) {
-    const auto space = co_await files_.space(caller, *node);
+    const auto space = co_await files_.space(caller, *inode);
     co_return status_of(space);
   }
-  co_return co_await files_.refresh(caller, *node);
+  co_return co_await files_.refresh(caller, *inode);
 }
 
-Pending<void> Programs::use_xattrs(const Caller& caller, client::Node& node, Order order) {
+AsyncResult<void> Programs::use_xattrs(const Caller& caller, client::Inode& inode, Order order) {
   if (order.how % 4 == 1) {
-    const auto value = co_await files_.get_xattr(caller, node, "a");
+    const auto value = co_await files_.get_xattr(caller, inode, "a");
     co_return status_of(value);
   }
   if (order.how % 4 == 2) {
-    co_return co_await files_.set_xattr(caller, node, "a", "b", client::XattrMode::either);
+    co_return co_await files_.set_xattr(caller, inode, "a", "b", client::XattrMode::either);
   }
   if (order.how % 4 == 3) {
-    co_return co_await files_.remove_xattr(caller, node, "a");
+    co_return co_await files_.remove_xattr(caller, inode, "a");
   }
-  const auto names = co_await files_.list_xattrs(caller, node);
+  const auto names = co_await files_.list_xattrs(caller, inode);
   if (names) {
     std::size_t size = 0;
     for (const std::string& name : *names) {
@@ -230,7 +230,7 @@ Pending<void> Programs::use_xattrs(const Caller& caller, client::Node& node, Ord
   co_return status_of(names);
 }
 
-Pending<void> Programs::on_file(Running& running, Order order) {
+AsyncResult<void> Programs::on_file(Running& running, Order order) {
   const std::shared_ptr<client::OpenFilePtr> descriptor = among(open_, order.from);
   if (!descriptor) {
     co_return {};
@@ -264,8 +264,9 @@ Pending<void> Programs::on_file(Running& running, Order order) {
   co_return co_await read(signal, file, order);
 }
 
-Pending<void> Programs::read(client::Interruption* signal, client::OpenFile& file, Order order) {
-  const liar::LyingServer& server = *scene_.server;
+AsyncResult<void> Programs::read(client::Interruption* signal, client::OpenFile& file,
+                                 Order order) {
+  const liar::LyingServer& server = *mount_.server;
   const std::uint64_t sends_before = server.sends;
   const std::size_t size = among(kSizes, order.how);
   const auto data = co_await files_.read(signal, file, among(kOffsets, order.how / 4), size);
@@ -280,8 +281,8 @@ Pending<void> Programs::read(client::Interruption* signal, client::OpenFile& fil
   co_return status_of(data);
 }
 
-Pending<void> Programs::use_extents(client::Interruption* signal, client::OpenFile& file,
-                                    Order order) {
+AsyncResult<void> Programs::use_extents(client::Interruption* signal, client::OpenFile& file,
+                                        Order order) {
   constexpr std::uint64_t kOffset = 100;
   if (order.how % 4 == 0) {
     const auto found = co_await files_.seek(signal, file, kOffset, client::SeekTarget::data);
@@ -298,10 +299,10 @@ Pending<void> Programs::use_extents(client::Interruption* signal, client::OpenFi
   co_return co_await files_.change_space(signal, file, change, kOffset, kOffset);
 }
 
-Pending<void> Programs::use_locks(Running& running, client::OpenFilePtr file, Order order) {
+AsyncResult<void> Programs::use_locks(Running& running, client::OpenFilePtr file, Order order) {
   constexpr std::array<nfs::LockRange, 4> kRanges{{{}, {0, 9}, {5, 19}, {30, 39}}};
-  client::FileLocks& locks = files_.locks_of(*file->node);
-  const client::Locker locker = order.to % 2;
+  client::FileLocks& locks = files_.locks_of(*file->inode);
+  const client::LocalLockOwner locker = order.to % 2;
   const nfs::RangeLock lock{among(kRanges, order.how), (order.how & 4) != 0
                                                            ? nfs::LockKind::shared
                                                            : nfs::LockKind::exclusive};

@@ -5,7 +5,7 @@
 #include <list>
 #include <memory>
 
-#include "liar/scene.hpp"
+#include "liar/simulated_mount.hpp"
 
 namespace rpcrdma::fuzz {
 
@@ -47,7 +47,7 @@ class Programs {
     std::uint8_t how = 0;
   };
 
-  explicit Programs(liar::Scene& scene);
+  explicit Programs(liar::SimulatedMount& mount);
 
   /// An order that the kernel would refuse does nothing.
   void start(Order order);
@@ -65,21 +65,22 @@ class Programs {
   };
 
   client::Async<void> carry_out(Order order);
-  client::Pending<void> on_directory(const client::Caller& caller, Order order);
-  client::Pending<void> on_node(const client::Caller& caller, Order order);
-  client::Pending<void> on_file(Running& running, Order order);
-  client::Pending<void> list(const client::Caller& caller, client::Node& directory);
-  client::Pending<void> use_xattrs(const client::Caller& caller, client::Node& node, Order order);
-  client::Pending<void> read(client::Interruption* signal, client::OpenFile& file, Order order);
-  client::Pending<void> use_extents(client::Interruption* signal, client::OpenFile& file,
-                                    Order order);
-  client::Pending<void> use_locks(Running& running, client::OpenFilePtr file, Order order);
-  client::Outcome<void> keep(const client::Outcome<client::NodePtr>& node, Order order);
-  client::Outcome<void> keep(const client::Outcome<client::OpenFilePtr>& file, Order order);
+  client::AsyncResult<void> on_directory(const client::Caller& caller, Order order);
+  client::AsyncResult<void> on_inode(const client::Caller& caller, Order order);
+  client::AsyncResult<void> on_file(Running& running, Order order);
+  client::AsyncResult<void> list(const client::Caller& caller, client::Inode& directory);
+  client::AsyncResult<void> use_xattrs(const client::Caller& caller, client::Inode& inode,
+                                       Order order);
+  client::AsyncResult<void> read(client::Interruption* signal, client::OpenFile& file, Order order);
+  client::AsyncResult<void> use_extents(client::Interruption* signal, client::OpenFile& file,
+                                        Order order);
+  client::AsyncResult<void> use_locks(Running& running, client::OpenFilePtr file, Order order);
+  client::FileResult<void> keep(const client::FileResult<client::InodePtr>& inode, Order order);
+  client::FileResult<void> keep(const client::FileResult<client::OpenFilePtr>& file, Order order);
 
-  liar::Scene& scene_;
+  liar::SimulatedMount& mount_;
   client::FileSystem& files_;
-  std::array<client::NodePtr, 4> nodes_;
+  std::array<client::InodePtr, 4> inodes_;
   std::array<mode_t, 4> types_{};                             ///< As each node was first seen.
   std::array<std::shared_ptr<client::OpenFilePtr>, 3> open_;  ///< The last share releases it.
   std::list<Running> running_;

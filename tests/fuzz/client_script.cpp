@@ -17,13 +17,13 @@ using liar::Claims;
 using liar::Lie;
 using Action = Programs::Action;
 
-constexpr std::size_t kMostSteps = 48;
+constexpr std::size_t kMaxSteps = 48;
 constexpr std::size_t kStepSize = 6;
 
 /// So that no run is slow. A loop with no pause in it still shows before then.
-constexpr std::uint64_t kMostCallsLiedTo = 900;
-constexpr std::uint32_t kMostRepeats = 600;
-constexpr std::size_t kMostMemory = std::size_t{32} << 20;
+constexpr std::uint64_t kMaxCallsLiedTo = 900;
+constexpr std::uint32_t kMaxRepeats = 600;
+constexpr std::size_t kMaxMemory = std::size_t{32} << 20;
 
 enum class Step : std::uint8_t { mount, act, lie, claim, wait, kill, upset, call_back, kinds };
 
@@ -94,15 +94,15 @@ void take_claim(Input& input, Claims& claims) {
 void upset(Input& input, liar::LyingServer& server) {
   const std::uint8_t how = input.u8();
   if ((how & 1) != 0) {
-    server.story.restart();
+    server.model.restart();
   }
   if ((how & 2) != 0) {
     server.hang_up();
   }
-  server.story.state_era += (how & 4) != 0 ? 1 : 0;
-  server.story.session = (how & 8) != 0 ? 0 : server.story.session;
+  server.model.stateid_epoch += (how & 4) != 0 ? 1 : 0;
+  server.model.session = (how & 8) != 0 ? 0 : server.model.session;
   if ((how & 16) != 0) {
-    server.repent();
+    server.stop_lying();
   }
 }
 
@@ -112,7 +112,7 @@ void call_back(Input& input, liar::LyingServer& server) {
   XdrWriter writer;
   nfs::Encoder{writer}(
       callback::CompoundCall{.minorversion = 2, .count = 2}, callback::Opcode::sequence,
-      callback::Sequence::Arguments{.slot = {{server.story.session}, 1}},
+      callback::Sequence::Arguments{.slot = {{server.model.session}, 1}},
       std::uint32_t{input.u8() % 17U},
       callback::NotifyLock::Arguments{nfs::v4::FileHandle(bytes_of("f")), {.name = "1"}});
   Message arguments = writer.finish();
@@ -127,18 +127,18 @@ void call_back(Input& input, liar::LyingServer& server) {
 class Script {
  public:
   Script(NfsVersion version, std::uint8_t transport, std::uint8_t options)
-      : scene_(version,
+      : mount_(version,
                std::array{Transport::tcp, Transport::rdma, Transport::softrdma}[transport % 3]) {
     const auto has = [options](int bit) { return (options >> bit & 1) != 0; };
-    scene_.settings.rpc.max_retries = has(0) ? std::optional(1U) : std::nullopt;
-    scene_.settings.rpc.connections = has(1) ? 2 : 1;
-    scene_.cache.close_to_open = !has(2);
-    scene_.cache.list_with_attributes = !has(3);
-    scene_.cache.write_behind_size = has(4) ? 16384 : 1 << 20;
+    mount_.settings.rpc.max_retries = has(0) ? std::optional(1U) : std::nullopt;
+    mount_.settings.rpc.connections = has(1) ? 2 : 1;
+    mount_.cache.close_to_open = !has(2);
+    mount_.cache.list_with_attributes = !has(3);
+    mount_.cache.write_behind_size = has(4) ? 16384 : 1 << 20;
     if (has(5) && version != NfsVersion::v3) {
-      scene_.settings.versions = client::ConnectSettings().versions;
+      mount_.settings.versions = client::ConnectSettings().versions;
     }
-    server_.repents_at_call = kMostCallsLiedTo;
+    server_.stops_lying_at_call = kMaxCallsLiedTo;
   }
 
   /// Each step has the same length, so that a change to one leaves the meaning of the rest.
@@ -147,15 +147,15 @@ class Script {
     if (step == Step::lie) {
       server_.lies.push_back(take_lie(input));
     } else if (step == Step::claim) {
-      take_claim(input, server_.story.claims);
+      take_claim(input, server_.model.claims);
     } else if (!programs_) {
       mount();
     } else if (step == Step::act) {
       programs_->start({static_cast<Action>(input.u8() % Programs::kActions), input.u8(),
                         input.u8(), input.u8()});
-      scene_.world.run_for(kWaits[input.u8() % 4]);
+      mount_.world.run_for(kWaits[input.u8() % 4]);
     } else if (step == Step::wait) {
-      scene_.world.run_for(input.pick(kWaits));
+      mount_.world.run_for(input.pick(kWaits));
     } else if (step == Step::kill) {
       programs_->kill_all();
     } else if (step == Step::upset) {
@@ -167,9 +167,9 @@ class Script {
   }
 
   void end() {
-    scene_.world.run_for(300ms);
+    mount_.world.run_for(300ms);
     check();
-    server_.repent();
+    server_.stop_lying();
     if (programs_) {
       programs_->finish();
       programs_.reset();
@@ -181,44 +181,45 @@ class Script {
  private:
   void mount() {
     mounted_honestly_ = !std::exchange(tried_to_mount_, true) && server_.lies.empty() &&
-                        server_.story.claims == Claims();
-    if (scene_.mount()) {
-      programs_.emplace(scene_);
+                        server_.model.claims == Claims();
+    if (mount_.mount()) {
+      programs_.emplace(mount_);
     }
     require(programs_ || !mounted_honestly_, "an honest server can be mounted");
   }
 
   /// A lie at the start may have given the mount a root that does not exist.
   void read_a_new_file() {
-    client::FileSystem& files = *scene_.files;
+    client::FileSystem& files = *mount_.files;
     const client::Caller me{};
     for (int tries = 0; mounted_honestly_; ++tries) {
       require(tries < 30, "the mount works again once the server is honest");
-      const auto node = scene_.run(files.lookup(me, *files.root(), "new"));
-      const auto file = node ? scene_.run(files.open(me, **node, client::kMayRead)) : node.error();
+      const auto inode = mount_.run(files.lookup(me, *files.root(), "new"));
+      const auto file =
+          inode ? mount_.run(files.open(me, **inode, client::kMayRead)) : inode.error();
       if (file) {
-        const auto data = scene_.run(files.read(nullptr, **file, 0, 8192));
+        const auto data = mount_.run(files.read(nullptr, **file, 0, 8192));
         files.release(*file);
         if (data && data->size() == Claims().size) {
           return;
         }
       }
-      scene_.world.run_for(1s);
+      mount_.world.run_for(1s);
     }
   }
 
   void check() const {
-    for (const std::string& violation : scene_.world.violations()) {
+    for (const std::string& violation : mount_.world.violations()) {
       fail("no rule is broken, but " + violation);
     }
-    require(server_.most_repeats <= kMostRepeats, "a call is not repeated without a pause");
-    require(__sanitizer_get_current_allocated_bytes() < memory_at_start_ + kMostMemory,
+    require(server_.most_repeats <= kMaxRepeats, "a call is not repeated without a pause");
+    require(__sanitizer_get_current_allocated_bytes() < memory_at_start_ + kMaxMemory,
             "memory stays bounded");
   }
 
   std::size_t memory_at_start_ = __sanitizer_get_current_allocated_bytes();
-  liar::Scene scene_;
-  liar::LyingServer& server_ = *scene_.server;
+  liar::SimulatedMount mount_;
+  liar::LyingServer& server_ = *mount_.server;
   std::optional<Programs> programs_;
   bool tried_to_mount_ = false;
   bool mounted_honestly_ = false;
@@ -254,10 +255,10 @@ std::vector<Seed> make_client_seeds(NfsVersion version) {
   std::vector<Seed> seeds;
   for (unsigned number = 0; number < Programs::kActions; ++number) {
     const auto action = static_cast<Action>(number);
-    const bool on_node = action > Action::list && action <= Action::open;
+    const bool on_inode = action > Action::list && action <= Action::open;
     Seed& seed = seeds.emplace_back(busy_mount(number));
     for (const unsigned how : {0, 1, 2, 3, 10, 16}) {
-      add_action(seed, action, action == Action::read_link ? 2 : on_node ? 1 : 0, 0, how);
+      add_action(seed, action, action == Action::read_link ? 2 : on_inode ? 1 : 0, 0, how);
     }
   }
 
@@ -283,7 +284,7 @@ std::vector<Seed> make_client_seeds(NfsVersion version) {
 void run_client_script(NfsVersion version, Input input) {
   const std::uint8_t transport = input.u8();
   Script script(version, transport, input.u8());
-  for (std::size_t steps = 0; steps < kMostSteps && !input.empty(); ++steps) {
+  for (std::size_t steps = 0; steps < kMaxSteps && !input.empty(); ++steps) {
     script.take_step(Input(input.bytes(kStepSize)));
   }
   script.end();

@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "client/rpc/attachment.hpp"
+#include "client/rpc/remote_export.hpp"
 #include "fuzz/fuzz.hpp"
 
 namespace rpcrdma::fuzz {

@@ -6,7 +6,7 @@
 #include <array>
 
 #include "../client/v4/server.hpp"
-#include "client/attach/connect.hpp"
+#include "client/connect/connect.hpp"
 #include "lib/rpc/server/server_core.hpp"
 #include "testing/helpers.hpp"
 #include "world/host.hpp"
@@ -45,11 +45,11 @@ class SessionRun {
   }
 
   ~SessionRun() {
-    if (attachment_.protocol) {
-      attachment_.protocol->shut_down();
+    if (remote_.protocol) {
+      remote_.protocol->shut_down();
       world_.run_for(1s);
     }
-    attachment_ = {};
+    remote_ = {};
     rpc::ServerCore::dispose(std::move(server_));
     world_.run_for(1min);
   }
@@ -57,7 +57,7 @@ class SessionRun {
   void run() {
     tasks_.spawn(mount());
     await_tasks();
-    ASSERT_TRUE(attachment_.protocol);
+    ASSERT_TRUE(remote_.protocol);
     for (std::size_t worker = 0; worker < kWorkers; ++worker) {
       tasks_.spawn(work(worker));
     }
@@ -85,32 +85,33 @@ class SessionRun {
                                     return std::make_unique<SimulatedClient>(
                                         client_host_.environment(), url, std::move(options));
                                   }};
-    Result<client::Attachment> attached = co_await client::attach(network, settings_);
-    if (attached) {
-      attachment_ = std::move(*attached);
+    Result<client::RemoteExport> connected_export =
+        co_await client::connect_export(network, settings_);
+    if (connected_export) {
+      remote_ = std::move(*connected_export);
     }
   }
 
   Async<void> work(std::size_t worker) {
-    const client::Handle directory = "data";
-    const client::Handle file = "a";
+    const client::FileHandle directory = "data";
+    const client::FileHandle file = "a";
     for (std::size_t round = 0; round < kRounds; ++round) {
       const std::string name = fmt::format("{}-{}", worker, round);
       script_.files.insert(name);
-      const auto removed = co_await attachment_.protocol->remove(me_, directory, name, false);
+      const auto removed = co_await remote_.protocol->remove(me_, directory, name, false);
       // This server keeps no reply across a restart, so the caller is told that it may have run.
-      EXPECT_TRUE(removed ||
-                  (has_restarted_ && removed.error().resent && removed.error().number == ENOENT))
+      EXPECT_TRUE(removed || (has_restarted_ && removed.error().retransmitted &&
+                              removed.error().number == ENOENT))
           << "errno " << removed.error().number << '\n'
           << log_->transcript();
-      const auto piece = co_await attachment_.protocol->read(me_, file, 0, 8192);
+      const auto piece = co_await remote_.protocol->read(me_, file, 0, 8192);
       EXPECT_TRUE(piece) << "an innocent call failed\n" << log_->transcript();
     }
   }
 
   Async<void> read_the_undeliverable() {
-    const client::Handle file = "b";
-    const auto piece = co_await attachment_.protocol->read(me_, file, 0, 8192);
+    const client::FileHandle file = "b";
+    const auto piece = co_await remote_.protocol->read(me_, file, 0, 8192);
     EXPECT_EQ(piece ? 0 : piece.error().number, EIO);
     EXPECT_FALSE(log_->records("inline_reads").empty()) << "no smaller form was tried";
     EXPECT_FALSE(log_->records("call_failed").empty());
@@ -147,7 +148,7 @@ class SessionRun {
       std::make_unique<rpc::ServerCore>(server_host_.environment(), ServerOptions());
   std::shared_ptr<test::RecordingLogger> log_ = std::make_shared<test::RecordingLogger>();
   client::ConnectSettings settings_{.host = "server", .path = "/data"};
-  client::Attachment attachment_;
+  client::RemoteExport remote_;
   client::TaskGroup tasks_{client_host_.process};
   const client::Caller me_{};
   bool has_restarted_ = false;

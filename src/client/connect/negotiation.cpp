@@ -1,4 +1,4 @@
-#include "client/attach/negotiation.hpp"
+#include "client/connect/negotiation.hpp"
 
 #include <fmt/core.h>
 
@@ -21,11 +21,11 @@ void log_version(const ConnectSettings& settings, NfsVersion chosen, std::string
   }
 }
 
-void adopt(Attachment& attachment, v4::Mounted mounted) {
-  mounted.take_over_channel();
-  attachment.protocol = std::move(mounted.protocol);
-  attachment.root = std::move(mounted.root);
-  attachment.version = mounted.version;
+void adopt(RemoteExport& remote, v4::Mounted mounted) {
+  mounted.take_over_connections();
+  remote.protocol = std::move(mounted.protocol);
+  remote.root = std::move(mounted.root);
+  remote.version = mounted.version;
 }
 
 /// Of two refusals, that of a version that the server speaks says more.
@@ -37,19 +37,19 @@ const Error& more_telling(const Error& in_version4, const Error& in_version3) {
 }  // namespace
 
 Async<Result<void>> negotiate(const Network& network, const ConnectSettings& settings,
-                              Attachment& attachment) {
+                              RemoteExport& remote) {
   if (settings.versions.front() == NfsVersion::v3) {
-    co_return co_await v3::mount(network, settings, attachment);
+    co_return co_await v3::mount(network, settings, remote);
   }
   const bool may_use_version3 = std::ranges::count(settings.versions, NfsVersion::v3) > 0;
-  Result<v4::Mounted> newer = co_await v4::mount(network, settings, *attachment.channel);
+  Result<v4::Mounted> newer = co_await v4::mount(network, settings, *remote.rpc_client);
   if (!newer && (!may_use_version3 || newer.error().code == ErrorCode::timed_out)) {
     co_return newer.error();
   }
   if (!newer || (may_use_version3 && !newer->numeric_owners)) {
-    const Result<void> older = co_await v3::mount(network, settings, attachment);
+    const Result<void> older = co_await v3::mount(network, settings, remote);
     if (older && newer) {
-      co_await newer->protocol->say_goodbye();
+      co_await newer->protocol->destroy_server_state();
     }
     if (older) {
       log_version(settings, NfsVersion::v3,
@@ -61,8 +61,8 @@ Async<Result<void>> negotiate(const Network& network, const ConnectSettings& set
       co_return more_telling(newer.error(), older.error());
     }
   }
-  adopt(attachment, std::move(*newer));
-  log_version(settings, attachment.version, "the server does not offer it");
+  adopt(remote, std::move(*newer));
+  log_version(settings, remote.version, "the server does not offer it");
   co_return {};
 }
 

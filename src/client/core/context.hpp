@@ -7,15 +7,15 @@
 #include <optional>
 #include <unordered_set>
 
-#include "client/core/protocol.hpp"
+#include "client/protocol/protocol.hpp"
 #include "rpcrdma/log.hpp"
 
 namespace rpcrdma::client {
 
 /// Attributes are trusted for `least` at first, and for longer while they stay the same.
 struct CacheTimes {
-  Duration least;
-  Duration most;
+  Duration min;
+  Duration max;
 };
 
 /// Which answers to a lookup are remembered.
@@ -35,22 +35,22 @@ struct CacheSettings {
   bool squashes_all = false;  ///< All users are one to the server.
 
   /// The most files and directories to remember, beyond those that are in use.
-  std::size_t max_nodes = 131072;
+  std::size_t max_inodes = 131072;
 
   /// The most data, over all files, that may be accepted and not yet committed.
   std::size_t write_behind_size = std::size_t{128} << 20;
 
   /// On a soft mount, how long work waits behind a call that was given up before it fails too.
-  std::optional<Duration> fence_patience;
+  std::optional<Duration> soft_timeout;
 };
 
 /// Orders events on one mount. One taken before a call shows what its reply may be older than.
-using Ticket = std::uint64_t;
+using LogicalTime = std::uint64_t;
 
 using WallTime = std::chrono::system_clock::time_point;
 using WallClock = Function<WallTime()>;
 
-struct Node;
+struct Inode;
 
 /// The kernel's copies of a file's data and size, which lie above every cache of ours.
 class PageCache {
@@ -65,19 +65,19 @@ class PageCache {
 
   /// Has what was stored through mappings written to us. Unless it is interrupted, that is done
   /// when it ends. `user` is a process that has the file open, or zero.
-  virtual Async<void> write_back(Interruption* interruption, Node& node, InodeLock lock,
+  virtual Async<void> write_back(Interruption* interruption, Inode& inode, InodeLock lock,
                                  pid_t user) = 0;
 
   /// Makes the pages and the size agree with the node's attributes, as the holder of a lock needs.
-  virtual Async<void> revalidate(Node& node, pid_t user) = 0;
+  virtual Async<void> revalidate(Inode& inode, pid_t user) = 0;
 
   /// Drops all pages, soon.
-  virtual void invalidate(Node& node) = 0;
+  virtual void invalidate(Inode& inode) = 0;
 };
 
 /// What all the parts of one mount share.
 struct Context {
-  Ticket ticket() noexcept { return ++last_ticket; }
+  LogicalTime next_time() noexcept { return ++last_time; }
 
   void log(LogRecord record) const {
     if (logger) {
@@ -91,12 +91,12 @@ struct Context {
   std::shared_ptr<Logger> logger;
   WallClock wall_clock;
   TaskGroup background{scheduler};
-  Ticket last_ticket = 0;
+  LogicalTime last_time = 0;
   LockOwner last_lock_owner = 0;
   PageCache* pages = nullptr;
 
   /// The server's file systems that were seen to give two changes in one tick different versions.
-  std::unordered_set<std::uint64_t> exactly_versioned;
+  std::unordered_set<std::uint64_t> fine_grained_file_systems;
 };
 
 }  // namespace rpcrdma::client

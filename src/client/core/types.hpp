@@ -29,25 +29,25 @@ using nfs::LockRange;
 using nfs::LockSet;
 using nfs::RangeLock;
 
-struct Failure {
+struct FileError {
   int number = EIO;  ///< An errno value.
 
   /// The server gave this answer to a call that it may already have run once.
-  bool resent = false;
+  bool retransmitted = false;
 
   /// The transport could not carry this call, though it may carry a smaller one.
   bool undeliverable = false;
 };
 
 template <typename Value>
-using Outcome = Result<Value, Failure>;
+using FileResult = Result<Value, FileError>;
 
 /// The end of most operations.
 template <typename Value>
-using Pending = Async<Outcome<Value>>;
+using AsyncResult = Async<FileResult<Value>>;
 
 /// The server's name for a file: opaque bytes.
-using Handle = std::string;
+using FileHandle = std::string;
 
 /// Stands for whatever a protocol keeps about an open file. Zero means that none is open.
 using OpenState = std::uint64_t;
@@ -73,10 +73,10 @@ struct Attributes {
   timespec accessed{};
   timespec modified{};
   timespec changed{};
-  std::uint64_t version = 0;  ///< Grows when the file changes.
+  std::uint64_t change_attr = 0;  ///< Grows when the file changes.
 
   /// In the reply to a change, if the server says: the version that the change was made to.
-  std::optional<std::uint64_t> version_before;
+  std::optional<std::uint64_t> wcc_before;
 };
 
 /// What is absent stays as it is. A time of UTIME_NOW means the server's.

@@ -1,18 +1,18 @@
-#include "client/dir/name_cache.hpp"
+#include "client/dir/dentry_cache.hpp"
 
 #include "client/inode/inode.hpp"
 
 namespace rpcrdma::client {
 
-NameCache::Name* NameCache::find(std::string_view name, TimePoint now) {
-  const auto found = names_.find(name);
-  return found != names_.end() && now < found->second.expires ? &found->second : nullptr;
+DentryCache::Dentry* DentryCache::find(std::string_view name, TimePoint now) {
+  const auto found = dentries_.find(name);
+  return found != dentries_.end() && now < found->second.expires ? &found->second : nullptr;
 }
 
-void NameCache::remember(std::string_view name, Node* node, TimePoint now, TimePoint expires) {
-  const Generation generation = node != nullptr ? node->cache.generation() : 0;
-  if (const auto known = names_.find(name); known != names_.end()) {
-    if (known->second.node == node) {
+void DentryCache::remember(std::string_view name, Inode* inode, TimePoint now, TimePoint expires) {
+  const Generation generation = inode != nullptr ? inode->cache.generation() : 0;
+  if (const auto known = dentries_.find(name); known != dentries_.end()) {
+    if (known->second.inode == inode) {
       known->second.confirmed = now;
       known->second.expires = expires;
       known->second.generation = generation;
@@ -20,40 +20,40 @@ void NameCache::remember(std::string_view name, Node* node, TimePoint now, TimeP
     }
     erase(known);
   }
-  if (node == nullptr && missing_.size() == kMaxMissing) {
-    missing_.front().first->forget(missing_.front().second);
+  if (inode == nullptr && negative_.size() == kMaxNegative) {
+    negative_.front().first->forget(negative_.front().second);
   }
-  const auto added = names_.emplace(name, Name{node, now, expires, {}, generation}).first;
-  if (node == nullptr) {
-    added->second.place = missing_.emplace(missing_.end(), this, added->first);
+  const auto added = dentries_.emplace(name, Dentry{inode, now, expires, {}, generation}).first;
+  if (inode == nullptr) {
+    added->second.negative_position = negative_.emplace(negative_.end(), this, added->first);
   } else {
-    node->forget_own_name();
-    node->own_name = {this, added};
+    inode->drop_own_dentry();
+    inode->own_dentry = {this, added};
     listing = {};
   }
 }
 
-void NameCache::forget(std::string_view name) {
-  if (const auto found = names_.find(name); found != names_.end()) {
+void DentryCache::forget(std::string_view name) {
+  if (const auto found = dentries_.find(name); found != dentries_.end()) {
     erase(found);
   }
 }
 
-void NameCache::clear() {
-  while (!names_.empty()) {
-    erase(names_.begin());
+void DentryCache::clear() {
+  while (!dentries_.empty()) {
+    erase(dentries_.begin());
   }
   listing = {};
 }
 
-void NameCache::erase(Names::iterator name) {
-  if (name->second.node == nullptr) {
-    missing_.erase(name->second.place);
+void DentryCache::erase(Dentries::iterator name) {
+  if (name->second.inode == nullptr) {
+    negative_.erase(name->second.negative_position);
   } else {
-    name->second.node->own_name = {};
+    name->second.inode->own_dentry = {};
     listing = {};
   }
-  names_.erase(name);
+  dentries_.erase(name);
 }
 
 }  // namespace rpcrdma::client

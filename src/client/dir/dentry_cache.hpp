@@ -11,63 +11,63 @@
 #include <vector>
 
 #include "client/core/context.hpp"
-#include "client/core/protocol.hpp"
 #include "client/inode/attribute_cache.hpp"
+#include "client/protocol/protocol.hpp"
 
 namespace rpcrdma::client {
 
-struct Node;
-class NameCache;
+struct Inode;
+class DentryCache;
 
 /// The names that were found missing anywhere on a mount, the oldest first.
-using MissingNames = std::list<std::pair<NameCache*, std::string_view>>;
+using NegativeDentries = std::list<std::pair<DentryCache*, std::string_view>>;
 
 /// What lookups and listings have shown of one directory. Its owner clears it when another client
 /// changes the directory.
 ///
 /// A node has at most one name here, and keeps it no longer than it lives. So there are no more
 /// names, or entries of listings, than nodes.
-class NameCache {
+class DentryCache {
  public:
-  static constexpr std::size_t kMaxMissing = 32768;  ///< For the whole mount.
+  static constexpr std::size_t kMaxNegative = 32768;  ///< For the whole mount.
 
-  struct Name {
-    Node* node = nullptr;  ///< Null if the name is missing.
+  struct Dentry {
+    Inode* inode = nullptr;  ///< Null if the name is missing.
     TimePoint confirmed;
     TimePoint expires;
-    TimePoint shared_until;     ///< The kernel has it until then.
+    TimePoint kernel_expires;   ///< The kernel has it until then.
     Generation generation = 0;  ///< The node's, when the name was confirmed.
-    MissingNames::iterator place;
+    NegativeDentries::iterator negative_position;
   };
-  using Names = std::map<std::string, Name, std::less<>>;
+  using Dentries = std::map<std::string, Dentry, std::less<>>;
 
   /// Kept by a node, to find its name.
-  struct Link {
-    NameCache* cache = nullptr;
-    Names::iterator name;
+  struct BackPointer {
+    DentryCache* cache = nullptr;
+    Dentries::iterator position;
   };
 
   /// Every entry of the directory, without handles or attributes.
   struct WholeListing {
     std::shared_ptr<const DirectoryPage> page;
     TimePoint expires;
-    Ticket asked = 0;  ///< Any later change of ours to the directory outdates it.
+    LogicalTime asked = 0;  ///< Any later change of ours to the directory outdates it.
   };
 
-  NameCache(Node& directory, MissingNames& missing) noexcept
-      : directory_(directory), missing_(missing) {}
-  NameCache(const NameCache&) = delete;
-  NameCache& operator=(const NameCache&) = delete;
-  ~NameCache() { clear(); }
+  DentryCache(Inode& directory, NegativeDentries& negative) noexcept
+      : directory_(directory), negative_(negative) {}
+  DentryCache(const DentryCache&) = delete;
+  DentryCache& operator=(const DentryCache&) = delete;
+  ~DentryCache() { clear(); }
 
-  Node& directory() const noexcept { return directory_; }
-  const Names& all() const noexcept { return names_; }
+  Inode& directory() const noexcept { return directory_; }
+  const Dentries& all() const noexcept { return dentries_; }
 
   /// Null if nothing is known. It lasts until the next change to this cache.
-  Name* find(std::string_view name, TimePoint now);
+  Dentry* find(std::string_view name, TimePoint now);
 
-  /// `node` is null for a name that is missing.
-  void remember(std::string_view name, Node* node, TimePoint now, TimePoint expires);
+  /// `inode` is null for a name that is missing.
+  void remember(std::string_view name, Inode* inode, TimePoint now, TimePoint expires);
   void forget(std::string_view name);
   void clear();
 
@@ -75,11 +75,11 @@ class NameCache {
   WholeListing listing;
 
  private:
-  void erase(Names::iterator name);
+  void erase(Dentries::iterator name);
 
-  Node& directory_;
-  MissingNames& missing_;
-  Names names_;
+  Inode& directory_;
+  NegativeDentries& negative_;
+  Dentries dentries_;
 };
 
 }  // namespace rpcrdma::client

@@ -16,7 +16,7 @@ bool is_name(std::string_view name) {
 }
 
 /// False for a page that would name a file outside the directory, or that leads nowhere.
-bool makes_sense(const DirectoryPage& page, std::uint64_t start) {
+bool is_valid_page(const DirectoryPage& page, std::uint64_t start) {
   return (page.last || !page.entries.empty()) &&
          std::ranges::all_of(page.entries, [start](const DirectoryEntry& entry) {
            return is_name(entry.name) && entry.cookie != 0 && entry.cookie != start;
@@ -28,7 +28,7 @@ constexpr std::size_t kEntriesWorthACall = 256;
 
 }  // namespace
 
-Listing::Listing(Context& context, NodePtr directory, Credentials opener)
+Listing::Listing(Context& context, InodePtr directory, Credentials opener)
     : context_(context), directory_(std::move(directory)), opener_(std::move(opener)) {}
 
 bool Listing::is_current() const {
@@ -49,20 +49,20 @@ std::optional<std::span<const DirectoryEntry>> Listing::in_page(std::uint64_t co
   return std::span(before.base(), entries.end());
 }
 
-bool Listing::goes_on_from(std::uint64_t cookie) const {
+bool Listing::continues_from(std::uint64_t cookie) const {
   return page_ && !page_->entries.empty() && page_->entries.back().cookie == cookie;
 }
 
 /// Not if the files' attributes have aged: `ls -l` would then pay a call for each.
 std::shared_ptr<const DirectoryPage> Listing::from_cache() const {
-  const NameCache& names = directory_->names();
+  const DentryCache& names = directory_->dentries();
   if (!names.listing.page || !directory_->cache.fresh() ||
       directory_->cache.changed_since(names.listing.asked) ||
       names.listing.expires <= context_.scheduler.now()) {
     return nullptr;
   }
   const auto aged = std::ranges::count_if(names.all(), [](const auto& name) {
-    return name.second.node != nullptr && !name.second.node->cache.fresh();
+    return name.second.inode != nullptr && !name.second.inode->cache.fresh();
   });
   const bool saves_calls =
       static_cast<std::size_t>(aged) * kEntriesWorthACall <= names.listing.page->entries.size();
@@ -71,7 +71,7 @@ std::shared_ptr<const DirectoryPage> Listing::from_cache() const {
 
 /// Adds the present page, which follows `cookie`.
 void Listing::gather(std::uint64_t cookie) {
-  if (cookie == 0 && directory_->cache.has_settled()) {
+  if (cookie == 0 && directory_->cache.next_change_is_visible()) {
     gathered_.emplace();
   } else if (cookie == 0 || (gathered_ && gathered_->entries.back().cookie != cookie)) {
     gathered_.reset();
@@ -84,28 +84,28 @@ void Listing::gather(std::uint64_t cookie) {
   for (const DirectoryEntry& entry : page_->entries) {
     gathered_->entries.push_back({entry.name, entry.file_id, entry.cookie, {}, entry.attributes});
   }
-  gathered_->verifier = page_->verifier;
+  gathered_->cookie_verifier = page_->cookie_verifier;
   gathered_->last = page_->last;
 }
 
 /// By now the reader has made a node of each entry, which is what bounds the cache.
 void Listing::cache_what_was_gathered() {
   std::optional<DirectoryPage> whole = std::exchange(gathered_, std::nullopt);
-  NameCache& names = directory_->names();
+  DentryCache& names = directory_->dentries();
   const TimePoint now = context_.scheduler.now();
-  const auto has_a_node = [&](const DirectoryEntry& entry) {
-    const NameCache::Name* const name = names.find(entry.name, now);
-    return is_dot_or_dot_dot(entry.name) || (name != nullptr && name->node != nullptr);
+  const auto has_an_inode = [&](const DirectoryEntry& entry) {
+    const DentryCache::Dentry* const name = names.find(entry.name, now);
+    return is_dot_or_dot_dot(entry.name) || (name != nullptr && name->inode != nullptr);
   };
-  if (whole && whole->last && is_current() && std::ranges::all_of(whole->entries, has_a_node)) {
+  if (whole && whole->last && is_current() && std::ranges::all_of(whole->entries, has_an_inode)) {
     whole->entries.shrink_to_fit();
     names.listing = {std::make_shared<const DirectoryPage>(std::move(*whole)),
-                     now + context_.settings.directories.most, asked_};
+                     now + context_.settings.directories.max, asked_};
   }
 }
 
-Pending<std::span<const DirectoryEntry>> Listing::read(Interruption* interruption,
-                                                       std::uint64_t cookie) {
+AsyncResult<std::span<const DirectoryEntry>> Listing::read(Interruption* interruption,
+                                                           std::uint64_t cookie) {
   // Only the first read, since nothing else has checked the directory as its open did.
   if (!page_ && cookie == 0) {
     page_ = from_cache();
@@ -120,31 +120,33 @@ Pending<std::span<const DirectoryEntry>> Listing::read(Interruption* interruptio
     co_return *rest;
   }
 
-  const Trail trail = goes_on_from(cookie) ? trail_ : Trail();
-  if (trail.pages > 0 && cookie == trail.landmark) {
-    co_return Failure{ELOOP};
+  const CycleDetector cycle = continues_from(cookie) ? cycle_ : CycleDetector();
+  if (cycle.pages > 0 && cookie == cycle.checkpoint) {
+    co_return FileError{ELOOP};
   }
   const Caller caller{.credentials = opener_, .interruption = interruption};
-  const std::uint64_t verifier = cookie == 0 || !page_ ? 0 : page_->verifier;
+  const std::uint64_t cookie_verifier = cookie == 0 || !page_ ? 0 : page_->cookie_verifier;
   const ListDetail detail =
       context_.settings.list_with_attributes ? ListDetail::attributes : ListDetail::names;
-  const Ticket asked = context_.ticket();
-  auto page = co_await context_.protocol.list(caller, directory_->handle, cookie, verifier, detail);
+  const LogicalTime asked = context_.next_time();
+  auto page =
+      co_await context_.protocol.list(caller, directory_->handle, cookie, cookie_verifier, detail);
   if (!page) {
     co_return page.error();
   }
-  if (!makes_sense(*page, cookie)) {
-    co_return Failure{EIO};
+  if (!is_valid_page(*page, cookie)) {
+    co_return FileError{EIO};
   }
-  const bool is_news = directory_->cache.observe(page->directory, asked) || !page->directory;
+  const bool is_current_reply =
+      directory_->cache.observe(page->directory, asked) || !page->directory;
   if (!is_current()) {
     gathered_.reset();
   }
   page_ = std::make_shared<const DirectoryPage>(std::move(*page));
-  trail_ = {trail.pages + 1, std::has_single_bit(trail.pages + 1) ? cookie : trail.landmark};
+  cycle_ = {cycle.pages + 1, std::has_single_bit(cycle.pages + 1) ? cookie : cycle.checkpoint};
   asked_ = asked;
   received_ = context_.scheduler.now();
-  generation_ = is_news ? std::optional(directory_->cache.generation()) : std::nullopt;
+  generation_ = is_current_reply ? std::optional(directory_->cache.generation()) : std::nullopt;
   gather(cookie);
   if (page_->entries.empty()) {
     cache_what_was_gathered();

@@ -21,17 +21,18 @@ class Listing {
  public:
   static constexpr std::size_t kMaxCachedEntries = 4096;
 
-  Listing(Context& context, NodePtr directory, Credentials opener);
+  Listing(Context& context, InodePtr directory, Credentials opener);
 
   /// Some of the entries after `cookie`, and none only at the end. Zero starts afresh. They last
   /// until the next read. EIO for a page that makes no sense, and ELOOP if the pages go in a
   /// circle.
-  Pending<std::span<const DirectoryEntry>> read(Interruption* interruption, std::uint64_t cookie);
+  AsyncResult<std::span<const DirectoryEntry>> read(Interruption* interruption,
+                                                    std::uint64_t cookie);
 
-  Node& directory() const noexcept { return *directory_; }
+  Inode& directory() const noexcept { return *directory_; }
 
   /// When those entries were asked for, and when they came.
-  Ticket asked() const noexcept { return asked_; }
+  LogicalTime asked() const noexcept { return asked_; }
   TimePoint received() const noexcept { return received_; }
 
   /// Nothing is known to have changed the directory since.
@@ -40,23 +41,23 @@ class Listing {
  private:
   /// Finds a circle of pages in constant memory, by Brent's method: the landmark moves up to the
   /// present page each time that the count of pages reaches a power of two.
-  struct Trail {
+  struct CycleDetector {
     std::uint64_t pages = 0;
-    std::uint64_t landmark = 0;
+    std::uint64_t checkpoint = 0;
   };
 
-  bool goes_on_from(std::uint64_t cookie) const;
+  bool continues_from(std::uint64_t cookie) const;
   std::optional<std::span<const DirectoryEntry>> in_page(std::uint64_t cookie) const;
   std::shared_ptr<const DirectoryPage> from_cache() const;
   void gather(std::uint64_t cookie);
   void cache_what_was_gathered();
 
   Context& context_;
-  NodePtr directory_;
+  InodePtr directory_;
   Credentials opener_;
   std::shared_ptr<const DirectoryPage> page_;
-  Trail trail_;  ///< Since the reader last moved by itself.
-  Ticket asked_ = 0;
+  CycleDetector cycle_;  ///< Since the reader last moved by itself.
+  LogicalTime asked_ = 0;
   TimePoint received_;
   std::optional<Generation> generation_;   ///< The directory's, if the page was news.
   std::optional<DirectoryPage> gathered_;  ///< Every entry so far, while that may be cached.

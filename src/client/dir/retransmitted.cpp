@@ -10,11 +10,12 @@ namespace rpcrdma::client::settled {
 namespace {
 
 template <typename Value>
-bool in_doubt(const Outcome<Value>& outcome, int error_of_a_second_run) {
-  return !outcome && outcome.error().resent && outcome.error().number == error_of_a_second_run;
+bool may_be_duplicate(const FileResult<Value>& outcome, int error_of_a_second_run) {
+  return !outcome && outcome.error().retransmitted &&
+         outcome.error().number == error_of_a_second_run;
 }
 
-void report(const Context& context, std::string_view operation, std::string_view name) {
+void log_in_doubt(const Context& context, std::string_view operation, std::string_view name) {
   context.log({.level = LogLevel::warn,
                .event = "in_doubt",
                .message = fmt::format(
@@ -36,43 +37,43 @@ std::string_view operation_that_makes(const NewFile& file) {
   }
 }
 
-enum class Maker : std::uint8_t { ourselves, another, unknown };
+enum class Creator : std::uint8_t { ourselves, another, unknown };
 
 /// Who made `found`. Programs take locks with mkdir and O_EXCL, so those two need proof; for the
 /// rest it is enough that the file is what our call would have left.
-Async<Maker> maker_of(Context& context, const Caller& caller, const Found& found,
-                      const NewFile& file) {
+Async<Creator> creator_of(Context& context, const Caller& caller, const LookupResult& found,
+                          const NewFile& file) {
   const Attributes& attributes = found.attributes;
   if ((attributes.mode & S_IFMT) != (file.mode & S_IFMT)) {
-    co_return Maker::another;
+    co_return Creator::another;
   }
   if (file.accessed) {
     const bool has_our_mark = attributes.accessed.tv_sec == file.accessed->tv_sec &&
                               attributes.accessed.tv_nsec == file.accessed->tv_nsec;
     if (has_our_mark || S_ISDIR(file.mode)) {
-      co_return has_our_mark ? Maker::ourselves : Maker::unknown;
+      co_return has_our_mark ? Creator::ourselves : Creator::unknown;
     }
   }
   bool is_alike = !S_ISREG(file.mode) || attributes.size == 0;
   if (S_ISLNK(file.mode)) {
     const auto target = co_await context.protocol.read_link(caller, found.handle);
     if (!target) {
-      co_return Maker::unknown;
+      co_return Creator::unknown;
     }
     is_alike = *target == file.link_target;
   } else if (S_ISBLK(file.mode) || S_ISCHR(file.mode)) {
     is_alike = attributes.device == file.device;
   }
   if (!is_alike) {
-    co_return Maker::another;
+    co_return Creator::another;
   }
   // The server found no verifier or mark of ours, but it may have died before it could store that.
-  co_return file.exclusive ? Maker::unknown : Maker::ourselves;
+  co_return file.exclusive ? Creator::unknown : Creator::ourselves;
 }
 
 /// Our own clock's nanoseconds in the access time serve as a verifier. MKDIR has no other, and an
 /// exclusive CREATE would need a second call to set the mode.
-NewFile marked(NewFile file, const Attributes& directory) {
+NewFile with_atime_mark(NewFile file, const Attributes& directory) {
   const bool keeps_nanoseconds = directory.changed.tv_nsec % 1000 != 0;
   if (S_ISDIR(file.mode) || (file.exclusive && keeps_nanoseconds)) {
     (void)std::timespec_get(&file.accessed.emplace(), TIME_UTC);
@@ -82,65 +83,66 @@ NewFile marked(NewFile file, const Attributes& directory) {
 
 }  // namespace
 
-Pending<Found> make(Context& context, const Caller& caller, const Node& parent,
-                    std::string_view name, const NewFile& file) {
-  const Handle& directory = parent.handle;
-  const NewFile sent = marked(file, parent.cache.get());
+AsyncResult<LookupResult> make(Context& context, const Caller& caller, const Inode& parent,
+                               std::string_view name, const NewFile& file) {
+  const FileHandle& directory = parent.handle;
+  const NewFile sent = with_atime_mark(file, parent.cache.get());
   auto made = co_await context.protocol.make(caller, directory, name, sent);
-  if (!in_doubt(made, EEXIST)) {
+  if (!may_be_duplicate(made, EEXIST)) {
     co_return made;
   }
   auto found = co_await context.protocol.lookup(caller, directory, name);
-  Maker maker = Maker::unknown;
+  Creator creator = Creator::unknown;
   if (found) {
-    maker = co_await maker_of(context, caller, *found, sent);
+    creator = co_await creator_of(context, caller, *found, sent);
   }
-  if (maker == Maker::unknown) {
-    report(context, operation_that_makes(file), name);
+  if (creator == Creator::unknown) {
+    log_in_doubt(context, operation_that_makes(file), name);
   }
-  co_return std::move(maker == Maker::ourselves ? found : made);
+  co_return std::move(creator == Creator::ourselves ? found : made);
 }
 
-Pending<BothChanged> link(Context& context, const Caller& caller, const Handle& file,
-                          const Handle& directory, std::string_view name) {
+AsyncResult<BothChanged> link(Context& context, const Caller& caller, const FileHandle& file,
+                              const FileHandle& directory, std::string_view name) {
   const auto linked = co_await context.protocol.link(caller, file, directory, name);
-  if (!in_doubt(linked, EEXIST)) {
+  if (!may_be_duplicate(linked, EEXIST)) {
     co_return linked;
   }
   // A server may give one file a handle for each of its names, so compare file ids.
   const auto original = co_await context.protocol.get_attributes(caller, file);
   const auto found = co_await context.protocol.lookup(caller, directory, name);
   if (!original || !found) {
-    report(context, "link", name);
+    log_in_doubt(context, "link", name);
   } else if (found->attributes.file_id == original->file_id) {
     co_return BothChanged{found->attributes, found->directory};
   }
   co_return linked;
 }
 
-Pending<MaybeAttributes> remove(Context& context, const Caller& caller, const Handle& directory,
-                                std::string_view name, bool is_directory) {
+AsyncResult<MaybeAttributes> remove(Context& context, const Caller& caller,
+                                    const FileHandle& directory, std::string_view name,
+                                    bool is_directory) {
   const auto removed = co_await context.protocol.remove(caller, directory, name, is_directory);
   // Here the error is itself the result: the name was there, and is gone.
-  if (in_doubt(removed, ENOENT)) {
+  if (may_be_duplicate(removed, ENOENT)) {
     co_return MaybeAttributes();
   }
   co_return removed;
 }
 
-Pending<BothChanged> rename(Context& context, const Caller& caller, std::uint64_t file_id,
-                            const Handle& from_directory, std::string_view from_name,
-                            const Handle& to_directory, std::string_view to_name) {
+AsyncResult<BothChanged> rename(Context& context, const Caller& caller, std::uint64_t file_id,
+                                const FileHandle& from_directory, std::string_view from_name,
+                                const FileHandle& to_directory, std::string_view to_name) {
   const auto renamed =
       co_await context.protocol.rename(caller, from_directory, from_name, to_directory, to_name);
-  if (!in_doubt(renamed, ENOENT)) {
+  if (!may_be_duplicate(renamed, ENOENT)) {
     co_return renamed;
   }
   const auto found = co_await context.protocol.lookup(caller, to_directory, to_name);
   if (found && found->attributes.file_id == file_id) {
     co_return BothChanged{};
   }
-  report(context, "rename", from_name);
+  log_in_doubt(context, "rename", from_name);
   co_return renamed;
 }
 

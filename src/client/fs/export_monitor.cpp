@@ -7,7 +7,7 @@ bool may_concern_the_export(int error) { return error == ESTALE || error == EACC
 
 }  // namespace
 
-void ExportMonitor::note(Failure failure) {
+void ExportMonitor::note(FileError failure) {
   if (may_concern_the_export(failure.number) && !interrupted(&stopping_) &&
       !std::exchange(is_watching_, true)) {
     context_.background.spawn(watch());
@@ -19,12 +19,12 @@ Async<void> ExportMonitor::watch() {
   Condition never(context_.scheduler);
   do {
     const TimePoint now = context_.scheduler.now();
-    co_await never.wait(&stopping_, std::max(next_look_, now) - now);
+    co_await never.wait(&stopping_, std::max(next_probe_, now) - now);
     if (interrupted(&stopping_)) {
       break;
     }
-    next_look_ = context_.scheduler.now() + kBetweenLooks;
-    const Outcome<Attributes> root = co_await context_.protocol.get_attributes(nobody, root_);
+    next_probe_ = context_.scheduler.now() + kProbeInterval;
+    const FileResult<Attributes> root = co_await context_.protocol.get_attributes(nobody, root_);
     if (root || may_concern_the_export(root.error().number)) {
       set_problem(root ? 0 : root.error().number);
     }

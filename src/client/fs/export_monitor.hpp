@@ -10,11 +10,11 @@ namespace rpcrdma::client {
 /// one file, so each only has the root looked at, which needs no right but the export itself.
 class ExportMonitor {
  public:
-  static constexpr Duration kBetweenLooks = std::chrono::seconds(1);
+  static constexpr Duration kProbeInterval = std::chrono::seconds(1);
 
-  ExportMonitor(Context& context, Handle root) : context_(context), root_(std::move(root)) {}
+  ExportMonitor(Context& context, FileHandle root) : context_(context), root_(std::move(root)) {}
 
-  void note(Failure failure);
+  void note(FileError failure);
 
   /// Empty while the export is there. Otherwise the root is looked at until it is back.
   const std::string& problem() const noexcept { return problem_; }
@@ -27,11 +27,11 @@ class ExportMonitor {
   void set_problem(int error);
 
   Context& context_;
-  const Handle root_;
+  const FileHandle root_;
   Interruption stopping_;
   std::string problem_;
   bool is_watching_ = false;
-  TimePoint next_look_ = TimePoint::min();
+  TimePoint next_probe_ = TimePoint::min();
 };
 
 }  // namespace rpcrdma::client

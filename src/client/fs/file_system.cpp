@@ -20,17 +20,17 @@ constexpr Duration kTidyingPatience = std::chrono::seconds(15);
 
 }  // namespace
 
-FileSystem::FileSystem(Scheduler& scheduler, Protocol& protocol, const Found& root,
+FileSystem::FileSystem(Scheduler& scheduler, Protocol& protocol, const LookupResult& root,
                        const CacheSettings& settings, std::shared_ptr<Logger> logger,
                        WallClock wall_clock)
     : context_{scheduler, protocol, settings, std::move(logger), std::move(wall_clock)},
       budget_(scheduler, settings.write_behind_size),
-      nodes_(context_),
-      root_(nodes_.intern(root.handle, root.attributes, context_.ticket())),
+      inodes_(context_),
+      root_(inodes_.intern(root.handle, root.attributes, context_.next_time())),
       names_settled_(scheduler),
       next_hidden_name_(std::random_device()()) {
   protocol.on_lost_locks(
-      [this](const Handle& file, std::string_view cause) { note_lost_locks(file, cause); });
+      [this](const FileHandle& file, std::string_view cause) { note_lost_locks(file, cause); });
 }
 
 /// One mount has one device number, so the ids of each further file system are moved apart. An odd
@@ -40,20 +40,21 @@ std::uint64_t FileSystem::inode_number(std::uint64_t file_id, std::uint64_t file
   return file_id ^ ((file_system ^ root_->cache.get().file_system) * kSpread);
 }
 
-WriteBehind& FileSystem::writes_of(Node& node) {
-  if (!node.writes) {
-    node.writes = std::make_unique<WriteBehind>(context_, budget_, node);
+WriteBehind& FileSystem::writes_of(Inode& inode) {
+  if (!inode.writes) {
+    inode.writes = std::make_unique<WriteBehind>(context_, budget_, inode);
   }
-  return *node.writes;
+  return *inode.writes;
 }
 
-FileLocks& FileSystem::locks_of(Node& node) {
-  if (!node.locks) {
-    node.locks = std::make_unique<FileLocks>(context_, node, [this, &node](const Caller& caller) {
-      return refresh_size(caller, node, Source::server);
-    });
+FileLocks& FileSystem::locks_of(Inode& inode) {
+  if (!inode.locks) {
+    inode.locks =
+        std::make_unique<FileLocks>(context_, inode, [this, &inode](const Caller& caller) {
+          return refresh_size(caller, inode, Source::server);
+        });
   }
-  return *node.locks;
+  return *inode.locks;
 }
 
 /// The kernel's refusals never reach us, so this is the first sign that there will be some.
@@ -71,149 +72,151 @@ void FileSystem::note_owner(const Caller& maker, const Attributes& made) {
   }
 }
 
-void FileSystem::note_lost_locks(const Handle& file, std::string_view cause) {
-  if (const NodePtr node = nodes_.find(file); node && node->locks) {
-    node->locks->lose(cause);
+void FileSystem::note_lost_locks(const FileHandle& file, std::string_view cause) {
+  if (const InodePtr inode = inodes_.find(file); inode && inode->locks) {
+    inode->locks->lose(cause);
   }
 }
 
 /// The kernel answers ESTALE by walking the whole path again, once. Any name on it may be the one
 /// that has changed, so each must then reach the server.
-Failure FileSystem::noted(Node& node, Failure failure) {
+FileError FileSystem::noted(Inode& inode, FileError failure) {
   export_monitor_.note(failure);
   if (failure.number == ESTALE) {
-    node.cache.changed();
-    node.forget_own_name();
+    inode.cache.changed();
+    inode.drop_own_dentry();
     last_stale_ = context_.scheduler.now();
   }
   return failure;
 }
 
-Pending<void> FileSystem::fetch_attributes(const Caller& caller, Node& node) {
-  const Ticket asked = context_.ticket();
-  const auto attributes = co_await context_.protocol.get_attributes(caller, node.handle);
+AsyncResult<void> FileSystem::fetch_attributes(const Caller& caller, Inode& inode) {
+  const LogicalTime asked = context_.next_time();
+  const auto attributes = co_await context_.protocol.get_attributes(caller, inode.handle);
   // FUSE tells of no open of a FIFO, a socket or an O_PATH, so those get no hidden name.
-  if (!attributes && attributes.error().number == ESTALE && node.unlinked) {
-    node.cache.keep_without_links();
+  if (!attributes && attributes.error().number == ESTALE && inode.unlinked) {
+    inode.cache.keep_without_links();
     co_return {};
   }
   if (!attributes) {
-    co_return noted(node, attributes.error());
+    co_return noted(inode, attributes.error());
   }
-  if (node.cache.is_other_file(*attributes)) {
-    co_return noted(node, Failure{ESTALE});
+  if (inode.cache.is_other_file(*attributes)) {
+    co_return noted(inode, FileError{ESTALE});
   }
-  node.cache.observe(*attributes, asked);
+  inode.cache.observe(*attributes, asked);
   co_return {};
 }
 
 /// A reply settles nothing if it cannot be ordered against one that overtook it.
-Pending<void> FileSystem::confirm_attributes(const Caller& caller, Node& node, Ticket since) {
-  constexpr int kMostFetches = 8;
-  Outcome<void> outcome;
-  for (int fetches = 0; outcome && fetches < kMostFetches && !node.cache.confirmed_since(since);
+AsyncResult<void> FileSystem::confirm_attributes(const Caller& caller, Inode& inode,
+                                                 LogicalTime since) {
+  constexpr int kMaxFetches = 8;
+  FileResult<void> outcome;
+  for (int fetches = 0; outcome && fetches < kMaxFetches && !inode.cache.confirmed_since(since);
        ++fetches) {
-    outcome = co_await fetch_attributes(caller, node);
+    outcome = co_await fetch_attributes(caller, inode);
   }
   co_return outcome;
 }
 
-Pending<void> FileSystem::refresh(const Caller& caller, Node& node, Source source) {
-  const Ticket began = context_.ticket();
-  if (node.writes) {
-    const Outcome<void> sent =
-        co_await node.writes->flush(caller.interruption, Stability::unstable);
+AsyncResult<void> FileSystem::refresh(const Caller& caller, Inode& inode, Source source) {
+  const LogicalTime began = context_.next_time();
+  if (inode.writes) {
+    const FileResult<void> sent =
+        co_await inode.writes->flush(caller.interruption, Stability::unstable);
     if (!sent) {
       co_return sent;
     }
   }
-  co_return co_await refresh_size(caller, node,
-                                  node.cache.confirmed_since(began) ? Source::cache : source);
+  co_return co_await refresh_size(caller, inode,
+                                  inode.cache.confirmed_since(began) ? Source::cache : source);
 }
 
-Pending<void> FileSystem::refresh_size(const Caller& caller, Node& node, Source source) {
-  if (source == Source::cache && node.cache.fresh()) {
+AsyncResult<void> FileSystem::refresh_size(const Caller& caller, Inode& inode, Source source) {
+  if (source == Source::cache && inode.cache.fresh()) {
     co_return {};
   }
-  co_return co_await confirm_attributes(caller, node, context_.ticket());
+  co_return co_await confirm_attributes(caller, inode, context_.next_time());
 }
 
-Duration FileSystem::attributes_valid_for(const Node& node) {
-  const bool settled = !node.writes || node.writes->reached(Stability::unstable);
-  return settled ? node.cache.valid_for() : Duration::zero();
+Duration FileSystem::attributes_valid_for(const Inode& inode) {
+  const bool settled = !inode.writes || inode.writes->reached(Stability::unstable);
+  return settled ? inode.cache.valid_for() : Duration::zero();
 }
 
-Pending<void> FileSystem::set_attributes(const Caller& caller, Node& node,
-                                         const AttributeChanges& changes) {
+AsyncResult<void> FileSystem::set_attributes(const Caller& caller, Inode& inode,
+                                             const AttributeChanges& changes) {
   if (changes.size.value_or(0) > limits().file_size) {
-    co_return Failure{EFBIG};
+    co_return FileError{EFBIG};
   }
-  if (changes.size && node.locks && node.locks->has_lost_holder()) {
-    co_return Failure{EIO};
+  if (changes.size && inode.locks && inode.locks->has_lost_holder()) {
+    co_return FileError{EIO};
   }
   // A page that was written back later would move the time, or find its writer's right gone. During
   // a truncation the kernel writes none back.
   if (!changes.size) {
-    const Outcome<void> stable = co_await node.make_mapped_stable(
+    const FileResult<void> stable = co_await inode.make_mapped_stable(
         caller.interruption, context_.pages, PageCache::InodeLock::held);
     if (!stable) {
       co_return stable;
     }
   }
   const WriteBehind::Change call = [&](Fence fence) {
-    return context_.protocol.set_attributes(caller, node.handle, changes, std::move(fence));
+    return context_.protocol.set_attributes(caller, inode.handle, changes, std::move(fence));
   };
-  Outcome<void> outcome = co_await writes_of(node).change(caller.interruption, call);
+  FileResult<void> outcome = co_await writes_of(inode).change(caller.interruption, call);
   if (!outcome) {
-    co_return noted(node, outcome.error());
+    co_return noted(inode, outcome.error());
   }
-  if (!node.cache.fresh()) {
-    outcome = co_await fetch_attributes(caller, node);
+  if (!inode.cache.fresh()) {
+    outcome = co_await fetch_attributes(caller, inode);
   }
-  co_await outwait_shared_names(caller, node);
+  co_await outwait_shared_names(caller, inode);
   co_return outcome;
 }
 
 /// Also brings the attributes up to date.
-Pending<void> FileSystem::ask_access(const Caller& caller, Node& node, Rights wanted) {
-  const Ticket asked = context_.ticket();
-  const auto granted = co_await context_.protocol.access(caller, node.handle, node.is_directory());
+AsyncResult<void> FileSystem::ask_access(const Caller& caller, Inode& inode, Rights wanted) {
+  const LogicalTime asked = context_.next_time();
+  const auto granted =
+      co_await context_.protocol.access(caller, inode.handle, inode.is_directory());
   if (!granted) {
-    co_return noted(node, granted.error());
+    co_return noted(inode, granted.error());
   }
-  node.cache.observe(granted->attributes, asked);
-  node.cache.grant(caller.credentials, granted->rights, asked);
+  inode.cache.observe(granted->attributes, asked);
+  inode.cache.cache_access(caller.credentials, granted->rights, asked);
   if ((granted->rights & wanted) != wanted) {
-    co_return Failure{EACCES};
+    co_return FileError{EACCES};
   }
   if (!granted->attributes) {
-    co_return co_await fetch_attributes(caller, node);
+    co_return co_await fetch_attributes(caller, inode);
   }
   co_return {};
 }
 
-Pending<void> FileSystem::check_access(const Caller& caller, Node& node, Rights wanted) {
+AsyncResult<void> FileSystem::check_access(const Caller& caller, Inode& inode, Rights wanted) {
   // A refusal is never taken from the cache, so a right that was just given works at once.
-  if ((node.cache.rights(caller.credentials).value_or(0) & wanted) == wanted) {
+  if ((inode.cache.rights(caller.credentials).value_or(0) & wanted) == wanted) {
     co_return {};
   }
-  co_return co_await ask_access(caller, node, wanted);
+  co_return co_await ask_access(caller, inode, wanted);
 }
 
-Pending<std::string> FileSystem::read_link(const Caller& caller, Node& link) {
+AsyncResult<std::string> FileSystem::read_link(const Caller& caller, Inode& link) {
   auto target = co_await context_.protocol.read_link(caller, link.handle);
   if (!target) {
     co_return noted(link, target.error());
   }
   if (target->find('\0') != std::string::npos) {
-    co_return Failure{EIO};
+    co_return FileError{EIO};
   }
   co_return target;
 }
 
-Pending<Space> FileSystem::space(const Caller& caller, Node& node) {
-  const Outcome<Space> space = co_await context_.protocol.space(caller, node.handle);
-  co_return space ? space : noted(node, space.error());
+AsyncResult<Space> FileSystem::space(const Caller& caller, Inode& inode) {
+  const FileResult<Space> space = co_await context_.protocol.space(caller, inode.handle);
+  co_return space ? space : noted(inode, space.error());
 }
 
 std::size_t FileSystem::unwritten_bytes() const {
@@ -224,20 +227,20 @@ std::size_t FileSystem::unwritten_bytes() const {
   return unwritten;
 }
 
-Pending<void> FileSystem::sync_all(Interruption* interruption) {
+AsyncResult<void> FileSystem::sync_all(Interruption* interruption) {
   const std::uint64_t lost_before = budget_.lost;
-  std::vector<NodePtr> unwritten;
+  std::vector<InodePtr> unwritten;
   unwritten.reserve(budget_.holders.size());
   for (const WriteBehind* holder : budget_.holders) {
-    unwritten.push_back(holder->node().shared_from_this());
+    unwritten.push_back(holder->inode().shared_from_this());
   }
-  for (const NodePtr& node : unwritten) {
-    const Outcome<void> stable = co_await node->make_stable(interruption);
+  for (const InodePtr& inode : unwritten) {
+    const FileResult<void> stable = co_await inode->make_stable(interruption);
     if (!stable) {
       co_return stable;
     }
   }
-  co_return budget_.lost == lost_before ? Outcome<void>() : Failure{EIO};
+  co_return budget_.lost == lost_before ? FileResult<void>() : FileError{EIO};
 }
 
 void FileSystem::set_short_of_memory(bool is_short) {
@@ -301,7 +304,7 @@ Async<std::size_t> FileSystem::shut_down() {
     log_unwritten(LogLevel::error, "unwritten_data", "never confirmed; write them again");
   }
 
-  co_await context_.protocol.say_goodbye();
+  co_await context_.protocol.destroy_server_state();
   context_.protocol.shut_down();
   do {
     co_await never.wait(nullptr, kShutdownPoll);

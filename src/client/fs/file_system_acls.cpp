@@ -9,32 +9,32 @@ namespace {
 constexpr std::size_t kMaxNeighboursSeen = 16 * kMaxPlainFiles;
 
 /// The failure says nothing about ACLs, and whatever needed them would meet it too.
-bool ends_the_operation(Failure failure) {
+bool ends_the_operation(FileError failure) {
   return failure.number == EINTR || failure.number == ESTALE || failure.number == ESHUTDOWN ||
          failure.number == ETIMEDOUT || (failure.number == EIO && !failure.undeliverable);
 }
 
-bool is_worth_a_hint(const Node& node) {
-  return node.cache.acls() == nullptr && node.hinted != node.cache.generation() &&
-         !S_ISLNK(node.cache.get().mode);
+bool is_worth_a_hint(const Inode& inode) {
+  return inode.cache.acls() == nullptr && inode.hinted != inode.cache.generation() &&
+         !S_ISLNK(inode.cache.get().mode);
 }
 
 struct Neighbours {
   std::vector<std::string> names;
-  std::vector<NodePtr> nodes;
+  std::vector<InodePtr> inodes;
 };
 
 /// The node, and others in its directory that the same program will probably ask about next.
-Neighbours neighbours_of(const Node& node) {
-  const NameCache::Names& all = node.own_name.cache->all();
+Neighbours neighbours_of(const Inode& inode) {
+  const DentryCache::Dentries& all = inode.own_dentry.cache->all();
   Neighbours found;
-  NameCache::Names::const_iterator name = node.own_name.name;
+  DentryCache::Dentries::const_iterator name = inode.own_dentry.position;
   for (std::size_t left = std::min(all.size(), kMaxNeighboursSeen);
        left > 0 && found.names.size() < kMaxPlainFiles; --left) {
-    if (Node* const other = name->second.node; other != nullptr && is_worth_a_hint(*other)) {
+    if (Inode* const other = name->second.inode; other != nullptr && is_worth_a_hint(*other)) {
       other->hinted = other->cache.generation();
       found.names.push_back(name->first);
-      found.nodes.push_back(other->shared_from_this());
+      found.inodes.push_back(other->shared_from_this());
     }
     name = std::next(name) == all.end() ? all.begin() : std::next(name);
   }
@@ -43,103 +43,105 @@ Neighbours neighbours_of(const Node& node) {
 
 }  // namespace
 
-Pending<Acls> FileSystem::fetch_acls(const Caller& caller, Node& node) {
+AsyncResult<Acls> FileSystem::fetch_acls(const Caller& caller, Inode& inode) {
   if (!context_.settings.acls) {
-    co_return Failure{EOPNOTSUPP};
+    co_return FileError{EOPNOTSUPP};
   }
-  const Ticket asked = context_.ticket();
-  ++node.acl_fetches;
-  auto read = co_await context_.protocol.get_acls(caller, node.handle);
-  --node.acl_fetches;
+  const LogicalTime asked = context_.next_time();
+  ++inode.acl_fetches;
+  auto read = co_await context_.protocol.get_acls(caller, inode.handle);
+  --inode.acl_fetches;
   if (!read) {
-    co_return noted(node, read.error());
+    co_return noted(inode, read.error());
   }
-  if (node.cache.observe(read->attributes, asked) ||
-      (!read->attributes && !node.cache.changed_since(asked))) {
-    node.cache.know(KnownAcls::of(read->acls));
+  if (inode.cache.observe(read->attributes, asked) ||
+      (!read->attributes && !inode.cache.changed_since(asked))) {
+    inode.cache.cache_acls(KnownAcls::of(read->acls));
   }
   co_return std::move(read->acls);
 }
 
-Pending<std::shared_ptr<const KnownAcls>> FileSystem::learn_acls(const Caller& caller, Node& node) {
-  if (node.cache.acls() != nullptr && (node.cache.fresh() || !context_.settings.acls)) {
-    co_return node.cache.share_acls();
+AsyncResult<std::shared_ptr<const KnownAcls>> FileSystem::learn_acls(const Caller& caller,
+                                                                     Inode& inode) {
+  if (inode.cache.acls() != nullptr && (inode.cache.fresh() || !context_.settings.acls)) {
+    co_return inode.cache.share_acls();
   }
-  const Outcome<Acls> acls = co_await fetch_acls(caller, node);
+  const FileResult<Acls> acls = co_await fetch_acls(caller, inode);
   if (acls) {
     co_return KnownAcls::of(*acls);
   }
   if (ends_the_operation(acls.error())) {
     co_return acls.error();
   }
-  node.cache.know(KnownAcls::withheld());
+  inode.cache.cache_acls(KnownAcls::withheld());
   co_return KnownAcls::withheld();
 }
 
 /// `ls -l` asks every file for its ACL, and most have none.
-Pending<void> FileSystem::find_plain_neighbours(const Caller& caller, Node& node) {
-  if (node.own_name.cache == nullptr || !is_worth_a_hint(node)) {
+AsyncResult<void> FileSystem::find_plain_neighbours(const Caller& caller, Inode& inode) {
+  if (inode.own_dentry.cache == nullptr || !is_worth_a_hint(inode)) {
     co_return {};
   }
-  const NodePtr directory = node.own_name.cache->directory().shared_from_this();
-  const Neighbours neighbours = neighbours_of(node);
+  const InodePtr directory = inode.own_dentry.cache->directory().shared_from_this();
+  const Neighbours neighbours = neighbours_of(inode);
   if (neighbours.names.size() == 1) {
     co_return {};
   }
-  const Ticket asked = context_.ticket();
+  const LogicalTime asked = context_.next_time();
   const auto plain =
       co_await context_.protocol.find_plain(caller, directory->handle, neighbours.names);
   if (!plain) {
     const bool ends = ends_the_operation(plain.error()) && plain.error().number != ESTALE;
-    co_return ends ? Outcome<void>(plain.error()) : Outcome<void>();
+    co_return ends ? FileResult<void>(plain.error()) : FileResult<void>();
   }
   for (const PlainFile& file : *plain) {
-    AttributeCache& cache = neighbours.nodes[file.index]->cache;
+    AttributeCache& cache = neighbours.inodes[file.index]->cache;
     if (inode_number(file.attributes) == inode_number(cache.get()) &&
         cache.observe(file.attributes, asked)) {
-      cache.know(KnownAcls::none());
+      cache.cache_acls(KnownAcls::none());
     }
   }
   co_return {};
 }
 
-std::optional<Acls> FileSystem::cached_acls(const Node& node) const {
-  const KnownAcls* const known = node.cache.acls();
-  return known != nullptr && node.cache.fresh() && context_.settings.acls ? known->lists
-                                                                          : std::nullopt;
+std::optional<Acls> FileSystem::cached_acls(const Inode& inode) const {
+  const KnownAcls* const known = inode.cache.acls();
+  return known != nullptr && inode.cache.fresh() && context_.settings.acls ? known->lists
+                                                                           : std::nullopt;
 }
 
-Pending<Acls> FileSystem::get_acls(const Caller& caller, Node& node) {
-  if (S_ISLNK(node.cache.get().mode) || !context_.settings.acls) {
-    co_return Failure{EOPNOTSUPP};
+AsyncResult<Acls> FileSystem::get_acls(const Caller& caller, Inode& inode) {
+  if (S_ISLNK(inode.cache.get().mode) || !context_.settings.acls) {
+    co_return FileError{EOPNOTSUPP};
   }
-  const Outcome<void> hinted = co_await find_plain_neighbours(caller, node);
+  const FileResult<void> hinted = co_await find_plain_neighbours(caller, inode);
   if (!hinted) {
     co_return hinted.error();
   }
-  if (std::optional<Acls> cached = cached_acls(node)) {
+  if (std::optional<Acls> cached = cached_acls(inode)) {
     co_return std::move(*cached);
   }
-  co_return co_await fetch_acls(caller, node);
+  co_return co_await fetch_acls(caller, inode);
 }
 
-Pending<void> FileSystem::set_acl(const Caller& caller, Node& node, AclKind kind, const Acl& acl) {
-  if (S_ISLNK(node.cache.get().mode) || !context_.settings.acls) {
-    co_return Failure{EOPNOTSUPP};
+AsyncResult<void> FileSystem::set_acl(const Caller& caller, Inode& inode, AclKind kind,
+                                      const Acl& acl) {
+  if (S_ISLNK(inode.cache.get().mode) || !context_.settings.acls) {
+    co_return FileError{EOPNOTSUPP};
   }
   if (acl.size() > nfs::kMaxAclEntries) {
-    co_return Failure{E2BIG};
+    co_return FileError{E2BIG};
   }
   // Queued data must go while its writer still has the right to write it.
-  const Outcome<void> stable = co_await node.make_mapped_stable(caller.interruption, context_.pages,
-                                                                PageCache::InodeLock::held);
+  const FileResult<void> stable = co_await inode.make_mapped_stable(
+      caller.interruption, context_.pages, PageCache::InodeLock::held);
   if (!stable) {
     co_return stable;
   }
   // What is sent again unchanged, the other list or the mode, must be the server's latest.
-  Outcome<Acls> acls = Acls();
-  if (node.is_directory() || acl.empty()) {
-    acls = co_await fetch_acls(caller, node);
+  FileResult<Acls> acls = Acls();
+  if (inode.is_directory() || acl.empty()) {
+    acls = co_await fetch_acls(caller, inode);
   }
   if (!acls) {
     co_return acls.error();
@@ -149,18 +151,19 @@ Pending<void> FileSystem::set_acl(const Caller& caller, Node& node, AclKind kind
   }
   acls->of(kind) = acl;
   const auto after =
-      co_await context_.protocol.set_acls(caller, node.handle, node.cache.get(), *acls);
-  node.cache.changed();
+      co_await context_.protocol.set_acls(caller, inode.handle, inode.cache.get(), *acls);
+  inode.cache.changed();
   if (!after) {
-    co_return noted(node, after.error());
+    co_return noted(inode, after.error());
   }
-  node.cache.changed(*after);
-  co_await outwait_shared_names(caller, node);
+  inode.cache.changed(*after);
+  co_await outwait_shared_names(caller, inode);
   co_return {};
 }
 
 /// A default ACL takes the place of the umask (acl(5)). The server passes the ACL itself on.
-Pending<mode_t> FileSystem::mode_for_new_file(const Caller& caller, Node& directory, mode_t mode) {
+AsyncResult<mode_t> FileSystem::mode_for_new_file(const Caller& caller, Inode& directory,
+                                                  mode_t mode) {
   if (S_ISLNK(mode)) {
     co_return mode;
   }

@@ -11,8 +11,9 @@ namespace {
 /// `timeo` on a slow disk.
 constexpr std::uint64_t kMaxCopySize = std::uint64_t{64} << 20;
 
-Pending<MaybeAttributes> copy_and_count(Protocol& protocol, const CopyEnd& source,
-                                        const CopyEnd& target, std::uint64_t& size, Fence fence) {
+AsyncResult<MaybeAttributes> copy_and_count(Protocol& protocol, const CopyEnd& source,
+                                            const CopyEnd& target, std::uint64_t& size,
+                                            Fence fence) {
   const auto copied = co_await protocol.copy(source, target, size, std::move(fence));
   if (!copied) {
     co_return copied.error();
@@ -23,76 +24,76 @@ Pending<MaybeAttributes> copy_and_count(Protocol& protocol, const CopyEnd& sourc
 
 }  // namespace
 
-Pending<std::uint64_t> FileSystem::seek(Interruption* interruption, OpenFile& file,
-                                        std::uint64_t offset, SeekTarget target) {
-  Node& node = *file.node;
+AsyncResult<std::uint64_t> FileSystem::seek(Interruption* interruption, OpenFile& file,
+                                            std::uint64_t offset, SeekTarget target) {
+  Inode& inode = *file.inode;
   // Data that the server lacks would pass for a hole, and a copying program would leave it out.
-  const Outcome<void> stable =
-      co_await node.make_mapped_stable(interruption, context_.pages, PageCache::InodeLock::held);
+  const FileResult<void> stable =
+      co_await inode.make_mapped_stable(interruption, context_.pages, PageCache::InodeLock::held);
   if (!stable) {
     co_return stable.error();
   }
   const Caller caller = file.caller(interruption);
-  const auto found = co_await context_.protocol.seek(caller, node.handle, offset, target);
+  const auto found = co_await context_.protocol.seek(caller, inode.handle, offset, target);
   if (found) {
     co_return found;
   }
   if (found.error().number != EOPNOTSUPP) {
-    co_return noted(node, found.error());
+    co_return noted(inode, found.error());
   }
   // As lseek(2) allows, the file is then all data.
-  const Outcome<void> fresh = co_await refresh(caller, node);
+  const FileResult<void> fresh = co_await refresh(caller, inode);
   if (!fresh) {
     co_return fresh.error();
   }
-  const std::uint64_t size = node.attributes().size;
+  const std::uint64_t size = inode.attributes().size;
   if (offset >= size) {
-    co_return Failure{ENXIO};
+    co_return FileError{ENXIO};
   }
   co_return target == SeekTarget::data ? offset : size;
 }
 
-Pending<void> FileSystem::change_space(Interruption* interruption, OpenFile& file,
-                                       SpaceChange change, std::uint64_t offset,
-                                       std::uint64_t size) {
-  if (const Outcome<void> allowed = check_write(file, offset, size); !allowed) {
+AsyncResult<void> FileSystem::change_space(Interruption* interruption, OpenFile& file,
+                                           SpaceChange change, std::uint64_t offset,
+                                           std::uint64_t size) {
+  if (const FileResult<void> allowed = check_write(file, offset, size); !allowed) {
     co_return allowed;
   }
-  Node& node = *file.node;
+  Inode& inode = *file.inode;
   const Caller caller = file.caller(interruption);
   const WriteBehind::Change call = [&](Fence fence) {
-    return context_.protocol.change_space(caller, node.handle, change, offset, size,
+    return context_.protocol.change_space(caller, inode.handle, change, offset, size,
                                           std::move(fence));
   };
-  const Outcome<void> changed = co_await writes_of(node).change(interruption, call);
-  co_return changed ? changed : noted(node, changed.error());
+  const FileResult<void> changed = co_await writes_of(inode).change(interruption, call);
+  co_return changed ? changed : noted(inode, changed.error());
 }
 
-Pending<std::uint64_t> FileSystem::copy(Interruption* interruption, OpenFile& source,
-                                        std::uint64_t source_offset, OpenFile& target,
-                                        std::uint64_t target_offset, std::uint64_t size) {
+AsyncResult<std::uint64_t> FileSystem::copy(Interruption* interruption, OpenFile& source,
+                                            std::uint64_t source_offset, OpenFile& target,
+                                            std::uint64_t target_offset, std::uint64_t size) {
   if (source.lost_lock || barred_by_lost_lock(target)) {
-    co_return Failure{EIO};
+    co_return FileError{EIO};
   }
   if (size == 0) {
     co_return size;
   }
   if (target_offset >= limits().file_size) {
-    co_return Failure{EFBIG};
+    co_return FileError{EFBIG};
   }
   size = std::min({size, kMaxCopySize, limits().file_size - target_offset});
-  Outcome<void> outcome = co_await source.node->make_stable(interruption);
+  FileResult<void> outcome = co_await source.inode->make_stable(interruption);
   if (!outcome) {
     co_return outcome.error();
   }
-  const CopyEnd from{source.caller(interruption), source.node->handle, source_offset};
-  const CopyEnd to{target.caller(interruption), target.node->handle, target_offset};
+  const CopyEnd from{source.caller(interruption), source.inode->handle, source_offset};
+  const CopyEnd to{target.caller(interruption), target.inode->handle, target_offset};
   const WriteBehind::Change call = [&](Fence fence) {
     return copy_and_count(context_.protocol, from, to, size, std::move(fence));
   };
-  outcome = co_await writes_of(*target.node).change(interruption, call);
+  outcome = co_await writes_of(*target.inode).change(interruption, call);
   if (!outcome) {
-    co_return noted(*target.node, outcome.error());
+    co_return noted(*target.inode, outcome.error());
   }
   co_return size;
 }

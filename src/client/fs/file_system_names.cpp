@@ -14,26 +14,27 @@ namespace {
 
 constexpr std::string_view kHiddenPrefix = ".nfs";
 
-bool is_hidden_as(const Node& file, const Node& directory, std::string_view name) {
-  return file.hidden && file.hidden->directory.get() == &directory && file.hidden->name == name;
+bool is_hidden_as(const Inode& file, const Inode& directory, std::string_view name) {
+  return file.silly_name && file.silly_name->directory.get() == &directory &&
+         file.silly_name->name == name;
 }
 
-bool needs_hiding(const Node& file) { return file.opens > 0 && !file.hidden; }
+bool needs_hiding(const Inode& file) { return file.opens > 0 && !file.silly_name; }
 
-void hide(Node& file, Node& directory, std::string name, const Caller& caller) {
-  file.hidden = std::make_unique<HiddenName>(
-      HiddenName{directory.shared_from_this(), std::move(name), caller.credentials});
+void hide(Inode& file, Inode& directory, std::string name, const Caller& caller) {
+  file.silly_name = std::make_unique<SillyName>(
+      SillyName{directory.shared_from_this(), std::move(name), caller.credentials});
 }
 
 /// In a sticky directory, a user could make a second link to another's file and never remove it.
-bool could_remove_a_link(const Credentials& user, const Node& directory, const Node& file) {
+bool could_remove_a_link(const Credentials& user, const Inode& directory, const Inode& file) {
   const Attributes& parent = directory.cache.get();
   return (parent.mode & S_ISVTX) == 0 || user.uid == parent.uid || user.uid == file.cache.get().uid;
 }
 
 /// Only a soft mount fails a call that got no answer.
-bool may_yet_run(const CacheSettings& settings, Failure failure) {
-  return settings.fence_patience && (failure.number == EIO || failure.number == ETIMEDOUT);
+bool may_yet_run(const CacheSettings& settings, FileError failure) {
+  return settings.soft_timeout && (failure.number == EIO || failure.number == ETIMEDOUT);
 }
 
 }  // namespace
@@ -41,37 +42,37 @@ bool may_yet_run(const CacheSettings& settings, Failure failure) {
 /// A rename over a file that is open here.
 struct FileSystem::Replacement {
   Caller caller;  ///< With no interruption.
-  NodePtr source;
-  NodePtr from_directory;
+  InodePtr source;
+  InodePtr from_directory;
   std::string from_name;
-  NodePtr target;
-  NodePtr to_directory;
+  InodePtr target;
+  InodePtr to_directory;
   std::string to_name;
-  std::optional<Outcome<void>> outcome;
+  std::optional<FileResult<void>> outcome;
 };
 
-Pending<NodePtr> FileSystem::make(const Caller& caller, Node& directory, std::string_view name,
-                                  const NewFile& wanted) {
+AsyncResult<InodePtr> FileSystem::make(const Caller& caller, Inode& directory,
+                                       std::string_view name, const NewFile& wanted) {
   const auto made = co_await make_file(caller, directory, name, wanted);
   if (!made) {
     co_return made.error();
   }
-  co_return made->node;
+  co_return made->inode;
 }
 
-Pending<FileSystem::Made> FileSystem::make_file(const Caller& caller, Node& directory,
-                                                std::string_view name, const NewFile& wanted) {
+AsyncResult<FileSystem::Made> FileSystem::make_file(const Caller& caller, Inode& directory,
+                                                    std::string_view name, const NewFile& wanted) {
   NewFile file = wanted;
   if (features().umask && !S_ISLNK(file.mode)) {
     file.umask = caller.umask;
   } else {
-    const Outcome<mode_t> mode = co_await mode_for_new_file(caller, directory, wanted.mode);
+    const FileResult<mode_t> mode = co_await mode_for_new_file(caller, directory, wanted.mode);
     if (!mode) {
       co_return mode.error();
     }
     file.mode = *mode;
   }
-  const Ticket asked = context_.ticket();
+  const LogicalTime asked = context_.next_time();
   const auto made = co_await settled::make(context_, caller, directory, name, file);
   if (!made) {
     directory.cache.changed();
@@ -80,30 +81,30 @@ Pending<FileSystem::Made> FileSystem::make_file(const Caller& caller, Node& dire
   directory.cache.changed(made->directory);
   if (((made->attributes.mode ^ file.mode) & S_IFMT) != 0) {
     // The kernel would refuse it too, and never release what it had been given.
-    directory.names().forget(name);
+    directory.dentries().forget(name);
     if (made->opened != 0) {
       context_.background.spawn(close_refused({caller.credentials, made->opened}, made->handle));
     }
-    co_return Failure{EIO};
+    co_return FileError{EIO};
   }
   note_owner(caller, made->attributes);
-  NodePtr node = nodes_.intern(made->handle, made->attributes, asked);
+  InodePtr inode = inodes_.intern(made->handle, made->attributes, asked);
   if (const KnownAcls* acls = directory.cache.acls();
       acls != nullptr && acls->passes_on_nothing()) {
-    node->cache.know(KnownAcls::none());
+    inode->cache.cache_acls(KnownAcls::none());
   }
-  remember(directory, name, node.get());
-  co_return Made{std::move(node), made->opened};
+  remember(directory, name, inode.get());
+  co_return Made{std::move(inode), made->opened};
 }
 
-Pending<void> FileSystem::link(const Caller& caller, Node& file, Node& directory,
-                               std::string_view name) {
-  const Outcome<void> stable = co_await file.make_mapped_stable(caller.interruption, context_.pages,
-                                                                PageCache::InodeLock::held);
+AsyncResult<void> FileSystem::link(const Caller& caller, Inode& file, Inode& directory,
+                                   std::string_view name) {
+  const FileResult<void> stable = co_await file.make_mapped_stable(
+      caller.interruption, context_.pages, PageCache::InodeLock::held);
   if (!stable) {
     co_return stable;
   }
-  const Ticket asked = context_.ticket();
+  const LogicalTime asked = context_.next_time();
   const auto linked = co_await settled::link(context_, caller, file.handle, directory.handle, name);
   if (!linked) {
     file.cache.changed();
@@ -117,11 +118,11 @@ Pending<void> FileSystem::link(const Caller& caller, Node& file, Node& directory
   co_return {};
 }
 
-Pending<void> FileSystem::remove_name(const Caller& caller, Node& directory, std::string_view name,
-                                      bool is_directory) {
+AsyncResult<void> FileSystem::remove_name(const Caller& caller, Inode& directory,
+                                          std::string_view name, bool is_directory) {
   const auto removed =
       co_await settled::remove(context_, caller, directory.handle, name, is_directory);
-  directory.names().forget(name);
+  directory.dentries().forget(name);
   if (!removed) {
     directory.cache.changed();
     co_return noted(directory, removed.error());
@@ -130,16 +131,16 @@ Pending<void> FileSystem::remove_name(const Caller& caller, Node& directory, std
   co_return {};
 }
 
-Pending<void> FileSystem::move_name(const Caller& caller, Node& file, Node& from_directory,
-                                    std::string_view from_name, Node& to_directory,
-                                    std::string_view to_name) {
+AsyncResult<void> FileSystem::move_name(const Caller& caller, Inode& file, Inode& from_directory,
+                                        std::string_view from_name, Inode& to_directory,
+                                        std::string_view to_name) {
   const Generation generation = from_directory.cache.generation();
   const auto moved =
       co_await settled::rename(context_, caller, file.cache.get().file_id, from_directory.handle,
                                from_name, to_directory.handle, to_name);
   const BothChanged after = moved ? *moved : BothChanged{};
-  from_directory.names().forget(from_name);
-  to_directory.names().forget(to_name);
+  from_directory.dentries().forget(from_name);
+  to_directory.dentries().forget(to_name);
   from_directory.cache.changed(after.first);
   to_directory.cache.changed(after.second);
   file.cache.changed();
@@ -147,7 +148,7 @@ Pending<void> FileSystem::move_name(const Caller& caller, Node& file, Node& from
     co_return noted(from_directory, moved.error());
   }
   // The kernel moves its own entry, with the time that it had left.
-  file.unshare_name(from_directory, from_name);
+  file.remove_kernel_dentry(from_directory, from_name);
   if (!to_name.starts_with(kHiddenPrefix)) {
     note_shared_name(file, to_directory, to_name, file.cache.generation());
   }
@@ -159,32 +160,33 @@ Pending<void> FileSystem::move_name(const Caller& caller, Node& file, Node& from
 }
 
 /// The form that the kernel's client uses, which backup and clean-up scripts know.
-std::string FileSystem::new_hidden_name(const Node& file) {
+std::string FileSystem::new_hidden_name(const Inode& file) {
   return fmt::format("{}{:016x}{:08x}", kHiddenPrefix, file.cache.get().file_id,
                      next_hidden_name_++);
 }
 
-Pending<void> FileSystem::unlink(const Caller& caller, Node& directory, std::string_view name) {
+AsyncResult<void> FileSystem::unlink(const Caller& caller, Inode& directory,
+                                     std::string_view name) {
   const auto found = co_await resolve(caller, directory, name);
   if (!found) {
     co_return found.error();
   }
-  Node& file = **found;
+  Inode& file = **found;
   if (is_hidden_as(file, directory, name)) {
-    co_return Failure{EBUSY};
+    co_return FileError{EBUSY};
   }
   if (!needs_hiding(file)) {
-    const Outcome<void> removed =
+    const FileResult<void> removed =
         co_await remove_unhidden(caller, file, remove_name(caller, directory, name, false));
     if (removed) {
-      file.unshare_name(directory, name);
+      file.remove_kernel_dentry(directory, name);
     }
     co_return removed;
   }
 
   ++file.opens;  // The last close may come while the file is being hidden.
   std::string hidden_name = new_hidden_name(file);
-  const Outcome<void> moved =
+  const FileResult<void> moved =
       co_await move_name(caller, file, directory, name, directory, hidden_name);
   if (moved || moved.error().number == EINTR) {
     hide(file, directory, std::move(hidden_name), caller);
@@ -193,8 +195,8 @@ Pending<void> FileSystem::unlink(const Caller& caller, Node& directory, std::str
   co_return moved;
 }
 
-Pending<void> FileSystem::remove_directory(const Caller& caller, Node& directory,
-                                           std::string_view name) {
+AsyncResult<void> FileSystem::remove_directory(const Caller& caller, Inode& directory,
+                                               std::string_view name) {
   const auto found = co_await resolve(caller, directory, name);
   if (!found) {
     co_return found.error();
@@ -204,13 +206,14 @@ Pending<void> FileSystem::remove_directory(const Caller& caller, Node& directory
 
 /// Runs `removal`, which takes a name from a file that nobody here has open. An open that comes
 /// meanwhile waits, or it could succeed and then find the file gone.
-Pending<void> FileSystem::remove_unhidden(const Caller& caller, Node& file, Pending<void> removal) {
+AsyncResult<void> FileSystem::remove_unhidden(const Caller& caller, Inode& file,
+                                              AsyncResult<void> removal) {
   ++file.removals;
   // Data that is still on its way would find the file gone. close(2) returns before a hidden name
   // is gone, and that would keep a directory from being empty.
-  Outcome<void> outcome = co_await file.make_stable(caller.interruption);
+  FileResult<void> outcome = co_await file.make_stable(caller.interruption);
   if (outcome) {
-    outcome = co_await await_zero(caller, file.departing_names);
+    outcome = co_await await_zero(caller, file.silly_removals);
   }
   if (outcome) {
     outcome = co_await removal;
@@ -222,15 +225,15 @@ Pending<void> FileSystem::remove_unhidden(const Caller& caller, Node& file, Pend
   co_return outcome;
 }
 
-Pending<void> FileSystem::rename(const Caller& caller, Node& from_directory,
-                                 std::string_view from_name, Node& to_directory,
-                                 std::string_view to_name) {
+AsyncResult<void> FileSystem::rename(const Caller& caller, Inode& from_directory,
+                                     std::string_view from_name, Inode& to_directory,
+                                     std::string_view to_name) {
   const auto source = co_await resolve(caller, from_directory, from_name);
   if (!source) {
     co_return source.error();
   }
   // Whoever finds the file by its new name must find its data.
-  const Outcome<void> stable = co_await (*source)->make_mapped_stable(
+  const FileResult<void> stable = co_await (*source)->make_mapped_stable(
       caller.interruption, context_.pages, PageCache::InodeLock::held);
   if (!stable) {
     co_return stable;
@@ -239,10 +242,10 @@ Pending<void> FileSystem::rename(const Caller& caller, Node& from_directory,
   if (!found && found.error().number != ENOENT) {
     co_return found.error();
   }
-  const NodePtr target = found && *found != *source ? *found : nullptr;
+  const InodePtr target = found && *found != *source ? *found : nullptr;
   if (is_hidden_as(**source, from_directory, from_name) ||
       (target && is_hidden_as(*target, to_directory, to_name))) {
-    co_return Failure{EBUSY};
+    co_return FileError{EBUSY};
   }
 
   if (target && needs_hiding(*target)) {
@@ -251,7 +254,7 @@ Pending<void> FileSystem::rename(const Caller& caller, Node& from_directory,
         std::string(from_name), target, to_directory.shared_from_this(), std::string(to_name)});
     co_return co_await replace_open_file(caller.interruption, job);
   }
-  Pending<void> move =
+  AsyncResult<void> move =
       move_name(caller, **source, from_directory, from_name, to_directory, to_name);
   if (!target) {
     co_return co_await move;
@@ -261,12 +264,12 @@ Pending<void> FileSystem::rename(const Caller& caller, Node& from_directory,
 
 /// It takes several calls, and to stop between them could cost the target its only name. So they
 /// run in the background, and an interruption ends only the wait for them.
-Pending<void> FileSystem::replace_open_file(Interruption* interruption,
-                                            std::shared_ptr<Replacement> job) {
+AsyncResult<void> FileSystem::replace_open_file(Interruption* interruption,
+                                                std::shared_ptr<Replacement> job) {
   context_.background.spawn(carry_out(job));
   while (!job->outcome) {
     if (interrupted(interruption)) {
-      co_return Failure{EINTR};
+      co_return FileError{EINTR};
     }
     co_await names_settled_.wait(interruption);
   }
@@ -277,7 +280,7 @@ Async<void> FileSystem::carry_out(std::shared_ptr<Replacement> job) {
   ++job->target->opens;  // The last close may come while the file is being hidden.
   ++job->from_directory->replacements;
   ++job->to_directory->replacements;
-  const Outcome<void> outcome = co_await hide_and_replace(*job);
+  const FileResult<void> outcome = co_await hide_and_replace(*job);
   job->outcome.emplace(outcome);
   --job->from_directory->replacements;
   --job->to_directory->replacements;
@@ -287,11 +290,11 @@ Async<void> FileSystem::carry_out(std::shared_ptr<Replacement> job) {
 
 /// The hidden name is a second link where the server allows that, so that other clients never find
 /// the target's name missing.
-Pending<void> FileSystem::hide_and_replace(const Replacement& job) {
-  Node& target = *job.target;
-  Node& directory = *job.to_directory;
+AsyncResult<void> FileSystem::hide_and_replace(const Replacement& job) {
+  Inode& target = *job.target;
+  Inode& directory = *job.to_directory;
   const std::string hidden_name = new_hidden_name(target);
-  Outcome<void> linked = Failure{EPERM};
+  FileResult<void> linked = FileError{EPERM};
   if (could_remove_a_link(job.caller.credentials, directory, target)) {
     linked = co_await link(job.caller, target, directory, hidden_name);
   }
@@ -299,14 +302,14 @@ Pending<void> FileSystem::hide_and_replace(const Replacement& job) {
     if (may_yet_run(context_.settings, linked.error())) {
       co_return linked;
     }
-    const Outcome<void> moved =
+    const FileResult<void> moved =
         co_await move_name(job.caller, target, directory, job.to_name, directory, hidden_name);
     if (!moved) {
       co_return moved;
     }
   }
-  const Outcome<void> replaced = co_await move_name(job.caller, *job.source, *job.from_directory,
-                                                    job.from_name, directory, job.to_name);
+  const FileResult<void> replaced = co_await move_name(job.caller, *job.source, *job.from_directory,
+                                                       job.from_name, directory, job.to_name);
   target.cache.changed();
   if (replaced || (linked && may_yet_run(context_.settings, replaced.error()))) {
     hide(target, directory, hidden_name, job.caller);
@@ -321,9 +324,9 @@ Pending<void> FileSystem::hide_and_replace(const Replacement& job) {
 /// Never over the source, should that have arrived after all. Failing that, the hidden name stays,
 /// since it may be the file's only one.
 Async<void> FileSystem::restore_target(const Replacement& job, const std::string& hidden_name,
-                                       Failure cause) {
-  Node& directory = *job.to_directory;
-  Outcome<void> restored = cause;
+                                       FileError cause) {
+  Inode& directory = *job.to_directory;
+  FileResult<void> restored = cause;
   if (!may_yet_run(context_.settings, cause)) {
     const auto occupant = co_await ask_lookup(job.caller, directory, job.to_name);
     if (!occupant && occupant.error().number == ENOENT) {
@@ -342,29 +345,29 @@ Async<void> FileSystem::restore_target(const Replacement& job, const std::string
 }
 
 /// For one of the counts of changes to names that are under way.
-Pending<void> FileSystem::await_zero(const Caller& caller, const std::size_t& count) {
+AsyncResult<void> FileSystem::await_zero(const Caller& caller, const std::size_t& count) {
   while (count > 0) {
     if (interrupted(caller.interruption)) {
-      co_return Failure{EINTR};
+      co_return FileError{EINTR};
     }
     co_await names_settled_.wait(caller.interruption);
   }
   co_return {};
 }
 
-void FileSystem::drop_open(Node& node) {
-  if (--node.opens == 0 && node.hidden) {
-    context_.background.spawn(remove_hidden(node.shared_from_this(), std::move(node.hidden)));
+void FileSystem::drop_open(Inode& inode) {
+  if (--inode.opens == 0 && inode.silly_name) {
+    context_.background.spawn(remove_hidden(inode.shared_from_this(), std::move(inode.silly_name)));
   }
 }
 
-Async<void> FileSystem::remove_hidden(NodePtr node, std::unique_ptr<HiddenName> hidden) {
-  Node& directory = *hidden->directory;
-  const Caller caller{hidden->remover};
-  ++directory.departing_names;
-  (void)co_await remove_unhidden(caller, *node,
-                                 remove_name(caller, directory, hidden->name, false));
-  --directory.departing_names;
+Async<void> FileSystem::remove_hidden(InodePtr inode, std::unique_ptr<SillyName> silly_name) {
+  Inode& directory = *silly_name->directory;
+  const Caller caller{silly_name->remover};
+  ++directory.silly_removals;
+  (void)co_await remove_unhidden(caller, *inode,
+                                 remove_name(caller, directory, silly_name->name, false));
+  --directory.silly_removals;
   names_settled_.notify_all();
 }
 

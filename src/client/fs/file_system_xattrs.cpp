@@ -5,41 +5,42 @@
 
 namespace rpcrdma::client {
 
-Pending<std::string> FileSystem::get_xattr(const Caller& caller, Node& node,
-                                           std::string_view name) {
-  auto value = co_await context_.protocol.get_xattr(caller, node.handle, name);
+AsyncResult<std::string> FileSystem::get_xattr(const Caller& caller, Inode& inode,
+                                               std::string_view name) {
+  auto value = co_await context_.protocol.get_xattr(caller, inode.handle, name);
   if (!value) {
-    co_return noted(node, value.error());
+    co_return noted(inode, value.error());
   }
   co_return value;
 }
 
-Pending<void> FileSystem::set_xattr(const Caller& caller, Node& node, std::string_view name,
-                                    std::string_view value, XattrMode mode) {
-  const auto after = co_await context_.protocol.set_xattr(caller, node.handle, name, value, mode);
-  node.cache.changed();
-  co_return after ? Outcome<void>() : noted(node, after.error());
+AsyncResult<void> FileSystem::set_xattr(const Caller& caller, Inode& inode, std::string_view name,
+                                        std::string_view value, XattrMode mode) {
+  const auto after = co_await context_.protocol.set_xattr(caller, inode.handle, name, value, mode);
+  inode.cache.changed();
+  co_return after ? FileResult<void>() : noted(inode, after.error());
 }
 
-Pending<void> FileSystem::remove_xattr(const Caller& caller, Node& node, std::string_view name) {
-  const auto after = co_await context_.protocol.remove_xattr(caller, node.handle, name);
-  node.cache.changed();
-  co_return after ? Outcome<void>() : noted(node, after.error());
+AsyncResult<void> FileSystem::remove_xattr(const Caller& caller, Inode& inode,
+                                           std::string_view name) {
+  const auto after = co_await context_.protocol.remove_xattr(caller, inode.handle, name);
+  inode.cache.changed();
+  co_return after ? FileResult<void>() : noted(inode, after.error());
 }
 
-bool FileSystem::known_to_lack_xattrs(const Node& node) const {
-  const mode_t mode = node.cache.get().mode;
+bool FileSystem::known_to_lack_xattrs(const Inode& inode) const {
+  const mode_t mode = inode.cache.get().mode;
   return !features().xattrs || !(S_ISREG(mode) || S_ISDIR(mode)) ||
-         (node.cache.fresh() && node.lacks_xattrs == node.cache.generation());
+         (inode.cache.fresh() && inode.lacks_xattrs == inode.cache.generation());
 }
 
-Pending<std::vector<std::string>> FileSystem::list_xattrs(const Caller& caller, Node& node) {
-  const Generation generation = node.cache.generation();
-  const bool next_change_shows = node.cache.has_settled();
-  auto names = co_await context_.protocol.list_xattrs(caller, node.handle);
+AsyncResult<std::vector<std::string>> FileSystem::list_xattrs(const Caller& caller, Inode& inode) {
+  const Generation generation = inode.cache.generation();
+  const bool next_change_shows = inode.cache.next_change_is_visible();
+  auto names = co_await context_.protocol.list_xattrs(caller, inode.handle);
   const int error = names ? 0 : names.error().number;
   if (error != 0 && error != EOPNOTSUPP && error != EACCES) {
-    co_return noted(node, names.error());
+    co_return noted(inode, names.error());
   }
   std::vector<std::string> found = names ? std::move(*names) : std::vector<std::string>();
   // The kernel's list ends each name with a zero, and it refuses the whole if one is empty.
@@ -47,7 +48,7 @@ Pending<std::vector<std::string>> FileSystem::list_xattrs(const Caller& caller, 
     return name.empty() || name.find('\0') != std::string::npos;
   });
   if (found.empty() && error != EACCES && next_change_shows) {
-    node.lacks_xattrs = generation;
+    inode.lacks_xattrs = generation;
   }
   co_return found;
 }

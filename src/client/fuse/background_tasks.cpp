@@ -1,4 +1,4 @@
-#include "client/fuse/background.hpp"
+#include "client/fuse/background_tasks.hpp"
 
 #include <memory>
 
@@ -19,7 +19,7 @@ client::Async<void> run_to_completion(client::Async<void> task,
 
 }  // namespace
 
-client::Async<void> Background::run(Work work) {
+client::Async<void> BackgroundTasks::run(Work work) {
   client::Interruption interruption;
   if (interrupted_) {
     interruption.request();
@@ -29,20 +29,21 @@ client::Async<void> Background::run(Work work) {
   running_.erase(&interruption);
 }
 
-client::Pending<void> Background::await(client::Interruption* interruption,
-                                        client::Async<void> task, std::optional<Duration> limit) {
+client::AsyncResult<void> BackgroundTasks::await(client::Interruption* interruption,
+                                                 client::Async<void> task,
+                                                 std::optional<Duration> limit) {
   const auto completion = std::make_shared<Completion>(Completion{client::Condition(scheduler_)});
   tasks_.spawn(run_to_completion(std::move(task), completion));
   if (!completion->done) {
     co_await completion->reached.wait(interruption, limit);
   }
   if (!completion->done) {
-    co_return client::Failure{client::interrupted(interruption) ? EINTR : ETIMEDOUT};
+    co_return client::FileError{client::interrupted(interruption) ? EINTR : ETIMEDOUT};
   }
   co_return {};
 }
 
-void Background::interrupt_all() {
+void BackgroundTasks::interrupt_all() {
   interrupted_ = true;
   for (client::Interruption* interruption : running_) {
     interruption->request();

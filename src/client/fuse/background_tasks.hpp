@@ -9,19 +9,20 @@ namespace rpcrdma::mount {
 
 /// The coroutines of a mount that belong to no request. Interrupt and join them before destroying
 /// it.
-class Background {
+class BackgroundTasks {
  public:
   using Work = Function<client::Async<void>(client::Interruption*)>;
 
-  explicit Background(Scheduler& scheduler) noexcept : scheduler_(scheduler), tasks_(scheduler) {}
+  explicit BackgroundTasks(Scheduler& scheduler) noexcept
+      : scheduler_(scheduler), tasks_(scheduler) {}
 
   /// Runs up to its first wait before returning. `work` lives until it has ended.
   void spawn(Work work) { tasks_.spawn(run(std::move(work))); }
 
   /// Runs `task`, which must own all that it uses, and waits for it up to `limit`. It goes on to
   /// its end even if the wait is interrupted.
-  client::Pending<void> await(client::Interruption* interruption, client::Async<void> task,
-                              std::optional<Duration> limit = std::nullopt);
+  client::AsyncResult<void> await(client::Interruption* interruption, client::Async<void> task,
+                                  std::optional<Duration> limit = std::nullopt);
 
   /// Also those that start later.
   void interrupt_all();

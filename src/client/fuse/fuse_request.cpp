@@ -1,4 +1,4 @@
-#include "client/fuse/request.hpp"
+#include "client/fuse/fuse_request.hpp"
 
 #include <algorithm>
 #include <array>
@@ -16,8 +16,8 @@ double in_seconds(Duration duration) { return std::chrono::duration<double>(dura
 
 }  // namespace
 
-struct stat to_stat(const client::FileSystem& files, const Node& node) {
-  const client::Attributes attributes = node.attributes();
+struct stat to_stat(const client::FileSystem& files, const Inode& inode) {
+  const client::Attributes attributes = inode.attributes();
   struct stat status{};
   status.st_ino = files.inode_number(attributes);
   status.st_mode = attributes.mode;
@@ -39,71 +39,73 @@ struct stat to_stat(const client::FileSystem& files, const Node& node) {
 namespace {
 
 /// For a reply that is about to go, under a name that the kernel may not keep.
-fuse_entry_param describe_entry(Shared& shared, const Node& node) {
-  return {.ino = node.id,
-          .attr = to_stat(shared.files, node),
-          .attr_timeout = in_seconds(shared.cache.describe(node))};
+fuse_entry_param make_entry_param(MountState& mount, const Inode& inode) {
+  return {.ino = inode.nodeid,
+          .attr = to_stat(mount.files, inode),
+          .attr_timeout = in_seconds(mount.cache.report_attributes(inode))};
 }
 
 }  // namespace
 
-Request::Request(fuse_req_t raw, InodePtr about)
-    : shared(Shared::of(raw)),
-      inode(std::move(about)),
-      node(inode->node),
+FuseRequest::FuseRequest(fuse_req_t raw, FuseInodePtr about)
+    : mount(MountState::of(raw)),
+      fuse_inode(std::move(about)),
+      inode(fuse_inode->inode),
       raw_(raw),
-      entry_(shared.watchdog.add(raw)) {}
+      entry_(mount.watchdog.add(raw)) {}
 
-Request::Request(Request&& other) noexcept
-    : shared(other.shared),
+FuseRequest::FuseRequest(FuseRequest&& other) noexcept
+    : mount(other.mount),
+      fuse_inode(std::move(other.fuse_inode)),
       inode(std::move(other.inode)),
-      node(std::move(other.node)),
       raw_(std::exchange(other.raw_, nullptr)),
       entry_(other.entry_) {}
 
-Request::~Request() { invariant(raw_ == nullptr, "every request gets a reply"); }
+FuseRequest::~FuseRequest() { invariant(raw_ == nullptr, "every request gets a reply"); }
 
-fuse_req_t Request::finish() {
-  shared.watchdog.remove(entry_);
+fuse_req_t FuseRequest::finish() {
+  mount.watchdog.remove(entry_);
   return std::exchange(raw_, nullptr);
 }
 
-void Request::watch_processes(std::span<const pid_t> processes) {
-  set_wait(Wait::mapped);
+void FuseRequest::watch_processes(std::span<const pid_t> processes) {
+  set_wait(WaitKind::mapped);
   entry_->mappers.assign(processes.begin(), processes.end());
 }
 
-client::FileSystem::Source Request::source() const {
-  const SystemCall call = shared.kernel.system_call_of(thread());
+client::FileSystem::Source FuseRequest::source() const {
+  const SystemCall call = mount.kernel.system_call_of(thread());
   return call == SystemCall::unknown || call == SystemCall::needs_server ||
                  call == SystemCall::forced_stat
              ? client::FileSystem::Source::server
              : client::FileSystem::Source::cache;
 }
 
-client::Interruption* Request::yield_to_signals() {
-  set_wait(Wait::lock);
+client::Interruption* FuseRequest::yield_to_signals() {
+  set_wait(WaitKind::lock);
   fuse_req_interrupt_func(
       raw_, [](fuse_req_t, void* wait) { static_cast<client::Interruption*>(wait)->request(); },
       &entry_->signal);
   return &entry_->signal;
 }
 
-client::Caller Request::caller(const client::OpenFilePtr& file) const {
+client::Caller FuseRequest::caller(const client::OpenFilePtr& file) const {
   if (file) {
     return file->caller(interruption());
   }
-  return caller_on({node.get()});
+  return caller_on({inode.get()});
 }
 
-client::Caller Request::caller(const Node& other) const { return caller_on({node.get(), &other}); }
+client::Caller FuseRequest::caller(const Inode& other) const {
+  return caller_on({inode.get(), &other});
+}
 
-client::Caller Request::caller_on(std::initializer_list<const Node*> nodes) const {
+client::Caller FuseRequest::caller_on(std::initializer_list<const Inode*> inodes) const {
   const fuse_ctx& context = *fuse_req_ctx(raw_);
   std::optional<std::vector<std::uint32_t>> groups = read_groups(context.pid, context.uid);
   if (!groups) {
     groups.emplace();
-    for (const Node* judged : nodes) {
+    for (const Inode* judged : inodes) {
       if (files().kernel_checks_access() && context.uid != 0) {
         std::ranges::copy(groups_that_add_rights(*judged), std::back_inserter(*groups));
       }
@@ -115,83 +117,84 @@ client::Caller Request::caller_on(std::initializer_list<const Node*> nodes) cons
           .umask = context.umask};
 }
 
-void Request::reply_attributes(const client::Outcome<void>& outcome, bool is_gone) {
+void FuseRequest::reply_attributes(const client::FileResult<void>& outcome, bool is_gone) {
   if (!outcome) {
     reply_status(outcome);
     return;
   }
-  fuse_entry_param described = describe_entry(shared, *node);
+  fuse_entry_param described = make_entry_param(mount, *inode);
   if (is_gone) {
     described.attr.st_nlink = 0;
   }
   // Our own threads walk through a directory by the kernel's cache alone, also with `noac`.
-  const double least = shared.kernel.is_own_thread(thread()) ? kOwnAttributeTimeout : 0;
+  const double least = mount.kernel.is_own_thread(thread()) ? kOwnAttributeTimeout : 0;
   fuse_reply_attr(finish(), &described.attr, std::max(described.attr_timeout, least));
 }
 
-void Request::reply_changed_attributes(const client::Outcome<void>& outcome,
-                                       std::optional<std::uint64_t> new_size) {
+void FuseRequest::reply_changed_attributes(const client::FileResult<void>& outcome,
+                                           std::optional<std::uint64_t> new_size) {
   if (!outcome) {
     reply_status(outcome);
     return;
   }
-  const struct stat status = to_stat(files(), *node);
-  const Duration lifetime = shared.cache.describe_change(*inode, new_size);
+  const struct stat status = to_stat(files(), *inode);
+  const Duration lifetime = mount.cache.report_setattr(*fuse_inode, new_size);
   fuse_reply_attr(finish(), &status, in_seconds(lifetime));
 }
 
-fuse_entry_param Request::entry(std::string_view name, const Node& named) const {
-  fuse_entry_param described = describe_entry(shared, named);
-  const Duration lifetime = files().share_name(*node, name, &named);
+fuse_entry_param FuseRequest::entry(std::string_view name, const Inode& named) const {
+  fuse_entry_param described = make_entry_param(mount, named);
+  const Duration lifetime = files().share_name(*inode, name, &named);
   described.entry_timeout = is_guarded_at_lookup(named) ? 0 : in_seconds(lifetime);
   return described;
 }
 
-void Request::reply_missing(std::string_view name) {
+void FuseRequest::reply_missing(std::string_view name) {
   const fuse_entry_param nothing{.entry_timeout =
-                                     in_seconds(files().share_name(*node, name, nullptr))};
+                                     in_seconds(files().share_name(*inode, name, nullptr))};
   fuse_reply_entry(finish(), &nothing);
 }
 
-void Request::reply_entry(std::string_view name, const client::Outcome<NodePtr>& found) {
+void FuseRequest::reply_entry(std::string_view name, const client::FileResult<InodePtr>& found) {
   if (!found) {
     reply_status(found);
     return;
   }
   const fuse_entry_param described = entry(name, **found);
   if (fuse_reply_entry(finish(), &described) == 0) {
-    shared.lend(*node, name, *found);
+    mount.add_lookup(*inode, name, *found);
   }
 }
 
-void Request::reply_failed_lookup(std::string_view name, int error) {
+void FuseRequest::reply_failed_lookup(std::string_view name, int error) {
   const bool may_be_gone = error == ENOENT || error == ESTALE || error == ENOTDIR;
-  const auto held =
-      may_be_gone || error == EINTR ? std::nullopt : shared.held_names.find(node->id, name);
-  const InodePtr named = held ? shared.inodes.find(*held) : nullptr;
+  const auto held = may_be_gone || error == EINTR
+                        ? std::nullopt
+                        : mount.mount_point_dentries.find(inode->nodeid, name);
+  const FuseInodePtr named = held ? mount.fuse_inodes.find(*held) : nullptr;
   if (!named) {
     return reply_error(error);
   }
   // With O_PATH the caller could keep the directory, which gains root nothing: it can be any user.
   // But nobody may walk on by names that the kernel has cached.
   if (error == EACCES && !files().kernel_checks_access() &&
-      (requester().uid != 0 || named->node->names_shared_until > shared.scheduler.now())) {
+      (requester().uid != 0 || named->inode->kernel_dentries_expire > mount.scheduler.now())) {
     return reply_error(ENOMEM);
   }
-  shared.held_names.defer_error(*held, requester(), error, shared.scheduler.now());
-  fuse_entry_param unchanged = describe_entry(shared, *named->node);
+  mount.mount_point_dentries.defer_error(*held, requester(), error, mount.scheduler.now());
+  fuse_entry_param unchanged = make_entry_param(mount, *named->inode);
   unchanged.attr_timeout = 0;
   if (fuse_reply_entry(finish(), &unchanged) == 0) {
-    shared.inodes.lend(named->node);
+    mount.fuse_inodes.add_lookup(named->inode);
   }
 }
 
-bool Request::is_guarded_at_lookup(const Node& named) const {
+bool FuseRequest::is_guarded_at_lookup(const Inode& named) const {
   const client::Attributes& file = named.cache.get();
   constexpr uid_t kAnybody = -1U;
   return !files().kernel_checks_access() && !S_ISDIR(file.mode) &&
          (S_ISFIFO(file.mode) || S_ISSOCK(file.mode) ||
-          may_be_planted(node->cache.get(), file, kAnybody));
+          is_untrusted_in_sticky_directory(inode->cache.get(), file, kAnybody));
 }
 
 }  // namespace rpcrdma::mount

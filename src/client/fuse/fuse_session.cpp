@@ -1,4 +1,4 @@
-#include "client/fuse/session.hpp"
+#include "client/fuse/fuse_session.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -10,11 +10,11 @@
 #include <cstdio>
 #include <optional>
 
+#include "client/fuse/fuse_request.hpp"
 #include "client/fuse/kernel/fuse_kernel.hpp"
 #include "client/fuse/kernel/mount_point.hpp"
 #include "client/fuse/memory_reserve.hpp"
 #include "client/fuse/ops/operations.hpp"
-#include "client/fuse/request.hpp"
 #include "support/errors.hpp"
 #include "support/printable.hpp"
 #include "support/unique_fd.hpp"
@@ -26,28 +26,28 @@ namespace {
 constexpr int kRequestsPerTurn = 16;
 
 /// A thread has one request at a time, so a busy queue is never empty but is seldom this long.
-constexpr int kMostQueuedRequests = 4096;
+constexpr int kMaxQueuedRequests = 4096;
 
 constexpr Duration kReserveRetry = std::chrono::seconds(1);
 constexpr Duration kJobPoll = std::chrono::milliseconds(1);
 
 /// How long data that is left at the end waits for a silent server, if we were told to stop or the
 /// unmount was forced. The kernel does not say which unmount is; but only that cuts off a user.
-constexpr Duration kPatienceWhenStopped = std::chrono::seconds(15);
-constexpr Duration kPatienceWhenForced = std::chrono::seconds(1);
+constexpr Duration kTimeoutWhenStopped = std::chrono::seconds(15);
+constexpr Duration kTimeoutWhenForced = std::chrono::seconds(1);
 
 /// libfuse has one log for the process, and no user data in it.
-std::string& libfuse_complaint() {
+std::string& last_libfuse_message() {
   static std::string text;
   return text;
 }
 
-[[gnu::format(printf, 2, 0)]] void keep_complaint(fuse_log_level /*level*/, const char* format,
-                                                  va_list arguments) {
+[[gnu::format(printf, 2, 0)]] void keep_libfuse_message(fuse_log_level /*level*/,
+                                                        const char* format, va_list arguments) {
   std::array<char, 512> text{};
   (void)std::vsnprintf(text.data(), text.size(), format, arguments);
   const std::string_view line = text.data();
-  libfuse_complaint() = printable(line.substr(0, line.find('\n')));
+  last_libfuse_message() = printable(line.substr(0, line.find('\n')));
 }
 
 /// libfuse splits its options at every comma that has no backslash.
@@ -84,24 +84,24 @@ std::string fuse_options(const std::string& source, const GenericFlags& flags,
 
 }  // namespace
 
-struct Session::State {
-  struct Place {
+struct FuseSession::State {
+  struct MountLocation {
     std::string mount_point;
     std::string device;
   };
 
   State(EventLoop& event_loop, client::FileSystem& files)
       : loop(event_loop),
-        kernel(event_loop, [this] { receive(kMostQueuedRequests); }),
+        kernel(event_loop, [this] { receive(kMaxQueuedRequests); }),
         throttle(
             event_loop, [this] { on_throttle(); }, find_ending_processes),
-        shared{event_loop, files, kernel, throttle},
+        mount{event_loop, files, kernel, throttle},
         changed(event_loop),
         reserve_timer(event_loop) {}
 
   ~State() {
-    if (shared.session != nullptr) {
-      fuse_session_destroy(shared.session);
+    if (mount.session != nullptr) {
+      fuse_session_destroy(mount.session);
     }
   }
 
@@ -119,20 +119,20 @@ struct Session::State {
     std::array arguments{program.data(), flag.data(), options.data()};
     fuse_args parsed{static_cast<int>(arguments.size()), arguments.data(), 0};
     const fuse_lowlevel_ops operations = all_operations();
-    fuse_set_log_func(keep_complaint);
-    shared.session = fuse_session_new(&parsed, &operations, sizeof operations, &shared);
+    fuse_set_log_func(keep_libfuse_message);
+    mount.session = fuse_session_new(&parsed, &operations, sizeof operations, &mount);
     fuse_opt_free_args(&parsed);
-    if (shared.session == nullptr || fuse_session_mount(shared.session, mount_point.c_str()) != 0) {
+    if (mount.session == nullptr || fuse_session_mount(mount.session, mount_point.c_str()) != 0) {
       return cannot_mount(mount_point, EPERM,
-                          libfuse_complaint().empty()
+                          last_libfuse_message().empty()
                               ? "fusermount3 refused; mount as root, or on a directory of your own"
-                              : libfuse_complaint());
+                              : last_libfuse_message());
     }
-    place = Place{mount_point, device_at(mount_point)};
+    location = MountLocation{mount_point, device_at(mount_point)};
 
-    const int descriptor = fuse_session_fd(shared.session);
+    const int descriptor = fuse_session_fd(mount.session);
     const fuse_custom_io io = device_io();
-    if (const int status = fuse_session_custom_io(shared.session, &io, descriptor); status != 0) {
+    if (const int status = fuse_session_custom_io(mount.session, &io, descriptor); status != 0) {
       return cannot_mount(mount_point, -status, describe_errno(-status));
     }
     ::fcntl(descriptor, F_SETFL, ::fcntl(descriptor, F_GETFL) | O_NONBLOCK);
@@ -148,14 +148,14 @@ struct Session::State {
 
   void receive(int most = kRequestsPerTurn) {
     for (int turn = 0; turn < most && (throttle.is_open() || !serving); ++turn) {
-      if (shared.received.empty()) {
-        shared.received = Buffer::allocate(kMaxRequestSize);
+      if (mount.received.empty()) {
+        mount.received = Buffer::allocate(kMaxRequestSize);
       }
       if (!short_of_memory && MemoryReserve::is_spent()) {
         set_short_of_memory(true);
       }
-      fuse_buf buffer{.mem = shared.received.data()};
-      const int size = fuse_session_receive_buf(shared.session, &buffer);
+      fuse_buf buffer{.mem = mount.received.data()};
+      const int size = fuse_session_receive_buf(mount.session, &buffer);
       if (size == -EAGAIN || size == -EINTR) {
         throttle.note_drained();
         return;
@@ -164,8 +164,8 @@ struct Session::State {
         disconnected();
         return;
       }
-      const bool was_initialized = shared.initialized;
-      dispatch(shared, static_cast<std::size_t>(size));
+      const bool was_initialized = mount.initialized;
+      dispatch(mount, static_cast<std::size_t>(size));
       if (!was_initialized) {
         changed.notify_all();
       }
@@ -187,15 +187,15 @@ struct Session::State {
   }
 
   void disconnected() {
-    if (shared.watchdog.sees_a_user()) {
-      shared.files.limit_patience(kPatienceWhenForced);
+    if (mount.watchdog.sees_a_user()) {
+      mount.files.limit_patience(kTimeoutWhenForced);
     }
     stop();
   }
 
   void set_short_of_memory(bool is_short) {
     if (std::exchange(short_of_memory, is_short) != is_short) {
-      shared.files.set_short_of_memory(is_short);
+      mount.files.set_short_of_memory(is_short);
       throttle.set_limit(is_short ? kMaxRequestSize : WriteThrottle::kLimit);
     }
     if (is_short) {
@@ -210,7 +210,7 @@ struct Session::State {
   }
 
   bool is_disconnected() const {
-    pollfd device{.fd = fuse_session_fd(shared.session)};
+    pollfd device{.fd = fuse_session_fd(mount.session)};
     return ::poll(&device, 1, 0) == 1 && (device.revents & POLLERR) != 0;
   }
 
@@ -218,62 +218,62 @@ struct Session::State {
   void detach() {
     // Once unmounted, leave the name alone: autofs holds up its users until an expiry's umount has
     // ended, and that waits for us.
-    if (!is_disconnected() && device_at(place->mount_point) != place->device) {
+    if (!is_disconnected() && device_at(location->mount_point) != location->device) {
       // This ends our connection, and libfuse takes a device that has none for already unmounted.
       const UniqueFd unconnected(::open("/dev/fuse", O_RDWR | O_CLOEXEC));
-      if (::dup3(unconnected.get(), fuse_session_fd(shared.session), O_CLOEXEC) < 0) {
+      if (::dup3(unconnected.get(), fuse_session_fd(mount.session), O_CLOEXEC) < 0) {
         return;
       }
     }
-    fuse_session_unmount(shared.session);
+    fuse_session_unmount(mount.session);
   }
 
   EventLoop& loop;
   MemoryReserve reserve;
   FuseKernel kernel;
   WriteThrottle throttle;
-  Shared shared;
+  MountState mount;
   EventLoop::Watch watch;
   client::Condition changed;
-  std::optional<Place> place;
+  std::optional<MountLocation> location;
   bool serving = false;
   bool short_of_memory = false;
   Timer reserve_timer;
 };
 
-Session::Session(EventLoop& loop, client::FileSystem& files)
+FuseSession::FuseSession(EventLoop& loop, client::FileSystem& files)
     : state_(std::make_unique<State>(loop, files)) {
-  state_->shared.inodes.lend(files.root());
-  files.set_page_cache(state_->shared.cache);
+  state_->mount.fuse_inodes.add_lookup(files.root());
+  files.set_page_cache(state_->mount.cache);
 }
 
-Session::~Session() = default;
+FuseSession::~FuseSession() = default;
 
-Async<Result<void>> Session::mount(const std::string& source, const std::string& mount_point,
-                                   const Options& options) {
-  Shared& shared = state_->shared;
+Async<Result<void>> FuseSession::mount(const std::string& source, const std::string& mount_point,
+                                       const Options& options) {
+  MountState& mount = state_->mount;
   const GenericFlags& flags = options.flags;
-  shared.server_locks = options.locks;
-  shared.wait_for_writes = options.wait_for_writes;
-  shared.caches_attributes =
-      options.cache.files.least > Duration::zero() && options.cache.files.most > Duration::zero();
+  mount.server_locks = options.locks;
+  mount.wait_for_writes = options.wait_for_writes;
+  mount.caches_attributes =
+      options.cache.files.min > Duration::zero() && options.cache.files.max > Duration::zero();
   if (!state_->kernel.start_threads()) {
     co_return cannot_mount(mount_point, EAGAIN, "no thread can be started; raise the task limit");
   }
   const Result<void> attached =
-      state_->attach(mount_point, fuse_options(source, flags, shared.files));
+      state_->attach(mount_point, fuse_options(source, flags, mount.files));
   if (!attached) {
     co_return attached;
   }
-  while (state_->serving && !shared.initialized) {
+  while (state_->serving && !mount.initialized) {
     co_await state_->changed.wait(nullptr);
   }
-  if (!state_->serving || fuse_session_exited(shared.session) != 0) {
+  if (!state_->serving || fuse_session_exited(mount.session) != 0) {
     state_->stop();
     co_return cannot_mount(mount_point, ECONNABORTED, "it was ended while it was being set up");
   }
-  state_->kernel.attach(fuse_session_fd(shared.session), mount_point, shared.minor_version);
-  shared.trimmer.start(fuse_session_fd(shared.session), mount_point);
+  state_->kernel.attach(fuse_session_fd(mount.session), mount_point, mount.minor_version);
+  mount.shrinker.start(fuse_session_fd(mount.session), mount_point);
   // Its first job keeps the mount busy.
   while (state_->serving && state_->kernel.busy()) {
     co_await state_->changed.wait(nullptr, kJobPoll);
@@ -281,8 +281,8 @@ Async<Result<void>> Session::mount(const std::string& source, const std::string&
   co_return {};
 }
 
-Async<void> Session::serve() {
-  Shared& shared = state_->shared;
+Async<void> FuseSession::serve() {
+  MountState& mount = state_->mount;
   while (state_->serving) {
     co_await state_->changed.wait(nullptr);
   }
@@ -290,22 +290,22 @@ Async<void> Session::serve() {
   state_->kernel.detach();
   while (state_->kernel.busy()) {
     state_->receive();
-    shared.interrupt_all();
+    mount.interrupt_all();
     co_await state_->changed.wait(nullptr, kJobPoll);
   }
-  co_await shared.finish();
-  if (state_->place) {
+  co_await mount.finish();
+  if (state_->location) {
     state_->detach();
   }
 }
 
-bool Session::has_ended() const {
+bool FuseSession::has_ended() const {
   // The loop may not have heard yet.
   return !state_->serving || state_->is_disconnected();
 }
 
-void Session::stop() {
-  state_->shared.files.limit_patience(kPatienceWhenStopped);
+void FuseSession::stop() {
+  state_->mount.files.limit_patience(kTimeoutWhenStopped);
   state_->stop();
 }
 

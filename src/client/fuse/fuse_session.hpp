@@ -11,10 +11,10 @@
 namespace rpcrdma::mount {
 
 /// A file system, mounted in the kernel and served on the loop.
-class Session {
+class FuseSession {
  public:
-  Session(EventLoop& loop, client::FileSystem& files);
-  ~Session();
+  FuseSession(EventLoop& loop, client::FileSystem& files);
+  ~FuseSession();
 
   /// Returns once the mount is usable. Whatever the result, await serve() next.
   client::Async<Result<void>> mount(const std::string& source, const std::string& mount_point,

@@ -1,4 +1,4 @@
-#include "client/fuse/shared.hpp"
+#include "client/fuse/mount_state.hpp"
 
 #include <algorithm>
 
@@ -6,7 +6,7 @@
 
 namespace rpcrdma::mount {
 
-void FileHandle::note_user(pid_t thread) {
+void FuseFile::note_user(pid_t thread) {
   constexpr std::size_t kMaxUsers = 8;
   if (!file->is_mappable() || std::ranges::find(users, thread) != users.end()) {
     return;
@@ -18,52 +18,53 @@ void FileHandle::note_user(pid_t thread) {
   users.push_back(thread);
 }
 
-std::span<const pid_t> FileHandle::processes() {
+std::span<const pid_t> FuseFile::processes() {
   for (; resolved_users < users.size(); ++resolved_users) {
     users[resolved_users] = read_process_id(users[resolved_users]);
   }
   return users;
 }
 
-void Shared::note_direct(FileHandle& handle) {
+void MountState::note_direct(FuseFile& handle) {
   if (!std::exchange(handle.direct, true)) {
-    cache.note_direct_open(*handle.inode);
+    cache.note_direct_open(*handle.fuse_inode);
   }
 }
 
-void Shared::lend(const client::Node& parent, std::string_view name, const client::NodePtr& node) {
-  inodes.lend(node);
+void MountState::add_lookup(const client::Inode& parent, std::string_view name,
+                            const client::InodePtr& inode) {
+  fuse_inodes.add_lookup(inode);
   // Without the kernel's checks, a file can be used with no request that would collect an error.
-  if (node->is_directory() || (S_ISREG(node->cache.get().mode) && files.kernel_checks_access() &&
-                               files.lookup_may_fail(parent))) {
-    held_names.note(parent.id, name, node->id);
+  if (inode->is_directory() || (S_ISREG(inode->cache.get().mode) && files.kernel_checks_access() &&
+                                files.lookup_may_fail(parent))) {
+    mount_point_dentries.note(parent.nodeid, name, inode->nodeid);
   }
 }
 
-void Shared::close_handle(std::uint64_t number) {
+void MountState::close_handle(std::uint64_t number) {
   if (auto entry = handles.extract(number)) {
-    FileHandle& handle = entry.mapped();
-    cache.closed(handle.inode, *handle.file, handle.direct);
+    FuseFile& handle = entry.mapped();
+    cache.closed(handle.fuse_inode, *handle.file, handle.direct);
     files.release(std::move(handle.file));
   }
 }
 
-void Shared::forget(client::NodeId id, std::uint64_t lookups) {
-  const InodePtr inode = inodes.find(id);
-  inodes.take_back(id, lookups);
-  if (inode && inode->lookups == 0) {
-    cache.forget(*inode->node);
-    held_names.forget(id);
+void MountState::forget(client::NodeId nodeid, std::uint64_t nlookup) {
+  const FuseInodePtr fuse_inode = fuse_inodes.find(nodeid);
+  fuse_inodes.forget(nodeid, nlookup);
+  if (fuse_inode && fuse_inode->nlookup == 0) {
+    cache.forget(*fuse_inode->inode);
+    mount_point_dentries.forget(nodeid);
   }
 }
 
-void Shared::interrupt_all() {
+void MountState::interrupt_all() {
   ending = true;
   watchdog.interrupt_all();
   background.interrupt_all();
 }
 
-client::Async<void> Shared::finish() {
+client::Async<void> MountState::finish() {
   interrupt_all();
   co_await operations.join();
   co_await background.join();
@@ -72,7 +73,7 @@ client::Async<void> Shared::finish() {
     close_handle(handles.begin()->first);
   }
   listings.clear();
-  inodes.clear();
+  fuse_inodes.clear();
 }
 
 }  // namespace rpcrdma::mount

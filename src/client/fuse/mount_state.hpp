@@ -9,11 +9,11 @@
 #include <unordered_map>
 #include <vector>
 
-#include "client/attach/connect.hpp"
+#include "client/connect/connect.hpp"
 #include "client/fs/file_system.hpp"
-#include "client/fuse/cache/held_names.hpp"
+#include "client/fuse/cache/inode_shrinker.hpp"
 #include "client/fuse/cache/kernel_cache.hpp"
-#include "client/fuse/cache/trimmer.hpp"
+#include "client/fuse/cache/mount_point_dentries.hpp"
 #include "client/fuse/ops/open_retries.hpp"
 #include "client/fuse/watchdog.hpp"
 #include "client/fuse/write_throttle.hpp"
@@ -28,7 +28,7 @@ inline constexpr std::size_t kMaxRequestSize = client::kMaxTransferSize + 4096;
 inline constexpr std::uint64_t kNoHandle = 0;
 
 /// An open regular file, as the kernel knows it.
-struct FileHandle {
+struct FuseFile {
   struct FailedWrite {
     pid_t thread = 0;
     std::uint64_t end = 0;
@@ -40,7 +40,7 @@ struct FileHandle {
   std::span<const pid_t> processes();
 
   client::OpenFilePtr file;
-  InodePtr inode;
+  FuseInodePtr fuse_inode;
   pid_t opener = 0;
   bool is_retry = false;                    ///< The kernel would not try its open again.
   bool direct = false;                      ///< It has, or once had, O_DIRECT.
@@ -50,17 +50,18 @@ struct FileHandle {
 };
 
 /// What every operation reaches through libfuse's user data.
-struct Shared {
-  static Shared& of(fuse_req_t request) {
-    return *static_cast<Shared*>(fuse_req_userdata(request));
+struct MountState {
+  static MountState& of(fuse_req_t request) {
+    return *static_cast<MountState*>(fuse_req_userdata(request));
   }
 
-  void note_direct(FileHandle& handle);
+  void note_direct(FuseFile& handle);
   /// The kernel has just been given the node under that name.
-  void lend(const client::Node& parent, std::string_view name, const client::NodePtr& node);
+  void add_lookup(const client::Inode& parent, std::string_view name,
+                  const client::InodePtr& inode);
 
   void close_handle(std::uint64_t number);
-  void forget(client::NodeId id, std::uint64_t lookups);
+  void forget(client::NodeId nodeid, std::uint64_t nlookup);
 
   /// Once no more requests are read: ends what is under way, and releases what the kernel held.
   void interrupt_all();
@@ -81,16 +82,16 @@ struct Shared {
   std::uint64_t flags_for_handshake = 0;  ///< To add to libfuse's reply, until that is sent.
   Buffer received;  ///< Holds the request that is being begun. A large write takes it away.
 
-  InodeTable inodes;
-  HeldNames held_names;
-  std::unordered_map<std::uint64_t, FileHandle> handles;
+  FuseInodeTable fuse_inodes;
+  MountPointDentries mount_point_dentries;
+  std::unordered_map<std::uint64_t, FuseFile> handles;
   std::unordered_map<std::uint64_t, std::shared_ptr<client::Listing>> listings;
   std::uint64_t last_handle = kNoHandle;
 
-  Background background{scheduler};
-  KernelCache cache{scheduler, files, kernel, inodes, background};
+  BackgroundTasks background{scheduler};
+  KernelCache cache{scheduler, files, kernel, fuse_inodes, background};
   OpenRetries retries{scheduler, files, kernel};
-  Trimmer trimmer{inodes, files.max_nodes()};
+  InodeShrinker shrinker{fuse_inodes, files.max_inodes()};
   Watchdog watchdog{scheduler, files};
   client::TaskGroup operations{scheduler};
 };

@@ -18,9 +18,9 @@ Watchdog::Entry Watchdog::add(fuse_req_t request) {
   return watched_.insert(watched_.end(), {.request = request, .since = scheduler_.now()});
 }
 
-void Watchdog::set_wait(Entry entry, Wait wait) {
+void Watchdog::set_wait(Entry entry, WaitKind wait) {
   entry->wait = wait;
-  if (wait == Wait::direct) {
+  if (wait == WaitKind::direct) {
     const auto [known, is_new] = processes_.try_emplace(fuse_req_ctx(entry->request)->pid);
     if (is_new) {
       known->second = read_process_id(known->first);
@@ -31,7 +31,7 @@ void Watchdog::set_wait(Entry entry, Wait wait) {
 
 bool Watchdog::sees_a_user() const {
   return std::ranges::any_of(watched_,
-                             [](const Watched& watched) { return watched.wait != Wait::page; });
+                             [](const Watched& watched) { return watched.wait != WaitKind::page; });
 }
 
 void Watchdog::interrupt_all() {
@@ -55,8 +55,8 @@ void Watchdog::inspect() {
     if (now - watched.since < kPeriod) {
       break;
     }
-    if (watched.wait == Wait::nobody ||
-        (watched.wait == Wait::lock && !watched.signal.requested())) {
+    if (watched.wait == WaitKind::nobody ||
+        (watched.wait == WaitKind::lock && !watched.signal.requested())) {
       continue;
     }
     ProcessState state = state_of(fuse_req_ctx(watched.request)->pid);
@@ -68,12 +68,12 @@ void Watchdog::inspect() {
     if (state == ProcessState::unknown && watched.process != 0) {
       state = state_of(watched.process);
     }
-    const bool unannounced = watched.wait == Wait::direct && state != ProcessState::unknown;
-    if (should_release({.state = state,
-                        .signalled = unannounced || fuse_req_interrupted(watched.request) != 0,
-                        .waited = now - watched.since,
-                        .server_silent = now - files_.last_heard(),
-                        .expects_eintr = watched.wait == Wait::lock})) {
+    const bool unannounced = watched.wait == WaitKind::direct && state != ProcessState::unknown;
+    if (should_interrupt({.state = state,
+                          .signalled = unannounced || fuse_req_interrupted(watched.request) != 0,
+                          .waited = now - watched.since,
+                          .server_silent = now - files_.last_heard(),
+                          .expects_eintr = watched.wait == WaitKind::lock})) {
       watched.interrupt();
     }
   }

@@ -12,7 +12,7 @@
 namespace rpcrdma::mount {
 
 /// How the process behind a request waits for it.
-enum class Wait : std::uint8_t {
+enum class WaitKind : std::uint8_t {
   ordinary,  ///< The kernel tells us of its first signal.
   page,      ///< The same; but it may be read-ahead, which can outlast the file and its reader.
   direct,    ///< O_DIRECT: the kernel tells us nothing.
@@ -31,11 +31,11 @@ class Watchdog {
   struct Watched {
     fuse_req_t request = nullptr;
     TimePoint since;
-    Wait wait = Wait::ordinary;
+    WaitKind wait = WaitKind::ordinary;
     pid_t process = 0;  ///< For direct I/O, which can outlive the thread that submitted it.
-    std::vector<pid_t> mappers;  ///< The processes that may be waiting, with Wait::mapped.
+    std::vector<pid_t> mappers;  ///< The processes that may be waiting, with WaitKind::mapped.
     client::Interruption interruption;
-    client::Interruption signal;  ///< Also requested by a handled signal, with Wait::lock.
+    client::Interruption signal;  ///< Also requested by a handled signal, with WaitKind::lock.
 
     void interrupt() {
       interruption.request();
@@ -49,7 +49,7 @@ class Watchdog {
 
   /// Remove the entry before replying to its request.
   Entry add(fuse_req_t request);
-  void set_wait(Entry entry, Wait wait);
+  void set_wait(Entry entry, WaitKind wait);
   void remove(Entry entry) { watched_.erase(entry); }
 
   /// Whether some request shows that a process is still using the mount.

@@ -12,7 +12,7 @@ namespace rpcrdma::mount {
 namespace {
 
 /// A process that is seen ending twice in a row is stuck.
-constexpr Duration kBetweenLooks = std::chrono::milliseconds(500);
+constexpr Duration kScanInterval = std::chrono::milliseconds(500);
 
 }  // namespace
 
@@ -46,15 +46,15 @@ void WriteThrottle::update() {
     timer_.cancel();
     ending_.clear();
   } else {
-    timer_.start(kBetweenLooks, [this] { look_for_stuck(); });
+    timer_.start(kScanInterval, [this] { scan_for_stuck(); });
   }
   on_change_();
 }
 
-void WriteThrottle::look_for_stuck() {
+void WriteThrottle::scan_for_stuck() {
   const Processes before = std::exchange(ending_, find_ending_());
   draining_ = std::ranges::any_of(ending_, [&](pid_t process) { return before.contains(process); });
-  timer_.start(kBetweenLooks, [this] { look_for_stuck(); });
+  timer_.start(kScanInterval, [this] { scan_for_stuck(); });
   update();
 }
 

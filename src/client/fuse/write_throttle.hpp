@@ -37,7 +37,7 @@ class WriteThrottle {
 
  private:
   void update();
-  void look_for_stuck();
+  void scan_for_stuck();
 
   Task on_change_;
   Function<Processes()> find_ending_;

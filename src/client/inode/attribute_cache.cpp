@@ -17,7 +17,7 @@ constexpr Duration kFinerThanAnyTick = std::chrono::microseconds(900);
 constexpr std::chrono::minutes kClockSkew{5};
 
 /// The server names its file systems, so there may be any number.
-constexpr std::size_t kMaxExactFileSystems = 1024;
+constexpr std::size_t kMaxFineGrainedFileSystems = 1024;
 
 /// At most two seconds. The server's may be any number, and too many to count in nanoseconds.
 Duration distance(timespec time, std::int64_t seconds, Duration nanoseconds) {
@@ -42,22 +42,22 @@ Duration AttributeCache::valid_for() const {
 
 void AttributeCache::store(const Attributes& attributes) {
   const CacheTimes& times = times_for(context_.settings, attributes);
-  if (stored_ == 0 || attributes.version != attributes_.version) {
-    lifetime_ = times.least;
-    version_stored_ = context_.ticket();
+  if (stored_ == 0 || attributes.change_attr != attributes_.change_attr) {
+    lifetime_ = times.min;
+    change_attr_stored_ = context_.next_time();
   } else if (!fresh()) {
     lifetime_ *= 2;
   }
-  lifetime_ = std::min(lifetime_, times.most);
-  if (stored_ != 0 && attributes.version != attributes_.version) {
-    note_new_version(attributes);
+  lifetime_ = std::min(lifetime_, times.max);
+  if (stored_ != 0 && attributes.change_attr != attributes_.change_attr) {
+    note_new_change_attr(attributes);
   }
-  if (attributes.version != attributes_.version &&
-      attributes.version_before != attributes_.version) {
+  if (attributes.change_attr != attributes_.change_attr &&
+      attributes.wcc_before != attributes_.change_attr) {
     begin_generation();
   } else if (attributes.mode != attributes_.mode || attributes.uid != attributes_.uid ||
              attributes.gid != attributes_.gid) {
-    grants_.clear();
+    access_cache_.clear();
     // The mode is part of an access ACL, if there is one.
     if (acls_ && acls_->has_access_acl) {
       acls_.reset();
@@ -65,28 +65,28 @@ void AttributeCache::store(const Attributes& attributes) {
   }
   attributes_ = attributes;
   expires_ = context_.scheduler.now() + lifetime_;
-  stored_ = context_.ticket();
+  stored_ = context_.next_time();
 }
 
-void AttributeCache::note_new_version(const Attributes& attributes) {
-  version_moved_ = context_.scheduler.now();
+void AttributeCache::note_new_change_attr(const Attributes& attributes) {
+  change_attr_moved_ = context_.scheduler.now();
   const timespec before = attributes_.changed;
   // A server that gives one ctime several versions says nothing by that of its local programs.
   const Duration moved = distance(attributes.changed, before.tv_sec, Duration(before.tv_nsec));
   if (moved > Duration::zero() && moved < kFinerThanAnyTick &&
-      context_.exactly_versioned.size() < kMaxExactFileSystems) {
-    context_.exactly_versioned.insert(attributes.file_system);
+      context_.fine_grained_file_systems.size() < kMaxFineGrainedFileSystems) {
+    context_.fine_grained_file_systems.insert(attributes.file_system);
   }
 }
 
 void AttributeCache::begin_generation() {
   ++generation_;
-  grants_.clear();
+  access_cache_.clear();
   acls_.reset();
 }
 
 /// If the two clocks disagree this is always true, and we are no worse off than without it.
-bool AttributeCache::has_settled() const {
+bool AttributeCache::next_change_is_visible() const {
   const auto now = context_.wall_clock().time_since_epoch();
   const auto second = std::chrono::floor<std::chrono::seconds>(now);
   // Some file systems keep whole seconds only.
@@ -95,70 +95,73 @@ bool AttributeCache::has_settled() const {
 }
 
 bool AttributeCache::changed_lately() const {
-  return context_.scheduler.now() - version_moved_ <= kServerTick;
+  return context_.scheduler.now() - change_attr_moved_ <= kServerTick;
 }
 
 /// A server finds the name first and reads the attributes after. A rename or a remove in between
 /// dates the file no earlier than the directory, and leaves a version that we had not seen.
-Generation AttributeCache::generation_with_name(Ticket asked, timespec directory_changed) const {
+Generation AttributeCache::generation_with_name(LogicalTime asked,
+                                                timespec directory_changed) const {
   const timespec changed = attributes_.changed;
   const auto recent = std::chrono::floor<std::chrono::seconds>(context_.wall_clock() - kClockSkew);
-  const bool may_follow_lookup = version_stored_ > asked &&
+  const bool may_follow_lookup = change_attr_stored_ > asked &&
                                  changed.tv_sec >= recent.time_since_epoch().count() &&
                                  std::pair(changed.tv_sec, changed.tv_nsec) >=
                                      std::pair(directory_changed.tv_sec, directory_changed.tv_nsec);
-  const bool may_share_a_tick = !has_exact_versions() && !has_settled();
+  const bool may_share_a_tick = !has_fine_grained_change_attr() && !next_change_is_visible();
   return may_follow_lookup || may_share_a_tick ? generation_ - 1 : generation_;
 }
 
-bool AttributeCache::observe(const MaybeAttributes& attributes, Ticket asked) {
-  return attributes && !is_other_file(*attributes) && take_in(*attributes, asked, false);
+bool AttributeCache::observe(const MaybeAttributes& attributes, LogicalTime asked) {
+  return attributes && !is_other_file(*attributes) && merge(*attributes, asked, false);
 }
 
 /// A server's clock is coarse, so one version can cover several changes. Replies that share one are
 /// ordered by what we know of our own changes.
-bool AttributeCache::take_in(const Attributes& attributes, Ticket asked, bool of_write) {
+bool AttributeCache::merge(const Attributes& attributes, LogicalTime asked, bool of_write) {
   const bool overtaken = asked < stored_;
-  const bool same_version = attributes.version == attributes_.version;
-  if (overtaken &&
-      (attributes.version < attributes_.version || (same_version && changed_since(asked)))) {
+  const bool same_change_attr = attributes.change_attr == attributes_.change_attr;
+  if (overtaken && (attributes.change_attr < attributes_.change_attr ||
+                    (same_change_attr && changed_since(asked)))) {
     confirm(asked);
     return false;
   }
   const bool may_precede_a_write =
-      asked < written_blindly_ || (asked < written_ && (of_write || same_version));
+      asked < written_without_attributes_ || (asked < written_ && (of_write || same_change_attr));
   const bool unordered =
-      overtaken && same_version && !may_precede_a_write && attributes.size != attributes_.size;
-  Attributes next = may_precede_a_write && same_version && !of_write ? attributes_ : attributes;
+      overtaken && same_change_attr && !may_precede_a_write && attributes.size != attributes_.size;
+  Attributes next = may_precede_a_write && same_change_attr && !of_write ? attributes_ : attributes;
   next.size =
       may_precede_a_write || unordered ? std::max(attributes.size, attributes_.size) : next.size;
   store(next);
   if (!unordered) {
     confirm(asked);
   }
-  if (asked < distrusted_ || changed_since(asked) || (unordered && !of_write)) {
+  if (asked < expired_ || changed_since(asked) || (unordered && !of_write)) {
     expires_ = {};
   }
   return !changed_since(asked);
 }
 
-void AttributeCache::distrust() {
+void AttributeCache::expire() {
   expires_ = {};
-  distrusted_ = context_.ticket();
+  expired_ = context_.next_time();
 }
 
-void AttributeCache::wrote(const MaybeAttributes& attributes, Ticket asked, std::uint64_t end) {
+void AttributeCache::wrote(const MaybeAttributes& attributes, LogicalTime asked,
+                           std::uint64_t end) {
   const bool described = attributes && !is_other_file(*attributes);
   // If the reply is older than what is here, so is the write, and the file may have been shortened.
-  const bool superseded = described && asked < stored_ && attributes->version < attributes_.version;
-  if (!described || (!take_in(*attributes, asked, true) && changed_since(asked))) {
+  const bool superseded =
+      described && asked < stored_ && attributes->change_attr < attributes_.change_attr;
+  if (!described || (!merge(*attributes, asked, true) && changed_since(asked))) {
     expires_ = {};
   }
   if (!superseded) {
     attributes_.size = std::max(attributes_.size, end);
   }
-  written_ = context_.ticket();
-  written_blindly_ = described ? written_blindly_ : written_;
+  written_ = context_.next_time();
+  written_without_attributes_ = described ? written_without_attributes_ : written_;
 }
 
 void AttributeCache::changed(const MaybeAttributes& attributes) {
@@ -168,12 +171,12 @@ void AttributeCache::changed(const MaybeAttributes& attributes) {
     expires_ = {};
     begin_generation();
   }
-  changed_ = context_.ticket();
+  changed_ = context_.next_time();
 }
 
-void AttributeCache::changed(const MaybeAttributes& attributes, Ticket asked) {
-  if (attributes && asked < stored_ && attributes->version < attributes_.version) {
-    changed_ = context_.ticket();
+void AttributeCache::changed(const MaybeAttributes& attributes, LogicalTime asked) {
+  if (attributes && asked < stored_ && attributes->change_attr < attributes_.change_attr) {
+    changed_ = context_.next_time();
   } else {
     changed(attributes);
   }
@@ -187,23 +190,23 @@ void AttributeCache::keep_without_links() {
 }
 
 std::optional<Rights> AttributeCache::rights(const Credentials& user) const {
-  const auto grant = std::ranges::find(grants_, user, &Grant::user);
-  if (!fresh() || grant == grants_.end() || grant->expires <= context_.scheduler.now()) {
+  const auto entry = std::ranges::find(access_cache_, user, &AccessEntry::user);
+  if (!fresh() || entry == access_cache_.end() || entry->expires <= context_.scheduler.now()) {
     return std::nullopt;
   }
-  return grant->rights;
+  return entry->rights;
 }
 
-void AttributeCache::grant(const Credentials& user, Rights rights, Ticket asked) {
+void AttributeCache::cache_access(const Credentials& user, Rights rights, LogicalTime asked) {
   if (changed_since(asked)) {
     return;
   }
-  std::erase_if(grants_, [&](const Grant& grant) { return grant.user == user; });
-  if (grants_.size() == kMaxUsers) {
-    grants_.erase(grants_.begin());
+  std::erase_if(access_cache_, [&](const AccessEntry& entry) { return entry.user == user; });
+  if (access_cache_.size() == kMaxUsers) {
+    access_cache_.erase(access_cache_.begin());
   }
-  grants_.push_back(
-      {user, rights, context_.scheduler.now() + times_for(context_.settings, attributes_).most});
+  access_cache_.push_back(
+      {user, rights, context_.scheduler.now() + times_for(context_.settings, attributes_).max});
 }
 
 }  // namespace rpcrdma::client

@@ -39,7 +39,7 @@ class AttributeCache {
 
   /// Whether the next change is sure to get a new version. A server's clock moves in ticks, so one
   /// that follows the last too closely may not.
-  bool has_settled() const;
+  bool next_change_is_visible() const;
 
   /// Whether the version was seen to move within the last tick. This needs no common clock.
   bool changed_lately() const;
@@ -47,22 +47,22 @@ class AttributeCache {
   /// For a name that the server found after `asked`, when its directory had last changed at that
   /// time or later: the generation at which the file is sure to have had the name. It is an old one
   /// if these attributes could be those that the loss of the name has left.
-  Generation generation_with_name(Ticket asked, timespec directory_changed) const;
+  Generation generation_with_name(LogicalTime asked, timespec directory_changed) const;
 
   /// Whether the file's file system is known to give each change a version of its own.
-  bool has_exact_versions() const {
-    return context_.exactly_versioned.contains(attributes_.file_system);
+  bool has_fine_grained_change_attr() const {
+    return context_.fine_grained_file_systems.contains(attributes_.file_system);
   }
 
   /// Whether they are at least as new as the file was when the ticket was taken.
-  bool confirmed_since(Ticket ticket) const noexcept { return ticket <= confirmed_; }
-  void confirm(Ticket asked) noexcept { confirmed_ = std::max(confirmed_, asked); }
+  bool confirmed_since(LogicalTime time) const noexcept { return time <= confirmed_; }
+  void confirm(LogicalTime asked) noexcept { confirmed_ = std::max(confirmed_, asked); }
 
   /// They are not merely old: something that we did has probably made them wrong.
   bool invalidated() const noexcept { return expires_ == TimePoint(); }
 
   /// Whether we have changed the file, other than by writing, since the ticket was taken.
-  bool changed_since(Ticket ticket) const noexcept { return ticket < changed_; }
+  bool changed_since(LogicalTime time) const noexcept { return time < changed_; }
 
   /// A file never changes its type, so such attributes are another file's. None are taken in.
   bool is_other_file(const Attributes& attributes) const noexcept {
@@ -70,59 +70,59 @@ class AttributeCache {
   }
 
   /// Takes in the reply to a call that changed nothing. Returns whether it was news.
-  bool observe(const MaybeAttributes& attributes, Ticket asked);
+  bool observe(const MaybeAttributes& attributes, LogicalTime asked);
 
   /// Takes in the reply to a write that ended at offset `end`, or to a commit.
-  void wrote(const MaybeAttributes& attributes, Ticket asked, std::uint64_t end);
+  void wrote(const MaybeAttributes& attributes, LogicalTime asked, std::uint64_t end);
 
   /// We changed the file in some other way, or may have.
   void changed(const MaybeAttributes& attributes = std::nullopt);
 
   /// The same, for a call whose reply a newer one may have overtaken.
-  void changed(const MaybeAttributes& attributes, Ticket asked);
+  void changed(const MaybeAttributes& attributes, LogicalTime asked);
 
   /// We took the file's last name, and the server has forgotten it. What is here is all there is.
   void keep_without_links();
 
   /// Another client may have changed the file. Replies to earlier calls are still taken in, being
   /// newer than what is here, but only a later one is trusted.
-  void distrust();
+  void expire();
 
   std::optional<Rights> rights(const Credentials& user) const;
-  void grant(const Credentials& user, Rights rights, Ticket asked);
+  void cache_access(const Credentials& user, Rights rights, LogicalTime asked);
 
   /// Null unless they are known, as of the attributes.
   const KnownAcls* acls() const noexcept { return acls_.get(); }
   std::shared_ptr<const KnownAcls> share_acls() const { return acls_; }
-  void know(std::shared_ptr<const KnownAcls> acls) { acls_ = std::move(acls); }
+  void cache_acls(std::shared_ptr<const KnownAcls> acls) { acls_ = std::move(acls); }
 
  private:
-  struct Grant {
+  struct AccessEntry {
     Credentials user;
     Rights rights = 0;
     TimePoint expires;
   };
 
-  bool take_in(const Attributes& attributes, Ticket asked, bool of_write);
+  bool merge(const Attributes& attributes, LogicalTime asked, bool of_write);
   void store(const Attributes& attributes);
-  void note_new_version(const Attributes& attributes);
+  void note_new_change_attr(const Attributes& attributes);
   void begin_generation();
 
   Context& context_;
   Attributes attributes_;
-  std::vector<Grant> grants_;  ///< The oldest first.
+  std::vector<AccessEntry> access_cache_;  ///< The oldest first.
   std::shared_ptr<const KnownAcls> acls_;
   Generation generation_ = 0;
   Duration lifetime_{};
   TimePoint expires_;
-  TimePoint version_moved_;
-  Ticket version_stored_ = 0;
-  Ticket stored_ = 0;
-  Ticket confirmed_ = 0;
-  Ticket written_ = 0;
-  Ticket written_blindly_ = 0;  ///< The last write whose reply had no attributes.
-  Ticket changed_ = 0;
-  Ticket distrusted_ = 0;
+  TimePoint change_attr_moved_;
+  LogicalTime change_attr_stored_ = 0;
+  LogicalTime stored_ = 0;
+  LogicalTime confirmed_ = 0;
+  LogicalTime written_ = 0;
+  LogicalTime written_without_attributes_ = 0;  ///< The last write whose reply had no attributes.
+  LogicalTime changed_ = 0;
+  LogicalTime expired_ = 0;
 };
 
 }  // namespace rpcrdma::client

@@ -30,28 +30,29 @@ ByteRange without(ByteRange span, ByteRange part) {
 
 }  // namespace
 
-std::optional<ByteRange> DataValidity::suspect(Proof proof) const {
+std::optional<ByteRange> DataValidity::stale_range(CoherenceLevel level) const {
   if (!has_data_) {
     return std::nullopt;
   }
-  const bool moved = attributes_.get().version != version_;
+  const bool moved = attributes_.get().change_attr != change_attr_;
   if (invalid_ || (moved && changes_ == 0)) {
     return ByteRange();
   }
-  if (proof == Proof::unrefuted) {
+  if (level == CoherenceLevel::relaxed) {
     return std::nullopt;
   }
   // With a coarse clock, another client's change just after ours leaves the version as it is.
-  if (moved || unproven_ ||
-      (changed_ && (proof == Proof::lock || !attributes_.has_exact_versions()))) {
+  if (moved || lacks_wcc_ ||
+      (changed_ &&
+       (level == CoherenceLevel::lock || !attributes_.has_fine_grained_change_attr()))) {
     return ByteRange();
   }
-  return doubtful_.empty() ? std::nullopt : std::optional(doubtful_);
+  return unverified_.empty() ? std::nullopt : std::optional(unverified_);
 }
 
 void DataValidity::start_caching() {
   if (!std::exchange(has_data_, true)) {
-    version_ = attributes_.get().version;
+    change_attr_ = attributes_.get().change_attr;
   }
 }
 
@@ -62,8 +63,8 @@ void DataValidity::fetched(ByteRange range) {
     range.end = std::min(range.end, size);
   }
   fetched_ = spanning(fetched_, range);
-  if (!attributes_.has_settled() || attributes_.changed_lately()) {
-    doubtful_ = spanning(doubtful_, range);
+  if (!attributes_.next_change_is_visible() || attributes_.changed_lately()) {
+    unverified_ = spanning(unverified_, range);
   }
 }
 
@@ -73,14 +74,14 @@ void DataValidity::written(ByteRange range, std::size_t page_size) {
   range.begin += (page_size - range.begin % page_size) % page_size;
   range.end -= range.end >= attributes_.get().size ? 0 : range.end % page_size;
   fetched_ = without(fetched_, range);
-  doubtful_ = without(doubtful_, range);
+  unverified_ = without(unverified_, range);
 }
 
 void DataValidity::dropped(ByteRange range) {
   fetched_ = without(fetched_, range);
-  doubtful_ = without(doubtful_, range);
+  unverified_ = without(unverified_, range);
   if (range == ByteRange()) {
-    has_data_ = changed_ = unproven_ = invalid_ = false;
+    has_data_ = changed_ = lacks_wcc_ = invalid_ = false;
     early_replies_.clear();
   }
 }
@@ -94,13 +95,13 @@ void DataValidity::end_change(const MaybeAttributes& after) {
     return;
   }
   changed_ = true;
-  doubtful_ = fetched_;
-  if (after && after->version_before) {
-    follow(*after->version_before, after->version);
+  unverified_ = fetched_;
+  if (after && after->wcc_before) {
+    follow(*after->wcc_before, after->change_attr);
   } else {
-    unproven_ = true;
+    lacks_wcc_ = true;
     if (after) {
-      follow(version_, after->version);
+      follow(change_attr_, after->change_attr);
     }
   }
   if (changes_ == 0) {
@@ -111,8 +112,8 @@ void DataValidity::end_change(const MaybeAttributes& after) {
 void DataValidity::follow(std::uint64_t before, std::uint64_t after) {
   std::uint64_t& known = early_replies_[before];
   known = std::max(known, after);
-  while (!early_replies_.empty() && early_replies_.begin()->first <= version_) {
-    version_ = std::max(version_, early_replies_.extract(early_replies_.begin()).mapped());
+  while (!early_replies_.empty() && early_replies_.begin()->first <= change_attr_) {
+    change_attr_ = std::max(change_attr_, early_replies_.extract(early_replies_.begin()).mapped());
   }
   if (early_replies_.size() > kMaxEarlyReplies) {
     early_replies_.clear();

@@ -18,10 +18,10 @@ namespace rpcrdma::client {
 class DataValidity {
  public:
   /// How sure the user of the data must be. Each asks more than the one before.
-  enum class Proof : std::uint8_t {
-    unrefuted,  ///< No other client is known to have changed the file.
-    open,       ///< Close-to-open: nothing that another client has closed can be missing.
-    lock,       ///< Nor anything that it wrote at the same moment as we did.
+  enum class CoherenceLevel : std::uint8_t {
+    relaxed,        ///< No other client is known to have changed the file.
+    close_to_open,  ///< Close-to-open: nothing that another client has closed can be missing.
+    lock,           ///< Nor anything that it wrote at the same moment as we did.
   };
 
   explicit DataValidity(const AttributeCache& attributes) noexcept : attributes_(attributes) {}
@@ -29,8 +29,8 @@ class DataValidity {
   bool has_data() const noexcept { return has_data_; }
   bool may_have_fetched(ByteRange range) const noexcept { return fetched_.overlaps(range); }
 
-  /// What must go before the cache meets `proof`, judged by the cached attributes.
-  std::optional<ByteRange> suspect(Proof proof) const;
+  /// What must go before the cache meets `level`, judged by the cached attributes.
+  std::optional<ByteRange> stale_range(CoherenceLevel level) const;
 
   /// Call these before the data enters or leaves the cache. `dropped` takes what suspect() gave.
   void fetched(ByteRange range);
@@ -49,7 +49,7 @@ class DataValidity {
   void follow(std::uint64_t before, std::uint64_t after);
 
   const AttributeCache& attributes_;
-  std::uint64_t version_ = 0;
+  std::uint64_t change_attr_ = 0;
 
   /// Changes whose replies came ahead of an earlier one's: the version before, and after.
   std::map<std::uint64_t, std::uint64_t> early_replies_;
@@ -57,11 +57,11 @@ class DataValidity {
 
   // Each is empty, or spans all the data that it stands for.
   ByteRange fetched_{0, 0};
-  ByteRange doubtful_{0, 0};  ///< Fetched data that another's change could have outdated unseen.
+  ByteRange unverified_{0, 0};  ///< Fetched data that another's change could have outdated unseen.
 
   bool has_data_ = false;
-  bool changed_ = false;   ///< The version has moved on with a change of ours.
-  bool unproven_ = false;  ///< A reply did not say which version it changed.
+  bool changed_ = false;    ///< The version has moved on with a change of ours.
+  bool lacks_wcc_ = false;  ///< A reply did not say which version it changed.
   bool invalid_ = false;
 };
 

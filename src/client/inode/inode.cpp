@@ -6,21 +6,21 @@
 
 namespace rpcrdma::client {
 
-Node::Node(NodeTable& owner, Context& context, NodeId number, Handle file,
-           const Attributes& attributes)
-    : id(number), handle(std::move(file)), cache(context, attributes), table_(owner) {
-  table_.nodes_.emplace(handle, this);
+Inode::Inode(InodeTable& owner, Context& context, NodeId number, FileHandle file,
+             const Attributes& attributes)
+    : nodeid(number), handle(std::move(file)), cache(context, attributes), table_(owner) {
+  table_.inodes_.emplace(handle, this);
 }
 
-Node::~Node() {
-  forget_own_name();
-  if (const auto found = table_.nodes_.find(handle);
-      found != table_.nodes_.end() && found->second == this) {
-    table_.nodes_.erase(found);
+Inode::~Inode() {
+  drop_own_dentry();
+  if (const auto found = table_.inodes_.find(handle);
+      found != table_.inodes_.end() && found->second == this) {
+    table_.inodes_.erase(found);
   }
 }
 
-Attributes Node::attributes() const {
+Attributes Inode::attributes() const {
   Attributes attributes = cache.get();
   if (writes) {
     attributes.size = std::max(attributes.size, writes->end());
@@ -28,77 +28,78 @@ Attributes Node::attributes() const {
   return attributes;
 }
 
-Pending<void> Node::make_stable(Interruption* interruption) const {
+AsyncResult<void> Inode::make_stable(Interruption* interruption) const {
   if (!writes) {
     co_return {};
   }
   co_return co_await writes->flush(interruption, Stability::stable);
 }
 
-Pending<void> Node::make_mapped_stable(Interruption* interruption, PageCache* pages,
-                                       PageCache::InodeLock lock, pid_t user) {
+AsyncResult<void> Inode::make_mapped_stable(Interruption* interruption, PageCache* pages,
+                                            PageCache::InodeLock lock, pid_t user) {
   if (pages != nullptr && mappable_opens > 0) {
     co_await pages->write_back(interruption, *this, lock, user);
     if (interrupted(interruption)) {
-      co_return Failure{EINTR};
+      co_return FileError{EINTR};
     }
   }
   co_return co_await make_stable(interruption);
 }
 
-NameCache& Node::names() {
-  if (!names_) {
-    names_ = std::make_unique<NameCache>(*this, table_.missing_names_);
+DentryCache& Inode::dentries() {
+  if (!dentries_) {
+    dentries_ = std::make_unique<DentryCache>(*this, table_.negative_dentries_);
   }
-  if (std::exchange(names_generation_, cache.generation()) != cache.generation()) {
-    names_->clear();
+  if (std::exchange(dentries_generation_, cache.generation()) != cache.generation()) {
+    dentries_->clear();
   }
-  return *names_;
+  return *dentries_;
 }
 
-void Node::forget_own_name() const {
-  if (own_name.cache != nullptr) {
-    own_name.cache->forget(own_name.name->first);
+void Inode::drop_own_dentry() const {
+  if (own_dentry.cache != nullptr) {
+    own_dentry.cache->forget(own_dentry.position->first);
   }
 }
 
-void Node::share_name(SharedName shared, TimePoint now) {
-  std::erase_if(shared_names, [now](const SharedName& old) { return old.until <= now; });
-  unshare_name(*shared.directory.lock(), shared.name);
+void Inode::add_kernel_dentry(KernelDentry dentry, TimePoint now) {
+  std::erase_if(kernel_dentries, [now](const KernelDentry& old) { return old.until <= now; });
+  remove_kernel_dentry(*dentry.directory.lock(), dentry.name);
   // A file may have thousands of links. Past this many, an open can get it by an outdated one.
-  constexpr std::size_t kMaxSharedNames = 16;
-  if (shared_names.size() == kMaxSharedNames) {
-    shared_names.erase(shared_names.begin());
+  constexpr std::size_t kMaxKernelDentries = 16;
+  if (kernel_dentries.size() == kMaxKernelDentries) {
+    kernel_dentries.erase(kernel_dentries.begin());
   }
-  shared_names.push_back(std::move(shared));
+  kernel_dentries.push_back(std::move(dentry));
 }
 
-void Node::unshare_name(const Node& directory, std::string_view name) {
-  std::erase_if(shared_names, [&](const SharedName& shared) {
-    return shared.name == name && shared.directory.lock().get() == &directory;
+void Inode::remove_kernel_dentry(const Inode& directory, std::string_view name) {
+  std::erase_if(kernel_dentries, [&](const KernelDentry& dentry) {
+    return dentry.name == name && dentry.directory.lock().get() == &directory;
   });
 }
 
-NodePtr NodeTable::intern(const Handle& handle, const Attributes& attributes, Ticket asked) {
-  const auto found = nodes_.find(handle);
-  if (found != nodes_.end()) {
-    Node& known = *found->second;
+InodePtr InodeTable::intern(const FileHandle& handle, const Attributes& attributes,
+                            LogicalTime asked) {
+  const auto found = inodes_.find(handle);
+  if (found != inodes_.end()) {
+    Inode& known = *found->second;
     if (!known.cache.is_other_file(attributes)) {
       known.cache.observe(attributes, asked);
       return known.shared_from_this();
     }
     known.cache.changed();
-    known.forget_own_name();
-    nodes_.erase(found);
+    known.drop_own_dentry();
+    inodes_.erase(found);
   }
-  auto node = std::make_shared<Node>(*this, context_, ++last_id_, handle, attributes);
-  node->cache.confirm(asked);
-  return node;
+  auto inode = std::make_shared<Inode>(*this, context_, ++last_nodeid_, handle, attributes);
+  inode->cache.confirm(asked);
+  return inode;
 }
 
-NodePtr NodeTable::find(const Handle& handle) const {
-  const auto found = nodes_.find(handle);
-  return found != nodes_.end() ? found->second->shared_from_this() : nullptr;
+InodePtr InodeTable::find(const FileHandle& handle) const {
+  const auto found = inodes_.find(handle);
+  return found != inodes_.end() ? found->second->shared_from_this() : nullptr;
 }
 
 }  // namespace rpcrdma::client

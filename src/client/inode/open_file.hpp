@@ -17,7 +17,7 @@ struct OpenFile {
   /// Whether a shared mapping of it can be written to.
   bool is_mappable() const noexcept { return writable && (rights & kMayRead) != 0; }
 
-  NodePtr node;
+  InodePtr inode;
 
   /// Reads and writes go out as the opener, whoever makes them.
   std::shared_ptr<const Caller> opener;
@@ -31,9 +31,9 @@ struct OpenFile {
 
   // A late error is told once to a write, and once to a sync. Until that sync, every close
   // repeats it, since any of them may be of a mere copy of the descriptor.
-  std::uint64_t errors_told_to_write = 0;
-  std::uint64_t errors_told_to_sync = 0;
-  std::uint64_t errors_past_for_close = 0;
+  std::uint64_t errors_seen_by_write = 0;
+  std::uint64_t errors_seen_by_fsync = 0;
+  std::uint64_t errors_ignored_by_close = 0;
 };
 using OpenFilePtr = std::shared_ptr<OpenFile>;
 

@@ -4,20 +4,20 @@
 
 namespace rpcrdma::client {
 
-Pending<void> AppendOrder::await_turn(Interruption* interruption, Place place) {
-  while (place != line_.begin()) {
+AsyncResult<void> AppendOrder::await_turn(Interruption* interruption, Position position) {
+  while (position != queue_.begin()) {
     if (interrupted(interruption)) {
-      co_return Failure{EINTR};
+      co_return FileError{EINTR};
     }
     co_await moved_.wait(interruption);
   }
-  co_return *place;
+  co_return *position;
 }
 
-void AppendOrder::leave(Place place, const Outcome<void>& outcome) {
-  const auto behind = line_.erase(place);
+void AppendOrder::leave(Position position, const FileResult<void>& outcome) {
+  const auto behind = queue_.erase(position);
   if (!outcome) {
-    std::fill(behind, line_.end(), outcome);
+    std::fill(behind, queue_.end(), outcome);
   }
   moved_.notify_all();
 }

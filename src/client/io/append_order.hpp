@@ -12,16 +12,16 @@ namespace rpcrdma::client {
 /// once. Each piece belongs after the last, so when one fails, those behind it must fail too.
 class AppendOrder {
  public:
-  using Place = std::list<Outcome<void>>::iterator;
+  using Position = std::list<FileResult<void>>::iterator;
 
   explicit AppendOrder(Scheduler& scheduler) noexcept : moved_(scheduler) {}
 
-  Place join() { return line_.emplace(line_.end()); }
-  Pending<void> await_turn(Interruption* interruption, Place place);
-  void leave(Place place, const Outcome<void>& outcome);
+  Position join() { return queue_.emplace(queue_.end()); }
+  AsyncResult<void> await_turn(Interruption* interruption, Position position);
+  void leave(Position position, const FileResult<void>& outcome);
 
  private:
-  std::list<Outcome<void>> line_;
+  std::list<FileResult<void>> queue_;
   Condition moved_;
 };
 

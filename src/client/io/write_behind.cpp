@@ -22,23 +22,23 @@ std::size_t cost_of(const ExtentMap& extents) {
 
 }  // namespace
 
-WriteBehind::WriteBehind(Context& context, WriteBudget& budget, Node& node)
+WriteBehind::WriteBehind(Context& context, WriteBudget& budget, Inode& inode)
     : context_(context),
       budget_(budget),
-      node_(node),
+      inode_(inode),
       appends_(context.scheduler),
       progress_(context.scheduler),
       timer_(context.scheduler),
       send_timer_(context.scheduler) {}
 
-Pending<void> WriteBehind::write(Interruption* interruption, Extent extent, Pace pace) {
+AsyncResult<void> WriteBehind::write(Interruption* interruption, Extent extent, Pace pace) {
   if (budget_.abandoned >= budget_.limit) {
-    const Outcome<void> hopeful = co_await outwait_abandoned(interruption);
-    if (!hopeful) {
-      co_return hopeful;
+    const FileResult<void> room = co_await await_abandoned_calls(interruption);
+    if (!room) {
+      co_return room;
     }
   }
-  for (ReadInFlight* read : node_.reads) {
+  for (ReadInFlight* read : inode_.reads) {
     if (read->range.overlaps(extent.range())) {
       read->newer.overwrite(extent.share(read->range));
     }
@@ -49,7 +49,7 @@ Pending<void> WriteBehind::write(Interruption* interruption, Extent extent, Pace
   idle_ = false;
   advance();
   if (!had_room) {
-    const Outcome<void> room = co_await await_room(interruption);
+    const FileResult<void> room = co_await await_room(interruption);
     if (!room && room.error().number != EINTR) {
       co_return room;
     }
@@ -60,17 +60,17 @@ Pending<void> WriteBehind::write(Interruption* interruption, Extent extent, Pace
   co_return {};
 }
 
-Pending<void> WriteBehind::await_room(Interruption* interruption) {
-  Outcome<void> outcome;
+AsyncResult<void> WriteBehind::await_room(Interruption* interruption) {
+  FileResult<void> outcome;
   while (outcome && budget_.used >= budget_.limit && !interrupted(interruption)) {
     if (budget_.abandoned >= budget_.limit) {
-      outcome = co_await outwait_abandoned(interruption);
+      outcome = co_await await_abandoned_calls(interruption);
       continue;
     }
     if (budget_.starved++ == 0) {
       for (WriteBehind* holder : budget_.holders) {
         context_.scheduler.post(
-            [node = holder->node_.shared_from_this()] { node->writes->advance(); });
+            [inode = holder->inode_.shared_from_this()] { inode->writes->advance(); });
       }
     }
     co_await budget_.freed.wait(interruption);
@@ -80,29 +80,30 @@ Pending<void> WriteBehind::await_room(Interruption* interruption) {
 }
 
 /// One WRITE, whose reply the node's caches take in.
-Pending<DataWritten> WriteBehind::call_write(const Caller& caller, std::uint64_t offset,
-                                             const Buffer& data, Stability stability, Fence fence) {
-  const Ticket asked = context_.ticket();
-  node_.data.begin_change();
-  auto written = co_await context_.protocol.write(caller, node_.handle, offset, data, stability,
+AsyncResult<DataWritten> WriteBehind::call_write(const Caller& caller, std::uint64_t offset,
+                                                 const Buffer& data, Stability stability,
+                                                 Fence fence) {
+  const LogicalTime asked = context_.next_time();
+  inode_.data.begin_change();
+  auto written = co_await context_.protocol.write(caller, inode_.handle, offset, data, stability,
                                                   std::move(fence));
-  node_.data.end_change(written ? written->attributes : std::nullopt);
+  inode_.data.end_change(written ? written->attributes : std::nullopt);
   if (written) {
-    node_.cache.wrote(written->attributes, asked, offset + written->size);
+    inode_.cache.wrote(written->attributes, asked, offset + written->size);
   }
   co_return written;
 }
 
-Pending<void> WriteBehind::write_through(const Caller& caller, const Extent& extent) {
+AsyncResult<void> WriteBehind::write_through(const Caller& caller, const Extent& extent) {
   ByteRange rest = extent.range();
-  Outcome<void> outcome = co_await outwait_abandoned(caller.interruption);
+  FileResult<void> outcome = co_await await_abandoned_calls(caller.interruption);
   if (outcome) {
     outcome = co_await wait_until_clear(caller.interruption, rest);
   }
   if (!outcome) {
     co_return outcome;
   }
-  const auto [flight, fence] = take_off(rest);
+  const auto [in_flight, fence] = begin_call(rest);
   while (outcome && rest.begin < rest.end) {
     const Buffer data =
         extent.data.slice(rest.begin - extent.offset, context_.protocol.limits().write_size);
@@ -110,22 +111,22 @@ Pending<void> WriteBehind::write_through(const Caller& caller, const Extent& ext
     if (!written) {
       outcome = written.error();
     } else if (written->stability != Stability::stable) {
-      outcome = Failure{EIO};
+      outcome = FileError{EIO};
     } else {
       rest.begin += written->size;
     }
   }
-  flight->ended = context_.scheduler.now();
+  in_flight->ended = context_.scheduler.now();
   if (outcome) {
-    flight->accounted_for = true;
+    in_flight->accounted_for = true;
   } else {
-    abandon(*flight, extent.data.size());
-    node_.cache.changed();
+    abandon(*in_flight, extent.data.size());
+    inode_.cache.changed();
   }
   co_return outcome;
 }
 
-Pending<void> WriteBehind::flush(Interruption* interruption, Stability goal) {
+AsyncResult<void> WriteBehind::flush(Interruption* interruption, Stability goal) {
   if (reached(goal)) {
     co_return {};
   }
@@ -140,44 +141,44 @@ Pending<void> WriteBehind::flush(Interruption* interruption, Stability goal) {
   committers_ -= committer;
   progress_.notify_all();
   if (!reached(goal)) {
-    co_return Failure{EINTR};
+    co_return FileError{EINTR};
   }
   co_return {};
 }
 
-Pending<void> WriteBehind::change(Interruption* interruption, const Change& call) {
+AsyncResult<void> WriteBehind::change(Interruption* interruption, const Change& call) {
   const ByteRange everything;
-  const Outcome<void> clear = co_await wait_until_clear(interruption, everything);
+  const FileResult<void> clear = co_await wait_until_clear(interruption, everything);
   if (!clear) {
     co_return clear;
   }
-  const auto [flight, fence] = take_off(everything);
-  const Ticket asked = context_.ticket();
-  node_.data.begin_change();
+  const auto [in_flight, fence] = begin_call(everything);
+  const LogicalTime asked = context_.next_time();
+  inode_.data.begin_change();
   const auto after = co_await call(fence);
-  node_.data.end_change(after ? *after : std::nullopt);
-  flight->ended = context_.scheduler.now();
+  inode_.data.end_change(after ? *after : std::nullopt);
+  in_flight->ended = context_.scheduler.now();
   if (!after) {
-    node_.cache.changed();
+    inode_.cache.changed();
     co_return after.error();
   }
-  flight->accounted_for = true;
-  node_.cache.changed(*after, asked);
+  in_flight->accounted_for = true;
+  inode_.cache.changed(*after, asked);
   co_return {};
 }
 
-Pending<void> WriteBehind::await_known_size(Interruption* interruption) {
-  const auto hopelessly_blocks = [this](const Flight& flight) {
-    return !flight.accounted_for && hopeless(flight);
+AsyncResult<void> WriteBehind::await_known_size(Interruption* interruption) {
+  const auto blocks_past_timeout = [this](const InFlightCall& in_flight) {
+    return !in_flight.accounted_for && fence_timed_out(in_flight);
   };
-  while (!std::ranges::all_of(flights_, &Flight::accounted_for)) {
+  while (!std::ranges::all_of(in_flight_, &InFlightCall::accounted_for)) {
     if (interrupted(interruption)) {
-      co_return Failure{EINTR};
+      co_return FileError{EINTR};
     }
-    if (std::ranges::any_of(flights_, hopelessly_blocks)) {
-      co_return Failure{EIO};
+    if (std::ranges::any_of(in_flight_, blocks_past_timeout)) {
+      co_return FileError{EIO};
     }
-    co_await progress_.wait(interruption, kDelay);
+    co_await progress_.wait(interruption, kCommitDelay);
   }
   co_return {};
 }
@@ -188,9 +189,9 @@ std::vector<Extent> WriteBehind::held(ByteRange range) const {
     committing_->extents.collect(range, found);
   }
   unstable_.extents.collect(range, found);
-  for (const Flight& flight : flights_) {
-    if (!flight.carried.data.empty() && flight.range.overlaps(range)) {
-      found.push_back(flight.carried.share(range));
+  for (const InFlightCall& in_flight : in_flight_) {
+    if (!in_flight.extent.data.empty() && in_flight.range.overlaps(range)) {
+      found.push_back(in_flight.extent.share(range));
     }
   }
   queued_.collect(range, found);
@@ -200,8 +201,8 @@ std::vector<Extent> WriteBehind::held(ByteRange range) const {
 std::uint64_t WriteBehind::end() const {
   std::uint64_t end = std::max(
       {queued_.end(), unstable_.extents.end(), committing_ ? committing_->extents.end() : 0});
-  for (const Flight& flight : flights_) {
-    end = std::max(end, flight.carried.range().end);
+  for (const InFlightCall& in_flight : in_flight_) {
+    end = std::max(end, in_flight.extent.range().end);
   }
   return end;
 }
@@ -215,75 +216,74 @@ bool WriteBehind::reached(Stability goal) const {
   return goal == Stability::stable ? bytes() == 0 : queued_.empty() && bytes_in_flight_ == 0;
 }
 
-std::pair<WriteBehind::FlightRef, Fence> WriteBehind::take_off(ByteRange range) {
-  const auto flight = flights_.insert(flights_.end(), Flight{.range = range});
-  return {flight, Fence(&*flight, [this, flight, keep_alive = node_.shared_from_this()](void*) {
-            settle(flight);
-          })};
+std::pair<WriteBehind::InFlightRef, Fence> WriteBehind::begin_call(ByteRange range) {
+  const auto in_flight = in_flight_.insert(in_flight_.end(), InFlightCall{.range = range});
+  return {in_flight, Fence(&*in_flight, [this, in_flight, keep_alive = inode_.shared_from_this()](
+                                            void*) { end_call(in_flight); })};
 }
 
-void WriteBehind::abandon(Flight& flight, std::size_t size) {
-  flight.accounted_for = false;
-  flight.abandoned = size + kExtentOverhead;
-  budget_.used += flight.abandoned;
-  budget_.abandoned += flight.abandoned;
+void WriteBehind::abandon(InFlightCall& in_flight, std::size_t size) {
+  in_flight.accounted_for = false;
+  in_flight.abandoned = size + kExtentOverhead;
+  budget_.used += in_flight.abandoned;
+  budget_.abandoned += in_flight.abandoned;
   budget_.freed.notify_all();  // Those who wait for room may now be waiting in vain.
 }
 
 /// The server has run the call, or never will.
-void WriteBehind::settle(FlightRef flight) {
-  if (!flight->accounted_for) {
-    node_.cache.changed();  // It may have run after the attributes were last fetched.
+void WriteBehind::end_call(InFlightRef in_flight) {
+  if (!in_flight->accounted_for) {
+    inode_.cache.changed();  // It may have run after the attributes were last fetched.
   }
-  budget_.used -= flight->abandoned;
-  budget_.abandoned -= flight->abandoned;
-  flights_.erase(flight);
+  budget_.used -= in_flight->abandoned;
+  budget_.abandoned -= in_flight->abandoned;
+  in_flight_.erase(in_flight);
   advance();
 }
 
 /// No timeout frees the memory of an abandoned call, so a soft mount must not wait for it for ever.
-Pending<void> WriteBehind::outwait_abandoned(Interruption* interruption) {
-  const std::optional<Duration>& patience = context_.settings.fence_patience;
+AsyncResult<void> WriteBehind::await_abandoned_calls(Interruption* interruption) {
+  const std::optional<Duration>& timeout = context_.settings.soft_timeout;
   const TimePoint start = context_.scheduler.now();
   while (budget_.abandoned >= budget_.limit) {
     if (interrupted(interruption)) {
-      co_return Failure{EINTR};
+      co_return FileError{EINTR};
     }
-    if (patience && context_.scheduler.now() - start > *patience) {
-      co_return Failure{EIO};
+    if (timeout && context_.scheduler.now() - start > *timeout) {
+      co_return FileError{EIO};
     }
-    co_await budget_.freed.wait(interruption, kDelay);
+    co_await budget_.freed.wait(interruption, kCommitDelay);
   }
   co_return {};
 }
 
 bool WriteBehind::fenced(ByteRange range) const {
-  return std::ranges::any_of(flights_,
-                             [&](const Flight& flight) { return flight.range.overlaps(range); });
+  return std::ranges::any_of(
+      in_flight_, [&](const InFlightCall& in_flight) { return in_flight.range.overlaps(range); });
 }
 
-bool WriteBehind::hopeless(const Flight& flight) const {
-  const std::optional<Duration>& patience = context_.settings.fence_patience;
-  return patience && flight.ended && context_.scheduler.now() - *flight.ended > *patience;
+bool WriteBehind::fence_timed_out(const InFlightCall& in_flight) const {
+  const std::optional<Duration>& timeout = context_.settings.soft_timeout;
+  return timeout && in_flight.ended && context_.scheduler.now() - *in_flight.ended > *timeout;
 }
 
 /// Clear means that nothing in the range is held, and that no earlier call can still reach it.
-Pending<void> WriteBehind::wait_until_clear(Interruption* interruption, ByteRange range) {
-  const auto hopelessly_blocks = [&](const Flight& flight) {
-    return flight.range.overlaps(range) && hopeless(flight);
+AsyncResult<void> WriteBehind::wait_until_clear(Interruption* interruption, ByteRange range) {
+  const auto blocks_past_timeout = [&](const InFlightCall& in_flight) {
+    return in_flight.range.overlaps(range) && fence_timed_out(in_flight);
   };
   while (!interrupted(interruption)) {
     if (!held(range).empty()) {
       (void)co_await flush(interruption, Stability::stable);
     } else if (!fenced(range)) {
       co_return {};
-    } else if (std::ranges::any_of(flights_, hopelessly_blocks)) {
-      co_return Failure{EIO};
+    } else if (std::ranges::any_of(in_flight_, blocks_past_timeout)) {
+      co_return FileError{EIO};
     } else {
-      co_await progress_.wait(interruption, kDelay);
+      co_await progress_.wait(interruption, kCommitDelay);
     }
   }
-  co_return Failure{EINTR};
+  co_return FileError{EINTR};
 }
 
 /// The one place where work starts. A call that ends at once comes back here, hence the loop.
@@ -295,7 +295,7 @@ void WriteBehind::advance() {
   while (std::exchange(advance_again_, false)) {
     send_queued();
     if (should_commit()) {
-      context_.background.spawn(commit(node_.shared_from_this()));
+      context_.background.spawn(commit(inode_.shared_from_this()));
     }
   }
   advancing_ = false;
@@ -304,12 +304,12 @@ void WriteBehind::advance() {
 }
 
 void WriteBehind::send_queued() {
-  if (resting_) {
+  if (backing_off_) {
     return;
   }
   const std::size_t write_size = context_.protocol.limits().write_size;
-  const bool hurry = flushers_ > 0 || overdue_ || budget_.starved > 0;
-  while (flights_.size() < kMaxFlights && (hurry || queued_.bytes() >= write_size)) {
+  const bool send_partial = flushers_ > 0 || send_due_ || budget_.starved > 0;
+  while (in_flight_.size() < kMaxInFlight && (send_partial || queued_.bytes() >= write_size)) {
     std::optional<Extent> run =
         queued_.take_run(write_size, [this](ByteRange range) { return fenced(range); });
     if (!run) {
@@ -317,11 +317,11 @@ void WriteBehind::send_queued() {
     }
     // When one WRITE is all there is, asking for stable storage saves the COMMIT.
     const bool alone = committers_ > 0 && bytes() == 0;
-    const bool stable = alone || resends_ >= kMaxHastyResends;
+    const bool stable = alone || resends_ >= kMaxImmediateResends;
     context_.background.spawn(
         send(std::move(*run), stable ? Stability::stable : Stability::unstable));
   }
-  overdue_ = overdue_ && !queued_.empty();
+  send_due_ = send_due_ && !queued_.empty();
 }
 
 bool WriteBehind::should_commit() const {
@@ -341,35 +341,35 @@ void WriteBehind::update_budget_and_timer() {
   }
   if (queued_.empty()) {
     send_timer_.cancel();
-  } else if (!overdue_ && !send_timer_.armed()) {
-    send_timer_.start(kSendDelay, [node = node_.shared_from_this()] {
-      node->writes->overdue_ = true;
-      node->writes->advance();
+  } else if (!send_due_ && !send_timer_.armed()) {
+    send_timer_.start(kSendDelay, [inode = inode_.shared_from_this()] {
+      inode->writes->send_due_ = true;
+      inode->writes->advance();
     });
   }
   if (cost == 0) {
     resends_ = 0;
-    resting_ = false;
+    backing_off_ = false;
     budget_.holders.erase(this);
     timer_.cancel();
   } else if (!timer_.armed()) {
     budget_.holders.insert(this);
-    timer_.start(kDelay, [node = node_.shared_from_this()] { node->writes->on_timer(); });
+    timer_.start(kCommitDelay, [inode = inode_.shared_from_this()] { inode->writes->on_timer(); });
   }
 }
 
 void WriteBehind::on_timer() {
-  resting_ = false;
-  overdue_ = true;
+  backing_off_ = false;
+  send_due_ = true;
   idle_ = !std::exchange(written_lately_, false);
   const std::size_t before = queued_.bytes();
-  for (const Flight& flight : flights_) {
-    if (hopeless(flight)) {
-      queued_.erase(flights_.size() < kMaxFlights ? flight.range : ByteRange{});
+  for (const InFlightCall& in_flight : in_flight_) {
+    if (fence_timed_out(in_flight)) {
+      queued_.erase(in_flight_.size() < kMaxInFlight ? in_flight.range : ByteRange{});
     }
   }
   if (queued_.bytes() < before) {
-    lose(before - queued_.bytes(), EIO);
+    record_writeback_error(before - queued_.bytes(), EIO);
   }
   advance();
 }
@@ -380,70 +380,71 @@ Async<void> WriteBehind::send(Extent extent, Stability stability) {
   if (committing_) {
     committing_->extents.erase(range);
   }
-  const auto [flight, fence] = take_off(range);
-  flight->carried = extent.share();
-  flight->accounted_for = true;
+  const auto [in_flight, fence] = begin_call(range);
+  in_flight->extent = extent.share();
+  in_flight->accounted_for = true;
   bytes_in_flight_ += extent.data.size();
 
   const auto written =
       co_await call_write(*extent.writer, range.begin, extent.data, stability, fence);
 
   bytes_in_flight_ -= extent.data.size();
-  flight->carried = {};
-  flight->ended = context_.scheduler.now();
+  in_flight->extent = {};
+  in_flight->ended = context_.scheduler.now();
   if (written) {
     const std::uint64_t end = range.begin + written->size;
     failing_ = false;
-    note_verifier(written->verifier);
+    check_write_verifier(written->write_verifier);
     if (written->stability == Stability::unstable) {
       unstable_.extents.overwrite(extent.share({.end = end}));
     }
     if (end < range.end) {
       queued_.underlay(extent.share({.begin = end}));
-      overdue_ = true;
+      send_due_ = true;
     }
   } else {
-    abandon(*flight, extent.data.size());
-    lose(extent.data.size(), written.error().number);
+    abandon(*in_flight, extent.data.size());
+    record_writeback_error(extent.data.size(), written.error().number);
   }
   advance();
 }
 
-Async<void> WriteBehind::commit([[maybe_unused]] std::shared_ptr<Node> keep_alive) {
-  committing_ = Batch{std::exchange(unstable_.extents, {}), unstable_.verifier};
+Async<void> WriteBehind::commit([[maybe_unused]] std::shared_ptr<Inode> keep_alive) {
+  committing_ = Batch{std::exchange(unstable_.extents, {}), unstable_.write_verifier};
   const std::shared_ptr<const Caller> writer = committing_->extents.front().writer;
 
-  const Ticket asked = context_.ticket();
-  const auto committed = co_await context_.protocol.commit(*writer, node_.handle);
+  const LogicalTime asked = context_.next_time();
+  const auto committed = co_await context_.protocol.commit(*writer, inode_.handle);
 
   const Batch batch = *std::exchange(committing_, std::nullopt);
   if (committed) {
-    node_.cache.observe(committed->attributes, asked);
-    note_verifier(committed->verifier);
-    if (committed->verifier != batch.verifier) {
+    inode_.cache.observe(committed->attributes, asked);
+    check_write_verifier(committed->write_verifier);
+    if (committed->write_verifier != batch.write_verifier) {
       resend(batch.extents);
     } else {
       resends_ = 0;
     }
   } else {
-    lose(batch.extents.bytes(), committed.error().number);
+    record_writeback_error(batch.extents.bytes(), committed.error().number);
   }
   advance();
 }
 
 /// Verifiers have no order, so any difference sends the data again (RFC 1813 §3.3.7).
-void WriteBehind::note_verifier(WriteVerifier verifier) {
-  if (std::exchange(unstable_.verifier, verifier) != verifier && !unstable_.extents.empty()) {
+void WriteBehind::check_write_verifier(WriteVerifier write_verifier) {
+  if (std::exchange(unstable_.write_verifier, write_verifier) != write_verifier &&
+      !unstable_.extents.empty()) {
     resend(std::exchange(unstable_.extents, {}));
   }
 }
 
 void WriteBehind::resend(const ExtentMap& extents) {
   queued_.underlay(extents);
-  overdue_ = true;
-  resting_ = ++resends_ > kMaxHastyResends;
-  if (resends_ == kMaxHastyResends) {
-    const std::uint64_t file_id = node_.cache.get().file_id;
+  send_due_ = true;
+  backing_off_ = ++resends_ > kMaxImmediateResends;
+  if (resends_ == kMaxImmediateResends) {
+    const std::uint64_t file_id = inode_.cache.get().file_id;
     context_.log(
         {.level = LogLevel::warn,
          .event = "verifier_unsteady",
@@ -455,14 +456,14 @@ void WriteBehind::resend(const ExtentMap& extents) {
   }
 }
 
-void WriteBehind::lose(std::size_t size, int number) {
+void WriteBehind::record_writeback_error(std::size_t size, int number) {
   ++errors_.count;
   errors_.latest = number;
-  node_.cache.changed();
-  node_.data.invalidate();
+  inode_.cache.changed();
+  inode_.data.invalidate();
   budget_.lost += size;
   if (!std::exchange(failing_, true) && number != ESHUTDOWN) {
-    const std::uint64_t file_id = node_.cache.get().file_id;
+    const std::uint64_t file_id = inode_.cache.get().file_id;
     context_.log({.level = LogLevel::error,
                   .event = "write_failed",
                   .message = fmt::format("could not write {} bytes to inode {}: {}", size, file_id,

@@ -31,7 +31,7 @@ struct WriteBudget {
 };
 
 /// The writes of one file that failed after they had been accepted.
-struct LateErrors {
+struct WritebackErrors {
   std::uint64_t count = 0;
   std::uint64_t seen = 0;  ///< The count when a write or a sync last reported one.
   int latest = 0;
@@ -46,20 +46,21 @@ struct LateErrors {
 /// While it holds data or a fence, it keeps its node alive.
 class WriteBehind {
  public:
-  static constexpr std::size_t kMaxFlights = 32;
+  static constexpr std::size_t kMaxInFlight = 32;
 
   /// Data that fills no WRITE is sent after this long. Most kernels do not tell a FUSE file system
   /// of sync(2), so this is what bounds the data that one leaves behind.
   static constexpr Duration kSendDelay = std::chrono::milliseconds(5);
 
   /// Data is committed after a pause in writing of this long.
-  static constexpr Duration kDelay = std::chrono::seconds(1);
+  static constexpr Duration kCommitDelay = std::chrono::seconds(1);
 
   /// Once data has had to be sent again this often in a row, the server's verifier is not to be
-  /// relied on. Data then goes as stable writes, and waits for kDelay each time that it comes back.
-  static constexpr std::size_t kMaxHastyResends = 8;
+  /// relied on. Data then goes as stable writes, and waits for kCommitDelay each time that it comes
+  /// back.
+  static constexpr std::size_t kMaxImmediateResends = 8;
 
-  WriteBehind(Context& context, WriteBudget& budget, Node& node);
+  WriteBehind(Context& context, WriteBudget& budget, Inode& inode);
 
   /// Whether a write's maker waits for the flushes that are under way. That lets them end, since
   /// each maker then adds one write at most.
@@ -67,23 +68,23 @@ class WriteBehind {
 
   /// Queues the data at once, where reads see it, and returns when there is room for more. An
   /// interruption ends that wait and loses nothing.
-  Pending<void> write(Interruption* interruption, Extent extent, Pace pace);
+  AsyncResult<void> write(Interruption* interruption, Extent extent, Pace pace);
 
   /// Returns once the data is on stable storage.
-  Pending<void> write_through(const Caller& caller, const Extent& extent);
+  AsyncResult<void> write_through(const Caller& caller, const Extent& extent);
 
   /// Waits until the server has all the data, or has it on stable storage. Writers wait
   /// meanwhile. It fails only if interrupted, which loses nothing; see errors() for the rest.
-  Pending<void> flush(Interruption* interruption, Stability goal);
+  AsyncResult<void> flush(Interruption* interruption, Stability goal);
 
   /// Makes a call that changes the file in some other way than by a write. It commits first, since
   /// data that was sent again afterwards would undo a new size, time or hole.
-  using Change = std::function<Pending<MaybeAttributes>(Fence)>;
-  Pending<void> change(Interruption* interruption, const Change& call);
+  using Change = std::function<AsyncResult<MaybeAttributes>(Fence)>;
+  AsyncResult<void> change(Interruption* interruption, const Change& call);
 
   /// Waits until the server can no longer run a call whose effect on the size is unknown here.
-  Pending<void> await_known_size(Interruption* interruption);
-  Node& node() const noexcept { return node_; }
+  AsyncResult<void> await_known_size(Interruption* interruption);
+  Inode& inode() const noexcept { return inode_; }
   AppendOrder& appends() noexcept { return appends_; }
 
   /// What the server may lack within `range`. A later extent is newer than an earlier one.
@@ -93,36 +94,36 @@ class WriteBehind {
   std::uint64_t end() const;
   std::size_t bytes() const;
   bool reached(Stability goal) const;
-  LateErrors errors() const noexcept { return errors_; }
+  WritebackErrors errors() const noexcept { return errors_; }
   void mark_errors_seen() noexcept { errors_.seen = errors_.count; }
 
  private:
   /// A call that the server could still run.
-  struct Flight {
+  struct InFlightCall {
     ByteRange range;
-    Extent carried;  ///< Buffered data, until the call ends.
+    Extent extent;  ///< Buffered data, until the call ends.
     std::optional<TimePoint> ended;
     bool accounted_for = false;  ///< The node's size includes what the call does.
     std::size_t abandoned = 0;   ///< Data that the RPC layer keeps although the call has failed.
   };
-  using FlightRef = std::list<Flight>::iterator;
+  using InFlightRef = std::list<InFlightCall>::iterator;
 
   /// Data that the server holds only in memory, unless the verifier has changed.
   struct Batch {
     ExtentMap extents;
-    WriteVerifier verifier = 0;
+    WriteVerifier write_verifier = 0;
   };
 
-  std::pair<FlightRef, Fence> take_off(ByteRange range);
-  void abandon(Flight& flight, std::size_t size);
-  void settle(FlightRef flight);
-  Pending<void> outwait_abandoned(Interruption* interruption);
-  Pending<void> await_room(Interruption* interruption);
-  Pending<DataWritten> call_write(const Caller& caller, std::uint64_t offset, const Buffer& data,
-                                  Stability stability, Fence fence);
+  std::pair<InFlightRef, Fence> begin_call(ByteRange range);
+  void abandon(InFlightCall& in_flight, std::size_t size);
+  void end_call(InFlightRef in_flight);
+  AsyncResult<void> await_abandoned_calls(Interruption* interruption);
+  AsyncResult<void> await_room(Interruption* interruption);
+  AsyncResult<DataWritten> call_write(const Caller& caller, std::uint64_t offset,
+                                      const Buffer& data, Stability stability, Fence fence);
   bool fenced(ByteRange range) const;
-  bool hopeless(const Flight& flight) const;
-  Pending<void> wait_until_clear(Interruption* interruption, ByteRange range);
+  bool fence_timed_out(const InFlightCall& in_flight) const;
+  AsyncResult<void> wait_until_clear(Interruption* interruption, ByteRange range);
 
   void advance();
   void send_queued();
@@ -131,17 +132,17 @@ class WriteBehind {
   void on_timer();
 
   Async<void> send(Extent extent, Stability stability);
-  Async<void> commit(std::shared_ptr<Node> keep_alive);
-  void note_verifier(WriteVerifier verifier);
+  Async<void> commit(std::shared_ptr<Inode> keep_alive);
+  void check_write_verifier(WriteVerifier write_verifier);
   void resend(const ExtentMap& extents);
-  void lose(std::size_t size, int number);
+  void record_writeback_error(std::size_t size, int number);
 
   Context& context_;
   WriteBudget& budget_;
-  Node& node_;
+  Inode& inode_;
 
   ExtentMap queued_;
-  std::list<Flight> flights_;
+  std::list<InFlightCall> in_flight_;
   std::size_t bytes_in_flight_ = 0;
   Batch unstable_;
   std::optional<Batch> committing_;
@@ -149,11 +150,11 @@ class WriteBehind {
   std::size_t flushers_ = 0;
   std::size_t committers_ = 0;  ///< Those of the flushers that want stable storage.
   std::size_t charged_ = 0;
-  std::size_t resends_ = 0;  ///< Since a commit last held, or nothing was left.
-  bool resting_ = false;     ///< Nothing is sent until the timer next runs.
-  LateErrors errors_;
-  bool failing_ = false;  ///< The last write failed, and the log has heard of it.
-  bool overdue_ = false;  ///< Something in the queue has waited long enough.
+  std::size_t resends_ = 0;   ///< Since a commit last held, or nothing was left.
+  bool backing_off_ = false;  ///< Nothing is sent until the timer next runs.
+  WritebackErrors errors_;
+  bool failing_ = false;   ///< The last write failed, and the log has heard of it.
+  bool send_due_ = false;  ///< Something in the queue has waited long enough.
   bool written_lately_ = false;
   bool idle_ = false;  ///< A whole period of the timer has passed without a write.
   bool advancing_ = false;

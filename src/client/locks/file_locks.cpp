@@ -14,7 +14,7 @@ constexpr auto kInodeFree = PageCache::InodeLock::free;
 }  // namespace
 
 bool barred_by_lost_lock(const OpenFile& file) {
-  return file.lost_lock || (file.node->locks && file.node->locks->has_lost_holder());
+  return file.lost_lock || (file.inode->locks && file.inode->locks->has_lost_holder());
 }
 
 FileLocks::Use* FileLocks::Holder::use_of(const OpenFile& file) {
@@ -30,17 +30,20 @@ void FileLocks::Holder::forget(LockRange range) {
   }
 }
 
-FileLocks::FileLocks(Context& context, Node& node, Refresh refresh)
-    : context_(context), node_(node), refresh_(std::move(refresh)), changed_(context.scheduler) {}
+FileLocks::FileLocks(Context& context, Inode& inode, RevalidateSize revalidate_size)
+    : context_(context),
+      inode_(inode),
+      revalidate_size_(std::move(revalidate_size)),
+      changed_(context.scheduler) {}
 
-FileLocks::HolderPtr FileLocks::holder_of(Locker locker) const {
+FileLocks::HolderPtr FileLocks::holder_of(LocalLockOwner locker) const {
   const auto found = std::ranges::find_if(holders_, [locker](const HolderPtr& holder) {
-    return holder->locker == locker && !holder->leaving;
+    return holder->locker == locker && !holder->releasing;
   });
   return found != holders_.end() ? *found : nullptr;
 }
 
-FileLocks::HolderPtr FileLocks::enrol(const OpenFilePtr& file, const LockRequest& request) {
+FileLocks::HolderPtr FileLocks::add_holder(const OpenFilePtr& file, const LockRequest& request) {
   HolderPtr holder = holder_of(request.locker);
   if (!holder) {
     holder = holders_.emplace_back(std::make_shared<Holder>());
@@ -56,39 +59,40 @@ FileLocks::HolderPtr FileLocks::enrol(const OpenFilePtr& file, const LockRequest
 
 /// The kernel tells us of a last close only after close(2) has returned. So a lock that is on its
 /// way out is waited for even by a request that may not wait.
-FileLocks::Obstacle FileLocks::obstacle_to(Locker locker, RangeLock lock) const {
-  Obstacle obstacle = Obstacle::none;
+FileLocks::LocalConflict FileLocks::local_conflict_with(LocalLockOwner locker,
+                                                        RangeLock lock) const {
+  LocalConflict conflict = LocalConflict::none;
   for (const HolderPtr& holder : holders_) {
-    const bool own = holder->locker == locker && !holder->leaving;
+    const bool own = holder->locker == locker && !holder->releasing;
     const bool held = !own && holder->locks.conflict_with(lock);
     if (held && holder->idle()) {
-      return Obstacle::held;
+      return LocalConflict::held;
     }
     if (held || (own && !holder->idle()) ||
         (holder->trying && holder->trying->conflicts_with(lock))) {
-      obstacle = Obstacle::passing;
+      conflict = LocalConflict::transient;
     }
   }
-  return obstacle;
+  return conflict;
 }
 
-Pending<void> FileLocks::lock(Interruption* interruption, const OpenFilePtr& file,
-                              LockRequest request) {
+AsyncResult<void> FileLocks::lock(Interruption* interruption, const OpenFilePtr& file,
+                                  LockRequest request) {
   Interruption* const signal = request.signal != nullptr ? request.signal : interruption;
   Duration poll = kFirstPoll;
   std::optional<TimePoint> refused;
   int refusals = 0;
   while (!interrupted(interruption)) {
     if (file->lost_lock) {
-      co_return Failure{EIO};
+      co_return FileError{EIO};
     }
-    const Obstacle obstacle = obstacle_to(request.locker, request.lock);
-    if (obstacle == Obstacle::passing) {
+    const LocalConflict conflict = local_conflict_with(request.locker, request.lock);
+    if (conflict == LocalConflict::transient) {
       co_await changed_.wait(interruption);
       continue;
     }
-    Outcome<void> outcome = Failure{EAGAIN};
-    if (obstacle == Obstacle::none) {
+    FileResult<void> outcome = FileError{EAGAIN};
+    if (conflict == LocalConflict::none) {
       outcome = co_await try_lock(interruption, file, request);
     }
     if (outcome || outcome.error().number != EAGAIN) {
@@ -105,7 +109,7 @@ Pending<void> FileLocks::lock(Interruption* interruption, const OpenFilePtr& fil
       continue;
     }
     const HolderPtr holder = holder_of(request.locker);
-    if (request.yields && holder && !holder->locks.empty()) {
+    if (request.unlocks_before_waiting && holder && !holder->locks.empty()) {
       const LockRange everything;
       outcome = co_await unlock(interruption, request.locker, everything);
       if (!outcome) {
@@ -113,37 +117,37 @@ Pending<void> FileLocks::lock(Interruption* interruption, const OpenFilePtr& fil
       }
     } else if (interrupted(signal)) {
       break;
-    } else if (obstacle == Obstacle::held) {
+    } else if (conflict == LocalConflict::held) {
       co_await changed_.wait(signal);
     } else if (holder) {
       const Caller caller = file->caller(signal);
-      co_await context_.protocol.await_lock_notice(caller, node_.handle, holder->owner, poll);
+      co_await context_.protocol.await_lock_notice(caller, inode_.handle, holder->owner, poll);
       poll = std::min(2 * poll, kLastPoll);
     }
   }
-  co_return Failure{EINTR};
+  co_return FileError{EINTR};
 }
 
-Pending<void> FileLocks::try_lock(Interruption* interruption, const OpenFilePtr& file,
-                                  const LockRequest& request) {
+AsyncResult<void> FileLocks::try_lock(Interruption* interruption, const OpenFilePtr& file,
+                                      const LockRequest& request) {
   if (const HolderPtr known = holder_of(request.locker); known && known->lost) {
-    co_return Failure{EIO};
+    co_return FileError{EIO};
   }
-  const HolderPtr holder = enrol(file, request);
-  const auto errand = std::make_shared<Errand>();
-  context_.background.spawn(acquire(holder, file, request.lock, errand));
-  co_return co_await await_errand(interruption, *errand);
+  const HolderPtr holder = add_holder(file, request);
+  const auto job = std::make_shared<Job>();
+  context_.background.spawn(acquire(holder, file, request.lock, job));
+  co_return co_await await_job(interruption, *job);
 }
 
-Pending<void> FileLocks::await_errand(Interruption* interruption, Errand& errand) {
-  while (!errand.outcome) {
+AsyncResult<void> FileLocks::await_job(Interruption* interruption, Job& job) {
+  while (!job.outcome) {
     if (interrupted(interruption)) {
-      errand.abandoned = true;
-      co_return Failure{EINTR};
+      job.abandoned = true;
+      co_return FileError{EINTR};
     }
     co_await changed_.wait(interruption);
   }
-  co_return *errand.outcome;
+  co_return *job.outcome;
 }
 
 Async<void> FileLocks::await_turn(Holder& holder) {
@@ -160,48 +164,47 @@ void FileLocks::end_turn(Holder& holder) {
 /// The server wants a file open for reading to share a lock, and for writing to have one alone.
 /// flock(2) asks for neither, so programs that use it may need a second open. So does a file
 /// that was opened from the cache alone.
-Pending<Caller> FileLocks::caller_for(Holder& holder, const OpenFile& file, LockKind kind) {
+AsyncResult<Caller> FileLocks::caller_for(Holder& holder, const OpenFile& file, LockKind kind) {
   const Rights needed = kind == LockKind::shared ? kMayRead : kMayWrite;
   if ((file.rights & needed) != 0 && file.opener->open_state != 0) {
     co_return file.caller(nullptr);
   }
-  std::optional<Caller>& borrowed = holder.borrowed.at(static_cast<std::size_t>(kind));
-  if (!borrowed) {
+  std::optional<Caller>& extra_open = holder.extra_opens.at(static_cast<std::size_t>(kind));
+  if (!extra_open) {
     const Caller opener{file.opener->credentials};
-    const auto state = co_await context_.protocol.open(opener, node_.handle, needed);
+    const auto state = co_await context_.protocol.open(opener, inode_.handle, needed);
     if (!state) {
       const int number = state.error().number;
-      co_return Failure{number == EACCES || number == EROFS || number == EPERM ? EBADF : number};
+      co_return FileError{number == EACCES || number == EROFS || number == EPERM ? EBADF : number};
     }
-    borrowed = Caller{opener.credentials, *state};
+    extra_open = Caller{opener.credentials, *state};
   }
-  co_return *borrowed;
+  co_return *extra_open;
 }
 
-Async<void> FileLocks::acquire(HolderPtr holder, OpenFilePtr file, RangeLock lock,
-                               ErrandPtr errand) {
+Async<void> FileLocks::acquire(HolderPtr holder, OpenFilePtr file, RangeLock lock, JobPtr job) {
   co_await await_turn(*holder);
   holder->trying = lock;
   // To trade an exclusive lock for a shared one lets readers in.
   if (lock.kind == LockKind::shared && holder->locks.conflict_with(lock)) {
-    (void)co_await node_.make_mapped_stable(nullptr, context_.pages, kInodeFree, holder->process);
+    (void)co_await inode_.make_mapped_stable(nullptr, context_.pages, kInodeFree, holder->process);
   }
-  const Outcome<Caller> caller = co_await caller_for(*holder, *file, lock.kind);
-  Outcome<void> outcome;
+  const FileResult<Caller> caller = co_await caller_for(*holder, *file, lock.kind);
+  FileResult<void> outcome;
   if (caller) {
-    outcome = co_await context_.protocol.lock(*caller, node_.handle, holder->owner, lock);
+    outcome = co_await context_.protocol.lock(*caller, inode_.handle, holder->owner, lock);
   } else {
     outcome = caller.error();
   }
   const bool server_may_have_it = caller && (outcome || outcome.error().number != EAGAIN);
-  if (outcome && !errand->abandoned) {
+  if (outcome && !job->abandoned) {
     co_await revalidate(*file, holder->process);
   }
   if (holder->lost) {
-    outcome = Failure{EIO};
+    outcome = FileError{EIO};
   }
-  errand->outcome.emplace(outcome);
-  if (outcome && !errand->abandoned) {
+  job->outcome.emplace(outcome);
+  if (outcome && !job->abandoned) {
     holder->forget(lock.range);
     holder->locks.add(lock);
     if (lock.range.last == LockRange::kLastByte) {
@@ -218,15 +221,15 @@ Async<void> FileLocks::acquire(HolderPtr holder, OpenFilePtr file, RangeLock loc
 
 /// If the server does not answer, the attributes stay expired and the next use of them fails.
 Async<void> FileLocks::revalidate(const OpenFile& file, pid_t user) {
-  node_.cache.distrust();
+  inode_.cache.expire();
   // Reads see queued data in place of the server's, and it may be older than the last holder's.
-  (void)co_await node_.make_stable(nullptr);
-  const Outcome<void> fresh = co_await refresh_(*file.opener);
+  (void)co_await inode_.make_stable(nullptr);
+  const FileResult<void> fresh = co_await revalidate_size_(*file.opener);
   if (!fresh) {
-    node_.data.invalidate();
+    inode_.data.invalidate();
   }
   if (context_.pages != nullptr) {
-    co_await context_.pages->revalidate(node_, user);
+    co_await context_.pages->revalidate(inode_, user);
   }
 }
 
@@ -241,10 +244,10 @@ Async<void> FileLocks::restore(Holder& holder, LockRange range) {
       continue;
     }
     surplus.remove(held.range);
-    const Outcome<Caller> caller = co_await caller_for(holder, *file, held.kind);
-    Outcome<void> kept = Failure{EIO};
+    const FileResult<Caller> caller = co_await caller_for(holder, *file, held.kind);
+    FileResult<void> kept = FileError{EIO};
     if (caller) {
-      kept = co_await context_.protocol.lock(*caller, node_.handle, holder.owner, held);
+      kept = co_await context_.protocol.lock(*caller, inode_.handle, holder.owner, held);
     }
     if (!kept && kept.error().number == EAGAIN) {
       lose("another owner took it while an interrupted change to it was being undone");
@@ -252,11 +255,13 @@ Async<void> FileLocks::restore(Holder& holder, LockRange range) {
   }
   const std::vector<RangeLock> extras = surplus.all();
   for (const RangeLock& extra : extras) {
-    (void)co_await context_.protocol.unlock(*file->opener, node_.handle, holder.owner, extra.range);
+    (void)co_await context_.protocol.unlock(*file->opener, inode_.handle, holder.owner,
+                                            extra.range);
   }
 }
 
-Pending<void> FileLocks::unlock(Interruption* interruption, Locker locker, LockRange range) {
+AsyncResult<void> FileLocks::unlock(Interruption* interruption, LocalLockOwner locker,
+                                    LockRange range) {
   const HolderPtr holder = holder_of(locker);
   if (holder && holder->lost) {
     co_return co_await release(interruption, locker);
@@ -265,57 +270,57 @@ Pending<void> FileLocks::unlock(Interruption* interruption, Locker locker, LockR
   if (!holder || !holder->locks.conflict_with(anything)) {
     co_return {};
   }
-  const auto errand = std::make_shared<Errand>();
-  context_.background.spawn(give_back(holder, range, errand));
-  co_return co_await await_errand(interruption, *errand);
+  const auto job = std::make_shared<Job>();
+  context_.background.spawn(unlock_range(holder, range, job));
+  co_return co_await await_job(interruption, *job);
 }
 
-Async<void> FileLocks::give_back(HolderPtr holder, LockRange range, ErrandPtr errand) {
+Async<void> FileLocks::unlock_range(HolderPtr holder, LockRange range, JobPtr job) {
   co_await await_turn(*holder);
-  (void)co_await node_.make_mapped_stable(nullptr, context_.pages, kInodeFree, holder->process);
+  (void)co_await inode_.make_mapped_stable(nullptr, context_.pages, kInodeFree, holder->process);
   const OpenFilePtr file = holder->through.front().file;
-  const Outcome<void> outcome =
-      co_await context_.protocol.unlock(*file->opener, node_.handle, holder->owner, range);
+  const FileResult<void> outcome =
+      co_await context_.protocol.unlock(*file->opener, inode_.handle, holder->owner, range);
   holder->forget(range);
-  errand->outcome.emplace(holder->lost ? Failure{EIO} : outcome);
+  job->outcome.emplace(holder->lost ? FileError{EIO} : outcome);
   end_turn(*holder);
 }
 
-Pending<void> FileLocks::release(Interruption* interruption, Locker locker) {
+AsyncResult<void> FileLocks::release(Interruption* interruption, LocalLockOwner locker) {
   const HolderPtr holder = holder_of(locker);
   if (!holder) {
     co_return {};
   }
   const bool matters = !holder->locks.empty() || holder->lost;
-  const ErrandPtr errand = dismiss(holder);
+  const JobPtr job = begin_release(holder);
   if (!matters) {
     co_return {};
   }
-  co_return co_await await_errand(interruption, *errand);
+  co_return co_await await_job(interruption, *job);
 }
 
-FileLocks::ErrandPtr FileLocks::dismiss(const HolderPtr& holder) {
-  auto errand = std::make_shared<Errand>();
-  holder->leaving = true;
-  context_.background.spawn(give_up(holder, errand));
-  return errand;
+FileLocks::JobPtr FileLocks::begin_release(const HolderPtr& holder) {
+  auto job = std::make_shared<Job>();
+  holder->releasing = true;
+  context_.background.spawn(release_holder(holder, job));
+  return job;
 }
 
 /// This follows a close or an unmapping, at which the kernel has written changed pages back.
-Async<void> FileLocks::give_up(HolderPtr holder, ErrandPtr errand) {
+Async<void> FileLocks::release_holder(HolderPtr holder, JobPtr job) {
   co_await await_turn(*holder);
   if (!holder->locks.empty()) {
-    (void)co_await node_.make_stable(nullptr);
+    (void)co_await inode_.make_stable(nullptr);
   }
   const OpenFilePtr file = holder->through.front().file;
-  co_await context_.protocol.release_locks(*file->opener, node_.handle, holder->owner);
-  for (const std::optional<Caller>& borrowed : holder->borrowed) {
-    if (borrowed) {
-      co_await context_.protocol.close(*borrowed, node_.handle);
+  co_await context_.protocol.release_locks(*file->opener, inode_.handle, holder->owner);
+  for (const std::optional<Caller>& extra_open : holder->extra_opens) {
+    if (extra_open) {
+      co_await context_.protocol.close(*extra_open, inode_.handle);
     }
   }
   holders_.remove(holder);
-  errand->outcome.emplace(holder->lost ? Failure{EIO} : Outcome<void>());
+  job->outcome.emplace(holder->lost ? FileError{EIO} : FileResult<void>());
   end_turn(*holder);
 }
 
@@ -325,24 +330,24 @@ void FileLocks::release_through(const OpenFile& file) {
   const std::list<HolderPtr> present = holders_;  // One may be gone as soon as it is dismissed.
   for (const HolderPtr& holder : present) {
     Use* const use = holder->use_of(file);
-    if (use == nullptr || holder->leaving) {
+    if (use == nullptr || holder->releasing) {
       continue;
     }
     use->released = true;
     if (std::ranges::all_of(holder->through, &Use::released)) {
-      dismiss(holder);
+      begin_release(holder);
     } else {
-      context_.background.spawn(give_back_taken(holder, *use));
+      context_.background.spawn(unlock_taken_through(holder, *use));
     }
   }
 }
 
-Async<void> FileLocks::give_back_taken(HolderPtr holder, Use& use) {
+Async<void> FileLocks::unlock_taken_through(HolderPtr holder, Use& use) {
   co_await await_turn(*holder);
-  (void)co_await node_.make_stable(nullptr);
+  (void)co_await inode_.make_stable(nullptr);
   while (!use.taken.empty()) {
     const LockRange range = use.taken.all().front().range;
-    (void)co_await context_.protocol.unlock(*use.file->opener, node_.handle, holder->owner, range);
+    (void)co_await context_.protocol.unlock(*use.file->opener, inode_.handle, holder->owner, range);
     holder->forget(range);
   }
   end_turn(*holder);
@@ -355,15 +360,15 @@ Async<void> FileLocks::await_unused(const OpenFile& file) {
   }
 }
 
-Pending<std::optional<LockConflict>> FileLocks::test(Interruption* interruption,
-                                                     const OpenFile& file, Locker locker,
-                                                     RangeLock lock) {
-  const auto leaves = [&](const HolderPtr& holder) {
-    return holder->leaving && holder->locks.conflict_with(lock);
+AsyncResult<std::optional<LockConflict>> FileLocks::test(Interruption* interruption,
+                                                         const OpenFile& file,
+                                                         LocalLockOwner locker, RangeLock lock) {
+  const auto is_releasing = [&](const HolderPtr& holder) {
+    return holder->releasing && holder->locks.conflict_with(lock);
   };
-  while (std::ranges::any_of(holders_, leaves)) {
+  while (std::ranges::any_of(holders_, is_releasing)) {
     if (interrupted(interruption)) {
-      co_return Failure{EINTR};
+      co_return FileError{EINTR};
     }
     co_await changed_.wait(interruption);
   }
@@ -375,7 +380,7 @@ Pending<std::optional<LockConflict>> FileLocks::test(Interruption* interruption,
   }
   const Caller caller = file.caller(interruption);
   const LockOwner owner = own ? own->owner : ++context_.last_lock_owner;
-  const auto found = co_await context_.protocol.test_lock(caller, node_.handle, owner, lock);
+  const auto found = co_await context_.protocol.test_lock(caller, inode_.handle, owner, lock);
   if (!found) {
     co_return found.error();
   }
@@ -393,12 +398,12 @@ void FileLocks::lose(std::string_view cause) {
       continue;
     }
     holder->lost = true;
-    ++node_.lock_losses;
-    node_.lost_mappable_opens = node_.mappable_opens;
+    ++inode_.lock_losses;
+    inode_.lost_mappable_opens = inode_.mappable_opens;
     for (const Use& use : holder->through) {
       use.file->lost_lock = true;
     }
-    const std::uint64_t file_id = node_.cache.get().file_id;
+    const std::uint64_t file_id = inode_.cache.get().file_id;
     context_.log({.level = LogLevel::error,
                   .event = "lock_lost",
                   .message = fmt::format("process {} lost its lock on inode {}: {}; it gets EIO "
@@ -408,16 +413,16 @@ void FileLocks::lose(std::string_view cause) {
                              {"process", std::int64_t{holder->process}}}});
   }
   // Otherwise the holder could go on reading its pages and never hear.
-  node_.cache.distrust();
+  inode_.cache.expire();
   if (context_.pages != nullptr) {
-    context_.pages->invalidate(node_);
+    context_.pages->invalidate(inode_);
   }
   changed_.notify_all();
 }
 
 bool FileLocks::has_lost_holder() const {
   return std::ranges::any_of(
-      holders_, [](const HolderPtr& holder) { return holder->lost && !holder->leaving; });
+      holders_, [](const HolderPtr& holder) { return holder->lost && !holder->releasing; });
 }
 
 }  // namespace rpcrdma::client

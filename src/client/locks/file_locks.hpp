@@ -16,17 +16,17 @@ namespace rpcrdma::client {
 
 /// The kernel's name for whoever locks: a process for fcntl(2), or an open file for the other
 /// kinds.
-using Locker = std::uint64_t;
+using LocalLockOwner = std::uint64_t;
 
 struct LockRequest {
-  Locker locker = 0;
+  LocalLockOwner locker = 0;
   pid_t process = 0;
   RangeLock lock;
   bool wait = false;
 
   /// As flock(2) converts a lock: the old one goes before the wait, or two who converted at once
   /// would wait for each other for ever.
-  bool yields = false;
+  bool unlocks_before_waiting = false;
 
   /// Ends only the wait for another's lock, and must be requested along with the call's own
   /// interruption. If it ended a try as well, a process whose timer is quicker than the server
@@ -64,22 +64,22 @@ class FileLocks {
   static constexpr Duration kLongestMark = std::chrono::seconds(30);
 
   /// Fetches the node's attributes from the server.
-  using Refresh = Function<Pending<void>(const Caller&)>;
+  using RevalidateSize = Function<AsyncResult<void>(const Caller&)>;
 
-  FileLocks(Context& context, Node& node, Refresh refresh);
+  FileLocks(Context& context, Inode& inode, RevalidateSize revalidate_size);
 
   /// EAGAIN if it would have to wait and may not. After a failure the locker has what it had.
-  Pending<void> lock(Interruption* interruption, const OpenFilePtr& file, LockRequest request);
+  AsyncResult<void> lock(Interruption* interruption, const OpenFilePtr& file, LockRequest request);
 
   /// Both go on even if they are interrupted. EIO tells that the locks had been lost.
-  Pending<void> unlock(Interruption* interruption, Locker locker, LockRange range);
-  Pending<void> release(Interruption* interruption, Locker locker);
+  AsyncResult<void> unlock(Interruption* interruption, LocalLockOwner locker, LockRange range);
+  AsyncResult<void> release(Interruption* interruption, LocalLockOwner locker);
 
-  Pending<std::optional<LockConflict>> test(Interruption* interruption, const OpenFile& file,
-                                            Locker locker, RangeLock lock);
+  AsyncResult<std::optional<LockConflict>> test(Interruption* interruption, const OpenFile& file,
+                                                LocalLockOwner locker, RangeLock lock);
 
   /// For each close(2), which may be the file's last.
-  Pending<void> announce_close(Interruption* interruption, const OpenFile& file);
+  AsyncResult<void> announce_close(Interruption* interruption, const OpenFile& file);
 
   /// Begins to release what was locked through the file. Then await_unused() before closing it.
   void release_through(const OpenFile& file);
@@ -106,60 +106,60 @@ class FileLocks {
     Use* use_of(const OpenFile& file);
     void forget(LockRange range);
 
-    Locker locker = 0;
+    LocalLockOwner locker = 0;
     LockOwner owner = 0;
     pid_t process = 0;
     LockSet locks;
     std::optional<RangeLock> trying;
-    std::list<Use> through;                         ///< Never empty.
-    std::array<std::optional<Caller>, 2> borrowed;  ///< Opens of its own, by LockKind.
-    std::uint64_t turns_given = 0;                  ///< Its calls go one at a time, in order.
+    std::list<Use> through;                            ///< Never empty.
+    std::array<std::optional<Caller>, 2> extra_opens;  ///< Opens of its own, by LockKind.
+    std::uint64_t turns_given = 0;                     ///< Its calls go one at a time, in order.
     std::uint64_t turns_done = 0;
     std::optional<TimePoint> marked_until;  ///< While the server has its lock with kClosingMark.
     Duration mark_lifetime = kWaitForClose;
-    bool leaving = false;
+    bool releasing = false;
     bool lost = false;
   };
   using HolderPtr = std::shared_ptr<Holder>;
 
   /// What a background call and the operation that waits for it share.
-  struct Errand {
-    std::optional<Outcome<void>> outcome;
+  struct Job {
+    std::optional<FileResult<void>> outcome;
     bool abandoned = false;
   };
-  using ErrandPtr = std::shared_ptr<Errand>;
+  using JobPtr = std::shared_ptr<Job>;
 
   /// What this mount itself has in the way of a lock.
-  enum class Obstacle : std::uint8_t { none, passing, held };
+  enum class LocalConflict : std::uint8_t { none, transient, held };
 
-  HolderPtr holder_of(Locker locker) const;
-  HolderPtr enrol(const OpenFilePtr& file, const LockRequest& request);
-  Obstacle obstacle_to(Locker locker, RangeLock lock) const;
+  HolderPtr holder_of(LocalLockOwner locker) const;
+  HolderPtr add_holder(const OpenFilePtr& file, const LockRequest& request);
+  LocalConflict local_conflict_with(LocalLockOwner locker, RangeLock lock) const;
 
-  Pending<void> try_lock(Interruption* interruption, const OpenFilePtr& file,
-                         const LockRequest& request);
-  Pending<void> await_errand(Interruption* interruption, Errand& errand);
+  AsyncResult<void> try_lock(Interruption* interruption, const OpenFilePtr& file,
+                             const LockRequest& request);
+  AsyncResult<void> await_job(Interruption* interruption, Job& job);
   Async<void> await_turn(Holder& holder);
   void end_turn(Holder& holder);
-  ErrandPtr dismiss(const HolderPtr& holder);
+  JobPtr begin_release(const HolderPtr& holder);
 
-  Async<void> acquire(HolderPtr holder, OpenFilePtr file, RangeLock lock, ErrandPtr errand);
-  Pending<Caller> caller_for(Holder& holder, const OpenFile& file, LockKind kind);
+  Async<void> acquire(HolderPtr holder, OpenFilePtr file, RangeLock lock, JobPtr job);
+  AsyncResult<Caller> caller_for(Holder& holder, const OpenFile& file, LockKind kind);
   Async<void> restore(Holder& holder, LockRange range);
-  Async<void> give_back(HolderPtr holder, LockRange range, ErrandPtr errand);
-  Async<void> give_back_taken(HolderPtr holder, Use& use);
-  Async<void> give_up(HolderPtr holder, ErrandPtr errand);
+  Async<void> unlock_range(HolderPtr holder, LockRange range, JobPtr job);
+  Async<void> unlock_taken_through(HolderPtr holder, Use& use);
+  Async<void> release_holder(HolderPtr holder, JobPtr job);
   Async<void> revalidate(const OpenFile& file, pid_t user);
 
   // file_locks_closing.cpp
-  Async<void> mark_closing(HolderPtr holder, ErrandPtr errand);
+  Async<void> mark_closing(HolderPtr holder, JobPtr job);
   Async<void> unmark_later(HolderPtr holder);
   Async<bool> may_be_closing(Interruption* interruption, const OpenFile& file,
                              const LockRequest& request);
 
   Context& context_;
-  Node& node_;
-  Refresh refresh_;
+  Inode& inode_;
+  RevalidateSize revalidate_size_;
   std::list<HolderPtr> holders_;
   Condition changed_;
 };

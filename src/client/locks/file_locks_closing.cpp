@@ -27,16 +27,16 @@ std::optional<LockKind> kind_to_mark(const LockSet& locks) {
 
 }  // namespace
 
-Pending<void> FileLocks::announce_close(Interruption* interruption, const OpenFile& file) {
+AsyncResult<void> FileLocks::announce_close(Interruption* interruption, const OpenFile& file) {
   const std::list<HolderPtr> present = holders_;
   for (const HolderPtr& holder : present) {
-    if (holder->leaving || holder->lost || holder->use_of(file) == nullptr ||
+    if (holder->releasing || holder->lost || holder->use_of(file) == nullptr ||
         !kind_to_mark(holder->locks)) {
       continue;
     }
-    const auto errand = std::make_shared<Errand>();
-    context_.background.spawn(mark_closing(holder, errand));
-    const Outcome<void> marked = co_await await_errand(interruption, *errand);
+    const auto job = std::make_shared<Job>();
+    context_.background.spawn(mark_closing(holder, job));
+    const FileResult<void> marked = co_await await_job(interruption, *job);
     if (!marked) {
       co_return marked;
     }
@@ -44,20 +44,20 @@ Pending<void> FileLocks::announce_close(Interruption* interruption, const OpenFi
   co_return {};
 }
 
-Async<void> FileLocks::mark_closing(HolderPtr holder, ErrandPtr errand) {
+Async<void> FileLocks::mark_closing(HolderPtr holder, JobPtr job) {
   co_await await_turn(*holder);
   const bool is_new = !holder->marked_until;
   if (is_new) {
     const TimePoint began = context_.scheduler.now();
     const OpenFilePtr file = holder->through.front().file;
-    (void)co_await context_.protocol.unlock(*file->opener, node_.handle, holder->owner,
+    (void)co_await context_.protocol.unlock(*file->opener, inode_.handle, holder->owner,
                                             kMarkedBytes);
     const Duration round_trip = context_.scheduler.now() - began;
     holder->mark_lifetime =
         std::clamp(kRoundTripsForClose * round_trip, kWaitForClose, kLongestMark);
   }
   holder->marked_until = context_.scheduler.now() + holder->mark_lifetime;
-  errand->outcome.emplace();
+  job->outcome.emplace();
   end_turn(*holder);
   if (is_new) {
     co_await unmark_later(holder);
@@ -66,21 +66,21 @@ Async<void> FileLocks::mark_closing(HolderPtr holder, ErrandPtr errand) {
 
 /// The holder keeps the node alive, through its files.
 Async<void> FileLocks::unmark_later(HolderPtr holder) {
-  while (holder->marked_until && !holder->leaving &&
+  while (holder->marked_until && !holder->releasing &&
          context_.scheduler.now() < *holder->marked_until) {
     co_await changed_.wait(nullptr, *holder->marked_until - context_.scheduler.now());
   }
-  if (holder->leaving || !std::exchange(holder->marked_until, std::nullopt)) {
+  if (holder->releasing || !std::exchange(holder->marked_until, std::nullopt)) {
     co_return;
   }
   co_await await_turn(*holder);
   const std::optional<LockKind> kind = kind_to_mark(holder->locks);
-  if (kind && !holder->lost && !holder->leaving && !holder->marked_until) {
+  if (kind && !holder->lost && !holder->releasing && !holder->marked_until) {
     const OpenFilePtr file = holder->through.front().file;
-    const Outcome<Caller> caller = co_await caller_for(*holder, *file, *kind);
+    const FileResult<Caller> caller = co_await caller_for(*holder, *file, *kind);
     if (caller) {
       const RangeLock rest{kMarkedBytes, *kind};
-      (void)co_await context_.protocol.lock(*caller, node_.handle, holder->owner, rest);
+      (void)co_await context_.protocol.lock(*caller, inode_.handle, holder->owner, rest);
     }
   }
   end_turn(*holder);
@@ -92,7 +92,7 @@ Async<bool> FileLocks::may_be_closing(Interruption* interruption, const OpenFile
   const HolderPtr own = holder_of(request.locker);
   for (const HolderPtr& holder : holders_) {
     if (holder != own && holder->locks.conflict_with(request.lock)) {
-      co_return holder->marked_until || holder->leaving;
+      co_return holder->marked_until || holder->releasing;
     }
   }
   // Those who lock ranges are refused often, and should not pay a call for it.
@@ -101,7 +101,7 @@ Async<bool> FileLocks::may_be_closing(Interruption* interruption, const OpenFile
   }
   const Caller caller = file.caller(interruption);
   const auto found =
-      co_await context_.protocol.test_lock(caller, node_.handle, own->owner, request.lock);
+      co_await context_.protocol.test_lock(caller, inode_.handle, own->owner, request.lock);
   co_return found && (!*found || (*found)->range.last == kClosingMark - 1);
 }
 

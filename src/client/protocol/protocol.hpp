@@ -26,32 +26,32 @@ using WriteVerifier = std::uint64_t;
 
 enum class Stability : std::uint8_t { unstable, stable };
 
-struct Found {
-  Handle handle;
+struct LookupResult {
+  FileHandle handle;
   Attributes attributes;
   MaybeAttributes directory;
   OpenState opened = 0;  ///< From make(), if it followed NewFile::open_for. It must be closed.
 };
 
-struct Granted {
+struct AccessResult {
   Rights rights = 0;
   MaybeAttributes attributes;
 };
 
 struct Opened {
   OpenState state = 0;
-  Granted granted;  ///< What access() would have said.
+  AccessResult granted;  ///< What access() would have said.
 };
 
 struct OpenedByName {
-  Handle handle;
+  FileHandle handle;
   Opened opened;
 };
 
 /// One end of a copy.
 struct CopyEnd {
   Caller caller;
-  Handle file;
+  FileHandle file;
   std::uint64_t offset = 0;
 };
 
@@ -69,12 +69,12 @@ struct DataRead {
 struct DataWritten {
   std::size_t size = 0;  ///< At least one byte, and no more than was sent.
   Stability stability = Stability::unstable;
-  WriteVerifier verifier = 0;
+  WriteVerifier write_verifier = 0;
   MaybeAttributes attributes;
 };
 
 struct Committed {
-  WriteVerifier verifier = 0;
+  WriteVerifier write_verifier = 0;
   MaybeAttributes attributes;
 };
 
@@ -88,13 +88,13 @@ struct DirectoryEntry {
   std::string name;
   std::uint64_t file_id = 0;
   std::uint64_t cookie = 0;  ///< Where the listing goes on after this entry.
-  Handle handle;             ///< Empty if the server did not say.
+  FileHandle handle;         ///< Empty if the server did not say.
   MaybeAttributes attributes;
 };
 
 struct DirectoryPage {
   std::vector<DirectoryEntry> entries;
-  std::uint64_t verifier = 0;  ///< To be passed back with any of the cookies.
+  std::uint64_t cookie_verifier = 0;  ///< To be passed back with any of the cookies.
   bool last = false;
   MaybeAttributes directory;
 };
@@ -133,7 +133,7 @@ struct Features {
 };
 
 /// Takes the file, and the cause as a few words for the log. It must not call the protocol.
-using LostLocksHandler = Function<void(const Handle&, std::string_view)>;
+using LostLocksHandler = Function<void(const FileHandle&, std::string_view)>;
 
 /// One NFS version, as the caches and write-behind see it. It caches nothing, waits out a server
 /// that asks for patience, and turns a reply that contradicts itself into EIO.
@@ -152,47 +152,53 @@ class Protocol {
   /// Fails every call, now and from now on, and lets go of every fence.
   virtual void shut_down() = 0;
 
-  virtual Pending<Attributes> get_attributes(const Caller& caller, const Handle& file) = 0;
-  virtual Pending<MaybeAttributes> set_attributes(const Caller& caller, const Handle& file,
-                                                  const AttributeChanges& changes, Fence fence) = 0;
-  virtual Pending<Granted> access(const Caller& caller, const Handle& file, bool is_directory) = 0;
-  virtual Pending<std::string> read_link(const Caller& caller, const Handle& link) = 0;
-  virtual Pending<Space> space(const Caller& caller, const Handle& file) = 0;
+  virtual AsyncResult<Attributes> get_attributes(const Caller& caller, const FileHandle& file) = 0;
+  virtual AsyncResult<MaybeAttributes> set_attributes(const Caller& caller, const FileHandle& file,
+                                                      const AttributeChanges& changes,
+                                                      Fence fence) = 0;
+  virtual AsyncResult<AccessResult> access(const Caller& caller, const FileHandle& file,
+                                           bool is_directory) = 0;
+  virtual AsyncResult<std::string> read_link(const Caller& caller, const FileHandle& link) = 0;
+  virtual AsyncResult<Space> space(const Caller& caller, const FileHandle& file) = 0;
 
   /// All three fail with EOPNOTSUPP if the server or its file system cannot do that.
-  virtual Pending<AclsRead> get_acls(const Caller& caller, const Handle& file) = 0;
-  virtual Pending<MaybeAttributes> set_acls(const Caller& caller, const Handle& file,
-                                            const Attributes& attributes, const Acls& acls) = 0;
-  virtual Pending<std::vector<PlainFile>> find_plain(const Caller& caller, const Handle& directory,
-                                                     std::span<const std::string> names) = 0;
+  virtual AsyncResult<AclsRead> get_acls(const Caller& caller, const FileHandle& file) = 0;
+  virtual AsyncResult<MaybeAttributes> set_acls(const Caller& caller, const FileHandle& file,
+                                                const Attributes& attributes, const Acls& acls) = 0;
+  virtual AsyncResult<std::vector<PlainFile>> find_plain(const Caller& caller,
+                                                         const FileHandle& directory,
+                                                         std::span<const std::string> names) = 0;
 
-  virtual Pending<Found> lookup(const Caller& caller, const Handle& directory,
-                                std::string_view name) = 0;
-  virtual Pending<DirectoryPage> list(const Caller& caller, const Handle& directory,
-                                      std::uint64_t cookie, std::uint64_t verifier,
-                                      ListDetail detail) = 0;
+  virtual AsyncResult<LookupResult> lookup(const Caller& caller, const FileHandle& directory,
+                                           std::string_view name) = 0;
+  virtual AsyncResult<DirectoryPage> list(const Caller& caller, const FileHandle& directory,
+                                          std::uint64_t cookie, std::uint64_t cookie_verifier,
+                                          ListDetail detail) = 0;
 
   /// EEXIST if the name is taken.
-  virtual Pending<Found> make(const Caller& caller, const Handle& directory, std::string_view name,
-                              const NewFile& file) = 0;
-  virtual Pending<BothChanged> link(const Caller& caller, const Handle& file,
-                                    const Handle& directory, std::string_view name) = 0;
-  virtual Pending<MaybeAttributes> remove(const Caller& caller, const Handle& directory,
-                                          std::string_view name, bool is_directory) = 0;
-  virtual Pending<BothChanged> rename(const Caller& caller, const Handle& from_directory,
-                                      std::string_view from_name, const Handle& to_directory,
-                                      std::string_view to_name) = 0;
+  virtual AsyncResult<LookupResult> make(const Caller& caller, const FileHandle& directory,
+                                         std::string_view name, const NewFile& file) = 0;
+  virtual AsyncResult<BothChanged> link(const Caller& caller, const FileHandle& file,
+                                        const FileHandle& directory, std::string_view name) = 0;
+  virtual AsyncResult<MaybeAttributes> remove(const Caller& caller, const FileHandle& directory,
+                                              std::string_view name, bool is_directory) = 0;
+  virtual AsyncResult<BothChanged> rename(const Caller& caller, const FileHandle& from_directory,
+                                          std::string_view from_name,
+                                          const FileHandle& to_directory,
+                                          std::string_view to_name) = 0;
 
   /// The state goes into the Caller of each read, write and commit, and at last of close().
-  virtual Pending<OpenState> open(const Caller& caller, const Handle& file, Rights rights) = 0;
-  virtual Async<void> close(const Caller& caller, const Handle& file) = 0;
+  virtual AsyncResult<OpenState> open(const Caller& caller, const FileHandle& file,
+                                      Rights rights) = 0;
+  virtual Async<void> close(const Caller& caller, const FileHandle& file) = 0;
 
   /// Either may do less than it was asked. Sizes must be within limits(), and not zero.
-  virtual Pending<DataRead> read(const Caller& caller, const Handle& file, std::uint64_t offset,
-                                 std::size_t size) = 0;
-  virtual Pending<DataWritten> write(const Caller& caller, const Handle& file, std::uint64_t offset,
-                                     const Buffer& data, Stability stability, Fence fence) = 0;
-  virtual Pending<Committed> commit(const Caller& caller, const Handle& file) = 0;
+  virtual AsyncResult<DataRead> read(const Caller& caller, const FileHandle& file,
+                                     std::uint64_t offset, std::size_t size) = 0;
+  virtual AsyncResult<DataWritten> write(const Caller& caller, const FileHandle& file,
+                                         std::uint64_t offset, const Buffer& data,
+                                         Stability stability, Fence fence) = 0;
+  virtual AsyncResult<Committed> commit(const Caller& caller, const FileHandle& file) = 0;
 
   // The rest is optional. Each call fails with EOPNOTSUPP unless a protocol overrides it.
 
@@ -200,16 +206,17 @@ class Protocol {
 
   /// Comes just before shut_down(), to free what the server keeps for this mount. It bounds its own
   /// wait.
-  virtual Async<void> say_goodbye();
+  virtual Async<void> destroy_server_state();
 
   /// open() and access() in one round trip. The caller judges the rights, and closes if need be.
   /// A protocol that has this must also read and seek with no open state.
-  virtual Pending<Opened> open_checked(const Caller& caller, const Handle& file, Rights rights);
+  virtual AsyncResult<Opened> open_checked(const Caller& caller, const FileHandle& file,
+                                           Rights rights);
 
   /// lookup() and open_checked() at once, so that no rename can come between them. It always
   /// brings attributes.
-  virtual Pending<OpenedByName> open_by_name(const Caller& caller, const Handle& directory,
-                                             std::string_view name, Rights rights);
+  virtual AsyncResult<OpenedByName> open_by_name(const Caller& caller, const FileHandle& directory,
+                                                 std::string_view name, Rights rights);
 
   // Locks. The Caller holds an open state of the file, and stays open until release_locks() has
   // ended for every owner that locked through it. One owner may use several opens of a file. For
@@ -218,24 +225,25 @@ class Protocol {
 
   /// One try: EAGAIN if another owner, here or elsewhere, is in the way. It waits out a grace
   /// period. After any other failure the owner may or may not have the lock.
-  virtual Pending<void> lock(const Caller& caller, const Handle& file, LockOwner owner,
-                             RangeLock lock);
+  virtual AsyncResult<void> lock(const Caller& caller, const FileHandle& file, LockOwner owner,
+                                 RangeLock lock);
 
   /// For a lock() that was refused: ends when the server says that it is worth another try, even
   /// if it said so between the refusal and this call; or after `limit`; or on an interruption.
-  virtual Async<void> await_lock_notice(const Caller& caller, const Handle& file, LockOwner owner,
-                                        Duration limit);
+  virtual Async<void> await_lock_notice(const Caller& caller, const FileHandle& file,
+                                        LockOwner owner, Duration limit);
 
   /// The range may cover any part of what the owner holds, or nothing.
-  virtual Pending<void> unlock(const Caller& caller, const Handle& file, LockOwner owner,
-                               LockRange range);
+  virtual AsyncResult<void> unlock(const Caller& caller, const FileHandle& file, LockOwner owner,
+                                   LockRange range);
 
   /// Unlocks all that the owner holds in the file, if anything, and forgets the owner.
-  virtual Async<void> release_locks(const Caller& caller, const Handle& file, LockOwner owner);
+  virtual Async<void> release_locks(const Caller& caller, const FileHandle& file, LockOwner owner);
 
   /// A lock of another owner that is in the way, if there is one.
-  virtual Pending<std::optional<RangeLock>> test_lock(const Caller& caller, const Handle& file,
-                                                      LockOwner owner, RangeLock lock);
+  virtual AsyncResult<std::optional<RangeLock>> test_lock(const Caller& caller,
+                                                          const FileHandle& file, LockOwner owner,
+                                                          RangeLock lock);
 
   /// The handler hears of a file in which a lock was held and could not be kept or reclaimed. The
   /// protocol never takes such a lock again. From then on it fails with EIO each lock() and each
@@ -244,26 +252,27 @@ class Protocol {
   virtual void on_lost_locks(LostLocksHandler handler);
 
   /// ENXIO at or past the end of the file, or if no data follows. The end counts as a hole.
-  virtual Pending<std::uint64_t> seek(const Caller& caller, const Handle& file,
-                                      std::uint64_t offset, SeekTarget target);
+  virtual AsyncResult<std::uint64_t> seek(const Caller& caller, const FileHandle& file,
+                                          std::uint64_t offset, SeekTarget target);
 
   /// The effect of either is on stable storage when it ends. Sizes are not zero.
-  virtual Pending<MaybeAttributes> change_space(const Caller& caller, const Handle& file,
-                                                SpaceChange change, std::uint64_t offset,
-                                                std::uint64_t size, Fence fence);
-  virtual Pending<Copied> copy(const CopyEnd& source, const CopyEnd& target, std::uint64_t size,
-                               Fence fence);
+  virtual AsyncResult<MaybeAttributes> change_space(const Caller& caller, const FileHandle& file,
+                                                    SpaceChange change, std::uint64_t offset,
+                                                    std::uint64_t size, Fence fence);
+  virtual AsyncResult<Copied> copy(const CopyEnd& source, const CopyEnd& target, std::uint64_t size,
+                                   Fence fence);
 
   // Extended attributes of the `user.` namespace, named without that prefix. ENODATA if missing.
 
-  virtual Pending<std::string> get_xattr(const Caller& caller, const Handle& file,
-                                         std::string_view name);
-  virtual Pending<std::vector<std::string>> list_xattrs(const Caller& caller, const Handle& file);
-  virtual Pending<MaybeAttributes> set_xattr(const Caller& caller, const Handle& file,
-                                             std::string_view name, std::string_view value,
-                                             XattrMode mode);
-  virtual Pending<MaybeAttributes> remove_xattr(const Caller& caller, const Handle& file,
-                                                std::string_view name);
+  virtual AsyncResult<std::string> get_xattr(const Caller& caller, const FileHandle& file,
+                                             std::string_view name);
+  virtual AsyncResult<std::vector<std::string>> list_xattrs(const Caller& caller,
+                                                            const FileHandle& file);
+  virtual AsyncResult<MaybeAttributes> set_xattr(const Caller& caller, const FileHandle& file,
+                                                 std::string_view name, std::string_view value,
+                                                 XattrMode mode);
+  virtual AsyncResult<MaybeAttributes> remove_xattr(const Caller& caller, const FileHandle& file,
+                                                    std::string_view name);
 };
 
 }  // namespace rpcrdma::client

@@ -1,4 +1,4 @@
-#include "client/rpc/channel.hpp"
+#include "client/rpc/async_rpc_client.hpp"
 
 namespace rpcrdma::client {
 namespace {
@@ -27,7 +27,7 @@ Error cancelled() { return {ErrorCode::cancelled, ECANCELED, "the call was cance
 
 }  // namespace
 
-Channel::Channel(const Network& network, Url server, ClientOptions options)
+AsyncRpcClient::AsyncRpcClient(const Network& network, Url server, ClientOptions options)
     : clock_(network.scheduler), server_(std::move(server)), closing_(network.scheduler) {
   options.vet_connection = [this](const ConnectionStatus& connection, Verdict verdict) {
     vet(connection, std::move(verdict));
@@ -35,7 +35,7 @@ Channel::Channel(const Network& network, Url server, ClientOptions options)
   client_ = network.make_client(server_, std::move(options));
 }
 
-void Channel::vet(const ConnectionStatus& connection, Verdict verdict) {
+void AsyncRpcClient::vet(const ConnectionStatus& connection, Verdict verdict) {
   if (vetter_) {
     vetter_(connection, std::move(verdict));
   } else if (!first_connection()) {
@@ -47,7 +47,7 @@ void Channel::vet(const ConnectionStatus& connection, Verdict verdict) {
   }
 }
 
-void Channel::vet_connections(Vetter vetter) {
+void AsyncRpcClient::vet_connections(Vetter vetter) {
   vetter_ = std::move(vetter);
   for (Unvetted& waiting : std::exchange(unvetted_, {})) {
     if (find_open(waiting.connection.id)) {
@@ -56,11 +56,11 @@ void Channel::vet_connections(Vetter vetter) {
   }
 }
 
-std::optional<ConnectionStatus> Channel::first_connection() const {
+std::optional<ConnectionStatus> AsyncRpcClient::first_connection() const {
   return find_open(first_connection_);
 }
 
-std::optional<ConnectionStatus> Channel::find_open(ConnectionId id) const {
+std::optional<ConnectionStatus> AsyncRpcClient::find_open(ConnectionId id) const {
   for (ConnectionStatus& connection : status().connections) {
     if (connection.id == id && connection.state == ConnectionState::connected) {
       return std::move(connection);
@@ -69,13 +69,13 @@ std::optional<ConnectionStatus> Channel::find_open(ConnectionId id) const {
   return std::nullopt;
 }
 
-Async<Result<void>> Channel::connect() {
+Async<Result<void>> AsyncRpcClient::connect() {
   Completion<Result<void>> connected;
   client_->connect(connected.callback());
   co_return co_await connected;
 }
 
-Async<Result<Reply>> Channel::call(Call call, Interruption* interruption, Fence fence) {
+Async<Result<Reply>> AsyncRpcClient::call(Call call, Interruption* interruption, Fence fence) {
   if (closed() || interrupted(interruption)) {
     co_return cancelled();
   }
@@ -94,18 +94,18 @@ Async<Result<Reply>> Channel::call(Call call, Interruption* interruption, Fence 
   co_return reply;
 }
 
-Async<void> Channel::pause(Interruption* interruption, Duration delay) {
+Async<void> AsyncRpcClient::pause(Interruption* interruption, Duration delay) {
   if (!closed()) {
     co_await closing_.wait(interruption, delay);
   }
 }
 
-void Channel::close() {
+void AsyncRpcClient::close() {
   client_.reset();
   closing_.notify_all();
 }
 
-void Channel::reconnect() {
+void AsyncRpcClient::reconnect() {
   if (client_) {
     client_->reconnect();
   }

@@ -4,15 +4,15 @@
 #include <optional>
 #include <vector>
 
-#include "client/core/protocol.hpp"
+#include "client/protocol/protocol.hpp"
 #include "client/rpc/network.hpp"
 
 namespace rpcrdma::client {
 
 /// An RPC client for coroutines.
-class Channel {
+class AsyncRpcClient {
  public:
-  Channel(const Network& network, Url server, ClientOptions options);
+  AsyncRpcClient(const Network& network, Url server, ClientOptions options);
 
   const Url& server() const noexcept { return server_; }
   const Scheduler& clock() const noexcept { return clock_; }

@@ -2,10 +2,10 @@
 
 namespace rpcrdma::client {
 
-Failure failure_of(const Error& error, const Channel& channel, int timeout_error) {
+FileError file_error_of(const Error& error, const AsyncRpcClient& rpc_client, int timeout_error) {
   switch (error.code) {
     case ErrorCode::cancelled:
-      return {channel.closed() ? ESHUTDOWN : EINTR};
+      return {rpc_client.closed() ? ESHUTDOWN : EINTR};
     case ErrorCode::timed_out:
       return {timeout_error};
     case ErrorCode::denied:
@@ -22,14 +22,14 @@ bool lacks_program(const Error& error) {
          error.code == ErrorCode::version_unavailable;
 }
 
-Error senseless_answer() { return {ErrorCode::bad_reply, EPROTO, "its answer makes no sense"}; }
+Error bad_reply_error() { return {ErrorCode::bad_reply, EPROTO, "its answer makes no sense"}; }
 
-bool falls_back(const Channel& channel, TransferSize& limit, std::size_t failed_size,
-                Failure failure) {
+bool should_retry_smaller(const AsyncRpcClient& rpc_client, TransferSize& limit,
+                          std::size_t failed_size, FileError failure) {
   if (!failure.undeliverable) {
     return false;
   }
-  const ClientStatus status = channel.status();
+  const ClientStatus status = rpc_client.status();
   return limit.fall_back_from(
       failed_size, status.connections.empty() ? 0 : status.connections.front().inline_size);
 }

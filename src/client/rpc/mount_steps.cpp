@@ -1,4 +1,4 @@
-#include "client/rpc/attaching.hpp"
+#include "client/rpc/mount_steps.hpp"
 
 #include <fmt/core.h>
 
@@ -23,11 +23,11 @@ ClientOptions one_path_like(const ClientOptions& model) {
           .idle_timeout = model.idle_timeout};
 }
 
-std::optional<Address> peer_of(const Channel& channel) {
-  if (const std::optional<ConnectionStatus> first = channel.first_connection()) {
+std::optional<Address> peer_of(const AsyncRpcClient& rpc_client) {
+  if (const std::optional<ConnectionStatus> first = rpc_client.first_connection()) {
     return first->peer;
   }
-  const ClientStatus status = channel.status();
+  const ClientStatus status = rpc_client.status();
   std::optional<Address> peer;
   for (const ConnectionStatus& connection : status.connections) {
     if (connection.state == ConnectionState::connected) {

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "client/rpc/attachment.hpp"
+#include "client/rpc/remote_export.hpp"
 #include "nfs/xdr/status.hpp"
 
 /// What attaching an export takes in any NFS version.
@@ -14,7 +14,7 @@ inline constexpr Duration kStepDeadline = std::chrono::seconds(10);
 ClientOptions one_path_like(const ClientOptions& model);
 
 /// The address that the channel uses or last tried.
-std::optional<Address> peer_of(const Channel& channel);
+std::optional<Address> peer_of(const AsyncRpcClient& rpc_client);
 
 /// The server's refusal of the export, in words. Its code is `denied`.
 Error export_error(const ConnectSettings& settings, nfs::Status status);

@@ -1,4 +1,4 @@
-#include "client/rpc/attachment.hpp"
+#include "client/rpc/remote_export.hpp"
 
 #include <algorithm>
 #include <array>
@@ -10,7 +10,7 @@ std::string_view to_string(NfsVersion version) noexcept {
   return kNames[static_cast<std::size_t>(version)];
 }
 
-std::optional<Duration> patience_of(const ClientOptions& rpc) {
+std::optional<Duration> total_timeout_of(const ClientOptions& rpc) {
   if (!rpc.max_retries) {
     return std::nullopt;
   }

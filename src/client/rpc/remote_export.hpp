@@ -11,8 +11,8 @@
 #include <string_view>
 #include <vector>
 
-#include "client/core/protocol.hpp"
-#include "client/rpc/channel.hpp"
+#include "client/protocol/protocol.hpp"
+#include "client/rpc/async_rpc_client.hpp"
 
 namespace rpcrdma::client {
 
@@ -40,10 +40,10 @@ struct ConnectSettings {
 };
 
 /// An export that is ready for a FileSystem.
-struct Attachment {
-  std::unique_ptr<Channel> channel;
+struct RemoteExport {
+  std::unique_ptr<AsyncRpcClient> rpc_client;
   std::unique_ptr<Protocol> protocol;
-  Found root;
+  LookupResult root;
 
   /// One line for the user if `proto=auto` settled for less than `rdma`. The log has it already,
   /// as `fallback`. That choice is for good, unlike the moves to TCP and back of rpc::Fallback.
@@ -57,6 +57,6 @@ struct Attachment {
 };
 
 /// How long a call waits for its answer in all: on a hard mount, for ever.
-std::optional<Duration> patience_of(const ClientOptions& rpc);
+std::optional<Duration> total_timeout_of(const ClientOptions& rpc);
 
 }  // namespace rpcrdma::client

@@ -19,7 +19,7 @@ timespec time_from_wire(wire::Time time) {
   return {time.seconds, std::min(time.nanoseconds, kNanosecondsPerSecond - 1)};
 }
 
-std::uint64_t version_at(wire::Time changed) {
+std::uint64_t change_attr_from_ctime(wire::Time changed) {
   return std::uint64_t{changed.seconds} << 32 | changed.nanoseconds;
 }
 
@@ -43,14 +43,14 @@ DirectoryEntry entry_from_wire(wire::Entry&& entry) {
 
 DirectoryEntry entry_from_wire(wire::EntryPlus&& plus) {
   DirectoryEntry entry = entry_from_wire(std::move(plus.entry));
-  entry.handle = plus.file ? from_wire(*plus.file) : Handle();
+  entry.handle = plus.file ? from_wire(*plus.file) : FileHandle();
   entry.attributes = from_wire(plus.attributes);
   return entry;
 }
 
 template <typename Item>
 DirectoryPage page_from_wire(wire::DirListResults<Item>& results) {
-  DirectoryPage page{.verifier = results.cookieverf,
+  DirectoryPage page{.cookie_verifier = results.cookieverf,
                      .last = results.eof,
                      .directory = from_wire(results.dir_attributes)};
   page.entries.reserve(results.entries.size());
@@ -62,11 +62,11 @@ DirectoryPage page_from_wire(wire::DirListResults<Item>& results) {
 
 }  // namespace
 
-wire::FileHandle to_wire(const Handle& handle) {
+wire::FileHandle to_wire(const FileHandle& handle) {
   return wire::FileHandle(std::as_bytes(std::span(handle)));
 }
 
-wire::DirOpArgs to_wire(const Handle& directory, std::string_view name) {
+wire::DirOpArgs to_wire(const FileHandle& directory, std::string_view name) {
   return {to_wire(directory), std::string(name)};
 }
 
@@ -85,7 +85,7 @@ wire::FileType type_to_wire(mode_t mode) {
 
 mode_t type_from_wire(wire::FileType type) { return kTypes.at(static_cast<std::size_t>(type) - 1); }
 
-Handle from_wire(const wire::FileHandle& handle) {
+FileHandle from_wire(const wire::FileHandle& handle) {
   return {reinterpret_cast<const char*>(handle.bytes().data()), handle.bytes().size()};
 }
 
@@ -103,7 +103,7 @@ Attributes from_wire(const wire::Fattr& attributes) {
           .accessed = time_from_wire(attributes.atime),
           .modified = time_from_wire(attributes.mtime),
           .changed = time_from_wire(attributes.ctime),
-          .version = version_at(attributes.ctime)};
+          .change_attr = change_attr_from_ctime(attributes.ctime)};
 }
 
 MaybeAttributes from_wire(const std::optional<wire::Fattr>& attributes) {
@@ -113,7 +113,7 @@ MaybeAttributes from_wire(const std::optional<wire::Fattr>& attributes) {
 MaybeAttributes from_wire(const wire::WccData& change) {
   MaybeAttributes after = from_wire(change.after);
   if (after && change.before) {
-    after->version_before = version_at(change.before->ctime);
+    after->wcc_before = change_attr_from_ctime(change.before->ctime);
   }
   return after;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/core/protocol.hpp"
+#include "client/protocol/protocol.hpp"
 #include "nfs/v3/nfsacl.hpp"
 #include "nfs/v3/procedures.hpp"
 
@@ -9,13 +9,13 @@ namespace rpcrdma::client::v3 {
 
 namespace wire = nfs::v3;
 
-wire::FileHandle to_wire(const Handle& handle);
-wire::DirOpArgs to_wire(const Handle& directory, std::string_view name);
+wire::FileHandle to_wire(const FileHandle& handle);
+wire::DirOpArgs to_wire(const FileHandle& directory, std::string_view name);
 wire::Sattr to_wire(const AttributeChanges& changes);
 wire::FileType type_to_wire(mode_t mode);
 
 mode_t type_from_wire(wire::FileType type);
-Handle from_wire(const wire::FileHandle& handle);
+FileHandle from_wire(const wire::FileHandle& handle);
 Attributes from_wire(const wire::Fattr& attributes);
 MaybeAttributes from_wire(const std::optional<wire::Fattr>& attributes);
 MaybeAttributes from_wire(const wire::WccData& change);

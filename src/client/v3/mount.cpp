@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "client/rpc/attaching.hpp"
 #include "client/rpc/call_failures.hpp"
+#include "client/rpc/mount_steps.hpp"
 #include "client/v3/conversions.hpp"
 #include "client/v3/protocol.hpp"
 #include "nfs/v3/mount.hpp"
@@ -43,44 +43,47 @@ Error explained(Error error, std::string_view before, std::string_view after = "
 }
 
 template <typename Procedure>
-Async<Result<typename Procedure::Results>> ask(Channel& channel, const ConnectSettings& settings,
+Async<Result<typename Procedure::Results>> ask(AsyncRpcClient& rpc_client,
+                                               const ConnectSettings& settings,
                                                const typename Procedure::Arguments& arguments) {
   Call call = nfs::make_call<Procedure>(arguments);
   call.credentials = settings.mounter;
   call.deadline = kStepDeadline;
-  const Result<Reply> reply = co_await channel.call(std::move(call));
+  const Result<Reply> reply = co_await rpc_client.call(std::move(call));
   if (!reply) {
     co_return reply.error();
   }
   auto results = nfs::decode<typename Procedure::Results>(reply->results);
   if (!results) {
-    co_return senseless_answer();
+    co_return bad_reply_error();
   }
   co_return std::move(*results);
 }
 
 /// One call on a TCP connection of its own, to the address that NFS is using.
 template <typename Procedure>
-Async<Result<typename Procedure::Results>> ask_aside(
-    const Network& network, const ConnectSettings& settings, const Channel& nfs, std::uint16_t port,
-    const typename Procedure::Arguments& arguments) {
+Async<Result<typename Procedure::Results>> call_over_tcp(
+    const Network& network, const ConnectSettings& settings, const AsyncRpcClient& nfs,
+    std::uint16_t port, const typename Procedure::Arguments& arguments) {
   const std::optional<Address> peer = peer_of(nfs);
   const Url url{Transport::tcp, peer ? peer->host() : settings.host, port};
-  const auto channel = std::make_unique<Channel>(network, url, one_path_like(settings.rpc));
-  const Result<void> connected = co_await channel->connect();
+  const auto rpc_client =
+      std::make_unique<AsyncRpcClient>(network, url, one_path_like(settings.rpc));
+  const Result<void> connected = co_await rpc_client->connect();
   if (!connected) {
     co_return connected.error();
   }
-  co_return co_await ask<Procedure>(*channel, settings, arguments);
+  co_return co_await ask<Procedure>(*rpc_client, settings, arguments);
 }
 
 Async<Result<std::uint16_t>> find_mount_port(const Network& network,
-                                             const ConnectSettings& settings, const Channel& nfs) {
+                                             const ConnectSettings& settings,
+                                             const AsyncRpcClient& nfs) {
   if (settings.mount_port) {
     co_return *settings.mount_port;
   }
   const PortQuery query;
-  const auto port = co_await ask_aside<GetPort>(network, settings, nfs, kRpcbindPort, query);
+  const auto port = co_await call_over_tcp<GetPort>(network, settings, nfs, kRpcbindPort, query);
   if (!port) {
     co_return failure(port.error().code, port.error().number,
                       fmt::format("{} does not answer MOUNT, and its rpcbind cannot be asked ({}); "
@@ -99,7 +102,8 @@ Async<Result<std::uint16_t>> find_mount_port(const Network& network,
 
 /// Our server answers MOUNT wherever it answers NFS. The kernel's has a separate daemon for it.
 Async<Result<mount3::MountResults>> ask_mount(const Network& network,
-                                              const ConnectSettings& settings, Channel& nfs) {
+                                              const ConnectSettings& settings,
+                                              AsyncRpcClient& nfs) {
   const mount3::DirPath path{settings.path};
   auto results = co_await ask<mount3::Mount>(nfs, settings, path);
   if (results) {
@@ -114,7 +118,7 @@ Async<Result<mount3::MountResults>> ask_mount(const Network& network,
   if (!port) {
     co_return port.error();
   }
-  results = co_await ask_aside<mount3::Mount>(network, settings, nfs, *port, path);
+  results = co_await call_over_tcp<mount3::Mount>(network, settings, nfs, *port, path);
   if (!results) {
     co_return explained(results.error(),
                         fmt::format("MOUNT failed on port {} (see mountport=)", *port));
@@ -130,7 +134,7 @@ bool accepts_auth_sys(const std::vector<std::uint32_t>& flavors) {
 
 /// Whether the call worked, as RPC and as NFS.
 template <typename Results>
-Result<void> check(const ConnectSettings& settings, const Channel& nfs,
+Result<void> check(const ConnectSettings& settings, const AsyncRpcClient& nfs,
                    const Result<Results>& results) {
   if (!results) {
     return explained(results.error(),
@@ -145,12 +149,12 @@ Result<void> check(const ConnectSettings& settings, const Channel& nfs,
 }  // namespace
 
 Async<Result<void>> mount(const Network& network, const ConnectSettings& settings,
-                          Attachment& attachment) {
+                          RemoteExport& remote) {
   if (settings.path.size() > mount3::kMaxPath) {
     co_return invalid_argument(
         fmt::format("the export's path is longer than NFS allows ({} bytes)", mount3::kMaxPath));
   }
-  Channel& nfs = *attachment.channel;
+  AsyncRpcClient& nfs = *remote.rpc_client;
   const auto mounted = co_await ask_mount(network, settings, nfs);
   if (!mounted) {
     co_return mounted.error();
@@ -173,10 +177,10 @@ Async<Result<void>> mount(const Network& network, const ConnectSettings& setting
   if (root->attributes.type != wire::FileType::directory) {
     co_return export_error(settings, nfs::Status::notdir);
   }
-  attachment.root.handle = from_wire(mounted->fhandle);
-  attachment.root.attributes = from_wire(root->attributes);
+  remote.root.handle = from_wire(mounted->fhandle);
+  remote.root.attributes = from_wire(root->attributes);
   const Limits limits = agree_limits(settings, {info->rtmax, info->wtmax, info->maxfilesize});
-  attachment.protocol = make_protocol(nfs, limits, settings.timeout_error, settings.rpc.logger);
+  remote.protocol = make_protocol(nfs, limits, settings.timeout_error, settings.rpc.logger);
   co_return {};
 }
 

@@ -35,19 +35,19 @@ Result<std::uint32_t> rights_in(const Result<Reply>& reply) {
 /// The channel's callbacks share it.
 class PathVetter : public std::enable_shared_from_this<PathVetter> {
  public:
-  PathVetter(Channel& channel, Credentials mounter, Handle root)
-      : channel_(channel), mounter_(std::move(mounter)), root_(std::move(root)) {
-    if (const std::optional<ConnectionStatus> first = channel.first_connection()) {
+  PathVetter(AsyncRpcClient& rpc_client, Credentials mounter, FileHandle root)
+      : rpc_client_(rpc_client), mounter_(std::move(mounter)), root_(std::move(root)) {
+    if (const std::optional<ConnectionStatus> first = rpc_client.first_connection()) {
       approved_.insert(ends_of(*first));
     }
   }
 
   /// Asks on a path that is in use. If none answers, what was last learned stands.
   void learn_rights(Task then) {
-    Call call = question();
-    call.deadline = kPatience;
-    channel_.call_then(std::move(call), [self = shared_from_this(),
-                                         next = std::move(then)](const Result<Reply>& reply) {
+    Call call = access_call();
+    call.deadline = kAccessTimeout;
+    rpc_client_.call_then(std::move(call), [self = shared_from_this(),
+                                            next = std::move(then)](const Result<Reply>& reply) {
       if (const Result<std::uint32_t> rights = rights_in(reply)) {
         self->rights_ = *rights;
       }
@@ -55,41 +55,41 @@ class PathVetter : public std::enable_shared_from_this<PathVetter> {
     });
   }
 
-  void vet(const ConnectionStatus& connection, Channel::Verdict verdict) {
+  void vet(const ConnectionStatus& connection, AsyncRpcClient::Verdict verdict) {
     // If an export is withdrawn later, calls are to fail, and not to wait for a path.
     if (approved_.contains(ends_of(connection))) {
       verdict({});
       return;
     }
-    Call call = question();
+    Call call = access_call();
     call.connection = connection.id;
-    channel_.call_then(std::move(call),
-                       [self = shared_from_this(), connection,
-                        tell = std::move(verdict)](const Result<Reply>& reply) mutable {
-                         const Result<std::uint32_t> rights = rights_in(reply);
-                         if (!rights || *rights == self->rights_) {
-                           tell(self->judge(connection, rights));
-                           return;
-                         }
-                         // The root's own mode may have changed since we last looked.
-                         self->learn_rights([self, connection, rights, tell_now = std::move(tell)] {
-                           tell_now(self->judge(connection, rights));
-                         });
-                       });
+    rpc_client_.call_then(
+        std::move(call), [self = shared_from_this(), connection,
+                          tell = std::move(verdict)](const Result<Reply>& reply) mutable {
+          const Result<std::uint32_t> rights = rights_in(reply);
+          if (!rights || *rights == self->rights_) {
+            tell(self->decide(connection, rights));
+            return;
+          }
+          // The root's own mode may have changed since we last looked.
+          self->learn_rights([self, connection, rights, tell_now = std::move(tell)] {
+            tell_now(self->decide(connection, rights));
+          });
+        });
   }
 
  private:
   static constexpr std::size_t kMaxApproved = 1024;
-  static constexpr Duration kPatience = std::chrono::seconds(5);
+  static constexpr Duration kAccessTimeout = std::chrono::seconds(5);
 
-  Call question() const {
+  Call access_call() const {
     Call call = nfs::make_call<wire::Access>({to_wire(root_), access_to_ask(true)});
     call.credentials = mounter_;
     call.may_move = true;
     return call;
   }
 
-  Result<void> judge(const ConnectionStatus& connection, const Result<std::uint32_t>& rights) {
+  Result<void> decide(const ConnectionStatus& connection, const Result<std::uint32_t>& rights) {
     if (rights && *rights == rights_.value_or(*rights)) {
       if (approved_.size() == kMaxApproved) {
         approved_.clear();
@@ -107,24 +107,25 @@ class PathVetter : public std::enable_shared_from_this<PathVetter> {
     return error;
   }
 
-  Channel& channel_;
+  AsyncRpcClient& rpc_client_;
   Credentials mounter_;
-  Handle root_;
+  FileHandle root_;
   std::optional<std::uint32_t> rights_;
   std::set<Ends> approved_;
 };
 
 }  // namespace
 
-void vet_paths(const ConnectSettings& settings, const Attachment& attachment) {
-  Channel& channel = *attachment.channel;
-  if (channel.status().connections.size() > 1) {
+void vet_paths(const ConnectSettings& settings, const RemoteExport& remote) {
+  AsyncRpcClient& rpc_client = *remote.rpc_client;
+  if (rpc_client.status().connections.size() > 1) {
     const auto vetter =
-        std::make_shared<PathVetter>(channel, settings.mounter, attachment.root.handle);
+        std::make_shared<PathVetter>(rpc_client, settings.mounter, remote.root.handle);
     vetter->learn_rights([] {});
-    channel.vet_connections([vetter](const ConnectionStatus& connection, Channel::Verdict verdict) {
-      vetter->vet(connection, std::move(verdict));
-    });
+    rpc_client.vet_connections(
+        [vetter](const ConnectionStatus& connection, AsyncRpcClient::Verdict verdict) {
+          vetter->vet(connection, std::move(verdict));
+        });
   }
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "client/rpc/attachment.hpp"
+#include "client/rpc/remote_export.hpp"
 
 namespace rpcrdma::client::v3 {
 
 /// A server grants access by source address, and this machine may have another on each path. So a
 /// path is used only once the server has given it the same rights to the export's root as the
 /// first. This does not ask who the server is: see rpc::KnownServer.
-void vet_paths(const ConnectSettings& settings, const Attachment& attachment);
+void vet_paths(const ConnectSettings& settings, const RemoteExport& remote);
 
 }  // namespace rpcrdma::client::v3

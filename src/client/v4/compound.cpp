@@ -6,7 +6,7 @@ namespace {
 /// The reply's header with an empty tag, and the results of SEQUENCE.
 constexpr std::size_t kReplyHeadSize = 12 + 44;
 
-bool only_chooses_a_file(wire::Opcode opcode) {
+bool only_sets_filehandle(wire::Opcode opcode) {
   using enum wire::Opcode;
   return opcode == putfh || opcode == putrootfh || opcode == savefh || opcode == restorefh ||
          opcode == lookup || opcode == lookupp;
@@ -14,11 +14,11 @@ bool only_chooses_a_file(wire::Opcode opcode) {
 
 }  // namespace
 
-Compound& Compound::on(const Handle& file) {
+Compound& Compound::putfh(const FileHandle& file) {
   return add<wire::Putfh>(wire::FileHandle(std::as_bytes(std::span(file))), 8);
 }
 
-Compound& Compound::then_if_possible() {
+Compound& Compound::then_optional() {
   essential_count_ = count_;
   return *this;
 }
@@ -37,7 +37,7 @@ Call Compound::make_call(std::uint32_t minor_version,
   nfs::Encoder encode(writer_);
   encode(wire::CompoundCall{.minorversion = minor_version, .count = count_ + (use ? 1 : 0)});
   if (use) {
-    encode(wire::Sequence::kNumber, wire::Sequence::Arguments{*use, runs_ == Runs::once});
+    encode(wire::Sequence::kNumber, wire::Sequence::Arguments{*use, cachethis_ == CacheThis::yes});
   }
   const std::size_t head_size = writer_.size();
   writer_.put_fixed(operations_->stream.bytes());
@@ -55,19 +55,19 @@ Call Compound::make_call(std::uint32_t minor_version,
           .counted_as = static_cast<std::uint32_t>(purpose_)};
 }
 
-std::optional<Answer> Answer::read(Message results, std::uint32_t essential_count) {
+std::optional<CompoundResult> CompoundResult::read(Message results, std::uint32_t essential_count) {
   auto body = std::make_unique<Body>(std::move(results));
   const auto header = nfs::decode<wire::CompoundReply>(body->reader);
   if (!header || (header->status == Status::ok && header->count < essential_count)) {
     return std::nullopt;
   }
-  Answer answer(header->count > essential_count ? Status::ok : header->status);
+  CompoundResult answer(header->count > essential_count ? Status::ok : header->status);
   answer.count_ = header->count;
   answer.body_ = std::move(body);
   return answer;
 }
 
-bool Answer::advance_to(wire::Opcode wanted) {
+bool CompoundResult::advance_to(wire::Opcode wanted) {
   while (body_ && body_->reader.ok() && taken_ < count_) {
     XdrReader& reader = body_->reader;
     ++taken_;
@@ -75,7 +75,7 @@ bool Answer::advance_to(wire::Opcode wanted) {
     if (opcode == wanted) {
       return true;
     }
-    if (!only_chooses_a_file(opcode) || static_cast<Status>(reader.get_u32()) != Status::ok) {
+    if (!only_sets_filehandle(opcode) || static_cast<Status>(reader.get_u32()) != Status::ok) {
       reader.fail();
     }
   }

@@ -19,7 +19,7 @@ using nfs::Status;
 using Epoch = std::uint64_t;
 
 /// Whether a second run would do harm, so that the server must keep the reply for a second copy.
-enum class Runs : std::uint8_t { any_number_of_times, once };
+enum class CacheThis : std::uint8_t { no, yes };
 
 class Compound {
  public:
@@ -27,8 +27,8 @@ class Compound {
   static constexpr std::size_t kPlainResults = 64;
 
   /// `purpose` is the operation that the statistics count it as.
-  explicit Compound(wire::Opcode purpose, Runs runs = Runs::any_number_of_times)
-      : purpose_(purpose), runs_(runs) {}
+  explicit Compound(wire::Opcode purpose, CacheThis cachethis = CacheThis::no)
+      : purpose_(purpose), cachethis_(cachethis) {}
 
   template <typename Operation>
   Compound& add(const typename Operation::Arguments& arguments = {},
@@ -40,15 +40,15 @@ class Compound {
   }
 
   /// Makes it the current file.
-  Compound& on(const Handle& file);
+  Compound& putfh(const FileHandle& file);
 
   /// What is added from here on may fail without failing the call, and is no reason to repeat it.
-  Compound& then_if_possible();
+  Compound& then_optional();
 
   Compound& expect_bulk(std::size_t size);
 
   wire::Opcode purpose() const noexcept { return purpose_; }
-  Runs runs() const noexcept { return runs_; }
+  CacheThis cachethis() const noexcept { return cachethis_; }
   std::uint32_t essential_count() const noexcept { return essential_count_.value_or(count_); }
 
   /// A call that lacks only its credentials, led by a SEQUENCE if `use` is given. Nothing can be
@@ -57,7 +57,7 @@ class Compound {
 
  private:
   wire::Opcode purpose_;
-  Runs runs_;
+  CacheThis cachethis_;
   XdrWriter writer_;
   std::optional<Message> operations_;
   std::uint32_t count_ = 0;
@@ -67,18 +67,18 @@ class Compound {
 };
 
 /// The results of a COMPOUND, to be taken in order.
-class Answer {
+class CompoundResult {
  public:
   /// None if it has no proper header. The first `essential_count` operations decide its status.
-  static std::optional<Answer> read(Message results, std::uint32_t essential_count);
+  static std::optional<CompoundResult> read(Message results, std::uint32_t essential_count);
 
   /// Stands for a call that was not sent.
-  explicit Answer(Status status) : status_(status) {}
+  explicit CompoundResult(Status status) : status_(status) {}
 
   /// That of the essential operation that failed, if any did.
   Status status() const noexcept { return status_; }
   bool ok() const noexcept { return status_ == Status::ok; }
-  Failure failure() const noexcept { return {nfs::errno_from_status(status_), in_doubt}; }
+  FileError failure() const noexcept { return {nfs::errno_from_status(status_), retransmitted}; }
 
   /// How many operations the server began, SEQUENCE included.
   std::uint32_t count() const noexcept { return count_; }
@@ -107,7 +107,7 @@ class Answer {
   Epoch epoch = 0;
 
   /// The call may also have run in an earlier session, which took its reply with it.
-  bool in_doubt = false;
+  bool retransmitted = false;
 
  private:
   struct Body {

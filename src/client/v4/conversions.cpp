@@ -43,47 +43,47 @@ std::optional<wire::Principal> principal_of(std::optional<std::uint32_t> id) {
 
 }  // namespace
 
-Compound& describe(Compound& compound) {
+Compound& add_getattr(Compound& compound) {
   return compound.add<wire::Getattr>(kStatAttributes, kStatResultsSize);
 }
 
-MaybeAttributes take_attributes(Answer& answer) {
+MaybeAttributes take_attributes(CompoundResult& answer) {
   const auto results = answer.take<wire::Getattr>();
   return results ? from_wire(results->attributes) : std::nullopt;
 }
 
 // ChangeInfo::atomic is not asked for: no server in user space can promise it, and the same values
 // in version 3 never came with that promise.
-MaybeAttributes take_attributes(Answer& answer, const wire::ChangeInfo& change) {
+MaybeAttributes take_attributes(CompoundResult& answer, const wire::ChangeInfo& change) {
   MaybeAttributes attributes = take_attributes(answer);
-  if (attributes && attributes->version == change.after) {
-    attributes->version_before = change.before;
+  if (attributes && attributes->change_attr == change.after) {
+    attributes->wcc_before = change.before;
   }
   return attributes;
 }
 
-Compound& note_version(Compound& compound) {
+Compound& add_pre_op_getattr(Compound& compound) {
   return compound.add<wire::Getattr>({wire::Attribute::change});
 }
 
-std::optional<std::uint64_t> take_version(Answer& answer) {
+std::optional<std::uint64_t> take_wcc_before(CompoundResult& answer) {
   const auto results = answer.take<wire::Getattr>();
   return results ? results->attributes.change : std::nullopt;
 }
 
-MaybeAttributes take_attributes(Answer& answer, std::optional<std::uint64_t> version_before) {
+MaybeAttributes take_attributes(CompoundResult& answer, std::optional<std::uint64_t> wcc_before) {
   MaybeAttributes attributes = take_attributes(answer);
   if (attributes) {
-    attributes->version_before = version_before;
+    attributes->wcc_before = wcc_before;
   }
   return attributes;
 }
 
-Compound& identify(Compound& compound) {
+Compound& add_getfh(Compound& compound) {
   return compound.add<wire::Getfh>({}, 12 + wire::FileHandle::kCapacity);
 }
 
-std::optional<Handle> take_handle(Answer& answer) {
+std::optional<FileHandle> take_handle(CompoundResult& answer) {
   const auto results = answer.take<wire::Getfh>();
   if (!results || results->file.bytes().empty()) {
     return std::nullopt;
@@ -114,10 +114,10 @@ MaybeAttributes from_wire(const wire::Fattr& attributes) {
                     .accessed = time_of(attributes.time_access),
                     .modified = time_of(attributes.time_modify),
                     .changed = time_of(attributes.time_metadata),
-                    .version = *attributes.change};
+                    .change_attr = *attributes.change};
 }
 
-Handle from_wire(const wire::FileHandle& handle) {
+FileHandle from_wire(const wire::FileHandle& handle) {
   return {reinterpret_cast<const char*>(handle.bytes().data()), handle.bytes().size()};
 }
 
@@ -127,7 +127,7 @@ DirectoryEntry from_wire(wire::Entry&& entry) {
   return {.name = std::move(entry.name),
           .file_id = sent.fileid.value_or(sent.mounted_on_fileid.value_or(entry.cookie)),
           .cookie = entry.cookie,
-          .handle = sent.filehandle ? from_wire(*sent.filehandle) : Handle(),
+          .handle = sent.filehandle ? from_wire(*sent.filehandle) : FileHandle(),
           .attributes = from_wire(sent)};
 }
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string_view>
 
-#include "client/core/protocol.hpp"
+#include "client/protocol/protocol.hpp"
 #include "client/v4/compound.hpp"
 #include "nfs/v4/properties.hpp"
 
@@ -22,25 +22,25 @@ inline constexpr wire::Bitmap kStatAttributes = [] {
 inline constexpr std::size_t kStatResultsSize = 512;
 
 /// Adds a GETATTR of the current file, whose results take_attributes() reads.
-Compound& describe(Compound& compound);
-MaybeAttributes take_attributes(Answer& answer);
+Compound& add_getattr(Compound& compound);
+MaybeAttributes take_attributes(CompoundResult& answer);
 
 /// The same, for the file that an operation with this ChangeInfo has just changed.
-MaybeAttributes take_attributes(Answer& answer, const wire::ChangeInfo& change);
+MaybeAttributes take_attributes(CompoundResult& answer, const wire::ChangeInfo& change);
 
-/// For a change to a file, which has no change_info4: note_version() goes before it, and
-/// describe() after.
-Compound& note_version(Compound& compound);
-std::optional<std::uint64_t> take_version(Answer& answer);
-MaybeAttributes take_attributes(Answer& answer, std::optional<std::uint64_t> version_before);
+/// For a change to a file, which has no change_info4: add_pre_op_getattr() goes before it, and
+/// add_getattr() after.
+Compound& add_pre_op_getattr(Compound& compound);
+std::optional<std::uint64_t> take_wcc_before(CompoundResult& answer);
+MaybeAttributes take_attributes(CompoundResult& answer, std::optional<std::uint64_t> wcc_before);
 
 /// Adds a GETFH, whose results take_handle() reads.
-Compound& identify(Compound& compound);
-std::optional<Handle> take_handle(Answer& answer);
+Compound& add_getfh(Compound& compound);
+std::optional<FileHandle> take_handle(CompoundResult& answer);
 
 /// None if it lacks one that every server must give.
 MaybeAttributes from_wire(const wire::Fattr& attributes);
-Handle from_wire(const wire::FileHandle& handle);
+FileHandle from_wire(const wire::FileHandle& handle);
 DirectoryEntry from_wire(wire::Entry&& entry);
 
 wire::Fattr to_wire(const AttributeChanges& changes);

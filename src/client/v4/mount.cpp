@@ -4,8 +4,8 @@
 
 #include <ranges>
 
-#include "client/rpc/attaching.hpp"
 #include "client/rpc/call_failures.hpp"
+#include "client/rpc/mount_steps.hpp"
 #include "client/v3/conversions.hpp"
 #include "client/v4/protocol.hpp"
 #include "nfs/v3/mount.hpp"
@@ -16,13 +16,13 @@ namespace {
 /// The steps from a connected channel to the export's root.
 class Mounter {
  public:
-  Mounter(const Network& network, const ConnectSettings& settings, Channel& channel)
+  Mounter(const Network& network, const ConnectSettings& settings, AsyncRpcClient& rpc_client)
       : settings_(settings),
-        channel_(channel),
-        standing_(std::make_unique<Standing>(
-            network.scheduler, channel,
-            SessionSettings{settings.mounter, settings.timeout_error, patience_of(settings.rpc),
-                            settings.rpc.logger})) {}
+        rpc_client_(rpc_client),
+        client_state_(std::make_unique<ClientState>(
+            network.scheduler, rpc_client,
+            SessionSettings{settings.mounter, settings.timeout_error,
+                            total_timeout_of(settings.rpc), settings.rpc.logger})) {}
 
   Async<Result<Mounted>> run() {
     Result<void> step = co_await begin();
@@ -30,17 +30,18 @@ class Mounter {
       step = co_await find_root();
     }
     if (!step) {
-      co_await standing_->lease.end();
+      co_await client_state_->lease.end();
       co_return step.error();
     }
     traits_.takes_side_programs = co_await answers_nfsacl();
-    standing_->lease.keep(mounted_.root.handle, of_root_);
+    client_state_->lease.start_renewals(mounted_.root.handle, of_root_);
     const ClientOptions& rpc = settings_.rpc;
     const bool several = rpc.connections > 1 || rpc.hosts.size() > 1 || rpc.fallback_port;
-    mounted_.take_over_channel = [&lease = standing_->lease, several] {
+    mounted_.take_over_connections = [&lease = client_state_->lease, several] {
       lease.admit_connections(several);
     };
-    mounted_.protocol = std::make_unique<V4Protocol>(channel_, std::move(standing_), traits_);
+    mounted_.protocol =
+        std::make_unique<V4Protocol>(rpc_client_, std::move(client_state_), traits_);
     co_return std::move(mounted_);
   }
 
@@ -52,7 +53,7 @@ class Mounter {
         continue;
       }
       mounted_.version = version;
-      begun = co_await standing_->lease.begin(version == NfsVersion::v4_1 ? 1 : 2);
+      begun = co_await client_state_->lease.begin(version == NfsVersion::v4_1 ? 1 : 2);
       if (begun) {
         co_return begun;
       }
@@ -64,7 +65,7 @@ class Mounter {
   }
 
   Error failed(Error error) const {
-    const std::string server = channel_.server().to_string();
+    const std::string server = rpc_client_.server().to_string();
     if (error.code == ErrorCode::denied) {
       return export_error(settings_, Status::acces);
     }
@@ -86,16 +87,17 @@ class Mounter {
     return error;
   }
 
-  Async<Result<Answer>> ask(Compound& compound) {
+  Async<Result<CompoundResult>> ask(Compound& compound) {
     const Caller mounter{settings_.mounter};
-    const CallOptions options{.deadline = channel_.clock().now() + kStepDeadline};
-    Outcome<Answer> answer = co_await standing_->session.call(mounter, compound, options);
-    if (!answer && channel_.clock().now() >= *options.deadline) {
+    const CallOptions options{.deadline = rpc_client_.clock().now() + kStepDeadline};
+    FileResult<CompoundResult> answer =
+        co_await client_state_->session.call(mounter, compound, options);
+    if (!answer && rpc_client_.clock().now() >= *options.deadline) {
       co_return failed({ErrorCode::timed_out, ETIMEDOUT, "the server gave no reply"});
     }
     if (!answer) {
       co_return answer.error().number == EACCES ? export_error(settings_, Status::acces)
-                                                : failed(senseless_answer());
+                                                : failed(bad_reply_error());
     }
     if (!answer->ok()) {
       const Status status = answer->status();
@@ -124,19 +126,20 @@ class Mounter {
   }
 
   /// Empty if it gives none.
-  Async<Handle> ask_mount() {
+  Async<FileHandle> ask_mount() {
     using nfs::mount3::Mount;
     Call call = nfs::make_call<Mount>({settings_.path});
-    const auto results = co_await ask_aside<Mount>(std::move(call));
-    co_return results && results->status == Status::ok ? v3::from_wire(results->fhandle) : Handle();
+    const auto results = co_await call_side_program<Mount>(std::move(call));
+    co_return results && results->status == Status::ok ? v3::from_wire(results->fhandle)
+                                                       : FileHandle();
   }
 
   /// A call of a program that the server need not have.
   template <typename Procedure>
-  Async<std::optional<typename Procedure::Results>> ask_aside(Call call) {
+  Async<std::optional<typename Procedure::Results>> call_side_program(Call call) {
     call.credentials = settings_.mounter;
     call.deadline = kStepDeadline;
-    const Result<Reply> reply = co_await channel_.call(std::move(call));
+    const Result<Reply> reply = co_await rpc_client_.call(std::move(call));
     co_return reply ? nfs::decode<typename Procedure::Results>(reply->results) : std::nullopt;
   }
 
@@ -153,17 +156,17 @@ class Mounter {
       if (name.empty()) {
         compound.add<wire::Putrootfh>();
       } else if (name == "..") {
-        compound.on(mounted_.root.handle).add<wire::Lookupp>();
+        compound.putfh(mounted_.root.handle).add<wire::Lookupp>();
       } else {
-        compound.on(mounted_.root.handle).add<wire::Lookup>({name});
+        compound.putfh(mounted_.root.handle).add<wire::Lookup>({name});
       }
-      Result<Answer> answer = co_await ask(identify(compound));
+      Result<CompoundResult> answer = co_await ask(add_getfh(compound));
       if (!answer) {
         co_return answer.error();
       }
-      std::optional<Handle> handle = take_handle(*answer);
+      std::optional<FileHandle> handle = take_handle(*answer);
       if (!handle) {
-        co_return failed(senseless_answer());
+        co_return failed(bad_reply_error());
       }
       mounted_.root.handle = std::move(*handle);
     }
@@ -174,16 +177,16 @@ class Mounter {
     using enum wire::Attribute;
     const wire::Bitmap of_the_server{supported_attrs, lease_time, maxfilesize, maxread, maxwrite};
     Compound compound(wire::Opcode::getattr);
-    compound.on(mounted_.root.handle)
+    compound.putfh(mounted_.root.handle)
         .add<wire::Getattr>(kStatAttributes | of_the_server, kStatResultsSize + 128);
-    Result<Answer> answer = co_await ask(compound);
+    Result<CompoundResult> answer = co_await ask(compound);
     if (!answer) {
       co_return answer.error();
     }
     const auto results = answer->take<wire::Getattr>();
     const MaybeAttributes attributes = results ? from_wire(results->attributes) : std::nullopt;
     if (!attributes) {
-      co_return failed(senseless_answer());
+      co_return failed(bad_reply_error());
     }
     if (!S_ISDIR(attributes->mode)) {
       co_return export_error(settings_, Status::notdir);
@@ -201,18 +204,18 @@ class Mounter {
   /// A server whose versions have different handles would call each of ours stale.
   Async<bool> answers_nfsacl() {
     using nfs::acl3::Getacl;
-    const Handle& root = mounted_.root.handle;
+    const FileHandle& root = mounted_.root.handle;
     if (root.size() > nfs::v3::FileHandle::kCapacity) {
       co_return false;
     }
     Call call = nfs::make_call<Getacl>({v3::to_wire(root), nfs::acl3::kFullMask});
-    const auto results = co_await ask_aside<Getacl>(std::move(call));
+    const auto results = co_await call_side_program<Getacl>(std::move(call));
     co_return results && (results->status == Status::ok || results->status == Status::notsupp);
   }
 
   const ConnectSettings& settings_;
-  Channel& channel_;
-  std::unique_ptr<Standing> standing_;
+  AsyncRpcClient& rpc_client_;
+  std::unique_ptr<ClientState> client_state_;
   Mounted mounted_;
   ServerTraits traits_;
   wire::Fattr of_root_;
@@ -221,8 +224,8 @@ class Mounter {
 }  // namespace
 
 Async<Result<Mounted>> mount(const Network& network, const ConnectSettings& settings,
-                             Channel& channel) {
-  Mounter mounter(network, settings, channel);
+                             AsyncRpcClient& rpc_client) {
+  Mounter mounter(network, settings, rpc_client);
   co_return co_await mounter.run();
 }
 

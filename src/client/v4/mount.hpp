@@ -2,23 +2,23 @@
 
 #include <memory>
 
-#include "client/rpc/attachment.hpp"
+#include "client/rpc/remote_export.hpp"
 
 namespace rpcrdma::client::v4 {
 
 struct Mounted {
-  std::unique_ptr<Protocol> protocol;  ///< Await its say_goodbye() before destroying it.
-  Found root;
+  std::unique_ptr<Protocol> protocol;  ///< Await its destroy_server_state() before destroying it.
+  LookupResult root;
   NfsVersion version = NfsVersion::v4_2;
   bool numeric_owners = true;  ///< Otherwise all files but root's seem to be nobody's.
 
   /// Run it once this is the version to be used.
-  Task take_over_channel;
+  Task take_over_connections;
 };
 
 /// With the newest minor version that both the settings and the server have. At most once for a
 /// channel. After a failure the channel is still good for version 3.
 Async<Result<Mounted>> mount(const Network& network, const ConnectSettings& settings,
-                             Channel& channel);
+                             AsyncRpcClient& rpc_client);
 
 }  // namespace rpcrdma::client::v4

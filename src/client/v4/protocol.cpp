@@ -9,11 +9,11 @@ namespace {
 
 /// How often a call is tried with state that the server has granted and then disowned. A
 /// write of queued data goes on after that, with a pause before each try.
-constexpr int kMostStateTries = 4;
-constexpr Duration kBetweenStateTries = std::chrono::seconds(1);
+constexpr int kMaxStateTries = 4;
+constexpr Duration kStateRetryDelay = std::chrono::seconds(1);
 
 /// How often an unlock may overtake a call before that goes under its open's state id.
-constexpr int kMostOvertakings = 2;
+constexpr int kMaxOvertakings = 2;
 
 /// The data that fits in a session's message beside the rest of a READ or WRITE, in whole pages.
 std::size_t data_within(std::uint32_t message_size) {
@@ -24,19 +24,19 @@ std::size_t data_within(std::uint32_t message_size) {
 
 }  // namespace
 
-V4Protocol::V4Protocol(Channel& channel, std::unique_ptr<Standing> standing,
+V4Protocol::V4Protocol(AsyncRpcClient& rpc_client, std::unique_ptr<ClientState> client_state,
                        const ServerTraits& traits)
-    : channel_(channel),
-      standing_(std::move(standing)),
-      session_(standing_->session),
-      opens_(standing_->state.opens()),
-      locks_(standing_->state.locks()),
+    : rpc_client_(rpc_client),
+      client_state_(std::move(client_state)),
+      session_(client_state_->session),
+      opens_(client_state_->state.opens()),
+      locks_(client_state_->state.locks()),
       traits_(traits),
-      side_programs_(v3::make_protocol(channel, traits.limits, session_.settings().timeout_error,
+      side_programs_(v3::make_protocol(rpc_client, traits.limits, session_.settings().timeout_error,
                                        session_.settings().logger)),
-      read_size_(channel.clock(), TransferSize::Direction::read, traits.limits.read_size,
+      read_size_(rpc_client.clock(), TransferSize::Direction::read, traits.limits.read_size,
                  session_.settings().logger),
-      write_size_(channel.clock(), TransferSize::Direction::write, traits.limits.write_size,
+      write_size_(rpc_client.clock(), TransferSize::Direction::write, traits.limits.write_size,
                   session_.settings().logger) {}
 
 Limits V4Protocol::limits() const {
@@ -62,43 +62,44 @@ TimePoint V4Protocol::last_heard() const {
 
 void V4Protocol::shut_down() {
   session_.stop();
-  channel_.close();
+  rpc_client_.close();
 }
 
-Pending<Answer> V4Protocol::ask(const Caller& caller, Compound& compound) {
+AsyncResult<CompoundResult> V4Protocol::ask(const Caller& caller, Compound& compound) {
   const CallOptions options{.for_queued_data = compound.purpose() == wire::Opcode::commit &&
                                                session_.keeps_data_of(caller)};
-  Outcome<Answer> answer = co_await session_.call(caller, compound, options);
+  FileResult<CompoundResult> answer = co_await session_.call(caller, compound, options);
   if (answer && !answer->ok()) {
     co_return answer->failure();
   }
   co_return answer;
 }
 
-Pending<Answer> V4Protocol::ask_through(Through through, const Builder& build, Fence fence) {
-  State& state = standing_->state;
+AsyncResult<CompoundResult> V4Protocol::ask_through(Through through, const Builder& build,
+                                                    Fence fence) {
+  StateManager& state = client_state_->state;
   const Caller& caller = through.writer != nullptr ? *through.writer : *through.reader;
   const bool queued = through.reader == nullptr && session_.keeps_data_of(caller);
   CallOptions options{.fence = std::move(fence), .for_queued_data = queued};
   int overtakings = 0;
-  for (int tries = 0; tries < kMostStateTries || queued;) {
-    const State::Use to_read{wire::kShareRead, overtakings < kMostOvertakings};
-    const State::Use to_write{wire::kShareWrite, overtakings < kMostOvertakings, queued};
+  for (int tries = 0; tries < kMaxStateTries || queued;) {
+    const StateManager::Use to_read{wire::kShareRead, overtakings < kMaxOvertakings};
+    const StateManager::Use to_write{wire::kShareWrite, overtakings < kMaxOvertakings, queued};
     options.revision = session_.revision();
-    Outcome<Grant> reading = Grant();
-    Outcome<Grant> writing = Grant();
+    FileResult<HeldStateid> reading = HeldStateid();
+    FileResult<HeldStateid> writing = HeldStateid();
     if (through.reader != nullptr) {
-      reading = co_await state.choose(*through.reader, to_read);
+      reading = co_await state.select_stateid(*through.reader, to_read);
     }
     if (reading && through.writer != nullptr) {
-      writing = co_await state.choose(*through.writer, to_write);
+      writing = co_await state.select_stateid(*through.writer, to_write);
     }
     if (!reading || !writing) {
       co_return reading ? writing.error() : reading.error();
     }
     const std::uint32_t room = session_.limits().maxrequestsize;
-    Compound compound = build(reading->id, writing->id);
-    Outcome<Answer> answer = co_await session_.call(caller, compound, options);
+    Compound compound = build(reading->value, writing->value);
+    FileResult<CompoundResult> answer = co_await session_.call(caller, compound, options);
     if (!answer || answer->ok()) {
       co_return answer;
     }
@@ -106,32 +107,32 @@ Pending<Answer> V4Protocol::ask_through(Through through, const Builder& build, F
     if (answer->status() == Status::req_too_big && session_.limits().maxrequestsize < room) {
       continue;
     }
-    if (!disowns_state(answer->status())) {
+    if (!is_stateid_error(answer->status())) {
       co_return answer->failure();
     }
     if (options.revision != session_.revision()) {
       continue;
     }
-    const auto was_given_up = [&](const Grant& grant) {
-      return grant != Grant() && !state.relies_on(grant);
+    const auto was_given_up = [&](const HeldStateid& stateid) {
+      return stateid != HeldStateid() && !state.relies_on(stateid);
     };
     if (was_given_up(*reading) || was_given_up(*writing)) {
       ++overtakings;
       continue;
     }
     ++tries;
-    answer = Failure{};
+    answer = FileError{};
     if (through.reader != nullptr && through.writer != nullptr) {
-      co_await state.audit(caller);  // The answer does not say which of the two it was.
+      co_await state.test_stateids(caller);  // The answer does not say which of the two it was.
     } else {
       locks_.revoke(through.reader != nullptr ? *reading : *writing, "the server has revoked it");
     }
-    if (queued && tries >= kMostStateTries) {
-      session_.busy_log().note(tries * kBetweenStateTries, "an error about state that it granted");
-      co_await session_.pause(nullptr, kBetweenStateTries);
+    if (queued && tries >= kMaxStateTries) {
+      session_.busy_log().note(tries * kStateRetryDelay, "an error about state that it granted");
+      co_await session_.pause(nullptr, kStateRetryDelay);
     }
   }
-  co_return Failure{EIO};
+  co_return FileError{EIO};
 }
 
 }  // namespace rpcrdma::client::v4

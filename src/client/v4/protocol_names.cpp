@@ -31,43 +31,43 @@ DirectoryEntry dots(const char* name, std::uint64_t cookie, const MaybeAttribute
 
 }  // namespace
 
-Pending<std::string> V4Protocol::read_link(const Caller& caller, const Handle& link) {
+AsyncResult<std::string> V4Protocol::read_link(const Caller& caller, const FileHandle& link) {
   Compound compound(wire::Opcode::readlink);
   // A Reply chunk, as the Linux client offers: a long target fails in a Write chunk on Linux 6.12.
-  compound.on(link).add<wire::Readlink>({}, 12 + wire::kMaxPath);
-  Outcome<Answer> answer = co_await ask(caller, compound);
+  compound.putfh(link).add<wire::Readlink>({}, 12 + wire::kMaxPath);
+  FileResult<CompoundResult> answer = co_await ask(caller, compound);
   if (!answer) {
     co_return answer.error();
   }
   const auto results = answer->take<wire::Readlink>();
   if (!results) {
-    co_return Failure{EIO};
+    co_return FileError{EIO};
   }
   co_return std::string(reinterpret_cast<const char*>(results->target.data()),
                         results->target.size());
 }
 
-Pending<Found> V4Protocol::lookup(const Caller& caller, const Handle& directory,
-                                  std::string_view name) {
+AsyncResult<LookupResult> V4Protocol::lookup(const Caller& caller, const FileHandle& directory,
+                                             std::string_view name) {
   Compound compound(wire::Opcode::lookup);
-  describe(compound.on(directory));
+  add_getattr(compound.putfh(directory));
   if (name == "..") {
     compound.add<wire::Lookupp>();
   } else if (name != ".") {
     compound.add<wire::Lookup>({std::string(name)});
   }
-  describe(identify(compound));
-  Outcome<Answer> answer = co_await ask(caller, compound);
+  add_getattr(add_getfh(compound));
+  FileResult<CompoundResult> answer = co_await ask(caller, compound);
   if (!answer) {
     co_return answer.error();
   }
   const MaybeAttributes parent = take_attributes(*answer);
-  std::optional<Handle> handle = take_handle(*answer);
+  std::optional<FileHandle> handle = take_handle(*answer);
   const MaybeAttributes attributes = take_attributes(*answer);
   if (!handle || !attributes) {
-    co_return Failure{EIO};
+    co_return FileError{EIO};
   }
-  Found found{std::move(*handle), *attributes, parent};
+  LookupResult found{std::move(*handle), *attributes, parent};
   co_return found;
 }
 
@@ -81,46 +81,47 @@ std::size_t V4Protocol::page_size() const {
                    session_.limits().maxresponsesize - kRest - 512});
 }
 
-Pending<DirectoryPage> V4Protocol::list(const Caller& caller, const Handle& directory,
-                                        std::uint64_t cookie, std::uint64_t verifier,
-                                        ListDetail detail) {
+AsyncResult<DirectoryPage> V4Protocol::list(const Caller& caller, const FileHandle& directory,
+                                            std::uint64_t cookie, std::uint64_t cookie_verifier,
+                                            ListDetail detail) {
   std::size_t size = page_size();
-  auto page = co_await send_list(caller, directory, cookie, verifier, detail);
-  while (!page && falls_back(channel_, read_size_, size, page.error())) {
+  auto page = co_await send_list(caller, directory, cookie, cookie_verifier, detail);
+  while (!page && should_retry_smaller(rpc_client_, read_size_, size, page.error())) {
     size = read_size_.get();
-    page = co_await send_list(caller, directory, cookie, verifier, detail);
+    page = co_await send_list(caller, directory, cookie, cookie_verifier, detail);
   }
   // A directory may be readable and not searchable.
   if (!page && page.error().number == EACCES && detail == ListDetail::attributes) {
-    page = co_await send_list(caller, directory, cookie, verifier, ListDetail::names);
+    page = co_await send_list(caller, directory, cookie, cookie_verifier, ListDetail::names);
   }
   co_return page;
 }
 
-Pending<DirectoryPage> V4Protocol::send_list(const Caller& caller, const Handle& directory,
-                                             std::uint64_t cookie, std::uint64_t verifier,
-                                             ListDetail detail) {
+AsyncResult<DirectoryPage> V4Protocol::send_list(const Caller& caller, const FileHandle& directory,
+                                                 std::uint64_t cookie,
+                                                 std::uint64_t cookie_verifier, ListDetail detail) {
   const bool from_the_start = cookie <= kAfterDotDot;
   const auto size = static_cast<std::uint32_t>(page_size());
   Compound compound(wire::Opcode::readdir);
-  compound.on(directory).add<wire::Readdir>(
-      {from_the_start ? 0 : cookie, from_the_start ? 0 : verifier, size, size,
+  compound.putfh(directory).add<wire::Readdir>(
+      {from_the_start ? 0 : cookie, from_the_start ? 0 : cookie_verifier, size, size,
        attributes_to_list(detail)},
       8 + size);
-  describe(compound.then_if_possible());
+  add_getattr(compound.then_optional());
   if (cookie < kAfterDotDot) {
-    describe(compound.add<wire::Lookupp>());
+    add_getattr(compound.add<wire::Lookupp>());
   }
-  Outcome<Answer> answer = co_await ask(caller, compound);
+  FileResult<CompoundResult> answer = co_await ask(caller, compound);
   if (!answer) {
     co_return answer.error();
   }
   auto results = answer->take<wire::Readdir>();
   if (!results) {
-    co_return Failure{EIO};
+    co_return FileError{EIO};
   }
-  DirectoryPage page{
-      .verifier = results->cookieverf, .last = results->eof, .directory = take_attributes(*answer)};
+  DirectoryPage page{.cookie_verifier = results->cookieverf,
+                     .last = results->eof,
+                     .directory = take_attributes(*answer)};
   page.entries.reserve(results->entries.size() + 2);
   if (cookie < kAfterDot) {
     page.entries.push_back(dots(".", kAfterDot, page.directory));
@@ -131,57 +132,57 @@ Pending<DirectoryPage> V4Protocol::send_list(const Caller& caller, const Handle&
   }
   for (wire::Entry& entry : results->entries) {
     if (entry.cookie <= kAfterDotDot) {
-      co_return Failure{EIO};
+      co_return FileError{EIO};
     }
     page.entries.push_back(from_wire(std::move(entry)));
   }
   co_return page;
 }
 
-Pending<Found> V4Protocol::make(const Caller& caller, const Handle& directory,
-                                std::string_view name, const NewFile& file) {
+AsyncResult<LookupResult> V4Protocol::make(const Caller& caller, const FileHandle& directory,
+                                           std::string_view name, const NewFile& file) {
   if (S_ISREG(file.mode)) {
     co_return co_await create_file(caller, directory, name, file);
   }
-  Compound compound(wire::Opcode::create, Runs::once);
-  compound.on(directory).add<wire::Savefh>().add<wire::Create>(
+  Compound compound(wire::Opcode::create, CacheThis::yes);
+  compound.putfh(directory).add<wire::Savefh>().add<wire::Create>(
       {static_cast<wire::FileType>(v3::type_to_wire(file.mode)),
        Buffer::copy_of(std::as_bytes(std::span(file.link_target))),
        {major(file.device), minor(file.device)},
        std::string(name),
        to_wire(file)});
-  describe(describe(identify(compound.then_if_possible())).add<wire::Restorefh>());
-  Outcome<Answer> answer = co_await ask(caller, compound);
+  add_getattr(add_getattr(add_getfh(compound.then_optional())).add<wire::Restorefh>());
+  FileResult<CompoundResult> answer = co_await ask(caller, compound);
   if (!answer) {
     co_return answer.error();
   }
   const auto results = answer->take<wire::Create>();
   if (!results) {
-    co_return Failure{EIO};
+    co_return FileError{EIO};
   }
   co_return co_await take_made(caller, directory, name, std::move(*answer), results->cinfo);
 }
 
 /// Reads the new file's handle and attributes, and its directory's, or asks for them if need be.
-Pending<Found> V4Protocol::take_made(const Caller& caller, const Handle& directory,
-                                     std::string_view name, Answer answer,
-                                     wire::ChangeInfo change) {
-  std::optional<Handle> handle = take_handle(answer);
+AsyncResult<LookupResult> V4Protocol::take_made(const Caller& caller, const FileHandle& directory,
+                                                std::string_view name, CompoundResult answer,
+                                                wire::ChangeInfo change) {
+  std::optional<FileHandle> handle = take_handle(answer);
   const MaybeAttributes attributes = take_attributes(answer);
   if (!handle || !attributes) {
-    answer = Answer(Status::ok);  // Its memory is not ours to keep while we wait.
+    answer = CompoundResult(Status::ok);  // Its memory is not ours to keep while we wait.
     co_return co_await lookup(caller, directory, name);
   }
-  Found found{std::move(*handle), *attributes, take_attributes(answer, change)};
+  LookupResult found{std::move(*handle), *attributes, take_attributes(answer, change)};
   co_return found;
 }
 
-Pending<BothChanged> V4Protocol::link(const Caller& caller, const Handle& file,
-                                      const Handle& directory, std::string_view name) {
-  Compound compound(wire::Opcode::link, Runs::once);
-  compound.on(file).add<wire::Savefh>().on(directory).add<wire::Link>({std::string(name)});
-  describe(describe(compound.then_if_possible()).add<wire::Restorefh>());
-  Outcome<Answer> answer = co_await ask(caller, compound);
+AsyncResult<BothChanged> V4Protocol::link(const Caller& caller, const FileHandle& file,
+                                          const FileHandle& directory, std::string_view name) {
+  Compound compound(wire::Opcode::link, CacheThis::yes);
+  compound.putfh(file).add<wire::Savefh>().putfh(directory).add<wire::Link>({std::string(name)});
+  add_getattr(add_getattr(compound.then_optional()).add<wire::Restorefh>());
+  FileResult<CompoundResult> answer = co_await ask(caller, compound);
   if (!answer) {
     co_return answer.error();
   }
@@ -193,23 +194,23 @@ Pending<BothChanged> V4Protocol::link(const Caller& caller, const Handle& file,
   co_return changed;
 }
 
-Pending<MaybeAttributes> V4Protocol::remove(const Caller& caller, const Handle& directory,
-                                            std::string_view name, bool is_directory) {
+AsyncResult<MaybeAttributes> V4Protocol::remove(const Caller& caller, const FileHandle& directory,
+                                                std::string_view name, bool is_directory) {
   const wire::NameArguments named{std::string(name)};
-  Compound compound(wire::Opcode::remove, Runs::once);
-  compound.on(directory);
+  Compound compound(wire::Opcode::remove, CacheThis::yes);
+  compound.putfh(directory);
   // REMOVE takes whatever has the name, and rmdir must not take a file that another has put there.
   if (is_directory) {
     compound.add<wire::Savefh>().add<wire::Lookup>(named);
     compound.add<wire::Verify>({.type = wire::FileType::directory}).add<wire::Restorefh>();
   }
-  describe(compound.add<wire::Remove>(named).then_if_possible());
-  Outcome<Answer> answer = co_await session_.call(caller, compound);
+  add_getattr(compound.add<wire::Remove>(named).then_optional());
+  FileResult<CompoundResult> answer = co_await session_.call(caller, compound);
   if (!answer) {
     co_return answer.error();
   }
   if (!answer->ok()) {
-    co_return answer->status() == Status::not_same ? Failure{ENOTDIR} : answer->failure();
+    co_return answer->status() == Status::not_same ? FileError{ENOTDIR} : answer->failure();
   }
   if (is_directory) {
     (void)answer->take<wire::Verify>();
@@ -218,18 +219,19 @@ Pending<MaybeAttributes> V4Protocol::remove(const Caller& caller, const Handle& 
   co_return results ? take_attributes(*answer, results->cinfo) : std::nullopt;
 }
 
-Pending<BothChanged> V4Protocol::rename(const Caller& caller, const Handle& from_directory,
-                                        std::string_view from_name, const Handle& to_directory,
-                                        std::string_view to_name) {
-  Compound compound(wire::Opcode::rename, Runs::once);
-  compound.on(from_directory).add<wire::Savefh>().on(to_directory);
+AsyncResult<BothChanged> V4Protocol::rename(const Caller& caller, const FileHandle& from_directory,
+                                            std::string_view from_name,
+                                            const FileHandle& to_directory,
+                                            std::string_view to_name) {
+  Compound compound(wire::Opcode::rename, CacheThis::yes);
+  compound.putfh(from_directory).add<wire::Savefh>().putfh(to_directory);
   compound.add<wire::Rename>({std::string(from_name), std::string(to_name)});
-  describe(describe(compound.then_if_possible()).add<wire::Restorefh>());
-  Outcome<Answer> answer = co_await ask(caller, compound);
+  add_getattr(add_getattr(compound.then_optional()).add<wire::Restorefh>());
+  FileResult<CompoundResult> answer = co_await ask(caller, compound);
   if (!answer) {
     // The protocol has only this word for a directory that is in the way, and programs expect the
     // one that local file systems use. The kernel has ruled out the other causes.
-    co_return answer.error().number == EEXIST ? Failure{ENOTEMPTY} : answer.error();
+    co_return answer.error().number == EEXIST ? FileError{ENOTEMPTY} : answer.error();
   }
   BothChanged changed;
   if (const auto results = answer->take<wire::Rename>()) {

@@ -7,7 +7,7 @@ namespace rpcrdma::client::v4 {
 namespace {
 
 /// The results of a first OPEN. After a refusal there is nothing to undo.
-Outcome<wire::Open::Results> take_open(Outcome<Answer>& answer, HeldOpen& open) {
+FileResult<wire::Open::Results> take_open(FileResult<CompoundResult>& answer, HeldOpen& open) {
   if (!answer) {
     return answer.error();
   }
@@ -15,25 +15,25 @@ Outcome<wire::Open::Results> take_open(Outcome<Answer>& answer, HeldOpen& open) 
     return std::move(*results);
   }
   open.accounted_for = !answer->ok();
-  return answer->ok() ? Failure{EIO} : answer->failure();
+  return answer->ok() ? FileError{EIO} : answer->failure();
 }
 
 }  // namespace
 
-Pending<Found> V4Protocol::create_file(const Caller& caller, const Handle& directory,
-                                       std::string_view name, const NewFile& file) {
+AsyncResult<LookupResult> V4Protocol::create_file(const Caller& caller, const FileHandle& directory,
+                                                  std::string_view name, const NewFile& file) {
   const bool needs_verifier = file.exclusive && !file.accessed;
   const OpenPtr open = opens_.prepare(caller, file.open_for != 0 ? file.open_for : kMayWrite);
   wire::Open::Arguments arguments = Opens::arguments_for(*open);
   arguments.claim = wire::OpenClaimType::null;
   arguments.name = name;
   arguments.create = {needs_verifier ? wire::CreateMode::exclusive4_1 : wire::CreateMode::guarded,
-                      verifiers_(), to_wire(file)};
-  Compound compound(wire::Opcode::open, Runs::once);
-  Opens::add_open(compound.on(directory).add<wire::Savefh>(), arguments).then_if_possible();
-  describe(describe(identify(compound)).add<wire::Restorefh>());
+                      create_verifiers_(), to_wire(file)};
+  Compound compound(wire::Opcode::open, CacheThis::yes);
+  Opens::add_open(compound.putfh(directory).add<wire::Savefh>(), arguments).then_optional();
+  add_getattr(add_getattr(add_getfh(compound)).add<wire::Restorefh>());
   const CallOptions options{.fence = opens_.undo_if_unaccounted(open, directory, name)};
-  Outcome<Answer> answer = co_await session_.call(caller, compound, options);
+  FileResult<CompoundResult> answer = co_await session_.call(caller, compound, options);
   const auto results = take_open(answer, *open);
   if (!results) {
     co_return results.error();
@@ -65,8 +65,9 @@ Pending<Found> V4Protocol::create_file(const Caller& caller, const Handle& direc
 }
 
 /// With no name, `place` is the file, and otherwise its directory.
-Pending<OpenedByName> V4Protocol::open_and_describe(const Caller& caller, const Handle& place,
-                                                    std::string_view name, Rights rights) {
+AsyncResult<OpenedByName> V4Protocol::open_with_attributes(const Caller& caller,
+                                                           const FileHandle& place,
+                                                           std::string_view name, Rights rights) {
   const OpenPtr open = opens_.prepare(caller, rights);
   wire::Open::Arguments arguments = Opens::arguments_for(*open);
   const bool by_name = !name.empty();
@@ -75,21 +76,21 @@ Pending<OpenedByName> V4Protocol::open_and_describe(const Caller& caller, const 
     arguments.name = name;
   }
   // By handle it can run again: a second OPEN by the same owner gives the same state.
-  Compound compound(wire::Opcode::open, by_name ? Runs::once : Runs::any_number_of_times);
-  Opens::add_open(compound.on(place), arguments);
+  Compound compound(wire::Opcode::open, by_name ? CacheThis::yes : CacheThis::no);
+  Opens::add_open(compound.putfh(place), arguments);
   if (by_name) {
-    identify(compound);
+    add_getfh(compound);
   }
-  describe(compound.add<wire::Access>({v3::access_to_ask(false)}));
+  add_getattr(compound.add<wire::Access>({v3::access_to_ask(false)}));
   const CallOptions options{.fence = opens_.undo_if_unaccounted(open, place, name)};
-  Outcome<Answer> answer = co_await session_.call(caller, compound, options);
+  FileResult<CompoundResult> answer = co_await session_.call(caller, compound, options);
   const auto results = take_open(answer, *open);
   if (!results) {
     co_return results.error();
   }
-  const std::optional<Handle> file = by_name ? take_handle(*answer) : place;
+  const std::optional<FileHandle> file = by_name ? take_handle(*answer) : place;
   if (!file) {
-    co_return Failure{EIO};
+    co_return FileError{EIO};
   }
   open->file = *file;
   opens_.adopt(open, *results, answer->epoch);
@@ -97,29 +98,32 @@ Pending<OpenedByName> V4Protocol::open_and_describe(const Caller& caller, const 
   const MaybeAttributes attributes = take_attributes(*answer);
   if (!access || !answer->ok() || (by_name && !attributes)) {
     opens_.close(open->number);
-    co_return answer->ok() ? Failure{EIO} : answer->failure();
+    co_return answer->ok() ? FileError{EIO} : answer->failure();
   }
   OpenedByName opened{*file,
                       {open->number, {v3::rights_from_access(access->access, false), attributes}}};
   co_return opened;
 }
 
-Pending<Opened> V4Protocol::open_checked(const Caller& caller, const Handle& file, Rights rights) {
-  const auto found = co_await open_and_describe(caller, file, "", rights);
-  co_return found ? Outcome<Opened>(found->opened) : found.error();
+AsyncResult<Opened> V4Protocol::open_checked(const Caller& caller, const FileHandle& file,
+                                             Rights rights) {
+  const auto found = co_await open_with_attributes(caller, file, "", rights);
+  co_return found ? FileResult<Opened>(found->opened) : found.error();
 }
 
-Pending<OpenedByName> V4Protocol::open_by_name(const Caller& caller, const Handle& directory,
-                                               std::string_view name, Rights rights) {
-  return open_and_describe(caller, directory, name, rights);
+AsyncResult<OpenedByName> V4Protocol::open_by_name(const Caller& caller,
+                                                   const FileHandle& directory,
+                                                   std::string_view name, Rights rights) {
+  return open_with_attributes(caller, directory, name, rights);
 }
 
-Pending<OpenState> V4Protocol::open(const Caller& caller, const Handle& file, Rights rights) {
-  const Outcome<Opened> opened = co_await open_checked(caller, file, rights);
-  co_return opened ? Outcome<OpenState>(opened->state) : opened.error();
+AsyncResult<OpenState> V4Protocol::open(const Caller& caller, const FileHandle& file,
+                                        Rights rights) {
+  const FileResult<Opened> opened = co_await open_checked(caller, file, rights);
+  co_return opened ? FileResult<OpenState>(opened->state) : opened.error();
 }
 
-Async<void> V4Protocol::close(const Caller& caller, const Handle& /*file*/) {
+Async<void> V4Protocol::close(const Caller& caller, const FileHandle& /*file*/) {
   opens_.close(caller.open_state);
   co_return;
 }

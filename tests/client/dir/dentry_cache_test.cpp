@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "fake_mount.hpp"
+#include "../fakes/fake_mount.hpp"
 
 namespace rpcrdma::client {
 namespace {
@@ -25,14 +25,14 @@ struct CachingMount : Mount {
     return error_of(found);
   }
 
-  std::string list(Node* directory = nullptr) {
+  std::string list(Inode* directory = nullptr) {
     const auto listing = *run(files.open_directory(me, directory != nullptr ? *directory : top));
     std::string seen;
     for (auto entries = *run(listing->read(nullptr, 0)); !entries.empty();
          entries = *run(listing->read(nullptr, entries.back().cookie))) {
       for (const DirectoryEntry& entry : entries) {
         seen += entry.name;
-        held.push_back(files.node_of(*listing, entry));
+        held.push_back(files.inode_of(*listing, entry));
       }
     }
     return seen;
@@ -43,10 +43,10 @@ struct CachingMount : Mount {
                            [](int sum, auto& kind) { return sum + std::exchange(kind.second, 0); });
   }
 
-  std::vector<NodePtr> held;
+  std::vector<InodePtr> held;
 };
 
-TEST(NameCache, OneCallRenewsEveryNameOfAnUnchangedDirectory) {
+TEST(DentryCache, OneCallRenewsEveryNameOfAnUnchangedDirectory) {
   CachingMount mount;
   mount.add_elsewhere("a");
   mount.add_elsewhere("b");
@@ -62,7 +62,7 @@ TEST(NameCache, OneCallRenewsEveryNameOfAnUnchangedDirectory) {
   EXPECT_EQ(look_at_all(), 1);
 }
 
-TEST(NameCache, AnotherClientsChangeIsSeenWithinASecond) {
+TEST(DentryCache, AnotherClientsChangeIsSeenWithinASecond) {
   CachingMount mount;
   mount.add_elsewhere("old");
   EXPECT_EQ(mount.look_up("old"), 0);
@@ -74,7 +74,7 @@ TEST(NameCache, AnotherClientsChangeIsSeenWithinASecond) {
   EXPECT_EQ(mount.look_up("old"), ENOENT);
 }
 
-TEST(NameCache, ANameThatWasNeverLookedForIsSeenAtOnce) {
+TEST(DentryCache, ANameThatWasNeverLookedForIsSeenAtOnce) {
   CachingMount mount;
   mount.add_elsewhere("a");
   EXPECT_EQ(mount.list(), "a");
@@ -82,7 +82,7 @@ TEST(NameCache, ANameThatWasNeverLookedForIsSeenAtOnce) {
   EXPECT_EQ(mount.look_up("b"), 0);
 }
 
-TEST(NameCache, OurOwnChangesKeepTheOtherNamesButNotOneThatFollowedAnothers) {
+TEST(DentryCache, OurOwnChangesKeepTheOtherNamesButNotOneThatFollowedAnothers) {
   CachingMount mount;
   const OpenFilePtr first = mount.create("first");
   EXPECT_EQ(mount.look_up("theirs"), ENOENT);
@@ -100,7 +100,7 @@ TEST(NameCache, OurOwnChangesKeepTheOtherNamesButNotOneThatFollowedAnothers) {
   EXPECT_EQ(mount.look_up("theirs"), 0);
 }
 
-TEST(NameCache, LookupcacheChoosesWhatIsRemembered) {
+TEST(DentryCache, LookupcacheChoosesWhatIsRemembered) {
   for (const auto& [choice, expected] :
        {std::pair(LookupCache::all, 0), {LookupCache::positive, 1}, {LookupCache::none, 2}}) {
     CachingMount mount({.lookups = choice});
@@ -114,7 +114,7 @@ TEST(NameCache, LookupcacheChoosesWhatIsRemembered) {
   }
 }
 
-TEST(NameCache, WithoutCloseToOpenANameLastsAsLongAsItsDirectorysAttributes) {
+TEST(DentryCache, WithoutCloseToOpenANameLastsAsLongAsItsDirectorysAttributes) {
   CachingMount mount({.files{600s, 600s}, .directories{600s, 600s}, .close_to_open = false});
   mount.add_elsewhere("a");
   mount.look_up("a");
@@ -127,16 +127,16 @@ TEST(NameCache, WithoutCloseToOpenANameLastsAsLongAsItsDirectorysAttributes) {
   EXPECT_EQ(mount.calls_since_last_asked(), 1);
 }
 
-TEST(NameCache, TheKernelAskingForANameThatItHasGetsTheServersWord) {
+TEST(DentryCache, ALookupOfADentryThatTheKernelHasGoesToTheServer) {
   CachingMount mount;
   mount.add_elsewhere("lock");
-  const NodePtr node = *mount.run(mount.files.lookup(mount.me, mount.top, "lock"));
-  EXPECT_GT(mount.files.share_name(mount.top, "lock", node.get()), 0s);
+  const InodePtr inode = *mount.run(mount.files.lookup(mount.me, mount.top, "lock"));
+  EXPECT_GT(mount.files.share_name(mount.top, "lock", inode.get()), 0s);
   mount.server.drop_name(mount.server.top(), "lock");
   EXPECT_EQ(mount.look_up("lock"), ENOENT);
 }
 
-TEST(NameCache, AfterAStaleHandleEveryNameIsAskedForAgain) {
+TEST(DentryCache, AfterAStaleHandleEveryNameIsAskedForAgain) {
   CachingMount mount;
   mount.add_elsewhere("a");
   mount.add_elsewhere("b");
@@ -148,15 +148,15 @@ TEST(NameCache, AfterAStaleHandleEveryNameIsAskedForAgain) {
   EXPECT_EQ(mount.look_up("b"), ENOENT);
 }
 
-TEST(NameCache, MissingNamesAreBounded) {
+TEST(DentryCache, NegativeDentriesAreBounded) {
   CachingMount mount;
   const TimePoint now = mount.clock.now();
-  for (std::size_t name = 0; name < NameCache::kMaxMissing + 10; ++name) {
-    mount.top.names().remember(std::to_string(name), nullptr, now, now + 1s);
+  for (std::size_t name = 0; name < DentryCache::kMaxNegative + 10; ++name) {
+    mount.top.dentries().remember(std::to_string(name), nullptr, now, now + 1s);
   }
-  EXPECT_EQ(mount.top.names().all().size(), NameCache::kMaxMissing);
-  EXPECT_EQ(mount.top.names().find("9", now), nullptr);
-  EXPECT_NE(mount.top.names().find("10", now), nullptr);
+  EXPECT_EQ(mount.top.dentries().all().size(), DentryCache::kMaxNegative);
+  EXPECT_EQ(mount.top.dentries().find("9", now), nullptr);
+  EXPECT_NE(mount.top.dentries().find("10", now), nullptr);
 }
 
 struct ListingCache : testing::Test, CachingMount {
@@ -185,7 +185,7 @@ TEST_F(ListingCache, AnyChangeIsSeenAtTheNextOpen) {
 }
 
 TEST_F(ListingCache, OurOwnRenameIsListedEvenIfItsNameIsNotRemembered) {
-  const NodePtr spool = *run(files.make(me, top, "spool", {.mode = S_IFDIR | 0755}));
+  const InodePtr spool = *run(files.make(me, top, "spool", {.mode = S_IFDIR | 0755}));
   EXPECT_TRUE(run(files.rename(me, top, "b", *spool, "b")));
   clock.run_for(20ms);
   EXPECT_EQ(list(spool.get()), "b");
@@ -204,9 +204,9 @@ TEST_F(ListingCache, AgedAttributesAreFetchedByThePageAndNotByTheFile) {
   EXPECT_EQ(server.calls["lookup"], 0);
 }
 
-TEST_F(ListingCache, ItGoesWithTheFirstOfItsNodes) {
+TEST_F(ListingCache, IsDroppedWithTheFirstOfItsInodes) {
   held.pop_back();
-  EXPECT_EQ(top.names().listing.page, nullptr);
+  EXPECT_EQ(top.dentries().listing.page, nullptr);
 }
 
 TEST(InodeNumbers, AreTheServersExceptOnItsOtherFileSystems) {

@@ -22,7 +22,7 @@ inline std::string pattern(std::size_t size, std::uint64_t seed = 0) {
 }
 
 template <typename Value>
-int error_of(const Outcome<Value>& outcome) {
+int error_of(const FileResult<Value>& outcome) {
   return outcome ? 0 : outcome.error().number;
 }
 
@@ -34,8 +34,8 @@ Async<void> keep_result(Async<Value> operation, std::shared_ptr<std::optional<Va
 
 /// A file system on the fake server, driven one operation at a time.
 struct Mount {
-  explicit Mount(std::uint64_t seed = 1, std::optional<Duration> fence_patience = std::nullopt)
-      : Mount({.write_behind_size = kBudget, .fence_patience = fence_patience}, seed) {}
+  explicit Mount(std::uint64_t seed = 1, std::optional<Duration> soft_timeout = std::nullopt)
+      : Mount({.write_behind_size = kBudget, .soft_timeout = soft_timeout}, seed) {}
   explicit Mount(const CacheSettings& settings, std::uint64_t seed = 1)
       : server(clock, seed),
         files(clock, server, server.root(), settings, log, [this] { return time_of_day; }) {}
@@ -67,9 +67,9 @@ struct Mount {
   OpenFilePtr create(std::string_view name) {
     return *run(files.create(me, top, name, 0644, O_RDWR));
   }
-  Pending<void> writing(OpenFile& file, std::uint64_t offset, std::string_view text,
-                        Interruption* interruption = nullptr,
-                        Stability stability = Stability::unstable) {
+  AsyncResult<void> writing(OpenFile& file, std::uint64_t offset, std::string_view text,
+                            Interruption* interruption = nullptr,
+                            Stability stability = Stability::unstable) {
     return files.write(interruption, file, offset, Buffer::copy_of(std::as_bytes(std::span(text))),
                        stability);
   }
@@ -90,7 +90,7 @@ struct Mount {
   FakeServer server;
   std::shared_ptr<test::RecordingLogger> log = std::make_shared<test::RecordingLogger>();
   FileSystem files;
-  Node& top = *files.root();
+  Inode& top = *files.root();
   TaskGroup tasks{clock};
   Caller me;
 };

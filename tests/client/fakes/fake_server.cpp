@@ -9,11 +9,11 @@ using namespace std::chrono_literals;
 template <typename Value>
 struct FakeServer::Exchange {
   std::string name;
-  Handle file;
+  FileHandle file;
   Work<Value> work;
   Fence fence;
   Condition answered;
-  std::optional<Outcome<Value>> answer;
+  std::optional<FileResult<Value>> answer;
 };
 
 FakeServer::FakeServer(FakeClock& clock, std::uint64_t seed)
@@ -21,8 +21,8 @@ FakeServer::FakeServer(FakeClock& clock, std::uint64_t seed)
   files["1"].attributes = {.mode = S_IFDIR | 0755, .links = 1, .file_id = 1};
 }
 
-Handle FakeServer::add(File& directory, std::string_view name, const NewFile& file) {
-  Handle handle = std::to_string(++last_id_);
+FileHandle FakeServer::add(File& directory, std::string_view name, const NewFile& file) {
+  FileHandle handle = std::to_string(++last_id_);
   files[handle] = {{.mode = file.mode, .links = 1, .device = file.device, .file_id = last_id_},
                    file.link_target};
   files[handle].attributes.accessed = file.accessed.value_or(timespec{});
@@ -32,7 +32,7 @@ Handle FakeServer::add(File& directory, std::string_view name, const NewFile& fi
 }
 
 void FakeServer::restart() {
-  ++verifier_;
+  ++write_verifier_;
   for (auto& [handle, file] : files) {
     file.data = file.stable;
   }
@@ -50,21 +50,21 @@ Attributes FakeServer::attributes_of(File& file) {
 /// Like a real clock, the version is too coarse to tell every change from the last.
 MaybeAttributes FakeServer::touch(File& file) {
   const std::uint64_t before =
-      std::exchange(file.attributes.version, clock_.now().time_since_epoch() / 4ms);
-  file.attributes.changed.tv_nsec += file.attributes.version != before ? 1 : 0;
+      std::exchange(file.attributes.change_attr, clock_.now().time_since_epoch() / 4ms);
+  file.attributes.changed.tv_nsec += file.attributes.change_attr != before ? 1 : 0;
   Attributes after = attributes_of(file);
-  after.version_before = before;
+  after.wcc_before = before;
   return omits_attributes ? MaybeAttributes() : after;
 }
 
 void FakeServer::drop_name(File& directory, std::string_view name) {
-  const Handle handle = directory.names.extract(directory.names.find(name)).mapped();
+  const FileHandle handle = directory.names.extract(directory.names.find(name)).mapped();
   if (--files.at(handle).attributes.links == 0) {
     files.erase(handle);
   }
 }
 
-Fence FakeServer::claim(const Handle& file, ByteRange range, Fence fence) {
+Fence FakeServer::claim(const FileHandle& file, ByteRange range, Fence fence) {
   for (const auto& [other_file, other] : claims_) {
     EXPECT_FALSE(other_file == file && other.overlaps(range))
         << "two calls race at " << range.begin;
@@ -78,15 +78,15 @@ Fence FakeServer::claim(const Handle& file, ByteRange range, Fence fence) {
 }
 
 template <typename Value>
-Pending<Value> FakeServer::call(std::string name, const Caller& caller, Handle file,
-                                Work<Value> work, Fence fence) {
+AsyncResult<Value> FakeServer::call(std::string name, const Caller& caller, FileHandle file,
+                                    Work<Value> work, Fence fence) {
   ++calls[name];
   const std::shared_ptr<Exchange<Value>> exchange(
       new Exchange<Value>{name, file, std::move(work), std::move(fence), Condition(clock_)});
   network_.spawn(deliver(exchange));
   co_await exchange->answered.wait(caller.interruption, timeout);
   if (!exchange->answer) {
-    co_return Failure{interrupted(caller.interruption) ? EINTR : ETIMEDOUT};
+    co_return FileError{interrupted(caller.interruption) ? EINTR : ETIMEDOUT};
   }
   co_return std::move(*exchange->answer);
 }
@@ -98,9 +98,9 @@ Async<void> FakeServer::deliver(std::shared_ptr<Exchange<Value>> exchange) {
   while (!closed_ && (stalled == "all" || stalled == exchange->name)) {
     co_await never.wait(nullptr, 50ms + delay());
   }
-  Outcome<Value> answer = Failure{closed_ ? ESHUTDOWN : ESTALE};
+  FileResult<Value> answer = FileError{closed_ ? ESHUTDOWN : ESTALE};
   if (errors.contains(exchange->name)) {
-    answer = Failure{errors[exchange->name]};
+    answer = FileError{errors[exchange->name]};
   } else if (!closed_ && files.contains(exchange->file)) {
     answer = exchange->work(files.at(exchange->file));
   }
@@ -113,26 +113,28 @@ Async<void> FakeServer::deliver(std::shared_ptr<Exchange<Value>> exchange) {
 
 template <typename Value>
 FakeServer::Work<Value> FakeServer::perhaps_twice(Work<Value> work) {
-  return [this, work = std::move(work)](File& file) -> Outcome<Value> {
-    Outcome<Value> outcome = work(file);
+  return [this, work = std::move(work)](File& file) -> FileResult<Value> {
+    FileResult<Value> outcome = work(file);
     if (const auto between = std::exchange(between_two_runs, nullptr)) {
       between();
       outcome = work(file);
       if (!outcome) {
-        return Failure{outcome.error().number, true};
+        return FileError{outcome.error().number, true};
       }
     }
     return outcome;
   };
 }
 
-Pending<Attributes> FakeServer::get_attributes(const Caller& caller, const Handle& file) {
+AsyncResult<Attributes> FakeServer::get_attributes(const Caller& caller, const FileHandle& file) {
   return call<Attributes>("getattr", caller, file,
                           [this](File& found) { return attributes_of(found); });
 }
 
-Pending<MaybeAttributes> FakeServer::set_attributes(const Caller& caller, const Handle& file,
-                                                    const AttributeChanges& changes, Fence fence) {
+AsyncResult<MaybeAttributes> FakeServer::set_attributes(const Caller& caller,
+                                                        const FileHandle& file,
+                                                        const AttributeChanges& changes,
+                                                        Fence fence) {
   const auto work = [this, changes](File& found) {
     found.data.resize(changes.size.value_or(found.data.size()));
     found.stable.resize(changes.size.value_or(found.stable.size()));
@@ -144,45 +146,46 @@ Pending<MaybeAttributes> FakeServer::set_attributes(const Caller& caller, const 
   return call<MaybeAttributes>("setattr", caller, file, work, claim(file, {}, std::move(fence)));
 }
 
-Pending<Granted> FakeServer::access(const Caller& caller, const Handle& file,
-                                    bool /*is_directory*/) {
-  return call<Granted>("access", caller, file, [this, uid = caller.credentials.uid](File& found) {
-    auto rights =
-        static_cast<Rights>(found.attributes.mode >> (uid == found.attributes.uid ? 6 : 0) & 7);
-    for (const AclEntry& entry : found.acls.access) {
-      rights = entry.tag == AclTag::user && entry.id == uid ? entry.perm : rights;
-    }
-    return Granted{rights, attributes_of(found)};
-  });
+AsyncResult<AccessResult> FakeServer::access(const Caller& caller, const FileHandle& file,
+                                             bool /*is_directory*/) {
+  return call<AccessResult>(
+      "access", caller, file, [this, uid = caller.credentials.uid](File& found) {
+        auto rights =
+            static_cast<Rights>(found.attributes.mode >> (uid == found.attributes.uid ? 6 : 0) & 7);
+        for (const AclEntry& entry : found.acls.access) {
+          rights = entry.tag == AclTag::user && entry.id == uid ? entry.perm : rights;
+        }
+        return AccessResult{rights, attributes_of(found)};
+      });
 }
 
-Pending<std::string> FakeServer::read_link(const Caller& caller, const Handle& link) {
+AsyncResult<std::string> FakeServer::read_link(const Caller& caller, const FileHandle& link) {
   return call<std::string>("readlink", caller, link, [](File& found) { return found.data; });
 }
 
-Pending<Space> FakeServer::space(const Caller& caller, const Handle& file) {
+AsyncResult<Space> FakeServer::space(const Caller& caller, const FileHandle& file) {
   return call<Space>("space", caller, file, [](File&) { return Space(); });
 }
 
-Pending<Found> FakeServer::lookup(const Caller& caller, const Handle& directory,
-                                  std::string_view name) {
-  return call<Found>("lookup", caller, directory,
-                     [this, name = std::string(name)](File& in) -> Outcome<Found> {
-                       if (!in.names.contains(name)) {
-                         return Failure{ENOENT};
-                       }
-                       const Handle found = in.names[name];
-                       const Attributes before = attributes_of(in);
-                       if (within_a_lookup) {
-                         std::exchange(within_a_lookup, nullptr)();
-                       }
-                       return Found{found, attributes_of(files.at(found)), before};
-                     });
+AsyncResult<LookupResult> FakeServer::lookup(const Caller& caller, const FileHandle& directory,
+                                             std::string_view name) {
+  return call<LookupResult>("lookup", caller, directory,
+                            [this, name = std::string(name)](File& in) -> FileResult<LookupResult> {
+                              if (!in.names.contains(name)) {
+                                return FileError{ENOENT};
+                              }
+                              const FileHandle found = in.names[name];
+                              const Attributes before = attributes_of(in);
+                              if (within_a_lookup) {
+                                std::exchange(within_a_lookup, nullptr)();
+                              }
+                              return LookupResult{found, attributes_of(files.at(found)), before};
+                            });
 }
 
-Pending<DirectoryPage> FakeServer::list(const Caller& caller, const Handle& directory,
-                                        std::uint64_t cookie, std::uint64_t /*verifier*/,
-                                        ListDetail detail) {
+AsyncResult<DirectoryPage> FakeServer::list(const Caller& caller, const FileHandle& directory,
+                                            std::uint64_t cookie, std::uint64_t /*verifier*/,
+                                            ListDetail detail) {
   return call<DirectoryPage>("list", caller, directory, [this, cookie, detail](File& in) {
     constexpr std::size_t kPageSize = 3;
     DirectoryPage page{.last = cookie + kPageSize >= in.names.size(),
@@ -200,22 +203,23 @@ Pending<DirectoryPage> FakeServer::list(const Caller& caller, const Handle& dire
   });
 }
 
-Pending<AclsRead> FakeServer::get_acls(const Caller& caller, const Handle& file) {
+AsyncResult<AclsRead> FakeServer::get_acls(const Caller& caller, const FileHandle& file) {
   return call<AclsRead>("getacl", caller, file,
                         [this](File& found) { return AclsRead{found.acls, attributes_of(found)}; });
 }
 
-Pending<MaybeAttributes> FakeServer::set_acls(const Caller& caller, const Handle& file,
-                                              const Attributes& /*attributes*/, const Acls& acls) {
+AsyncResult<MaybeAttributes> FakeServer::set_acls(const Caller& caller, const FileHandle& file,
+                                                  const Attributes& /*attributes*/,
+                                                  const Acls& acls) {
   return call<MaybeAttributes>("setacl", caller, file, [this, acls](File& found) {
     found.acls = acls;
     return touch(found);
   });
 }
 
-Pending<std::vector<PlainFile>> FakeServer::find_plain(const Caller& caller,
-                                                       const Handle& directory,
-                                                       std::span<const std::string> names) {
+AsyncResult<std::vector<PlainFile>> FakeServer::find_plain(const Caller& caller,
+                                                           const FileHandle& directory,
+                                                           std::span<const std::string> names) {
   const auto work = [this, names = std::vector(names.begin(), names.end())](File& in) {
     std::vector<PlainFile> plain;
     for (std::size_t index = 0; index < names.size(); ++index) {
@@ -229,59 +233,61 @@ Pending<std::vector<PlainFile>> FakeServer::find_plain(const Caller& caller,
   return call<std::vector<PlainFile>>("find_plain", caller, directory, work);
 }
 
-Pending<Found> FakeServer::make(const Caller& caller, const Handle& directory,
-                                std::string_view name, const NewFile& file) {
-  return call(
-      "make", caller, directory,
-      perhaps_twice<Found>([this, name = std::string(name), file](File& in) -> Outcome<Found> {
-        if (in.names.contains(name)) {
-          return Failure{EEXIST};
-        }
-        const MaybeAttributes after = touch(in);
-        const Handle handle = add(in, name, file);
-        files.at(handle).attributes.mode &= ~file.umask.value_or(0);
-        return Found{handle, attributes_of(files.at(handle)), after,
-                     offered.checked_open && file.open_for != 0 ? new_open(file.open_for) : 0};
-      }));
+AsyncResult<LookupResult> FakeServer::make(const Caller& caller, const FileHandle& directory,
+                                           std::string_view name, const NewFile& file) {
+  return call("make", caller, directory,
+              perhaps_twice<LookupResult>(
+                  [this, name = std::string(name), file](File& in) -> FileResult<LookupResult> {
+                    if (in.names.contains(name)) {
+                      return FileError{EEXIST};
+                    }
+                    const MaybeAttributes after = touch(in);
+                    const FileHandle handle = add(in, name, file);
+                    files.at(handle).attributes.mode &= ~file.umask.value_or(0);
+                    return LookupResult{
+                        handle, attributes_of(files.at(handle)), after,
+                        offered.checked_open && file.open_for != 0 ? new_open(file.open_for) : 0};
+                  }));
 }
 
-Pending<BothChanged> FakeServer::link(const Caller& caller, const Handle& file,
-                                      const Handle& directory, std::string_view name) {
+AsyncResult<BothChanged> FakeServer::link(const Caller& caller, const FileHandle& file,
+                                          const FileHandle& directory, std::string_view name) {
   return call("link", caller, directory,
               perhaps_twice<BothChanged>(
-                  [this, name = std::string(name), file](File& in) -> Outcome<BothChanged> {
+                  [this, name = std::string(name), file](File& in) -> FileResult<BothChanged> {
                     if (!in.names.emplace(name, file).second) {
-                      return Failure{EEXIST};
+                      return FileError{EEXIST};
                     }
                     ++files.at(file).attributes.links;
                     return BothChanged{touch(files.at(file)), touch(in)};
                   }));
 }
 
-Pending<MaybeAttributes> FakeServer::remove(const Caller& caller, const Handle& directory,
-                                            std::string_view name, bool /*is_directory*/) {
+AsyncResult<MaybeAttributes> FakeServer::remove(const Caller& caller, const FileHandle& directory,
+                                                std::string_view name, bool /*is_directory*/) {
   return call("remove", caller, directory,
               perhaps_twice<MaybeAttributes>(
-                  [this, name = std::string(name)](File& in) -> Outcome<MaybeAttributes> {
+                  [this, name = std::string(name)](File& in) -> FileResult<MaybeAttributes> {
                     if (!in.names.contains(name)) {
-                      return Failure{ENOENT};
+                      return FileError{ENOENT};
                     }
                     if (!files.at(in.names[name]).names.empty()) {
-                      return Failure{ENOTEMPTY};
+                      return FileError{ENOTEMPTY};
                     }
                     drop_name(in, name);
                     return touch(in);
                   }));
 }
 
-Pending<BothChanged> FakeServer::rename(const Caller& caller, const Handle& from_directory,
-                                        std::string_view from_name, const Handle& to_directory,
-                                        std::string_view to_name) {
+AsyncResult<BothChanged> FakeServer::rename(const Caller& caller, const FileHandle& from_directory,
+                                            std::string_view from_name,
+                                            const FileHandle& to_directory,
+                                            std::string_view to_name) {
   const auto work = [this, from = std::string(from_name), to = std::string(to_name),
-                     to_directory](File& source) -> Outcome<BothChanged> {
+                     to_directory](File& source) -> FileResult<BothChanged> {
     File& target = files.at(to_directory);
     if (!source.names.contains(from)) {
-      return Failure{ENOENT};
+      return FileError{ENOENT};
     }
     if (target.names.contains(to)) {
       drop_name(target, to);
@@ -292,11 +298,11 @@ Pending<BothChanged> FakeServer::rename(const Caller& caller, const Handle& from
   return call("rename", caller, from_directory, perhaps_twice<BothChanged>(work));
 }
 
-Pending<OpenState> FakeServer::open(const Caller& /*caller*/, const Handle& /*file*/,
-                                    Rights rights) {
+AsyncResult<OpenState> FakeServer::open(const Caller& /*caller*/, const FileHandle& /*file*/,
+                                        Rights rights) {
   ++calls["open"];
   if (errors.contains("open")) {
-    co_return Failure{errors["open"]};
+    co_return FileError{errors["open"]};
   }
   co_return new_open(rights);
 }
@@ -306,14 +312,14 @@ OpenState FakeServer::new_open(Rights rights) {
   return last_open_;
 }
 
-Async<void> FakeServer::close(const Caller& caller, const Handle& /*file*/) {
+Async<void> FakeServer::close(const Caller& caller, const FileHandle& /*file*/) {
   EXPECT_EQ(opens.erase(caller.open_state), 1U);
   ++calls["close"];
   co_return;
 }
 
-Pending<DataRead> FakeServer::read(const Caller& caller, const Handle& file, std::uint64_t offset,
-                                   std::size_t size) {
+AsyncResult<DataRead> FakeServer::read(const Caller& caller, const FileHandle& file,
+                                       std::uint64_t offset, std::size_t size) {
   EXPECT_LE(size, kTransferSize);
   return call<DataRead>("read", caller, file, [this, offset, size](File& found) {
     const std::string part = found.data.substr(std::min(offset, found.data.size()),
@@ -324,9 +330,9 @@ Pending<DataRead> FakeServer::read(const Caller& caller, const Handle& file, std
   });
 }
 
-Pending<DataWritten> FakeServer::write(const Caller& caller, const Handle& file,
-                                       std::uint64_t offset, const Buffer& data,
-                                       Stability stability, Fence fence) {
+AsyncResult<DataWritten> FakeServer::write(const Caller& caller, const FileHandle& file,
+                                           std::uint64_t offset, const Buffer& data,
+                                           Stability stability, Fence fence) {
   EXPECT_LE(data.size(), kTransferSize);
   const auto work =
       [this, offset, stability,
@@ -338,20 +344,21 @@ Pending<DataWritten> FakeServer::write(const Caller& caller, const Handle& file,
           copy->replace(offset, size, text, 0, size);
         }
         found.attributes.modified = {};
-        return DataWritten{size, stability, verifier_, touch(found)};
+        return DataWritten{size, stability, write_verifier_, touch(found)};
       };
   return call<DataWritten>("write", caller, file, work,
                            claim(file, {offset, offset + data.size()}, std::move(fence)));
 }
 
-Pending<Committed> FakeServer::commit(const Caller& caller, const Handle& file) {
+AsyncResult<Committed> FakeServer::commit(const Caller& caller, const FileHandle& file) {
   return call<Committed>("commit", caller, file, [this](File& found) {
     found.stable = found.data;
-    return Committed{verifier_, attributes_of(found)};
+    return Committed{write_verifier_, attributes_of(found)};
   });
 }
 
-Pending<Opened> FakeServer::open_checked(const Caller& caller, const Handle& file, Rights rights) {
+AsyncResult<Opened> FakeServer::open_checked(const Caller& caller, const FileHandle& file,
+                                             Rights rights) {
   const auto granted = co_await access(caller, file, false);
   if (!granted) {
     co_return granted.error();
@@ -378,27 +385,27 @@ void FakeServer::revoke_locks(std::string_view name) {
   lost_locks_(top().names.find(name)->second, "the lease ran out");
 }
 
-Pending<void> FakeServer::lock(const Caller& caller, const Handle& file, LockOwner owner,
-                               RangeLock lock) {
+AsyncResult<void> FakeServer::lock(const Caller& caller, const FileHandle& file, LockOwner owner,
+                                   RangeLock lock) {
   EXPECT_NE(opens.at(caller.open_state) & (lock.kind == LockKind::shared ? kMayRead : kMayWrite),
             0);
-  return call<void>("lock", caller, file, [owner, lock](File& found) -> Outcome<void> {
+  return call<void>("lock", caller, file, [owner, lock](File& found) -> FileResult<void> {
     if (lock_in_the_way(found, owner, lock)) {
-      return Failure{EAGAIN};
+      return FileError{EAGAIN};
     }
     found.locks[owner].add(lock);
     return {};
   });
 }
 
-Async<void> FakeServer::await_lock_notice(const Caller& caller, const Handle& /*file*/,
+Async<void> FakeServer::await_lock_notice(const Caller& caller, const FileHandle& /*file*/,
                                           LockOwner /*owner*/, Duration limit) {
   Condition never(clock_);
   co_await never.wait(caller.interruption, limit);
 }
 
-Pending<void> FakeServer::unlock(const Caller& caller, const Handle& file, LockOwner owner,
-                                 LockRange range) {
+AsyncResult<void> FakeServer::unlock(const Caller& caller, const FileHandle& file, LockOwner owner,
+                                     LockRange range) {
   return call<void>("unlock", caller, file,
                     [this, owner, range, state = caller.open_state](File& found) {
                       EXPECT_TRUE(state == 0 || opens.contains(state)) << "it was closed first";
@@ -407,40 +414,42 @@ Pending<void> FakeServer::unlock(const Caller& caller, const Handle& file, LockO
                       if (found.locks[owner].empty()) {
                         found.locks.erase(owner);
                       }
-                      return Outcome<void>();
+                      return FileResult<void>();
                     });
 }
 
-Async<void> FakeServer::release_locks(const Caller& caller, const Handle& file, LockOwner owner) {
+Async<void> FakeServer::release_locks(const Caller& caller, const FileHandle& file,
+                                      LockOwner owner) {
   const LockRange everything;
   (void)co_await unlock(caller, file, owner, everything);
 }
 
-Pending<std::optional<RangeLock>> FakeServer::test_lock(const Caller& caller, const Handle& file,
-                                                        LockOwner owner, RangeLock lock) {
+AsyncResult<std::optional<RangeLock>> FakeServer::test_lock(const Caller& caller,
+                                                            const FileHandle& file, LockOwner owner,
+                                                            RangeLock lock) {
   return call<std::optional<RangeLock>>("test_lock", caller, file, [owner, lock](File& found) {
     return lock_in_the_way(found, owner, lock);
   });
 }
 
 /// Every zero counts as a hole.
-Pending<std::uint64_t> FakeServer::seek(const Caller& caller, const Handle& file,
-                                        std::uint64_t offset, SeekTarget target) {
+AsyncResult<std::uint64_t> FakeServer::seek(const Caller& caller, const FileHandle& file,
+                                            std::uint64_t offset, SeekTarget target) {
   return call<std::uint64_t>(
-      "seek", caller, file, [offset, target](File& found) -> Outcome<std::uint64_t> {
+      "seek", caller, file, [offset, target](File& found) -> FileResult<std::uint64_t> {
         const std::size_t at = target == SeekTarget::data
                                    ? found.data.find_first_not_of('\0', offset)
                                    : std::min(found.data.find('\0', offset), found.data.size());
         if (offset >= found.data.size() || at == std::string::npos) {
-          return Failure{ENXIO};
+          return FileError{ENXIO};
         }
         return at;
       });
 }
 
-Pending<MaybeAttributes> FakeServer::change_space(const Caller& caller, const Handle& file,
-                                                  SpaceChange change, std::uint64_t offset,
-                                                  std::uint64_t size, Fence fence) {
+AsyncResult<MaybeAttributes> FakeServer::change_space(const Caller& caller, const FileHandle& file,
+                                                      SpaceChange change, std::uint64_t offset,
+                                                      std::uint64_t size, Fence fence) {
   const auto work = [this, change, offset, size](File& found) {
     for (std::string* copy : {&found.data, &found.stable}) {
       const std::size_t before = copy->size();
@@ -455,8 +464,8 @@ Pending<MaybeAttributes> FakeServer::change_space(const Caller& caller, const Ha
                                claim(file, {offset, offset + size}, std::move(fence)));
 }
 
-Pending<Copied> FakeServer::copy(const CopyEnd& source, const CopyEnd& target, std::uint64_t size,
-                                 Fence fence) {
+AsyncResult<Copied> FakeServer::copy(const CopyEnd& source, const CopyEnd& target,
+                                     std::uint64_t size, Fence fence) {
   const auto work = [this, source, offset = target.offset, size](File& found) {
     const std::string& whole = files.at(source.file).data;
     const std::string part = whole.substr(std::min(source.offset, whole.size()), size);
@@ -470,8 +479,8 @@ Pending<Copied> FakeServer::copy(const CopyEnd& source, const CopyEnd& target, s
                       claim(target.file, {target.offset, target.offset + size}, std::move(fence)));
 }
 
-Pending<std::vector<std::string>> FakeServer::list_xattrs(const Caller& caller,
-                                                          const Handle& file) {
+AsyncResult<std::vector<std::string>> FakeServer::list_xattrs(const Caller& caller,
+                                                              const FileHandle& file) {
   return call<std::vector<std::string>>("list_xattrs", caller, file, [](File& found) {
     std::vector<std::string> names;
     names.reserve(found.xattrs.size());
@@ -482,9 +491,9 @@ Pending<std::vector<std::string>> FakeServer::list_xattrs(const Caller& caller,
   });
 }
 
-Pending<MaybeAttributes> FakeServer::set_xattr(const Caller& caller, const Handle& file,
-                                               std::string_view name, std::string_view value,
-                                               XattrMode /*mode*/) {
+AsyncResult<MaybeAttributes> FakeServer::set_xattr(const Caller& caller, const FileHandle& file,
+                                                   std::string_view name, std::string_view value,
+                                                   XattrMode /*mode*/) {
   return call<MaybeAttributes>(
       "set_xattr", caller, file,
       [this, name = std::string(name), value = std::string(value)](File& found) {

@@ -6,8 +6,8 @@
 #include <random>
 #include <string>
 
-#include "client/core/protocol.hpp"
 #include "client/io/extent_map.hpp"
+#include "client/protocol/protocol.hpp"
 #include "fake_clock.hpp"
 #include "nfs/common/lock_set.hpp"
 
@@ -21,7 +21,7 @@ class FakeServer final : public Protocol {
     Attributes attributes;
     std::string data;    ///< Or a link's target.
     std::string stable;  ///< What a restart leaves.
-    std::map<std::string, Handle, std::less<>> names;
+    std::map<std::string, FileHandle, std::less<>> names;
     Acls acls;
     std::map<LockOwner, LockSet> locks;
     std::map<std::string, std::string, std::less<>> xattrs;
@@ -31,16 +31,16 @@ class FakeServer final : public Protocol {
 
   FakeServer(FakeClock& clock, std::uint64_t seed);
 
-  Found root() const { return {"1", files.at("1").attributes}; }
+  LookupResult root() const { return {"1", files.at("1").attributes}; }
   File& top() { return files.at("1"); }
   File& file(std::string_view name) { return files.at(top().names.find(name)->second); }
-  Handle add(File& directory, std::string_view name, const NewFile& file);
+  FileHandle add(File& directory, std::string_view name, const NewFile& file);
   void drop_name(File& directory, std::string_view name);
   MaybeAttributes touch(File& file);
   void restart();
   void revoke_locks(std::string_view name);
 
-  std::map<Handle, File> files;
+  std::map<FileHandle, File> files;
   std::map<std::string, int> calls;  ///< How many of each have been made.
   std::size_t most_in_flight = 0;
 
@@ -66,77 +66,82 @@ class FakeServer final : public Protocol {
   void shut_down() override { closed_ = true; }
   bool quiet() const { return network_.empty(); }
 
-  Pending<Attributes> get_attributes(const Caller& caller, const Handle& file) override;
-  Pending<MaybeAttributes> set_attributes(const Caller& caller, const Handle& file,
-                                          const AttributeChanges& changes, Fence fence) override;
-  Pending<Granted> access(const Caller& caller, const Handle& file, bool is_directory) override;
-  Pending<std::string> read_link(const Caller& caller, const Handle& link) override;
-  Pending<Space> space(const Caller& caller, const Handle& file) override;
-  Pending<Found> lookup(const Caller& caller, const Handle& directory,
-                        std::string_view name) override;
-  Pending<DirectoryPage> list(const Caller& caller, const Handle& directory, std::uint64_t cookie,
-                              std::uint64_t verifier, ListDetail detail) override;
-  Pending<AclsRead> get_acls(const Caller& caller, const Handle& file) override;
-  Pending<MaybeAttributes> set_acls(const Caller& caller, const Handle& file,
-                                    const Attributes& attributes, const Acls& acls) override;
-  Pending<std::vector<PlainFile>> find_plain(const Caller& caller, const Handle& directory,
-                                             std::span<const std::string> names) override;
-  Pending<Found> make(const Caller& caller, const Handle& directory, std::string_view name,
-                      const NewFile& file) override;
-  Pending<BothChanged> link(const Caller& caller, const Handle& file, const Handle& directory,
-                            std::string_view name) override;
-  Pending<MaybeAttributes> remove(const Caller& caller, const Handle& directory,
-                                  std::string_view name, bool is_directory) override;
-  Pending<BothChanged> rename(const Caller& caller, const Handle& from_directory,
-                              std::string_view from_name, const Handle& to_directory,
-                              std::string_view to_name) override;
-  Pending<OpenState> open(const Caller& caller, const Handle& file, Rights rights) override;
-  Async<void> close(const Caller& caller, const Handle& file) override;
-  Pending<DataRead> read(const Caller& caller, const Handle& file, std::uint64_t offset,
-                         std::size_t size) override;
-  Pending<DataWritten> write(const Caller& caller, const Handle& file, std::uint64_t offset,
-                             const Buffer& data, Stability stability, Fence fence) override;
-  Pending<Committed> commit(const Caller& caller, const Handle& file) override;
+  AsyncResult<Attributes> get_attributes(const Caller& caller, const FileHandle& file) override;
+  AsyncResult<MaybeAttributes> set_attributes(const Caller& caller, const FileHandle& file,
+                                              const AttributeChanges& changes,
+                                              Fence fence) override;
+  AsyncResult<AccessResult> access(const Caller& caller, const FileHandle& file,
+                                   bool is_directory) override;
+  AsyncResult<std::string> read_link(const Caller& caller, const FileHandle& link) override;
+  AsyncResult<Space> space(const Caller& caller, const FileHandle& file) override;
+  AsyncResult<LookupResult> lookup(const Caller& caller, const FileHandle& directory,
+                                   std::string_view name) override;
+  AsyncResult<DirectoryPage> list(const Caller& caller, const FileHandle& directory,
+                                  std::uint64_t cookie, std::uint64_t cookie_verifier,
+                                  ListDetail detail) override;
+  AsyncResult<AclsRead> get_acls(const Caller& caller, const FileHandle& file) override;
+  AsyncResult<MaybeAttributes> set_acls(const Caller& caller, const FileHandle& file,
+                                        const Attributes& attributes, const Acls& acls) override;
+  AsyncResult<std::vector<PlainFile>> find_plain(const Caller& caller, const FileHandle& directory,
+                                                 std::span<const std::string> names) override;
+  AsyncResult<LookupResult> make(const Caller& caller, const FileHandle& directory,
+                                 std::string_view name, const NewFile& file) override;
+  AsyncResult<BothChanged> link(const Caller& caller, const FileHandle& file,
+                                const FileHandle& directory, std::string_view name) override;
+  AsyncResult<MaybeAttributes> remove(const Caller& caller, const FileHandle& directory,
+                                      std::string_view name, bool is_directory) override;
+  AsyncResult<BothChanged> rename(const Caller& caller, const FileHandle& from_directory,
+                                  std::string_view from_name, const FileHandle& to_directory,
+                                  std::string_view to_name) override;
+  AsyncResult<OpenState> open(const Caller& caller, const FileHandle& file, Rights rights) override;
+  Async<void> close(const Caller& caller, const FileHandle& file) override;
+  AsyncResult<DataRead> read(const Caller& caller, const FileHandle& file, std::uint64_t offset,
+                             std::size_t size) override;
+  AsyncResult<DataWritten> write(const Caller& caller, const FileHandle& file, std::uint64_t offset,
+                                 const Buffer& data, Stability stability, Fence fence) override;
+  AsyncResult<Committed> commit(const Caller& caller, const FileHandle& file) override;
 
   Features features() const override { return offered; }
-  Pending<Opened> open_checked(const Caller& caller, const Handle& file, Rights rights) override;
-  Pending<void> lock(const Caller& caller, const Handle& file, LockOwner owner,
-                     RangeLock lock) override;
-  Async<void> await_lock_notice(const Caller& caller, const Handle& file, LockOwner owner,
+  AsyncResult<Opened> open_checked(const Caller& caller, const FileHandle& file,
+                                   Rights rights) override;
+  AsyncResult<void> lock(const Caller& caller, const FileHandle& file, LockOwner owner,
+                         RangeLock lock) override;
+  Async<void> await_lock_notice(const Caller& caller, const FileHandle& file, LockOwner owner,
                                 Duration limit) override;
-  Pending<void> unlock(const Caller& caller, const Handle& file, LockOwner owner,
-                       LockRange range) override;
-  Async<void> release_locks(const Caller& caller, const Handle& file, LockOwner owner) override;
-  Pending<std::optional<RangeLock>> test_lock(const Caller& caller, const Handle& file,
-                                              LockOwner owner, RangeLock lock) override;
+  AsyncResult<void> unlock(const Caller& caller, const FileHandle& file, LockOwner owner,
+                           LockRange range) override;
+  Async<void> release_locks(const Caller& caller, const FileHandle& file, LockOwner owner) override;
+  AsyncResult<std::optional<RangeLock>> test_lock(const Caller& caller, const FileHandle& file,
+                                                  LockOwner owner, RangeLock lock) override;
   void on_lost_locks(LostLocksHandler handler) override { lost_locks_ = std::move(handler); }
-  Pending<std::uint64_t> seek(const Caller& caller, const Handle& file, std::uint64_t offset,
-                              SeekTarget target) override;
-  Pending<MaybeAttributes> change_space(const Caller& caller, const Handle& file,
-                                        SpaceChange change, std::uint64_t offset,
-                                        std::uint64_t size, Fence fence) override;
-  Pending<Copied> copy(const CopyEnd& source, const CopyEnd& target, std::uint64_t size,
-                       Fence fence) override;
-  Pending<std::vector<std::string>> list_xattrs(const Caller& caller, const Handle& file) override;
-  Pending<MaybeAttributes> set_xattr(const Caller& caller, const Handle& file,
-                                     std::string_view name, std::string_view value,
-                                     XattrMode mode) override;
+  AsyncResult<std::uint64_t> seek(const Caller& caller, const FileHandle& file,
+                                  std::uint64_t offset, SeekTarget target) override;
+  AsyncResult<MaybeAttributes> change_space(const Caller& caller, const FileHandle& file,
+                                            SpaceChange change, std::uint64_t offset,
+                                            std::uint64_t size, Fence fence) override;
+  AsyncResult<Copied> copy(const CopyEnd& source, const CopyEnd& target, std::uint64_t size,
+                           Fence fence) override;
+  AsyncResult<std::vector<std::string>> list_xattrs(const Caller& caller,
+                                                    const FileHandle& file) override;
+  AsyncResult<MaybeAttributes> set_xattr(const Caller& caller, const FileHandle& file,
+                                         std::string_view name, std::string_view value,
+                                         XattrMode mode) override;
 
  private:
   template <typename Value>
-  using Work = std::function<Outcome<Value>(File&)>;
+  using Work = std::function<FileResult<Value>(File&)>;
   template <typename Value>
   struct Exchange;
 
   template <typename Value>
-  Pending<Value> call(std::string name, const Caller& caller, Handle file, Work<Value> work,
-                      Fence fence = nullptr);
+  AsyncResult<Value> call(std::string name, const Caller& caller, FileHandle file, Work<Value> work,
+                          Fence fence = nullptr);
   template <typename Value>
   Async<void> deliver(std::shared_ptr<Exchange<Value>> exchange);
   template <typename Value>
   Work<Value> perhaps_twice(Work<Value> work);
 
-  Fence claim(const Handle& file, ByteRange range, Fence fence);
+  Fence claim(const FileHandle& file, ByteRange range, Fence fence);
   Duration delay();
   OpenState new_open(Rights rights);
   Attributes attributes_of(File& file);
@@ -144,9 +149,9 @@ class FakeServer final : public Protocol {
   FakeClock& clock_;
   std::mt19937_64 random_;
   TaskGroup network_;
-  std::list<std::pair<Handle, ByteRange>> claims_;
+  std::list<std::pair<FileHandle, ByteRange>> claims_;
   TimePoint last_heard_;
-  WriteVerifier verifier_ = 1;
+  WriteVerifier write_verifier_ = 1;
   std::uint64_t last_id_ = 1;
   OpenState last_open_ = 0;
   LostLocksHandler lost_locks_;

@@ -1,6 +1,6 @@
 // Every operation, with each of the calls that it makes failing or stuck in turn.
 
-#include "fake_mount.hpp"
+#include "../fakes/fake_mount.hpp"
 
 namespace rpcrdma::client {
 namespace {
@@ -30,13 +30,13 @@ struct Scene : Mount {
 };
 
 template <typename Value>
-Async<int> errno_from(Pending<Value> operation) {
-  const Outcome<Value> outcome = co_await operation;
+Async<int> errno_from(AsyncResult<Value> operation) {
+  const FileResult<Value> outcome = co_await operation;
   co_return error_of(outcome);
 }
 
-Async<int> open_and_close(Scene& scene, Pending<OpenFilePtr> opening) {
-  Outcome<OpenFilePtr> file = co_await opening;
+Async<int> open_and_close(Scene& scene, AsyncResult<OpenFilePtr> opening) {
+  FileResult<OpenFilePtr> file = co_await opening;
   if (file) {
     scene.files.release(*file);
   }
@@ -55,13 +55,13 @@ std::map<std::string, Operation> operations() {
   using S = Scene&;
   using F = FileSystem&;
   return {
-      {"refresh", plain([](S s, F f) { return f.refresh(s.me, *s.target->node); })},
-      {"resize", plain([](S s, F f) { return f.set_attributes(s.me, *s.open->node, shorter); })},
+      {"refresh", plain([](S s, F f) { return f.refresh(s.me, *s.target->inode); })},
+      {"resize", plain([](S s, F f) { return f.set_attributes(s.me, *s.open->inode, shorter); })},
       {"get_acls", plain([](S s, F f) { return f.get_acls(s.me, s.top); })},
       {"set_acl", plain([](S s, F f) { return f.set_acl(s.me, s.top, AclKind::access, acl); })},
       {"space", plain([](S s, F f) { return f.space(s.me, s.top); })},
       {"make", plain([](S s, F f) { return f.make(s.me, s.top, "new", directory); })},
-      {"link", plain([](S s, F f) { return f.link(s.me, *s.open->node, s.top, "new"); })},
+      {"link", plain([](S s, F f) { return f.link(s.me, *s.open->inode, s.top, "new"); })},
       {"unlink", plain([](S s, F f) { return f.unlink(s.me, s.top, "file"); })},
       {"unlink_open", plain([](S s, F f) { return f.unlink(s.me, s.top, "open"); })},
       {"rmdir", plain([](S s, F f) { return f.remove_directory(s.me, s.top, "directory"); })},
@@ -72,7 +72,7 @@ std::map<std::string, Operation> operations() {
          return f.change_space(&s.signal, *s.open, SpaceChange::allocate, 0, 9);
        })},
       {"copy", plain([](S s, F f) { return f.copy(&s.signal, *s.open, 0, *s.target, 0, 6); })},
-      {"open", [](S s) { return open_and_close(s, s.files.open(s.me, *s.open->node, kMayRead)); }},
+      {"open", [](S s) { return open_and_close(s, s.files.open(s.me, *s.open->inode, kMayRead)); }},
       {"create_over",
        [](S s) {
          return open_and_close(s, s.files.create(s.me, s.top, "file", 0644, O_RDWR | O_TRUNC));
@@ -125,7 +125,7 @@ TEST(EachCall, ThatIsStuckYieldsToASignalAndLosesNoData) {
     EXPECT_EQ(scene.finish(outcome), waited ? EINTR : 0);
     scene.server.stalled.clear();
     EXPECT_EQ(scene.sync(*scene.open), 0);
-    EXPECT_TRUE(scene.server.files.at(scene.open->node->handle).stable.starts_with("q"));
+    EXPECT_TRUE(scene.server.files.at(scene.open->inode->handle).stable.starts_with("q"));
   });
 }
 
@@ -139,13 +139,13 @@ TEST(TooLarge, NothingIsSentForWhatNoFileCanHold) {
             EFBIG);
   EXPECT_EQ(error_of(scene.run(files.copy(nullptr, file, 0, file, most, 1))), EFBIG);
   const AttributeChanges longer{.size = most + 1};
-  EXPECT_EQ(error_of(scene.run(files.set_attributes(scene.me, *file.node, longer))), EFBIG);
+  EXPECT_EQ(error_of(scene.run(files.set_attributes(scene.me, *file.inode, longer))), EFBIG);
   const Acl acl(nfs::kMaxAclEntries + 1);
-  EXPECT_EQ(error_of(scene.run(files.set_acl(scene.me, *file.node, AclKind::access, acl))), E2BIG);
+  EXPECT_EQ(error_of(scene.run(files.set_acl(scene.me, *file.inode, AclKind::access, acl))), E2BIG);
   EXPECT_TRUE(scene.server.calls.empty());
 }
 
-TEST(HiddenNames, StayWhileTheFileIsOpen) {
+TEST(SillyRename, TheSillyNameStaysWhileTheFileIsOpen) {
   Mount mount;
   const OpenFilePtr file = mount.create("file");
   ASSERT_TRUE(mount.run(mount.files.unlink(mount.me, mount.top, "file")));

@@ -1,6 +1,6 @@
 // The file system on a protocol that has the optional calls.
 
-#include "fake_mount.hpp"
+#include "../fakes/fake_mount.hpp"
 
 namespace rpcrdma::client {
 namespace {
@@ -28,14 +28,14 @@ TEST_F(FeatureTest, CreatingIsOneCallAndTheServerAppliesTheUmask) {
 }
 
 TEST_F(FeatureTest, AnOpenThatLacksARightIsClosedAgain) {
-  EXPECT_EQ(error_of(run(files.open(me, *file->node, kMayExecute))), EACCES);
+  EXPECT_EQ(error_of(run(files.open(me, *file->inode, kMayExecute))), EACCES);
   EXPECT_EQ(server.calls["open"], 0);
   EXPECT_EQ(server.opens.size(), 1U);
 }
 
 TEST_F(FeatureTest, AFileThatOnlyAnotherClientsOpenKeepsIsStale) {
   server.file("f").attributes.links = 0;
-  EXPECT_EQ(error_of(run(files.open(me, *file->node, kMayRead))), ESTALE);
+  EXPECT_EQ(error_of(run(files.open(me, *file->inode, kMayRead))), ESTALE);
   EXPECT_EQ(server.opens.size(), 1U);
 }
 
@@ -43,11 +43,11 @@ TEST(NoCloseToOpen, AReaderTellsTheServerOfItsOpenOnlyToLock) {
   Mount mount({.close_to_open = false});
   mount.server.offered = {.checked_open = true, .locks = true};
   const OpenFilePtr made = mount.create("f");
-  const OpenFilePtr file = *mount.run(mount.files.open(mount.me, *made->node, kMayRead));
+  const OpenFilePtr file = *mount.run(mount.files.open(mount.me, *made->inode, kMayRead));
   mount.close(made);
   EXPECT_TRUE(mount.server.opens.empty());
   const LockRequest shared{.lock = {.kind = LockKind::shared}};
-  EXPECT_TRUE(mount.run(mount.files.locks_of(*file->node).lock(nullptr, file, shared)));
+  EXPECT_TRUE(mount.run(mount.files.locks_of(*file->inode).lock(nullptr, file, shared)));
   EXPECT_EQ(mount.server.opens.size(), 1U);
   mount.close(file);
   EXPECT_TRUE(mount.server.opens.empty());
@@ -74,20 +74,20 @@ TEST_F(FeatureTest, ACopyFollowsTheQueuedWritesOfBothFiles) {
   write(*file, 0, "new");
   write(*target, 0, "older");
   EXPECT_EQ(*run(files.copy(nullptr, *file, 0, *target, 3, 100)), 3U);
-  EXPECT_EQ(target->node->attributes().size, 6U);
+  EXPECT_EQ(target->inode->attributes().size, 6U);
   EXPECT_EQ(sync(*target), 0);
   EXPECT_EQ(server.file("g").stable, "oldnew");
 }
 
 TEST_F(FeatureTest, ThatAFileHasNoXattrsIsRememberedUntilItChanges) {
-  Node& node = *file->node;
-  EXPECT_FALSE(files.known_to_lack_xattrs(node));
-  EXPECT_TRUE(run(files.list_xattrs(me, node))->empty());
-  EXPECT_TRUE(files.known_to_lack_xattrs(node));
-  EXPECT_TRUE(run(files.set_xattr(me, node, "colour", "blue", XattrMode::either)));
-  EXPECT_TRUE(run(files.refresh(me, node)));
-  EXPECT_FALSE(files.known_to_lack_xattrs(node));
-  EXPECT_EQ(*run(files.list_xattrs(me, node)), std::vector<std::string>{"colour"});
+  Inode& inode = *file->inode;
+  EXPECT_FALSE(files.known_to_lack_xattrs(inode));
+  EXPECT_TRUE(run(files.list_xattrs(me, inode))->empty());
+  EXPECT_TRUE(files.known_to_lack_xattrs(inode));
+  EXPECT_TRUE(run(files.set_xattr(me, inode, "colour", "blue", XattrMode::either)));
+  EXPECT_TRUE(run(files.refresh(me, inode)));
+  EXPECT_FALSE(files.known_to_lack_xattrs(inode));
+  EXPECT_EQ(*run(files.list_xattrs(me, inode)), std::vector<std::string>{"colour"});
 }
 
 }  // namespace

@@ -1,17 +1,17 @@
 // Ways to lose data without a word: an error that goes unheard, an append in the wrong place, an
 // unmount that gives up, a rename that stops halfway.
 
+#include "../fakes/fake_mount.hpp"
 #include "client/rpc/transfer_size.hpp"
-#include "fake_mount.hpp"
 
 namespace rpcrdma::client {
 namespace {
 
 struct IntegrityTest : testing::Test, Mount {
-  explicit IntegrityTest(std::optional<Duration> fence_patience = std::nullopt)
-      : Mount(1, fence_patience) {}
+  explicit IntegrityTest(std::optional<Duration> soft_timeout = std::nullopt)
+      : Mount(1, soft_timeout) {}
 
-  OpenFilePtr reopen() { return *run(files.open(me, *node, kMayWrite)); }
+  OpenFilePtr reopen() { return *run(files.open(me, *inode, kMayWrite)); }
   int flush(OpenFile& closed) { return error_of(run(FileSystem::flush(nullptr, closed))); }
 
   void lose_a_write(int number) {
@@ -21,8 +21,8 @@ struct IntegrityTest : testing::Test, Mount {
     server.errors.clear();
   }
 
-  Pending<std::uint64_t> appending(std::string_view text,
-                                   Stability stability = Stability::unstable) {
+  AsyncResult<std::uint64_t> appending(std::string_view text,
+                                       Stability stability = Stability::unstable) {
     return files.append(nullptr, *file, Buffer::copy_of(std::as_bytes(std::span(text))), stability);
   }
 
@@ -39,10 +39,10 @@ struct IntegrityTest : testing::Test, Mount {
   }
 
   OpenFilePtr file = create("f");
-  NodePtr node = file->node;
+  InodePtr inode = file->inode;
 };
 
-TEST_F(IntegrityTest, ClosingACopyReportsALateErrorAndLeavesItForTheOwner) {
+TEST_F(IntegrityTest, ClosingACopyReportsAWritebackErrorAndLeavesItForTheOwner) {
   lose_a_write(ESTALE);
   EXPECT_EQ(flush(*file), ESTALE);
   EXPECT_EQ(flush(*file), ESTALE);
@@ -85,10 +85,10 @@ TEST_F(IntegrityTest, AnAppendWaitsForAnAbandonedTruncate) {
   Interruption interruption;
   const Caller caller{.interruption = &interruption};
   const AttributeChanges empty{.size = 0};
-  const auto truncating = begin(files.set_attributes(caller, *node, empty));
+  const auto truncating = begin(files.set_attributes(caller, *inode, empty));
   interruption.request();
   EXPECT_EQ(error_of(finish(truncating)), EINTR);
-  EXPECT_TRUE(run(files.refresh(me, *node)));  // It learns a size that is about to be wrong.
+  EXPECT_TRUE(run(files.refresh(me, *inode)));  // It learns a size that is about to be wrong.
   const auto appended = begin(appending("new"));
   clock.run_for(1s);
   server.stalled = "";
@@ -148,7 +148,7 @@ TEST_P(InterruptedRenameTest, IsFinishedBeforeTheNameIsLookedUpAgain) {
   EXPECT_EQ(error_of(finish(renaming)), EINTR);
   const auto found = run(files.lookup(me, top, "f"));
   ASSERT_TRUE(found);
-  EXPECT_EQ((*found)->attributes().file_id, node->attributes().file_id + 1);
+  EXPECT_EQ((*found)->attributes().file_id, inode->attributes().file_id + 1);
   EXPECT_EQ(read(*file, 0, 100), "old");
   close(std::move(file));
   ASSERT_EQ(server.top().names.size(), 1U);

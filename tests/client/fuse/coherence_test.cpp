@@ -39,13 +39,13 @@ class Workload {
   /// The first failure of a run tells the most.
   bool expect(bool holds, const std::string& complaint) {
     if (!holds && !testing::Test::HasFailure()) {
-      ADD_FAILURE() << complaint << mount_.channel.history();
+      ADD_FAILURE() << complaint << mount_.device.history();
     }
     return holds;
   }
 
   template <typename Value>
-  bool succeeded(const client::Outcome<Value>& outcome, const char* call) {
+  bool succeeded(const client::FileResult<Value>& outcome, const char* call) {
     return expect(static_cast<bool>(outcome),
                   fmt::format("{} fails with errno {}", call, error_of(outcome)));
   }
@@ -59,11 +59,11 @@ class Workload {
 
   Async<void> await_tick() {
     while (!mount_.has_ticked(kName)) {
-      co_await mount_.channel.preempt();
+      co_await mount_.device.preempt();
     }
   }
 
-  Pending<std::string> read_somehow(ModelFile file, std::uint64_t offset, std::size_t size) {
+  AsyncResult<std::string> read_somehow(ModelFile file, std::uint64_t offset, std::size_t size) {
     return one_in(2) ? kernel_.read(file, offset, size) : kernel_.splice(file, offset, size);
   }
 
@@ -156,20 +156,20 @@ class Turns : Workload {
     std::uint64_t offset = any_offset();
     std::string data = any_data();
     const std::uint64_t choice = below(6);
-    client::Outcome<void> done;
+    client::FileResult<void> done;
     if (choice == 0) {
-      mount_.channel.note(fmt::format("ftruncate to {}", offset));
+      mount_.device.note(fmt::format("ftruncate to {}", offset));
       truth_.resize(offset);
       done = co_await kernel_.ftruncate(file, offset);
     } else if (choice == 1 && offset < truth_.size()) {
       data.resize(std::min<std::size_t>(data.size(), truth_.size() - offset));
-      mount_.channel.note(fmt::format("store {}+{}", offset, data.size()));
+      mount_.device.note(fmt::format("store {}+{}", offset, data.size()));
       record_write(offset, data);
       done = co_await kernel_.store(file, offset, data);
     } else {
       file.flags |= choice == 2 ? O_APPEND : choice == 3 ? O_DIRECT : 0;
       offset = choice == 2 ? truth_.size() : offset;
-      mount_.channel.note(fmt::format("write {}+{}, flags {:o}", offset, data.size(), file.flags));
+      mount_.device.note(fmt::format("write {}+{}, flags {:o}", offset, data.size(), file.flags));
       record_write(offset, data);
       done = co_await kernel_.write(file, offset, data);
     }
@@ -177,7 +177,7 @@ class Turns : Workload {
   }
 
   Async<void> use(ModelFile file, const char* when) {
-    mount_.channel.note(fmt::format("process {} has its turn {}", file.thread % 100, when));
+    mount_.device.note(fmt::format("process {} has its turn {}", file.thread % 100, when));
     co_await verify(file, when);
     for (std::uint64_t count = kernel_.read_only ? 0 : below(4); count > 0; --count) {
       co_await modify(file);
@@ -259,7 +259,7 @@ class Turns : Workload {
       FakeServer::File& file = mount_.server.file(kName);
       file.data = file.stable = truth_;
       mount_.server.touch(file);
-      mount_.channel.note(fmt::format("the other client leaves {} bytes", truth_.size()));
+      mount_.device.note(fmt::format("the other client leaves {} bytes", truth_.size()));
       end_turn();
     }
   }
@@ -378,10 +378,10 @@ class Slots : Workload {
     for (Slot& other : slots_) {
       other.may_be_a_hole |= &other < &slot && other.range.end > file.inode->size;
     }
-    mount_.channel.note(fmt::format("process {} {} number {} at {}+{}", slot.owner,
-                                    maps ? "stores" : "writes", +slot.begun, slot.range.begin,
-                                    slot.size()));
-    client::Outcome<void> done;
+    mount_.device.note(fmt::format("process {} {} number {} at {}+{}", slot.owner,
+                                   maps ? "stores" : "writes", +slot.begun, slot.range.begin,
+                                   slot.size()));
+    client::FileResult<void> done;
     if (maps) {
       done = co_await kernel_.store(file, slot.range.begin, data);
     } else {
@@ -434,8 +434,8 @@ class Slots : Workload {
       if (Slot* const slot = pick(kOtherClient)) {
         slot->closed = slot->written = ++slot->begun;
         mount_.change(kName, slot->range.begin, std::string(slot->size(), slot->begun));
-        mount_.channel.note(fmt::format("the other client writes number {} at {}+{}", +slot->begun,
-                                        slot->range.begin, slot->size()));
+        mount_.device.note(fmt::format("the other client writes number {} at {}+{}", +slot->begun,
+                                       slot->range.begin, slot->size()));
       }
     }
   }

@@ -1,4 +1,4 @@
-#include "fuse_channel.hpp"
+#include "fake_fuse_device.hpp"
 
 #include <fmt/core.h>
 #include <gtest/gtest.h>
@@ -7,15 +7,15 @@
 
 #include <array>
 
+#include "client/fuse/mount_state.hpp"
 #include "client/fuse/ops/operations.hpp"
-#include "client/fuse/shared.hpp"
 
 namespace rpcrdma::mount {
 namespace {
 
 constexpr std::size_t kEventsKept = 150;
 
-FuseChannel* connected = nullptr;
+FakeFuseDevice* connected = nullptr;
 
 std::string describe_request(fuse_opcode opcode, std::string_view body) {
   switch (opcode) {
@@ -46,32 +46,32 @@ std::string describe_request(fuse_opcode opcode, std::string_view body) {
 
 }  // namespace
 
-FuseChannel::FuseChannel(Scheduler& scheduler, std::uint64_t seed)
+FakeFuseDevice::FakeFuseDevice(Scheduler& scheduler, std::uint64_t seed)
     : scheduler_(scheduler), random_(seed) {}
 
-FuseChannel::~FuseChannel() {
+FakeFuseDevice::~FakeFuseDevice() {
   EXPECT_TRUE(replies_.empty()) << "a request got no reply";
   connected = nullptr;
 }
 
-void FuseChannel::connect(Shared& shared) {
+void FakeFuseDevice::connect(MountState& state) {
   connected = this;
-  shared_ = &shared;
+  mount_ = &state;
   std::string program = "glue_test";
-  std::string option = fmt::format("-omax_read={}", max_read(shared.files.limits()));
+  std::string option = fmt::format("-omax_read={}", max_read(state.files.limits()));
   std::array arguments{program.data(), option.data()};
   fuse_args parsed{static_cast<int>(arguments.size()), arguments.data(), 0};
   const fuse_lowlevel_ops operations = all_operations();
-  shared.session = fuse_session_new(&parsed, &operations, sizeof operations, &shared);
+  state.session = fuse_session_new(&parsed, &operations, sizeof operations, &state);
   fuse_opt_free_args(&parsed);
-  ASSERT_NE(shared.session, nullptr);
+  ASSERT_NE(state.session, nullptr);
   fuse_custom_io io = device_io();
   io.writev = take_reply;
-  ASSERT_EQ(fuse_session_custom_io(shared.session, &io, ::memfd_create("fuse", MFD_CLOEXEC)), 0);
+  ASSERT_EQ(fuse_session_custom_io(state.session, &io, ::memfd_create("fuse", MFD_CLOEXEC)), 0);
 }
 
 /// The mount's own writev completes the handshake, so each reply goes through that, into a file.
-ssize_t FuseChannel::take_reply(int device, iovec* parts, int count, void* user_data) {
+ssize_t FakeFuseDevice::take_reply(int device, iovec* parts, int count, void* user_data) {
   ::lseek(device, 0, SEEK_SET);
   const ssize_t size = device_io().writev(device, parts, count, user_data);
   std::string reply(static_cast<std::size_t>(size), '\0');
@@ -90,27 +90,27 @@ ssize_t FuseChannel::take_reply(int device, iovec* parts, int count, void* user_
   return size;
 }
 
-void FuseChannel::deliver(const std::string& request) {
-  if (shared_->received.empty()) {
-    shared_->received = Buffer::allocate(kMaxRequestSize);
+void FakeFuseDevice::deliver(const std::string& request) {
+  if (mount_->received.empty()) {
+    mount_->received = Buffer::allocate(kMaxRequestSize);
   }
-  std::memcpy(shared_->received.data(), request.data(), request.size());
-  dispatch(*shared_, request.size());
+  std::memcpy(mount_->received.data(), request.data(), request.size());
+  dispatch(*mount_, request.size());
 }
 
-Async<void> FuseChannel::await_delivery() {
+Async<void> FakeFuseDevice::await_delivery() {
   const std::uint64_t last = last_unique_;
   while (!undelivered_.empty() && *undelivered_.begin() <= last) {
     co_await replied_.wait(nullptr, std::chrono::milliseconds(1));
   }
 }
 
-Pending<std::string> FuseChannel::call(fuse_opcode opcode, NodeId node, pid_t thread,
-                                       std::string body) {
+AsyncResult<std::string> FakeFuseDevice::call(fuse_opcode opcode, NodeId nodeid, pid_t thread,
+                                              std::string body) {
   const fuse_in_header header{.len = static_cast<std::uint32_t>(sizeof header + body.size()),
                               .opcode = opcode,
                               .unique = ++last_unique_,
-                              .nodeid = node,
+                              .nodeid = nodeid,
                               .pid = static_cast<std::uint32_t>(thread)};
   ++sent_[opcode];
   note(fmt::format("#{} made by {}: {}", header.unique, thread % 100,
@@ -128,26 +128,26 @@ Pending<std::string> FuseChannel::call(fuse_opcode opcode, NodeId node, pid_t th
   note(fmt::format("#{} taken", header.unique));
   const std::string reply = std::move(replies_.extract(awaited).mapped());
   if (const int error = decode<fuse_out_header>(reply).error; error != 0) {
-    co_return client::Failure{-error};
+    co_return client::FileError{-error};
   }
   co_return reply.substr(sizeof(fuse_out_header));
 }
 
-Async<void> FuseChannel::preempt() {
+Async<void> FakeFuseDevice::preempt() {
   const std::uint64_t most = random_() % 8 == 0 ? 8000 : 200;
   const Duration time = std::chrono::microseconds(random_() % most);
   client::Condition never(scheduler_);
   co_await never.wait(nullptr, time);
 }
 
-void FuseChannel::note(std::string event) {
+void FakeFuseDevice::note(std::string event) {
   if (events_.size() == kEventsKept) {
     events_.pop_front();
   }
   events_.emplace_back(scheduler_.now(), std::move(event));
 }
 
-std::string FuseChannel::history() const {
+std::string FakeFuseDevice::history() const {
   std::string text;
   for (const auto& [time, event] : events_) {
     text += fmt::format("\n{:>9} us  {}", (time - began_) / std::chrono::microseconds(1), event);

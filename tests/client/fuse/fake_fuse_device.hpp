@@ -17,10 +17,10 @@
 namespace rpcrdma::mount {
 
 using client::Async;
+using client::AsyncResult;
 using client::NodeId;
-using client::Pending;
 
-struct Shared;
+struct MountState;
 
 template <typename Struct>
 std::string bytes_of(const Struct& value) {
@@ -36,18 +36,18 @@ Struct decode(std::string_view bytes) {
 
 /// Stands in for /dev/fuse. Each request is held up for a random time on its way to the handlers,
 /// and so is its reply, as when a thread is preempted. It fails the test unless every request gets
-/// exactly one reply. There can be only one at a time, since libfuse's user data is the Shared.
-class FuseChannel {
+/// exactly one reply. There can be only one at a time, since libfuse's user data is the MountState.
+class FakeFuseDevice {
  public:
-  FuseChannel(Scheduler& scheduler, std::uint64_t seed);
-  FuseChannel(const FuseChannel&) = delete;
-  FuseChannel& operator=(const FuseChannel&) = delete;
-  ~FuseChannel();
+  FakeFuseDevice(Scheduler& scheduler, std::uint64_t seed);
+  FakeFuseDevice(const FakeFuseDevice&) = delete;
+  FakeFuseDevice& operator=(const FakeFuseDevice&) = delete;
+  ~FakeFuseDevice();
 
   /// Gives `shared` a session with all the handlers.
-  void connect(Shared& shared);
+  void connect(MountState& state);
 
-  Pending<std::string> call(fuse_opcode opcode, NodeId node, pid_t thread, std::string body);
+  AsyncResult<std::string> call(fuse_opcode opcode, NodeId nodeid, pid_t thread, std::string body);
 
   /// Ends once the requests that have been made so far have reached the handlers.
   Async<void> await_delivery();
@@ -69,7 +69,7 @@ class FuseChannel {
   Scheduler& scheduler_;
   TimePoint began_ = scheduler_.now();
   std::mt19937_64 random_;
-  Shared* shared_ = nullptr;
+  MountState* mount_ = nullptr;
   std::uint64_t last_unique_ = 0;
   std::map<std::uint64_t, std::string> replies_;  ///< Empty while one is awaited.
   std::set<std::uint64_t> undelivered_;

@@ -5,9 +5,9 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
-#include "../fake_mount.hpp"
+#include "../fakes/fake_mount.hpp"
 #include "client/fuse/cache/partial_pages.hpp"
-#include "client/fuse/cache/read_ahead.hpp"
+#include "client/fuse/cache/readahead.hpp"
 #include "client/fuse/kernel/system_call.hpp"
 #include "client/fuse/kernel/writer_memory.hpp"
 #include "client/fuse/write_throttle.hpp"
@@ -21,8 +21,8 @@ using client::kBlock;
 
 constexpr std::size_t kWindow = 128 << 10;
 
-struct ReadingAhead : testing::Test, client::Mount {
-  ~ReadingAhead() override {
+struct ReadaheadTest : testing::Test, client::Mount {
+  ~ReadaheadTest() override {
     server.stalled.clear();
     tasks.spawn(background.join());
     EXPECT_TRUE(clock.run_until([this] { return tasks.empty(); }));
@@ -44,33 +44,33 @@ struct ReadingAhead : testing::Test, client::Mount {
     return static_cast<std::size_t>(server.calls["read"]);
   }
 
-  Background background{clock};
-  ReadAhead ahead{clock, files, background};
+  BackgroundTasks background{clock};
+  Readahead ahead{clock, files, background};
   client::OpenFilePtr file;
 };
 
-TEST_F(ReadingAhead, ReadingInOrderIsFetchedAheadAndNothingTwice) {
+TEST_F(ReadaheadTest, ReadingInOrderIsFetchedAheadAndNothingTwice) {
   open(client::pattern(4 * kWindow + 100));
   std::size_t calls = read_window(0) + read_window(kWindow);
-  EXPECT_EQ(calls, 2 * kWindow / kBlock + ReadAhead::kMaxReadsAhead);
+  EXPECT_EQ(calls, 2 * kWindow / kBlock + Readahead::kMaxReadsAhead);
   for (std::uint64_t offset = 2 * kWindow; offset <= 4 * kWindow; offset += kWindow) {
     calls += read_window(offset);
   }
   EXPECT_EQ(calls, 4 * kWindow / kBlock + 1);
 }
 
-TEST_F(ReadingAhead, ARandomReadIsNot) {
+TEST_F(ReadaheadTest, ARandomReadIsNot) {
   open(client::pattern(8 * kWindow));
   for (const std::uint64_t window : {5U, 0U, 3U}) {
     EXPECT_EQ(read_window(window * kWindow), kWindow / kBlock);
   }
 }
 
-TEST_F(ReadingAhead, WhatIsDiscardedOrOldIsFetchedAgain) {
+TEST_F(ReadaheadTest, WhatIsDiscardedOrOldIsFetchedAgain) {
   open(client::pattern(4 * kWindow));
   read_window(0, 2 * kWindow);
   server.file("file").data[2 * kWindow + 1] ^= 1;
-  ahead.discard(file->node->id, {2 * kWindow + 1, 2 * kWindow + 2});
+  ahead.discard(file->inode->nodeid, {2 * kWindow + 1, 2 * kWindow + 2});
   read_window(2 * kWindow, kBlock);
 
   server.file("file").data[2 * kWindow + kBlock] ^= 1;
@@ -78,16 +78,16 @@ TEST_F(ReadingAhead, WhatIsDiscardedOrOldIsFetchedAgain) {
   read_window(2 * kWindow + kBlock, kBlock);
 }
 
-TEST_F(ReadingAhead, ManyReadersStayWithinTheBound) {
-  constexpr std::size_t kEach = ReadAhead::kMaxReadsAhead * kBlock;
-  constexpr std::size_t kReaders = ReadAhead::kMaxBytes / kEach + 10;
+TEST_F(ReadaheadTest, ManyReadersStayWithinTheBound) {
+  constexpr std::size_t kEach = Readahead::kMaxReadsAhead * kBlock;
+  constexpr std::size_t kReaders = Readahead::kMaxBytes / kEach + 10;
   open(std::string(kReaders * kEach + 2 * kWindow, 'x'));
   server.stalled = "read";
   // From the end backwards, so that none finds what another has fetched.
   for (std::size_t reader = kReaders; reader-- > 0;) {
     begin(ahead.read(nullptr, file, {reader * kEach, reader * kEach + kWindow + kBlock}));
   }
-  EXPECT_EQ(server.calls["read"], static_cast<int>(kReaders + ReadAhead::kMaxBytes / kBlock));
+  EXPECT_EQ(server.calls["read"], static_cast<int>(kReaders + Readahead::kMaxBytes / kBlock));
   server.errors["read"] = EIO;
 }
 
@@ -121,18 +121,18 @@ TEST(PartialPages, AgreeWithAByteModel) {
     const std::size_t page = pages.page_size();
     std::array<ByteModel, 2> models{{{page}, {page}}};
     for (int step = 0; step < 200; ++step) {
-      const client::NodeId node = random() % 2;
+      const client::NodeId nodeid = random() % 2;
       const std::size_t offset = random() % 16 * page / 4 + random() % 3 / 2;
       const std::size_t size = (1 + random() % 6) * page / 4 - random() % 3 / 2;
       if (random() % 8 == 0) {
-        pages.discard(node, {offset, offset + size});
+        pages.discard(nodeid, {offset, offset + size});
         for (std::size_t index = offset / page; index * page < offset + size; ++index) {
-          models.at(node).known.at(index) = 0;
+          models.at(nodeid).known.at(index) = 0;
         }
       } else {
         const std::string data = client::pattern(size, random());
-        pages.write(node, offset, as_bytes(data));
-        models.at(node).write(offset, data);
+        pages.write(nodeid, offset, as_bytes(data));
+        models.at(nodeid).write(offset, data);
       }
       const client::NodeId other = random() % 2;
       const std::size_t start = random() % 6 * page;
@@ -149,8 +149,8 @@ TEST(PartialPages, AgreeWithAByteModel) {
 TEST(PartialPages, TheOneWrittenLongestAgoGoesFirst) {
   PartialPages pages;
   const std::string byte = "x";
-  for (client::NodeId node = 0; node < PartialPages::kMaxPages; ++node) {
-    pages.write(node, 0, as_bytes(byte));
+  for (client::NodeId nodeid = 0; nodeid < PartialPages::kMaxPages; ++nodeid) {
+    pages.write(nodeid, 0, as_bytes(byte));
   }
   pages.write(0, 1, as_bytes(byte));
   pages.write(PartialPages::kMaxPages, 0, as_bytes(byte));

@@ -38,7 +38,7 @@ TEST_F(Glue, OwnWholePagesAreReadBackFromTheKernel) {
   close(file);
   file = open(O_RDONLY);
   EXPECT_TRUE(contents(file) == data);
-  EXPECT_EQ(channel.sent(FUSE_READ), 0);
+  EXPECT_EQ(device.sent(FUSE_READ), 0);
 }
 
 TEST_F(Glue, OwnPartialPagesAreReadBackWithNoCall) {
@@ -51,7 +51,7 @@ TEST_F(Glue, OwnPartialPagesAreReadBackWithNoCall) {
   close(file);
   file = open(O_RDONLY);
   EXPECT_TRUE(contents(file) == data);
-  EXPECT_GT(channel.sent(FUSE_READ), 0);
+  EXPECT_GT(device.sent(FUSE_READ), 0);
   EXPECT_EQ(server.calls["read"], 0);
 }
 
@@ -145,7 +145,7 @@ TEST_F(Glue, ThePermissionCheckOfAReplacedFileFailsNoOpen) {
     const auto opening = begin(kernel.open(kThread, "file", O_RDONLY));
     for (int round = 0; round < 10; ++round) {
       clock.run_for(400ms);
-      kernel.expire_attributes((*run(files.lookup(me, top, "file")))->id);
+      kernel.expire_attributes((*run(files.lookup(me, top, "file")))->nodeid);
       put("file", "any");
     }
     EXPECT_EQ(error_of(finish(opening)), 0);
@@ -158,9 +158,9 @@ TEST_F(Glue, TheTruncationAfterAFailedDirectWriteIsNotSentOn) {
     kernel.shows_system_calls = shown;
     put("file", pattern(10));
     const ModelFile file = open(O_RDWR | O_DIRECT);
-    const int before = channel.sent(FUSE_SETATTR);
+    const int before = device.sent(FUSE_SETATTR);
     fail_a_direct_write(file);
-    EXPECT_GT(channel.sent(FUSE_SETATTR), before);
+    EXPECT_GT(device.sent(FUSE_SETATTR), before);
     EXPECT_EQ(server.calls["setattr"], 0);
     EXPECT_EQ(server.file("file").data, pattern(10) + "theirs");
     close(file);
@@ -199,7 +199,7 @@ TEST(DirectRead, EndsWithTheFileThoughAnOpenIsSettingAnOlderSize) {
     mount.server.file("file").data.resize(kPage);
     mount.server.touch(mount.server.file("file"));
     EXPECT_EQ(mount.run(mount.kernel.read(file, 0, 2 * kPage))->size(), kPage);
-    EXPECT_EQ(mount.channel.sent(FUSE_READ), 1) << "the kernel read on from its pages";
+    EXPECT_EQ(mount.device.sent(FUSE_READ), 1) << "the kernel read on from its pages";
     EXPECT_TRUE(mount.finish(opening));
   }
 }
@@ -211,7 +211,7 @@ TEST_F(Glue, AWriteOfThePagesEndIsAnsweredBeforeThatPageIsDropped) {
   std::string expected = contents(file);
   tasks.spawn(file.inode->invalidate());
   clock.run_for(100ms);
-  shared.inodes.find(file.inode->id)->dropped_unlocked = true;
+  state.fuse_inodes.find(file.inode->id)->dropped_unlocked = true;
 
   const std::string data(kPage / 2, 'x');
   const auto writing = begin(kernel.write(file, kPage / 2, data));
@@ -259,7 +259,7 @@ TEST_F(Glue, AnOpenIsRetriedAndGetsTheFileThatHasTheNameNow) {
   close(open(O_RDONLY));
   put("file", "the new one");
   EXPECT_EQ(contents(open(O_RDONLY)), "the new one");
-  EXPECT_EQ(channel.sent(FUSE_OPEN), 3);
+  EXPECT_EQ(device.sent(FUSE_OPEN), 3);
 }
 
 /// The kernel tries only twice. Like a real server, this one keeps a file that is open.
@@ -269,7 +269,7 @@ TEST_F(Glue, ARetriedOpenSucceedsThoughTheNameChangesHandsAgain) {
   close(open(O_RDONLY));
   put("file", "second");
   const auto opening = begin(kernel.open(kThread, "file", O_RDONLY));
-  ASSERT_TRUE(clock.run_until([&] { return channel.sent(FUSE_OPEN) == 3; }));
+  ASSERT_TRUE(clock.run_until([&] { return device.sent(FUSE_OPEN) == 3; }));
   server.file("file").attributes.links = 0;
   server.top().names.erase("file");
   put("file", "third");
@@ -291,7 +291,7 @@ TEST_F(Glue, AnOrdinaryLookupOfACachedNameCostsNoCall) {
   const auto kept = run(files.lookup(me, top, "file"));
   server.calls.clear();
   EXPECT_EQ(size(false), 0U);
-  EXPECT_EQ(channel.sent(FUSE_LOOKUP), 1);
+  EXPECT_EQ(device.sent(FUSE_LOOKUP), 1);
   EXPECT_EQ(server.calls, Calls());
 }
 
@@ -303,7 +303,7 @@ TEST_F(Glue, OnlyAForcedStatxReachesTheServer) {
   server.calls.clear();
   kernel.expire_attributes(file.inode->id);
   EXPECT_EQ(size(false), 4U);
-  EXPECT_EQ(channel.sent(FUSE_GETATTR), 1);
+  EXPECT_EQ(device.sent(FUSE_GETATTR), 1);
   EXPECT_EQ(server.calls, Calls());
   EXPECT_EQ(size(true), 8U);
 }
@@ -341,7 +341,7 @@ TEST(Handshake, RefusesWhatTheModelKernelLacks) {
       mount.agreed_flags & (FUSE_WRITEBACK_CACHE | FUSE_AUTO_INVAL_DATA | FUSE_ATOMIC_O_TRUNC), 0U);
 }
 
-/// The Shared's own read-ahead, which glue_parts_test.cpp tests alone.
+/// The MountState's own read-ahead, which glue_parts_test.cpp tests alone.
 TEST_F(Glue, AWriteDiscardsWhatWasFetchedAhead) {
   constexpr std::size_t kRun = 256 << 10;
   put("file", pattern(2 * kRun));

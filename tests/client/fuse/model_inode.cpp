@@ -7,7 +7,7 @@ namespace rpcrdma::mount {
 
 void ModelInode::set_size(std::uint64_t new_size) {
   if (size != new_size) {
-    channel_.note(fmt::format("i_size goes from {} to {}", size, new_size));
+    device_.note(fmt::format("i_size goes from {} to {}", size, new_size));
   }
   size = new_size;
   ++attr_version;
@@ -20,11 +20,11 @@ void ModelInode::expire_attributes() {
 
 Async<void> ModelInode::offer_attributes(fuse_attr_out reply, std::uint64_t asked) {
   if (attr_version > asked || size_unstable) {
-    channel_.note(fmt::format("attributes with size {} are dropped", reply.attr.size));
+    device_.note(fmt::format("attributes with size {} are dropped", reply.attr.size));
     co_return;
   }
   if (force_attributes(reply, asked) != reply.attr.size) {
-    co_await channel_.preempt();
+    co_await device_.preempt();
     co_await truncate_pages(reply.attr.size);
     co_await invalidate();
   }
@@ -32,7 +32,7 @@ Async<void> ModelInode::offer_attributes(fuse_attr_out reply, std::uint64_t aske
 
 std::uint64_t ModelInode::force_attributes(const fuse_attr_out& reply, std::uint64_t asked) {
   const Duration valid = std::chrono::seconds(reply.attr_valid) + Duration(reply.attr_valid_nsec);
-  expires_ = attr_version > asked ? TimePoint() : channel_.scheduler().now() + valid;
+  expires_ = attr_version > asked ? TimePoint() : device_.scheduler().now() + valid;
   const std::uint64_t old_size = size;
   set_size(reply.attr.size);
   return old_size;
@@ -40,7 +40,7 @@ std::uint64_t ModelInode::force_attributes(const fuse_attr_out& reply, std::uint
 
 Async<void> ModelInode::drop_after_resize(std::uint64_t old_size, std::uint64_t new_size) {
   if (old_size != new_size) {
-    co_await channel_.preempt();
+    co_await device_.preempt();
     co_await truncate_pages(std::min(old_size, new_size));
     co_await invalidate();
   }
@@ -94,19 +94,19 @@ Async<ModelInode::PagePtr> ModelInode::lock_next_page(std::uint64_t index, std::
   }
 }
 
-Pending<ModelInode::PagePtr> ModelInode::read_page(std::uint64_t index, std::uint64_t handle,
-                                                   pid_t thread) {
+AsyncResult<ModelInode::PagePtr> ModelInode::read_page(std::uint64_t index, std::uint64_t handle,
+                                                       pid_t thread) {
   if (const auto found = pages_.find(index); found != pages_.end() && found->second->up_to_date) {
     co_return found->second;
   }
   const PagePtr page = co_await lock_page(index);
-  client::Outcome<std::string> data = std::string();
+  client::FileResult<std::string> data = std::string();
   if (!page->up_to_date) {
     co_await await_writeback(index);
     const std::uint64_t asked = attr_version;
     const fuse_read_in request{
         .fh = handle, .offset = index * kPage, .size = static_cast<std::uint32_t>(kPage)};
-    data = co_await channel_.call(FUSE_READ, id, thread, bytes_of(request));
+    data = co_await device_.call(FUSE_READ, id, thread, bytes_of(request));
     if (data) {
       const std::uint64_t end = request.offset + data->size();
       if (data->size() < kPage && end < size && attr_version == asked && !size_unstable) {
@@ -124,7 +124,7 @@ Pending<ModelInode::PagePtr> ModelInode::read_page(std::uint64_t index, std::uin
 }
 
 void ModelInode::drop(Page& page) {
-  channel_.note(
+  device_.note(
       fmt::format("{} page {} goes", page.dirtied_by != 0 ? "dirty" : "clean", page.index));
   page.dropped = true;
   pages_.erase(page.index);
@@ -138,7 +138,7 @@ Async<void> ModelInode::invalidate(nfs::ByteRange range) {
     }
     drop(*page);
     unlock(page->locked);
-    co_await channel_.preempt();
+    co_await device_.preempt();
     page = co_await lock_next_page(page->index + 1, range.end);
   }
 }
@@ -147,7 +147,7 @@ Async<void> ModelInode::truncate_pages(std::uint64_t offset) {
   PagePtr page = co_await lock_next_page(offset / kPage);
   while (page) {
     if (page->index * kPage < offset) {
-      channel_.note(fmt::format("page {} is cleared from {} on", page->index, offset));
+      device_.note(fmt::format("page {} is cleared from {} on", page->index, offset));
       page->bytes.resize(offset % kPage);
       page->bytes.resize(kPage);
     } else {
@@ -175,7 +175,7 @@ Async<void> ModelInode::write_dirty_pages() {
 Async<void> ModelInode::write_page(std::uint64_t index, std::uint64_t handle, std::string bytes) {
   under_writeback_.insert(index);
   if (clears_last_page && index == size / kPage && pages_.contains(index)) {
-    channel_.note(fmt::format("writeback clears page {} from {} on", index, size));
+    device_.note(fmt::format("writeback clears page {} from {} on", index, size));
     bytes.resize(size % kPage);
     pages_[index]->bytes = bytes + std::string(kPage - bytes.size(), '\0');
   }
@@ -189,7 +189,7 @@ Async<void> ModelInode::write_page(std::uint64_t index, std::uint64_t handle, st
                                 .size = static_cast<std::uint32_t>(bytes.size()),
                                 .write_flags = FUSE_WRITE_CACHE};
     ++writebacks_sent_;
-    const auto written = co_await channel_.call(FUSE_WRITE, id, 0, bytes_of(request) + bytes);
+    const auto written = co_await device_.call(FUSE_WRITE, id, 0, bytes_of(request) + bytes);
     EXPECT_TRUE(written) << "a page could not be written back";
     --writebacks_sent_;
   }

@@ -5,7 +5,7 @@
 #include <memory>
 #include <set>
 
-#include "fuse_channel.hpp"
+#include "fake_fuse_device.hpp"
 
 namespace rpcrdma::mount {
 
@@ -25,11 +25,11 @@ class ModelInode {
   };
   using PagePtr = std::shared_ptr<Page>;
 
-  ModelInode(FuseChannel& channel, NodeId node) : id(node), channel_(channel) {}
+  ModelInode(FakeFuseDevice& device, NodeId nodeid) : id(nodeid), device_(device) {}
 
   // Attributes.
 
-  bool attributes_expired() const { return channel_.scheduler().now() >= expires_; }
+  bool attributes_expired() const { return device_.scheduler().now() >= expires_; }
   void expire_attributes();
 
   /// From a LOOKUP or GETATTR. `asked` is what attr_version was when the request was made.
@@ -53,7 +53,7 @@ class ModelInode {
   Async<PagePtr> lock_page(std::uint64_t index);
 
   /// Sends a READ unless the page is up to date.
-  Pending<PagePtr> read_page(std::uint64_t index, std::uint64_t handle, pid_t thread);
+  AsyncResult<PagePtr> read_page(std::uint64_t index, std::uint64_t handle, pid_t thread);
 
   /// Writes back and drops each page in turn, or just cuts off all from an offset on.
   Async<void> invalidate(nfs::ByteRange range = {});
@@ -79,8 +79,8 @@ class ModelInode {
   void drop(Page& page);
   Async<void> write_page(std::uint64_t index, std::uint64_t handle, std::string bytes);
 
-  FuseChannel& channel_;
-  client::Condition changed_{channel_.scheduler()};
+  FakeFuseDevice& device_;
+  client::Condition changed_{device_.scheduler()};
   TimePoint expires_;
   std::map<std::uint64_t, PagePtr> pages_;
   std::set<std::uint64_t> under_writeback_;

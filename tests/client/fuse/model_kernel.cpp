@@ -7,12 +7,12 @@
 
 namespace rpcrdma::mount {
 
-Pending<std::uint64_t> ModelKernel::shake_hands(std::uint64_t offered) {
+AsyncResult<std::uint64_t> ModelKernel::shake_hands(std::uint64_t offered) {
   const fuse_init_in offer{.major = FUSE_KERNEL_VERSION,
                            .minor = FUSE_KERNEL_MINOR_VERSION,
                            .flags = static_cast<std::uint32_t>(offered | FUSE_INIT_EXT),
                            .flags2 = static_cast<std::uint32_t>(offered >> 32)};
-  const auto reply = co_await channel_.call(FUSE_INIT, 0, 0, bytes_of(offer));
+  const auto reply = co_await device_.call(FUSE_INIT, 0, 0, bytes_of(offer));
   if (!reply) {
     co_return reply.error();
   }
@@ -26,24 +26,25 @@ ModelInode* ModelKernel::find(NodeId id) {
   return found != inodes_.end() ? &found->second : nullptr;
 }
 
-Pending<ModelKernel::Entry> ModelKernel::look_up(pid_t thread, NodeId directory, std::string name) {
+AsyncResult<ModelKernel::Entry> ModelKernel::look_up(pid_t thread, NodeId directory,
+                                                     std::string name) {
   // The reply may name any inode. One that is made meanwhile counts as touched since.
   std::map<NodeId, std::uint64_t> asked;
   for (const auto& [id, inode] : inodes_) {
     asked[id] = inode.attr_version;
   }
-  const auto reply = co_await channel_.call(FUSE_LOOKUP, directory, thread, name + '\0');
+  const auto reply = co_await device_.call(FUSE_LOOKUP, directory, thread, name + '\0');
   if (!reply) {
     co_return reply.error();
   }
   const auto found = decode<fuse_entry_out>(*reply);
-  Entry entry{.expires = channel_.scheduler().now() + std::chrono::seconds(found.entry_valid) +
+  Entry entry{.expires = device_.scheduler().now() + std::chrono::seconds(found.entry_valid) +
                          Duration(found.entry_valid_nsec)};
   if (found.nodeid != 0) {
     const fuse_attr_out attributes{.attr_valid = found.attr_valid,
                                    .attr_valid_nsec = found.attr_valid_nsec,
                                    .attr = found.attr};
-    const auto [place, is_new] = inodes_.try_emplace(found.nodeid, channel_, found.nodeid);
+    const auto [place, is_new] = inodes_.try_emplace(found.nodeid, device_, found.nodeid);
     entry.inode = &place->second;
     if (is_new) {
       entry.inode->force_attributes(attributes, 0);
@@ -55,9 +56,9 @@ Pending<ModelKernel::Entry> ModelKernel::look_up(pid_t thread, NodeId directory,
 }
 
 /// An entry that fails its check is thrown away, and a second LOOKUP makes a new one.
-Pending<ModelInode*> ModelKernel::walk(pid_t thread, std::string name, bool revalidate) {
-  client::Outcome<Entry> entry = entries_[name];
-  if (revalidate || channel_.scheduler().now() >= entry->expires) {
+AsyncResult<ModelInode*> ModelKernel::walk(pid_t thread, std::string name, bool revalidate) {
+  client::FileResult<Entry> entry = entries_[name];
+  if (revalidate || device_.scheduler().now() >= entry->expires) {
     const ModelInode* const known = entry->inode;
     entry = co_await look_up(thread, FUSE_ROOT_ID, name);
     if (known != nullptr && (!entry || entry->inode != known)) {
@@ -66,17 +67,17 @@ Pending<ModelInode*> ModelKernel::walk(pid_t thread, std::string name, bool reva
     entries_[name] = entry ? *entry : Entry();
   }
   if (!entry || entry->inode == nullptr) {
-    co_return entry ? client::Failure{ENOENT} : entry.error();
+    co_return entry ? client::FileError{ENOENT} : entry.error();
   }
   co_return entry->inode;
 }
 
 /// Gives the size in the reply, as stat(2) does even if the inode does not take it.
-Pending<std::uint64_t> ModelKernel::ask_size(pid_t thread, ModelInode& inode,
-                                             std::uint64_t handle) {
+AsyncResult<std::uint64_t> ModelKernel::ask_size(pid_t thread, ModelInode& inode,
+                                                 std::uint64_t handle) {
   const std::uint64_t asked = inode.attr_version;
   const fuse_getattr_in request{.getattr_flags = handle != 0 ? FUSE_GETATTR_FH : 0U, .fh = handle};
-  const auto reply = co_await channel_.call(FUSE_GETATTR, inode.id, thread, bytes_of(request));
+  const auto reply = co_await device_.call(FUSE_GETATTR, inode.id, thread, bytes_of(request));
   if (!reply) {
     co_return reply.error();
   }
@@ -86,55 +87,55 @@ Pending<std::uint64_t> ModelKernel::ask_size(pid_t thread, ModelInode& inode,
 }
 
 /// The caller holds the inode's lock.
-Pending<void> ModelKernel::set_attributes(pid_t thread, ModelInode& inode,
-                                          fuse_setattr_in request) {
+AsyncResult<void> ModelKernel::set_attributes(pid_t thread, ModelInode& inode,
+                                              fuse_setattr_in request) {
   if ((request.valid & FATTR_SIZE) != 0) {
     co_await inode.block_writeback();
     inode.size_unstable = true;
   }
   const std::uint64_t asked = inode.attr_version;
-  const auto reply = co_await channel_.call(FUSE_SETATTR, inode.id, thread, bytes_of(request));
+  const auto reply = co_await device_.call(FUSE_SETATTR, inode.id, thread, bytes_of(request));
   inode.allow_writeback();
   if (reply) {
     const std::uint64_t old_size = inode.force_attributes(decode<fuse_attr_out>(*reply), asked);
     co_await inode.drop_after_resize(old_size, inode.size);
   }
   inode.size_unstable = false;
-  co_return reply ? client::Outcome<void>() : reply.error();
+  co_return reply ? client::FileResult<void>() : reply.error();
 }
 
 void ModelKernel::expire_attributes(NodeId id) {
   if (ModelInode* const inode = find(id)) {
-    channel_.note("the mount expires the attributes");
+    device_.note("the mount expires the attributes");
     inode->expire_attributes();
   }
 }
 
 Async<void> ModelKernel::drop_pages(NodeId id, nfs::ByteRange range) {
-  co_await channel_.preempt();
+  co_await device_.preempt();
   if (ModelInode* const inode = find(id)) {
-    channel_.note(fmt::format("the mount drops pages from {} on", range.begin));
+    device_.note(fmt::format("the mount drops pages from {} on", range.begin));
     inode->expire_attributes();
     co_await inode->invalidate(range);
   }
-  co_await channel_.preempt();
+  co_await device_.preempt();
 }
 
 Async<void> ModelKernel::raise_size(NodeId id, std::uint64_t size) {
-  co_await channel_.preempt();
+  co_await device_.preempt();
   if (ModelInode* const inode = find(id); inode != nullptr && size > 0) {
-    channel_.note(fmt::format("the mount raises the size to {}", size));
+    device_.note(fmt::format("the mount raises the size to {}", size));
     if (size > inode->size) {
       inode->note_write(size);
     }
     const ModelInode::PagePtr last = co_await inode->lock_page((size - 1) / kPage);
     inode->unlock(last->locked);
   }
-  co_await channel_.preempt();
+  co_await device_.preempt();
 }
 
 Async<ModelInode*> ModelKernel::walk_alias(NodeId id) {
-  co_await channel_.preempt();
+  co_await device_.preempt();
   if (!alias_is_reachable) {
     co_return nullptr;
   }
@@ -144,7 +145,7 @@ Async<ModelInode*> ModelKernel::walk_alias(NodeId id) {
     alias_directory_ = directory->inode->id;
   }
   const auto entry = co_await look_up(kOwnThread, alias_directory_, std::to_string(id));
-  co_await channel_.preempt();
+  co_await device_.preempt();
   co_return entry ? entry->inode : nullptr;
 }
 
@@ -156,13 +157,13 @@ Async<void> ModelKernel::lock_inode(NodeId id, pid_t /*user*/) {
     (void)co_await set_attributes(kOwnThread, *inode, nothing);
     inode->unlock(inode->locked);
   }
-  co_await channel_.preempt();
+  co_await device_.preempt();
 }
 
 Async<std::optional<std::uint64_t>> ModelKernel::read_size(NodeId id, pid_t /*user*/) {
   const ModelInode* const inode = co_await walk_alias(id);
   const auto size = inode != nullptr ? std::optional(inode->size) : std::nullopt;
-  co_await channel_.preempt();
+  co_await device_.preempt();
   co_return size;
 }
 

@@ -23,34 +23,34 @@ struct ModelFile {
 /// the mount's own threads have it do. It never evicts an inode.
 class ModelKernel final : public Kernel {
  public:
-  explicit ModelKernel(FuseChannel& channel) : channel_(channel) {}
+  explicit ModelKernel(FakeFuseDevice& device) : device_(device) {}
 
   /// Gives the flags that the mount has chosen.
-  Pending<std::uint64_t> shake_hands(std::uint64_t offered);
+  AsyncResult<std::uint64_t> shake_hands(std::uint64_t offered);
 
   // System calls.
 
-  Pending<ModelFile> open(pid_t thread, std::string name, int flags);
-  Pending<void> close(ModelFile file);
-  Pending<std::uint64_t> stat_size(pid_t thread, std::string name, bool forced = false);
-  Pending<std::uint64_t> fstat_size(ModelFile file);
+  AsyncResult<ModelFile> open(pid_t thread, std::string name, int flags);
+  AsyncResult<void> close(ModelFile file);
+  AsyncResult<std::uint64_t> stat_size(pid_t thread, std::string name, bool forced = false);
+  AsyncResult<std::uint64_t> fstat_size(ModelFile file);
 
   /// It heeds O_DIRECT.
-  Pending<std::string> read(ModelFile file, std::uint64_t offset, std::size_t size);
+  AsyncResult<std::string> read(ModelFile file, std::uint64_t offset, std::size_t size);
 
   /// Like a page fault, it goes by the kernel's size and never asks for another.
-  Pending<std::string> splice(ModelFile file, std::uint64_t offset, std::size_t size);
+  AsyncResult<std::string> splice(ModelFile file, std::uint64_t offset, std::size_t size);
 
   /// It heeds O_APPEND and O_DIRECT.
-  Pending<void> write(ModelFile file, std::uint64_t offset, std::string data);
+  AsyncResult<void> write(ModelFile file, std::uint64_t offset, std::string data);
 
   /// Through a shared mapping. EFAULT stands for SIGBUS.
-  Pending<void> store(ModelFile file, std::uint64_t offset, std::string data);
-  Pending<void> ftruncate(ModelFile file, std::uint64_t size);
+  AsyncResult<void> store(ModelFile file, std::uint64_t offset, std::string data);
+  AsyncResult<void> ftruncate(ModelFile file, std::uint64_t size);
 
   /// On the whole file: F_RDLCK, F_WRLCK or F_UNLCK.
-  Pending<void> lock(ModelFile file, std::uint32_t type);
-  Pending<void> syncfs(pid_t thread);
+  AsyncResult<void> lock(ModelFile file, std::uint32_t type);
+  AsyncResult<void> syncfs(pid_t thread);
 
   // Kernel.
 
@@ -65,8 +65,8 @@ class ModelKernel final : public Kernel {
     co_return;
   }
   Async<bool> start_write_back(NodeId /*id*/, pid_t /*user*/) override { co_return false; }
-  Async<void> await_requests() override { return channel_.await_delivery(); }
-  Async<std::vector<std::byte>> read_written(Written written) override;
+  Async<void> await_requests() override { return device_.await_delivery(); }
+  Async<std::vector<std::byte>> read_written(WrittenRange written) override;
   bool clears_last_page() const override { return has_iomap; }
   bool is_own_thread(pid_t thread) const override { return thread == kOwnThread; }
   std::string_view alias_directory() const override { return ".alias"; }
@@ -89,20 +89,20 @@ class ModelKernel final : public Kernel {
   };
 
   ModelInode* find(NodeId id);
-  Pending<Entry> look_up(pid_t thread, NodeId directory, std::string name);
-  Pending<ModelInode*> walk(pid_t thread, std::string name, bool revalidate);
+  AsyncResult<Entry> look_up(pid_t thread, NodeId directory, std::string name);
+  AsyncResult<ModelInode*> walk(pid_t thread, std::string name, bool revalidate);
   Async<ModelInode*> walk_alias(NodeId id);
   Async<bool> open_alias(NodeId id, int flags);
-  Pending<ModelFile> open_inode(pid_t thread, ModelInode& inode, int flags);
-  Pending<std::uint64_t> ask_size(pid_t thread, ModelInode& inode, std::uint64_t handle);
-  Pending<void> set_attributes(pid_t thread, ModelInode& inode, fuse_setattr_in request);
-  Pending<void> set_size(ModelFile file, std::uint64_t size);
-  Pending<std::string> read_direct(ModelFile file, std::uint64_t offset, std::size_t size);
-  Pending<void> send_write(ModelFile file, std::uint64_t offset, std::string data);
-  Pending<void> write_buffered(ModelFile file, std::uint64_t offset, std::string data);
-  Pending<void> write_direct(ModelFile file, std::uint64_t offset, std::string data);
+  AsyncResult<ModelFile> open_inode(pid_t thread, ModelInode& inode, int flags);
+  AsyncResult<std::uint64_t> ask_size(pid_t thread, ModelInode& inode, std::uint64_t handle);
+  AsyncResult<void> set_attributes(pid_t thread, ModelInode& inode, fuse_setattr_in request);
+  AsyncResult<void> set_size(ModelFile file, std::uint64_t size);
+  AsyncResult<std::string> read_direct(ModelFile file, std::uint64_t offset, std::size_t size);
+  AsyncResult<void> send_write(ModelFile file, std::uint64_t offset, std::string data);
+  AsyncResult<void> write_buffered(ModelFile file, std::uint64_t offset, std::string data);
+  AsyncResult<void> write_direct(ModelFile file, std::uint64_t offset, std::string data);
 
-  FuseChannel& channel_;
+  FakeFuseDevice& device_;
   std::map<NodeId, ModelInode> inodes_;
   std::map<std::string, Entry> entries_;
   std::map<pid_t, SystemCall> calls_;

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "../fake_mount.hpp"
-#include "client/fuse/shared.hpp"
+#include "../fakes/fake_mount.hpp"
+#include "client/fuse/mount_state.hpp"
 #include "model_kernel.hpp"
 
 namespace rpcrdma::mount {
@@ -18,21 +18,21 @@ struct ModelMount : client::Mount {
                                                FUSE_FLOCK_LOCKS | FUSE_AUTO_INVAL_DATA;
 
   explicit ModelMount(std::uint64_t seed = 1, std::uint64_t offer = kUsualOffer)
-      : Mount(seed), channel(clock, ~seed) {
+      : Mount(seed), device(clock, ~seed) {
     server.offered.locks = true;
-    shared.inodes.lend(files.root());
-    files.set_page_cache(shared.cache);
-    channel.connect(shared);
+    state.fuse_inodes.add_lookup(files.root());
+    files.set_page_cache(state.cache);
+    device.connect(state);
     agreed_flags = *run(kernel.shake_hands(offer));
   }
 
   ~ModelMount() {
     server.stalled.clear();
     clock.run_for(1s);
-    tasks.spawn(shared.finish());
+    tasks.spawn(state.finish());
     EXPECT_TRUE(clock.run_until([this] { return tasks.empty(); }, 1min)) << "it cannot end";
     clock.run_for(1s);
-    fuse_session_destroy(shared.session);
+    fuse_session_destroy(state.session);
   }
 
   /// Another client makes the file, or puts a new one in its place.
@@ -58,13 +58,13 @@ struct ModelMount : client::Mount {
   bool has_ticked(std::string_view name) {
     FakeServer::File probe;
     server.touch(probe);
-    return probe.attributes.version != server.file(name).attributes.version;
+    return probe.attributes.change_attr != server.file(name).attributes.change_attr;
   }
 
-  FuseChannel channel;
-  ModelKernel kernel{channel};
+  FakeFuseDevice device;
+  ModelKernel kernel{device};
   WriteThrottle throttle{clock, [] {}, [] { return WriteThrottle::Processes(); }};
-  Shared shared{clock, files, kernel, throttle};
+  MountState state{clock, files, kernel, throttle};
   std::uint64_t agreed_flags = 0;
 };
 

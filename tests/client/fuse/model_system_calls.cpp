@@ -9,12 +9,12 @@
 namespace rpcrdma::mount {
 namespace {
 
-using client::Failure;
-using client::Outcome;
+using client::FileError;
+using client::FileResult;
 
 template <typename Value>
-Outcome<void> status_of(const Outcome<Value>& outcome) {
-  return outcome ? Outcome<void>() : outcome.error();
+FileResult<void> status_of(const FileResult<Value>& outcome) {
+  return outcome ? FileResult<void>() : outcome.error();
 }
 
 /// Each open file stands for a process of its own, so no other's close ends its locks.
@@ -23,14 +23,14 @@ std::uint64_t lock_owner_of(const ModelFile& file) { return file.handle + 1000; 
 }  // namespace
 
 /// O_EXCL goes as far as its LOOKUP. ENOENT means that a CREATE would follow.
-Pending<ModelFile> ModelKernel::open(pid_t thread, std::string name, int flags) {
+AsyncResult<ModelFile> ModelKernel::open(pid_t thread, std::string name, int flags) {
   const bool exclusive = (flags & O_EXCL) != 0;
   calls_[thread] = exclusive ? SystemCall::needs_server : SystemCall::open;
   for (bool is_retry = false;; is_retry = true) {
     const auto inode = co_await walk(thread, name, exclusive || is_retry);
-    Outcome<ModelFile> file = inode ? Failure{EEXIST} : inode.error();
+    FileResult<ModelFile> file = inode ? FileError{EEXIST} : inode.error();
     if (pause_before_open > Duration::zero()) {
-      client::Condition never(channel_.scheduler());
+      client::Condition never(device_.scheduler());
       co_await never.wait(nullptr, pause_before_open);
     }
     if (inode && !exclusive) {
@@ -42,7 +42,7 @@ Pending<ModelFile> ModelKernel::open(pid_t thread, std::string name, int flags) 
   }
 }
 
-Pending<ModelFile> ModelKernel::open_inode(pid_t thread, ModelInode& inode, int flags) {
+AsyncResult<ModelFile> ModelKernel::open_inode(pid_t thread, ModelInode& inode, int flags) {
   if (checks_permission && inode.attributes_expired()) {
     const auto asked = co_await ask_size(thread, inode, 0);
     if (!asked) {
@@ -50,7 +50,7 @@ Pending<ModelFile> ModelKernel::open_inode(pid_t thread, ModelInode& inode, int 
     }
   }
   const fuse_open_in request{.flags = static_cast<std::uint32_t>(flags)};
-  const auto reply = co_await channel_.call(FUSE_OPEN, inode.id, thread, bytes_of(request));
+  const auto reply = co_await device_.call(FUSE_OPEN, inode.id, thread, bytes_of(request));
   if (!reply) {
     co_return reply.error();
   }
@@ -61,9 +61,9 @@ Pending<ModelFile> ModelKernel::open_inode(pid_t thread, ModelInode& inode, int 
   co_return ModelFile{&inode, thread, opened.fh, flags, (opened.open_flags & FOPEN_NOFLUSH) == 0};
 }
 
-Pending<void> ModelKernel::close(ModelFile file) {
+AsyncResult<void> ModelKernel::close(ModelFile file) {
   ModelInode& inode = *file.inode;
-  Outcome<std::string> flushed = std::string();
+  FileResult<std::string> flushed = std::string();
   if (file.flushes) {
     co_await inode.write_dirty_pages();
     co_await inode.lock(inode.locked);
@@ -71,14 +71,14 @@ Pending<void> ModelKernel::close(ModelFile file) {
     inode.allow_writeback();
     inode.unlock(inode.locked);
     const fuse_flush_in request{.fh = file.handle, .lock_owner = lock_owner_of(file)};
-    flushed = co_await channel_.call(FUSE_FLUSH, inode.id, file.thread, bytes_of(request));
+    flushed = co_await device_.call(FUSE_FLUSH, inode.id, file.thread, bytes_of(request));
   }
   const fuse_release_in request{.fh = file.handle};
-  (void)co_await channel_.call(FUSE_RELEASE, inode.id, 0, bytes_of(request));
+  (void)co_await device_.call(FUSE_RELEASE, inode.id, 0, bytes_of(request));
   co_return status_of(flushed);
 }
 
-Pending<std::uint64_t> ModelKernel::stat_size(pid_t thread, std::string name, bool forced) {
+AsyncResult<std::uint64_t> ModelKernel::stat_size(pid_t thread, std::string name, bool forced) {
   calls_[thread] = forced ? SystemCall::forced_stat : SystemCall::stat;
   const auto inode = co_await walk(thread, name, false);
   if (!inode) {
@@ -90,7 +90,7 @@ Pending<std::uint64_t> ModelKernel::stat_size(pid_t thread, std::string name, bo
   co_return co_await ask_size(thread, **inode, 0);
 }
 
-Pending<std::uint64_t> ModelKernel::fstat_size(ModelFile file) {
+AsyncResult<std::uint64_t> ModelKernel::fstat_size(ModelFile file) {
   calls_[file.thread] = SystemCall::stat;
   if (!file.inode->attributes_expired()) {
     co_return file.inode->size;
@@ -98,7 +98,7 @@ Pending<std::uint64_t> ModelKernel::fstat_size(ModelFile file) {
   co_return co_await ask_size(file.thread, *file.inode, 0);
 }
 
-Pending<std::string> ModelKernel::read(ModelFile file, std::uint64_t offset, std::size_t size) {
+AsyncResult<std::string> ModelKernel::read(ModelFile file, std::uint64_t offset, std::size_t size) {
   calls_[file.thread] = SystemCall::ordinary;
   if (offset + size > file.inode->size && file.inode->attributes_expired()) {
     const auto asked = co_await ask_size(file.thread, *file.inode, file.handle);
@@ -113,8 +113,8 @@ Pending<std::string> ModelKernel::read(ModelFile file, std::uint64_t offset, std
 }
 
 /// What a short reply leaves comes from the pages, up to the size that the inode has by then.
-Pending<std::string> ModelKernel::read_direct(ModelFile file, std::uint64_t offset,
-                                              std::size_t size) {
+AsyncResult<std::string> ModelKernel::read_direct(ModelFile file, std::uint64_t offset,
+                                                  std::size_t size) {
   if (offset >= file.inode->size) {
     co_return std::string();
   }
@@ -125,7 +125,7 @@ Pending<std::string> ModelKernel::read_direct(ModelFile file, std::uint64_t offs
                              .lock_owner = lock_owner_of(file),
                              .flags = static_cast<std::uint32_t>(file.flags)};
   const auto data =
-      co_await channel_.call(FUSE_READ, file.inode->id, file.thread, bytes_of(request));
+      co_await device_.call(FUSE_READ, file.inode->id, file.thread, bytes_of(request));
   if (!data) {
     co_return data;
   }
@@ -137,7 +137,8 @@ Pending<std::string> ModelKernel::read_direct(ModelFile file, std::uint64_t offs
 }
 
 /// A reader holds no lock. It finds the page, then looks at the size, and then copies.
-Pending<std::string> ModelKernel::splice(ModelFile file, std::uint64_t offset, std::size_t size) {
+AsyncResult<std::string> ModelKernel::splice(ModelFile file, std::uint64_t offset,
+                                             std::size_t size) {
   ModelInode& inode = *file.inode;
   std::string data;
   for (std::uint64_t at = offset; at < std::min(offset + size, inode.size);) {
@@ -149,19 +150,19 @@ Pending<std::string> ModelKernel::splice(ModelFile file, std::uint64_t offset, s
     if (end <= at) {
       break;
     }
-    co_await channel_.preempt();
+    co_await device_.preempt();
     data += (*page)->bytes.substr(at % kPage, end - at);
     at = end;
   }
   co_return data;
 }
 
-Pending<void> ModelKernel::write(ModelFile file, std::uint64_t offset, std::string data) {
+AsyncResult<void> ModelKernel::write(ModelFile file, std::uint64_t offset, std::string data) {
   ModelInode& inode = *file.inode;
   calls_[file.thread] = SystemCall::write;
   co_await inode.lock(inode.locked);
   offset = (file.flags & O_APPEND) != 0 ? inode.size : offset;
-  Outcome<void> written;
+  FileResult<void> written;
   if ((file.flags & O_DIRECT) != 0) {
     written = co_await write_direct(file, offset, data);
   } else {
@@ -171,7 +172,7 @@ Pending<void> ModelKernel::write(ModelFile file, std::uint64_t offset, std::stri
   co_return written;
 }
 
-Pending<void> ModelKernel::send_write(ModelFile file, std::uint64_t offset, std::string data) {
+AsyncResult<void> ModelKernel::send_write(ModelFile file, std::uint64_t offset, std::string data) {
   const bool direct = (file.flags & O_DIRECT) != 0;
   const fuse_write_in request{.fh = file.handle,
                               .offset = offset,
@@ -180,13 +181,14 @@ Pending<void> ModelKernel::send_write(ModelFile file, std::uint64_t offset, std:
                               .lock_owner = direct ? lock_owner_of(file) : 0,
                               .flags = static_cast<std::uint32_t>(file.flags)};
   const auto reply =
-      co_await channel_.call(FUSE_WRITE, file.inode->id, file.thread, bytes_of(request) + data);
+      co_await device_.call(FUSE_WRITE, file.inode->id, file.thread, bytes_of(request) + data);
   co_return status_of(reply);
 }
 
 /// The bytes go into the pages first. A page that they leave incomplete stays locked, and ends the
 /// WRITE; any other can be dropped and read again before the mount has heard of them.
-Pending<void> ModelKernel::write_buffered(ModelFile file, std::uint64_t offset, std::string data) {
+AsyncResult<void> ModelKernel::write_buffered(ModelFile file, std::uint64_t offset,
+                                              std::string data) {
   ModelInode& inode = *file.inode;
   const std::uint64_t end = offset + data.size();
   if (offset > inode.size) {
@@ -195,7 +197,7 @@ Pending<void> ModelKernel::write_buffered(ModelFile file, std::uint64_t offset, 
   inode.size_unstable = end > inode.size;
   inode.clears_last_page = has_iomap;
   writes_[file.thread] = {offset, data};
-  Outcome<void> written;
+  FileResult<void> written;
   std::uint64_t sent = offset;
   while (written && sent < end) {
     std::vector<ModelInode::PagePtr> pages;
@@ -213,7 +215,7 @@ Pending<void> ModelKernel::write_buffered(ModelFile file, std::uint64_t offset, 
     }
     const bool holds_last = !pages.back()->up_to_date;
     if (has_iomap) {
-      co_await channel_.preempt();
+      co_await device_.preempt();
     }
     std::string in_pages;
     for (const ModelInode::PagePtr& page : pages) {
@@ -236,8 +238,8 @@ Pending<void> ModelKernel::write_buffered(ModelFile file, std::uint64_t offset, 
   co_return written;
 }
 
-Async<std::vector<std::byte>> ModelKernel::read_written(Written written) {
-  co_await channel_.preempt();
+Async<std::vector<std::byte>> ModelKernel::read_written(WrittenRange written) {
+  co_await device_.preempt();
   const auto& [offset, data] = writes_.at(written.thread);
   const auto bytes =
       std::as_bytes(std::span(data))
@@ -245,7 +247,8 @@ Async<std::vector<std::byte>> ModelKernel::read_written(Written written) {
   co_return std::vector(bytes.begin(), bytes.end());
 }
 
-Pending<void> ModelKernel::write_direct(ModelFile file, std::uint64_t offset, std::string data) {
+AsyncResult<void> ModelKernel::write_direct(ModelFile file, std::uint64_t offset,
+                                            std::string data) {
   ModelInode& inode = *file.inode;
   const nfs::ByteRange range{offset, offset + data.size()};
   co_await inode.invalidate(range);
@@ -263,15 +266,15 @@ Pending<void> ModelKernel::write_direct(ModelFile file, std::uint64_t offset, st
   co_return written;
 }
 
-Pending<void> ModelKernel::store(ModelFile file, std::uint64_t offset, std::string data) {
+AsyncResult<void> ModelKernel::store(ModelFile file, std::uint64_t offset, std::string data) {
   ModelInode& inode = *file.inode;
   for (std::uint64_t at = offset; at < offset + data.size();) {
     if (at - at % kPage >= inode.size) {
-      co_return Failure{EFAULT};
+      co_return FileError{EFAULT};
     }
     const auto found = co_await inode.read_page(at / kPage, file.handle, file.thread);
     if (!found) {
-      co_return Failure{EFAULT};
+      co_return FileError{EFAULT};
     }
     ModelInode::Page& page = **found;
     co_await inode.lock(page.locked);
@@ -287,12 +290,12 @@ Pending<void> ModelKernel::store(ModelFile file, std::uint64_t offset, std::stri
   co_return {};
 }
 
-Pending<void> ModelKernel::set_size(ModelFile file, std::uint64_t size) {
+AsyncResult<void> ModelKernel::set_size(ModelFile file, std::uint64_t size) {
   return set_attributes(file.thread, *file.inode,
                         {.valid = FATTR_SIZE | FATTR_FH, .fh = file.handle, .size = size});
 }
 
-Pending<void> ModelKernel::ftruncate(ModelFile file, std::uint64_t size) {
+AsyncResult<void> ModelKernel::ftruncate(ModelFile file, std::uint64_t size) {
   calls_[file.thread] = SystemCall::truncate;
   co_await file.inode->lock(file.inode->locked);
   const auto done = co_await set_size(file, size);
@@ -300,19 +303,19 @@ Pending<void> ModelKernel::ftruncate(ModelFile file, std::uint64_t size) {
   co_return done;
 }
 
-Pending<void> ModelKernel::lock(ModelFile file, std::uint32_t type) {
+AsyncResult<void> ModelKernel::lock(ModelFile file, std::uint32_t type) {
   const fuse_lk_in request{
       .fh = file.handle,
       .owner = lock_owner_of(file),
       .lk = {.end = INT64_MAX, .type = type, .pid = static_cast<std::uint32_t>(file.thread)}};
   const auto reply =
-      co_await channel_.call(FUSE_SETLKW, file.inode->id, file.thread, bytes_of(request));
+      co_await device_.call(FUSE_SETLKW, file.inode->id, file.thread, bytes_of(request));
   co_return status_of(reply);
 }
 
-Pending<void> ModelKernel::syncfs(pid_t thread) {
+AsyncResult<void> ModelKernel::syncfs(pid_t thread) {
   const fuse_syncfs_in request{};
-  const auto reply = co_await channel_.call(FUSE_SYNCFS, FUSE_ROOT_ID, thread, bytes_of(request));
+  const auto reply = co_await device_.call(FUSE_SYNCFS, FUSE_ROOT_ID, thread, bytes_of(request));
   co_return status_of(reply);
 }
 

@@ -1,8 +1,8 @@
 #include <random>
 
-#include "../nfs/sample_acls.hpp"
+#include "../../nfs/sample_acls.hpp"
+#include "../fakes/fake_mount.hpp"
 #include "client/v3/conversions.hpp"
-#include "fake_mount.hpp"
 
 namespace rpcrdma::client {
 namespace {
@@ -47,37 +47,37 @@ TEST_F(AclsTest, SettingOneListKeepsTheOther) {
   EXPECT_EQ(run(files.get_acls(me, top))->access, acl_with_user(2, 7));
 }
 
-TEST_F(AclsTest, NamesAreNotSharedWhereAnAclBarsSomebody) {
-  const NodePtr file = create("secret")->node;
-  const TimePoint shared_until = clock.now() + files.share_name(top, "secret", file.get());
-  EXPECT_GT(shared_until, clock.now());
+TEST_F(AclsTest, TheKernelCachesNoDentryWhereAnAclBarsSomebody) {
+  const InodePtr file = create("secret")->inode;
+  const TimePoint kernel_expires = clock.now() + files.share_name(top, "secret", file.get());
+  EXPECT_GT(kernel_expires, clock.now());
   EXPECT_TRUE(run(files.set_acl(me, top, AclKind::access, acl_with_user(1000, 0))));
-  EXPECT_GE(clock.now(), shared_until);
+  EXPECT_GE(clock.now(), kernel_expires);
   EXPECT_TRUE(run(files.lookup(me, top, "secret")));
   EXPECT_EQ(files.share_name(top, "secret", file.get()), 0s);
   const Caller barred{.credentials = {.uid = 1000}};
   EXPECT_EQ(error_of(run(files.lookup(barred, top, "secret"))), EACCES);
 }
 
-TEST_F(AclsTest, NamesAreNotSharedIfTheServerWillNotShowAcls) {
+TEST_F(AclsTest, TheKernelCachesNoDentryIfTheServerWithholdsAcls) {
   server.errors["getacl"] = EOPNOTSUPP;
-  const NodePtr file = create("f")->node;
+  const InodePtr file = create("f")->inode;
   EXPECT_EQ(files.share_name(top, "f", file.get()), 0s);
   EXPECT_EQ(mode_of_new("masked"), 0600U);
 }
 
 TEST_F(AclsTest, FilesWithoutOneAreFoundInBatches) {
-  std::vector<NodePtr> nodes;
+  std::vector<InodePtr> inodes;
   for (int name = 0; name < 200; ++name) {
     server.add(server.top(), std::to_string(name), {S_IFREG});
   }
   server.file("7").acls.access = acl_with_user(1, 7);
   for (int name = 0; name < 200; ++name) {
-    nodes.push_back(*run(files.lookup(me, top, std::to_string(name))));
+    inodes.push_back(*run(files.lookup(me, top, std::to_string(name))));
   }
   server.calls.clear();
-  for (std::size_t name = 0; name < nodes.size(); ++name) {
-    EXPECT_EQ(run(files.get_acls(me, *nodes[name]))->access.empty(), name != 7);
+  for (std::size_t name = 0; name < inodes.size(); ++name) {
+    EXPECT_EQ(run(files.get_acls(me, *inodes[name]))->access.empty(), name != 7);
   }
   EXPECT_EQ(server.calls["find_plain"], 2);
   EXPECT_EQ(server.calls["getacl"], 1);

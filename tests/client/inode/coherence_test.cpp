@@ -1,24 +1,27 @@
 // What cached data and attributes are worth when replies overtake each other, and when writes and
 // closes come at awkward moments.
 
-#include "fake_mount.hpp"
+#include "../fakes/fake_mount.hpp"
 #include "support/closing_mark.hpp"
 
 namespace rpcrdma::client {
 namespace {
 
-using Proof = DataValidity::Proof;
+using CoherenceLevel = DataValidity::CoherenceLevel;
 
 struct DataValidityTest : testing::Test, Mount {
   /// The file as the server describes it, `microseconds` into a second of long ago.
-  static Attributes at(std::uint64_t version, long microseconds, std::uint64_t size = 8192) {
-    return {.mode = S_IFREG, .size = size, .changed = {1, microseconds * 1000}, .version = version};
+  static Attributes at(std::uint64_t change_attr, long microseconds, std::uint64_t size = 8192) {
+    return {.mode = S_IFREG,
+            .size = size,
+            .changed = {1, microseconds * 1000},
+            .change_attr = change_attr};
   }
 
   void own_change(std::optional<std::uint64_t> before, Attributes after) {
-    after.version_before = before;
+    after.wcc_before = before;
     data.end_change(after);
-    cache.wrote(after, context.ticket(), 0);
+    cache.wrote(after, context.next_time(), 0);
   }
 
   Context context{clock, server, {}, nullptr, [this] { return time_of_day; }};
@@ -31,74 +34,74 @@ TEST_F(DataValidityTest, OwnWritesKeepTheDataInWhateverOrderTheirRepliesCome) {
   data.begin_change();
   data.begin_change();
   own_change(2, at(3, 3));
-  EXPECT_FALSE(data.suspect(Proof::unrefuted));
-  EXPECT_EQ(data.suspect(Proof::open), ByteRange());
-  data.end_change(Attributes{.version = 2, .version_before = 1});
-  EXPECT_FALSE(data.suspect(Proof::open));
-  EXPECT_EQ(data.suspect(Proof::lock), ByteRange());
+  EXPECT_FALSE(data.stale_range(CoherenceLevel::relaxed));
+  EXPECT_EQ(data.stale_range(CoherenceLevel::close_to_open), ByteRange());
+  data.end_change(Attributes{.change_attr = 2, .wcc_before = 1});
+  EXPECT_FALSE(data.stale_range(CoherenceLevel::close_to_open));
+  EXPECT_EQ(data.stale_range(CoherenceLevel::lock), ByteRange());
 }
 
 TEST_F(DataValidityTest, AnotherClientsChangeBeforeOursIsNotTakenForOurs) {
   data.written({0, 8192}, 4096);
   data.begin_change();
   own_change(2, at(3, 3));
-  EXPECT_EQ(data.suspect(Proof::unrefuted), ByteRange());
+  EXPECT_EQ(data.stale_range(CoherenceLevel::relaxed), ByteRange());
 }
 
-TEST_F(DataValidityTest, AReplyWithNoEarlierVersionProvesNothing) {
+TEST_F(DataValidityTest, AReplyWithoutWccDataProvesNothing) {
   data.written({0, 8192}, 4096);
   data.begin_change();
   own_change(std::nullopt, at(2, 2));
-  EXPECT_FALSE(data.suspect(Proof::unrefuted));
-  EXPECT_EQ(data.suspect(Proof::open), ByteRange());
+  EXPECT_FALSE(data.stale_range(CoherenceLevel::relaxed));
+  EXPECT_EQ(data.stale_range(CoherenceLevel::close_to_open), ByteRange());
 }
 
 TEST_F(DataValidityTest, ACoarseClockProvesNothing) {
   data.written({0, 8192}, 4096);
   data.begin_change();
   own_change(1, at(2, 4001));
-  EXPECT_EQ(data.suspect(Proof::open), ByteRange());
+  EXPECT_EQ(data.stale_range(CoherenceLevel::close_to_open), ByteRange());
 }
 
 TEST_F(DataValidityTest, WhatWasFetchedBeforeAWriteOfOursIsFetchedAgain) {
   data.fetched({0, 8192});
-  EXPECT_FALSE(data.suspect(Proof::lock));
+  EXPECT_FALSE(data.stale_range(CoherenceLevel::lock));
   data.written({100, 8192}, 4096);
   data.begin_change();
   own_change(1, at(2, 2));
   const ByteRange first_page{0, 4096};
-  ASSERT_EQ(data.suspect(Proof::open), first_page);
+  ASSERT_EQ(data.stale_range(CoherenceLevel::close_to_open), first_page);
   data.dropped(first_page);
-  EXPECT_FALSE(data.suspect(Proof::open));
+  EXPECT_FALSE(data.stale_range(CoherenceLevel::close_to_open));
 }
 
 TEST_F(DataValidityTest, DataIsNotKeptIfTheNextChangeCouldShareItsVersion) {
   time_of_day = WallTime(1s + 5ms);
   data.fetched({0, 8192});
-  EXPECT_TRUE(data.suspect(Proof::open));
+  EXPECT_TRUE(data.stale_range(CoherenceLevel::close_to_open));
   data.dropped({});
 
   time_of_day = WallTime(24h);  // The clocks disagree, but the change was seen to happen.
-  cache.observe(at(2, 4001), context.ticket());
+  cache.observe(at(2, 4001), context.next_time());
   data.fetched({0, 8192});
-  EXPECT_TRUE(data.suspect(Proof::open));
+  EXPECT_TRUE(data.stale_range(CoherenceLevel::close_to_open));
   data.dropped({});
 
   clock.run_for(11ms);
   data.fetched({0, 8192});
-  EXPECT_FALSE(data.suspect(Proof::lock));
+  EXPECT_FALSE(data.stale_range(CoherenceLevel::lock));
 }
 
 TEST_F(DataValidityTest, ALateReplyToAChangeOfOursDoesNotUndoANewerSize) {
-  const Ticket asked = context.ticket();
-  cache.observe(at(5, 5, 100), context.ticket());
+  const LogicalTime asked = context.next_time();
+  cache.observe(at(5, 5, 100), context.next_time());
   cache.changed(at(2, 2), asked);
   cache.wrote(at(3, 3), asked, 8192);
   EXPECT_EQ(cache.get().size, 100U);
 }
 
-TEST_F(DataValidityTest, TwoSizesOfOneVersionConfirmNothing) {
-  const Ticket asked = context.ticket();
+TEST_F(DataValidityTest, TwoSizesWithOneChangeAttributeConfirmNothing) {
+  const LogicalTime asked = context.next_time();
   cache.observe(at(1, 1), asked - 1);
   cache.observe(at(1, 1, 100), asked);
   EXPECT_FALSE(cache.confirmed_since(asked) || cache.fresh());
@@ -113,7 +116,7 @@ struct VisibilityTest : testing::Test, Mount {
   }
 
   OpenFilePtr file = create("f");
-  NodePtr node = file->node;
+  InodePtr inode = file->inode;
 };
 
 TEST_F(VisibilityTest, AWriteThatWaitsForAFlushOrForRoomIsSeenByReads) {
@@ -145,13 +148,13 @@ TEST_F(VisibilityTest, QueuedDataLeavesWithinTenMilliseconds) {
 TEST_F(VisibilityTest, AnOpenThatMeetsAnUnlinkEitherFailsOrStaysUsable) {
   write(*file, 0, "kept");
   close(std::move(file));
-  const auto opening = begin(files.open(me, *node, kMayRead));
+  const auto opening = begin(files.open(me, *inode, kMayRead));
   EXPECT_TRUE(run(files.unlink(me, top, "f")));
   file = *finish(opening);
   EXPECT_EQ(read(*file, 0, 10), "kept");
 
   OpenFilePtr other = create("g");
-  const NodePtr removed = other->node;
+  const InodePtr removed = other->inode;
   close(std::move(other));
   server.stalled = "remove";
   const int removes = server.calls["remove"];
@@ -172,7 +175,7 @@ struct ClosingLockTest : VisibilityTest {
 
   auto begin_trying() { return begin(locks.lock(nullptr, file, {.locker = 1})); }
 
-  FileLocks& locks = files.locks_of(*node);
+  FileLocks& locks = files.locks_of(*inode);
   std::map<LockOwner, LockSet>& held = server.file("f").locks;
 };
 

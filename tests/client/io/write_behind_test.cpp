@@ -1,4 +1,6 @@
-#include "fake_mount.hpp"
+// Write-behind: coalescing, COMMIT, the write verifier, and the bound on memory.
+
+#include "../fakes/fake_mount.hpp"
 
 namespace rpcrdma::client {
 namespace {
@@ -8,7 +10,7 @@ struct WriteBehindTest : testing::Test, Mount {
   FakeServer::File& stored = server.file("f");
 };
 
-TEST_F(WriteBehindTest, SmallWritesAreCoalescedAndManyFlyAtOnce) {
+TEST_F(WriteBehindTest, SmallWritesAreCoalescedAndManyAreInFlight) {
   const std::string text = pattern(8 * kBlock);
   for (std::size_t offset = 0; offset < text.size(); offset += 256) {
     write(*file, offset, text.substr(offset, 256));
@@ -39,14 +41,14 @@ TEST_F(WriteBehindTest, WhatARestartLostIsStillReadAndIsSentAgain) {
   ASSERT_EQ(stored.data, text);
   server.restart();
   EXPECT_EQ(read(*file, 0, 3 * kBlock), text);
-  EXPECT_EQ(file->node->attributes().size, text.size());
+  EXPECT_EQ(file->inode->attributes().size, text.size());
   EXPECT_EQ(sync(*file), 0);
   EXPECT_EQ(stored.stable, text);
 }
 
 TEST_F(WriteBehindTest, ASetTimeOutlivesARestart) {
   write(*file, 0, pattern(2 * kBlock));
-  EXPECT_TRUE(run(files.set_attributes(me, *file->node, {.modified = timespec{1234, 0}})));
+  EXPECT_TRUE(run(files.set_attributes(me, *file->inode, {.modified = timespec{1234, 0}})));
   server.restart();
   EXPECT_EQ(sync(*file), 0);
   EXPECT_EQ(stored.attributes.modified.tv_sec, 1234);
@@ -76,7 +78,7 @@ TEST_F(WriteBehindTest, AnAbandonedTruncateCannotCutLaterData) {
   Interruption interruption;
   const Caller caller{.interruption = &interruption};
   const AttributeChanges empty{.size = 0};
-  const auto truncating = begin(files.set_attributes(caller, *file->node, empty));
+  const auto truncating = begin(files.set_attributes(caller, *file->inode, empty));
   interruption.request();
   EXPECT_EQ(error_of(finish(truncating)), EINTR);
   write(*file, 0, "later");
@@ -87,7 +89,7 @@ TEST_F(WriteBehindTest, AnAbandonedTruncateCannotCutLaterData) {
   EXPECT_EQ(stored.stable, "later");
 }
 
-TEST_F(WriteBehindTest, ALateErrorReachesTheNextWriteAndTheNextSync) {
+TEST_F(WriteBehindTest, AWritebackErrorReachesTheNextWriteAndTheNextSync) {
   for (const std::string call : {"write", "commit"}) {
     server.errors = {{call, ENOSPC}};
     write(*file, 0, pattern(2 * kBlock));
@@ -126,7 +128,7 @@ TEST(SoftMount, NothingOvertakesOrWaitsForEverBehindACallThatTimedOut) {
   EXPECT_EQ(mount.sync(*file), ETIMEDOUT);
   mount.write(*file, 0, "new");
   EXPECT_EQ(mount.sync(*file), EIO);
-  EXPECT_EQ(error_of(mount.run(mount.files.set_attributes(mount.me, *file->node, {.size = 0}))),
+  EXPECT_EQ(error_of(mount.run(mount.files.set_attributes(mount.me, *file->inode, {.size = 0}))),
             EIO);
   EXPECT_EQ(mount.server.calls["write"] + mount.server.calls["setattr"], 1);
 }
@@ -146,21 +148,21 @@ void step(Mount& mount, OpenFile& file, std::string& model, std::mt19937_64& ran
     EXPECT_TRUE(mount.read(file, offset, size) ==
                 model.substr(std::min(offset, model.size()), size));
   } else if (choice == 12) {
-    EXPECT_TRUE(mount.run(mount.files.set_attributes(mount.me, *file.node, {.size = offset})));
+    EXPECT_TRUE(mount.run(mount.files.set_attributes(mount.me, *file.inode, {.size = offset})));
     model.resize(offset);
   } else if (choice == 13) {
     EXPECT_EQ(mount.sync(file), 0);
-    EXPECT_TRUE(mount.server.files.at(file.node->handle).stable == model);
+    EXPECT_TRUE(mount.server.files.at(file.inode->handle).stable == model);
   } else if (choice == 14) {
     mount.server.restart();
   } else if (choice == 15) {
-    EXPECT_TRUE(mount.run(mount.files.refresh(mount.me, *file.node)));
+    EXPECT_TRUE(mount.run(mount.files.refresh(mount.me, *file.inode)));
   } else if (choice == 16) {
     mount.begin(mount.files.read(nullptr, file, offset, 1));  // Its attributes come late.
   } else {
     mount.clock.run_for(std::chrono::microseconds(random() % (choice == 17 ? 1500000 : 1000)));
   }
-  EXPECT_EQ(file.node->attributes().size, model.size());
+  EXPECT_EQ(file.inode->attributes().size, model.size());
 }
 
 TEST(Model, RandomWorkOnTwoFilesSurvivesReorderingAndRestarts) {
@@ -180,139 +182,6 @@ TEST(Model, RandomWorkOnTwoFilesSurvivesReorderingAndRestarts) {
     EXPECT_TRUE(mount.server.file("a").stable == models[0] &&
                 mount.server.file("b").stable == models[1]);
   }
-}
-
-struct NamesTest : testing::Test, Mount {
-  int make(std::string_view name, const NewFile& file) {
-    return error_of(run(files.make(me, top, name, file)));
-  }
-  void run_next_twice() {
-    server.between_two_runs = [] {};
-  }
-};
-
-TEST_F(NamesTest, ACallThatRanTwiceSucceeds) {
-  const std::array<NewFile, 4> kinds{
-      {{S_IFDIR | 0755}, {S_IFREG | 0444}, {S_IFLNK, 0, "target"}, {S_IFCHR, 7}}};
-  for (const NewFile& kind : kinds) {
-    run_next_twice();
-    EXPECT_EQ(make("a", kind), 0);
-    run_next_twice();
-    EXPECT_TRUE(run(files.rename(me, top, "a", top, "b")));
-    run_next_twice();
-    EXPECT_TRUE(run(files.link(me, **run(files.lookup(me, top, "b")), top, "c")));
-    for (const char* name : {"b", "c"}) {
-      run_next_twice();
-      EXPECT_TRUE(run(files.unlink(me, top, name)));
-    }
-  }
-  EXPECT_TRUE(server.top().names.empty());
-  EXPECT_EQ(log->transcript(), "");
-}
-
-TEST_F(NamesTest, AResentCallStillFailsOnWhatAnotherMade) {
-  server.add(server.top(), "taken", {S_IFLNK, 0, "theirs"});
-  const OpenFilePtr file = create("mine");
-  run_next_twice();
-  EXPECT_EQ(make("taken", {S_IFLNK, 0, "ours"}), EEXIST);
-  run_next_twice();
-  EXPECT_EQ(make("taken", {S_IFDIR}), EEXIST);
-  run_next_twice();
-  EXPECT_EQ(error_of(run(files.link(me, *file->node, top, "taken"))), EEXIST);
-  write(*file, 0, "in use");
-  ASSERT_EQ(sync(*file), 0);
-  run_next_twice();
-  EXPECT_EQ(make("mine", {.mode = S_IFREG, .exclusive = true}), EEXIST);
-  EXPECT_EQ(log->transcript(), "");
-}
-
-TEST_F(NamesTest, AResentCallNeverTakesALockThatAnotherMayHold) {
-  server.add(server.top(), "directory", {S_IFDIR | 0755});
-  server.add(server.top(), "file", {S_IFREG | 0644});
-  run_next_twice();
-  EXPECT_EQ(make("directory", {S_IFDIR | 0755}), EEXIST);
-  run_next_twice();
-  EXPECT_EQ(make("file", {.mode = S_IFREG | 0644, .exclusive = true}), EEXIST);
-  EXPECT_EQ(test::field(log->records("in_doubt").at(0), "operation"), "mkdir");
-  EXPECT_EQ(test::field(log->records("in_doubt").at(1), "operation"), "create");
-}
-
-TEST_F(NamesTest, WhatCannotBeSettledIsLogged) {
-  ASSERT_EQ(make("a", {S_IFREG}), 0);
-  server.between_two_runs = [this] { server.top().names.erase("b"); };
-  EXPECT_EQ(error_of(run(files.rename(me, top, "a", top, "b"))), ENOENT);
-  const LogRecord record = log->records("in_doubt").at(0);
-  EXPECT_EQ(test::field(record, "operation"), "rename");
-  EXPECT_EQ(test::field(record, "name"), "a");
-}
-
-TEST_F(NamesTest, AnOpenFileOutlivesItsNameAndLeavesNothing) {
-  const NodePtr directory = *run(files.make(me, top, "directory", {S_IFDIR | 0755}));
-  OpenFilePtr file = *run(files.create(me, *directory, "f", 0644, O_RDWR));
-  EXPECT_TRUE(run(files.unlink(me, *directory, "f")));
-  write(*file, 0, "still here");
-  EXPECT_EQ(sync(*file), 0);
-  EXPECT_EQ(read(*file, 0, 100), "still here");
-  write(*file, 0, pattern(3 * kBlock));
-  files.release(std::move(file));
-  EXPECT_TRUE(run(files.remove_directory(me, top, "directory")));
-  EXPECT_EQ(server.files.size(), 1U);
-}
-
-TEST_F(NamesTest, AnOpenFileOutlivesBeingReplacedWithOrWithoutHardLinks) {
-  for (const bool has_links : {true, false}) {
-    if (!has_links) {
-      server.errors["link"] = EOPNOTSUPP;
-    }
-    OpenFilePtr file = create("f");
-    write(*file, 0, "old");
-    close(create("new"));
-    EXPECT_TRUE(run(files.rename(me, top, "new", top, "f")));
-    EXPECT_EQ(sync(*file), 0);
-    EXPECT_EQ(read(*file, 0, 100), "old");
-    close(std::move(file));
-    EXPECT_EQ(server.top().names.size(), 1U);
-    EXPECT_EQ(server.file("f").data, "");
-  }
-}
-
-TEST_F(NamesTest, OpenSeesWhatAnotherClientClosed) {
-  const OpenFilePtr first = create("f");
-  const NodePtr node = first->node;
-  server.file("f").data = "theirs";
-  EXPECT_TRUE(run(files.open(me, *node, kMayRead)));
-  EXPECT_EQ(node->attributes().size, 6U);
-}
-
-TEST_F(NamesTest, OneUsersCachedNameIsNotOpenToAnother) {
-  const NodePtr file = create("secret")->node;
-  const TimePoint shared_until = clock.now() + files.share_name(top, "secret", file.get());
-  EXPECT_GT(shared_until, clock.now());
-  EXPECT_TRUE(run(files.set_attributes(me, top, {.permissions = 0700})));
-  EXPECT_GE(clock.now(), shared_until);
-  EXPECT_EQ(files.share_name(top, "secret", file.get()), 0s);
-
-  EXPECT_TRUE(run(files.lookup(me, top, "secret")));
-  EXPECT_TRUE(run(files.lookup(me, top, "secret")));
-  EXPECT_EQ(server.calls["lookup"], 1);
-  const Caller other{.credentials = {.uid = 1000}};
-  EXPECT_EQ(error_of(run(files.lookup(other, top, "secret"))), EACCES);
-}
-
-TEST_F(NamesTest, AListingGoesOnFromAnyCookieAndRefusesANameWithASlash) {
-  for (const char* name : {"a", "b", "c", "d", "e", "f", "g"}) {
-    server.add(server.top(), name, {S_IFREG});
-  }
-  const std::unique_ptr<Listing> listing = *run(files.open_directory(me, top));
-  std::string seen;
-  for (auto entries = *run(listing->read(nullptr, 0)); !entries.empty();
-       entries = *run(listing->read(nullptr, entries[0].cookie))) {
-    seen += entries[0].name;
-  }
-  EXPECT_EQ(seen, "abcdefg");
-  EXPECT_EQ(server.calls["list"], 3);
-  server.add(server.top(), "../escape", {S_IFREG});
-  EXPECT_EQ(error_of(run(listing->read(nullptr, 0))), EIO);
 }
 
 }  // namespace

@@ -99,8 +99,8 @@ void LyingServer::listen(Transport kind) {
       *carriers_.back()->listen(*Address::parse("0.0.0.0", default_port(kind)), {accept})));
 }
 
-void LyingServer::repent() {
-  story.claims = {};
+void LyingServer::stop_lying() {
+  model.claims = {};
   lies.clear();
 }
 
@@ -133,8 +133,8 @@ void LyingServer::answer(const std::shared_ptr<Peer>& peer, transport::IncomingC
     world_.violation("the client sent a call that does not decode");
     return;
   }
-  if (++calls == repents_at_call) {
-    repent();
+  if (++calls == stops_lying_at_call) {
+    stop_lying();
   }
   std::vector<std::uint32_t> topics{Lie::kWholeReply};
   const Editor editor = [&](std::uint32_t topic, Message& results) {
@@ -149,9 +149,9 @@ void LyingServer::answer(const std::shared_ptr<Peer>& peer, transport::IncomingC
   } else if (call->program == nfs::v4::kProgram && call->version == nfs::v4::kVersion) {
     constexpr std::size_t kUpToEndOfSequence = 48;
     gist = gist.subspan(std::min(gist.size(), kUpToEndOfSequence));
-    results = answer_v4(story, call->arguments, editor);
+    results = answer_v4(model, call->arguments, editor);
   } else {
-    results = answer_v3(story, call->program, call->procedure, call->arguments, editor);
+    results = answer_v3(model, call->program, call->procedure, call->arguments, editor);
   }
   count_repeat(call->procedure, gist);
   Message reply = results ? rpc::encode_success(call->xid, *results)

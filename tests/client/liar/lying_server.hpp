@@ -8,7 +8,7 @@
 #include <memory>
 #include <vector>
 
-#include "liar/story.hpp"
+#include "liar/server_model.hpp"
 #include "lib/rpc/graveyard.hpp"
 #include "world/host.hpp"
 
@@ -54,16 +54,16 @@ class LyingServer {
   void listen(Transport kind);
 
   /// From now on it is honest.
-  void repent();
+  void stop_lying();
 
   void hang_up();
 
   /// Sends a CB_COMPOUND on the newest connection, if that has room for one.
   void call_back(Message arguments);
 
-  Story story;
+  ServerModel model;
   std::vector<Lie> lies;
-  std::uint64_t repents_at_call = std::numeric_limits<std::uint64_t>::max();
+  std::uint64_t stops_lying_at_call = std::numeric_limits<std::uint64_t>::max();
 
   // What it has seen and done.
   std::uint64_t calls = 0;

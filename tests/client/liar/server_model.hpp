@@ -51,7 +51,7 @@ struct Claims {
   bool operator==(const Claims&) const = default;
 };
 
-struct Story {
+struct ServerModel {
   struct Entry {
     std::string name;
     std::uint64_t cookie = 0;
@@ -82,7 +82,7 @@ struct Story {
   std::uint32_t reads = 0;
   std::uint64_t boots = 1;
   std::uint64_t verifiers = 1000;
-  std::uint64_t state_era = 1;  ///< State ids from any other are refused.
+  std::uint64_t stateid_epoch = 1;  ///< State ids from any other are refused.
   std::uint64_t last_id = 0;
   std::uint64_t session = 0;  ///< Zero if there is none.
   bool knows_client = false;
@@ -102,9 +102,9 @@ enum SideTopic : std::uint32_t {
 };
 
 /// None for a procedure that it lacks.
-std::optional<Message> answer_v3(Story& story, std::uint32_t program, std::uint32_t procedure,
+std::optional<Message> answer_v3(ServerModel& model, std::uint32_t program, std::uint32_t procedure,
                                  const Message& arguments, const Editor& edit);
-Message answer_v4(Story& story, const Message& arguments, const Editor& edit);
+Message answer_v4(ServerModel& model, const Message& arguments, const Editor& edit);
 
 template <std::size_t Capacity>
 std::string text_of(const nfs::SmallOpaque<Capacity>& handle) {

@@ -1,4 +1,4 @@
-#include "liar/scene.hpp"
+#include "liar/simulated_mount.hpp"
 
 #include <fmt/core.h>
 
@@ -9,7 +9,7 @@
 
 namespace rpcrdma::liar {
 
-Scene::Scene(client::NfsVersion version, Transport transport)
+SimulatedMount::SimulatedMount(client::NfsVersion version, Transport transport)
     : server(std::in_place, server_host, tuning),
       settings{.host = server_host.machine.name,
                .path = "/data",
@@ -19,39 +19,39 @@ Scene::Scene(client::NfsVersion version, Transport transport)
   server->listen(transport);
 }
 
-Scene::~Scene() {
-  server->repent();
+SimulatedMount::~SimulatedMount() {
+  server->stop_lying();
   await([this] { return tasks.empty(); }, "an operation");
   if (files) {
     run(files->shut_down());
   }
   files.reset();
-  attachment.reset();
+  remote.reset();
   server.reset();
   // A packet holds its end, so each must arrive or be given up.
   client_host.machine.sever_connections();
   world.run_for(std::chrono::minutes(1));
 }
 
-Result<void> Scene::mount() {
+Result<void> SimulatedMount::mount() {
   const client::Network network{
       client_host.process,
       [this](const Url& url, ClientOptions options) -> std::unique_ptr<client::RpcClient> {
         return std::make_unique<sim::SimulatedClient>(client_host.environment(tuning), url,
                                                       std::move(options));
       }};
-  Result<client::Attachment> attached = run(client::attach(network, settings));
-  if (!attached) {
-    return attached.error();
+  Result<client::RemoteExport> connected_export = run(client::connect_export(network, settings));
+  if (!connected_export) {
+    return connected_export.error();
   }
-  attachment = std::move(*attached);
-  cache.fence_patience = client::patience_of(settings.rpc);
-  files.emplace(client_host.process, *attachment->protocol, attachment->root, cache, log,
+  remote = std::move(*connected_export);
+  cache.soft_timeout = client::total_timeout_of(settings.rpc);
+  files.emplace(client_host.process, *remote->protocol, remote->root, cache, log,
                 [] { return client::WallTime(std::chrono::hours(24)); });
   return {};
 }
 
-void Scene::await(const std::function<bool()>& done, const char* what) {
+void SimulatedMount::await(const std::function<bool()>& done, const char* what) {
   if (!world.run_until(done, std::chrono::minutes(20))) {
     fmt::print(stderr, "{}{} never ends\n", log->transcript(), what);
     std::abort();

@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "client/attach/connect.hpp"
+#include "client/connect/connect.hpp"
 #include "client/fs/file_system.hpp"
 #include "liar/lying_server.hpp"
 #include "testing/helpers.hpp"
@@ -12,17 +12,17 @@
 namespace rpcrdma::liar {
 
 /// The whole client, less FUSE, and a lying server, each on a simulated machine.
-class Scene {
+class SimulatedMount {
  public:
   template <typename Value>
   using Future = std::shared_ptr<std::optional<Value>>;
 
-  Scene(client::NfsVersion version, Transport transport);
-  Scene(const Scene&) = delete;
-  Scene& operator=(const Scene&) = delete;
+  SimulatedMount(client::NfsVersion version, Transport transport);
+  SimulatedMount(const SimulatedMount&) = delete;
+  SimulatedMount& operator=(const SimulatedMount&) = delete;
 
   /// Every file must have been released, and every node and listing dropped.
-  ~Scene();
+  ~SimulatedMount();
 
   /// It makes `files`, from `settings` and `cache`.
   Result<void> mount();
@@ -33,7 +33,7 @@ class Scene {
   template <typename Value>
   Future<Value> begin(client::Async<Value> operation) {
     auto future = std::make_shared<std::optional<Value>>();
-    tasks.spawn(fulfil(std::move(operation), future));
+    tasks.spawn(store_result(std::move(operation), future));
     return future;
   }
 
@@ -58,12 +58,12 @@ class Scene {
   client::ConnectSettings settings;
   client::CacheSettings cache;
   client::TaskGroup tasks{client_host.process};
-  std::optional<client::Attachment> attachment;
+  std::optional<client::RemoteExport> remote;
   std::optional<client::FileSystem> files;
 
  private:
   template <typename Value>
-  static client::Async<void> fulfil(client::Async<Value> operation, Future<Value> future) {
+  static client::Async<void> store_result(client::Async<Value> operation, Future<Value> future) {
     Value value = co_await operation;
     future->emplace(std::move(value));
   }

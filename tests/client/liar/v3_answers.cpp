@@ -1,6 +1,6 @@
 // NFS version 3, and the programs that go with it.
 
-#include "liar/story.hpp"
+#include "liar/server_model.hpp"
 #include "nfs/v3/acl_hints.hpp"
 #include "nfs/v3/mount.hpp"
 #include "nfs/v3/nfsacl.hpp"
@@ -13,7 +13,8 @@ namespace v3 = nfs::v3;
 
 class Version3Call {
  public:
-  Version3Call(Story& story, const Message& arguments) : story_(story), arguments_(arguments) {}
+  Version3Call(ServerModel& model, const Message& arguments)
+      : model_(model), arguments_(arguments) {}
 
   std::optional<Message> of_nfs(std::uint32_t procedure) {
     using namespace v3;
@@ -26,13 +27,13 @@ class Version3Call {
         return nfs::encode(AccessResults{.attributes = describe(subject()), .access = 0x3f});
       case Readlink::kNumber:
         return nfs::encode(
-            ReadlinkResults{.target = Buffer::copy_of(bytes_of(story_.claims.link_target))});
+            ReadlinkResults{.target = Buffer::copy_of(bytes_of(model_.claims.link_target))});
       case Read::kNumber:
         return nfs::encode(read(take<RangeArguments>()));
       case Write::kNumber:
         return nfs::encode(write(take<WriteArguments>()));
       case Commit::kNumber:
-        return nfs::encode(CommitResults{.file_wcc = change(), .writeverf = story_.verifier()});
+        return nfs::encode(CommitResults{.file_wcc = change(), .writeverf = model_.verifier()});
       case Create::kNumber:
       case Mkdir::kNumber:
       case Symlink::kNumber:
@@ -51,10 +52,10 @@ class Version3Call {
       case Readdirplus::kNumber:
         return nfs::encode(list<EntryPlus>());
       case Fsstat::kNumber:
-        return nfs::encode(FsstatResults{.tbytes = story_.claims.size});
+        return nfs::encode(FsstatResults{.tbytes = model_.claims.size});
       case Fsinfo::kNumber:
-        return nfs::encode(FsinfoResults{.rtmax = story_.claims.transfer_size,
-                                         .wtmax = story_.claims.transfer_size});
+        return nfs::encode(FsinfoResults{.rtmax = model_.claims.transfer_size,
+                                         .wtmax = model_.claims.transfer_size});
       default:
         return std::nullopt;
     }
@@ -84,50 +85,50 @@ class Version3Call {
   std::string subject() const { return text_of(take<v3::FileHandle>()); }
 
   v3::Fattr describe(const std::string& handle) const {
-    return {.type = story_.type_of(handle),
+    return {.type = model_.type_of(handle),
             .mode = 0755,
             .nlink = 1,
-            .size = story_.claims.size,
-            .fileid = Story::id_of(handle),
-            .ctime = {static_cast<std::uint32_t>(story_.claims.seconds), story_.changes}};
+            .size = model_.claims.size,
+            .fileid = ServerModel::id_of(handle),
+            .ctime = {static_cast<std::uint32_t>(model_.claims.seconds), model_.changes}};
   }
 
   v3::WccData change() {
     const v3::WccAttr before{.ctime = describe(subject()).ctime};
-    ++story_.changes;
+    ++model_.changes;
     return {before, describe(subject())};
   }
 
   v3::LookupResults lookup(const v3::DirOpArgs& place) const {
-    const std::string handle = story_.handle_of(place.name);
+    const std::string handle = model_.handle_of(place.name);
     return {place.name == "missing" ? nfs::Status::noent : nfs::Status::ok,
             v3::FileHandle(bytes_of(handle)), describe(handle), describe(subject())};
   }
 
   v3::CreateResults make(const v3::DirOpArgs& place) {
-    const std::string handle = story_.handle_of(place.name);
+    const std::string handle = model_.handle_of(place.name);
     return {nfs::Status::ok, v3::FileHandle(bytes_of(handle)), describe(handle), change()};
   }
 
   v3::ReadResults read(const v3::RangeArguments& range) {
-    Buffer data = story_.read(range.offset, range.count);
+    Buffer data = model_.read(range.offset, range.count);
     const auto count = static_cast<std::uint32_t>(data.size());
-    return {nfs::Status::ok, describe(subject()), count, story_.ends_at(range.offset + count),
+    return {nfs::Status::ok, describe(subject()), count, model_.ends_at(range.offset + count),
             std::move(data)};
   }
 
   v3::WriteResults write(const v3::WriteArguments& sent) {
-    return {nfs::Status::ok, change(), story_.claims.write_size.value_or(sent.count),
-            story_.stability_for(sent.stable), story_.verifier()};
+    return {nfs::Status::ok, change(), model_.claims.write_size.value_or(sent.count),
+            model_.stability_for(sent.stable), model_.verifier()};
   }
 
   template <typename Item>
   v3::DirListResults<Item> list() const {
-    const Story::Page page = story_.page_after(take<v3::ReaddirArguments>().cookie);
+    const ServerModel::Page page = model_.page_after(take<v3::ReaddirArguments>().cookie);
     v3::DirListResults<Item> listing{.dir_attributes = describe(subject()), .eof = page.last};
     for (const auto& [name, cookie] : page.entries) {
-      const std::string handle = story_.handle_of(name);
-      const v3::Entry entry{Story::id_of(handle), name, cookie};
+      const std::string handle = model_.handle_of(name);
+      const v3::Entry entry{ServerModel::id_of(handle), name, cookie};
       if constexpr (std::is_same_v<Item, v3::Entry>) {
         listing.entries.push_back(entry);
       } else {
@@ -137,15 +138,15 @@ class Version3Call {
     return listing;
   }
 
-  Story& story_;
+  ServerModel& model_;
   const Message& arguments_;
 };
 
 }  // namespace
 
-std::optional<Message> answer_v3(Story& story, std::uint32_t program, std::uint32_t procedure,
+std::optional<Message> answer_v3(ServerModel& model, std::uint32_t program, std::uint32_t procedure,
                                  const Message& arguments, const Editor& edit) {
-  Version3Call call(story, arguments);
+  Version3Call call(model, arguments);
   std::optional<Message> results;
   std::uint32_t topic = procedure;
   if (program == v3::kProgram) {

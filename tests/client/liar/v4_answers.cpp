@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "liar/story.hpp"
+#include "liar/server_model.hpp"
 #include "nfs/v4/operations.hpp"
 
 namespace rpcrdma::liar {
@@ -15,35 +15,35 @@ using nfs::Status;
 struct Run {
   v4::Fattr describe(const std::string& handle) const {
     return {.supported_attrs = {{v4::Attribute::mode_umask, v4::Attribute::xattr_support}},
-            .type = static_cast<v4::FileType>(story.type_of(handle)),
-            .change = story.changes,
-            .size = story.claims.size,
-            .lease_time = story.claims.lease_seconds,
+            .type = static_cast<v4::FileType>(model.type_of(handle)),
+            .change = model.changes,
+            .size = model.claims.size,
+            .lease_time = model.claims.lease_seconds,
             .filehandle = v4::FileHandle(bytes_of(handle)),
-            .fileid = Story::id_of(handle),
-            .maxread = story.claims.transfer_size,
-            .maxwrite = story.claims.transfer_size,
+            .fileid = ServerModel::id_of(handle),
+            .maxread = model.claims.transfer_size,
+            .maxwrite = model.claims.transfer_size,
             .mode = 0755,
             .numlinks = 1,
             .owner = v4::Principal{"1000"},
-            .time_metadata = v4::Time{story.claims.seconds, story.changes}};
+            .time_metadata = v4::Time{model.claims.seconds, model.changes}};
   }
 
   v4::ChangeInfo change() const {
-    ++story.changes;
-    return {true, story.changes - 1, story.changes};
+    ++model.changes;
+    return {true, model.changes - 1, model.changes};
   }
 
   v4::Stateid new_state() const {
-    return {1, {story.state_era, static_cast<std::uint32_t>(++story.last_id)}};
+    return {1, {model.stateid_epoch, static_cast<std::uint32_t>(++model.last_id)}};
   }
 
   Status check(const v4::Stateid& id) const {
-    return id.other.high == 0 || id.other.high == story.state_era ? Status::ok
-                                                                  : Status::bad_stateid;
+    return id.other.high == 0 || id.other.high == model.stateid_epoch ? Status::ok
+                                                                      : Status::bad_stateid;
   }
 
-  Story& story;
+  ServerModel& model;
   XdrReader arguments;
   std::string current;
   std::string saved;
@@ -85,28 +85,28 @@ class Operations {
   void add_sessions() {
     agree_to<v4::DestroySession, v4::DestroyClientid, v4::ReclaimComplete>();
     on<v4::ExchangeId>([](Run& run, auto&, auto& out) {
-      out = {.clientid = run.story.boots,
-             .flags = run.story.knows_client ? v4::kExchgidConfirmedR : 0,
+      out = {.clientid = run.model.boots,
+             .flags = run.model.knows_client ? v4::kExchgidConfirmedR : 0,
              .server = {0, "liar", "liar"}};
     });
     on<v4::CreateSession>([](Run& run, auto& in, auto& out) {
-      run.story.knows_client = true;
-      run.story.session = ++run.story.last_id;
-      out = {.sessionid = {run.story.session},
+      run.model.knows_client = true;
+      run.model.session = ++run.model.last_id;
+      out = {.sessionid = {run.model.session},
              .flags = in.flags,
              .fore_chan_attrs = in.fore_chan_attrs,
              .back_chan_attrs = in.back_chan_attrs};
-      out.fore_chan_attrs.maxrequests = run.story.claims.slots;
+      out.fore_chan_attrs.maxrequests = run.model.claims.slots;
     });
     on<v4::BindConnToSession>([](Run& run, auto& in, auto& out) {
-      out = {in.sessionid.high == run.story.session ? Status::ok : Status::badsession, in};
+      out = {in.sessionid.high == run.model.session ? Status::ok : Status::badsession, in};
     });
     on<v4::Sequence>([](Run& run, auto& in, auto& out) {
-      const std::uint32_t highest = run.story.claims.slots - 1;
-      out = {in.slot.sessionid.high == run.story.session ? Status::ok : Status::badsession,
+      const std::uint32_t highest = run.model.claims.slots - 1;
+      out = {in.slot.sessionid.high == run.model.session ? Status::ok : Status::badsession,
              {in.slot.sessionid, in.slot.sequenceid, in.slot.slotid, highest},
              highest,
-             run.story.claims.session_flags};
+             run.model.claims.session_flags};
     });
   }
 
@@ -120,22 +120,22 @@ class Operations {
     on<v4::Getfh>(
         [](Run& run, auto&, auto& out) { out.file = v4::FileHandle(bytes_of(run.current)); });
     on<v4::Lookup>([](Run& run, auto& in, auto& out) {
-      run.current = run.story.handle_of(in.name);
+      run.current = run.model.handle_of(in.name);
       out.status = in.name == "missing" ? Status::noent : Status::ok;
     });
     on<v4::Create>([](Run& run, auto& in, auto& out) {
-      run.current = run.story.handle_of(in.name);
+      run.current = run.model.handle_of(in.name);
       out.cinfo = run.change();
     });
     on<v4::Rename>(
         [](Run& run, auto&, auto& out) { out.source_cinfo = out.target_cinfo = run.change(); });
     on<v4::Readlink>([](Run& run, auto&, auto& out) {
-      out.target = Buffer::copy_of(bytes_of(run.story.claims.link_target));
+      out.target = Buffer::copy_of(bytes_of(run.model.claims.link_target));
     });
     on<v4::Readdir>([](Run& run, auto& in, auto& out) {
-      const Story::Page page = run.story.page_after(in.cookie);
+      const ServerModel::Page page = run.model.page_after(in.cookie);
       for (const auto& [name, cookie] : page.entries) {
-        out.entries.push_back({cookie, name, run.describe(run.story.handle_of(name))});
+        out.entries.push_back({cookie, name, run.describe(run.model.handle_of(name))});
         out.entries.back().attributes.keep_only(in.attr_request);
       }
       out.eof = page.last;
@@ -151,9 +151,9 @@ class Operations {
     });
     on<v4::Setattr>([](Run& run, auto&, auto&) { run.change(); });
     on<v4::Access>([](Run&, auto& in, auto& out) { out.supported = out.access = in.access; });
-    on<v4::Getxattr>([](Run& run, auto&, auto& out) { out.value = run.story.claims.link_target; });
+    on<v4::Getxattr>([](Run& run, auto&, auto& out) { out.value = run.model.claims.link_target; });
     on<v4::Listxattrs>([](Run& run, auto& in, auto& out) {
-      const Story::Page page = run.story.page_after(in.cookie);
+      const ServerModel::Page page = run.model.page_after(in.cookie);
       for (const auto& [name, cookie] : page.entries) {
         out.names.push_back({name});
         out.cookie = cookie;
@@ -165,20 +165,20 @@ class Operations {
   void add_contents() {
     agree_to<v4::Allocate, v4::Deallocate>();
     on<v4::Read>([](Run& run, auto& in, auto& out) {
-      Buffer data = run.story.read(in.offset, in.count);
-      out = {run.check(in.stateid), run.story.ends_at(in.offset + data.size()), std::move(data)};
+      Buffer data = run.model.read(in.offset, in.count);
+      out = {run.check(in.stateid), run.model.ends_at(in.offset + data.size()), std::move(data)};
     });
     on<v4::Write>([](Run& run, auto& in, auto& out) {
       run.change();
-      out = {run.check(in.stateid), run.story.claims.write_size.value_or(in.data.size()),
-             run.story.stability_for(in.stable), run.story.verifier()};
+      out = {run.check(in.stateid), run.model.claims.write_size.value_or(in.data.size()),
+             run.model.stability_for(in.stable), run.model.verifier()};
     });
-    on<v4::Commit>([](Run& run, auto&, auto& out) { out.writeverf = run.story.verifier(); });
+    on<v4::Commit>([](Run& run, auto&, auto& out) { out.writeverf = run.model.verifier(); });
     on<v4::Seek>([](Run&, auto& in, auto& out) { out.offset = in.offset; });
     on<v4::Copy>([](Run& run, auto& in, auto& out) {
       out = {.status = run.check(in.range.dst_stateid),
              .count = in.range.count,
-             .writeverf = run.story.verifier()};
+             .writeverf = run.model.verifier()};
     });
   }
 
@@ -186,12 +186,12 @@ class Operations {
     agree_to<v4::Close, v4::Delegreturn, v4::FreeStateid, v4::Lockt>();
     on<v4::Open>([](Run& run, auto& in, auto& out) {
       if (in.claim == v4::OpenClaimType::null) {
-        run.current = run.story.handle_of(in.name);
+        run.current = run.model.handle_of(in.name);
         out.cinfo = run.change();
       }
       out.stateid = run.new_state();
       out.delegation.type =
-          run.story.claims.delegates ? v4::DelegationType::write : v4::DelegationType::none;
+          run.model.claims.delegates ? v4::DelegationType::write : v4::DelegationType::none;
     });
     on<v4::Lock>([](Run& run, auto& in, auto& out) {
       out = {run.check(in.stateid), in.new_lock_owner ? run.new_state() : in.stateid};
@@ -209,9 +209,9 @@ class Operations {
 
 }  // namespace
 
-Message answer_v4(Story& story, const Message& arguments, const Editor& edit) {
+Message answer_v4(ServerModel& model, const Message& arguments, const Editor& edit) {
   static const Operations kOperations;
-  Run run{story, XdrReader(arguments)};
+  Run run{model, XdrReader(arguments)};
   const std::uint32_t count = nfs::decode<v4::CompoundCall>(run.arguments).value().count;
   std::vector<std::pair<v4::Opcode, Message>> all;
   Status status = Status::ok;

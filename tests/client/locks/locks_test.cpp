@@ -1,4 +1,4 @@
-#include "fake_mount.hpp"
+#include "../fakes/fake_mount.hpp"
 
 namespace rpcrdma::client {
 namespace {
@@ -8,16 +8,16 @@ constexpr RangeLock kWholeFile;
 constexpr RangeLock kWholeFileShared{.kind = LockKind::shared};
 
 struct CountingPages : PageCache {
-  Async<void> write_back(Interruption* /*interruption*/, Node& /*node*/, InodeLock /*lock*/,
+  Async<void> write_back(Interruption* /*interruption*/, Inode& /*inode*/, InodeLock /*lock*/,
                          pid_t /*user*/) override {
     ++write_backs;
     co_return;
   }
-  Async<void> revalidate(Node& node, pid_t /*user*/) override {
-    size_told = node.attributes().size;
+  Async<void> revalidate(Inode& inode, pid_t /*user*/) override {
+    size_told = inode.attributes().size;
     co_return;
   }
-  void invalidate(Node& /*node*/) override { ++invalidations; }
+  void invalidate(Inode& /*inode*/) override { ++invalidations; }
 
   int write_backs = 0;
   int invalidations = 0;
@@ -37,39 +37,39 @@ struct LockTest : testing::Test, CountingPages, Mount {
   }
 
   OpenFilePtr reopen(Rights rights = kMayRead | kMayWrite) {
-    return *run(files.open(me, *file->node, rights));
+    return *run(files.open(me, *file->inode, rights));
   }
-  int take(Locker locker, RangeLock lock = kWholeFile) {
+  int take(LocalLockOwner locker, RangeLock lock = kWholeFile) {
     return error_of(
         run(locks.lock(nullptr, file, {.locker = locker, .process = 77, .lock = lock})));
   }
-  auto begin_waiting(Locker locker, Interruption* interruption = nullptr) {
+  auto begin_waiting(LocalLockOwner locker, Interruption* interruption = nullptr) {
     return begin(locks.lock(interruption, file, {.locker = locker, .wait = true}));
   }
-  int unlock(Locker locker, LockRange range = {}) {
+  int unlock(LocalLockOwner locker, LockRange range = {}) {
     return error_of(run(locks.unlock(nullptr, locker, range)));
   }
 
   OpenFilePtr file = create("f");
   FakeServer::File& stored = server.file("f");
-  FileLocks& locks = files.locks_of(*file->node);
+  FileLocks& locks = files.locks_of(*file->inode);
 };
 
 TEST_F(LockTest, NothingCachedBeforeALockIsBelievedAfterIt) {
   stored.stable = stored.data = "from another node";
-  ASSERT_TRUE(file->node->cache.fresh());
+  ASSERT_TRUE(file->inode->cache.fresh());
   EXPECT_EQ(take(1), 0);
   EXPECT_EQ(size_told, stored.data.size());
 }
 
 TEST_F(LockTest, AnotherLockMeanwhileDoesNotSpoilTheAttributes) {
-  file->node->cache.distrust();
+  file->inode->cache.expire();
   stored.stable = stored.data = "grown";
-  const auto refreshed = begin(files.refresh(me, *file->node));
-  file->node->cache.distrust();
+  const auto refreshed = begin(files.refresh(me, *file->inode));
+  file->inode->cache.expire();
   EXPECT_TRUE(finish(refreshed));
-  EXPECT_EQ(file->node->attributes().size, 5U);
-  EXPECT_FALSE(file->node->cache.fresh());
+  EXPECT_EQ(file->inode->attributes().size, 5U);
+  EXPECT_FALSE(file->inode->cache.fresh());
 }
 
 TEST_F(LockTest, AFileThatInheritsALockersNumberKeepsItsOwnLocks) {
@@ -144,7 +144,7 @@ TEST_F(LockTest, AnInterruptedRequestLeavesJustWhatWasHeld) {
 
 TEST_F(LockTest, AHandledSignalEndsTheWaitForAHolderAndNotATry) {
   Interruption signal;
-  const auto wait_as = [&](Locker locker) {
+  const auto wait_as = [&](LocalLockOwner locker) {
     return begin(locks.lock(nullptr, file, {.locker = locker, .wait = true, .signal = &signal}));
   };
   server.stalled = "lock";
@@ -194,8 +194,10 @@ TEST_F(LockTest, ALateReleaseSparesTheSameProcesssNextLock) {
 TEST_F(LockTest, TwoWhoConvertAtOnceDoNotWaitForEver) {
   ASSERT_EQ(take(1, kWholeFileShared), 0);
   ASSERT_EQ(take(2, kWholeFileShared), 0);
-  const auto one = begin(locks.lock(nullptr, file, {.locker = 1, .wait = true, .yields = true}));
-  const auto two = begin(locks.lock(nullptr, file, {.locker = 2, .wait = true, .yields = true}));
+  const auto one =
+      begin(locks.lock(nullptr, file, {.locker = 1, .wait = true, .unlocks_before_waiting = true}));
+  const auto two =
+      begin(locks.lock(nullptr, file, {.locker = 2, .wait = true, .unlocks_before_waiting = true}));
   clock.run_for(1min);
   ASSERT_NE(one->has_value(), two->has_value());
   EXPECT_EQ(unlock(one->has_value() ? 1 : 2), 0);
@@ -236,7 +238,7 @@ TEST_F(LockTest, ALostLockStopsEveryWriteUntilItsHolderLetsGo) {
 
   const OpenFilePtr childs = reopen();
   EXPECT_EQ(error_of(run(writing(*childs, 0, "late"))), EIO);
-  EXPECT_EQ(error_of(run(files.set_attributes(me, *file->node, {.size = 1}))), EIO);
+  EXPECT_EQ(error_of(run(files.set_attributes(me, *file->inode, {.size = 1}))), EIO);
   EXPECT_EQ(unlock(1), EIO);
   EXPECT_EQ(take(1), EIO);
   EXPECT_EQ(stored.data, "");

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "client/attach/connect.hpp"
+#include "client/connect/connect.hpp"
 #include "nfs/v3/mount.hpp"
 #include "nfs/v3/procedures.hpp"
 #include "rpcrdma/server.hpp"
@@ -66,8 +66,8 @@ struct Version3Test : testing::Test {
 
   Protocol& mounted() {
     offer_mount(server);
-    attachment = *run(attach(*loop, settings));
-    return *attachment.protocol;
+    remote = *run(connect_export(*loop, settings));
+    return *remote.protocol;
   }
 
   std::unique_ptr<EventLoop> loop = *EventLoop::create();
@@ -76,7 +76,7 @@ struct Version3Test : testing::Test {
   std::map<std::uint32_t, std::function<Message(const Message&)>> script;
   nfs::mount3::MountResults mount_results;
   ConnectSettings settings{.host = "127.0.0.1", .path = "/data", .transport = Transport::tcp};
-  Attachment attachment;
+  RemoteExport remote;
   Caller me;
 };
 
@@ -84,7 +84,7 @@ TEST_F(Version3Test, SizesAreTheSmallerOfBothEnds) {
   const Limits limits = mounted().limits();
   EXPECT_EQ(limits.read_size, 8192U);
   EXPECT_EQ(limits.write_size, kMaxTransferSize);
-  EXPECT_EQ(attachment.fallback_notice, "");
+  EXPECT_EQ(remote.fallback_notice, "");
 }
 
 TEST_F(Version3Test, AFallbackIsNeverSilent) {
@@ -93,7 +93,7 @@ TEST_F(Version3Test, AFallbackIsNeverSilent) {
   settings.transport.reset();
   settings.port = listen(server, Transport::softrdma);
   mounted();
-  EXPECT_TRUE(attachment.fallback_notice.starts_with("using softrdma"));
+  EXPECT_TRUE(remote.fallback_notice.starts_with("using softrdma"));
   EXPECT_EQ(test::field(log->records("fallback").at(0), "transport"), "softrdma");
 }
 
@@ -101,12 +101,12 @@ TEST_F(Version3Test, MountMayLiveOnAnotherPort) {
   Server mountd(*loop);
   offer_mount(mountd);
   settings.mount_port = listen(mountd, Transport::tcp);
-  EXPECT_EQ(run(attach(*loop, settings))->root.attributes.file_id, 9U);
+  EXPECT_EQ(run(connect_export(*loop, settings))->root.attributes.file_id, 9U);
 }
 
 TEST_F(Version3Test, EachRefusalHasItsOwnWords) {
   offer_mount(server);
-  const auto complaint = [this] { return run(attach(*loop, settings)).error().message; };
+  const auto complaint = [this] { return run(connect_export(*loop, settings)).error().message; };
   mount_results = {.status = Status::noent};
   EXPECT_NE(complaint().find("no exported directory /data"), std::string::npos);
   mount_results = {.status = Status::acces};
@@ -124,7 +124,7 @@ TEST_F(Version3Test, ABusyServerIsAskedAgain) {
     return wire::CommitResults{.status = ++calls < 3 ? Status::jukebox : Status::ok,
                                .writeverf = 5};
   });
-  EXPECT_EQ(run(protocol.commit(me, "f"))->verifier, 5U);
+  EXPECT_EQ(run(protocol.commit(me, "f"))->write_verifier, 5U);
   EXPECT_EQ(calls, 3);
 }
 

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "client/attach/connect.hpp"
+#include "client/connect/connect.hpp"
 #include "server.hpp"
 #include "testing/helpers.hpp"
 
@@ -34,7 +34,7 @@ struct Version4Fixture : testing::Test {
   template <typename Value>
   Future<Value> begin(Async<Value> operation) {
     auto future = std::make_shared<std::optional<Value>>();
-    tasks.spawn(fulfil(std::move(operation), future));
+    tasks.spawn(store_result(std::move(operation), future));
     return future;
   }
 
@@ -55,32 +55,33 @@ struct Version4Fixture : testing::Test {
   }
 
   Protocol& mount() {
-    Result<Attachment> attached = run(attach(*loop, settings));
-    EXPECT_TRUE(attached) << attached.error().message;
-    attachment = std::move(*attached);
-    attachment.protocol->on_lost_locks(
-        [this](const Handle& file, std::string_view) { lost.push_back(file); });
-    return *attachment.protocol;
+    Result<RemoteExport> connected_export = run(connect_export(*loop, settings));
+    EXPECT_TRUE(connected_export) << connected_export.error().message;
+    remote = std::move(*connected_export);
+    remote.protocol->on_lost_locks(
+        [this](const FileHandle& file, std::string_view) { lost.push_back(file); });
+    return *remote.protocol;
   }
 
   void unmount() {
-    if (attachment.protocol) {
-      run(ended(attachment.protocol->say_goodbye()));
-      attachment.protocol->shut_down();
-      attachment.protocol.reset();
+    if (remote.protocol) {
+      run(ended(remote.protocol->destroy_server_state()));
+      remote.protocol->shut_down();
+      remote.protocol.reset();
     }
   }
 
-  Caller open(const Handle& file) {
-    return {.open_state = *run(attachment.protocol->open(me, file, kMayRead | kMayWrite))};
+  Caller open(const FileHandle& file) {
+    return {.open_state = *run(remote.protocol->open(me, file, kMayRead | kMayWrite))};
   }
 
-  Pending<DataWritten> write(const Caller& caller, const Handle& file, Fence fence = nullptr) {
-    return attachment.protocol->write(caller, file, 0, data, Stability::unstable, std::move(fence));
+  AsyncResult<DataWritten> write(const Caller& caller, const FileHandle& file,
+                                 Fence fence = nullptr) {
+    return remote.protocol->write(caller, file, 0, data, Stability::unstable, std::move(fence));
   }
 
   template <typename Value>
-  static int error_of(const Outcome<Value>& outcome) {
+  static int error_of(const FileResult<Value>& outcome) {
     return outcome ? 0 : outcome.error().number;
   }
 
@@ -89,17 +90,17 @@ struct Version4Fixture : testing::Test {
   ScriptedV4Server server{*loop};
   std::shared_ptr<test::RecordingLogger> log = std::make_shared<test::RecordingLogger>();
   ConnectSettings settings{.host = "127.0.0.1", .path = "/data", .transport = Transport::tcp};
-  Attachment attachment;
-  std::vector<Handle> lost;
+  RemoteExport remote;
+  std::vector<FileHandle> lost;
   const Caller me{};
-  const Handle root = "data";
-  const Handle a = "a";
-  const Handle b = "b";
+  const FileHandle root = "data";
+  const FileHandle a = "a";
+  const FileHandle b = "b";
   const Buffer data = test::patterned(100, 1);
 
  private:
   template <typename Value>
-  static Async<void> fulfil(Async<Value> operation, Future<Value> future) {
+  static Async<void> store_result(Async<Value> operation, Future<Value> future) {
     Value value = co_await operation;
     future->emplace(std::move(value));
   }

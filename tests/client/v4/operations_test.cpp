@@ -7,7 +7,7 @@ namespace {
 
 struct RefusalTest : Version4Fixture {
   template <typename Value>
-  int refused(Opcode opcode, Status status, Pending<Value> operation) {
+  int refused(Opcode opcode, Status status, AsyncResult<Value> operation) {
     server.errors[opcode] = {status};
     return error_of(run(std::move(operation)));
   }

@@ -8,9 +8,9 @@ namespace {
 struct StateTest : Version4Fixture {
   static constexpr LockOwner kOwner = 7;
 
-  Caller open_and_lock(const Handle& file) {
+  Caller open_and_lock(const FileHandle& file) {
     Caller caller = open(file);
-    EXPECT_TRUE(run(attachment.protocol->lock(caller, file, kOwner, {})));
+    EXPECT_TRUE(run(remote.protocol->lock(caller, file, kOwner, {})));
     return caller;
   }
 
@@ -65,7 +65,7 @@ TEST_F(StateTest, ANoticeEndsTheWaitEvenOnANewConnection) {
   const Caller caller = open(a);
   server.errors[Opcode::lock] = {Status::denied};
   EXPECT_EQ(error_of(run(protocol.lock(caller, a, kOwner, {}))), EAGAIN);
-  attachment.channel->reconnect();
+  remote.rpc_client->reconnect();
   ASSERT_TRUE(run(protocol.get_attributes(me, a)));
   const NotifyLock::Arguments notice{nfs::v4::FileHandle(std::as_bytes(std::span(a))), {0, "7"}};
   EXPECT_EQ(call_back(NotifyLock::kNumber, nfs::encode(notice)), Status::ok);
@@ -99,7 +99,7 @@ TEST_F(StateTest, AnIdleMountReclaimsJustWhatItHolds) {
   open(b);
   ASSERT_TRUE(run(protocol.unlock(caller, a, kOwner, {10, 19})));
   server.restart(true);
-  attachment.channel->reconnect();
+  remote.rpc_client->reconnect();
   await_recoveries(1);
   EXPECT_EQ(server.count(false), 2U);
   const auto& locks = std::ranges::find_if(server.state, [](const auto& entry) {
@@ -138,7 +138,7 @@ TEST_F(StateTest, ALostLockFailsWritesAndALostOpenDoesNot) {
   EXPECT_EQ(error_of(run(write(bystander, a))), EIO);
   EXPECT_EQ(error_of(run(protocol.lock(locker, a, kOwner, {}))), EIO);
   EXPECT_EQ(server.runs[Opcode::write], 0);
-  EXPECT_EQ(lost, std::vector<Handle>{a});
+  EXPECT_EQ(lost, std::vector<FileHandle>{a});
 
   EXPECT_TRUE(run(protocol.unlock(locker, a, kOwner, {})));
   EXPECT_TRUE(run(write(elsewhere, b)));
@@ -164,7 +164,7 @@ TEST_F(StateTest, NothingIsReclaimedFromAnotherServer) {
   server.restart(true);
   EXPECT_EQ(error_of(run(write(caller, a))), EIO);
   EXPECT_EQ(server.count(true), 0U);
-  EXPECT_EQ(server.incarnations.size(), 2U) << "or the first would keep our locks if we went back";
+  EXPECT_EQ(server.co_verifiers.size(), 2U) << "or the first would keep our locks if we went back";
 }
 
 TEST_F(StateTest, AnUnlockThatIsTheFirstToLearnOfALossReportsIt) {
@@ -189,7 +189,7 @@ TEST_F(StateTest, TheServerItselfRefusesAWriteUnderARevokedLock) {
   server.revoke_locks();
   EXPECT_EQ(error_of(run(write(caller, a))), EIO);
   EXPECT_EQ(server.runs[Opcode::write], 0);
-  EXPECT_EQ(lost, std::vector<Handle>{a});
+  EXPECT_EQ(lost, std::vector<FileHandle>{a});
 }
 
 TEST_F(StateTest, UnlocksThatOvertakeAWriteDoNotFailIt) {
@@ -220,26 +220,26 @@ TEST_F(StateTest, AFlagTellsAnIdleHolderOfItsLoss) {
   server.flags = nfs::v4::kSeqAdminStateRevoked;
   ASSERT_TRUE(run(protocol.get_attributes(me, root)));
   await([this] { return server.runs[Opcode::free_stateid] == 1; });
-  EXPECT_EQ(lost, std::vector<Handle>{a});
+  EXPECT_EQ(lost, std::vector<FileHandle>{a});
 }
 
-TEST_F(StateTest, OnlyACallThatTheOldServerMayHaveRunIsInDoubt) {
+TEST_F(StateTest, OnlyACallThatTheOldServerMayHaveRunCountsAsRetransmitted) {
   Protocol& protocol = mount();
   server.holds = Opcode::remove;
   const auto removed = begin(protocol.remove(me, root, "a", false));
   await([this] { return !server.held.empty(); });
   server.holds.reset();
   server.restart(true);
-  attachment.channel->reconnect();
-  const Failure failure = finish(removed).error();
+  remote.rpc_client->reconnect();
+  const FileError failure = finish(removed).error();
   EXPECT_EQ(failure.number, ENOENT);
-  EXPECT_TRUE(failure.resent);
+  EXPECT_TRUE(failure.retransmitted);
 
   server.restart(true);
-  EXPECT_FALSE(run(protocol.remove(me, root, "a", false)).error().resent);
+  EXPECT_FALSE(run(protocol.remove(me, root, "a", false)).error().retransmitted);
 }
 
-TEST_F(StateTest, AServerThatDisownsAllThatItGrantsCausesAnError) {
+TEST_F(StateTest, AServerThatRejectsAllItsStateidsCausesAnError) {
   Protocol& protocol = mount();
   Interruption signal;
   Caller caller = open(a);
@@ -250,7 +250,7 @@ TEST_F(StateTest, AServerThatDisownsAllThatItGrantsCausesAnError) {
   EXPECT_EQ(error_of(run(protocol.lock(caller, a, kOwner, {}))), EIO);
 }
 
-TEST_F(StateTest, QueuedDataOutlastsAServerThatDisownsWhatItGrants) {
+TEST_F(StateTest, QueuedDataOutlastsAServerThatRejectsItsStateids) {
   mount();
   const Caller caller = open(a);
   server.errors[Opcode::write].assign(4, Status::bad_stateid);

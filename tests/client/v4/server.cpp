@@ -150,7 +150,7 @@ v4w::Sequence::Results V4Script::sequence(Run& run, Arguments<v4w::Sequence> arg
 void V4Script::add_session_operations() {
   on<v4w::ExchangeId>([this](Run&, auto& arguments, auto& results) {
     client_names.push_back(arguments.co_ownerid);
-    incarnations.insert(arguments.co_verifier);
+    co_verifiers.insert(arguments.co_verifier);
     if (client_ == 0) {
       client_ = ++last_id_;
       confirmed_ = false;

@@ -72,7 +72,7 @@ class V4Script {
   std::map<Opcode, int> runs;  ///< Those that worked.
   std::map<std::uint64_t, Held> state;
   std::vector<std::string> client_names;
-  std::set<nfs::v4::Verifier> incarnations;
+  std::set<nfs::v4::Verifier> co_verifiers;
   std::size_t calls = 0;
   std::vector<std::pair<Request, Message>> held;
 

@@ -65,7 +65,7 @@ struct NegotiationTest : Version4Fixture {
     server.rpc.serve(std::move(mountd));
   }
 
-  std::string complaint() { return run(attach(*loop, settings)).error().message; }
+  std::string complaint() { return run(connect_export(*loop, settings)).error().message; }
   std::string logged_version() {
     return test::field(log->records("version_fallback").at(0), "version");
   }
@@ -73,8 +73,8 @@ struct NegotiationTest : Version4Fixture {
 
 TEST_F(NegotiationTest, TheNewestVersionWinsAndEachMountHasItsOwnName) {
   EXPECT_EQ(mount().limits().read_size, 8192U);
-  EXPECT_EQ(attachment.version, NfsVersion::v4_2);
-  EXPECT_EQ(attachment.root.attributes.uid, 1000U);
+  EXPECT_EQ(remote.version, NfsVersion::v4_2);
+  EXPECT_EQ(remote.root.attributes.uid, 1000U);
   EXPECT_TRUE(log->records("version_fallback").empty());
   unmount();
   server.newest_minor_version = 1;
@@ -87,7 +87,7 @@ TEST_F(NegotiationTest, APathThatOnlyVersion3HasIsMountedWithIt) {
   offer_version3();
   settings.path = "/srv/data";
   mount();
-  EXPECT_EQ(attachment.version, NfsVersion::v3);
+  EXPECT_EQ(remote.version, NfsVersion::v3);
   EXPECT_EQ(logged_version(), "3");
   EXPECT_EQ(server.runs[Opcode::destroy_clientid], 1);
 }
@@ -95,23 +95,23 @@ TEST_F(NegotiationTest, APathThatOnlyVersion3HasIsMountedWithIt) {
 TEST_F(NegotiationTest, WithNoVersionNamedAPathMeansWhatItDoesToMount) {
   offer_version3({.fhandle = nfs::v3::FileHandle(std::as_bytes(std::span("/", 1)))});
   mount();
-  EXPECT_EQ(attachment.version, NfsVersion::v4_2);
-  EXPECT_EQ(attachment.root.handle, "/");
+  EXPECT_EQ(remote.version, NfsVersion::v4_2);
+  EXPECT_EQ(remote.root.handle, "/");
   unmount();
   server.errors[Opcode::putfh] = {Status::badhandle};
   mount();
-  EXPECT_EQ(attachment.root.handle, "data");
+  EXPECT_EQ(remote.root.handle, "data");
   unmount();
   settings.versions.pop_back();
   mount();
-  EXPECT_EQ(attachment.root.handle, "data");
+  EXPECT_EQ(remote.root.handle, "data");
 }
 
 TEST_F(NegotiationTest, OwnersByNameAreALastResort) {
   server.owner_of_files = "ada@example.org";
   settings.mount_port = settings.port;
   mount();
-  EXPECT_EQ(attachment.root.attributes.uid, 65534U);
+  EXPECT_EQ(remote.root.attributes.uid, 65534U);
   unmount();
   offer_version3();
   mount();
@@ -136,7 +136,7 @@ TEST_F(NegotiationTest, EachRefusalHasItsOwnWords) {
 TEST_F(NegotiationTest, ABusyServerIsNoReasonToSettleForVersion3) {
   offer_version3();
   server.errors[Opcode::create_session] = {Status::delay};
-  EXPECT_EQ(run(attach(*loop, settings)).error().code, ErrorCode::timed_out);
+  EXPECT_EQ(run(connect_export(*loop, settings)).error().code, ErrorCode::timed_out);
 }
 
 struct SessionTest : Version4Fixture {
@@ -164,8 +164,8 @@ TEST_F(SessionTest, ACallRunsOnceAcrossAReconnect) {
   server.holds = Opcode::remove;
   const auto removed = begin(protocol.remove(me, root, "a", false));
   await_held();
-  attachment.channel->reconnect();
-  EXPECT_EQ(finish(removed)->value().version_before, 2U);
+  remote.rpc_client->reconnect();
+  EXPECT_EQ(finish(removed)->value().wcc_before, 2U);
   EXPECT_EQ(server.runs[Opcode::bind_conn_to_session], 1);
 }
 
@@ -175,7 +175,7 @@ TEST_F(SessionTest, ACallWhoseReplyWasNotKeptIsMadeAgain) {
   const auto read = begin(protocol.read(me, a, 0, 10));
   await_held();
   server.holds.reset();
-  attachment.channel->reconnect();
+  remote.rpc_client->reconnect();
   EXPECT_TRUE(finish(read));
   EXPECT_EQ(server.runs[Opcode::create_session], 1);
 }
@@ -206,7 +206,7 @@ TEST_F(SessionTest, ACallThatWasNeverSentLeavesItsSlotInStep) {
   Protocol& protocol = mount();
   Interruption signal;
   const Caller caller{.interruption = &signal};
-  attachment.channel->reconnect();
+  remote.rpc_client->reconnect();
   const auto withdrawn = begin(protocol.remove(caller, root, "a", false));
   signal.request();
   EXPECT_EQ(error_of(finish(withdrawn)), EINTR);
@@ -227,7 +227,7 @@ TEST_F(SessionTest, OnASoftMountTheWaitForASlotEndsToo) {
   EXPECT_EQ(error_of(finish(first)), ETIMEDOUT);
 }
 
-TEST_F(SessionTest, PatienceRepeatsOnlyWhatHasNotRun) {
+TEST_F(SessionTest, DelayRepeatsOnlyWhatHasNotRun) {
   Protocol& protocol = mount();
   server.errors[Opcode::sequence] = {Status::delay};
   server.errors[Opcode::remove] = {Status::delay, Status::grace, Status::grace};
@@ -250,7 +250,7 @@ TEST_F(SessionTest, AShorterLeaseIsLearntOnANewConnection) {
   mount();
   server.lease_seconds = 1;
   const int before = server.runs[Opcode::sequence];
-  attachment.channel->reconnect();
+  remote.rpc_client->reconnect();
   await([&] { return server.runs[Opcode::sequence] >= before + 2; });
 }
 

@@ -6,7 +6,7 @@ namespace rpcrdma::mount {
 namespace {
 
 /// More than a database would copy for one record.
-constexpr std::uint64_t kConvincingRun = 256 << 10;
+constexpr std::uint64_t kMinBackwardRun = 256 << 10;
 
 constexpr std::uint64_t kFirstWindow = 2 << 20;
 constexpr std::uint64_t kLastWindow = 16 << 20;
@@ -19,7 +19,7 @@ std::optional<nfs::ByteRange> BackwardReads::note(nfs::ByteRange read) noexcept 
   run_ = descends ? run_ + size : 0;
   const bool goes_on =
       !advised_.empty() && read.begin >= advised_.end && read.begin - advised_.end < kFirstWindow;
-  if (advised_.overlaps(read) || (!goes_on && run_ < kConvincingRun)) {
+  if (advised_.overlaps(read) || (!goes_on && run_ < kMinBackwardRun)) {
     return std::nullopt;
   }
   const std::uint64_t begin =

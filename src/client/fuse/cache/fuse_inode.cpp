@@ -1,4 +1,4 @@
-#include "client/fuse/cache/inode_table.hpp"
+#include "client/fuse/cache/fuse_inode.hpp"
 
 #include <linux/fuse.h>
 
@@ -7,82 +7,82 @@
 
 namespace rpcrdma::mount {
 
-void Inode::doubt_size() noexcept {
+void FuseInode::invalidate_size() noexcept {
   size_is_known = false;
-  ++size_doubts;
+  ++size_invalidations;
 }
 
-bool Inode::size_is_wrong(Proof proof) const {
-  return size != file_size() || (!size_is_known && proof != Proof::unrefuted);
+bool FuseInode::size_is_wrong(CoherenceLevel level) const {
+  return size != file_size() || (!size_is_known && level != CoherenceLevel::relaxed);
 }
 
-std::optional<nfs::ByteRange> Inode::suspect_pages(Proof proof) const {
-  return size_is_wrong(proof) && node->data.has_data() ? nfs::ByteRange()
-                                                       : node->data.suspect(proof);
+std::optional<nfs::ByteRange> FuseInode::stale_pages(CoherenceLevel level) const {
+  return size_is_wrong(level) && inode->data.has_data() ? nfs::ByteRange()
+                                                        : inode->data.stale_range(level);
 }
 
-bool Inode::falls_short(Proof proof) const {
-  return S_ISREG(node->cache.get().mode) && (size_is_wrong(proof) || suspect_pages(proof));
+bool FuseInode::needs_revalidation(CoherenceLevel level) const {
+  return S_ISREG(inode->cache.get().mode) && (size_is_wrong(level) || stale_pages(level));
 }
 
-InodePtr InodeTable::find(client::NodeId id) const {
-  const auto found = inodes_.find(id);
-  return found != inodes_.end() ? found->second : nullptr;
+FuseInodePtr FuseInodeTable::find(client::NodeId nodeid) const {
+  const auto found = fuse_inodes_.find(nodeid);
+  return found != fuse_inodes_.end() ? found->second : nullptr;
 }
 
-InodePtr InodeTable::use(client::NodeId id) {
-  InodePtr inode = find(id);
-  if (inode) {
-    inode->last_use = ++uses_;
+FuseInodePtr FuseInodeTable::use(client::NodeId nodeid) {
+  FuseInodePtr fuse_inode = find(nodeid);
+  if (fuse_inode) {
+    fuse_inode->last_use = ++uses_;
   }
-  return inode;
+  return fuse_inode;
 }
 
-void InodeTable::lend(const client::NodePtr& node) {
-  InodePtr& inode = inodes_[node->id];
-  if (!inode) {
+void FuseInodeTable::add_lookup(const client::InodePtr& inode) {
+  FuseInodePtr& fuse_inode = fuse_inodes_[inode->nodeid];
+  if (!fuse_inode) {
     // A new inode takes its first attributes whatever else happens, and has no pages.
-    inode = std::make_shared<Inode>(
-        Inode{.node = node,
-              .size = node->attributes().size,
-              .version = node->cache.get().version,
-              .shows_set_id = (node->cache.get().mode & (S_ISUID | S_ISGID)) != 0});
+    fuse_inode = std::make_shared<FuseInode>(
+        FuseInode{.inode = inode,
+                  .size = inode->attributes().size,
+                  .change_attr = inode->cache.get().change_attr,
+                  .shows_set_id = (inode->cache.get().mode & (S_ISUID | S_ISGID)) != 0});
   }
-  inode->last_use = ++uses_;
-  ++inode->lookups;
+  fuse_inode->last_use = ++uses_;
+  ++fuse_inode->nlookup;
 }
 
-void InodeTable::take_back(client::NodeId id, std::uint64_t lookups) {
-  const auto found = inodes_.find(id);
-  if (found == inodes_.end() || id == FUSE_ROOT_ID) {
+void FuseInodeTable::forget(client::NodeId nodeid, std::uint64_t nlookup) {
+  const auto found = fuse_inodes_.find(nodeid);
+  if (found == fuse_inodes_.end() || nodeid == FUSE_ROOT_ID) {
     return;
   }
-  Inode& inode = *found->second;
-  inode.lookups -= std::min(lookups, inode.lookups);
-  if (inode.lookups == 0) {
-    inodes_.erase(found);
-  } else if (inode.opens == 0) {
+  FuseInode& fuse_inode = *found->second;
+  fuse_inode.nlookup -= std::min(nlookup, fuse_inode.nlookup);
+  if (fuse_inode.nlookup == 0) {
+    fuse_inodes_.erase(found);
+  } else if (fuse_inode.opens == 0) {
     // The kernel may have evicted it, and be about to make it anew from an earlier reply.
-    inode.version_is_known = false;
-    inode.doubt_size();
+    fuse_inode.change_attr_is_known = false;
+    fuse_inode.invalidate_size();
   }
 }
 
-std::vector<client::NodeId> InodeTable::pick_idle(std::size_t count) {
-  std::vector<Inode*> all;
-  all.reserve(inodes_.size());
-  for (auto& [id, inode] : inodes_) {
-    all.push_back(inode.get());
+std::vector<client::NodeId> FuseInodeTable::pick_idle(std::size_t count) {
+  std::vector<FuseInode*> all;
+  all.reserve(fuse_inodes_.size());
+  for (auto& [nodeid, fuse_inode] : fuse_inodes_) {
+    all.push_back(fuse_inode.get());
   }
   const auto end = all.begin() + static_cast<std::ptrdiff_t>(std::min(count, all.size()));
-  std::ranges::nth_element(all, end, {}, &Inode::last_use);
+  std::ranges::nth_element(all, end, {}, &FuseInode::last_use);
   all.erase(end, all.end());
 
   std::vector<client::NodeId> picked;
   picked.reserve(all.size());
-  for (Inode* inode : all) {
-    inode->last_use = ++uses_;
-    picked.push_back(inode->node->id);
+  for (FuseInode* fuse_inode : all) {
+    fuse_inode->last_use = ++uses_;
+    picked.push_back(fuse_inode->inode->nodeid);
   }
   // A file is found through its directory, and so has the later id.
   std::ranges::sort(picked, std::greater());

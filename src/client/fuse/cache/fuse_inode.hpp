@@ -15,33 +15,33 @@
 namespace rpcrdma::mount {
 
 /// A node that the kernel holds, and what is certain about the kernel's copy of it. All but the
-/// first three members are kept by KernelCache and its Revalidator.
-struct Inode {
+/// first three members are kept by KernelCache and its PageRevalidator.
+struct FuseInode {
   /// While pages are being dropped they already count as gone, and so does a size as sent.
   enum class Update : std::uint8_t { none, dropping, resizing, raising };
 
-  using Proof = client::DataValidity::Proof;
+  using CoherenceLevel = client::DataValidity::CoherenceLevel;
 
-  std::uint64_t file_size() const { return node->attributes().size; }
+  std::uint64_t file_size() const { return inode->attributes().size; }
   bool is_revalidating() const noexcept { return revalidations_begun != revalidations_ended; }
-  void doubt_size() noexcept;
+  void invalidate_size() noexcept;
 
   // What keeps the kernel's copy from meeting a proof, by the node's attributes.
-  bool size_is_wrong(Proof proof) const;
-  std::optional<nfs::ByteRange> suspect_pages(Proof proof) const;
-  bool falls_short(Proof proof) const;
+  bool size_is_wrong(CoherenceLevel level) const;
+  std::optional<nfs::ByteRange> stale_pages(CoherenceLevel level) const;
+  bool needs_revalidation(CoherenceLevel level) const;
 
-  client::NodePtr node;
-  std::uint64_t lookups = 0;
+  client::InodePtr inode;
+  std::uint64_t nlookup = 0;
   std::uint64_t last_use = 0;
 
   /// What the kernel was last told. It has that only if `size_is_known`, since it drops a reply's
   /// attributes whenever anything else has touched the inode meanwhile.
   std::uint64_t size = 0;
-  std::uint64_t version = 0;
-  std::uint32_t size_doubts = 0;  ///< Counts what has made the size unknown.
+  std::uint64_t change_attr = 0;
+  std::uint32_t size_invalidations = 0;  ///< Counts what has made the size unknown.
   bool size_is_known = true;
-  bool version_is_known = true;
+  bool change_attr_is_known = true;
   bool shows_set_id = false;  ///< The kernel was told of such a bit since the last write.
 
   std::uint32_t opens = 0;
@@ -60,8 +60,8 @@ struct Inode {
   // Revalidations of one inode run one at a time.
   std::uint32_t revalidations_begun = 0;
   std::uint32_t revalidations_ended = 0;
-  Proof wanted{};  ///< The most that a waiter asks of the next.
-  Proof proving{};
+  CoherenceLevel wanted{};  ///< The most that a waiter asks of the next.
+  CoherenceLevel running_level{};
   Update update = Update::none;
   bool was_locked = false;  ///< The present one has had the inode's lock.
   bool needs_repair =
@@ -71,28 +71,28 @@ struct Inode {
   std::uint32_t unlocked_drops = 0;  ///< Under way.
   bool dropped_unlocked = false;     ///< One has ended since the last WRITE.
 };
-using InodePtr = std::shared_ptr<Inode>;
+using FuseInodePtr = std::shared_ptr<FuseInode>;
 
 /// The inodes that the kernel holds, by node id.
-class InodeTable {
+class FuseInodeTable {
  public:
   /// Null if the kernel has no such inode. `use` also keeps it from being picked as idle.
-  InodePtr find(client::NodeId id) const;
-  InodePtr use(client::NodeId id);
+  FuseInodePtr find(client::NodeId nodeid) const;
+  FuseInodePtr use(client::NodeId nodeid);
 
   /// The kernel has just been given the node, with its attributes.
-  void lend(const client::NodePtr& node);
-  void take_back(client::NodeId id, std::uint64_t lookups);
+  void add_lookup(const client::InodePtr& inode);
+  void forget(client::NodeId nodeid, std::uint64_t nlookup);
 
-  std::size_t size() const noexcept { return inodes_.size(); }
-  void clear() { inodes_.clear(); }
+  std::size_t size() const noexcept { return fuse_inodes_.size(); }
+  void clear() { fuse_inodes_.clear(); }
 
   /// Those that have gone unused the longest, files before their directories. Being picked counts
   /// as a use, so that one which the kernel will not give up makes way for others.
   std::vector<client::NodeId> pick_idle(std::size_t count);
 
  private:
-  std::unordered_map<client::NodeId, InodePtr> inodes_;
+  std::unordered_map<client::NodeId, FuseInodePtr> fuse_inodes_;
   std::uint64_t uses_ = 0;
 };
 

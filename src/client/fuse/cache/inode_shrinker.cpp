@@ -1,4 +1,4 @@
-#include "client/fuse/cache/trimmer.hpp"
+#include "client/fuse/cache/inode_shrinker.hpp"
 
 #include <fcntl.h>
 #include <linux/fuse.h>
@@ -38,56 +38,56 @@ UniqueFd pick_for_reconfiguring(const std::string& mount_point, dev_t expected) 
 
 }  // namespace
 
-void Trimmer::start(int device, std::string mount_point) {
+void InodeShrinker::start(int device, std::string mount_point) {
   device_ = device;
   file_system_ = file_system_of(AT_FDCWD, mount_point.c_str());
   mount_point_ = std::move(mount_point);
 }
 
-void Trimmer::keep_to_limit() {
-  const std::size_t count = inodes_.size();
-  const std::size_t round = max_nodes_ / kRoundsPerLimit;
+void InodeShrinker::keep_to_limit() {
+  const std::size_t count = fuse_inodes_.size();
+  const std::size_t round = max_inodes_ / kRoundsPerLimit;
   // The kernel answers later, and may keep what is in use. Ask again only after further growth.
-  threshold_ = std::max(max_nodes_, std::min(threshold_, count + round));
+  threshold_ = std::max(max_inodes_, std::min(threshold_, count + round));
   if (count <= threshold_ || device_ < 0) {
     return;
   }
   threshold_ = count + round;
-  can_prune_ = can_prune_ && prune(inodes_.pick_idle(count - max_nodes_ + round));
+  can_prune_ = can_prune_ && prune(fuse_inodes_.pick_idle(count - max_inodes_ + round));
   // Pruning spares a directory in which the kernel has noted a missing name.
-  if (!can_prune_ || count > max_nodes_ + max_nodes_ / 2) {
-    sweep();
+  if (!can_prune_ || count > max_inodes_ + max_inodes_ / 2) {
+    drop_all_unused();
   }
 }
 
-bool Trimmer::prune(std::span<const client::NodeId> nodes) const {
-  PruneHeader header{.count = static_cast<std::uint32_t>(nodes.size())};
+bool InodeShrinker::prune(std::span<const client::NodeId> nodeids) const {
+  PruneHeader header{.count = static_cast<std::uint32_t>(nodeids.size())};
   fuse_out_header notice{
-      .len = static_cast<std::uint32_t>(sizeof notice + sizeof header + nodes.size_bytes()),
+      .len = static_cast<std::uint32_t>(sizeof notice + sizeof header + nodeids.size_bytes()),
       .error = kNotifyPrune};
   const std::array<iovec, 3> parts{
       {{&notice, sizeof notice},
        {&header, sizeof header},
-       {const_cast<client::NodeId*>(nodes.data()), nodes.size_bytes()}}};
+       {const_cast<client::NodeId*>(nodeids.data()), nodeids.size_bytes()}}};
   return ::writev(device_, parts.data(), parts.size()) >= 0 || errno != EINVAL;
 }
 
 /// The kernel writes changed pages back first, and the loop must be free to take them. Hence a
 /// thread, which owns all that it uses and so is never waited for.
-void Trimmer::sweep() {
-  if (sweeping_->exchange(true)) {
+void InodeShrinker::drop_all_unused() {
+  if (dropping_->exchange(true)) {
     return;
   }
   const auto started = run_in_background(
-      "trim", [path = mount_point_, expected = file_system_, sweeping = sweeping_] {
+      "trim", [path = mount_point_, expected = file_system_, dropping = dropping_] {
         leave_descriptor_table();
         if (const UniqueFd context = pick_for_reconfiguring(path, expected)) {
           (void)::fsconfig(context.get(), FSCONFIG_CMD_RECONFIGURE, nullptr, nullptr, 0);
         }
-        sweeping->store(false);
+        dropping->store(false);
       });
   if (!started) {
-    sweeping_->store(false);  // The next round tries again.
+    dropping_->store(false);  // The next round tries again.
   }
 }
 

@@ -8,7 +8,7 @@
 #include <span>
 #include <string>
 
-#include "client/fuse/cache/inode_table.hpp"
+#include "client/fuse/cache/fuse_inode.hpp"
 
 namespace rpcrdma::mount {
 
@@ -18,10 +18,10 @@ namespace rpcrdma::mount {
 /// Linux 6.18 can be asked to drop chosen inodes. Before that, root can have every unused one
 /// dropped, by reconfiguring the mount with no change. Invalidating names would work anywhere, but
 /// it also hits those in use: it unmounts what is mounted on them, and breaks getcwd(3).
-class Trimmer {
+class InodeShrinker {
  public:
-  Trimmer(InodeTable& inodes, std::size_t max_nodes) noexcept
-      : inodes_(inodes), max_nodes_(max_nodes), threshold_(max_nodes) {}
+  InodeShrinker(FuseInodeTable& fuse_inodes, std::size_t max_inodes) noexcept
+      : fuse_inodes_(fuse_inodes), max_inodes_(max_inodes), threshold_(max_inodes) {}
 
   /// Call it as soon as the mount stands. `device` is the open /dev/fuse.
   void start(int device, std::string mount_point);
@@ -30,17 +30,17 @@ class Trimmer {
   void keep_to_limit();
 
  private:
-  bool prune(std::span<const client::NodeId> nodes) const;
-  void sweep();
+  bool prune(std::span<const client::NodeId> nodeids) const;
+  void drop_all_unused();
 
-  InodeTable& inodes_;
-  std::size_t max_nodes_;
+  FuseInodeTable& fuse_inodes_;
+  std::size_t max_inodes_;
   std::size_t threshold_;
   int device_ = -1;
   std::string mount_point_;
   dev_t file_system_ = 0;
   bool can_prune_ = true;
-  std::shared_ptr<std::atomic_bool> sweeping_ = std::make_shared<std::atomic_bool>(false);
+  std::shared_ptr<std::atomic_bool> dropping_ = std::make_shared<std::atomic_bool>(false);
 };
 
 }  // namespace rpcrdma::mount

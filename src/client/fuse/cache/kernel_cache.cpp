@@ -7,10 +7,10 @@ namespace rpcrdma::mount {
 namespace {
 
 using client::Async;
+using client::AsyncResult;
 using client::Interruption;
-using client::Pending;
 using nfs::ByteRange;
-using Proof = KernelCache::Proof;
+using CoherenceLevel = KernelCache::CoherenceLevel;
 
 constexpr Duration kPollPeriod = std::chrono::seconds(1);
 constexpr Duration kPollPeriodAfterFailure = std::chrono::minutes(1);
@@ -21,207 +21,220 @@ constexpr Duration kCycleTimeout = std::chrono::seconds(1);
 constexpr Duration kLongestHold = std::chrono::seconds(30);
 
 /// Whether a new size in a reply could reach pages that somebody is using.
-bool is_outdated_in_use(const Inode& inode) {
-  return inode.update == Inode::Update::dropping ||
-         ((inode.opens > 0 || inode.is_revalidating()) && inode.falls_short(Proof::unrefuted));
+bool is_outdated_in_use(const FuseInode& fuse_inode) {
+  return fuse_inode.update == FuseInode::Update::dropping ||
+         ((fuse_inode.opens > 0 || fuse_inode.is_revalidating()) &&
+          fuse_inode.needs_revalidation(CoherenceLevel::relaxed));
 }
 
-void note_version(Inode& inode) {
-  const std::uint64_t version = inode.node->cache.get().version;
-  inode.version_is_known &= std::exchange(inode.version, version) == version;
-  inode.shows_set_id |= (inode.node->cache.get().mode & (S_ISUID | S_ISGID)) != 0;
+void note_change_attr(FuseInode& fuse_inode) {
+  const std::uint64_t change_attr = fuse_inode.inode->cache.get().change_attr;
+  fuse_inode.change_attr_is_known &=
+      std::exchange(fuse_inode.change_attr, change_attr) == change_attr;
+  fuse_inode.shows_set_id |= (fuse_inode.inode->cache.get().mode & (S_ISUID | S_ISGID)) != 0;
 }
 
 }  // namespace
 
 KernelCache::KernelCache(Scheduler& scheduler, client::FileSystem& files, Kernel& kernel,
-                         InodeTable& inodes, Background& background)
+                         FuseInodeTable& fuse_inodes, BackgroundTasks& background)
     : scheduler_(scheduler),
       files_(files),
       kernel_(kernel),
-      inodes_(inodes),
+      fuse_inodes_(fuse_inodes),
       background_(background),
-      read_ahead_(scheduler, files, background),
-      revalidator_(scheduler, files, kernel, background,
-                   [this](client::NodeId node, ByteRange range) { discard_copies(node, range); }),
+      readahead_(scheduler, files, background),
+      revalidator_(
+          scheduler, files, kernel, background,
+          [this](client::NodeId nodeid, ByteRange range) { discard_copies(nodeid, range); }),
       poll_timer_(scheduler) {}
 
 /// The kernel would take the size first and drop its pages after, and in between a reader would
-/// find zeroes past the old end. So a file that is in use is left to catch_up().
-Duration KernelCache::describe(const client::Node& node) {
-  if (const InodePtr inode = inodes_.find(node.id)) {
+/// find zeroes past the old end. So a file that is in use is left to revalidate_for_getattr().
+Duration KernelCache::report_attributes(const client::Inode& inode) {
+  if (const FuseInodePtr fuse_inode = fuse_inodes_.find(inode.nodeid)) {
     // With no attribute cache, the kernel drops the pages by itself at each new time.
-    inode->dropped_unlocked |=
-        inode->write_opens > 0 && inode->version != node.cache.get().version && !node.cache.fresh();
-    note_version(*inode);
-    if (is_outdated_in_use(*inode)) {
-      kernel_.expire_attributes(node.id);
+    fuse_inode->dropped_unlocked |= fuse_inode->write_opens > 0 &&
+                                    fuse_inode->change_attr != inode.cache.get().change_attr &&
+                                    !inode.cache.fresh();
+    note_change_attr(*fuse_inode);
+    if (is_outdated_in_use(*fuse_inode)) {
+      kernel_.expire_attributes(inode.nodeid);
       return Duration::zero();
     }
-    if (inode->size != inode->file_size()) {
-      inode->size = inode->file_size();
-      inode->doubt_size();
+    if (fuse_inode->size != fuse_inode->file_size()) {
+      fuse_inode->size = fuse_inode->file_size();
+      fuse_inode->invalidate_size();
     }
-    if (inode->direct_opens > 0) {
+    if (fuse_inode->direct_opens > 0) {
       return Duration::zero();
     }
   }
-  return client::FileSystem::attributes_valid_for(node);
+  return client::FileSystem::attributes_valid_for(inode);
 }
 
-std::uint64_t KernelCache::describe_alias(Inode& inode) {
-  inode.version_is_known = false;
-  if (inode.update != Inode::Update::resizing) {
-    kernel_.expire_attributes(inode.node->id);
+std::uint64_t KernelCache::report_alias_size(FuseInode& fuse_inode) {
+  fuse_inode.change_attr_is_known = false;
+  if (fuse_inode.update != FuseInode::Update::resizing) {
+    kernel_.expire_attributes(fuse_inode.inode->nodeid);
   }
-  return inode.size;
+  return fuse_inode.size;
 }
 
 /// The kernel is sure to take this size, but not to have done so when the next open comes.
-Duration KernelCache::describe_change(Inode& inode, std::optional<std::uint64_t> new_size) {
-  if (new_size.value_or(inode.size) != inode.file_size()) {
-    inode.doubt_size();
-    inode.node->data.invalidate();
+Duration KernelCache::report_setattr(FuseInode& fuse_inode, std::optional<std::uint64_t> new_size) {
+  if (new_size.value_or(fuse_inode.size) != fuse_inode.file_size()) {
+    fuse_inode.invalidate_size();
+    fuse_inode.inode->data.invalidate();
   }
-  if (std::exchange(inode.size, inode.file_size()) != inode.file_size() && inode.size_is_known) {
-    inode.cached_last_page.reset();  // The kernel drops all pages at a new size.
+  if (std::exchange(fuse_inode.size, fuse_inode.file_size()) != fuse_inode.file_size() &&
+      fuse_inode.size_is_known) {
+    fuse_inode.cached_last_page.reset();  // The kernel drops all pages at a new size.
   }
-  note_version(inode);
-  return is_outdated_in_use(inode) || inode.direct_opens > 0
+  note_change_attr(fuse_inode);
+  return is_outdated_in_use(fuse_inode) || fuse_inode.direct_opens > 0
              ? Duration::zero()
-             : client::FileSystem::attributes_valid_for(*inode.node);
+             : client::FileSystem::attributes_valid_for(*fuse_inode.inode);
 }
 
-Pending<void> KernelCache::catch_up(Interruption* interruption, const InodePtr& inode,
-                                    pid_t thread) {
-  if (inode->opens == 0) {
+AsyncResult<void> KernelCache::revalidate_for_getattr(Interruption* interruption,
+                                                      const FuseInodePtr& fuse_inode,
+                                                      pid_t thread) {
+  if (fuse_inode->opens == 0) {
     co_return {};
   }
-  if (inode->write_opens > 0 && inode->falls_short(Proof::unrefuted) &&
+  if (fuse_inode->write_opens > 0 && fuse_inode->needs_revalidation(CoherenceLevel::relaxed) &&
       kernel_.system_call_of(thread) == SystemCall::seek) {
     co_return co_await background_.await(
-        interruption, revalidator_.update(inode, Proof::unrefuted, InodeLock::held));
+        interruption, revalidator_.update(fuse_inode, CoherenceLevel::relaxed, InodeLock::held));
   }
-  if (inode->write_opens > 0) {
-    const auto done =
-        co_await revalidator_.revalidate(interruption, inode, Proof::unrefuted, kLockTimeout);
+  if (fuse_inode->write_opens > 0) {
+    const auto done = co_await revalidator_.revalidate(interruption, fuse_inode,
+                                                       CoherenceLevel::relaxed, kLockTimeout);
     if (done || done.error().number != ETIMEDOUT) {
       co_return done;
     }
   }
-  co_return co_await catch_up_unlocked(interruption, inode, Proof::unrefuted);
+  co_return co_await update_unlocked(interruption, fuse_inode, CoherenceLevel::relaxed);
 }
 
-Pending<void> KernelCache::catch_up_unlocked(Interruption* interruption, InodePtr inode,
-                                             Proof proof) {
-  if (inode->update == Inode::Update::none && !inode->falls_short(proof)) {
+AsyncResult<void> KernelCache::update_unlocked(Interruption* interruption, FuseInodePtr fuse_inode,
+                                               CoherenceLevel level) {
+  if (fuse_inode->update == FuseInode::Update::none && !fuse_inode->needs_revalidation(level)) {
     co_return {};
   }
   co_return co_await background_.await(interruption,
-                                       revalidator_.update(inode, proof, InodeLock::free));
+                                       revalidator_.update(fuse_inode, level, InodeLock::free));
 }
 
-Pending<void> KernelCache::prepare_create(Interruption* interruption, const InodePtr& inode,
-                                          const client::OpenFile& file, pid_t user) {
-  inode->opener = file.opener;
-  inode->user = user;
-  return catch_up_unlocked(interruption, inode, Proof::open);
+AsyncResult<void> KernelCache::prepare_create(Interruption* interruption,
+                                              const FuseInodePtr& fuse_inode,
+                                              const client::OpenFile& file, pid_t user) {
+  fuse_inode->opener = file.opener;
+  fuse_inode->user = user;
+  return update_unlocked(interruption, fuse_inode, CoherenceLevel::close_to_open);
 }
 
-Pending<void> KernelCache::prepare_open(Interruption* interruption, const InodePtr& inode,
-                                        const client::OpenFile& file, pid_t user) {
-  inode->opener = file.opener;
-  inode->user = user;
-  const auto done = co_await revalidator_.revalidate(interruption, inode, Proof::open);
-  expire_if_outdated(*inode);
+AsyncResult<void> KernelCache::prepare_open(Interruption* interruption,
+                                            const FuseInodePtr& fuse_inode,
+                                            const client::OpenFile& file, pid_t user) {
+  fuse_inode->opener = file.opener;
+  fuse_inode->user = user;
+  const auto done =
+      co_await revalidator_.revalidate(interruption, fuse_inode, CoherenceLevel::close_to_open);
+  expire_if_outdated(*fuse_inode);
   co_return done;
 }
 
-void KernelCache::expire_if_outdated(Inode& inode) {
-  note_version(inode);
-  if (!std::exchange(inode.version_is_known, true)) {
-    kernel_.expire_attributes(inode.node->id);
+void KernelCache::expire_if_outdated(FuseInode& fuse_inode) {
+  note_change_attr(fuse_inode);
+  if (!std::exchange(fuse_inode.change_attr_is_known, true)) {
+    kernel_.expire_attributes(fuse_inode.inode->nodeid);
   }
 }
 
 /// After a write the kernel asks again for the size and the times, but not for the mode.
-void KernelCache::note_write_accepted(Inode& inode) {
-  if (std::exchange(inode.shows_set_id, false)) {
-    kernel_.expire_attributes(inode.node->id);
+void KernelCache::note_write_accepted(FuseInode& fuse_inode) {
+  if (std::exchange(fuse_inode.shows_set_id, false)) {
+    kernel_.expire_attributes(fuse_inode.inode->nodeid);
   }
 }
 
-void KernelCache::opened(const InodePtr& inode, const client::OpenFile& file, pid_t user) {
-  inode->opener = file.opener;
-  inode->user = user;
-  inode->write_opens += file.writable ? 1U : 0U;
-  if (inode->opens++ == 0) {
-    open_.insert(inode);
+void KernelCache::opened(const FuseInodePtr& fuse_inode, const client::OpenFile& file, pid_t user) {
+  fuse_inode->opener = file.opener;
+  fuse_inode->user = user;
+  fuse_inode->write_opens += file.writable ? 1U : 0U;
+  if (fuse_inode->opens++ == 0) {
+    open_.insert(fuse_inode);
     arm_poll();
   }
 }
 
-void KernelCache::closed(const InodePtr& inode, const client::OpenFile& file, bool was_direct) {
-  inode->write_opens -= file.writable ? 1U : 0U;
-  inode->direct_opens -= was_direct ? 1U : 0U;
-  if (--inode->opens == 0) {
-    read_ahead_.discard(inode->node->id);
-    inode->backward_reads.reset();
-    inode->reader.reset();
-    open_.erase(inode);
+void KernelCache::closed(const FuseInodePtr& fuse_inode, const client::OpenFile& file,
+                         bool was_direct) {
+  fuse_inode->write_opens -= file.writable ? 1U : 0U;
+  fuse_inode->direct_opens -= was_direct ? 1U : 0U;
+  if (--fuse_inode->opens == 0) {
+    readahead_.discard(fuse_inode->inode->nodeid);
+    fuse_inode->backward_reads.reset();
+    fuse_inode->reader.reset();
+    open_.erase(fuse_inode);
   }
 }
 
-void KernelCache::note_direct_open(Inode& inode) {
-  if (inode.direct_opens++ == 0) {
-    kernel_.expire_attributes(inode.node->id);
+void KernelCache::note_direct_open(FuseInode& fuse_inode) {
+  if (fuse_inode.direct_opens++ == 0) {
+    kernel_.expire_attributes(fuse_inode.inode->nodeid);
   }
 }
 
-Pending<void> KernelCache::await_quiet(Interruption* interruption, const Inode& inode) {
-  const std::uint32_t begun = inode.revalidations_begun;
-  while (inode.page_reads > 0 || (inode.is_revalidating() && inode.revalidations_begun == begun)) {
+AsyncResult<void> KernelCache::await_own_threads(Interruption* interruption,
+                                                 const FuseInode& fuse_inode) {
+  const std::uint32_t begun = fuse_inode.revalidations_begun;
+  while (fuse_inode.page_reads > 0 ||
+         (fuse_inode.is_revalidating() && fuse_inode.revalidations_begun == begun)) {
     if (client::interrupted(interruption)) {
-      co_return client::Failure{EINTR};
+      co_return client::FileError{EINTR};
     }
     co_await revalidator_.progress().wait(interruption);
   }
   co_return {};
 }
 
-Pending<Buffer> KernelCache::read_pages(Interruption* interruption, const InodePtr& inode,
-                                        const client::OpenFilePtr& file, ByteRange range) {
-  client::Node& node = *inode->node;
-  last_page_.note_read(*inode, range);
-  const ByteRange in_file{range.begin, std::min(range.end, inode->file_size())};
-  if (const auto written = partial_pages_.read(node.id, in_file);
-      written && !file->lost_lock && inode->size == inode->file_size()) {
+AsyncResult<Buffer> KernelCache::read_pages(Interruption* interruption,
+                                            const FuseInodePtr& fuse_inode,
+                                            const client::OpenFilePtr& file, ByteRange range) {
+  client::Inode& inode = *fuse_inode->inode;
+  last_page_.note_read(*fuse_inode, range);
+  const ByteRange in_file{range.begin, std::min(range.end, fuse_inode->file_size())};
+  if (const auto written = partial_pages_.read(inode.nodeid, in_file);
+      written && !file->lost_lock && fuse_inode->size == fuse_inode->file_size()) {
     co_return Buffer::copy_of(*written);
   }
-  const std::uint64_t expected_end = std::min(range.end, inode->size);
-  node.data.fetched(range);
-  help_backward_reader(inode, file, range);
-  auto data = co_await read_ahead_.read(interruption, file, range);
-  last_page_.note_read(*inode, range);
+  const std::uint64_t expected_end = std::min(range.end, fuse_inode->size);
+  inode.data.fetched(range);
+  prefetch_for_backward_reader(fuse_inode, file, range);
+  auto data = co_await readahead_.read(interruption, file, range);
+  last_page_.note_read(*fuse_inode, range);
   // The kernel takes a short READ for the new end of the file, unless it was overtaken.
-  if (data && range.begin + data->size() < std::min(expected_end, inode->size) &&
+  if (data && range.begin + data->size() < std::min(expected_end, fuse_inode->size) &&
       range.begin < expected_end) {
-    repair(inode);
+    repair(fuse_inode);
   }
   co_return data;
 }
 
-void KernelCache::help_backward_reader(const InodePtr& inode, const client::OpenFilePtr& file,
-                                       ByteRange read) {
-  if (!inode->backward_reads) {
-    inode->backward_reads = std::make_unique<BackwardReads>();
+void KernelCache::prefetch_for_backward_reader(const FuseInodePtr& fuse_inode,
+                                               const client::OpenFilePtr& file, ByteRange read) {
+  if (!fuse_inode->backward_reads) {
+    fuse_inode->backward_reads = std::make_unique<BackwardReads>();
   }
-  if (const std::optional<ByteRange> range = inode->backward_reads->note(read)) {
-    inode->reader = file;
-    background_.spawn([this, inode, range](Interruption*) -> Async<void> {
-      ++inode->page_reads;
-      co_await kernel_.read_pages(inode->node->id, inode->user, *range);
-      --inode->page_reads;
+  if (const std::optional<ByteRange> range = fuse_inode->backward_reads->note(read)) {
+    fuse_inode->reader = file;
+    background_.spawn([this, fuse_inode, range](Interruption*) -> Async<void> {
+      ++fuse_inode->page_reads;
+      co_await kernel_.read_pages(fuse_inode->inode->nodeid, fuse_inode->user, *range);
+      --fuse_inode->page_reads;
       revalidator_.progress().notify_all();
     });
   }
@@ -229,7 +242,7 @@ void KernelCache::help_backward_reader(const InodePtr& inode, const client::Open
 
 /// A direct transfer has a place in the kernel's queue of background requests, and `work` may need
 /// a READ or a WRITE that has none yet. So only half of the places are held for long.
-Pending<void> KernelCache::hold_reply(Interruption* interruption, Async<void> work) {
+AsyncResult<void> KernelCache::hold_reply(Interruption* interruption, Async<void> work) {
   const Duration limit = ++held_replies_ <= kMaxBackground / 2 ? kLongestHold : kCycleTimeout;
   const auto done = co_await background_.await(interruption, std::move(work), limit);
   --held_replies_;
@@ -238,138 +251,144 @@ Pending<void> KernelCache::hold_reply(Interruption* interruption, Async<void> wo
 
 /// After a short reply the kernel takes the rest from its pages, up to its own size. That size may
 /// be larger than the last one that it was told.
-Pending<Buffer> KernelCache::read_direct(Interruption* interruption, const InodePtr& inode,
-                                         client::OpenFile& file, ByteRange range) {
+AsyncResult<Buffer> KernelCache::read_direct(Interruption* interruption,
+                                             const FuseInodePtr& fuse_inode, client::OpenFile& file,
+                                             ByteRange range) {
   auto data = co_await files_.read(interruption, file, range.begin, range.end - range.begin);
   if (!data || range.begin + data->size() == range.end) {
     co_return data;
   }
-  if (range.begin + data->size() < std::max(inode->size, inode->file_size())) {
-    repair(inode);
+  if (range.begin + data->size() < std::max(fuse_inode->size, fuse_inode->file_size())) {
+    repair(fuse_inode);
   }
-  if (!inode->size_is_known || inode->is_revalidating() || inode->update != Inode::Update::none) {
+  if (!fuse_inode->size_is_known || fuse_inode->is_revalidating() ||
+      fuse_inode->update != FuseInode::Update::none) {
     data = Buffer::copy_of(data->bytes());  // A reply's memory is not ours to keep while we wait.
-    (void)co_await hold_reply(interruption, revalidator_.settle(inode));
+    (void)co_await hold_reply(interruption, revalidator_.revalidate_fully(fuse_inode));
   }
   co_return data;
 }
 
-void KernelCache::note_pages_written(Inode& inode, std::uint64_t offset,
+void KernelCache::note_pages_written(FuseInode& fuse_inode, std::uint64_t offset,
                                      std::span<const std::byte> data) {
   const ByteRange range{offset, offset + data.size()};
-  inode.node->data.written(range, partial_pages_.page_size());
-  read_ahead_.discard(inode.node->id, range);
-  partial_pages_.write(inode.node->id, offset, data);
+  fuse_inode.inode->data.written(range, partial_pages_.page_size());
+  readahead_.discard(fuse_inode.inode->nodeid, range);
+  partial_pages_.write(fuse_inode.inode->nodeid, offset, data);
 }
 
-bool KernelCache::may_lack_write(Inode& inode, ByteRange range) const {
+bool KernelCache::may_lack_write(FuseInode& fuse_inode, ByteRange range) const {
   range.begin -= range.begin % partial_pages_.page_size();
-  const bool dropped = std::exchange(inode.dropped_unlocked, false) || inode.unlocked_drops > 0;
-  return dropped && inode.node->data.may_have_fetched(range);
+  const bool dropped =
+      std::exchange(fuse_inode.dropped_unlocked, false) || fuse_inode.unlocked_drops > 0;
+  return dropped && fuse_inode.inode->data.may_have_fetched(range);
 }
 
 /// The writer has the inode's lock, and may have that of a last page which it does not fill.
-Async<void> KernelCache::drop_written(Interruption* interruption, InodePtr inode, ByteRange range) {
+Async<void> KernelCache::drop_written(Interruption* interruption, FuseInodePtr fuse_inode,
+                                      ByteRange range) {
   const std::size_t page_size = partial_pages_.page_size();
   const bool fills_last_page = range.end % page_size == 0 && range.end - range.begin >= page_size;
-  inode->node->data.invalidate();
-  Async<void> update = revalidator_.update(inode, Proof::unrefuted, InodeLock::free);
-  client::Outcome<void> done;
+  fuse_inode->inode->data.invalidate();
+  Async<void> update = revalidator_.update(fuse_inode, CoherenceLevel::relaxed, InodeLock::free);
+  client::FileResult<void> done;
   if (fills_last_page) {
     done = co_await hold_reply(interruption, std::move(update));
   } else {
     done = co_await background_.await(interruption, std::move(update), kLockTimeout);
   }
-  inode->dropped_unlocked &= !done;
+  fuse_inode->dropped_unlocked &= !done;
 }
 
 /// A WRITE goes on past a page only if that was cached. Otherwise the writer may have it locked.
-Async<void> KernelCache::drop_last_page(Interruption* interruption, InodePtr inode, ByteRange part,
-                                        std::uint64_t end) {
-  return last_page_.drop(interruption, std::move(inode), part,
+Async<void> KernelCache::drop_last_page(Interruption* interruption, FuseInodePtr fuse_inode,
+                                        ByteRange part, std::uint64_t end) {
+  return last_page_.drop(interruption, std::move(fuse_inode), part,
                          end > part.end ? kLongestHold : kLockTimeout);
 }
 
 /// A size that is being raised would arrive after the reply, and undo it.
-Async<void> KernelCache::prepare_truncation(Interruption* interruption, Inode& inode) {
-  discard_copies(inode.node->id, {});
+Async<void> KernelCache::prepare_truncation(Interruption* interruption, FuseInode& fuse_inode) {
+  discard_copies(fuse_inode.inode->nodeid, {});
   const TimePoint deadline = scheduler_.now() + kCycleTimeout;
-  while (inode.update == Inode::Update::raising && scheduler_.now() < deadline &&
+  while (fuse_inode.update == FuseInode::Update::raising && scheduler_.now() < deadline &&
          !client::interrupted(interruption)) {
     co_await revalidator_.progress().wait(interruption, deadline - scheduler_.now());
   }
 }
 
-void KernelCache::note_bypass(Inode& inode, ByteRange range) {
-  discard_copies(inode.node->id, range);
+void KernelCache::note_uncached_write(FuseInode& fuse_inode, ByteRange range) {
+  discard_copies(fuse_inode.inode->nodeid, range);
 }
 
 /// The kernel drops the pages before a direct write, and not always after.
-Pending<void> KernelCache::drop_refetched(Interruption* interruption, const InodePtr& inode,
-                                          ByteRange range) {
+AsyncResult<void> KernelCache::drop_refetched(Interruption* interruption,
+                                              const FuseInodePtr& fuse_inode, ByteRange range) {
   range.begin -= range.begin % partial_pages_.page_size();
-  if (inode->update == Inode::Update::none && !inode->node->data.may_have_fetched(range)) {
+  if (fuse_inode->update == FuseInode::Update::none &&
+      !fuse_inode->inode->data.may_have_fetched(range)) {
     co_return {};
   }
   // The inode's lock may be free by now, and then other pages go without it.
-  inode->node->data.invalidate();
-  co_return co_await hold_reply(interruption,
-                                revalidator_.update(inode, Proof::unrefuted, InodeLock::free));
+  fuse_inode->inode->data.invalidate();
+  co_return co_await hold_reply(
+      interruption, revalidator_.update(fuse_inode, CoherenceLevel::relaxed, InodeLock::free));
 }
 
-void KernelCache::note_growth(Inode& inode, std::uint64_t end) {
-  inode.size = std::max(inode.size, end);
+void KernelCache::note_growth(FuseInode& fuse_inode, std::uint64_t end) {
+  fuse_inode.size = std::max(fuse_inode.size, end);
 }
 
-void KernelCache::repair(const InodePtr& inode) {
-  inode->needs_repair = true;
-  inode->doubt_size();
-  inode->node->data.invalidate();
-  inode->node->cache.distrust();
-  discard_copies(inode->node->id, {});
-  if (inode->opens == 0) {
+void KernelCache::repair(const FuseInodePtr& fuse_inode) {
+  fuse_inode->needs_repair = true;
+  fuse_inode->invalidate_size();
+  fuse_inode->inode->data.invalidate();
+  fuse_inode->inode->cache.expire();
+  discard_copies(fuse_inode->inode->nodeid, {});
+  if (fuse_inode->opens == 0) {
     return;  // The next open sees to it.
   }
-  background_.spawn([this, inode](Interruption* stop) -> Async<void> {
-    (void)co_await revalidator_.revalidate(stop, inode, Proof::open);
+  background_.spawn([this, fuse_inode](Interruption* stop) -> Async<void> {
+    (void)co_await revalidator_.revalidate(stop, fuse_inode, CoherenceLevel::close_to_open);
   });
 }
 
-void KernelCache::forget(client::Node& node) {
-  discard_copies(node.id, {});
-  node.data.dropped({});
+void KernelCache::forget(client::Inode& inode) {
+  discard_copies(inode.nodeid, {});
+  inode.data.dropped({});
 }
 
-void KernelCache::discard_copies(client::NodeId node, ByteRange range) {
-  read_ahead_.discard(node, range);
-  partial_pages_.discard(node, range);
+void KernelCache::discard_copies(client::NodeId nodeid, ByteRange range) {
+  readahead_.discard(nodeid, range);
+  partial_pages_.discard(nodeid, range);
 }
 
-Async<void> KernelCache::write_back(Interruption* interruption, client::Node& node, InodeLock lock,
-                                    pid_t user) {
-  if (const InodePtr inode = inodes_.find(node.id);
-      inode && (node.data.has_data() || inode->update != Inode::Update::none)) {
-    inode->user = user != 0 ? user : inode->user;
-    (void)co_await background_.await(interruption, revalidator_.write_back(inode, lock));
+Async<void> KernelCache::write_back(Interruption* interruption, client::Inode& inode,
+                                    InodeLock lock, pid_t user) {
+  if (const FuseInodePtr fuse_inode = fuse_inodes_.find(inode.nodeid);
+      fuse_inode && (inode.data.has_data() || fuse_inode->update != FuseInode::Update::none)) {
+    fuse_inode->user = user != 0 ? user : fuse_inode->user;
+    (void)co_await background_.await(interruption, revalidator_.write_back(fuse_inode, lock));
   }
 }
 
-Async<void> KernelCache::revalidate(client::Node& node, pid_t user) {
-  if (const InodePtr inode = inodes_.find(node.id)) {
-    inode->user = user;
-    (void)co_await revalidator_.revalidate(nullptr, inode, Proof::lock);
-    expire_if_outdated(*inode);
+Async<void> KernelCache::revalidate(client::Inode& inode, pid_t user) {
+  if (const FuseInodePtr fuse_inode = fuse_inodes_.find(inode.nodeid)) {
+    fuse_inode->user = user;
+    (void)co_await revalidator_.revalidate(nullptr, fuse_inode, CoherenceLevel::lock);
+    expire_if_outdated(*fuse_inode);
   }
 }
 
-void KernelCache::invalidate(client::Node& node) {
+void KernelCache::invalidate(client::Inode& inode) {
   // The caller is the protocol, which must not be called back.
-  if (InodePtr inode = inodes_.find(node.id); inode && inode->opens > 0) {
-    node.data.invalidate();
-    background_.spawn([this, inode](Interruption* stop) -> Async<void> {
+  if (FuseInodePtr fuse_inode = fuse_inodes_.find(inode.nodeid);
+      fuse_inode && fuse_inode->opens > 0) {
+    inode.data.invalidate();
+    background_.spawn([this, fuse_inode](Interruption* stop) -> Async<void> {
       client::Condition never(scheduler_);
       co_await never.wait(stop, Duration::zero());
-      repair(inode);
+      repair(fuse_inode);
     });
   }
 }
@@ -386,22 +405,24 @@ void KernelCache::arm_poll() {
 /// another client's change. The attributes of such files are renewed as they expire.
 Async<void> KernelCache::poll(Interruption* interruption) {
   polling_ = true;
-  const std::vector<InodePtr> open(open_.begin(), open_.end());
-  for (const InodePtr& inode : open) {
-    client::Node& node = *inode->node;
-    if (inode->opens == 0 || !node.data.has_data() || scheduler_.now() < inode->next_poll ||
-        client::interrupted(interruption)) {
+  const std::vector<FuseInodePtr> open(open_.begin(), open_.end());
+  for (const FuseInodePtr& fuse_inode : open) {
+    client::Inode& inode = *fuse_inode->inode;
+    if (fuse_inode->opens == 0 || !inode.data.has_data() ||
+        scheduler_.now() < fuse_inode->next_poll || client::interrupted(interruption)) {
       continue;
     }
     // The replies to writes bring attributes.
-    if (!node.writes || node.writes->bytes() == 0) {
-      const client::Caller caller{.credentials = inode->opener->credentials,
+    if (!inode.writes || inode.writes->bytes() == 0) {
+      const client::Caller caller{.credentials = fuse_inode->opener->credentials,
                                   .interruption = interruption};
-      const auto fresh = co_await files_.refresh_size(caller, node);
-      inode->next_poll = scheduler_.now() + (fresh ? Duration::zero() : kPollPeriodAfterFailure);
+      const auto fresh = co_await files_.refresh_size(caller, inode);
+      fuse_inode->next_poll =
+          scheduler_.now() + (fresh ? Duration::zero() : kPollPeriodAfterFailure);
     }
-    if (inode->opens > 0 && !inode->is_revalidating() && inode->falls_short(Proof::unrefuted)) {
-      revalidator_.begin(inode);
+    if (fuse_inode->opens > 0 && !fuse_inode->is_revalidating() &&
+        fuse_inode->needs_revalidation(CoherenceLevel::relaxed)) {
+      revalidator_.begin(fuse_inode);
     }
   }
   polling_ = false;

@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "client/fuse/background.hpp"
-#include "client/fuse/cache/inode_table.hpp"
+#include "client/fuse/background_tasks.hpp"
+#include "client/fuse/cache/fuse_inode.hpp"
 #include "client/fuse/kernel/kernel.hpp"
 
 namespace rpcrdma::mount {
@@ -16,31 +16,31 @@ namespace rpcrdma::mount {
 /// zeroes in the page, and in the WRITE too if we have not read that yet.
 class LastPage {
  public:
-  LastPage(Kernel& kernel, Background& background, std::size_t page_size) noexcept
+  LastPage(Kernel& kernel, BackgroundTasks& background, std::size_t page_size) noexcept
       : kernel_(kernel), background_(background), page_size_(page_size) {}
 
   /// Only a READ makes the kernel cache a page that the file does not fill.
-  void note_read(Inode& inode, nfs::ByteRange read) const;
+  void note_read(FuseInode& fuse_inode, nfs::ByteRange read) const;
 
   /// The part of a buffered WRITE that may be cleared. Ask before the size grows. Mostly empty.
-  nfs::ByteRange at_risk(const Inode& inode, nfs::ByteRange written) const;
+  nfs::ByteRange at_risk(const FuseInode& fuse_inode, nfs::ByteRange written) const;
 
   /// If those bytes of the WRITE have a zero, takes them from the writer's memory once more.
-  client::Async<void> restore(client::Interruption* interruption, Kernel::Written written,
+  client::Async<void> restore(client::Interruption* interruption, Kernel::WrittenRange written,
                               std::span<std::byte> bytes);
 
   /// Once they are queued, and before the reply. A page that is gone cannot be cleared.
-  client::Async<void> drop(client::Interruption* interruption, InodePtr inode, nfs::ByteRange part,
-                           Duration limit);
+  client::Async<void> drop(client::Interruption* interruption, FuseInodePtr fuse_inode,
+                           nfs::ByteRange part, Duration limit);
 
   /// Whether a writeback that ends there has cleared bytes of the file in a page that stays.
-  bool was_cleared_by(const Inode& inode, std::uint64_t end) const;
+  bool was_cleared_by(const FuseInode& fuse_inode, std::uint64_t end) const;
 
  private:
   std::uint64_t page_of(std::uint64_t offset) const { return offset - offset % page_size_; }
 
   Kernel& kernel_;
-  Background& background_;
+  BackgroundTasks& background_;
   const std::size_t page_size_;
 };
 

@@ -1,38 +1,40 @@
-#include "client/fuse/cache/held_names.hpp"
+#include "client/fuse/cache/mount_point_dentries.hpp"
 
 namespace rpcrdma::mount {
 
-void HeldNames::note(client::NodeId parent, std::string_view name, client::NodeId node) {
+void MountPointDentries::note(client::NodeId parent, std::string_view name, client::NodeId nodeid) {
   forget(parent, name);
-  forget(node);
-  by_node_[node] = by_name_.emplace(Name(parent, name), node).first;
+  forget(nodeid);
+  by_nodeid_[nodeid] = by_name_.emplace(Name(parent, name), nodeid).first;
 }
 
-void HeldNames::forget(client::NodeId node) {
-  if (const auto known = by_node_.extract(node)) {
+void MountPointDentries::forget(client::NodeId nodeid) {
+  if (const auto known = by_nodeid_.extract(nodeid)) {
     by_name_.erase(known.mapped());
   }
 }
 
-void HeldNames::forget(client::NodeId parent, std::string_view name) {
-  if (const auto node = find(parent, name)) {
-    forget(*node);
+void MountPointDentries::forget(client::NodeId parent, std::string_view name) {
+  if (const auto nodeid = find(parent, name)) {
+    forget(*nodeid);
   }
 }
 
-std::optional<client::NodeId> HeldNames::find(client::NodeId parent, std::string_view name) const {
+std::optional<client::NodeId> MountPointDentries::find(client::NodeId parent,
+                                                       std::string_view name) const {
   const auto found = by_name_.find(Name(parent, name));
   return found != by_name_.end() ? std::optional(found->second) : std::nullopt;
 }
 
-void HeldNames::defer_error(client::NodeId node, Caller caller, int error, TimePoint now) {
-  std::erase_if(owed_, [now](const auto& entry) { return entry.second.expires <= now; });
-  owed_[{node, caller}] = {error, now + kErrorLifetime};
+void MountPointDentries::defer_error(client::NodeId nodeid, Requester requester, int error,
+                                     TimePoint now) {
+  std::erase_if(deferred_, [now](const auto& entry) { return entry.second.expires <= now; });
+  deferred_[{nodeid, requester}] = {error, now + kErrorLifetime};
 }
 
-int HeldNames::take_error(client::NodeId node, Caller caller, TimePoint now) {
-  const auto owed = owed_.extract({node, caller});
-  return owed && now < owed.mapped().expires ? owed.mapped().error : 0;
+int MountPointDentries::take_error(client::NodeId nodeid, Requester requester, TimePoint now) {
+  const auto deferred = deferred_.extract({nodeid, requester});
+  return deferred && now < deferred.mapped().expires ? deferred.mapped().error : 0;
 }
 
 }  // namespace rpcrdma::mount

@@ -17,40 +17,40 @@ namespace rpcrdma::mount {
 /// detaches every mount on or below it, and breaks getcwd(3) there. So a LOOKUP of such a name that
 /// is refused or times out succeeds, with nothing cached, and the error goes to the same caller's
 /// next request for the node: the GETATTR with which the kernel checks permission.
-class HeldNames {
+class MountPointDentries {
  public:
-  struct Caller {
+  struct Requester {
     pid_t thread = 0;
     uid_t uid = 0;
 
-    auto operator<=>(const Caller&) const = default;
+    auto operator<=>(const Requester&) const = default;
   };
 
   /// An O_PATH open makes no further request, so its error is never collected.
   static constexpr Duration kErrorLifetime = std::chrono::seconds(5);
 
   /// This replaces any earlier name of the node.
-  void note(client::NodeId parent, std::string_view name, client::NodeId node);
-  void forget(client::NodeId node);
+  void note(client::NodeId parent, std::string_view name, client::NodeId nodeid);
+  void forget(client::NodeId nodeid);
   void forget(client::NodeId parent, std::string_view name);
   std::optional<client::NodeId> find(client::NodeId parent, std::string_view name) const;
 
-  void defer_error(client::NodeId node, Caller caller, int error, TimePoint now);
+  void defer_error(client::NodeId nodeid, Requester requester, int error, TimePoint now);
 
   /// Zero if none is owed. It is given once.
-  int take_error(client::NodeId node, Caller caller, TimePoint now);
+  int take_error(client::NodeId nodeid, Requester requester, TimePoint now);
 
  private:
   using Name = std::pair<client::NodeId, std::string>;
 
-  struct Owed {
+  struct DeferredError {
     int error = 0;
     TimePoint expires;
   };
 
   std::map<Name, client::NodeId> by_name_;
-  std::unordered_map<client::NodeId, std::map<Name, client::NodeId>::iterator> by_node_;
-  std::map<std::pair<client::NodeId, Caller>, Owed> owed_;
+  std::unordered_map<client::NodeId, std::map<Name, client::NodeId>::iterator> by_nodeid_;
+  std::map<std::pair<client::NodeId, Requester>, DeferredError> deferred_;
 };
 
 }  // namespace rpcrdma::mount

@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "client/fs/file_system.hpp"
-#include "client/fuse/background.hpp"
-#include "client/fuse/cache/inode_table.hpp"
+#include "client/fuse/background_tasks.hpp"
+#include "client/fuse/cache/fuse_inode.hpp"
 #include "client/fuse/kernel/kernel.hpp"
 
 namespace rpcrdma::mount {
@@ -19,14 +19,15 @@ namespace rpcrdma::mount {
 ///
 /// Where the lock cannot be had, as on a read-only mount, the pages are dropped without it, and the
 /// size is sent and then read back until the kernel has it.
-class Revalidator {
+class PageRevalidator {
  public:
-  using Proof = client::DataValidity::Proof;
+  using CoherenceLevel = client::DataValidity::CoherenceLevel;
   using InodeLock = client::PageCache::InodeLock;
 
   /// `discard_copies` hears of pages that are about to be dropped.
-  Revalidator(Scheduler& scheduler, client::FileSystem& files, Kernel& kernel,
-              Background& background, Function<void(client::NodeId, nfs::ByteRange)> discard_copies)
+  PageRevalidator(Scheduler& scheduler, client::FileSystem& files, Kernel& kernel,
+                  BackgroundTasks& background,
+                  Function<void(client::NodeId, nfs::ByteRange)> discard_copies)
       : scheduler_(scheduler),
         files_(files),
         kernel_(kernel),
@@ -34,39 +35,42 @@ class Revalidator {
         discard_copies_(std::move(discard_copies)),
         progress_(scheduler) {}
 
-  /// Ends once the kernel's copy meets `proof`, by the attributes that the node has now. It may
+  /// Ends once the kernel's copy meets `level`, by the attributes that the node has now. It may
   /// need the inode's lock. After a timeout or an interruption, the work goes on.
-  client::Pending<void> revalidate(client::Interruption* interruption, InodePtr inode, Proof proof,
-                                   std::optional<Duration> timeout = std::nullopt);
+  client::AsyncResult<void> revalidate(client::Interruption* interruption, FuseInodePtr fuse_inode,
+                                       CoherenceLevel level,
+                                       std::optional<Duration> timeout = std::nullopt);
 
-  /// The same for Proof::open, with no way to end it sooner.
-  client::Async<void> settle(InodePtr inode);
+  /// The same for CoherenceLevel::open, with no way to end it sooner.
+  client::Async<void> revalidate_fully(FuseInodePtr fuse_inode);
 
   /// Starts that, for an inode that is not being revalidated, and does not wait.
-  void begin(const InodePtr& inode);
+  void begin(const FuseInodePtr& fuse_inode);
 
   /// The part that does not take the inode's lock. Await it to its end.
-  client::Async<void> update(InodePtr inode, Proof proof, InodeLock lock);
+  client::Async<void> update(FuseInodePtr fuse_inode, CoherenceLevel level, InodeLock lock);
 
   /// As PageCache::write_back. Await it to its end.
-  client::Async<void> write_back(InodePtr inode, InodeLock lock);
+  client::Async<void> write_back(FuseInodePtr fuse_inode, InodeLock lock);
 
-  /// For the SETATTR of Kernel::lock_inode. Reply with Inode::size as soon as it ends.
-  client::Pending<void> on_inode_locked(client::Interruption* interruption, InodePtr inode);
+  /// For the SETATTR of Kernel::lock_inode. Reply with FuseInode::size as soon as it ends.
+  client::AsyncResult<void> on_inode_locked(client::Interruption* interruption,
+                                            FuseInodePtr fuse_inode);
 
   /// Notified whenever work on an inode ends.
   client::Condition& progress() noexcept { return progress_; }
 
  private:
-  client::Async<void> run(client::Interruption* interruption, InodePtr inode);
-  client::Pending<void> know_size(client::Interruption* interruption, Inode& inode);
-  client::Async<void> drop_pages(InodePtr inode, nfs::ByteRange range);
-  client::Async<void> resize(Inode& inode);
+  client::Async<void> run(client::Interruption* interruption, FuseInodePtr fuse_inode);
+  client::AsyncResult<void> ensure_size_is_cached(client::Interruption* interruption,
+                                                  FuseInode& fuse_inode);
+  client::Async<void> drop_pages(FuseInodePtr fuse_inode, nfs::ByteRange range);
+  client::Async<void> resize(FuseInode& fuse_inode);
 
   Scheduler& scheduler_;
   client::FileSystem& files_;
   Kernel& kernel_;
-  Background& background_;
+  BackgroundTasks& background_;
   Function<void(client::NodeId, nfs::ByteRange)> discard_copies_;
   client::Condition progress_;
 };

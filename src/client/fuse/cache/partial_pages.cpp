@@ -8,20 +8,20 @@ namespace rpcrdma::mount {
 
 PartialPages::PartialPages() : page_size_(static_cast<std::size_t>(::getpagesize())) {}
 
-void PartialPages::write(client::NodeId node, std::uint64_t offset,
+void PartialPages::write(client::NodeId nodeid, std::uint64_t offset,
                          std::span<const std::byte> data) {
   if (const std::size_t start = offset % page_size_; start != 0) {
     const std::size_t head = std::min(data.size(), page_size_ - start);
-    write_in_page({node, offset - start}, start, data.first(head));
+    write_in_page({nodeid, offset - start}, start, data.first(head));
     offset += head;
     data = data.subspan(head);
   }
   const std::size_t whole = data.size() - data.size() % page_size_;
   if (whole > 0) {
-    discard(node, {offset, offset + whole});
+    discard(nodeid, {offset, offset + whole});
   }
   if (whole < data.size()) {
-    write_in_page({node, offset + whole}, 0, data.subspan(whole));
+    write_in_page({nodeid, offset + whole}, 0, data.subspan(whole));
   }
 }
 
@@ -46,9 +46,9 @@ void PartialPages::write_in_page(Key key, std::size_t start, std::span<const std
   by_age_.splice(by_age_.end(), by_age_, found->second.age);
 }
 
-std::optional<std::span<const std::byte>> PartialPages::read(client::NodeId node,
+std::optional<std::span<const std::byte>> PartialPages::read(client::NodeId nodeid,
                                                              nfs::ByteRange range) const {
-  const auto found = pages_.find({node, range.begin});
+  const auto found = pages_.find({nodeid, range.begin});
   if (found == pages_.end() || range.empty() ||
       range.end - range.begin > found->second.bytes.size()) {
     return std::nullopt;
@@ -56,9 +56,9 @@ std::optional<std::span<const std::byte>> PartialPages::read(client::NodeId node
   return std::span(found->second.bytes).first(range.end - range.begin);
 }
 
-void PartialPages::discard(client::NodeId node, nfs::ByteRange range) {
-  auto page = pages_.lower_bound({node, range.begin - range.begin % page_size_});
-  while (page != pages_.end() && page->first < Key(node, range.end)) {
+void PartialPages::discard(client::NodeId nodeid, nfs::ByteRange range) {
+  auto page = pages_.lower_bound({nodeid, range.begin - range.begin % page_size_});
+  while (page != pages_.end() && page->first < Key(nodeid, range.end)) {
     by_age_.erase(page->second.age);
     page = pages_.erase(page);
   }

@@ -25,12 +25,12 @@ class PartialPages {
 
   std::size_t page_size() const noexcept { return page_size_; }
 
-  void write(client::NodeId node, std::uint64_t offset, std::span<const std::byte> data);
+  void write(client::NodeId nodeid, std::uint64_t offset, std::span<const std::byte> data);
 
   /// None unless all of the range is here. It lasts until the next change.
-  std::optional<std::span<const std::byte>> read(client::NodeId node, nfs::ByteRange range) const;
+  std::optional<std::span<const std::byte>> read(client::NodeId nodeid, nfs::ByteRange range) const;
 
-  void discard(client::NodeId node, nfs::ByteRange range = {});
+  void discard(client::NodeId nodeid, nfs::ByteRange range = {});
 
  private:
   using Key = std::pair<client::NodeId, std::uint64_t>;  ///< With the page's offset.

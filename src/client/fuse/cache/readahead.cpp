@@ -1,4 +1,4 @@
-#include "client/fuse/cache/read_ahead.hpp"
+#include "client/fuse/cache/readahead.hpp"
 
 #include <algorithm>
 
@@ -11,7 +11,7 @@ constexpr std::size_t kMaxStreams = 64;
 constexpr std::uint64_t kKernelWindow = 128 << 10;
 
 /// A file that is read from its start is likely to be read to its end.
-constexpr std::uint64_t kEagernessFromTheStart = 4;
+constexpr std::uint64_t kWindowFactorFromTheStart = 4;
 
 /// A reply's memory is registered and scarce, so data that is not taken soon is copied out of it.
 constexpr Duration kReplyMemoryLifetime = std::chrono::milliseconds(20);
@@ -19,9 +19,9 @@ constexpr Duration kChunkLifetime = std::chrono::seconds(2);
 
 }  // namespace
 
-client::Pending<Buffer> ReadAhead::read(client::Interruption* interruption,
-                                        const client::OpenFilePtr& file, nfs::ByteRange range) {
-  const client::Node& node = *file->node;
+client::AsyncResult<Buffer> Readahead::read(client::Interruption* interruption,
+                                            const client::OpenFilePtr& file, nfs::ByteRange range) {
+  const client::Inode& inode = *file->inode;
   const std::size_t size = range.end - range.begin;
   if (!file->lost_lock) {
     follow(file, range);
@@ -32,10 +32,10 @@ client::Pending<Buffer> ReadAhead::read(client::Interruption* interruption,
     const nfs::ByteRange rest{range.begin + done, range.end};
     Buffer piece;
     if (!file->lost_lock) {
-      piece = co_await take(interruption, node.id, rest);
+      piece = co_await take(interruption, inode.nodeid, rest);
     }
     more = !piece.empty() && piece.size() < size - done &&
-           rest.begin + piece.size() < node.attributes().size;
+           rest.begin + piece.size() < inode.attributes().size;
     if (piece.empty()) {
       auto fetched = co_await files_.read(interruption, *file, rest.begin, size - done);
       if (!fetched) {
@@ -56,9 +56,9 @@ client::Pending<Buffer> ReadAhead::read(client::Interruption* interruption,
 }
 
 /// As much of the start of the range as one chunk has.
-client::Async<Buffer> ReadAhead::take(client::Interruption* interruption, client::NodeId node,
+client::Async<Buffer> Readahead::take(client::Interruption* interruption, client::NodeId nodeid,
                                       nfs::ByteRange range) {
-  const ChunkPtr chunk = chunk_in(node, {range.begin, range.begin + 1});
+  const ChunkPtr chunk = chunk_in(nodeid, {range.begin, range.begin + 1});
   if (chunk && !chunk->data) {
     co_await chunk->arrived.wait(interruption);
   }
@@ -69,17 +69,17 @@ client::Async<Buffer> ReadAhead::take(client::Interruption* interruption, client
   chunk->last_use = scheduler_.now();
   chunk->taken += piece.size();
   if (chunk->taken >= chunk->data->size()) {
-    erase(chunks_.find({node, chunk->range.end}));
+    erase(chunks_.find({nodeid, chunk->range.end}));
   }
   co_return piece;
 }
 
-void ReadAhead::follow(const client::OpenFilePtr& file, nfs::ByteRange range) {
-  client::Node& node = *file->node;
+void Readahead::follow(const client::OpenFilePtr& file, nfs::ByteRange range) {
+  client::Inode& inode = *file->inode;
   const std::uint64_t read_size = files_.limits().read_size;
-  Stream stream{node.id, range.begin};
+  Stream stream{inode.nodeid, range.begin};
   const auto known = std::ranges::find_if(streams_, [&](const Stream& other) {
-    return other.node == node.id && other.end == range.begin;
+    return other.nodeid == inode.nodeid && other.end == range.begin;
   });
   if (known != streams_.end()) {
     stream = *known;
@@ -96,27 +96,27 @@ void ReadAhead::follow(const client::OpenFilePtr& file, nfs::ByteRange range) {
   const std::uint64_t run = stream.end - stream.begin;
   const bool from_the_start = stream.begin < kKernelWindow;
   const std::uint64_t window =
-      std::min(run * (from_the_start ? kEagernessFromTheStart : 1), kMaxReadsAhead * read_size);
+      std::min(run * (from_the_start ? kWindowFactorFromTheStart : 1), kMaxReadsAhead * read_size);
   const std::uint64_t step = std::min(window, read_size);
-  const std::uint64_t file_size = node.attributes().size;
+  const std::uint64_t file_size = inode.attributes().size;
   while (run > kKernelWindow && stream.fetched_to < file_size &&
          stream.fetched_to + step / 2 <= stream.end + window && bytes_ + step <= kMaxBytes) {
     const nfs::ByteRange next{stream.fetched_to, std::min(stream.fetched_to + step, file_size)};
     stream.fetched_to = next.end;
-    if (chunk_in(node.id, next)) {
+    if (chunk_in(inode.nodeid, next)) {
       continue;
     }
     auto chunk = std::make_shared<Chunk>(Chunk{next, client::Condition(scheduler_)});
-    chunks_.emplace(Key(node.id, next.end), chunk);
+    chunks_.emplace(Key(inode.nodeid, next.end), chunk);
     bytes_ += next.end - next.begin;
-    node.data.fetched(next);
+    inode.data.fetched(next);
     background_.spawn(
         [this, file, chunk](client::Interruption* stop) { return fetch(stop, file, chunk); });
   }
   streams_.push_back(stream);
 }
 
-client::Async<void> ReadAhead::fetch(client::Interruption* interruption, client::OpenFilePtr file,
+client::Async<void> Readahead::fetch(client::Interruption* interruption, client::OpenFilePtr file,
                                      ChunkPtr chunk) {
   const std::size_t size = chunk->range.end - chunk->range.begin;
   auto data = co_await files_.read(interruption, *file, chunk->range.begin, size);
@@ -131,30 +131,30 @@ client::Async<void> ReadAhead::fetch(client::Interruption* interruption, client:
 }
 
 /// The first that overlaps the range.
-ReadAhead::ChunkPtr ReadAhead::chunk_in(client::NodeId node, nfs::ByteRange range) const {
-  const auto found = chunks_.upper_bound({node, range.begin});
-  const bool overlaps =
-      found != chunks_.end() && found->first.first == node && found->second->range.overlaps(range);
+Readahead::ChunkPtr Readahead::chunk_in(client::NodeId nodeid, nfs::ByteRange range) const {
+  const auto found = chunks_.upper_bound({nodeid, range.begin});
+  const bool overlaps = found != chunks_.end() && found->first.first == nodeid &&
+                        found->second->range.overlaps(range);
   return overlaps ? found->second : nullptr;
 }
 
-void ReadAhead::discard(client::NodeId node, nfs::ByteRange range) {
-  while (const ChunkPtr chunk = chunk_in(node, range)) {
-    erase(chunks_.find({node, chunk->range.end}));
+void Readahead::discard(client::NodeId nodeid, nfs::ByteRange range) {
+  while (const ChunkPtr chunk = chunk_in(nodeid, range)) {
+    erase(chunks_.find({nodeid, chunk->range.end}));
   }
   if (range == nfs::ByteRange()) {
-    std::erase_if(streams_, [node](const Stream& stream) { return stream.node == node; });
+    std::erase_if(streams_, [nodeid](const Stream& stream) { return stream.nodeid == nodeid; });
   }
 }
 
-ReadAhead::Chunks::iterator ReadAhead::erase(Chunks::iterator chunk) {
+Readahead::Chunks::iterator Readahead::erase(Chunks::iterator chunk) {
   Chunk& erased = *chunk->second;
   erased.discarded = true;
   bytes_ -= erased.data ? erased.range.end - erased.range.begin : 0;
   return chunks_.erase(chunk);
 }
 
-void ReadAhead::age() {
+void Readahead::age() {
   const TimePoint now = scheduler_.now();
   bool any_left = false;
   for (auto next = chunks_.begin(); next != chunks_.end();) {

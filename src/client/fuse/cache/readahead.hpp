@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "client/fs/file_system.hpp"
-#include "client/fuse/background.hpp"
+#include "client/fuse/background_tasks.hpp"
 
 namespace rpcrdma::mount {
 
@@ -17,26 +17,26 @@ namespace rpcrdma::mount {
 /// The kernel has one size for its read-ahead and for what it reads around a page fault. A size
 /// that fills a link would make each random fault cost megabytes, so the kernel's stays at 128 KiB
 /// and the rest is done here.
-class ReadAhead {
+class Readahead {
  public:
   /// For one reader, in READs of the largest size; and for the whole mount, in bytes.
   static constexpr std::size_t kMaxReadsAhead = 8;
   static constexpr std::size_t kMaxBytes = std::size_t{32} << 20;
 
-  ReadAhead(Scheduler& scheduler, client::FileSystem& files, Background& background)
+  Readahead(Scheduler& scheduler, client::FileSystem& files, BackgroundTasks& background)
       : scheduler_(scheduler), files_(files), background_(background), timer_(scheduler) {}
 
   /// As FileSystem::read, for pages.
-  client::Pending<Buffer> read(client::Interruption* interruption, const client::OpenFilePtr& file,
-                               nfs::ByteRange range);
+  client::AsyncResult<Buffer> read(client::Interruption* interruption,
+                                   const client::OpenFilePtr& file, nfs::ByteRange range);
 
   /// For each change to a file, and whenever the kernel's pages are dropped.
-  void discard(client::NodeId node, nfs::ByteRange range = {});
+  void discard(client::NodeId nodeid, nfs::ByteRange range = {});
 
  private:
   /// A run of reads, each of which began where the last ended.
   struct Stream {
-    client::NodeId node = 0;
+    client::NodeId nodeid = 0;
     std::uint64_t begin = 0;
     std::uint64_t end = 0;
     std::uint64_t fetched_to = 0;
@@ -59,15 +59,15 @@ class ReadAhead {
   void follow(const client::OpenFilePtr& file, nfs::ByteRange range);
   client::Async<void> fetch(client::Interruption* interruption, client::OpenFilePtr file,
                             ChunkPtr chunk);
-  ChunkPtr chunk_in(client::NodeId node, nfs::ByteRange range) const;
-  client::Async<Buffer> take(client::Interruption* interruption, client::NodeId node,
+  ChunkPtr chunk_in(client::NodeId nodeid, nfs::ByteRange range) const;
+  client::Async<Buffer> take(client::Interruption* interruption, client::NodeId nodeid,
                              nfs::ByteRange range);
   Chunks::iterator erase(Chunks::iterator chunk);
   void age();
 
   Scheduler& scheduler_;
   client::FileSystem& files_;
-  Background& background_;
+  BackgroundTasks& background_;
   std::deque<Stream> streams_;  ///< The least recently read first.
   Chunks chunks_;
   std::size_t bytes_ = 0;  ///< In chunks, and in discarded ones that have yet to arrive.

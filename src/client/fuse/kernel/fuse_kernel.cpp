@@ -54,29 +54,29 @@ void FuseKernel::notify(std::int32_t code, iovec header, iovec data) const {
   [[maybe_unused]] const ssize_t written = ::writev(device_, parts.data(), parts.size());
 }
 
-void FuseKernel::invalidate(client::NodeId id, std::int64_t offset, std::int64_t length) const {
-  fuse_notify_inval_inode_out header{.ino = id, .off = offset, .len = length};
+void FuseKernel::invalidate(client::NodeId nodeid, std::int64_t offset, std::int64_t length) const {
+  fuse_notify_inval_inode_out header{.ino = nodeid, .off = offset, .len = length};
   notify(FUSE_NOTIFY_INVAL_INODE, {&header, sizeof header}, {});
 }
 
-void FuseKernel::expire_attributes(client::NodeId id) {
+void FuseKernel::expire_attributes(client::NodeId nodeid) {
   constexpr std::int64_t kNoPages = -1;
   if (attached_) {
-    invalidate(id, kNoPages, 0);
+    invalidate(nodeid, kNoPages, 0);
   }
 }
 
-client::Async<void> FuseKernel::drop_pages(client::NodeId id, nfs::ByteRange range) {
+client::Async<void> FuseKernel::drop_pages(client::NodeId nodeid, nfs::ByteRange range) {
   constexpr std::int64_t kToTheEnd = 0;
   const Task job = [&] {
     invalidate(
-        id, static_cast<std::int64_t>(range.begin),
+        nodeid, static_cast<std::int64_t>(range.begin),
         range.end > INT64_MAX ? kToTheEnd : static_cast<std::int64_t>(range.end - range.begin));
   };
   co_await run(notifications_, job);
 }
 
-client::Async<std::vector<std::byte>> FuseKernel::read_written(Written written) {
+client::Async<std::vector<std::byte>> FuseKernel::read_written(WrittenRange written) {
   std::vector<std::byte> bytes;
   if (const std::optional<BlockedCall> call = system_calls_.read(written.thread)) {
     const Task job = [&] { bytes = read_written_from_memory(written, *call); };
@@ -87,9 +87,9 @@ client::Async<std::vector<std::byte>> FuseKernel::read_written(Written written) 
 
 /// Storing a byte past the end moves the size. The byte itself must not arrive, since the file may
 /// have a newer one by now. The kernel moves the size first, so it is given an address that faults.
-client::Async<void> FuseKernel::raise_size(client::NodeId id, std::uint64_t size) {
+client::Async<void> FuseKernel::raise_size(client::NodeId nodeid, std::uint64_t size) {
   const Task job = [&] {
-    fuse_notify_store_out header{.nodeid = id, .offset = size - 1, .size = 1};
+    fuse_notify_store_out header{.nodeid = nodeid, .offset = size - 1, .size = 1};
     notify(FUSE_NOTIFY_STORE, {&header, sizeof header}, {nullptr, 1});
   };
   if (size > 0) {
@@ -141,15 +141,15 @@ UniqueFd FuseKernel::open_any_directory(pid_t user) const {
 
 /// The alias has a directory of its own, which the kernel keeps, because a lookup waits for any
 /// change to the directory that it looks in.
-UniqueFd FuseKernel::open_alias(client::NodeId id, pid_t user, int flags) const {
+UniqueFd FuseKernel::open_alias(client::NodeId nodeid, pid_t user, int flags) const {
   const UniqueFd directory = open_any_directory(user);
-  const std::string path = fmt::format("{}/{}", alias_directory_, id);
+  const std::string path = fmt::format("{}/{}", alias_directory_, nodeid);
   return UniqueFd(directory ? ::openat(directory.get(), path.c_str(), flags | O_CLOEXEC) : -1);
 }
 
-client::Async<void> FuseKernel::lock_inode(client::NodeId id, pid_t user) {
+client::Async<void> FuseKernel::lock_inode(client::NodeId nodeid, pid_t user) {
   const Task job = [&] {
-    if (const UniqueFd file = open_alias(id, user, O_PATH)) {
+    if (const UniqueFd file = open_alias(nodeid, user, O_PATH)) {
       [[maybe_unused]] const int status =
           ::fchownat(file.get(), "", static_cast<uid_t>(-1), static_cast<gid_t>(-1), AT_EMPTY_PATH);
     }
@@ -179,9 +179,9 @@ UniqueFd FuseKernel::open_cached_alias_directory(const UniqueFd& parent) const {
   UniqueFd directory = open();
   // Where the kernel checks permissions, it also gives up unless it has the parent's attributes
   // and ACL. Passing through the parent fetches both, and each change to it drops them again.
-  constexpr int kMostRenewals = 32;
+  constexpr int kMaxRenewals = 32;
   struct statx status{};
-  for (int tries = 0; !directory && tries < kMostRenewals &&
+  for (int tries = 0; !directory && tries < kMaxRenewals &&
                       ::statx(parent.get(), ".", AT_STATX_DONT_SYNC, 0, &status) == 0;
        ++tries) {
     directory = open();
@@ -208,10 +208,10 @@ client::Async<void> FuseKernel::run_with_alias_directory(pid_t user,
 }
 
 /// An open drops the pages unless its reply says to keep them.
-client::Async<bool> FuseKernel::drop_all_pages(client::NodeId id, pid_t user) {
+client::Async<bool> FuseKernel::drop_all_pages(client::NodeId nodeid, pid_t user) {
   bool opened = false;
   const Function<void(int)> job = [&](int directory) {
-    const UniqueFd file(::openat(directory, std::to_string(id).c_str(),
+    const UniqueFd file(::openat(directory, std::to_string(nodeid).c_str(),
                                  O_RDONLY | O_NONBLOCK | O_CLOEXEC | kDropPages | kSkipFlush));
     opened = static_cast<bool>(file);
   };
@@ -219,16 +219,17 @@ client::Async<bool> FuseKernel::drop_all_pages(client::NodeId id, pid_t user) {
   if (can_skip_flush_) {
     co_await run_with_alias_directory(user, job);
   }
-  expire_attributes(id);
+  expire_attributes(nodeid);
   co_return opened;
 }
 
-client::Async<std::optional<std::uint64_t>> FuseKernel::read_size(client::NodeId id, pid_t user) {
+client::Async<std::optional<std::uint64_t>> FuseKernel::read_size(client::NodeId nodeid,
+                                                                  pid_t user) {
   std::optional<std::uint64_t> size;
   const Function<void(int)> job = [&](int directory) {
     struct statx status{};
-    if (::statx(directory, std::to_string(id).c_str(), AT_STATX_DONT_SYNC, STATX_SIZE, &status) ==
-        0) {
+    if (::statx(directory, std::to_string(nodeid).c_str(), AT_STATX_DONT_SYNC, STATX_SIZE,
+                &status) == 0) {
       size = status.stx_size;
     }
   };
@@ -249,10 +250,10 @@ client::Async<std::optional<std::uint64_t>> FuseKernel::read_size(client::NodeId
   co_return size;
 }
 
-client::Async<bool> FuseKernel::start_write_back(client::NodeId id, pid_t user) {
+client::Async<bool> FuseKernel::start_write_back(client::NodeId nodeid, pid_t user) {
   bool started = false;
   const Function<void(int)> job = [&](int directory) {
-    const UniqueFd file(::openat(directory, std::to_string(id).c_str(),
+    const UniqueFd file(::openat(directory, std::to_string(nodeid).c_str(),
                                  O_RDONLY | O_NONBLOCK | O_CLOEXEC | kSkipFlush));
     // With all three flags it passes no page over.
     started = file && ::sync_file_range(file.get(), 0, 0,
@@ -265,12 +266,13 @@ client::Async<bool> FuseKernel::start_write_back(client::NodeId id, pid_t user) 
   co_return started;
 }
 
-client::Async<void> FuseKernel::read_pages(client::NodeId id, pid_t user, nfs::ByteRange range) {
-  constexpr std::uint64_t kMostAtOnce = 128 << 10;  // It reads no more than its own window.
+client::Async<void> FuseKernel::read_pages(client::NodeId nodeid, pid_t user,
+                                           nfs::ByteRange range) {
+  constexpr std::uint64_t kMaxAtOnce = 128 << 10;  // It reads no more than its own window.
   const Task job = [&] {
-    const UniqueFd file = open_alias(id, user, O_RDONLY | O_NONBLOCK | kSkipFlush);
-    for (std::uint64_t offset = range.begin; file && offset < range.end; offset += kMostAtOnce) {
-      ::readahead(file.get(), static_cast<off_t>(offset), kMostAtOnce);
+    const UniqueFd file = open_alias(nodeid, user, O_RDONLY | O_NONBLOCK | kSkipFlush);
+    for (std::uint64_t offset = range.begin; file && offset < range.end; offset += kMaxAtOnce) {
+      ::readahead(file.get(), static_cast<off_t>(offset), kMaxAtOnce);
     }
   };
   co_await run(inode_jobs_, job);
@@ -285,9 +287,11 @@ client::Async<void> FuseKernel::await_requests() {
 }
 
 /// Closing any descriptor of a file writes its pages back, and waits for them.
-client::Async<bool> FuseKernel::write_back(client::NodeId id, pid_t user) {
+client::Async<bool> FuseKernel::write_back(client::NodeId nodeid, pid_t user) {
   bool opened = false;
-  const Task job = [&] { opened = static_cast<bool>(open_alias(id, user, O_RDONLY | O_NONBLOCK)); };
+  const Task job = [&] {
+    opened = static_cast<bool>(open_alias(nodeid, user, O_RDONLY | O_NONBLOCK));
+  };
   co_await run(inode_jobs_, job);
   co_return opened;
 }

@@ -32,17 +32,17 @@ class FuseKernel final : public Kernel {
     return notifications_.busy() || page_jobs_.busy() || inode_jobs_.busy();
   }
 
-  void expire_attributes(client::NodeId id) override;
-  client::Async<void> drop_pages(client::NodeId id, nfs::ByteRange range) override;
-  client::Async<void> raise_size(client::NodeId id, std::uint64_t size) override;
-  client::Async<bool> drop_all_pages(client::NodeId id, pid_t user) override;
-  client::Async<bool> start_write_back(client::NodeId id, pid_t user) override;
-  client::Async<void> lock_inode(client::NodeId id, pid_t user) override;
-  client::Async<std::optional<std::uint64_t>> read_size(client::NodeId id, pid_t user) override;
-  client::Async<bool> write_back(client::NodeId id, pid_t user) override;
-  client::Async<void> read_pages(client::NodeId id, pid_t user, nfs::ByteRange range) override;
+  void expire_attributes(client::NodeId nodeid) override;
+  client::Async<void> drop_pages(client::NodeId nodeid, nfs::ByteRange range) override;
+  client::Async<void> raise_size(client::NodeId nodeid, std::uint64_t size) override;
+  client::Async<bool> drop_all_pages(client::NodeId nodeid, pid_t user) override;
+  client::Async<bool> start_write_back(client::NodeId nodeid, pid_t user) override;
+  client::Async<void> lock_inode(client::NodeId nodeid, pid_t user) override;
+  client::Async<std::optional<std::uint64_t>> read_size(client::NodeId nodeid, pid_t user) override;
+  client::Async<bool> write_back(client::NodeId nodeid, pid_t user) override;
+  client::Async<void> read_pages(client::NodeId nodeid, pid_t user, nfs::ByteRange range) override;
   client::Async<void> await_requests() override;
-  client::Async<std::vector<std::byte>> read_written(Written written) override;
+  client::Async<std::vector<std::byte>> read_written(WrittenRange written) override;
 
   bool clears_last_page() const override { return clears_last_page_; }
   bool is_own_thread(pid_t thread) const override {
@@ -58,12 +58,12 @@ class FuseKernel final : public Kernel {
 
   // Any thread may call these.
   void notify(std::int32_t code, iovec header, iovec data) const;
-  void invalidate(client::NodeId id, std::int64_t offset, std::int64_t length) const;
+  void invalidate(client::NodeId nodeid, std::int64_t offset, std::int64_t length) const;
   UniqueFd open_if_ours(const std::string& path, mode_t type) const;
   std::vector<std::string> mount_points_of(pid_t user) const;
   UniqueFd open_any_directory(pid_t user) const;
   UniqueFd open_cached_alias_directory(const UniqueFd& parent) const;
-  UniqueFd open_alias(client::NodeId id, pid_t user, int flags) const;
+  UniqueFd open_alias(client::NodeId nodeid, pid_t user, int flags) const;
 
   const std::string alias_directory_;
   Scheduler& scheduler_;

@@ -46,7 +46,7 @@ class Kernel {
   static constexpr int kSkipFlush = O_DSYNC;
 
   /// Bytes of a buffered WRITE that is unanswered. For an append, they must be its first.
-  struct Written {
+  struct WrittenRange {
     pid_t thread = 0;
     nfs::ByteRange range;
     bool appends = false;
@@ -56,42 +56,44 @@ class Kernel {
 
   /// Has the attributes asked for before their next use. The kernel also drops those in the reply
   /// to any request that it has already made, except a SETATTR or CREATE.
-  virtual void expire_attributes(client::NodeId id) = 0;
+  virtual void expire_attributes(client::NodeId nodeid) = 0;
 
   // If the process is killed while one of these two waits for a page that is being read, the mount
   // hangs until it is aborted. So for a file that is in use they are the last resort.
 
   /// Writes back and drops the pages, and expires the attributes. It needs the pages' locks.
-  virtual client::Async<void> drop_pages(client::NodeId id, nfs::ByteRange range) = 0;
+  virtual client::Async<void> drop_pages(client::NodeId nodeid, nfs::ByteRange range) = 0;
 
   /// Makes the size at least this. It needs the last page's lock.
-  virtual client::Async<void> raise_size(client::NodeId id, std::uint64_t size) = 0;
+  virtual client::Async<void> raise_size(client::NodeId nodeid, std::uint64_t size) = 0;
 
   // These reach the inode by a LOOKUP of an alias, whose reply carries the size. Any of them
   // may fail to. The first three need no directory's lock.
 
   /// As drop_pages(), for the whole file.
-  virtual client::Async<bool> drop_all_pages(client::NodeId id, pid_t user) = 0;
-  virtual client::Async<std::optional<std::uint64_t>> read_size(client::NodeId id, pid_t user) = 0;
+  virtual client::Async<bool> drop_all_pages(client::NodeId nodeid, pid_t user) = 0;
+  virtual client::Async<std::optional<std::uint64_t>> read_size(client::NodeId nodeid,
+                                                                pid_t user) = 0;
 
   /// Queues the WRITEs for changed pages, and keeps the pages. The alias's RELEASE follows them.
-  virtual client::Async<bool> start_write_back(client::NodeId id, pid_t user) = 0;
+  virtual client::Async<bool> start_write_back(client::NodeId nodeid, pid_t user) = 0;
 
   /// Takes the inode's lock and sends a SETATTR that changes nothing, whose reply sets the size.
-  virtual client::Async<void> lock_inode(client::NodeId id, pid_t user) = 0;
+  virtual client::Async<void> lock_inode(client::NodeId nodeid, pid_t user) = 0;
 
   /// Writes changed pages back, and keeps them. It needs the inode's lock.
-  virtual client::Async<bool> write_back(client::NodeId id, pid_t user) = 0;
+  virtual client::Async<bool> write_back(client::NodeId nodeid, pid_t user) = 0;
 
   /// Has the kernel begin to read the range, by READs with no handle.
-  virtual client::Async<void> read_pages(client::NodeId id, pid_t user, nfs::ByteRange range) = 0;
+  virtual client::Async<void> read_pages(client::NodeId nodeid, pid_t user,
+                                         nfs::ByteRange range) = 0;
 
   /// Ends once the requests that the kernel has queued by now have been begun. A drop does not wait
   /// for a page that was on its way to us already.
   virtual client::Async<void> await_requests() = 0;
 
   /// What the writer's own memory has for those bytes. Empty if that cannot be read.
-  virtual client::Async<std::vector<std::byte>> read_written(Written written) = 0;
+  virtual client::Async<std::vector<std::byte>> read_written(WrittenRange written) = 0;
 
   /// Whether writeback clears a file's last page from the size on: see LastPage.
   virtual bool clears_last_page() const = 0;

@@ -43,6 +43,6 @@ struct Waiter {
 ///
 /// Programs do not expect EINTR from a file, and an interrupted call may or may not have run. So,
 /// as with Linux's NFS client on hard and soft mounts alike, only a fatal signal counts.
-bool should_release(const Waiter& waiter) noexcept;
+bool should_interrupt(const Waiter& waiter) noexcept;
 
 }  // namespace rpcrdma::mount

@@ -15,7 +15,7 @@ namespace rpcrdma::mount {
 namespace {
 
 /// A thread that has woken us may not yet have gone to sleep itself.
-constexpr int kMostLooksAtARunningThread = 64;
+constexpr int kMaxReadsOfARunningThread = 64;
 
 /// RWF_NOAPPEND, of Linux 6.9.
 constexpr std::uint64_t kNoAppend = 0x20;
@@ -128,7 +128,7 @@ std::optional<BlockedCall> SystemCallReader::read(pid_t thread) {
   const UniqueFd file(
       ::open(fmt::format("/proc/{}/syscall", thread).c_str(), O_RDONLY | O_CLOEXEC));
   std::array<char, 256> text{};
-  for (int look = 0; file && look < kMostLooksAtARunningThread; ++look) {
+  for (int look = 0; file && look < kMaxReadsOfARunningThread; ++look) {
     const ssize_t size = ::pread(file.get(), text.data(), text.size(), 0);
     if (size < 0) {
       refused_ = errno == EPERM && ::geteuid() != 0;

@@ -40,7 +40,8 @@ std::vector<RemoteBuffer> buffers_of(pid_t thread, const BlockedCall& call) {
 }
 
 /// The offset in the file of the call's first byte. A descriptor's own moves only as the call ends.
-std::optional<std::uint64_t> start_of(const Kernel::Written& written, const BlockedCall& call) {
+std::optional<std::uint64_t> start_of(const Kernel::WrittenRange& written,
+                                      const BlockedCall& call) {
   if (written.appends || (call.number == SYS_pwritev2 && (call.arguments[5] & RWF_APPEND) != 0)) {
     return written.range.begin;
   }
@@ -56,7 +57,7 @@ std::optional<std::uint64_t> start_of(const Kernel::Written& written, const Bloc
 
 }  // namespace
 
-std::vector<std::byte> read_written_from_memory(const Kernel::Written& written,
+std::vector<std::byte> read_written_from_memory(const Kernel::WrittenRange& written,
                                                 const BlockedCall& call) {
   const std::optional<std::uint64_t> start = start_of(written, call);
   if (!start || *start > written.range.begin) {

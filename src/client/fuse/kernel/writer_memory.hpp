@@ -8,7 +8,7 @@
 namespace rpcrdma::mount {
 
 /// As Kernel::read_written, for a thread that is blocked in that call. It may block.
-std::vector<std::byte> read_written_from_memory(const Kernel::Written& written,
+std::vector<std::byte> read_written_from_memory(const Kernel::WrittenRange& written,
                                                 const BlockedCall& call);
 
 }  // namespace rpcrdma::mount

@@ -5,8 +5,8 @@
 
 #include <charconv>
 
+#include "client/fuse/fuse_request.hpp"
 #include "client/fuse/ops/operations.hpp"
-#include "client/fuse/request.hpp"
 
 namespace rpcrdma::mount {
 namespace {
@@ -16,47 +16,47 @@ constexpr fuse_ino_t kAliasDirectory = fuse_ino_t{1} << 62;
 constexpr double kAliasDirectoryLifetime = 1e6;
 
 bool comes_from_us(fuse_req_t raw) {
-  return Shared::of(raw).kernel.is_own_thread(fuse_req_ctx(raw)->pid);
+  return MountState::of(raw).kernel.is_own_thread(fuse_req_ctx(raw)->pid);
 }
 
-struct stat alias_directory_status(fuse_ino_t id) {
+struct stat alias_directory_status(fuse_ino_t nodeid) {
   struct stat status{};
-  status.st_ino = id;
+  status.st_ino = nodeid;
   status.st_mode = S_IFDIR | S_IXUSR | S_IXGRP | S_IXOTH;
   status.st_nlink = 2;
   status.st_uid = ::geteuid();  // So the kernel asks for no ACL.
   return status;
 }
 
-struct stat alias_status(Shared& shared, Inode& inode) {
-  struct stat status = to_stat(shared.files, *inode.node);
-  status.st_size = static_cast<off_t>(shared.cache.describe_alias(inode));
+struct stat alias_status(MountState& mount, FuseInode& fuse_inode) {
+  struct stat status = to_stat(mount.files, *fuse_inode.inode);
+  status.st_size = static_cast<off_t>(mount.cache.report_alias_size(fuse_inode));
   return status;
 }
 
 void reply_alias(fuse_req_t raw, std::string_view name) {
-  Shared& shared = Shared::of(raw);
-  client::NodeId id = 0;
-  std::from_chars(name.data(), name.data() + name.size(), id);
-  const InodePtr inode = comes_from_us(raw) ? shared.inodes.find(id) : nullptr;
-  if (!inode) {
+  MountState& mount = MountState::of(raw);
+  client::NodeId nodeid = 0;
+  std::from_chars(name.data(), name.data() + name.size(), nodeid);
+  const FuseInodePtr fuse_inode = comes_from_us(raw) ? mount.fuse_inodes.find(nodeid) : nullptr;
+  if (!fuse_inode) {
     fuse_reply_err(raw, ENOENT);
     return;
   }
-  const fuse_entry_param entry{.ino = id, .attr = alias_status(shared, *inode)};
+  const fuse_entry_param entry{.ino = nodeid, .attr = alias_status(mount, *fuse_inode)};
   if (fuse_reply_entry(raw, &entry) == 0) {
-    shared.inodes.lend(inode->node);
+    mount.fuse_inodes.add_lookup(fuse_inode->inode);
   }
 }
 
-Async<void> use_inode_lock(Request request) {
-  request.set_wait(Wait::nobody);
-  const auto done = co_await request.shared.cache.revalidator().on_inode_locked(
-      request.interruption(), request.inode);
+Async<void> use_inode_lock(FuseRequest request) {
+  request.set_wait(WaitKind::nobody);
+  const auto done = co_await request.mount.cache.revalidator().on_inode_locked(
+      request.interruption(), request.fuse_inode);
   if (!done) {
     co_return request.reply_status(done);
   }
-  const struct stat status = alias_status(request.shared, *request.inode);
+  const struct stat status = alias_status(request.mount, *request.fuse_inode);
   fuse_reply_attr(request.finish(), &status, 0);
 }
 
@@ -67,7 +67,7 @@ bool answer_alias_lookup(fuse_req_t raw, fuse_ino_t directory, std::string_view 
     reply_alias(raw, name);
     return true;
   }
-  if (!comes_from_us(raw) || name != Shared::of(raw).kernel.alias_directory()) {
+  if (!comes_from_us(raw) || name != MountState::of(raw).kernel.alias_directory()) {
     return false;
   }
   const fuse_entry_param entry{.ino = directory | kAliasDirectory,
@@ -78,38 +78,39 @@ bool answer_alias_lookup(fuse_req_t raw, fuse_ino_t directory, std::string_view 
   return true;
 }
 
-bool answer_alias_getattr(fuse_req_t raw, fuse_ino_t id) {
-  if ((id & kAliasDirectory) != 0) {
-    const struct stat status = alias_directory_status(id);
+bool answer_alias_getattr(fuse_req_t raw, fuse_ino_t nodeid) {
+  if ((nodeid & kAliasDirectory) != 0) {
+    const struct stat status = alias_directory_status(nodeid);
     fuse_reply_attr(raw, &status, kAliasDirectoryLifetime);
     return true;
   }
-  const InodePtr inode = comes_from_us(raw) ? Shared::of(raw).inodes.find(id) : nullptr;
-  if (!inode || inode->node->is_directory()) {
+  const FuseInodePtr fuse_inode =
+      comes_from_us(raw) ? MountState::of(raw).fuse_inodes.find(nodeid) : nullptr;
+  if (!fuse_inode || fuse_inode->inode->is_directory()) {
     return false;
   }
-  const struct stat status = alias_status(Shared::of(raw), *inode);
+  const struct stat status = alias_status(MountState::of(raw), *fuse_inode);
   fuse_reply_attr(raw, &status, 0);
   return true;
 }
 
-bool answer_alias_setattr(fuse_req_t raw, fuse_ino_t id) {
+bool answer_alias_setattr(fuse_req_t raw, fuse_ino_t nodeid) {
   const bool is_ours = comes_from_us(raw);
   if (is_ours) {
-    start(raw, id, use_inode_lock);
+    start(raw, nodeid, use_inode_lock);
   }
   return is_ours;
 }
 
-bool answer_alias_open(fuse_req_t raw, fuse_ino_t id, fuse_file_info info) {
+bool answer_alias_open(fuse_req_t raw, fuse_ino_t nodeid, fuse_file_info info) {
   const bool is_ours = comes_from_us(raw);
   if (is_ours) {
     info.fh = kNoHandle;
     info.noflush = (info.flags & Kernel::kSkipFlush) != 0 ? 1 : 0;
     info.keep_cache = (info.flags & Kernel::kDropPages) != 0 ? 0 : 1;
-    const InodePtr inode = Shared::of(raw).inodes.find(id);
-    if (fuse_reply_open(raw, &info) == 0 && inode) {
-      ++inode->alias_opens;
+    const FuseInodePtr fuse_inode = MountState::of(raw).fuse_inodes.find(nodeid);
+    if (fuse_reply_open(raw, &info) == 0 && fuse_inode) {
+      ++fuse_inode->alias_opens;
     }
   }
   return is_ours;

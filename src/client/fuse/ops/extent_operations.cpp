@@ -6,8 +6,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "client/fuse/fuse_request.hpp"
 #include "client/fuse/ops/operations.hpp"
-#include "client/fuse/request.hpp"
 
 namespace rpcrdma::mount {
 namespace {
@@ -23,14 +23,14 @@ Position position(const fuse_file_info* file, off_t offset) {
 
 /// Replies itself if not.
 bool is_offered(fuse_req_t raw, bool client::Features::* feature) {
-  const bool offered = Shared::of(raw).files.features().*feature;
+  const bool offered = MountState::of(raw).files.features().*feature;
   if (!offered) {
     fuse_reply_err(raw, ENOSYS);
   }
   return offered;
 }
 
-Async<void> seek_in_file(Request request, Position from, client::SeekTarget target) {
+Async<void> seek_in_file(FuseRequest request, Position from, client::SeekTarget target) {
   if (from.offset > INT64_MAX) {
     co_return request.reply_error(ENXIO);
   }
@@ -43,23 +43,23 @@ Async<void> seek_in_file(Request request, Position from, client::SeekTarget targ
   fuse_reply_lseek(request.finish(), static_cast<off_t>(*found));
 }
 
-Async<void> change_space(Request request, Position at, std::uint64_t size,
+Async<void> change_space(FuseRequest request, Position at, std::uint64_t size,
                          client::SpaceChange change) {
   const client::OpenFilePtr file = request.file(at.file);
   const auto outcome =
       co_await request.files().change_space(request.interruption(), *file, change, at.offset, size);
-  request.shared.cache.note_bypass(*request.inode, {at.offset, at.offset + size});
+  request.mount.cache.note_uncached_write(*request.fuse_inode, {at.offset, at.offset + size});
   if (!outcome) {
-    request.shared.cache.repair(request.inode);
+    request.mount.cache.repair(request.fuse_inode);
   } else if (change == client::SpaceChange::allocate) {
-    KernelCache::note_growth(*request.inode, at.offset + size);
+    KernelCache::note_growth(*request.fuse_inode, at.offset + size);
   }
   request.expire_attributes();  // The server may have cleared set-id bits.
   request.reply_status(outcome);
 }
 
 /// The request is about the target.
-Async<void> copy_range(Request request, Position from, Position to, std::uint64_t size) {
+Async<void> copy_range(FuseRequest request, Position from, Position to, std::uint64_t size) {
   const client::OpenFilePtr source = request.file(from.file);
   const client::OpenFilePtr target = request.file(to.file);
   if (const auto earlier = client::FileSystem::check_earlier_writes(*target); !earlier) {
@@ -68,18 +68,18 @@ Async<void> copy_range(Request request, Position from, Position to, std::uint64_
   const auto copied = co_await request.files().copy(request.interruption(), *source, from.offset,
                                                     *target, to.offset, size);
   if (!copied) {
-    request.shared.cache.repair(request.inode);
+    request.mount.cache.repair(request.fuse_inode);
     co_return request.reply_status(copied);
   }
   if (*copied > 0) {
-    request.shared.cache.note_bypass(*request.inode, {to.offset, to.offset + *copied});
-    KernelCache::note_growth(*request.inode, to.offset + *copied);
+    request.mount.cache.note_uncached_write(*request.fuse_inode, {to.offset, to.offset + *copied});
+    KernelCache::note_growth(*request.fuse_inode, to.offset + *copied);
   }
   request.expire_attributes();
   fuse_reply_write(request.finish(), *copied);
 }
 
-void allocate(fuse_req_t raw, fuse_ino_t id, int mode, off_t offset, off_t size,
+void allocate(fuse_req_t raw, fuse_ino_t nodeid, int mode, off_t offset, off_t size,
               fuse_file_info* info) {
   if (!is_offered(raw, &client::Features::space_changes)) {
     return;
@@ -88,17 +88,17 @@ void allocate(fuse_req_t raw, fuse_ino_t id, int mode, off_t offset, off_t size,
     fuse_reply_err(raw, EOPNOTSUPP);
     return;
   }
-  start(raw, id, change_space, position(info, offset), static_cast<std::uint64_t>(size),
+  start(raw, nodeid, change_space, position(info, offset), static_cast<std::uint64_t>(size),
         mode == 0 ? client::SpaceChange::allocate : client::SpaceChange::deallocate);
 }
 
 }  // namespace
 
 void add_extent_operations(fuse_lowlevel_ops& operations) {
-  operations.lseek = [](fuse_req_t raw, fuse_ino_t id, off_t offset, int whence,
+  operations.lseek = [](fuse_req_t raw, fuse_ino_t nodeid, off_t offset, int whence,
                         fuse_file_info* info) {
     if (is_offered(raw, &client::Features::seek)) {
-      start(raw, id, seek_in_file, position(info, offset),
+      start(raw, nodeid, seek_in_file, position(info, offset),
             whence == SEEK_DATA ? client::SeekTarget::data : client::SeekTarget::hole);
     }
   };

@@ -6,8 +6,8 @@
 
 #include <fcntl.h>
 
+#include "client/fuse/fuse_request.hpp"
 #include "client/fuse/ops/operations.hpp"
-#include "client/fuse/request.hpp"
 #include "support/invariant.hpp"
 
 namespace rpcrdma::mount {
@@ -21,22 +21,24 @@ bool is_direct(const fuse_file_info& info) {
   return (info.flags & O_DIRECT) != 0 && info.lock_owner != 0;
 }
 
-Async<void> read_file(Request request, ByteRange range, fuse_file_info info) {
-  KernelCache& cache = request.shared.cache;
-  client::Outcome<Buffer> data = client::Failure{EBADF};
+Async<void> read_file(FuseRequest request, ByteRange range, fuse_file_info info) {
+  KernelCache& cache = request.mount.cache;
+  client::FileResult<Buffer> data = client::FileError{EBADF};
   if (info.fh == kNoHandle) {
-    request.set_wait(Wait::page);
-    if (const client::OpenFilePtr file = request.inode->reader) {
-      data = co_await cache.read_pages(request.interruption(), request.inode, file, range);
+    request.set_wait(WaitKind::page);
+    if (const client::OpenFilePtr file = request.fuse_inode->reader) {
+      data = co_await cache.read_pages(request.interruption(), request.fuse_inode, file, range);
     }
-  } else if (FileHandle& handle = request.handle(info); is_direct(info)) {
-    request.set_wait(Wait::direct);
-    request.shared.note_direct(handle);
-    data = co_await cache.read_direct(request.interruption(), request.inode, *handle.file, range);
+  } else if (FuseFile& handle = request.handle(info); is_direct(info)) {
+    request.set_wait(WaitKind::direct);
+    request.mount.note_direct(handle);
+    data =
+        co_await cache.read_direct(request.interruption(), request.fuse_inode, *handle.file, range);
   } else {
-    request.set_wait(Wait::page);
+    request.set_wait(WaitKind::page);
     handle.note_user(request.thread());
-    data = co_await cache.read_pages(request.interruption(), request.inode, handle.file, range);
+    data =
+        co_await cache.read_pages(request.interruption(), request.fuse_inode, handle.file, range);
   }
   if (!data) {
     co_return request.reply_status(data);
@@ -55,15 +57,15 @@ Buffer keep(Buffer& received, std::span<const std::byte> data) {
 }
 
 /// A WRITE has the flags of its descriptor, and not those of its system call.
-bool is_append(const Request& request, std::uint64_t offset, const fuse_file_info& info) {
+bool is_append(const FuseRequest& request, std::uint64_t offset, const fuse_file_info& info) {
   return (info.flags & O_APPEND) != 0 &&
-         (offset == request.inode->size ||
-          request.shared.kernel.system_call_of(request.thread()) != SystemCall::write_at);
+         (offset == request.fuse_inode->size ||
+          request.mount.kernel.system_call_of(request.thread()) != SystemCall::write_at);
 }
 
 /// An append goes to the end that we know of, which may be past the kernel's.
-Pending<void> write_or_append(Request& request, std::uint64_t offset, Buffer data,
-                              const fuse_file_info& info, Stability stability) {
+AsyncResult<void> write_or_append(FuseRequest& request, std::uint64_t offset, Buffer data,
+                                  const fuse_file_info& info, Stability stability) {
   client::FileSystem& files = request.files();
   client::OpenFile& file = *request.file(info);
   if ((info.flags & O_APPEND) == 0) {
@@ -76,91 +78,94 @@ Pending<void> write_or_append(Request& request, std::uint64_t offset, Buffer dat
     co_return placed.error();
   }
   if (*placed != offset) {
-    request.shared.cache.repair(request.inode);
+    request.mount.cache.repair(request.fuse_inode);
   }
   co_return {};
 }
 
-Pending<void> write_buffered(Request& request, std::uint64_t offset, Buffer data,
-                             const fuse_file_info& info) {
-  KernelCache& cache = request.shared.cache;
+AsyncResult<void> write_buffered(FuseRequest& request, std::uint64_t offset, Buffer data,
+                                 const fuse_file_info& info) {
+  KernelCache& cache = request.mount.cache;
   const ByteRange range{offset, offset + data.size()};
-  const ByteRange at_risk = cache.last_page().at_risk(*request.inode, range);
+  const ByteRange at_risk = cache.last_page().at_risk(*request.fuse_inode, range);
   if (!at_risk.empty()) {
-    const Kernel::Written part{request.thread(), at_risk, (info.flags & O_APPEND) != 0};
+    const Kernel::WrittenRange part{request.thread(), at_risk, (info.flags & O_APPEND) != 0};
     co_await cache.last_page().restore(
         request.interruption(), part,
         data.bytes().subspan(at_risk.begin - offset, at_risk.end - at_risk.begin));
   }
-  const bool pages_may_lack_it = cache.may_lack_write(*request.inode, range);
-  cache.note_pages_written(*request.inode, offset, data.bytes());
-  KernelCache::note_growth(*request.inode, range.end);
+  const bool pages_may_lack_it = cache.may_lack_write(*request.fuse_inode, range);
+  cache.note_pages_written(*request.fuse_inode, offset, data.bytes());
+  KernelCache::note_growth(*request.fuse_inode, range.end);
   auto written =
       co_await write_or_append(request, offset, std::move(data), info, Stability::unstable);
   if (written && pages_may_lack_it) {
-    co_await cache.drop_written(request.interruption(), request.inode, range);
+    co_await cache.drop_written(request.interruption(), request.fuse_inode, range);
   } else if (written && !at_risk.empty()) {
-    co_await cache.drop_last_page(request.interruption(), request.inode, at_risk, range.end);
+    co_await cache.drop_last_page(request.interruption(), request.fuse_inode, at_risk, range.end);
   }
-  if (written && request.shared.wait_for_writes) {
+  if (written && request.mount.wait_for_writes) {
     written =
         co_await client::FileSystem::await_written(request.interruption(), *request.file(info));
   }
   if (!written) {
-    cache.repair(request.inode);
+    cache.repair(request.fuse_inode);
   }
   co_return written;
 }
 
-Pending<void> write_direct(Request& request, std::uint64_t offset, Buffer data,
-                           const fuse_file_info& info) {
-  KernelCache& cache = request.shared.cache;
+AsyncResult<void> write_direct(FuseRequest& request, std::uint64_t offset, Buffer data,
+                               const fuse_file_info& info) {
+  KernelCache& cache = request.mount.cache;
   const ByteRange range{offset, offset + data.size()};
-  cache.note_bypass(*request.inode, range);
+  cache.note_uncached_write(*request.fuse_inode, range);
   const auto written =
       co_await write_or_append(request, offset, std::move(data), info, Stability::stable);
-  cache.note_bypass(*request.inode, range);
+  cache.note_uncached_write(*request.fuse_inode, range);
   if (!written) {
-    cache.repair(request.inode);
+    cache.repair(request.fuse_inode);
     co_return written;
   }
-  KernelCache::note_growth(*request.inode, range.end);
-  (void)co_await cache.drop_refetched(request.interruption(), request.inode, range);
+  KernelCache::note_growth(*request.fuse_inode, range.end);
+  (void)co_await cache.drop_refetched(request.interruption(), request.fuse_inode, range);
   co_return {};
 }
 
 /// The kernel's waits for these cannot be killed, so those who may have the file mapped are
 /// watched.
-Pending<void> write_mapped(Request& request, std::uint64_t offset, Buffer data,
-                           const fuse_file_info& info) {
-  FileHandle& handle = request.handle(info);
+AsyncResult<void> write_mapped(FuseRequest& request, std::uint64_t offset, Buffer data,
+                               const fuse_file_info& info) {
+  FuseFile& handle = request.handle(info);
   request.watch_processes(handle.processes());
-  KernelCache& cache = request.shared.cache;
-  const bool has_cleared = cache.last_page().was_cleared_by(*request.inode, offset + data.size());
-  cache.note_pages_written(*request.inode, offset, data.bytes());
+  KernelCache& cache = request.mount.cache;
+  const bool has_cleared =
+      cache.last_page().was_cleared_by(*request.fuse_inode, offset + data.size());
+  cache.note_pages_written(*request.fuse_inode, offset, data.bytes());
   const auto written = co_await request.files().write_back(request.interruption(), *handle.file,
                                                            offset, std::move(data));
   if (!written || has_cleared) {
-    cache.repair(request.inode);
+    cache.repair(request.fuse_inode);
   }
   co_return written;
 }
 
-Async<void> write_file(Request request, std::uint64_t offset, Buffer data, fuse_file_info info) {
-  FileHandle& handle = request.handle(info);
+Async<void> write_file(FuseRequest request, std::uint64_t offset, Buffer data,
+                       fuse_file_info info) {
+  FuseFile& handle = request.handle(info);
   const std::size_t size = data.size();
-  request.shared.throttle.add(size);
-  client::Outcome<void> written;
+  request.mount.throttle.add(size);
+  client::FileResult<void> written;
   if (!is_append(request, offset, info)) {
     info.flags &= ~O_APPEND;
   }
   if (info.writepage != 0) {
     written = co_await write_mapped(request, offset, std::move(data), info);
   } else if (is_direct(info)) {
-    request.set_wait(Wait::direct);
-    request.shared.note_direct(handle);
-    const std::uint64_t end_of_file = request.inode->size;
-    const auto known_end = request.inode->size_is_known ? std::optional(end_of_file) : std::nullopt;
+    request.set_wait(WaitKind::direct);
+    request.mount.note_direct(handle);
+    const std::uint64_t end_of_file = request.fuse_inode->size;
+    const auto known_end =
+        request.fuse_inode->size_is_known ? std::optional(end_of_file) : std::nullopt;
     written = client::FileSystem::check_earlier_writes(*handle.file);
     if (written) {
       written = co_await write_direct(request, offset, std::move(data), info);
@@ -171,15 +176,15 @@ Async<void> write_file(Request request, std::uint64_t offset, Buffer data, fuse_
   } else if (written = client::FileSystem::check_earlier_writes(*handle.file); written) {
     written = co_await write_buffered(request, offset, std::move(data), info);
   }
-  request.shared.throttle.remove(size);
+  request.mount.throttle.remove(size);
   if (!written) {
     co_return request.reply_status(written);
   }
-  request.shared.cache.note_write_accepted(*request.inode);
+  request.mount.cache.note_write_accepted(*request.fuse_inode);
   fuse_reply_write(request.finish(), size);
 }
 
-Async<void> sync_file(Request request, fuse_file_info info) {
+Async<void> sync_file(FuseRequest request, fuse_file_info info) {
   const client::OpenFilePtr file = request.file(info);
   const auto synced = co_await request.files().sync(request.interruption(), *file);
   request.reply_status(synced);
@@ -188,19 +193,18 @@ Async<void> sync_file(Request request, fuse_file_info info) {
 }  // namespace
 
 void add_file_operations(fuse_lowlevel_ops& operations) {
-  operations.read = [](fuse_req_t raw, fuse_ino_t id, std::size_t size, off_t offset,
+  operations.read = [](fuse_req_t raw, fuse_ino_t nodeid, std::size_t size, off_t offset,
                        fuse_file_info* info) {
     const auto begin = static_cast<std::uint64_t>(offset);
-    start(raw, id, read_file, ByteRange{begin, begin + size}, *info);
+    start(raw, nodeid, read_file, ByteRange{begin, begin + size}, *info);
   };
-  operations.write = [](fuse_req_t raw, fuse_ino_t id, const char* data, std::size_t size,
+  operations.write = [](fuse_req_t raw, fuse_ino_t nodeid, const char* data, std::size_t size,
                         off_t offset, fuse_file_info* info) {
-    start(raw, id, write_file, static_cast<std::uint64_t>(offset),
-          keep(Shared::of(raw).received, std::as_bytes(std::span(data, size))), *info);
+    start(raw, nodeid, write_file, static_cast<std::uint64_t>(offset),
+          keep(MountState::of(raw).received, std::as_bytes(std::span(data, size))), *info);
   };
-  operations.fsync = [](fuse_req_t raw, fuse_ino_t id, int /*data_only*/, fuse_file_info* info) {
-    start(raw, id, sync_file, *info);
-  };
+  operations.fsync = [](fuse_req_t raw, fuse_ino_t nodeid, int /*data_only*/,
+                        fuse_file_info* info) { start(raw, nodeid, sync_file, *info); };
 }
 
 }  // namespace rpcrdma::mount

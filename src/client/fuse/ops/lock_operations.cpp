@@ -6,8 +6,8 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
+#include "client/fuse/fuse_request.hpp"
 #include "client/fuse/ops/operations.hpp"
-#include "client/fuse/request.hpp"
 
 namespace rpcrdma::mount {
 namespace {
@@ -37,9 +37,9 @@ struct flock described(const client::LockConflict& conflict) {
 }
 
 /// The kernel takes EINTR to mean that a signal is pending, and else leaks its own ERESTARTSYS.
-void reply_to_change(Request& request, const client::Outcome<void>& outcome) {
+void reply_to_change(FuseRequest& request, const client::FileResult<void>& outcome) {
   const int number = outcome ? 0 : outcome.error().number;
-  if (number == EINTR && request.shared.ending) {
+  if (number == EINTR && request.mount.ending) {
     request.reply_error(ENOTCONN);
   } else {
     request.reply_error(number == ENOSPC ? ENOLCK : number);  // The server's table is full.
@@ -47,9 +47,9 @@ void reply_to_change(Request& request, const client::Outcome<void>& outcome) {
 }
 
 /// The kernel sends only the kinds of lock that are meant to exclude other nodes.
-bool can_lock(const Request& request) { return request.files().features().locks; }
+bool can_lock(const FuseRequest& request) { return request.files().features().locks; }
 
-Async<void> take_lock(Request request, fuse_file_info info, client::LockRequest wanted) {
+Async<void> take_lock(FuseRequest request, fuse_file_info info, client::LockRequest wanted) {
   if (!can_lock(request)) {
     co_return request.reply_error(ENOLCK);
   }
@@ -57,23 +57,23 @@ Async<void> take_lock(Request request, fuse_file_info info, client::LockRequest 
   if (wanted.wait) {
     wanted.signal = request.yield_to_signals();
   }
-  client::FileLocks& locks = request.files().locks_of(*request.node);
+  client::FileLocks& locks = request.files().locks_of(*request.inode);
   const auto outcome = co_await locks.lock(request.interruption(), file, wanted);
   reply_to_change(request, outcome);
 }
 
-Async<void> drop_lock(Request request, client::Locker locker, LockRange range) {
-  client::FileLocks& locks = request.files().locks_of(*request.node);
+Async<void> drop_lock(FuseRequest request, client::LocalLockOwner locker, LockRange range) {
+  client::FileLocks& locks = request.files().locks_of(*request.inode);
   const auto outcome = co_await locks.unlock(request.interruption(), locker, range);
   reply_to_change(request, outcome);
 }
 
-Async<void> test_lock(Request request, fuse_file_info info, nfs::RangeLock lock) {
+Async<void> test_lock(FuseRequest request, fuse_file_info info, nfs::RangeLock lock) {
   if (!can_lock(request)) {
     co_return request.reply_error(ENOLCK);
   }
   const client::OpenFilePtr file = request.file(info);
-  client::FileLocks& locks = request.files().locks_of(*request.node);
+  client::FileLocks& locks = request.files().locks_of(*request.inode);
   const auto conflict = co_await locks.test(request.interruption(), *file, info.lock_owner, lock);
   if (!conflict) {
     co_return request.reply_status(conflict);
@@ -86,36 +86,37 @@ Async<void> test_lock(Request request, fuse_file_info info, nfs::RangeLock lock)
   fuse_reply_lock(request.finish(), &answer);
 }
 
-void set_range_lock(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info, struct flock* lock,
+void set_range_lock(fuse_req_t raw, fuse_ino_t nodeid, fuse_file_info* info, struct flock* lock,
                     int wait) {
   if (lock->l_type == F_UNLCK) {
-    start(raw, id, drop_lock, info->lock_owner, lock_of(*lock).range);
+    start(raw, nodeid, drop_lock, info->lock_owner, lock_of(*lock).range);
   } else {
-    start(raw, id, take_lock, *info,
+    start(raw, nodeid, take_lock, *info,
           client::LockRequest{info->lock_owner, lock->l_pid, lock_of(*lock), wait != 0});
   }
 }
 
 /// The owner is the open file, and our own number for that is never used twice.
-void set_file_lock(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info, int operation) {
+void set_file_lock(fuse_req_t raw, fuse_ino_t nodeid, fuse_file_info* info, int operation) {
   if ((operation & LOCK_UN) != 0) {
-    start(raw, id, drop_lock, info->fh, LockRange());
+    start(raw, nodeid, drop_lock, info->fh, LockRange());
     return;
   }
   const LockKind kind = (operation & LOCK_SH) != 0 ? LockKind::shared : LockKind::exclusive;
-  start(raw, id, take_lock, *info,
+  start(raw, nodeid, take_lock, *info,
         client::LockRequest{.locker = info->fh,
                             .process = fuse_req_ctx(raw)->pid,
                             .lock = {.kind = kind},
                             .wait = (operation & LOCK_NB) == 0,
-                            .yields = true});
+                            .unlocks_before_waiting = true});
 }
 
 }  // namespace
 
 void add_lock_operations(fuse_lowlevel_ops& operations) {
-  operations.getlk = [](fuse_req_t raw, fuse_ino_t id, fuse_file_info* info, struct flock* lock) {
-    start(raw, id, test_lock, *info, lock_of(*lock));
+  operations.getlk = [](fuse_req_t raw, fuse_ino_t nodeid, fuse_file_info* info,
+                        struct flock* lock) {
+    start(raw, nodeid, test_lock, *info, lock_of(*lock));
   };
   operations.setlk = set_range_lock;
   operations.flock = set_file_lock;

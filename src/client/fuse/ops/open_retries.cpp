@@ -4,22 +4,22 @@
 
 namespace rpcrdma::mount {
 
-void OpenRetries::expect(pid_t thread, const client::Caller& caller, const client::Node& stale,
+void OpenRetries::expect(pid_t thread, const client::Caller& caller, const client::Inode& stale,
                          client::Rights wanted) {
   const bool watched = opens(kernel_.system_call_of(thread));
-  expected_.push_back(
-      std::make_shared<Expected>(Expected{thread, caller.credentials, wanted, stale.id, watched}));
+  expected_.push_back(std::make_shared<ExpectedRetry>(
+      ExpectedRetry{thread, caller.credentials, wanted, stale.nodeid, watched}));
   renew(*expected_.back());
   if (!timer_.armed()) {
     timer_.start(kLifetime, [this] { expire(); });
   }
 }
 
-void OpenRetries::renew(Expected& expected) const {
+void OpenRetries::renew(ExpectedRetry& expected) const {
   expected.expires = scheduler_.now() + (expected.watched ? kWatchedLifetime : kLifetime);
 }
 
-bool OpenRetries::has_moved_on(const Expected& expected) const {
+bool OpenRetries::has_left_open(const ExpectedRetry& expected) const {
   const SystemCall call =
       expected.watched ? kernel_.system_call_of(expected.thread) : SystemCall::unknown;
   return call != SystemCall::unknown && !opens(call);
@@ -32,12 +32,12 @@ bool OpenRetries::expects(pid_t thread) const {
 /// Threads outside our process namespace all have the id 0, so that may have several. One that has
 /// opened the node comes first, and then one that has opened nothing.
 OpenRetries::List::iterator OpenRetries::find(pid_t thread, const Credentials& user,
-                                              const client::Node* opened) {
+                                              const client::Inode* opened) {
   auto best = expected_.end();
   int best_rank = 0;
   for (auto one = expected_.begin(); one != expected_.end(); ++one) {
-    const Expected& expected = **one;
-    const int rank = !expected.file ? 2 : expected.file->node.get() == opened ? 3 : 1;
+    const ExpectedRetry& expected = **one;
+    const int rank = !expected.file ? 2 : expected.file->inode.get() == opened ? 3 : 1;
     if (expected.thread == thread && expected.user == user && !expected.busy && rank > best_rank) {
       best = one;
       best_rank = rank;
@@ -46,18 +46,19 @@ OpenRetries::List::iterator OpenRetries::find(pid_t thread, const Credentials& u
   return best;
 }
 
-client::Pending<client::NodePtr> OpenRetries::lookup(pid_t thread, const client::Caller& caller,
-                                                     client::Node& directory,
-                                                     std::string_view name) {
+client::AsyncResult<client::InodePtr> OpenRetries::lookup(pid_t thread,
+                                                          const client::Caller& caller,
+                                                          client::Inode& directory,
+                                                          std::string_view name) {
   const auto place = find(thread, caller.credentials, nullptr);
-  const std::shared_ptr<Expected> retry = place != expected_.end() ? *place : nullptr;
+  const std::shared_ptr<ExpectedRetry> retry = place != expected_.end() ? *place : nullptr;
   // The kernel asks twice: to check the entry that it has, and to make a new one.
-  const bool is_same = retry && retry->directory == directory.id && retry->name == name;
-  const bool is_over = retry && ((retry->missing && !is_same) || has_moved_on(*retry));
+  const bool is_same = retry && retry->directory == directory.nodeid && retry->name == name;
+  const bool is_over = retry && ((retry->missing && !is_same) || has_left_open(*retry));
   if (is_over) {
     erase(place);
   } else if (is_same && retry->file) {
-    co_return retry->file->node;
+    co_return retry->file->inode;
   }
   constexpr auto kServer = client::FileSystem::Source::server;
   if (!retry || is_over || retry->file) {
@@ -68,7 +69,7 @@ client::Pending<client::NodePtr> OpenRetries::lookup(pid_t thread, const client:
   if (found && S_ISREG((*found)->cache.get().mode)) {
     auto file = co_await files_.open(caller, directory, name, retry->wanted);
     if (file) {
-      found = (*file)->node;
+      found = (*file)->inode;
       retry->file = std::move(*file);
     } else if (file.error().number == ENOENT) {
       found = file.error();
@@ -76,8 +77,8 @@ client::Pending<client::NodePtr> OpenRetries::lookup(pid_t thread, const client:
   }
   retry->busy = false;
   renew(*retry);
-  retry->node = found ? (*found)->id : retry->node;
-  retry->directory = directory.id;
+  retry->nodeid = found ? (*found)->nodeid : retry->nodeid;
+  retry->directory = directory.nodeid;
   retry->name = name;
   retry->missing = !found;
   if (!found && found.error().number != ENOENT) {
@@ -87,17 +88,18 @@ client::Pending<client::NodePtr> OpenRetries::lookup(pid_t thread, const client:
 }
 
 std::optional<OpenRetries::Retry> OpenRetries::take(pid_t thread, const client::Caller& caller,
-                                                    const client::Node& node,
+                                                    const client::Inode& inode,
                                                     client::Rights wanted) {
-  const auto place = find(thread, caller.credentials, &node);
+  const auto place = find(thread, caller.credentials, &inode);
   if (place == expected_.end()) {
     return std::nullopt;
   }
-  Expected& expected = **place;
-  const bool fits = expected.file && expected.file->node.get() == &node;
+  ExpectedRetry& expected = **place;
+  const bool fits = expected.file && expected.file->inode.get() == &inode;
   // A retry that ended early, as at a FIFO, has left this behind for an open that is no retry.
-  const bool is_retry = expected.wanted == wanted &&
-                        (fits || (!expected.file && !expected.missing && expected.node == node.id));
+  const bool is_retry =
+      expected.wanted == wanted &&
+      (fits || (!expected.file && !expected.missing && expected.nodeid == inode.nodeid));
   Retry retry{is_retry ? std::exchange(expected.file, nullptr) : nullptr};
   erase(place);
   return is_retry ? std::optional(std::move(retry)) : std::nullopt;
@@ -113,7 +115,7 @@ void OpenRetries::erase(List::iterator expected) {
 void OpenRetries::expire() {
   for (auto next = expected_.begin(); next != expected_.end();) {
     if (const auto one = next++;
-        !(*one)->busy && ((*one)->expires <= scheduler_.now() || has_moved_on(**one))) {
+        !(*one)->busy && ((*one)->expires <= scheduler_.now() || has_left_open(**one))) {
       erase(one);
     }
   }

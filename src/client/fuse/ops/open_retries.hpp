@@ -34,26 +34,26 @@ class OpenRetries {
       : scheduler_(scheduler), files_(files), kernel_(kernel), timer_(scheduler) {}
 
   /// The thread's OPEN is about to get ESTALE.
-  void expect(pid_t thread, const client::Caller& caller, const client::Node& stale,
+  void expect(pid_t thread, const client::Caller& caller, const client::Inode& stale,
               client::Rights wanted);
   bool expects(pid_t thread) const;
 
   /// Stands in for FileSystem::lookup while a retry is expected.
-  client::Pending<client::NodePtr> lookup(pid_t thread, const client::Caller& caller,
-                                          client::Node& directory, std::string_view name);
+  client::AsyncResult<client::InodePtr> lookup(pid_t thread, const client::Caller& caller,
+                                               client::Inode& directory, std::string_view name);
 
   /// For each OPEN. None unless it is a second try.
-  std::optional<Retry> take(pid_t thread, const client::Caller& caller, const client::Node& node,
+  std::optional<Retry> take(pid_t thread, const client::Caller& caller, const client::Inode& inode,
                             client::Rights wanted);
 
   void clear();
 
  private:
-  struct Expected {
+  struct ExpectedRetry {
     pid_t thread = 0;
     Credentials user;
     client::Rights wanted = 0;
-    client::NodeId node = 0;  ///< The one that the second OPEN would be for.
+    client::NodeId nodeid = 0;  ///< The one that the second OPEN would be for.
     bool watched = false;
     TimePoint expires;
     bool busy = false;
@@ -62,11 +62,11 @@ class OpenRetries {
     client::NodeId directory = 0;
     std::string name;
   };
-  using List = std::list<std::shared_ptr<Expected>>;
+  using List = std::list<std::shared_ptr<ExpectedRetry>>;
 
-  List::iterator find(pid_t thread, const Credentials& user, const client::Node* opened);
-  void renew(Expected& expected) const;
-  bool has_moved_on(const Expected& expected) const;
+  List::iterator find(pid_t thread, const Credentials& user, const client::Inode* opened);
+  void renew(ExpectedRetry& expected) const;
+  bool has_left_open(const ExpectedRetry& expected) const;
   void erase(List::iterator expected);
   void expire();
 

@@ -11,9 +11,9 @@
 #include <climits>
 #include <span>
 
-#include "client/attach/connect.hpp"
+#include "client/connect/connect.hpp"
+#include "client/fuse/fuse_request.hpp"
 #include "client/fuse/ops/permissions.hpp"
-#include "client/fuse/request.hpp"
 
 namespace rpcrdma::mount {
 namespace {
@@ -27,8 +27,8 @@ constexpr std::uint64_t kHasSyncfs = std::uint64_t{1} << 44;
 static_assert(R_OK == client::kMayRead && W_OK == client::kMayWrite && X_OK == client::kMayExecute);
 
 void initialize(void* user_data, fuse_conn_info* connection) {
-  Shared& shared = *static_cast<Shared*>(user_data);
-  connection->max_read = static_cast<unsigned>(max_read(shared.files.limits()));
+  MountState& mount = *static_cast<MountState*>(user_data);
+  connection->max_read = static_cast<unsigned>(max_read(mount.files.limits()));
   connection->max_write = client::kMaxTransferSize;
   connection->max_background = KernelCache::kMaxBackground;
   connection->congestion_threshold = KernelCache::kMaxBackground * 3 / 4;
@@ -37,31 +37,30 @@ void initialize(void* user_data, fuse_conn_info* connection) {
   connection->want &= ~static_cast<unsigned>(FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_READDIRPLUS_AUTO);
   // A default ACL overrides the umask, and a symlink's target never changes.
   connection->want |= connection->capable & (FUSE_CAP_DONT_MASK | FUSE_CAP_CACHE_SYMLINKS);
-  if (shared.files.kernel_checks_access()) {
+  if (mount.files.kernel_checks_access()) {
     connection->want |= connection->capable & FUSE_CAP_POSIX_ACL;
   }
   // It would drop a file's pages at each new time, that of our own writes too. It is also what
   // makes every read(2) ask for expired attributes, and with no attribute cache nothing else can do
   // that.
-  if (shared.caches_attributes) {
+  if (mount.caches_attributes) {
     connection->want &= ~static_cast<unsigned>(FUSE_CAP_AUTO_INVAL_DATA);
   }
   // The kernel keeps to itself the kinds of lock that we do not ask for.
-  connection->want &=
-      ~static_cast<unsigned>((shared.server_locks.posix ? 0 : FUSE_CAP_POSIX_LOCKS) |
-                             (shared.server_locks.flock ? 0 : FUSE_CAP_FLOCK_LOCKS));
+  connection->want &= ~static_cast<unsigned>((mount.server_locks.posix ? 0 : FUSE_CAP_POSIX_LOCKS) |
+                                             (mount.server_locks.flock ? 0 : FUSE_CAP_FLOCK_LOCKS));
   // Without the first, a lookup that waits for the server makes all others in its directory
   // unkillable. With the others it is the server that clears set-id bits on a write, which the
   // writer may have no right to do. A kernel ignores a flag that it does not know.
-  shared.flags_for_handshake = FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV |
-                               FUSE_HANDLE_KILLPRIV_V2 | (shared.offered_flags & kHasSyncfs);
-  shared.minor_version = connection->proto_minor;
-  shared.initialized = true;
+  mount.flags_for_handshake = FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV |
+                              FUSE_HANDLE_KILLPRIV_V2 | (mount.offered_flags & kHasSyncfs);
+  mount.minor_version = connection->proto_minor;
+  mount.initialized = true;
 }
 
 ssize_t write_to_kernel(int device, iovec* parts, int count, void* user_data) {
   const std::uint64_t flags =
-      std::exchange(static_cast<Shared*>(user_data)->flags_for_handshake, 0);
+      std::exchange(static_cast<MountState*>(user_data)->flags_for_handshake, 0);
   if (flags != 0 && count == 2 && parts[1].iov_len >= FUSE_COMPAT_22_INIT_OUT_SIZE) {
     auto* const reply = static_cast<fuse_init_out*>(parts[1].iov_base);
     reply->flags |= static_cast<std::uint32_t>(flags);
@@ -74,8 +73,8 @@ ssize_t write_to_kernel(int device, iovec* parts, int count, void* user_data) {
   return ::writev(device, parts, count);
 }
 
-FileHandle* handle_of(fuse_req_t raw, const fuse_file_info* info) {
-  auto& handles = Shared::of(raw).handles;
+FuseFile* handle_of(fuse_req_t raw, const fuse_file_info* info) {
+  auto& handles = MountState::of(raw).handles;
   const auto found = info != nullptr ? handles.find(info->fh) : handles.end();
   return found != handles.end() ? &found->second : nullptr;
 }
@@ -96,9 +95,9 @@ client::AttributeChanges changes_of(const struct stat& status, int chosen) {
 }
 
 /// Which of those rights the kernel's check of the cached mode may deny the caller.
-client::Rights rights_in_doubt(const Request& request, client::Rights wanted) {
+client::Rights rights_mode_may_deny(const FuseRequest& request, client::Rights wanted) {
   const uid_t user = request.requester().uid;
-  const client::Attributes& file = request.node->cache.get();
+  const client::Attributes& file = request.inode->cache.get();
   if (!request.files().kernel_checks_access() || user == 0) {
     return 0;
   }
@@ -109,89 +108,90 @@ client::Rights rights_in_doubt(const Request& request, client::Rights wanted) {
 
 /// Where the answer to a GETATTR with no handle must come from. Before the kernel refuses access by
 /// attributes that it has cached, it asks once more, and the server may have given the right since.
-client::FileSystem::Source source_of_attributes(const Request& request) {
+client::FileSystem::Source source_of_attributes(const FuseRequest& request) {
   using Source = client::FileSystem::Source;
-  const Node& node = *request.node;
-  if (!node.cache.fresh()) {
+  const Inode& inode = *request.inode;
+  if (!inode.cache.fresh()) {
     return Source::server;
   }
-  const SystemCall call = request.shared.kernel.system_call_of(request.thread());
+  const SystemCall call = request.mount.kernel.system_call_of(request.thread());
   if (call == SystemCall::unknown || call == SystemCall::forced_stat) {
     return Source::server;
   }
-  const client::Rights to_search = node.is_directory() ? client::kMayExecute : 0;
+  const client::Rights to_search = inode.is_directory() ? client::kMayExecute : 0;
   const client::Rights wanted = call == SystemCall::stat ? to_search : to_search | kReadAndWrite;
-  return rights_in_doubt(request, wanted) == 0 ? Source::cache : Source::server;
+  return rights_mode_may_deny(request, wanted) == 0 ? Source::cache : Source::server;
 }
 
 /// The kernel checks permission before an OPEN, and it is the OPEN that finds out whether the file
 /// still has its name. But if the old file's mode may bar the caller, no OPEN would come.
-Pending<void> check_name_before_open(Request& request, const client::Caller& caller, bool is_gone) {
-  OpenRetries& retries = request.shared.retries;
-  const client::Rights barred = rights_in_doubt(request, kReadAndWrite);
+AsyncResult<void> check_name_before_open(FuseRequest& request, const client::Caller& caller,
+                                         bool is_gone) {
+  OpenRetries& retries = request.mount.retries;
+  const client::Rights barred = rights_mode_may_deny(request, kReadAndWrite);
   if (barred == 0 || retries.expects(request.thread())) {
     co_return {};
   }
   if (!is_gone) {
-    const auto named = co_await request.files().check_shared_names(caller, *request.node);
+    const auto named = co_await request.files().check_shared_names(caller, *request.inode);
     if (named || named.error().number != ESTALE) {
       co_return named;
     }
   }
   // An open that the old mode allows must not lose its second try by this.
-  retries.expect(request.thread(), caller, *request.node,
+  retries.expect(request.thread(), caller, *request.inode,
                  barred == client::kMayRead ? client::kMayWrite : client::kMayRead);
-  co_return client::Failure{ESTALE};
+  co_return client::FileError{ESTALE};
 }
 
 /// `is_gone` tells of a file that the server no longer has. That is no error if an OPEN may follow,
 /// since ESTALE would use up one of the open's two tries and prepare no other.
-Pending<void> refresh_by_name(Request& request, bool& is_gone) {
+AsyncResult<void> refresh_by_name(FuseRequest& request, bool& is_gone) {
   using Source = client::FileSystem::Source;
-  if (const int owed = request.take_deferred_error()) {
-    co_return client::Failure{owed};
+  if (const int deferred = request.take_deferred_error()) {
+    co_return client::FileError{deferred};
   }
   // Our own threads pass through a directory for a request that may not wait for the server.
-  if (request.shared.kernel.is_own_thread(request.thread())) {
+  if (request.mount.kernel.is_own_thread(request.thread())) {
     co_return {};
   }
   const Source source = source_of_attributes(request);
   if (source == Source::cache &&
-      client::FileSystem::attributes_valid_for(*request.node) > Duration::zero()) {
+      client::FileSystem::attributes_valid_for(*request.inode) > Duration::zero()) {
     co_return {};
   }
   const client::Caller caller = request.caller();
-  const auto outcome = co_await request.files().refresh(caller, *request.node, source);
+  const auto outcome = co_await request.files().refresh(caller, *request.inode, source);
   is_gone = !outcome && outcome.error().number == ESTALE;
-  if (!S_ISREG(request.node->cache.get().mode) ||
-      !(is_gone || (outcome && rights_in_doubt(request, kReadAndWrite) != 0))) {
+  if (!S_ISREG(request.inode->cache.get().mode) ||
+      !(is_gone || (outcome && rights_mode_may_deny(request, kReadAndWrite) != 0))) {
     co_return outcome;
   }
-  const SystemCall call = request.shared.kernel.system_call_of(request.thread());
+  const SystemCall call = request.mount.kernel.system_call_of(request.thread());
   if (opens(call)) {
     co_return co_await check_name_before_open(request, caller, is_gone);
   }
   const bool may_be_opened =
-      call == SystemCall::unknown && (request.shared.retries.expects(request.thread()) ||
-                                      rights_in_doubt(request, client::kMayRead) == 0);
-  co_return may_be_opened ? client::Outcome<void>() : outcome;
+      call == SystemCall::unknown && (request.mount.retries.expects(request.thread()) ||
+                                      rights_mode_may_deny(request, client::kMayRead) == 0);
+  co_return may_be_opened ? client::FileResult<void>() : outcome;
 }
 
 /// With a handle it is for a read or lseek(2), which want only the size.
-Async<void> get_attributes(Request request, FileHandle* handle) {
+Async<void> get_attributes(FuseRequest request, FuseFile* handle) {
   using Source = client::FileSystem::Source;
-  client::Outcome<void> outcome;
+  client::FileResult<void> outcome;
   bool is_gone = false;
   if (handle != nullptr) {
     const client::Caller caller = request.caller(handle->file);
     outcome = co_await request.files().refresh_size(
-        caller, *request.node, handle->direct ? Source::server : Source::cache);
+        caller, *request.inode, handle->direct ? Source::server : Source::cache);
   } else {
     outcome = co_await refresh_by_name(request, is_gone);
   }
   if (outcome) {
-    outcome = co_await request.shared.cache.catch_up(request.interruption(), request.inode,
-                                                     request.thread());
+    outcome = co_await request.mount.cache.revalidate_for_getattr(
+        request.interruption(), request.fuse_inode, request.thread());
   }
   request.reply_attributes(outcome, is_gone);
 }
@@ -199,38 +199,39 @@ Async<void> get_attributes(Request request, FileHandle* handle) {
 /// After a direct write past its size has failed, the kernel sets the file to that size, to undo
 /// any part that was written. That would also cut off what other clients have written. The request
 /// is the same as for ftruncate(2).
-bool undoes_a_direct_write(const Request& request, FileHandle& handle, std::uint64_t size) {
+bool undoes_a_direct_write(const FuseRequest& request, FuseFile& handle, std::uint64_t size) {
   const auto failed = std::exchange(handle.failed_write, std::nullopt);
-  if (!failed && request.inode->size_is_known && size != request.inode->size) {
+  if (!failed && request.fuse_inode->size_is_known && size != request.fuse_inode->size) {
     return false;
   }
-  const SystemCall call = request.shared.kernel.system_call_of(request.thread());
+  const SystemCall call = request.mount.kernel.system_call_of(request.thread());
   if (call != SystemCall::unknown) {
     return call != SystemCall::truncate;
   }
   // A write that fails before it reaches us, as with EFAULT, leaves only its size to go by.
   return failed ? failed->thread == request.thread() && size < failed->end &&
                       failed->size.value_or(size) == size
-                : handle.direct && size == request.inode->size;
+                : handle.direct && size == request.fuse_inode->size;
 }
 
 /// The truncation for O_TRUNC comes after its OPEN, with no handle. If the file has lost its name
 /// in between, the server knows it only through that open.
-const FileHandle* file_being_opened(const Request& request) {
-  const SystemCall call = request.shared.kernel.system_call_of(request.thread());
+const FuseFile* file_being_opened(const FuseRequest& request) {
+  const SystemCall call = request.mount.kernel.system_call_of(request.thread());
   if (!opens(call) && call != SystemCall::needs_server) {
     return nullptr;
   }
   std::uint64_t latest = kNoHandle;
-  for (const auto& [number, handle] : request.shared.handles) {
-    if (handle.inode == request.inode && handle.opener == request.thread()) {
+  for (const auto& [number, handle] : request.mount.handles) {
+    if (handle.fuse_inode == request.fuse_inode && handle.opener == request.thread()) {
       latest = std::max(latest, number);
     }
   }
-  return latest != kNoHandle ? &request.shared.handles.at(latest) : nullptr;
+  return latest != kNoHandle ? &request.mount.handles.at(latest) : nullptr;
 }
 
-Async<void> set_attributes(Request request, client::AttributeChanges changes, FileHandle* handle) {
+Async<void> set_attributes(FuseRequest request, client::AttributeChanges changes,
+                           FuseFile* handle) {
   const client::OpenFilePtr file = handle != nullptr ? handle->file : nullptr;
   if (changes.size && file && undoes_a_direct_write(request, *handle, *changes.size)) {
     co_return request.reply_changed_attributes({}, std::nullopt);
@@ -242,53 +243,53 @@ Async<void> set_attributes(Request request, client::AttributeChanges changes, Fi
       std::ranges::count(groups, *changes.gid) == 0) {
     groups.insert(groups.begin(), *changes.gid);
   }
-  client::Outcome<void> outcome;
+  client::FileResult<void> outcome;
   // A server lets the owner resize a file whatever its mode, since it may be open for writing.
   if (changes.size && !(file && file->writable)) {
-    outcome = co_await request.files().check_access(caller, *request.node, client::kMayWrite);
+    outcome = co_await request.files().check_access(caller, *request.inode, client::kMayWrite);
   }
   if (outcome) {
-    outcome = co_await request.files().set_attributes(caller, *request.node, changes);
+    outcome = co_await request.files().set_attributes(caller, *request.inode, changes);
   }
   const bool lost_name = !outcome && outcome.error().number == ESTALE && changes.size && !file;
-  if (const FileHandle* opened = lost_name ? file_being_opened(request) : nullptr;
+  if (const FuseFile* opened = lost_name ? file_being_opened(request) : nullptr;
       opened != nullptr && opened->file->writable) {
     const client::Caller opener = request.caller(opened->file);
-    outcome = co_await request.files().set_attributes(opener, *request.node, changes);
+    outcome = co_await request.files().set_attributes(opener, *request.inode, changes);
     const bool is_gone = !outcome && outcome.error().number == ESTALE;
     if (is_gone && opened->is_retry) {
       // As if it had been replaced just after the open, which version 3 cannot prevent.
       co_return request.reply_changed_attributes({}, std::nullopt);
     }
     if (is_gone) {
-      request.shared.retries.expect(request.thread(), opener, *request.node, opened->file->rights);
+      request.mount.retries.expect(request.thread(), opener, *request.inode, opened->file->rights);
     }
   }
   if (changes.size) {
-    co_await request.shared.cache.prepare_truncation(request.interruption(), *request.inode);
+    co_await request.mount.cache.prepare_truncation(request.interruption(), *request.fuse_inode);
   }
   request.reply_changed_attributes(outcome, changes.size);
 }
 
 /// A change to a directory is on stable storage when its call ends.
-Async<void> sync_directory(Request request, std::uint64_t handle) {
-  client::Outcome<void> outcome;
+Async<void> sync_directory(FuseRequest request, std::uint64_t handle) {
+  client::FileResult<void> outcome;
   if (handle == kNoHandle) {
     outcome = co_await request.files().sync_all(request.interruption());
   }
   request.reply_status(outcome);
 }
 
-Async<void> check_access(Request request, int mask) {
+Async<void> check_access(FuseRequest request, int mask) {
   const client::Caller caller = request.caller();
   const auto wanted = static_cast<client::Rights>(mask & (R_OK | W_OK | X_OK));
-  const auto outcome = co_await request.files().check_access(caller, *request.node, wanted);
+  const auto outcome = co_await request.files().check_access(caller, *request.inode, wanted);
   request.reply_status(outcome);
 }
 
-Async<void> read_link(Request request) {
+Async<void> read_link(FuseRequest request) {
   const client::Caller caller = request.caller();
-  const auto target = co_await request.files().read_link(caller, *request.node);
+  const auto target = co_await request.files().read_link(caller, *request.inode);
   if (!target) {
     request.reply_status(target);
   } else if (target->size() >= PATH_MAX) {
@@ -298,9 +299,9 @@ Async<void> read_link(Request request) {
   }
 }
 
-Async<void> measure_space(Request request) {
+Async<void> get_statfs(FuseRequest request) {
   const client::Caller caller = request.caller();
-  const auto space = co_await request.files().space(caller, *request.node);
+  const auto space = co_await request.files().space(caller, *request.inode);
   if (!space) {
     co_return request.reply_status(space);
   }
@@ -317,7 +318,7 @@ Async<void> measure_space(Request request) {
 
 void forget(fuse_req_t raw, std::size_t count, fuse_forget_data* items) {
   for (const fuse_forget_data& item : std::span(items, count)) {
-    Shared::of(raw).forget(item.ino, item.nlookup);
+    MountState::of(raw).forget(item.ino, item.nlookup);
   }
   fuse_reply_none(raw);
 }
@@ -330,13 +331,13 @@ std::size_t max_read(const client::Limits& limits) noexcept {
 
 /// libfuse 3.14 knows neither the upper half of the kernel's flags nor SYNCFS. The second becomes
 /// an FSYNCDIR of the root with no handle.
-void dispatch(Shared& shared, std::size_t size) {
-  const Buffer held = shared.received.share();
+void dispatch(MountState& mount, std::size_t size) {
+  const Buffer held = mount.received.share();
   auto* const header = reinterpret_cast<fuse_in_header*>(held.data());
   std::byte* const body = held.data() + sizeof *header;
   if (header->opcode == FUSE_INIT && size >= sizeof *header + sizeof(fuse_init_in)) {
     const auto* const offer = reinterpret_cast<const fuse_init_in*>(body);
-    shared.offered_flags = offer->flags | std::uint64_t{offer->flags2} << 32;
+    mount.offered_flags = offer->flags | std::uint64_t{offer->flags2} << 32;
   } else if (header->opcode == FUSE_SYNCFS) {
     new (body) fuse_fsync_in{.fh = kNoHandle};
     size = sizeof *header + sizeof(fuse_fsync_in);
@@ -344,7 +345,7 @@ void dispatch(Shared& shared, std::size_t size) {
     header->len = static_cast<std::uint32_t>(size);
   }
   const fuse_buf buffer{.size = size, .mem = held.data()};
-  fuse_session_process_buf(shared.session, &buffer);
+  fuse_session_process_buf(mount.session, &buffer);
 }
 
 fuse_custom_io device_io() {
@@ -358,29 +359,28 @@ fuse_lowlevel_ops all_operations() {
   fuse_lowlevel_ops operations{};
   operations.init = initialize;
   operations.forget_multi = forget;
-  operations.forget = [](fuse_req_t raw, fuse_ino_t id, std::uint64_t lookups) {
-    fuse_forget_data item{id, lookups};
+  operations.forget = [](fuse_req_t raw, fuse_ino_t nodeid, std::uint64_t nlookup) {
+    fuse_forget_data item{nodeid, nlookup};
     forget(raw, 1, &item);
   };
-  operations.getattr = [](fuse_req_t raw, fuse_ino_t id, fuse_file_info* info) {
-    if (!answer_alias_getattr(raw, id)) {
-      start(raw, id, get_attributes, handle_of(raw, info));
+  operations.getattr = [](fuse_req_t raw, fuse_ino_t nodeid, fuse_file_info* info) {
+    if (!answer_alias_getattr(raw, nodeid)) {
+      start(raw, nodeid, get_attributes, handle_of(raw, info));
     }
   };
-  operations.setattr = [](fuse_req_t raw, fuse_ino_t id, struct stat* status, int chosen,
+  operations.setattr = [](fuse_req_t raw, fuse_ino_t nodeid, struct stat* status, int chosen,
                           fuse_file_info* info) {
-    if (!answer_alias_setattr(raw, id)) {
-      start(raw, id, set_attributes, changes_of(*status, chosen), handle_of(raw, info));
+    if (!answer_alias_setattr(raw, nodeid)) {
+      start(raw, nodeid, set_attributes, changes_of(*status, chosen), handle_of(raw, info));
     }
   };
-  operations.fsyncdir = [](fuse_req_t raw, fuse_ino_t id, int /*data_only*/, fuse_file_info* info) {
-    start(raw, id, sync_directory, info->fh);
+  operations.fsyncdir = [](fuse_req_t raw, fuse_ino_t nodeid, int /*data_only*/,
+                           fuse_file_info* info) { start(raw, nodeid, sync_directory, info->fh); };
+  operations.access = [](fuse_req_t raw, fuse_ino_t nodeid, int mask) {
+    start(raw, nodeid, check_access, mask);
   };
-  operations.access = [](fuse_req_t raw, fuse_ino_t id, int mask) {
-    start(raw, id, check_access, mask);
-  };
-  operations.readlink = [](fuse_req_t raw, fuse_ino_t id) { start(raw, id, read_link); };
-  operations.statfs = [](fuse_req_t raw, fuse_ino_t id) { start(raw, id, measure_space); };
+  operations.readlink = [](fuse_req_t raw, fuse_ino_t nodeid) { start(raw, nodeid, read_link); };
+  operations.statfs = [](fuse_req_t raw, fuse_ino_t nodeid) { start(raw, nodeid, get_statfs); };
   add_extent_operations(operations);
   add_lock_operations(operations);
   add_xattr_operations(operations);

@@ -5,30 +5,30 @@
 #include <cstddef>
 #include <string_view>
 
-#include "client/core/protocol.hpp"
+#include "client/protocol/protocol.hpp"
 
 namespace rpcrdma::mount {
 
-struct Shared;
+struct MountState;
 
 /// The largest read that the kernel may ask for: one READ, and at least a page.
 std::size_t max_read(const client::Limits& limits) noexcept;
 
-/// Every handler. The session's user data must be a Shared.
+/// Every handler. The session's user data must be a MountState.
 fuse_lowlevel_ops all_operations();
 
 /// Plain reads and writes of /dev/fuse, which also complete the handshake: libfuse 3.14 never
 /// passes FUSE_CAP_PARALLEL_DIROPS or FUSE_CAP_HANDLE_KILLPRIV on to the kernel.
 fuse_custom_io device_io();
 
-/// Begins the request that is in Shared::received.
-void dispatch(Shared& shared, std::size_t size);
+/// Begins the request that is in MountState::received.
+void dispatch(MountState& mount, std::size_t size);
 
 // Each replies, and returns true, if the request is about an alias or is one of our own threads'.
 bool answer_alias_lookup(fuse_req_t raw, fuse_ino_t directory, std::string_view name);
-bool answer_alias_getattr(fuse_req_t raw, fuse_ino_t id);
-bool answer_alias_setattr(fuse_req_t raw, fuse_ino_t id);
-bool answer_alias_open(fuse_req_t raw, fuse_ino_t id, fuse_file_info info);
+bool answer_alias_getattr(fuse_req_t raw, fuse_ino_t nodeid);
+bool answer_alias_setattr(fuse_req_t raw, fuse_ino_t nodeid);
+bool answer_alias_open(fuse_req_t raw, fuse_ino_t nodeid, fuse_file_info info);
 
 // The families that it is made of.
 void add_extent_operations(fuse_lowlevel_ops& operations);

@@ -11,12 +11,12 @@ client::Rights rights_by_mode(const client::Attributes& file, const Credentials&
   return static_cast<client::Rights>(file.mode >> shift & S_IRWXO);
 }
 
-std::vector<std::uint32_t> groups_that_add_rights(const client::Node& node) {
+std::vector<std::uint32_t> groups_that_add_rights(const client::Inode& inode) {
   using nfs::AclTag;
-  const client::Attributes& file = node.cache.get();
+  const client::Attributes& file = inode.cache.get();
   const mode_t of_others = file.mode & S_IRWXO;
   const mode_t mask = file.mode >> 3 & S_IRWXO;
-  const client::KnownAcls* const known = node.cache.acls();
+  const client::KnownAcls* const known = inode.cache.acls();
   const bool has_acl = known != nullptr && known->has_access_acl && known->lists;
   std::vector<std::uint32_t> groups;
   for (const nfs::AclEntry& entry : has_acl ? known->lists->access : nfs::acl_of_mode(file.mode)) {
@@ -29,8 +29,8 @@ std::vector<std::uint32_t> groups_that_add_rights(const client::Node& node) {
   return groups;
 }
 
-bool may_be_planted(const client::Attributes& directory, const client::Attributes& file,
-                    uid_t user) {
+bool is_untrusted_in_sticky_directory(const client::Attributes& directory,
+                                      const client::Attributes& file, uid_t user) {
   constexpr mode_t kSharedAndSticky = S_ISVTX | S_IWOTH;
   return (directory.mode & kSharedAndSticky) == kSharedAndSticky && file.uid != user &&
          file.uid != directory.uid;

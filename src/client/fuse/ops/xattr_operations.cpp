@@ -9,8 +9,8 @@
 #include <string>
 #include <string_view>
 
+#include "client/fuse/fuse_request.hpp"
 #include "client/fuse/ops/operations.hpp"
-#include "client/fuse/request.hpp"
 
 namespace rpcrdma::mount {
 namespace {
@@ -34,14 +34,14 @@ std::optional<AclKind> acl_named(fuse_req_t raw, std::string_view name) {
 
 /// What follows `user.`, if the name begins so and the server keeps such attributes.
 std::optional<std::string> user_name(fuse_req_t raw, std::string_view name) {
-  if (!name.starts_with(XATTR_USER_PREFIX) || !Shared::of(raw).files.features().xattrs) {
+  if (!name.starts_with(XATTR_USER_PREFIX) || !MountState::of(raw).files.features().xattrs) {
     return std::nullopt;
   }
   return std::string(name.substr(XATTR_USER_PREFIX_LEN));
 }
 
 /// A capacity of zero asks only for the size.
-void reply_value(Request& request, std::string_view value, std::size_t capacity) {
+void reply_value(FuseRequest& request, std::string_view value, std::size_t capacity) {
   if (capacity == 0) {
     fuse_reply_xattr(request.finish(), value.size());
   } else if (value.size() > capacity) {
@@ -51,23 +51,23 @@ void reply_value(Request& request, std::string_view value, std::size_t capacity)
   }
 }
 
-Pending<nfs::Acls> acls_of(Request& request) {
-  if (std::optional<nfs::Acls> cached = request.files().cached_acls(*request.node)) {
+AsyncResult<nfs::Acls> acls_of(FuseRequest& request) {
+  if (std::optional<nfs::Acls> cached = request.files().cached_acls(*request.inode)) {
     co_return std::move(*cached);
   }
   const client::Caller caller = request.caller();
-  co_return co_await request.files().get_acls(caller, *request.node);
+  co_return co_await request.files().get_acls(caller, *request.inode);
 }
 
 /// With `default_permissions` the kernel asks this to check access, and keeps the answer.
-Async<void> get_acl(Request request, AclKind kind, std::size_t capacity) {
-  const client::KnownAcls* const known = request.node->cache.acls();
-  const bool is_ours = request.shared.kernel.is_own_thread(request.thread());
+Async<void> get_acl(FuseRequest request, AclKind kind, std::size_t capacity) {
+  const client::KnownAcls* const known = request.inode->cache.acls();
+  const bool is_ours = request.mount.kernel.is_own_thread(request.thread());
   // After EAGAIN the kernel goes by the mode.
-  client::Outcome<nfs::Acls> acls = client::Failure{EAGAIN};
+  client::FileResult<nfs::Acls> acls = client::FileError{EAGAIN};
   if (is_ours && known != nullptr && known->lists) {
     acls = *known->lists;
-  } else if (!is_ours || request.node->is_directory()) {
+  } else if (!is_ours || request.inode->is_directory()) {
     acls = co_await acls_of(request);
   }
   // The request that follows the check finds out for itself that a file has gone.
@@ -84,7 +84,7 @@ Async<void> get_acl(Request request, AclKind kind, std::size_t capacity) {
   }
 }
 
-Async<void> list_xattrs(Request request, std::size_t capacity) {
+Async<void> list_xattrs(FuseRequest request, std::size_t capacity) {
   const auto acls = co_await acls_of(request);
   if (!acls && acls.error().number != EOPNOTSUPP) {
     co_return request.reply_status(acls);
@@ -95,9 +95,9 @@ Async<void> list_xattrs(Request request, std::size_t capacity) {
       names.append(xattr_name(kind)).push_back('\0');
     }
   }
-  if (!request.files().known_to_lack_xattrs(*request.node)) {
+  if (!request.files().known_to_lack_xattrs(*request.inode)) {
     const client::Caller caller = request.caller();
-    const auto listed = co_await request.files().list_xattrs(caller, *request.node);
+    const auto listed = co_await request.files().list_xattrs(caller, *request.inode);
     if (!listed) {
       co_return request.reply_status(listed);
     }
@@ -108,37 +108,38 @@ Async<void> list_xattrs(Request request, std::size_t capacity) {
   reply_value(request, names, capacity);
 }
 
-Async<void> get_xattr(Request request, std::string name, std::size_t capacity) {
+Async<void> get_xattr(FuseRequest request, std::string name, std::size_t capacity) {
   const client::Caller caller = request.caller();
-  const auto value = co_await request.files().get_xattr(caller, *request.node, name);
+  const auto value = co_await request.files().get_xattr(caller, *request.inode, name);
   if (!value) {
     co_return request.reply_status(value);
   }
   reply_value(request, *value, capacity);
 }
 
-Async<void> set_xattr(Request request, std::string name, std::string value, int flags) {
+Async<void> set_xattr(FuseRequest request, std::string name, std::string value, int flags) {
   using client::XattrMode;
   const XattrMode mode = (flags & XATTR_CREATE) != 0    ? XattrMode::create
                          : (flags & XATTR_REPLACE) != 0 ? XattrMode::replace
                                                         : XattrMode::either;
   const client::Caller caller = request.caller();
-  const auto outcome = co_await request.files().set_xattr(caller, *request.node, name, value, mode);
+  const auto outcome =
+      co_await request.files().set_xattr(caller, *request.inode, name, value, mode);
   request.reply_status(outcome);
 }
 
-Async<void> remove_xattr(Request request, std::string name) {
+Async<void> remove_xattr(FuseRequest request, std::string name) {
   const client::Caller caller = request.caller();
-  const auto outcome = co_await request.files().remove_xattr(caller, *request.node, name);
+  const auto outcome = co_await request.files().remove_xattr(caller, *request.inode, name);
   request.reply_status(outcome);
 }
 
-Async<void> set_acl(Request request, AclKind kind, std::optional<nfs::Acl> acl) {
+Async<void> set_acl(FuseRequest request, AclKind kind, std::optional<nfs::Acl> acl) {
   if (!acl) {
     co_return request.reply_error(EINVAL);
   }
   const client::Caller caller = request.caller();
-  const auto outcome = co_await request.files().set_acl(caller, *request.node, kind, *acl);
+  const auto outcome = co_await request.files().set_acl(caller, *request.inode, kind, *acl);
   request.expire_attributes();  // The mode follows the ACL.
   request.reply_status(outcome);
 }
@@ -146,29 +147,30 @@ Async<void> set_acl(Request request, AclKind kind, std::optional<nfs::Acl> acl) 
 }  // namespace
 
 void add_xattr_operations(fuse_lowlevel_ops& operations) {
-  operations.getxattr = [](fuse_req_t raw, fuse_ino_t id, const char* name, std::size_t size) {
+  operations.getxattr = [](fuse_req_t raw, fuse_ino_t nodeid, const char* name, std::size_t size) {
     if (const auto own = user_name(raw, name)) {
-      start(raw, id, get_xattr, *own, size);
+      start(raw, nodeid, get_xattr, *own, size);
     } else if (const auto kind = acl_named(raw, name)) {
-      start(raw, id, get_acl, *kind, size);
+      start(raw, nodeid, get_acl, *kind, size);
     }
   };
-  operations.listxattr = [](fuse_req_t raw, fuse_ino_t id, std::size_t size) {
-    start(raw, id, list_xattrs, size);
+  operations.listxattr = [](fuse_req_t raw, fuse_ino_t nodeid, std::size_t size) {
+    start(raw, nodeid, list_xattrs, size);
   };
-  operations.setxattr = [](fuse_req_t raw, fuse_ino_t id, const char* name, const char* value,
+  operations.setxattr = [](fuse_req_t raw, fuse_ino_t nodeid, const char* name, const char* value,
                            std::size_t size, int flags) {
     if (const auto own = user_name(raw, name)) {
-      start(raw, id, set_xattr, *own, std::string(value, size), flags);
+      start(raw, nodeid, set_xattr, *own, std::string(value, size), flags);
     } else if (const auto kind = acl_named(raw, name)) {
-      start(raw, id, set_acl, *kind, size == 0 ? nfs::Acl() : nfs::acl_from_xattr({value, size}));
+      start(raw, nodeid, set_acl, *kind,
+            size == 0 ? nfs::Acl() : nfs::acl_from_xattr({value, size}));
     }
   };
-  operations.removexattr = [](fuse_req_t raw, fuse_ino_t id, const char* name) {
+  operations.removexattr = [](fuse_req_t raw, fuse_ino_t nodeid, const char* name) {
     if (const auto own = user_name(raw, name)) {
-      start(raw, id, remove_xattr, *own);
+      start(raw, nodeid, remove_xattr, *own);
     } else if (const auto kind = acl_named(raw, name)) {
-      start(raw, id, set_acl, *kind, nfs::Acl());
+      start(raw, nodeid, set_acl, *kind, nfs::Acl());
     }
   };
 }

@@ -18,7 +18,7 @@ class CallbackRun {
     wire::CompoundReply header{.tag = call.tag};
     if (targets_ != nullptr && call.minorversion != targets_->session.minor_version()) {
       header.status = Status::minor_vers_mismatch;
-    } else if (call.count > kMostCallbackOperations) {
+    } else if (call.count > kMaxCallbackOperations) {
       header.status = Status::too_many_ops;
     }
     while (header.status == Status::ok && header.count < call.count) {

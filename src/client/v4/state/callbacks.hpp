@@ -10,7 +10,7 @@ namespace rpcrdma::client::v4 {
 
 /// The first of the transient numbers (RFC 5531 §7.3).
 inline constexpr std::uint32_t kCallbackProgram = 0x4000'0000;
-inline constexpr std::uint32_t kMostCallbackOperations = 8;
+inline constexpr std::uint32_t kMaxCallbackOperations = 8;
 
 struct CallbackTargets {
   Session& session;

@@ -7,20 +7,20 @@
 #include <array>
 
 #include "client/core/random.hpp"
-#include "client/rpc/attaching.hpp"
+#include "client/rpc/mount_steps.hpp"
 #include "nfs/v4/properties.hpp"
 
 namespace rpcrdma::client::v4 {
 namespace {
 
-constexpr Duration kGoodbyeLimit = std::chrono::seconds(2);
-constexpr Duration kBetweenRecoveries = std::chrono::milliseconds(50);
+constexpr Duration kDestroyTimeout = std::chrono::seconds(2);
+constexpr Duration kFirstRecoveryPause = std::chrono::milliseconds(50);
 constexpr Duration kLongestRecoveryPause = std::chrono::seconds(1);
-constexpr Duration kBetweenAudits = std::chrono::seconds(1);
-constexpr Duration kBetweenBindings = std::chrono::seconds(10);
+constexpr Duration kTestStateidInterval = std::chrono::seconds(1);
+constexpr Duration kBindInterval = std::chrono::seconds(10);
 
 /// A server that is starting may refuse for a moment. After this long its refusal stands.
-constexpr Duration kRefusalsBorneFor = std::chrono::seconds(10);
+constexpr Duration kRefusalTimeout = std::chrono::seconds(10);
 
 constexpr std::uint32_t kLargestMessage = kMaxTransferSize + 4096;
 constexpr wire::ChannelAttrs kWantedLimits{.maxrequestsize = kLargestMessage,
@@ -35,11 +35,11 @@ constexpr std::uint32_t kSmallestMessage = 8192;
 
 constexpr wire::ChannelAttrs kCallbackLimits{.maxrequestsize = 4096,
                                              .maxresponsesize = 4096,
-                                             .maxoperations = kMostCallbackOperations,
+                                             .maxoperations = kMaxCallbackOperations,
                                              .maxrequests = 1};
 
 /// Two mounts must never share one, even in containers that share a host name (RFC 8881 §2.4).
-std::string new_owner_name() {
+std::string new_co_ownerid() {
   std::array<char, 65> host{};
   (void)::gethostname(host.data(), host.size() - 1);
   std::mt19937_64 random = seeded_at_random();
@@ -72,16 +72,16 @@ bool is_a_refusal(const Error& error) {
 
 }  // namespace
 
-Lease::Lease(Channel& channel, Session& session, State& state)
-    : channel_(channel),
+Lease::Lease(AsyncRpcClient& rpc_client, Session& session, StateManager& state)
+    : rpc_client_(rpc_client),
       session_(session),
       state_(state),
       callback_targets_(std::make_shared<CallbackTargets>(CallbackTargets{session, state.locks()})),
-      owner_(new_owner_name()),
-      incarnation_(seeded_at_random()()),
+      co_ownerid_(new_co_ownerid()),
+      co_verifier_(seeded_at_random()()),
       renewal_(session.scheduler()) {
-  session_.set_keeper(*this);
-  channel_.serve(callback_program(callback_targets_));
+  session_.set_recovery_handler(*this);
+  rpc_client_.serve(callback_program(callback_targets_));
 }
 
 Async<Result<void>> Lease::begin(std::uint32_t minor_version) {
@@ -96,7 +96,7 @@ Async<Result<void>> Lease::begin(std::uint32_t minor_version) {
 Async<Result<void>> Lease::establish(const Caller& task) {
   Result<void> step;
   if (!session_.id()) {
-    step = co_await identify(task);
+    step = co_await exchange_id(task);
     if (step) {
       step = co_await create_session(task);
     }
@@ -113,15 +113,16 @@ Async<Result<void>> Lease::establish(const Caller& task) {
   co_return step;
 }
 
-wire::ExchangeId::Arguments Lease::introduction() const {
-  return {.co_verifier = incarnation_, .co_ownerid = owner_, .flags = wire::kExchgidUseNonPnfs};
+wire::ExchangeId::Arguments Lease::exchange_id_arguments() const {
+  return {
+      .co_verifier = co_verifier_, .co_ownerid = co_ownerid_, .flags = wire::kExchgidUseNonPnfs};
 }
 
 /// A server that still knows us gives the same client id again, and has kept our state.
-Async<Result<void>> Lease::identify(const Caller& task) {
-  const wire::ExchangeId::Arguments arguments = introduction();
-  const auto results =
-      co_await session_.call_alone<wire::ExchangeId>(task.interruption, arguments, kStepDeadline);
+Async<Result<void>> Lease::exchange_id(const Caller& task) {
+  const wire::ExchangeId::Arguments arguments = exchange_id_arguments();
+  const auto results = co_await session_.call_sessionless<wire::ExchangeId>(
+      task.interruption, arguments, kStepDeadline);
   if (!results) {
     co_return results.error();
   }
@@ -130,15 +131,15 @@ Async<Result<void>> Lease::identify(const Caller& task) {
   }
   // To a server that we have left, we must come back as a client that has restarted. Otherwise it
   // would keep, and we would renew, the locks that we have since given up as lost.
-  const auto earlier_scope = std::exchange(scope_of_incarnation_, results->server.scope);
-  if (earlier_scope && earlier_scope != scope_of_incarnation_) {
-    ++incarnation_;
+  const auto earlier_scope = std::exchange(scope_of_co_verifier_, results->server.scope);
+  if (earlier_scope && earlier_scope != scope_of_co_verifier_) {
+    ++co_verifier_;
     co_return lost_again();
   }
   server_ = results->server;
   if (client_ != results->clientid || (results->flags & wire::kExchgidConfirmedR) == 0) {
     client_ = results->clientid;
-    next_creation_ = results->sequenceid;
+    create_session_sequence_ = results->sequenceid;
     latest_session_.reset();
     stage_ = Stage::reclaim;
     session_.begin_epoch();
@@ -150,17 +151,18 @@ Async<Result<void>> Lease::create_session(const Caller& task) {
   // If it was we who gave the last one up, this also stops its calls from running late.
   if (latest_session_) {
     const wire::SessionId old = *latest_session_;
-    (void)co_await session_.call_alone<wire::DestroySession>(task.interruption, old, kStepDeadline);
+    (void)co_await session_.call_sessionless<wire::DestroySession>(task.interruption, old,
+                                                                   kStepDeadline);
   }
   wire::CreateSession::Arguments arguments{.clientid = *client_,
-                                           .sequenceid = next_creation_,
+                                           .sequenceid = create_session_sequence_,
                                            .flags = wire::kCreateSessionConnBackChan,
                                            .fore_chan_attrs = kWantedLimits,
                                            .back_chan_attrs = kCallbackLimits,
                                            .callbacks = {.cb_program = kCallbackProgram}};
   arguments.callbacks.sec_parms.push_back({.flavor = wire::CallbackFlavor::sys});
-  const auto results = co_await session_.call_alone<wire::CreateSession>(task.interruption,
-                                                                         arguments, kStepDeadline);
+  const auto results = co_await session_.call_sessionless<wire::CreateSession>(
+      task.interruption, arguments, kStepDeadline);
   if (!results) {
     co_return results.error();
   }
@@ -169,12 +171,12 @@ Async<Result<void>> Lease::create_session(const Caller& task) {
     co_return lost_again();
   }
   if (results->status == Status::seq_misordered) {
-    ++incarnation_;  // There is no way back into step but as a new client.
+    ++co_verifier_;  // There is no way back into step but as a new client.
   }
   if (results->status != Status::ok) {
     co_return session_refusal(wire::CreateSession::kName, results->status);
   }
-  ++next_creation_;
+  ++create_session_sequence_;
   latest_session_ = results->sessionid;
   wire::ChannelAttrs limits = results->fore_chan_attrs;
   if (limits.maxrequests == 0 || limits.maxoperations < kFewestOperations ||
@@ -189,7 +191,7 @@ Async<Result<void>> Lease::create_session(const Caller& task) {
 
 Async<Result<void>> Lease::restore_state(const Caller& task) {
   if (stage_ == Stage::reclaim) {
-    std::optional<State::Reclaimed> reclaimed = State::Reclaimed();
+    std::optional<StateManager::Reclaimed> reclaimed = StateManager::Reclaimed();
     if (scope_of_state_ == server_.scope) {
       reclaimed = co_await state_.reclaim(task);
     } else {
@@ -206,8 +208,8 @@ Async<Result<void>> Lease::restore_state(const Caller& task) {
     Compound compound(wire::Opcode::reclaim_complete);
     compound.add<wire::ReclaimComplete>();
     const CallOptions options{.deadline = session_.scheduler().now() + kStepDeadline,
-                              .for_upkeep = true};
-    const Outcome<Answer> answer = co_await session_.call(task, compound, options);
+                              .for_recovery = true};
+    const FileResult<CompoundResult> answer = co_await session_.call(task, compound, options);
     if (!answer) {
       co_return session_.id() ? Error{ErrorCode::timed_out, ETIMEDOUT, "the server gave no reply"}
                               : lost_again();
@@ -231,9 +233,9 @@ Async<void> Lease::recover(const Caller& task) {
   const Epoch before = session_.epoch();
   std::optional<TimePoint> refused_since;
   bool refusing = false;
-  Duration put_off{};
+  Duration delayed{};
   Duration delay = std::max(recovered_at_ + recovery_gap_ - clock.now(), Duration::zero());
-  for (;; delay = std::clamp(2 * delay, kBetweenRecoveries, kLongestRecoveryPause)) {
+  for (;; delay = std::clamp(2 * delay, kFirstRecoveryPause, kLongestRecoveryPause)) {
     co_await session_.pause(task.interruption, delay);
     const Result<void> established = co_await establish(task);
     if (session_.stopped()) {
@@ -246,29 +248,29 @@ Async<void> Lease::recover(const Caller& task) {
       refused_since.reset();
       // The RPC layer tells of a server that is silent.
       if (established.error().code != ErrorCode::timed_out || session_.id()) {
-        put_off += delay;
-        session_.busy_log().note(put_off, "a request to wait, in place of a new session");
+        delayed += delay;
+        session_.busy_log().note(delayed, "a request to wait, in place of a new session");
       }
     } else if (!refused_since) {
       refused_since = clock.now();
-    } else if (clock.now() - *refused_since >= kRefusalsBorneFor &&
-               !std::exchange(refusing, true)) {
+    } else if (clock.now() - *refused_since >= kRefusalTimeout && !std::exchange(refusing, true)) {
       session_.refuse_calls(established.error().code == ErrorCode::denied ? EACCES : EIO);
       session_.log(
           {.level = LogLevel::error,
            .event = "session_refused",
            .message = fmt::format("calls fail{} until the server gives a new session: {}",
-                                  session_.settings().patience ? "" : ", and queued data waits,",
+                                  session_.settings().timeout ? "" : ", and queued data waits,",
                                   established.error().message)});
     }
   }
   recovering_ = false;
   renew_now();
-  const bool died_young = clock.now() - recovered_at_ < 2 * kLongestRecoveryPause;
-  recovery_gap_ = std::clamp(died_young ? 2 * recovery_gap_ : Duration(), kBetweenRecoveries,
+  const bool was_short_lived = clock.now() - recovered_at_ < 2 * kLongestRecoveryPause;
+  recovery_gap_ = std::clamp(was_short_lived ? 2 * recovery_gap_ : Duration(), kFirstRecoveryPause,
                              kLongestRecoveryPause);
   recovered_at_ = clock.now();
-  const State::Reclaimed count = session_.epoch() == before ? State::Reclaimed() : reclaimed_;
+  const StateManager::Reclaimed count =
+      session_.epoch() == before ? StateManager::Reclaimed() : reclaimed_;
   session_.log({.level = LogLevel::info,
                 .event = "session_replaced",
                 .message = session_.epoch() == before
@@ -280,7 +282,7 @@ Async<void> Lease::recover(const Caller& task) {
                            {"locks", static_cast<std::int64_t>(count.locks)}}});
 }
 
-void Lease::keep(Handle root, const wire::Fattr& attributes) {
+void Lease::start_renewals(FileHandle root, const wire::Fattr& attributes) {
   root_ = std::move(root);
   note_length(attributes);
   session_.in_background([this](const Caller& task) { return renew(task); });
@@ -311,9 +313,9 @@ Async<void> Lease::renew(const Caller& task) {
     }
     tried = clock.now();
     Compound compound(wire::Opcode::sequence);
-    compound.then_if_possible().on(root_).add<wire::Getattr>({wire::Attribute::lease_time});
+    compound.then_optional().putfh(root_).add<wire::Getattr>({wire::Attribute::lease_time});
     const CallOptions options{.persistent = true};
-    Outcome<Answer> answer = co_await session_.call(task, compound, options);
+    FileResult<CompoundResult> answer = co_await session_.call(task, compound, options);
     if (const auto results = answer ? answer->take<wire::Getattr>() : std::nullopt) {
       note_length(results->attributes);
     }
@@ -333,23 +335,23 @@ void Lease::on_status_flags(std::uint32_t flags) {
   if ((flags & wire::kSeqRestartReclaimNeeded) != 0) {
     client_.reset();
     session_.lose();
-  } else if ((flags & kRevoked) != 0 && !std::exchange(auditing_, true)) {
-    session_.in_background([this](const Caller& task) { return audit(task); });
+  } else if ((flags & kRevoked) != 0 && !std::exchange(testing_stateids_, true)) {
+    session_.in_background([this](const Caller& task) { return test_stateids(task); });
   } else if ((flags & kNoCallbacks) != 0 && has_backchannel_ && now >= next_binding_) {
-    next_binding_ = now + kBetweenBindings;
+    next_binding_ = now + kBindInterval;
     session_.in_background([this](const Caller& task) { return bind(task, std::nullopt); });
   }
 }
 
-Async<void> Lease::audit(const Caller& task) {
-  co_await state_.audit(task);
-  co_await session_.pause(task.interruption, kBetweenAudits);
-  auditing_ = false;
+Async<void> Lease::test_stateids(const Caller& task) {
+  co_await state_.test_stateids(task);
+  co_await session_.pause(task.interruption, kTestStateidInterval);
+  testing_stateids_ = false;
 }
 
 Async<void> Lease::end() {
   const Scheduler& clock = session_.scheduler();
-  const TimePoint deadline = clock.now() + kGoodbyeLimit;
+  const TimePoint deadline = clock.now() + kDestroyTimeout;
   if (!recovering_) {
     co_await state_.opens().close_all(deadline);
   }
@@ -358,11 +360,12 @@ Async<void> Lease::end() {
     session_.stop();
   }
   if (const std::optional<wire::SessionId> id = std::exchange(latest_session_, std::nullopt)) {
-    (void)co_await session_.call_alone<wire::DestroySession>(nullptr, *id, deadline - clock.now());
+    (void)co_await session_.call_sessionless<wire::DestroySession>(nullptr, *id,
+                                                                   deadline - clock.now());
   }
   if (const std::optional<wire::ClientId> client = std::exchange(client_, std::nullopt)) {
-    (void)co_await session_.call_alone<wire::DestroyClientid>(nullptr, *client,
-                                                              deadline - clock.now());
+    (void)co_await session_.call_sessionless<wire::DestroyClientid>(nullptr, *client,
+                                                                    deadline - clock.now());
   }
   co_await session_.finish();
 }

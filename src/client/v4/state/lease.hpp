@@ -7,15 +7,15 @@
 #include <string>
 
 #include "client/v4/state/callbacks.hpp"
-#include "client/v4/state/state.hpp"
+#include "client/v4/state/state_manager.hpp"
 
 namespace rpcrdma::client::v4 {
 
 /// This mount's standing with the server (RFC 8881 §2.4 and §8.3): it gets a client id and a
 /// session, renews them, and replaces them when the server has lost them.
-class Lease final : Session::Keeper {
+class Lease final : Session::RecoveryHandler {
  public:
-  Lease(Channel& channel, Session& session, State& state);
+  Lease(AsyncRpcClient& rpc_client, Session& session, StateManager& state);
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   ~Lease() = default;
@@ -24,7 +24,7 @@ class Lease final : Session::Keeper {
   Async<Result<void>> begin(std::uint32_t minor_version);
 
   /// Starts the renewals. `root` is a file of which to ask the lease's length.
-  void keep(Handle root, const wire::Fattr& attributes);
+  void start_renewals(FileHandle root, const wire::Fattr& attributes);
 
   /// From now on each new connection joins the session. With `several_paths` it must first prove
   /// to lead to the same server (RFC 8881 §2.10.5).
@@ -41,55 +41,56 @@ class Lease final : Session::Keeper {
   void on_status_flags(std::uint32_t flags) override;
 
   Async<Result<void>> establish(const Caller& task);
-  Async<Result<void>> identify(const Caller& task);
+  Async<Result<void>> exchange_id(const Caller& task);
   Async<Result<void>> create_session(const Caller& task);
   Async<Result<void>> restore_state(const Caller& task);
   Async<void> recover(const Caller& task);
   Async<void> renew(const Caller& task);
   void renew_now();
   void note_length(const wire::Fattr& attributes);
-  Async<void> audit(const Caller& task);
-  wire::ExchangeId::Arguments introduction() const;
+  Async<void> test_stateids(const Caller& task);
+  wire::ExchangeId::Arguments exchange_id_arguments() const;
 
   // lease_paths.cpp
-  Async<void> admit(const Caller& task, ConnectionStatus connection, Channel::Verdict verdict);
+  Async<void> admit(const Caller& task, ConnectionStatus connection,
+                    AsyncRpcClient::Verdict verdict);
   Async<Result<void>> check_server(const Caller& task, const ConnectionStatus& connection);
-  bool follows(const wire::ServerIdentity& other, const ConnectionStatus& connection);
+  bool accept_other_server(const wire::ServerIdentity& other, const ConnectionStatus& connection);
   Async<Result<void>> check_rights(const Caller& task, const ConnectionStatus& connection);
   Async<Result<std::uint32_t>> rights_on(const Caller& task, ConnectionId connection);
   Async<void> bind(const Caller& task, std::optional<ConnectionId> connection);
 
-  Channel& channel_;
+  AsyncRpcClient& rpc_client_;
   Session& session_;
-  State& state_;
+  StateManager& state_;
   std::shared_ptr<CallbackTargets> callback_targets_;
 
-  std::string owner_;
-  wire::Verifier incarnation_ = 0;
-  std::optional<std::string> scope_of_incarnation_;
+  std::string co_ownerid_;
+  wire::Verifier co_verifier_ = 0;
+  std::optional<std::string> scope_of_co_verifier_;
   std::optional<wire::ClientId> client_;
-  std::uint32_t next_creation_ = 0;  ///< The sequence number of CREATE_SESSION.
+  std::uint32_t create_session_sequence_ = 0;  ///< The sequence number of CREATE_SESSION.
   wire::ServerIdentity server_;
   std::optional<std::string> scope_of_state_;
   std::optional<wire::SessionId> latest_session_;
   bool has_backchannel_ = false;
 
-  Handle root_;
+  FileHandle root_;
   Duration length_ = std::chrono::seconds(90);
   bool renewal_wanted_ = false;
   Condition renewal_;
 
   bool several_paths_ = false;
   wire::ServerIdentity first_server_;
-  std::set<std::string> places_of_server_;  ///< The addresses and ports where it has answered.
+  std::set<std::string> server_addresses_;  ///< The addresses and ports where it has answered.
   std::set<std::string> trusted_sources_;   ///< Our addresses that it gives the usual rights.
   std::set<std::string> refused_sources_;
   std::set<ConnectionId> admitted_;  ///< Some may have closed.
 
   Stage stage_ = Stage::done;
-  State::Reclaimed reclaimed_;
+  StateManager::Reclaimed reclaimed_;
   bool recovering_ = false;
-  bool auditing_ = false;
+  bool testing_stateids_ = false;
   TimePoint recovered_at_;
   Duration recovery_gap_{};  ///< It grows while sessions are lost as soon as they are made.
   TimePoint next_binding_;

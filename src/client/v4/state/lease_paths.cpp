@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "client/rpc/attaching.hpp"
+#include "client/rpc/mount_steps.hpp"
 #include "client/v3/conversions.hpp"
 #include "client/v4/conversions.hpp"
 #include "client/v4/state/lease.hpp"
@@ -14,8 +14,8 @@ namespace rpcrdma::client::v4 {
 namespace {
 
 void remember_address(std::set<std::string>& known, std::string address) {
-  constexpr std::size_t kMostAddresses = 256;
-  if (known.size() < kMostAddresses) {
+  constexpr std::size_t kMaxAddresses = 256;
+  if (known.size() < kMaxAddresses) {
     known.insert(std::move(address));
   }
 }
@@ -24,7 +24,7 @@ std::string source_of(const ConnectionStatus& connection) {
   return fmt::format("{} {}", to_string(connection.transport), connection.local.host());
 }
 
-Error unlike_export(const ConnectionStatus& connection) {
+Error different_rights_error(const ConnectionStatus& connection) {
   return {ErrorCode::denied, EACCES,
           fmt::format("the server does not give this path the same rights as the others; check "
                       "that it exports to {} with the same options",
@@ -36,27 +36,28 @@ Error unlike_export(const ConnectionStatus& connection) {
 void Lease::admit_connections(bool several_paths) {
   several_paths_ = several_paths;
   first_server_ = server_;
-  if (const std::optional<ConnectionStatus> first = channel_.first_connection()) {
-    places_of_server_.insert(first->peer.to_string());
+  if (const std::optional<ConnectionStatus> first = rpc_client_.first_connection()) {
+    server_addresses_.insert(first->peer.to_string());
     trusted_sources_.insert(source_of(*first));
     admitted_.insert(first->id);
   }
   // The channel outlives us, and the callbacks' targets do not.
-  channel_.vet_connections([this, alive = std::weak_ptr(callback_targets_)](
-                               const ConnectionStatus& connection, Channel::Verdict verdict) {
-    if (alive.expired() || session_.stopped()) {
-      verdict({});
-      return;
-    }
-    session_.in_background(
-        [this, connection, verdict = std::move(verdict)](const Caller& task) mutable {
-          return admit(task, connection, std::move(verdict));
-        });
-  });
+  rpc_client_.vet_connections(
+      [this, alive = std::weak_ptr(callback_targets_)](const ConnectionStatus& connection,
+                                                       AsyncRpcClient::Verdict verdict) {
+        if (alive.expired() || session_.stopped()) {
+          verdict({});
+          return;
+        }
+        session_.in_background(
+            [this, connection, verdict = std::move(verdict)](const Caller& task) mutable {
+              return admit(task, connection, std::move(verdict));
+            });
+      });
 }
 
 Async<void> Lease::admit(const Caller& task, ConnectionStatus connection,
-                         Channel::Verdict verdict) {
+                         AsyncRpcClient::Verdict verdict) {
   Result<void> fit;
   if (several_paths_) {
     fit = co_await check_server(task, connection);
@@ -75,44 +76,45 @@ Async<void> Lease::admit(const Caller& task, ConnectionStatus connection,
 }
 
 Async<Result<void>> Lease::check_server(const Caller& task, const ConnectionStatus& connection) {
-  const wire::ExchangeId::Arguments arguments = introduction();
-  const auto results = co_await session_.call_alone<wire::ExchangeId>(task.interruption, arguments,
-                                                                      kStepDeadline, connection.id);
+  const wire::ExchangeId::Arguments arguments = exchange_id_arguments();
+  const auto results = co_await session_.call_sessionless<wire::ExchangeId>(
+      task.interruption, arguments, kStepDeadline, connection.id);
   if (!results) {
     co_return results.error();
   }
   if (results->status == Status::acces || results->status == Status::perm) {
-    co_return unlike_export(connection);
+    co_return different_rights_error(connection);
   }
   if (results->status != Status::ok) {
     co_return Error{ErrorCode::server_fault, EIO,
                     "the server there will not say who it is; see its log"};
   }
-  const std::vector<ConnectionStatus> connections = channel_.status().connections;
+  const std::vector<ConnectionStatus> connections = rpc_client_.status().connections;
   std::erase_if(admitted_, [&](ConnectionId id) {
     const auto found = std::ranges::find(connections, id, &ConnectionStatus::id);
     return found == connections.end() || found->state != ConnectionState::connected;
   });
-  if (results->server != server_ && !follows(results->server, connection)) {
+  if (results->server != server_ && !accept_other_server(results->server, connection)) {
     co_return Error{ErrorCode::denied, EXDEV,
                     "it leads to another server than this mount's; check remoteports=, fallback= "
                     "and the addresses of the server's name"};
   }
-  remember_address(places_of_server_, connection.peer.to_string());
+  remember_address(server_addresses_, connection.peer.to_string());
   co_return {};
 }
 
 /// Another server may take over a place of ours once no path leads to the old one, as after a
 /// failover. Elsewhere it is a mistake in the mount's options, and so it is on the fallback's port,
 /// which the kernel's server may share the host for. The first server is always let back.
-bool Lease::follows(const wire::ServerIdentity& other, const ConnectionStatus& connection) {
+bool Lease::accept_other_server(const wire::ServerIdentity& other,
+                                const ConnectionStatus& connection) {
   if (other == first_server_) {
-    places_of_server_.clear();
+    server_addresses_.clear();
     if (!std::exchange(admitted_, {}).empty()) {
-      channel_.reconnect();
+      rpc_client_.reconnect();
     }
-  } else if (!admitted_.empty() || connection.transport != channel_.server().transport ||
-             !places_of_server_.contains(connection.peer.to_string())) {
+  } else if (!admitted_.empty() || connection.transport != rpc_client_.server().transport ||
+             !server_addresses_.contains(connection.peer.to_string())) {
     return false;
   }
   server_ = other;
@@ -127,7 +129,8 @@ Async<Result<void>> Lease::check_rights(const Caller& task, const ConnectionStat
     co_return {};
   }
   if (admitted_.empty() || !session_.id()) {
-    co_return refused_sources_.contains(source) ? unlike_export(connection) : Result<void>();
+    co_return refused_sources_.contains(source) ? different_rights_error(connection)
+                                                : Result<void>();
   }
   const Result<std::uint32_t> usual = co_await rights_on(task, *admitted_.begin());
   if (!usual) {
@@ -139,7 +142,7 @@ Async<Result<void>> Lease::check_rights(const Caller& task, const ConnectionStat
   }
   if (*here != *usual) {
     remember_address(refused_sources_, source);
-    co_return unlike_export(connection);
+    co_return different_rights_error(connection);
   }
   remember_address(trusted_sources_, source);
   co_return {};
@@ -147,10 +150,10 @@ Async<Result<void>> Lease::check_rights(const Caller& task, const ConnectionStat
 
 Async<Result<std::uint32_t>> Lease::rights_on(const Caller& task, ConnectionId connection) {
   Compound compound(wire::Opcode::access);
-  compound.on(root_).add<wire::Access>({v3::access_to_ask(true)});
+  compound.putfh(root_).add<wire::Access>({v3::access_to_ask(true)});
   const CallOptions options{.deadline = session_.scheduler().now() + kStepDeadline,
                             .connection = connection};
-  Outcome<Answer> answer = co_await session_.call(task, compound, options);
+  FileResult<CompoundResult> answer = co_await session_.call(task, compound, options);
   if (!answer) {
     co_return Error{ErrorCode::unreachable, answer.error().number,
                     "its rights could not be compared with those of another path"};
@@ -167,7 +170,7 @@ Async<void> Lease::bind(const Caller& task, std::optional<ConnectionId> connecti
     co_return;
   }
   const wire::ConnBinding binding{.sessionid = *id};
-  const auto results = co_await session_.call_alone<wire::BindConnToSession>(
+  const auto results = co_await session_.call_sessionless<wire::BindConnToSession>(
       task.interruption, binding, kStepDeadline, connection);
   if (results && session_.id() == id &&
       (results->status == Status::badsession || results->status == Status::deadsession)) {

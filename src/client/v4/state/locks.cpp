@@ -7,10 +7,10 @@ namespace rpcrdma::client::v4 {
 namespace {
 
 /// A notice only shortens a wait, so forgetting some does no harm.
-constexpr std::size_t kMostNotices = 4096;
+constexpr std::size_t kMaxNotices = 4096;
 
 /// How often a change is tried with state that the server has granted and then disowned.
-constexpr int kMostLockTries = 4;
+constexpr int kMaxLockTries = 4;
 
 /// A refusal names the owner who is in the way.
 constexpr std::size_t kLockResultsSize = 64 + wire::kMaxOpaque;
@@ -21,7 +21,7 @@ std::uint64_t length_of(LockRange range) {
 
 wire::StateOwner lock_owner(LockOwner owner) { return {.name = std::to_string(owner)}; }
 
-std::optional<RangeLock> lock_in_the_way(const wire::LockDenied& conflict) {
+std::optional<RangeLock> conflicting_lock(const wire::LockDenied& conflict) {
   if (conflict.length == 0 || conflict.offset == LockRange::kLastByte) {
     return std::nullopt;
   }
@@ -35,7 +35,7 @@ std::optional<RangeLock> lock_in_the_way(const wire::LockDenied& conflict) {
 
 }  // namespace
 
-bool disowns_state(Status status) {
+bool is_stateid_error(Status status) {
   return status == Status::bad_stateid || status == Status::stale_stateid ||
          status == Status::expired || status == Status::admin_revoked;
 }
@@ -44,7 +44,7 @@ struct Locks::Change {
   HolderPtr holder;
   Credentials credentials;
   Work work;
-  std::optional<Outcome<void>> outcome;
+  std::optional<FileResult<void>> outcome;
 };
 
 Locks::Locks(Session& session, Opens& opens)
@@ -53,11 +53,11 @@ Locks::Locks(Session& session, Opens& opens)
       noticed_(session.scheduler()),
       change_ended_(session.scheduler()) {}
 
-Pending<void> Locks::lock(const Caller& caller, const Handle& file, LockOwner owner,
-                          RangeLock lock) {
+AsyncResult<void> Locks::lock(const Caller& caller, const FileHandle& file, LockOwner owner,
+                              RangeLock lock) {
   OpenPtr through = opens_.find(caller.open_state);
   if (!through) {
-    co_return Failure{EBADF};
+    co_return FileError{EBADF};
   }
   const Key key(file, owner);
   notices_.erase(key);
@@ -71,42 +71,42 @@ Pending<void> Locks::lock(const Caller& caller, const Handle& file, LockOwner ow
   co_return co_await in_turn(caller, entry, std::move(work));
 }
 
-Pending<void> Locks::unlock(const Caller& caller, const Handle& file, LockOwner owner,
-                            LockRange range) {
+AsyncResult<void> Locks::unlock(const Caller& caller, const FileHandle& file, LockOwner owner,
+                                LockRange range) {
   const auto found = holders_.find(Key(file, owner));
   if (found == holders_.end()) {
     co_return {};
   }
   Work work = [this, holder = found->second, range](const Caller& task) {
-    return give_up(task, holder, range, false);
+    return unlock_range(task, holder, range, false);
   };
   co_return co_await in_turn(caller, found->second, std::move(work));
 }
 
-Async<void> Locks::release(const Caller& caller, const Handle& file, LockOwner owner) {
+Async<void> Locks::release(const Caller& caller, const FileHandle& file, LockOwner owner) {
   const auto found = holders_.find(Key(file, owner));
   if (found != holders_.end()) {
     Work work = [this, holder = found->second](const Caller& task) {
-      return give_up(task, holder, LockRange(), true);
+      return unlock_range(task, holder, LockRange(), true);
     };
     (void)co_await in_turn(caller, found->second, std::move(work));
   }
 }
 
-Pending<void> Locks::in_turn(const Caller& caller, HolderPtr holder, Work work) {
+AsyncResult<void> Locks::in_turn(const Caller& caller, HolderPtr holder, Work work) {
   const auto change =
       std::make_shared<Change>(Change{std::move(holder), caller.credentials, std::move(work)});
   const TimePoint began = session_.scheduler().now();
-  session_.in_background([this, change](const Caller& task) { return carry_out(task, change); });
+  session_.in_background([this, change](const Caller& task) { return run_change(task, change); });
   while (!change->outcome) {
     if (session_.stopped() || interrupted(caller.interruption)) {
-      co_return Failure{session_.stopped() ? ESHUTDOWN : EINTR};
+      co_return FileError{session_.stopped() ? ESHUTDOWN : EINTR};
     }
-    std::optional<Duration> limit = session_.settings().patience;
+    std::optional<Duration> limit = session_.settings().timeout;
     if (limit) {
       *limit -= session_.scheduler().now() - std::max(began, session_.last_told_to_wait());
       if (*limit <= Duration::zero()) {
-        co_return Failure{session_.settings().timeout_error};
+        co_return FileError{session_.settings().timeout_error};
       }
     }
     co_await change_ended_.wait(caller.interruption, limit);
@@ -114,74 +114,75 @@ Pending<void> Locks::in_turn(const Caller& caller, HolderPtr holder, Work work) 
   co_return *change->outcome;
 }
 
-Async<void> Locks::carry_out(const Caller& task, std::shared_ptr<Change> change) {
+Async<void> Locks::run_change(const Caller& task, std::shared_ptr<Change> change) {
   Holder& holder = *change->holder;
   const std::uint64_t turn = holder.changes_begun++;
   while (holder.changes_ended != turn) {
     co_await change_ended_.wait(nullptr);
   }
   const Caller caller{.credentials = change->credentials, .interruption = task.interruption};
-  const Outcome<void> outcome = co_await change->work(caller);
+  const FileResult<void> outcome = co_await change->work(caller);
   change->outcome.emplace(outcome);
   if (++holder.changes_ended == holder.changes_begun && holder.held.empty() &&
-      !opens_.is_good(holder.grant)) {
+      !opens_.is_current(holder.stateid)) {
     holders_.erase(Key(holder.file, holder.owner));
   }
   change_ended_.notify_all();
 }
 
-Pending<void> Locks::acquire(const Caller& caller, HolderPtr holder, OpenPtr through,
-                             RangeLock lock) {
-  for (int tries = 0; tries < kMostLockTries;) {
-    const Outcome<void> opened = co_await ensure_open(caller, *holder, through, lock.kind);
+AsyncResult<void> Locks::acquire(const Caller& caller, HolderPtr holder, OpenPtr through,
+                                 RangeLock lock) {
+  for (int tries = 0; tries < kMaxLockTries;) {
+    const FileResult<void> opened = co_await ensure_open(caller, *holder, through, lock.kind);
     if (!opened || through->lost_lock) {
-      co_return opened ? Failure{EIO} : opened.error();
+      co_return opened ? FileError{EIO} : opened.error();
     }
     const std::uint64_t revision = session_.revision();
-    const Grant used = opens_.is_good(holder->grant) ? holder->grant : holder->open->grant;
-    if (!opens_.is_good(used)) {
+    const HeldStateid used =
+        opens_.is_current(holder->stateid) ? holder->stateid : holder->open->stateid;
+    if (!opens_.is_current(used)) {
       continue;
     }
-    const Outcome<Answer> answer = co_await send_lock(caller, *holder, lock, false);
+    const FileResult<CompoundResult> answer = co_await send_lock(caller, *holder, lock, false);
     if (!answer) {
       co_return answer.error();
     }
     if (answer->ok() && answer->epoch == session_.epoch()) {
       holder->held.add(lock);
-      co_return through->lost_lock ? Outcome<void>(Failure{EIO}) : Outcome<void>();
+      co_return through->lost_lock ? FileResult<void>(FileError{EIO}) : FileResult<void>();
     }
-    if (!answer->ok() && !disowns_state(answer->status())) {
+    if (!answer->ok() && !is_stateid_error(answer->status())) {
       // The server takes each try for a wait, so it can see a deadlock where nobody waits.
-      co_return answer->status() == Status::deadlock ? Failure{EAGAIN} : answer->failure();
+      co_return answer->status() == Status::deadlock ? FileError{EAGAIN} : answer->failure();
     }
     if (revision == session_.revision()) {
       ++tries;
       revoke(used, "the server has revoked it");
     }
   }
-  co_return Failure{EIO};
+  co_return FileError{EIO};
 }
 
 /// The server ties an owner's locks to one open, which must allow each kind of lock that is taken.
-Pending<void> Locks::ensure_open(const Caller& caller, Holder& holder, const OpenPtr& through,
-                                 LockKind kind) {
-  const Outcome<void> ready = co_await session_.await_ready(caller.interruption, std::nullopt);
+AsyncResult<void> Locks::ensure_open(const Caller& caller, Holder& holder, const OpenPtr& through,
+                                     LockKind kind) {
+  const FileResult<void> ready = co_await session_.await_ready(caller.interruption, std::nullopt);
   if (!ready || through->lost_lock) {
     co_return ready;
   }
-  if (!opens_.is_good(holder.grant)) {
+  if (!opens_.is_current(holder.stateid)) {
     holder.open = through;
   }
   HeldOpen& open = *holder.open;
   const std::uint32_t needed = kind == LockKind::shared ? wire::kShareRead : wire::kShareWrite;
-  if (opens_.is_good(open.grant) && (open.access & needed) != 0) {
+  if (opens_.is_current(open.stateid) && (open.access & needed) != 0) {
     co_return {};
   }
   const HeldOpen before = open;
   open.access |= needed;
   open.opener = through->opener;
   const CallOptions options{.persistent = true};
-  const Outcome<Status> status =
+  const FileResult<Status> status =
       co_await opens_.reopen(caller.interruption, holder.open, wire::OpenClaimType::fh, options);
   if (status && *status == Status::ok) {
     co_return {};
@@ -192,90 +193,92 @@ Pending<void> Locks::ensure_open(const Caller& caller, Holder& holder, const Ope
     co_return status.error();
   }
   const int number = nfs::errno_from_status(*status);
-  co_return Failure{number == EACCES || number == EROFS ? EBADF : number};
+  co_return FileError{number == EACCES || number == EROFS ? EBADF : number};
 }
 
 /// Keeps the state id that it brings.
-Pending<Answer> Locks::send_lock(const Caller& caller, Holder& holder, RangeLock lock,
-                                 bool reclaim) {
+AsyncResult<CompoundResult> Locks::send_lock(const Caller& caller, Holder& holder, RangeLock lock,
+                                             bool reclaim) {
   using enum wire::LockType;
   const bool shared = lock.kind == LockKind::shared;
-  const bool is_new = !opens_.is_good(holder.grant);
+  const bool is_new = !opens_.is_current(holder.stateid);
   const wire::Lock::Arguments arguments{
       .locktype = reclaim ? (shared ? read : write) : (shared ? readw : writew),
       .reclaim = reclaim,
       .offset = lock.range.first,
       .length = length_of(lock.range),
       .new_lock_owner = is_new,
-      .stateid = is_new ? holder.open->grant.id : holder.grant.id,
+      .stateid = is_new ? holder.open->stateid.value : holder.stateid.value,
       .owner = lock_owner(holder.owner)};
-  Compound compound(wire::Opcode::lock, Runs::once);
-  compound.on(holder.file).add<wire::Lock>(arguments, kLockResultsSize);
+  Compound compound(wire::Opcode::lock, CacheThis::yes);
+  compound.putfh(holder.file).add<wire::Lock>(arguments, kLockResultsSize);
   const CallOptions options{.revision = reclaim ? std::nullopt : std::optional(session_.revision()),
                             .persistent = true,
-                            .for_upkeep = reclaim};
-  Outcome<Answer> answer = co_await session_.call(caller, compound, options);
+                            .for_recovery = reclaim};
+  FileResult<CompoundResult> answer = co_await session_.call(caller, compound, options);
   if (answer && answer->ok()) {
     const auto results = answer->take<wire::Lock>();
     if (!results) {
-      co_return Answer(Status::io);
+      co_return CompoundResult(Status::io);
     }
     if (answer->epoch == session_.epoch()) {
-      holder.grant = Grant::of(results->stateid, answer->epoch);
+      holder.stateid = HeldStateid::of(results->stateid, answer->epoch);
     }
   }
   co_return answer;
 }
 
 /// EIO if the lock turns out to have been lost before it was given up.
-Pending<void> Locks::give_up(const Caller& caller, HolderPtr holder, LockRange range, bool forget) {
+AsyncResult<void> Locks::unlock_range(const Caller& caller, HolderPtr holder, LockRange range,
+                                      bool forget) {
   const bool was_held = holder->held.conflict_with({range, LockKind::exclusive}).has_value();
   holder->unlocking = was_held;
   holder->held.remove(range);  // First: once the call is out, another client may have the lock.
-  const Outcome<void> outcome = co_await send_unlock(caller, holder, range, forget);
+  const FileResult<void> outcome = co_await send_unlock(caller, holder, range, forget);
   const bool was_lost = was_held && !std::exchange(holder->unlocking, false);
-  co_return was_lost ? Failure{EIO} : outcome;
+  co_return was_lost ? FileError{EIO} : outcome;
 }
 
-Pending<void> Locks::send_unlock(const Caller& caller, HolderPtr holder, LockRange range,
-                                 bool forget) {
+AsyncResult<void> Locks::send_unlock(const Caller& caller, HolderPtr holder, LockRange range,
+                                     bool forget) {
   for (;;) {
-    const Outcome<void> ready = co_await session_.await_ready(caller.interruption, std::nullopt);
-    const Grant grant = holder->grant;
-    if (!ready || !opens_.is_good(grant)) {
+    const FileResult<void> ready = co_await session_.await_ready(caller.interruption, std::nullopt);
+    const HeldStateid stateid = holder->stateid;
+    if (!ready || !opens_.is_current(stateid)) {
       co_return ready;
     }
-    Compound compound(wire::Opcode::locku, Runs::once);
-    compound.on(holder->file)
-        .add<wire::Locku>({.stateid = grant.id, .offset = range.first, .length = length_of(range)});
+    Compound compound(wire::Opcode::locku, CacheThis::yes);
+    compound.putfh(holder->file)
+        .add<wire::Locku>(
+            {.stateid = stateid.value, .offset = range.first, .length = length_of(range)});
     if (forget) {
-      compound.then_if_possible().add<wire::FreeStateid>(grant.id);
+      compound.then_optional().add<wire::FreeStateid>(stateid.value);
     }
     const CallOptions options{.revision = session_.revision(), .persistent = true};
-    const Outcome<Answer> answer = co_await session_.call(caller, compound, options);
+    const FileResult<CompoundResult> answer = co_await session_.call(caller, compound, options);
     if (!answer) {
       co_return answer.error();
     }
-    const bool disowned = disowns_state(answer->status());
-    if (holder->grant != grant || (disowned && options.revision != session_.revision())) {
+    const bool is_invalid = is_stateid_error(answer->status());
+    if (holder->stateid != stateid || (is_invalid && options.revision != session_.revision())) {
       continue;
     }
-    if (disowned) {
-      revoke(grant, "the server has revoked it");
+    if (is_invalid) {
+      revoke(stateid, "the server has revoked it");
     } else if (forget) {
-      holder->grant = {};
+      holder->stateid = {};
     }
-    co_return answer->ok() || disowned ? Outcome<void>() : answer->failure();
+    co_return answer->ok() || is_invalid ? FileResult<void>() : answer->failure();
   }
 }
 
-Pending<std::optional<RangeLock>> Locks::test(const Caller& caller, const Handle& file,
-                                              LockOwner owner, RangeLock lock) {
+AsyncResult<std::optional<RangeLock>> Locks::test(const Caller& caller, const FileHandle& file,
+                                                  LockOwner owner, RangeLock lock) {
   const auto type = lock.kind == LockKind::shared ? wire::LockType::read : wire::LockType::write;
   Compound compound(wire::Opcode::lockt);
-  compound.on(file).add<wire::Lockt>(
+  compound.putfh(file).add<wire::Lockt>(
       {type, lock.range.first, length_of(lock.range), lock_owner(owner)}, kLockResultsSize);
-  Outcome<Answer> answer = co_await session_.call(caller, compound);
+  FileResult<CompoundResult> answer = co_await session_.call(caller, compound);
   if (!answer) {
     co_return answer.error();
   }
@@ -286,14 +289,14 @@ Pending<std::optional<RangeLock>> Locks::test(const Caller& caller, const Handle
     co_return answer->failure();
   }
   const auto results = answer->take_any<wire::Lockt>();
-  const std::optional<RangeLock> other = results ? lock_in_the_way(results->denied) : std::nullopt;
+  const std::optional<RangeLock> other = results ? conflicting_lock(results->denied) : std::nullopt;
   if (!other) {
-    co_return Failure{EIO};
+    co_return FileError{EIO};
   }
   co_return other;
 }
 
-Async<void> Locks::await_notice(const Caller& caller, const Handle& file, LockOwner owner,
+Async<void> Locks::await_notice(const Caller& caller, const FileHandle& file, LockOwner owner,
                                 Duration limit) {
   const Key key(file, owner);
   const TimePoint deadline = session_.scheduler().now() + limit;
@@ -303,10 +306,10 @@ Async<void> Locks::await_notice(const Caller& caller, const Handle& file, LockOw
   }
 }
 
-void Locks::notice(const Handle& file, std::string_view owner_name) {
+void Locks::notice(const FileHandle& file, std::string_view owner_name) {
   LockOwner owner = 0;
   if (std::from_chars(owner_name.begin(), owner_name.end(), owner).ec == std::errc()) {
-    if (notices_.size() >= kMostNotices) {
+    if (notices_.size() >= kMaxNotices) {
       notices_.clear();
     }
     notices_.emplace(file, owner);
@@ -314,11 +317,11 @@ void Locks::notice(const Handle& file, std::string_view owner_name) {
   noticed_.notify_all();
 }
 
-Pending<Status> Locks::reclaim(const Caller& task, HolderPtr holder) {
+AsyncResult<Status> Locks::reclaim(const Caller& task, HolderPtr holder) {
   const Caller opener{.credentials = holder->open->opener, .interruption = task.interruption};
   const std::vector<RangeLock> locks = holder->held.all();
   for (const RangeLock& lock : locks) {
-    const Outcome<Answer> answer = co_await send_lock(opener, *holder, lock, true);
+    const FileResult<CompoundResult> answer = co_await send_lock(opener, *holder, lock, true);
     if (!answer) {
       co_return answer.error();
     }
@@ -344,12 +347,12 @@ void Locks::lose(Holder& holder, std::string_view cause) {
   }
 }
 
-Locks::HolderPtr Locks::guard_of(const HeldOpen& open, std::uint32_t access) const {
+Locks::HolderPtr Locks::lock_for_io(const HeldOpen& open, std::uint32_t access) const {
   HolderPtr best;
   for (auto next = holders_.empty() ? holders_.end() : holders_.lower_bound(Key(open.file, 0));
        next != holders_.end() && next->first.first == open.file; ++next) {
     const HolderPtr& holder = next->second;
-    if (!holder->held.empty() && opens_.is_good(holder->grant) &&
+    if (!holder->held.empty() && opens_.is_current(holder->stateid) &&
         (holder->open->access & access) != 0 &&
         (!best || (holder->open.get() == &open && best->open.get() != &open))) {
       best = holder;
@@ -358,31 +361,32 @@ Locks::HolderPtr Locks::guard_of(const HeldOpen& open, std::uint32_t access) con
   return best;
 }
 
-void Locks::revoke(const Grant& grant, std::string_view cause) {
-  if (!opens_.is_good(grant)) {
+void Locks::revoke(const HeldStateid& stateid, std::string_view cause) {
+  if (!opens_.is_current(stateid)) {
     return;
   }
   for (const HolderPtr& holder : all()) {
-    if (holder->grant == grant || holder->open->grant == grant) {
-      if (const Grant own = std::exchange(holder->grant, {}); own != grant) {
-        session_.in_background([this, own](const Caller& task) { return free_state(task, own); });
+    if (holder->stateid == stateid || holder->open->stateid == stateid) {
+      if (const HeldStateid own = std::exchange(holder->stateid, {}); own != stateid) {
+        session_.in_background([this, own](const Caller& task) { return free_stateid(task, own); });
       }
       lose(*holder, cause);
     }
   }
   for (const auto& [number, open] : opens_.all()) {
-    if (open->grant == grant) {
-      open->grant = {};
+    if (open->stateid == stateid) {
+      open->stateid = {};
     }
   }
-  session_.in_background([this, grant](const Caller& task) { return free_state(task, grant); });
+  session_.in_background(
+      [this, stateid](const Caller& task) { return free_stateid(task, stateid); });
 }
 
 /// The server goes on saying that state was revoked until it hears this (RFC 8881 §18.38).
-Async<void> Locks::free_state(const Caller& task, Grant grant) {
-  if (opens_.is_good(grant)) {
+Async<void> Locks::free_stateid(const Caller& task, HeldStateid stateid) {
+  if (opens_.is_current(stateid)) {
     Compound compound(wire::Opcode::free_stateid);
-    compound.add<wire::FreeStateid>(grant.id);
+    compound.add<wire::FreeStateid>(stateid.value);
     (void)co_await session_.call(task, compound);
   }
 }

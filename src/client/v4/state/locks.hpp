@@ -23,11 +23,11 @@ class Locks {
  public:
   /// One owner in one file.
   struct Holder {
-    Handle file;
+    FileHandle file;
     LockOwner owner = 0;
     OpenPtr open;  ///< The one that the server ties the locks to.
     LockSet held;
-    Grant grant;
+    HeldStateid stateid;
     bool unlocking = false;  ///< It is giving up a lock that `held` no longer has.
     std::uint64_t changes_begun = 0;
     std::uint64_t changes_ended = 0;
@@ -39,46 +39,52 @@ class Locks {
   Locks(Session& session, Opens& opens);
 
   // As in Protocol.
-  Pending<void> lock(const Caller& caller, const Handle& file, LockOwner owner, RangeLock lock);
-  Pending<void> unlock(const Caller& caller, const Handle& file, LockOwner owner, LockRange range);
-  Async<void> release(const Caller& caller, const Handle& file, LockOwner owner);
-  Pending<std::optional<RangeLock>> test(const Caller& caller, const Handle& file, LockOwner owner,
-                                         RangeLock lock);
-  Async<void> await_notice(const Caller& caller, const Handle& file, LockOwner owner,
+  AsyncResult<void> lock(const Caller& caller, const FileHandle& file, LockOwner owner,
+                         RangeLock lock);
+  AsyncResult<void> unlock(const Caller& caller, const FileHandle& file, LockOwner owner,
+                           LockRange range);
+  Async<void> release(const Caller& caller, const FileHandle& file, LockOwner owner);
+  AsyncResult<std::optional<RangeLock>> test(const Caller& caller, const FileHandle& file,
+                                             LockOwner owner, RangeLock lock);
+  Async<void> await_notice(const Caller& caller, const FileHandle& file, LockOwner owner,
                            Duration limit);
   void on_lost(LostLocksHandler handler) { on_lost_ = std::move(handler); }
 
   /// The server says that this owner may now have better luck.
-  void notice(const Handle& file, std::string_view owner_name);
+  void notice(const FileHandle& file, std::string_view owner_name);
 
   /// Asks for all that the holder had in an earlier epoch, whose open has been reclaimed.
-  Pending<Status> reclaim(const Caller& task, HolderPtr holder);
+  AsyncResult<Status> reclaim(const Caller& task, HolderPtr holder);
 
   /// The server no longer has what the holder had.
   void lose(Holder& holder, std::string_view cause);
 
   /// The oldest that holds a lock, and whose state id is good for that access through `open`.
-  HolderPtr guard_of(const HeldOpen& open, std::uint32_t access) const;
+  HolderPtr lock_for_io(const HeldOpen& open, std::uint32_t access) const;
 
   /// The server knows nothing by this id, which may be that of an open or of a holder.
-  void revoke(const Grant& grant, std::string_view cause);
+  void revoke(const HeldStateid& stateid, std::string_view cause);
 
   std::vector<HolderPtr> all() const;
 
  private:
-  using Key = std::pair<Handle, LockOwner>;
-  using Work = Function<Pending<void>(const Caller&)>;
+  using Key = std::pair<FileHandle, LockOwner>;
+  using Work = Function<AsyncResult<void>(const Caller&)>;
   struct Change;
 
-  Pending<void> in_turn(const Caller& caller, HolderPtr holder, Work work);
-  Async<void> carry_out(const Caller& task, std::shared_ptr<Change> change);
-  Pending<void> acquire(const Caller& caller, HolderPtr holder, OpenPtr through, RangeLock lock);
-  Pending<void> ensure_open(const Caller& caller, Holder& holder, const OpenPtr& through,
-                            LockKind kind);
-  Pending<void> give_up(const Caller& caller, HolderPtr holder, LockRange range, bool forget);
-  Pending<void> send_unlock(const Caller& caller, HolderPtr holder, LockRange range, bool forget);
-  Pending<Answer> send_lock(const Caller& caller, Holder& holder, RangeLock lock, bool reclaim);
-  Async<void> free_state(const Caller& task, Grant grant);
+  AsyncResult<void> in_turn(const Caller& caller, HolderPtr holder, Work work);
+  Async<void> run_change(const Caller& task, std::shared_ptr<Change> change);
+  AsyncResult<void> acquire(const Caller& caller, HolderPtr holder, OpenPtr through,
+                            RangeLock lock);
+  AsyncResult<void> ensure_open(const Caller& caller, Holder& holder, const OpenPtr& through,
+                                LockKind kind);
+  AsyncResult<void> unlock_range(const Caller& caller, HolderPtr holder, LockRange range,
+                                 bool forget);
+  AsyncResult<void> send_unlock(const Caller& caller, HolderPtr holder, LockRange range,
+                                bool forget);
+  AsyncResult<CompoundResult> send_lock(const Caller& caller, Holder& holder, RangeLock lock,
+                                        bool reclaim);
+  Async<void> free_stateid(const Caller& task, HeldStateid stateid);
 
   Session& session_;
   Opens& opens_;
@@ -90,6 +96,6 @@ class Locks {
 };
 
 /// Whether the server means by this that it has nothing under the state id that it was given.
-bool disowns_state(Status status);
+bool is_stateid_error(Status status);
 
 }  // namespace rpcrdma::client::v4

@@ -7,7 +7,7 @@ namespace {
 
 /// How long a CLOSE waits for others to share its call.
 constexpr Duration kLinger = std::chrono::milliseconds(5);
-constexpr std::size_t kMostClosesInACall = 16;
+constexpr std::size_t kMaxClosesInACall = 16;
 
 /// With a delegation whose entry names a long principal.
 constexpr std::size_t kOpenResultsSize = 384;
@@ -36,7 +36,8 @@ Compound& Opens::add_open(Compound& compound, const wire::Open::Arguments& argum
   return compound.add<wire::Open>(arguments, kOpenResultsSize);
 }
 
-Fence Opens::undo_if_unaccounted(const OpenPtr& open, const Handle& place, std::string_view name) {
+Fence Opens::undo_if_unaccounted(const OpenPtr& open, const FileHandle& place,
+                                 std::string_view name) {
   return {open.get(), [this, open, place, name = std::string(name)](void*) {
             if (!open->accounted_for) {
               session_.in_background([this, open, place, name](const Caller& task) {
@@ -47,13 +48,13 @@ Fence Opens::undo_if_unaccounted(const OpenPtr& open, const Handle& place, std::
 }
 
 /// An OPEN by the same owner gives the same state, whether or not there was any.
-Async<void> Opens::undo(const Caller& task, OpenPtr open, Handle place, std::string name) {
+Async<void> Opens::undo(const Caller& task, OpenPtr open, FileHandle place, std::string name) {
   co_await session_.pause(task.interruption, Duration::zero());
   wire::Open::Arguments arguments = arguments_for(*open);
   arguments.claim = name.empty() ? wire::OpenClaimType::fh : wire::OpenClaimType::null;
   arguments.name = std::move(name);
-  Compound compound(wire::Opcode::close, Runs::once);
-  add_open(compound.on(place), arguments).add<wire::Close>({.stateid = wire::kCurrentStateid});
+  Compound compound(wire::Opcode::close, CacheThis::yes);
+  add_open(compound.putfh(place), arguments).add<wire::Close>({.stateid = wire::kCurrentStateid});
   const Caller opener{.credentials = open->opener, .interruption = task.interruption};
   const CallOptions options{.revision = session_.revision()};
   (void)co_await session_.call(opener, compound, options);
@@ -66,8 +67,8 @@ void Opens::adopt(const OpenPtr& open, const wire::Open::Results& results, Epoch
 }
 
 void Opens::note(const OpenPtr& open, const wire::Open::Results& results, Epoch epoch) {
-  if (epoch >= open->grant.epoch) {
-    open->grant = Grant::of(results.stateid, epoch);
+  if (epoch >= open->stateid.epoch) {
+    open->stateid = HeldStateid::of(results.stateid, epoch);
   }
   const wire::OpenDelegation& delegation = results.delegation;
   if (delegation.type == wire::DelegationType::read ||
@@ -79,20 +80,20 @@ void Opens::note(const OpenPtr& open, const wire::Open::Results& results, Epoch 
 }
 
 Async<void> Opens::return_delegation(const Caller& task, OpenPtr open, wire::Stateid delegation) {
-  Compound compound(wire::Opcode::delegreturn, Runs::once);
-  compound.on(open->file).add<wire::Delegreturn>(delegation);
+  Compound compound(wire::Opcode::delegreturn, CacheThis::yes);
+  compound.putfh(open->file).add<wire::Delegreturn>(delegation);
   const Caller opener{.credentials = open->opener, .interruption = task.interruption};
   (void)co_await session_.call(opener, compound);
 }
 
-Pending<Status> Opens::reopen(Interruption* interruption, const OpenPtr& open,
-                              wire::OpenClaimType claim, const CallOptions& options) {
+AsyncResult<Status> Opens::reopen(Interruption* interruption, const OpenPtr& open,
+                                  wire::OpenClaimType claim, const CallOptions& options) {
   wire::Open::Arguments arguments = arguments_for(*open);
   arguments.claim = claim;
   Compound compound(wire::Opcode::open);
-  add_open(compound.on(open->file), arguments);
+  add_open(compound.putfh(open->file), arguments);
   const Caller opener{.credentials = open->opener, .interruption = interruption};
-  Outcome<Answer> answer = co_await session_.call(opener, compound, options);
+  FileResult<CompoundResult> answer = co_await session_.call(opener, compound, options);
   if (!answer) {
     co_return answer.error();
   }
@@ -115,7 +116,7 @@ OpenPtr Opens::find(OpenState number) const {
 
 void Opens::close(OpenState number) {
   auto entry = opens_.extract(number);
-  if (!entry || !is_good(entry.mapped()->grant)) {
+  if (!entry || !is_current(entry.mapped()->stateid)) {
     return;
   }
   closing_.push_back(std::move(entry.mapped()));
@@ -127,7 +128,7 @@ void Opens::close(OpenState number) {
 }
 
 std::size_t Opens::closes_in_a_call() const {
-  return std::min<std::size_t>((session_.limits().maxoperations - 1) / 2, kMostClosesInACall);
+  return std::min<std::size_t>((session_.limits().maxoperations - 1) / 2, kMaxClosesInACall);
 }
 
 void Opens::send_closes() {
@@ -150,16 +151,16 @@ Async<void> Opens::close_together(const Caller& task, std::vector<OpenPtr> batch
   ++closers_;
   const Caller opener{.credentials = batch.front()->opener, .interruption = task.interruption};
   for (;;) {
-    std::erase_if(batch, [this](const OpenPtr& open) { return !is_good(open->grant); });
+    std::erase_if(batch, [this](const OpenPtr& open) { return !is_current(open->stateid); });
     if (batch.empty()) {
       break;
     }
     Compound compound(wire::Opcode::close);
     for (const OpenPtr& open : batch) {
-      compound.on(open->file).add<wire::Close>({.stateid = open->grant.id}, 24);
+      compound.putfh(open->file).add<wire::Close>({.stateid = open->stateid.value}, 24);
     }
     const CallOptions options{.revision = session_.revision(), .persistent = true};
-    const Outcome<Answer> answer = co_await session_.call(opener, compound, options);
+    const FileResult<CompoundResult> answer = co_await session_.call(opener, compound, options);
     if (!answer || answer->ok()) {
       break;
     }

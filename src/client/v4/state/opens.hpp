@@ -12,21 +12,21 @@
 namespace rpcrdma::client::v4 {
 
 /// A state id, and the epoch in which it is good. Its sequence number is 0, which means the latest.
-struct Grant {
-  wire::Stateid id;
+struct HeldStateid {
+  wire::Stateid value;
   Epoch epoch = 0;  ///< 0 if there is none.
 
-  static Grant of(const wire::Stateid& id, Epoch epoch) { return {{0, id.other}, epoch}; }
-  bool operator==(const Grant&) const = default;
+  static HeldStateid of(const wire::Stateid& id, Epoch epoch) { return {{0, id.other}, epoch}; }
+  bool operator==(const HeldStateid&) const = default;
 };
 
 /// Each has an owner of its own, so that no OPEN can merge with another or race with its CLOSE.
 struct HeldOpen {
   OpenState number = 0;
-  Handle file;
+  FileHandle file;
   Credentials opener;
   std::uint32_t access = 0;
-  Grant grant;
+  HeldStateid stateid;
   bool accounted_for = false;  ///< What came of its first OPEN is known.
   Epoch refused_in = 0;        ///< When the server last would not open it again.
   bool lost_lock = false;      ///< A lock in the file was lost while this was open.
@@ -49,14 +49,14 @@ class Opens {
   /// Goes with the first OPEN of `open`. If it is not accounted for by the time the call is
   /// settled, the server may still have opened it, and is made to close it. `name` is empty unless
   /// `place` is the file's directory.
-  Fence undo_if_unaccounted(const OpenPtr& open, const Handle& place, std::string_view name);
+  Fence undo_if_unaccounted(const OpenPtr& open, const FileHandle& place, std::string_view name);
 
   /// Takes in what the server granted to a first OPEN.
   void adopt(const OpenPtr& open, const wire::Open::Results& results, Epoch epoch);
 
   /// Opens it again or further, as its opener. `claim` is `fh` or `previous`.
-  Pending<Status> reopen(Interruption* interruption, const OpenPtr& open, wire::OpenClaimType claim,
-                         const CallOptions& options);
+  AsyncResult<Status> reopen(Interruption* interruption, const OpenPtr& open,
+                             wire::OpenClaimType claim, const CallOptions& options);
 
   /// The server is told a little later, so that one call can close several.
   void close(OpenState number);
@@ -65,7 +65,7 @@ class Opens {
   Async<void> close_all(TimePoint deadline);
 
   OpenPtr find(OpenState number) const;
-  bool is_good(const Grant& grant) const { return grant.epoch == session_.epoch(); }
+  bool is_current(const HeldStateid& stateid) const { return stateid.epoch == session_.epoch(); }
   const std::map<OpenState, OpenPtr>& all() const noexcept { return opens_; }
 
  private:
@@ -73,7 +73,7 @@ class Opens {
   std::size_t closes_in_a_call() const;
   void send_closes();
   Async<void> close_together(const Caller& task, std::vector<OpenPtr> batch);
-  Async<void> undo(const Caller& task, OpenPtr open, Handle place, std::string name);
+  Async<void> undo(const Caller& task, OpenPtr open, FileHandle place, std::string name);
   Async<void> return_delegation(const Caller& task, OpenPtr open, wire::Stateid delegation);
 
   Session& session_;

@@ -16,7 +16,7 @@ constexpr Duration kFirstPause = std::chrono::milliseconds(10);
 constexpr Duration kLongestPause = std::chrono::seconds(1);
 
 /// Room for the kept reply of another call, which the server may give to a lone SEQUENCE.
-constexpr std::size_t kKeptReplySize = 3072;
+constexpr std::size_t kCachedReplySize = 3072;
 
 constexpr std::string_view kRequestToWait = "a request to wait (DELAY)";
 
@@ -33,7 +33,7 @@ bool ends_the_session(Status status) {
 /// Whether a failure of the call would lose data: at once, or by way of a lock that is not
 /// reclaimed.
 bool outlasts_refusals(const CallOptions& options) {
-  return options.for_queued_data || (options.for_upkeep && options.persistent);
+  return options.for_queued_data || (options.for_recovery && options.persistent);
 }
 
 /// The server turns the call away unread, as it may while it starts, stops or is short of memory.
@@ -53,7 +53,7 @@ bool refuses_any_call(Status status) {
 }  // namespace
 
 /// One session of the protocol.
-struct Session::Link {
+struct Session::Instance {
   Session* owner;  ///< Null once it is lost.
   wire::SessionId id;
   Epoch epoch;
@@ -66,34 +66,36 @@ struct Session::Link {
 };
 
 /// A call's hold on a slot. The RPC client has a share until the call is settled.
-struct Session::Tenancy {
-  Tenancy(std::shared_ptr<Link> held_link, Slot held_slot, Fence held_fence)
-      : link(std::move(held_link)), slot(held_slot), fence(std::move(held_fence)) {}
-  Tenancy(const Tenancy&) = delete;
-  Tenancy& operator=(const Tenancy&) = delete;
+struct Session::SlotReference {
+  SlotReference(std::shared_ptr<Instance> held_instance, Slot held_slot, Fence held_fence)
+      : instance(std::move(held_instance)), slot(held_slot), fence(std::move(held_fence)) {}
+  SlotReference(const SlotReference&) = delete;
+  SlotReference& operator=(const SlotReference&) = delete;
 
-  ~Tenancy() {
-    Session* const session = link->owner;
-    if (given_back || session == nullptr) {
+  ~SlotReference() {
+    Session* const session = instance->owner;
+    if (released || session == nullptr) {
       return;
     }
-    auto heir = std::make_shared<Tenancy>(link, slot, running ? std::move(fence) : nullptr);
-    heir->running = running;
-    session->in_background(
-        [session, heir](const Caller& caller) { return session->settle(caller, heir); });
+    auto successor =
+        std::make_shared<SlotReference>(instance, slot, running ? std::move(fence) : nullptr);
+    successor->running = running;
+    session->in_background([session, successor](const Caller& caller) {
+      return session->recover_slot(caller, successor);
+    });
   }
 
-  std::shared_ptr<Link> link;
+  std::shared_ptr<Instance> instance;
   Slot slot;
   Fence fence;
-  bool given_back = false;
+  bool released = false;
   bool running = false;  ///< The server has said that it is still at work on the call.
 };
 
 struct Session::Attempt {
   enum class Next : std::uint8_t { end, same_slot, new_slot };
 
-  Outcome<Answer> outcome = Failure{};
+  FileResult<CompoundResult> outcome = FileError{};
   Next next = Next::end;
   bool may_have_run = false;
 
@@ -103,9 +105,9 @@ struct Session::Attempt {
   Suspicion suspicion;
 };
 
-Session::Session(Scheduler& scheduler, Channel& channel, SessionSettings settings)
+Session::Session(Scheduler& scheduler, AsyncRpcClient& rpc_client, SessionSettings settings)
     : scheduler_(scheduler),
-      channel_(channel),
+      rpc_client_(rpc_client),
       settings_(std::move(settings)),
       changed_(scheduler),
       stopping_(scheduler),
@@ -113,9 +115,9 @@ Session::Session(Scheduler& scheduler, Channel& channel, SessionSettings setting
       last_heard_(scheduler.now()),
       background_(scheduler) {}
 
-Pending<Answer> Session::call(const Caller& caller, Compound& compound,
-                              const CallOptions& options) {
-  bool in_doubt = false;
+AsyncResult<CompoundResult> Session::call(const Caller& caller, Compound& compound,
+                                          const CallOptions& options) {
+  bool retransmitted = false;
   Suspicion suspicion;
   TimePoint since = scheduler_.now();
   Duration paused{};
@@ -123,7 +125,7 @@ Pending<Answer> Session::call(const Caller& caller, Compound& compound,
     Attempt tried =
         co_await attempt(caller, compound, options, deadline_for(options, since), suspicion);
     suspicion = std::move(tried.suspicion);
-    in_doubt = in_doubt || tried.may_have_run;
+    retransmitted = retransmitted || tried.may_have_run;
     if (tried.next == Attempt::Next::end) {
       if (!tried.outcome) {
         co_return tried.outcome.error();
@@ -131,7 +133,7 @@ Pending<Answer> Session::call(const Caller& caller, Compound& compound,
       const Status status = tried.outcome->status();
       const bool lacks_room = status == Status::resource && outlasts_refusals(options);
       if (status != Status::delay && status != Status::grace && !lacks_room) {
-        tried.outcome->in_doubt = in_doubt;
+        tried.outcome->retransmitted = retransmitted;
         co_return std::move(tried.outcome);
       }
       if (status == Status::grace) {
@@ -145,7 +147,7 @@ Pending<Answer> Session::call(const Caller& caller, Compound& compound,
     } else {
       busy_log_.note(paused, "an error about its session or its slot");
     }
-    tried.outcome = Failure{};  // A reply's memory is not ours to keep while we wait.
+    tried.outcome = FileError{};  // A reply's memory is not ours to keep while we wait.
     co_await pause(caller.interruption, delay);
     paused += delay;
   }
@@ -156,32 +158,33 @@ Async<Session::Attempt> Session::attempt(const Caller& caller, Compound& compoun
                                          std::optional<TimePoint> deadline,
                                          const Suspicion& suspicion) {
   Attempt ended;
-  if (!options.for_upkeep && !ready_) {
-    const Outcome<void> ready =
+  if (!options.for_recovery && !ready_) {
+    const FileResult<void> ready =
         co_await await_ready(caller.interruption, deadline, options.for_queued_data);
     if (!ready) {
       ended.outcome = ready.error();
       co_return ended;
     }
   }
-  const std::shared_ptr<Link> link = link_;
-  if (!link) {
-    ended.outcome = Failure{stopped_ ? ESHUTDOWN : ECONNRESET};
+  const std::shared_ptr<Instance> instance = instance_;
+  if (!instance) {
+    ended.outcome = FileError{stopped_ ? ESHUTDOWN : ECONNRESET};
     co_return ended;
   }
-  const std::optional<Slot> slot = co_await link->slots.take(caller.interruption, deadline);
-  if (const std::optional<Failure> failure = reason_to_end(caller.interruption, deadline)) {
+  const std::optional<Slot> slot = co_await instance->slots.take(caller.interruption, deadline);
+  if (const std::optional<FileError> failure = reason_to_end(caller.interruption, deadline)) {
     ended.outcome = *failure;
   } else if (!slot) {
-    ended.next = options.for_upkeep ? Attempt::Next::end : Attempt::Next::new_slot;
+    ended.next = options.for_recovery ? Attempt::Next::end : Attempt::Next::new_slot;
   } else if (options.revision && *options.revision != revision_) {
-    ended.outcome = Answer(Status::stale_stateid);
+    ended.outcome = CompoundResult(Status::stale_stateid);
   } else {
-    auto tenancy = std::make_shared<Tenancy>(link, *slot, options.fence);
-    co_return co_await exchange(caller, compound, options, deadline, std::move(tenancy), suspicion);
+    auto slot_ref = std::make_shared<SlotReference>(instance, *slot, options.fence);
+    co_return co_await exchange(caller, compound, options, deadline, std::move(slot_ref),
+                                suspicion);
   }
   if (slot) {
-    link->slots.release_unused(*slot);
+    instance->slots.release_unused(*slot);
   }
   co_return ended;
 }
@@ -190,14 +193,15 @@ Async<Session::Attempt> Session::attempt(const Caller& caller, Compound& compoun
 Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compound,
                                           const CallOptions& options,
                                           std::optional<TimePoint> deadline,
-                                          std::shared_ptr<Tenancy> tenancy, Suspicion suspicion) {
-  const Link& link = *tenancy->link;
-  const wire::SequenceSlot use{link.id, tenancy->slot.sequence, tenancy->slot.index,
-                               link.slots.highest_in_use()};
+                                          std::shared_ptr<SlotReference> slot_ref,
+                                          Suspicion suspicion) {
+  const Instance& instance = *slot_ref->instance;
+  const wire::SequenceSlot use{instance.id, slot_ref->slot.sequence, slot_ref->slot.index,
+                               instance.slots.highest_in_use()};
   // The RPC client need not follow a copy that we shall send again ourselves.
-  const Fence held = options.persistent ? nullptr : tenancy;
+  const Fence held = options.persistent ? nullptr : slot_ref;
   Attempt tried;
-  bool resent = false;
+  bool retransmitted = false;
   Duration paused{};
   for (Duration delay = kFirstPause;; delay = longer(delay)) {
     const TimePoint sent = scheduler_.now();
@@ -208,23 +212,23 @@ Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compou
     if (deadline) {
       call.deadline = *deadline - sent;
     }
-    Result<Reply> reply = co_await channel_.call(std::move(call), caller.interruption, held);
+    Result<Reply> reply = co_await rpc_client_.call(std::move(call), caller.interruption, held);
     bool refused = false;
     if (reply) {
-      resent = resent || reply->resent;
+      retransmitted = retransmitted || reply->resent;
       suspicion = std::move(reply->suspicion);
-      auto answer = Answer::read(std::move(reply->results), compound.essential_count() + 1);
-      tried.outcome = answer ? Outcome<Answer>(std::move(*answer)) : Failure{EIO};
-      judge(tried, *tenancy, sent);
-      refused = tried.outcome && !tenancy->given_back && refuses_any_call(tried.outcome->status());
+      auto answer = CompoundResult::read(std::move(reply->results), compound.essential_count() + 1);
+      tried.outcome = answer ? FileResult<CompoundResult>(std::move(*answer)) : FileError{EIO};
+      process_sequence(tried, *slot_ref, sent);
+      refused = tried.outcome && !slot_ref->released && refuses_any_call(tried.outcome->status());
     } else {
       const ErrorCode code = reply.error().code;
-      const bool outwaited = options.persistent && code == ErrorCode::timed_out;
-      resent = resent || outwaited;
+      const bool resend_after_timeout = options.persistent && code == ErrorCode::timed_out;
+      retransmitted = retransmitted || resend_after_timeout;
       refused = refuses_any_call(code);
-      tried.outcome = failure_of(reply.error(), channel_, settings_.timeout_error);
-      tried.next = outwaited || code == ErrorCode::overloaded ? Attempt::Next::same_slot
-                                                              : Attempt::Next::end;
+      tried.outcome = file_error_of(reply.error(), rpc_client_, settings_.timeout_error);
+      tried.next = resend_after_timeout || code == ErrorCode::overloaded ? Attempt::Next::same_slot
+                                                                         : Attempt::Next::end;
     }
     if (tried.next != Attempt::Next::same_slot && !(refused && outlasts_refusals(options))) {
       break;
@@ -233,19 +237,19 @@ Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compou
       busy_log_.note(paused, refused ? "a refusal to take any call" : kRequestToWait);
       paused += delay;
     }
-    tried.outcome = Failure{};
+    tried.outcome = FileError{};
     co_await pause(caller.interruption, delay);
-    if (const std::optional<Failure> failure = reason_to_end(caller.interruption, deadline)) {
+    if (const std::optional<FileError> failure = reason_to_end(caller.interruption, deadline)) {
       tried = {*failure};
       break;
     }
   }
-  tried.suspicion = tenancy->given_back ? std::move(suspicion) : nullptr;
-  tried.may_have_run = resent && tried.next == Attempt::Next::new_slot;
-  if (tried.next == Attempt::Next::new_slot && options.for_upkeep && link.owner == nullptr) {
-    tried = {Failure{ECONNRESET}};
+  tried.suspicion = slot_ref->released ? std::move(suspicion) : nullptr;
+  tried.may_have_run = retransmitted && tried.next == Attempt::Next::new_slot;
+  if (tried.next == Attempt::Next::new_slot && options.for_recovery && instance.owner == nullptr) {
+    tried = {FileError{ECONNRESET}};
   }
-  if (tried.outcome && tenancy->given_back && compound.purpose() != wire::Opcode::sequence &&
+  if (tried.outcome && slot_ref->released && compound.purpose() != wire::Opcode::sequence &&
       tried.outcome->status() != Status::delay && tried.outcome->status() != Status::grace) {
     last_heard_ = scheduler_.now();
   }
@@ -253,102 +257,104 @@ Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compou
 }
 
 /// Reads the results of SEQUENCE, and says what follows from them.
-void Session::judge(Attempt& attempt, Tenancy& tenancy, TimePoint sent) {
+void Session::process_sequence(Attempt& attempt, SlotReference& slot_ref, TimePoint sent) {
   using enum Attempt::Next;
   attempt.next = end;
   if (!attempt.outcome) {
     return;
   }
-  Link& link = *tenancy.link;
-  Answer& answer = *attempt.outcome;
-  answer.epoch = link.epoch;
+  Instance& instance = *slot_ref.instance;
+  CompoundResult& answer = *attempt.outcome;
+  answer.epoch = instance.epoch;
   const auto sequence = answer.take_any<wire::Sequence>();
   const Status status = sequence ? sequence->status : answer.status();
-  if (status == Status::ok && (!sequence || sequence->slot.sessionid != link.id ||
-                               sequence->slot.slotid != tenancy.slot.index ||
-                               sequence->slot.sequenceid != tenancy.slot.sequence)) {
-    attempt.outcome = Failure{EIO};
-    lose(link);
+  if (status == Status::ok && (!sequence || sequence->slot.sessionid != instance.id ||
+                               sequence->slot.slotid != slot_ref.slot.index ||
+                               sequence->slot.sequenceid != slot_ref.slot.sequence)) {
+    attempt.outcome = FileError{EIO};
+    lose(instance);
   } else if (status == Status::ok || status == Status::retry_uncached_rep) {
-    tenancy.given_back = true;
-    link.slots.release_used(tenancy.slot);
+    slot_ref.released = true;
+    instance.slots.release_used(slot_ref.slot);
     const bool forgotten = status != Status::ok || answer.status() == Status::retry_uncached_rep;
     attempt.next = forgotten ? new_slot : end;
-    if (status == Status::ok && link.owner != nullptr) {
+    if (status == Status::ok && instance.owner != nullptr) {
       last_renewed_ = std::max(last_renewed_, sent);
-      link.slots.limit_to(std::min(sequence->target_highest_slotid, sequence->slot.highest_slotid));
+      instance.slots.limit_to(
+          std::min(sequence->target_highest_slotid, sequence->slot.highest_slotid));
       if (sequence->status_flags != 0) {
-        keeper_->on_status_flags(sequence->status_flags);
+        recovery_handler_->on_status_flags(sequence->status_flags);
       }
     }
   } else if (status == Status::delay) {
-    tenancy.running = true;
+    slot_ref.running = true;
     attempt.next = same_slot;
   } else if (ends_the_session(status)) {
     attempt.next = new_slot;
-    lose(link);
+    lose(instance);
   } else if (answer.ok()) {
-    attempt.outcome = Failure{EIO};
+    attempt.outcome = FileError{EIO};
   }
 }
 
-Async<void> Session::settle(const Caller& caller, std::shared_ptr<Tenancy> tenancy) {
-  Link& link = *tenancy->link;
+Async<void> Session::recover_slot(const Caller& caller, std::shared_ptr<SlotReference> slot_ref) {
+  Instance& instance = *slot_ref->instance;
   Compound lone(wire::Opcode::sequence);
   // Not from inside whatever let go of the call.
   co_await pause(caller.interruption, Duration::zero());
-  for (Duration delay = kFirstPause; link.owner != nullptr; delay = longer(delay)) {
-    const wire::SequenceSlot use{link.id, tenancy->slot.sequence, tenancy->slot.index,
-                                 link.slots.highest_in_use()};
+  for (Duration delay = kFirstPause; instance.owner != nullptr; delay = longer(delay)) {
+    const wire::SequenceSlot use{instance.id, slot_ref->slot.sequence, slot_ref->slot.index,
+                                 instance.slots.highest_in_use()};
     Call call = lone.make_call(minor_version_, use);
     call.credentials = caller.credentials;
-    call.max_results_size = kKeptReplySize;
-    Result<Reply> reply = co_await channel_.call(std::move(call), caller.interruption);
+    call.max_results_size = kCachedReplySize;
+    Result<Reply> reply = co_await rpc_client_.call(std::move(call), caller.interruption);
     if (reply) {
-      std::optional<Answer> answer = Answer::read(std::move(reply->results), 1);
+      std::optional<CompoundResult> answer = CompoundResult::read(std::move(reply->results), 1);
       const Status status = answer ? answer->status() : Status::badxdr;
       if (status == Status::ok || status == Status::retry_uncached_rep ||
           status == Status::seq_false_retry) {
-        tenancy->given_back = true;
-        link.slots.release_used(tenancy->slot);
+        slot_ref->released = true;
+        instance.slots.release_used(slot_ref->slot);
         break;
       }
       if (status != Status::delay) {
-        lose(link);
+        lose(instance);
       }
-    } else if (channel_.closed()) {
+    } else if (rpc_client_.closed()) {
       stop();
     }
     co_await pause(caller.interruption, delay);
   }
 }
 
-Async<Result<Answer>> Session::send_alone(Interruption* interruption, Compound& compound,
-                                          Duration limit, std::optional<ConnectionId> connection) {
+Async<Result<CompoundResult>> Session::send_sessionless(Interruption* interruption,
+                                                        Compound& compound, Duration limit,
+                                                        std::optional<ConnectionId> connection) {
   Call call = compound.make_call(minor_version_, std::nullopt);
   call.credentials = settings_.mounter;
   call.deadline = limit;
   call.connection = connection;
-  Result<Reply> reply = co_await channel_.call(std::move(call), interruption);
+  Result<Reply> reply = co_await rpc_client_.call(std::move(call), interruption);
   if (!reply) {
     co_return reply.error();
   }
-  std::optional<Answer> answer =
-      Answer::read(std::move(reply->results), compound.essential_count());
+  std::optional<CompoundResult> answer =
+      CompoundResult::read(std::move(reply->results), compound.essential_count());
   if (!answer) {
-    co_return senseless_answer();
+    co_return bad_reply_error();
   }
   co_return std::move(*answer);
 }
 
-Pending<void> Session::await_ready(Interruption* interruption, std::optional<TimePoint> deadline,
-                                   bool for_queued_data) {
+AsyncResult<void> Session::await_ready(Interruption* interruption,
+                                       std::optional<TimePoint> deadline, bool for_queued_data) {
   while (!ready_) {
-    if (const std::optional<Failure> failure = reason_to_end(interruption, deadline)) {
+    if (const std::optional<FileError> failure = reason_to_end(interruption, deadline)) {
       co_return *failure;
     }
     if (refusal_ && !for_queued_data) {
-      co_return Failure{*refusal_};
+      co_return FileError{*refusal_};
     }
     const auto limit = deadline ? std::optional(*deadline - scheduler_.now()) : std::nullopt;
     co_await changed_.wait(interruption, limit);
@@ -357,22 +363,22 @@ Pending<void> Session::await_ready(Interruption* interruption, std::optional<Tim
 }
 
 std::optional<TimePoint> Session::deadline_for(const CallOptions& options, TimePoint since) const {
-  if (options.deadline || options.persistent || !settings_.patience) {
+  if (options.deadline || options.persistent || !settings_.timeout) {
     return options.deadline;
   }
-  return since + *settings_.patience;
+  return since + *settings_.timeout;
 }
 
-std::optional<Failure> Session::reason_to_end(Interruption* interruption,
-                                              std::optional<TimePoint> deadline) const {
+std::optional<FileError> Session::reason_to_end(Interruption* interruption,
+                                                std::optional<TimePoint> deadline) const {
   if (stopped_) {
-    return Failure{ESHUTDOWN};
+    return FileError{ESHUTDOWN};
   }
   if (interrupted(interruption)) {
-    return Failure{EINTR};
+    return FileError{EINTR};
   }
   if (deadline && scheduler_.now() >= *deadline) {
-    return Failure{settings_.timeout_error};
+    return FileError{settings_.timeout_error};
   }
   return std::nullopt;
 }
@@ -400,8 +406,8 @@ Async<void> Session::run_in_background(Function<Async<void>(const Caller&)> work
 void Session::stop() {
   stopped_ = true;
   ready_ = false;
-  if (const std::shared_ptr<Link> link = std::exchange(link_, nullptr)) {
-    link->retire();
+  if (const std::shared_ptr<Instance> instance = std::exchange(instance_, nullptr)) {
+    instance->retire();
   }
   for (Interruption* interruption : background_stops_) {
     interruption->request();
@@ -424,13 +430,13 @@ void Session::install(const wire::SessionId& id, const wire::ChannelAttrs& limit
   if (!stopped_) {
     limits_ = limits;
     last_renewed_ = scheduler_.now();
-    link_ =
-        std::make_shared<Link>(Link{this, id, epoch_, SlotTable(scheduler_, limits.maxrequests)});
+    instance_ = std::make_shared<Instance>(
+        Instance{this, id, epoch_, SlotTable(scheduler_, limits.maxrequests)});
   }
 }
 
 void Session::resume() {
-  ready_ = link_ != nullptr;
+  ready_ = instance_ != nullptr;
   refusal_.reset();
   changed_.notify_all();
 }
@@ -441,27 +447,27 @@ void Session::refuse_calls(int number) {
 }
 
 void Session::lose() {
-  if (const std::shared_ptr<Link> link = std::exchange(link_, nullptr)) {
-    link->retire();
+  if (const std::shared_ptr<Instance> instance = std::exchange(instance_, nullptr)) {
+    instance->retire();
     ready_ = false;
-    keeper_->on_session_lost();
+    recovery_handler_->on_session_lost();
   }
 }
 
-void Session::lose(const Link& link) {
-  if (link.owner != nullptr) {
+void Session::lose(const Instance& instance) {
+  if (instance.owner != nullptr) {
     lose();
   }
 }
 
 void Session::limit_slots(std::uint32_t highest) {
-  if (link_) {
-    link_->slots.limit_to(highest);
+  if (instance_) {
+    instance_->slots.limit_to(highest);
   }
 }
 
 std::optional<wire::SessionId> Session::id() const {
-  return link_ ? std::optional(link_->id) : std::nullopt;
+  return instance_ ? std::optional(instance_->id) : std::nullopt;
 }
 
 void Session::note_grace() {

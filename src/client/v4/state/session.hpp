@@ -5,9 +5,9 @@
 #include <optional>
 #include <set>
 
+#include "client/rpc/async_rpc_client.hpp"
 #include "client/rpc/busy_log.hpp"
 #include "client/rpc/call_failures.hpp"
-#include "client/rpc/channel.hpp"
 #include "client/v4/compound.hpp"
 #include "client/v4/state/slots.hpp"
 
@@ -16,7 +16,7 @@ namespace rpcrdma::client::v4 {
 struct SessionSettings {
   Credentials mounter;  ///< For the calls that are nobody's.
   int timeout_error = EIO;
-  std::optional<Duration> patience;  ///< How long a call waits for an answer, if not for ever.
+  std::optional<Duration> timeout;  ///< How long a call waits for an answer, if not for ever.
   std::shared_ptr<Logger> logger;
 };
 
@@ -38,48 +38,50 @@ struct CallOptions {
   bool for_queued_data = false;
 
   /// It goes out while other calls are held back, and fails if the session is lost.
-  bool for_upkeep = false;
+  bool for_recovery = false;
 
   std::optional<ConnectionId> connection;  ///< As in Call.
 };
 
 /// Runs calls exactly once within a session (RFC 8881 §2.10.6), and carries them over to the next
-/// session if that one is lost. Making sessions is the job of its Keeper.
+/// session if that one is lost. Making sessions is the job of its RecoveryHandler.
 ///
 /// Await finish() before destroying it.
 class Session {
  public:
-  class Keeper {
+  class RecoveryHandler {
    public:
     /// Calls are held back until install() and resume().
     virtual void on_session_lost() = 0;
     virtual void on_status_flags(std::uint32_t flags) = 0;
 
    protected:
-    ~Keeper() = default;
+    ~RecoveryHandler() = default;
   };
 
-  Session(Scheduler& scheduler, Channel& channel, SessionSettings settings);
+  Session(Scheduler& scheduler, AsyncRpcClient& rpc_client, SessionSettings settings);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session() { stop(); }
 
-  /// A failure means that there is no answer. The server's own errors are in the Answer, except
-  /// those that ask for patience or concern the session.
-  Pending<Answer> call(const Caller& caller, Compound& compound, const CallOptions& options);
-  Pending<Answer> call(const Caller& caller, Compound& compound) {
+  /// A failure means that there is no answer. The server's own errors are in the CompoundResult,
+  /// except those that ask for patience or concern the session.
+  AsyncResult<CompoundResult> call(const Caller& caller, Compound& compound,
+                                   const CallOptions& options);
+  AsyncResult<CompoundResult> call(const Caller& caller, Compound& compound) {
     return call(caller, compound, usual_);
   }
 
   /// One try of an operation that needs no session, on the given connection or on any.
   template <typename Operation>
-  Async<Result<typename Operation::Results>> call_alone(
+  Async<Result<typename Operation::Results>> call_sessionless(
       Interruption* interruption, const typename Operation::Arguments& arguments, Duration limit,
       std::optional<ConnectionId> connection = std::nullopt) {
     constexpr std::size_t kResultsSize = 768;
     Compound compound(Operation::kNumber);
     compound.add<Operation>(arguments, kResultsSize);
-    Result<Answer> answer = co_await send_alone(interruption, compound, limit, connection);
+    Result<CompoundResult> answer =
+        co_await send_sessionless(interruption, compound, limit, connection);
     if (!answer) {
       co_return answer.error();
     }
@@ -88,19 +90,19 @@ class Session {
     }
     auto results = answer->template take<Operation>();
     if (!results) {
-      co_return senseless_answer();
+      co_return bad_reply_error();
     }
     co_return std::move(*results);
   }
 
   /// Ends once no recovery is under way.
-  Pending<void> await_ready(Interruption* interruption, std::optional<TimePoint> deadline,
-                            bool for_queued_data = false);
+  AsyncResult<void> await_ready(Interruption* interruption, std::optional<TimePoint> deadline,
+                                bool for_queued_data = false);
 
   /// Whether this caller's writes and commits get CallOptions::for_queued_data. Those of
   /// write-behind do on a hard mount, and they alone have no interruption.
   bool keeps_data_of(const Caller& caller) const noexcept {
-    return caller.interruption == nullptr && !settings_.patience;
+    return caller.interruption == nullptr && !settings_.timeout;
   }
 
   /// Runs `work` as the mounter, with an interruption that stop() requests.
@@ -114,7 +116,7 @@ class Session {
   bool stopped() const noexcept { return stopped_; }
 
   // For the keeper.
-  void set_keeper(Keeper& keeper) noexcept { keeper_ = &keeper; }
+  void set_recovery_handler(RecoveryHandler& handler) noexcept { recovery_handler_ = &handler; }
   void set_minor_version(std::uint32_t minor_version) noexcept { minor_version_ = minor_version; }
   void begin_epoch();
   void install(const wire::SessionId& id, const wire::ChannelAttrs& limits);
@@ -146,36 +148,37 @@ class Session {
   BusyLog& busy_log() noexcept { return busy_log_; }
 
  private:
-  struct Link;
-  struct Tenancy;
+  struct Instance;
+  struct SlotReference;
   struct Attempt;
   using Suspicion = std::shared_ptr<const rpcrdma::detail::Suspicion>;
 
   Async<Attempt> attempt(const Caller& caller, Compound& compound, const CallOptions& options,
                          std::optional<TimePoint> deadline, const Suspicion& suspicion);
   Async<Attempt> exchange(const Caller& caller, Compound& compound, const CallOptions& options,
-                          std::optional<TimePoint> deadline, std::shared_ptr<Tenancy> tenancy,
-                          Suspicion suspicion);
-  Async<Result<Answer>> send_alone(Interruption* interruption, Compound& compound, Duration limit,
-                                   std::optional<ConnectionId> connection);
-  void judge(Attempt& attempt, Tenancy& tenancy, TimePoint sent);
-  Async<void> settle(const Caller& caller, std::shared_ptr<Tenancy> tenancy);
+                          std::optional<TimePoint> deadline,
+                          std::shared_ptr<SlotReference> slot_ref, Suspicion suspicion);
+  Async<Result<CompoundResult>> send_sessionless(Interruption* interruption, Compound& compound,
+                                                 Duration limit,
+                                                 std::optional<ConnectionId> connection);
+  void process_sequence(Attempt& attempt, SlotReference& slot_ref, TimePoint sent);
+  Async<void> recover_slot(const Caller& caller, std::shared_ptr<SlotReference> slot_ref);
   Async<void> run_in_background(Function<Async<void>(const Caller&)> work);
-  void lose(const Link& link);
+  void lose(const Instance& instance);
   void note_grace();
   std::optional<TimePoint> deadline_for(const CallOptions& options, TimePoint since) const;
-  std::optional<Failure> reason_to_end(Interruption* interruption,
-                                       std::optional<TimePoint> deadline) const;
+  std::optional<FileError> reason_to_end(Interruption* interruption,
+                                         std::optional<TimePoint> deadline) const;
 
   Scheduler& scheduler_;
-  Channel& channel_;
+  AsyncRpcClient& rpc_client_;
   SessionSettings settings_;
   BusyLog busy_log_{scheduler_, settings_.logger};
   const CallOptions usual_{};
-  Keeper* keeper_ = nullptr;
+  RecoveryHandler* recovery_handler_ = nullptr;
   std::uint32_t minor_version_ = 0;
 
-  std::shared_ptr<Link> link_;  ///< Null while the session is lost.
+  std::shared_ptr<Instance> instance_;  ///< Null while the session is lost.
   wire::ChannelAttrs limits_;
   Epoch epoch_ = 0;
   Epoch grace_logged_in_ = 0;

@@ -1,4 +1,4 @@
-#include "client/v4/state/state.hpp"
+#include "client/v4/state/state_manager.hpp"
 
 #include <algorithm>
 #include <span>
@@ -23,41 +23,43 @@ std::string_view cause_of_refused_reclaim(Status status) {
 
 }  // namespace
 
-std::optional<Outcome<Grant>> State::choose_now(const Caller& caller, Use use) const {
+std::optional<FileResult<HeldStateid>> StateManager::select_stateid_now(const Caller& caller,
+                                                                        Use use) const {
   const std::uint32_t access = use.access;
   const OpenPtr open = opens_.find(caller.open_state);
   // An unmount closes files that still have data queued, and forgets whether they lost a lock.
   if (access == wire::kShareWrite && (open ? open->lost_lock : caller.open_state != 0)) {
-    return Failure{EIO};
+    return FileError{EIO};
   }
   if (!open) {
-    return Grant();
+    return HeldStateid();
   }
-  if (const Locks::HolderPtr guard = use.under_a_lock ? locks_.guard_of(*open, access) : nullptr) {
-    return guard->grant;
+  if (const Locks::HolderPtr lock =
+          use.under_a_lock ? locks_.lock_for_io(*open, access) : nullptr) {
+    return lock->stateid;
   }
   if ((open->access & access) == 0 || open->refused_in == session_.epoch()) {
-    return Grant();
+    return HeldStateid();
   }
-  return opens_.is_good(open->grant) ? std::optional(open->grant) : std::nullopt;
+  return opens_.is_current(open->stateid) ? std::optional(open->stateid) : std::nullopt;
 }
 
-Pending<Grant> State::choose(const Caller& caller, Use use) {
+AsyncResult<HeldStateid> StateManager::select_stateid(const Caller& caller, Use use) {
   for (;;) {
-    const std::optional<Duration>& patience = session_.settings().patience;
+    const std::optional<Duration>& timeout = session_.settings().timeout;
     const auto deadline =
-        patience ? std::optional(session_.scheduler().now() + *patience) : std::nullopt;
-    const Outcome<void> ready =
+        timeout ? std::optional(session_.scheduler().now() + *timeout) : std::nullopt;
+    const FileResult<void> ready =
         co_await session_.await_ready(caller.interruption, deadline, use.for_queued_data);
     if (!ready) {
       co_return ready.error();
     }
-    if (const std::optional<Outcome<Grant>> chosen = choose_now(caller, use)) {
+    if (const std::optional<FileResult<HeldStateid>> chosen = select_stateid_now(caller, use)) {
       co_return *chosen;
     }
     const OpenPtr open = opens_.find(caller.open_state);
     const CallOptions options{.for_queued_data = use.for_queued_data};
-    const Outcome<Status> status =
+    const FileResult<Status> status =
         co_await opens_.reopen(caller.interruption, open, wire::OpenClaimType::fh, options);
     if (!status) {
       co_return status.error();
@@ -69,22 +71,22 @@ Pending<Grant> State::choose(const Caller& caller, Use use) {
   }
 }
 
-bool State::relies_on(const Grant& grant) const {
-  const auto is_of_open = [&](const auto& entry) { return entry.second->grant == grant; };
+bool StateManager::relies_on(const HeldStateid& stateid) const {
+  const auto is_of_open = [&](const auto& entry) { return entry.second->stateid == stateid; };
   const auto is_of_lock = [&](const Locks::HolderPtr& holder) {
-    return holder->grant == grant && !holder->held.empty();
+    return holder->stateid == stateid && !holder->held.empty();
   };
-  return opens_.is_good(grant) && (std::ranges::any_of(opens_.all(), is_of_open) ||
-                                   std::ranges::any_of(locks_.all(), is_of_lock));
+  return opens_.is_current(stateid) && (std::ranges::any_of(opens_.all(), is_of_open) ||
+                                        std::ranges::any_of(locks_.all(), is_of_lock));
 }
 
-Async<std::optional<State::Reclaimed>> State::reclaim(const Caller& task) {
-  const CallOptions options{.persistent = true, .for_upkeep = true};
+Async<std::optional<StateManager::Reclaimed>> StateManager::reclaim(const Caller& task) {
+  const CallOptions options{.persistent = true, .for_recovery = true};
   Reclaimed reclaimed;
   const std::vector<Locks::HolderPtr> holders = locks_.all();
   for (const Locks::HolderPtr& holder : holders) {
-    Outcome<Status> status = Status::ok;
-    if (holder->has_something_to_lose() && !opens_.is_good(holder->open->grant)) {
+    FileResult<Status> status = Status::ok;
+    if (holder->has_something_to_lose() && !opens_.is_current(holder->open->stateid)) {
       status = co_await opens_.reopen(task.interruption, holder->open,
                                       wire::OpenClaimType::previous, options);
     }
@@ -101,8 +103,8 @@ Async<std::optional<State::Reclaimed>> State::reclaim(const Caller& task) {
   }
   const std::map<OpenState, OpenPtr> opens = opens_.all();
   for (const auto& [number, open] : opens) {
-    Outcome<Status> status = Status::ok;
-    if (!opens_.is_good(open->grant) && opens_.find(number)) {
+    FileResult<Status> status = Status::ok;
+    if (!opens_.is_current(open->stateid) && opens_.find(number)) {
       status =
           co_await opens_.reopen(task.interruption, open, wire::OpenClaimType::previous, options);
     }
@@ -112,42 +114,43 @@ Async<std::optional<State::Reclaimed>> State::reclaim(const Caller& task) {
     if (status && *status == Status::no_grace) {
       break;
     }
-    reclaimed.opens += opens_.is_good(open->grant) ? 1U : 0U;
+    reclaimed.opens += opens_.is_current(open->stateid) ? 1U : 0U;
   }
   co_return reclaimed;
 }
 
-void State::lose_all(std::string_view cause) {
+void StateManager::lose_all(std::string_view cause) {
   for (const Locks::HolderPtr& holder : locks_.all()) {
     locks_.lose(*holder, cause);
   }
 }
 
-Async<void> State::audit(const Caller& task) {
-  std::vector<Grant> grants;
+Async<void> StateManager::test_stateids(const Caller& task) {
+  std::vector<HeldStateid> stateids;
   for (const Locks::HolderPtr& holder : locks_.all()) {
-    grants.push_back(holder->grant);
+    stateids.push_back(holder->stateid);
   }
   for (const auto& [number, open] : opens_.all()) {
-    grants.push_back(open->grant);
+    stateids.push_back(open->stateid);
   }
-  std::erase_if(grants, [this](const Grant& grant) { return !opens_.is_good(grant); });
-  for (std::span<const Grant> rest = grants; !rest.empty();) {
-    const std::span<const Grant> batch = rest.first(std::min(rest.size(), kStatesInATest));
+  std::erase_if(stateids,
+                [this](const HeldStateid& stateid) { return !opens_.is_current(stateid); });
+  for (std::span<const HeldStateid> rest = stateids; !rest.empty();) {
+    const std::span<const HeldStateid> batch = rest.first(std::min(rest.size(), kStatesInATest));
     rest = rest.subspan(batch.size());
     wire::TestStateid::Arguments arguments;
-    for (const Grant& grant : batch) {
-      arguments.stateids.push_back(grant.id);
+    for (const HeldStateid& stateid : batch) {
+      arguments.stateids.push_back(stateid.value);
     }
     Compound compound(wire::Opcode::test_stateid);
     compound.add<wire::TestStateid>(arguments, 12 + 4 * batch.size());
-    Outcome<Answer> answer = co_await session_.call(task, compound);
+    FileResult<CompoundResult> answer = co_await session_.call(task, compound);
     const auto results = answer ? answer->take<wire::TestStateid>() : std::nullopt;
     if (!results || results->status_codes.size() != batch.size()) {
       co_return;
     }
     for (std::size_t index = 0; index < batch.size(); ++index) {
-      if (disowns_state(results->status_codes[index])) {
+      if (is_stateid_error(results->status_codes[index])) {
         locks_.revoke(batch[index], "the server has revoked it");
       }
     }

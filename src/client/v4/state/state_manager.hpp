@@ -9,14 +9,15 @@ namespace rpcrdma::client::v4 {
 
 /// All that the server keeps for this mount's files: which state id a call should carry, and how to
 /// get it all back when the server has lost it (RFC 8881 §8.4).
-class State {
+class StateManager {
  public:
   struct Reclaimed {
     std::size_t opens = 0;
     std::size_t locks = 0;
   };
 
-  explicit State(Session& session) : session_(session), opens_(session), locks_(session, opens_) {}
+  explicit StateManager(Session& session)
+      : session_(session), opens_(session), locks_(session, opens_) {}
 
   Opens& opens() noexcept { return opens_; }
   Locks& locks() noexcept { return locks_; }
@@ -31,10 +32,10 @@ class State {
   /// For a call that reads or writes through the caller's open. It is a lock's if one is held, so
   /// that the server itself refuses the call once that lock is gone. It is the anonymous one if
   /// there is no open that will do. EIO for a write after a lost lock.
-  Pending<Grant> choose(const Caller& caller, Use use);
+  AsyncResult<HeldStateid> select_stateid(const Caller& caller, Use use);
 
   /// False for that of a lock which we have ourselves given up, and for the anonymous one.
-  bool relies_on(const Grant& grant) const;
+  bool relies_on(const HeldStateid& stateid) const;
 
   /// Takes back the opens and locks of earlier epochs. Locks that it cannot are lost, and other
   /// opens are made again when they are next used. None if the session was lost meanwhile.
@@ -44,11 +45,11 @@ class State {
   void lose_all(std::string_view cause);
 
   /// Finds out what the server has revoked.
-  Async<void> audit(const Caller& task);
+  Async<void> test_stateids(const Caller& task);
 
  private:
   /// None if the file has to be opened again first.
-  std::optional<Outcome<Grant>> choose_now(const Caller& caller, Use use) const;
+  std::optional<FileResult<HeldStateid>> select_stateid_now(const Caller& caller, Use use) const;
 
   Session& session_;
   Opens opens_;
