@@ -42,7 +42,7 @@ bool has_no_zero(std::string_view text) { return text.find('\0') == std::string_
 }  // namespace
 
 Programs::Programs(liar::SimulatedMount& mount) : mount_(mount), files_(*mount.files) {
-  inodes_.fill(files_.root());
+  inodes_.fill(files_.inodes.root());
   types_.fill(S_IFDIR);
 }
 
@@ -97,7 +97,7 @@ FileResult<void> Programs::keep(const FileResult<client::OpenFilePtr>& file, Ord
   if (file) {
     require(S_ISREG((*file)->inode->attributes().mode), "an open file is a regular one");
     among(open_, order.to).reset(new client::OpenFilePtr(*file), [this](client::OpenFilePtr* last) {
-      files_.release(std::move(*last));
+      files_.opener.release(std::move(*last));
       delete last;
     });
   }
@@ -113,39 +113,40 @@ AsyncResult<void> Programs::on_directory(const Caller& caller, Order order) {
     co_return {};
   }
   if (order.action == Action::lookup) {
-    const auto found = co_await files_.lookup(caller, *directory, name);
+    const auto found = co_await files_.lookups.lookup(caller, *directory, name);
     co_return keep(found, order);
   }
   if (order.action == Action::make) {
     constexpr std::array<mode_t, 4> kTypes{S_IFDIR, S_IFLNK, S_IFREG, S_IFIFO};
     const client::NewFile wanted{.mode = among(kTypes, variant) | 0755, .link_target = "f"};
-    const auto made = co_await files_.make(caller, *directory, name, wanted);
+    const auto made = co_await files_.creator.make(caller, *directory, name, wanted);
     co_return keep(made, order);
   }
   if (order.action == Action::create) {
     constexpr std::array<int, 3> kFlags{O_RDWR, O_RDWR | O_EXCL, O_WRONLY | O_TRUNC};
     const auto made =
-        co_await files_.create(caller, *directory, name, 0644, among(kFlags, variant));
+        co_await files_.opener.create(caller, *directory, name, 0644, among(kFlags, variant));
     co_return keep(made, order);
   }
   if (order.action == Action::link) {
-    co_return co_await files_.link(caller, *other, *directory, name);
+    co_return co_await files_.editor.link(caller, *other, *directory, name);
   }
   if (order.action == Action::remove && name.starts_with('d')) {
-    co_return co_await files_.remove_directory(caller, *directory, name);
+    co_return co_await files_.remover.remove_directory(caller, *directory, name);
   }
   if (order.action == Action::remove) {
-    co_return co_await files_.unlink(caller, *directory, name);
+    co_return co_await files_.remover.unlink(caller, *directory, name);
   }
   if (order.action == Action::rename && other->is_directory()) {
-    co_return co_await files_.rename(caller, *directory, name, *other, among(kFileNames, variant));
+    co_return co_await files_.remover.rename(caller, *directory, name, *other,
+                                             among(kFileNames, variant));
   }
   co_return co_await list(caller, *directory);
 }
 
 AsyncResult<void> Programs::list(const Caller& caller, client::Inode& directory) {
   constexpr int kMaxReads = 24;
-  const auto listing = co_await files_.open_directory(caller, directory);
+  const auto listing = co_await files_.directory_reader.open(caller, directory);
   std::vector<InodePtr> known_to_the_kernel;
   std::uint64_t cookie = 0;
   for (int reads = 0; listing && reads < kMaxReads; ++reads) {
@@ -158,9 +159,9 @@ AsyncResult<void> Programs::list(const Caller& caller, client::Inode& directory)
       require(!name.empty() && name.size() <= 1024 && has_no_zero(name) &&
                   name.find('/') == std::string::npos,
               "a listing holds only names");
-      known_to_the_kernel.push_back(files_.inode_of(**listing, entry));
+      known_to_the_kernel.push_back(files_.directory_reader.inode_of(**listing, entry));
       require(!known_to_the_kernel.back() || !client::is_dot_or_dot_dot(name), "dots lead nowhere");
-      (void)files_.share_name(directory, name, known_to_the_kernel.back().get());
+      (void)files_.entry_timeouts.grant(directory, name, known_to_the_kernel.back().get());
     }
     require(std::exchange(cookie, entries->back().cookie) != entries->back().cookie,
             "a listing moves on");
@@ -175,50 +176,50 @@ AsyncResult<void> Programs::on_inode(const Caller& caller, Order order) {
   if (order.action == Action::change) {
     client::AttributeChanges changes{.permissions = 0700};
     changes.size = is_odd && S_ISREG(mode) ? std::optional(order.how) : std::nullopt;
-    co_return co_await files_.set_attributes(caller, *inode, changes);
+    co_return co_await files_.attribute_writer.set_attributes(caller, *inode, changes);
   }
   if (order.action == Action::acl && is_odd) {
     const nfs::Acl acl = order.how > 1 ? nfs::acl_of_mode(mode) : nfs::Acl();
-    co_return co_await files_.set_acl(caller, *inode, nfs::AclKind::access, acl);
+    co_return co_await files_.attribute_writer.set_acl(caller, *inode, nfs::AclKind::access, acl);
   }
   if (order.action == Action::acl) {
-    const auto acls = co_await files_.get_acls(caller, *inode);
+    const auto acls = co_await files_.acls.get(caller, *inode);
     require(!acls || nfs::acl_from_xattr(nfs::acl_to_xattr(acls->access)) == acls->access,
             "an ACL survives as an attribute");
     co_return status_of(acls);
   }
-  if (order.action == Action::xattr && files_.features().xattrs) {
+  if (order.action == Action::xattr && files_.context.server.features().xattrs) {
     co_return co_await use_xattrs(caller, *inode, order);
   }
   if (order.action == Action::read_link && S_ISLNK(mode)) {
-    const auto target = co_await files_.read_link(caller, *inode);
+    const auto target = co_await files_.queries.read_link(caller, *inode);
     require(!target || (has_no_zero(*target) && target->size() <= 4096), "a target is a path");
     co_return status_of(target);
   }
   if (order.action == Action::open && S_ISREG(mode)) {
-    const auto file =
-        co_await files_.open(caller, *inode, client::rights_to_open(is_odd ? O_RDONLY : O_RDWR));
+    const auto file = co_await files_.opener.open(
+        caller, *inode, client::rights_to_open(is_odd ? O_RDONLY : O_RDWR));
     co_return keep(file, order);
   }
   if (is_odd) {
-    const auto space = co_await files_.space(caller, *inode);
+    const auto space = co_await files_.queries.space(caller, *inode);
     co_return status_of(space);
   }
-  co_return co_await files_.refresh(caller, *inode);
+  co_return co_await files_.attributes.revalidate(caller, *inode);
 }
 
 AsyncResult<void> Programs::use_xattrs(const Caller& caller, client::Inode& inode, Order order) {
   if (order.how % 4 == 1) {
-    const auto value = co_await files_.get_xattr(caller, inode, "a");
+    const auto value = co_await files_.xattrs.get(caller, inode, "a");
     co_return status_of(value);
   }
   if (order.how % 4 == 2) {
-    co_return co_await files_.set_xattr(caller, inode, "a", "b", client::XattrMode::either);
+    co_return co_await files_.xattrs.set(caller, inode, "a", "b", client::XattrMode::either);
   }
   if (order.how % 4 == 3) {
-    co_return co_await files_.remove_xattr(caller, inode, "a");
+    co_return co_await files_.xattrs.remove(caller, inode, "a");
   }
-  const auto names = co_await files_.list_xattrs(caller, inode);
+  const auto names = co_await files_.xattrs.list(caller, inode);
   if (names) {
     std::size_t size = 0;
     for (const std::string& name : *names) {
@@ -240,26 +241,27 @@ AsyncResult<void> Programs::on_file(Running& running, Order order) {
   const Stability stability = order.to % 2 != 0 ? Stability::stable : Stability::unstable;
   if (order.action == Action::write && file.writable) {
     Buffer data = data_to_write(order.how);
-    co_return co_await files_.write(signal, file, among(kOffsets, order.how / 4), std::move(data),
-                                    stability);
+    co_return co_await files_.writer.write(signal, file, among(kOffsets, order.how / 4),
+                                           std::move(data), stability);
   }
   if (order.action == Action::append && file.writable) {
     Buffer data = data_to_write(order.how);
-    const auto placed = co_await files_.append(signal, file, std::move(data), stability);
+    const auto placed = co_await files_.writer.append(signal, file, std::move(data), stability);
     co_return status_of(placed);
   }
   if (order.action == Action::sync) {
-    co_return co_await files_.sync(signal, file);
+    co_return co_await client::fsync_file(signal, file);
   }
-  if (order.action == Action::extents && file.writable && files_.features().copy) {
+  if (order.action == Action::extents && file.writable && files_.context.server.features().copy) {
     co_return co_await use_extents(signal, file, order);
   }
-  if ((order.action == Action::lock || order.action == Action::unlock) && files_.features().locks) {
+  if ((order.action == Action::lock || order.action == Action::unlock) &&
+      files_.context.server.features().locks) {
     co_return co_await use_locks(running, *descriptor, order);
   }
   if (order.action == Action::close) {
     among(open_, order.from).reset();
-    co_return co_await client::FileSystem::flush(signal, file);
+    co_return co_await client::flush_on_close(signal, file);
   }
   co_return co_await read(signal, file, order);
 }
@@ -269,7 +271,7 @@ AsyncResult<void> Programs::read(client::Interruption* signal, client::OpenFile&
   const liar::LyingServer& server = *mount_.server;
   const std::uint64_t sends_before = server.sends;
   const std::size_t size = among(kSizes, order.how);
-  const auto data = co_await files_.read(signal, file, among(kOffsets, order.how / 4), size);
+  const auto data = co_await files_.reader.read(signal, file, among(kOffsets, order.how / 4), size);
   if (data) {
     require(data->size() <= size, "a read gives no more than was asked");
     for (const std::byte value : data->bytes()) {
@@ -285,23 +287,24 @@ AsyncResult<void> Programs::use_extents(client::Interruption* signal, client::Op
                                         Order order) {
   constexpr std::uint64_t kOffset = 100;
   if (order.how % 4 == 0) {
-    const auto found = co_await files_.seek(signal, file, kOffset, client::SeekTarget::data);
+    const auto found =
+        co_await files_.extents.seek(signal, file, kOffset, client::SeekTarget::data);
     require(!found || (*found >= kOffset && *found <= INT64_MAX), "a seek goes forward");
     co_return status_of(found);
   }
   if (order.how % 4 == 1) {
-    const auto copied = co_await files_.copy(signal, file, 0, file, kOffset, kOffset);
+    const auto copied = co_await files_.extents.copy(signal, file, 0, file, kOffset, kOffset);
     require(!copied || *copied <= kOffset, "a copy does no more than was asked");
     co_return status_of(copied);
   }
   const auto change =
       order.how % 4 == 2 ? client::SpaceChange::allocate : client::SpaceChange::deallocate;
-  co_return co_await files_.change_space(signal, file, change, kOffset, kOffset);
+  co_return co_await files_.extents.change_space(signal, file, change, kOffset, kOffset);
 }
 
 AsyncResult<void> Programs::use_locks(Running& running, client::OpenFilePtr file, Order order) {
   constexpr std::array<nfs::LockRange, 4> kRanges{{{}, {0, 9}, {5, 19}, {30, 39}}};
-  client::FileLocks& locks = files_.locks_of(*file->inode);
+  client::FileLocks& locks = files_.locks.of(*file->inode);
   const client::LocalLockOwner locker = order.to % 2;
   const nfs::RangeLock lock{among(kRanges, order.how), (order.how & 4) != 0
                                                            ? nfs::LockKind::shared

@@ -194,12 +194,12 @@ class Script {
     const client::Caller me{};
     for (int tries = 0; mounted_honestly_; ++tries) {
       require(tries < 30, "the mount works again once the server is honest");
-      const auto inode = mount_.run(files.lookup(me, *files.root(), "new"));
+      const auto inode = mount_.run(files.lookups.lookup(me, *files.inodes.root(), "new"));
       const auto file =
-          inode ? mount_.run(files.open(me, **inode, client::kMayRead)) : inode.error();
+          inode ? mount_.run(files.opener.open(me, **inode, client::kMayRead)) : inode.error();
       if (file) {
-        const auto data = mount_.run(files.read(nullptr, **file, 0, 8192));
-        files.release(*file);
+        const auto data = mount_.run(files.reader.read(nullptr, **file, 0, 8192));
+        files.opener.release(*file);
         if (data && data->size() == Claims().size) {
           return;
         }

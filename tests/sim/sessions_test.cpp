@@ -98,20 +98,21 @@ class SessionRun {
     for (std::size_t round = 0; round < kRounds; ++round) {
       const std::string name = fmt::format("{}-{}", worker, round);
       script_.files.insert(name);
-      const auto removed = co_await remote_.protocol->remove(me_, directory, name, false);
+      const auto removed =
+          co_await remote_.protocol->directory_ops().remove(me_, directory, name, false);
       // This server keeps no reply across a restart, so the caller is told that it may have run.
       EXPECT_TRUE(removed || (has_restarted_ && removed.error().retransmitted &&
                               removed.error().number == ENOENT))
           << "errno " << removed.error().number << '\n'
           << log_->transcript();
-      const auto piece = co_await remote_.protocol->read(me_, file, 0, 8192);
+      const auto piece = co_await remote_.protocol->data_ops().read(me_, file, 0, 8192);
       EXPECT_TRUE(piece) << "an innocent call failed\n" << log_->transcript();
     }
   }
 
   Async<void> read_the_undeliverable() {
     const client::FileHandle file = "b";
-    const auto piece = co_await remote_.protocol->read(me_, file, 0, 8192);
+    const auto piece = co_await remote_.protocol->data_ops().read(me_, file, 0, 8192);
     EXPECT_EQ(piece ? 0 : piece.error().number, EIO);
     EXPECT_FALSE(log_->records("inline_reads").empty()) << "no smaller form was tried";
     EXPECT_FALSE(log_->records("call_failed").empty());

@@ -7,7 +7,8 @@
 #include <optional>
 #include <unordered_set>
 
-#include "client/protocol/protocol.hpp"
+#include "client/core/types.hpp"
+#include "client/protocol/server_info.hpp"
 #include "rpcrdma/log.hpp"
 
 namespace rpcrdma::client {
@@ -86,7 +87,7 @@ struct Context {
   }
 
   Scheduler& scheduler;
-  Protocol& protocol;
+  const ServerInfo& server;
   CacheSettings settings;
   std::shared_ptr<Logger> logger;
   WallClock wall_clock;

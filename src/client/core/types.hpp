@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <cstdint>
 #include <ctime>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -78,6 +79,14 @@ struct Attributes {
   /// In the reply to a change, if the server says: the version that the change was made to.
   std::optional<std::uint64_t> wcc_before;
 };
+
+/// A server may leave the attributes out of a reply.
+using MaybeAttributes = std::optional<Attributes>;
+
+/// Goes with a call that later calls must not overtake. The protocol keeps a reference to the fence
+/// for as long as the server could still run the call, which may be long after the caller gave up.
+/// The fence's deleter then lets the later calls go.
+using Fence = std::shared_ptr<void>;
 
 /// What is absent stays as it is. A time of UTIME_NOW means the server's.
 struct AttributeChanges {

@@ -12,7 +12,7 @@
 
 #include "client/core/context.hpp"
 #include "client/inode/attribute_cache.hpp"
-#include "client/protocol/protocol.hpp"
+#include "client/protocol/directory_ops.hpp"
 
 namespace rpcrdma::client {
 

@@ -28,8 +28,12 @@ constexpr std::size_t kEntriesWorthACall = 256;
 
 }  // namespace
 
-Listing::Listing(Context& context, InodePtr directory, Credentials opener)
-    : context_(context), directory_(std::move(directory)), opener_(std::move(opener)) {}
+Listing::Listing(Context& context, DirectoryOps& directory_ops, InodePtr directory,
+                 Credentials opener)
+    : context_(context),
+      directory_ops_(directory_ops),
+      directory_(std::move(directory)),
+      opener_(std::move(opener)) {}
 
 bool Listing::is_current() const {
   return generation_ == directory_->cache.generation() && !directory_->cache.changed_since(asked_);
@@ -130,7 +134,7 @@ AsyncResult<std::span<const DirectoryEntry>> Listing::read(Interruption* interru
       context_.settings.list_with_attributes ? ListDetail::attributes : ListDetail::names;
   const LogicalTime asked = context_.next_time();
   auto page =
-      co_await context_.protocol.list(caller, directory_->handle, cookie, cookie_verifier, detail);
+      co_await directory_ops_.list(caller, directory_->handle, cookie, cookie_verifier, detail);
   if (!page) {
     co_return page.error();
   }

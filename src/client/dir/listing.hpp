@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "client/inode/inode.hpp"
+#include "client/protocol/directory_ops.hpp"
 
 namespace rpcrdma::client {
 
@@ -21,7 +22,7 @@ class Listing {
  public:
   static constexpr std::size_t kMaxCachedEntries = 4096;
 
-  Listing(Context& context, InodePtr directory, Credentials opener);
+  Listing(Context& context, DirectoryOps& directory_ops, InodePtr directory, Credentials opener);
 
   /// Some of the entries after `cookie`, and none only at the end. Zero starts afresh. They last
   /// until the next read. EIO for a page that makes no sense, and ELOOP if the pages go in a
@@ -53,6 +54,7 @@ class Listing {
   void cache_what_was_gathered();
 
   Context& context_;
+  DirectoryOps& directory_ops_;
   InodePtr directory_;
   Credentials opener_;
   std::shared_ptr<const DirectoryPage> page_;

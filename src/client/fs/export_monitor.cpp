@@ -24,7 +24,7 @@ Async<void> ExportMonitor::watch() {
       break;
     }
     next_probe_ = context_.scheduler.now() + kProbeInterval;
-    const FileResult<Attributes> root = co_await context_.protocol.get_attributes(nobody, root_);
+    const FileResult<Attributes> root = co_await metadata_ops_.get_attributes(nobody, root_);
     if (root || may_concern_the_export(root.error().number)) {
       set_problem(root ? 0 : root.error().number);
     }

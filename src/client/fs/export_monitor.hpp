@@ -3,6 +3,7 @@
 #include <string>
 
 #include "client/core/context.hpp"
+#include "client/protocol/metadata_ops.hpp"
 
 namespace rpcrdma::client {
 
@@ -12,7 +13,8 @@ class ExportMonitor {
  public:
   static constexpr Duration kProbeInterval = std::chrono::seconds(1);
 
-  ExportMonitor(Context& context, FileHandle root) : context_(context), root_(std::move(root)) {}
+  ExportMonitor(Context& context, MetadataOps& metadata_ops, FileHandle root)
+      : context_(context), metadata_ops_(metadata_ops), root_(std::move(root)) {}
 
   void note(FileError failure);
 
@@ -27,6 +29,7 @@ class ExportMonitor {
   void set_problem(int error);
 
   Context& context_;
+  MetadataOps& metadata_ops_;
   const FileHandle root_;
   Interruption stopping_;
   std::string problem_;

@@ -19,7 +19,7 @@ double in_seconds(Duration duration) { return std::chrono::duration<double>(dura
 struct stat to_stat(const client::FileSystem& files, const Inode& inode) {
   const client::Attributes attributes = inode.attributes();
   struct stat status{};
-  status.st_ino = files.inode_number(attributes);
+  status.st_ino = files.inodes.inode_number(attributes);
   status.st_mode = attributes.mode;
   status.st_nlink = attributes.links;
   status.st_uid = attributes.uid;
@@ -31,7 +31,7 @@ struct stat to_stat(const client::FileSystem& files, const Inode& inode) {
   status.st_mtim = attributes.modified;
   status.st_ctim = attributes.changed;
   if (S_ISREG(attributes.mode)) {
-    status.st_blksize = static_cast<blksize_t>(files.limits().write_size);
+    status.st_blksize = static_cast<blksize_t>(files.context.server.limits().write_size);
   }
   return status;
 }
@@ -73,12 +73,12 @@ void FuseRequest::watch_processes(std::span<const pid_t> processes) {
   entry_->mappers.assign(processes.begin(), processes.end());
 }
 
-client::FileSystem::Source FuseRequest::source() const {
+client::AnswerSource FuseRequest::source() const {
   const SystemCall call = mount.kernel.system_call_of(thread());
   return call == SystemCall::unknown || call == SystemCall::needs_server ||
                  call == SystemCall::forced_stat
-             ? client::FileSystem::Source::server
-             : client::FileSystem::Source::cache;
+             ? client::AnswerSource::server
+             : client::AnswerSource::cache;
 }
 
 client::Interruption* FuseRequest::yield_to_signals() {
@@ -106,7 +106,7 @@ client::Caller FuseRequest::caller_on(std::initializer_list<const Inode*> inodes
   if (!groups) {
     groups.emplace();
     for (const Inode* judged : inodes) {
-      if (files().kernel_checks_access() && context.uid != 0) {
+      if (files().context.settings.kernel_checks_access && context.uid != 0) {
         std::ranges::copy(groups_that_add_rights(*judged), std::back_inserter(*groups));
       }
     }
@@ -144,14 +144,14 @@ void FuseRequest::reply_changed_attributes(const client::FileResult<void>& outco
 
 fuse_entry_param FuseRequest::entry(std::string_view name, const Inode& named) const {
   fuse_entry_param described = make_entry_param(mount, named);
-  const Duration lifetime = files().share_name(*inode, name, &named);
+  const Duration lifetime = files().entry_timeouts.grant(*inode, name, &named);
   described.entry_timeout = is_guarded_at_lookup(named) ? 0 : in_seconds(lifetime);
   return described;
 }
 
 void FuseRequest::reply_missing(std::string_view name) {
-  const fuse_entry_param nothing{.entry_timeout =
-                                     in_seconds(files().share_name(*inode, name, nullptr))};
+  const fuse_entry_param nothing{
+      .entry_timeout = in_seconds(files().entry_timeouts.grant(*inode, name, nullptr))};
   fuse_reply_entry(finish(), &nothing);
 }
 
@@ -177,7 +177,7 @@ void FuseRequest::reply_failed_lookup(std::string_view name, int error) {
   }
   // With O_PATH the caller could keep the directory, which gains root nothing: it can be any user.
   // But nobody may walk on by names that the kernel has cached.
-  if (error == EACCES && !files().kernel_checks_access() &&
+  if (error == EACCES && !files().context.settings.kernel_checks_access &&
       (requester().uid != 0 || named->inode->kernel_dentries_expire > mount.scheduler.now())) {
     return reply_error(ENOMEM);
   }
@@ -192,7 +192,7 @@ void FuseRequest::reply_failed_lookup(std::string_view name, int error) {
 bool FuseRequest::is_guarded_at_lookup(const Inode& named) const {
   const client::Attributes& file = named.cache.get();
   constexpr uid_t kAnybody = -1U;
-  return !files().kernel_checks_access() && !S_ISDIR(file.mode) &&
+  return !files().context.settings.kernel_checks_access && !S_ISDIR(file.mode) &&
          (S_ISFIFO(file.mode) || S_ISSOCK(file.mode) ||
           is_untrusted_in_sticky_directory(inode->cache.get(), file, kAnybody));
 }

@@ -37,7 +37,7 @@ class FuseRequest {
   pid_t thread() const noexcept { return fuse_req_ctx(raw_)->pid; }
 
   /// Whether the cache may answer, which is only if the thread's system call is known to allow it.
-  client::FileSystem::Source source() const;
+  client::AnswerSource source() const;
 
   /// The process that asked, with its groups; or, given an open file, its opener.
   client::Caller caller(const client::OpenFilePtr& file = nullptr) const;

@@ -62,11 +62,12 @@ std::string escaped_for_libfuse(std::string_view text) {
 
 std::string fuse_options(const std::string& source, const GenericFlags& flags,
                          const client::FileSystem& files) {
-  std::string options = fmt::format("subtype=rpcrdma,max_read={},fsname={}",
-                                    max_read(files.limits()), escaped_for_libfuse(source));
+  std::string options =
+      fmt::format("subtype=rpcrdma,max_read={},fsname={}", max_read(files.context.server.limits()),
+                  escaped_for_libfuse(source));
   const bool root = ::geteuid() == 0;
   options += root || flags.allow_other ? ",allow_other" : "";
-  options += files.kernel_checks_access() ? ",default_permissions" : "";
+  options += files.context.settings.kernel_checks_access ? ",default_permissions" : "";
   options += root && flags.suid ? ",suid" : ",nosuid";
   options += root && flags.devices ? ",dev" : ",nodev";
   options += flags.read_only ? ",ro" : "";
@@ -188,14 +189,14 @@ struct FuseSession::State {
 
   void disconnected() {
     if (mount.watchdog.sees_a_user()) {
-      mount.files.limit_patience(kTimeoutWhenForced);
+      mount.files.shutdown.limit_wait(kTimeoutWhenForced);
     }
     stop();
   }
 
   void set_short_of_memory(bool is_short) {
     if (std::exchange(short_of_memory, is_short) != is_short) {
-      mount.files.set_short_of_memory(is_short);
+      mount.files.write_behind.set_short_of_memory(is_short);
       throttle.set_limit(is_short ? kMaxRequestSize : WriteThrottle::kLimit);
     }
     if (is_short) {
@@ -243,8 +244,8 @@ struct FuseSession::State {
 
 FuseSession::FuseSession(EventLoop& loop, client::FileSystem& files)
     : state_(std::make_unique<State>(loop, files)) {
-  state_->mount.fuse_inodes.add_lookup(files.root());
-  files.set_page_cache(state_->mount.cache);
+  state_->mount.fuse_inodes.add_lookup(files.inodes.root());
+  files.context.pages = &state_->mount.cache;
 }
 
 FuseSession::~FuseSession() = default;
@@ -305,7 +306,7 @@ bool FuseSession::has_ended() const {
 }
 
 void FuseSession::stop() {
-  state_->mount.files.limit_patience(kTimeoutWhenStopped);
+  state_->mount.files.shutdown.limit_wait(kTimeoutWhenStopped);
   state_->stop();
 }
 

@@ -35,8 +35,9 @@ void MountState::add_lookup(const client::Inode& parent, std::string_view name,
                             const client::InodePtr& inode) {
   fuse_inodes.add_lookup(inode);
   // Without the kernel's checks, a file can be used with no request that would collect an error.
-  if (inode->is_directory() || (S_ISREG(inode->cache.get().mode) && files.kernel_checks_access() &&
-                                files.lookup_may_fail(parent))) {
+  if (inode->is_directory() ||
+      (S_ISREG(inode->cache.get().mode) && files.context.settings.kernel_checks_access &&
+       files.entry_timeouts.lookup_may_fail(parent))) {
     mount_point_dentries.note(parent.nodeid, name, inode->nodeid);
   }
 }
@@ -45,7 +46,7 @@ void MountState::close_handle(std::uint64_t number) {
   if (auto entry = handles.extract(number)) {
     FuseFile& handle = entry.mapped();
     cache.closed(handle.fuse_inode, *handle.file, handle.direct);
-    files.release(std::move(handle.file));
+    files.opener.release(std::move(handle.file));
   }
 }
 

@@ -90,9 +90,9 @@ struct MountState {
 
   BackgroundTasks background{scheduler};
   KernelCache cache{scheduler, files, kernel, fuse_inodes, background};
-  OpenRetries retries{scheduler, files, kernel};
-  InodeShrinker shrinker{fuse_inodes, files.max_inodes()};
-  Watchdog watchdog{scheduler, files};
+  OpenRetries retries{scheduler, files.lookups, files.opener, kernel};
+  InodeShrinker shrinker{fuse_inodes, files.context.settings.max_inodes};
+  Watchdog watchdog{scheduler, files.context.server};
   client::TaskGroup operations{scheduler};
 };
 

@@ -72,7 +72,7 @@ void Watchdog::inspect() {
     if (should_interrupt({.state = state,
                           .signalled = unannounced || fuse_req_interrupted(watched.request) != 0,
                           .waited = now - watched.since,
-                          .server_silent = now - files_.last_heard(),
+                          .server_silent = now - server_.last_heard(),
                           .expects_eintr = watched.wait == WaitKind::lock})) {
       watched.interrupt();
     }

@@ -7,7 +7,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "client/fs/file_system.hpp"
+#include "client/core/waiting.hpp"
+#include "client/protocol/server_info.hpp"
 
 namespace rpcrdma::mount {
 
@@ -44,8 +45,8 @@ class Watchdog {
   };
   using Entry = std::list<Watched>::iterator;
 
-  Watchdog(Scheduler& scheduler, const client::FileSystem& files)
-      : scheduler_(scheduler), files_(files), timer_(scheduler) {}
+  Watchdog(Scheduler& scheduler, const client::ServerInfo& server)
+      : scheduler_(scheduler), server_(server), timer_(scheduler) {}
 
   /// Remove the entry before replying to its request.
   Entry add(fuse_req_t request);
@@ -61,7 +62,7 @@ class Watchdog {
   void inspect();
 
   Scheduler& scheduler_;
-  const client::FileSystem& files_;
+  const client::ServerInfo& server_;
   std::list<Watched> watched_;                  ///< The oldest first.
   std::unordered_map<pid_t, pid_t> processes_;  ///< By thread, since the last inspection.
   Timer timer_;

@@ -79,6 +79,16 @@ void Inode::remove_kernel_dentry(const Inode& directory, std::string_view name) 
   });
 }
 
+InodeTable::InodeTable(Context& context, const LookupResult& root)
+    : context_(context), root_(intern(root.handle, root.attributes, context.next_time())) {}
+
+/// One mount has one device number, so the ids of each further file system are moved apart. An odd
+/// multiplier loses none of the difference, and spreads it to the bits that ids seldom use.
+std::uint64_t InodeTable::inode_number(std::uint64_t file_id, std::uint64_t file_system) const {
+  constexpr std::uint64_t kSpread = 0x9e37'79b9'7f4a'7c15;
+  return file_id ^ ((file_system ^ root_->cache.get().file_system) * kSpread);
+}
+
 InodePtr InodeTable::intern(const FileHandle& handle, const Attributes& attributes,
                             LogicalTime asked) {
   const auto found = inodes_.find(handle);

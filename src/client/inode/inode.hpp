@@ -23,6 +23,9 @@ using InodePtr = std::shared_ptr<Inode>;
 /// Never used twice on one mount. The root's is 1.
 using NodeId = std::uint64_t;
 
+/// How a silly name begins.
+inline constexpr std::string_view kSillyPrefix = ".nfs";
+
 /// The name that keeps an open file alive after its own was removed.
 struct SillyName {
   InodePtr directory;
@@ -113,7 +116,19 @@ struct Inode : std::enable_shared_from_this<Inode> {
 /// Makes sure that one handle has one node. It must outlive them.
 class InodeTable {
  public:
-  explicit InodeTable(Context& context) noexcept : context_(context) {}
+  InodeTable(Context& context, const LookupResult& root);
+  InodeTable(const InodeTable&) = delete;
+  InodeTable& operator=(const InodeTable&) = delete;
+  ~InodeTable() = default;
+
+  const InodePtr& root() const noexcept { return root_; }
+
+  /// For st_ino: the file id, unless the file is on another of the server's file systems than the
+  /// root.
+  std::uint64_t inode_number(std::uint64_t file_id, std::uint64_t file_system) const;
+  std::uint64_t inode_number(const Attributes& file) const {
+    return inode_number(file.file_id, file.file_system);
+  }
 
   /// A handle that comes back with another type has been given to a new file, and gets a new node.
   InodePtr intern(const FileHandle& handle, const Attributes& attributes, LogicalTime asked);
@@ -128,6 +143,7 @@ class InodeTable {
   std::unordered_map<std::string_view, Inode*> inodes_;  ///< Each key is its node's handle.
   NegativeDentries negative_dentries_;
   NodeId last_nodeid_ = 0;
+  InodePtr root_;  ///< Last, since an inode uses the other members when it is made and destroyed.
 };
 
 }  // namespace rpcrdma::client

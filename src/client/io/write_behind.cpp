@@ -22,8 +22,9 @@ std::size_t cost_of(const ExtentMap& extents) {
 
 }  // namespace
 
-WriteBehind::WriteBehind(Context& context, WriteBudget& budget, Inode& inode)
+WriteBehind::WriteBehind(Context& context, DataOps& data_ops, WriteBudget& budget, Inode& inode)
     : context_(context),
+      data_ops_(data_ops),
       budget_(budget),
       inode_(inode),
       appends_(context.scheduler),
@@ -85,8 +86,8 @@ AsyncResult<DataWritten> WriteBehind::call_write(const Caller& caller, std::uint
                                                  Fence fence) {
   const LogicalTime asked = context_.next_time();
   inode_.data.begin_change();
-  auto written = co_await context_.protocol.write(caller, inode_.handle, offset, data, stability,
-                                                  std::move(fence));
+  auto written =
+      co_await data_ops_.write(caller, inode_.handle, offset, data, stability, std::move(fence));
   inode_.data.end_change(written ? written->attributes : std::nullopt);
   if (written) {
     inode_.cache.wrote(written->attributes, asked, offset + written->size);
@@ -106,7 +107,7 @@ AsyncResult<void> WriteBehind::write_through(const Caller& caller, const Extent&
   const auto [in_flight, fence] = begin_call(rest);
   while (outcome && rest.begin < rest.end) {
     const Buffer data =
-        extent.data.slice(rest.begin - extent.offset, context_.protocol.limits().write_size);
+        extent.data.slice(rest.begin - extent.offset, context_.server.limits().write_size);
     const auto written = co_await call_write(caller, rest.begin, data, Stability::stable, fence);
     if (!written) {
       outcome = written.error();
@@ -307,7 +308,7 @@ void WriteBehind::send_queued() {
   if (backing_off_) {
     return;
   }
-  const std::size_t write_size = context_.protocol.limits().write_size;
+  const std::size_t write_size = context_.server.limits().write_size;
   const bool send_partial = flushers_ > 0 || send_due_ || budget_.starved > 0;
   while (in_flight_.size() < kMaxInFlight && (send_partial || queued_.bytes() >= write_size)) {
     std::optional<Extent> run =
@@ -414,7 +415,7 @@ Async<void> WriteBehind::commit([[maybe_unused]] std::shared_ptr<Inode> keep_ali
   const std::shared_ptr<const Caller> writer = committing_->extents.front().writer;
 
   const LogicalTime asked = context_.next_time();
-  const auto committed = co_await context_.protocol.commit(*writer, inode_.handle);
+  const auto committed = co_await data_ops_.commit(*writer, inode_.handle);
 
   const Batch batch = *std::exchange(committing_, std::nullopt);
   if (committed) {

@@ -12,6 +12,7 @@
 #include "client/core/context.hpp"
 #include "client/io/append_order.hpp"
 #include "client/io/extent_map.hpp"
+#include "client/protocol/data_ops.hpp"
 
 namespace rpcrdma::client {
 
@@ -60,7 +61,7 @@ class WriteBehind {
   /// back.
   static constexpr std::size_t kMaxImmediateResends = 8;
 
-  WriteBehind(Context& context, WriteBudget& budget, Inode& inode);
+  WriteBehind(Context& context, DataOps& data_ops, WriteBudget& budget, Inode& inode);
 
   /// Whether a write's maker waits for the flushes that are under way. That lets them end, since
   /// each maker then adds one write at most.
@@ -138,6 +139,7 @@ class WriteBehind {
   void record_writeback_error(std::size_t size, int number);
 
   Context& context_;
+  DataOps& data_ops_;
   WriteBudget& budget_;
   Inode& inode_;
 

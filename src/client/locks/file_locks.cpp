@@ -30,8 +30,11 @@ void FileLocks::Holder::forget(LockRange range) {
   }
 }
 
-FileLocks::FileLocks(Context& context, Inode& inode, RevalidateSize revalidate_size)
+FileLocks::FileLocks(Context& context, LockOps& lock_ops, OpenOps& open_ops, Inode& inode,
+                     RevalidateSize revalidate_size)
     : context_(context),
+      lock_ops_(lock_ops),
+      open_ops_(open_ops),
       inode_(inode),
       revalidate_size_(std::move(revalidate_size)),
       changed_(context.scheduler) {}
@@ -121,7 +124,7 @@ AsyncResult<void> FileLocks::lock(Interruption* interruption, const OpenFilePtr&
       co_await changed_.wait(signal);
     } else if (holder) {
       const Caller caller = file->caller(signal);
-      co_await context_.protocol.await_lock_notice(caller, inode_.handle, holder->owner, poll);
+      co_await lock_ops_.await_lock_notice(caller, inode_.handle, holder->owner, poll);
       poll = std::min(2 * poll, kLastPoll);
     }
   }
@@ -172,7 +175,7 @@ AsyncResult<Caller> FileLocks::caller_for(Holder& holder, const OpenFile& file, 
   std::optional<Caller>& extra_open = holder.extra_opens.at(static_cast<std::size_t>(kind));
   if (!extra_open) {
     const Caller opener{file.opener->credentials};
-    const auto state = co_await context_.protocol.open(opener, inode_.handle, needed);
+    const auto state = co_await open_ops_.open(opener, inode_.handle, needed);
     if (!state) {
       const int number = state.error().number;
       co_return FileError{number == EACCES || number == EROFS || number == EPERM ? EBADF : number};
@@ -192,7 +195,7 @@ Async<void> FileLocks::acquire(HolderPtr holder, OpenFilePtr file, RangeLock loc
   const FileResult<Caller> caller = co_await caller_for(*holder, *file, lock.kind);
   FileResult<void> outcome;
   if (caller) {
-    outcome = co_await context_.protocol.lock(*caller, inode_.handle, holder->owner, lock);
+    outcome = co_await lock_ops_.lock(*caller, inode_.handle, holder->owner, lock);
   } else {
     outcome = caller.error();
   }
@@ -247,7 +250,7 @@ Async<void> FileLocks::restore(Holder& holder, LockRange range) {
     const FileResult<Caller> caller = co_await caller_for(holder, *file, held.kind);
     FileResult<void> kept = FileError{EIO};
     if (caller) {
-      kept = co_await context_.protocol.lock(*caller, inode_.handle, holder.owner, held);
+      kept = co_await lock_ops_.lock(*caller, inode_.handle, holder.owner, held);
     }
     if (!kept && kept.error().number == EAGAIN) {
       lose("another owner took it while an interrupted change to it was being undone");
@@ -255,8 +258,7 @@ Async<void> FileLocks::restore(Holder& holder, LockRange range) {
   }
   const std::vector<RangeLock> extras = surplus.all();
   for (const RangeLock& extra : extras) {
-    (void)co_await context_.protocol.unlock(*file->opener, inode_.handle, holder.owner,
-                                            extra.range);
+    (void)co_await lock_ops_.unlock(*file->opener, inode_.handle, holder.owner, extra.range);
   }
 }
 
@@ -280,7 +282,7 @@ Async<void> FileLocks::unlock_range(HolderPtr holder, LockRange range, JobPtr jo
   (void)co_await inode_.make_mapped_stable(nullptr, context_.pages, kInodeFree, holder->process);
   const OpenFilePtr file = holder->through.front().file;
   const FileResult<void> outcome =
-      co_await context_.protocol.unlock(*file->opener, inode_.handle, holder->owner, range);
+      co_await lock_ops_.unlock(*file->opener, inode_.handle, holder->owner, range);
   holder->forget(range);
   job->outcome.emplace(holder->lost ? FileError{EIO} : outcome);
   end_turn(*holder);
@@ -313,10 +315,10 @@ Async<void> FileLocks::release_holder(HolderPtr holder, JobPtr job) {
     (void)co_await inode_.make_stable(nullptr);
   }
   const OpenFilePtr file = holder->through.front().file;
-  co_await context_.protocol.release_locks(*file->opener, inode_.handle, holder->owner);
+  co_await lock_ops_.release_locks(*file->opener, inode_.handle, holder->owner);
   for (const std::optional<Caller>& extra_open : holder->extra_opens) {
     if (extra_open) {
-      co_await context_.protocol.close(*extra_open, inode_.handle);
+      co_await open_ops_.close(*extra_open, inode_.handle);
     }
   }
   holders_.remove(holder);
@@ -347,7 +349,7 @@ Async<void> FileLocks::unlock_taken_through(HolderPtr holder, Use& use) {
   (void)co_await inode_.make_stable(nullptr);
   while (!use.taken.empty()) {
     const LockRange range = use.taken.all().front().range;
-    (void)co_await context_.protocol.unlock(*use.file->opener, inode_.handle, holder->owner, range);
+    (void)co_await lock_ops_.unlock(*use.file->opener, inode_.handle, holder->owner, range);
     holder->forget(range);
   }
   end_turn(*holder);
@@ -380,7 +382,7 @@ AsyncResult<std::optional<LockConflict>> FileLocks::test(Interruption* interrupt
   }
   const Caller caller = file.caller(interruption);
   const LockOwner owner = own ? own->owner : ++context_.last_lock_owner;
-  const auto found = co_await context_.protocol.test_lock(caller, inode_.handle, owner, lock);
+  const auto found = co_await lock_ops_.test_lock(caller, inode_.handle, owner, lock);
   if (!found) {
     co_return found.error();
   }

@@ -10,6 +10,8 @@
 #include <string_view>
 
 #include "client/inode/open_file.hpp"
+#include "client/protocol/lock_ops.hpp"
+#include "client/protocol/open_ops.hpp"
 #include "nfs/common/lock_set.hpp"
 
 namespace rpcrdma::client {
@@ -66,7 +68,8 @@ class FileLocks {
   /// Fetches the node's attributes from the server.
   using RevalidateSize = Function<AsyncResult<void>(const Caller&)>;
 
-  FileLocks(Context& context, Inode& inode, RevalidateSize revalidate_size);
+  FileLocks(Context& context, LockOps& lock_ops, OpenOps& open_ops, Inode& inode,
+            RevalidateSize revalidate_size);
 
   /// EAGAIN if it would have to wait and may not. After a failure the locker has what it had.
   AsyncResult<void> lock(Interruption* interruption, const OpenFilePtr& file, LockRequest request);
@@ -158,6 +161,8 @@ class FileLocks {
                              const LockRequest& request);
 
   Context& context_;
+  LockOps& lock_ops_;
+  OpenOps& open_ops_;
   Inode& inode_;
   RevalidateSize revalidate_size_;
   std::list<HolderPtr> holders_;

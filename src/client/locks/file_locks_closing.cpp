@@ -50,8 +50,7 @@ Async<void> FileLocks::mark_closing(HolderPtr holder, JobPtr job) {
   if (is_new) {
     const TimePoint began = context_.scheduler.now();
     const OpenFilePtr file = holder->through.front().file;
-    (void)co_await context_.protocol.unlock(*file->opener, inode_.handle, holder->owner,
-                                            kMarkedBytes);
+    (void)co_await lock_ops_.unlock(*file->opener, inode_.handle, holder->owner, kMarkedBytes);
     const Duration round_trip = context_.scheduler.now() - began;
     holder->mark_lifetime =
         std::clamp(kRoundTripsForClose * round_trip, kWaitForClose, kLongestMark);
@@ -80,7 +79,7 @@ Async<void> FileLocks::unmark_later(HolderPtr holder) {
     const FileResult<Caller> caller = co_await caller_for(*holder, *file, *kind);
     if (caller) {
       const RangeLock rest{kMarkedBytes, *kind};
-      (void)co_await context_.protocol.lock(*caller, inode_.handle, holder->owner, rest);
+      (void)co_await lock_ops_.lock(*caller, inode_.handle, holder->owner, rest);
     }
   }
   end_turn(*holder);
@@ -100,8 +99,7 @@ Async<bool> FileLocks::may_be_closing(Interruption* interruption, const OpenFile
     co_return false;
   }
   const Caller caller = file.caller(interruption);
-  const auto found =
-      co_await context_.protocol.test_lock(caller, inode_.handle, own->owner, request.lock);
+  const auto found = co_await lock_ops_.test_lock(caller, inode_.handle, own->owner, request.lock);
   co_return found && (!*found || (*found)->range.last == kClosingMark - 1);
 }
 

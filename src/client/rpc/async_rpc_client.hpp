@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "client/protocol/protocol.hpp"
+#include "client/core/types.hpp"
 #include "client/rpc/network.hpp"
 
 namespace rpcrdma::client {

@@ -19,6 +19,7 @@ FileHandle from_wire(const wire::FileHandle& handle);
 Attributes from_wire(const wire::Fattr& attributes);
 MaybeAttributes from_wire(const std::optional<wire::Fattr>& attributes);
 MaybeAttributes from_wire(const wire::WccData& change);
+inline MaybeAttributes take_wcc(wire::WccResults& results) { return from_wire(results.wcc); }
 DirectoryPage from_wire(wire::ReaddirResults&& results);
 DirectoryPage from_wire(wire::ReaddirplusResults&& results);
 

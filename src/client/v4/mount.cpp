@@ -7,6 +7,7 @@
 #include "client/rpc/call_failures.hpp"
 #include "client/rpc/mount_steps.hpp"
 #include "client/v3/conversions.hpp"
+#include "client/v4/conversions.hpp"
 #include "client/v4/protocol.hpp"
 #include "nfs/v3/mount.hpp"
 

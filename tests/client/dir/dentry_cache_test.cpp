@@ -18,7 +18,7 @@ struct CachingMount : Mount {
 
   /// Keeps the node, as the kernel would.
   int look_up(std::string_view name) {
-    const auto found = run(files.lookup(me, top, name));
+    const auto found = run(files.lookups.lookup(me, top, name));
     if (found) {
       held.push_back(*found);
     }
@@ -26,13 +26,14 @@ struct CachingMount : Mount {
   }
 
   std::string list(Inode* directory = nullptr) {
-    const auto listing = *run(files.open_directory(me, directory != nullptr ? *directory : top));
+    const auto listing =
+        *run(files.directory_reader.open(me, directory != nullptr ? *directory : top));
     std::string seen;
     for (auto entries = *run(listing->read(nullptr, 0)); !entries.empty();
          entries = *run(listing->read(nullptr, entries.back().cookie))) {
       for (const DirectoryEntry& entry : entries) {
         seen += entry.name;
-        held.push_back(files.inode_of(*listing, entry));
+        held.push_back(files.directory_reader.inode_of(*listing, entry));
       }
     }
     return seen;
@@ -88,7 +89,8 @@ TEST(DentryCache, OurOwnChangesKeepTheOtherNamesButNotOneThatFollowedAnothers) {
   EXPECT_EQ(mount.look_up("theirs"), ENOENT);
   mount.clock.run_for(5ms);
   const OpenFilePtr second = mount.create("second");
-  EXPECT_TRUE(mount.run(mount.files.rename(mount.me, mount.top, "second", mount.top, "moved")));
+  EXPECT_TRUE(
+      mount.run(mount.files.remover.rename(mount.me, mount.top, "second", mount.top, "moved")));
   mount.calls_since_last_asked();
   EXPECT_EQ(mount.look_up("first"), 0);
   EXPECT_EQ(mount.look_up("theirs"), ENOENT);
@@ -130,8 +132,8 @@ TEST(DentryCache, WithoutCloseToOpenANameLastsAsLongAsItsDirectorysAttributes) {
 TEST(DentryCache, ALookupOfADentryThatTheKernelHasGoesToTheServer) {
   CachingMount mount;
   mount.add_elsewhere("lock");
-  const InodePtr inode = *mount.run(mount.files.lookup(mount.me, mount.top, "lock"));
-  EXPECT_GT(mount.files.share_name(mount.top, "lock", inode.get()), 0s);
+  const InodePtr inode = *mount.run(mount.files.lookups.lookup(mount.me, mount.top, "lock"));
+  EXPECT_GT(mount.files.entry_timeouts.grant(mount.top, "lock", inode.get()), 0s);
   mount.server.drop_name(mount.server.top(), "lock");
   EXPECT_EQ(mount.look_up("lock"), ENOENT);
 }
@@ -144,7 +146,8 @@ TEST(DentryCache, AfterAStaleHandleEveryNameIsAskedForAgain) {
   mount.look_up("b");
   mount.server.drop_name(mount.server.top(), "a");
   mount.server.drop_name(mount.server.top(), "b");
-  EXPECT_EQ(error_of(mount.run(mount.files.open(mount.me, *mount.held[0], kMayRead))), ESTALE);
+  EXPECT_EQ(error_of(mount.run(mount.files.opener.open(mount.me, *mount.held[0], kMayRead))),
+            ESTALE);
   EXPECT_EQ(mount.look_up("b"), ENOENT);
 }
 
@@ -180,17 +183,17 @@ TEST_F(ListingCache, AnyChangeIsSeenAtTheNextOpen) {
   EXPECT_EQ(list(), "abcde");
   const OpenFilePtr ours = create("f");
   EXPECT_EQ(list(), "abcdef");
-  EXPECT_TRUE(run(files.unlink(me, top, "a")));
+  EXPECT_TRUE(run(files.remover.unlink(me, top, "a")));
   EXPECT_EQ(list(), "bcdef");
 }
 
 TEST_F(ListingCache, OurOwnRenameIsListedEvenIfItsNameIsNotRemembered) {
-  const InodePtr spool = *run(files.make(me, top, "spool", {.mode = S_IFDIR | 0755}));
-  EXPECT_TRUE(run(files.rename(me, top, "b", *spool, "b")));
+  const InodePtr spool = *run(files.creator.make(me, top, "spool", {.mode = S_IFDIR | 0755}));
+  EXPECT_TRUE(run(files.remover.rename(me, top, "b", *spool, "b")));
   clock.run_for(20ms);
   EXPECT_EQ(list(spool.get()), "b");
   add_elsewhere("e");
-  EXPECT_TRUE(run(files.rename(me, top, "a", *spool, "a")));
+  EXPECT_TRUE(run(files.remover.rename(me, top, "a", *spool, "a")));
   EXPECT_EQ(list(spool.get()), "ab");
 }
 
@@ -211,9 +214,9 @@ TEST_F(ListingCache, IsDroppedWithTheFirstOfItsInodes) {
 
 TEST(InodeNumbers, AreTheServersExceptOnItsOtherFileSystems) {
   const CachingMount mount;
-  EXPECT_EQ(mount.files.inode_number(42, 0), 42U);
-  EXPECT_NE(mount.files.inode_number(42, 1), 42U);
-  EXPECT_NE(mount.files.inode_number(42, 1), mount.files.inode_number(42, 2));
+  EXPECT_EQ(mount.files.inodes.inode_number(42, 0), 42U);
+  EXPECT_NE(mount.files.inodes.inode_number(42, 1), 42U);
+  EXPECT_NE(mount.files.inodes.inode_number(42, 1), mount.files.inodes.inode_number(42, 2));
 }
 
 }  // namespace

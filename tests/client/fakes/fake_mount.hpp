@@ -41,8 +41,8 @@ struct Mount {
         files(clock, server, server.root(), settings, log, [this] { return time_of_day; }) {}
 
   ~Mount() {
-    files.limit_patience(1s);
-    run(files.shut_down());
+    files.shutdown.limit_wait(1s);
+    run(files.shutdown.run());
     EXPECT_TRUE(clock.run_until([this] { return server.quiet() && tasks.empty(); }));
   }
 
@@ -65,23 +65,23 @@ struct Mount {
   }
 
   OpenFilePtr create(std::string_view name) {
-    return *run(files.create(me, top, name, 0644, O_RDWR));
+    return *run(files.opener.create(me, top, name, 0644, O_RDWR));
   }
   AsyncResult<void> writing(OpenFile& file, std::uint64_t offset, std::string_view text,
                             Interruption* interruption = nullptr,
                             Stability stability = Stability::unstable) {
-    return files.write(interruption, file, offset, Buffer::copy_of(std::as_bytes(std::span(text))),
-                       stability);
+    return files.writer.write(interruption, file, offset,
+                              Buffer::copy_of(std::as_bytes(std::span(text))), stability);
   }
   void write(OpenFile& file, std::uint64_t offset, std::string_view text) {
     EXPECT_TRUE(run(writing(file, offset, text)));
   }
   std::string read(OpenFile& file, std::uint64_t offset, std::size_t size) {
-    return text_of(*run(files.read(nullptr, file, offset, size)));
+    return text_of(*run(files.reader.read(nullptr, file, offset, size)));
   }
-  int sync(OpenFile& file) { return error_of(run(files.sync(nullptr, file))); }
+  int sync(OpenFile& file) { return error_of(run(fsync_file(nullptr, file))); }
   void close(OpenFilePtr file) {
-    files.release(std::move(file));
+    files.opener.release(std::move(file));
     clock.run_for(1s);
   }
 
@@ -90,7 +90,7 @@ struct Mount {
   FakeServer server;
   std::shared_ptr<test::RecordingLogger> log = std::make_shared<test::RecordingLogger>();
   FileSystem files;
-  Inode& top = *files.root();
+  Inode& top = *files.inodes.root();
   TaskGroup tasks{clock};
   Caller me;
 };

@@ -15,7 +15,15 @@ namespace rpcrdma::client {
 
 /// A server in memory. Calls and replies are each delayed at random, so they overtake one another,
 /// and a call that is given up still runs. It fails the test if two that conflict are in flight.
-class FakeServer final : public Protocol {
+class FakeServer final : public Protocol,
+                         public MetadataOps,
+                         public DirectoryOps,
+                         public OpenOps,
+                         public DataOps,
+                         public LockOps,
+                         public AclOps,
+                         public XattrOps,
+                         public ExtentOps {
  public:
   struct File {
     Attributes attributes;
@@ -60,6 +68,16 @@ class FakeServer final : public Protocol {
 
   /// Runs once the next lookup has found its file, and before that reads the attributes.
   std::function<void()> within_a_lookup;
+
+  // Every operation works on the same files, so this one class implements all the interfaces.
+  MetadataOps& metadata_ops() override { return *this; }
+  DirectoryOps& directory_ops() override { return *this; }
+  OpenOps& open_ops() override { return *this; }
+  DataOps& data_ops() override { return *this; }
+  LockOps& lock_ops() override { return *this; }
+  AclOps& acl_ops() override { return *this; }
+  XattrOps& xattr_ops() override { return *this; }
+  ExtentOps& extent_ops() override { return *this; }
 
   Limits limits() const override { return {kTransferSize, kTransferSize, std::uint64_t{1} << 40}; }
   TimePoint last_heard() const override { return last_heard_; }

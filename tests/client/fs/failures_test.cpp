@@ -38,7 +38,7 @@ Async<int> errno_from(AsyncResult<Value> operation) {
 Async<int> open_and_close(Scene& scene, AsyncResult<OpenFilePtr> opening) {
   FileResult<OpenFilePtr> file = co_await opening;
   if (file) {
-    scene.files.release(*file);
+    scene.files.opener.release(*file);
   }
   co_return error_of(file);
 }
@@ -72,10 +72,12 @@ std::map<std::string, Operation> operations() {
          return f.change_space(&s.signal, *s.open, SpaceChange::allocate, 0, 9);
        })},
       {"copy", plain([](S s, F f) { return f.copy(&s.signal, *s.open, 0, *s.target, 0, 6); })},
-      {"open", [](S s) { return open_and_close(s, s.files.open(s.me, *s.open->inode, kMayRead)); }},
+      {"open",
+       [](S s) { return open_and_close(s, s.files.opener.open(s.me, *s.open->inode, kMayRead)); }},
       {"create_over",
        [](S s) {
-         return open_and_close(s, s.files.create(s.me, s.top, "file", 0644, O_RDWR | O_TRUNC));
+         return open_and_close(s,
+                               s.files.opener.create(s.me, s.top, "file", 0644, O_RDWR | O_TRUNC));
        }},
   };
 }
@@ -133,25 +135,31 @@ TEST(TooLarge, NothingIsSentForWhatNoFileCanHold) {
   Scene scene(true);
   FileSystem& files = scene.files;
   OpenFile& file = *scene.target;
-  const std::uint64_t most = files.limits().file_size;
+  const std::uint64_t most = files.context.server.limits().file_size;
   EXPECT_EQ(error_of(scene.run(scene.writing(file, most - 1, "xy"))), EFBIG);
-  EXPECT_EQ(error_of(scene.run(files.change_space(nullptr, file, SpaceChange::allocate, most, 1))),
+  EXPECT_EQ(error_of(scene.run(
+                files.extents.change_space(nullptr, file, SpaceChange::allocate, most, 1))),
             EFBIG);
-  EXPECT_EQ(error_of(scene.run(files.copy(nullptr, file, 0, file, most, 1))), EFBIG);
+  EXPECT_EQ(error_of(scene.run(files.extents.copy(nullptr, file, 0, file, most, 1))), EFBIG);
   const AttributeChanges longer{.size = most + 1};
-  EXPECT_EQ(error_of(scene.run(files.set_attributes(scene.me, *file.inode, longer))), EFBIG);
+  EXPECT_EQ(
+      error_of(scene.run(files.attribute_writer.set_attributes(scene.me, *file.inode, longer))),
+      EFBIG);
   const Acl acl(nfs::kMaxAclEntries + 1);
-  EXPECT_EQ(error_of(scene.run(files.set_acl(scene.me, *file.inode, AclKind::access, acl))), E2BIG);
+  EXPECT_EQ(error_of(scene.run(
+                files.attribute_writer.set_acl(scene.me, *file.inode, AclKind::access, acl))),
+            E2BIG);
   EXPECT_TRUE(scene.server.calls.empty());
 }
 
 TEST(SillyRename, TheSillyNameStaysWhileTheFileIsOpen) {
   Mount mount;
   const OpenFilePtr file = mount.create("file");
-  ASSERT_TRUE(mount.run(mount.files.unlink(mount.me, mount.top, "file")));
+  ASSERT_TRUE(mount.run(mount.files.remover.unlink(mount.me, mount.top, "file")));
   const std::string hidden = mount.server.top().names.begin()->first;
-  EXPECT_EQ(error_of(mount.run(mount.files.unlink(mount.me, mount.top, hidden))), EBUSY);
-  EXPECT_EQ(error_of(mount.run(mount.files.rename(mount.me, mount.top, hidden, mount.top, "new"))),
+  EXPECT_EQ(error_of(mount.run(mount.files.remover.unlink(mount.me, mount.top, hidden))), EBUSY);
+  EXPECT_EQ(error_of(mount.run(
+                mount.files.remover.rename(mount.me, mount.top, hidden, mount.top, "new"))),
             EBUSY);
 }
 

@@ -11,8 +11,8 @@ struct IntegrityTest : testing::Test, Mount {
   explicit IntegrityTest(std::optional<Duration> soft_timeout = std::nullopt)
       : Mount(1, soft_timeout) {}
 
-  OpenFilePtr reopen() { return *run(files.open(me, *inode, kMayWrite)); }
-  int flush(OpenFile& closed) { return error_of(run(FileSystem::flush(nullptr, closed))); }
+  OpenFilePtr reopen() { return *run(files.opener.open(me, *inode, kMayWrite)); }
+  int flush(OpenFile& closed) { return error_of(run(flush_on_close(nullptr, closed))); }
 
   void lose_a_write(int number) {
     server.errors = {{"write", number}};
@@ -23,7 +23,8 @@ struct IntegrityTest : testing::Test, Mount {
 
   AsyncResult<std::uint64_t> appending(std::string_view text,
                                        Stability stability = Stability::unstable) {
-    return files.append(nullptr, *file, Buffer::copy_of(std::as_bytes(std::span(text))), stability);
+    return files.writer.append(nullptr, *file, Buffer::copy_of(std::as_bytes(std::span(text))),
+                               stability);
   }
 
   /// Begins to rename "new" over the open file, on a server that refuses LINK. Returns once that
@@ -33,7 +34,7 @@ struct IntegrityTest : testing::Test, Mount {
     write(*file, 0, "old");
     EXPECT_EQ(sync(*file), 0);
     server.files.at(server.add(server.top(), "new", {S_IFREG})).data = "new";
-    auto renaming = begin(files.rename(caller, top, "new", top, "f"));
+    auto renaming = begin(files.remover.rename(caller, top, "new", top, "f"));
     EXPECT_TRUE(clock.run_until([&] { return server.calls["rename"] == renames; }));
     return renaming;
   }
@@ -46,7 +47,7 @@ TEST_F(IntegrityTest, ClosingACopyReportsAWritebackErrorAndLeavesItForTheOwner) 
   lose_a_write(ESTALE);
   EXPECT_EQ(flush(*file), ESTALE);
   EXPECT_EQ(flush(*file), ESTALE);
-  EXPECT_EQ(error_of(FileSystem::check_earlier_writes(*file)), ESTALE);
+  EXPECT_EQ(error_of(check_writeback_error(*file)), ESTALE);
   EXPECT_EQ(sync(*file), ESTALE);
   EXPECT_EQ(flush(*file), 0);
 }
@@ -85,10 +86,11 @@ TEST_F(IntegrityTest, AnAppendWaitsForAnAbandonedTruncate) {
   Interruption interruption;
   const Caller caller{.interruption = &interruption};
   const AttributeChanges empty{.size = 0};
-  const auto truncating = begin(files.set_attributes(caller, *inode, empty));
+  const auto truncating = begin(files.attribute_writer.set_attributes(caller, *inode, empty));
   interruption.request();
   EXPECT_EQ(error_of(finish(truncating)), EINTR);
-  EXPECT_TRUE(run(files.refresh(me, *inode)));  // It learns a size that is about to be wrong.
+  EXPECT_TRUE(
+      run(files.attributes.revalidate(me, *inode)));  // It learns a size that is about to be wrong.
   const auto appended = begin(appending("new"));
   clock.run_for(1s);
   server.stalled = "";
@@ -113,10 +115,10 @@ TEST_F(IntegrityTest, ThePiecesOfADirectAppendLandInOrderAndLeaveNoGap) {
 TEST_F(IntegrityTest, TheEndOfAMountOutwaitsAnOutageAndSaysSo) {
   server.stalled = "all";
   write(*file, 0, "last words");
-  files.release(std::move(file));
-  const auto ending = begin(files.shut_down());
+  files.opener.release(std::move(file));
+  const auto ending = begin(files.shutdown.run());
   clock.run_for(5min);
-  EXPECT_EQ(files.unwritten_bytes(), 10U);
+  EXPECT_EQ(files.write_behind.unwritten_bytes(), 10U);
   EXPECT_EQ(log->records("draining").size(), 5U);
   server.stalled = "";
   EXPECT_EQ(finish(ending), 0U);
@@ -126,13 +128,13 @@ TEST_F(IntegrityTest, TheEndOfAMountOutwaitsAnOutageAndSaysSo) {
 TEST_F(IntegrityTest, AMountThatIsToldToStopGivesTheServerOneMoreChance) {
   server.stalled = "all";
   write(*file, 0, "last words");
-  files.release(std::move(file));
-  const auto ending = begin(files.shut_down());
+  files.opener.release(std::move(file));
+  const auto ending = begin(files.shutdown.run());
   clock.run_for(1min);
-  files.limit_patience(15s);
+  files.shutdown.limit_wait(15s);
   clock.run_for(14s);
   EXPECT_FALSE(*ending);
-  files.limit_patience(15s);
+  files.shutdown.limit_wait(15s);
   clock.run_for(2s);
   ASSERT_TRUE(*ending);
   EXPECT_EQ(finish(ending), 10U);
@@ -146,7 +148,7 @@ TEST_P(InterruptedRenameTest, IsFinishedBeforeTheNameIsLookedUpAgain) {
   const auto renaming = begin_replacing(caller, GetParam());
   interruption.request();
   EXPECT_EQ(error_of(finish(renaming)), EINTR);
-  const auto found = run(files.lookup(me, top, "f"));
+  const auto found = run(files.lookups.lookup(me, top, "f"));
   ASSERT_TRUE(found);
   EXPECT_EQ((*found)->attributes().file_id, inode->attributes().file_id + 1);
   EXPECT_EQ(read(*file, 0, 100), "old");

@@ -58,7 +58,7 @@ void FakeFuseDevice::connect(MountState& state) {
   connected = this;
   mount_ = &state;
   std::string program = "glue_test";
-  std::string option = fmt::format("-omax_read={}", max_read(state.files.limits()));
+  std::string option = fmt::format("-omax_read={}", max_read(state.files.context.server.limits()));
   std::array arguments{program.data(), option.data()};
   fuse_args parsed{static_cast<int>(arguments.size()), arguments.data(), 0};
   const fuse_lowlevel_ops operations = all_operations();

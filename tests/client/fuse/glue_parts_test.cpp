@@ -31,7 +31,8 @@ struct ReadaheadTest : testing::Test, client::Mount {
   void open(std::string data) {
     server.add(server.top(), "file", {.mode = S_IFREG | 0644});
     server.file("file").data = std::move(data);
-    file = *run(files.open(me, **run(files.lookup(me, top, "file")), client::kMayRead));
+    file =
+        *run(files.opener.open(me, **run(files.lookups.lookup(me, top, "file")), client::kMayRead));
   }
 
   /// Checks the data, and gives the number of READs that it cost.
@@ -45,7 +46,7 @@ struct ReadaheadTest : testing::Test, client::Mount {
   }
 
   BackgroundTasks background{clock};
-  Readahead ahead{clock, files, background};
+  Readahead ahead{clock, server, files.reader, background};
   client::OpenFilePtr file;
 };
 

@@ -145,7 +145,7 @@ TEST_F(Glue, ThePermissionCheckOfAReplacedFileFailsNoOpen) {
     const auto opening = begin(kernel.open(kThread, "file", O_RDONLY));
     for (int round = 0; round < 10; ++round) {
       clock.run_for(400ms);
-      kernel.expire_attributes((*run(files.lookup(me, top, "file")))->nodeid);
+      kernel.expire_attributes((*run(files.lookups.lookup(me, top, "file")))->nodeid);
       put("file", "any");
     }
     EXPECT_EQ(error_of(finish(opening)), 0);
@@ -280,15 +280,15 @@ TEST_F(Glue, ARetriedOpenSucceedsThoughTheNameChangesHandsAgain) {
 
 TEST_F(Glue, AnExclusiveCreateAsksTheServerWhetherTheNameExists) {
   put("file", "");
-  const auto kept = run(files.lookup(me, top, "file"));
-  ASSERT_TRUE(files.has_cached_name(top, "file"));
+  const auto kept = run(files.lookups.lookup(me, top, "file"));
+  ASSERT_TRUE(files.dentry_policy.has_positive_dentry(top, "file"));
   server.drop_name(server.top(), "file");
   EXPECT_EQ(error_of(run(kernel.open(kThread, "file", O_CREAT | O_EXCL))), ENOENT);
 }
 
 TEST_F(Glue, AnOrdinaryLookupOfACachedNameCostsNoCall) {
   put("file", "");
-  const auto kept = run(files.lookup(me, top, "file"));
+  const auto kept = run(files.lookups.lookup(me, top, "file"));
   server.calls.clear();
   EXPECT_EQ(size(false), 0U);
   EXPECT_EQ(device.sent(FUSE_LOOKUP), 1);

@@ -20,8 +20,8 @@ struct ModelMount : client::Mount {
   explicit ModelMount(std::uint64_t seed = 1, std::uint64_t offer = kUsualOffer)
       : Mount(seed), device(clock, ~seed) {
     server.offered.locks = true;
-    state.fuse_inodes.add_lookup(files.root());
-    files.set_page_cache(state.cache);
+    state.fuse_inodes.add_lookup(files.inodes.root());
+    files.context.pages = &state.cache;
     device.connect(state);
     agreed_flags = *run(kernel.shake_hands(offer));
   }

@@ -30,39 +30,43 @@ TEST(AclCodec, RefusesWhatIsNoAcl) {
 struct AclsTest : testing::Test, Mount {
   mode_t mode_of_new(std::string_view name) {
     const Caller masked{.umask = 077};
-    return (*run(files.make(masked, top, name, {S_IFREG | 0666})))->cache.get().mode & ALLPERMS;
+    return (*run(files.creator.make(masked, top, name, {S_IFREG | 0666})))->cache.get().mode &
+           ALLPERMS;
   }
 };
 
 TEST_F(AclsTest, ADefaultAclOverridesTheUmask) {
   EXPECT_EQ(mode_of_new("masked"), 0600U);
-  EXPECT_TRUE(run(files.set_acl(me, top, AclKind::defaults, acl_with_user(1000, 7))));
+  EXPECT_TRUE(
+      run(files.attribute_writer.set_acl(me, top, AclKind::defaults, acl_with_user(1000, 7))));
   EXPECT_EQ(mode_of_new("inherited"), 0664U);
 }
 
 TEST_F(AclsTest, SettingOneListKeepsTheOther) {
   server.top().acls.defaults = acl_with_user(1, 5);
-  EXPECT_TRUE(run(files.set_acl(me, top, AclKind::access, acl_with_user(2, 7))));
+  EXPECT_TRUE(run(files.attribute_writer.set_acl(me, top, AclKind::access, acl_with_user(2, 7))));
   EXPECT_EQ(server.top().acls.defaults, acl_with_user(1, 5));
-  EXPECT_EQ(run(files.get_acls(me, top))->access, acl_with_user(2, 7));
+  EXPECT_EQ(run(files.acls.get(me, top))->access, acl_with_user(2, 7));
 }
 
 TEST_F(AclsTest, TheKernelCachesNoDentryWhereAnAclBarsSomebody) {
   const InodePtr file = create("secret")->inode;
-  const TimePoint kernel_expires = clock.now() + files.share_name(top, "secret", file.get());
+  const TimePoint kernel_expires =
+      clock.now() + files.entry_timeouts.grant(top, "secret", file.get());
   EXPECT_GT(kernel_expires, clock.now());
-  EXPECT_TRUE(run(files.set_acl(me, top, AclKind::access, acl_with_user(1000, 0))));
+  EXPECT_TRUE(
+      run(files.attribute_writer.set_acl(me, top, AclKind::access, acl_with_user(1000, 0))));
   EXPECT_GE(clock.now(), kernel_expires);
-  EXPECT_TRUE(run(files.lookup(me, top, "secret")));
-  EXPECT_EQ(files.share_name(top, "secret", file.get()), 0s);
+  EXPECT_TRUE(run(files.lookups.lookup(me, top, "secret")));
+  EXPECT_EQ(files.entry_timeouts.grant(top, "secret", file.get()), 0s);
   const Caller barred{.credentials = {.uid = 1000}};
-  EXPECT_EQ(error_of(run(files.lookup(barred, top, "secret"))), EACCES);
+  EXPECT_EQ(error_of(run(files.lookups.lookup(barred, top, "secret"))), EACCES);
 }
 
 TEST_F(AclsTest, TheKernelCachesNoDentryIfTheServerWithholdsAcls) {
   server.errors["getacl"] = EOPNOTSUPP;
   const InodePtr file = create("f")->inode;
-  EXPECT_EQ(files.share_name(top, "f", file.get()), 0s);
+  EXPECT_EQ(files.entry_timeouts.grant(top, "f", file.get()), 0s);
   EXPECT_EQ(mode_of_new("masked"), 0600U);
 }
 
@@ -73,11 +77,11 @@ TEST_F(AclsTest, FilesWithoutOneAreFoundInBatches) {
   }
   server.file("7").acls.access = acl_with_user(1, 7);
   for (int name = 0; name < 200; ++name) {
-    inodes.push_back(*run(files.lookup(me, top, std::to_string(name))));
+    inodes.push_back(*run(files.lookups.lookup(me, top, std::to_string(name))));
   }
   server.calls.clear();
   for (std::size_t name = 0; name < inodes.size(); ++name) {
-    EXPECT_EQ(run(files.get_acls(me, *inodes[name]))->access.empty(), name != 7);
+    EXPECT_EQ(run(files.acls.get(me, *inodes[name]))->access.empty(), name != 7);
   }
   EXPECT_EQ(server.calls["find_plain"], 2);
   EXPECT_EQ(server.calls["getacl"], 1);

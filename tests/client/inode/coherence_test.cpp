@@ -122,7 +122,7 @@ struct VisibilityTest : testing::Test, Mount {
 TEST_F(VisibilityTest, AWriteThatWaitsForAFlushOrForRoomIsSeenByReads) {
   server.stalled = "write";
   write(*file, 0, "old");
-  const auto flush = begin(files.sync(nullptr, *file));
+  const auto flush = begin(fsync_file(nullptr, *file));
   const auto behind_the_flush = begin(writing(*file, 0, pattern(kBudget)));
   const auto without_room = begin(writing(*file, 0, "new"));
   EXPECT_EQ(read(*file, 0, 5), "new" + pattern(kBudget).substr(3, 2));
@@ -134,7 +134,7 @@ TEST_F(VisibilityTest, AWriteThatWaitsForAFlushOrForRoomIsSeenByReads) {
 
 TEST_F(VisibilityTest, AReadSeesAWriteThatCameWhileItWasAtTheServer) {
   server.file("f").stable = server.file("f").data = "old";
-  const auto reading = begin(files.read(nullptr, *file, 0, 10));
+  const auto reading = begin(files.reader.read(nullptr, *file, 0, 10));
   server.stalled = "write";
   write(*file, 1, "newer");
   EXPECT_EQ(text_of(*finish(reading)), "onewer");
@@ -148,8 +148,8 @@ TEST_F(VisibilityTest, QueuedDataLeavesWithinTenMilliseconds) {
 TEST_F(VisibilityTest, AnOpenThatMeetsAnUnlinkEitherFailsOrStaysUsable) {
   write(*file, 0, "kept");
   close(std::move(file));
-  const auto opening = begin(files.open(me, *inode, kMayRead));
-  EXPECT_TRUE(run(files.unlink(me, top, "f")));
+  const auto opening = begin(files.opener.open(me, *inode, kMayRead));
+  EXPECT_TRUE(run(files.remover.unlink(me, top, "f")));
   file = *finish(opening);
   EXPECT_EQ(read(*file, 0, 10), "kept");
 
@@ -158,9 +158,9 @@ TEST_F(VisibilityTest, AnOpenThatMeetsAnUnlinkEitherFailsOrStaysUsable) {
   close(std::move(other));
   server.stalled = "remove";
   const int removes = server.calls["remove"];
-  begin(files.unlink(me, top, "g"));
+  begin(files.remover.unlink(me, top, "g"));
   clock.run_until([&] { return server.calls["remove"] > removes; });
-  const auto late = begin(files.open(me, *removed, kMayRead));
+  const auto late = begin(files.opener.open(me, *removed, kMayRead));
   clock.run_for(1s);
   EXPECT_FALSE(*late);
   server.errors["access"] = ESTALE;
@@ -175,7 +175,7 @@ struct ClosingLockTest : VisibilityTest {
 
   auto begin_trying() { return begin(locks.lock(nullptr, file, {.locker = 1})); }
 
-  FileLocks& locks = files.locks_of(*inode);
+  FileLocks& locks = files.locks.of(*inode);
   std::map<LockOwner, LockSet>& held = server.file("f").locks;
 };
 

@@ -48,7 +48,8 @@ TEST_F(WriteBehindTest, WhatARestartLostIsStillReadAndIsSentAgain) {
 
 TEST_F(WriteBehindTest, ASetTimeOutlivesARestart) {
   write(*file, 0, pattern(2 * kBlock));
-  EXPECT_TRUE(run(files.set_attributes(me, *file->inode, {.modified = timespec{1234, 0}})));
+  EXPECT_TRUE(run(
+      files.attribute_writer.set_attributes(me, *file->inode, {.modified = timespec{1234, 0}})));
   server.restart();
   EXPECT_EQ(sync(*file), 0);
   EXPECT_EQ(stored.attributes.modified.tv_sec, 1234);
@@ -61,7 +62,7 @@ TEST_F(WriteBehindTest, MemoryIsBoundedAndAnInterruptLosesNothing) {
   Interruption writer;
   Interruption closer;
   const auto blocked = begin(writing(*file, kBudget, "more", &writer));
-  const auto closing = begin(files.sync(&closer, *file));
+  const auto closing = begin(fsync_file(&closer, *file));
   clock.run_for(1min);
   EXPECT_FALSE(*blocked || *closing);
   writer.request();
@@ -78,7 +79,7 @@ TEST_F(WriteBehindTest, AnAbandonedTruncateCannotCutLaterData) {
   Interruption interruption;
   const Caller caller{.interruption = &interruption};
   const AttributeChanges empty{.size = 0};
-  const auto truncating = begin(files.set_attributes(caller, *file->inode, empty));
+  const auto truncating = begin(files.attribute_writer.set_attributes(caller, *file->inode, empty));
   interruption.request();
   EXPECT_EQ(error_of(finish(truncating)), EINTR);
   write(*file, 0, "later");
@@ -94,7 +95,7 @@ TEST_F(WriteBehindTest, AWritebackErrorReachesTheNextWriteAndTheNextSync) {
     server.errors = {{call, ENOSPC}};
     write(*file, 0, pattern(2 * kBlock));
     clock.run_for(3s);
-    EXPECT_EQ(error_of(FileSystem::check_earlier_writes(*file)), ENOSPC) << call;
+    EXPECT_EQ(error_of(check_writeback_error(*file)), ENOSPC) << call;
     EXPECT_EQ(sync(*file), ENOSPC) << call;
     EXPECT_EQ(sync(*file), 0) << call;
   }
@@ -104,17 +105,17 @@ TEST_F(WriteBehindTest, AWritebackErrorReachesTheNextWriteAndTheNextSync) {
 TEST_F(WriteBehindTest, TheEndOfAMountReportsWhatWasNotWritten) {
   server.stalled = "all";
   write(*file, 0, pattern(5000));
-  files.release(std::move(file));
-  files.limit_patience(10s);
-  EXPECT_EQ(run(files.shut_down()), 5000U);
+  files.opener.release(std::move(file));
+  files.shutdown.limit_wait(10s);
+  EXPECT_EQ(run(files.shutdown.run()), 5000U);
   EXPECT_EQ(test::field(log->records("unwritten_data").at(0), "bytes"), "5000");
 }
 
 TEST_F(WriteBehindTest, TheEndOfAMountWaitsForAServerThatAnswers) {
   write(*file, 0, "last words");
-  files.release(std::move(file));
-  files.limit_patience(10s);
-  EXPECT_EQ(run(files.shut_down()), 0U);
+  files.opener.release(std::move(file));
+  files.shutdown.limit_wait(10s);
+  EXPECT_EQ(run(files.shutdown.run()), 0U);
   EXPECT_EQ(stored.stable, "last words");
   EXPECT_EQ(server.calls["close"], server.calls["open"]);
 }
@@ -128,7 +129,8 @@ TEST(SoftMount, NothingOvertakesOrWaitsForEverBehindACallThatTimedOut) {
   EXPECT_EQ(mount.sync(*file), ETIMEDOUT);
   mount.write(*file, 0, "new");
   EXPECT_EQ(mount.sync(*file), EIO);
-  EXPECT_EQ(error_of(mount.run(mount.files.set_attributes(mount.me, *file->inode, {.size = 0}))),
+  EXPECT_EQ(error_of(mount.run(
+                mount.files.attribute_writer.set_attributes(mount.me, *file->inode, {.size = 0}))),
             EIO);
   EXPECT_EQ(mount.server.calls["write"] + mount.server.calls["setattr"], 1);
 }
@@ -148,7 +150,8 @@ void step(Mount& mount, OpenFile& file, std::string& model, std::mt19937_64& ran
     EXPECT_TRUE(mount.read(file, offset, size) ==
                 model.substr(std::min(offset, model.size()), size));
   } else if (choice == 12) {
-    EXPECT_TRUE(mount.run(mount.files.set_attributes(mount.me, *file.inode, {.size = offset})));
+    EXPECT_TRUE(mount.run(
+        mount.files.attribute_writer.set_attributes(mount.me, *file.inode, {.size = offset})));
     model.resize(offset);
   } else if (choice == 13) {
     EXPECT_EQ(mount.sync(file), 0);
@@ -156,9 +159,9 @@ void step(Mount& mount, OpenFile& file, std::string& model, std::mt19937_64& ran
   } else if (choice == 14) {
     mount.server.restart();
   } else if (choice == 15) {
-    EXPECT_TRUE(mount.run(mount.files.refresh(mount.me, *file.inode)));
+    EXPECT_TRUE(mount.run(mount.files.attributes.revalidate(mount.me, *file.inode)));
   } else if (choice == 16) {
-    mount.begin(mount.files.read(nullptr, file, offset, 1));  // Its attributes come late.
+    mount.begin(mount.files.reader.read(nullptr, file, offset, 1));  // Its attributes come late.
   } else {
     mount.clock.run_for(std::chrono::microseconds(random() % (choice == 17 ? 1500000 : 1000)));
   }

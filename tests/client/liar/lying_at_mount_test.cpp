@@ -28,8 +28,10 @@ TEST(LyingAtMount, TransferSizesAreKeptWithinReason) {
       SimulatedMount mount(version, Transport::tcp);
       mount.server->model.claims.transfer_size = size;
       ASSERT_TRUE(mount.mount());
-      EXPECT_EQ(mount.files->limits().read_size, size == 1 ? 1024 : client::kMaxTransferSize);
-      EXPECT_EQ(mount.files->limits().write_size, mount.files->limits().read_size);
+      EXPECT_EQ(mount.files->context.server.limits().read_size,
+                size == 1 ? 1024 : client::kMaxTransferSize);
+      EXPECT_EQ(mount.files->context.server.limits().write_size,
+                mount.files->context.server.limits().read_size);
     }
   }
 }
@@ -41,13 +43,14 @@ TEST(LyingAtMount, WritesThatAreTakenByteByByteStayWithinTheBudget) {
   ASSERT_TRUE(mount.mount());
   client::FileSystem& files = *mount.files;
   const client::Caller me{};
-  const client::OpenFilePtr file = *mount.run(files.create(me, *files.root(), "f", 0644, O_RDWR));
+  const client::OpenFilePtr file =
+      *mount.run(files.opener.create(me, *files.inodes.root(), "f", 0644, O_RDWR));
   mount.server->model.claims.write_size = 1;
-  EXPECT_TRUE(mount.run(
-      files.write(nullptr, *file, 0, test::patterned(1000, 1), client::Stability::unstable)));
-  EXPECT_TRUE(mount.run(files.refresh(me, *file->inode)));
+  EXPECT_TRUE(mount.run(files.writer.write(nullptr, *file, 0, test::patterned(1000, 1),
+                                           client::Stability::unstable)));
+  EXPECT_TRUE(mount.run(files.attributes.revalidate(me, *file->inode)));
   EXPECT_GT(mount.server->calls_about[nfs::v3::Commit::kNumber], 5U);
-  files.release(file);
+  files.opener.release(file);
 }
 
 TEST(ProtoAuto, AMountMadeDuringAnOutageLeavesItsFallback) {

@@ -36,7 +36,7 @@ TEST_P(LyingServerTest, AReadMustHaveTheLengthThatItStates) {
 
 TEST_P(LyingServerTest, ResultsThatStopAfterTheirStatusAreAnError) {
   namespace v3 = nfs::v3;
-  client::Inode& top = *files->root();
+  client::Inode& top = *files->inodes.root();
   const client::InodePtr link = *lookup("l");
   const auto expect_failure = [this](std::uint32_t in_v3, Opcode in_v4, auto operation) {
     server->lies = {{Kind::cut, topic(in_v3, in_v4), 0, Lie::kForEver}};
@@ -45,26 +45,28 @@ TEST_P(LyingServerTest, ResultsThatStopAfterTheirStatusAreAnError) {
   client::Protocol& protocol = *remote->protocol;
   const client::NewFile directory{.mode = S_IFDIR};
   const Buffer data = test::patterned(10, 1);
-  expect_failure(v3::Getattr::kNumber, Opcode::getattr, protocol.get_attributes(me, top.handle));
-  expect_failure(v3::Fsstat::kNumber, Opcode::getattr, files->space(me, top));
-  expect_failure(v3::Lookup::kNumber, Opcode::getfh, files->lookup(me, top, "g"));
+  expect_failure(v3::Getattr::kNumber, Opcode::getattr,
+                 protocol.metadata_ops().get_attributes(me, top.handle));
+  expect_failure(v3::Fsstat::kNumber, Opcode::getattr, files->queries.space(me, top));
+  expect_failure(v3::Lookup::kNumber, Opcode::getfh, files->lookups.lookup(me, top, "g"));
   expect_failure(v3::Access::kNumber, Opcode::open,
-                 files->open(me, *file->inode, client::kMayRead));
-  expect_failure(v3::Readlink::kNumber, Opcode::readlink, files->read_link(me, *link));
-  expect_failure(v3::Mkdir::kNumber, Opcode::create, files->make(me, top, "d", directory));
-  expect_failure(v3::Read::kNumber, Opcode::read, files->read(nullptr, *file, 0, 10));
-  expect_failure(v3::Commit::kNumber, Opcode::commit, protocol.commit(me, top.handle));
+                 files->opener.open(me, *file->inode, client::kMayRead));
+  expect_failure(v3::Readlink::kNumber, Opcode::readlink, files->queries.read_link(me, *link));
+  expect_failure(v3::Mkdir::kNumber, Opcode::create, files->creator.make(me, top, "d", directory));
+  expect_failure(v3::Read::kNumber, Opcode::read, files->reader.read(nullptr, *file, 0, 10));
+  expect_failure(v3::Commit::kNumber, Opcode::commit, protocol.data_ops().commit(me, top.handle));
   expect_failure(v3::Write::kNumber, Opcode::write,
-                 files->write(nullptr, *file, 0, data.share(), client::Stability::stable));
+                 files->writer.write(nullptr, *file, 0, data.share(), client::Stability::stable));
   if (!is_v3()) {
-    expect_failure(0, Opcode::seek, files->seek(nullptr, *file, 0, client::SeekTarget::data));
-    expect_failure(0, Opcode::copy, files->copy(nullptr, *file, 0, *file, 100, 10));
-    expect_failure(0, Opcode::getxattr, files->get_xattr(me, top, "a"));
+    expect_failure(0, Opcode::seek,
+                   files->extents.seek(nullptr, *file, 0, client::SeekTarget::data));
+    expect_failure(0, Opcode::copy, files->extents.copy(nullptr, *file, 0, *file, 100, 10));
+    expect_failure(0, Opcode::getxattr, files->xattrs.get(me, top, "a"));
   }
   // Here the next operation's results would pass for the rights, so the whole reply must stop.
   constexpr std::uint32_t kWordsBeforeRights = 24;
   server->lies = {{Kind::cut, Lie::kWholeReply, 0, 1, kWordsBeforeRights}};
-  EXPECT_EQ(error_of(run(files->open_directory(me, top))), EIO);
+  EXPECT_EQ(error_of(run(files->directory_reader.open(me, top))), EIO);
   server->lies = {{Kind::cut, topic(v3::Readdirplus::kNumber, Opcode::readdir)}};
   EXPECT_EQ(list(), EIO);
 }
@@ -83,7 +85,7 @@ TEST_P(LyingServerTest, AWriteOfNothingOrOfTooMuchIsAnError) {
     claims.write_size = size;
     EXPECT_EQ(error_of(write(100, client::Stability::stable)), EIO);
     EXPECT_TRUE(write(100));
-    EXPECT_EQ(error_of(run(files->sync(nullptr, *file))), EIO);
+    EXPECT_EQ(error_of(run(client::fsync_file(nullptr, *file))), EIO);
   }
 }
 
@@ -91,7 +93,7 @@ TEST_P(LyingServerTest, AVerifierThatAlwaysChangesIsMetWithStableWrites) {
   claims.verifier_changes = true;
   server->stops_lying_at_call = 5000;
   ASSERT_TRUE(write(20000));
-  EXPECT_TRUE(run(files->sync(nullptr, *file)));
+  EXPECT_TRUE(run(client::fsync_file(nullptr, *file)));
   EXPECT_LT(server->calls, 100U);
   EXPECT_EQ(log->records("verifier_unsteady").size(), 1U);
 }
@@ -101,14 +103,14 @@ TEST_P(LyingServerTest, DataThatNeverBecomesStableIsKeptAndSentWithBackoff) {
   server->stops_lying_at_call = 5000;
   ASSERT_TRUE(write(100));
   client::Interruption signal;
-  const auto syncing = begin(files->sync(&signal, *file));
+  const auto syncing = begin(client::fsync_file(&signal, *file));
   world.run_for(100s);
   EXPECT_LT(server->calls, 300U);
   signal.request();
   EXPECT_EQ(error_of(finish(syncing)), EINTR);
-  EXPECT_EQ(files->unwritten_bytes(), 100U);
+  EXPECT_EQ(files->write_behind.unwritten_bytes(), 100U);
   server->stop_lying();
-  EXPECT_TRUE(run(files->sync(nullptr, *file)));
+  EXPECT_TRUE(run(client::fsync_file(nullptr, *file)));
 }
 
 TEST_P(LyingServerTest, AReplyThatComesTwiceCountsOnce) {
@@ -162,7 +164,7 @@ TEST_P(LyingServerTest, AListingThatGoesNowhereFails) {
 }
 
 TEST_P(LyingServerTest, AProgramMayGoRoundAnHonestListingAsOftenAsItLikes) {
-  const auto listing = *run(files->open_directory(me, *files->root()));
+  const auto listing = *run(files->directory_reader.open(me, *files->inodes.root()));
   for (int round = 0; round < 8; ++round) {
     for (const std::uint64_t cookie : {0, 11, 13, 11, 13}) {
       EXPECT_TRUE(run(listing->read(nullptr, cookie)));
@@ -178,26 +180,29 @@ TEST_P(LyingServerTest, AnEndlessListingIsFetchedOnlyAsItIsRead) {
 }
 
 TEST_P(LyingServerTest, ADirectoryMayBeSaidToHoldItself) {
-  claims.handle = files->root()->handle;
-  EXPECT_EQ(*lookup("d"), files->root());
+  claims.handle = files->inodes.root()->handle;
+  EXPECT_EQ(*lookup("d"), files->inodes.root());
   EXPECT_EQ(list(), 0);
-  EXPECT_TRUE(run(files->rename(me, *files->root(), "d", *files->root(), "d2")));
-  EXPECT_TRUE(run(files->remove_directory(me, *files->root(), "d2")));
+  EXPECT_TRUE(
+      run(files->remover.rename(me, *files->inodes.root(), "d", *files->inodes.root(), "d2")));
+  EXPECT_TRUE(run(files->remover.remove_directory(me, *files->inodes.root(), "d2")));
 }
 
 // The kernel gives up for good on an inode that changes its type, and that may be the root.
 TEST_P(LyingServerTest, AFileNeverChangesItsType) {
   world.run_for(61s);
   claims.type = nfs::v3::FileType::symlink;
-  EXPECT_EQ(error_of(run(files->refresh(me, *files->root()))), ESTALE);
+  EXPECT_EQ(error_of(run(files->attributes.revalidate(me, *files->inodes.root()))), ESTALE);
   const client::InodePtr reborn = *lookup("f");
   EXPECT_TRUE(S_ISLNK(reborn->attributes().mode));
   EXPECT_TRUE(S_ISREG(file->inode->attributes().mode));
-  EXPECT_TRUE(files->root()->is_directory());
-  EXPECT_EQ(error_of(run(files->make(me, *files->root(), "d", {.mode = S_IFDIR}))), EIO);
-  EXPECT_EQ(error_of(run(files->make(me, *files->root(), "g", {.mode = S_IFREG}))), EIO);
+  EXPECT_TRUE(files->inodes.root()->is_directory());
+  EXPECT_EQ(error_of(run(files->creator.make(me, *files->inodes.root(), "d", {.mode = S_IFDIR}))),
+            EIO);
+  EXPECT_EQ(error_of(run(files->creator.make(me, *files->inodes.root(), "g", {.mode = S_IFREG}))),
+            EIO);
   server->stop_lying();
-  EXPECT_TRUE(run(files->refresh(me, *files->root())));
+  EXPECT_TRUE(run(files->attributes.revalidate(me, *files->inodes.root())));
 }
 
 TEST_P(LyingServerTest, AbsurdSizesAndTimesAreHarmless) {
@@ -215,7 +220,7 @@ TEST_P(LyingServerTest, ALinkTargetIsWholeOrAnError) {
   const client::InodePtr link = *lookup("l");
   for (const std::string& target : {std::string("a\0b", 3), std::string(4100, 'x')}) {
     claims.link_target = target;
-    EXPECT_EQ(error_of(run(files->read_link(me, *link))), EIO);
+    EXPECT_EQ(error_of(run(files->queries.read_link(me, *link))), EIO);
   }
 }
 

@@ -59,23 +59,23 @@ TEST_F(LyingVersion4Test, QueuedDataWaitsWhileSessionsAreRefused) {
   claims.slots = 0;
   server->model.restart();
   EXPECT_EQ(error_of(read(6000)), EIO);
-  ASSERT_TRUE(
-      run(files->write(nullptr, *file, 100, test::patterned(50, 1), client::Stability::unstable)));
+  ASSERT_TRUE(run(files->writer.write(nullptr, *file, 100, test::patterned(50, 1),
+                                      client::Stability::unstable)));
 
   client::Interruption signal;
-  const auto killed = begin(files->sync(&signal, *file));
-  const auto patient = begin(files->sync(nullptr, *file));
+  const auto killed = begin(client::fsync_file(&signal, *file));
+  const auto patient = begin(client::fsync_file(nullptr, *file));
   world.run_for(100s);
   signal.request();
   EXPECT_EQ(error_of(finish(killed)), EINTR);
-  EXPECT_EQ(files->unwritten_bytes(), 150U);
+  EXPECT_EQ(files->write_behind.unwritten_bytes(), 150U);
   claims.slots = 4;
   EXPECT_TRUE(finish(patient));
   EXPECT_TRUE(log->records("write_failed").empty());
 }
 
 TEST_F(LyingVersion4Test, AListOfXattrsIsBoundedAndHoldsOnlyNames) {
-  const auto listing = [this] { return error_of(run(files->list_xattrs(me, *file->inode))); };
+  const auto listing = [this] { return error_of(run(files->xattrs.list(me, *file->inode))); };
   claims.names.assign(64, std::string(1023, 'n'));
   EXPECT_EQ(listing(), 0);
   claims.names.emplace_back("n");

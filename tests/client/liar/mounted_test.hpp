@@ -33,14 +33,14 @@ class MountedTest : public testing::Test, protected SimulatedMount {
   void SetUp() override {
     const Result<void> mounted = mount();
     ASSERT_TRUE(mounted) << mounted.error().message;
-    file = *run(files->open(me, **lookup("f"), client::kMayRead | client::kMayWrite));
+    file = *run(files->opener.open(me, **lookup("f"), client::kMayRead | client::kMayWrite));
   }
 
   void TearDown() override {
     server->stop_lying();
     const FileResult<Buffer> data = read(6000);
     EXPECT_EQ(data ? data->size() : 0, 6000U) << log->transcript();
-    files->release(std::move(file));
+    files->opener.release(std::move(file));
     EXPECT_TRUE(world.violations().empty());
   }
 
@@ -51,28 +51,31 @@ class MountedTest : public testing::Test, protected SimulatedMount {
   std::uint32_t reads() const { return topic(nfs::v3::Read::kNumber, Opcode::read); }
 
   FileResult<client::InodePtr> lookup(std::string_view name) {
-    return run(files->lookup(me, *files->root(), name));
+    return run(files->lookups.lookup(me, *files->inodes.root(), name));
   }
 
-  FileResult<Buffer> read(std::size_t size) { return run(files->read(nullptr, *file, 0, size)); }
+  FileResult<Buffer> read(std::size_t size) {
+    return run(files->reader.read(nullptr, *file, 0, size));
+  }
 
   FileResult<void> write(std::size_t size,
                          client::Stability stability = client::Stability::unstable) {
-    return run(files->write(nullptr, *file, 0, test::patterned(size, 1), stability));
+    return run(files->writer.write(nullptr, *file, 0, test::patterned(size, 1), stability));
   }
 
   /// The error that ends the listing, or 0. It stops by itself after `most` names.
   int list(std::size_t most = 10000) {
     world.run_for(61s);  // So that no earlier listing is still cached.
     listed.clear();
-    const auto listing = *run(files->open_directory(me, *files->root()));
+    const auto listing = *run(files->directory_reader.open(me, *files->inodes.root()));
     for (std::uint64_t cookie = 0; listed.size() < most;) {
       const auto entries = run(listing->read(nullptr, cookie));
       if (!entries || entries->empty()) {
         return error_of(entries);
       }
       for (const client::DirectoryEntry& entry : *entries) {
-        listed.emplace_back(entry.name, files->inode_of(*listing, entry) != nullptr);
+        listed.emplace_back(entry.name,
+                            files->directory_reader.inode_of(*listing, entry) != nullptr);
         cookie = entry.cookie;
       }
     }
@@ -84,7 +87,7 @@ class MountedTest : public testing::Test, protected SimulatedMount {
     server->lies = {lie};
     client::Interruption signal;
     const std::uint64_t before = server->calls;
-    const auto reading = begin(files->read(&signal, *file, 0, 10));
+    const auto reading = begin(files->reader.read(&signal, *file, 0, 10));
     world.run_for(100s);
     EXPECT_FALSE(reading->has_value());
     EXPECT_LT(server->calls - before, 1000U);

@@ -23,7 +23,7 @@ SimulatedMount::~SimulatedMount() {
   server->stop_lying();
   await([this] { return tasks.empty(); }, "an operation");
   if (files) {
-    run(files->shut_down());
+    run(files->shutdown.run());
   }
   files.reset();
   remote.reset();

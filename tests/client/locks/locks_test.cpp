@@ -27,7 +27,7 @@ struct CountingPages : PageCache {
 struct LockTest : testing::Test, CountingPages, Mount {
   LockTest() {
     server.offered.locks = true;
-    files.set_page_cache(*this);
+    files.context.pages = &*this;
   }
 
   ~LockTest() override {
@@ -37,7 +37,7 @@ struct LockTest : testing::Test, CountingPages, Mount {
   }
 
   OpenFilePtr reopen(Rights rights = kMayRead | kMayWrite) {
-    return *run(files.open(me, *file->inode, rights));
+    return *run(files.opener.open(me, *file->inode, rights));
   }
   int take(LocalLockOwner locker, RangeLock lock = kWholeFile) {
     return error_of(
@@ -52,7 +52,7 @@ struct LockTest : testing::Test, CountingPages, Mount {
 
   OpenFilePtr file = create("f");
   FakeServer::File& stored = server.file("f");
-  FileLocks& locks = files.locks_of(*file->inode);
+  FileLocks& locks = files.locks.of(*file->inode);
 };
 
 TEST_F(LockTest, NothingCachedBeforeALockIsBelievedAfterIt) {
@@ -65,7 +65,7 @@ TEST_F(LockTest, NothingCachedBeforeALockIsBelievedAfterIt) {
 TEST_F(LockTest, AnotherLockMeanwhileDoesNotSpoilTheAttributes) {
   file->inode->cache.expire();
   stored.stable = stored.data = "grown";
-  const auto refreshed = begin(files.refresh(me, *file->inode));
+  const auto refreshed = begin(files.attributes.revalidate(me, *file->inode));
   file->inode->cache.expire();
   EXPECT_TRUE(finish(refreshed));
   EXPECT_EQ(file->inode->attributes().size, 5U);
@@ -89,7 +89,7 @@ TEST_F(LockTest, DataIsStableBeforeItsLockGoesInAnyWay) {
       [&] { EXPECT_EQ(unlock(1), 0); }, [&] { EXPECT_TRUE(run(locks.release(nullptr, 1))); },
       [&] { EXPECT_EQ(take(1, kWholeFileShared), 0); },
       [&] {
-        files.release(std::move(file));
+        files.opener.release(std::move(file));
         clock.run_until([&] { return stored.locks.empty(); });
       }};
   std::uint64_t seed = 0;
@@ -233,12 +233,13 @@ TEST_F(LockTest, ALostLockStopsEveryWriteUntilItsHolderLetsGo) {
   EXPECT_EQ(invalidations, 1);
   EXPECT_EQ(log->records("lock_lost").size(), 1U);
   EXPECT_EQ(error_of(run(writing(*file, 0, "late"))), EIO);
-  EXPECT_EQ(error_of(run(files.read(nullptr, *file, 0, 1))), EIO);
+  EXPECT_EQ(error_of(run(files.reader.read(nullptr, *file, 0, 1))), EIO);
   EXPECT_EQ(sync(*file), EIO);
 
   const OpenFilePtr childs = reopen();
   EXPECT_EQ(error_of(run(writing(*childs, 0, "late"))), EIO);
-  EXPECT_EQ(error_of(run(files.set_attributes(me, *file->inode, {.size = 1}))), EIO);
+  EXPECT_EQ(error_of(run(files.attribute_writer.set_attributes(me, *file->inode, {.size = 1}))),
+            EIO);
   EXPECT_EQ(unlock(1), EIO);
   EXPECT_EQ(take(1), EIO);
   EXPECT_EQ(stored.data, "");

@@ -124,7 +124,7 @@ TEST_F(Version3Test, ABusyServerIsAskedAgain) {
     return wire::CommitResults{.status = ++calls < 3 ? Status::jukebox : Status::ok,
                                .writeverf = 5};
   });
-  EXPECT_EQ(run(protocol.commit(me, "f"))->write_verifier, 5U);
+  EXPECT_EQ(run(protocol.data_ops().commit(me, "f"))->write_verifier, 5U);
   EXPECT_EQ(calls, 3);
 }
 
@@ -135,17 +135,18 @@ TEST_F(Version3Test, CountsThatDisagreeAreErrors) {
     on<wire::Read>([&](auto&) {
       return wire::ReadResults{.count = lie.first, .data = test::patterned(lie.second, 0)};
     });
-    EXPECT_EQ(run(protocol.read(me, "f", 0, 8)).error().number, EIO) << lie.first;
+    EXPECT_EQ(run(protocol.data_ops().read(me, "f", 0, 8)).error().number, EIO) << lie.first;
   }
   for (const std::uint32_t count : {0, 9}) {
     on<wire::Write>([&](auto&) { return wire::WriteResults{.count = count}; });
-    EXPECT_EQ(run(protocol.write(me, "f", 0, test::patterned(8, 0), Stability::unstable, nullptr))
+    EXPECT_EQ(run(protocol.data_ops().write(me, "f", 0, test::patterned(8, 0), Stability::unstable,
+                                            nullptr))
                   .error()
                   .number,
               EIO);
   }
   script[wire::Lookup::kNumber] = [](const Message&) { return Message(); };
-  EXPECT_EQ(run(protocol.lookup(me, "d", "name")).error().number, EIO);
+  EXPECT_EQ(run(protocol.directory_ops().lookup(me, "d", "name")).error().number, EIO);
 }
 
 TEST_F(Version3Test, AnUndeliverableWriteGoesInlineOrFails) {
@@ -162,7 +163,8 @@ TEST_F(Version3Test, AnUndeliverableWriteGoesInlineOrFails) {
                                 : Message{.stream = test::patterned(8192, 0)};
   };
   const auto write = [&](std::size_t size) {
-    return run(protocol.write(me, "f", 0, test::patterned(size, 0), Stability::unstable, nullptr));
+    return run(protocol.data_ops().write(me, "f", 0, test::patterned(size, 0), Stability::unstable,
+                                         nullptr));
   };
   EXPECT_EQ(write(65536)->size, 3584U);
   EXPECT_EQ(protocol.limits().write_size, 3584U);
@@ -187,7 +189,7 @@ TEST_F(Version3Test, AnUndeliverableReadGoesInlineOrFails) {
                ? nfs::encode(wire::ReadResults{.count = count, .data = test::patterned(count, 0)})
                : Message{.stream = test::patterned(65536, 0)};
   };
-  const auto piece = run(protocol.read(me, "f", 0, 8192));
+  const auto piece = run(protocol.data_ops().read(me, "f", 0, 8192));
   ASSERT_TRUE(piece);
   EXPECT_EQ(piece->data.size(), 3584U);
   EXPECT_EQ(protocol.limits().read_size, 3584U);
@@ -195,7 +197,7 @@ TEST_F(Version3Test, AnUndeliverableReadGoesInlineOrFails) {
   EXPECT_EQ(log->records("inline_reads").size(), 1U);
 
   deliverable = 0;
-  EXPECT_EQ(run(protocol.read(me, "f", 0, 3584)).error().number, EIO);
+  EXPECT_EQ(run(protocol.data_ops().read(me, "f", 0, 3584)).error().number, EIO);
 }
 
 TEST_F(Version3Test, AnUndeliverableListingGoesInline) {
@@ -207,7 +209,7 @@ TEST_F(Version3Test, AnUndeliverableListingGoesInline) {
                ? nfs::encode(wire::ReaddirplusResults{.eof = true})
                : Message{.stream = test::patterned(65536, 0)};
   };
-  EXPECT_TRUE(run(protocol.list(me, "d", 0, 0, ListDetail::attributes)));
+  EXPECT_TRUE(run(protocol.directory_ops().list(me, "d", 0, 0, ListDetail::attributes)));
 }
 
 TEST_F(Version3Test, AnExclusiveCreateHasAVerifierAndThenGetsItsAttributes) {
@@ -225,7 +227,8 @@ TEST_F(Version3Test, AnExclusiveCreateHasAVerifierAndThenGetsItsAttributes) {
     return wire::WccResults();
   });
   for (const char* name : {"a", "b"}) {
-    EXPECT_EQ(run(protocol.make(me, "d", name, {.mode = S_IFREG | 0444, .exclusive = true}))
+    EXPECT_EQ(run(protocol.directory_ops().make(me, "d", name,
+                                                {.mode = S_IFREG | 0444, .exclusive = true}))
                   ->attributes.file_id,
               9U);
   }
@@ -239,7 +242,9 @@ TEST_F(Version3Test, AServerWithoutReaddirplusCanBeListed) {
   on<wire::Readdirplus>([](auto&) { return wire::ReaddirplusResults{.status = Status::notsupp}; });
   on<wire::Readdir>(
       [](auto&) { return wire::ReaddirResults{.entries = {{2, "only", 1}}, .eof = true}; });
-  EXPECT_EQ(run(protocol.list(me, "d", 0, 0, ListDetail::attributes))->entries.at(0).name, "only");
+  EXPECT_EQ(
+      run(protocol.directory_ops().list(me, "d", 0, 0, ListDetail::attributes))->entries.at(0).name,
+      "only");
 }
 
 }  // namespace

@@ -58,7 +58,7 @@ struct Version4Fixture : testing::Test {
     Result<RemoteExport> connected_export = run(connect_export(*loop, settings));
     EXPECT_TRUE(connected_export) << connected_export.error().message;
     remote = std::move(*connected_export);
-    remote.protocol->on_lost_locks(
+    remote.protocol->lock_ops().on_lost_locks(
         [this](const FileHandle& file, std::string_view) { lost.push_back(file); });
     return *remote.protocol;
   }
@@ -72,12 +72,13 @@ struct Version4Fixture : testing::Test {
   }
 
   Caller open(const FileHandle& file) {
-    return {.open_state = *run(remote.protocol->open(me, file, kMayRead | kMayWrite))};
+    return {.open_state = *run(remote.protocol->open_ops().open(me, file, kMayRead | kMayWrite))};
   }
 
   AsyncResult<DataWritten> write(const Caller& caller, const FileHandle& file,
                                  Fence fence = nullptr) {
-    return remote.protocol->write(caller, file, 0, data, Stability::unstable, std::move(fence));
+    return remote.protocol->data_ops().write(caller, file, 0, data, Stability::unstable,
+                                             std::move(fence));
   }
 
   template <typename Value>

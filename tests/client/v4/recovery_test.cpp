@@ -10,7 +10,7 @@ struct StateTest : Version4Fixture {
 
   Caller open_and_lock(const FileHandle& file) {
     Caller caller = open(file);
-    EXPECT_TRUE(run(remote.protocol->lock(caller, file, kOwner, {})));
+    EXPECT_TRUE(run(remote.protocol->lock_ops().lock(caller, file, kOwner, {})));
     return caller;
   }
 
@@ -32,7 +32,7 @@ TEST_F(StateTest, ClosesShareACallAndOneFailureStopsNoOther) {
   const std::size_t before = server.calls;
   server.errors[Opcode::close] = {Status::stale};
   for (const Caller& caller : callers) {
-    tasks.spawn(protocol.close(caller, a));
+    tasks.spawn(protocol.open_ops().close(caller, a));
   }
   await([this] { return server.count(false) == 1; });
   EXPECT_EQ(server.calls - before, 2U);
@@ -44,7 +44,7 @@ TEST_F(StateTest, AnInterruptedCreateLeavesNothingOpen) {
   Interruption signal;
   const Caller caller{.interruption = &signal};
   const NewFile file{.mode = S_IFREG, .open_for = kMayWrite};
-  const auto made = begin(protocol.make(caller, root, "new", file));
+  const auto made = begin(protocol.directory_ops().make(caller, root, "new", file));
   await([this] { return server.count(false) == 1; });
   signal.request();
   EXPECT_EQ(error_of(finish(made)), EINTR);
@@ -64,12 +64,13 @@ TEST_F(StateTest, ANoticeEndsTheWaitEvenOnANewConnection) {
   Protocol& protocol = mount();
   const Caller caller = open(a);
   server.errors[Opcode::lock] = {Status::denied};
-  EXPECT_EQ(error_of(run(protocol.lock(caller, a, kOwner, {}))), EAGAIN);
+  EXPECT_EQ(error_of(run(protocol.lock_ops().lock(caller, a, kOwner, {}))), EAGAIN);
   remote.rpc_client->reconnect();
-  ASSERT_TRUE(run(protocol.get_attributes(me, a)));
+  ASSERT_TRUE(run(protocol.metadata_ops().get_attributes(me, a)));
   const NotifyLock::Arguments notice{nfs::v4::FileHandle(std::as_bytes(std::span(a))), {0, "7"}};
   EXPECT_EQ(call_back(NotifyLock::kNumber, nfs::encode(notice)), Status::ok);
-  EXPECT_TRUE(run(ended(protocol.await_lock_notice(caller, a, kOwner, std::chrono::hours(1)))));
+  EXPECT_TRUE(
+      run(ended(protocol.lock_ops().await_lock_notice(caller, a, kOwner, std::chrono::hours(1)))));
 }
 
 TEST_F(StateTest, OtherCallbacksAreRefused) {
@@ -97,7 +98,7 @@ TEST_F(StateTest, AnIdleMountReclaimsJustWhatItHolds) {
   Protocol& protocol = mount();
   const Caller caller = open_and_lock(a);
   open(b);
-  ASSERT_TRUE(run(protocol.unlock(caller, a, kOwner, {10, 19})));
+  ASSERT_TRUE(run(protocol.lock_ops().unlock(caller, a, kOwner, {10, 19})));
   server.restart(true);
   remote.rpc_client->reconnect();
   await_recoveries(1);
@@ -110,7 +111,7 @@ TEST_F(StateTest, AnIdleMountReclaimsJustWhatItHolds) {
   EXPECT_EQ(locks[1].offset, 20U);
   EXPECT_EQ(locks[1].length, nfs::v4::kToTheEnd);
   EXPECT_TRUE(run(write(caller, a)));
-  run(ended(protocol.release_locks(caller, a, kOwner)));
+  run(ended(protocol.lock_ops().release_locks(caller, a, kOwner)));
   EXPECT_EQ(server.count(true), 0U);
 }
 
@@ -136,15 +137,15 @@ TEST_F(StateTest, ALostLockFailsWritesAndALostOpenDoesNot) {
   server.restart(false);
   EXPECT_EQ(error_of(run(write(locker, a))), EIO);
   EXPECT_EQ(error_of(run(write(bystander, a))), EIO);
-  EXPECT_EQ(error_of(run(protocol.lock(locker, a, kOwner, {}))), EIO);
+  EXPECT_EQ(error_of(run(protocol.lock_ops().lock(locker, a, kOwner, {}))), EIO);
   EXPECT_EQ(server.runs[Opcode::write], 0);
   EXPECT_EQ(lost, std::vector<FileHandle>{a});
 
-  EXPECT_TRUE(run(protocol.unlock(locker, a, kOwner, {})));
+  EXPECT_TRUE(run(protocol.lock_ops().unlock(locker, a, kOwner, {})));
   EXPECT_TRUE(run(write(elsewhere, b)));
   EXPECT_EQ(server.count(false), 1U);
   EXPECT_TRUE(run(write(open_and_lock(a), a)));
-  run(ended(protocol.close(locker, a)));
+  run(ended(protocol.open_ops().close(locker, a)));
   EXPECT_EQ(error_of(run(write(locker, a))), EIO);
 }
 
@@ -171,15 +172,15 @@ TEST_F(StateTest, AnUnlockThatIsTheFirstToLearnOfALossReportsIt) {
   Protocol& protocol = mount();
   const Caller revoked = open_and_lock(a);
   server.revoke_locks();
-  EXPECT_EQ(error_of(run(protocol.unlock(revoked, a, kOwner, {}))), EIO);
+  EXPECT_EQ(error_of(run(protocol.lock_ops().unlock(revoked, a, kOwner, {}))), EIO);
   const Caller expired = open_and_lock(b);
   server.restart(false);
-  EXPECT_EQ(error_of(run(protocol.unlock(expired, b, kOwner, {}))), EIO);
+  EXPECT_EQ(error_of(run(protocol.lock_ops().unlock(expired, b, kOwner, {}))), EIO);
   EXPECT_EQ(lost, (std::vector{a, b}));
 
   const Caller restarted = open_and_lock(a);
   server.restart(true);
-  EXPECT_TRUE(run(protocol.unlock(restarted, a, kOwner, {})));
+  EXPECT_TRUE(run(protocol.lock_ops().unlock(restarted, a, kOwner, {})));
   EXPECT_EQ(server.count(true), 0U);
 }
 
@@ -197,14 +198,14 @@ TEST_F(StateTest, UnlocksThatOvertakeAWriteDoNotFailIt) {
   const Caller caller = open(a);
   constexpr LockOwner kOwners = 8;
   for (LockOwner owner = 0; owner < kOwners; ++owner) {
-    ASSERT_TRUE(run(protocol.lock(caller, a, owner, {{owner, owner}})));
+    ASSERT_TRUE(run(protocol.lock_ops().lock(caller, a, owner, {{owner, owner}})));
   }
   server.holds = Opcode::write;
   server.refuses_writes_under_locks = true;  // As if each release below had come first.
   const auto written = begin(write(caller, a));
   for (LockOwner owner = 0; owner < kOwners && !written->has_value(); ++owner) {
     await([&] { return !server.held.empty() || written->has_value(); });
-    run(ended(protocol.release_locks(caller, a, owner)));
+    run(ended(protocol.lock_ops().release_locks(caller, a, owner)));
     server.release();
     server.holds = Opcode::write;
   }
@@ -218,7 +219,7 @@ TEST_F(StateTest, AFlagTellsAnIdleHolderOfItsLoss) {
   server.revoke_locks();
   open_and_lock(b);
   server.flags = nfs::v4::kSeqAdminStateRevoked;
-  ASSERT_TRUE(run(protocol.get_attributes(me, root)));
+  ASSERT_TRUE(run(protocol.metadata_ops().get_attributes(me, root)));
   await([this] { return server.runs[Opcode::free_stateid] == 1; });
   EXPECT_EQ(lost, std::vector<FileHandle>{a});
 }
@@ -226,7 +227,7 @@ TEST_F(StateTest, AFlagTellsAnIdleHolderOfItsLoss) {
 TEST_F(StateTest, OnlyACallThatTheOldServerMayHaveRunCountsAsRetransmitted) {
   Protocol& protocol = mount();
   server.holds = Opcode::remove;
-  const auto removed = begin(protocol.remove(me, root, "a", false));
+  const auto removed = begin(protocol.directory_ops().remove(me, root, "a", false));
   await([this] { return !server.held.empty(); });
   server.holds.reset();
   server.restart(true);
@@ -236,7 +237,7 @@ TEST_F(StateTest, OnlyACallThatTheOldServerMayHaveRunCountsAsRetransmitted) {
   EXPECT_TRUE(failure.retransmitted);
 
   server.restart(true);
-  EXPECT_FALSE(run(protocol.remove(me, root, "a", false)).error().retransmitted);
+  EXPECT_FALSE(run(protocol.directory_ops().remove(me, root, "a", false)).error().retransmitted);
 }
 
 TEST_F(StateTest, AServerThatRejectsAllItsStateidsCausesAnError) {
@@ -247,7 +248,7 @@ TEST_F(StateTest, AServerThatRejectsAllItsStateidsCausesAnError) {
   server.errors[Opcode::write].assign(100, Status::bad_stateid);
   server.errors[Opcode::lock].assign(100, Status::bad_stateid);
   EXPECT_EQ(error_of(run(write(caller, a))), EIO);
-  EXPECT_EQ(error_of(run(protocol.lock(caller, a, kOwner, {}))), EIO);
+  EXPECT_EQ(error_of(run(protocol.lock_ops().lock(caller, a, kOwner, {}))), EIO);
 }
 
 TEST_F(StateTest, QueuedDataOutlastsAServerThatRejectsItsStateids) {
@@ -268,7 +269,7 @@ TEST_F(StateTest, QueuedDataOutlastsAServerThatTakesNoCalls) {
   refuse_for_a_while(Opcode::write);
   EXPECT_TRUE(run(write(caller, a)));
   refuse_for_a_while(Opcode::commit);
-  EXPECT_TRUE(run(protocol.commit(caller, a)));
+  EXPECT_TRUE(run(protocol.data_ops().commit(caller, a)));
 
   server.errors[Opcode::write] = {Status::acces};
   EXPECT_EQ(error_of(run(write(caller, a))), EACCES) << "a verdict on the file stands";
@@ -315,9 +316,9 @@ TEST_F(StateTest, APathToAnotherServerGetsNoCalls) {
   if (kept_to_ours) {
     await([&] { return server.runs[Opcode::bind_conn_to_session] > 0; });
   }
-  const std::vector futures{begin(protocol.get_attributes(me, a)),
-                            begin(protocol.get_attributes(me, a)),
-                            begin(protocol.get_attributes(me, a))};
+  const std::vector futures{begin(protocol.metadata_ops().get_attributes(me, a)),
+                            begin(protocol.metadata_ops().get_attributes(me, a)),
+                            begin(protocol.metadata_ops().get_attributes(me, a))};
   for (const auto& future : futures) {
     EXPECT_TRUE(finish(future));
   }
@@ -346,7 +347,7 @@ TEST_F(StateTest, AnotherServerOnTheFallbacksPortIsNoSuccessor) {
   const Caller caller = open_and_lock(a);
   ours.reset();
   const std::size_t asked = server.calls;
-  const auto waiting = begin(protocol.get_attributes(me, a));
+  const auto waiting = begin(protocol.metadata_ops().get_attributes(me, a));
   await([&] { return server.calls >= asked + 2; });
   ours.emplace(*loop).name = "ours";
   ours->restart(true);
@@ -388,12 +389,12 @@ INSTANTIATE_TEST_SUITE_P(
 TEST_F(StateTest, ALockNeedsAnOpenThatTheServerWillWiden) {
   Protocol& protocol = mount();
   const RangeLock exclusive{.kind = LockKind::exclusive};
-  EXPECT_EQ(error_of(run(protocol.lock(me, a, kOwner, exclusive))), EBADF);
-  const Caller reader{.open_state = *run(protocol.open(me, a, kMayRead))};
+  EXPECT_EQ(error_of(run(protocol.lock_ops().lock(me, a, kOwner, exclusive))), EBADF);
+  const Caller reader{.open_state = *run(protocol.open_ops().open(me, a, kMayRead))};
   server.errors[Opcode::open] = {Status::acces};
-  EXPECT_EQ(error_of(run(protocol.lock(reader, a, kOwner, exclusive))), EBADF);
+  EXPECT_EQ(error_of(run(protocol.lock_ops().lock(reader, a, kOwner, exclusive))), EBADF);
   EXPECT_EQ(server.count(true), 0U);
-  EXPECT_TRUE(run(protocol.lock(reader, a, kOwner, exclusive)));
+  EXPECT_TRUE(run(protocol.lock_ops().lock(reader, a, kOwner, exclusive)));
 }
 
 TEST_F(StateTest, AStuckLockYieldsToASignalAndOnASoftMountToTime) {
@@ -402,10 +403,10 @@ TEST_F(StateTest, AStuckLockYieldsToASignalAndOnASoftMountToTime) {
   Protocol& protocol = mount();
   Caller caller = open(a);
   server.holds = Opcode::lock;
-  EXPECT_EQ(error_of(run(protocol.lock(caller, a, kOwner, {}))), settings.timeout_error);
+  EXPECT_EQ(error_of(run(protocol.lock_ops().lock(caller, a, kOwner, {}))), settings.timeout_error);
   Interruption signal;
   caller.interruption = &signal;
-  const auto behind_it = begin(protocol.lock(caller, a, kOwner, {}));
+  const auto behind_it = begin(protocol.lock_ops().lock(caller, a, kOwner, {}));
   signal.request();
   EXPECT_EQ(error_of(finish(behind_it)), EINTR);
 }
@@ -417,20 +418,21 @@ TEST_F(StateTest, AfterTheEndEveryCallFailsAtOnce) {
   const NewFile directory{.mode = S_IFDIR};
   protocol.shut_down();
   for (const int outcome : {
-           error_of(run(protocol.commit(caller, a))),
-           error_of(run(protocol.seek(caller, a, 0, SeekTarget::data))),
-           error_of(run(protocol.change_space(caller, a, SpaceChange::allocate, 0, 1, nullptr))),
-           error_of(run(protocol.copy(end, end, 1, nullptr))),
-           error_of(run(protocol.lookup(me, root, "a"))),
-           error_of(run(protocol.list(me, root, 2, 0, ListDetail::names))),
-           error_of(run(protocol.make(me, root, "new", directory))),
-           error_of(run(protocol.link(me, a, root, "new"))),
-           error_of(run(protocol.rename(me, root, "a", root, "new"))),
-           error_of(run(protocol.read_link(me, a))),
-           error_of(run(protocol.space(me, a))),
-           error_of(run(protocol.open(me, b, kMayRead))),
-           error_of(run(protocol.test_lock(caller, a, kOwner, {}))),
-           error_of(run(protocol.unlock(caller, a, kOwner, {}))),
+           error_of(run(protocol.data_ops().commit(caller, a))),
+           error_of(run(protocol.extent_ops().seek(caller, a, 0, SeekTarget::data))),
+           error_of(run(protocol.extent_ops().change_space(caller, a, SpaceChange::allocate, 0, 1,
+                                                           nullptr))),
+           error_of(run(protocol.extent_ops().copy(end, end, 1, nullptr))),
+           error_of(run(protocol.directory_ops().lookup(me, root, "a"))),
+           error_of(run(protocol.directory_ops().list(me, root, 2, 0, ListDetail::names))),
+           error_of(run(protocol.directory_ops().make(me, root, "new", directory))),
+           error_of(run(protocol.directory_ops().link(me, a, root, "new"))),
+           error_of(run(protocol.directory_ops().rename(me, root, "a", root, "new"))),
+           error_of(run(protocol.metadata_ops().read_link(me, a))),
+           error_of(run(protocol.metadata_ops().space(me, a))),
+           error_of(run(protocol.open_ops().open(me, b, kMayRead))),
+           error_of(run(protocol.lock_ops().test_lock(caller, a, kOwner, {}))),
+           error_of(run(protocol.lock_ops().unlock(caller, a, kOwner, {}))),
        }) {
     EXPECT_EQ(outcome, ESHUTDOWN);
   }

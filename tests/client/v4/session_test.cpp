@@ -162,7 +162,7 @@ TEST_F(SessionTest, AnUnmountDoesNotWaitForASilentServer) {
 TEST_F(SessionTest, ACallRunsOnceAcrossAReconnect) {
   Protocol& protocol = mount();
   server.holds = Opcode::remove;
-  const auto removed = begin(protocol.remove(me, root, "a", false));
+  const auto removed = begin(protocol.directory_ops().remove(me, root, "a", false));
   await_held();
   remote.rpc_client->reconnect();
   EXPECT_EQ(finish(removed)->value().wcc_before, 2U);
@@ -172,7 +172,7 @@ TEST_F(SessionTest, ACallRunsOnceAcrossAReconnect) {
 TEST_F(SessionTest, ACallWhoseReplyWasNotKeptIsMadeAgain) {
   Protocol& protocol = mount();
   server.holds = Opcode::read;
-  const auto read = begin(protocol.read(me, a, 0, 10));
+  const auto read = begin(protocol.data_ops().read(me, a, 0, 10));
   await_held();
   server.holds.reset();
   remote.rpc_client->reconnect();
@@ -192,7 +192,7 @@ TEST_F(SessionTest, AnInterruptedCallKeepsItsFenceAndSlotUntilItIsSettled) {
   await_held();
   signal.request();
   EXPECT_EQ(error_of(finish(written)), EINTR);
-  const auto removed = begin(protocol.remove(me, root, "a", false));
+  const auto removed = begin(protocol.directory_ops().remove(me, root, "a", false));
   EXPECT_FALSE(watched.expired());
   server.release();
   EXPECT_TRUE(finish(removed));
@@ -207,10 +207,10 @@ TEST_F(SessionTest, ACallThatWasNeverSentLeavesItsSlotInStep) {
   Interruption signal;
   const Caller caller{.interruption = &signal};
   remote.rpc_client->reconnect();
-  const auto withdrawn = begin(protocol.remove(caller, root, "a", false));
+  const auto withdrawn = begin(protocol.directory_ops().remove(caller, root, "a", false));
   signal.request();
   EXPECT_EQ(error_of(finish(withdrawn)), EINTR);
-  EXPECT_TRUE(run(protocol.remove(me, root, "b", false)));
+  EXPECT_TRUE(run(protocol.directory_ops().remove(me, root, "b", false)));
   EXPECT_EQ(server.files, std::set<std::string>{"a"});
   EXPECT_EQ(server.runs[Opcode::create_session], 1);
 }
@@ -222,8 +222,8 @@ TEST_F(SessionTest, OnASoftMountTheWaitForASlotEndsToo) {
   settings.timeout_error = ETIMEDOUT;
   Protocol& protocol = mount();
   server.holds = Opcode::sequence;
-  const auto first = begin(protocol.get_attributes(me, a));
-  EXPECT_EQ(error_of(run(protocol.get_attributes(me, b))), ETIMEDOUT);
+  const auto first = begin(protocol.metadata_ops().get_attributes(me, a));
+  EXPECT_EQ(error_of(run(protocol.metadata_ops().get_attributes(me, b))), ETIMEDOUT);
   EXPECT_EQ(error_of(finish(first)), ETIMEDOUT);
 }
 
@@ -232,7 +232,7 @@ TEST_F(SessionTest, DelayRepeatsOnlyWhatHasNotRun) {
   server.errors[Opcode::sequence] = {Status::delay};
   server.errors[Opcode::remove] = {Status::delay, Status::grace, Status::grace};
   server.errors[Opcode::getattr] = {Status::delay};
-  const auto removed = run(protocol.remove(me, root, "a", false));
+  const auto removed = run(protocol.directory_ops().remove(me, root, "a", false));
   ASSERT_TRUE(removed);
   EXPECT_FALSE(*removed);
   EXPECT_EQ(log->records("server_grace").size(), 1U);
@@ -257,13 +257,14 @@ TEST_F(SessionTest, AShorterLeaseIsLearntOnANewConnection) {
 TEST_F(SessionTest, ACopyBetweenTwoUsersOpensIsLeftToTheKernel) {
   const CopyEnd source{{.credentials = {.uid = 1}}, a};
   const CopyEnd target{{.credentials = {.uid = 2}}, b};
-  EXPECT_EQ(error_of(run(mount().copy(source, target, 1, nullptr))), EOPNOTSUPP);
+  EXPECT_EQ(error_of(run(mount().extent_ops().copy(source, target, 1, nullptr))), EOPNOTSUPP);
 }
 
 TEST_F(SessionTest, AListingBeginsWithTheDots) {
   Protocol& protocol = mount();
   const auto names_after = [&](std::uint64_t cookie) {
-    const auto page = run(protocol.list(me, root, cookie, 0, ListDetail::attributes));
+    const auto page =
+        run(protocol.directory_ops().list(me, root, cookie, 0, ListDetail::attributes));
     std::string names;
     for (const DirectoryEntry& entry : page->entries) {
       names += entry.name + static_cast<char>(entry.file_id) + " ";
@@ -279,11 +280,11 @@ TEST_F(SessionTest, ShortRepliesAreErrors) {
   Protocol& protocol = mount();
   for (std::size_t size = 56; size < 84; size += 4) {
     server.garble = [size](Buffer& reply) { reply = reply.slice(0, size); };
-    EXPECT_EQ(error_of(run(protocol.read(me, a, 0, 10))), EIO) << size;
-    EXPECT_EQ(error_of(run(protocol.lookup(me, root, "a"))), EIO) << size;
+    EXPECT_EQ(error_of(run(protocol.data_ops().read(me, a, 0, 10))), EIO) << size;
+    EXPECT_EQ(error_of(run(protocol.directory_ops().lookup(me, root, "a"))), EIO) << size;
   }
   server.garble = {};
-  EXPECT_EQ(error_of(run(protocol.read(me, a, 0, 2))), EIO) << "more than was asked for";
+  EXPECT_EQ(error_of(run(protocol.data_ops().read(me, a, 0, 2))), EIO) << "more than was asked for";
 }
 
 TEST_F(SessionTest, NoWrongWordLeavesTheMountUnusable) {
@@ -294,8 +295,8 @@ TEST_F(SessionTest, NoWrongWordLeavesTheMountUnusable) {
         std::ranges::fill(reply.bytes().subspan(offset, 4), std::byte{0xff});
       }
     };
-    (void)run(protocol.open_checked(me, a, kMayRead));
-    ASSERT_TRUE(run(protocol.get_attributes(me, a))) << offset;
+    (void)run(protocol.open_ops().open_checked(me, a, kMayRead));
+    ASSERT_TRUE(run(protocol.metadata_ops().get_attributes(me, a))) << offset;
   }
 }
 

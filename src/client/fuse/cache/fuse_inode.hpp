@@ -9,8 +9,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "client/fs/file_system.hpp"
 #include "client/fuse/cache/backward_reads.hpp"
+#include "client/inode/open_file.hpp"
 
 namespace rpcrdma::mount {
 

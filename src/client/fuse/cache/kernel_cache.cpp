@@ -39,13 +39,14 @@ void note_change_attr(FuseInode& fuse_inode) {
 KernelCache::KernelCache(Scheduler& scheduler, client::FileSystem& files, Kernel& kernel,
                          FuseInodeTable& fuse_inodes, BackgroundTasks& background)
     : scheduler_(scheduler),
-      files_(files),
+      attributes_(files.attributes),
+      reader_(files.reader),
       kernel_(kernel),
       fuse_inodes_(fuse_inodes),
       background_(background),
-      readahead_(scheduler, files, background),
+      readahead_(scheduler, files.context.server, files.reader, background),
       revalidator_(
-          scheduler, files, kernel, background,
+          scheduler, files.attributes, kernel, background,
           [this](client::NodeId nodeid, ByteRange range) { discard_copies(nodeid, range); }),
       poll_timer_(scheduler) {}
 
@@ -70,7 +71,7 @@ Duration KernelCache::report_attributes(const client::Inode& inode) {
       return Duration::zero();
     }
   }
-  return client::FileSystem::attributes_valid_for(inode);
+  return client::attributes_valid_for(inode);
 }
 
 std::uint64_t KernelCache::report_alias_size(FuseInode& fuse_inode) {
@@ -94,7 +95,7 @@ Duration KernelCache::report_setattr(FuseInode& fuse_inode, std::optional<std::u
   note_change_attr(fuse_inode);
   return is_outdated_in_use(fuse_inode) || fuse_inode.direct_opens > 0
              ? Duration::zero()
-             : client::FileSystem::attributes_valid_for(*fuse_inode.inode);
+             : client::attributes_valid_for(*fuse_inode.inode);
 }
 
 AsyncResult<void> KernelCache::revalidate_for_getattr(Interruption* interruption,
@@ -254,7 +255,7 @@ AsyncResult<void> KernelCache::hold_reply(Interruption* interruption, Async<void
 AsyncResult<Buffer> KernelCache::read_direct(Interruption* interruption,
                                              const FuseInodePtr& fuse_inode, client::OpenFile& file,
                                              ByteRange range) {
-  auto data = co_await files_.read(interruption, file, range.begin, range.end - range.begin);
+  auto data = co_await reader_.read(interruption, file, range.begin, range.end - range.begin);
   if (!data || range.begin + data->size() == range.end) {
     co_return data;
   }
@@ -416,7 +417,7 @@ Async<void> KernelCache::poll(Interruption* interruption) {
     if (!inode.writes || inode.writes->bytes() == 0) {
       const client::Caller caller{.credentials = fuse_inode->opener->credentials,
                                   .interruption = interruption};
-      const auto fresh = co_await files_.refresh_size(caller, inode);
+      const auto fresh = co_await attributes_.revalidate_size(caller, inode);
       fuse_inode->next_poll =
           scheduler_.now() + (fresh ? Duration::zero() : kPollPeriodAfterFailure);
     }

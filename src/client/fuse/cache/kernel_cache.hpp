@@ -138,7 +138,8 @@ class KernelCache final : public client::PageCache {
   client::Async<void> poll(client::Interruption* interruption);
 
   Scheduler& scheduler_;
-  client::FileSystem& files_;
+  client::AttributeRevalidator& attributes_;
+  client::FileReader& reader_;
   Kernel& kernel_;
   FuseInodeTable& fuse_inodes_;
   BackgroundTasks& background_;

@@ -84,7 +84,7 @@ AsyncResult<void> PageRevalidator::ensure_size_is_cached(Interruption* interrupt
   }
   const client::Caller caller{.credentials = fuse_inode.opener->credentials,
                               .interruption = interruption};
-  co_return co_await files_.refresh_size(caller, *fuse_inode.inode);
+  co_return co_await attributes_.revalidate_size(caller, *fuse_inode.inode);
 }
 
 AsyncResult<void> PageRevalidator::on_inode_locked(Interruption* interruption,

@@ -2,10 +2,10 @@
 
 #include <optional>
 
-#include "client/fs/file_system.hpp"
 #include "client/fuse/background_tasks.hpp"
 #include "client/fuse/cache/fuse_inode.hpp"
 #include "client/fuse/kernel/kernel.hpp"
+#include "client/inode/attribute_revalidator.hpp"
 
 namespace rpcrdma::mount {
 
@@ -25,11 +25,11 @@ class PageRevalidator {
   using InodeLock = client::PageCache::InodeLock;
 
   /// `discard_copies` hears of pages that are about to be dropped.
-  PageRevalidator(Scheduler& scheduler, client::FileSystem& files, Kernel& kernel,
+  PageRevalidator(Scheduler& scheduler, client::AttributeRevalidator& attributes, Kernel& kernel,
                   BackgroundTasks& background,
                   Function<void(client::NodeId, nfs::ByteRange)> discard_copies)
       : scheduler_(scheduler),
-        files_(files),
+        attributes_(attributes),
         kernel_(kernel),
         background_(background),
         discard_copies_(std::move(discard_copies)),
@@ -68,7 +68,7 @@ class PageRevalidator {
   client::Async<void> resize(FuseInode& fuse_inode);
 
   Scheduler& scheduler_;
-  client::FileSystem& files_;
+  client::AttributeRevalidator& attributes_;
   Kernel& kernel_;
   BackgroundTasks& background_;
   Function<void(client::NodeId, nfs::ByteRange)> discard_copies_;

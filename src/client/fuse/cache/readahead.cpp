@@ -37,7 +37,7 @@ client::AsyncResult<Buffer> Readahead::read(client::Interruption* interruption,
     more = !piece.empty() && piece.size() < size - done &&
            rest.begin + piece.size() < inode.attributes().size;
     if (piece.empty()) {
-      auto fetched = co_await files_.read(interruption, *file, rest.begin, size - done);
+      auto fetched = co_await reader_.read(interruption, *file, rest.begin, size - done);
       if (!fetched) {
         co_return fetched;
       }
@@ -76,7 +76,7 @@ client::Async<Buffer> Readahead::take(client::Interruption* interruption, client
 
 void Readahead::follow(const client::OpenFilePtr& file, nfs::ByteRange range) {
   client::Inode& inode = *file->inode;
-  const std::uint64_t read_size = files_.limits().read_size;
+  const std::uint64_t read_size = server_.limits().read_size;
   Stream stream{inode.nodeid, range.begin};
   const auto known = std::ranges::find_if(streams_, [&](const Stream& other) {
     return other.nodeid == inode.nodeid && other.end == range.begin;
@@ -119,7 +119,7 @@ void Readahead::follow(const client::OpenFilePtr& file, nfs::ByteRange range) {
 client::Async<void> Readahead::fetch(client::Interruption* interruption, client::OpenFilePtr file,
                                      ChunkPtr chunk) {
   const std::size_t size = chunk->range.end - chunk->range.begin;
-  auto data = co_await files_.read(interruption, *file, chunk->range.begin, size);
+  auto data = co_await reader_.read(interruption, *file, chunk->range.begin, size);
   chunk->data = data && !chunk->discarded ? std::move(*data) : Buffer();
   chunk->last_use = scheduler_.now();
   chunk->arrived.notify_all();

@@ -7,8 +7,8 @@
 #include <memory>
 #include <optional>
 
-#include "client/fs/file_system.hpp"
 #include "client/fuse/background_tasks.hpp"
+#include "client/io/file_reader.hpp"
 
 namespace rpcrdma::mount {
 
@@ -23,8 +23,13 @@ class Readahead {
   static constexpr std::size_t kMaxReadsAhead = 8;
   static constexpr std::size_t kMaxBytes = std::size_t{32} << 20;
 
-  Readahead(Scheduler& scheduler, client::FileSystem& files, BackgroundTasks& background)
-      : scheduler_(scheduler), files_(files), background_(background), timer_(scheduler) {}
+  Readahead(Scheduler& scheduler, const client::ServerInfo& server, client::FileReader& reader,
+            BackgroundTasks& background)
+      : scheduler_(scheduler),
+        server_(server),
+        reader_(reader),
+        background_(background),
+        timer_(scheduler) {}
 
   /// As FileSystem::read, for pages.
   client::AsyncResult<Buffer> read(client::Interruption* interruption,
@@ -66,7 +71,8 @@ class Readahead {
   void age();
 
   Scheduler& scheduler_;
-  client::FileSystem& files_;
+  const client::ServerInfo& server_;
+  client::FileReader& reader_;
   BackgroundTasks& background_;
   std::deque<Stream> streams_;  ///< The least recently read first.
   Chunks chunks_;

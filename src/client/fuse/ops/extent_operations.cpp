@@ -23,7 +23,7 @@ Position position(const fuse_file_info* file, off_t offset) {
 
 /// Replies itself if not.
 bool is_offered(fuse_req_t raw, bool client::Features::* feature) {
-  const bool offered = MountState::of(raw).files.features().*feature;
+  const bool offered = MountState::of(raw).files.context.server.features().*feature;
   if (!offered) {
     fuse_reply_err(raw, ENOSYS);
   }
@@ -36,7 +36,7 @@ Async<void> seek_in_file(FuseRequest request, Position from, client::SeekTarget 
   }
   const client::OpenFilePtr file = request.file(from.file);
   const auto found =
-      co_await request.files().seek(request.interruption(), *file, from.offset, target);
+      co_await request.files().extents.seek(request.interruption(), *file, from.offset, target);
   if (!found) {
     co_return request.reply_status(found);
   }
@@ -46,8 +46,8 @@ Async<void> seek_in_file(FuseRequest request, Position from, client::SeekTarget 
 Async<void> change_space(FuseRequest request, Position at, std::uint64_t size,
                          client::SpaceChange change) {
   const client::OpenFilePtr file = request.file(at.file);
-  const auto outcome =
-      co_await request.files().change_space(request.interruption(), *file, change, at.offset, size);
+  const auto outcome = co_await request.files().extents.change_space(request.interruption(), *file,
+                                                                     change, at.offset, size);
   request.mount.cache.note_uncached_write(*request.fuse_inode, {at.offset, at.offset + size});
   if (!outcome) {
     request.mount.cache.repair(request.fuse_inode);
@@ -62,11 +62,11 @@ Async<void> change_space(FuseRequest request, Position at, std::uint64_t size,
 Async<void> copy_range(FuseRequest request, Position from, Position to, std::uint64_t size) {
   const client::OpenFilePtr source = request.file(from.file);
   const client::OpenFilePtr target = request.file(to.file);
-  if (const auto earlier = client::FileSystem::check_earlier_writes(*target); !earlier) {
+  if (const auto earlier = client::check_writeback_error(*target); !earlier) {
     co_return request.reply_status(earlier);
   }
-  const auto copied = co_await request.files().copy(request.interruption(), *source, from.offset,
-                                                    *target, to.offset, size);
+  const auto copied = co_await request.files().extents.copy(request.interruption(), *source,
+                                                            from.offset, *target, to.offset, size);
   if (!copied) {
     request.mount.cache.repair(request.fuse_inode);
     co_return request.reply_status(copied);

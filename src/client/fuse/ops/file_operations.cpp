@@ -69,11 +69,11 @@ AsyncResult<void> write_or_append(FuseRequest& request, std::uint64_t offset, Bu
   client::FileSystem& files = request.files();
   client::OpenFile& file = *request.file(info);
   if ((info.flags & O_APPEND) == 0) {
-    co_return co_await files.write(request.interruption(), file, offset, std::move(data),
-                                   stability);
+    co_return co_await files.writer.write(request.interruption(), file, offset, std::move(data),
+                                          stability);
   }
   const auto placed =
-      co_await files.append(request.interruption(), file, std::move(data), stability);
+      co_await files.writer.append(request.interruption(), file, std::move(data), stability);
   if (!placed) {
     co_return placed.error();
   }
@@ -105,8 +105,7 @@ AsyncResult<void> write_buffered(FuseRequest& request, std::uint64_t offset, Buf
     co_await cache.drop_last_page(request.interruption(), request.fuse_inode, at_risk, range.end);
   }
   if (written && request.mount.wait_for_writes) {
-    written =
-        co_await client::FileSystem::await_written(request.interruption(), *request.file(info));
+    written = co_await client::await_written(request.interruption(), *request.file(info));
   }
   if (!written) {
     cache.repair(request.fuse_inode);
@@ -141,8 +140,8 @@ AsyncResult<void> write_mapped(FuseRequest& request, std::uint64_t offset, Buffe
   const bool has_cleared =
       cache.last_page().was_cleared_by(*request.fuse_inode, offset + data.size());
   cache.note_pages_written(*request.fuse_inode, offset, data.bytes());
-  const auto written = co_await request.files().write_back(request.interruption(), *handle.file,
-                                                           offset, std::move(data));
+  const auto written = co_await request.files().writer.write_mapped(
+      request.interruption(), *handle.file, offset, std::move(data));
   if (!written || has_cleared) {
     cache.repair(request.fuse_inode);
   }
@@ -166,14 +165,14 @@ Async<void> write_file(FuseRequest request, std::uint64_t offset, Buffer data,
     const std::uint64_t end_of_file = request.fuse_inode->size;
     const auto known_end =
         request.fuse_inode->size_is_known ? std::optional(end_of_file) : std::nullopt;
-    written = client::FileSystem::check_earlier_writes(*handle.file);
+    written = client::check_writeback_error(*handle.file);
     if (written) {
       written = co_await write_direct(request, offset, std::move(data), info);
     }
     if (!written && offset + size > end_of_file) {
       handle.failed_write = {request.thread(), offset + size, known_end};
     }
-  } else if (written = client::FileSystem::check_earlier_writes(*handle.file); written) {
+  } else if (written = client::check_writeback_error(*handle.file); written) {
     written = co_await write_buffered(request, offset, std::move(data), info);
   }
   request.mount.throttle.remove(size);
@@ -186,7 +185,7 @@ Async<void> write_file(FuseRequest request, std::uint64_t offset, Buffer data,
 
 Async<void> sync_file(FuseRequest request, fuse_file_info info) {
   const client::OpenFilePtr file = request.file(info);
-  const auto synced = co_await request.files().sync(request.interruption(), *file);
+  const auto synced = co_await client::fsync_file(request.interruption(), *file);
   request.reply_status(synced);
 }
 

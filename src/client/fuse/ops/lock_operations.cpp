@@ -47,7 +47,9 @@ void reply_to_change(FuseRequest& request, const client::FileResult<void>& outco
 }
 
 /// The kernel sends only the kinds of lock that are meant to exclude other nodes.
-bool can_lock(const FuseRequest& request) { return request.files().features().locks; }
+bool can_lock(const FuseRequest& request) {
+  return request.files().context.server.features().locks;
+}
 
 Async<void> take_lock(FuseRequest request, fuse_file_info info, client::LockRequest wanted) {
   if (!can_lock(request)) {
@@ -57,13 +59,13 @@ Async<void> take_lock(FuseRequest request, fuse_file_info info, client::LockRequ
   if (wanted.wait) {
     wanted.signal = request.yield_to_signals();
   }
-  client::FileLocks& locks = request.files().locks_of(*request.inode);
+  client::FileLocks& locks = request.files().locks.of(*request.inode);
   const auto outcome = co_await locks.lock(request.interruption(), file, wanted);
   reply_to_change(request, outcome);
 }
 
 Async<void> drop_lock(FuseRequest request, client::LocalLockOwner locker, LockRange range) {
-  client::FileLocks& locks = request.files().locks_of(*request.inode);
+  client::FileLocks& locks = request.files().locks.of(*request.inode);
   const auto outcome = co_await locks.unlock(request.interruption(), locker, range);
   reply_to_change(request, outcome);
 }
@@ -73,7 +75,7 @@ Async<void> test_lock(FuseRequest request, fuse_file_info info, nfs::RangeLock l
     co_return request.reply_error(ENOLCK);
   }
   const client::OpenFilePtr file = request.file(info);
-  client::FileLocks& locks = request.files().locks_of(*request.inode);
+  client::FileLocks& locks = request.files().locks.of(*request.inode);
   const auto conflict = co_await locks.test(request.interruption(), *file, info.lock_owner, lock);
   if (!conflict) {
     co_return request.reply_status(conflict);

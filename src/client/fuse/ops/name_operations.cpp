@@ -30,9 +30,9 @@ AsyncResult<void> check_default_permissions(FuseRequest& request, const Caller& 
     co_return {};
   }
   // The flags of the open are not known here, so either right will do for a FIFO.
-  auto allowed = co_await request.files().check_access(caller, file, client::kMayWrite);
+  auto allowed = co_await request.files().access.check(caller, file, client::kMayWrite);
   if (!allowed && allowed.error().number == EACCES && S_ISFIFO(type)) {
-    allowed = co_await request.files().check_access(caller, file, client::kMayRead);
+    allowed = co_await request.files().access.check(caller, file, client::kMayRead);
   }
   co_return allowed;
 }
@@ -51,10 +51,10 @@ Async<void> lookup(FuseRequest request, std::string name) {
     found = co_await retries.lookup(request.thread(), caller, *request.inode, name);
   } else {
     // The kernel fails an exclusive create by itself if it is told that the name exists.
-    const auto source = files.has_cached_name(*request.inode, name)
+    const auto source = files.dentry_policy.has_positive_dentry(*request.inode, name)
                             ? request.source()
-                            : client::FileSystem::Source::server;
-    found = co_await files.lookup(caller, *request.inode, name, source);
+                            : client::AnswerSource::server;
+    found = co_await files.lookups.lookup(caller, *request.inode, name, source);
   }
   if (!found && found.error().number == ENOENT) {
     co_return request.reply_missing(name);
@@ -73,7 +73,7 @@ Async<void> lookup(FuseRequest request, std::string name) {
 
 Async<void> make(FuseRequest request, std::string name, NewFile file) {
   const Caller caller = request.caller();
-  const auto made = co_await request.files().make(caller, *request.inode, name, file);
+  const auto made = co_await request.files().creator.make(caller, *request.inode, name, file);
   request.reply_entry(name, made);
 }
 
@@ -84,7 +84,7 @@ Async<void> add_link(FuseRequest request, fuse_ino_t file_id, std::string name) 
   }
   const InodePtr file = fuse_inode->inode;
   const Caller caller = request.caller(*file);
-  const auto linked = co_await request.files().link(caller, *file, *request.inode, name);
+  const auto linked = co_await request.files().editor.link(caller, *file, *request.inode, name);
   if (!linked) {
     co_return request.reply_status(linked);
   }
@@ -93,7 +93,7 @@ Async<void> add_link(FuseRequest request, fuse_ino_t file_id, std::string name) 
 
 Async<void> remove_file(FuseRequest request, std::string name) {
   const Caller caller = request.caller();
-  const auto removed = co_await request.files().unlink(caller, *request.inode, name);
+  const auto removed = co_await request.files().remover.unlink(caller, *request.inode, name);
   if (removed) {
     request.mount.mount_point_dentries.forget(request.inode->nodeid, name);
   }
@@ -102,7 +102,8 @@ Async<void> remove_file(FuseRequest request, std::string name) {
 
 Async<void> remove_directory(FuseRequest request, std::string name) {
   const Caller caller = request.caller();
-  const auto removed = co_await request.files().remove_directory(caller, *request.inode, name);
+  const auto removed =
+      co_await request.files().remover.remove_directory(caller, *request.inode, name);
   if (removed) {
     request.mount.mount_point_dentries.forget(request.inode->nodeid, name);
   }
@@ -117,8 +118,8 @@ Async<void> move(FuseRequest request, std::string name, fuse_ino_t to_id, std::s
     co_return request.reply_error(to_directory ? EINVAL : ESTALE);
   }
   const Caller caller = request.caller(*to_directory->inode);
-  const auto moved =
-      co_await request.files().rename(caller, *request.inode, name, *to_directory->inode, to_name);
+  const auto moved = co_await request.files().remover.rename(caller, *request.inode, name,
+                                                             *to_directory->inode, to_name);
   MountPointDentries& names = request.mount.mount_point_dentries;
   if (const auto moved_id = moved ? names.find(request.inode->nodeid, name) : std::nullopt) {
     names.note(to_id, to_name, *moved_id);
@@ -133,7 +134,7 @@ Async<void> open_directory(FuseRequest request, fuse_file_info info) {
     co_return request.reply_error(deferred);
   }
   const Caller caller = request.caller();
-  auto listing = co_await request.files().open_directory(caller, *request.inode);
+  auto listing = co_await request.files().directory_reader.open(caller, *request.inode);
   if (!listing) {
     co_return request.reply_status(listing);
   }
@@ -151,12 +152,13 @@ void reply_entries(FuseRequest& request, const client::Listing& listing,
   std::vector<std::pair<std::string_view, InodePtr>> inodes;
   for (const client::DirectoryEntry& entry : entries) {
     fuse_entry_param described{};
-    const InodePtr inode = request.files().inode_of(listing, entry);
+    const InodePtr inode = request.files().directory_reader.inode_of(listing, entry);
     if (inode) {
       described = request.entry(entry.name, *inode);
     } else {
       const client::Attributes& neighbour = entry.attributes.value_or(request.inode->cache.get());
-      described.attr.st_ino = request.files().inode_number(entry.file_id, neighbour.file_system);
+      described.attr.st_ino =
+          request.files().inodes.inode_number(entry.file_id, neighbour.file_system);
       described.attr.st_mode = entry.attributes ? entry.attributes->mode : 0;
     }
     const std::size_t size =

@@ -36,17 +36,18 @@ AsyncResult<client::OpenFilePtr> open_if_current(FuseRequest& request, client::R
   is_retry = retry.has_value();
   if (retry && retry->file) {
     // A file that has lost its name since may not be described again.
-    (void)co_await files.refresh_size(caller, *request.inode, client::FileSystem::Source::server);
+    (void)co_await files.attributes.revalidate_size(caller, *request.inode,
+                                                    client::AnswerSource::server);
     co_return retry->file;
   }
-  auto file = co_await files.open(caller, *request.inode, wanted);
+  auto file = co_await files.opener.open(caller, *request.inode, wanted);
   if (retry) {
     co_return file;
   }
   if (file) {
-    const auto named = co_await files.check_shared_names(caller, *request.inode);
+    const auto named = co_await files.lookups.check_kernel_dentries(caller, *request.inode);
     if (!named) {
-      files.release(std::move(*file));
+      files.opener.release(std::move(*file));
       file = named.error();
     }
   }
@@ -71,7 +72,7 @@ Async<void> open_file(FuseRequest request, fuse_file_info info) {
   const auto prepared = co_await mount.cache.prepare_open(
       request.interruption(), request.fuse_inode, **file, request.thread());
   if (!prepared) {
-    mount.files.release(std::move(*file));
+    mount.files.opener.release(std::move(*file));
     co_return request.reply_status(prepared);
   }
   info.keep_cache = 1;
@@ -88,8 +89,8 @@ Async<void> create_file(FuseRequest request, std::string name, mode_t mode, fuse
   MountState& mount = request.mount;
   const client::Caller caller = request.caller();
   (void)mount.retries.take(request.thread(), caller, *request.inode, 0);
-  auto file =
-      co_await request.files().create(caller, *request.inode, name, mode & ALLPERMS, info.flags);
+  auto file = co_await request.files().opener.create(caller, *request.inode, name, mode & ALLPERMS,
+                                                     info.flags);
   if (!file) {
     co_return request.reply_status(file);
   }
@@ -98,7 +99,7 @@ Async<void> create_file(FuseRequest request, std::string name, mode_t mode, fuse
     const auto prepared = co_await mount.cache.prepare_create(request.interruption(), known, **file,
                                                               request.thread());
     if (!prepared) {
-      mount.files.release(std::move(*file));
+      mount.files.opener.release(std::move(*file));
       co_return request.reply_status(prepared);
     }
   }
@@ -121,7 +122,7 @@ Async<void> flush_file(FuseRequest request, fuse_file_info info) {
     outcome = co_await locks->release(request.interruption(), info.lock_owner);
   }
   if (outcome && file->writable) {
-    outcome = co_await client::FileSystem::flush(request.interruption(), *file);
+    outcome = co_await client::flush_on_close(request.interruption(), *file);
   }
   (void)co_await request.mount.cache.await_own_threads(request.interruption(), *request.fuse_inode);
   if (locks) {

@@ -60,14 +60,14 @@ client::AsyncResult<client::InodePtr> OpenRetries::lookup(pid_t thread,
   } else if (is_same && retry->file) {
     co_return retry->file->inode;
   }
-  constexpr auto kServer = client::FileSystem::Source::server;
+  constexpr auto kServer = client::AnswerSource::server;
   if (!retry || is_over || retry->file) {
-    co_return co_await files_.lookup(caller, directory, name, kServer);
+    co_return co_await lookups_.lookup(caller, directory, name, kServer);
   }
   retry->busy = true;
-  auto found = co_await files_.lookup(caller, directory, name, kServer);
+  auto found = co_await lookups_.lookup(caller, directory, name, kServer);
   if (found && S_ISREG((*found)->cache.get().mode)) {
-    auto file = co_await files_.open(caller, directory, name, retry->wanted);
+    auto file = co_await opener_.open(caller, directory, name, retry->wanted);
     if (file) {
       found = (*file)->inode;
       retry->file = std::move(*file);
@@ -107,7 +107,7 @@ std::optional<OpenRetries::Retry> OpenRetries::take(pid_t thread, const client::
 
 void OpenRetries::erase(List::iterator expected) {
   if ((*expected)->file) {
-    files_.release(std::move((*expected)->file));
+    opener_.release(std::move((*expected)->file));
   }
   expected_.erase(expected);
 }

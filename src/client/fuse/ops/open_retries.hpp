@@ -6,8 +6,9 @@
 #include <memory>
 #include <string>
 
-#include "client/fs/file_system.hpp"
+#include "client/dir/name_resolver.hpp"
 #include "client/fuse/kernel/kernel.hpp"
+#include "client/io/file_opener.hpp"
 
 namespace rpcrdma::mount {
 
@@ -30,8 +31,13 @@ class OpenRetries {
     client::OpenFilePtr file;
   };
 
-  OpenRetries(Scheduler& scheduler, client::FileSystem& files, Kernel& kernel)
-      : scheduler_(scheduler), files_(files), kernel_(kernel), timer_(scheduler) {}
+  OpenRetries(Scheduler& scheduler, client::NameResolver& lookups, client::FileOpener& opener,
+              Kernel& kernel)
+      : scheduler_(scheduler),
+        lookups_(lookups),
+        opener_(opener),
+        kernel_(kernel),
+        timer_(scheduler) {}
 
   /// The thread's OPEN is about to get ESTALE.
   void expect(pid_t thread, const client::Caller& caller, const client::Inode& stale,
@@ -71,7 +77,8 @@ class OpenRetries {
   void expire();
 
   Scheduler& scheduler_;
-  client::FileSystem& files_;
+  client::NameResolver& lookups_;
+  client::FileOpener& opener_;
   Kernel& kernel_;
   List expected_;
   Timer timer_;

@@ -28,7 +28,7 @@ static_assert(R_OK == client::kMayRead && W_OK == client::kMayWrite && X_OK == c
 
 void initialize(void* user_data, fuse_conn_info* connection) {
   MountState& mount = *static_cast<MountState*>(user_data);
-  connection->max_read = static_cast<unsigned>(max_read(mount.files.limits()));
+  connection->max_read = static_cast<unsigned>(max_read(mount.files.context.server.limits()));
   connection->max_write = client::kMaxTransferSize;
   connection->max_background = KernelCache::kMaxBackground;
   connection->congestion_threshold = KernelCache::kMaxBackground * 3 / 4;
@@ -37,7 +37,7 @@ void initialize(void* user_data, fuse_conn_info* connection) {
   connection->want &= ~static_cast<unsigned>(FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_READDIRPLUS_AUTO);
   // A default ACL overrides the umask, and a symlink's target never changes.
   connection->want |= connection->capable & (FUSE_CAP_DONT_MASK | FUSE_CAP_CACHE_SYMLINKS);
-  if (mount.files.kernel_checks_access()) {
+  if (mount.files.context.settings.kernel_checks_access) {
     connection->want |= connection->capable & FUSE_CAP_POSIX_ACL;
   }
   // It would drop a file's pages at each new time, that of our own writes too. It is also what
@@ -98,7 +98,7 @@ client::AttributeChanges changes_of(const struct stat& status, int chosen) {
 client::Rights rights_mode_may_deny(const FuseRequest& request, client::Rights wanted) {
   const uid_t user = request.requester().uid;
   const client::Attributes& file = request.inode->cache.get();
-  if (!request.files().kernel_checks_access() || user == 0) {
+  if (!request.files().context.settings.kernel_checks_access || user == 0) {
     return 0;
   }
   const client::Rights rights =
@@ -108,19 +108,19 @@ client::Rights rights_mode_may_deny(const FuseRequest& request, client::Rights w
 
 /// Where the answer to a GETATTR with no handle must come from. Before the kernel refuses access by
 /// attributes that it has cached, it asks once more, and the server may have given the right since.
-client::FileSystem::Source source_of_attributes(const FuseRequest& request) {
-  using Source = client::FileSystem::Source;
+client::AnswerSource source_of_attributes(const FuseRequest& request) {
   const Inode& inode = *request.inode;
   if (!inode.cache.fresh()) {
-    return Source::server;
+    return client::AnswerSource::server;
   }
   const SystemCall call = request.mount.kernel.system_call_of(request.thread());
   if (call == SystemCall::unknown || call == SystemCall::forced_stat) {
-    return Source::server;
+    return client::AnswerSource::server;
   }
   const client::Rights to_search = inode.is_directory() ? client::kMayExecute : 0;
   const client::Rights wanted = call == SystemCall::stat ? to_search : to_search | kReadAndWrite;
-  return rights_mode_may_deny(request, wanted) == 0 ? Source::cache : Source::server;
+  return rights_mode_may_deny(request, wanted) == 0 ? client::AnswerSource::cache
+                                                    : client::AnswerSource::server;
 }
 
 /// The kernel checks permission before an OPEN, and it is the OPEN that finds out whether the file
@@ -133,7 +133,8 @@ AsyncResult<void> check_name_before_open(FuseRequest& request, const client::Cal
     co_return {};
   }
   if (!is_gone) {
-    const auto named = co_await request.files().check_shared_names(caller, *request.inode);
+    const auto named =
+        co_await request.files().lookups.check_kernel_dentries(caller, *request.inode);
     if (named || named.error().number != ESTALE) {
       co_return named;
     }
@@ -147,7 +148,6 @@ AsyncResult<void> check_name_before_open(FuseRequest& request, const client::Cal
 /// `is_gone` tells of a file that the server no longer has. That is no error if an OPEN may follow,
 /// since ESTALE would use up one of the open's two tries and prepare no other.
 AsyncResult<void> refresh_by_name(FuseRequest& request, bool& is_gone) {
-  using Source = client::FileSystem::Source;
   if (const int deferred = request.take_deferred_error()) {
     co_return client::FileError{deferred};
   }
@@ -155,13 +155,14 @@ AsyncResult<void> refresh_by_name(FuseRequest& request, bool& is_gone) {
   if (request.mount.kernel.is_own_thread(request.thread())) {
     co_return {};
   }
-  const Source source = source_of_attributes(request);
-  if (source == Source::cache &&
-      client::FileSystem::attributes_valid_for(*request.inode) > Duration::zero()) {
+  const client::AnswerSource source = source_of_attributes(request);
+  if (source == client::AnswerSource::cache &&
+      client::attributes_valid_for(*request.inode) > Duration::zero()) {
     co_return {};
   }
   const client::Caller caller = request.caller();
-  const auto outcome = co_await request.files().refresh(caller, *request.inode, source);
+  const auto outcome =
+      co_await request.files().attributes.revalidate(caller, *request.inode, source);
   is_gone = !outcome && outcome.error().number == ESTALE;
   if (!S_ISREG(request.inode->cache.get().mode) ||
       !(is_gone || (outcome && rights_mode_may_deny(request, kReadAndWrite) != 0))) {
@@ -179,13 +180,13 @@ AsyncResult<void> refresh_by_name(FuseRequest& request, bool& is_gone) {
 
 /// With a handle it is for a read or lseek(2), which want only the size.
 Async<void> get_attributes(FuseRequest request, FuseFile* handle) {
-  using Source = client::FileSystem::Source;
   client::FileResult<void> outcome;
   bool is_gone = false;
   if (handle != nullptr) {
     const client::Caller caller = request.caller(handle->file);
-    outcome = co_await request.files().refresh_size(
-        caller, *request.inode, handle->direct ? Source::server : Source::cache);
+    outcome = co_await request.files().attributes.revalidate_size(
+        caller, *request.inode,
+        handle->direct ? client::AnswerSource::server : client::AnswerSource::cache);
   } else {
     outcome = co_await refresh_by_name(request, is_gone);
   }
@@ -239,23 +240,25 @@ Async<void> set_attributes(FuseRequest request, client::AttributeChanges changes
   client::Caller caller = request.caller(file);
   // The kernel has made sure that an owner is in the new group, which need not be among the 16.
   if (std::vector<std::uint32_t>& groups = caller.credentials.groups;
-      changes.gid && request.files().kernel_checks_access() && caller.credentials.uid != 0 &&
-      std::ranges::count(groups, *changes.gid) == 0) {
+      changes.gid && request.files().context.settings.kernel_checks_access &&
+      caller.credentials.uid != 0 && std::ranges::count(groups, *changes.gid) == 0) {
     groups.insert(groups.begin(), *changes.gid);
   }
   client::FileResult<void> outcome;
   // A server lets the owner resize a file whatever its mode, since it may be open for writing.
   if (changes.size && !(file && file->writable)) {
-    outcome = co_await request.files().check_access(caller, *request.inode, client::kMayWrite);
+    outcome = co_await request.files().access.check(caller, *request.inode, client::kMayWrite);
   }
   if (outcome) {
-    outcome = co_await request.files().set_attributes(caller, *request.inode, changes);
+    outcome =
+        co_await request.files().attribute_writer.set_attributes(caller, *request.inode, changes);
   }
   const bool lost_name = !outcome && outcome.error().number == ESTALE && changes.size && !file;
   if (const FuseFile* opened = lost_name ? file_being_opened(request) : nullptr;
       opened != nullptr && opened->file->writable) {
     const client::Caller opener = request.caller(opened->file);
-    outcome = co_await request.files().set_attributes(opener, *request.inode, changes);
+    outcome =
+        co_await request.files().attribute_writer.set_attributes(opener, *request.inode, changes);
     const bool is_gone = !outcome && outcome.error().number == ESTALE;
     if (is_gone && opened->is_retry) {
       // As if it had been replaced just after the open, which version 3 cannot prevent.
@@ -275,7 +278,7 @@ Async<void> set_attributes(FuseRequest request, client::AttributeChanges changes
 Async<void> sync_directory(FuseRequest request, std::uint64_t handle) {
   client::FileResult<void> outcome;
   if (handle == kNoHandle) {
-    outcome = co_await request.files().sync_all(request.interruption());
+    outcome = co_await request.files().write_behind.sync_all(request.interruption());
   }
   request.reply_status(outcome);
 }
@@ -283,13 +286,13 @@ Async<void> sync_directory(FuseRequest request, std::uint64_t handle) {
 Async<void> check_access(FuseRequest request, int mask) {
   const client::Caller caller = request.caller();
   const auto wanted = static_cast<client::Rights>(mask & (R_OK | W_OK | X_OK));
-  const auto outcome = co_await request.files().check_access(caller, *request.inode, wanted);
+  const auto outcome = co_await request.files().access.check(caller, *request.inode, wanted);
   request.reply_status(outcome);
 }
 
 Async<void> read_link(FuseRequest request) {
   const client::Caller caller = request.caller();
-  const auto target = co_await request.files().read_link(caller, *request.inode);
+  const auto target = co_await request.files().queries.read_link(caller, *request.inode);
   if (!target) {
     request.reply_status(target);
   } else if (target->size() >= PATH_MAX) {
@@ -301,7 +304,7 @@ Async<void> read_link(FuseRequest request) {
 
 Async<void> get_statfs(FuseRequest request) {
   const client::Caller caller = request.caller();
-  const auto space = co_await request.files().space(caller, *request.inode);
+  const auto space = co_await request.files().queries.space(caller, *request.inode);
   if (!space) {
     co_return request.reply_status(space);
   }

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <string_view>
 
-#include "client/protocol/protocol.hpp"
+#include "client/protocol/server_info.hpp"
 
 namespace rpcrdma::mount {
 

@@ -34,7 +34,8 @@ std::optional<AclKind> acl_named(fuse_req_t raw, std::string_view name) {
 
 /// What follows `user.`, if the name begins so and the server keeps such attributes.
 std::optional<std::string> user_name(fuse_req_t raw, std::string_view name) {
-  if (!name.starts_with(XATTR_USER_PREFIX) || !MountState::of(raw).files.features().xattrs) {
+  if (!name.starts_with(XATTR_USER_PREFIX) ||
+      !MountState::of(raw).files.context.server.features().xattrs) {
     return std::nullopt;
   }
   return std::string(name.substr(XATTR_USER_PREFIX_LEN));
@@ -52,11 +53,11 @@ void reply_value(FuseRequest& request, std::string_view value, std::size_t capac
 }
 
 AsyncResult<nfs::Acls> acls_of(FuseRequest& request) {
-  if (std::optional<nfs::Acls> cached = request.files().cached_acls(*request.inode)) {
+  if (std::optional<nfs::Acls> cached = request.files().acls.get_cached(*request.inode)) {
     co_return std::move(*cached);
   }
   const client::Caller caller = request.caller();
-  co_return co_await request.files().get_acls(caller, *request.inode);
+  co_return co_await request.files().acls.get(caller, *request.inode);
 }
 
 /// With `default_permissions` the kernel asks this to check access, and keeps the answer.
@@ -72,7 +73,8 @@ Async<void> get_acl(FuseRequest request, AclKind kind, std::size_t capacity) {
   }
   // The request that follows the check finds out for itself that a file has gone.
   if (const int error = acls ? 0 : acls.error().number;
-      request.files().kernel_checks_access() && (error == EOPNOTSUPP || error == ESTALE)) {
+      request.files().context.settings.kernel_checks_access &&
+      (error == EOPNOTSUPP || error == ESTALE)) {
     acls = nfs::Acls();
   }
   if (!acls) {
@@ -95,9 +97,9 @@ Async<void> list_xattrs(FuseRequest request, std::size_t capacity) {
       names.append(xattr_name(kind)).push_back('\0');
     }
   }
-  if (!request.files().known_to_lack_xattrs(*request.inode)) {
+  if (!request.files().xattrs.known_to_have_none(*request.inode)) {
     const client::Caller caller = request.caller();
-    const auto listed = co_await request.files().list_xattrs(caller, *request.inode);
+    const auto listed = co_await request.files().xattrs.list(caller, *request.inode);
     if (!listed) {
       co_return request.reply_status(listed);
     }
@@ -110,7 +112,7 @@ Async<void> list_xattrs(FuseRequest request, std::size_t capacity) {
 
 Async<void> get_xattr(FuseRequest request, std::string name, std::size_t capacity) {
   const client::Caller caller = request.caller();
-  const auto value = co_await request.files().get_xattr(caller, *request.inode, name);
+  const auto value = co_await request.files().xattrs.get(caller, *request.inode, name);
   if (!value) {
     co_return request.reply_status(value);
   }
@@ -124,13 +126,13 @@ Async<void> set_xattr(FuseRequest request, std::string name, std::string value, 
                                                         : XattrMode::either;
   const client::Caller caller = request.caller();
   const auto outcome =
-      co_await request.files().set_xattr(caller, *request.inode, name, value, mode);
+      co_await request.files().xattrs.set(caller, *request.inode, name, value, mode);
   request.reply_status(outcome);
 }
 
 Async<void> remove_xattr(FuseRequest request, std::string name) {
   const client::Caller caller = request.caller();
-  const auto outcome = co_await request.files().remove_xattr(caller, *request.inode, name);
+  const auto outcome = co_await request.files().xattrs.remove(caller, *request.inode, name);
   request.reply_status(outcome);
 }
 
@@ -139,7 +141,8 @@ Async<void> set_acl(FuseRequest request, AclKind kind, std::optional<nfs::Acl> a
     co_return request.reply_error(EINVAL);
   }
   const client::Caller caller = request.caller();
-  const auto outcome = co_await request.files().set_acl(caller, *request.inode, kind, *acl);
+  const auto outcome =
+      co_await request.files().attribute_writer.set_acl(caller, *request.inode, kind, *acl);
   request.expire_attributes();  // The mode follows the ACL.
   request.reply_status(outcome);
 }

@@ -83,7 +83,7 @@ AsyncResult<void> Locks::unlock(const Caller& caller, const FileHandle& file, Lo
   co_return co_await in_turn(caller, found->second, std::move(work));
 }
 
-Async<void> Locks::release(const Caller& caller, const FileHandle& file, LockOwner owner) {
+Async<void> Locks::release_locks(const Caller& caller, const FileHandle& file, LockOwner owner) {
   const auto found = holders_.find(Key(file, owner));
   if (found != holders_.end()) {
     Work work = [this, holder = found->second](const Caller& task) {
@@ -272,8 +272,8 @@ AsyncResult<void> Locks::send_unlock(const Caller& caller, HolderPtr holder, Loc
   }
 }
 
-AsyncResult<std::optional<RangeLock>> Locks::test(const Caller& caller, const FileHandle& file,
-                                                  LockOwner owner, RangeLock lock) {
+AsyncResult<std::optional<RangeLock>> Locks::test_lock(const Caller& caller, const FileHandle& file,
+                                                       LockOwner owner, RangeLock lock) {
   const auto type = lock.kind == LockKind::shared ? wire::LockType::read : wire::LockType::write;
   Compound compound(wire::Opcode::lockt);
   compound.putfh(file).add<wire::Lockt>(
@@ -296,8 +296,8 @@ AsyncResult<std::optional<RangeLock>> Locks::test(const Caller& caller, const Fi
   co_return other;
 }
 
-Async<void> Locks::await_notice(const Caller& caller, const FileHandle& file, LockOwner owner,
-                                Duration limit) {
+Async<void> Locks::await_lock_notice(const Caller& caller, const FileHandle& file, LockOwner owner,
+                                     Duration limit) {
   const Key key(file, owner);
   const TimePoint deadline = session_.scheduler().now() + limit;
   while (notices_.erase(key) == 0 && !session_.stopped() && !interrupted(caller.interruption) &&

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <utility>
 
+#include "client/protocol/lock_ops.hpp"
 #include "client/v4/state/opens.hpp"
 #include "nfs/common/lock_set.hpp"
 
@@ -19,7 +20,7 @@ namespace rpcrdma::client::v4 {
 ///
 /// It knows owners and state ids, and is what a reclaim asks for. Processes, waiting and the caches
 /// are the business of FileLocks, which holds what programs have been told.
-class Locks {
+class Locks final : public LockOps {
  public:
   /// One owner in one file.
   struct Holder {
@@ -38,17 +39,16 @@ class Locks {
 
   Locks(Session& session, Opens& opens);
 
-  // As in Protocol.
   AsyncResult<void> lock(const Caller& caller, const FileHandle& file, LockOwner owner,
-                         RangeLock lock);
+                         RangeLock lock) override;
   AsyncResult<void> unlock(const Caller& caller, const FileHandle& file, LockOwner owner,
-                           LockRange range);
-  Async<void> release(const Caller& caller, const FileHandle& file, LockOwner owner);
-  AsyncResult<std::optional<RangeLock>> test(const Caller& caller, const FileHandle& file,
-                                             LockOwner owner, RangeLock lock);
-  Async<void> await_notice(const Caller& caller, const FileHandle& file, LockOwner owner,
-                           Duration limit);
-  void on_lost(LostLocksHandler handler) { on_lost_ = std::move(handler); }
+                           LockRange range) override;
+  Async<void> release_locks(const Caller& caller, const FileHandle& file, LockOwner owner) override;
+  AsyncResult<std::optional<RangeLock>> test_lock(const Caller& caller, const FileHandle& file,
+                                                  LockOwner owner, RangeLock lock) override;
+  Async<void> await_lock_notice(const Caller& caller, const FileHandle& file, LockOwner owner,
+                                Duration limit) override;
+  void on_lost_locks(LostLocksHandler handler) override { on_lost_ = std::move(handler); }
 
   /// The server says that this owner may now have better luck.
   void notice(const FileHandle& file, std::string_view owner_name);

@@ -1,0 +1,65 @@
+#include "client/dir/dentry_policy.hpp"
+
+#include <algorithm>
+
+namespace rpcrdma::client {
+
+Duration DentryPolicy::trust_left(const Inode& directory, const DentryCache::Dentry& name) const {
+  const TimePoint now = context_.scheduler.now();
+  const TimePoint confirmed = std::max(name.confirmed, directory.cache.confirmed());
+  if (confirmed <= stale_handles_.last_stale()) {
+    return Duration::zero();
+  }
+  const Duration least = context_.settings.directories.min;
+  const TimePoint until = context_.settings.close_to_open
+                              ? confirmed + std::min(least, kMaxDentryLifetime)
+                              : std::max(confirmed + least, now + directory.cache.valid_for());
+  return std::max(std::min(until, name.expires) - now, Duration::zero());
+}
+
+DentryCache::Dentry* DentryPolicy::find_trusted(Inode& directory, std::string_view name) const {
+  DentryCache::Dentry* const known = directory.dentries().find(name, context_.scheduler.now());
+  return known != nullptr && trust_left(directory, *known) > Duration::zero() ? known : nullptr;
+}
+
+/// Whether the cache can answer the kernel. While the kernel has a name itself, it asks only when
+/// it wants the server's word, as for O_EXCL.
+DentryCache::Dentry* DentryPolicy::find_for_kernel(Inode& directory, std::string_view name) const {
+  DentryCache::Dentry* const known = find_trusted(directory, name);
+  if (known == nullptr || known->inode == nullptr) {
+    return known;
+  }
+  return known->inode->cache.fresh() && known->kernel_expires <= context_.scheduler.now() ? known
+                                                                                          : nullptr;
+}
+
+bool DentryPolicy::has_positive_dentry(Inode& directory, std::string_view name) const {
+  const DentryCache::Dentry* const known = find_for_kernel(directory, name);
+  return known != nullptr && known->inode != nullptr;
+}
+
+void DentryPolicy::remember(Inode& directory, std::string_view name, Inode* inode) const {
+  const CacheSettings& settings = context_.settings;
+  if (settings.lookups == LookupCache::none ||
+      (inode == nullptr && settings.lookups == LookupCache::positive)) {
+    directory.dentries().forget(name);
+    return;
+  }
+  // The file could be made within the same tick, and the directory's version would not show it.
+  const bool could_be_overlooked = inode == nullptr && !directory.cache.next_change_is_visible();
+  const TimePoint now = context_.scheduler.now();
+  directory.dentries().remember(
+      name, inode, now,
+      now + (could_be_overlooked ? kMaxDentryLifetime : settings.directories.max));
+}
+
+void DentryPolicy::remember_found(Inode& directory, std::string_view name, Inode* inode,
+                                  LogicalTime asked, timespec directory_changed) const {
+  remember(directory, name, inode);
+  DentryCache::Dentry* const known = directory.dentries().find(name, context_.scheduler.now());
+  if (inode != nullptr && known != nullptr) {
+    known->generation = inode->cache.generation_with_name(asked, directory_changed);
+  }
+}
+
+}  // namespace rpcrdma::client

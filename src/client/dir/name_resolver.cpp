@@ -1,0 +1,104 @@
+#include "client/dir/name_resolver.hpp"
+
+#include <vector>
+
+namespace rpcrdma::client {
+
+AsyncResult<InodePtr> NameResolver::lookup(const Caller& caller, Inode& directory,
+                                           std::string_view name, AnswerSource source) {
+  const auto answer = [&] {
+    const bool barred =
+        source == AnswerSource::server && dentry_policy_.has_positive_dentry(directory, name);
+    return barred ? nullptr : dentry_policy_.find_for_kernel(directory, name);
+  };
+  // Whoever follows an interrupted rename must not find a name missing, and take it.
+  FileResult<void> ready = co_await name_changes_.await_zero(caller, directory.replacements);
+  if (ready) {
+    ready = co_await entry_timeouts_.prepare(caller, directory);
+  }
+  // One look at the directory renews all the names that are missing from it, and a search path
+  // has many.
+  const DentryCache::Dentry* known = directory.dentries().find(name, context_.scheduler.now());
+  if (ready && known != nullptr && known->inode == nullptr &&
+      dentry_policy_.trust_left(directory, *known) == Duration::zero() &&
+      context_.settings.directories.min > Duration::zero()) {
+    ready = co_await attributes_.fetch(caller, directory);
+  }
+  if (ready && answer() != nullptr &&
+      !(entry_timeouts_.is_open_to_all(directory) && directory.cache.fresh())) {
+    ready = co_await access_.check(caller, directory, kMayExecute);
+  }
+  if (!ready) {
+    co_return ready.error();
+  }
+  known = answer();
+  if (known == nullptr) {
+    co_return co_await ask_server(caller, directory, name);
+  }
+  if (known->inode == nullptr) {
+    co_return FileError{ENOENT};
+  }
+  co_return known->inode->shared_from_this();
+}
+
+AsyncResult<InodePtr> NameResolver::ask_server(const Caller& caller, Inode& directory,
+                                               std::string_view name) {
+  const LogicalTime asked = context_.next_time();
+  const Generation generation = directory.cache.generation();
+  const timespec directory_changed = directory.cache.get().changed;
+  const auto found = co_await directory_ops_.lookup(caller, directory.handle, name);
+  if (!found && found.error().number != ENOENT) {
+    co_return stale_handles_.note_error(directory, found.error());
+  }
+  const bool is_current_reply =
+      found && found->directory
+          ? directory.cache.observe(found->directory, asked)
+          : !directory.cache.changed_since(asked) && directory.cache.generation() == generation;
+  const InodePtr inode = found ? inodes_.intern(found->handle, found->attributes, asked) : nullptr;
+  // If a newer reply has told of a change to the file, that may have been the loss of this name.
+  if (is_current_reply && (!inode || inode->is_directory() ||
+                           inode->cache.get().change_attr == found->attributes.change_attr)) {
+    dentry_policy_.remember_found(directory, name, inode.get(), asked, directory_changed);
+  } else {
+    directory.dentries().forget(name);
+  }
+  co_return inode ? FileResult<InodePtr>(inode) : FileError{ENOENT};
+}
+
+/// For a name that is about to be changed, which the server will check the caller's right to do.
+AsyncResult<InodePtr> NameResolver::resolve(const Caller& caller, Inode& directory,
+                                            std::string_view name) {
+  const DentryCache::Dentry* const known = dentry_policy_.find_trusted(directory, name);
+  if (known == nullptr) {
+    co_return co_await ask_server(caller, directory, name);
+  }
+  if (known->inode == nullptr) {
+    co_return FileError{ENOENT};
+  }
+  co_return known->inode->shared_from_this();
+}
+
+/// Losing a name changes a file, so one that is unchanged has all the names that it had.
+AsyncResult<void> NameResolver::check_kernel_dentries(const Caller& caller, Inode& inode) {
+  const std::vector<KernelDentry> names = inode.kernel_dentries;
+  const Generation generation = inode.cache.generation();
+  const Generation proven = inode.cache.generation_with_name(context_.next_time(), {});
+  const TimePoint now = context_.scheduler.now();
+  for (const KernelDentry& shared : names) {
+    const InodePtr directory = shared.directory.lock();
+    if (!directory || shared.generation == generation || shared.until <= now) {
+      continue;
+    }
+    const auto found = co_await ask_server(caller, *directory, shared.name);
+    const int error = found ? 0 : found.error().number;
+    if (found && found->get() == &inode) {
+      entry_timeouts_.note_kernel_dentry(inode, *directory, shared.name, proven);
+    } else if (error != EACCES) {  // If it is, the caller came by another name.
+      // The name stays noted: other threads may be on their way here by it.
+      co_return FileError{found || error == ENOENT ? ESTALE : error};
+    }
+  }
+  co_return {};
+}
+
+}  // namespace rpcrdma::client

@@ -1,0 +1,78 @@
+#include "client/inode/attribute_writer.hpp"
+
+#include <sys/stat.h>
+
+#include <utility>
+
+#include "client/locks/file_locks.hpp"
+
+namespace rpcrdma::client {
+
+AsyncResult<void> AttributeWriter::set_attributes(const Caller& caller, Inode& inode,
+                                                  const AttributeChanges& changes) {
+  if (changes.size.value_or(0) > context_.server.limits().file_size) {
+    co_return FileError{EFBIG};
+  }
+  if (changes.size && inode.locks && inode.locks->has_lost_holder()) {
+    co_return FileError{EIO};
+  }
+  // A page that was written back later would move the time, or find its writer's right gone. During
+  // a truncation the kernel writes none back.
+  if (!changes.size) {
+    const FileResult<void> stable = co_await inode.make_mapped_stable(
+        caller.interruption, context_.pages, PageCache::InodeLock::held);
+    if (!stable) {
+      co_return stable;
+    }
+  }
+  const WriteBehind::Change call = [&](Fence fence) {
+    return metadata_ops_.set_attributes(caller, inode.handle, changes, std::move(fence));
+  };
+  FileResult<void> outcome = co_await write_behind_.of(inode).change(caller.interruption, call);
+  if (!outcome) {
+    co_return stale_handles_.note_error(inode, outcome.error());
+  }
+  if (!inode.cache.fresh()) {
+    outcome = co_await attributes_.fetch(caller, inode);
+  }
+  co_await entry_timeouts_.await_expiry(caller, inode);
+  co_return outcome;
+}
+
+AsyncResult<void> AttributeWriter::set_acl(const Caller& caller, Inode& inode, AclKind kind,
+                                           const Acl& acl) {
+  if (S_ISLNK(inode.cache.get().mode) || !context_.settings.acls) {
+    co_return FileError{EOPNOTSUPP};
+  }
+  if (acl.size() > nfs::kMaxAclEntries) {
+    co_return FileError{E2BIG};
+  }
+  // Queued data must go while its writer still has the right to write it.
+  const FileResult<void> stable = co_await inode.make_mapped_stable(
+      caller.interruption, context_.pages, PageCache::InodeLock::held);
+  if (!stable) {
+    co_return stable;
+  }
+  // What is sent again unchanged, the other list or the mode, must be the server's latest.
+  FileResult<Acls> acls = Acls();
+  if (inode.is_directory() || acl.empty()) {
+    acls = co_await acls_.fetch(caller, inode);
+  }
+  if (!acls) {
+    co_return acls.error();
+  }
+  if (acl.empty() && acls->of(kind).empty()) {
+    co_return {};
+  }
+  acls->of(kind) = acl;
+  const auto after = co_await acl_ops_.set_acls(caller, inode.handle, inode.cache.get(), *acls);
+  inode.cache.changed();
+  if (!after) {
+    co_return stale_handles_.note_error(inode, after.error());
+  }
+  inode.cache.changed(*after);
+  co_await entry_timeouts_.await_expiry(caller, inode);
+  co_return {};
+}
+
+}  // namespace rpcrdma::client

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <string_view>
+
+#include "client/core/context.hpp"
+#include "client/dir/changes/file_creator.hpp"
+#include "client/dir/changes/silly_rename.hpp"
+#include "client/dir/name_change_waiters.hpp"
+#include "client/dir/name_resolver.hpp"
+#include "client/fs/stale_handles.hpp"
+#include "client/inode/access_checker.hpp"
+#include "client/inode/attribute_revalidator.hpp"
+#include "client/inode/attribute_writer.hpp"
+#include "client/inode/inode.hpp"
+#include "client/inode/open_file.hpp"
+#include "client/protocol/open_ops.hpp"
+
+namespace rpcrdma::client {
+
+/// Opens, creates and releases regular files.
+///
+/// This is the opening half of close-to-open consistency: unless the mount has `nocto`, each open
+/// revalidates the file's attributes at the server. flush_on_close() is the closing half.
+class FileOpener {
+ public:
+  FileOpener(Context& context, OpenOps& open_ops, InodeTable& inodes, StaleHandles& stale_handles,
+             AttributeRevalidator& attributes, AccessChecker& access,
+             AttributeWriter& attribute_writer, NameResolver& lookups,
+             NameChangeWaiters& name_changes, FileCreator& creator, SillyRenamer& silly_renamer)
+      : context_(context),
+        open_ops_(open_ops),
+        inodes_(inodes),
+        stale_handles_(stale_handles),
+        attributes_(attributes),
+        access_(access),
+        attribute_writer_(attribute_writer),
+        lookups_(lookups),
+        name_changes_(name_changes),
+        creator_(creator),
+        silly_renamer_(silly_renamer) {}
+
+  /// All three check access. `flags` are those of open(2), O_EXCL and O_TRUNC included.
+  AsyncResult<OpenFilePtr> open(const Caller& caller, Inode& inode, Rights wanted);
+  AsyncResult<OpenFilePtr> open(const Caller& caller, Inode& directory, std::string_view name,
+                                Rights wanted);
+  AsyncResult<OpenFilePtr> create(const Caller& caller, Inode& directory, std::string_view name,
+                                  mode_t permissions, int flags);
+
+  /// Ends an open. The rest goes on in the background: committing data, releasing the locks of
+  /// every owner that locked through the file, and CLOSE.
+  void release(OpenFilePtr file);
+
+ private:
+  AsyncResult<OpenFilePtr> open_counted(const Caller& caller, Inode& inode, Rights wanted);
+  AsyncResult<OpenFilePtr> accept_open(const Caller& caller, Inode& inode, Rights wanted,
+                                       const Opened& opened, LogicalTime asked);
+  AsyncResult<OpenFilePtr> open_in_one_call(const Caller& caller, Inode& directory,
+                                            std::string_view name, Rights wanted);
+  AsyncResult<OpenFilePtr> open_unchecked(const Caller& caller, Inode& inode, Rights wanted);
+  AsyncResult<OpenFilePtr> open_existing(const Caller& caller, Inode& directory,
+                                         std::string_view name, int flags);
+  Async<void> finish_close(OpenFilePtr file);
+
+  Context& context_;
+  OpenOps& open_ops_;
+  InodeTable& inodes_;
+  StaleHandles& stale_handles_;
+  AttributeRevalidator& attributes_;
+  AccessChecker& access_;
+  AttributeWriter& attribute_writer_;
+  NameResolver& lookups_;
+  NameChangeWaiters& name_changes_;
+  FileCreator& creator_;
+  SillyRenamer& silly_renamer_;
+};
+
+/// The rights that open(2) needs with these flags.
+Rights rights_to_open(int flags) noexcept;
+
+}  // namespace rpcrdma::client

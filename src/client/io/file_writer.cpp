@@ -1,0 +1,78 @@
+#include "client/io/file_writer.hpp"
+
+#include <utility>
+
+#include "client/locks/file_locks.hpp"
+
+namespace rpcrdma::client {
+
+AsyncResult<void> FileWriter::write(Interruption* interruption, OpenFile& file,
+                                    std::uint64_t offset, Buffer data, Stability stability) {
+  if (const FileResult<void> allowed = check_write(context_.server, file, offset, data.size());
+      !allowed || data.empty()) {
+    co_return allowed;
+  }
+  WriteBehind& writes = write_behind_.of(*file.inode);
+  Extent extent{offset, std::move(data), file.opener};
+  if (stability == Stability::unstable) {
+    co_return co_await writes.write(interruption, std::move(extent),
+                                    WriteBehind::Pace::after_flushes);
+  }
+  const Caller caller = file.caller(interruption);
+  co_return co_await writes.write_through(caller, extent);
+}
+
+/// The kernel writes a page back through any open that has a mapping, and a mapping keeps its open.
+/// So until all from before a lock's loss have ended, any page may be a former holder's work.
+AsyncResult<void> FileWriter::write_mapped(Interruption* interruption, OpenFile& file,
+                                           std::uint64_t offset, Buffer data) {
+  if (file.inode->lost_mappable_opens > 0) {
+    co_return FileError{EIO};
+  }
+  if (const FileResult<void> allowed = check_write(context_.server, file, offset, data.size());
+      !allowed || data.empty()) {
+    co_return allowed;
+  }
+  Extent extent{offset, std::move(data), file.opener};
+  co_return co_await write_behind_.of(*file.inode)
+      .write(interruption, std::move(extent), WriteBehind::Pace::at_once);
+}
+
+AsyncResult<std::uint64_t> FileWriter::append(Interruption* interruption, OpenFile& file,
+                                              Buffer data, Stability stability) {
+  AppendOrder& order = write_behind_.of(*file.inode).appends();
+  const auto place = order.join();
+  FileResult<void> outcome = co_await order.await_turn(interruption, place);
+  if (outcome) {
+    outcome = co_await find_end(interruption, file);
+  }
+  const std::uint64_t end = file.inode->attributes().size;
+  if (outcome) {
+    outcome = co_await write(interruption, file, end, std::move(data), stability);
+  }
+  order.leave(place, outcome);
+  co_return outcome ? FileResult<std::uint64_t>(end) : outcome.error();
+}
+
+/// While data is held, the end is ours to say, and age alone is no reason to wait for the server.
+AsyncResult<void> FileWriter::find_end(Interruption* interruption, OpenFile& file) {
+  Inode& inode = *file.inode;
+  FileResult<void> outcome = co_await inode.writes->await_known_size(interruption);
+  bool ask = inode.cache.invalidated() || (!inode.cache.fresh() && inode.writes->bytes() == 0);
+  for (; outcome && ask; ask = inode.cache.invalidated()) {
+    const Caller caller = file.caller(interruption);
+    outcome = co_await attributes_.fetch(caller, inode);
+  }
+  co_return outcome;
+}
+
+FileResult<void> check_write(const ServerInfo& server, const OpenFile& file, std::uint64_t offset,
+                             std::size_t size) {
+  const std::uint64_t max_size = server.limits().file_size;
+  if (offset > max_size || size > max_size - offset) {
+    return FileError{EFBIG};
+  }
+  return barred_by_lost_lock(file) ? FileError{EIO} : FileResult<void>();
+}
+
+}  // namespace rpcrdma::client

@@ -1,0 +1,50 @@
+#include "client/io/write_behind_pool.hpp"
+
+#include <memory>
+#include <vector>
+
+namespace rpcrdma::client {
+
+WriteBehind& WriteBehindPool::of(Inode& inode) {
+  if (!inode.writes) {
+    inode.writes = std::make_unique<WriteBehind>(context_, data_ops_, budget_, inode);
+  }
+  return *inode.writes;
+}
+
+AsyncResult<void> WriteBehindPool::sync_all(Interruption* interruption) {
+  const std::uint64_t lost_before = budget_.lost;
+  std::vector<InodePtr> unwritten;
+  unwritten.reserve(budget_.holders.size());
+  for (const WriteBehind* holder : budget_.holders) {
+    unwritten.push_back(holder->inode().shared_from_this());
+  }
+  for (const InodePtr& inode : unwritten) {
+    const FileResult<void> stable = co_await inode->make_stable(interruption);
+    if (!stable) {
+      co_return stable;
+    }
+  }
+  co_return budget_.lost == lost_before ? FileResult<void>() : FileError{EIO};
+}
+
+void WriteBehindPool::set_short_of_memory(bool is_short) {
+  budget_.limit = is_short ? 1 : context_.settings.write_behind_size;
+  budget_.freed.notify_all();
+  if (is_short) {
+    context_.log({.level = LogLevel::warn,
+                  .event = "memory_short",
+                  .message = "an allocation failed, so each write now waits for the server; raise "
+                             "this process's memory limit"});
+  }
+}
+
+std::size_t WriteBehindPool::unwritten_bytes() const {
+  std::size_t unwritten = 0;
+  for (const WriteBehind* holder : budget_.holders) {
+    unwritten += holder->bytes();
+  }
+  return unwritten;
+}
+
+}  // namespace rpcrdma::client

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "client/core/context.hpp"
+#include "client/inode/inode.hpp"
+#include "client/protocol/data_ops.hpp"
+
+namespace rpcrdma::client {
+
+/// The WriteBehind of every inode on a mount, and the memory budget that they share. It must
+/// outlive the inodes.
+class WriteBehindPool {
+ public:
+  WriteBehindPool(Context& context, DataOps& data_ops)
+      : context_(context),
+        data_ops_(data_ops),
+        budget_(context.scheduler, context.settings.write_behind_size) {}
+
+  /// Makes it on first use.
+  WriteBehind& of(Inode& inode);
+
+  /// syncfs(2): commits every file. It fails if any write does meanwhile.
+  AsyncResult<void> sync_all(Interruption* interruption);
+
+  /// While memory is short, each write waits until all data before it is on stable storage.
+  void set_short_of_memory(bool is_short);
+
+  /// Data that was accepted and is not yet on stable storage.
+  std::size_t unwritten_bytes() const;
+  std::size_t unwritten_files() const noexcept { return budget_.holders.size(); }
+
+  /// All the data that was accepted and could not be written.
+  std::uint64_t lost_bytes() const noexcept { return budget_.lost; }
+
+ private:
+  Context& context_;
+  DataOps& data_ops_;
+  WriteBudget budget_;
+};
+
+}  // namespace rpcrdma::client

@@ -1,0 +1,91 @@
+#include "client/v4/ops/compound_runner.hpp"
+
+#include <chrono>
+#include <cstdint>
+#include <utility>
+
+namespace rpcrdma::client::v4 {
+namespace {
+
+/// How often a call is tried with state that the server has granted and then disowned. A
+/// write of queued data goes on after that, with a pause before each try.
+constexpr int kMaxStateTries = 4;
+
+constexpr Duration kStateRetryDelay = std::chrono::seconds(1);
+
+/// How often an unlock may overtake a call before that goes under its open's state id.
+constexpr int kMaxOvertakings = 2;
+
+}  // namespace
+
+AsyncResult<CompoundResult> CompoundRunner::call(const Caller& caller, Compound& compound) {
+  const CallOptions options{.for_queued_data = compound.purpose() == wire::Opcode::commit &&
+                                               session_.keeps_data_of(caller)};
+  FileResult<CompoundResult> answer = co_await session_.call(caller, compound, options);
+  if (answer && !answer->ok()) {
+    co_return answer->failure();
+  }
+  co_return answer;
+}
+
+AsyncResult<CompoundResult> CompoundRunner::call_with_stateids(Through through,
+                                                               const Builder& build, Fence fence) {
+  const Caller& caller = through.writer != nullptr ? *through.writer : *through.reader;
+  const bool queued = through.reader == nullptr && session_.keeps_data_of(caller);
+  CallOptions options{.fence = std::move(fence), .for_queued_data = queued};
+  int overtakings = 0;
+  for (int tries = 0; tries < kMaxStateTries || queued;) {
+    const StateManager::Use to_read{wire::kShareRead, overtakings < kMaxOvertakings};
+    const StateManager::Use to_write{wire::kShareWrite, overtakings < kMaxOvertakings, queued};
+    options.revision = session_.revision();
+    FileResult<HeldStateid> reading = HeldStateid();
+    FileResult<HeldStateid> writing = HeldStateid();
+    if (through.reader != nullptr) {
+      reading = co_await state_.select_stateid(*through.reader, to_read);
+    }
+    if (reading && through.writer != nullptr) {
+      writing = co_await state_.select_stateid(*through.writer, to_write);
+    }
+    if (!reading || !writing) {
+      co_return reading ? writing.error() : reading.error();
+    }
+    const std::uint32_t room = session_.limits().maxrequestsize;
+    Compound compound = build(reading->value, writing->value);
+    FileResult<CompoundResult> answer = co_await session_.call(caller, compound, options);
+    if (!answer || answer->ok()) {
+      co_return answer;
+    }
+    // The call was built for a session that a smaller one has replaced.
+    if (answer->status() == Status::req_too_big && session_.limits().maxrequestsize < room) {
+      continue;
+    }
+    if (!is_stateid_error(answer->status())) {
+      co_return answer->failure();
+    }
+    if (options.revision != session_.revision()) {
+      continue;
+    }
+    const auto was_given_up = [&](const HeldStateid& stateid) {
+      return stateid != HeldStateid() && !state_.relies_on(stateid);
+    };
+    if (was_given_up(*reading) || was_given_up(*writing)) {
+      ++overtakings;
+      continue;
+    }
+    ++tries;
+    answer = FileError{};
+    if (through.reader != nullptr && through.writer != nullptr) {
+      co_await state_.test_stateids(caller);  // The answer does not say which of the two it was.
+    } else {
+      state_.locks().revoke(through.reader != nullptr ? *reading : *writing,
+                            "the server has revoked it");
+    }
+    if (queued && tries >= kMaxStateTries) {
+      session_.busy_log().note(tries * kStateRetryDelay, "an error about state that it granted");
+      co_await session_.pause(nullptr, kStateRetryDelay);
+    }
+  }
+  co_return FileError{EIO};
+}
+
+}  // namespace rpcrdma::client::v4

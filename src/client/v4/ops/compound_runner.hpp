@@ -1,0 +1,35 @@
+#pragma once
+
+#include "client/v4/state/session.hpp"
+#include "client/v4/state/state_manager.hpp"
+
+namespace rpcrdma::client::v4 {
+
+/// Runs a COMPOUND in the session, and turns a failed operation into an errno.
+class CompoundRunner {
+ public:
+  /// The opens that a call reads and writes through. Either may be null, but not both.
+  struct Through {
+    const Caller* reader = nullptr;
+    const Caller* writer = nullptr;
+  };
+
+  /// Builds the COMPOUND, given the stateids for reading and for writing.
+  using Builder = Function<Compound(const wire::Stateid&, const wire::Stateid&)>;
+
+  CompoundRunner(Session& session, StateManager& state) : session_(session), state_(state) {}
+
+  /// Succeeds only if all the essential operations did.
+  AsyncResult<CompoundResult> call(const Caller& caller, Compound& compound);
+
+  /// The same for a COMPOUND that carries stateids. If the server rejects one, the state is
+  /// recovered, and the COMPOUND is built and sent again.
+  AsyncResult<CompoundResult> call_with_stateids(Through through, const Builder& build,
+                                                 Fence fence);
+
+ private:
+  Session& session_;
+  StateManager& state_;
+};
+
+}  // namespace rpcrdma::client::v4
