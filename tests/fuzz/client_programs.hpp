@@ -21,7 +21,7 @@ class Programs {
     remove,
     rename,
     list,
-    // On any node.
+    // On any inode.
     stat,
     change,
     acl,
@@ -42,7 +42,7 @@ class Programs {
 
   struct Order {
     Action action = Action::lookup;
-    std::uint8_t from = 0;  ///< Which of the nodes or open files it works on.
+    std::uint8_t from = 0;  ///< Which of the inodes or open files it works on.
     std::uint8_t to = 0;    ///< Where it puts what it gets, or a second one to work on.
     std::uint8_t how = 0;
   };
@@ -81,7 +81,7 @@ class Programs {
   liar::SimulatedMount& mount_;
   client::FileSystem& files_;
   std::array<client::InodePtr, 4> inodes_;
-  std::array<mode_t, 4> types_{};                             ///< As each node was first seen.
+  std::array<mode_t, 4> types_{};                             ///< As each inode was first seen.
   std::array<std::shared_ptr<client::OpenFilePtr>, 3> open_;  ///< The last share releases it.
   std::list<Running> running_;
 };

@@ -237,7 +237,7 @@ void add_action(Seed& seed, Action action, unsigned from, unsigned to, unsigned 
   add_step(seed, Step::act, {static_cast<unsigned>(action), from, to, how});
 }
 
-/// Nodes 1 and 2 are a file and a link. The file is open, with a lock and with data queued.
+/// Inodes 1 and 2 are a file and a link. The file is open, with a lock and with data queued.
 Seed busy_mount(unsigned transport) {
   Seed seed;
   add_step(seed.u8(transport).u8(0), Step::mount);

@@ -35,12 +35,13 @@ Async<Result<RemoteExport>> connect_transport(const Network& network,
   for (Transport transport : candidates) {
     Url url{transport, settings.host, settings.port.value_or(default_port(transport))};
     RemoteExport remote;
-    // With its fallback, the first candidate would always seem to work.
+    // Leave the TCP fallback out while choosing: with it, the first candidate would always connect.
     remote.rpc_client = make_paths(network, url, settings.rpc, settings.transport.has_value());
     Result<void> connected = co_await remote.rpc_client->connect();
     const bool wants_fallback = connected && !settings.transport && settings.rpc.fallback_port;
     if (wants_fallback && transport == Transport::tcp && !settings.port) {
-      // It starts on its fallback, and moves to the best that this machine has once that works.
+      // Only TCP works now. The mount starts on its fallback, and moves to this machine's best
+      // transport once that works.
       const bool has_device = errors.front().code != ErrorCode::no_device;
       url.transport = transport = has_device ? Transport::rdma : Transport::softrdma;
       url.port = default_port(transport);

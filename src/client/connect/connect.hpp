@@ -1,5 +1,9 @@
 #pragma once
 
+// This directory turns a mount's settings into a RemoteExport, by choosing a transport and an NFS
+// version. It keeps no state afterwards. Everything runs on the mount's event loop, and may call
+// client/rpc, client/v3 and client/v4.
+
 #include <cerrno>
 
 #include "client/rpc/remote_export.hpp"
@@ -10,7 +14,8 @@ namespace rpcrdma::client {
 /// address.
 inline constexpr int kUnresolvedName = ENXIO;
 
-/// Tries each step once, under a deadline. The error is one line with cause and remedy.
+/// Connects, negotiates an NFS version and finds the export's root. Each step is tried once, with a
+/// timeout. An error is one line that gives the cause and the remedy.
 Async<Result<RemoteExport>> connect_export(const Network& network, const ConnectSettings& settings);
 Async<Result<RemoteExport>> connect_export(EventLoop& loop, const ConnectSettings& settings);
 

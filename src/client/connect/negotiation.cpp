@@ -28,7 +28,7 @@ void adopt(RemoteExport& remote, v4::Mounted mounted) {
   remote.version = mounted.version;
 }
 
-/// Of two refusals, that of a version that the server speaks says more.
+/// Of two errors, the one from a version that the server speaks is the more useful.
 const Error& more_telling(const Error& in_version4, const Error& in_version3) {
   const bool version3_answered = in_version3.code == ErrorCode::denied;
   return in_version4.code == ErrorCode::denied && !version3_answered ? in_version4 : in_version3;

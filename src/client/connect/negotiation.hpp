@@ -4,8 +4,8 @@
 
 namespace rpcrdma::client {
 
-/// Fills in the root, the protocol and the version of an attachment whose channel is connected,
-/// with the first of the settings' versions in which the server gives the export.
+/// Given a RemoteExport whose RPC client is connected, fills in its root, protocol and version. It
+/// uses the first of the settings' versions in which the server offers the export.
 Async<Result<void>> negotiate(const Network& network, const ConnectSettings& settings,
                               RemoteExport& remote);
 

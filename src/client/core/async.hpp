@@ -56,7 +56,8 @@ class [[nodiscard]] Async {
     }
   }
 
-  /// One that never has to wait returns here, so a loop over such calls does not grow the stack.
+  /// A coroutine that never has to wait completes here, so a loop over such calls does not grow the
+  /// stack.
   bool await_ready() {
     handle_.resume();
     return handle_.done();

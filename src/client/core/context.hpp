@@ -1,5 +1,9 @@
 #pragma once
 
+// This directory holds what the whole client builds on: coroutines and their waits, the types that
+// belong to no NFS version, and the Context that a mount's parts share. Everything runs on the
+// mount's event loop, and calls only the library's public interface.
+
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -13,13 +17,14 @@
 
 namespace rpcrdma::client {
 
-/// Attributes are trusted for `least` at first, and for longer while they stay the same.
+/// As `acregmin` and `acregmax`: attributes are cached for `min` at first, and for longer, up to
+/// `max`, while they stay the same.
 struct CacheTimes {
   Duration min;
   Duration max;
 };
 
-/// Which answers to a lookup are remembered.
+/// Which dentries are cached: the option `lookupcache`.
 enum class LookupCache : std::uint8_t { none, positive, all };
 
 /// The defaults are those of nfs(5).
@@ -33,19 +38,20 @@ struct CacheSettings {
 
   /// The kernel checks access by the attributes and ACLs that it is given: `default_permissions`.
   bool kernel_checks_access = false;
-  bool squashes_all = false;  ///< All users are one to the server.
+  bool squashes_all = false;  ///< The server maps all users to one.
 
-  /// The most files and directories to remember, beyond those that are in use.
+  /// The most inodes to cache, beyond those that are in use.
   std::size_t max_inodes = 131072;
 
   /// The most data, over all files, that may be accepted and not yet committed.
   std::size_t write_behind_size = std::size_t{128} << 20;
 
-  /// On a soft mount, how long work waits behind a call that was given up before it fails too.
+  /// Set only on a soft mount: how long work waits behind an abandoned call before it fails too.
   std::optional<Duration> soft_timeout;
 };
 
-/// Orders events on one mount. One taken before a call shows what its reply may be older than.
+/// A counter that orders events on one mount. Take a value before each call: the reply may be older
+/// than anything that happened at a later value.
 using LogicalTime = std::uint64_t;
 
 using WallTime = std::chrono::system_clock::time_point;
@@ -53,26 +59,28 @@ using WallClock = Function<WallTime()>;
 
 struct Inode;
 
-/// The kernel's copies of a file's data and size, which lie above every cache of ours.
+/// The kernel's cached pages and size of a file, which programs see before any cache of ours.
 class PageCache {
  public:
-  /// Who holds the inode's lock in the kernel, which keeps write(2) out.
+  /// Whether the kernel's inode lock (i_rwsem), which keeps write(2) out, is already held.
   enum class InodeLock : std::uint8_t {
     free,
-    held,  ///< By the system call that this is done for.
+    held,  ///< By the system call that we are serving.
   };
 
   virtual ~PageCache() = default;
 
-  /// Has what was stored through mappings written to us. Unless it is interrupted, that is done
-  /// when it ends. `user` is a process that has the file open, or zero.
+  /// Makes the kernel send us the pages that were changed through mappings. Unless it is
+  /// interrupted, they have all arrived when it ends. `user` is a process that has the file open,
+  /// or zero.
   virtual Async<void> write_back(Interruption* interruption, Inode& inode, InodeLock lock,
                                  pid_t user) = 0;
 
-  /// Makes the pages and the size agree with the node's attributes, as the holder of a lock needs.
+  /// Makes the kernel's pages and size agree with the inode's attributes, as a new holder of a lock
+  /// needs.
   virtual Async<void> revalidate(Inode& inode, pid_t user) = 0;
 
-  /// Drops all pages, soon.
+  /// Drops all the file's pages, in the background.
   virtual void invalidate(Inode& inode) = 0;
 };
 
@@ -96,7 +104,8 @@ struct Context {
   LockOwner last_lock_owner = 0;
   PageCache* pages = nullptr;
 
-  /// The server's file systems that were seen to give two changes in one tick different versions.
+  /// The server's file systems that were seen to give different change attributes to two changes
+  /// within one clock tick.
   std::unordered_set<std::uint64_t> fine_grained_file_systems;
 };
 

@@ -16,7 +16,6 @@
 #include "rpcrdma/call.hpp"
 #include "rpcrdma/result.hpp"
 
-/// The client's vocabulary, which belongs to no NFS version.
 namespace rpcrdma::client {
 
 using nfs::Acl;
@@ -30,10 +29,12 @@ using nfs::LockRange;
 using nfs::LockSet;
 using nfs::RangeLock;
 
+/// Why a file operation failed. It is the only error type of the client besides the public Error,
+/// which is for connecting and mounting.
 struct FileError {
   int number = EIO;  ///< An errno value.
 
-  /// The server gave this answer to a call that it may already have run once.
+  /// The server gave this error to a retransmission, so an earlier transmission may have run.
   bool retransmitted = false;
 
   /// The transport could not carry this call, though it may carry a smaller one.
@@ -43,14 +44,15 @@ struct FileError {
 template <typename Value>
 using FileResult = Result<Value, FileError>;
 
-/// The end of most operations.
+/// What most operations return: a coroutine that gives a value or an errno.
 template <typename Value>
 using AsyncResult = Async<FileResult<Value>>;
 
-/// The server's name for a file: opaque bytes.
+/// The NFS filehandle: opaque bytes.
 using FileHandle = std::string;
 
-/// Stands for whatever a protocol keeps about an open file. Zero means that none is open.
+/// Identifies what a protocol keeps about an open file, such as its stateid. Zero means that none
+/// is open.
 using OpenState = std::uint64_t;
 
 /// On whose behalf an operation runs.
@@ -74,9 +76,11 @@ struct Attributes {
   timespec accessed{};
   timespec modified{};
   timespec changed{};
-  std::uint64_t change_attr = 0;  ///< Grows when the file changes.
+  /// NFSv4's `change`, or NFSv3's ctime. It grows with each change.
+  std::uint64_t change_attr = 0;
 
-  /// In the reply to a change, if the server says: the version that the change was made to.
+  /// Weak cache consistency (wcc) data: in the reply to a change, the change attribute just before
+  /// it, if the server gives that.
   std::optional<std::uint64_t> wcc_before;
 };
 
@@ -88,7 +92,8 @@ using MaybeAttributes = std::optional<Attributes>;
 /// The fence's deleter then lets the later calls go.
 using Fence = std::shared_ptr<void>;
 
-/// What is absent stays as it is. A time of UTIME_NOW means the server's.
+/// The arguments of a SETATTR. An absent field is left as it is, and a time of UTIME_NOW means the
+/// server's time.
 struct AttributeChanges {
   std::optional<mode_t> permissions;
   std::optional<uid_t> uid;
@@ -110,11 +115,11 @@ struct NewFile {
   dev_t device = 0;
   std::string link_target;
 
-  /// A regular file whose maker must know for certain that it was the one: O_EXCL.
+  /// O_EXCL: the caller must know for certain whether its own call created the regular file.
   bool exclusive = false;
 
-  /// The access time that it starts with, if not the server's own. It is the mark by which its
-  /// maker knows it, so with this the protocol needs no verifier.
+  /// The initial access time, if not the server's. After a retransmission the creator recognizes
+  /// its file by this time, so the protocol then needs no create verifier.
   std::optional<timespec> accessed;
 
   /// If not zero, a protocol may open the regular file with these rights in the same call.
@@ -124,7 +129,7 @@ struct NewFile {
   std::optional<mode_t> umask;
 };
 
-/// Whose a lock is. The locks of one owner never conflict: a new one replaces what it overlaps.
+/// An NFS lock owner. The locks of one owner never conflict: a new one replaces what it overlaps.
 using LockOwner = std::uint64_t;
 
 enum class SeekTarget : std::uint8_t { data, hole };

@@ -14,11 +14,11 @@ namespace rpcrdma::client {
 /// Lets the owner of an operation end its present wait and every later one.
 class Interruption {
  public:
-  /// The operation goes on later, never inside this call.
+  /// The operation resumes later, never inside this call.
   void request();
   bool requested() const noexcept { return requested_; }
 
-  /// For whatever waits: says how to end the wait, or with an empty task that it is over.
+  /// A wait registers here the task that ends it, and an empty task when it is over.
   void on_request(Task end_wait) { end_wait_ = std::move(end_wait); }
 
  private:
@@ -31,8 +31,8 @@ inline bool interrupted(const Interruption* interruption) noexcept {
   return interruption != nullptr && interruption->requested();
 }
 
-/// A condition variable for coroutines. Waiters go on later, in the order in which they came, and
-/// must then look again at what they were waiting for.
+/// A condition variable for coroutines. Waiters resume on a later turn of the loop, in the order of
+/// their arrival, and must then check their condition again.
 class Condition {
  public:
   class [[nodiscard]] Wait {

@@ -1,5 +1,9 @@
 #pragma once
 
+// This directory owns the dentry cache, lookups and listings. changes/ holds what alters a
+// directory: create, link, remove, rename and silly rename. Everything runs on the mount's event
+// loop. It reaches the server through client/protocol, and may call client/inode.
+
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -19,29 +23,29 @@ namespace rpcrdma::client {
 struct Inode;
 class DentryCache;
 
-/// The names that were found missing anywhere on a mount, the oldest first.
+/// The negative dentries of the whole mount, the oldest first.
 using NegativeDentries = std::list<std::pair<DentryCache*, std::string_view>>;
 
-/// What lookups and listings have shown of one directory. Its owner clears it when another client
-/// changes the directory.
+/// The dentries of one directory, as lookups and listings have shown them. The directory's inode
+/// clears the cache when another client changes the directory.
 ///
-/// A node has at most one name here, and keeps it no longer than it lives. So there are no more
-/// names, or entries of listings, than nodes.
+/// An inode has at most one dentry, which is dropped with the inode. So the number of inodes bounds
+/// the positive dentries and the cached listings.
 class DentryCache {
  public:
   static constexpr std::size_t kMaxNegative = 32768;  ///< For the whole mount.
 
   struct Dentry {
-    Inode* inode = nullptr;  ///< Null if the name is missing.
+    Inode* inode = nullptr;  ///< Null in a negative dentry.
     TimePoint confirmed;
     TimePoint expires;
-    TimePoint kernel_expires;   ///< The kernel has it until then.
-    Generation generation = 0;  ///< The node's, when the name was confirmed.
+    TimePoint kernel_expires;   ///< When the kernel's copy expires.
+    Generation generation = 0;  ///< The inode's, at `confirmed`.
     NegativeDentries::iterator negative_position;
   };
   using Dentries = std::map<std::string, Dentry, std::less<>>;
 
-  /// Kept by a node, to find its name.
+  /// Kept by an inode, to find its dentry.
   struct BackPointer {
     DentryCache* cache = nullptr;
     Dentries::iterator position;
@@ -63,15 +67,15 @@ class DentryCache {
   Inode& directory() const noexcept { return directory_; }
   const Dentries& all() const noexcept { return dentries_; }
 
-  /// Null if nothing is known. It lasts until the next change to this cache.
+  /// Null if nothing is cached. The pointer is valid until the next change to this cache.
   Dentry* find(std::string_view name, TimePoint now);
 
-  /// `inode` is null for a name that is missing.
+  /// A null `inode` makes a negative dentry.
   void remember(std::string_view name, Inode* inode, TimePoint now, TimePoint expires);
   void forget(std::string_view name);
   void clear();
 
-  /// It is dropped with the first of its names.
+  /// Dropped as soon as any positive dentry is added or removed.
   WholeListing listing;
 
  private:

@@ -22,8 +22,8 @@ DentryCache::Dentry* DentryPolicy::find_trusted(Inode& directory, std::string_vi
   return known != nullptr && trust_left(directory, *known) > Duration::zero() ? known : nullptr;
 }
 
-/// Whether the cache can answer the kernel. While the kernel has a name itself, it asks only when
-/// it wants the server's word, as for O_EXCL.
+/// While the kernel's own copy of a positive dentry is valid, it sends a LOOKUP only when it wants
+/// the server's answer, as for O_EXCL.
 DentryCache::Dentry* DentryPolicy::find_for_kernel(Inode& directory, std::string_view name) const {
   DentryCache::Dentry* const known = find_trusted(directory, name);
   if (known == nullptr || known->inode == nullptr) {
@@ -45,7 +45,8 @@ void DentryPolicy::remember(Inode& directory, std::string_view name, Inode* inod
     directory.dentries().forget(name);
     return;
   }
-  // The file could be made within the same tick, and the directory's version would not show it.
+  // The file could be created within the same tick of the server's clock, and the directory's
+  // change attribute would not show that.
   const bool could_be_overlooked = inode == nullptr && !directory.cache.next_change_is_visible();
   const TimePoint now = context_.scheduler.now();
   directory.dentries().remember(

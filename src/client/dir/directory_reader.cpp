@@ -34,7 +34,7 @@ InodePtr DirectoryReader::inode_of(const Listing& listing, const DirectoryEntry&
                         known->inode->cache.get().file_id == entry.file_id;
     return usable ? known->inode->shared_from_this() : nullptr;
   }
-  // The page may have waited long for its reader.
+  // The page may have been fetched long before the reader came to this entry.
   const Duration lifetime = std::min(kMaxDentryLifetime, context_.settings.directories.min);
   if (!listing.is_current() || listing.received() + lifetime <= context_.scheduler.now()) {
     return nullptr;

@@ -9,10 +9,11 @@
 namespace rpcrdma::client {
 namespace {
 
-/// The kernel rounds a name's lifetime up to its own ticks.
+/// The kernel rounds an entry timeout up to its own ticks.
 constexpr Duration kTickAllowance = std::chrono::milliseconds(20);
 
-/// The time from the kernel's use of a name to our handling of the open that follows.
+/// Allows for the time between the kernel's use of a dentry and our handling of the OPEN that
+/// follows.
 constexpr Duration kOpenAllowance = std::chrono::seconds(5);
 
 bool mode_lets_everyone_search(const Inode& directory) {
@@ -32,7 +33,7 @@ Duration EntryTimeouts::grant(Inode& directory, std::string_view name, const Ino
   if (known == nullptr || known->inode != named) {
     return Duration::zero();
   }
-  // Even a name that the kernel may not keep is used once, by the call that asked for it.
+  // Even a dentry with no timeout is used once, by the system call that asked for it.
   if (named != nullptr) {
     note_kernel_dentry(*known->inode, directory, name, known->generation);
   }
@@ -58,7 +59,8 @@ void EntryTimeouts::note_kernel_dentry(Inode& file, Inode& directory, std::strin
   }
 }
 
-/// Names can do without this, so nobody waits for a fetch that another has begun.
+/// Without the ACL, dentries merely get no timeout. So nobody waits for a fetch that another
+/// request has begun.
 AsyncResult<void> EntryTimeouts::prepare(const Caller& caller, Inode& directory) {
   if (!must_guard_search_right() || directory.cache.acls() != nullptr ||
       directory.acl_fetches > 0 || !mode_lets_everyone_search(directory) ||
@@ -70,8 +72,8 @@ AsyncResult<void> EntryTimeouts::prepare(const Caller& caller, Inode& directory)
   co_return known ? FileResult<void>() : known.error();
 }
 
-/// Telling the kernel to drop names can deadlock, so a change that closes a directory to somebody
-/// lets them lapse before it counts as done.
+/// Invalidating the kernel's dentries can deadlock, so the change waits for them to expire before
+/// it counts as done.
 Async<void> EntryTimeouts::await_expiry(const Caller& caller, Inode& directory) {
   const auto shared_for = [&] {
     return directory.kernel_dentries_expire - context_.scheduler.now();
@@ -86,7 +88,8 @@ Async<void> EntryTimeouts::await_expiry(const Caller& caller, Inode& directory) 
   }
 }
 
-/// The kernel's checks let root and CAP_DAC_READ_SEARCH pass anywhere, and the server may not.
+/// With `default_permissions` the kernel checks ACLs itself. The mode still matters, because the
+/// kernel lets root and CAP_DAC_READ_SEARCH search anywhere, and the server may not.
 bool EntryTimeouts::is_open_to_all(const Inode& directory) const {
   return context_.settings.kernel_checks_access ? mode_lets_everyone_search(directory)
                                                 : everyone_may_search(directory);

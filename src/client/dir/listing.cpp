@@ -15,7 +15,8 @@ bool is_name(std::string_view name) {
          name.find_first_of(kForbidden) == std::string_view::npos;
 }
 
-/// False for a page that would name a file outside the directory, or that leads nowhere.
+/// False for a page with a name that leads outside the directory, or with cookies that make no
+/// progress.
 bool is_valid_page(const DirectoryPage& page, std::uint64_t start) {
   return (page.last || !page.entries.empty()) &&
          std::ranges::all_of(page.entries, [start](const DirectoryEntry& entry) {
@@ -57,7 +58,8 @@ bool Listing::continues_from(std::uint64_t cookie) const {
   return page_ && !page_->entries.empty() && page_->entries.back().cookie == cookie;
 }
 
-/// Not if the files' attributes have aged: `ls -l` would then pay a call for each.
+/// The cached listing is not used if its files' attributes have expired: `ls -l` would then pay a
+/// call for each.
 std::shared_ptr<const DirectoryPage> Listing::from_cache() const {
   const DentryCache& names = directory_->dentries();
   if (!names.listing.page || !directory_->cache.fresh() ||
@@ -92,7 +94,8 @@ void Listing::gather(std::uint64_t cookie) {
   gathered_->last = page_->last;
 }
 
-/// By now the reader has made a node of each entry, which is what bounds the cache.
+/// By now the reader has made an inode for each entry, so the limit on inodes also bounds this
+/// cache.
 void Listing::cache_what_was_gathered() {
   std::optional<DirectoryPage> whole = std::exchange(gathered_, std::nullopt);
   DentryCache& names = directory_->dentries();
@@ -110,7 +113,8 @@ void Listing::cache_what_was_gathered() {
 
 AsyncResult<std::span<const DirectoryEntry>> Listing::read(Interruption* interruption,
                                                            std::uint64_t cookie) {
-  // Only the first read, since nothing else has checked the directory as its open did.
+  // Only the first read may use the cache, because it directly follows the open's revalidation of
+  // the directory.
   if (!page_ && cookie == 0) {
     page_ = from_cache();
     if (page_) {

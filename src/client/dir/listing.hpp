@@ -14,19 +14,20 @@ namespace rpcrdma::client {
 
 inline bool is_dot_or_dot_dot(std::string_view name) { return name == "." || name == ".."; }
 
-/// An open directory: the one page of its entries that is being read. Positions are the server's
-/// cookies, so they hold while the directory changes. One read at a time.
+/// An open directory, which holds the one page of entries that is being read. Positions are the
+/// server's cookies, so they stay valid while the directory changes. Only one read may run at a
+/// time.
 ///
-/// A small directory that is read to its end stays in its name cache, for the next opener.
+/// A small directory that is read to its end is kept in its DentryCache, for the next opener.
 class Listing {
  public:
   static constexpr std::size_t kMaxCachedEntries = 4096;
 
   Listing(Context& context, DirectoryOps& directory_ops, InodePtr directory, Credentials opener);
 
-  /// Some of the entries after `cookie`, and none only at the end. Zero starts afresh. They last
-  /// until the next read. EIO for a page that makes no sense, and ELOOP if the pages go in a
-  /// circle.
+  /// Gives some of the entries after `cookie`, and none only at the end. Cookie 0 starts afresh.
+  /// The entries are valid until the next read. Fails with EIO for an invalid page, and with ELOOP
+  /// if the cookies form a cycle.
   AsyncResult<std::span<const DirectoryEntry>> read(Interruption* interruption,
                                                     std::uint64_t cookie);
 
@@ -40,7 +41,7 @@ class Listing {
   bool is_current() const;
 
  private:
-  /// Finds a circle of pages in constant memory, by Brent's method: the landmark moves up to the
+  /// Finds a cycle of cookies in constant memory, by Brent's method: the checkpoint moves up to the
   /// present page each time that the count of pages reaches a power of two.
   struct CycleDetector {
     std::uint64_t pages = 0;
@@ -58,10 +59,11 @@ class Listing {
   InodePtr directory_;
   Credentials opener_;
   std::shared_ptr<const DirectoryPage> page_;
-  CycleDetector cycle_;  ///< Since the reader last moved by itself.
+  CycleDetector cycle_;  ///< Restarts at each seek.
   LogicalTime asked_ = 0;
   TimePoint received_;
-  std::optional<Generation> generation_;   ///< The directory's, if the page was news.
+  /// The directory's, unless the page was outdated on arrival.
+  std::optional<Generation> generation_;
   std::optional<DirectoryPage> gathered_;  ///< Every entry so far, while that may be cached.
 };
 

@@ -2,7 +2,6 @@
 
 namespace rpcrdma::client {
 
-/// For one of the counts of changes to names that are under way.
 AsyncResult<void> NameChangeWaiters::await_zero(const Caller& caller, const std::size_t& count) {
   while (count > 0) {
     if (interrupted(caller.interruption)) {

@@ -11,13 +11,14 @@ AsyncResult<InodePtr> NameResolver::lookup(const Caller& caller, Inode& director
         source == AnswerSource::server && dentry_policy_.has_positive_dentry(directory, name);
     return barred ? nullptr : dentry_policy_.find_for_kernel(directory, name);
   };
-  // Whoever follows an interrupted rename must not find a name missing, and take it.
+  // An interrupted rename over an open file goes on in the background. Wait for it, or the caller
+  // could find the target's name missing, and create it.
   FileResult<void> ready = co_await name_changes_.await_zero(caller, directory.replacements);
   if (ready) {
     ready = co_await entry_timeouts_.prepare(caller, directory);
   }
-  // One look at the directory renews all the names that are missing from it, and a search path
-  // has many.
+  // One GETATTR of the directory revalidates all of its negative dentries, and a search path has
+  // many.
   const DentryCache::Dentry* known = directory.dentries().find(name, context_.scheduler.now());
   if (ready && known != nullptr && known->inode == nullptr &&
       dentry_policy_.trust_left(directory, *known) == Duration::zero() &&
@@ -55,7 +56,8 @@ AsyncResult<InodePtr> NameResolver::ask_server(const Caller& caller, Inode& dire
           ? directory.cache.observe(found->directory, asked)
           : !directory.cache.changed_since(asked) && directory.cache.generation() == generation;
   const InodePtr inode = found ? inodes_.intern(found->handle, found->attributes, asked) : nullptr;
-  // If a newer reply has told of a change to the file, that may have been the loss of this name.
+  // If a newer reply has shown a change to the file, that change may have been the loss of this
+  // name.
   if (is_current_reply && (!inode || inode->is_directory() ||
                            inode->cache.get().change_attr == found->attributes.change_attr)) {
     dentry_policy_.remember_found(directory, name, inode.get(), asked, directory_changed);
@@ -65,7 +67,7 @@ AsyncResult<InodePtr> NameResolver::ask_server(const Caller& caller, Inode& dire
   co_return inode ? FileResult<InodePtr>(inode) : FileError{ENOENT};
 }
 
-/// For a name that is about to be changed, which the server will check the caller's right to do.
+/// For a name that is about to be changed. The server checks the caller's rights in that call.
 AsyncResult<InodePtr> NameResolver::resolve(const Caller& caller, Inode& directory,
                                             std::string_view name) {
   const DentryCache::Dentry* const known = dentry_policy_.find_trusted(directory, name);
@@ -78,7 +80,7 @@ AsyncResult<InodePtr> NameResolver::resolve(const Caller& caller, Inode& directo
   co_return known->inode->shared_from_this();
 }
 
-/// Losing a name changes a file, so one that is unchanged has all the names that it had.
+/// Removing a name changes the file's ctime, so an unchanged file has all the names that it had.
 AsyncResult<void> NameResolver::check_kernel_dentries(const Caller& caller, Inode& inode) {
   const std::vector<KernelDentry> names = inode.kernel_dentries;
   const Generation generation = inode.cache.generation();
@@ -93,8 +95,8 @@ AsyncResult<void> NameResolver::check_kernel_dentries(const Caller& caller, Inod
     const int error = found ? 0 : found.error().number;
     if (found && found->get() == &inode) {
       entry_timeouts_.note_kernel_dentry(inode, *directory, shared.name, proven);
-    } else if (error != EACCES) {  // If it is, the caller came by another name.
-      // The name stays noted: other threads may be on their way here by it.
+    } else if (error != EACCES) {  // With EACCES, the caller came by another name.
+      // The dentry stays recorded, since other threads may be opening the file through it.
       co_return FileError{found || error == ENOENT ? ESTALE : error};
     }
   }

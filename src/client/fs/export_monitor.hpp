@@ -7,8 +7,9 @@
 
 namespace rpcrdma::client {
 
-/// Finds out whether the server has taken the whole export away. ESTALE and EACCES are mostly about
-/// one file, so each only has the root looked at, which needs no right but the export itself.
+/// Detects that the server has withdrawn the whole export. ESTALE and EACCES usually concern one
+/// file, so each only triggers a GETATTR of the root, which needs no right but access to the
+/// export.
 class ExportMonitor {
  public:
   static constexpr Duration kProbeInterval = std::chrono::seconds(1);
@@ -18,10 +19,10 @@ class ExportMonitor {
 
   void note(FileError failure);
 
-  /// Empty while the export is there. Otherwise the root is looked at until it is back.
+  /// Empty while the export is available. Otherwise the root is probed until the export is back.
   const std::string& problem() const noexcept { return problem_; }
 
-  /// Ends the work that it has in Context::background.
+  /// Ends the probing, which runs in Context::background.
   void stop() { stopping_.request(); }
 
  private:

@@ -16,7 +16,7 @@ constexpr Duration kFirstDrainingNotice = std::chrono::seconds(1);
 
 constexpr Duration kDrainingNoticePeriod = std::chrono::minutes(1);
 
-/// For work that risks no data, such as removing a hidden name.
+/// For work that risks no data, such as removing a silly name.
 constexpr Duration kCleanupTimeout = std::chrono::seconds(15);
 
 }  // namespace

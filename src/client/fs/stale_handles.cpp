@@ -2,8 +2,8 @@
 
 namespace rpcrdma::client {
 
-/// The kernel answers ESTALE by walking the whole path again, once. Any name on it may be the one
-/// that has changed, so each must then reach the server.
+/// The kernel reacts to ESTALE by walking the whole path again, once. Any name on the path may be
+/// the one that has changed, so every one of those lookups must reach the server.
 FileError StaleHandles::note_error(Inode& inode, FileError failure) {
   export_monitor_.note(failure);
   if (failure.number == ESTALE) {

@@ -8,7 +8,7 @@
 namespace rpcrdma::mount {
 
 /// The coroutines of a mount that belong to no request. Interrupt and join them before destroying
-/// it.
+/// this object.
 class BackgroundTasks {
  public:
   using Work = Function<client::Async<void>(client::Interruption*)>;
@@ -19,12 +19,12 @@ class BackgroundTasks {
   /// Runs up to its first wait before returning. `work` lives until it has ended.
   void spawn(Work work) { tasks_.spawn(run(std::move(work))); }
 
-  /// Runs `task`, which must own all that it uses, and waits for it up to `limit`. It goes on to
-  /// its end even if the wait is interrupted.
+  /// Runs `task`, which must own all that it uses, and waits for it for at most `limit`. The task
+  /// runs to its end even if the wait is interrupted or times out.
   client::AsyncResult<void> await(client::Interruption* interruption, client::Async<void> task,
                                   std::optional<Duration> limit = std::nullopt);
 
-  /// Also those that start later.
+  /// Also interrupts the tasks that start later.
   void interrupt_all();
   bool interrupted() const noexcept { return interrupted_; }
   client::Async<void> join() { return tasks_.join(); }

@@ -38,7 +38,7 @@ struct stat to_stat(const client::FileSystem& files, const Inode& inode) {
 
 namespace {
 
-/// For a reply that is about to go, under a name that the kernel may not keep.
+/// Call it just before the reply. The entry timeout is left at zero.
 fuse_entry_param make_entry_param(MountState& mount, const Inode& inode) {
   return {.ino = inode.nodeid,
           .attr = to_stat(mount.files, inode),
@@ -126,7 +126,8 @@ void FuseRequest::reply_attributes(const client::FileResult<void>& outcome, bool
   if (is_gone) {
     described.attr.st_nlink = 0;
   }
-  // Our own threads walk through a directory by the kernel's cache alone, also with `noac`.
+  // Our own threads can walk through a directory only from the kernel's cache, so they get a short
+  // timeout even with `noac`.
   const double least = mount.kernel.is_own_thread(thread()) ? kOwnAttributeTimeout : 0;
   fuse_reply_attr(finish(), &described.attr, std::max(described.attr_timeout, least));
 }
@@ -175,8 +176,9 @@ void FuseRequest::reply_failed_lookup(std::string_view name, int error) {
   if (!named) {
     return reply_error(error);
   }
-  // With O_PATH the caller could keep the directory, which gains root nothing: it can be any user.
-  // But nobody may walk on by names that the kernel has cached.
+  // A deferred EACCES lets an O_PATH open of the directory succeed. That is harmless only for root,
+  // who can become any user, and only if the kernel has no dentries below by which to walk on.
+  // Otherwise ENOMEM fails the lookup without detaching any mount.
   if (error == EACCES && !files().context.settings.kernel_checks_access &&
       (requester().uid != 0 || named->inode->kernel_dentries_expire > mount.scheduler.now())) {
     return reply_error(ENOMEM);

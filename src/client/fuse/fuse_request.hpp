@@ -18,7 +18,7 @@ using client::InodePtr;
 
 struct stat to_stat(const client::FileSystem& files, const Inode& inode);
 
-/// One request from the kernel about one node. It gets exactly one reply.
+/// One request from the kernel about one inode. It gets exactly one reply.
 class FuseRequest {
  public:
   FuseRequest(fuse_req_t raw, FuseInodePtr about);
@@ -30,33 +30,35 @@ class FuseRequest {
   client::Interruption* interruption() const noexcept { return &entry_->interruption; }
   void set_wait(WaitKind wait) { mount.watchdog.set_wait(entry_, wait); }
 
-  /// For a page that is written back: the end of any of these processes interrupts the operation.
+  /// For the writeback of a mapped page: the death of any of these processes interrupts the
+  /// operation.
   void watch_processes(std::span<const pid_t> processes);
 
   /// The thread that asked, or 0 if it is outside our process namespace.
   pid_t thread() const noexcept { return fuse_req_ctx(raw_)->pid; }
 
-  /// Whether the cache may answer, which is only if the thread's system call is known to allow it.
+  /// The cache may answer only if the thread's system call is known, and is one that allows it.
   client::AnswerSource source() const;
 
   /// The process that asked, with its groups; or, given an open file, its opener.
   client::Caller caller(const client::OpenFilePtr& file = nullptr) const;
 
-  /// The same, for an operation that the kernel has judged on a second node too.
+  /// The same, for an operation in which the kernel has checked permission on a second inode too.
   client::Caller caller(const Inode& other) const;
 
   MountPointDentries::Requester requester() const noexcept {
     return {thread(), fuse_req_ctx(raw_)->uid};
   }
 
-  /// Gives what any signal requests, for a wait that is to end as that for a local lock does.
+  /// For a lock wait, which any signal ends, as it would for a local lock. Returns the interruption
+  /// that such a signal requests.
   client::Interruption* yield_to_signals();
 
-  /// The open file that the kernel means.
+  /// The open file that the request's `fh` refers to.
   FuseFile& handle(const fuse_file_info& info) const { return mount.handles.at(info.fh); }
   const client::OpenFilePtr& file(const fuse_file_info& info) const { return handle(info).file; }
 
-  /// For one of libfuse's reply functions.
+  /// Ends the request, and gives the argument for one of libfuse's reply functions.
   [[nodiscard]] fuse_req_t finish();
 
   void reply_error(int number) { fuse_reply_err(finish(), number); }
@@ -66,35 +68,36 @@ class FuseRequest {
     reply_error(outcome ? 0 : outcome.error().number);
   }
 
-  /// A file that is gone from the server is described as it was last, with no links.
+  /// With `is_gone`, the server no longer has the file, and the reply has its last attributes with
+  /// no links.
   void reply_attributes(const client::FileResult<void>& outcome, bool is_gone);
 
-  /// To a SETATTR, with the size that it was to set.
+  /// Replies to a SETATTR. `new_size` is the size that the request asked for.
   void reply_changed_attributes(const client::FileResult<void>& outcome,
                                 std::optional<std::uint64_t> new_size);
 
-  /// Makes the kernel ask for the node's attributes before it next uses them. It never blocks.
+  /// Makes the kernel ask for the inode's attributes before it next uses them. It never blocks.
   void expire_attributes() const { mount.kernel.expire_attributes(inode->nodeid); }
 
-  /// Replies with a name in this directory, and lends its node to the kernel.
+  /// Replies with a dentry in this directory, and counts the inode's new lookup.
   void reply_entry(std::string_view name, const client::FileResult<InodePtr>& found);
 
   /// Fails a LOOKUP in a way that detaches no mount: see MountPointDentries.
   void reply_failed_lookup(std::string_view name, int error);
 
-  /// The error that an earlier LOOKUP of this node owes the caller, or 0.
+  /// The error that an earlier LOOKUP of this inode deferred for this thread, or 0.
   int take_deferred_error() {
     return mount.mount_point_dentries.take_error(inode->nodeid, requester(), mount.scheduler.now());
   }
 
-  /// Whether each use of the file's name in this directory must come to us, because its LOOKUP is
-  /// the only place for a check that the kernel has been told not to make.
+  /// Whether the kernel must not cache the file's dentry. Without `default_permissions`, the LOOKUP
+  /// is our only chance to check access to such a file.
   bool is_guarded_at_lookup(const Inode& named) const;
 
-  /// Describes a name in this directory.
+  /// Builds the reply for a dentry in this directory, with its timeouts.
   fuse_entry_param entry(std::string_view name, const Inode& named) const;
 
-  /// Has the kernel remember that a name is missing from this directory, as long as is safe.
+  /// Replies with a negative dentry, which the kernel may cache for as long as is safe.
   void reply_missing(std::string_view name);
 
   MountState& mount;
@@ -108,7 +111,8 @@ class FuseRequest {
   Watchdog::Entry entry_;
 };
 
-/// Runs `operation` on the node. libfuse's arguments are gone by its first wait, so pass copies.
+/// Starts `operation` as a coroutine for the request. libfuse's arguments are gone by its first
+/// wait, so pass copies.
 template <typename... Parameters, typename... Arguments>
 void start(fuse_req_t raw, fuse_ino_t nodeid, Async<void> (*operation)(FuseRequest, Parameters...),
            Arguments&&... arguments) {

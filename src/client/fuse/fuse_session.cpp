@@ -22,21 +22,23 @@
 namespace rpcrdma::mount {
 namespace {
 
-/// Replies from the server get their turn after this many requests.
+/// After this many requests the loop goes on to other work, such as the server's replies.
 constexpr int kRequestsPerTurn = 16;
 
-/// A thread has one request at a time, so a busy queue is never empty but is seldom this long.
+/// Bounds an attempt to read all queued requests. A busy queue is never empty, but each thread has
+/// one request at a time, so the queue is seldom this long.
 constexpr int kMaxQueuedRequests = 4096;
 
 constexpr Duration kReserveRetry = std::chrono::seconds(1);
 constexpr Duration kJobPoll = std::chrono::milliseconds(1);
 
-/// How long data that is left at the end waits for a silent server, if we were told to stop or the
-/// unmount was forced. The kernel does not say which unmount is; but only that cuts off a user.
+/// How long unwritten data waits for a silent server after we were told to stop, or after a forced
+/// unmount. The kernel does not say whether an unmount was forced, but only a forced one cuts off a
+/// process that is using the mount.
 constexpr Duration kTimeoutWhenStopped = std::chrono::seconds(15);
 constexpr Duration kTimeoutWhenForced = std::chrono::seconds(1);
 
-/// libfuse has one log for the process, and no user data in it.
+/// libfuse has one log callback for the whole process, and passes it no user data.
 std::string& last_libfuse_message() {
   static std::string text;
   return text;
@@ -215,12 +217,13 @@ struct FuseSession::State {
     return ::poll(&device, 1, 0) == 1 && (device.revents & POLLERR) != 0;
   }
 
-  /// libfuse unmounts by name, but after a lazy unmount the name may be another mount's.
+  /// libfuse unmounts by path, but after a lazy unmount the path may lead to another mount.
   void detach() {
-    // Once unmounted, leave the name alone: autofs holds up its users until an expiry's umount has
-    // ended, and that waits for us.
+    // If the kernel has already unmounted, do not touch the path. During an expiry, autofs blocks
+    // the path's users until umount has ended, and umount waits for us.
     if (!is_disconnected() && device_at(location->mount_point) != location->device) {
-      // This ends our connection, and libfuse takes a device that has none for already unmounted.
+      // Replacing the descriptor ends our connection. libfuse then takes the file system for
+      // unmounted, and leaves the path alone.
       const UniqueFd unconnected(::open("/dev/fuse", O_RDWR | O_CLOEXEC));
       if (::dup3(unconnected.get(), fuse_session_fd(mount.session), O_CLOEXEC) < 0) {
         return;
@@ -275,7 +278,7 @@ Async<Result<void>> FuseSession::mount(const std::string& source, const std::str
   }
   state_->kernel.attach(fuse_session_fd(mount.session), mount_point, mount.minor_version);
   mount.shrinker.start(fuse_session_fd(mount.session), mount_point);
-  // Its first job keeps the mount busy.
+  // The first job of our threads keeps the mount busy, which would fail an immediate unmount.
   while (state_->serving && state_->kernel.busy()) {
     co_await state_->changed.wait(nullptr, kJobPoll);
   }
@@ -301,7 +304,7 @@ Async<void> FuseSession::serve() {
 }
 
 bool FuseSession::has_ended() const {
-  // The loop may not have heard yet.
+  // The loop may not have seen the disconnection yet.
   return !state_->serving || state_->is_disconnected();
 }
 

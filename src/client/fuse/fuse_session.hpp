@@ -1,5 +1,13 @@
 #pragma once
 
+// This directory is the kernel's side of a mount. It owns the FUSE session, the nodeids and the
+// open files. ops/ has a handler for each request, cache/ keeps the kernel's caches coherent, and
+// kernel/ acts on the kernel through notifications and system calls.
+//
+// Everything runs on the mount's event loop, except the blocking system calls of kernel/ and of the
+// InodeShrinker. It calls the parts of client::FileSystem, and never the protocol's operations. To
+// follow a write from the kernel's request to its COMMIT, start at ops/file_operations.cpp.
+
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -10,7 +18,8 @@
 
 namespace rpcrdma::mount {
 
-/// A file system, mounted in the kernel and served on the loop.
+/// The FUSE session: mounts a FileSystem in the kernel, and reads and serves its requests on the
+/// loop.
 class FuseSession {
  public:
   FuseSession(EventLoop& loop, client::FileSystem& files);
@@ -27,7 +36,7 @@ class FuseSession {
   /// Whether the kernel will send no more requests.
   bool has_ended() const;
 
-  /// Ends the mount, even if it is in use, and limits how long what is left waits for the server.
+  /// Ends the mount, even if it is in use, and limits how long unwritten data waits for the server.
   void stop();
 
  private:

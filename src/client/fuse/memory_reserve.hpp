@@ -18,10 +18,10 @@ class MemoryReserve {
   MemoryReserve& operator=(const MemoryReserve&) = delete;
   ~MemoryReserve();
 
-  /// Any thread's allocation may make this so.
+  /// A failed allocation on any thread makes this true.
   static bool is_spent() noexcept;
 
-  /// Takes the reserve again, if as much would be left besides.
+  /// Maps the reserve again, if the same amount would still be free afterwards.
   static bool renew() noexcept;
 };
 

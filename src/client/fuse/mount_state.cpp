@@ -34,7 +34,8 @@ void MountState::note_direct(FuseFile& handle) {
 void MountState::add_lookup(const client::Inode& parent, std::string_view name,
                             const client::InodePtr& inode) {
   fuse_inodes.add_lookup(inode);
-  // Without the kernel's checks, a file can be used with no request that would collect an error.
+  // A regular file can be a mount point too. But without `default_permissions`, the kernel could
+  // use it with no request that would collect a deferred error.
   if (inode->is_directory() ||
       (S_ISREG(inode->cache.get().mode) && files.context.settings.kernel_checks_access &&
        files.entry_timeouts.lookup_may_fail(parent))) {

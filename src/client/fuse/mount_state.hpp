@@ -24,46 +24,50 @@ namespace rpcrdma::mount {
 /// The largest write, and a page for its headers.
 inline constexpr std::size_t kMaxRequestSize = client::kMaxTransferSize + 4096;
 
-/// The handle of an open by one of our own threads. Others are counted from 1.
+/// The `fh` of an open by one of our own threads. Other opens are numbered from 1.
 inline constexpr std::uint64_t kNoHandle = 0;
 
-/// An open regular file, as the kernel knows it.
+/// An open regular file, which the kernel refers to by its `fh`.
 struct FuseFile {
   struct FailedWrite {
     pid_t thread = 0;
     std::uint64_t end = 0;
-    std::optional<std::uint64_t> size;  ///< The kernel's, if that was known.
+    std::optional<std::uint64_t> size;  ///< The kernel's size, if known.
   };
 
-  /// For the opener, and each thread that reads a page. Any of them may have it mapped.
+  /// Call it for the opener, and for each thread that reads a page. Any of them may have the file
+  /// mapped.
   void note_user(pid_t thread);
   std::span<const pid_t> processes();
 
   client::OpenFilePtr file;
   FuseInodePtr fuse_inode;
   pid_t opener = 0;
-  bool is_retry = false;                    ///< The kernel would not try its open again.
+  bool is_retry = false;                    ///< This open was the kernel's second and last try.
   bool direct = false;                      ///< It has, or once had, O_DIRECT.
-  std::optional<FailedWrite> failed_write;  ///< The last direct one past the end.
+  std::optional<FailedWrite> failed_write;  ///< The last failed direct write past the end.
   std::vector<pid_t> users;                 ///< The latest few.
-  std::size_t resolved_users = 0;  ///< So many are ids of processes, and the rest of threads.
+  /// The first so many `users` are process ids, and the rest thread ids.
+  std::size_t resolved_users = 0;
 };
 
-/// What every operation reaches through libfuse's user data.
+/// The state that all of a mount's request handlers share. It is libfuse's user data.
 struct MountState {
   static MountState& of(fuse_req_t request) {
     return *static_cast<MountState*>(fuse_req_userdata(request));
   }
 
   void note_direct(FuseFile& handle);
-  /// The kernel has just been given the node under that name.
+  /// Call it for each reply that gives the kernel the inode under that name. It adds one to
+  /// nlookup.
   void add_lookup(const client::Inode& parent, std::string_view name,
                   const client::InodePtr& inode);
 
   void close_handle(std::uint64_t number);
   void forget(client::NodeId nodeid, std::uint64_t nlookup);
 
-  /// Once no more requests are read: ends what is under way, and releases what the kernel held.
+  /// For the end of the mount, once no more requests are read. The first interrupts what is under
+  /// way. The second also waits for that, and releases what the kernel held.
   void interrupt_all();
   client::Async<void> finish();
 
@@ -76,11 +80,13 @@ struct MountState {
   ServerLocks server_locks;
   fuse_session* session = nullptr;
   bool initialized = false;
-  bool ending = false;                    ///< The requests that are left are being interrupted.
-  unsigned minor_version = 0;             ///< Of the kernel's protocol.
-  std::uint64_t offered_flags = 0;        ///< The kernel's, in its handshake.
-  std::uint64_t flags_for_handshake = 0;  ///< To add to libfuse's reply, until that is sent.
-  Buffer received;  ///< Holds the request that is being begun. A large write takes it away.
+  bool ending = false;              ///< The requests that are left are being interrupted.
+  unsigned minor_version = 0;       ///< Of the kernel's protocol.
+  std::uint64_t offered_flags = 0;  ///< The kernel's flags in INIT.
+  /// Flags to add to libfuse's reply to INIT, until that is sent.
+  std::uint64_t flags_for_handshake = 0;
+  /// The buffer of the request that is being dispatched. A large WRITE takes the buffer over.
+  Buffer received;
 
   FuseInodeTable fuse_inodes;
   MountPointDentries mount_point_dentries;

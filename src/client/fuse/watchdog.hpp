@@ -14,19 +14,20 @@ namespace rpcrdma::mount {
 
 /// How the process behind a request waits for it.
 enum class WaitKind : std::uint8_t {
-  ordinary,  ///< The kernel tells us of its first signal.
-  page,      ///< The same; but it may be read-ahead, which can outlast the file and its reader.
+  ordinary,  ///< The kernel sends an INTERRUPT for its first signal.
+  page,      ///< The same, but it may be readahead, which can outlast the file and its reader.
   direct,    ///< O_DIRECT: the kernel tells us nothing.
-  lock,      ///< For a lock that may have to come free. Any signal ends the wait for that.
+  lock,      ///< For a contended lock. Any signal ends that wait.
   mapped,    ///< A page that is written back. The kernel does not say who waits for it, if anyone.
   nobody,    ///< One of our own threads.
 };
 
 /// Interrupts the requests of processes that have been killed.
 ///
-/// Once we hold a request, its process cannot even die until we reply. FUSE's interrupts are not
-/// enough to go by: only the first signal sends one, it does not say which signal, and direct I/O
-/// and an exiting process send none. So the watchdog looks at the process behind each slow request.
+/// Once we have read a request, its process cannot even die until we reply. FUSE's INTERRUPT is not
+/// enough: only the first signal sends one, it does not say which signal, and direct I/O and an
+/// exiting process send none. So the watchdog inspects, in /proc, the process behind each slow
+/// request.
 class Watchdog {
  public:
   struct Watched {
@@ -63,8 +64,9 @@ class Watchdog {
 
   Scheduler& scheduler_;
   const client::ServerInfo& server_;
-  std::list<Watched> watched_;                  ///< The oldest first.
-  std::unordered_map<pid_t, pid_t> processes_;  ///< By thread, since the last inspection.
+  std::list<Watched> watched_;  ///< The oldest first.
+  /// Process ids by thread, cached until the next inspection.
+  std::unordered_map<pid_t, pid_t> processes_;
   Timer timer_;
 };
 

@@ -11,7 +11,7 @@
 namespace rpcrdma::mount {
 namespace {
 
-/// A process that is seen ending twice in a row is stuck.
+/// A process that two scans in a row find ending is stuck.
 constexpr Duration kScanInterval = std::chrono::milliseconds(500);
 
 }  // namespace

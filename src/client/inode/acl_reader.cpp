@@ -15,7 +15,8 @@ namespace {
 /// How far through a directory's names to look for files whose ACLs are unknown.
 constexpr std::size_t kMaxSiblingsSeen = 16 * kMaxPlainFiles;
 
-/// The failure says nothing about ACLs, and whatever needed them would meet it too.
+/// Whether the error is unrelated to ACLs, so that the operation which needed them would fail in
+/// the same way.
 bool ends_the_operation(FileError failure) {
   return failure.number == EINTR || failure.number == ESTALE || failure.number == ESHUTDOWN ||
          failure.number == ETIMEDOUT || (failure.number == EIO && !failure.undeliverable);
@@ -31,7 +32,7 @@ struct Siblings {
   std::vector<InodePtr> inodes;
 };
 
-/// The node, and others in its directory that the same program will probably ask about next.
+/// The inode, and others in its directory that the same program will probably ask about next.
 Siblings siblings_of(const Inode& inode) {
   const DentryCache::Dentries& all = inode.own_dentry.cache->all();
   Siblings found;

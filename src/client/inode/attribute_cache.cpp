@@ -10,16 +10,17 @@ namespace {
 /// The longest tick that Linux can be built with.
 constexpr Duration kServerTick = std::chrono::milliseconds(10);
 
-/// A little less than the shortest.
+/// A little less than the shortest such tick.
 constexpr Duration kFinerThanAnyTick = std::chrono::microseconds(900);
 
 /// The most by which a server's clock is taken to be behind ours, a call's time included.
 constexpr std::chrono::minutes kClockSkew{5};
 
-/// The server names its file systems, so there may be any number.
+/// The server chooses its fsids, so their number must be bounded here.
 constexpr std::size_t kMaxFineGrainedFileSystems = 1024;
 
-/// At most two seconds. The server's may be any number, and too many to count in nanoseconds.
+/// The distance between two times, capped at about two seconds. The server's time may be any
+/// number, which could overflow in nanoseconds.
 Duration distance(timespec time, std::int64_t seconds, Duration nanoseconds) {
   seconds = std::clamp<std::int64_t>(seconds, INT64_MIN + 2, INT64_MAX - 2);
   const std::int64_t near = std::clamp<std::int64_t>(time.tv_sec, seconds - 2, seconds + 2);
@@ -71,7 +72,8 @@ void AttributeCache::store(const Attributes& attributes) {
 void AttributeCache::note_new_change_attr(const Attributes& attributes) {
   change_attr_moved_ = context_.scheduler.now();
   const timespec before = attributes_.changed;
-  // A server that gives one ctime several versions says nothing by that of its local programs.
+  // Only a small step in ctime proves a fine clock. A server may give one ctime several change
+  // attributes for its clients' changes, and still miss those of its local programs.
   const Duration moved = distance(attributes.changed, before.tv_sec, Duration(before.tv_nsec));
   if (moved > Duration::zero() && moved < kFinerThanAnyTick &&
       context_.fine_grained_file_systems.size() < kMaxFineGrainedFileSystems) {
@@ -85,7 +87,8 @@ void AttributeCache::begin_generation() {
   acls_.reset();
 }
 
-/// If the two clocks disagree this is always true, and we are no worse off than without it.
+/// If our clock and the server's disagree, this is always true, which is no worse than having no
+/// such check.
 bool AttributeCache::next_change_is_visible() const {
   const auto now = context_.wall_clock().time_since_epoch();
   const auto second = std::chrono::floor<std::chrono::seconds>(now);
@@ -98,8 +101,9 @@ bool AttributeCache::changed_lately() const {
   return context_.scheduler.now() - change_attr_moved_ <= kServerTick;
 }
 
-/// A server finds the name first and reads the attributes after. A rename or a remove in between
-/// dates the file no earlier than the directory, and leaves a version that we had not seen.
+/// A server finds the name first and reads the attributes afterwards. A rename or remove in between
+/// gives the file a ctime no earlier than the directory's, and a change attribute that we had not
+/// seen.
 Generation AttributeCache::generation_with_name(LogicalTime asked,
                                                 timespec directory_changed) const {
   const timespec changed = attributes_.changed;
@@ -116,8 +120,8 @@ bool AttributeCache::observe(const MaybeAttributes& attributes, LogicalTime aske
   return attributes && !is_other_file(*attributes) && merge(*attributes, asked, false);
 }
 
-/// A server's clock is coarse, so one version can cover several changes. Replies that share one are
-/// ordered by what we know of our own changes.
+/// A server's clock is coarse, so one change attribute can cover several changes. Replies that
+/// share one are ordered by what we know of our own changes.
 bool AttributeCache::merge(const Attributes& attributes, LogicalTime asked, bool of_write) {
   const bool overtaken = asked < stored_;
   const bool same_change_attr = attributes.change_attr == attributes_.change_attr;
@@ -151,7 +155,8 @@ void AttributeCache::expire() {
 void AttributeCache::wrote(const MaybeAttributes& attributes, LogicalTime asked,
                            std::uint64_t end) {
   const bool described = attributes && !is_other_file(*attributes);
-  // If the reply is older than what is here, so is the write, and the file may have been shortened.
+  // If the reply is older than the cached attributes, so is the write, and the file may have been
+  // truncated since.
   const bool superseded =
       described && asked < stored_ && attributes->change_attr < attributes_.change_attr;
   if (!described || (!merge(*attributes, asked, true) && changed_since(asked))) {

@@ -14,11 +14,10 @@ namespace rpcrdma::client {
 /// Counts the changes to a file that were not ours, or whose effect we do not know.
 using Generation = std::uint32_t;
 
-/// What the server last said about one file: its attributes, its ACLs, and what a few users may do
-/// with it.
+/// The attribute cache of one inode, with its ACLs and the ACCESS results of a few users.
 ///
-/// Replies come in any order, so each is judged by the ticket that was taken before its call. An
-/// old one must never undo a change of ours: a size that went back would hide written data.
+/// Replies arrive in any order, so each comes with `asked`, the LogicalTime taken before its call.
+/// An old reply must never undo a change of ours: a size that went back would hide written data.
 class AttributeCache {
  public:
   static constexpr std::size_t kMaxUsers = 8;
@@ -27,71 +26,76 @@ class AttributeCache {
 
   const Attributes& get() const noexcept { return attributes_; }
 
-  /// Zero once they must be fetched again.
+  /// Zero once the attributes must be revalidated.
   Duration valid_for() const;
   bool fresh() const { return valid_for() > Duration::zero(); }
 
-  /// When the server last gave them.
+  /// When the server last gave the attributes.
   TimePoint confirmed() const noexcept { return expires_ - lifetime_; }
 
-  /// Whatever else was learnt about the file holds for as long as this stays the same.
+  /// Anything else that is cached about the file is valid while this stays the same.
   Generation generation() const noexcept { return generation_; }
 
-  /// Whether the next change is sure to get a new version. A server's clock moves in ticks, so one
-  /// that follows the last too closely may not.
+  /// Whether the next change is sure to get a new change attribute. A server's clock moves in
+  /// ticks, so a change that follows the last one too closely may not.
   bool next_change_is_visible() const;
 
-  /// Whether the version was seen to move within the last tick. This needs no common clock.
+  /// Whether the change attribute was seen to move within the last tick. This does not need the two
+  /// clocks to agree.
   bool changed_lately() const;
 
-  /// For a name that the server found after `asked`, when its directory had last changed at that
-  /// time or later: the generation at which the file is sure to have had the name. It is an old one
-  /// if these attributes could be those that the loss of the name has left.
+  /// Gives the generation at which the file is sure to have had a name that the server found after
+  /// `asked`. The directory's ctime was then at least `directory_changed`. If the cached attributes
+  /// could date from after the removal of that name, the result is an older generation.
   Generation generation_with_name(LogicalTime asked, timespec directory_changed) const;
 
-  /// Whether the file's file system is known to give each change a version of its own.
+  /// Whether the file system is known to give each change a change attribute of its own.
   bool has_fine_grained_change_attr() const {
     return context_.fine_grained_file_systems.contains(attributes_.file_system);
   }
 
-  /// Whether they are at least as new as the file was when the ticket was taken.
+  /// Whether the attributes are at least as new as the file was at `time`.
   bool confirmed_since(LogicalTime time) const noexcept { return time <= confirmed_; }
   void confirm(LogicalTime asked) noexcept { confirmed_ = std::max(confirmed_, asked); }
 
-  /// They are not merely old: something that we did has probably made them wrong.
+  /// Whether the attributes are probably wrong because of something that we did, and not merely
+  /// expired.
   bool invalidated() const noexcept { return expires_ == TimePoint(); }
 
-  /// Whether we have changed the file, other than by writing, since the ticket was taken.
+  /// Whether we have changed the file since `time`, other than by writing.
   bool changed_since(LogicalTime time) const noexcept { return time < changed_; }
 
-  /// A file never changes its type, so such attributes are another file's. None are taken in.
+  /// A file never changes its type, so attributes with another type are another file's. They are
+  /// never cached.
   bool is_other_file(const Attributes& attributes) const noexcept {
     return ((attributes.mode ^ attributes_.mode) & S_IFMT) != 0;
   }
 
-  /// Takes in the reply to a call that changed nothing. Returns whether it was news.
+  /// Merges the reply to a call that changed nothing. Returns false if the reply is older than what
+  /// is cached, or than a change of ours.
   bool observe(const MaybeAttributes& attributes, LogicalTime asked);
 
-  /// Takes in the reply to a write that ended at offset `end`, or to a commit.
+  /// Merges the reply to a write that ended at offset `end`, or to a commit.
   void wrote(const MaybeAttributes& attributes, LogicalTime asked, std::uint64_t end);
 
-  /// We changed the file in some other way, or may have.
+  /// Records that we changed the file in some other way, or may have.
   void changed(const MaybeAttributes& attributes = std::nullopt);
 
   /// The same, for a call whose reply a newer one may have overtaken.
   void changed(const MaybeAttributes& attributes, LogicalTime asked);
 
-  /// We took the file's last name, and the server has forgotten it. What is here is all there is.
+  /// For a file whose last name we removed, and which the server has freed. The cached attributes
+  /// stay valid, with no links.
   void keep_without_links();
 
-  /// Another client may have changed the file. Replies to earlier calls are still taken in, being
-  /// newer than what is here, but only a later one is trusted.
+  /// Expires the attributes, because another client may have changed the file. Replies to earlier
+  /// calls are still merged, but only the reply to a later call makes the attributes valid again.
   void expire();
 
   std::optional<Rights> rights(const Credentials& user) const;
   void cache_access(const Credentials& user, Rights rights, LogicalTime asked);
 
-  /// Null unless they are known, as of the attributes.
+  /// Null unless the ACLs are cached. They are as old as the attributes.
   const KnownAcls* acls() const noexcept { return acls_.get(); }
   std::shared_ptr<const KnownAcls> share_acls() const { return acls_; }
   void cache_acls(std::shared_ptr<const KnownAcls> acls) { acls_ = std::move(acls); }

@@ -27,7 +27,8 @@ AsyncResult<void> AttributeRevalidator::revalidate_size(const Caller& caller, In
 AsyncResult<void> AttributeRevalidator::fetch(const Caller& caller, Inode& inode) {
   const LogicalTime asked = context_.next_time();
   const auto attributes = co_await metadata_ops_.get_attributes(caller, inode.handle);
-  // FUSE tells of no open of a FIFO, a socket or an O_PATH, so those get no hidden name.
+  // FUSE does not report the open of a FIFO, a socket or an O_PATH descriptor, so those files get
+  // no silly rename.
   if (!attributes && attributes.error().number == ESTALE && inode.unlinked) {
     inode.cache.keep_without_links();
     co_return {};
@@ -42,7 +43,8 @@ AsyncResult<void> AttributeRevalidator::fetch(const Caller& caller, Inode& inode
   co_return {};
 }
 
-/// A reply settles nothing if it cannot be ordered against one that overtook it.
+/// A reply confirms nothing if it cannot be ordered against another that overtook it, so several
+/// fetches may be needed.
 AsyncResult<void> AttributeRevalidator::confirm_since(const Caller& caller, Inode& inode,
                                                       LogicalTime since) {
   constexpr int kMaxFetches = 8;

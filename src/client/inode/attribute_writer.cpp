@@ -16,8 +16,8 @@ AsyncResult<void> AttributeWriter::set_attributes(const Caller& caller, Inode& i
   if (changes.size && inode.locks && inode.locks->has_lost_holder()) {
     co_return FileError{EIO};
   }
-  // A page that was written back later would move the time, or find its writer's right gone. During
-  // a truncation the kernel writes none back.
+  // Write dirty pages back first. Later, they would move the mtime again, or their writer might
+  // have lost the right to write. During a truncation the kernel writes none back.
   if (!changes.size) {
     const FileResult<void> stable = co_await inode.make_mapped_stable(
         caller.interruption, context_.pages, PageCache::InodeLock::held);
@@ -53,7 +53,8 @@ AsyncResult<void> AttributeWriter::set_acl(const Caller& caller, Inode& inode, A
   if (!stable) {
     co_return stable;
   }
-  // What is sent again unchanged, the other list or the mode, must be the server's latest.
+  // SETACL also sends what does not change, the other ACL or the mode, so that must be the server's
+  // latest.
   FileResult<Acls> acls = Acls();
   if (inode.is_directory() || acl.empty()) {
     acls = co_await acls_.fetch(caller, inode);

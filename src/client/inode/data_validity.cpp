@@ -5,7 +5,8 @@
 namespace rpcrdma::client {
 namespace {
 
-/// Several times as many as there can be changes in flight. More means that one is missing.
+/// Several times the number of changes that can be in flight. More means that a change in the chain
+/// is not ours.
 constexpr std::size_t kMaxEarlyReplies = 256;
 
 ByteRange spanning(ByteRange one, ByteRange other) {
@@ -41,7 +42,8 @@ std::optional<ByteRange> DataValidity::stale_range(CoherenceLevel level) const {
   if (level == CoherenceLevel::relaxed) {
     return std::nullopt;
   }
-  // With a coarse clock, another client's change just after ours leaves the version as it is.
+  // With a coarse clock, another client's change just after ours leaves the change attribute as it
+  // is.
   if (moved || lacks_wcc_ ||
       (changed_ &&
        (level == CoherenceLevel::lock || !attributes_.has_fine_grained_change_attr()))) {
@@ -58,7 +60,8 @@ void DataValidity::start_caching() {
 
 void DataValidity::fetched(ByteRange range) {
   start_caching();
-  // Bytes past the end become part of the file only with a new size, which has all pages dropped.
+  // Bytes past the end become part of the file only with a new size, and a new size drops all
+  // pages.
   if (const std::uint64_t size = attributes_.get().size; size > range.begin) {
     range.end = std::min(range.end, size);
   }
@@ -86,9 +89,9 @@ void DataValidity::dropped(ByteRange range) {
   }
 }
 
-/// The two versions in a reply are not taken atomically with the change, so another client's change
-/// can lie between them. That can outdate fetched data. It can outdate written data only if both
-/// clients wrote the same bytes at once.
+/// The wcc data is not taken atomically with the change, so another client's change can lie between
+/// its two values. That can outdate fetched data. It can outdate written data only if both clients
+/// wrote the same bytes at once.
 void DataValidity::end_change(const MaybeAttributes& after) {
   --changes_;
   if (!has_data_) {

@@ -10,18 +10,18 @@
 
 namespace rpcrdma::client {
 
-/// Says whether the cached data of one file still matches the server's.
+/// Tracks whether the cached data of one file still matches the server's.
 ///
-/// The data belongs to one version of the file. A change of ours moves that version on if its
-/// reply shows that it was made to that version (weak cache consistency, RFC 1813 §2.6). Any other
-/// new version is another client's.
+/// The data belongs to one value of the change attribute. A change of ours advances that value if
+/// the wcc data in its reply shows that the file had that value before (weak cache consistency, RFC
+/// 1813 §2.6). Any other new value means that another client changed the file.
 class DataValidity {
  public:
-  /// How sure the user of the data must be. Each asks more than the one before.
+  /// How sure a reader must be of the cached data. Each level includes the one before.
   enum class CoherenceLevel : std::uint8_t {
     relaxed,        ///< No other client is known to have changed the file.
-    close_to_open,  ///< Close-to-open: nothing that another client has closed can be missing.
-    lock,           ///< Nor anything that it wrote at the same moment as we did.
+    close_to_open,  ///< Nothing that another client wrote before its close can be missing.
+    lock,           ///< Nor anything that another client wrote at the same moment as we did.
   };
 
   explicit DataValidity(const AttributeCache& attributes) noexcept : attributes_(attributes) {}
@@ -29,15 +29,16 @@ class DataValidity {
   bool has_data() const noexcept { return has_data_; }
   bool may_have_fetched(ByteRange range) const noexcept { return fetched_.overlaps(range); }
 
-  /// What must go before the cache meets `level`, judged by the cached attributes.
+  /// The range that must be dropped for the cache to meet `level`, judged by the cached attributes.
   std::optional<ByteRange> stale_range(CoherenceLevel level) const;
 
-  /// Call these before the data enters or leaves the cache. `dropped` takes what suspect() gave.
+  /// Call these before the data enters or leaves the cache. dropped() takes a result of
+  /// stale_range().
   void fetched(ByteRange range);
   void written(ByteRange range, std::size_t page_size);
   void dropped(ByteRange range);
 
-  /// The cache may hold bytes that the server does not.
+  /// Call it when the cache may hold bytes that the server does not.
   void invalidate() noexcept { invalid_ = has_data_; }
 
   /// Bracket each call of ours that changes the file.
@@ -51,17 +52,19 @@ class DataValidity {
   const AttributeCache& attributes_;
   std::uint64_t change_attr_ = 0;
 
-  /// Changes whose replies came ahead of an earlier one's: the version before, and after.
+  /// The wcc data of replies that overtook an earlier change's reply: the change attribute before,
+  /// and after.
   std::map<std::uint64_t, std::uint64_t> early_replies_;
   std::size_t changes_ = 0;  ///< In flight.
 
-  // Each is empty, or spans all the data that it stands for.
+  // Each of these two is empty, or is one range that covers all such data.
   ByteRange fetched_{0, 0};
-  ByteRange unverified_{0, 0};  ///< Fetched data that another's change could have outdated unseen.
+  /// Fetched data that another client's change may have outdated unnoticed.
+  ByteRange unverified_{0, 0};
 
   bool has_data_ = false;
-  bool changed_ = false;    ///< The version has moved on with a change of ours.
-  bool lacks_wcc_ = false;  ///< A reply did not say which version it changed.
+  bool changed_ = false;    ///< A change of ours has advanced the change attribute.
+  bool lacks_wcc_ = false;  ///< A reply to a change had no wcc data.
   bool invalid_ = false;
 };
 

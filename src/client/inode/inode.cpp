@@ -65,7 +65,8 @@ void Inode::drop_own_dentry() const {
 void Inode::add_kernel_dentry(KernelDentry dentry, TimePoint now) {
   std::erase_if(kernel_dentries, [now](const KernelDentry& old) { return old.until <= now; });
   remove_kernel_dentry(*dentry.directory.lock(), dentry.name);
-  // A file may have thousands of links. Past this many, an open can get it by an outdated one.
+  // A file may have thousands of links. Beyond this many, an open may reach it through an outdated
+  // dentry unnoticed.
   constexpr std::size_t kMaxKernelDentries = 16;
   if (kernel_dentries.size() == kMaxKernelDentries) {
     kernel_dentries.erase(kernel_dentries.begin());
@@ -82,8 +83,9 @@ void Inode::remove_kernel_dentry(const Inode& directory, std::string_view name) 
 InodeTable::InodeTable(Context& context, const LookupResult& root)
     : context_(context), root_(intern(root.handle, root.attributes, context.next_time())) {}
 
-/// One mount has one device number, so the ids of each further file system are moved apart. An odd
-/// multiplier loses none of the difference, and spreads it to the bits that ids seldom use.
+/// A mount has one device number, so the file ids of the server's other file systems are mixed with
+/// their fsid. An odd multiplier keeps different fsids different, and spreads them to the high
+/// bits, which file ids seldom use.
 std::uint64_t InodeTable::inode_number(std::uint64_t file_id, std::uint64_t file_system) const {
   constexpr std::uint64_t kSpread = 0x9e37'79b9'7f4a'7c15;
   return file_id ^ ((file_system ^ root_->cache.get().file_system) * kSpread);

@@ -1,5 +1,10 @@
 #pragma once
 
+// This directory owns the client's inodes and what is cached about each: attributes, access rights,
+// ACLs and the validity of its data. Everything runs on the mount's event loop. It reaches the
+// server through client/protocol, and may call client/dir, client/io and client/locks, whose state
+// an inode owns.
+
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -20,20 +25,20 @@ class FileLocks;
 class InodeTable;
 using InodePtr = std::shared_ptr<Inode>;
 
-/// Never used twice on one mount. The root's is 1.
+/// FUSE's nodeid. It is never reused on one mount, and the root's is 1.
 using NodeId = std::uint64_t;
 
-/// How a silly name begins.
+/// The start of every name that a silly rename makes.
 inline constexpr std::string_view kSillyPrefix = ".nfs";
 
-/// The name that keeps an open file alive after its own was removed.
+/// The name that a silly rename gave to an open file, to keep the file alive: see SillyRenamer.
 struct SillyName {
   InodePtr directory;
   std::string name;
   Credentials remover;
 };
 
-/// A name by which the kernel may reach a file without asking.
+/// A dentry that the kernel may have cached, and can use to reach a file without a LOOKUP.
 struct KernelDentry {
   std::weak_ptr<Inode> directory;
   std::string name;
@@ -47,8 +52,8 @@ struct ReadInFlight {
   ExtentMap newer;
 };
 
-/// One of the server's files, for as long as anything here refers to it. It owns its names, writes
-/// and locks, each of which refers back to it.
+/// One of the server's files, for as long as anything here refers to it. It owns its dentries,
+/// writes and locks, each of which refers back to it.
 struct Inode : std::enable_shared_from_this<Inode> {
   Inode(InodeTable& owner, Context& context, NodeId number, FileHandle file,
         const Attributes& attributes);
@@ -58,23 +63,23 @@ struct Inode : std::enable_shared_from_this<Inode> {
 
   bool is_directory() const noexcept { return S_ISDIR(cache.get().mode); }
 
-  /// The attributes, with a size that counts data that the server may lack.
+  /// The cached attributes, with a size that includes data that is not yet committed.
   Attributes attributes() const;
 
   WritebackErrors writeback_errors() const { return writes ? writes->errors() : WritebackErrors{}; }
 
-  /// Puts what was written through us on stable storage. It fails only if interrupted.
+  /// Commits the data that was written through this mount. It fails only if interrupted.
   AsyncResult<void> make_stable(Interruption* interruption) const;
 
-  /// The same, with what was written to a shared mapping.
+  /// The same, after the kernel has written back the pages of shared mappings.
   AsyncResult<void> make_mapped_stable(Interruption* interruption, PageCache* pages,
                                        PageCache::InodeLock lock, pid_t user = 0);
 
-  /// Of a directory. Any names that another client's change has put in doubt are gone.
+  /// Only for a directory. The cache is cleared first if another client has changed the directory.
   DentryCache& dentries();
   void drop_own_dentry() const;
 
-  /// Of a regular file.
+  /// Only for a regular file.
   void add_kernel_dentry(KernelDentry dentry, TimePoint now);
   void remove_kernel_dentry(const Inode& directory, std::string_view name);
 
@@ -89,22 +94,25 @@ struct Inode : std::enable_shared_from_this<Inode> {
   std::unique_ptr<FileLocks> locks;     ///< Made by the first lock.
 
   std::size_t opens = 0;
-  std::size_t mappable_opens = 0;  ///< For reading and writing, as a writable mapping needs.
+  /// Opens for both reading and writing, as a writable mapping needs.
+  std::size_t mappable_opens = 0;
   std::unique_ptr<SillyName> silly_name;
-  std::size_t removals = 0;        ///< Calls in flight that take a name from it, and hide none.
-  bool unlinked = false;           ///< We have removed what seemed to be its last name.
-  std::size_t silly_removals = 0;  ///< Hidden names in this directory that are about to go.
+  std::size_t removals = 0;  ///< Calls in flight that remove one of its names with no silly rename.
+  bool unlinked = false;     ///< We have removed what seemed to be its last name.
+  std::size_t silly_removals = 0;  ///< Silly names in this directory that are being removed.
   std::size_t replacements = 0;    ///< Renames over an open file that involve this directory.
 
-  std::size_t acl_fetches = 0;       ///< In flight.
-  std::optional<Generation> hinted;  ///< When the server was last asked whether it has any ACL.
+  std::size_t acl_fetches = 0;  ///< In flight.
+  /// The generation at which AclOps::find_plain() last asked about it.
+  std::optional<Generation> hinted;
 
-  std::optional<Generation> lacks_xattrs;  ///< When the server last said so.
+  std::optional<Generation> lacks_xattrs;  ///< The generation at which it had no xattrs.
 
   std::uint64_t lock_losses = 0;
-  std::size_t lost_mappable_opens = 0;  ///< Those of `mappable_opens` from before the last loss.
+  /// Those of `mappable_opens` that are older than the last lost lock.
+  std::size_t lost_mappable_opens = 0;
 
-  /// Until then, names in this directory may be in a cache that checks nobody's rights.
+  /// Until then, the kernel may have cached dentries in this directory.
   TimePoint kernel_dentries_expire;
 
  private:
@@ -113,7 +121,7 @@ struct Inode : std::enable_shared_from_this<Inode> {
   Generation dentries_generation_ = 0;
 };
 
-/// Makes sure that one handle has one node. It must outlive them.
+/// The inodes of a mount, one for each filehandle. It must outlive them.
 class InodeTable {
  public:
   InodeTable(Context& context, const LookupResult& root);
@@ -130,7 +138,8 @@ class InodeTable {
     return inode_number(file.file_id, file.file_system);
   }
 
-  /// A handle that comes back with another type has been given to a new file, and gets a new node.
+  /// Finds or makes the inode, and merges the attributes. A filehandle that comes back with another
+  /// type has been reused for a new file, and gets a new inode.
   InodePtr intern(const FileHandle& handle, const Attributes& attributes, LogicalTime asked);
 
   /// Null if there is none.
@@ -140,7 +149,7 @@ class InodeTable {
   friend struct Inode;
 
   Context& context_;
-  std::unordered_map<std::string_view, Inode*> inodes_;  ///< Each key is its node's handle.
+  std::unordered_map<std::string_view, Inode*> inodes_;  ///< Each key is its inode's handle.
   NegativeDentries negative_dentries_;
   NodeId last_nodeid_ = 0;
   InodePtr root_;  ///< Last, since an inode uses the other members when it is made and destroyed.

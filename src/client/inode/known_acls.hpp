@@ -8,15 +8,15 @@
 
 namespace rpcrdma::client {
 
-/// What is worth remembering of a file's ACLs.
+/// The cached summary of a file's ACLs.
 struct KnownAcls {
-  /// Longer ones are fetched whenever somebody wants them whole.
+  /// Longer ACLs are not cached whole, and are fetched each time that they are read.
   static constexpr std::size_t kMaxEntries = 32;
 
   static std::shared_ptr<const KnownAcls> of(const Acls& acls);
   static std::shared_ptr<const KnownAcls> none();
 
-  /// The server will not say, so anyone may be barred.
+  /// For a server that will not show the ACLs, so that any user may be denied.
   static std::shared_ptr<const KnownAcls> withheld();
 
   /// Whether a file that is made in this directory is sure to have no ACL.

@@ -7,7 +7,7 @@
 
 namespace rpcrdma::client {
 
-/// One open(2) of a regular file. It ends with FileSystem::release.
+/// One open(2) of a regular file. It ends with FileOpener::release().
 struct OpenFile {
   /// The opener, for one operation.
   Caller caller(Interruption* interruption) const {
@@ -27,10 +27,11 @@ struct OpenFile {
   /// A lock that was held through it is gone, so nothing more may be read or written.
   bool lost_lock = false;
 
-  std::uint64_t lock_losses = 0;  ///< The node's, at the open.
+  std::uint64_t lock_losses = 0;  ///< The inode's count at the time of the open.
 
-  // A late error is told once to a write, and once to a sync. Until that sync, every close
-  // repeats it, since any of them may be of a mere copy of the descriptor.
+  // Values of WritebackErrors::count. A writeback error is reported once to a write, and once to an
+  // fsync. Until that fsync, every close repeats it, since any of them may be closing only a copy
+  // of the descriptor.
   std::uint64_t errors_seen_by_write = 0;
   std::uint64_t errors_seen_by_fsync = 0;
   std::uint64_t errors_ignored_by_close = 0;

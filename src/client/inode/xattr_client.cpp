@@ -37,7 +37,8 @@ AsyncResult<std::vector<std::string>> XattrClient::list(const Caller& caller, In
     co_return stale_handles_.note_error(inode, names.error());
   }
   std::vector<std::string> found = names ? std::move(*names) : std::vector<std::string>();
-  // The kernel's list ends each name with a zero, and it refuses the whole if one is empty.
+  // The kernel's list ends each name with a zero byte, and the kernel rejects the whole list if a
+  // name is empty.
   std::erase_if(found, [](const std::string& name) {
     return name.empty() || name.find('\0') != std::string::npos;
   });

@@ -13,7 +13,7 @@
 
 namespace rpcrdma::client {
 
-/// Written data, and whose it is.
+/// A range of written data, and the open that wrote it.
 struct Extent {
   ByteRange range() const noexcept { return {offset, offset + data.size()}; }
 

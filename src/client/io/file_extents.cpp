@@ -29,7 +29,7 @@ AsyncResult<MaybeAttributes> copy_and_count(ExtentOps& extent_ops, const CopyEnd
 AsyncResult<std::uint64_t> FileExtents::seek(Interruption* interruption, OpenFile& file,
                                              std::uint64_t offset, SeekTarget target) {
   Inode& inode = *file.inode;
-  // Data that the server lacks would pass for a hole, and a copying program would leave it out.
+  // Data that the server lacks would look like a hole, and a copying program would leave it out.
   const FileResult<void> stable =
       co_await inode.make_mapped_stable(interruption, context_.pages, PageCache::InodeLock::held);
   if (!stable) {

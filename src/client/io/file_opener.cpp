@@ -14,7 +14,8 @@ namespace {
 /// How often an open by name starts again because another client changed the name under it.
 constexpr int kMaxNameRaces = 32;
 
-/// A server keeps a removed file while any client has it open. A name that led to it is old.
+/// A server keeps a removed file while any client has it open. A dentry that led to such a file is
+/// stale.
 bool has_no_name(const Inode& inode) { return inode.cache.get().links == 0; }
 
 OpenFilePtr new_open_file(const Caller& caller, Inode& inode, Rights wanted, OpenState state) {
@@ -41,7 +42,7 @@ AsyncResult<OpenFilePtr> FileOpener::open(const Caller& caller, Inode& inode, Ri
   if (!settled) {
     co_return settled.error();
   }
-  ++inode.opens;  // From here on, an unlink must hide the file.
+  ++inode.opens;  // From here on, an unlink must do a silly rename.
   auto file = co_await open_counted(caller, inode, wanted);
   silly_renamer_.drop_open(inode);
   co_return file;
@@ -51,7 +52,8 @@ AsyncResult<OpenFilePtr> FileOpener::open(const Caller& caller, Inode& inode, Ri
 AsyncResult<OpenFilePtr> FileOpener::open(const Caller& caller, Inode& directory,
                                           std::string_view name, Rights wanted) {
   FileResult<OpenFilePtr> file = co_await open_in_one_call(caller, directory, name, wanted);
-  // A lookup also tells what a failure was about, since servers differ on other types of file.
+  // After a failure, a LOOKUP shows what the name is now, since servers differ in their errors for
+  // other types of file.
   for (int races = 0; !file && races < kMaxNameRaces; ++races) {
     const auto found = co_await lookups_.ask_server(caller, directory, name);
     if (!found || !S_ISREG((*found)->cache.get().mode)) {
@@ -143,7 +145,8 @@ AsyncResult<OpenFilePtr> FileOpener::open_counted(const Caller& caller, Inode& i
   co_return co_await open_unchecked(caller, inode, wanted);
 }
 
-/// Judges what the server has opened, and closes it if it will not do.
+/// Checks the result of an OPEN, and closes the file again if it is not a regular file or the
+/// rights are not enough.
 AsyncResult<OpenFilePtr> FileOpener::accept_open(const Caller& caller, Inode& inode, Rights wanted,
                                                  const Opened& opened, LogicalTime asked) {
   inode.cache.cache_access(caller.credentials, opened.granted.rights, asked);

@@ -20,7 +20,7 @@ Buffer assemble(ByteRange range, const std::vector<Extent>& extents) {
   return whole;
 }
 
-/// Has the node's writes reach `read` for as long as it lives.
+/// While it lives, writes to the inode are also copied into `read`.
 class WatchForWrites {
  public:
   WatchForWrites(Inode& inode, ReadInFlight& read) : inode_(inode), read_(read) {
@@ -45,8 +45,8 @@ AsyncResult<Buffer> FileReader::read(Interruption* interruption, OpenFile& file,
   Inode& inode = *file.inode;
   const Caller caller = file.caller(interruption);
 
-  // What is not yet committed may be missing at the server, even if it was written there. Take it
-  // first: by the time of the reply it may have been committed and dropped.
+  // Data that is not yet committed may be missing at the server, even if it was written there. Take
+  // our copy before the READ: by the time of the reply it may have been committed and freed.
   const ByteRange wanted{offset, offset + size};
   ReadInFlight in_flight{wanted};
   const WatchForWrites watch(inode, in_flight);
@@ -57,8 +57,8 @@ AsyncResult<Buffer> FileReader::read(Interruption* interruption, OpenFile& file,
     held_end = std::min(inode.writes->end(), wanted.end);
   }
 
-  // A reply's memory is scarce, and the next call may have to wait for it. So it is kept only if it
-  // has all the data; a server may give that in pieces of any size.
+  // A reply's registered memory is scarce, and the next call may have to wait for it. So a reply's
+  // buffer is kept only if it has all the data, and smaller pieces are copied.
   Buffer data;
   std::uint64_t end = offset;
   for (bool more = size > 0; more;) {

@@ -6,7 +6,7 @@
 namespace rpcrdma::client {
 namespace {
 
-/// Fails if a write has failed since `told` was last brought up to date.
+/// Fails if there has been a writeback error since `told` was last updated, and updates it.
 FileResult<void> report_writeback_error(Inode& inode, std::uint64_t& told) {
   const WritebackErrors errors = inode.writeback_errors();
   if (std::exchange(told, errors.count) == errors.count) {

@@ -23,7 +23,8 @@ AsyncResult<void> FileWriter::write(Interruption* interruption, OpenFile& file,
 }
 
 /// The kernel writes a page back through any open that has a mapping, and a mapping keeps its open.
-/// So until all from before a lock's loss have ended, any page may be a former holder's work.
+/// So until all mappable opens from before a lost lock have ended, any page may have been changed
+/// by the former holder.
 AsyncResult<void> FileWriter::write_mapped(Interruption* interruption, OpenFile& file,
                                            std::uint64_t offset, Buffer data) {
   if (file.inode->lost_mappable_opens > 0) {
@@ -54,7 +55,8 @@ AsyncResult<std::uint64_t> FileWriter::append(Interruption* interruption, OpenFi
   co_return outcome ? FileResult<std::uint64_t>(end) : outcome.error();
 }
 
-/// While data is held, the end is ours to say, and age alone is no reason to wait for the server.
+/// While we hold unwritten data, our own size is the end of the file. So expired attributes are
+/// fetched only if we hold none, and invalidated ones always.
 AsyncResult<void> FileWriter::find_end(Interruption* interruption, OpenFile& file) {
   Inode& inode = *file.inode;
   FileResult<void> outcome = co_await inode.writes->await_known_size(interruption);

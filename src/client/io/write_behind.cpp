@@ -80,7 +80,7 @@ AsyncResult<void> WriteBehind::await_room(Interruption* interruption) {
   co_return outcome;
 }
 
-/// One WRITE, whose reply the node's caches take in.
+/// Sends one WRITE, and updates the inode's caches from the reply.
 AsyncResult<DataWritten> WriteBehind::call_write(const Caller& caller, std::uint64_t offset,
                                                  const Buffer& data, Stability stability,
                                                  Fence fence) {
@@ -228,10 +228,10 @@ void WriteBehind::abandon(InFlightCall& in_flight, std::size_t size) {
   in_flight.abandoned = size + kExtentOverhead;
   budget_.used += in_flight.abandoned;
   budget_.abandoned += in_flight.abandoned;
-  budget_.freed.notify_all();  // Those who wait for room may now be waiting in vain.
+  budget_.freed.notify_all();  // Writers that wait for room must check whether any can still come.
 }
 
-/// The server has run the call, or never will.
+/// Runs when the call's fence is released: the server has run the call, or never will.
 void WriteBehind::end_call(InFlightRef in_flight) {
   if (!in_flight->accounted_for) {
     inode_.cache.changed();  // It may have run after the attributes were last fetched.
@@ -242,7 +242,8 @@ void WriteBehind::end_call(InFlightRef in_flight) {
   advance();
 }
 
-/// No timeout frees the memory of an abandoned call, so a soft mount must not wait for it for ever.
+/// Waits while abandoned calls fill the whole budget. No timeout frees their memory, so on a soft
+/// mount the wait itself times out.
 AsyncResult<void> WriteBehind::await_abandoned_calls(Interruption* interruption) {
   const std::optional<Duration>& timeout = context_.settings.soft_timeout;
   const TimePoint start = context_.scheduler.now();
@@ -268,7 +269,7 @@ bool WriteBehind::fence_timed_out(const InFlightCall& in_flight) const {
   return timeout && in_flight.ended && context_.scheduler.now() - *in_flight.ended > *timeout;
 }
 
-/// Clear means that nothing in the range is held, and that no earlier call can still reach it.
+/// Waits until no data in the range is held, and no earlier call can still reach the range.
 AsyncResult<void> WriteBehind::wait_until_clear(Interruption* interruption, ByteRange range) {
   const auto blocks_past_timeout = [&](const InFlightCall& in_flight) {
     return in_flight.range.overlaps(range) && fence_timed_out(in_flight);
@@ -287,7 +288,8 @@ AsyncResult<void> WriteBehind::wait_until_clear(Interruption* interruption, Byte
   co_return FileError{EINTR};
 }
 
-/// The one place where work starts. A call that ends at once comes back here, hence the loop.
+/// The one place that starts WRITEs and COMMITs. A call that ends at once re-enters this function,
+/// which the loop handles.
 void WriteBehind::advance() {
   advance_again_ = true;
   if (std::exchange(advancing_, true)) {
@@ -316,7 +318,7 @@ void WriteBehind::send_queued() {
     if (!run) {
       break;
     }
-    // When one WRITE is all there is, asking for stable storage saves the COMMIT.
+    // If this one WRITE carries all the data, FILE_SYNC saves the COMMIT.
     const bool alone = committers_ > 0 && bytes() == 0;
     const bool stable = alone || resends_ >= kMaxImmediateResends;
     context_.background.spawn(
@@ -375,6 +377,8 @@ void WriteBehind::on_timer() {
   advance();
 }
 
+/// Sends one extent from the queue, and moves it to `unstable_` unless the reply says that it is
+/// stable.
 Async<void> WriteBehind::send(Extent extent, Stability stability) {
   const ByteRange range = extent.range();
   unstable_.extents.erase(range);
@@ -410,6 +414,8 @@ Async<void> WriteBehind::send(Extent extent, Stability stability) {
   advance();
 }
 
+/// Commits all unstable data. It is freed if the write verifier still matches, and queued again
+/// otherwise.
 Async<void> WriteBehind::commit([[maybe_unused]] std::shared_ptr<Inode> keep_alive) {
   committing_ = Batch{std::exchange(unstable_.extents, {}), unstable_.write_verifier};
   const std::shared_ptr<const Caller> writer = committing_->extents.front().writer;
@@ -432,7 +438,8 @@ Async<void> WriteBehind::commit([[maybe_unused]] std::shared_ptr<Inode> keep_ali
   advance();
 }
 
-/// Verifiers have no order, so any difference sends the data again (RFC 1813 §3.3.7).
+/// Write verifiers have no order, so after any difference the unstable data is sent again (RFC 1813
+/// §3.3.7).
 void WriteBehind::check_write_verifier(WriteVerifier write_verifier) {
   if (std::exchange(unstable_.write_verifier, write_verifier) != write_verifier &&
       !unstable_.extents.empty()) {

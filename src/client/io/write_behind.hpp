@@ -1,5 +1,10 @@
 #pragma once
 
+// This directory owns open files and their data: opens, reads, and writes until they are committed.
+// Everything runs on the mount's event loop. It reaches the server through client/protocol, and may
+// call client/inode, client/dir and client/locks. client/fuse/ops/file_operations.cpp follows one
+// write from the kernel to its COMMIT.
+
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -25,13 +30,14 @@ struct WriteBudget {
   std::size_t limit;
   std::uint64_t lost = 0;  ///< All the bytes that were accepted and could not be written.
   std::size_t used = 0;
-  std::size_t abandoned = 0;  ///< The part of `used` that calls keep after they were given up.
-  std::size_t starved = 0;  ///< Writers waiting for room. While there are any, every file hurries.
+  std::size_t abandoned = 0;  ///< The part of `used` that abandoned calls still hold.
+  /// Writers that wait for room. While there are any, every file sends and commits at once.
+  std::size_t starved = 0;
   Condition freed;
   std::unordered_set<WriteBehind*> holders;
 };
 
-/// The writes of one file that failed after they had been accepted.
+/// The writeback errors of one file: writes that failed after they had been accepted.
 struct WritebackErrors {
   std::uint64_t count = 0;
   std::uint64_t seen = 0;  ///< The count when a write or a sync last reported one.
@@ -40,46 +46,49 @@ struct WritebackErrors {
 
 /// Carries one file's writes to stable storage, and keeps its other changes in order with them.
 ///
-/// Data is queued, then in flight, then unstable, then committing; a new verifier sends it back to
-/// the queue. Only the queue overlaps the later stages, and is then the newer. Nothing is sent over
-/// a range in which the server could still run an earlier call, so old data never lands on new.
+/// Data goes through four stages: queued, in flight in a WRITE, unstable at the server, and
+/// committing. It is freed when a COMMIT returns the same write verifier as its WRITE did. A new
+/// write verifier means that the server may have lost it, and sends it back to the queue.
 ///
-/// While it holds data or a fence, it keeps its node alive.
+/// Only queued data can overlap data in a later stage, and it is then the newer. Nothing is sent to
+/// a range in which the server could still run an earlier call, so old data never lands on new.
+/// Each call's Fence tells when the server no longer can.
+///
+/// While it holds data or a fence, it keeps its inode alive.
 class WriteBehind {
  public:
   static constexpr std::size_t kMaxInFlight = 32;
 
-  /// Data that fills no WRITE is sent after this long. Most kernels do not tell a FUSE file system
-  /// of sync(2), so this is what bounds the data that one leaves behind.
+  /// Data that does not fill a WRITE is sent after this long. Most kernels do not tell a FUSE file
+  /// system of sync(2), so this delay bounds the data that sync(2) leaves unsent.
   static constexpr Duration kSendDelay = std::chrono::milliseconds(5);
 
   /// Data is committed after a pause in writing of this long.
   static constexpr Duration kCommitDelay = std::chrono::seconds(1);
 
-  /// Once data has had to be sent again this often in a row, the server's verifier is not to be
-  /// relied on. Data then goes as stable writes, and waits for kCommitDelay each time that it comes
-  /// back.
+  /// After this many resends in a row, the server's write verifier is taken to be unreliable. Data
+  /// then goes as stable writes, and each further resend waits for kCommitDelay.
   static constexpr std::size_t kMaxImmediateResends = 8;
 
   WriteBehind(Context& context, DataOps& data_ops, WriteBudget& budget, Inode& inode);
 
-  /// Whether a write's maker waits for the flushes that are under way. That lets them end, since
-  /// each maker then adds one write at most.
+  /// Whether a writer waits for the flushes that are under way. Waiting lets them finish, since
+  /// each writer then adds at most one write.
   enum class Pace : std::uint8_t { after_flushes, at_once };
 
   /// Queues the data at once, where reads see it, and returns when there is room for more. An
   /// interruption ends that wait and loses nothing.
   AsyncResult<void> write(Interruption* interruption, Extent extent, Pace pace);
 
-  /// Returns once the data is on stable storage.
+  /// Sends the data as FILE_SYNC, without queueing it, and returns once it is on stable storage.
   AsyncResult<void> write_through(const Caller& caller, const Extent& extent);
 
   /// Waits until the server has all the data, or has it on stable storage. Writers wait
   /// meanwhile. It fails only if interrupted, which loses nothing; see errors() for the rest.
   AsyncResult<void> flush(Interruption* interruption, Stability goal);
 
-  /// Makes a call that changes the file in some other way than by a write. It commits first, since
-  /// data that was sent again afterwards would undo a new size, time or hole.
+  /// Makes a call that changes the file other than by a write, such as SETATTR. It commits first,
+  /// since data that was sent again afterwards would undo a new size, time or hole.
   using Change = std::function<AsyncResult<MaybeAttributes>(Fence)>;
   AsyncResult<void> change(Interruption* interruption, const Change& call);
 
@@ -88,7 +97,8 @@ class WriteBehind {
   Inode& inode() const noexcept { return inode_; }
   AppendOrder& appends() noexcept { return appends_; }
 
-  /// What the server may lack within `range`. A later extent is newer than an earlier one.
+  /// The data within `range` that is not yet committed. A later extent is newer than an earlier
+  /// one.
   std::vector<Extent> held(ByteRange range) const;
 
   /// The end of the last byte held, or zero.
@@ -104,12 +114,13 @@ class WriteBehind {
     ByteRange range;
     Extent extent;  ///< Buffered data, until the call ends.
     std::optional<TimePoint> ended;
-    bool accounted_for = false;  ///< The node's size includes what the call does.
+    bool accounted_for = false;  ///< The inode's size includes the call's effect.
     std::size_t abandoned = 0;   ///< Data that the RPC layer keeps although the call has failed.
   };
   using InFlightRef = std::list<InFlightCall>::iterator;
 
-  /// Data that the server holds only in memory, unless the verifier has changed.
+  /// Data that the server holds in memory only, and the write verifier under which it took the
+  /// data.
   struct Batch {
     ExtentMap extents;
     WriteVerifier write_verifier = 0;
@@ -152,11 +163,11 @@ class WriteBehind {
   std::size_t flushers_ = 0;
   std::size_t committers_ = 0;  ///< Those of the flushers that want stable storage.
   std::size_t charged_ = 0;
-  std::size_t resends_ = 0;   ///< Since a commit last held, or nothing was left.
+  std::size_t resends_ = 0;   ///< Since the last successful commit, or since nothing was held.
   bool backing_off_ = false;  ///< Nothing is sent until the timer next runs.
   WritebackErrors errors_;
-  bool failing_ = false;   ///< The last write failed, and the log has heard of it.
-  bool send_due_ = false;  ///< Something in the queue has waited long enough.
+  bool failing_ = false;   ///< The last write failed, and that was logged.
+  bool send_due_ = false;  ///< Queued data must go even if it does not fill a WRITE.
   bool written_lately_ = false;
   bool idle_ = false;  ///< A whole period of the timer has passed without a write.
   bool advancing_ = false;

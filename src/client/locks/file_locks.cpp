@@ -60,8 +60,8 @@ FileLocks::HolderPtr FileLocks::add_holder(const OpenFilePtr& file, const LockRe
   return holder;
 }
 
-/// The kernel tells us of a last close only after close(2) has returned. So a lock that is on its
-/// way out is waited for even by a request that may not wait.
+/// The kernel sends RELEASE only after close(2) has returned. So even a non-blocking request waits
+/// for a lock that is being released.
 FileLocks::LocalConflict FileLocks::local_conflict_with(LocalLockOwner locker,
                                                         RangeLock lock) const {
   LocalConflict conflict = LocalConflict::none;
@@ -164,9 +164,9 @@ void FileLocks::end_turn(Holder& holder) {
   changed_.notify_all();
 }
 
-/// The server wants a file open for reading to share a lock, and for writing to have one alone.
-/// flock(2) asks for neither, so programs that use it may need a second open. So does a file
-/// that was opened from the cache alone.
+/// The server needs a file open for reading to grant a shared lock, and for writing to grant an
+/// exclusive one. flock(2) requires neither, so it may need a second open. So does a file that was
+/// opened from the cache alone.
 AsyncResult<Caller> FileLocks::caller_for(Holder& holder, const OpenFile& file, LockKind kind) {
   const Rights needed = kind == LockKind::shared ? kMayRead : kMayWrite;
   if ((file.rights & needed) != 0 && file.opener->open_state != 0) {
@@ -188,7 +188,7 @@ AsyncResult<Caller> FileLocks::caller_for(Holder& holder, const OpenFile& file, 
 Async<void> FileLocks::acquire(HolderPtr holder, OpenFilePtr file, RangeLock lock, JobPtr job) {
   co_await await_turn(*holder);
   holder->trying = lock;
-  // To trade an exclusive lock for a shared one lets readers in.
+  // Downgrading an exclusive lock lets readers in, so the data is committed first.
   if (lock.kind == LockKind::shared && holder->locks.conflict_with(lock)) {
     (void)co_await inode_.make_mapped_stable(nullptr, context_.pages, kInodeFree, holder->process);
   }
@@ -225,7 +225,8 @@ Async<void> FileLocks::acquire(HolderPtr holder, OpenFilePtr file, RangeLock loc
 /// If the server does not answer, the attributes stay expired and the next use of them fails.
 Async<void> FileLocks::revalidate(const OpenFile& file, pid_t user) {
   inode_.cache.expire();
-  // Reads see queued data in place of the server's, and it may be older than the last holder's.
+  // Commit first: reads show queued data in place of the server's, and it may be older than what
+  // the last holder wrote.
   (void)co_await inode_.make_stable(nullptr);
   const FileResult<void> fresh = co_await revalidate_size_(*file.opener);
   if (!fresh) {
@@ -236,7 +237,8 @@ Async<void> FileLocks::revalidate(const OpenFile& file, pid_t user) {
   }
 }
 
-/// Has the server hold, within `range`, just what the locker believes that it does.
+/// Undoes a failed or abandoned lock: makes the server hold, within `range`, exactly what the
+/// locker believes that it holds.
 Async<void> FileLocks::restore(Holder& holder, LockRange range) {
   const OpenFilePtr file = holder.through.front().file;
   LockSet surplus;
@@ -326,10 +328,11 @@ Async<void> FileLocks::release_holder(HolderPtr holder, JobPtr job) {
   end_turn(*holder);
 }
 
-/// An open file's locker is its address in the kernel, which the next open may get before we hear
-/// of this one's release. So a holder that has gone on to another file loses only part.
+/// The kernel identifies an open file's locker by the file's address, which the next open may get
+/// before this file's RELEASE reaches us. So a holder that has also used another file loses only
+/// the locks taken through this one.
 void FileLocks::release_through(const OpenFile& file) {
-  const std::list<HolderPtr> present = holders_;  // One may be gone as soon as it is dismissed.
+  const std::list<HolderPtr> present = holders_;  // begin_release() may erase a holder at once.
   for (const HolderPtr& holder : present) {
     Use* const use = holder->use_of(file);
     if (use == nullptr || holder->releasing) {
@@ -414,7 +417,7 @@ void FileLocks::lose(std::string_view cause) {
                   .fields = {{"inode", std::to_string(file_id)},
                              {"process", std::int64_t{holder->process}}}});
   }
-  // Otherwise the holder could go on reading its pages and never hear.
+  // Otherwise the holder could go on reading cached pages, and never get an error.
   inode_.cache.expire();
   if (context_.pages != nullptr) {
     context_.pages->invalidate(inode_);

@@ -1,5 +1,9 @@
 #pragma once
 
+// This directory owns the byte-range locks that programs on this mount hold or wait for. Everything
+// runs on the mount's event loop. It reaches the server through LockOps and OpenOps, and may call
+// client/inode and the PageCache.
+
 #include <sys/types.h>
 
 #include <array>
@@ -16,8 +20,8 @@
 
 namespace rpcrdma::client {
 
-/// The kernel's name for whoever locks: a process for fcntl(2), or an open file for the other
-/// kinds.
+/// The kernel's lock owner, or "locker": a process for fcntl(2), or an open file for the other
+/// kinds of lock.
 using LocalLockOwner = std::uint64_t;
 
 struct LockRequest {
@@ -26,13 +30,13 @@ struct LockRequest {
   RangeLock lock;
   bool wait = false;
 
-  /// As flock(2) converts a lock: the old one goes before the wait, or two who converted at once
-  /// would wait for each other for ever.
+  /// For flock(2), which converts a lock by dropping the old one before it waits. Otherwise two
+  /// processes that convert at once would deadlock.
   bool unlocks_before_waiting = false;
 
-  /// Ends only the wait for another's lock, and must be requested along with the call's own
-  /// interruption. If it ended a try as well, a process whose timer is quicker than the server
-  /// would never get a lock. Null stands for the call's own.
+  /// Ends only the wait for another owner's lock, and must also be requested whenever the call's
+  /// own interruption is. If it ended an attempt at the server too, a process whose timer is
+  /// quicker than the server would never get a lock. Null means the call's own interruption.
   Interruption* signal = nullptr;
 };
 
@@ -43,29 +47,31 @@ struct LockConflict {
 
 /// The locks that one mount holds in one file.
 ///
-/// As nfs(5) says, a lock is a point of coherence: what was cached before it is checked after it,
-/// and what was written under it is on stable storage before it goes. Lockers on this mount wait
-/// for each other here, with no calls.
+/// As nfs(5) says, a lock is a point of coherence: cached data is revalidated when a lock is taken,
+/// and written data is committed before a lock is released. Lockers on this mount wait for each
+/// other here, with no calls.
 ///
 /// Calls that change locks run in the background and to their end, so that what the server holds is
 /// always known. An interruption ends only the wait for them.
 ///
-/// This is what programs have been told that they hold. The protocol keeps what the server has
-/// granted (v4::Locks). The two differ while a change is under way or being undone, and after a
+/// This class records what programs have been told that they hold, while v4::Locks records what the
+/// server has granted. The two differ while a change is under way or being undone, and after a
 /// loss, which the protocol reports through lose().
 class FileLocks {
  public:
-  /// A refused lock is tried again at these growing intervals, should no notice come.
+  /// A refused lock is tried again at intervals that grow between these two, in case no
+  /// CB_NOTIFY_LOCK comes.
   static constexpr Duration kFirstPoll = std::chrono::milliseconds(50);
   static constexpr Duration kLastPoll = std::chrono::seconds(2);
 
-  /// How long a close leaves a lock marked, and how long a contender waits for a marked lock. Where
-  /// calls are slow, so is the release, and both last for a number of round trips instead.
+  /// How long a close leaves a lock marked, and how long a contender waits for a marked lock: see
+  /// file_locks_closing.cpp. With a slow server the release is slow too, so both then last for a
+  /// number of round trips instead.
   static constexpr Duration kWaitForClose = std::chrono::seconds(1);
   static constexpr int kRoundTripsForClose = 16;
   static constexpr Duration kLongestMark = std::chrono::seconds(30);
 
-  /// Fetches the node's attributes from the server.
+  /// Fetches the inode's attributes from the server.
   using RevalidateSize = Function<AsyncResult<void>(const Caller&)>;
 
   FileLocks(Context& context, LockOps& lock_ops, OpenOps& open_ops, Inode& inode,
@@ -74,21 +80,21 @@ class FileLocks {
   /// EAGAIN if it would have to wait and may not. After a failure the locker has what it had.
   AsyncResult<void> lock(Interruption* interruption, const OpenFilePtr& file, LockRequest request);
 
-  /// Both go on even if they are interrupted. EIO tells that the locks had been lost.
+  /// Both go on in the background if they are interrupted. EIO means that the locks had been lost.
   AsyncResult<void> unlock(Interruption* interruption, LocalLockOwner locker, LockRange range);
   AsyncResult<void> release(Interruption* interruption, LocalLockOwner locker);
 
   AsyncResult<std::optional<LockConflict>> test(Interruption* interruption, const OpenFile& file,
                                                 LocalLockOwner locker, RangeLock lock);
 
-  /// For each close(2), which may be the file's last.
+  /// Call it for each close(2), any of which may be the file's last.
   AsyncResult<void> announce_close(Interruption* interruption, const OpenFile& file);
 
   /// Begins to release what was locked through the file. Then await_unused() before closing it.
   void release_through(const OpenFile& file);
   Async<void> await_unused(const OpenFile& file);
 
-  /// The server no longer holds any of them.
+  /// Call it when the server no longer holds any of the file's locks.
   void lose(std::string_view cause);
 
   /// Whether somebody here still believes in a lock that was lost.
@@ -102,8 +108,8 @@ class FileLocks {
     bool released = false;
   };
 
-  /// A locker, from its first request until its release. The next time it is a new owner to the
-  /// server, so a release that is slow cannot take away a later lock.
+  /// A locker, from its first request until its release. After that it gets a new LockOwner, so
+  /// that a slow release cannot take away a later lock.
   struct Holder {
     bool idle() const noexcept { return turns_given == turns_done; }
     Use* use_of(const OpenFile& file);
@@ -114,9 +120,10 @@ class FileLocks {
     pid_t process = 0;
     LockSet locks;
     std::optional<RangeLock> trying;
-    std::list<Use> through;                            ///< Never empty.
-    std::array<std::optional<Caller>, 2> extra_opens;  ///< Opens of its own, by LockKind.
-    std::uint64_t turns_given = 0;                     ///< Its calls go one at a time, in order.
+    std::list<Use> through;  ///< Never empty.
+    /// Its own opens, by LockKind: see caller_for().
+    std::array<std::optional<Caller>, 2> extra_opens;
+    std::uint64_t turns_given = 0;  ///< Its calls go one at a time, in order.
     std::uint64_t turns_done = 0;
     std::optional<TimePoint> marked_until;  ///< While the server has its lock with kClosingMark.
     Duration mark_lifetime = kWaitForClose;
@@ -132,7 +139,7 @@ class FileLocks {
   };
   using JobPtr = std::shared_ptr<Job>;
 
-  /// What this mount itself has in the way of a lock.
+  /// A conflict with another locker on this mount. A transient one ends when a call under way does.
   enum class LocalConflict : std::uint8_t { none, transient, held };
 
   HolderPtr holder_of(LocalLockOwner locker) const;

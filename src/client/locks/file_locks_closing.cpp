@@ -1,9 +1,10 @@
-// Once close(2) has returned, another node must get the lock that the closed file held.
+// Once close(2) has returned, another client must be able to take the lock that the closed file
+// held.
 //
-// FUSE sends a flush for every close, and does not say which is the last. The release that does say
-// so comes after close has returned. So at each flush the holder marks its lock, by giving up the
-// bytes from kClosingMark on, which no file has. A contender that may not wait sees the mark in the
-// lock that is in its way, and tries again for a moment. If no release follows, the mark goes.
+// FUSE sends a FLUSH for every close, and does not say which is the last. The RELEASE, which does,
+// comes after close(2) has returned. So at each FLUSH the holder marks its lock, by unlocking the
+// bytes from kClosingMark on, which no file has. A non-blocking contender sees the mark in the
+// conflicting lock, and retries for a moment. If no RELEASE follows, the mark is removed.
 
 #include <algorithm>
 
@@ -63,7 +64,7 @@ Async<void> FileLocks::mark_closing(HolderPtr holder, JobPtr job) {
   }
 }
 
-/// The holder keeps the node alive, through its files.
+/// The holder keeps the inode alive, through its files.
 Async<void> FileLocks::unmark_later(HolderPtr holder) {
   while (holder->marked_until && !holder->releasing &&
          context_.scheduler.now() < *holder->marked_until) {
@@ -85,7 +86,7 @@ Async<void> FileLocks::unmark_later(HolderPtr holder) {
   end_turn(*holder);
 }
 
-/// For a request that was refused: whether the lock in its way is marked, or has gone since.
+/// For a request that was refused: whether the conflicting lock is marked, or has gone since.
 Async<bool> FileLocks::may_be_closing(Interruption* interruption, const OpenFile& file,
                                       const LockRequest& request) {
   const HolderPtr own = holder_of(request.locker);
@@ -94,7 +95,7 @@ Async<bool> FileLocks::may_be_closing(Interruption* interruption, const OpenFile
       co_return holder->marked_until || holder->releasing;
     }
   }
-  // Those who lock ranges are refused often, and should not pay a call for it.
+  // Requests for a part of a file are refused often, and should not pay a LOCKT for each refusal.
   if (!own || request.lock.range.last != LockRange::kLastByte) {
     co_return false;
   }

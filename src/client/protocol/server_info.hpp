@@ -13,8 +13,8 @@ struct Limits {
   std::uint64_t file_size = 0;
 };
 
-/// What a protocol offers beyond the calls that all have. It is fixed once the export is attached.
-/// A call may still fail with EOPNOTSUPP, since one server can hold several file systems.
+/// The optional operations that a protocol offers. They are fixed once the export is mounted. A
+/// call may still fail with EOPNOTSUPP, since one server can hold several file systems.
 struct Features {
   bool checked_open = false;
   bool umask = false;  ///< See NewFile::umask.

@@ -23,7 +23,7 @@ class AsyncRpcClient {
   /// An interruption cancels the call. The fence, if any, is kept until the call is settled.
   Async<Result<Reply>> call(Call call, Interruption* interruption = nullptr, Fence fence = nullptr);
 
-  /// As Client::call, for those who are no coroutine. The channel must not be closed.
+  /// As Client::call, for callers that are not coroutines. The client must not be closed.
   void call_then(Call call, ReplyHandler on_reply) {
     client_->call(std::move(call), std::move(on_reply));
   }
@@ -40,8 +40,9 @@ class AsyncRpcClient {
   using Verdict = Function<void(Result<void>)>;
   using Vetter = Function<void(const ConnectionStatus&, Verdict)>;
 
-  /// From now on `vetter` is the client's ClientOptions::vet_connection. Until then calls use one
-  /// connection, which is not vetted, and any others wait: `vetter` is given those at once.
+  /// From now on `vetter` is the client's ClientOptions::vet_connection. Until then, calls use one
+  /// connection, which is not vetted. Any other connections wait, and are passed to `vetter` by
+  /// this call.
   void vet_connections(Vetter vetter);
 
   /// The connection that calls use until vet_connections(), if it is open.

@@ -8,8 +8,8 @@
 
 namespace rpcrdma::client {
 
-/// Tells of a server that answers, but only to have calls sent again. To the RPC layer such a
-/// server is healthy, so nothing else would say why programs wait.
+/// Logs a server that replies, but only to ask that calls be sent again later. To the RPC layer
+/// such a server is healthy, so nothing else would say why programs wait.
 class BusyLog {
  public:
   static constexpr Duration kQuietFor = std::chrono::seconds(10);
@@ -20,10 +20,11 @@ class BusyLog {
   BusyLog(const Scheduler& clock, std::shared_ptr<Logger> logger)
       : clock_(clock), logger_(std::move(logger)) {}
 
-  /// A call whose pauses add up to `paused` has been put off again, with that answer.
+  /// Call it each time that the server delays a call. `paused` is the sum of the call's pauses so
+  /// far, and `answer` describes the reply.
   void note(Duration paused, std::string_view answer);
 
-  /// Whether a call has been put off for kQuietFor, and may still be.
+  /// Whether a call has been delayed for kQuietFor, and may still be.
   bool is_busy() const { return clock_.now() < busy_until_; }
 
  private:

@@ -5,7 +5,7 @@
 #include "client/rpc/remote_export.hpp"
 #include "nfs/xdr/status.hpp"
 
-/// What attaching an export takes in any NFS version.
+/// The steps of mounting an export that all NFS versions share.
 namespace rpcrdma::client {
 
 inline constexpr Duration kStepDeadline = std::chrono::seconds(10);
@@ -13,7 +13,7 @@ inline constexpr Duration kStepDeadline = std::chrono::seconds(10);
 /// The options of a client that has one path, and is otherwise like `model`.
 ClientOptions one_path_like(const ClientOptions& model);
 
-/// The address that the channel uses or last tried.
+/// The address that the client uses or last tried.
 std::optional<Address> peer_of(const AsyncRpcClient& rpc_client);
 
 /// The server's refusal of the export, in words. Its code is `denied`.

@@ -1,6 +1,8 @@
 #pragma once
 
-// What is asked for in attaching an export, and what comes of it. connect.hpp does the attaching.
+// This directory holds what both NFS versions need of RPC: a client for coroutines, the mapping of
+// its errors, and the settings and result of connect_export(). It owns the mount's connections,
+// runs on the mount's event loop, and reaches the library only through its public headers.
 
 #include <cerrno>
 #include <cstddef>
@@ -45,8 +47,8 @@ struct RemoteExport {
   std::unique_ptr<Protocol> protocol;
   LookupResult root;
 
-  /// One line for the user if `proto=auto` settled for less than `rdma`. The log has it already,
-  /// as `fallback`. That choice is for good, unlike the moves to TCP and back of rpc::Fallback.
+  /// One line for the user if `proto=auto` chose something other than `rdma`. It has already been
+  /// logged, as `fallback`. That choice is permanent, unlike the library's moves to TCP and back.
   std::string fallback_notice;
 
   NfsVersion version = NfsVersion::v3;
@@ -56,7 +58,7 @@ struct RemoteExport {
   bool squashes_all = false;  ///< Every caller acts as one user.
 };
 
-/// How long a call waits for its answer in all: on a hard mount, for ever.
+/// How long a call waits for its reply over all retransmissions. None on a hard mount.
 std::optional<Duration> total_timeout_of(const ClientOptions& rpc);
 
 }  // namespace rpcrdma::client

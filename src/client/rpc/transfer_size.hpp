@@ -17,7 +17,7 @@ class TransferSize {
  public:
   enum class Direction : std::uint8_t { read, write };
 
-  /// Then the full size is tried again.
+  /// After this long, the full size is tried again.
   static constexpr Duration kLoweredFor = std::chrono::minutes(1);
 
   TransferSize(const Scheduler& clock, Direction direction, std::size_t full,
@@ -27,8 +27,8 @@ class TransferSize {
   bool is_lowered() const { return lowered_ > 0 && clock_.now() < lowered_until_; }
   std::size_t get() const { return is_lowered() ? lowered_ : full_; }
 
-  /// That much could not be delivered on a connection with that inline size, or 0 if it is unknown.
-  /// True if get() is now smaller.
+  /// Call it when `failed_size` could not be delivered. `inline_size` is the connection's inline
+  /// threshold, or 0 if that is unknown. Returns true if get() is now smaller than `failed_size`.
   bool fall_back_from(std::size_t failed_size, std::size_t inline_size);
 
  private:

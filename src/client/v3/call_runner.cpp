@@ -63,7 +63,7 @@ AsyncResult<Message> CallRunner::exchange(const Caller& caller, const Call& mode
     } else if (reply.error().code != ErrorCode::overloaded) {
       co_return file_error_of(reply.error(), rpc_client_, timeout_error_);
     }
-    reply = Reply();  // Its memory is not ours to keep while we wait.
+    reply = Reply();  // Free the reply's registered memory before waiting.
     co_await rpc_client_.pause(caller.interruption, delay);
     paused += delay;
   }

@@ -62,7 +62,8 @@ AsyncResult<LookupResult> V3DirectoryOps::make(const Caller& caller, const FileH
     co_return made.error();
   }
   if (needs_verifier(file)) {
-    // The verifier took the place of the attributes, and sits in the times (RFC 1813 §3.3.8).
+    // The create verifier took the place of the attributes, and is stored in the times (RFC 1813
+    // §3.3.8).
     constexpr timespec kNow{0, UTIME_NOW};
     const AttributeChanges changes{
         .permissions = file.mode & ALLPERMS, .accessed = kNow, .modified = kNow};

@@ -13,7 +13,7 @@
 
 namespace rpcrdma::client::v3 {
 
-/// A Found, less whatever the server chose to leave out.
+/// A LookupResult, less whatever the server chose to leave out.
 struct PartialLookup {
   FileHandle handle;
   MaybeAttributes attributes;

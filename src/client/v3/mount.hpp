@@ -4,7 +4,7 @@
 
 namespace rpcrdma::client::v3 {
 
-/// Fills in the root and the protocol of an attachment whose channel is connected.
+/// Given a RemoteExport whose RPC client is connected, fills in its root and its protocol.
 Async<Result<void>> mount(const Network& network, const ConnectSettings& settings,
                           RemoteExport& remote);
 

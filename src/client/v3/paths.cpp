@@ -32,7 +32,7 @@ Result<std::uint32_t> rights_in(const Result<Reply>& reply) {
   return results->access;
 }
 
-/// The channel's callbacks share it.
+/// Shared by the RPC client's callbacks.
 class PathVetter : public std::enable_shared_from_this<PathVetter> {
  public:
   PathVetter(AsyncRpcClient& rpc_client, Credentials mounter, FileHandle root)
@@ -56,7 +56,8 @@ class PathVetter : public std::enable_shared_from_this<PathVetter> {
   }
 
   void vet(const ConnectionStatus& connection, AsyncRpcClient::Verdict verdict) {
-    // If an export is withdrawn later, calls are to fail, and not to wait for a path.
+    // A path that was approved once stays so. If the export is withdrawn later, calls must fail,
+    // and not wait for a path.
     if (approved_.contains(ends_of(connection))) {
       verdict({});
       return;

@@ -33,7 +33,7 @@ Call Compound::make_call(std::uint32_t minor_version,
   if (!operations_) {
     operations_ = writer_.finish();
   }
-  // Each copy has a stream of its own, since an earlier one may still be on its way.
+  // Each transmission gets a stream of its own, since an earlier one may still be on its way.
   nfs::Encoder encode(writer_);
   encode(wire::CompoundCall{.minorversion = minor_version, .count = count_ + (use ? 1 : 0)});
   if (use) {

@@ -18,7 +18,8 @@ using nfs::Status;
 /// Counts the client ids that a mount has had, from 1. Opens and locks are good in only one.
 using Epoch = std::uint64_t;
 
-/// Whether a second run would do harm, so that the server must keep the reply for a second copy.
+/// SEQUENCE's sa_cachethis. A COMPOUND that is not idempotent needs the server to cache its reply,
+/// for a retransmission.
 enum class CacheThis : std::uint8_t { no, yes };
 
 class Compound {
@@ -39,10 +40,11 @@ class Compound {
     return *this;
   }
 
-  /// Makes it the current file.
+  /// Adds a PUTFH, which makes `file` the current filehandle.
   Compound& putfh(const FileHandle& file);
 
-  /// What is added from here on may fail without failing the call, and is no reason to repeat it.
+  /// Operations that are added from here on may fail without failing the call, and are no reason to
+  /// repeat it. Those before are "essential".
   Compound& then_optional();
 
   Compound& expect_bulk(std::size_t size);
@@ -75,7 +77,7 @@ class CompoundResult {
   /// Stands for a call that was not sent.
   explicit CompoundResult(Status status) : status_(status) {}
 
-  /// That of the essential operation that failed, if any did.
+  /// The status of the essential operation that failed, if any did.
   Status status() const noexcept { return status_; }
   bool ok() const noexcept { return status_ == Status::ok; }
   FileError failure() const noexcept { return {nfs::errno_from_status(status_), retransmitted}; }
@@ -83,8 +85,9 @@ class CompoundResult {
   /// How many operations the server began, SEQUENCE included.
   std::uint32_t count() const noexcept { return count_; }
 
-  /// The results of the next operation, whatever their status, past any that only choose a file.
-  /// None if it did not run, is another, or makes no sense; and then so are all later ones.
+  /// Takes the results of the next operation, whatever their status, skipping operations that only
+  /// set the filehandle. None if the operation did not run, is a different one, or cannot be
+  /// decoded. All later calls then give none too.
   template <typename Operation>
   std::optional<typename Operation::Results> take_any() {
     if (!advance_to(Operation::kNumber)) {
@@ -106,7 +109,7 @@ class CompoundResult {
 
   Epoch epoch = 0;
 
-  /// The call may also have run in an earlier session, which took its reply with it.
+  /// The call may also have run in an earlier session, whose reply cache is lost.
   bool retransmitted = false;
 
  private:

@@ -18,7 +18,7 @@ inline constexpr wire::Bitmap kStatAttributes = [] {
                       space_used, time_access, time_metadata, time_modify};
 }();
 
-/// Of a GETATTR of those, with room for owners that are long names.
+/// The size of such a GETATTR's results, with room for owners that are long names.
 inline constexpr std::size_t kStatResultsSize = 512;
 
 /// Adds a GETATTR of the current file, whose results take_attributes() reads.
@@ -28,8 +28,8 @@ MaybeAttributes take_attributes(CompoundResult& answer);
 /// The same, for the file that an operation with this ChangeInfo has just changed.
 MaybeAttributes take_attributes(CompoundResult& answer, const wire::ChangeInfo& change);
 
-/// For a change to a file, which has no change_info4: add_pre_op_getattr() goes before it, and
-/// add_getattr() after.
+/// The wcc data for an operation that has no change_info4, such as WRITE: put add_pre_op_getattr()
+/// before the operation, and add_getattr() after it.
 Compound& add_pre_op_getattr(Compound& compound);
 std::optional<std::uint64_t> take_wcc_before(CompoundResult& answer);
 MaybeAttributes take_attributes(CompoundResult& answer, std::optional<std::uint64_t> wcc_before);
@@ -38,7 +38,7 @@ MaybeAttributes take_attributes(CompoundResult& answer, std::optional<std::uint6
 Compound& add_getfh(Compound& compound);
 std::optional<FileHandle> take_handle(CompoundResult& answer);
 
-/// None if it lacks one that every server must give.
+/// None if an attribute is missing that every server must give.
 MaybeAttributes from_wire(const wire::Fattr& attributes);
 FileHandle from_wire(const wire::FileHandle& handle);
 DirectoryEntry from_wire(wire::Entry&& entry);

@@ -14,7 +14,7 @@
 namespace rpcrdma::client::v4 {
 namespace {
 
-/// The steps from a connected channel to the export's root.
+/// The steps from a connected RPC client to the export's root.
 class Mounter {
  public:
   Mounter(const Network& network, const ConnectSettings& settings, AsyncRpcClient& rpc_client)
@@ -70,7 +70,8 @@ class Mounter {
     if (error.code == ErrorCode::denied) {
       return export_error(settings_, Status::acces);
     }
-    // What will pass is a reason to try again, and not to settle for version 3 without its locks.
+    // A transient error is a reason to try again, and not to fall back to version 3, which has no
+    // locks.
     const bool gave_no_reply = error.code == ErrorCode::timed_out;
     if (error.code == ErrorCode::overloaded || error.code == ErrorCode::unreachable) {
       error.code = ErrorCode::timed_out;
@@ -108,7 +109,7 @@ class Mounter {
   }
 
   /// With `fsid=0`, a path can mean one directory to MOUNT and another to version 4. A mount that
-  /// names no version keeps to the first, where that can be had on this connection.
+  /// names no version uses MOUNT's meaning, if the server answers MOUNT on this connection.
   Async<Result<void>> find_root() {
     if (settings_.versions.back() == NfsVersion::v3 && settings_.path != "/") {
       mounted_.root.handle = co_await ask_mount();
@@ -126,7 +127,7 @@ class Mounter {
     co_return co_await examine_root();
   }
 
-  /// Empty if it gives none.
+  /// The root's filehandle from MOUNT. Empty if the server gives none.
   Async<FileHandle> ask_mount() {
     using nfs::mount3::Mount;
     Call call = nfs::make_call<Mount>({settings_.path});
@@ -202,7 +203,8 @@ class Mounter {
     co_return {};
   }
 
-  /// A server whose versions have different handles would call each of ours stale.
+  /// Whether NFSACL accepts our filehandles. A server whose versions have different filehandles
+  /// would call each of ours stale.
   Async<bool> answers_nfsacl() {
     using nfs::acl3::Getacl;
     const FileHandle& root = mounted_.root.handle;

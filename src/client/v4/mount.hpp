@@ -12,12 +12,12 @@ struct Mounted {
   NfsVersion version = NfsVersion::v4_2;
   bool numeric_owners = true;  ///< Otherwise all files but root's seem to be nobody's.
 
-  /// Run it once this is the version to be used.
+  /// Run it once this version has been chosen. New connections then join the session.
   Task take_over_connections;
 };
 
-/// With the newest minor version that both the settings and the server have. At most once for a
-/// channel. After a failure the channel is still good for version 3.
+/// Mounts with the newest minor version that both the settings and the server have. Call it at most
+/// once for an RPC client. After a failure, the client can still be used for version 3.
 Async<Result<Mounted>> mount(const Network& network, const ConnectSettings& settings,
                              AsyncRpcClient& rpc_client);
 

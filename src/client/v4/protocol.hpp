@@ -21,7 +21,7 @@
 
 namespace rpcrdma::client::v4 {
 
-/// All that lasts from the first call to the server until the last.
+/// The client's NFSv4 state, which lasts from the first call to the server until the last.
 struct ClientState {
   ClientState(Scheduler& scheduler, AsyncRpcClient& rpc_client, SessionSettings settings)
       : session(scheduler, rpc_client, std::move(settings)),
@@ -37,7 +37,7 @@ struct ClientState {
 struct ServerTraits {
   Limits limits;
   wire::Bitmap supported;
-  bool takes_side_programs = false;  ///< Those of version 3 for ACLs, with version 4's handles.
+  bool takes_side_programs = false;  ///< NFSv3's programs for ACLs accept NFSv4 filehandles.
 };
 
 /// NFS versions 4.1 and 4.2. `rpc_client` must outlive it. Await destroy_server_state() before

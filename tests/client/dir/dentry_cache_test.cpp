@@ -16,7 +16,7 @@ struct CachingMount : Mount {
     server.add(server.top(), name, {S_IFREG | 0644});
   }
 
-  /// Keeps the node, as the kernel would.
+  /// Keeps the inode, as the kernel would.
   int look_up(std::string_view name) {
     const auto found = run(files.lookups.lookup(me, top, name));
     if (found) {

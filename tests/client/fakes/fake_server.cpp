@@ -2,19 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include "fake_server_calls.hpp"
+
 namespace rpcrdma::client {
-
-using namespace std::chrono_literals;
-
-template <typename Value>
-struct FakeServer::Exchange {
-  std::string name;
-  FileHandle file;
-  Work<Value> work;
-  Fence fence;
-  Condition answered;
-  std::optional<FileResult<Value>> answer;
-};
 
 FakeServer::FakeServer(FakeClock& clock, std::uint64_t seed)
     : clock_(clock), random_(seed), network_(clock) {
@@ -47,7 +37,7 @@ Attributes FakeServer::attributes_of(File& file) {
   return file.attributes;
 }
 
-/// Like a real clock, the version is too coarse to tell every change from the last.
+/// As with a real clock, the change attribute is too coarse to tell every change from the last.
 MaybeAttributes FakeServer::touch(File& file) {
   const std::uint64_t before =
       std::exchange(file.attributes.change_attr, clock_.now().time_since_epoch() / 4ms);
@@ -75,40 +65,6 @@ Fence FakeServer::claim(const FileHandle& file, ByteRange range, Fence fence) {
             claims_.erase(mine);
             fence.reset();
           }};
-}
-
-template <typename Value>
-AsyncResult<Value> FakeServer::call(std::string name, const Caller& caller, FileHandle file,
-                                    Work<Value> work, Fence fence) {
-  ++calls[name];
-  const std::shared_ptr<Exchange<Value>> exchange(
-      new Exchange<Value>{name, file, std::move(work), std::move(fence), Condition(clock_)});
-  network_.spawn(deliver(exchange));
-  co_await exchange->answered.wait(caller.interruption, timeout);
-  if (!exchange->answer) {
-    co_return FileError{interrupted(caller.interruption) ? EINTR : ETIMEDOUT};
-  }
-  co_return std::move(*exchange->answer);
-}
-
-template <typename Value>
-Async<void> FakeServer::deliver(std::shared_ptr<Exchange<Value>> exchange) {
-  Condition never(clock_);
-  co_await never.wait(nullptr, delay());
-  while (!closed_ && (stalled == "all" || stalled == exchange->name)) {
-    co_await never.wait(nullptr, 50ms + delay());
-  }
-  FileResult<Value> answer = FileError{closed_ ? ESHUTDOWN : ESTALE};
-  if (errors.contains(exchange->name)) {
-    answer = FileError{errors[exchange->name]};
-  } else if (!closed_ && files.contains(exchange->file)) {
-    answer = exchange->work(files.at(exchange->file));
-  }
-  co_await never.wait(nullptr, delay());
-  last_heard_ = clock_.now();
-  exchange->answer.emplace(std::move(answer));
-  exchange->answered.notify_all();
-  exchange->fence.reset();
 }
 
 template <typename Value>
@@ -355,151 +311,6 @@ AsyncResult<Committed> FakeServer::commit(const Caller& caller, const FileHandle
     found.stable = found.data;
     return Committed{write_verifier_, attributes_of(found)};
   });
-}
-
-AsyncResult<Opened> FakeServer::open_checked(const Caller& caller, const FileHandle& file,
-                                             Rights rights) {
-  const auto granted = co_await access(caller, file, false);
-  if (!granted) {
-    co_return granted.error();
-  }
-  co_return Opened{new_open(rights), *granted};
-}
-
-namespace {
-
-std::optional<RangeLock> lock_in_the_way(const FakeServer::File& file, LockOwner owner,
-                                         RangeLock lock) {
-  for (const auto& [other, held] : file.locks) {
-    if (other != owner && held.conflict_with(lock)) {
-      return held.conflict_with(lock);
-    }
-  }
-  return std::nullopt;
-}
-
-}  // namespace
-
-void FakeServer::revoke_locks(std::string_view name) {
-  file(name).locks.clear();
-  lost_locks_(top().names.find(name)->second, "the lease ran out");
-}
-
-AsyncResult<void> FakeServer::lock(const Caller& caller, const FileHandle& file, LockOwner owner,
-                                   RangeLock lock) {
-  EXPECT_NE(opens.at(caller.open_state) & (lock.kind == LockKind::shared ? kMayRead : kMayWrite),
-            0);
-  return call<void>("lock", caller, file, [owner, lock](File& found) -> FileResult<void> {
-    if (lock_in_the_way(found, owner, lock)) {
-      return FileError{EAGAIN};
-    }
-    found.locks[owner].add(lock);
-    return {};
-  });
-}
-
-Async<void> FakeServer::await_lock_notice(const Caller& caller, const FileHandle& /*file*/,
-                                          LockOwner /*owner*/, Duration limit) {
-  Condition never(clock_);
-  co_await never.wait(caller.interruption, limit);
-}
-
-AsyncResult<void> FakeServer::unlock(const Caller& caller, const FileHandle& file, LockOwner owner,
-                                     LockRange range) {
-  return call<void>("unlock", caller, file,
-                    [this, owner, range, state = caller.open_state](File& found) {
-                      EXPECT_TRUE(state == 0 || opens.contains(state)) << "it was closed first";
-                      EXPECT_EQ(found.data, found.stable) << "data must go before its lock";
-                      found.locks[owner].remove(range);
-                      if (found.locks[owner].empty()) {
-                        found.locks.erase(owner);
-                      }
-                      return FileResult<void>();
-                    });
-}
-
-Async<void> FakeServer::release_locks(const Caller& caller, const FileHandle& file,
-                                      LockOwner owner) {
-  const LockRange everything;
-  (void)co_await unlock(caller, file, owner, everything);
-}
-
-AsyncResult<std::optional<RangeLock>> FakeServer::test_lock(const Caller& caller,
-                                                            const FileHandle& file, LockOwner owner,
-                                                            RangeLock lock) {
-  return call<std::optional<RangeLock>>("test_lock", caller, file, [owner, lock](File& found) {
-    return lock_in_the_way(found, owner, lock);
-  });
-}
-
-/// Every zero counts as a hole.
-AsyncResult<std::uint64_t> FakeServer::seek(const Caller& caller, const FileHandle& file,
-                                            std::uint64_t offset, SeekTarget target) {
-  return call<std::uint64_t>(
-      "seek", caller, file, [offset, target](File& found) -> FileResult<std::uint64_t> {
-        const std::size_t at = target == SeekTarget::data
-                                   ? found.data.find_first_not_of('\0', offset)
-                                   : std::min(found.data.find('\0', offset), found.data.size());
-        if (offset >= found.data.size() || at == std::string::npos) {
-          return FileError{ENXIO};
-        }
-        return at;
-      });
-}
-
-AsyncResult<MaybeAttributes> FakeServer::change_space(const Caller& caller, const FileHandle& file,
-                                                      SpaceChange change, std::uint64_t offset,
-                                                      std::uint64_t size, Fence fence) {
-  const auto work = [this, change, offset, size](File& found) {
-    for (std::string* copy : {&found.data, &found.stable}) {
-      const std::size_t before = copy->size();
-      copy->resize(std::max(before, offset + size));
-      if (change == SpaceChange::deallocate) {
-        copy->replace(offset, size, size, '\0').resize(before);
-      }
-    }
-    return touch(found);
-  };
-  return call<MaybeAttributes>("change_space", caller, file, work,
-                               claim(file, {offset, offset + size}, std::move(fence)));
-}
-
-AsyncResult<Copied> FakeServer::copy(const CopyEnd& source, const CopyEnd& target,
-                                     std::uint64_t size, Fence fence) {
-  const auto work = [this, source, offset = target.offset, size](File& found) {
-    const std::string& whole = files.at(source.file).data;
-    const std::string part = whole.substr(std::min(source.offset, whole.size()), size);
-    for (std::string* copy : {&found.data, &found.stable}) {
-      copy->resize(std::max(copy->size(), offset + part.size()));
-      copy->replace(offset, part.size(), part);
-    }
-    return Copied{part.size(), touch(found)};
-  };
-  return call<Copied>("copy", target.caller, target.file, work,
-                      claim(target.file, {target.offset, target.offset + size}, std::move(fence)));
-}
-
-AsyncResult<std::vector<std::string>> FakeServer::list_xattrs(const Caller& caller,
-                                                              const FileHandle& file) {
-  return call<std::vector<std::string>>("list_xattrs", caller, file, [](File& found) {
-    std::vector<std::string> names;
-    names.reserve(found.xattrs.size());
-    for (const auto& [name, value] : found.xattrs) {
-      names.push_back(name);
-    }
-    return names;
-  });
-}
-
-AsyncResult<MaybeAttributes> FakeServer::set_xattr(const Caller& caller, const FileHandle& file,
-                                                   std::string_view name, std::string_view value,
-                                                   XattrMode /*mode*/) {
-  return call<MaybeAttributes>(
-      "set_xattr", caller, file,
-      [this, name = std::string(name), value = std::string(value)](File& found) {
-        found.xattrs[name] = value;
-        return touch(found);
-      });
 }
 
 }  // namespace rpcrdma::client

@@ -7,8 +7,8 @@ namespace {
 
 /// A mount that has data queued for the open file `open`, and has yet to see `file` and
 /// `directory`.
-struct Scene : Mount {
-  explicit Scene(bool stateful) {
+struct PreparedMount : Mount {
+  explicit PreparedMount(bool stateful) {
     if (stateful) {
       server.offered = {
           .checked_open = true, .seek = true, .space_changes = true, .copy = true, .xattrs = true};
@@ -35,43 +35,52 @@ Async<int> errno_from(AsyncResult<Value> operation) {
   co_return error_of(outcome);
 }
 
-Async<int> open_and_close(Scene& scene, AsyncResult<OpenFilePtr> opening) {
+Async<int> open_and_close(PreparedMount& mount, AsyncResult<OpenFilePtr> opening) {
   FileResult<OpenFilePtr> file = co_await opening;
   if (file) {
-    scene.files.opener.release(*file);
+    mount.files.opener.release(*file);
   }
   co_return error_of(file);
 }
 
-using Operation = std::function<Async<int>(Scene&)>;
+using Operation = std::function<Async<int>(PreparedMount&)>;
 
 std::map<std::string, Operation> operations() {
   static const AttributeChanges shorter{.size = 1};
   static const NewFile directory{.mode = S_IFDIR | 0755};
   static const Acl acl{{AclTag::user_obj, 7}, {AclTag::group_obj}, {}};
   const auto plain = [](auto start) -> Operation {
-    return [start](Scene& scene) { return errno_from(start(scene, scene.files)); };
+    return [start](PreparedMount& mount) { return errno_from(start(mount, mount.files)); };
   };
-  using S = Scene&;
+  using S = PreparedMount&;
   using F = FileSystem&;
   return {
-      {"refresh", plain([](S s, F f) { return f.refresh(s.me, *s.target->inode); })},
-      {"resize", plain([](S s, F f) { return f.set_attributes(s.me, *s.open->inode, shorter); })},
-      {"get_acls", plain([](S s, F f) { return f.get_acls(s.me, s.top); })},
-      {"set_acl", plain([](S s, F f) { return f.set_acl(s.me, s.top, AclKind::access, acl); })},
-      {"space", plain([](S s, F f) { return f.space(s.me, s.top); })},
-      {"make", plain([](S s, F f) { return f.make(s.me, s.top, "new", directory); })},
-      {"link", plain([](S s, F f) { return f.link(s.me, *s.open->inode, s.top, "new"); })},
-      {"unlink", plain([](S s, F f) { return f.unlink(s.me, s.top, "file"); })},
-      {"unlink_open", plain([](S s, F f) { return f.unlink(s.me, s.top, "open"); })},
-      {"rmdir", plain([](S s, F f) { return f.remove_directory(s.me, s.top, "directory"); })},
-      {"rename", plain([](S s, F f) { return f.rename(s.me, s.top, "file", s.top, "new"); })},
-      {"replace", plain([](S s, F f) { return f.rename(s.me, s.top, "open", s.top, "file"); })},
-      {"seek", plain([](S s, F f) { return f.seek(&s.signal, *s.open, 0, SeekTarget::hole); })},
-      {"allocate", plain([](S s, F f) {
-         return f.change_space(&s.signal, *s.open, SpaceChange::allocate, 0, 9);
+      {"refresh", plain([](S s, F f) { return f.attributes.revalidate(s.me, *s.target->inode); })},
+      {"resize", plain([](S s, F f) {
+         return f.attribute_writer.set_attributes(s.me, *s.open->inode, shorter);
        })},
-      {"copy", plain([](S s, F f) { return f.copy(&s.signal, *s.open, 0, *s.target, 0, 6); })},
+      {"get_acls", plain([](S s, F f) { return f.acls.get(s.me, s.top); })},
+      {"set_acl", plain([](S s, F f) {
+         return f.attribute_writer.set_acl(s.me, s.top, AclKind::access, acl);
+       })},
+      {"space", plain([](S s, F f) { return f.queries.space(s.me, s.top); })},
+      {"make", plain([](S s, F f) { return f.creator.make(s.me, s.top, "new", directory); })},
+      {"link", plain([](S s, F f) { return f.editor.link(s.me, *s.open->inode, s.top, "new"); })},
+      {"unlink", plain([](S s, F f) { return f.remover.unlink(s.me, s.top, "file"); })},
+      {"unlink_open", plain([](S s, F f) { return f.remover.unlink(s.me, s.top, "open"); })},
+      {"rmdir",
+       plain([](S s, F f) { return f.remover.remove_directory(s.me, s.top, "directory"); })},
+      {"rename",
+       plain([](S s, F f) { return f.remover.rename(s.me, s.top, "file", s.top, "new"); })},
+      {"replace",
+       plain([](S s, F f) { return f.remover.rename(s.me, s.top, "open", s.top, "file"); })},
+      {"seek",
+       plain([](S s, F f) { return f.extents.seek(&s.signal, *s.open, 0, SeekTarget::hole); })},
+      {"allocate", plain([](S s, F f) {
+         return f.extents.change_space(&s.signal, *s.open, SpaceChange::allocate, 0, 9);
+       })},
+      {"copy",
+       plain([](S s, F f) { return f.extents.copy(&s.signal, *s.open, 0, *s.target, 0, 6); })},
       {"open",
        [](S s) { return open_and_close(s, s.files.opener.open(s.me, *s.open->inode, kMayRead)); }},
       {"create_over",
@@ -82,23 +91,24 @@ std::map<std::string, Operation> operations() {
   };
 }
 
-/// Runs `check` on a new scene for each call that each operation makes when all goes well.
-void for_each_call(const std::function<void(Scene&, const Operation&, const std::string&)>& check) {
+/// Runs `check` on a new mount for each call that each operation makes when all goes well.
+void for_each_call(
+    const std::function<void(PreparedMount&, const Operation&, const std::string&)>& check) {
   for (const bool stateful : {false, true}) {
     for (const auto& [name, operation] : operations()) {
       SCOPED_TRACE(name + (stateful ? " with state" : ""));
-      Scene healthy(stateful);
+      PreparedMount healthy(stateful);
       ASSERT_EQ(healthy.run(operation(healthy)), 0);
       auto calls = healthy.server.calls;
       calls.erase("open");  // The fake server does these two on the spot.
       calls.erase("close");
       for (const auto& [call, count] : calls) {
         SCOPED_TRACE(call);
-        Scene scene(stateful);
-        check(scene, operation, call);
-        scene.close(std::move(scene.open));
-        scene.close(std::move(scene.target));
-        EXPECT_TRUE(scene.server.opens.empty());
+        PreparedMount mount(stateful);
+        check(mount, operation, call);
+        mount.close(std::move(mount.open));
+        mount.close(std::move(mount.target));
+        EXPECT_TRUE(mount.server.opens.empty());
       }
     }
   }
@@ -108,48 +118,48 @@ void for_each_call(const std::function<void(Scene&, const Operation&, const std:
 bool is_write_behind(const std::string& call) { return call == "write" || call == "commit"; }
 
 TEST(EachCall, ThatFailsIsReportedAndLeavesNothingOpen) {
-  for_each_call([](Scene& scene, const Operation& operation, const std::string& call) {
-    scene.server.errors[call] = EIO;
-    const int outcome = scene.run(operation(scene));
-    EXPECT_EQ(is_write_behind(call) ? scene.sync(*scene.open) : outcome, EIO);
-    scene.server.errors.clear();
+  for_each_call([](PreparedMount& mount, const Operation& operation, const std::string& call) {
+    mount.server.errors[call] = EIO;
+    const int outcome = mount.run(operation(mount));
+    EXPECT_EQ(is_write_behind(call) ? mount.sync(*mount.open) : outcome, EIO);
+    mount.server.errors.clear();
   });
 }
 
 TEST(EachCall, ThatIsStuckYieldsToASignalAndLosesNoData) {
-  for_each_call([](Scene& scene, const Operation& operation, const std::string& call) {
-    scene.server.stalled = call;
-    const auto outcome = scene.begin(operation(scene));
-    scene.clock.run_for(10s);
+  for_each_call([](PreparedMount& mount, const Operation& operation, const std::string& call) {
+    mount.server.stalled = call;
+    const auto outcome = mount.begin(operation(mount));
+    mount.clock.run_for(10s);
     const bool waited = !outcome->has_value();
     EXPECT_TRUE(waited || is_write_behind(call));
-    scene.signal.request();
-    EXPECT_EQ(scene.finish(outcome), waited ? EINTR : 0);
-    scene.server.stalled.clear();
-    EXPECT_EQ(scene.sync(*scene.open), 0);
-    EXPECT_TRUE(scene.server.files.at(scene.open->inode->handle).stable.starts_with("q"));
+    mount.signal.request();
+    EXPECT_EQ(mount.finish(outcome), waited ? EINTR : 0);
+    mount.server.stalled.clear();
+    EXPECT_EQ(mount.sync(*mount.open), 0);
+    EXPECT_TRUE(mount.server.files.at(mount.open->inode->handle).stable.starts_with("q"));
   });
 }
 
 TEST(TooLarge, NothingIsSentForWhatNoFileCanHold) {
-  Scene scene(true);
-  FileSystem& files = scene.files;
-  OpenFile& file = *scene.target;
+  PreparedMount mount(true);
+  FileSystem& files = mount.files;
+  OpenFile& file = *mount.target;
   const std::uint64_t most = files.context.server.limits().file_size;
-  EXPECT_EQ(error_of(scene.run(scene.writing(file, most - 1, "xy"))), EFBIG);
-  EXPECT_EQ(error_of(scene.run(
+  EXPECT_EQ(error_of(mount.run(mount.writing(file, most - 1, "xy"))), EFBIG);
+  EXPECT_EQ(error_of(mount.run(
                 files.extents.change_space(nullptr, file, SpaceChange::allocate, most, 1))),
             EFBIG);
-  EXPECT_EQ(error_of(scene.run(files.extents.copy(nullptr, file, 0, file, most, 1))), EFBIG);
+  EXPECT_EQ(error_of(mount.run(files.extents.copy(nullptr, file, 0, file, most, 1))), EFBIG);
   const AttributeChanges longer{.size = most + 1};
   EXPECT_EQ(
-      error_of(scene.run(files.attribute_writer.set_attributes(scene.me, *file.inode, longer))),
+      error_of(mount.run(files.attribute_writer.set_attributes(mount.me, *file.inode, longer))),
       EFBIG);
   const Acl acl(nfs::kMaxAclEntries + 1);
-  EXPECT_EQ(error_of(scene.run(
-                files.attribute_writer.set_acl(scene.me, *file.inode, AclKind::access, acl))),
+  EXPECT_EQ(error_of(mount.run(
+                files.attribute_writer.set_acl(mount.me, *file.inode, AclKind::access, acl))),
             E2BIG);
-  EXPECT_TRUE(scene.server.calls.empty());
+  EXPECT_TRUE(mount.server.calls.empty());
 }
 
 TEST(SillyRename, TheSillyNameStaysWhileTheFileIsOpen) {

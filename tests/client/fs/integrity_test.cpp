@@ -1,4 +1,4 @@
-// Ways to lose data without a word: an error that goes unheard, an append in the wrong place, an
+// Ways to lose data silently: an unreported writeback error, an append in the wrong place, an
 // unmount that gives up, a rename that stops halfway.
 
 #include "../fakes/fake_mount.hpp"

@@ -44,7 +44,7 @@ class FakeFuseDevice {
   FakeFuseDevice& operator=(const FakeFuseDevice&) = delete;
   ~FakeFuseDevice();
 
-  /// Gives `shared` a session with all the handlers.
+  /// Gives `state` a FUSE session with all the handlers.
   void connect(MountState& state);
 
   AsyncResult<std::string> call(fuse_opcode opcode, NodeId nodeid, pid_t thread, std::string body);

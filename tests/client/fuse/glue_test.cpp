@@ -341,7 +341,7 @@ TEST(Handshake, RefusesWhatTheModelKernelLacks) {
       mount.agreed_flags & (FUSE_WRITEBACK_CACHE | FUSE_AUTO_INVAL_DATA | FUSE_ATOMIC_O_TRUNC), 0U);
 }
 
-/// The MountState's own read-ahead, which glue_parts_test.cpp tests alone.
+/// The mount's own readahead, which glue_parts_test.cpp tests alone.
 TEST_F(Glue, AWriteDiscardsWhatWasFetchedAhead) {
   constexpr std::size_t kRun = 256 << 10;
   put("file", pattern(2 * kRun));

@@ -12,7 +12,7 @@ namespace rpcrdma::mount {
 inline const std::size_t kPage = static_cast<std::size_t>(::getpagesize());
 
 /// The kernel's attributes, pages and locks of one regular file, as Linux 6.12 treats them with no
-/// write-back cache.
+/// writeback cache.
 class ModelInode {
  public:
   struct Page {

@@ -54,7 +54,7 @@ struct ModelMount : client::Mount {
     server.touch(file);
   }
 
-  /// The server's clock is coarse. Once this holds, the next change gets a version of its own.
+  /// The server's clock is coarse. Once this holds, the next change gets a new change attribute.
   bool has_ticked(std::string_view name) {
     FakeServer::File probe;
     server.touch(probe);

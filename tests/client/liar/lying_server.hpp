@@ -14,7 +14,7 @@
 
 namespace rpcrdma::liar {
 
-/// Something done to replies after the story has been told.
+/// Something done to a reply after the ServerModel has produced it.
 struct Lie {
   enum class Kind : std::uint8_t {
     // These change the results of the topic, or with kWholeReply the RPC message.

@@ -82,7 +82,7 @@ class MountedTest : public testing::Test, protected SimulatedMount {
     return 0;
   }
 
-  /// A read must wait through `lie` without haste, say so, and still give way to a signal.
+  /// A read must retry through `lie` with backoff, log that, and still give way to a signal.
   void expect_paced_retries(const Lie& lie) {
     server->lies = {lie};
     client::Interruption signal;
@@ -99,7 +99,7 @@ class MountedTest : public testing::Test, protected SimulatedMount {
   Claims& claims = server->model.claims;
   const client::Caller me{};
   client::OpenFilePtr file;
-  std::vector<std::pair<std::string, bool>> listed;  ///< With whether each led to a node.
+  std::vector<std::pair<std::string, bool>> listed;  ///< With whether each led to an inode.
 };
 
 }  // namespace rpcrdma::liar

@@ -82,7 +82,7 @@ struct ServerModel {
   std::uint32_t reads = 0;
   std::uint64_t boots = 1;
   std::uint64_t verifiers = 1000;
-  std::uint64_t stateid_epoch = 1;  ///< State ids from any other are refused.
+  std::uint64_t stateid_epoch = 1;  ///< Stateids from any other epoch are refused.
   std::uint64_t last_id = 0;
   std::uint64_t session = 0;  ///< Zero if there is none.
   bool knows_client = false;

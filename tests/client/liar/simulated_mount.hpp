@@ -21,7 +21,7 @@ class SimulatedMount {
   SimulatedMount(const SimulatedMount&) = delete;
   SimulatedMount& operator=(const SimulatedMount&) = delete;
 
-  /// Every file must have been released, and every node and listing dropped.
+  /// Every file must have been released, and every inode and listing dropped.
   ~SimulatedMount();
 
   /// It makes `files`, from `settings` and `cache`.

@@ -1,4 +1,4 @@
-// NFS version 4. It knows its session and its state ids when it sees them, and checks no more.
+// NFS version 4. It knows its session and its stateids when it sees them, and checks no more.
 
 #include <map>
 

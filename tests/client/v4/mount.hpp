@@ -8,7 +8,7 @@
 
 namespace rpcrdma::client {
 
-/// A protocol that is attached to a ScriptedV4Server over a real connection.
+/// A protocol that has mounted a ScriptedV4Server over a real connection.
 struct Version4Fixture : testing::Test {
   using Opcode = nfs::v4::Opcode;
   using Status = nfs::Status;

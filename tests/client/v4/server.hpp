@@ -13,7 +13,7 @@
 
 namespace rpcrdma::client {
 
-/// A version 4 server for one client, which is strict about slots and state ids and can be told to
+/// A version 4 server for one client, which is strict about slots and stateids and can be told to
 /// misbehave. Its export is `/data`, and a file's handle is its name.
 class V4Script {
  public:

@@ -51,25 +51,24 @@ AsyncResult<void> DirectoryEditor::move_name(const Caller& caller, Inode& file,
   if (!moved) {
     co_return stale_handles_.note_error(from_directory, moved.error());
   }
-  // The kernel moves its own entry, with the time that it had left.
+  // The kernel moves its dentry to the new name, and keeps the rest of the dentry's timeout.
   file.remove_kernel_dentry(from_directory, from_name);
   if (!to_name.starts_with(kSillyPrefix)) {
     entry_timeouts_.note_kernel_dentry(file, to_directory, to_name, file.cache.generation());
   }
-  // Otherwise another client may have given the name to another file first.
+  // If another client changed the directory too, the old name may have belonged to another file by
+  // the time of our RENAME.
   if (from_directory.cache.generation() == generation) {
     dentry_policy_.remember(to_directory, to_name, &file);
   }
   co_return {};
 }
 
-/// Runs `removal`, which takes a name from a file that nobody here has open. An open that comes
-/// meanwhile waits, or it could succeed and then find the file gone.
 AsyncResult<void> DirectoryEditor::run_removal(const Caller& caller, Inode& file,
                                                AsyncResult<void> removal) {
   ++file.removals;
-  // Data that is still on its way would find the file gone. close(2) returns before a hidden name
-  // is gone, and that would keep a directory from being empty.
+  // Writes that are still queued would find the file gone. And close(2) returns before a silly name
+  // is removed, which would make an rmdir fail with ENOTEMPTY.
   FileResult<void> outcome = co_await file.make_stable(caller.interruption);
   if (outcome) {
     outcome = co_await name_changes_.await_zero(caller, file.silly_removals);

@@ -1,5 +1,9 @@
 #pragma once
 
+// This directory holds the operations that alter a directory. They own only the renames that are
+// under way, and record the rest in the inodes. Everything runs on the mount's event loop, and may
+// call client/dir, client/inode and client/protocol.
+
 #include <string_view>
 
 #include "client/core/context.hpp"

@@ -38,7 +38,8 @@ AsyncResult<FileCreator::Made> FileCreator::make_and_open(const Caller& caller, 
   }
   directory.cache.changed(made->directory);
   if (((made->attributes.mode ^ file.mode) & S_IFMT) != 0) {
-    // The kernel would refuse it too, and never release what it had been given.
+    // The server made a file of another type. The kernel would reject such a reply, and never
+    // release what the reply had given it.
     directory.dentries().forget(name);
     if (made->opened != 0) {
       context_.background.spawn(
@@ -56,7 +57,8 @@ AsyncResult<FileCreator::Made> FileCreator::make_and_open(const Caller& caller, 
   co_return Made{std::move(inode), made->opened};
 }
 
-/// The kernel's refusals never reach us, so this is the first sign that there will be some.
+/// Warns once if the server maps ids. The kernel's own refusals never reach us, so a new file with
+/// an unexpected owner is the first sign that there will be some.
 void FileCreator::note_owner(const Caller& maker, const Attributes& made) {
   const uid_t user = maker.credentials.uid;
   if (context_.settings.kernel_checks_access && user != 0 && made.uid != user &&

@@ -41,8 +41,8 @@ std::string_view operation_that_makes(const NewFile& file) {
 
 enum class Creator : std::uint8_t { ourselves, another, unknown };
 
-/// Who made `found`. Programs take locks with mkdir and O_EXCL, so those two need proof; for the
-/// rest it is enough that the file is what our call would have left.
+/// Decides who created `found`. Programs use mkdir and O_EXCL as locks, so those two need proof.
+/// For the rest it is enough that the file is what our call would have left.
 Async<Creator> creator_of(MetadataOps& metadata_ops, const Caller& caller,
                           const LookupResult& found, const NewFile& file) {
   const Attributes& attributes = found.attributes;
@@ -69,12 +69,13 @@ Async<Creator> creator_of(MetadataOps& metadata_ops, const Caller& caller,
   if (!is_alike) {
     co_return Creator::another;
   }
-  // The server found no verifier or mark of ours, but it may have died before it could store that.
+  // The file has no create verifier or atime mark of ours, but the server may have crashed before
+  // it could store one.
   co_return file.exclusive ? Creator::unknown : Creator::ourselves;
 }
 
-/// Our own clock's nanoseconds in the access time serve as a verifier. MKDIR has no other, and an
-/// exclusive CREATE would need a second call to set the mode.
+/// Sets the access time to our clock's nanoseconds, to serve as a create verifier. MKDIR has no
+/// real one, and an exclusive CREATE would need a second call to set the mode.
 NewFile with_atime_mark(NewFile file, const Attributes& directory) {
   const bool keeps_nanoseconds = directory.changed.tv_nsec % 1000 != 0;
   if (S_ISDIR(file.mode) || (file.exclusive && keeps_nanoseconds)) {
@@ -126,7 +127,7 @@ AsyncResult<MaybeAttributes> RetransmitSafeOps::remove(const Caller& caller,
                                                        const FileHandle& directory,
                                                        std::string_view name, bool is_directory) {
   const auto removed = co_await directory_ops_.remove(caller, directory, name, is_directory);
-  // Here the error is itself the result: the name was there, and is gone.
+  // The name existed and is now gone, which is all that the caller wanted.
   if (may_be_duplicate(removed, ENOENT)) {
     co_return MaybeAttributes();
   }

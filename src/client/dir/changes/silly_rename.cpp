@@ -21,7 +21,8 @@ bool could_remove_a_link(const Credentials& user, const Inode& directory, const 
   return (parent.mode & S_ISVTX) == 0 || user.uid == parent.uid || user.uid == file.cache.get().uid;
 }
 
-/// Only a soft mount fails a call that got no answer.
+/// Whether a failed call may still run at the server. Only a soft mount fails a call that got no
+/// reply.
 bool may_yet_run(const CacheSettings& settings, FileError failure) {
   return settings.soft_timeout && (failure.number == EIO || failure.number == ETIMEDOUT);
 }
@@ -30,7 +31,7 @@ bool may_yet_run(const CacheSettings& settings, FileError failure) {
 
 AsyncResult<void> SillyRenamer::unlink_open(const Caller& caller, Inode& file, Inode& directory,
                                             std::string_view name) {
-  ++file.opens;  // The last close may come while the file is being hidden.
+  ++file.opens;  // The last close may come during the silly rename.
   std::string silly_name = new_silly_name(file);
   const FileResult<void> moved =
       co_await editor_.move_name(caller, file, directory, name, directory, silly_name);
@@ -41,8 +42,8 @@ AsyncResult<void> SillyRenamer::unlink_open(const Caller& caller, Inode& file, I
   co_return moved;
 }
 
-/// It takes several calls, and to stop between them could cost the target its only name. So they
-/// run in the background, and an interruption ends only the wait for them.
+/// This takes several calls, and stopping between them could cost the target its only name. So the
+/// calls run in the background, and an interruption ends only the wait for them.
 AsyncResult<void> SillyRenamer::replace_open_file(Interruption* interruption,
                                                   std::shared_ptr<Replacement> job) {
   context_.background.spawn(run_replacement(job));
@@ -62,14 +63,14 @@ void SillyRenamer::drop_open(Inode& inode) {
   }
 }
 
-/// The form that the kernel's client uses, which backup and clean-up scripts know.
+/// The same form as Linux's NFS client uses, which backup and clean-up scripts know.
 std::string SillyRenamer::new_silly_name(const Inode& file) {
   return fmt::format("{}{:016x}{:08x}", kSillyPrefix, file.cache.get().file_id,
                      next_silly_number_++);
 }
 
 Async<void> SillyRenamer::run_replacement(std::shared_ptr<Replacement> job) {
-  ++job->target->opens;  // The last close may come while the file is being hidden.
+  ++job->target->opens;  // The last close may come during the silly rename.
   ++job->from_directory->replacements;
   ++job->to_directory->replacements;
   const FileResult<void> outcome = co_await keep_and_replace(*job);
@@ -80,8 +81,8 @@ Async<void> SillyRenamer::run_replacement(std::shared_ptr<Replacement> job) {
   name_changes_.notify_all();
 }
 
-/// The hidden name is a second link where the server allows that, so that other clients never find
-/// the target's name missing.
+/// Gives the target a silly name, and then renames the source over it. The silly name is a second
+/// link if the server allows that, so that other clients never find the target's name missing.
 AsyncResult<void> SillyRenamer::keep_and_replace(const Replacement& job) {
   Inode& target = *job.target;
   Inode& directory = *job.to_directory;
@@ -113,8 +114,9 @@ AsyncResult<void> SillyRenamer::keep_and_replace(const Replacement& job) {
   co_return replaced;
 }
 
-/// Never over the source, should that have arrived after all. Failing that, the hidden name stays,
-/// since it may be the file's only one.
+/// Moves the target back from its silly name after a failed rename, unless the source has taken its
+/// place after all. If the target cannot go back, its silly name stays, since that may be its only
+/// name.
 Async<void> SillyRenamer::restore_target(const Replacement& job, const std::string& silly_name,
                                          FileError cause) {
   Inode& directory = *job.to_directory;

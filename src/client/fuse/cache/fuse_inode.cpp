@@ -41,7 +41,8 @@ FuseInodePtr FuseInodeTable::use(client::NodeId nodeid) {
 void FuseInodeTable::add_lookup(const client::InodePtr& inode) {
   FuseInodePtr& fuse_inode = fuse_inodes_[inode->nodeid];
   if (!fuse_inode) {
-    // A new inode takes its first attributes whatever else happens, and has no pages.
+    // The kernel always accepts the attributes that create its inode, and the new inode has no
+    // pages.
     fuse_inode = std::make_shared<FuseInode>(
         FuseInode{.inode = inode,
                   .size = inode->attributes().size,
@@ -62,7 +63,8 @@ void FuseInodeTable::forget(client::NodeId nodeid, std::uint64_t nlookup) {
   if (fuse_inode.nlookup == 0) {
     fuse_inodes_.erase(found);
   } else if (fuse_inode.opens == 0) {
-    // The kernel may have evicted it, and be about to make it anew from an earlier reply.
+    // The kernel may have evicted the inode, and be about to create it again from a reply that we
+    // sent earlier.
     fuse_inode.change_attr_is_known = false;
     fuse_inode.invalidate_size();
   }
@@ -84,7 +86,7 @@ std::vector<client::NodeId> FuseInodeTable::pick_idle(std::size_t count) {
     fuse_inode->last_use = ++uses_;
     picked.push_back(fuse_inode->inode->nodeid);
   }
-  // A file is found through its directory, and so has the later id.
+  // A file is found through its directory, so it has the higher nodeid.
   std::ranges::sort(picked, std::greater());
   return picked;
 }

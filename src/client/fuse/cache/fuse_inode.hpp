@@ -14,10 +14,13 @@
 
 namespace rpcrdma::mount {
 
-/// A node that the kernel holds, and what is certain about the kernel's copy of it. All but the
-/// first three members are kept by KernelCache and its PageRevalidator.
+/// An inode that the kernel holds, and what we know for certain about the kernel's copy of it.
+/// FuseInodeTable maintains the first three data members, and KernelCache and PageRevalidator the
+/// rest.
 struct FuseInode {
-  /// While pages are being dropped they already count as gone, and so does a size as sent.
+  /// The step that PageRevalidator::update() is in. The other members run ahead of the kernel
+  /// meanwhile: pages that are being dropped count as gone, and a size that is being sent counts as
+  /// sent.
   enum class Update : std::uint8_t { none, dropping, resizing, raising };
 
   using CoherenceLevel = client::DataValidity::CoherenceLevel;
@@ -26,69 +29,74 @@ struct FuseInode {
   bool is_revalidating() const noexcept { return revalidations_begun != revalidations_ended; }
   void invalidate_size() noexcept;
 
-  // What keeps the kernel's copy from meeting a proof, by the node's attributes.
+  // These three compare the kernel's copy with the inode's cached attributes.
   bool size_is_wrong(CoherenceLevel level) const;
   std::optional<nfs::ByteRange> stale_pages(CoherenceLevel level) const;
   bool needs_revalidation(CoherenceLevel level) const;
 
   client::InodePtr inode;
-  std::uint64_t nlookup = 0;
+  std::uint64_t nlookup = 0;  ///< The lookups that the kernel has yet to FORGET.
   std::uint64_t last_use = 0;
 
-  /// What the kernel was last told. It has that only if `size_is_known`, since it drops a reply's
-  /// attributes whenever anything else has touched the inode meanwhile.
+  /// The size that the kernel was last told. The kernel is sure to have it only if `size_is_known`,
+  /// because it discards a reply's attributes if anything else has touched the inode since the
+  /// request.
   std::uint64_t size = 0;
   std::uint64_t change_attr = 0;
-  std::uint32_t size_invalidations = 0;  ///< Counts what has made the size unknown.
+  std::uint32_t size_invalidations = 0;  ///< Calls of invalidate_size().
   bool size_is_known = true;
   bool change_attr_is_known = true;
-  bool shows_set_id = false;  ///< The kernel was told of such a bit since the last write.
+  bool shows_set_id = false;  ///< The kernel was told of a set-id bit since the last write.
 
   std::uint32_t opens = 0;
   std::uint32_t write_opens = 0;
   std::uint32_t direct_opens = 0;
-  std::shared_ptr<const client::Caller> opener;  ///< The latest, for calls in the background.
+  std::shared_ptr<const client::Caller> opener;  ///< The latest opener, for background calls.
   pid_t user = 0;                                ///< A thread that can reach the file.
   TimePoint next_poll;
-  std::optional<std::uint64_t> cached_last_page;  ///< Its offset: see LastPage.
+  std::optional<std::uint64_t> cached_last_page;  ///< The offset of that page: see LastPage.
   std::uint64_t alias_opens = 0;
   std::uint64_t alias_releases = 0;
   std::unique_ptr<BackwardReads> backward_reads;  ///< From the first READ until the last close.
-  client::OpenFilePtr reader;                     ///< For the READs of Kernel::read_pages.
-  std::uint32_t page_reads = 0;                   ///< Calls of that which are under way.
+  client::OpenFilePtr reader;    ///< Serves the READs that Kernel::read_pages causes.
+  std::uint32_t page_reads = 0;  ///< Calls of Kernel::read_pages under way.
 
   // Revalidations of one inode run one at a time.
   std::uint32_t revalidations_begun = 0;
   std::uint32_t revalidations_ended = 0;
-  CoherenceLevel wanted{};  ///< The most that a waiter asks of the next.
+  CoherenceLevel wanted{};  ///< The highest level that a waiter asks of the next revalidation.
   CoherenceLevel running_level{};
   Update update = Update::none;
-  bool was_locked = false;  ///< The present one has had the inode's lock.
+  bool was_locked = false;  ///< The running revalidation has held the inode's lock.
   bool needs_repair =
-      false;  ///< The present one may go by a size that is refuted, so one more is due.
+      false;  ///< The running revalidation may be using a wrong size, so another is due.
 
-  // The next WRITE may be of a page that was dropped after write(2) had copied into it.
-  std::uint32_t unlocked_drops = 0;  ///< Under way.
-  bool dropped_unlocked = false;     ///< One has ended since the last WRITE.
+  // Pages that are dropped without the inode's lock may be ones that a write(2) has already copied
+  // into. These two tell the next WRITE so: see KernelCache::may_lack_write().
+  std::uint32_t unlocked_drops = 0;  ///< Such drops under way.
+  bool dropped_unlocked = false;     ///< Such a drop has ended since the last WRITE.
 };
 using FuseInodePtr = std::shared_ptr<FuseInode>;
 
-/// The inodes that the kernel holds, by node id.
+/// The inodes that the kernel holds, by nodeid. An entry lives until FORGETs bring its nlookup to
+/// zero.
 class FuseInodeTable {
  public:
-  /// Null if the kernel has no such inode. `use` also keeps it from being picked as idle.
+  /// Null if the kernel has no such inode. use() also marks the inode as recently used, for
+  /// pick_idle().
   FuseInodePtr find(client::NodeId nodeid) const;
   FuseInodePtr use(client::NodeId nodeid);
 
-  /// The kernel has just been given the node, with its attributes.
+  /// Adds one to nlookup. Call it for each reply that gives the kernel the inode and its
+  /// attributes. forget() handles the matching FORGET.
   void add_lookup(const client::InodePtr& inode);
   void forget(client::NodeId nodeid, std::uint64_t nlookup);
 
   std::size_t size() const noexcept { return fuse_inodes_.size(); }
   void clear() { fuse_inodes_.clear(); }
 
-  /// Those that have gone unused the longest, files before their directories. Being picked counts
-  /// as a use, so that one which the kernel will not give up makes way for others.
+  /// Gives the least recently used inodes, files before their directories. Being picked counts as a
+  /// use, so that an inode which the kernel will not give up is not picked again at once.
   std::vector<client::NodeId> pick_idle(std::size_t count);
 
  private:

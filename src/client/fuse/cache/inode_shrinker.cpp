@@ -24,10 +24,10 @@ struct PruneHeader {
   std::uint64_t spare = 0;
 };
 
-/// Each round asks for this fraction of the limit.
+/// Each round asks the kernel to drop this fraction of the limit, beyond the excess.
 constexpr std::size_t kRoundsPerLimit = 16;
 
-/// While the mount point is open the mount is busy, so that is kept short.
+/// An open mount point keeps the mount busy, so the descriptor is closed again at once.
 UniqueFd pick_for_reconfiguring(const std::string& mount_point, dev_t expected) {
   const UniqueFd root(::open(mount_point.c_str(), O_PATH | O_CLOEXEC));
   if (!root || file_system_of(root.get(), "") != expected) {
@@ -47,14 +47,15 @@ void InodeShrinker::start(int device, std::string mount_point) {
 void InodeShrinker::keep_to_limit() {
   const std::size_t count = fuse_inodes_.size();
   const std::size_t round = max_inodes_ / kRoundsPerLimit;
-  // The kernel answers later, and may keep what is in use. Ask again only after further growth.
+  // The FORGETs come later, and the kernel keeps what is in use. So ask again only after further
+  // growth.
   threshold_ = std::max(max_inodes_, std::min(threshold_, count + round));
   if (count <= threshold_ || device_ < 0) {
     return;
   }
   threshold_ = count + round;
   can_prune_ = can_prune_ && prune(fuse_inodes_.pick_idle(count - max_inodes_ + round));
-  // Pruning spares a directory in which the kernel has noted a missing name.
+  // Pruning does not free a directory that has a negative dentry in the kernel.
   if (!can_prune_ || count > max_inodes_ + max_inodes_ / 2) {
     drop_all_unused();
   }
@@ -72,8 +73,8 @@ bool InodeShrinker::prune(std::span<const client::NodeId> nodeids) const {
   return ::writev(device_, parts.data(), parts.size()) >= 0 || errno != EINVAL;
 }
 
-/// The kernel writes changed pages back first, and the loop must be free to take them. Hence a
-/// thread, which owns all that it uses and so is never waited for.
+/// The kernel first writes dirty pages back, and the loop must be free to serve those WRITEs. So
+/// this runs on another thread, which owns all that it uses and is never waited for.
 void InodeShrinker::drop_all_unused() {
   if (dropping_->exchange(true)) {
     return;

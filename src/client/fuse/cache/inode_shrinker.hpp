@@ -12,18 +12,19 @@
 
 namespace rpcrdma::mount {
 
-/// Has the kernel forget unused files once there are too many. We must keep a node for as long as
-/// the kernel has its inode, and left alone it keeps those until the machine runs out of memory.
+/// Makes the kernel FORGET unused inodes once there are too many. We must keep an Inode for as long
+/// as the kernel has its own, and the kernel would keep those until the machine runs out of memory.
 ///
-/// Linux 6.18 can be asked to drop chosen inodes. Before that, root can have every unused one
-/// dropped, by reconfiguring the mount with no change. Invalidating names would work anywhere, but
-/// it also hits those in use: it unmounts what is mounted on them, and breaks getcwd(3).
+/// Linux 6.18 can be asked to drop chosen inodes. On older kernels, root can have all unused inodes
+/// dropped by reconfiguring the mount with no change. Invalidating dentries would work on any
+/// kernel, but it also hits those in use: it unmounts what is mounted on them, and breaks
+/// getcwd(3).
 class InodeShrinker {
  public:
   InodeShrinker(FuseInodeTable& fuse_inodes, std::size_t max_inodes) noexcept
       : fuse_inodes_(fuse_inodes), max_inodes_(max_inodes), threshold_(max_inodes) {}
 
-  /// Call it as soon as the mount stands. `device` is the open /dev/fuse.
+  /// Call it as soon as the file system is mounted. `device` is the open /dev/fuse.
   void start(int device, std::string mount_point);
 
   /// Call it with each request. It is cheap while there is nothing to do.

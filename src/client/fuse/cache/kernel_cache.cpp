@@ -15,12 +15,13 @@ using CoherenceLevel = KernelCache::CoherenceLevel;
 constexpr Duration kPollPeriod = std::chrono::seconds(1);
 constexpr Duration kPollPeriodAfterFailure = std::chrono::minutes(1);
 
-/// How long a reply waits for work in the kernel that may itself be waiting for that reply, and for
-/// work that is not known to. The second only keeps an unforeseen cycle from being a hang.
+/// Limits on how long a reply waits for work in the kernel. The first applies if that work may
+/// itself be waiting for the reply. The second applies otherwise, and only keeps an unforeseen
+/// cycle from becoming a hang.
 constexpr Duration kCycleTimeout = std::chrono::seconds(1);
 constexpr Duration kLongestHold = std::chrono::seconds(30);
 
-/// Whether a new size in a reply could reach pages that somebody is using.
+/// Whether the kernel's copy is stale while somebody may be using its pages.
 bool is_outdated_in_use(const FuseInode& fuse_inode) {
   return fuse_inode.update == FuseInode::Update::dropping ||
          ((fuse_inode.opens > 0 || fuse_inode.is_revalidating()) &&
@@ -50,11 +51,13 @@ KernelCache::KernelCache(Scheduler& scheduler, client::FileSystem& files, Kernel
           [this](client::NodeId nodeid, ByteRange range) { discard_copies(nodeid, range); }),
       poll_timer_(scheduler) {}
 
-/// The kernel would take the size first and drop its pages after, and in between a reader would
-/// find zeroes past the old end. So a file that is in use is left to revalidate_for_getattr().
+/// Given a new size, the kernel sets the size first and drops its pages afterwards. In between, a
+/// reader would find zeroes past the old end. So for a file that is in use, the kernel is made to
+/// ignore this reply's attributes, and revalidate_for_getattr() updates them later.
 Duration KernelCache::report_attributes(const client::Inode& inode) {
   if (const FuseInodePtr fuse_inode = fuse_inodes_.find(inode.nodeid)) {
-    // With no attribute cache, the kernel drops the pages by itself at each new time.
+    // With no attribute cache (FUSE_CAP_AUTO_INVAL_DATA), the kernel itself drops the pages at each
+    // new mtime, without the inode's lock.
     fuse_inode->dropped_unlocked |= fuse_inode->write_opens > 0 &&
                                     fuse_inode->change_attr != inode.cache.get().change_attr &&
                                     !inode.cache.fresh();
@@ -82,7 +85,8 @@ std::uint64_t KernelCache::report_alias_size(FuseInode& fuse_inode) {
   return fuse_inode.size;
 }
 
-/// The kernel is sure to take this size, but not to have done so when the next open comes.
+/// The kernel always accepts the size in a SETATTR's reply, but the next OPEN may arrive before it
+/// has done so.
 Duration KernelCache::report_setattr(FuseInode& fuse_inode, std::optional<std::uint64_t> new_size) {
   if (new_size.value_or(fuse_inode.size) != fuse_inode.file_size()) {
     fuse_inode.invalidate_size();
@@ -217,7 +221,8 @@ AsyncResult<Buffer> KernelCache::read_pages(Interruption* interruption,
   prefetch_for_backward_reader(fuse_inode, file, range);
   auto data = co_await readahead_.read(interruption, file, range);
   last_page_.note_read(*fuse_inode, range);
-  // The kernel takes a short READ for the new end of the file, unless it was overtaken.
+  // The kernel takes a short READ to mark the new end of the file, unless another request has
+  // overtaken the READ. So its size is now unknown.
   if (data && range.begin + data->size() < std::min(expected_end, fuse_inode->size) &&
       range.begin < expected_end) {
     repair(fuse_inode);
@@ -241,8 +246,9 @@ void KernelCache::prefetch_for_backward_reader(const FuseInodePtr& fuse_inode,
   }
 }
 
-/// A direct transfer has a place in the kernel's queue of background requests, and `work` may need
-/// a READ or a WRITE that has none yet. So only half of the places are held for long.
+/// Delays a reply until `work` has ended. A direct transfer occupies one of the kernel's
+/// kMaxBackground places, and `work` may need a READ or WRITE that has no place yet. So at most
+/// half of the places are held for long.
 AsyncResult<void> KernelCache::hold_reply(Interruption* interruption, Async<void> work) {
   const Duration limit = ++held_replies_ <= kMaxBackground / 2 ? kLongestHold : kCycleTimeout;
   const auto done = co_await background_.await(interruption, std::move(work), limit);
@@ -250,8 +256,8 @@ AsyncResult<void> KernelCache::hold_reply(Interruption* interruption, Async<void
   co_return done;
 }
 
-/// After a short reply the kernel takes the rest from its pages, up to its own size. That size may
-/// be larger than the last one that it was told.
+/// After a short direct read, the kernel reads the rest from its pages, up to its own size. That
+/// size may be larger than the one that it was last told, so it is corrected before the reply.
 AsyncResult<Buffer> KernelCache::read_direct(Interruption* interruption,
                                              const FuseInodePtr& fuse_inode, client::OpenFile& file,
                                              ByteRange range) {
@@ -264,7 +270,7 @@ AsyncResult<Buffer> KernelCache::read_direct(Interruption* interruption,
   }
   if (!fuse_inode->size_is_known || fuse_inode->is_revalidating() ||
       fuse_inode->update != FuseInode::Update::none) {
-    data = Buffer::copy_of(data->bytes());  // A reply's memory is not ours to keep while we wait.
+    data = Buffer::copy_of(data->bytes());  // Free the reply's registered memory before waiting.
     (void)co_await hold_reply(interruption, revalidator_.revalidate_fully(fuse_inode));
   }
   co_return data;
@@ -285,7 +291,8 @@ bool KernelCache::may_lack_write(FuseInode& fuse_inode, ByteRange range) const {
   return dropped && fuse_inode.inode->data.may_have_fetched(range);
 }
 
-/// The writer has the inode's lock, and may have that of a last page which it does not fill.
+/// The writer holds the inode's lock. If it filled its last page only in part, it may hold that
+/// page's lock too, and then the drop cannot finish before our reply.
 Async<void> KernelCache::drop_written(Interruption* interruption, FuseInodePtr fuse_inode,
                                       ByteRange range) {
   const std::size_t page_size = partial_pages_.page_size();
@@ -301,14 +308,16 @@ Async<void> KernelCache::drop_written(Interruption* interruption, FuseInodePtr f
   fuse_inode->dropped_unlocked &= !done;
 }
 
-/// A WRITE goes on past a page only if that was cached. Otherwise the writer may have it locked.
+/// A WRITE continues past a partly written page only if that page was up to date. Otherwise the
+/// writer may hold the page's lock, so the wait is kept short.
 Async<void> KernelCache::drop_last_page(Interruption* interruption, FuseInodePtr fuse_inode,
                                         ByteRange part, std::uint64_t end) {
   return last_page_.drop(interruption, std::move(fuse_inode), part,
                          end > part.end ? kLongestHold : kLockTimeout);
 }
 
-/// A size that is being raised would arrive after the reply, and undo it.
+/// Waits for a Kernel::raise_size() that is under way, which would otherwise land after the reply
+/// and undo the truncation.
 Async<void> KernelCache::prepare_truncation(Interruption* interruption, FuseInode& fuse_inode) {
   discard_copies(fuse_inode.inode->nodeid, {});
   const TimePoint deadline = scheduler_.now() + kCycleTimeout;
@@ -322,7 +331,8 @@ void KernelCache::note_uncached_write(FuseInode& fuse_inode, ByteRange range) {
   discard_copies(fuse_inode.inode->nodeid, range);
 }
 
-/// The kernel drops the pages before a direct write, and not always after.
+/// The kernel drops the pages before a direct write, but not always after it. So pages that were
+/// read meanwhile are dropped here.
 AsyncResult<void> KernelCache::drop_refetched(Interruption* interruption,
                                               const FuseInodePtr& fuse_inode, ByteRange range) {
   range.begin -= range.begin % partial_pages_.page_size();
@@ -330,7 +340,7 @@ AsyncResult<void> KernelCache::drop_refetched(Interruption* interruption,
       !fuse_inode->inode->data.may_have_fetched(range)) {
     co_return {};
   }
-  // The inode's lock may be free by now, and then other pages go without it.
+  // The inode's lock may be free by now, so the update counts as an unlocked drop.
   fuse_inode->inode->data.invalidate();
   co_return co_await hold_reply(
       interruption, revalidator_.update(fuse_inode, CoherenceLevel::relaxed, InodeLock::free));
@@ -347,7 +357,7 @@ void KernelCache::repair(const FuseInodePtr& fuse_inode) {
   fuse_inode->inode->cache.expire();
   discard_copies(fuse_inode->inode->nodeid, {});
   if (fuse_inode->opens == 0) {
-    return;  // The next open sees to it.
+    return;  // The next open revalidates it.
   }
   background_.spawn([this, fuse_inode](Interruption* stop) -> Async<void> {
     (void)co_await revalidator_.revalidate(stop, fuse_inode, CoherenceLevel::close_to_open);
@@ -382,7 +392,8 @@ Async<void> KernelCache::revalidate(client::Inode& inode, pid_t user) {
 }
 
 void KernelCache::invalidate(client::Inode& inode) {
-  // The caller is the protocol, which must not be called back.
+  // The protocol is calling us and must not be re-entered, so the repair waits for the next turn of
+  // the loop.
   if (FuseInodePtr fuse_inode = fuse_inodes_.find(inode.nodeid);
       fuse_inode && fuse_inode->opens > 0) {
     inode.data.invalidate();
@@ -402,8 +413,9 @@ void KernelCache::arm_poll() {
   }
 }
 
-/// The kernel reads its pages without a word to us, so whoever keeps a file open would never see
-/// another client's change. The attributes of such files are renewed as they expire.
+/// The kernel serves reads from its pages without asking us, so a process that keeps a file open
+/// would never see another client's change. This revalidates the attributes of open files as they
+/// expire.
 Async<void> KernelCache::poll(Interruption* interruption) {
   polling_ = true;
   const std::vector<FuseInodePtr> open(open_.begin(), open_.end());
@@ -413,7 +425,8 @@ Async<void> KernelCache::poll(Interruption* interruption) {
         scheduler_.now() < fuse_inode->next_poll || client::interrupted(interruption)) {
       continue;
     }
-    // The replies to writes bring attributes.
+    // A file that is being written needs no GETATTR, since the replies to its WRITEs bring
+    // attributes.
     if (!inode.writes || inode.writes->bytes() == 0) {
       const client::Caller caller{.credentials = fuse_inode->opener->credentials,
                                   .interruption = interruption};

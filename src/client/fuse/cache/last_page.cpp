@@ -8,7 +8,8 @@ namespace {
 using client::Async;
 using nfs::ByteRange;
 
-/// The writer's memory may be a mapping of a page that it has locked.
+/// Reading the writer's memory can block, since it may be a mapping of a page that the writer has
+/// locked.
 constexpr Duration kWriterMemoryTimeout = std::chrono::seconds(5);
 
 Async<void> read_writer_memory(Kernel& kernel, Kernel::WrittenRange written,
@@ -17,7 +18,7 @@ Async<void> read_writer_memory(Kernel& kernel, Kernel::WrittenRange written,
 }
 
 Async<void> drop_one_page(Kernel& kernel, FuseInodePtr fuse_inode, ByteRange page) {
-  ++fuse_inode->unlocked_drops;  // It may outlast the write.
+  ++fuse_inode->unlocked_drops;  // The drop may outlast the WRITE.
   co_await kernel.drop_pages(fuse_inode->inode->nodeid, page);
   --fuse_inode->unlocked_drops;
 }

@@ -10,13 +10,14 @@
 
 namespace rpcrdma::mount {
 
-/// The names under which the kernel holds what may be a mount point or lead to one, and the errors
-/// that are owed for them.
+/// The kernel's dentries that may be a mount point or lead to one, and the lookup errors that are
+/// deferred for them.
 ///
-/// fuse_dentry_revalidate takes any error but ENOMEM and EINTR to mean that the name is gone. That
-/// detaches every mount on or below it, and breaks getcwd(3) there. So a LOOKUP of such a name that
-/// is refused or times out succeeds, with nothing cached, and the error goes to the same caller's
-/// next request for the node: the GETATTR with which the kernel checks permission.
+/// fuse_dentry_revalidate takes any error but ENOMEM and EINTR to mean that the name is gone. The
+/// kernel then detaches every mount on or below the dentry, and getcwd(3) breaks there. So when a
+/// LOOKUP of such a dentry is refused or times out, we reply with success and no timeouts. The
+/// error goes to the same thread's next request for the inode: the GETATTR with which the kernel
+/// checks permission.
 class MountPointDentries {
  public:
   struct Requester {
@@ -26,10 +27,11 @@ class MountPointDentries {
     auto operator<=>(const Requester&) const = default;
   };
 
-  /// An O_PATH open makes no further request, so its error is never collected.
+  /// A deferred error expires, because an O_PATH open makes no further request that would collect
+  /// it.
   static constexpr Duration kErrorLifetime = std::chrono::seconds(5);
 
-  /// This replaces any earlier name of the node.
+  /// Replaces any earlier dentry of the inode.
   void note(client::NodeId parent, std::string_view name, client::NodeId nodeid);
   void forget(client::NodeId nodeid);
   void forget(client::NodeId parent, std::string_view name);
@@ -37,7 +39,7 @@ class MountPointDentries {
 
   void defer_error(client::NodeId nodeid, Requester requester, int error, TimePoint now);
 
-  /// Zero if none is owed. It is given once.
+  /// Removes and returns the deferred error, or 0 if there is none.
   int take_error(client::NodeId nodeid, Requester requester, TimePoint now);
 
  private:

@@ -10,15 +10,17 @@ using client::AsyncResult;
 using client::Interruption;
 using nfs::ByteRange;
 
-/// The kernel drops the size in a reply if a write or another reply overtakes it.
+/// The kernel ignores the size in a reply that a write or another reply has overtaken, so the size
+/// may have to be sent several times.
 constexpr int kMaxResizes = 16;
 
-/// Once the mount has ended, no RELEASE comes.
+/// No RELEASE comes once the mount has ended, so a wait for one checks for the end this often.
 constexpr Duration kEndPoll = std::chrono::milliseconds(100);
 
 }  // namespace
 
-/// One that is under way may have begun before the caller's attributes came, so it does not count.
+/// A revalidation that is already running may have begun before the caller's attributes arrived, so
+/// the caller waits for the next one.
 AsyncResult<void> PageRevalidator::revalidate(Interruption* interruption, FuseInodePtr fuse_inode,
                                               CoherenceLevel level,
                                               std::optional<Duration> timeout) {
@@ -60,7 +62,8 @@ void PageRevalidator::begin(const FuseInodePtr& fuse_inode) {
 
 Async<void> PageRevalidator::run(Interruption* interruption, FuseInodePtr fuse_inode) {
   client::Inode& inode = *fuse_inode->inode;
-  // Reads see uncommitted data in place of the server's, which another client has changed since.
+  // Another client has changed the file. Commit our data first, because reads show uncommitted data
+  // in place of the server's.
   if (inode.data.stale_range(CoherenceLevel::relaxed)) {
     (void)co_await inode.make_stable(interruption);
   }
@@ -76,7 +79,8 @@ Async<void> PageRevalidator::run(Interruption* interruption, FuseInodePtr fuse_i
   progress_.notify_all();
 }
 
-/// A size that is too small would cost the kernel pages that were changed through a mapping.
+/// Fetches the size if the cached one is invalid. Given too small a size, the kernel would discard
+/// pages that were changed through a mapping.
 AsyncResult<void> PageRevalidator::ensure_size_is_cached(Interruption* interruption,
                                                          FuseInode& fuse_inode) {
   if (!fuse_inode.inode->cache.invalidated()) {
@@ -99,8 +103,8 @@ AsyncResult<void> PageRevalidator::on_inode_locked(Interruption* interruption,
   co_return {};
 }
 
-/// The pages go first, or a reader could find zeroes past the old end of the last one. For the same
-/// reason a size that comes in the meantime is left for the next update.
+/// The pages are dropped before the size is set, or a reader could find zeroes past the old end of
+/// the last page. For the same reason, a size that arrives meanwhile is left for the next update.
 Async<void> PageRevalidator::update(FuseInodePtr fuse_inode, CoherenceLevel level, InodeLock lock) {
   client::Inode& inode = *fuse_inode->inode;
   while (fuse_inode->update != FuseInode::Update::none) {
@@ -123,8 +127,8 @@ Async<void> PageRevalidator::update(FuseInodePtr fuse_inode, CoherenceLevel leve
     discard_copies_(inode.nodeid, *pages);
     co_await drop_pages(fuse_inode, *pages);
   }
-  // With the lock, the reply would set the size. But the kernel then clears the rest of the last
-  // page, under the eyes of any reader.
+  // With the lock held, the SETATTR's reply would set the size. But the kernel then zeroes the rest
+  // of the last page, which a reader could see. So an open file gets its size here instead.
   if (resizes && (lock == InodeLock::free || fuse_inode->opens > 0)) {
     fuse_inode->update = FuseInode::Update::resizing;
     co_await resize(*fuse_inode);
@@ -135,7 +139,7 @@ Async<void> PageRevalidator::update(FuseInodePtr fuse_inode, CoherenceLevel leve
   progress_.notify_all();
 }
 
-/// At least the range.
+/// Drops at least the range, and perhaps the whole file.
 Async<void> PageRevalidator::drop_pages(FuseInodePtr fuse_inode, ByteRange range) {
   bool dropped = false;
   if (fuse_inode->opens > 0) {
@@ -149,8 +153,8 @@ Async<void> PageRevalidator::drop_pages(FuseInodePtr fuse_inode, ByteRange range
   }
 }
 
-/// Once older replies are void and the kernel is seen to have the size, only a reply that differs
-/// can change it.
+/// Expiring the attributes makes the kernel ignore older replies. If it is then seen to have the
+/// right size, only a later reply with another size can change that.
 Async<void> PageRevalidator::resize(FuseInode& fuse_inode) {
   for (int tries = 0; tries < kMaxResizes && !fuse_inode.size_is_known; ++tries) {
     kernel_.expire_attributes(fuse_inode.inode->nodeid);

@@ -9,22 +9,24 @@
 
 namespace rpcrdma::mount {
 
-/// Makes the kernel's pages and size of a regular file those of its node.
+/// Revalidates the kernel's pages and size of a regular file against the client's Inode.
 ///
-/// Faults, splices and appends go by the kernel's size and never ask for a newer one, and an open's
-/// reply cannot carry one. So before an open or a lock is granted, what is in doubt is set right:
-/// a thread of ours takes the inode's lock with a SETATTR, the pages are dropped while it waits,
-/// and the reply sets the size. The lock matters for the pages too. write(2) copies into a page
-/// before it tells us, so a page that was dropped and read again in between would lack that write.
+/// Page faults, splices and appends use the kernel's cached size and never ask for a newer one, and
+/// an OPEN's reply cannot carry a size. So a stale copy is corrected before an open or a lock is
+/// granted. One of our threads takes the inode's lock by causing a SETATTR. We drop the pages while
+/// that request waits, and its reply sets the size.
 ///
-/// Where the lock cannot be had, as on a read-only mount, the pages are dropped without it, and the
-/// size is sent and then read back until the kernel has it.
+/// The lock also protects the pages. write(2) copies into a page before it sends us the WRITE, so a
+/// page that was dropped and read again in between would lack that write.
+///
+/// If the lock cannot be taken, as on a read-only mount, the pages are dropped without it. The size
+/// is then sent and read back until the kernel has it.
 class PageRevalidator {
  public:
   using CoherenceLevel = client::DataValidity::CoherenceLevel;
   using InodeLock = client::PageCache::InodeLock;
 
-  /// `discard_copies` hears of pages that are about to be dropped.
+  /// `discard_copies` is called for pages that are about to be dropped.
   PageRevalidator(Scheduler& scheduler, client::AttributeRevalidator& attributes, Kernel& kernel,
                   BackgroundTasks& background,
                   Function<void(client::NodeId, nfs::ByteRange)> discard_copies)
@@ -35,25 +37,26 @@ class PageRevalidator {
         discard_copies_(std::move(discard_copies)),
         progress_(scheduler) {}
 
-  /// Ends once the kernel's copy meets `level`, by the attributes that the node has now. It may
-  /// need the inode's lock. After a timeout or an interruption, the work goes on.
+  /// Ends once the kernel's copy meets `level`, judged by the inode's present attributes. It may
+  /// need the inode's lock. A timeout or an interruption ends only the wait, and the work goes on.
   client::AsyncResult<void> revalidate(client::Interruption* interruption, FuseInodePtr fuse_inode,
                                        CoherenceLevel level,
                                        std::optional<Duration> timeout = std::nullopt);
 
-  /// The same for CoherenceLevel::open, with no way to end it sooner.
+  /// The same for CoherenceLevel::close_to_open, with no timeout and no interruption.
   client::Async<void> revalidate_fully(FuseInodePtr fuse_inode);
 
-  /// Starts that, for an inode that is not being revalidated, and does not wait.
+  /// Starts a revalidation and does not wait. None may be running for the inode.
   void begin(const FuseInodePtr& fuse_inode);
 
-  /// The part that does not take the inode's lock. Await it to its end.
+  /// Drops the stale pages and sets the size, without taking the inode's lock. Await it to its end.
   client::Async<void> update(FuseInodePtr fuse_inode, CoherenceLevel level, InodeLock lock);
 
   /// As PageCache::write_back. Await it to its end.
   client::Async<void> write_back(FuseInodePtr fuse_inode, InodeLock lock);
 
-  /// For the SETATTR of Kernel::lock_inode. Reply with FuseInode::size as soon as it ends.
+  /// Handles the SETATTR that Kernel::lock_inode() causes. Reply with FuseInode::size as soon as
+  /// this ends.
   client::AsyncResult<void> on_inode_locked(client::Interruption* interruption,
                                             FuseInodePtr fuse_inode);
 

@@ -12,10 +12,11 @@
 
 namespace rpcrdma::mount {
 
-/// Pages that this mount has written in pieces, from their first byte on.
+/// Copies of the pages that this mount has written in pieces, starting at their first byte.
 ///
-/// The kernel keeps a written page only if one write(2) filled it, and asks for any other when it
-/// is read. This answers those READs, so a small file that was just written is read with no call.
+/// The kernel marks a written page up to date only if one write(2) filled it, and sends a READ for
+/// any other page. This cache answers those READs, so reading a small file that was just written
+/// costs no call.
 class PartialPages {
  public:
   /// For all files together. The page that was written longest ago goes first.
@@ -27,13 +28,13 @@ class PartialPages {
 
   void write(client::NodeId nodeid, std::uint64_t offset, std::span<const std::byte> data);
 
-  /// None unless all of the range is here. It lasts until the next change.
+  /// None unless the whole range is cached. The span is valid until the next change to this cache.
   std::optional<std::span<const std::byte>> read(client::NodeId nodeid, nfs::ByteRange range) const;
 
   void discard(client::NodeId nodeid, nfs::ByteRange range = {});
 
  private:
-  using Key = std::pair<client::NodeId, std::uint64_t>;  ///< With the page's offset.
+  using Key = std::pair<client::NodeId, std::uint64_t>;  ///< The inode and the page's offset.
 
   struct Page {
     std::vector<std::byte> bytes;

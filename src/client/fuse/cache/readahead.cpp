@@ -7,7 +7,8 @@ namespace {
 
 constexpr std::size_t kMaxStreams = 64;
 
-/// The kernel's read-ahead. While it asks for less than half, it is still widening its own window.
+/// The size of the kernel's readahead. While it asks for less than half of this, it is still
+/// widening its own window.
 constexpr std::uint64_t kKernelWindow = 128 << 10;
 
 /// A file that is read from its start is likely to be read to its end.
@@ -55,7 +56,7 @@ client::AsyncResult<Buffer> Readahead::read(client::Interruption* interruption,
   co_return whole.slice(0, done);
 }
 
-/// As much of the start of the range as one chunk has.
+/// Gives as much of the start of the range as one chunk holds, which may be nothing.
 client::Async<Buffer> Readahead::take(client::Interruption* interruption, client::NodeId nodeid,
                                       nfs::ByteRange range) {
   const ChunkPtr chunk = chunk_in(nodeid, {range.begin, range.begin + 1});
@@ -92,7 +93,8 @@ void Readahead::follow(const client::OpenFilePtr& file, nfs::ByteRange range) {
   stream.end = range.end;
   stream.fetched_to = std::max(stream.fetched_to, range.end);
 
-  // No more is fetched than the run so far, so a reader that stops wastes half at most.
+  // The window grows with the run so far, so a reader that stops wastes at most half of what was
+  // fetched.
   const std::uint64_t run = stream.end - stream.begin;
   const bool from_the_start = stream.begin < kKernelWindow;
   const std::uint64_t window =
@@ -130,7 +132,7 @@ client::Async<void> Readahead::fetch(client::Interruption* interruption, client:
   }
 }
 
-/// The first that overlaps the range.
+/// The first chunk that overlaps the range.
 Readahead::ChunkPtr Readahead::chunk_in(client::NodeId nodeid, nfs::ByteRange range) const {
   const auto found = chunks_.upper_bound({nodeid, range.begin});
   const bool overlaps = found != chunks_.end() && found->first.first == nodeid &&

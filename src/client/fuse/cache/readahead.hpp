@@ -12,14 +12,15 @@
 
 namespace rpcrdma::mount {
 
-/// Fetches ahead of those who read a file in order.
+/// Readahead for sequential readers, beyond the kernel's own.
 ///
-/// The kernel has one size for its read-ahead and for what it reads around a page fault. A size
-/// that fills a link would make each random fault cost megabytes, so the kernel's stays at 128 KiB
-/// and the rest is done here.
+/// The kernel uses one size both for readahead and for what it reads around a page fault. A size
+/// that fills a link would make each random fault cost megabytes. So the kernel's size stays at 128
+/// KiB, and this class reads further ahead.
 class Readahead {
  public:
-  /// For one reader, in READs of the largest size; and for the whole mount, in bytes.
+  /// The limit for one reader, in READs of the largest size, and the limit for the whole mount, in
+  /// bytes.
   static constexpr std::size_t kMaxReadsAhead = 8;
   static constexpr std::size_t kMaxBytes = std::size_t{32} << 20;
 
@@ -31,11 +32,11 @@ class Readahead {
         background_(background),
         timer_(scheduler) {}
 
-  /// As FileSystem::read, for pages.
+  /// As FileReader::read(), for a READ that fills the page cache.
   client::AsyncResult<Buffer> read(client::Interruption* interruption,
                                    const client::OpenFilePtr& file, nfs::ByteRange range);
 
-  /// For each change to a file, and whenever the kernel's pages are dropped.
+  /// Call it for each change to a file, and whenever the kernel's pages are dropped.
   void discard(client::NodeId nodeid, nfs::ByteRange range = {});
 
  private:
@@ -47,7 +48,7 @@ class Readahead {
     std::uint64_t fetched_to = 0;
   };
 
-  /// One READ that nobody has asked for yet.
+  /// The data of one READ that was sent ahead of the reader.
   struct Chunk {
     nfs::ByteRange range;
     client::Condition arrived;
@@ -58,7 +59,7 @@ class Readahead {
     bool in_reply_memory = true;
   };
   using ChunkPtr = std::shared_ptr<Chunk>;
-  using Key = std::pair<client::NodeId, std::uint64_t>;  ///< With the chunk's end.
+  using Key = std::pair<client::NodeId, std::uint64_t>;  ///< The inode and the chunk's end.
   using Chunks = std::map<Key, ChunkPtr>;
 
   void follow(const client::OpenFilePtr& file, nfs::ByteRange range);

@@ -10,7 +10,7 @@
 namespace rpcrdma::mount {
 
 void leave_descriptor_table([[maybe_unused]] int kept) {
-#ifndef __SANITIZE_THREAD__  // It takes equal numbers for one descriptor.
+#ifndef __SANITIZE_THREAD__  // The sanitizer takes equal numbers for one descriptor.
   if (::syscall(SYS_close_range, kept + 1, ~0U, CLOSE_RANGE_UNSHARE) == 0 && kept > 0) {
     ::syscall(SYS_close_range, 0, kept - 1, 0);
   }

@@ -24,10 +24,11 @@ namespace rpcrdma::mount {
 /// stay open when the rest of the process is killed, and every user of the mount would hang.
 void leave_descriptor_table(int kept = -1);
 
-/// Runs system calls that wait for the mount's own replies, which the loop therefore cannot make.
+/// A pool of threads for system calls on our own mount. Such a call waits for the loop's reply, so
+/// the loop cannot make it.
 ///
-/// One thread is there from start() on, so no job ever fails for want of one. More come while jobs
-/// block, if they can be had, so that a busy file does not hold up the others.
+/// One thread exists from start() on, so no job ever fails for lack of one. More are added while
+/// jobs block, if possible, so that a busy file does not hold up the others.
 class BlockingJobs {
  public:
   /// Whether a job can use the process's descriptors: see leave_descriptor_table().
@@ -36,13 +37,13 @@ class BlockingJobs {
   BlockingJobs(EventLoop& loop, Descriptors descriptors) noexcept
       : loop_(loop), descriptors_(descriptors) {}
 
-  /// It must not be busy.
+  /// No job may be running.
   ~BlockingJobs();
 
-  /// False if there is no thread or descriptor to be had.
+  /// False if a thread or a descriptor cannot be created.
   bool start();
 
-  /// `job` runs on another thread, and must outlive this.
+  /// Runs `job` on one of the threads. `job` must outlive the coroutine.
   client::Async<void> run(const Task& job);
 
   bool busy() const noexcept { return unfinished_ > 0; }
@@ -59,7 +60,9 @@ class BlockingJobs {
 
   EventLoop& loop_;
   const Descriptors descriptors_;
-  UniqueFd event_;  ///< Tells the loop of `finished_`. Scheduler::post uses a descriptor too.
+  /// Tells the loop of `finished_`. A thread with its own descriptor table cannot use
+  /// Scheduler::post, which needs another descriptor.
+  UniqueFd event_;
   EventLoop::Watch watch_;
   std::size_t unfinished_ = 0;
   std::vector<BackgroundJob> threads_;

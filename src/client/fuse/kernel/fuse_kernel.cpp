@@ -45,7 +45,8 @@ client::Async<void> FuseKernel::run(BlockingJobs& jobs, const Task& job) const {
   }
 }
 
-/// A notification is refused only if the kernel has no such inode, and so nothing of it to correct.
+/// The result is ignored: the kernel refuses a notification only if it has no such inode, and then
+/// there is nothing to correct.
 void FuseKernel::notify(std::int32_t code, iovec header, iovec data) const {
   fuse_out_header notice{
       .len = static_cast<std::uint32_t>(sizeof notice + header.iov_len + data.iov_len),
@@ -85,8 +86,9 @@ client::Async<std::vector<std::byte>> FuseKernel::read_written(WrittenRange writ
   co_return bytes;
 }
 
-/// Storing a byte past the end moves the size. The byte itself must not arrive, since the file may
-/// have a newer one by now. The kernel moves the size first, so it is given an address that faults.
+/// FUSE_NOTIFY_STORE of a byte past the end raises the size. The byte itself must not be stored,
+/// since the file may have a newer one by now. The kernel raises the size before it copies, so we
+/// give it an address that faults.
 client::Async<void> FuseKernel::raise_size(client::NodeId nodeid, std::uint64_t size) {
   const Task job = [&] {
     fuse_notify_store_out header{.nodeid = nodeid, .offset = size - 1, .size = 1};
@@ -123,8 +125,9 @@ std::vector<std::string> FuseKernel::mount_points_of(pid_t user) const {
   return paths;
 }
 
-/// None is kept open, as that would keep the mount from ending. The mount point may have been
-/// covered, moved or detached, while a bind mount or a working directory keeps the mount in use.
+/// Opens some directory of this mount. None is kept open, since that would prevent an unmount. The
+/// mount point may have been covered, moved or detached, while a bind mount or a working directory
+/// keeps the mount in use.
 UniqueFd FuseKernel::open_any_directory(pid_t user) const {
   if (UniqueFd root = open_if_ours(mount_point_, S_IFDIR)) {
     return root;
@@ -139,8 +142,8 @@ UniqueFd FuseKernel::open_any_directory(pid_t user) const {
   return {};
 }
 
-/// The alias has a directory of its own, which the kernel keeps, because a lookup waits for any
-/// change to the directory that it looks in.
+/// Aliases are in a directory of their own, which the kernel keeps cached. In a real directory, the
+/// lookup would wait for any change to that directory.
 UniqueFd FuseKernel::open_alias(client::NodeId nodeid, pid_t user, int flags) const {
   const UniqueFd directory = open_any_directory(user);
   const std::string path = fmt::format("{}/{}", alias_directory_, nodeid);
@@ -169,7 +172,8 @@ client::Async<void> FuseKernel::cache_alias_directory(pid_t user) {
   }
 }
 
-/// To look it up anew would take its parent's lock, which the request that waits for this may hold.
+/// Uses only the kernel's dcache. A real lookup would take the parent's lock, which the request
+/// that is waiting for us may hold.
 UniqueFd FuseKernel::open_cached_alias_directory(const UniqueFd& parent) const {
   open_how how{.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_CACHED};
   const auto open = [&] {
@@ -177,8 +181,9 @@ UniqueFd FuseKernel::open_cached_alias_directory(const UniqueFd& parent) const {
         ::syscall(SYS_openat2, parent.get(), alias_directory_.c_str(), &how, sizeof how)));
   };
   UniqueFd directory = open();
-  // Where the kernel checks permissions, it also gives up unless it has the parent's attributes
-  // and ACL. Passing through the parent fetches both, and each change to it drops them again.
+  // With `default_permissions`, RESOLVE_CACHED also fails unless the kernel has the parent's
+  // attributes and ACL. Walking through the parent fetches both, and each change to the parent
+  // drops them again.
   constexpr int kMaxRenewals = 32;
   struct statx status{};
   for (int tries = 0; !directory && tries < kMaxRenewals &&
@@ -189,7 +194,8 @@ UniqueFd FuseKernel::open_cached_alias_directory(const UniqueFd& parent) const {
   return directory;
 }
 
-/// The job does not run if the kernel has let go of the directory. It will have it the next time.
+/// If the kernel has evicted the alias directory, the job does not run, and the directory is cached
+/// again for the next time.
 client::Async<void> FuseKernel::run_with_alias_directory(pid_t user,
                                                          const Function<void(int)>& job) {
   bool missing = false;
@@ -207,7 +213,7 @@ client::Async<void> FuseKernel::run_with_alias_directory(pid_t user,
   }
 }
 
-/// An open drops the pages unless its reply says to keep them.
+/// The kernel drops a file's pages at an open, unless the reply has FOPEN_KEEP_CACHE.
 client::Async<bool> FuseKernel::drop_all_pages(client::NodeId nodeid, pid_t user) {
   bool opened = false;
   const Function<void(int)> job = [&](int directory) {
@@ -215,7 +221,7 @@ client::Async<bool> FuseKernel::drop_all_pages(client::NodeId nodeid, pid_t user
                                  O_RDONLY | O_NONBLOCK | O_CLOEXEC | kDropPages | kSkipFlush));
     opened = static_cast<bool>(file);
   };
-  // A flush would wait for the inode's lock.
+  // Without FOPEN_NOFLUSH, the close would wait for the inode's lock.
   if (can_skip_flush_) {
     co_await run_with_alias_directory(user, job);
   }
@@ -234,8 +240,9 @@ client::Async<std::optional<std::uint64_t>> FuseKernel::read_size(client::NodeId
     }
   };
   co_await run_with_alias_directory(user, job);
-  // Only bind mounts of single files may be left. This cannot tell which is the node, so it sends
-  // each its size and learns nothing.
+  // No directory could be reached, so perhaps only bind mounts of single files are left. We cannot
+  // tell which of them is this inode, so we make the kernel fetch the size of each, and return no
+  // size.
   const Task ask_each = [&] {
     for (const std::string& path : mount_points_of(user)) {
       struct statx status{};
@@ -255,7 +262,7 @@ client::Async<bool> FuseKernel::start_write_back(client::NodeId nodeid, pid_t us
   const Function<void(int)> job = [&](int directory) {
     const UniqueFd file(::openat(directory, std::to_string(nodeid).c_str(),
                                  O_RDONLY | O_NONBLOCK | O_CLOEXEC | kSkipFlush));
-    // With all three flags it passes no page over.
+    // With all three flags, the call skips no page.
     started = file && ::sync_file_range(file.get(), 0, 0,
                                         SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE |
                                             SYNC_FILE_RANGE_WAIT_AFTER) == 0;
@@ -268,7 +275,8 @@ client::Async<bool> FuseKernel::start_write_back(client::NodeId nodeid, pid_t us
 
 client::Async<void> FuseKernel::read_pages(client::NodeId nodeid, pid_t user,
                                            nfs::ByteRange range) {
-  constexpr std::uint64_t kMaxAtOnce = 128 << 10;  // It reads no more than its own window.
+  // readahead(2) reads at most the kernel's window.
+  constexpr std::uint64_t kMaxAtOnce = 128 << 10;
   const Task job = [&] {
     const UniqueFd file = open_alias(nodeid, user, O_RDONLY | O_NONBLOCK | kSkipFlush);
     for (std::uint64_t offset = range.begin; file && offset < range.end; offset += kMaxAtOnce) {
@@ -279,7 +287,7 @@ client::Async<void> FuseKernel::read_pages(client::NodeId nodeid, pid_t user,
 }
 
 client::Async<void> FuseKernel::await_requests() {
-  client::Condition next_turn(scheduler_);  // Not from inside another request.
+  client::Condition next_turn(scheduler_);  // Do not start requests from inside another.
   co_await next_turn.wait(nullptr, Duration::zero());
   if (attached_) {
     read_requests_();

@@ -13,19 +13,20 @@
 
 namespace rpcrdma::mount {
 
-/// The running kernel: FUSE's notifications, and system calls on our own mount.
+/// The real Kernel, implemented with FUSE notifications and with system calls on our own mount.
 class FuseKernel final : public Kernel {
  public:
-  /// `read_requests` begins those that the kernel has queued.
+  /// `read_requests` must read and start the requests that the kernel has queued.
   FuseKernel(EventLoop& loop, Task read_requests);
 
-  /// False if there are no threads to be had. Call it before mounting.
+  /// False if the threads cannot be started. Call it before mounting.
   bool start_threads() {
     return notifications_.start() && page_jobs_.start() && inode_jobs_.start();
   }
 
-  /// Nothing is done before attach() or after detach(). Go on serving requests until it is not
-  /// busy. `device` is the open /dev/fuse, and `minor_version` that of the kernel's protocol.
+  /// Operations do nothing before attach() or after detach(). After detach(), go on serving
+  /// requests until busy() is false. `device` is the open /dev/fuse, and `minor_version` is that of
+  /// the kernel's FUSE protocol.
   void attach(int device, std::string mount_point, unsigned minor_version);
   void detach() noexcept { attached_ = false; }
   bool busy() const noexcept {
@@ -77,7 +78,8 @@ class FuseKernel final : public Kernel {
   bool caching_alias_directory_ = false;
   SystemCallReader system_calls_;
 
-  // Apart, since a job that has an inode's lock waits for one that drops its pages.
+  // Separate pools, because a job that holds an inode's lock waits for another that drops its
+  // pages.
   BlockingJobs notifications_;
   BlockingJobs page_jobs_;
   BlockingJobs inode_jobs_;

@@ -1,5 +1,9 @@
 #pragma once
 
+// This directory acts on the kernel, and inspects the processes behind its requests. It owns the
+// threads that make blocking system calls on our own mount. Call it on the mount's event loop. It
+// calls only the operating system.
+
 #include <fcntl.h>
 #include <sys/types.h>
 
@@ -21,7 +25,7 @@ enum class SystemCall : std::uint8_t {
   forced_stat,   ///< With AT_STATX_FORCE_SYNC.
   open,          ///< Of a name that may exist.
   create,        ///< The same, with O_CREAT.
-  needs_server,  ///< It makes a name that must not exist.
+  needs_server,  ///< It creates a name that must not exist.
   write,
   write_at,  ///< With RWF_NOAPPEND.
   truncate,
@@ -33,19 +37,25 @@ constexpr bool opens(SystemCall call) noexcept {
   return call == SystemCall::open || call == SystemCall::create;
 }
 
-/// What the mount can have its kernel do, beyond answering requests.
+/// What the mount can make the kernel do, beyond answering its requests.
 ///
-/// Each coroutine may cause requests, and ends only once those are answered. So never await one
-/// for a request that holds what it needs. A buffered READ or WRITE holds the locks of its pages.
-/// A WRITE, SETATTR, FSYNC, LSEEK, LINK or RENAME holds the inode's lock, and so may a GETATTR.
-/// `user` is a thread that can reach the file, for when the mount point no longer leads to it.
+/// Several operations are system calls that our own threads make on an alias: a silly name for the
+/// inode, which only those threads can look up.
+///
+/// Each coroutine may cause requests, and ends only once those are answered. So never await one on
+/// behalf of a request that holds a lock which the coroutine needs. A buffered READ or WRITE holds
+/// the locks of its pages. A WRITE, SETATTR, FSYNC, LSEEK, LINK or RENAME holds the inode's lock,
+/// and so may a GETATTR.
+///
+/// `user` is a thread that can reach the file, in case the mount point no longer leads to it.
 class Kernel {
  public:
-  // Flags by which the OPEN of an alias says what its reply is to do.
+  // Open flags by which our thread tells the handler of an alias's OPEN how to reply.
   static constexpr int kDropPages = O_APPEND;
   static constexpr int kSkipFlush = O_DSYNC;
 
-  /// Bytes of a buffered WRITE that is unanswered. For an append, they must be its first.
+  /// A range of a buffered WRITE that has no reply yet. For an append, the range must start where
+  /// the WRITE does.
   struct WrittenRange {
     pid_t thread = 0;
     nfs::ByteRange range;
@@ -54,12 +64,13 @@ class Kernel {
 
   virtual ~Kernel() = default;
 
-  /// Has the attributes asked for before their next use. The kernel also drops those in the reply
-  /// to any request that it has already made, except a SETATTR or CREATE.
+  /// Makes the kernel ask for the attributes before it next uses them. It also ignores the
+  /// attributes in the reply to any request that it has already made, except a SETATTR or CREATE.
   virtual void expire_attributes(client::NodeId nodeid) = 0;
 
-  // If the process is killed while one of these two waits for a page that is being read, the mount
-  // hangs until it is aborted. So for a file that is in use they are the last resort.
+  // The next two are notifications. If our process is killed while one waits for a page that is
+  // being read, the mount hangs until it is aborted. So for a file that is in use they are the last
+  // resort.
 
   /// Writes back and drops the pages, and expires the attributes. It needs the pages' locks.
   virtual client::Async<void> drop_pages(client::NodeId nodeid, nfs::ByteRange range) = 0;
@@ -67,15 +78,16 @@ class Kernel {
   /// Makes the size at least this. It needs the last page's lock.
   virtual client::Async<void> raise_size(client::NodeId nodeid, std::uint64_t size) = 0;
 
-  // These reach the inode by a LOOKUP of an alias, whose reply carries the size. Any of them
-  // may fail to. The first three need no directory's lock.
+  // The next six reach the inode by a LOOKUP of its alias, whose reply carries the size. Any of
+  // them may fail to reach it. The first three need no directory's lock.
 
   /// As drop_pages(), for the whole file.
   virtual client::Async<bool> drop_all_pages(client::NodeId nodeid, pid_t user) = 0;
   virtual client::Async<std::optional<std::uint64_t>> read_size(client::NodeId nodeid,
                                                                 pid_t user) = 0;
 
-  /// Queues the WRITEs for changed pages, and keeps the pages. The alias's RELEASE follows them.
+  /// Makes the kernel queue WRITEs for the dirty pages, and keep the pages. The alias's RELEASE
+  /// arrives after those WRITEs.
   virtual client::Async<bool> start_write_back(client::NodeId nodeid, pid_t user) = 0;
 
   /// Takes the inode's lock and sends a SETATTR that changes nothing, whose reply sets the size.
@@ -84,22 +96,22 @@ class Kernel {
   /// Writes changed pages back, and keeps them. It needs the inode's lock.
   virtual client::Async<bool> write_back(client::NodeId nodeid, pid_t user) = 0;
 
-  /// Has the kernel begin to read the range, by READs with no handle.
+  /// Makes the kernel start reading the range. Its READs have kNoHandle.
   virtual client::Async<void> read_pages(client::NodeId nodeid, pid_t user,
                                          nfs::ByteRange range) = 0;
 
-  /// Ends once the requests that the kernel has queued by now have been begun. A drop does not wait
-  /// for a page that was on its way to us already.
+  /// Ends once we have started every request that the kernel has queued by now. This is needed
+  /// after a drop, which does not wait for a page whose WRITE was already queued.
   virtual client::Async<void> await_requests() = 0;
 
-  /// What the writer's own memory has for those bytes. Empty if that cannot be read.
+  /// Reads those bytes from the writing process's memory. Empty if that cannot be read.
   virtual client::Async<std::vector<std::byte>> read_written(WrittenRange written) = 0;
 
   /// Whether writeback clears a file's last page from the size on: see LastPage.
   virtual bool clears_last_page() const = 0;
 
-  /// Whether a request comes from one of our threads. They look up `alias_directory()` in any
-  /// directory of the mount, and then the node's id in that, in decimal.
+  /// Whether a request comes from one of our threads. The path of an alias is `alias_directory()`
+  /// in any directory of the mount, followed by the nodeid in decimal.
   virtual bool is_own_thread(pid_t thread) const = 0;
   virtual std::string_view alias_directory() const = 0;
 

@@ -9,8 +9,8 @@
 
 namespace rpcrdma::mount {
 
-// Neither function asks anything of a mount at the path, which may be dead or waiting for its
-// server, and neither sets off an automount.
+// These functions send no request to a mount at the path, which may be dead or waiting for its
+// server, and they trigger no automount.
 
 /// Makes a path absolute and free of links, and checks that it is a directory to mount on.
 Result<std::string> resolve_mount_point(const std::string& path);

@@ -15,14 +15,16 @@ namespace rpcrdma::mount {
 namespace {
 
 /// FUSE does not say which signal came, so for a process that we cannot see it may have been a
-/// fatal one. This outlasts a server's restart and grace period, and still lets such a process die.
+/// fatal one. This timeout outlasts a server's restart and grace period, and still lets such a
+/// process die.
 constexpr Duration kUnknownSignalGrace = std::chrono::minutes(2);
 
-/// An exiting process hears no error and its data stays queued, so waiting serves only the reader
-/// on another machine who comes next. That is worth a server's restart, but not a hang.
+/// An exiting process can be given no error, and its data stays queued. So its close waits only for
+/// the sake of close-to-open on other clients. That is worth waiting through a server's restart,
+/// but not a hang.
 constexpr Duration kExitGrace = std::chrono::seconds(10);
 
-/// A try for a lock is not given up for a handled signal, unless it takes this long.
+/// A handled signal interrupts an attempt to lock only after this long.
 constexpr Duration kLockGrace = std::chrono::seconds(10);
 
 constexpr std::uint64_t bit(int signal) { return std::uint64_t{1} << (signal - 1); }
@@ -46,7 +48,7 @@ std::uint64_t signal_set(std::string_view status, std::string_view label) {
   return number_after(status, label, 16);
 }
 
-/// The decimal numbers on the line that begins so.
+/// The decimal numbers on the line that begins with `label`.
 std::vector<std::uint32_t> numbers_after(std::string_view status, std::string_view label) {
   std::vector<std::uint32_t> numbers;
   const std::size_t start = status.find(label);
@@ -65,15 +67,16 @@ std::vector<std::uint32_t> numbers_after(std::string_view status, std::string_vi
   return numbers;
 }
 
-/// Exiting begins with giving up the address space. A kernel thread has none either, but is alone
-/// in ignoring SIGKILL.
+/// A process gives up its address space early in its exit. A kernel thread has none either, but
+/// only kernel threads ignore SIGKILL.
 bool is_exiting(std::string_view status) {
   return status.find("\nVmSize:") == std::string_view::npos &&
          (signal_set(status, "\nSigIgn:\t") & bit(SIGKILL)) == 0;
 }
 
-/// Read no other file of a thread that waits for us. On some kernels `stat` takes a lock that
-/// execve(2) holds while it closes files, and so while it waits for our reply.
+/// `status` is the only /proc file of a waiting thread that is safe to read here. On some kernels
+/// `stat` takes a lock that execve(2) holds while it closes files, and so while it waits for our
+/// reply.
 std::string read_status(pid_t thread) {
   const UniqueFd file(
       ::open(fmt::format("/proc/{0}/task/{0}/status", thread).c_str(), O_RDONLY | O_CLOEXEC));
@@ -103,7 +106,7 @@ ProcessState parse_process_state(std::string_view status) {
   if (is_exiting(status)) {
     return requests != 0 ? ProcessState::killed : ProcessState::exiting;
   }
-  // A debugger may keep any of them from the process.
+  // A debugger may suppress any of these signals.
   const bool traced = number_after(status, "\nTracerPid:\t", 10) != 0;
   const std::uint64_t survived =
       signal_set(status, "\nSigCgt:\t") | signal_set(status, "\nSigIgn:\t");

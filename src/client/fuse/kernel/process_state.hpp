@@ -13,7 +13,7 @@ namespace rpcrdma::mount {
 
 /// What has happened to a thread that waits for one of our replies.
 enum class ProcessState : std::uint8_t {
-  unknown,  ///< It is out of our sight, as in another PID namespace.
+  unknown,  ///< We cannot see it, as in another PID namespace.
   waiting,  ///< It has no signal, or one that it will survive.
   exiting,  ///< It is closing its files on the way out, and no signal can reach it.
   killed,   ///< It will die once we reply.
@@ -26,14 +26,15 @@ ProcessState read_process_state(pid_t thread);
 /// The process that a thread belongs to, or 0 if that is unknown.
 pid_t read_process_id(pid_t thread);
 
-/// The supplementary groups, from that text. None unless it is of a thread that has that uid: /proc
-/// may be another PID namespace's, and overlayfs makes requests under its mounter's ids.
+/// The supplementary groups, from the text of /proc/TID/status. None unless the thread has that
+/// uid: /proc may belong to another PID namespace, and overlayfs makes requests under its mounter's
+/// ids.
 std::optional<std::vector<std::uint32_t>> parse_groups(std::string_view status, uid_t uid);
 std::optional<std::vector<std::uint32_t>> read_groups(pid_t thread, uid_t uid);
 
 struct Waiter {
   ProcessState state = ProcessState::unknown;
-  bool signalled = false;  ///< A signal could have disturbed this very wait.
+  bool signalled = false;  ///< A signal may have arrived during this wait.
   Duration waited{};
   Duration server_silent{};
   bool expects_eintr = false;  ///< It waits for a lock, perhaps with an alarm set.

@@ -14,7 +14,8 @@
 namespace rpcrdma::mount {
 namespace {
 
-/// A thread that has woken us may not yet have gone to sleep itself.
+/// The thread that sent a request may not have gone to sleep yet, and /proc then shows only
+/// "running".
 constexpr int kMaxReadsOfARunningThread = 64;
 
 /// RWF_NOAPPEND, of Linux 6.9.
@@ -82,7 +83,7 @@ SystemCall classify(long number, const Arguments& arguments) {
     case SYS_copy_file_range:
     case SYS_io_submit:
       return SystemCall::write;
-    case SYS_io_uring_enter:  // Its workers show this too, whatever they do.
+    case SYS_io_uring_enter:  // io_uring's workers show this call whatever they do.
       return SystemCall::unknown;
     default:
       return number < 0 ? SystemCall::unknown : SystemCall::ordinary;

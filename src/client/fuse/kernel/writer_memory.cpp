@@ -39,7 +39,8 @@ std::vector<RemoteBuffer> buffers_of(pid_t thread, const BlockedCall& call) {
   return buffers;
 }
 
-/// The offset in the file of the call's first byte. A descriptor's own moves only as the call ends.
+/// The file offset of the system call's first byte. A descriptor's position moves only when the
+/// call ends, so it can be read from /proc.
 std::optional<std::uint64_t> start_of(const Kernel::WrittenRange& written,
                                       const BlockedCall& call) {
   if (written.appends || (call.number == SYS_pwritev2 && (call.arguments[5] & RWF_APPEND) != 0)) {

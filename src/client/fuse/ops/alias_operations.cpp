@@ -1,5 +1,5 @@
-// The requests by which our own threads reach an inode: see Kernel::is_own_thread. None is passed
-// on to the server, and no other process can look an alias up.
+// The requests by which our own threads reach an inode through its alias: see Kernel. None of them
+// goes to the server, and no other process can look an alias up.
 
 #include <unistd.h>
 
@@ -11,7 +11,7 @@
 namespace rpcrdma::mount {
 namespace {
 
-/// An alias directory has its parent's id, with this. Node ids are counted from 1.
+/// An alias directory's nodeid is its parent's, with this bit set. Real nodeids count up from 1.
 constexpr fuse_ino_t kAliasDirectory = fuse_ino_t{1} << 62;
 constexpr double kAliasDirectoryLifetime = 1e6;
 
@@ -24,7 +24,7 @@ struct stat alias_directory_status(fuse_ino_t nodeid) {
   status.st_ino = nodeid;
   status.st_mode = S_IFDIR | S_IXUSR | S_IXGRP | S_IXOTH;
   status.st_nlink = 2;
-  status.st_uid = ::geteuid();  // So the kernel asks for no ACL.
+  status.st_uid = ::geteuid();  // The kernel asks for no ACL of the caller's own file.
   return status;
 }
 

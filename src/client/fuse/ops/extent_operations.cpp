@@ -1,7 +1,8 @@
 // lseek(2) for data and holes, fallocate(2) and copy_file_range(2).
 //
-// After ENOSYS the kernel never asks again: it takes every file for all data, refuses fallocate,
-// and copies by reading and writing. After EOPNOTSUPP it copies so just that once.
+// After ENOSYS the kernel never sends that request again: it treats every file as all data, refuses
+// fallocate, and copies by reading and writing. After EOPNOTSUPP it falls back for that one copy
+// only.
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -21,7 +22,7 @@ Position position(const fuse_file_info* file, off_t offset) {
   return {*file, static_cast<std::uint64_t>(offset)};
 }
 
-/// Replies itself if not.
+/// Replies with ENOSYS if the protocol lacks the feature.
 bool is_offered(fuse_req_t raw, bool client::Features::* feature) {
   const bool offered = MountState::of(raw).files.context.server.features().*feature;
   if (!offered) {
@@ -58,7 +59,7 @@ Async<void> change_space(FuseRequest request, Position at, std::uint64_t size,
   request.reply_status(outcome);
 }
 
-/// The request is about the target.
+/// The request's inode is the target.
 Async<void> copy_range(FuseRequest request, Position from, Position to, std::uint64_t size) {
   const client::OpenFilePtr source = request.file(from.file);
   const client::OpenFilePtr target = request.file(to.file);

@@ -1,8 +1,23 @@
 // Reading, writing and syncing an open regular file.
 //
-// The kernel's write-back cache stays off, since it would hide other clients' changes. So every
-// write(2) comes here, and the client's own write-behind answers it. For O_SYNC and the option
-// `sync`, the kernel follows it with an FSYNC.
+// The kernel's writeback cache stays off, since it would hide other clients' changes. So every
+// write(2) arrives here as a WRITE request, and takes this path:
+//
+// 1. FuseSession reads the request from /dev/fuse, and libfuse calls `operations.write` below,
+//    which takes the data and starts write_file().
+// 2. write_file() reports any earlier writeback error, and chooses among a buffered write, a direct
+//    write and the writeback of a mapped page. Each of the three tells KernelCache what the
+//    kernel's pages and size now are.
+// 3. client::FileWriter checks the write and hands it to the inode's client::WriteBehind, which
+//    queues the data. The kernel gets its reply as soon as there is room for more. A direct write
+//    instead goes out as FILE_SYNC, and its reply waits for the server.
+// 4. WriteBehind merges queued data and sends it as UNSTABLE WRITEs, through client::DataOps
+//    (client/v3/data_ops.cpp or client/v4/ops/data_ops.cpp). It keeps the data afterwards.
+// 5. It sends a COMMIT at FSYNC or FLUSH, after a pause in writing, or when memory runs short. If
+//    the COMMIT's write verifier is that of the WRITEs, the data is freed. Otherwise the server has
+//    restarted, and the data is queued again.
+//
+// For O_SYNC and the option `sync`, the kernel follows each WRITE with an FSYNC.
 
 #include <fcntl.h>
 
@@ -16,7 +31,8 @@ namespace {
 using client::Stability;
 using nfs::ByteRange;
 
-/// O_DIRECT is among the flags of a fault's READ too, but only a direct transfer has an owner.
+/// A page fault's READ has O_DIRECT too if the file was opened so, but only a direct transfer has a
+/// lock owner.
 bool is_direct(const fuse_file_info& info) {
   return (info.flags & O_DIRECT) != 0 && info.lock_owner != 0;
 }
@@ -46,7 +62,8 @@ Async<void> read_file(FuseRequest request, ByteRange range, fuse_file_info info)
   fuse_reply_buf(request.finish(), reinterpret_cast<const char*>(data->data()), data->size());
 }
 
-/// `data` lies in `received`. If it nearly fills that, it is not copied.
+/// Takes ownership of a WRITE's data, which lies in `received`. Data that nearly fills the buffer
+/// takes the buffer with it, and less is copied.
 Buffer keep(Buffer& received, std::span<const std::byte> data) {
   if (data.size() < received.size() - received.size() / 8) {
     return Buffer::copy_of(data);
@@ -56,14 +73,16 @@ Buffer keep(Buffer& received, std::span<const std::byte> data) {
   return std::exchange(received, {}).slice(offset, data.size());
 }
 
-/// A WRITE has the flags of its descriptor, and not those of its system call.
+/// A WRITE has the flags of its descriptor, so O_APPEND is set even for pwritev2(2) with
+/// RWF_NOAPPEND.
 bool is_append(const FuseRequest& request, std::uint64_t offset, const fuse_file_info& info) {
   return (info.flags & O_APPEND) != 0 &&
          (offset == request.fuse_inode->size ||
           request.mount.kernel.system_call_of(request.thread()) != SystemCall::write_at);
 }
 
-/// An append goes to the end that we know of, which may be past the kernel's.
+/// An append goes to the end of the file as the client knows it. If that is not the kernel's
+/// offset, the kernel's pages have the data in the wrong place, and are repaired.
 AsyncResult<void> write_or_append(FuseRequest& request, std::uint64_t offset, Buffer data,
                                   const fuse_file_info& info, Stability stability) {
   client::FileSystem& files = request.files();
@@ -83,6 +102,8 @@ AsyncResult<void> write_or_append(FuseRequest& request, std::uint64_t offset, Bu
   co_return {};
 }
 
+/// An ordinary write(2). The kernel has already copied the data into its pages, and holds the
+/// inode's lock until the reply.
 AsyncResult<void> write_buffered(FuseRequest& request, std::uint64_t offset, Buffer data,
                                  const fuse_file_info& info) {
   KernelCache& cache = request.mount.cache;
@@ -113,6 +134,7 @@ AsyncResult<void> write_buffered(FuseRequest& request, std::uint64_t offset, Buf
   co_return written;
 }
 
+/// A write with O_DIRECT, which bypasses the pages and is on stable storage before the reply.
 AsyncResult<void> write_direct(FuseRequest& request, std::uint64_t offset, Buffer data,
                                const fuse_file_info& info) {
   KernelCache& cache = request.mount.cache;
@@ -130,8 +152,8 @@ AsyncResult<void> write_direct(FuseRequest& request, std::uint64_t offset, Buffe
   co_return {};
 }
 
-/// The kernel's waits for these cannot be killed, so those who may have the file mapped are
-/// watched.
+/// The writeback of pages that were changed through a mapping. A process that waits for it in the
+/// kernel cannot be killed, so the watchdog watches those that may have the file mapped.
 AsyncResult<void> write_mapped(FuseRequest& request, std::uint64_t offset, Buffer data,
                                const fuse_file_info& info) {
   FuseFile& handle = request.handle(info);
@@ -148,6 +170,7 @@ AsyncResult<void> write_mapped(FuseRequest& request, std::uint64_t offset, Buffe
   co_return written;
 }
 
+/// Handles every WRITE request.
 Async<void> write_file(FuseRequest request, std::uint64_t offset, Buffer data,
                        fuse_file_info info) {
   FuseFile& handle = request.handle(info);

@@ -1,7 +1,7 @@
-// flock(2) and the locks of fcntl(2). To the server, the first is a lock on the whole file.
+// flock(2) and the locks of fcntl(2). To the server, an flock is a lock on the whole file.
 //
-// The kernel keeps no record of these. A process's locks end with the flush that each close(2)
-// brings, and an open file's with its release.
+// The kernel keeps no record of these locks. A process's locks end with the FLUSH that each
+// close(2) sends, and an open file's locks end with its RELEASE.
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -36,17 +36,20 @@ struct flock described(const client::LockConflict& conflict) {
   return lock;
 }
 
-/// The kernel takes EINTR to mean that a signal is pending, and else leaks its own ERESTARTSYS.
+/// The kernel takes EINTR to mean that a signal is pending. If none is, as when the mount ends, it
+/// would leak ERESTARTSYS to the program.
 void reply_to_change(FuseRequest& request, const client::FileResult<void>& outcome) {
   const int number = outcome ? 0 : outcome.error().number;
   if (number == EINTR && request.mount.ending) {
     request.reply_error(ENOTCONN);
   } else {
-    request.reply_error(number == ENOSPC ? ENOLCK : number);  // The server's table is full.
+    // ENOSPC: the server's lock table is full.
+    request.reply_error(number == ENOSPC ? ENOLCK : number);
   }
 }
 
-/// The kernel sends only the kinds of lock that are meant to exclude other nodes.
+/// The kernel sends only the kinds of lock that must exclude other clients, so without the server's
+/// locks they fail.
 bool can_lock(const FuseRequest& request) {
   return request.files().context.server.features().locks;
 }
@@ -98,7 +101,7 @@ void set_range_lock(fuse_req_t raw, fuse_ino_t nodeid, fuse_file_info* info, str
   }
 }
 
-/// The owner is the open file, and our own number for that is never used twice.
+/// An flock's owner is the open file. Our `fh` identifies that, and is never reused.
 void set_file_lock(fuse_req_t raw, fuse_ino_t nodeid, fuse_file_info* info, int operation) {
   if ((operation & LOCK_UN) != 0) {
     start(raw, nodeid, drop_lock, info->fh, LockRange());

@@ -14,7 +14,8 @@ namespace {
 using client::Caller;
 using client::NewFile;
 
-/// What the kernel would check with `default_permissions`, as far as a LOOKUP tells what it is for.
+/// Makes the checks that the kernel would make with `default_permissions`, as far as we can tell
+/// what a LOOKUP is for.
 AsyncResult<void> check_default_permissions(FuseRequest& request, const Caller& caller,
                                             Inode& file) {
   const SystemCall call = request.mount.kernel.system_call_of(request.thread());
@@ -50,7 +51,8 @@ Async<void> lookup(FuseRequest request, std::string name) {
   } else if (retries.expects(request.thread())) {
     found = co_await retries.lookup(request.thread(), caller, *request.inode, name);
   } else {
-    // The kernel fails an exclusive create by itself if it is told that the name exists.
+    // Told that the name exists, the kernel fails an exclusive create by itself. So the system call
+    // decides whether a positive dentry may answer.
     const auto source = files.dentry_policy.has_positive_dentry(*request.inode, name)
                             ? request.source()
                             : client::AnswerSource::server;
@@ -144,7 +146,8 @@ Async<void> open_directory(FuseRequest request, fuse_file_info info) {
   }
 }
 
-/// Replies with as many of the entries as fit. One without a node only names its file.
+/// Replies with as many of the entries as fit. An entry with no inode gives only its name, number
+/// and type.
 void reply_entries(FuseRequest& request, const client::Listing& listing,
                    std::span<const client::DirectoryEntry> entries, std::size_t capacity) {
   std::vector<char> reply(capacity);

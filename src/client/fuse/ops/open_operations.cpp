@@ -13,7 +13,7 @@ namespace {
 /// The kernel's __FMODE_EXEC: the file is being opened by execve(2).
 constexpr int kOpenToExecute = 040;
 
-/// Call it before the reply, and close_handle() if the kernel does not take that.
+/// Call it before the reply. If the reply fails, undo it with MountState::close_handle().
 void open_handle(FuseRequest& request, const FuseInodePtr& fuse_inode,
                  const client::OpenFilePtr& file, const fuse_file_info& info) {
   MountState& mount = request.mount;
@@ -26,7 +26,8 @@ void open_handle(FuseRequest& request, const FuseInodePtr& fuse_inode,
   }
 }
 
-/// The file, as long as it still has the name by which the kernel came to it.
+/// Opens the file, and fails with ESTALE if it no longer has the name by which the kernel reached
+/// it.
 AsyncResult<client::OpenFilePtr> open_if_current(FuseRequest& request, client::Rights wanted,
                                                  bool& is_retry) {
   const client::Caller caller = request.caller();
@@ -35,7 +36,8 @@ AsyncResult<client::OpenFilePtr> open_if_current(FuseRequest& request, client::R
   const auto retry = retries.take(request.thread(), caller, *request.inode, wanted);
   is_retry = retry.has_value();
   if (retry && retry->file) {
-    // A file that has lost its name since may not be described again.
+    // The result is ignored: GETATTR may fail if the file has lost its name since the LOOKUP opened
+    // it.
     (void)co_await files.attributes.revalidate_size(caller, *request.inode,
                                                     client::AnswerSource::server);
     co_return retry->file;
@@ -143,7 +145,7 @@ void add_open_operations(fuse_lowlevel_ops& operations) {
                          fuse_file_info* info) {
     start(raw, nodeid, create_file, name, mode, *info);
   };
-  // It comes with every close(2), even of a copy that a child inherited.
+  // FLUSH comes with every close(2), even of a copy of the descriptor that a child inherited.
   operations.flush = [](fuse_req_t raw, fuse_ino_t nodeid, fuse_file_info* info) {
     if (info->fh == kNoHandle) {
       fuse_reply_err(raw, 0);

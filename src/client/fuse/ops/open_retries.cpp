@@ -29,8 +29,8 @@ bool OpenRetries::expects(pid_t thread) const {
   return std::ranges::any_of(expected_, [&](const auto& one) { return one->thread == thread; });
 }
 
-/// Threads outside our process namespace all have the id 0, so that may have several. One that has
-/// opened the node comes first, and then one that has opened nothing.
+/// All threads outside our PID namespace have the id 0, so several entries may match. The best is
+/// one that has opened this inode, and the next best one that has opened nothing.
 OpenRetries::List::iterator OpenRetries::find(pid_t thread, const Credentials& user,
                                               const client::Inode* opened) {
   auto best = expected_.end();
@@ -52,7 +52,7 @@ client::AsyncResult<client::InodePtr> OpenRetries::lookup(pid_t thread,
                                                           std::string_view name) {
   const auto place = find(thread, caller.credentials, nullptr);
   const std::shared_ptr<ExpectedRetry> retry = place != expected_.end() ? *place : nullptr;
-  // The kernel asks twice: to check the entry that it has, and to make a new one.
+  // The kernel sends two LOOKUPs: one to revalidate its old dentry, and one to make a new dentry.
   const bool is_same = retry && retry->directory == directory.nodeid && retry->name == name;
   const bool is_over = retry && ((retry->missing && !is_same) || has_left_open(*retry));
   if (is_over) {
@@ -96,7 +96,8 @@ std::optional<OpenRetries::Retry> OpenRetries::take(pid_t thread, const client::
   }
   ExpectedRetry& expected = **place;
   const bool fits = expected.file && expected.file->inode.get() == &inode;
-  // A retry that ended early, as at a FIFO, has left this behind for an open that is no retry.
+  // A retry that ended without an OPEN, as at a FIFO, leaves its entry behind. So this OPEN is the
+  // retry only if it matches.
   const bool is_retry =
       expected.wanted == wanted &&
       (fits || (!expected.file && !expected.missing && expected.nodeid == inode.nodeid));

@@ -12,21 +12,22 @@
 
 namespace rpcrdma::mount {
 
-/// Makes sure that the second try of an open succeeds.
+/// Makes sure that the kernel's second try of an open succeeds.
 ///
-/// FUSE opens a node, not a name. If the name has gone to another file, the OPEN gets ESTALE, and
-/// the kernel looks the path up and tries once more. The name could change hands again between that
-/// LOOKUP and its OPEN, so the LOOKUP itself opens the file, by name, and the OPEN collects it.
+/// FUSE opens an inode, not a name. If the name has gone to another file, the OPEN gets ESTALE, and
+/// the kernel looks the path up and tries once more. The name could be replaced again between that
+/// LOOKUP and its OPEN. So the LOOKUP itself opens the file, by name, and the OPEN takes that open
+/// over.
 class OpenRetries {
  public:
-  /// For a retry that never comes, since the last word from its thread.
+  /// How long a retry is expected after the thread's last request.
   static constexpr Duration kLifetime = std::chrono::seconds(2);
 
-  /// The same where the thread's system call is known. That tells its retry from a later lookup, so
-  /// there is time for a thread that a busy machine does not run.
+  /// The same when we can see the thread's system call. That tells a retry from a later lookup, so
+  /// we can afford to wait for a thread that a busy machine does not run.
   static constexpr Duration kWatchedLifetime = std::chrono::minutes(2);
 
-  /// What the second OPEN is to use. `file` is null if no LOOKUP has opened the node for it.
+  /// What the second OPEN is to use. `file` is null if no LOOKUP has opened the inode for it.
   struct Retry {
     client::OpenFilePtr file;
   };
@@ -39,16 +40,16 @@ class OpenRetries {
         kernel_(kernel),
         timer_(scheduler) {}
 
-  /// The thread's OPEN is about to get ESTALE.
+  /// Call it when the thread's OPEN is about to get ESTALE.
   void expect(pid_t thread, const client::Caller& caller, const client::Inode& stale,
               client::Rights wanted);
   bool expects(pid_t thread) const;
 
-  /// Stands in for FileSystem::lookup while a retry is expected.
+  /// Replaces NameResolver::lookup() while a retry is expected.
   client::AsyncResult<client::InodePtr> lookup(pid_t thread, const client::Caller& caller,
                                                client::Inode& directory, std::string_view name);
 
-  /// For each OPEN. None unless it is a second try.
+  /// Call it for each OPEN. None unless the OPEN is a second try.
   std::optional<Retry> take(pid_t thread, const client::Caller& caller, const client::Inode& inode,
                             client::Rights wanted);
 
@@ -59,7 +60,7 @@ class OpenRetries {
     pid_t thread = 0;
     Credentials user;
     client::Rights wanted = 0;
-    client::NodeId nodeid = 0;  ///< The one that the second OPEN would be for.
+    client::NodeId nodeid = 0;  ///< The inode that the second OPEN would be for.
     bool watched = false;
     TimePoint expires;
     bool busy = false;

@@ -1,4 +1,4 @@
-// The handshake with the kernel, and the operations that any kind of node has.
+// The INIT handshake, and the operations that apply to any type of inode.
 
 #include "client/fuse/ops/operations.hpp"
 
@@ -32,26 +32,27 @@ void initialize(void* user_data, fuse_conn_info* connection) {
   connection->max_write = client::kMaxTransferSize;
   connection->max_background = KernelCache::kMaxBackground;
   connection->congestion_threshold = KernelCache::kMaxBackground * 3 / 4;
-  // O_TRUNC then comes as a setattr, which is kept in order with writes. Every listing brings
-  // attributes anyway, so the kernel may as well have them.
+  // Without ATOMIC_O_TRUNC, O_TRUNC comes as a SETATTR, which is kept in order with writes. Without
+  // READDIRPLUS_AUTO, the kernel always takes the attributes, which every listing brings anyway.
   connection->want &= ~static_cast<unsigned>(FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_READDIRPLUS_AUTO);
-  // A default ACL overrides the umask, and a symlink's target never changes.
+  // DONT_MASK, because a default ACL overrides the umask. CACHE_SYMLINKS, because a symlink's
+  // target never changes.
   connection->want |= connection->capable & (FUSE_CAP_DONT_MASK | FUSE_CAP_CACHE_SYMLINKS);
   if (mount.files.context.settings.kernel_checks_access) {
     connection->want |= connection->capable & FUSE_CAP_POSIX_ACL;
   }
-  // It would drop a file's pages at each new time, that of our own writes too. It is also what
-  // makes every read(2) ask for expired attributes, and with no attribute cache nothing else can do
-  // that.
+  // AUTO_INVAL_DATA drops a file's pages at each new mtime, even one from our own writes. But it
+  // also makes every read(2) revalidate expired attributes, and a mount with no attribute cache has
+  // no other way to get that.
   if (mount.caches_attributes) {
     connection->want &= ~static_cast<unsigned>(FUSE_CAP_AUTO_INVAL_DATA);
   }
-  // The kernel keeps to itself the kinds of lock that we do not ask for.
+  // The kernel handles locally the kinds of lock that we do not ask for.
   connection->want &= ~static_cast<unsigned>((mount.server_locks.posix ? 0 : FUSE_CAP_POSIX_LOCKS) |
                                              (mount.server_locks.flock ? 0 : FUSE_CAP_FLOCK_LOCKS));
-  // Without the first, a lookup that waits for the server makes all others in its directory
-  // unkillable. With the others it is the server that clears set-id bits on a write, which the
-  // writer may have no right to do. A kernel ignores a flag that it does not know.
+  // Without PARALLEL_DIROPS, a lookup that waits for the server makes all others in its directory
+  // unkillable. With the KILLPRIV flags the server clears set-id bits on a write, which the writer
+  // may have no right to do. A kernel ignores a flag that it does not know.
   mount.flags_for_handshake = FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV |
                               FUSE_HANDLE_KILLPRIV_V2 | (mount.offered_flags & kHasSyncfs);
   mount.minor_version = connection->proto_minor;
@@ -94,7 +95,7 @@ client::AttributeChanges changes_of(const struct stat& status, int chosen) {
           .modified = time(FUSE_SET_ATTR_MTIME, FUSE_SET_ATTR_MTIME_NOW, status.st_mtim)};
 }
 
-/// Which of those rights the kernel's check of the cached mode may deny the caller.
+/// Those of `wanted` that the kernel may deny the caller, going by the cached mode.
 client::Rights rights_mode_may_deny(const FuseRequest& request, client::Rights wanted) {
   const uid_t user = request.requester().uid;
   const client::Attributes& file = request.inode->cache.get();
@@ -106,8 +107,9 @@ client::Rights rights_mode_may_deny(const FuseRequest& request, client::Rights w
   return static_cast<client::Rights>(wanted & ~rights);
 }
 
-/// Where the answer to a GETATTR with no handle must come from. Before the kernel refuses access by
-/// attributes that it has cached, it asks once more, and the server may have given the right since.
+/// Whether the cache may answer a GETATTR that has no `fh`. Before the kernel denies access by its
+/// cached attributes, it sends one more GETATTR. That one must reach the server, where the right
+/// may have been given since.
 client::AnswerSource source_of_attributes(const FuseRequest& request) {
   const Inode& inode = *request.inode;
   if (!inode.cache.fresh()) {
@@ -123,8 +125,9 @@ client::AnswerSource source_of_attributes(const FuseRequest& request) {
                                                     : client::AnswerSource::server;
 }
 
-/// The kernel checks permission before an OPEN, and it is the OPEN that finds out whether the file
-/// still has its name. But if the old file's mode may bar the caller, no OPEN would come.
+/// The kernel checks permission before an OPEN, and normally the OPEN finds out whether the file
+/// still has its name. If the old file's mode denies the caller, no OPEN comes, so the name is
+/// checked here.
 AsyncResult<void> check_name_before_open(FuseRequest& request, const client::Caller& caller,
                                          bool is_gone) {
   OpenRetries& retries = request.mount.retries;
@@ -139,19 +142,22 @@ AsyncResult<void> check_name_before_open(FuseRequest& request, const client::Cal
       co_return named;
     }
   }
-  // An open that the old mode allows must not lose its second try by this.
+  // This ESTALE uses up the open's first try. Expect the retry with the right that the old mode
+  // allows, so that such an open still succeeds.
   retries.expect(request.thread(), caller, *request.inode,
                  barred == client::kMayRead ? client::kMayWrite : client::kMayRead);
   co_return client::FileError{ESTALE};
 }
 
-/// `is_gone` tells of a file that the server no longer has. That is no error if an OPEN may follow,
-/// since ESTALE would use up one of the open's two tries and prepare no other.
-AsyncResult<void> refresh_by_name(FuseRequest& request, bool& is_gone) {
+/// Revalidates for a GETATTR that has no `fh`. `is_gone` is set if the server no longer has the
+/// file. That is not an error if an OPEN may follow, since ESTALE here would use up one of the
+/// open's two tries without preparing OpenRetries.
+AsyncResult<void> revalidate_by_name(FuseRequest& request, bool& is_gone) {
   if (const int deferred = request.take_deferred_error()) {
     co_return client::FileError{deferred};
   }
-  // Our own threads pass through a directory for a request that may not wait for the server.
+  // Our own threads walk through a directory on behalf of a request that must not wait for the
+  // server.
   if (request.mount.kernel.is_own_thread(request.thread())) {
     co_return {};
   }
@@ -178,7 +184,7 @@ AsyncResult<void> refresh_by_name(FuseRequest& request, bool& is_gone) {
   co_return may_be_opened ? client::FileResult<void>() : outcome;
 }
 
-/// With a handle it is for a read or lseek(2), which want only the size.
+/// A GETATTR with an `fh` is for a read or lseek(2), which need only the size.
 Async<void> get_attributes(FuseRequest request, FuseFile* handle) {
   client::FileResult<void> outcome;
   bool is_gone = false;
@@ -188,7 +194,7 @@ Async<void> get_attributes(FuseRequest request, FuseFile* handle) {
         caller, *request.inode,
         handle->direct ? client::AnswerSource::server : client::AnswerSource::cache);
   } else {
-    outcome = co_await refresh_by_name(request, is_gone);
+    outcome = co_await revalidate_by_name(request, is_gone);
   }
   if (outcome) {
     outcome = co_await request.mount.cache.revalidate_for_getattr(
@@ -197,9 +203,9 @@ Async<void> get_attributes(FuseRequest request, FuseFile* handle) {
   request.reply_attributes(outcome, is_gone);
 }
 
-/// After a direct write past its size has failed, the kernel sets the file to that size, to undo
-/// any part that was written. That would also cut off what other clients have written. The request
-/// is the same as for ftruncate(2).
+/// After a direct write past the end has failed, the kernel truncates the file to its own cached
+/// size, to undo any part that was written. That would also cut off what other clients have
+/// written. This tells such a SETATTR from ftruncate(2), which looks the same.
 bool undoes_a_direct_write(const FuseRequest& request, FuseFile& handle, std::uint64_t size) {
   const auto failed = std::exchange(handle.failed_write, std::nullopt);
   if (!failed && request.fuse_inode->size_is_known && size != request.fuse_inode->size) {
@@ -209,14 +215,15 @@ bool undoes_a_direct_write(const FuseRequest& request, FuseFile& handle, std::ui
   if (call != SystemCall::unknown) {
     return call != SystemCall::truncate;
   }
-  // A write that fails before it reaches us, as with EFAULT, leaves only its size to go by.
+  // A write that fails before it reaches us, as with EFAULT, is not recorded. Then only the
+  // requested size identifies the undo.
   return failed ? failed->thread == request.thread() && size < failed->end &&
                       failed->size.value_or(size) == size
                 : handle.direct && size == request.fuse_inode->size;
 }
 
-/// The truncation for O_TRUNC comes after its OPEN, with no handle. If the file has lost its name
-/// in between, the server knows it only through that open.
+/// The SETATTR for O_TRUNC comes after its OPEN, with no `fh`. If the file has lost its name in
+/// between, the server knows the file only through that open, which this finds.
 const FuseFile* file_being_opened(const FuseRequest& request) {
   const SystemCall call = request.mount.kernel.system_call_of(request.thread());
   if (!opens(call) && call != SystemCall::needs_server) {
@@ -238,14 +245,16 @@ Async<void> set_attributes(FuseRequest request, client::AttributeChanges changes
     co_return request.reply_changed_attributes({}, std::nullopt);
   }
   client::Caller caller = request.caller(file);
-  // The kernel has made sure that an owner is in the new group, which need not be among the 16.
+  // The kernel has checked that the owner is in the new group. That group may not be among the 16
+  // that AUTH_SYS carries, so it is put first.
   if (std::vector<std::uint32_t>& groups = caller.credentials.groups;
       changes.gid && request.files().context.settings.kernel_checks_access &&
       caller.credentials.uid != 0 && std::ranges::count(groups, *changes.gid) == 0) {
     groups.insert(groups.begin(), *changes.gid);
   }
   client::FileResult<void> outcome;
-  // A server lets the owner resize a file whatever its mode, since it may be open for writing.
+  // A server lets the owner resize a file whatever its mode, in case the file is open for writing.
+  // So without such an open, the right to write is checked here.
   if (changes.size && !(file && file->writable)) {
     outcome = co_await request.files().access.check(caller, *request.inode, client::kMayWrite);
   }
@@ -261,7 +270,7 @@ Async<void> set_attributes(FuseRequest request, client::AttributeChanges changes
         co_await request.files().attribute_writer.set_attributes(opener, *request.inode, changes);
     const bool is_gone = !outcome && outcome.error().number == ESTALE;
     if (is_gone && opened->is_retry) {
-      // As if it had been replaced just after the open, which version 3 cannot prevent.
+      // Succeed as if the file had been replaced just after the open, which NFSv3 cannot prevent.
       co_return request.reply_changed_attributes({}, std::nullopt);
     }
     if (is_gone) {
@@ -274,7 +283,8 @@ Async<void> set_attributes(FuseRequest request, client::AttributeChanges changes
   request.reply_changed_attributes(outcome, changes.size);
 }
 
-/// A change to a directory is on stable storage when its call ends.
+/// A change to a directory is on stable storage when its call ends, so only SYNCFS, which has
+/// kNoHandle, has work to do.
 Async<void> sync_directory(FuseRequest request, std::uint64_t handle) {
   client::FileResult<void> outcome;
   if (handle == kNoHandle) {
@@ -332,8 +342,8 @@ std::size_t max_read(const client::Limits& limits) noexcept {
   return std::max(limits.read_size, static_cast<std::size_t>(::getpagesize()));
 }
 
-/// libfuse 3.14 knows neither the upper half of the kernel's flags nor SYNCFS. The second becomes
-/// an FSYNCDIR of the root with no handle.
+/// libfuse 3.14 knows neither the upper half of the kernel's INIT flags nor SYNCFS. So the flags
+/// are read here, and SYNCFS is rewritten as an FSYNCDIR of the root with kNoHandle.
 void dispatch(MountState& mount, std::size_t size) {
   const Buffer held = mount.received.share();
   auto* const header = reinterpret_cast<fuse_in_header*>(held.data());

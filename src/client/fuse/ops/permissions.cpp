@@ -40,7 +40,7 @@ bool is_protected(mode_t type) {
   const char* const setting = S_ISLNK(type)    ? "/proc/sys/fs/protected_symlinks"
                               : S_ISFIFO(type) ? "/proc/sys/fs/protected_fifos"
                                                : "/proc/sys/fs/protected_regular";
-  int level = 1;  // As in every distribution. Only root may read the setting on some.
+  int level = 1;  // Every distribution's default. On some, only root may read the sysctl.
   std::ifstream(setting) >> level;
   return level > 0 && (S_ISLNK(type) || S_ISFIFO(type) || S_ISREG(type));
 }

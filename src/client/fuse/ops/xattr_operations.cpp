@@ -2,7 +2,7 @@
 // is refused here, so the kernel's questions about `security.` ones cost no call.
 
 #include <sys/xattr.h>
-// After the C library's, which it would otherwise clash with.
+// The kernel's header must follow the C library's, or the two clash.
 #include <linux/xattr.h>
 
 #include <optional>
@@ -21,7 +21,8 @@ std::string_view xattr_name(AclKind kind) {
   return kind == AclKind::access ? XATTR_NAME_POSIX_ACL_ACCESS : XATTR_NAME_POSIX_ACL_DEFAULT;
 }
 
-/// Replies itself if the name is any other. ENOSYS would stop the kernel from ever asking again.
+/// For any other name, replies with EOPNOTSUPP. ENOSYS would stop the kernel from ever asking
+/// again.
 std::optional<AclKind> acl_named(fuse_req_t raw, std::string_view name) {
   for (const AclKind kind : {AclKind::access, AclKind::defaults}) {
     if (name == xattr_name(kind)) {
@@ -60,7 +61,7 @@ AsyncResult<nfs::Acls> acls_of(FuseRequest& request) {
   co_return co_await request.files().acls.get(caller, *request.inode);
 }
 
-/// With `default_permissions` the kernel asks this to check access, and keeps the answer.
+/// With `default_permissions`, the kernel reads the ACL to check access, and caches it.
 Async<void> get_acl(FuseRequest request, AclKind kind, std::size_t capacity) {
   const client::KnownAcls* const known = request.inode->cache.acls();
   const bool is_ours = request.mount.kernel.is_own_thread(request.thread());
@@ -71,7 +72,8 @@ Async<void> get_acl(FuseRequest request, AclKind kind, std::size_t capacity) {
   } else if (!is_ours || request.inode->is_directory()) {
     acls = co_await acls_of(request);
   }
-  // The request that follows the check finds out for itself that a file has gone.
+  // On ESTALE, let the kernel's check go by the mode. The request that follows it finds out that
+  // the file has gone.
   if (const int error = acls ? 0 : acls.error().number;
       request.files().context.settings.kernel_checks_access &&
       (error == EOPNOTSUPP || error == ESTALE)) {

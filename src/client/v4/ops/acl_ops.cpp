@@ -35,7 +35,8 @@ AsyncResult<MaybeAttributes> V4AclOps::set_acls(const Caller& caller, const File
   co_return changed ? MaybeAttributes() : changed;
 }
 
-/// Only our own server has this program, and its `change` is the version that version 3 gives.
+/// Only rpcrdmad has this program, and its `change` equals the change attribute that we derive from
+/// NFSv3's ctime.
 AsyncResult<std::vector<PlainFile>> V4AclOps::find_plain(const Caller& caller,
                                                          const FileHandle& directory,
                                                          std::span<const std::string> names) {

@@ -7,13 +7,14 @@
 namespace rpcrdma::client::v4 {
 namespace {
 
-/// How often a call is tried with state that the server has granted and then disowned. A
-/// write of queued data goes on after that, with a pause before each try.
+/// How often a call is tried with a stateid that the server has granted and then rejected. A write
+/// of queued data goes on after that, with a pause before each try.
 constexpr int kMaxStateTries = 4;
 
 constexpr Duration kStateRetryDelay = std::chrono::seconds(1);
 
-/// How often an unlock may overtake a call before that goes under its open's state id.
+/// How often an unlock may overtake a call and invalidate its lock stateid, before the call uses
+/// its open stateid instead.
 constexpr int kMaxOvertakings = 2;
 
 }  // namespace
@@ -75,7 +76,7 @@ AsyncResult<CompoundResult> CompoundRunner::call_with_stateids(Through through,
     ++tries;
     answer = FileError{};
     if (through.reader != nullptr && through.writer != nullptr) {
-      co_await state_.test_stateids(caller);  // The answer does not say which of the two it was.
+      co_await state_.test_stateids(caller);  // The error does not say which stateid was bad.
     } else {
       state_.locks().revoke(through.reader != nullptr ? *reading : *writing,
                             "the server has revoked it");

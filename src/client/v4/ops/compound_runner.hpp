@@ -1,5 +1,9 @@
 #pragma once
 
+// This directory builds the COMPOUND for each operation of client/protocol, and decodes its
+// results. It owns no state at the server. Everything runs on the mount's event loop, and calls
+// client/v4/state for the session and the stateids.
+
 #include "client/v4/state/session.hpp"
 #include "client/v4/state/state_manager.hpp"
 

@@ -27,7 +27,8 @@ AsyncResult<DataWritten> V4DataOps::write(const Caller& caller, const FileHandle
   std::size_t size = data.size();
   while (!written && sizes_.should_retry_write(size, written.error())) {
     size = sizes_.write_size();
-    // The first may have run, but it had the same bytes, and it holds the fence until it settles.
+    // The failed WRITE may still run, but it has the same bytes, and it holds the fence until it
+    // cannot.
     written = co_await send_write(caller, file, offset, data, stability, fence);
   }
   co_return written;

@@ -152,8 +152,8 @@ AsyncResult<BothChanged> V4DirectoryOps::rename(const Caller& caller,
   add_getattr(add_getattr(compound.then_optional()).add<wire::Restorefh>());
   FileResult<CompoundResult> answer = co_await calls_.call(caller, compound);
   if (!answer) {
-    // The protocol has only this word for a directory that is in the way, and programs expect the
-    // one that local file systems use. The kernel has ruled out the other causes.
+    // NFSv4 reports a target directory that is not empty as EXIST, and programs expect ENOTEMPTY.
+    // The kernel has ruled out the other causes of EXIST.
     co_return answer.error().number == EEXIST ? FileError{ENOTEMPTY} : answer.error();
   }
   BothChanged changed;
@@ -235,7 +235,7 @@ AsyncResult<LookupResult> V4DirectoryOps::create_file(const Caller& caller,
   open->file = made->handle;
   opens_.adopt(open, *results, epoch);
   if (needs_verifier) {
-    // The verifier sits in the times (RFC 8881 §18.16.4).
+    // The create verifier is stored in the times (RFC 8881 §18.16.4).
     constexpr timespec kNow{0, UTIME_NOW};
     const AttributeChanges changes{.accessed = kNow, .modified = kNow};
     const auto attributes =
@@ -262,7 +262,7 @@ AsyncResult<LookupResult> V4DirectoryOps::take_made(const Caller& caller,
   std::optional<FileHandle> handle = take_handle(answer);
   const MaybeAttributes attributes = take_attributes(answer);
   if (!handle || !attributes) {
-    answer = CompoundResult(Status::ok);  // Its memory is not ours to keep while we wait.
+    answer = CompoundResult(Status::ok);  // Free the reply's registered memory before waiting.
     co_return co_await lookup(caller, directory, name);
   }
   LookupResult found{std::move(*handle), *attributes, take_attributes(answer, change)};

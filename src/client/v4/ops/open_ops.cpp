@@ -41,7 +41,7 @@ AsyncResult<OpenedByName> V4OpenOps::open_with_attributes(const Caller& caller,
     arguments.claim = wire::OpenClaimType::null;
     arguments.name = name;
   }
-  // By handle it can run again: a second OPEN by the same owner gives the same state.
+  // An OPEN by filehandle is idempotent: a second one by the same owner gives the same stateid.
   Compound compound(wire::Opcode::open, by_name ? CacheThis::yes : CacheThis::no);
   Opens::add_open(compound.putfh(place), arguments);
   if (by_name) {

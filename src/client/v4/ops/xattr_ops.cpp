@@ -91,7 +91,7 @@ AsyncResult<MaybeAttributes> V4XattrOps::remove_xattr(const Caller& caller, cons
   add_getattr(compound.putfh(file).add<wire::Removexattr>({std::string(name)}).then_optional());
   FileResult<CompoundResult> answer = co_await calls_.call(caller, compound);
   if (!answer && answer.error().retransmitted && answer.error().number == ENODATA) {
-    co_return MaybeAttributes();  // Its first run removed it.
+    co_return MaybeAttributes();  // The first transmission removed it.
   }
   co_return after_xattr_change<wire::Removexattr>(answer);
 }

@@ -19,7 +19,7 @@ constexpr Duration kLongestRecoveryPause = std::chrono::seconds(1);
 constexpr Duration kTestStateidInterval = std::chrono::seconds(1);
 constexpr Duration kBindInterval = std::chrono::seconds(10);
 
-/// A server that is starting may refuse for a moment. After this long its refusal stands.
+/// A server that is starting may refuse a session for a moment. After this long, calls fail.
 constexpr Duration kRefusalTimeout = std::chrono::seconds(10);
 
 constexpr std::uint32_t kLargestMessage = kMaxTransferSize + 4096;
@@ -38,7 +38,8 @@ constexpr wire::ChannelAttrs kCallbackLimits{.maxrequestsize = 4096,
                                              .maxoperations = kMaxCallbackOperations,
                                              .maxrequests = 1};
 
-/// Two mounts must never share one, even in containers that share a host name (RFC 8881 §2.4).
+/// Two mounts must never share a co_ownerid, even in containers that share a host name (RFC 8881
+/// §2.4).
 std::string new_co_ownerid() {
   std::array<char, 65> host{};
   (void)::gethostname(host.data(), host.size() - 1);
@@ -64,7 +65,7 @@ Error session_refusal(std::string_view operation, Status status) {
 
 Error lost_again() { return {ErrorCode::unreachable, ECONNRESET, "the server lost the session"}; }
 
-/// As against a server that is away or busy.
+/// False for a server that is merely unreachable or busy.
 bool is_a_refusal(const Error& error) {
   return error.code != ErrorCode::timed_out && error.code != ErrorCode::overloaded &&
          error.code != ErrorCode::unreachable && error.code != ErrorCode::cancelled;
@@ -129,8 +130,9 @@ Async<Result<void>> Lease::exchange_id(const Caller& task) {
   if (results->status != Status::ok) {
     co_return session_refusal(wire::ExchangeId::kName, results->status);
   }
-  // To a server that we have left, we must come back as a client that has restarted. Otherwise it
-  // would keep, and we would renew, the locks that we have since given up as lost.
+  // The server's scope has changed. Take a new co_verifier, so that a server which we left earlier
+  // sees a restarted client. Otherwise it would keep, and we would renew, locks that we have
+  // reported as lost.
   const auto earlier_scope = std::exchange(scope_of_co_verifier_, results->server.scope);
   if (earlier_scope && earlier_scope != scope_of_co_verifier_) {
     ++co_verifier_;
@@ -148,7 +150,7 @@ Async<Result<void>> Lease::exchange_id(const Caller& task) {
 }
 
 Async<Result<void>> Lease::create_session(const Caller& task) {
-  // If it was we who gave the last one up, this also stops its calls from running late.
+  // If we gave the last session up ourselves, destroying it also stops its calls from running late.
   if (latest_session_) {
     const wire::SessionId old = *latest_session_;
     (void)co_await session_.call_sessionless<wire::DestroySession>(task.interruption, old,
@@ -171,7 +173,7 @@ Async<Result<void>> Lease::create_session(const Caller& task) {
     co_return lost_again();
   }
   if (results->status == Status::seq_misordered) {
-    ++co_verifier_;  // There is no way back into step but as a new client.
+    ++co_verifier_;  // Only a new client id can resynchronize the sequence.
   }
   if (results->status != Status::ok) {
     co_return session_refusal(wire::CreateSession::kName, results->status);
@@ -246,7 +248,7 @@ Async<void> Lease::recover(const Caller& task) {
     }
     if (!is_a_refusal(established.error())) {
       refused_since.reset();
-      // The RPC layer tells of a server that is silent.
+      // The RPC layer logs a silent server itself.
       if (established.error().code != ErrorCode::timed_out || session_.id()) {
         delayed += delay;
         session_.busy_log().note(delayed, "a request to wait, in place of a new session");
@@ -355,7 +357,8 @@ Async<void> Lease::end() {
   if (!recovering_) {
     co_await state_.opens().close_all(deadline);
   }
-  // A session in good order runs on, since only a connection that has joined it may destroy it.
+  // A healthy session is not stopped yet, since only a connection that is bound to it may destroy
+  // it.
   if (std::exchange(recovering_, true)) {
     session_.stop();
   }

@@ -11,8 +11,8 @@
 
 namespace rpcrdma::client::v4 {
 
-/// This mount's standing with the server (RFC 8881 §2.4 and §8.3): it gets a client id and a
-/// session, renews them, and replaces them when the server has lost them.
+/// This mount's NFSv4 lease (RFC 8881 §2.4 and §8.3). It gets a client id and a session, renews the
+/// lease, and replaces both when the server has lost them.
 class Lease final : Session::RecoveryHandler {
  public:
   Lease(AsyncRpcClient& rpc_client, Session& session, StateManager& state);
@@ -20,17 +20,19 @@ class Lease final : Session::RecoveryHandler {
   Lease& operator=(const Lease&) = delete;
   ~Lease() = default;
 
-  /// One try. A minor version that the server lacks is `version_unavailable`.
+  /// Tries once to get a client id and a session. A minor version that the server lacks gives
+  /// `version_unavailable`.
   Async<Result<void>> begin(std::uint32_t minor_version);
 
-  /// Starts the renewals. `root` is a file of which to ask the lease's length.
+  /// `root` is the file whose `lease_time` attribute each renewal reads.
   void start_renewals(FileHandle root, const wire::Fattr& attributes);
 
   /// From now on each new connection joins the session. With `several_paths` it must first prove
   /// to lead to the same server (RFC 8881 §2.10.5).
   void admit_connections(bool several_paths);
 
-  /// Tells the server, if it answers soon, and stops the session.
+  /// Destroys the session and the client id at the server, if it answers soon, and stops the
+  /// session.
   Async<void> end();
 
  private:
@@ -66,7 +68,7 @@ class Lease final : Session::RecoveryHandler {
   std::shared_ptr<CallbackTargets> callback_targets_;
 
   std::string co_ownerid_;
-  wire::Verifier co_verifier_ = 0;
+  wire::Verifier co_verifier_ = 0;  ///< A new value tells the server that we have restarted.
   std::optional<std::string> scope_of_co_verifier_;
   std::optional<wire::ClientId> client_;
   std::uint32_t create_session_sequence_ = 0;  ///< The sequence number of CREATE_SESSION.
@@ -82,8 +84,10 @@ class Lease final : Session::RecoveryHandler {
 
   bool several_paths_ = false;
   wire::ServerIdentity first_server_;
-  std::set<std::string> server_addresses_;  ///< The addresses and ports where it has answered.
-  std::set<std::string> trusted_sources_;   ///< Our addresses that it gives the usual rights.
+  /// The addresses and ports where the server has answered.
+  std::set<std::string> server_addresses_;
+  /// Our addresses to which the server gives the usual rights.
+  std::set<std::string> trusted_sources_;
   std::set<std::string> refused_sources_;
   std::set<ConnectionId> admitted_;  ///< Some may have closed.
 

@@ -1,5 +1,5 @@
-// How a new connection joins the session. rpc::KnownServer has already turned away a server of ours
-// that is the wrong one; only EXCHANGE_ID tells other servers apart.
+// How a new connection joins the session. The library has already rejected an rpcrdmad that is the
+// wrong one. Other servers can be told apart only by EXCHANGE_ID.
 
 #include <fmt/core.h>
 
@@ -41,7 +41,8 @@ void Lease::admit_connections(bool several_paths) {
     trusted_sources_.insert(source_of(*first));
     admitted_.insert(first->id);
   }
-  // The channel outlives us, and the callbacks' targets do not.
+  // The RPC client outlives this object, so the callback checks that `callback_targets_` still
+  // exists.
   rpc_client_.vet_connections(
       [this, alive = std::weak_ptr(callback_targets_)](const ConnectionStatus& connection,
                                                        AsyncRpcClient::Verdict verdict) {
@@ -103,9 +104,10 @@ Async<Result<void>> Lease::check_server(const Caller& task, const ConnectionStat
   co_return {};
 }
 
-/// Another server may take over a place of ours once no path leads to the old one, as after a
-/// failover. Elsewhere it is a mistake in the mount's options, and so it is on the fallback's port,
-/// which the kernel's server may share the host for. The first server is always let back.
+/// Another server may take over one of our server's addresses once no path leads to the old server,
+/// as after a failover. At any other address it is a mistake in the mount's options. So it is on
+/// the fallback's port, where the kernel's server may be running on the same host. The first server
+/// is always accepted again.
 bool Lease::accept_other_server(const wire::ServerIdentity& other,
                                 const ConnectionStatus& connection) {
   if (other == first_server_) {
@@ -162,8 +164,8 @@ Async<Result<std::uint32_t>> Lease::rights_on(const Caller& task, ConnectionId c
   co_return results ? results->access : 0U;
 }
 
-/// Lets the server call back on a connection. It is also how an idle mount learns at once that the
-/// server has restarted, and waits for it to reclaim.
+/// BIND_CONN_TO_SESSION, which lets the server call back on a connection. It is also how an idle
+/// mount learns at once that the server has restarted and is waiting for its reclaims.
 Async<void> Lease::bind(const Caller& task, std::optional<ConnectionId> connection) {
   const std::optional<wire::SessionId> id = session_.id();
   if (!id) {

@@ -9,10 +9,10 @@ namespace {
 /// A notice only shortens a wait, so forgetting some does no harm.
 constexpr std::size_t kMaxNotices = 4096;
 
-/// How often a change is tried with state that the server has granted and then disowned.
+/// How often a lock is tried with a stateid that the server has granted and then rejected.
 constexpr int kMaxLockTries = 4;
 
-/// A refusal names the owner who is in the way.
+/// A refusal names the owner of the conflicting lock.
 constexpr std::size_t kLockResultsSize = 64 + wire::kMaxOpaque;
 
 std::uint64_t length_of(LockRange range) {
@@ -152,7 +152,8 @@ AsyncResult<void> Locks::acquire(const Caller& caller, HolderPtr holder, OpenPtr
       co_return through->lost_lock ? FileResult<void>(FileError{EIO}) : FileResult<void>();
     }
     if (!answer->ok() && !is_stateid_error(answer->status())) {
-      // The server takes each try for a wait, so it can see a deadlock where nobody waits.
+      // The server takes each attempt for a blocking one, so it can see a deadlock where nobody
+      // waits.
       co_return answer->status() == Status::deadlock ? FileError{EAGAIN} : answer->failure();
     }
     if (revision == session_.revision()) {
@@ -196,7 +197,7 @@ AsyncResult<void> Locks::ensure_open(const Caller& caller, Holder& holder, const
   co_return FileError{number == EACCES || number == EROFS ? EBADF : number};
 }
 
-/// Keeps the state id that it brings.
+/// Stores the stateid from the reply in the holder.
 AsyncResult<CompoundResult> Locks::send_lock(const Caller& caller, Holder& holder, RangeLock lock,
                                              bool reclaim) {
   using enum wire::LockType;
@@ -233,7 +234,8 @@ AsyncResult<void> Locks::unlock_range(const Caller& caller, HolderPtr holder, Lo
                                       bool forget) {
   const bool was_held = holder->held.conflict_with({range, LockKind::exclusive}).has_value();
   holder->unlocking = was_held;
-  holder->held.remove(range);  // First: once the call is out, another client may have the lock.
+  // Before the call: once it is sent, another client may have the lock.
+  holder->held.remove(range);
   const FileResult<void> outcome = co_await send_unlock(caller, holder, range, forget);
   const bool was_lost = was_held && !std::exchange(holder->unlocking, false);
   co_return was_lost ? FileError{EIO} : outcome;
@@ -382,7 +384,7 @@ void Locks::revoke(const HeldStateid& stateid, std::string_view cause) {
       [this, stateid](const Caller& task) { return free_stateid(task, stateid); });
 }
 
-/// The server goes on saying that state was revoked until it hears this (RFC 8881 §18.38).
+/// The server goes on reporting revoked state until it gets FREE_STATEID (RFC 8881 §18.38).
 Async<void> Locks::free_stateid(const Caller& task, HeldStateid stateid) {
   if (opens_.is_current(stateid)) {
     Compound compound(wire::Opcode::free_stateid);

@@ -15,18 +15,18 @@ namespace rpcrdma::client::v4 {
 
 /// The locks that are held at the server (RFC 8881 §9).
 ///
-/// What the server grants must be known even if whoever asked has stopped waiting. So each change
-/// runs in the background, to its end, and those of one owner and file run in order.
+/// What the server grants must be known even if the caller has stopped waiting. So each change runs
+/// in the background, to its end, and those of one owner and file run in order.
 ///
-/// It knows owners and state ids, and is what a reclaim asks for. Processes, waiting and the caches
-/// are the business of FileLocks, which holds what programs have been told.
+/// This class knows lock owners and their stateids, and what to reclaim. FileLocks deals with
+/// processes, waiting and the caches, and records what programs have been told.
 class Locks final : public LockOps {
  public:
   /// One owner in one file.
   struct Holder {
     FileHandle file;
     LockOwner owner = 0;
-    OpenPtr open;  ///< The one that the server ties the locks to.
+    OpenPtr open;  ///< The open that the server ties the locks to.
     LockSet held;
     HeldStateid stateid;
     bool unlocking = false;  ///< It is giving up a lock that `held` no longer has.
@@ -50,19 +50,20 @@ class Locks final : public LockOps {
                                 Duration limit) override;
   void on_lost_locks(LostLocksHandler handler) override { on_lost_ = std::move(handler); }
 
-  /// The server says that this owner may now have better luck.
+  /// Handles CB_NOTIFY_LOCK: a lock that this owner was refused may be free now.
   void notice(const FileHandle& file, std::string_view owner_name);
 
-  /// Asks for all that the holder had in an earlier epoch, whose open has been reclaimed.
+  /// Reclaims the locks that the holder had in an earlier epoch. Its open must have been reclaimed.
   AsyncResult<Status> reclaim(const Caller& task, HolderPtr holder);
 
-  /// The server no longer has what the holder had.
+  /// Reports that the server no longer has the holder's locks.
   void lose(Holder& holder, std::string_view cause);
 
-  /// The oldest that holds a lock, and whose state id is good for that access through `open`.
+  /// The holder whose lock stateid a READ or WRITE through `open` should carry: the oldest that
+  /// holds a lock and allows that access. One that is tied to `open` is preferred.
   HolderPtr lock_for_io(const HeldOpen& open, std::uint32_t access) const;
 
-  /// The server knows nothing by this id, which may be that of an open or of a holder.
+  /// Call it when the server has rejected a stateid, of an open or of a lock.
   void revoke(const HeldStateid& stateid, std::string_view cause);
 
   std::vector<HolderPtr> all() const;
@@ -95,7 +96,7 @@ class Locks final : public LockOps {
   LostLocksHandler on_lost_;
 };
 
-/// Whether the server means by this that it has nothing under the state id that it was given.
+/// Whether the status means that the server does not accept the stateid that it was given.
 bool is_stateid_error(Status status);
 
 }  // namespace rpcrdma::client::v4

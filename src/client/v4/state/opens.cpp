@@ -47,7 +47,8 @@ Fence Opens::undo_if_unaccounted(const OpenPtr& open, const FileHandle& place,
           }};
 }
 
-/// An OPEN by the same owner gives the same state, whether or not there was any.
+/// An OPEN by the same owner gives the same stateid whether or not the first one ran, so this opens
+/// the file again and closes it.
 Async<void> Opens::undo(const Caller& task, OpenPtr open, FileHandle place, std::string name) {
   co_await session_.pause(task.interruption, Duration::zero());
   wire::Open::Arguments arguments = arguments_for(*open);

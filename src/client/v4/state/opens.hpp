@@ -11,7 +11,7 @@
 
 namespace rpcrdma::client::v4 {
 
-/// A state id, and the epoch in which it is good. Its sequence number is 0, which means the latest.
+/// A stateid, and the epoch in which it is valid. Its seqid is 0, which means the latest.
 struct HeldStateid {
   wire::Stateid value;
   Epoch epoch = 0;  ///< 0 if there is none.
@@ -20,15 +20,16 @@ struct HeldStateid {
   bool operator==(const HeldStateid&) const = default;
 };
 
-/// Each has an owner of its own, so that no OPEN can merge with another or race with its CLOSE.
+/// One open at the server. Each has an open owner of its own, so that no OPEN can merge with
+/// another or race with its CLOSE.
 struct HeldOpen {
   OpenState number = 0;
   FileHandle file;
   Credentials opener;
   std::uint32_t access = 0;
   HeldStateid stateid;
-  bool accounted_for = false;  ///< What came of its first OPEN is known.
-  Epoch refused_in = 0;        ///< When the server last would not open it again.
+  bool accounted_for = false;  ///< The outcome of its first OPEN is known.
+  Epoch refused_in = 0;        ///< The last epoch in which the server refused to reopen it.
   bool lost_lock = false;      ///< A lock in the file was lost while this was open.
 };
 
@@ -39,26 +40,26 @@ class Opens {
  public:
   explicit Opens(Session& session);
 
-  /// One that the server has yet to hear of.
+  /// Makes the record of an open whose OPEN has not been sent yet.
   OpenPtr prepare(const Caller& caller, Rights rights);
 
-  /// Those of an OPEN of the current file.
+  /// The arguments of an OPEN of the current filehandle.
   static wire::Open::Arguments arguments_for(const HeldOpen& open);
   static Compound& add_open(Compound& compound, const wire::Open::Arguments& arguments);
 
-  /// Goes with the first OPEN of `open`. If it is not accounted for by the time the call is
-  /// settled, the server may still have opened it, and is made to close it. `name` is empty unless
-  /// `place` is the file's directory.
+  /// The fence for the first OPEN of `open`. If the outcome is still unknown when the fence is
+  /// released, the server may have opened the file, and is made to close it. `place` is the file's
+  /// directory, or the file itself if `name` is empty.
   Fence undo_if_unaccounted(const OpenPtr& open, const FileHandle& place, std::string_view name);
 
-  /// Takes in what the server granted to a first OPEN.
+  /// Records the results of a first OPEN.
   void adopt(const OpenPtr& open, const wire::Open::Results& results, Epoch epoch);
 
-  /// Opens it again or further, as its opener. `claim` is `fh` or `previous`.
+  /// Reopens or upgrades the open, as its opener. `claim` is `fh` or `previous`.
   AsyncResult<Status> reopen(Interruption* interruption, const OpenPtr& open,
                              wire::OpenClaimType claim, const CallOptions& options);
 
-  /// The server is told a little later, so that one call can close several.
+  /// The CLOSE is sent a little later, so that one COMPOUND can carry several.
   void close(OpenState number);
 
   /// Closes all that is left, and ends when the server knows, or at `deadline`.

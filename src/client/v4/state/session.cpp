@@ -1,9 +1,9 @@
-// The life of a call: it waits for a session and a slot, and is sent. The RPC client sends the very
-// same bytes again on each new connection, so the server knows a second copy by its slot.
+// A call waits for a session and a slot, and is sent. The RPC client retransmits the same bytes on
+// each new connection, and the server recognizes them by slot and sequence id.
 //
-// A call that is given up leaves its slot in doubt, since the server may or may not have seen that
-// sequence number. Once the RPC client has let go of the call, a lone SEQUENCE with the same number
-// settles the slot: either it runs, or it is known as a second copy.
+// After an abandoned call, the server may or may not have seen the slot's sequence id. Once the RPC
+// client has let go of the call, a lone SEQUENCE with that id recovers the slot: either it runs, or
+// the server takes it for a retransmission.
 
 #include "client/v4/state/session.hpp"
 
@@ -15,14 +15,14 @@ namespace {
 constexpr Duration kFirstPause = std::chrono::milliseconds(10);
 constexpr Duration kLongestPause = std::chrono::seconds(1);
 
-/// Room for the kept reply of another call, which the server may give to a lone SEQUENCE.
+/// Room for another call's cached reply, which the server may give to a lone SEQUENCE.
 constexpr std::size_t kCachedReplySize = 3072;
 
 constexpr std::string_view kRequestToWait = "a request to wait (DELAY)";
 
 Duration longer(Duration pause) { return std::clamp(2 * pause, kFirstPause, kLongestPause); }
 
-/// The session is gone, or its two ends disagree about it. Either way a new one is the cure.
+/// The session is gone, or its two ends disagree about it. Either way a new session is needed.
 bool ends_the_session(Status status) {
   using enum Status;
   return status == badsession || status == deadsession || status == badslot ||
@@ -52,7 +52,7 @@ bool refuses_any_call(Status status) {
 
 }  // namespace
 
-/// One session of the protocol.
+/// One session id with its slots. A new instance replaces it when the server loses it.
 struct Session::Instance {
   Session* owner;  ///< Null once it is lost.
   wire::SessionId id;
@@ -65,7 +65,7 @@ struct Session::Instance {
   }
 };
 
-/// A call's hold on a slot. The RPC client has a share until the call is settled.
+/// A call's reference to its slot. The RPC client shares it while the server could run the call.
 struct Session::SlotReference {
   SlotReference(std::shared_ptr<Instance> held_instance, Slot held_slot, Fence held_fence)
       : instance(std::move(held_instance)), slot(held_slot), fence(std::move(held_fence)) {}
@@ -99,8 +99,8 @@ struct Session::Attempt {
   Next next = Next::end;
   bool may_have_run = false;
 
-  /// A second copy of a call whose reply was not kept is told to ask again, in a few bytes. If it
-  /// is that reply which breaks the connection, the RPC client must see the next call as the same
+  /// A retransmission whose reply was not cached gets a short RETRY_UNCACHED_REP, and is sent as a
+  /// new call. If the full reply is what breaks the connection, the RPC client must count both as
   /// one.
   Suspicion suspicion;
 };
@@ -147,7 +147,7 @@ AsyncResult<CompoundResult> Session::call(const Caller& caller, Compound& compou
     } else {
       busy_log_.note(paused, "an error about its session or its slot");
     }
-    tried.outcome = FileError{};  // A reply's memory is not ours to keep while we wait.
+    tried.outcome = FileError{};  // Free the reply's registered memory before waiting.
     co_await pause(caller.interruption, delay);
     paused += delay;
   }
@@ -198,7 +198,7 @@ Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compou
   const Instance& instance = *slot_ref->instance;
   const wire::SequenceSlot use{instance.id, slot_ref->slot.sequence, slot_ref->slot.index,
                                instance.slots.highest_in_use()};
-  // The RPC client need not follow a copy that we shall send again ourselves.
+  // A persistent call is resent from here, so the RPC client need not hold its slot.
   const Fence held = options.persistent ? nullptr : slot_ref;
   Attempt tried;
   bool retransmitted = false;
@@ -256,7 +256,7 @@ Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compou
   co_return tried;
 }
 
-/// Reads the results of SEQUENCE, and says what follows from them.
+/// Reads the results of SEQUENCE, and decides whether and how the call is retried.
 void Session::process_sequence(Attempt& attempt, SlotReference& slot_ref, TimePoint sent) {
   using enum Attempt::Next;
   attempt.next = end;
@@ -300,7 +300,7 @@ void Session::process_sequence(Attempt& attempt, SlotReference& slot_ref, TimePo
 Async<void> Session::recover_slot(const Caller& caller, std::shared_ptr<SlotReference> slot_ref) {
   Instance& instance = *slot_ref->instance;
   Compound lone(wire::Opcode::sequence);
-  // Not from inside whatever let go of the call.
+  // Leave the destructor of the SlotReference first.
   co_await pause(caller.interruption, Duration::zero());
   for (Duration delay = kFirstPause; instance.owner != nullptr; delay = longer(delay)) {
     const wire::SequenceSlot use{instance.id, slot_ref->slot.sequence, slot_ref->slot.index,

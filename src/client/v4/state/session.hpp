@@ -1,5 +1,9 @@
 #pragma once
 
+// This directory owns what the server keeps for this mount: the client id, the session, the lease,
+// and the stateids of opens and locks. Everything runs on the mount's event loop, and reaches the
+// server through client/rpc.
+
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -14,37 +18,38 @@
 namespace rpcrdma::client::v4 {
 
 struct SessionSettings {
-  Credentials mounter;  ///< For the calls that are nobody's.
+  Credentials mounter;  ///< For calls that are made on no user's behalf.
   int timeout_error = EIO;
-  std::optional<Duration> timeout;  ///< How long a call waits for an answer, if not for ever.
+  std::optional<Duration> timeout;  ///< How long a call waits for a reply. None on a hard mount.
   std::shared_ptr<Logger> logger;
 };
 
 struct CallOptions {
   Fence fence;
 
-  /// The call carries state ids that were chosen at this Session::revision(). Once that has moved
-  /// on it is not sent, and is answered with `stale_stateid`.
+  /// The call carries stateids that were selected at this Session::revision(). If the revision has
+  /// changed since, the call is not sent, and gets `stale_stateid`.
   std::optional<std::uint64_t> revision;
 
-  /// It ends then, even if the server has only asked for patience.
+  /// The call ends at this time, even if the server has been replying with DELAY or GRACE.
   std::optional<TimePoint> deadline;
 
   /// Its reply is needed however long that takes, even on a soft mount.
   bool persistent = false;
 
-  /// It serves data that a program was told is written, and that its failure would lose. So it
-  /// waits through a server's refusal to take any call, where others fail.
+  /// The call carries data that a program was told is written, so its failure would lose that data.
+  /// It waits while the server refuses all calls, where other calls fail.
   bool for_queued_data = false;
 
-  /// It goes out while other calls are held back, and fails if the session is lost.
+  /// The call is part of state recovery. It goes out while other calls are held back, and fails if
+  /// the session is lost.
   bool for_recovery = false;
 
   std::optional<ConnectionId> connection;  ///< As in Call.
 };
 
-/// Runs calls exactly once within a session (RFC 8881 §2.10.6), and carries them over to the next
-/// session if that one is lost. Making sessions is the job of its RecoveryHandler.
+/// The NFSv4.1 session. It runs calls exactly once (RFC 8881 §2.10.6), and carries them over to the
+/// next session if the server loses this one. Its RecoveryHandler creates the sessions.
 ///
 /// Await finish() before destroying it.
 class Session {
@@ -64,8 +69,8 @@ class Session {
   Session& operator=(const Session&) = delete;
   ~Session() { stop(); }
 
-  /// A failure means that there is no answer. The server's own errors are in the CompoundResult,
-  /// except those that ask for patience or concern the session.
+  /// Fails only if there is no usable reply. The server's own errors are in the CompoundResult,
+  /// except DELAY, GRACE and errors about the session, which are retried.
   AsyncResult<CompoundResult> call(const Caller& caller, Compound& compound,
                                    const CallOptions& options);
   AsyncResult<CompoundResult> call(const Caller& caller, Compound& compound) {
@@ -99,8 +104,8 @@ class Session {
   AsyncResult<void> await_ready(Interruption* interruption, std::optional<TimePoint> deadline,
                                 bool for_queued_data = false);
 
-  /// Whether this caller's writes and commits get CallOptions::for_queued_data. Those of
-  /// write-behind do on a hard mount, and they alone have no interruption.
+  /// Whether this caller's writes and commits get CallOptions::for_queued_data. Write-behind's do
+  /// on a hard mount, and it is the only caller with no interruption.
   bool keeps_data_of(const Caller& caller) const noexcept {
     return caller.interruption == nullptr && !settings_.timeout;
   }
@@ -115,7 +120,7 @@ class Session {
   Async<void> finish();
   bool stopped() const noexcept { return stopped_; }
 
-  // For the keeper.
+  // For the RecoveryHandler.
   void set_recovery_handler(RecoveryHandler& handler) noexcept { recovery_handler_ = &handler; }
   void set_minor_version(std::uint32_t minor_version) noexcept { minor_version_ = minor_version; }
   void begin_epoch();
@@ -124,16 +129,16 @@ class Session {
   void lose();
   void limit_slots(std::uint32_t highest);
 
-  /// Until resume(), calls fail with this and do not wait, except those for queued data.
+  /// Until resume(), calls fail with this errno and do not wait, except those for queued data.
   void refuse_calls(int number);
 
-  /// None while it is lost.
+  /// None while the session is lost.
   std::optional<wire::SessionId> id() const;
   const wire::ChannelAttrs& limits() const noexcept { return limits_; }
   std::uint32_t minor_version() const noexcept { return minor_version_; }
   Epoch epoch() const noexcept { return epoch_; }
 
-  /// Moves on whenever state is lost.
+  /// Grows whenever opens or locks are lost.
   std::uint64_t revision() const noexcept { return revision_; }
   void revise() noexcept { ++revision_; }
 

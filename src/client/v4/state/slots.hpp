@@ -9,8 +9,8 @@
 
 namespace rpcrdma::client::v4 {
 
-/// Where the server keeps one call's reply, and the number by which it knows a second copy of that
-/// call from the next one (RFC 8881 §2.10.6.1).
+/// A slot id and its sequence id. The server caches one reply in each slot, and tells a
+/// retransmission from the next call by the sequence id (RFC 8881 §2.10.6.1).
 struct Slot {
   std::uint32_t index = 0;
   std::uint32_t sequence = 0;
@@ -21,15 +21,15 @@ class SlotTable {
  public:
   SlotTable(Scheduler& scheduler, std::uint32_t count);
 
-  /// The lowest that is free, in order of asking. None after an interruption, at `deadline`, or
-  /// once the table is retired.
+  /// Gives the lowest free slot, to callers in the order of their arrival. None after an
+  /// interruption, at `deadline`, or once the table is retired.
   Async<std::optional<Slot>> take(Interruption* interruption, std::optional<TimePoint> deadline);
 
   /// The server has seen this sequence number, so the next call gets the one after it.
   void release_used(Slot slot);
   void release_unused(Slot slot);
 
-  /// The server would like none above this to be used. Slot 0 always is.
+  /// Applies the server's target for the highest slot id. Slot 0 is always usable.
   void limit_to(std::uint32_t highest);
 
   std::uint32_t highest_in_use() const noexcept;

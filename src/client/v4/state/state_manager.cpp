@@ -64,7 +64,8 @@ AsyncResult<HeldStateid> StateManager::select_stateid(const Caller& caller, Use 
     if (!status) {
       co_return status.error();
     }
-    // Its mode may have changed since. The server then judges each call, as in version 3.
+    // The file's mode may have changed since the open. Calls then use the anonymous stateid, and
+    // the server checks each one, as in version 3.
     if (*status != Status::ok) {
       open->refused_in = session_.epoch();
     }

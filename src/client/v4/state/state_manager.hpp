@@ -7,8 +7,8 @@
 
 namespace rpcrdma::client::v4 {
 
-/// All that the server keeps for this mount's files: which state id a call should carry, and how to
-/// get it all back when the server has lost it (RFC 8881 §8.4).
+/// Owns the mount's opens and locks. It selects the stateid that a call carries, and reclaims the
+/// state when the server has lost it (RFC 8881 §8.4).
 class StateManager {
  public:
   struct Reclaimed {
@@ -25,26 +25,27 @@ class StateManager {
   /// What a call does through an open.
   struct Use {
     std::uint32_t access = 0;
-    bool under_a_lock = true;      ///< If one is held.
+    bool under_a_lock = true;      ///< Prefer a lock's stateid, if a lock is held.
     bool for_queued_data = false;  ///< As in CallOptions.
   };
 
-  /// For a call that reads or writes through the caller's open. It is a lock's if one is held, so
-  /// that the server itself refuses the call once that lock is gone. It is the anonymous one if
-  /// there is no open that will do. EIO for a write after a lost lock.
+  /// Selects the stateid for a call that reads or writes through the caller's open. It is a lock's
+  /// stateid if a lock is held, so that the server itself refuses the call once that lock is gone.
+  /// It is the anonymous stateid if no open will do. EIO for a write after a lost lock.
   AsyncResult<HeldStateid> select_stateid(const Caller& caller, Use use);
 
-  /// False for that of a lock which we have ourselves given up, and for the anonymous one.
+  /// False for the stateid of a lock that we have released ourselves, and for the anonymous
+  /// stateid.
   bool relies_on(const HeldStateid& stateid) const;
 
-  /// Takes back the opens and locks of earlier epochs. Locks that it cannot are lost, and other
-  /// opens are made again when they are next used. None if the session was lost meanwhile.
+  /// Reclaims the opens and locks of earlier epochs. A lock that cannot be reclaimed is lost, and
+  /// such an open is made again when it is next used. None if the session was lost meanwhile.
   Async<std::optional<Reclaimed>> reclaim(const Caller& task);
 
   /// For a server from which nothing may be reclaimed.
   void lose_all(std::string_view cause);
 
-  /// Finds out what the server has revoked.
+  /// Finds out with TEST_STATEID what the server has revoked.
   Async<void> test_stateids(const Caller& task);
 
  private:
