@@ -2,7 +2,7 @@
 
 // This directory holds what the whole client builds on: coroutines and their waits, the types that
 // belong to no NFS version, and the Context that a mount's parts share. Everything runs on the
-// mount's event loop, and calls only the library's public interface.
+// mount's event loop, and calls only nfs/common and the library's public interface.
 
 #include <chrono>
 #include <cstddef>

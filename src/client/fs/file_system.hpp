@@ -52,8 +52,7 @@ struct FileSystem {
   FileSystem& operator=(const FileSystem&) = delete;
   ~FileSystem() = default;
 
-  // Each member refers only to those above it, so this is also a safe order of destruction, from
-  // the bottom up.
+  // Each member is given only those above it, so they are destroyed in a safe order.
   Context context;
   WriteBehindPool write_behind;
   InodeTable inodes;

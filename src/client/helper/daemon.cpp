@@ -16,8 +16,8 @@
 #include "admin/process/credentials.hpp"
 #include "admin/process/heap_sweeper.hpp"
 #include "admin/process/signals.hpp"
+#include "client/fuse/fuse_session.hpp"
 #include "client/fuse/kernel/mount_point.hpp"
-#include "client/fuse/session.hpp"
 #include "client/helper/existing_mount.hpp"
 #include "client/helper/exit_code.hpp"
 #include "client/helper/mount_lock.hpp"
@@ -139,27 +139,27 @@ class MountDaemon {
 
   client::Async<int> mount_and_serve() {
     const Options& options = command_.options;
-    const Result<client::Attachment> attachment = co_await attach_with_retries();
-    if (!attachment) {
-      co_return report_failure(attachment.error());
+    const Result<client::RemoteExport> remote = co_await connect_with_retries();
+    if (!remote) {
+      co_return report_failure(remote.error());
     }
-    if (!attachment->fallback_notice.empty() && !options.foreground) {
-      print_message(attachment->fallback_notice);
+    if (!remote->fallback_notice.empty() && !options.foreground) {
+      print_message(remote->fallback_notice);
     }
-    choose_access_checks(*attachment);
-    adopt_version(attachment->version);
+    choose_access_checks(*remote);
+    adopt_version(remote->version);
     for (const std::string& notice : options.notices) {
       print_and_log({LogLevel::warn, "option_notice", notice});
     }
     if (command_.fake) {
-      describe(*attachment, "would mount");
-      co_await attachment->protocol->say_goodbye();
+      describe(*remote, "would mount");
+      co_await remote->protocol->destroy_server_state();
       co_return kExitSuccess;
     }
 
-    client::FileSystem files(loop_, *attachment->protocol, attachment->root, options.cache,
+    client::FileSystem files(loop_, *remote->protocol, remote->root, options.cache,
                              options.connect.rpc.logger);
-    Session session(loop_, files);
+    FuseSession session(loop_, files);
     session_ = &session;
     const Result<void> mounted = co_await mount(session);
     std::unique_ptr<control::ControlSocket> control_socket;
@@ -167,14 +167,14 @@ class MountDaemon {
     if (mounted) {
       result.emplace(
           control::MountEntry{.device = device_at(command_.mount_point), .owner = ::geteuid()});
-      control_socket = open_control(*attachment->channel, files);
-      describe(*attachment, "mounted");
-      log_mounted(attachment->version);
+      control_socket = open_control(*remote->rpc_client, files);
+      describe(*remote, "mounted");
+      log_mounted(remote->version);
       detach();
     }
     co_await session.serve();
-    const auto draining_socket = open_draining(*attachment->channel, files);
-    const std::size_t unwritten = co_await files.shut_down();
+    const auto draining_socket = open_draining(*remote->rpc_client, files);
+    const std::size_t unwritten = co_await files.shutdown.run();
     session_ = nullptr;
     if (result) {
       result->record(unwritten);
@@ -187,12 +187,12 @@ class MountDaemon {
 
   /// Turns default_permissions off for an export that maps ids, since the kernel's checks would
   /// refuse what the server allows.
-  void choose_access_checks(const client::Attachment& attachment) {
+  void choose_access_checks(const client::RemoteExport& remote) {
     Options& options = command_.options;
-    options.flags.default_permissions = options.flags.default_permissions.value_or(
-        options.flags.devices || !attachment.hides_rights);
+    options.flags.default_permissions =
+        options.flags.default_permissions.value_or(options.flags.devices || !remote.hides_rights);
     options.cache.kernel_checks_access = *options.flags.default_permissions;
-    options.cache.squashes_all = attachment.squashes_all;
+    options.cache.squashes_all = remote.squashes_all;
   }
 
   void adopt_version(client::NfsVersion version) {
@@ -216,23 +216,23 @@ class MountDaemon {
          .fields = {{"version", std::string(to_string(version))}}});
   }
 
-  client::Async<Result<client::Attachment>> attach_with_retries() {
+  client::Async<Result<client::RemoteExport>> connect_with_retries() {
     const RetrySettings& retry = command_.options.retry;
     const TimePoint began = loop_.now();
     client::Condition never(loop_);
     for (bool first = true;; first = false) {
-      auto attachment = co_await client::attach(loop_, command_.options.connect);
+      auto remote = co_await client::connect_export(loop_, command_.options.connect);
       const std::optional<Duration> pause =
-          attachment || command_.fake ? std::nullopt
-                                      : retry_pause(retry, attachment.error(), loop_.now() - began);
+          remote || command_.fake ? std::nullopt
+                                  : retry_pause(retry, remote.error(), loop_.now() - began);
       if (!pause) {
-        co_return attachment;
+        co_return remote;
       }
       if (first) {
         const bool leaves = retry.background && !command_.options.foreground;
         print_and_log({LogLevel::warn, "mount_retrying",
                        fmt::format("{}; trying again for {} min{} (see retry=)",
-                                   attachment.error().message, retry_limit(retry).count(),
+                                   remote.error().message, retry_limit(retry).count(),
                                    leaves ? fmt::format(" in process {}", ::getpid()) : "")});
         if (leaves) {
           detach();
@@ -242,7 +242,7 @@ class MountDaemon {
     }
   }
 
-  client::Async<Result<void>> mount(Session& session) {
+  client::Async<Result<void>> mount(FuseSession& session) {
     // Only now that the server has answered: until then, a dead mount at least keeps writers out of
     // the underlying directory.
     clear_dead_mounts(command_.mount_point);
@@ -282,9 +282,10 @@ class MountDaemon {
   }
 
   /// Returns null on failure, since a mount works without a control socket.
-  std::unique_ptr<control::ControlSocket> open_control(client::Channel& channel,
+  std::unique_ptr<control::ControlSocket> open_control(client::AsyncRpcClient& rpc_client,
                                                        const client::FileSystem& files) {
-    auto socket = control::open_mount_socket(loop_, command_.mount_point, controls(channel, files));
+    auto socket =
+        control::open_mount_socket(loop_, command_.mount_point, controls(rpc_client, files));
     if (!socket) {
       print_message(
           fmt::format("rpcrdmactl will not reach this mount: {}", socket.error().message));
@@ -293,48 +294,49 @@ class MountDaemon {
     return std::move(*socket);
   }
 
-  std::unique_ptr<control::ControlSocket> open_draining(client::Channel& channel,
+  std::unique_ptr<control::ControlSocket> open_draining(client::AsyncRpcClient& rpc_client,
                                                         const client::FileSystem& files) {
-    if (files.unwritten_bytes() == 0) {
+    if (files.write_behind.unwritten_bytes() == 0) {
       return nullptr;
     }
     const control::MountEntry was{
         .mount_point = command_.mount_point, .source = command_.source, .owner = ::geteuid()};
-    auto socket = control::open_draining_socket(loop_, was, controls(channel, files));
+    auto socket = control::open_draining_socket(loop_, was, controls(rpc_client, files));
     return socket ? std::move(*socket) : nullptr;
   }
 
-  control::MountControls controls(client::Channel& channel, const client::FileSystem& files) {
+  control::MountControls controls(client::AsyncRpcClient& rpc_client,
+                                  const client::FileSystem& files) {
     control::MountControls controls;
-    controls.status = [&channel] { return channel.status(); };
-    controls.reconnect = [&channel] { channel.reconnect(); };
-    controls.unwritten_bytes = [&files] { return files.unwritten_bytes(); };
-    controls.export_problem = [&files] { return files.export_problem(); };
-    controls.server_busy = [&files] { return files.is_server_busy(); };
+    controls.status = [&rpc_client] { return rpc_client.status(); };
+    controls.reconnect = [&rpc_client] { rpc_client.reconnect(); };
+    controls.unwritten_bytes = [&files] { return files.write_behind.unwritten_bytes(); };
+    controls.export_problem = [&files] { return files.export_monitor.problem(); };
+    controls.server_busy = [&files] { return files.context.server.is_server_busy(); };
     controls.history = startup_.history;
     controls.options = settings_;
     controls.version = to_string(command_.options.connect.versions.front());
-    controls.locks = scope_of_locks(command_.options.locks, files.features().locks);
+    controls.locks = scope_of_locks(command_.options.locks, files.context.server.features().locks);
     controls.unmounted = [this] { return session_ == nullptr || session_->has_ended(); };
     return controls;
   }
 
-  void describe(const client::Attachment& attachment, std::string_view verb) const {
+  void describe(const client::RemoteExport& remote, std::string_view verb) const {
     if (!command_.verbose) {
       return;
     }
-    const Url& server = attachment.channel->server();
-    const client::Limits limits = attachment.protocol->limits();
+    const Url& server = remote.rpc_client->server();
+    const client::Limits limits = remote.protocol->limits();
     const auto agreed = parse_options(
         command_.source,
         fmt::format("{},vers={},proto={},port={},rsize={},wsize={}", command_.option_list,
-                    to_string(attachment.version), to_string(server.transport), server.port,
+                    to_string(remote.version), to_string(server.transport), server.port,
                     limits.read_size, limits.write_size),
         true);
     fmt::print("{} {} on {} through {}, {}\n", verb, printable(command_.source),
                printable(command_.mount_point), server.to_string(),
                printable(format_settings(agreed ? *agreed : command_.options)));
-    if (const auto timeout = client::patience_of(command_.options.connect.rpc)) {
+    if (const auto timeout = client::total_timeout_of(command_.options.connect.rpc)) {
       fmt::print("a call fails after {:.1f} s without an answer\n",
                  std::chrono::duration<double>(*timeout).count());
     }
@@ -346,7 +348,7 @@ class MountDaemon {
   Daemonizer& daemonizer_;
   StartupState startup_;
   std::string settings_;  ///< The mount's options, with the negotiated NFS version.
-  Session* session_ = nullptr;
+  FuseSession* session_ = nullptr;
   bool detached_ = false;
   bool outlives_terminal_ = is_ignored(SIGHUP);  ///< Detached, or under nohup(1).
   int exit_code_ = kExitSystemError;

@@ -5,8 +5,8 @@
 namespace rpcrdma::client {
 namespace {
 
-/// Several times the number of changes that can be in flight. More means that a change in the chain
-/// is not ours.
+/// Several times the number of changes that can be in flight. More means that a link of the chain
+/// is missing.
 constexpr std::size_t kMaxEarlyReplies = 256;
 
 ByteRange spanning(ByteRange one, ByteRange other) {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "client/attach/connect.hpp"
+#include "client/connect/connect.hpp"
 #include "client/core/context.hpp"
 
 namespace rpcrdma::mount {

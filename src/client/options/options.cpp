@@ -65,7 +65,7 @@ Result<void> resolve_dependent_options(OptionsDraft& draft) {
   }
   if (draft.soft) {
     connect.rpc.max_retries = draft.retries;
-    draft.cache.fence_patience = connect.rpc.reply_timeout;
+    draft.cache.soft_timeout = connect.rpc.reply_timeout;
   }
   if (!draft.attribute_cache) {
     draft.flags.synchronous = true;

@@ -88,17 +88,17 @@ void add_cache_options(OptionList& option_list, const client::CacheSettings& cac
                                        Duration default_time) {
     add_if(option_list, time != default_time, seconds_option(name, time));
   };
-  add_time("acregmin", cache.files.least, defaults.files.least);
-  add_time("acregmax", cache.files.most, defaults.files.most);
-  add_time("acdirmin", cache.directories.least, defaults.directories.least);
-  add_time("acdirmax", cache.directories.most, defaults.directories.most);
+  add_time("acregmin", cache.files.min, defaults.files.min);
+  add_time("acregmax", cache.files.max, defaults.files.max);
+  add_time("acdirmin", cache.directories.min, defaults.directories.min);
+  add_time("acdirmax", cache.directories.max, defaults.directories.max);
   add_if(option_list, !cache.close_to_open, "nocto");
   add_if(option_list, cache.lookups == client::LookupCache::positive, "lookupcache=positive");
   add_if(option_list, cache.lookups == client::LookupCache::none, "lookupcache=none");
   add_if(option_list, !cache.list_with_attributes, "nordirplus");
   add_if(option_list, !cache.acls, "noacl");
-  add_if(option_list, cache.max_nodes != defaults.max_nodes,
-         fmt::format("inodes={}", cache.max_nodes));
+  add_if(option_list, cache.max_inodes != defaults.max_inodes,
+         fmt::format("inodes={}", cache.max_inodes));
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "client/attach/connect.hpp"
+#include "client/connect/connect.hpp"
 
 namespace rpcrdma::mount {
 

@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "admin/doctor/export_access.hpp"
-#include "client/attach/connect.hpp"
+#include "client/connect/connect.hpp"
 #include "nfs/v3/mount.hpp"
 #include "nfs/v3/procedures.hpp"
 #include "rpcrdma/server.hpp"
@@ -63,7 +63,7 @@ class MountDaemon : public testing::Test {
     client::ConnectSettings settings{.host = url_.host, .path = url_.path};
     settings.transport = Transport::tcp;
     settings.versions = {client::NfsVersion::v3};
-    const Result<client::Attachment> attached = co_await client::attach(*loop_, settings);
+    const Result<client::RemoteExport> attached = co_await client::connect_export(*loop_, settings);
     said = attached ? "" : attached.error().message;
   }
 

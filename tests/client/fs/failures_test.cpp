@@ -166,10 +166,11 @@ TEST(SillyRename, TheSillyNameStaysWhileTheFileIsOpen) {
   Mount mount;
   const OpenFilePtr file = mount.create("file");
   ASSERT_TRUE(mount.run(mount.files.remover.unlink(mount.me, mount.top, "file")));
-  const std::string hidden = mount.server.top().names.begin()->first;
-  EXPECT_EQ(error_of(mount.run(mount.files.remover.unlink(mount.me, mount.top, hidden))), EBUSY);
+  const std::string silly_name = mount.server.top().names.begin()->first;
+  EXPECT_EQ(error_of(mount.run(mount.files.remover.unlink(mount.me, mount.top, silly_name))),
+            EBUSY);
   EXPECT_EQ(error_of(mount.run(
-                mount.files.remover.rename(mount.me, mount.top, hidden, mount.top, "new"))),
+                mount.files.remover.rename(mount.me, mount.top, silly_name, mount.top, "new"))),
             EBUSY);
 }
 

@@ -64,13 +64,13 @@ TEST_F(LyingVersion4Test, QueuedDataWaitsWhileSessionsAreRefused) {
 
   client::Interruption signal;
   const auto killed = begin(client::fsync_file(&signal, *file));
-  const auto patient = begin(client::fsync_file(nullptr, *file));
+  const auto waiting = begin(client::fsync_file(nullptr, *file));
   world.run_for(100s);
   signal.request();
   EXPECT_EQ(error_of(finish(killed)), EINTR);
   EXPECT_EQ(files->write_behind.unwritten_bytes(), 150U);
   claims.slots = 4;
-  EXPECT_TRUE(finish(patient));
+  EXPECT_TRUE(finish(waiting));
   EXPECT_TRUE(log->records("write_failed").empty());
 }
 

@@ -65,7 +65,7 @@ TEST(MountOptions, ValuesHaveTheirUnits) {
   EXPECT_EQ(parsed("wsize=4194304").connect.write_size, 1U << 20);
   EXPECT_EQ(parsed("silence=0.5").connect.rpc.silence_timeout, 500ms);
   EXPECT_EQ(parsed("membudget=8M").connect.rpc.memory_budget, 8U << 20);
-  EXPECT_EQ(parsed("actimeo=600").cache.directories.least, 600s);
+  EXPECT_EQ(parsed("actimeo=600").cache.directories.min, 600s);
   EXPECT_TRUE(parsed("noac").flags.synchronous);
   EXPECT_FALSE(parsed("actimeo=0").flags.synchronous);
   EXPECT_EQ(parsed("logfile=\"/a,b\",ro").log_file, "/a,b");
@@ -281,7 +281,7 @@ TEST(MountOptions, CacheOptionsReachTheCache) {
   const client::CacheSettings cache = parsed("lookupcache=pos,nordirplus,noacl,inodes=2000").cache;
   EXPECT_EQ(cache.lookups, client::LookupCache::positive);
   EXPECT_FALSE(cache.list_with_attributes || cache.acls);
-  EXPECT_EQ(cache.max_nodes, 2000U);
+  EXPECT_EQ(cache.max_inodes, 2000U);
   EXPECT_FALSE(parsed("rdirplus=none").cache.list_with_attributes);
   EXPECT_EQ(format_settings(parsed("nordirplus,rdirplus=force,softreval,fsc=tag,write=eager")),
             format_settings(parsed("")));
@@ -436,16 +436,16 @@ TEST(ProcessState, ASignalThatIsHandledOrTracedIsNotFatal) {
 }
 
 TEST(ProcessState, OnlyDeathEndsAWait) {
-  EXPECT_TRUE(should_release({ProcessState::killed, false, 0s, 0s}));
-  EXPECT_FALSE(should_release({ProcessState::waiting, true, 1h, 1h}));
-  EXPECT_FALSE(should_release({ProcessState::exiting, false, 1h, 1s}));
-  EXPECT_TRUE(should_release({ProcessState::exiting, false, 1h, 1h}));
-  EXPECT_FALSE(should_release({ProcessState::unknown, false, 1h, 1h}));
-  EXPECT_FALSE(should_release({ProcessState::unknown, true, 100s, 100s}));
-  EXPECT_FALSE(should_release({ProcessState::unknown, true, 1h, 1s}));
-  EXPECT_TRUE(should_release({ProcessState::unknown, true, 1h, 1h})) << "it may have been killed";
-  EXPECT_FALSE(should_release({ProcessState::waiting, true, 5s, 5s, true})) << "a slow lock";
-  EXPECT_TRUE(should_release({ProcessState::waiting, true, 1min, 0s, true})) << "a lock's alarm";
+  EXPECT_TRUE(should_interrupt({ProcessState::killed, false, 0s, 0s}));
+  EXPECT_FALSE(should_interrupt({ProcessState::waiting, true, 1h, 1h}));
+  EXPECT_FALSE(should_interrupt({ProcessState::exiting, false, 1h, 1s}));
+  EXPECT_TRUE(should_interrupt({ProcessState::exiting, false, 1h, 1h}));
+  EXPECT_FALSE(should_interrupt({ProcessState::unknown, false, 1h, 1h}));
+  EXPECT_FALSE(should_interrupt({ProcessState::unknown, true, 100s, 100s}));
+  EXPECT_FALSE(should_interrupt({ProcessState::unknown, true, 1h, 1s}));
+  EXPECT_TRUE(should_interrupt({ProcessState::unknown, true, 1h, 1h})) << "it may have been killed";
+  EXPECT_FALSE(should_interrupt({ProcessState::waiting, true, 5s, 5s, true})) << "a slow lock";
+  EXPECT_TRUE(should_interrupt({ProcessState::waiting, true, 1min, 0s, true})) << "a lock's alarm";
 }
 
 }  // namespace

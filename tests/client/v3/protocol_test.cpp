@@ -120,7 +120,7 @@ TEST_F(Version3Test, ABusyServerIsAskedAgain) {
   int calls = 0;
   const TimePoint heard = protocol.last_heard();
   on<wire::Commit>([&](auto&) {
-    EXPECT_EQ(protocol.last_heard(), heard) << "asking for patience must not prolong a shutdown";
+    EXPECT_EQ(protocol.last_heard(), heard) << "JUKEBOX must not prolong a shutdown";
     return wire::CommitResults{.status = ++calls < 3 ? Status::jukebox : Status::ok,
                                .writeverf = 5};
   });

@@ -5,8 +5,8 @@
 //
 // 1. FuseSession reads the request from /dev/fuse, and libfuse calls `operations.write` below,
 //    which takes the data and starts write_file().
-// 2. write_file() reports any earlier writeback error, and chooses among a buffered write, a direct
-//    write and the writeback of a mapped page. Each of the three tells KernelCache what the
+// 2. write_file() chooses among a buffered write, a direct write and the writeback of a mapped
+//    page. The first two report any earlier writeback error. All three tell KernelCache what the
 //    kernel's pages and size now are.
 // 3. client::FileWriter checks the write and hands it to the inode's client::WriteBehind, which
 //    queues the data. The kernel gets its reply as soon as there is room for more. A direct write
