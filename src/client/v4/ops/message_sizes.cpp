@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "client/v4/conversions.hpp"
+
 namespace rpcrdma::client::v4 {
 namespace {
 
