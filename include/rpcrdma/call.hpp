@@ -16,7 +16,7 @@
 namespace rpcrdma {
 
 namespace detail {
-struct Suspicion;
+struct StrikeCounts;
 }
 
 /// The largest call or reply, RPC header and bulk data included.
@@ -92,7 +92,7 @@ struct Call {
   /// `suspicion` into the repeated call. The connections that the earlier call broke then count
   /// against the new one, so that a program's own retries cannot keep a poison call from ever
   /// failing as `undeliverable`.
-  std::shared_ptr<const detail::Suspicion> suspicion;
+  std::shared_ptr<const detail::StrikeCounts> suspicion;
 };
 
 struct Reply {
@@ -101,7 +101,7 @@ struct Reply {
   /// The call was retransmitted. If the server restarted in between, it may have run twice.
   bool resent = false;
 
-  std::shared_ptr<const detail::Suspicion> suspicion;  ///< See Call::suspicion. Mostly null.
+  std::shared_ptr<const detail::StrikeCounts> suspicion;  ///< See Call::suspicion. Mostly null.
 };
 
 /// Runs exactly once, on the loop, and never inside the function that it was passed to.

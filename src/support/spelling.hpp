@@ -26,8 +26,8 @@ inline std::size_t edit_distance(std::string_view left, std::string_view right) 
 }
 
 /// The known word that `word` is most likely a typo for, if any is close enough to suggest.
-inline std::optional<std::string_view> likely_meant(std::string_view word,
-                                                    std::span<const std::string_view> known) {
+inline std::optional<std::string_view> closest_match(std::string_view word,
+                                                     std::span<const std::string_view> known) {
   const auto distance = [&](std::string_view other) { return edit_distance(word, other); };
   const auto nearest = std::ranges::min_element(known, {}, distance);
   if (nearest == known.end() || distance(*nearest) > std::min<std::size_t>(2, word.size() / 2)) {

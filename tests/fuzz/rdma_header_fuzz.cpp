@@ -6,7 +6,7 @@
 
 #include "fuzz/fuzz.hpp"
 #include "fuzz/scripted_device.hpp"
-#include "lib/transport/carriers.hpp"
+#include "lib/transport/channel_factories.hpp"
 #include "lib/transport/envelope.hpp"
 #include "lib/transport/rdma/protocol/header.hpp"
 #include "lib/transport/rdma/protocol/private_data.hpp"
@@ -69,7 +69,7 @@ class Conversation final : private ChannelObserver {
         .memory_registration = input.pick(std::array{
             MemoryRegistration::windows, MemoryRegistration::pool, MemoryRegistration::per_call}),
         .memory_budget = input.flag() ? std::size_t{256} << 10 : std::size_t{16} << 20,
-        .tuning = {.rdma_slots = 4,
+        .tuning = {.rdma_credits = 4,
                    .reverse_credits = 2,
                    .initial_credits = 2,
                    .send_queue_depth = input.flag() ? 4U : 64U,
@@ -80,12 +80,12 @@ class Conversation final : private ChannelObserver {
     device_.on_transfer = [this](auto& wr, auto memory) { on_transfer(wr, memory); };
     peer_memory_ = input.piece();
 
-    carrier_ = make_rdma_carrier(world_.spawn(), device_, settings);
+    factory_ = make_rdma_channel_factory(world_.spawn(), device_, settings);
     if (listens) {
-      (void)carrier_->listen({},
+      (void)factory_->listen({},
                              {.on_connection = [this](auto made) { channel_ = std::move(made); }});
     } else {
-      channel_ = *carrier_->connect({});
+      channel_ = *factory_->connect({});
       device_.observer->on_routed();
     }
     channel_->observe(*this);
@@ -123,7 +123,7 @@ class Conversation final : private ChannelObserver {
       }
     }
     require(!is_open() || (outgoing_.empty() && channel_->status().in_flight == 0 &&
-                           carrier_->memory().in_use == 0),
+                           factory_->memory().in_use == 0),
             "every call has ended, and given its memory back");
   }
 
@@ -165,7 +165,8 @@ class Conversation final : private ChannelObserver {
     const IncomingCall call = std::move(*chosen);
     incoming_.erase(chosen);
     const Xid xid = XdrReader(call.message.stream.bytes()).get_u32();
-    channel_->send_reply(call.ticket, take_message(step, xid, Direction::reply, call.bulk_room));
+    channel_->send_reply(call.request_id,
+                         take_message(step, xid, Direction::reply, call.bulk_room));
   }
 
   void call(Input& step) {
@@ -233,7 +234,7 @@ class Conversation final : private ChannelObserver {
 
   sim::World world_{0};
   ScriptedDevice device_;
-  std::unique_ptr<Carrier> carrier_;
+  std::unique_ptr<ChannelFactory> factory_;
   std::unique_ptr<Channel> channel_;
   Bytes peer_memory_;  ///< What a Read of any key finds.
   Chunk readable_;

@@ -95,8 +95,8 @@ void try_replies(Input input, bool seals) {
   require(earlier.blocks.empty() || bytes.starts_with("rpcrdma-replies 1 boot\n"),
           "only this boot's replies are used");
 
-  rpc::ReplyCache cache({.entries = 4, .most_per_connection = 3, .safe_per_connection = 1});
-  rpc::ReplyJournal journal([](std::size_t /*slot*/, Bytes record) {
+  rpc::Drc cache({.entries = 4, .most_per_connection = 3, .safe_per_connection = 1});
+  rpc::DrcJournal journal([](std::size_t /*slot*/, Bytes record) {
     require(rpc::decode_record(record).has_value(), "a restored reply can be recorded again");
   });
   const auto records = earlier.records();
@@ -105,7 +105,7 @@ void try_replies(Input input, bool seals) {
           "no record counts twice");
   for (const Bytes stored : records) {
     const auto record = rpc::decode_record(stored);
-    if (const auto reply = record ? cache.recall(record->key, 1, kNow) : std::nullopt) {
+    if (const auto reply = record ? cache.lookup(record->key, 1, kNow) : std::nullopt) {
       std::vector<std::byte> sent(reply->size());
       require(reply->copy_to(sent) == sent.size(), "a reply has the size that it claims");
       journal.record(0, record->key, *reply, 1, kNow);

@@ -56,7 +56,7 @@ void Scenario::choose_conditions() {
   cluster.audit_credits = true;
 
   tuning = {.inline_size = random().pick(std::array{1024U, 1024U, 4096U}),
-            .rdma_slots = random().between(1, 8),
+            .rdma_credits = random().between(1, 8),
             .tcp_slots = random().between(1, 8),
             .reverse_credits = 1,
             .initial_credits = random().between(1, 2),
@@ -77,7 +77,7 @@ void Scenario::choose_conditions() {
   }
   note(fmt::format("{}{}, server's card {}, {} credits, inline {}, send queue {}, budget {}",
                    url.to_string(), server_host.machine.is_iwarp ? " on iWARP" : "",
-                   server_host.card.profile.name, tuning.rdma_slots, tuning.inline_size,
+                   server_host.card.profile.name, tuning.rdma_credits, tuning.inline_size,
                    tuning.send_queue_depth, server_budget_));
 }
 

@@ -13,7 +13,7 @@ using Clock = std::chrono::steady_clock;
 /// Keeps `depth` calls outstanding until the duration is over, then waits for the last reply.
 class WorkloadRun {
  public:
-  WorkloadRun(Session& client, TransferTarget* target, const Workload& workload,
+  WorkloadRun(SyncClient& client, TransferTarget* target, const Workload& workload,
               const OnProgress& on_progress)
       : client_(client),
         target_(target),
@@ -102,7 +102,7 @@ class WorkloadRun {
     client_.runner().loop().stop();
   }
 
-  Session& client_;
+  SyncClient& client_;
   TransferTarget* target_;
   const Workload& workload_;
   const OnProgress& on_progress_;
@@ -115,7 +115,7 @@ class WorkloadRun {
   Timer ticker_;
 };
 
-Result<Measurement> run_for(Session& client, TransferTarget* target, const Workload& workload,
+Result<Measurement> run_for(SyncClient& client, TransferTarget* target, const Workload& workload,
                             Duration duration, const OnProgress& on_progress) {
   constexpr std::uint64_t kAnyNumber = std::numeric_limits<std::uint64_t>::max();
   if (workload.direction) {
@@ -128,14 +128,14 @@ Result<Measurement> run_for(Session& client, TransferTarget* target, const Workl
 
 }  // namespace
 
-Result<Measurement> measure(Session& client, TransferTarget* target, const Workload& workload,
+Result<Measurement> measure(SyncClient& client, TransferTarget* target, const Workload& workload,
                             Duration duration, const OnProgress& on_progress) {
   // Warm up first: credits and registered memory grow with demand.
   if (auto warm = run_for(client, target, workload, duration / 10, {}); !warm) {
     return warm;
   }
   Result<Measurement> measured = run_for(client, target, workload, duration, on_progress);
-  if (measured && workload.direction == Direction::write) {
+  if (measured && workload.direction == TransferDirection::write) {
     if (const Result<void> same = target->read_back(); !same) {
       return same.error();
     }

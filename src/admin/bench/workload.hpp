@@ -12,7 +12,7 @@
 namespace rpcrdma::diagnosis {
 
 struct Workload {
-  std::optional<Direction> direction;  ///< None means NFSv3 NULL calls.
+  std::optional<TransferDirection> direction;  ///< None means NFSv3 NULL calls.
   std::size_t size = 0;
   /// Calls kept outstanding. The server's credit grant may let fewer be sent.
   std::size_t depth = 1;
@@ -31,7 +31,7 @@ using OnProgress = Function<void(const Measurement& so_far)>;
 /// Makes calls for `duration`, after a warm-up a tenth as long, and checks each reply. Fails at the
 /// first bad reply, or when no reply comes within the client's timeout. `target` may be null for
 /// NULL calls.
-Result<Measurement> measure(Session& client, TransferTarget* target, const Workload& workload,
+Result<Measurement> measure(SyncClient& client, TransferTarget* target, const Workload& workload,
                             Duration duration, const OnProgress& on_progress);
 
 }  // namespace rpcrdma::diagnosis

@@ -18,18 +18,19 @@
 namespace rpcrdma::ctl {
 namespace {
 
-using diagnosis::Direction;
 using diagnosis::kMaxTransferSize;
+using diagnosis::TransferDirection;
 using diagnosis::Workload;
 
 constexpr std::size_t kMaxBenchDepth = 1024;
 
-constexpr std::array<Workload, 6> kDefaultWorkloads{{{std::nullopt, 0, 1},
-                                                     {std::nullopt, 0, 64},
-                                                     {Direction::write, 4096, 32},
-                                                     {Direction::read, 4096, 32},
-                                                     {Direction::write, kMaxTransferSize, 8},
-                                                     {Direction::read, kMaxTransferSize, 8}}};
+constexpr std::array<Workload, 6> kDefaultWorkloads{
+    {{std::nullopt, 0, 1},
+     {std::nullopt, 0, 64},
+     {TransferDirection::write, 4096, 32},
+     {TransferDirection::read, 4096, 32},
+     {TransferDirection::write, kMaxTransferSize, 8},
+     {TransferDirection::read, kMaxTransferSize, 8}}};
 
 struct BenchPlan {
   std::vector<Workload> workloads;
@@ -39,7 +40,7 @@ struct BenchPlan {
 
 class Bench {
  public:
-  Bench(diagnosis::Session& client, const BenchPlan& plan, BenchReport& report)
+  Bench(diagnosis::SyncClient& client, const BenchPlan& plan, BenchReport& report)
       : client_(client), plan_(plan), report_(report) {}
 
   Result<void> run() {
@@ -76,7 +77,7 @@ class Bench {
       exported = *opened;
     }
     if (std::ranges::any_of(plan_.workloads, [](const Workload& each) { return each.size > 0; })) {
-      auto chosen = diagnosis::choose_partner(client_, exported);
+      auto chosen = diagnosis::choose_target(client_, exported);
       if (chosen) {
         target_ = std::move(*chosen);
       } else if (chosen.error().code == ErrorCode::program_unavailable) {
@@ -97,7 +98,7 @@ class Bench {
       return why_no_target_;
     }
     // Without a scratch file the server refuses every write, and their rate would be misleading.
-    if (workload.direction == Direction::write && !target_->verifies()) {
+    if (workload.direction == TransferDirection::write && !target_->verifies()) {
       return target_->description();
     }
     if (const std::size_t limit = target_->max_size(*workload.direction); workload.size > limit) {
@@ -132,7 +133,7 @@ class Bench {
     return error;
   }
 
-  diagnosis::Session& client_;
+  diagnosis::SyncClient& client_;
   const BenchPlan& plan_;
   BenchReport& report_;
   std::unique_ptr<diagnosis::TransferTarget> target_;
@@ -162,8 +163,8 @@ class BenchCommand final : public Command {
     if (!plan) {
       return fail(plan.error().message, ExitCode::usage);
     }
-    return run_interruptible([&](diagnosis::Driver& runner) {
-      diagnosis::Session client(runner, *url, *options);
+    return run_interruptible([&](diagnosis::LoopRunner& runner) {
+      diagnosis::SyncClient client(runner, *url, *options);
       BenchReport report(*url, json_);
       return report.finish(Bench(client, *plan, report).run());
     });

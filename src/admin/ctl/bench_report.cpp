@@ -54,7 +54,7 @@ const char* operation_name(const Workload& workload) {
   if (!workload.direction) {
     return "null";
   }
-  return workload.direction == diagnosis::Direction::read ? "read" : "write";
+  return workload.direction == diagnosis::TransferDirection::read ? "read" : "write";
 }
 
 BenchReport::BenchReport(const Url& url, bool as_json)

@@ -10,12 +10,12 @@
 
 namespace rpcrdma::ctl {
 
-ExitCode run_interruptible(const Function<ExitCode(diagnosis::Driver&)>& work) {
+ExitCode run_interruptible(const Function<ExitCode(diagnosis::LoopRunner&)>& work) {
   const Result<std::unique_ptr<EventLoop>> loop = EventLoop::create();
   if (!loop) {
     return fail(loop.error().message);
   }
-  diagnosis::Driver runner(**loop);
+  diagnosis::LoopRunner runner(**loop);
   // SIGPIPE too, so that the scratch file is removed when a reader such as `head` exits early.
   const auto signals = control::SignalWatch::create(**loop, {SIGINT, SIGTERM, SIGPIPE},
                                                     [&runner](int) { runner.interrupt(); });

@@ -9,7 +9,7 @@
 namespace rpcrdma::ctl {
 
 /// Creates an event loop and runs `work`, whose waits SIGINT and SIGTERM interrupt.
-ExitCode run_interruptible(const Function<ExitCode(diagnosis::Driver&)>& work);
+ExitCode run_interruptible(const Function<ExitCode(diagnosis::LoopRunner&)>& work);
 
 /// Parses an option in seconds, which must be above zero. An absent option gives `default_value`.
 Result<Duration> seconds_option(std::string_view name, const CommandSyntax::Value& value,

@@ -60,7 +60,7 @@ std::string advice_for(std::string_view first_word, const std::vector<NamedComma
   for (const NamedCommand& command : commands) {
     names.emplace_back(command.name);
   }
-  const std::optional<std::string_view> meant = likely_meant(first_word, names);
+  const std::optional<std::string_view> meant = closest_match(first_word, names);
   if (!meant) {
     return "see rpcrdmactl --help";
   }

@@ -8,7 +8,7 @@
 #include "admin/control/protocol.hpp"
 #include "admin/ctl/client_command.hpp"
 #include "admin/ctl/terminal.hpp"
-#include "admin/doctor/examination.hpp"
+#include "admin/doctor/run_checks.hpp"
 
 namespace rpcrdma::ctl {
 namespace {
@@ -31,7 +31,7 @@ class DoctorReport {
       json_["ok"] = false;
       json_["cause"] = finding.cause;
     }
-    has_warning_ = has_warning_ || finding.verdict == diagnosis::Verdict::warn;
+    has_warning_ = has_warning_ || finding.verdict == diagnosis::CheckStatus::warn;
     if (as_json_) {
       checks_.push_back(finding_json(check, finding));
     } else {
@@ -122,9 +122,9 @@ class DoctorCommand final : public Command {
     if (!options) {
       return fail(options.error().message, ExitCode::usage);
     }
-    return run_interruptible([&](diagnosis::Driver& runner) {
+    return run_interruptible([&](diagnosis::LoopRunner& runner) {
       DoctorReport report(server, json_);
-      diagnosis::examine(
+      diagnosis::run_checks(
           runner, server, *options,
           [&](std::string_view check, const Finding& finding) { report.add(check, finding); });
       return report.finish();

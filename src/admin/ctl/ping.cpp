@@ -57,7 +57,7 @@ struct RoundTrips {
 /// Connects, then makes one call at a time until the count is reached or it is interrupted.
 class Pinger {
  public:
-  Pinger(diagnosis::Driver& runner, const PingOptions& options)
+  Pinger(diagnosis::LoopRunner& runner, const PingOptions& options)
       : options_(options), client_(runner, options.url, options.client) {}
 
   ExitCode run() {
@@ -167,7 +167,7 @@ class Pinger {
   }
 
   const PingOptions& options_;
-  diagnosis::Session client_;
+  diagnosis::SyncClient client_;
   std::optional<ConnectionStatus> connection_;  ///< As it was when it first connected.
   TimePoint started_;
   std::uint64_t ended_ = 0;  ///< Completed calls. A call that Ctrl-C interrupts is not a loss.
@@ -212,7 +212,7 @@ class PingCommand final : public Command {
     PingOptions options{*url, *count, *interval, *timeout, {}, json_};
     options.client.timeout = timeout_ ? *timeout : options.client.timeout;
     return run_interruptible(
-        [&](diagnosis::Driver& runner) { return Pinger(runner, options).run(); });
+        [&](diagnosis::LoopRunner& runner) { return Pinger(runner, options).run(); });
   }
 
  private:

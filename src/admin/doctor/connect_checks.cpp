@@ -28,13 +28,13 @@ Finding failure_from_error(std::string_view cause, const Error& error) {
 }
 
 /// `softrdma` and `tcp` both begin as TCP, so each can connect to a port that speaks the other.
-std::optional<Finding> find_wrong_transport(const Session& client) {
+std::optional<Finding> find_wrong_transport(const SyncClient& client) {
   const Url& url = client.url();
   if (url.transport == Transport::rdma) {
     return std::nullopt;
   }
   const Transport other = url.transport == Transport::tcp ? Transport::softrdma : Transport::tcp;
-  Session attempt = client.to_same_host(other, url.port);
+  SyncClient attempt = client.to_same_host(other, url.port);
   if (!attempt.connect() || !attempt.ask<nfs::v3::Null>({})) {
     return std::nullopt;
   }
@@ -48,7 +48,7 @@ std::optional<Finding> find_wrong_transport(const Session& client) {
 
 /// Whether the server's kernel answers where its process does not. On a socket the kernel accepts
 /// the connection by itself. On RDMA only the process can, but the kernel rejects an unused port.
-bool kernel_answers(const Session& client) {
+bool kernel_answers(const SyncClient& client) {
   const Url& url = client.url();
   if (url.transport == Transport::rdma) {
     const Result<void> result = client.to_same_host(Transport::rdma, kUnusedPort).connect();
@@ -57,7 +57,7 @@ bool kernel_answers(const Session& client) {
   return bool(client.to_same_host(Transport::tcp, url.port).connect());
 }
 
-Finding silent_path_failure(const Session& client, std::string detail) {
+Finding silent_path_failure(const SyncClient& client, std::string detail) {
   const Url& url = client.url();
   return failure(
       "silent_path", std::move(detail),
@@ -69,7 +69,7 @@ Finding silent_path_failure(const Session& client, std::string detail) {
       ETIMEDOUT);
 }
 
-Finding no_listener_failure(const Session& client) {
+Finding no_listener_failure(const SyncClient& client) {
   return failure(
       "nothing_listening", fmt::format("nothing listens at {}: connection refused", client.name()),
       "start the server, or correct the port and transport; `rpcrdmactl status` there lists its "
@@ -78,7 +78,7 @@ Finding no_listener_failure(const Session& client) {
 }
 
 /// Explains a connection attempt that timed out.
-Finding explain_connect_timeout(const Session& client, const Error& error) {
+Finding explain_connect_timeout(const SyncClient& client, const Error& error) {
   const auto route = find_route_within(client.runner(), client.url(), client.timeout());
   if (!route && route.error().cause == "name_lookup") {
     Finding finding = route.error();
@@ -97,7 +97,7 @@ Finding explain_connect_timeout(const Session& client, const Error& error) {
 
 /// Explains a call that timed out while its connection seemed up. The transport takes some seconds
 /// to detect a cut path, so it may report one only during kernel_answers().
-Finding explain_no_reply(const Session& client, const Error& error) {
+Finding explain_no_reply(const SyncClient& client, const Error& error) {
   if (!kernel_answers(client) || client.events().reason == "timeout") {
     return silent_path_failure(
         client, fmt::format("{} has fallen silent, and so has its machine: {}", client.name(),
@@ -109,7 +109,7 @@ Finding explain_no_reply(const Session& client, const Error& error) {
                  kFrozenServerRemedy, error.number);
 }
 
-Finding explain_connect(const Session& client, const Error& error) {
+Finding explain_connect(const SyncClient& client, const Error& error) {
   const std::string reason = client.events().reason;
   if (error.code == ErrorCode::cancelled) {
     return failure("interrupted", error.message, "", error.number);
@@ -142,10 +142,10 @@ Finding explain_connect(const Session& client, const Error& error) {
 
 }  // namespace
 
-Result<Route, Finding> find_route_within(Driver& runner, const Url& url, Duration timeout) {
+Result<HostRoute, Finding> find_route_within(LoopRunner& runner, const Url& url, Duration timeout) {
   constexpr auto kPollPeriod = std::chrono::milliseconds(20);
   // Nothing can cancel getaddrinfo(), so its thread may be left behind.
-  std::packaged_task<Result<Route, Finding>()> search([url] { return find_route(url); });
+  std::packaged_task<Result<HostRoute, Finding>()> search([url] { return find_route(url); });
   auto found = search.get_future();
   if (const auto started = run_in_background("name-lookup", std::move(search)); !started) {
     return name_lookup_failure(started.error().message);
@@ -162,7 +162,7 @@ Result<Route, Finding> find_route_within(Driver& runner, const Url& url, Duratio
   return found.get();
 }
 
-Finding check_connect(Session& client) {
+Finding check_connect(SyncClient& client) {
   if (const Result<void> connected = client.connect(); !connected) {
     return explain_connect(client, connected.error());
   }
@@ -180,7 +180,7 @@ Finding check_connect(Session& client) {
   return passed(std::move(detail));
 }
 
-Finding check_rpc(Session& client) {
+Finding check_rpc(SyncClient& client) {
   const TimePoint sent = std::chrono::steady_clock::now();
   if (const auto answered = client.ask<nfs::v3::Null>({}); !answered) {
     return explain_call(client, answered.error());
@@ -189,7 +189,7 @@ Finding check_rpc(Session& client) {
   return passed(fmt::format("NFS version 3 answers in {:.3f} ms", took.count()));
 }
 
-Finding explain_call(Session& client, const Error& error) {
+Finding explain_call(SyncClient& client, const Error& error) {
   const std::string server = client.name();
   switch (error.code) {
     case ErrorCode::cancelled:

@@ -8,14 +8,14 @@
 namespace rpcrdma::diagnosis {
 
 /// Like find_route(), but abandons the name lookup after `timeout` or at an interruption.
-Result<Route, Finding> find_route_within(Driver& runner, const Url& url, Duration timeout);
+Result<HostRoute, Finding> find_route_within(LoopRunner& runner, const Url& url, Duration timeout);
 
-Finding check_connect(Session& client);
+Finding check_connect(SyncClient& client);
 
 /// Makes one NFSv3 NULL call.
-Finding check_rpc(Session& client);
+Finding check_rpc(SyncClient& client);
 
 /// Why an NFSv3 call got no results from a server that had accepted the connection.
-Finding explain_call(Session& client, const Error& error);
+Finding explain_call(SyncClient& client, const Error& error);
 
 }  // namespace rpcrdma::diagnosis

@@ -33,15 +33,15 @@ struct MountOverTcp {
 };
 using FindMountPort = nfs::Procedure<100000, 2, 3, MountOverTcp, std::uint32_t, 4>;
 
-Finding no_mount_service(const Session& client, const std::string& why, int number) {
+Finding no_mount_service(const SyncClient& client, const std::string& why, int number) {
   return failure("no_mount_service",
                  fmt::format("{} does not answer MOUNT, and {}", client.name(), why),
                  "start rpcbind and rpc.mountd on the server, and open their TCP ports", number);
 }
 
 /// Our server answers MOUNT wherever it answers NFS. The kernel's has a separate daemon for it.
-Result<Session, Finding> find_mount_daemon(const Session& client) {
-  Session rpcbind = client.to_same_host(Transport::tcp, kRpcbindPort);
+Result<SyncClient, Finding> find_mount_daemon(const SyncClient& client) {
+  SyncClient rpcbind = client.to_same_host(Transport::tcp, kRpcbindPort);
   const Result<void> connected = rpcbind.connect();
   const auto port = connected ? rpcbind.ask<FindMountPort>({}) : connected.error();
   if (!port) {
@@ -51,7 +51,7 @@ Result<Session, Finding> find_mount_daemon(const Session& client) {
   if (*port == 0 || *port > std::numeric_limits<std::uint16_t>::max()) {
     return no_mount_service(client, "rpcbind knows no version 3 of it", EPROTONOSUPPORT);
   }
-  Session daemon = client.to_same_host(Transport::tcp, static_cast<std::uint16_t>(*port));
+  SyncClient daemon = client.to_same_host(Transport::tcp, static_cast<std::uint16_t>(*port));
   if (const Result<void> reached = daemon.connect(); !reached) {
     const int number = reached.error().number;
     return no_mount_service(client, fmt::format("at port {}: {}", *port, describe_errno(number)),
@@ -105,7 +105,7 @@ bool lists_address(std::string_view client, const Address& address) {
 }
 
 /// `client` was refused. `rule` is the export's entry in the MOUNT EXPORT list, or null.
-Finding refused_client(const Session& client, const mount3::ExportNode* rule) {
+Finding refused_client(const SyncClient& client, const mount3::ExportNode* rule) {
   const Address local = client.connection().local;
   std::string detail = fmt::format("the server refuses {} access to the export", local.host());
   bool is_named = false;
@@ -133,7 +133,7 @@ Finding refused_client(const Session& client, const mount3::ExportNode* rule) {
 
 /// Servers return the same status for a wrong path and for a wrong client. The export list tells
 /// the two apart.
-Finding explain_refusal(Session& mount_client, const std::string& path) {
+Finding explain_refusal(SyncClient& mount_client, const std::string& path) {
   const auto list = mount_client.ask<mount3::Export>({});
   if (!list) {
     return refused_client(mount_client, nullptr);
@@ -175,7 +175,7 @@ Finding explain_status(const std::string& path, nfs::Status status) {
 }
 
 /// NULL needs no file system, so it tells a stuck export from a stuck server.
-Finding explain_no_results(Session& client, const std::string& path, const Error& error) {
+Finding explain_no_results(SyncClient& client, const std::string& path, const Error& error) {
   if (error.code == ErrorCode::timed_out && client.ask<nfs::v3::Null>({})) {
     return stalled_export(path, error.number);
   }
@@ -186,7 +186,7 @@ bool is_refusal(nfs::Status status) {
   return status == nfs::Status::acces || status == nfs::Status::perm;
 }
 
-Result<OpenExport, Finding> check_root(Session& client, const nfs::v3::FileHandle& root) {
+Result<OpenExport, Finding> check_root(SyncClient& client, const nfs::v3::FileHandle& root) {
   const std::string& path = client.url().path;
   const auto info = client.ask<nfs::v3::Fsinfo>(root);
   // A server may let anyone ask FSINFO of an export's root (RFC 2623 §2.3.2).
@@ -202,7 +202,7 @@ Result<OpenExport, Finding> check_root(Session& client, const nfs::v3::FileHandl
   return OpenExport{root, info->rtmax, info->wtmax};
 }
 
-Result<OpenExport, Finding> mount_export(Session& mount_client, Session& client) {
+Result<OpenExport, Finding> mount_export(SyncClient& mount_client, SyncClient& client) {
   const std::string& path = client.url().path;
   const auto mounted = mount_client.ask<mount3::Mount>({path});
   if (!mounted) {
@@ -225,7 +225,7 @@ Result<OpenExport, Finding> mount_export(Session& mount_client, Session& client)
 
 }  // namespace
 
-Result<OpenExport, Finding> open_export(Session& client) {
+Result<OpenExport, Finding> open_export(SyncClient& client) {
   if (client.url().path.size() > mount3::kMaxPath) {
     return failure("not_exported", fmt::format("the path is over {} bytes", mount3::kMaxPath),
                    "NFS allows no more; export a shorter one", ENAMETOOLONG);

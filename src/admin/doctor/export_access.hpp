@@ -15,6 +15,6 @@ struct OpenExport {
 };
 
 /// Gets the handle of the URL's export and uses it, as a mount would. It changes no file.
-Result<OpenExport, Finding> open_export(Session& client);
+Result<OpenExport, Finding> open_export(SyncClient& client);
 
 }  // namespace rpcrdma::diagnosis

@@ -29,15 +29,16 @@ Result<Results> succeeded(Result<Results> results) {
   return Error{ErrorCode::server_fault, number, describe_errno(number)};
 }
 
-std::size_t transfer_limit(const OpenExport& exported, Direction direction) {
-  const std::size_t limit = direction == Direction::read ? exported.max_read : exported.max_write;
+std::size_t transfer_limit(const OpenExport& exported, TransferDirection direction) {
+  const std::size_t limit =
+      direction == TransferDirection::read ? exported.max_read : exported.max_write;
   return limit == 0 ? kMaxTransferSize : std::min(limit, kMaxTransferSize);
 }
 
 /// A new file in the export. A series of transfers cycles through its first kBlocks blocks.
 class ScratchFile final : public TransferTarget {
  public:
-  ScratchFile(Session& client, const OpenExport& exported)
+  ScratchFile(SyncClient& client, const OpenExport& exported)
       : client_(client), export_(exported), where_{exported.root, unused_name()} {}
 
   Result<void> create() {
@@ -61,18 +62,19 @@ class ScratchFile final : public TransferTarget {
   std::string_view kind() const override { return "scratch_file"; }
   std::string description() const override { return "a scratch file"; }
 
-  std::size_t max_size(Direction direction) const override {
+  std::size_t max_size(TransferDirection direction) const override {
     return transfer_limit(export_, direction);
   }
 
-  Result<void> prepare(Direction direction, std::size_t size, std::uint64_t count) override {
-    if (direction == Direction::write) {
+  Result<void> prepare(TransferDirection direction, std::size_t size,
+                       std::uint64_t count) override {
+    if (direction == TransferDirection::write) {
       ++shift_;
       filled_ = 0;
       return {};
     }
     while (filled_ < size * std::min(count, kBlocks)) {
-      const std::size_t piece = has_failed_write_ ? kSafeSize : max_size(Direction::write);
+      const std::size_t piece = has_failed_write_ ? kSafeSize : max_size(TransferDirection::write);
       const std::size_t length = std::min(piece, size * std::min(count, kBlocks) - filled_);
       const std::uint64_t offset = filled_;
       if (auto done = check_write(offset, length, client_.call(write(offset, length))); !done) {
@@ -83,18 +85,19 @@ class ScratchFile final : public TransferTarget {
   }
 
   Call make_call(const Transfer& transfer) override {
-    return transfer.direction == Direction::write ? write(offset_of(transfer), transfer.size)
-                                                  : read(offset_of(transfer), transfer.size);
+    return transfer.direction == TransferDirection::write
+               ? write(offset_of(transfer), transfer.size)
+               : read(offset_of(transfer), transfer.size);
   }
 
   Result<void> check(const Transfer& transfer, const Result<Reply>& reply) override {
-    return transfer.direction == Direction::write
+    return transfer.direction == TransferDirection::write
                ? check_write(offset_of(transfer), transfer.size, reply)
                : check_read(offset_of(transfer), transfer.size, reply);
   }
 
   Result<void> read_back() override {
-    const std::size_t piece = max_size(Direction::read);
+    const std::size_t piece = max_size(TransferDirection::read);
     for (std::uint64_t offset = 0; offset < filled_; offset += piece) {
       const std::size_t length = std::min(piece, filled_ - offset);
       if (auto same = check_read(offset, length, client_.call(read(offset, length))); !same) {
@@ -141,7 +144,7 @@ class ScratchFile final : public TransferTarget {
   }
 
   Result<void> check_write(std::uint64_t offset, std::size_t size, const Result<Reply>& reply) {
-    const auto written = succeeded(Session::results_of<v3::Write>(reply));
+    const auto written = succeeded(SyncClient::results_of<v3::Write>(reply));
     Result<void> whole = written ? check_received(written->count, size, {}) : written.error();
     has_failed_write_ = has_failed_write_ || !whole;
     filled_ = whole ? std::max(filled_, offset + size) : 0;
@@ -150,11 +153,11 @@ class ScratchFile final : public TransferTarget {
 
   Result<void> check_read(std::uint64_t offset, std::size_t size,
                           const Result<Reply>& reply) const {
-    const auto got = succeeded(Session::results_of<v3::Read>(reply));
+    const auto got = succeeded(SyncClient::results_of<v3::Read>(reply));
     return got ? compare_with_pattern(got->data.bytes(), size, shift_ + offset) : got.error();
   }
 
-  Session& client_;
+  SyncClient& client_;
   OpenExport export_;
   v3::DirOpArgs where_;
   v3::FileHandle file_;
@@ -170,14 +173,14 @@ struct ReadableFile {
   std::size_t size = 0;
 };
 
-bool may_read(Session& client, const v3::FileHandle& file) {
+bool may_read(SyncClient& client, const v3::FileHandle& file) {
   const auto rights = succeeded(client.ask<v3::Access>({file, v3::kAccessRead}));
   return rights && (rights->access & v3::kAccessRead) != 0;
 }
 
 /// Finds the largest readable file among the first entries of the export. It uses only small calls,
 /// so that it works on a path that loses large messages.
-Result<ReadableFile> find_readable_file(Session& client, const OpenExport& exported) {
+Result<ReadableFile> find_readable_file(SyncClient& client, const OpenExport& exported) {
   constexpr int kMaxListings = 100;
   ReadableFile best;
   std::deque<v3::ReaddirplusArguments> pages{{exported.root, 0, 0, kSafeSize, kSafeSize}};
@@ -212,21 +215,22 @@ Result<ReadableFile> find_readable_file(Session& client, const OpenExport& expor
 /// server has to fetch the data before it can refuse them, and they cannot change anything.
 class ExistingFile final : public TransferTarget {
  public:
-  ExistingFile(Session& client, const OpenExport& exported, ReadableFile sample, std::string reason)
+  ExistingFile(SyncClient& client, const OpenExport& exported, ReadableFile sample,
+               std::string reason)
       : client_(client), export_(exported), sample_(sample), reason_(std::move(reason)) {}
 
   std::string_view kind() const override { return "existing_file"; }
   std::string description() const override { return "no scratch file (" + reason_ + ")"; }
   bool verifies() const override { return false; }
 
-  std::size_t max_size(Direction direction) const override {
+  std::size_t max_size(TransferDirection direction) const override {
     const std::size_t limit = transfer_limit(export_, direction);
-    return direction == Direction::read ? std::min(limit, sample_.size) : limit;
+    return direction == TransferDirection::read ? std::min(limit, sample_.size) : limit;
   }
 
   Call make_call(const Transfer& transfer) override {
     const auto count = static_cast<std::uint32_t>(transfer.size);
-    if (transfer.direction == Direction::read) {
+    if (transfer.direction == TransferDirection::read) {
       return client_.call_to<v3::Read>({sample_.file, 0, count});
     }
     return client_.call_to<v3::Write>(
@@ -234,15 +238,15 @@ class ExistingFile final : public TransferTarget {
   }
 
   Result<void> check(const Transfer& transfer, const Result<Reply>& reply) override {
-    if (transfer.direction == Direction::write) {
+    if (transfer.direction == TransferDirection::write) {
       return reply ? Result<void>() : reply.error();
     }
-    const auto got = succeeded(Session::results_of<v3::Read>(reply));
+    const auto got = succeeded(SyncClient::results_of<v3::Read>(reply));
     return got ? check_received(got->data.size(), transfer.size, {}) : got.error();
   }
 
  private:
-  Session& client_;
+  SyncClient& client_;
   OpenExport export_;
   ReadableFile sample_;
   std::string reason_;
@@ -251,7 +255,7 @@ class ExistingFile final : public TransferTarget {
 
 }  // namespace
 
-Result<std::unique_ptr<TransferTarget>> choose_file_target(Session& client,
+Result<std::unique_ptr<TransferTarget>> choose_file_target(SyncClient& client,
                                                            const OpenExport& exported) {
   auto scratch = std::make_unique<ScratchFile>(client, exported);
   const Result<void> created = scratch->create();

@@ -7,11 +7,11 @@
 
 namespace rpcrdma::diagnosis {
 
-enum class Verdict : std::uint8_t { ok, warn, fail, skip };
+enum class CheckStatus : std::uint8_t { ok, warn, fail, skip };
 
 /// The result of one check. Its text may hold any bytes that a peer chose.
 struct Finding {
-  Verdict verdict = Verdict::ok;
+  CheckStatus verdict = CheckStatus::ok;
   std::string detail;  ///< What was seen.
 
   // The remaining members are set only for a warning or a failure.
@@ -20,23 +20,23 @@ struct Finding {
   std::string remedy;
   int number = 0;  ///< The errno value, if a call failed with one.
 
-  bool failed() const { return verdict == Verdict::fail; }
+  bool failed() const { return verdict == CheckStatus::fail; }
 
   /// The detail and the remedy as one line.
   std::string sentence() const { return remedy.empty() ? detail : detail + "; " + remedy; }
 };
 
-inline Finding passed(std::string detail) { return {Verdict::ok, std::move(detail)}; }
+inline Finding passed(std::string detail) { return {CheckStatus::ok, std::move(detail)}; }
 
-inline Finding skipped(std::string detail) { return {Verdict::skip, std::move(detail)}; }
+inline Finding skipped(std::string detail) { return {CheckStatus::skip, std::move(detail)}; }
 
 inline Finding warning(std::string_view cause, std::string detail, std::string remedy) {
-  return {Verdict::warn, std::move(detail), cause, std::move(remedy)};
+  return {CheckStatus::warn, std::move(detail), cause, std::move(remedy)};
 }
 
 inline Finding failure(std::string_view cause, std::string detail, std::string remedy,
                        int number = 0) {
-  return {Verdict::fail, std::move(detail), cause, std::move(remedy), number};
+  return {CheckStatus::fail, std::move(detail), cause, std::move(remedy), number};
 }
 
 }  // namespace rpcrdma::diagnosis

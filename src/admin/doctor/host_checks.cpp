@@ -81,7 +81,7 @@ Finding node_failure(const DeviceNode& node, std::string_view module) {
                  "that device");
 }
 
-Finding check_roce_gids(const Port& port, const std::optional<Route>& route) {
+Finding check_roce_gids(const Port& port, const std::optional<HostRoute>& route) {
   const auto is_source = [&](const Gid& gid) {
     return route && std::ranges::equal(gid.address.octets(), route->source.octets());
   };
@@ -112,11 +112,12 @@ Finding check_roce_gids(const Port& port, const std::optional<Route>& route) {
 Finding check_port_mtu(const Port& port) {
   const auto widest =
       std::ranges::max_element(port.gids, {}, [](const Gid& gid) { return gid.interface.mtu; });
-  if (port.link == Link::infiniband || widest == port.gids.end() || widest->interface.mtu == 0) {
+  if (port.link == LinkLayer::infiniband || widest == port.gids.end() ||
+      widest->interface.mtu == 0) {
     return passed(fmt::format("{} on {}", port.mtu, label(port)));
   }
   const Interface& interface = widest->interface;
-  if (port.link == Link::iwarp) {
+  if (port.link == LinkLayer::iwarp) {
     return passed(fmt::format("{} on {}", interface.mtu, interface.name));
   }
   std::string detail = fmt::format("{} on {}, and {} for RDMA on {}/{}", interface.mtu,
@@ -163,12 +164,12 @@ Finding check_provider(const RdmaFacts& facts) {
       "no_provider", "libibverbs has no provider that can open " + listed(unusable),
       "install ibverbs-providers (libibverbs on the Red Hat family), or the card maker's own");
   if (!facts.usable_devices.empty()) {
-    finding.verdict = Verdict::warn;
+    finding.verdict = CheckStatus::warn;
   }
   return finding;
 }
 
-std::vector<Port> ports_in_question(const RdmaFacts& facts, const std::optional<Route>& route) {
+std::vector<Port> ports_in_question(const RdmaFacts& facts, const std::optional<HostRoute>& route) {
   // The RDMA CM may not resolve an address whose port is down, so also match by interface.
   const std::vector<Port> routed = ports_where(facts.ports, [&](const Port& port) {
     if (route && !route->device.empty()) {
@@ -188,7 +189,7 @@ Finding check_port(std::span<const Port> ports) {
     return passed("active: " + labels(active));
   }
   const std::vector<Port> waiting = ports_where(ports, [](const Port& port) {
-    return port.link == Link::infiniband && port.state == PortState::initializing;
+    return port.link == LinkLayer::infiniband && port.state == PortState::initializing;
   });
   if (!waiting.empty()) {
     return failure(
@@ -200,13 +201,13 @@ Finding check_port(std::span<const Port> ports) {
                  "shows the state");
 }
 
-Finding check_gid(std::span<const Port> ports, const std::optional<Route>& route) {
+Finding check_gid(std::span<const Port> ports, const std::optional<HostRoute>& route) {
   return best_of(ports, [&](const Port& port) {
-    if (port.link == Link::roce) {
+    if (port.link == LinkLayer::roce) {
       return check_roce_gids(port, route);
     }
     return passed(fmt::format("{} is {}, so there is no RoCE GID to choose", label(port),
-                              port.link == Link::iwarp ? "iWARP" : "InfiniBand"));
+                              port.link == LinkLayer::iwarp ? "iWARP" : "InfiniBand"));
   });
 }
 
@@ -238,7 +239,7 @@ Finding check_fuse(const DeviceNode& node) {
                            : "mount as root, or give /dev/fuse the mode 0666");
 }
 
-Finding check_route(const Result<Route, Finding>& route, Transport transport,
+Finding check_route(const Result<HostRoute, Finding>& route, Transport transport,
                     const RdmaFacts& facts) {
   if (!route) {
     return route.error();

@@ -15,16 +15,16 @@ Finding check_nodes(const RdmaFacts& facts);
 Finding check_provider(const RdmaFacts& facts);
 
 /// The ports that the route would use, or all of them if there is no route or it uses none.
-std::vector<Port> ports_in_question(const RdmaFacts& facts, const std::optional<Route>& route);
+std::vector<Port> ports_in_question(const RdmaFacts& facts, const std::optional<HostRoute>& route);
 
 // Each passes if one of the ports is fit for use.
 Finding check_port(std::span<const Port> ports);
-Finding check_gid(std::span<const Port> ports, const std::optional<Route>& route);
+Finding check_gid(std::span<const Port> ports, const std::optional<HostRoute>& route);
 Finding check_mtu(std::span<const Port> ports);
 
 Finding check_locked_memory(const RdmaFacts& facts);
 Finding check_fuse(const DeviceNode& node);
-Finding check_route(const Result<Route, Finding>& route, Transport transport,
+Finding check_route(const Result<HostRoute, Finding>& route, Transport transport,
                     const RdmaFacts& facts);
 
 }  // namespace rpcrdma::diagnosis

@@ -79,14 +79,14 @@ Gid describe_gid(const ibv_gid_entry& entry) {
 }
 
 Port describe_port(ibv_context& context, std::uint8_t number, const ibv_port_attr& attributes) {
-  Port port{
-      .device = ::ibv_get_device_name(context.device),
-      .number = number,
-      .link = attributes.link_layer == IBV_LINK_LAYER_ETHERNET ? Link::roce : Link::infiniband,
-      .state = PortState::down,
-      .mtu = 128U << std::min<unsigned>(attributes.active_mtu, IBV_MTU_4096)};
+  Port port{.device = ::ibv_get_device_name(context.device),
+            .number = number,
+            .link = attributes.link_layer == IBV_LINK_LAYER_ETHERNET ? LinkLayer::roce
+                                                                     : LinkLayer::infiniband,
+            .state = PortState::down,
+            .mtu = 128U << std::min<unsigned>(attributes.active_mtu, IBV_MTU_4096)};
   if (context.device->transport_type == IBV_TRANSPORT_IWARP) {
-    port.link = Link::iwarp;
+    port.link = LinkLayer::iwarp;
   }
   if (attributes.state >= IBV_PORT_ACTIVE) {
     port.state = PortState::active;
@@ -123,7 +123,7 @@ void add_device(RdmaFacts& facts, ibv_device* device) {
 }
 
 /// Binding to an address makes the connection manager choose its device.
-void add_rdma_device(Route& route) {
+void add_rdma_device(HostRoute& route) {
   const Owned<rdma_event_channel, ::rdma_destroy_event_channel> channel(
       ::rdma_create_event_channel());
   rdma_cm_id* id = nullptr;
@@ -140,7 +140,7 @@ void add_rdma_device(Route& route) {
 }
 
 /// Connecting a datagram socket looks the route up, and sends nothing.
-Result<Route, Finding> route_to(const addrinfo& target, Transport transport) {
+Result<HostRoute, Finding> route_to(const addrinfo& target, Transport transport) {
   const Address peer = Address::from_sockaddr(*target.ai_addr).value_or(Address());
   const UniqueFd socket(::socket(target.ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   sockaddr_storage storage{};
@@ -153,7 +153,7 @@ Result<Route, Finding> route_to(const addrinfo& target, Transport transport) {
                    fmt::format("no route to {}: {}", peer.host(), describe_errno(number)),
                    "bring the interface up with an address, or add a route; see `ip route`");
   }
-  Route route{peer, Address::from_sockaddr(source).value_or(Address()).with_port(0)};
+  HostRoute route{peer, Address::from_sockaddr(source).value_or(Address()).with_port(0)};
   route.interface = interface_with(route.source);
   if (transport == Transport::rdma && !peer.is_loopback()) {
     add_rdma_device(route);
@@ -189,7 +189,7 @@ Finding name_lookup_failure(std::string detail) {
   return failure("name_lookup", std::move(detail), "check the name with `getent ahosts`");
 }
 
-Result<Route, Finding> find_route(const Url& url) {
+Result<HostRoute, Finding> find_route(const Url& url) {
   const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_DGRAM};
   addrinfo* first = nullptr;
   const int status =
@@ -199,9 +199,9 @@ Result<Route, Finding> find_route(const Url& url) {
         fmt::format("cannot resolve {}: {}", url.host, ::gai_strerror(status)));
   }
   const Owned<addrinfo, ::freeaddrinfo> list(first);
-  Result<Route, Finding> best = route_to(*first, url.transport);
+  Result<HostRoute, Finding> best = route_to(*first, url.transport);
   for (const addrinfo* other = first->ai_next; other != nullptr; other = other->ai_next) {
-    Result<Route, Finding> route = route_to(*other, url.transport);
+    Result<HostRoute, Finding> route = route_to(*other, url.transport);
     if (route && (!best || (best->device.empty() && !route->device.empty()))) {
       best = std::move(route);
     }

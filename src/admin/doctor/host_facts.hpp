@@ -13,7 +13,7 @@
 // Facts about this machine. Gathering them sends nothing but a name lookup.
 namespace rpcrdma::diagnosis {
 
-enum class Link : std::uint8_t { infiniband, roce, iwarp };
+enum class LinkLayer : std::uint8_t { infiniband, roce, iwarp };
 enum class PortState : std::uint8_t { down, initializing, active };
 
 struct Interface {
@@ -30,7 +30,7 @@ struct Gid {
 struct Port {
   std::string device;
   std::uint32_t number = 1;
-  Link link = Link::roce;
+  LinkLayer link = LinkLayer::roce;
   PortState state = PortState::active;
   std::uint32_t mtu = 0;  ///< The data in one RDMA packet.
   std::vector<Gid> gids;
@@ -51,7 +51,7 @@ struct RdmaFacts {
   std::optional<std::uint64_t> lock_limit;  ///< None if nothing limits this process.
 };
 
-struct Route {
+struct HostRoute {
   Address peer;
   Address source;
   Interface interface;
@@ -69,6 +69,6 @@ Finding name_lookup_failure(std::string detail);
 
 /// The route to the first of the host's addresses that the URL's transport could use, or else to
 /// its first address. The failure's cause is `name_lookup` or `no_route`.
-Result<Route, Finding> find_route(const Url& url);
+Result<HostRoute, Finding> find_route(const Url& url);
 
 }  // namespace rpcrdma::diagnosis

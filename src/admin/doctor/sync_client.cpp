@@ -17,7 +17,7 @@ namespace {
 template <typename Value>
 class PendingResult {
  public:
-  explicit PendingResult(Driver& runner) : runner_(runner) {}
+  explicit PendingResult(LoopRunner& runner) : runner_(runner) {}
 
   auto handler() const {
     return [&loop = runner_.loop(), shared = result_](Result<Value> result) {
@@ -36,14 +36,14 @@ class PendingResult {
   }
 
  private:
-  Driver& runner_;
+  LoopRunner& runner_;
   std::shared_ptr<std::optional<Result<Value>>> result_ =
       std::make_shared<std::optional<Result<Value>>>();
 };
 
 }  // namespace
 
-Result<void> Driver::run_until(const Function<bool()>& done) {
+Result<void> LoopRunner::run_until(const Function<bool()>& done) {
   while (!done()) {
     if (interrupted_) {
       return Error{ErrorCode::cancelled, EINTR, "interrupted"};
@@ -53,21 +53,21 @@ Result<void> Driver::run_until(const Function<bool()>& done) {
   return {};
 }
 
-Result<void> Driver::sleep(Duration time) {
+Result<void> LoopRunner::sleep(Duration time) {
   PendingResult<void> woken(*this);
   Timer alarm(loop_);
   alarm.start(time, [wake = woken.handler()] { wake({}); });
   return woken.wait();
 }
 
-void Driver::interrupt() {
+void LoopRunner::interrupt() {
   interrupted_ = true;
   loop_.stop();
 }
 
 /// Records the library's connection log. Its errors have only a message for people, whereas its log
 /// records carry a `reason` that a program can compare.
-class Session::EventRecorder final : public Logger {
+class SyncClient::EventRecorder final : public Logger {
  public:
   void write(LogRecord record) override {
     const std::lock_guard lock(mutex_);
@@ -96,18 +96,18 @@ class Session::EventRecorder final : public Logger {
   ConnectionEvents events_;
 };
 
-Session::Session(Driver& runner, Url url, SyncClientOptions options)
+SyncClient::SyncClient(LoopRunner& runner, Url url, SyncClientOptions options)
     : runner_(runner), url_(std::move(url)), options_(options), user_(control::own_credentials()) {
   reset();
 }
 
-Session Session::to_same_host(Transport transport, std::uint16_t port) const {
+SyncClient SyncClient::to_same_host(Transport transport, std::uint16_t port) const {
   const Address peer = connection().peer;
   const bool knows_address = peer.family() != AddressFamily::any;
   return {runner_, Url{transport, knows_address ? peer.host() : url_.host, port}, options_};
 }
 
-void Session::reset() {
+void SyncClient::reset() {
   rpc_.reset();
   recorder_ = std::make_shared<EventRecorder>();
   rpc_.emplace(runner_.loop(), url_,
@@ -116,7 +116,7 @@ void Session::reset() {
                              .memory_registration = options_.memory_registration});
 }
 
-Result<void> Session::connect() {
+Result<void> SyncClient::connect() {
   PendingResult<void> connected(runner_);
   rpc_->connect(connected.handler());
   Timer deadline(runner_.loop());
@@ -128,7 +128,7 @@ Result<void> Session::connect() {
   return connected.wait();
 }
 
-Result<Reply> Session::call(Call call) {
+Result<Reply> SyncClient::call(Call call) {
   PendingResult<Reply> reply(runner_);
   call.deadline = call.deadline.value_or(options_.timeout);
   rpc_->call(std::move(call), reply.handler());
@@ -139,14 +139,16 @@ Result<Reply> Session::call(Call call) {
   return result;
 }
 
-ConnectionStatus Session::connection() const {
+ConnectionStatus SyncClient::connection() const {
   ClientStatus status = rpc_->status();
   return status.connections.empty() ? ConnectionStatus() : std::move(status.connections.front());
 }
 
-ConnectionEvents Session::events() const { return recorder_->events(); }
+ConnectionEvents SyncClient::events() const { return recorder_->events(); }
 
-std::string Session::name() const { return Url{url_.transport, url_.host, url_.port}.to_string(); }
+std::string SyncClient::name() const {
+  return Url{url_.transport, url_.host, url_.port}.to_string();
+}
 
 std::string in_seconds(Duration time) {
   return fmt::format("{:g} s", std::chrono::duration<double>(time).count());

@@ -14,9 +14,9 @@
 namespace rpcrdma::diagnosis {
 
 /// Lets straight-line code wait on an event loop, until it is interrupted.
-class Driver {
+class LoopRunner {
  public:
-  explicit Driver(EventLoop& loop) : loop_(loop) {}
+  explicit LoopRunner(EventLoop& loop) : loop_(loop) {}
 
   EventLoop& loop() const { return loop_; }
 
@@ -49,12 +49,12 @@ struct ConnectionEvents {
 };
 
 /// A blocking RPC client that connects as a mount would.
-class Session {
+class SyncClient {
  public:
-  Session(Driver& runner, Url url, SyncClientOptions options);
+  SyncClient(LoopRunner& runner, Url url, SyncClientOptions options);
 
   /// A new client for another transport or port of the same server address.
-  Session to_same_host(Transport transport, std::uint16_t port) const;
+  SyncClient to_same_host(Transport transport, std::uint16_t port) const;
 
   Result<void> connect();
   Result<Reply> call(Call call);
@@ -87,7 +87,7 @@ class Session {
   /// Cancels every call and drops the connection, so that a failed call cannot affect the next.
   void reset();
 
-  Driver& runner() const { return runner_; }
+  LoopRunner& runner() const { return runner_; }
   Client& rpc_client() { return *rpc_; }
   const Url& url() const { return url_; }
   Duration timeout() const { return options_.timeout; }
@@ -100,7 +100,7 @@ class Session {
  private:
   class EventRecorder;
 
-  Driver& runner_;
+  LoopRunner& runner_;
   Url url_;
   SyncClientOptions options_;
   Credentials user_;

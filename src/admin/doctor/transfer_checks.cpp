@@ -23,7 +23,7 @@ constexpr std::array<std::size_t, 3> kLargeSizes{12287, 65537, kMaxTransferSize}
 /// The smallest size that never travels inline to or from the kernel's server.
 constexpr std::size_t kMinLargeSize = 4097;
 
-Result<void> transfer_once(Session& client, TransferTarget& target, Direction direction,
+Result<void> transfer_once(SyncClient& client, TransferTarget& target, TransferDirection direction,
                            std::size_t size) {
   if (auto ready = target.prepare(direction, size, 1); !ready) {
     return ready;
@@ -38,7 +38,7 @@ struct FailedTransfer {
   Error error;
   bool broke_connection = false;
 
-  bool is_write() const { return transfer.direction == Direction::write; }
+  bool is_write() const { return transfer.direction == TransferDirection::write; }
 
   /// Without the remedy that the library's message may end in.
   std::string detail() const {
@@ -60,7 +60,7 @@ Finding rdma_failure(const FailedTransfer& failed) {
       failed.error.number);
 }
 
-Finding mtu_failure(const Session& client, const FailedTransfer& failed) {
+Finding mtu_failure(const SyncClient& client, const FailedTransfer& failed) {
   return failure(
       "mtu_mismatch",
       "only small messages pass, as when the MTU differs along the path: " + failed.detail(),
@@ -71,7 +71,7 @@ Finding mtu_failure(const Session& client, const FailedTransfer& failed) {
 }
 
 /// Narrows the cause down by trying other sizes and the other direction.
-Finding explain_failed_transfer(Session& client, TransferTarget& target,
+Finding explain_failed_transfer(SyncClient& client, TransferTarget& target,
                                 const FailedTransfer& failed) {
   const auto [direction, size, number] = failed.transfer;
   const Error& error = failed.error;
@@ -103,7 +103,8 @@ Finding explain_failed_transfer(Session& client, TransferTarget& target,
                    "control; on a slow path, raise --timeout",
                    error.number);
   }
-  const Direction reverse = failed.is_write() ? Direction::read : Direction::write;
+  const TransferDirection reverse =
+      failed.is_write() ? TransferDirection::read : TransferDirection::write;
   if (uses_rdma &&
       (size > target.max_size(reverse) || transfer_once(client, target, reverse, size))) {
     return rdma_failure(failed);
@@ -125,8 +126,8 @@ std::vector<std::size_t> sizes_to_try(SizeClass size_class, std::size_t limit) {
 
 }  // namespace
 
-Finding check_transfers(Session& client, TransferTarget& target, SizeClass size_class,
-                        Direction direction) {
+Finding check_transfers(SyncClient& client, TransferTarget& target, SizeClass size_class,
+                        TransferDirection direction) {
   const std::vector<std::size_t> sizes = sizes_to_try(size_class, target.max_size(direction));
   if (sizes.empty()) {
     return skipped(

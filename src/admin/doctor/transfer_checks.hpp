@@ -12,7 +12,7 @@ enum class SizeClass : std::uint8_t { small, large };
 
 /// Transfers a few sizes, smallest first. After a failure it makes further transfers to find the
 /// cause. The large class assumes that the small class has passed in both directions.
-Finding check_transfers(Session& client, TransferTarget& target, SizeClass size_class,
-                        Direction direction);
+Finding check_transfers(SyncClient& client, TransferTarget& target, SizeClass size_class,
+                        TransferDirection direction);
 
 }  // namespace rpcrdma::diagnosis

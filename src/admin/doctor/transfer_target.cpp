@@ -16,7 +16,7 @@ class ProbeTarget final : public TransferTarget {
   std::string_view kind() const override { return "probe"; }
   std::string description() const override { return "the server's probe"; }
 
-  Result<void> prepare(Direction /*direction*/, std::size_t /*size*/,
+  Result<void> prepare(TransferDirection /*direction*/, std::size_t /*size*/,
                        std::uint64_t /*count*/) override {
     ++series_;
     return {};
@@ -24,19 +24,19 @@ class ProbeTarget final : public TransferTarget {
 
   Call make_call(const Transfer& transfer) override {
     const std::uint64_t position = position_of(transfer);
-    if (transfer.direction == Direction::read) {
+    if (transfer.direction == TransferDirection::read) {
       return nfs::make_call<probe::Source>({position, static_cast<std::uint32_t>(transfer.size)});
     }
     return nfs::make_call<probe::Sink>({position, payloads_.at(position, transfer.size)});
   }
 
   Result<void> check(const Transfer& transfer, const Result<Reply>& reply) override {
-    if (transfer.direction == Direction::read) {
-      const auto given = Session::results_of<probe::Source>(reply);
+    if (transfer.direction == TransferDirection::read) {
+      const auto given = SyncClient::results_of<probe::Source>(reply);
       return given ? compare_with_pattern(given->data.bytes(), transfer.size, position_of(transfer))
                    : given.error();
     }
-    const auto taken = Session::results_of<probe::Sink>(reply);
+    const auto taken = SyncClient::results_of<probe::Sink>(reply);
     return taken ? check_received(taken->size, transfer.size, taken->damage) : taken.error();
   }
 
@@ -80,8 +80,8 @@ Result<void> check_received(std::size_t arrived, std::size_t size,
   return {};
 }
 
-Result<std::unique_ptr<TransferTarget>> choose_partner(Session& client,
-                                                       const std::optional<OpenExport>& exported) {
+Result<std::unique_ptr<TransferTarget>> choose_target(SyncClient& client,
+                                                      const std::optional<OpenExport>& exported) {
   const auto answer = client.ask<probe::Source>({});
   if (answer) {
     return std::unique_ptr<TransferTarget>(std::make_unique<ProbeTarget>());

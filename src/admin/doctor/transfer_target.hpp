@@ -16,10 +16,10 @@ namespace rpcrdma::diagnosis {
 inline constexpr std::size_t kMaxTransferSize = std::size_t{1} << 20;
 
 /// As NFS names them: a write goes to the server, which fetches a large one with RDMA Reads.
-enum class Direction : std::uint8_t { write, read };
+enum class TransferDirection : std::uint8_t { write, read };
 
 struct Transfer {
-  Direction direction = Direction::write;
+  TransferDirection direction = TransferDirection::write;
   std::size_t size = 0;
   std::uint64_t number = 0;  ///< Counts from 0 in each series.
 };
@@ -42,10 +42,10 @@ class TransferTarget {
   virtual bool verifies() const { return true; }
 
   /// 0 if the target cannot transfer in that direction.
-  virtual std::size_t max_size(Direction /*direction*/) const { return kMaxTransferSize; }
+  virtual std::size_t max_size(TransferDirection /*direction*/) const { return kMaxTransferSize; }
 
   /// Call before each series of at most `count` transfers, with no transfer in flight.
-  virtual Result<void> prepare(Direction /*direction*/, std::size_t /*size*/,
+  virtual Result<void> prepare(TransferDirection /*direction*/, std::size_t /*size*/,
                                std::uint64_t /*count*/) {
     return {};
   }
@@ -63,11 +63,11 @@ class TransferTarget {
 
 /// Chooses the probe program if the server offers it to this host, and otherwise a file in the
 /// export. With neither, the error is `program_unavailable`. `client` must outlive the target.
-Result<std::unique_ptr<TransferTarget>> choose_partner(Session& client,
-                                                       const std::optional<OpenExport>& exported);
+Result<std::unique_ptr<TransferTarget>> choose_target(SyncClient& client,
+                                                      const std::optional<OpenExport>& exported);
 
 /// Chooses a scratch file if this user may create one, and otherwise an existing file.
-Result<std::unique_ptr<TransferTarget>> choose_file_target(Session& client,
+Result<std::unique_ptr<TransferTarget>> choose_file_target(SyncClient& client,
                                                            const OpenExport& exported);
 
 /// The probe's pattern, ready to be sent without a copy.

@@ -395,7 +395,7 @@ Text unquoted(Text value) {
 std::string advice_on_unknown(Text name) {
   std::vector<Text> known(kIgnored.begin(), kIgnored.end());
   std::ranges::transform(kRules, std::inserter(known, known.begin()), &OptionRule::name);
-  const std::optional<Text> meant = likely_meant(name, known);
+  const std::optional<Text> meant = closest_match(name, known);
   return meant ? fmt::format("did you mean '{}'?", *meant)
                : "see 'mount.rpcrdma --help' for the list";
 }

@@ -7,7 +7,7 @@
 #include <random>
 
 #include "lib/fabric/providers.hpp"
-#include "lib/transport/carriers.hpp"
+#include "lib/transport/channel_factories.hpp"
 
 namespace rpcrdma::rpc {
 
@@ -28,15 +28,15 @@ Environment Environment::real(EventLoop& loop) {
   return environment;
 }
 
-std::unique_ptr<transport::Carrier> Environment::make_carrier(Transport kind,
-                                                              transport::Settings settings) const {
+std::unique_ptr<transport::ChannelFactory> Environment::make_channel_factory(
+    Transport kind, transport::Settings settings) const {
   settings.tuning = tuning;
   settings.test_device = kind == Transport::rdma;
   if (kind == Transport::tcp) {
-    return transport::make_tcp_carrier(scheduler, *network, std::move(settings));
+    return transport::make_tcp_channel_factory(scheduler, *network, std::move(settings));
   }
   fabric::Fabric& fabric = kind == Transport::rdma ? *verbs_fabric : *soft_fabric;
-  return transport::make_rdma_carrier(scheduler, fabric, std::move(settings));
+  return transport::make_rdma_channel_factory(scheduler, fabric, std::move(settings));
 }
 
 }  // namespace rpcrdma::rpc

@@ -25,8 +25,8 @@ struct Environment {
   static Environment real(EventLoop& loop);
 
   /// The result must not outlive this object. `settings.tuning` is replaced by our own.
-  std::unique_ptr<transport::Carrier> make_carrier(Transport kind,
-                                                   transport::Settings settings) const;
+  std::unique_ptr<transport::ChannelFactory> make_channel_factory(
+      Transport kind, transport::Settings settings) const;
 
   Scheduler& scheduler;
   std::unique_ptr<Resolver> resolver;

@@ -24,7 +24,7 @@ using Xid = std::uint32_t;
 
 /// Pairs a reply with the incoming call that it answers. A peer may repeat an XID, but this number
 /// is unique on its channel.
-using Ticket = std::uint64_t;
+using RequestId = std::uint64_t;
 
 /// The end that connected makes forward calls, and the end that accepted makes reverse ones.
 enum class Role : std::uint8_t { client, server };
@@ -43,7 +43,7 @@ struct OutgoingCall {
 };
 
 struct IncomingCall {
-  Ticket ticket = 0;
+  RequestId request_id = 0;
   Message message;   ///< At least its XID.
   Buffer bulk_room;  ///< Memory from which a bulk result can leave without a copy. May be empty.
   std::uint32_t credits = 1;  ///< See Request::credits.
@@ -86,7 +86,7 @@ class Channel {
 
   /// Only while can_call(), and never with an XID that is already in flight here.
   virtual void send_call(OutgoingCall call) = 0;
-  virtual void send_reply(Ticket ticket, Message reply) = 0;
+  virtual void send_reply(RequestId request_id, Message reply) = 0;
 
   /// Whether some reply has yet to leave this process.
   virtual bool replying() const = 0;
@@ -105,9 +105,9 @@ class Channel {
 };
 
 /// Makes the channels of one transport for one client or server. It must outlive them.
-class Carrier {
+class ChannelFactory {
  public:
-  virtual ~Carrier() = default;
+  virtual ~ChannelFactory() = default;
 
   /// The caller keeps the deadline, and destroys a channel that takes too long to open.
   virtual Result<std::unique_ptr<Channel>, Fault> connect(const Address& peer) = 0;

@@ -18,7 +18,7 @@ struct Tuning {
   std::uint32_t inline_size = 4096;
 
   /// The most forward credits on RDMA, like Linux's rdma_slot_table_entries.
-  std::uint32_t rdma_slots = 64;
+  std::uint32_t rdma_credits = 64;
   /// The most calls in flight on TCP, like Linux's tcp_slot_table_entries.
   std::uint32_t tcp_slots = 128;
   std::uint32_t reverse_credits = 4;

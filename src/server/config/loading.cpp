@@ -64,7 +64,7 @@ std::string unknown_key(const std::string& word) {
     return fmt::format("unknown key '{}'; give each listener as in 'listen = rdma://0.0.0.0:20049'",
                        word);
   }
-  if (const auto meant = likely_meant(plain, names)) {
+  if (const auto meant = closest_match(plain, names)) {
     return fmt::format("unknown key '{}'; did you mean '{}'?", word, *meant);
   }
   return fmt::format("unknown key '{}'; the keys are {}", word, fmt::join(names, ", "));

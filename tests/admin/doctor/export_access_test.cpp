@@ -38,18 +38,18 @@ class ExportAccess : public testing::Test {
   }
 
   std::string_view cause(const std::string& path = "/data",
-                         Duration patience = std::chrono::minutes(1)) {
+                         Duration timeout = std::chrono::minutes(1)) {
     server_.serve(std::move(mountd_));
     server_.serve(std::move(files_));
     Url url = server_.listen({Transport::tcp, "127.0.0.1", 0})->url;
     url.path = path;
-    Session session(driver_, url, {patience});
-    const auto opened = open_export(session);
+    SyncClient client(runner_, url, {timeout});
+    const auto opened = open_export(client);
     return opened ? "" : opened.error().cause;
   }
 
   std::unique_ptr<EventLoop> loop_ = *EventLoop::create();
-  Driver driver_{*loop_};
+  LoopRunner runner_{*loop_};
   std::vector<Request> ignored_;
   Server server_{*loop_};
   Program mountd_{mount3::kProgram, mount3::kVersion};

@@ -17,7 +17,7 @@ Port roce_port(std::vector<Gid> gids) {
   return {.device = "mlx5_0", .mtu = 1024, .gids = std::move(gids)};
 }
 
-Route route_from(const char* source, const char* interface, const char* device = "") {
+HostRoute route_from(const char* source, const char* interface, const char* device = "") {
   return {.source = Address::parse(source, 0).value(),
           .interface = {interface, 1500},
           .device = device,
@@ -26,14 +26,14 @@ Route route_from(const char* source, const char* interface, const char* device =
 
 TEST(HostChecks, AnInfiniBandPortThatStaysInInitNeedsASubnetManager) {
   std::vector<Port> ports{
-      {.device = "mlx4_0", .link = Link::infiniband, .state = PortState::initializing}};
+      {.device = "mlx4_0", .link = LinkLayer::infiniband, .state = PortState::initializing}};
   EXPECT_EQ(check_port(ports).cause, "no_subnet_manager");
   ports[0].state = PortState::down;
   EXPECT_EQ(check_port(ports).cause, "port_down");
   ports[0].state = PortState::active;
   ports[0].gids = {gid_of("fe80::1", 0, "")};
-  EXPECT_EQ(check_port(ports).verdict, Verdict::ok);
-  EXPECT_EQ(check_gid(ports, {}).verdict, Verdict::ok) << "link-local GIDs are usual there";
+  EXPECT_EQ(check_port(ports).verdict, CheckStatus::ok);
+  EXPECT_EQ(check_gid(ports, {}).verdict, CheckStatus::ok) << "link-local GIDs are usual there";
 }
 
 TEST(HostChecks, OnlyThePortOfTheRouteCounts) {
@@ -41,7 +41,7 @@ TEST(HostChecks, OnlyThePortOfTheRouteCounts) {
       .ports = {roce_port({gid_of("192.0.2.1", 2)}), roce_port({gid_of("fe80::2", 2, "eth1")})}};
   facts.ports[1].device = "mlx5_1";
   facts.ports[1].state = PortState::down;
-  const auto cause = [&](const std::optional<Route>& route) {
+  const auto cause = [&](const std::optional<HostRoute>& route) {
     return check_port(ports_in_question(facts, route)).cause;
   };
   EXPECT_EQ(cause(std::nullopt), "");
@@ -49,16 +49,16 @@ TEST(HostChecks, OnlyThePortOfTheRouteCounts) {
   EXPECT_EQ(cause(route_from("192.0.2.129", "bond0", "mlx5_1")), "port_down");
   EXPECT_EQ(cause(route_from("192.0.2.129", "eth1")), "port_down");
 
-  const Route elsewhere = route_from("192.0.2.200", "eno1");
+  const HostRoute elsewhere = route_from("192.0.2.200", "eno1");
   EXPECT_EQ(cause(elsewhere), "");
   EXPECT_EQ(check_route(elsewhere, Transport::rdma, facts).cause, "route_without_rdma");
-  EXPECT_EQ(check_route(elsewhere, Transport::softrdma, facts).verdict, Verdict::ok);
+  EXPECT_EQ(check_route(elsewhere, Transport::softrdma, facts).verdict, CheckStatus::ok);
 }
 
 TEST(HostChecks, GidsMustBeRoutable) {
   std::vector<Port> ports{roce_port({gid_of("fe80::1", 1), gid_of("fe80::1", 2)})};
   EXPECT_EQ(check_gid(ports, {}).cause, "link_local_gid");
-  EXPECT_EQ(check_gid(ports, route_from("fe80::1", "eth0")).verdict, Verdict::ok);
+  EXPECT_EQ(check_gid(ports, route_from("fe80::1", "eth0")).verdict, CheckStatus::ok);
 
   ports[0].gids.push_back(gid_of("::ffff:192.0.2.1", 1));
   EXPECT_EQ(check_gid(ports, {}).cause, "roce_v1");
@@ -71,7 +71,7 @@ TEST(HostChecks, GidsMustBeRoutable) {
 
 TEST(HostChecks, AnRdmaPacketMustFitItsInterface) {
   std::vector<Port> ports{roce_port({gid_of("192.0.2.1", 2)})};
-  EXPECT_EQ(check_mtu(ports).verdict, Verdict::ok);
+  EXPECT_EQ(check_mtu(ports).verdict, CheckStatus::ok);
   ports[0].mtu = 4096;
   EXPECT_EQ(check_mtu(ports).cause, "mtu_mismatch");
 }
@@ -80,11 +80,11 @@ TEST(HostChecks, OneUsableDeviceIsEnough) {
   RdmaFacts facts{.kernel_devices = {"irdma0", "mlx5_0"},
                   .verbs_nodes = {{"uverbs0", EACCES}, {"uverbs1", EACCES}}};
   EXPECT_EQ(check_nodes(facts).cause, "device_node_denied");
-  EXPECT_EQ(check_provider(facts).verdict, Verdict::fail);
+  EXPECT_EQ(check_provider(facts).verdict, CheckStatus::fail);
   facts.verbs_nodes[1].error = 0;
   facts.usable_devices = {"mlx5_0"};
-  EXPECT_EQ(check_nodes(facts).verdict, Verdict::ok);
-  EXPECT_EQ(check_provider(facts).verdict, Verdict::warn);
+  EXPECT_EQ(check_nodes(facts).verdict, CheckStatus::ok);
+  EXPECT_EQ(check_provider(facts).verdict, CheckStatus::warn);
   facts.manager.error = ENOENT;
   EXPECT_NE(check_nodes(facts).remedy.find("rdma_ucm"), std::string::npos);
 }

@@ -45,8 +45,8 @@ class MountDaemon : public testing::Test {
 
   /// Both the doctor and a mount must say that. Empty text means success.
   void expect_said(std::string_view by_doctor, std::string_view by_mount) {
-    Session session(driver_, url_, {std::chrono::minutes(1)});
-    const auto opened = open_export(session);
+    SyncClient client(runner_, url_, {std::chrono::minutes(1)});
+    const auto opened = open_export(client);
     EXPECT_EQ(opened ? "" : opened.error().cause, by_doctor.empty() ? "" : "no_mount_service");
     EXPECT_TRUE(opened || opened.error().detail.find(by_doctor) != std::string::npos)
         << opened.error().detail;
@@ -68,7 +68,7 @@ class MountDaemon : public testing::Test {
   }
 
   std::unique_ptr<EventLoop> loop_ = *EventLoop::create();
-  Driver driver_{*loop_};
+  LoopRunner runner_{*loop_};
   Server nfsd_{*loop_};
   Server rpcbind_{*loop_};
   Server mountd_{*loop_};

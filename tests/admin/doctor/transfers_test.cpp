@@ -7,7 +7,7 @@
 #include <map>
 
 #include "admin/bench/workload.hpp"
-#include "admin/doctor/examination.hpp"
+#include "admin/doctor/run_checks.hpp"
 #include "admin/probe/program.hpp"
 #include "admin/probe/protocol.hpp"
 #include "nfs/v3/procedures.hpp"
@@ -61,10 +61,10 @@ class Transfers : public testing::Test {
   }
 
   /// `after` hears the name of each check that ends.
-  std::map<std::string_view, Finding> findings(Duration patience = 60s,
+  std::map<std::string_view, Finding> findings(Duration timeout = 60s,
                                                const Function<void(std::string_view)>& after = {}) {
     std::map<std::string_view, Finding> all;
-    examine(driver_, url_, {patience}, [&](std::string_view check, const Finding& finding) {
+    run_checks(runner_, url_, {timeout}, [&](std::string_view check, const Finding& finding) {
       all[check] = finding;
       if (after) {
         after(check);
@@ -87,7 +87,7 @@ class Transfers : public testing::Test {
   test::ScratchDirectory scratch_;
   fs::path top_ = scratch_.path() / "top";
   std::unique_ptr<EventLoop> loop_ = *EventLoop::create();
-  Driver driver_{*loop_};
+  LoopRunner runner_{*loop_};
   std::vector<Request> unanswered_;
   std::optional<server::FileService> service_;
   std::optional<Server> server_;
@@ -96,24 +96,24 @@ class Transfers : public testing::Test {
 
 TEST_F(Transfers, TheProbeBoundsWhatItGivesAndChecksWhatItTakes) {
   serve("ro", open_probe());
-  Session session(driver_, url_, {60s});
-  EXPECT_EQ(session.ask<probe::Source>({0, probe::kMaxSize + 1}).error().code,
+  SyncClient client(runner_, url_, {60s});
+  EXPECT_EQ(client.ask<probe::Source>({0, probe::kMaxSize + 1}).error().code,
             ErrorCode::bad_arguments);
-  EXPECT_EQ(session.call({probe::kProgram, probe::kVersion, probe::Sink::kNumber}).error().code,
+  EXPECT_EQ(client.call({probe::kProgram, probe::kVersion, probe::Sink::kNumber}).error().code,
             ErrorCode::bad_arguments);
 
   const Buffer data = Buffer::copy_of(Payloads().at(5, 70000).bytes());
-  EXPECT_EQ(session.ask<probe::Sink>({5, data.share()})->damage, std::nullopt);
+  EXPECT_EQ(client.ask<probe::Sink>({5, data.share()})->damage, std::nullopt);
   const Buffer damaged = Buffer::copy_of(data.bytes());
   damaged.bytes()[69999] ^= std::byte{1};
-  EXPECT_EQ(session.ask<probe::Sink>({5, damaged.share()})->damage, 69999);
+  EXPECT_EQ(client.ask<probe::Sink>({5, damaged.share()})->damage, 69999);
 }
 
 TEST_F(Transfers, AStrangerGetsNothingFromTheProbe) {
   serve("ro", probe::make_program([](const Address&) { return false; }));
-  Session session(driver_, url_, {60s});
-  EXPECT_EQ(session.ask<probe::Source>({0, 1}).error().code, ErrorCode::denied);
-  EXPECT_EQ(session.ask<probe::Sink>({}).error().code, ErrorCode::denied);
+  SyncClient client(runner_, url_, {60s});
+  EXPECT_EQ(client.ask<probe::Source>({0, 1}).error().code, ErrorCode::denied);
+  EXPECT_EQ(client.ask<probe::Sink>({}).error().code, ErrorCode::denied);
 }
 
 TEST_F(Transfers, WrongBytesAreCorruption) {
@@ -124,10 +124,11 @@ TEST_F(Transfers, WrongBytesAreCorruption) {
         }));
   EXPECT_EQ(findings().at("large_read").cause, "corruption");
 
-  Session session(driver_, url_, {60s});
-  const auto partner = *choose_partner(session, {});
-  EXPECT_EQ(measure(session, partner.get(), {Direction::read, 8192, 4}, 1h, {}).error().number,
-            EILSEQ);
+  SyncClient client(runner_, url_, {60s});
+  const auto target = *choose_target(client, {});
+  EXPECT_EQ(
+      measure(client, target.get(), {TransferDirection::read, 8192, 4}, 1h, {}).error().number,
+      EILSEQ);
 }
 
 TEST_F(Transfers, SilenceIsExplainedByWhatElsePasses) {
@@ -153,7 +154,7 @@ TEST_F(Transfers, AScratchFileIsComparedAndRemoved) {
 
   const auto interrupted = findings(60s, [&](std::string_view check) {
     if (check == "small_read") {
-      driver_.interrupt();
+      runner_.interrupt();
     }
   });
   EXPECT_EQ(interrupted.at("large_write").cause, "interrupted");
@@ -162,21 +163,20 @@ TEST_F(Transfers, AScratchFileIsComparedAndRemoved) {
 
 TEST_F(Transfers, WritesToAScratchFileAreReadBack) {
   serve("rw");
-  Session session(driver_, url_, {60s});
-  const auto partner = *choose_partner(session, *open_export(session));
-  for (const Direction direction : {Direction::read, Direction::write}) {
-    EXPECT_GE(measure(session, partner.get(), {direction, 5001, 20}, 1ms, {})->latencies.count(),
-              20);
+  SyncClient client(runner_, url_, {60s});
+  const auto target = *choose_target(client, *open_export(client));
+  for (const TransferDirection direction : {TransferDirection::read, TransferDirection::write}) {
+    EXPECT_GE(measure(client, target.get(), {direction, 5001, 20}, 1ms, {})->latencies.count(), 20);
   }
   damage_scratch_file();
-  EXPECT_EQ(partner->read_back().error().number, EILSEQ);
+  EXPECT_EQ(target->read_back().error().number, EILSEQ);
 }
 
 TEST_F(Transfers, AReadOnlyExportIsOnlyRead) {
   serve("ro");
   auto found = findings();
-  EXPECT_EQ(found.at("large_write").verdict, Verdict::ok);
-  EXPECT_EQ(found.at("small_read").verdict, Verdict::skip);
+  EXPECT_EQ(found.at("large_write").verdict, CheckStatus::ok);
+  EXPECT_EQ(found.at("small_read").verdict, CheckStatus::skip);
 
   fs::create_directory(top_ / "below");
   std::ofstream(top_ / "below" / "data") << std::string(20000, 'x');
@@ -186,7 +186,7 @@ TEST_F(Transfers, AReadOnlyExportIsOnlyRead) {
             "(Read-only file system)");
 
   url_.path.clear();
-  EXPECT_EQ(findings().at("large_read").verdict, Verdict::skip);
+  EXPECT_EQ(findings().at("large_read").verdict, CheckStatus::skip);
 }
 
 TEST_F(Transfers, AnotherRpcServiceIsNotNfs) {

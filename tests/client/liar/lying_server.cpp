@@ -86,17 +86,18 @@ class LyingServer::Peer final : public transport::ChannelObserver,
 LyingServer::LyingServer(sim::Host& host, const transport::Tuning& tuning)
     : world_(host.machine.cluster.world),
       environment_(host.environment(tuning)),
-      graveyard_(host.process) {}
+      deleter_(host.process) {}
 
 LyingServer::~LyingServer() { hang_up(); }
 
 void LyingServer::listen(Transport kind) {
-  carriers_.push_back(environment_.make_carrier(kind, {.memory_budget = std::size_t{16} << 20}));
+  factories_.push_back(
+      environment_.make_channel_factory(kind, {.memory_budget = std::size_t{16} << 20}));
   const auto accept = [this](std::unique_ptr<transport::Channel> channel) {
     peers_.push_back(std::make_shared<Peer>(*this, std::move(channel)));
   };
   listeners_.push_back(std::move(
-      *carriers_.back()->listen(*Address::parse("0.0.0.0", default_port(kind)), {accept})));
+      *factories_.back()->listen(*Address::parse("0.0.0.0", default_port(kind)), {accept})));
 }
 
 void LyingServer::stop_lying() {
@@ -113,7 +114,7 @@ void LyingServer::hang_up() {
 void LyingServer::drop(Peer& peer) {
   peer.is_open = false;
   peer.channel->close(fabric::CloseMode::abort);
-  graveyard_.bury(peer.shared_from_this());
+  deleter_.delete_later(peer.shared_from_this());
   peers_.remove(peer.shared_from_this());
 }
 
@@ -157,7 +158,7 @@ void LyingServer::answer(const std::shared_ptr<Peer>& peer, transport::IncomingC
   Message reply = results ? rpc::encode_success(call->xid, *results)
                           : Message{.stream = rpc::encode_no_program(call->xid)};
   edit(Lie::kWholeReply, reply);
-  deliver(peer, incoming.ticket, call->xid, std::move(reply), topics);
+  deliver(peer, incoming.request_id, call->xid, std::move(reply), topics);
 }
 
 void LyingServer::edit(std::uint32_t topic, Message& message) {
@@ -168,7 +169,7 @@ void LyingServer::edit(std::uint32_t topic, Message& message) {
   }
 }
 
-void LyingServer::deliver(const std::shared_ptr<Peer>& peer, transport::Ticket ticket,
+void LyingServer::deliver(const std::shared_ptr<Peer>& peer, transport::RequestId request_id,
                           transport::Xid xid, Message reply,
                           const std::vector<std::uint32_t>& topics) {
   const Message before = std::exchange(last_reply_, reply.share());
@@ -177,16 +178,16 @@ void LyingServer::deliver(const std::shared_ptr<Peer>& peer, transport::Ticket t
            is_due(other);
   });
   if (lie == lies.end()) {
-    send(*peer, ticket, std::move(reply));
+    send(*peer, request_id, std::move(reply));
   } else if (lie->kind == Lie::Kind::late) {
     world_.after(std::chrono::milliseconds(lie->value),
-                 [this, weak = std::weak_ptr(peer), ticket, held = std::move(reply)] {
+                 [this, weak = std::weak_ptr(peer), request_id, held = std::move(reply)] {
                    if (const auto live = weak.lock(); live && live->is_open) {
-                     send(*live, ticket, held.share());
+                     send(*live, request_id, held.share());
                    }
                  });
   } else if (lie->kind == Lie::Kind::twice) {
-    send(*peer, ticket, reply.share());
+    send(*peer, request_id, reply.share());
     // Only the bytes say that a message is a reply, so one can be passed off as a call.
     if (peer->channel->can_call() && peer->forged.insert(xid + lie->value).second) {
       change_word(reply, 0, lie->value, true);
@@ -195,13 +196,13 @@ void LyingServer::deliver(const std::shared_ptr<Peer>& peer, transport::Ticket t
   } else if (lie->kind == Lie::Kind::old) {
     reply = before.stream.empty() ? reply.share() : before.share();
     change_word(reply, 0, xid, false);
-    send(*peer, ticket, std::move(reply));
+    send(*peer, request_id, std::move(reply));
   } else if (lie->kind == Lie::Kind::hang_up) {
     drop(*peer);
   }
 }
 
-void LyingServer::send(Peer& peer, transport::Ticket ticket, Message reply) {
+void LyingServer::send(Peer& peer, transport::RequestId request_id, Message reply) {
   ++sends;
   const auto note = [this](const Buffer& buffer) {
     for (const std::byte value : buffer.bytes()) {
@@ -212,7 +213,7 @@ void LyingServer::send(Peer& peer, transport::Ticket ticket, Message reply) {
   for (const BulkItem& item : reply.bulk) {
     note(item.data);
   }
-  peer.channel->send_reply(ticket, std::move(reply));
+  peer.channel->send_reply(request_id, std::move(reply));
 }
 
 void LyingServer::count_repeat(std::uint32_t procedure, std::span<const std::byte> arguments) {

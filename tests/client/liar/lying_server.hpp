@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "liar/server_model.hpp"
-#include "lib/rpc/graveyard.hpp"
+#include "lib/rpc/deferred_deleter.hpp"
 #include "world/host.hpp"
 
 namespace rpcrdma::liar {
@@ -77,17 +77,17 @@ class LyingServer {
   class Peer;
 
   void answer(const std::shared_ptr<Peer>& peer, transport::IncomingCall incoming);
-  void deliver(const std::shared_ptr<Peer>& peer, transport::Ticket ticket, transport::Xid xid,
-               Message reply, const std::vector<std::uint32_t>& topics);
-  void send(Peer& peer, transport::Ticket ticket, Message reply);
+  void deliver(const std::shared_ptr<Peer>& peer, transport::RequestId request_id,
+               transport::Xid xid, Message reply, const std::vector<std::uint32_t>& topics);
+  void send(Peer& peer, transport::RequestId request_id, Message reply);
   void edit(std::uint32_t topic, Message& message);
   void count_repeat(std::uint32_t procedure, std::span<const std::byte> arguments);
   void drop(Peer& peer);
 
   sim::World& world_;
   rpc::Environment environment_;
-  std::vector<std::unique_ptr<transport::Carrier>> carriers_;
-  rpc::Graveyard graveyard_;
+  std::vector<std::unique_ptr<transport::ChannelFactory>> factories_;
+  rpc::DeferredDeleter deleter_;
   std::list<std::shared_ptr<Peer>> peers_;
   std::vector<std::unique_ptr<fabric::Listener>> listeners_;
   Message last_reply_;

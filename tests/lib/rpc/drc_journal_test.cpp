@@ -77,22 +77,22 @@ struct JournalingServer {
 
   void answer(Xid xid, ConnectionId connection, TimePoint now = {}) {
     const Message reply{test::patterned(8, xid)};
-    const ReplyCache::Index slot = cache.allocate_index();
+    const Drc::Index slot = cache.allocate_index();
     journal.record(slot, key(xid), reply, connection, now);
     cache.insert(key(xid), reply, connection, now, slot);
   }
 
   bool knows(Xid xid, TimePoint now = {}) {
-    const std::optional<Message> reply = cache.recall(key(xid), 99, now);
+    const std::optional<Message> reply = cache.lookup(key(xid), 99, now);
     return reply && test::same_bytes(reply->stream.bytes(), test::patterned(8, xid).bytes());
   }
 
-  ReplyCache cache{{.entries = 100, .most_per_connection = 80, .safe_per_connection = 10}};
-  ReplyJournal journal;
+  Drc cache{{.entries = 100, .most_per_connection = 80, .safe_per_connection = 10}};
+  DrcJournal journal;
   RestoredReplies outcome;
 };
 
-TEST(ReplyJournal, KeepsTheReplyOfACutOffClientThroughManyRestartsInBoundedRoom) {
+TEST(DrcJournal, KeepsTheReplyOfACutOffClientThroughManyRestartsInBoundedRoom) {
   RecordStore store;
   JournalingServer(store).answer(0, 1);
   Xid xid = 0;
@@ -109,7 +109,7 @@ TEST(ReplyJournal, KeepsTheReplyOfACutOffClientThroughManyRestartsInBoundedRoom)
   EXPECT_FALSE(last.knows(1));
 }
 
-TEST(ReplyJournal, TrustsNoRecordThatIsDamagedTooOldOrFromTheFuture) {
+TEST(DrcJournal, TrustsNoRecordThatIsDamagedTooOldOrFromTheFuture) {
   RecordStore store;
   JournalingServer first(store);
   for (const Xid hour : {0, 10, 11, 40}) {
@@ -126,7 +126,7 @@ TEST(ReplyJournal, TrustsNoRecordThatIsDamagedTooOldOrFromTheFuture) {
   EXPECT_EQ(second.cache.allocate_index(), 0U);
 }
 
-TEST(ReplyJournal, TheNextServerRepeatsWhatWasAnsweredAndRunsWhatWasDropped) {
+TEST(DrcJournal, TheNextServerRepeatsWhatWasAnsweredAndRunsWhatWasDropped) {
   constexpr std::uint32_t kProgram = 0x20000001;
   const std::unique_ptr<EventLoop> loop = *EventLoop::create();
   RecordStore store;

@@ -31,28 +31,28 @@ TEST(DrcKey, IgnoresPortAndChunkLayoutButTellsAReusedXidFromARetransmission) {
   EXPECT_NE(DrcKey::of(host, retry), original);
 }
 
-TEST(ReplyCache, BusyConnectionsCannotPushOutTheRepliesOfOneThatIsCutOff) {
-  ReplyCache cache({.entries = 100, .most_per_connection = 80, .safe_per_connection = 10});
+TEST(Drc, BusyConnectionsCannotPushOutTheRepliesOfOneThatIsCutOff) {
+  Drc cache({.entries = 100, .most_per_connection = 80, .safe_per_connection = 10});
   cache.insert(key_for(0), reply_of(8), 1, {}, cache.allocate_index());
   for (Xid xid = 1; xid <= 5000; ++xid) {
     cache.insert(key_for(xid), reply_of(4), 2 + xid % 3, {}, cache.allocate_index());
     ASSERT_LE(cache.size(), 100U);
   }
   EXPECT_LE(cache.allocate_index(), 100U) << "indexes are reused";
-  EXPECT_TRUE(test::same_bytes(cache.recall(key_for(0), 9, {}).value().stream.bytes(),
+  EXPECT_TRUE(test::same_bytes(cache.lookup(key_for(0), 9, {}).value().stream.bytes(),
                                reply_of(8).stream.bytes()));
-  EXPECT_TRUE(cache.recall(key_for(5000), 9, {}));
-  EXPECT_FALSE(cache.recall(key_for(1), 9, {}));
+  EXPECT_TRUE(cache.lookup(key_for(5000), 9, {}));
+  EXPECT_FALSE(cache.lookup(key_for(1), 9, {}));
 }
 
-TEST(ReplyCache, IsBoundedInBytesAndInTime) {
-  ReplyCache cache({.bytes = 1000, .lifetime = std::chrono::hours(1)});
+TEST(Drc, IsBoundedInBytesAndInTime) {
+  Drc cache({.bytes = 1000, .lifetime = std::chrono::hours(1)});
   for (Xid xid = 0; xid < 10; ++xid) {
     cache.insert(key_for(xid), reply_of(300), xid, {}, cache.allocate_index());
   }
   EXPECT_EQ(cache.size(), 3U);
-  EXPECT_TRUE(cache.recall(key_for(9), 1, TimePoint(std::chrono::minutes(59))));
-  EXPECT_FALSE(cache.recall(key_for(8), 1, TimePoint(std::chrono::minutes(61))));
+  EXPECT_TRUE(cache.lookup(key_for(9), 1, TimePoint(std::chrono::minutes(59))));
+  EXPECT_FALSE(cache.lookup(key_for(8), 1, TimePoint(std::chrono::minutes(61))));
 }
 
 }  // namespace

@@ -121,7 +121,7 @@ TEST_P(SeveralPaths, ADelayedCopyCannotRunAfterTheDrcHasEvictedTheCall) {
   const CallResult& other = send(*client, {.run_once = true});
   EXPECT_EQ(finish(), "");
   EXPECT_TRUE(one.resent || other.resent);
-  for (std::size_t count = 0; count < ReplyCache::Limits().most_per_connection; ++count) {
+  for (std::size_t count = 0; count < Drc::Limits().most_per_connection; ++count) {
     send(*client, {.run_once = true});
   }
   EXPECT_EQ(finish(), "");
@@ -192,7 +192,7 @@ TEST_P(SeveralPaths, APathThatFlapsCostsOnePause) {
 }
 
 TEST_P(SeveralPaths, SmallCallsDoNotQueueBehindBulk) {
-  tuning.rdma_slots = tuning.initial_credits = 8;
+  tuning.rdma_credits = tuning.initial_credits = 8;
   for (const bool has_twins : {true, false}) {
     open(has_twins ? ClientOptions{.connections = 2} : ClientOptions{.hosts = both_cables()});
     for (int count = 0; count < 40; ++count) {

@@ -91,7 +91,7 @@ TEST_P(LyingResponder, AReplyToNoCallGrantsNothingAndAHugeGrantIsCutDown) {
   claim_bulk(second, UINT32_MAX);
   next_results();
   EXPECT_GT(client->status().connections[0].slots, 1U);
-  EXPECT_LE(client->status().connections[0].slots, tuning.rdma_slots);
+  EXPECT_LE(client->status().connections[0].slots, tuning.rdma_credits);
   EXPECT_TRUE(replies.empty());
   EXPECT_EQ(closes(*client_log), "");
 }

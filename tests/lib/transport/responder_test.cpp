@@ -156,7 +156,7 @@ TEST_P(Responding, AnswersEveryBadCallWithAnErrorAndLivesOn) {
 }
 
 TEST_P(Responding, DropsAClientThatIgnoresItsCredits) {
-  tuning.rdma_slots = 4;
+  tuning.rdma_credits = 4;
   open();
   for (std::uint32_t id = 0; id < 5; ++id) {
     transmit({.xid = id}, call_for({.id = id, .takes = 1h}));

@@ -102,7 +102,7 @@ struct Session::Attempt {
   /// A retransmission whose reply was not cached gets a short RETRY_UNCACHED_REP, and is sent as a
   /// new call. If the full reply is what breaks the connection, the RPC client must count both as
   /// one.
-  Suspicion suspicion;
+  StrikeCounts suspicion;
 };
 
 Session::Session(Scheduler& scheduler, AsyncRpcClient& rpc_client, SessionSettings settings)
@@ -118,7 +118,7 @@ Session::Session(Scheduler& scheduler, AsyncRpcClient& rpc_client, SessionSettin
 AsyncResult<CompoundResult> Session::call(const Caller& caller, Compound& compound,
                                           const CallOptions& options) {
   bool retransmitted = false;
-  Suspicion suspicion;
+  StrikeCounts suspicion;
   TimePoint since = scheduler_.now();
   Duration paused{};
   for (Duration delay{};; delay = longer(delay)) {
@@ -156,7 +156,7 @@ AsyncResult<CompoundResult> Session::call(const Caller& caller, Compound& compou
 Async<Session::Attempt> Session::attempt(const Caller& caller, Compound& compound,
                                          const CallOptions& options,
                                          std::optional<TimePoint> deadline,
-                                         const Suspicion& suspicion) {
+                                         const StrikeCounts& suspicion) {
   Attempt ended;
   if (!options.for_recovery && !ready_) {
     const FileResult<void> ready =
@@ -194,7 +194,7 @@ Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compou
                                           const CallOptions& options,
                                           std::optional<TimePoint> deadline,
                                           std::shared_ptr<SlotReference> slot_ref,
-                                          Suspicion suspicion) {
+                                          StrikeCounts suspicion) {
   const Instance& instance = *slot_ref->instance;
   const wire::SequenceSlot use{instance.id, slot_ref->slot.sequence, slot_ref->slot.index,
                                instance.slots.highest_in_use()};

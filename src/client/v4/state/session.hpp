@@ -156,13 +156,13 @@ class Session {
   struct Instance;
   struct SlotReference;
   struct Attempt;
-  using Suspicion = std::shared_ptr<const rpcrdma::detail::Suspicion>;
+  using StrikeCounts = std::shared_ptr<const rpcrdma::detail::StrikeCounts>;
 
   Async<Attempt> attempt(const Caller& caller, Compound& compound, const CallOptions& options,
-                         std::optional<TimePoint> deadline, const Suspicion& suspicion);
+                         std::optional<TimePoint> deadline, const StrikeCounts& suspicion);
   Async<Attempt> exchange(const Caller& caller, Compound& compound, const CallOptions& options,
                           std::optional<TimePoint> deadline,
-                          std::shared_ptr<SlotReference> slot_ref, Suspicion suspicion);
+                          std::shared_ptr<SlotReference> slot_ref, StrikeCounts suspicion);
   Async<Result<CompoundResult>> send_sessionless(Interruption* interruption, Compound& compound,
                                                  Duration limit,
                                                  std::optional<ConnectionId> connection);

@@ -63,7 +63,7 @@ class ClientCore final : private Path::Owner {
   void withdraw(CallId id, PendingCall& pending);
   bool send_next();
   bool send_first(const CallQueue& queue);
-  std::shared_ptr<const detail::Suspicion> strikes_of(CallId id, const PendingCall& pending);
+  std::shared_ptr<const detail::StrikeCounts> strikes_of(CallId id, const PendingCall& pending);
   bool inherit_strikes(CallId id, PendingCall& pending);
   bool consult_poison_detector(Path& path);
   void transmit(Path& path, CallId id, PendingCall& pending, bool no_data_chunks);

@@ -10,7 +10,7 @@
 #include "support/wording.hpp"
 
 /// The strike counts that each path's PoisonDetector had for a call when it was answered.
-struct rpcrdma::detail::Suspicion : std::map<const rpc::Path*, rpc::PoisonDetector::Record> {};
+struct rpcrdma::detail::StrikeCounts : std::map<const rpc::Path*, rpc::PoisonDetector::Record> {};
 
 namespace rpcrdma::rpc {
 namespace {
@@ -137,12 +137,12 @@ bool ClientCore::send_first(const CallQueue& queue) {
   return path != nullptr;
 }
 
-std::shared_ptr<const detail::Suspicion> ClientCore::strikes_of(CallId id,
-                                                                const PendingCall& pending) {
+std::shared_ptr<const detail::StrikeCounts> ClientCore::strikes_of(CallId id,
+                                                                   const PendingCall& pending) {
   if (!pending.last_loss) {
     return nullptr;
   }
-  auto suspicion = std::make_shared<detail::Suspicion>();
+  auto suspicion = std::make_shared<detail::StrikeCounts>();
   for (Path& path : paths_) {
     if (const auto record = path.poison_detector().record_of(id)) {
       suspicion->emplace(&path, *record);

@@ -31,9 +31,9 @@ Connection::Connection(Context context, Connector::Target target, std::uint32_t 
       server_(target.url),
       idle_(context.scheduler),
       connect_deadline_(context.scheduler),
-      connector_(context.scheduler, context.resolver, context.carrier, std::move(target), seed,
+      connector_(context.scheduler, context.resolver, context.factory, std::move(target), seed,
                  *this),
-      graveyard_(context.scheduler) {}
+      deleter_(context.scheduler) {}
 
 void Connection::need() {
   if (state_ == ConnectionState::idle) {
@@ -238,7 +238,7 @@ void Connection::close(const Fault& fault, ConnectionState next) {
 
   // The old channel is destroyed before the Connector's timer runs. So every rkey that it
   // advertised is invalid before any call is retransmitted.
-  graveyard_.bury(std::move(channel_));
+  deleter_.delete_later(std::move(channel_));
   state_ = next;
   needs_answer_ = reconnecting && (needs_answer_ || fault.reason == Reason::reply_timeout);
   if (reconnecting) {

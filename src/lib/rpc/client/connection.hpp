@@ -48,7 +48,7 @@ class Connection final : private transport::ChannelObserver, private Connector::
   struct Context {
     Scheduler& scheduler;
     Resolver& resolver;
-    transport::Carrier& carrier;
+    transport::ChannelFactory& factory;
     Dispatcher& dispatcher;
     ConnectionLog& log;
     ConnectionWatch& watch;
@@ -146,7 +146,7 @@ class Connection final : private transport::ChannelObserver, private Connector::
   Timer connect_deadline_;
 
   Connector connector_;
-  Graveyard graveyard_;
+  DeferredDeleter deleter_;
   std::unique_ptr<transport::Channel> channel_;
 };
 

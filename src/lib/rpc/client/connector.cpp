@@ -48,16 +48,16 @@ class Connector::Attempt final : public transport::ChannelObserver {
   Connector& connector_;
 };
 
-Connector::Connector(Scheduler& scheduler, Resolver& resolver, transport::Carrier& carrier,
+Connector::Connector(Scheduler& scheduler, Resolver& resolver, transport::ChannelFactory& factory,
                      Target target, std::uint32_t seed, Owner& owner)
     : scheduler_(scheduler),
       resolver_(resolver),
-      carrier_(carrier),
+      factory_(factory),
       target_(std::move(target)),
       owner_(owner),
       random_(seed),
       next_(scheduler),
-      graveyard_(scheduler) {}
+      deleter_(scheduler) {}
 
 Connector::~Connector() = default;
 
@@ -175,7 +175,7 @@ void Connector::on_resolved(Attempt& attempt, const Resolver::LookupResult& addr
   const std::vector<Address> choices = candidates(*addresses);
   address_count_ = choices.size();
   attempt.peer = choices[attempt.number % address_count_];
-  auto channel = carrier_.connect(attempt.peer);
+  auto channel = factory_.connect(attempt.peer);
   if (!channel) {
     on_failed(attempt, channel.error());
     return;
@@ -208,7 +208,7 @@ void Connector::abandon(Attempt& attempt) {
     attempt.channel->close(fabric::CloseMode::orderly);
   }
   const auto found = std::ranges::find(under_way_, &attempt, &std::shared_ptr<Attempt>::get);
-  graveyard_.bury(std::move(*found));
+  deleter_.delete_later(std::move(*found));
   under_way_.erase(found);
 }
 

@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "lib/base/resolver.hpp"
-#include "lib/rpc/graveyard.hpp"
+#include "lib/rpc/deferred_deleter.hpp"
 #include "lib/transport/channel.hpp"
 
 namespace rpcrdma::rpc {
@@ -45,8 +45,8 @@ class Connector {
     AddressFamily family = AddressFamily::any;
   };
 
-  Connector(Scheduler& scheduler, Resolver& resolver, transport::Carrier& carrier, Target target,
-            std::uint32_t seed, Owner& owner);
+  Connector(Scheduler& scheduler, Resolver& resolver, transport::ChannelFactory& factory,
+            Target target, std::uint32_t seed, Owner& owner);
   ~Connector();
 
   /// The first attempt is immediate, unless the last connection died before it was any use.
@@ -98,7 +98,7 @@ class Connector {
 
   Scheduler& scheduler_;
   Resolver& resolver_;
-  transport::Carrier& carrier_;
+  transport::ChannelFactory& factory_;
   Target target_;
   Owner& owner_;
   std::minstd_rand random_;
@@ -118,7 +118,7 @@ class Connector {
   std::uint32_t step_ = 0;
   bool tries_all_addresses_ = false;
 
-  Graveyard graveyard_;
+  DeferredDeleter deleter_;
   std::list<std::shared_ptr<Attempt>> under_way_;  ///< Oldest first.
 };
 

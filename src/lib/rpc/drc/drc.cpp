@@ -42,7 +42,7 @@ DrcKey DrcKey::of(const Address& peer, const DecodedCall& call) {
           .host = peer.with_port(0)};
 }
 
-ReplyCache::Index ReplyCache::allocate_index() {
+Drc::Index Drc::allocate_index() {
   if (free_indexes_.empty()) {
     return next_index_++;
   }
@@ -51,13 +51,12 @@ ReplyCache::Index ReplyCache::allocate_index() {
   return index;
 }
 
-void ReplyCache::insert(const DrcKey& key, const Message& reply, ConnectionId connection,
-                        TimePoint now, Index index) {
+void Drc::insert(const DrcKey& key, const Message& reply, ConnectionId connection, TimePoint now,
+                 Index index) {
   insert_owned(key, copy_of(reply), connection, now, index);
 }
 
-std::optional<Message> ReplyCache::recall(const DrcKey& key, ConnectionId connection,
-                                          TimePoint now) {
+std::optional<Message> Drc::lookup(const DrcKey& key, ConnectionId connection, TimePoint now) {
   const auto found = entries_.find(key);
   if (found == entries_.end() || now - found->second.made >= limits_.lifetime) {
     return std::nullopt;
@@ -67,8 +66,8 @@ std::optional<Message> ReplyCache::recall(const DrcKey& key, ConnectionId connec
   return std::move(entry.reply);
 }
 
-void ReplyCache::insert_owned(const DrcKey& key, Message reply, ConnectionId connection,
-                              TimePoint made, Index index) {
+void Drc::insert_owned(const DrcKey& key, Message reply, ConnectionId connection, TimePoint made,
+                       Index index) {
   auto place = entries_.lower_bound(key);
   if (place != entries_.end() && place->first == key) {
     free_index(extract(place++).index);
@@ -92,7 +91,7 @@ void ReplyCache::insert_owned(const DrcKey& key, Message reply, ConnectionId con
   }
 }
 
-ReplyCache::Entry ReplyCache::extract(Entries::iterator found) {
+Drc::Entry Drc::extract(Entries::iterator found) {
   auto node = entries_.extract(found);
   Entry& entry = node.mapped();
   Order& own = by_connection_.at(entry.connection);

@@ -44,7 +44,7 @@ struct DrcKey {
 };
 
 /// The duplicate request cache: completed calls only. The Dispatcher tracks those in progress.
-class ReplyCache {
+class Drc {
  public:
   struct Limits {
     std::size_t entries = 65536;
@@ -62,7 +62,7 @@ class ReplyCache {
   /// Server::record_replies.
   using Index = std::size_t;
 
-  explicit ReplyCache(Limits limits) : limits_(limits) {}
+  explicit Drc(Limits limits) : limits_(limits) {}
 
   /// The caller owns the index until it passes it to free_index(), insert() or insert_owned().
   Index allocate_index();
@@ -77,7 +77,7 @@ class ReplyCache {
                     Index index);
 
   /// The DRC lookup. On a hit, the entry becomes the newest of `connection`.
-  std::optional<Message> recall(const DrcKey& key, ConnectionId connection, TimePoint now);
+  std::optional<Message> lookup(const DrcKey& key, ConnectionId connection, TimePoint now);
 
   std::size_t size() const { return entries_.size(); }
   const Limits& limits() const { return limits_; }

@@ -13,14 +13,14 @@ constexpr ConnectionId kOfEarlierServer = ConnectionId{1} << 63;
 
 }  // namespace
 
-RestoredReplies ReplyJournal::restore(std::span<const std::span<const std::byte>> records,
-                                      ReplyCache& cache, TimePoint now) {
+RestoredReplies DrcJournal::restore(std::span<const std::span<const std::byte>> records, Drc& cache,
+                                    TimePoint now) {
   RestoredReplies outcome;
   std::vector<std::optional<DrcRecord>> by_index(records.size());
-  std::vector<std::pair<std::uint64_t, ReplyCache::Index>> in_order;
-  std::vector<ReplyCache::Index> unused;
+  std::vector<std::pair<std::uint64_t, Drc::Index>> in_order;
+  std::vector<Drc::Index> unused;
   for (const std::span<const std::byte> bytes : records) {
-    const ReplyCache::Index index = cache.allocate_index();
+    const Drc::Index index = cache.allocate_index();
     const std::optional<DrcRecord>& record = by_index[index] = decode_record(bytes);
     if (record && record->made <= now && record->made > now - cache.limits().lifetime) {
       in_order.emplace_back(record->sequence, index);
@@ -44,8 +44,8 @@ RestoredReplies ReplyJournal::restore(std::span<const std::span<const std::byte>
   return outcome;
 }
 
-void ReplyJournal::record(ReplyCache::Index index, const DrcKey& key, const Message& reply,
-                          ConnectionId connection, TimePoint made) {
+void DrcJournal::record(Drc::Index index, const DrcKey& key, const Message& reply,
+                        ConnectionId connection, TimePoint made) {
   const Buffer bytes = encode_record({.sequence = ++last_sequence_,
                                       .made = made,
                                       .connection = earlier_connections_ + connection,

@@ -14,17 +14,17 @@ namespace rpcrdma::rpc {
 /// A record is stored under its DRC entry's index, so the records obey the DRC's limits. The record
 /// of an evicted entry stays until its index is reused, which is harmless: the reply is still the
 /// right one.
-class ReplyJournal {
+class DrcJournal {
  public:
-  explicit ReplyJournal(ReplyRecorder recorder) : recorder_(std::move(recorder)) {}
+  explicit DrcJournal(ReplyRecorder recorder) : recorder_(std::move(recorder)) {}
 
   /// Fills an empty cache. Call it before any reply is recorded.
-  RestoredReplies restore(std::span<const std::span<const std::byte>> records, ReplyCache& cache,
+  RestoredReplies restore(std::span<const std::span<const std::byte>> records, Drc& cache,
                           TimePoint now);
 
   /// Any thread may call it.
-  void record(ReplyCache::Index index, const DrcKey& key, const Message& reply,
-              ConnectionId connection, TimePoint made);
+  void record(Drc::Index index, const DrcKey& key, const Message& reply, ConnectionId connection,
+              TimePoint made);
 
  private:
   ReplyRecorder recorder_;

@@ -51,7 +51,7 @@ Path::Path(Context context, Config config)
     : context_(context),
       config_(std::move(config)),
       own_log_(log_for(context_, config_)),
-      connection_({context.environment.scheduler, *context.environment.resolver, config_.carrier,
+      connection_({context.environment.scheduler, *context.environment.resolver, config_.factory,
                    context.dispatcher, log(), context.watch, *this, context.options.idle_timeout},
                   {config_.url, context.options.family},
                   context.environment.seed + config_.number - 1),

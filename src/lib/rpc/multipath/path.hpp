@@ -81,7 +81,7 @@ class Path final : private Connection::Owner {
 
   struct Config {
     Url url;
-    transport::Carrier& carrier;
+    transport::ChannelFactory& factory;
     Group* group = nullptr;  ///< None if it is the client's only path.
     std::uint32_t number = 1;
     bool is_standby = false;

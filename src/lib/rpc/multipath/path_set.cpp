@@ -13,15 +13,16 @@ constexpr Duration kServerAbsence = std::chrono::seconds(2);
 /// How long after a small call a connection is still kept free of bulk.
 constexpr Duration kLaneMemory = std::chrono::seconds(1);
 
-std::unique_ptr<transport::Carrier> carrier_for(const Path::Context& context, Transport kind) {
+std::unique_ptr<transport::ChannelFactory> factory_for(const Path::Context& context,
+                                                       Transport kind) {
   const ClientOptions& options = context.options;
-  return context.environment.make_carrier(kind,
-                                          {.path = {.reserved_port = options.reserved_port,
-                                                    .traffic_class = options.traffic_class,
-                                                    .silence_timeout = options.silence_timeout},
-                                           .memory_registration = options.memory_registration,
-                                           .memory_budget = options.memory_budget,
-                                           .logger = options.logger});
+  return context.environment.make_channel_factory(
+      kind, {.path = {.reserved_port = options.reserved_port,
+                      .traffic_class = options.traffic_class,
+                      .silence_timeout = options.silence_timeout},
+             .memory_registration = options.memory_registration,
+             .memory_budget = options.memory_budget,
+             .logger = options.logger});
 }
 
 }  // namespace
@@ -29,10 +30,10 @@ std::unique_ptr<transport::Carrier> carrier_for(const Path::Context& context, Tr
 PathSet::PathSet(Path::Context context, const Url& server)
     : context_(context),
       scheduler_(context.environment.scheduler),
-      carrier_(carrier_for(context, server.transport)),
+      factory_(factory_for(context, server.transport)),
       absence_(scheduler_) {
   if (context.options.fallback_port && server.transport != Transport::tcp) {
-    standby_carrier_ = carrier_for(context, Transport::tcp);
+    standby_factory_ = factory_for(context, Transport::tcp);
   }
   add_paths(server);
 }
@@ -43,20 +44,20 @@ void PathSet::add_paths(const Url& server) {
   hosts.resize(std::min<std::size_t>(hosts.size(), Client::kMaxConnections));
   const auto host_count = static_cast<std::uint32_t>(hosts.size());
   const std::uint32_t count = std::clamp(options.connections, host_count, Client::kMaxConnections);
-  Path::Group* const group = count > 1 || standby_carrier_ ? this : nullptr;
+  Path::Group* const group = count > 1 || standby_factory_ ? this : nullptr;
 
   std::vector<Path*> preferred;
   for (std::uint32_t index = 0; index < count; ++index) {
     const std::uint32_t host = index % host_count;
     preferred.push_back(&paths_.emplace_back(
         context_, Path::Config{.url = {server.transport, hosts[host], server.port, server.path},
-                               .carrier = *carrier_,
+                               .factory = *factory_,
                                .group = group,
                                .number = index + 1,
                                .leader = index < host_count ? nullptr : &paths_[host],
                                .step = index / host_count}));
   }
-  if (!standby_carrier_) {
+  if (!standby_factory_) {
     return;
   }
   std::vector<Path*> standbys;
@@ -64,7 +65,7 @@ void PathSet::add_paths(const Url& server) {
   for (std::uint32_t host = 0; host < host_count; ++host) {
     standbys.push_back(&paths_.emplace_back(
         context_, Path::Config{.url = {Transport::tcp, hosts[host], *options.fallback_port},
-                               .carrier = *standby_carrier_,
+                               .factory = *standby_factory_,
                                .group = group,
                                .number = count + host + 1,
                                .is_standby = true}));
@@ -380,7 +381,7 @@ Path* PathSet::choose(const PendingCall& pending) {
 }
 
 void PathSet::describe(ClientStatus& status) const {
-  status.memory = carrier_->memory();
+  status.memory = factory_->memory();
   status.on_fallback = fallback_ && fallback_->is_on();
   status.fallbacks = fallback_ ? fallback_->count() : 0;
   for (const Path& path : paths_) {

@@ -80,8 +80,8 @@ class PathSet final : private Path::Group {
 
   Path::Context context_;
   Scheduler& scheduler_;
-  std::unique_ptr<transport::Carrier> carrier_;
-  std::unique_ptr<transport::Carrier> standby_carrier_;
+  std::unique_ptr<transport::ChannelFactory> factory_;
+  std::unique_ptr<transport::ChannelFactory> standby_factory_;
   std::deque<Path> paths_;  ///< The standbys come last.
   std::optional<Fallback> fallback_;
   std::shared_ptr<Round> round_;

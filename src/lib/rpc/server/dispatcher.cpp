@@ -28,13 +28,13 @@ void Dispatcher::add_for_others(Procedure procedure) {
 RestoredReplies Dispatcher::record_replies(std::span<const std::span<const std::byte>> earlier,
                                            ReplyRecorder recorder) {
   invariant(recorder && !journal_ && calls_ == 0, "replies get one recorder, before any call");
-  journal_ = std::make_shared<ReplyJournal>(std::move(recorder));
+  journal_ = std::make_shared<DrcJournal>(std::move(recorder));
   return journal_->restore(earlier, drc_, scheduler_.now());
 }
 
 void Dispatcher::dispatch(const Origin& origin, transport::IncomingCall incoming) {
   ++calls_;
-  const ReplyTarget target{origin.connection, incoming.ticket};
+  const ReplyTarget target{origin.connection, incoming.request_id};
   Result<DecodedCall, Buffer> call = decode_call(std::move(incoming.message));
   if (!call) {
     send(target, {.stream = call.error().share()});
@@ -76,7 +76,7 @@ void Dispatcher::dispatch(const Origin& origin, transport::IncomingCall incoming
                                                      call->arguments.size(), scheduler_.now());
   (*procedure)
       ->handler(Request(std::make_unique<detail::RequestState>(detail::RequestState{
-          scheduler_, weak_from_this(), origin, incoming.ticket, std::move(*call),
+          scheduler_, weak_from_this(), origin, incoming.request_id, std::move(*call),
           std::move(drc_reservation), std::move(incoming.bulk_room), call_timer, weight,
           incoming.credits})));
 }
@@ -153,7 +153,7 @@ bool Dispatcher::answer_from_drc(const DrcKey& key, ReplyTarget target) {
     found->second.push_back(target);
     return true;
   }
-  std::optional<Message> reply = drc_.recall(key, target.connection, scheduler_.now());
+  std::optional<Message> reply = drc_.lookup(key, target.connection, scheduler_.now());
   if (reply) {
     send(target, std::move(*reply));
   }
@@ -180,12 +180,12 @@ void Dispatcher::complete(detail::RequestState& request, Message reply,
       send(copy, reply.share());
     }
   }
-  send({request.origin.connection, request.ticket}, std::move(reply));
+  send({request.origin.connection, request.request_id}, std::move(reply));
 }
 
 void Dispatcher::send(ReplyTarget target, Message reply) {
   if (const auto found = channels_.find(target.connection); found != channels_.end()) {
-    found->second.channel->send_reply(target.ticket, std::move(reply));
+    found->second.channel->send_reply(target.request_id, std::move(reply));
   }
 }
 

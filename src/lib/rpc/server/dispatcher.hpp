@@ -30,9 +30,9 @@ struct Origin {
 /// The DRC entry that a non-idempotent call will fill when it is answered.
 struct DrcReservation {
   DrcKey key;
-  ReplyCache::Index index = 0;
+  Drc::Index index = 0;
   TimePoint began;
-  std::shared_ptr<ReplyJournal> journal;  ///< May be null.
+  std::shared_ptr<DrcJournal> journal;  ///< May be null.
 };
 
 /// Runs incoming calls, on either end of a connection, and gives each exactly one answer. It
@@ -79,7 +79,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
  private:
   struct ReplyTarget {
     ConnectionId connection = 0;
-    transport::Ticket ticket = 0;
+    transport::RequestId request_id = 0;
   };
 
   struct Attachment {
@@ -111,8 +111,8 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
 
   /// Non-idempotent calls that are running, with the retransmissions that wait for their reply.
   std::map<DrcKey, std::vector<ReplyTarget>> in_progress_;
-  ReplyCache drc_{{}};
-  std::shared_ptr<ReplyJournal> journal_;  ///< Only if replies are recorded.
+  Drc drc_{{}};
+  std::shared_ptr<DrcJournal> journal_;  ///< Only if replies are recorded.
 
   OrphanedCalls orphans_;
   CallStatistics statistics_;
@@ -129,7 +129,7 @@ struct RequestState {
   Scheduler& scheduler;
   std::weak_ptr<rpc::Dispatcher> dispatcher;  ///< Locked on the loop's thread only.
   rpc::Origin origin;
-  transport::Ticket ticket = 0;
+  transport::RequestId request_id = 0;
   rpc::DecodedCall call;
   std::optional<rpc::DrcReservation> drc_reservation;  ///< Non-idempotent calls only.
   Buffer bulk_room;

@@ -9,10 +9,10 @@ constexpr Duration kRetryPeriod = std::chrono::milliseconds(500);
 
 }  // namespace
 
-PersistentListener::PersistentListener(Scheduler& scheduler, transport::Carrier& carrier,
+PersistentListener::PersistentListener(Scheduler& scheduler, transport::ChannelFactory& factory,
                                        ConnectionLog& log, Url url, Address address,
                                        OnChannel on_channel)
-    : carrier_(carrier),
+    : factory_(factory),
       log_(log),
       address_(address),
       on_channel_(std::move(on_channel)),
@@ -35,7 +35,7 @@ Result<void> PersistentListener::start() {
 
 Result<void, Fault> PersistentListener::try_to_listen() {
   listener_.reset();
-  auto listener = carrier_.listen(
+  auto listener = factory_.listen(
       address_,
       {.on_connection =
            [this](std::unique_ptr<transport::Channel> channel) { on_channel_(std::move(channel)); },

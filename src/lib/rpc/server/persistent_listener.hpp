@@ -13,8 +13,8 @@ class PersistentListener {
  public:
   using OnChannel = Function<void(std::unique_ptr<transport::Channel>)>;
 
-  PersistentListener(Scheduler& scheduler, transport::Carrier& carrier, ConnectionLog& log, Url url,
-                     Address address, OnChannel on_channel);
+  PersistentListener(Scheduler& scheduler, transport::ChannelFactory& factory, ConnectionLog& log,
+                     Url url, Address address, OnChannel on_channel);
 
   /// Fails only for a cause that retrying will not cure, such as a port that is in use.
   Result<void> start();
@@ -25,7 +25,7 @@ class PersistentListener {
   Result<void, Fault> try_to_listen();
   void retry_after(const Fault& fault, LogLevel level);
 
-  transport::Carrier& carrier_;
+  transport::ChannelFactory& factory_;
   ConnectionLog& log_;
   Address address_;
   OnChannel on_channel_;

@@ -34,11 +34,11 @@ ServerCore::ServerCore(Environment environment, ServerOptions options)
                admission_,
                environment_.tuning.orphan_bytes_per_address,
                [this](ConnectionId id) {
-                 graveyard_.bury(std::move(connections_.extract(id).mapped()));
+                 deleter_.delete_later(std::move(connections_.extract(id).mapped()));
                }},
       next_xid_(environment_.seed),
       stopping_(environment_.scheduler),
-      graveyard_(environment_.scheduler) {
+      deleter_(environment_.scheduler) {
   dispatcher_->answer_introductions(environment_.instance_id, [this](ConnectionId id) {
     if (const auto found = connections_.find(id); found != connections_.end()) {
       found->second->close({Reason::peer_reset, ECONNRESET, "the client has given it up"});
@@ -57,16 +57,16 @@ void ServerCore::dispose(std::unique_ptr<ServerCore> core) {
   scheduler.post([remains = std::move(core)] {});
 }
 
-transport::Carrier& ServerCore::carrier_for(Transport kind) {
-  std::unique_ptr<transport::Carrier>& carrier = carriers_[kind];
-  if (!carrier) {
-    carrier =
-        environment_.make_carrier(kind, {.path = {.traffic_class = options_.traffic_class,
-                                                  .silence_timeout = options_.silence_timeout},
-                                         .memory_budget = options_.memory_budget,
-                                         .logger = options_.logger});
+transport::ChannelFactory& ServerCore::factory_for(Transport kind) {
+  std::unique_ptr<transport::ChannelFactory>& factory = factories_[kind];
+  if (!factory) {
+    factory = environment_.make_channel_factory(
+        kind, {.path = {.traffic_class = options_.traffic_class,
+                        .silence_timeout = options_.silence_timeout},
+               .memory_budget = options_.memory_budget,
+               .logger = options_.logger});
   }
-  return *carrier;
+  return *factory;
 }
 
 Result<ListenerStatus> ServerCore::listen(const Url& url) {
@@ -81,7 +81,7 @@ Result<ListenerStatus> ServerCore::listen(const Url& url) {
                     url.to_string()));
   }
   auto listener = std::make_unique<PersistentListener>(
-      environment_.scheduler, carrier_for(url.transport), log_, url, *address,
+      environment_.scheduler, factory_for(url.transport), log_, url, *address,
       [this, kind = url.transport](std::unique_ptr<transport::Channel> channel) {
         accept(kind, std::move(channel));
       });
@@ -94,7 +94,7 @@ Result<ListenerStatus> ServerCore::listen(const Url& url) {
 void ServerCore::accept(Transport kind, std::unique_ptr<transport::Channel> channel) {
   const ConnectionId id = ++last_connection_;
   const std::optional<Admission::Closure> closure = admission_.add(
-      id, kind, channel->status().peer, carrier_for(kind).is_full(), environment_.scheduler.now());
+      id, kind, channel->status().peer, factory_for(kind).is_full(), environment_.scheduler.now());
   connections_[id] = std::make_unique<ServerConnection>(context_, id, kind, std::move(channel));
   if (closure) {
     connections_.at(closure->connection)->close(closure->fault);
@@ -161,8 +161,8 @@ ServerStatus ServerCore::status() const {
       status.connections.push_back(connection->status());
     }
   }
-  for (const auto& [kind, carrier] : carriers_) {
-    const MemoryStatus memory = carrier->memory();
+  for (const auto& [kind, factory] : factories_) {
+    const MemoryStatus memory = factory->memory();
     status.memory.registered += memory.registered;
     status.memory.in_use += memory.in_use;
     status.memory.in_place += memory.in_place;

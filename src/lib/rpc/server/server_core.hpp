@@ -8,8 +8,8 @@
 #include <memory>
 #include <vector>
 
+#include "lib/rpc/deferred_deleter.hpp"
 #include "lib/rpc/environment.hpp"
-#include "lib/rpc/graveyard.hpp"
 #include "lib/rpc/server/persistent_listener.hpp"
 #include "lib/rpc/server/server_connection.hpp"
 #include "rpcrdma/server.hpp"
@@ -38,7 +38,7 @@ class ServerCore {
   }
 
  private:
-  transport::Carrier& carrier_for(Transport kind);
+  transport::ChannelFactory& factory_for(Transport kind);
   void accept(Transport kind, std::unique_ptr<transport::Channel> channel);
   void finish_stopping(TimePoint give_up);
   void close_connections();
@@ -56,8 +56,8 @@ class ServerCore {
   Timer stopping_;
 
   // Each of these uses those before it.
-  std::map<Transport, std::unique_ptr<transport::Carrier>> carriers_;
-  Graveyard graveyard_;
+  std::map<Transport, std::unique_ptr<transport::ChannelFactory>> factories_;
+  DeferredDeleter deleter_;
   std::map<ConnectionId, std::unique_ptr<ServerConnection>> connections_;
   std::vector<std::unique_ptr<PersistentListener>> listeners_;
 };

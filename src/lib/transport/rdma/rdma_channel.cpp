@@ -74,7 +74,7 @@ void RdmaChannel::set_up(Result<std::shared_ptr<BufferPool::MrPool>, Fault> mr_p
   const std::uint32_t deepest = std::max(endpoint_->device().max_queue_depth, 2U);
   send_queue_depth_ = std::min(tuning_.send_queue_depth, deepest);
   reverse_credits_.count = std::min(tuning_.reverse_credits, deepest / 2);
-  forward_credits_.limit = std::min(tuning_.rdma_slots, deepest - reverse_credits_.count);
+  forward_credits_.limit = std::min(tuning_.rdma_credits, deepest - reverse_credits_.count);
   establish_when_admitted();
 }
 
@@ -183,9 +183,9 @@ void RdmaChannel::on_received(fabric::ReceiveCompletion wc) {
   }
 }
 
-void RdmaChannel::send_reply(Ticket ticket, Message reply) {
+void RdmaChannel::send_reply(RequestId request_id, Message reply) {
   if (state_ == State::open) {
-    responder_->reply(ticket, std::move(reply));
+    responder_->reply(request_id, std::move(reply));
   }
 }
 

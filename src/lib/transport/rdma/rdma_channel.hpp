@@ -27,7 +27,7 @@ class RdmaChannel final : public Channel, private fabric::EndpointObserver {
   void observe(ChannelObserver& observer) override { relay_.target = &observer; }
   bool can_call() const override { return state_ == State::open && requester_->can_call(); }
   void send_call(OutgoingCall call) override { requester_->send(std::move(call)); }
-  void send_reply(Ticket ticket, Message reply) override;
+  void send_reply(RequestId request_id, Message reply) override;
   bool replying() const override { return state_ == State::open && responder_->replying(); }
   void close(fabric::CloseMode mode) override;
   ConnectionStatus status() const override;

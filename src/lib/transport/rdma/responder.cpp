@@ -64,27 +64,27 @@ void Responder::on_call(DecodedMessage decoded, Buffer body) {
     context_.fail({Reason::protocol_error, EPROTO, "the peer sent more calls than it has credits"});
     return;
   }
-  const Ticket ticket = next_ticket_++;
+  const RequestId request_id = next_request_id_++;
   ++holding_credit_;
   if (2 * calls_.size() >= credit_pool_.available() ||
-      next_ticket_ >= kCallsPerCreditToGrow * credit_pool_.available()) {
+      next_request_id_ >= kCallsPerCreditToGrow * credit_pool_.available()) {
     credit_pool_.grow();
   }
-  Incoming& call = calls_[ticket];
+  Incoming& call = calls_[request_id];
   call.header = std::move(decoded.header);
   call.body = std::move(body);
 
   if (decoded.status == DecodedMessage::Status::wrong_version) {
-    refuse(ticket, RdmaErrorCode::ERR_VERS,
+    refuse(request_id, RdmaErrorCode::ERR_VERS,
            fmt::format("it is RPC-over-RDMA version {}, not 1", call.header.version));
   } else if (decoded.status == DecodedMessage::Status::malformed) {
-    refuse(ticket, RdmaErrorCode::ERR_CHUNK, "its RPC-over-RDMA header is malformed");
+    refuse(request_id, RdmaErrorCode::ERR_CHUNK, "its RPC-over-RDMA header is malformed");
   } else if (std::optional<std::string> problem = admit(call)) {
-    refuse(ticket, RdmaErrorCode::ERR_CHUNK, std::move(*problem));
+    refuse(request_id, RdmaErrorCode::ERR_CHUNK, std::move(*problem));
   } else if (allocation_size(call) == 0) {
-    dispatch(ticket);
+    dispatch(request_id);
   } else {
-    queued_calls_.push_back(ticket);
+    queued_calls_.push_back(request_id);
     serve_queues();
   }
 }
@@ -138,9 +138,9 @@ void Responder::serve_queues() {
   account_.moving();
 }
 
-bool Responder::serve_first(std::deque<Ticket>& queue) {
-  const Ticket ticket = queue.front();
-  Incoming& call = calls_.at(ticket);
+bool Responder::serve_first(std::deque<RequestId>& queue) {
+  const RequestId request_id = queue.front();
+  Incoming& call = calls_.at(request_id);
   const std::size_t size = allocation_size(call);
   if (!is_within_quota(call, size)) {
     waiter_.leave_queue();
@@ -154,15 +154,15 @@ bool Responder::serve_first(std::deque<Ticket>& queue) {
   promised_ = 0;
   if (const auto* fault = std::get_if<Fault>(&answer)) {
     quota_.hold(allocated_);
-    refuse(ticket, RdmaErrorCode::ERR_CHUNK, fault->detail);
+    refuse(request_id, RdmaErrorCode::ERR_CHUNK, fault->detail);
     return true;
   }
   set_allocation(call, std::get<BufferPool::Allocation>(std::move(answer)));
   if (call.reply) {
     stage_reply(call);
-    send_reply(ticket, call);
+    send_reply(request_id, call);
   } else {
-    read_chunks(ticket, call);
+    read_chunks(request_id, call);
   }
   return true;
 }
@@ -181,7 +181,7 @@ bool Responder::is_within_quota(const Incoming& call, std::size_t size) {
   return true;
 }
 
-void Responder::read_chunks(Ticket ticket, Incoming& call) {
+void Responder::read_chunks(RequestId request_id, Incoming& call) {
   WrChain chain;
   for (const CallLayout::ReadChunk& chunk : call.layout.chunks) {
     const fabric::Sge sink =
@@ -189,49 +189,49 @@ void Responder::read_chunks(Ticket ticket, Incoming& call) {
     context_.queue.plan(chain, Opcode::rdma_read, {&sink, 1}, chunk.source);
   }
   if (chain.wrs.empty()) {
-    dispatch(ticket);
+    dispatch(request_id);
     return;
   }
-  chain.on_done = [this, ticket](const Result<void, PostFailure>& posted) {
+  chain.on_done = [this, request_id](const Result<void, PostFailure>& posted) {
     if (posted) {
-      dispatch(ticket);
+      dispatch(request_id);
     } else {
-      refuse(ticket, RdmaErrorCode::ERR_CHUNK, posted.error().detail);
+      refuse(request_id, RdmaErrorCode::ERR_CHUNK, posted.error().detail);
     }
   };
   context_.queue.submit(std::move(chain));
 }
 
-void Responder::dispatch(Ticket ticket) {
-  Incoming& call = calls_.at(ticket);
+void Responder::dispatch(RequestId request_id) {
+  Incoming& call = calls_.at(request_id);
   const Buffer& memory = call.allocation.buffer();
   Message message = assemble_call(call.layout, std::move(call.body), memory);
   XdrReader reader(message.stream.bytes());
   if (reader.get_u32() != call.header.xid || !reader.ok()) {
-    refuse(ticket, RdmaErrorCode::ERR_CHUNK, "its two XIDs differ");
+    refuse(request_id, RdmaErrorCode::ERR_CHUNK, "its two XIDs differ");
     return;
   }
-  context_.observer.on_call({ticket, std::move(message),
+  context_.observer.on_call({request_id, std::move(message),
                              memory.slice(call.layout.read_size, memory.size()),
                              last_available_ != 0 ? last_available_ : credit_pool_.available()});
 }
 
-void Responder::reply(Ticket ticket, Message reply) {
-  Incoming& call = calls_.at(ticket);
+void Responder::reply(RequestId request_id, Message reply) {
+  Incoming& call = calls_.at(request_id);
   Result<ReplyLayout> layout =
       lay_out_reply(call.header, std::move(reply), context_.negotiated.inline_send_threshold);
   if (!layout) {
-    refuse(ticket, RdmaErrorCode::ERR_CHUNK, layout.error().message);
+    refuse(request_id, RdmaErrorCode::ERR_CHUNK, layout.error().message);
     return;
   }
   call.reply = std::move(*layout);
   ++replying_;
   if (can_reply_in_place(call)) {
-    send_reply(ticket, call);
+    send_reply(request_id, call);
     return;
   }
   set_allocation(call, {});
-  queued_replies_.push_back(ticket);
+  queued_replies_.push_back(request_id);
   // Serving the queues may dispatch a call, which must not happen inside our caller.
   next_turn_.start({}, [this] { serve_queues(); });
 }
@@ -266,7 +266,7 @@ void Responder::stage_reply(Incoming& call) {
   }
 }
 
-void Responder::send_reply(Ticket ticket, Incoming& call) {
+void Responder::send_reply(RequestId request_id, Incoming& call) {
   ReplyLayout& reply = *call.reply;
   WrChain chain;
   for (const ReplyLayout::Transfer& transfer : reply.transfers) {
@@ -281,18 +281,18 @@ void Responder::send_reply(Ticket ticket, Incoming& call) {
   if (context_.negotiated.may_invalidate_remotely) {
     chain.rkey_to_invalidate = sole_rkey(call.header);
   }
-  chain.on_done = [this, ticket](const Result<void, PostFailure>& posted) {
+  chain.on_done = [this, request_id](const Result<void, PostFailure>& posted) {
     if (posted) {
-      finish(ticket);
+      finish(request_id);
     } else {
-      refuse(ticket, RdmaErrorCode::ERR_CHUNK, posted.error().detail);
+      refuse(request_id, RdmaErrorCode::ERR_CHUNK, posted.error().detail);
     }
   };
   submit_answer(call, std::move(chain));
 }
 
-void Responder::refuse(Ticket ticket, RdmaErrorCode error, std::string problem) {
-  Incoming& call = calls_.at(ticket);
+void Responder::refuse(RequestId request_id, RdmaErrorCode error, std::string problem) {
+  Incoming& call = calls_.at(request_id);
   if (!call.reply) {
     call.reply.emplace();
     ++replying_;
@@ -302,11 +302,11 @@ void Responder::refuse(Ticket ticket, RdmaErrorCode error, std::string problem) 
                                            .credits = credit_grant(),
                                            .proc = RdmaProc::RDMA_ERROR,
                                            .error = error})};
-  chain.on_done = [this, ticket, xid = call.header.xid,
+  chain.on_done = [this, request_id, xid = call.header.xid,
                    cause = std::move(problem)](const Result<void, PostFailure>& posted) {
     if (posted) {
       context_.observer.on_undeliverable(xid, cause);
-      finish(ticket);
+      finish(request_id);
     } else {
       // With no way to answer, only a disconnect tells the caller (RFC 8166 §4.5.4).
       context_.fail({Reason::device_error, posted.error().error, posted.error().detail});
@@ -329,9 +329,9 @@ void Responder::set_allocation(Incoming& call, BufferPool::Allocation allocation
   call.allocation = std::move(allocation);
 }
 
-void Responder::finish(Ticket ticket) {
-  set_allocation(calls_.at(ticket), {});
-  calls_.erase(ticket);
+void Responder::finish(RequestId request_id) {
+  set_allocation(calls_.at(request_id), {});
+  calls_.erase(request_id);
   --replying_;
   serve_queues();
 }

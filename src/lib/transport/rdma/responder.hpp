@@ -32,7 +32,7 @@ class Responder {
             CreditPool& credit_pool, Role role);
 
   void on_call(DecodedMessage decoded, Buffer body);
-  void reply(Ticket ticket, Message reply);
+  void reply(RequestId request_id, Message reply);
   void stop();
 
   /// The credit grant that the next reply will carry (RFC 8166 §3.3.1).
@@ -56,29 +56,29 @@ class Responder {
   std::optional<std::string> admit(Incoming& call) const;
   std::size_t allocation_size(const Incoming& call) const;
   void serve_queues();
-  bool serve_first(std::deque<Ticket>& queue);
+  bool serve_first(std::deque<RequestId>& queue);
   bool is_within_quota(const Incoming& call, std::size_t size);
-  void read_chunks(Ticket ticket, Incoming& call);
-  void dispatch(Ticket ticket);
+  void read_chunks(RequestId request_id, Incoming& call);
+  void dispatch(RequestId request_id);
   bool can_reply_in_place(Incoming& call);
   void stage_reply(Incoming& call);
-  void send_reply(Ticket ticket, Incoming& call);
-  void refuse(Ticket ticket, RdmaErrorCode error, std::string problem);
+  void send_reply(RequestId request_id, Incoming& call);
+  void refuse(RequestId request_id, RdmaErrorCode error, std::string problem);
   void submit_answer(Incoming& call, WrChain chain);
   void set_allocation(Incoming& call, BufferPool::Allocation allocation);
-  void finish(Ticket ticket);
+  void finish(RequestId request_id);
 
   ChannelContext& context_;
   CreditPool& credit_pool_;
   Role role_;
-  std::unordered_map<Ticket, Incoming> calls_;
-  Ticket next_ticket_ = 0;
+  std::unordered_map<RequestId, Incoming> calls_;
+  RequestId next_request_id_ = 0;
   std::uint32_t holding_credit_ = 0;
   std::uint32_t last_available_ = 0;  ///< The credits that were available at the last reply.
   std::size_t replying_ = 0;
 
-  std::deque<Ticket> queued_calls_;
-  std::deque<Ticket> queued_replies_;
+  std::deque<RequestId> queued_calls_;
+  std::deque<RequestId> queued_replies_;
   std::size_t allocated_ = 0;
   std::size_t promised_ = 0;  ///< What the quota has admitted, and the pool has yet to allocate.
   QuotaTable::Quota quota_;

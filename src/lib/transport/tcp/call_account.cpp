@@ -24,15 +24,15 @@ void CallAccount::withdraw() {
   report();
 }
 
-void CallAccount::begin(Ticket ticket, std::size_t size) {
+void CallAccount::begin(RequestId request_id, std::size_t size) {
   const std::size_t charge = std::max(size, kReplyAllowance);
-  running_[ticket] = {size, charge};
+  running_[request_id] = {size, charge};
   for_running_ += charge;
   withdraw();
 }
 
-void CallAccount::end(Ticket ticket) {
-  if (const auto call = running_.extract(ticket)) {
+void CallAccount::end(RequestId request_id) {
+  if (const auto call = running_.extract(request_id)) {
     for_running_ -= call.mapped().charge;
     report();
   }
@@ -44,8 +44,8 @@ void CallAccount::set_replies(std::size_t count, std::size_t bytes, bool are_wai
 }
 
 void CallAccount::lapse() {
-  for (auto& [ticket, call] : running_) {
-    if (ticket < first_fresh_) {
+  for (auto& [request_id, call] : running_) {
+    if (request_id < first_fresh_) {
       for_running_ -= std::exchange(call.charge, call.size) - call.size;
     }
   }

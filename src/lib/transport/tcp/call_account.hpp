@@ -26,8 +26,8 @@ class CallAccount {
   void withdraw();
 
   /// The call that was admitted starts to run.
-  void begin(Ticket ticket, std::size_t size);
-  void end(Ticket ticket);
+  void begin(RequestId request_id, std::size_t size);
+  void end(RequestId request_id);
 
   /// A short reply may be a slice of a large buffer, which matters once it has to wait.
   void set_replies(std::size_t count, std::size_t bytes, bool are_waiting);
@@ -46,8 +46,8 @@ class CallAccount {
   void report() { quota_.hold(for_next_ + for_running_ + for_replies_); }
 
   QuotaTable::Quota quota_;
-  std::map<Ticket, Running> running_;
-  Ticket first_fresh_ = 0;
+  std::map<RequestId, Running> running_;
+  RequestId first_fresh_ = 0;
   std::size_t for_next_ = 0;
   std::size_t for_running_ = 0;
   std::size_t for_replies_ = 0;

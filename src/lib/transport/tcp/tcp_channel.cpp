@@ -13,7 +13,7 @@
 #include <deque>
 #include <unordered_set>
 
-#include "lib/transport/carriers.hpp"
+#include "lib/transport/channel_factories.hpp"
 #include "lib/transport/envelope.hpp"
 #include "lib/transport/tcp/call_account.hpp"
 #include "lib/transport/tcp/record_reader.hpp"
@@ -65,11 +65,11 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
     send(std::move(call.message), Direction::call);
   }
 
-  void send_reply(Ticket ticket, Message reply) override {
+  void send_reply(RequestId request_id, Message reply) override {
     --unanswered_;
     send(std::move(reply), Direction::reply);
     if (account_) {
-      account_->end(ticket);
+      account_->end(request_id);
     }
   }
 
@@ -188,11 +188,11 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
     while (state_ == State::open && !backlog_.empty() && being_served() < tuning_.tcp_slots &&
            admits(backlog_.front().size())) {
       IncomingCall call{
-          next_ticket_++, {.stream = std::move(backlog_.front())}, {}, tuning_.tcp_slots};
+          next_request_id_++, {.stream = std::move(backlog_.front())}, {}, tuning_.tcp_slots};
       backlog_.pop_front();
       ++unanswered_;
       if (account_) {
-        account_->begin(call.ticket, call.message.size());
+        account_->begin(call.request_id, call.message.size());
       }
       observer_->on_call(std::move(call));
     }
@@ -283,7 +283,7 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
   RecordReader reader_{kMaxMessageSize};
   std::deque<Buffer> backlog_;  ///< Calls over the limit: at most one read's worth.
   std::uint64_t bytes_read_ = 0;
-  Ticket next_ticket_ = 0;
+  RequestId next_request_id_ = 0;
   std::size_t unanswered_ = 0;
   std::unordered_set<Xid> awaited_;
 
@@ -301,9 +301,9 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
   std::unique_ptr<fabric::Stream> stream_;
 };
 
-class TcpCarrier final : public Carrier {
+class TcpChannelFactory final : public ChannelFactory {
  public:
-  TcpCarrier(Scheduler& scheduler, fabric::Network& network, Settings settings)
+  TcpChannelFactory(Scheduler& scheduler, fabric::Network& network, Settings settings)
       : scheduler_(scheduler),
         network_(network),
         settings_(std::move(settings)),
@@ -344,9 +344,10 @@ class TcpCarrier final : public Carrier {
 
 }  // namespace
 
-std::unique_ptr<Carrier> make_tcp_carrier(Scheduler& scheduler, fabric::Network& network,
-                                          Settings settings) {
-  return std::make_unique<TcpCarrier>(scheduler, network, std::move(settings));
+std::unique_ptr<ChannelFactory> make_tcp_channel_factory(Scheduler& scheduler,
+                                                         fabric::Network& network,
+                                                         Settings settings) {
+  return std::make_unique<TcpChannelFactory>(scheduler, network, std::move(settings));
 }
 
 }  // namespace rpcrdma::transport

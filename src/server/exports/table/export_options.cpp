@@ -86,7 +86,7 @@ std::string unknown_option(std::string_view word) {
   for (const Switch& option : kSwitches) {
     known.push_back(option.word);
   }
-  if (const auto meant = likely_meant(word, known)) {
+  if (const auto meant = closest_match(word, known)) {
     return fmt::format("unknown option '{}'; did you mean '{}'?", word, *meant);
   }
   return fmt::format("unknown option '{}'; remove it (exports(5) lists the options)", word);

@@ -18,7 +18,7 @@ using OnFinding = Function<void(std::string_view check, const Finding& finding)>
 
 /// Checks this machine and then the way to the server, from the bottom up, until a check fails.
 /// With no server it checks that this machine is ready for `rdma`.
-void examine(Driver& runner, const std::optional<Url>& server, const SyncClientOptions& options,
-             const OnFinding& on_finding);
+void run_checks(LoopRunner& runner, const std::optional<Url>& server,
+                const SyncClientOptions& options, const OnFinding& on_finding);
 
 }  // namespace rpcrdma::diagnosis

@@ -10,11 +10,11 @@ namespace rpcrdma::rpc {
 
 /// Holds objects that are finished with until the next turn of the loop. They are usually found to
 /// be finished inside their own callbacks, where they cannot be destroyed.
-class Graveyard {
+class DeferredDeleter {
  public:
-  explicit Graveyard(Scheduler& scheduler) : next_turn_(scheduler) {}
+  explicit DeferredDeleter(Scheduler& scheduler) : next_turn_(scheduler) {}
 
-  void bury(std::shared_ptr<void> object) {
+  void delete_later(std::shared_ptr<void> object) {
     objects_.push_back(std::move(object));
     if (!next_turn_.armed()) {
       next_turn_.start({}, [this] { std::exchange(objects_, {}); });

@@ -1,13 +1,13 @@
-#include "lib/transport/carriers.hpp"
+#include "lib/transport/channel_factories.hpp"
 #include "lib/transport/rdma/rdma_channel.hpp"
 #include "lib/transport/rdma/resources.hpp"
 
 namespace rpcrdma::transport {
 namespace {
 
-class RdmaCarrier final : public Carrier {
+class RdmaChannelFactory final : public ChannelFactory {
  public:
-  RdmaCarrier(Scheduler& scheduler, fabric::Fabric& fabric, Settings settings)
+  RdmaChannelFactory(Scheduler& scheduler, fabric::Fabric& fabric, Settings settings)
       : fabric_(fabric), resources_(scheduler, fabric, std::move(settings)) {}
 
   Result<std::unique_ptr<Channel>, Fault> connect(const Address& peer) override {
@@ -42,9 +42,10 @@ class RdmaCarrier final : public Carrier {
 
 }  // namespace
 
-std::unique_ptr<Carrier> make_rdma_carrier(Scheduler& scheduler, fabric::Fabric& fabric,
-                                           Settings settings) {
-  return std::make_unique<RdmaCarrier>(scheduler, fabric, std::move(settings));
+std::unique_ptr<ChannelFactory> make_rdma_channel_factory(Scheduler& scheduler,
+                                                          fabric::Fabric& fabric,
+                                                          Settings settings) {
+  return std::make_unique<RdmaChannelFactory>(scheduler, fabric, std::move(settings));
 }
 
 }  // namespace rpcrdma::transport

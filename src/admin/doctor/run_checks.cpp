@@ -1,4 +1,4 @@
-#include "admin/doctor/examination.hpp"
+#include "admin/doctor/run_checks.hpp"
 
 #include <fmt/core.h>
 
@@ -14,7 +14,7 @@ namespace {
 
 class CheckSequence {
  public:
-  CheckSequence(Driver& runner, const OnFinding& on_finding)
+  CheckSequence(LoopRunner& runner, const OnFinding& on_finding)
       : runner_(runner), on_finding_(on_finding) {}
 
   void check_machine(const std::optional<Url>& server, Duration timeout) {
@@ -30,9 +30,9 @@ class CheckSequence {
       return;
     }
     // The route is looked up first, though it is reported last, because it selects the port.
-    const Result<Route, Finding> found =
+    const Result<HostRoute, Finding> found =
         server ? find_route_within(runner_, *server, timeout) : Finding();
-    const std::optional<Route> route = found ? std::optional(*found) : std::nullopt;
+    const std::optional<HostRoute> route = found ? std::optional(*found) : std::nullopt;
     const std::vector<Port> ports = ports_in_question(facts, route);
     step("port", [&] { return check_port(ports); });
     step("gid", [&] { return check_gid(ports, route); });
@@ -53,10 +53,14 @@ class CheckSequence {
     step("connect", [&] { return check_connect(*client_); });
     step("rpc", [&] { return check_rpc(*client_); });
     step("export", [&] { return check_export(); });
-    step("small_write", [&] { return check_transfer_class(SizeClass::small, Direction::write); });
-    step("small_read", [&] { return check_transfer_class(SizeClass::small, Direction::read); });
-    step("large_write", [&] { return check_transfer_class(SizeClass::large, Direction::write); });
-    step("large_read", [&] { return check_transfer_class(SizeClass::large, Direction::read); });
+    step("small_write",
+         [&] { return check_transfer_class(SizeClass::small, TransferDirection::write); });
+    step("small_read",
+         [&] { return check_transfer_class(SizeClass::small, TransferDirection::read); });
+    step("large_write",
+         [&] { return check_transfer_class(SizeClass::large, TransferDirection::write); });
+    step("large_read",
+         [&] { return check_transfer_class(SizeClass::large, TransferDirection::read); });
     if (const Result<void> removed = target_ ? target_->clean_up() : Result<void>(); !removed) {
       on_finding_("clean_up", warning("scratch_file_left", removed.error().message,
                                       "remove it yourself; nothing needs it"));
@@ -90,9 +94,9 @@ class CheckSequence {
     return passed(fmt::format("{} may use {}", client_->connection().local.host(), path));
   }
 
-  Finding check_transfer_class(SizeClass size_class, Direction direction) {
+  Finding check_transfer_class(SizeClass size_class, TransferDirection direction) {
     if (!target_) {
-      auto chosen = choose_partner(*client_, export_);
+      auto chosen = choose_target(*client_, export_);
       if (!chosen && chosen.error().code == ErrorCode::program_unavailable) {
         skip_reason_ = chosen.error().message;
         return skipped(*skip_reason_);
@@ -106,20 +110,20 @@ class CheckSequence {
     return check_transfers(*client_, *target_, size_class, direction);
   }
 
-  Driver& runner_;
+  LoopRunner& runner_;
   const OnFinding& on_finding_;
   bool stopped_ = false;
   /// While it is set, checks are skipped for this reason.
   std::optional<std::string> skip_reason_;
-  std::optional<Session> client_;
+  std::optional<SyncClient> client_;
   std::optional<OpenExport> export_;
   std::unique_ptr<TransferTarget> target_;
 };
 
 }  // namespace
 
-void examine(Driver& runner, const std::optional<Url>& server, const SyncClientOptions& options,
-             const OnFinding& on_finding) {
+void run_checks(LoopRunner& runner, const std::optional<Url>& server,
+                const SyncClientOptions& options, const OnFinding& on_finding) {
   CheckSequence checks(runner, on_finding);
   checks.check_machine(server, options.timeout);
   checks.check_server(server, options);
