@@ -1,6 +1,6 @@
 #pragma once
 
-// Quantities as messages spell them.
+// Quantities as messages show them.
 
 #include <cstddef>
 #include <cstdint>
@@ -11,8 +11,8 @@
 
 namespace rpcrdma {
 
-std::string spell_duration(Duration duration);  ///< "12 ms", "4.0 s"
-std::string spell_bytes(std::size_t size);      ///< "64 KiB", "901 bytes": exact
-std::string spell_count(std::uint64_t count, std::string_view noun);  ///< "1 call", "12 calls"
+std::string format_duration(Duration duration);  ///< "12 ms", "4.0 s"
+std::string format_bytes(std::size_t size);      ///< "64 KiB", "901 bytes": exact
+std::string format_count(std::uint64_t count, std::string_view noun);  ///< "1 call", "12 calls"
 
 }  // namespace rpcrdma

@@ -206,7 +206,7 @@ void open_and_lock(state::Tables& tables, wire::ClientId id, const std::string& 
 }
 
 wire::ClientId join(state::Tables& tables, const std::string& name, std::uint64_t fresh) {
-  const state::Origin origin{0, *Address::parse("192.0.2.1", 700), 1, 2, kNow};
+  const state::SessionCaller origin{0, *Address::parse("192.0.2.1", 700), 1, 2, kNow};
   const auto known = state::exchange_id(tables, origin, {.co_ownerid = name}, fresh);
   const wire::ChannelAttrs limits{0, 4096, 4096, 4096, 8, 2};
   state::create_session(tables, origin, {known.clientid, known.sequenceid, 0, limits, limits},

@@ -81,10 +81,11 @@ class SessionRun {
   }
 
   Async<void> mount() {
-    const client::Network network{client_host_.process, [this](const Url& url, auto options) {
-                                    return std::make_unique<SimulatedClient>(
-                                        client_host_.environment(), url, std::move(options));
-                                  }};
+    const client::RpcEnvironment network{client_host_.process,
+                                         [this](const Url& url, auto options) {
+                                           return std::make_unique<SimulatedClient>(
+                                               client_host_.environment(), url, std::move(options));
+                                         }};
     Result<client::RemoteExport> connected_export =
         co_await client::connect_export(network, settings_);
     if (connected_export) {

@@ -102,7 +102,7 @@ class Bench {
       return target_->description();
     }
     if (const std::size_t limit = target_->max_size(*workload.direction); workload.size > limit) {
-      return fmt::format("at most {} can be moved with {}", spell_bytes(limit),
+      return fmt::format("at most {} can be moved with {}", format_bytes(limit),
                          target_->description());
     }
     return std::nullopt;

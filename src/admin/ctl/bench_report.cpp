@@ -35,7 +35,7 @@ double as_microseconds(Duration time) {
 
 std::string workload_columns(const Workload& workload) {
   return fmt::format("{:<5} {:>11} {:>5}", operation_name(workload),
-                     workload.direction ? spell_bytes(workload.size) : "-", workload.depth);
+                     workload.direction ? format_bytes(workload.size) : "-", workload.depth);
 }
 
 std::string rate_columns(const Workload& workload, const Measurement& measured) {

@@ -217,10 +217,10 @@ Finding check_locked_memory(const RdmaFacts& facts) {
   if (!facts.lock_limit) {
     return passed("this process may lock any amount");
   }
-  const std::string detail = "the locked-memory limit is " + spell_bytes(*facts.lock_limit);
+  const std::string detail = "the locked-memory limit is " + format_bytes(*facts.lock_limit);
   if (*facts.lock_limit < kMinLockLimit) {
     return failure("lock_limit",
-                   fmt::format("{}, and RDMA needs {}", detail, spell_bytes(kMinLockLimit)),
+                   fmt::format("{}, and RDMA needs {}", detail, format_bytes(kMinLockLimit)),
                    "raise it: `ulimit -l`, memlock in /etc/security/limits.conf, LimitMEMLOCK= in "
                    "a systemd unit, or `--ulimit memlock=-1` for a container");
   }

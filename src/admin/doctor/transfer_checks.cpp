@@ -43,7 +43,7 @@ struct FailedTransfer {
   /// Without the remedy that the library's message may end in.
   std::string detail() const {
     return fmt::format("a {} of {} failed: {}", is_write() ? "write" : "read",
-                       spell_bytes(transfer.size),
+                       format_bytes(transfer.size),
                        error.message.substr(0, error.message.find("; ")));
   }
 };
@@ -98,7 +98,7 @@ Finding explain_failed_transfer(SyncClient& client, TransferTarget& target,
   }
   if (size > kLargeSizes[1]) {
     return failure("lossy_path",
-                   fmt::format("{} pass, but {}", spell_bytes(kLargeSizes[1]), failed.detail()),
+                   fmt::format("{} pass, but {}", format_bytes(kLargeSizes[1]), failed.detail()),
                    "look for dropped packets on the cards and switches, and for RoCE's flow "
                    "control; on a slow path, raise --timeout",
                    error.number);
@@ -141,7 +141,7 @@ Finding check_transfers(SyncClient& client, TransferTarget& target, SizeClass si
     }
   }
   std::string detail = fmt::format(
-      "{} to {}, {} with {}", spell_bytes(sizes.front()), spell_bytes(sizes.back()),
+      "{} to {}, {} with {}", format_bytes(sizes.front()), format_bytes(sizes.back()),
       target.verifies() ? "verified" : "carried but not compared,", target.description());
   if (const ConnectionEvents events = client.events(); events.closes > closes) {
     return warning("connection_lost", fmt::format("{}, after a loss: {}", detail, events.message),

@@ -75,7 +75,7 @@ Result<void> check_received(std::size_t arrived, std::size_t size,
   }
   if (arrived != size) {
     return Error{ErrorCode::server_fault, EIO,
-                 fmt::format("the server moved {} instead of {}", spell_bytes(arrived), size)};
+                 fmt::format("the server moved {} instead of {}", format_bytes(arrived), size)};
   }
   return {};
 }

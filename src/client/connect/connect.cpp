@@ -14,7 +14,7 @@
 namespace rpcrdma::client {
 namespace {
 
-std::unique_ptr<AsyncRpcClient> make_paths(const Network& network, Url server,
+std::unique_ptr<AsyncRpcClient> make_paths(const RpcEnvironment& network, Url server,
                                            const ClientOptions& model, bool with_fallback) {
   ClientOptions options = one_path_like(model);
   options.connections = model.connections;
@@ -24,7 +24,7 @@ std::unique_ptr<AsyncRpcClient> make_paths(const Network& network, Url server,
 }
 
 /// Connects by the named transport, or by the best that works, and says why if that is not RDMA.
-Async<Result<RemoteExport>> connect_transport(const Network& network,
+Async<Result<RemoteExport>> connect_transport(const RpcEnvironment& network,
                                               const ConnectSettings& settings) {
   std::vector<Transport> candidates(1, settings.transport.value_or(Transport::rdma));
   if (!settings.transport) {
@@ -96,7 +96,7 @@ void log_fallback(const RemoteExport& remote, Logger& logger) {
 
 }  // namespace
 
-Async<Result<RemoteExport>> connect_export(const Network& network,
+Async<Result<RemoteExport>> connect_export(const RpcEnvironment& network,
                                            const ConnectSettings& settings) {
   Result<RemoteExport> remote = co_await connect_transport(network, settings);
   if (!remote) {
@@ -117,7 +117,7 @@ Async<Result<RemoteExport>> connect_export(const Network& network,
 }
 
 Async<Result<RemoteExport>> connect_export(EventLoop& loop, const ConnectSettings& settings) {
-  const Network network = Network::real(loop);
+  const RpcEnvironment network = RpcEnvironment::real(loop);
   co_return co_await connect_export(network, settings);
 }
 

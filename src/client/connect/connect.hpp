@@ -16,7 +16,8 @@ inline constexpr int kUnresolvedName = ENXIO;
 
 /// Connects, negotiates an NFS version and finds the export's root. Each step is tried once, with a
 /// timeout. An error is one line that gives the cause and the remedy.
-Async<Result<RemoteExport>> connect_export(const Network& network, const ConnectSettings& settings);
+Async<Result<RemoteExport>> connect_export(const RpcEnvironment& network,
+                                           const ConnectSettings& settings);
 Async<Result<RemoteExport>> connect_export(EventLoop& loop, const ConnectSettings& settings);
 
 }  // namespace rpcrdma::client

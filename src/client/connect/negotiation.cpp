@@ -36,7 +36,7 @@ const Error& more_telling(const Error& in_version4, const Error& in_version3) {
 
 }  // namespace
 
-Async<Result<void>> negotiate(const Network& network, const ConnectSettings& settings,
+Async<Result<void>> negotiate(const RpcEnvironment& network, const ConnectSettings& settings,
                               RemoteExport& remote) {
   if (settings.versions.front() == NfsVersion::v3) {
     co_return co_await v3::mount(network, settings, remote);

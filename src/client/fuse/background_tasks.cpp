@@ -5,13 +5,13 @@
 namespace rpcrdma::mount {
 namespace {
 
-struct Completion {
+struct TaskCompletion {
   client::Condition reached;
   bool done = false;
 };
 
 client::Async<void> run_to_completion(client::Async<void> task,
-                                      std::shared_ptr<Completion> completion) {
+                                      std::shared_ptr<TaskCompletion> completion) {
   co_await task;
   completion->done = true;
   completion->reached.notify_all();
@@ -32,7 +32,8 @@ client::Async<void> BackgroundTasks::run(Work work) {
 client::AsyncResult<void> BackgroundTasks::await(client::Interruption* interruption,
                                                  client::Async<void> task,
                                                  std::optional<Duration> limit) {
-  const auto completion = std::make_shared<Completion>(Completion{client::Condition(scheduler_)});
+  const auto completion =
+      std::make_shared<TaskCompletion>(TaskCompletion{client::Condition(scheduler_)});
   tasks_.spawn(run_to_completion(std::move(task), completion));
   if (!completion->done) {
     co_await completion->reached.wait(interruption, limit);

@@ -5,7 +5,7 @@ namespace {
 
 /// Awaits a callback that is never run inside the function that it is given to.
 template <typename Value>
-class Completion {
+class CallCompletion {
  public:
   Function<void(Value)> callback() {
     return [this](Value value) {
@@ -27,7 +27,7 @@ Error cancelled() { return {ErrorCode::cancelled, ECANCELED, "the call was cance
 
 }  // namespace
 
-AsyncRpcClient::AsyncRpcClient(const Network& network, Url server, ClientOptions options)
+AsyncRpcClient::AsyncRpcClient(const RpcEnvironment& network, Url server, ClientOptions options)
     : clock_(network.scheduler), server_(std::move(server)), closing_(network.scheduler) {
   options.vet_connection = [this](const ConnectionStatus& connection, Verdict verdict) {
     vet(connection, std::move(verdict));
@@ -70,7 +70,7 @@ std::optional<ConnectionStatus> AsyncRpcClient::find_open(ConnectionId id) const
 }
 
 Async<Result<void>> AsyncRpcClient::connect() {
-  Completion<Result<void>> connected;
+  CallCompletion<Result<void>> connected;
   client_->connect(connected.callback());
   co_return co_await connected;
 }
@@ -82,7 +82,7 @@ Async<Result<Reply>> AsyncRpcClient::call(Call call, Interruption* interruption,
   if (fence) {
     call.on_settled = [held = std::move(fence)]() mutable { held.reset(); };
   }
-  Completion<Result<Reply>> replied;
+  CallCompletion<Result<Reply>> replied;
   const CallId id = client_->call(std::move(call), replied.callback());
   if (interruption != nullptr) {
     interruption->on_request([this, id] { client_->cancel(id); });

@@ -12,7 +12,7 @@ namespace rpcrdma::client {
 /// An RPC client for coroutines.
 class AsyncRpcClient {
  public:
-  AsyncRpcClient(const Network& network, Url server, ClientOptions options);
+  AsyncRpcClient(const RpcEnvironment& network, Url server, ClientOptions options);
 
   const Url& server() const noexcept { return server_; }
   const Scheduler& clock() const noexcept { return clock_; }

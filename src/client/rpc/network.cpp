@@ -27,7 +27,7 @@ class LibraryClient final : public RpcClient {
 
 }  // namespace
 
-Network Network::real(EventLoop& loop) {
+RpcEnvironment RpcEnvironment::real(EventLoop& loop) {
   return {loop, [&loop](const Url& server, ClientOptions options) -> std::unique_ptr<RpcClient> {
             return std::make_unique<LibraryClient>(loop, server, std::move(options));
           }};

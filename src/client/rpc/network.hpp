@@ -19,8 +19,8 @@ class RpcClient {
 };
 
 /// Where a mount gets its time and its RPC clients. The simulator supplies its own.
-struct Network {
-  static Network real(EventLoop& loop);
+struct RpcEnvironment {
+  static RpcEnvironment real(EventLoop& loop);
 
   Scheduler& scheduler;
   Function<std::unique_ptr<RpcClient>(const Url&, ClientOptions)> make_client;

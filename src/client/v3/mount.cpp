@@ -63,7 +63,7 @@ Async<Result<typename Procedure::Results>> ask(AsyncRpcClient& rpc_client,
 /// One call on a TCP connection of its own, to the address that NFS is using.
 template <typename Procedure>
 Async<Result<typename Procedure::Results>> call_over_tcp(
-    const Network& network, const ConnectSettings& settings, const AsyncRpcClient& nfs,
+    const RpcEnvironment& network, const ConnectSettings& settings, const AsyncRpcClient& nfs,
     std::uint16_t port, const typename Procedure::Arguments& arguments) {
   const std::optional<Address> peer = peer_of(nfs);
   const Url url{Transport::tcp, peer ? peer->host() : settings.host, port};
@@ -76,7 +76,7 @@ Async<Result<typename Procedure::Results>> call_over_tcp(
   co_return co_await ask<Procedure>(*rpc_client, settings, arguments);
 }
 
-Async<Result<std::uint16_t>> find_mount_port(const Network& network,
+Async<Result<std::uint16_t>> find_mount_port(const RpcEnvironment& network,
                                              const ConnectSettings& settings,
                                              const AsyncRpcClient& nfs) {
   if (settings.mount_port) {
@@ -101,7 +101,7 @@ Async<Result<std::uint16_t>> find_mount_port(const Network& network,
 }
 
 /// Our server answers MOUNT wherever it answers NFS. The kernel's has a separate daemon for it.
-Async<Result<mount3::MountResults>> ask_mount(const Network& network,
+Async<Result<mount3::MountResults>> ask_mount(const RpcEnvironment& network,
                                               const ConnectSettings& settings,
                                               AsyncRpcClient& nfs) {
   const mount3::DirPath path{settings.path};
@@ -148,7 +148,7 @@ Result<void> check(const ConnectSettings& settings, const AsyncRpcClient& nfs,
 
 }  // namespace
 
-Async<Result<void>> mount(const Network& network, const ConnectSettings& settings,
+Async<Result<void>> mount(const RpcEnvironment& network, const ConnectSettings& settings,
                           RemoteExport& remote) {
   if (settings.path.size() > mount3::kMaxPath) {
     co_return invalid_argument(

@@ -17,7 +17,8 @@ namespace {
 /// The steps from a connected RPC client to the export's root.
 class Mounter {
  public:
-  Mounter(const Network& network, const ConnectSettings& settings, AsyncRpcClient& rpc_client)
+  Mounter(const RpcEnvironment& network, const ConnectSettings& settings,
+          AsyncRpcClient& rpc_client)
       : settings_(settings),
         rpc_client_(rpc_client),
         client_state_(std::make_unique<ClientState>(
@@ -226,7 +227,7 @@ class Mounter {
 
 }  // namespace
 
-Async<Result<Mounted>> mount(const Network& network, const ConnectSettings& settings,
+Async<Result<Mounted>> mount(const RpcEnvironment& network, const ConnectSettings& settings,
                              AsyncRpcClient& rpc_client) {
   Mounter mounter(network, settings, rpc_client);
   co_return co_await mounter.run();

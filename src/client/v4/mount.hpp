@@ -18,7 +18,7 @@ struct Mounted {
 
 /// Mounts with the newest minor version that both the settings and the server have. Call it at most
 /// once for an RPC client. After a failure, the client can still be used for version 3.
-Async<Result<Mounted>> mount(const Network& network, const ConnectSettings& settings,
+Async<Result<Mounted>> mount(const RpcEnvironment& network, const ConnectSettings& settings,
                              AsyncRpcClient& rpc_client);
 
 }  // namespace rpcrdma::client::v4

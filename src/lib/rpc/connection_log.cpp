@@ -118,11 +118,11 @@ void ConnectionLog::connected(const ConnectionStatus& connection,
   const Duration lost_for = recovery ? server_lost_for(recovery->outage) : Duration();
   if (recovery && recovery->needs_answer) {
     message += fmt::format("; {} sent again, and still no answer",
-                           spell_count(recovery->replayed, "call"));
+                           format_count(recovery->replayed, "call"));
   } else if (recovery) {
-    message += fmt::format("; back after {} and {}, {} sent again", spell_duration(lost_for),
-                           spell_count(recovery->attempts, "attempt"),
-                           spell_count(recovery->replayed, "call"));
+    message += fmt::format("; back after {} and {}, {} sent again", format_duration(lost_for),
+                           format_count(recovery->attempts, "attempt"),
+                           format_count(recovery->replayed, "call"));
   }
   LogRecord record = about(connection, LogLevel::info, "connected", std::move(message));
   record.fields.insert(record.fields.end(), {{"device", connection.device},
@@ -159,9 +159,10 @@ void ConnectionLog::closed(const ConnectionStatus& connection, const Fault& faul
   message += fault.number == 0 ? "" : fmt::format(" ({})", -fault.number);
   message += ": " + fault.detail;
   if (reconnecting) {
-    message += fmt::format("; {} waiting, reconnecting", spell_count(connection.in_flight, "call"));
+    message +=
+        fmt::format("; {} waiting, reconnecting", format_count(connection.in_flight, "call"));
   } else if (connection.in_flight > 0) {
-    message += fmt::format("; {} unanswered", spell_count(connection.in_flight, "call"));
+    message += fmt::format("; {} unanswered", format_count(connection.in_flight, "call"));
   }
   const LogLevel level = is_harmless(fault, connection.in_flight) ? LogLevel::info : LogLevel::warn;
   LogRecord record = about(connection, level, "closed", std::move(message));
@@ -200,8 +201,8 @@ void ConnectionLog::connect_failed(const ConnectionStatus& connection, const Url
                                     without_path(server).to_string(), -fault.number, fault.detail);
   const Duration lost_for = outage ? server_lost_for(outage->outage) : Duration();
   if (outage) {
-    message += fmt::format("; down for {}, {} waiting, still trying", spell_duration(lost_for),
-                           spell_count(connection.in_flight, "call"));
+    message += fmt::format("; down for {}, {} waiting, still trying", format_duration(lost_for),
+                           format_count(connection.in_flight, "call"));
   }
   const bool is_trouble = outage && (connection.in_flight > 0 || lost_for >= kHarmlessAbsence);
   LogRecord record = about(connection, is_trouble ? LogLevel::warn : LogLevel::info,
@@ -239,7 +240,7 @@ void ConnectionLog::call_failed(const ConnectionStatus& connection, transport::X
 void ConnectionLog::path_restored(const ConnectionStatus& connection, Duration healthy_for) {
   write(about(connection, LogLevel::info, "path_restored",
               fmt::format("{} has been healthy for {}, and takes its share of calls again",
-                          subject(connection), spell_duration(healthy_for))));
+                          subject(connection), format_duration(healthy_for))));
 }
 
 void ConnectionLog::server_lost(Duration gap, std::size_t waiting, const Fault& fault) {
@@ -249,7 +250,7 @@ void ConnectionLog::server_lost(Duration gap, std::size_t waiting, const Fault& 
   LogRecord record{LogLevel::warn,
                    "server_lost",
                    fmt::format("no path reaches the server: {}; {} waiting, still trying",
-                               cause_of(fault), spell_count(waiting, "call")),
+                               cause_of(fault), format_count(waiting, "call")),
                    {number("in_flight", waiting)}};
   add_fault(record, fault);
   add_outage(record, lost_, server_lost_for(gap));
@@ -333,7 +334,7 @@ void ConnectionLog::remind_later(const std::string& lost, LogRecord reminder) {
       std::clamp(scheduler_.now() - outage.began, kFirstReminder, kRarestReminder);
   outage.reminder.start(delay, [this, lost, began = outage.began, held = std::move(reminder)] {
     LogRecord record = held;
-    record.message += "; down for " + spell_duration(scheduler_.now() - began);
+    record.message += "; down for " + format_duration(scheduler_.now() - began);
     add_outage(record, lost, scheduler_.now() - began);
     write(std::move(record));
     remind_later(lost, held);
@@ -343,7 +344,7 @@ void ConnectionLog::remind_later(const std::string& lost, LogRecord reminder) {
 void ConnectionLog::note_return(LogRecord& record, const std::string& lost) {
   if (const auto outage = outages_.extract(lost)) {
     const Duration length = scheduler_.now() - outage.mapped().began;
-    record.message += "; back after " + spell_duration(length);
+    record.message += "; back after " + format_duration(length);
     add_outage(record, lost, length);
   }
 }

@@ -144,7 +144,7 @@ Result<transport::OutgoingCall> encode_call(Xid xid, const Call& call, std::stri
   if (const std::size_t size = writer.size() + call.arguments.size(); size > kMaxMessageSize) {
     return Error{ErrorCode::too_large, EMSGSIZE,
                  fmt::format("the call is {} and the limit is {}; send its data in parts",
-                             spell_bytes(size), spell_bytes(kMaxMessageSize))};
+                             format_bytes(size), format_bytes(kMaxMessageSize))};
   }
   // No reply is larger than the limit, so room beyond it would be wasted.
   const std::size_t max_results =

@@ -20,15 +20,16 @@ std::string status_line(const ServerStatus& server,
   const auto served = static_cast<std::size_t>(
       std::ranges::count(exports, storage::ExportState::served, &storage::ExportStatus::state));
   std::string line =
-      fmt::format("Serving {} on {}; {}", spell_count(served, "export"),
+      fmt::format("Serving {} on {}; {}", format_count(served, "export"),
                   listening.empty() ? "no listener" : fmt::to_string(fmt::join(listening, ", ")),
-                  spell_count(server.connections.size(), "connection"));
+                  format_count(server.connections.size(), "connection"));
   if (served < exports.size()) {
-    line += fmt::format("; {} waiting", spell_count(exports.size() - served, "export"));
+    line += fmt::format("; {} waiting", format_count(exports.size() - served, "export"));
   }
   if (const auto waiting =
           std::ranges::count(server.listeners, false, &ListenerStatus::listening)) {
-    line += fmt::format("; {} waiting", spell_count(static_cast<std::size_t>(waiting), "listener"));
+    line +=
+        fmt::format("; {} waiting", format_count(static_cast<std::size_t>(waiting), "listener"));
   }
   return line;
 }

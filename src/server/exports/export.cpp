@@ -179,7 +179,7 @@ ErrnoOr<void> Export::flush(const Inode& inode) {
     return flush_directory(inode, opened->get());
   }
   if (opened) {
-    OpenFile file{std::move(*opened), inode.attributes.ino};
+    CachedFile file{std::move(*opened), inode.attributes.ino};
     return flush(file, Durability::data_and_metadata);
   }
   // The file cannot be opened, as with another user's write-only directory. Sync the whole file
@@ -199,7 +199,7 @@ ErrnoOr<void> Export::flush_directory(const Inode& directory, int descriptor) {
              : flush_failed(directory.attributes.ino, last_errno());
 }
 
-ErrnoOr<void> Export::flush(OpenFile& file, Durability durability) {
+ErrnoOr<void> Export::flush(CachedFile& file, Durability durability) {
   // The kernel may report a lost write to only one fsync. Any other flush of the same file must not
   // return, and read the write verifier, until this flush has changed the verifier.
   const std::lock_guard one_at_a_time(flush_mutexes_[file.ino % kStripes]);

@@ -105,7 +105,7 @@ class Export {
 
   /// A failure changes the write verifier, which makes every client send its uncommitted writes
   /// again.
-  ErrnoOr<void> flush(OpenFile& file, Durability durability);
+  ErrnoOr<void> flush(CachedFile& file, Durability durability);
 
  private:
   static constexpr std::size_t kStripes = 64;
@@ -130,7 +130,7 @@ class Export {
   std::array<std::mutex, kStripes> file_mutexes_;
   std::array<std::mutex, kStripes> flush_mutexes_;
   std::shared_mutex mode_mutex_;
-  OpenFiles open_files_{[this](OpenFile& file) { (void)flush(file, Durability::data); }};
+  OpenFiles open_files_{[this](CachedFile& file) { (void)flush(file, Durability::data); }};
   HotFiles hot_files_{root_};
   std::unique_ptr<Submounts> submounts_;
 };

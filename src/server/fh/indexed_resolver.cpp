@@ -108,7 +108,7 @@ class IndexedResolver final : public HandleResolver {
   }
 
   ErrnoOr<void> identify(const Inode& directory, std::span<ObservedFile> files) override {
-    std::vector<ObservedFile*> news;
+    std::vector<ObservedFile*> unindexed;
     for (ObservedFile& file : files) {
       const auto old = index_.get(key(file.ino));
       if (!old) {
@@ -117,14 +117,14 @@ class IndexedResolver final : public HandleResolver {
       if (*old == updated(*old, directory, file)) {
         set_id(file, **old);
       } else {
-        news.push_back(&file);
+        unindexed.push_back(&file);
       }
     }
-    if (news.empty()) {
+    if (unindexed.empty()) {
       return {};
     }
     return index_.update([&](HandleIndex::Transaction& transaction) {
-      for (ObservedFile* file : news) {
+      for (ObservedFile* file : unindexed) {
         const IndexRecord record = updated(transaction.get(key(file->ino)), directory, *file);
         transaction.put(key(file->ino), record);
         set_id(*file, record);

@@ -27,7 +27,7 @@ OpenFiles::Held OpenFiles::keep(const Inode& file, int flags, UniqueFd descripto
   }
   while (retire_oldest(Clock::now(), kCapacity - 1)) {
   }
-  const auto opened = std::make_shared<OpenFile>(std::move(descriptor), file.attributes.ino);
+  const auto opened = std::make_shared<CachedFile>(std::move(descriptor), file.attributes.ino);
   const std::lock_guard lock(mutex_);
   sweeper_.request();
   return files_.try_emplace(key(file, flags), opened, Clock::now()).first->second.file;

@@ -20,7 +20,7 @@ namespace rpcrdma::storage {
 inline constexpr std::chrono::milliseconds kIdleTime{2000};
 inline constexpr std::chrono::milliseconds kSweepPause{500};
 
-struct OpenFile {
+struct CachedFile {
   UniqueFd descriptor;
   std::uint64_t ino = 0;
 
@@ -37,12 +37,12 @@ struct OpenFile {
 /// file stays here, where a commit finds it, until its writes have been flushed.
 class OpenFiles {
  public:
-  using Held = std::shared_ptr<OpenFile>;
+  using Held = std::shared_ptr<CachedFile>;
 
   /// Calls in progress may each hold one more.
   static constexpr std::size_t kCapacity = 256;
 
-  explicit OpenFiles(Function<void(OpenFile&)> flush) : flush_(std::move(flush)) {}
+  explicit OpenFiles(Function<void(CachedFile&)> flush) : flush_(std::move(flush)) {}
 
   /// `flags` is O_RDONLY or O_WRONLY. Null if the file is not open that way.
   Held find(const Inode& file, int flags);
@@ -79,7 +79,7 @@ class OpenFiles {
   bool retire_oldest(Clock::time_point limit, std::size_t spared);
   bool sweep();
 
-  Function<void(OpenFile&)> flush_;
+  Function<void(CachedFile&)> flush_;
   std::mutex mutex_;  ///< Never held while a file is flushed or closed.
   std::map<Key, Kept> files_;
   PeriodicTask sweeper_{kSweepPause, [this] { return sweep(); }};

@@ -64,10 +64,10 @@ struct Daemon {
     }
     // Capabilities alone do not tell: a user namespace may map one id, or forbid setgroups.
     const std::uint32_t other = ids.uid == 1 ? 2 : 1;
-    auto trial = BackgroundJob::start(
+    auto probe = BackgroundJob::start(
         "identity", [&] { can_switch = set_ids({other, other}) && set_ids(ids); });
-    invariant(static_cast<bool>(trial), "a server that is starting can have a second thread");
-    trial->wait();
+    invariant(static_cast<bool>(probe), "a server that is starting can have a second thread");
+    probe->wait();
   }
 
   bool has_capabilities() const {

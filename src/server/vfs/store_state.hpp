@@ -61,7 +61,7 @@ struct VerifiedHandle {
 
   /// Runs `work` as the caller, to write to `file` and return the size. Then makes the data as
   /// durable as was asked, and returns the write verifier with the result.
-  ErrnoOr<BytesWritten> write(OpenFile& file, Durability durability, PreOpAttributes pre_op,
+  ErrnoOr<BytesWritten> write(CachedFile& file, Durability durability, PreOpAttributes pre_op,
                               const Function<ErrnoOr<std::size_t>()>& work);
 };
 

@@ -50,7 +50,7 @@ void distort(const Lie& lie, Message& message) {
     std::erase_if(message.bulk,
                   [&](const BulkItem& item) { return item.position > message.stream.size(); });
   } else {
-    change_word(message, offset, lie.value, lie.kind == Lie::Kind::nudge);
+    change_word(message, offset, lie.value, lie.kind == Lie::Kind::add);
   }
 }
 

@@ -20,7 +20,7 @@ struct Lie {
     // These change the results of the topic, or with kWholeReply the RPC message.
     status,  ///< The results are only the status `value`.
     word,    ///< The word at `place` becomes `value`.
-    nudge,   ///< `value` is added to it.
+    add,     ///< `value` is added to it.
     cut,     ///< It and those after it are dropped.
 
     // These change how a reply that has the topic is sent.

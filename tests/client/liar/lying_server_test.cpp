@@ -25,7 +25,7 @@ TEST_P(LyingServerTest, AReadMustHaveTheLengthThatItStates) {
   for (const std::uint32_t error : {4U, ~3U, 1U << 31}) {
     // Over TCP, a shorter length only leaves bytes over, and version 4 has no count to differ.
     const bool is_just_short = error == ~3U && !is_v3() && GetParam().transport == Transport::tcp;
-    server->lies = {{Kind::nudge, reads(), error, 1, is_v3() ? kLengthInV3 : 2}};
+    server->lies = {{Kind::add, reads(), error, 1, is_v3() ? kLengthInV3 : 2}};
     EXPECT_EQ(error_of(read(6000)), is_just_short ? 0 : EIO) << error;
   }
   for (const std::uint32_t size : {0, 104}) {
@@ -126,7 +126,7 @@ TEST_P(LyingServerTest, AReplyThatComesTwiceCountsOnce) {
 }
 
 TEST_P(LyingServerTest, AReplyWithAnotherXidIsNeverTaken) {
-  server->lies = {{Kind::nudge, Lie::kWholeReply, 1000}};
+  server->lies = {{Kind::add, Lie::kWholeReply, 1000}};
   const FileResult<Buffer> data = read(10);
   if (GetParam().transport == Transport::tcp) {
     EXPECT_EQ(number(data->data()[0]), 0x82U) << "it is the answer to a second copy of the call";

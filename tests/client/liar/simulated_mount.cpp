@@ -34,7 +34,7 @@ SimulatedMount::~SimulatedMount() {
 }
 
 Result<void> SimulatedMount::mount() {
-  const client::Network network{
+  const client::RpcEnvironment network{
       client_host.process,
       [this](const Url& url, ClientOptions options) -> std::unique_ptr<client::RpcClient> {
         return std::make_unique<sim::SimulatedClient>(client_host.environment(tuning), url,

@@ -43,8 +43,8 @@ TEST_F(Ownership, CallsGoOnWhileTheirClientAndServerAreMoved) {
   ASSERT_TRUE(reaches(requests, 1));
   Client second(std::move(client));
   client = std::move(second);
-  Server heir(*loop);
-  heir = std::move(server);
+  Server moved_to(*loop);
+  moved_to = std::move(server);
   requests[0].reply({});
   ASSERT_TRUE(reaches(replies, 1));
   EXPECT_TRUE(replies[0]);

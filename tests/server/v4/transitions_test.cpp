@@ -14,7 +14,7 @@ using namespace std::chrono_literals;
 
 class StateTransitions : public testing::Test {
  protected:
-  Origin origin(const char* host = "192.0.2.1") const {
+  SessionCaller origin(const char* host = "192.0.2.1") const {
     return {0, *Address::parse(host, 700), 1, 2, now_};
   }
 

@@ -130,7 +130,7 @@ std::optional<std::vector<std::uint32_t>> read_groups(pid_t thread, uid_t uid) {
   return thread == 0 ? std::nullopt : parse_groups(read_status(thread), uid);
 }
 
-bool should_interrupt(const Waiter& waiter) noexcept {
+bool should_interrupt(const BlockedThread& waiter) noexcept {
   if (waiter.expects_eintr && waiter.signalled && waiter.waited >= kLockGrace) {
     return true;
   }

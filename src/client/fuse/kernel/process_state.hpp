@@ -32,7 +32,7 @@ pid_t read_process_id(pid_t thread);
 std::optional<std::vector<std::uint32_t>> parse_groups(std::string_view status, uid_t uid);
 std::optional<std::vector<std::uint32_t>> read_groups(pid_t thread, uid_t uid);
 
-struct Waiter {
+struct BlockedThread {
   ProcessState state = ProcessState::unknown;
   bool signalled = false;  ///< A signal may have arrived during this wait.
   Duration waited{};
@@ -44,6 +44,6 @@ struct Waiter {
 ///
 /// Programs do not expect EINTR from a file, and an interrupted call may or may not have run. So,
 /// as with Linux's NFS client on hard and soft mounts alike, only a fatal signal counts.
-bool should_interrupt(const Waiter& waiter) noexcept;
+bool should_interrupt(const BlockedThread& waiter) noexcept;
 
 }  // namespace rpcrdma::mount

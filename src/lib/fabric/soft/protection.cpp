@@ -19,7 +19,7 @@ std::uint32_t random_stag() {
   return source();
 }
 
-std::optional<std::span<std::byte>> part_of(std::span<std::byte> memory, const Extent& extent) {
+std::optional<std::span<std::byte>> part_of(std::span<std::byte> memory, const StagRange& extent) {
   const auto base = reinterpret_cast<std::uintptr_t>(memory.data());
   if (extent.address < base || extent.length > memory.size() ||
       extent.address - base > memory.size() - extent.length) {
@@ -41,14 +41,14 @@ Fault window_fault(const char* detail) { return {Reason::registration, EINVAL, d
 Extents extents_of(std::span<const Sge> sges) {
   Extents extents{};
   std::ranges::transform(sges, extents.begin(), [](const Sge& sge) {
-    return Extent{sge.lkey, sge.length, reinterpret_cast<std::uintptr_t>(sge.data)};
+    return StagRange{sge.lkey, sge.length, reinterpret_cast<std::uintptr_t>(sge.data)};
   });
   return extents;
 }
 
 std::uint64_t total_length(const Extents& extents) {
   std::uint64_t total = 0;
-  for (const Extent& extent : extents) {
+  for (const StagRange& extent : extents) {
     total += extent.length;
   }
   return total;
@@ -165,7 +165,7 @@ bool Protection::invalidate_for_peer(std::uint32_t stag) {
 Result<Resolved, TerminateCause> Protection::resolve(const Extents& extents, std::uint64_t offset,
                                                      std::size_t length, AccessKind use) const {
   Resolved resolved;
-  for (const Extent& extent : extents) {
+  for (const StagRange& extent : extents) {
     if (length == 0) {
       break;
     }
@@ -185,7 +185,7 @@ Result<Resolved, TerminateCause> Protection::resolve(const Extents& extents, std
   return resolved;
 }
 
-Result<std::span<std::byte>, TerminateCause> Protection::check(const Extent& extent,
+Result<std::span<std::byte>, TerminateCause> Protection::check(const StagRange& extent,
                                                                AccessKind use) const {
   const SoftDomain::StagEntry* entry = domain_->find(extent.stag);
   if (entry == nullptr) {

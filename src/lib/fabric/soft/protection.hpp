@@ -24,14 +24,14 @@ class Protection;
 enum class AccessKind : std::uint8_t { local_read, local_write, remote_read, remote_write };
 
 /// A range of memory under an STag. It is unchecked until it is resolved.
-struct Extent {
+struct StagRange {
   std::uint32_t stag = 0;
   std::uint32_t length = 0;
   std::uint64_t address = 0;
 };
 
 /// The memory of one message. Unused elements are empty.
-using Extents = std::array<Extent, WorkRequest::kMaxSges>;
+using Extents = std::array<StagRange, WorkRequest::kMaxSges>;
 
 Extents extents_of(std::span<const Sge> sges);
 std::uint64_t total_length(const Extents& extents);
@@ -94,7 +94,7 @@ class Protection {
                                            std::size_t length, AccessKind use) const;
 
  private:
-  Result<std::span<std::byte>, TerminateCause> check(const Extent& extent, AccessKind use) const;
+  Result<std::span<std::byte>, TerminateCause> check(const StagRange& extent, AccessKind use) const;
 
   std::shared_ptr<SoftDomain> domain_;
   std::vector<SoftDomain::StagEntry*> windows_;

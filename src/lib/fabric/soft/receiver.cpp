@@ -140,7 +140,7 @@ Result<void, TerminateCause> Receiver::locate_payload(Frame& frame) const {
     return {};
   }
   if (header.opcode == RdmapOpcode::write) {
-    frame.memory = {Extent{header.stag, header.payload_size, header.offset}};
+    frame.memory = {StagRange{header.stag, header.payload_size, header.offset}};
     frame.use = AccessKind::remote_write;
     return {};
   }
@@ -252,7 +252,7 @@ Result<void, Termination> Receiver::finish_read_request(const FrameHeader& heade
   // invalid Read valid.
   const ReadRequest& read = header.read;
   const auto memory =
-      protection_.resolve({Extent{read.source_stag, read.length, read.source_offset}}, 0,
+      protection_.resolve({StagRange{read.source_stag, read.length, read.source_offset}}, 0,
                           read.length, AccessKind::remote_read);
   if (!memory) {
     return blame_peer(memory.error());

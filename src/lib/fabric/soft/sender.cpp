@@ -96,11 +96,12 @@ void Sender::submit(const WorkRequest& wr, CompletionSequencer::WrIndex wr_index
 }
 
 void Sender::queue_read_response(const ReadRequest& request) {
-  queue_.push_back({.header = {.opcode = RdmapOpcode::read_response,
-                               .stag = request.sink_stag,
-                               .offset = request.sink_offset},
-                    .memory = {Extent{request.source_stag, request.length, request.source_offset}},
-                    .length = request.length});
+  queue_.push_back(
+      {.header = {.opcode = RdmapOpcode::read_response,
+                  .stag = request.sink_stag,
+                  .offset = request.sink_offset},
+       .memory = {StagRange{request.source_stag, request.length, request.source_offset}},
+       .length = request.length});
   ++responses_owed_;
 }
 

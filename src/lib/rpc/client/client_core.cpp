@@ -27,7 +27,7 @@ std::optional<Duration> time_allowed(const ClientOptions& options, const Call& c
 Error cancelled(const char* why) { return {ErrorCode::cancelled, ECANCELED, why}; }
 
 Error timed_out(Duration waited, const std::string& trouble) {
-  std::string message = "the server gave no reply in " + spell_duration(waited);
+  std::string message = "the server gave no reply in " + format_duration(waited);
   if (!trouble.empty()) {
     message += ", and is not connected: " + trouble;
   }
@@ -190,7 +190,7 @@ void ClientCore::log_failure(const Path& path, CallId id, const Error& error) {
   log_.call_failed(
       path.status(), calls_.at(id).xid,
       fmt::format("procedure {} of program {} version {}, with {} of arguments", call.procedure,
-                  call.program, call.version, spell_bytes(call.arguments.size())),
+                  call.program, call.version, format_bytes(call.arguments.size())),
       error.message);
 }
 

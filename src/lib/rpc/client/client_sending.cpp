@@ -217,7 +217,7 @@ void ClientCore::transmit(Path& path, CallId id, PendingCall& pending, bool no_d
   pending.reply_timer.start(wait, [&pending, wait] {
     ++pending.timeouts;
     pending.sent_on->connection().replace(
-        {Reason::reply_timeout, ETIMEDOUT, "the server gave no reply in " + spell_duration(wait)});
+        {Reason::reply_timeout, ETIMEDOUT, "the server gave no reply in " + format_duration(wait)});
   });
   outgoing->no_data_chunks = no_data_chunks;
   path.send(pending, std::move(*outgoing));

@@ -53,7 +53,7 @@ void Connection::connect(Function<void(Result<void>)> on_done) {
     failures_seen_by_connects_ = 0;
     connect_deadline_.start(kConnectTimeout, [this] {
       const Fault fault{Reason::timeout, ETIMEDOUT,
-                        "no answer for " + spell_duration(kConnectTimeout)};
+                        "no answer for " + format_duration(kConnectTimeout)};
       log_failure(fault);
       give_up_connecting(fault);
     });
@@ -182,7 +182,7 @@ void Connection::close_when_idle() {
     idle_.start(context_.idle_timeout - unused, [this] { close_when_idle(); });
   } else {
     close({Reason::idle, 0,
-           "unused for " + spell_duration(context_.idle_timeout) + "; it reopens when needed"},
+           "unused for " + format_duration(context_.idle_timeout) + "; it reopens when needed"},
           ConnectionState::idle);
   }
 }

@@ -133,7 +133,7 @@ void Connector::launch() {
   const std::shared_ptr<Attempt> attempt =
       under_way_.emplace_back(std::make_shared<Attempt>(*this, attempts_++));
   attempt->deadline.start(kAttemptTimeout, [this, late = attempt.get()] {
-    const std::string waited = "no answer for " + spell_duration(kAttemptTimeout);
+    const std::string waited = "no answer for " + format_duration(kAttemptTimeout);
     on_failed(*late, late->channel ? Fault{Reason::timeout, ETIMEDOUT, waited}
                                    : Fault{Reason::name_lookup, ETIMEDOUT,
                                            "the name service gave " + waited});

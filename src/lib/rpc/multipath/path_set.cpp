@@ -327,18 +327,19 @@ std::optional<int> PathSet::rank(const Path& path, const PendingCall& pending) c
 
 /// Bulk data holds up whatever follows it on its connection. So while small calls are being made,
 /// one connection is kept for them, if another to the same address leaves no cable unused.
-const Path* PathSet::lane_for_small_calls(const PendingCall& pending, int best,
+const Path* PathSet::path_for_small_calls(const PendingCall& pending, int best,
                                           TimePoint now) const {
   if (!small_call_at_ || now - *small_call_at_ > kLaneMemory) {
     return nullptr;
   }
-  for (auto lane = paths_.begin(); lane != paths_.end(); ++lane) {
+  for (auto reserved = paths_.begin(); reserved != paths_.end(); ++reserved) {
     const auto has_same_peer = [&](const Path& other) {
-      return other.identity().peer == lane->identity().peer && !other.is_held &&
+      return other.identity().peer == reserved->identity().peer && !other.is_held &&
              rank(other, pending) == best;
     };
-    if (rank(*lane, pending) == best && std::any_of(std::next(lane), paths_.end(), has_same_peer)) {
-      return &*lane;
+    if (rank(*reserved, pending) == best &&
+        std::any_of(std::next(reserved), paths_.end(), has_same_peer)) {
+      return &*reserved;
     }
   }
   return nullptr;
@@ -363,13 +364,13 @@ Path* PathSet::choose(const PendingCall& pending) {
   }
   const TimePoint now = scheduler_.now();
   const bool bulk = is_bulk(weight_of(pending.call));
-  const Path* lane = bulk ? lane_for_small_calls(pending, *best, now) : nullptr;
+  const Path* reserved = bulk ? path_for_small_calls(pending, *best, now) : nullptr;
   const auto cost = [now](const Path& path) {
     return std::tuple(path.is_quiet(now), path.load(), path.last_turn);
   };
   Path* chosen = nullptr;
   for (Path& path : paths_) {
-    if (&path != lane && can_take(path) && rank(path, pending) == best &&
+    if (&path != reserved && can_take(path) && rank(path, pending) == best &&
         (!bulk || path.has_room_for_bulk()) && (chosen == nullptr || cost(path) < cost(*chosen))) {
       chosen = &path;
     }

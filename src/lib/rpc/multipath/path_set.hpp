@@ -76,7 +76,7 @@ class PathSet final : private Path::Group {
 
   /// Lower is better. None if the call may not use the path.
   std::optional<int> rank(const Path& path, const PendingCall& pending) const;
-  const Path* lane_for_small_calls(const PendingCall& pending, int best, TimePoint now) const;
+  const Path* path_for_small_calls(const PendingCall& pending, int best, TimePoint now) const;
 
   Path::Context context_;
   Scheduler& scheduler_;

@@ -79,8 +79,8 @@ void Request::reply(Message results) {
   invariant(state_ != nullptr, "a request is answered once");
   Message whole = rpc::encode_success(state_->call.xid, results);
   if (whole.size() > kMaxMessageSize) {
-    state_->problem = fmt::format("its reply is {} and the limit is {}", spell_bytes(whole.size()),
-                                  spell_bytes(kMaxMessageSize));
+    state_->problem = fmt::format("its reply is {} and the limit is {}", format_bytes(whole.size()),
+                                  format_bytes(kMaxMessageSize));
     refuse(Refusal::server_fault);
     return;
   }

@@ -27,7 +27,7 @@ ServerConnection::ServerConnection(Context& context, ConnectionId id, Transport 
       channel_(std::move(channel)) {
   channel_->observe(*this);
   timer_.start(kOpenTimeout, [this] {
-    close({Reason::timeout, ETIMEDOUT, "the handshake took over " + spell_duration(kOpenTimeout)});
+    close({Reason::timeout, ETIMEDOUT, "the handshake took over " + format_duration(kOpenTimeout)});
   });
 }
 
@@ -56,7 +56,7 @@ void ServerConnection::watch_for_idleness() {
     if (used_lately_) {
       watch_for_idleness();
     } else {
-      close({Reason::idle, 0, "unused for over " + spell_duration(kIdlePeriod)});
+      close({Reason::idle, 0, "unused for over " + format_duration(kIdlePeriod)});
     }
   });
 }
@@ -68,7 +68,7 @@ void ServerConnection::on_call(transport::IncomingCall call) {
     close({Reason::local_error, ENOMEM,
            fmt::format("calls from its address's closed connections are still running, and hold "
                        "over {}",
-                       spell_bytes(context_.max_orphan_bytes))});
+                       format_bytes(context_.max_orphan_bytes))});
   } else if (context_.taking_calls) {
     context_.dispatcher.dispatch(origin_, std::move(call));
   }

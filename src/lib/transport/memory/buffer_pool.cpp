@@ -97,7 +97,7 @@ Result<void, Fault> BufferPool::fit_within(std::size_t lockable_bytes) {
         Reason::local_error, ENOMEM,
         fmt::format("the memory budget is {} and RDMA needs {}; raise it (membudget= for a "
                     "mount, --memory-budget for rpcrdmad)",
-                    spell_bytes(budget_), spell_bytes(minimum))};
+                    format_bytes(budget_), format_bytes(minimum))};
   }
   // Devices lock their queues too, and those count against the same limit.
   const std::size_t usable = lockable_bytes - lockable_bytes / 8;
@@ -106,7 +106,7 @@ Result<void, Fault> BufferPool::fit_within(std::size_t lockable_bytes) {
         Reason::local_error, ENOMEM,
         fmt::format("the locked-memory limit is {} and RDMA needs {}; raise it (ulimit -l, "
                     "or LimitMEMLOCK= in a systemd unit)",
-                    spell_bytes(lockable_bytes), spell_bytes(minimum + slab_size_ / 2))};
+                    format_bytes(lockable_bytes), format_bytes(minimum + slab_size_ / 2))};
   }
   budget_ = std::min(budget_, usable);
   return {};
@@ -164,7 +164,7 @@ BufferPool::AllocateResult BufferPool::try_allocate(const MrPool& mr_pool,
     return Fault{Reason::local_error, ENOMEM,
                  fmt::format("a transfer of {} does not fit the memory budget of {}; raise it, and "
                              "the locked-memory limit",
-                             spell_bytes(size), spell_bytes(budget_))};
+                             format_bytes(size), format_bytes(budget_))};
   }
   const std::size_t preferred = mr_pool.access_ ? std::max(needed, slab_size_) : needed;
   auto entry = add_slab(mr_pool, mr_pool.access_.value_or(access), preferred);
@@ -400,7 +400,7 @@ BufferPool::ReserveResult BufferPool::MemoryWaiter::reserve(std::size_t size) {
     return Fault{Reason::local_error, ENOMEM,
                  fmt::format("the memory budget of {} has no room for another connection; raise "
                              "it, and the locked-memory limit",
-                             spell_bytes(pool_.budget_))};
+                             format_bytes(pool_.budget_))};
   }
   if (!pool_.can_reserve(size)) {
     join_queue();

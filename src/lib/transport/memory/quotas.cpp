@@ -76,9 +76,9 @@ void QuotaTable::review() {
           {Reason::stalled, ETIMEDOUT,
            fmt::format(
                "the client was not seen to move {} in {}, and held {} that others were waiting for",
-               spell_bytes(kLeastProgress),
-               spell_duration(kReviewPeriod * (quota->lagging_reviews_ - 1)),
-               spell_bytes(quota->held_))});
+               format_bytes(kLeastProgress),
+               format_duration(kReviewPeriod * (quota->lagging_reviews_ - 1)),
+               format_bytes(quota->held_))});
     }
   }
   serve_soon();  // The capacity may have grown.

@@ -12,7 +12,7 @@ Result<RegisteredPages, Fault> RegisteredPages::create(fabric::ProtectionDomain&
                                                        Pages::Lifetime lifetime) {
   Pages pages(size, lifetime);
   if (pages.bytes().empty()) {
-    return Fault{Reason::local_error, ENOMEM, "no memory for a buffer of " + spell_bytes(size)};
+    return Fault{Reason::local_error, ENOMEM, "no memory for a buffer of " + format_bytes(size)};
   }
   auto region = domain.register_memory(pages.bytes(), access);
   if (!region) {

@@ -35,7 +35,7 @@ void ProgressMonitor::tick() {
   const bool alive = progressed || (mode_ == Mode::probe ? heard : queue_.idle());
   silent_ticks_ = alive ? 0 : silent_ticks_ + 1;
   if (silent_ticks_ == kSilentTicks) {
-    const std::string span = spell_duration(period_ * kSilentTicks);
+    const std::string span = format_duration(period_ * kSilentTicks);
     on_silent_(mode_ == Mode::probe
                    ? Fault{Reason::timeout, ETIMEDOUT, "no answer for " + span}
                    : Fault{Reason::stalled, ETIMEDOUT, "the client moved no data for " + span});

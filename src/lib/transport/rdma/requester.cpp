@@ -44,7 +44,7 @@ void Requester::send(OutgoingCall call) {
   } else if (!registration_) {
     fail_soon(xid, {ErrorCode::too_large, EMSGSIZE,
                     "a call in the reverse direction, and its reply, must each fit in " +
-                        spell_bytes(context_.negotiated.inline_send_threshold)});
+                        format_bytes(context_.negotiated.inline_send_threshold)});
   } else {
     queued_.push_back(xid);
     send_queued();

@@ -28,7 +28,7 @@ namespace {
 constexpr std::size_t kStagingSize = 32 * 1024;
 
 std::string over_the_limit(const char* what) {
-  return fmt::format("{} is over the limit of {}", what, spell_bytes(kMaxMessageSize));
+  return fmt::format("{} is over the limit of {}", what, format_bytes(kMaxMessageSize));
 }
 
 class TcpChannel final : public Channel, private fabric::StreamObserver {
@@ -231,7 +231,7 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
 
   void stall(std::string_view lapse) {
     on_failed({Reason::stalled, ETIMEDOUT,
-               fmt::format("the client {} for {}", lapse, spell_duration(tuning_.stall_timeout))});
+               fmt::format("the client {} for {}", lapse, format_duration(tuning_.stall_timeout))});
   }
 
   std::optional<QuotaTable::Progress> review() {

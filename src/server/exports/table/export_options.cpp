@@ -188,7 +188,7 @@ Result<ClientRule> parse_network(const std::string& text) {
     return invalid_argument(fmt::format("'{}' has a bad mask; give a prefix length from 0 to {}",
                                         text, address->octets().size() * 8));
   }
-  const Network network{*address, *length};
+  const Subnet network{*address, *length};
   return ClientRule{ClientRule::Kind::network, network.to_string(), {network}};
 }
 
@@ -265,7 +265,7 @@ Result<ClientRule> parse_client(const std::string& text) {
   const bool numeric = text.find_first_not_of("0123456789.") == kNowhere;
   const auto address = Address::parse(text, 0);
   if (address && (!numeric || address->host() == text)) {
-    rule.networks.push_back(Network::of_host(*address));
+    rule.networks.push_back(Subnet::of_host(*address));
     return rule;
   }
   if (numeric || text.find(':') != kNowhere) {

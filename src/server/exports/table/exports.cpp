@@ -52,11 +52,11 @@ std::string ExportOptions::to_string() const {
       rdirplus ? "" : ",nordirplus");
 }
 
-Network Network::of_host(const Address& host) noexcept {
+Subnet Subnet::of_host(const Address& host) noexcept {
   return {host, static_cast<unsigned>(host.octets().size() * 8)};
 }
 
-bool Network::contains(const Address& candidate) const noexcept {
+bool Subnet::contains(const Address& candidate) const noexcept {
   if (candidate.family() != address.family()) {
     return false;
   }
@@ -69,7 +69,7 @@ bool Network::contains(const Address& candidate) const noexcept {
   return true;
 }
 
-std::string Network::to_string() const {
+std::string Subnet::to_string() const {
   std::array<std::uint8_t, 16> octets{};
   for (unsigned bit = 0; bit < prefix_length; ++bit) {
     octets[bit / 8] |= static_cast<std::uint8_t>(address.octets()[bit / 8] & (0x80 >> bit % 8));

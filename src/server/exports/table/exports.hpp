@@ -41,11 +41,11 @@ struct ExportOptions {
   std::string to_string() const;
 };
 
-struct Network {
+struct Subnet {
   Address address;
   unsigned prefix_length = 0;
 
-  static Network of_host(const Address& host) noexcept;
+  static Subnet of_host(const Address& host) noexcept;
   bool contains(const Address& candidate) const noexcept;
 
   /// With the bits of the host cleared.
@@ -58,8 +58,8 @@ struct ClientRule {
   enum class Kind : std::uint8_t { host, network, pattern, netgroup, everyone };
 
   Kind kind = Kind::everyone;
-  std::string client;             ///< As written, except that a network is in its plain form.
-  std::vector<Network> networks;  ///< A host has none if DNS was down when the file was read.
+  std::string client;            ///< As written, except that a network is in its plain form.
+  std::vector<Subnet> networks;  ///< A host has none if DNS was down when the file was read.
   ExportOptions options;
   std::optional<std::string> fsid;
   std::string origin;  ///< `FILE:LINE`

@@ -41,8 +41,8 @@ bool shadows(const ClientRule& earlier, const ClientRule& later) {
             earlier.client.find_first_of("?[") == kNowhere &&
             ::fnmatch(earlier.client.c_str(), later.client.c_str(), FNM_CASEFOLD) == 0);
   }
-  return std::ranges::all_of(later.networks, [&](const Network& in) {
-    return std::ranges::any_of(earlier.networks, [&](const Network& out) {
+  return std::ranges::all_of(later.networks, [&](const Subnet& in) {
+    return std::ranges::any_of(earlier.networks, [&](const Subnet& out) {
       return out.prefix_length <= in.prefix_length && out.contains(in.address);
     });
   });
@@ -311,7 +311,7 @@ class Parser {
                                     "must wait for that; check DNS, or give its address",
                                     rule.client));
     }
-    std::ranges::transform(**answer, std::back_inserter(rule.networks), Network::of_host);
+    std::ranges::transform(**answer, std::back_inserter(rule.networks), Subnet::of_host);
     if (rule.networks.empty()) {
       note_gone(word, fmt::format("cannot resolve host '{}'; correct the name, or give its address",
                                   rule.client));

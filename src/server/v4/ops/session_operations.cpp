@@ -9,7 +9,7 @@
 namespace rpcrdma::server::v4 {
 namespace {
 
-state::Origin origin_of(const Compound& call) {
+state::SessionCaller origin_of(const Compound& call) {
   const auto& claimed = call.caller.claimed;
   return {claimed ? state::Principal(claimed->uid) : std::nullopt, call.caller.peer,
           call.request.connection(), call.minor_version, std::chrono::steady_clock::now()};
@@ -77,7 +77,7 @@ wire::ExchangeId::Results op_exchange_id(Compound& call,
   if (const Status status = admit_host(call); status != Status::ok) {
     return {.status = status};
   }
-  const state::Origin origin = origin_of(call);
+  const state::SessionCaller origin = origin_of(call);
   const state::ClientId fresh = storage::random_u64() | 1;
   auto results = call.state_manager.change(
       [&](state::Tables& tables) { return state::exchange_id(tables, origin, arguments, fresh); });
@@ -100,7 +100,7 @@ wire::ExchangeId::Results op_exchange_id(Compound& call,
 
 wire::CreateSession::Results op_create_session(Compound& call,
                                                const wire::CreateSession::Arguments& arguments) {
-  const state::Origin origin = origin_of(call);
+  const state::SessionCaller origin = origin_of(call);
   const state::SessionId fresh{storage::random_u64(), storage::random_u64()};
   const auto results = call.state_manager.change([&](state::Tables& tables) {
     return state::create_session(tables, origin, arguments, fresh);

@@ -35,7 +35,7 @@ Status check_exchange(const wire::ExchangeId::Arguments& arguments) {
 }
 
 /// Cases 6 to 9. There is nothing that a client could update.
-wire::ExchangeId::Results update_client(const Client* known, const Origin& origin,
+wire::ExchangeId::Results update_client(const Client* known, const SessionCaller& origin,
                                         const wire::ExchangeId::Arguments& arguments) {
   if (known == nullptr) {
     return {.status = Status::noent};
@@ -133,7 +133,7 @@ void confirm_client(Tables& tables, Client& client) {
   client.confirmed = true;
 }
 
-wire::ExchangeId::Results exchange_id(Tables& tables, const Origin& origin,
+wire::ExchangeId::Results exchange_id(Tables& tables, const SessionCaller& origin,
                                       const wire::ExchangeId::Arguments& arguments,
                                       ClientId fresh) {
   if (const Status status = check_exchange(arguments); status != Status::ok) {

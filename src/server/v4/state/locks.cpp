@@ -54,7 +54,7 @@ void wake_waiters(Tables& tables, const FileKey& key, const LockRange& freed) {
     steps_per_waiter += 1 + locks->ranges.size();
   }
   const bool compares = steps_per_waiter * file.waiters.size() <= kMaxStepsToWake;
-  const auto may_be_free = [&](const StateOwner& owner, const Waiter& waiter) {
+  const auto may_be_free = [&](const StateOwner& owner, const LockWaiter& waiter) {
     return waiter.wanted.range.overlaps(freed) &&
            !(compares && find_conflict(tables, key, owner, waiter.wanted));
   };
@@ -86,7 +86,7 @@ void add_waiter(Tables& tables, Client& client, const LockRequest& request) {
     return;
   }
   auto& waiters = tables.files.at(request.file).waiters;
-  if (waiters.insert_or_assign(request.owner, Waiter{request.wanted, request.open}).second) {
+  if (waiters.insert_or_assign(request.owner, LockWaiter{request.wanted, request.open}).second) {
     ++client.waiters;
     ++client.host->waiters;
     charge(tables, client, cost);
@@ -344,7 +344,7 @@ void drop_locks(Tables& tables, Client& client, StateNumber number) {
 
 void drop_waiters(Tables& tables, File& file, StateNumber open) {
   end_waits_if(tables, file,
-               [&](const StateOwner&, const Waiter& waiter) { return waiter.open == open; });
+               [&](const StateOwner&, const LockWaiter& waiter) { return waiter.open == open; });
 }
 
 void poll_waiters(Tables& tables) {

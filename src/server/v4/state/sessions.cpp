@@ -37,7 +37,7 @@ wire::ChannelAttrs fore_channel_for(const Tables& tables, const Client& client,
       .maxrequests = std::min(asked.maxrequests, slots_to_spare(tables, client))};
 }
 
-Status check_creation(const Client& client, const Origin& origin,
+Status check_creation(const Client& client, const SessionCaller& origin,
                       const wire::CreateSession::Arguments& arguments) {
   constexpr std::uint32_t kDefined =
       wire::kCreateSessionPersist | wire::kCreateSessionConnBackChan | wire::kCreateSessionConnRdma;
@@ -121,7 +121,7 @@ void resume_retransmission_of(Tables& tables, Slot& slot) {
 
 }  // namespace
 
-wire::CreateSession::Results create_session(Tables& tables, const Origin& origin,
+wire::CreateSession::Results create_session(Tables& tables, const SessionCaller& origin,
                                             const wire::CreateSession::Arguments& arguments,
                                             SessionId fresh) {
   Client* client = find_client(tables, arguments.clientid);

@@ -210,7 +210,7 @@ struct LockMirror {
   bool has_earlier_locks = false;  ///< The descriptor also holds the previous server's locks.
 };
 
-struct Waiter {
+struct LockWaiter {
   RangeLock wanted;
   StateNumber open = 0;
 };
@@ -234,7 +234,7 @@ struct File {
 
   std::map<StateOwner, StateNumber> opens;
   std::map<StateOwner, OwnerLocks*> locks;  ///< Without the revoked ones.
-  std::map<StateOwner, Waiter> waiters;
+  std::map<StateOwner, LockWaiter> waiters;
   Shares access;
   Shares deny;
 };

@@ -12,7 +12,7 @@ template <typename Value>
 using StatusOr = Result<Value, Status>;
 
 /// Where a call on client ids and sessions came from, and when.
-struct Origin {
+struct SessionCaller {
   Principal principal;
   Address peer;
   ConnectionId connection = 0;
@@ -31,7 +31,7 @@ Client& add_client(Tables& tables, Client client);
 void drop_client(Tables& tables, Client& client);
 
 /// `fresh` is random, and names the client if it is new. The server's identity is left out.
-wire::ExchangeId::Results exchange_id(Tables& tables, const Origin& origin,
+wire::ExchangeId::Results exchange_id(Tables& tables, const SessionCaller& origin,
                                       const wire::ExchangeId::Arguments& arguments, ClientId fresh);
 Status destroy_client(Tables& tables, ClientId id);
 
@@ -46,7 +46,7 @@ void confirm_client(Tables& tables, Client& client);
 
 // sessions.cpp (RFC 8881 §2.10)
 
-wire::CreateSession::Results create_session(Tables& tables, const Origin& origin,
+wire::CreateSession::Results create_session(Tables& tables, const SessionCaller& origin,
                                             const wire::CreateSession::Arguments& arguments,
                                             SessionId fresh);
 Status destroy_session(Tables& tables, SessionId id, ConnectionId connection);

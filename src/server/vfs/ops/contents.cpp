@@ -108,7 +108,7 @@ ErrnoOr<BytesWritten> FileStore::write(const NfsCaller& caller, HandleView file,
   });
 }
 
-ErrnoOr<BytesWritten> VerifiedHandle::write(OpenFile& file, Durability durability,
+ErrnoOr<BytesWritten> VerifiedHandle::write(CachedFile& file, Durability durability,
                                             PreOpAttributes pre_op,
                                             const Function<ErrnoOr<std::size_t>()>& work) {
   // Read the write verifier first: a flush that fails while this write runs may have lost it.

@@ -27,7 +27,7 @@ Error chunk_error(std::string message) {
 
 Error too_small(const char* what, std::size_t size, std::uint64_t room) {
   return chunk_error(fmt::format("the {} is {} and the call left room for {}", what,
-                                 spell_bytes(size), spell_bytes(room)));
+                                 format_bytes(size), format_bytes(room)));
 }
 
 }  // namespace
@@ -47,7 +47,7 @@ Result<CallLayout> lay_out_call(const TransportHeader& header, std::size_t body_
   for (auto& [position, source] : by_position) {
     const std::uint64_t size = chunk_size(source);
     if (layout.read_size + size > kMaxMessageSize) {
-      return chunk_error("the call is over the limit of " + spell_bytes(kMaxMessageSize));
+      return chunk_error("the call is over the limit of " + format_bytes(kMaxMessageSize));
     }
     CallLayout::ReadChunk chunk{std::move(source), layout.read_size, size};
     if (position == 0) {

@@ -92,8 +92,8 @@ void SendQueue::submit(WrChain chain) {
                          .remote = {.rkey = chain.rkey_to_invalidate.value_or(0)}});
   }
   invariant(!chain.wrs.empty(), "a WR chain has something to post");
-  Lane& lane = chain.wrs.front().opcode == Opcode::rdma_read ? reads_ : others_;
-  lane.chains.push_back(std::make_shared<QueuedChain>(QueuedChain{std::move(chain)}));
+  Backlog& backlog = chain.wrs.front().opcode == Opcode::rdma_read ? reads_ : others_;
+  backlog.chains.push_back(std::make_shared<QueuedChain>(QueuedChain{std::move(chain)}));
   if (refused_ == nullptr) {
     pump();
   }
@@ -140,7 +140,7 @@ void SendQueue::pump() {
   if (stopped_) {
     return;
   }
-  // The lanes take turns at going first, or a shallow queue would serve only one.
+  // The backlogs take turns at going first, or a shallow queue would serve only one.
   reads_first_ = refused_ != nullptr ? refused_ == &reads_ : !reads_first_;
   refused_ = nullptr;
   retry_.cancel();
@@ -155,47 +155,47 @@ void SendQueue::pump() {
   }
 }
 
-void SendQueue::drain(Lane& lane) {
-  while (!lane.chains.empty()) {
-    if (const std::optional<Shortage> shortage = post_more(lane)) {
-      lane.account.stopped(*shortage, lane.chains.size());
+void SendQueue::drain(Backlog& backlog) {
+  while (!backlog.chains.empty()) {
+    if (const std::optional<Shortage> shortage = post_more(backlog)) {
+      backlog.account.stopped(*shortage, backlog.chains.size());
       return;
     }
   }
-  lane.account.moving();
+  backlog.account.moving();
 }
 
-/// Posts what fits of the lane's first chain, or says why nothing more can go.
-std::optional<Shortage> SendQueue::post_more(Lane& lane) {
-  const std::shared_ptr<QueuedChain> queued = lane.chains.front();
+/// Posts what fits of the backlog's first chain, or says why nothing more can go.
+std::optional<Shortage> SendQueue::post_more(Backlog& backlog) {
+  const std::shared_ptr<QueuedChain> queued = backlog.chains.front();
   std::vector<fabric::WorkRequest>& wrs = queued->chain.wrs;
   std::size_t count = std::min(wrs.size() - queued->posted, limits_.depth - outstanding_.size());
   if (count == 0 || could_run_twice(wrs[queued->posted])) {
     return Shortage::send_queue;
   }
-  if (&lane == &reads_) {
+  if (&backlog == &reads_) {
     count = std::min(count, limits_.read_depth - reads_outstanding_);
   } else if (queued->posted + count == wrs.size() && !load_message(*queued)) {
     --count;
   }
   if (count == 0) {
-    return &lane == &reads_ ? Shortage::read_depth : Shortage::send_buffer;
+    return &backlog == &reads_ ? Shortage::read_depth : Shortage::send_buffer;
   }
 
   const fabric::PostResult outcome = endpoint_.post(std::span(wrs).subspan(queued->posted, count));
   outstanding_.insert(outstanding_.end(), outcome.posted, queued);
-  reads_outstanding_ += &lane == &reads_ ? outcome.posted : 0;
+  reads_outstanding_ += &backlog == &reads_ ? outcome.posted : 0;
   queued->posted += outcome.posted;
   if (outcome.posted > 0) {
     queued->refusals_when_idle = 0;
   }
   if (outcome.posted < count) {
-    refused_ = &lane;
+    refused_ = &backlog;
     refusal_error_ = outcome.error;
     return Shortage::device;
   }
   if (queued->posted == wrs.size()) {
-    lane.chains.pop_front();
+    backlog.chains.pop_front();
   }
   return std::nullopt;
 }

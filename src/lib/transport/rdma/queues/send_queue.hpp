@@ -83,17 +83,17 @@ class SendQueue {
     std::size_t refusals_when_idle = 0;
   };
 
-  /// Reads have a lane of their own, so that replies never wait for Read depth.
-  struct Lane {
-    explicit Lane(Waits& waits) : account(waits) {}
+  /// Reads have a backlog of their own, so that replies never wait for Read depth.
+  struct Backlog {
+    explicit Backlog(Waits& waits) : account(waits) {}
 
     std::deque<std::shared_ptr<QueuedChain>> chains;
     Waits::Queue account;
   };
 
   void pump();
-  void drain(Lane& lane);
-  std::optional<Shortage> post_more(Lane& lane);
+  void drain(Backlog& backlog);
+  std::optional<Shortage> post_more(Backlog& backlog);
   bool could_run_twice(const fabric::WorkRequest& wr) const;
   bool load_message(QueuedChain& queued);
   void retry_refused();
@@ -101,17 +101,17 @@ class SendQueue {
   fabric::Endpoint& endpoint_;
   MessageBuffers& buffers_;
   Limits limits_;
-  Lane reads_;
-  Lane others_;
+  Backlog reads_;
+  Backlog others_;
   bool reads_first_ = false;
   std::deque<std::shared_ptr<QueuedChain>> outstanding_;  ///< One for each posted work request.
   std::size_t reads_outstanding_ = 0;
   std::uint64_t transfers_completed_ = 0;
   std::uint64_t bytes_completed_ = 0;
 
-  /// The lane whose first chain was refused. Nothing overtakes that chain, so that the send queue
-  /// can drain.
-  Lane* refused_ = nullptr;
+  /// The backlog whose first chain was refused. Nothing overtakes that chain, so that the send
+  /// queue can drain.
+  Backlog* refused_ = nullptr;
   int refusal_error_ = 0;
   Timer retry_;
   bool stopped_ = false;
