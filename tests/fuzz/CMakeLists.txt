@@ -12,7 +12,7 @@ if(fuzzing)
   add_compile_options(-fno-sanitize=fuzzer-no-link,undefined)
 endif()
 
-add_library(rpcrdma_fuzz STATIC confinement.cpp entry.cpp fuzz.cpp)
+add_library(rpcrdma_fuzz STATIC rig/confinement.cpp rig/entry.cpp rig/fuzz.cpp)
 rpcrdma_expose_headers(rpcrdma_fuzz)
 target_link_libraries(rpcrdma_fuzz PUBLIC rpcrdma_support fmt::fmt)
 
@@ -52,12 +52,12 @@ rpcrdma_add_fuzzer(rdma_header SOURCES rdma_header_fuzz.cpp USES rpcrdma_world)
 rpcrdma_add_fuzzer(control SOURCES control_fuzz.cpp USES rpcrdma_control RUNS 1000)
 rpcrdma_add_fuzzer(config SOURCES config_fuzz.cpp USES rpcrdma_daemon RUNS 5000)
 
-add_library(rpcrdma_fuzz_client STATIC client_programs.cpp client_script.cpp)
+add_library(rpcrdma_fuzz_client STATIC rig/client_programs.cpp rig/client_script.cpp)
 target_link_libraries(rpcrdma_fuzz_client PUBLIC rpcrdma_fuzz rpcrdma_liar)
 rpcrdma_add_fuzzer(v3_client SOURCES v3_client_fuzz.cpp USES rpcrdma_fuzz_client RUNS 200)
 rpcrdma_add_fuzzer(v4_client SOURCES v4_client_fuzz.cpp USES rpcrdma_fuzz_client RUNS 140)
 
-set(whole_server served_tree.cpp server_rig.cpp step_mutator.cpp)
+set(whole_server rig/served_tree.cpp rig/server_rig.cpp rig/step_mutator.cpp)
 rpcrdma_add_fuzzer(v3_server SOURCES v3_server_fuzz.cpp ${whole_server}
                    USES rpcrdma_server rpcrdma_nfs RUNS 100)
 rpcrdma_add_fuzzer(v4_server SOURCES v4_server_fuzz.cpp ${whole_server}

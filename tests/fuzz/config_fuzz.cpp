@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "fuzz/fuzz.hpp"
+#include "fuzz/rig/fuzz.hpp"
 #include "server/config/keys.hpp"
 #include "server/config/loading.hpp"
 #include "support/unique_fd.hpp"

@@ -13,7 +13,7 @@
 #include "admin/log/log_history.hpp"
 #include "admin/metrics/metrics.hpp"
 #include "admin/metrics/metrics_endpoint.hpp"
-#include "fuzz/fuzz.hpp"
+#include "fuzz/rig/fuzz.hpp"
 
 namespace rpcrdma::fuzz {
 namespace {

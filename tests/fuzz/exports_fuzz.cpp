@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "../server/exports/fake_name_service.hpp"
-#include "fuzz/fuzz.hpp"
+#include "fuzz/rig/fuzz.hpp"
 #include "server/exports/table/exports_syntax.hpp"
 
 namespace rpcrdma::fuzz {
@@ -60,7 +60,7 @@ void check_table(const ExportTable& table) {
     for (const ClientRule& rule : entry.rules) {
       require(rule.kind != ClientRule::Kind::everyone || rule.client == "*",
               "only * means everyone");
-      for (const Network& network : rule.networks) {
+      for (const Subnet& network : rule.networks) {
         require(network.contains(network.address), "a network holds its own address");
       }
     }

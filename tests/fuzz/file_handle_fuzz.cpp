@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "fuzz/fuzz.hpp"
+#include "fuzz/rig/fuzz.hpp"
 #include "server/fh/handle.hpp"
 
 namespace rpcrdma::fuzz {

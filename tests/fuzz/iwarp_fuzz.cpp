@@ -6,8 +6,8 @@
 #include <cstring>
 #include <deque>
 
-#include "fuzz/fuzz.hpp"
-#include "fuzz/scripted_network.hpp"
+#include "fuzz/rig/fuzz.hpp"
+#include "fuzz/rig/scripted_network.hpp"
 #include "lib/fabric/providers.hpp"
 #include "lib/fabric/soft/mpa.hpp"
 #include "lib/fabric/soft/protection.hpp"

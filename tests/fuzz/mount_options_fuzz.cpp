@@ -2,7 +2,7 @@
 
 #include "client/options/command_line.hpp"
 #include "client/options/settings.hpp"
-#include "fuzz/fuzz.hpp"
+#include "fuzz/rig/fuzz.hpp"
 
 namespace rpcrdma::fuzz {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 #include <map>
 
-#include "fuzz/fuzz.hpp"
-#include "fuzz/scripted_device.hpp"
+#include "fuzz/rig/fuzz.hpp"
+#include "fuzz/rig/scripted_device.hpp"
 #include "lib/transport/channel_factories.hpp"
 #include "lib/transport/envelope.hpp"
 #include "lib/transport/rdma/protocol/header.hpp"

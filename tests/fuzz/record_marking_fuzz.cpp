@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "fuzz/fuzz.hpp"
+#include "fuzz/rig/fuzz.hpp"
 #include "lib/transport/tcp/record_reader.hpp"
 
 namespace rpcrdma::fuzz {

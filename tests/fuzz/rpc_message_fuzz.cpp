@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "fuzz/fuzz.hpp"
+#include "fuzz/rig/fuzz.hpp"
 #include "lib/rpc/rpc_message.hpp"
 #include "rpcrdma/xdr.hpp"
 

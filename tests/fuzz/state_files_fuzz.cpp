@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "fuzz/fuzz.hpp"
+#include "fuzz/rig/fuzz.hpp"
 #include "lib/rpc/drc/drc_journal.hpp"
 #include "lib/rpc/drc/drc_record.hpp"
 #include "nfs/v4/contents.hpp"

@@ -3,13 +3,13 @@
 
 #include <tuple>
 
-#include "argument_chooser.hpp"
+#include "fuzz/rig/argument_chooser.hpp"
+#include "fuzz/rig/server_rig.hpp"
 #include "nfs/v3/acl_hints.hpp"
 #include "nfs/v3/mount.hpp"
 #include "nfs/v3/nfsacl.hpp"
 #include "nfs/v3/procedures.hpp"
 #include "server/v3/nlm_refusal.hpp"
-#include "server_rig.hpp"
 
 namespace rpcrdma::fuzz {
 namespace {

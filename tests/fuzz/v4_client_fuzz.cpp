@@ -1,6 +1,6 @@
 // The client on NFS version 4, against a server that lies.
 
-#include "fuzz/client_script.hpp"
+#include "fuzz/rig/client_script.hpp"
 
 namespace rpcrdma::fuzz {
 

@@ -4,8 +4,8 @@
 
 #include <map>
 
-#include "argument_chooser.hpp"
-#include "server_rig.hpp"
+#include "fuzz/rig/argument_chooser.hpp"
+#include "fuzz/rig/server_rig.hpp"
 
 namespace rpcrdma::fuzz {
 namespace {

@@ -1,5 +1,5 @@
 pkg_check_modules(LIBNFS REQUIRED IMPORTED_TARGET libnfs)
-add_executable(libnfs_copy_tree libnfs_copy_tree.cpp)
+add_executable(libnfs_copy_tree programs/libnfs_copy_tree.cpp)
 set_target_properties(libnfs_copy_tree PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 target_compile_options(libnfs_copy_tree PRIVATE -O0 -g1 -Wall -Wextra)
 target_link_libraries(libnfs_copy_tree PRIVATE PkgConfig::LIBNFS)
@@ -7,7 +7,7 @@ target_link_libraries(libnfs_copy_tree PRIVATE PkgConfig::LIBNFS)
 # These stand for a user's programs, so they are built without the sanitizers, which would slow them
 # and add threads and signal handlers of their own.
 foreach(program direct_io locker model_workload verified_workload waiter)
-  add_executable(${program} ${program}.cpp)
+  add_executable(${program} programs/${program}.cpp)
   set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
   target_compile_options(${program} PRIVATE -O1 -g1 -Wall -Wextra -fno-sanitize=all)
   target_link_options(${program} PRIVATE -fno-sanitize=all)
@@ -16,7 +16,7 @@ endforeach()
 
 # Each function test_NAME in SUBJECT_test.sh is the test system.SUBJECT.NAME. See harness.sh
 # for those that end in .v3.
-file(GLOB scripts CONFIGURE_DEPENDS *_test.sh)
+file(GLOB scripts CONFIGURE_DEPENDS */*_test.sh)
 foreach(script ${scripts})
   string(REGEX REPLACE ".*/(.*)_test.sh" "\\1" subject ${script})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${script})

@@ -125,7 +125,7 @@ TEST(MountOptions, LinesOfOtherClientsLoad) {
   EXPECT_EQ(parse_options("nas:srv/data", "", false)->connect.path, "/srv/data");
 }
 
-// tests/system/fstab_test.sh shows that mount(8) passes such a refusal on, with exit code 1.
+// The system tests of fstab show that mount(8) passes such a refusal on, with exit code 1.
 TEST(MountOptions, ARefusedFstabLineSaysWhy) {
   struct Case {
     const char* source;

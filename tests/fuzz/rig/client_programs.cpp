@@ -1,11 +1,11 @@
-#include "fuzz/client_programs.hpp"
+#include "fuzz/rig/client_programs.hpp"
 
 #include <fcntl.h>
 
 #include <algorithm>
 
 #include "client/locks/file_locks.hpp"
-#include "fuzz/fuzz.hpp"
+#include "fuzz/rig/fuzz.hpp"
 
 namespace rpcrdma::fuzz {
 namespace {

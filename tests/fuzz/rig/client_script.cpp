@@ -1,8 +1,8 @@
-#include "fuzz/client_script.hpp"
+#include "fuzz/rig/client_script.hpp"
 
 #include <array>
 
-#include "fuzz/client_programs.hpp"
+#include "fuzz/rig/client_programs.hpp"
 #include "nfs/v3/procedures.hpp"
 #include "nfs/v4/operations.hpp"
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "client/rpc/remote_export.hpp"
-#include "fuzz/fuzz.hpp"
+#include "fuzz/rig/fuzz.hpp"
 
 namespace rpcrdma::fuzz {
 

@@ -1,4 +1,4 @@
-#include "fuzz/confinement.hpp"
+#include "fuzz/rig/confinement.hpp"
 
 #include <fcntl.h>
 #include <linux/capability.h>
@@ -16,7 +16,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "fuzz/fuzz.hpp"
+#include "fuzz/rig/fuzz.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::fuzz {

@@ -5,8 +5,8 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "fuzz/confinement.hpp"
-#include "fuzz/fuzz.hpp"
+#include "fuzz/rig/confinement.hpp"
+#include "fuzz/rig/fuzz.hpp"
 
 namespace rpcrdma::fuzz {
 namespace {

@@ -1,4 +1,4 @@
-#include "fuzz/fuzz.hpp"
+#include "fuzz/rig/fuzz.hpp"
 
 #include <algorithm>
 #include <cstdio>

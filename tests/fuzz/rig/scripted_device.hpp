@@ -4,7 +4,7 @@
 #include <deque>
 #include <utility>
 
-#include "fuzz/fuzz.hpp"
+#include "fuzz/rig/fuzz.hpp"
 #include "lib/fabric/soft/protection.hpp"
 
 namespace rpcrdma::fuzz {

@@ -4,7 +4,7 @@
 #include <cerrno>
 #include <utility>
 
-#include "fuzz/fuzz.hpp"
+#include "fuzz/rig/fuzz.hpp"
 #include "lib/fabric/stream.hpp"
 
 namespace rpcrdma::fuzz {

@@ -1,4 +1,4 @@
-#include "served_tree.hpp"
+#include "fuzz/rig/served_tree.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "fuzz/fuzz.hpp"
+#include "fuzz/rig/fuzz.hpp"
 #include "server/exports/table/exports.hpp"
 
 namespace rpcrdma::fuzz {

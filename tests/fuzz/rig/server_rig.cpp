@@ -1,4 +1,4 @@
-#include "server_rig.hpp"
+#include "fuzz/rig/server_rig.hpp"
 
 #include <fmt/core.h>
 #include <netinet/in.h>

@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "fuzz/fuzz.hpp"
+#include "fuzz/rig/fuzz.hpp"
+#include "fuzz/rig/served_tree.hpp"
 #include "nfs/xdr/codec.hpp"
 #include "rpcrdma/server.hpp"
-#include "served_tree.hpp"
 #include "server/service/file_service.hpp"
 #include "support/unique_fd.hpp"
 

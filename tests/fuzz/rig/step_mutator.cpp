@@ -5,7 +5,7 @@
 #include <cstring>
 #include <random>
 
-#include "fuzz/fuzz.hpp"
+#include "fuzz/rig/fuzz.hpp"
 
 extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t max_size);
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # rpcrdmactl bench against rpcrdmad. It asserts no speed.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
 shapes='[.results[] | [.op, .size, .depth]]'
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # rpcrdmactl doctor and ping, with the faults that need no RDMA device. The lab has the others.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
 # expect_healthy JSON_CONDITION DOCTOR_ARGUMENT...
 expect_healthy() {

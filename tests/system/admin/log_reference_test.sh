@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Holds the log reference to the code, in both directions.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
-root=$(realpath "$(dirname "$0")/../..")
+root=$(realpath "$(dirname "$0")/../../..")
 
 # section HEADING: the rows of its tables, those of its subsections included.
 section() {

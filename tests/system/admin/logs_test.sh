@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # What the logs of real daemons and mounts say, and how rpcrdmactl shows them.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
 # history ARGUMENT...: as one JSON array.
 history() {

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # The figures of real daemons and mounts: in status, and for Prometheus, whose promtool judges them.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
-root=$(realpath "$(dirname "$0")/../..")
+root=$(realpath "$(dirname "$0")/../../..")
 rules=$root/systemd/rpcrdma.rules.yml
 # Installing Prometheus would start a service, so it is only unpacked: here, where there is a network.
 programs=$("$root/tests/lab/prepare" promtool) || skip 'promtool could not be fetched'

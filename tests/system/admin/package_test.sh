@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # What is installed and packed, and that the manual and the completion keep up with the programs.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
-packaging=$(realpath "$(dirname "$0")/../../tools/packaging")
+packaging=$(realpath "$(dirname "$0")/../../../tools/packaging")
 # A test runs as `FILE --isolated BUILD_DIRECTORY NAME`.
 built=${2-}
 

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Both forms of tools/quickstart, on the finished build.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
-quickstart=$(realpath "$(dirname "$0")/../../tools/quickstart")
+quickstart=$(realpath "$(dirname "$0")/../../../tools/quickstart")
 output=$work/logs/quickstart
 export RPCRDMA_BUILD_DIR=$work TMPDIR=$work/tmp
 

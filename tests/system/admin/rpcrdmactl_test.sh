@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # rpcrdmactl against real daemons and mounts, healthy and not.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
 # status_exiting STATUS ARGUMENT...: its output, if that is how it exits.
 status_exiting() {

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Nobody gets in where they do not belong, and nobody who belongs is kept out.
 # shellcheck source=tests/system/fstab.sh
-source "$(dirname "$0")/fstab.sh"
+source "$(dirname "$0")/../fstab.sh"
 
 # with_each_check COMMAND...: on a mount whose kernel checks access, and on one whose kernel does not.
 with_each_check() {

@@ -2,7 +2,7 @@
 # What a mount remembers, what it sees of other clients, and what that costs in calls. The exact
 # lifetimes are held by the client's unit tests, on a clock of their own.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
 # mount_twice [OPTION]: $mount_dir has the option, and $second_dir stands for another machine.
 mount_twice() {

@@ -2,7 +2,7 @@
 # The concurrency checker on two mounts and the server's own directory. docs/dev/testing.md tells how to
 # make these runs long.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
 seconds=${RPCRDMA_CHECKER_SECONDS:-0}
 read -ra extra_options <<<"${RPCRDMA_CHECKER_OPTIONS-}"

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # What the kernel shows of a file that another machine changes: its size, pages, times and name.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 # shellcheck source=tests/system/scenario.sh
-source "$(dirname "$0")/scenario.sh"
+source "$(dirname "$0")/../scenario.sh"
 
 # The file grows and shrinks by turns while it stays open and mapped here.
 # expect_sizes_from_opens PATH

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Each mistake gets one line of its own, with cause and remedy, and a non-zero exit.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
 # refused_mount REGEX SOURCE OPTIONS
 refused_mount() {

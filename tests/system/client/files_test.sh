@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # A mount behaves as a file system, judged by what reaches the server's directory.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
 serve_and_mount() {
   start_server

@@ -3,7 +3,7 @@
 # M24. There is no RDMA device here, so most say softrdma; tests/lab/fstab_test.sh has the rest.
 # Lines that test only the parser are in tests/client/options/options_test.cpp.
 # shellcheck source=tests/system/fstab.sh
-source "$(dirname "$0")/fstab.sh"
+source "$(dirname "$0")/../fstab.sh"
 
 set_up() {
   install_helpers

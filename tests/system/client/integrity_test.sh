@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # What a mount must never lose or give away, where the kernel has a part in it.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
 mount_full_disk() {
   mount -t tmpfs -o size=64k tmpfs "$export_dir"

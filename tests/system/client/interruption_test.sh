@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # A mount that is given up before it is made.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
 test_a_mount_that_waits_for_its_server_ends_at_a_signal() {
   local pid status=0

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The process behind a mount: what it outlives, how it ends, and what follows its death.
 # shellcheck source=tests/system/fstab.sh
-source "$(dirname "$0")/fstab.sh"
+source "$(dirname "$0")/../fstab.sh"
 
 mount_by_type() {
   mount -t rpcrdma -o "tcp,logfile=$mount_log" "$share" "$mount_dir"

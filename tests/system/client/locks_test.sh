@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Locks hold between mounts, and against processes on the server.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 # shellcheck source=tests/system/counter.sh
-source "$(dirname "$0")/counter.sh"
+source "$(dirname "$0")/../counter.sh"
 
 here=$mount_dir/file
 there=$second_dir/file

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # The server gives no wrong answer on an awkward file system, and trouble shows where admins look.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 # shellcheck source=tests/system/scenario.sh
-source "$(dirname "$0")/scenario.sh"
+source "$(dirname "$0")/../scenario.sh"
 
 # export_ext4 MKFS_OPTION...
 export_ext4() {

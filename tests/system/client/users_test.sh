@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Many users on root's mount, and POSIX ACLs.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
 serve_and_mount() {
   start_server

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Which NFS version a mount gets, and what 4.2 leaves to the server.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
 serve_and_mount() {
   start_server

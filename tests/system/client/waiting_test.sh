@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Nobody is stuck: what ends each wait for a server that is away. docs/reference/mount.md has the table.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
 # The ways of the program `waiter`, by what the kernel lets a signal do.
 calls=(stat direct_read direct_write sync_write fsync close aio_write read)

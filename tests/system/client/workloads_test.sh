@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # What people do on a mount all day, as an ordinary user.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
 sample=/usr/include/linux/netfilter
 

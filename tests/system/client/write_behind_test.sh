@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Queued data: when it leaves, and that no shortage in the mount's process loses it or hangs a user.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 # shellcheck source=tests/system/scenario.sh
-source "$(dirname "$0")/scenario.sh"
+source "$(dirname "$0")/../scenario.sh"
 
 # Also on version 3.
 test_write_wait_returns_with_the_data_at_the_server_or_with_its_error() {

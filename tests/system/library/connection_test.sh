@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Connections open, close and come back, and both logs say so.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
 test_the_two_logs_can_be_joined() {
   local ours theirs log

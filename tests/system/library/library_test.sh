@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # The library as other projects get it: installed, or as a directory of their own build.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 # shellcheck source=tests/system/examples.sh
-source "$(dirname "$0")/examples.sh"
+source "$(dirname "$0")/../examples.sh"
 
 build_dir=${2-}
 prefix=$work/prefix

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Each way of registering memory carries every awkward length through a real mount.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
 # carry NAME THREADS LENGTHS: what is written is checked in the server's directory, and what is read was
 # put there behind the client's back.

@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Mounts with several connections, and with a fallback, lose paths under verified work.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 # shellcheck source=tests/system/paths.sh
-source "$(dirname "$0")/paths.sh"
+source "$(dirname "$0")/../paths.sh"
 # shellcheck source=tests/system/host_workload.sh
-source "$(dirname "$0")/host_workload.sh"
+source "$(dirname "$0")/../host_workload.sh"
 
 # await_traffic INDEX: that path answers further calls.
 await_traffic() {

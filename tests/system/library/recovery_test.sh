@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Faults come and go under verified work, and nothing is lost, done twice or left behind.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 # shellcheck source=tests/system/host_workload.sh
-source "$(dirname "$0")/host_workload.sh"
+source "$(dirname "$0")/../host_workload.sh"
 
 # await_close COMMAND...: runs it, and waits until the mount has lost its connection.
 await_close() {

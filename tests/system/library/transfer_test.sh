@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Bytes cross each transport unchanged, and in the form that other programs expect.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
 # copy_both_ways TRANSPORT HOST: no cache can stand in for the wire. What the client writes is
 # compared in the server's directory, and what it reads was put there behind its back.

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # rpcrdmad's config file, --check, and what it tells a service manager.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
-sample=$(realpath "$(dirname "$0")/../../systemd/rpcrdmad.conf")
+sample=$(realpath "$(dirname "$0")/../../../systemd/rpcrdmad.conf")
 
 # settings_in FILE [FLAG...]: as rpcrdmad understood them.
 settings_in() {

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The exports as an admin changes them and asks about them, while clients use them.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
 # expect_answer STATUS CONDITION ARGUMENT...: of `rpcrdmactl exports`.
 expect_answer() {

@@ -2,13 +2,13 @@
 # Two servers in front of one directory, and an address that keepalived moves between them. Each has a
 # network namespace of its own, and the configuration is that of docs/availability.md.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 # shellcheck source=tests/system/workload.sh
-source "$(dirname "$0")/workload.sh"
+source "$(dirname "$0")/../workload.sh"
 
-guide=$(realpath "$(dirname "$0")/../../docs/availability.md")
+guide=$(realpath "$(dirname "$0")/../../../docs/availability.md")
 # Installing keepalived would start a service, so it is only unpacked: here, where there is a network.
-programs=$("$(dirname "$0")/../lab/prepare" keepalived) || skip 'keepalived could not be fetched'
+programs=$("$(dirname "$0")/../../lab/prepare" keepalived) || skip 'keepalived could not be fetched'
 PATH=$programs:$PATH
 
 floating=192.0.2.10

@@ -2,11 +2,11 @@
 # One daemon hands over to the next, and its clients notice nothing but a pause.
 # RPCRDMA_TEST_RESTARTS=100 makes a long run.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 # shellcheck source=tests/system/host_workload.sh
-source "$(dirname "$0")/host_workload.sh"
+source "$(dirname "$0")/../host_workload.sh"
 # shellcheck source=tests/system/counter.sh
-source "$(dirname "$0")/counter.sh"
+source "$(dirname "$0")/../counter.sh"
 
 restarts=${RPCRDMA_TEST_RESTARTS:-5}
 

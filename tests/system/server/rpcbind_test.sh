@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # The server beside a private rpcbind. Every other test shows that it needs none.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
 # Installing rpcbind would start a service, so it is only unpacked: here, where there is a network.
-programs=$("$(dirname "$0")/../lab/prepare" rpcbind) || skip 'rpcbind could not be fetched'
+programs=$("$(dirname "$0")/../../lab/prepare" rpcbind) || skip 'rpcbind could not be fetched'
 PATH=$programs:$PATH
 
 rpcbind_answers() {

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The daemon's status shows what its NFSv4 clients hold.
 # shellcheck source=tests/system/harness.sh
-source "$(dirname "$0")/harness.sh"
+source "$(dirname "$0")/../harness.sh"
 
 test_a_client_its_open_and_its_lock_are_listed() {
   local status
