@@ -11,7 +11,8 @@
 //
 // Each job gets a thread of its own. Jobs block on file systems, name servers and devices that may
 // never answer, so in a shared queue one would hold up the rest; and some change their thread's
-// credentials or descriptor table, so no thread can be used twice. Whoever starts jobs bounds them.
+// credentials or descriptor table, so no thread is reused for another job. The executor sets no
+// limit on threads: each caller must limit the jobs that it starts.
 namespace rpcrdma {
 
 /// A job that has been started, or none. Destroying it or assigning to it waits for the job.

@@ -2,7 +2,8 @@
 
 // This directory holds what the whole client builds on: coroutines and their waits, the types that
 // belong to no NFS version, and the Context that a mount's parts share. Everything runs on the
-// mount's event loop, and calls only nfs/common and the library's public interface.
+// mount's event loop, and calls only nfs/common and the library's public interface. The Context
+// also refers to the ServerInfo of client/protocol.
 
 #include <chrono>
 #include <cstddef>

@@ -89,7 +89,7 @@ using MaybeAttributes = std::optional<Attributes>;
 
 /// Goes with a call that later calls must not overtake. The protocol keeps a reference to the fence
 /// for as long as the server could still run the call, which may be long after the caller gave up.
-/// The fence's deleter then lets the later calls go.
+/// The fence's deleter then lets the later calls go. It has nothing to do with IBV_SEND_FENCE.
 using Fence = std::shared_ptr<void>;
 
 /// The arguments of a SETATTR. An absent field is left as it is, and a time of UTIME_NOW means the

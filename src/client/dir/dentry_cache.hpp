@@ -2,7 +2,8 @@
 
 // This directory owns the dentry cache, lookups and listings. changes/ holds what alters a
 // directory: create, link, remove, rename and silly rename. Everything runs on the mount's event
-// loop. It reaches the server through client/protocol, and may call client/inode.
+// loop. It reaches the server through client/protocol, and may call client/inode and the
+// StaleHandles of client/fs.
 
 #include <cstddef>
 #include <cstdint>

@@ -3,7 +3,7 @@
 // This directory owns the client's inodes and what is cached about each: attributes, access rights,
 // ACLs and the validity of its data. Everything runs on the mount's event loop. It reaches the
 // server through client/protocol, and may call client/dir, client/io and client/locks, whose state
-// an inode owns.
+// an inode owns. It reports errors to the StaleHandles of client/fs.
 
 #include <cstddef>
 #include <cstdint>

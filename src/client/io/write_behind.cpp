@@ -29,7 +29,7 @@ WriteBehind::WriteBehind(Context& context, DataOps& data_ops, WriteBudget& budge
       inode_(inode),
       appends_(context.scheduler),
       progress_(context.scheduler),
-      timer_(context.scheduler),
+      commit_timer_(context.scheduler),
       send_timer_(context.scheduler) {}
 
 AsyncResult<void> WriteBehind::write(Interruption* interruption, Extent extent, Pace pace) {
@@ -354,14 +354,15 @@ void WriteBehind::update_budget_and_timer() {
     resends_ = 0;
     backing_off_ = false;
     budget_.holders.erase(this);
-    timer_.cancel();
-  } else if (!timer_.armed()) {
+    commit_timer_.cancel();
+  } else if (!commit_timer_.armed()) {
     budget_.holders.insert(this);
-    timer_.start(kCommitDelay, [inode = inode_.shared_from_this()] { inode->writes->on_timer(); });
+    commit_timer_.start(kCommitDelay,
+                        [inode = inode_.shared_from_this()] { inode->writes->on_commit_timer(); });
   }
 }
 
-void WriteBehind::on_timer() {
+void WriteBehind::on_commit_timer() {
   backing_off_ = false;
   send_due_ = true;
   idle_ = !std::exchange(written_lately_, false);

@@ -2,8 +2,8 @@
 
 // This directory owns open files and their data: opens, reads, and writes until they are committed.
 // Everything runs on the mount's event loop. It reaches the server through client/protocol, and may
-// call client/inode, client/dir and client/locks. client/fuse/ops/file_operations.cpp follows one
-// write from the kernel to its COMMIT.
+// call client/inode, client/dir, client/locks and the StaleHandles of client/fs.
+// client/fuse/ops/file_operations.cpp follows one write from the kernel to its COMMIT.
 
 #include <cstddef>
 #include <cstdint>
@@ -34,7 +34,7 @@ struct WriteBudget {
   /// Writers that wait for room. While there are any, every file sends and commits at once.
   std::size_t starved = 0;
   Condition freed;
-  std::unordered_set<WriteBehind*> holders;
+  std::unordered_set<WriteBehind*> holders;  ///< The files that hold uncommitted data.
 };
 
 /// The writeback errors of one file: writes that failed after they had been accepted.
@@ -50,11 +50,11 @@ struct WritebackErrors {
 /// committing. It is freed when a COMMIT returns the same write verifier as its WRITE did. A new
 /// write verifier means that the server may have lost it, and sends it back to the queue.
 ///
-/// Only queued data can overlap data in a later stage, and it is then the newer. Nothing is sent to
-/// a range in which the server could still run an earlier call, so old data never lands on new.
-/// Each call's Fence tells when the server no longer can.
+/// Only queued data can overlap data in a later stage, and the queued data is then the newer.
+/// Nothing is sent to a range in which the server could still run an earlier call, so old data
+/// never lands on new. A call's Fence is released once the server can no longer run that call.
 ///
-/// While it holds data or a fence, it keeps its inode alive.
+/// A WriteBehind keeps its inode alive while it holds data or a fence.
 class WriteBehind {
  public:
   static constexpr std::size_t kMaxInFlight = 32;
@@ -141,7 +141,7 @@ class WriteBehind {
   void send_queued();
   bool should_commit() const;
   void update_budget_and_timer();
-  void on_timer();
+  void on_commit_timer();
 
   Async<void> send(Extent extent, Stability stability);
   Async<void> commit(std::shared_ptr<Inode> keep_alive);
@@ -162,19 +162,19 @@ class WriteBehind {
 
   std::size_t flushers_ = 0;
   std::size_t committers_ = 0;  ///< Those of the flushers that want stable storage.
-  std::size_t charged_ = 0;
-  std::size_t resends_ = 0;   ///< Since the last successful commit, or since nothing was held.
-  bool backing_off_ = false;  ///< Nothing is sent until the timer next runs.
+  std::size_t charged_ = 0;     ///< What this file's data adds to WriteBudget::used.
+  std::size_t resends_ = 0;     ///< Since the last successful commit, or since nothing was held.
+  bool backing_off_ = false;    ///< Nothing is sent until `commit_timer_` next fires.
   WritebackErrors errors_;
   bool failing_ = false;   ///< The last write failed, and that was logged.
   bool send_due_ = false;  ///< Queued data must go even if it does not fill a WRITE.
   bool written_lately_ = false;
-  bool idle_ = false;  ///< A whole period of the timer has passed without a write.
+  bool idle_ = false;  ///< A whole kCommitDelay has passed without a write.
   bool advancing_ = false;
   bool advance_again_ = false;
   AppendOrder appends_;
   Condition progress_;
-  Timer timer_;
+  Timer commit_timer_;
   Timer send_timer_;
 };
 

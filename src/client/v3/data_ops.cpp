@@ -25,8 +25,8 @@ AsyncResult<DataWritten> V3DataOps::write(const Caller& caller, const FileHandle
   while (!written &&
          should_retry_smaller(calls_.rpc_client(), write_size_, size, written.error())) {
     size = write_size_.get();
-    // The failed WRITE may still run, but it has the same bytes, and it holds the fence until it
-    // cannot.
+    // The failed WRITE may still run, but it has the same bytes. It holds the fence for as long as
+    // the server could run it.
     const Buffer start = data.slice(0, size);
     written = co_await send_write(caller, file, offset, start, stability, fence);
   }

@@ -13,8 +13,9 @@
 
 #include "rpcrdma/xdr.hpp"
 
-/// The XDR codec of the wire types. It keeps no state, runs on any thread, and uses only the
-/// library's XdrReader and XdrWriter.
+/// This directory holds what the wire types of all NFS versions share: the XDR codec, the status
+/// codes and the base of a procedure's type. It keeps no state, runs on any thread, and uses only
+/// the library's public interface.
 ///
 /// Each wire structure lists its fields once, and an Encoder or a Decoder walks that list:
 ///

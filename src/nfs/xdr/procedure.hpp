@@ -8,12 +8,10 @@
 
 namespace rpcrdma::nfs {
 
-/// The base of each procedure's type, which adds a `kName`. The two sizes are those of a Call: a
-/// procedure whose results grow with what was asked for hides them with its own.
-template <std::uint32_t Program, std::uint32_t Version, std::uint32_t Number,
-          typename ArgumentsType, typename ResultsType, std::size_t MaxResultsSize>
 /// The base of each procedure's type, which adds a `kName`. The two functions give the sizes that a
 /// Call needs. A procedure whose results grow with its arguments declares its own.
+template <std::uint32_t Program, std::uint32_t Version, std::uint32_t Number,
+          typename ArgumentsType, typename ResultsType, std::size_t MaxResultsSize>
 struct Procedure {
   static constexpr std::uint32_t kProgram = Program;
   static constexpr std::uint32_t kVersion = Version;

@@ -124,8 +124,8 @@ ErrnoOr<UniqueFd> Export::open_for(const Credentials& who, const Inode& file, in
   return entitled ? open_despite_mode(file, flags) : std::move(opened);
 }
 
-ErrnoOr<OpenFiles::Held> Export::share_for(const Credentials& who, const Inode& file, int flags,
-                                           Access open) {
+ErrnoOr<OpenFiles::Held> Export::open_cached_for(const Credentials& who, const Inode& file,
+                                                 int flags, Access open) {
   if (auto kept = file.append_only ? nullptr : open_files_.find(file, flags)) {
     if (covers(open, flags)) {
       return kept;

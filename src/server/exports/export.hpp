@@ -88,8 +88,8 @@ class Export {
   ErrnoOr<UniqueFd> open_for(const Credentials& who, const Inode& file, int flags, Access open);
 
   /// The same permission check, for a descriptor that is cached for the next call.
-  ErrnoOr<OpenFiles::Held> share_for(const Credentials& who, const Inode& file, int flags,
-                                     Access open);
+  ErrnoOr<OpenFiles::Held> open_cached_for(const Credentials& who, const Inode& file, int flags,
+                                           Access open);
 
   /// Opens as the daemon, with no permission check.
   ErrnoOr<UniqueFd> open_despite_mode(const Inode& inode, int flags);

@@ -33,7 +33,8 @@ struct CachedFile {
 /// Thread-safe. It checks no permissions: whoever takes a file from it must.
 ///
 /// For reading, this keeps the kernel's read-ahead going. For writing, it makes COMMIT reliable:
-/// the kernel is sure to report a lost write only to a descriptor that was open at the time. So a
+/// the kernel is sure to report a lost write only to a descriptor that was open at the time. With
+/// none open, another program's fsync could take the report, and the COMMIT would succeed. So a
 /// file stays here, where a commit finds it, until its writes have been flushed.
 class OpenFiles {
  public:

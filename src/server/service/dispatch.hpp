@@ -103,8 +103,9 @@ void reject(Request& request, storage::Errno why) {
 
 storage::NfsCaller caller_of(const Backend& backend, const Request& request);
 
-/// A call that hangs keeps its credit and its slot, and only a reply can grant more. So one export
-/// runs at most three quarters of a connection's. The rest wait, and can still be turned away.
+/// A call that hangs keeps its credit and its slot, and only a reply can grant more. So the calls
+/// that one export runs may hold at most three quarters of a connection's credits or session slots.
+/// Its other calls wait in the queue, where they can still be told to retry later.
 WorkerPool::Share share_of(const Request& request, std::uint32_t session_slots = UINT32_MAX);
 
 /// Calls that wait for the same query share a queue, and so one thread.

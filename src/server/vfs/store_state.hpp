@@ -15,8 +15,8 @@
 #include "server/vfs/file_store.hpp"
 #include "server/vfs/identity.hpp"
 
-// What the implementation of FileStore shares. The operations are in vfs/ops. They run on workers,
-// and each begins with verify_handle().
+// The state and helpers that FileStore's operations share. The operations are in vfs/ops. They run
+// on workers, and each begins with verify_handle().
 namespace rpcrdma::storage {
 
 inline constexpr std::uint64_t kMaxOffset = std::numeric_limits<off_t>::max();
@@ -37,9 +37,9 @@ struct VerifiedHandle {
   Access opened = Access::none;           ///< See NfsCaller::open.
 
   /// Opens the file with O_RDONLY or O_WRONLY, on a descriptor that is cached for the next call.
-  ErrnoOr<OpenFiles::Held> share(int flags) const {
-    auto shared = exp.share_for(who, inode, flags, opened);
-    return shared ? std::move(shared) : exp.record_error(shared.error());
+  ErrnoOr<OpenFiles::Held> open_cached(int flags) const {
+    auto file = exp.open_cached_for(who, inode, flags, opened);
+    return file ? std::move(file) : exp.record_error(file.error());
   }
 
   /// Flushes a change, if the export is `sync`.
@@ -68,14 +68,14 @@ struct VerifiedHandle {
 struct FileStore::State {
   State(StateDirectory opened, const StoreOptions& options);
 
-  /// Does nothing if it is open already.
+  /// Opens the handle index, unless it is open already.
   Result<void> open_index();
 
   /// Each export has its own write verifier, so that a failing disk costs the others nothing. The
   /// verifier outlives the Export object.
   std::atomic<WriteVerifier>& write_verifier_of(ExportId id);
 
-  /// It may hang, and the export may be thrown away unused.
+  /// Opening may hang on the file system, and the caller may discard the export unused.
   Result<std::shared_ptr<Export>> open_export(const ExportEntry& entry, bool is_reload);
 
   /// The counterpart of nfsd's fh_verify, with which every blocking operation on a handle starts.
@@ -131,7 +131,7 @@ struct FileStore::State {
   bool awaits_file_systems;
 
   bool always_index;
-  std::mutex index_mutex;              ///< Held to open it.
+  std::mutex index_mutex;              ///< Held to open `index`.
   std::unique_ptr<HandleIndex> index;  ///< Only if an export needs it.
   std::shared_ptr<HeldFiles> held = std::make_shared<HeldFiles>();
   std::mutex tree_mutex;

@@ -48,9 +48,9 @@ bool WorkerPool::start_threads() {
   return !threads_.empty();  // At a limit on threads, those that exist will have to do.
 }
 
-void WorkerPool::submit(std::uint64_t number, OnStall on_stall, Job job, Share share) {
+void WorkerPool::submit(std::uint64_t queue_id, OnStall on_stall, Job job, Share share) {
   std::unique_lock lock(mutex_);
-  const auto known = queues_.find(number);
+  const auto known = queues_.find(queue_id);
   const bool is_blocked =
       known != queues_.end() && (known->second.jobs.size() >= limits_.waiting_per_queue ||
                                  (on_stall == OnStall::cancel && is_stalled(known->second, share)));
@@ -58,7 +58,7 @@ void WorkerPool::submit(std::uint64_t number, OnStall on_stall, Job job, Share s
     lock.unlock();
     return job(Disposition::cancel);
   }
-  const auto place = queues_.try_emplace(known, number);
+  const auto place = queues_.try_emplace(known, queue_id);
   Queue& queue = place->second;
   queue.jobs.push_back({std::move(job), on_stall, share});
   ++queued_;
@@ -127,7 +127,7 @@ bool WorkerPool::drain(Duration timeout) {
   std::deque<Ready> not_started;
   std::unique_lock lock(mutex_);
   closed_ = true;
-  for (auto& [number, queue] : queues_) {
+  for (auto& [queue_id, queue] : queues_) {
     dropped.emplace_back().swap(queue.jobs);
   }
   not_started.swap(ready_);
@@ -217,7 +217,7 @@ void WorkerPool::watch_for_stalls() {
 
     std::vector<Job> cancelled;
     const TimePoint long_ago = std::chrono::steady_clock::now() - limits_.stall;
-    for (auto& [number, queue] : queues_) {
+    for (auto& [queue_id, queue] : queues_) {
       queue.stalled = queue.stalled ||
                       (!queue.jobs.empty() && queue.last_progress <= long_ago && !has_room(queue));
       for (Waiting& waiting : std::exchange(queue.jobs, {})) {

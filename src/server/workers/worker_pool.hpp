@@ -25,7 +25,8 @@ class WorkerPool {
  public:
   struct Limits {
     std::size_t running_per_queue = 1;
-    std::size_t running = 1;  ///< Beyond this, a job begins only if its queue has none running.
+    /// Over all queues. Beyond this, a job begins only if its queue has none running.
+    std::size_t running = 1;
     std::size_t threads = 1;
     std::size_t waiting_per_queue = 1;
 
@@ -44,8 +45,9 @@ class WorkerPool {
 
   using Job = Function<void(Disposition)>;
 
-  /// A job begins only while fewer than `running` with its key run in its queue. Others overtake it
-  /// meanwhile, and it counts as stalled if none with that key has begun or ended for as long.
+  /// A limit within a queue, for the jobs that have one key, such as those of one connection. A job
+  /// begins only while fewer than `running` such jobs run, and jobs with other keys overtake it
+  /// meanwhile. It counts as stalled if no job with its key has begun or ended for Limits::stall.
   struct Share {
     std::uint64_t key;
     std::size_t running;
@@ -61,7 +63,7 @@ class WorkerPool {
 
   /// Adds a job to the queue with that id. New threads inherit this thread's identity and signal
   /// mask.
-  void submit(std::uint64_t number, OnStall on_stall, Job job, Share share = kWholeQueue);
+  void submit(std::uint64_t queue_id, OnStall on_stall, Job job, Share share = kWholeQueue);
 
   /// Drops the queued jobs and takes no more. Returns false if some still run after `timeout`.
   bool drain(Duration timeout);

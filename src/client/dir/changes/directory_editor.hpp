@@ -2,7 +2,7 @@
 
 // This directory holds the operations that alter a directory. They own only the renames that are
 // under way, and record the rest in the inodes. Everything runs on the mount's event loop, and may
-// call client/dir, client/inode and client/protocol.
+// call client/dir, client/inode, client/protocol and the StaleHandles of client/fs.
 
 #include <string_view>
 

@@ -43,7 +43,8 @@ AsyncResult<void> SillyRenamer::unlink_open(const Caller& caller, Inode& file, I
 }
 
 /// This takes several calls, and stopping between them could cost the target its only name. So the
-/// calls run in the background, and an interruption ends only the wait for them.
+/// calls run in the background, and an interruption ends only the wait for them: the rename is
+/// finished or undone even if its caller is killed.
 AsyncResult<void> SillyRenamer::replace_open_file(Interruption* interruption,
                                                   std::shared_ptr<Replacement> job) {
   context_.background.spawn(run_replacement(job));

@@ -14,8 +14,8 @@
 // 4. WriteBehind merges queued data and sends it as UNSTABLE WRITEs, through client::DataOps
 //    (client/v3/data_ops.cpp or client/v4/ops/data_ops.cpp). It keeps the data afterwards.
 // 5. It sends a COMMIT at FSYNC or FLUSH, after a pause in writing, or when memory runs short. If
-//    the COMMIT's write verifier is that of the WRITEs, the data is freed. Otherwise the server has
-//    restarted, and the data is queued again.
+//    the COMMIT's write verifier is that of the WRITEs, the data is freed. Otherwise the server may
+//    have lost the data, in a restart or a failed flush, and the data is queued again.
 //
 // For O_SYNC and the option `sync`, the kernel follows each WRITE with an FSYNC.
 

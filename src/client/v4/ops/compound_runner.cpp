@@ -21,7 +21,7 @@ constexpr int kMaxOvertakings = 2;
 
 AsyncResult<CompoundResult> CompoundRunner::call(const Caller& caller, Compound& compound) {
   const CallOptions options{.for_queued_data = compound.purpose() == wire::Opcode::commit &&
-                                               session_.keeps_data_of(caller)};
+                                               session_.sends_queued_data(caller)};
   FileResult<CompoundResult> answer = co_await session_.call(caller, compound, options);
   if (answer && !answer->ok()) {
     co_return answer->failure();
@@ -29,10 +29,10 @@ AsyncResult<CompoundResult> CompoundRunner::call(const Caller& caller, Compound&
   co_return answer;
 }
 
-AsyncResult<CompoundResult> CompoundRunner::call_with_stateids(Through through,
+AsyncResult<CompoundResult> CompoundRunner::call_with_stateids(IoCallers callers,
                                                                const Builder& build, Fence fence) {
-  const Caller& caller = through.writer != nullptr ? *through.writer : *through.reader;
-  const bool queued = through.reader == nullptr && session_.keeps_data_of(caller);
+  const Caller& caller = callers.writer != nullptr ? *callers.writer : *callers.reader;
+  const bool queued = callers.reader == nullptr && session_.sends_queued_data(caller);
   CallOptions options{.fence = std::move(fence), .for_queued_data = queued};
   int overtakings = 0;
   for (int tries = 0; tries < kMaxStateTries || queued;) {
@@ -41,11 +41,11 @@ AsyncResult<CompoundResult> CompoundRunner::call_with_stateids(Through through,
     options.revision = session_.revision();
     FileResult<HeldStateid> reading = HeldStateid();
     FileResult<HeldStateid> writing = HeldStateid();
-    if (through.reader != nullptr) {
-      reading = co_await state_.select_stateid(*through.reader, to_read);
+    if (callers.reader != nullptr) {
+      reading = co_await state_.select_stateid(*callers.reader, to_read);
     }
-    if (reading && through.writer != nullptr) {
-      writing = co_await state_.select_stateid(*through.writer, to_write);
+    if (reading && callers.writer != nullptr) {
+      writing = co_await state_.select_stateid(*callers.writer, to_write);
     }
     if (!reading || !writing) {
       co_return reading ? writing.error() : reading.error();
@@ -75,10 +75,10 @@ AsyncResult<CompoundResult> CompoundRunner::call_with_stateids(Through through,
     }
     ++tries;
     answer = FileError{};
-    if (through.reader != nullptr && through.writer != nullptr) {
+    if (callers.reader != nullptr && callers.writer != nullptr) {
       co_await state_.test_stateids(caller);  // The error does not say which stateid was bad.
     } else {
-      state_.locks().revoke(through.reader != nullptr ? *reading : *writing,
+      state_.locks().revoke(callers.reader != nullptr ? *reading : *writing,
                             "the server has revoked it");
     }
     if (queued && tries >= kMaxStateTries) {

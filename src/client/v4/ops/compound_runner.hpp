@@ -12,8 +12,9 @@ namespace rpcrdma::client::v4 {
 /// Runs a COMPOUND in the session, and turns a failed operation into an errno.
 class CompoundRunner {
  public:
-  /// The opens that a call reads and writes through. Either may be null, but not both.
-  struct Through {
+  /// The callers whose opens supply the stateids for reading and for writing. Either may be null,
+  /// but not both. Only COPY has both.
+  struct IoCallers {
     const Caller* reader = nullptr;
     const Caller* writer = nullptr;
   };
@@ -28,7 +29,7 @@ class CompoundRunner {
 
   /// The same for a COMPOUND that carries stateids. If the server rejects one, the state is
   /// recovered, and the COMPOUND is built and sent again.
-  AsyncResult<CompoundResult> call_with_stateids(Through through, const Builder& build,
+  AsyncResult<CompoundResult> call_with_stateids(IoCallers callers, const Builder& build,
                                                  Fence fence);
 
  private:

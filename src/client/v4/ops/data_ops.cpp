@@ -27,8 +27,8 @@ AsyncResult<DataWritten> V4DataOps::write(const Caller& caller, const FileHandle
   std::size_t size = data.size();
   while (!written && sizes_.should_retry_write(size, written.error())) {
     size = sizes_.write_size();
-    // The failed WRITE may still run, but it has the same bytes, and it holds the fence until it
-    // cannot.
+    // The failed WRITE may still run, but it has the same bytes. It holds the fence for as long as
+    // the server could run it.
     written = co_await send_write(caller, file, offset, data, stability, fence);
   }
   co_return written;
@@ -55,8 +55,8 @@ AsyncResult<DataRead> V4DataOps::send_read(const Caller& caller, const FileHandl
     compound.expect_bulk(size);
     return compound;
   };
-  const CompoundRunner::Through through{.reader = &caller};
-  FileResult<CompoundResult> answer = co_await calls_.call_with_stateids(through, build, nullptr);
+  const CompoundRunner::IoCallers callers{.reader = &caller};
+  FileResult<CompoundResult> answer = co_await calls_.call_with_stateids(callers, build, nullptr);
   if (!answer) {
     co_return answer.error();
   }
@@ -82,9 +82,9 @@ AsyncResult<DataWritten> V4DataOps::send_write(const Caller& caller, const FileH
     add_getattr(compound.then_optional());
     return compound;
   };
-  const CompoundRunner::Through through{.writer = &caller};
+  const CompoundRunner::IoCallers callers{.writer = &caller};
   FileResult<CompoundResult> answer =
-      co_await calls_.call_with_stateids(through, build, std::move(fence));
+      co_await calls_.call_with_stateids(callers, build, std::move(fence));
   if (!answer) {
     co_return answer.error();
   }

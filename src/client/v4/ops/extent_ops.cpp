@@ -23,8 +23,8 @@ AsyncResult<std::uint64_t> V4ExtentOps::seek(const Caller& caller, const FileHan
     compound.putfh(file).add<wire::Seek>({state, offset, wanted});
     return compound;
   };
-  const CompoundRunner::Through through{.reader = &caller};
-  FileResult<CompoundResult> answer = co_await calls_.call_with_stateids(through, build, nullptr);
+  const CompoundRunner::IoCallers callers{.reader = &caller};
+  FileResult<CompoundResult> answer = co_await calls_.call_with_stateids(callers, build, nullptr);
   if (!answer) {
     co_return answer.error();
   }
@@ -51,9 +51,9 @@ AsyncResult<MaybeAttributes> V4ExtentOps::change_space(const Caller& caller, con
     add_getattr(compound.add<wire::Commit>().then_optional());
     return compound;
   };
-  const CompoundRunner::Through through{.writer = &caller};
+  const CompoundRunner::IoCallers callers{.writer = &caller};
   FileResult<CompoundResult> answer =
-      co_await calls_.call_with_stateids(through, build, std::move(fence));
+      co_await calls_.call_with_stateids(callers, build, std::move(fence));
   if (!answer) {
     co_return answer.error();
   }
@@ -97,9 +97,9 @@ AsyncResult<Copied> V4ExtentOps::send_copy(const CopyEnd& source, const CopyEnd&
     add_getattr(compound.add<wire::Commit>().then_optional());
     return compound;
   };
-  const CompoundRunner::Through through{&source.caller, &target.caller};
+  const CompoundRunner::IoCallers callers{&source.caller, &target.caller};
   FileResult<CompoundResult> answer =
-      co_await calls_.call_with_stateids(through, build, std::move(fence));
+      co_await calls_.call_with_stateids(callers, build, std::move(fence));
   if (!answer) {
     co_return answer.error();
   }

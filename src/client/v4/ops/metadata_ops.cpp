@@ -34,9 +34,9 @@ AsyncResult<MaybeAttributes> V4MetadataOps::set_attributes(const Caller& caller,
   };
   Caller writer = caller;
   writer.open_state = changes.size ? caller.open_state : 0;
-  const CompoundRunner::Through through{.writer = &writer};
+  const CompoundRunner::IoCallers callers{.writer = &writer};
   FileResult<CompoundResult> answer =
-      co_await calls_.call_with_stateids(through, build, std::move(fence));
+      co_await calls_.call_with_stateids(callers, build, std::move(fence));
   if (!answer) {
     co_return answer.error();
   }

@@ -1,9 +1,11 @@
 // A call waits for a session and a slot, and is sent. The RPC client retransmits the same bytes on
 // each new connection, and the server recognizes them by slot and sequence id.
 //
-// After an abandoned call, the server may or may not have seen the slot's sequence id. Once the RPC
-// client has let go of the call, a lone SEQUENCE with that id recovers the slot: either it runs, or
-// the server takes it for a retransmission.
+// After a call is interrupted or times out, the server may or may not have seen the slot's sequence
+// id. A new call with that id could get the old call's cached reply, so the slot stays out of use
+// until the server has dealt with the old call. Once the RPC client has let go of that call, a lone
+// SEQUENCE with the same id recovers the slot: the server either runs it or takes it for a
+// retransmission.
 
 #include "client/v4/state/session.hpp"
 
@@ -100,9 +102,9 @@ struct Session::Attempt {
   bool may_have_run = false;
 
   /// A retransmission whose reply was not cached gets a short RETRY_UNCACHED_REP, and is sent as a
-  /// new call. If the full reply is what breaks the connection, the RPC client must count both as
-  /// one.
-  StrikeCounts suspicion;
+  /// new call. If the full reply is what breaks the connection, the RPC client must count the
+  /// lost connections of both calls together. See Call::suspicion.
+  StrikeCounts strikes;
 };
 
 Session::Session(Scheduler& scheduler, AsyncRpcClient& rpc_client, SessionSettings settings)
@@ -118,13 +120,13 @@ Session::Session(Scheduler& scheduler, AsyncRpcClient& rpc_client, SessionSettin
 AsyncResult<CompoundResult> Session::call(const Caller& caller, Compound& compound,
                                           const CallOptions& options) {
   bool retransmitted = false;
-  StrikeCounts suspicion;
+  StrikeCounts strikes;
   TimePoint since = scheduler_.now();
   Duration paused{};
   for (Duration delay{};; delay = longer(delay)) {
     Attempt tried =
-        co_await attempt(caller, compound, options, deadline_for(options, since), suspicion);
-    suspicion = std::move(tried.suspicion);
+        co_await attempt(caller, compound, options, deadline_for(options, since), strikes);
+    strikes = std::move(tried.strikes);
     retransmitted = retransmitted || tried.may_have_run;
     if (tried.next == Attempt::Next::end) {
       if (!tried.outcome) {
@@ -156,7 +158,7 @@ AsyncResult<CompoundResult> Session::call(const Caller& caller, Compound& compou
 Async<Session::Attempt> Session::attempt(const Caller& caller, Compound& compound,
                                          const CallOptions& options,
                                          std::optional<TimePoint> deadline,
-                                         const StrikeCounts& suspicion) {
+                                         const StrikeCounts& strikes) {
   Attempt ended;
   if (!options.for_recovery && !ready_) {
     const FileResult<void> ready =
@@ -180,8 +182,7 @@ Async<Session::Attempt> Session::attempt(const Caller& caller, Compound& compoun
     ended.outcome = CompoundResult(Status::stale_stateid);
   } else {
     auto slot_ref = std::make_shared<SlotReference>(instance, *slot, options.fence);
-    co_return co_await exchange(caller, compound, options, deadline, std::move(slot_ref),
-                                suspicion);
+    co_return co_await exchange(caller, compound, options, deadline, std::move(slot_ref), strikes);
   }
   if (slot) {
     instance->slots.release_unused(*slot);
@@ -194,7 +195,7 @@ Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compou
                                           const CallOptions& options,
                                           std::optional<TimePoint> deadline,
                                           std::shared_ptr<SlotReference> slot_ref,
-                                          StrikeCounts suspicion) {
+                                          StrikeCounts strikes) {
   const Instance& instance = *slot_ref->instance;
   const wire::SequenceSlot use{instance.id, slot_ref->slot.sequence, slot_ref->slot.index,
                                instance.slots.highest_in_use()};
@@ -208,7 +209,7 @@ Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compou
     Call call = compound.make_call(minor_version_, use);
     call.credentials = caller.credentials;
     call.connection = options.connection;
-    call.suspicion = std::exchange(suspicion, nullptr);
+    call.suspicion = std::exchange(strikes, nullptr);
     if (deadline) {
       call.deadline = *deadline - sent;
     }
@@ -216,7 +217,7 @@ Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compou
     bool refused = false;
     if (reply) {
       retransmitted = retransmitted || reply->resent;
-      suspicion = std::move(reply->suspicion);
+      strikes = std::move(reply->suspicion);
       auto answer = CompoundResult::read(std::move(reply->results), compound.essential_count() + 1);
       tried.outcome = answer ? FileResult<CompoundResult>(std::move(*answer)) : FileError{EIO};
       process_sequence(tried, *slot_ref, sent);
@@ -244,7 +245,7 @@ Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compou
       break;
     }
   }
-  tried.suspicion = slot_ref->released ? std::move(suspicion) : nullptr;
+  tried.strikes = slot_ref->released ? std::move(strikes) : nullptr;
   tried.may_have_run = retransmitted && tried.next == Attempt::Next::new_slot;
   if (tried.next == Attempt::Next::new_slot && options.for_recovery && instance.owner == nullptr) {
     tried = {FileError{ECONNRESET}};
@@ -391,11 +392,11 @@ Async<void> Session::pause(Interruption* interruption, Duration delay) {
 
 void Session::in_background(Function<Async<void>(const Caller&)> work) {
   if (!stopped_) {
-    background_.spawn(run_in_background(std::move(work)));
+    background_.spawn(run_task(std::move(work)));
   }
 }
 
-Async<void> Session::run_in_background(Function<Async<void>(const Caller&)> work) {
+Async<void> Session::run_task(Function<Async<void>(const Caller&)> work) {
   Interruption interruption;
   const Caller caller{.credentials = settings_.mounter, .interruption = &interruption};
   background_stops_.insert(&interruption);

@@ -104,9 +104,9 @@ class Session {
   AsyncResult<void> await_ready(Interruption* interruption, std::optional<TimePoint> deadline,
                                 bool for_queued_data = false);
 
-  /// Whether this caller's writes and commits get CallOptions::for_queued_data. Write-behind's do
-  /// on a hard mount, and it is the only caller with no interruption.
-  bool keeps_data_of(const Caller& caller) const noexcept {
+  /// Whether this caller's writes and commits get CallOptions::for_queued_data. That is so for
+  /// write-behind on a hard mount. Write-behind is the only writer that has no interruption.
+  bool sends_queued_data(const Caller& caller) const noexcept {
     return caller.interruption == nullptr && !settings_.timeout;
   }
 
@@ -159,16 +159,16 @@ class Session {
   using StrikeCounts = std::shared_ptr<const rpcrdma::detail::StrikeCounts>;
 
   Async<Attempt> attempt(const Caller& caller, Compound& compound, const CallOptions& options,
-                         std::optional<TimePoint> deadline, const StrikeCounts& suspicion);
+                         std::optional<TimePoint> deadline, const StrikeCounts& strikes);
   Async<Attempt> exchange(const Caller& caller, Compound& compound, const CallOptions& options,
                           std::optional<TimePoint> deadline,
-                          std::shared_ptr<SlotReference> slot_ref, StrikeCounts suspicion);
+                          std::shared_ptr<SlotReference> slot_ref, StrikeCounts strikes);
   Async<Result<CompoundResult>> send_sessionless(Interruption* interruption, Compound& compound,
                                                  Duration limit,
                                                  std::optional<ConnectionId> connection);
   void process_sequence(Attempt& attempt, SlotReference& slot_ref, TimePoint sent);
   Async<void> recover_slot(const Caller& caller, std::shared_ptr<SlotReference> slot_ref);
-  Async<void> run_in_background(Function<Async<void>(const Caller&)> work);
+  Async<void> run_task(Function<Async<void>(const Caller&)> work);
   void lose(const Instance& instance);
   void note_grace();
   std::optional<TimePoint> deadline_for(const CallOptions& options, TimePoint since) const;

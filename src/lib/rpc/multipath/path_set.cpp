@@ -10,8 +10,9 @@ namespace {
 /// With no path for this long, the server counts as lost.
 constexpr Duration kServerAbsence = std::chrono::seconds(2);
 
-/// How long after a small call a connection is still kept free of bulk.
-constexpr Duration kLaneMemory = std::chrono::seconds(1);
+/// How long after the last small call one connection still carries no bulk data. See
+/// path_for_small_calls().
+constexpr Duration kBulkFreeTime = std::chrono::seconds(1);
 
 std::unique_ptr<transport::ChannelFactory> factory_for(const Path::Context& context,
                                                        Transport kind) {
@@ -326,10 +327,11 @@ std::optional<int> PathSet::rank(const Path& path, const PendingCall& pending) c
 }
 
 /// Bulk data holds up whatever follows it on its connection. So while small calls are being made,
-/// one connection is kept for them, if another to the same address leaves no cable unused.
+/// one connection is kept for them. That is done only if a second connection goes to the same
+/// address, so that bulk data can still use every link.
 const Path* PathSet::path_for_small_calls(const PendingCall& pending, int best,
                                           TimePoint now) const {
-  if (!small_call_at_ || now - *small_call_at_ > kLaneMemory) {
+  if (!small_call_at_ || now - *small_call_at_ > kBulkFreeTime) {
     return nullptr;
   }
   for (auto reserved = paths_.begin(); reserved != paths_.end(); ++reserved) {

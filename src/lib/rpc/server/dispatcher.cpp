@@ -7,7 +7,8 @@
 namespace rpcrdma::rpc {
 namespace {
 
-/// A call's header, and what the library and the application keep about it.
+/// The memory that any running call is taken to hold: its header, and what the library and the
+/// application keep about it.
 constexpr std::size_t kWeightOfAnyCall = 2048;
 
 }  // namespace
@@ -53,9 +54,9 @@ void Dispatcher::dispatch(const Origin& origin, transport::IncomingCall incoming
   if ((*procedure)->run_once) {
     const std::optional<Address> alias = alias_on(origin.connection);
     const DrcKey key = DrcKey::of(alias.value_or(origin.peer), *call);
-    // Nothing says that equal calls of an unknown program are rare, and libtirpc draws the XIDs of
-    // one process's handles from about 20 bits. So there an equal call alone proves no
-    // retransmission.
+    // A program that is served through `for_others_` may often repeat its arguments, and libtirpc
+    // draws the XIDs of one process's handles from about 20 bits. So two distinct calls can have
+    // the same key, and a match counts only if the connection shows other signs of retransmitting.
     const bool may_be_retransmission =
         *procedure != &for_others_ || began_as_retransmitter || alias;
     if (may_be_retransmission && answer_from_drc(key, target)) {
@@ -94,11 +95,11 @@ bool Dispatcher::take_introduction(const DecodedCall& call, ReplyTarget target) 
   }
   const Address alias = introduction::alias_of(theirs->client);
   found->second.alias = alias;
-  found->second.clients_id = theirs->connection;
+  found->second.id_at_client = theirs->connection;
   std::vector<ConnectionId> abandoned;
   for (const auto& [id, other] : channels_) {
     if (other.alias == alias && id != target.connection &&
-        theirs->live.has_abandoned(other.clients_id)) {
+        theirs->live.has_abandoned(other.id_at_client)) {
       abandoned.push_back(id);
     }
   }

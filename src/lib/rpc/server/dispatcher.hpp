@@ -85,8 +85,8 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   struct Attachment {
     transport::Channel* channel = nullptr;
     std::optional<std::uint32_t> first_procedure;
-    std::optional<Address> alias;  ///< Of a client that has introduced itself.
-    ConnectionId clients_id = 0;   ///< That client's own id for the connection.
+    std::optional<Address> alias;   ///< Of a client that has introduced itself.
+    ConnectionId id_at_client = 0;  ///< That client's own id for the connection.
   };
 
   /// Notes the call, and returns whether its connection began with a NULL call, as that of a client

@@ -11,7 +11,9 @@ namespace {
 /// Silence can begin just after a tick, so it is reported up to one period later than this.
 constexpr int kSilentTicks = 4;
 
-/// A little under the timeout in all, to leave time for noticing.
+/// About a fifth of the silence timeout. The probe goes out after one silent period, which leaves
+/// the device three more in which to retry it. Five periods add up to a little under the timeout,
+/// so that the failure is reported in time.
 Duration period_for(Duration timeout) { return (timeout - timeout / 20) / (kSilentTicks + 1); }
 
 }  // namespace

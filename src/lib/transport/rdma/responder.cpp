@@ -17,8 +17,8 @@ using fabric::Opcode;
 /// pile up.
 constexpr std::uint64_t kCallsPerCreditToGrow = 64;
 
-/// A client regains a credit before we see our reply complete, so it may have this many calls here
-/// for each credit. Past that, it is not reading its replies.
+/// A client regains a credit before our Send of the reply completes, so we may hold more calls than
+/// it has credits. With over this many for each credit, the client is not reading its replies.
 constexpr std::size_t kCallsPerCredit = 4;
 
 bool is_in_place(const ReplyLayout::Transfer& transfer, const BufferPool::Allocation& allocation) {
@@ -53,9 +53,9 @@ std::optional<QuotaTable::Progress> Responder::progress() const {
 
 std::uint32_t Responder::credit_grant() const {
   // Grant fewer credits while memory is short: more calls would only lengthen the queue for it.
-  const bool is_pressed =
+  const bool is_short_of_memory =
       (context_.pool.has_queue() || quota_.is_crowded_out()) && !queued_calls_.empty();
-  return std::max(is_pressed ? credit_pool_.available() / 4 : credit_pool_.available(), 1U);
+  return std::max(is_short_of_memory ? credit_pool_.available() / 4 : credit_pool_.available(), 1U);
 }
 
 void Responder::on_call(DecodedMessage decoded, Buffer body) {

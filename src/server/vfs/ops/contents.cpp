@@ -56,7 +56,7 @@ ErrnoOr<BytesRead> FileStore::read(const NfsCaller& caller, HandleView file, std
   if (!target) {
     return target.error();
   }
-  const auto opened = target->share(O_RDONLY);
+  const auto opened = target->open_cached(O_RDONLY);
   if (!opened) {
     return opened.error();
   }
@@ -99,7 +99,7 @@ ErrnoOr<BytesWritten> FileStore::write(const NfsCaller& caller, HandleView file,
   if (offset > kMaxOffset - data.size()) {
     return Errno{EFBIG};
   }
-  const auto opened = target->share(O_WRONLY);
+  const auto opened = target->open_cached(O_WRONLY);
   if (!opened) {
     return opened.error();
   }

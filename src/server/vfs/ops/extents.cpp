@@ -38,8 +38,8 @@ ErrnoOr<CopyEnds> verify_copy_ends(FileStore::State& state, const CopyRange& ran
   }
   auto from =
       to ? state.verify_handle(range.from.caller, range.from.file, Intent::read) : to.error();
-  auto source = from ? from->share(O_RDONLY) : from.error();
-  auto sink = source ? to->share(O_WRONLY) : source.error();
+  auto source = from ? from->open_cached(O_RDONLY) : from.error();
+  auto sink = source ? to->open_cached(O_WRONLY) : source.error();
   if (!sink) {
     return sink.error();
   }
@@ -78,7 +78,7 @@ ssize_t copy_piece(int source, off_t from, int sink, off_t to, std::size_t lengt
 ErrnoOr<SeekResult> FileStore::seek(const NfsCaller& caller, HandleView file, std::uint64_t offset,
                                     Extent wanted) {
   auto target = state_->verify_handle(caller, file, Intent::read);
-  const auto opened = target ? target->share(O_RDONLY) : target.error();
+  const auto opened = target ? target->open_cached(O_RDONLY) : target.error();
   if (!opened) {
     return opened.error();
   }
@@ -97,7 +97,7 @@ ErrnoOr<FileStat> FileStore::make_extent(const NfsCaller& caller, HandleView fil
                                          std::uint64_t offset, std::uint64_t length,
                                          Extent wanted) {
   auto target = state_->verify_handle(caller, file, Intent::modify);
-  const auto opened = target ? target->share(O_WRONLY) : target.error();
+  const auto opened = target ? target->open_cached(O_WRONLY) : target.error();
   if (!opened) {
     return opened.error();
   }
