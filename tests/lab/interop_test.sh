@@ -55,6 +55,39 @@ ours_to_ours_on_rxe_with_ipv6() {
   stop_our_server
 }
 
+link_local_address() {
+  on "$1" ip -j -6 address show dev eth0 scope link | jq -er '[.[0].addr_info[].local | values][0]'
+}
+
+# A connect request names no interface. The server has its address on another one too, as it would
+# on a VLAN.
+ours_to_ours_by_link_local_addresses() {
+  local address
+  use_devices rxe rxe
+  address=$(link_local_address server)
+  on server sh -ec "modprobe dummy numdummies=0; ip link add twin0 up type dummy
+    ip address add $address/64 dev twin0 nodad"
+  on server make_export
+  on server sed -i 's#2001:db8::1#fe80::/10#' /etc/exports
+  start_our_server 'rdma://[::]'
+  mount_ours "[$address%eth0]" proto=rdma,retry=0
+  copy_both_ways brief
+  unmount
+  stop_our_server
+  on server ip link delete twin0
+}
+
+a_port_that_linux_holds_is_named_and_awaited() {
+  use_devices rxe rxe
+  on server make_export
+  on server start_linux_server
+  start_our_server rdma://0.0.0.0
+  expect_json "$(await_record "$server_log" listen_failed)" '.msg | test("port 20049 is taken")'
+  on server stop_linux_server
+  await_record "$server_log" listening >/dev/null
+  stop_our_server
+}
+
 # The client is told no port, so it finds MOUNT only if the daemon has registered with rpcbind.
 linux_to_ours_on_rxe() {
   use_devices rxe rxe
@@ -379,6 +412,8 @@ rdma_secure_on_siw() { only_low_ports_pass_on siw; }
 run_scenarios \
   ours_to_ours_on_rxe \
   ours_to_ours_on_rxe_with_ipv6 \
+  ours_to_ours_by_link_local_addresses \
+  a_port_that_linux_holds_is_named_and_awaited \
   tshark_sees_nfs_and_bulk_data_by_rdma \
   linux_to_ours_on_rxe \
   linux_opens_a_fifo_and_mounts_version_3_with_no_rpcbind \

@@ -9,6 +9,7 @@
 
 #include "admin/doctor/sync_client.hpp"
 #include "support/errors.hpp"
+#include "support/link_local.hpp"
 #include "support/wording.hpp"
 
 namespace rpcrdma::diagnosis {
@@ -23,11 +24,6 @@ constexpr std::uint32_t kRoceHeaders = 96;
 std::string listed(const auto& words) { return fmt::format("{}", fmt::join(words, ", ")); }
 
 bool is_active(const Port& port) { return port.state == PortState::active; }
-
-bool is_link_local(const Address& address) {
-  const auto octets = address.octets();
-  return octets.size() == 16 && octets[0] == 0xfe && (octets[1] & 0xc0) == 0x80;
-}
 
 /// `rxe0/1 (eth0)`, in the manner of `rdma link`.
 std::string label(const Port& port) {
@@ -135,8 +131,9 @@ Finding check_port_mtu(const Port& port) {
 Finding check_devices(const RdmaFacts& facts) {
   if (facts.kernel_devices.empty()) {
     return failure("no_device", "this machine has no RDMA device",
-                   "load the card's driver; or make a Soft-RoCE device with `rdma link add rxe0 "
-                   "type rxe netdev INTERFACE`; or use softrdma://, which needs none");
+                   "load the card's driver; or make a Soft-RoCE device with `modprobe -a "
+                   "rdma_rxe rdma_ucm; rdma link add rxe0 type rxe netdev INTERFACE`; or use "
+                   "softrdma://, which needs none");
   }
   return passed(listed(facts.kernel_devices));
 }

@@ -8,15 +8,11 @@
 #include <iterator>
 
 #include "support/errors.hpp"
+#include "support/link_local.hpp"
 #include "support/printable.hpp"
 
 namespace rpcrdma::mount {
 namespace {
-
-bool is_link_local(const Address& address) {
-  const auto octets = address.octets();
-  return address.family() == AddressFamily::ipv6 && octets[0] == 0xfe && (octets[1] & 0xc0) == 0x80;
-}
 
 bool is_one_host(std::string_view host) {
   const bool has_port = std::ranges::count(host, ':') == 1;

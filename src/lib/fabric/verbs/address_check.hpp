@@ -1,6 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <optional>
+#include <vector>
 
 #include "lib/fabric/verbs/event_router.hpp"
 
@@ -17,11 +20,15 @@ class AddressCheck final : private EventHandler {
   static Result<std::unique_ptr<AddressCheck>, Fault> begin(
       EventRouter& router, rdma_cm_id& request, Function<void(Result<void, Fault>)> on_done);
 
-  ~AddressCheck() override { router_.leave(handler_id_); }
+  ~AddressCheck() override { cancel(); }
 
  private:
-  AddressCheck(EventRouter& router, CmId id, const ibv_gid& sender,
+  AddressCheck(EventRouter& router, rdma_cm_id& request,
                Function<void(Result<void, Fault>)> on_done);
+
+  /// Starts resolving on the next of `scopes_` that the kernel accepts.
+  Result<void, Fault> resolve_next();
+  void cancel();
 
   void on_cm_event(CmEvent event) override;
   void on_device_event(ibv_event_type /*type*/) override {}
@@ -29,8 +36,11 @@ class AddressCheck final : private EventHandler {
   void on_device_lost(const Fault& /*fault*/) override {}
 
   EventRouter& router_;
-  CmId id_;
-  HandlerId handler_id_;
+  Address ours_;
+  Address theirs_;
+  std::vector<std::uint32_t> scopes_;  ///< The interfaces not yet tried; 0 leaves it to the route.
+  std::optional<CmId> id_;
+  HandlerId handler_id_{};  ///< While there is an `id_`.
   ibv_gid sender_;
   Function<void(Result<void, Fault>)> on_done_;
 };

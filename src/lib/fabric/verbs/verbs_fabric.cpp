@@ -24,6 +24,13 @@ Fault explain_listen(int number, const Address& local) {
     return {Reason::no_device, ENODEV,
             fmt::format("no RDMA device has the address {} (see `rdma link`)", local.host())};
   }
+  // The RDMA CM reports a clash with a wildcard address as EADDRNOTAVAIL.
+  if (number == EADDRNOTAVAIL &&
+      std::ranges::all_of(local.octets(), [](std::uint8_t octet) { return octet == 0; })) {
+    Fault taken = listen_fault(EADDRINUSE, local, kLikelyPortHolders);
+    taken.number = number;
+    return taken;
+  }
   return listen_fault(number, local, kLikelyPortHolders);
 }
 

@@ -25,7 +25,8 @@ Result<void> PersistentListener::start() {
     return {};
   }
   const Fault& fault = outcome.error();
-  if (fault.reason != Reason::no_device && fault.reason != Reason::no_address) {
+  if (fault.reason != Reason::no_device && fault.reason != Reason::no_address &&
+      fault.number != EADDRNOTAVAIL) {
     return Error{ErrorCode::system, fault.number,
                  fmt::format("cannot listen on {}: {}", status_.url.to_string(), fault.detail)};
   }
