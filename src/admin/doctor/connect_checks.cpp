@@ -62,10 +62,11 @@ Finding silent_path_failure(const SyncClient& client, std::string detail) {
   return failure(
       "silent_path", std::move(detail),
       url.transport == Transport::rdma
-          ? "check that the server is up and has an RDMA device of the same kind on "
+          ? "check the link, that the server is up and has an RDMA device of the same kind on "
             "that address, and that no firewall drops RoCE's UDP port 4791"
-          : fmt::format("check that the server is up, and that no firewall drops TCP port {}",
-                        url.port),
+          : fmt::format(
+                "check the link, that the server is up, and that no firewall drops TCP port {}",
+                url.port),
       ETIMEDOUT);
 }
 

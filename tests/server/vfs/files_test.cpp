@@ -328,7 +328,7 @@ TEST_P(Files, AListingRepeatsNoNameWhenTheNextOneIsReplaced) {
   const auto before = names_after(0);
   const auto next = std::find_if(before.begin() + 6, before.end(),
                                  [](const ListedName& entry) { return entry.name > ".."; });
-  std::ofstream(top_ / "draft");
+  std::ofstream(top_ / "draft") << "new";
   fs::rename(top_ / "draft", top_ / next->name);
   auto rest = names_after(std::prev(next)->cookie);
   std::erase_if(rest, [&](const ListedName& entry) { return entry.name == next->name; });

@@ -9,6 +9,7 @@
 #include "client/core/random.hpp"
 #include "client/rpc/mount_steps.hpp"
 #include "nfs/v4/properties.hpp"
+#include "support/wording.hpp"
 
 namespace rpcrdma::client::v4 {
 namespace {
@@ -278,8 +279,9 @@ Async<void> Lease::recover(const Caller& task) {
                 .message = session_.epoch() == before
                                ? "the session was lost; the server has kept all opens and locks"
                                : fmt::format("the server had restarted, or the lease had run out; "
-                                             "reclaimed {} opens and {} locks",
-                                             count.opens, count.locks),
+                                             "reclaimed {} and {}",
+                                             format_count(count.opens, "open"),
+                                             format_count(count.locks, "lock")),
                 .fields = {{"opens", static_cast<std::int64_t>(count.opens)},
                            {"locks", static_cast<std::int64_t>(count.locks)}}});
 }

@@ -4,6 +4,8 @@
 
 #include <utility>
 
+#include "support/wording.hpp"
+
 namespace rpcrdma::storage {
 
 void RefusalLog::write(const Address& peer, std::string_view reason, std::string_view why) {
@@ -32,7 +34,9 @@ void RefusalLog::write(const Address& peer, std::string_view reason, std::string
       message += " (further refusals are not logged for up to a minute)";
     }
     if (suppressed_ > 0) {
-      message += fmt::format(" ({} other refusals went unlogged)", suppressed_);
+      message +=
+          fmt::format(" ({} went unlogged)",
+                      format_count(static_cast<std::uint64_t>(suppressed_), "other refusal"));
       fields.push_back({"suppressed", std::exchange(suppressed_, 0)});
     }
   }
