@@ -99,7 +99,7 @@ END
   PKG_CONFIG_LIBDIR=$work/packages cmake -S user -B user/build -G Ninja --no-warn-unused-cli "${hidden[@]}" >/dev/null
   ninja -C user/build CMakeFiles/echo_client.dir/echo_client.cpp.o >/dev/null
   expect_equal 'the layers that it would build' \
-    "$(ninja -C user/build -n all | sed -n 's/.*static library .*librpcrdma_\(.*\)\.a$/\1/p' | sort | xargs)" \
+    "$(ninja -C user/build -t commands all | sed -n 's/.* qc [^ ]*librpcrdma_\([a-z_]*\)\.a .*/\1/p' | sort | xargs)" \
     'base fabric rpc support transport'
   grep -qx 'CMAKE_BUILD_TYPE:STRING=' user/build/CMakeCache.txt || fail "it chose the user's build type"
 }
