@@ -21,6 +21,8 @@
   lab_packages=(
     qemu-system-x86 ibverbs-providers kmod xz-utils libelf1
     btrfs-progs systemd xfsprogs
+    # For the benchmarks. The guests run from this /usr, so nothing is installed once they have booted.
+    perftest valgrind
   )
   lint_packages=(clang-format-19 clang-tidy-19 mypy shellcheck)
 }

@@ -103,7 +103,6 @@ time_bulk() {
 
 bulk() {
   local round work way ways=(ours polling polite)
-  install_missing perftest >&2
   use_devices rxe rxe
   start_library
   for work in fetch store; do
@@ -148,7 +147,6 @@ show_instructions() {
 }
 
 counts() {
-  install_missing valgrind >&2
   RPCRDMA_TEST_TIMEOUT=$((RPCRDMA_TEST_TIMEOUT * 4))
   use_devices rxe rxe
   echo 'counts: for each call on Soft-RoCE, by kind, bytes and depth'
@@ -160,4 +158,5 @@ counts() {
   show_instructions
 }
 
+install_missing "${lab_packages[@]}" >&2
 run_scenarios nfs bulk counts
