@@ -80,6 +80,9 @@ struct ClientOptions {
   /// path is tried again later. Call `verdict` on the loop; it does nothing once its connection has
   /// closed.
   Function<void(const ConnectionStatus&, Function<void(Result<void>)> verdict)> vet_connection;
+
+  /// Lets the device reorder its writes to memory, which on some processors doubles its speed.
+  bool relaxed_ordering = true;
 };
 
 /// Makes calls to one server. A call belongs to the client and not to a connection: a lost

@@ -60,6 +60,7 @@ class RPCRDMA_EXPORT EventLoop final : public Scheduler {
   explicit EventLoop(std::unique_ptr<State> state);
   TimerKey arm(TimePoint due, Timer& timer) override;
   void disarm(TimerKey key) override;
+  detail::TurnQueue* turn_queue() override;
   void turn();
   void run_due_timers();
 

@@ -14,6 +14,11 @@ using TimePoint = std::chrono::steady_clock::time_point;
 
 class Timer;
 
+namespace detail {
+class EndOfTurn;
+class TurnQueue;
+}  // namespace detail
+
 /// Time and deferred work on one owner thread: the part of an EventLoop that needs no descriptor.
 /// Only this project implements it, for its simulated clock, and it may gain virtual functions.
 class RPCRDMA_EXPORT Scheduler {
@@ -30,12 +35,14 @@ class RPCRDMA_EXPORT Scheduler {
 
  protected:
   friend class Timer;
+  friend class detail::EndOfTurn;
 
   /// When a timer is due, and a number that orders timers due at the same time.
   using TimerKey = std::pair<TimePoint, std::uint64_t>;
 
   virtual TimerKey arm(TimePoint due, Timer& timer) = 0;
   virtual void disarm(TimerKey key) = 0;
+  virtual detail::TurnQueue* turn_queue() { return nullptr; }
 
   /// For implementations: runs a timer that has just been taken off their queue.
   static void fire(Timer& timer);

@@ -38,6 +38,13 @@ struct ServerOptions {
   /// One address may have a quarter of the connections, or 1,024 if that is more. See
   /// docs/reference/limits.md.
   std::size_t max_connections = 4096;
+
+  /// Lets the device reorder its writes to memory, which on some processors doubles its speed.
+  bool relaxed_ordering = true;
+
+  /// Whether replies may use Send With Invalidate (RFC 8797). With no value they do, except on the
+  /// makes of device that are known to fail it. A device that fails it stops using it either way.
+  std::optional<bool> remote_invalidation;
 };
 
 /// Stores one entry of the duplicate request cache, in place of the last record with the same slot

@@ -46,6 +46,12 @@ struct WaitStatus {
   std::uint64_t total = 0;  ///< Since the connection opened.
 };
 
+/// How long one step of opening a connection on an RDMA device took.
+struct SetupStep {
+  std::string name;  ///< Such as `resolve_route` or `create_qp`.
+  Duration duration{};
+};
+
 struct ConnectionStatus {
   ConnectionId id = 0;
   ConnectionState state = ConnectionState::idle;
@@ -70,6 +76,11 @@ struct ConnectionStatus {
   std::optional<Duration> next_attempt;  ///< Time until the next attempt starts.
   PathUse use = PathUse::active;
   std::uint64_t answered = 0;  ///< Calls, on this connection and those that it replaces.
+
+  // On `rdma` only.
+  std::string gid;               ///< Of the local port. iWARP has none.
+  std::string link;              ///< `InfiniBand`, `RoCE v1`, `RoCE v2` or `iWARP`.
+  std::vector<SetupStep> setup;  ///< In the order in which they ran.
 };
 
 /// What the log's events of the same names tell, for programs.

@@ -1,8 +1,13 @@
 # The layers of librpcrdma, from the bottom up.
 pkg_check_modules(ISAL REQUIRED IMPORTED_TARGET GLOBAL libisal)
 pkg_check_modules(RDMA_CORE REQUIRED IMPORTED_TARGET GLOBAL librdmacm libibverbs)
+# Boost's containers are headers only, and stay out of include/.
+find_package(Boost 1.74 REQUIRED CONFIG)
+set_target_properties(Boost::headers PROPERTIES IMPORTED_GLOBAL ON)
 
-rpcrdma_add_layer(base DIRECTORIES base USES rpcrdma_headers rpcrdma_support Threads::Threads)
+rpcrdma_add_layer(base
+  DIRECTORIES base
+  USES rpcrdma_headers rpcrdma_support Boost::headers Threads::Threads)
 # Or no exported function could be inlined in another, and XDR would pay two calls for each word.
 target_compile_options(rpcrdma_base PRIVATE -fno-semantic-interposition)
 

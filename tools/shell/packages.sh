@@ -8,7 +8,7 @@
 {
   product_packages=(
     g++ cmake ninja-build ccache pkgconf fuse3
-    libcli11-dev libfmt-dev libfuse3-dev libibverbs-dev libisal-dev liblmdb-dev libmount-dev
+    libboost-dev libcli11-dev libfmt-dev libfuse3-dev libibverbs-dev libisal-dev liblmdb-dev libmount-dev
     librdmacm-dev libsodium-dev libspdlog-dev libsystemd-dev libtirpc-dev nlohmann-json3-dev
   )
   test_packages=(

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "lib/base/loop_lock.hpp"
+#include "lib/base/turn.hpp"
 #include "support/errors.hpp"
 #include "support/invariant.hpp"
 #include "support/polling.hpp"
@@ -25,6 +26,10 @@ namespace {
 
 constexpr std::uint64_t kWakeId = 0;
 constexpr std::size_t kEventsPerTurn = 64;
+
+/// While pollers bring the work and the descriptors bring none, the descriptors are checked this
+/// often, and not with a system call on every turn.
+constexpr Duration kFetchInterval = std::chrono::microseconds(10);
 
 struct Watcher {
   int descriptor = -1;
@@ -55,10 +60,16 @@ struct EventLoop::State {
 
   PollingPolicy polling;
   bool was_busy = false;  ///< It has handled an event or a posted task since it last slept.
+  detail::TurnList<detail::Poller> pollers;
+  detail::TurnQueue end_of_turn;
+  TimePoint fetched_at;
+  bool descriptors_are_busy = false;
 
   std::mutex mutex;
   std::vector<Task> posted;  ///< Guarded by the mutex.
   bool asleep = false;       ///< Guarded by the mutex. Only a sleeping loop costs a wake-up call.
+  std::atomic<bool> has_posted = false;  ///< Changed under the mutex.
+  std::vector<Task> running;             ///< Trades its storage with `posted`.
 
   /// Guarded by the mutex. stop() sets this latch to release a run() that is still waiting for the
   /// loop lock.
@@ -73,21 +84,29 @@ struct EventLoop::State {
 
   std::vector<Task> take_posted() {
     const std::scoped_lock lock(mutex);
-    return std::exchange(posted, {});
+    has_posted = false;
+    return std::exchange(posted, std::move(running));
   }
 
   void run_posted() {
-    for (Task& task : take_posted()) {
-      was_busy = true;
+    if (!has_posted) {
+      return;
+    }
+    was_busy = true;
+    std::vector<Task> tasks = take_posted();
+    for (Task& task : tasks) {
       std::exchange(task, {})();
     }
+    tasks.clear();
+    running = std::move(tasks);
   }
 
   int milliseconds_to_sleep(TimePoint now) {
     constexpr std::chrono::milliseconds kLongest = std::chrono::hours(1);
     const Duration wait = timers.empty() ? kLongest : timers.begin()->first.first - now;
     const std::scoped_lock lock(mutex);
-    asleep = posted.empty() && !(stopping && in_run) && wait > Duration::zero();
+    asleep =
+        posted.empty() && end_of_turn.empty() && !(stopping && in_run) && wait > Duration::zero();
     const auto rounded = std::chrono::ceil<std::chrono::milliseconds>(wait);
     return asleep ? static_cast<int>(std::min(rounded, kLongest).count()) : 0;
   }
@@ -101,43 +120,87 @@ struct EventLoop::State {
     return room.first(static_cast<std::size_t>(std::max(count, 0)));
   }
 
-  bool has_posted() {
-    const std::scoped_lock lock(mutex);
-    return !posted.empty();
+  /// Gives each poller one batch. A callback may end any of them.
+  bool poll_pollers() {
+    bool found = false;
+    detail::TurnList<detail::Poller> due;
+    due.swap(pollers);
+    while (!due.empty()) {
+      detail::Poller& poller = due.front();
+      due.pop_front();
+      pollers.push_back(poller);
+      found = poller.poll() || found;
+    }
+    return found;
   }
 
-  /// Busy-polls for a moment. Returns nothing if no work came, and otherwise the ready events,
-  /// which may be none.
-  std::optional<Events> busy_poll(Events room, TimePoint began) {
+  /// False if one of them found work, so that the loop must not sleep.
+  bool arm_pollers() {
+    while (!pollers.empty()) {
+      detail::Poller& poller = pollers.front();
+      pollers.pop_front();
+      if (!poller.arm()) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  bool deliver_all(Events events) {
+    for (const epoll_event& event : events) {
+      deliver(event.data.u64, event.events);
+    }
+    descriptors_are_busy = !events.empty();
+    return descriptors_are_busy;
+  }
+
+  /// Handles whatever is ready, without waiting, and returns whether anything was.
+  bool look(Events room, TimePoint now) {
+    const bool found = !pollers.empty() && poll_pollers();
+    if (!pollers.empty() && !descriptors_are_busy && now - fetched_at < kFetchInterval) {
+      return found;
+    }
+    end_of_turn.run();
+    fetched_at = now;
+    return deliver_all(fetch(room, 0)) || found;
+  }
+
+  /// Busy-polls for a moment, and returns whether work came.
+  bool busy_poll(Events room, TimePoint began) {
     const TimePoint next_timer = timers.empty() ? TimePoint::max() : timers.begin()->first.first;
     for (TimePoint now = began;; now = std::chrono::steady_clock::now()) {
-      const Events events = fetch(room, 0);
-      const bool found = !events.empty() || now >= next_timer || has_posted();
+      const bool found = look(room, now) || now >= next_timer || has_posted || !end_of_turn.empty();
       if (found || now - began >= PollingPolicy::kWindow) {
         if (now != began) {
           polling.record(began, now, found);
         }
-        return found ? std::optional(events) : std::nullopt;
+        return found;
       }
-      ::sched_yield();  // The thread that has our answer may be waiting for this very processor.
+      if (fetched_at == now) {
+        ::sched_yield();  // The thread that has our answer may be waiting for this very processor.
+      }
     }
   }
 
-  Events sleep(Events room) {
-    const int milliseconds = milliseconds_to_sleep(std::chrono::steady_clock::now());
-    was_busy = was_busy && milliseconds == 0;
+  void sleep(Events room) {
+    const TimePoint now = std::chrono::steady_clock::now();
+    const int milliseconds = pollers.empty() ? milliseconds_to_sleep(now) : 0;
     const Events events = fetch(room, milliseconds);
-    const std::scoped_lock lock(mutex);
-    asleep = false;
-    return events;
+    {
+      const std::scoped_lock lock(mutex);
+      asleep = false;
+    }
+    fetched_at = now;
+    was_busy = deliver_all(events) || (was_busy && milliseconds == 0);
   }
 
   void poll(TimePoint now) {
     std::array<epoll_event, kEventsPerTurn> room;
-    const auto found = was_busy && polling.allows(now) ? busy_poll(room, now) : std::nullopt;
-    for (const epoll_event& event : found ? *found : sleep(room)) {
+    if (was_busy && polling.allows(now) ? busy_poll(room, now)
+                                        : !pollers.empty() && look(room, now)) {
       was_busy = true;
-      deliver(event.data.u64, event.events);
+    } else if (arm_pollers()) {
+      sleep(room);
     }
   }
 
@@ -207,9 +270,12 @@ void EventLoop::run() {
 void EventLoop::turn() {
   // Descriptors come before timers: if this process was stalled, a reply that arrived in time must
   // be seen before its timeout fires.
+  state_->end_of_turn.run();
   state_->poll(now());
   state_->run_posted();
+  state_->end_of_turn.run();
   run_due_timers();
+  state_->end_of_turn.run();
 }
 
 void EventLoop::run_and_wait(Task task) {
@@ -244,6 +310,12 @@ void EventLoop::run_and_wait(Task task) {
 
 detail::LoopLock& detail::LoopAccess::loop_lock(EventLoop& loop) { return loop.state_->loop_lock; }
 
+void detail::LoopAccess::add_poller(EventLoop& loop, Poller& poller) {
+  loop.state_->pollers.push_back(poller);
+}
+
+detail::TurnQueue* EventLoop::turn_queue() { return &state_->end_of_turn; }
+
 void detail::LoopAccess::await(EventLoop& loop, LoopLock::Latch& latch) {
   if (const LoopLock::Guard held = loop_lock(loop).acquire_unless(latch)) {
     loop.state_->in_run = false;
@@ -275,6 +347,7 @@ TimePoint EventLoop::now() const { return std::chrono::steady_clock::now(); }
 void EventLoop::post(Task task) {
   const std::scoped_lock lock(state_->mutex);
   state_->posted.push_back(std::move(task));
+  state_->has_posted = true;
   state_->wake_up();
 }
 

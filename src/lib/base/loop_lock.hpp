@@ -67,8 +67,11 @@ class LoopLock {
   std::vector<Latch*> waiting_;
 };
 
-/// What the library's blocking calls need of a loop.
+class Poller;
+
+/// What the library's blocking calls and pollers need of a loop.
 struct LoopAccess {
+  static void add_poller(EventLoop& loop, Poller& poller);
   static LoopLock& loop_lock(EventLoop& loop);
 
   /// Returns once the latch is set, and drives the loop for as long as no other thread does. The
