@@ -2,7 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <deque>
+
+#include "lib/fabric/ring.hpp"
 
 namespace rpcrdma::fabric {
 
@@ -17,7 +18,7 @@ class CompletionSequencer {
   WrIndex next_index() const { return oldest_ + finished_.size(); }
 
   WrIndex open() {
-    finished_.push_back(false);
+    append(finished_, false);
     return next_index() - 1;
   }
 
@@ -34,7 +35,7 @@ class CompletionSequencer {
   }
 
  private:
-  std::deque<bool> finished_;
+  Ring<bool> finished_;
   WrIndex oldest_ = 0;
 };
 

@@ -25,6 +25,8 @@ class StreamObserver {
 
   /// An outgoing stream is open. Accepted ones are open from the start, and get no such call.
   virtual void on_connected() = 0;
+
+  /// There may turn out to be nothing to read.
   virtual void on_readable() = 0;
   virtual void on_writable() = 0;
 

@@ -2,7 +2,7 @@ rpcrdma_add_test(fabric
   SOURCES codec_test.cpp conformance_test.cpp failures_test.cpp rig.cpp socket_test.cpp
           soft_wire_test.cpp verbs_test.cpp
   USES rpcrdma_fabric
-  CAN_FAIL accept4 bind connect epoll_ctl listen recvmsg sendmsg setsockopt socket
+  CAN_FAIL accept4 bind connect epoll_ctl listen recv recvmsg send sendmsg setsockopt socket
            ibv_alloc_pd ibv_create_comp_channel ibv_create_cq ibv_get_cq_event ibv_query_device
            rdma_accept rdma_bind_addr rdma_connect rdma_create_event_channel rdma_create_id
            rdma_listen rdma_resolve_addr rdma_resolve_route rdma_set_option)

@@ -16,6 +16,8 @@ RPCRDMA_CAN_FAIL(int, -1, bind, (int a, const sockaddr* b, socklen_t c), (a, b, 
 RPCRDMA_CAN_FAIL(int, -1, listen, (int a, int b), (a, b))
 RPCRDMA_CAN_FAIL(int, -1, connect, (int a, const sockaddr* b, socklen_t c), (a, b, c))
 RPCRDMA_CAN_FAIL(int, -1, accept4, (int a, sockaddr* b, socklen_t* c, int d), (a, b, c, d))
+RPCRDMA_CAN_FAIL(ssize_t, -1, send, (int a, const void* b, size_t c, int d), (a, b, c, d))
+RPCRDMA_CAN_FAIL(ssize_t, -1, recv, (int a, void* b, size_t c, int d), (a, b, c, d))
 RPCRDMA_CAN_FAIL(ssize_t, -1, sendmsg, (int a, const msghdr* b, int c), (a, b, c))
 RPCRDMA_CAN_FAIL(ssize_t, -1, recvmsg, (int a, msghdr* b, int c), (a, b, c))
 

@@ -101,6 +101,23 @@ TEST_F(Sockets, CarryBytesAndThenTheEnd) {
   EXPECT_TRUE(until([&] { return !write(1); }));  // And no SIGPIPE.
 }
 
+TEST_F(Sockets, ALoneWriterIsPolledForItsAnswerButOnlyIfThatIsWanted) {
+  open();
+  const auto is_polled_after_writes = [&](const Task& then) {
+    for (int count = 0; count < 20; ++count) {
+      EXPECT_EQ(*write(1), 1U);
+    }
+    then();
+    readable = false;
+    int turns = 0;
+    EXPECT_TRUE(until([&] { return ++turns > 1; }));
+    return readable;
+  };
+  EXPECT_FALSE(is_polled_after_writes([] {}));
+  EXPECT_TRUE(is_polled_after_writes([&] { stream->want(true, false); }));
+  EXPECT_FALSE(is_polled_after_writes([&] { stream->close(CloseMode::abort); }));
+}
+
 TEST_F(Sockets, CountWhatThePeerHasTaken) {
   open();
   const std::size_t written = fill();

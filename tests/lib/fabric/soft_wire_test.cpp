@@ -132,6 +132,31 @@ TEST_P(SoftWireEitherWay, TakesTheLargestFrame) {
   EXPECT_TRUE(until([&] { return target.data == data; }));
 }
 
+TEST_P(SoftWireEitherWay, SendsSmallAndLargeMessagesInOrderThroughAFullSocket) {
+  open({.crc = GetParam()});
+  raw.send(frame(write_to({})));
+  Memory& source = server.memory(pattern(60'000, 1));
+  const std::array<std::uint32_t, 8> sizes{1, 1022, 1024, 60'000, 3, 1025, 0, 77};
+  const auto size_of = [&](std::size_t index) { return sizes.at(index % sizes.size()); };
+  std::size_t posted = 0;
+  // Nobody reads, so the socket fills, and then a round no longer completes.
+  while (server.completed == posted) {
+    for (const std::size_t end = posted + 5; posted < end; ++posted) {
+      server.post({make_wr(Opcode::send, {source.local(0, size_of(posted))})});
+    }
+    turn_the_loop();
+    turn_the_loop();
+  }
+  server.post({make_wr(Opcode::send, {source.local(0, size_of(posted++))})});
+  for (std::size_t index = 0; index < posted; ++index) {
+    const Received sent = take_frame();
+    ASSERT_EQ(sent.header.msn, index + 1);
+    ASSERT_TRUE(test::same_bytes(sent.payload, std::span(source.data).first(size_of(index))));
+    ASSERT_EQ(sent.good_crc, GetParam());
+  }
+  EXPECT_TRUE(until([&] { return server.completed == posted; }));
+}
+
 INSTANTIATE_TEST_SUITE_P(Crc, SoftWireEitherWay, testing::Bool());
 
 TEST_F(SoftWire, PlacesNothingFromAFrameWithABadCrc) {
@@ -189,9 +214,20 @@ TEST_F(SoftWire, SendsAZeroLengthWriteToASilentResponder) {
   be_called();
   raw.send(encode({.kind = MpaFrameKind::reply, .crc = true, .enhanced = EnhancedData{4, 4}}));
   const Received zero_write = take_frame();
-  EXPECT_TRUE(zero_write.header == FrameHeader{.opcode = RdmapOpcode::write});
+  EXPECT_TRUE(zero_write.header == (FrameHeader{.opcode = RdmapOpcode::write, .stag = 1}));
   EXPECT_TRUE(zero_write.good_crc);
   EXPECT_EQ(client.completed, 0U);
+}
+
+TEST_F(SoftWire, TakesAZeroLengthWriteWithAnyStagAndSendsItsOwnWithStagOne) {
+  open();
+  for (const std::uint32_t stag : {0U, 1U, 0xdeadbeefU}) {
+    raw.send(frame(write_to({.rkey = stag, .offset = stag})));
+    server.post({make_wr(Opcode::rdma_write, {}, {.rkey = stag})});
+    EXPECT_TRUE(take_frame().header == (FrameHeader{.opcode = RdmapOpcode::write, .stag = 1}));
+  }
+  raw.send(frame(read_of({}, 1)));
+  EXPECT_EQ(take_frame().header.opcode, RdmapOpcode::read_response);
 }
 
 TEST_F(SoftWire, ExplainsAServiceThatHangsUp) {

@@ -94,10 +94,10 @@ Result<UniqueFd, Fault> connect_from_reserved_port(const Address& peer,
 
 class SocketListener final : public Listener {
  public:
-  SocketListener(EventLoop& loop, std::shared_ptr<Closer> closer, UniqueFd socket,
+  SocketListener(EventLoop& loop, std::shared_ptr<SocketGroup> group, UniqueFd socket,
                  const PathOptions& options, ListenerEvents<Stream> events)
       : loop_(loop),
-        closer_(std::move(closer)),
+        group_(std::move(group)),
         socket_(std::move(socket)),
         address_(local_address(socket_.get())),
         options_(options),
@@ -156,7 +156,7 @@ class SocketListener final : public Listener {
   }
 
   void hand_over(Accepted next) {
-    auto stream = SocketStream::adopt(loop_, closer_, std::move(next.socket),
+    auto stream = SocketStream::adopt(loop_, group_, std::move(next.socket),
                                       SocketStream::State::open, next.peer, options_);
     if (stream) {
       events_.on_connection(*std::move(stream));
@@ -193,7 +193,7 @@ class SocketListener final : public Listener {
   }
 
   EventLoop& loop_;
-  std::shared_ptr<Closer> closer_;
+  std::shared_ptr<SocketGroup> group_;
   UniqueFd socket_;
   UniqueFd spare_;  ///< Given up for a moment, to refuse a peer when no descriptor is free.
   Address address_;
@@ -205,7 +205,8 @@ class SocketListener final : public Listener {
 
 class SocketNetwork final : public Network {
  public:
-  explicit SocketNetwork(EventLoop& loop) : loop_(loop), closer_(std::make_shared<Closer>(loop)) {}
+  explicit SocketNetwork(EventLoop& loop)
+      : loop_(loop), group_(std::make_shared<SocketGroup>(loop)) {}
 
   Result<std::unique_ptr<Stream>, Fault> connect(const Address& peer,
                                                  const PathOptions& options) override {
@@ -214,7 +215,7 @@ class SocketNetwork final : public Network {
     if (!socket) {
       return socket.error();
     }
-    return SocketStream::adopt(loop_, closer_, *std::move(socket), SocketStream::State::connecting,
+    return SocketStream::adopt(loop_, group_, *std::move(socket), SocketStream::State::connecting,
                                peer, options);
   }
 
@@ -231,7 +232,7 @@ class SocketNetwork final : public Network {
     if (::listen(socket->get(), SOMAXCONN) != 0) {
       return listen_fault(errno, local, kLikelyPortHolders);
     }
-    auto listener = std::make_unique<SocketListener>(loop_, closer_, *std::move(socket), options,
+    auto listener = std::make_unique<SocketListener>(loop_, group_, *std::move(socket), options,
                                                      std::move(events));
     if (auto started = listener->start(); !started) {
       return started.error();
@@ -241,7 +242,7 @@ class SocketNetwork final : public Network {
 
  private:
   EventLoop& loop_;
-  std::shared_ptr<Closer> closer_;
+  std::shared_ptr<SocketGroup> group_;
 };
 
 }  // namespace

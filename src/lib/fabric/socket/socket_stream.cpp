@@ -13,6 +13,8 @@
 namespace rpcrdma::fabric {
 namespace {
 
+constexpr std::uint64_t kWritesBeforePolling = 8;
+
 template <auto Query>
 Address query_address(int socket) {
   sockaddr_storage storage{};
@@ -33,6 +35,23 @@ msghdr message_of(std::span<const iovec> pieces) {
           .msg_iovlen = std::min<std::size_t>(pieces.size(), IOV_MAX)};
 }
 
+// With one piece, the plain calls spare the kernel two copies from user memory.
+ssize_t receive_into(int socket, std::span<const iovec> pieces) {
+  if (pieces.size() == 1) {
+    return ::recv(socket, pieces.front().iov_base, pieces.front().iov_len, 0);
+  }
+  msghdr message = message_of(pieces);
+  return ::recvmsg(socket, &message, 0);
+}
+
+ssize_t send_from(int socket, std::span<const iovec> pieces) {
+  if (pieces.size() == 1) {
+    return ::send(socket, pieces.front().iov_base, pieces.front().iov_len, MSG_NOSIGNAL);
+  }
+  const msghdr message = message_of(pieces);
+  return ::sendmsg(socket, &message, MSG_NOSIGNAL);
+}
+
 bool has_room(const msghdr& message) {
   return std::ranges::any_of(std::span(message.msg_iov, message.msg_iovlen),
                              [](const iovec& piece) { return piece.iov_len > 0; });
@@ -43,12 +62,12 @@ bool has_room(const msghdr& message) {
 Address local_address(int socket) { return query_address<::getsockname>(socket); }
 
 Result<std::unique_ptr<Stream>, Fault> SocketStream::adopt(EventLoop& loop,
-                                                           std::shared_ptr<Closer> closer,
+                                                           std::shared_ptr<SocketGroup> group,
                                                            UniqueFd socket, State state,
                                                            const Address& peer,
                                                            const PathOptions& options) {
   std::unique_ptr<SocketStream> stream(
-      new SocketStream(loop, std::move(closer), std::move(socket), state, peer, options));
+      new SocketStream(loop, std::move(group), std::move(socket), state, peer, options));
   auto watch = loop.watch(stream->socket_.get(), {.writable = state == State::connecting},
                           [self = stream.get()](Readiness ready) { self->on_ready(ready); });
   if (!watch) {
@@ -58,9 +77,10 @@ Result<std::unique_ptr<Stream>, Fault> SocketStream::adopt(EventLoop& loop,
   return std::unique_ptr<Stream>(std::move(stream));
 }
 
-SocketStream::SocketStream(EventLoop& loop, std::shared_ptr<Closer> closer, UniqueFd socket,
+SocketStream::SocketStream(EventLoop& loop, std::shared_ptr<SocketGroup> group, UniqueFd socket,
                            State state, const Address& peer, const PathOptions& options)
-    : closer_(std::move(closer)),
+    : loop_(loop),
+      group_(std::move(group)),
       socket_(std::move(socket)),
       state_(state),
       local_(local_address(socket_.get())),
@@ -74,8 +94,8 @@ SocketStream::SocketStream(EventLoop& loop, std::shared_ptr<Closer> closer, Uniq
 }
 
 void SocketStream::want(bool readable, bool writable) {
-  wanted_ = {.readable = readable, .writable = writable};
-  if (state_ == State::open) {
+  const Readiness wanted{.readable = readable, .writable = writable};
+  if (std::exchange(wanted_, wanted) != wanted && state_ == State::open) {
     watch_.set_interest(wanted_);
   }
 }
@@ -84,14 +104,15 @@ Result<std::size_t, Fault> SocketStream::read(std::span<const iovec> into) {
   if (state_ != State::open) {
     return result_of(state_ == State::connecting ? EAGAIN : ENOTCONN);
   }
-  msghdr message = message_of(into);
-  const ssize_t count = ::recvmsg(socket_.get(), &message, 0);
+  const ssize_t count = receive_into(socket_.get(), into);
   if (count < 0) {
     return result_of(errno);
   }
-  if (count == 0 && has_room(message)) {
+  if (count == 0 && has_room(message_of(into))) {
     return record_fault(closed_by_peer());
   }
+  has_read_ = true;
+  unlink();
   return static_cast<std::size_t>(count);
 }
 
@@ -99,12 +120,12 @@ Result<std::size_t, Fault> SocketStream::write(std::span<const iovec> from) {
   if (state_ != State::open) {
     return result_of(state_ == State::connecting ? EAGAIN : ENOTCONN);
   }
-  const msghdr message = message_of(from);
-  const ssize_t count = ::sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
+  const ssize_t count = send_from(socket_.get(), from);
   if (count < 0) {
     return result_of(errno);
   }
   monitor_.note_write();
+  expect_answer();
   bytes_written_ += static_cast<std::size_t>(count);
   return static_cast<std::size_t>(count);
 }
@@ -120,9 +141,10 @@ std::uint64_t SocketStream::bytes_taken() const {
 void SocketStream::close(CloseMode mode) {
   const bool was_open = std::exchange(state_, State::ended) == State::open;
   monitor_.stop();
+  unlink();
   watch_ = {};
   if (was_open && mode == CloseMode::orderly) {
-    closer_->close(std::move(socket_));
+    group_->closer.close(std::move(socket_));
   } else if (socket_) {
     abort_socket(std::move(socket_));
   }
@@ -145,6 +167,32 @@ void SocketStream::on_ready(Readiness ready) {
   if (ready.writable && state_ == State::open && wanted_.writable) {
     observer_->on_writable();
   }
+}
+
+void SocketStream::expect_answer() {
+  if (std::exchange(group_->last_writer, socket_.get()) != socket_.get()) {
+    group_->writes_in_row = 0;
+  }
+  if (++group_->writes_in_row >= kWritesBeforePolling) {
+    start_polling(loop_);
+  }
+}
+
+bool SocketStream::poll() {
+  // The loop looks at descriptors less often while it has a poller, and only they tell of room.
+  if (group_->last_writer != socket_.get() || !wanted_.readable || wanted_.writable) {
+    unlink();
+    return false;
+  }
+  has_read_ = false;
+  observer_->on_readable();
+  return has_read_;
+}
+
+/// The socket stays watched while it is polled, so nothing can be missed.
+bool SocketStream::arm() {
+  group_->writes_in_row = 0;
+  return true;
 }
 
 void SocketStream::finish_connecting() {

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "lib/base/turn.hpp"
 #include "lib/fabric/socket/closer.hpp"
 #include "lib/fabric/socket/keepalive_monitor.hpp"
 #include "lib/fabric/stream.hpp"
@@ -13,13 +14,25 @@ namespace rpcrdma::fabric {
 
 Address local_address(int socket);
 
-class SocketStream final : public Stream {
+/// What the sockets of one network share.
+struct SocketGroup {
+  explicit SocketGroup(EventLoop& loop) : closer(loop) {}
+
+  Closer closer;
+  int last_writer = -1;             ///< A descriptor.
+  std::uint64_t writes_in_row = 0;  ///< By that socket, since it was last polled in vain.
+};
+
+/// A socket that has all of its group's traffic waits for the answer to a write by reading, for as
+/// long as the loop polls. The read that finds the answer is then the only system call between its
+/// arrival and its handling. At other times, and among several busy sockets, epoll costs less.
+class SocketStream final : public Stream, private detail::Poller {
  public:
   enum class State : std::uint8_t { connecting, open, ended };
 
   /// Takes over a non-blocking socket that is connecting or open.
   static Result<std::unique_ptr<Stream>, Fault> adopt(EventLoop& loop,
-                                                      std::shared_ptr<Closer> closer,
+                                                      std::shared_ptr<SocketGroup> group,
                                                       UniqueFd socket, State state,
                                                       const Address& peer,
                                                       const PathOptions& options);
@@ -35,22 +48,27 @@ class SocketStream final : public Stream {
   Address peer() const override { return peer_; }
 
  private:
-  SocketStream(EventLoop& loop, std::shared_ptr<Closer> closer, UniqueFd socket, State state,
+  SocketStream(EventLoop& loop, std::shared_ptr<SocketGroup> group, UniqueFd socket, State state,
                const Address& peer, const PathOptions& options);
 
   void on_ready(Readiness ready);
+  void expect_answer();
+  bool poll() override;
+  bool arm() override;
   void finish_connecting();
   Result<std::size_t, Fault> result_of(int number);
   const Fault& record_fault(Fault fault);
   void fail(Fault fault);
 
-  std::shared_ptr<Closer> closer_;
+  EventLoop& loop_;
+  std::shared_ptr<SocketGroup> group_;
   UniqueFd socket_;
   State state_;
   Address local_;
   Address peer_;
   Readiness wanted_;
   std::uint64_t bytes_written_ = 0;
+  bool has_read_ = false;  ///< Since poll() began.
   StreamObserver* observer_ = nullptr;
   std::optional<Fault> first_fault_;  ///< The kernel tells the cause only once.
   KeepaliveMonitor monitor_;

@@ -91,6 +91,10 @@ constexpr bool is_tagged(RdmapOpcode opcode) {
   return opcode == RdmapOpcode::write || opcode == RdmapOpcode::read_response;
 }
 
+constexpr bool is_send(RdmapOpcode opcode) {
+  return opcode >= RdmapOpcode::send && opcode <= RdmapOpcode::send_solicited_invalidate;
+}
+
 /// The bytes before the payload, the length field included.
 std::size_t header_size(RdmapOpcode opcode);
 

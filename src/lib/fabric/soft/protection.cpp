@@ -40,18 +40,8 @@ Fault window_fault(const char* detail) { return {Reason::registration, EINVAL, d
 
 Extents extents_of(std::span<const Sge> sges) {
   Extents extents{};
-  std::ranges::transform(sges, extents.begin(), [](const Sge& sge) {
-    return StagRange{sge.lkey, sge.length, reinterpret_cast<std::uintptr_t>(sge.data)};
-  });
+  std::ranges::transform(sges, extents.begin(), extent_of);
   return extents;
-}
-
-std::uint64_t total_length(const Extents& extents) {
-  std::uint64_t total = 0;
-  for (const StagRange& extent : extents) {
-    total += extent.length;
-  }
-  return total;
 }
 
 class SoftDomain::SoftRegion final : public MemoryRegion {

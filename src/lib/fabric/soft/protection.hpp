@@ -33,8 +33,21 @@ struct StagRange {
 /// The memory of one message. Unused elements are empty.
 using Extents = std::array<StagRange, WorkRequest::kMaxSges>;
 
+inline StagRange extent_of(const Sge& sge) {
+  return {sge.lkey, sge.length, reinterpret_cast<std::uintptr_t>(sge.data)};
+}
+
 Extents extents_of(std::span<const Sge> sges);
-std::uint64_t total_length(const Extents& extents);
+
+/// Of extents or of SGEs.
+template <typename Pieces>
+std::uint64_t total_length(const Pieces& pieces) {
+  std::uint64_t total = 0;
+  for (const auto& piece : pieces) {
+    total += piece.length;
+  }
+  return total;
+}
 
 /// Memory that may be touched until control returns to the loop or to an observer.
 struct Resolved {
@@ -93,9 +106,10 @@ class Protection {
   Result<Resolved, TerminateCause> resolve(const Extents& extents, std::uint64_t offset,
                                            std::size_t length, AccessKind use) const;
 
- private:
+  /// The whole of one extent.
   Result<std::span<std::byte>, TerminateCause> check(const StagRange& extent, AccessKind use) const;
 
+ private:
   std::shared_ptr<SoftDomain> domain_;
   std::vector<SoftDomain::StagEntry*> windows_;
 };

@@ -48,7 +48,9 @@ std::uint64_t Receiver::bytes_read() const {
 }
 
 Result<bool, Termination> Receiver::fill() {
-  std::memmove(staging_.data(), staging_.data() + begin_, end_ - begin_);
+  if (begin_ < end_) {
+    std::memmove(staging_.data(), staging_.data() + begin_, end_ - begin_);
+  }
   end_ -= std::exchange(begin_, 0);
 
   std::array<iovec, WorkRequest::kMaxSges + 1> pieces{};
@@ -83,42 +85,64 @@ Result<bool, Termination> Receiver::fill() {
 
 Result<void, Termination> Receiver::parse_staged() {
   while (!stopped_) {
-    if (!frame_) {
-      if (auto started = start_frame(); !started || !frame_) {
-        return started;
+    if (frame_) {
+      if (auto placed = place_staged(*frame_);
+          !placed || frame_->payload_left > 0 || frame_->trailer_left > 0) {
+        return placed;
       }
+      if (auto finished = finish_frame(std::exchange(frame_, std::nullopt)->header); !finished) {
+        return finished;
+      }
+      continue;
     }
-    if (auto placed = place_staged(*frame_); !placed) {
-      return placed;
+    const auto decoded = staged_header();
+    if (!decoded) {
+      return blame_peer(decoded.error());
     }
-    if (frame_->payload_left > 0 || frame_->trailer_left > 0) {
+    if (!*decoded) {
       break;
     }
-    if (auto finished = finish_frame(std::exchange(frame_, std::nullopt)->header); !finished) {
-      return finished;
+    const FrameHeader& header = **decoded;
+    const bool is_whole_send = is_send(header.opcode) && frame_size(staged()) <= staged().size();
+    if (auto taken = is_whole_send ? take_whole_send(header) : start_frame(header); !taken) {
+      return taken;
     }
   }
   return {};
 }
 
-Result<void, Termination> Receiver::start_frame() {
+/// Empty until enough of the next frame is staged.
+Result<std::optional<FrameHeader>, TerminateCause> Receiver::staged_header() const {
   if (crc_) {
     const std::optional<std::size_t> size = frame_size(staged());
     if (!size || staged().size() < *size) {
-      return {};
+      return std::optional<FrameHeader>();
     }
     if (!has_good_crc(staged().first(*size))) {
-      return blame_peer(TerminateCause::bad_crc);
+      return TerminateCause::bad_crc;
     }
   }
-  const auto decoded = decode_header(staged());
-  if (!decoded) {
-    return blame_peer(decoded.error());
+  return decode_header(staged());
+}
+
+/// The usual frame, which needs no record of how far it has come.
+Result<void, Termination> Receiver::take_whole_send(const FrameHeader& header) {
+  if (const auto allowed = check_send(header); !allowed) {
+    return blame_peer(allowed.error());
   }
-  if (!*decoded) {
-    return {};
+  begin_ += header_size(header.opcode);
+  if (header.payload_size > 0) {
+    const auto memory = protection_.check(receives_.front(), AccessKind::local_write);
+    if (!memory) {
+      return blame_stag(memory.error(), AccessKind::local_write);
+    }
+    std::memcpy(memory->data() + send_progress_, staged().data(), header.payload_size);
   }
-  const FrameHeader& header = **decoded;
+  begin_ += header.payload_size + trailer_size(header.payload_size);
+  return finish_frame(header);
+}
+
+Result<void, Termination> Receiver::start_frame(const FrameHeader& header) {
   if (header.opcode == RdmapOpcode::terminate) {
     return Termination{{Reason::protocol_error, EREMOTEIO,
                         "the peer ended the connection over " + describe(header.cause)}};
@@ -162,6 +186,15 @@ Result<void, TerminateCause> Receiver::locate_payload(Frame& frame) const {
     frame.position = response_progress_;
     return {};
   }
+  if (const auto allowed = check_send(header); !allowed) {
+    return allowed;
+  }
+  frame.memory = {receives_.front()};
+  frame.position = send_progress_;
+  return {};
+}
+
+Result<void, TerminateCause> Receiver::check_send(const FrameHeader& header) const {
   if (header.msn != next_send_msn_) {
     return TerminateCause::invalid_msn;
   }
@@ -171,11 +204,9 @@ Result<void, TerminateCause> Receiver::locate_payload(Frame& frame) const {
   if (receives_.empty()) {
     return TerminateCause::no_buffer;
   }
-  if (header.payload_size > total_length(receives_.front()) - send_progress_) {
+  if (header.payload_size > receives_.front().length - send_progress_) {
     return TerminateCause::too_long;
   }
-  frame.memory = receives_.front();
-  frame.position = send_progress_;
   return {};
 }
 

@@ -2,11 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "lib/fabric/ring.hpp"
 #include "lib/fabric/soft/frames.hpp"
 #include "lib/fabric/soft/protection.hpp"
 #include "lib/fabric/soft/sender.hpp"
@@ -29,7 +29,7 @@ class Receiver {
   void enable_crc();
   void allow_reads(std::uint32_t depth) { read_depth_ = depth; }
 
-  void post(Sge sge) { receives_.push_back(extents_of({&sge, 1})); }
+  void post(Sge sge) { append(receives_, extent_of(sge)); }
   std::size_t posted() const { return receives_.size(); }
 
   /// Reads until the stream is empty, or other connections are due a turn.
@@ -56,7 +56,10 @@ class Receiver {
   /// Returns whether the stream may hold more.
   Result<bool, Termination> fill();
   Result<void, Termination> parse_staged();
-  Result<void, Termination> start_frame();
+  Result<std::optional<FrameHeader>, TerminateCause> staged_header() const;
+  Result<void, Termination> start_frame(const FrameHeader& header);
+  Result<void, Termination> take_whole_send(const FrameHeader& header);
+  Result<void, TerminateCause> check_send(const FrameHeader& header) const;
   Result<void, TerminateCause> locate_payload(Frame& frame) const;
   Result<void, Termination> place_staged(Frame& frame);
   Result<void, Termination> finish_frame(const FrameHeader& header);
@@ -77,7 +80,7 @@ class Receiver {
   std::size_t end_ = 0;
   std::optional<Frame> frame_;
 
-  std::deque<Extents> receives_;
+  Ring<StagRange> receives_;
   std::uint32_t next_send_msn_ = 1;
   std::uint32_t next_read_msn_ = 1;
   std::uint32_t send_progress_ = 0;

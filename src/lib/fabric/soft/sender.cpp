@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <utility>
 
 namespace rpcrdma::fabric::soft {
@@ -12,6 +13,31 @@ constexpr int kWritesPerTurn = 4;
 
 /// The largest NFS transfer and the reply that follows it make one write.
 constexpr std::size_t kBytesPerWrite = (1024 + 64) * std::size_t{1024};
+
+/// The largest message that is copied, and the most that such copies add up to.
+constexpr std::uint32_t kMaxCopiedMessage = 1024;
+constexpr std::size_t kMaxCopiedBytes = 32 * std::size_t{1024};
+
+/// A zero-length Write's STag means nothing (RFC 5041 section 5.2), but Chelsio's cards end the
+/// connection if it is 0.
+constexpr FrameHeader kZeroWrite{.opcode = RdmapOpcode::write, .stag = 1};
+
+/// Fills `room`, which has kMaxTrailerSize bytes, with the pad and CRC that follow `covered`: a
+/// frame's header and payload. Returns the trailer's size.
+std::size_t put_trailer(std::byte* room, std::span<const iovec> covered, std::size_t payload_size,
+                        bool crc) {
+  std::memset(room, 0, kMaxTrailerSize);
+  const std::size_t pad = trailer_size(payload_size) - kCrcSize;
+  if (crc) {
+    Crc32c checksum;
+    for (const iovec& piece : covered) {
+      checksum.add(bytes_of(piece));
+    }
+    checksum.add({room, pad});
+    std::ranges::copy(checksum.bytes(), room + pad);
+  }
+  return pad + kCrcSize;
+}
 
 }  // namespace
 
@@ -45,17 +71,9 @@ class Sender::Batch {
     for (const iovec& piece : payload.pieces()) {
       add_piece(piece);
     }
-    frame.trailer = {};
-    const std::size_t pad = trailer_size(header.payload_size) - kCrcSize;
-    if (crc) {
-      Crc32c checksum;
-      for (const iovec& piece : pieces().subspan(first_piece)) {
-        checksum.add(bytes_of(piece));
-      }
-      checksum.add(std::span(frame.trailer).first(pad));
-      std::ranges::copy(checksum.bytes(), &frame.trailer[pad]);
-    }
-    add_piece({frame.trailer.data(), pad + kCrcSize});
+    add_piece(
+        {frame.trailer.data(), put_trailer(frame.trailer.data(), pieces().subspan(first_piece),
+                                           header.payload_size, crc)});
     frame.pieces = pieces().subspan(first_piece);
     frame.size = size_ - size_before;
     frame.payload_size = header.payload_size;
@@ -71,41 +89,73 @@ class Sender::Batch {
 };
 
 void Sender::submit(const WorkRequest& wr, CompletionSequencer::WrIndex wr_index) {
-  QueuedMessage message{.memory = extents_of(wr.sges()), .wr_index = wr_index};
-  message.length = static_cast<std::uint32_t>(total_length(message.memory));
+  const auto length = static_cast<std::uint32_t>(total_length(wr.sges()));
+  const FrameHeader header = begin_message(wr, length);
+  if (wr.opcode != Opcode::rdma_read && copy_frame(header, wr.sges())) {
+    unsent_wrs_.push_back(wr_index);
+  } else {
+    append(queue_, {header, extents_of(wr.sges()), wr_index});
+  }
+}
+
+FrameHeader Sender::begin_message(const WorkRequest& wr, std::uint32_t length) {
   if (wr.opcode == Opcode::rdma_write) {
-    message.header = {
-        .opcode = RdmapOpcode::write, .stag = wr.remote.rkey, .offset = wr.remote.offset};
-  } else if (wr.opcode == Opcode::rdma_read) {
+    return length == 0 ? kZeroWrite
+                       : FrameHeader{.opcode = RdmapOpcode::write,
+                                     .payload_size = length,
+                                     .stag = wr.remote.rkey,
+                                     .offset = wr.remote.offset};
+  }
+  if (wr.opcode == Opcode::rdma_read) {
     // The sink STag only identifies this Read. The peer learns no real STag or address of ours.
     const std::uint32_t msn = next_read_msn_++;
-    message.header = {.opcode = RdmapOpcode::read_request,
-                      .msn = msn,
-                      .read = {.sink_stag = msn,
-                               .length = std::exchange(message.length, 0),
-                               .source_stag = wr.remote.rkey,
-                               .source_offset = wr.remote.offset}};
     ++reads_in_flight_;
-  } else if (wr.opcode == Opcode::send_with_invalidate) {
-    message.header = {
-        .opcode = RdmapOpcode::send_invalidate, .stag = wr.remote.rkey, .msn = next_send_msn_++};
-  } else {
-    message.header = {.opcode = RdmapOpcode::send, .msn = next_send_msn_++};
+    return {.opcode = RdmapOpcode::read_request,
+            .msn = msn,
+            .read = {.sink_stag = msn,
+                     .length = length,
+                     .source_stag = wr.remote.rkey,
+                     .source_offset = wr.remote.offset}};
   }
-  queue_.push_back(message);
+  const bool invalidates = wr.opcode == Opcode::send_with_invalidate;
+  return {.opcode = invalidates ? RdmapOpcode::send_invalidate : RdmapOpcode::send,
+          .payload_size = length,
+          .stag = invalidates ? wr.remote.rkey : 0,
+          .msn = next_send_msn_++};
+}
+
+/// False if the message must be queued. That is also where a bad lkey gets reported.
+bool Sender::copy_frame(const FrameHeader& header, std::span<const Sge> sges) {
+  if (header.payload_size > kMaxCopiedMessage || !queue_.empty() || !released_ || stream_is_full_ ||
+      unsent_.size() >= kMaxCopiedBytes) {
+    return false;
+  }
+  const auto room = unsent_.prepare(kMaxHeaderSize + header.payload_size + kMaxTrailerSize);
+  std::size_t size = encode(header, room.first<kMaxHeaderSize>()).size();
+  for (const Sge& sge : sges) {
+    const auto memory = protection_.check(extent_of(sge), AccessKind::local_read);
+    if (!memory) {
+      return false;
+    }
+    std::copy_n(memory->data(), memory->size(), room.data() + size);
+    size += memory->size();
+  }
+  const iovec covered{room.data(), size};
+  unsent_.commit(size + put_trailer(room.data() + size, {&covered, 1}, header.payload_size, crc_));
+  return true;
 }
 
 void Sender::queue_read_response(const ReadRequest& request) {
-  queue_.push_back(
-      {.header = {.opcode = RdmapOpcode::read_response,
-                  .stag = request.sink_stag,
-                  .offset = request.sink_offset},
-       .memory = {StagRange{request.source_stag, request.length, request.source_offset}},
-       .length = request.length});
+  append(queue_,
+         {.header = {.opcode = RdmapOpcode::read_response,
+                     .payload_size = request.length,
+                     .stag = request.sink_stag,
+                     .offset = request.sink_offset},
+          .memory = {StagRange{request.source_stag, request.length, request.source_offset}}});
   ++responses_owed_;
 }
 
-void Sender::post_zero_write() { queue_.push_back({.header = {.opcode = RdmapOpcode::write}}); }
+void Sender::post_zero_write() { append(queue_, {.header = kZeroWrite}); }
 
 void Sender::finish_read() {
   sequencer_.finish(awaited_.front().wr_index);
@@ -115,27 +165,45 @@ void Sender::finish_read() {
 
 Result<void, Termination> Sender::flush() {
   for (int turn = 0; turn < kWritesPerTurn && has_output(); ++turn) {
-    Batch batch;
-    if (!unsent_.empty()) {
-      batch.add_piece({unsent_.data(), unsent_.size()});
-    }
-    if (auto gathered = gather(batch); !gathered) {
-      return gathered;
-    }
-    const auto written = stream_.write(batch.pieces());
-    if (!written) {
-      return Termination{written.error()};
-    }
-    advance(batch, *written);
-    if (*written < batch.size()) {
-      break;
+    if (auto written = queue_.empty() ? write_unsent() : write_batch();
+        !written || stream_is_full_) {
+      return written;
     }
   }
   return {};
 }
 
+Result<void, Termination> Sender::write_unsent() {
+  const iovec piece{unsent_.bytes().data(), unsent_.size()};
+  const auto written = stream_.write({&piece, 1});
+  if (!written) {
+    return Termination{written.error()};
+  }
+  stream_is_full_ = *written < piece.iov_len;
+  advance_unsent(*written);
+  return {};
+}
+
+Result<void, Termination> Sender::write_batch() {
+  Batch batch;
+  if (!unsent_.empty()) {
+    batch.add_piece({unsent_.bytes().data(), unsent_.size()});
+  }
+  if (auto gathered = gather(batch); !gathered) {
+    return gathered;
+  }
+  const auto written = stream_.write(batch.pieces());
+  if (!written) {
+    return Termination{written.error()};
+  }
+  stream_is_full_ = *written < batch.size();
+  advance(batch, advance_unsent(*written));
+  return {};
+}
+
 void Sender::terminate(TerminateCause cause) {
-  queue_.assign(1, {.header = {.opcode = RdmapOpcode::terminate, .msn = 1, .cause = cause}});
+  queue_.clear();
+  append(queue_, {.header = {.opcode = RdmapOpcode::terminate, .msn = 1, .cause = cause}});
   framed_ = 0;
   release();
   (void)flush();
@@ -145,8 +213,8 @@ Result<void, Termination> Sender::gather(Batch& batch) const {
   std::uint32_t offset = framed_;
   for (auto message = queue_.begin(); released_ && message != queue_.end() && !batch.full();) {
     FrameHeader header = message->header;
-    header.payload_size = std::min(message->length - offset, kMaxPayload);
-    header.last = offset + header.payload_size == message->length;
+    header.payload_size = std::min(header.payload_size - offset, kMaxPayload);
+    header.last = offset + header.payload_size == message->header.payload_size;
     header.offset += offset;
     const AccessKind use = header.opcode == RdmapOpcode::read_response ? AccessKind::remote_read
                                                                        : AccessKind::local_read;
@@ -164,15 +232,20 @@ Result<void, Termination> Sender::gather(Batch& batch) const {
   return {};
 }
 
+/// Returns how much of `written` came after `unsent_`.
+std::size_t Sender::advance_unsent(std::size_t written) {
+  const std::size_t taken = std::min(written, unsent_.size());
+  unsent_.consume(taken);
+  if (unsent_.empty()) {
+    for (const CompletionSequencer::WrIndex wr_index : unsent_wrs_) {
+      sequencer_.finish(wr_index);
+    }
+    unsent_wrs_.clear();
+  }
+  return written - taken;
+}
+
 void Sender::advance(const Batch& batch, std::size_t written) {
-  if (written < unsent_.size()) {
-    unsent_.erase(unsent_.begin(), unsent_.begin() + static_cast<std::ptrdiff_t>(written));
-    return;
-  }
-  written -= std::exchange(unsent_, {}).size();
-  if (const auto wr_index = std::exchange(unsent_wr_, std::nullopt)) {
-    sequencer_.finish(*wr_index);
-  }
   for (const Batch::Frame& frame : batch.frames()) {
     if (written == 0) {
       break;
@@ -180,11 +253,11 @@ void Sender::advance(const Batch& batch, std::size_t written) {
     if (written >= frame.size) {
       written -= frame.size;
     } else {
-      unsent_.reserve(frame.size - written);
+      unsent_.prepare(kMaxFrameSize);  // Once for all, and not for each longer remainder.
       for (const iovec& piece : frame.pieces) {
         const std::span<const std::byte> bytes = bytes_of(piece);
         const std::span<const std::byte> rest = bytes.subspan(std::min(written, bytes.size()));
-        unsent_.insert(unsent_.end(), rest.begin(), rest.end());
+        unsent_.add(rest);
         written -= bytes.size() - rest.size();
       }
     }
@@ -201,13 +274,13 @@ void Sender::advance(const Batch& batch, std::size_t written) {
 void Sender::retire_oldest(bool wholly_written) {
   const QueuedMessage& message = queue_.front();
   if (message.header.opcode == RdmapOpcode::read_request) {
-    awaited_.push_back({*message.wr_index, message.header.read.sink_stag, message.memory});
+    append(awaited_, {*message.wr_index, message.header.read.sink_stag, message.memory});
   } else if (message.header.opcode == RdmapOpcode::read_response) {
     --responses_owed_;
-  } else if (!wholly_written) {
-    unsent_wr_ = message.wr_index;
-  } else if (message.wr_index) {
+  } else if (message.wr_index && wholly_written) {
     sequencer_.finish(*message.wr_index);
+  } else if (message.wr_index) {
+    unsent_wrs_.push_back(*message.wr_index);
   }
   queue_.pop_front();
   framed_ = 0;

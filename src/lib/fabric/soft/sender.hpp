@@ -2,12 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <optional>
 #include <vector>
 
 #include "lib/fabric/completion_sequencer.hpp"
+#include "lib/fabric/ring.hpp"
 #include "lib/fabric/soft/frames.hpp"
+#include "lib/fabric/soft/output_buffer.hpp"
 #include "lib/fabric/soft/protection.hpp"
 #include "lib/fabric/soft/termination.hpp"
 #include "lib/fabric/stream.hpp"
@@ -21,8 +22,10 @@ struct AwaitedRead {
   Extents sink{};
 };
 
-/// Cuts messages into frames, and gathers many into each write, straight from their own memory.
-/// Messages go out whole and in order, since siw cannot take them interleaved.
+/// Turns messages into frames, and puts many into each write. Small messages are copied end to end,
+/// which costs less than the kernel's handling of three pieces for each. The others are queued, and
+/// written straight from their own memory. Messages go out whole and in order, since siw cannot
+/// take them interleaved.
 ///
 /// When the stream takes only part of a frame, the rest is copied aside. So nothing here points at
 /// registered memory between turns, and a Terminate can always follow.
@@ -36,7 +39,7 @@ class Sender {
   void enable_crc() { crc_ = true; }
 
   /// Queues an MPA Request or Reply, ahead of everything.
-  void begin_with(std::vector<std::byte> frame) { unsent_ = std::move(frame); }
+  void begin_with(std::span<const std::byte> frame) { unsent_.add(frame); }
 
   /// Lets messages out. A responder must first hear from the initiator (RFC 5044 section 7.1.2).
   void release() { released_ = true; }
@@ -69,12 +72,16 @@ class Sender {
   class Batch;
 
   struct QueuedMessage {
-    FrameHeader header;  ///< Of its first frame.
+    FrameHeader header;  ///< As if one frame could hold the whole payload.
     Extents memory{};    ///< The payload, or a Read's sink.
-    std::uint32_t length = 0;
     std::optional<CompletionSequencer::WrIndex> wr_index;
   };
 
+  FrameHeader begin_message(const WorkRequest& wr, std::uint32_t length);
+  bool copy_frame(const FrameHeader& header, std::span<const Sge> sges);
+  Result<void, Termination> write_unsent();
+  Result<void, Termination> write_batch();
+  std::size_t advance_unsent(std::size_t written);
   Result<void, Termination> gather(Batch& batch) const;
   void advance(const Batch& batch, std::size_t written);
   void retire_oldest(bool wholly_written);
@@ -84,16 +91,17 @@ class Sender {
   CompletionSequencer& sequencer_;
   bool crc_ = false;
   bool released_ = false;
+  bool stream_is_full_ = false;  ///< It took less than the last write offered.
 
-  std::deque<QueuedMessage> queue_;
+  Ring<QueuedMessage> queue_;
   std::uint32_t framed_ = 0;  ///< Payload bytes of the oldest message that have left the queue.
-  std::vector<std::byte> unsent_;
-  /// The WR that completes when `unsent_` has been written.
-  std::optional<CompletionSequencer::WrIndex> unsent_wr_;
+  OutputBuffer unsent_;       ///< Goes out before the queue.
+  /// The WRs that complete when `unsent_` has been written.
+  std::vector<CompletionSequencer::WrIndex> unsent_wrs_;
 
   std::uint32_t next_send_msn_ = 1;
   std::uint32_t next_read_msn_ = 1;
-  std::deque<AwaitedRead> awaited_;
+  Ring<AwaitedRead> awaited_;
   std::size_t reads_in_flight_ = 0;
   std::size_t responses_owed_ = 0;
   std::uint64_t response_bytes_ = 0;

@@ -12,6 +12,7 @@ namespace rpcrdma::fabric::soft {
 namespace {
 
 constexpr std::size_t kMaxPrivateData = 56;
+constexpr std::uint32_t kMaxTransferSize = 1U << 30U;
 
 /// A plain RPC server takes our request for an absurd record mark, and hangs up.
 Fault explain_unanswered(Fault fault) {
@@ -38,7 +39,7 @@ SoftEndpoint::SoftEndpoint(Scheduler& scheduler, std::unique_ptr<Stream> stream,
       request_(std::move(request)),
       state_(request_ ? State::routed : State::connecting),
       negotiated_(request_ ? allowed_by(*request_) : ConnectionParams{}),
-      service_timer_(scheduler),
+      service_(scheduler, [this] { service(); }),
       mpa_timer_(scheduler) {
   stream_->observe(*this);
 }
@@ -48,7 +49,7 @@ const DeviceInfo& SoftEndpoint::device() const {
                                .max_queue_depth = 16384,
                                .max_send_sge = WorkRequest::kMaxSges,
                                .max_read_sge = WorkRequest::kMaxSges,
-                               .max_transfer_size = 1U << 30U,
+                               .max_transfer_size = kMaxTransferSize,
                                .max_ird = kMaxReadDepth,
                                .max_ord = kMaxReadDepth,
                                .has_memory_windows = true,
@@ -95,7 +96,7 @@ Result<void, Fault> SoftEndpoint::establish(const ConnectionParams& offer) {
                          kMpaTimeout.count())}});
     });
   }
-  schedule_service();
+  service_.request();
   return {};
 }
 
@@ -128,7 +129,7 @@ PostResult SoftEndpoint::post(std::span<const WorkRequest> chain) {
     ++outcome.posted;
   }
   if (outcome.posted > 0) {
-    schedule_service();
+    service_.request();
   }
   return outcome;
 }
@@ -145,8 +146,7 @@ int SoftEndpoint::post_error_for(const WorkRequest& wr) const {
   if (state_ != State::established) {
     return ENOTCONN;
   }
-  if (wr.num_sge > WorkRequest::kMaxSges ||
-      total_length(extents_of(wr.sges())) > device().max_transfer_size) {
+  if (wr.num_sge > WorkRequest::kMaxSges || total_length(wr.sges()) > kMaxTransferSize) {
     return EINVAL;
   }
   const bool too_many_reads =
@@ -176,7 +176,7 @@ void SoftEndpoint::execute(const WorkRequest& wr) {
 
 void SoftEndpoint::close(CloseMode mode) {
   const State before = std::exchange(state_, State::closed);
-  service_timer_.cancel();
+  service_.cancel();
   mpa_timer_.cancel();
   if (before == State::routed && request_) {
     std::vector<std::byte> rejection = encode(make_rejection(*request_));
@@ -204,7 +204,7 @@ void SoftEndpoint::on_readable() {
   if (!received) {
     fail(received.error());
   } else if (state_ == State::established && queues_->sender.has_output()) {
-    schedule_service();
+    service_.request();
   }
 }
 
@@ -251,12 +251,6 @@ void SoftEndpoint::schedule_zero_write(Duration delay) {
   });
 }
 
-void SoftEndpoint::schedule_service() {
-  if (!service_timer_.armed()) {
-    service_timer_.start(Duration::zero(), [this] { service(); });
-  }
-}
-
 void SoftEndpoint::service() {
   if (state_ == State::accepting) {
     start_exchange(request_->crc);
@@ -264,7 +258,7 @@ void SoftEndpoint::service() {
   if (state_ == State::closed) {
     return;
   }
-  service_timer_.cancel();
+  service_.cancel();
   if (const auto flushed = queues_->sender.flush(); !flushed) {
     // If the stream broke, a Terminate that came first tells why.
     if (!flushed.error().cause && state_ == State::established) {

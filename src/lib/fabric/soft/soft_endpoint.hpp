@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "lib/base/turn.hpp"
 #include "lib/fabric/fabric.hpp"
 #include "lib/fabric/soft/mpa_reader.hpp"
 #include "lib/fabric/soft/receiver.hpp"
@@ -69,7 +70,6 @@ class SoftEndpoint final : public Endpoint, private StreamObserver {
   void schedule_zero_write(Duration delay);
   int post_error_for(const WorkRequest& wr) const;
   void execute(const WorkRequest& wr);
-  void schedule_service();
   void service();
   bool deliver(ReceiveCompletion wc);
   void report_completions();
@@ -85,7 +85,7 @@ class SoftEndpoint final : public Endpoint, private StreamObserver {
   std::optional<Queues> queues_;
   /// A bind or invalidate that failed inside post(), where no callback may be made.
   std::optional<Fault> failed_wr_;
-  Timer service_timer_;
+  detail::EndOfTurn service_;
   Timer mpa_timer_;  ///< The MPA Reply's timeout, and then the zero-length Writes.
 };
 
