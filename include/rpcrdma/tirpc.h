@@ -26,8 +26,8 @@ RPCRDMA_EXPORT CLIENT* rpcrdma_clnt_create(const char* url, rpcprog_t program, r
 
 /* In place of svctcp_create. The host must be numeric; with port 0, xp_port has the one chosen. On
  * failure it returns NULL and sets errno. Add programs with svc_reg, and a null netconfig.
- * A thread of the handle's own moves the data, and procedures run in svc_run as ever. svc_destroy
- * frees the handle, once replies that are on their way have left.
+ * Procedures run in svc_run as ever, and a thread of the handle's own moves the data whenever
+ * svc_run does not. svc_destroy frees the handle, once replies that are on their way have left.
  * A procedure's rq_xprt is its connection's own, and ends with that. A call that its procedure
  * leaves unanswered gets SYSTEM_ERR, so it cannot be answered later. */
 RPCRDMA_EXPORT SVCXPRT* rpcrdma_svc_create(const char* url);

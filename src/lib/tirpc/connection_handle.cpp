@@ -14,18 +14,21 @@ namespace {
 /// Puts the credentials back as they came, for libtirpc to decode. `into` has MAX_AUTH_BYTES.
 void restore_credentials(const Request& request, opaque_auth& into) {
   const std::optional<Credentials>& credentials = request.credentials();
-  XdrWriter body;
-  if (credentials) {
-    body.put_u32(0);  // The stamp.
-    body.put_string(request.machine_name());
-    body.put_u32(credentials->uid);
-    body.put_u32(credentials->gid);
-    body.put_u32(static_cast<std::uint32_t>(credentials->groups.size()));
-    for (const std::uint32_t group : credentials->groups) {
-      body.put_u32(group);
-    }
+  if (!credentials) {
+    into.oa_flavor = AUTH_NONE;
+    into.oa_length = 0;
+    return;
   }
-  into.oa_flavor = credentials ? AUTH_SYS : AUTH_NONE;
+  XdrWriter body;
+  body.put_u32(0);  // The stamp.
+  body.put_string(request.machine_name());
+  body.put_u32(credentials->uid);
+  body.put_u32(credentials->gid);
+  body.put_u32(static_cast<std::uint32_t>(credentials->groups.size()));
+  for (const std::uint32_t group : credentials->groups) {
+    body.put_u32(group);
+  }
+  into.oa_flavor = AUTH_SYS;
   into.oa_length = static_cast<u_int>(
       body.finish().copy_to(std::as_writable_bytes(std::span(into.oa_base, MAX_AUTH_BYTES))));
 }
@@ -72,9 +75,9 @@ const struct SVCXPRT::xp_ops ConnectionHandle::kOperations{
                       void* arguments) noexcept { return release(routine, arguments); },
     .xp_destroy = [](SVCXPRT* xprt) noexcept { std::exchange(of(xprt).on_destroy_, {})(); }};
 
-ConnectionHandle::ConnectionHandle(const SVCXPRT& listener, UniqueFd name, const Address& peer,
-                                   Task on_destroy)
-    : name_(std::move(name)), on_destroy_(std::move(on_destroy)), xprt_(listener) {
+ConnectionHandle::ConnectionHandle(const SVCXPRT& listener, CallQueue& queue, UniqueFd name,
+                                   const Address& peer, Task on_destroy)
+    : queue_(queue), name_(std::move(name)), on_destroy_(std::move(on_destroy)), xprt_(listener) {
   xprt_.xp_fd = name_.get();
   xprt_.xp_port = 0;
   xprt_.xp_ops = &kOperations;
@@ -119,8 +122,8 @@ bool ConnectionHandle::reply(const reply_body& reply) {
     return false;
   }
   if (reply.rp_stat != MSG_ACCEPTED || reply.rp_acpt.ar_stat != SUCCESS) {
-    current_->refuse(to_refusal(reply));
-    end_call();
+    queue_.run_and_flush([&] { current_->refuse(to_refusal(reply)); });
+    current_.reset();
     return true;
   }
   std::optional<Message> results =
@@ -134,9 +137,15 @@ bool ConnectionHandle::reply(const reply_body& reply) {
                                kMaxResultsSize));
     return false;
   }
-  current_->reply(std::move(*results));
-  end_call();
+  queue_.run_and_flush([&] { current_->reply(std::move(*results)); });
+  current_.reset();
   return true;
+}
+
+void ConnectionHandle::end_call() {
+  if (current_) {
+    queue_.run_and_flush([this] { current_.reset(); });
+  }
 }
 
 }  // namespace rpcrdma::tirpc

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "lib/tirpc/call_queue.hpp"
 #include "lib/tirpc/common.hpp"
 #include "rpcrdma/program.hpp"
 #include "support/unique_fd.hpp"
@@ -17,7 +18,8 @@ class ConnectionHandle {
  public:
   /// libtirpc finds a handle by its descriptor. `name` is a descriptor that is never readable.
   /// `on_destroy` is what svc_destroy does. It must not destroy this inside run().
-  ConnectionHandle(const SVCXPRT& listener, UniqueFd name, const Address& peer, Task on_destroy);
+  ConnectionHandle(const SVCXPRT& listener, CallQueue& queue, UniqueFd name, const Address& peer,
+                   Task on_destroy);
   ConnectionHandle(const ConnectionHandle&) = delete;
   ConnectionHandle& operator=(const ConnectionHandle&) = delete;
   ~ConnectionHandle();
@@ -36,8 +38,9 @@ class ConnectionHandle {
   bool reply(const reply_body& reply);
 
   /// RDMA needs an answer to every call, so one that its procedure left unanswered gets SYSTEM_ERR.
-  void end_call() { current_.reset(); }
+  void end_call();
 
+  CallQueue& queue_;
   UniqueFd name_;
   Task on_destroy_;
   std::optional<Request> current_;

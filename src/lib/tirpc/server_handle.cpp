@@ -1,29 +1,22 @@
-// The listener's SVCXPRT. A thread of its own drives its connections and queues their calls; an
-// eventfd, which svc_run polls, counts the queue.
+// The listener's SVCXPRT, whose descriptor tells svc_run that a call is queued.
 
 #include <fmt/core.h>
 #include <sys/eventfd.h>
 
 #include <cerrno>
-#include <deque>
 #include <map>
-#include <mutex>
-#include <set>
 #include <utility>
 #include <vector>
 
+#include "lib/tirpc/call_queue.hpp"
 #include "lib/tirpc/common.hpp"
 #include "lib/tirpc/connection_handle.hpp"
 #include "rpcrdma/server.hpp"
 #include "support/errors.hpp"
-#include "support/executor.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::tirpc {
 namespace {
-
-/// Further calls get SYSTEM_ERR.
-constexpr std::size_t kMaxQueuedCalls = 65536;
 
 /// How long svc_destroy lets replies take to leave.
 constexpr Duration kLingerTime = std::chrono::seconds(2);
@@ -31,7 +24,7 @@ constexpr Duration kLingerTime = std::chrono::seconds(2);
 class ServerHandle {
  public:
   explicit ServerHandle(std::unique_ptr<EventLoop> loop)
-      : loop_(std::move(loop)), server_(*loop_, {.logger = make_logger()}) {}
+      : loop_(std::move(loop)), queue_(*loop_), server_(*loop_, {.logger = make_logger()}) {}
   ServerHandle(const ServerHandle&) = delete;
   ServerHandle& operator=(const ServerHandle&) = delete;
   ~ServerHandle();
@@ -40,31 +33,18 @@ class ServerHandle {
 
   Result<SVCXPRT*> start(const Url& url);
 
-  /// Handles the first item in the queue.
+  /// Handles the first item in the queue, if there is one.
   void serve_next();
 
   /// Called from inside a procedure, it takes effect when the procedure has returned.
   void destroy();
 
  private:
-  /// A call, or with none, the end of its connection.
-  struct QueueItem {
-    ConnectionId connection = 0;
-    std::optional<Request> request;
-  };
-
-  void enqueue(QueueItem item);
   void run(Request request);
   void destroy_connection(ConnectionId connection);
 
   std::unique_ptr<EventLoop> loop_;
-  UniqueFd queued_count_;
-  std::mutex mutex_;
-  std::deque<QueueItem> queue_;  ///< Guarded by the mutex.
-
-  /// Loop's thread only. The open connections that have queued a call. Only their closes are
-  /// queued, which bounds the number of closes in the queue.
-  std::set<ConnectionId> callers_;
+  CallQueue queue_;
 
   // These belong to the thread in svc_run.
   std::map<ConnectionId, ConnectionHandle> connections_;
@@ -80,7 +60,6 @@ class ServerHandle {
   /// Destroyed before the queue, so that calls which never ran go unanswered, and are
   /// retransmitted.
   Server server_;
-  BackgroundJob thread_;
 };
 
 constexpr struct SVCXPRT::xp_ops kServerOperations{
@@ -100,17 +79,14 @@ constexpr struct SVCXPRT::xp_ops2 kServerControls{
     .xp_control = [](SVCXPRT*, u_int, void*) noexcept -> bool_t { return FALSE; }};
 
 Result<SVCXPRT*> ServerHandle::start(const Url& url) {
-  queued_count_.reset(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK | EFD_SEMAPHORE));
-  if (!queued_count_) {
-    return errno_error(errno, "cannot create an eventfd");
-  }
   // Procedures written for TCP never expect a call twice, and our clients do retransmit.
   server_.serve_others(
-      {.handler = [this](Request request) { enqueue({request.connection(), std::move(request)}); },
+      {.handler =
+           [this](Request request) { queue_.push({request.connection(), std::move(request)}); },
        .run_once = true});
   server_.watch([this](const ConnectionEvent& event) {
     if (event.kind == ConnectionEvent::Kind::closed) {
-      enqueue({event.connection.id});
+      queue_.push({event.connection.id});
     }
   });
   const Result<ListenerStatus> listener = server_.listen(url);
@@ -121,15 +97,13 @@ Result<SVCXPRT*> ServerHandle::start(const Url& url) {
     return Error{ErrorCode::no_device, ENODEV,
                  fmt::format("cannot listen on {}: {}", url.to_string(), listener->problem)};
   }
-  auto thread = BackgroundJob::start("rpcrdma", [&loop = *loop_] { loop.run(); });
-  if (!thread) {
-    return thread.error();
+  if (const Result<void> started = queue_.start(); !started) {
+    return started.error();
   }
-  thread_ = std::move(*thread);
 
   const Address local = Address::parse(url.host, listener->url.port).value();
   netid_ = netid_of(url.transport, local.family());
-  xprt_ = {.xp_fd = queued_count_.get(),
+  xprt_ = {.xp_fd = queue_.descriptor(),
            .xp_port = local.port(),
            .xp_ops = &kServerOperations,
            .xp_ops2 = &kServerControls,
@@ -143,8 +117,9 @@ Result<SVCXPRT*> ServerHandle::start(const Url& url) {
 
 ServerHandle::~ServerHandle() {
   connections_.clear();
-  if (thread_) {
-    server_.stop(kLingerTime, [this] { loop_->stop(); });
+  if (queue_.has_started()) {
+    server_.stop(kLingerTime, [this] { queue_.finish(); });
+    queue_.wait();
   }
 }
 
@@ -156,31 +131,17 @@ void ServerHandle::destroy() {
   }
 }
 
-void ServerHandle::enqueue(QueueItem item) {
-  const std::scoped_lock lock(mutex_);
-  if (item.request ? queue_.size() < kMaxQueuedCalls : callers_.erase(item.connection) > 0) {
-    if (item.request) {
-      callers_.insert(item.connection);
-    }
-    queue_.push_back(std::move(item));
-    ::eventfd_write(queued_count_.get(), 1);
-  }
-}
-
 void ServerHandle::serve_next() {
-  if (eventfd_t one = 0; ::eventfd_read(queued_count_.get(), &one) != 0) {
+  std::optional<CallQueue::Item> item = queue_.next();
+  if (!item) {
     return;
   }
-  std::unique_lock lock(mutex_);
-  QueueItem item = std::move(queue_.front());
-  queue_.pop_front();
-  lock.unlock();
-  if (!item.request) {
-    destroy_connection(item.connection);
+  if (!item->request) {
+    destroy_connection(item->connection);
     return;
   }
   const bool was_in_procedure = std::exchange(is_in_procedure_, true);
-  run(std::move(*item.request));
+  run(std::move(*item->request));
   is_in_procedure_ = was_in_procedure;
   for (const ConnectionId connection : std::exchange(to_destroy_, {})) {
     destroy_connection(connection);
@@ -206,7 +167,7 @@ void ServerHandle::run(Request request) {
       set_last_error(errno_error(errno, "cannot create an eventfd").message);
       return;
     }
-    connections_.try_emplace(id, xprt_, std::move(name), request.peer(),
+    connections_.try_emplace(id, xprt_, queue_, std::move(name), request.peer(),
                              [this, id] { destroy_connection(id); });
   }
   connections_.at(id).run(std::move(request));

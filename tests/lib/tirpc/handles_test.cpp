@@ -286,6 +286,37 @@ TEST_P(OurHandles, TimeOutAndThenWorkAgain) {
   ::kill(server_pid, SIGCONT);
 }
 
+TEST_P(OurHandles, MoveDataWhileAProcedureBlocks) {
+  std::string sent(4 << 20, 'x');
+  trial_bytes argument{static_cast<u_int>(sent.size()), sent.data()};
+  trial_bytes* result = trial_hold_3(&argument, client);
+  ASSERT_NE(result, nullptr) << said();
+  EXPECT_TRUE(std::string_view(result->trial_bytes_val, result->trial_bytes_len) == sent);
+  clnt_freeres(client, as_routine(xdr_trial_bytes), result);
+  clnt_destroy(client);
+  ASSERT_NO_FATAL_FAILURE(connect());
+  ::kill(server_pid, SIGUSR1);
+}
+
+TEST_P(OurHandles, ServeSeveralClientsAtOnce) {
+  constexpr u_int kCalls = 300;
+  std::vector<std::jthread> callers(3);
+  for (std::jthread& caller : callers) {
+    caller = std::jthread([&] {
+      CLIENT* own = rpcrdma_clnt_create(url.to_string().c_str(), TRIAL_PROGRAM, TRIAL_VERSION);
+      ASSERT_NE(own, nullptr);
+      for (u_int made = 0, count = 0; made < kCalls; ++made) {
+        EXPECT_EQ(clnt_call(own, TRIAL_COUNT, as_routine(xdr_void), nullptr, as_routine(xdr_u_int),
+                            &count, (timeval{100, 0})),
+                  RPC_SUCCESS);
+      }
+      clnt_destroy(own);
+    });
+  }
+  callers.clear();
+  EXPECT_EQ(*trial_count_3(nullptr, client), 3 * kCalls + 1);
+}
+
 TEST_P(Handles, RunEqualCallsOfDifferentHandles) {
   for (u_int expected = 1; expected <= 3; ++expected) {
     clnt_destroy(client);

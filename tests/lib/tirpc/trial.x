@@ -23,5 +23,6 @@ program TRIAL_PROGRAM {
     void TRIAL_QUIT(void) = 8;
     bool TRIAL_ANSWER_IGNORED(void) = 9;  /* Whether a reply to the last TRIAL_IGNORE was taken. */
     void TRIAL_DISMISS(void) = 10;        /* Destroys its own handle, and TRIAL_IGNORE's. */
+    trial_bytes TRIAL_HOLD(trial_bytes) = 11; /* Echoes, and returns only after SIGUSR1. */
   } = 3;
 } = 0x20000005;

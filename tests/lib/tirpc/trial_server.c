@@ -17,6 +17,7 @@ static int is_fragile;
 static char nothing;
 static SVCXPRT* ignored;
 static SVCXPRT* transport;
+static sigset_t release;
 
 /* NOLINTBEGIN(misc-unused-parameters): rpcgen fixes the signatures, and C names each parameter. */
 trial_bytes* trial_echo_3_svc(trial_bytes* bytes, struct svc_req* request) { return bytes; }
@@ -81,6 +82,13 @@ void* trial_freeze_3_svc(void* none, struct svc_req* request) {
   return &nothing;
 }
 
+trial_bytes* trial_hold_3_svc(trial_bytes* bytes, struct svc_req* request) {
+  int taken = 0;
+  svc_sendreply(request->rq_xprt, (xdrproc_t)xdr_trial_bytes, bytes);
+  sigwait(&release, &taken);
+  return NULL;
+}
+
 void* trial_quit_3_svc(void* none, struct svc_req* request) {
   if (!is_fragile) { /* The other order in which a program may end. */
     svc_destroy(transport);
@@ -103,6 +111,9 @@ static SVCXPRT* create_stock_transport(void) {
 
 int main(int argc, char** argv) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  sigemptyset(&release);
+  sigaddset(&release, SIGUSR1);
+  sigprocmask(SIG_BLOCK, &release, NULL);
   is_fragile = argc > 2 && strcmp(argv[2], "fragile") == 0;
   transport =
       strcmp(argv[1], "stock") == 0 ? create_stock_transport() : rpcrdma_svc_create(argv[1]);
