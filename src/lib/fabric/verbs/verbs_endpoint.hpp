@@ -9,8 +9,8 @@
 #include <optional>
 
 #include "lib/fabric/fabric.hpp"
-#include "lib/fabric/verbs/address_check.hpp"
-#include "lib/fabric/verbs/event_router.hpp"
+#include "lib/fabric/verbs/cm/address_check.hpp"
+#include "lib/fabric/verbs/cm/event_router.hpp"
 #include "lib/fabric/verbs/queue_pair.hpp"
 
 namespace rpcrdma::fabric::verbs {

@@ -5,8 +5,8 @@
 #include <cerrno>
 
 #include "lib/fabric/faults.hpp"
+#include "lib/fabric/verbs/cm/source_port.hpp"
 #include "lib/fabric/verbs/diagnosis.hpp"
-#include "lib/fabric/verbs/source_port.hpp"
 #include "lib/fabric/verbs/verbs_endpoint.hpp"
 #include "lib/fabric/zero_length_write.hpp"
 #include "support/executor.hpp"

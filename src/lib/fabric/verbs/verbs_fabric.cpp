@@ -6,8 +6,8 @@
 
 #include "lib/fabric/faults.hpp"
 #include "lib/fabric/providers.hpp"
+#include "lib/fabric/verbs/cm/event_router.hpp"
 #include "lib/fabric/verbs/diagnosis.hpp"
-#include "lib/fabric/verbs/event_router.hpp"
 #include "lib/fabric/verbs/verbs_endpoint.hpp"
 
 namespace rpcrdma::fabric {

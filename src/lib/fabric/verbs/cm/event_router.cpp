@@ -1,4 +1,4 @@
-#include "lib/fabric/verbs/event_router.hpp"
+#include "lib/fabric/verbs/cm/event_router.hpp"
 
 #include <atomic>
 #include <cerrno>

@@ -1,4 +1,4 @@
-#include "lib/fabric/verbs/source_port.hpp"
+#include "lib/fabric/verbs/cm/source_port.hpp"
 
 #include <cerrno>
 

@@ -1,4 +1,4 @@
-#include "lib/fabric/verbs/address_check.hpp"
+#include "lib/fabric/verbs/cm/address_check.hpp"
 
 #include <arpa/inet.h>
 #include <fmt/core.h>

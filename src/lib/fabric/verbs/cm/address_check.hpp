@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "lib/fabric/verbs/event_router.hpp"
+#include "lib/fabric/verbs/cm/event_router.hpp"
 
 namespace rpcrdma::fabric::verbs {
 
