@@ -20,9 +20,12 @@ struct PathOptions {
 
   std::optional<std::uint8_t> traffic_class;
 
-  /// Sockets only: fail with Reason::timeout within this long of the path going silent, busy or
-  /// idle. A peer whose kernel still answers never trips it, even if it has stopped reading.
+  /// A socket fails with Reason::timeout within this long of the path going silent, busy or idle. A
+  /// peer whose kernel still answers never trips it, even if it has stopped reading. On a device it
+  /// sets the ACK timeout.
   Duration silence_timeout = std::chrono::seconds(5);
+
+  bool relaxed_ordering = true;  ///< For the MRs of a device.
 };
 
 enum class CloseMode : std::uint8_t {

@@ -5,7 +5,8 @@
 // counterpart for TCP. The providers are verbs/ (real devices), soft/ (iWARP on a socket), socket/
 // (TCP) and the simulator.
 //
-// Everything here belongs to the loop's thread. The layer calls base, the kernel and rdma-core.
+// Everything here belongs to the loop's thread, but see ProtectionDomain::run_command.
+// The layer calls base, the kernel and rdma-core.
 
 #include <array>
 #include <cstddef>
@@ -20,6 +21,7 @@
 #include "lib/fabric/connection.hpp"
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/result.hpp"
+#include "rpcrdma/status.hpp"
 
 namespace rpcrdma::fabric {
 
@@ -72,6 +74,14 @@ struct DeviceInfo {
 
   /// The bytes that this process may lock in all.
   std::size_t lockable_bytes = std::numeric_limits<std::size_t>::max();
+
+  /// Devices of this make are known to take a Send With Invalidate, and then to fail it.
+  bool send_with_invalidate_is_suspect = false;
+
+  std::uint32_t max_shared_depth = 0;  ///< Of a shared receive queue. 0 if we may use none.
+
+  /// What each entry of a send queue counts against `lockable_bytes`. A Receive takes a quarter.
+  std::uint32_t locked_bytes_per_wr = 0;
 };
 
 /// A memory region (MR). Destroying it invalidates its lkey and rkey; no memory window may be bound
@@ -83,12 +93,47 @@ class MemoryRegion {
   virtual std::uint32_t rkey() const = 0;
 };
 
+/// A shared receive queue (SRQ): receive buffers for any number of endpoints in one protection
+/// domain. While it is empty, their peers wait and retry.
+class SharedReceiveQueue {
+ public:
+  virtual ~SharedReceiveQueue() = default;
+
+  /// The buffer is posted, and again after each message in it has been delivered. It belongs to the
+  /// device until every endpoint of the queue is released.
+  virtual void add(Sge buffer) = 0;
+
+  /// The device has lost many of the buffers, so new endpoints should get a new queue.
+  virtual bool is_depleted() const = 0;
+};
+
 /// An lkey or rkey works only on endpoints of the protection domain (PD) that issued it.
 class ProtectionDomain {
  public:
   virtual ~ProtectionDomain() = default;
   virtual Result<std::unique_ptr<MemoryRegion>, Fault> register_memory(std::span<std::byte> memory,
                                                                        AccessFlags access) = 0;
+
+  /// Whether registering and deregistering take a firmware command.
+  virtual bool is_slow() const { return false; }
+
+  /// Calls wait for a `transfer` command, so those never queue behind the others.
+  enum class Purpose : std::uint8_t { connection, transfer };
+
+  /// Runs `work`, which may register memory, and then `on_done`. In a slow domain `work` runs on
+  /// another thread, and `on_done` later on the loop, if at all. Otherwise both run here.
+  virtual void run_command(Purpose /*purpose*/, Task work, Task on_done) {
+    work();
+    on_done();
+  }
+
+  /// Drops a reference to something that owns MRs or this domain: off the loop, if it is slow.
+  virtual void release_later(std::shared_ptr<void> object) { object.reset(); }
+
+  /// `depth` is at most DeviceInfo::max_shared_depth.
+  virtual std::shared_ptr<SharedReceiveQueue> create_shared_queue(std::uint32_t /*depth*/) {
+    return nullptr;
+  }
 };
 
 /// A type 2 memory window (MW). Only the low eight bits of its rkey are ours to change at each
@@ -135,6 +180,8 @@ struct PostResult {
 struct QueueDepths {
   std::uint32_t send = 0;
   std::uint32_t receive = 0;
+  std::uint32_t windows = 0;  ///< create_window() gives this many without a firmware command.
+  std::shared_ptr<SharedReceiveQueue> shared;  ///< If set, the endpoint posts no Receive itself.
 };
 
 /// What the two ends tell each other while connecting, like rdma_conn_param. The depths are always
@@ -152,6 +199,9 @@ struct ReceiveCompletion {
   std::uint32_t length = 0;
   bool invalidated = false;  ///< It was a Send With Invalidate, of the rkey below.
   std::uint32_t invalidated_rkey = 0;
+
+  /// The message, if it came through a shared receive queue. It is valid during the callback.
+  const std::byte* shared_buffer = nullptr;
 };
 
 /// Called from the loop, never from inside an Endpoint method. A callback may call any method of
@@ -175,12 +225,24 @@ class EndpointObserver {
   /// The last callback, with the first cause: a work completion in error, a disconnect or a device
   /// event. A failed bind or invalidate is Reason::registration.
   virtual void on_failed(Fault fault) = 0;
+
+  // These three only inform, and may come from inside post().
+
+  /// The device has failed a verb that we can do without, and this process no longer uses it there.
+  virtual void on_verb_disabled(std::string_view /*verb*/, const std::string& /*cause*/) {}
+
+  /// A zero-length Write has failed for being one. on_failed() follows.
+  virtual void on_probe_refused() {}
+
+  /// The local port is down. It may be back before the device gives up.
+  virtual void on_port_down() {}
 };
 
 /// One connection and its queue pair. It is never reused.
 ///
-/// Posted memory belongs to the device until its completion, or until the endpoint is destroyed.
-/// The destructor frees the windows, and returns only when the device can touch nothing more.
+/// Posted memory belongs to the device until its completion, or until the endpoint is released or
+/// destroyed. The destructor frees the windows, and returns only when the device can touch nothing
+/// more; to keep that wait off the loop, close the endpoint and use when_released() first.
 /// Destroying an incoming endpoint before establish() rejects it.
 class Endpoint {
  public:
@@ -209,7 +271,8 @@ class Endpoint {
   /// the start. Once established, the depths are the ones in force.
   virtual const ConnectionParams& negotiated() const = 0;
 
-  /// Allocates a memory window, which starts unbound and lives as long as the endpoint.
+  /// Once established: allocates a memory window, which starts unbound and lives as long as the
+  /// endpoint.
   virtual Result<MemoryWindow, Fault> create_window() = 0;
 
   /// Returns 0 or an errno value.
@@ -220,7 +283,15 @@ class Endpoint {
   virtual PostResult post(std::span<const WorkRequest> chain) = 0;
 
   /// Disconnects. No callback follows. It may be called at any stage, and more than once.
+  /// Once an outgoing endpoint has been aborted, its peer can reach none of its memory.
   virtual void close(CloseMode mode) = 0;
+
+  /// After close(): runs the task, here or later from the loop, once destroying the endpoint will
+  /// take no time. The task may destroy it.
+  virtual void when_released(Task on_released) { on_released(); }
+
+  /// Fills in what only a real device has.
+  virtual void describe(ConnectionStatus& /*status*/) const {}
 
   /// The bytes that our own WRs have moved so far. The count may go down, and the peer's Reads and
   /// Writes never raise it. A real device reports only completions, and returns nothing here.

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 
 #include "lib/fabric/verbs/diagnosis.hpp"
@@ -13,7 +14,14 @@ namespace rpcrdma::fabric::verbs {
 namespace {
 
 constexpr std::uint32_t kMaxTransferSize = 1U << 30U;
+constexpr std::uint32_t kUnknownTransferSize = 1U << 20U;  // MANA reports none.
+constexpr int kMaxCompletions = (1 << 18) - 1;             // 16 MiB of a card's entries.
 constexpr std::uint32_t kSoftRoceVendor = 0xFFFFFF;
+constexpr std::uint32_t kBroadcomVendor = 0x14E4;
+constexpr std::uint32_t kVmwareVendor = 0x15AD;
+/// No verb tells. On mlx5 a send queue entry takes up to 512 bytes, and its room in a CQ 64, or
+/// more while that CQ is new.
+constexpr std::uint32_t kLockedBytesPerWr = 640;
 constexpr int kMaxReadDepth = 254;  // The field is a byte, and librdmacm reads 255 as "any".
 
 std::uint32_t limited(int claim, int lowest, int highest) {
@@ -28,8 +36,8 @@ DeviceInfo summarize(ibv_device& device, const ibv_device_attr& claims) {
       (flags & (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) != 0;
   return {.name = ::ibv_get_device_name(&device),
           // Both queues share one completion queue.
-          .max_queue_depth = limited(std::min(claims.max_qp_wr, claims.max_cqe / 2) - kZeroWriteWrs,
-                                     0, claims.max_qp_wr),
+          .max_queue_depth = limited(
+              std::min(claims.max_qp_wr, claims.max_cqe / 2) - int{kNudgeWrs}, 0, claims.max_qp_wr),
           .max_send_sge = limited(claims.max_sge, 1, kMaxSges),
           .max_read_sge = limited(std::min(claims.max_sge, claims.max_sge_rd), 1, kMaxSges),
           .max_ird = limited(claims.max_qp_rd_atom, 0, kMaxReadDepth),
@@ -40,7 +48,32 @@ DeviceInfo summarize(ibv_device& device, const ibv_device_attr& claims) {
           .read_sink_needs_remote_write = iwarp,
           .repeats_mw_operations = claims.vendor_id == kSoftRoceVendor,
           .windows_are_unsafe = claims.vendor_id == kSoftRoceVendor,
-          .write_proves_path = !iwarp};
+          .write_proves_path = !iwarp,
+          .send_with_invalidate_is_suspect =
+              claims.vendor_id == kBroadcomVendor || claims.vendor_id == kVmwareVendor,
+          // iWARP has no RNR retry, so a shared queue that ran dry would end connections.
+          .max_shared_depth = iwarp || claims.max_srq <= 0
+                                  ? 0
+                                  : limited(std::min(claims.max_srq_wr, claims.max_cqe / 2), 0,
+                                            kMaxCompletions / 2),
+          .locked_bytes_per_wr = kLockedBytesPerWr};
+}
+
+/// bnxt_re claims type 2 windows, and its provider cannot allocate one.
+bool lacks_windows(ibv_context* context) {
+  const OwnedPd domain(::ibv_alloc_pd(context));
+  return domain && !OwnedMw(::ibv_alloc_mw(domain.get(), IBV_MW_TYPE_2));
+}
+
+struct OpenDevices {
+  std::mutex mutex;
+  std::map<ibv_context*, std::weak_ptr<Device>> by_context;
+};
+
+/// It is never destroyed, since a command may still be running as the process exits.
+OpenDevices& open_devices() {
+  static auto* const registry = new OpenDevices;
+  return *registry;
 }
 
 std::optional<ino_t> identity_of(const ibv_device& device) {
@@ -56,13 +89,13 @@ std::optional<DeviceEvent> copy_of(const ibv_async_event& event) {
     case IBV_EVENT_COMM_EST:
       return DeviceEvent{event.event_type,
                          reinterpret_cast<HandlerId>(event.element.qp->qp_context)};
+    case IBV_EVENT_PORT_ERR:
+      return DeviceEvent{.type = event.event_type, .port = event.element.port_num};
     case IBV_EVENT_CQ_ERR:
-      return DeviceEvent{event.event_type,
-                         reinterpret_cast<HandlerId>(event.element.cq->cq_context)};
     case IBV_EVENT_DEVICE_FATAL:
       return DeviceEvent{event.event_type};
     default:
-      return std::nullopt;  // A port that goes down may be back before any retry runs out.
+      return std::nullopt;
   }
 }
 
@@ -80,29 +113,75 @@ Device::Reference::~Reference() {
   }
 }
 
+std::string_view to_string(Feature feature) {
+  constexpr std::array kNames{"send_with_invalidate", "inline_send", "unsignalled_send",
+                              "shared_receive_queue"};
+  return kNames.at(static_cast<std::size_t>(feature));
+}
+
 Result<std::shared_ptr<Device>, Fault> Device::of(rdma_cm_id& id) {
-  static std::mutex mutex;
-  static std::map<ibv_context*, std::weak_ptr<Device>> open_devices;
-  const std::scoped_lock lock(mutex);
-  std::erase_if(open_devices, [](const auto& entry) { return entry.second.expired(); });
-  if (std::shared_ptr<Device> known = open_devices[id.verbs].lock()) {
-    return known;
+  OpenDevices& registry = open_devices();
+  const std::scoped_lock lock(registry.mutex);
+  std::erase_if(registry.by_context, [](const auto& entry) { return entry.second.expired(); });
+  std::shared_ptr<Device> device = registry.by_context[id.verbs].lock();
+  if (!device) {
+    auto opened = open(id);
+    if (!opened) {
+      return opened;
+    }
+    registry.by_context[id.verbs] = device = *std::move(opened);
   }
+  if (!device->has_port(id.port_num)) {
+    ibv_port_attr claims{};
+    if (const int number = ibv_query_port(id.verbs, id.port_num, &claims); number != 0) {
+      return explain_verb(number, "query the port", device->name());
+    }
+    const std::scoped_lock ports_lock(device->mutex_);
+    device->ports_[id.port_num] = {claims.max_msg_sz == 0
+                                       ? kUnknownTransferSize
+                                       : std::min(claims.max_msg_sz, kMaxTransferSize),
+                                   claims.link_layer == IBV_LINK_LAYER_ETHERNET};
+  }
+  return device;
+}
+
+std::shared_ptr<Device> Device::known_for(const rdma_cm_id& id) {
+  OpenDevices& registry = open_devices();
+  const std::unique_lock lock(registry.mutex, std::try_to_lock);
+  if (!lock) {
+    return nullptr;
+  }
+  const auto found = registry.by_context.find(id.verbs);
+  std::shared_ptr<Device> device =
+      found != registry.by_context.end() ? found->second.lock() : nullptr;
+  return device && device->has_port(id.port_num) ? device : nullptr;
+}
+
+Result<std::shared_ptr<Device>, Fault> Device::open(rdma_cm_id& id) {
   const char* name = ::ibv_get_device_name(id.verbs->device);
   ibv_device_attr claims{};
   if (const int number = ::ibv_query_device(id.verbs, &claims); number != 0) {
     return explain_verb(number, "query the device", name);
   }
-  std::shared_ptr<Device> device(new Device(id.verbs, summarize(*id.verbs->device, claims)));
+  std::shared_ptr<Device> device(new Device(id.verbs, claims));
   if (!device->pin(id) || !make_nonblocking(id.verbs->async_fd)) {
     return explain_verb(errno, "keep the device open", name);
   }
-  open_devices[id.verbs] = device;
+  bool& has_windows = device->info_.has_memory_windows;
+  has_windows = has_windows && !lacks_windows(id.verbs);
   return device;
 }
 
-Device::Device(ibv_context* context, DeviceInfo info)
-    : context_(context), info_(std::move(info)), identity_(identity_of(*context->device)) {}
+Device::Device(ibv_context* context, const ibv_device_attr& claims)
+    : context_(context),
+      info_(summarize(*context->device, claims)),
+      max_completions_(limited(claims.max_cqe, 1, kMaxCompletions)),
+      identity_(identity_of(*context->device)) {}
+
+bool Device::has_port(std::uint8_t port) {
+  const std::scoped_lock lock(mutex_);
+  return ports_.contains(port);
+}
 
 bool Device::pin(rdma_cm_id& id) {
   sockaddr_storage local{};
@@ -124,15 +203,29 @@ bool Device::pin(rdma_cm_id& id) {
   return all_devices_ != nullptr;
 }
 
-Result<DeviceInfo, Fault> Device::describe(std::uint8_t port) const {
-  ibv_port_attr claims{};
-  if (const int number = ibv_query_port(context_, port, &claims); number != 0) {
-    return explain_verb(number, "query the port", name());
-  }
+DeviceInfo Device::describe(std::uint8_t port) {
   DeviceInfo info = info_;
-  info.max_transfer_size = std::min(claims.max_msg_sz, kMaxTransferSize);
   info.lockable_bytes = lockable_bytes();
+  info.has_send_with_invalidate &= uses(Feature::send_with_invalidate);
+  info.max_shared_depth = uses(Feature::shared_receive_queue) ? info.max_shared_depth : 0;
+  const std::scoped_lock lock(mutex_);
+  info.max_transfer_size = ports_.at(port).max_transfer_size;
   return info;
+}
+
+std::string Device::link_of(std::uint8_t port) {
+  const std::scoped_lock lock(mutex_);
+  return is_iwarp() ? "iWARP" : ports_.at(port).is_ethernet ? "RoCE" : "InfiniBand";
+}
+
+std::optional<std::uint32_t> Device::working_inline_size() {
+  const std::scoped_lock lock(mutex_);
+  return inline_size_;
+}
+
+void Device::note_inline_size(std::uint32_t size) {
+  const std::scoped_lock lock(mutex_);
+  inline_size_ = size;
 }
 
 void Device::subscribe(const void* subscriber, Function<void(DeviceEvent)> deliver) {
@@ -181,25 +274,6 @@ void Device::close_descriptors() {
   for (const int descriptor : {context_->async_fd, context_->cmd_fd}) {
     ::dup3(nothing.get(), descriptor, O_CLOEXEC);
   }
-}
-
-unsigned remote_flags(AccessFlags access) {
-  return (access.remote_read ? unsigned{IBV_ACCESS_REMOTE_READ} : 0U) |
-         (access.remote_write ? unsigned{IBV_ACCESS_REMOTE_WRITE} : 0U);
-}
-
-Result<std::unique_ptr<MemoryRegion>, Fault> VerbsDomain::register_memory(
-    std::span<std::byte> memory, AccessFlags access) {
-  const unsigned flags = remote_flags(access) |
-                         (access.local_write ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0U) |
-                         (access.mw_bind ? unsigned{IBV_ACCESS_MW_BIND} : 0U);
-  OwnedMr region(::ibv_reg_mr_iova2(handle(), memory.data(), memory.size(),
-                                    reinterpret_cast<std::uintptr_t>(memory.data()), flags));
-  if (!region) {
-    return explain_registration(errno, memory.size(), device_->name());
-  }
-  return std::unique_ptr<MemoryRegion>(
-      std::make_unique<VerbsRegion>(shared_from_this(), std::move(region)));
 }
 
 }  // namespace rpcrdma::fabric::verbs

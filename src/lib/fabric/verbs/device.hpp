@@ -15,7 +15,7 @@
 namespace rpcrdma::fabric::verbs {
 
 /// A send queue is this much deeper than its user asks, for a zero-length Write.
-inline constexpr int kZeroWriteWrs = 1;
+inline constexpr std::uint32_t kNudgeWrs = 1;
 
 /// Names an endpoint or listener in this process. It is never reused, so a late event is harmless.
 using HandlerId = std::uintptr_t;
@@ -23,8 +23,19 @@ using HandlerId = std::uintptr_t;
 /// An asynchronous event, copied out of the library.
 struct DeviceEvent {
   ibv_event_type type = IBV_EVENT_DEVICE_FATAL;
-  HandlerId target = 0;  ///< 0 if it concerns the whole device.
+  HandlerId target = 0;  ///< 0 if it concerns a port, a CQ or the whole device.
+  int port = 0;          ///< Of a port's event.
 };
+
+/// What we use only for speed, and can do without on a device that fails it.
+enum class Feature : std::uint8_t {
+  send_with_invalidate,
+  inline_send,
+  unsignalled_send,
+  shared_receive_queue,
+};
+
+std::string_view to_string(Feature feature);
 
 /// An open RDMA device. librdmacm opens each one once for the whole process, so all fabrics on all
 /// threads share this object, and any thread may call it.
@@ -43,13 +54,32 @@ class Device {
     std::shared_ptr<Device> device_;
   };
 
-  /// The device that `id` is bound to.
+  /// The device that `id` is bound to. The first call for each port queries the device, so this
+  /// runs in a command.
   static Result<std::shared_ptr<Device>, Fault> of(rdma_cm_id& id);
+
+  /// The same if that needs no verb and no wait, and otherwise null.
+  static std::shared_ptr<Device> known_for(const rdma_cm_id& id);
 
   ibv_context* context() const { return context_; }
   const std::string& name() const { return info_.name; }
   bool is_iwarp() const { return !info_.write_proves_path; }
-  Result<DeviceInfo, Fault> describe(std::uint8_t port) const;
+  std::uint32_t max_completions() const { return max_completions_; }
+
+  /// These take a port that of() has seen.
+  DeviceInfo describe(std::uint8_t port);
+  std::string link_of(std::uint8_t port);
+
+  bool uses(Feature feature) const { return (disabled_ & bit_of(feature)) == 0; }
+
+  /// True for the first caller.
+  bool disable(Feature feature) {
+    return (disabled_.fetch_or(bit_of(feature)) & bit_of(feature)) == 0;
+  }
+
+  /// The inline size with which a queue pair was last created.
+  std::optional<std::uint32_t> working_inline_size();
+  void note_inline_size(std::uint32_t size);
 
   /// `deliver` runs on whichever thread read the event, under a lock. It should only post.
   void subscribe(const void* subscriber, Function<void(DeviceEvent)> deliver);
@@ -65,7 +95,16 @@ class Device {
   bool is_removed();
 
  private:
-  Device(ibv_context* context, DeviceInfo info);
+  struct Port {
+    std::uint32_t max_transfer_size = 0;
+    bool is_ethernet = false;
+  };
+
+  Device(ibv_context* context, const ibv_device_attr& claims);
+
+  static unsigned bit_of(Feature feature) { return 1U << static_cast<unsigned>(feature); }
+  static Result<std::shared_ptr<Device>, Fault> open(rdma_cm_id& id);
+  bool has_port(std::uint8_t port);
 
   bool pin(rdma_cm_id& id);
 
@@ -73,6 +112,8 @@ class Device {
 
   ibv_context* context_;
   DeviceInfo info_;
+  std::uint32_t max_completions_;
+  std::atomic<unsigned> disabled_ = 0;
   /// The inode number of its entry in sysfs, which a device that is added again does not share.
   std::optional<ino_t> identity_;
   std::atomic<bool> removed_ = false;
@@ -84,41 +125,9 @@ class Device {
 
   std::mutex mutex_;
   std::map<const void*, Function<void(DeviceEvent)>> subscribers_;  ///< Guarded by the mutex.
+  std::map<std::uint8_t, Port> ports_;                              ///< Guarded by the mutex.
+  std::optional<std::uint32_t> inline_size_;                        ///< Guarded by the mutex.
   std::size_t references_ = 0;                                      ///< Guarded by the mutex.
 };
-
-class VerbsDomain final : public ProtectionDomain,
-                          public std::enable_shared_from_this<VerbsDomain> {
- public:
-  VerbsDomain(std::shared_ptr<Device> device, OwnedPd handle)
-      : device_(std::move(device)), handle_(std::move(handle)) {}
-
-  Result<std::unique_ptr<MemoryRegion>, Fault> register_memory(std::span<std::byte> memory,
-                                                               AccessFlags access) override;
-
-  const Device& device() const { return *device_; }
-  ibv_pd* handle() const { return handle_.get(); }
-
- private:
-  std::shared_ptr<Device> device_;
-  OwnedPd handle_;
-};
-
-class VerbsRegion final : public MemoryRegion {
- public:
-  VerbsRegion(std::shared_ptr<VerbsDomain> domain, OwnedMr handle)
-      : domain_(std::move(domain)), handle_(std::move(handle)) {}
-
-  std::uint32_t lkey() const override { return handle_->lkey; }
-  std::uint32_t rkey() const override { return handle_->rkey; }
-  ibv_mr* handle() const { return handle_.get(); }
-
- private:
-  std::shared_ptr<VerbsDomain> domain_;
-  OwnedMr handle_;
-};
-
-/// The remote access flags, which memory windows and MRs share.
-unsigned remote_flags(AccessFlags access);
 
 }  // namespace rpcrdma::fabric::verbs

@@ -1,5 +1,6 @@
 #include "lib/fabric/verbs/diagnosis.hpp"
 
+#include <arpa/inet.h>
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -167,6 +168,15 @@ Fault explain_async(ibv_event_type type, std::string_view device) {
 
 Fault loopback_fault() {
   return no_device("no RDMA device serves loopback; use the address of an RDMA interface");
+}
+
+Fault attempt_given_up() {
+  return {Reason::peer_closed, ECONNABORTED, "the peer gave up the attempt"};
+}
+
+std::string text_of(const ibv_gid& gid) {
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  return ::inet_ntop(AF_INET6, gid.raw, text.data(), text.size());
 }
 
 Fault device_removed(std::string_view device) {

@@ -41,6 +41,11 @@ Fault explain_async(ibv_event_type type, std::string_view device);
 /// For a loopback address the kernel picks any device, which mostly cannot then reach itself.
 Fault loopback_fault();
 
+/// The peer withdrew its half of a handshake. A client that overlaps its attempts does that often.
+Fault attempt_given_up();
+
+std::string text_of(const ibv_gid& gid);
+
 Fault device_removed(std::string_view device);
 
 }  // namespace rpcrdma::fabric::verbs

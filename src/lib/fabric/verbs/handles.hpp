@@ -11,6 +11,7 @@
 namespace rpcrdma::fabric::verbs {
 
 /// A release can fail only once the device is gone, and the kernel has then freed the object.
+/// libibverbs frees its own part too only if RDMAV_ALLOW_DISASSOC_DESTROY is set.
 template <auto Release>
 struct Releaser {
   template <typename Object>
@@ -27,9 +28,8 @@ using OwnedMr = std::unique_ptr<ibv_mr, Releaser<ibv_dereg_mr>>;
 using OwnedCompletionChannel =
     std::unique_ptr<ibv_comp_channel, Releaser<ibv_destroy_comp_channel>>;
 using OwnedCompletionQueue = std::unique_ptr<ibv_cq, Releaser<ibv_destroy_cq>>;
-
-/// librdmacm keeps a queue pair inside its id. This owns the pair, and not the id.
-using OwnedQueuePair = std::unique_ptr<rdma_cm_id, Releaser<rdma_destroy_qp>>;
+using OwnedSharedQueue = std::unique_ptr<ibv_srq, Releaser<ibv_destroy_srq>>;
+using OwnedQueuePair = std::unique_ptr<ibv_qp, Releaser<ibv_destroy_qp>>;
 
 /// ibv_dealloc_mw has internal linkage, so a header's type cannot be named after it.
 struct WindowReleaser {

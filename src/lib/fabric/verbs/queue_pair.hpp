@@ -6,81 +6,82 @@
 #include <vector>
 
 #include "lib/fabric/completion_sequencer.hpp"
-#include "lib/fabric/fabric.hpp"
-#include "lib/fabric/verbs/device.hpp"
-#include "lib/fabric/verbs/handles.hpp"
+#include "lib/fabric/verbs/completions.hpp"
+#include "lib/fabric/verbs/receive_batch.hpp"
 
 namespace rpcrdma::fabric::verbs {
 
-/// A queue pair, with its completion queue (CQ) and its memory windows. Every WR is signalled.
+/// A queue pair (QP), with its memory windows. Commands create, modify and destroy it; in between,
+/// the loop posts to it. It is not attached to its CM id, because librdmacm would then change its
+/// state inside rdma_get_cm_event, on the loop.
 class QueuePair {
  public:
-  /// The id must outlive the result. Its context becomes that of the queues.
-  static Result<std::unique_ptr<QueuePair>, Fault> create(rdma_cm_id& id,
-                                                          std::shared_ptr<Device> device,
-                                                          std::shared_ptr<VerbsDomain> domain,
-                                                          QueueDepths depths,
-                                                          std::uint32_t max_sges);
+  struct Config {
+    std::shared_ptr<VerbsDomain> domain;
+    std::shared_ptr<CompletionQueues> completions;
+    std::shared_ptr<VerbsSharedQueue> shared;  ///< May be null.
+    QueueDepths depths;
+    std::uint32_t max_sges = 1;
+    HandlerId handler_id = 0;
+  };
 
+  /// What a post found out, beside its result.
+  struct Trouble {
+    int doorbell_error = 0;     ///< WRs were queued, and the doorbell could not be rung.
+    int unsignalled_error = 0;  ///< The WR that was to complete those before it was refused.
+    int inline_error = 0;       ///< A Send was refused inline, and taken when it was not.
+  };
+
+  static Result<std::unique_ptr<QueuePair>, Fault> create(Config config);
+  ~QueuePair();
+
+  ibv_qp* handle() const { return pair_.get(); }
+  std::uint32_t owner() const { return owner_; }
+  CompletionQueues::Queue& completion_queue() const { return *completion_queue_; }
+
+  /// Allocates the windows that Config::depths asks for, as far as the device has them.
+  void stock_windows();
   Result<MemoryWindow, Fault> create_window();
-  int post_receive(Sge sge);
-  PostResult post(std::span<const WorkRequest> chain);
+
+  /// The Receive reaches the device at the next flush_receives(). Both return 0 or an errno value.
+  int add_receive(Sge sge);
+  int flush_receives();
+  void retire_receive() { --receives_; }
+
+  PostResult post(std::span<const WorkRequest> chain, Trouble& trouble);
 
   /// Posts a zero-length RDMA Write, unless the last one is still outstanding. retire() does not
   /// count it.
-  void post_zero_write();
+  void post_nudge();
 
-  /// Readable when there may be completions.
-  int descriptor() const { return channel_->fd; }
+  /// Records a successful completion, and returns how many of the oldest WRs are now complete.
+  std::size_t retire(WrId id);
 
-  /// Takes the CQ event that made the descriptor readable. No other comes until rearm().
-  [[nodiscard]] bool take_cq_event();
-
-  /// Requests a CQ event for the next completion. Poll afterwards, for completions that came
-  /// before.
-  [[nodiscard]] bool rearm();
-
-  /// The part of `room` that was filled, or nothing if the queue is broken.
-  std::optional<std::span<const ibv_wc>> poll(std::span<ibv_wc> room);
-
-  /// Records successful work completions, and returns how many of the oldest WRs are now complete.
-  std::size_t retire(std::span<const ibv_wc> completions);
-
-  /// An errno value once WRs were queued and the doorbell could not be rung, and otherwise 0.
-  int doorbell_error() const { return doorbell_error_; }
-
-  /// Moves the queue pair to the error state, which stops inbound operations too.
-  void halt();
-
-  /// The opcode of a completion's WR, even if it failed. A Receive has none.
-  static std::optional<Opcode> opcode_of(const ibv_wc& completion);
-  static ReceiveCompletion receive_completion_of(const ibv_wc& completion);
+  /// Returns 0 or an errno value.
+  int move_to(ibv_qp_state state);
 
  private:
   class Batch;
 
-  QueuePair(std::shared_ptr<Device> device, std::shared_ptr<VerbsDomain> domain, QueueDepths depths)
-      : device_reference_(std::move(device)), domain_(std::move(domain)), depths_(depths) {}
+  explicit QueuePair(Config config) : config_(std::move(config)) {}
 
-  Result<void, Fault> create_pair(rdma_cm_id& id, std::uint32_t max_sges);
+  std::size_t completion_entries() const;
+  Result<void, Fault> create_pair(ibv_pd* domain, ibv_srq* shared);
+  int allocate_window();
   int post_error_for(const WorkRequest& wr) const;
 
-  // These are destroyed last to first. On rxe a bound window keeps its queue pair from being
-  // destroyed.
-  Device::Reference device_reference_;
-  std::shared_ptr<VerbsDomain> domain_;
-  OwnedCompletionChannel channel_;
-  OwnedCompletionQueue completions_;
+  Config config_;
+  std::uint32_t owner_ = WrId::next_owner();
+  CompletionQueues::Queue* completion_queue_ = nullptr;
   OwnedQueuePair pair_;
   std::vector<OwnedMw> windows_;
+  std::uint32_t windows_in_use_ = 0;
 
-  /// Providers round depths up, and the surplus could overrun the completion queue.
-  QueueDepths depths_;
   std::uint32_t inline_size_ = 0;  ///< A Send this short is posted with IBV_SEND_INLINE.
   std::uint32_t receives_ = 0;
+  ReceiveBatch receive_batch_;
   CompletionSequencer sequencer_;
-  int doorbell_error_ = 0;
-  bool zero_write_outstanding_ = false;
+  bool nudge_outstanding_ = false;
 };
 
 }  // namespace rpcrdma::fabric::verbs

@@ -10,12 +10,8 @@
 namespace rpcrdma::fabric::verbs {
 
 Result<std::shared_ptr<ProtectionDomain>, Fault> VerbsEndpoint::create_domain() {
-  OwnedPd domain(::ibv_alloc_pd(device_->context()));
-  if (!domain) {
-    return explain_verb(errno, "create a protection domain", info_.name);
-  }
   return std::shared_ptr<ProtectionDomain>(
-      std::make_shared<VerbsDomain>(device_, std::move(domain)));
+      std::make_shared<VerbsDomain>(device_, router_.commands(), relaxed_ordering_));
 }
 
 bool VerbsEndpoint::can_use(const ProtectionDomain& domain) const {
@@ -25,54 +21,94 @@ bool VerbsEndpoint::can_use(const ProtectionDomain& domain) const {
 
 Result<void, Fault> VerbsEndpoint::open_queues(std::shared_ptr<ProtectionDomain> domain,
                                                QueueDepths depths) {
-  if (state_ != State::routed || queues_ || !domain || !can_use(*domain) ||
+  if (state_ != State::routed || config_ || !domain || !can_use(*domain) ||
       std::max(depths.send, depths.receive) > info_.max_queue_depth) {
     return misuse("cannot open queues of that depth in that domain");
   }
-  auto queues = QueuePair::create(*id_.handle, device_,
-                                  std::static_pointer_cast<VerbsDomain>(std::move(domain)), depths,
-                                  info_.max_send_sge);
-  if (!queues) {
-    return queues.error();
+  auto poller = router_.poller_for(device_);
+  if (!poller) {
+    return poller.error();
   }
-  queues_ = *std::move(queues);
+  poller_ = *std::move(poller);
+  auto shared = std::static_pointer_cast<VerbsSharedQueue>(std::exchange(depths.shared, nullptr));
+  config_ = {.domain = std::static_pointer_cast<VerbsDomain>(std::move(domain)),
+             .completions = poller_->queues(),
+             .shared = std::move(shared),
+             .depths = std::move(depths),
+             .max_sges = info_.max_send_sge,
+             .handler_id = handler_id_};
   return {};
 }
 
 Result<MemoryWindow, Fault> VerbsEndpoint::create_window() {
-  if (!queues_) {
-    return misuse("cannot create a window before the queues");
+  if (!is_polling()) {
+    return misuse("cannot create a window before the connection is established");
   }
   return queues_->create_window();
 }
 
 int VerbsEndpoint::post_receive(Sge sge) {
-  if (!queues_ || state_ == State::closed) {
+  if (!config_ || state_ == State::closed) {
     return ENOTCONN;
   }
-  return state_ == State::flushed ? 0 : queues_->post_receive(sge);
+  if (queues_ == nullptr) {
+    if (unposted_receives_.size() == config_->depths.receive) {
+      return ENOMEM;
+    }
+    unposted_receives_.push_back(sge);
+    return 0;
+  }
+  const int number = state_ == State::flushed ? 0 : queues_->add_receive(sge);
+  return number != 0 || is_in_batch_ ? number : queues_->flush_receives();
 }
 
 PostResult VerbsEndpoint::post(std::span<const WorkRequest> chain) {
-  if (state_ == State::flushed) {
-    return {.posted = chain.size()};  // These WRs would be flushed too; on_failed() is coming.
+  if (is_in_batch_) {
+    on_batch_end();  // The peer may answer at once, and counts on the Receives.
   }
   if (state_ != State::established) {
-    return {.error = ENOTCONN};
+    // When flushed, these WRs would be too, and on_failed() is coming.
+    return state_ == State::flushed ? PostResult{chain.size()} : PostResult{.error = ENOTCONN};
   }
-  const PostResult outcome = queues_->post(chain);
-  if (const int number = queues_->doorbell_error(); number != 0) {
-    fail_unless_explained(explain_verb(number, "post work", info_.name), Duration::zero());
-    return {.posted = chain.size()};
+  QueuePair::Trouble trouble;
+  const PostResult outcome = queues_->post(chain, trouble);
+  if ((trouble.doorbell_error | trouble.unsignalled_error | trouble.inline_error) != 0) {
+    handle_trouble(trouble);
   }
-  return outcome;
+  return state_ == State::flushed ? PostResult{chain.size()} : outcome;
 }
 
-void VerbsEndpoint::schedule_zero_write(Duration delay) {
-  zero_write_timer_.start(delay, [this, delay] {
-    queues_->post_zero_write();
+void VerbsEndpoint::handle_trouble(const QueuePair::Trouble& trouble) {
+  if (trouble.inline_error != 0) {
+    disable(Feature::inline_send,
+            explain_verb(trouble.inline_error, "post an inline Send", info_.name).detail);
+  }
+  if (const int number = std::max(trouble.doorbell_error, trouble.unsignalled_error); number != 0) {
+    Fault fault = explain_verb(number, "post work", info_.name);
+    if (trouble.unsignalled_error != 0) {
+      disable(Feature::unsignalled_send, fault.detail);
+    }
+    fail_unless_explained(std::move(fault), Duration::zero());
+  }
+}
+
+void VerbsEndpoint::disable(Feature feature, const std::string& cause) {
+  if (device_->disable(feature)) {
+    observer_->on_verb_disabled(to_string(feature), cause);
+  }
+}
+
+void VerbsEndpoint::describe(ConnectionStatus& status) const {
+  status.gid = gid_;
+  status.link = link_;
+  status.setup = steps_;
+}
+
+void VerbsEndpoint::schedule_nudge(Duration delay) {
+  nudge_timer_.start(delay, [this, delay] {
+    queues_->post_nudge();
     if (delay * 2 <= kLastZeroWriteDelay) {
-      schedule_zero_write(delay * 2);
+      schedule_nudge(delay * 2);
     }
   });
 }

@@ -1,29 +1,30 @@
 #pragma once
 
-// src/lib/fabric/verbs implements the fabric on real devices, through libibverbs and librdmacm. It
-// runs on the loop's thread, except that Device is shared by all loops and an iWARP connect runs as
-// a background job.
+// src/lib/fabric/verbs implements the fabric on real devices, through libibverbs and librdmacm.
+// The loop's thread posts, polls and reads events. Every slow verb runs as a command: see Commands.
+// Device is shared by all loops.
 
-#include <future>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "lib/fabric/fabric.hpp"
 #include "lib/fabric/verbs/cm/address_check.hpp"
-#include "lib/fabric/verbs/cm/event_router.hpp"
-#include "lib/fabric/verbs/queue_pair.hpp"
+#include "lib/fabric/verbs/cm/handshake.hpp"
 
 namespace rpcrdma::fabric::verbs {
 
 /// One RDMA connection. verbs_endpoint.cpp has its resources and posts its WRs,
-/// verbs_endpoint_cm.cpp opens and closes it, and verbs_endpoint_cq.cpp polls its completions.
-class VerbsEndpoint final : public Endpoint, private EventHandler {
+/// verbs_endpoint_cm.cpp opens and closes it, and verbs_endpoint_cq.cpp takes its completions.
+class VerbsEndpoint final : public Endpoint, private EventHandler, private CompletionHandler {
  public:
   static Result<std::unique_ptr<Endpoint>, Fault> connect(EventRouter& router, const Address& peer,
                                                           const PathOptions& options);
 
   /// Null if the request's device is unusable, and the request is then rejected.
-  static std::unique_ptr<Endpoint> answer(EventRouter& router, CmEvent request);
+  static std::unique_ptr<Endpoint> answer(EventRouter& router, CmEvent request,
+                                          std::shared_ptr<Device> device,
+                                          const PathOptions& options);
 
   ~VerbsEndpoint() override;
 
@@ -39,39 +40,59 @@ class VerbsEndpoint final : public Endpoint, private EventHandler {
   int post_receive(Sge sge) override;
   PostResult post(std::span<const WorkRequest> chain) override;
   void close(CloseMode mode) override;
+  void when_released(Task on_released) override;
+  void describe(ConnectionStatus& status) const override;
   Address local() const override { return local_; }
   Address peer() const override { return peer_; }
 
  private:
-  enum class Role : std::uint8_t { outgoing, incoming };
+  using Role = Handshake::Role;
+  using Report = Handshake::Report;
+
   enum class State : std::uint8_t {
     resolving,
     routed,
-    checking,  ///< An incoming request's address is being verified: see AddressCheck.
+    preparing,  ///< The request's address is being verified, or the queue pair created.
     handshaking,
     established,
     flushed,  ///< The queue pair has stopped, and the cause may still be on its way.
     closed,
   };
 
-  VerbsEndpoint(EventRouter& router, CmId id, Role role);
+  /// A message that overtook the end of the handshake.
+  struct EarlyReceive {
+    ReceiveCompletion completion;
+    std::vector<std::byte> message;  ///< A copy, if its buffer was a shared one.
+  };
+
+  VerbsEndpoint(EventRouter& router, CmId id, Role role, const PathOptions& options);
 
   void on_cm_event(CmEvent event) override;
-  void on_device_event(ibv_event_type type) override;
+  void on_device_event(DeviceEvent event) override;
   void on_device_lost(const Fault& fault) override { fail(fault); }
+  void on_completion(const ibv_wc& completion, const std::byte* shared_buffer) override;
+  void on_batch_end() override;
+  void on_poll_failed(const Fault& fault) override { fail(fault); }
 
-  Result<void, Fault> find_device();
-  Result<void, Fault> accept(const ConnectionParams& offer);
-  Result<void, Fault> check_and_accept(const ConnectionParams& offer);
-  Result<void, Fault> connect_in_background(const ConnectionParams& offer);
-  void poll_connect();
-  void finish_handshake(ConnectionParams answer);
-  void schedule_zero_write(Duration delay);
+  /// Runs `step` as a command. Unless it fails or the endpoint closes, `next` follows on the loop.
+  void run_step(Commands::Lane lane, Function<void(Handshake&, Report&)> step,
+                Function<void(Report&)> next);
+  void note_step(const char* name);
+
+  Result<void, Fault> adopt_device(std::shared_ptr<Device> device);
+  void resolve_route();
+  void finish_routing();
+  void create_queues();
+  void on_queues_created();
+  void adopt_answer(ConnectionParams answer);
+  void finish_handshake();
+  void destroy_queues(CompletionQueues::Queue* completions);
+
+  void schedule_nudge(Duration delay);
+  void handle_trouble(const QueuePair::Trouble& trouble);
+  void disable(Feature feature, const std::string& cause);
   bool is_polling() const { return state_ == State::established || state_ == State::flushed; }
-  void on_completions();
-  void poll_for_a_turn();
-  bool keeps_polling(bool found_any);
-  std::size_t poll_once();
+  void keep_early(ReceiveCompletion completion);
   void on_bad_completion(const ibv_wc& completion);
   void on_disconnected();
   void fail_unless_explained(Fault fault, Duration timeout);
@@ -81,25 +102,40 @@ class VerbsEndpoint final : public Endpoint, private EventHandler {
 
   EventRouter& router_;
   Role role_;
+  bool relaxed_ordering_;
   State state_ = State::resolving;
   EndpointObserver* observer_ = nullptr;
   Address local_;
   Address peer_;
   DeviceInfo info_;
+  ConnectionParams offer_;
   ConnectionParams negotiated_;
 
   std::shared_ptr<Device> device_;
-  CmId id_;
+  std::shared_ptr<CompletionPoller> poller_;
+  std::shared_ptr<Handshake> handshake_;
   HandlerId handler_id_;
-  std::unique_ptr<QueuePair> queues_;
   std::unique_ptr<AddressCheck> address_check_;
-  std::shared_future<int>
-      background_connect_;  ///< Valid from an iWARP connect until it is established.
-  EventLoop::Watch watch_;
-  std::optional<TimePoint> empty_since_;  ///< Since when it has been polling an empty CQ.
-  Timer poll_timer_;                      ///< Polls the background connect, and later a busy CQ.
+  std::optional<QueuePair::Config> config_;
+  QueuePair* queues_ = nullptr;  ///< The handshake's, from their creation until close().
+  std::vector<Sge> unposted_receives_;
+  std::vector<EarlyReceive> early_receives_;
+  bool has_route_ = false;
+  bool is_in_batch_ = false;
+  CloseMode close_mode_ = CloseMode::abort;
+  bool is_released_ = false;
+  Task on_released_;
+
+  std::string gid_;
+  std::string link_;
+  std::vector<SetupStep> steps_;
+  TimePoint step_began_;
+
   Timer cause_timer_;
-  Timer zero_write_timer_;
+  Timer nudge_timer_;
+
+  /// Commands hold it weakly, to find out whether the endpoint is still there when they end.
+  std::shared_ptr<VerbsEndpoint*> self_ = std::make_shared<VerbsEndpoint*>(this);
 };
 
 }  // namespace rpcrdma::fabric::verbs

@@ -1,7 +1,6 @@
 // The connection manager's side of a VerbsEndpoint: connecting, accepting and disconnecting.
 
 #include <algorithm>
-#include <atomic>
 #include <cerrno>
 
 #include "lib/fabric/faults.hpp"
@@ -9,35 +8,16 @@
 #include "lib/fabric/verbs/diagnosis.hpp"
 #include "lib/fabric/verbs/verbs_endpoint.hpp"
 #include "lib/fabric/zero_length_write.hpp"
-#include "support/executor.hpp"
 
 namespace rpcrdma::fabric::verbs {
 namespace {
 
-constexpr int kResolveMilliseconds = 5000;
+using Lane = Commands::Lane;
+
 constexpr std::size_t kMaxPrivateData = 56;
-
-/// The value that Linux's NFS client uses. Credits guarantee a posted Receive, so a Send needs no
-/// RNR retry.
-constexpr std::uint8_t kRetryCount = 6;
-
-constexpr Duration kConnectPollInterval = std::chrono::milliseconds(5);
-constexpr int kMaxAbandonedConnects = 256;
-std::atomic<int> abandoned_connects = 0;
 
 Address address_of(const sockaddr* address) {
   return Address::from_sockaddr(*address).value_or(Address());
-}
-
-/// Calls rdma_connect or rdma_accept, and returns 0 or an errno value.
-template <auto Call>
-int call_with_params(rdma_cm_id* id, const ConnectionParams& offer) {
-  rdma_conn_param param{.private_data = offer.private_data.data(),
-                        .private_data_len = static_cast<std::uint8_t>(offer.private_data.size()),
-                        .responder_resources = static_cast<std::uint8_t>(offer.ird),
-                        .initiator_depth = static_cast<std::uint8_t>(offer.ord),
-                        .retry_count = kRetryCount};
-  return Call(id, &param) == 0 ? 0 : errno;
 }
 
 void limit_depths(ConnectionParams& handshake, std::uint32_t inbound, std::uint32_t outbound) {
@@ -45,29 +25,17 @@ void limit_depths(ConnectionParams& handshake, std::uint32_t inbound, std::uint3
   handshake.ord = std::min(handshake.ord, outbound);
 }
 
-/// An iWARP connect that is no longer wanted. The kernel blocks the destruction of its id until the
-/// connect ends.
-struct AbandonedConnect {
-  AbandonedConnect(CmId its_id, std::unique_ptr<QueuePair> its_queues,
-                   std::shared_future<int> its_result)
-      : id(std::move(its_id)), queues(std::move(its_queues)), result(std::move(its_result)) {
-    ++abandoned_connects;
+/// The ACK timeout is 4.096 µs times a power of two. This sets the longest with which the device's
+/// tries fit in `silence`, so that it rides out the cuts that we are asked to. iWARP has none.
+void set_ack_timeout(rdma_cm_id& id, Duration silence) {
+  constexpr std::uint8_t kShortest = 14;
+  constexpr std::uint8_t kLongest = 22;
+  std::uint8_t exponent = kLongest;
+  while (exponent > kShortest &&
+         (kRetryCount + 1) * std::chrono::nanoseconds(std::int64_t{4096} << exponent) > silence) {
+    --exponent;
   }
-  ~AbandonedConnect() {
-    result.wait();
-    queues.reset();
-    id.handle.reset();
-    --abandoned_connects;
-  }
-
-  CmId id;
-  std::unique_ptr<QueuePair> queues;
-  std::shared_future<int> result;
-};
-
-void destroy_in_background(std::unique_ptr<AbandonedConnect> abandoned) {
-  // If no thread can be started, the connect is destroyed here.
-  (void)run_in_background("rdma-connect", [held = std::move(abandoned)] {});
+  ::rdma_set_option(&id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &exponent, sizeof exponent);
 }
 
 }  // namespace
@@ -82,26 +50,34 @@ Result<std::unique_ptr<Endpoint>, Fault> VerbsEndpoint::connect(EventRouter& rou
   if (peer.is_loopback()) {
     return loopback_fault();
   }
-  std::unique_ptr<VerbsEndpoint> self(new VerbsEndpoint(router, *std::move(id), Role::outgoing));
+  std::unique_ptr<VerbsEndpoint> self(
+      new VerbsEndpoint(router, *std::move(id), Role::outgoing, options));
+  rdma_cm_id& handle = self->handshake_->id();
   self->peer_ = peer;
+  set_ack_timeout(handle, options.silence_timeout);
   if (options.reserved_port) {
-    prefer_reserved_port(*self->id_.handle, peer);
+    prefer_reserved_port(handle, peer);
   }
   sockaddr_storage target{};
   peer.to_sockaddr(target);
-  if (::rdma_resolve_addr(self->id_.handle.get(), nullptr, reinterpret_cast<sockaddr*>(&target),
+  if (::rdma_resolve_addr(&handle, nullptr, reinterpret_cast<sockaddr*>(&target),
                           kResolveMilliseconds) != 0) {
     return explain_connect(errno);
   }
   return std::unique_ptr<Endpoint>(std::move(self));
 }
 
-std::unique_ptr<Endpoint> VerbsEndpoint::answer(EventRouter& router, CmEvent request) {
+std::unique_ptr<Endpoint> VerbsEndpoint::answer(EventRouter& router, CmEvent request,
+                                                std::shared_ptr<Device> device,
+                                                const PathOptions& options) {
   std::unique_ptr<VerbsEndpoint> self(
-      new VerbsEndpoint(router, std::move(request.request_id), Role::incoming));
+      new VerbsEndpoint(router, std::move(request.request_id), Role::incoming, options));
+  rdma_cm_id& handle = self->handshake_->id();
   self->state_ = State::routed;
-  self->peer_ = address_of(::rdma_get_peer_addr(self->id_.handle.get()));
-  if (!self->find_device()) {
+  self->peer_ = address_of(::rdma_get_peer_addr(&handle));
+  // A server waits long before it drops a client, but a lost packet must not stall a reply as long.
+  set_ack_timeout(handle, std::min(options.silence_timeout, PathOptions().silence_timeout));
+  if (!self->adopt_device(std::move(device))) {
     return nullptr;
   }
   self->negotiated_ = std::move(request.handshake);
@@ -109,158 +85,178 @@ std::unique_ptr<Endpoint> VerbsEndpoint::answer(EventRouter& router, CmEvent req
   return self;
 }
 
-VerbsEndpoint::VerbsEndpoint(EventRouter& router, CmId id, Role role)
+VerbsEndpoint::VerbsEndpoint(EventRouter& router, CmId id, Role role, const PathOptions& options)
     : router_(router),
       role_(role),
-      id_(std::move(id)),
-      handler_id_(router.join(*id_.handle, *this)),
-      poll_timer_(router.loop()),
+      relaxed_ordering_(options.relaxed_ordering),
+      handshake_(std::make_shared<Handshake>(std::move(id), role)),
+      handler_id_(router.join(handshake_->id(), *this)),
+      step_began_(router.loop().now()),
       cause_timer_(router.loop()),
-      zero_write_timer_(router.loop()) {}
+      nudge_timer_(router.loop()) {}
 
 VerbsEndpoint::~VerbsEndpoint() {
   close(CloseMode::abort);
-  if (background_connect_.valid()) {  // Its queue pair is halted, so it can touch no memory.
-    destroy_in_background(std::make_unique<AbandonedConnect>(std::move(id_), std::move(queues_),
-                                                             std::move(background_connect_)));
+  if (!is_released_) {
+    handshake_->disconnect(close_mode_);
+    handshake_->destroy_queues();
   }
+  // The kernel destroys an id only once its last management packet has left.
+  router_.commands()->run(Lane::unbounded,
+                          [last = std::move(handshake_), config = std::move(config_)] {});
 }
 
-Result<void, Fault> VerbsEndpoint::find_device() {
-  rdma_cm_id& id = *id_.handle;
-  local_ = address_of(::rdma_get_local_addr(&id));
-  if (id.verbs == nullptr) {
-    return explain_connect(ENODEV);
+void VerbsEndpoint::run_step(Lane lane, Function<void(Handshake&, Report&)> step,
+                             Function<void(Report&)> next) {
+  const auto report = std::make_shared<Report>();
+  router_.commands()->run(
+      lane, [handshake = handshake_, report, run = std::move(step)] { run(*handshake, *report); },
+      [this, alive = std::weak_ptr(self_), report, go_on = std::move(next)] {
+        if (alive.expired() || state_ == State::closed) {
+          return;
+        }
+        steps_.insert(steps_.end(), report->steps.begin(), report->steps.end());
+        link_ = report->roce_version.empty() ? link_ : report->roce_version;
+        if (report->fault) {
+          if (report->lacks_shared_queue) {
+            disable(Feature::shared_receive_queue, report->fault->detail);
+          }
+          fail(*report->fault);
+        } else if (go_on) {
+          go_on(*report);
+        }
+      });
+}
+
+/// Ends a step that is a wait for the network.
+void VerbsEndpoint::note_step(const char* name) {
+  const TimePoint now = router_.loop().now();
+  steps_.push_back({name, now - std::exchange(step_began_, now)});
+}
+
+Result<void, Fault> VerbsEndpoint::adopt_device(std::shared_ptr<Device> device) {
+  const rdma_cm_id& id = handshake_->id();
+  if (const auto attached = router_.attach(handler_id_, device); !attached) {
+    return attached.error();
   }
-  auto device = router_.attach(handler_id_, id);
-  if (!device) {
-    return device.error();
-  }
-  device_ = *std::move(device);
-  auto info = device_->describe(id.port_num);
-  if (!info) {
-    return info.error();
-  }
-  info_ = *std::move(info);
+  device_ = std::move(device);
+  local_ = address_of(&id.route.addr.src_addr);
+  info_ = device_->describe(id.port_num);
+  link_ = device_->link_of(id.port_num);
+  gid_ = device_->is_iwarp() ? "" : text_of(id.route.addr.addr.ibaddr.sgid);
   return {};
+}
+
+void VerbsEndpoint::resolve_route() {
+  note_step("resolve_address");
+  if (handshake_->id().verbs == nullptr) {
+    fail(explain_connect(ENODEV));
+    return;
+  }
+  run_step(
+      Lane::unbounded,
+      [](Handshake& handshake, Report& report) { handshake.resolve_route(report); },
+      [this](Report& report) {
+        if (const auto adopted = adopt_device(std::move(report.device)); !adopted) {
+          fail(adopted.error());
+        } else {
+          finish_routing();
+        }
+      });
+}
+
+/// The event that announces the route may come before or after the end of its command.
+void VerbsEndpoint::finish_routing() {
+  if (has_route_ && device_) {
+    note_step("resolve_route");
+    state_ = State::routed;
+    observer_->on_routed();
+  }
 }
 
 Result<void, Fault> VerbsEndpoint::establish(const ConnectionParams& offer) {
-  if (state_ != State::routed || !queues_ || offer.private_data.size() > kMaxPrivateData) {
+  if (state_ != State::routed || !config_ || offer.private_data.size() > kMaxPrivateData) {
     return misuse("cannot establish a connection in that state, or with that much private data");
   }
-  ConnectionParams ours = offer;
-  limit_depths(ours, info_.max_ird, info_.max_ord);
+  offer_ = offer;
+  limit_depths(offer_, info_.max_ird, info_.max_ord);
   if (role_ == Role::incoming) {
-    limit_depths(ours, negotiated_.ird, negotiated_.ord);
-    // On iWARP the address is that of a real TCP connection.
-    if (auto begun = device_->is_iwarp() ? accept(ours) : check_and_accept(ours); !begun) {
-      return begun;
-    }
-  } else if (device_->is_iwarp()) {
-    if (auto started = connect_in_background(ours); !started) {
-      return started;
-    }
-  } else if (const int number = call_with_params<::rdma_connect>(id_.handle.get(), ours);
-             number != 0) {
-    return explain_verb(number, "start a connection", info_.name);
-  }
-  negotiated_.ird = ours.ird;
-  negotiated_.ord = ours.ord;
-  state_ = address_check_ ? State::checking : State::handshaking;
-  return {};
-}
-
-Result<void, Fault> VerbsEndpoint::accept(const ConnectionParams& offer) {
-  const int number = call_with_params<::rdma_accept>(id_.handle.get(), offer);
-  return number == 0 ? Result<void, Fault>()
-                     : explain_verb(number, "accept a connection", info_.name);
-}
-
-Result<void, Fault> VerbsEndpoint::check_and_accept(const ConnectionParams& offer) {
-  auto check = AddressCheck::begin(router_, *id_.handle, [this, offer](Result<void, Fault> fit) {
-    address_check_.reset();
-    if (fit = fit ? accept(offer) : fit; fit) {
-      state_ = State::handshaking;
-    } else {
-      fail(fit.error());
-    }
-  });
-  if (!check) {
-    return check.error();
-  }
-  address_check_ = *std::move(check);
-  return {};
-}
-
-// siw opens its TCP connection inside rdma_connect, which takes minutes on a silent path.
-Result<void, Fault> VerbsEndpoint::connect_in_background(const ConnectionParams& offer) {
-  if (abandoned_connects >= kMaxAbandonedConnects) {
+    limit_depths(offer_, negotiated_.ird, negotiated_.ord);
+  } else if (!Handshake::may_connect()) {
     return Fault{Reason::timeout, ETIMEDOUT, "too many earlier attempts are still unanswered"};
   }
-  std::packaged_task<int()> connect(
-      [id = id_.handle.get(), offer] { return call_with_params<::rdma_connect>(id, offer); });
-  std::future<int> result = connect.get_future();
-  if (const auto started = run_in_background("rdma-connect", std::move(connect)); !started) {
-    return local_fault(started.error().number, "start a thread");
+  // On iWARP the address is that of a real TCP connection.
+  if (role_ == Role::outgoing || device_->is_iwarp()) {
+    create_queues();
+  } else {
+    auto check = AddressCheck::begin(router_, handshake_->id(), [this](Result<void, Fault> fit) {
+      address_check_.reset();
+      fit ? create_queues() : fail(fit.error());
+    });
+    if (!check) {
+      return check.error();
+    }
+    address_check_ = *std::move(check);
   }
-  background_connect_ = std::move(result);
-  poll_connect();
+  negotiated_.ird = offer_.ird;
+  negotiated_.ord = offer_.ord;
+  state_ = State::preparing;
   return {};
 }
 
-void VerbsEndpoint::poll_connect() {
-  poll_timer_.start(kConnectPollInterval, [this] {
-    if (background_connect_.wait_for(Duration::zero()) != std::future_status::ready) {
-      poll_connect();
-    } else if (background_connect_.get() != 0) {
-      fail(explain_connect(background_connect_.get()));
-    }
-  });
+void VerbsEndpoint::create_queues() {
+  run_step(
+      Lane::continuation,
+      [config = *config_](Handshake& handshake, Report& report) {
+        handshake.create_queues(config, report);
+      },
+      [this](Report&) { on_queues_created(); });
 }
 
-void VerbsEndpoint::close(CloseMode mode) {
-  const State before = std::exchange(state_, State::closed);
-  if (before == State::closed) {
+void VerbsEndpoint::on_queues_created() {
+  queues_ = handshake_->queues();
+  poller_->join(queues_->handle()->qp_num, *this, config_->shared);
+  if (config_->shared) {
+    config_->shared->flush();
+  }
+  int number = poller_->is_broken() ? EIO : 0;
+  for (const Sge& buffer : std::exchange(unposted_receives_, {})) {
+    number = number != 0 ? number : queues_->add_receive(buffer);
+  }
+  if (number = number != 0 ? number : queues_->flush_receives(); number != 0) {
+    fail(explain_verb(number, "post a Receive", info_.name));
     return;
   }
-  router_.leave(handler_id_);
-  watch_ = {};
-  poll_timer_.cancel();
-  cause_timer_.cancel();
-  zero_write_timer_.cancel();
-  address_check_.reset();
-  if (before < State::handshaking && role_ == Role::incoming) {
-    ::rdma_reject(id_.handle.get(), nullptr, 0);
-  }
-  const bool connected = before >= State::handshaking && !background_connect_.valid();
-  if (connected && mode == CloseMode::orderly) {
-    ::rdma_disconnect(id_.handle.get());
-  }
-  if (queues_) {
-    queues_->halt();
-  }
-  if (connected && mode == CloseMode::abort) {
-    ::rdma_disconnect(id_.handle.get());
-  }
+  state_ = State::handshaking;
+  step_began_ = router_.loop().now();
+  const bool connects = role_ == Role::outgoing;
+  run_step(connects && device_->is_iwarp() ? Lane::own_thread : Lane::continuation,
+           [connects, offer = offer_](Handshake& handshake, Report& report) {
+             connects ? handshake.connect(offer, report) : handshake.accept(offer, report);
+           },
+           {});
 }
 
 void VerbsEndpoint::on_cm_event(CmEvent event) {
   switch (event.type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
-      if (const auto found = find_device(); !found) {
-        fail(found.error());
-      } else if (::rdma_resolve_route(id_.handle.get(), kResolveMilliseconds) != 0) {
-        fail(explain_connect(errno));
-      }
+      resolve_route();
       break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
-      state_ = State::routed;
-      observer_->on_routed();
+      has_route_ = true;
+      finish_routing();
+      break;
+    case RDMA_CM_EVENT_CONNECT_RESPONSE:
+      adopt_answer(std::move(event.handshake));
+      run_step(
+          Lane::continuation,
+          [](Handshake& handshake, Report& report) { handshake.finish_connect(report); },
+          [this](Report&) { finish_handshake(); });
       break;
     case RDMA_CM_EVENT_ESTABLISHED:
       if (state_ == State::handshaking) {
-        finish_handshake(std::move(event.handshake));
+        role_ == Role::outgoing ? adopt_answer(std::move(event.handshake)) : note_step("handshake");
+        finish_handshake();
       }
       break;
     case RDMA_CM_EVENT_DISCONNECTED:
@@ -269,46 +265,103 @@ void VerbsEndpoint::on_cm_event(CmEvent event) {
     case RDMA_CM_EVENT_TIMEWAIT_EXIT:
       break;
     default:
-      fail_after_draining(explain_event(event.type, event.status, info_.name));
+      fail_after_draining(role_ == Role::incoming && event.type == RDMA_CM_EVENT_REJECTED
+                              ? attempt_given_up()
+                              : explain_event(event.type, event.status, info_.name));
   }
 }
 
-void VerbsEndpoint::on_device_event(ibv_event_type type) {
-  if (type != IBV_EVENT_COMM_EST) {
-    fail_after_draining(explain_async(type, info_.name));
+void VerbsEndpoint::on_device_event(DeviceEvent event) {
+  if (event.type == IBV_EVENT_PORT_ERR) {
+    if (state_ == State::established && event.port == handshake_->id().port_num) {
+      observer_->on_port_down();
+    }
+  } else if (event.type != IBV_EVENT_COMM_EST) {
+    fail_after_draining(explain_async(event.type, info_.name));
   } else if (state_ == State::handshaking && role_ == Role::incoming) {
     // Data overtook the last message of the handshake, or that message was lost.
-    ::rdma_notify(id_.handle.get(), type);
+    ::rdma_notify(&handshake_->id(), IBV_EVENT_COMM_EST);
   }
 }
 
-void VerbsEndpoint::finish_handshake(ConnectionParams answer) {
-  poll_timer_.cancel();
-  if (background_connect_.valid()) {
-    std::exchange(background_connect_, {}).wait();  // rdma_connect may not yet have returned.
+void VerbsEndpoint::adopt_answer(ConnectionParams answer) {
+  note_step("handshake");
+  // iWARP drivers disagree on whose point of view this event takes.
+  if (device_->is_iwarp() && (answer.ird > negotiated_.ird || answer.ord > negotiated_.ord)) {
+    std::swap(answer.ird, answer.ord);
   }
-  if (role_ == Role::outgoing) {
-    // iWARP drivers disagree on whose point of view this event takes.
-    if (device_->is_iwarp() && (answer.ird > negotiated_.ird || answer.ord > negotiated_.ord)) {
-      std::swap(answer.ird, answer.ord);
-    }
-    limit_depths(answer, negotiated_.ird, negotiated_.ord);
-    negotiated_ = std::move(answer);
-    local_ = address_of(::rdma_get_local_addr(id_.handle.get()));
-  }
-  // Completions are watched only from here on, so none can be reported before on_established().
-  auto watch = router_.loop().watch(queues_->descriptor(), {.readable = true},
-                                    [this](Readiness) { on_completions(); });
-  if (!watch) {
-    fail(local_fault(watch.error().number, "watch a completion queue"));
-    return;
-  }
-  watch_ = *std::move(watch);
+  limit_depths(answer, negotiated_.ird, negotiated_.ord);
+  negotiated_ = std::move(answer);
+  local_ = address_of(::rdma_get_local_addr(&handshake_->id()));
+}
+
+void VerbsEndpoint::finish_handshake() {
   state_ = State::established;
-  if (role_ == Role::outgoing && device_->is_iwarp()) {
-    schedule_zero_write(kFirstZeroWriteDelay);
+  if (role_ == Role::outgoing && device_->is_iwarp() && early_receives_.empty()) {
+    schedule_nudge(kFirstZeroWriteDelay);
   }
   observer_->on_established();
+  for (EarlyReceive& early : std::exchange(early_receives_, {})) {
+    if (state_ == State::established) {
+      early.completion.shared_buffer = early.message.empty() ? nullptr : early.message.data();
+      observer_->on_received(early.completion);
+    }
+  }
+}
+
+void VerbsEndpoint::close(CloseMode mode) {
+  const State before = std::exchange(state_, State::closed);
+  if (before == State::closed) {
+    return;
+  }
+  close_mode_ = mode;
+  router_.leave(handler_id_);
+  cause_timer_.cancel();
+  nudge_timer_.cancel();
+  address_check_.reset();
+  handshake_->abandon();
+  CompletionQueues::Queue* completions = nullptr;
+  if (QueuePair* queues = std::exchange(queues_, nullptr)) {
+    completions = &queues->completion_queue();
+    poller_->leave(queues->handle()->qp_num, *this);
+    // The one slow verb on the loop. A client retransmits as soon as this returns, and neither its
+    // old calls nor the rkeys that they advertised may still be live then.
+    if (role_ == Role::outgoing && mode == CloseMode::abort && before >= State::established) {
+      queues->move_to(IBV_QPS_ERR);
+    }
+  }
+  // A pair that is destroyed takes its completions along, and with them shared receive buffers.
+  router_.commands()->run(
+      Lane::connection, [handshake = handshake_, mode] { handshake->disconnect(mode); },
+      [this, alive = std::weak_ptr(self_), completions] {
+        if (!alive.expired()) {
+          destroy_queues(completions);
+        }
+      });
+}
+
+void VerbsEndpoint::destroy_queues(CompletionQueues::Queue* completions) {
+  if (completions != nullptr && config_->shared) {
+    poller_->drain(*completions);
+  }
+  router_.commands()->run(
+      Lane::continuation, [handshake = handshake_] { handshake->destroy_queues(); },
+      [this, alive = std::weak_ptr(self_)] {
+        if (!alive.expired()) {
+          is_released_ = true;
+          if (const Task on_released = std::move(on_released_)) {
+            on_released();
+          }
+        }
+      });
+}
+
+void VerbsEndpoint::when_released(Task on_released) {
+  if (is_released_) {
+    on_released();
+  } else {
+    on_released_ = std::move(on_released);
+  }
 }
 
 }  // namespace rpcrdma::fabric::verbs

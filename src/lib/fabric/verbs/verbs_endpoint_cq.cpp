@@ -1,7 +1,5 @@
-// Polls a VerbsEndpoint's completion queue, and finds the cause when its queue pair fails.
+// Takes a VerbsEndpoint's completions, and finds the cause when its queue pair fails.
 
-#include <algorithm>
-#include <array>
 #include <cerrno>
 
 #include "lib/fabric/faults.hpp"
@@ -11,92 +9,107 @@
 namespace rpcrdma::fabric::verbs {
 namespace {
 
-constexpr std::size_t kCompletionsPerPoll = 32;
-constexpr std::size_t kPollsPerTurn = 8;
-
 /// How long a flush waits for the completion or event that explains it.
 constexpr Duration kCauseTimeout = std::chrono::milliseconds(20);
 
+/// rxe sets the kernel's value of IBV_WC_WITH_INV. In user space that bit is about checksums, which
+/// a connected queue pair never reports.
+constexpr unsigned kWithInvalidateOnRxe = 0x4;
+
+bool is_receive(WrId id) { return id.kind == WrId::receive || id.kind == WrId::shared_receive; }
+
+/// Whether our own device found fault with the WR, before anything was sent.
+bool is_local_error(ibv_wc_status status) {
+  return status == IBV_WC_LOC_QP_OP_ERR || status == IBV_WC_LOC_LEN_ERR ||
+         status == IBV_WC_LOC_PROT_ERR || status == IBV_WC_GENERAL_ERR;
+}
+
+bool is_remote_error(ibv_wc_status status) {
+  return status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR ||
+         status == IBV_WC_REM_OP_ERR;
+}
+
 }  // namespace
 
-void VerbsEndpoint::on_completions() {
-  if (queues_->take_cq_event()) {
-    poll_for_a_turn();
-  } else {
-    fail(explain_verb(EIO, "wait for completions", info_.name));
+void VerbsEndpoint::on_completion(const ibv_wc& completion, const std::byte* shared_buffer) {
+  const WrId id = WrId::from(completion.wr_id);
+  if (id.kind != WrId::shared_receive && id.owner != queues_->owner()) {
+    return;  // It is from an earlier pair with the same number.
   }
-}
-
-// A CQ event costs an interrupt and two system calls. So a busy CQ is not armed, and is polled on
-// each turn of the loop until it is empty.
-void VerbsEndpoint::poll_for_a_turn() {
-  std::size_t found = 0;
-  for (std::size_t polls = 0; polls < kPollsPerTurn && found == polls * kCompletionsPerPoll;
-       ++polls) {
-    found += poll_once();
+  if (completion.status != IBV_WC_SUCCESS) {
+    on_bad_completion(completion);
+    return;
   }
-  if (is_polling() && !keeps_polling(found > 0)) {
-    if (!queues_->rearm()) {
-      fail(explain_verb(EIO, "wait for completions", info_.name));
-    } else if (poll_once() == 0) {
-      return;
+  if (state_ == State::flushed) {
+    return;  // After a flush, an earlier WR of its queue may have been lost.
+  }
+  if (!is_receive(id)) {
+    if (const std::size_t count = queues_->retire(id); count > 0) {
+      observer_->on_completed(count);
     }
+    return;
   }
-  if (is_polling()) {
-    poll_timer_.start(Duration::zero(), [this] { poll_for_a_turn(); });
+  if (id.kind == WrId::receive) {
+    queues_->retire_receive();
+  }
+  const bool invalidated = (completion.wc_flags & (IBV_WC_WITH_INV | kWithInvalidateOnRxe)) != 0;
+  const ReceiveCompletion received{completion.byte_len, invalidated,
+                                   invalidated ? completion.invalidated_rkey : 0, shared_buffer};
+  if (state_ != State::established) {
+    keep_early(received);
+    return;
+  }
+  if (nudge_timer_.armed()) {
+    nudge_timer_.cancel();
+  }
+  is_in_batch_ = true;
+  observer_->on_received(received);
+}
+
+void VerbsEndpoint::on_batch_end() {
+  is_in_batch_ = false;
+  if (const int number = state_ == State::established ? queues_->flush_receives() : 0;
+      number != 0) {
+    fail_unless_explained(explain_verb(number, "post a Receive", info_.name), Duration::zero());
   }
 }
 
-bool VerbsEndpoint::keeps_polling(bool found_any) {
-  const TimePoint now = router_.loop().now();
-  if (!found_any && !router_.polling().allows(now)) {
-    return false;
+/// A pair that is ready to send raises no COMM_EST event. So if the last packet of the handshake is
+/// lost, only this message shows that the peer is connected.
+void VerbsEndpoint::keep_early(ReceiveCompletion completion) {
+  if (early_receives_.size() == config_->depths.receive) {
+    fail({Reason::protocol_error, EPROTO, "the peer sent more messages than it has credits"});
+    return;
   }
-  if (!found_any && now - empty_since_.value_or(now) < PollingPolicy::kWindow) {
-    empty_since_ = empty_since_.value_or(now);
-    return true;
+  if (early_receives_.empty() && role_ == Role::incoming && !device_->is_iwarp()) {
+    ::rdma_notify(&handshake_->id(), IBV_EVENT_COMM_EST);
   }
-  if (const auto since = std::exchange(empty_since_, std::nullopt)) {
-    router_.polling().record(*since, now, found_any);
+  EarlyReceive& early = early_receives_.emplace_back(EarlyReceive{completion});
+  if (const std::byte* buffer = completion.shared_buffer) {
+    early.message.assign(buffer, buffer + completion.length);
+    early.message.emplace_back();  // Even an empty message needs an address.
   }
-  return found_any;
-}
-
-/// Returns how many completions there were, or 0 if the endpoint has closed.
-std::size_t VerbsEndpoint::poll_once() {
-  std::array<ibv_wc, kCompletionsPerPoll> room;
-  const auto polled = queues_->poll(room);
-  if (!polled) {
-    fail(explain_verb(EIO, "poll for completions", info_.name));
-    return 0;
-  }
-  const auto is_successful_wr = [](const ibv_wc& completion) {
-    return completion.status == IBV_WC_SUCCESS && QueuePair::opcode_of(completion);
-  };
-  for (auto next = polled->begin(); next != polled->end() && is_polling();) {
-    if (next->status != IBV_WC_SUCCESS) {
-      on_bad_completion(*next++);
-    } else if (state_ == State::flushed) {
-      ++next;  // After a flush, an earlier WR of its queue may have been lost.
-    } else if (is_successful_wr(*next)) {
-      const auto first =
-          std::exchange(next, std::find_if_not(next, polled->end(), is_successful_wr));
-      if (const std::size_t count = queues_->retire({first, next}); count > 0) {
-        observer_->on_completed(count);
-      }
-    } else {
-      zero_write_timer_.cancel();
-      observer_->on_received(QueuePair::receive_completion_of(*next++));
-    }
-  }
-  return is_polling() ? polled->size() : 0;
 }
 
 void VerbsEndpoint::on_bad_completion(const ibv_wc& completion) {
-  const std::optional<Opcode> opcode = QueuePair::opcode_of(completion);
-  if (completion.status != IBV_WC_WR_FLUSH_ERR) {
-    fail(explain_completion(completion.status, opcode, info_.name));
-  } else if (!device_->is_iwarp() && opcode && is_mw_operation(*opcode)) {
+  const WrId id = WrId::from(completion.wr_id);
+  const std::optional<Opcode> opcode =
+      is_receive(id) ? std::nullopt : std::optional(id.posted_opcode());
+  const ibv_wc_status status = completion.status;
+  if (status != IBV_WC_WR_FLUSH_ERR) {
+    Fault fault = explain_completion(status, opcode, info_.name);
+    if (opcode == Opcode::rdma_write && id.is_empty &&
+        (is_local_error(status) || is_remote_error(status))) {
+      observer_->on_probe_refused();
+    } else if (opcode == Opcode::send_with_invalidate && is_local_error(status)) {
+      disable(Feature::send_with_invalidate, fault.detail);
+    } else if (id.is_inline && is_local_error(status)) {
+      disable(Feature::inline_send, fault.detail);
+    }
+    fail(std::move(fault));
+  } else if (!is_polling()) {
+    return;  // The connection manager will say why the handshake failed.
+  } else if (info_.repeats_mw_operations && opcode && is_mw_operation(*opcode)) {
     // rxe reports a failed bind or invalidate as merely flushed, and gives no other cause.
     fail_unless_explained(explain_completion(IBV_WC_MW_BIND_ERR, opcode, info_.name),
                           kCauseTimeout);
@@ -121,7 +134,8 @@ void VerbsEndpoint::fail_unless_explained(Fault fault, Duration timeout) {
 }
 
 void VerbsEndpoint::drain() {
-  while (is_polling() && poll_once() == kCompletionsPerPoll) {
+  if (is_polling()) {
+    poller_->drain(queues_->completion_queue());
   }
 }
 

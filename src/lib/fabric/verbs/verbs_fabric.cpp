@@ -14,7 +14,7 @@ namespace rpcrdma::fabric {
 namespace verbs {
 namespace {
 
-constexpr int kBacklog = 1024;
+constexpr int kBacklog = 1024;  // The most that the kernel allows.
 
 constexpr std::string_view kLikelyPortHolders =
     "the kernel's NFS server (nfsd), another rpcrdmad or, on a siw device, any TCP listener";
@@ -37,10 +37,12 @@ Fault explain_listen(int number, const Address& local) {
 /// On a wildcard address it belongs to no device, and the kernel extends it to each new one.
 class VerbsListener final : public Listener, private EventHandler {
  public:
-  VerbsListener(EventRouter& router, CmId id, ListenerEvents<Endpoint> events)
+  VerbsListener(EventRouter& router, CmId id, const PathOptions& options,
+                ListenerEvents<Endpoint> events)
       : router_(router),
         id_(std::move(id)),
         handler_id_(router.join(*id_.handle, *this)),
+        options_(options),
         events_(std::move(events)) {}
   ~VerbsListener() override { router_.leave(handler_id_); }
 
@@ -60,9 +62,10 @@ class VerbsListener final : public Listener, private EventHandler {
       return explain_listen(errno, local);
     }
     if (id->verbs != nullptr) {
-      const auto device = router_.attach(handler_id_, *id);
-      if (!device) {
-        return device.error();
+      const auto device = Device::of(*id);
+      if (auto attached = device ? router_.attach(handler_id_, *device) : device.error();
+          !attached) {
+        return attached;
       }
       device_name_ = (*device)->name();
     }
@@ -79,12 +82,38 @@ class VerbsListener final : public Listener, private EventHandler {
   void on_cm_event(CmEvent event) override {
     if (event.type != RDMA_CM_EVENT_CONNECT_REQUEST) {
       on_device_lost(explain_event(event.type, event.status, device_name_));
-    } else if (auto endpoint = VerbsEndpoint::answer(router_, std::move(event))) {
+    } else if (auto device = Device::known_for(*event.request_id.handle)) {
+      answer(std::move(event), std::move(device));
+    } else {
+      open_device_and_answer(std::move(event));
+    }
+  }
+
+  void open_device_and_answer(CmEvent event) {
+    const auto request =
+        std::make_shared<std::pair<CmEvent, std::shared_ptr<Device>>>(std::move(event), nullptr);
+    router_.commands()->run(
+        Commands::Lane::connection,
+        [request] {
+          if (auto device = Device::of(*request->first.request_id.handle)) {
+            request->second = *std::move(device);
+          }
+        },
+        [this, alive = std::weak_ptr(alive_), request] {
+          if (!alive.expired() && id_.handle && request->second) {
+            answer(std::move(request->first), std::move(request->second));
+          }
+        });
+  }
+
+  void answer(CmEvent request, std::shared_ptr<Device> device) {
+    if (auto endpoint =
+            VerbsEndpoint::answer(router_, std::move(request), std::move(device), options_)) {
       events_.on_connection(std::move(endpoint));
     }
   }
 
-  void on_device_event(ibv_event_type /*type*/) override {}  // Those are about queues.
+  void on_device_event(DeviceEvent /*event*/) override {}
 
   void on_device_lost(const Fault& fault) override {
     router_.leave(handler_id_);
@@ -95,9 +124,11 @@ class VerbsListener final : public Listener, private EventHandler {
   EventRouter& router_;
   CmId id_;
   HandlerId handler_id_;
+  PathOptions options_;
   ListenerEvents<Endpoint> events_;
   Address address_;
   std::string device_name_ = "its RDMA device";
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();  ///< Commands hold it weakly.
 };
 
 class VerbsFabric final : public Fabric {
@@ -115,7 +146,8 @@ class VerbsFabric final : public Fabric {
     if (!id) {
       return id.error();
     }
-    auto listener = std::make_unique<VerbsListener>(router_, *std::move(id), std::move(events));
+    auto listener =
+        std::make_unique<VerbsListener>(router_, *std::move(id), options, std::move(events));
     if (auto started = listener->start(local); !started) {
       return started.error();
     }

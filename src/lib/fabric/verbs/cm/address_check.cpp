@@ -1,13 +1,12 @@
 #include "lib/fabric/verbs/cm/address_check.hpp"
 
-#include <arpa/inet.h>
 #include <fmt/core.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 
 #include <algorithm>
-#include <array>
 
+#include "lib/fabric/verbs/diagnosis.hpp"
 #include "support/link_local.hpp"
 
 namespace rpcrdma::fabric::verbs {
@@ -18,11 +17,6 @@ constexpr int kCheckMilliseconds = 2000;
 Fault unverified(int number) {
   return {Reason::rejected, number,
           "the address that it names cannot be resolved from here; check the route and ARP"};
-}
-
-std::string text_of(const ibv_gid& gid) {
-  std::array<char, INET6_ADDRSTRLEN> text{};
-  return ::inet_ntop(AF_INET6, gid.raw, text.data(), text.size());
 }
 
 Address without_port(const sockaddr* address) {

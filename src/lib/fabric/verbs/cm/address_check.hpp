@@ -31,7 +31,7 @@ class AddressCheck final : private EventHandler {
   void cancel();
 
   void on_cm_event(CmEvent event) override;
-  void on_device_event(ibv_event_type /*type*/) override {}
+  void on_device_event(DeviceEvent /*event*/) override {}
   // The request's own CM id reports the loss.
   void on_device_lost(const Fault& /*fault*/) override {}
 

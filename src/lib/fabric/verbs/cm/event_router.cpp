@@ -80,8 +80,10 @@ class EventRouter::DeviceWatch : public std::enable_shared_from_this<DeviceWatch
   Timer presence_;
 };
 
-EventRouter::EventRouter(EventLoop& loop) : loop_(loop) {}
-EventRouter::~EventRouter() = default;
+EventRouter::EventRouter(EventLoop& loop)
+    : loop_(loop), commands_(std::make_shared<Commands>(loop)) {}
+
+EventRouter::~EventRouter() { commands_->stop(); }
 
 Result<void, Fault> EventRouter::open_channel() {
   OwnedEventChannel channel(::rdma_create_event_channel());
@@ -125,24 +127,34 @@ HandlerId EventRouter::join(rdma_cm_id& id, EventHandler& handler) {
   return handler_id;
 }
 
-Result<std::shared_ptr<Device>, Fault> EventRouter::attach(HandlerId handler_id, rdma_cm_id& id) {
-  auto device = Device::of(id);
-  if (!device) {
-    return device;
-  }
+Result<void, Fault> EventRouter::attach(HandlerId handler_id,
+                                        const std::shared_ptr<Device>& device) {
   // The connection manager offers a device until its removal ends, which a new user would hold up.
-  if ((*device)->is_removed()) {
-    return device_removed((*device)->name());
+  if (device->is_removed()) {
+    return device_removed(device->name());
   }
-  if (!devices_.contains(device->get())) {
-    auto watch = std::make_shared<DeviceWatch>(*this, *device);
-    if (const auto started = watch->start(); !started) {
-      return started.error();
+  if (!devices_.contains(device.get())) {
+    auto watch = std::make_shared<DeviceWatch>(*this, device);
+    if (auto started = watch->start(); !started) {
+      return started;
     }
-    devices_.emplace(device->get(), std::move(watch));
+    devices_.emplace(device.get(), std::move(watch));
   }
-  members_.at(handler_id).device = device->get();
-  return device;
+  members_.at(handler_id).device = device.get();
+  return {};
+}
+
+Result<std::shared_ptr<CompletionPoller>, Fault> EventRouter::poller_for(
+    const std::shared_ptr<Device>& device) {
+  std::erase_if(pollers_, [](const auto& entry) { return entry.second.expired(); });
+  if (auto known = pollers_[device.get()].lock(); known && !known->is_broken()) {
+    return known;
+  }
+  auto created = CompletionPoller::create(loop_, device, commands_);
+  if (created) {
+    pollers_[device.get()] = *created;
+  }
+  return created;
 }
 
 void EventRouter::read_cm_events() {
@@ -154,6 +166,7 @@ void EventRouter::read_cm_events() {
     const auto handler_id =
         reinterpret_cast<HandlerId>((is_request ? raw->listen_id : raw->id)->context);
     if (is_request) {
+      raw->id->context = nullptr;  // It began as the listener's.
       event.request_id = {channel_, OwnedId(raw->id)};
     }
     ::rdma_ack_cm_event(raw);
@@ -176,8 +189,14 @@ void EventRouter::dispatch(Device& device, DeviceEvent event) {
   if (event.type == IBV_EVENT_DEVICE_FATAL) {
     report_loss(device, device.is_removed() ? device_removed(device.name())
                                             : explain_async(event.type, device.name()));
+  } else if (event.type == IBV_EVENT_CQ_ERR) {
+    if (const auto poller = pollers_[&device].lock()) {
+      poller->fail(explain_async(event.type, device.name()));
+    }
+  } else if (event.target == 0) {
+    for_each_on(device, [event](EventHandler& handler) { handler.on_device_event(event); });
   } else if (const auto member = members_.find(event.target); member != members_.end()) {
-    member->second.handler->on_device_event(event.type);
+    member->second.handler->on_device_event(event);
   }
 }
 
@@ -189,6 +208,11 @@ void EventRouter::check_presence(Device& device) {
 }
 
 void EventRouter::report_loss(const Device& device, const Fault& fault) {
+  for_each_on(device, [&fault](EventHandler& handler) { handler.on_device_lost(fault); });
+}
+
+template <typename Visitor>
+void EventRouter::for_each_on(const Device& device, Visitor visit) {
   std::vector<HandlerId> affected;  // Each handler may make others join or leave.
   for (const auto& [handler_id, member] : members_) {
     if (member.device == &device) {
@@ -197,7 +221,7 @@ void EventRouter::report_loss(const Device& device, const Fault& fault) {
   }
   for (const HandlerId handler_id : affected) {
     if (const auto member = members_.find(handler_id); member != members_.end()) {
-      member->second.handler->on_device_lost(fault);
+      visit(*member->second.handler);
     }
   }
 }

@@ -4,10 +4,10 @@
 #include <memory>
 #include <unordered_map>
 
+#include "lib/fabric/verbs/completions.hpp"
 #include "lib/fabric/verbs/device.hpp"
 #include "lib/fabric/verbs/handles.hpp"
 #include "rpcrdma/event_loop.hpp"
-#include "support/polling.hpp"
 
 namespace rpcrdma::fabric::verbs {
 
@@ -30,7 +30,7 @@ class EventHandler {
  public:
   virtual ~EventHandler() = default;
   virtual void on_cm_event(CmEvent event) = 0;
-  virtual void on_device_event(ibv_event_type type) = 0;
+  virtual void on_device_event(DeviceEvent event) = 0;
   virtual void on_device_lost(const Fault& fault) = 0;
 };
 
@@ -44,8 +44,11 @@ class EventRouter {
 
   EventLoop& loop() const { return loop_; }
 
-  /// One policy for all connections, so that many quiet ones waste no more time than one.
-  PollingPolicy& polling() { return polling_; }
+  const std::shared_ptr<Commands>& commands() const { return commands_; }
+
+  /// It lasts as long as an endpoint holds it.
+  Result<std::shared_ptr<CompletionPoller>, Fault> poller_for(
+      const std::shared_ptr<Device>& device);
 
   Result<CmId, Fault> create_id(const PathOptions& options);
 
@@ -53,8 +56,8 @@ class EventRouter {
   HandlerId join(rdma_cm_id& id, EventHandler& handler);
   void leave(HandlerId handler_id) { members_.erase(handler_id); }
 
-  /// From now on the handler also gets the events of the device that the id is bound to.
-  Result<std::shared_ptr<Device>, Fault> attach(HandlerId handler_id, rdma_cm_id& id);
+  /// From now on the handler also gets the events of the device.
+  Result<void, Fault> attach(HandlerId handler_id, const std::shared_ptr<Device>& device);
 
  private:
   class DeviceWatch;
@@ -68,16 +71,19 @@ class EventRouter {
   void read_cm_events();
   void dispatch(Device& device, DeviceEvent event);
   void check_presence(Device& device);
+  template <typename Visitor>
+  void for_each_on(const Device& device, Visitor visit);
   void report_loss(const Device& device, const Fault& fault);
 
   EventLoop& loop_;
-  PollingPolicy polling_;
+  std::shared_ptr<Commands> commands_;
   std::shared_ptr<rdma_event_channel> channel_;
   EventLoop::Watch watch_;
   std::unordered_map<HandlerId, Member> members_;
 
   /// Each device once used is watched until it is removed, since librdmacm keeps it open that long.
   std::map<const Device*, std::shared_ptr<DeviceWatch>> devices_;
+  std::map<const Device*, std::weak_ptr<CompletionPoller>> pollers_;
 };
 
 }  // namespace rpcrdma::fabric::verbs
