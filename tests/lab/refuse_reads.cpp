@@ -1,7 +1,7 @@
 // With this in LD_PRELOAD, a program's RDMA device refuses to post any RDMA Read, with ENOMEM.
 
 #include <dlfcn.h>
-#include <rdma/rdma_cma.h>
+#include <infiniband/verbs.h>
 
 #include <cerrno>
 #include <utility>
@@ -27,10 +27,11 @@ int post_all_but_reads(ibv_qp* pair, ibv_send_wr* chain, ibv_send_wr** refused) 
 }  // namespace
 
 // ibv_post_send is inline, and calls through the device's table.
-extern "C" int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
-  if (id->verbs->ops.post_send != post_all_but_reads) {
-    real_post_send = std::exchange(id->verbs->ops.post_send, post_all_but_reads);
+extern "C" ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
+  if (context->ops.post_send != post_all_but_reads) {
+    real_post_send = std::exchange(context->ops.post_send, post_all_but_reads);
   }
-  auto* real = reinterpret_cast<decltype(rdma_create_qp)*>(::dlsym(RTLD_NEXT, "rdma_create_qp"));
-  return real(id, pd, qp_init_attr);
+  auto* real = reinterpret_cast<decltype(ibv_create_comp_channel)*>(
+      ::dlsym(RTLD_NEXT, "ibv_create_comp_channel"));
+  return real(context);
 }

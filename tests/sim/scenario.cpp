@@ -66,6 +66,9 @@ void Scenario::choose_conditions() {
   server_budget_ = kSlabSize * random().pick(std::array{4U, 6U, 32U});
   server_host.machine.is_iwarp = url.transport == rdma && random().chance(20);
   server_host.card.profile = random().pick(profiles());
+  // Without windows, a server's self test invalidates a key that is none, which is a violation
+  // here.
+  server_host.card.has_slow_commands = random().chance(50) && server_host.card.profile.windows > 0;
   calls_may_fail_alone = server_host.card.profile.refuses_reads && url.transport != tcp;
   hands_over_ = random().chance(70);
   has_several_paths = random().chance(50);
@@ -86,6 +89,7 @@ void Scenario::add_caller(const std::string& name) {
   ClientNode& caller = callers.emplace_back(ClientNode{.host = {cluster, name}});
   caller.host.machine.is_iwarp = server_host.machine.is_iwarp;
   const Profile& card = caller.host.card.profile = random().pick(profiles());
+  caller.host.card.has_slow_commands = random().chance(50);
   const bool has_memory_windows = card.windows > 0 && !card.fails_binds && !card.refuses_binds;
 
   // Only on iWARP may the reply timeout be what notices a fault. Elsewhere it is either out of the

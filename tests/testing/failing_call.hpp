@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <cstddef>
+#include <mutex>
 #include <string_view>
 #include <utility>
 
@@ -18,26 +19,43 @@ class FailingCall {
   /// The first call to the function `only` fails.
   FailingCall(std::string_view only, int number) : FailingCall(0, number) { only_ = only; }
 
+  /// From now on the calls of every thread count.
+  void cover_all_threads() {
+    const std::scoped_lock lock(mutex_);
+    armed_for_all_ = std::exchange(armed_, nullptr);
+  }
+
   FailingCall(const FailingCall&) = delete;
   FailingCall& operator=(const FailingCall&) = delete;
-  ~FailingCall() { armed_ = nullptr; }
+  ~FailingCall() {
+    const std::scoped_lock lock(mutex_);
+    armed_ = nullptr;
+    armed_for_all_ = armed_for_all_ == this ? nullptr : armed_for_all_;
+  }
 
   /// The name of the function that failed. Empty if there were too few calls.
-  std::string_view victim() const { return victim_; }
+  std::string_view victim() const {
+    const std::scoped_lock lock(mutex_);
+    return victim_;
+  }
 
   /// Whether this call is the one. If so, errno is set.
   static bool strikes(std::string_view function) {
-    if (armed_ == nullptr || (!armed_->only_.empty() && armed_->only_ != function) ||
-        armed_->to_spare_-- > 0) {
+    const std::scoped_lock lock(mutex_);
+    FailingCall*& armed = armed_ != nullptr ? armed_ : armed_for_all_;
+    if (armed == nullptr || (!armed->only_.empty() && armed->only_ != function) ||
+        armed->to_spare_-- > 0) {
       return false;
     }
-    errno = armed_->number_;
-    std::exchange(armed_, nullptr)->victim_ = function;
+    errno = armed->number_;
+    std::exchange(armed, nullptr)->victim_ = function;
     return true;
   }
 
  private:
   static inline thread_local FailingCall* armed_ = nullptr;
+  static inline FailingCall* armed_for_all_ = nullptr;
+  static inline std::mutex mutex_;
 
   std::size_t to_spare_;
   int number_;

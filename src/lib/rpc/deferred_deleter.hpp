@@ -1,9 +1,11 @@
 #pragma once
 
+#include <list>
 #include <memory>
 #include <utility>
 #include <vector>
 
+#include "lib/transport/channel.hpp"
 #include "rpcrdma/scheduler.hpp"
 
 namespace rpcrdma::rpc {
@@ -21,7 +23,16 @@ class DeferredDeleter {
     }
   }
 
+  /// For an object that owns a closed channel. It also waits until the device has let go of that.
+  void delete_later(std::shared_ptr<void> object, transport::Channel& channel) {
+    channel.when_released([this, held = unreleased_.insert(unreleased_.end(), std::move(object))] {
+      delete_later(std::move(*held));
+      unreleased_.erase(held);
+    });
+  }
+
  private:
+  std::list<std::shared_ptr<void>> unreleased_;
   std::vector<std::shared_ptr<void>> objects_;
   Timer next_turn_;
 };

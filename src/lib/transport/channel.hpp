@@ -68,6 +68,16 @@ class ChannelObserver {
 
   /// The last callback. A channel fails once, and is never reopened.
   virtual void on_closed(Fault fault) = 0;
+
+  /// It may have more credits, although no reply has come.
+  virtual void on_credits() {}
+
+  /// The local RDMA port is down. The channel stays open, since the port may be back in a moment.
+  virtual void on_port_down() {}
+
+  /// The path is silent, and the peer takes no probe below RPC. Returns whether a NULL call was
+  /// made.
+  virtual bool on_probe_wanted() { return false; }
 };
 
 class Channel {
@@ -93,6 +103,10 @@ class Channel {
 
   /// No callback follows. The peer may reach advertised memory until the channel is destroyed.
   virtual void close(fabric::CloseMode mode) = 0;
+
+  /// After close(): runs the task, here or later from the loop, once destroying the channel will
+  /// take no time.
+  virtual void when_released(Task on_released) { on_released(); }
 
   /// Addresses, what was negotiated, and what is waiting.
   virtual ConnectionStatus status() const = 0;

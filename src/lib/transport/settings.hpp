@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "lib/fabric/connection.hpp"
 #include "rpcrdma/log.hpp"
@@ -48,6 +49,7 @@ struct Settings {
   fabric::PathOptions path;
   MemoryRegistration memory_registration = MemoryRegistration::automatic;
   bool test_device = false;  ///< Self-test a registration mode first. softrdma needs no test.
+  std::optional<bool> remote_invalidation;  ///< As in ServerOptions.
   std::size_t memory_budget = 0;
   std::shared_ptr<Logger> logger;
   Tuning tuning;

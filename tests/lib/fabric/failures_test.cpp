@@ -65,6 +65,11 @@ class EachFailingCall : public FabricTest, public testing::WithParamInterface<Pr
     if (auto opened = side.endpoint->open_queues(side.domain, Side::kDepths); !opened) {
       return opened;
     }
+    // A device allocates the domain at its first use.
+    Bytes probe(8);
+    if (const auto region = side.domain->register_memory(probe, {}); !region) {
+      return region.error();
+    }
     EXPECT_EQ(side.endpoint->post_receive(side.memory(Bytes(8)).local()), 0);
     return side.endpoint->establish({});
   }
@@ -119,7 +124,8 @@ TEST_P(EachFailingCall, IsExplainedLeaksNothingAndLeavesTheFabricUsable) {
       renew_fabric();
       Result<void, Fault> outcome;
       {
-        const test::FailingCall failing(spared, number);
+        test::FailingCall failing(spared, number);
+        failing.cover_all_threads();
         outcome = converse();
         victim = failing.victim();
       }

@@ -57,7 +57,7 @@ struct Side final : EndpointObserver {
   void on_completed(std::size_t count) override;
   void on_failed(Fault cause) override;
 
-  static constexpr QueueDepths kDepths{.send = 64, .receive = 64};
+  static inline const QueueDepths kDepths{.send = 64, .receive = 64};
 
   bool routed = false;
   bool established = false;

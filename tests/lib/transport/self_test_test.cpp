@@ -28,16 +28,17 @@ class SelfTesting : public sim::TestbedTest {
   }
 };
 
-TEST_P(SelfTesting, BindsWritesReadsAndInvalidatesOnceForADevice) {
+TEST_P(SelfTesting, PostsEveryVerbOnceForADevice) {
   rpc::ClientCore& client = add_client();
   ASSERT_TRUE(connect(client));
   client.reconnect();
   ASSERT_TRUE(connect(client));
   EXPECT_EQ(last(*client_log, "connected", "memreg"), "windows");
-  for (const Opcode verb :
-       {Opcode::bind_mw, Opcode::rdma_write, Opcode::rdma_read, Opcode::local_inv}) {
-    EXPECT_EQ(client_host.card.posted[verb], 1U) << static_cast<int>(verb);
-  }
+  // One bind is for each kind of invalidation, and one of the Writes is empty.
+  const std::map<Opcode, std::size_t> expected{
+      {Opcode::bind_mw, 2}, {Opcode::rdma_write, 2},           {Opcode::rdma_read, 1},
+      {Opcode::send, 3},    {Opcode::send_with_invalidate, 1}, {Opcode::local_inv, 1}};
+  EXPECT_EQ(client_host.card.posted, expected);
   EXPECT_EQ(client_host.card.regions_alive, 1U);
   EXPECT_TRUE(client_log->records("memreg_untested").empty());
 }

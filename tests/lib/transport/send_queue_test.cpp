@@ -58,7 +58,7 @@ TEST_P(Fragments, TooManyFragments_27Against27MisalignedWithALimitOf32) {
   const Chunk remote = advertise(fabric::Bytes(size), kCount);
   ASSERT_EQ(pages_of(source).size(), kCount);
 
-  MessageBuffers buffers(*mover->endpoint, *mover->domain, 1024);
+  MessageBuffers buffers(*mover->endpoint, mover->domain, 1024);
   Waits waits;
   SendQueue queue(scheduler(client_host), *mover->endpoint, buffers, waits, {kDepth, 4});
   for (const Opcode opcode : {Opcode::rdma_write, Opcode::rdma_read}) {

@@ -11,13 +11,26 @@ using fabric::is_mw_operation;
 using fabric::Opcode;
 
 struct CardDomain final : fabric::ProtectionDomain, std::enable_shared_from_this<CardDomain> {
-  CardDomain(Card& owner, std::shared_ptr<fabric::ProtectionDomain> wrapped)
-      : card(owner), real(std::move(wrapped)) {}
+  CardDomain(Card& owner, Scheduler& its_loop, std::shared_ptr<fabric::ProtectionDomain> wrapped)
+      : card(owner), loop(its_loop), real(std::move(wrapped)) {}
 
   Result<std::unique_ptr<fabric::MemoryRegion>, Fault> register_memory(
       std::span<std::byte> memory, fabric::AccessFlags access) override;
 
+  bool is_slow() const override { return card.has_slow_commands; }
+
+  void run_command(Purpose purpose, Task work, Task on_done) override {
+    if (!is_slow()) {
+      return ProtectionDomain::run_command(purpose, std::move(work), std::move(on_done));
+    }
+    loop.post([first = std::move(work), then = std::move(on_done)] {
+      first();
+      then();
+    });
+  }
+
   Card& card;
+  Scheduler& loop;
   std::shared_ptr<fabric::ProtectionDomain> real;
   std::map<std::uint32_t, fabric::AccessFlags> rights;  ///< By local key.
 };
@@ -67,7 +80,11 @@ Result<std::unique_ptr<fabric::MemoryRegion>, Fault> CardDomain::register_memory
 class CardEndpoint final : public fabric::Endpoint, private fabric::EndpointObserver {
  public:
   CardEndpoint(Card& card, Scheduler& scheduler, std::unique_ptr<fabric::Endpoint> real, bool mute)
-      : card_(card), mute_(mute), failure_(scheduler), real_(std::move(real)) {}
+      : card_(card),
+        scheduler_(scheduler),
+        mute_(mute),
+        failure_(scheduler),
+        real_(std::move(real)) {}
 
   void observe(fabric::EndpointObserver& observer) override {
     observer_ = &observer;
@@ -81,7 +98,8 @@ class CardEndpoint final : public fabric::Endpoint, private fabric::EndpointObse
     if (!domain) {
       return domain.error();
     }
-    return std::shared_ptr<fabric::ProtectionDomain>(std::make_shared<CardDomain>(card_, *domain));
+    return std::shared_ptr<fabric::ProtectionDomain>(
+        std::make_shared<CardDomain>(card_, scheduler_, *domain));
   }
 
   bool can_use(const fabric::ProtectionDomain& domain) const override {
@@ -160,6 +178,7 @@ class CardEndpoint final : public fabric::Endpoint, private fabric::EndpointObse
   void complete_in_error(Opcode opcode);
 
   Card& card_;
+  Scheduler& scheduler_;
   bool mute_;
   bool stuck_ = false;
   fabric::EndpointObserver* observer_ = nullptr;

@@ -46,6 +46,8 @@ struct Card {
   std::size_t lockable_bytes = std::numeric_limits<std::size_t>::max();
   bool shows_only_completions = false;  ///< Reports no progress within a WR, like a real device.
 
+  bool has_slow_commands = false;  ///< Registrations end on a later turn, as on a real device.
+
   /// These return an errno value, or 0 to let the verb through. `outstanding` counts the WRs that
   /// are posted on that connection and have not completed.
   std::function<int(const fabric::WorkRequest& wr, std::size_t outstanding)> refuse_post;

@@ -68,7 +68,7 @@ void Connection::start_connecting(bool follows_loss) {
   if (!follows_loss) {
     connector_.reset_backoff();
   }
-  connector_.start();
+  connector_.start(follows_loss ? std::optional(last_fault_.reason) : std::nullopt);
 }
 
 Connector::Pace Connection::pace() const {
@@ -236,9 +236,11 @@ void Connection::close(const Fault& fault, ConnectionState next) {
   context_.dispatcher.detach(id_);
   idle_.cancel();
 
-  // The old channel is destroyed before the Connector's timer runs. So every rkey that it
-  // advertised is invalid before any call is retransmitted.
-  deleter_.delete_later(std::move(channel_));
+  // Every rkey that the old channel advertised is invalid before any call is retransmitted: a
+  // device has stopped its queue pair by now, and any other is destroyed before the Connector's
+  // timer runs.
+  transport::Channel& closed = *channel_;
+  deleter_.delete_later(std::move(channel_), closed);
   state_ = next;
   needs_answer_ = reconnecting && (needs_answer_ || fault.reason == Reason::reply_timeout);
   if (reconnecting) {

@@ -24,6 +24,14 @@ constexpr Duration kRefusedPause = 1s;
 constexpr Duration kFirstPause = 2s;
 constexpr Duration kRelaxedPause = 2s;
 
+/// For this long after the path was last seen to work, silence is taken for a server that is slow
+/// to accept, as one is after a restart with many clients. Each attempt adds to its queue, so the
+/// pause doubles.
+constexpr Duration kPathTrustedFor = 8s;
+constexpr std::uint32_t kMaxUnansweredDoublings = 3;
+
+bool is_silence(Reason reason) { return reason == Reason::timeout || reason == Reason::no_route; }
+
 }  // namespace
 
 class Connector::Attempt final : public transport::ChannelObserver {
@@ -61,9 +69,10 @@ Connector::Connector(Scheduler& scheduler, Resolver& resolver, transport::Channe
 
 Connector::~Connector() = default;
 
-void Connector::start() {
+void Connector::start(std::optional<Reason> loss) {
   attempts_ = 0;
   last_failure_ = Reason::peer_closed;
+  note_outcome(loss.value_or(Reason::timeout));
   pause_began_ = scheduler_.now();
   schedule();
 }
@@ -95,12 +104,23 @@ std::optional<Duration> Connector::time_to_next_attempt() const {
   return std::max(next_.due() - scheduler_.now(), Duration::zero());
 }
 
+void Connector::note_outcome(Reason reason) {
+  const bool was_answered = reason == Reason::peer_closed || reason == Reason::peer_reset ||
+                            reason == Reason::refused || reason == Reason::rejected ||
+                            reason == Reason::requested || reason == Reason::reply_timeout;
+  path_trusted_until_ = was_answered ? scheduler_.now() + kPathTrustedFor : TimePoint();
+  unanswered_ = 0;
+}
+
 Duration Connector::pause() const {
-  const bool is_silent =
-      !last_failure_ || *last_failure_ == Reason::timeout || *last_failure_ == Reason::no_route;
+  const bool is_silent = !last_failure_ || is_silence(*last_failure_);
   Duration longest = is_silent ? kSilentPause : kRefusedPause;
   if (scheduled_pace_ == Pace::relaxed) {
     longest = kRelaxedPause;
+  }
+  if (!last_failure_ && pause_began_ < path_trusted_until_) {
+    longest = std::max(longest,
+                       kSilentPause * (1U << std::min(unanswered_ - 1, kMaxUnansweredDoublings)));
   }
   if (!last_failure_) {
     return scheduled_pace_ == Pace::first ? kFirstPause : longest;
@@ -123,6 +143,7 @@ void Connector::schedule() {
 
 void Connector::launch() {
   ++backoff_steps_;
+  ++unanswered_;
   last_failure_.reset();
   pause_began_ = scheduler_.now();
   schedule();
@@ -196,6 +217,7 @@ void Connector::on_failed(Attempt& attempt, const Fault& fault) {
   abandon(attempt);
   if (attempt.number + 1 == attempts_) {
     last_failure_ = fault.reason;
+    note_outcome(fault.reason);
     schedule();
   }
   owner_.on_attempt_failed(attempt.peer, fault);
@@ -203,12 +225,14 @@ void Connector::on_failed(Attempt& attempt, const Fault& fault) {
 
 void Connector::abandon(Attempt& attempt) {
   attempt.deadline.cancel();
+  const auto found = std::ranges::find(under_way_, &attempt, &std::shared_ptr<Attempt>::get);
   if (attempt.channel) {
     // It has carried no call, so the server need not see an abort.
     attempt.channel->close(fabric::CloseMode::orderly);
+    deleter_.delete_later(std::move(*found), *attempt.channel);
+  } else {
+    deleter_.delete_later(std::move(*found));
   }
-  const auto found = std::ranges::find(under_way_, &attempt, &std::shared_ptr<Attempt>::get);
-  deleter_.delete_later(std::move(*found));
   under_way_.erase(found);
 }
 

@@ -49,8 +49,9 @@ class Connector {
             Target target, std::uint32_t seed, Owner& owner);
   ~Connector();
 
-  /// The first attempt is immediate, unless the last connection died before it was any use.
-  void start();
+  /// The first attempt is immediate, unless the last connection died before it was any use. `loss`
+  /// is why that one closed.
+  void start(std::optional<Reason> loss);
   void stop();
 
   /// Reschedules the next attempt, because calls are now waiting.
@@ -94,6 +95,7 @@ class Connector {
   void on_failed(Attempt& attempt, const Fault& fault);
   void abandon(Attempt& attempt);
   void schedule();
+  void note_outcome(Reason reason);
   Duration pause() const;
 
   Scheduler& scheduler_;
@@ -111,6 +113,8 @@ class Connector {
   /// Of the newest attempt; none while that attempt is under way.
   std::optional<Reason> last_failure_;
   std::uint64_t attempts_ = 0;
+  std::uint32_t unanswered_ = 0;  ///< Attempts since the last that failed.
+  TimePoint path_trusted_until_;
 
   std::size_t address_count_ = 1;
   Address last_good_;

@@ -20,7 +20,8 @@ std::unique_ptr<transport::ChannelFactory> factory_for(const Path::Context& cont
   return context.environment.make_channel_factory(
       kind, {.path = {.reserved_port = options.reserved_port,
                       .traffic_class = options.traffic_class,
-                      .silence_timeout = options.silence_timeout},
+                      .silence_timeout = options.silence_timeout,
+                      .relaxed_ordering = options.relaxed_ordering},
              .memory_registration = options.memory_registration,
              .memory_budget = options.memory_budget,
              .logger = options.logger});

@@ -38,6 +38,7 @@ class ServerConnection final : private transport::ChannelObserver {
   void call(transport::OutgoingCall call, std::optional<Duration> deadline, ReplyHandler on_reply);
   void close(const Fault& fault);
 
+  transport::Channel& channel() { return *channel_; }
   bool is_open() const { return state_ == State::open; }
   bool replying() const { return is_open() && channel_->replying(); }
   ConnectionStatus status() const;

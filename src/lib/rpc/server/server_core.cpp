@@ -34,7 +34,9 @@ ServerCore::ServerCore(Environment environment, ServerOptions options)
                admission_,
                environment_.tuning.orphan_bytes_per_address,
                [this](ConnectionId id) {
-                 deleter_.delete_later(std::move(connections_.extract(id).mapped()));
+                 auto closed = connections_.extract(id);
+                 transport::Channel& channel = closed.mapped()->channel();
+                 deleter_.delete_later(std::move(closed.mapped()), channel);
                }},
       next_xid_(environment_.seed),
       stopping_(environment_.scheduler),
@@ -62,7 +64,9 @@ transport::ChannelFactory& ServerCore::factory_for(Transport kind) {
   if (!factory) {
     factory = environment_.make_channel_factory(
         kind, {.path = {.traffic_class = options_.traffic_class,
-                        .silence_timeout = options_.silence_timeout},
+                        .silence_timeout = options_.silence_timeout,
+                        .relaxed_ordering = options_.relaxed_ordering},
+               .remote_invalidation = options_.remote_invalidation,
                .memory_budget = options_.memory_budget,
                .logger = options_.logger});
   }

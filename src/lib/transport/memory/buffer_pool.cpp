@@ -8,6 +8,7 @@
 #include <functional>
 #include <mutex>
 
+#include "lib/transport/memory/run_storage.hpp"
 #include "support/invariant.hpp"
 #include "support/wording.hpp"
 
@@ -16,9 +17,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// A slab that served nothing for one such period is given back to the system.
-constexpr Duration kShrinkPeriod = 5s;
-
 /// How long the application may hold memory that others are queued for, before its slab is
 /// replaced. A worker thread that is about to drop its buffer should not cost a registration.
 constexpr Duration kReclaimDelay = 20ms;
@@ -26,54 +24,38 @@ constexpr Duration kReclaimDelay = 20ms;
 /// One slab for a full transfer, and as much again for inline messages.
 constexpr std::size_t kMinimumSlabs = 2;
 
-/// Entries are searched linearly, and a device has only so many MRs.
-constexpr std::size_t kMaxUserMrs = 256;
+constexpr std::size_t kMaxSpareRuns = 128;
 
 }  // namespace
 
-/// The one part of the pool that other threads touch, and that outlives it.
-struct BufferPool::Returns {
-  struct Run {
-    std::shared_ptr<Slab> slab;
-    std::span<std::byte> bytes;
-  };
-
-  std::mutex mutex;
-  Scheduler* scheduler = nullptr;
-  BufferPool* pool = nullptr;  ///< Null once the pool is gone.
-  std::vector<Run> runs;
-  bool awaited = false;
-};
-
-/// Keeps a run of pages for the Buffers that share it.
-class BufferPool::RunStorage final : public detail::Storage {
- public:
-  RunStorage(std::shared_ptr<Returns> returns, Returns::Run run)
-      : returns_(std::move(returns)), run_(std::move(run)) {}
-
- private:
-  ~RunStorage() override = default;
-
-  void release() noexcept override {
-    if (const std::scoped_lock lock(returns_->mutex); returns_->pool != nullptr) {
-      returns_->runs.push_back(std::move(run_));
-      if (std::exchange(returns_->awaited, false)) {
-        returns_->scheduler->post([returns = returns_] {
-          if (returns->pool != nullptr) {
-            returns->pool->serve_queue();
-          }
-        });
-      }
-    }
-    delete this;
+void BufferPool::RunStorage::release() noexcept {
+  OwnedRun self(this);
+  std::shared_ptr<Returns> last;  // It is destroyed after the mutex is released.
+  const std::scoped_lock lock(returns_->mutex);
+  if (returns_->pool == nullptr) {
+    last = std::move(returns_);
+    return;
   }
+  if (std::exchange(returns_->awaited, false)) {
+    returns_->scheduler->post([returns = returns_] {
+      if (returns->pool != nullptr) {
+        returns->pool->serve_queue();
+      }
+    });
+  }
+  returns_->runs.push_back(std::move(self));
+}
 
-  std::shared_ptr<Returns> returns_;
-  Returns::Run run_;
-};
+BufferPool::Growth::Growth(const MrPool& its_pool, std::size_t its_size,
+                           Function<PendingRegistration::Outcome(fabric::ProtectionDomain&)> work,
+                           Task on_ready)
+    : mr_pool(its_pool),
+      size(its_size),
+      registration(its_pool.domain(), PendingRegistration::Purpose::transfer, std::move(work),
+                   std::move(on_ready)) {}
 
 BufferPool::BufferPool(Scheduler& scheduler, std::size_t budget, std::size_t slab_size)
-    : budget_(budget),
+    : configured_budget_(budget),
       slab_size_(slab_size),
       returns_(std::make_shared<Returns>()),
       next_turn_(scheduler),
@@ -92,14 +74,14 @@ BufferPool::~BufferPool() {
 
 Result<void, Fault> BufferPool::fit_within(std::size_t lockable_bytes) {
   const std::size_t minimum = kMinimumSlabs * slab_size_;
-  if (budget_ < minimum) {
+  if (configured_budget_ < minimum) {
     return Fault{
         Reason::local_error, ENOMEM,
         fmt::format("the memory budget is {} and RDMA needs {}; raise it (membudget= for a "
                     "mount, --memory-budget for rpcrdmad)",
-                    format_bytes(budget_), format_bytes(minimum))};
+                    format_bytes(configured_budget_), format_bytes(minimum))};
   }
-  // Devices lock their queues too, and those count against the same limit.
+  // The margin is for queues that connections share, and for the self test.
   const std::size_t usable = lockable_bytes - lockable_bytes / 8;
   if (usable < minimum) {
     return Fault{
@@ -108,11 +90,18 @@ Result<void, Fault> BufferPool::fit_within(std::size_t lockable_bytes) {
                     "or LimitMEMLOCK= in a systemd unit)",
                     format_bytes(lockable_bytes), format_bytes(minimum + slab_size_ / 2))};
   }
-  budget_ = std::min(budget_, usable);
+  lockable_ = std::min(lockable_, usable);
   return {};
 }
 
-std::size_t BufferPool::capacity() const { return budget_ - std::max(reserved_, budget_ / 4); }
+std::size_t BufferPool::budget_with(std::size_t more_in_queues) const {
+  return std::min(configured_budget_, lockable_ - std::min(lockable_, in_queues_ + more_in_queues));
+}
+
+std::size_t BufferPool::capacity() const {
+  const std::size_t whole = budget();
+  return whole - std::clamp(reserved_, whole / 4, whole);
+}
 
 std::size_t BufferPool::footprint(std::size_t size) const {
   return size == 0 || size >= slab_size_ ? size : std::bit_ceil(round_to_pages(size));
@@ -121,22 +110,28 @@ std::size_t BufferPool::footprint(std::size_t size) const {
 /// A quarter of the budget is set aside for inline buffers. New connections may take more, since a
 /// server that cannot be reached is worse than a slow one; but idle connections must leave some
 /// memory for the busy ones.
-bool BufferPool::has_room_to_reserve(std::size_t size) const {
-  return reserved_ + size + std::max(slab_size_, budget_ / 8) <= budget_;
+bool BufferPool::has_room_to_reserve(std::size_t size, std::size_t queue_size) const {
+  const std::size_t left = budget_with(queue_size);
+  return reserved_ + size + std::max(slab_size_, left / 8) <= left;
 }
 
-bool BufferPool::can_reserve(std::size_t size) {
-  collect_returns();
-  return make_room(size, budget_ - std::min(budget_, reserved_));
+bool BufferPool::can_reserve(std::size_t size, std::size_t queue_size) {
+  const std::size_t left = budget_with(queue_size);
+  const std::size_t limit = left - std::min(left, reserved_);
+  if (in_slabs_ + size > limit) {
+    collect_returns();
+  }
+  return make_room(size, limit);
 }
 
 std::optional<BufferPool::Reservation> BufferPool::reserve_spare(std::size_t size) {
   // Growth is counted apart, so that many idle connections do not keep the busy ones from gaining
   // credits.
-  if (spared_ + size > budget_ / 8 || reserved_ + size > budget_ / 8 * 3 || !can_reserve(size)) {
+  if (spared_ + size > budget() / 8 || reserved_ + size > budget() / 8 * 3 ||
+      !can_reserve(size, 0)) {
     return std::nullopt;
   }
-  return Reservation(*this, size, true);
+  return Reservation(*this, size, 0, true);
 }
 
 MemoryStatus BufferPool::status() {
@@ -150,41 +145,80 @@ MemoryStatus BufferPool::status() {
 }
 
 BufferPool::AllocateResult BufferPool::try_allocate(const MrPool& mr_pool,
-                                                    fabric::AccessFlags access, std::size_t size) {
-  collect_returns();
-  for (auto entry = entries_.begin(); mr_pool.access_ && entry != entries_.end(); ++entry) {
-    if (entry->mr_pool == &mr_pool) {
-      if (const auto run = entry->slab->take(size)) {
-        return allocate_from(entry, *run);
-      }
+                                                    fabric::AccessFlags access, std::size_t size,
+                                                    User user) {
+  OwnedRun run = take_spare(mr_pool, size, user);
+  if (!run) {
+    take_returns();
+    run = take_spare(mr_pool, size, user);
+  }
+  run = run ? std::move(run) : take_from_slabs(mr_pool, size, user);
+  if (!run) {
+    collect_returns();
+    run = take_from_slabs(mr_pool, size, user);
+  }
+  if (!run) {
+    return growth_ ? Queued{} : grow_for(mr_pool, access, size, user);
+  }
+  refusals_.clear();
+  return allocate_from(std::move(run), size);
+}
+
+BufferPool::OwnedRun BufferPool::take_spare(const MrPool& mr_pool, std::size_t size, User user) {
+  for (auto spare = spare_runs_.end(); spare != spare_runs_.begin();) {
+    const RunStorage& run = **--spare;
+    if (run.pages.size() == round_to_pages(size) && run.mr_pool == &mr_pool && run.user == user &&
+        run.slab->region() != nullptr) {
+      OwnedRun found = std::move(*spare);
+      spare_runs_.erase(spare);
+      return found;
     }
   }
+  return nullptr;
+}
+
+BufferPool::OwnedRun BufferPool::take_from_slabs(const MrPool& mr_pool, std::size_t size,
+                                                 User user) {
+  for (auto entry = entries_.begin(); mr_pool.access_ && entry != entries_.end(); ++entry) {
+    if (const auto pages =
+            entry->mr_pool == &mr_pool ? entry->slab->take(size, user) : std::nullopt) {
+      return std::make_unique<RunStorage>(returns_, entry, *pages, user);
+    }
+  }
+  return nullptr;
+}
+
+BufferPool::AllocateResult BufferPool::grow_for(const MrPool& mr_pool, fabric::AccessFlags access,
+                                                std::size_t size, User user) {
   const std::size_t needed = round_to_pages(size);
   if (needed > capacity()) {
     return Fault{Reason::local_error, ENOMEM,
                  fmt::format("a transfer of {} does not fit the memory budget of {}; raise it, and "
                              "the locked-memory limit",
-                             format_bytes(size), format_bytes(budget_))};
+                             format_bytes(size), format_bytes(budget()))};
   }
-  const std::size_t preferred = mr_pool.access_ ? std::max(needed, slab_size_) : needed;
-  auto entry = add_slab(mr_pool, mr_pool.access_.value_or(access), preferred);
-  if (!entry && allocations_ == 0) {
-    // No completion is coming to help. Give up every slab, and ask for no more than is needed.
+  access = mr_pool.access_.value_or(access);
+  SlabResult added = add_slab(mr_pool, access, slab_size_for(mr_pool, needed), 0);
+  const bool is_help_coming = allocations_ > 0 || user_growth_;
+  if (std::holds_alternative<Fault>(added) && !is_help_coming) {
+    // Give up every slab, and ask for no more than is needed.
     retire_unused([](const Entry&) { return true; });
-    entry = add_slab(mr_pool, mr_pool.access_.value_or(access), needed);
-    if (!entry) {
-      return entry.error();
-    }
+    added = add_slab(mr_pool, access, needed, 1);
   }
-  if (!entry) {
-    return Queued{};
+  if (const auto* entry = std::get_if<Entries::iterator>(&added)) {
+    const std::span<std::byte> pages = *(*entry)->slab->take(size, user);
+    return allocate_from(std::make_unique<RunStorage>(returns_, *entry, pages, user), size);
   }
-  return allocate_from(*entry, *(*entry)->slab->take(size));
+  if (const auto* fault = std::get_if<Fault>(&added)) {
+    refusals_.clear();
+    return is_help_coming ? AllocateResult(Queued{}) : *fault;
+  }
+  return Queued{};
 }
 
-BufferPool::Allocation BufferPool::allocate_from(Entries::iterator entry,
-                                                 std::span<std::byte> run) {
-  return begin_allocation(entry, (new RunStorage(returns_, {entry->slab, run}))->make_buffer(run));
+BufferPool::Allocation BufferPool::allocate_from(OwnedRun run, std::size_t size) {
+  RunStorage& storage = *run.release();
+  return begin_allocation(storage.entry, storage.make_buffer(storage.pages.first(size)));
 }
 
 BufferPool::Allocation BufferPool::begin_allocation(Entries::iterator entry, Buffer bytes) {
@@ -198,93 +232,6 @@ BufferPool::Allocation BufferPool::begin_allocation(Entries::iterator entry, Buf
   return allocation;
 }
 
-std::optional<BufferPool::Allocation> BufferPool::use_in_place(const MrPool& mr_pool,
-                                                               const Buffer& bytes,
-                                                               fabric::AccessFlags access) {
-  const detail::RegisteredRange range = detail::Storage::registered_range_of(bytes);
-  if (!range) {
-    return std::nullopt;
-  }
-  if (!access.remote_read && !access.remote_write) {
-    const auto known = std::ranges::find_if(entries_, [&](const Entry& entry) {
-      return entry.mr_pool == &mr_pool && !entry.range.owner_before(range) &&
-             !range.owner_before(entry.range);
-    });
-    if (known != entries_.end()) {
-      return begin_allocation(known, bytes.share());
-    }
-    if (const auto whole = add_user_mr(mr_pool, *range, access)) {
-      (*whole)->range = range;
-      return begin_allocation(*whole, bytes.share());
-    }
-  }
-  const auto part = add_user_mr(mr_pool, bytes.bytes(), access);
-  if (!part) {
-    return std::nullopt;
-  }
-  (*part)->is_single_use = true;
-  return begin_allocation(*part, bytes.share());
-}
-
-/// User MRs get half of the pool at most, and none of it while others are queued.
-std::optional<BufferPool::Entries::iterator> BufferPool::add_user_mr(const MrPool& mr_pool,
-                                                                     std::span<std::byte> bytes,
-                                                                     fabric::AccessFlags access) {
-  const std::size_t size =
-      round_to_pages(reinterpret_cast<std::uintptr_t>(bytes.data()) % kPageSize + bytes.size());
-  if (has_queue() || size > capacity() / 2) {
-    return std::nullopt;
-  }
-  const auto is_crowded = [&] {
-    return user_mrs_ >= kMaxUserMrs || in_user_mrs_ + size > capacity() / 2;
-  };
-  retire_unused([](const Entry& entry) { return entry.is_user_mr && entry.range.expired(); });
-  retire_unused([&](const Entry& entry) { return entry.is_user_mr && is_crowded(); });
-  collect_returns();
-  if (is_crowded() || !make_room(size, capacity())) {
-    return std::nullopt;
-  }
-  auto region = mr_pool.domain_->register_memory(bytes, access);
-  if (!region) {
-    return std::nullopt;
-  }
-  ++user_mrs_;
-  in_user_mrs_ += size;
-  return add_entry({.slab = std::make_shared<Slab>(std::move(*region), size),
-                    .mr_pool = &mr_pool,
-                    .is_user_mr = true});
-}
-
-Result<BufferPool::Entries::iterator, Fault> BufferPool::add_slab(const MrPool& mr_pool,
-                                                                  fabric::AccessFlags access,
-                                                                  std::size_t size) {
-  if (!make_room(size, capacity())) {
-    return Fault{Reason::local_error, ENOMEM, "the memory budget is spent"};
-  }
-  auto memory = RegisteredPages::create(*mr_pool.domain_, size, access);
-  if (!memory) {
-    return memory.error();
-  }
-  return add_entry({.slab = std::make_shared<Slab>(std::move(*memory)),
-                    .mr_pool = &mr_pool,
-                    .is_single_use = !mr_pool.access_});
-}
-
-BufferPool::Entries::iterator BufferPool::add_entry(Entry entry) {
-  in_slabs_ += entry.slab->size();
-  if (!shrink_.armed()) {
-    shrink_.start(kShrinkPeriod, [this] { shrink(); });
-  }
-  return entries_.insert(entries_.end(), std::move(entry));
-}
-
-/// Retires empty slabs until `size` more bytes fit under `limit`.
-bool BufferPool::make_room(std::size_t size, std::size_t limit) {
-  const auto is_over = [&] { return in_slabs_ + size > limit; };
-  retire_unused([&](const Entry& entry) { return is_over() && entry.slab->taken() == 0; });
-  return !is_over();
-}
-
 void BufferPool::end_allocation(Entries::iterator entry) {
   --entry->allocations;
   --allocations_;
@@ -294,32 +241,26 @@ void BufferPool::end_allocation(Entries::iterator entry) {
   serve_queue_soon();
 }
 
-void BufferPool::retire(Entries::iterator entry) {
-  invariant(entry->allocations == 0, "no slab is deregistered while the device uses it");
-  entry->slab->deregister();
-  in_slabs_ -= entry->slab->size();
-  if (entry->is_user_mr) {
-    --user_mrs_;
-    in_user_mrs_ -= entry->slab->size();
+void BufferPool::take_returns() {
+  if (spare_runs_.size() > kMaxSpareRuns) {
+    give_back_spares();
   }
-  entries_.erase(entry);
-}
-
-template <typename Predicate>
-void BufferPool::retire_unused(Predicate is_wanted) {
-  for (auto next = entries_.begin(); next != entries_.end();) {
-    if (const auto entry = next++; entry->allocations == 0 && is_wanted(*entry)) {
-      retire(entry);
-    }
-  }
-}
-
-void BufferPool::collect_returns() {
   const std::scoped_lock lock(returns_->mutex);
-  for (const Returns::Run& run : returns_->runs) {
-    run.slab->give_back(run.bytes);
-  }
+  std::ranges::move(returns_->runs, std::back_inserter(spare_runs_));
   returns_->runs.clear();
+}
+
+void BufferPool::give_back_spares() {
+  for (const OwnedRun& run : spare_runs_) {
+    run->slab->give_back(run->pages);
+  }
+  spare_runs_.clear();
+}
+
+/// Afterwards the slabs count as taken only what calls and the application hold.
+void BufferPool::collect_returns() {
+  take_returns();
+  give_back_spares();
 }
 
 void BufferPool::serve_queue_soon() {
@@ -341,23 +282,6 @@ void BufferPool::serve_queue() {
     }
   }
   serve_queue_soon();
-}
-
-void BufferPool::shrink() {
-  collect_returns();
-  retire_unused([](const Entry& entry) { return !entry.used_lately; });
-  for (Entry& entry : entries_) {
-    entry.used_lately = false;
-  }
-  serve_queue_soon();
-  if (!entries_.empty()) {
-    shrink_.start(kShrinkPeriod, [this] { shrink(); });
-  }
-}
-
-BufferPool::MrPool::~MrPool() {
-  pool_.retire_unused([this](const Entry& entry) { return entry.mr_pool == this; });
-  pool_.serve_queue_soon();
 }
 
 BufferPool::Allocation& BufferPool::Allocation::operator=(Allocation&& other) noexcept {
@@ -383,9 +307,10 @@ bool BufferPool::Allocation::contains(std::span<const std::byte> bytes) const {
 
 BufferPool::AllocateResult BufferPool::MemoryWaiter::allocate(const MrPool& mr_pool,
                                                               std::size_t size,
-                                                              fabric::AccessFlags access) {
+                                                              fabric::AccessFlags access,
+                                                              User user) {
   AllocateResult answer =
-      is_first() ? pool_.try_allocate(mr_pool, access, size) : AllocateResult(Queued{});
+      is_first() ? pool_.try_allocate(mr_pool, access, size, user) : AllocateResult(Queued{});
   if (std::holds_alternative<Queued>(answer)) {
     join_queue();
   } else {
@@ -394,20 +319,21 @@ BufferPool::AllocateResult BufferPool::MemoryWaiter::allocate(const MrPool& mr_p
   return answer;
 }
 
-BufferPool::ReserveResult BufferPool::MemoryWaiter::reserve(std::size_t size) {
-  if (!pool_.has_room_to_reserve(size)) {
+BufferPool::ReserveResult BufferPool::MemoryWaiter::reserve(std::size_t size,
+                                                            std::size_t queue_size) {
+  if (!pool_.has_room_to_reserve(size, queue_size)) {
     leave_queue();
     return Fault{Reason::local_error, ENOMEM,
                  fmt::format("the memory budget of {} has no room for another connection; raise "
                              "it, and the locked-memory limit",
-                             format_bytes(pool_.budget_))};
+                             format_bytes(pool_.budget()))};
   }
-  if (!pool_.can_reserve(size)) {
+  if (!pool_.can_reserve(size, queue_size)) {
     join_queue();
     return Queued{};
   }
   leave_queue();
-  return Reservation(pool_, size);
+  return Reservation(pool_, size, queue_size, false);
 }
 
 void BufferPool::MemoryWaiter::join_queue() {
@@ -421,6 +347,9 @@ void BufferPool::MemoryWaiter::join_queue() {
 }
 
 void BufferPool::await_returns() {
+  if (growth_) {
+    return;  // Its end serves the queue.
+  }
   {
     const std::scoped_lock lock(returns_->mutex);
     returns_->awaited = true;

@@ -2,7 +2,8 @@
 
 // src/lib/transport/memory owns all the registered memory of one client or server, under one budget
 // and behind one fair queue. It belongs to the loop's thread, though any thread may free a Buffer
-// that came from it. It calls the fabric only to register memory.
+// that came from it. It calls the fabric only to register memory, which on a real device happens
+// off the loop while the calls that need it are queued.
 //
 // A call gets all the memory that it needs in one Allocation, so no call holds memory while it
 // waits for more. The allocation ends when the device is done with it; its bytes then live on as an
@@ -20,9 +21,11 @@
 #include <optional>
 #include <span>
 #include <variant>
+#include <vector>
 
 #include "lib/base/storage.hpp"
 #include "lib/fabric/fabric.hpp"
+#include "lib/transport/memory/pending_registration.hpp"
 #include "lib/transport/memory/slab.hpp"
 #include "rpcrdma/buffer.hpp"
 #include "rpcrdma/scheduler.hpp"
@@ -58,11 +61,15 @@ class BufferPool {
   std::optional<Reservation> reserve_spare(std::size_t size);
 
   /// An allocation that is `bytes` themselves, as a user MR, if they are registered() memory and
-  /// there is room; otherwise they must be copied. Unless `access` opens them to the peer, the MR
-  /// is cached for the next use, so every request for one MrPool must give the same `access`.
+  /// there is room; otherwise they must be copied, as also while their MR is being made. Unless
+  /// `access` opens them to the peer, the MR is cached for the next use, so every request for one
+  /// MrPool must give the same `access`.
   std::optional<Allocation> use_in_place(const MrPool& mr_pool, const Buffer& bytes,
                                          fabric::AccessFlags access);
   void count_in_place() { ++in_place_; }
+
+  /// What may be registered: the configured budget, or what the queues leave of the lock limit.
+  std::size_t budget() const { return budget_with(0); }
 
   /// The most that can be allocated at once.
   std::size_t capacity() const;
@@ -72,14 +79,17 @@ class BufferPool {
   std::size_t footprint(std::size_t size) const;
 
   /// Whether new connections can still reserve that much, if need be after a wait.
-  bool has_room_to_reserve(std::size_t size) const;
+  bool has_room_to_reserve(std::size_t size, std::size_t queue_size) const;
 
-  bool has_queue() const { return !queue_.empty(); }
+  /// Whether anybody waits for memory to be freed, and not merely to be registered.
+  bool has_queue() const { return !queue_.empty() && !growth_; }
   MemoryStatus status();
 
  private:
   struct Returns;
   class RunStorage;
+  using OwnedRun = std::unique_ptr<RunStorage>;
+  using WeakRange = std::weak_ptr<const std::span<std::byte>>;
 
   struct Entry {
     std::shared_ptr<Slab> slab;
@@ -88,31 +98,61 @@ class BufferPool {
     bool used_lately = true;
     bool is_single_use = false;
     bool is_user_mr = false;
-    std::weak_ptr<const std::span<std::byte>> range;  ///< The memory of a cached user MR.
+    WeakRange range;  ///< The memory of a cached user MR.
   };
   using Entries = std::list<Entry>;
 
-  bool can_reserve(std::size_t size);
-  AllocateResult try_allocate(const MrPool& mr_pool, fabric::AccessFlags access, std::size_t size);
-  Allocation allocate_from(Entries::iterator entry, std::span<std::byte> run);
-  Allocation begin_allocation(Entries::iterator entry, Buffer bytes);
-  std::optional<Entries::iterator> add_user_mr(const MrPool& mr_pool, std::span<std::byte> bytes,
-                                               fabric::AccessFlags access);
+  using SlabResult = std::variant<Entries::iterator, Queued, Fault>;
+
+  /// An MR that is being made. Its size already counts in `in_slabs_`.
+  struct Growth {
+    Growth(const MrPool& its_pool, std::size_t its_size,
+           Function<PendingRegistration::Outcome(fabric::ProtectionDomain&)> work, Task on_ready);
+
+    const MrPool& mr_pool;
+    std::size_t size;
+    PendingRegistration registration;
+  };
+
+  // These are in buffer_pool_slabs.cpp.
+  std::size_t slab_size_for(const MrPool& mr_pool, std::size_t needed) const;
+  SlabResult add_slab(const MrPool& mr_pool, fabric::AccessFlags access, std::size_t size,
+                      std::size_t try_number);
+  SlabResult finish_growth();
+  SlabResult adopt_slab(const MrPool& mr_pool, Result<RegisteredPages, Fault> memory);
+  void cancel(std::optional<Growth>& growth);
+  std::optional<std::size_t> room_for_user_mr(std::span<std::byte> bytes);
+  std::optional<Entries::iterator> finish_user_growth(WeakRange range);
+  std::optional<Entries::iterator> add_user_mr(const MrPool& mr_pool,
+                                               Result<RegisteredPages, Fault> memory,
+                                               std::size_t size);
   Entries::iterator add_entry(Entry entry);
-  Result<Entries::iterator, Fault> add_slab(const MrPool& mr_pool, fabric::AccessFlags access,
-                                            std::size_t size);
   bool make_room(std::size_t size, std::size_t limit);
-  void end_allocation(Entries::iterator entry);
   void retire(Entries::iterator entry);
-  template <typename Predicate>
-  void retire_unused(Predicate is_wanted);
+  void retire_unused(const Function<bool(const Entry&)>& is_wanted);
+  void shrink();
+
+  std::size_t budget_with(std::size_t more_in_queues) const;
+  bool can_reserve(std::size_t size, std::size_t queue_size);
+  AllocateResult try_allocate(const MrPool& mr_pool, fabric::AccessFlags access, std::size_t size,
+                              User user);
+  OwnedRun take_spare(const MrPool& mr_pool, std::size_t size, User user);
+  OwnedRun take_from_slabs(const MrPool& mr_pool, std::size_t size, User user);
+  AllocateResult grow_for(const MrPool& mr_pool, fabric::AccessFlags access, std::size_t size,
+                          User user);
+  Allocation allocate_from(OwnedRun run, std::size_t size);
+  Allocation begin_allocation(Entries::iterator entry, Buffer bytes);
+  void end_allocation(Entries::iterator entry);
+  void take_returns();
+  void give_back_spares();
   void collect_returns();
   void await_returns();
   void serve_queue_soon();
   void serve_queue();
-  void shrink();
 
-  std::size_t budget_;
+  std::size_t configured_budget_;
+  std::size_t lockable_ = SIZE_MAX;
+  std::size_t in_queues_ = 0;  ///< Locked by devices for the connections' queues.
   std::size_t slab_size_;
   Entries entries_;
   std::size_t in_slabs_ = 0;
@@ -122,6 +162,14 @@ class BufferPool {
   std::size_t user_mrs_ = 0;
   std::size_t in_user_mrs_ = 0;  ///< A part of `in_slabs_`.
   std::uint64_t in_place_ = 0;
+  std::optional<Growth> growth_;
+  std::optional<Growth> user_growth_;
+  std::vector<Fault> refusals_;  ///< Of the tries to add a slab for the first waiter.
+  const MrPool* refused_in_ = nullptr;
+
+  /// Runs that have come back and still count as taken, newest last. Most calls need just what an
+  /// earlier one did, and get it from here with no search of a slab.
+  std::vector<OwnedRun> spare_runs_;
   std::deque<MemoryWaiter*> queue_;
   std::shared_ptr<Returns> returns_;
   Timer next_turn_;
@@ -189,10 +237,12 @@ class BufferPool::MemoryWaiter {
   ~MemoryWaiter() { leave_queue(); }
 
   /// `access` matters only in an MrPool that registers each allocation afresh.
-  AllocateResult allocate(const MrPool& mr_pool, std::size_t size, fabric::AccessFlags access = {});
+  AllocateResult allocate(const MrPool& mr_pool, std::size_t size, fabric::AccessFlags access = {},
+                          User user = {});
 
-  /// Reserves the inline buffers of a new connection. It queues only if allocations must end first.
-  ReserveResult reserve(std::size_t size);
+  /// Reserves the inline buffers of a new connection, and what the device locks for its queues. It
+  /// queues only if allocations must end first.
+  ReserveResult reserve(std::size_t size, std::size_t queue_size);
   void leave_queue();
 
  private:
@@ -209,15 +259,20 @@ class BufferPool::MemoryWaiter {
 
 class BufferPool::Reservation {
  public:
-  Reservation(BufferPool& pool, std::size_t size, bool is_spare = false)
-      : pool_(pool), size_(size), is_spare_(is_spare) {
+  Reservation(BufferPool& pool, std::size_t size, std::size_t queue_size, bool is_spare)
+      : pool_(pool), size_(size), queue_size_(queue_size), is_spare_(is_spare) {
     pool_.reserved_ += size_;
+    pool_.in_queues_ += queue_size_;
     pool_.spared_ += is_spare_ ? size_ : 0;
   }
   Reservation(Reservation&& other) noexcept
-      : pool_(other.pool_), size_(std::exchange(other.size_, 0)), is_spare_(other.is_spare_) {}
+      : pool_(other.pool_),
+        size_(std::exchange(other.size_, 0)),
+        queue_size_(std::exchange(other.queue_size_, 0)),
+        is_spare_(other.is_spare_) {}
   ~Reservation() {
     pool_.reserved_ -= size_;
+    pool_.in_queues_ -= queue_size_;
     pool_.spared_ -= is_spare_ ? size_ : 0;
     pool_.serve_queue_soon();
   }
@@ -225,6 +280,7 @@ class BufferPool::Reservation {
  private:
   BufferPool& pool_;
   std::size_t size_;
+  std::size_t queue_size_;
   bool is_spare_;
 };
 

@@ -13,7 +13,15 @@ inline constexpr std::size_t kPageSize = 4096;
 constexpr std::size_t pages_for(std::size_t size) { return (size + kPageSize - 1) / kPageSize; }
 constexpr std::size_t round_to_pages(std::size_t size) { return pages_for(size) * kPageSize; }
 
-/// Whole, zeroed pages that share nothing with other data, since a peer may come to see them.
+inline constexpr std::size_t kHugePageSize = std::size_t{2} << 20;
+
+constexpr std::size_t round_to_huge_pages(std::size_t size) {
+  return (size + kHugePageSize - 1) / kHugePageSize * kHugePageSize;
+}
+
+/// Whole, zeroed pages that share nothing with other data, since a peer may come to see them. A
+/// multiple of the huge page size gets huge pages if the kernel has them: they are pinned faster,
+/// and take fewer of a card's address translations.
 class Pages {
  public:
   /// Long-lived aligned blocks fragment malloc's heap, so they are mapped on their own.

@@ -11,8 +11,13 @@ namespace {
 /// After memory for more credits was refused, the next request waits this long.
 constexpr Duration kGrowthPause = std::chrono::seconds(1);
 
-/// A connection that is closed to make way for a new one gives its memory back on the next turn.
+/// How often a new connection that finds no room looks again, while closed ones still hold some.
 constexpr Duration kTimeToMakeWay = std::chrono::milliseconds(1);
+
+/// A card locks memory for each entry of a send queue, and rounds their number up to a power of
+/// two. These hold the WRs of all a connection's send buffers, and the fabric's own one.
+constexpr std::uint32_t kClientDepthOnCard = 127;
+constexpr std::uint32_t kServerDepthOnCard = 63;
 
 /// An inline RPC message gives its own direction (RFC 8167 §4.1). Anything else is taken for the
 /// forward direction: a call at a server, and a reply at a client.
@@ -42,13 +47,15 @@ RdmaChannel::RdmaChannel(SharedResources& resources, std::unique_ptr<fabric::End
   endpoint_->observe(*this);
   if (role_ == Role::server) {
     // Set-up is deferred, so that a connection which is turned away costs no queues and no memory.
-    next_turn_.start(resources.is_full() ? kTimeToMakeWay : Duration(),
-                     [this] { set_up(resources_.mr_pool_for_server(*endpoint_)); });
+    next_turn_.start({}, [this] { set_up(resources_.mr_pool_for_server(*endpoint_)); });
   }
 }
 
 // Until the endpoint is gone, the device may still be using the memory that the other members hold.
-RdmaChannel::~RdmaChannel() { endpoint_.reset(); }
+RdmaChannel::~RdmaChannel() {
+  endpoint_.reset();
+  resources_.closed_channels -= state_ == State::closed ? 1U : 0U;
+}
 
 void RdmaChannel::on_routed() {
   on_device_tested_ = std::make_shared<Task>([this] { on_routed(); });
@@ -70,38 +77,58 @@ void RdmaChannel::set_up(Result<std::shared_ptr<BufferPool::MrPool>, Fault> mr_p
     return;
   }
   mr_pool_ = std::move(*mr_pool);
-  buffers_.emplace(*endpoint_, *mr_pool_->domain(), tuning_.inline_size);
-  const std::uint32_t deepest = std::max(endpoint_->device().max_queue_depth, 2U);
-  send_queue_depth_ = std::min(tuning_.send_queue_depth, deepest);
+  const fabric::DeviceInfo& device = endpoint_->device();
+  const bool is_server = role_ == Role::server;
+  const auto shared = is_server ? resources_.receives_for(*endpoint_, mr_pool_) : nullptr;
+  buffers_.emplace(*endpoint_, mr_pool_->domain(), tuning_.inline_size, shared);
+  const std::uint32_t deepest = std::max(device.max_queue_depth, 2U);
   reverse_credits_.count = std::min(tuning_.reverse_credits, deepest / 2);
   forward_credits_.limit = std::min(tuning_.rdma_credits, deepest - reverse_credits_.count);
+  depths_ = {.send = std::min(tuning_.send_queue_depth, deepest),
+             .receive = forward_credits_.limit + reverse_credits_.count,
+             .shared = shared ? shared->queue() : nullptr};
+  if (mr_pool_->domain()->is_slow()) {
+    depths_.send = std::min(depths_.send, is_server ? kServerDepthOnCard : kClientDepthOnCard);
+    if (is_server) {
+      resources_.chooser().test_for_server(*endpoint_, resources_.may_invalidate(device));
+    } else if (registration_->method == MemoryRegistration::windows) {
+      depths_.windows = forward_credits_.limit;
+    }
+  }
   establish_when_admitted();
 }
 
 void RdmaChannel::establish_when_admitted() {
   const std::uint32_t receives =
       std::min(tuning_.initial_credits, forward_credits_.limit) + reverse_credits_.count;
-  BufferPool::ReserveResult admission = waiter_.reserve(buffers_->size_for(receives));
-  if (const auto* fault = std::get_if<Fault>(&admission)) {
-    fail(*fault);
-  } else if (auto* reservation = std::get_if<BufferPool::Reservation>(&admission)) {
-    if (const auto outcome = establish(receives, std::move(*reservation)); !outcome) {
-      fail(outcome.error());
+  const std::size_t size = buffers_->size_for(receives);
+  const std::size_t queue_size = std::size_t{endpoint_->device().locked_bytes_per_wr} *
+                                 (depths_.send + 1 + (depths_.shared ? 0 : depths_.receive / 4));
+  resources_.note_connection_size(size, queue_size);
+  BufferPool::ReserveResult admission = waiter_.reserve(size, queue_size);
+  if (auto* reservation = std::get_if<BufferPool::Reservation>(&admission)) {
+    establish(receives, std::move(*reservation));
+  } else if (const auto* fault = std::get_if<Fault>(&admission)) {
+    if (resources_.closed_channels > 0) {
+      next_turn_.start(kTimeToMakeWay, [this] { establish_when_admitted(); });
+    } else {
+      fail(*fault);
     }
   }
 }
 
-Result<void, Fault> RdmaChannel::establish(std::uint32_t receives,
-                                           BufferPool::Reservation reservation) {
-  const fabric::QueueDepths depths{.send = send_queue_depth_,
-                                   .receive = forward_credits_.limit + reverse_credits_.count};
-  if (auto opened = endpoint_->open_queues(mr_pool_->domain(), depths); !opened) {
-    return opened;
+void RdmaChannel::establish(std::uint32_t receives, BufferPool::Reservation reservation) {
+  const auto opened = endpoint_->open_queues(mr_pool_->domain(), depths_);
+  depths_.shared.reset();
+  if (!opened) {
+    fail(opened.error());
+    return;
   }
-  if (auto posted = buffers_->grow(receives, std::move(reservation)); !posted) {
-    return posted;
-  }
-  return endpoint_->establish(offer());
+  buffers_->grow(receives, std::move(reservation), [this](const Result<void, Fault>& posted) {
+    if (const auto begun = posted ? endpoint_->establish(offer()) : posted; !begun) {
+      fail(begun.error());
+    }
+  });
 }
 
 fabric::ConnectionParams RdmaChannel::offer() const {
@@ -109,7 +136,7 @@ fabric::ConnectionParams RdmaChannel::offer() const {
   // From a client, the flag promises that every rkey it will ever advertise is safe to invalidate.
   const bool invalidation = role_ == Role::client
                                 ? registration_->method == MemoryRegistration::windows
-                                : device.has_send_with_invalidate;
+                                : resources_.may_invalidate(device);
   fabric::ConnectionParams offered{.private_data = encode_private_data(
                                        {tuning_.inline_size, tuning_.inline_size, invalidation})};
   if (role_ == Role::client) {
@@ -128,14 +155,14 @@ NegotiatedLimits RdmaChannel::negotiated_limits() const {
       .inline_receive_threshold = std::min(tuning_.inline_size, peer.send_size),
       .read_depth = std::min(tuning_.read_depth, role_ == Role::client ? agreed.ird : agreed.ord),
       .may_invalidate_remotely = role_ == Role::server && peer.remote_invalidation &&
-                                 endpoint_->device().has_send_with_invalidate};
+                                 resources_.may_invalidate(endpoint_->device())};
 }
 
 void RdmaChannel::on_established() {
   Scheduler& scheduler = resources_.scheduler();
   const NegotiatedLimits negotiated = negotiated_limits();
   queue_.emplace(scheduler, *endpoint_, *buffers_, waits_,
-                 SendQueue::Limits{send_queue_depth_, negotiated.read_depth});
+                 SendQueue::Limits{depths_.send, negotiated.read_depth});
   context_.emplace(ChannelContext{*endpoint_, *queue_, resources_.pool(), *mr_pool_, waits_,
                                   negotiated, relay_,
                                   [this](Fault fault) { fail(std::move(fault)); }});
@@ -163,7 +190,7 @@ void RdmaChannel::start_monitor() {
 }
 
 void RdmaChannel::on_received(fabric::ReceiveCompletion wc) {
-  const Result<Buffer, Fault> message = buffers_->take_received(wc.length);
+  const Result<Buffer, Fault> message = buffers_->take_received(wc);
   if (!message) {
     fail(message.error());
     return;
@@ -200,11 +227,19 @@ void RdmaChannel::fail(Fault fault) {
   next_turn_.start({}, [this, cause = std::move(fault)] { relay_.on_closed(cause); });
 }
 
+void RdmaChannel::on_verb_disabled(std::string_view verb, const std::string& cause) {
+  resources_.chooser().note_disabled(endpoint_->device().name, verb, cause);
+}
+
 void RdmaChannel::close(fabric::CloseMode mode) {
   next_turn_.cancel();
   on_device_tested_.reset();
   waiter_.leave_queue();
   relay_.muted = true;
+  if (buffers_) {
+    buffers_->stop_growing();
+  }
+  resources_.closed_channels += state_ != State::closed ? 1U : 0U;
   if (std::exchange(state_, State::closed) == State::open) {
     queue_->stop();
     requester_->stop();
@@ -226,6 +261,7 @@ ConnectionStatus RdmaChannel::status() const {
     status.inline_size = context_->negotiated.inline_send_threshold;
     status.in_flight = requester_->in_flight() + responder_->in_flight();
     status.waits = waits_.status();
+    endpoint_->describe(status);
   }
   return status;
 }
@@ -237,7 +273,7 @@ std::uint32_t RdmaChannel::ForwardCredits::available() const {
 
 void RdmaChannel::ForwardCredits::grow() {
   const std::uint32_t more = std::min(available(), limit - available());
-  if (more == 0) {
+  if (more == 0 || channel.buffers_->is_growing()) {
     return;
   }
   const TimePoint now = channel.resources_.scheduler().now();
@@ -248,11 +284,17 @@ void RdmaChannel::ForwardCredits::grow() {
   auto reservation = channel.resources_.pool().reserve_spare(buffers.size_for(more));
   if (!reservation) {
     next_try = now + kGrowthPause;
-  } else if (const auto grown = buffers.grow(more, std::move(*reservation)); !grown) {
-    // A device that refused a Receive would be handed a new block of memory at every try.
-    const bool is_lasting = grown.error().reason == Reason::device_error;
-    next_try = is_lasting ? TimePoint::max() : now + kGrowthPause;
+    return;
   }
+  buffers.grow(more, std::move(*reservation), [this, now](const Result<void, Fault>& grown) {
+    if (!grown) {
+      // A device that refused a Receive would be handed a new block of memory at every try.
+      const bool is_lasting = grown.error().reason == Reason::device_error;
+      next_try = is_lasting ? TimePoint::max() : now + kGrowthPause;
+    } else if (channel.role_ == Role::client && channel.mr_pool_->domain()->is_slow()) {
+      channel.relay_.target->on_credits();
+    }
+  });
 }
 
 void RdmaChannel::Relay::on_open() {

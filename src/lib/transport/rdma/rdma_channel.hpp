@@ -30,6 +30,9 @@ class RdmaChannel final : public Channel, private fabric::EndpointObserver {
   void send_reply(RequestId request_id, Message reply) override;
   bool replying() const override { return state_ == State::open && responder_->replying(); }
   void close(fabric::CloseMode mode) override;
+  void when_released(Task on_released) override {
+    endpoint_->when_released(std::move(on_released));
+  }
   ConnectionStatus status() const override;
   std::uint32_t credits() const override { return requester_->credits(); }
   std::uint32_t max_credits() const override { return forward_credits_.maximum(); }
@@ -75,10 +78,13 @@ class RdmaChannel final : public Channel, private fabric::EndpointObserver {
   void on_received(fabric::ReceiveCompletion wc) override;
   void on_completed(std::size_t count) override { queue_->on_completed(count); }
   void on_failed(Fault fault) override { fail(std::move(fault)); }
+  void on_verb_disabled(std::string_view verb, const std::string& cause) override;
+  void on_probe_refused() override { resources_.note_probe_refused(endpoint_->peer()); }
+  void on_port_down() override { relay_.target->on_port_down(); }
 
   void set_up(Result<std::shared_ptr<BufferPool::MrPool>, Fault> mr_pool);
   void establish_when_admitted();
-  Result<void, Fault> establish(std::uint32_t receives, BufferPool::Reservation reservation);
+  void establish(std::uint32_t receives, BufferPool::Reservation reservation);
   fabric::ConnectionParams offer() const;
   NegotiatedLimits negotiated_limits() const;
   void start_monitor();
@@ -93,7 +99,7 @@ class RdmaChannel final : public Channel, private fabric::EndpointObserver {
   BufferPool::MemoryWaiter waiter_;
   std::shared_ptr<Task> on_device_tested_;
   std::optional<RegistrationMode> registration_;
-  std::uint32_t send_queue_depth_ = 0;
+  fabric::QueueDepths depths_;
   ForwardCredits forward_credits_{*this};
   ReverseCredits reverse_credits_;
   Waits waits_;

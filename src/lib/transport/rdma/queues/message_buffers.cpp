@@ -19,29 +19,39 @@ std::uint32_t sends_for(std::uint32_t receives) {
 
 }  // namespace
 
-std::size_t MessageBuffers::size_for(std::uint32_t receives, std::uint32_t buffer_size) {
-  return round_to_pages(std::size_t{receives + sends_for(receives)} * buffer_size);
+MessageBuffers::~MessageBuffers() {
+  if (shared_) {
+    shared_->remove_credits(receives_);
+  }
 }
 
-Result<void, Fault> MessageBuffers::grow(std::uint32_t receives,
-                                         BufferPool::Reservation reservation) {
-  const std::uint32_t sends = sends_for(receives);
-  auto memory = RegisteredPages::create(domain_, size_for(receives), {.local_write = true},
-                                        Pages::Lifetime::long_lived);
-  if (!memory) {
-    return memory.error();
-  }
-  blocks_.push_back({std::move(reservation), std::move(*memory)});
+std::size_t MessageBuffers::size_for(std::uint32_t receives, std::uint32_t buffer_size,
+                                     bool is_shared) {
+  return round_to_pages(std::size_t{sends_for(receives) + (is_shared ? 0 : receives)} *
+                        buffer_size);
+}
 
-  const RegisteredPages& block = blocks_.back().memory;
-  for (std::size_t index = 0; index < sends + receives; ++index) {
-    const fabric::Sge buffer{block.pages.bytes().data() + index * buffer_size_, buffer_size_,
-                             block.region->lkey()};
-    if (index < sends) {
-      free_for_send_.push_back(buffer);
-    } else if (auto posted = post(buffer); !posted) {
+void MessageBuffers::grow(std::uint32_t receives, BufferPool::Reservation reservation,
+                          Function<void(Result<void, Fault>)> on_done) {
+  blocks_.grow(sends_for(receives) + (shared_ ? 0 : receives), std::move(reservation),
+               [this, receives, done = std::move(on_done)](const InlineBlocks::Buffers& added) {
+                 done(added ? adopt(*added, receives) : added.error());
+               });
+}
+
+Result<void, Fault> MessageBuffers::adopt(std::span<const fabric::Sge> buffers,
+                                          std::uint32_t receives) {
+  const std::span<const fabric::Sge> sends = buffers.first(sends_for(receives));
+  free_for_send_.insert(free_for_send_.end(), sends.begin(), sends.end());
+  if (shared_) {
+    shared_->add_credits(receives);
+    receives_ += receives;
+  }
+  for (const fabric::Sge& buffer : buffers.subspan(sends.size())) {
+    if (auto posted = post(buffer); !posted) {
       return posted;
     }
+    ++receives_;
   }
   return {};
 }
@@ -56,7 +66,11 @@ Result<void, Fault> MessageBuffers::post(fabric::Sge buffer) {
   return {};
 }
 
-Result<Buffer, Fault> MessageBuffers::take_received(std::uint32_t length) {
+Result<Buffer, Fault> MessageBuffers::take_received(const fabric::ReceiveCompletion& wc) {
+  if (wc.shared_buffer != nullptr) {
+    return Buffer::copy_of({wc.shared_buffer, std::min(wc.length, buffer_size_)});
+  }
+  const std::uint32_t length = wc.length;
   invariant(!posted_.empty(), "only a posted receive completes");
   const fabric::Sge buffer = posted_.front();
   posted_.pop_front();

@@ -7,45 +7,55 @@
 #include <vector>
 
 #include "lib/fabric/fabric.hpp"
-#include "lib/transport/memory/buffer_pool.hpp"
+#include "lib/transport/rdma/queues/shared_receives.hpp"
 
 namespace rpcrdma::transport {
 
 /// One connection's registered buffers for inline messages. Every receive buffer is posted at all
-/// times, except while it is being read, so each one backs one credit.
+/// times, except while it is being read, so each one backs one credit. With a shared receive queue,
+/// the connection has only send buffers, and its receives are a claim on that queue.
 class MessageBuffers {
  public:
-  MessageBuffers(fabric::Endpoint& endpoint, fabric::ProtectionDomain& domain,
-                 std::uint32_t buffer_size)
-      : endpoint_(endpoint), domain_(domain), buffer_size_(buffer_size) {}
+  MessageBuffers(fabric::Endpoint& endpoint, std::shared_ptr<fabric::ProtectionDomain> domain,
+                 std::uint32_t buffer_size, std::shared_ptr<SharedReceives> shared = nullptr)
+      : endpoint_(endpoint),
+        buffer_size_(buffer_size),
+        shared_(std::move(shared)),
+        blocks_(std::move(domain), buffer_size) {}
+  MessageBuffers(const MessageBuffers&) = delete;
+  MessageBuffers& operator=(const MessageBuffers&) = delete;
+  ~MessageBuffers();
 
   /// The memory that grow() takes for so many receives.
-  static std::size_t size_for(std::uint32_t receives, std::uint32_t buffer_size);
-  std::size_t size_for(std::uint32_t receives) const { return size_for(receives, buffer_size_); }
+  static std::size_t size_for(std::uint32_t receives, std::uint32_t buffer_size, bool is_shared);
+  std::size_t size_for(std::uint32_t receives) const {
+    return size_for(receives, buffer_size_, shared_ != nullptr);
+  }
 
-  /// Posts up to `receives` more receive buffers, and adds send buffers in proportion.
-  Result<void, Fault> grow(std::uint32_t receives, BufferPool::Reservation reservation);
+  /// Posts up to `receives` more receive buffers, and adds send buffers in proportion. `on_done`
+  /// runs here or later from the loop, unless stop_growing() comes first.
+  void grow(std::uint32_t receives, BufferPool::Reservation reservation,
+            Function<void(Result<void, Fault>)> on_done);
+  bool is_growing() const { return blocks_.is_growing(); }
+  void stop_growing() { blocks_.stop_growing(); }
 
-  std::uint32_t receives() const { return static_cast<std::uint32_t>(posted_.size()); }
+  std::uint32_t receives() const { return receives_; }
 
   /// The message in the oldest receive, copied out. Its buffer is posted again at once.
-  Result<Buffer, Fault> take_received(std::uint32_t length);
+  Result<Buffer, Fault> take_received(const fabric::ReceiveCompletion& wc);
 
   std::optional<fabric::Sge> take_for_send();
   void give_back(fabric::Sge buffer);
 
  private:
-  struct Block {
-    BufferPool::Reservation reservation;
-    RegisteredPages memory;
-  };
-
+  Result<void, Fault> adopt(std::span<const fabric::Sge> buffers, std::uint32_t receives);
   Result<void, Fault> post(fabric::Sge buffer);
 
   fabric::Endpoint& endpoint_;
-  fabric::ProtectionDomain& domain_;
   std::uint32_t buffer_size_;
-  std::vector<Block> blocks_;
+  std::shared_ptr<SharedReceives> shared_;
+  InlineBlocks blocks_;
+  std::uint32_t receives_ = 0;
   std::deque<fabric::Sge> posted_;
   std::vector<fabric::Sge> free_for_send_;
 };

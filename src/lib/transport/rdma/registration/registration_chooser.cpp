@@ -30,12 +30,47 @@ std::optional<RegistrationChooser::Choice> RegistrationChooser::choose(
   }
   waiting_.push_back(std::move(ask_again));
   if (!test_) {
-    test_ = std::make_unique<SelfTest>(scheduler_, fabric_, endpoint.local(), candidate->method,
+    const bool invalidates = candidate->method == MemoryRegistration::windows &&
+                             endpoint.device().has_send_with_invalidate;
+    test_ = std::make_unique<SelfTest>(scheduler_, fabric_,
+                                       plan_for(endpoint, candidate->method, invalidates),
                                        [this, device_method](const SelfTest::Report& report) {
                                          on_tested(device_method, report);
                                        });
   }
   return std::nullopt;
+}
+
+void RegistrationChooser::test_for_server(const fabric::Endpoint& endpoint,
+                                          bool invalidates_remotely) {
+  const fabric::DeviceInfo& device = endpoint.device();
+  const MemoryRegistration method = device.has_memory_windows && !device.windows_are_unsafe
+                                        ? MemoryRegistration::windows
+                                        : MemoryRegistration::pool;
+  if (!test_ && !std::exchange(records_[{device.name, method}].tested, true)) {
+    test_ = std::make_unique<SelfTest>(scheduler_, fabric_,
+                                       plan_for(endpoint, method, invalidates_remotely),
+                                       [this](const SelfTest::Report&) { test_.reset(); });
+  }
+}
+
+SelfTest::Plan RegistrationChooser::plan_for(const fabric::Endpoint& endpoint,
+                                             MemoryRegistration method,
+                                             bool invalidates_remotely) const {
+  return {endpoint.local(), settings_.path, method, invalidates_remotely,
+          [this, device = endpoint.device().name](std::string_view verb, const std::string& cause) {
+            note_disabled(device, verb, cause);
+          }};
+}
+
+void RegistrationChooser::note_disabled(const std::string& device, std::string_view verb,
+                                        const std::string& cause) const {
+  if (settings_.logger) {
+    settings_.logger->write({LogLevel::warn,
+                             "verb_disabled",
+                             fmt::format("{}; {} is no longer used on {}", cause, verb, device),
+                             {{"device", device}, {"verb", std::string(verb)}}});
+  }
 }
 
 RegistrationChooser::Choice RegistrationChooser::best_candidate(const fabric::DeviceInfo& device) {

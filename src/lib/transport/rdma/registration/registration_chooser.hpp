@@ -26,6 +26,13 @@ class RegistrationChooser {
   /// has expired.
   std::optional<Choice> choose(const fabric::Endpoint& endpoint, std::weak_ptr<Task> ask_again);
 
+  /// A server has nothing to choose. It tests each device once, beside its first connection there,
+  /// so that a verb which fails is turned off before clients depend on it.
+  void test_for_server(const fabric::Endpoint& endpoint, bool invalidates_remotely);
+
+  void note_disabled(const std::string& device, std::string_view verb,
+                     const std::string& cause) const;
+
   /// A connection on `device` closed because `method` did not work.
   void note_failure(const std::string& device, MemoryRegistration method, const Fault& fault);
 
@@ -38,6 +45,8 @@ class RegistrationChooser {
     TimePoint last_failure;
   };
 
+  SelfTest::Plan plan_for(const fabric::Endpoint& endpoint, MemoryRegistration method,
+                          bool invalidates_remotely) const;
   Choice best_candidate(const fabric::DeviceInfo& device);
   bool is_disabled(const DeviceMethod& device_method);
   void disable(const DeviceMethod& device_method, const Fault& fault);
