@@ -171,7 +171,7 @@ clnt_stat ClientHandle::call(rpcproc_t procedure, xdrproc_t put, void* arguments
   Call call{.program = program_,
             .version = version_,
             .procedure = procedure,
-            .arguments = std::move(*encoded),
+            .arguments = spare_a_copy(std::move(*encoded)),
             .max_results_size = max_reply_,
             .deadline = to_duration(timerisset(&timeout_) ? timeout_ : kUsualTimeout),
             .xid = ++last_xid_};

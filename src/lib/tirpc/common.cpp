@@ -39,6 +39,14 @@ std::optional<Message> encode(xdrproc_t routine, void* object) {
   return message;
 }
 
+Message spare_a_copy(Message encoded) {
+  constexpr std::size_t kLargeStream = 4096;
+  if (encoded.stream.size() >= kLargeStream) {
+    encoded.bulk.push_back({std::nullopt, std::move(encoded.stream)});
+  }
+  return encoded;
+}
+
 bool decode(const Message& message, xdrproc_t routine, void* object) {
   if (message.bulk.empty()) {
     return run_in_memory(message.stream, XDR_DECODE, routine, object);

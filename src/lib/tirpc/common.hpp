@@ -21,6 +21,12 @@ inline constexpr u_int kMaxResultsSize = kMaxMessageSize - 32;
 
 /// Nothing if the XDR routine fails. No routine, as libtirpc has it, means no data.
 std::optional<Message> encode(xdrproc_t routine, void* object);
+
+/// The same plain XDR. A large stream becomes a bulk item with no position, which the library
+/// shares where it would copy a stream to put the RPC header in front. Such an item gets no Read
+/// chunk of its own, but it would take a Write chunk, so this is not for results on RDMA.
+Message spare_a_copy(Message encoded);
+
 bool decode(const Message& message, xdrproc_t routine, void* object);
 bool_t release(xdrproc_t routine, void* object);
 

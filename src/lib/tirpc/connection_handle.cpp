@@ -137,6 +137,9 @@ bool ConnectionHandle::reply(const reply_body& reply) {
                                kMaxResultsSize));
     return false;
   }
+  if (current_->transport() == Transport::tcp) {
+    results = spare_a_copy(std::move(*results));
+  }
   queue_.run_and_flush([&] { current_->reply(std::move(*results)); });
   current_.reset();
   return true;
