@@ -8,8 +8,8 @@ add_executable(compare_load bare_tcp.cpp file_load.cpp hollow_mount.cpp hollow_s
 set_target_properties(compare_load PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 target_compile_options(compare_load PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
 target_compile_definitions(compare_load PRIVATE FUSE_USE_VERSION=35 _FILE_OFFSET_BITS=64)
-target_link_libraries(compare_load PRIVATE rpcrdma fmt::fmt PkgConfig::FUSE3 PkgConfig::TIRPC
-                                           Threads::Threads)
+target_link_libraries(compare_load PRIVATE rpcrdma rpcrdma::tirpc fmt::fmt PkgConfig::FUSE3
+                                           PkgConfig::TIRPC Threads::Threads)
 
 # Apart, because libnfs and libtirpc declare the same names.
 add_executable(compare_nfs nfs_load.cpp)

@@ -189,6 +189,26 @@ def round_trip(contender: Contender) -> Contender:
     return lambda site, seconds: 1e6 / contender(site, seconds)
 
 
+def echo(place: str, size: int) -> Contender:
+    def measure(site: Site, seconds: float) -> float:
+        where = place.format(port=site.small_server("serve-tirpc", place).port)
+        return rate(run(site.programs / "compare_load", "echo", where, size, seconds))
+
+    return round_trip(measure)
+
+
+def rpcgen_row(size: int) -> Row:
+    title = f"rpcgen echo of {size >> 10:,} KiB"
+    return Row(
+        Result(f"library.echo{size >> 10}k", title, "µs", "libtirpc", 1, lower_is_better=True),
+        {
+            OURS: echo("softrdma://127.0.0.1:{port}", size),
+            "libtirpc": echo("{port}", size),
+            "ours on tcp": echo("tcp://127.0.0.1:{port}", size),
+        },
+    )
+
+
 def bulk_row(work: str, title: str, others: dict[str, Contender]) -> Row:
     return Row(
         Result(f"library.{work}", title, "MiB/s", "bare TCP", 0.85),
@@ -233,6 +253,7 @@ def rows() -> list[Row]:
             Result("library.calls", "empty calls, depth 64", "/s", "libtirpc", 5),
             {OURS: library("empty", 0, 64), "libtirpc": tirpc_at_its_best},
         ),
+        *(rpcgen_row(size) for size in (0, 8 << 10, 64 << 10, MEBIBYTE, 4 * MEBIBYTE)),
         flatness_row(
             *("clients", "CPU for a 4 KiB read, from 1 client to 100"),
             *(small_reads, NfsWork("read", 4096, depth=32, clients=100)),

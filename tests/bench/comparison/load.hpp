@@ -56,6 +56,7 @@ void serve_library(Arguments arguments);
 void load_library(Arguments arguments);
 void serve_tirpc(Arguments arguments);
 void load_tirpc(Arguments arguments);
+void load_echo(Arguments arguments);
 void load_file(Arguments arguments);
 void scan_file(Arguments arguments);
 void load_names(Arguments arguments);
