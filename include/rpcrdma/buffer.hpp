@@ -1,6 +1,9 @@
 #pragma once
 
+#include <algorithm>
+#include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <utility>
 
@@ -11,7 +14,12 @@ namespace rpcrdma {
 
 namespace detail {
 class Storage;
-}
+
+/// The part of a Storage that inline code needs.
+struct ShareCount {
+  std::atomic<std::uint32_t> owners = 0;
+};
+}  // namespace detail
 
 /// A range of bytes, with a counted reference (a "share") to the storage that holds them.
 ///
@@ -31,8 +39,19 @@ class RPCRDMA_EXPORT Buffer {
   Buffer() = default;
   Buffer(Buffer&& other) noexcept
       : storage_(std::exchange(other.storage_, nullptr)), bytes_(std::exchange(other.bytes_, {})) {}
-  Buffer& operator=(Buffer&& other) noexcept;
-  ~Buffer();
+  Buffer& operator=(Buffer&& other) noexcept {
+    detail::ShareCount* taken = std::exchange(other.storage_, nullptr);
+    bytes_ = std::exchange(other.bytes_, {});
+    if (detail::ShareCount* dropped = std::exchange(storage_, taken)) {
+      drop(dropped);
+    }
+    return *this;
+  }
+  ~Buffer() {
+    if (storage_ != nullptr) {
+      drop(storage_);
+    }
+  }
 
   std::byte* data() const noexcept { return bytes_.data(); }
   std::size_t size() const noexcept { return bytes_.size(); }
@@ -43,12 +62,31 @@ class RPCRDMA_EXPORT Buffer {
   Buffer share() const noexcept { return slice(0, size()); }
 
   /// Another owner of some of the bytes. The range is cut down to what the buffer holds.
-  Buffer slice(std::size_t offset, std::size_t length) const noexcept;
+  Buffer slice(std::size_t offset, std::size_t length) const noexcept {
+    Buffer part;
+    if (offset < size() && length != 0) {
+      storage_->owners.fetch_add(1, std::memory_order_relaxed);
+      part.storage_ = storage_;
+      part.bytes_ = bytes_.subspan(offset, std::min(length, size() - offset));
+    }
+    return part;
+  }
+
+  /// Becomes its own slice(), without the cost of another share.
+  void narrow(std::size_t offset, std::size_t length) noexcept {
+    if (offset < size() && length != 0) {
+      bytes_ = bytes_.subspan(offset, std::min(length, size() - offset));
+    } else {
+      *this = Buffer();
+    }
+  }
 
  private:
   friend class detail::Storage;
 
-  detail::Storage* storage_ = nullptr;
+  static void drop(detail::ShareCount* storage) noexcept;
+
+  detail::ShareCount* storage_ = nullptr;
   std::span<std::byte> bytes_;
 };
 

@@ -6,6 +6,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "rpcrdma/recycler.hpp"
+
 namespace rpcrdma {
 
 template <typename Signature>
@@ -27,7 +29,7 @@ class Function<Return(Args...)> {
   Return operator()(Args... args) const { return target_->invoke(std::forward<Args>(args)...); }
 
  private:
-  struct Target {
+  struct Target : detail::Recycled {
     virtual ~Target() = default;
     virtual Return invoke(Args&&... args) = 0;
   };

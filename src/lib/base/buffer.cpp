@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <new>
 
+#include "lib/base/recycling.hpp"
 #include "lib/base/storage.hpp"
 
 namespace rpcrdma {
@@ -17,9 +18,9 @@ class SpareBlocks {
  public:
   static constexpr std::size_t kSize = (1024 + 8) * std::size_t{1024};
 
-  static bool fit(std::size_t size) { return kKept > 0 && size > kSize / 2 && size <= kSize; }
+  static bool fit(std::size_t size) { return kReusesMemory && size > kSize / 2 && size <= kSize; }
 
-  void* take() {
+  [[gnu::noinline]] void* take() {
     for (std::atomic<void*>& spare : blocks_) {
       if (void* block = spare.exchange(nullptr)) {
         return block;
@@ -28,7 +29,7 @@ class SpareBlocks {
     return ::operator new(kSize);
   }
 
-  void give(void* block) noexcept {
+  [[gnu::noinline]] void give(void* block) noexcept {
     for (std::atomic<void*>& spare : blocks_) {
       if (void* none = nullptr; spare.compare_exchange_strong(none, block)) {
         return;
@@ -38,11 +39,7 @@ class SpareBlocks {
   }
 
  private:
-#ifdef __SANITIZE_ADDRESS__
-  static constexpr std::size_t kKept = 0;  // Reuse would hide a stray access.
-#else
   static constexpr std::size_t kKept = 8;
-#endif
 
   std::array<std::atomic<void*>, kKept> blocks_{};
 };
@@ -54,30 +51,30 @@ class HeapStorage final : public detail::Storage {
  public:
   static Buffer allocate(std::size_t size) {
     const std::size_t total = sizeof(HeapStorage) + size;
-    const bool is_spare = SpareBlocks::fit(total);
-    auto* block = static_cast<std::byte*>(is_spare ? spare_blocks.take() : ::operator new(total));
-    return (new (block) HeapStorage(is_spare))->make_buffer({block + sizeof(HeapStorage), size});
+    auto* block = static_cast<std::byte*>(SpareBlocks::fit(total) ? spare_blocks.take()
+                                                                  : detail::allocate_block(total));
+    return (new (block) HeapStorage(total))->make_first_buffer({block + sizeof(HeapStorage), size});
   }
 
  private:
-  explicit HeapStorage(bool is_spare) : is_spare_(is_spare) {}
+  explicit HeapStorage(std::size_t total) : total_(total) {}
   ~HeapStorage() override = default;
 
   void release() noexcept override {
     void* block = this;
-    const bool is_spare = is_spare_;
+    const std::size_t total = total_;
     this->~HeapStorage();
-    if (is_spare) {
+    if (SpareBlocks::fit(total)) {
       spare_blocks.give(block);
     } else {
-      ::operator delete(block);
+      detail::free_block(block, total);
     }
   }
 
-  bool is_spare_;
+  std::size_t total_;
 };
 
-class WrappedStorage final : public detail::Storage {
+class WrappedStorage final : public detail::Storage, public detail::Recycled {
  public:
   explicit WrappedStorage(Task on_released) : on_released_(std::move(on_released)) {}
 
@@ -97,7 +94,7 @@ class WrappedStorage final : public detail::Storage {
 }  // namespace
 
 Buffer Buffer::wrap(std::span<std::byte> bytes, Task on_released) {
-  return (new WrappedStorage(std::move(on_released)))->make_buffer(bytes);
+  return (new WrappedStorage(std::move(on_released)))->make_first_buffer(bytes);
 }
 
 Buffer Buffer::allocate(std::size_t size) {
@@ -114,24 +111,8 @@ Buffer Buffer::copy_of(std::span<const std::byte> bytes) {
   return copy;
 }
 
-Buffer& Buffer::operator=(Buffer&& other) noexcept {
-  Buffer taken(std::move(other));
-  std::swap(storage_, taken.storage_);
-  std::swap(bytes_, taken.bytes_);
-  return *this;
-}
-
-Buffer::~Buffer() {
-  if (storage_ != nullptr) {
-    storage_->drop_owner();
-  }
-}
-
-Buffer Buffer::slice(std::size_t offset, std::size_t length) const noexcept {
-  if (offset >= size() || length == 0) {
-    return {};
-  }
-  return storage_->make_buffer(bytes_.subspan(offset, std::min(length, size() - offset)));
+void Buffer::drop(detail::ShareCount* storage) noexcept {
+  static_cast<detail::Storage*>(storage)->drop_owner();
 }
 
 }  // namespace rpcrdma

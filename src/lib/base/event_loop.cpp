@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <map>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -15,6 +14,7 @@
 #include <vector>
 
 #include "lib/base/loop_lock.hpp"
+#include "lib/base/recycling.hpp"
 #include "lib/base/turn.hpp"
 #include "support/errors.hpp"
 #include "support/invariant.hpp"
@@ -55,7 +55,7 @@ struct EventLoop::State {
   // Events name their watcher by an id that is never reused, so one that was already fetched when
   // its watch ended finds nothing.
   std::unordered_map<std::uint64_t, std::shared_ptr<Watcher>> watchers;
-  std::map<TimerKey, Timer*> timers;
+  RecycledMap<TimerKey, Timer*> timers;
   std::uint64_t next_id = kWakeId + 1;
 
   PollingPolicy polling;

@@ -15,14 +15,6 @@ Message Message::share() const {
   return shared;
 }
 
-std::size_t Message::size() const noexcept {
-  std::size_t total = stream.size();
-  for (const BulkItem& item : bulk) {
-    total += xdr_padded(item.data.size());
-  }
-  return total;
-}
-
 std::size_t Message::copy_to(std::span<std::byte> destination) const noexcept {
   std::size_t copied = 0;
   for_each_piece(*this, [&](std::span<const std::byte> piece) {
@@ -47,7 +39,7 @@ Message prepend(std::span<const std::byte> header, const Message& body) {
 }
 
 Message drop_front(Message message, std::size_t length) {
-  message.stream = message.stream.slice(length, message.stream.size());
+  message.stream.narrow(length, message.stream.size());
   for (BulkItem& item : message.bulk) {
     if (item.position) {
       *item.position -= length;

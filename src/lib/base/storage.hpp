@@ -15,27 +15,35 @@ namespace rpcrdma::detail {
 using RegisteredRange = std::shared_ptr<const std::span<std::byte>>;
 
 /// What keeps a Buffer's bytes alive: the heap, or a pool of registered memory.
-class Storage {
+class Storage : public ShareCount {
  public:
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
 
   /// A new owner of `bytes`, which this storage keeps alive.
   Buffer make_buffer(std::span<std::byte> bytes) noexcept {
-    owners_.fetch_add(1, std::memory_order_relaxed);
-    Buffer buffer;
-    buffer.storage_ = this;
-    buffer.bytes_ = bytes;
-    return buffer;
+    owners.fetch_add(1, std::memory_order_relaxed);
+    return counted_buffer(bytes);
+  }
+
+  /// As make_buffer, and cheaper, for a storage that has no owner.
+  Buffer make_first_buffer(std::span<std::byte> bytes) noexcept {
+    owners.store(1, std::memory_order_relaxed);
+    return counted_buffer(bytes);
   }
 
   /// Null unless the buffer is, or is a slice of, one that registered() returned.
   static RegisteredRange registered_range_of(const Buffer& buffer) noexcept {
-    return buffer.storage_ != nullptr ? buffer.storage_->registered_range() : nullptr;
+    const auto* storage = static_cast<const Storage*>(buffer.storage_);
+    return storage != nullptr ? storage->registered_range() : nullptr;
   }
 
   void drop_owner() noexcept {
-    if (owners_.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+    // Only an owner can make another, so the sole owner needs no locked instruction.
+    if (owners.load(std::memory_order_acquire) == 1) {
+      owners.store(0, std::memory_order_relaxed);
+      release();
+    } else if (owners.fetch_sub(1, std::memory_order_acq_rel) == 1) {
       release();
     }
   }
@@ -50,7 +58,12 @@ class Storage {
   virtual RegisteredRange registered_range() const noexcept { return nullptr; }
 
  private:
-  std::atomic<std::uint32_t> owners_ = 0;
+  Buffer counted_buffer(std::span<std::byte> bytes) noexcept {
+    Buffer buffer;
+    buffer.storage_ = this;
+    buffer.bytes_ = bytes;
+    return buffer;
+  }
 };
 
 }  // namespace rpcrdma::detail

@@ -10,6 +10,9 @@ void Scheduler::fire(Timer& timer) {
 
 void Timer::start(Duration delay, Task task) {
   cancel();
+  if (!task) {
+    return;
+  }
   const TimePoint now = scheduler_.now();
   key_ = scheduler_.arm(delay < TimePoint::max() - now ? now + delay : TimePoint::max(), *this);
   task_ = std::move(task);

@@ -224,7 +224,7 @@ Message answer_v4(ServerModel& model, const Message& arguments, const Editor& ed
 
   XdrWriter writer;
   nfs::Encoder{writer}(v4::CompoundReply{status, "", static_cast<std::uint32_t>(all.size())});
-  std::vector<BulkItem> bulk;
+  BulkItems bulk;
   for (auto& [opcode, results] : all) {
     nfs::Encoder{writer}(opcode);
     for (BulkItem& item : results.bulk) {

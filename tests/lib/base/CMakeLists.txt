@@ -1,6 +1,7 @@
 pkg_check_modules(TIRPC REQUIRED IMPORTED_TARGET libtirpc)
 rpcrdma_add_test(base
-  SOURCES event_loop_test.cpp executor_test.cpp polling_test.cpp text_test.cpp xdr_test.cpp
+  SOURCES event_loop_test.cpp executor_test.cpp polling_test.cpp recycler_test.cpp text_test.cpp
+          xdr_test.cpp
   USES rpcrdma_base PkgConfig::TIRPC)
 
 # The build fails unless each public header compiles alone, with nothing but include/ in reach.
