@@ -43,7 +43,7 @@ function(rpcrdma_add_fuzzer name)
 endfunction()
 
 rpcrdma_add_fuzzer(record_marking SOURCES record_marking_fuzz.cpp RUNS 20000)
-rpcrdma_add_fuzzer(rpc_message SOURCES rpc_message_fuzz.cpp RUNS 20000)
+rpcrdma_add_fuzzer(rpc_message SOURCES rpc_message_fuzz.cpp USES rpcrdma_world RUNS 20000)
 rpcrdma_add_fuzzer(iwarp SOURCES iwarp_fuzz.cpp USES rpcrdma_world)
 rpcrdma_add_fuzzer(file_handle SOURCES file_handle_fuzz.cpp USES rpcrdma_storage RUNS 10000)
 rpcrdma_add_fuzzer(exports SOURCES exports_fuzz.cpp USES rpcrdma_storage RUNS 1000)

@@ -11,6 +11,7 @@
 #include "lib/transport/rdma/protocol/header.hpp"
 #include "lib/transport/rdma/protocol/private_data.hpp"
 #include "rpcrdma/call.hpp"
+#include "world/wire.hpp"
 #include "world/world.hpp"
 
 namespace rpcrdma::fuzz {
@@ -46,7 +47,8 @@ Message take_message(Input& step, Xid xid, Direction direction, const Buffer& ro
 
 void check_round_trip(Bytes bytes, const DecodedMessage& decoded) {
   if (decoded.status == Status::valid && decoded.header.proc != RdmaProc::RDMA_ERROR) {
-    const Buffer again = encode_message(decoded.header, {.stream = Buffer::copy_of(decoded.body)});
+    const Buffer again =
+        sim::rdma_message(decoded.header, {.stream = Buffer::copy_of(decoded.body)});
     require(text_of(again.bytes()) == text_of(bytes) &&
                 decoded.header.size() + decoded.body.size() == bytes.size(),
             "a header survives a round trip");
@@ -61,7 +63,7 @@ bool lies_within(const RdmaSegment& part, const Chunk& offered) {
 }
 
 /// Both the channel's owner and its peer, who check each other's view of it.
-class Conversation final : private ChannelObserver {
+class Conversation final : private ChannelObserver, private CallOwner {
  public:
   explicit Conversation(Input& input) {
     const bool listens = input.flag();
@@ -119,7 +121,8 @@ class Conversation final : private ChannelObserver {
       if (!incoming_.empty()) {
         answer(nothing);
       } else {
-        arrive(encode_message({.xid = sent_.begin()->first, .proc = RdmaProc::RDMA_ERROR}).bytes());
+        arrive(
+            sim::rdma_message({.xid = sent_.begin()->first, .proc = RdmaProc::RDMA_ERROR}).bytes());
       }
     }
     require(!is_open() || (outgoing_.empty() && channel_->status().in_flight == 0 &&
@@ -166,17 +169,18 @@ class Conversation final : private ChannelObserver {
     incoming_.erase(chosen);
     const Xid xid = XdrReader(call.message.stream.bytes()).get_u32();
     channel_->send_reply(call.request_id,
-                         take_message(step, xid, Direction::reply, call.bulk_room));
+                         {.body = take_message(step, xid, Direction::reply, call.bulk_room)});
   }
 
   void call(Input& step) {
-    OutgoingCall call{.xid = ++last_xid_,
-                      .max_reply_size = step.u16(),
-                      .max_bulk_size = step.u16(),
-                      .no_data_chunks = step.flag()};
-    call.message = take_message(step, call.xid, Direction::call);
-    outgoing_[call.xid] = xdr_padded(call.max_reply_size) + xdr_padded(call.max_bulk_size);
-    channel_->send_call(std::move(call));
+    OutgoingCall& call = outgoing_[++last_xid_];
+    call.owner = this;
+    call.xid = last_xid_;
+    call.max_reply_size = step.u16();
+    call.max_bulk_size = step.u16();
+    call.no_data_chunks = step.flag();
+    call.message.body = take_message(step, call.xid, Direction::call);
+    channel_->send_call(call);
   }
 
   void on_transfer(const fabric::WorkRequest& wr, std::span<std::byte> memory) {
@@ -211,7 +215,7 @@ class Conversation final : private ChannelObserver {
   void on_undeliverable(Xid, const std::string& cause) override { require_printable(cause); }
   void on_closed(Fault fault) override { require_printable(fault.detail); }
 
-  void on_call(IncomingCall call) override {
+  void on_call(IncomingCall&& call) override {
     std::size_t earliest = 0;
     for (const BulkItem& item : call.message.bulk) {
       require(item.position >= std::exchange(earliest, item.position.value_or(0)) &&
@@ -222,10 +226,12 @@ class Conversation final : private ChannelObserver {
     incoming_.push_back(std::move(call));
   }
 
-  void on_reply(Xid xid, Result<Message> reply) override {
-    const auto room = outgoing_.extract(xid);
-    require(!room.empty(), "a call ends once");
-    require(!reply || reply->size() <= room.mapped() + Tuning().inline_size,
+  void on_reply(OutgoingCall& call, Result<Message>&& reply) override {
+    const Xid xid = call.xid;
+    const auto ended = outgoing_.extract(xid);
+    require(!ended.empty(), "a call ends once");
+    const std::size_t room = xdr_padded(call.max_reply_size) + xdr_padded(call.max_bulk_size);
+    require(!reply || reply->size() <= room + Tuning().inline_size,
             "a reply is no larger than its room");
     require(!reply || XdrReader(reply->stream.bytes()).get_u32() == xid,
             "a reply is that of its call");
@@ -240,7 +246,7 @@ class Conversation final : private ChannelObserver {
   Chunk readable_;
   Chunk writable_;
   std::vector<IncomingCall> incoming_;
-  std::map<Xid, std::size_t> outgoing_;  ///< With the room that each left for its reply.
+  std::map<Xid, OutgoingCall> outgoing_;
   std::map<Xid, TransportHeader> sent_;  ///< Those of them that the peer has seen.
   Xid last_xid_ = 0;
 };
@@ -254,7 +260,7 @@ Seed begin_seed(bool listens, std::uint8_t method) {
 
 void add_arrival(Seed& seed, const TransportHeader& header, Direction direction) {
   const Message body{.stream = rpc_message(header.xid, direction, 16)};
-  seed.u8(std::uint8_t(Step::arrive)).piece(encode_message(header, body).bytes());
+  seed.u8(std::uint8_t(Step::arrive)).piece(sim::rdma_message(header, body).bytes());
 }
 
 void add_answer(Seed& seed, std::uint16_t stream_size, std::uint16_t bulk_size) {

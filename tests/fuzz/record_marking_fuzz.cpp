@@ -50,7 +50,7 @@ std::vector<PlainRecord> read_plainly(Bytes stream, std::size_t limit) {
 /// An odd cut is read into place first, as the channel does when it can.
 std::vector<PlainRecord> read_in_cuts(Input stream, std::size_t limit, Bytes cuts) {
   transport::RecordReader reader(limit);
-  std::vector<Record> records;
+  transport::Records records;
   for (std::size_t turn = 0; !stream.empty(); ++turn) {
     const auto cut = std::to_integer<std::size_t>(cuts[turn % cuts.size()]);
     Input arrived(stream.bytes(1 + cut / 2));

@@ -5,6 +5,7 @@
 #include "fuzz/rig/fuzz.hpp"
 #include "lib/rpc/rpc_message.hpp"
 #include "rpcrdma/xdr.hpp"
+#include "world/wire.hpp"
 
 namespace rpcrdma::fuzz {
 namespace {
@@ -35,9 +36,9 @@ void require_tail(const Message& part, const Message& whole) {
 }
 
 void try_as_call(const Message& message) {
-  const auto call = rpc::decode_call(message.share());
+  const auto call = sim::decoded_call(message.share());
   if (!call) {
-    const Result<Message> refusal = rpc::decode_reply({.stream = call.error().share()});
+    const Result<Message> refusal = sim::results_of({.stream = call.error().share()});
     require(!refusal && refusal.error().code != ErrorCode::bad_reply, "a refusal reads as one");
     return;
   }
@@ -45,15 +46,14 @@ void try_as_call(const Message& message) {
   require(!call->credentials || call->credentials->groups.size() <= Credentials::kMaxGroups,
           "the groups are within their limit");
 
-  const auto resent = rpc::encode_call(call->xid,
-                                       {.program = call->program,
-                                        .version = call->version,
-                                        .procedure = call->procedure,
-                                        .credentials = call->credentials,
-                                        .arguments = call->arguments.share()},
-                                       call->machine_name);
-  require(bool(resent), "a call that was read can be written");
-  const auto again = rpc::decode_call(resent->message.share());
+  const auto resent = sim::call_message(call->xid,
+                                        {.program = call->program,
+                                         .version = call->version,
+                                         .procedure = call->procedure,
+                                         .credentials = call->credentials,
+                                         .arguments = call->arguments.share()},
+                                        call->machine_name);
+  const auto again = sim::decoded_call(resent.share());
   require(again && again->xid == call->xid && again->program == call->program &&
               again->version == call->version && again->procedure == call->procedure &&
               again->credentials == call->credentials &&
@@ -63,17 +63,17 @@ void try_as_call(const Message& message) {
 }
 
 void try_as_reply(const Message& message) {
-  const Result<Message> results = rpc::decode_reply(message.share());
+  const Result<Message> results = sim::results_of(message.share());
   if (results) {
     require_tail(*results, message);
-    const Result<Message> again = rpc::decode_reply(rpc::encode_success(1, *results));
+    const Result<Message> again = sim::results_of(sim::reply_message(1, *results));
     require(again && flat(*again) == flat(*results), "results survive a round trip");
     return;
   }
   const Error& error = results.error();
   require_printable(error.message);
   require(error.number > 0, "an error has a number");
-  const Result<Message> again = rpc::decode_reply({.stream = rpc::encode_refusal(1, error)});
+  const Result<Message> again = sim::results_of({.stream = rpc::encode_refusal(1, error)});
   require(!again && (error.code == ErrorCode::bad_reply || again.error().code == error.code),
           "a refusal survives a round trip");
 }
@@ -92,9 +92,9 @@ std::vector<Seed> make_seeds() {
   };
   for (const auto& credentials : {std::optional<Credentials>(), {{7, 8, {9, 10}}}}) {
     const Call call{.program = 100003, .credentials = credentials, .arguments = body.share()};
-    add(rpc::encode_call(1, call, "client")->message.stream.bytes());
+    add(sim::call_message(1, call, "client").stream.bytes());
   }
-  add(rpc::encode_success(1, body).stream.bytes());
+  add(sim::reply_message(1, body).stream.bytes());
   add(rpc::encode_no_version(1, 3, 4).bytes());
   add(rpc::encode_refusal(1, Refusal::weak_credentials).bytes());
   return seeds;

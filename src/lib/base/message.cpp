@@ -8,7 +8,6 @@ namespace rpcrdma {
 
 Message Message::share() const {
   Message shared{.stream = stream.share()};
-  shared.bulk.reserve(bulk.size());
   for (const BulkItem& item : bulk) {
     shared.bulk.push_back({item.position, item.data.share()});
   }
@@ -36,16 +35,6 @@ Message prepend(std::span<const std::byte> header, const Message& body) {
     }
   }
   return whole;
-}
-
-Message drop_front(Message message, std::size_t length) {
-  message.stream.narrow(length, message.stream.size());
-  for (BulkItem& item : message.bulk) {
-    if (item.position) {
-      *item.position -= length;
-    }
-  }
-  return message;
 }
 
 }  // namespace rpcrdma

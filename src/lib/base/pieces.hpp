@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <span>
 
 #include "rpcrdma/message.hpp"
@@ -32,10 +33,43 @@ void for_each_piece(const Message& message, Visitor visit) {
   visit_unless_empty(stream.subspan(done));
 }
 
+/// Writes XDR words where room is known to be, and returns the end.
+template <typename... Words>
+std::byte* put_words(std::byte* out, Words... words) {
+  static_assert(((sizeof(Words) == 4) && ...));
+  ((detail::store_word(out, static_cast<std::uint32_t>(words)), out += 4), ...);
+  return out;
+}
+
+/// An RPC message on its way out. Its header and its body first meet in the send buffer, so the
+/// positions of the body's bulk items count from the end of the header.
+struct RpcMessage {
+  std::size_t size() const { return header.size() + body.size(); }
+
+  /// Writes the plain XDR form, which must fit, and returns its end.
+  std::byte* copy_to(std::byte* out) const {
+    out = std::copy_n(header.data(), header.size(), out);
+    if (body.bulk.empty()) {
+      return std::copy_n(body.stream.data(), body.stream.size(), out);
+    }
+    return out + body.copy_to({out, body.size()});
+  }
+
+  std::span<const std::byte> header;
+  Message body;
+};
+
 /// `header` followed by `body`. Bulk items are shared, not copied.
 Message prepend(std::span<const std::byte> header, const Message& body);
 
-/// What follows the first `length` bytes of the stream. No bulk item may sit inside them.
-Message drop_front(Message message, std::size_t length);
+/// Removes the first `length` bytes of the stream. No bulk item may sit inside them.
+inline void drop_front(Message& message, std::size_t length) {
+  message.stream.narrow(length, message.stream.size());
+  for (BulkItem& item : message.bulk) {
+    if (item.position) {
+      *item.position -= length;
+    }
+  }
+}
 
 }  // namespace rpcrdma

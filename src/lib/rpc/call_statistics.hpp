@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -31,13 +32,21 @@ class CallTimer {
 /// The counts for each procedure. Only a procedure's first call allocates. Loop's thread only.
 class CallStatistics {
  public:
+  CallStatistics() = default;
+  CallStatistics(const CallStatistics&) = delete;
+  CallStatistics& operator=(const CallStatistics&) = delete;
+
   CallTimer begin(std::uint32_t program, std::uint32_t version, std::uint32_t procedure,
                   std::size_t argument_bytes, TimePoint now);
 
   std::vector<ProcedureStatus> rows() const;
 
  private:
+  /// Null if the table is full.
+  ProcedureStatus* find_row(std::uint32_t program, std::uint32_t version, std::uint32_t procedure);
+
   std::map<std::tuple<std::uint32_t, std::uint32_t, std::uint32_t>, ProcedureStatus> rows_;
+  std::array<ProcedureStatus*, 32> recent_{};  ///< By procedure number, to spare most lookups.
 };
 
 }  // namespace rpcrdma::rpc

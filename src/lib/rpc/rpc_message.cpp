@@ -35,7 +35,7 @@ enum AcceptStat : std::uint32_t {
   kSystemErr = 5,
 };
 
-void put_words(XdrWriter& writer, std::initializer_list<std::uint32_t> words) {
+void append(XdrWriter& writer, std::initializer_list<std::uint32_t> words) {
   for (const std::uint32_t word : words) {
     writer.put_u32(word);
   }
@@ -43,44 +43,49 @@ void put_words(XdrWriter& writer, std::initializer_list<std::uint32_t> words) {
 
 Buffer accepted(Xid xid, std::initializer_list<std::uint32_t> outcome) {
   XdrWriter writer;
-  put_words(writer, {xid, kReply, kMsgAccepted, kAuthNone, 0});
-  put_words(writer, outcome);
+  append(writer, {xid, kReply, kMsgAccepted, kAuthNone, 0});
+  append(writer, outcome);
   return writer.finish().stream;
 }
 
 Buffer denied(Xid xid, std::initializer_list<std::uint32_t> outcome) {
   XdrWriter writer;
-  put_words(writer, {xid, kReply, kMsgDenied});
-  put_words(writer, outcome);
+  append(writer, {xid, kReply, kMsgDenied});
+  append(writer, outcome);
   return writer.finish().stream;
 }
 
-void put_auth_sys(XdrWriter& writer, const Credentials& credentials, std::string_view host_name) {
+std::byte* put_auth_sys(std::byte* out, const Credentials& credentials, std::string_view host_name) {
   const std::string_view name = host_name.substr(0, kMaxHostNameSize);
   const std::size_t groups = std::min(credentials.groups.size(), Credentials::kMaxGroups);
   constexpr std::size_t kFixedWords = 5;
   const std::size_t size = (kFixedWords + groups) * 4 + xdr_padded(name.size());
-  put_words(writer, {kAuthSys, static_cast<std::uint32_t>(size), /*stamp*/ 0});
-  writer.put_string(name);
-  put_words(writer, {credentials.uid, credentials.gid, static_cast<std::uint32_t>(groups)});
+  out = put_words(out, kAuthSys, static_cast<std::uint32_t>(size), /*stamp*/ 0U,
+                  static_cast<std::uint32_t>(name.size()));
+  put_words(out + name.size() / 4 * 4, 0U);  // The padding.
+  std::copy_n(reinterpret_cast<const std::byte*>(name.data()), name.size(), out);
+  out = put_words(out + xdr_padded(name.size()), credentials.uid, credentials.gid,
+                  static_cast<std::uint32_t>(groups));
   for (const std::uint32_t group : std::span(credentials.groups).first(groups)) {
-    writer.put_u32(group);
+    out = put_words(out, group);
   }
+  return out;
 }
 
-std::optional<Credentials> get_auth_sys(std::span<const std::byte> body,
-                                        std::string_view& machine_name) {
+bool get_auth_sys(std::span<const std::byte> body, DecodedCall& call) {
   XdrReader reader(body);
   reader.get_u32();  // The stamp means nothing to us.
-  machine_name = reader.get_string(kMaxHostNameSize);
-  Credentials credentials{.uid = reader.get_u32(), .gid = reader.get_u32()};
+  call.machine_name = reader.get_string(kMaxHostNameSize);
+  Credentials& credentials = call.credentials ? *call.credentials : call.credentials.emplace();
+  credentials.uid = reader.get_u32();
+  credentials.gid = reader.get_u32();
   const std::size_t groups = reader.get_u32();
   if (groups > Credentials::kMaxGroups) {
-    return std::nullopt;
+    return false;
   }
   credentials.groups.resize(groups);
   std::ranges::generate(credentials.groups, [&] { return reader.get_u32(); });
-  return reader.ok() ? std::optional(std::move(credentials)) : std::nullopt;
+  return reader.ok();
 }
 
 Error unreadable_reply() {
@@ -130,33 +135,30 @@ Error read_failure(std::uint32_t status, XdrReader& reader) {
 
 }  // namespace
 
-Result<transport::OutgoingCall> encode_call(Xid xid, const Call& call, std::string_view host_name) {
-  XdrWriter writer;
-  put_words(writer, {xid, kCall, kRpcVersion, call.program, call.version, call.procedure});
-  if (call.credentials) {
-    put_auth_sys(writer, *call.credentials,
-                 call.machine_name.empty() ? host_name : call.machine_name);
-  } else {
-    put_words(writer, {kAuthNone, 0});
-  }
-  put_words(writer, {kAuthNone, 0});
+Result<void> EncodedCall::encode(const Call& call, std::string_view host_name) {
+  std::byte* out =
+      put_words(header_.data(), xid, kCall, kRpcVersion, call.program, call.version, call.procedure);
+  out = call.credentials ? put_auth_sys(out, *call.credentials,
+                                        call.machine_name.empty() ? host_name : call.machine_name)
+                         : put_words(out, kAuthNone, 0U);
+  message.header = {header_.data(), put_words(out, kAuthNone, 0U)};
 
-  if (const std::size_t size = writer.size() + call.arguments.size(); size > kMaxMessageSize) {
+  if (const std::size_t size = message.header.size() + call.arguments.size(); size > kMaxMessageSize) {
     return Error{ErrorCode::too_large, EMSGSIZE,
                  fmt::format("the call is {} and the limit is {}; send its data in parts",
                              format_bytes(size), format_bytes(kMaxMessageSize))};
   }
+  message.body = call.arguments.share();
   // No reply is larger than the limit, so room beyond it would be wasted.
-  const std::size_t max_results =
-      std::min(call.max_results_size, kMaxMessageSize - kReplyHeaderSize);
-  return transport::OutgoingCall{.xid = xid,
-                                 .message = prepend(writer.finish().stream.bytes(), call.arguments),
-                                 .max_reply_size = kReplyHeaderSize + max_results,
-                                 .max_bulk_size = std::min(call.max_bulk_size, kMaxMessageSize),
-                                 .bulk_destination = call.bulk_destination.share()};
+  max_reply_size =
+      kReplyHeaderSize + std::min(call.max_results_size, kMaxMessageSize - kReplyHeaderSize);
+  max_bulk_size = std::min(call.max_bulk_size, kMaxMessageSize);
+  bulk_destination = call.bulk_destination.share();
+  user = call.credentials ? std::uint64_t{call.credentials->uid} + 1 : 0;
+  return {};
 }
 
-Result<Message> decode_reply(Message reply) {
+Result<void> decode_reply(Message& reply) {
   XdrReader reader(reply);
   reader.get_u64();  // The envelope.
   if (reader.get_bool()) {
@@ -171,13 +173,13 @@ Result<Message> decode_reply(Message reply) {
   if (!reader.ok()) {
     return unreadable_reply();
   }
-  const std::size_t header_size = reader.offset();
-  return drop_front(std::move(reply), header_size);
+  drop_front(reply, reader.offset());
+  return {};
 }
 
-Result<DecodedCall, Buffer> decode_call(Message call) {
+Result<void, Buffer> decode_call(Message&& call, DecodedCall& decoded) {
   XdrReader reader(call);
-  DecodedCall decoded{.xid = reader.get_u32()};
+  decoded.xid = reader.get_u32();
   const bool is_call = reader.get_u32() == kCall;
   if (reader.get_u32() != kRpcVersion && is_call && reader.ok()) {
     return denied(decoded.xid, {kRpcMismatch, kRpcVersion, kRpcVersion});
@@ -190,10 +192,11 @@ Result<DecodedCall, Buffer> decode_call(Message call) {
   }
   const std::uint32_t flavor = reader.get_u32();
   const std::span<const std::byte> body = reader.get_opaque(kMaxAuthSize);
-  if (flavor == kAuthSys) {
-    decoded.credentials = get_auth_sys(body, decoded.machine_name);
+  if (flavor == kAuthNone) {
+    decoded.credentials.reset();
+    decoded.machine_name = {};
   }
-  if (!reader.ok() || (flavor != kAuthNone && !decoded.credentials)) {
+  if (!reader.ok() || !(flavor == kAuthNone || (flavor == kAuthSys && get_auth_sys(body, decoded)))) {
     return denied(decoded.xid, {kAuthError, kAuthBadCred});
   }
   reader.get_u32();
@@ -201,14 +204,18 @@ Result<DecodedCall, Buffer> decode_call(Message call) {
   if (!reader.ok()) {
     return denied(decoded.xid, {kAuthError, kAuthBadVerf});
   }
-  const std::size_t header_size = reader.offset();
-  decoded.header = call.stream.slice(0, header_size);
-  decoded.arguments = drop_front(std::move(call), header_size);
-  return decoded;
+  if (flavor == kAuthSys) {
+    decoded.header = call.stream.slice(0, reader.offset());
+  }
+  drop_front(call, reader.offset());
+  decoded.arguments = std::move(call);
+  return {};
 }
 
-Message encode_success(Xid xid, const Message& results) {
-  return prepend(accepted(xid, {kSuccess}).bytes(), results);
+SuccessHeader encode_success(Xid xid) {
+  SuccessHeader header;
+  put_words(header.data(), xid, kReply, kMsgAccepted, kAuthNone, 0U, kSuccess);
+  return header;
 }
 
 Buffer encode_refusal(Xid xid, Refusal refusal) {

@@ -2,6 +2,7 @@
 
 // The headers of RPC version 2 (RFC 5531 §9), with AUTH_NONE and AUTH_SYS.
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -15,11 +16,28 @@ namespace rpcrdma::rpc {
 
 using transport::Xid;
 
-/// The call as a transport takes it, or `too_large`.
-Result<transport::OutgoingCall> encode_call(Xid xid, const Call& call, std::string_view host_name);
+/// A call as a transport takes it, with room for its header.
+struct EncodedCall : transport::OutgoingCall {
+  /// The fixed words, a machine name of 255 bytes, and Credentials::kMaxGroups groups.
+  static constexpr std::size_t kMaxHeaderSize = 15 * 4 + 256 + Credentials::kMaxGroups * 4;
 
-/// The results, or the error that the reply stands for. The transport has checked the envelope.
-Result<Message> decode_reply(Message reply);
+  EncodedCall(transport::CallOwner* call_owner, Xid call_xid) {
+    owner = call_owner;
+    xid = call_xid;
+  }
+  EncodedCall(const EncodedCall&) = delete;
+  EncodedCall& operator=(const EncodedCall&) = delete;
+
+  /// Readies it for one transmission of `call`, or fails as `too_large`.
+  Result<void> encode(const Call& call, std::string_view host_name);
+
+ private:
+  std::array<std::byte, kMaxHeaderSize> header_;
+};
+
+/// Leaves the results in `reply`, or gives the error that it stands for. The transport has checked
+/// the envelope.
+Result<void> decode_reply(Message& reply);
 
 struct DecodedCall {
   Xid xid = 0;
@@ -32,10 +50,14 @@ struct DecodedCall {
   Buffer header;
 };
 
-/// The call, or the reply that turns it down.
-Result<DecodedCall, Buffer> decode_call(Message call);
+/// Fills in `decoded`, whose list of groups keeps its memory, or gives the reply that turns the call
+/// down.
+Result<void, Buffer> decode_call(Message&& call, DecodedCall& decoded);
 
-Message encode_success(Xid xid, const Message& results);
+/// What comes before the results in a reply.
+using SuccessHeader = std::array<std::byte, transport::kReplyHeaderRoom>;
+SuccessHeader encode_success(Xid xid);
+
 Buffer encode_refusal(Xid xid, Refusal refusal);
 Buffer encode_refusal(Xid xid, const Error& error);
 Buffer encode_no_program(Xid xid);

@@ -13,6 +13,8 @@
 #include <string>
 
 #include "lib/base/fault.hpp"
+#include "lib/base/intrusive.hpp"
+#include "lib/base/pieces.hpp"
 #include "lib/fabric/connection.hpp"
 #include "rpcrdma/message.hpp"
 #include "rpcrdma/result.hpp"
@@ -22,16 +24,34 @@ namespace rpcrdma::transport {
 
 using Xid = std::uint32_t;
 
-/// Pairs a reply with the incoming call that it answers. A peer may repeat an XID, but this number
-/// is unique on its channel.
+/// Pairs a reply with the incoming call that it answers. A peer may repeat an XID, but no two
+/// unanswered calls of a channel have the same RequestId.
 using RequestId = std::uint64_t;
+
+/// The longest header that Channel::send_reply takes: that of an accepted reply (RFC 5531 §9).
+inline constexpr std::size_t kReplyHeaderRoom = 24;
 
 /// The end that connected makes forward calls, and the end that accepted makes reverse ones.
 enum class Role : std::uint8_t { client, server };
 
-struct OutgoingCall {
+struct OutgoingCall;
+
+/// Whoever makes calls. It is called as a ChannelObserver is.
+class CallOwner {
+ public:
+  virtual ~CallOwner() = default;
+
+  /// The channel is done with the call, and the peer can no longer reach the call's memory. An
+  /// error is final, and the channel lives on.
+  virtual void on_reply(OutgoingCall& call, Result<Message>&& reply) = 0;
+};
+
+/// The transport's part of a call, which its owner derives from. From Channel::send_call until the
+/// reply or the close, neither it nor the bytes of its header may move or change.
+struct OutgoingCall : ListHook<OutgoingCall> {
+  CallOwner* owner = nullptr;
   Xid xid = 0;
-  Message message;
+  RpcMessage message;              ///< The channel takes the body.
   std::size_t max_reply_size = 0;  ///< RPC header included, bulk bytes not.
   std::size_t max_bulk_size = 0;
 
@@ -40,6 +60,7 @@ struct OutgoingCall {
   bool no_data_chunks = false;
 
   Buffer bulk_destination;  ///< As in Call. May be empty.
+  std::uint64_t user = 0;   ///< Whose data the call carries: the uid plus 1, or 0 for AUTH_NONE.
 };
 
 struct IncomingCall {
@@ -58,10 +79,7 @@ class ChannelObserver {
   virtual void on_open() = 0;
 
   /// Each call must get exactly one send_reply, or the peer loses a credit for good.
-  virtual void on_call(IncomingCall call) = 0;
-
-  /// The peer can no longer reach the call's memory. An error is final, and the channel lives on.
-  virtual void on_reply(Xid xid, Result<Message> reply) = 0;
+  virtual void on_call(IncomingCall&& call) = 0;
 
   /// An incoming call, or its reply, could not be moved, and the peer has been told so.
   virtual void on_undeliverable(Xid xid, const std::string& cause) = 0;
@@ -95,13 +113,16 @@ class Channel {
   virtual bool can_call() const = 0;
 
   /// Only while can_call(), and never with an XID that is already in flight here.
-  virtual void send_call(OutgoingCall call) = 0;
-  virtual void send_reply(RequestId request_id, Message reply) = 0;
+  virtual void send_call(OutgoingCall& call) = 0;
+
+  /// The header is copied, and must fit kReplyHeaderRoom. It is empty if the body has one.
+  virtual void send_reply(RequestId request_id, RpcMessage&& reply) = 0;
 
   /// Whether some reply has yet to leave this process.
   virtual bool replying() const = 0;
 
-  /// No callback follows. The peer may reach advertised memory until the channel is destroyed.
+  /// No callback follows, and no OutgoingCall is touched again. The peer may reach advertised
+  /// memory until the channel is destroyed, so the channel keeps that memory until then.
   virtual void close(fabric::CloseMode mode) = 0;
 
   /// After close(): runs the task, here or later from the loop, once destroying the channel will

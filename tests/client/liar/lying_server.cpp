@@ -9,6 +9,7 @@
 #include "client/v4/state/callbacks.hpp"
 #include "lib/rpc/rpc_message.hpp"
 #include "nfs/v4/operations.hpp"
+#include "world/wire.hpp"
 
 namespace rpcrdma::liar {
 namespace {
@@ -57,6 +58,7 @@ void distort(const Lie& lie, Message& message) {
 }  // namespace
 
 class LyingServer::Peer final : public transport::ChannelObserver,
+                                public transport::CallOwner,
                                 public std::enable_shared_from_this<Peer> {
  public:
   Peer(LyingServer& server, std::unique_ptr<transport::Channel> accepted)
@@ -65,15 +67,24 @@ class LyingServer::Peer final : public transport::ChannelObserver,
   }
 
   void on_open() override {}
-  void on_call(transport::IncomingCall call) override {
+  void on_call(transport::IncomingCall&& call) override {
     server_.answer(shared_from_this(), std::move(call));
   }
-  void on_reply(transport::Xid /*xid*/, Result<Message> reply) override {
-    server_.callback_results.push_back(reply ? rpc::decode_reply(std::move(*reply))
+  void on_reply(transport::OutgoingCall& /*call*/, Result<Message>&& reply) override {
+    server_.callback_results.push_back(reply ? sim::results_of(std::move(*reply))
                                              : Result<Message>(reply.error()));
   }
   void on_undeliverable(transport::Xid /*xid*/, const std::string& /*cause*/) override {}
   void on_closed(Fault /*fault*/) override { server_.drop(*this); }
+
+  void send_call(transport::Xid xid, Message whole, std::size_t max_reply_size) {
+    transport::OutgoingCall& call = calls_.emplace_back();
+    call.owner = this;
+    call.xid = xid;
+    call.message.body = std::move(whole);
+    call.max_reply_size = max_reply_size;
+    channel->send_call(call);
+  }
 
   std::unique_ptr<transport::Channel> channel;
   std::set<transport::Xid> forged;  ///< A channel takes each only once.
@@ -81,6 +92,7 @@ class LyingServer::Peer final : public transport::ChannelObserver,
 
  private:
   LyingServer& server_;
+  std::list<transport::OutgoingCall> calls_;
 };
 
 LyingServer::LyingServer(sim::Host& host, const transport::Tuning& tuning)
@@ -124,12 +136,14 @@ void LyingServer::call_back(Message arguments) {
                     .version = nfs::v4::callback::kVersion,
                     .procedure = nfs::v4::kCompoundProcedure,
                     .arguments = std::move(arguments)};
-    peers_.back()->channel->send_call(std::move(*rpc::encode_call(++last_callback_, call, "")));
+    ++last_callback_;
+    peers_.back()->send_call(last_callback_, sim::call_message(last_callback_, call, ""),
+                             call.max_results_size);
   }
 }
 
 void LyingServer::answer(const std::shared_ptr<Peer>& peer, transport::IncomingCall incoming) {
-  const auto call = rpc::decode_call(std::move(incoming.message));
+  const auto call = sim::decoded_call(std::move(incoming.message));
   if (!call) {
     world_.violation("the client sent a call that does not decode");
     return;
@@ -155,7 +169,7 @@ void LyingServer::answer(const std::shared_ptr<Peer>& peer, transport::IncomingC
     results = answer_v3(model, call->program, call->procedure, call->arguments, editor);
   }
   count_repeat(call->procedure, gist);
-  Message reply = results ? rpc::encode_success(call->xid, *results)
+  Message reply = results ? sim::reply_message(call->xid, *results)
                           : Message{.stream = rpc::encode_no_program(call->xid)};
   edit(Lie::kWholeReply, reply);
   deliver(peer, incoming.request_id, call->xid, std::move(reply), topics);
@@ -191,7 +205,7 @@ void LyingServer::deliver(const std::shared_ptr<Peer>& peer, transport::RequestI
     // Only the bytes say that a message is a reply, so one can be passed off as a call.
     if (peer->channel->can_call() && peer->forged.insert(xid + lie->value).second) {
       change_word(reply, 0, lie->value, true);
-      peer->channel->send_call({.xid = xid + lie->value, .message = std::move(reply)});
+      peer->send_call(xid + lie->value, std::move(reply), 0);
     }
   } else if (lie->kind == Lie::Kind::old) {
     reply = before.stream.empty() ? reply.share() : before.share();
@@ -213,7 +227,7 @@ void LyingServer::send(Peer& peer, transport::RequestId request_id, Message repl
   for (const BulkItem& item : reply.bulk) {
     note(item.data);
   }
-  peer.channel->send_reply(request_id, std::move(reply));
+  peer.channel->send_reply(request_id, {.body = std::move(reply)});
 }
 
 void LyingServer::count_repeat(std::uint32_t procedure, std::span<const std::byte> arguments) {

@@ -223,7 +223,8 @@ TEST(Message, AHeaderComesAndGoesWithoutDisturbingBulkItems) {
     const Buffer flat = flatten(whole).stream;
     ASSERT_TRUE(same_bytes(flat.bytes().first(24), header.bytes())) << "seed " << seed;
     ASSERT_TRUE(decodes_as({.stream = flat.slice(24, SIZE_MAX)}, items)) << "seed " << seed;
-    ASSERT_TRUE(decodes_as(drop_front(std::move(whole), 24), items)) << "seed " << seed;
+    drop_front(whole, 24);
+    ASSERT_TRUE(decodes_as(whole, items)) << "seed " << seed;
   }
 }
 

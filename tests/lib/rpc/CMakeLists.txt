@@ -8,3 +8,8 @@ rpcrdma_add_test(rpc
 # These see what a user sees: the public headers and the shared library.
 rpcrdma_add_test(api SOURCES api_test.cpp oversize_test.cpp ownership_test.cpp threads_test.cpp
   USES rpcrdma)
+
+# It replaces malloc, as a sanitizer does too.
+if(NOT RPCRDMA_SANITIZE)
+  rpcrdma_add_test(allocation SOURCES allocation_test.cpp USES rpcrdma)
+endif()

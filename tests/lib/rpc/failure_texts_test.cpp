@@ -6,6 +6,7 @@
 #include "lib/rpc/rpc_message.hpp"
 #include "rpcrdma/server.hpp"
 #include "rpcrdma/xdr.hpp"
+#include "world/wire.hpp"
 
 namespace rpcrdma::rpc {
 namespace {
@@ -17,7 +18,7 @@ ErrorCode code_of_reply(std::initializer_list<std::uint32_t> words) {
   for (const std::uint32_t word : words) {
     writer.put_u32(word);
   }
-  return decode_reply(writer.finish()).error().code;
+  return sim::results_of(writer.finish()).error().code;
 }
 
 TEST(FailureTexts, AReplyThatIsCutShortOrUnknownIsABadReply) {

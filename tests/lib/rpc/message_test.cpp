@@ -10,6 +10,7 @@
 #include "rpcrdma/xdr.hpp"
 #include "testing/helpers.hpp"
 #include "world/random.hpp"
+#include "world/wire.hpp"
 
 namespace rpcrdma::rpc {
 namespace {
@@ -35,7 +36,7 @@ rpc_err verdict_on(const Buffer& reply) {
 
 Buffer sample_call() {
   const Call call{100003, 3, 6, Credentials{1000, 100, {4, 24, 27}}};
-  return encode_call(77, call, "node-1")->message.stream.share();
+  return sim::call_message(77, call, "node-1").stream;
 }
 
 Buffer with_word(const Buffer& original, std::size_t index, std::uint32_t value) {
@@ -69,7 +70,7 @@ TEST(RpcMessage, LibtirpcReadsOurCall) {
 }
 
 TEST(RpcMessage, LibtirpcReadsEachOfOurAnswers) {
-  EXPECT_EQ(verdict_on(encode_success(1, {}).stream).re_status, RPC_SUCCESS);
+  EXPECT_EQ(verdict_on(sim::reply_message(1, {}).stream).re_status, RPC_SUCCESS);
   EXPECT_EQ(verdict_on(encode_no_program(1)).re_status, RPC_PROGUNAVAIL);
   EXPECT_EQ(verdict_on(encode_no_procedure(1)).re_status, RPC_PROCUNAVAIL);
   EXPECT_EQ(verdict_on(encode_refusal(1, Refusal::bad_arguments)).re_status, RPC_CANTDECODEARGS);
@@ -82,7 +83,7 @@ TEST(RpcMessage, LibtirpcReadsEachOfOurAnswers) {
 
 TEST(RpcMessage, ABadHeaderGetsItsProperAnswer) {
   const auto answer = [](std::size_t word, std::uint32_t value) {
-    return verdict_on(decode_call({.stream = with_word(sample_call(), word, value)}).error());
+    return verdict_on(sim::decoded_call({.stream = with_word(sample_call(), word, value)}).error());
   };
   EXPECT_EQ(answer(2, 3).re_status, RPC_VERSMISMATCH);
   EXPECT_EQ(answer(6, RPCSEC_GSS).re_why, AUTH_BADCRED);
@@ -94,15 +95,15 @@ TEST(RpcMessage, ABadHeaderGetsItsProperAnswer) {
 TEST(RpcMessage, ACallThatIsCutShortOrScrambledIsAnsweredOrUnderstood) {
   const Buffer whole = sample_call();
   for (std::size_t size = 4; size < whole.size(); ++size) {
-    const auto decoded = decode_call({.stream = whole.slice(0, size)});
+    const auto decoded = sim::decoded_call({.stream = whole.slice(0, size)});
     ASSERT_FALSE(decoded) << size;
     EXPECT_NE(verdict_on(decoded.error()).re_status, RPC_SUCCESS) << size;
   }
   for (std::uint64_t seed = 0; seed < 2000; ++seed) {
     sim::Random random(seed);
     const auto decoded =
-        decode_call({.stream = with_word(whole, random.between(1, whole.size() / 4 - 1),
-                                         random.between(0, ~0U) >> random.between(0, 31))});
+        sim::decoded_call({.stream = with_word(whole, random.between(1, whole.size() / 4 - 1),
+                                               random.between(0, ~0U) >> random.between(0, 31))});
     EXPECT_TRUE(decoded ? decoded->xid == 77
                         : verdict_on(decoded.error()).re_status != RPC_SUCCESS);
   }

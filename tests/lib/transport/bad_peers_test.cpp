@@ -7,6 +7,7 @@
 #include "lib/rpc/rpc_message.hpp"
 #include "lib/transport/tcp/record_reader.hpp"
 #include "world/testbed_test.hpp"
+#include "world/wire.hpp"
 
 namespace rpcrdma::transport {
 namespace {
@@ -327,8 +328,8 @@ TEST_P(BadTcpPeers, AReaderIsNotStalledWhileItsFullSocketDrains) {
   start_server();
   fabric::Stream& stream = connect_bare(add_host());
   world.run_for(1ms);
-  const auto encoded = rpc::encode_call(1, sim::TestCall{.bulk_back = kBulk}.to_call(), "slow");
-  const Buffer& call = encoded->message.stream;
+  const auto encoded = sim::call_message(1, sim::TestCall{.bulk_back = kBulk}.to_call(), "slow");
+  const Buffer& call = encoded.stream;
   RecordMark mark = mark_whole_record(call.size());
   const std::array<iovec, 2> record{
       {{mark.data(), mark.size()}, {const_cast<std::byte*>(call.bytes().data()), call.size()}}};

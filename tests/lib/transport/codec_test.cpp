@@ -13,6 +13,7 @@
 #include "testing/flatten.hpp"
 #include "testing/helpers.hpp"
 #include "world/random.hpp"
+#include "world/wire.hpp"
 
 namespace rpcrdma::transport {
 namespace {
@@ -59,7 +60,7 @@ TEST(RdmaHeader, HasTheWordsThatTheStandardGives) {
                                  1, 144, 0xa1, 5000, 1, 2, 0,  // the Read list
                                  1, 1,   0xb2, 4096, 0, 8, 0,  // the Write list
                                  1, 1,   0xc3, 100,  0, 16});  // the Reply chunk
-  EXPECT_TRUE(test::same_bytes(encode_message(header).bytes(), expected.bytes()));
+  EXPECT_TRUE(test::same_bytes(sim::rdma_message(header).bytes(), expected.bytes()));
 }
 
 TEST(RdmaHeader, SurvivesARoundTripAndNoTruncationOfIt) {
@@ -67,7 +68,7 @@ TEST(RdmaHeader, SurvivesARoundTripAndNoTruncationOfIt) {
     Random random(seed);
     const TransportHeader header = random_header(random);
     const Buffer body = test::patterned(random.between(0, 10) * 4, seed);
-    const Buffer bytes = encode_message(header, {.stream = body.share()});
+    const Buffer bytes = sim::rdma_message(header, {.stream = body.share()});
     ASSERT_EQ(bytes.size(), header.size() + body.size()) << seed;
     const DecodedMessage decoded = decode_message(bytes.bytes());
     ASSERT_TRUE(decoded.status == Status::valid && decoded.header == header) << seed;
@@ -113,7 +114,7 @@ TEST(RecordMarking, JoinsFragmentsHoweverTheStreamIsCut) {
     }
     const std::size_t limit = random.chance(50) ? 3000 : random.between(Record::kHeadSize, 3000);
     RecordReader reader(limit);
-    std::vector<Record> got;
+    Records got;
     for (std::span<const std::byte> rest = wire; !rest.empty();) {
       const std::size_t size = random.between(1, std::min<std::size_t>(rest.size(), 700));
       const std::size_t in_place = std::min(size, reader.room().size());
@@ -131,7 +132,7 @@ TEST(RecordMarking, JoinsFragmentsHoweverTheStreamIsCut) {
 
 TEST(RecordMarking, FragmentsCannotAddUpToMoreThanTheLimit) {
   RecordReader reader(11);
-  std::vector<Record> got;
+  Records got;
   reader.consume(0, words({8, 1, 2, 0x80000004, 3}).bytes(), got);
   ASSERT_EQ(got.size(), 1U);
   EXPECT_TRUE(got[0].is_oversized);
@@ -140,7 +141,7 @@ TEST(RecordMarking, FragmentsCannotAddUpToMoreThanTheLimit) {
 
 TEST(RecordMarking, AMarkAloneSaysWhatItsRecordMayNeed) {
   RecordReader reader(5000);
-  std::vector<Record> got;
+  Records got;
   reader.consume(0, words({4, 1}).bytes(), got);
   EXPECT_EQ(reader.unfinished_size(), 5000U);
   reader.consume(0, words({0x80000008, 2}).bytes(), got);
@@ -176,7 +177,7 @@ TEST(TransferPlan, MovesAnyFragmentsOntoAnySegmentsWithinTheLimits) {
       targets.emplace_back(length);
     }
     const WrLimits shape{random.between(1, 32), random.between(16, 4000)};
-    std::vector<fabric::WorkRequest> wrs;
+    WrList wrs;
     plan_transfer(fabric::Opcode::rdma_write, local, remote, shape, wrs);
 
     ASSERT_LE(wrs.size(), local.size() + remote.size() + total / shape.max_length) << seed;
@@ -215,25 +216,32 @@ TEST(ChunkPlan, WhatARequesterMarshalsAResponderPutsBackTogether) {
   std::map<ChunkPlan::Form, int> forms;
   for (std::uint64_t seed = 0; seed < 1000; ++seed) {
     Random random(seed);
-    const OutgoingCall call{0, random_call(random), random.between(8, 2000),
-                            random.between(0, 2000), random.chance(20)};
+    const Buffer rpc_header = test::patterned(random.between(0, 10) * 4, seed);
+    OutgoingCall call{.message = {rpc_header.bytes(), random_call(random)},
+                      .max_reply_size = random.between(8, 2000),
+                      .max_bulk_size = random.between(0, 2000),
+                      .no_data_chunks = random.chance(20)};
+    const Message whole = flatten(prepend(call.message.header, call.message.body));
     const ChunkPlan plan = plan_chunks(call, kThreshold, kThreshold);
     ++forms[plan.form];
     const Buffer exposed = Buffer::allocate(plan.size());
-    const Buffer sent = marshal_call(call, plan, 1, exposed.bytes(), 9);
+    TransportHeader header;
+    marshal_call(plan, exposed.bytes(), 9, header, call.message);
+    const Buffer sent = sim::rdma_message(header, prepend(call.message.header, call.message.body));
     ASSERT_LE(sent.size(), kThreshold) << seed;
 
-    const DecodedMessage decoded = decode_message(sent.bytes());
-    const Result<CallLayout> layout = lay_out_call(decoded.header, decoded.body.size());
-    ASSERT_TRUE(layout) << seed << ": " << layout.error().message;
-    const Buffer sink = Buffer::allocate(layout->read_size);
-    for (const CallLayout::ReadChunk& chunk : layout->chunks) {
+    DecodedMessage decoded = decode_message(sent.bytes());
+    CallLayout layout;
+    const Result<void> laid_out = lay_out_call(decoded.header, decoded.body.size(), layout);
+    ASSERT_TRUE(laid_out) << seed << ": " << laid_out.error().message;
+    const Buffer sink = Buffer::allocate(layout.read_size);
+    for (const CallLayout::ReadChunk& chunk : layout.chunks) {
       std::memcpy(sink.data() + chunk.offset, reinterpret_cast<void*>(chunk.source[0].offset),
                   chunk.size);
     }
-    const Message got = assemble_call(*layout, Buffer::copy_of(decoded.body), sink);
-    ASSERT_TRUE(test::same_bytes(flatten(got).stream.bytes(), flatten(call.message).stream.bytes()))
-        << seed;
+    Message got{.stream = Buffer::copy_of(decoded.body)};
+    assemble_call(layout, sink, got);
+    ASSERT_TRUE(test::same_bytes(flatten(got).stream.bytes(), whole.stream.bytes())) << seed;
   }
   EXPECT_EQ(forms.size(), 3U);
 }

@@ -4,6 +4,7 @@
 
 #include "lib/rpc/rpc_message.hpp"
 #include "raw_peer.hpp"
+#include "world/wire.hpp"
 
 namespace rpcrdma::transport {
 namespace {
@@ -54,7 +55,7 @@ class LyingResponder : public RawServerTest {
 
     read_a_secret(method);
     const TransportHeader for_reply = ask(false);
-    place(rpc::encode_success(for_reply.xid, {}).stream, for_reply.reply_chunk->at(0));
+    place(sim::reply_message(for_reply.xid, {}).stream, for_reply.reply_chunk->at(0));
     transmit({.xid = for_reply.xid,
               .credits = 1,
               .proc = RdmaProc::RDMA_NOMSG,

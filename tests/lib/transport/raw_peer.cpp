@@ -3,6 +3,7 @@
 #include "lib/rpc/rpc_message.hpp"
 #include "lib/transport/rdma/protocol/private_data.hpp"
 #include "rpcrdma/xdr.hpp"
+#include "world/wire.hpp"
 
 namespace rpcrdma::transport {
 namespace {
@@ -72,7 +73,7 @@ void RawPeerTest::transmit(const Buffer& message) {
 }
 
 void RawPeerTest::transmit(const TransportHeader& header, const Message& body) {
-  transmit(encode_message(header, body));
+  transmit(sim::rdma_message(header, body));
 }
 
 RawPeerTest::Received RawPeerTest::receive() {
@@ -132,7 +133,7 @@ void RawServerTest::reply_with_bulk(const TransportHeader& call, std::uint32_t s
   XdrWriter results;
   results.put_u32(size);
   transmit({.xid = call.xid, .credits = credits, .write_list = call.write_list},
-           rpc::encode_success(call.xid, results.finish()));
+           sim::reply_message(call.xid, results.finish()));
 }
 
 }  // namespace rpcrdma::transport

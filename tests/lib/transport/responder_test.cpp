@@ -4,6 +4,7 @@
 #include "raw_peer.hpp"
 #include "rpcrdma/xdr.hpp"
 #include "testing/flatten.hpp"
+#include "world/wire.hpp"
 
 namespace rpcrdma::transport {
 namespace {
@@ -19,7 +20,7 @@ class Responding : public RawPeerTest {
   }
 
   static Message call_for(const TestCall& test_call) {
-    return rpc::encode_call(test_call.id, test_call.to_call(), "raw")->message.share();
+    return sim::call_message(test_call.id, test_call.to_call(), "raw");
   }
 
   Chunk room(std::size_t size, std::size_t segments) {
@@ -42,7 +43,7 @@ class Responding : public RawPeerTest {
     if (!header.write_list.empty() && chunk_size(header.write_list[0]) > 0) {
       whole.bulk.push_back({std::nullopt, contents(header.write_list[0])});
     }
-    const Result<Message> results = rpc::decode_reply(std::move(whole));
+    const Result<Message> results = sim::results_of(std::move(whole));
     return header.xid == test_call.id && header.credits > 0 && results &&
            test_call.is_answered_by(*results);
   }
@@ -76,6 +77,24 @@ TEST_P(Responding, TooManyFragments_27SegmentsEachWayThroughAQueueOf32) {
   EXPECT_GT(server_host.card.posted[fabric::Opcode::rdma_write], 32U);
   EXPECT_GT(server_host.card.posted[fabric::Opcode::rdma_read], 32U);
   expect_still_serving();
+}
+
+TEST_P(Responding, TheCreditGrantStartsLowAndRisesInSmallSteps) {
+  open();
+  constexpr std::uint32_t kBurst = 8;
+  std::uint32_t grant = 0;
+  // Calls that come together double the server's credits.
+  for (Xid first = 0; grant < 16 && first < 4 * kBurst; first += kBurst) {
+    for (Xid xid = first + 1; xid <= first + kBurst; ++xid) {
+      transmit({.xid = xid, .credits = 64}, call_for({.id = xid}));
+    }
+    for (std::uint32_t count = 0; count < kBurst; ++count) {
+      const std::uint32_t most_allowed = grant == 0 ? 8 : grant + 4;
+      grant = receive().header.credits;
+      ASSERT_LE(grant, most_allowed);
+    }
+  }
+  EXPECT_GE(grant, 16U);
 }
 
 TEST_P(Responding, TakesAWholeCallFromPositionZeroAndFillsAReplyChunk) {

@@ -7,6 +7,13 @@ namespace {
 
 using fabric::Opcode;
 
+struct WatchedChain final : WrChain {
+  void on_completed() override { done = true; }
+  void on_refused(const PostFailure& failure) override { ADD_FAILURE() << failure.detail; }
+
+  bool done = false;
+};
+
 /// A send queue of 32 on one end of a connection, and plain memory on the other.
 class Fragments : public RawPeerTest {
  protected:
@@ -62,14 +69,16 @@ TEST_P(Fragments, TooManyFragments_27Against27MisalignedWithALimitOf32) {
   Waits waits;
   SendQueue queue(scheduler(client_host), *mover->endpoint, buffers, waits, {kDepth, 4});
   for (const Opcode opcode : {Opcode::rdma_write, Opcode::rdma_read}) {
-    bool done = false;
-    WrChain chain{.on_done = [&](const Result<void, PostFailure>& posted) { done = bool(posted); }};
-    queue.plan(chain, opcode, pages_of(opcode == Opcode::rdma_write ? source : sink), remote);
+    WatchedChain chain;
+    queue.plan(chain, opcode, pages_of(opcode == Opcode::rdma_write ? source : sink),
+               {remote.data(), remote.size()});
     EXPECT_EQ(chain.wrs.size(), 2 * kCount - 1);
-    queue.submit(std::move(chain));
+    queue.submit(chain, WrChain::Ending::none);
     ASSERT_TRUE(run_until([&] {
-      queue.on_completed(std::exchange(mover->completed, 0));
-      return done || mover->fault;
+      if (mover->completed > 0) {
+        queue.on_completed(std::exchange(mover->completed, 0));
+      }
+      return chain.done || mover->fault;
     }));
   }
   EXPECT_TRUE(test::same_bytes(contents(remote).bytes(), source.data));

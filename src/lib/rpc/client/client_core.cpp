@@ -55,8 +55,8 @@ void ClientCore::dispose(std::unique_ptr<ClientCore> core) {
   core->disposed_ = true;
   core->watch_.set({});
   core->paths_.shut_down();
-  while (!core->calls_.empty()) {
-    core->finish(core->calls_.begin()->first, cancelled("the client was closed"));
+  while (core->calls_.size() > 0) {
+    core->finish(*core->calls_.begin(), cancelled("the client was closed"), core->now());
   }
   core->deferred_errors_.run_all();
   Scheduler& scheduler = core->environment_.scheduler;
@@ -85,7 +85,7 @@ std::optional<Error> ClientCore::reason_to_refuse(const Call& call) {
   if (call.deadline && *call.deadline < Duration::zero()) {
     return Error{ErrorCode::timed_out, ETIMEDOUT, "its deadline had passed, so it was not sent"};
   }
-  if (call.xid && by_xid_.contains(*call.xid)) {
+  if (call.xid && calls_.has_xid(*call.xid)) {
     return Error{ErrorCode::invalid_argument, EBUSY,
                  "an earlier call with that XID has not been answered yet"};
   }
@@ -100,131 +100,113 @@ std::optional<Error> ClientCore::reason_to_refuse(const Call& call) {
   return std::nullopt;
 }
 
-CallId ClientCore::call(Call call, ReplyHandler on_reply) {
-  if (std::optional<Error> error = reason_to_refuse(call)) {
-    deferred_errors_.add([pending = std::make_unique<PendingCall>(
-                              environment_.scheduler, std::move(call), std::move(on_reply)),
-                          cause = std::move(*error)] { pending->end(cause); });
-    return ++last_call_;
+std::unique_ptr<PendingCall> ClientCore::make_call(Call&& call, ReplyHandler&& on_reply) {
+  transport::CallOwner& owner = *this;
+  return std::make_unique<PendingCall>(owner, environment_.scheduler, std::move(call), std::move(on_reply));
+}
+
+CallId ClientCore::call(Call&& call, ReplyHandler&& on_reply) {
+  std::optional<Error> error = reason_to_refuse(call);
+  std::unique_ptr<PendingCall> made = make_call(std::move(call), std::move(on_reply));
+  if (error) {
+    deferred_errors_.add([refused = std::move(made), cause = std::move(*error)] { refused->end(cause, {}); });
+    return calls_.spare_id();
   }
   ++calls_made_;
-  const std::optional<Duration> allowed = time_allowed(options_, call);
-  const CallTimer call_timer =
-      statistics_.begin(call.program, call.version, call.counted_as.value_or(call.procedure),
-                        call.arguments.size(), environment_.scheduler.now());
-  const CallId id = admit(std::move(call), std::move(on_reply));
-  PendingCall& pending = calls_.rbegin()->second;
-  pending.call_timer = call_timer;
-  if (allowed) {
-    pending.expiry.start(*allowed, [this, id, waited = *allowed] {
-      give_up(id, timed_out(waited, paths_.trouble()));
+  PendingCall& pending = calls_.add(std::move(made));
+  const Call& added = pending.call;
+  const TimePoint made_at = now();
+  pending.call_timer =
+      statistics_.begin(added.program, added.version, added.counted_as.value_or(added.procedure),
+                        added.arguments.size(), made_at);
+  if (const std::optional<Duration> allowed = time_allowed(options_, added)) {
+    pending.expiry.start(*allowed, [this, &pending, waited = *allowed] {
+      give_up(pending, timed_out(waited, paths_.trouble()));
     });
   }
-  paths_.need(pending.call);
-  send_waiting();
-  credit_waits_ += pending.queue == &queue_ || pending.queue == &queue_of_bulk_ ? 1U : 0U;
-  return id;
+  send_new(pending, made_at);
+  return pending.id;
 }
 
 void ClientCore::make_internal_call(Path& path, Call call, ReplyHandler on_reply) {
   call.connection = path.connection().id();
-  calls_.at(admit(std::move(call), std::move(on_reply))).is_internal = true;
+  PendingCall& pending = calls_.add(make_call(std::move(call), std::move(on_reply)));
+  pending.is_internal = true;
   ++internal_calls_;
-}
-
-CallId ClientCore::admit(Call call, ReplyHandler on_reply) {
-  // XIDs wrap, and one call may wait while four billion others come and go.
-  Xid xid = 0;
-  do {
-    ++last_call_;
-    xid = call.xid.value_or(environment_.seed + static_cast<Xid>(last_call_));
-  } while (!by_xid_.try_emplace(xid, last_call_).second);
-  const auto entry = calls_.try_emplace(calls_.end(), last_call_, environment_.scheduler,
-                                        std::move(call), std::move(on_reply));
-  entry->second.xid = xid;
-  if (!inherit_strikes(entry->first, entry->second)) {
-    enqueue(entry->first, entry->second);
-  }
-  return entry->first;
+  enqueue(pending);
 }
 
 void ClientCore::cancel(CallId id) {
-  if (const auto found = calls_.find(id); found != calls_.end() && !found->second.is_internal) {
-    give_up(id, cancelled("the call was cancelled"));
+  if (PendingCall* pending = calls_.find(id); pending != nullptr && !pending->is_internal) {
+    give_up(*pending, cancelled("the call was cancelled"));
   }
 }
 
 /// Ends the caller's wait, from the loop. The call itself may have to stay: in flight it holds a
 /// credit and memory until its reply, and a call with `on_settled` is retransmitted until it is
 /// answered.
-void ClientCore::give_up(CallId id, Error error) {
-  PendingCall& pending = calls_.at(id);
+void ClientCore::give_up(PendingCall& pending, Error error) {
   if (std::exchange(pending.is_abandoned, true)) {
     return;
   }
   if (!pending.must_retransmit()) {
-    withdraw(id, pending);
+    withdraw(pending);
   }
-  pending.expiry.start({}, [this, id, cause = std::move(error)] {
-    PendingCall& abandoned = calls_.at(id);
-    if (abandoned.sent_on == nullptr && !abandoned.must_retransmit()) {
-      finish(id, cause);
+  pending.expiry.start({}, [this, &pending, cause = std::move(error)] {
+    if (pending.sent_on == nullptr && !pending.must_retransmit()) {
+      finish(pending, cause, now());
     } else {
-      abandoned.notify_caller(cause);
+      pending.notify_caller(cause, now());
     }
     send_waiting();
   });
 }
 
 bool ClientCore::replace_arguments(CallId id, Message arguments) {
-  const auto found = calls_.find(id);
-  if (found == calls_.end() || found->second.is_internal) {
+  PendingCall* pending = calls_.find(id);
+  if (pending == nullptr || pending->is_internal) {
     return false;
   }
-  found->second.call.arguments = std::move(arguments);
+  pending->call.arguments = std::move(arguments);
   return true;
 }
 
-void ClientCore::log_failure(const Path& path, CallId id, const Error& error) {
-  const Call& call = calls_.at(id).call;
+void ClientCore::log_failure(const Path& path, const PendingCall& pending, const Error& error) {
+  const Call& call = pending.call;
   log_.call_failed(
-      path.status(), calls_.at(id).xid,
+      path.status(), pending.xid,
       fmt::format("procedure {} of program {} version {}, with {} of arguments", call.procedure,
                   call.program, call.version, format_bytes(call.arguments.size())),
       error.message);
 }
 
 /// Ends a call that is not in flight, from the loop.
-void ClientCore::fail_soon(CallId id, Error error) {
-  PendingCall& pending = calls_.at(id);
-  withdraw(id, pending);
+void ClientCore::fail_soon(PendingCall& pending, Error error) {
+  withdraw(pending);
   pending.is_abandoned = true;
-  pending.expiry.start({}, [this, id, cause = std::move(error)] { fail(id, cause); });
+  pending.expiry.start({}, [this, &pending, cause = std::move(error)] { fail(pending, cause); });
 }
 
 /// Ends a call that the server has not answered. The server's DRC has no entry that would stop a
 /// delayed copy from running, so `on_settled` waits until no such copy can still arrive.
-void ClientCore::fail(CallId id, Error error) {
-  PendingCall& pending = calls_.at(id);
-  const TimePoint now = environment_.scheduler.now();
-  if (!pending.must_retransmit() || now >= pending.delayed_copies_gone_at) {
-    finish(id, std::move(error));
+void ClientCore::fail(PendingCall& pending, Error error) {
+  const TimePoint failed_at = now();
+  if (!pending.must_retransmit() || failed_at >= pending.delayed_copies_gone_at) {
+    finish(pending, std::move(error), failed_at);
     return;
   }
-  withdraw(id, pending);
+  withdraw(pending);
   pending.is_abandoned = true;
-  pending.reply_timer.cancel();
-  pending.expiry.start(pending.delayed_copies_gone_at - now,
-                       [this, id, error] { finish(id, error); });
-  pending.notify_caller(std::move(error));
+  pending.expiry.start(pending.delayed_copies_gone_at - failed_at,
+                       [this, &pending, error] { finish(pending, error, now()); });
+  pending.notify_caller(std::move(error), failed_at);
 }
 
-void ClientCore::finish(CallId id, Result<Reply> outcome) {
-  const auto node = calls_.extract(id);
-  withdraw(id, node.mapped());
-  by_xid_.erase(node.mapped().xid);
-  internal_calls_ -= node.mapped().is_internal ? 1U : 0U;
-  node.mapped().end(std::move(outcome));
+void ClientCore::finish(PendingCall& pending, Result<Reply>&& outcome, TimePoint at) {
+  const std::unique_ptr<PendingCall> ended = calls_.remove(pending);
+  withdraw(pending);
+  internal_calls_ -= pending.is_internal ? 1U : 0U;
+  pending.end(std::move(outcome), at);
 }
 
 ClientStatus ClientCore::status() const {

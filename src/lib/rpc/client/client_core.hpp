@@ -5,11 +5,9 @@
 // the rest runs. It calls multipath/ to choose a path, and a transport's Channel to send.
 
 #include <cstdint>
-#include <map>
 #include <memory>
-#include <unordered_map>
 
-#include "lib/rpc/client/pending_call.hpp"
+#include "lib/rpc/client/call_table.hpp"
 #include "lib/rpc/deferred_errors.hpp"
 #include "lib/rpc/environment.hpp"
 #include "lib/rpc/multipath/path_set.hpp"
@@ -23,7 +21,7 @@ namespace rpcrdma::rpc {
 /// It owns the calls. Until a call fails, it is in exactly one place: in a queue, held by a path's
 /// PoisonDetector, or in flight on a connection. client_core.cpp begins and ends calls, and
 /// client_sending.cpp moves them between those places.
-class ClientCore final : private Path::Owner {
+class ClientCore final : private Path::Owner, private transport::CallOwner {
  public:
   ClientCore(Environment environment, const Url& server, ClientOptions options);
 
@@ -31,7 +29,7 @@ class ClientCore final : private Path::Owner {
   static void dispose(std::unique_ptr<ClientCore> core);
 
   void connect(Function<void(Result<void>)> on_done);
-  CallId call(Call call, ReplyHandler on_reply);
+  CallId call(Call&& call, ReplyHandler&& on_reply);
   void cancel(CallId id);
   bool replace_arguments(CallId id, Message arguments);
   void reconnect() { paths_.reconnect(); }
@@ -45,28 +43,35 @@ class ClientCore final : private Path::Owner {
   ConnectionId next_connection_id() override { return ++last_connection_; }
   void make_internal_call(Path& path, Call call, ReplyHandler on_reply) override;
   void on_connected(Path& path) override;
-  void on_reply(Path& path, Xid xid, Result<Message> reply) override;
   void on_lost(Path& path, const Fault& fault) override;
   void release_held_calls(Path& path) override;
   void send_waiting() override;
+  void on_reply(transport::OutgoingCall& call, Result<Message>&& reply) override;
 
+  TimePoint now() const { return environment_.scheduler.now(); }
   std::optional<Error> reason_to_refuse(const Call& call);
-  CallId admit(Call call, ReplyHandler on_reply);
-  void give_up(CallId id, Error error);
-  void fail_soon(CallId id, Error error);
-  void fail(CallId id, Error error);
-  void log_failure(const Path& path, CallId id, const Error& error);
-  void finish(CallId id, Result<Reply> outcome);
+  std::unique_ptr<PendingCall> make_call(Call&& call, ReplyHandler&& on_reply);
+  void give_up(PendingCall& pending, Error error);
+  void fail_soon(PendingCall& pending, Error error);
+  void fail(PendingCall& pending, Error error);
+  void log_failure(const Path& path, const PendingCall& pending, const Error& error);
+  void finish(PendingCall& pending, Result<Reply>&& outcome, TimePoint at);
 
+  /// Whether no call is queued or held back, so that a new one may go straight to a path.
+  bool is_clear() const {
+    return queued_ == 0 && !teardown_wait_.armed() && !paths_.holds_calls();
+  }
+  void send_new(PendingCall& pending, TimePoint at);
   CallQueue& queue_for(const PendingCall& pending);
-  void enqueue(CallId id, PendingCall& pending);
-  void withdraw(CallId id, PendingCall& pending);
+  void enqueue(PendingCall& pending);
+  void leave_queue(PendingCall& pending);
+  void withdraw(PendingCall& pending);
   bool send_next();
-  bool send_first(const CallQueue& queue);
-  std::shared_ptr<const detail::StrikeCounts> strikes_of(CallId id, const PendingCall& pending);
-  bool inherit_strikes(CallId id, PendingCall& pending);
+  bool send_first(CallQueue& queue);
+  std::shared_ptr<const detail::StrikeCounts> strikes_of(const PendingCall& pending);
+  bool inherit_strikes(PendingCall& pending);
   bool consult_poison_detector(Path& path);
-  void transmit(Path& path, CallId id, PendingCall& pending, bool no_data_chunks);
+  void transmit(Path& path, PendingCall& pending, TimePoint at, bool no_data_chunks = false);
 
   Environment environment_;
   ClientOptions options_;
@@ -76,15 +81,14 @@ class ClientCore final : private Path::Owner {
   PathSet paths_;
   ConnectionId last_connection_ = 0;
 
-  std::map<CallId, PendingCall> calls_;
-  std::unordered_map<Xid, CallId> by_xid_;
-  CallId last_call_ = 0;
+  CallTable calls_{environment_.seed};
   std::size_t internal_calls_ = 0;
 
   // The calls that any path may take. Each path has queues for the others.
   CallQueue queue_ahead_;
   CallQueue queue_;
   CallQueue queue_of_bulk_;  ///< Only with several paths. On one, calls keep their order.
+  std::size_t queued_ = 0;  ///< In these queues and in those of the paths.
 
   /// Holds back all sending until a lost connection has been destroyed, and with it every rkey that
   /// it advertised.

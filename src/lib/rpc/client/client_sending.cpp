@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <map>
 #include <vector>
 
 #include "lib/rpc/client/client_core.hpp"
-#include "support/wording.hpp"
 
 /// The strike counts that each path's PoisonDetector had for a call when it was answered.
 struct rpcrdma::detail::StrikeCounts : std::map<const rpc::Path*, rpc::PoisonDetector::Record> {};
@@ -24,12 +24,6 @@ bool may_be_caused_by_call(Reason reason) {
   return reason != Reason::idle && reason != Reason::shutdown && reason != Reason::requested &&
          reason != Reason::reply_timeout && reason != Reason::device_removed &&
          reason != Reason::address_changed;
-}
-
-void leave_queue(CallId id, PendingCall& pending) {
-  if (CallQueue* queue = std::exchange(pending.queue, nullptr)) {
-    queue->erase(id);
-  }
 }
 
 }  // namespace
@@ -52,23 +46,37 @@ CallQueue& ClientCore::queue_for(const PendingCall& pending) {
   return is_bulk(weight_of(call)) ? queue_of_bulk_ : queue_;
 }
 
-void ClientCore::enqueue(CallId id, PendingCall& pending) {
-  pending.queue = &queue_for(pending);
-  pending.queue->insert(id);
+/// A queue is in the order of calling, and retransmissions keep that order. They are older than
+/// nearly all else in it, so their place is sought from the front.
+void ClientCore::enqueue(PendingCall& pending) {
+  CallQueue& queue = queue_for(pending);
+  const auto is_newer = [&](const PendingCall& other) { return other.id > pending.id; };
+  queue.insert(queue.empty() || !is_newer(queue.back())
+                   ? queue.end()
+                   : std::find_if(queue.begin(), queue.end(), is_newer),
+               pending);
+  pending.queue = &queue;
+  ++queued_;
 }
 
-void ClientCore::withdraw(CallId id, PendingCall& pending) {
-  leave_queue(id, pending);
+void ClientCore::leave_queue(PendingCall& pending) {
+  if (CallQueue* queue = std::exchange(pending.queue, nullptr)) {
+    queue->erase(queue->iterator_to(pending));
+    --queued_;
+  }
+}
+
+void ClientCore::withdraw(PendingCall& pending) {
+  leave_queue(pending);
   if (pending.last_loss) {
     for (Path& path : paths_) {
-      path.poison_detector().forget(id);
+      path.poison_detector().forget(pending.id);
     }
   }
 }
 
 std::size_t ClientCore::calls_to_replay(const Path& path) const {
-  return static_cast<std::size_t>(std::ranges::count_if(calls_, [&path](const auto& entry) {
-    const PendingCall& pending = entry.second;
+  return static_cast<std::size_t>(std::count_if(calls_.begin(), calls_.end(), [&path](const PendingCall& pending) {
     return pending.was_lost_on(path) && pending.sent_on == nullptr && !pending.is_internal;
   }));
 }
@@ -82,13 +90,29 @@ void ClientCore::on_connected(Path& path) {
   }
   credit_waits_ = 0;
   if (calls_to_replay(path) > 0) {
-    const Call& oldest = calls_.begin()->second.call;
+    const Call& oldest = calls_.begin()->call;
     make_internal_call(path, {.program = oldest.program, .version = oldest.version}, {});
   }
 }
 
+void ClientCore::send_new(PendingCall& pending, TimePoint at) {
+  const bool is_held = pending.call.suspicion && inherit_strikes(pending);
+  paths_.need(pending.call, at);
+  if (is_clear() && !pending.call.connection) {
+    if (Path* path = paths_.choose(pending, at)) {
+      transmit(*path, pending, at);
+      return;
+    }
+  }
+  if (!is_held) {
+    enqueue(pending);
+  }
+  send_waiting();
+  credit_waits_ += pending.queue == &queue_ || pending.queue == &queue_of_bulk_ ? 1U : 0U;
+}
+
 void ClientCore::send_waiting() {
-  while (!teardown_wait_.armed() && !disposed_ && send_next()) {
+  while (!is_clear() && !teardown_wait_.armed() && !disposed_ && send_next()) {
   }
 }
 
@@ -96,7 +120,7 @@ void ClientCore::send_waiting() {
 bool ClientCore::send_next() {
   for (Path& path : paths_) {
     if (!path.pinned.empty() && path.connection().can_call()) {
-      transmit(path, *path.pinned.begin(), calls_.at(*path.pinned.begin()), false);
+      transmit(path, path.pinned.front(), now());
       return true;
     }
     if (send_first(path.retransmits_ahead)) {
@@ -107,44 +131,42 @@ bool ClientCore::send_next() {
     return true;
   }
   for (Path& path : paths_) {
-    if (path.stage() == Path::Stage::open && path.connection().can_call() &&
+    if (path.holds_calls() && path.stage() == Path::Stage::open && path.connection().can_call() &&
         consult_poison_detector(path)) {
       return true;
     }
   }
-  for (const Path& path : paths_) {
+  for (Path& path : paths_) {
     if (send_first(path.retransmits)) {
       return true;
     }
   }
   // The oldest call goes first if it can, so that neither kind starves the other.
-  if (!queue_of_bulk_.empty() && (queue_.empty() || *queue_of_bulk_.begin() < *queue_.begin())) {
+  if (!queue_of_bulk_.empty() && (queue_.empty() || queue_of_bulk_.front().id < queue_.front().id)) {
     return send_first(queue_of_bulk_) || send_first(queue_);
   }
   return send_first(queue_) || send_first(queue_of_bulk_);
 }
 
-bool ClientCore::send_first(const CallQueue& queue) {
+bool ClientCore::send_first(CallQueue& queue) {
   if (queue.empty()) {
     return false;
   }
-  const CallId id = *queue.begin();
-  PendingCall& pending = calls_.at(id);
-  Path* path = paths_.choose(pending);
+  const TimePoint at = now();
+  Path* path = paths_.choose(queue.front(), at);
   if (path != nullptr) {
-    transmit(*path, id, pending, false);
+    transmit(*path, queue.front(), at);
   }
   return path != nullptr;
 }
 
-std::shared_ptr<const detail::StrikeCounts> ClientCore::strikes_of(CallId id,
-                                                                   const PendingCall& pending) {
+std::shared_ptr<const detail::StrikeCounts> ClientCore::strikes_of(const PendingCall& pending) {
   if (!pending.last_loss) {
     return nullptr;
   }
   auto suspicion = std::make_shared<detail::StrikeCounts>();
   for (Path& path : paths_) {
-    if (const auto record = path.poison_detector().record_of(id)) {
+    if (const auto record = path.poison_detector().record_of(pending.id)) {
       suspicion->emplace(&path, *record);
     }
   }
@@ -154,9 +176,9 @@ std::shared_ptr<const detail::StrikeCounts> ClientCore::strikes_of(CallId id,
 /// Carries Call::suspicion over to a repeated call, and returns whether a PoisonDetector now holds
 /// the call. With several paths, a call without `may_move` inherits nothing, since that would tie
 /// it to one path.
-bool ClientCore::inherit_strikes(CallId id, PendingCall& pending) {
+bool ClientCore::inherit_strikes(PendingCall& pending) {
   const auto suspicion = std::move(pending.call.suspicion);
-  if (!suspicion || pending.call.connection || !(pending.call.may_move || paths_.is_single())) {
+  if (pending.call.connection || !(pending.call.may_move || paths_.is_single())) {
     return false;
   }
   bool is_held = false;
@@ -164,7 +186,7 @@ bool ClientCore::inherit_strikes(CallId id, PendingCall& pending) {
     if (const auto found = suspicion->find(&path); found != suspicion->end()) {
       pending.last_loss = std::make_unique<LastLoss>(LastLoss{&path, path.identity()});
       const bool may_hold = !is_held && path.stage() == Path::Stage::open;
-      is_held = path.poison_detector().adopt(id, found->second, may_hold) || is_held;
+      is_held = path.poison_detector().adopt(pending.id, found->second, may_hold) || is_held;
     }
   }
   return is_held;
@@ -186,57 +208,45 @@ bool ClientCore::consult_poison_detector(Path& path) {
   if (decision.action == hold || decision.action == carry_on) {
     return false;
   }
+  PendingCall& pending = *calls_.find(decision.call);
   if (decision.action == fail) {
     const Error error{
         ErrorCode::undeliverable, EIO,
         fmt::format("it broke {} connections in a row that worked without it; check the "
                     "path's MTU, and the server's log",
                     PoisonDetector::kStrikesToFail)};
-    log_failure(path, decision.call, error);
-    fail_soon(decision.call, error);
+    log_failure(path, pending, error);
+    fail_soon(pending, error);
   } else {
-    transmit(path, decision.call, calls_.at(decision.call),
+    transmit(path, pending, now(),
              decision.action == send_without_data_chunks);
   }
   return true;
 }
 
-void ClientCore::transmit(Path& path, CallId id, PendingCall& pending, bool no_data_chunks) {
-  Result<transport::OutgoingCall> outgoing =
-      encode_call(pending.xid, pending.call, environment_.host_name);
-  if (!outgoing) {
-    fail_soon(id, outgoing.error());
+void ClientCore::transmit(Path& path, PendingCall& pending, TimePoint at, bool no_data_chunks) {
+  if (const Result<void> encoded = pending.encode(pending.call, environment_.host_name); !encoded) {
+    fail_soon(pending, encoded.error());
     return;
   }
-  leave_queue(id, pending);
+  leave_queue(pending);
   replayed_ += pending.transmissions++ > 0 ? 1U : 0U;
-
-  // A timeout replaces the connection. A retransmission on the same connection would need a second
-  // credit, and tell us nothing new.
-  const Duration wait = reply_timeout_after(options_, pending.timeouts);
-  pending.reply_timer.start(wait, [&pending, wait] {
-    ++pending.timeouts;
-    pending.sent_on->connection().replace(
-        {Reason::reply_timeout, ETIMEDOUT, "the server gave no reply in " + format_duration(wait)});
-  });
-  outgoing->no_data_chunks = no_data_chunks;
-  path.send(pending, std::move(*outgoing));
+  pending.no_data_chunks = no_data_chunks;
+  path.send(pending, at);
 }
 
-void ClientCore::on_reply(Path& path, Xid xid, Result<Message> reply) {
-  const CallId id = by_xid_.at(xid);
-  PendingCall& pending = calls_.at(id);
-  path.end_flight(pending);
-  if (!pending.is_internal) {
-    path.note_progress();
-  }
+void ClientCore::on_reply(transport::OutgoingCall& call, Result<Message>&& reply) {
+  auto& pending = static_cast<PendingCall&>(call);
+  Path& path = *pending.sent_on;
+  const TimePoint at = now();
+  path.note_reply(pending, at);
   if (!reply) {
-    log_failure(path, id, reply.error());
-    fail(id, reply.error());
-  } else if (Result<Message> results = decode_reply(std::move(*reply))) {
-    finish(id, Reply{std::move(*results), pending.transmissions > 1, strikes_of(id, pending)});
+    log_failure(path, pending, reply.error());
+    fail(pending, reply.error());
+  } else if (const Result<void> decoded = decode_reply(*reply)) {
+    finish(pending, Reply{std::move(*reply), pending.transmissions > 1, strikes_of(pending)}, at);
   } else {
-    finish(id, results.error());
+    finish(pending, decoded.error(), at);
   }
   send_waiting();
 }
@@ -246,27 +256,27 @@ void ClientCore::on_lost(Path& path, const Fault& fault) {
   std::vector<CallId> to_replay;
   std::vector<CallId> to_drop;
   bool any_needs_drc = false;
-  for (auto& [id, pending] : calls_) {
+  for (PendingCall& pending : calls_) {
     const bool was_in_flight = pending.sent_on == &path;
     if (was_in_flight) {
       path.end_flight(pending);
-      pending.reply_timer.cancel();
-      pending.delayed_copies_gone_at = environment_.scheduler.now() + kDelayedCopyLifetime;
+      pending.message.body = {};
+      pending.delayed_copies_gone_at = now() + kDelayedCopyLifetime;
       pending.last_loss = std::make_unique<LastLoss>(LastLoss{&path, path.identity()});
       any_needs_drc = any_needs_drc || (!pending.is_internal && pending.needs_drc());
     } else if (pending.queue != &path.pinned) {
       continue;
     }
     if (pending.is_internal || (pending.is_abandoned && !pending.must_retransmit())) {
-      withdraw(id, pending);
-      to_drop.push_back(id);
+      withdraw(pending);
+      to_drop.push_back(pending.id);
     } else if (pending.call.connection) {
-      fail_soon(id, {ErrorCode::unreachable, ECONNRESET,
+      fail_soon(pending, {ErrorCode::unreachable, ECONNRESET,
                      "the connection that the call names has closed: " + fault.detail});
     } else if (pending.call.ahead_of_replay) {
-      enqueue(id, pending);
+      enqueue(pending);
     } else {
-      to_replay.push_back(id);
+      to_replay.push_back(pending.id);
     }
   }
   PoisonDetector& poison_detector = path.poison_detector();
@@ -278,7 +288,7 @@ void ClientCore::on_lost(Path& path, const Fault& fault) {
   }
   for (const CallId id : to_replay) {
     if (!poison_detector.holds(id)) {
-      enqueue(id, calls_.at(id));
+      enqueue(*calls_.find(id));
     }
   }
   if (!paths_.is_single() && any_needs_drc) {
@@ -289,18 +299,17 @@ void ClientCore::on_lost(Path& path, const Fault& fault) {
   for (const CallId id : to_drop) {
     // A call whose caller has yet to be told is finished by its own timer. The lookup can fail,
     // because an earlier call's `on_settled` may have closed the client.
-    if (const auto found = calls_.find(id);
-        found != calls_.end() && !found->second.expiry.armed()) {
-      finish(id, Error{ErrorCode::cancelled, ECANCELED, "the call was abandoned"});
+    if (PendingCall* found = calls_.find(id); found != nullptr && !found->expiry.armed()) {
+      finish(*found, Error{ErrorCode::cancelled, ECANCELED, "the call was abandoned"}, now());
     }
   }
 }
 
 void ClientCore::release_held_calls(Path& path) {
-  for (auto& [id, pending] : calls_) {
-    if (path.poison_detector().holds(id)) {
-      path.poison_detector().forget(id);
-      enqueue(id, pending);
+  for (PendingCall& pending : calls_) {
+    if (path.poison_detector().holds(pending.id)) {
+      path.poison_detector().forget(pending.id);
+      enqueue(pending);
     }
   }
   send_waiting();

@@ -82,7 +82,6 @@ Connector::Pace Connection::pace() const {
 void Connection::on_channel_opened(std::unique_ptr<transport::Channel> channel) {
   channel_ = std::move(channel);
   channel_->observe(*this);
-  context_.dispatcher.attach(id_, *channel_);
   state_ = ConnectionState::connected;
   opened_at_ = used_at_ = context_.scheduler.now();
   reconnects_ += gap_.follows_loss ? 1 : 0;
@@ -97,6 +96,7 @@ void Connection::on_channel_opened(std::unique_ptr<transport::Channel> channel) 
 
   ConnectionStatus opened = status();
   peer_ = opened.peer;
+  server_as_caller_ = context_.dispatcher.attach({id_, server_.transport, peer_}, *channel_);
   opened.slots = channel_->max_credits();
   const Recovery recovery{opened_at_ - gap_.began, connector_.attempts(),
                           context_.owner.calls_to_replay(), needs_answer_};
@@ -152,21 +152,17 @@ void Connection::answer_connects(const Result<void>& outcome) {
   }
 }
 
-void Connection::on_call(transport::IncomingCall call) {
+void Connection::on_call(transport::IncomingCall&& call) {
   used_at_ = context_.scheduler.now();
-  context_.dispatcher.dispatch({id_, server_.transport, peer_}, std::move(call));
-}
-
-void Connection::on_reply(Xid xid, Result<Message> reply) {
-  context_.owner.on_reply(xid, std::move(reply));
+  context_.dispatcher.dispatch(server_as_caller_, std::move(call), used_at_);
 }
 
 void Connection::on_undeliverable(Xid xid, const std::string& cause) {
   context_.log.call_failed(status(), xid, "a call from the server", cause);
 }
 
-void Connection::note_progress() {
-  unanswered_since_ = used_at_ = context_.scheduler.now();
+void Connection::note_progress(TimePoint now) {
+  unanswered_since_ = used_at_ = now;
   connector_.reset_backoff();
   if (std::exchange(needs_answer_, false)) {
     context_.log.answered(status());

@@ -39,7 +39,6 @@ class Connection final : private transport::ChannelObserver, private Connector::
 
     /// `after_outage` is false if the server was there to be reached at once.
     virtual void on_connected(bool after_outage) = 0;
-    virtual void on_reply(Xid xid, Result<Message> reply) = 0;
 
     /// No reply will come to any call that was in flight on it.
     virtual void on_lost(const Fault& fault) = 0;
@@ -62,20 +61,20 @@ class Connection final : private transport::ChannelObserver, private Connector::
   void need();
 
   /// A call is waiting where none was.
-  void begin_waiting() { unanswered_since_ = context_.scheduler.now(); }
+  void begin_waiting(TimePoint now) { unanswered_since_ = now; }
 
   /// Restarts the idle timeout, although the client's calls take other paths.
-  void note_use() { used_at_ = context_.scheduler.now(); }
+  void note_use(TimePoint now) { used_at_ = now; }
 
   /// As Client::connect.
   void connect(Function<void(Result<void>)> on_done);
 
   bool can_call() const { return state_ == ConnectionState::connected && channel_->can_call(); }
   std::uint32_t credits() const { return channel_->credits(); }  ///< Only while it is connected.
-  void send(transport::OutgoingCall call) { channel_->send_call(std::move(call)); }
+  void send(transport::OutgoingCall& call) { channel_->send_call(call); }
 
   /// A caller's call was answered, which resets the reconnect backoff.
-  void note_progress();
+  void note_progress(TimePoint now);
 
   /// Closes the connection if it is open, and opens another.
   void replace(const Fault& fault);
@@ -115,8 +114,7 @@ class Connection final : private transport::ChannelObserver, private Connector::
   void on_attempt_failed(const Address& peer, const Fault& fault) override;
 
   void on_open() override {}
-  void on_call(transport::IncomingCall call) override;
-  void on_reply(Xid xid, Result<Message> reply) override;
+  void on_call(transport::IncomingCall&& call) override;
   void on_undeliverable(Xid xid, const std::string& cause) override;
   void on_closed(Fault fault) override { close(fault, ConnectionState::connecting); }
 
@@ -146,6 +144,7 @@ class Connection final : private transport::ChannelObserver, private Connector::
   Timer connect_deadline_;
 
   Connector connector_;
+  std::shared_ptr<Caller> server_as_caller_;  ///< Of calls in the reverse direction.
   DeferredDeleter deleter_;
   std::unique_ptr<transport::Channel> channel_;
 };

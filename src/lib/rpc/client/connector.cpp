@@ -43,8 +43,7 @@ class Connector::Attempt final : public transport::ChannelObserver {
   void on_closed(Fault fault) override { connector_.on_failed(*this, fault); }
 
   // The channel gets a new observer as it opens, before any of these can happen.
-  void on_call(transport::IncomingCall /*call*/) override {}
-  void on_reply(transport::Xid /*xid*/, Result<Message> /*reply*/) override {}
+  void on_call(transport::IncomingCall&& /*call*/) override {}
   void on_undeliverable(transport::Xid /*xid*/, const std::string& /*cause*/) override {}
 
   std::uint64_t number;

@@ -1,23 +1,26 @@
 #pragma once
 
 #include <algorithm>
+#include <boost/intrusive/unordered_set_hook.hpp>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <set>
 #include <utility>
 
 #include "lib/rpc/call_statistics.hpp"
 #include "lib/rpc/multipath/connection_identity.hpp"
+#include "lib/rpc/rpc_message.hpp"
 #include "rpcrdma/client.hpp"
 #include "rpcrdma/scheduler.hpp"
 
 namespace rpcrdma::rpc {
 
 class Path;
+struct PendingCall;
 
-/// Ids rise, so a queue is in the order of calling, and retransmissions keep that order.
-using CallQueue = std::set<CallId>;
+/// Tags the hook by which a call is in a queue, or in flight on a path.
+struct CallPlace;
+using CallQueue = IntrusiveList<PendingCall, CallPlace>;
 
 /// How much a call loads its path: the bytes that it may move, and something for being a call.
 inline std::size_t weight_of(const Call& call) {
@@ -43,14 +46,21 @@ struct LastLoss {
   ConnectionIdentity identity;
 };
 
-/// A call from when it is made until nothing more can come of it.
-struct PendingCall {
-  PendingCall(Scheduler& scheduler, Call made, ReplyHandler handler)
-      : clock(scheduler),
+using XidHook = boost::intrusive::unordered_set_base_hook<
+    boost::intrusive::link_mode<boost::intrusive::normal_link>>;
+
+/// A call from when it is made until nothing more can come of it. It never moves: its queue, its
+/// path and its channel all point to it.
+struct PendingCall final : EncodedCall,
+                           ListHook<PendingCall>,
+                           ListHook<CallPlace>,
+                           XidHook,
+                           detail::Recycled {
+  PendingCall(transport::CallOwner& client, Scheduler& scheduler, Call&& made, ReplyHandler&& handler)
+      : EncodedCall(&client, 0),
         call(std::move(made)),
         on_reply(std::move(handler)),
-        expiry(scheduler),
-        reply_timer(scheduler) {}
+        expiry(scheduler) {}
 
   /// Whether the call is still retransmitted after its caller has stopped waiting.
   bool must_retransmit() const { return transmissions > 0 && call.on_settled; }
@@ -61,27 +71,27 @@ struct PendingCall {
 
   bool was_lost_on(const Path& path) const { return last_loss && last_loss->path == &path; }
 
-  void notify_caller(Result<Reply> outcome) {
-    call_timer.end(outcome ? std::optional(outcome->results.size()) : std::nullopt, clock.now());
+  void notify_caller(Result<Reply>&& outcome, TimePoint now) {
+    call_timer.end(outcome ? std::optional(outcome->results.size()) : std::nullopt, now);
     if (const ReplyHandler handler = std::move(on_reply)) {
       handler(std::move(outcome));
     }
   }
 
-  void end(Result<Reply> outcome) {
-    notify_caller(std::move(outcome));
+  void end(Result<Reply>&& outcome, TimePoint now) {
+    notify_caller(std::move(outcome), now);
     if (const Task on_settled = std::move(call.on_settled)) {
       on_settled();
     }
   }
 
-  const Scheduler& clock;
   Call call;
-  std::uint32_t xid = 0;
+  CallId id = 0;  ///< Ids rise, so they give the order of calling.
   CallTimer call_timer;
   ReplyHandler on_reply;       ///< Empty once the caller has been told.
   CallQueue* queue = nullptr;  ///< Set while the call is queued.
   Path* sent_on = nullptr;     ///< Set while it is in flight.
+  TimePoint reply_due;  ///< While it is in flight: when its reply timeout ends.
   std::size_t weight = 0;      ///< weight_of() the call when it was last sent.
   std::unique_ptr<LastLoss> last_loss;
   std::uint32_t transmissions = 0;
@@ -91,7 +101,6 @@ struct PendingCall {
   bool is_internal = false;    ///< The library made the call for itself.
   bool is_abandoned = false;   ///< Its caller has been told of an error, or is about to be.
   Timer expiry;                ///< Ends the caller's wait.
-  Timer reply_timer;           ///< The reply timeout, which replaces the call's connection.
 };
 
 }  // namespace rpcrdma::rpc

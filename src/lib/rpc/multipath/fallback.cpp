@@ -36,7 +36,7 @@ Fallback::Fallback(Path::Context context, std::vector<Path*> preferred, std::vec
 void Fallback::need() {
   if (state_ != State::off) {
     for (Path* standby : standbys_) {
-      standby->need();
+      standby->need(context_.environment.scheduler.now());
     }
   }
 }

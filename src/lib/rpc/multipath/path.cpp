@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "support/wording.hpp"
+
 namespace rpcrdma::rpc {
 namespace {
 
@@ -59,20 +61,21 @@ Path::Path(Context context, Config config)
                        [this] { context_.owner.send_waiting(); }),
       probation_(context.options.silence_timeout),
       probation_end_(context.environment.scheduler),
-      held_calls_timer_(context.environment.scheduler) {}
+      held_calls_timer_(context.environment.scheduler),
+ reply_timer_(context.environment.scheduler) {}
 
 bool Path::may_connect() const {
   return is_leader() || config_.leader->identity().peer.family() != AddressFamily::any;
 }
 
-void Path::need() {
+void Path::need(TimePoint at) {
   if (config_.group == nullptr) {
-    if (calls_waiting() == 1) {
-      connection_.begin_waiting();
+    if (context_.owner.calls_waiting() == 1) {
+      connection_.begin_waiting(at);
     }
     connection_.need();
   } else if (connection_.state() == ConnectionState::connected) {
-    connection_.note_use();
+    connection_.note_use(at);
   } else if (is_dormant()) {
     if (!is_leader()) {
       connection_.follow(config_.leader->identity().peer, config_.step);
@@ -93,24 +96,61 @@ void Path::reconnect(bool may_try_all_addresses) {
   }
 }
 
-void Path::send(PendingCall& pending, transport::OutgoingCall call) {
-  if (config_.group != nullptr && in_flight_ == 0) {
-    heard_at_ = now();
-    connection_.begin_waiting();
+void Path::send(PendingCall& pending, TimePoint at) {
+  if (config_.group != nullptr && in_flight_.empty()) {
+    heard_at_ = at;
+    connection_.begin_waiting(at);
+  }
+  const Duration wait = reply_timeout_after(context_.options, pending.timeouts);
+  pending.reply_due = at + std::min(wait, TimePoint::max() - at);
+  if (!reply_timer_.armed() || pending.reply_due < reply_timer_.due()) {
+    watch_replies(pending.reply_due);
   }
   pending.sent_on = this;
   pending.weight = weight_of(pending.call);
-  ++in_flight_;
+  in_flight_.push_back(pending);
   internal_in_flight_ += pending.is_internal ? 1U : 0U;
   bulk_in_flight_ += is_bulk(pending.weight) ? 1U : 0U;
   retransmits_in_flight_ += pending.was_lost_on(*this) ? 1U : 0U;
   load_ += pending.weight;
-  connection_.send(std::move(call));
+  connection_.send(pending);
+}
+
+void Path::watch_replies(TimePoint due) {
+  reply_timer_.start(due - now(), [this] { check_replies(); });
+}
+
+/// A timeout replaces the connection. A retransmission on the same connection would need a second
+/// credit, and tell us nothing new.
+void Path::check_replies() {
+  const auto first = std::min_element(
+      in_flight_.begin(), in_flight_.end(),
+      [](const PendingCall& one, const PendingCall& other) { return one.reply_due < other.reply_due; });
+  if (first == in_flight_.end()) {
+    return;
+  }
+  if (first->reply_due > now()) {
+    watch_replies(first->reply_due);
+    return;
+  }
+  const Duration waited = reply_timeout_after(context_.options, first->timeouts++);
+  connection_.replace(
+      {Reason::reply_timeout, ETIMEDOUT, "the server gave no reply in " + format_duration(waited)});
+}
+
+void Path::note_reply(PendingCall& pending, TimePoint at) {
+  heard_at_ = at;
+  poison_detector_.on_reply();
+  end_flight(pending);
+  if (!pending.is_internal) {
+    ++answered_;
+    connection_.note_progress(at);
+  }
 }
 
 void Path::end_flight(PendingCall& pending) {
   pending.sent_on = nullptr;
-  --in_flight_;
+  in_flight_.erase(in_flight_.iterator_to(pending));
   internal_in_flight_ -= pending.is_internal ? 1U : 0U;
   bulk_in_flight_ -= is_bulk(pending.weight) ? 1U : 0U;
   retransmits_in_flight_ -= pending.was_lost_on(*this) ? 1U : 0U;
@@ -123,10 +163,10 @@ bool Path::has_room_for_bulk() const {
   return bulk_in_flight_ < credits - credits / 8;
 }
 
-bool Path::is_quiet(TimePoint at) const { return in_flight_ > 0 && at - heard_at_ > kQuietAfter; }
+bool Path::is_quiet(TimePoint at) const { return !in_flight_.empty() && at - heard_at_ > kQuietAfter; }
 
 std::size_t Path::calls_depending() const {
-  return in_flight_ - internal_in_flight_ + retransmits_ahead.size() + retransmits.size() +
+  return in_flight_.size() - internal_in_flight_ + retransmits_ahead.size() + retransmits.size() +
          poison_detector_.held_count();
 }
 
@@ -267,19 +307,12 @@ void Path::reject(const Fault& fault) {
   connection_.hold_off(is_spare && calls_depending() == 0 ? probation_.length() : kShortestHoldOff);
 }
 
-void Path::on_reply(Xid xid, Result<Message> reply) {
-  if (config_.group != nullptr) {
-    heard_at_ = now();
-  }
-  poison_detector_.on_reply();
-  context_.owner.on_reply(*this, xid, std::move(reply));
-}
-
 void Path::on_lost(const Fault& fault) {
   alive_.reset();
   stage_ = Stage::closed;
   is_held = false;
   probation_end_.cancel();
+  reply_timer_.cancel();
   if (config_.group != nullptr) {
     attribute_loss(fault);
     if (!held_calls_timer_.armed()) {

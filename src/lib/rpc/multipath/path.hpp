@@ -39,7 +39,6 @@ class Path final : private Connection::Owner {
     /// Queues a call of the library's own, which ends with the path's connection.
     virtual void make_internal_call(Path& path, Call call, ReplyHandler on_reply) = 0;
     virtual void on_connected(Path& path) = 0;
-    virtual void on_reply(Path& path, Xid xid, Result<Message> reply) = 0;
 
     /// No reply will come to any call that was in flight on it.
     virtual void on_lost(Path& path, const Fault& fault) = 0;
@@ -109,7 +108,7 @@ class Path final : private Connection::Owner {
   bool is_dormant() const { return connection_.state() == ConnectionState::idle && may_connect(); }
 
   /// The client is in use, so the path is to be open.
-  void need();
+  void need(TimePoint at);
 
   /// As Client::reconnect. With `may_try_all_addresses` a path that is down also tries the name's
   /// other addresses.
@@ -121,18 +120,21 @@ class Path final : private Connection::Owner {
   void lift_probation() { probation_.lift(now()); }
   void release_held_calls() { context_.owner.release_held_calls(*this); }
 
-  void send(PendingCall& pending, transport::OutgoingCall call);
+  /// The call must be encoded, and in no queue.
+  void send(PendingCall& pending, TimePoint at);
 
   /// The call is no longer in flight.
   void end_flight(PendingCall& pending);
 
-  /// A caller's call was answered.
-  void note_progress() {
-    ++answered_;
-    connection_.note_progress();
+  /// The call's reply has come, which ends its flight.
+  void note_reply(PendingCall& pending, TimePoint at);
+
+  /// Whether the PoisonDetector has a say in what is sent.
+  bool holds_calls() const {
+    return is_held || poison_detector_.held_count() > 0 || poison_detector_.is_testing();
   }
 
-  std::size_t in_flight() const { return in_flight_; }
+  std::size_t in_flight() const { return in_flight_.size(); }
   std::size_t load() const { return load_; }
   bool has_room_for_bulk() const;
 
@@ -158,7 +160,6 @@ class Path final : private Connection::Owner {
   bool is_wanted() const override;
   ConnectionId next_connection_id() override { return context_.owner.next_connection_id(); }
   void on_connected(bool after_outage) override;
-  void on_reply(Xid xid, Result<Message> reply) override;
   void on_lost(const Fault& fault) override;
 
   TimePoint now() const { return context_.environment.scheduler.now(); }
@@ -168,6 +169,8 @@ class Path final : private Connection::Owner {
   /// Introduces the client, and runs `next`, if any, once the right server has answered.
   void introduce(void (Path::*next)());
 
+  void watch_replies(TimePoint due);
+  void check_replies();
   void vet();
   void hold_replay();
   void open();
@@ -193,7 +196,10 @@ class Path final : private Connection::Owner {
   Timer probation_end_;
   Timer held_calls_timer_;
 
-  std::size_t in_flight_ = 0;
+  /// Due no later than the first reply timeout. A reply leaves it alone, so it costs a call nothing.
+  Timer reply_timer_;
+
+  CallQueue in_flight_;
   std::size_t internal_in_flight_ = 0;
   std::size_t bulk_in_flight_ = 0;
   std::size_t retransmits_in_flight_ = 0;

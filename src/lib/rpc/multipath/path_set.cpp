@@ -27,6 +27,10 @@ std::unique_ptr<transport::ChannelFactory> factory_for(const Path::Context& cont
              .logger = options.logger});
 }
 
+bool can_take(const Path& path, const PendingCall& pending) {
+  return path.connection().can_call() && (!path.is_held || pending.call.ahead_of_replay);
+}
+
 }  // namespace
 
 PathSet::PathSet(Path::Context context, const Url& server)
@@ -38,6 +42,7 @@ PathSet::PathSet(Path::Context context, const Url& server)
     standby_factory_ = factory_for(context, Transport::tcp);
   }
   add_paths(server);
+  only_ = paths_.size() == 1 ? &paths_.front() : nullptr;
 }
 
 void PathSet::add_paths(const Url& server) {
@@ -161,13 +166,13 @@ void PathSet::shut_down() {
   }
 }
 
-void PathSet::need(const Call& call) {
+void PathSet::need(const Call& call, TimePoint now) {
   if (is_single()) {
-    paths_.front().need();
+    only_->need(now);
     return;
   }
   if (!is_bulk(weight_of(call))) {
-    small_call_at_ = scheduler_.now();
+    small_call_at_ = now;
   }
   wake();
 }
@@ -176,11 +181,12 @@ void PathSet::wake() {
   if (is_shut_down_) {
     return;
   }
+  const TimePoint now = scheduler_.now();
   bool has_woken = false;
   for (Path& path : paths_) {
     if (!path.is_standby()) {
       has_woken = has_woken || path.is_dormant();
-      path.need();
+      path.need(now);
     }
   }
   if (fallback_) {
@@ -348,14 +354,14 @@ const Path* PathSet::path_for_small_calls(const PendingCall& pending, int best,
   return nullptr;
 }
 
-Path* PathSet::choose(const PendingCall& pending) {
-  const auto can_take = [&](const Path& path) {
-    return path.connection().can_call() && (!path.is_held || pending.call.ahead_of_replay);
-  };
+Path* PathSet::choose(const PendingCall& pending, TimePoint now) {
   if (is_single()) {
-    Path& only = paths_.front();
-    return can_take(only) && rank(only, pending) ? &only : nullptr;
+    return can_take(*only_, pending) && rank(*only_, pending) ? only_ : nullptr;
   }
+  return choose_among_several(pending, now);
+}
+
+Path* PathSet::choose_among_several(const PendingCall& pending, TimePoint now) {
   std::optional<int> best;
   for (const Path& path : paths_) {
     if (const std::optional<int> own = rank(path, pending)) {
@@ -365,7 +371,6 @@ Path* PathSet::choose(const PendingCall& pending) {
   if (!best) {
     return nullptr;
   }
-  const TimePoint now = scheduler_.now();
   const bool bulk = is_bulk(weight_of(pending.call));
   const Path* reserved = bulk ? path_for_small_calls(pending, *best, now) : nullptr;
   const auto cost = [now](const Path& path) {
@@ -373,7 +378,7 @@ Path* PathSet::choose(const PendingCall& pending) {
   };
   Path* chosen = nullptr;
   for (Path& path : paths_) {
-    if (&path != reserved && can_take(path) && rank(path, pending) == best &&
+    if (&path != reserved && can_take(path, pending) && rank(path, pending) == best &&
         (!bulk || path.has_room_for_bulk()) && (chosen == nullptr || cost(path) < cost(*chosen))) {
       chosen = &path;
     }

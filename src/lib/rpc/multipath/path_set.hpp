@@ -7,6 +7,7 @@
 // PathSet makes the paths from the client's options, keeps them open while the client is in use,
 // and says which path a call is to take. With one path it decides nothing.
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <memory>
@@ -25,7 +26,12 @@ class PathSet final : private Path::Group {
 
   auto begin() { return paths_.begin(); }
   auto end() { return paths_.end(); }
-  bool is_single() const { return paths_.size() == 1; }
+  bool is_single() const { return only_ != nullptr; }
+
+  /// Whether some path's PoisonDetector has a say in what is sent.
+  bool holds_calls() const {
+    return is_single() ? only_->holds_calls() : std::ranges::any_of(paths_, &Path::holds_calls);
+  }
 
   /// As in Client.
   void connect(Function<void(Result<void>)> on_done);
@@ -33,13 +39,13 @@ class PathSet final : private Path::Group {
   void shut_down();
 
   /// A call has been made.
-  void need(const Call& call);
+  void need(const Call& call, TimePoint now);
 
   /// The path that has this connection open, if any.
   Path* find(ConnectionId id);
 
   /// The path that the call is to go out on now. None means that it must wait.
-  Path* choose(const PendingCall& pending);
+  Path* choose(const PendingCall& pending, TimePoint now);
 
   /// Fills in the connections, the memory and the fallback.
   void describe(ClientStatus& status) const;
@@ -76,6 +82,7 @@ class PathSet final : private Path::Group {
 
   /// Lower is better. None if the call may not use the path.
   std::optional<int> rank(const Path& path, const PendingCall& pending) const;
+  Path* choose_among_several(const PendingCall& pending, TimePoint now);
   const Path* path_for_small_calls(const PendingCall& pending, int best, TimePoint now) const;
 
   Path::Context context_;
@@ -83,6 +90,7 @@ class PathSet final : private Path::Group {
   std::unique_ptr<transport::ChannelFactory> factory_;
   std::unique_ptr<transport::ChannelFactory> standby_factory_;
   std::deque<Path> paths_;  ///< The standbys come last.
+  Path* only_ = nullptr;  ///< Set if there is just one.
   std::optional<Fallback> fallback_;
   std::shared_ptr<Round> round_;
   KnownServer server_;

@@ -23,10 +23,10 @@ template <typename Predicate>
 std::optional<Admission::Closure> Admission::displace(const Member& newcomer,
                                                       Predicate is_eligible) const {
   const auto is_silent = [&](const Member& member) {
-    return !member.has_called && newcomer.active - member.active >= kTimeForFirstCall;
+    return !member.activity.has_called && newcomer.activity.latest - member.activity.latest >= kTimeForFirstCall;
   };
   const auto rank = [&](const Member& member) {
-    return std::tuple(is_silent(member), member.host->second, newcomer.active - member.active);
+    return std::tuple(is_silent(member), member.host->second, newcomer.activity.latest - member.activity.latest);
   };
   const std::pair<const ConnectionId, Member>* chosen = nullptr;
   for (const auto& entry : members_) {
@@ -52,7 +52,7 @@ std::optional<Admission::Closure> Admission::add(ConnectionId id, Transport tran
                                                  const Address& peer, bool transport_is_full,
                                                  TimePoint now) {
   const auto host = counts_.try_emplace(peer.with_port(0)).first;
-  const Member& newcomer = members_[id] = {transport, host, now};
+  const Member& newcomer = members_[id] = {transport, host, {now}};
   if (++host->second > limits_.per_address) {
     return displace(newcomer, [&](const Member& member) { return member.host == host; })
         .value_or(for_want_of_room(id, fmt::format("{} is at the limit of {} connections for one "
@@ -68,12 +68,6 @@ std::optional<Admission::Closure> Admission::add(ConnectionId id, Transport tran
             id, fmt::format("the server is at its limit of {} connections", limits_.in_all)));
   }
   return transport_is_full ? displace(newcomer, would_help) : std::nullopt;
-}
-
-void Admission::note_call(ConnectionId id, TimePoint now) {
-  Member& member = members_.at(id);
-  member.active = now;
-  member.has_called = true;
 }
 
 void Admission::remove(ConnectionId id) {

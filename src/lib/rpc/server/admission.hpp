@@ -25,13 +25,20 @@ class Admission {
     Fault fault;
   };
 
+  struct Activity {
+    TimePoint latest;  ///< When the connection last made a call, or else when it came.
+    bool has_called = false;
+  };
+
   explicit Admission(Limits limits) : limits_(limits) {}
 
   /// Adds the connection, and says which must go for it: none, another, or itself.
   /// `transport_is_full` says that only closing a connection of the same transport would help.
   std::optional<Closure> add(ConnectionId id, Transport transport, const Address& peer,
                              bool transport_is_full, TimePoint now);
-  void note_call(ConnectionId id, TimePoint now);
+
+  /// The connection keeps this up to date, until it is removed.
+  Activity& activity_of(ConnectionId id) { return members_.at(id).activity; }
   void remove(ConnectionId id);
 
  private:
@@ -40,8 +47,7 @@ class Admission {
   struct Member {
     Transport transport = Transport::rdma;
     Counts::iterator host;
-    TimePoint active;  ///< When it last made a call, or else when it came.
-    bool has_called = false;
+    Activity activity;
   };
 
   template <typename Predicate>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -27,6 +28,23 @@ struct Origin {
   Address peer;
 };
 
+class Dispatcher;
+
+/// What a dispatcher knows of one connection. The connection's requests share it, and may outlive
+/// both. Off the loop's thread, only the constant members may be read.
+struct Caller {
+  Scheduler& scheduler;
+  const Origin origin;
+  Dispatcher& dispatcher;
+  const std::weak_ptr<Dispatcher> dispatcher_lifetime;
+
+  transport::Channel* channel = nullptr;  ///< Null once it is detached.
+  std::size_t running_weight = 0;         ///< Of its calls that are running.
+  std::optional<std::uint32_t> first_procedure;
+  std::optional<Address> alias;   ///< Of a client that has introduced itself.
+  ConnectionId id_at_client = 0;  ///< That client's own id for the connection.
+};
+
 /// The DRC entry that a non-idempotent call will fill when it is answered.
 struct DrcReservation {
   DrcKey key;
@@ -40,6 +58,8 @@ struct DrcReservation {
 /// weakly, so make it with std::make_shared.
 class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
  public:
+  using RequestPointer = std::unique_ptr<detail::RequestState>;
+
   Dispatcher(Scheduler& scheduler, ConnectionLog& log) : scheduler_(scheduler), log_(log) {}
 
   void add(Program program);
@@ -57,17 +77,13 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
 
   /// Replies go only to connections that are attached. Any other reply is dropped, though that of a
   /// non-idempotent call still enters the DRC.
-  void attach(ConnectionId id, transport::Channel& channel) { channels_[id] = {&channel}; }
-  void detach(ConnectionId id) {
-    channels_.erase(id);
-    orphans_.close(id);
-  }
+  std::shared_ptr<Caller> attach(const Origin& origin, transport::Channel& channel);
+  void detach(ConnectionId id);
 
-  void dispatch(const Origin& origin, transport::IncomingCall incoming);
+  void dispatch(const std::shared_ptr<Caller>& caller, transport::IncomingCall&& incoming, TimePoint now);
 
-  /// A refusal has no `result_bytes`.
-  void complete(detail::RequestState& request, Message reply,
-                std::optional<std::size_t> result_bytes);
+  /// A refusal has no `result_bytes`. A reply that enters the DRC has its header in its body.
+  void complete(RequestPointer request, RpcMessage&& reply, std::optional<std::size_t> result_bytes);
 
   bool records_replies() const { return journal_ != nullptr; }
   std::size_t running() const { return running_; }
@@ -82,23 +98,26 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
     transport::RequestId request_id = 0;
   };
 
-  struct Attachment {
-    transport::Channel* channel = nullptr;
-    std::optional<std::uint32_t> first_procedure;
-    std::optional<Address> alias;   ///< Of a client that has introduced itself.
-    ConnectionId id_at_client = 0;  ///< That client's own id for the connection.
+  struct Route {
+    std::uint32_t program = 0;
+    std::uint32_t version = 0;
+    std::uint32_t number = 0;
+    const Procedure* procedure = nullptr;
   };
 
-  /// Notes the call, and returns whether its connection began with a NULL call, as that of a client
-  /// with calls to retransmit does.
-  bool began_with_null(ConnectionId connection, const DecodedCall& call);
+  RequestPointer make_request();
+  void recycle(RequestPointer request);
+
+  /// The procedure that is to run the request. Null if it has been answered, or will be by the DRC.
+  const Procedure* admit(detail::RequestState& request, Message&& call, TimePoint now);
 
   /// True if the call was an introduction, and has been answered.
-  bool take_introduction(const DecodedCall& call, ReplyTarget target);
-  std::optional<Address> alias_on(ConnectionId connection) const;
+  bool take_introduction(const detail::RequestState& request);
 
-  Result<const Procedure*, Buffer> find_procedure(const DecodedCall& call) const;
+  Result<const Procedure*, Buffer> find_procedure(const DecodedCall& call);
+  bool is_duplicate(detail::RequestState& request, const Procedure& procedure, TimePoint now);
   bool answer_from_drc(const DrcKey& key, ReplyTarget target);
+  void enter_in_drc(const detail::RequestState& request, const Message& reply, TimePoint now);
   void send(ReplyTarget target, Message reply);
 
   Scheduler& scheduler_;
@@ -107,7 +126,9 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   std::optional<introduction::InstanceId> instance_id_;
   Function<void(ConnectionId)> close_;
   std::map<std::uint32_t, std::map<std::uint32_t, Program>> programs_;  ///< By number and version.
-  std::unordered_map<ConnectionId, Attachment> channels_;
+  std::array<Route, 32> recent_routes_{};  ///< By procedure number, to spare most lookups.
+  std::unordered_map<ConnectionId, std::shared_ptr<Caller>> callers_;  ///< Those attached.
+  std::vector<RequestPointer> spare_requests_;
 
   /// Non-idempotent calls that are running, with the retransmissions that wait for their reply.
   std::map<DrcKey, std::vector<ReplyTarget>> in_progress_;
@@ -125,10 +146,9 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
 
 namespace rpcrdma::detail {
 
+/// A running call. Its dispatcher uses it again for later calls.
 struct RequestState {
-  Scheduler& scheduler;
-  std::weak_ptr<rpc::Dispatcher> dispatcher;  ///< Locked on the loop's thread only.
-  rpc::Origin origin;
+  std::shared_ptr<rpc::Caller> caller;
   transport::RequestId request_id = 0;
   rpc::DecodedCall call;
   std::optional<rpc::DrcReservation> drc_reservation;  ///< Non-idempotent calls only.

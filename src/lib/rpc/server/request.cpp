@@ -10,22 +10,30 @@ namespace {
 
 using State = std::unique_ptr<detail::RequestState>;
 
-void answer(State state, Message reply, std::optional<std::size_t> result_bytes) {
+/// With `needs_header`, `reply` is only the results.
+void deliver(State state, Message&& reply, bool needs_header, std::optional<std::size_t> result_bytes) {
+  const rpc::Caller& caller = *state->caller;
+  if (!caller.dispatcher_lifetime.expired()) {
+    const rpc::SuccessHeader header = rpc::encode_success(state->call.xid);
+    caller.dispatcher.complete(std::move(state),
+                               {std::span(header).first(needs_header ? header.size() : 0), std::move(reply)},
+                               result_bytes);
+  }
+}
+
+void answer(State state, Message&& reply, bool needs_header, std::optional<std::size_t> result_bytes) {
   // The call's memory is given back now, and not when the loop gets round to the reply.
   state->call.arguments = {};
   state->call.header = {};
   state->bulk_room = {};
-  Scheduler& scheduler = state->scheduler;
-  auto deliver = [request = std::move(state), message = std::move(reply), result_bytes]() mutable {
-    if (const auto dispatcher = request->dispatcher.lock()) {
-      dispatcher->complete(*request, std::move(message), result_bytes);
-    }
-  };
+  Scheduler& scheduler = state->caller->scheduler;
   if (scheduler.on_owner_thread()) {
-    deliver();
-  } else {
-    scheduler.post(std::move(deliver));
+    deliver(std::move(state), std::move(reply), needs_header, result_bytes);
+    return;
   }
+  scheduler.post([request = std::move(state), message = std::move(reply), needs_header, result_bytes]() mutable {
+    deliver(std::move(request), std::move(message), needs_header, result_bytes);
+  });
 }
 
 }  // namespace
@@ -62,50 +70,55 @@ std::string_view Request::machine_name() const noexcept { return state_->call.ma
 
 const Message& Request::arguments() const noexcept { return state_->call.arguments; }
 
-ConnectionId Request::connection() const noexcept { return state_->origin.connection; }
+ConnectionId Request::connection() const noexcept { return state_->caller->origin.connection; }
 
-Transport Request::transport() const noexcept { return state_->origin.transport; }
+Transport Request::transport() const noexcept { return state_->caller->origin.transport; }
 
-const Address& Request::peer() const noexcept { return state_->origin.peer; }
+const Address& Request::peer() const noexcept { return state_->caller->origin.peer; }
 
 Buffer Request::bulk_buffer(std::size_t size) {
   if (size > state_->bulk_room.size()) {
     return Buffer::allocate(size);
   }
-  return std::exchange(state_->bulk_room, {}).slice(0, size);
+  state_->bulk_room.narrow(0, size);
+  return std::move(state_->bulk_room);
 }
 
 void Request::reply(Message results) {
   invariant(state_ != nullptr, "a request is answered once");
-  Message whole = rpc::encode_success(state_->call.xid, results);
-  if (whole.size() > kMaxMessageSize) {
-    state_->problem = fmt::format("its reply is {} and the limit is {}", format_bytes(whole.size()),
+  const std::size_t result_bytes = results.size();
+  if (const std::size_t size = sizeof(rpc::SuccessHeader) + result_bytes; size > kMaxMessageSize) {
+    state_->problem = fmt::format("its reply is {} and the limit is {}", format_bytes(size),
                                   format_bytes(kMaxMessageSize));
     refuse(Refusal::server_fault);
     return;
   }
+  const std::optional<rpc::DrcReservation>& drc_reservation = state_->drc_reservation;
+  if (!drc_reservation) {
+    answer(std::move(state_), std::move(results), true, result_bytes);
+    return;
+  }
+  Message whole = prepend(rpc::encode_success(state_->call.xid), std::exchange(results, {}));
   // The DRC journal is written here and not on the loop, to keep the gap between a call's effect
   // and its record short. A refusal is not recorded, since a server that is stopping also refuses
   // the calls that it drops.
-  if (const auto& drc_reservation = state_->drc_reservation;
-      drc_reservation && drc_reservation->journal) {
+  if (drc_reservation->journal) {
     drc_reservation->journal->record(drc_reservation->index, drc_reservation->key, whole,
                                      connection(), drc_reservation->began);
   }
-  const std::size_t result_bytes = std::exchange(results, {}).size();
-  answer(std::move(state_), std::move(whole), result_bytes);
+  answer(std::move(state_), std::move(whole), false, result_bytes);
 }
 
 void Request::refuse(Refusal refusal) {
   invariant(state_ != nullptr, "a request is answered once");
   Message whole{.stream = rpc::encode_refusal(state_->call.xid, refusal)};
-  answer(std::move(state_), std::move(whole), std::nullopt);
+  answer(std::move(state_), std::move(whole), false, std::nullopt);
 }
 
 void Request::refuse(const Error& error) {
   invariant(state_ != nullptr, "a request is answered once");
   Message whole{.stream = rpc::encode_refusal(state_->call.xid, error)};
-  answer(std::move(state_), std::move(whole), std::nullopt);
+  answer(std::move(state_), std::move(whole), false, std::nullopt);
 }
 
 }  // namespace rpcrdma

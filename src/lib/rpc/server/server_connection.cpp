@@ -23,6 +23,7 @@ ServerConnection::ServerConnection(Context& context, ConnectionId id, Transport 
                                    std::unique_ptr<transport::Channel> channel)
     : context_(context),
       origin_{id, kind, channel->status().peer},
+      activity_(context.admission.activity_of(id)),
       timer_(context.scheduler),
       channel_(std::move(channel)) {
   channel_->observe(*this);
@@ -41,7 +42,7 @@ ConnectionStatus ServerConnection::status() const {
 
 void ServerConnection::on_open() {
   state_ = State::open;
-  context_.dispatcher.attach(origin_.connection, *channel_);
+  caller_ = context_.dispatcher.attach(origin_, *channel_);
   ConnectionStatus opened = status();
   opened.slots = channel_->max_credits();
   context_.log.connected(opened, std::nullopt);
@@ -61,16 +62,17 @@ void ServerConnection::watch_for_idleness() {
   });
 }
 
-void ServerConnection::on_call(transport::IncomingCall call) {
-  used_lately_ = used_ever_ = true;
-  context_.admission.note_call(origin_.connection, context_.scheduler.now());
+void ServerConnection::on_call(transport::IncomingCall&& call) {
+  const TimePoint now = context_.scheduler.now();
+  used_lately_ = true;
+  activity_ = {.latest = now, .has_called = true};
   if (context_.dispatcher.orphans().bytes_of(origin_.peer) > context_.max_orphan_bytes) {
     close({Reason::local_error, ENOMEM,
            fmt::format("calls from its address's closed connections are still running, and hold "
                        "over {}",
                        format_bytes(context_.max_orphan_bytes))});
   } else if (context_.taking_calls) {
-    context_.dispatcher.dispatch(origin_, std::move(call));
+    context_.dispatcher.dispatch(caller_, std::move(call), now);
   }
 }
 
@@ -83,7 +85,7 @@ void ServerConnection::close(const Fault& fault) {
     return;
   }
   if (is_open()) {
-    context_.log.closed(status(), fault, used_ever_);
+    context_.log.closed(status(), fault, activity_.has_called);
     context_.watch.failed(ConnectionEvent::Kind::closed, status(), fault);
   } else if (fault.reason != Reason::shutdown) {
     context_.log.accept_failed(status(), fault);
@@ -102,41 +104,48 @@ void ServerConnection::close(const Fault& fault) {
   }
 }
 
-void ServerConnection::call(transport::OutgoingCall call, std::optional<Duration> deadline,
-                            ReplyHandler on_reply) {
-  if (std::max(reverse_calls_.size(), unsent_.size()) >= kMaxReverseCalls) {
-    context_.deferred_errors.add([handler = std::move(on_reply)] {
-      if (handler) {
-        handler(Error{ErrorCode::overloaded, EAGAIN, "too many calls are waiting for that client"});
-      }
-    });
-    return;
+Result<void> ServerConnection::call(Xid xid, const Call& call, std::string_view host_name, ReplyHandler& on_reply) {
+  if (std::max(reverse_calls_.size(), unsent_.size()) >= kMaxReverseCalls || reverse_calls_.contains(xid)) {
+    return Error{ErrorCode::overloaded, EAGAIN, "too many calls are waiting for that client"};
   }
-  ReverseCall& pending = reverse_calls_.try_emplace(call.xid, context_.scheduler).first->second;
+  CallOwner* owner = this;
+  ReverseCall& pending = reverse_calls_.try_emplace(xid, owner, xid, context_.scheduler).first->second;
+  if (Result<void> encoded = pending.encode(call, host_name); !encoded) {
+    reverse_calls_.erase(xid);
+    return encoded;
+  }
   pending.on_reply = std::move(on_reply);
-  if (deadline) {
-    pending.deadline.start(*deadline, [this, xid = call.xid] {
-      end_reverse_call(xid,
-                       Error{ErrorCode::timed_out, ETIMEDOUT, "the client did not answer in time"});
-    });
+  if (call.deadline) {
+    pending.deadline.start(*call.deadline, [this, &pending] { time_out(pending); });
   }
-  unsent_.push_back(std::move(call));
+  unsent_.push_back(xid);
   send_reverse_calls();
+  return {};
+}
+
+void ServerConnection::time_out(ReverseCall& call) {
+  const ReplyHandler on_reply = std::move(call.on_reply);
+  if (!call.is_sent) {
+    reverse_calls_.erase(Xid{call.xid});
+  }
+  if (on_reply) {
+    on_reply(Error{ErrorCode::timed_out, ETIMEDOUT, "the client did not answer in time"});
+  }
 }
 
 void ServerConnection::send_reverse_calls() {
   while (!unsent_.empty() && channel_->can_call()) {
-    transport::OutgoingCall call = std::move(unsent_.front());
+    const auto found = reverse_calls_.find(unsent_.front());
     unsent_.pop_front();
-    if (reverse_calls_.contains(call.xid)) {
-      channel_->send_call(std::move(call));
+    if (found != reverse_calls_.end() && !std::exchange(found->second.is_sent, true)) {
+      channel_->send_call(found->second);
     }
   }
 }
 
-void ServerConnection::on_reply(Xid xid, Result<Message> reply) {
-  Result<Message> results = reply ? decode_reply(std::move(*reply)) : std::move(reply);
-  end_reverse_call(xid, results ? Result<Reply>(Reply{std::move(*results)}) : results.error());
+void ServerConnection::on_reply(transport::OutgoingCall& call, Result<Message>&& reply) {
+  const Result<void> decoded = reply ? decode_reply(*reply) : reply.error();
+  end_reverse_call(call.xid, decoded ? Result<Reply>(Reply{std::move(*reply)}) : decoded.error());
   send_reverse_calls();
 }
 

@@ -15,7 +15,7 @@
 namespace rpcrdma::rpc {
 
 /// One accepted connection: its calls go to the dispatcher, and it carries the reverse ones.
-class ServerConnection final : private transport::ChannelObserver {
+class ServerConnection final : private transport::ChannelObserver, private transport::CallOwner {
  public:
   struct Context {
     Scheduler& scheduler;
@@ -35,7 +35,8 @@ class ServerConnection final : private transport::ChannelObserver {
   ServerConnection(Context& context, ConnectionId id, Transport kind,
                    std::unique_ptr<transport::Channel> channel);
 
-  void call(transport::OutgoingCall call, std::optional<Duration> deadline, ReplyHandler on_reply);
+  /// Takes `on_reply`, unless it fails at once.
+  Result<void> call(Xid xid, const Call& call, std::string_view host_name, ReplyHandler& on_reply);
   void close(const Fault& fault);
 
   transport::Channel& channel() { return *channel_; }
@@ -46,31 +47,35 @@ class ServerConnection final : private transport::ChannelObserver {
  private:
   enum class State : std::uint8_t { opening, open, closed };
 
-  struct ReverseCall {
-    explicit ReverseCall(Scheduler& scheduler) : deadline(scheduler) {}
+  /// Once sent, it stays until its reply or the close, even if its caller has stopped waiting.
+  struct ReverseCall : EncodedCall {
+    ReverseCall(CallOwner* connection, Xid call_xid, Scheduler& scheduler) : EncodedCall(connection, call_xid), deadline(scheduler) {}
 
     ReplyHandler on_reply;
     Timer deadline;
+    bool is_sent = false;
   };
 
   void on_open() override;
-  void on_call(transport::IncomingCall call) override;
-  void on_reply(Xid xid, Result<Message> reply) override;
+  void on_call(transport::IncomingCall&& call) override;
+  void on_reply(transport::OutgoingCall& call, Result<Message>&& reply) override;
   void on_undeliverable(Xid xid, const std::string& cause) override;
   void on_closed(Fault fault) override { close(fault); }
 
   void watch_for_idleness();
   void send_reverse_calls();
+  void time_out(ReverseCall& call);
   void end_reverse_call(Xid xid, Result<Reply> outcome);
 
   Context& context_;
   Origin origin_;
+  Admission::Activity& activity_;
+  std::shared_ptr<Caller> caller_;  ///< Set once it is open.
   State state_ = State::opening;
   bool used_lately_ = false;
-  bool used_ever_ = false;
   Timer timer_;  ///< The deadline for opening, and then the idle check.
   std::map<Xid, ReverseCall> reverse_calls_;
-  std::deque<transport::OutgoingCall> unsent_;
+  std::deque<Xid> unsent_;
   std::unique_ptr<transport::Channel> channel_;
 };
 

@@ -141,15 +141,13 @@ void ServerCore::close_connections() {
 
 void ServerCore::call(ConnectionId connection, const Call& call, ReplyHandler on_reply) {
   const auto found = connections_.find(connection);
-  Result<transport::OutgoingCall> encoded =
+  const Result<void> made =
       found == connections_.end() || !found->second->is_open()
           ? Error{ErrorCode::unreachable, ENOTCONN, "that connection is closed"}
-          : encode_call(next_xid_++, call, environment_.host_name);
-  if (encoded) {
-    found->second->call(std::move(*encoded), call.deadline, std::move(on_reply));
-  } else if (on_reply) {
+          : found->second->call(next_xid_++, call, environment_.host_name, on_reply);
+  if (!made && on_reply) {
     context_.deferred_errors.add(
-        [handler = std::move(on_reply), error = encoded.error()] { handler(error); });
+        [handler = std::move(on_reply), error = made.error()] { handler(error); });
   }
 }
 

@@ -29,8 +29,7 @@ struct ChannelContext {
   Waits& waits;
   NegotiatedLimits negotiated;
 
-  /// Drops events once the connection has closed, so callers need not check.
-  ChannelObserver& observer;
+  ChannelObserver* const& observer;  ///< The channel's present one.
 
   /// The connection's one way to fail. The observer hears of it later, from the loop.
   Function<void(Fault)> fail;

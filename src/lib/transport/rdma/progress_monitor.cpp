@@ -46,8 +46,7 @@ void ProgressMonitor::tick() {
   timer_.start(period_, [this] { tick(); });
   if (mode_ == Mode::probe && !alive && queue_.idle()) {
     // A device that will not post the probe says nothing about the path.
-    queue_.submit({.wrs = {{.opcode = fabric::Opcode::rdma_write}},
-                   .on_done = [this](const Result<void, PostFailure>&) { heard_ = true; }});
+    queue_.post_probe([this] { heard_ = true; });
   }
 }
 

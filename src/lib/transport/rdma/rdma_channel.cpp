@@ -164,7 +164,7 @@ void RdmaChannel::on_established() {
   queue_.emplace(scheduler, *endpoint_, *buffers_, waits_,
                  SendQueue::Limits{depths_.send, negotiated.read_depth});
   context_.emplace(ChannelContext{*endpoint_, *queue_, resources_.pool(), *mr_pool_, waits_,
-                                  negotiated, relay_,
+                                  negotiated, observer_,
                                   [this](Fault fault) { fail(std::move(fault)); }});
   CreditPool& forward = forward_credits_;
   CreditPool& reverse = reverse_credits_;
@@ -174,7 +174,7 @@ void RdmaChannel::on_established() {
                      role_ == Role::client ? reverse : forward, role_);
   start_monitor();
   state_ = State::open;
-  relay_.on_open();
+  observer_->on_open();
 }
 
 void RdmaChannel::start_monitor() {
@@ -190,27 +190,28 @@ void RdmaChannel::start_monitor() {
 }
 
 void RdmaChannel::on_received(fabric::ReceiveCompletion wc) {
-  const Result<Buffer, Fault> message = buffers_->take_received(wc);
-  if (!message) {
-    fail(message.error());
+  // Only the RPC message is copied out, so that no application can hold a credit's buffer.
+  const DecodedMessage decoded = decode_message(buffers_->received(wc));
+  const Direction direction = direction_of(decoded, role_);
+  Buffer body = Buffer::copy_of(decoded.body);
+  if (const Result<void, Fault> reposted = buffers_->repost(wc); !reposted) {
+    fail(reposted.error());
     return;
   }
   if (monitor_) {
     monitor_->heard_from_peer();
   }
-  DecodedMessage decoded = decode_message(message->bytes());
-  Buffer body = message->slice(message->size() - decoded.body.size(), decoded.body.size());
   if (decoded.status == DecodedMessage::Status::ignore) {
     return;
   }
-  if (direction_of(decoded, role_) == Direction::call) {
-    responder_->on_call(std::move(decoded), std::move(body));
+  if (direction == Direction::call) {
+    responder_->on_call(decoded, std::move(body));
   } else if (decoded.status == DecodedMessage::Status::valid) {
     requester_->on_reply(decoded.header, std::move(body), wc);
   }
 }
 
-void RdmaChannel::send_reply(RequestId request_id, Message reply) {
+void RdmaChannel::send_reply(RequestId request_id, RpcMessage&& reply) {
   if (state_ == State::open) {
     responder_->reply(request_id, std::move(reply));
   }
@@ -224,7 +225,7 @@ void RdmaChannel::fail(Fault fault) {
     resources_.chooser().note_failure(endpoint_->device().name, registration_->method, fault);
   }
   close(fabric::CloseMode::abort);
-  next_turn_.start({}, [this, cause = std::move(fault)] { relay_.on_closed(cause); });
+  next_turn_.start({}, [this, cause = std::move(fault)] { observer_->on_closed(cause); });
 }
 
 void RdmaChannel::on_verb_disabled(std::string_view verb, const std::string& cause) {
@@ -235,12 +236,14 @@ void RdmaChannel::close(fabric::CloseMode mode) {
   next_turn_.cancel();
   on_device_tested_.reset();
   waiter_.leave_queue();
-  relay_.muted = true;
   if (buffers_) {
     buffers_->stop_growing();
   }
   resources_.closed_channels += state_ != State::closed ? 1U : 0U;
   if (std::exchange(state_, State::closed) == State::open) {
+    if (mode == fabric::CloseMode::orderly) {
+      queue_->flush();
+    }
     queue_->stop();
     requester_->stop();
     responder_->stop();
@@ -292,33 +295,9 @@ void RdmaChannel::ForwardCredits::grow() {
       const bool is_lasting = grown.error().reason == Reason::device_error;
       next_try = is_lasting ? TimePoint::max() : now + kGrowthPause;
     } else if (channel.role_ == Role::client && channel.mr_pool_->domain()->is_slow()) {
-      channel.relay_.target->on_credits();
+      channel.observer_->on_credits();
     }
   });
-}
-
-void RdmaChannel::Relay::on_open() {
-  if (!muted) {
-    target->on_open();
-  }
-}
-
-void RdmaChannel::Relay::on_call(IncomingCall call) {
-  if (!muted) {
-    target->on_call(std::move(call));
-  }
-}
-
-void RdmaChannel::Relay::on_reply(Xid xid, Result<Message> reply) {
-  if (!muted) {
-    target->on_reply(xid, std::move(reply));
-  }
-}
-
-void RdmaChannel::Relay::on_undeliverable(Xid xid, const std::string& cause) {
-  if (!muted) {
-    target->on_undeliverable(xid, cause);
-  }
 }
 
 }  // namespace rpcrdma::transport

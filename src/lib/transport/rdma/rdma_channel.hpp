@@ -24,10 +24,10 @@ class RdmaChannel final : public Channel, private fabric::EndpointObserver {
   RdmaChannel(SharedResources& resources, std::unique_ptr<fabric::Endpoint> endpoint, Role role);
   ~RdmaChannel() override;
 
-  void observe(ChannelObserver& observer) override { relay_.target = &observer; }
+  void observe(ChannelObserver& observer) override { observer_ = &observer; }
   bool can_call() const override { return state_ == State::open && requester_->can_call(); }
-  void send_call(OutgoingCall call) override { requester_->send(std::move(call)); }
-  void send_reply(RequestId request_id, Message reply) override;
+  void send_call(OutgoingCall& call) override { requester_->send(call); }
+  void send_reply(RequestId request_id, RpcMessage&& reply) override;
   bool replying() const override { return state_ == State::open && responder_->replying(); }
   void close(fabric::CloseMode mode) override;
   void when_released(Task on_released) override {
@@ -39,18 +39,6 @@ class RdmaChannel final : public Channel, private fabric::EndpointObserver {
 
  private:
   enum class State : std::uint8_t { memory_part, open, closed };
-
-  /// Passes events on until the channel closes.
-  struct Relay final : ChannelObserver {
-    void on_open() override;
-    void on_call(IncomingCall call) override;
-    void on_reply(Xid xid, Result<Message> reply) override;
-    void on_undeliverable(Xid xid, const std::string& cause) override;
-    void on_closed(Fault fault) override { target->on_closed(std::move(fault)); }
-
-    ChannelObserver* target = nullptr;
-    bool muted = false;
-  };
 
   /// The reverse direction has a small fixed number of the receive buffers (RFC 8167 §4.3).
   struct ReverseCredits final : CreditPool {
@@ -80,7 +68,7 @@ class RdmaChannel final : public Channel, private fabric::EndpointObserver {
   void on_failed(Fault fault) override { fail(std::move(fault)); }
   void on_verb_disabled(std::string_view verb, const std::string& cause) override;
   void on_probe_refused() override { resources_.note_probe_refused(endpoint_->peer()); }
-  void on_port_down() override { relay_.target->on_port_down(); }
+  void on_port_down() override { observer_->on_port_down(); }
 
   void set_up(Result<std::shared_ptr<BufferPool::MrPool>, Fault> mr_pool);
   void establish_when_admitted();
@@ -94,7 +82,7 @@ class RdmaChannel final : public Channel, private fabric::EndpointObserver {
   const Tuning& tuning_;
   Role role_;
   State state_ = State::memory_part;
-  Relay relay_;
+  ChannelObserver* observer_ = nullptr;
   Timer next_turn_;
   BufferPool::MemoryWaiter waiter_;
   std::shared_ptr<Task> on_device_tested_;

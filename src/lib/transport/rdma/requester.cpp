@@ -31,22 +31,28 @@ Requester::Requester(Scheduler& scheduler, ChannelContext& context, CreditPool& 
       account_(context.waits),
       report_failed_(scheduler) {}
 
-void Requester::send(OutgoingCall call) {
-  const Xid xid = call.xid;
-  const ChunkPlan plan = plan_chunks(call, context_.negotiated.inline_send_threshold,
-                                     context_.negotiated.inline_receive_threshold);
-  const auto [entry, is_new] = calls_.emplace(xid, Pending{std::move(call), plan});
-  invariant(is_new, "an XID is in flight once on a connection");
+Requester::Pending::Pending(Requester& sender, OutgoingCall& sent)
+    : requester(sender),
+      call(sent),
+      plan(plan_chunks(call, requester.context_.negotiated.inline_send_threshold,
+                       requester.context_.negotiated.inline_receive_threshold)),
+      has_chunks(plan.size() > 0) {
+  header.xid = call.xid;
+}
+
+void Requester::send(OutgoingCall& call) {
+  Pending& pending = calls_.adopt(std::make_unique<Pending>(*this, call));
   ++holding_credit_;
   grow_if_full();
-  if (plan.size() == 0) {
-    transmit(entry->second);
+  if (!pending.has_chunks) {
+    transmit(pending);
   } else if (!registration_) {
-    fail_soon(xid, {ErrorCode::too_large, EMSGSIZE,
-                    "a call in the reverse direction, and its reply, must each fit in " +
-                        format_bytes(context_.negotiated.inline_send_threshold)});
+    pending.outcome = Error{ErrorCode::too_large, EMSGSIZE,
+                            "a call in the reverse direction, and its reply, must each fit in " +
+                                format_bytes(context_.negotiated.inline_send_threshold)};
+    fail_soon(pending);
   } else {
-    queued_.push_back(xid);
+    queued_.push_back(pending);
     send_queued();
   }
 }
@@ -54,7 +60,8 @@ void Requester::send(OutgoingCall call) {
 /// Posts more Receives once they, and not the credit grant, are the limit. The calls in flight may
 /// all hang, so this cannot wait for a reply.
 void Requester::grow_if_full() {
-  if (holding_credit_ >= credit_pool_.available() && credit_grant_ > credit_pool_.available()) {
+  if (const std::uint32_t available = credit_pool_.available();
+      holding_credit_ >= available && credit_grant_ > available) {
     credit_pool_.grow();
   }
 }
@@ -67,17 +74,26 @@ void Requester::stop() {
 
 void Requester::send_queued() {
   while (!queued_.empty() && !stopped_) {
-    if (const std::optional<Shortage> shortage = try_to_send(calls_.at(queued_.front()))) {
+    Pending& pending = queued_.front();
+    if (const std::optional<Shortage> shortage = find_memory(pending)) {
       account_.stopped(*shortage, queued_.size());
       return;
     }
     queued_.pop_front();
+    if (stopped_) {
+      break;
+    }
+    if (pending.outcome) {
+      fail_soon(pending);
+    } else {
+      transmit(pending);
+    }
   }
   account_.moving();
 }
 
-/// Sends the call or fails it, unless it has to wait. While it waits it holds nothing.
-std::optional<Shortage> Requester::try_to_send(Pending& pending) {
+/// Gives the call its memory or an error, unless it has to wait. While it waits it holds nothing.
+std::optional<Shortage> Requester::find_memory(Pending& pending) {
   // Try user MRs only once: a failed try frees allocations, which would wake the very queue that
   // the call waits in.
   if (!std::exchange(pending.was_tried, true) && try_in_place(pending)) {
@@ -86,7 +102,7 @@ std::optional<Shortage> Requester::try_to_send(Pending& pending) {
   if (registration_->method == MemoryRegistration::windows) {
     const Result<bool, Fault> ready = have_windows(1);
     if (!ready) {
-      give_up(pending.call.xid, ready.error());
+      give_up(pending, ready.error());
       return std::nullopt;
     }
     if (!*ready) {
@@ -97,16 +113,15 @@ std::optional<Shortage> Requester::try_to_send(Pending& pending) {
       waiter_.allocate(context_.mr_pool, pending.plan.size(), access_for(pending.plan));
   if (auto* allocation = std::get_if<BufferPool::Allocation>(&answer)) {
     pending.parts[kPooled].allocation = std::move(*allocation);
-    transmit(pending);
   } else if (const auto* fault = std::get_if<Fault>(&answer)) {
-    give_up(pending.call.xid, *fault);
+    give_up(pending, *fault);
   } else {
     return Shortage::buffer;
   }
   return std::nullopt;
 }
 
-/// Sends the call with its registered() buffers as user MRs, if it can do so without waiting.
+/// Gives the call its registered() buffers as user MRs, if it can do so without waiting.
 bool Requester::try_in_place(Pending& pending) {
   const bool uses_windows = registration_->method == MemoryRegistration::windows;
   const OutgoingCall& call = pending.call;
@@ -119,10 +134,11 @@ bool Requester::try_in_place(Pending& pending) {
     return allocation;
   };
   std::array<std::optional<BufferPool::Allocation>, kParts> allocations;
-  if (plan.form == ChunkPlan::Form::chunked_call && call.message.bulk.size() == 1) {
-    allocations[kArgument] = as_user_mr(call.message.bulk.front().data, kReadable, plan.read_size);
+  if (plan.form == ChunkPlan::Form::chunked_call && call.message.body.bulk.size() == 1) {
+    allocations[kArgument] =
+        as_user_mr(call.message.body.bulk.front().data, kReadable, plan.read_size);
   }
-  if (plan.write_chunk_size > 0) {
+  if (plan.write_chunk_size > 0 && !call.bulk_destination.empty()) {
     allocations[kResult] = as_user_mr(call.bulk_destination.slice(0, plan.write_chunk_size),
                                       kWritable, plan.write_chunk_size);
   }
@@ -149,7 +165,6 @@ bool Requester::try_in_place(Pending& pending) {
         std::move(allocations[part]).value_or(BufferPool::Allocation());
   }
   pending.plan = plan;
-  transmit(pending);
   return true;
 }
 
@@ -187,7 +202,7 @@ fabric::RdmaSegment Requester::advertise(ChunkMemory& part, fabric::AccessFlags 
   return {part.window->rkey, memory.length, address};
 }
 
-void Requester::transmit(Pending& pending) {
+void Requester::offer_chunks(Pending& pending) {
   auto& [pooled, argument, result] = pending.parts;
   // Clear the Write and Reply chunks: nothing shows which bytes the peer has really written, and
   // the memory has served other calls.
@@ -195,122 +210,124 @@ void Requester::transmit(Pending& pending) {
       room > 0) {
     std::memset(pooled.allocation.buffer().data(), 0, room);
   }
-  WrChain chain;
   const std::uint32_t rkey =
-      pooled.is_used() ? advertise(pooled, access_for(pending.plan), chain).rkey : 0;
+      pooled.is_used() ? advertise(pooled, access_for(pending.plan), pending).rkey : 0;
   if (argument.is_used()) {
-    pending.plan.argument_in_place = advertise(argument, kReadable, chain);
+    pending.plan.argument_in_place = advertise(argument, kReadable, pending);
     context_.pool.count_in_place();
   }
   if (result.is_used()) {
-    pending.plan.result_in_place = advertise(result, kWritable, chain);
+    pending.plan.result_in_place = advertise(result, kWritable, pending);
     context_.pool.count_in_place();
   }
-  chain.message = marshal_call(pending.call, pending.plan, credit_pool_.maximum(),
-                               pooled.allocation.buffer().bytes(), rkey);
-  chain.on_done = [this, xid = pending.call.xid](const Result<void, PostFailure>& posted) {
-    if (!posted) {
-      on_post_failed(xid, posted.error());
-    }
-  };
-  pending.call.message = {};
-  pending.stage = Stage::sent;
-  context_.queue.submit(std::move(chain));
+  marshal_call(pending.plan, pooled.allocation.buffer().bytes(), rkey, pending.header,
+               pending.message);
 }
 
-void Requester::on_post_failed(Xid xid, const PostFailure& failure) {
-  const auto found = calls_.find(xid);
+void Requester::transmit(Pending& pending) {
+  pending.header.credits = credit_pool_.maximum();
+  pending.message = std::move(pending.call.message);
+  if (pending.has_chunks) {
+    offer_chunks(pending);
+  }
+  pending.stage = Stage::sent;
+  context_.queue.submit(pending, WrChain::Ending::unreported_send);
+}
+
+void Requester::on_refused(Pending& pending, const PostFailure& failure) {
   const bool was_bind = failure.opcode == Opcode::bind_mw;
   // If the call has several windows, some may be bound. Only closing the connection is sure to
-  // invalidate them.
-  const bool had_several = found != calls_.end() &&
-                           std::ranges::count_if(found->second.parts, &ChunkMemory::is_used) > 1;
-  if (was_bind && (registration_->has_fallback || had_several)) {
+  // invalidate them, as it is once a local invalidate has been refused (RFC 8166 §4.5.4).
+  const bool had_several = std::ranges::count_if(pending.parts, &ChunkMemory::is_used) > 1;
+  if (pending.stage == Stage::invalidating ||
+      (was_bind && (registration_->has_fallback || had_several))) {
     context_.fail({Reason::registration, failure.error, failure.detail});
-  } else if (found != calls_.end() && found->second.stage == Stage::sent) {
-    --holding_credit_;
-    Error error{ErrorCode::undeliverable, failure.error, failure.detail};
-    if (was_bind) {
-      finish(xid, std::move(error));
-    } else {
-      invalidate_and_finish(xid, std::move(error), std::nullopt);
-    }
+    return;
+  }
+  --holding_credit_;
+  Error error{ErrorCode::undeliverable, failure.error, failure.detail};
+  if (was_bind) {
+    finish(pending, std::move(error));
+  } else {
+    invalidate_and_finish(pending, std::move(error), std::nullopt);
   }
 }
 
 /// The call's memory cannot be registered, and waiting will not help.
-void Requester::give_up(Xid xid, const Fault& fault) {
-  if (registration_->has_fallback && calls_.at(xid).plan.size() <= context_.pool.capacity()) {
+void Requester::give_up(Pending& pending, const Fault& fault) {
+  if (registration_->has_fallback && pending.plan.size() <= context_.pool.capacity()) {
     context_.fail({Reason::registration, fault.number, fault.detail});
   } else {
-    fail_soon(xid, {ErrorCode::undeliverable, fault.number, fault.detail});
+    pending.outcome = Error{ErrorCode::undeliverable, fault.number, fault.detail};
   }
 }
 
-void Requester::fail_soon(Xid xid, Error error) {
-  failed_.emplace_back(xid, std::move(error));
+/// The call has its outcome already.
+void Requester::fail_soon(Pending& pending) {
+  failed_.push_back(pending);
   report_failed_.start({}, [this] {
-    for (auto& [failed_xid, cause] : std::exchange(failed_, {})) {
+    for (std::size_t left = failed_.size(); left > 0 && !stopped_; --left) {
+      Pending& failed = failed_.front();
+      failed_.pop_front();
       --holding_credit_;
-      finish(failed_xid, std::move(cause));
+      finish(failed, std::move(*failed.outcome));
     }
   });
 }
 
-void Requester::on_reply(const TransportHeader& header, Buffer body,
+void Requester::on_reply(const TransportHeader& header, Buffer&& body,
                          const fabric::ReceiveCompletion& wc) {
-  const auto found = calls_.find(header.xid);
-  if (found == calls_.end() || found->second.stage != Stage::sent) {
+  auto pending = calls_.begin();
+  while (pending != calls_.end() && pending->header.xid != header.xid) {
+    ++pending;
+  }
+  // A reply to a call that has not been posted can only be a guess.
+  if (pending == calls_.end() || pending->stage != Stage::sent || pending->is_queued()) {
     return;
   }
-  const Pending& pending = found->second;
   credit_grant_ = std::max(header.credits, 1U);
   grow_if_full();
   --holding_credit_;
-  invalidate_and_finish(header.xid,
-                        unmarshal_reply(header, std::move(body), pending.plan,
-                                        pending.parts[kPooled].allocation.buffer(),
-                                        pending.parts[kResult].allocation.buffer()),
+  invalidate_and_finish(*pending,
+                        unmarshal_reply(header, std::move(body), pending->plan,
+                                        pending->parts[kPooled].allocation.buffer(),
+                                        pending->parts[kResult].allocation.buffer()),
                         wc.invalidated ? std::optional(wc.invalidated_rkey) : std::nullopt);
 }
 
 /// Invalidates the call's memory windows, except one that the peer invalidated remotely, and then
 /// finishes the call.
-void Requester::invalidate_and_finish(Xid xid, Result<Message> outcome,
+void Requester::invalidate_and_finish(Pending& pending, Result<Message>&& outcome,
                                       std::optional<std::uint32_t> invalidated_rkey) {
-  Pending& pending = calls_.at(xid);
-  WrChain chain;
   for (const ChunkMemory& part : pending.parts) {
     if (part.window && part.window->rkey != invalidated_rkey) {
-      chain.wrs.push_back({.opcode = Opcode::local_inv, .window = *part.window});
+      pending.wrs.push_back({.opcode = Opcode::local_inv, .window = *part.window});
     }
   }
-  if (chain.wrs.empty()) {
-    finish(xid, std::move(outcome));
+  if (pending.wrs.empty()) {
+    finish(pending, std::move(outcome));
     return;
   }
   pending.stage = Stage::invalidating;
-  chain.on_done = [this, xid,
-                   held = std::move(outcome)](const Result<void, PostFailure>& posted) mutable {
-    if (posted) {
-      finish(xid, std::move(held));
-    } else {
-      // Only closing the connection can invalidate the window now (RFC 8166 §4.5.4).
-      context_.fail({Reason::registration, posted.error().error, posted.error().detail});
-    }
-  };
-  context_.queue.submit(std::move(chain));
+  pending.outcome = std::move(outcome);
+  context_.queue.submit(pending, WrChain::Ending::none);
 }
 
-void Requester::finish(Xid xid, Result<Message> outcome) {
-  for (const ChunkMemory& part : calls_.at(xid).parts) {
-    if (part.window) {
-      free_windows_.push_back(*part.window);
-      --windows_in_use_;
+/// `outcome` may be the call's own.
+void Requester::finish(Pending& pending, Result<Message>&& outcome) {
+  const std::unique_ptr<Pending> ended = calls_.extract(pending);
+  if (pending.has_chunks) {
+    for (ChunkMemory& part : pending.parts) {
+      if (part.window) {
+        free_windows_.push_back(*part.window);
+        --windows_in_use_;
+      }
+      if (part.is_used()) {
+        part.allocation = {};
+      }
     }
   }
-  calls_.erase(xid);
-  context_.observer.on_reply(xid, std::move(outcome));
+  pending.call.owner->on_reply(pending.call, std::move(outcome));
   send_queued();
 }
 

@@ -12,10 +12,7 @@
 
 #include <array>
 #include <cstdint>
-#include <deque>
 #include <optional>
-#include <unordered_map>
-#include <vector>
 
 #include "lib/transport/rdma/channel_context.hpp"
 #include "lib/transport/rdma/credit_pool.hpp"
@@ -31,8 +28,10 @@ class Requester {
             std::optional<RegistrationMode> registration);
 
   bool can_call() const { return holding_credit_ < credits(); }
-  void send(OutgoingCall call);
-  void on_reply(const TransportHeader& header, Buffer body, const fabric::ReceiveCompletion& wc);
+  void send(OutgoingCall& call);
+  void on_reply(const TransportHeader& header, Buffer&& body, const fabric::ReceiveCompletion& wc);
+
+  /// No OutgoingCall is touched again. The memory of the calls is kept.
   void stop();
 
   std::uint32_t credits() const { return std::min(credit_grant_, credit_pool_.available()); }
@@ -52,27 +51,37 @@ class Requester {
   /// Most calls have only pooled memory. The other parts are the caller's own registered() buffers.
   enum Part : std::uint8_t { kPooled, kArgument, kResult, kParts };
 
-  struct Pending {
-    OutgoingCall call;
+  /// A call's slot. While the call waits here or is about to fail, the chain's hook is ours.
+  struct Pending final : WrChain, ListHook<Pending>, detail::Recycled {
+    Pending(Requester& sender, OutgoingCall& sent);
+
+    void on_completed() override { requester.finish(*this, std::move(*outcome)); }
+    void on_refused(const PostFailure& failure) override { requester.on_refused(*this, failure); }
+
+    Requester& requester;
+    OutgoingCall& call;
     ChunkPlan plan;
+    bool has_chunks;
     Stage stage = Stage::queued;
     bool was_tried = false;
     std::array<ChunkMemory, kParts> parts;
+    std::optional<Result<Message>> outcome;  ///< Until it can be handed up.
   };
 
   void grow_if_full();
   void send_queued();
-  std::optional<Shortage> try_to_send(Pending& pending);
+  std::optional<Shortage> find_memory(Pending& pending);
   Result<bool, Fault> have_windows(std::size_t count);
   bool try_in_place(Pending& pending);
   fabric::RdmaSegment advertise(ChunkMemory& part, fabric::AccessFlags access, WrChain& chain);
+  void offer_chunks(Pending& pending);
   void transmit(Pending& pending);
-  void on_post_failed(Xid xid, const PostFailure& failure);
-  void give_up(Xid xid, const Fault& fault);
-  void fail_soon(Xid xid, Error error);
-  void invalidate_and_finish(Xid xid, Result<Message> outcome,
+  void on_refused(Pending& pending, const PostFailure& failure);
+  void give_up(Pending& pending, const Fault& fault);
+  void fail_soon(Pending& pending);
+  void invalidate_and_finish(Pending& pending, Result<Message>&& outcome,
                              std::optional<std::uint32_t> invalidated_rkey);
-  void finish(Xid xid, Result<Message> outcome);
+  void finish(Pending& pending, Result<Message>&& outcome);
 
   ChannelContext& context_;
   CreditPool& credit_pool_;
@@ -83,15 +92,16 @@ class Requester {
   std::uint32_t credit_grant_ = 1;
   std::uint32_t holding_credit_ = 0;
 
-  std::unordered_map<Xid, Pending> calls_;
-  std::deque<Xid> queued_;
+  /// Oldest first. The credits bound it, and a reply is mostly for one of the first few.
+  OwningList<Pending, Pending> calls_;
+  IntrusiveList<Pending, WrChain> queued_;
   BufferPool::MemoryWaiter waiter_;
   Waits::Queue account_;
 
-  std::deque<fabric::MemoryWindow> free_windows_;
+  RecycledDeque<fabric::MemoryWindow> free_windows_;
   std::size_t windows_in_use_ = 0;
 
-  std::deque<std::pair<Xid, Error>> failed_;  ///< Reported from the loop, never inside send().
+  IntrusiveList<Pending, WrChain> failed_;  ///< Reported from the loop, never inside send().
   Timer report_failed_;
   bool stopped_ = false;
 };

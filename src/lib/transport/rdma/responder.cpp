@@ -7,6 +7,7 @@
 
 #include "rpcrdma/call.hpp"
 #include "rpcrdma/xdr.hpp"
+#include "support/invariant.hpp"
 
 namespace rpcrdma::transport {
 namespace {
@@ -21,8 +22,21 @@ constexpr std::uint64_t kCallsPerCreditToGrow = 64;
 /// it has credits. With over this many for each credit, the client is not reading its replies.
 constexpr std::size_t kCallsPerCredit = 4;
 
-bool is_in_place(const ReplyLayout::Transfer& transfer, const BufferPool::Allocation& allocation) {
-  return transfer.source.bulk.empty() && allocation.contains(transfer.source.stream.bytes());
+/// Linux's client opens its congestion window to a new grant before it posts the Receives for it,
+/// so the grant starts low and rises in small steps.
+constexpr std::uint32_t kFirstGrant = 8;
+constexpr std::uint32_t kGrantStep = 4;
+
+bool is_one_piece(const ChunkTransfer& transfer) {
+  return transfer.source.header.empty() && transfer.source.body.bulk.empty();
+}
+
+bool is_in_place(const ChunkTransfer& transfer, const BufferPool::Allocation& allocation) {
+  return is_one_piece(transfer) && allocation.contains(transfer.source.body.stream.bytes());
+}
+
+std::span<const fabric::RdmaSegment> segments_of(const Chunk& chunk) {
+  return {chunk.data(), chunk.size()};
 }
 
 }  // namespace
@@ -38,7 +52,7 @@ Responder::Responder(Scheduler& scheduler, ChannelContext& context, QuotaTable& 
               .on_evicted = [this](Fault fault) { context_.fail(std::move(fault)); }}),
       waiter_(context.pool, [this] { serve_queues(); }),
       account_(context.waits),
-      next_turn_(scheduler) {}
+      next_turn_(scheduler, [this] { serve_queues(); }) {}
 
 void Responder::stop() {
   stopped_ = true;
@@ -54,37 +68,42 @@ std::optional<QuotaTable::Progress> Responder::progress() const {
 std::uint32_t Responder::credit_grant() const {
   // Grant fewer credits while memory is short: more calls would only lengthen the queue for it.
   const bool is_short_of_memory =
-      (context_.pool.has_queue() || quota_.is_crowded_out()) && !queued_calls_.empty();
-  return std::max(is_short_of_memory ? credit_pool_.available() / 4 : credit_pool_.available(), 1U);
+      !queued_calls_.empty() && (context_.pool.has_queue() || quota_.is_crowded_out());
+  const std::uint32_t available = credit_pool_.available();
+  return std::clamp(is_short_of_memory ? available / 4 : available, 1U,
+                    last_grant_ == 0 ? kFirstGrant : last_grant_ + kGrantStep);
 }
 
-void Responder::on_call(DecodedMessage decoded, Buffer body) {
-  if (holding_credit_ >= credit_pool_.available() ||
-      calls_.size() >= kCallsPerCredit * credit_pool_.maximum()) {
+void Responder::on_call(const DecodedMessage& decoded, Buffer&& body) {
+  const std::uint32_t available = credit_pool_.available();
+  if (holding_credit_ >= available || calls_.size() >= kCallsPerCredit * credit_pool_.maximum()) {
     context_.fail({Reason::protocol_error, EPROTO, "the peer sent more calls than it has credits"});
     return;
   }
-  const RequestId request_id = next_request_id_++;
   ++holding_credit_;
-  if (2 * calls_.size() >= credit_pool_.available() ||
-      next_request_id_ >= kCallsPerCreditToGrow * credit_pool_.available()) {
+  if (++calls_received_ >= kCallsPerCreditToGrow * available || 2 * calls_.size() >= available) {
     credit_pool_.grow();
   }
-  Incoming& call = calls_[request_id];
-  call.header = std::move(decoded.header);
-  call.body = std::move(body);
-
+  Incoming& call = calls_.adopt(std::make_unique<Incoming>(*this, std::move(body)));
+  const TransportHeader& header = decoded.header;
+  if (decoded.status == DecodedMessage::Status::valid && header.proc == RdmaProc::RDMA_MSG &&
+      !header.has_chunks()) {
+    call.header.xid = header.xid;
+    dispatch(call);
+    return;
+  }
+  call.header = header;
   if (decoded.status == DecodedMessage::Status::wrong_version) {
-    refuse(request_id, RdmaErrorCode::ERR_VERS,
-           fmt::format("it is RPC-over-RDMA version {}, not 1", call.header.version));
+    refuse(call, RdmaErrorCode::ERR_VERS,
+           fmt::format("it is RPC-over-RDMA version {}, not 1", header.version));
   } else if (decoded.status == DecodedMessage::Status::malformed) {
-    refuse(request_id, RdmaErrorCode::ERR_CHUNK, "its RPC-over-RDMA header is malformed");
+    refuse(call, RdmaErrorCode::ERR_CHUNK, "its RPC-over-RDMA header is malformed");
   } else if (std::optional<std::string> problem = admit(call)) {
-    refuse(request_id, RdmaErrorCode::ERR_CHUNK, std::move(*problem));
+    refuse(call, RdmaErrorCode::ERR_CHUNK, std::move(*problem));
   } else if (allocation_size(call) == 0) {
-    dispatch(request_id);
+    dispatch(call);
   } else {
-    queued_calls_.push_back(request_id);
+    queued_calls_.push_back(call);
     serve_queues();
   }
 }
@@ -99,21 +118,20 @@ std::optional<std::string> Responder::admit(Incoming& call) const {
       context_.negotiated.inline_send_threshold) {
     return "it has more segments than a reply's header can repeat";
   }
-  Result<CallLayout> layout = lay_out_call(header, call.body.size());
-  if (!layout) {
-    return layout.error().message;
+  if (const Result<void> laid_out = lay_out_call(call.header, call.body.size(), call.layout);
+      !laid_out) {
+    return laid_out.error().message;
   }
-  if (layout->read_size > 0 && context_.negotiated.read_depth == 0) {
+  if (call.layout.read_size > 0 && context_.negotiated.read_depth == 0) {
     return "it has Read chunks, and the client allows no RDMA Reads";
   }
-  call.layout = std::move(*layout);
   return std::nullopt;
 }
 
 std::size_t Responder::allocation_size(const Incoming& call) const {
-  if (call.reply) {
+  if (call.stage == Stage::staging) {
     std::size_t total = 0;
-    for (const ReplyLayout::Transfer& transfer : call.reply->transfers) {
+    for (const ChunkTransfer& transfer : call.transfers) {
       total += transfer.source.size();
     }
     return total;
@@ -138,9 +156,8 @@ void Responder::serve_queues() {
   account_.moving();
 }
 
-bool Responder::serve_first(std::deque<RequestId>& queue) {
-  const RequestId request_id = queue.front();
-  Incoming& call = calls_.at(request_id);
+bool Responder::serve_first(Queue& queue) {
+  Incoming& call = queue.front();
   const std::size_t size = allocation_size(call);
   if (!is_within_quota(call, size)) {
     waiter_.leave_queue();
@@ -154,15 +171,15 @@ bool Responder::serve_first(std::deque<RequestId>& queue) {
   promised_ = 0;
   if (const auto* fault = std::get_if<Fault>(&answer)) {
     quota_.hold(allocated_);
-    refuse(request_id, RdmaErrorCode::ERR_CHUNK, fault->detail);
+    refuse(call, RdmaErrorCode::ERR_CHUNK, fault->detail);
     return true;
   }
   set_allocation(call, std::get<BufferPool::Allocation>(std::move(answer)));
-  if (call.reply) {
+  if (call.stage == Stage::staging) {
     stage_reply(call);
-    send_reply(request_id, call);
+    send_reply(call);
   } else {
-    read_chunks(request_id, call);
+    read_chunks(call);
   }
   return true;
 }
@@ -170,7 +187,8 @@ bool Responder::serve_first(std::deque<RequestId>& queue) {
 bool Responder::is_within_quota(const Incoming& call, std::size_t size) {
   // A reply may exceed the quota while no other reply is being sent: the calls that hold the memory
   // could be waiting for this one.
-  const bool may_exceed = call.reply && allocated_ > 0 && replying_ == queued_replies_.size();
+  const bool may_exceed =
+      call.stage == Stage::staging && allocated_ > 0 && replying_ == queued_replies_.size();
   const std::size_t footprint = context_.pool.footprint(size);
   if (promised_ == 0 && !may_exceed && !quota_.admits(footprint)) {
     return false;
@@ -181,75 +199,73 @@ bool Responder::is_within_quota(const Incoming& call, std::size_t size) {
   return true;
 }
 
-void Responder::read_chunks(RequestId request_id, Incoming& call) {
-  WrChain chain;
+void Responder::read_chunks(Incoming& call) {
   for (const CallLayout::ReadChunk& chunk : call.layout.chunks) {
     const fabric::Sge sink =
         call.allocation.sge(call.allocation.buffer().bytes().subspan(chunk.offset, chunk.size));
-    context_.queue.plan(chain, Opcode::rdma_read, {&sink, 1}, chunk.source);
+    context_.queue.plan(call, Opcode::rdma_read, {&sink, 1}, segments_of(chunk.source));
   }
-  if (chain.wrs.empty()) {
-    dispatch(request_id);
-    return;
+  if (call.wrs.empty()) {
+    dispatch(call);
+  } else {
+    context_.queue.submit(call, WrChain::Ending::none);
   }
-  chain.on_done = [this, request_id](const Result<void, PostFailure>& posted) {
-    if (posted) {
-      dispatch(request_id);
-    } else {
-      refuse(request_id, RdmaErrorCode::ERR_CHUNK, posted.error().detail);
-    }
-  };
-  context_.queue.submit(std::move(chain));
 }
 
-void Responder::dispatch(RequestId request_id) {
-  Incoming& call = calls_.at(request_id);
+void Responder::dispatch(Incoming& call) {
   const Buffer& memory = call.allocation.buffer();
-  Message message = assemble_call(call.layout, std::move(call.body), memory);
-  XdrReader reader(message.stream.bytes());
+  IncomingCall incoming{reinterpret_cast<std::uintptr_t>(&call),
+                        {.stream = std::move(call.body)},
+                        memory.slice(call.layout.read_size, memory.size()),
+                        last_grant_ != 0 ? last_grant_ : credit_grant()};
+  assemble_call(call.layout, memory, incoming.message);
+  XdrReader reader(incoming.message.stream.bytes());
   if (reader.get_u32() != call.header.xid || !reader.ok()) {
-    refuse(request_id, RdmaErrorCode::ERR_CHUNK, "its two XIDs differ");
-    return;
+    refuse(call, RdmaErrorCode::ERR_CHUNK, "its two XIDs differ");
+  } else if (!stopped_) {
+    context_.observer->on_call(std::move(incoming));
   }
-  context_.observer.on_call({request_id, std::move(message),
-                             memory.slice(call.layout.read_size, memory.size()),
-                             last_available_ != 0 ? last_available_ : credit_pool_.available()});
 }
 
-void Responder::reply(RequestId request_id, Message reply) {
-  Incoming& call = calls_.at(request_id);
-  Result<ReplyLayout> layout =
-      lay_out_reply(call.header, std::move(reply), context_.negotiated.inline_send_threshold);
-  if (!layout) {
-    refuse(request_id, RdmaErrorCode::ERR_CHUNK, layout.error().message);
-    return;
+void Responder::reply(RequestId request_id, RpcMessage&& reply) {
+  Incoming& call = *reinterpret_cast<Incoming*>(request_id);
+  invariant(reply.header.size() <= kReplyHeaderRoom, "a reply's header fits its room");
+  std::copy_n(reply.header.data(), reply.header.size(), call.reply_header.data());
+  call.message.header = std::span(call.reply_header).first(reply.header.size());
+  call.message.body = std::move(reply.body);
+  if (context_.negotiated.may_invalidate_remotely && call.header.has_chunks()) {
+    call.rkey_to_invalidate = sole_rkey(call.header);
   }
-  call.reply = std::move(*layout);
-  ++replying_;
-  if (can_reply_in_place(call)) {
-    send_reply(request_id, call);
-    return;
+  if (const Result<void> laid_out = lay_out_reply(
+          call.header, call.message, context_.negotiated.inline_send_threshold, call.transfers);
+      !laid_out) {
+    refuse(call, RdmaErrorCode::ERR_CHUNK, laid_out.error().message);
+  } else if (call.transfers.empty() || can_reply_in_place(call)) {
+    send_reply(call);
+  } else {
+    call.stage = Stage::staging;
+    ++replying_;
+    set_allocation(call, {});
+    queued_replies_.push_back(call);
+    // Serving the queues may dispatch a call, which must not happen inside our caller.
+    next_turn_.request();
   }
-  set_allocation(call, {});
-  queued_replies_.push_back(request_id);
-  // Serving the queues may dispatch a call, which must not happen inside our caller.
-  next_turn_.start({}, [this] { serve_queues(); });
 }
 
 bool Responder::can_reply_in_place(Incoming& call) {
-  const std::vector<ReplyLayout::Transfer>& transfers = call.reply->transfers;
+  const ShortList<ChunkTransfer>& transfers = call.transfers;
   const auto is_outside = [&](const auto& transfer) {
     return !is_in_place(transfer, call.allocation);
   };
-  const auto outside = std::ranges::find_if(transfers, is_outside);
+  const auto outside = std::find_if(transfers.begin(), transfers.end(), is_outside);
   if (outside == transfers.end()) {
     return true;
   }
-  if (!outside->source.bulk.empty() || std::any_of(outside + 1, transfers.end(), is_outside)) {
+  if (!is_one_piece(*outside) || std::any_of(outside + 1, transfers.end(), is_outside)) {
     return false;
   }
   std::optional<BufferPool::Allocation> allocation =
-      context_.pool.use_in_place(context_.mr_pool, outside->source.stream, {});
+      context_.pool.use_in_place(context_.mr_pool, outside->source.body.stream, {});
   if (allocation) {
     call.in_place = std::move(*allocation);
     context_.pool.count_in_place();
@@ -259,81 +275,71 @@ bool Responder::can_reply_in_place(Incoming& call) {
 
 void Responder::stage_reply(Incoming& call) {
   std::size_t offset = 0;
-  for (ReplyLayout::Transfer& transfer : call.reply->transfers) {
+  for (ChunkTransfer& transfer : call.transfers) {
     Buffer staged = call.allocation.buffer().slice(offset, transfer.source.size());
-    offset += transfer.source.copy_to(staged.bytes());
-    transfer.source = {.stream = std::move(staged)};
+    transfer.source.copy_to(staged.data());
+    offset += staged.size();
+    transfer.source = {.body = {.stream = std::move(staged)}};
   }
 }
 
-void Responder::send_reply(RequestId request_id, Incoming& call) {
-  ReplyLayout& reply = *call.reply;
-  WrChain chain;
-  for (const ReplyLayout::Transfer& transfer : reply.transfers) {
+void Responder::send_reply(Incoming& call) {
+  for (const ChunkTransfer& transfer : call.transfers) {
     const BufferPool::Allocation& allocation =
         is_in_place(transfer, call.allocation) ? call.allocation : call.in_place;
-    const fabric::Sge source = allocation.sge(transfer.source.stream.bytes());
-    context_.queue.plan(chain, Opcode::rdma_write, {&source, 1}, transfer.target);
+    const fabric::Sge source = allocation.sge(transfer.source.body.stream.bytes());
+    context_.queue.plan(call, Opcode::rdma_write, {&source, 1}, segments_of(*transfer.target));
   }
-  reply.header.credits = credit_grant();
-  last_available_ = credit_pool_.available();
-  chain.message = encode_message(reply.header, reply.body);
-  if (context_.negotiated.may_invalidate_remotely) {
-    chain.rkey_to_invalidate = sole_rkey(call.header);
-  }
-  chain.on_done = [this, request_id](const Result<void, PostFailure>& posted) {
-    if (posted) {
-      finish(request_id);
-    } else {
-      refuse(request_id, RdmaErrorCode::ERR_CHUNK, posted.error().detail);
-    }
-  };
-  submit_answer(call, std::move(chain));
+  submit_answer(call, Stage::replying);
 }
 
-void Responder::refuse(RequestId request_id, RdmaErrorCode error, std::string problem) {
-  Incoming& call = calls_.at(request_id);
-  if (!call.reply) {
-    call.reply.emplace();
-    ++replying_;
-  }
-  WrChain chain{.message = encode_message({.xid = call.header.xid,
-                                           .version = call.header.version,
-                                           .credits = credit_grant(),
-                                           .proc = RdmaProc::RDMA_ERROR,
-                                           .error = error})};
-  chain.on_done = [this, request_id, xid = call.header.xid,
-                   cause = std::move(problem)](const Result<void, PostFailure>& posted) {
-    if (posted) {
-      context_.observer.on_undeliverable(xid, cause);
-      finish(request_id);
-    } else {
-      // With no way to answer, only a disconnect tells the caller (RFC 8166 §4.5.4).
-      context_.fail({Reason::device_error, posted.error().error, posted.error().detail});
-    }
-  };
-  submit_answer(call, std::move(chain));
+void Responder::refuse(Incoming& call, RdmaErrorCode error, std::string problem) {
+  call.header.proc = RdmaProc::RDMA_ERROR;
+  call.header.error = error;
+  call.message = {};
+  call.rkey_to_invalidate.reset();
+  call.problem = std::move(problem);
+  submit_answer(call, Stage::refusing);
 }
 
-void Responder::submit_answer(Incoming& call, WrChain chain) {
-  if (!std::exchange(call.answered, true)) {
-    --holding_credit_;
-  }
-  context_.queue.submit(std::move(chain));
+void Responder::submit_answer(Incoming& call, Stage stage) {
+  replying_ += call.stage == Stage::arriving ? 1 : 0;
+  holding_credit_ -= call.stage < Stage::replying ? 1 : 0;
+  call.stage = stage;
+  call.header.credits = last_grant_ = credit_grant();
+  context_.queue.submit(call, WrChain::Ending::send);
 }
 
-void Responder::set_allocation(Incoming& call, BufferPool::Allocation allocation) {
+void Responder::on_completed(Incoming& call) {
+  if (call.stage == Stage::arriving) {
+    dispatch(call);
+    return;
+  }
+  if (call.stage == Stage::refusing) {
+    context_.observer->on_undeliverable(call.header.xid, call.problem);
+  }
+  if (!call.allocation.buffer().empty()) {
+    set_allocation(call, {});
+  }
+  calls_.extract(call);
+  --replying_;
+  serve_queues();
+}
+
+void Responder::on_refused(Incoming& call, const PostFailure& failure) {
+  if (call.stage == Stage::refusing) {
+    // With no way to answer, only a disconnect tells the caller (RFC 8166 §4.5.4).
+    context_.fail({Reason::device_error, failure.error, failure.detail});
+  } else {
+    refuse(call, RdmaErrorCode::ERR_CHUNK, failure.detail);
+  }
+}
+
+void Responder::set_allocation(Incoming& call, BufferPool::Allocation&& allocation) {
   allocated_ -= context_.pool.footprint(call.allocation.buffer().size());
   allocated_ += context_.pool.footprint(allocation.buffer().size());
   quota_.hold(allocated_ + promised_);
   call.allocation = std::move(allocation);
-}
-
-void Responder::finish(RequestId request_id) {
-  set_allocation(calls_.at(request_id), {});
-  calls_.erase(request_id);
-  --replying_;
-  serve_queues();
 }
 
 }  // namespace rpcrdma::transport

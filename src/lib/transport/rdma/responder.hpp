@@ -13,10 +13,10 @@
 // A call that cannot be moved gets ERR_CHUNK, so that each gets exactly one answer and the
 // connection lives on.
 
+#include <array>
 #include <cstdint>
-#include <deque>
 #include <optional>
-#include <unordered_map>
+#include <string>
 
 #include "lib/transport/memory/quotas.hpp"
 #include "lib/transport/rdma/channel_context.hpp"
@@ -31,8 +31,8 @@ class Responder {
   Responder(Scheduler& scheduler, ChannelContext& context, QuotaTable& quotas,
             CreditPool& credit_pool, Role role);
 
-  void on_call(DecodedMessage decoded, Buffer body);
-  void reply(RequestId request_id, Message reply);
+  void on_call(const DecodedMessage& decoded, Buffer&& body);
+  void reply(RequestId request_id, RpcMessage&& reply);
   void stop();
 
   /// The credit grant that the next reply will carry (RFC 8166 §3.3.1).
@@ -41,50 +41,64 @@ class Responder {
   bool replying() const { return replying_ > 0; }
 
  private:
-  struct Incoming {
-    TransportHeader header;
+  enum class Stage : std::uint8_t { arriving, staging, replying, refusing };
+
+  /// A call's slot, whose address is its RequestId. The chain's header is the call's and then the
+  /// reply's. While the call waits for memory, the chain's hook is ours.
+  struct Incoming final : WrChain, ListHook<Incoming>, detail::Recycled {
+    Incoming(Responder& receiver, Buffer&& inline_part)
+        : responder(receiver), body(std::move(inline_part)) {}
+
+    void on_completed() override { responder.on_completed(*this); }
+    void on_refused(const PostFailure& failure) override { responder.on_refused(*this, failure); }
+
+    Responder& responder;
     Buffer body;
+    Stage stage = Stage::arriving;  ///< From `replying` on, it no longer holds a credit.
     CallLayout layout;
     BufferPool::Allocation allocation;
     BufferPool::Allocation in_place;  ///< The user MR of a bulk result, if it has one.
-    std::optional<ReplyLayout> reply;
-    bool answered = false;  ///< Its answer is in the send queue, so it no longer holds a credit.
+    std::array<std::byte, kReplyHeaderRoom> reply_header;
+    ShortList<ChunkTransfer> transfers;
+    std::string problem;  ///< Why it is refused.
   };
+  using Queue = IntrusiveList<Incoming, WrChain>;
 
   std::optional<QuotaTable::Progress> progress() const;
   /// Returns why the call must get ERR_CHUNK, if it must.
   std::optional<std::string> admit(Incoming& call) const;
   std::size_t allocation_size(const Incoming& call) const;
   void serve_queues();
-  bool serve_first(std::deque<RequestId>& queue);
+  bool serve_first(Queue& queue);
   bool is_within_quota(const Incoming& call, std::size_t size);
-  void read_chunks(RequestId request_id, Incoming& call);
-  void dispatch(RequestId request_id);
+  void read_chunks(Incoming& call);
+  void dispatch(Incoming& call);
   bool can_reply_in_place(Incoming& call);
   void stage_reply(Incoming& call);
-  void send_reply(RequestId request_id, Incoming& call);
-  void refuse(RequestId request_id, RdmaErrorCode error, std::string problem);
-  void submit_answer(Incoming& call, WrChain chain);
-  void set_allocation(Incoming& call, BufferPool::Allocation allocation);
-  void finish(RequestId request_id);
+  void send_reply(Incoming& call);
+  void refuse(Incoming& call, RdmaErrorCode error, std::string problem);
+  void submit_answer(Incoming& call, Stage stage);
+  void on_completed(Incoming& call);
+  void on_refused(Incoming& call, const PostFailure& failure);
+  void set_allocation(Incoming& call, BufferPool::Allocation&& allocation);
 
   ChannelContext& context_;
   CreditPool& credit_pool_;
   Role role_;
-  std::unordered_map<RequestId, Incoming> calls_;
-  RequestId next_request_id_ = 0;
+  OwningList<Incoming, Incoming> calls_;
+  std::uint64_t calls_received_ = 0;
   std::uint32_t holding_credit_ = 0;
-  std::uint32_t last_available_ = 0;  ///< The credits that were available at the last reply.
+  std::uint32_t last_grant_ = 0;  ///< 0 before the first answer.
   std::size_t replying_ = 0;
 
-  std::deque<RequestId> queued_calls_;
-  std::deque<RequestId> queued_replies_;
+  Queue queued_calls_;
+  Queue queued_replies_;
   std::size_t allocated_ = 0;
   std::size_t promised_ = 0;  ///< What the quota has admitted, and the pool has yet to allocate.
   QuotaTable::Quota quota_;
   BufferPool::MemoryWaiter waiter_;
   Waits::Queue account_;
-  Timer next_turn_;
+  detail::EndOfTurn next_turn_;
   bool stopped_ = false;
 };
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstddef>
-#include <map>
 
+#include "lib/base/recycling.hpp"
 #include "lib/transport/channel.hpp"
 #include "lib/transport/memory/quotas.hpp"
 
@@ -46,7 +46,7 @@ class CallAccount {
   void report() { quota_.hold(for_next_ + for_running_ + for_replies_); }
 
   QuotaTable::Quota quota_;
-  std::map<RequestId, Running> running_;
+  RecycledMap<RequestId, Running> running_;
   RequestId first_fresh_ = 0;
   std::size_t for_next_ = 0;
   std::size_t for_running_ = 0;

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "rpcrdma/xdr.hpp"
+
 namespace rpcrdma::transport {
 namespace {
 
@@ -37,7 +39,7 @@ std::span<std::byte> RecordReader::room_for(std::size_t length) {
 }
 
 void RecordReader::consume(std::size_t in_place, std::span<const std::byte> bytes,
-                           std::vector<Record>& records) {
+                           Records& records) {
   const auto take_into = [&bytes](std::span<std::byte> destination) {
     const std::size_t length = std::min(bytes.size(), destination.size());
     std::copy_n(bytes.data(), length, destination.data());
@@ -45,6 +47,9 @@ void RecordReader::consume(std::size_t in_place, std::span<const std::byte> byte
     return length;
   };
   do {
+    if (mark_filled_ == 0 && filled_ == 0 && mode_ == Mode::whole) {
+      take_whole_records(bytes, records);
+    }
     if (mark_filled_ < mark_.size()) {
       mark_filled_ += take_into(std::span(mark_).subspan(mark_filled_));
       if (mark_filled_ < mark_.size()) {
@@ -75,6 +80,20 @@ void RecordReader::consume(std::size_t in_place, std::span<const std::byte> byte
   } while (!bytes.empty());
 }
 
+/// The usual case: records of one fragment each, which have come whole.
+void RecordReader::take_whole_records(std::span<const std::byte>& bytes, Records& records) const {
+  while (bytes.size() >= mark_.size()) {
+    const auto word = detail::load_word<std::uint32_t>(bytes.data());
+    const std::size_t size = word & ~kLastFragment;
+    if ((word & kLastFragment) == 0 ||
+        size > std::min(bytes.size() - mark_.size(), max_record_size_)) {
+      return;
+    }
+    records.push_back({Buffer::copy_of(bytes.subspan(mark_.size(), size))});
+    bytes = bytes.subspan(mark_.size() + size);
+  }
+}
+
 void RecordReader::begin_fragment() {
   const std::uint32_t word = be32toh(std::bit_cast<std::uint32_t>(mark_));
   last_fragment_ = (word & kLastFragment) != 0;
@@ -93,7 +112,8 @@ void RecordReader::resize(std::size_t size) {
 }
 
 Buffer RecordReader::take_record() {
-  return std::exchange(record_, {}).slice(0, std::exchange(filled_, 0));
+  record_.narrow(0, std::exchange(filled_, 0));
+  return std::move(record_);
 }
 
 }  // namespace rpcrdma::transport

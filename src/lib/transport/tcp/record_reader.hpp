@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <vector>
 
+#include "lib/base/recycling.hpp"
 #include "rpcrdma/buffer.hpp"
 
 namespace rpcrdma::transport {
@@ -22,6 +22,8 @@ struct Record {
   Buffer bytes;
   bool is_oversized = false;  ///< Then `bytes` is only its head, and the rest is skipped.
 };
+
+using Records = RecycledVector<Record>;
 
 /// Joins a byte stream's fragments into records, however the bytes are cut up.
 class RecordReader {
@@ -41,12 +43,12 @@ class RecordReader {
 
   /// Takes `in_place` bytes that were put in room(), and then `bytes`, and adds the records that
   /// they complete to `records`. An oversized one is added as soon as its head is known.
-  void consume(std::size_t in_place, std::span<const std::byte> bytes,
-               std::vector<Record>& records);
+  void consume(std::size_t in_place, std::span<const std::byte> bytes, Records& records);
 
  private:
   enum class Mode : std::uint8_t { whole, head_only, skipping };
 
+  void take_whole_records(std::span<const std::byte>& bytes, Records& records) const;
   void begin_fragment();
   std::span<std::byte> room_for(std::size_t length);
   void resize(std::size_t size);

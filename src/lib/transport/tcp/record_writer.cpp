@@ -1,61 +1,72 @@
 #include "lib/transport/tcp/record_writer.hpp"
 
+#include <algorithm>
 #include <array>
-
-#include "lib/base/pieces.hpp"
 
 namespace rpcrdma::transport {
 namespace {
 
-/// The pieces of one write, less the bytes at the front that an earlier write took.
-class Gather {
- public:
-  explicit Gather(std::size_t skip) : skip_(skip) {}
-
-  void add(std::span<const std::byte> piece) {
-    const std::size_t skipped = std::min(skip_, piece.size());
-    skip_ -= skipped;
-    if (piece = piece.subspan(skipped); !piece.empty() && !full()) {
-      pieces_[count_++] = {const_cast<std::byte*>(piece.data()), piece.size()};
-      size_ += piece.size();
-    }
-  }
-
-  bool full() const { return count_ == pieces_.size(); }
-  std::span<const iovec> pieces() const { return std::span(pieces_).first(count_); }
-  std::size_t size() const { return size_; }
-
- private:
-  std::array<iovec, 128> pieces_;
-  std::size_t count_ = 0;
-  std::size_t size_ = 0;
-  std::size_t skip_;
-};
+/// With its header, the largest block that is recycled.
+constexpr std::size_t kBlockSize = 8192 - 64;
+constexpr std::size_t kLargestPacked = 1024;
+constexpr std::size_t kPiecesPerWrite = 256;
 
 }  // namespace
 
-void RecordWriter::add(Message message, Direction direction) {
+void RecordWriter::add(RpcMessage&& message, Direction direction) {
   const std::size_t size = message.size();
+  const RecordMark mark = mark_whole_record(size);
+  const bool is_small = size <= kLargestPacked;
+  std::byte* out = pack(mark.size() + (is_small ? size : message.header.size()));
+  out = std::copy_n(mark.data(), mark.size(), out);
+  Message body;
+  if (is_small) {
+    message.copy_to(out);
+    message.body = {};
+  } else {
+    std::copy_n(message.header.data(), message.header.size(), out);
+    body = std::move(message.body);
+    for_each_piece(body, [this](std::span<const std::byte> piece) { pieces_.push_back({piece}); });
+  }
+  records_.push_back({size, direction, std::move(body)});
   bytes_ += size;
-  records_.push_back({mark_whole_record(size), std::move(message), direction});
   replies_ += direction == Direction::reply ? 1 : 0;
+}
+
+/// Returns room for the next bytes of the stream.
+std::byte* RecordWriter::pack(std::size_t size) {
+  const bool fits = size <= block_room_.size();
+  if (!fits) {
+    block_room_ = Buffer::allocate(kBlockSize);
+  }
+  std::byte* room = block_room_.data();
+  if (fits && !pieces_.back().block.empty()) {
+    std::span<const std::byte>& last = pieces_.back().bytes;
+    last = {last.data(), last.size() + size};
+  } else {
+    pieces_.push_back({{room, size}, block_room_.share()});
+  }
+  block_room_.narrow(size, kBlockSize);
+  return room;
 }
 
 Result<std::size_t, Fault> RecordWriter::flush(fabric::Stream& stream) {
   std::size_t total = 0;
-  while (!records_.empty()) {
-    Gather gather(front_written_);
-    for (auto record = records_.begin(); record != records_.end() && !gather.full(); ++record) {
-      gather.add(record->mark);
-      for_each_piece(record->message, [&](std::span<const std::byte> piece) { gather.add(piece); });
+  while (!pieces_.empty()) {
+    std::array<iovec, kPiecesPerWrite> gather;
+    std::size_t count = 0;
+    std::size_t size = 0;
+    for (auto piece = pieces_.begin(); piece != pieces_.end() && count < gather.size(); ++piece) {
+      gather[count++] = {const_cast<std::byte*>(piece->bytes.data()), piece->bytes.size()};
+      size += piece->bytes.size();
     }
-    Result<std::size_t, Fault> written = stream.write(gather.pieces());
+    Result<std::size_t, Fault> written = stream.write(std::span(gather).first(count));
     if (!written) {
       return written;
     }
     advance(*written);
     total += *written;
-    if (*written < gather.size()) {
+    if (*written < size) {
       break;
     }
   }
@@ -64,14 +75,19 @@ Result<std::size_t, Fault> RecordWriter::flush(fabric::Stream& stream) {
 
 void RecordWriter::advance(std::size_t written) {
   front_written_ += written;
-  while (!records_.empty()) {
+  while (!pieces_.empty() && written >= pieces_.front().bytes.size()) {
+    written -= pieces_.front().bytes.size();
+    pieces_.pop_front();
+  }
+  if (pieces_.empty()) {
+    block_room_ = {};  // An idle connection keeps no block.
+  } else {
+    pieces_.front().bytes = pieces_.front().bytes.subspan(written);
+  }
+  while (!records_.empty() && front_written_ >= sizeof(RecordMark) + records_.front().size) {
     const Record& front = records_.front();
-    const std::size_t size = front.mark.size() + front.message.size();
-    if (front_written_ < size) {
-      return;
-    }
-    front_written_ -= size;
-    bytes_ -= size - front.mark.size();
+    front_written_ -= sizeof(RecordMark) + front.size;
+    bytes_ -= front.size;
     replies_ -= front.direction == Direction::reply ? 1 : 0;
     records_.pop_front();
   }

@@ -10,9 +10,8 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <deque>
-#include <unordered_set>
 
+#include "lib/base/turn.hpp"
 #include "lib/transport/channel_factories.hpp"
 #include "lib/transport/envelope.hpp"
 #include "lib/transport/tcp/call_account.hpp"
@@ -39,6 +38,7 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
       : role_(role),
         tuning_(tuning),
         next_turn_(scheduler),
+        flush_(scheduler, [this] { flush(); }),
         output_stall_(scheduler),
         input_stall_(scheduler),
         stream_(std::move(stream)) {
@@ -60,12 +60,12 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
     return state_ == State::open && awaited_.size() < limit;
   }
 
-  void send_call(OutgoingCall call) override {
-    awaited_.insert(call.xid);
+  void send_call(OutgoingCall& call) override {
+    awaited_.push_back(call);
     send(std::move(call.message), Direction::call);
   }
 
-  void send_reply(RequestId request_id, Message reply) override {
+  void send_reply(RequestId request_id, RpcMessage&& reply) override {
     --unanswered_;
     send(std::move(reply), Direction::reply);
     if (account_) {
@@ -78,6 +78,7 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
   void close(fabric::CloseMode mode) override {
     state_ = State::closed;
     next_turn_.cancel();
+    flush_.cancel();
     output_stall_.cancel();
     input_stall_.cancel();
     if (account_) {
@@ -126,7 +127,7 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
       bytes_read_ += *size;
     }
     const std::size_t in_place = std::min(*size, room.size());
-    std::vector<Record> records;
+    Records records;
     reader_.consume(in_place, std::span(staging).first(*size - in_place), records);
     for (auto record = records.begin(); record != records.end() && state_ == State::open;
          ++record) {
@@ -144,7 +145,7 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
     }
   }
 
-  void accept_record(Record record) {
+  void accept_record(Record&& record) {
     const std::optional<Envelope> envelope = read_envelope(record.bytes.bytes());
     if (!envelope) {
       on_failed({Reason::protocol_error, EPROTO, "the peer does not speak RPC over TCP"});
@@ -159,15 +160,19 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
     }
   }
 
-  void accept_reply(Xid xid, Record record) {
+  void accept_reply(Xid xid, Record&& record) {
     if (account_ && backlog_.empty()) {
       account_->withdraw();
     }
-    if (awaited_.erase(xid) > 0) {
-      observer_->on_reply(
-          xid, record.is_oversized
-                   ? Error{ErrorCode::undeliverable, EMSGSIZE, over_the_limit("the reply")}
-                   : Result<Message>(Message{.stream = std::move(record.bytes)}));
+    const auto found = std::find_if(awaited_.begin(), awaited_.end(),
+                                    [xid](const OutgoingCall& call) { return call.xid == xid; });
+    if (found != awaited_.end()) {
+      OutgoingCall& call = *found;
+      awaited_.erase(found);
+      call.owner->on_reply(
+          call, record.is_oversized
+                    ? Error{ErrorCode::undeliverable, EMSGSIZE, over_the_limit("the reply")}
+                    : Result<Message>(Message{.stream = std::move(record.bytes)}));
     }
   }
 
@@ -248,14 +253,14 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
   }
 
   /// Whatever is sent during one turn of the loop leaves in one write.
-  void send(Message message, Direction direction) {
+  void send(RpcMessage&& message, Direction direction) {
     if (state_ != State::open) {
       return;
     }
     writer_.add(std::move(message), direction);
     count_replies();
-    if (!socket_full_ && !next_turn_.armed()) {
-      next_turn_.start({}, [this] { flush(); });
+    if (!socket_full_) {
+      flush_.request();
     }
   }
 
@@ -281,11 +286,13 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
   State state_ = State::memory_part;
 
   RecordReader reader_{kMaxMessageSize};
-  std::deque<Buffer> backlog_;  ///< Calls over the limit: at most one read's worth.
+  RecycledDeque<Buffer> backlog_;  ///< Calls over the limit: at most one read's worth.
   std::uint64_t bytes_read_ = 0;
   RequestId next_request_id_ = 0;
   std::size_t unanswered_ = 0;
-  std::unordered_set<Xid> awaited_;
+
+  /// Oldest first, which is how replies mostly come. After a close, only its size is read.
+  IntrusiveList<OutgoingCall, OutgoingCall> awaited_;
 
   RecordWriter writer_;
   bool socket_full_ = false;
@@ -296,6 +303,7 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
   std::uint64_t memory_waits_ = 0;
 
   Timer next_turn_;
+  detail::EndOfTurn flush_;
   Timer output_stall_;
   Timer input_stall_;
   std::unique_ptr<fabric::Stream> stream_;

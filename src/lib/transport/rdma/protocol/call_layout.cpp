@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <map>
 
 #include "rpcrdma/call.hpp"
 #include "rpcrdma/xdr.hpp"
@@ -32,24 +31,34 @@ Error too_small(const char* what, std::size_t size, std::uint64_t room) {
 
 }  // namespace
 
-Result<CallLayout> lay_out_call(const TransportHeader& header, std::size_t body_size) {
-  std::map<std::size_t, Chunk> by_position;
-  for (const ReadSegment& read : header.read_list) {
-    by_position[read.position].push_back(read.source);
+Result<void> lay_out_call(TransportHeader& header, std::size_t body_size, CallLayout& layout) {
+  ShortList<ReadSegment>& reads = header.read_list;
+  const auto by_position = [](const ReadSegment& left, const ReadSegment& right) {
+    return left.position < right.position;
+  };
+  // An insertion sort, which keeps the order of a chunk's segments and allocates nothing.
+  for (std::size_t sorted = 1; sorted < reads.size(); ++sorted) {
+    const auto read = reads.nth(sorted);
+    std::rotate(std::upper_bound(reads.begin(), read, *read, by_position), read, read + 1);
   }
-  if (by_position.contains(0) != (header.proc == RdmaProc::RDMA_NOMSG)) {
+  if ((!reads.empty() && reads.front().position == 0) != (header.proc == RdmaProc::RDMA_NOMSG)) {
     return chunk_error("the call is both inline and in a position-zero chunk, or neither");
   }
-  CallLayout layout;
   std::size_t stream_size = body_size;
   std::size_t taken_out = 0;
   std::size_t earliest = 0;
-  for (auto& [position, source] : by_position) {
-    const std::uint64_t size = chunk_size(source);
+  for (auto read = reads.begin(); read != reads.end();) {
+    const std::size_t position = read->position;
+    CallLayout::ReadChunk& chunk = layout.chunks.emplace_back();
+    for (; read != reads.end() && read->position == position; ++read) {
+      chunk.source.push_back(read->source);
+    }
+    const std::uint64_t size = chunk_size(chunk.source);
     if (layout.read_size + size > kMaxMessageSize) {
       return chunk_error("the call is over the limit of " + format_bytes(kMaxMessageSize));
     }
-    CallLayout::ReadChunk chunk{std::move(source), layout.read_size, size};
+    chunk.offset = layout.read_size;
+    chunk.size = size;
     if (position == 0) {
       stream_size = size;
     } else if (position % 4 != 0 || position < earliest || position - taken_out > stream_size) {
@@ -60,13 +69,11 @@ Result<CallLayout> lay_out_call(const TransportHeader& header, std::size_t body_
       earliest = position + xdr_padded(size);
     }
     layout.read_size += xdr_padded(size);
-    layout.chunks.push_back(std::move(chunk));
   }
-  return layout;
+  return {};
 }
 
-Message assemble_call(const CallLayout& layout, Buffer body, const Buffer& memory) {
-  Message call{.stream = std::move(body)};
+void assemble_call(const CallLayout& layout, const Buffer& memory, Message& call) {
   for (const CallLayout::ReadChunk& chunk : layout.chunks) {
     Buffer bytes = memory.slice(chunk.offset, chunk.size);
     if (chunk.position) {
@@ -75,50 +82,48 @@ Message assemble_call(const CallLayout& layout, Buffer body, const Buffer& memor
       call.stream = std::move(bytes);
     }
   }
-  return call;
 }
 
-Result<ReplyLayout> lay_out_reply(const TransportHeader& call, Message reply,
-                                  std::size_t threshold) {
-  ReplyLayout layout{
-      .header = {.xid = call.xid, .write_list = call.write_list, .reply_chunk = call.reply_chunk},
-      .body = {.stream = std::move(reply.stream)}};
-  std::vector<Chunk>& writes = layout.header.write_list;
-  for (std::size_t index = 0; index < reply.bulk.size(); ++index) {
-    BulkItem& item = reply.bulk[index];
-    // A chunk with no segments asks for its item inline (§4.3.2.3).
-    if (index >= writes.size() || writes[index].empty()) {
-      layout.body.bulk.push_back(std::move(item));
-      continue;
+Result<void> lay_out_reply(TransportHeader& header, RpcMessage& reply, std::size_t threshold,
+                           ShortList<ChunkTransfer>& transfers) {
+  header.proc = RdmaProc::RDMA_MSG;
+  header.read_list.clear();
+  BulkItems& items = reply.body.bulk;
+  auto item = items.begin();
+  for (Chunk& chunk : header.write_list) {
+    if (item == items.end()) {
+      fill(chunk, 0);
+    } else if (chunk.empty()) {
+      ++item;  // A chunk with no segments asks for its item inline (§4.3.2.3).
+    } else if (item->data.size() > chunk_size(chunk)) {
+      return too_small("bulk result", item->data.size(), chunk_size(chunk));
+    } else {
+      fill(chunk, item->data.size());
+      if (!item->data.empty()) {
+        ChunkTransfer& transfer = transfers.emplace_back();
+        transfer.source.body.stream = std::move(item->data);
+        transfer.target = &chunk;
+      }
+      item = items.erase(item);
     }
-    if (item.data.size() > chunk_size(writes[index])) {
-      return too_small("bulk result", item.data.size(), chunk_size(writes[index]));
-    }
-    fill(writes[index], item.data.size());
-    if (!item.data.empty()) {
-      layout.transfers.push_back({{.stream = std::move(item.data)}, writes[index]});
-    }
-  }
-  for (std::size_t unused = reply.bulk.size(); unused < writes.size(); ++unused) {
-    fill(writes[unused], 0);
   }
 
-  std::optional<Chunk>& reply_chunk = layout.header.reply_chunk;
-  const std::size_t size = layout.body.size();
-  const std::size_t inline_room = threshold - std::min(threshold, layout.header.size());
+  std::optional<Chunk>& reply_chunk = header.reply_chunk;
+  const std::size_t size = reply.size();
+  const std::size_t inline_room = threshold - std::min(threshold, header.size());
   if (size <= inline_room) {
     if (reply_chunk) {
       fill(*reply_chunk, 0);
     }
-    return layout;
+    return {};
   }
   if (!reply_chunk || size > chunk_size(*reply_chunk)) {
     return too_small("reply", size, reply_chunk ? chunk_size(*reply_chunk) : inline_room);
   }
   fill(*reply_chunk, size);
-  layout.header.proc = RdmaProc::RDMA_NOMSG;
-  layout.transfers.push_back({std::exchange(layout.body, {}), *reply_chunk});
-  return layout;
+  header.proc = RdmaProc::RDMA_NOMSG;
+  transfers.push_back({std::exchange(reply, {}), &*reply_chunk});
+  return {};
 }
 
 std::optional<std::uint32_t> sole_rkey(const TransportHeader& call) {

@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <vector>
 
 #include "lib/transport/rdma/protocol/header.hpp"
 #include "rpcrdma/message.hpp"
@@ -26,30 +25,27 @@ struct CallLayout {
     std::optional<std::size_t> position;
   };
 
-  std::vector<ReadChunk> chunks;
+  ShortList<ReadChunk> chunks;
   std::size_t read_size = 0;
 };
 
-Result<CallLayout> lay_out_call(const TransportHeader& header, std::size_t body_size);
+/// `layout` must be empty. The Read list is left sorted by position.
+Result<void> lay_out_call(TransportHeader& header, std::size_t body_size, CallLayout& layout);
 
-/// The call, once its chunks have been read into `memory`.
-Message assemble_call(const CallLayout& layout, Buffer body, const Buffer& memory);
+/// Completes `call`, which holds what came inline, once its chunks have been read into `memory`.
+void assemble_call(const CallLayout& layout, const Buffer& memory, Message& call);
 
-struct ReplyLayout {
-  struct Transfer {
-    Message source;  ///< Its plain XDR form, which has no padding at the end, fills `target`.
-    Chunk target;
-  };
-
-  TransportHeader header;  ///< Complete but for the credit grant.
-  Message body;            ///< What follows the header inline.
-  std::vector<Transfer> transfers;
+/// What a reply puts in one chunk.
+struct ChunkTransfer {
+  RpcMessage source;              ///< Its plain XDR form, which has no padding at the end,
+  const Chunk* target = nullptr;  ///< fills this chunk of the reply's header.
 };
 
-/// Puts DDP-eligible (bulk) items in the call's Write chunks, and the rest inline or in its Reply
-/// chunk.
-Result<ReplyLayout> lay_out_reply(const TransportHeader& call, Message reply,
-                                  std::size_t threshold);
+/// Turns a call's `header` into its reply's, but for the credit grant. DDP-eligible (bulk) items
+/// move from `reply` to `transfers`, for the Write chunks. The rest stays to go inline, or follows
+/// them for the Reply chunk.
+Result<void> lay_out_reply(TransportHeader& header, RpcMessage& reply, std::size_t threshold,
+                           ShortList<ChunkTransfer>& transfers);
 
 /// The rkey to invalidate remotely: that of all the call's chunks, if they share one. Only then is
 /// it known to belong to this call alone: Linux ends some Write chunks with a segment whose rkey

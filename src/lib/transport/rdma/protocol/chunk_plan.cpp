@@ -40,12 +40,12 @@ ChunkPlan plan_chunks(const OutgoingCall& call, std::size_t call_threshold,
     header_size += kReplyChunkOverhead + kSegmentSize;
   }
 
-  const Message& message = call.message;
-  if (header_size + message.size() <= call_threshold) {
+  const Message& message = call.message.body;
+  if (header_size + call.message.size() <= call_threshold) {
     return plan;
   }
-  const std::size_t reduced_size =
-      header_size + message.bulk.size() * kReadEntrySize + message.stream.size();
+  const std::size_t reduced_size = header_size + message.bulk.size() * kReadEntrySize +
+                                   call.message.header.size() + message.stream.size();
   const bool all_placed = std::ranges::all_of(
       message.bulk, [](const BulkItem& item) { return item.position.has_value(); });
   if (reduced_size <= call_threshold && all_placed && !call.no_data_chunks) {
@@ -53,53 +53,53 @@ ChunkPlan plan_chunks(const OutgoingCall& call, std::size_t call_threshold,
     plan.read_size = message.size() - message.stream.size();
   } else {
     plan.form = ChunkPlan::Form::long_call;
-    plan.read_size = message.size();
+    plan.read_size = call.message.size();
   }
   return plan;
 }
 
-Buffer marshal_call(const OutgoingCall& call, const ChunkPlan& plan, std::uint32_t credits,
-                    std::span<std::byte> memory, std::uint32_t rkey) {
+void marshal_call(const ChunkPlan& plan, std::span<std::byte> memory, std::uint32_t rkey,
+                  TransportHeader& header, RpcMessage& message) {
   const auto advertise_next = [&](std::size_t size) {
     const fabric::RdmaSegment segment{rkey, static_cast<std::uint32_t>(size),
                                       reinterpret_cast<std::uintptr_t>(memory.data())};
     memory = memory.subspan(xdr_padded(size));
     return segment;
   };
-  TransportHeader header{.xid = call.xid, .credits = credits};
   if (plan.result_in_place) {
-    header.write_list.push_back({*plan.result_in_place});
+    header.write_list.emplace_back().push_back(*plan.result_in_place);
   } else if (plan.write_chunk_size > 0) {
-    header.write_list.push_back({advertise_next(plan.write_chunk_size)});
+    header.write_list.emplace_back().push_back(advertise_next(plan.write_chunk_size));
   }
   if (plan.reply_chunk_size > 0) {
-    header.reply_chunk = Chunk{advertise_next(plan.reply_chunk_size)};
+    header.reply_chunk.emplace().push_back(advertise_next(plan.reply_chunk_size));
   }
   if (plan.form == ChunkPlan::Form::short_call) {
-    return encode_message(header, call.message);
+    return;
   }
   if (plan.form == ChunkPlan::Form::long_call) {
     header.proc = RdmaProc::RDMA_NOMSG;
-    header.read_list.push_back({0, advertise_next(call.message.copy_to(memory))});
-    return encode_message(header);
+    message.copy_to(memory.data());
+    header.read_list.push_back({0, advertise_next(message.size())});
+    message = {};
+    return;
   }
   // A position counts the chunks before it as if they were in place, padding and all (§3.4.5).
-  std::size_t moved = 0;
-  for (const BulkItem& item : call.message.bulk) {
+  std::size_t before = message.header.size();
+  for (const BulkItem& item : message.body.bulk) {
+    const auto position = static_cast<std::uint32_t>(before + *item.position);
     if (plan.argument_in_place) {
-      header.read_list.push_back(
-          {static_cast<std::uint32_t>(*item.position), *plan.argument_in_place});
+      header.read_list.push_back({position, *plan.argument_in_place});
     } else if (!item.data.empty()) {
       std::ranges::copy(item.data.bytes(), memory.data());
-      header.read_list.push_back(
-          {static_cast<std::uint32_t>(*item.position + moved), advertise_next(item.data.size())});
-      moved += xdr_padded(item.data.size());
+      header.read_list.push_back({position, advertise_next(item.data.size())});
+      before += xdr_padded(item.data.size());
     }
   }
-  return encode_message(header, {.stream = call.message.stream.share()});
+  message.body.bulk.clear();
 }
 
-Result<Message> unmarshal_reply(const TransportHeader& header, Buffer body, const ChunkPlan& plan,
+Result<Message> unmarshal_reply(const TransportHeader& header, Buffer&& body, const ChunkPlan& plan,
                                 const Buffer& memory, const Buffer& destination) {
   if (header.proc == RdmaProc::RDMA_ERROR) {
     return refusal(header.error);

@@ -36,14 +36,14 @@ struct ChunkPlan {
 ChunkPlan plan_chunks(const OutgoingCall& call, std::size_t call_threshold,
                       std::size_t reply_threshold);
 
-/// Copies the plan's Read chunks into `memory`, which the peer reaches under `rkey`, and returns
-/// the message to send.
-Buffer marshal_call(const OutgoingCall& call, const ChunkPlan& plan, std::uint32_t credits,
-                    std::span<std::byte> memory, std::uint32_t rkey);
+/// Adds the plan's chunks to `header`, and moves what they carry from `message` into `memory`,
+/// which the peer reaches under `rkey`. What is left of the message goes inline.
+void marshal_call(const ChunkPlan& plan, std::span<std::byte> memory, std::uint32_t rkey,
+                  TransportHeader& header, RpcMessage& message);
 
 /// Puts a reply together from its inline `body` and the chunks that `header` says were filled.
 /// `destination` is the memory of the plan's `result_in_place`.
-Result<Message> unmarshal_reply(const TransportHeader& header, Buffer body, const ChunkPlan& plan,
+Result<Message> unmarshal_reply(const TransportHeader& header, Buffer&& body, const ChunkPlan& plan,
                                 const Buffer& memory, const Buffer& destination = {});
 
 }  // namespace rpcrdma::transport

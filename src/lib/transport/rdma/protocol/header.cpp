@@ -1,56 +1,56 @@
 #include "lib/transport/rdma/protocol/header.hpp"
 
-#include <algorithm>
-
 #include "rpcrdma/xdr.hpp"
 
 namespace rpcrdma::transport {
 namespace {
 
-void put_segment(XdrWriter& writer, const fabric::RdmaSegment& segment) {
-  writer.put_u32(segment.rkey);
-  writer.put_u32(segment.length);
-  writer.put_u64(segment.offset);
+constexpr std::size_t kErrorHeaderSize = 20;
+constexpr std::size_t kVersionRangeSize = 8;
+
+// The discriminators of an XDR optional, of which lists are made (RFC 4506 §4.19).
+constexpr std::uint32_t kAbsent = 0;
+constexpr std::uint32_t kPresent = 1;
+
+std::byte* put_segment(std::byte* out, const fabric::RdmaSegment& segment) {
+  out = put_words(out, segment.rkey, segment.length);
+  detail::store_word(out, segment.offset);
+  return out + sizeof segment.offset;
 }
 
-void put_chunk(XdrWriter& writer, const Chunk& chunk) {
-  writer.put_u32(static_cast<std::uint32_t>(chunk.size()));
+std::byte* put_chunk(std::byte* out, const Chunk& chunk) {
+  out = put_words(out, kPresent, static_cast<std::uint32_t>(chunk.size()));
   for (const fabric::RdmaSegment& segment : chunk) {
-    put_segment(writer, segment);
+    out = put_segment(out, segment);
   }
+  return out;
 }
 
-void put_lists(XdrWriter& writer, const TransportHeader& header) {
+std::byte* put_lists(std::byte* out, const TransportHeader& header) {
   for (const ReadSegment& read : header.read_list) {
-    writer.put_bool(true);
-    writer.put_u32(read.position);
-    put_segment(writer, read.source);
+    out = put_segment(put_words(out, kPresent, read.position), read.source);
   }
-  writer.put_bool(false);
+  out = put_words(out, kAbsent);
   for (const Chunk& chunk : header.write_list) {
-    writer.put_bool(true);
-    put_chunk(writer, chunk);
+    out = put_chunk(out, chunk);
   }
-  writer.put_bool(false);
-  writer.put_bool(header.reply_chunk.has_value());
-  if (header.reply_chunk) {
-    put_chunk(writer, *header.reply_chunk);
-  }
+  out = put_words(out, kAbsent);
+  return header.reply_chunk ? put_chunk(out, *header.reply_chunk) : put_words(out, kAbsent);
 }
 
 fabric::RdmaSegment get_segment(XdrReader& reader) {
   return {.rkey = reader.get_u32(), .length = reader.get_u32(), .offset = reader.get_u64()};
 }
 
-Chunk get_chunk(XdrReader& reader) {
-  const std::size_t count = reader.get_u32();
+void get_chunk(XdrReader& reader, Chunk& chunk) {
+  std::size_t count = reader.get_u32();
   if (count > reader.remaining() / kSegmentSize) {
     reader.fail();
-    return {};
+    return;
   }
-  Chunk chunk(count);
-  std::ranges::generate(chunk, [&] { return get_segment(reader); });
-  return chunk;
+  for (; count > 0; --count) {
+    chunk.push_back(get_segment(reader));
+  }
 }
 
 void get_lists(XdrReader& reader, TransportHeader& header) {
@@ -58,10 +58,10 @@ void get_lists(XdrReader& reader, TransportHeader& header) {
     header.read_list.push_back({.position = reader.get_u32(), .source = get_segment(reader)});
   }
   while (reader.get_bool()) {
-    header.write_list.push_back(get_chunk(reader));
+    get_chunk(reader, header.write_list.emplace_back());
   }
   if (reader.get_bool()) {
-    header.reply_chunk = get_chunk(reader);
+    get_chunk(reader, header.reply_chunk.emplace());
   }
 }
 
@@ -76,6 +76,9 @@ std::uint64_t chunk_size(const Chunk& chunk) {
 }
 
 std::size_t TransportHeader::size() const {
+  if (proc == RdmaProc::RDMA_ERROR) {
+    return kErrorHeaderSize + (error == RdmaErrorCode::ERR_VERS ? kVersionRangeSize : 0);
+  }
   std::size_t total = kMinimalHeaderSize + read_list.size() * kReadEntrySize;
   for (const Chunk& chunk : write_list) {
     total += kWriteChunkOverhead + chunk.size() * kSegmentSize;
@@ -83,36 +86,27 @@ std::size_t TransportHeader::size() const {
   return total + (reply_chunk ? kReplyChunkOverhead + reply_chunk->size() * kSegmentSize : 0);
 }
 
-Buffer encode_message(const TransportHeader& header, const Message& body) {
-  XdrWriter writer;
-  writer.put_u32(header.xid);
-  writer.put_u32(header.version);
-  writer.put_u32(header.credits);
-  writer.put_u32(static_cast<std::uint32_t>(header.proc));
+std::byte* encode_header(const TransportHeader& header, std::byte* out) {
+  out = put_words(out, header.xid, header.version, header.credits, header.proc);
   if (header.proc != RdmaProc::RDMA_ERROR) {
-    put_lists(writer, header);
-  } else {
-    writer.put_u32(static_cast<std::uint32_t>(header.error));
-    if (header.error == RdmaErrorCode::ERR_VERS) {
-      writer.put_u32(kProtocolVersion);  // The lowest that we speak,
-      writer.put_u32(kProtocolVersion);  // and the highest.
-    }
+    return put_lists(out, header);
   }
-  const Buffer front = writer.finish().stream;
-  Buffer whole = Buffer::allocate(front.size() + body.size());
-  std::ranges::copy(front.bytes(), whole.data());
-  body.copy_to(whole.bytes().subspan(front.size()));
-  return whole;
+  out = put_words(out, header.error);
+  // ERR_VERS gives the lowest version that we speak, and the highest.
+  return header.error == RdmaErrorCode::ERR_VERS
+             ? put_words(out, kProtocolVersion, kProtocolVersion)
+             : out;
 }
 
 DecodedMessage decode_message(std::span<const std::byte> bytes) {
   using enum DecodedMessage::Status;
   XdrReader reader(bytes);
-  DecodedMessage decoded{.header = {.xid = reader.get_u32(),
-                                    .version = reader.get_u32(),
-                                    .credits = reader.get_u32(),
-                                    .proc = static_cast<RdmaProc>(reader.get_u32())}};
+  DecodedMessage decoded;
   TransportHeader& header = decoded.header;
+  header.xid = reader.get_u32();
+  header.version = reader.get_u32();
+  header.credits = reader.get_u32();
+  header.proc = static_cast<RdmaProc>(reader.get_u32());
   // A valid ERR_CHUNK is shorter than any other header, so it is tested for first.
   if (header.proc == RdmaProc::RDMA_ERROR && header.version == kProtocolVersion) {
     header.error = static_cast<RdmaErrorCode>(reader.get_u32());

@@ -3,11 +3,11 @@
 // src/lib/transport/rdma/protocol is the wire format of RPC-over-RDMA version 1, as pure functions
 // that any thread may call. This file has the transport header (RFC 8166 §4).
 
+#include <boost/container/small_vector.hpp>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <vector>
 
 #include "lib/fabric/fabric.hpp"
 #include "lib/transport/channel.hpp"
@@ -33,8 +33,12 @@ enum class RdmaProc : std::uint32_t {
 
 enum class RdmaErrorCode : std::uint32_t { ERR_VERS = 1, ERR_CHUNK = 2 };
 
+/// Chunk lists nearly always have one entry, which this holds with no allocation.
+template <typename Entry>
+using ShortList = boost::container::small_vector<Entry, 1>;
+
 /// Segments that together hold one item, in order.
-using Chunk = std::vector<fabric::RdmaSegment>;
+using Chunk = ShortList<fabric::RdmaSegment>;
 
 std::uint64_t chunk_size(const Chunk& chunk);
 
@@ -51,21 +55,21 @@ struct TransportHeader {
   /// The credit request in a call, and the credit grant in a reply (RFC 8166 §3.3.1).
   std::uint32_t credits = 0;
   RdmaProc proc = RdmaProc::RDMA_MSG;
-  std::vector<ReadSegment> read_list;
-  std::vector<Chunk> write_list;
+  ShortList<ReadSegment> read_list;
+  ShortList<Chunk> write_list;
   std::optional<Chunk> reply_chunk;
   RdmaErrorCode error = RdmaErrorCode::ERR_CHUNK;  ///< Only for RDMA_ERROR.
 
   bool has_chunks() const { return !read_list.empty() || !write_list.empty() || reply_chunk; }
 
-  /// The encoded size, unless it is RDMA_ERROR.
+  /// The encoded size.
   std::size_t size() const;
 
   bool operator==(const TransportHeader&) const = default;
 };
 
-/// The header followed by the plain XDR form of `body`.
-Buffer encode_message(const TransportHeader& header, const Message& body = {});
+/// Writes the header where its size() fits, and returns its end.
+std::byte* encode_header(const TransportHeader& header, std::byte* out);
 
 struct DecodedMessage {
   enum class Status : std::uint8_t {

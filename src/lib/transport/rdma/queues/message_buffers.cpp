@@ -66,19 +66,21 @@ Result<void, Fault> MessageBuffers::post(fabric::Sge buffer) {
   return {};
 }
 
-Result<Buffer, Fault> MessageBuffers::take_received(const fabric::ReceiveCompletion& wc) {
+std::span<const std::byte> MessageBuffers::received(const fabric::ReceiveCompletion& wc) const {
   if (wc.shared_buffer != nullptr) {
-    return Buffer::copy_of({wc.shared_buffer, std::min(wc.length, buffer_size_)});
+    return {wc.shared_buffer, std::min(wc.length, buffer_size_)};
   }
-  const std::uint32_t length = wc.length;
   invariant(!posted_.empty(), "only a posted receive completes");
+  return {posted_.front().data, std::min(wc.length, posted_.front().length)};
+}
+
+Result<void, Fault> MessageBuffers::repost(const fabric::ReceiveCompletion& wc) {
+  if (wc.shared_buffer != nullptr) {
+    return {};
+  }
   const fabric::Sge buffer = posted_.front();
   posted_.pop_front();
-  Buffer message = Buffer::copy_of({buffer.data, std::min(length, buffer.length)});
-  if (const auto posted = post(buffer); !posted) {
-    return posted.error();
-  }
-  return message;
+  return post(buffer);
 }
 
 std::optional<fabric::Sge> MessageBuffers::take_for_send() {

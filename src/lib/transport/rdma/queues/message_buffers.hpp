@@ -2,10 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <optional>
+#include <span>
 #include <vector>
 
+#include "lib/base/recycling.hpp"
 #include "lib/fabric/fabric.hpp"
 #include "lib/transport/rdma/queues/shared_receives.hpp"
 
@@ -41,8 +42,9 @@ class MessageBuffers {
 
   std::uint32_t receives() const { return receives_; }
 
-  /// The message in the oldest receive, copied out. Its buffer is posted again at once.
-  Result<Buffer, Fault> take_received(const fabric::ReceiveCompletion& wc);
+  /// The message of a completed Receive, which is valid until repost().
+  std::span<const std::byte> received(const fabric::ReceiveCompletion& wc) const;
+  Result<void, Fault> repost(const fabric::ReceiveCompletion& wc);
 
   std::optional<fabric::Sge> take_for_send();
   void give_back(fabric::Sge buffer);
@@ -56,7 +58,7 @@ class MessageBuffers {
   std::shared_ptr<SharedReceives> shared_;
   InlineBlocks blocks_;
   std::uint32_t receives_ = 0;
-  std::deque<fabric::Sge> posted_;
+  RecycledDeque<fabric::Sge> posted_;
   std::vector<fabric::Sge> free_for_send_;
 };
 

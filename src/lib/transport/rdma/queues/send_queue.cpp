@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 
 #include "support/errors.hpp"
 #include "support/invariant.hpp"
@@ -42,27 +43,32 @@ std::string_view verb_name(Opcode opcode) {
   return "a Send";
 }
 
-/// Rebuilds the WRs from `first` on with one SGE each, short transfers and plain Sends.
-void simplify(std::vector<fabric::WorkRequest>& wrs, std::size_t first, std::uint32_t max_length) {
-  const std::vector rest(wrs.begin() + static_cast<std::ptrdiff_t>(first), wrs.end());
+/// Rebuilds the WRs from `first` on with one SGE each, and short transfers.
+void simplify(WrList& wrs, std::size_t first, std::uint32_t max_length) {
+  const WrList rest(wrs.begin() + static_cast<std::ptrdiff_t>(first), wrs.end());
   wrs.resize(first);
   for (const fabric::WorkRequest& wr : rest) {
-    if ((wr.opcode == Opcode::rdma_read || wr.opcode == Opcode::rdma_write) && wr.num_sge > 0) {
-      plan_transfer(wr.opcode, wr.sges(), {&wr.remote, 1}, {1, max_length}, wrs);
-    } else {
+    if (is_mw_operation(wr.opcode) || wr.num_sge == 0) {
       wrs.push_back(wr);
-      wrs.back().opcode = is_send(wr.opcode) ? Opcode::send : wr.opcode;
+    } else {
+      plan_transfer(wr.opcode, wr.sges(), {&wr.remote, 1}, {1, max_length}, wrs);
     }
   }
 }
 
-std::uint64_t bytes_carried_by(const fabric::WorkRequest& wr) {
-  std::uint64_t total = 0;
-  for (const fabric::Sge& sge : wr.sges()) {
-    total += sge.length;
+class Probe final : public WrChain {
+ public:
+  explicit Probe(Task on_done) : on_done_(std::move(on_done)) {
+    // The rkey is not looked up, but Chelsio's cards end the connection if it is 0.
+    wrs.push_back({.opcode = Opcode::rdma_write, .remote = {.rkey = 1}});
   }
-  return is_mw_operation(wr.opcode) ? 0 : total;
-}
+
+ private:
+  void on_completed() override { on_done_(); }
+  void on_refused(const PostFailure& /*failure*/) override { on_done_(); }
+
+  Task on_done_;
+};
 
 }  // namespace
 
@@ -73,7 +79,8 @@ SendQueue::SendQueue(Scheduler& scheduler, fabric::Endpoint& endpoint, MessageBu
       limits_(limits),
       reads_(waits),
       others_(waits),
-      retry_(scheduler) {}
+      retry_(scheduler),
+      flush_(scheduler, [this] { flush(); }) {}
 
 void SendQueue::plan(WrChain& chain, Opcode opcode, std::span<const fabric::Sge> local,
                      std::span<const fabric::RdmaSegment> remote) const {
@@ -84,43 +91,48 @@ void SendQueue::plan(WrChain& chain, Opcode opcode, std::span<const fabric::Sge>
                 {std::max(max_sges, 1U), std::max(device.max_transfer_size, 1U)}, chain.wrs);
 }
 
-void SendQueue::submit(WrChain chain) {
-  if (!chain.message.empty()) {
-    chain.wrs.push_back({.opcode = chain.rkey_to_invalidate && !plain_sends_only_
-                                       ? Opcode::send_with_invalidate
-                                       : Opcode::send,
-                         .remote = {.rkey = chain.rkey_to_invalidate.value_or(0)}});
-  }
-  invariant(!chain.wrs.empty(), "a WR chain has something to post");
-  Backlog& backlog = chain.wrs.front().opcode == Opcode::rdma_read ? reads_ : others_;
-  backlog.chains.push_back(std::make_shared<QueuedChain>(QueuedChain{std::move(chain)}));
+void SendQueue::submit(WrChain& chain, WrChain::Ending ending) {
+  chain.ending_ = ending;
+  chain.steps_ = chain.wrs.size() + (ending == WrChain::Ending::none ? 0 : 1);
+  chain.posted_ = 0;
+  invariant(chain.is_queued(), "a WR chain has something to post");
+  const bool reads = !chain.wrs.empty() && chain.wrs.front().opcode == Opcode::rdma_read;
+  (reads ? reads_ : others_).chains.push_back(chain);
   if (refused_ == nullptr) {
-    pump();
+    flush_.request();
   }
+}
+
+void SendQueue::post_probe(Task on_done) {
+  invariant(idle(), "only an idle queue is probed");
+  probe_ = std::make_unique<Probe>(std::move(on_done));
+  submit(*probe_, WrChain::Ending::none);
 }
 
 void SendQueue::on_completed(std::size_t count) {
   for (; count > 0 && !stopped_; --count) {
     invariant(!outstanding_.empty(), "only posted work completes");
-    const std::shared_ptr<QueuedChain> queued = std::move(outstanding_.front());
+    const Outstanding done = outstanding_.front();
     outstanding_.pop_front();
-    const fabric::WorkRequest& wr = queued->chain.wrs[queued->completed++];
-    reads_outstanding_ -= wr.opcode == Opcode::rdma_read ? 1 : 0;
-    transfers_completed_ += is_mw_operation(wr.opcode) ? 0U : 1U;
-    bytes_completed_ += bytes_carried_by(wr);
-    if (is_send(wr.opcode)) {
-      buffers_.give_back(wr.sg_list[0]);
+    reads_outstanding_ -= done.opcode == Opcode::rdma_read ? 1 : 0;
+    transfers_completed_ += is_mw_operation(done.opcode) ? 0U : 1U;
+    bytes_completed_ += done.memory.length;
+    if (is_send(done.opcode)) {
+      buffers_.give_back(done.memory);
     }
-    if (queued->completed == queued->chain.wrs.size() && queued->chain.on_done) {
-      queued->chain.on_done({});
+    if (done.to_report != nullptr) {
+      done.to_report->on_completed();
     }
   }
-  pump();
+  if (!stopped_ && !(reads_.chains.empty() && others_.chains.empty())) {
+    flush_.request();
+  }
 }
 
 void SendQueue::stop() {
   stopped_ = true;
   retry_.cancel();
+  flush_.cancel();
 }
 
 bool SendQueue::idle() const {
@@ -132,11 +144,10 @@ QuotaTable::Progress SendQueue::progress() const {
   if (moved || outstanding_.empty()) {
     return {.moved = moved.value_or(bytes_completed_)};
   }
-  const QueuedChain& oldest = *outstanding_.front();
-  return {.moved = bytes_completed_, .step = bytes_carried_by(oldest.chain.wrs[oldest.completed])};
+  return {.moved = bytes_completed_, .step = outstanding_.front().memory.length};
 }
 
-void SendQueue::pump() {
+void SendQueue::flush() {
   if (stopped_) {
     return;
   }
@@ -144,12 +155,13 @@ void SendQueue::pump() {
   reads_first_ = refused_ != nullptr ? refused_ == &reads_ : !reads_first_;
   refused_ = nullptr;
   retry_.cancel();
+  flush_.cancel();
   drain(reads_first_ ? reads_ : others_);
   if (refused_ == nullptr) {
     drain(reads_first_ ? others_ : reads_);
   }
   if (refused_ != nullptr && outstanding_.empty()) {
-    const std::size_t tried = refused_->chains.front()->refusals_when_idle;
+    const std::size_t tried = refused_->chains.front().refusals_when_idle_;
     retry_.start(tried < kRetries.size() ? kRetries[tried].delay : Duration(),
                  [this] { retry_refused(); });
   }
@@ -157,7 +169,20 @@ void SendQueue::pump() {
 
 void SendQueue::drain(Backlog& backlog) {
   while (!backlog.chains.empty()) {
-    if (const std::optional<Shortage> shortage = post_more(backlog)) {
+    Batch batch;
+    std::optional<Shortage> shortage = gather(backlog, batch);
+    if (!batch.empty()) {
+      const fabric::PostResult outcome = endpoint_.post({batch.data(), batch.size()});
+      for (const fabric::WorkRequest& wr : std::span(batch.data(), outcome.posted)) {
+        note_posted(backlog, wr);
+      }
+      if (outcome.posted < batch.size()) {
+        refused_ = &backlog;
+        refusal_error_ = outcome.error;
+        shortage = Shortage::device;
+      }
+    }
+    if (shortage) {
       backlog.account.stopped(*shortage, backlog.chains.size());
       return;
     }
@@ -165,89 +190,110 @@ void SendQueue::drain(Backlog& backlog) {
   backlog.account.moving();
 }
 
-/// Posts what fits of the backlog's first chain, or says why nothing more can go.
-std::optional<Shortage> SendQueue::post_more(Backlog& backlog) {
-  const std::shared_ptr<QueuedChain> queued = backlog.chains.front();
-  std::vector<fabric::WorkRequest>& wrs = queued->chain.wrs;
-  std::size_t count = std::min(wrs.size() - queued->posted, limits_.depth - outstanding_.size());
-  if (count == 0 || could_run_twice(wrs[queued->posted])) {
-    return Shortage::send_queue;
-  }
-  if (&backlog == &reads_) {
-    count = std::min(count, limits_.read_depth - reads_outstanding_);
-  } else if (queued->posted + count == wrs.size() && !load_message(*queued)) {
-    --count;
-  }
-  if (count == 0) {
-    return &backlog == &reads_ ? Shortage::read_depth : Shortage::send_buffer;
-  }
-
-  const fabric::PostResult outcome = endpoint_.post(std::span(wrs).subspan(queued->posted, count));
-  outstanding_.insert(outstanding_.end(), outcome.posted, queued);
-  reads_outstanding_ += &backlog == &reads_ ? outcome.posted : 0;
-  queued->posted += outcome.posted;
-  if (outcome.posted > 0) {
-    queued->refusals_when_idle = 0;
-  }
-  if (outcome.posted < count) {
-    refused_ = &backlog;
-    refusal_error_ = outcome.error;
-    return Shortage::device;
-  }
-  if (queued->posted == wrs.size()) {
-    backlog.chains.pop_front();
+/// Fills the batch from the front of the backlog, and says what is short if that ends it.
+std::optional<Shortage> SendQueue::gather(Backlog& backlog, Batch& batch) {
+  const std::size_t queue_room = limits_.depth - outstanding_.size();
+  const std::size_t read_room =
+      &backlog == &reads_ ? limits_.read_depth - reads_outstanding_ : queue_room;
+  const std::size_t room = std::min({queue_room, read_room, kMaxBatch});
+  for (WrChain& chain : backlog.chains) {
+    if (could_run_twice(chain, batch)) {
+      return Shortage::send_queue;
+    }
+    for (std::size_t step = chain.posted_; step < chain.steps_; ++step) {
+      if (batch.size() == room) {
+        if (room == queue_room) {
+          return Shortage::send_queue;
+        }
+        return room == read_room ? std::optional(Shortage::read_depth) : std::nullopt;
+      }
+      if (step < chain.wrs.size()) {
+        batch.push_back(chain.wrs[step]);
+      } else if (load_message(chain)) {
+        fabric::WorkRequest& send = batch.emplace_back();
+        send.opcode = send_opcode(chain);
+        send.num_sge = 1;
+        send.sg_list[0] = chain.send_buffer_;
+        send.remote.rkey = chain.rkey_to_invalidate.value_or(0);
+      } else {
+        return Shortage::send_buffer;
+      }
+    }
   }
   return std::nullopt;
 }
 
 /// Binds and invalidates come first in their chain. Posted on an empty send queue, they follow no
 /// packet that the device could retransmit.
-bool SendQueue::could_run_twice(const fabric::WorkRequest& wr) const {
-  return is_mw_operation(wr.opcode) && !outstanding_.empty() &&
-         endpoint_.device().repeats_mw_operations;
+bool SendQueue::could_run_twice(const WrChain& chain, const Batch& batch) const {
+  return chain.posted_ < chain.wrs.size() && is_mw_operation(chain.wrs[chain.posted_].opcode) &&
+         !(outstanding_.empty() && batch.empty()) && endpoint_.device().repeats_mw_operations;
 }
 
-/// Moves the chain's message, if it still has one, into a send buffer. False if none is free.
-bool SendQueue::load_message(QueuedChain& queued) {
-  WrChain& chain = queued.chain;
-  if (chain.message.empty()) {
+/// Encodes the chain's message into a send buffer, unless it has one. False if none is free.
+bool SendQueue::load_message(WrChain& chain) {
+  if (chain.send_buffer_.data != nullptr) {
     return true;
   }
-  std::optional<fabric::Sge> buffer = buffers_.take_for_send();
+  const std::optional<fabric::Sge> buffer = buffers_.take_for_send();
   if (!buffer) {
     return false;
   }
-  invariant(chain.message.size() <= buffer->length, "a message fits the inline threshold");
-  buffer->length = static_cast<std::uint32_t>(chain.message.size());
-  std::ranges::copy(std::exchange(chain.message, {}).bytes(), buffer->data);
-  chain.wrs.back().sg_list[0] = *buffer;
-  chain.wrs.back().num_sge = 1;
+  const std::size_t size = chain.header.size() + chain.message.size();
+  invariant(size <= buffer->length, "a message fits the inline threshold");
+  chain.message.copy_to(encode_header(chain.header, buffer->data));
+  chain.message = {};
+  chain.send_buffer_ = {buffer->data, static_cast<std::uint32_t>(size), buffer->lkey};
   return true;
 }
 
+Opcode SendQueue::send_opcode(const WrChain& chain) const {
+  return chain.rkey_to_invalidate && !plain_sends_only_ ? Opcode::send_with_invalidate
+                                                        : Opcode::send;
+}
+
+/// `wr` is the next of the backlog's first chain.
+void SendQueue::note_posted(Backlog& backlog, const fabric::WorkRequest& wr) {
+  WrChain& chain = backlog.chains.front();
+  Outstanding posted{.opcode = wr.opcode};
+  if (is_send(wr.opcode)) {
+    posted.memory = std::exchange(chain.send_buffer_, {});
+  } else {
+    posted.memory.length = wr.remote.length;
+    reads_outstanding_ += wr.opcode == Opcode::rdma_read ? 1 : 0;
+  }
+  chain.refusals_when_idle_ = 0;
+  if (++chain.posted_ == chain.steps_) {
+    posted.to_report = chain.ending_ == WrChain::Ending::unreported_send ? nullptr : &chain;
+    chain.wrs.clear();
+    backlog.chains.pop_front();
+  }
+  outstanding_.push_back(posted);
+}
+
 void SendQueue::retry_refused() {
-  const std::shared_ptr<QueuedChain> queued = refused_->chains.front();
-  WrChain& chain = queued->chain;
-  if (queued->refusals_when_idle < kRetries.size()) {
-    plain_sends_only_ |= chain.wrs[queued->posted].opcode == Opcode::send_with_invalidate;
-    simplify(chain.wrs, queued->posted, kRetries[queued->refusals_when_idle++].max_length);
-    pump();
+  WrChain& chain = refused_->chains.front();
+  const bool was_send = chain.posted_ == chain.wrs.size();
+  const Opcode opcode = was_send ? send_opcode(chain) : chain.wrs[chain.posted_].opcode;
+  if (chain.refusals_when_idle_ < kRetries.size()) {
+    plain_sends_only_ |= opcode == Opcode::send_with_invalidate;
+    chain.rkey_to_invalidate.reset();
+    chain.steps_ -= chain.wrs.size();
+    simplify(chain.wrs, chain.posted_, kRetries[chain.refusals_when_idle_++].max_length);
+    chain.steps_ += chain.wrs.size();
+    flush();
     return;
   }
   std::exchange(refused_, nullptr)->chains.pop_front();
-  if (const fabric::WorkRequest& last = chain.wrs.back();
-      is_send(last.opcode) && last.num_sge > 0) {
-    buffers_.give_back(last.sg_list[0]);
+  if (chain.send_buffer_.data != nullptr) {
+    buffers_.give_back(std::exchange(chain.send_buffer_, {}));
   }
-  if (chain.on_done) {
-    const Opcode opcode = chain.wrs[queued->posted].opcode;
-    chain.on_done(PostFailure{opcode, refusal_error_,
-                              fmt::format("{} refuses to post {}: {}", endpoint_.device().name,
-                                          verb_name(opcode), describe_errno(refusal_error_))});
-  }
-  if (refused_ == nullptr) {
-    pump();
-  }
+  chain.wrs.clear();
+  chain.steps_ = chain.refusals_when_idle_ = 0;
+  chain.on_refused({opcode, refusal_error_,
+                    fmt::format("{} refuses to post {}: {}", endpoint_.device().name,
+                                verb_name(opcode), describe_errno(refusal_error_))});
+  flush();
 }
 
 }  // namespace rpcrdma::transport

@@ -36,8 +36,7 @@ class LocalCursor {
 }  // namespace
 
 void plan_transfer(fabric::Opcode opcode, std::span<const fabric::Sge> local,
-                   std::span<const fabric::RdmaSegment> remote, WrLimits shape,
-                   std::vector<fabric::WorkRequest>& wrs) {
+                   std::span<const fabric::RdmaSegment> remote, WrLimits shape, WrList& wrs) {
   const std::size_t max_sges = std::min<std::size_t>(shape.max_sges, fabric::WorkRequest::kMaxSges);
   LocalCursor cursor(local);
   for (fabric::RdmaSegment rest : remote) {
