@@ -2,22 +2,28 @@
 #include <array>
 #include <stdexcept>
 
+#include "../../standin/profiles.hpp"
 #include "world/card.hpp"
 
 namespace rpcrdma::sim {
 namespace {
 
-// The first few are limits that the providers in rdma-core and their kernel drivers report. The
-// rest are tighter than any card, or are faults that sites have met.
-constexpr std::array kProfiles{
+// The limits of each family of cards. Their other quirks lie below the Fabric interface.
+constexpr Profile limits_of(const standin::CardProfile& card) {
+  return {.name = card.name,
+          .queue_depth = card.max_qp_wr,
+          .send_sge = card.max_sge,
+          .read_sge = card.max_sge_rd,
+          .read_depth = card.max_rd_atom,
+          .windows = card.windows == standin::Windows::working ? Profile::kUnlimited : 0,
+          .send_with_invalidate = !card.fails_send_with_invalidate,
+          .read_sink_needs_remote_write = card.link == standin::LinkLayer::iwarp};
+}
+
+// These are tighter than any card, or are faults that sites have met.
+constexpr std::array kOtherProfiles{
     Profile{.name = "plain"},
     Profile{.name = "no_windows", .windows = 0},
-    Profile{.name = "one_read_segment", .read_sge = 1},
-    Profile{.name = "iwarp_card",
-            .send_sge = 4,
-            .read_sge = 1,
-            .read_depth = 8,
-            .read_sink_needs_remote_write = true},
     Profile{.name = "soft_roce", .repeats_mw_operations = true},
     Profile{.name = "three_segments", .send_sge = 3, .read_sge = 3},
     Profile{.name = "no_remote_invalidation", .send_with_invalidate = false},
@@ -33,6 +39,13 @@ constexpr std::array kProfiles{
     Profile{.name = "refuses_binds", .refuses_binds = true},
     Profile{.name = "refuses_reads", .refuses_reads = true},
 };
+
+constexpr auto kProfiles = [] {
+  std::array<Profile, kOtherProfiles.size() + standin::kCardFamilies.size()> all;
+  std::ranges::transform(standin::kCardFamilies, std::ranges::copy(kOtherProfiles, all.begin()).out,
+                         limits_of);
+  return all;
+}();
 
 }  // namespace
 
