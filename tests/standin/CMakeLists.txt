@@ -1,3 +1,5 @@
+include(add_test.cmake)
+
 # Benchmarks run on the stand-in, so it is optimised in every kind of build.
 function(standin_target target)
   target_compile_options(${target} PRIVATE -O2 ${RPCRDMA_WARNINGS})
@@ -25,3 +27,14 @@ target_link_libraries(standin PRIVATE standin_fabric)
 add_executable(standin_ctl ctl_main.cpp)
 standin_target(standin_ctl)
 target_link_libraries(standin_ctl PRIVATE standin_fabric)
+
+add_executable(raw_verbs raw_verbs.cpp)
+standin_target(raw_verbs)
+target_link_libraries(raw_verbs PRIVATE standin_fabric PkgConfig::RDMA_CORE)
+
+add_executable(standin_test standin_test.cpp)
+target_compile_options(standin_test PRIVATE -O0 -g1 -Wall -Wextra -Wno-missing-field-initializers)
+target_link_libraries(standin_test PRIVATE standin_fabric PkgConfig::RDMA_CORE GTest::gtest_main)
+
+rpcrdma_add_standin_test(strictness fast standin_test)
+rpcrdma_add_standin_test(raw_verbs fast raw_verbs 192.0.2.1 0.01)

@@ -13,3 +13,14 @@ if(RPCRDMA_SANITIZE MATCHES undefined)
     target_compile_options(${target} PRIVATE -fno-sanitize=vptr)
   endforeach()
 endif()
+
+include(../../standin/add_test.cmake)
+foreach(profile fast mlx5 mlx4 bnxt_re hfi1)
+  set(left_out */soft0:Fabric/SoftAndSiw.*)
+  if(NOT profile MATCHES "fast|mlx")
+    string(APPEND left_out :Fabric/Window*)  # These cards have none.
+  endif()
+  rpcrdma_add_standin_test(fabric ${profile} fabric_test --gtest_filter=Fabric/*-${left_out})
+endforeach()
+set_tests_properties(standin.fabric.fast PROPERTIES
+                     ENVIRONMENT "RPCRDMA_TEST_RDMA_ADDRESS=192.0.2.1 2001:db8::1")
