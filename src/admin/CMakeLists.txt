@@ -10,9 +10,9 @@ rpcrdma_add_layer(control
   USES rpcrdma rpcrdma_support nlohmann_json::nlohmann_json
   USES_PRIVATELY rpcrdma_nfs rpcrdma_probe spdlog::spdlog PkgConfig::SYSTEMD)
 
-# Finds out why a server cannot be used, and measures one that can.
+# Finds out why a server cannot be used, measures one that can, and tests a card.
 rpcrdma_add_layer(diagnosis
-  DIRECTORIES bench doctor
+  DIRECTORIES bench card doctor
   USES rpcrdma rpcrdma_nfs
   USES_PRIVATELY rpcrdma_control rpcrdma_probe rpcrdma_support PkgConfig::RDMA_CORE)
 

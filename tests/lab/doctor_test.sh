@@ -43,7 +43,7 @@ serve_ours() {
 
 our_server_passes_until_it_is_frozen_or_refuses() {
   serve_ours
-  expect_healthy "$url" '.checks | length == 16 and all(.status == "ok")' "$all_verified" \
+  expect_healthy "$url" '.checks | length == 18 and all(.status == "ok")' "$all_verified" \
     '.checks[] | select(.check == "gid") | .detail == "192.0.2.1 on rxe0/1, RoCE v2"'
   expect_cause connect nothing_listening rpcrdmactl doctor rdma://192.0.2.2:20050
 
@@ -57,6 +57,18 @@ our_server_passes_until_it_is_frozen_or_refuses() {
   on server sed -i 's/ 192.0.2.1([^)]*)//' /etc/exports
   on server rpcrdmactl exports --reload
   expect_cause export client_refused rpcrdmactl doctor "$url"
+  stop_our_server
+}
+
+the_card_passes_alone_and_against_our_server() {
+  local json
+  serve_ours
+  json=$(on client rpcrdmactl doctor --card "$url" --timeout 30 --json) || fail "doctor found a fault: $json"
+  show_checks "$json" '.cards[].checks[]'
+  expect_json "$json" '[.cards[].loopback] == [true, false]' \
+    '.cards | all(.device == "rxe0" and .vendor == "Soft-RoCE")' \
+    '.cards[0].checks | map(select(.status != "ok") | .check) == ["windows", "invalidate"]' \
+    '.cards[0].checks[0].detail | test("RoCE v2, GID .*192.0.2.1")'
   stop_our_server
 }
 
@@ -128,4 +140,4 @@ the_kernels_server_passes_by_standard_calls() {
 
 run_scenarios our_server_passes_until_it_is_frozen_or_refuses a_mismatched_mtu_is_named \
   a_server_whose_rdma_reads_fail_is_named the_kernels_server_passes_by_standard_calls \
-  iwarp_passes faults_of_the_client_are_named
+  the_card_passes_alone_and_against_our_server iwarp_passes faults_of_the_client_are_named

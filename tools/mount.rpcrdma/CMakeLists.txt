@@ -1,6 +1,6 @@
 rpcrdma_add_program(mount.rpcrdma
   SOURCES main.cpp
-  USES rpcrdma_helper
+  USES rpcrdma_control rpcrdma_helper
   DESTINATION ${CMAKE_INSTALL_SBINDIR})
 
 # Once mounted, the type is fuse.rpcrdma, and mount(8) and umount(8) look for helpers of that name.

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "admin/process/environment.hpp"
 #include "client/helper/exit_code.hpp"
 #include "client/helper/helper.hpp"
 #include "client/options/command_line.hpp"
@@ -31,6 +32,7 @@ int run(const std::filesystem::path& program, std::span<const std::string_view> 
 }  // namespace rpcrdma::mount
 
 int main(int count, char** values) {
+  rpcrdma::control::prepare_verbs_environment();
   const std::vector<std::string_view> arguments(values + std::min(count, 1), values + count);
   return rpcrdma::mount::run(count > 0 ? values[0] : "", arguments);
 }

@@ -2,9 +2,11 @@
 #include <exception>
 
 #include "admin/ctl/command_line.hpp"
+#include "admin/process/environment.hpp"
 
 int main(int argc, char** argv) {
   using namespace rpcrdma::ctl;
+  rpcrdma::control::prepare_verbs_environment();
   try {
     const ExitCode exit = run_command_line(argc, argv);
     const bool printed = std::fflush(stdout) == 0 && std::ferror(stdout) == 0;

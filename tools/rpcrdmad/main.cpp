@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <iostream>
 
+#include "admin/process/environment.hpp"
 #include "server/config/check.hpp"
 #include "server/config/command_line.hpp"
 #include "server/config/loading.hpp"
@@ -77,4 +78,7 @@ int run(int argc, const char* const* argv) {
 }  // namespace
 }  // namespace rpcrdma::rpcrdmad
 
-int main(int argc, char** argv) { return rpcrdma::rpcrdmad::run(argc, argv); }
+int main(int argc, char** argv) {
+  rpcrdma::control::prepare_verbs_environment();
+  return rpcrdma::rpcrdmad::run(argc, argv);
+}

@@ -245,6 +245,12 @@ Json describe_negotiated(const ConnectionStatus& connection) {
     json["ird"] = connection.read_depth;
     json["inline"] = connection.inline_size;
   }
+  if (!connection.link.empty()) {
+    json["link"] = connection.link;
+  }
+  if (!connection.gid.empty()) {
+    json["gid"] = connection.gid;
+  }
   return json;
 }
 

@@ -174,6 +174,8 @@ Finding check_connect(SyncClient& client) {
     detail += fmt::format(" on {}, memreg {}, ird {}, inline {}", connection.device,
                           connection.memreg, connection.read_depth, connection.inline_size);
   }
+  detail += connection.link.empty() ? "" : ", " + connection.link;
+  detail += connection.gid.empty() ? "" : ", GID " + connection.gid;
   if (const std::string fallback = client.events().fallback; !fallback.empty()) {
     return warning("memreg_fallback", detail + "; " + fallback,
                    "mounts work this way too; a newer driver or firmware may mend the device");
@@ -188,6 +190,26 @@ Finding check_rpc(SyncClient& client) {
   }
   const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - sent;
   return passed(fmt::format("NFS version 3 answers in {:.3f} ms", took.count()));
+}
+
+Finding check_idle(SyncClient& client, Duration time) {
+  for (;;) {
+    const ConnectionEvents before = client.events();
+    if (Finding open = check_rpc(client); open.failed()) {
+      return open;
+    }
+    (void)client.runner().sleep(time);
+    const ConnectionEvents after = client.events();
+    if (after.closes == before.closes) {
+      return passed("the connection stays open through " + in_seconds(time) + " without a call");
+    }
+    // The first refused probe costs a connection. The next one probes with NULL calls.
+    if (after.probe_refused == before.probe_refused) {
+      return failure("idle_drop", "the connection closed while it was idle: " + after.message,
+                     "see the server's log, and run `rpcrdmactl doctor --card` at both ends",
+                     ECONNRESET);
+    }
+  }
 }
 
 Finding explain_call(SyncClient& client, const Error& error) {

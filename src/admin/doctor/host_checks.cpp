@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <iterator>
 #include <set>
@@ -23,7 +24,11 @@ constexpr std::uint32_t kRoceHeaders = 96;
 
 std::string listed(const auto& words) { return fmt::format("{}", fmt::join(words, ", ")); }
 
-bool is_active(const Port& port) { return port.state == PortState::active; }
+bool has_connections(const Port& port) { return port.link != LinkLayer::datagram; }
+
+bool is_active(const Port& port) {
+  return port.state == PortState::active && has_connections(port);
+}
 
 /// `rxe0/1 (eth0)`, in the manner of `rdma link`.
 std::string label(const Port& port) {
@@ -185,6 +190,12 @@ Finding check_port(std::span<const Port> ports) {
   if (!active.empty()) {
     return passed("active: " + labels(active));
   }
+  const std::vector<Port> capable = ports_where(ports, has_connections);
+  if (capable.empty() && !ports.empty()) {
+    return failure("no_reliable_connections",
+                   labels(ports) + " has no reliable connections, which RPC over RDMA needs",
+                   "use an InfiniBand, RoCE or iWARP card; or softrdma:// or tcp://");
+  }
   const std::vector<Port> waiting = ports_where(ports, [](const Port& port) {
     return port.link == LinkLayer::infiniband && port.state == PortState::initializing;
   });
@@ -193,9 +204,73 @@ Finding check_port(std::span<const Port> ports) {
         "no_subnet_manager", "linked but not active: " + labels(waiting),
         "start a subnet manager, such as opensm, on one machine or switch of the fabric");
   }
-  return failure("port_down", "down: " + labels(ports),
+  return failure("port_down", "down: " + labels(capable),
                  "check the cable and the switch, and run `ip link set INTERFACE up`; `rdma link` "
                  "shows the state");
+}
+
+std::string_view to_string(LinkLayer link) {
+  constexpr std::array<std::string_view, 4> kNames{"InfiniBand", "RoCE", "iWARP", "datagrams only"};
+  return kNames.at(static_cast<std::size_t>(link));
+}
+
+std::string_view vendor_name(std::uint32_t vendor_id) {
+  using Vendor = std::pair<std::uint32_t, std::string_view>;
+  constexpr auto kVendors = std::to_array<Vendor>({{0x0002c9, "NVIDIA"},
+                                                   {0x15b3, "NVIDIA"},
+                                                   {0x8086, "Intel"},
+                                                   {0x14e4, "Broadcom"},
+                                                   {0x1425, "Chelsio"},
+                                                   {0x001175, "Cornelis or Intel"},
+                                                   {0x19e5, "HiSilicon"},
+                                                   {0x1077, "Marvell"},
+                                                   {0x1ded, "Alibaba"},
+                                                   {0x1dd8, "AMD Pensando"},
+                                                   {0x15ad, "VMware"},
+                                                   {0x1414, "Microsoft"},
+                                                   {0x1d0f, "Amazon"},
+                                                   {0x1137, "Cisco"},
+                                                   {0x626d74, "Soft-iWARP"},
+                                                   {kSoftRoceVendor, "Soft-RoCE"}});
+  const auto* const found = std::ranges::find(kVendors, vendor_id, &Vendor::first);
+  return found != kVendors.end() ? found->second : "unknown";
+}
+
+std::string summarize(const Port& port) {
+  const Card& card = port.card;
+  const auto or_unknown = [](const std::string& text) { return text.empty() ? "unknown" : text; };
+  return fmt::format(
+      "{}/{}: vendor {} ({:#x}), part {}, firmware {}, driver {}, {}, {}, MTU {}, NUMA node {}",
+      port.device, port.number, vendor_name(card.vendor_id), card.vendor_id, card.part_id,
+      or_unknown(card.firmware), or_unknown(card.driver), to_string(port.link),
+      port.gigabits > 0 ? fmt::format("{:g} Gb/s", port.gigabits) : "speed unknown", port.mtu,
+      card.numa_node ? std::to_string(*card.numa_node) : "unknown");
+}
+
+Finding check_card(std::span<const Port> ports) {
+  std::vector<std::string> lines;
+  std::ranges::transform(ports_where(ports, is_active), std::back_inserter(lines), summarize);
+  return passed(fmt::format("{}", fmt::join(lines, "; ")));
+}
+
+Finding explain_no_card(const RdmaFacts& facts, const std::optional<std::string>& wanted) {
+  if (facts.ports.empty()) {
+    for (const auto check : {check_devices, check_nodes, check_provider}) {
+      if (Finding finding = check(facts); finding.failed()) {
+        return finding;
+      }
+    }
+  }
+  const std::vector<Port> named =
+      ports_where(facts.ports, [&](const Port& port) { return !wanted || port.device == *wanted; });
+  if (wanted && named.empty()) {
+    return failure("no_device", "no RDMA device has the name or address " + *wanted,
+                   "name one of " + listed(facts.usable_devices));
+  }
+  Finding usable = check_port(named);
+  return usable.failed() ? usable
+                         : failure("no_address", "no IP address leads to " + labels(named),
+                                   "give its interface one; on InfiniBand, the IPoIB interface");
 }
 
 Finding check_gid(std::span<const Port> ports, const std::optional<HostRoute>& route) {
@@ -204,7 +279,7 @@ Finding check_gid(std::span<const Port> ports, const std::optional<HostRoute>& r
       return check_roce_gids(port, route);
     }
     return passed(fmt::format("{} is {}, so there is no RoCE GID to choose", label(port),
-                              port.link == LinkLayer::iwarp ? "iWARP" : "InfiniBand"));
+                              to_string(port.link)));
   });
 }
 

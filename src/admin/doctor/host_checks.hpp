@@ -19,8 +19,17 @@ std::vector<Port> ports_in_question(const RdmaFacts& facts, const std::optional<
 
 // Each passes if one of the ports is fit for use.
 Finding check_port(std::span<const Port> ports);
+Finding check_card(std::span<const Port> ports);
 Finding check_gid(std::span<const Port> ports, const std::optional<HostRoute>& route);
 Finding check_mtu(std::span<const Port> ports);
+
+/// Why find_card_addresses() found nothing for `wanted`.
+Finding explain_no_card(const RdmaFacts& facts, const std::optional<std::string>& wanted);
+
+/// The port's make, part, firmware, driver, link and NUMA node, in one line.
+std::string summarize(const Port& port);
+std::string_view vendor_name(std::uint32_t vendor_id);
+std::string_view to_string(LinkLayer link);
 
 Finding check_locked_memory(const RdmaFacts& facts);
 Finding check_fuse(const DeviceNode& node);

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -18,6 +19,7 @@
 #include <span>
 
 #include "support/errors.hpp"
+#include "support/link_local.hpp"
 #include "support/lock_limit.hpp"
 #include "support/unique_fd.hpp"
 
@@ -51,18 +53,52 @@ Interface interface_named(const char* name) {
   return {name, known ? static_cast<std::uint32_t>(request.ifr_mtu) : 0};
 }
 
-Interface interface_with(const Address& address) {
+struct LocalAddress {
+  Address address;
+  std::string interface;
+};
+
+std::vector<LocalAddress> local_addresses() {
   ifaddrs* first = nullptr;
   if (::getifaddrs(&first) != 0) {
     return {};
   }
   const Owned<ifaddrs, ::freeifaddrs> list(first);
+  std::vector<LocalAddress> found;
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr != nullptr && Address::from_sockaddr(*entry->ifa_addr) == address) {
-      return interface_named(entry->ifa_name);
+    if (const auto address =
+            entry->ifa_addr != nullptr ? Address::from_sockaddr(*entry->ifa_addr) : std::nullopt) {
+      found.push_back({*address, entry->ifa_name});
     }
   }
-  return {};
+  return found;
+}
+
+Interface interface_with(const Address& address) {
+  const std::vector<LocalAddress> all = local_addresses();
+  const auto found = std::ranges::find(all, address, &LocalAddress::address);
+  return found != all.end() ? interface_named(found->interface.c_str()) : Interface();
+}
+
+/// The port's width and speed are each one bit, which selects an item of these tables.
+double gigabits_of(const ibv_port_attr& attributes) {
+  constexpr std::array<double, 9> kLanes{0, 1, 4, 8, 12, 2};
+  constexpr std::array<double, 9> kLaneSpeeds{0, 2.5, 5, 10, 10, 14, 25, 50, 100};
+  return kLanes.at(static_cast<std::size_t>(std::bit_width(attributes.active_width))) *
+         kLaneSpeeds.at(static_cast<std::size_t>(std::bit_width(attributes.active_speed)));
+}
+
+Card describe_card(const ibv_device& device, const ibv_device_attr& attributes) {
+  const std::filesystem::path bus_device = std::filesystem::path(device.ibdev_path) / "device";
+  std::error_code absent;
+  Card card{.vendor_id = attributes.vendor_id,
+            .part_id = attributes.vendor_part_id,
+            .firmware = {attributes.fw_ver, ::strnlen(attributes.fw_ver, sizeof attributes.fw_ver)},
+            .driver = std::filesystem::read_symlink(bus_device / "driver", absent).filename()};
+  if (int node = -1; std::ifstream(bus_device / "numa_node") >> node && node >= 0) {
+    card.numa_node = node;
+  }
+  return card;
 }
 
 Gid describe_gid(const ibv_gid_entry& entry) {
@@ -84,9 +120,12 @@ Port describe_port(ibv_context& context, std::uint8_t number, const ibv_port_att
             .link = attributes.link_layer == IBV_LINK_LAYER_ETHERNET ? LinkLayer::roce
                                                                      : LinkLayer::infiniband,
             .state = PortState::down,
-            .mtu = 128U << std::min<unsigned>(attributes.active_mtu, IBV_MTU_4096)};
+            .mtu = 128U << std::min<unsigned>(attributes.active_mtu, IBV_MTU_4096),
+            .gigabits = gigabits_of(attributes)};
   if (context.device->transport_type == IBV_TRANSPORT_IWARP) {
     port.link = LinkLayer::iwarp;
+  } else if (context.device->transport_type != IBV_TRANSPORT_IB) {
+    port.link = LinkLayer::datagram;
   }
   if (attributes.state >= IBV_PORT_ACTIVE) {
     port.state = PortState::active;
@@ -118,6 +157,7 @@ void add_device(RdmaFacts& facts, ibv_device* device) {
     const auto number = static_cast<std::uint8_t>(index + 1);
     if (ibv_port_attr port{}; ::ibv_query_port(context.get(), number, &port) == 0) {
       facts.ports.push_back(describe_port(*context, number, port));
+      facts.ports.back().card = describe_card(*device, attributes);
     }
   }
 }
@@ -183,6 +223,28 @@ RdmaFacts gather_rdma_facts() {
     add_device(facts, device);
   }
   return facts;
+}
+
+std::vector<HostRoute> find_card_addresses(const std::optional<std::string>& wanted) {
+  const std::optional<Address> named = wanted ? Address::parse(*wanted, 0) : std::nullopt;
+  std::vector<LocalAddress> candidates =
+      named ? std::vector<LocalAddress>{{*named}} : local_addresses();
+  // Of a port's addresses, take the one that a mount is likeliest to use.
+  std::ranges::sort(candidates, {}, [](const LocalAddress& local) {
+    return std::pair(is_link_local(local.address), local.address);
+  });
+  std::vector<HostRoute> routes;
+  for (const LocalAddress& local : candidates) {
+    HostRoute route{local.address, local.address};
+    add_rdma_device(route);
+    const bool is_new = std::ranges::none_of(routes, [&](const HostRoute& earlier) {
+      return earlier.device == route.device && earlier.port == route.port;
+    });
+    if (!route.device.empty() && is_new && (!wanted || named || route.device == *wanted)) {
+      routes.push_back(std::move(route));
+    }
+  }
+  return routes;
 }
 
 Finding name_lookup_failure(std::string detail) {

@@ -13,7 +13,8 @@
 // Facts about this machine. Gathering them sends nothing but a name lookup.
 namespace rpcrdma::diagnosis {
 
-enum class LinkLayer : std::uint8_t { infiniband, roce, iwarp };
+/// A `datagram` device, such as EFA or usNIC, has no reliable connections.
+enum class LinkLayer : std::uint8_t { infiniband, roce, iwarp, datagram };
 enum class PortState : std::uint8_t { down, initializing, active };
 
 struct Interface {
@@ -27,6 +28,18 @@ struct Gid {
   Interface interface;   ///< Its name is empty on InfiniBand.
 };
 
+/// What libibverbs gives as the vendor of Soft-RoCE.
+inline constexpr std::uint32_t kSoftRoceVendor = 0xffffff;
+
+/// What the ports of one device have in common. A text is empty if it is unknown.
+struct Card {
+  std::uint32_t vendor_id = 0;  ///< An IEEE OUI or a PCI vendor id, as the driver likes.
+  std::uint32_t part_id = 0;
+  std::string firmware;
+  std::string driver;
+  std::optional<int> numa_node;
+};
+
 struct Port {
   std::string device;
   std::uint32_t number = 1;
@@ -35,6 +48,8 @@ struct Port {
   std::uint32_t mtu = 0;  ///< The data in one RDMA packet.
   std::vector<Gid> gids;
   bool prefers_roce_v1 = false;  ///< The RDMA CM's default_roce_mode is v1.
+  double gigabits = 0;           ///< The link's speed in Gb/s, or 0 if that is unknown.
+  Card card;
 };
 
 struct DeviceNode {
@@ -63,6 +78,10 @@ struct HostRoute {
 
 RdmaFacts gather_rdma_facts();
 DeviceNode inspect_node(std::string path);
+
+/// One local address, as `source`, for each RDMA port that has any. `wanted` is a device's name or
+/// an address, and none means all.
+std::vector<HostRoute> find_card_addresses(const std::optional<std::string>& wanted);
 
 /// The `name_lookup` failure, with its remedy.
 Finding name_lookup_failure(std::string detail);

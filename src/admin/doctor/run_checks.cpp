@@ -35,6 +35,7 @@ class CheckSequence {
     const std::optional<HostRoute> route = found ? std::optional(*found) : std::nullopt;
     const std::vector<Port> ports = ports_in_question(facts, route);
     step("port", [&] { return check_port(ports); });
+    step("card", [&] { return check_card(ports); });
     step("gid", [&] { return check_gid(ports, route); });
     step("mtu", [&] { return check_mtu(ports); });
     step("memlock", [&] { return check_locked_memory(facts); });
@@ -46,12 +47,17 @@ class CheckSequence {
     step("route", [&] { return check_route(found, transport, facts); });
   }
 
-  void check_server(const std::optional<Url>& server, const SyncClientOptions& options) {
+  void check_server(const std::optional<Url>& server, SyncClientOptions options) {
     if (server && !stopped_) {
-      client_.emplace(runner_, *server, options);
+      options.logger = notices_;
+      client_.emplace(runner_, *server, std::move(options));
     }
     step("connect", [&] { return check_connect(*client_); });
     step("rpc", [&] { return check_rpc(*client_); });
+    step("idle", [&] {
+      return server->transport == Transport::rdma ? check_idle(*client_, kIdleTime)
+                                                  : skipped("only a device can fail this way");
+    });
     step("export", [&] { return check_export(); });
     step("small_write",
          [&] { return check_transfer_class(SizeClass::small, TransferDirection::write); });
@@ -61,24 +67,15 @@ class CheckSequence {
          [&] { return check_transfer_class(SizeClass::large, TransferDirection::write); });
     step("large_read",
          [&] { return check_transfer_class(SizeClass::large, TransferDirection::read); });
-    if (const Result<void> removed = target_ ? target_->clean_up() : Result<void>(); !removed) {
-      on_finding_("clean_up", warning("scratch_file_left", removed.error().message,
-                                      "remove it yourself; nothing needs it"));
+    if (const std::optional<Finding> left = clean_up(target_.get())) {
+      on_finding_("clean_up", *left);
     }
   }
 
  private:
   void step(std::string_view name, const Function<Finding()>& check) {
-    if (stopped_) {
-      return;
-    }
-    Finding finding = skip_reason_ ? skipped(*skip_reason_) : check();
-    // A conclusion drawn from interrupted calls cannot be trusted.
-    if (runner_.interrupted()) {
-      finding = failure("interrupted", "interrupted", "", EINTR);
-    }
-    stopped_ = finding.failed();
-    on_finding_(name, finding);
+    stopped_ = stopped_ || !report_check(runner_, *notices_, on_finding_, name,
+                                         skip_reason_ ? skipped(*skip_reason_) : check());
   }
 
   Finding check_export() {
@@ -112,6 +109,7 @@ class CheckSequence {
 
   LoopRunner& runner_;
   const OnFinding& on_finding_;
+  std::shared_ptr<VerbNotices> notices_ = std::make_shared<VerbNotices>();
   bool stopped_ = false;
   /// While it is set, checks are skipped for this reason.
   std::optional<std::string> skip_reason_;
@@ -121,6 +119,19 @@ class CheckSequence {
 };
 
 }  // namespace
+
+bool report_check(const LoopRunner& runner, VerbNotices& notices, const OnFinding& on_finding,
+                  std::string_view check, Finding finding) {
+  // A conclusion drawn from interrupted calls cannot be trusted.
+  if (runner.interrupted()) {
+    finding = failure("interrupted", "interrupted", "", EINTR);
+  }
+  for (const Finding& notice : notices.take()) {
+    on_finding("verbs", notice);
+  }
+  on_finding(check, finding);
+  return !finding.failed();
+}
 
 void run_checks(LoopRunner& runner, const std::optional<Url>& server,
                 const SyncClientOptions& options, const OnFinding& on_finding) {

@@ -9,12 +9,18 @@
 
 #include "admin/doctor/finding.hpp"
 #include "admin/doctor/sync_client.hpp"
+#include "admin/doctor/verb_notices.hpp"
 
 namespace rpcrdma::diagnosis {
 
 /// Called as each check ends. `check` is a string literal, and a stable name from
 /// docs/reference/rpcrdmactl.md.
 using OnFinding = Function<void(std::string_view check, const Finding& finding)>;
+
+/// Passes on the notices that a check caused, as the check `verbs`, and then its finding. False if
+/// the check failed or was interrupted.
+bool report_check(const LoopRunner& runner, VerbNotices& notices, const OnFinding& on_finding,
+                  std::string_view check, Finding finding);
 
 /// Checks this machine and then the way to the server, from the bottom up, until a check fails.
 /// With no server it checks that this machine is ready for `rdma`.

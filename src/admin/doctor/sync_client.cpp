@@ -69,10 +69,17 @@ void LoopRunner::interrupt() {
 /// records carry a `reason` that a program can compare.
 class SyncClient::EventRecorder final : public Logger {
  public:
+  explicit EventRecorder(std::shared_ptr<Logger> next) : next_(std::move(next)) {}
+
   void write(LogRecord record) override {
+    if (next_) {
+      next_->write(record);
+    }
     const std::lock_guard lock(mutex_);
     if (record.event == "memreg_fallback") {
       events_.fallback = std::move(record.message);
+    } else if (record.event == "probe_refused") {
+      events_.probe_refused = true;
     } else if (record.event == "closed" || record.event == "connect_failed") {
       events_.closes += record.event == "closed" ? 1U : 0U;
       events_.message = std::move(record.message);
@@ -92,12 +99,16 @@ class SyncClient::EventRecorder final : public Logger {
   }
 
  private:
+  std::shared_ptr<Logger> next_;
   mutable std::mutex mutex_;
   ConnectionEvents events_;
 };
 
 SyncClient::SyncClient(LoopRunner& runner, Url url, SyncClientOptions options)
-    : runner_(runner), url_(std::move(url)), options_(options), user_(control::own_credentials()) {
+    : runner_(runner),
+      url_(std::move(url)),
+      options_(std::move(options)),
+      user_(control::own_credentials()) {
   reset();
 }
 
@@ -109,7 +120,7 @@ SyncClient SyncClient::to_same_host(Transport transport, std::uint16_t port) con
 
 void SyncClient::reset() {
   rpc_.reset();
-  recorder_ = std::make_shared<EventRecorder>();
+  recorder_ = std::make_shared<EventRecorder>(options_.logger);
   rpc_.emplace(runner_.loop(), url_,
                ClientOptions{.logger = recorder_,
                              .reserved_port = ::geteuid() == 0,

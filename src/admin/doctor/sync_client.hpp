@@ -38,6 +38,7 @@ struct SyncClientOptions {
   /// For connecting, and for each call.
   Duration timeout = std::chrono::seconds(10);
   MemoryRegistration memory_registration = MemoryRegistration::automatic;
+  std::shared_ptr<Logger> logger;  ///< Gets a copy of each record of the library.
 };
 
 /// What the connection log has reported since the client was last reset.
@@ -46,6 +47,7 @@ struct ConnectionEvents {
   std::string reason;    ///< The log's word for the latest failure, unless a call has worked since.
   std::string message;   ///< The message of the latest close or failed attempt.
   std::string fallback;  ///< The message of the latest `memreg_fallback`.
+  bool probe_refused = false;
 };
 
 /// A blocking RPC client that connects as a mount would.

@@ -150,4 +150,13 @@ Finding check_transfers(SyncClient& client, TransferTarget& target, SizeClass si
   return passed(std::move(detail));
 }
 
+std::optional<Finding> clean_up(TransferTarget* target) {
+  const Result<void> removed = target != nullptr ? target->clean_up() : Result<void>();
+  if (removed) {
+    return std::nullopt;
+  }
+  return warning("scratch_file_left", removed.error().message,
+                 "remove it yourself; nothing needs it");
+}
+
 }  // namespace rpcrdma::diagnosis

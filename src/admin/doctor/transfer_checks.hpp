@@ -15,4 +15,7 @@ enum class SizeClass : std::uint8_t { small, large };
 Finding check_transfers(SyncClient& client, TransferTarget& target, SizeClass size_class,
                         TransferDirection direction);
 
+/// Has the target, if there is one, remove its scratch file. Returns a warning if the file is left.
+std::optional<Finding> clean_up(TransferTarget* target);
+
 }  // namespace rpcrdma::diagnosis

@@ -28,8 +28,6 @@ struct Transfer {
 /// changes no file that it did not create.
 ///
 /// Wrong bytes are reported as EILSEQ, and an NFS status as `server_fault`.
-///
-/// Wrong bytes are reported as EILSEQ, and an NFS status as `server_fault`.
 class TransferTarget {
  public:
   virtual ~TransferTarget() = default;

@@ -44,6 +44,7 @@ Of its own:
   silence=SECONDS   reconnect when the path carries nothing for this long (5)
   idle=SECONDS      close a connection that is unused for this long (300)
   tos=N             the IP traffic class, for lossless RoCE
+  norelaxed_ordering   make the card write to memory in order
   logfile=PATH      log as JSON lines, in place of the journal
   foreground        stay attached, and log as text on standard error
 

@@ -325,6 +325,10 @@ constexpr auto kRules = std::to_array<OptionRule>({
      [](Draft& d, Text v) { return set_positive_seconds(d.connect.rpc.idle_timeout, v); }},
     {"tos", "a number from 0 to 255",
      [](Draft& d, Text v) { return set_number(d.connect.rpc.traffic_class.emplace(), v, 0, 255); }},
+    {"relaxed_ordering", "",
+     [](Draft& d, Text) { return set(d.connect.rpc.relaxed_ordering, true); }},
+    {"norelaxed_ordering", "",
+     [](Draft& d, Text) { return set(d.connect.rpc.relaxed_ordering, false); }},
     {"logfile", "a path", set_log_file},
     {"foreground", "", [](Draft& d, Text) { return set(d.foreground, true); }},
 

@@ -79,6 +79,7 @@ OptionList connection_options(const client::ConnectSettings& connect) {
          seconds_option("idle", rpc.idle_timeout));
   add_if(option_list, rpc.traffic_class.has_value(),
          fmt::format("tos={}", rpc.traffic_class.value_or(0)));
+  add_if(option_list, !rpc.relaxed_ordering, "norelaxed_ordering");
   return option_list;
 }
 

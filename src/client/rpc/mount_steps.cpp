@@ -20,7 +20,8 @@ ClientOptions one_path_like(const ClientOptions& model) {
           .reply_timeout = model.reply_timeout,
           .max_retries = model.max_retries,
           .silence_timeout = model.silence_timeout,
-          .idle_timeout = model.idle_timeout};
+          .idle_timeout = model.idle_timeout,
+          .relaxed_ordering = model.relaxed_ordering};
 }
 
 std::optional<Address> peer_of(const AsyncRpcClient& rpc_client) {

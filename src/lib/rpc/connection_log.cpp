@@ -115,6 +115,8 @@ void ConnectionLog::connected(const ConnectionStatus& connection,
     message += fmt::format(" on {}, memreg {} slots {} ird {}", connection.device,
                            connection.memreg, connection.slots, connection.read_depth);
   }
+  message += connection.link.empty() ? "" : ", " + connection.link;
+  message += connection.gid.empty() ? "" : " gid " + connection.gid;
   const Duration lost_for = recovery ? server_lost_for(recovery->outage) : Duration();
   if (recovery && recovery->needs_answer) {
     message += fmt::format("; {} sent again, and still no answer",
@@ -130,6 +132,12 @@ void ConnectionLog::connected(const ConnectionStatus& connection,
                                              number("slots", connection.slots),
                                              number("ird", connection.read_depth),
                                              number("inline", connection.inline_size)});
+  if (!connection.link.empty()) {
+    record.fields.push_back({"link", connection.link});
+  }
+  if (!connection.gid.empty()) {
+    record.fields.push_back({"gid", connection.gid});
+  }
   if (role_ == transport::Role::server) {
     ++open_by_host_[connection.peer.host()];
     note_return(record, lost_client(connection.peer));

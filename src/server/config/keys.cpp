@@ -45,6 +45,16 @@ Result<bool> parse_toggle(const std::string& text) {
   return is_not(text, "yes or no");
 }
 
+Result<std::optional<bool>> parse_auto_or_toggle(const std::string& text) {
+  if (const Result<bool> toggle = parse_toggle(text)) {
+    return std::optional(*toggle);
+  }
+  if (::strcasecmp(text.c_str(), "auto") == 0) {
+    return std::optional<bool>();
+  }
+  return is_not(text, "auto, on or off");
+}
+
 Result<void> add_listener(Settings& settings, const std::string& text) {
   if (text.find("://") != text.rfind("://")) {
     return is_not(text, "one URL; repeat 'listen' for each");
@@ -146,6 +156,16 @@ constexpr auto kKeys = std::to_array<Key>({
     {"tos", Key::Kind::single, "N", "The IP traffic class, 0 to 255, which lossless RoCE needs",
      [](Settings& to, Text text) {
        return store_in(to.server.traffic_class, parse_traffic_class(text));
+     }},
+    {"relaxed-ordering", Key::Kind::toggle, "",
+     "Let the card reorder its writes to memory, which is faster on most processors [yes]",
+     [](Settings& to, Text text) {
+       return store_in(to.server.relaxed_ordering, parse_toggle(text));
+     }},
+    {"remote-invalidation", Key::Kind::single, "WHEN",
+     "auto, on or off: whether replies use Send With Invalidate [auto]",
+     [](Settings& to, Text text) {
+       return store_in(to.server.remote_invalidation, parse_auto_or_toggle(text));
      }},
     {"silence-timeout", Key::Kind::single, "SECONDS",
      "Drop a client whose path is silent this long [20]",

@@ -36,6 +36,25 @@ TEST(HostChecks, AnInfiniBandPortThatStaysInInitNeedsASubnetManager) {
   EXPECT_EQ(check_gid(ports, {}).verdict, CheckStatus::ok) << "link-local GIDs are usual there";
 }
 
+TEST(HostChecks, ADeviceWithoutReliableConnectionsIsOfNoUse) {
+  RdmaFacts facts{.ports = {{.device = "efa0", .link = LinkLayer::datagram}}};
+  EXPECT_EQ(check_port(facts.ports).cause, "no_reliable_connections");
+  EXPECT_EQ(explain_no_card(facts, std::nullopt).cause, "no_reliable_connections");
+  facts.ports.push_back(roce_port({}));
+  EXPECT_EQ(check_port(facts.ports).detail, "active: mlx5_0/1");
+  EXPECT_EQ(explain_no_card(facts, "mlx5_0").cause, "no_address");
+  EXPECT_EQ(explain_no_card(facts, "mlx5_1").cause, "no_device");
+}
+
+TEST(HostChecks, TheCardIsNamed) {
+  std::vector<Port> ports{roce_port({})};
+  ports[0].gigabits = 100;
+  ports[0].card = {0x2c9, 4123, "20.39.1002", "mlx5_core", 1};
+  EXPECT_EQ(check_card(ports).detail,
+            "mlx5_0/1: vendor NVIDIA (0x2c9), part 4123, firmware 20.39.1002, driver mlx5_core, "
+            "RoCE, 100 Gb/s, MTU 1024, NUMA node 1");
+}
+
 TEST(HostChecks, OnlyThePortOfTheRouteCounts) {
   RdmaFacts facts{
       .ports = {roce_port({gid_of("192.0.2.1", 2)}), roce_port({gid_of("fe80::2", 2, "eth1")})}};

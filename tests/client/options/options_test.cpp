@@ -339,6 +339,7 @@ TEST(MountSettings, ParseBackAsTheyWereFormatted) {
                                 "silence=0.25",
                                 "idle=100",
                                 "tos=0",
+                                "norelaxed_ordering",
                                 "actimeo=10",
                                 "acdirmax=0.001",
                                 "noac",
@@ -446,6 +447,15 @@ TEST(ProcessState, OnlyDeathEndsAWait) {
   EXPECT_TRUE(should_interrupt({ProcessState::unknown, true, 1h, 1h})) << "it may have been killed";
   EXPECT_FALSE(should_interrupt({ProcessState::waiting, true, 5s, 5s, true})) << "a slow lock";
   EXPECT_TRUE(should_interrupt({ProcessState::waiting, true, 1min, 0s, true})) << "a lock's alarm";
+}
+
+TEST(MountOptions, RelaxedOrderingIsOnUnlessRefused) {
+  const auto is_relaxed = [](std::string_view text) {
+    return parsed(text).connect.rpc.relaxed_ordering;
+  };
+  EXPECT_TRUE(is_relaxed("rw"));
+  EXPECT_FALSE(is_relaxed("norelaxed_ordering"));
+  EXPECT_TRUE(is_relaxed("norelaxed_ordering,relaxed_ordering"));
 }
 
 }  // namespace

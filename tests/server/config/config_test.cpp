@@ -59,6 +59,15 @@ TEST_F(Config, ReadsWhatEditorsWrite) {
                            "control = /run/d#e", "rdma-secure = n"}));
 }
 
+TEST_F(Config, SetsWhatTheCardIsAskedFor) {
+  const auto server = [&](const std::string& text) { return load_text(text).settings.server; };
+  EXPECT_TRUE(server("").relaxed_ordering);
+  EXPECT_FALSE(server("relaxed-ordering = no").relaxed_ordering);
+  EXPECT_EQ(server("remote-invalidation = auto").remote_invalidation, std::nullopt);
+  EXPECT_EQ(server("remote-invalidation = on").remote_invalidation, true);
+  EXPECT_EQ(server("remote-invalidation = off").remote_invalidation, false);
+}
+
 TEST_F(Config, EachMistakeInALineIsExplained) {
   const std::vector<Mistake> mistakes{
       {"log-levle = debug", "2: unknown key 'log-levle'; did you mean 'log-level'"},
@@ -70,6 +79,7 @@ TEST_F(Config, EachMistakeInALineIsExplained) {
       {"tos = 256", "2: tos: '256' is not a number from 0 to 255"},
       {"tos = 1\ntos = 2", "3: tos is set on line 2 too"},
       {"lease-time = 0", "2: lease-time: '0' is not .* from 1 to 3600"},
+      {"remote-invalidation = maybe", "2: .*not auto, on or off"},
       {"tos =", "2: tos has no value"},
       {"manage-gids", "2: write .* as KEY = VALUE"},
       {"manage-gids = maybe", "2: .*not yes or no"},

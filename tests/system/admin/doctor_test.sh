@@ -32,7 +32,7 @@ with_status() {
 }
 
 test_a_healthy_server_passes_and_no_file_changes() {
-  local before text no_rdma='"device","nodes","provider","port","gid","mtu","memlock"'
+  local before text no_rdma='"device","nodes","provider","port","card","gid","mtu","memlock","idle"'
   echo kept >"$export_dir/file"
   start_server
   before=$(find "$export_dir" -printf '%p %s %T@ %C@\n')

@@ -15,6 +15,7 @@
 #include "admin/ctl/inspect/log_reader.hpp"
 #include "admin/ctl/inspect/rates.hpp"
 #include "admin/ctl/inspect/status_text.hpp"
+#include "admin/ctl/inspect/versions.hpp"
 #include "admin/ctl/terminal.hpp"
 #include "admin/log/log_record.hpp"
 #include "support/errors.hpp"
@@ -53,16 +54,6 @@ Json rdma_ports() {
     }
   }
   return ports;
-}
-
-Json versions() {
-  utsname kernel{};
-  ::uname(&kernel);
-  std::string system = line_after("/etc/os-release", "PRETTY_NAME=");
-  std::erase(system, '"');
-  return {{"rpcrdmactl", RPCRDMA_VERSION},
-          {"kernel", printable(fmt::format("{} {}", kernel.release, kernel.machine))},
-          {"system", system}};
 }
 
 /// A process's settings, outages, log and exports. If the process refuses or does not answer, the
@@ -215,6 +206,16 @@ class ReportCommand final : public Command {
 };
 
 }  // namespace
+
+Json versions() {
+  utsname kernel{};
+  ::uname(&kernel);
+  std::string system = line_after("/etc/os-release", "PRETTY_NAME=");
+  std::erase(system, '"');
+  return {{"rpcrdmactl", RPCRDMA_VERSION},
+          {"kernel", printable(fmt::format("{} {}", kernel.release, kernel.machine))},
+          {"system", system}};
+}
 
 std::unique_ptr<Command> report_command() { return std::make_unique<ReportCommand>(); }
 

@@ -101,7 +101,13 @@ std::string current_waits(const Json& connection) {
 std::string connection_table(const Json& process) {
   std::vector<Row> rows{titles({"CONN", "STATE", "TRANSPORT", "PEER", "DEVICE", "MEMREG", "SLOTS",
                                 "IN FLIGHT", "WAITING FOR"})};
-  for (const Json& connection : value_at(process, "connections")) {
+  const Json& connections = value_at(process, "connections");
+  const bool has_links =
+      std::ranges::any_of(connections, [](const Json& each) { return each.contains("link"); });
+  if (has_links) {
+    std::ranges::move(titles({"LINK", "GID"}), std::back_inserter(rows.front()));
+  }
+  for (const Json& connection : connections) {
     Row& row = rows.emplace_back();
     for (const char* key :
          {"conn", "state", "transport", "peer", "device", "memreg", "slots", "in_flight"}) {
@@ -112,6 +118,9 @@ std::string connection_table(const Json& process) {
       row[1].text += ", " + show(connection, "use");
     }
     row.emplace_back(current_waits(connection));
+    if (has_links) {
+      row.insert(row.end(), {show(connection, "link"), show(connection, "gid")});
+    }
   }
   return rows.size() > 1 ? table(rows) : "";
 }
