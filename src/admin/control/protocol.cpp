@@ -139,7 +139,10 @@ Json describe_process(const auto& status, const LogHistory* history) {
   return {{"pid", ::getpid()},
           {"version", RPCRDMA_VERSION},
           {"uptime_ms", milliseconds(std::chrono::steady_clock::now() - kStarted)},
-          {"memory", {{"registered_bytes", memory.registered}, {"in_use_bytes", memory.in_use}}},
+          {"memory",
+           {{"registered_bytes", memory.registered},
+            {"in_use_bytes", memory.in_use},
+            {"in_place", memory.in_place}}},
           {"calls", status.calls},
           {"operations", describe_operations(status.procedures)},
           {"log_records", history != nullptr ? history->counts() : Json::array()}};

@@ -5,6 +5,8 @@
 #include <optional>
 #include <utility>
 
+#include "client/core/recycled.hpp"
+
 namespace rpcrdma::client {
 
 namespace detail {
@@ -33,7 +35,7 @@ struct Returned<void> {
 template <typename Value>
 class [[nodiscard]] Async {
  public:
-  struct promise_type : detail::Returned<Value> {
+  struct promise_type : detail::Returned<Value>, PooledFrame {
     struct ResumeAwaiter : std::suspend_always {
       std::coroutine_handle<> await_suspend(std::coroutine_handle<promise_type> self) noexcept {
         return self.promise().awaiter;

@@ -3,7 +3,6 @@
 #include <coroutine>
 #include <cstddef>
 #include <optional>
-#include <vector>
 
 #include "client/core/async.hpp"
 #include "rpcrdma/function.hpp"
@@ -71,7 +70,7 @@ class Condition {
 
  private:
   Scheduler& scheduler_;
-  std::vector<Wait*> waits_;
+  PooledVector<Wait*> waits_;
 };
 
 /// Runs coroutines that nobody awaits. Destroy it only when none is left.

@@ -152,7 +152,7 @@ struct FuseSession::State {
   void receive(int most = kRequestsPerTurn) {
     for (int turn = 0; turn < most && (throttle.is_open() || !serving); ++turn) {
       if (mount.received.empty()) {
-        mount.received = Buffer::allocate(kMaxRequestSize);
+        mount.received = mount.files.write_behind.allocate(kMaxRequestSize);
       }
       if (!short_of_memory && MemoryReserve::is_spent()) {
         set_short_of_memory(true);

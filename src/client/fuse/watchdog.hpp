@@ -3,7 +3,6 @@
 #include <fuse_lowlevel.h>
 
 #include <cstdint>
-#include <list>
 #include <unordered_map>
 #include <vector>
 
@@ -44,7 +43,7 @@ class Watchdog {
       signal.request();
     }
   };
-  using Entry = std::list<Watched>::iterator;
+  using Entry = client::PooledList<Watched>::iterator;
 
   Watchdog(Scheduler& scheduler, const client::ServerInfo& server)
       : scheduler_(scheduler), server_(server), timer_(scheduler) {}
@@ -64,7 +63,7 @@ class Watchdog {
 
   Scheduler& scheduler_;
   const client::ServerInfo& server_;
-  std::list<Watched> watched_;  ///< The oldest first.
+  client::PooledList<Watched> watched_;  ///< The oldest first.
   /// Process ids by thread, cached until the next inspection.
   std::unordered_map<pid_t, pid_t> processes_;
   Timer timer_;

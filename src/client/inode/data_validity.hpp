@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <optional>
 
 #include "client/inode/attribute_cache.hpp"
@@ -54,7 +53,7 @@ class DataValidity {
 
   /// The wcc data of replies that overtook an earlier change's reply: the change attribute before,
   /// and after.
-  std::map<std::uint64_t, std::uint64_t> early_replies_;
+  PooledMap<std::uint64_t, std::uint64_t> early_replies_;
   std::size_t changes_ = 0;  ///< In flight.
 
   // Each of these two is empty, or is one range that covers all such data.

@@ -64,7 +64,7 @@ void ExtentMap::erase(ByteRange range) {
   }
 }
 
-void ExtentMap::collect(ByteRange range, std::vector<Extent>& found) const {
+void ExtentMap::collect(ByteRange range, PooledVector<Extent>& found) const {
   for (auto next = first_ending_after(range.begin);
        next != extents_.end() && next->first < range.end; ++next) {
     found.push_back(next->second.share(range));
@@ -72,7 +72,8 @@ void ExtentMap::collect(ByteRange range, std::vector<Extent>& found) const {
 }
 
 std::optional<Extent> ExtentMap::take_run(std::size_t max_size,
-                                          const std::function<bool(ByteRange)>& blocked) {
+                                          const std::function<bool(ByteRange)>& blocked,
+                                          const std::function<Buffer(std::size_t)>& allocate) {
   const auto first = std::ranges::find_if(
       extents_, [&](const auto& item) { return !blocked(item.second.range()); });
   if (first == extents_.end()) {
@@ -90,7 +91,7 @@ std::optional<Extent> ExtentMap::take_run(std::size_t max_size,
 
   Extent run = first->second.share(range);
   if (run.range().end < range.end) {
-    run = {range.begin, Buffer::allocate(range.end - range.begin), run.writer};
+    run = {range.begin, allocate(range.end - range.begin), run.writer};
     for (auto piece = first; piece != after; ++piece) {
       const std::size_t size = std::min(piece->second.data.size(), range.end - piece->first);
       std::copy_n(piece->second.data.data(), size, run.data.data() + (piece->first - range.begin));

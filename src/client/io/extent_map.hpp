@@ -45,15 +45,16 @@ class ExtentMap {
   void erase(ByteRange range);
 
   /// Appends shares of what lies within `range`.
-  void collect(ByteRange range, std::vector<Extent>& found) const;
+  void collect(ByteRange range, PooledVector<Extent>& found) const;
 
   /// Removes the first run of one writer's adjacent extents that are not `blocked`, and returns at
-  /// most `max_size` bytes of it as one extent.
+  /// most `max_size` bytes of it as one extent. Pieces are joined in memory from `allocate`.
   std::optional<Extent> take_run(std::size_t max_size,
-                                 const std::function<bool(ByteRange)>& blocked);
+                                 const std::function<bool(ByteRange)>& blocked,
+                                 const std::function<Buffer(std::size_t)>& allocate);
 
  private:
-  using Map = std::map<std::uint64_t, Extent>;
+  using Map = PooledMap<std::uint64_t, Extent>;
 
   Map::const_iterator first_ending_after(std::uint64_t offset) const;
   void insert(Extent extent);

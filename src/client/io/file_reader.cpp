@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <utility>
-#include <vector>
 
 namespace rpcrdma::client {
 namespace {
 
 /// Lays the extents, in order, over zeroes.
-Buffer assemble(ByteRange range, const std::vector<Extent>& extents) {
+Buffer assemble(ByteRange range, const PooledVector<Extent>& extents) {
   if (extents.size() == 1 && extents.front().data.size() == range.end - range.begin) {
     return extents.front().data.share();
   }
@@ -50,7 +49,7 @@ AsyncResult<Buffer> FileReader::read(Interruption* interruption, OpenFile& file,
   const ByteRange wanted{offset, offset + size};
   ReadInFlight in_flight{wanted};
   const WatchForWrites watch(inode, in_flight);
-  std::vector<Extent> held;
+  PooledVector<Extent> held;
   std::uint64_t held_end = 0;
   if (inode.writes && size > 0) {
     held = inode.writes->held(wanted);

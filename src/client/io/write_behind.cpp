@@ -184,8 +184,8 @@ AsyncResult<void> WriteBehind::await_known_size(Interruption* interruption) {
   co_return {};
 }
 
-std::vector<Extent> WriteBehind::held(ByteRange range) const {
-  std::vector<Extent> found;
+PooledVector<Extent> WriteBehind::held(ByteRange range) const {
+  PooledVector<Extent> found;
   if (committing_) {
     committing_->extents.collect(range, found);
   }
@@ -219,8 +219,12 @@ bool WriteBehind::reached(Stability goal) const {
 
 std::pair<WriteBehind::InFlightRef, Fence> WriteBehind::begin_call(ByteRange range) {
   const auto in_flight = in_flight_.insert(in_flight_.end(), InFlightCall{.range = range});
-  return {in_flight, Fence(&*in_flight, [this, in_flight, keep_alive = inode_.shared_from_this()](
-                                            void*) { end_call(in_flight); })};
+  return {in_flight, Fence(
+                         &*in_flight,
+                         [this, in_flight, keep_alive = inode_.shared_from_this()](void*) {
+                           end_call(in_flight);
+                         },
+                         RecyclingAllocator<InFlightCall>())};
 }
 
 void WriteBehind::abandon(InFlightCall& in_flight, std::size_t size) {
@@ -313,8 +317,9 @@ void WriteBehind::send_queued() {
   const std::size_t write_size = context_.server.limits().write_size;
   const bool send_partial = flushers_ > 0 || send_due_ || budget_.starved > 0;
   while (in_flight_.size() < kMaxInFlight && (send_partial || queued_.bytes() >= write_size)) {
-    std::optional<Extent> run =
-        queued_.take_run(write_size, [this](ByteRange range) { return fenced(range); });
+    std::optional<Extent> run = queued_.take_run(
+        write_size, [this](ByteRange range) { return fenced(range); },
+        [this](std::size_t size) { return data_ops_.allocate(size); });
     if (!run) {
       break;
     }

@@ -8,11 +8,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <list>
 #include <memory>
 #include <optional>
 #include <unordered_set>
-#include <vector>
 
 #include "client/core/context.hpp"
 #include "client/io/append_order.hpp"
@@ -99,7 +97,7 @@ class WriteBehind {
 
   /// The data within `range` that is not yet committed. A later extent is newer than an earlier
   /// one.
-  std::vector<Extent> held(ByteRange range) const;
+  PooledVector<Extent> held(ByteRange range) const;
 
   /// The end of the last byte held, or zero.
   std::uint64_t end() const;
@@ -117,7 +115,7 @@ class WriteBehind {
     bool accounted_for = false;  ///< The inode's size includes the call's effect.
     std::size_t abandoned = 0;   ///< Data that the RPC layer keeps although the call has failed.
   };
-  using InFlightRef = std::list<InFlightCall>::iterator;
+  using InFlightRef = PooledList<InFlightCall>::iterator;
 
   /// Data that the server holds in memory only, and the write verifier under which it took the
   /// data.
@@ -155,7 +153,7 @@ class WriteBehind {
   Inode& inode_;
 
   ExtentMap queued_;
-  std::list<InFlightCall> in_flight_;
+  PooledList<InFlightCall> in_flight_;
   std::size_t bytes_in_flight_ = 0;
   Batch unstable_;
   std::optional<Batch> committing_;

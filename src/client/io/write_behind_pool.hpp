@@ -21,6 +21,9 @@ class WriteBehindPool {
   /// Makes it on first use.
   WriteBehind& of(Inode& inode);
 
+  /// Memory for data that is to be written: see DataOps::allocate.
+  Buffer allocate(std::size_t size) { return data_ops_.allocate(size); }
+
   /// syncfs(2): commits every file. It fails if any write does meanwhile.
   AsyncResult<void> sync_all(Interruption* interruption);
 

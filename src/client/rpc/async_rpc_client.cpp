@@ -1,38 +1,66 @@
 #include "client/rpc/async_rpc_client.hpp"
 
+#include <algorithm>
+
+#include "support/lock_limit.hpp"
+
 namespace rpcrdma::client {
 namespace {
 
-/// Awaits a callback that is never run inside the function that it is given to.
-template <typename Value>
-class CallCompletion {
- public:
-  Function<void(Value)> callback() {
-    return [this](Value value) {
-      value_.emplace(std::move(value));
-      waiter_.resume();
-    };
-  }
+/// More than write-behind and its blocked writers ever hold.
+constexpr std::size_t kMostInPlace = std::size_t{192} << 20;
 
+/// Awaits RpcClient::connect.
+struct PendingConnect {
   bool await_ready() const noexcept { return false; }
-  void await_suspend(std::coroutine_handle<> waiter) noexcept { waiter_ = waiter; }
-  Value await_resume() { return std::move(*value_); }
+  void await_suspend(std::coroutine_handle<> waiter) {
+    client.connect([this, waiter](Result<void> result) {
+      outcome = std::move(result);
+      waiter.resume();
+    });
+  }
+  Result<void> await_resume() { return std::move(outcome); }
 
- private:
-  std::optional<Value> value_;
-  std::coroutine_handle<> waiter_;
+  RpcClient& client;
+  Result<void> outcome;
 };
-
-Error cancelled() { return {ErrorCode::cancelled, ECANCELED, "the call was cancelled"}; }
 
 }  // namespace
 
 AsyncRpcClient::AsyncRpcClient(const RpcEnvironment& network, Url server, ClientOptions options)
-    : clock_(network.scheduler), server_(std::move(server)), closing_(network.scheduler) {
+    : clock_(network.scheduler),
+      server_(std::move(server)),
+      memory_budget_(options.memory_budget),
+      write_memory_(network.scheduler),
+      closing_(network.scheduler) {
   options.vet_connection = [this](const ConnectionStatus& connection, Verdict verdict) {
+    if (connection.transport != Transport::tcp) {
+      write_memory_.set_limit(in_place_limit(connection));
+    }
     vet(connection, std::move(verdict));
   };
   client_ = network.make_client(server_, std::move(options));
+}
+
+/// Only with windows is a range registered once. Other modes would register it for each call, which
+/// is slower than the copy. So would a range that does not fit in the library's share for such
+/// memory, 3/8 of the budget, in which each path may register it anew.
+std::size_t AsyncRpcClient::in_place_limit(const ConnectionStatus& newest) const {
+  const std::string_view windows = to_string(MemoryRegistration::windows);
+  std::size_t paths = 0;
+  bool all_have_windows = newest.memreg == windows;
+  for (const ConnectionStatus& path : status().connections) {
+    if (path.transport != Transport::tcp) {
+      ++paths;
+      all_have_windows &= path.state != ConnectionState::connected || path.memreg == windows;
+    }
+  }
+  std::size_t budget = memory_budget_;
+  if (const auto lockable = lock_limit(); lockable && newest.transport == Transport::rdma) {
+    budget = std::min<std::size_t>(budget, *lockable / 2);  // The queues take some too.
+  }
+  return all_have_windows ? std::min(budget / 3, kMostInPlace) / std::max<std::size_t>(paths, 1)
+                          : 0;
 }
 
 void AsyncRpcClient::vet(const ConnectionStatus& connection, Verdict verdict) {
@@ -70,28 +98,48 @@ std::optional<ConnectionStatus> AsyncRpcClient::find_open(ConnectionId id) const
 }
 
 Async<Result<void>> AsyncRpcClient::connect() {
-  CallCompletion<Result<void>> connected;
-  client_->connect(connected.callback());
+  PendingConnect connected{*client_};
   co_return co_await connected;
 }
 
-Async<Result<Reply>> AsyncRpcClient::call(Call call, Interruption* interruption, Fence fence) {
-  if (closed() || interrupted(interruption)) {
-    co_return cancelled();
-  }
+AsyncRpcClient::PendingCall AsyncRpcClient::call(Call call, Interruption* interruption,
+                                                 Fence fence) {
   if (fence) {
-    call.on_settled = [held = std::move(fence)]() mutable { held.reset(); };
+    // The client may retransmit a call until it is settled, long after its caller has given up. The
+    // data's slot must not be reused before that.
+    Buffer slot;
+    if (call.arguments.bulk.size() == 1) {
+      Buffer& data = call.arguments.bulk.front().data;
+      if (Buffer marked = write_memory_.in_place(data); !marked.empty()) {
+        slot = std::exchange(data, std::move(marked));
+      }
+    }
+    call.on_settled = [held = std::move(fence), kept = std::move(slot)]() mutable {
+      kept = {};
+      held.reset();
+    };
   }
-  CallCompletion<Result<Reply>> replied;
-  const CallId id = client_->call(std::move(call), replied.callback());
-  if (interruption != nullptr) {
-    interruption->on_request([this, id] { client_->cancel(id); });
+  return {*this, std::move(call), interruption};
+}
+
+void AsyncRpcClient::PendingCall::await_suspend(std::coroutine_handle<> waiter) {
+  const CallId id = owner_.client_->call(std::move(call_), [this, waiter](Result<Reply> reply) {
+    if (interruption_ != nullptr) {
+      interruption_->on_request({});
+    }
+    reply_.emplace(std::move(reply));
+    waiter.resume();
+  });
+  if (interruption_ != nullptr) {
+    interruption_->on_request([&owner = owner_, id] { owner.client_->cancel(id); });
   }
-  Result<Reply> reply = co_await replied;
-  if (interruption != nullptr) {
-    interruption->on_request({});
+}
+
+Result<Reply> AsyncRpcClient::PendingCall::await_resume() {
+  if (!reply_) {
+    return Error{ErrorCode::cancelled, ECANCELED, "the call was cancelled"};
   }
-  co_return reply;
+  return std::move(*reply_);
 }
 
 Async<void> AsyncRpcClient::pause(Interruption* interruption, Duration delay) {

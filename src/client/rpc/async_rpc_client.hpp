@@ -6,12 +6,30 @@
 
 #include "client/core/types.hpp"
 #include "client/rpc/network.hpp"
+#include "client/rpc/write_memory.hpp"
 
 namespace rpcrdma::client {
 
 /// An RPC client for coroutines.
 class AsyncRpcClient {
  public:
+  /// A call that is made when it is awaited. It lives in its caller's coroutine frame.
+  class [[nodiscard]] PendingCall {
+   public:
+    PendingCall(AsyncRpcClient& owner, Call&& call, Interruption* interruption)
+        : owner_(owner), call_(std::move(call)), interruption_(interruption) {}
+
+    bool await_ready() const noexcept { return owner_.closed() || interrupted(interruption_); }
+    void await_suspend(std::coroutine_handle<> waiter);
+    Result<Reply> await_resume();
+
+   private:
+    AsyncRpcClient& owner_;
+    Call call_;
+    Interruption* interruption_;
+    std::optional<Result<Reply>> reply_;
+  };
+
   AsyncRpcClient(const RpcEnvironment& network, Url server, ClientOptions options);
 
   const Url& server() const noexcept { return server_; }
@@ -20,8 +38,12 @@ class AsyncRpcClient {
 
   Async<Result<void>> connect();
 
-  /// An interruption cancels the call. The fence, if any, is kept until the call is settled.
-  Async<Result<Reply>> call(Call call, Interruption* interruption = nullptr, Fence fence = nullptr);
+  /// An interruption cancels the call. The fence, if any, is kept until the call is settled, and
+  /// such a call sends data from allocate() with no copy.
+  PendingCall call(Call call, Interruption* interruption = nullptr, Fence fence = nullptr);
+
+  /// As DataOps::allocate.
+  Buffer allocate(std::size_t size) { return write_memory_.allocate(size); }
 
   /// As Client::call, for callers that are not coroutines. The client must not be closed.
   void call_then(Call call, ReplyHandler on_reply) {
@@ -58,10 +80,13 @@ class AsyncRpcClient {
   };
 
   void vet(const ConnectionStatus& connection, Verdict verdict);
+  std::size_t in_place_limit(const ConnectionStatus& newest) const;
   std::optional<ConnectionStatus> find_open(ConnectionId id) const;
 
   const Scheduler& clock_;
   Url server_;
+  std::size_t memory_budget_;
+  WriteMemory write_memory_;
   Condition closing_;
   Vetter vetter_;
   ConnectionId first_connection_ = 0;

@@ -113,7 +113,7 @@ class CompoundResult {
   bool retransmitted = false;
 
  private:
-  struct Body {
+  struct Body : Recycled {
     explicit Body(Message results) : message(std::move(results)), reader(message) {}
 
     Message message;

@@ -78,7 +78,7 @@ class V4Protocol final : public Protocol {
   V4DirectoryOps directory_ops_{calls_, session_, client_state_->state.opens(), sizes_,
                                 metadata_ops_};
   V4OpenOps open_ops_{session_, client_state_->state.opens()};
-  V4DataOps data_ops_{calls_, sizes_};
+  V4DataOps data_ops_{rpc_client_, calls_, sizes_};
   V4AclOps acl_ops_{side_acl_ops_, traits_.takes_side_programs};
   V4XattrOps xattr_ops_{calls_, sizes_};
   V4ExtentOps extent_ops_{calls_, sizes_, metadata_ops_};

@@ -32,6 +32,27 @@ expect('the error', error_of(os.write, ours, b'x'), 'ENOSPC')
 EOF
 }
 
+# Also on version 3.
+test_large_writes_are_sent_with_no_copy_where_there_are_windows() {
+  local mode
+  start_server
+  for mode in windows pool; do
+    mount_export "proto=softrdma,memreg=$mode"
+    scenario "$mode" <<'EOF'
+ours = os.open(here, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+blocks = [os.urandom(size) for size in [1 << 20, 65536] * 20]
+for block in blocks:
+    os.write(ours, block)
+    os.fsync(ours)
+expect('the file', get(disk) == b''.join(blocks), True)
+in_place = status()['memory']['in_place']
+expect(f'whether {in_place} WRITEs in place are right',
+       in_place >= 30 if sys.argv[1] == 'windows' else in_place == 0, True)
+EOF
+    unmount_export
+  done
+}
+
 test_a_process_that_gets_no_more_memory_or_threads_loses_nothing() {
   start_server
   mount_export proto=softrdma

@@ -108,7 +108,8 @@ void Readahead::follow(const client::OpenFilePtr& file, nfs::ByteRange range) {
     if (chunk_in(inode.nodeid, next)) {
       continue;
     }
-    auto chunk = std::make_shared<Chunk>(Chunk{next, client::Condition(scheduler_)});
+    auto chunk = std::allocate_shared<Chunk>(client::RecyclingAllocator<Chunk>(),
+                                             Chunk{next, client::Condition(scheduler_)});
     chunks_.emplace(Key(inode.nodeid, next.end), chunk);
     bytes_ += next.end - next.begin;
     inode.data.fetched(next);

@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
-#include <map>
 #include <memory>
 #include <optional>
 
@@ -60,7 +59,7 @@ class Readahead {
   };
   using ChunkPtr = std::shared_ptr<Chunk>;
   using Key = std::pair<client::NodeId, std::uint64_t>;  ///< The inode and the chunk's end.
-  using Chunks = std::map<Key, ChunkPtr>;
+  using Chunks = client::PooledMap<Key, ChunkPtr>;
 
   void follow(const client::OpenFilePtr& file, nfs::ByteRange range);
   client::Async<void> fetch(client::Interruption* interruption, client::OpenFilePtr file,

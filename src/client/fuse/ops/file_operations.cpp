@@ -21,6 +21,8 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
+
 #include "client/fuse/fuse_request.hpp"
 #include "client/fuse/ops/operations.hpp"
 #include "support/invariant.hpp"
@@ -62,11 +64,14 @@ Async<void> read_file(FuseRequest request, ByteRange range, fuse_file_info info)
   fuse_reply_buf(request.finish(), reinterpret_cast<const char*>(data->data()), data->size());
 }
 
-/// Takes ownership of a WRITE's data, which lies in `received`. Data that nearly fills the buffer
-/// takes the buffer with it, and less is copied.
-Buffer keep(Buffer& received, std::span<const std::byte> data) {
+/// Takes ownership of a WRITE's data, which lies in MountState::received. Data that nearly fills
+/// the buffer takes the buffer with it, and less is copied.
+Buffer keep(MountState& mount, std::span<const std::byte> data) {
+  Buffer& received = mount.received;
   if (data.size() < received.size() - received.size() / 8) {
-    return Buffer::copy_of(data);
+    Buffer copy = mount.files.write_behind.allocate(data.size());
+    std::copy_n(data.data(), data.size(), copy.data());
+    return copy;
   }
   const auto offset = static_cast<std::size_t>(data.data() - received.data());
   invariant(offset <= received.size() - data.size(), "libfuse passes a write's data in place");
@@ -223,7 +228,7 @@ void add_file_operations(fuse_lowlevel_ops& operations) {
   operations.write = [](fuse_req_t raw, fuse_ino_t nodeid, const char* data, std::size_t size,
                         off_t offset, fuse_file_info* info) {
     start(raw, nodeid, write_file, static_cast<std::uint64_t>(offset),
-          keep(MountState::of(raw).received, std::as_bytes(std::span(data, size))), *info);
+          keep(MountState::of(raw), std::as_bytes(std::span(data, size))), *info);
   };
   operations.fsync = [](fuse_req_t raw, fuse_ino_t nodeid, int /*data_only*/,
                         fuse_file_info* info) { start(raw, nodeid, sync_file, *info); };

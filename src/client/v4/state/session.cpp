@@ -181,7 +181,8 @@ Async<Session::Attempt> Session::attempt(const Caller& caller, Compound& compoun
   } else if (options.revision && *options.revision != revision_) {
     ended.outcome = CompoundResult(Status::stale_stateid);
   } else {
-    auto slot_ref = std::make_shared<SlotReference>(instance, *slot, options.fence);
+    auto slot_ref = std::allocate_shared<SlotReference>(RecyclingAllocator<SlotReference>(),
+                                                        instance, *slot, options.fence);
     co_return co_await exchange(caller, compound, options, deadline, std::move(slot_ref), strikes);
   }
   if (slot) {

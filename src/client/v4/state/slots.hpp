@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <list>
 #include <optional>
 #include <vector>
 
@@ -48,7 +47,7 @@ class SlotTable {
   Scheduler& scheduler_;
   std::vector<Entry> entries_;
   std::size_t usable_;
-  std::list<Condition> queue_;
+  PooledList<Condition> queue_;
   bool retired_ = false;
 };
 
