@@ -75,6 +75,18 @@ class Messenger {
   std::size_t sent_ = 0;
 };
 
+/// Keeps the two ends on different processors, if there are two.
+void take_processor(int place) {
+  cpu_set_t allowed;
+  require(::sched_getaffinity(0, sizeof allowed, &allowed) == 0, "list the processors");
+  for (std::size_t processor = 0; processor < CPU_SETSIZE; ++processor) {
+    if (CPU_ISSET(processor, &allowed) && place-- != 0) {
+      CPU_CLR(processor, &allowed);
+    }
+  }
+  ::sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 [[noreturn]] void echo(const SocketAddress& address, int ready) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   const RawId listener;
@@ -139,6 +151,7 @@ void measure(const SocketAddress& address, double seconds) {
   require(::pipe(ready.data()) == 0, "make a pipe");
   const pid_t peer = ::fork();
   require(peer >= 0, "fork");
+  take_processor(peer == 0 ? 1 : 0);
   if (peer == 0) {
     echo(address, ready[1]);
   }

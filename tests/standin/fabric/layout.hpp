@@ -277,8 +277,9 @@ struct ChannelRecord {
 
 constexpr Index kMaxQps = 1U << 16U;
 
-/// One of the two halves of a queue pair's inbox, which see.
-using InboxHalf = std::array<std::byte, std::size_t{1} << 20U>;
+/// One of the two halves of a queue pair's inbox, which see. It holds RFC 8797's largest inline
+/// message, and all inboxes together still fit in the address space that Valgrind leaves a program.
+using InboxHalf = std::array<std::byte, std::size_t{320} * 1024>;
 
 struct Layout {
   std::uint64_t size;  ///< Of this structure, once it is initialised.
