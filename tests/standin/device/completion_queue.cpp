@@ -67,7 +67,7 @@ void CompletionQueue::announce(Fabric& fabric, const QpRecord& qp) {
 CompletionQueue::CompletionQueue(const ibv_cq& fields, CqRecord& its_record)
     : ibv_cq(fields), record(its_record), fabric_(Context::of(context).process.fabric) {}
 
-int CompletionQueue::poll(std::span<ibv_wc> room) {
+[[gnu::flatten]] int CompletionQueue::poll(std::span<ibv_wc> room) {
   const std::scoped_lock lock(lock_);
   if (record.summary != 0) {
     harvest();

@@ -196,7 +196,7 @@ void QueuePair::query(ibv_qp_attr& attr, ibv_qp_init_attr& init_attr) {
   init_attr = {qp_context, send_cq, recv_cq, srq, cap_, qp_type, signals_all_ ? 1 : 0};
 }
 
-int QueuePair::post_receive(ibv_recv_wr* wr, ibv_recv_wr** bad) {
+[[gnu::flatten]] int QueuePair::post_receive(ibv_recv_wr* wr, ibv_recv_wr** bad) {
   if (srq != nullptr || record.state == IBV_QPS_RESET) {
     *bad = wr;
     return EINVAL;

@@ -117,7 +117,7 @@ void QueuePair::count(const Work& work) {
   }
 }
 
-int QueuePair::post_send(ibv_send_wr* wr, ibv_send_wr** bad) {
+[[gnu::flatten]] int QueuePair::post_send(ibv_send_wr* wr, ibv_send_wr** bad) {
   const std::scoped_lock lock(lock_);
   int error = record.state < IBV_QPS_RTS ? EINVAL : 0;
   if (error == 0) {
