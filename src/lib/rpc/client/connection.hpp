@@ -42,6 +42,11 @@ class Connection final : private transport::ChannelObserver, private Connector::
 
     /// No reply will come to any call that was in flight on it.
     virtual void on_lost(const Fault& fault) = 0;
+
+    /// As in ChannelObserver.
+    virtual void on_credits() = 0;
+    virtual void on_port_down() = 0;
+    virtual bool on_probe_wanted() = 0;
   };
 
   struct Context {
@@ -117,6 +122,9 @@ class Connection final : private transport::ChannelObserver, private Connector::
   void on_call(transport::IncomingCall&& call) override;
   void on_undeliverable(Xid xid, const std::string& cause) override;
   void on_closed(Fault fault) override { close(fault, ConnectionState::connecting); }
+  void on_credits() override { context_.owner.on_credits(); }
+  void on_port_down() override { context_.owner.on_port_down(); }
+  bool on_probe_wanted() override { return context_.owner.on_probe_wanted(); }
 
   void start_connecting(bool follows_loss);
   void close(const Fault& fault, ConnectionState next);

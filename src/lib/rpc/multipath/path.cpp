@@ -107,6 +107,8 @@ void Path::send(PendingCall& pending, TimePoint at) {
     watch_replies(pending.reply_due);
   }
   pending.sent_on = this;
+  program_ = pending.call.program;
+  version_ = pending.call.version;
   pending.weight = weight_of(pending.call);
   in_flight_.push_back(pending);
   internal_in_flight_ += pending.is_internal ? 1U : 0U;
@@ -323,6 +325,22 @@ void Path::on_lost(const Fault& fault) {
   if (config_.group != nullptr) {
     config_.group->on_changed(*this);
   }
+}
+
+/// A path with no other to turn to is kept, since the port may be back before the device gives up.
+void Path::on_port_down() {
+  if (config_.group != nullptr && config_.group->has_open_path_beside(*this)) {
+    connection_.replace({Reason::no_route, ENETDOWN, "its RDMA port went down"});
+  }
+}
+
+bool Path::on_probe_wanted() {
+  if (!connection_.can_call()) {
+    return false;
+  }
+  context_.owner.make_internal_call(*this, {.program = program_, .version = version_}, {});
+  context_.owner.send_waiting();
+  return true;
 }
 
 /// A close by the peer is mostly a restart, which is not the path's fault. The path is blamed if

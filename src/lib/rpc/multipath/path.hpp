@@ -54,6 +54,7 @@ class Path final : private Connection::Owner {
    public:
     virtual ~Group() = default;
     virtual bool has_open_path() const = 0;
+    virtual bool has_open_path_beside(const Path& path) const = 0;
 
     /// Some path that has been open is open, or is being reopened.
     virtual bool is_in_use() const = 0;
@@ -161,6 +162,9 @@ class Path final : private Connection::Owner {
   ConnectionId next_connection_id() override { return context_.owner.next_connection_id(); }
   void on_connected(bool after_outage) override;
   void on_lost(const Fault& fault) override;
+  void on_credits() override { context_.owner.send_waiting(); }
+  void on_port_down() override;
+  bool on_probe_wanted() override;
 
   TimePoint now() const { return context_.environment.scheduler.now(); }
   bool may_connect() const;
@@ -186,6 +190,8 @@ class Path final : private Connection::Owner {
   ConnectionIdentity identity_;
   Stage stage_ = Stage::closed;
   TimePoint connected_at_;
+  std::uint32_t program_ = 0;  ///< Of the latest call, for probes.
+  std::uint32_t version_ = 0;
 
   /// Lives as long as the connection. Callbacks that are handed to the layer above hold it weakly.
   std::shared_ptr<Path*> alive_;

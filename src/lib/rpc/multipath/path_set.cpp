@@ -259,6 +259,13 @@ bool PathSet::has_open_path() const {
                              [](const Path& path) { return path.stage() == Path::Stage::open; });
 }
 
+bool PathSet::has_open_path_beside(const Path& path) const {
+  return std::ranges::any_of(paths_, [&path](const Path& other) {
+    return other.stage() == Path::Stage::open &&
+           other.identity().local.with_port(0) != path.identity().local.with_port(0);
+  });
+}
+
 bool PathSet::is_in_use() const {
   return std::ranges::any_of(paths_, [](const Path& path) {
     return path.identity().connection != 0 && path.connection().state() != ConnectionState::idle;

@@ -66,6 +66,7 @@ class PathSet final : private Path::Group {
   };
 
   bool has_open_path() const override;
+  bool has_open_path_beside(const Path& path) const override;
   bool is_in_use() const override;
   bool carried_on_without(const Path& path, TimePoint since) const override;
   bool admits_server_of(const Path& path) override;

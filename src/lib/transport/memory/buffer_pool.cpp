@@ -336,6 +336,12 @@ BufferPool::ReserveResult BufferPool::MemoryWaiter::reserve(std::size_t size,
   return Reservation(pool_, size, queue_size, false);
 }
 
+bool BufferPool::MemoryWaiter::await_user_mr() {
+  const bool is_being_made = pool_.user_growth_.has_value();
+  is_being_made ? join_queue() : leave_queue();
+  return is_being_made;
+}
+
 void BufferPool::MemoryWaiter::join_queue() {
   if (!std::exchange(queued_, true)) {
     pool_.queue_.push_back(this);
@@ -347,7 +353,7 @@ void BufferPool::MemoryWaiter::join_queue() {
 }
 
 void BufferPool::await_returns() {
-  if (growth_) {
+  if (growth_ || user_growth_) {
     return;  // Its end serves the queue.
   }
   {

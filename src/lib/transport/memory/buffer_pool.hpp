@@ -66,6 +66,7 @@ class BufferPool {
   /// MrPool must give the same `access`.
   std::optional<Allocation> use_in_place(const MrPool& mr_pool, const Buffer& bytes,
                                          fabric::AccessFlags access);
+  bool is_making_user_mr() const { return user_growth_.has_value(); }
   void count_in_place() { ++in_place_; }
 
   /// What may be registered: the configured budget, or what the queues leave of the lock limit.
@@ -82,7 +83,7 @@ class BufferPool {
   bool has_room_to_reserve(std::size_t size, std::size_t queue_size) const;
 
   /// Whether anybody waits for memory to be freed, and not merely to be registered.
-  bool has_queue() const { return !queue_.empty() && !growth_; }
+  bool has_queue() const { return !queue_.empty() && !growth_ && !user_growth_; }
   MemoryStatus status();
 
  private:
@@ -243,6 +244,9 @@ class BufferPool::MemoryWaiter {
   /// Reserves the inline buffers of a new connection, and what the device locks for its queues. It
   /// queues only if allocations must end first.
   ReserveResult reserve(std::size_t size, std::size_t queue_size);
+
+  /// If a user MR is being made, queues until it is there and returns true. Else leaves the queue.
+  bool await_user_mr();
   void leave_queue();
 
  private:

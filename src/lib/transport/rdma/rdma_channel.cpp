@@ -179,11 +179,15 @@ void RdmaChannel::on_established() {
 
 void RdmaChannel::start_monitor() {
   const auto start = [this](ProgressMonitor::Mode mode, Duration timeout) {
-    monitor_.emplace(resources_.scheduler(), *queue_, mode, timeout,
-                     [this](Fault fault) { fail(std::move(fault)); });
+    monitor_.emplace(
+        resources_.scheduler(), *queue_, mode, timeout,
+        [this](Fault fault) { fail(std::move(fault)); },
+        [this] { return relay_.target->on_probe_wanted(); });
   };
-  if (endpoint_->device().write_proves_path) {
-    start(ProgressMonitor::Mode::probe, resources_.settings().path.silence_timeout);
+  const bool takes_probes = !resources_.refuses_probes(endpoint_->peer());
+  if (endpoint_->device().write_proves_path && (takes_probes || role_ == Role::client)) {
+    start(takes_probes ? ProgressMonitor::Mode::probe : ProgressMonitor::Mode::probe_by_call,
+          resources_.settings().path.silence_timeout);
   } else if (role_ == Role::server) {
     start(ProgressMonitor::Mode::watch_for_stall, tuning_.stall_timeout);
   }
@@ -213,6 +217,7 @@ void RdmaChannel::on_received(fabric::ReceiveCompletion wc) {
 
 void RdmaChannel::send_reply(RequestId request_id, RpcMessage&& reply) {
   if (state_ == State::open) {
+    note_work();
     responder_->reply(request_id, std::move(reply));
   }
 }

@@ -26,7 +26,10 @@ class RdmaChannel final : public Channel, private fabric::EndpointObserver {
 
   void observe(ChannelObserver& observer) override { observer_ = &observer; }
   bool can_call() const override { return state_ == State::open && requester_->can_call(); }
-  void send_call(OutgoingCall& call) override { requester_->send(call); }
+  void send_call(OutgoingCall& call) override {
+    note_work();
+    requester_->send(call);
+  }
   void send_reply(RequestId request_id, RpcMessage&& reply) override;
   bool replying() const override { return state_ == State::open && responder_->replying(); }
   void close(fabric::CloseMode mode) override;
@@ -76,6 +79,11 @@ class RdmaChannel final : public Channel, private fabric::EndpointObserver {
   fabric::ConnectionParams offer() const;
   NegotiatedLimits negotiated_limits() const;
   void start_monitor();
+  void note_work() {
+ if (monitor_) {
+ monitor_->note_work();
+ }
+ }
   void fail(Fault fault);
 
   SharedResources& resources_;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstring>
 
 #include "support/invariant.hpp"
 #include "support/wording.hpp"
@@ -94,10 +93,20 @@ void Requester::send_queued() {
 
 /// Gives the call its memory or an error, unless it has to wait. While it waits it holds nothing.
 std::optional<Shortage> Requester::find_memory(Pending& pending) {
-  // Try user MRs only once: a failed try frees allocations, which would wake the very queue that
-  // the call waits in.
-  if (!std::exchange(pending.was_tried, true) && try_in_place(pending)) {
-    return std::nullopt;
+  // Try user MRs only once, or once more after an MR has been made: a failed try frees allocations,
+  // which would wake the very queue that the call waits in.
+  if (pending.awaits_mr && waiter_.await_user_mr()) {
+    return Shortage::buffer;
+  }
+  const bool is_first_try = !std::exchange(pending.was_tried, true);
+  if (is_first_try || std::exchange(pending.awaits_mr, false)) {
+    if (try_in_place(pending)) {
+      return std::nullopt;
+    }
+    pending.awaits_mr = is_first_try && context_.pool.is_making_user_mr() && waiter_.await_user_mr();
+    if (pending.awaits_mr) {
+      return Shortage::buffer;
+    }
   }
   if (registration_->method == MemoryRegistration::windows) {
     const Result<bool, Fault> ready = have_windows(1);
@@ -110,7 +119,7 @@ std::optional<Shortage> Requester::find_memory(Pending& pending) {
     }
   }
   BufferPool::AllocateResult answer =
-      waiter_.allocate(context_.mr_pool, pending.plan.size(), access_for(pending.plan));
+      waiter_.allocate(context_.mr_pool, pending.plan.size(), access_for(pending.plan), pending.call.user);
   if (auto* allocation = std::get_if<BufferPool::Allocation>(&answer)) {
     pending.parts[kPooled].allocation = std::move(*allocation);
   } else if (const auto* fault = std::get_if<Fault>(&answer)) {
@@ -154,7 +163,7 @@ bool Requester::try_in_place(Pending& pending) {
   }
   if (plan.size() > 0) {
     BufferPool::AllocateResult answer =
-        waiter_.allocate(context_.mr_pool, plan.size(), access_for(plan));
+        waiter_.allocate(context_.mr_pool, plan.size(), access_for(plan), call.user);
     if (!std::holds_alternative<BufferPool::Allocation>(answer)) {
       return false;
     }
@@ -204,12 +213,6 @@ fabric::RdmaSegment Requester::advertise(ChunkMemory& part, fabric::AccessFlags 
 
 void Requester::offer_chunks(Pending& pending) {
   auto& [pooled, argument, result] = pending.parts;
-  // Clear the Write and Reply chunks: nothing shows which bytes the peer has really written, and
-  // the memory has served other calls.
-  if (const std::size_t room = pending.plan.write_chunk_size + pending.plan.reply_chunk_size;
-      room > 0) {
-    std::memset(pooled.allocation.buffer().data(), 0, room);
-  }
   const std::uint32_t rkey =
       pooled.is_used() ? advertise(pooled, access_for(pending.plan), pending).rkey : 0;
   if (argument.is_used()) {

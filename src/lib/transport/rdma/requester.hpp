@@ -64,6 +64,7 @@ class Requester {
     bool has_chunks;
     Stage stage = Stage::queued;
     bool was_tried = false;
+    bool awaits_mr = false;
     std::array<ChunkMemory, kParts> parts;
     std::optional<Result<Message>> outcome;  ///< Until it can be handed up.
   };

@@ -56,20 +56,6 @@ void simplify(WrList& wrs, std::size_t first, std::uint32_t max_length) {
   }
 }
 
-class Probe final : public WrChain {
- public:
-  explicit Probe(Task on_done) : on_done_(std::move(on_done)) {
-    // The rkey is not looked up, but Chelsio's cards end the connection if it is 0.
-    wrs.push_back({.opcode = Opcode::rdma_write, .remote = {.rkey = 1}});
-  }
-
- private:
-  void on_completed() override { on_done_(); }
-  void on_refused(const PostFailure& /*failure*/) override { on_done_(); }
-
-  Task on_done_;
-};
-
 }  // namespace
 
 SendQueue::SendQueue(Scheduler& scheduler, fabric::Endpoint& endpoint, MessageBuffers& buffers,
@@ -101,12 +87,6 @@ void SendQueue::submit(WrChain& chain, WrChain::Ending ending) {
   if (refused_ == nullptr) {
     flush_.request();
   }
-}
-
-void SendQueue::post_probe(Task on_done) {
-  invariant(idle(), "only an idle queue is probed");
-  probe_ = std::make_unique<Probe>(std::move(on_done));
-  submit(*probe_, WrChain::Ending::none);
 }
 
 void SendQueue::on_completed(std::size_t count) {

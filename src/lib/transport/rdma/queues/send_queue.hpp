@@ -10,7 +10,6 @@
 
 #include <boost/container/static_vector.hpp>
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -92,9 +91,6 @@ class SendQueue {
   /// The chain must have something to post.
   void submit(WrChain& chain, WrChain::Ending ending);
 
-  /// Submits a zero-length Write to an idle() queue. `on_done` also runs if the device refuses it.
-  void post_probe(Task on_done);
-
   /// Posts what it can now, and not at the end of the turn.
   void flush();
   void on_completed(std::size_t count);
@@ -155,7 +151,6 @@ class SendQueue {
   int refusal_error_ = 0;
   Timer retry_;
   detail::EndOfTurn flush_;
-  std::unique_ptr<WrChain> probe_;
   bool stopped_ = false;
 
   /// Some providers claim Send With Invalidate and refuse it. The peer then invalidates for itself.

@@ -1,0 +1,65 @@
+#!/usr/bin/env bash
+# How much verified work our mount and Linux's client each finish on a Soft-RoCE link that loses
+# packets or flaps. They take turns on the same rpcrdmad. See docs/performance.md.
+# [LENGTH=20] [ROUNDS=2] loss_lab.sh BUILD_DIRECTORY [SCENARIO...]
+# shellcheck source=tests/lab/lab.sh
+source "$(dirname "$0")/../lab/lab.sh"
+# shellcheck source=tests/lab/nfs.sh
+source "$lab_source/tests/lab/nfs.sh"
+# shellcheck source=tests/lab/workload.sh
+source "$lab_source/tests/lab/workload.sh"
+
+length=${LENGTH:-20}
+
+# lose PERCENT: of RoCE's packets, in each direction, for the length of a turn.
+lose() {
+  on_both nft "table inet roce { chain in { type filter hook input priority 0;
+    udp dport 4791 numgen random mod 100 lt $1 drop; }; }"
+  sleep "$length"
+  on_both unblock_roce
+}
+
+# The link is down for half a second in every two.
+flap() {
+  local end=$((SECONDS + length))
+  while ((SECONDS < end)); do
+    cut_cable
+    sleep 0.5
+    mend_cable
+    sleep 1.5
+  done
+}
+
+# take_turn ours|linux FAULT...: adds the rounds that it finished to `rounds`.
+take_turn() {
+  local before
+  "mount_$1" 192.0.2.2 vers=4.2,proto=rdma
+  start_workload
+  before=$(count_records "$workload_log" round)
+  "${@:2}"
+  rounds[$1]+=" $(($(count_records "$workload_log" round) - before))"
+  finish_workload >/dev/null
+  unmount
+}
+
+# compare FAULT...
+compare() {
+  local -A rounds=()
+  local turn
+  use_devices rxe rxe
+  on server make_export insecure
+  start_our_server rdma://192.0.2.2
+  for ((turn = 0; turn < ${ROUNDS:-2}; turn++)); do
+    take_turn ours "$@"
+    take_turn linux "$@"
+  done
+  echo "$*: rounds in $length s, ours${rounds[ours]}, Linux's${rounds[linux]}"
+  stop_our_server
+}
+
+no_loss() { compare sleep "$length"; }
+one_percent() { compare lose 1; }
+five_percent() { compare lose 5; }
+flapping() { compare flap; }
+
+run_scenarios no_loss one_percent five_percent flapping
