@@ -15,7 +15,9 @@ class LyingResponder : public RawServerTest {
 
   /// Makes a call that is given a Write chunk, or else a Reply chunk, and takes it.
   TransportHeader ask(bool for_bulk, MemoryRegistration method = MemoryRegistration::automatic) {
-    make_call({.max_results_size = for_bulk ? 4 : kRoom, .max_bulk_size = for_bulk ? kRoom : 0},
+    make_call({.credentials = Credentials{.uid = user},
+               .max_results_size = for_bulk ? 4 : kRoom,
+               .max_bulk_size = for_bulk ? kRoom : 0},
               method);
     return receive().header;
   }
@@ -38,12 +40,14 @@ class LyingResponder : public RawServerTest {
     return results;
   }
 
-  /// Leaves data in the memory that the next call will be given.
+  /// Leaves another user's data in the memory that the next call will be given.
   void read_a_secret(MemoryRegistration method) {
+    user = 1001;
     const TransportHeader call = ask(true, method);
     place(test::patterned(kRoom, 1), call.write_list.at(0).at(0));
     claim_bulk(call);
     EXPECT_FALSE(is_blank(next_results().bulk.at(0).data));
+    user = ++last_user;
   }
 
   void expect_no_earlier_data(MemoryRegistration method) {
@@ -68,14 +72,25 @@ class LyingResponder : public RawServerTest {
              return value == std::byte{0};
            });
   }
+
+  std::uint32_t user = 1000;
+  std::uint32_t last_user = 2000;
 };
 
-TEST_P(LyingResponder, WithWindowsBytesThatWereNeverWrittenAreZero) {
+TEST_P(LyingResponder, WithWindowsNoUserSeesAnothersBytes) {
   expect_no_earlier_data(MemoryRegistration::windows);
 }
 
-TEST_P(LyingResponder, WithThePoolBytesThatWereNeverWrittenAreZero) {
+TEST_P(LyingResponder, WithThePoolNoUserSeesAnothersBytes) {
   expect_no_earlier_data(MemoryRegistration::pool);
+}
+
+TEST_P(LyingResponder, MemoryIsNotClearedBetweenOneUsersCalls) {
+  read_a_secret(MemoryRegistration::pool);
+  user = 1001;
+  claim_bulk(ask(true));
+  EXPECT_TRUE(
+      test::same_bytes(next_results().bulk.at(0).data.bytes(), test::patterned(kRoom, 1).bytes()));
 }
 
 TEST_P(LyingResponder, AReplyToNoCallGrantsNothingAndAHugeGrantIsCutDown) {

@@ -62,7 +62,7 @@ Path::Path(Context context, Config config)
       probation_(context.options.silence_timeout),
       probation_end_(context.environment.scheduler),
       held_calls_timer_(context.environment.scheduler),
- reply_timer_(context.environment.scheduler) {}
+      reply_timer_(context.environment.scheduler) {}
 
 bool Path::may_connect() const {
   return is_leader() || config_.leader->identity().peer.family() != AddressFamily::any;
@@ -125,9 +125,10 @@ void Path::watch_replies(TimePoint due) {
 /// A timeout replaces the connection. A retransmission on the same connection would need a second
 /// credit, and tell us nothing new.
 void Path::check_replies() {
-  const auto first = std::min_element(
-      in_flight_.begin(), in_flight_.end(),
-      [](const PendingCall& one, const PendingCall& other) { return one.reply_due < other.reply_due; });
+  const auto first = std::min_element(in_flight_.begin(), in_flight_.end(),
+                                      [](const PendingCall& one, const PendingCall& other) {
+                                        return one.reply_due < other.reply_due;
+                                      });
   if (first == in_flight_.end()) {
     return;
   }
@@ -165,7 +166,9 @@ bool Path::has_room_for_bulk() const {
   return bulk_in_flight_ < credits - credits / 8;
 }
 
-bool Path::is_quiet(TimePoint at) const { return !in_flight_.empty() && at - heard_at_ > kQuietAfter; }
+bool Path::is_quiet(TimePoint at) const {
+  return !in_flight_.empty() && at - heard_at_ > kQuietAfter;
+}
 
 std::size_t Path::calls_depending() const {
   return in_flight_.size() - internal_in_flight_ + retransmits_ahead.size() + retransmits.size() +

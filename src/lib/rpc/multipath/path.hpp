@@ -202,7 +202,8 @@ class Path final : private Connection::Owner {
   Timer probation_end_;
   Timer held_calls_timer_;
 
-  /// Due no later than the first reply timeout. A reply leaves it alone, so it costs a call nothing.
+  /// Due no later than the first reply timeout. A reply leaves it alone, so it costs a call
+  /// nothing.
   Timer reply_timer_;
 
   CallQueue in_flight_;

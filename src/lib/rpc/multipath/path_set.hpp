@@ -91,7 +91,7 @@ class PathSet final : private Path::Group {
   std::unique_ptr<transport::ChannelFactory> factory_;
   std::unique_ptr<transport::ChannelFactory> standby_factory_;
   std::deque<Path> paths_;  ///< The standbys come last.
-  Path* only_ = nullptr;  ///< Set if there is just one.
+  Path* only_ = nullptr;    ///< Set if there is just one.
   std::optional<Fallback> fallback_;
   std::shared_ptr<Round> round_;
   KnownServer server_;

@@ -182,7 +182,7 @@ void RdmaChannel::start_monitor() {
     monitor_.emplace(
         resources_.scheduler(), *queue_, mode, timeout,
         [this](Fault fault) { fail(std::move(fault)); },
-        [this] { return relay_.target->on_probe_wanted(); });
+        [this] { return observer_->on_probe_wanted(); });
   };
   const bool takes_probes = !resources_.refuses_probes(endpoint_->peer());
   if (endpoint_->device().write_proves_path && (takes_probes || role_ == Role::client)) {

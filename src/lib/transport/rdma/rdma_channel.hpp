@@ -80,10 +80,10 @@ class RdmaChannel final : public Channel, private fabric::EndpointObserver {
   NegotiatedLimits negotiated_limits() const;
   void start_monitor();
   void note_work() {
- if (monitor_) {
- monitor_->note_work();
- }
- }
+    if (monitor_) {
+      monitor_->note_work();
+    }
+  }
   void fail(Fault fault);
 
   SharedResources& resources_;

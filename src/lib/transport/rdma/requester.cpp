@@ -103,7 +103,8 @@ std::optional<Shortage> Requester::find_memory(Pending& pending) {
     if (try_in_place(pending)) {
       return std::nullopt;
     }
-    pending.awaits_mr = is_first_try && context_.pool.is_making_user_mr() && waiter_.await_user_mr();
+    pending.awaits_mr =
+        is_first_try && context_.pool.is_making_user_mr() && waiter_.await_user_mr();
     if (pending.awaits_mr) {
       return Shortage::buffer;
     }
@@ -118,8 +119,8 @@ std::optional<Shortage> Requester::find_memory(Pending& pending) {
       return Shortage::window;
     }
   }
-  BufferPool::AllocateResult answer =
-      waiter_.allocate(context_.mr_pool, pending.plan.size(), access_for(pending.plan), pending.call.user);
+  BufferPool::AllocateResult answer = waiter_.allocate(context_.mr_pool, pending.plan.size(),
+                                                       access_for(pending.plan), pending.call.user);
   if (auto* allocation = std::get_if<BufferPool::Allocation>(&answer)) {
     pending.parts[kPooled].allocation = std::move(*allocation);
   } else if (const auto* fault = std::get_if<Fault>(&answer)) {
