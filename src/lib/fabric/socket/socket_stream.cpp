@@ -1,6 +1,7 @@
 #include "lib/fabric/socket/socket_stream.hpp"
 
 #include <linux/sockios.h>
+#include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
@@ -14,6 +15,9 @@ namespace rpcrdma::fabric {
 namespace {
 
 constexpr std::uint64_t kWritesBeforePolling = 8;
+
+/// Some tens of microseconds. A loop that other work keeps awake would otherwise poll for ever.
+constexpr int kMaxEmptyPolls = 64;
 
 template <auto Query>
 Address query_address(int socket) {
@@ -174,6 +178,7 @@ void SocketStream::expect_answer() {
     group_->writes_in_row = 0;
   }
   if (++group_->writes_in_row >= kWritesBeforePolling) {
+    empty_polls_ = 0;
     start_polling(loop_);
   }
 }
@@ -186,7 +191,16 @@ bool SocketStream::poll() {
   }
   has_read_ = false;
   observer_->on_readable();
-  return has_read_;
+  if (has_read_) {
+    return true;
+  }
+  if (++empty_polls_ == kMaxEmptyPolls) {
+    unlink();
+    group_->writes_in_row = 0;
+  } else if (empty_polls_ > 1) {
+    ::sched_yield();  // A peer on this machine may be waiting for this very processor.
+  }
+  return false;
 }
 
 /// The socket stays watched while it is polled, so nothing can be missed.

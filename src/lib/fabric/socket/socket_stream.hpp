@@ -23,8 +23,8 @@ struct SocketGroup {
   std::uint64_t writes_in_row = 0;  ///< By that socket, since it was last polled in vain.
 };
 
-/// A socket that has all of its group's traffic waits for the answer to a write by reading, for as
-/// long as the loop polls. The read that finds the answer is then the only system call between its
+/// A socket that has all of its group's traffic waits for the answer to a write by reading, while
+/// the loop polls. The read that finds the answer is then the only system call between its
 /// arrival and its handling. At other times, and among several busy sockets, epoll costs less.
 class SocketStream final : public Stream, private detail::Poller {
  public:
@@ -69,6 +69,7 @@ class SocketStream final : public Stream, private detail::Poller {
   Readiness wanted_;
   std::uint64_t bytes_written_ = 0;
   bool has_read_ = false;  ///< Since poll() began.
+  int empty_polls_ = 0;    ///< Since the last write.
   StreamObserver* observer_ = nullptr;
   std::optional<Fault> first_fault_;  ///< The kernel tells the cause only once.
   KeepaliveMonitor monitor_;

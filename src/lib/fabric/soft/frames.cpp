@@ -10,7 +10,6 @@
 namespace rpcrdma::fabric::soft {
 namespace {
 
-constexpr std::size_t kLengthSize = 2;
 constexpr std::size_t kControlSize = 2;
 
 // DDP's control byte, then RDMAP's.
@@ -86,17 +85,6 @@ std::string describe(TerminateCause cause) {
     }
   }
   return fmt::format("iWARP error {:#06x}", code);
-}
-
-std::size_t header_size(RdmapOpcode opcode) {
-  switch (opcode) {
-    case RdmapOpcode::read_request:
-      return kMaxHeaderSize;
-    case RdmapOpcode::terminate:
-      return kLengthSize + 22;
-    default:
-      return kLengthSize + (is_tagged(opcode) ? 14 : 18);
-  }
 }
 
 std::span<std::byte> encode(const FrameHeader& header, std::span<std::byte, kMaxHeaderSize> room) {

@@ -20,7 +20,8 @@ namespace rpcrdma::fabric::soft {
 /// The most payload that we put in one frame. With any header it is within RFC 5044's 64,768 bytes.
 constexpr std::uint32_t kMaxPayload = 63 * 1024;
 
-constexpr std::size_t kMaxHeaderSize = 2 + 46;
+constexpr std::size_t kLengthSize = 2;
+constexpr std::size_t kMaxHeaderSize = kLengthSize + 46;
 constexpr std::size_t kCrcSize = 4;
 constexpr std::size_t kMaxTrailerSize = 3 + kCrcSize;
 
@@ -62,7 +63,7 @@ enum class TerminateCause : std::uint16_t {
 };
 
 /// A noun phrase, for any value. It is for people only: siw lays the bits out differently.
-std::string describe(TerminateCause cause);
+[[gnu::noinline]] std::string describe(TerminateCause cause);
 
 struct ReadRequest {
   std::uint32_t sink_stag = 0;
@@ -96,7 +97,16 @@ constexpr bool is_send(RdmapOpcode opcode) {
 }
 
 /// The bytes before the payload, the length field included.
-std::size_t header_size(RdmapOpcode opcode);
+constexpr std::size_t header_size(RdmapOpcode opcode) {
+  switch (opcode) {
+    case RdmapOpcode::read_request:
+      return kMaxHeaderSize;
+    case RdmapOpcode::terminate:
+      return kLengthSize + 22;
+    default:
+      return kLengthSize + (is_tagged(opcode) ? 14 : 18);
+  }
+}
 
 /// The bytes after the payload: pad and CRC. Every header is a multiple of 4.
 constexpr std::size_t trailer_size(std::size_t payload_size) {

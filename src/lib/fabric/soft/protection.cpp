@@ -88,12 +88,26 @@ Result<SoftDomain::StagEntry*, Fault> SoftDomain::issue() {
   }
 }
 
-SoftDomain::StagEntry* SoftDomain::find(std::uint32_t stag) {
-  const auto found = entries_.find(index_of(stag));
-  return found != entries_.end() && found->second.stag == stag ? &found->second : nullptr;
+inline SoftDomain::StagEntry* SoftDomain::find(std::uint32_t stag) {
+  StagEntry* entry = recent_[index_of(stag) % recent_.size()];
+  if (entry != nullptr && entry->stag == stag) [[likely]] {
+    return entry;
+  }
+  return look_up(stag);
 }
 
-void SoftDomain::deallocate(std::uint32_t stag) { entries_.erase(index_of(stag)); }
+SoftDomain::StagEntry* SoftDomain::look_up(std::uint32_t stag) {
+  const auto found = entries_.find(index_of(stag));
+  if (found == entries_.end() || found->second.stag != stag) {
+    return nullptr;
+  }
+  return recent_[index_of(stag) % recent_.size()] = &found->second;
+}
+
+void SoftDomain::deallocate(std::uint32_t stag) {
+  recent_[index_of(stag) % recent_.size()] = nullptr;
+  entries_.erase(index_of(stag));
+}
 
 Protection::~Protection() {
   for (const SoftDomain::StagEntry* window : windows_) {

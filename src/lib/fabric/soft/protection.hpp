@@ -81,9 +81,13 @@ class SoftDomain final : public ProtectionDomain, public std::enable_shared_from
 
   Result<StagEntry*, Fault> issue();
   StagEntry* find(std::uint32_t stag);
+  StagEntry* look_up(std::uint32_t stag);
   void deallocate(std::uint32_t stag);
 
   std::unordered_map<std::uint32_t, StagEntry> entries_;  ///< By STag index: the upper 24 bits.
+
+  /// Entries that were found lately, by the low bits of their index. A look-up in the map divides.
+  std::array<StagEntry*, 16> recent_{};
 };
 
 /// One endpoint's view of its protection domain, with the memory windows that belong to it.

@@ -83,7 +83,8 @@ Result<bool, Termination> Receiver::fill() {
   return *received == direct + room;
 }
 
-Result<void, Termination> Receiver::parse_staged() {
+// Flattened, since the calls and the copies of results would be a third of a small frame's cost.
+[[gnu::flatten]] Result<void, Termination> Receiver::parse_staged() {
   while (!stopped_) {
     if (frame_) {
       if (auto placed = place_staged(*frame_);

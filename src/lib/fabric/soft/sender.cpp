@@ -88,7 +88,7 @@ class Sender::Batch {
   std::size_t size_ = 0;
 };
 
-void Sender::submit(const WorkRequest& wr, CompletionSequencer::WrIndex wr_index) {
+[[gnu::flatten]] void Sender::submit(const WorkRequest& wr, CompletionSequencer::WrIndex wr_index) {
   const auto length = static_cast<std::uint32_t>(total_length(wr.sges()));
   const FrameHeader header = begin_message(wr, length);
   if (wr.opcode != Opcode::rdma_read && copy_frame(header, wr.sges())) {

@@ -129,6 +129,8 @@ PostResult SoftEndpoint::post(std::span<const WorkRequest> chain) {
     ++outcome.posted;
   }
   if (outcome.posted > 0) {
+    // No callback may be made from here. A failure lasts, so service() meets it again.
+    (void)queues_->sender.flush();
     service_.request();
   }
   return outcome;

@@ -15,8 +15,8 @@
 
 namespace rpcrdma::fabric::soft {
 
-/// One iWARP connection. Posting only queues; all the WRs of one turn of the loop are written
-/// together at its end.
+/// One iWARP connection. Each post() writes to the stream, as it would ring a doorbell, so the
+/// caller should gather a turn's WRs. Completions are reported at the end of the turn.
 class SoftEndpoint final : public Endpoint, private StreamObserver {
  public:
   /// An incoming endpoint comes with its MPA Request. Without one, the stream is still connecting.

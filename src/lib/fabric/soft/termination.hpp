@@ -16,14 +16,14 @@ struct Termination {
   std::optional<TerminateCause> cause;
 };
 
-inline Termination blame_peer(TerminateCause cause) {
+[[gnu::cold, gnu::noinline]] inline Termination blame_peer(TerminateCause cause) {
   return {{Reason::protocol_error, EPROTO, "the peer broke iWARP's rules: " + describe(cause)},
           cause};
 }
 
 /// An STag failed its check. That is the peer's error for a remote access, and ours for a local
 /// one.
-inline Termination blame_stag(TerminateCause cause, AccessKind use) {
+[[gnu::cold, gnu::noinline]] inline Termination blame_stag(TerminateCause cause, AccessKind use) {
   if (use == AccessKind::remote_read || use == AccessKind::remote_write) {
     return blame_peer(cause);
   }
