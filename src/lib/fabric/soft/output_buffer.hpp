@@ -15,6 +15,9 @@ class OutputBuffer {
   std::size_t size() const { return end_ - begin_; }
   std::span<std::byte> bytes() { return {storage_.data() + begin_, size()}; }
 
+  /// The pages stay untouched until they are needed.
+  void reserve(std::size_t count) { storage_.reserve(count); }
+
   /// Room for `count` more bytes, of which commit() keeps those that were filled.
   std::span<std::byte> prepare(std::size_t count) {
     if (storage_.size() - end_ < count) [[unlikely]] {

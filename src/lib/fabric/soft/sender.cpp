@@ -185,6 +185,7 @@ Result<void, Termination> Sender::write_unsent() {
 }
 
 Result<void, Termination> Sender::write_batch() {
+  unsent_.reserve(kMaxFrameSize);  // For the rest of a frame, should the stream take only a part.
   Batch batch;
   if (!unsent_.empty()) {
     batch.add_piece({unsent_.bytes().data(), unsent_.size()});
@@ -253,7 +254,6 @@ void Sender::advance(const Batch& batch, std::size_t written) {
     if (written >= frame.size) {
       written -= frame.size;
     } else {
-      unsent_.prepare(kMaxFrameSize);  // Once for all, and not for each longer remainder.
       for (const iovec& piece : frame.pieces) {
         const std::span<const std::byte> bytes = bytes_of(piece);
         const std::span<const std::byte> rest = bytes.subspan(std::min(written, bytes.size()));
