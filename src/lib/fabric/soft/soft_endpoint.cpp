@@ -27,7 +27,7 @@ Fault explain_unanswered(Fault fault) {
 
 SoftEndpoint::Queues::Queues(SoftEndpoint& endpoint, std::shared_ptr<SoftDomain> domain,
                              QueueDepths limits)
-    : depths(limits),
+    : depths(std::move(limits)),
       protection(std::move(domain)),
       sender(*endpoint.stream_, protection, sequencer),
       receiver(*endpoint.stream_, protection, sender,
