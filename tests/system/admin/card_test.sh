@@ -48,6 +48,15 @@ test_plain_doctor_names_the_card_and_idles() {
       (.card.detail | test("NVIDIA.*firmware 22.39.1002.*100 Gb/s.*NUMA node 0"))'
 }
 
+test_a_server_that_refuses_the_probe_is_reported() {
+  make_fabric
+  serve_on_a_card
+  standin refuse-zero-length-writes 192.0.2.2
+  expect_json "$(card_report irdma rdma://192.0.2.2)" .ok \
+    '[.cards[] | [.loopback, (.checks[] | select(.status != "ok") | .cause // .check)]] ==
+      [[true, "windows", "invalidate"], [false, "windows", "invalidate", "probe_refused"]]'
+}
+
 test_status_and_the_log_show_the_link_and_the_gid() {
   local at_server='(.link | startswith("RoCE")) and .gid == "::ffff:192.0.2.2"'
   need_fuse
