@@ -15,7 +15,7 @@ if(RPCRDMA_SANITIZE MATCHES undefined)
 endif()
 
 include(../../standin/add_test.cmake)
-foreach(profile fast mlx5 mlx4 bnxt_re hfi1)
+foreach(profile fast mlx5 mlx4 irdma bnxt_re cxgb4 hfi1 hns)
   set(left_out */soft0:Fabric/SoftAndSiw.*)
   if(NOT profile MATCHES "fast|mlx")
     string(APPEND left_out :Fabric/Window*)  # These cards have none.

@@ -8,7 +8,7 @@ rpcrdma_add_test(transport
 include(../../standin/add_test.cmake)
 rpcrdma_add_standin_test(transport fast transport_test --gtest_filter=*/real_rdma)
 # The other cases need windows, or take long. These cover every form of chunk.
-foreach(profile mlx5 mlx4 hfi1)
+foreach(profile mlx5 mlx4 irdma bnxt_re cxgb4 hfi1 hns)
   rpcrdma_add_standin_test(transport ${profile} transport_test
                            --gtest_filter=Responding.*/real_rdma:Fragments.*/real_rdma)
 endforeach()

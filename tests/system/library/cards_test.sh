@@ -31,7 +31,7 @@ use_cards() {
 }
 
 mount_card() {
-  mount_export "proto=rdma${1:+,$1}" "${server%%,*}" "${2:-$mount_dir}"
+  mount_export "proto=rdma${1:+,$1}" "${server%% *}" "${2:-$mount_dir}"
 }
 
 has_counted() {
@@ -68,8 +68,11 @@ run_the_checker_and_idle() {
 
 # try_family PROFILE MEMREG LINK
 try_family() {
+  local cut_reason=timeout options=''
+  # On iWARP nothing is probed, so it is `timeo` that notices a cut.
+  [[ $3 != iWARP || -n ${RPCRDMA_CARDS_LONG-} ]] || cut_reason=reply_timeout options=timeo=100
   use_cards "$1"
-  mount_card
+  mount_card "$options"
   expect_json "$(await_record "$mount_log" connected)" ".memreg == \"$2\"" ".link == \"$3\""
   [[ -z ${RPCRDMA_CARDS_LONG-} ]] || run_the_checker_and_idle
   # An idle connection is probed, except on iWARP, where the initiator writes only until it hears.
@@ -77,7 +80,7 @@ try_family() {
   start_workload
   [[ -n ${RPCRDMA_CARDS_LONG-} ]] || expect_count "$mount_log" closed 0
 
-  expect_json "$(await_next "$mount_log" closed standin cut "$client")" '.reason == "timeout"'
+  expect_json "$(await_next "$mount_log" closed standin cut "$client")" ".reason == \"$cut_reason\""
   standin restore "$client"
   await_work
   stop_server TERM
@@ -124,7 +127,7 @@ test_a_verb_that_fails_is_turned_off_with_one_record() {
 
 test_chelsio_keeps_a_connection_that_has_had_no_reply() {
   use_cards cxgb4
-  mount_card
+  mount_card vers=3
   # With no call to send, the new connection hears nothing.
   await_more_after "$client" zero_length_writes 2 rpcrdmactl reconnect "$mount_dir"
   copy_through_the_mount
@@ -156,24 +159,25 @@ test_a_server_that_refuses_the_probe_gets_null_calls() {
 test_no_slow_verb_runs_on_a_loop() {
   local host slow
   use_cards mlx5
-  mount_card
+  mount_card vers=3
   copy_through_the_mount
-  unmount_export
-  await_record "$server_log" closed >/dev/null
+  await_more_after "$server" 'slow\..*destroy_qp' 1 rpcrdmactl reconnect "$mount_dir"
+  copy_through_the_mount
   for host in "$client" "$server"; do
     has_counted "$host" 'slow\.rdma-.*' 10 || fail "no slow verb was counted on $host"
+    # A completion channel is the kernel's alone. The one id is that of the self test's listener.
+    slow=$(standin counters "$host" | grep '^slow\.' | grep -vE '^slow\.rdma-|create_comp_channel|destroy_id 1$' || true)
+    expect_equal "the slow verbs on the loop of $host" "$slow" ''
   done
-  slow=$(standin counters "$server" | grep '^slow\.' | grep -v '^slow\.rdma-' || true)
-  expect_equal "the slow verbs on the server's loop" "$slow" ''
 }
 
 test_attempts_to_a_slow_server_back_off_and_are_no_device_error() {
   use_cards mlx5
   mount_card
   standin stop "$server_pid"
-  await_more_after "$client" connect_requests 1 rpcrdmactl reconnect "$mount_dir"
+  await_more_after "$server" connect_requests 1 rpcrdmactl reconnect "$mount_dir"
   touch "$mount_dir/file" &
-  await_more "$client" connect_requests 3
+  await_more "$server" connect_requests 3
   kill -CONT "$server_pid"
   wait $!
   await_record "$server_log" connected 2 >/dev/null
@@ -190,7 +194,7 @@ test_a_lost_end_of_the_handshake_delays_no_call() {
 }
 
 test_a_port_that_goes_down_is_left_at_once() {
-  client=192.0.2.1,198.51.100.1 server=192.0.2.2,198.51.100.2
+  client='192.0.2.1 198.51.100.1' server='192.0.2.2 198.51.100.2'
   use_cards mlx5
   mount_card remoteports=192.0.2.2~198.51.100.2,silence=600
   await_record "$mount_log" connected 2 >/dev/null
@@ -225,7 +229,7 @@ has_at_most_descriptors() {
 test_a_device_that_is_reset_leaks_nothing() {
   local round usual
   use_cards mlx5
-  mount_card
+  mount_card silence=2,nconnect=4
   for round in 1 2 3; do
     await_next "$mount_log" closed standin remove "$server" >/dev/null
     standin plug "$server"
@@ -233,8 +237,8 @@ test_a_device_that_is_reset_leaks_nothing() {
     rm "$mount_dir"/{up,down}
     ((round > 1)) || usual=$(descriptors_of "$server_pid")
   done
-  # librdmacm keeps the context of a removed device for a while, and each has two descriptors.
-  wait_until "the server's descriptors to be closed" has_at_most_descriptors "$server_pid" $((usual + 4))
+  # The library keeps the context of a removed device, which on the stand-in has three descriptors.
+  wait_until "the server's descriptors to be closed" has_at_most_descriptors "$server_pid" $((usual + 2 * 3))
 }
 
 run_tests "$@"

@@ -40,7 +40,8 @@ bool kernel_has_devices() {
 Fault no_device(std::string detail) { return {Reason::no_device, ENODEV, std::move(detail)}; }
 
 Fault explain_rejection(int status) {
-  if (status == kRejectNoListener) {
+  // An iWARP card reports the reset of its SYN, where nothing listens, as ECONNRESET.
+  if (status == kRejectNoListener || status == -ECONNRESET) {
     return path_fault(ECONNREFUSED);
   }
   if (status == kRejectTimeout) {

@@ -99,7 +99,7 @@ Result<void, Fault> AddressCheck::resolve_next() {
 void AddressCheck::cancel() {
   if (id_) {
     router_.leave(handler_id_);
-    id_.reset();
+    router_.commands()->release(std::make_shared<CmId>(*std::exchange(id_, std::nullopt)));
   }
 }
 
