@@ -11,10 +11,11 @@ source "$(dirname "$0")/../../standin/standin.sh"
 client=192.0.2.1
 server=192.0.2.2
 server_flags=()
+mount_prefix=()
 
 # The harness starts the programs by these names.
 rpcrdmad() { standin_exec "$server_card" "$server" rpcrdmad "$@"; }
-mount.rpcrdma() { standin_run "$client_card" "$client" mount.rpcrdma "$@"; }
+mount.rpcrdma() { standin_run "$client_card" "$client" "${mount_prefix[@]}" mount.rpcrdma "$@"; }
 
 start_server() {
   launch_server --exports "$work/exports" --listen rdma://0.0.0.0 "${server_flags[@]}"
@@ -205,9 +206,7 @@ test_a_port_that_goes_down_is_left_at_once() {
 
 test_queues_fit_the_usual_lock_limit() {
   ulimit -l 8192
-  mount.rpcrdma() {
-    standin_run mlx5 "$client" setpriv --bounding-set -ipc_lock mount.rpcrdma "$@"
-  }
+  mount_prefix=(setpriv --bounding-set -ipc_lock)
   use_cards mlx5
   mount_card nconnect=16
   await_record "$mount_log" connected 16 >/dev/null
