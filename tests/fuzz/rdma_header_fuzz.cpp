@@ -226,14 +226,14 @@ class Conversation final : private ChannelObserver, private CallOwner {
     incoming_.push_back(std::move(call));
   }
 
-  void on_reply(OutgoingCall& call, Result<Message>&& reply) override {
+  void on_reply(OutgoingCall& call, const Error* error) override {
     const Xid xid = call.xid;
     const auto ended = outgoing_.extract(xid);
     require(!ended.empty(), "a call ends once");
     const std::size_t room = xdr_padded(call.max_reply_size) + xdr_padded(call.max_bulk_size);
-    require(!reply || reply->size() <= room + Tuning().inline_size,
+    require(error != nullptr || call.reply.size() <= room + Tuning().inline_size,
             "a reply is no larger than its room");
-    require(!reply || XdrReader(reply->stream.bytes()).get_u32() == xid,
+    require(error != nullptr || XdrReader(call.reply.stream.bytes()).get_u32() == xid,
             "a reply is that of its call");
     sent_.erase(xid);
   }

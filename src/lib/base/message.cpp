@@ -9,7 +9,7 @@ namespace rpcrdma {
 Message Message::share() const {
   Message shared{.stream = stream.share()};
   for (const BulkItem& item : bulk) {
-    shared.bulk.push_back({item.position, item.data.share()});
+    add_bulk(shared.bulk, item.position, item.data.share());
   }
   return shared;
 }

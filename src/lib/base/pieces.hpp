@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "rpcrdma/message.hpp"
@@ -39,6 +40,40 @@ std::byte* put_words(std::byte* out, Words... words) {
   static_assert(((sizeof(Words) == 4) && ...));
   ((detail::store_word(out, static_cast<std::uint32_t>(words)), out += 4), ...);
   return out;
+}
+
+/// Word `index` of bytes that are known to hold it.
+inline std::uint32_t word_at(const std::byte* words, std::size_t index) {
+  return detail::load_word<std::uint32_t>(words + 4 * index);
+}
+
+// Assigning a Message makes and destroys a temporary list of bulk items. These two do not.
+
+inline void clear(Message& message) {
+  message.stream = {};
+  if (!message.bulk.empty()) {
+    message.bulk.clear();
+  }
+}
+
+/// `to` must be empty, and `from` is afterwards.
+inline void move_into(Message& to, Message& from) {
+  to.stream = std::move(from.stream);
+  if (!from.bulk.empty()) {
+    to.bulk.swap(from.bulk);
+  }
+}
+
+/// As push_back, which takes several times as long to make room for a first item.
+inline void add_bulk(BulkItems& items, std::optional<std::size_t> position, Buffer&& data) {
+  if (items.capacity() == 0) {
+    BulkItems one(1);
+    one.front().position = position;
+    one.front().data = std::move(data);
+    items.swap(one);
+  } else {
+    items.push_back({position, std::move(data)});
+  }
 }
 
 /// An RPC message on its way out. Its header and its body first meet in the send buffer, so the

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "lib/base/pieces.hpp"
+
 namespace rpcrdma {
 namespace {
 
@@ -31,7 +33,7 @@ void XdrWriter::put_string(std::string_view text) { put_opaque(std::as_bytes(std
 
 void XdrWriter::put_bulk(Buffer data) {
   put_u32(static_cast<std::uint32_t>(data.size()));
-  bulk_.push_back({used_, std::move(data)});
+  add_bulk(bulk_, used_, std::move(data));
 }
 
 const BulkItem* XdrReader::next_bulk() const noexcept {

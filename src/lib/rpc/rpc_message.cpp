@@ -14,6 +14,7 @@ namespace rpcrdma::rpc {
 namespace {
 
 constexpr std::uint32_t kRpcVersion = 2;
+constexpr std::size_t kFixedCallSize = 24;  ///< From the XID to the procedure.
 constexpr std::size_t kMaxAuthSize = 400;
 constexpr std::size_t kMaxHostNameSize = 255;
 
@@ -41,21 +42,23 @@ void append(XdrWriter& writer, std::initializer_list<std::uint32_t> words) {
   }
 }
 
-Buffer accepted(Xid xid, std::initializer_list<std::uint32_t> outcome) {
+[[gnu::cold, gnu::noinline]] Buffer accepted(Xid xid,
+                                             std::initializer_list<std::uint32_t> outcome) {
   XdrWriter writer;
   append(writer, {xid, kReply, kMsgAccepted, kAuthNone, 0});
   append(writer, outcome);
   return writer.finish().stream;
 }
 
-Buffer denied(Xid xid, std::initializer_list<std::uint32_t> outcome) {
+[[gnu::cold, gnu::noinline]] Buffer denied(Xid xid, std::initializer_list<std::uint32_t> outcome) {
   XdrWriter writer;
   append(writer, {xid, kReply, kMsgDenied});
   append(writer, outcome);
   return writer.finish().stream;
 }
 
-std::byte* put_auth_sys(std::byte* out, const Credentials& credentials, std::string_view host_name) {
+std::byte* put_auth_sys(std::byte* out, const Credentials& credentials,
+                        std::string_view host_name) {
   const std::string_view name = host_name.substr(0, kMaxHostNameSize);
   const std::size_t groups = std::min(credentials.groups.size(), Credentials::kMaxGroups);
   constexpr std::size_t kFixedWords = 5;
@@ -86,6 +89,28 @@ bool get_auth_sys(std::span<const std::byte> body, DecodedCall& call) {
   credentials.groups.resize(groups);
   std::ranges::generate(credentials.groups, [&] { return reader.get_u32(); });
   return reader.ok();
+}
+
+/// An opaque_auth. Returns its flavor, unless it is cut short or too long.
+inline std::optional<std::uint32_t> get_auth(XdrReader& reader, std::span<const std::byte>& body) {
+  const std::byte* words = reader.get_fixed(8).data();
+  if (words == nullptr || word_at(words, 1) > kMaxAuthSize) {
+    return std::nullopt;
+  }
+  body =
+      word_at(words, 1) == 0 ? std::span<const std::byte>() : reader.get_fixed(word_at(words, 1));
+  return reader.ok() ? std::optional(word_at(words, 0)) : std::nullopt;
+}
+
+/// The answer to a call that is too short, or is no call of version 2.
+[[gnu::cold, gnu::noinline]] Buffer refuse_fixed_words(const Message& call) {
+  XdrReader reader(call);
+  const Xid xid = reader.get_u32();
+  const bool is_call = reader.get_u32() == kCall;
+  if (reader.get_u32() != kRpcVersion && is_call && reader.ok()) {
+    return denied(xid, {kRpcMismatch, kRpcVersion, kRpcVersion});
+  }
+  return accepted(xid, {kGarbageArgs});
 }
 
 Error unreadable_reply() {
@@ -133,32 +158,8 @@ Error read_failure(std::uint32_t status, XdrReader& reader) {
   }
 }
 
-}  // namespace
-
-Result<void> EncodedCall::encode(const Call& call, std::string_view host_name) {
-  std::byte* out =
-      put_words(header_.data(), xid, kCall, kRpcVersion, call.program, call.version, call.procedure);
-  out = call.credentials ? put_auth_sys(out, *call.credentials,
-                                        call.machine_name.empty() ? host_name : call.machine_name)
-                         : put_words(out, kAuthNone, 0U);
-  message.header = {header_.data(), put_words(out, kAuthNone, 0U)};
-
-  if (const std::size_t size = message.header.size() + call.arguments.size(); size > kMaxMessageSize) {
-    return Error{ErrorCode::too_large, EMSGSIZE,
-                 fmt::format("the call is {} and the limit is {}; send its data in parts",
-                             format_bytes(size), format_bytes(kMaxMessageSize))};
-  }
-  message.body = call.arguments.share();
-  // No reply is larger than the limit, so room beyond it would be wasted.
-  max_reply_size =
-      kReplyHeaderSize + std::min(call.max_results_size, kMaxMessageSize - kReplyHeaderSize);
-  max_bulk_size = std::min(call.max_bulk_size, kMaxMessageSize);
-  bulk_destination = call.bulk_destination.share();
-  user = call.credentials ? std::uint64_t{call.credentials->uid} + 1 : 0;
-  return {};
-}
-
-Result<void> decode_reply(Message& reply) {
+/// One that is not a success with an empty verifier.
+[[gnu::cold, gnu::noinline]] Result<void> decode_unusual_reply(Message& reply) {
   XdrReader reader(reply);
   reader.get_u64();  // The envelope.
   if (reader.get_bool()) {
@@ -177,38 +178,79 @@ Result<void> decode_reply(Message& reply) {
   return {};
 }
 
+[[gnu::cold, gnu::noinline]] Error too_large(std::size_t size) {
+  return {ErrorCode::too_large, EMSGSIZE,
+          fmt::format("the call is {} and the limit is {}; send its data in parts",
+                      format_bytes(size), format_bytes(kMaxMessageSize))};
+}
+
+}  // namespace
+
+Result<void> EncodedCall::encode(const Call& call, std::string_view host_name) {
+  std::byte* out = put_words(header_.data(), xid, kCall, kRpcVersion, call.program, call.version,
+                             call.procedure);
+  out = call.credentials ? put_auth_sys(out, *call.credentials,
+                                        call.machine_name.empty() ? host_name : call.machine_name)
+                         : put_words(out, kAuthNone, 0U);
+  message.header = {header_.data(), put_words(out, kAuthNone, 0U)};
+
+  if (const std::size_t size = message.header.size() + call.arguments.size();
+      size > kMaxMessageSize) {
+    return too_large(size);
+  }
+  if (!call.arguments.stream.empty()) {
+    message.body.stream = call.arguments.stream.share();
+  }
+  for (const BulkItem& item : call.arguments.bulk) {
+    add_bulk(message.body.bulk, item.position, item.data.share());
+  }
+  // No reply is larger than the limit, so room beyond it would be wasted.
+  max_reply_size =
+      kReplyHeaderSize + std::min(call.max_results_size, kMaxMessageSize - kReplyHeaderSize);
+  max_bulk_size = std::min(call.max_bulk_size, kMaxMessageSize);
+  if (!call.bulk_destination.empty()) {
+    bulk_destination = call.bulk_destination.share();
+  }
+  user = call.credentials ? std::uint64_t{call.credentials->uid} + 1 : 0;
+  return {};
+}
+
+Result<void> decode_reply(Message& reply) {
+  const std::byte* words = XdrReader(reply).get_fixed(sizeof(SuccessHeader)).data();
+  if (words != nullptr && word_at(words, 2) == kMsgAccepted && word_at(words, 4) == 0 &&
+      word_at(words, 5) == kSuccess) {
+    drop_front(reply, sizeof(SuccessHeader));
+    return {};
+  }
+  return decode_unusual_reply(reply);
+}
+
 Result<void, Buffer> decode_call(Message&& call, DecodedCall& decoded) {
   XdrReader reader(call);
-  decoded.xid = reader.get_u32();
-  const bool is_call = reader.get_u32() == kCall;
-  if (reader.get_u32() != kRpcVersion && is_call && reader.ok()) {
-    return denied(decoded.xid, {kRpcMismatch, kRpcVersion, kRpcVersion});
+  const std::byte* words = reader.get_fixed(kFixedCallSize).data();
+  if (words == nullptr || word_at(words, 1) != kCall || word_at(words, 2) != kRpcVersion) {
+    return refuse_fixed_words(call);
   }
-  decoded.program = reader.get_u32();
-  decoded.version = reader.get_u32();
-  decoded.procedure = reader.get_u32();
-  if (!is_call || !reader.ok()) {
-    return accepted(decoded.xid, {kGarbageArgs});
-  }
-  const std::uint32_t flavor = reader.get_u32();
-  const std::span<const std::byte> body = reader.get_opaque(kMaxAuthSize);
+  decoded.xid = word_at(words, 0);
+  decoded.program = word_at(words, 3);
+  decoded.version = word_at(words, 4);
+  decoded.procedure = word_at(words, 5);
+  std::span<const std::byte> body;
+  const std::optional<std::uint32_t> flavor = get_auth(reader, body);
   if (flavor == kAuthNone) {
     decoded.credentials.reset();
     decoded.machine_name = {};
-  }
-  if (!reader.ok() || !(flavor == kAuthNone || (flavor == kAuthSys && get_auth_sys(body, decoded)))) {
+  } else if (flavor != kAuthSys || !get_auth_sys(body, decoded)) {
     return denied(decoded.xid, {kAuthError, kAuthBadCred});
   }
-  reader.get_u32();
-  reader.get_opaque(kMaxAuthSize);
-  if (!reader.ok()) {
+  if (!get_auth(reader, body)) {
     return denied(decoded.xid, {kAuthError, kAuthBadVerf});
   }
   if (flavor == kAuthSys) {
     decoded.header = call.stream.slice(0, reader.offset());
   }
   drop_front(call, reader.offset());
-  decoded.arguments = std::move(call);
+  move_into(decoded.arguments, call);
   return {};
 }
 

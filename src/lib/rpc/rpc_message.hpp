@@ -28,7 +28,7 @@ struct EncodedCall : transport::OutgoingCall {
   EncodedCall(const EncodedCall&) = delete;
   EncodedCall& operator=(const EncodedCall&) = delete;
 
-  /// Readies it for one transmission of `call`, or fails as `too_large`.
+  /// Readies it for one transmission of `call`, or fails as `too_large`. It must hold no message.
   Result<void> encode(const Call& call, std::string_view host_name);
 
  private:
@@ -50,8 +50,8 @@ struct DecodedCall {
   Buffer header;
 };
 
-/// Fills in `decoded`, whose list of groups keeps its memory, or gives the reply that turns the call
-/// down.
+/// Fills in `decoded`, which has no arguments and whose groups keep their memory, or gives the
+/// reply that turns the call down.
 Result<void, Buffer> decode_call(Message&& call, DecodedCall& decoded);
 
 /// What comes before the results in a reply.

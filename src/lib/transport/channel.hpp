@@ -41,13 +41,13 @@ class CallOwner {
  public:
   virtual ~CallOwner() = default;
 
-  /// The channel is done with the call, and the peer can no longer reach the call's memory. An
-  /// error is final, and the channel lives on.
-  virtual void on_reply(OutgoingCall& call, Result<Message>&& reply) = 0;
+  /// The channel is done with the call, and the peer can no longer reach the call's memory. Unless
+  /// there is an `error`, the call has its `reply`. An error is final, and the channel lives on.
+  virtual void on_reply(OutgoingCall& call, const Error* error) = 0;
 };
 
 /// The transport's part of a call, which its owner derives from. From Channel::send_call until the
-/// reply or the close, neither it nor the bytes of its header may move or change.
+/// reply or the close, only the channel may change it or the bytes of its header.
 struct OutgoingCall : ListHook<OutgoingCall> {
   CallOwner* owner = nullptr;
   Xid xid = 0;
@@ -61,6 +61,8 @@ struct OutgoingCall : ListHook<OutgoingCall> {
 
   Buffer bulk_destination;  ///< As in Call. May be empty.
   std::uint64_t user = 0;   ///< Whose data the call carries: the uid plus 1, or 0 for AUTH_NONE.
+
+  Message reply;  ///< Empty when the call is sent. It may be filled some time before on_reply.
 };
 
 struct IncomingCall {

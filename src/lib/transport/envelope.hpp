@@ -5,7 +5,6 @@
 #include <span>
 
 #include "lib/transport/channel.hpp"
-#include "rpcrdma/xdr.hpp"
 
 namespace rpcrdma::transport {
 
@@ -18,13 +17,15 @@ struct Envelope {
 };
 
 inline std::optional<Envelope> read_envelope(std::span<const std::byte> message) {
-  XdrReader reader(message);
-  const Xid xid = reader.get_u32();
-  const bool is_reply = reader.get_bool();
-  if (!reader.ok()) {
+  if (message.size() < sizeof(Envelope) || word_at(message.data(), 1) > 1) {
     return std::nullopt;
   }
-  return Envelope{xid, is_reply ? Direction::reply : Direction::call};
+  return Envelope{word_at(message.data(), 0), static_cast<Direction>(word_at(message.data(), 1))};
+}
+
+inline bool is_reply_to(Xid xid, std::span<const std::byte> message) {
+  const std::optional<Envelope> envelope = read_envelope(message);
+  return envelope && envelope->xid == xid && envelope->direction == Direction::reply;
 }
 
 }  // namespace rpcrdma::transport

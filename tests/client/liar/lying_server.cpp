@@ -70,9 +70,9 @@ class LyingServer::Peer final : public transport::ChannelObserver,
   void on_call(transport::IncomingCall&& call) override {
     server_.answer(shared_from_this(), std::move(call));
   }
-  void on_reply(transport::OutgoingCall& /*call*/, Result<Message>&& reply) override {
-    server_.callback_results.push_back(reply ? sim::results_of(std::move(*reply))
-                                             : Result<Message>(reply.error()));
+  void on_reply(transport::OutgoingCall& call, const Error* error) override {
+    server_.callback_results.push_back(error == nullptr ? sim::results_of(std::move(call.reply))
+                                                        : Result<Message>(*error));
   }
   void on_undeliverable(transport::Xid /*xid*/, const std::string& /*cause*/) override {}
   void on_closed(Fault /*fault*/) override { server_.drop(*this); }

@@ -250,7 +250,8 @@ TEST(ChunkPlan, AReplyCannotClaimMoreThanWasOffered) {
   const ChunkPlan plan{.write_chunk_size = 100, .reply_chunk_size = 100};
   const Buffer memory = Buffer::allocate(plan.size());
   const auto is_accepted = [&](const TransportHeader& header) {
-    return static_cast<bool>(unmarshal_reply(header, words({5, 1, 0}), plan, memory));
+    Message reply{.stream = words({5, 1, 0})};
+    return static_cast<bool>(unmarshal_reply(header, plan, memory, {}, reply));
   };
   EXPECT_TRUE(is_accepted({.xid = 5, .write_list = {{{1, 100, 0}}}}));
   EXPECT_FALSE(is_accepted({.xid = 5, .write_list = {{{1, 101, 0}}}}));

@@ -102,14 +102,18 @@ std::optional<Error> ClientCore::reason_to_refuse(const Call& call) {
 
 std::unique_ptr<PendingCall> ClientCore::make_call(Call&& call, ReplyHandler&& on_reply) {
   transport::CallOwner& owner = *this;
-  return std::make_unique<PendingCall>(owner, environment_.scheduler, std::move(call), std::move(on_reply));
+  return std::make_unique<PendingCall>(owner, environment_.scheduler, std::move(call),
+                                       std::move(on_reply));
 }
 
 CallId ClientCore::call(Call&& call, ReplyHandler&& on_reply) {
   std::optional<Error> error = reason_to_refuse(call);
   std::unique_ptr<PendingCall> made = make_call(std::move(call), std::move(on_reply));
   if (error) {
-    deferred_errors_.add([refused = std::move(made), cause = std::move(*error)] { refused->end(cause, {}); });
+    deferred_errors_.add([refused = std::move(made), cause = std::move(*error)] {
+      refused->notify_caller(cause, {});
+      refused->settle();
+    });
     return calls_.spare_id();
   }
   ++calls_made_;
@@ -202,11 +206,10 @@ void ClientCore::fail(PendingCall& pending, Error error) {
   pending.notify_caller(std::move(error), failed_at);
 }
 
-void ClientCore::finish(PendingCall& pending, Result<Reply>&& outcome, TimePoint at) {
-  const std::unique_ptr<PendingCall> ended = calls_.remove(pending);
+std::unique_ptr<PendingCall> ClientCore::remove(PendingCall& pending) {
   withdraw(pending);
   internal_calls_ -= pending.is_internal ? 1U : 0U;
-  pending.end(std::move(outcome), at);
+  return calls_.remove(pending);
 }
 
 ClientStatus ClientCore::status() const {

@@ -46,7 +46,7 @@ class ClientCore final : private Path::Owner, private transport::CallOwner {
   void on_lost(Path& path, const Fault& fault) override;
   void release_held_calls(Path& path) override;
   void send_waiting() override;
-  void on_reply(transport::OutgoingCall& call, Result<Message>&& reply) override;
+  void on_reply(transport::OutgoingCall& call, const Error* error) override;
 
   TimePoint now() const { return environment_.scheduler.now(); }
   std::optional<Error> reason_to_refuse(const Call& call);
@@ -55,12 +55,18 @@ class ClientCore final : private Path::Owner, private transport::CallOwner {
   void fail_soon(PendingCall& pending, Error error);
   void fail(PendingCall& pending, Error error);
   void log_failure(const Path& path, const PendingCall& pending, const Error& error);
-  void finish(PendingCall& pending, Result<Reply>&& outcome, TimePoint at);
+  std::unique_ptr<PendingCall> remove(PendingCall& pending);
+
+  /// `outcome` is a Reply or an Error.
+  template <typename Outcome>
+  void finish(PendingCall& pending, Outcome&& outcome, TimePoint at) {
+    const std::unique_ptr<PendingCall> ended = remove(pending);
+    ended->notify_caller(std::forward<Outcome>(outcome), at);
+    ended->settle();
+  }
 
   /// Whether no call is queued or held back, so that a new one may go straight to a path.
-  bool is_clear() const {
-    return queued_ == 0 && !teardown_wait_.armed() && !paths_.holds_calls();
-  }
+  bool is_clear() const { return queued_ == 0 && !teardown_wait_.armed() && !paths_.holds_calls(); }
   void send_new(PendingCall& pending, TimePoint at);
   CallQueue& queue_for(const PendingCall& pending);
   void enqueue(PendingCall& pending);
@@ -88,7 +94,7 @@ class ClientCore final : private Path::Owner, private transport::CallOwner {
   CallQueue queue_ahead_;
   CallQueue queue_;
   CallQueue queue_of_bulk_;  ///< Only with several paths. On one, calls keep their order.
-  std::size_t queued_ = 0;  ///< In these queues and in those of the paths.
+  std::size_t queued_ = 0;   ///< In these queues and in those of the paths.
 
   /// Holds back all sending until a lost connection has been destroyed, and with it every rkey that
   /// it advertised.

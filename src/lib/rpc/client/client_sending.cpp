@@ -76,9 +76,10 @@ void ClientCore::withdraw(PendingCall& pending) {
 }
 
 std::size_t ClientCore::calls_to_replay(const Path& path) const {
-  return static_cast<std::size_t>(std::count_if(calls_.begin(), calls_.end(), [&path](const PendingCall& pending) {
-    return pending.was_lost_on(path) && pending.sent_on == nullptr && !pending.is_internal;
-  }));
+  return static_cast<std::size_t>(
+      std::count_if(calls_.begin(), calls_.end(), [&path](const PendingCall& pending) {
+        return pending.was_lost_on(path) && pending.sent_on == nullptr && !pending.is_internal;
+      }));
 }
 
 /// Puts a NULL call ahead of the retransmissions. A new RDMA connection has one credit until its
@@ -142,7 +143,8 @@ bool ClientCore::send_next() {
     }
   }
   // The oldest call goes first if it can, so that neither kind starves the other.
-  if (!queue_of_bulk_.empty() && (queue_.empty() || queue_of_bulk_.front().id < queue_.front().id)) {
+  if (!queue_of_bulk_.empty() &&
+      (queue_.empty() || queue_of_bulk_.front().id < queue_.front().id)) {
     return send_first(queue_of_bulk_) || send_first(queue_);
   }
   return send_first(queue_) || send_first(queue_of_bulk_);
@@ -161,9 +163,6 @@ bool ClientCore::send_first(CallQueue& queue) {
 }
 
 std::shared_ptr<const detail::StrikeCounts> ClientCore::strikes_of(const PendingCall& pending) {
-  if (!pending.last_loss) {
-    return nullptr;
-  }
   auto suspicion = std::make_shared<detail::StrikeCounts>();
   for (Path& path : paths_) {
     if (const auto record = path.poison_detector().record_of(pending.id)) {
@@ -218,8 +217,7 @@ bool ClientCore::consult_poison_detector(Path& path) {
     log_failure(path, pending, error);
     fail_soon(pending, error);
   } else {
-    transmit(path, pending, now(),
-             decision.action == send_without_data_chunks);
+    transmit(path, pending, now(), decision.action == send_without_data_chunks);
   }
   return true;
 }
@@ -235,20 +233,26 @@ void ClientCore::transmit(Path& path, PendingCall& pending, TimePoint at, bool n
   path.send(pending, at);
 }
 
-void ClientCore::on_reply(transport::OutgoingCall& call, Result<Message>&& reply) {
+void ClientCore::on_reply(transport::OutgoingCall& call, const Error* error) {
   auto& pending = static_cast<PendingCall&>(call);
   Path& path = *pending.sent_on;
   const TimePoint at = now();
   path.note_reply(pending, at);
-  if (!reply) {
-    log_failure(path, pending, reply.error());
-    fail(pending, reply.error());
-  } else if (const Result<void> decoded = decode_reply(*reply)) {
-    finish(pending, Reply{std::move(*reply), pending.transmissions > 1, strikes_of(pending)}, at);
+  if (error != nullptr) {
+    clear(pending.reply);
+    log_failure(path, pending, *error);
+    fail(pending, *error);
+  } else if (const Result<void> decoded = decode_reply(pending.reply)) {
+    finish(pending,
+           Reply{std::move(pending.reply), pending.transmissions > 1,
+                 pending.last_loss ? strikes_of(pending) : nullptr},
+           at);
   } else {
     finish(pending, decoded.error(), at);
   }
-  send_waiting();
+  if (!is_clear()) {
+    send_waiting();
+  }
 }
 
 void ClientCore::on_lost(Path& path, const Fault& fault) {
@@ -260,7 +264,8 @@ void ClientCore::on_lost(Path& path, const Fault& fault) {
     const bool was_in_flight = pending.sent_on == &path;
     if (was_in_flight) {
       path.end_flight(pending);
-      pending.message.body = {};
+      clear(pending.message.body);
+      clear(pending.reply);
       pending.delayed_copies_gone_at = now() + kDelayedCopyLifetime;
       pending.last_loss = std::make_unique<LastLoss>(LastLoss{&path, path.identity()});
       any_needs_drc = any_needs_drc || (!pending.is_internal && pending.needs_drc());
@@ -272,7 +277,7 @@ void ClientCore::on_lost(Path& path, const Fault& fault) {
       to_drop.push_back(pending.id);
     } else if (pending.call.connection) {
       fail_soon(pending, {ErrorCode::unreachable, ECONNRESET,
-                     "the connection that the call names has closed: " + fault.detail});
+                          "the connection that the call names has closed: " + fault.detail});
     } else if (pending.call.ahead_of_replay) {
       enqueue(pending);
     } else {

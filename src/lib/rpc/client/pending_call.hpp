@@ -35,6 +35,9 @@ constexpr bool is_bulk(std::size_t weight) { return weight >= std::size_t{32} * 
 inline Duration reply_timeout_after(const ClientOptions& options, std::uint32_t timeouts) {
   constexpr Duration kLongest = std::chrono::minutes(10);
   const Duration step = options.reply_timeout;
+  if (timeouts == 0) {
+    return step;
+  }
   return step >= kLongest / (std::int64_t{timeouts} + 1) ? std::max(step, kLongest)
                                                          : step * (timeouts + 1);
 }
@@ -56,7 +59,8 @@ struct PendingCall final : EncodedCall,
                            ListHook<CallPlace>,
                            XidHook,
                            detail::Recycled {
-  PendingCall(transport::CallOwner& client, Scheduler& scheduler, Call&& made, ReplyHandler&& handler)
+  PendingCall(transport::CallOwner& client, Scheduler& scheduler, Call&& made,
+              ReplyHandler&& handler)
       : EncodedCall(&client, 0),
         call(std::move(made)),
         on_reply(std::move(handler)),
@@ -71,19 +75,25 @@ struct PendingCall final : EncodedCall,
 
   bool was_lost_on(const Path& path) const { return last_loss && last_loss->path == &path; }
 
-  void notify_caller(Result<Reply>&& outcome, TimePoint now) {
-    call_timer.end(outcome ? std::optional(outcome->results.size()) : std::nullopt, now);
+  /// `outcome` is a Reply or an Error.
+  template <typename Outcome>
+  void notify_caller(Outcome&& outcome, TimePoint now) {
+    call_timer.end(result_bytes_of(outcome), now);
     if (const ReplyHandler handler = std::move(on_reply)) {
-      handler(std::move(outcome));
+      handler(std::forward<Outcome>(outcome));
     }
   }
 
-  void end(Result<Reply>&& outcome, TimePoint now) {
-    notify_caller(std::move(outcome), now);
+  void settle() {
     if (const Task on_settled = std::move(call.on_settled)) {
       on_settled();
     }
   }
+
+  static std::optional<std::size_t> result_bytes_of(const Reply& answer) {
+    return answer.results.size();
+  }
+  static std::optional<std::size_t> result_bytes_of(const Error& /*error*/) { return std::nullopt; }
 
   Call call;
   CallId id = 0;  ///< Ids rise, so they give the order of calling.
@@ -91,8 +101,8 @@ struct PendingCall final : EncodedCall,
   ReplyHandler on_reply;       ///< Empty once the caller has been told.
   CallQueue* queue = nullptr;  ///< Set while the call is queued.
   Path* sent_on = nullptr;     ///< Set while it is in flight.
-  TimePoint reply_due;  ///< While it is in flight: when its reply timeout ends.
-  std::size_t weight = 0;      ///< weight_of() the call when it was last sent.
+  TimePoint reply_due;         ///< While it is in flight: when its reply timeout ends.
+  std::size_t weight = 0;      ///< weight_of() it when it was last sent on one of several paths.
   std::unique_ptr<LastLoss> last_loss;
   std::uint32_t transmissions = 0;
   std::uint32_t timeouts = 0;

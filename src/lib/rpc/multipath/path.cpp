@@ -109,7 +109,7 @@ void Path::send(PendingCall& pending, TimePoint at) {
   pending.sent_on = this;
   program_ = pending.call.program;
   version_ = pending.call.version;
-  pending.weight = weight_of(pending.call);
+  pending.weight = config_.group != nullptr ? weight_of(pending.call) : 0;
   in_flight_.push_back(pending);
   internal_in_flight_ += pending.is_internal ? 1U : 0U;
   bulk_in_flight_ += is_bulk(pending.weight) ? 1U : 0U;

@@ -363,7 +363,10 @@ const Path* PathSet::path_for_small_calls(const PendingCall& pending, int best,
 
 Path* PathSet::choose(const PendingCall& pending, TimePoint now) {
   if (is_single()) {
-    return can_take(*only_, pending) && rank(*only_, pending) ? only_ : nullptr;
+    return can_take(*only_, pending) &&
+                   (only_->stage() == Path::Stage::open || rank(*only_, pending))
+               ? only_
+               : nullptr;
   }
   return choose_among_several(pending, now);
 }

@@ -37,8 +37,8 @@ RestoredReplies Dispatcher::record_replies(std::span<const std::span<const std::
 }
 
 std::shared_ptr<Caller> Dispatcher::attach(const Origin& origin, transport::Channel& channel) {
-  return callers_[origin.connection] =
-             std::make_shared<Caller>(Caller{scheduler_, origin, *this, weak_from_this(), &channel});
+  return callers_[origin.connection] = std::make_shared<Caller>(
+             Caller{scheduler_, origin, *this, weak_from_this(), &channel});
 }
 
 void Dispatcher::detach(ConnectionId id) {
@@ -59,13 +59,14 @@ Dispatcher::RequestPointer Dispatcher::make_request() {
 }
 
 /// The request must hold no buffer.
-void Dispatcher::recycle(RequestPointer request) {
+void Dispatcher::recycle(RequestPointer&& request) {
   if (kReusesMemory && spare_requests_.size() < kMostSpareRequests) {
     spare_requests_.push_back(std::move(request));
   }
 }
 
-void Dispatcher::dispatch(const std::shared_ptr<Caller>& caller, transport::IncomingCall&& incoming, TimePoint now) {
+void Dispatcher::dispatch(const std::shared_ptr<Caller>& caller, transport::IncomingCall&& incoming,
+                          TimePoint now) {
   ++calls_;
   RequestPointer request = make_request();
   request->caller = caller;
@@ -83,7 +84,8 @@ void Dispatcher::dispatch(const std::shared_ptr<Caller>& caller, transport::Inco
   request->credits = incoming.credits;
   // A peer chooses the numbers of other programs, and must not fill the table with them.
   if (procedure != &for_others_) {
-    request->call_timer = statistics_.begin(call.program, call.version, call.procedure, argument_bytes, now);
+    request->call_timer =
+        statistics_.begin(call.program, call.version, call.procedure, argument_bytes, now);
   }
   procedure->handler(Request(std::move(request)));
 }
@@ -108,7 +110,8 @@ const Procedure* Dispatcher::admit(detail::RequestState& request, Message&& call
 }
 
 /// Hands a retransmission to the DRC, and reserves an entry there for any other call.
-bool Dispatcher::is_duplicate(detail::RequestState& request, const Procedure& procedure, TimePoint now) {
+bool Dispatcher::is_duplicate(detail::RequestState& request, const Procedure& procedure,
+                              TimePoint now) {
   const Caller& caller = *request.caller;
   const DrcKey key = DrcKey::of(caller.alias.value_or(caller.origin.peer), request.call);
   // A program that is served through `for_others_` may often repeat its arguments, and libtirpc
@@ -117,7 +120,8 @@ bool Dispatcher::is_duplicate(detail::RequestState& request, const Procedure& pr
   // a client with calls to retransmit begins with a NULL call, or with an introduction.
   const bool may_be_retransmission =
       &procedure != &for_others_ || caller.first_procedure == 0U || caller.alias;
-  if (may_be_retransmission && answer_from_drc(key, {caller.origin.connection, request.request_id})) {
+  if (may_be_retransmission &&
+      answer_from_drc(key, {caller.origin.connection, request.request_id})) {
     ++duplicates_;
     return true;
   }
@@ -129,7 +133,8 @@ bool Dispatcher::is_duplicate(detail::RequestState& request, const Procedure& pr
 
 bool Dispatcher::take_introduction(const detail::RequestState& request) {
   const DecodedCall& call = request.call;
-  if (call.version != introduction::kVersion || call.procedure != introduction::kProcedure || !instance_id_) {
+  if (call.version != introduction::kVersion || call.procedure != introduction::kProcedure ||
+      !instance_id_) {
     return false;
   }
   const std::optional<introduction::Arguments> theirs =
@@ -197,7 +202,8 @@ bool Dispatcher::answer_from_drc(const DrcKey& key, ReplyTarget target) {
   return reply.has_value();
 }
 
-void Dispatcher::complete(RequestPointer request, RpcMessage&& reply, std::optional<std::size_t> result_bytes) {
+void Dispatcher::complete(RequestPointer request, RpcMessage&& reply,
+                          std::optional<std::size_t> result_bytes) {
   Caller& caller = *request->caller;
   const Origin& origin = caller.origin;
   const TimePoint now = scheduler_.now();
@@ -222,10 +228,12 @@ void Dispatcher::complete(RequestPointer request, RpcMessage&& reply, std::optio
 }
 
 /// Also answers the retransmissions that have waited for the reply.
-void Dispatcher::enter_in_drc(const detail::RequestState& request, const Message& reply, TimePoint now) {
+void Dispatcher::enter_in_drc(const detail::RequestState& request, const Message& reply,
+                              TimePoint now) {
   const DrcReservation& reservation = *request.drc_reservation;
   const std::vector<ReplyTarget> copies = std::move(in_progress_.extract(reservation.key).mapped());
-  const ConnectionId latest = copies.empty() ? request.caller->origin.connection : copies.back().connection;
+  const ConnectionId latest =
+      copies.empty() ? request.caller->origin.connection : copies.back().connection;
   drc_.insert(reservation.key, reply, latest, now, reservation.index);
   for (const ReplyTarget copy : copies) {
     send(copy, reply.share());

@@ -80,10 +80,12 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   std::shared_ptr<Caller> attach(const Origin& origin, transport::Channel& channel);
   void detach(ConnectionId id);
 
-  void dispatch(const std::shared_ptr<Caller>& caller, transport::IncomingCall&& incoming, TimePoint now);
+  void dispatch(const std::shared_ptr<Caller>& caller, transport::IncomingCall&& incoming,
+                TimePoint now);
 
   /// A refusal has no `result_bytes`. A reply that enters the DRC has its header in its body.
-  void complete(RequestPointer request, RpcMessage&& reply, std::optional<std::size_t> result_bytes);
+  void complete(RequestPointer request, RpcMessage&& reply,
+                std::optional<std::size_t> result_bytes);
 
   bool records_replies() const { return journal_ != nullptr; }
   std::size_t running() const { return running_; }
@@ -106,7 +108,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   };
 
   RequestPointer make_request();
-  void recycle(RequestPointer request);
+  void recycle(RequestPointer&& request);
 
   /// The procedure that is to run the request. Null if it has been answered, or will be by the DRC.
   const Procedure* admit(detail::RequestState& request, Message&& call, TimePoint now);

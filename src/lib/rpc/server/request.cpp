@@ -11,29 +11,41 @@ namespace {
 using State = std::unique_ptr<detail::RequestState>;
 
 /// With `needs_header`, `reply` is only the results.
-void deliver(State state, Message&& reply, bool needs_header, std::optional<std::size_t> result_bytes) {
+void deliver(State&& state, Message&& reply, bool needs_header,
+             std::optional<std::size_t> result_bytes) {
   const rpc::Caller& caller = *state->caller;
-  if (!caller.dispatcher_lifetime.expired()) {
+  if (caller.dispatcher_lifetime.expired()) {
+    state.reset();
+  } else {
     const rpc::SuccessHeader header = rpc::encode_success(state->call.xid);
-    caller.dispatcher.complete(std::move(state),
-                               {std::span(header).first(needs_header ? header.size() : 0), std::move(reply)},
-                               result_bytes);
+    caller.dispatcher.complete(
+        std::move(state),
+        {std::span(header).first(needs_header ? header.size() : 0), std::move(reply)},
+        result_bytes);
   }
 }
 
-void answer(State state, Message&& reply, bool needs_header, std::optional<std::size_t> result_bytes) {
-  // The call's memory is given back now, and not when the loop gets round to the reply.
-  state->call.arguments = {};
-  state->call.header = {};
-  state->bulk_room = {};
+[[gnu::noinline]] void deliver_later(State&& state, Message&& reply, bool needs_header,
+                                     std::optional<std::size_t> result_bytes) {
   Scheduler& scheduler = state->caller->scheduler;
-  if (scheduler.on_owner_thread()) {
-    deliver(std::move(state), std::move(reply), needs_header, result_bytes);
-    return;
-  }
-  scheduler.post([request = std::move(state), message = std::move(reply), needs_header, result_bytes]() mutable {
+  scheduler.post([request = std::move(state), message = std::move(reply), needs_header,
+                  result_bytes]() mutable {
     deliver(std::move(request), std::move(message), needs_header, result_bytes);
   });
+}
+
+/// Leaves `state` null.
+void answer(State&& state, Message&& reply, bool needs_header,
+            std::optional<std::size_t> result_bytes) {
+  // The call's memory is given back now, and not when the loop gets round to the reply.
+  clear(state->call.arguments);
+  state->call.header = {};
+  state->bulk_room = {};
+  if (state->caller->scheduler.on_owner_thread()) {
+    deliver(std::move(state), std::move(reply), needs_header, result_bytes);
+  } else {
+    deliver_later(std::move(state), std::move(reply), needs_header, result_bytes);
+  }
 }
 
 }  // namespace

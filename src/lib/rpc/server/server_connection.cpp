@@ -104,12 +104,15 @@ void ServerConnection::close(const Fault& fault) {
   }
 }
 
-Result<void> ServerConnection::call(Xid xid, const Call& call, std::string_view host_name, ReplyHandler& on_reply) {
-  if (std::max(reverse_calls_.size(), unsent_.size()) >= kMaxReverseCalls || reverse_calls_.contains(xid)) {
+Result<void> ServerConnection::call(Xid xid, const Call& call, std::string_view host_name,
+                                    ReplyHandler& on_reply) {
+  if (std::max(reverse_calls_.size(), unsent_.size()) >= kMaxReverseCalls ||
+      reverse_calls_.contains(xid)) {
     return Error{ErrorCode::overloaded, EAGAIN, "too many calls are waiting for that client"};
   }
   CallOwner* owner = this;
-  ReverseCall& pending = reverse_calls_.try_emplace(xid, owner, xid, context_.scheduler).first->second;
+  ReverseCall& pending =
+      reverse_calls_.try_emplace(xid, owner, xid, context_.scheduler).first->second;
   if (Result<void> encoded = pending.encode(call, host_name); !encoded) {
     reverse_calls_.erase(xid);
     return encoded;
@@ -143,9 +146,10 @@ void ServerConnection::send_reverse_calls() {
   }
 }
 
-void ServerConnection::on_reply(transport::OutgoingCall& call, Result<Message>&& reply) {
-  const Result<void> decoded = reply ? decode_reply(*reply) : reply.error();
-  end_reverse_call(call.xid, decoded ? Result<Reply>(Reply{std::move(*reply)}) : decoded.error());
+void ServerConnection::on_reply(transport::OutgoingCall& call, const Error* error) {
+  const Result<void> decoded = error == nullptr ? decode_reply(call.reply) : *error;
+  end_reverse_call(call.xid,
+                   decoded ? Result<Reply>(Reply{std::move(call.reply)}) : decoded.error());
   send_reverse_calls();
 }
 

@@ -49,7 +49,8 @@ class ServerConnection final : private transport::ChannelObserver, private trans
 
   /// Once sent, it stays until its reply or the close, even if its caller has stopped waiting.
   struct ReverseCall : EncodedCall {
-    ReverseCall(CallOwner* connection, Xid call_xid, Scheduler& scheduler) : EncodedCall(connection, call_xid), deadline(scheduler) {}
+    ReverseCall(CallOwner* connection, Xid call_xid, Scheduler& scheduler)
+        : EncodedCall(connection, call_xid), deadline(scheduler) {}
 
     ReplyHandler on_reply;
     Timer deadline;
@@ -58,7 +59,7 @@ class ServerConnection final : private transport::ChannelObserver, private trans
 
   void on_open() override;
   void on_call(transport::IncomingCall&& call) override;
-  void on_reply(transport::OutgoingCall& call, Result<Message>&& reply) override;
+  void on_reply(transport::OutgoingCall& call, const Error* error) override;
   void on_undeliverable(Xid xid, const std::string& cause) override;
   void on_closed(Fault fault) override { close(fault); }
 

@@ -284,21 +284,6 @@ void BufferPool::serve_queue() {
   serve_queue_soon();
 }
 
-BufferPool::Allocation& BufferPool::Allocation::operator=(Allocation&& other) noexcept {
-  if (BufferPool* pool = std::exchange(pool_, std::exchange(other.pool_, nullptr))) {
-    pool->end_allocation(entry_);
-  }
-  entry_ = other.entry_;
-  buffer_ = std::move(other.buffer_);
-  return *this;
-}
-
-BufferPool::Allocation::~Allocation() {
-  if (pool_ != nullptr) {
-    pool_->end_allocation(entry_);
-  }
-}
-
 bool BufferPool::Allocation::contains(std::span<const std::byte> bytes) const {
   const std::less_equal<const std::byte*> ordered;
   return ordered(buffer_.data(), bytes.data()) &&

@@ -206,9 +206,23 @@ class BufferPool::MrPool {
 class BufferPool::Allocation {
  public:
   Allocation() = default;
-  Allocation(Allocation&& other) noexcept { *this = std::move(other); }
-  Allocation& operator=(Allocation&& other) noexcept;
-  ~Allocation();
+  Allocation(Allocation&& other) noexcept
+      : pool_(std::exchange(other.pool_, nullptr)),
+        entry_(other.entry_),
+        buffer_(std::move(other.buffer_)) {}
+  Allocation& operator=(Allocation&& other) noexcept {
+    if (BufferPool* pool = std::exchange(pool_, std::exchange(other.pool_, nullptr))) {
+      pool->end_allocation(entry_);
+    }
+    entry_ = other.entry_;
+    buffer_ = std::move(other.buffer_);
+    return *this;
+  }
+  ~Allocation() {
+    if (pool_ != nullptr) {
+      pool_->end_allocation(entry_);
+    }
+  }
 
   const Buffer& buffer() const { return buffer_; }
   const fabric::MemoryRegion& region() const { return *entry_->slab->region(); }

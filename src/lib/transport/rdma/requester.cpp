@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "support/invariant.hpp"
+#include "lib/transport/envelope.hpp"
 #include "support/wording.hpp"
 
 namespace rpcrdma::transport {
@@ -34,8 +34,7 @@ Requester::Pending::Pending(Requester& sender, OutgoingCall& sent)
     : requester(sender),
       call(sent),
       plan(plan_chunks(call, requester.context_.negotiated.inline_send_threshold,
-                       requester.context_.negotiated.inline_receive_threshold)),
-      has_chunks(plan.size() > 0) {
+                       requester.context_.negotiated.inline_receive_threshold)) {
   header.xid = call.xid;
 }
 
@@ -43,14 +42,15 @@ void Requester::send(OutgoingCall& call) {
   Pending& pending = calls_.adopt(std::make_unique<Pending>(*this, call));
   ++holding_credit_;
   grow_if_full();
-  if (!pending.has_chunks) {
+  if (pending.plan.size() == 0) {
     transmit(pending);
   } else if (!registration_) {
-    pending.outcome = Error{ErrorCode::too_large, EMSGSIZE,
-                            "a call in the reverse direction, and its reply, must each fit in " +
-                                format_bytes(context_.negotiated.inline_send_threshold)};
+    pending.error = Error{ErrorCode::too_large, EMSGSIZE,
+                          "a call in the reverse direction, and its reply, must each fit in " +
+                              format_bytes(context_.negotiated.inline_send_threshold)};
     fail_soon(pending);
   } else {
+    pending.parts.emplace();
     queued_.push_back(pending);
     send_queued();
   }
@@ -82,7 +82,7 @@ void Requester::send_queued() {
     if (stopped_) {
       break;
     }
-    if (pending.outcome) {
+    if (pending.error) {
       fail_soon(pending);
     } else {
       transmit(pending);
@@ -98,11 +98,14 @@ std::optional<Shortage> Requester::find_memory(Pending& pending) {
   if (pending.awaits_mr && waiter_.await_user_mr()) {
     return Shortage::buffer;
   }
-  const bool is_first_try = !std::exchange(pending.was_tried, true);
+  const bool has_own_memory =
+      pending.plan.form == ChunkPlan::Form::chunked_call || !pending.call.bulk_destination.empty();
+  const bool is_first_try = has_own_memory && !std::exchange(pending.was_tried, true);
   if (is_first_try || std::exchange(pending.awaits_mr, false)) {
     if (try_in_place(pending)) {
       return std::nullopt;
     }
+    pending.parts.emplace();
     pending.awaits_mr =
         is_first_try && context_.pool.is_making_user_mr() && waiter_.await_user_mr();
     if (pending.awaits_mr) {
@@ -122,7 +125,7 @@ std::optional<Shortage> Requester::find_memory(Pending& pending) {
   BufferPool::AllocateResult answer = waiter_.allocate(context_.mr_pool, pending.plan.size(),
                                                        access_for(pending.plan), pending.call.user);
   if (auto* allocation = std::get_if<BufferPool::Allocation>(&answer)) {
-    pending.parts[kPooled].allocation = std::move(*allocation);
+    (*pending.parts)[kPooled].allocation = std::move(*allocation);
   } else if (const auto* fault = std::get_if<Fault>(&answer)) {
     give_up(pending, *fault);
   } else {
@@ -131,29 +134,32 @@ std::optional<Shortage> Requester::find_memory(Pending& pending) {
   return std::nullopt;
 }
 
-/// Gives the call its registered() buffers as user MRs, if it can do so without waiting.
+/// Gives the call its registered() buffers as user MRs, if it can do so without waiting. If it
+/// cannot, some of the call's parts may be left filled.
 bool Requester::try_in_place(Pending& pending) {
   const bool uses_windows = registration_->method == MemoryRegistration::windows;
   const OutgoingCall& call = pending.call;
-  ChunkPlan plan = pending.plan;
-  const auto as_user_mr = [&](const Buffer& bytes, fabric::AccessFlags access,
-                              std::size_t& pooled_size) {
+  Parts& parts = *pending.parts;
+  std::size_t in_place = 0;
+  const auto as_user_mr = [&](const Buffer& bytes, fabric::AccessFlags access, Part part) {
     std::optional<BufferPool::Allocation> allocation = context_.pool.use_in_place(
         context_.mr_pool, bytes, uses_windows ? *mr_access_for(registration_->method) : access);
-    pooled_size = allocation ? 0 : pooled_size;
-    return allocation;
+    if (allocation) {
+      parts[part].allocation = std::move(*allocation);
+      ++in_place;
+    }
+    return allocation.has_value();
   };
-  std::array<std::optional<BufferPool::Allocation>, kParts> allocations;
-  if (plan.form == ChunkPlan::Form::chunked_call && call.message.body.bulk.size() == 1) {
-    allocations[kArgument] =
-        as_user_mr(call.message.body.bulk.front().data, kReadable, plan.read_size);
+  ChunkPlan plan = pending.plan;
+  const BulkItems& bulk = call.message.body.bulk;
+  if (plan.form == ChunkPlan::Form::chunked_call && bulk.size() == 1 &&
+      as_user_mr(bulk.front().data, kReadable, kArgument)) {
+    plan.read_size = 0;
   }
-  if (plan.write_chunk_size > 0 && !call.bulk_destination.empty()) {
-    allocations[kResult] = as_user_mr(call.bulk_destination.slice(0, plan.write_chunk_size),
-                                      kWritable, plan.write_chunk_size);
+  if (plan.write_chunk_size > 0 && !call.bulk_destination.empty() &&
+      as_user_mr(call.bulk_destination.slice(0, plan.write_chunk_size), kWritable, kResult)) {
+    plan.write_chunk_size = 0;
   }
-  const std::size_t in_place =
-      (allocations[kArgument] ? 1U : 0U) + (allocations[kResult] ? 1U : 0U);
   if (in_place == 0) {
     return false;
   }
@@ -168,11 +174,7 @@ bool Requester::try_in_place(Pending& pending) {
     if (!std::holds_alternative<BufferPool::Allocation>(answer)) {
       return false;
     }
-    allocations[kPooled] = std::get<BufferPool::Allocation>(std::move(answer));
-  }
-  for (const Part part : {kPooled, kArgument, kResult}) {
-    pending.parts[part].allocation =
-        std::move(allocations[part]).value_or(BufferPool::Allocation());
+    parts[kPooled].allocation = std::get<BufferPool::Allocation>(std::move(answer));
   }
   pending.plan = plan;
   return true;
@@ -203,17 +205,19 @@ fabric::RdmaSegment Requester::advertise(ChunkMemory& part, fabric::AccessFlags 
   free_windows_.pop_front();
   ++windows_in_use_;
   access.local_write = false;
-  chain.wrs.push_back({.opcode = Opcode::bind_mw,
-                       .num_sge = 1,
-                       .sg_list = {memory},
-                       .window = *part.window,
-                       .region = &part.allocation.region(),
-                       .access = access});
+  fabric::WorkRequest& bind = chain.wrs.emplace_back();
+  bind.opcode = Opcode::bind_mw;
+  bind.num_sge = 1;
+  bind.sg_list[0] = memory;
+  bind.window = *part.window;
+  bind.region = &part.allocation.region();
+  bind.access = access;
   return {part.window->rkey, memory.length, address};
 }
 
 void Requester::offer_chunks(Pending& pending) {
-  auto& [pooled, argument, result] = pending.parts;
+  std::array<ChunkMemory, kParts>& parts = *pending.parts;
+  auto& [pooled, argument, result] = parts;
   const std::uint32_t rkey =
       pooled.is_used() ? advertise(pooled, access_for(pending.plan), pending).rkey : 0;
   if (argument.is_used()) {
@@ -230,8 +234,9 @@ void Requester::offer_chunks(Pending& pending) {
 
 void Requester::transmit(Pending& pending) {
   pending.header.credits = credit_pool_.maximum();
-  pending.message = std::move(pending.call.message);
-  if (pending.has_chunks) {
+  pending.message.header = pending.call.message.header;
+  move_into(pending.message.body, pending.call.message.body);
+  if (pending.parts) {
     offer_chunks(pending);
   }
   pending.stage = Stage::sent;
@@ -242,18 +247,19 @@ void Requester::on_refused(Pending& pending, const PostFailure& failure) {
   const bool was_bind = failure.opcode == Opcode::bind_mw;
   // If the call has several windows, some may be bound. Only closing the connection is sure to
   // invalidate them, as it is once a local invalidate has been refused (RFC 8166 §4.5.4).
-  const bool had_several = std::ranges::count_if(pending.parts, &ChunkMemory::is_used) > 1;
+  const bool had_several =
+      pending.parts && std::ranges::count_if(*pending.parts, &ChunkMemory::is_used) > 1;
   if (pending.stage == Stage::invalidating ||
       (was_bind && (registration_->has_fallback || had_several))) {
     context_.fail({Reason::registration, failure.error, failure.detail});
     return;
   }
   --holding_credit_;
-  Error error{ErrorCode::undeliverable, failure.error, failure.detail};
+  pending.error = Error{ErrorCode::undeliverable, failure.error, failure.detail};
   if (was_bind) {
-    finish(pending, std::move(error));
+    finish(pending);
   } else {
-    invalidate_and_finish(pending, std::move(error), std::nullopt);
+    invalidate_and_finish(pending, std::nullopt);
   }
 }
 
@@ -262,11 +268,11 @@ void Requester::give_up(Pending& pending, const Fault& fault) {
   if (registration_->has_fallback && pending.plan.size() <= context_.pool.capacity()) {
     context_.fail({Reason::registration, fault.number, fault.detail});
   } else {
-    pending.outcome = Error{ErrorCode::undeliverable, fault.number, fault.detail};
+    pending.error = Error{ErrorCode::undeliverable, fault.number, fault.detail};
   }
 }
 
-/// The call has its outcome already.
+/// The call has its error already.
 void Requester::fail_soon(Pending& pending) {
   failed_.push_back(pending);
   report_failed_.start({}, [this] {
@@ -274,7 +280,7 @@ void Requester::fail_soon(Pending& pending) {
       Pending& failed = failed_.front();
       failed_.pop_front();
       --holding_credit_;
-      finish(failed, std::move(*failed.outcome));
+      finish(failed);
     }
   });
 }
@@ -292,47 +298,64 @@ void Requester::on_reply(const TransportHeader& header, Buffer&& body,
   credit_grant_ = std::max(header.credits, 1U);
   grow_if_full();
   --holding_credit_;
-  invalidate_and_finish(*pending,
-                        unmarshal_reply(header, std::move(body), pending->plan,
-                                        pending->parts[kPooled].allocation.buffer(),
-                                        pending->parts[kResult].allocation.buffer()),
-                        wc.invalidated ? std::optional(wc.invalidated_rkey) : std::nullopt);
+  Message& reply = pending->call.reply;
+  reply.stream = std::move(body);
+  if (!pending->parts && header.proc == RdmaProc::RDMA_MSG && !header.has_chunks() &&
+      is_reply_to(header.xid, reply.stream.bytes())) {
+    finish(*pending);
+  } else {
+    take_chunks(*pending, header);
+    invalidate_and_finish(*pending,
+                          wc.invalidated ? std::optional(wc.invalidated_rkey) : std::nullopt);
+  }
+}
+
+void Requester::take_chunks(Pending& pending, const TransportHeader& header) {
+  const Buffer none;
+  const auto memory_of = [&](Part part) -> const Buffer& {
+    return pending.parts ? (*pending.parts)[part].allocation.buffer() : none;
+  };
+  const Result<void> whole = unmarshal_reply(header, pending.plan, memory_of(kPooled),
+                                             memory_of(kResult), pending.call.reply);
+  if (!whole) {
+    pending.error = whole.error();
+  }
 }
 
 /// Invalidates the call's memory windows, except one that the peer invalidated remotely, and then
 /// finishes the call.
-void Requester::invalidate_and_finish(Pending& pending, Result<Message>&& outcome,
+void Requester::invalidate_and_finish(Pending& pending,
                                       std::optional<std::uint32_t> invalidated_rkey) {
-  for (const ChunkMemory& part : pending.parts) {
-    if (part.window && part.window->rkey != invalidated_rkey) {
-      pending.wrs.push_back({.opcode = Opcode::local_inv, .window = *part.window});
+  if (pending.parts) {
+    for (const ChunkMemory& part : *pending.parts) {
+      if (part.window && part.window->rkey != invalidated_rkey) {
+        pending.wrs.push_back({.opcode = Opcode::local_inv, .window = *part.window});
+      }
     }
   }
   if (pending.wrs.empty()) {
-    finish(pending, std::move(outcome));
-    return;
+    finish(pending);
+  } else {
+    pending.stage = Stage::invalidating;
+    context_.queue.submit(pending, WrChain::Ending::none);
   }
-  pending.stage = Stage::invalidating;
-  pending.outcome = std::move(outcome);
-  context_.queue.submit(pending, WrChain::Ending::none);
 }
 
-/// `outcome` may be the call's own.
-void Requester::finish(Pending& pending, Result<Message>&& outcome) {
+void Requester::finish(Pending& pending) {
   const std::unique_ptr<Pending> ended = calls_.extract(pending);
-  if (pending.has_chunks) {
-    for (ChunkMemory& part : pending.parts) {
+  if (pending.parts) {
+    for (const ChunkMemory& part : *pending.parts) {
       if (part.window) {
         free_windows_.push_back(*part.window);
         --windows_in_use_;
       }
-      if (part.is_used()) {
-        part.allocation = {};
-      }
     }
+    pending.parts.reset();
   }
-  pending.call.owner->on_reply(pending.call, std::move(outcome));
-  send_queued();
+  pending.call.owner->on_reply(pending.call, pending.error ? &*pending.error : nullptr);
+  if (!queued_.empty()) {
+    send_queued();
+  }
 }
 
 }  // namespace rpcrdma::transport

@@ -51,22 +51,25 @@ class Requester {
   /// Most calls have only pooled memory. The other parts are the caller's own registered() buffers.
   enum Part : std::uint8_t { kPooled, kArgument, kResult, kParts };
 
+  struct Parts : std::array<ChunkMemory, kParts> {
+    Parts() {}  // NOLINT(modernize-use-equals-default): or emplace() would clear every byte first.
+  };
+
   /// A call's slot. While the call waits here or is about to fail, the chain's hook is ours.
   struct Pending final : WrChain, ListHook<Pending>, detail::Recycled {
     Pending(Requester& sender, OutgoingCall& sent);
 
-    void on_completed() override { requester.finish(*this, std::move(*outcome)); }
+    void on_completed() override { requester.finish(*this); }
     void on_refused(const PostFailure& failure) override { requester.on_refused(*this, failure); }
 
     Requester& requester;
     OutgoingCall& call;
     ChunkPlan plan;
-    bool has_chunks;
     Stage stage = Stage::queued;
     bool was_tried = false;
     bool awaits_mr = false;
-    std::array<ChunkMemory, kParts> parts;
-    std::optional<Result<Message>> outcome;  ///< Until it can be handed up.
+    std::optional<Parts> parts;  ///< None if the call has no chunk.
+    std::optional<Error> error;
   };
 
   void grow_if_full();
@@ -77,12 +80,12 @@ class Requester {
   fabric::RdmaSegment advertise(ChunkMemory& part, fabric::AccessFlags access, WrChain& chain);
   void offer_chunks(Pending& pending);
   void transmit(Pending& pending);
+  void take_chunks(Pending& pending, const TransportHeader& header);
   void on_refused(Pending& pending, const PostFailure& failure);
   void give_up(Pending& pending, const Fault& fault);
   void fail_soon(Pending& pending);
-  void invalidate_and_finish(Pending& pending, Result<Message>&& outcome,
-                             std::optional<std::uint32_t> invalidated_rkey);
-  void finish(Pending& pending, Result<Message>&& outcome);
+  void invalidate_and_finish(Pending& pending, std::optional<std::uint32_t> invalidated_rkey);
+  void finish(Pending& pending);
 
   ChannelContext& context_;
   CreditPool& credit_pool_;

@@ -6,7 +6,6 @@
 #include <cerrno>
 
 #include "rpcrdma/call.hpp"
-#include "rpcrdma/xdr.hpp"
 #include "support/invariant.hpp"
 
 namespace rpcrdma::transport {
@@ -33,6 +32,25 @@ bool is_one_piece(const ChunkTransfer& transfer) {
 
 bool is_in_place(const ChunkTransfer& transfer, const BufferPool::Allocation& allocation) {
   return is_one_piece(transfer) && allocation.contains(transfer.source.body.stream.bytes());
+}
+
+/// Assignment would cost several times as much. `to` has no chunks yet.
+void copy_header(const TransportHeader& from, TransportHeader& to) {
+  const auto append = [](const auto& entries, auto& list) {
+    for (const auto& entry : entries) {
+      list.push_back(entry);
+    }
+  };
+  to.xid = from.xid;
+  to.version = from.version;
+  to.proc = from.proc;
+  append(from.read_list, to.read_list);
+  for (const Chunk& chunk : from.write_list) {
+    append(chunk, to.write_list.emplace_back());
+  }
+  if (from.reply_chunk) {
+    append(*from.reply_chunk, to.reply_chunk.emplace());
+  }
 }
 
 std::span<const fabric::RdmaSegment> segments_of(const Chunk& chunk) {
@@ -76,12 +94,15 @@ std::uint32_t Responder::credit_grant() const {
 
 void Responder::on_call(const DecodedMessage& decoded, Buffer&& body) {
   const std::uint32_t available = credit_pool_.available();
-  if (holding_credit_ >= available || calls_.size() >= kCallsPerCredit * credit_pool_.maximum()) {
+  const std::uint32_t maximum = credit_pool_.maximum();
+  if (holding_credit_ >= available || calls_.size() >= kCallsPerCredit * maximum) {
     context_.fail({Reason::protocol_error, EPROTO, "the peer sent more calls than it has credits"});
     return;
   }
   ++holding_credit_;
-  if (++calls_received_ >= kCallsPerCreditToGrow * available || 2 * calls_.size() >= available) {
+  ++calls_received_;
+  if (available < maximum &&
+      (calls_received_ >= kCallsPerCreditToGrow * available || 2 * calls_.size() >= available)) {
     credit_pool_.grow();
   }
   Incoming& call = calls_.adopt(std::make_unique<Incoming>(*this, std::move(body)));
@@ -92,7 +113,7 @@ void Responder::on_call(const DecodedMessage& decoded, Buffer&& body) {
     dispatch(call);
     return;
   }
-  call.header = header;
+  copy_header(header, call.header);
   if (decoded.status == DecodedMessage::Status::wrong_version) {
     refuse(call, RdmaErrorCode::ERR_VERS,
            fmt::format("it is RPC-over-RDMA version {}, not 1", header.version));
@@ -100,7 +121,7 @@ void Responder::on_call(const DecodedMessage& decoded, Buffer&& body) {
     refuse(call, RdmaErrorCode::ERR_CHUNK, "its RPC-over-RDMA header is malformed");
   } else if (std::optional<std::string> problem = admit(call)) {
     refuse(call, RdmaErrorCode::ERR_CHUNK, std::move(*problem));
-  } else if (allocation_size(call) == 0) {
+  } else if (call.wanted_size = room_for(call); call.wanted_size == 0) {
     dispatch(call);
   } else {
     queued_calls_.push_back(call);
@@ -128,14 +149,7 @@ std::optional<std::string> Responder::admit(Incoming& call) const {
   return std::nullopt;
 }
 
-std::size_t Responder::allocation_size(const Incoming& call) const {
-  if (call.stage == Stage::staging) {
-    std::size_t total = 0;
-    for (const ChunkTransfer& transfer : call.transfers) {
-      total += transfer.source.size();
-    }
-    return total;
-  }
+std::size_t Responder::room_for(const Incoming& call) const {
   // Room for the result only saves a copy, so a huge Write chunk gets no more than the pool can
   // give.
   const std::uint64_t offered =
@@ -158,7 +172,7 @@ void Responder::serve_queues() {
 
 bool Responder::serve_first(Queue& queue) {
   Incoming& call = queue.front();
-  const std::size_t size = allocation_size(call);
+  const std::size_t size = call.wanted_size;
   if (!is_within_quota(call, size)) {
     waiter_.leave_queue();
     return false;
@@ -168,13 +182,16 @@ bool Responder::serve_first(Queue& queue) {
     return false;
   }
   queue.pop_front();
-  promised_ = 0;
+  const std::size_t footprint = std::exchange(promised_, 0);
   if (const auto* fault = std::get_if<Fault>(&answer)) {
     quota_.hold(allocated_);
     refuse(call, RdmaErrorCode::ERR_CHUNK, fault->detail);
     return true;
   }
-  set_allocation(call, std::get<BufferPool::Allocation>(std::move(answer)));
+  // The quota holds this much already.
+  call.footprint = footprint;
+  allocated_ += footprint;
+  call.allocation = std::get<BufferPool::Allocation>(std::move(answer));
   if (call.stage == Stage::staging) {
     stage_reply(call);
     send_reply(call);
@@ -219,8 +236,8 @@ void Responder::dispatch(Incoming& call) {
                         memory.slice(call.layout.read_size, memory.size()),
                         last_grant_ != 0 ? last_grant_ : credit_grant()};
   assemble_call(call.layout, memory, incoming.message);
-  XdrReader reader(incoming.message.stream.bytes());
-  if (reader.get_u32() != call.header.xid || !reader.ok()) {
+  const Buffer& stream = incoming.message.stream;
+  if (stream.size() < sizeof(Xid) || word_at(stream.data(), 0) != call.header.xid) {
     refuse(call, RdmaErrorCode::ERR_CHUNK, "its two XIDs differ");
   } else if (!stopped_) {
     context_.observer->on_call(std::move(incoming));
@@ -232,7 +249,7 @@ void Responder::reply(RequestId request_id, RpcMessage&& reply) {
   invariant(reply.header.size() <= kReplyHeaderRoom, "a reply's header fits its room");
   std::copy_n(reply.header.data(), reply.header.size(), call.reply_header.data());
   call.message.header = std::span(call.reply_header).first(reply.header.size());
-  call.message.body = std::move(reply.body);
+  move_into(call.message.body, reply.body);
   if (context_.negotiated.may_invalidate_remotely && call.header.has_chunks()) {
     call.rkey_to_invalidate = sole_rkey(call.header);
   }
@@ -244,8 +261,12 @@ void Responder::reply(RequestId request_id, RpcMessage&& reply) {
     send_reply(call);
   } else {
     call.stage = Stage::staging;
+    call.wanted_size = 0;
+    for (const ChunkTransfer& transfer : call.transfers) {
+      call.wanted_size += transfer.source.size();
+    }
     ++replying_;
-    set_allocation(call, {});
+    free_allocation(call);
     queued_replies_.push_back(call);
     // Serving the queues may dispatch a call, which must not happen inside our caller.
     next_turn_.request();
@@ -293,7 +314,7 @@ void Responder::send_reply(Incoming& call) {
   submit_answer(call, Stage::replying);
 }
 
-void Responder::refuse(Incoming& call, RdmaErrorCode error, std::string problem) {
+[[gnu::cold]] void Responder::refuse(Incoming& call, RdmaErrorCode error, std::string problem) {
   call.header.proc = RdmaProc::RDMA_ERROR;
   call.header.error = error;
   call.message = {};
@@ -318,12 +339,12 @@ void Responder::on_completed(Incoming& call) {
   if (call.stage == Stage::refusing) {
     context_.observer->on_undeliverable(call.header.xid, call.problem);
   }
-  if (!call.allocation.buffer().empty()) {
-    set_allocation(call, {});
-  }
+  free_allocation(call);
   calls_.extract(call);
   --replying_;
-  serve_queues();
+  if (!queued_replies_.empty() || !queued_calls_.empty()) {
+    serve_queues();
+  }
 }
 
 void Responder::on_refused(Incoming& call, const PostFailure& failure) {
@@ -335,11 +356,13 @@ void Responder::on_refused(Incoming& call, const PostFailure& failure) {
   }
 }
 
-void Responder::set_allocation(Incoming& call, BufferPool::Allocation&& allocation) {
-  allocated_ -= context_.pool.footprint(call.allocation.buffer().size());
-  allocated_ += context_.pool.footprint(allocation.buffer().size());
+void Responder::free_allocation(Incoming& call) {
+  if (call.footprint == 0) {
+    return;
+  }
+  allocated_ -= std::exchange(call.footprint, 0);
   quota_.hold(allocated_ + promised_);
-  call.allocation = std::move(allocation);
+  call.allocation = {};
 }
 
 }  // namespace rpcrdma::transport

@@ -56,6 +56,8 @@ class Responder {
     Buffer body;
     Stage stage = Stage::arriving;  ///< From `replying` on, it no longer holds a credit.
     CallLayout layout;
+    std::size_t wanted_size = 0;  ///< Of the allocation that it is queued for.
+    std::size_t footprint = 0;    ///< Of the allocation that it has.
     BufferPool::Allocation allocation;
     BufferPool::Allocation in_place;  ///< The user MR of a bulk result, if it has one.
     std::array<std::byte, kReplyHeaderRoom> reply_header;
@@ -67,7 +69,7 @@ class Responder {
   std::optional<QuotaTable::Progress> progress() const;
   /// Returns why the call must get ERR_CHUNK, if it must.
   std::optional<std::string> admit(Incoming& call) const;
-  std::size_t allocation_size(const Incoming& call) const;
+  std::size_t room_for(const Incoming& call) const;
   void serve_queues();
   bool serve_first(Queue& queue);
   bool is_within_quota(const Incoming& call, std::size_t size);
@@ -80,7 +82,7 @@ class Responder {
   void submit_answer(Incoming& call, Stage stage);
   void on_completed(Incoming& call);
   void on_refused(Incoming& call, const PostFailure& failure);
-  void set_allocation(Incoming& call, BufferPool::Allocation&& allocation);
+  void free_allocation(Incoming& call);
 
   ChannelContext& context_;
   CreditPool& credit_pool_;

@@ -22,10 +22,10 @@ void RecordWriter::add(RpcMessage&& message, Direction direction) {
   Message body;
   if (is_small) {
     message.copy_to(out);
-    message.body = {};
+    clear(message.body);
   } else {
     std::copy_n(message.header.data(), message.header.size(), out);
-    body = std::move(message.body);
+    move_into(body, message.body);
     for_each_piece(body, [this](std::span<const std::byte> piece) { pieces_.push_back({piece}); });
   }
   records_.push_back({size, direction, std::move(body)});

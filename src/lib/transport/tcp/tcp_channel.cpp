@@ -166,13 +166,17 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
     }
     const auto found = std::find_if(awaited_.begin(), awaited_.end(),
                                     [xid](const OutgoingCall& call) { return call.xid == xid; });
-    if (found != awaited_.end()) {
-      OutgoingCall& call = *found;
-      awaited_.erase(found);
-      call.owner->on_reply(
-          call, record.is_oversized
-                    ? Error{ErrorCode::undeliverable, EMSGSIZE, over_the_limit("the reply")}
-                    : Result<Message>(Message{.stream = std::move(record.bytes)}));
+    if (found == awaited_.end()) {
+      return;
+    }
+    OutgoingCall& call = *found;
+    awaited_.erase(found);
+    if (record.is_oversized) {
+      const Error error{ErrorCode::undeliverable, EMSGSIZE, over_the_limit("the reply")};
+      call.owner->on_reply(call, &error);
+    } else {
+      call.reply.stream = std::move(record.bytes);
+      call.owner->on_reply(call, nullptr);
     }
   }
 

@@ -20,11 +20,11 @@ void fill(Chunk& chunk, std::size_t size) {
   }
 }
 
-Error chunk_error(std::string message) {
+[[gnu::cold]] Error chunk_error(std::string message) {
   return {ErrorCode::undeliverable, EIO, std::move(message)};
 }
 
-Error too_small(const char* what, std::size_t size, std::uint64_t room) {
+[[gnu::cold]] Error too_small(const char* what, std::size_t size, std::uint64_t room) {
   return chunk_error(fmt::format("the {} is {} and the call left room for {}", what,
                                  format_bytes(size), format_bytes(room)));
 }
@@ -77,7 +77,7 @@ void assemble_call(const CallLayout& layout, const Buffer& memory, Message& call
   for (const CallLayout::ReadChunk& chunk : layout.chunks) {
     Buffer bytes = memory.slice(chunk.offset, chunk.size);
     if (chunk.position) {
-      call.bulk.push_back({chunk.position, std::move(bytes)});
+      add_bulk(call.bulk, chunk.position, std::move(bytes));
     } else {
       call.stream = std::move(bytes);
     }

@@ -9,11 +9,11 @@
 namespace rpcrdma::transport {
 namespace {
 
-Error bad_reply(const char* problem) {
+[[gnu::cold]] Error bad_reply(const char* problem) {
   return {ErrorCode::bad_reply, EPROTO, std::string("the server's reply ") + problem};
 }
 
-Error refusal(RdmaErrorCode error) {
+[[gnu::cold]] Error refusal(RdmaErrorCode error) {
   return {ErrorCode::undeliverable, EIO,
           error == RdmaErrorCode::ERR_VERS
               ? "the server does not speak RPC-over-RDMA version 1 (ERR_VERS)"
@@ -99,8 +99,8 @@ void marshal_call(const ChunkPlan& plan, std::span<std::byte> memory, std::uint3
   message.body.bulk.clear();
 }
 
-Result<Message> unmarshal_reply(const TransportHeader& header, Buffer&& body, const ChunkPlan& plan,
-                                const Buffer& memory, const Buffer& destination) {
+Result<void> unmarshal_reply(const TransportHeader& header, const ChunkPlan& plan,
+                             const Buffer& memory, const Buffer& destination, Message& reply) {
   if (header.proc == RdmaProc::RDMA_ERROR) {
     return refusal(header.error);
   }
@@ -117,17 +117,17 @@ Result<Message> unmarshal_reply(const TransportHeader& header, Buffer&& body, co
   if (has_body == (replied > 0)) {
     return bad_reply("is both inline and in a chunk, or neither");
   }
-  Message reply{.stream =
-                    has_body ? std::move(body) : memory.slice(plan.write_chunk_size, replied)};
-  const std::optional<Envelope> envelope = read_envelope(reply.stream.bytes());
-  if (!envelope || envelope->xid != header.xid || envelope->direction != Direction::reply) {
+  if (!has_body) {
+    reply.stream = memory.slice(plan.write_chunk_size, replied);
+  }
+  if (!is_reply_to(header.xid, reply.stream.bytes())) {
     return bad_reply("does not hold the answer that its header announces");
   }
   if (written > 0) {
-    reply.bulk.push_back(
-        {std::nullopt, (plan.result_in_place ? destination : memory).slice(0, written)});
+    add_bulk(reply.bulk, std::nullopt,
+             (plan.result_in_place ? destination : memory).slice(0, written));
   }
-  return reply;
+  return {};
 }
 
 }  // namespace rpcrdma::transport

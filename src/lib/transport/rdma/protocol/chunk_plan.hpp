@@ -41,9 +41,9 @@ ChunkPlan plan_chunks(const OutgoingCall& call, std::size_t call_threshold,
 void marshal_call(const ChunkPlan& plan, std::span<std::byte> memory, std::uint32_t rkey,
                   TransportHeader& header, RpcMessage& message);
 
-/// Puts a reply together from its inline `body` and the chunks that `header` says were filled.
+/// Completes `reply`, which holds what came inline, with the chunks that `header` says were filled.
 /// `destination` is the memory of the plan's `result_in_place`.
-Result<Message> unmarshal_reply(const TransportHeader& header, Buffer&& body, const ChunkPlan& plan,
-                                const Buffer& memory, const Buffer& destination = {});
+Result<void> unmarshal_reply(const TransportHeader& header, const ChunkPlan& plan,
+                             const Buffer& memory, const Buffer& destination, Message& reply);
 
 }  // namespace rpcrdma::transport

@@ -5,6 +5,7 @@
 namespace rpcrdma::transport {
 namespace {
 
+constexpr std::size_t kFixedFieldsSize = 16;
 constexpr std::size_t kErrorHeaderSize = 20;
 constexpr std::size_t kVersionRangeSize = 8;
 
@@ -38,24 +39,27 @@ std::byte* put_lists(std::byte* out, const TransportHeader& header) {
   return header.reply_chunk ? put_chunk(out, *header.reply_chunk) : put_words(out, kAbsent);
 }
 
-fabric::RdmaSegment get_segment(XdrReader& reader) {
-  return {.rkey = reader.get_u32(), .length = reader.get_u32(), .offset = reader.get_u64()};
+fabric::RdmaSegment segment_at(const std::byte* bytes) {
+  return {word_at(bytes, 0), word_at(bytes, 1), detail::load_word<std::uint64_t>(bytes + 8)};
 }
 
 void get_chunk(XdrReader& reader, Chunk& chunk) {
-  std::size_t count = reader.get_u32();
-  if (count > reader.remaining() / kSegmentSize) {
-    reader.fail();
-    return;
-  }
-  for (; count > 0; --count) {
-    chunk.push_back(get_segment(reader));
+  const std::size_t count = reader.get_u32();
+  const std::span<const std::byte> segments = reader.get_fixed(count * kSegmentSize);
+  for (std::size_t offset = 0; offset < segments.size(); offset += kSegmentSize) {
+    chunk.push_back(segment_at(segments.data() + offset));
   }
 }
 
-void get_lists(XdrReader& reader, TransportHeader& header) {
+/// Returns what follows the lists, unless they are malformed.
+std::optional<std::span<const std::byte>> get_lists(std::span<const std::byte> bytes,
+                                                    TransportHeader& header) {
+  XdrReader reader(bytes);
   while (reader.get_bool()) {
-    header.read_list.push_back({.position = reader.get_u32(), .source = get_segment(reader)});
+    const std::uint32_t position = reader.get_u32();
+    if (const std::span<const std::byte> segment = reader.get_fixed(kSegmentSize); reader.ok()) {
+      header.read_list.push_back({position, segment_at(segment.data())});
+    }
   }
   while (reader.get_bool()) {
     get_chunk(reader, header.write_list.emplace_back());
@@ -63,17 +67,10 @@ void get_lists(XdrReader& reader, TransportHeader& header) {
   if (reader.get_bool()) {
     get_chunk(reader, header.reply_chunk.emplace());
   }
+  return reader.ok() ? std::optional(bytes.subspan(reader.offset())) : std::nullopt;
 }
 
 }  // namespace
-
-std::uint64_t chunk_size(const Chunk& chunk) {
-  std::uint64_t total = 0;
-  for (const fabric::RdmaSegment& segment : chunk) {
-    total += segment.length;
-  }
-  return total;
-}
 
 std::size_t TransportHeader::size() const {
   if (proc == RdmaProc::RDMA_ERROR) {
@@ -100,27 +97,34 @@ std::byte* encode_header(const TransportHeader& header, std::byte* out) {
 
 DecodedMessage decode_message(std::span<const std::byte> bytes) {
   using enum DecodedMessage::Status;
-  XdrReader reader(bytes);
   DecodedMessage decoded;
+  if (bytes.size() < kErrorHeaderSize) {
+    return decoded;
+  }
+  const std::byte* words = bytes.data();
   TransportHeader& header = decoded.header;
-  header.xid = reader.get_u32();
-  header.version = reader.get_u32();
-  header.credits = reader.get_u32();
-  header.proc = static_cast<RdmaProc>(reader.get_u32());
+  header.xid = word_at(words, 0);
+  header.version = word_at(words, 1);
+  header.credits = word_at(words, 2);
+  header.proc = static_cast<RdmaProc>(word_at(words, 3));
   // A valid ERR_CHUNK is shorter than any other header, so it is tested for first.
   if (header.proc == RdmaProc::RDMA_ERROR && header.version == kProtocolVersion) {
-    header.error = static_cast<RdmaErrorCode>(reader.get_u32());
-    decoded.status = reader.ok() ? valid : ignore;
+    header.error = static_cast<RdmaErrorCode>(word_at(words, 4));
+    decoded.status = valid;
   } else if (bytes.size() < kMinimalHeaderSize) {
     decoded.status = ignore;
   } else if (header.version != kProtocolVersion) {
     decoded.status = wrong_version;
-  } else if (header.proc == RdmaProc::RDMA_MSG || header.proc == RdmaProc::RDMA_NOMSG) {
-    get_lists(reader, header);
-    decoded.status = reader.ok() ? valid : malformed;
-    decoded.body = bytes.subspan(reader.offset());
-  } else {
+  } else if (header.proc != RdmaProc::RDMA_MSG && header.proc != RdmaProc::RDMA_NOMSG) {
     decoded.status = header.proc == RdmaProc::RDMA_DONE ? ignore : malformed;
+  } else if ((word_at(words, 4) | word_at(words, 5) | word_at(words, 6)) == kAbsent) {
+    decoded.status = valid;
+    decoded.body = bytes.subspan(kMinimalHeaderSize);
+  } else if (const auto body = get_lists(bytes.subspan(kFixedFieldsSize), header)) {
+    decoded.status = valid;
+    decoded.body = *body;
+  } else {
+    decoded.status = malformed;
   }
   return decoded;
 }

@@ -40,7 +40,13 @@ using ShortList = boost::container::small_vector<Entry, 1>;
 /// Segments that together hold one item, in order.
 using Chunk = ShortList<fabric::RdmaSegment>;
 
-std::uint64_t chunk_size(const Chunk& chunk);
+inline std::uint64_t chunk_size(const Chunk& chunk) {
+  std::uint64_t total = 0;
+  for (const fabric::RdmaSegment& segment : chunk) {
+    total += segment.length;
+  }
+  return total;
+}
 
 struct ReadSegment {
   std::uint32_t position = 0;  ///< Where its chunk belongs in the whole RPC message.

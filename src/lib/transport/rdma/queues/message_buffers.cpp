@@ -47,10 +47,13 @@ Result<void, Fault> MessageBuffers::adopt(std::span<const fabric::Sge> buffers,
     shared_->add_credits(receives);
     receives_ += receives;
   }
+  std::ranges::rotate(posted_,
+                      posted_.begin() + static_cast<std::ptrdiff_t>(std::exchange(oldest_, 0)));
   for (const fabric::Sge& buffer : buffers.subspan(sends.size())) {
     if (auto posted = post(buffer); !posted) {
       return posted;
     }
+    posted_.push_back(buffer);
     ++receives_;
   }
   return {};
@@ -62,7 +65,6 @@ Result<void, Fault> MessageBuffers::post(fabric::Sge buffer) {
                  fmt::format("{} refuses to post a Receive: {}", endpoint_.device().name,
                              describe_errno(error))};
   }
-  posted_.push_back(buffer);
   return {};
 }
 
@@ -71,15 +73,15 @@ std::span<const std::byte> MessageBuffers::received(const fabric::ReceiveComplet
     return {wc.shared_buffer, std::min(wc.length, buffer_size_)};
   }
   invariant(!posted_.empty(), "only a posted receive completes");
-  return {posted_.front().data, std::min(wc.length, posted_.front().length)};
+  return {posted_[oldest_].data, std::min(wc.length, buffer_size_)};
 }
 
 Result<void, Fault> MessageBuffers::repost(const fabric::ReceiveCompletion& wc) {
   if (wc.shared_buffer != nullptr) {
     return {};
   }
-  const fabric::Sge buffer = posted_.front();
-  posted_.pop_front();
+  const fabric::Sge buffer = posted_[oldest_];
+  oldest_ = oldest_ + 1 == posted_.size() ? 0 : oldest_ + 1;
   return post(buffer);
 }
 

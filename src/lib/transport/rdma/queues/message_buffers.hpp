@@ -6,7 +6,6 @@
 #include <span>
 #include <vector>
 
-#include "lib/base/recycling.hpp"
 #include "lib/fabric/fabric.hpp"
 #include "lib/transport/rdma/queues/shared_receives.hpp"
 
@@ -58,7 +57,8 @@ class MessageBuffers {
   std::shared_ptr<SharedReceives> shared_;
   InlineBlocks blocks_;
   std::uint32_t receives_ = 0;
-  RecycledDeque<fabric::Sge> posted_;
+  std::vector<fabric::Sge> posted_;  ///< A ring, since each is posted again as it completes.
+  std::size_t oldest_ = 0;
   std::vector<fabric::Sge> free_for_send_;
 };
 

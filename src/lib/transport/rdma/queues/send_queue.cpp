@@ -222,7 +222,7 @@ bool SendQueue::load_message(WrChain& chain) {
   const std::size_t size = chain.header.size() + chain.message.size();
   invariant(size <= buffer->length, "a message fits the inline threshold");
   chain.message.copy_to(encode_header(chain.header, buffer->data));
-  chain.message = {};
+  clear(chain.message.body);
   chain.send_buffer_ = {buffer->data, static_cast<std::uint32_t>(size), buffer->lkey};
   return true;
 }

@@ -57,7 +57,7 @@ class WrChain : public ListHook<WrChain> {
 
   WrList wrs;  ///< Emptied once they are posted.
   TransportHeader header;
-  RpcMessage message;  ///< Emptied once it is in a send buffer.
+  RpcMessage message;  ///< Its body is emptied once it is in a send buffer.
   std::optional<std::uint32_t> rkey_to_invalidate;
 
  private:

@@ -37,6 +37,15 @@ class LocalCursor {
 
 void plan_transfer(fabric::Opcode opcode, std::span<const fabric::Sge> local,
                    std::span<const fabric::RdmaSegment> remote, WrLimits shape, WrList& wrs) {
+  if (local.size() == 1 && remote.size() == 1 && local[0].length == remote[0].length &&
+      local[0].length > 0 && local[0].length <= shape.max_length) {
+    fabric::WorkRequest& wr = wrs.emplace_back();
+    wr.opcode = opcode;
+    wr.num_sge = 1;
+    wr.sg_list[0] = local[0];
+    wr.remote = remote[0];
+    return;
+  }
   const std::size_t max_sges = std::min<std::size_t>(shape.max_sges, fabric::WorkRequest::kMaxSges);
   LocalCursor cursor(local);
   for (fabric::RdmaSegment rest : remote) {
