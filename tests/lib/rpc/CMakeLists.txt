@@ -12,4 +12,6 @@ rpcrdma_add_test(api SOURCES api_test.cpp oversize_test.cpp ownership_test.cpp t
 # It replaces malloc, as a sanitizer does too.
 if(NOT RPCRDMA_SANITIZE)
   rpcrdma_add_test(allocation SOURCES allocation_test.cpp USES rpcrdma)
+  include(../../standin/add_test.cmake)
+  rpcrdma_add_standin_test(allocation fast allocation_test)
 endif()

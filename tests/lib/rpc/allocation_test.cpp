@@ -51,7 +51,8 @@ constexpr std::size_t kBulkSize = 16 * 1024;
 constexpr std::size_t kCallsPerRound = 512;
 enum Work : std::uint8_t { kEmpty, kFetch, kStore };
 
-/// A client and a server on one loop. The URL is `softrdma`'s, unless the environment gives one.
+/// A client and a server on one loop. They use the stand-in device if there is one, and else
+/// `softrdma`.
 class Allocations : public testing::Test {
  protected:
   void SetUp() override {
@@ -66,9 +67,9 @@ class Allocations : public testing::Test {
       request.reply({});
     };
     server_.serve(std::move(program));
-    const char* url = std::getenv("RPCRDMA_TEST_URL");
-    const auto listening =
-        server_.listen(*Url::parse(url != nullptr ? url : "softrdma://127.0.0.1:0"));
+    const char* url = std::getenv("RPCRDMA_STANDIN_FABRIC") != nullptr ? "rdma://192.0.2.1:0"
+                                                                       : "softrdma://127.0.0.1:0";
+    const auto listening = server_.listen(*Url::parse(url));
     ASSERT_TRUE(listening) << listening.error().message;
     client_.emplace(*loop_, listening->url);
   }
