@@ -91,6 +91,15 @@ bool get_auth_sys(std::span<const std::byte> body, DecodedCall& call) {
   return reader.ok();
 }
 
+/// The stream up to the first bulk item, which is where the whole header must be.
+std::span<const std::byte> head_of(const Message& message) {
+  const std::span<const std::byte> stream = message.stream.bytes();
+  return message.bulk.empty()
+             ? stream
+             : stream.first(
+                   std::min(stream.size(), message.bulk.front().position.value_or(stream.size())));
+}
+
 /// An opaque_auth. Returns its flavor, unless it is cut short or too long.
 inline std::optional<std::uint32_t> get_auth(XdrReader& reader, std::span<const std::byte>& body) {
   const std::byte* words = reader.get_fixed(8).data();
@@ -216,7 +225,7 @@ Result<void> EncodedCall::encode(const Call& call, std::string_view host_name) {
 }
 
 Result<void> decode_reply(Message& reply) {
-  const std::byte* words = XdrReader(reply).get_fixed(sizeof(SuccessHeader)).data();
+  const std::byte* words = XdrReader(head_of(reply)).get_fixed(sizeof(SuccessHeader)).data();
   if (words != nullptr && word_at(words, 2) == kMsgAccepted && word_at(words, 4) == 0 &&
       word_at(words, 5) == kSuccess) {
     drop_front(reply, sizeof(SuccessHeader));
@@ -226,7 +235,7 @@ Result<void> decode_reply(Message& reply) {
 }
 
 Result<void, Buffer> decode_call(Message&& call, DecodedCall& decoded) {
-  XdrReader reader(call);
+  XdrReader reader(head_of(call));
   const std::byte* words = reader.get_fixed(kFixedCallSize).data();
   if (words == nullptr || word_at(words, 1) != kCall || word_at(words, 2) != kRpcVersion) {
     return refuse_fixed_words(call);

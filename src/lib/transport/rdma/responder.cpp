@@ -26,14 +26,6 @@ constexpr std::size_t kCallsPerCredit = 4;
 constexpr std::uint32_t kFirstGrant = 8;
 constexpr std::uint32_t kGrantStep = 4;
 
-bool is_one_piece(const ChunkTransfer& transfer) {
-  return transfer.source.header.empty() && transfer.source.body.bulk.empty();
-}
-
-bool is_in_place(const ChunkTransfer& transfer, const BufferPool::Allocation& allocation) {
-  return is_one_piece(transfer) && allocation.contains(transfer.source.body.stream.bytes());
-}
-
 /// Assignment would cost several times as much. `to` has no chunks yet.
 void copy_header(const TransportHeader& from, TransportHeader& to) {
   const auto append = [](const auto& entries, auto& list) {
@@ -138,6 +130,9 @@ std::optional<std::string> Responder::admit(Incoming& call) const {
   if (header.size() - header.read_list.size() * kReadEntrySize >
       context_.negotiated.inline_send_threshold) {
     return "it has more segments than a reply's header can repeat";
+  }
+  if (header.read_list.empty() && header.proc == RdmaProc::RDMA_MSG) {
+    return std::nullopt;
   }
   if (const Result<void> laid_out = lay_out_call(call.header, call.body.size(), call.layout);
       !laid_out) {
@@ -266,6 +261,7 @@ void Responder::reply(RequestId request_id, RpcMessage&& reply) {
       call.wanted_size += transfer.source.size();
     }
     ++replying_;
+    call.in_place = {};
     free_allocation(call);
     queued_replies_.push_back(call);
     // Serving the queues may dispatch a call, which must not happen inside our caller.
@@ -273,43 +269,48 @@ void Responder::reply(RequestId request_id, RpcMessage&& reply) {
   }
 }
 
+/// Whether each transfer lies in the call's allocation, but for one that may be a user MR.
 bool Responder::can_reply_in_place(Incoming& call) {
-  const ShortList<ChunkTransfer>& transfers = call.transfers;
-  const auto is_outside = [&](const auto& transfer) {
-    return !is_in_place(transfer, call.allocation);
-  };
-  const auto outside = std::find_if(transfers.begin(), transfers.end(), is_outside);
-  if (outside == transfers.end()) {
-    return true;
+  bool has_user_mr = false;
+  for (ChunkTransfer& transfer : call.transfers) {
+    const Buffer& bytes = transfer.source.body.stream;
+    if (!transfer.source.header.empty() || !transfer.source.body.bulk.empty()) {
+      return false;
+    }
+    if (call.allocation.contains(bytes.bytes())) {
+      transfer.registered = call.allocation.sge(bytes.bytes());
+      continue;
+    }
+    if (std::exchange(has_user_mr, true)) {
+      return false;
+    }
+    std::optional<BufferPool::Allocation> user_mr =
+        context_.pool.use_in_place(context_.mr_pool, bytes, {});
+    if (!user_mr) {
+      return false;
+    }
+    call.in_place = std::move(*user_mr);
+    transfer.registered = call.in_place.sge(bytes.bytes());
   }
-  if (!is_one_piece(*outside) || std::any_of(outside + 1, transfers.end(), is_outside)) {
-    return false;
-  }
-  std::optional<BufferPool::Allocation> allocation =
-      context_.pool.use_in_place(context_.mr_pool, outside->source.body.stream, {});
-  if (allocation) {
-    call.in_place = std::move(*allocation);
+  if (has_user_mr) {
     context_.pool.count_in_place();
   }
-  return allocation.has_value();
+  return true;
 }
 
 void Responder::stage_reply(Incoming& call) {
-  std::size_t offset = 0;
+  std::byte* next = call.allocation.buffer().data();
   for (ChunkTransfer& transfer : call.transfers) {
-    Buffer staged = call.allocation.buffer().slice(offset, transfer.source.size());
-    transfer.source.copy_to(staged.data());
-    offset += staged.size();
-    transfer.source = {.body = {.stream = std::move(staged)}};
+    std::byte* start = std::exchange(next, transfer.source.copy_to(next));
+    transfer.registered = call.allocation.sge({start, next});
+    transfer.source = {};
   }
 }
 
 void Responder::send_reply(Incoming& call) {
   for (const ChunkTransfer& transfer : call.transfers) {
-    const BufferPool::Allocation& allocation =
-        is_in_place(transfer, call.allocation) ? call.allocation : call.in_place;
-    const fabric::Sge source = allocation.sge(transfer.source.body.stream.bytes());
-    context_.queue.plan(call, Opcode::rdma_write, {&source, 1}, segments_of(*transfer.target));
+    context_.queue.plan(call, Opcode::rdma_write, {&transfer.registered, 1},
+                        segments_of(*transfer.target));
   }
   submit_answer(call, Stage::replying);
 }

@@ -39,6 +39,7 @@ void assemble_call(const CallLayout& layout, const Buffer& memory, Message& call
 struct ChunkTransfer {
   RpcMessage source;              ///< Its plain XDR form, which has no padding at the end,
   const Chunk* target = nullptr;  ///< fills this chunk of the reply's header.
+  fabric::Sge registered;         ///< Where the device is to read it, once that is known.
 };
 
 /// Turns a call's `header` into its reply's, but for the credit grant. DDP-eligible (bulk) items
