@@ -94,7 +94,8 @@ TEST_P(Responding, TheCreditGrantStartsLowAndRisesInSmallSteps) {
       ASSERT_LE(grant, most_allowed);
     }
   }
-  EXPECT_GE(grant, 16U);
+  // On a real device, the further Receives are registered on another thread, which may be slower.
+  EXPECT_GE(grant, loop ? 8U : 16U);
 }
 
 TEST_P(Responding, TakesAWholeCallFromPositionZeroAndFillsAReplyChunk) {
