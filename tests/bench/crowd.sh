@@ -18,7 +18,7 @@ measure() {
     head -c 1M /dev/zero >"$export_dir/$file"
   done
   launch_server --exports "$work/exports" --listen "$1://0.0.0.0" "${settings[@]}"
-  crowd_bench "$1://127.1.0.1$export_dir" "$server_pid" "$connections" "$busy" "$2"
+  crowd_bench load "$1://127.1.0.1$export_dir" "$server_pid" "$connections" "$busy" "$2"
   echo "they came from $(jq -r 'select(.event == "connected").peer | sub(":.*"; "")' "$server_log" |
     sort -u | wc -l) addresses"
 }

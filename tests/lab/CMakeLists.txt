@@ -2,7 +2,7 @@
 # The benchmarks among them run for a moment, so that none breaks unseen.
 function(add_lab_test name cables)
   add_test(NAME lab.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/together ${PROJECT_BINARY_DIR} ${ARGN})
-  set(brief OUTAGES=1 ROUNDS=1 LENGTH=1 TRIAL_SECONDS=0.02 CONNECTIONS=2 TREE_DIRECTORIES=1 COUNTED_WORKS=1)
+  set(brief OUTAGES=1 ROUNDS=1 LENGTH=1 TRIAL_SECONDS=0.02 CONNECTIONS=2 TREE_DIRECTORIES=1)
   set_tests_properties(lab.${name} PROPERTIES LABELS lab RUN_SERIAL ON SKIP_RETURN_CODE 77 TIMEOUT 2400
                                               ENVIRONMENT "CABLES=${cables};${brief}")
   set(scheduled ${scheduled} ${ARGN} PARENT_SCOPE)

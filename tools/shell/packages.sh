@@ -16,13 +16,13 @@
     libgtest-dev libgmock-dev libnfs-dev libnfs-utils rpcsvc-proto
     acl attr dpkg-dev e2fsprogs file git iproute2 jq libwrap0 make mandoc netbase nftables perl procps python3 rpm
     libglib2.0-0 libnl-genl-3-200 libsnmp40
-    rsync tshark
+    rsync tshark valgrind
   )
   lab_packages=(
     qemu-system-x86 ibverbs-providers kmod xz-utils libelf1
     btrfs-progs systemd xfsprogs
     # For the benchmarks. The guests run from this /usr, so nothing is installed once they have booted.
-    perftest valgrind
+    perftest
   )
   lint_packages=(clang-format-19 clang-tidy-19 mypy shellcheck)
 }

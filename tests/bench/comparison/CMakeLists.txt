@@ -16,10 +16,3 @@ add_executable(compare_nfs nfs_load.cpp)
 set_target_properties(compare_nfs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 target_compile_options(compare_nfs PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
 target_link_libraries(compare_nfs PRIVATE fmt::fmt PkgConfig::LIBNFS)
-
-# It replaces malloc and memcpy, which neither the compiler nor a sanitizer may do again.
-add_library(verb_counter MODULE verb_counter.cpp)
-set_target_properties(verb_counter PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-target_compile_options(verb_counter PRIVATE -Wall -Wextra -fno-builtin -fno-sanitize=all)
-target_link_options(verb_counter PRIVATE -fno-sanitize=all)
-target_link_libraries(verb_counter PRIVATE ${CMAKE_DL_LIBS})

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from . import chart, host_rows, lab_rows, results
-from .results import Result
+from . import chart, costs, host_rows, lab_rows, results, standin_rows
+from .results import BASELINE, OURS, Result
 from .services import Site, processor_seconds, run
 
 HERE = Path(__file__).resolve().parent
@@ -32,6 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, help="by default 5, and 3 in the lab")
     parser.add_argument("--seconds", type=float, help="for each run: by default 1, and 3 in the lab")
     parser.add_argument("--directory", type=Path, help="keep the files below this, and not in memory")
+    parser.add_argument("--baseline", type=Path, metavar="BUILD", help="run its library beside ours")
     parser.add_argument("--save", type=Path, metavar="JSON", help="add the samples to this file")
     parser.add_argument("--chart", type=Path, metavar="SVG", help="draw all that --save holds")
     parser.add_argument("--isolated", type=Path, help=argparse.SUPPRESS)
@@ -39,8 +40,9 @@ def parse_arguments() -> argparse.Namespace:
     for wanted in options.rows:
         if not any(name.startswith(wanted) for name in all_names()):
             parser.error(f"no row's name starts with '{wanted}'; --help lists them")
-    if not (options.build / "bin/compare_load").exists():
-        parser.error(f"{options.build} has no bin/compare_load; build it with the tests")
+    for build in (options.build, options.baseline):
+        if build and not (build / "bin/compare_load").exists():
+            parser.error(f"{build} has no bin/compare_load; build it with the tests")
     if any(given is not None and given <= 0 for given in (options.rounds, options.seconds)):
         parser.error("--rounds and --seconds must be positive")
     if options.chart and not options.save:
@@ -48,12 +50,16 @@ def parse_arguments() -> argparse.Namespace:
     return options
 
 
+def timed_rows() -> list[host_rows.Row]:
+    return [*host_rows.rows(), *standin_rows.rows()]
+
+
 def host_names() -> list[str]:
-    return [*(row.result.name for row in host_rows.rows()), "idle"]
+    return [*(row.result.name for row in timed_rows()), *(work.name for work in costs.WORKS), "idle"]
 
 
 def all_names() -> list[str]:
-    return [*host_names(), *(result.name for result in lab_rows.rows()), "counts"]
+    return [*host_names(), *(result.name for result in lab_rows.rows())]
 
 
 def is_chosen(name: str, options: argparse.Namespace) -> bool:
@@ -90,23 +96,31 @@ def reporting(measured: list[Result], options: argparse.Namespace) -> Iterator[N
         results.save(options.save, measured)
 
 
-def measure_row(site: Site, row: host_rows.Row, options: argparse.Namespace) -> None:
-    turns = list(row.contenders.items())
-    for name, contender in turns:
+def measure_row(sites: dict[str, Site], row: host_rows.Row, options: argparse.Namespace) -> None:
+    turns = [(name, contender, sites[OURS]) for name, contender in row.contenders.items()]
+    if row.has_baseline and BASELINE in sites:
+        turns.append((BASELINE, row.contenders[OURS], sites[BASELINE]))
+    for name, contender, site in turns:
         contender(site, min(WARM_UP_SECONDS, options.seconds or 1))
         row.result.samples[name] = []
     with reporting([row.result], options):
         for _ in range(options.rounds or 5):
-            for name, contender in turns:
+            for name, contender, site in turns:
                 row.result.samples[name].append(round(contender(site, options.seconds or 1), 3))
             turns.append(turns.pop(0))  # Nobody always follows the same rival.
 
 
 def measure_host(options: argparse.Namespace) -> None:
     site = Site(options.build.resolve() / "bin", options.isolated, options.directory)
-    for row in host_rows.rows():
+    sites = {OURS: site}
+    if options.baseline:
+        sites[BASELINE] = site.with_programs(options.baseline.resolve() / "bin")
+    for row in timed_rows():
         if is_chosen(row.result.name, options):
-            measure_row(site, row, options)
+            measure_row(sites, row, options)
+    for work in costs.WORKS:
+        if is_chosen(work.name, options):
+            print(costs.report(sites, work, options.seconds or 1), flush=True)
     if is_chosen("idle", options):
         print(host_rows.report_idleness(site), flush=True)
 
@@ -128,8 +142,6 @@ def measure_lab(options: argparse.Namespace) -> None:
         with reporting(measured, options):
             rounds, seconds = options.rounds or 3, options.seconds or 3
             lab_rows.collect(lab_rows.run_scenario(options.build, scenario, rounds, seconds), measured)
-    if is_chosen("counts", options):
-        print(lab_rows.run_scenario(options.build, "counts", 1, 1), end="")
 
 
 def describe_machine() -> str:

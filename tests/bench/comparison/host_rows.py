@@ -45,6 +45,7 @@ FIO_WORKS: list[tuple[str, str, float, tuple[str, ...]]] = [
 class Row:
     result: Result
     contenders: dict[str, Contender]
+    has_baseline: bool = False  # Whether our contender can run on another build.
 
 
 def rate(output: str) -> float:
@@ -213,6 +214,7 @@ def bulk_row(work: str, title: str, others: dict[str, Contender]) -> Row:
     return Row(
         Result(f"library.{work}", title, "MiB/s", "bare TCP", 0.85),
         {OURS: library(work, MEBIBYTE, 4), "bare TCP": bare_tcp(work), **others},
+        has_baseline=True,
     )
 
 
@@ -240,18 +242,20 @@ def rows() -> list[Row]:
         version_row("open", "open, read 4 KiB and close", "/s", names("open")),
         version_row("create", "create, close and remove", "/s", names("create")),
         Row(
-            Result("library.latency", "empty call", "µs", "bare TCP", 1 / 1.2, lower_is_better=True),
+            Result("library.latency", "empty call", "µs", "bare TCP", 1 / 1.3, lower_is_better=True),
             {
                 OURS: round_trip(library("empty", 0, 1)),
                 "bare TCP": round_trip(bare_tcp("empty")),
                 "bare TCP, polling": round_trip(bare_tcp("empty", "poll")),
             },
+            has_baseline=True,
         ),
         bulk_row("fetch", "1 MiB results, depth 4", {}),
         bulk_row("store", "1 MiB arguments, depth 4", {"ours, copying": library("copy", MEBIBYTE, 4)}),
         Row(
-            Result("library.calls", "empty calls, depth 64", "/s", "libtirpc", 5),
+            Result("library.calls", "empty calls, depth 64", "/s", "libtirpc", 10),
             {OURS: library("empty", 0, 64), "libtirpc": tirpc_at_its_best},
+            has_baseline=True,
         ),
         *(rpcgen_row(size) for size in (0, 8 << 10, 64 << 10, MEBIBYTE, 4 * MEBIBYTE)),
         flatness_row(

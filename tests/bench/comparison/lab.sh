@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The lab's part of tests/bench/compare, on Soft-RoCE. It prints a line for each sample:
 #   sample ROW CONTENDER OPERATIONS SECONDS
-# Its command line is: BUILD_DIRECTORY nfs|bulk|counts, with ROUNDS and TRIAL_SECONDS in the environment.
+# Its command line is: BUILD_DIRECTORY nfs|bulk, with ROUNDS and TRIAL_SECONDS in the environment.
 # shellcheck source=tests/lab/lab.sh
 source "$(dirname "$0")/../../lab/lab.sh"
 # shellcheck source=tests/lab/nfs.sh
@@ -67,10 +67,9 @@ nfs() {
   on server stop_linux_server
 }
 
-# start_library [WRAPPER...]
 start_library() {
   rm -f "$lab_dir/server/logs/library.out"
-  on server start_daemon library "$@" compare_load serve-library "$library_url"
+  on server start_daemon library compare_load serve-library "$library_url"
   wait_until 'the server to be ready' grep -qs ready "$lab_dir/server/logs/library.out"
 }
 
@@ -117,46 +116,5 @@ bulk() {
   on server stop_daemon library >/dev/null
 }
 
-# Each is the kind of call, its bytes, and how many are in flight.
-counted_works=('empty 0 1' 'empty 0 32' 'fetch 65536 4' 'store 65536 4' 'copy 65536 4')
-counted_works=("${counted_works[@]:0:${COUNTED_WORKS:-5}}")
-
-# count_calls WRAPPER...: runs each work with both ends under the wrapper and verb_counter.cpp.
-count_calls() {
-  local work counted=(env LD_PRELOAD=/lab/build/lib/libverb_counter.so "$@")
-  start_library "${counted[@]}"
-  for work in "${counted_works[@]}"; do
-    # shellcheck disable=SC2086  # A work is three words.
-    on client "${counted[@]}" compare_load library "$library_url" $work 700x 2>&1 |
-      sed -n "s/^counted/$work, client:/p"
-    sed -n "s/^counted/$work, server:/p" "$lab_dir/server/logs/library.out" | tail -n 1
-  done
-  on server stop_daemon library >/dev/null
-}
-
-# callgrind writes a file at each mark. Every second one covers the calls between two marks.
-show_instructions() {
-  local index guest
-  for index in "${!counted_works[@]}"; do
-    for guest in client server; do
-      awk -v name="${counted_works[index]}, $guest" \
-        '$1 == "totals:" { printf "%s: instructions %.0f\n", name, $2 / 512 }' \
-        "$(find "$lab_dir/$guest" -name 'callgrind.*.*[02468]' | sort -V | sed -n "$((index + 1))p")"
-    done
-  done
-}
-
-counts() {
-  RPCRDMA_TEST_TIMEOUT=$((RPCRDMA_TEST_TIMEOUT * 4))
-  use_devices rxe rxe
-  echo 'counts: for each call on Soft-RoCE, by kind, bytes and depth'
-  count_calls
-  on client ln -sfn /lab/run/client /run/own
-  on server ln -sfn /lab/run/server /run/own
-  count_calls valgrind --tool=callgrind --dump-before=verb_counter_mark \
-    --callgrind-out-file=/run/own/callgrind.%p >/dev/null
-  show_instructions
-}
-
 install_missing "${lab_packages[@]}" >&2
-run_scenarios nfs bulk counts
+run_scenarios nfs bulk

@@ -13,6 +13,7 @@ FORMAT_VERSION = 1
 
 OURS = "rpcrdma"
 CEILING = "do-nothing"
+BASELINE = "baseline"
 
 # A row is also met at this share of what the do-nothing server reaches with the same client.
 SHARE_OF_CEILING = 0.9
@@ -26,7 +27,7 @@ class Result:
     title: str
     unit: str
     against: str
-    target: float  # How many times better than `against` we mean to be.
+    target: float | None  # How many times better than `against` we mean to be. None for a limit.
     lower_is_better: bool = False
     samples: dict[str, list[float]] = field(default_factory=dict)
     # The share of the machine's processor time that other programs took meanwhile.
@@ -51,7 +52,12 @@ class Result:
         return min((name for name in self.samples if name.startswith(self.against)), key=self.ratio)
 
     def verdict(self) -> str:
-        if self.ratio(self.rival()) >= self.target:
+        if self.target is None:
+            return f"the limit, {spell(abs(self.median(OURS) - self.median(self.rival())))} {self.unit} away"
+        return f"target {self.target:.2f}x: {self.outcome(self.target)}"
+
+    def outcome(self, target: float) -> str:
+        if self.ratio(self.rival()) >= target:
             return "met"
         if CEILING in self.samples and self.ratio(CEILING) >= SHARE_OF_CEILING:
             return "met (client-bound)"
@@ -75,7 +81,7 @@ def describe(result: Result) -> str:
         if contender != OURS:
             line += f"{result.ratio(contender):6.2f}x"
         if contender == result.rival():
-            line += f"  target {result.target:.2f}x: {result.verdict()}"
+            line += f"  {result.verdict()}"
         lines.append(line.rstrip())
     return "\n".join(lines)
 

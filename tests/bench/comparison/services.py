@@ -6,6 +6,7 @@ its own loopback, and nothing outlives it.
 
 from __future__ import annotations
 
+import copy
 import os
 import socket
 import subprocess
@@ -14,6 +15,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import AnyStr
 
 MEBIBYTE = 1 << 20
 FILE_SIZE = 128 * MEBIBYTE
@@ -63,7 +65,7 @@ def spawn(*command: str | Path) -> subprocess.Popen[bytes]:
         return subprocess.Popen(command, stdout=output, stderr=output)
 
 
-def await_start(process: subprocess.Popen[bytes], ready: Callable[[], bool]) -> int:
+def await_start(process: subprocess.Popen[AnyStr], ready: Callable[[], bool]) -> int:
     deadline = time.monotonic() + TIMEOUT_SECONDS
     while not ready():
         if process.poll() is not None or time.monotonic() > deadline:
@@ -92,6 +94,7 @@ class Mount:
 class Site:
     def __init__(self, programs: Path, peers: Path, directory: Path | None) -> None:
         self.programs = programs
+        self.tools = programs
         self.peers = peers
         self.export = directory or WORK / "export"
         self._services: dict[tuple[str, ...], Service] = {}
@@ -101,6 +104,12 @@ class Site:
         run("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/run")
         self.export.mkdir(parents=True, exist_ok=True)
         WORK.mkdir(exist_ok=True)
+
+    def with_programs(self, programs: Path) -> Site:
+        """For another build's compare_load. The stand-in and its tools stay this build's."""
+        other = copy.copy(self)
+        other.programs = programs
+        return other
 
     def file(self, size: int, purpose: str = "read") -> str:
         """The name of a file in the export. Those that are read are never written."""
@@ -115,7 +124,7 @@ class Site:
 
     def small_server(self, command: str, *arguments: str) -> Service:
         """One of compare_load's. `{port}` in an argument stands for the port that it is given."""
-        key = (command, *arguments)
+        key = (str(self.programs), command, *arguments)
         if key not in self._services:
             port = 4000 + len(self._services)
             words = [argument.format(port=port) for argument in arguments]

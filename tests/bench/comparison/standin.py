@@ -1,0 +1,70 @@
+"""The library's two ends as processes of their own, for one run, with the stand-in device beneath."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from .services import LOG, WORK, Site, await_start
+
+CLIENT, SERVER = "192.0.2.1", "192.0.2.2"
+STANDIN_URL = f"rdma://{SERVER}:20051"
+
+Process = subprocess.Popen[str]
+
+
+@dataclass(frozen=True)
+class Fabric:
+    site: Site
+    directory: Path
+
+    def start(self, host: str, *command: str | Path | float) -> Process:
+        """The device is always this build's, whichever build the programs are from."""
+        settings = {
+            "LD_PRELOAD": str(self.site.tools / "standin.so"),
+            "RPCRDMA_STANDIN_FABRIC": str(self.directory),
+            "RPCRDMA_STANDIN_PROFILE": "fast",
+            "RPCRDMA_STANDIN_ADDRESSES": host,
+        }
+        with LOG.open("a") as log:
+            words = [str(word) for word in command]
+            return subprocess.Popen(
+                words, env=os.environ | settings, stdout=subprocess.PIPE, stderr=log, text=True
+            )
+
+    @contextmanager
+    def serving(self, url: str, wrapper: Sequence[str] = ()) -> Iterator[Process]:
+        program = self.site.programs / "compare_load"
+        with self.start(SERVER, *wrapper, program, "serve-library", url) as server:
+            try:
+                await_start(server, lambda: bool(server.stdout and server.stdout.readline()))
+                yield server
+            finally:
+                server.terminate()
+
+    def call(self, url: str, *work: str | float, wrapper: Sequence[str] = ()) -> Process:
+        return self.start(CLIENT, *wrapper, self.site.programs / "compare_load", "library", url, *work)
+
+    def counters(self, host: str) -> dict[str, int]:
+        lines = output_of(self.start(host, self.site.tools / "standin_ctl", "counters", host))
+        return {name: int(count) for name, count in (line.rsplit(" ", 1) for line in lines.splitlines())}
+
+
+@contextmanager
+def new_fabric(site: Site) -> Iterator[Fabric]:
+    with tempfile.TemporaryDirectory(prefix="fabric.", dir=WORK) as directory:
+        yield Fabric(site, Path(directory))
+
+
+def output_of(process: Process) -> str:
+    output = process.communicate()[0]
+    if process.returncode != 0:
+        raise SystemExit(
+            f"{process.args!r} ended with status {process.returncode}:\n{LOG.read_text()[-2000:]}"
+        )
+    return output
