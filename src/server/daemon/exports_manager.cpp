@@ -22,7 +22,7 @@ constexpr auto kRecheckPeriod = std::chrono::seconds(1);
 /// One queue for each kind of query, and one for rechecks. Reloads run in order, so the last to be
 /// requested reads the file last.
 constexpr WorkerPool::Limits kExportsWorkers{
-    .running_per_queue = 1, .running = 4, .threads = 4, .waiting_per_queue = 16};
+    .running_per_lane = 1, .running = 4, .threads = 4, .waiting_per_queue = 16};
 constexpr std::uint64_t kRecheckQueue = 3;
 
 Json describe_rule(const storage::ClientRule& rule, const std::string& options) {

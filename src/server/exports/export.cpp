@@ -19,9 +19,9 @@
 namespace rpcrdma::storage {
 namespace {
 
-bool covers(Access open, int flags) {
-  return includes(open, flags == O_WRONLY ? Access::write : Access::read);
-}
+Access access_of(int flags) { return flags == O_WRONLY ? Access::write : Access::read; }
+
+bool covers(Access open, int flags) { return includes(open, access_of(flags)); }
 
 /// No system call gives the limit, but FIEMAP refuses offsets past it, and needs no file to write.
 std::uint64_t find_max_file_size(const Inode& root) {
@@ -62,7 +62,7 @@ Export::Export(const ExportEntry& entry, Inode root, ExportIdentity identity,
 Export::~Export() {
   // No COMMIT could confirm the unstable writes any more, and flushing them here might hang. A new
   // write verifier makes clients send them again.
-  if (open_files_.any_unflushed()) {
+  if (files_.any_unflushed()) {
     ++write_verifier_;
   }
 }
@@ -87,6 +87,20 @@ FileStat Export::current(Inode& inode) {
   const std::shared_lock true_mode(mode_mutex_);
   (void)inode.refresh();
   return seen(inode);
+}
+
+std::optional<FileStat> Export::current_nowait(const CachedFile& file) {
+  // Only a server without privilege has to change a mode for a moment.
+  std::shared_lock true_mode(mode_mutex_, std::defer_lock);
+  Inode inode = file.inode();
+  if ((!can_act_as_others() && !true_mode.try_lock()) || !inode.refresh()) {
+    return std::nullopt;
+  }
+  // A kernel handle's file may be anywhere, so where it is can be left to the next worker.
+  const bool is_inside = file.id().kind == HandleKind::kernel && !inode.is_directory()
+                             ? inode.attributes.nlink > 0
+                             : resolver_->is_still_inside(inode);
+  return is_inside ? std::optional(seen(inode)) : std::nullopt;
 }
 
 FileStat Export::changed(Inode& inode) {
@@ -124,25 +138,35 @@ ErrnoOr<UniqueFd> Export::open_for(const Credentials& who, const Inode& file, in
   return entitled ? open_despite_mode(file, flags) : std::move(opened);
 }
 
-ErrnoOr<OpenFiles::Held> Export::open_cached_for(const Credentials& who, const Inode& file,
-                                                 int flags, Access open) {
-  if (auto kept = file.append_only ? nullptr : open_files_.find(file, flags)) {
-    if (covers(open, flags)) {
-      return kept;
-    }
-    const ActingAs acting(who);
-    if (acting.succeeded() && file.permits(flags == O_WRONLY ? W_OK : R_OK)) {
-      return kept;
-    }
+ErrnoOr<SharedFd> Export::open_cached_for(const Credentials& who, CachedFile& cached,
+                                          const Inode& file, int flags, Access open) {
+  const auto purpose = flags == O_WRONLY ? CachedFile::Purpose::write : CachedFile::Purpose::read;
+  const bool is_reusable =
+      file.attributes.type == FileType::regular && !(file.is_write_protected && flags == O_WRONLY);
+  SharedFd kept = is_reusable ? cached.descriptor(purpose) : nullptr;
+  if (kept && (covers(open, flags) || cached.is_allowed(who, access_of(flags), file.attributes))) {
+    return kept;
   }
-  auto opened = open_for(who, file, flags, open);
-  if (!opened) {
-    return opened.error();
+  const auto is_permitted = [&] {
+    const ActingAs acting(who, io_identity());
+    return acting.succeeded() && file.permits(flags == O_WRONLY ? W_OK : R_OK);
+  };
+  if (!kept || !is_permitted()) {
+    auto opened = open_for(who, file, flags, open);
+    if (!opened) {
+      return opened.error();
+    }
+    kept = cached.keep(purpose, std::move(*opened));
   }
-  return open_files_.keep(file, flags, std::move(*opened));
+  // What an open allows ends with that open, so it is no verdict on the credentials.
+  if (files_.is_local() && !covers(open, flags)) {
+    cached.remember_verdict(who, access_of(flags), file.attributes);
+  }
+  return kept;
 }
 
 ErrnoOr<UniqueFd> Export::open_despite_mode(const Inode& inode, int flags) {
+  resume_own_identity();
   auto opened = inode.reopen(flags);
   if (opened || opened.error().number != EACCES) {
     return opened;
@@ -164,23 +188,33 @@ ErrnoOr<UniqueFd> Export::open_despite_mode(const Inode& inode, int flags) {
   return opened;
 }
 
-ErrnoOr<void> Export::flush(const Inode& inode) {
+ErrnoOr<void> Export::flush(CachedFile& file, Durability durability) {
+  return file.flushes().await(durability,
+                              [&](Durability needed) { return flush_now(file, needed); });
+}
+
+ErrnoOr<void> Export::flush_now(CachedFile& file, Durability durability) {
+  const Inode& inode = file.inode();
+  SharedFd descriptor = file.begin_flush();
+  if (inode.is_directory() && files_.is_local()) {
+    descriptor = file.descriptor(CachedFile::Purpose::read);
+    if (auto opened = descriptor ? Errno{} : open_despite_mode(inode, O_RDONLY)) {
+      descriptor = file.keep(CachedFile::Purpose::read, std::move(*opened));
+    }
+  }
+  return descriptor ? sync(inode, descriptor->get(), durability) : flush_uncached(inode);
+}
+
+ErrnoOr<void> Export::flush_uncached(const Inode& inode) {
   if (inode.attributes.type != FileType::regular && !inode.is_directory()) {
     return {};
-  }
-  if (const auto written = open_files_.find(inode, O_WRONLY)) {
-    return flush(*written, Durability::data_and_metadata);
   }
   auto opened = open_despite_mode(inode, O_RDONLY);
   if (!opened && !inode.is_directory()) {
     opened = inode.reopen(O_WRONLY);
   }
-  if (opened && inode.is_directory()) {
-    return flush_directory(inode, opened->get());
-  }
   if (opened) {
-    CachedFile file{std::move(*opened), inode.attributes.ino};
-    return flush(file, Durability::data_and_metadata);
+    return sync(inode, opened->get(), Durability::data_and_metadata);
   }
   // The file cannot be opened, as with another user's write-only directory. Sync the whole file
   // system.
@@ -192,21 +226,12 @@ ErrnoOr<void> Export::flush(const Inode& inode) {
                                            : flush_failed(inode.attributes.ino, last_errno());
 }
 
-ErrnoOr<void> Export::flush_directory(const Inode& directory, int descriptor) {
-  // Some file systems have nothing to flush for a directory, and say EINVAL.
-  return ::fsync(descriptor) == 0 || errno == EINVAL
-             ? ErrnoOr<void>()
-             : flush_failed(directory.attributes.ino, last_errno());
-}
-
-ErrnoOr<void> Export::flush(CachedFile& file, Durability durability) {
-  // The kernel may report a lost write to only one fsync. Any other flush of the same file must not
-  // return, and read the write verifier, until this flush has changed the verifier.
-  const std::lock_guard one_at_a_time(flush_mutexes_[file.ino % kStripes]);
-  file.unflushed = false;
-  const int descriptor = file.descriptor.get();
+ErrnoOr<void> Export::sync(const Inode& inode, int descriptor, Durability durability) {
   const int status = durability == Durability::data ? ::fdatasync(descriptor) : ::fsync(descriptor);
-  return status == 0 ? ErrnoOr<void>() : flush_failed(file.ino, last_errno());
+  // Some file systems have nothing to flush for a directory, and say EINVAL.
+  return status == 0 || (inode.is_directory() && errno == EINVAL)
+             ? ErrnoOr<void>()
+             : flush_failed(inode.attributes.ino, last_errno());
 }
 
 Errno Export::flush_failed(std::uint64_t ino, Errno why) {

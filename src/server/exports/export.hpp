@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <memory>
 #include <mutex>
@@ -12,16 +11,17 @@
 #include "server/exports/table/exports.hpp"
 #include "server/fh/resolver.hpp"
 #include "server/filecache/directory_snapshots.hpp"
-#include "server/filecache/hot_files.hpp"
-#include "server/filecache/open_files.hpp"
+#include "server/filecache/file_cache.hpp"
 #include "server/vfs/change_attribute.hpp"
+#include "server/vfs/change_locks.hpp"
+#include "server/vfs/identity.hpp"
 
 namespace rpcrdma::storage {
 
 class Submounts;
 
 /// An export that is being served, or a submount of one: a file system below it that `crossmnt`
-/// enters. It holds the root, the handle resolver, the file caches and the write verifier.
+/// enters. It holds the root, the handle resolver, the file cache and the write verifier.
 /// Thread-safe. Call it with the daemon's own credentials.
 class Export {
  public:
@@ -57,7 +57,10 @@ class Export {
   /// follows changes that must be reported as done.
   FileStat current(Inode& inode);
 
-  /// The same, just after a change that was made under change_mutex().
+  /// The same for a cached file, on a thread that must not block. None if the file may be stale.
+  std::optional<FileStat> current_nowait(const CachedFile& file);
+
+  /// The same, just after a change that was made under change_lock().
   FileStat changed(Inode& inode);
 
   Timestamp time_delta() const noexcept { return change_attribute_.time_delta(); }
@@ -74,11 +77,9 @@ class Export {
   }
   ErrorCounts error_counts() const noexcept { return errors_->counts(); }
 
-  /// Held around a change to a file or directory, so that its wcc data is exact. A directory's
-  /// mutex may be held while a file's is taken, and never the other way round.
-  std::mutex& change_mutex(const Inode& inode) {
-    return (inode.is_directory() ? directory_mutexes_
-                                 : file_mutexes_)[inode.attributes.ino % kStripes];
+  ChangeLocks& change_locks() noexcept { return change_locks_; }
+  ChangeLocks::Guard change_lock(const Inode& inode, const Address* sharer = nullptr) {
+    return {change_locks_, inode.attributes.ino, sharer};
   }
 
   /// Opens a regular file for `who` with O_RDONLY or O_WRONLY. The mode is overridden in three
@@ -87,30 +88,36 @@ class Export {
   /// client cannot run it otherwise. And access that `who` has the file `open` for is allowed.
   ErrnoOr<UniqueFd> open_for(const Credentials& who, const Inode& file, int flags, Access open);
 
-  /// The same permission check, for a descriptor that is cached for the next call.
-  ErrnoOr<OpenFiles::Held> open_cached_for(const Credentials& who, const Inode& file, int flags,
-                                           Access open);
+  /// The same permission check, for a descriptor that is cached for the next call. `file` has fresh
+  /// attributes, and `cached` is its entry.
+  ErrnoOr<SharedFd> open_cached_for(const Credentials& who, CachedFile& cached, const Inode& file,
+                                    int flags, Access open);
 
   /// Opens as the daemon, with no permission check.
   ErrnoOr<UniqueFd> open_despite_mode(const Inode& inode, int flags);
 
-  OpenFiles& open_files() noexcept { return open_files_; }
-  HotFiles& hot_files() noexcept { return hot_files_; }
+  /// On a local file system, I/O through a cached descriptor needs no privilege, so the thread may
+  /// go on as the caller.
+  Afterwards io_identity() const noexcept {
+    return files_.is_local() ? Afterwards::keep : Afterwards::resume;
+  }
+
+  FileCache& files() noexcept { return files_; }
 
   /// Held shared around a chmod, so that open_despite_mode() does not restore the old mode.
   std::shared_mutex& mode_mutex() noexcept { return mode_mutex_; }
 
-  /// Makes a regular file or a directory durable. Other types cannot be opened to do so.
-  ErrnoOr<void> flush(const Inode& inode);
-
-  /// A failure changes the write verifier, which makes every client send its uncommitted writes
-  /// again.
+  /// Makes a regular file or a directory durable, by a flush that other callers may share. Other
+  /// types cannot be opened to do so. A failure changes the write verifier, which makes every
+  /// client send its uncommitted writes again.
   ErrnoOr<void> flush(CachedFile& file, Durability durability);
 
- private:
-  static constexpr std::size_t kStripes = 64;
+  /// The same by a flush of its own, for a file that has no handle yet.
+  ErrnoOr<void> flush_uncached(const Inode& inode);
 
-  ErrnoOr<void> flush_directory(const Inode& directory, int descriptor);
+ private:
+  ErrnoOr<void> flush_now(CachedFile& file, Durability durability);
+  ErrnoOr<void> sync(const Inode& inode, int descriptor, Durability durability);
 
   /// Changes the write verifier, logs the failure, and returns `why`.
   Errno flush_failed(std::uint64_t ino, Errno why);
@@ -126,12 +133,9 @@ class Export {
   ChangeAttribute change_attribute_{ChangeAttribute::granularity_of(root_)};
   std::atomic<std::uint64_t> max_file_size_ = 0;   ///< 0 until it is first needed.
   std::unique_ptr<DirectorySnapshots> snapshots_;  ///< Only where offsets are unstable.
-  std::array<std::mutex, kStripes> directory_mutexes_;
-  std::array<std::mutex, kStripes> file_mutexes_;
-  std::array<std::mutex, kStripes> flush_mutexes_;
+  ChangeLocks change_locks_;
   std::shared_mutex mode_mutex_;
-  OpenFiles open_files_{[this](CachedFile& file) { (void)flush(file, Durability::data); }};
-  HotFiles hot_files_{root_};
+  FileCache files_{root_, [this](CachedFile& file) { (void)flush(file, Durability::data); }};
   std::unique_ptr<Submounts> submounts_;
 };
 

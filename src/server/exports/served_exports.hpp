@@ -77,8 +77,9 @@ class ServedExports {
   ErrnoOr<ExportAccess> admit(const NfsCaller& caller, std::string_view path) const;
 
   /// Calls `use` with the export and the caller's squashed credentials, if the caller may read the
-  /// export and no name lookup is due. `use` must not block. The table's lock is held throughout,
-  /// so this thread never drops the last reference to an export: closing one can block.
+  /// export, and no name lookup or `subtree_check` is due. `use` must not block. The table's lock
+  /// is held throughout, so this thread never drops the last reference to an export: closing one
+  /// can block.
   template <typename Use>
   auto with_export_nowait(const NfsCaller& caller, ExportId id, Use use) const {
     const std::shared_lock lock(mutex_);

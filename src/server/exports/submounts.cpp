@@ -119,7 +119,7 @@ std::size_t Submounts::release_unused(Clock::time_point limit) {
   const std::lock_guard lock(mutex_);
   std::erase_if(kept_, [&](auto& entry) {
     const auto& [exp, used] = entry.second;
-    const bool unused = exp.use_count() == 1 && used <= limit && exp->open_files().empty();
+    const bool unused = exp.use_count() == 1 && used <= limit && !exp->files().any_open_for_io();
     if (unused) {
       released.push_back(exp);
     }

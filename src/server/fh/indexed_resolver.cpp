@@ -93,6 +93,19 @@ class IndexedResolver final : public HandleResolver {
     return is_lost(found) ? Errno{EAGAIN} : std::move(found);
   }
 
+  bool is_still_inside(const Inode& file) const override {
+    return file.attributes.nlink > 0 &&
+           (file.same_file(root_) || file.has_path_below(root_.path()));
+  }
+
+  std::optional<FileId> known_id(const Inode& file) const override {
+    ObservedFile seen{.ino = file.attributes.ino};
+    if (const auto record = index_.get(key(seen.ino)); record && *record) {
+      set_id(seen, **record);
+    }
+    return seen.id;
+  }
+
   ObservedFile observe(std::string name, const Inode& file) const override {
     ObservedFile seen{.name = std::move(name), .ino = file.attributes.ino};
     // The first change to a file in an overlay's lower layer gives it a new birth time.

@@ -52,7 +52,7 @@ class KernelResolver final : public HandleResolver {
         mount_(std::move(mount)),
         max_id_size_(max_id_size),
         is_whole_mount_(is_mount_root(root.fd(), "")),
-        root_path_(root.path() + "/") {}
+        root_path_(root.path()) {}
 
   HandleKind kind() const noexcept override { return HandleKind::kernel; }
 
@@ -81,6 +81,18 @@ class KernelResolver final : public HandleResolver {
     return inode;
   }
 
+  bool is_still_inside(const Inode& file) const override {
+    if (file.attributes.nlink == 0) {
+      return false;
+    }
+    if (file.is_directory()) {
+      return file.same_file(root_) || file.has_path_below(root_.path());
+    }
+    return is_whole_mount_ || file.attributes.nlink > 1 || file.has_path_below(root_path_);
+  }
+
+  std::optional<FileId> known_id(const Inode& file) const override { return kernel_file_id(file); }
+
   ObservedFile observe(std::string name, const Inode& file) const override {
     return {.name = std::move(name), .id = kernel_file_id(file)};
   }
@@ -108,7 +120,7 @@ class KernelResolver final : public HandleResolver {
       return false;
     }
     const std::string path = file.path();
-    if (path.size() <= 1 || path.starts_with(root_path_)) {
+    if (path.size() <= 1 || path.starts_with(root_path_ + "/")) {
       return false;
     }
     const std::size_t slash = path.rfind('/');

@@ -30,7 +30,8 @@ struct NameInDirectory {
 };
 
 /// Gives the files of one export persistent ids, and resolves an id to its file. Call it with the
-/// daemon's own credentials, except for observe(). The export's root must outlive it.
+/// daemon's own credentials, except for observe() and is_still_inside(). The export's root must
+/// outlive it.
 class HandleResolver {
  public:
   virtual ~HandleResolver() = default;
@@ -40,6 +41,13 @@ class HandleResolver {
   /// Returns ESTALE for a file that is gone, or is seen to have left the export. Returns EAGAIN
   /// while it is still searching.
   virtual ErrnoOr<Inode> find(const FileId& id) = 0;
+
+  /// Whether find() would still accept a file that it returned, given fresh attributes. In doubt it
+  /// is false. Only for a local file system, where it never blocks.
+  virtual bool is_still_inside(const Inode& file) const = 0;
+
+  /// The id that the file's handles have, if it has been given one.
+  virtual std::optional<FileId> known_id(const Inode& file) const = 0;
 
   virtual ObservedFile observe(std::string name, const Inode& file) const = 0;
 

@@ -1,47 +1,29 @@
 #include "server/filecache/held_files.hpp"
 
-#include <fcntl.h>
-
-#include <limits>
-
 #include "support/descriptor_shares.hpp"
 
 namespace rpcrdma::storage {
-namespace {
-
-constexpr std::uint64_t kLastLockable = std::numeric_limits<off_t>::max();
-
-struct flock to_flock(const LockRange& range, int type) {
-  struct flock lock{};
-  lock.l_type = static_cast<short>(type);
-  lock.l_whence = SEEK_SET;
-  lock.l_start = static_cast<off_t>(range.first);
-  lock.l_len = range.last >= kLastLockable ? 0 : static_cast<off_t>(range.last - range.first + 1);
-  return lock;
-}
-
-struct flock to_flock(const RangeLock& wanted) {
-  return to_flock(wanted.range, wanted.is_exclusive() ? F_WRLCK : F_RDLCK);
-}
-
-}  // namespace
 
 class HeldFile {
  public:
   HeldFile(std::shared_ptr<HeldFiles> all, Handle handle, Inode file)
-      : all_(std::move(all)), handle_(std::move(handle)), file_(std::move(file)) {}
+      : all_(std::move(all)), handle_(std::move(handle)), file_(std::move(file)) {
+    ++all_->count_;
+  }
   HeldFile(const HeldFile&) = delete;
   HeldFile& operator=(const HeldFile&) = delete;
 
   ~HeldFile() {
-    const std::lock_guard lock(all_->mutex_);
-    const auto found = all_->files_.find(handle_);
-    if (found != all_->files_.end() && found->second.expired()) {
-      all_->files_.erase(found);
+    --all_->count_;
+    HeldFiles::Stripe& stripe = all_->stripe_of(handle_);
+    const std::lock_guard lock(stripe.mutex);
+    const auto found = stripe.files.find(handle_);
+    if (found != stripe.files.end() && found->second.expired()) {
+      stripe.files.erase(found);
     }
   }
 
-  int fd() const noexcept { return file_.fd(); }
+  const Inode& inode() const noexcept { return file_; }
 
  private:
   std::shared_ptr<HeldFiles> all_;
@@ -49,17 +31,18 @@ class HeldFile {
   Inode file_;
 };
 
-std::shared_ptr<const HeldFile> HeldFiles::hold(HandleView handle, Inode file) {
+std::shared_ptr<const HeldFile> HeldFiles::hold(HandleView handle, const Inode& file) {
   static const std::size_t most = descriptor_shares().held_files;
   Handle key(handle.begin(), handle.end());
-  const std::lock_guard lock(mutex_);
-  if (files_.size() >= most && !files_.contains(key)) {
+  Stripe& stripe = stripe_of(handle);
+  const std::lock_guard lock(stripe.mutex);
+  if (count_ >= most && !stripe.files.contains(key)) {
     return nullptr;
   }
-  std::weak_ptr<const HeldFile>& known = files_[key];
+  std::weak_ptr<const HeldFile>& known = stripe.files[key];
   std::shared_ptr<const HeldFile> held = known.lock();
   if (!held) {
-    known = held = std::make_shared<HeldFile>(shared_from_this(), std::move(key), std::move(file));
+    known = held = std::make_shared<HeldFile>(shared_from_this(), std::move(key), file);
   }
   return held;
 }
@@ -67,55 +50,19 @@ std::shared_ptr<const HeldFile> HeldFiles::hold(HandleView handle, Inode file) {
 ErrnoOr<Inode> HeldFiles::find(HandleView handle) {
   std::shared_ptr<const HeldFile> held;
   {
-    const std::lock_guard lock(mutex_);
-    if (const auto found = files_.find({handle.begin(), handle.end()}); found != files_.end()) {
-      held = found->second.lock();
-    }
+    Stripe& stripe = stripe_of(handle);
+    const std::lock_guard lock(stripe.mutex);
+    const auto found = stripe.files.find({handle.begin(), handle.end()});
+    held = found != stripe.files.end() ? found->second.lock() : nullptr;
   }
-  auto inode = held ? Inode::adopt(::fcntl(held->fd(), F_DUPFD_CLOEXEC, 0)) : Errno{ESTALE};
-  if (!inode && inode.error().number == ENOENT) {
+  if (!held) {
     return Errno{ESTALE};
   }
+  Inode inode = held->inode();
+  if (const auto seen = inode.refresh(); !seen) {
+    return seen.error().number == ENOENT ? Errno{ESTALE} : seen.error();
+  }
   return inode;
-}
-
-bool LockableFile::can_take(bool exclusive) const noexcept {
-  return (::fcntl(fd(), F_GETFL) & O_ACCMODE) != (exclusive ? O_RDONLY : O_WRONLY);
-}
-
-ErrnoOr<std::optional<RangeLock>> LockableFile::test(const RangeLock& wanted) const {
-  if (wanted.range.first > kLastLockable) {
-    return std::optional<RangeLock>();
-  }
-  struct flock lock = to_flock(wanted);
-  if (::fcntl(fd(), F_OFD_GETLK, &lock) != 0) {
-    return last_errno();
-  }
-  if (lock.l_type == F_UNLCK) {
-    return std::optional<RangeLock>();
-  }
-  const auto first = static_cast<std::uint64_t>(lock.l_start);
-  const auto length = static_cast<std::uint64_t>(lock.l_len);
-  return std::optional(RangeLock{{first, length == 0 ? LockRange::kLastByte : first + length - 1},
-                                 lock.l_type == F_WRLCK ? LockKind::exclusive : LockKind::shared});
-}
-
-ErrnoOr<std::optional<RangeLock>> LockableFile::take(const RangeLock& wanted) {
-  struct flock lock = to_flock(wanted);
-  if (wanted.range.first > kLastLockable || ::fcntl(fd(), F_OFD_SETLK, &lock) == 0) {
-    return std::optional<RangeLock>();
-  }
-  if (errno != EAGAIN && errno != EACCES) {
-    return last_errno();
-  }
-  // The conflicting lock may have gone since, but the request is still denied.
-  const auto other = test(wanted);
-  return other && *other ? *other : std::optional(RangeLock{wanted.range, LockKind::exclusive});
-}
-
-ErrnoOr<void> LockableFile::release(const LockRange& range) {
-  struct flock lock = to_flock(range, F_UNLCK);
-  return range.first > kLastLockable ? ErrnoOr<void>() : checked(::fcntl(fd(), F_OFD_SETLK, &lock));
 }
 
 }  // namespace rpcrdma::storage

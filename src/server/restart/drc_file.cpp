@@ -8,6 +8,7 @@
 #include <array>
 #include <chrono>
 
+#include "server/vfs/identity.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::storage {
@@ -108,7 +109,11 @@ void DrcFile::write(std::size_t slot, std::span<const std::byte> record) {
   if (!begin_write()) {
     return log_failure("its disk does not answer");
   }
-  const int failure = write_block(file_.get(), layout_.block_size, 1 + slot, record);
+  int failure = write_block(file_.get(), layout_.block_size, 1 + slot, record);
+  if (failure == ENOSPC || failure == EDQUOT) {
+    resume_own_identity();  // The thread may have kept a caller's, which reserved blocks bind.
+    failure = write_block(file_.get(), layout_.block_size, 1 + slot, record);
+  }
   end_write();
   if (failure != 0) {
     log_failure(describe_errno(failure));

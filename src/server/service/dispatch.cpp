@@ -12,7 +12,7 @@ namespace {
 /// A call of a procedure, as enqueue() takes it.
 struct QueuedCall {
   const Address& peer() const { return caller.peer; }
-  WorkerPool::Share share() const { return share_of(request); }
+  WorkerPool::Share share() const { return share_of(request, handlers.lane); }
 
   storage::QueueSelection select_queue(const Backend& backend) const {
     XdrReader arguments(request.arguments());
@@ -58,9 +58,10 @@ storage::NfsCaller caller_of(const Backend& backend, const Request& request) {
   return {request.peer(), request.credentials(), any_port};
 }
 
-WorkerPool::Share share_of(const Request& request, std::uint32_t session_slots) {
+WorkerPool::Share share_of(const Request& request, WorkerPool::Lane lane,
+                           std::uint32_t session_slots) {
   const std::size_t most = std::min(request.credits(), session_slots);
-  return {request.connection(), std::max<std::size_t>(most * 3 / 4, 1)};
+  return {request.connection(), std::max<std::size_t>(most * 3 / 4, 1), lane};
 }
 
 std::uint64_t queue_id_of(const storage::NssQuery& query) {

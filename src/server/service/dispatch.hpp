@@ -24,11 +24,11 @@ inline constexpr std::uint32_t kMaxTransfer = 1U << 20;
 
 /// A queue for each export.
 inline constexpr WorkerPool::Limits kFileWorkers{
-    .running_per_queue = 32, .running = 256, .threads = 1024, .waiting_per_queue = 65536};
+    .running_per_lane = 32, .running = 512, .threads = 1024, .waiting_per_queue = 65536};
 
 /// A queue for each query to the name service.
 inline constexpr WorkerPool::Limits kLookupWorkers{
-    .running_per_queue = 1, .running = 256, .threads = 256, .waiting_per_queue = 1024};
+    .running_per_lane = 1, .running = 256, .threads = 256, .waiting_per_queue = 1024};
 
 /// What a procedure's handler works with. A handler runs on a worker and may block, unless it is a
 /// nowait handler.
@@ -48,6 +48,7 @@ struct ProcedureHandlers {
   FirstArgument first_argument = FirstArgument::handle;
   Function<void(const ProcedureContext&)> run;
   void (*reject)(Request&, storage::Errno) = nullptr;
+  WorkerPool::Lane lane = WorkerPool::Lane::metadata;
 
   /// Tried first, on the loop, so it must not block. It returns whether it has answered.
   Function<bool(const ProcedureContext&)> run_nowait;
@@ -106,7 +107,8 @@ storage::NfsCaller caller_of(const Backend& backend, const Request& request);
 /// A call that hangs keeps its credit and its slot, and only a reply can grant more. So the calls
 /// that one export runs may hold at most three quarters of a connection's credits or session slots.
 /// Its other calls wait in the queue, where they can still be told to retry later.
-WorkerPool::Share share_of(const Request& request, std::uint32_t session_slots = UINT32_MAX);
+WorkerPool::Share share_of(const Request& request, WorkerPool::Lane lane,
+                           std::uint32_t session_slots = UINT32_MAX);
 
 /// Calls that wait for the same query share a queue, and so one thread.
 std::uint64_t queue_id_of(const storage::NssQuery& query);
@@ -180,17 +182,18 @@ ProcedureHandlers& add(Program& program, Backend& backend, Idempotency idempoten
 /// Adds an idempotent procedure with a nowait handler, which is tried first, on the loop. If that
 /// returns nullopt, `handler` runs on a worker.
 template <typename Wire, typename Handler, typename NowaitHandler>
-void add_with_nowait(Program& program, Backend& backend, const Handler& handler,
-                     NowaitHandler nowait_handler) {
-  add<Wire>(program, backend, Idempotency::idempotent, handler).run_nowait =
-      [handle = std::move(nowait_handler)](const ProcedureContext& call) mutable {
-        const auto arguments = nfs::decode<typename Wire::Arguments>(call.request.arguments());
-        const auto results = arguments ? handle(call, *arguments) : std::nullopt;
-        if (results) {
-          call.request.reply(nfs::encode(*results));
-        }
-        return results.has_value();
-      };
+ProcedureHandlers& add_with_nowait(Program& program, Backend& backend, const Handler& handler,
+                                   NowaitHandler nowait_handler) {
+  ProcedureHandlers& handlers = add<Wire>(program, backend, Idempotency::idempotent, handler);
+  handlers.run_nowait = [handle = std::move(nowait_handler)](const ProcedureContext& call) mutable {
+    const auto arguments = nfs::decode<typename Wire::Arguments>(call.request.arguments());
+    const auto results = arguments ? handle(call, *arguments) : std::nullopt;
+    if (results) {
+      call.request.reply(nfs::encode(*results));
+    }
+    return results.has_value();
+  };
+  return handlers;
 }
 
 // Each of these registers one group of procedures.

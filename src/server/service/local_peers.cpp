@@ -59,6 +59,7 @@ void LocalPeers::add_listener(const Url& url) {
 }
 
 std::optional<std::uint32_t> LocalPeers::find_owner(const Address& peer, Transport transport) {
+  storage::resume_own_identity();
   std::optional<std::uint32_t> owner;
   for (const char* path : {"/proc/self/net/tcp", "/proc/self/net/tcp6"}) {
     std::ifstream table(path);

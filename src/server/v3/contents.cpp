@@ -77,9 +77,10 @@ v3::ReadlinkResults proc_readlink(const ProcedureContext& call, const v3::FileHa
 }  // namespace
 
 void add_v3_contents(Program& program, Backend& backend) {
-  add_with_nowait<v3::Read>(program, backend, proc_read, ProcReadNowait());
-  add<v3::Write>(program, backend, Idempotency::non_idempotent, proc_write);
-  add<v3::Commit>(program, backend, Idempotency::idempotent, proc_commit);
+  constexpr auto kData = WorkerPool::Lane::data;
+  add_with_nowait<v3::Read>(program, backend, proc_read, ProcReadNowait()).lane = kData;
+  add<v3::Write>(program, backend, Idempotency::non_idempotent, proc_write).lane = kData;
+  add<v3::Commit>(program, backend, Idempotency::idempotent, proc_commit).lane = kData;
   add<v3::Readlink>(program, backend, Idempotency::idempotent, proc_readlink);
 }
 

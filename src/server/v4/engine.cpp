@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "server/v4/ops/state_operations.hpp"
+#include "server/vfs/identity.hpp"
 #include "support/printable.hpp"
 
 namespace rpcrdma::server::v4 {
@@ -24,6 +25,13 @@ bool needs_no_session(wire::Opcode opcode) {
   using enum wire::Opcode;
   return opcode == exchange_id || opcode == create_session || opcode == destroy_session ||
          opcode == destroy_clientid || opcode == bind_conn_to_session;
+}
+
+WorkerPool::Lane lane_of(wire::Opcode opcode) {
+  using enum wire::Opcode;
+  const bool moves_data = opcode == read || opcode == write || opcode == commit || opcode == copy ||
+                          opcode == clone || opcode == allocate || opcode == deallocate;
+  return moves_data ? WorkerPool::Lane::data : WorkerPool::Lane::metadata;
 }
 
 Status check_header(const wire::CompoundCall& header) {
@@ -127,6 +135,7 @@ storage::QueueSelection CompoundRun::select_queue() {
 
 void CompoundRun::enter(std::uint64_t queue_id) noexcept {
   queue_id_ = queue_id;
+  lane_ = lane_of(opcode_);
   is_just_queued_ = true;
 }
 
@@ -180,6 +189,10 @@ Status CompoundRun::check_needs() const {
 }
 
 bool CompoundRun::is_on_right_queue() {
+  // What follows a READ or WRITE stays in the data lane, since it has its turn already.
+  if (lane_of(opcode_) == WorkerPool::Lane::data && lane_ != WorkerPool::Lane::data) {
+    return false;
+  }
   if (std::exchange(is_just_queued_, false) ||
       (!entry().select_queue &&
        (call_.current_fh.empty() || call_.current_fh.handle == queue_selected_for_))) {
@@ -223,6 +236,11 @@ std::optional<Status> CompoundRun::run_handler(Thread thread) {
   }
   if (thread != Thread::worker || !is_on_right_queue()) {
     return std::nullopt;
+  }
+  // The GETATTR that follows a READ or WRITE has its attributes, and needs no rights.
+  if (lane_of(opcode_) != WorkerPool::Lane::data &&
+      !(opcode_ == wire::Opcode::getattr && call_.current_fh.attributes)) {
+    storage::resume_own_identity();
   }
   if (operation.effect == Effect::modifies) {
     call_.current_fh.attributes.reset();

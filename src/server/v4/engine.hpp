@@ -57,7 +57,7 @@ class CompoundRun {
 
   Backend& backend() const noexcept { return service_.backend; }
   const Address& peer() const noexcept { return call_.caller.peer; }
-  WorkerPool::Share share() const { return share_of(call_.request, session_slots_); }
+  WorkerPool::Share share() const { return share_of(call_.request, lane_, session_slots_); }
 
   /// Decodes the header. Returns whether there are operations to run; if not, it has replied.
   bool begin();
@@ -131,6 +131,7 @@ class CompoundRun {
   bool cachethis_ = false;
 
   std::uint64_t queue_id_ = 0;
+  WorkerPool::Lane lane_ = WorkerPool::Lane::metadata;
   wire::FileHandle queue_selected_for_;  ///< The filehandle that `queue_id_` is right for.
   bool is_just_queued_ = false;
 };

@@ -58,6 +58,17 @@ ErrnoOr<void> check_subtree(const Inode& file, const Inode& root, const Credenti
   });
 }
 
+/// Finds a handle's inode, with fresh attributes. `cached` is the file's entry, or null.
+ErrnoOr<Inode> resolve(Export& exp, const FileId& id, const FileCache::Ref& cached) {
+  if (cached && exp.files().is_local()) {
+    if (Inode inode = cached->inode(); inode.refresh() && exp.resolver().is_still_inside(inode)) {
+      return inode;
+    }
+  }
+  resume_own_identity();
+  return exp.resolver().find(id);
+}
+
 }  // namespace
 
 FileStore::State::State(StateDirectory opened, const StoreOptions& options)
@@ -114,6 +125,12 @@ Result<std::shared_ptr<Export>> FileStore::State::open_export(const ExportEntry&
 
 ErrnoOr<VerifiedHandle> FileStore::State::verify_handle(const NfsCaller& caller, HandleView handle,
                                                         Intent intent) {
+  resume_own_identity();
+  return verify_for_io(caller, handle, intent);
+}
+
+ErrnoOr<VerifiedHandle> FileStore::State::verify_for_io(const NfsCaller& caller, HandleView handle,
+                                                        Intent intent) {
   auto contents = codec.decode(handle);
   if (!contents) {
     refusals.write(caller.peer, "bad_handle",
@@ -140,7 +157,9 @@ ErrnoOr<VerifiedHandle> FileStore::State::verify_handle(const NfsCaller& caller,
                    "as that one was, or mount again");
     return Errno{ESTALE};
   }
-  auto inode = exp.resolver().find(contents->file);
+  FileCache::Ref known = exp.files().find(contents->file);
+  auto inode = resolve(exp, contents->file, known);
+  const bool is_inside = static_cast<bool>(inode);
   if (!inode) {
     auto kept = caller.has_it_open ? held->find(handle) : inode.error();
     if (!kept || (grant->options.subtree_check && kept->attributes.nlink > 0)) {
@@ -152,14 +171,16 @@ ErrnoOr<VerifiedHandle> FileStore::State::verify_handle(const NfsCaller& caller,
       return open.error();
     }
   }
+  FileCache::Ref cached = known ? std::move(known) : exp.files().enter(contents->file, *inode);
+  cached->mark_used(is_inside);
   return VerifiedHandle{exp,
                         grant->options,
                         std::move(grant->who),
-                        std::move(contents->file),
                         std::move(*inode),
                         std::move(grant->exp),
                         std::move(*submount),
-                        caller.open};
+                        caller.open,
+                        std::move(cached)};
 }
 
 ErrnoOr<VerifiedHandle> FileStore::State::verify_directory(const NfsCaller& caller,

@@ -16,6 +16,7 @@
 #include "rpcrdma/log.hpp"
 #include "server/exports/export_reports.hpp"
 #include "server/filecache/held_files.hpp"
+#include "server/filecache/lockable_file.hpp"
 #include "server/vfs/errno.hpp"
 #include "server/vfs/files.hpp"
 

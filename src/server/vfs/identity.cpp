@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "support/executor.hpp"
 #include "support/invariant.hpp"
@@ -80,6 +81,44 @@ const Daemon& daemon_identity() {
   return identity;
 }
 
+/// Which of a thread's ids are not the daemon's. Each costs a system call or two, both ways.
+struct ChangedIds {
+  bool groups = false;
+  bool gid = false;
+  bool uid = false;
+  bool capabilities = false;
+};
+
+struct ThreadIdentity {
+  Credentials last;          ///< Whom the thread last acted as.
+  bool is_in_force = false;  ///< It has not resumed its own identity since.
+  bool is_accepted = false;  ///< The kernel took all of those ids.
+  bool may_keep = false;
+  ChangedIds changed;
+};
+
+thread_local ThreadIdentity thread_identity;
+
+bool take_on(const Credentials& who) {
+  const Daemon& self = daemon_identity();
+  ThreadIdentity& thread = thread_identity;
+  if (thread.is_in_force && thread.is_accepted && thread.last == who) {
+    return true;
+  }
+  resume_own_identity();
+  const ChangedIds changed{.groups = self.can_switch && who.groups != self.ids.groups,
+                           .gid = self.can_switch && who.gid != self.ids.gid,
+                           .uid = self.can_switch && who.uid != self.ids.uid,
+                           .capabilities = who.uid != 0 && self.has_capabilities()};
+  thread.last = who;
+  thread.changed = changed;
+  thread.is_in_force = true;
+  thread.is_accepted = (!changed.groups || set_groups(who)) && (!changed.gid || set_gid(who)) &&
+                       (!changed.uid || set_uid(who)) &&
+                       (!changed.capabilities || set_capabilities(self.none_effective));
+  return thread.is_accepted;
+}
+
 }  // namespace
 
 bool can_act_as_others() { return daemon_identity().can_switch; }
@@ -88,26 +127,35 @@ std::uint32_t acting_uid(const Credentials& who) {
   return can_act_as_others() ? who.uid : daemon_identity().ids.uid;
 }
 
-ActingAs::ActingAs(const Credentials& who) {
-  const Daemon& self = daemon_identity();
-  changed_ = {.groups = self.can_switch && who.groups != self.ids.groups,
-              .gid = self.can_switch && who.gid != self.ids.gid,
-              .uid = self.can_switch && who.uid != self.ids.uid,
-              .capabilities = who.uid != 0 && self.has_capabilities()};
-  succeeded_ = (!changed_.groups || set_groups(who)) && (!changed_.gid || set_gid(who)) &&
-               (!changed_.uid || set_uid(who)) &&
-               (!changed_.capabilities || set_capabilities(self.none_effective));
-}
+ActingAs::ActingAs(const Credentials& who, Afterwards afterwards)
+    : afterwards_(afterwards), succeeded_(take_on(who)) {}
 
 ActingAs::~ActingAs() {
+  if (afterwards_ == Afterwards::resume || !succeeded_ || !thread_identity.may_keep) {
+    resume_own_identity();
+  }
+}
+
+void resume_own_identity() {
+  if (!std::exchange(thread_identity.is_in_force, false)) {
+    return;
+  }
   const Daemon& self = daemon_identity();
+  const ChangedIds& changed = thread_identity.changed;
   // Going back from root to another user clears the capabilities that concern files.
-  const bool may_lose_capabilities = changed_.uid && self.ids.uid != 0;
-  invariant((!changed_.capabilities || set_capabilities(self.capabilities)) &&
-                (!changed_.groups || set_groups(self.ids)) &&
-                (!changed_.gid || set_gid(self.ids)) && (!changed_.uid || set_uid(self.ids)) &&
+  const bool may_lose_capabilities = changed.uid && self.ids.uid != 0;
+  invariant((!changed.capabilities || set_capabilities(self.capabilities)) &&
+                (!changed.groups || set_groups(self.ids)) && (!changed.gid || set_gid(self.ids)) &&
+                (!changed.uid || set_uid(self.ids)) &&
                 (!may_lose_capabilities || set_capabilities(self.capabilities)),
             "a thread can return to its own identity");
+}
+
+IdentityKeeper::IdentityKeeper() { thread_identity.may_keep = true; }
+
+IdentityKeeper::~IdentityKeeper() {
+  thread_identity.may_keep = false;
+  resume_own_identity();
 }
 
 }  // namespace rpcrdma::storage

@@ -17,12 +17,18 @@ bool can_act_as_others();
 /// The user that the file system sees while the thread acts as `who`.
 std::uint32_t acting_uid(const Credentials& who);
 
+/// What becomes of the thread's identity when an ActingAs ends.
+enum class Afterwards : std::uint8_t {
+  resume,  ///< It is the daemon's again.
+  keep,    ///< On a thread with an IdentityKeeper it stays, until resume_own_identity().
+};
+
 /// While it lives, the kernel checks this thread's file access, and no other thread's, with the
 /// credentials of `who`. Unless that is root, the thread has no effective capability, so quotas and
-/// reserved blocks bind it too. Do not nest.
+/// reserved blocks bind it too. It costs nothing if the thread has kept that identity. Do not nest.
 class ActingAs {
  public:
-  explicit ActingAs(const Credentials& who);
+  explicit ActingAs(const Credentials& who, Afterwards afterwards = Afterwards::resume);
   ActingAs(const ActingAs&) = delete;
   ActingAs& operator=(const ActingAs&) = delete;
   ~ActingAs();
@@ -31,22 +37,29 @@ class ActingAs {
   bool succeeded() const noexcept { return succeeded_; }
 
  private:
-  /// Which of the thread's ids are not the daemon's. Each costs a system call or two, both ways.
-  struct Changed {
-    bool groups = false;
-    bool gid = false;
-    bool uid = false;
-    bool capabilities = false;
-  };
+  Afterwards afterwards_;
+  bool succeeded_;
+};
 
-  Changed changed_;
-  bool succeeded_ = true;
+/// Gives up an identity that the thread has kept. Call it before whatever needs the daemon's
+/// rights, and before starting a thread, which inherits them. It costs nothing if none was kept.
+void resume_own_identity();
+
+/// While it lives, this thread honours Afterwards::keep. It is for workers, which resume their own
+/// identity before every job that does not move file data.
+class IdentityKeeper {
+ public:
+  IdentityKeeper();
+  IdentityKeeper(const IdentityKeeper&) = delete;
+  IdentityKeeper& operator=(const IdentityKeeper&) = delete;
+  ~IdentityKeeper();
 };
 
 /// Runs `work`, which returns an ErrnoOr, as `who`.
 template <typename Work>
-auto act_as(const Credentials& who, Work work) -> decltype(work()) {
-  const ActingAs acting(who);
+auto act_as(const Credentials& who, Work work, Afterwards afterwards = Afterwards::resume)
+    -> decltype(work()) {
+  const ActingAs acting(who, afterwards);
   if (!acting.succeeded()) {
     return Errno{EACCES};
   }

@@ -61,7 +61,7 @@ ErrnoOr<Inode> Inode::adopt(int opened) {
   if (opened < 0) {
     return last_errno();
   }
-  Inode inode{.descriptor = UniqueFd(opened)};
+  Inode inode{.descriptor = std::make_shared<const UniqueFd>(opened)};
   if (const auto seen = inode.refresh(); !seen) {
     return seen.error();
   }
@@ -90,7 +90,7 @@ ErrnoOr<void> Inode::refresh() {
                 .observed = observed};
   dev = {seen.stx_dev_major, seen.stx_dev_minor};
   mount = seen.stx_mnt_id;
-  append_only = (seen.stx_attributes & STATX_ATTR_APPEND) != 0;
+  is_write_protected = (seen.stx_attributes & (STATX_ATTR_APPEND | STATX_ATTR_IMMUTABLE)) != 0;
   btime = (seen.stx_mask & STATX_BTIME) != 0 ? time_of(seen.stx_btime) : Timestamp{};
   return {};
 }
@@ -112,6 +112,13 @@ std::string Inode::path() const {
   std::array<char, PATH_MAX> text;
   const ssize_t size = ::readlink(proc_path().c_str(), text.data(), text.size());
   return {text.data(), static_cast<std::size_t>(std::max<ssize_t>(size, 0))};
+}
+
+bool Inode::has_path_below(std::string_view directory) const {
+  const std::string own = path();
+  const std::size_t slash = directory == "/" ? 0 : directory.size();
+  return !directory.empty() && own.size() > slash + 1 && own.starts_with(directory) &&
+         own[slash] == '/' && !own.ends_with(" (deleted)");
 }
 
 ErrnoOr<UniqueFd> Inode::reopen(int flags) const {

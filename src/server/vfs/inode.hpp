@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -12,20 +13,22 @@
 
 namespace rpcrdma::storage {
 
+using SharedFd = std::shared_ptr<const UniqueFd>;
+
 /// A file of any type, held by an O_PATH descriptor: holding it grants nothing, and never opens a
 /// FIFO or a device. All work starts from one, so that no path can be swapped under a call.
 struct Inode {
-  UniqueFd descriptor;
-  FileStat attributes;      ///< As last seen. `file_system` is the export's to fill in.
-  DeviceNumber dev;         ///< The device that the file is on.
-  Timestamp btime;          ///< Zero where the file system does not say.
-  std::uint64_t mount = 0;  ///< The mount that it was reached through.
-  bool append_only = false;
+  SharedFd descriptor;              ///< Copies of an Inode share it.
+  FileStat attributes;              ///< As last seen. `file_system` is the export's to fill in.
+  DeviceNumber dev;                 ///< The device that the file is on.
+  Timestamp btime;                  ///< Zero where the file system does not say.
+  std::uint64_t mount = 0;          ///< The mount that it was reached through.
+  bool is_write_protected = false;  ///< It is append-only or immutable.
 
   /// Takes ownership of the result of an open call, or returns errno if that is negative.
   static ErrnoOr<Inode> adopt(int opened);
 
-  int fd() const noexcept { return descriptor.get(); }
+  int fd() const noexcept { return descriptor ? descriptor->get() : -1; }
   bool is_directory() const noexcept { return attributes.type == FileType::directory; }
   bool same_file(const Inode& other) const noexcept {
     return attributes.ino == other.attributes.ino && dev == other.dev;
@@ -41,6 +44,10 @@ struct Inode {
 
   /// The path of its dentry. Empty or `/` if the kernel does not know one.
   std::string path() const;
+
+  /// Whether its dentry is still linked, somewhere below the directory with that path. On a local
+  /// file system this takes no I/O. False may also mean that the kernel does not know.
+  bool has_path_below(std::string_view directory) const;
 
   /// Opens the file for I/O, if the thread's credentials allow. Only for regular files and
   /// directories.

@@ -2,9 +2,11 @@
 
 #include <utility>
 
+#include "server/vfs/identity.hpp"
+
 namespace rpcrdma::storage {
 
-PeriodicTask::~PeriodicTask() {
+void PeriodicTask::stop() {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
@@ -20,6 +22,7 @@ void PeriodicTask::request() {
     return;
   }
   job_.wait();
+  resume_own_identity();
   // If there is no thread to be had, the next request tries again.
   if (auto started = BackgroundJob::start("periodic", [this] { run(); })) {
     job_ = std::move(*started);

@@ -19,11 +19,14 @@ class PeriodicTask {
       : pause_(pause), step_(std::move(step)) {}
   PeriodicTask(const PeriodicTask&) = delete;
   PeriodicTask& operator=(const PeriodicTask&) = delete;
-  ~PeriodicTask();
+  ~PeriodicTask() { stop(); }
 
-  /// Has the step run at least once more. Call it with the daemon's own credentials: a thread
+  /// Has the step run at least once more. Do not call it while acting as a caller: a thread
   /// inherits its identity.
   void request();
+
+  /// Waits for a step that is running. None runs afterwards.
+  void stop();
 
   /// A long step should give up when this is true.
   bool stopping() const noexcept { return stopping_; }

@@ -30,38 +30,38 @@ struct VerifiedHandle {
   Export& exp;
   ExportOptions options;
   Credentials who;  ///< After squashing.
-  FileId id;
   Inode inode;
   std::shared_ptr<Export> parent_export;  ///< Keeps the export open, even if a reload removes it.
   std::shared_ptr<Export> submount;       ///< The same for `exp`, if that is a submount.
   Access opened = Access::none;           ///< See NfsCaller::open.
+  FileCache::Ref cached;  ///< After the exports, so that it is released before them.
 
   /// Opens the file with O_RDONLY or O_WRONLY, on a descriptor that is cached for the next call.
-  ErrnoOr<OpenFiles::Held> open_cached(int flags) const {
-    auto file = exp.open_cached_for(who, inode, flags, opened);
+  ErrnoOr<SharedFd> open_cached(int flags) const {
+    auto file = exp.open_cached_for(who, *cached, inode, flags, opened);
     return file ? std::move(file) : exp.record_error(file.error());
   }
 
-  /// Flushes a change, if the export is `sync`.
-  ErrnoOr<void> commit_metadata(const Inode& changed) const {
-    return options.sync ? exp.flush(changed) : ErrnoOr<void>();
+  /// Flushes a change to the file, if the export is `sync`.
+  ErrnoOr<void> commit_metadata() const {
+    return options.sync ? exp.flush(*cached, Durability::data_and_metadata) : ErrnoOr<void>();
   }
 
   /// Runs `work` as the caller, commits the change, and returns the file's wcc data.
   template <typename Work>
   ErrnoOr<Wcc> change(Work work) {
-    std::unique_lock changing(exp.change_mutex(inode));
+    auto changing = exp.change_lock(inode);
     const FileStat before = exp.current(inode);
     const ErrnoOr<void> done = act_as(who, work);
     const Wcc wcc{before, exp.changed(inode)};
     changing.unlock();
-    const auto committed = done ? commit_metadata(inode) : exp.record_error(done.error());
+    const auto committed = done ? commit_metadata() : exp.record_error(done.error());
     return committed ? ErrnoOr<Wcc>(wcc) : committed.error();
   }
 
-  /// Runs `work` as the caller, to write to `file` and return the size. Then makes the data as
-  /// durable as was asked, and returns the write verifier with the result.
-  ErrnoOr<BytesWritten> write(CachedFile& file, Durability durability, PreOpAttributes pre_op,
+  /// Runs `work` as the caller, to write to the cached descriptor and return the size. Then makes
+  /// the data as durable as was asked, and returns the write verifier with the result.
+  ErrnoOr<BytesWritten> write(const Address& peer, Durability durability, PreOpAttributes pre_op,
                               const Function<ErrnoOr<std::size_t>()>& work);
 };
 
@@ -82,6 +82,10 @@ struct FileStore::State {
   /// It checks the handle's signature, applies the export's rules to the caller, squashes the
   /// credentials, and resolves the handle to an inode.
   ErrnoOr<VerifiedHandle> verify_handle(const NfsCaller& caller, HandleView handle, Intent intent);
+
+  /// The same for I/O on a file's data. If the file is cached, the thread stays with any identity
+  /// that it has kept: see Export::io_identity().
+  ErrnoOr<VerifiedHandle> verify_for_io(const NfsCaller& caller, HandleView handle, Intent intent);
   ErrnoOr<VerifiedHandle> verify_directory(const NfsCaller& caller, HandleView handle,
                                            Intent intent);
 
@@ -91,13 +95,15 @@ struct FileStore::State {
   /// Installs a table of exports, or changes nothing.
   Result<void> serve(const ExportTable& table, const ServedExports::Opener& open, bool is_reload);
 
-  /// The nowait form of verify_handle(). It does not resolve the handle: `use` gets the export, the
-  /// squashed credentials and the file id, and returns an optional.
+  /// The nowait form of verify_handle(). `use` gets the export, the squashed credentials, the
+  /// cached file and its current attributes, and returns an optional.
   template <typename Use>
   auto verify_handle_nowait(const NfsCaller& caller, HandleView handle, Use use) const {
     const auto contents = codec.decode(handle);
     const auto use_file = [&](Export& exp, const Credentials& who) {
-      return use(exp, who, contents->file);
+      const auto file = exp.files().find_nowait(contents->file);
+      const auto now = file ? exp.current_nowait(*file) : std::nullopt;
+      return now ? use(exp, who, *file, *now) : std::nullopt;
     };
     return contents && !contents->submount
                ? exports.with_export_nowait(caller, contents->export_id, use_file)

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "server/vfs/identity.hpp"
+
 namespace rpcrdma::server {
 
 WorkerPool::~WorkerPool() {
@@ -13,9 +15,9 @@ WorkerPool::~WorkerPool() {
   watcher_.wait();
 }
 
-bool WorkerPool::has_room(const Queue& queue) const {
-  return queue.running < limits_.running_per_queue &&
-         running_ < (queue.running == 0 ? limits_.threads : limits_.running);
+bool WorkerPool::has_room(const Queue& queue, const LaneState& lane) const {
+  return lane.running < limits_.running_per_lane &&
+         running_ < (queue.running() == 0 ? limits_.threads : limits_.running);
 }
 
 const WorkerPool::Usage* WorkerPool::usage_if_full(const Queue& queue, Share share) {
@@ -24,9 +26,9 @@ const WorkerPool::Usage* WorkerPool::usage_if_full(const Queue& queue, Share sha
   return is_full ? &usage->second : nullptr;
 }
 
-bool WorkerPool::is_stalled(const Queue& queue, Share share) const {
+bool WorkerPool::is_stalled(Queue& queue, Share share) const {
   const Usage* const usage = usage_if_full(queue, share);
-  return queue.stalled ||
+  return queue[share.lane].stalled ||
          (usage != nullptr &&
           std::chrono::steady_clock::now() - usage->last_progress >= limits_.stall);
 }
@@ -34,6 +36,7 @@ bool WorkerPool::is_stalled(const Queue& queue, Share share) const {
 /// Makes sure of a thread for one more job, and returns whether there is any.
 bool WorkerPool::start_threads() {
   if (!watcher_) {
+    storage::resume_own_identity();
     auto started = BackgroundJob::start("stall-watch", [this] { watch_for_stalls(); });
     if (!started) {
       return false;
@@ -41,6 +44,7 @@ bool WorkerPool::start_threads() {
     watcher_ = std::move(*started);
   }
   if (running_ >= threads_.size() && threads_.size() < limits_.threads) {
+    storage::resume_own_identity();
     if (auto started = BackgroundJob::start("worker", [this] { work(); })) {
       threads_.push_back(std::move(*started));
     }
@@ -52,7 +56,7 @@ void WorkerPool::submit(std::uint64_t queue_id, OnStall on_stall, Job job, Share
   std::unique_lock lock(mutex_);
   const auto known = queues_.find(queue_id);
   const bool is_blocked =
-      known != queues_.end() && (known->second.jobs.size() >= limits_.waiting_per_queue ||
+      known != queues_.end() && (known->second.waiting >= limits_.waiting_per_queue ||
                                  (on_stall == OnStall::cancel && is_stalled(known->second, share)));
   if (closed_ || is_blocked || !start_threads()) {
     lock.unlock();
@@ -60,9 +64,14 @@ void WorkerPool::submit(std::uint64_t queue_id, OnStall on_stall, Job job, Share
   }
   const auto place = queues_.try_emplace(known, queue_id);
   Queue& queue = place->second;
-  queue.jobs.push_back({std::move(job), on_stall, share});
+  LaneState& lane = queue[share.lane];
+  if (lane.jobs.empty()) {
+    lane.last_progress = std::chrono::steady_clock::now();
+  }
+  lane.jobs[share.key].push_back({std::move(job), on_stall, share});
+  ++queue.waiting;
   ++queued_;
-  if (advance(place)) {
+  if (advance(place, share.lane)) {
     const bool wakes = should_wake_a_thread();
     lock.unlock();
     if (wakes) {
@@ -70,46 +79,60 @@ void WorkerPool::submit(std::uint64_t queue_id, OnStall on_stall, Job job, Share
     }
     return;
   }
-  if (queue.jobs.size() == 1) {
-    queue.last_progress = std::chrono::steady_clock::now();
-  }
   if (!watching_) {
     watch_needed_.notify_one();
   }
 }
 
-/// Makes the queue's first job that may begin ready, and returns whether there was one.
+/// Makes a job of the queue ready, if one may begin. The lanes take turns.
 bool WorkerPool::advance(Queues::iterator queue) {
-  std::deque<Waiting>& jobs = queue->second.jobs;
-  const auto may_begin = [&](const Waiting& waiting) {
-    return usage_if_full(queue->second, waiting.share) == nullptr;
-  };
-  const auto next = has_room(queue->second) ? std::ranges::find_if(jobs, may_begin) : jobs.end();
-  if (next == jobs.end()) {
-    return false;
+  const Lane last = queue->second.last_lane;
+  return advance(queue, last == Lane::data ? Lane::metadata : Lane::data) || advance(queue, last);
+}
+
+/// The same for one lane. Only keys that have jobs running are passed over, so the search is short.
+bool WorkerPool::advance(Queues::iterator place, Lane which) {
+  Queue& queue = place->second;
+  LaneState& lane = queue[which];
+  auto next = lane.jobs.upper_bound(lane.last_key);
+  for (std::size_t left = has_room(queue, lane) ? lane.jobs.size() : 0; left > 0; --left, ++next) {
+    next = next == lane.jobs.end() ? lane.jobs.begin() : next;
+    auto& [key, jobs] = *next;
+    if (usage_if_full(queue, jobs.front().share) != nullptr) {
+      continue;
+    }
+    Usage& usage = queue.shares[key];
+    ++usage.running;
+    usage.last_progress = lane.last_progress = std::chrono::steady_clock::now();
+    ready_.push_back({place, std::move(jobs.front().job), jobs.front().share});
+    lane.last_key = key;
+    if (jobs.pop_front(); jobs.empty()) {
+      lane.jobs.erase(next);
+    }
+    lane.stalled = false;
+    ++lane.running;
+    queue.last_lane = which;
+    --queue.waiting;
+    ++running_;
+    --queued_;
+    return true;
   }
-  Usage& usage = queue->second.shares[next->share.key];
-  ready_.push_back({queue, std::move(next->job), next->share.key});
-  jobs.erase(next);
-  ++usage.running;
-  usage.last_progress = queue->second.last_progress = std::chrono::steady_clock::now();
-  queue->second.stalled = false;
-  ++queue->second.running;
-  ++running_;
-  --queued_;
-  return true;
+  return false;
 }
 
 /// Offers the freed capacity to the waiting queues, round robin.
-void WorkerPool::finish(Queues::iterator queue, std::uint64_t share_key) {
+void WorkerPool::finish(Queues::iterator queue, Share share) {
+  const std::uint64_t freed = queue->first;
   --running_;
-  if (Usage& usage = queue->second.shares.at(share_key); --usage.running == 0) {
-    queue->second.shares.erase(share_key);
+  if (Usage& usage = queue->second.shares.at(share.key); --usage.running == 0) {
+    queue->second.shares.erase(share.key);
   } else {
     usage.last_progress = std::chrono::steady_clock::now();
   }
-  queue->second.stalled = false;
-  if (--queue->second.running == 0 && queue->second.jobs.empty()) {
+  LaneState& lane = queue->second[share.lane];
+  lane.stalled = false;
+  --lane.running;
+  if (queue->second.is_unused()) {
     queues_.erase(queue);
   }
   auto next = queues_.upper_bound(last_served_);
@@ -117,18 +140,25 @@ void WorkerPool::finish(Queues::iterator queue, std::uint64_t share_key) {
     next = next == queues_.end() ? queues_.begin() : next;
     if (advance(next)) {
       last_served_ = next->first;
+      // The job that ended had a place in its lane and one in its share, which two jobs may take.
+      if (next->first == freed && running_ + 1 < limits_.running && start_threads()) {
+        (void)advance(next);
+      }
     }
   }
 }
 
 bool WorkerPool::drain(Duration timeout) {
   // Destroyed after the lock is released.
-  std::vector<std::deque<Waiting>> dropped;
+  std::vector<decltype(LaneState::jobs)> dropped;
   std::deque<Ready> not_started;
   std::unique_lock lock(mutex_);
   closed_ = true;
   for (auto& [queue_id, queue] : queues_) {
-    dropped.emplace_back().swap(queue.jobs);
+    for (LaneState& lane : queue.lanes) {
+      dropped.emplace_back().swap(lane.jobs);
+    }
+    queue.waiting = 0;
   }
   not_started.swap(ready_);
   running_ -= not_started.size();
@@ -154,6 +184,7 @@ bool WorkerPool::should_wake_a_thread() {
 }
 
 void WorkerPool::work() {
+  const storage::IdentityKeeper keeper;
   std::unique_lock lock(mutex_);
   while (true) {
     while (!closed_ && ready_.empty()) {
@@ -172,10 +203,13 @@ void WorkerPool::work() {
     if (wakes) {
       work_arrived_.notify_one();
     }
+    if (next.share.lane != Lane::data) {
+      storage::resume_own_identity();
+    }
     next.job(Disposition::run);
     next.job = {};
     lock.lock();
-    finish(next.queue, next.share_key);
+    finish(next.queue, next.share);
     if (running_ == 0 && closed_) {
       work_ended_.notify_all();
     }
@@ -205,7 +239,26 @@ void WorkerPool::poll_for_work(std::unique_lock<std::mutex>& lock) {
   polling_.record(began, now, !poller_is_free_.exchange(false));
 }
 
-/// Cancels the jobs of stalled queues. This cannot be left to submit(): the waiting jobs may hold
+void WorkerPool::take_stalled_jobs(Queue& queue, std::vector<Job>& cancelled) {
+  const TimePoint long_ago = std::chrono::steady_clock::now() - limits_.stall;
+  for (LaneState& lane : queue.lanes) {
+    lane.stalled = lane.stalled ||
+                   (!lane.jobs.empty() && lane.last_progress <= long_ago && !has_room(queue, lane));
+    for (auto& [key, jobs] : lane.jobs) {
+      for (Waiting& waiting : std::exchange(jobs, {})) {
+        if (waiting.on_stall == OnStall::wait || !is_stalled(queue, waiting.share)) {
+          jobs.push_back(std::move(waiting));
+        } else {
+          cancelled.push_back(std::move(waiting.job));
+          --queue.waiting;
+        }
+      }
+    }
+    std::erase_if(lane.jobs, [](const auto& entry) { return entry.second.empty(); });
+  }
+}
+
+/// Cancels the jobs of stalled lanes. This cannot be left to submit(): the waiting jobs may hold
 /// the credits that new calls need in order to arrive.
 void WorkerPool::watch_for_stalls() {
   std::unique_lock lock(mutex_);
@@ -216,22 +269,11 @@ void WorkerPool::watch_for_stalls() {
     watch_needed_.wait_for(lock, limits_.stall / 4, [this] { return closed_; });
 
     std::vector<Job> cancelled;
-    const TimePoint long_ago = std::chrono::steady_clock::now() - limits_.stall;
     for (auto& [queue_id, queue] : queues_) {
-      queue.stalled = queue.stalled ||
-                      (!queue.jobs.empty() && queue.last_progress <= long_ago && !has_room(queue));
-      for (Waiting& waiting : std::exchange(queue.jobs, {})) {
-        if (waiting.on_stall == OnStall::wait || !is_stalled(queue, waiting.share)) {
-          queue.jobs.push_back(std::move(waiting));
-        } else {
-          cancelled.push_back(std::move(waiting.job));
-        }
-      }
+      take_stalled_jobs(queue, cancelled);
     }
     queued_ -= cancelled.size();
-    std::erase_if(queues_, [](auto& queue) {
-      return queue.second.running == 0 && queue.second.jobs.empty();
-    });
+    std::erase_if(queues_, [](const auto& queue) { return queue.second.is_unused(); });
     lock.unlock();
     for (const Job& job : cancelled) {
       job(Disposition::cancel);

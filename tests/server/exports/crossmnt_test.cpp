@@ -3,6 +3,7 @@
 #include <set>
 
 #include "../vfs/fixture.hpp"
+#include "server/exports/submounts.hpp"
 
 namespace rpcrdma::storage {
 namespace {
@@ -30,6 +31,21 @@ class Crossmnt : public StoreTest {
   Handle file_;
 };
 INSTANTIATE_TEST_SUITE_P(, Crossmnt, testing::Bool(), handle_kind_name);
+
+TEST_P(Crossmnt, NeitherLookupsNorOpensUseUpTheFileSystemsThatCanBeEntered) {
+  store_.reset();
+  ASSERT_TRUE(mount("tmpfs", state_, "mode=700"));  // On a disk, each would cost flushes.
+  start(kCrossing);
+  std::vector<OpenedFile> opens;
+  for (std::size_t number = 0; number <= Submounts::kCapacity; ++number) {
+    const std::string name = std::to_string(number);
+    ASSERT_TRUE(mount("tmpfs", top_ / name, ""));
+    const auto entered = store_->lookup(me_, root_, name);
+    ASSERT_EQ(errno_of(entered), 0) << number;
+    const Handle file = make(entered->file->handle, "file");
+    opens.push_back(*store_->open_file(me_, file, Access::read, PermissionCheck::full));
+  }
+}
 
 TEST_P(Crossmnt, EachFileSystemIsItsOwnAndLeadsBackUp) {
   ASSERT_EQ(write(me_, file_, "below"), 0);

@@ -221,8 +221,8 @@ TEST_F(Access, AHungExportHoldsUpNoCallMountOrReloadOfAnother) {
   // Enough to fill the connection. One on RDMA may have too few credits even to fill the workers.
   client_.emplace(*loop_, server_->listen({Transport::tcp, "127.0.0.1", 0})->url);
   const auto reads = send_many<nfs::v3::Read>({a, 0, 4096}, 400);
-  await(reads, 400 - 30);
-  EXPECT_EQ(*reads, std::vector(400 - 30, Status::jukebox));
+  await(reads, 400 - 32);
+  EXPECT_EQ(*reads, std::vector(400 - 32, Status::jukebox));
   EXPECT_EQ(last_refusal(), "export_busy");
   const auto mounts = send_many<Mount>({a_}, 2);
   const auto b = call<Mount>({b_}).fhandle;

@@ -154,7 +154,7 @@ TEST_P(V4State, CallsThatCrossIntoAHungExportHoldUpNoOther) {
   Peer& bystander = joined("bystander");
   const wire::FileHandle hung = bystander.find("hung");
   const Script crossing = at(root_).add<wire::Access>().then(at(hung)).add<wire::Access>();
-  std::vector<Peer*> callers(kFileWorkers.running_per_queue + 1);
+  std::vector<Peer*> callers(kFileWorkers.running_per_lane + 1);
   std::ranges::generate(callers, [&] { return &joined(std::to_string(peers_.size())); });
   hanging.stop();
 

@@ -27,8 +27,8 @@ RPCRDMA_CAN_FAIL(ssize_t, -1, pwrite, (int a, const void* b, size_t c, off_t d),
 RPCRDMA_CAN_FAIL(ssize_t, -1, write, (int a, const void* b, size_t c), (a, b, c))
 RPCRDMA_CAN_FAIL(ssize_t, -1, copy_file_range,
                  (int a, off_t* b, int c, off_t* d, size_t e, unsigned f), (a, b, c, d, e, f))
-RPCRDMA_CAN_FAIL(int, -1, fsync, (int a), (a))
-RPCRDMA_CAN_FAIL(int, -1, fdatasync, (int a), (a))
+RPCRDMA_CAN_FAIL(int, -1, fsync, (int a), (rpcrdma::test::FlushWatcher::notice(a)))
+RPCRDMA_CAN_FAIL(int, -1, fdatasync, (int a), (rpcrdma::test::FlushWatcher::notice(a)))
 RPCRDMA_CAN_FAIL(int, -1, rename, (const char* a, const char* b), (a, b))
 RPCRDMA_CAN_FAIL(int, -1, renameat, (int a, const char* b, int c, const char* d), (a, b, c, d))
 

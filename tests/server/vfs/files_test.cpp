@@ -11,7 +11,6 @@
 #include <thread>
 
 #include "fixture.hpp"
-#include "server/filecache/open_files.hpp"
 #include "server/vfs/identity.hpp"
 
 namespace rpcrdma::storage {
@@ -185,15 +184,7 @@ TEST_P(Files, TheFileSystemJudgesByAclsAndHandsThemDown) {
   EXPECT_EQ(errno_of(store_->change_acls(me_, file, {shared})), EROFS);
 }
 
-/// How many descriptors this process has on what is below a directory.
-std::size_t count_open_below(const fs::path& directory) {
-  return std::ranges::count_if(fs::directory_iterator("/proc/self/fd"), [&](const auto& entry) {
-    std::error_code closed;
-    return fs::read_symlink(entry, closed).string().starts_with(directory.string() + "/");
-  });
-}
-
-TEST_P(Files, OpenFilesAreBoundedAndLetGoWhenRemovedOrIdle) {
+TEST_P(Files, OpenFilesAreLetGoWhenRemovedOrIdle) {
   for (const char* name : {"removed", "replaced"}) {
     const Handle file = make(root_, name);
     ASSERT_TRUE(store_->write(me_, file, 0, {}, Durability::none));
@@ -204,20 +195,17 @@ TEST_P(Files, OpenFilesAreBoundedAndLetGoWhenRemovedOrIdle) {
   ASSERT_TRUE(store_->rename(me_, root_, "other", root_, "replaced"));
   EXPECT_EQ(count_open_below(top_), 0U);
 
-  for (std::size_t number = 0; number < OpenFiles::kCapacity + 20; ++number) {
-    std::ofstream(top_ / std::to_string(number)) << "x";
-  }
-  const auto all = store_->list(me_, root_, 0, ListDetail::files, [](auto) { return true; });
-  for (const ListedName& entry : all->names) {
-    read(me_, entry.file ? entry.file->handle : root_);
-  }
-  EXPECT_LE(count_open_below(top_), OpenFiles::kCapacity);
+  const Handle idle = find(root_, "replaced");
+  ASSERT_TRUE(store_->write(me_, idle, 0, {}, Durability::none));
+  ASSERT_EQ(read(me_, idle), "");
+  EXPECT_GT(count_open_below(top_), 0U);
   EXPECT_TRUE(eventually([&] { return count_open_below(top_) == 0; }));
 }
 
 TEST_P(Files, AFlushThatFailsOnClosingAFileIsNotForgotten) {
   std::ofstream(top_ / "file") << "x";
   const Handle file = find(root_, "file");
+  start();
   WriteVerifier write_verifier = 0;
   // The thread that closes idle files starts here, and so has the failing disk too.
   with_failing_flushes(

@@ -5,6 +5,7 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <fstream>
 #include <functional>
 #include <thread>
@@ -36,6 +37,14 @@ inline bool eventually(const std::function<bool()>& holds) {
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
   }
   return true;
+}
+
+/// How many descriptors this process has on what is below a directory.
+inline std::size_t count_open_below(const fs::path& directory) {
+  return std::ranges::count_if(fs::directory_iterator("/proc/self/fd"), [&](const auto& entry) {
+    std::error_code closed;
+    return fs::read_symlink(entry, closed).string().starts_with(directory.string() + "/");
+  });
 }
 
 /// A store on one export. The parameter forces indexed handles.

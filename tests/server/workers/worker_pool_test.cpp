@@ -3,18 +3,24 @@
 #include "server/workers/worker_pool.hpp"
 
 #include <gtest/gtest.h>
+#include <sys/fsuid.h>
 
 #include <future>
 #include <latch>
 #include <thread>
 
+#include "server/vfs/identity.hpp"
+
 namespace rpcrdma::server {
 namespace {
+
+constexpr auto kData = WorkerPool::Lane::data;
+constexpr auto kMetadata = WorkerPool::Lane::metadata;
 
 TEST(Workers, NoJobOfABurstWaitsBehindOneThatBlocks) {
   constexpr std::size_t kJobs = 8;
   WorkerPool pool(
-      {.running_per_queue = kJobs, .running = kJobs, .threads = kJobs, .waiting_per_queue = kJobs});
+      {.running_per_lane = kJobs, .running = kJobs, .threads = kJobs, .waiting_per_queue = kJobs});
   for (int round = 0; round < 50; ++round) {
     // It passes with no pause too, but then the threads are seldom asleep when the burst comes.
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
@@ -34,19 +40,67 @@ TEST(Workers, AConnectionsStuckCallsLeaveItCreditsAndHoldUpNoOtherConnection) {
   std::promise<Disposition> same_connection;
   std::promise<Disposition> other_connection;
   WorkerPool::Limits limits{
-      .running_per_queue = 4, .running = 4, .threads = 4, .waiting_per_queue = 4};
+      .running_per_lane = 4, .running = 4, .threads = 4, .waiting_per_queue = 4};
   limits.stall = std::chrono::milliseconds(10);
   WorkerPool pool(limits);
   const auto on_stall = WorkerPool::OnStall::cancel;
-  pool.submit(1, on_stall, [&](auto) { release.get_future().wait(); }, {7, 1});
+  pool.submit(1, on_stall, [&](auto) { release.get_future().wait(); }, {7, 1, kData});
   pool.submit(1, on_stall, [&](Disposition disposition) { same_connection.set_value(disposition); },
-              {7, 1});
+              {7, 1, kData});
   pool.submit(1, on_stall,
-              [&](Disposition disposition) { other_connection.set_value(disposition); }, {8, 1});
+              [&](Disposition disposition) { other_connection.set_value(disposition); },
+              {8, 1, kData});
   EXPECT_EQ(other_connection.get_future().get(), Disposition::run);
   EXPECT_EQ(same_connection.get_future().get(), Disposition::cancel);
   release.set_value();
   EXPECT_TRUE(pool.drain(std::chrono::seconds(60)));
+}
+
+TEST(Workers, MetadataOvertakesDataAndConnectionsTakeTurns) {
+  std::promise<void> release;
+  std::promise<void> metadata;
+  std::latch all_ran(6);
+  std::string order;
+  WorkerPool pool({.running_per_lane = 1, .running = 4, .threads = 4, .waiting_per_queue = 9});
+  const auto on_stall = WorkerPool::OnStall::wait;
+  pool.submit(1, on_stall, [&](auto) { release.get_future().wait(); }, {'a', 9, kData});
+  for (const char connection : std::string_view("aaabbc")) {
+    const auto note = [&, connection](auto) {
+      order += connection;
+      all_ran.count_down();
+    };
+    pool.submit(1, on_stall, note, {static_cast<std::uint64_t>(connection), 9, kData});
+  }
+  pool.submit(1, on_stall, [&](auto) { metadata.set_value(); }, {'a', 9, kMetadata});
+  EXPECT_EQ(metadata.get_future().wait_for(std::chrono::seconds(60)), std::future_status::ready);
+  release.set_value();
+  all_ran.wait();
+  EXPECT_EQ(order, "bcabaa");
+}
+
+TEST(Workers, KeepACallersIdentityOnlyForDataAndPassItToNoNewThread) {
+  if (!storage::can_act_as_others()) {
+    GTEST_SKIP() << "acting as other users needs root";
+  }
+  const WorkerPool::Limits one{};
+  WorkerPool pool(one);
+  WorkerPool unstarted(one);
+  const auto uid_in = [](
+                          WorkerPool& workers, WorkerPool::Lane lane, const Task& first = [] {}) {
+    const auto uid = std::make_shared<std::promise<int>>();
+    const auto job = [uid, &first](auto) {
+      first();
+      uid->set_value(::setfsuid(storage::kNoId));
+    };
+    workers.submit(1, WorkerPool::OnStall::wait, job, {0, 1, lane});
+    return uid->get_future().get();
+  };
+  const Task act = [] { const storage::ActingAs user({1000, 1000}, storage::Afterwards::keep); };
+  EXPECT_EQ(uid_in(pool, kData, act), 1000);
+  EXPECT_EQ(uid_in(pool, kData), 1000);
+  EXPECT_EQ(uid_in(pool, kMetadata), 0);
+  uid_in(pool, kData, act);
+  uid_in(pool, kData, [&] { EXPECT_EQ(uid_in(unstarted, kMetadata), 0); });
 }
 
 TEST(Workers, AreBoundedAndAStuckQueueHoldsUpNeitherAnotherNorADrain) {
@@ -54,7 +108,7 @@ TEST(Workers, AreBoundedAndAStuckQueueHoldsUpNeitherAnotherNorADrain) {
   std::promise<void> release;
   std::promise<WorkerPool::Disposition> other_queue;
   std::vector<WorkerPool::Disposition> same_queue;
-  WorkerPool pool({.running_per_queue = 2, .running = 1, .threads = 2, .waiting_per_queue = 1});
+  WorkerPool pool({.running_per_lane = 2, .running = 1, .threads = 2, .waiting_per_queue = 1});
   const auto on_stall = WorkerPool::OnStall::wait;
   pool.submit(1, on_stall, [&](auto) {
     started.set_value();

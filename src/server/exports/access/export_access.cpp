@@ -221,7 +221,7 @@ std::optional<ExportAccess> ServedExports::admit_nowait(const NfsCaller& caller,
                                                         ExportId id) const {
   NssLookups lookups(nss_cache_);
   Decision decision = decide_access(caller, id, Intent::read, lookups);
-  if (decision.denial || lookups.query_to_resolve()) {
+  if (decision.denial || lookups.query_to_resolve() || decision.rule->options.subtree_check) {
     return std::nullopt;
   }
   return *apply_decision(caller, std::move(decision));

@@ -7,7 +7,7 @@
 
 #include <charconv>
 
-#include "server/filecache/open_files.hpp"
+#include "server/filecache/cached_file.hpp"
 #include "server/vfs/bytes.hpp"
 
 namespace rpcrdma::server::v4 {

@@ -23,6 +23,7 @@
 #include "nfs/v4/opens.hpp"
 #include "rpcrdma/log.hpp"
 #include "server/filecache/held_files.hpp"
+#include "server/filecache/lockable_file.hpp"
 #include "server/v4/compound.hpp"
 
 /// All that the server knows of its version 4 clients, as plain data. The functions of

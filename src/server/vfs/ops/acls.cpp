@@ -93,15 +93,14 @@ ErrnoOr<FileStat> FileStore::change_acls(const NfsCaller& caller, HandleView fil
   }
   Export& exp = target->exp;
   const auto written = act_as(target->who, [&] {
-    const std::lock_guard changing(exp.change_mutex(target->inode));
+    const auto changing = exp.change_lock(target->inode);
     const std::shared_lock mode_lock(exp.mode_mutex());
     return write_acls(target->inode, changes);
   });
-  if (const auto committed = written ? target->commit_metadata(target->inode) : written;
-      !committed) {
+  if (const auto committed = written ? target->commit_metadata() : written; !committed) {
     return committed.error();
   }
-  const std::lock_guard changing(exp.change_mutex(target->inode));
+  const auto changing = exp.change_lock(target->inode);
   return exp.changed(target->inode);
 }
 

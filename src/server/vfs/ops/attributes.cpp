@@ -38,11 +38,15 @@ ErrnoOr<void> change_size(const VerifiedHandle& target, const Inode& file, std::
                 [&] { return checked(::ftruncate(opened->get(), static_cast<off_t>(size))); });
 }
 
-ErrnoOr<void> change_times(const Inode& file, const AttributeChanges& changes) {
+bool changes_times(const AttributeChanges& changes) {
   // Truncating has set the modification time, and setting it alone would need the file's owner.
   const bool modified_is_right = changes.mtime.to == TimeChange::To::keep ||
                                  (changes.size && changes.mtime.to == TimeChange::To::now);
-  if (changes.atime.to == TimeChange::To::keep && modified_is_right) {
+  return changes.atime.to != TimeChange::To::keep || !modified_is_right;
+}
+
+ErrnoOr<void> change_times(const Inode& file, const AttributeChanges& changes) {
+  if (!changes_times(changes)) {
     return {};
   }
   const std::array times{to_timespec(changes.atime), to_timespec(changes.mtime)};
@@ -61,6 +65,9 @@ ErrnoOr<void> apply_changes(const VerifiedHandle& target, const Inode& file,
     if (const auto resized = change_size(target, file, *changes.size); !resized) {
       return resized;
     }
+  }
+  if (!changes.uid && !changes.gid && !changes.mode && !changes_times(changes)) {
+    return {};
   }
   return act_as(target.who, [&]() -> ErrnoOr<void> {
     if ((changes.uid || changes.gid) &&
@@ -83,18 +90,14 @@ ErrnoOr<FileStat> FileStore::attributes(const NfsCaller& caller, HandleView file
   if (!target) {
     return target.error();
   }
-  const FileStat attributes = target->exp.current(target->inode);
-  if (!target->submount) {
-    target->exp.hot_files().keep(target->id, std::move(target->inode));
-  }
-  return attributes;
+  // These attributes are fresh, but a server without privilege may have changed the mode briefly.
+  return can_act_as_others() ? target->exp.seen(target->inode) : target->exp.current(target->inode);
 }
 
 std::optional<FileStat> FileStore::attributes_nowait(const NfsCaller& caller, HandleView file) {
   return state_->verify_handle_nowait(
-      caller, file, [](Export& exp, const Credentials&, const FileId& id) {
-        const std::optional<FileStat> attributes = exp.hot_files().attributes(id);
-        return attributes ? std::optional(exp.seen(*attributes)) : std::nullopt;
+      caller, file, [](Export&, const Credentials&, const CachedFile&, const FileStat& now) {
+        return std::optional(now);
       });
 }
 
@@ -146,7 +149,7 @@ ErrnoOr<Wcc> FileStore::change_attributes(const NfsCaller& caller, HandleView fi
     return target.error();
   }
   Export& exp = target->exp;
-  std::unique_lock changing(exp.change_mutex(target->inode));
+  auto changing = exp.change_lock(target->inode);
   const FileStat before = exp.current(target->inode);
   if (guard && *guard != before.ctime) {
     return kGuardMismatch;
@@ -157,7 +160,7 @@ ErrnoOr<Wcc> FileStore::change_attributes(const NfsCaller& caller, HandleView fi
     return exp.record_error(applied.error());
   }
   changing.unlock();
-  if (const auto committed = target->commit_metadata(target->inode); !committed) {
+  if (const auto committed = target->commit_metadata(); !committed) {
     return committed.error();
   }
   return Wcc{before, after};

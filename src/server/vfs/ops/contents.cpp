@@ -52,7 +52,7 @@ ErrnoOr<LinkText> FileStore::read_link(const NfsCaller& caller, HandleView file)
 
 ErrnoOr<BytesRead> FileStore::read(const NfsCaller& caller, HandleView file, std::uint64_t offset,
                                    std::span<std::byte> destination) {
-  auto target = state_->verify_handle(caller, file, Intent::read);
+  auto target = state_->verify_for_io(caller, file, Intent::read);
   if (!target) {
     return target.error();
   }
@@ -64,9 +64,9 @@ ErrnoOr<BytesRead> FileStore::read(const NfsCaller& caller, HandleView file, std
   destination = destination.first(std::min<std::uint64_t>(destination.size(), kMaxOffset - offset));
   // A file that one call reads whole is unlikely to be asked for again.
   if (!target->submount && target->inode.attributes.size > destination.size()) {
-    target->exp.hot_files().keep_for(target->who, target->id, target->inode);
+    target->exp.files().prepare_nowait_reads(*target->cached, target->inode);
   }
-  const auto size = transfer(::pread, (*opened)->descriptor.get(), destination, offset);
+  const auto size = transfer(::pread, (*opened)->get(), destination, offset);
   if (!size) {
     return target->exp.record_error(size.error());
   }
@@ -80,19 +80,18 @@ std::optional<BytesRead> FileStore::read_nowait(const NfsCaller& caller, HandleV
                                                 std::uint64_t offset,
                                                 std::span<std::byte> destination) {
   return state_->verify_handle_nowait(
-      caller, file, [&](Export& exp, const Credentials& who, const FileId& id) {
-        std::optional<BytesRead> read = exp.hot_files().read(who, id, offset, destination);
-        if (read) {
-          read->attributes = exp.seen(read->attributes);
-        }
-        return read;
+      caller, file,
+      [&](Export& exp, const Credentials& who, const CachedFile& cached, const FileStat& now) {
+        const bool may_read =
+            includes(caller.open, Access::read) || cached.is_allowed(who, Access::read, now);
+        return may_read ? exp.files().read_nowait(cached, now, offset, destination) : std::nullopt;
       });
 }
 
 ErrnoOr<BytesWritten> FileStore::write(const NfsCaller& caller, HandleView file,
                                        std::uint64_t offset, std::span<const std::byte> data,
                                        Durability durability, PreOpAttributes pre_op) {
-  auto target = state_->verify_handle(caller, file, Intent::modify);
+  auto target = state_->verify_for_io(caller, file, Intent::modify);
   if (!target) {
     return target.error();
   }
@@ -103,31 +102,34 @@ ErrnoOr<BytesWritten> FileStore::write(const NfsCaller& caller, HandleView file,
   if (!opened) {
     return opened.error();
   }
-  return target->write(**opened, durability, pre_op, [&] {
-    return transfer(::pwrite, (*opened)->descriptor.get(), data, offset);
-  });
+  return target->write(caller.peer, durability, pre_op,
+                       [&] { return transfer(::pwrite, (*opened)->get(), data, offset); });
 }
 
-ErrnoOr<BytesWritten> VerifiedHandle::write(CachedFile& file, Durability durability,
+ErrnoOr<BytesWritten> VerifiedHandle::write(const Address& peer, Durability durability,
                                             PreOpAttributes pre_op,
                                             const Function<ErrnoOr<std::size_t>()>& work) {
   // Read the write verifier first: a flush that fails while this write runs may have lost it.
   const WriteVerifier write_verifier = exp.write_verifier();
-  std::unique_lock changing(exp.change_mutex(inode));
+  // Attributes that hide a client's own write mislead nobody, so its writes run side by side. Only
+  // those with wcc data cannot.
+  auto changing = exp.change_lock(inode, pre_op == PreOpAttributes::skipped ? &peer : nullptr);
   // The wcc data needs a new statx: older attributes would hide another client's write.
   const auto before = pre_op == PreOpAttributes::wanted && inode.refresh()
                           ? std::optional(exp.seen(inode))
                           : std::nullopt;
-  const auto size = act_as(who, [&] { return work(); });
+  const auto size = act_as(who, [&] { return work(); }, exp.io_identity());
   if (!size) {
     return exp.record_error(size.error());
   }
+  std::unique_lock observing(changing.observation_mutex());
   const FileStat after = exp.changed(inode);
+  observing.unlock();
   changing.unlock();
-  if (options.sync && durability == Durability::none) {
-    file.unflushed = true;
+  if (options.sync && durability == Durability::none && exp.files().has_room_for(*cached)) {
+    cached->mark_unflushed();
   } else if (options.sync) {
-    if (const auto flushed = exp.flush(file, durability); !flushed) {
+    if (const auto flushed = exp.flush(*cached, std::max(durability, Durability::data)); !flushed) {
       return flushed.error();
     }
     // The descriptor is shared, so another call's flush may have been told of this write's loss.
@@ -140,14 +142,14 @@ ErrnoOr<BytesWritten> VerifiedHandle::write(CachedFile& file, Durability durabil
 
 ErrnoOr<Committed> FileStore::commit(const NfsCaller& caller, HandleView file) {
   // No right to write is asked for: it may have been taken away since the writes were accepted.
-  auto target = state_->verify_handle(caller, file, Intent::read);
+  auto target = state_->verify_for_io(caller, file, Intent::read);
   if (!target) {
     return target.error();
   }
   if (target->inode.attributes.type != FileType::regular) {
     return Errno{target->inode.is_directory() ? EISDIR : EINVAL};
   }
-  if (const auto committed = target->commit_metadata(target->inode); !committed) {
+  if (const auto committed = target->commit_metadata(); !committed) {
     return committed.error();
   }
   return Committed{target->exp.current(target->inode), target->exp.write_verifier()};

@@ -20,6 +20,7 @@ ErrnoOr<std::shared_ptr<Export>> FileStore::State::verify_submount(const NfsCall
                                grant.exp->entry().path));
     return Errno{ESTALE};
   }
+  resume_own_identity();
   // A reload can add `crossmnt` to an export that is too hung to be opened again.
   if (!open_index()) {
     return Errno{EIO};

@@ -13,7 +13,7 @@
 namespace rpcrdma::storage {
 namespace {
 
-/// The most that one COPY moves, which bounds how long it holds a worker and the file's mutex.
+/// The most that one COPY moves, which bounds how long it holds a worker and the file's lock.
 constexpr std::uint64_t kMaxCopy = std::uint64_t{32} << 20;
 constexpr std::size_t kCopyPiece = std::size_t{256} << 10;
 
@@ -25,8 +25,8 @@ bool fits_in_a_file(std::uint64_t offset, std::uint64_t length) {
 struct CopyEnds {
   VerifiedHandle from;
   VerifiedHandle to;
-  OpenFiles::Held source;
-  OpenFiles::Held sink;
+  SharedFd source;
+  SharedFd sink;
   std::uint64_t length = 0;
 };
 
@@ -83,9 +83,8 @@ ErrnoOr<SeekResult> FileStore::seek(const NfsCaller& caller, HandleView file, st
     return opened.error();
   }
   // The descriptor is shared, but nothing else uses its position.
-  const off_t found =
-      ::lseek((*opened)->descriptor.get(), static_cast<off_t>(std::min(offset, kMaxOffset)),
-              wanted == Extent::data ? SEEK_DATA : SEEK_HOLE);
+  const off_t found = ::lseek((*opened)->get(), static_cast<off_t>(std::min(offset, kMaxOffset)),
+                              wanted == Extent::data ? SEEK_DATA : SEEK_HOLE);
   if (found < 0) {
     return last_errno();
   }
@@ -106,7 +105,7 @@ ErrnoOr<FileStat> FileStore::make_extent(const NfsCaller& caller, HandleView fil
   }
   const int mode = wanted == Extent::data ? 0 : FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
   const auto made = target->change([&] {
-    return checked(::fallocate((*opened)->descriptor.get(), mode, static_cast<off_t>(offset),
+    return checked(::fallocate((*opened)->get(), mode, static_cast<off_t>(offset),
                                static_cast<off_t>(length)));
   });
   return made ? ErrnoOr<FileStat>(made->after) : made.error();
@@ -121,9 +120,9 @@ ErrnoOr<BytesWritten> FileStore::copy(const CopyRange& range) {
     const std::size_t length = std::min(ends->length, kMaxCopy);
     std::size_t done = 0;
     while (done < length) {
-      const ssize_t copied = copy_piece(
-          ends->source->descriptor.get(), static_cast<off_t>(range.from.offset + done),
-          ends->sink->descriptor.get(), static_cast<off_t>(range.to.offset + done), length - done);
+      const ssize_t copied =
+          copy_piece(ends->source->get(), static_cast<off_t>(range.from.offset + done),
+                     ends->sink->get(), static_cast<off_t>(range.to.offset + done), length - done);
       if (copied <= 0) {
         return copied == 0 || done > 0 ? ErrnoOr<std::size_t>(done) : last_errno();
       }
@@ -131,7 +130,7 @@ ErrnoOr<BytesWritten> FileStore::copy(const CopyRange& range) {
     }
     return done;
   };
-  return ends->to.write(*ends->sink, Durability::none, PreOpAttributes::skipped, copy_all);
+  return ends->to.write(range.to.caller.peer, Durability::none, PreOpAttributes::skipped, copy_all);
 }
 
 ErrnoOr<FileStat> FileStore::clone(const CopyRange& range) {
@@ -139,12 +138,12 @@ ErrnoOr<FileStat> FileStore::clone(const CopyRange& range) {
   if (!ends) {
     return ends.error();
   }
-  file_clone_range wanted{.src_fd = ends->source->descriptor.get(),
+  file_clone_range wanted{.src_fd = ends->source->get(),
                           .src_offset = range.from.offset,
                           .src_length = range.length,
                           .dest_offset = range.to.offset};
-  const auto cloned = ends->to.change(
-      [&] { return checked(::ioctl(ends->sink->descriptor.get(), FICLONERANGE, &wanted)); });
+  const auto cloned =
+      ends->to.change([&] { return checked(::ioctl(ends->sink->get(), FICLONERANGE, &wanted)); });
   return cloned ? ErrnoOr<FileStat>(cloned->after) : cloned.error();
 }
 

@@ -35,6 +35,7 @@ bool is_open_to_host(const VerifiedHandle& directory) {
 }  // namespace
 
 ErrnoOr<Handle> FileStore::mount(const NfsCaller& caller, std::string_view path) {
+  resume_own_identity();
   const auto grant = state_->exports.admit(caller, path);
   if (!grant) {
     return grant.error();

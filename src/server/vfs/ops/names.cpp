@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
+#include <algorithm>
 #include <cstdio>
 
 #include "server/vfs/identity.hpp"
@@ -39,7 +40,7 @@ ErrnoOr<VerifiedEntry> verify_entry(FileStore::State& state, const NfsCaller& ca
 /// Runs `change`, and returns the directory's wcc data. It does not flush.
 template <typename Change>
 ErrnoOr<Wcc> change_directory(VerifiedHandle& directory, Change change) {
-  const std::lock_guard changing(directory.exp.change_mutex(directory.inode));
+  const auto changing = directory.exp.change_lock(directory.inode);
   const FileStat before = directory.exp.current(directory.inode);
   if (const ErrnoOr<void> changed = change(); !changed) {
     return directory.exp.record_error(changed.error());
@@ -158,7 +159,7 @@ ErrnoOr<void> make_or_reuse(const VerifiedEntry& entry, const NewFile& wanted, M
   if (!allowed) {
     return allowed;
   }
-  const std::lock_guard changing(entry.directory.exp.change_mutex(made.inode));
+  const auto changing = entry.directory.exp.change_lock(made.inode);
   const auto resized = apply_changes(entry.directory, made.inode, {.size = wanted.attributes.size});
   if (wanted.attributes.size) {
     entry.directory.exp.changed(made.inode);
@@ -171,27 +172,26 @@ ErrnoOr<void> make_or_reuse(const VerifiedEntry& entry, const NewFile& wanted, M
 class RemovalWatch {
  public:
   explicit RemovalWatch(const VerifiedEntry& entry)
-      : open_files_(entry.directory.exp.open_files()),
-        hot_files_(entry.directory.exp.hot_files()),
-        file_(open_files_.empty() && hot_files_.empty() ? Errno{ENOENT}
-                                                        : entry.directory.inode.child(entry.name)) {
-    if (file_) {
-      open_files_.close_if_flushed(*file_);
+      : files_(entry.directory.exp.files()),
+        file_(files_.has_only_directories() ? Errno{ENOENT}
+                                            : entry.directory.inode.child(entry.name)),
+        id_(file_ ? entry.directory.exp.resolver().known_id(*file_) : std::nullopt) {
+    if (id_) {
+      files_.close_if_flushed(*id_);
     }
   }
   RemovalWatch(const RemovalWatch&) = delete;
   RemovalWatch& operator=(const RemovalWatch&) = delete;
   ~RemovalWatch() {
-    if (file_ && file_->refresh() && file_->attributes.nlink == 0) {
-      open_files_.forget(*file_);
-      hot_files_.forget(*file_);
+    if (id_ && files_.find(*id_) && file_->refresh() && file_->attributes.nlink == 0) {
+      files_.forget(*id_);
     }
   }
 
  private:
-  OpenFiles& open_files_;
-  HotFiles& hot_files_;
+  FileCache& files_;
   ErrnoOr<Inode> file_;
+  std::optional<FileId> id_;
 };
 
 ErrnoOr<Wcc> remove_name(FileStore::State& state, const NfsCaller& caller, HandleView directory,
@@ -211,19 +211,20 @@ ErrnoOr<Wcc> remove_name(FileStore::State& state, const NfsCaller& caller, Handl
   if (!wcc) {
     return wcc;
   }
-  const auto committed = target.commit_metadata(target.inode);
+  const auto committed = target.commit_metadata();
   return committed ? wcc : committed.error();
 }
 
 ErrnoOr<Renamed> rename_locked(VerifiedEntry& from, VerifiedEntry& to) {
   Export& exp = from.directory.exp;
   const RemovalWatch watch(to);
-  std::unique_lock first(exp.change_mutex(from.directory.inode), std::defer_lock);
-  std::unique_lock second(exp.change_mutex(to.directory.inode), std::defer_lock);
-  if (first.mutex() == second.mutex()) {
-    first.lock();
-  } else {
-    std::lock(first, second);
+  const auto [lower, higher] = std::minmax(
+      {&from.directory.inode, &to.directory.inode},
+      [](auto* one, auto* other) { return one->attributes.ino < other->attributes.ino; });
+  const auto first = exp.change_lock(*lower);
+  std::optional<ChangeLocks::Guard> second;
+  if (higher->attributes.ino != lower->attributes.ino) {
+    second.emplace(exp.change_locks(), higher->attributes.ino);
   }
   Renamed renamed{.from = {exp.current(from.directory.inode)},
                   .to = {exp.current(to.directory.inode)}};
@@ -256,10 +257,10 @@ ErrnoOr<Created> FileStore::create(const NfsCaller& caller, HandleView directory
   if (!wcc) {
     return wcc.error();
   }
-  for (const Inode* changed : {&made.inode, &target.inode}) {
-    if (const auto committed = target.commit_metadata(*changed); !committed) {
-      return committed.error();
-    }
+  const auto flushed =
+      target.options.sync ? target.exp.flush_uncached(made.inode) : ErrnoOr<void>();
+  if (const auto committed = flushed ? target.commit_metadata() : flushed; !committed) {
+    return committed.error();
   }
   target.exp.current(made.inode);
   auto file =
@@ -293,8 +294,8 @@ ErrnoOr<Linked> FileStore::link(const NfsCaller& caller, HandleView file, Handle
   if (!wcc) {
     return wcc.error();
   }
-  for (const Inode* changed : {&source->inode, &target.inode}) {
-    if (const auto committed = target.commit_metadata(*changed); !committed) {
+  for (const VerifiedHandle* changed : {&*source, &target}) {
+    if (const auto committed = changed->commit_metadata(); !committed) {
       return committed.error();
     }
   }
@@ -336,9 +337,9 @@ ErrnoOr<Renamed> FileStore::rename(const NfsCaller& caller, HandleView from_dire
       !moved && moved.error().number == EXDEV) {
     (void)state_->cross_down(caller, to->directory, to->name);  // Records a subvolume's new place.
   }
-  auto committed = to->directory.commit_metadata(to->directory.inode);
+  auto committed = to->directory.commit_metadata();
   if (committed && !from->directory.inode.same_file(to->directory.inode)) {
-    committed = from->directory.commit_metadata(from->directory.inode);
+    committed = from->directory.commit_metadata();
   }
   return committed ? renamed : committed.error();
 }

@@ -49,8 +49,7 @@ ErrnoOr<OpenedFile> FileStore::open_file(const NfsCaller& caller, HandleView fil
   if (const auto allowed = check_open_permission(*target, access, permission_check); !allowed) {
     return allowed.error();
   }
-  return OpenedFile{target->exp.seen(target->inode),
-                    state_->held->hold(file, std::move(target->inode))};
+  return OpenedFile{target->exp.seen(target->inode), state_->held->hold(file, target->inode)};
 }
 
 ErrnoOr<LockableFile> FileStore::open_for_locks(const NfsCaller& caller, HandleView file,

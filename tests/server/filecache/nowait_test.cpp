@@ -1,15 +1,12 @@
 // The nowait calls must give the same answers as the blocking ones.
 
-#include "server/filecache/hot_files.hpp"
+#include <sys/xattr.h>
 
-#include <fcntl.h>
-#include <sys/resource.h>
-
-#include <algorithm>
 #include <cstdlib>
-#include <list>
 
 #include "../vfs/fixture.hpp"
+#include "server/filecache/residency.hpp"
+#include "server/vfs/inode.hpp"
 
 namespace rpcrdma::storage {
 namespace {
@@ -18,7 +15,7 @@ class AtOnce : public StoreTest {
  protected:
   void SetUp() override {
     if (!can_act_as_others() || !mount("tmpfs", top_, "mode=777")) {
-      GTEST_SKIP() << "kernel handles and a mount need root";
+      GTEST_SKIP() << "other users and a mount need root";
     }
     start();
     file_ = make(root_, "file", FileType::regular, 0644);
@@ -45,7 +42,7 @@ class AtOnce : public StoreTest {
   Handle file_;
 };
 
-INSTANTIATE_TEST_SUITE_P(, AtOnce, testing::Values(false), handle_kind_name);
+INSTANTIATE_TEST_SUITE_P(, AtOnce, testing::Bool(), handle_kind_name);
 
 TEST_P(AtOnce, ReadsSeeEveryChangeAndTheEnd) {
   EXPECT_EQ(read_nowait(me_), "later");
@@ -106,11 +103,11 @@ TEST_P(AtOnce, RemovingAFileFreesItsSpace) {
   EXPECT_GT(fs::space(top_).free, before);
 }
 
-TEST_P(AtOnce, AFileOnADiskIsReadOnlyWhileAllOfItIsInMemory) {
+TEST_P(AtOnce, AFileOnADiskIsReadOnlyWhereReadAheadWouldFindEveryPage) {
   store_.reset();
   const std::string command =
       "cd '" + scratch_.path().string() +
-      "' && mkfs.ext4 -qb 4096 disk 16M >/dev/null && mount -o loop disk top";
+      "' && mkfs.ext4 -qb 4096 disk 64M >/dev/null && mount -o loop disk top";
   if (std::system(command.c_str()) != 0) {  // NOLINT(cert-env33-c,concurrency-mt-unsafe)
     GTEST_SKIP() << "this needs mkfs.ext4 and a loop device";
   }
@@ -121,6 +118,13 @@ TEST_P(AtOnce, AFileOnADiskIsReadOnlyWhileAllOfItIsInMemory) {
   ASSERT_EQ(write(me_, file_, std::string(200, 'a')), 0);
   ASSERT_TRUE(warms_to(me_, "aaaa"));
 
+  const std::size_t cached = (Residency::kPartsAhead + 1) * Residency::kPartSize;
+  std::ofstream(top_ / "file") << std::string(cached, 'a');
+  fs::resize_file(top_ / "file", cached + 4 * Residency::kPartSize);
+  ASSERT_TRUE(warms_to(me_, "aaaa"));
+  EXPECT_EQ(read_nowait(me_, Residency::kPartSize), "later");
+
+  fs::resize_file(top_ / "file", 200);
   fs::resize_file(top_ / "file", std::uintmax_t{1} << 30);  // Only its start has pages.
   EXPECT_EQ(read_nowait(me_), "later");
   start();
@@ -130,32 +134,54 @@ TEST_P(AtOnce, AFileOnADiskIsReadOnlyWhileAllOfItIsInMemory) {
   }
 }
 
-TEST_P(AtOnce, AllExportsTogetherHoldFewDescriptors) {
-  store_.reset();
-  const auto open_top = [&] { return *Inode::adopt(::open(top_.c_str(), O_PATH | O_CLOEXEC)); };
-  const Inode root = open_top();
-  rlimit usual{};
-  ASSERT_EQ(::getrlimit(RLIMIT_NOFILE, &usual), 0);
-  const rlimit low{160, usual.rlim_max};
-  ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &low), 0);
-  std::list<HotFiles> caches;
-  for (int count = 0; count < 30; ++count) {
-    caches.emplace_back(root).keep({HandleKind::kernel}, open_top());
-  }
-  ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &usual), 0);
-  EXPECT_GE(std::ranges::count_if(caches, &HotFiles::empty), 20);
+TEST_P(AtOnce, ARightToReadEndsWithAnAclThatLeavesTheModeAlone) {
+  const auto set_locally = [&](std::uint32_t reader) {
+    using enum AclTag;
+    const std::string acl = nfs::acl_to_xattr(
+        {{user_obj, 6}, {AclTag::user, 4, reader}, {group_obj}, {mask, 4}, {other}});
+    return ::setxattr((top_ / "file").c_str(), kAccessAclName, acl.data(), acl.size(), 0);
+  };
+  ASSERT_EQ(set_locally(7), 0);
+  ASSERT_TRUE(warms_to(user(7), "aaaa"));
+  ASSERT_EQ(set_locally(8), 0);
+  EXPECT_EQ(read_nowait(user(7)), "later");
+  EXPECT_EQ(read(user(7), file_), "EACCES");
 }
 
-TEST_P(AtOnce, DirectoriesBelowTheRootAndOtherFileSystemsAreLeftAlone) {
-  const Handle directory = make(root_, "directory", FileType::directory);
-  ASSERT_TRUE(store_->attributes(me_, directory));
-  EXPECT_FALSE(store_->attributes_nowait(me_, directory));
+TEST_P(AtOnce, WhatAnOpenAllowsIsNotRememberedForItsUser) {
+  ASSERT_EQ(::chmod((top_ / "file").c_str(), 0604), 0);
+  ASSERT_TRUE(warms_to(user(7), "aaaa"));  // By now a verdict on the file would be kept.
+  NfsCaller opener = user(8, {0});
+  opener.open = Access::read;
+  ASSERT_TRUE(warms_to(opener, "aaaa"));
+  EXPECT_EQ(read_nowait(user(8, {0})), "later");
+  EXPECT_EQ(read(user(8, {0}), file_), "EACCES");
+}
 
-  const auto open_root = [] { return *Inode::adopt(::open("/proc", O_PATH | O_CLOEXEC)); };
-  const Inode root = open_root();
-  HotFiles files(root);
-  files.keep({}, open_root());
-  EXPECT_TRUE(files.empty());
+TEST_P(AtOnce, ADirectoryIsAnsweredUntilItLeavesTheExport) {
+  const fs::path outside = top_;
+  fs::create_directory(top_ /= "inner");
+  start();
+  const Handle directory = make(root_, "directory", FileType::directory);
+  ASSERT_TRUE(eventually([&] {
+    return store_->attributes(me_, directory) && store_->attributes_nowait(me_, directory);
+  }));
+  fs::rename(top_ / "directory", outside / "inner2");
+  EXPECT_FALSE(store_->attributes_nowait(me_, directory));
+  EXPECT_EQ(probe(directory), ESTALE);
+}
+
+TEST_P(AtOnce, SubtreeChecksAndOtherFileSystemsAreLeftAlone) {
+  start("*(rw,no_root_squash,subtree_check)");
+  const Handle checked = find(root_, "file");
+  ASSERT_TRUE(store_->attributes(me_, checked));
+  EXPECT_FALSE(store_->attributes_nowait(me_, checked));
+
+  ASSERT_TRUE(mount("ramfs", top_ = scratch_.path() / "ramfs", ""));
+  start();
+  const Handle file = make(root_, "file");
+  ASSERT_EQ(write(me_, file, "a"), 0);
+  EXPECT_FALSE(store_->attributes_nowait(me_, file));
 }
 
 }  // namespace

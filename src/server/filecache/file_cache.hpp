@@ -1,0 +1,128 @@
+#pragma once
+
+// This directory owns what the server keeps of files between calls: the file cache, the descriptors
+// behind NFSv4 opens and locks, and directory snapshots. It runs on workers and on its own sweeper
+// threads. Only the methods that are marked as never blocking run on an event loop. It may call fh
+// and the basic types of vfs.
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+
+#include "server/filecache/cached_file.hpp"
+#include "server/vfs/periodic_task.hpp"
+
+namespace rpcrdma::storage {
+
+/// The files of one export that are in use, by the file id in their handles. Thread-safe: it is
+/// striped, and no lock is held while a file is flushed or closed.
+///
+/// A file has one CachedFile at a time, because none is dropped while it is referenced or has
+/// unflushed writes. All caches share a budget of descriptors. A file that does not fit is closed
+/// after its call, so nothing is ever evicted on a caller's time. Files that were only looked at
+/// may fill a quarter of the budget, and with those that were read, half: the rest is for writing.
+class FileCache {
+ public:
+  /// A worker's reference to a file. Destroying it may block.
+  class Ref {
+   public:
+    Ref(FileCache& cache, std::shared_ptr<CachedFile> file) noexcept
+        : cache_(&cache), file_(std::move(file)) {}
+    Ref(Ref&&) noexcept = default;
+    Ref& operator=(Ref&&) = delete;
+    ~Ref();
+
+    explicit operator bool() const noexcept { return file_ != nullptr; }
+    CachedFile& operator*() const noexcept { return *file_; }
+    CachedFile* operator->() const noexcept { return file_.get(); }
+
+   private:
+    FileCache* cache_;
+    std::shared_ptr<CachedFile> file_;
+  };
+
+  /// `flush` is called in the background, for an idle file that has unflushed writes.
+  FileCache(const Inode& root, Function<void(CachedFile&)> flush);
+  ~FileCache();
+
+  /// Whether the file system is one whose every change passes through this kernel, and that gives
+  /// a held inode's attributes with no lock and no I/O. ZFS and the network file systems are not.
+  /// On those, only descriptors for I/O are kept.
+  bool is_local() const noexcept { return medium_ != Medium::unknown; }
+
+  /// Null if the file is not cached.
+  Ref find(const FileId& id);
+
+  /// Finds the file, or adds it.
+  Ref enter(const FileId& id, const Inode& inode);
+
+  /// Whether the file can stay after its call. If not, its writes must be flushed now.
+  bool has_room_for(CachedFile& file);
+
+  /// Call it for a read on a worker, so that later ones can be answered on a loop.
+  void prepare_nowait_reads(CachedFile& file, const Inode& current) const;
+
+  /// Call it before an unlink: on NFS and FUSE, unlinking an open file causes a silly rename.
+  void close_if_flushed(const FileId& id);
+
+  /// Call it when a file has lost its last name, so that its space is freed at once.
+  void forget(const FileId& id);
+
+  // These never block.
+  bool any_open_for_io() const;
+  bool has_only_directories() const noexcept { return files_ == 0; }
+  bool any_unflushed() const;
+
+  /// Null unless a worker has lately verified the file. The result is never the last reference, as
+  /// long as the cache lives.
+  std::shared_ptr<const CachedFile> find_nowait(const FileId& id) const;
+
+  /// Makes no permission check. Returns nullopt unless all the data was in memory.
+  std::optional<BytesRead> read_nowait(const CachedFile& file, const FileStat& now,
+                                       std::uint64_t offset,
+                                       std::span<std::byte> destination) const;
+
+ private:
+  enum class Medium : std::uint8_t { unknown, memory, local_disk };
+  enum class Writes : std::uint8_t { keep, discard };
+
+  struct Hash {
+    std::size_t operator()(const FileId& id) const noexcept {
+      return std::hash<std::string>()(id.bytes);
+    }
+  };
+
+  struct alignas(64) Stripe {
+    std::mutex mutex;
+    std::unordered_map<FileId, std::shared_ptr<CachedFile>, Hash> files;
+  };
+
+  static constexpr std::size_t kStripes = 16;
+
+  static Medium medium_of(const Inode& root);
+  Stripe& stripe_of(const FileId& id) const { return stripes_[Hash()(id) % kStripes]; }
+  void release(std::shared_ptr<CachedFile> file);
+  bool sweep();
+  bool any_file(const Function<bool(const CachedFile&)>& is_wanted) const;
+  void retire(const FileId& id, CachedFile::Clock::time_point limit);
+
+  // These need the lock of the file's stripe.
+  bool charge(CachedFile& file);
+  void set_charge(CachedFile& file, std::size_t descriptors);
+
+  /// Takes the file out unless it is referenced. The caller closes it, after unlocking.
+  std::shared_ptr<CachedFile> extract(Stripe& stripe, const FileId& id, Writes writes);
+
+  const Medium medium_;
+  const std::size_t budget_;
+  Function<void(CachedFile&)> flush_;
+  std::atomic<std::size_t> charged_ = 0;
+  std::atomic<std::size_t> files_ = 0;  ///< Entries that are not directories.
+
+  mutable std::array<Stripe, kStripes> stripes_;
+  PeriodicTask sweeper_;
+};
+
+}  // namespace rpcrdma::storage

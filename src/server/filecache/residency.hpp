@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace rpcrdma::storage {
+
+/// The parts of a file that could be read without touching its disk, when it was examined.
+///
+/// RWF_NOWAIT still starts read-ahead, which waits for the disk's metadata and for room in its
+/// queue. So a part counts only if what read-ahead would fetch after it is in the page cache too.
+class Residency {
+ public:
+  /// Examining this many bytes with mincore costs about as much as one read on a worker.
+  static constexpr std::size_t kPartSize = std::size_t{4} << 20;
+  static constexpr std::size_t kPartsAhead = 4;
+
+  /// Covers nothing.
+  Residency() = default;
+
+  /// For a file system that has no disk.
+  static Residency everything();
+
+  /// It may block.
+  static Residency examine(int descriptor, std::uint64_t file_size);
+
+  /// `length` is not 0. A file that has grown since is not covered at all.
+  bool covers(std::uint64_t offset, std::size_t length, std::uint64_t file_size) const;
+
+ private:
+  bool is_everything_ = false;
+  std::uint64_t file_size_ = 0;
+  std::vector<bool> parts_;
+};
+
+}  // namespace rpcrdma::storage

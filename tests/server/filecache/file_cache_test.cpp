@@ -1,0 +1,191 @@
+// What the file cache saves, in system calls and flushes, and the bounds that it keeps to.
+
+#include <sys/fsuid.h>
+#include <sys/resource.h>
+
+#include <climits>
+
+#include "../vfs/failing_calls.hpp"
+#include "../vfs/fixture.hpp"
+#include "../vfs/system_calls.hpp"
+
+namespace rpcrdma::storage {
+namespace {
+
+class Costs : public StoreTest {
+ protected:
+  void SetUp() override {
+    if (!can_act_as_others() || !mount("tmpfs", top_, "mode=777")) {
+      GTEST_SKIP() << "other users and a mount need root";
+    }
+    start_with_descriptors(8192);
+  }
+
+  /// A cache takes its budget from the limit that it finds.
+  void start_with_descriptors(rlim_t most) {
+    rlimit usual{};
+    ASSERT_EQ(::getrlimit(RLIMIT_NOFILE, &usual), 0);
+    const rlimit wanted{most, std::max(most, usual.rlim_max)};
+    ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &wanted), 0);
+    start();
+    ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &usual), 0);
+  }
+
+  std::vector<Handle> make_files(int count) {
+    for (int number = 0; number < count; ++number) {
+      std::ofstream(top_ / std::to_string(number)) << "x";
+    }
+    std::vector<Handle> files;
+    const auto all = store_->list(me_, root_, 0, ListDetail::files, [](auto) { return true; });
+    for (const ListedName& entry : all->names) {
+      if (entry.name > "..") {
+        files.push_back(entry.file->handle);
+      }
+    }
+    return files;
+  }
+
+  void write_unstably(const std::vector<Handle>& files) {
+    for (const Handle& file : files) {
+      EXPECT_TRUE(store_->write(me_, file, 0, std::as_bytes(std::span("y")), Durability::none));
+    }
+  }
+
+  /// The fewest system calls that `work` makes on a worker that has just done the same. A pause can
+  /// make the cache let go, so it is tried a few times.
+  static int repeated_cost(const std::function<void()>& work) {
+    int least = INT_MAX;
+    for (int attempt = 0; attempt < 3; ++attempt) {
+      const auto prepare = [&] {
+        thread_local const IdentityKeeper keeper;
+        work();
+        work();
+      };
+      least = std::min(least, test::SystemCalls(prepare, work).all());
+    }
+    return least;
+  }
+
+  /// What it takes an indexed handle to prove that its file is inside the export.
+  static int place_check() { return GetParam() ? 2 : 0; }
+};
+INSTANTIATE_TEST_SUITE_P(, Costs, testing::Bool(), handle_kind_name);
+
+TEST_P(Costs, OfARepeatedCallIncludeNoOpenNoSwitchOfIdentityAndNoWalk) {
+  Handle directory = root_;
+  for (int depth = 0; depth < 10; ++depth) {
+    directory = make(directory, "d", FileType::directory, 0777);
+  }
+  const NfsCaller owner = user(1000, {50});
+  const Handle file = store_->create(owner, directory, "file", {})->file.handle;
+  // statx, pwrite, statx and fdatasync.
+  EXPECT_EQ(repeated_cost([&] { EXPECT_EQ(write(owner, file, "text"), 0); }), 4 + place_check());
+  // statx, two preads to find the end, and statx.
+  EXPECT_EQ(repeated_cost([&] { EXPECT_EQ(read(owner, file), "text"); }), 4 + place_check());
+  EXPECT_EQ(repeated_cost([&] { EXPECT_TRUE(store_->commit(owner, file)); }), 3 + place_check());
+  EXPECT_EQ(repeated_cost([&] { EXPECT_TRUE(store_->attributes(owner, directory)); }), 3);
+}
+
+TEST_P(Costs, AKeptIdentityServesNoOtherCaller) {
+  const Handle own = store_->create(user(1000), root_, "own", {})->file.handle;
+  const Handle roots = make(root_, "roots", FileType::regular, 0600);
+  const IdentityKeeper keeper;
+  const auto keep_owner = [&] {
+    ASSERT_EQ(write(user(1000), own, "text"), 0);
+    ASSERT_EQ(write(user(1000), own, "text"), 0);
+    ASSERT_EQ(::setfsuid(kNoId), 1000);
+  };
+  keep_owner();
+  EXPECT_EQ(write(user(1001), own, "x"), EACCES);
+  keep_owner();
+  EXPECT_EQ(read(user(1001), own), "EACCES");
+  keep_owner();
+  EXPECT_EQ(write(me_, roots, "x"), 0);
+  keep_owner();
+  EXPECT_EQ(store_->create(me_, root_, "new", {})->file.attributes.uid, 0U);
+  keep_owner();
+  resume_own_identity();
+  ASSERT_EQ(::chown((top_ / "own").c_str(), 1002, 1002), 0);
+  EXPECT_EQ(write(user(1000), own, "x"), EACCES);
+}
+
+TEST_P(Costs, OfUnstableWritesToManyFilesIncludeNoFlush) {
+  const std::vector<Handle> files = make_files(300);
+  EXPECT_EQ(
+      test::SystemCalls([&] { write_unstably(files); }, [&] { write_unstably(files); }).flushes(),
+      0);
+}
+
+TEST_P(Costs, AFullCacheFlushesWhatItCannotKeepAndLeavesWritersRoom) {
+  constexpr std::size_t kBudget = 80;
+  start_with_descriptors(8 * kBudget);
+  const std::vector<Handle> files = make_files(100);
+  const auto read_all = [&] {
+    for (const Handle& file : files) {
+      EXPECT_EQ(read(me_, file).at(0), 'x');
+    }
+    EXPECT_LE(count_open_below(top_), kBudget / 2);
+  };
+  const std::vector<Handle> few(files.end() - 15, files.end());
+  EXPECT_EQ(test::SystemCalls(read_all, [&] { write_unstably(few); }).flushes(), 0);
+
+  // Each file is flushed, by its writer or in the background, before it is closed.
+  const std::vector<Handle> rest(files.begin(), files.end() - 15);
+  std::atomic<std::size_t> flushes = 0;
+  start_with_descriptors(8 * kBudget);
+  const test::FlushWatcher watcher([&] { ++flushes; });
+  write_unstably(rest);
+  EXPECT_LE(count_open_below(top_), kBudget);
+  EXPECT_TRUE(eventually([&] { return count_open_below(top_) == 0; }));
+  EXPECT_EQ(flushes, rest.size());
+}
+
+TEST_P(Costs, AFileThatIsStillReadIsFlushedAndClosedForWriting) {
+  const Handle file = make(root_, "file");
+  std::atomic<int> flushes = 0;
+  const test::FlushWatcher watcher([&] { ++flushes; });
+  write_unstably({file});
+  // Its inode and the descriptor for reading remain.
+  EXPECT_TRUE(eventually([&] { return read(me_, file)[0] == 'y' && count_open_below(top_) == 2; }));
+  EXPECT_EQ(flushes, 1);
+}
+
+bool is_asleep(pid_t thread) {
+  std::string stat;
+  std::getline(std::ifstream("/proc/self/task/" + std::to_string(thread) + "/stat"), stat);
+  return stat.find(") S ") != std::string::npos;
+}
+
+TEST_P(Costs, CallsThatArriveDuringAFlushShareTheNext) {
+  constexpr std::size_t kCallers = 16;
+  const Handle file = make(root_, "file");
+  make_files(kCallers);
+  const auto flushes_for = [&](const std::function<void(std::size_t)>& call) {
+    std::array<std::atomic<pid_t>, kCallers> threads{};
+    std::atomic<std::size_t> flushes = 0;
+    const auto waits = [](pid_t thread) { return thread == ::gettid() || is_asleep(thread); };
+    const test::FlushWatcher watcher([&] {
+      EXPECT_TRUE(flushes++ > 0 || eventually([&] { return std::ranges::all_of(threads, waits); }));
+    });
+    std::vector<std::jthread> callers;
+    callers.reserve(kCallers);
+    for (std::size_t number = 0; number < kCallers; ++number) {
+      callers.emplace_back([&, number] {
+        threads[number] = ::gettid();
+        call(number);
+      });
+    }
+    callers.clear();
+    return flushes.load();
+  };
+  EXPECT_LT(flushes_for([&](std::size_t) { EXPECT_EQ(write(me_, file, "x"), 0); }), kCallers / 2);
+  if (!GetParam()) {  // The index has flushes of its own, which callers wait for in turn.
+    const auto remove = [&](std::size_t number) {
+      EXPECT_TRUE(store_->remove_file(me_, root_, std::to_string(number)));
+    };
+    EXPECT_LT(flushes_for(remove), kCallers / 2);
+  }
+}
+
+}  // namespace
+}  // namespace rpcrdma::storage
