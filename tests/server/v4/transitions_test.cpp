@@ -77,6 +77,27 @@ class StateTransitions : public testing::Test {
   std::uint64_t last_id_ = 0;
 };
 
+TEST_F(StateTransitions, AConnectionThatEndsLeavesJustItsOwnSessions) {
+  const wire::SessionId one = join("one").sessionid;
+  const wire::SessionId other = join("other").sessionid;
+  const auto bind = [&](wire::SessionId id, ConnectionId connection) {
+    EXPECT_EQ(bind_connection(tables_, connection, {id, wire::ChannelDir::fore}).status,
+              Status::ok);
+  };
+  // More than a session keeps, so it forgets the oldest.
+  for (ConnectionId connection = 2; connection < 100; ++connection) {
+    bind(one, connection);
+  }
+  bind(other, 99);
+  bind(other, 100);
+  forget_connection(tables_, 99);
+  EXPECT_EQ(destroy_session(tables_, one, 99), Status::conn_not_bound_to_session);
+  EXPECT_EQ(destroy_session(tables_, other, 99), Status::conn_not_bound_to_session);
+  EXPECT_EQ(destroy_session(tables_, one, 98), Status::ok);
+  EXPECT_EQ(destroy_session(tables_, other, 100), Status::ok);
+  EXPECT_TRUE(tables_.bindings.empty());
+}
+
 TEST_F(StateTransitions, AnotherHostCannotTakeAClientsName) {
   const auto claim = [this](const char* host, wire::Verifier co_verifier) {
     return exchange_id(tables_, origin(host), {.co_verifier = co_verifier, .co_ownerid = "victim"},

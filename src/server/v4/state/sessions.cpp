@@ -71,11 +71,15 @@ bool make_room_for_session(Tables& tables, const Client& client) {
 }
 
 /// Returns whether the connection carries callbacks.
-bool& associate(const Tables& tables, Session& session, ConnectionId connection) {
-  if (session.connections.size() >= tables.limits.connections_per_session &&
-      !session.connections.contains(connection)) {
+bool& associate(Tables& tables, SessionId id, Session& session, ConnectionId connection) {
+  if (const auto known = session.connections.find(connection); known != session.connections.end()) {
+    return known->second;
+  }
+  if (session.connections.size() >= tables.limits.connections_per_session) {
+    tables.bindings.erase({session.connections.begin()->first, id});
     session.connections.erase(session.connections.begin());
   }
+  tables.bindings.emplace(connection, id);
   return session.connections[connection];
 }
 
@@ -153,7 +157,7 @@ wire::CreateSession::Results create_session(Tables& tables, const SessionCaller&
                    .fore = fore_channel_for(tables, *client, arguments.fore_chan_attrs),
                    .back = {.wanted = (arguments.flags & wire::kCreateSessionConnBackChan) != 0}});
   set_callback_target(session.back, arguments.callbacks);
-  associate(tables, session, origin.connection) = session.back.wanted;
+  associate(tables, fresh, session, origin.connection) = session.back.wanted;
 
   wire::ChannelAttrs back = arguments.back_chan_attrs;
   back.headerpadsize = 0;
@@ -179,6 +183,9 @@ Session& add_session(Tables& tables, SessionId id, Session added) {
 
 void drop_session(Tables& tables, SessionId id) {
   auto dropped = tables.sessions.extract(id);
+  for (const auto& [connection, calls_back] : dropped.mapped().connections) {
+    tables.bindings.erase({connection, id});
+  }
   for (Slot& slot : dropped.mapped().slots) {
     resume_retransmission_of(tables, slot);
   }
@@ -208,7 +215,7 @@ wire::BindConnToSession::Results bind_connection(Tables& tables, ConnectionId co
   }
   Session& session = found->second;
   const bool calls_back = binding.direction != wire::ChannelDir::fore;
-  associate(tables, session, connection) = calls_back;
+  associate(tables, found->first, session, connection) = calls_back;
   session.back.wanted = session.back.wanted || calls_back;
   start_callbacks(tables, tables.clients.at(session.client));
   // The Linux client insists on getting its RDMA flag back.
@@ -217,8 +224,10 @@ wire::BindConnToSession::Results bind_connection(Tables& tables, ConnectionId co
 }
 
 void forget_connection(Tables& tables, ConnectionId connection) {
-  for (auto& [id, session] : tables.sessions) {
-    session.connections.erase(connection);
+  auto bound = tables.bindings.lower_bound({connection, {}});
+  for (; bound != tables.bindings.end() && bound->first == connection;
+       bound = tables.bindings.erase(bound)) {
+    tables.sessions.at(bound->second).connections.erase(connection);
   }
 }
 
@@ -233,7 +242,7 @@ SequenceOutcome acquire_slot(Tables& tables, const SequenceCall& incoming) {
   }
   Session& session = found->second;
   Client& client = tables.clients.at(session.client);
-  associate(tables, session, incoming.connection);
+  associate(tables, found->first, session, incoming.connection);
   renew_lease(tables, client, incoming.now);
 
   const std::uint32_t highest = session.fore.maxrequests - 1;

@@ -279,6 +279,7 @@ struct Tables {
   std::map<std::string, ClientId> unconfirmed;
   std::map<Address, Host> hosts;  ///< By address with port 0.
   std::map<SessionId, Session> sessions;
+  std::set<std::pair<ConnectionId, SessionId>> bindings;  ///< Every session's `connections`.
   std::size_t slots = 0;
   std::uint64_t last_serial = 0;
 
