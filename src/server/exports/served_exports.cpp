@@ -161,6 +161,7 @@ void ServedExports::install(std::vector<Served> next) {
         retired_.insert(id);
       }
     }
+    ++generation_;
     exports_.swap(next);
     by_id_.swap(by_id);
   }

@@ -6,6 +6,7 @@
 // is part of the file layer, and may call the rest of that layer (fh, filecache, restart, vfs) but
 // no NFS version's wire types.
 
+#include <atomic>
 #include <chrono>
 #include <functional>
 #include <map>
@@ -19,6 +20,7 @@
 #include <vector>
 
 #include "server/exports/access/refusal_log.hpp"
+#include "server/exports/admission.hpp"
 #include "server/exports/export.hpp"
 #include "server/exports/export_reports.hpp"
 
@@ -84,7 +86,7 @@ class ServedExports {
   auto with_export_nowait(const NfsCaller& caller, ExportId id, Use use) const {
     const std::shared_lock lock(mutex_);
     const std::optional<ExportAccess> grant = admit_nowait(caller, id);
-    return grant ? use(*grant->exp, grant->who) : std::nullopt;
+    return grant && !grant->options.subtree_check ? use(*grant->exp, grant->who) : std::nullopt;
   }
 
   QueueSelection select_queue(const NfsCaller& caller, ExportId id) const;
@@ -120,6 +122,11 @@ class ServedExports {
                          NssLookups& lookups) const;
   ErrnoOr<ExportAccess> apply_decision(const NfsCaller& caller, Decision decision) const;
   std::optional<ExportAccess> admit_nowait(const NfsCaller& caller, ExportId id) const;
+  void remember(const NfsCaller& caller, const ExportAccess& access) const;
+
+  /// What the call has been granted on that export, if the table is still the same. It takes no
+  /// lock.
+  const Admission::Grant* recall(const NfsCaller& caller, ExportId id) const;
 
   const NssCache& nss_cache_;
   const bool manage_gids_;
@@ -128,6 +135,7 @@ class ServedExports {
 
   std::mutex change_mutex_;          ///< Its holder may read the members below without `mutex_`.
   mutable std::shared_mutex mutex_;  ///< Never held across anything that can block.
+  std::atomic<std::uint64_t> generation_ = 0;  ///< Counts the tables that were installed.
   std::vector<Served> exports_;
   std::map<ExportId, const Served*> by_id_;
   std::set<ExportId> retired_;  ///< Removed by a reload, so their handles are stale at once.

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "nfs/v3/mount.hpp"
+#include "server/exports/admission.hpp"
 
 namespace rpcrdma::server {
 namespace {
@@ -14,7 +15,8 @@ struct QueuedCall {
   const Address& peer() const { return caller.peer; }
   WorkerPool::Share share() const { return share_of(request, handlers.lane); }
 
-  storage::QueueSelection select_queue(const Backend& backend) const {
+  storage::QueueSelection select_queue(const Backend& backend) {
+    caller.admission.attach(admission);
     XdrReader arguments(request.arguments());
     switch (handlers.first_argument) {
       case FirstArgument::handle:
@@ -29,6 +31,7 @@ struct QueuedCall {
   }
 
   bool run_nowait(Backend& backend) {
+    caller.admission.attach(admission);
     return handlers.run_nowait &&
            (!backend.local_peers || backend.local_peers->has_admitted(request)) &&
            handlers.run_nowait({*backend.store, caller, request, bulk_buffer});
@@ -40,6 +43,7 @@ struct QueuedCall {
         return handlers.reject(request, verdict.error());
       }
     }
+    caller.admission.attach(admission);
     handlers.run({*backend.store, caller, request, bulk_buffer});
   }
 
@@ -49,6 +53,7 @@ struct QueuedCall {
   Request request;
   storage::NfsCaller caller;
   Buffer bulk_buffer;
+  storage::Admission admission;  ///< Attached at each step, since the call moves in between.
 };
 
 }  // namespace

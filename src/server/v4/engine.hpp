@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "server/exports/admission.hpp"
 #include "server/v4/service.hpp"
 
 namespace rpcrdma::server::v4 {
@@ -44,6 +45,7 @@ class CompoundRun {
               .lease_time = service.lease_time},
         reader_(call_.request.arguments()) {
     call_.caller = caller_of(service.backend, call_.request);
+    call_.caller.admission.attach(admission_);
   }
   CompoundRun(const CompoundRun&) = delete;
   CompoundRun& operator=(const CompoundRun&) = delete;
@@ -110,6 +112,7 @@ class CompoundRun {
   Stop finish(Status status, Thread thread = Thread::other_nonblocking);
 
   Service& service_;
+  storage::Admission admission_;
   Compound call_;
   XdrReader reader_;  ///< At the arguments of `opcode_`.
   XdrWriter writer_;

@@ -123,6 +123,21 @@ Result<std::shared_ptr<Export>> FileStore::State::open_export(const ExportEntry&
   return exp;
 }
 
+ErrnoOr<HandleContents> FileStore::State::decode(const NfsCaller& caller, HandleView handle) const {
+  Admission* const known = caller.admission.get();
+  if (known != nullptr && !handle.empty() &&
+      std::ranges::equal(handle, std::span(known->handle).first(known->handle_size))) {
+    return known->contents;
+  }
+  auto contents = codec.decode(handle);
+  if (known != nullptr && contents) {
+    std::ranges::copy(handle, known->handle.begin());
+    known->handle_size = handle.size();
+    known->contents = *contents;
+  }
+  return contents;
+}
+
 ErrnoOr<VerifiedHandle> FileStore::State::verify_handle(const NfsCaller& caller, HandleView handle,
                                                         Intent intent) {
   resume_own_identity();
@@ -131,7 +146,7 @@ ErrnoOr<VerifiedHandle> FileStore::State::verify_handle(const NfsCaller& caller,
 
 ErrnoOr<VerifiedHandle> FileStore::State::verify_for_io(const NfsCaller& caller, HandleView handle,
                                                         Intent intent) {
-  auto contents = codec.decode(handle);
+  auto contents = decode(caller, handle);
   if (!contents) {
     refusals.write(caller.peer, "bad_handle",
                    "its file handle was not made with this server's key; mount again, or start the "
@@ -283,7 +298,7 @@ QueueSelection FileStore::select_queue(const NfsCaller& caller, HandleView file)
   if (is_pseudo(file)) {
     return {.queue_id = kPseudoFsQueue};
   }
-  const auto contents = state_->codec.decode(file);
+  const auto contents = state_->decode(caller, file);
   return contents ? state_->exports.select_queue(caller, contents->export_id) : QueueSelection();
 }
 

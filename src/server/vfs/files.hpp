@@ -35,7 +35,29 @@ constexpr bool includes(Access all, Access some) noexcept {
 /// How the mode and ACL apply to an open. `owner_override` always admits the file's owner.
 enum class PermissionCheck : std::uint8_t { full, owner_override, none };
 
-/// The sender of a call. Every operation checks it against the exports again.
+struct Admission;
+
+/// Points to a call's Admission, or to none. A copy points to none, since it may outlive the call
+/// or be changed.
+class AdmissionLink {
+ public:
+  AdmissionLink() = default;
+  AdmissionLink(const AdmissionLink& /*other*/) noexcept {}
+  AdmissionLink& operator=(const AdmissionLink& other) noexcept {
+    if (this != &other) {
+      admission_ = nullptr;
+    }
+    return *this;
+  }
+
+  void attach(Admission& admission) noexcept { admission_ = &admission; }
+  Admission* get() const noexcept { return admission_; }
+
+ private:
+  Admission* admission_ = nullptr;
+};
+
+/// The sender of a call. Every operation checks it against the exports that are in force.
 struct NfsCaller {
   Address peer;
   std::optional<Credentials> claimed;  ///< None acts as the export's anonymous user.
@@ -51,6 +73,8 @@ struct NfsCaller {
 
   /// The call is made for the host, on the way to a mount's root, and not for a user.
   bool is_mounting = false;
+
+  AdmissionLink admission;
 
   /// Whether an export with the `secure` option accepts the caller's port.
   bool passes_secure() const {

@@ -78,6 +78,9 @@ struct FileStore::State {
   /// Opening may hang on the file system, and the caller may discard the export unused.
   Result<std::shared_ptr<Export>> open_export(const ExportEntry& entry, bool is_reload);
 
+  /// As HandleCodec::decode(), but once for each call. It never blocks.
+  ErrnoOr<HandleContents> decode(const NfsCaller& caller, HandleView handle) const;
+
   /// The counterpart of nfsd's fh_verify, with which every blocking operation on a handle starts.
   /// It checks the handle's signature, applies the export's rules to the caller, squashes the
   /// credentials, and resolves the handle to an inode.
@@ -99,7 +102,7 @@ struct FileStore::State {
   /// cached file and its current attributes, and returns an optional.
   template <typename Use>
   auto verify_handle_nowait(const NfsCaller& caller, HandleView handle, Use use) const {
-    const auto contents = codec.decode(handle);
+    const auto contents = decode(caller, handle);
     const auto use_file = [&](Export& exp, const Credentials& who) {
       const auto file = exp.files().find_nowait(contents->file);
       const auto now = file ? exp.current_nowait(*file) : std::nullopt;

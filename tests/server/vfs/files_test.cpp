@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "fixture.hpp"
+#include "server/exports/admission.hpp"
 #include "server/vfs/identity.hpp"
 
 namespace rpcrdma::storage {
@@ -113,6 +114,31 @@ TEST_P(Files, EveryCallIsCheckedAgainstTheExports) {
     reasons.push_back(test::field(record, "reason"));
   }
   EXPECT_EQ(reasons, (std::vector<std::string>{"read_only", "insecure_port", "not_listed"}));
+}
+
+TEST_P(Files, ACallIsJudgedOnceUnlessTheExportsChange) {
+  const auto reload = [&](const std::string& clients) {
+    return store_->reload(parse_exports(top_.string() + " " + clients, "exports").table);
+  };
+  const Handle file = make(root_, "file");
+  Admission admission;
+  NfsCaller caller = me_;
+  caller.admission.attach(admission);
+  ASSERT_NE(store_->select_queue(caller, file).queue_id, 0U);
+  caller.peer = *Address::parse("192.0.2.2", 700);  // No real call does so, but it shows who looks.
+  EXPECT_EQ(write(caller, file, "x"), 0);
+  EXPECT_EQ(write(NfsCaller(caller), file, "x"), EACCES) << "a copy is judged afresh";
+  Handle forged = file;
+  forged.back() ^= std::byte{1};
+  EXPECT_EQ(write(caller, forged, "x"), ESTALE);
+
+  ASSERT_TRUE(reload("*(ro,no_root_squash)"));
+  EXPECT_EQ(write(caller, file, "x"), EROFS);
+  ASSERT_NE(store_->select_queue(caller, file).queue_id, 0U);
+  EXPECT_EQ(write(caller, file, "x"), EROFS) << "though it has been admitted for reading";
+  ASSERT_TRUE(reload("192.0.2.1(rw)"));
+  EXPECT_FALSE(store_->attributes_nowait(caller, file));
+  EXPECT_EQ(read(caller, file), "EACCES");
 }
 
 TEST_P(Files, TheFileSystemJudgesTheCaller) {

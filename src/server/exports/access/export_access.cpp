@@ -158,8 +158,27 @@ ErrnoOr<ExportAccess> ServedExports::apply_decision(const NfsCaller& caller,
                       std::move(decision.rest)};
 }
 
+void ServedExports::remember(const NfsCaller& caller, const ExportAccess& access) const {
+  if (Admission* admission = caller.admission.get()) {
+    admission->grant = {generation_, access.exp->id(), access.exp, access.options, access.who};
+  }
+}
+
+const Admission::Grant* ServedExports::recall(const NfsCaller& caller, ExportId id) const {
+  const Admission* admission = caller.admission.get();
+  const bool holds = admission != nullptr && admission->grant && admission->grant->id == id &&
+                     admission->grant->generation == generation_;
+  return holds ? &*admission->grant : nullptr;
+}
+
 ErrnoOr<ExportAccess> ServedExports::admit(const NfsCaller& caller, ExportId id,
                                            Intent intent) const {
+  if (const Admission::Grant* grant = recall(caller, id);
+      grant != nullptr && (intent == Intent::read || grant->options.writable)) {
+    if (auto exp = grant->exp.lock()) {
+      return ExportAccess{std::move(exp), grant->options, grant->who};
+    }
+  }
   NssLookups lookups(nss_cache_);
   const std::shared_lock lock(mutex_);
   return apply_decision(caller, decide_access(caller, id, intent, lookups));
@@ -219,18 +238,31 @@ IdMapping ServedExports::id_mapping(const Address& client, const std::string& pa
 
 std::optional<ExportAccess> ServedExports::admit_nowait(const NfsCaller& caller,
                                                         ExportId id) const {
+  if (const Admission::Grant* grant = recall(caller, id)) {
+    return ExportAccess{grant->exp.lock(), grant->options, grant->who};
+  }
   NssLookups lookups(nss_cache_);
   Decision decision = decide_access(caller, id, Intent::read, lookups);
-  if (decision.denial || lookups.query_to_resolve() || decision.rule->options.subtree_check) {
+  if (decision.denial || lookups.query_to_resolve()) {
     return std::nullopt;
   }
-  return *apply_decision(caller, std::move(decision));
+  ExportAccess access = *apply_decision(caller, std::move(decision));
+  remember(caller, access);
+  return access;
 }
 
 QueueSelection ServedExports::select_queue(const NfsCaller& caller, ExportId id) const {
+  if (recall(caller, id) != nullptr) {
+    return {.queue_id = id};
+  }
   NssLookups lookups(nss_cache_);
   const std::shared_lock lock(mutex_);
-  return {decide_access(caller, id, Intent::read, lookups).queue_id(), lookups.query_to_resolve()};
+  Decision decision = decide_access(caller, id, Intent::read, lookups);
+  QueueSelection selection{decision.queue_id(), lookups.query_to_resolve()};
+  if (!decision.denial && !selection.query && caller.admission.get() != nullptr) {
+    remember(caller, *apply_decision(caller, std::move(decision)));
+  }
+  return selection;
 }
 
 QueueSelection ServedExports::select_queue(const NfsCaller& caller, std::string_view path) const {
