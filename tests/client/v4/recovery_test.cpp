@@ -115,6 +115,24 @@ TEST_F(StateTest, AnIdleMountReclaimsJustWhatItHolds) {
   EXPECT_EQ(server.count(true), 0U);
 }
 
+TEST_F(StateTest, ReclaimsShareCallsThatRunAtOnceAndOneFailureStopsNoOther) {
+  constexpr std::size_t kOpens = 100;
+  mount();
+  for (std::size_t count = 0; count < kOpens; ++count) {
+    open(a);
+  }
+  server.restart(true);
+  server.errors[Opcode::open] = {Status::reclaim_bad};
+  server.holds = Opcode::open;
+  const std::size_t before = server.calls;
+  remote.rpc_client->reconnect();
+  await([this] { return server.held.size() > 1; });
+  server.release();
+  await_recoveries(1);
+  EXPECT_EQ(server.count(false), kOpens - 1);
+  EXPECT_LT(server.calls - before, kOpens / 4);
+}
+
 TEST_F(StateTest, ASecondRestartDuringTheReclaimLosesNothing) {
   mount();
   const Caller caller = open_and_lock(a);

@@ -7,12 +7,23 @@ namespace {
 
 /// How long a CLOSE waits for others to share its call.
 constexpr Duration kLinger = std::chrono::milliseconds(5);
-constexpr std::size_t kMaxClosesInACall = 16;
+constexpr std::size_t kMaxFilesInACall = 16;
+constexpr std::size_t kReclaimCallsAtOnce = 8;
 
 /// With a delegation whose entry names a long principal.
 constexpr std::size_t kOpenResultsSize = 384;
 
 }  // namespace
+
+struct Opens::Reclaims {
+  Reclaims(Scheduler& scheduler, CallOptions wanted)
+      : options(std::move(wanted)), caller_ended(scheduler) {}
+
+  CallOptions options;
+  std::deque<OpenPtr> left;
+  std::size_t callers = 0;
+  Condition caller_ended;
+};
 
 Opens::Opens(Session& session)
     : session_(session), linger_(session.scheduler()), closed_(session.scheduler()) {}
@@ -89,25 +100,91 @@ Async<void> Opens::return_delegation(const Caller& task, OpenPtr open, wire::Sta
 
 AsyncResult<Status> Opens::reopen(Interruption* interruption, const OpenPtr& open,
                                   wire::OpenClaimType claim, const CallOptions& options) {
-  wire::Open::Arguments arguments = arguments_for(*open);
-  arguments.claim = claim;
+  const std::span<const OpenPtr> alone(&open, 1);
+  const FileResult<Reopened> done = co_await reopen_together(interruption, alone, claim, options);
+  if (!done) {
+    co_return done.error();
+  }
+  co_return done->status;
+}
+
+AsyncResult<Opens::Reopened> Opens::reopen_together(Interruption* interruption,
+                                                    std::span<const OpenPtr> batch,
+                                                    wire::OpenClaimType claim,
+                                                    const CallOptions& options) {
   Compound compound(wire::Opcode::open);
-  add_open(compound.putfh(open->file), arguments);
-  const Caller opener{.credentials = open->opener, .interruption = interruption};
+  for (const OpenPtr& open : batch) {
+    wire::Open::Arguments arguments = arguments_for(*open);
+    arguments.claim = claim;
+    add_open(compound.putfh(open->file), arguments);
+  }
+  const Caller opener{.credentials = batch.front()->opener, .interruption = interruption};
   FileResult<CompoundResult> answer = co_await session_.call(opener, compound, options);
   if (!answer) {
     co_return answer.error();
   }
-  const auto results = answer->take<wire::Open>();
-  if (!results) {
-    co_return answer->ok() ? Status::io : answer->status();
+  Reopened done;
+  for (const OpenPtr& open : batch) {
+    const auto results = answer->take<wire::Open>();
+    if (!results) {
+      done.status = answer->ok() ? Status::io : answer->status();
+      break;
+    }
+    ++done.count;
+    note(open, *results, answer->epoch);
+    if (!opens_.contains(open->number)) {
+      closing_.push_back(open);  // It was closed meanwhile.
+      send_closes();
+    }
   }
-  note(open, *results, answer->epoch);
-  if (!opens_.contains(open->number)) {
-    closing_.push_back(open);  // It was closed meanwhile.
-    send_closes();
+  co_return done;
+}
+
+Async<void> Opens::reclaim_all(const Caller& task, const CallOptions& options) {
+  const auto reclaims = std::make_shared<Reclaims>(session_.scheduler(), options);
+  for (const auto& [number, open] : opens_) {
+    if (!is_current(open->stateid)) {
+      reclaims->left.push_back(open);
+    }
   }
-  co_return Status::ok;
+  const std::size_t calls = std::min(reclaims->left.size() / kMaxFilesInACall, kReclaimCallsAtOnce);
+  for (std::size_t call = 1; call < calls; ++call) {
+    session_.in_background(
+        [this, reclaims](const Caller& other) { return reclaim_from(other, reclaims); });
+  }
+  co_await reclaim_from(task, reclaims);
+  while (reclaims->callers > 0) {
+    co_await reclaims->caller_ended.wait(nullptr);
+  }
+}
+
+Async<void> Opens::reclaim_from(const Caller& task, std::shared_ptr<Reclaims> reclaims) {
+  std::deque<OpenPtr>& left = reclaims->left;
+  ++reclaims->callers;
+  while (!left.empty() && session_.id()) {
+    std::vector<OpenPtr> batch;
+    for (; !left.empty() && batch.size() < files_in_a_call() &&
+           (batch.empty() || left.front()->opener == batch.front()->opener);
+         left.pop_front()) {
+      if (opens_.contains(left.front()->number)) {
+        batch.push_back(left.front());
+      }
+    }
+    if (batch.empty()) {
+      break;
+    }
+    const FileResult<Reopened> done = co_await reopen_together(
+        task.interruption, batch, wire::OpenClaimType::previous, reclaims->options);
+    if (done && done->status == Status::no_grace) {
+      break;
+    }
+    // A failure ends a call early, so the opens after it go in another.
+    const std::size_t tried = std::min((done ? done->count : 0) + 1, batch.size());
+    left.insert(left.begin(), batch.begin() + static_cast<std::ptrdiff_t>(tried), batch.end());
+  }
+  left.clear();
+  --reclaims->callers;
+  reclaims->caller_ended.notify_all();
 }
 
 OpenPtr Opens::find(OpenState number) const {
@@ -121,15 +198,15 @@ void Opens::close(OpenState number) {
     return;
   }
   closing_.push_back(std::move(entry.mapped()));
-  if (closing_.size() >= closes_in_a_call()) {
+  if (closing_.size() >= files_in_a_call()) {
     send_closes();
   } else if (!linger_.armed()) {
     linger_.start(kLinger, [this] { send_closes(); });
   }
 }
 
-std::size_t Opens::closes_in_a_call() const {
-  return std::min<std::size_t>((session_.limits().maxoperations - 1) / 2, kMaxClosesInACall);
+std::size_t Opens::files_in_a_call() const {
+  return std::min<std::size_t>((session_.limits().maxoperations - 1) / 2, kMaxFilesInACall);
 }
 
 void Opens::send_closes() {
@@ -139,7 +216,7 @@ void Opens::send_closes() {
     do {
       batch.push_back(std::move(closing_.front()));
       closing_.pop_front();
-    } while (!closing_.empty() && batch.size() < closes_in_a_call() &&
+    } while (!closing_.empty() && batch.size() < files_in_a_call() &&
              closing_.front()->opener == batch.front()->opener);
     session_.in_background([this, batch = std::move(batch)](const Caller& task) mutable {
       return close_together(task, std::move(batch));

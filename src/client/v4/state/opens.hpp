@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "client/v4/state/session.hpp"
@@ -59,6 +60,11 @@ class Opens {
   AsyncResult<Status> reopen(Interruption* interruption, const OpenPtr& open,
                              wire::OpenClaimType claim, const CallOptions& options);
 
+  /// Reclaims every open that is not current, many in a COMPOUND and several of those at once,
+  /// since other clients' locks wait for that. It ends early if the session is lost or grace is
+  /// over.
+  Async<void> reclaim_all(const Caller& task, const CallOptions& options);
+
   /// The CLOSE is sent a little later, so that one COMPOUND can carry several.
   void close(OpenState number);
 
@@ -70,8 +76,20 @@ class Opens {
   const std::map<OpenState, OpenPtr>& all() const noexcept { return opens_; }
 
  private:
+  struct Reclaims;
+
+  /// How many opens succeeded, and the status of the next.
+  struct Reopened {
+    std::size_t count = 0;
+    Status status = Status::ok;
+  };
+
+  /// All in the batch have one opener.
+  AsyncResult<Reopened> reopen_together(Interruption* interruption, std::span<const OpenPtr> batch,
+                                        wire::OpenClaimType claim, const CallOptions& options);
+  Async<void> reclaim_from(const Caller& task, std::shared_ptr<Reclaims> reclaims);
   void note(const OpenPtr& open, const wire::Open::Results& results, Epoch epoch);
-  std::size_t closes_in_a_call() const;
+  std::size_t files_in_a_call() const;
   void send_closes();
   Async<void> close_together(const Caller& task, std::vector<OpenPtr> batch);
   Async<void> undo(const Caller& task, OpenPtr open, FileHandle place, std::string name);

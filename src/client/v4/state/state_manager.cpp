@@ -102,19 +102,11 @@ Async<std::optional<StateManager::Reclaimed>> StateManager::reclaim(const Caller
     }
     reclaimed.locks += holder->held.size();
   }
-  const std::map<OpenState, OpenPtr> opens = opens_.all();
-  for (const auto& [number, open] : opens) {
-    FileResult<Status> status = Status::ok;
-    if (!opens_.is_current(open->stateid) && opens_.find(number)) {
-      status =
-          co_await opens_.reopen(task.interruption, open, wire::OpenClaimType::previous, options);
-    }
-    if (!session_.id()) {
-      co_return std::nullopt;
-    }
-    if (status && *status == Status::no_grace) {
-      break;
-    }
+  co_await opens_.reclaim_all(task, options);
+  if (!session_.id()) {
+    co_return std::nullopt;
+  }
+  for (const auto& [number, open] : opens_.all()) {
     reclaimed.opens += opens_.is_current(open->stateid) ? 1U : 0U;
   }
   co_return reclaimed;
