@@ -58,7 +58,7 @@ test_a_server_that_refuses_the_probe_is_reported() {
 }
 
 test_status_and_the_log_show_the_link_and_the_gid() {
-  local at_server='(.link | startswith("RoCE")) and .gid == "::ffff:192.0.2.2"'
+  local at_server='.link == "RoCE v2" and .gid == "::ffff:192.0.2.2"'
   need_fuse
   make_fabric
   serve_on_a_card

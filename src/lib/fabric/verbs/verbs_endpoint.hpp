@@ -121,6 +121,8 @@ class VerbsEndpoint final : public Endpoint, private EventHandler, private Compl
   std::vector<Sge> unposted_receives_;
   std::vector<EarlyReceive> early_receives_;
   bool has_route_ = false;
+  bool has_offered_ = false;  ///< The command that connects or accepts has ended.
+  bool is_peer_ready_ = false;
   bool is_in_batch_ = false;
   CloseMode close_mode_ = CloseMode::abort;
   bool is_released_ = false;

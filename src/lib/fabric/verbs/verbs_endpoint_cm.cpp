@@ -230,11 +230,15 @@ void VerbsEndpoint::on_queues_created() {
   state_ = State::handshaking;
   step_began_ = router_.loop().now();
   const bool connects = role_ == Role::outgoing;
-  run_step(connects && device_->is_iwarp() ? Lane::own_thread : Lane::continuation,
-           [connects, offer = offer_](Handshake& handshake, Report& report) {
-             connects ? handshake.connect(offer, report) : handshake.accept(offer, report);
-           },
-           {});
+  run_step(
+      connects && device_->is_iwarp() ? Lane::own_thread : Lane::continuation,
+      [connects, offer = offer_](Handshake& handshake, Report& report) {
+        connects ? handshake.connect(offer, report) : handshake.accept(offer, report);
+      },
+      [this](Report&) {
+        has_offered_ = true;
+        finish_handshake();
+      });
 }
 
 void VerbsEndpoint::on_cm_event(CmEvent event) {
@@ -251,11 +255,15 @@ void VerbsEndpoint::on_cm_event(CmEvent event) {
       run_step(
           Lane::continuation,
           [](Handshake& handshake, Report& report) { handshake.finish_connect(report); },
-          [this](Report&) { finish_handshake(); });
+          [this](Report&) {
+            is_peer_ready_ = true;
+            finish_handshake();
+          });
       break;
     case RDMA_CM_EVENT_ESTABLISHED:
       if (state_ == State::handshaking) {
         role_ == Role::outgoing ? adopt_answer(std::move(event.handshake)) : note_step("handshake");
+        is_peer_ready_ = true;
         finish_handshake();
       }
       break;
@@ -295,7 +303,11 @@ void VerbsEndpoint::adopt_answer(ConnectionParams answer) {
   local_ = address_of(::rdma_get_local_addr(&handshake_->id()));
 }
 
+/// The peer's answer may come before or after the end of the command that asked for it.
 void VerbsEndpoint::finish_handshake() {
+  if (!has_offered_ || !is_peer_ready_) {
+    return;
+  }
   state_ = State::established;
   if (role_ == Role::outgoing && device_->is_iwarp() && early_receives_.empty()) {
     schedule_nudge(kFirstZeroWriteDelay);
