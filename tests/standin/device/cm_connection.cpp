@@ -245,7 +245,7 @@ STANDIN_EXPORT int rdma_notify(rdma_cm_id* id, ibv_event_type event) {
 
 STANDIN_EXPORT int rdma_disconnect(rdma_cm_id* id) {
   CmId& own = CmId::of(id);
-  note_slow(id, "disconnect");
+  note_slow(id, own.awaits_connect() ? "wait_for_connect" : "disconnect");
   own.fail_qp();
   Manager manager(Process::get().fabric);
   if (own.record.state < CmState::request_sent) {

@@ -264,11 +264,18 @@ STANDIN_EXPORT int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, 
   return 0;
 }
 
+bool CmId::awaits_connect() const {
+  const Manager locked(Process::get().fabric);
+  return Process::get().settings.card.link == LinkLayer::iwarp &&
+         record.state == CmState::request_sent;
+}
+
 STANDIN_EXPORT int rdma_destroy_id(rdma_cm_id* id) {
   const std::unique_ptr<CmId> own(&CmId::of(id));
   Process& process = Process::get();
   if (id->verbs != nullptr) {
-    process.slow_verb(Context::of(id->verbs).own_device().index, "destroy_id", 0);
+    process.slow_verb(Context::of(id->verbs).own_device().index,
+                      own->awaits_connect() ? "wait_for_connect" : "destroy_id", 0);
   }
   Manager(process.fabric).destroy(own->record);
   own->unacknowledged.wait();

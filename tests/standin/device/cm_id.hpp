@@ -21,6 +21,9 @@ struct CmId : rdma_cm_id {
   int start_qp(std::optional<std::pair<std::uint8_t, std::uint8_t>> ird_and_ord);
   void fail_qp();
 
+  /// On iWARP the kernel lets no disconnect or destroy return before a connect has its outcome.
+  bool awaits_connect() const;
+
   IdRecord& record;
   Unacknowledged unacknowledged;
   ibv_sa_path_rec path{};

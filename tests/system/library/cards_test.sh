@@ -185,6 +185,18 @@ test_attempts_to_a_slow_server_back_off_and_are_no_device_error() {
   expect_equal "the server's warnings" "$(jq -c 'select(.level == "warn")' "$server_log")" ''
 }
 
+test_an_unanswered_iwarp_attempt_holds_up_no_shared_thread() {
+  use_cards cxgb4
+  mount_card
+  standin stop "$server_pid"
+  await_more_after "$server" connect_requests 1 rpcrdmactl reconnect "$mount_dir"
+  touch "$mount_dir/file" &
+  wait_until 'an attempt to be given up' has_counted "$client" 'slow\..*\.wait_for_connect' 1
+  kill -CONT "$server_pid"
+  wait $!
+  expect_equal 'the waits on other threads' "$(standin counters "$client" | grep wait_for_connect | grep -v rdma-connect || true)" ''
+}
+
 test_a_lost_end_of_the_handshake_delays_no_call() {
   use_cards mlx5
   mount_card

@@ -130,7 +130,8 @@ void CompletionPoller::keep_polling(CompletionQueues::Queue& queue) {
 bool CompletionPoller::poll() {
   std::size_t found = 0;
   for (std::size_t index = 0; index < polled_.size(); ++index) {
-    found += poll_once(*polled_[index]);
+    // A batch from each CQ would favour the connections of the small ones.
+    found += polled_.size() == 1 ? poll_once(*polled_[index]) : drain(*polled_[index]);
   }
   return found > 0;
 }
@@ -150,9 +151,13 @@ bool CompletionPoller::arm() {
   return true;
 }
 
-void CompletionPoller::drain(CompletionQueues::Queue& queue) {
-  for (std::size_t polls = 0; polls < kMostPollsToDrain && poll_once(queue) > 0; ++polls) {
+std::size_t CompletionPoller::drain(CompletionQueues::Queue& queue) {
+  std::size_t found = 0;
+  for (std::size_t polls = 0; polls < kMostPollsToDrain && found == polls * kCompletionsPerPoll;
+       ++polls) {
+    found += poll_once(queue);
   }
+  return found;
 }
 
 std::size_t CompletionPoller::poll_once(CompletionQueues::Queue& queue) {
@@ -215,6 +220,11 @@ void CompletionPoller::fail(const Fault& fault) {
   watch_ = {};
   polled_.clear();
   current_ = nullptr;
+  for (const auto& known : shared_queues_) {
+    if (const auto shared = known.lock()) {
+      shared->mark_broken();
+    }
+  }
   while (!handlers_.empty()) {
     handlers_.extract(handlers_.begin()).mapped()->on_poll_failed(fault);
   }

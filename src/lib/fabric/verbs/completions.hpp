@@ -71,8 +71,8 @@ class CompletionPoller final : private detail::Poller {
             const std::shared_ptr<VerbsSharedQueue>& shared);
   void leave(std::uint32_t qp_number, const CompletionHandler& handler);
 
-  /// Delivers the completions that are waiting. It is not called from a handler.
-  void drain(CompletionQueues::Queue& queue);
+  /// Delivers the completions that are waiting, and counts them. It is not called from a handler.
+  std::size_t drain(CompletionQueues::Queue& queue);
 
   /// Fails every endpoint. The next one gets a new poller.
   void fail(const Fault& fault);

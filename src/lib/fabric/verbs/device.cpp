@@ -62,7 +62,8 @@ DeviceInfo summarize(ibv_device& device, const ibv_device_attr& claims) {
 /// bnxt_re claims type 2 windows, and its provider cannot allocate one.
 bool lacks_windows(ibv_context* context) {
   const OwnedPd domain(::ibv_alloc_pd(context));
-  return domain && !OwnedMw(::ibv_alloc_mw(domain.get(), IBV_MW_TYPE_2));
+  errno = 0;
+  return domain && !OwnedMw(::ibv_alloc_mw(domain.get(), IBV_MW_TYPE_2)) && errno != ENOMEM;
 }
 
 struct OpenDevices {
@@ -92,6 +93,7 @@ std::optional<DeviceEvent> copy_of(const ibv_async_event& event) {
     case IBV_EVENT_PORT_ERR:
       return DeviceEvent{.type = event.event_type, .port = event.element.port_num};
     case IBV_EVENT_CQ_ERR:
+    case IBV_EVENT_SRQ_ERR:
     case IBV_EVENT_DEVICE_FATAL:
       return DeviceEvent{event.event_type};
     default:

@@ -64,6 +64,8 @@ const char* name_of(std::optional<Opcode> opcode) {
 
 std::size_t lockable_bytes() { return lock_limit().value_or(kUnlimited); }
 
+bool is_lasting(int number) { return number == EINVAL || number == EOPNOTSUPP || number == ENOSYS; }
+
 Fault explain_no_rdma(int number) {
   if (number == EMFILE || number == ENFILE || number == ENOMEM) {
     return local_fault(number, "open the RDMA connection manager");

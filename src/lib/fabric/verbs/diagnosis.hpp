@@ -17,6 +17,9 @@ namespace rpcrdma::fabric::verbs {
 /// The bytes that this process may lock.
 std::size_t lockable_bytes();
 
+/// Whether a verb that failed with this errno value will always fail, as it may not after ENOMEM.
+bool is_lasting(int number);
+
 /// librdmacm would not start.
 Fault explain_no_rdma(int number);
 

@@ -211,7 +211,9 @@ Result<void, Fault> QueuePair::create_pair(ibv_pd* domain, ibv_srq* shared) {
     if (pair_) {
       // hns lowers the size without an error, and other providers raise it.
       inline_size_ = std::min(inline_size, wanted.cap.max_inline_data);
-      device.note_inline_size(inline_size);
+      if (number != ENOMEM) {
+        device.note_inline_size(inline_size);
+      }
       return {};
     }
     number = errno;

@@ -19,6 +19,7 @@ class VerbsSharedQueue final : public SharedReceiveQueue {
   void add(Sge buffer) override;
   bool is_depleted() const override { return is_broken_ || 4 * passed_over_ > buffers_.size(); }
 
+  void mark_broken() { is_broken_ = true; }
   std::uint32_t owner() const { return owner_; }
   std::uint32_t depth() const { return depth_; }
 

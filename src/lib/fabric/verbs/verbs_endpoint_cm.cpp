@@ -89,6 +89,7 @@ VerbsEndpoint::VerbsEndpoint(EventRouter& router, CmId id, Role role, const Path
     : router_(router),
       role_(role),
       relaxed_ordering_(options.relaxed_ordering),
+      info_{.name = "the RDMA device"},
       handshake_(std::make_shared<Handshake>(std::move(id), role)),
       handler_id_(router.join(handshake_->id(), *this)),
       step_began_(router.loop().now()),
@@ -242,6 +243,9 @@ void VerbsEndpoint::on_queues_created() {
 }
 
 void VerbsEndpoint::on_cm_event(CmEvent event) {
+  if (state_ == State::handshaking) {
+    handshake_->note_outcome();
+  }
   switch (event.type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
       resolve_route();

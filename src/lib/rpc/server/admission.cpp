@@ -23,10 +23,13 @@ template <typename Predicate>
 std::optional<Admission::Closure> Admission::displace(const Member& newcomer,
                                                       Predicate is_eligible) const {
   const auto is_silent = [&](const Member& member) {
-    return !member.activity.has_called && newcomer.activity.latest - member.activity.latest >= kTimeForFirstCall;
+    return !member.activity.has_called &&
+           newcomer.activity.latest - member.activity.latest >= kTimeForFirstCall;
   };
   const auto rank = [&](const Member& member) {
-    return std::tuple(is_silent(member), member.host->second, newcomer.activity.latest - member.activity.latest);
+    // An address's attempts count among its connections, so they go before one that is in use.
+    return std::tuple(is_silent(member), member.host->second, !member.activity.has_called,
+                      newcomer.activity.latest - member.activity.latest);
   };
   const std::pair<const ConnectionId, Member>* chosen = nullptr;
   for (const auto& entry : members_) {

@@ -165,6 +165,7 @@ class BufferPool {
   std::uint64_t in_place_ = 0;
   std::optional<Growth> growth_;
   std::optional<Growth> user_growth_;
+  WeakRange refused_range_;      ///< It is copied, and not tried again until the next shrink().
   std::vector<Fault> refusals_;  ///< Of the tries to add a slab for the first waiter.
   const MrPool* refused_in_ = nullptr;
 

@@ -99,7 +99,7 @@ std::optional<BufferPool::Allocation> BufferPool::use_in_place(const MrPool& mr_
     if (known != entries_.end()) {
       return begin_allocation(known, bytes.share());
     }
-    if (user_growth_) {
+    if (user_growth_ || (mr_pool.domain_->is_slow() && refused_range_.lock() == range)) {
       return std::nullopt;
     }
     if (const std::optional<std::size_t> size = room_for_user_mr(*range)) {
@@ -152,9 +152,7 @@ std::optional<BufferPool::Entries::iterator> BufferPool::finish_user_growth(Weak
   const auto entry =
       add_user_mr(user_growth_->mr_pool, user_growth_->registration.take(), user_growth_->size);
   cancel(user_growth_);
-  if (entry) {
-    (*entry)->range = std::move(range);
-  }
+  (entry ? (*entry)->range : refused_range_) = std::move(range);
   serve_queue_soon();
   return entry;
 }
@@ -214,6 +212,7 @@ void BufferPool::retire_unused(const Function<bool(const Entry&)>& is_wanted) {
 
 void BufferPool::shrink() {
   collect_returns();
+  refused_range_.reset();
   std::size_t floor_left = std::min(kFloor, capacity() / 2);
   bool may_shrink_later = false;
   for (auto next = entries_.begin(); next != entries_.end();) {

@@ -12,7 +12,8 @@ namespace {
 constexpr Duration kGrowthPause = std::chrono::seconds(1);
 
 /// How often a new connection that finds no room looks again, while closed ones still hold some.
-constexpr Duration kTimeToMakeWay = std::chrono::milliseconds(1);
+constexpr Duration kTimeToMakeWay = std::chrono::milliseconds(2);
+constexpr int kMostWaitsForRoom = 100;
 
 /// A card locks memory for each entry of a send queue, and rounds their number up to a power of
 /// two. These hold the WRs of all a connection's send buffers, and the fabric's own one.
@@ -109,7 +110,7 @@ void RdmaChannel::establish_when_admitted() {
   if (auto* reservation = std::get_if<BufferPool::Reservation>(&admission)) {
     establish(receives, std::move(*reservation));
   } else if (const auto* fault = std::get_if<Fault>(&admission)) {
-    if (resources_.closed_channels > 0) {
+    if (resources_.closed_channels > 0 && ++waits_for_room_ <= kMostWaitsForRoom) {
       next_turn_.start(kTimeToMakeWay, [this] { establish_when_admitted(); });
     } else {
       fail(*fault);

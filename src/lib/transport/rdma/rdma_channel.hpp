@@ -41,7 +41,7 @@ class RdmaChannel final : public Channel, private fabric::EndpointObserver {
   std::uint32_t max_credits() const override { return forward_credits_.maximum(); }
 
  private:
-  enum class State : std::uint8_t { memory_part, open, closed };
+  enum class State : std::uint8_t { opening, open, closed };
 
   /// The reverse direction has a small fixed number of the receive buffers (RFC 8167 §4.3).
   struct ReverseCredits final : CreditPool {
@@ -89,13 +89,14 @@ class RdmaChannel final : public Channel, private fabric::EndpointObserver {
   SharedResources& resources_;
   const Tuning& tuning_;
   Role role_;
-  State state_ = State::memory_part;
+  State state_ = State::opening;
   ChannelObserver* observer_ = nullptr;
   Timer next_turn_;
   BufferPool::MemoryWaiter waiter_;
   std::shared_ptr<Task> on_device_tested_;
   std::optional<RegistrationMode> registration_;
   fabric::QueueDepths depths_;
+  int waits_for_room_ = 0;
   ForwardCredits forward_credits_{*this};
   ReverseCredits reverse_credits_;
   Waits waits_;

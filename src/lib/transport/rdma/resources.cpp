@@ -64,8 +64,8 @@ std::shared_ptr<SharedReceives> SharedResources::receives_for(
       return receives;
     }
   }
-  auto receives =
-      SharedReceives::create(pool_, mr_pool, endpoint.device(), settings_.tuning.inline_size);
+  auto receives = SharedReceives::create(scheduler_, pool_, mr_pool, endpoint.device(),
+                                         settings_.tuning.inline_size);
   shared_receives_.push_back(receives);
   return receives;
 }

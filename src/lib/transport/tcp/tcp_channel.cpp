@@ -104,7 +104,7 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
   std::uint32_t max_credits() const override { return tuning_.tcp_slots; }
 
  private:
-  enum class State : std::uint8_t { memory_part, open, closed };
+  enum class State : std::uint8_t { opening, open, closed };
 
   void on_connected() override {
     state_ = State::open;
@@ -287,7 +287,7 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
   Role role_;
   const Tuning& tuning_;
   ChannelObserver* observer_ = nullptr;
-  State state_ = State::memory_part;
+  State state_ = State::opening;
 
   RecordReader reader_{kMaxMessageSize};
   RecycledDeque<Buffer> backlog_;  ///< Calls over the limit: at most one read's worth.

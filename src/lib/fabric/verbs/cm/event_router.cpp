@@ -189,7 +189,7 @@ void EventRouter::dispatch(Device& device, DeviceEvent event) {
   if (event.type == IBV_EVENT_DEVICE_FATAL) {
     report_loss(device, device.is_removed() ? device_removed(device.name())
                                             : explain_async(event.type, device.name()));
-  } else if (event.type == IBV_EVENT_CQ_ERR) {
+  } else if (event.type == IBV_EVENT_CQ_ERR || event.type == IBV_EVENT_SRQ_ERR) {
     if (const auto poller = pollers_[&device].lock()) {
       poller->fail(explain_async(event.type, device.name()));
     }

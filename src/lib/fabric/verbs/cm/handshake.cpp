@@ -3,6 +3,7 @@
 #include <cerrno>
 
 #include "lib/fabric/verbs/diagnosis.hpp"
+#include "support/executor.hpp"
 
 namespace rpcrdma::fabric::verbs {
 namespace {
@@ -14,6 +15,19 @@ constexpr std::uint8_t kRnrTimer = 12;
 
 constexpr int kMaxAbandonedConnects = 256;
 std::atomic<int> abandoned_connects = 0;
+
+struct AbandonedConnect {
+  AbandonedConnect(CmId its_id, std::unique_ptr<QueuePair> its_queues)
+      : id(std::move(its_id)), queues(std::move(its_queues)) {}
+  ~AbandonedConnect() {
+    id.handle.reset();  // First, since the connection manager holds the queue pair until then.
+    queues.reset();
+    --abandoned_connects;
+  }
+
+  CmId id;
+  std::unique_ptr<QueuePair> queues;
+};
 
 template <typename Step>
 auto timed(const char* name, Handshake::Report& report, Step step) {
@@ -41,9 +55,11 @@ std::string roce_version_of(const rdma_cm_id& id, std::uint32_t gid_index) {
 }  // namespace
 
 Handshake::~Handshake() {
-  queues_.reset();
-  id_.handle.reset();
-  abandoned_connects -= counts_as_abandoned_ ? 1 : 0;
+  if (counts_as_abandoned_) {
+    // Nobody waits for this thread. If it cannot be started, they are destroyed here.
+    (void)run_in_background("rdma-connect", [held = std::make_unique<AbandonedConnect>(
+                                                 std::move(id_), std::move(queues_))] {});
+  }
 }
 
 bool Handshake::may_connect() { return abandoned_connects < kMaxAbandonedConnects; }
@@ -85,7 +101,8 @@ void Handshake::create_queues(const QueuePair::Config& config, Report& report) {
   auto created = timed("create_qp", report, [&] { return QueuePair::create(config); });
   if (!created) {
     report.fault = created.error();
-    report.lacks_shared_queue = config.shared && !config.shared->exists();
+    report.lacks_shared_queue =
+        config.shared && !config.shared->exists() && is_lasting(report.fault->number);
     return;
   }
   queues_ = *std::move(created);
@@ -168,12 +185,14 @@ void Handshake::connect(const ConnectionParams& offer, Report& report) {
   }
   rdma_conn_param param = param_for(offer);
   is_connecting_ = true;
+  awaits_outcome_ = is_on_iwarp(id());
   lock.unlock();
   const int number = errno_if(::rdma_connect(&id(), &param));
   lock.lock();
   is_connecting_ = false;
   has_answered_ = number == 0;
   if (number != 0) {
+    awaits_outcome_ = false;
     report.fault =
         is_on_iwarp(id()) ? explain_connect(number) : explain(number, "start a connection");
   }
@@ -200,11 +219,12 @@ void Handshake::disconnect(CloseMode mode) {
     ::rdma_reject(&id(), nullptr, 0);
   }
   // iWARP closes its TCP connection from the SQD state, and resets it from the error state.
-  const bool drains = has_answered_ && mode == CloseMode::orderly && is_on_iwarp(id());
+  const bool disconnects = has_answered_ && !awaits_outcome_;
+  const bool drains = disconnects && mode == CloseMode::orderly && is_on_iwarp(id());
   if (queues_) {
     queues_->move_to(drains ? IBV_QPS_SQD : IBV_QPS_ERR);
   }
-  if (has_answered_) {
+  if (disconnects) {
     ::rdma_disconnect(&id());
   }
   if (drains) {
@@ -214,7 +234,7 @@ void Handshake::disconnect(CloseMode mode) {
 
 void Handshake::destroy_queues() {
   const std::scoped_lock lock(mutex_);
-  if (!is_connecting_) {
+  if (!is_connecting_ && !awaits_outcome_) {
     queues_.reset();
   } else if (!std::exchange(counts_as_abandoned_, true)) {
     ++abandoned_connects;

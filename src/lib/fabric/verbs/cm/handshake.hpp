@@ -43,6 +43,9 @@ class Handshake {
   /// Steps that have not begun do nothing from now on.
   void abandon() { is_abandoned_ = true; }
 
+  /// The connection manager has reported how connect() ended.
+  void note_outcome() { awaits_outcome_ = false; }
+
   /// Refuses while too many iWARP connects have been given up and have yet to end.
   static bool may_connect();
 
@@ -59,8 +62,8 @@ class Handshake {
   /// Rejects or disconnects, and stops the queue pair. Only the first call does anything.
   void disconnect(CloseMode mode);
 
-  /// The device then touches no memory. A pair that connect() is using is left, stopped, for the
-  /// destructor.
+  /// The device then touches no memory. A pair whose connect has no outcome yet is left, stopped,
+  /// for the destructor.
   void destroy_queues();
 
  private:
@@ -72,6 +75,9 @@ class Handshake {
   CmId id_;
   Role role_;
   std::atomic<bool> is_abandoned_ = false;
+
+  /// On iWARP the kernel makes every disconnect and destroy wait until a connect has its outcome.
+  std::atomic<bool> awaits_outcome_ = false;
 
   std::mutex mutex_;  ///< Held by every step whose time is bounded. It guards the rest.
   std::unique_ptr<QueuePair> queues_;

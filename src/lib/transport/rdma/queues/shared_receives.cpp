@@ -10,7 +10,7 @@ constexpr std::size_t kMostBuffers = 4096;
 
 }  // namespace
 
-std::shared_ptr<SharedReceives> SharedReceives::create(BufferPool& pool,
+std::shared_ptr<SharedReceives> SharedReceives::create(Scheduler& scheduler, BufferPool& pool,
                                                        std::shared_ptr<BufferPool::MrPool> mr_pool,
                                                        const fabric::DeviceInfo& device,
                                                        std::uint32_t buffer_size) {
@@ -20,18 +20,21 @@ std::shared_ptr<SharedReceives> SharedReceives::create(BufferPool& pool,
   if (!queue) {
     return nullptr;
   }
-  std::shared_ptr<SharedReceives> self(new SharedReceives(pool, std::move(mr_pool), buffer_size));
+  std::shared_ptr<SharedReceives> self(
+      new SharedReceives(scheduler, pool, std::move(mr_pool), buffer_size));
   self->queue_ = std::move(queue);
   self->depth_ = depth;
   return self->grow() ? self : nullptr;
 }
 
-SharedReceives::SharedReceives(BufferPool& pool, std::shared_ptr<BufferPool::MrPool> mr_pool,
+SharedReceives::SharedReceives(Scheduler& scheduler, BufferPool& pool,
+                               std::shared_ptr<BufferPool::MrPool> mr_pool,
                                std::uint32_t buffer_size)
     : pool_(pool),
       mr_pool_(std::move(mr_pool)),
       buffer_size_(buffer_size),
-      blocks_(mr_pool_->domain(), buffer_size) {}
+      blocks_(mr_pool_->domain(), buffer_size),
+      retry_(scheduler) {}
 
 SharedReceives::~SharedReceives() { mr_pool_->domain()->release_later(std::move(queue_)); }
 
@@ -42,9 +45,15 @@ bool SharedReceives::serves(const BufferPool::MrPool& mr_pool) const {
 
 void SharedReceives::add_credits(std::uint32_t count) {
   credits_ += count;
-  if (credits_ > buffers_ && buffers_ < depth_ && !blocks_.is_growing()) {
-    grow();
+  if (credits_ > buffers_ && buffers_ < depth_ && !blocks_.is_growing() && !retry_.armed() &&
+      !grow()) {
+    retry_later();
   }
+}
+
+/// Clients that find no buffer at all wait without limit, so this cannot wait for more of them.
+void SharedReceives::retry_later() {
+  retry_.start(std::chrono::seconds(1), [this] { add_credits(0); });
 }
 
 bool SharedReceives::grow() {
@@ -58,6 +67,8 @@ bool SharedReceives::grow() {
       std::ranges::for_each(*added, [this](fabric::Sge buffer) { queue_->add(buffer); });
       buffers_ += static_cast<std::uint32_t>(added->size());
       add_credits(0);
+    } else {
+      retry_later();
     }
   });
   return true;

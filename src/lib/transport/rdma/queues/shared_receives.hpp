@@ -13,7 +13,7 @@ namespace rpcrdma::transport {
 class SharedReceives {
  public:
   /// Null if the device or the budget allows none.
-  static std::shared_ptr<SharedReceives> create(BufferPool& pool,
+  static std::shared_ptr<SharedReceives> create(Scheduler& scheduler, BufferPool& pool,
                                                 std::shared_ptr<BufferPool::MrPool> mr_pool,
                                                 const fabric::DeviceInfo& device,
                                                 std::uint32_t buffer_size);
@@ -30,10 +30,11 @@ class SharedReceives {
   void remove_credits(std::uint32_t count) { credits_ -= count; }
 
  private:
-  SharedReceives(BufferPool& pool, std::shared_ptr<BufferPool::MrPool> mr_pool,
-                 std::uint32_t buffer_size);
+  SharedReceives(Scheduler& scheduler, BufferPool& pool,
+                 std::shared_ptr<BufferPool::MrPool> mr_pool, std::uint32_t buffer_size);
 
   bool grow();
+  void retry_later();
 
   BufferPool& pool_;
   std::shared_ptr<BufferPool::MrPool> mr_pool_;
@@ -43,6 +44,7 @@ class SharedReceives {
   std::uint32_t depth_ = 0;
   std::uint32_t buffers_ = 0;
   std::size_t credits_ = 0;
+  Timer retry_;
 };
 
 }  // namespace rpcrdma::transport
