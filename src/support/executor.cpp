@@ -68,11 +68,19 @@ void BackgroundJob::abandon() {
 }
 
 Result<void> run_in_background(const char* name, Task work) {
-  Result<BackgroundJob> job = BackgroundJob::start(name, std::move(work));
+  // glibc's pthread_detach reads a thread's descriptor after marking it detached, so it crashes if
+  // the thread ends in between and its stack is unmapped.
+  std::promise<void> detached;
+  Result<BackgroundJob> job =
+      BackgroundJob::start(name, [run = std::move(work), gate = detached.get_future()]() mutable {
+        std::exchange(run, {})();
+        gate.wait();
+      });
   if (!job) {
     return job.error();
   }
   job->abandon();
+  detached.set_value();
   return {};
 }
 

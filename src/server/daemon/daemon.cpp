@@ -180,12 +180,16 @@ Result<std::unique_ptr<control::MetricsEndpoint>> serve_metrics(const Server& se
 }
 
 /// Connections get a quarter of the descriptors at most, so that many clients cannot use up the
-/// descriptors that files need.
+/// descriptors that files need. A connection on a card takes none.
 ServerOptions options_of(const DaemonContext& context) {
   ServerOptions options = context.settings.server;
   options.logger = context.log;
+  const std::vector<Url>& listeners = context.settings.listeners;
+  const bool has_sockets = listeners.empty() || std::ranges::any_of(listeners, [](const Url& url) {
+                             return url.transport != Transport::rdma;
+                           });
   if (const DescriptorShares shares = descriptor_shares();
-      shares.connections < options.max_connections) {
+      has_sockets && shares.connections < options.max_connections) {
     const std::size_t wanted = std::exchange(options.max_connections, shares.connections);
     context.log->write(
         {LogLevel::info,

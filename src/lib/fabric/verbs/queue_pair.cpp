@@ -20,8 +20,8 @@ constexpr std::uint32_t kEmptyWriteRkey = 1;
 
 /// A WR chain that goes to the device with one ring of its doorbell.
 ///
-/// Of consecutive plain Sends only the last is signalled. Every other WR is, since its completion
-/// frees much memory or shows progress, and since the device may refuse the verb after it.
+/// Few WRs are signalled: the last, each Read and invalidation, and for each Write either itself or
+/// the Send just after it, since their completions free much memory and show progress.
 class QueuePair::Batch {
  public:
   Batch(const Device& device, std::uint32_t inline_size, std::uint32_t owner)
@@ -61,12 +61,16 @@ class QueuePair::Batch {
       opcode = opcode == Opcode::send_with_invalidate && !may_invalidate_ ? Opcode::send : opcode;
       describe_transfer(wr, opcode, request);
     }
-    const bool follows_send = size_ > 0 && requests_[size_ - 1].opcode == IBV_WR_SEND;
-    unsignalled_ =
-        may_skip_signals_ && follows_send && opcode == Opcode::send ? unsignalled_ + 1 : 0;
-    if (unsignalled_ > 0) {
+    const bool is_send = opcode == Opcode::send || opcode == Opcode::send_with_invalidate;
+    const bool covers_previous =
+        may_skip_signals_ &&
+        (follows_write_ ? is_send : follows_skippable_ && opcode != Opcode::rdma_read);
+    unsignalled_ = covers_previous ? unsignalled_ + 1 : 0;
+    if (covers_previous) {
       requests_[size_ - 1].send_flags &= ~unsigned{IBV_SEND_SIGNALED};
     }
+    follows_skippable_ = opcode == Opcode::bind_mw || (is_send && !follows_write_);
+    follows_write_ = opcode == Opcode::rdma_write;
     request.wr_id = WrId{.opcode = static_cast<unsigned>(opcode) & 7U,
                          .is_inline = (request.send_flags & IBV_SEND_INLINE) != 0,
                          .is_empty = request.num_sge == 0,
@@ -83,6 +87,13 @@ class QueuePair::Batch {
     }
     requests_[size_ - 1].next = nullptr;
     PostResult outcome = post_from(0, pair);
+    if (outcome.posted < size_ && requests_[outcome.posted].opcode == IBV_WR_SEND_WITH_INV) {
+      for (ibv_send_wr& request : std::span(requests_).first(size_)) {
+        request.opcode = request.opcode == IBV_WR_SEND_WITH_INV ? IBV_WR_SEND : request.opcode;
+      }
+      const PostResult first = std::exchange(outcome, post_from(outcome.posted, pair));
+      trouble.invalidate_error = outcome.posted > first.posted ? first.error : 0;
+    }
     if (outcome.posted < size_ && (requests_[outcome.posted].send_flags & IBV_SEND_INLINE) != 0) {
       // A provider may take less inline than it said that it would.
       for (ibv_send_wr& request : std::span(requests_).first(size_)) {
@@ -148,6 +159,8 @@ class QueuePair::Batch {
   std::uint32_t owner_;
   bool may_skip_signals_;
   bool may_invalidate_;
+  bool follows_write_ = false;
+  bool follows_skippable_ = false;
   unsigned unsignalled_ = 0;  ///< How many WRs just before the last are unsignalled.
   std::array<ibv_send_wr, kCapacity> requests_;
   std::array<std::array<ibv_sge, WorkRequest::kMaxSges>, kCapacity> entries_;

@@ -29,6 +29,7 @@ class QueuePair {
   struct Trouble {
     int doorbell_error = 0;     ///< WRs were queued, and the doorbell could not be rung.
     int unsignalled_error = 0;  ///< The WR that was to complete those before it was refused.
+    int invalidate_error = 0;   ///< A Send With Invalidate was refused, and a plain one taken.
     int inline_error = 0;       ///< A Send was refused inline, and taken when it was not.
   };
 

@@ -72,13 +72,19 @@ PostResult VerbsEndpoint::post(std::span<const WorkRequest> chain) {
   }
   QueuePair::Trouble trouble;
   const PostResult outcome = queues_->post(chain, trouble);
-  if ((trouble.doorbell_error | trouble.unsignalled_error | trouble.inline_error) != 0) {
+  if ((trouble.doorbell_error | trouble.unsignalled_error | trouble.invalidate_error |
+       trouble.inline_error) != 0) {
     handle_trouble(trouble);
   }
   return state_ == State::flushed ? PostResult{chain.size()} : outcome;
 }
 
 void VerbsEndpoint::handle_trouble(const QueuePair::Trouble& trouble) {
+  if (trouble.invalidate_error != 0) {
+    disable(
+        Feature::send_with_invalidate,
+        explain_verb(trouble.invalidate_error, "post a Send With Invalidate", info_.name).detail);
+  }
   if (trouble.inline_error != 0) {
     disable(Feature::inline_send,
             explain_verb(trouble.inline_error, "post an inline Send", info_.name).detail);
