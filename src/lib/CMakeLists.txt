@@ -21,6 +21,16 @@ set_source_files_properties(fabric/socket/keepalive_monitor.cpp PROPERTIES SKIP_
 rpcrdma_add_layer(transport DIRECTORIES transport USES rpcrdma_fabric)
 rpcrdma_add_layer(rpc DIRECTORIES rpc USES rpcrdma_transport USES_PRIVATELY PkgConfig::ISAL)
 
+# A call passes through some fifty short functions, and entering and leaving them costs it 100 to 300
+# instructions. The parameters are GCC's, and under a sanitizer they only slow the build.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT RPCRDMA_SANITIZE)
+  foreach(layer fabric transport rpc)
+    target_compile_options(rpcrdma_${layer} PRIVATE -fno-semantic-interposition -fno-plt
+                           --param=max-inline-insns-auto=80 --param=max-inline-insns-single=200
+                           --param=early-inlining-insns=14)
+  endforeach()
+endif()
+
 # What programs link: all of the library's code, and only its public headers. Raise SOVERSION, and
 # the number in rpcrdma.map, with any release that programs must be compiled again for.
 rpcrdma_add_library(rpcrdma

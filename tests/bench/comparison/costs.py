@@ -45,9 +45,12 @@ WORKS = [
 ]
 
 
-def own_instructions(profile: Path) -> int:
-    """All but those of the stand-in and of what it calls. After `calls=` comes a call's whole cost."""
-    total = 0
+def own_instructions(profile: Path) -> tuple[int, int]:
+    """All but those of the stand-in and of what it calls; and the part that is the load program's own.
+
+    After `calls=` comes a call's whole cost.
+    """
+    total = in_program = 0
     owner = callee = ""
     is_call = False
     for line in profile.read_text(errors="replace").splitlines():
@@ -63,10 +66,11 @@ def own_instructions(profile: Path) -> int:
             in_device = owner.endswith("/standin.so")
             if not is_call and not in_device:
                 total += cost
+                in_program += cost if owner.endswith("/compare_load") else 0
             elif is_call and in_device and callee not in ("", owner):
                 total -= cost
             callee, is_call = "", False
-    return total
+    return total, in_program
 
 
 def count(site: Site, work: Work, calls: int) -> Counter[tuple[str, str]]:
@@ -84,7 +88,7 @@ def count(site: Site, work: Work, calls: int) -> Counter[tuple[str, str]]:
             words = (work.kind, work.size, DEPTH, f"{calls}x")
             output_of(fabric.call(work.url, *words, wrapper=counting("client")))
         for end, host in ENDS.items():
-            counts[end, "instructions"] = own_instructions(fabric.directory / end)
+            counts[end, "instructions"], counts[end, "in the load program"] = own_instructions(fabric.directory / end)
             if work.url == STANDIN_URL:
                 counters = fabric.counters(host)
                 for verb, names in VERBS.items():
@@ -100,6 +104,7 @@ def report(sites: dict[str, Site], work: Work, seconds: float) -> str:
         counts.subtract(count(site, work, WARM_UP_CALLS))
         client, server = (counts[end, "instructions"] / calls for end in ENDS)
         line = f"  {name:<12}{client:7,.0f} /{server:7,.0f} instructions, {client + server:6,.0f} in all"
+        line += "; in the load program " + " / ".join(f"{counts[end, 'in the load program'] / calls:.0f}" for end in ENDS)
         for verb in VERBS if work.url == STANDIN_URL else ():
             line += f"; {verb} " + " / ".join(f"{counts[end, verb] / calls:.2f}" for end in ENDS)
         lines.append(line)

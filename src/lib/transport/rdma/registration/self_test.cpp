@@ -215,7 +215,8 @@ void SelfTest::post(End& end, Step step, std::span<const fabric::WorkRequest> ch
 }
 
 void SelfTest::on_completed(std::size_t count) {
-  if (count > awaited_ || (awaited_ -= count) > 0) {
+  const std::size_t before = std::exchange(awaited_, awaited_ - std::min(count, awaited_));
+  if (before != count) {
     return;
   }
   if (step_ == Step::binding) {
