@@ -151,6 +151,7 @@ TEST_P(AtOnce, ARightToReadEndsWithAnAclThatLeavesTheModeAlone) {
 TEST_P(AtOnce, WhatAnOpenAllowsIsNotRememberedForItsUser) {
   ASSERT_EQ(::chmod((top_ / "file").c_str(), 0604), 0);
   ASSERT_TRUE(warms_to(user(7), "aaaa"));  // By now a verdict on the file would be kept.
+  start();                                 // So that it is the opener for whom the file is opened.
   NfsCaller opener = user(8, {0});
   opener.open = Access::read;
   ASSERT_TRUE(warms_to(opener, "aaaa"));
