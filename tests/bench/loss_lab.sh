@@ -42,9 +42,29 @@ take_turn() {
   unmount
 }
 
+# move_data ours|linux FAULT...: direct I/O puts the same bytes on the wire for both clients, which
+# the workload above does not. It adds the MiB that were written and read back to `moved`.
+move_data() {
+  local before log=$lab_dir/client/logs/mover.out
+  "mount_$1" 192.0.2.2 vers=4.2,proto=rdma
+  rm -f "$log"
+  on client start_daemon mover bash -c "set -e; head -c 1M /dev/urandom >/run/sample; trap 'ended=1' TERM
+    while [[ ! -v ended ]]; do
+      dd if=/run/sample of=$mount_dir/data bs=256K oflag=direct conv=notrunc status=none
+      dd if=$mount_dir/data bs=256K iflag=direct status=none | cmp - /run/sample
+      echo moved
+    done"
+  wait_until 'the first round' grep -qs moved "$log"
+  before=$(grep -c moved "$log")
+  "${@:2}"
+  moved[$1]+=" $(($(grep -c moved "$log") - before))"
+  expect_equal "the mover's exit status" "$(on client stop_daemon mover)" 0
+  unmount
+}
+
 # compare FAULT...
 compare() {
-  local -A rounds=()
+  local -A rounds=() moved=()
   local turn
   use_devices rxe rxe
   on server make_export insecure
@@ -52,8 +72,11 @@ compare() {
   for ((turn = 0; turn < ${ROUNDS:-2}; turn++)); do
     take_turn ours "$@"
     take_turn linux "$@"
+    move_data ours "$@"
+    move_data linux "$@"
   done
-  echo "$*: rounds in $length s, ours${rounds[ours]}, Linux's${rounds[linux]}"
+  echo "$*: rounds in $length s, ours${rounds[ours]}, Linux's${rounds[linux]};" \
+    "MiB, ours${moved[ours]}, Linux's${moved[linux]}"
   stop_our_server
 }
 

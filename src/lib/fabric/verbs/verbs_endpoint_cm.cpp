@@ -26,8 +26,10 @@ void limit_depths(ConnectionParams& handshake, std::uint32_t inbound, std::uint3
 }
 
 /// The ACK timeout is 4.096 µs times a power of two. This sets the longest with which the device's
-/// tries fit in `silence`, so that it rides out the cuts that we are asked to. iWARP has none.
-void set_ack_timeout(rdma_cm_id& id, Duration silence) {
+/// tries fit in `silence`, so that it rides out the cuts that we are asked to. The connect request
+/// gives the peer's queue pair the same timeout. iWARP has none.
+void set_ack_timeout(rdma_cm_id& id, const PathOptions& options) {
+  const Duration silence = options.is_lossy ? Duration() : options.silence_timeout;
   constexpr std::uint8_t kShortest = 14;
   constexpr std::uint8_t kLongest = 22;
   std::uint8_t exponent = kLongest;
@@ -54,7 +56,7 @@ Result<std::unique_ptr<Endpoint>, Fault> VerbsEndpoint::connect(EventRouter& rou
       new VerbsEndpoint(router, *std::move(id), Role::outgoing, options));
   rdma_cm_id& handle = self->handshake_->id();
   self->peer_ = peer;
-  set_ack_timeout(handle, options.silence_timeout);
+  set_ack_timeout(handle, options);
   if (options.reserved_port) {
     prefer_reserved_port(handle, peer);
   }
@@ -75,8 +77,6 @@ std::unique_ptr<Endpoint> VerbsEndpoint::answer(EventRouter& router, CmEvent req
   rdma_cm_id& handle = self->handshake_->id();
   self->state_ = State::routed;
   self->peer_ = address_of(::rdma_get_peer_addr(&handle));
-  // A server waits long before it drops a client, but a lost packet must not stall a reply as long.
-  set_ack_timeout(handle, std::min(options.silence_timeout, PathOptions().silence_timeout));
   if (!self->adopt_device(std::move(device))) {
     return nullptr;
   }
