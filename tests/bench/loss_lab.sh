@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # How much verified work our mount and Linux's client each finish on a Soft-RoCE link that loses
-# packets or flaps. They take turns on the same rpcrdmad. See docs/performance.md.
+# packets or flaps. They take turns on rpcrdmad, and Linux's client has one on its own server.
+# See docs/performance.md.
 # [LENGTH=20] [ROUNDS=2] loss_lab.sh BUILD_DIRECTORY [SCENARIO...]
 # shellcheck source=tests/lab/lab.sh
 source "$(dirname "$0")/../lab/lab.sh"
@@ -30,7 +31,9 @@ flap() {
   done
 }
 
-# take_turn ours|linux FAULT...: adds the rounds that it finished to `rounds`.
+mount_kernel() { mount_linux "$@"; }
+
+# take_turn ours|linux|kernel FAULT...: adds the rounds that it finished to `rounds`.
 take_turn() {
   local before
   "mount_$1" 192.0.2.2 vers=4.2,proto=rdma
@@ -42,7 +45,7 @@ take_turn() {
   unmount
 }
 
-# move_data ours|linux FAULT...: direct I/O puts the same bytes on the wire for both clients, which
+# move_data ours|linux|kernel FAULT...: direct I/O puts the same bytes on the wire for both clients, which
 # the workload above does not. It adds the MiB that were written and read back to `moved`.
 move_data() {
   local before log=$lab_dir/client/logs/mover.out
@@ -75,9 +78,16 @@ compare() {
     move_data ours "$@"
     move_data linux "$@"
   done
-  echo "$*: rounds in $length s, ours${rounds[ours]}, Linux's${rounds[linux]};" \
-    "MiB, ours${moved[ours]}, Linux's${moved[linux]}"
   stop_our_server
+  serve_by_linux
+  for ((turn = 0; turn < ${ROUNDS:-2}; turn++)); do
+    take_turn kernel "$@"
+    move_data kernel "$@"
+  done
+  on server stop_linux_server
+  echo "$* for $length s, as our pair / Linux's client on our server / Linux's pair:"
+  echo "  rounds${rounds[ours]} /${rounds[linux]} /${rounds[kernel]}"
+  echo "  MiB${moved[ours]} /${moved[linux]} /${moved[kernel]}"
 }
 
 no_loss() { compare sleep "$length"; }

@@ -190,10 +190,11 @@ Result<void, Fault> VerbsEndpoint::establish(const ConnectionParams& offer) {
   if (role_ == Role::outgoing || device_->is_iwarp()) {
     create_queues();
   } else {
-    auto check = AddressCheck::begin(router_, handshake_->id(), [this](Result<void, Fault> fit) {
-      address_check_.reset();
-      fit ? create_queues() : fail(fit.error());
-    });
+    auto check =
+        AddressCheck::begin(router_, handshake_->id(), [this](const Result<void, Fault>& fit) {
+          address_check_.reset();
+          fit ? create_queues() : fail(fit.error());
+        });
     if (!check) {
       return check.error();
     }

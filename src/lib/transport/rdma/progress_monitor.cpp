@@ -13,7 +13,10 @@ constexpr int kSilentTicks = 4;
 
 /// Far longer than a round trip, and far shorter than an ACK timeout.
 constexpr Duration kTailDelay = std::chrono::milliseconds(10);
-constexpr int kMaxTailProbes = 5;
+
+/// One long transfer may lose many packets, and shows no progress until it ends. Each probe holds
+/// an entry of the send queue until then.
+constexpr int kMaxTailProbes = 24;
 
 /// About a fifth of the silence timeout. The probe goes out after one silent period, which leaves
 /// the device three more in which to retry it. Five periods add up to a little under the timeout,
@@ -72,7 +75,7 @@ bool ProgressMonitor::probe() {
 /// is lost, ours waits for the ACK timeout. A probe gives the peer a later packet, as in TCP's tail
 /// loss probe (RFC 8985 §7).
 void ProgressMonitor::watch_tail(int probes_sent) {
-  tail_timer_.start(kTailDelay * (1 << probes_sent),
+  tail_timer_.start(kTailDelay * (1 + probes_sent / 2),
                     [this, probes_sent, before = queue_.transfers_completed()] {
                       if (queue_.idle()) {
                         return;
