@@ -133,6 +133,18 @@ storage::QueueSelection CompoundRun::select_queue() {
   return wanted;
 }
 
+WorkerPool::Share CompoundRun::share() const {
+  WorkerPool::Share share = share_of(call_.request, lane_, session_slots_);
+  if (call_.slot_ref) {
+    // Slots belong to the session, whichever of its connections uses them. The top bit keeps its
+    // key apart from those of connections.
+    constexpr std::uint64_t kOddMixer = 0x9e37'79b9'7f4a'7c15;
+    const wire::SessionId& session = slot_use_.sessionid;
+    share.key = (session.high * kOddMixer + session.low) | std::uint64_t{1} << 63;
+  }
+  return share;
+}
+
 void CompoundRun::enter(std::uint64_t queue_id) noexcept {
   queue_id_ = queue_id;
   lane_ = lane_of(opcode_);

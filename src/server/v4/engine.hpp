@@ -59,7 +59,7 @@ class CompoundRun {
 
   Backend& backend() const noexcept { return service_.backend; }
   const Address& peer() const noexcept { return call_.caller.peer; }
-  WorkerPool::Share share() const { return share_of(call_.request, lane_, session_slots_); }
+  WorkerPool::Share share() const;
 
   /// Decodes the header. Returns whether there are operations to run; if not, it has replied.
   bool begin();

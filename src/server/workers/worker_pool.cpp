@@ -22,7 +22,7 @@ bool WorkerPool::has_room(const Queue& queue, const LaneState& lane) const {
 
 const WorkerPool::Usage* WorkerPool::usage_if_full(const Queue& queue, Share share) {
   const auto usage = queue.shares.find(share.key);
-  const bool is_full = usage != queue.shares.end() && usage->second.running >= share.running;
+  const bool is_full = usage != queue.shares.end() && usage->second.running >= usage->second.limit;
   return is_full ? &usage->second : nullptr;
 }
 
@@ -71,16 +71,20 @@ void WorkerPool::submit(std::uint64_t queue_id, OnStall on_stall, Job job, Share
   lane.jobs[share.key].push_back({std::move(job), on_stall, share});
   ++queue.waiting;
   ++queued_;
-  if (advance(place, share.lane)) {
+  const auto usage = queue.shares.find(share.key);
+  const bool has_risen = usage != queue.shares.end() &&
+                         std::exchange(usage->second.limit, share.running) < share.running;
+  const bool has_begun = advance(place, share.lane);
+  const bool have_more_begun = has_risen && advance_all(place);
+  if (queued_ > 0 && !watching_) {
+    watch_needed_.notify_one();
+  }
+  if (has_begun || have_more_begun) {
     const bool wakes = should_wake_a_thread();
     lock.unlock();
     if (wakes) {
       work_arrived_.notify_one();
     }
-    return;
-  }
-  if (!watching_) {
-    watch_needed_.notify_one();
   }
 }
 
@@ -101,7 +105,8 @@ bool WorkerPool::advance(Queues::iterator place, Lane which) {
     if (usage_if_full(queue, jobs.front().share) != nullptr) {
       continue;
     }
-    Usage& usage = queue.shares[key];
+    Usage& usage =
+        queue.shares.try_emplace(key, Usage{.limit = jobs.back().share.running}).first->second;
     ++usage.running;
     usage.last_progress = lane.last_progress = std::chrono::steady_clock::now();
     ready_.push_back({place, std::move(jobs.front().job), jobs.front().share});
@@ -118,6 +123,17 @@ bool WorkerPool::advance(Queues::iterator place, Lane which) {
     return true;
   }
   return false;
+}
+
+/// Makes ready every job of the queue that may begin, short of the pool's last place. Returns
+/// whether there was any.
+bool WorkerPool::advance_all(Queues::iterator queue) {
+  bool any = false;
+  while (queue->second.waiting > 0 && running_ + 1 < limits_.running && start_threads() &&
+         advance(queue)) {
+    any = true;
+  }
+  return any;
 }
 
 /// Offers the freed capacity to the waiting queues, round robin.
@@ -140,9 +156,9 @@ void WorkerPool::finish(Queues::iterator queue, Share share) {
     next = next == queues_.end() ? queues_.begin() : next;
     if (advance(next)) {
       last_served_ = next->first;
-      // The job that ended had a place in its lane and one in its share, which two jobs may take.
-      if (next->first == freed && running_ + 1 < limits_.running && start_threads()) {
-        (void)advance(next);
+      // The job that ended had a place in its lane and one in its share, whose limit may be new.
+      if (next->first == freed) {
+        (void)advance_all(next);
       }
     }
   }

@@ -55,6 +55,7 @@ class WorkerPool {
   /// A limit within a queue, for the jobs that have one key, such as those of one connection. A job
   /// begins only while fewer than `running` such jobs run, and jobs with other keys overtake it
   /// meanwhile. It counts as stalled if no job with its key has begun or ended for Limits::stall.
+  /// The newest job's limit holds for all with its key, since credit grants rise and fall.
   struct Share {
     std::uint64_t key;
     std::size_t running;
@@ -84,6 +85,7 @@ class WorkerPool {
 
   struct Usage {
     std::size_t running = 0;
+    std::size_t limit = 0;
     TimePoint last_progress;
   };
 
@@ -120,6 +122,7 @@ class WorkerPool {
   bool is_stalled(Queue& queue, Share share) const;
   bool advance(Queues::iterator queue);
   bool advance(Queues::iterator place, Lane which);
+  bool advance_all(Queues::iterator queue);
   void finish(Queues::iterator queue, Share share);
   [[nodiscard]] bool should_wake_a_thread();
   void work();

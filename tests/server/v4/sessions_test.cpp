@@ -173,6 +173,30 @@ TEST_P(V4State, CallsThatCrossIntoAHungExportHoldUpNoOther) {
   EXPECT_EQ(open(bystander, wire::kShareRead).status, Status::ok);
 }
 
+TEST_P(V4State, AHungExportLeavesASlotToASessionWithTwoConnections) {
+  StoppableFileSystem hanging(top_);
+  if (!hanging.running()) {
+    GTEST_SKIP() << "mounting a FUSE file system needs root";
+  }
+  fs::remove_all(scratch_.path() / "state");
+  start();
+  Peer& first = new_peer("a");
+  first.join();
+  Peer& second = new_peer("a");
+  ASSERT_EQ(second.introduce().status, Status::ok);
+  hanging.stop();
+
+  std::vector<Peer::Pending> calls;
+  for (std::uint32_t slot = 0; slot < 4; ++slot) {
+    const Script call = Script().add<wire::Sequence>({{first.session, 1, slot}});
+    calls.push_back((slot < 2 ? first : second)
+                        .start(Script(call).add<wire::Putrootfh>().add<wire::Access>().encode(2)));
+  }
+  const auto has_ended = [](const auto& call) { return call->has_value(); };
+  ASSERT_TRUE(test::run_until(*loop_, [&] { return std::ranges::any_of(calls, has_ended); }));
+  EXPECT_EQ(first.answer_to(*std::ranges::find_if(calls, has_ended)).status(), Status::delay);
+}
+
 TEST_P(V4State, ACallThatIsCutShortAnywhereIsAnsweredAndLeavesItsSlot) {
   Peer& peer = joined("a");
   const Script script =

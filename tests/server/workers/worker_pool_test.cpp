@@ -56,6 +56,20 @@ TEST(Workers, AConnectionsStuckCallsLeaveItCreditsAndHoldUpNoOtherConnection) {
   EXPECT_TRUE(pool.drain(std::chrono::seconds(60)));
 }
 
+TEST(Workers, AJobThatCameWithFewCreditsHoldsUpNoneOnceThereAreMore) {
+  std::promise<void> release;
+  std::promise<void> waiting;
+  WorkerPool pool({.running_per_lane = 8, .running = 8, .threads = 8, .waiting_per_queue = 8});
+  const auto on_stall = WorkerPool::OnStall::wait;
+  const auto block = [released = release.get_future().share()](auto) { released.wait(); };
+  pool.submit(1, on_stall, block, {7, 6, kData});
+  pool.submit(1, on_stall, [&](auto) { waiting.set_value(); }, {7, 1, kData});
+  pool.submit(1, on_stall, block, {7, 6, kMetadata});
+  EXPECT_EQ(waiting.get_future().wait_for(std::chrono::seconds(60)), std::future_status::ready);
+  release.set_value();
+  EXPECT_TRUE(pool.drain(std::chrono::seconds(60)));
+}
+
 TEST(Workers, MetadataOvertakesDataAndConnectionsTakeTurns) {
   std::promise<void> release;
   std::promise<void> metadata;
