@@ -144,7 +144,9 @@ ErrnoOr<SharedFd> Export::open_cached_for(const Credentials& who, CachedFile& ca
   const bool is_reusable =
       file.attributes.type == FileType::regular && !(file.is_write_protected && flags == O_WRONLY);
   SharedFd kept = is_reusable ? cached.descriptor(purpose) : nullptr;
-  if (kept && (covers(open, flags) || cached.is_allowed(who, access_of(flags), file.attributes))) {
+  const bool trusts_old_checks = !files_.needs_check_each_time(access_of(flags));
+  if (kept && trusts_old_checks &&
+      (covers(open, flags) || cached.is_allowed(who, access_of(flags), file.attributes))) {
     return kept;
   }
   const auto is_permitted = [&] {
@@ -159,7 +161,7 @@ ErrnoOr<SharedFd> Export::open_cached_for(const Credentials& who, CachedFile& ca
     kept = cached.keep(purpose, std::move(*opened));
   }
   // What an open allows ends with that open, so it is no verdict on the credentials.
-  if (files_.is_local() && !covers(open, flags)) {
+  if (files_.is_local() && trusts_old_checks && !covers(open, flags)) {
     cached.remember_verdict(who, access_of(flags), file.attributes);
   }
   return kept;

@@ -112,7 +112,8 @@ class Export {
   /// client send its uncommitted writes again.
   ErrnoOr<void> flush(CachedFile& file, Durability durability);
 
-  /// The same by a flush of its own, for a file that has no handle yet.
+  /// The same by a flush of its own, for a new file only: on any other it could take the report of
+  /// a lost write from a COMMIT.
   ErrnoOr<void> flush_uncached(const Inode& inode);
 
  private:

@@ -76,7 +76,8 @@ void CachedFile::remember_verdict(const Credentials& who, Access access, const F
     return;
   }
   Verdict verdict{who, access, mode_and_owners_of(before),
-                  overrides ? std::nullopt : std::optional(before.ctime)};
+                  overrides ? std::nullopt : std::optional(before.ctime),
+                  Clock::now() + kVerdictLifetime};
   const std::lock_guard lock(mutex_);
   std::erase_if(verdicts_,
                 [&](const Verdict& known) { return known.access == access && known.who == who; });
@@ -87,9 +88,10 @@ void CachedFile::remember_verdict(const Credentials& who, Access access, const F
 }
 
 bool CachedFile::is_allowed(const Credentials& who, Access access, const FileStat& now) const {
+  const Clock::time_point time = Clock::now();
   const std::lock_guard lock(mutex_);
   return std::ranges::any_of(verdicts_, [&](const Verdict& known) {
-    return known.access == access && known.who == who &&
+    return time < known.expires && known.access == access && known.who == who &&
            known.mode_and_owners == mode_and_owners_of(now) &&
            known.ctime.value_or(now.ctime) == now.ctime;
   });

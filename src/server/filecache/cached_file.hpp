@@ -20,6 +20,9 @@ inline constexpr std::chrono::milliseconds kSweepPause{500};
 /// How long the event loop relies on what a worker found out about a file.
 inline constexpr std::chrono::milliseconds kNowaitLifetime{1000};
 
+/// How long a permission check is relied on, since attributes do not show all that bears on it.
+inline constexpr std::chrono::milliseconds kVerdictLifetime{1000};
+
 /// What is kept of one file between calls, like nfsd's nfsd_file. It holds no attributes and no
 /// data, and grants nothing by itself. Thread-safe. Only close_idle() and the destructor can block.
 class CachedFile {
@@ -100,6 +103,7 @@ class CachedFile {
     Access access = Access::none;
     std::array<std::uint32_t, 3> mode_and_owners{};
     std::optional<Timestamp> ctime;  ///< None if no ACL can bar `who`.
+    Clock::time_point expires;
   };
 
   struct Footprint {

@@ -28,7 +28,8 @@ FileCache::Ref::~Ref() {
 }
 
 FileCache::FileCache(const Inode& root, Function<void(CachedFile&)> flush)
-    : medium_(medium_of(root)),
+    : type_(file_system_type(root)),
+      medium_(medium_of(type_)),
       budget_(std::min(descriptor_shares().file_cache, kMaxCachedDescriptors)),
       flush_(std::move(flush)),
       sweeper_(kSweepPause, [this] { return sweep(); }) {}
@@ -38,8 +39,8 @@ FileCache::~FileCache() {
   cached_descriptors -= charged_;
 }
 
-FileCache::Medium FileCache::medium_of(const Inode& root) {
-  switch (file_system_type(root)) {
+FileCache::Medium FileCache::medium_of(std::uint32_t type) {
+  switch (type) {
     case TMPFS_MAGIC:
       return Medium::memory;
     case EXT4_SUPER_MAGIC:
@@ -49,6 +50,10 @@ FileCache::Medium FileCache::medium_of(const Inode& root) {
     default:
       return Medium::unknown;
   }
+}
+
+bool FileCache::needs_check_each_time(Access access) const noexcept {
+  return access == Access::write && type_ == BTRFS_SUPER_MAGIC;
 }
 
 FileCache::Ref FileCache::find(const FileId& id) {
@@ -86,8 +91,9 @@ bool FileCache::charge(CachedFile& file) {
     const std::size_t more = descriptors - file.charged_;
     const bool writes = access == Access::write;
     const std::size_t limit = writes ? budget_ : budget_ / (access == Access::read ? 2 : 4);
-    // A hung export closes nothing, so each export may write to some files whatever others hold.
-    if (cached_descriptors + more > limit && !(writes && charged_ + more <= budget_ / 8)) {
+    // A hung export closes nothing, so each export may keep some files whatever others hold.
+    const std::size_t floor = budget_ / (writes ? 8 : 16);
+    if (cached_descriptors + more > limit && charged_ + more > floor) {
       return false;
     }
   }
@@ -205,9 +211,9 @@ void FileCache::prepare_nowait_reads(CachedFile& file, const Inode& current) con
   if (!is_local() || !file.count_slow_read(has_disk ? size / Residency::kPartSize : 0)) {
     return;
   }
+  resume_own_identity();  // Both O_NOATIME and mincore need it.
   SharedFd descriptor = file.descriptor(kPurpose);
   if (!descriptor) {
-    resume_own_identity();
     auto opened = current.reopen(O_RDONLY | O_NOATIME);
     if (!opened) {
       return;

@@ -23,6 +23,7 @@ namespace rpcrdma::storage {
 /// unflushed writes. All caches share a budget of descriptors. A file that does not fit is closed
 /// after its call, so nothing is ever evicted on a caller's time. Files that were only looked at
 /// may fill a quarter of the budget, and with those that were read, half: the rest is for writing.
+/// Whatever the others hold, a cache may grow to a sixteenth of it, or to an eighth for writing.
 class FileCache {
  public:
   /// A worker's reference to a file. Destroying it may block.
@@ -51,6 +52,10 @@ class FileCache {
   /// a held inode's attributes with no lock and no I/O. ZFS and the network file systems are not.
   /// On those, only descriptors for I/O are kept.
   bool is_local() const noexcept { return medium_ != Medium::unknown; }
+
+  /// Whether the right can end with no sign in a file's attributes, while its descriptor goes on
+  /// working. A btrfs subvolume can be made read-only while files in it are open for writing.
+  bool needs_check_each_time(Access access) const noexcept;
 
   /// Null if the file is not cached.
   Ref find(const FileId& id);
@@ -101,7 +106,7 @@ class FileCache {
 
   static constexpr std::size_t kStripes = 16;
 
-  static Medium medium_of(const Inode& root);
+  static Medium medium_of(std::uint32_t type);
   Stripe& stripe_of(const FileId& id) const { return stripes_[Hash()(id) % kStripes]; }
   void release(std::shared_ptr<CachedFile> file);
   bool sweep();
@@ -115,6 +120,7 @@ class FileCache {
   /// Takes the file out unless it is referenced. The caller closes it, after unlocking.
   std::shared_ptr<CachedFile> extract(Stripe& stripe, const FileId& id, Writes writes);
 
+  const std::uint32_t type_;  ///< The file system's, from statfs.
   const Medium medium_;
   const std::size_t budget_;
   Function<void(CachedFile&)> flush_;

@@ -25,14 +25,16 @@ Residency Residency::everything() {
 
 Residency Residency::examine(int descriptor, std::uint64_t file_size) {
   Residency found;
-  void* const view = ::mmap(nullptr, file_size, PROT_NONE, MAP_SHARED, descriptor, 0);
+  const std::size_t parts = (file_size + kPartSize - 1) / kPartSize;
+  const std::size_t past_end = parts * kPartSize;
+  void* const view = ::mmap(nullptr, past_end + 1, PROT_NONE, MAP_SHARED, descriptor, 0);
   if (view == MAP_FAILED) {
     return found;
   }
   found.file_size_ = file_size;
-  found.parts_.resize((file_size + kPartSize - 1) / kPartSize);
+  found.parts_.resize(parts);
   std::size_t cached_run = kPartsAhead;  // Read-ahead stops at the end of the file.
-  for (std::size_t part = found.parts_.size(); part-- > 0;) {
+  for (std::size_t part = parts; part-- > 0;) {
     const std::uint64_t offset = std::uint64_t{part} * kPartSize;
     const std::size_t size = std::min<std::uint64_t>(kPartSize, file_size - offset);
     std::byte* const start = static_cast<std::byte*>(view) + offset;
@@ -40,7 +42,11 @@ Residency Residency::examine(int descriptor, std::uint64_t file_size) {
     cached_run = is_in_page_cache(start, 1) && is_in_page_cache(start, size) ? cached_run + 1 : 0;
     found.parts_[part] = cached_run > kPartsAhead;
   }
-  ::munmap(view, file_size);
+  // To a thread that neither owns the file nor may write it, mincore says that every page is there.
+  if (is_in_page_cache(static_cast<std::byte*>(view) + past_end, 1)) {
+    found = {};
+  }
+  ::munmap(view, past_end + 1);
   return found;
 }
 

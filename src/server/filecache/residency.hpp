@@ -22,7 +22,7 @@ class Residency {
   /// For a file system that has no disk.
   static Residency everything();
 
-  /// It may block.
+  /// It may block. It covers nothing if the kernel hides the answer from this thread.
   static Residency examine(int descriptor, std::uint64_t file_size);
 
   /// `length` is not 0. A file that has grown since is not covered at all.

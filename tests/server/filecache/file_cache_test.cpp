@@ -1,5 +1,6 @@
 // What the file cache saves, in system calls and flushes, and the bounds that it keeps to.
 
+#include <fcntl.h>
 #include <sys/fsuid.h>
 #include <sys/resource.h>
 
@@ -8,6 +9,7 @@
 #include "../vfs/failing_calls.hpp"
 #include "../vfs/fixture.hpp"
 #include "../vfs/system_calls.hpp"
+#include "server/filecache/file_cache.hpp"
 
 namespace rpcrdma::storage {
 namespace {
@@ -140,6 +142,41 @@ TEST_P(Costs, AFullCacheFlushesWhatItCannotKeepAndLeavesWritersRoom) {
   EXPECT_EQ(flushes, rest.size());
 }
 
+TEST_P(Costs, AStuckExportLeavesOthersRoomForEveryKindOfFile) {
+  using enum CachedFile::Purpose;
+  const Inode inode = *Inode::adopt(::open(top_.c_str(), O_PATH | O_CLOEXEC));
+  const auto id = [](int number) { return FileId{HandleKind::kernel, 1, std::to_string(number)}; };
+  FileCache stuck(inode, [](CachedFile&) {});
+  for (int number = 0;; ++number) {
+    const FileCache::Ref dirty = stuck.enter(id(number), inode);
+    dirty->keep(write, UniqueFd());
+    if (!stuck.has_room_for(*dirty)) {
+      break;
+    }
+    dirty->mark_unflushed();
+  }
+  FileCache healthy(inode, [](CachedFile&) {});
+  const FileCache::Ref file = healthy.enter(id(0), inode);
+  EXPECT_TRUE(healthy.has_room_for(*file));
+  for (const auto purpose : {read, read_nowait, write}) {
+    file->keep(purpose, UniqueFd());
+    EXPECT_TRUE(healthy.has_room_for(*file));
+  }
+}
+
+TEST(Verdicts, ExpireEvenForTheOwner) {
+  CachedFile file({}, {});
+  const Credentials owner{::geteuid(), ::getegid()};
+  FileStat unchanged;
+  unchanged.uid = owner.uid;
+  const auto is_allowed = [&] { return file.is_allowed(owner, Access::write, unchanged); };
+  ASSERT_TRUE(eventually([&] {
+    file.remember_verdict(owner, Access::write, unchanged);
+    return is_allowed();
+  }));
+  EXPECT_TRUE(eventually([&] { return !is_allowed(); }));
+}
+
 TEST_P(Costs, AFileThatIsStillReadIsFlushedAndClosedForWriting) {
   const Handle file = make(root_, "file");
   std::atomic<int> flushes = 0;
@@ -154,6 +191,26 @@ bool is_asleep(pid_t thread) {
   std::string stat;
   std::getline(std::ifstream("/proc/self/task/" + std::to_string(thread) + "/stat"), stat);
   return stat.find(") S ") != std::string::npos;
+}
+
+TEST_P(Costs, ACommitWaitsForTheFlushOfACreateThatFoundItsFile) {
+  const Handle file = make(root_, "file");
+  std::atomic<int> flushes = 0;
+  std::atomic<pid_t> committing = 0;
+  std::jthread committer;
+  const test::FlushWatcher watcher([&] {
+    if (flushes++ == 0) {
+      committer = std::jthread([&] {
+        committing = ::gettid();
+        EXPECT_TRUE(store_->commit(me_, file));
+      });
+      EXPECT_TRUE(eventually([&] { return flushes > 1 || is_asleep(committing); }));
+      EXPECT_EQ(flushes, 1);
+    }
+  });
+  EXPECT_TRUE(store_->create(me_, root_, "file", {.if_exists = NewFile::IfExists::reuse}));
+  ASSERT_TRUE(committer.joinable());
+  committer.join();
 }
 
 TEST_P(Costs, CallsThatArriveDuringAFlushShareTheNext) {

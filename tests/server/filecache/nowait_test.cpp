@@ -1,10 +1,13 @@
 // The nowait calls must give the same answers as the blocking ones.
 
+#include <fcntl.h>
+#include <sys/fsuid.h>
 #include <sys/xattr.h>
 
 #include <cstdlib>
 
 #include "../vfs/fixture.hpp"
+#include "server/filecache/file_cache.hpp"
 #include "server/filecache/residency.hpp"
 #include "server/vfs/inode.hpp"
 
@@ -132,6 +135,24 @@ TEST_P(AtOnce, AFileOnADiskIsReadOnlyWhereReadAheadWouldFindEveryPage) {
     ASSERT_EQ(read(me_, file_), std::string(100, 'a'));
     ASSERT_EQ(read_nowait(me_), "later");
   }
+}
+
+TEST_P(AtOnce, NothingCountsAsResidentWhereTheKernelWillNotTell) {
+  const UniqueFd file(::open((top_ / "file").c_str(), O_RDONLY | O_CLOEXEC));
+  EXPECT_TRUE(Residency::examine(file.get(), 200).covers(0, 1, 200));
+  const ActingAs reader(Credentials{7, 7});
+  EXPECT_FALSE(Residency::examine(file.get(), 200).covers(0, 1, 200));
+}
+
+TEST_P(AtOnce, AFileIsAlwaysExaminedWithTheDaemonsIdentity) {
+  const Inode inode = *Inode::adopt(::open((top_ / "file").c_str(), O_PATH | O_CLOEXEC));
+  const FileCache cache(inode, [](CachedFile&) {});
+  CachedFile file({}, inode);
+  file.keep(CachedFile::Purpose::read_nowait, *inode.reopen(O_RDONLY));
+  const IdentityKeeper keeper;
+  ASSERT_TRUE(ActingAs(Credentials{7, 7}, Afterwards::keep).succeeded());
+  cache.prepare_nowait_reads(file, inode);
+  EXPECT_EQ(::setfsuid(kNoId), 0);
 }
 
 TEST_P(AtOnce, ARightToReadEndsWithAnAclThatLeavesTheModeAlone) {

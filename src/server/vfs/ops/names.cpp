@@ -167,6 +167,22 @@ ErrnoOr<void> make_or_reuse(const VerifiedEntry& entry, const NewFile& wanted, M
   return resized;
 }
 
+/// A file that existed may have unstable writes, so its flush takes turns with those of COMMITs.
+ErrnoOr<void> flush_made(const FileStore::State& state, const VerifiedEntry& entry,
+                         const Made& made) {
+  Export& exp = entry.directory.exp;
+  if (made.is_new) {
+    return exp.flush_uncached(made.inode);
+  }
+  // Not known_id(), which may be that of an earlier file with this inode number.
+  const auto file = state.compose_handle(exp, entry.directory.inode, entry.name, made.inode);
+  const auto contents = file ? state.codec.decode(file->handle) : file.error();
+  if (!contents) {
+    return contents.error();
+  }
+  return exp.flush(*exp.files().enter(contents->file, made.inode), Durability::data_and_metadata);
+}
+
 /// Guards an unlink or a rename over a name. If the file has no links afterwards, its cached
 /// descriptors are closed.
 class RemovalWatch {
@@ -257,8 +273,7 @@ ErrnoOr<Created> FileStore::create(const NfsCaller& caller, HandleView directory
   if (!wcc) {
     return wcc.error();
   }
-  const auto flushed =
-      target.options.sync ? target.exp.flush_uncached(made.inode) : ErrnoOr<void>();
+  const auto flushed = target.options.sync ? flush_made(*state_, *entry, made) : ErrnoOr<void>();
   if (const auto committed = flushed ? target.commit_metadata() : flushed; !committed) {
     return committed.error();
   }
