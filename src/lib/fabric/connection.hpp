@@ -25,9 +25,6 @@ struct PathOptions {
   /// sets the ACK timeout.
   Duration silence_timeout = std::chrono::seconds(5);
 
-  /// The path keeps breaking connections, so a device retransmits soon rather than for long.
-  bool is_lossy = false;
-
   bool relaxed_ordering = true;  ///< For the MRs of a device.
 };
 

@@ -64,6 +64,7 @@ class Device {
   ibv_context* context() const { return context_; }
   const std::string& name() const { return info_.name; }
   bool is_iwarp() const { return !info_.write_proves_path; }
+  bool is_soft_roce() const { return info_.repeats_mw_operations; }
   std::uint32_t max_completions() const { return max_completions_; }
 
   /// These take a port that of() has seen.

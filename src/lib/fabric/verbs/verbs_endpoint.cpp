@@ -11,7 +11,7 @@ namespace rpcrdma::fabric::verbs {
 
 Result<std::shared_ptr<ProtectionDomain>, Fault> VerbsEndpoint::create_domain() {
   return std::shared_ptr<ProtectionDomain>(
-      std::make_shared<VerbsDomain>(device_, router_.commands(), relaxed_ordering_));
+      std::make_shared<VerbsDomain>(device_, router_.commands(), options_.relaxed_ordering));
 }
 
 bool VerbsEndpoint::can_use(const ProtectionDomain& domain) const {

@@ -102,7 +102,7 @@ class VerbsEndpoint final : public Endpoint, private EventHandler, private Compl
 
   EventRouter& router_;
   Role role_;
-  bool relaxed_ordering_;
+  PathOptions options_;
   State state_ = State::resolving;
   EndpointObserver* observer_ = nullptr;
   Address local_;

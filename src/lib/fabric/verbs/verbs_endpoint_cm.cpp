@@ -25,21 +25,6 @@ void limit_depths(ConnectionParams& handshake, std::uint32_t inbound, std::uint3
   handshake.ord = std::min(handshake.ord, outbound);
 }
 
-/// The ACK timeout is 4.096 µs times a power of two. This sets the longest with which the device's
-/// tries fit in `silence`, so that it rides out the cuts that we are asked to. The connect request
-/// gives the peer's queue pair the same timeout. iWARP has none.
-void set_ack_timeout(rdma_cm_id& id, const PathOptions& options) {
-  const Duration silence = options.is_lossy ? Duration() : options.silence_timeout;
-  constexpr std::uint8_t kShortest = 14;
-  constexpr std::uint8_t kLongest = 22;
-  std::uint8_t exponent = kLongest;
-  while (exponent > kShortest &&
-         (kRetryCount + 1) * std::chrono::nanoseconds(std::int64_t{4096} << exponent) > silence) {
-    --exponent;
-  }
-  ::rdma_set_option(&id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &exponent, sizeof exponent);
-}
-
 }  // namespace
 
 Result<std::unique_ptr<Endpoint>, Fault> VerbsEndpoint::connect(EventRouter& router,
@@ -56,7 +41,6 @@ Result<std::unique_ptr<Endpoint>, Fault> VerbsEndpoint::connect(EventRouter& rou
       new VerbsEndpoint(router, *std::move(id), Role::outgoing, options));
   rdma_cm_id& handle = self->handshake_->id();
   self->peer_ = peer;
-  set_ack_timeout(handle, options);
   if (options.reserved_port) {
     prefer_reserved_port(handle, peer);
   }
@@ -88,7 +72,7 @@ std::unique_ptr<Endpoint> VerbsEndpoint::answer(EventRouter& router, CmEvent req
 VerbsEndpoint::VerbsEndpoint(EventRouter& router, CmId id, Role role, const PathOptions& options)
     : router_(router),
       role_(role),
-      relaxed_ordering_(options.relaxed_ordering),
+      options_(options),
       info_{.name = "the RDMA device"},
       handshake_(std::make_shared<Handshake>(std::move(id), role)),
       handler_id_(router.join(handshake_->id(), *this)),
@@ -156,7 +140,9 @@ void VerbsEndpoint::resolve_route() {
   }
   run_step(
       Lane::unbounded,
-      [](Handshake& handshake, Report& report) { handshake.resolve_route(report); },
+      [silence = options_.silence_timeout](Handshake& handshake, Report& report) {
+        handshake.resolve_route(silence, report);
+      },
       [this](Report& report) {
         if (const auto adopted = adopt_device(std::move(report.device)); !adopted) {
           fail(adopted.error());

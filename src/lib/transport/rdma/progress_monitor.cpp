@@ -13,10 +13,7 @@ constexpr int kSilentTicks = 4;
 
 /// Far longer than a round trip, and far shorter than an ACK timeout.
 constexpr Duration kTailDelay = std::chrono::milliseconds(10);
-
-/// One long transfer may lose many packets, and shows no progress until it ends. Each probe holds
-/// an entry of the send queue until then.
-constexpr int kMaxTailProbes = 24;
+constexpr int kMaxTailProbes = 5;
 
 /// About a fifth of the silence timeout. The probe goes out after one silent period, which leaves
 /// the device three more in which to retry it. Five periods add up to a little under the timeout,
@@ -75,7 +72,7 @@ bool ProgressMonitor::probe() {
 /// is lost, ours waits for the ACK timeout. A probe gives the peer a later packet, as in TCP's tail
 /// loss probe (RFC 8985 §7).
 void ProgressMonitor::watch_tail(int probes_sent) {
-  tail_timer_.start(kTailDelay * (1 + probes_sent / 2),
+  tail_timer_.start(kTailDelay * (1 << probes_sent),
                     [this, probes_sent, before = queue_.transfers_completed()] {
                       if (queue_.idle()) {
                         return;
@@ -85,7 +82,8 @@ void ProgressMonitor::watch_tail(int probes_sent) {
                         return;
                       }
                       watch_tail(std::min(probes_sent + 1, kMaxTailProbes));
-                      if (probes_sent < kMaxTailProbes) {
+                      // After a zero-length Write, Soft-RoCE fails a Read that is retransmitted.
+                      if (probes_sent < kMaxTailProbes && !queue_.is_reading()) {
                         probe();
                       }
                     });

@@ -175,7 +175,6 @@ void RdmaChannel::on_established() {
                      role_ == Role::client ? reverse : forward, role_);
   start_monitor();
   state_ = State::open;
-  opened_at_ = scheduler.now();
   observer_->on_open();
 }
 
@@ -230,9 +229,6 @@ void RdmaChannel::fail(Fault fault) {
   }
   if (fault.reason == Reason::registration && registration_ && registration_->has_fallback) {
     resources_.chooser().note_failure(endpoint_->device().name, registration_->method, fault);
-  }
-  if (role_ == Role::client && state_ == State::open && requester_->in_flight() > 0) {
-    resources_.note_broken(opened_at_);
   }
   close(fabric::CloseMode::abort);
   next_turn_.start({}, [this, cause = std::move(fault)] { observer_->on_closed(cause); });

@@ -97,7 +97,6 @@ class RdmaChannel final : public Channel, private fabric::EndpointObserver {
   std::optional<RegistrationMode> registration_;
   fabric::QueueDepths depths_;
   int waits_for_room_ = 0;
-  TimePoint opened_at_;
   ForwardCredits forward_credits_{*this};
   ReverseCredits reverse_credits_;
   Waits waits_;

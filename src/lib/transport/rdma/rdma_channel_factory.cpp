@@ -11,7 +11,7 @@ class RdmaChannelFactory final : public ChannelFactory {
       : fabric_(fabric), resources_(scheduler, fabric, std::move(settings)) {}
 
   Result<std::unique_ptr<Channel>, Fault> connect(const Address& peer) override {
-    auto endpoint = fabric_.connect(peer, resources_.next_path_options());
+    auto endpoint = fabric_.connect(peer, resources_.settings().path);
     if (!endpoint) {
       return endpoint.error();
     }

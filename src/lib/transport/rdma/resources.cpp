@@ -75,24 +75,6 @@ bool SharedResources::may_invalidate(const fabric::DeviceInfo& device) const {
          settings_.remote_invalidation.value_or(!device.send_with_invalidate_is_suspect);
 }
 
-/// One break may be a restart or a cut. When the connection that replaces it soon breaks too, the
-/// path is taken to lose packets.
-void SharedResources::note_broken(TimePoint opened_at) {
-  constexpr Duration kSoon = std::chrono::seconds(10);
-  constexpr Duration kLossyFor = std::chrono::minutes(1);
-  const TimePoint now = scheduler_.now();
-  if (broken_at_ && opened_at >= *broken_at_ && now - *broken_at_ < kSoon) {
-    lossy_until_ = now + kLossyFor;
-  }
-  broken_at_ = now;
-}
-
-fabric::PathOptions SharedResources::next_path_options() const {
-  fabric::PathOptions options = settings_.path;
-  options.is_lossy = scheduler_.now() < lossy_until_;
-  return options;
-}
-
 void SharedResources::note_probe_refused(const Address& peer) {
   constexpr std::size_t kMostRemembered = 4096;
   if (probe_refusers_.size() == kMostRemembered) {

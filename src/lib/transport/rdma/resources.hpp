@@ -48,10 +48,6 @@ class SharedResources {
   }
   void note_probe_refused(const Address& peer);
 
-  /// A client's connection that had been open since `opened_at` broke with calls in flight.
-  void note_broken(TimePoint opened_at);
-  fabric::PathOptions next_path_options() const;
-
   /// Channels that have closed, and whose memory will come back in a moment.
   std::size_t closed_channels = 0;
 
@@ -76,8 +72,6 @@ class SharedResources {
   std::vector<std::weak_ptr<BufferPool::MrPool>> shared_mr_pools_;
   std::vector<std::weak_ptr<SharedReceives>> shared_receives_;
   std::set<Address> probe_refusers_;
-  std::optional<TimePoint> broken_at_;
-  TimePoint lossy_until_;
   std::size_t connection_size_;
   std::size_t queue_size_ = 0;
 };

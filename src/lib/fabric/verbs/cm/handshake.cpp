@@ -13,6 +13,29 @@ namespace {
 constexpr std::uint8_t kRnrRetryForEver = 7;
 constexpr std::uint8_t kRnrTimer = 12;
 
+/// The connect request gives the peer's queue pair the same. iWARP uses neither.
+struct Retransmission {
+  std::uint8_t ack_timeout;  ///< 4.096 µs times two to this power.
+  std::uint8_t retry_count;
+};
+
+/// Soft-RoCE runs on Ethernet that loses packets, and does not adapt its timeout as cards do. But
+/// it takes 7 to mean no limit, so it can retry after 33 ms and still ride out any cut.
+constexpr Retransmission kOnSoftRoce{13, 7};
+
+/// The longest timeout with which a card's tries fit in `silence`, so that it rides out the cuts
+/// that we are asked to. The count is that of Linux's NFS client.
+Retransmission retransmission_within(Duration silence) {
+  constexpr std::uint8_t kShortest = 14;
+  Retransmission policy{22, 6};
+  while (policy.ack_timeout > kShortest &&
+         (policy.retry_count + 1) * std::chrono::nanoseconds(4096LL << policy.ack_timeout) >
+             silence) {
+    --policy.ack_timeout;
+  }
+  return policy;
+}
+
 constexpr int kMaxAbandonedConnects = 256;
 std::atomic<int> abandoned_connects = 0;
 
@@ -73,13 +96,18 @@ Fault Handshake::explain(int number, std::string_view action) const {
   return explain_verb(number, action, ::ibv_get_device_name(id().verbs->device));
 }
 
-void Handshake::resolve_route(Report& report) {
+void Handshake::resolve_route(Duration silence, Report& report) {
   auto device = Device::of(id());
   if (!device) {
     report.fault = device.error();
     return;
   }
   report.device = *std::move(device);
+  Retransmission policy =
+      report.device->is_soft_roce() ? kOnSoftRoce : retransmission_within(silence);
+  ::rdma_set_option(&id(), RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &policy.ack_timeout,
+                    sizeof policy.ack_timeout);
+  retry_count_ = policy.retry_count;
   const int number =
       is_abandoned_ ? ECANCELED : errno_if(::rdma_resolve_route(&id(), kResolveMilliseconds));
   if (number != 0) {
@@ -159,7 +187,7 @@ rdma_conn_param Handshake::param_for(const ConnectionParams& offer) const {
           .private_data_len = static_cast<std::uint8_t>(offer.private_data.size()),
           .responder_resources = static_cast<std::uint8_t>(offer.ird),
           .initiator_depth = static_cast<std::uint8_t>(offer.ord),
-          .retry_count = kRetryCount,
+          .retry_count = retry_count_,
           .rnr_retry_count = has_shared_queue ? kRnrRetryForEver : std::uint8_t{0},
           .srq = has_shared_queue ? std::uint8_t{1} : std::uint8_t{0},
           .qp_num = queues_->handle()->qp_num};

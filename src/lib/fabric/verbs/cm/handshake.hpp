@@ -14,9 +14,6 @@ namespace rpcrdma::fabric::verbs {
 
 inline constexpr int kResolveMilliseconds = 5000;
 
-/// The value that Linux's NFS client uses.
-inline constexpr std::uint8_t kRetryCount = 6;
-
 /// An endpoint's CM id and queue pair, and the slow steps that connect and disconnect them. The
 /// steps run as commands, which share this object with the endpoint and may outlive it.
 class Handshake {
@@ -49,7 +46,7 @@ class Handshake {
   /// Refuses while too many iWARP connects have been given up and have yet to end.
   static bool may_connect();
 
-  void resolve_route(Report& report);
+  void resolve_route(Duration silence, Report& report);
   void create_queues(const QueuePair::Config& config, Report& report);
   void accept(const ConnectionParams& offer, Report& report);
 
@@ -74,6 +71,7 @@ class Handshake {
 
   CmId id_;
   Role role_;
+  std::uint8_t retry_count_ = 0;  ///< Set by resolve_route(). An accept has no say in it.
   std::atomic<bool> is_abandoned_ = false;
 
   /// On iWARP the kernel makes every disconnect and destroy wait until a connect has its outcome.

@@ -99,6 +99,7 @@ class SendQueue {
   void stop();
 
   bool idle() const;
+  bool is_reading() const { return reads_outstanding_ > 0 || !reads_.chains.empty(); }
 
   /// How many Sends, Reads and Writes have completed.
   std::uint64_t transfers_completed() const { return transfers_completed_; }
