@@ -14,8 +14,7 @@ length=${LENGTH:-20}
 
 # lose PERCENT: of RoCE's packets, in each direction, for the length of a turn.
 lose() {
-  on_both nft "table inet roce { chain in { type filter hook input priority 0;
-    udp dport 4791 numgen random mod 100 lt $1 drop; }; }"
+  on_both lose_roce "$1"
   sleep "$length"
   on_both unblock_roce
 }

@@ -23,6 +23,12 @@ block_roce() {
   nft 'table inet roce { chain in { type filter hook input priority 0; udp dport 4791 drop; }; }'
 }
 
+# lose_roce PERCENT: until unblock_roce.
+lose_roce() {
+  nft "table inet roce { chain in { type filter hook input priority 0;
+    udp dport 4791 numgen random mod 100 lt $1 drop; }; }"
+}
+
 unblock_roce() {
   nft delete table inet roce
 }

@@ -30,6 +30,7 @@ Result<void, Fault> VerbsEndpoint::open_queues(std::shared_ptr<ProtectionDomain>
     return poller.error();
   }
   poller_ = *std::move(poller);
+  read_marks_ = device_->is_soft_roce() ? std::make_unique<ReadMarks>() : nullptr;
   auto shared = std::static_pointer_cast<VerbsSharedQueue>(std::exchange(depths.shared, nullptr));
   config_ = {.domain = std::static_pointer_cast<VerbsDomain>(std::move(domain)),
              .completions = poller_->queues(),
@@ -71,12 +72,25 @@ PostResult VerbsEndpoint::post(std::span<const WorkRequest> chain) {
     return state_ == State::flushed ? PostResult{chain.size()} : PostResult{.error = ENOTCONN};
   }
   QueuePair::Trouble trouble;
-  const PostResult outcome = queues_->post(chain, trouble);
+  const PostResult outcome =
+      read_marks_ ? post_marked(chain, trouble) : queues_->post(chain, trouble);
   if ((trouble.doorbell_error | trouble.unsignalled_error | trouble.invalidate_error |
        trouble.inline_error) != 0) {
     handle_trouble(trouble);
   }
   return state_ == State::flushed ? PostResult{chain.size()} : outcome;
+}
+
+PostResult VerbsEndpoint::post_marked(std::span<const WorkRequest> chain,
+                                      QueuePair::Trouble& trouble) {
+  for (const WorkRequest& wr : chain) {
+    read_marks_->mark(wr);
+  }
+  const PostResult outcome = queues_->post(chain, trouble);
+  for (const WorkRequest& wr : chain.subspan(outcome.posted)) {
+    read_marks_->unmark(wr);
+  }
+  return outcome;
 }
 
 void VerbsEndpoint::handle_trouble(const QueuePair::Trouble& trouble) {

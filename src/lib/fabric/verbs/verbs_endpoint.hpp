@@ -11,6 +11,7 @@
 #include "lib/fabric/fabric.hpp"
 #include "lib/fabric/verbs/cm/address_check.hpp"
 #include "lib/fabric/verbs/cm/handshake.hpp"
+#include "lib/fabric/verbs/read_marks.hpp"
 
 namespace rpcrdma::fabric::verbs {
 
@@ -88,6 +89,7 @@ class VerbsEndpoint final : public Endpoint, private EventHandler, private Compl
   void finish_handshake();
   void destroy_queues(CompletionQueues::Queue* completions);
 
+  PostResult post_marked(std::span<const WorkRequest> chain, QueuePair::Trouble& trouble);
   void schedule_nudge(Duration delay);
   void handle_trouble(const QueuePair::Trouble& trouble);
   void disable(Feature feature, const std::string& cause);
@@ -120,6 +122,7 @@ class VerbsEndpoint final : public Endpoint, private EventHandler, private Compl
   QueuePair* queues_ = nullptr;  ///< The handshake's, from their creation until close().
   std::vector<Sge> unposted_receives_;
   std::vector<EarlyReceive> early_receives_;
+  std::unique_ptr<ReadMarks> read_marks_;  ///< On Soft-RoCE only.
   bool has_route_ = false;
   bool has_offered_ = false;  ///< The command that connects or accepts has ended.
   bool is_peer_ready_ = false;

@@ -44,7 +44,12 @@ void VerbsEndpoint::on_completion(const ibv_wc& completion, const std::byte* sha
     return;  // After a flush, an earlier WR of its queue may have been lost.
   }
   if (!is_receive(id)) {
-    if (const std::size_t count = queues_->retire(id); count > 0) {
+    if (read_marks_ && id.posted_opcode() == Opcode::rdma_read && !id.is_empty &&
+        !read_marks_->take_is_whole()) {
+      fail({Reason::device_error, EIO,
+            info_.name +
+                " completed an RDMA Read without all of its data, as it may after lost packets"});
+    } else if (const std::size_t count = queues_->retire(id); count > 0) {
       observer_->on_completed(count);
     }
     return;
