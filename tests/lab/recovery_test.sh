@@ -63,6 +63,27 @@ work_survives_cuts_crashes_and_stops() {
   stop_our_server
 }
 
+# Soft-RoCE completes about one in fifty of these Reads with success and too few bytes.
+lost_packets_corrupt_no_write() {
+  use_devices rxe rxe
+  on server make_export
+  start_our_server rdma://192.0.2.2
+  mount_ours 192.0.2.2 proto=rdma
+  on_both lose_roce 5
+  # shellcheck disable=SC2016  # The guest's shell expands these.
+  RPCRDMA_TEST_TIMEOUT=600 on client bash -ec 'for file in 1 2 3 4; do
+      head -c 6M /dev/urandom >/run/sample$file
+      dd if=/run/sample$file of="$0/$file" bs=128K oflag=direct status=none &
+    done
+    for file in 1 2 3 4; do wait -n; done' "$mount_dir"
+  on_both unblock_roce
+  expect_equal "the checksum of the server's files" "$(on server sh -c "cat $export_dir/[1-4] | cksum")" \
+    "$(on client sh -c 'cat /run/sample[1-4] | cksum; rm /run/sample[1-4]')"
+  echo "$(grep -c 'without all of its data' "$server_log" || true) Reads were short"
+  unmount
+  stop_our_server
+}
+
 work_survives_the_loss_of_either_device() {
   local version
   use_devices rxe rxe
@@ -187,6 +208,7 @@ ours_reclaims_from_the_linux_server() {
 
 run_scenarios \
   work_survives_cuts_crashes_and_stops \
+  lost_packets_corrupt_no_write \
   work_survives_the_loss_of_either_device \
   the_server_starts_before_its_device_and_address \
   both_ends_notice_a_silent_path_when_idle \
