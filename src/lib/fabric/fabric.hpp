@@ -147,7 +147,7 @@ enum class Opcode : std::uint8_t {
   send,                  ///< Sends `sg_list`.
   send_with_invalidate,  ///< Sends `sg_list`, and invalidates the peer's `remote.rkey`.
   rdma_write,            ///< Writes `sg_list` to `remote`. A zero-length Write needs no rkey.
-  rdma_read,             ///< Reads `remote` into `sg_list`.
+  rdma_read,             ///< Reads `remote` into `sg_list`, which is undefined until it succeeds.
   bind_mw,               ///< Binds memory window `window` to `sg_list[0]`, which lies in `region`.
   local_inv,             ///< Invalidates the rkey of our own `window`.
 };

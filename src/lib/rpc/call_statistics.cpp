@@ -20,13 +20,15 @@ CallTimer CallStatistics::begin(std::uint32_t program, std::uint32_t version,
                                 std::uint32_t procedure, std::size_t argument_bytes,
                                 TimePoint now) {
   ProcedureStatus*& row = recent_[procedure % recent_.size()];
-  if (row == nullptr || row->procedure != procedure || row->program != program || row->version != version) {
+  if (row == nullptr || row->procedure != procedure || row->program != program ||
+      row->version != version) {
     row = find_row(program, version, procedure);
   }
   return row != nullptr ? CallTimer(*row, argument_bytes, now) : CallTimer();
 }
 
-ProcedureStatus* CallStatistics::find_row(std::uint32_t program, std::uint32_t version, std::uint32_t procedure) {
+ProcedureStatus* CallStatistics::find_row(std::uint32_t program, std::uint32_t version,
+                                          std::uint32_t procedure) {
   const std::tuple key{program, version, procedure};
   auto row = rows_.find(key);
   if (row == rows_.end()) {

@@ -45,7 +45,11 @@ class Connected : public Connecting {
       EXPECT_EQ(from.fault->reason, Reason::protocol_error) << from.fault->detail;
     }
     EXPECT_TRUE(guarded.data == before);
-    EXPECT_TRUE(local.data == ours);
+    // On Soft-RoCE the end of a Read's sink holds our own random mark.
+    const bool is_marked = opcode == Opcode::rdma_read && GetParam().verbs &&
+                           from.endpoint->device().repeats_mw_operations;
+    const std::size_t kept = ours.size() - (is_marked ? std::min<std::size_t>(8, ours.size()) : 0);
+    EXPECT_TRUE(std::ranges::equal(std::span(local.data).first(kept), std::span(ours).first(kept)));
   }
 };
 

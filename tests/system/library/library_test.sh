@@ -66,7 +66,7 @@ test_only_the_public_interface_is_exported() {
   [[ $(readelf -d "$core") != *@(tirpc|fuse|systemd|spdlog)* ]] || fail "it needs too much: $(readelf -d "$core")"
   expect_equal 'what the C library exports' "$(exported "$face" | xargs)" \
     'rpcrdma_clnt_create rpcrdma_last_error rpcrdma_set_log rpcrdma_svc_create'
-  names=$(exported "$core" | sed -E 's/^(typeinfo|typeinfo name|vtable) for //; s/^rpcrdma::(\w+).*/\1/' | sort -u)
+  names=$(exported "$core" | sed -E 's/^(typeinfo|typeinfo name|vtable) for //; s/^rpcrdma::(detail::)?(\w+).*/\2/' | sort -u)
   expect_match 'what the C++ library exports' "$names" Client
   while read -r name; do
     grep -qE "RPCRDMA_EXPORT (\S+ )?$name\b" "$examples_source"/../../include/rpcrdma/*.hpp ||

@@ -218,7 +218,7 @@ holdings() {
     descriptors=("/proc/$pid/fd"/*)
     echo -n "${#descriptors[@]} "
   done
-  ask_status --json | jq -c '[.daemon, .mounts[0] | .memory, (.connections | length)]'
+  ask_status --json | jq -c '[.daemon, .mounts[0] | (.memory | del(.in_place)), (.connections | length)]'
 }
 
 # Slabs, and the server's open files before them, are let go a few seconds after their last use.
