@@ -84,6 +84,27 @@ lost_packets_corrupt_no_write() {
   stop_our_server
 }
 
+# TCP sends a lost segment again after siw has completed its RDMA Write.
+lost_packets_corrupt_no_read() {
+  use_devices siw siw
+  on server make_export
+  on server sh -c "for file in 1 2 3 4; do head -c 6M /dev/urandom >$export_dir/\$file; done"
+  start_our_server rdma://192.0.2.2
+  mount_ours 192.0.2.2 proto=rdma
+  on client lose_iwarp 5
+  # shellcheck disable=SC2016  # The guest's shell expands these.
+  RPCRDMA_TEST_TIMEOUT=600 on client bash -ec 'for file in 1 2 3 4; do
+      dd if="$0/$file" of=/run/copy$file bs=128K iflag=direct status=none &
+    done
+    for file in 1 2 3 4; do wait -n; done' "$mount_dir"
+  on client unblock_iwarp
+  expect_equal "the checksum of the client's copies" \
+    "$(on client sh -c 'cat /run/copy[1-4] | cksum; rm /run/copy[1-4]')" \
+    "$(on server sh -c "cat $export_dir/[1-4] | cksum")"
+  unmount
+  stop_our_server
+}
+
 work_survives_the_loss_of_either_device() {
   local version
   use_devices rxe rxe
@@ -214,4 +235,5 @@ run_scenarios \
   both_ends_notice_a_silent_path_when_idle \
   linux_survives_our_restart \
   ours_survives_the_linux_servers_restart \
-  ours_reclaims_from_the_linux_server
+  ours_reclaims_from_the_linux_server \
+  lost_packets_corrupt_no_read

@@ -29,6 +29,16 @@ lose_roce() {
     udp dport 4791 numgen random mod 100 lt $1 drop; }; }"
 }
 
+# lose_iwarp PERCENT: drops that many of the TCP segments that arrive from a server.
+lose_iwarp() {
+  nft "table inet iwarp { chain in { type filter hook input priority 0;
+    tcp sport 20049 numgen random mod 100 lt $1 drop; }; }"
+}
+
+unblock_iwarp() {
+  nft delete table inet iwarp
+}
+
 unblock_roce() {
   nft delete table inet roce
 }

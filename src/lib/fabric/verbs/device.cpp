@@ -17,6 +17,7 @@ constexpr std::uint32_t kMaxTransferSize = 1U << 30U;
 constexpr std::uint32_t kUnknownTransferSize = 1U << 20U;  // MANA reports none.
 constexpr int kMaxCompletions = (1 << 18) - 1;             // 16 MiB of a card's entries.
 constexpr std::uint32_t kSoftRoceVendor = 0xFFFFFF;
+constexpr std::uint32_t kSoftIwarpVendor = 0x626D74;
 constexpr std::uint32_t kBroadcomVendor = 0x14E4;
 constexpr std::uint32_t kVmwareVendor = 0x15AD;
 /// No verb tells. On mlx5 a send queue entry takes up to 512 bytes, and its room in a CQ 64, or
@@ -178,7 +179,13 @@ Device::Device(ibv_context* context, const ibv_device_attr& claims)
     : context_(context),
       info_(summarize(*context->device, claims)),
       max_completions_(limited(claims.max_cqe, 1, kMaxCompletions)),
-      identity_(identity_of(*context->device)) {}
+      identity_(identity_of(*context->device)) {
+  // siw lends the pages of an unsignalled WR to TCP, and completes the next WR before TCP has done
+  // with them. A buffer that is then reused would change bytes that are yet to be sent.
+  if (claims.vendor_id == kSoftIwarpVendor) {
+    disable(Feature::unsignalled_send);
+  }
+}
 
 bool Device::has_port(std::uint8_t port) {
   const std::scoped_lock lock(mutex_);
