@@ -88,6 +88,14 @@ class InPlace : public sim::TestbedTest {
 
 TEST_P(InPlace, MovesWithNoCopyByTheBestMethod) { expect_no_copy(MemoryRegistration::automatic); }
 
+TEST_P(InPlace, AReplyWaitsForACardToRegisterItsBuffer) {
+  server_host.card.has_slow_commands = true;
+  open(MemoryRegistration::automatic);
+  mirror(test::patterned(70'000, 1), Buffer::allocate(70'000));
+  expect_calm_end();
+  EXPECT_EQ(server->status().memory.in_place, 1U);
+}
+
 TEST_P(InPlace, MovesWithNoCopyBesideAPool) { expect_no_copy(MemoryRegistration::pool); }
 
 TEST_P(InPlace, MovesWithNoCopyWhenRegisteredForEachCall) {

@@ -61,7 +61,7 @@ class BufferPool {
   std::optional<Reservation> reserve_spare(std::size_t size);
 
   /// An allocation that is `bytes` themselves, as a user MR, if they are registered() memory and
-  /// there is room; otherwise they must be copied, as also while their MR is being made. Unless
+  /// there is room; otherwise they must be copied, or wait while their MR is being made. Unless
   /// `access` opens them to the peer, the MR is cached for the next use, so every request for one
   /// MrPool must give the same `access`.
   std::optional<Allocation> use_in_place(const MrPool& mr_pool, const Buffer& bytes,

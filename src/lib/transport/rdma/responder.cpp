@@ -167,6 +167,15 @@ void Responder::serve_queues() {
 
 bool Responder::serve_first(Queue& queue) {
   Incoming& call = queue.front();
+  if (call.awaits_mr && waiter_.await_user_mr()) {
+    return false;
+  }
+  if (std::exchange(call.awaits_mr, false) && can_reply_in_place(call)) {
+    queue.pop_front();
+    send_reply(call);
+    return true;
+  }
+  call.in_place = {};
   const std::size_t size = call.wanted_size;
   if (!is_within_quota(call, size)) {
     waiter_.leave_queue();
@@ -261,6 +270,7 @@ void Responder::reply(RequestId request_id, RpcMessage&& reply) {
       call.wanted_size += transfer.source.size();
     }
     ++replying_;
+    call.awaits_mr = context_.pool.is_making_user_mr();
     call.in_place = {};
     free_allocation(call);
     queued_replies_.push_back(call);

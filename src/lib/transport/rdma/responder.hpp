@@ -55,6 +55,7 @@ class Responder {
     Responder& responder;
     Buffer body;
     Stage stage = Stage::arriving;  ///< From `replying` on, it no longer holds a credit.
+    bool awaits_mr = false;         ///< It tries once more in place when a user MR has been made.
     CallLayout layout;
     std::size_t wanted_size = 0;  ///< Of the allocation that it is queued for.
     std::size_t footprint = 0;    ///< Of the allocation that it has.
