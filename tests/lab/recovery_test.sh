@@ -73,9 +73,9 @@ lost_packets_corrupt_no_write() {
   # shellcheck disable=SC2016  # The guest's shell expands these.
   RPCRDMA_TEST_TIMEOUT=600 on client bash -ec 'for file in 1 2 3 4; do
       head -c 6M /dev/urandom >/run/sample$file
-      dd if=/run/sample$file of="$0/$file" bs=128K oflag=direct status=none &
+      dd if=/run/sample$file of="$0/$file" bs=128K oflag=direct status=none & copies+=($!)
     done
-    for file in 1 2 3 4; do wait -n; done' "$mount_dir"
+    for copy in "${copies[@]}"; do wait "$copy"; done' "$mount_dir"
   on_both unblock_roce
   expect_equal "the checksum of the server's files" "$(on server sh -c "cat $export_dir/[1-4] | cksum")" \
     "$(on client sh -c 'cat /run/sample[1-4] | cksum; rm /run/sample[1-4]')"
@@ -94,9 +94,9 @@ lost_packets_corrupt_no_read() {
   on client lose_iwarp 5
   # shellcheck disable=SC2016  # The guest's shell expands these.
   RPCRDMA_TEST_TIMEOUT=600 on client bash -ec 'for file in 1 2 3 4; do
-      dd if="$0/$file" of=/run/copy$file bs=128K iflag=direct status=none &
+      dd if="$0/$file" of=/run/copy$file bs=128K iflag=direct status=none & copies+=($!)
     done
-    for file in 1 2 3 4; do wait -n; done' "$mount_dir"
+    for copy in "${copies[@]}"; do wait "$copy"; done' "$mount_dir"
   on client unblock_iwarp
   expect_equal "the checksum of the client's copies" \
     "$(on client sh -c 'cat /run/copy[1-4] | cksum; rm /run/copy[1-4]')" \
