@@ -26,6 +26,7 @@ class VerbsDomain final : public ProtectionDomain,
   std::shared_ptr<SharedReceiveQueue> create_shared_queue(std::uint32_t depth) override;
 
   Device& device() const { return *device_; }
+  const std::shared_ptr<Device>& shared_device() const { return device_; }
   Commands& commands() const { return *commands_; }
 
   /// The PD is allocated at its first use, which is in a command. Any thread may call this.

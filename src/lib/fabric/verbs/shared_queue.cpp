@@ -9,7 +9,10 @@
 namespace rpcrdma::fabric::verbs {
 
 VerbsSharedQueue::VerbsSharedQueue(std::shared_ptr<VerbsDomain> domain, std::uint32_t depth)
-    : domain_(std::move(domain)), depth_(depth), posted_(depth) {}
+    : reference_(domain->shared_device()),
+      domain_(std::move(domain)),
+      depth_(depth),
+      posted_(depth) {}
 
 Result<ibv_srq*, Fault> VerbsSharedQueue::handle() {
   const std::scoped_lock lock(mutex_);

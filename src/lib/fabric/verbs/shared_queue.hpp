@@ -40,6 +40,9 @@ class VerbsSharedQueue final : public SharedReceiveQueue {
     bool is_passed_over = false;
   };
 
+  /// An SRQ that outlived its device's descriptors could not be destroyed, and its mapping would
+  /// hold up the device's removal for ever.
+  Device::Reference reference_;
   std::shared_ptr<VerbsDomain> domain_;
   std::uint32_t depth_;
   std::uint32_t owner_ = WrId::next_owner();
