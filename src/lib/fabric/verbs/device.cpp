@@ -179,10 +179,11 @@ Device::Device(ibv_context* context, const ibv_device_attr& claims)
     : context_(context),
       info_(summarize(*context->device, claims)),
       max_completions_(limited(claims.max_cqe, 1, kMaxCompletions)),
+      is_soft_iwarp_(claims.vendor_id == kSoftIwarpVendor),
       identity_(identity_of(*context->device)) {
   // siw lends the pages of an unsignalled WR to TCP, and completes the next WR before TCP has done
   // with them. A buffer that is then reused would change bytes that are yet to be sent.
-  if (claims.vendor_id == kSoftIwarpVendor) {
+  if (is_soft_iwarp_) {
     disable(Feature::unsignalled_send);
   }
 }

@@ -65,6 +65,7 @@ class Device {
   const std::string& name() const { return info_.name; }
   bool is_iwarp() const { return !info_.write_proves_path; }
   bool is_soft_roce() const { return info_.repeats_mw_operations; }
+  bool is_soft_iwarp() const { return is_soft_iwarp_; }
   std::uint32_t max_completions() const { return max_completions_; }
 
   /// These take a port that of() has seen.
@@ -114,6 +115,7 @@ class Device {
   ibv_context* context_;
   DeviceInfo info_;
   std::uint32_t max_completions_;
+  bool is_soft_iwarp_;
   std::atomic<unsigned> disabled_ = 0;
   /// The inode number of its entry in sysfs, which a device that is added again does not share.
   std::optional<ino_t> identity_;

@@ -264,6 +264,11 @@ void VerbsEndpoint::on_cm_event(CmEvent event) {
     case RDMA_CM_EVENT_TIMEWAIT_EXIT:
       break;
     default:
+      // What on an iWARP card means that nothing listens is on siw the peer's rejection.
+      if (event.status == -ECONNRESET && event.type == RDMA_CM_EVENT_REJECTED && device_ &&
+          device_->is_soft_iwarp()) {
+        event.status = -ECONNREFUSED;
+      }
       fail_after_draining(role_ == Role::incoming && event.type == RDMA_CM_EVENT_REJECTED
                               ? attempt_given_up()
                               : explain_event(event.type, event.status, info_.name));
