@@ -71,7 +71,7 @@ run_the_checker_and_idle() {
 try_family() {
   local cut_reason=timeout options=''
   # On iWARP nothing is probed, so it is `timeo` that notices a cut.
-  [[ $3 != iWARP || -n ${RPCRDMA_CARDS_LONG-} ]] || cut_reason=reply_timeout options=timeo=100
+  [[ $3 != iWARP ]] || cut_reason=reply_timeout options=timeo=100
   use_cards "$1"
   mount_card "$options"
   expect_json "$(await_record "$mount_log" connected)" ".memreg == \"$2\"" ".link == \"$3\""
