@@ -40,10 +40,13 @@ test_plain_doctor_names_the_card_and_idles() {
   make_fabric
   serve_on_a_card
   # The stand-in has no files in /sys and /dev, where doctor looks first.
-  expect_json "$(standin_run mlx5 192.0.2.1 unshare --mount sh -ec '
+  # Under a sanitizer it can be loaded only into our own programs.
+  export standin_bin
+  export -f standin_exec
+  expect_json "$(unshare --mount bash -ec '
     mount -t tmpfs tmpfs /sys/class; mount -t tmpfs tmpfs /dev; mknod /dev/null c 1 3
     mkdir -p /sys/class/infiniband/mlx5_0 /dev/infiniband; touch /dev/infiniband/uverbs0 /dev/infiniband/rdma_cm
-    exec rpcrdmactl doctor rdma://192.0.2.2 --timeout 60 --json' || true)" .ok \
+    standin_exec mlx5 192.0.2.1 rpcrdmactl doctor rdma://192.0.2.2 --timeout 60 --json' || true)" .ok \
     '.checks | INDEX(.check) | .idle.status == "ok" and
       (.card.detail | test("NVIDIA.*firmware 22.39.1002.*100 Gb/s.*NUMA node 0"))'
 }
