@@ -4,6 +4,9 @@
 # standin_start BIN_DIRECTORY [FABRIC_DIRECTORY]: makes an empty fabric, by default in /dev/shm.
 standin_start() {
   standin_bin=$(realpath -e "$1")
+  # For a shell behind setpriv or unshare: under a sanitizer, only our programs can load the stand-in.
+  export standin_bin
+  export -f standin_exec
   export RPCRDMA_STANDIN_FABRIC=${2:-$(mktemp -d /dev/shm/standin.XXXXXX)}
   mkdir -p "$RPCRDMA_STANDIN_FABRIC"
   chmod 777 "$RPCRDMA_STANDIN_FABRIC"

@@ -40,9 +40,6 @@ test_plain_doctor_names_the_card_and_idles() {
   make_fabric
   serve_on_a_card
   # The stand-in has no files in /sys and /dev, where doctor looks first.
-  # Under a sanitizer it can be loaded only into our own programs.
-  export standin_bin
-  export -f standin_exec
   expect_json "$(unshare --mount bash -ec '
     mount -t tmpfs tmpfs /sys/class; mount -t tmpfs tmpfs /dev; mknod /dev/null c 1 3
     mkdir -p /sys/class/infiniband/mlx5_0 /dev/infiniband; touch /dev/infiniband/uverbs0 /dev/infiniband/rdma_cm

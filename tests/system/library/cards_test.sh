@@ -15,7 +15,9 @@ mount_prefix=()
 
 # The harness starts the programs by these names.
 rpcrdmad() { standin_exec "$server_card" "$server" rpcrdmad "$@"; }
-mount.rpcrdma() { standin_run "$client_card" "$client" "${mount_prefix[@]}" mount.rpcrdma "$@"; }
+mount.rpcrdma() {
+  "${mount_prefix[@]}" bash -c 'standin_exec "$@"' - "$client_card" "$client" mount.rpcrdma "$@"
+}
 
 start_server() {
   launch_server --exports "$work/exports" --listen rdma://0.0.0.0 "${server_flags[@]}"
