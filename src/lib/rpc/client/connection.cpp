@@ -203,9 +203,14 @@ void Connection::skip_backoff() {
   }
 }
 
-void Connection::end_hold_off() {
-  if (connector_.is_held_off()) {
+void Connection::shorten_hold_off(Duration longest) {
+  if (!connector_.is_held_off()) {
+    return;
+  }
+  if (longest == Duration::zero()) {
     skip_backoff();
+  } else if (connector_.time_to_next_attempt() > longest) {
+    connector_.hold_off(longest);
   }
 }
 

@@ -90,7 +90,7 @@ class Connection final : private transport::ChannelObserver, private Connector::
   /// As in Connector.
   void follow(const Address& leader, std::uint32_t step) { connector_.follow(leader, step); }
   void hold_off(Duration length) { connector_.hold_off(length); }
-  void end_hold_off();
+  void shorten_hold_off(Duration longest);
 
   /// Closes it, or stops connecting, until it is needed again.
   void retire(const Fault& fault);

@@ -312,7 +312,13 @@ void Path::reject(const Fault& fault) {
   connection_.hold_off(is_spare && calls_depending() == 0 ? probation_.length() : kShortestHoldOff);
 }
 
+/// Two rejected paths that ended each other's pause would reconnect without any.
+Duration Path::pause_for_others() const {
+  return was_rejected_ ? kShortestHoldOff : Duration::zero();
+}
+
 void Path::on_lost(const Fault& fault) {
+  was_rejected_ = fault.reason == Reason::rejected;
   alive_.reset();
   stage_ = Stage::closed;
   is_held = false;

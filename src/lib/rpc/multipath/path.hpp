@@ -103,6 +103,8 @@ class Path final : private Connection::Owner {
   TimePoint connected_at() const { return connected_at_; }
   bool is_standby() const { return config_.is_standby; }
   bool is_leader() const { return config_.leader == nullptr; }
+  /// How long paths that are held off may go on waiting, now that this one is lost.
+  Duration pause_for_others() const;
   bool is_on_probation() const { return probation_.is_owed(); }
 
   /// Closed only because nothing has needed it.
@@ -199,6 +201,7 @@ class Path final : private Connection::Owner {
   Probation probation_;
   /// The time of a loss that may have been the path's fault or the server's.
   std::optional<TimePoint> unattributed_loss_;
+  bool was_rejected_ = false;  ///< Its last connection was.
   Timer probation_end_;
   Timer held_calls_timer_;
 

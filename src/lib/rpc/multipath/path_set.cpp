@@ -218,7 +218,7 @@ void PathSet::on_changed(Path& path) {
   if (was_connected_ && !has_connected_path() && context_.owner.calls_waiting() > 0) {
     for (Path& other : paths_) {
       if (&other != &path) {
-        other.connection().end_hold_off();
+        other.connection().shorten_hold_off(path.pause_for_others());
       }
     }
   }
