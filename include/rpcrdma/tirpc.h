@@ -37,8 +37,8 @@ RPCRDMA_EXPORT SVCXPRT* rpcrdma_svc_create(const char* url);
 RPCRDMA_EXPORT const char* rpcrdma_last_error(void);
 
 /* Where all handles send the connection log; NULL, as at first, means nowhere. `priority` is as for
- * syslog. Any thread may call `log`, which must not block or use a handle. `message` may hold any
- * bytes that a peer chose. */
+ * syslog. Any thread may call `log`, one at a time. It must not block or use a handle. `message`
+ * may hold any bytes that a peer chose. */
 RPCRDMA_EXPORT void rpcrdma_set_log(void (*log)(int priority, const char* event,
                                                 const char* message));
 

@@ -4,18 +4,21 @@
 
 #include <array>
 #include <atomic>
+#include <mutex>
 
 namespace rpcrdma::tirpc {
 namespace {
 
 thread_local std::string last_error;
 std::atomic<void (*)(int, const char*, const char*)> log_function;
+std::mutex log_mutex;
 
 class ForwardingLogger final : public Logger {
  public:
   void write(LogRecord record) override {
     constexpr std::array kPriorities{LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_ERR};
     if (const auto log = log_function.load()) {
+      const std::scoped_lock one_at_a_time(log_mutex);
       log(kPriorities.at(static_cast<std::size_t>(record.level)), record.event.c_str(),
           record.message.c_str());
     }
