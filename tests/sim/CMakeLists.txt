@@ -10,7 +10,10 @@ foreach(first 0 1000)
 endforeach()
 # After a restart of the server, two fallback paths are both rejected while calls wait.
 add_test(NAME sim.rejected_paths_pause_between_attempts COMMAND simulate 22782 1)
-set_tests_properties(sim.rejected_paths_pause_between_attempts PROPERTIES LABELS sim TIMEOUT 600)
+# On iWARP, an idle path stays open to a server that has restarted.
+add_test(NAME sim.a_stale_path_keeps_no_other_out COMMAND simulate 835829 1)
+set_tests_properties(sim.rejected_paths_pause_between_attempts sim.a_stale_path_keeps_no_other_out
+                     PROPERTIES LABELS sim TIMEOUT 600)
 
 rpcrdma_add_test(sessions GROUP sim SOURCES sessions_test.cpp ../client/v4/server.cpp
                  USES rpcrdma_world rpcrdma_client_protocols rpcrdma_nfs)

@@ -241,6 +241,7 @@ void Path::introduce(void (Path::*next)()) {
     if (stage_ == Stage::introducing && !config_.group->admits_server_of(*this)) {
       reject({Reason::rejected, EXDEV,
               "it leads to another server than the other paths do; give the addresses of one"});
+      config_.group->check_open_paths();
     } else if (next != nullptr) {
       (this->*next)();
     }

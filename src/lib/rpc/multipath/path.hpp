@@ -63,6 +63,7 @@ class Path final : private Connection::Owner {
     virtual bool carried_on_without(const Path& path, TimePoint since) const = 0;
 
     virtual bool admits_server_of(const Path& path) = 0;
+    virtual void check_open_paths() = 0;
     virtual introduction::LiveConnections live() const = 0;
     virtual void on_connected(Path& path, bool after_outage) = 0;
 

@@ -292,6 +292,16 @@ bool PathSet::admits_server_of(const Path& path) {
   return server_.admits(path.identity(), std::ranges::any_of(paths_, conflicts));
 }
 
+/// An idle path that is not probed, as on iWARP, may be open to a server that has since restarted.
+/// Until a call shows that, it keeps every other path out.
+void PathSet::check_open_paths() {
+  for (Path& path : paths_) {
+    if (path.stage() == Path::Stage::open && path.calls_depending() == 0) {
+      path.report_losses();
+    }
+  }
+}
+
 introduction::LiveConnections PathSet::live() const {
   static_assert(std::size_t{2} * Client::kMaxConnections <=
                 introduction::LiveConnections::kMaxKept);

@@ -70,6 +70,7 @@ class PathSet final : private Path::Group {
   bool is_in_use() const override;
   bool carried_on_without(const Path& path, TimePoint since) const override;
   bool admits_server_of(const Path& path) override;
+  void check_open_paths() override;
   introduction::LiveConnections live() const override;
   void on_connected(Path& path, bool after_outage) override;
   void on_changed(Path& path) override;
