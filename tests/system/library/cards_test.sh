@@ -120,12 +120,15 @@ test_broadcom_is_never_asked_to_invalidate() {
 test_a_verb_that_fails_is_turned_off_with_one_record() {
   server_flags=(--remote-invalidation on)
   use_cards mlx5 bnxt_re
-  mount_card nconnect=4
-  # The server's self test finds it, with no help from a client's transfer.
+  # The server's self test finds it, beside a first client that gives it no key to invalidate.
+  mkdir "$second_dir"
+  mount_card memreg=pool "$second_dir"
   expect_json "$(await_record "$server_log" verb_disabled)" '.verb == "send_with_invalidate"'
+  mount_card nconnect=4
   copy_through_the_mount
   expect_count "$server_log" verb_disabled 1
   expect_count "$mount_log" closed 0
+  unmount_export "$second_dir"
 }
 
 test_chelsio_keeps_a_connection_that_has_had_no_reply() {
