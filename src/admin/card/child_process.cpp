@@ -23,14 +23,14 @@ namespace rpcrdma::diagnosis {
 namespace {
 
 /// An exception ends the child here, so that it never unwinds into the parent's code.
-[[noreturn]] void be_child(const Function<void(const LineSink&)>& work, Duration patience,
+[[noreturn]] void be_child(const Function<void(const LineSink&)>& work, Duration timeout,
                            int pipe) noexcept {
   // A reader of our output must see its end even if this process can never exit.
   ::dup2(UniqueFd(::open("/dev/null", O_WRONLY | O_CLOEXEC)).get(), STDOUT_FILENO);
   // If the parent is killed, SIGTERM lets the work clean up, and the alarm ends it if it is stuck.
   ::prctl(PR_SET_PDEATHSIG, SIGTERM);
   const auto last_resort =
-      static_cast<unsigned>(2 * std::chrono::ceil<std::chrono::seconds>(patience).count());
+      static_cast<unsigned>(2 * std::chrono::ceil<std::chrono::seconds>(timeout).count());
   ::alarm(last_resort);
   work([&](std::string_view line) {
     ::alarm(last_resort);
@@ -40,9 +40,9 @@ namespace {
 }
 
 /// False if the pipe fell silent before its end.
-bool relay_lines(int pipe, Duration patience, const LineSink& on_line) {
+bool relay_lines(int pipe, Duration timeout, const LineSink& on_line) {
   const auto milliseconds =
-      static_cast<int>(std::min<std::int64_t>(patience / std::chrono::milliseconds(1), INT_MAX));
+      static_cast<int>(std::min<std::int64_t>(timeout / std::chrono::milliseconds(1), INT_MAX));
   std::string text;
   for (;;) {
     pollfd readable{.fd = pipe, .events = POLLIN};
@@ -63,8 +63,8 @@ bool relay_lines(int pipe, Duration patience, const LineSink& on_line) {
 }
 
 /// A process that has closed its pipe can still block as the kernel releases its devices.
-std::optional<int> await_exit(pid_t child, Duration patience) {
-  const TimePoint deadline = std::chrono::steady_clock::now() + patience;
+std::optional<int> await_exit(pid_t child, Duration timeout) {
+  const TimePoint deadline = std::chrono::steady_clock::now() + timeout;
   int status = 0;
   while (::waitpid(child, &status, WNOHANG) == 0) {
     if (std::chrono::steady_clock::now() >= deadline) {
@@ -77,7 +77,7 @@ std::optional<int> await_exit(pid_t child, Duration patience) {
 
 }  // namespace
 
-Result<void> run_in_child(const Function<void(const LineSink&)>& work, Duration patience,
+Result<void> run_in_child(const Function<void(const LineSink&)>& work, Duration timeout,
                           const LineSink& on_line) {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) {
@@ -92,14 +92,14 @@ Result<void> run_in_child(const Function<void(const LineSink&)>& work, Duration 
   }
   if (child == 0) {
     reading.reset();
-    be_child(work, patience, writing.get());
+    be_child(work, timeout, writing.get());
   }
   writing.reset();
   const std::optional<int> status =
-      relay_lines(reading.get(), patience, on_line) ? await_exit(child, patience) : std::nullopt;
+      relay_lines(reading.get(), timeout, on_line) ? await_exit(child, timeout) : std::nullopt;
   if (!status) {
     ::kill(child, SIGKILL);
-    return Error{ErrorCode::timed_out, ETIMEDOUT, "made no progress for " + in_seconds(patience)};
+    return Error{ErrorCode::timed_out, ETIMEDOUT, "made no progress for " + in_seconds(timeout)};
   }
   if (*status != 0) {
     return Error{ErrorCode::system, EIO,

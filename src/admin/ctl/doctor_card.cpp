@@ -134,10 +134,10 @@ class CardReporter {
   /// Reports a child's findings, or its end, and returns the cards that it sent.
   std::vector<Json> supervise(const Function<void(const LineSink&)>& work) {
     // A check that fails may wait for a few answers in turn, and idling takes up to 6 s.
-    const Duration patience = 4 * options_.timeout + 3 * diagnosis::kIdleTime;
+    const Duration timeout = 4 * options_.timeout + 3 * diagnosis::kIdleTime;
     std::vector<Json> cards;
     std::string running = "device";
-    const Result<void> ended = diagnosis::run_in_child(work, patience, [&](std::string_view line) {
+    const Result<void> ended = diagnosis::run_in_child(work, timeout, [&](std::string_view line) {
       Json message = Json::parse(line);
       if (message.contains("started")) {
         running = text_at(message, "started");
